@@ -1,0 +1,1 @@
+"""Hydra groups: the only registry of data sets, aligners, recognisers, scorers and models."""

@@ -1,0 +1,11 @@
+# @package aligner.retinaface
+about: RetinaFace (MobileNet), then five-point alignment
+licence: MIT
+_target_: fiqa_lab.faces.retinaface.RetinaFace
+threshold: 0.5
+max_side: 640
+weights: null
+source:
+  files: [mobilenet0.25_Final.pth]
+  url: https://github.com/foamliu/MobileFaceNet/raw/master/retinaface/weights/mobilenet0.25_Final.pth
+  sha256: 2979b33ffafda5d74b6948cd7a5b9a7a62f62b949cef24e95fd15d2883a65220

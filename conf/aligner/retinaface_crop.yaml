@@ -1,0 +1,4 @@
+# @package aligner.retinaface_crop
+about: The box of RetinaFace, stretched to a square
+detector: retinaface
+box: 1.0

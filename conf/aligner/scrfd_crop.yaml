@@ -1,0 +1,4 @@
+# @package aligner.scrfd_crop
+about: The box of SCRFD, stretched to a square
+detector: scrfd
+box: 1.0

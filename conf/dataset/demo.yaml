@@ -1,0 +1,11 @@
+defaults:
+  - override /recognizer: [tiny]
+  - override /aligner: [mtcnn]
+
+name: demo
+about: Ten faces from the installed packages under simulated capture conditions
+_target_: fiqa_lab.data.demo.read
+seed: ${seed}
+attributes: null  # a CSV file keyed by identity or image
+split: null
+max_images: null  # a seeded subset

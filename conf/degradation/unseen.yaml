@@ -1,0 +1,3 @@
+# Each image clean, or under a fault that no model here is trained on.
+conditions: [clean, clean, pixelate, impulse, ripple, posterize]
+strength: [0.2, 1.0]

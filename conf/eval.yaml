@@ -1,0 +1,28 @@
+defaults:
+  - common
+  - tracking
+  - _self_
+  - recognizer: [arcface]
+  - aligner: [native]
+  - scorer: [norm, serfiq, random]
+  - pairs: auto
+  - degradation: null
+  - dataset: demo
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+out: runs/eval-${now:%Y-%m-%d_%H-%M-%S}
+study: quality
+groups: null  # columns to compare; by default those of usual_groups that the data set has
+usual_groups: [condition]
+erc:
+  convention: fixed  # fixed, refit, images, or a list
+  fmr: 1.0e-3
+  limits: [0.2, 0.3]
+  starting_fnmr: null  # sets the threshold in place of the FMR
+  resamples: 400  # of people, for intervals
+  shuffles: 199  # of labels, for p-values
+report:
+  faces: true  # false leaves faces out of the report, for sharing
+alignment: null  # experiment=alignment fills this in

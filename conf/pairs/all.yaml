@@ -1,0 +1,3 @@
+# Every pair.
+name: all
+max_per_identity: 25  # the first by file name

@@ -1,0 +1,15 @@
+defaults:
+  - common
+  - _self_
+  - recognizer: arcface
+  - aligner: mtcnn
+  - scorer: swift
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+input: null  # an image, a folder, or a text file of paths
+out: scores.csv
+faces: central  # or `all`: a row for every face
+best: false  # keep only the best image of each folder
+calibration: null  # a file from `calibrate`, which adds the column `accept`
+contact_sheet: null  # an image file of the faces, sorted by score

@@ -1,0 +1,12 @@
+# @package scorer.brisque
+about: BRISQUE, scene statistics regressed on opinion scores, negated
+kind: perceptual
+range: about -100 to 0
+licence: University of Texas notice
+_target_: fiqa_lab.scorers.brisque.Brisque
+aligner: null
+size: 112
+weights: null
+source:
+  files: [brisque_svm_weights.pt]
+  url: https://github.com/photosynthesis-team/piq/releases/download/v0.4.0/brisque_svm_weights.pt

@@ -1,0 +1,16 @@
+# @package scorer.diffiqa
+about: DifFIQA, the stability of the embedding under diffusion noise and restoration
+kind: utility
+range: up to 1
+licence: MIT
+_target_: fiqa_lab.scorers.diffiqa.DifFiqa
+recognizer: null  # by default, the one under evaluation
+aligner: null
+repeats: 10
+step: 5
+seed: ${seed}
+weights: null
+source:
+  files: [diff_pretrain.pt]
+  page: https://unilj-my.sharepoint.com/:u:/g/personal/zb4290_student_uni-lj_si/EbL6taR4MjxMhkxJEc59SJgBid5iG8J95CJmmt6CR1w5lA?e=feXRA0
+  train: ddpm

@@ -1,0 +1,7 @@
+# @package scorer.norm
+about: Length of the recogniser's raw embedding
+kind: utility
+range: above 0; the scale is the recogniser's
+_target_: fiqa_lab.scorers.norm.Norm
+recognizer: null  # by default, the one under evaluation
+aligner: null

@@ -1,0 +1,15 @@
+# @package scorer.rankiqa
+about: RankIQA, a network trained to rank synthetic distortions
+kind: perceptual
+range: the checkpoint's
+licence: MIT
+_target_: fiqa_lab.scorers.rankiqa.RankIqa
+aligner: null
+higher_is_better: null  # a converted Caffe file must state its direction
+weights: null
+source: {train: rankiqa}
+layouts:
+  - backbone: {name: vgg16}
+    preprocess: {size: 224, order: bgr, mean: 0.0, std: 1.0}
+    head: {name: linear}
+    keys: [[fc8_m., head.], [fc8., head.], ["", backbone.]]

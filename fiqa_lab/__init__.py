@@ -1,0 +1,25 @@
+"""Train, run and measure face image quality assessment methods."""
+
+import os
+from typing import Any
+
+# Several dependencies phone home on import, so these come before any of them.
+NO_TELEMETRY = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_DISABLE_AGENT_HINT": "1",
+    "NO_ALBUMENTATIONS_UPDATE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_UPDATE_CHECK": "1",
+}
+for _name, _value in NO_TELEMETRY.items():
+    os.environ.setdefault(_name, _value)
+
+
+def __getattr__(name: str) -> Any:
+    """Loads ``fiqa_lab.score`` on first use, so that importing the package stays instant."""
+    if name == "score":
+        from fiqa_lab.api import score
+
+        return score
+    raise AttributeError(f"module 'fiqa_lab' has no attribute {name!r}")

@@ -1,0 +1,134 @@
+"""Reading ``conf/`` and the command line's overrides. Nothing here imports anything heavy."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+import yaml
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from fiqa_lab.errors import UserError, unknown
+
+Entry = dict[str, Any]
+
+GROUPS = ("experiment", "dataset", "degradation", "pairs", "aligner", "recognizer", "scorer", "model")
+#: Values of these keys are taken as typed, where Hydra would read a sweep, a number or an error.
+TEXT_KEYS = {"root", "path", "weights", "attributes", "split", "input", "out", "calibration"}
+TEXT_KEYS |= {"contact_sheet", "opinions", "references", "start"}
+#: Keys of an entry that describe it, and are not arguments of its class.
+DESCRIPTIONS = {"about", "kind", "range", "licence", "source", "native", "aligner", "recognizer"}
+
+
+def packaged(folder: str) -> Path:
+    """A top-level folder of the project: inside the package in a wheel, beside it in a clone."""
+    package = Path(__file__).parent
+    return package / folder if (package / folder).is_dir() else package.parent / folder
+
+
+def folders() -> list[Path]:
+    """Our ``conf/``, then the user's own."""
+    own = os.environ.get("FIQA_LAB_CONF")
+    return [packaged("conf"), *([Path(own).expanduser().resolve()] if own else [])]
+
+
+def choices(group: str) -> dict[str, Path]:
+    files = (file for folder in reversed(folders()) for file in (folder / group).glob("*.yaml"))
+    return dict(sorted({file.stem: file for file in files}.items()))
+
+
+def load(group: str, name: str) -> Entry:
+    """One YAML file of a group, as written."""
+    if name not in choices(group):
+        raise unknown(group, name, choices(group))
+    return cast(Entry, OmegaConf.to_container(OmegaConf.load(choices(group)[name])))
+
+
+def plain(node: Any) -> Any:
+    return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
+
+
+def as_list(value: Any) -> list[Any]:
+    value = plain(value)
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def selected(cfg: DictConfig, group: str) -> list[str]:
+    """The names chosen in a group. Settings for a name that was not chosen do not count."""
+    return [name for name, entry in (cfg.get(group) or {}).items() if "about" in entry]
+
+
+def entry(cfg: DictConfig, group: str, name: str) -> Entry:
+    """A recogniser, aligner or scorer with the user's settings, whether chosen or implied."""
+    return load(group, name) | plain((cfg.get(group) or {}).get(name, {}))
+
+
+def _quoted(text: str) -> str:
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        text = text[1:-1]
+    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", os.path.expanduser(text))
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _names(value: str) -> list[str]:
+    return [name.strip(" '\"") for name in value.strip("[]").split(",") if name.strip()]
+
+
+def prepare(override: str) -> str:
+    """One override as the user typed it, in the form that Hydra needs."""
+    key, _, value = override.partition("=")
+    parts = key.lstrip("+~").split(".")
+    if key in GROUPS and value != "null":
+        for name in _names(re.sub(r"[][]", "", value)):
+            load(key, name)
+    if parts[-1] in TEXT_KEYS and parts[0] != "hydra" and value != "null":
+        value = _quoted(value)
+    if key == "groups" and value != "null":
+        value = f"[{','.join(map(_quoted, _names(value)))}]"
+    if parts[0] in ("recognizer", "aligner") and len(parts) == 3 and key[0] not in "+~":
+        # These may be implied by a scorer or by aligner=native, and so be unknown to Hydra.
+        if parts[2] not in (settings := load(*parts[:2])):
+            raise unknown(f"setting of {parts[0]} {parts[1]}", parts[2], settings.keys() - DESCRIPTIONS)
+        key = "++" + key
+    return f"{key}={value}"
+
+
+def search_path() -> list[str]:
+    """The override that shows Hydra the user's own configs."""
+    return [f"hydra.searchpath=[{_quoted(f'file://{folder}')}]" for folder in folders()[1:]]
+
+
+def compose(command: str, overrides: Sequence[str]) -> DictConfig:
+    """A command's config, from overrides that went through ``prepare``."""
+    with hydra.initialize_config_dir(str(packaged("conf")), version_base="1.3"):
+        try:
+            cfg = hydra.compose(command, [*overrides, *search_path()])
+            OmegaConf.to_container(cfg, resolve=True)
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+            raise _explain(error, command, overrides) from error
+    return cfg
+
+
+def _explain(error: Exception, command: str, overrides: Sequence[str]) -> UserError:
+    failed = re.match(r"Could not override '([^']+)'", str(error))
+    if not failed:
+        return UserError(str(error).split("\nSee https")[0].split("\nConfig search path")[0].strip())
+    *above, last = failed[1].split(".")
+    groups = [o for o in overrides if o.partition("=")[0] in GROUPS and not o.startswith(f"{last}=")]
+    node = plain(hydra.compose(command, [*groups, *search_path()]))
+    for depth, name in enumerate(above):
+        if isinstance(node, dict) and name in node:
+            node = node[name]
+        elif depth == 1 and name in choices(above[0]):
+            return UserError(f"{failed[1]} is set, but {above[0]}={name} is not chosen.")
+        else:
+            last, above = name, above[:depth]
+            break
+    where = f"setting of {'.'.join(above)}" if above else f"option of {command}"
+    known = {k for k in node if k != "_target_"} if isinstance(node, dict) else set()
+    return unknown(where, last, known - {"about", "kind", "range", "licence", "source"})

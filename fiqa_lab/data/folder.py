@@ -1,0 +1,24 @@
+"""One folder per person."""
+
+import pandas as pd
+
+from fiqa_lab.data.dataset import Dataset, from_folder, given
+from fiqa_lab.data.images import find_images
+from fiqa_lab.errors import UserError, some
+
+
+def read(root: str | None) -> Dataset:
+    folder = given(root, "dataset.root", "a folder that holds one folder per person")
+    names = find_images(folder)
+    if loose := [name for name in names if "/" not in name]:
+        raise UserError(
+            f"{folder} holds images outside any person's folder: {some(loose)}.\n"
+            "Move each into its person's folder, or list the images with dataset=table."
+        )
+    images = pd.DataFrame({"image": names, "identity": [name.split("/")[0] for name in names]})
+    if images["identity"].nunique() == 1:
+        raise UserError(
+            f"All images of {folder} lie in one folder, '{images['identity'][0]}', which would "
+            "make them one person.\nPoint dataset.root at the folder that holds the people's folders."
+        )
+    return Dataset(images, from_folder(folder), root=folder)

@@ -1,0 +1,79 @@
+"""The one image loader, and the search for images in a folder."""
+
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+import pillow_heif
+from PIL import Image, ImageOps
+
+from fiqa_lab.errors import UserError
+
+MAX_PIXELS = 120_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
+SUFFIXES = {
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
+    *(".ppm", ".pgm", ".jp2", ".avif", ".heic", ".heif"),
+}
+
+pillow_heif.register_heif_opener()
+
+
+class BadImage(Exception):
+    """Its argument is the image's status."""
+
+
+def decode(data: bytes) -> np.ndarray:
+    """An encoded image as upright RGB bytes, [H, W, 3]."""
+    try:
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        return to_rgb(image)
+    except Image.DecompressionBombError as error:
+        raise BadImage("too_large") from error
+    except Exception as error:  # each decoder has its own ways to fail
+        raise BadImage("unreadable") from error
+
+
+def to_rgb(image: Image.Image) -> np.ndarray:
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I") or image.mode == "F":  # convert() would clip these to white
+        values = np.asarray(image, dtype=np.float32)
+        white = 1 if image.mode == "F" and values.max() <= 1 else 255 if values.max() < 256 else 65535
+        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def encode(pixels: np.ndarray) -> bytes:
+    """Lossless bytes for an image that exists only in memory."""
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PPM")
+    return file.getvalue()
+
+
+def find_images(root: Path) -> list[str]:
+    """The images below ``root``, as sorted relative paths. Hidden files and folders are not."""
+
+    def walk(folder: Path, prefix: str, above: frozenset[Path]) -> list[str]:
+        real = folder.resolve()
+        if real in above:  # a link loop
+            return []
+        found = []
+        for entry in os.scandir(folder):
+            if entry.name.startswith(".") or entry.name == "__MACOSX":
+                continue
+            if os.path.isdir(entry):
+                found += walk(Path(entry), f"{prefix}{entry.name}/", above | {real})
+            elif os.path.splitext(entry.name)[1].lower() in SUFFIXES:
+                found.append(prefix + entry.name)
+        return found
+
+    if not root.is_dir():
+        raise UserError(f"There is no folder {root}.")
+    if not (images := sorted(walk(root, "", frozenset()))):
+        raise UserError(f"There are no images in {root} ({' '.join(sorted(SUFFIXES))}).")
+    return images

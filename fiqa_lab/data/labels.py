@@ -1,0 +1,109 @@
+"""What applies to every data set: attribute files, splits, subsets and degradations."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.data.degrade import Degradation
+from fiqa_lab.data.keys import match_paths
+from fiqa_lab.data.pairs import first_per_person
+from fiqa_lab.data.tables import read_table
+from fiqa_lab.errors import UserError, some, unknown
+
+KEYS = ("image", "identity")
+
+
+def label(dataset: Dataset, attributes: str | None) -> Dataset:
+    """Joins the root's ``identities.csv``, then the user's file, and unifies spellings."""
+    beside = dataset.root / "identities.csv" if dataset.root else None
+    for path in (beside if beside and beside.is_file() else None, attributes):
+        if path:
+            dataset = _join(dataset, Path(path))
+    images = dataset.images.copy()
+    for column in images.columns.difference(KEYS):
+        images[column] = _one_spelling(images[column])
+    return replace(dataset, images=images)
+
+
+def _one_spelling(labels: pd.Series) -> pd.Series:
+    """``Male`` and ``male`` are one group, under the commoner spelling."""
+    usual: dict[str, str] = {}
+    counts = labels.value_counts().sort_index(ascending=False)
+    spellings = counts.sort_values(ascending=False, kind="stable").index
+    return labels.map({s: usual.setdefault(" ".join(s.casefold().split()), s) for s in spellings})
+
+
+def _join(dataset: Dataset, path: Path) -> Dataset:
+    table = read_table(path, ["image"], ["identity"])
+    key = "image" if "image" in table.cells else "identity"
+    if key not in dataset.images:
+        raise UserError(f"{path} is keyed by identity, but this data set has none. Key it by image.")
+    theirs, ours = table.paths(key) if key == "image" else table.text(key), dataset.images[key]
+    table.unique(theirs, key)
+    if key == "image":
+        rows = match_paths(theirs, ours, path)
+        theirs = pd.Series(np.where(rows >= 0, ours.to_numpy()[rows], theirs), theirs.index)
+    else:
+        spelling = {name.casefold(): name for name in ours.unique()}
+        theirs = theirs.where(theirs.isin(ours), theirs.str.casefold().map(spelling)).fillna(theirs)
+        table.unique(theirs, key)
+        stripped = set(ours[~ours.isin(theirs)].str.lstrip("0"))
+        table.fail(
+            ~theirs.isin(ours) & theirs.isin(stripped),
+            "matches nobody, but would with leading zeros, which spreadsheets drop",
+            key,
+        )
+    strangers, unlabelled = theirs[~theirs.isin(ours)], ours[~ours.isin(theirs)].unique()
+    if len(strangers) == len(theirs):
+        raise UserError(
+            f"No {key} of {path} is in the data set.\n"
+            f"It has {some(theirs, 2)}; the data set has {some(ours.unique(), 2)}."
+        )
+    notes = list(dataset.notes)
+    if len(strangers):
+        notes.append(f"Rows of {path.name} that match nothing: {some(strangers)}.")
+    if len(unlabelled):
+        notes.append(f"Without a row in {path.name}, so in no group: {some(unlabelled)}.")
+    columns = table.cells.drop(columns=key).set_index(theirs).reindex(ours).fillna("")
+    if "identity" in columns and (columns["identity"] == "").any():
+        raise UserError(f"{path} has an identity column, so it must name every image's person.")
+    images = dataset.images.assign(**{name: columns[name].to_numpy() for name in columns})
+    return replace(dataset, images=images, notes=notes)
+
+
+def split(dataset: Dataset, name: str) -> Dataset:
+    if "split" not in dataset.images:
+        raise UserError(
+            f"dataset.split={name} needs a 'split' column. Add one with dataset.attributes=FILE."
+        )
+    keep = dataset.images["split"].str.casefold() == name.casefold()
+    if not keep.any():
+        raise unknown("split", name, set(dataset.images["split"]) - {""})
+    return dataset.select(keep.to_numpy())
+
+
+def subset(dataset: Dataset, most: int, per_person: int, seed: int) -> Dataset:
+    """A seeded choice of people, those with pairs first, up to ``most`` images."""
+    people = dataset.people()
+    usable = first_per_person(people, per_person)
+    sizes = np.bincount(people[usable])
+    turn = np.random.default_rng(seed).random(len(sizes)) + (sizes < 2)
+    order = np.flatnonzero(usable)[np.argsort(turn[people[usable]], kind="stable")]
+    chosen = dataset.select(np.isin(np.arange(len(dataset)), order[:most]))
+    note = f"A seeded subset: {len(chosen):,} of {len(dataset):,} images."
+    return replace(chosen, notes=[*dataset.notes, note])
+
+
+def degraded(dataset: Dataset, degradation: Degradation) -> Dataset:
+    """Lays a simulated condition on each image, and names it in the ``condition`` column."""
+    conditions = [degradation.condition(name) for name in dataset.images["image"]]
+    note = f"The image faults are simulated ({', '.join(degradation.conditions)})."
+    return replace(
+        dataset,
+        images=dataset.images.assign(condition=[f"simulated {name}" for name in conditions]),
+        degradation=degradation,
+        notes=[*dataset.notes, note],
+    )

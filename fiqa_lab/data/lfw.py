@@ -1,0 +1,89 @@
+"""Labeled Faces in the Wild, and XQLFW, which shares its layout."""
+
+import tarfile
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock
+
+from fiqa_lab.data.dataset import Dataset, from_folder, given, locate, missing, require
+from fiqa_lab.data.images import find_images
+from fiqa_lab.data.tables import read_lines
+from fiqa_lab.errors import UserError, some
+from fiqa_lab.store.download import download
+from fiqa_lab.store.files import cache_folder, private
+
+LFW_PAGE = "https://vis-www.cs.umass.edu/lfw/"
+XQLFW_PAGE = "https://martlgap.github.io/xqlfw/"
+FIRST_TEST_FOLD = 5
+
+
+def read(root: str | None, downloads: dict[str, dict[str, str]]) -> Dataset:
+    folder = given(root, "dataset.root", "the unpacked LFW") if root else _fetch(downloads)
+    pairs = locate(folder, "pairs.txt") or next(folder.parent.glob("pairs.txt"), None)
+    return _read_tree(folder, pairs, LFW_PAGE)
+
+
+def read_xqlfw(root: str | None) -> Dataset:
+    folder = given(root, "dataset.root", f"the unpacked XQLFW, from {XQLFW_PAGE}")
+    return _read_tree(folder, require(folder, "xqlfw_pairs.txt", page=XQLFW_PAGE), XQLFW_PAGE)
+
+
+def _fetch(downloads: dict[str, dict[str, str]]) -> Path:
+    folder = private(cache_folder("lfw"))
+    with FileLock(folder / ".lock"):
+        if not (folder / "pairs.txt").exists():
+            download(downloads["pairs"]["url"], folder / "pairs.txt", downloads["pairs"]["sha256"])
+        if not (folder / "images").exists():
+            with TemporaryDirectory(dir=folder, prefix=".") as scratch:
+                source, unpacked = downloads["images"], Path(scratch, "images")
+                archive = download(source["url"], Path(scratch, "lfw.tgz"), source["sha256"])
+                with tarfile.open(archive) as tar:
+                    tar.extractall(unpacked, filter="data")
+                unpacked.rename(folder / "images")
+    return folder
+
+
+def _read_tree(root: Path, pair_list: Path | None, page: str) -> Dataset:
+    first = require(root, "*/*_[0-9][0-9][0-9][0-9].[jJpP][pPnN][gG]", page=page)
+    folder = first.parents[1]
+    names = [name for name in find_images(folder) if name.count("/") == 1]
+    images = pd.DataFrame({"image": names, "identity": [name.split("/")[0] for name in names]})
+    ready = "none" if "aligned_112" in folder.name else None
+    dataset = Dataset(images, from_folder(folder), aligner=ready, root=root)
+    if pair_list is None:
+        dataset.notes.append("No pairs.txt was found, so there is no fold accuracy.")
+        return dataset
+    listed = parse_pairs(pair_list)
+    stems = pd.Index([Path(name).stem for name in names])
+    a, b = stems.get_indexer(listed["a"]), stems.get_indexer(listed["b"])
+    if absent := sorted({*listed["a"][a < 0], *listed["b"][b < 0]}):
+        raise missing(f"images that {pair_list.name} names ({some(absent)})", folder, page)
+    dataset.pairs = listed.assign(a=a, b=b)
+    late = (listed["fold"] >= FIRST_TEST_FOLD).to_numpy()
+    tested = images["identity"].isin(images["identity"].iloc[np.r_[a[late], b[late]]])
+    images["split"] = np.where(tested, "test", "train")
+    return dataset
+
+
+def parse_pairs(path: Path) -> pd.DataFrame:
+    """LFW's list: ``folds n``, then for each fold n mated and n non-mated lines."""
+    lines = [(number, line.replace(",", " ").split()) for number, line in read_lines(path)]
+    header = lines[0][1] if lines else []
+    if len(header) != 2 or not all(word.isdecimal() and int(word) for word in header):
+        raise UserError(f"{path} must start with its folds and pairs per fold, as in '10 300'.")
+    folds, size = map(int, header)
+    if len(lines) - 1 != 2 * folds * size:
+        raise UserError(f"{path} announces {2 * folds * size} pairs but holds {len(lines) - 1}.")
+    rows = []
+    for index, (number, words) in enumerate(lines[1:]):
+        mated = len(words) == 3
+        if mated:
+            words.insert(2, words[0])
+        if len(words) != 4 or not (words[1].isdecimal() and words[3].isdecimal()):
+            raise UserError(f"{path}, line {number}: expected 'name i j' or 'name i name j'.")
+        a, b = (f"{name}_{int(n):04}" for name, n in (words[:2], words[2:]))
+        rows.append((a, b, mated, index // (2 * size) + 1))
+    return pd.DataFrame(rows, columns=["a", "b", "mated", "fold"])

@@ -1,0 +1,27 @@
+"""Which images are paired."""
+
+import numpy as np
+import pandas as pd
+
+
+def first_per_person(person: np.ndarray, most: int) -> np.ndarray:
+    """Marks each person's first images. Readers list them by file name."""
+    return pd.Series(person).groupby(person).cumcount().to_numpy() < most
+
+
+def sample_pairs(
+    person: np.ndarray, members: np.ndarray, mated: int, non_mated: int, rng: np.random.Generator
+) -> pd.DataFrame:
+    """Up to so many pairs of each kind, drawn uniformly and never twice, without listing all."""
+    rows = np.flatnonzero(members).astype(np.int32)
+    rows = rows[np.argsort(person[rows], kind="stable")]
+    # In this order an image's later partners are its person's up to `end`, and others' from there.
+    after, end = np.arange(len(rows)) + 1, person[rows].searchsorted(person[rows], "right")
+    tables = []
+    for same, wanted, first, stop in ((True, mated, after, end), (False, non_mated, end, len(rows))):
+        offsets = np.concatenate([[0], np.cumsum(stop - first)])
+        drawn = np.sort(rng.choice(offsets[-1], min(wanted, offsets[-1]), replace=False))
+        a = offsets.searchsorted(drawn, "right") - 1
+        b = first[a] + drawn - offsets[a]
+        tables.append(pd.DataFrame({"a": rows[a], "b": rows[b], "mated": same}))
+    return pd.concat(tables, ignore_index=True)

@@ -1,0 +1,79 @@
+"""The score files that other tools write, each as a table of ``image`` and one column per scorer."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.data.tables import Table, read_lines, read_table
+from fiqa_lab.errors import UserError
+from fiqa_lab.store.pickles import read_pickle
+
+NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan"
+OFIQ = "unifiedqualityscore"
+
+
+def read_scores(path: Path) -> pd.DataFrame:
+    if path.suffix.lower() in (".pkl", ".pickle"):
+        return _from_pickle(path)
+    if path.suffix.lower() in (".txt", ".list") and (listed := _from_list(path)) is not None:
+        return listed
+    table = read_table(path, ["image"], ["filename"])
+    key = "image" if "image" in table.cells else "filename"
+    images = table.paths(key)
+    table.unique(images, key)
+    if OFIQ in table.cells or f"{OFIQ}.scalar" in table.cells:
+        return pd.DataFrame({"image": images, "ofiq": _ofiq(table)})
+    columns = [name for name in table.cells if name != key and table.is_numeric(name)]
+    if not columns:
+        raise UserError(f"{path} has no column of numbers beside {key}.")
+    return pd.DataFrame({"image": images} | {n: table.numbers(n, required=False) for n in columns})
+
+
+def _ofiq(table: Table) -> np.ndarray:
+    """The native score, which ties less than the scalar. A failure is written as 0 and -1."""
+    native, scalar = (
+        table.numbers(name, required=False) if name in table.cells else None
+        for name in (OFIQ, f"{OFIQ}.scalar")
+    )
+    failed = native == 0 if scalar is None else ~(scalar >= 0)
+    return np.where(failed, np.nan, scalar if native is None else native)  # type: ignore[arg-type]
+
+
+def _from_list(path: Path) -> pd.DataFrame | None:
+    """CR-FIQA's ``path score``, or MagFace's path and embedding, whose length is the score."""
+    rows, line_numbers = [], []
+    for number, line in read_lines(path):
+        words = line.split()
+        count = next((i for i, w in enumerate(words[:0:-1]) if not re.fullmatch(NUMBER, w)), None)
+        count = len(words) - 1 if count is None else count
+        if not count and not rows:
+            return None  # a header: this is a table
+        if not count:
+            raise UserError(f"{path}, line {number}: expected a path and then its score.")
+        values = np.array(words[-count:], dtype=float)
+        score = values[0] if count == 1 else np.linalg.norm(values)
+        rows.append((line.rsplit(None, count)[0], score, count))
+        line_numbers.append(number)
+    table = Table(path, pd.DataFrame(rows, line_numbers, ["image", "score", "count"]))
+    if table.cells.empty:
+        raise UserError(f"{path} is empty.")
+    counts = table.cells["count"]
+    table.fail(counts != counts.iloc[0], f"expected {counts.iloc[0]} numbers, as on the first line")
+    table.fail((counts > 1) & (counts < 16), "expected one score or a whole embedding")
+    table.unique(table.cells["image"], "image")
+    if counts.iloc[0] > 1 and np.allclose(table.cells["score"], 1, atol=1e-3):
+        raise UserError(f"The embeddings in {path} have unit length, so their quality is lost.")
+    return pd.DataFrame({"image": table.cells["image"], path.stem: table.cells["score"]})
+
+
+def _from_pickle(path: Path) -> pd.DataFrame:
+    """FaceQAN's and DifFIQA's dictionary of path to score."""
+    content = read_pickle(path)
+    try:
+        scores = [float(np.asarray(value).item()) for value in content.values()]
+        images = [key.decode() if isinstance(key, bytes) else str(key) for key in content]
+    except (AttributeError, TypeError, ValueError) as error:
+        raise UserError(f"{path} is not a dictionary of image paths and scores.") from error
+    return pd.DataFrame({"image": images, path.stem: scores})

@@ -1,0 +1,26 @@
+"""A CSV file with ``image``, ``identity`` and any attributes."""
+
+from fiqa_lab.data.dataset import Dataset, from_folder, given
+from fiqa_lab.data.tables import read_table
+from fiqa_lab.errors import UserError
+
+
+def read(path: str | None, root: str | None = None) -> Dataset:
+    file = given(path, "dataset.path", "a CSV file with the columns image and identity")
+    folder = given(root, "dataset.root", "the images' folder") if root else file.parent
+    table = read_table(file, ["image", "identity"])
+    images = table.cells.assign(image=table.paths("image"), identity=table.text("identity"))
+    table.unique(images["image"], "image")
+    spelling = images["identity"].groupby(images["identity"].str.casefold()).transform("first")
+    table.fail(
+        images["identity"] != spelling,
+        "differs from an earlier identity only in letter case: one person or two?",
+        "identity",
+    )
+    if not any((folder / name).exists() for name in images["image"]):
+        raise UserError(
+            f"No image of {file} exists, such as {folder / images['image'].iloc[0]}.\n"
+            "Set dataset.root to the folder that its paths start from."
+        )
+    images = images.sort_values("image").reset_index(drop=True)
+    return Dataset(images, from_folder(folder), root=folder)

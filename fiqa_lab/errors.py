@@ -1,0 +1,45 @@
+"""Mistakes that the user can mend."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """Shown as a few lines that name the cause and the remedy, without a traceback."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a name that does not exist, with the nearest one that does."""
+    names = sorted(known)
+    nearest = get_close_matches(name.lower(), names, n=1)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return UserError(f"Unknown {what} '{name}'.{hint}\nChoose from: {', '.join(names) or 'none'}.")
+
+
+def some(items: Iterable[object], most: int = 3) -> str:
+    """The first few of many things, for a message."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+class Problems:
+    """Gathers mistakes, so that one message can list them all."""
+
+    def __init__(self) -> None:
+        self.messages: dict[str, None] = {}
+
+    @contextmanager
+    def note(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            self.messages[str(error)] = None
+
+    def stop(self) -> None:
+        if len(self.messages) > 1:
+            listed = "\n\n".join(f"{n}. {text}" for n, text in enumerate(self.messages, 1))
+            raise UserError(f"{len(self.messages)} things must be mended first.\n\n{listed}")
+        for message in self.messages:
+            raise UserError(message)

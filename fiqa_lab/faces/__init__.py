@@ -1,0 +1,1 @@
+"""Detectors, and the warp or crop that follows."""

@@ -1,0 +1,1 @@
+"""Verification, error-versus-reject curves and bias, as pure functions on arrays."""

@@ -1,0 +1,1 @@
+"""Bare architectures, keyed as their published checkpoints are."""

@@ -1,0 +1,106 @@
+"""Preprocessing, a backbone and perhaps a quality head, built from a plain description."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fiqa_lab.nets import heads
+from fiqa_lab.nets.backbone import Backbone, Preprocess
+from fiqa_lab.nets.facenet import FaceNet
+from fiqa_lab.nets.ir import AdaFaceIR, IRTrunk
+from fiqa_lab.nets.iresnet import IResNet
+from fiqa_lab.nets.mobilefacenet import MobileFaceNet
+from fiqa_lab.nets.onnx_graph import OnnxBackbone
+from fiqa_lab.nets.senet import SENet50
+from fiqa_lab.nets.vgg import VGG16
+
+Spec = dict[str, Any]
+
+# Checkpoints store these names. Import paths would let a file choose the code that runs.
+BACKBONES: dict[str, Callable[..., Backbone]] = {
+    "adaface": AdaFaceIR,
+    "facenet": FaceNet,
+    "ir": IRTrunk,
+    "iresnet": IResNet,
+    "mobilefacenet": MobileFaceNet,
+    "onnx": OnnxBackbone,
+    "senet50": SENet50,
+    "vgg16": VGG16,
+}
+HEADS: dict[str, Callable[..., nn.Module]] = {
+    "linear": heads.LinearHead,
+    "map": heads.MapHead,
+    "mlp": heads.MLPHead,
+    "norm": heads.NormHead,
+    "uncertainty": heads.UncertaintyHead,
+}
+
+
+def _settings(spec: Spec) -> Spec:
+    return {key: value for key, value in spec.items() if key != "name"}
+
+
+class Network(nn.Module):
+    """Takes RGB in 0..1. With a head it returns scores; without, raw embeddings.
+
+    Args:
+        backbone: ``name`` and the architecture's arguments.
+        preprocess: The arguments of ``Preprocess``.
+        head: ``name`` and the head's arguments.
+        scale: Multiplies the head's output, so that training can work near unit scale.
+        offset: Is then added to it.
+    """
+
+    def __init__(
+        self,
+        backbone: Spec,
+        preprocess: Spec,
+        head: Spec | None = None,
+        scale: float = 1.0,
+        offset: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.preprocess = Preprocess(**preprocess)
+        self.backbone = BACKBONES[backbone["name"]](**_settings(backbone))
+        self.size, self.scale, self.offset = self.preprocess.size, scale, offset
+        self.parts = {"backbone": backbone, "preprocess": self.preprocess.settings, "head": head}
+        self.head: nn.Module | None = None
+        if head:
+            self.head = HEADS[head["name"]](*self.widths(), **_settings(head))
+
+    @property
+    def spec(self) -> Spec:
+        """The arguments that rebuild this network."""
+        return self.parts | {"scale": self.scale, "offset": self.offset}
+
+    @torch.no_grad()
+    def widths(self) -> tuple[int, int]:
+        """The number of values in one image's feature map, and in its embedding."""
+        blank = self.preprocess.mean.new_zeros(1, 3, self.size, self.size)
+        features, embedding = self.eval().embed(blank)
+        return features.numel(), embedding.numel()
+
+    def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.backbone.trunk(self.preprocess(x))
+        return features, self.backbone.tail(features)
+
+    def rate(self, features: Tensor, embedding: Tensor) -> Tensor:
+        assert self.head is not None
+        return self.head(features, embedding) * self.scale + self.offset
+
+    def forward(self, x: Tensor) -> Tensor:
+        features, embedding = self.embed(x)
+        return embedding if self.head is None else self.rate(features, embedding)
+
+
+class BothOutputs(nn.Module):
+    """A network's feature map and embedding from one pass."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.network.embed(x)

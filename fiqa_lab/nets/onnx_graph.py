@@ -1,0 +1,65 @@
+"""A recogniser's ONNX graph as a PyTorch backbone, cut where dropout belongs."""
+
+import onnx
+import torch
+from torch import Tensor
+
+from fiqa_lab.nets.backbone import Backbone
+from fiqa_lab.nets.engine import OPSET
+
+LEARNED = {"Conv", "Gemm", "MatMul"}
+POOLING = {"GlobalAveragePool", "AveragePool", "ReduceMean"}
+RESHAPING = {"BatchNormalization", "Flatten", "Reshape", "Squeeze", "Identity", "Dropout"}
+
+
+def dropout_point(model: onnx.ModelProto) -> str:
+    """The tensor that feeds the graph's last run of linear layers."""
+    maker = {output: node for node in model.graph.node for output in node.output}
+    node = next((n for n in reversed(model.graph.node) if n.op_type in LEARNED | POOLING), None)
+    if node is None:
+        raise ValueError("the graph has no linear layer")
+    point = node.input[0]
+    while (node := maker.get(node.input[0])) and node.op_type in LEARNED | RESHAPING:
+        if node.op_type in LEARNED:
+            point = node.input[0]
+    return point
+
+
+def normalises_itself(model: onnx.ModelProto) -> bool:
+    """Whether the graph starts by scaling raw pixels, as conversions from MXNet do."""
+    kinds = {node.op_type for node in model.graph.node[:8] if node.op_type != "Constant"}
+    first = next(node.op_type for node in model.graph.node if node.op_type != "Constant")
+    return first != "Conv" and "Sub" in kinds and bool(kinds & {"Mul", "Div"})
+
+
+def split(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+    """The graph before and after its dropout point."""
+    if max(o.version for o in model.opset_import if o.domain in ("", "ai.onnx")) > OPSET:
+        model = onnx.version_converter.convert_version(model, OPSET)
+    constants = {tensor.name for tensor in model.graph.initializer}
+    image = next(value.name for value in model.graph.input if value.name not in constants)
+    point = dropout_point(model)
+    extractor = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(model))
+    return (
+        extractor.extract_model([image], [point]),
+        extractor.extract_model([point], [model.graph.output[0].name]),
+    )
+
+
+class OnnxBackbone(Backbone):
+    """Args:
+    graph: The ONNX file's bytes, as a tensor so that a checkpoint can hold them.
+    """
+
+    def __init__(self, graph: Tensor) -> None:
+        from onnx2torch import convert  # seconds to import
+
+        super().__init__()
+        before, after = split(onnx.load_from_string(graph.numpy().tobytes()))
+        self.before, self.after = convert(before).eval(), convert(after).eval()
+
+    def trunk(self, x: Tensor) -> Tensor:
+        return self.before(x)
+
+    def tail(self, features: Tensor) -> Tensor:
+        return torch.flatten(self.after(features), 1)

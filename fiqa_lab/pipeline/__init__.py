@@ -1,0 +1,1 @@
+"""Turns a table of images into faces, embeddings and scores."""

@@ -1,0 +1,92 @@
+"""Streams a data set's images: hashed first, then decoded once, a few batches ahead."""
+
+import hashlib
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.data.images import BadImage, decode
+
+BATCH_PIXELS = 40_000_000  # closes a batch early, so that large photographs fit in memory
+THREADS = min(8, os.cpu_count() or 1)
+
+
+class Batch:
+    """Decoded images by row, and what the stages share while they work on them."""
+
+    def __init__(self) -> None:
+        self.pixels: dict[int, np.ndarray] = {}
+        self.shared: dict[object, Any] = {}
+
+
+class Photos:
+    """Attributes:
+    content: The hash of each image's file.
+    digests: That, with whatever else decides its pixels and its face: the cache's key.
+    failed: The status of each row that could not be decoded.
+    """
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset, self.names = dataset, dataset.images["image"].tolist()
+        self.failed: dict[int, str] = {}
+        self.content = [self._hash(name) for name in progress(self.names, "Reading", delay=2)]
+        self.digests = self.content
+        if dataset.degradation or dataset.faces is not None:
+            self.digests = [self._digest(row) for row in range(len(dataset))]
+
+    def _read(self, name: str) -> bytes:
+        """A missing file reads as its name, which hashes apart from others and does not decode."""
+        try:
+            return self.dataset.read(name) if self.dataset.read else os.fsencode(name)
+        except OSError:
+            return os.fsencode(name)
+
+    def _hash(self, name: str) -> bytes:
+        return hashlib.sha256(self._read(name)).digest()[:16]
+
+    def _digest(self, row: int) -> bytes:
+        faults, faces = self.dataset.degradation, self.dataset.faces
+        extra = repr(faults.recipe(self.names[row])).encode() if faults else b""
+        extra += b"" if faces is None else faces[row].tobytes()
+        return hashlib.sha256(self.content[row] + extra).digest()[:16]
+
+    def load(self, row: int) -> np.ndarray:
+        data = self._read(self.names[row])
+        if hashlib.sha256(data).digest()[:16] != self.content[row]:
+            raise BadImage("unreadable")  # it changed under us, and would poison the cache
+        pixels, faults = decode(data), self.dataset.degradation
+        return faults(pixels, self.names[row]) if faults else pixels
+
+    def batches(self, rows: Sequence[int], size: int) -> Iterator[Batch]:
+        batch, pixels, ahead = Batch(), 0, 2
+        waiting: deque[tuple[int, Future[np.ndarray]]] = deque()
+        coming = iter(rows)
+        with ThreadPoolExecutor(THREADS) as pool:
+            for _ in progress(rows, "Faces", delay=1):
+                while len(waiting) < ahead and (row := next(coming, None)) is not None:
+                    waiting.append((row, pool.submit(self.load, row)))
+                row, future = waiting.popleft()
+                try:
+                    image = batch.pixels[row] = future.result()
+                except BadImage as error:
+                    self.failed[row] = str(error)
+                    continue
+                pixels += image.size // 3
+                ahead = int(np.clip(BATCH_PIXELS * 3 // image.size, 2, min(size + 1, 2 * ahead)))
+                if len(batch.pixels) == size or pixels > BATCH_PIXELS:
+                    yield batch
+                    batch, pixels = Batch(), 0
+        if batch.pixels:
+            yield batch
+
+
+def progress(items: Any, what: str, unit: str = " images", delay: float = 0) -> tqdm:
+    """A progress bar, which in a log file writes a line only now and then."""
+    interval = 0.2 if os.isatty(2) else 30
+    return tqdm(items, what, unit=unit, leave=False, mininterval=interval, delay=delay, maxinterval=60)

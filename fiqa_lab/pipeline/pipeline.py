@@ -1,0 +1,144 @@
+"""Gathers everything that is wanted of a data set, then makes one pass over its images."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from omegaconf import DictConfig
+from pytorch_lightning import LightningModule, Trainer
+
+from fiqa_lab.config import plain
+from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.errors import UserError
+from fiqa_lab.faces.aligner import Aligner
+from fiqa_lab.pipeline.photos import Batch, Photos
+from fiqa_lab.pipeline.stages import Detection, Embedding, Scoring, Stage
+from fiqa_lab.recognizers.recognizer import Recognizer
+from fiqa_lab.scorers.scorer import Lookup, Method, Scorer
+from fiqa_lab.store.cache import Cache, cache_key
+from fiqa_lab.store.checkpoint import short_hashes
+
+S = TypeVar("S", bound=Stage)
+HARDWARE = ("accelerator", "devices", "num_nodes", "strategy")
+
+
+@dataclass
+class Scores:
+    """One scorer's results. ``values`` is NaN wherever ``status`` is not ``ok``."""
+
+    values: np.ndarray
+    status: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, status: np.ndarray) -> "Scores":
+        status = np.where((status == "ok") & ~np.isfinite(values), "undefined", status)
+        return cls(np.where(status == "ok", values, np.nan), status)
+
+
+class _Carrier(LightningModule):
+    """Lightning needs a module to choose the device for. The callbacks do the work."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.anchor = torch.nn.Parameter(torch.zeros(1))
+
+    def predict_step(self, batch: Batch) -> None:
+        return None
+
+
+class Pipeline:
+    """Ask with ``detect``, ``embed`` and ``score``; then ``run``; then read what they returned."""
+
+    def __init__(self, dataset: Dataset, cfg: DictConfig) -> None:
+        self.cfg, self.photos = cfg, Photos(dataset)
+        self.stages: dict[str, Any] = {}
+
+    def _stage(self, make: Callable[[], S], *recipe: object) -> S:
+        key = cache_key(*recipe)
+        if key not in self.stages:
+            self.stages[key] = stage = make()
+            if self.cfg.cache:
+                stage.resume(Cache(key))
+        return self.stages[key]
+
+    def detect(self, aligner: Aligner, thorough: bool = False) -> Detection:
+        detector = aligner.detector
+        return self._stage(
+            lambda: Detection(self.photos, detector, thorough), "faces", detector.recipe, thorough
+        )
+
+    def embed(self, recognizer: Recognizer, aligner: Aligner) -> Embedding:
+        detection = self.detect(aligner)
+        return self._stage(
+            lambda: Embedding(detection, aligner, recognizer),
+            *("embedding", recognizer.recipe, aligner.recipe),
+        )
+
+    def score(self, scorer: Method, aligner: Aligner | None) -> Callable[[], dict[str, Scores]]:
+        """Returns a function that, after ``run``, gives the scores by name."""
+        if isinstance(scorer, Lookup):
+            columns = scorer(self.photos.dataset.images["image"], self.photos.digests)
+            everything = np.full(len(self.photos.names), "ok", object)
+            status = self.detect(aligner).status if aligner else lambda: everything
+            return lambda: {name: Scores.of(values, status()) for name, values in columns.items()}
+        assert isinstance(scorer, Scorer) and aligner
+        detection, probe = self.detect(aligner), scorer.recognizer
+        embedding = self.embed(probe, aligner) if probe and probe.size == scorer.size else None
+        stage = self._stage(
+            lambda: Scoring(detection, aligner, scorer, embedding),
+            *("score", scorer.recipe, aligner.recipe),
+        )
+        return lambda: {scorer.name: Scores.of(stage.array()[:, 0], detection.status())}
+
+    def refuse_seen(self, part: Method | Recognizer) -> None:
+        """A model that is measured on its own training images looks better than it is."""
+        seen = np.isin(short_hashes(self.photos.content), part.history.trained_on)
+        if seen.any():
+            raise UserError(
+                f"{part.name} was trained on {seen.sum():,} of these {len(seen):,} images, such as "
+                f"{self.photos.names[seen.argmax()]}, so measuring it here would flatter it.\n"
+                "Choose people that it has not seen, for example with dataset.split=test."
+            )
+
+    def run(self) -> None:
+        stages = list(self.stages.values())
+        first: dict[bytes, int] = {}
+        twin = [first.setdefault(digest, row) for row, digest in enumerate(self.photos.digests)]
+        trainer = Trainer(
+            **{key: value for key, value in plain(self.cfg.trainer).items() if key in HARDWARE},
+            callbacks=stages,
+            inference_mode=False,  # some scorers take gradients
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            use_distributed_sampler=False,
+        )
+        # Processes read the cache at different moments, so shares are cut before looking at it.
+        share = list(first.values())[trainer.global_rank :: trainer.world_size]
+        pending = [row for row in share if any(stage.values[row] is None for stage in stages)]
+        if pending or trainer.world_size > 1:
+            batches = self.photos.batches(pending, self.cfg.batch_size)
+            # A GPU would otherwise convolve with 10-bit mantissas, too few for FaceQAN.
+            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                trainer.predict(_Carrier(), batches, return_predictions=False)
+        if trainer.world_size > 1:
+            self._gather(share, trainer.world_size)
+        for row, original in enumerate(twin):
+            if row != original:
+                for stage in stages:
+                    stage.values[row] = stage.values[original]
+                if original in self.photos.failed:
+                    self.photos.failed[row] = self.photos.failed[original]
+
+    def _gather(self, share: list[int], processes: int) -> None:
+        def from_all(mine: dict[int, Any]) -> dict[int, Any]:
+            everyone: list[Any] = [None] * processes
+            torch.distributed.all_gather_object(everyone, mine)
+            return {row: value for part in everyone for row, value in part.items()}
+
+        self.photos.failed = from_all(self.photos.failed)
+        for stage in self.stages.values():
+            for row, value in from_all({row: stage.values[row] for row in share}).items():
+                stage.values[row] = value

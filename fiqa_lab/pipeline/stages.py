@@ -1,0 +1,154 @@
+"""Detection, embedding and scoring, each a Lightning callback of the predict loop."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+from fiqa_lab.errors import UserError
+from fiqa_lab.faces.aligner import Aligner
+from fiqa_lab.faces.detector import Detector, Given
+from fiqa_lab.pipeline.photos import Batch, Photos
+from fiqa_lab.recognizers.recognizer import Recognizer
+from fiqa_lab.scorers.scorer import Faces, Scorer
+from fiqa_lab.store.cache import Cache
+
+
+class Stage(Callback):
+    """Computes one array for each image that lacks it, and caches it at once.
+
+    Attributes:
+        values: The arrays' bytes by row: ``None`` until computed, empty where there is no face.
+    """
+
+    dtype: type = np.float32
+    cache: Cache | None = None
+
+    def __init__(self, photos: Photos) -> None:
+        self.photos = photos
+        self.values: list[bytes | None] = [None] * len(photos.digests)
+
+    def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
+        raise NotImplementedError
+
+    def resume(self, cache: Cache) -> None:
+        self.cache, found = cache, cache.get(self.photos.digests)
+        self.values = [found.get(digest) for digest in self.photos.digests]
+
+    def on_predict_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Batch, *_: Any, **__: Any
+    ) -> None:
+        if rows := [row for row in batch.pixels if self.values[row] is None]:
+            results = self.compute(batch, rows, module.device)
+            fresh = {row: np.asarray(results.get(row, ()), self.dtype).tobytes() for row in rows}
+            if self.cache:
+                self.cache.put({self.photos.digests[row]: value for row, value in fresh.items()})
+            for row, value in fresh.items():
+                self.values[row] = value
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return np.frombuffer(self.values[row] or b"", self.dtype)
+
+    def array(self) -> np.ndarray:
+        """One row per image, NaN where there is no result."""
+        width = max(len(value or b"") for value in self.values) // np.dtype(self.dtype).itemsize
+        table: np.ndarray = np.full((len(self.values), max(width, 1)), np.nan, self.dtype)
+        for row, value in enumerate(self.values):
+            if value:
+                table[row] = self[row]
+        return table
+
+
+class Detection(Stage):
+    """Every face of an image, the most prominent first."""
+
+    def __init__(self, photos: Photos, detector: Detector, thorough: bool) -> None:
+        super().__init__(photos)
+        self.detector, self.thorough = detector, thorough
+        if isinstance(detector, Given) and photos.dataset.faces is None:
+            raise UserError("aligner=landmarks needs a data set that lists them. Choose a detector.")
+
+    def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
+        if isinstance(self.detector, Given):
+            assert self.photos.dataset.faces is not None
+            found = [face[None] for face in self.photos.dataset.faces[rows]]
+        else:
+            found = self.detector([batch.pixels[row] for row in rows], device, self.thorough)
+        return {row: faces[_usable(faces)] for row, faces in zip(rows, found, strict=True)}
+
+    def faces(self, row: int) -> np.ndarray:
+        return self[row].reshape(-1, 15)
+
+    def status(self) -> np.ndarray:
+        status = np.array(["ok" if value else "no_face" for value in self.values], object)
+        status[list(self.photos.failed)] = list(self.photos.failed.values())
+        return status
+
+
+def _usable(faces: np.ndarray) -> np.ndarray:
+    """Landmarks on one spot give no warp. A whole image has a box, and all its landmarks at 0."""
+    spread = np.ptp(faces[:, 5:].reshape(-1, 5, 2), axis=1).sum(1) > 0
+    boxed = (faces[:, 2:4] > faces[:, :2]).all(1)
+    return np.isfinite(faces).all(1) & boxed & (spread | ~faces[:, 5:].any(1))
+
+
+class _OnCrops(Stage):
+    def __init__(self, detection: Detection, aligner: Aligner) -> None:
+        super().__init__(detection.photos)
+        self.detection, self.aligner = detection, aligner
+
+    def _faces(
+        self,
+        batch: Batch,
+        rows: Sequence[int],
+        size: int,
+        recognizer: Recognizer | None,
+        device: torch.device,
+    ) -> Faces:
+        """Stages that want the same crops get one object, and so one pass of the recogniser."""
+        key = (repr(self.aligner.recipe), size, id(recognizer), tuple(rows))
+        if key not in batch.shared:
+            crops = [self.aligner.crop(batch.pixels[r], self.detection.faces(r)[0], size) for r in rows]
+            batch.shared[key] = Faces(np.stack(crops), recognizer, device)
+        return batch.shared[key]
+
+
+class Embedding(_OnCrops):
+    def __init__(self, detection: Detection, aligner: Aligner, recognizer: Recognizer) -> None:
+        super().__init__(detection, aligner)
+        self.recognizer = recognizer
+
+    def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
+        if not (rows := [row for row in rows if self.detection.values[row]]):
+            return {}
+        faces = self._faces(batch, rows, self.recognizer.size, self.recognizer, device)
+        return dict(zip(rows, faces.embeddings.cpu().numpy(), strict=True))
+
+    def status(self) -> np.ndarray:
+        status, lengths = self.detection.status(), np.linalg.norm(self.array(), axis=1)
+        return np.where((status == "ok") & ~(np.isfinite(lengths) & (lengths > 0)), "undefined", status)
+
+
+class Scoring(_OnCrops):
+    """Runs one scorer. ``embedding`` holds its recogniser's view of the same crops, if any."""
+
+    dtype = np.float64
+
+    def __init__(
+        self, detection: Detection, aligner: Aligner, scorer: Scorer, embedding: Embedding | None
+    ) -> None:
+        super().__init__(detection, aligner)
+        self.scorer, self.embedding = scorer, embedding
+
+    def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
+        if not (rows := [row for row in rows if self.detection.values[row]]):
+            return {}
+        faces = self._faces(batch, rows, self.scorer.size, self.scorer.recognizer, device)
+        if self.embedding:
+            faces.embeddings = torch.from_numpy(np.stack([self.embedding[r] for r in rows])).to(device)
+        scores = torch.as_tensor(self.scorer(faces)).detach().cpu()
+        if scores.shape != (len(rows),):
+            raise UserError(f"{self.scorer.name} gave {list(scores.shape)} for {len(rows)} faces.")
+        return dict(zip(rows, scores.numpy(), strict=True))

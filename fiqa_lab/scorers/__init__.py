@@ -1,0 +1,1 @@
+"""One file per quality method: a batch of faces in, scores out. Higher is always better."""

@@ -1,0 +1,59 @@
+"""FaceQAN (Babnik et al., 2022): a good face resists adversarial noise and matches its mirror."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
+
+from fiqa_lab.errors import UserError
+from fiqa_lab.recognizers.recognizer import Recognizer
+from fiqa_lab.scorers.scorer import Faces, Probe
+
+
+class FaceQan(Probe):
+    """Args:
+    epsilon: The size of the noise and of each step, on the 0..1 scale.
+    iterations: Similarities recorded per copy; the step after the last is never taken.
+    copies: Noisy starting points per face.
+    power: Spreads the scores, and leaves their order alone.
+    """
+
+    def __init__(
+        self,
+        recognizer: Recognizer,
+        epsilon: float = 0.001,
+        iterations: int = 5,
+        copies: int = 10,
+        power: int = 5,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(recognizer)
+        if iterations < 1 or copies < 1:
+            raise UserError("FaceQAN needs at least one iteration and one copy.")
+        self.net = recognizer.folded
+        self.epsilon, self.iterations, self.copies = epsilon, iterations, copies
+        self.power, self.seed = power, seed
+
+    def __call__(self, faces: Faces) -> Tensor:
+        x, clean = faces.tensor, faces.embeddings
+        shape = (self.copies, *x.shape[1:])
+        noise = faces.draw(self.seed, lambda rng: 2 * rng.random(shape, dtype="f4") - 1)
+        starts = (x[:, None] + self.epsilon * noise).flatten(0, 1)
+        targets = clean.repeat_interleave(self.copies, 0)
+        rows = faces.chunk
+        attacks = map(self._attack, starts.split(rows), targets.split(rows))
+        spread, mean = torch.std_mean(torch.cat(list(attacks)).view(len(x), -1), 1, correction=0)
+        mirror = cosine_similarity(clean, self.recognizer.embed(x.flip(3))[1])
+        return ((1 + mean) / 2 * (1 - spread).clamp(0, 1) * mirror) ** self.power
+
+    def _attack(self, x: Tensor, target: Tensor) -> Tensor:
+        """Each copy's similarity to the clean embedding before each step, [N, iterations]."""
+        net, seen = self.net.to(x.device), []
+        # The authors clip to -1..1 although the image is in 0..1, so only the upper bound acts.
+        x = x.clamp(-1, 1).contiguous(memory_format=torch.channels_last)
+        for _ in range(self.iterations - 1):
+            with torch.enable_grad():
+                similarity = cosine_similarity(net(x.requires_grad_()), target)
+                (gradient,) = torch.autograd.grad(similarity.sum(), x)
+            seen.append(similarity.detach())
+            x = (x.detach() - self.epsilon * gradient.sign()).clamp(-1, 1)
+        return torch.stack([*seen, cosine_similarity(self.recognizer.embed(x)[1], target)], 1)

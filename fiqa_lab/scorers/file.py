@@ -1,0 +1,36 @@
+"""Another tool's scores, matched to the images by their paths."""
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.data.dataset import given
+from fiqa_lab.data.keys import match_paths
+from fiqa_lab.data.score_files import read_scores
+from fiqa_lab.errors import some, unknown
+from fiqa_lab.scorers.scorer import Lookup
+
+
+class File(Lookup):
+    """Args:
+    path: The score file.
+    lower_is_better: Columns to negate, such as another tool's BRISQUE.
+    """
+
+    def __init__(self, path: str | None, lower_is_better: list[str] | None = None) -> None:
+        self.path = given(path, "scorer.file.path", "another tool's score file")
+        self.table = read_scores(self.path).set_index("image")
+        for column in (name.lower() for name in lower_is_better or []):
+            if column not in self.table:
+                raise unknown(f"column of {self.path.name}", column, self.table.columns)
+            self.table[column] *= -1
+
+    def __call__(self, names: pd.Series, digests: list[bytes]) -> dict[str, np.ndarray]:
+        rows = match_paths(self.table.index, names, self.path)
+        scores = self.table[rows >= 0].set_index(rows[rows >= 0]).reindex(range(len(names)))
+        strangers, unrated = self.table.index[rows < 0], names[scores.isna().any(axis=1).to_numpy()]
+        findings = {
+            "Rows of {} that match no image in use: {}.": strangers,
+            "Images without a score in {}, which are discarded first: {}.": unrated,
+        }
+        self.notes = tuple(t.format(self.path.name, some(x)) for t, x in findings.items() if len(x))
+        return {str(column): scores[column].to_numpy(dtype=float) for column in scores}

@@ -1,0 +1,33 @@
+"""Every method that is one pass through a trained network. Its idea is in ``models/``."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from fiqa_lab.errors import UserError
+from fiqa_lab.nets.engine import Engine
+from fiqa_lab.nets.network import Spec
+from fiqa_lab.scorers.scorer import Faces, Scorer
+from fiqa_lab.store.layouts import open_network
+
+
+class Learned(Scorer):
+    """Args:
+    weights: A checkpoint of ``train model=MODEL``, or the authors' file.
+    model: The method's name.
+    layouts: How the authors' files are laid out.
+    """
+
+    def __init__(self, weights: Path, model: str, layouts: Sequence[Spec] = ()) -> None:
+        self.network, self.history = open_network(weights, layouts, model)
+        if self.history.model not in (None, model):
+            raise UserError(f"{weights} holds a {self.history.model} model, not {model}.")
+        self.size = self.network.size
+        self.engine = Engine(self.network, self.size)
+
+    def __call__(self, faces: Faces) -> Tensor:
+        return self.engine(faces.tensor)[0]
+
+    def one_pass(self) -> nn.Module:
+        return self.network

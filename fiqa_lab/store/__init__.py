@@ -1,0 +1,1 @@
+"""What lives on disk: weights, checkpoints, the cache and MLflow runs."""

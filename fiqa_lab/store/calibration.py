@@ -1,0 +1,77 @@
+"""The file that ``calibrate`` writes and ``score`` applies."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fiqa_lab.errors import UserError
+from fiqa_lab.store.files import atomic
+
+FORMAT = 1
+QUANTILES = np.linspace(0, 1, 201)
+
+
+def reference_set(name: str, scores: np.ndarray) -> dict[str, Any]:
+    """What percentiles refer to: a name, and the quantiles of that set's scores."""
+    return {"name": name, "quantiles": np.nanquantile(scores, QUANTILES).tolist()}
+
+
+def percentiles(scores: np.ndarray, reference: dict[str, Any] | None) -> np.ndarray:
+    if reference is None:
+        return np.full(len(scores), np.nan)
+    return np.interp(scores, reference["quantiles"], 100 * QUANTILES)
+
+
+def _differences(theirs: Any, ours: Any, key: str) -> list[str]:
+    """Settings that differ. Classes may move and gain settings between releases."""
+    if not (isinstance(theirs, dict) and isinstance(ours, dict)):
+        return [key] * (theirs != ours)
+    keys = sorted((theirs.keys() & ours.keys()) - {"class"})
+    return [found for k in keys for found in _differences(theirs[k], ours[k], f"{key}.{k}")]
+
+
+@dataclass
+class Calibration:
+    """A face is accepted when its score is at least ``threshold``."""
+
+    threshold: float
+    scorer: dict[str, Any]
+    aligner: dict[str, Any]
+    recognizer: str
+    target: dict[str, float]
+    match_threshold: float
+    effects: list[dict[str, Any]]
+    reference: dict[str, Any]
+
+    def save(self, path: Path) -> None:
+        # JSON has no NaN, so an undefined figure becomes null.
+        content = json.loads(json.dumps(asdict(self)), parse_constant=lambda _: None)
+        with atomic(path) as partial:
+            partial.write_text(json.dumps({"format": FORMAT} | content, indent=2) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> "Calibration":
+        try:
+            content = json.loads(path.read_bytes())
+            if content.pop("format") > FORMAT:
+                raise UserError(f"{path} was written by a newer fiqa_lab. Upgrade to read it.")
+            return cls(**content)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UserError(f"{path} is not a file from 'fiqa_lab calibrate' ({error}).") from error
+
+    def check(self, scorer: dict[str, Any], aligner: dict[str, Any]) -> None:
+        """A threshold means nothing on another scorer's scale, or on other crops."""
+        for what, theirs, ours in (("scorer", self.scorer, scorer), ("aligner", self.aligner, aligner)):
+            if theirs["name"] != ours["name"]:
+                raise UserError(
+                    f"The calibration was made for {what}={theirs['name']}, not {ours['name']}. "
+                    "Use that, or calibrate again."
+                )
+            if changed := _differences(theirs, ours, what):
+                raise UserError(
+                    f"The calibration was made with another {', '.join(changed)}. "
+                    "Use the same, or calibrate again."
+                )

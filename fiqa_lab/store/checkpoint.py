@@ -1,0 +1,77 @@
+"""Reading weight files safely and strictly, and the format of the models trained here."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from fiqa_lab.errors import UserError, some
+from fiqa_lab.nets.backbone import State
+from fiqa_lab.nets.network import Network
+from fiqa_lab.store.files import atomic
+
+FORMAT = 1
+HASH_BYTES = 8
+
+
+def read(path: Path) -> Any:
+    """A file's tensors and plain values, on the CPU. Pickled code is refused, never run."""
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # the loader raises whatever a foreign file happens to cause
+        raise UserError(
+            f"{path} is not a weights file that can be read safely: it is damaged, of another "
+            "kind, or holds Python objects besides tensors. Download or save it again."
+        ) from error
+    if is_ours(content) and content["fiqa_lab_format"] > FORMAT:
+        raise UserError(f"{path} was written by a newer fiqa_lab. Upgrade to read it.")
+    return content
+
+
+def is_ours(content: Any) -> bool:
+    return isinstance(content, Mapping) and "fiqa_lab_format" in content
+
+
+def tensors(content: Any, inside: str = "state_dict") -> State:
+    """A published file's state dict, without the prefix that data-parallel training adds."""
+    content = content.get(inside, content) if isinstance(content, Mapping) else {}
+    return {k.removeprefix("module."): v for k, v in content.items() if torch.is_tensor(v)}
+
+
+def load_strictly(module: nn.Module, state: State, path: Path, what: str) -> None:
+    """Loads every tensor or none. Only batch norm's step counters may be absent."""
+    expected = module.state_dict()
+    state = {k: v for k, v in expected.items() if k.endswith("num_batches_tracked")} | state
+    faults = {
+        "missing": [key for key in expected if key not in state],
+        "unexpected": [key for key in state if key not in expected],
+        "wrong shape": [k for k, v in expected.items() if k in state and state[k].shape != v.shape],
+    }
+    if any(faults.values()):
+        details = "; ".join(f"{kind}: {some(keys, 2)}" for kind, keys in faults.items() if keys)
+        raise UserError(f"{path} does not hold the weights of {what} ({details}).")
+    module.load_state_dict(state)
+    module.eval().requires_grad_(False)
+
+
+def short_hashes(digests: list[bytes]) -> np.ndarray:
+    """Content hashes cut to a size that tells images apart, and holds nothing else of them."""
+    return np.frombuffer(b"".join(d[:HASH_BYTES] for d in digests), dtype="<i8")
+
+
+def save(path: Path, *, trained_on: list[bytes], **fields: Any) -> None:
+    hashes = torch.from_numpy(np.unique(short_hashes(trained_on)))
+    with atomic(path) as partial:
+        torch.save({"fiqa_lab_format": FORMAT, "trained_on": hashes, **fields}, partial)
+
+
+def network(content: Mapping[str, Any], path: Path) -> Network:
+    """Rebuilds the network of a checkpoint trained here."""
+    if "backbone" not in content["architecture"]:
+        raise UserError(f"{path} holds a {content['model']} model, which is for scorer=diffiqa.")
+    built = Network(**content["architecture"])
+    load_strictly(built, content["state_dict"], path, content["model"])
+    return built

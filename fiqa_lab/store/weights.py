@@ -1,0 +1,85 @@
+"""Finding a weights file: the user's path, FIQA_LAB_WEIGHTS, the cache, then the publisher."""
+
+import os
+import shutil
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock
+
+from fiqa_lab.config import packaged
+from fiqa_lab.errors import UserError
+from fiqa_lab.store.download import download
+from fiqa_lab.store.files import atomic, cache_folder, private
+
+
+@dataclass
+class Source:
+    """Where a set of weights comes from, as the ``source`` key of its YAML gives it.
+
+    Attributes:
+        files: Accepted file names, the publisher's first.
+        url: A direct link to the file, or to a zip archive that holds it.
+        sha256: Guards the download only.
+        page: Where to get the file when there is no direct link.
+        train: The ``model`` that trains a replacement.
+        bundled: Whether the file ships in ``checkpoints/``.
+    """
+
+    files: list[str] = field(default_factory=list)
+    url: str | None = None
+    sha256: str | None = None
+    page: str | None = None
+    train: str | None = None
+    bundled: bool = False
+
+    def find(self) -> Path | None:
+        """The file, if it is already on this machine."""
+        folders = [os.environ.get("FIQA_LAB_WEIGHTS"), cache_folder("weights")]
+        if self.bundled:
+            folders = [packaged("checkpoints")]
+        paths = (Path(f).expanduser() / name for f in folders if f for name in self.files)
+        return next((path for path in paths if path.is_file()), None)
+
+    def check(self, given: str | None, key: str) -> None:
+        """Fails unless the file is here or can be fetched; ``key`` is the override naming it."""
+        if given and not Path(given).exists():
+            raise UserError(f"{key}: there is no file {given}.")
+        if not (given or self.url or self.find()):
+            raise UserError(self._advice(key))
+
+    def locate(self, given: str | None, key: str) -> Path:
+        """The file's path, after a download if need be."""
+        self.check(given, key)
+        return Path(given) if given else self.find() or self._fetch(str(self.url))
+
+    def _advice(self, key: str) -> str:
+        lines = [f"No weights for {key.removesuffix('.weights')}. Name a file with {key}=FILE."]
+        if self.page:
+            lines.append(
+                f"  Get {self.files[0]} from {self.page}\n"
+                f"  and put it in {cache_folder('weights')}, or in the folder FIQA_LAB_WEIGHTS names."
+            )
+        if self.train:
+            lines.append(f"  To make your own: python -m fiqa_lab train model={self.train}")
+        return "\n".join(lines)
+
+    def _fetch(self, url: str) -> Path:
+        folder = private(cache_folder("weights"))
+        path = folder / self.files[0]
+        with FileLock(folder / ".lock"):
+            if path.exists():  # another run fetched it while this one waited
+                return path
+            if not url.endswith(".zip"):
+                return download(url, path, self.sha256)
+            pack = folder / url.rsplit("/", 1)[1]
+            if not pack.exists():
+                download(url, pack, self.sha256)
+            with zipfile.ZipFile(pack) as archive, atomic(path) as partial:
+                members = [n for n in archive.namelist() if Path(n).name == path.name]
+                if not members:
+                    raise UserError(f"{pack} does not hold {path.name}. Delete it and try again.")
+                with archive.open(members[0]) as member, partial.open("wb") as file:
+                    shutil.copyfileobj(member, file)
+        return path

@@ -1,0 +1,1 @@
+"""From embeddings and scores to result tables."""

@@ -1,0 +1,182 @@
+"""Each scorer's curves and areas, overall and per group, with intervals and tests of the gaps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import combinations, product
+
+import numpy as np
+import pandas as pd
+from omegaconf import DictConfig
+
+from fiqa_lab import config
+from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.metrics import bias, resampling
+from fiqa_lab.metrics.erc import CONVENTIONS, Rejection, best_pauc
+from fiqa_lab.metrics.verification import Operating
+from fiqa_lab.studies.protocol import EVERYONE, Group, within_labels
+from fiqa_lab.studies.verification import Row, Trial
+
+
+@dataclass
+class Settings:
+    operating: Operating
+    conventions: list[str]
+    limits: list[float]
+    resamples: int
+    shuffles: int
+    seed: int
+
+    @classmethod
+    def of(cls, cfg: DictConfig) -> "Settings":
+        erc = cfg.erc
+        conventions, limits = config.as_list(erc.convention), config.as_list(erc.limits)
+        for name in set(conventions) - set(CONVENTIONS):
+            raise unknown("erc.convention", str(name), CONVENTIONS)
+        if not limits or not all(isinstance(x, int | float) and 0 < x <= 1 for x in limits):
+            raise UserError("erc.limits must be shares above 0 and up to 1, as in [0.2,0.3].")
+        return cls(operating_point(cfg), conventions, limits, erc.resamples, erc.shuffles, cfg.seed)
+
+    @property
+    def areas(self) -> list[tuple[str, float]]:
+        return list(product(self.conventions, self.limits))
+
+    def auc_n(self, rejection: Rejection, weights: np.ndarray | None = None) -> list[float]:
+        """One value for each of ``areas``."""
+        upto = max(self.limits)
+        curves = {c: rejection.curve(c, self.operating, weights, upto) for c in self.conventions}
+        return [curves[convention].auc_n(limit) for convention, limit in self.areas]
+
+
+def operating_point(cfg: DictConfig) -> Operating:
+    for key in ("fmr", "starting_fnmr"):
+        value = cfg.erc[key]
+        if not (isinstance(value, float) and 0 < value < 1) and (value, key) != (None, "starting_fnmr"):
+            raise UserError(f"erc.{key} must be a share between 0 and 1, not {value}.")
+    return Operating(cfg.erc.fmr, cfg.erc.starting_fnmr)
+
+
+@dataclass
+class Estimate:
+    """AUC_N for each of the settings' areas, and the same in each resample of the people."""
+
+    values: np.ndarray
+    draws: np.ndarray
+
+
+@dataclass
+class Curves:
+    """Measures one trial, a scorer at a time, and collects the tables' rows."""
+
+    trial: Trial
+    settings: Settings
+    summary: list[Row] = field(default_factory=list)
+    points: list[pd.DataFrame] = field(default_factory=list)
+    equal_start: list[Row] = field(default_factory=list)
+    estimates: dict[tuple[str, Group], Estimate] = field(default_factory=dict)
+
+    def measure(self, scorer: str) -> None:
+        rows = {group: self._measure_group(scorer, group) for group in self.trial.comparisons}
+        for attribute in self.trial.protocol.attributes:
+            groups = [g for g in self.trial.groups_of(attribute) if (scorer, g) in self.estimates]
+            if len(groups) > 1:
+                r_b, p_values = self._gaps(scorer, groups, self.settings)
+                for group, area in product(range(len(groups)), range(len(p_values))):
+                    rows[groups[group]][area] |= {"r_b": r_b[group, area], "p_value": p_values[area]}
+            self._measure_equal_start(scorer, attribute)
+        self.summary += [row for group_rows in rows.values() for row in group_rows]
+
+    def _measure_group(self, scorer: str, group: Group) -> list[Row]:
+        settings, comparisons = self.settings, self.trial.comparisons[group]
+        rating = self.trial.system.ratings[scorer]
+        threshold = settings.operating.threshold(comparisons)
+        errors = np.count_nonzero(comparisons.mated.similarity <= np.float64(threshold))
+        fnmr0 = comparisons.rates(threshold)[1]
+        reason = bias.too_few(comparisons, settings.operating)
+        defined = not reason or (group == EVERYONE and errors > 0)
+        if not np.isfinite(rating.quality[comparisons.members]).any() and defined:
+            defined, reason = False, "no image has a score"
+        rows = [
+            self.trial.keys(group, scorer=scorer, convention=convention)
+            | {"limit": limit, **rating.origin, "threshold": threshold}
+            | {"mated": len(comparisons.mated), "errors": errors, "fnmr0": fnmr0}
+            | dict.fromkeys(("pauc", "auc_n", "auc_n_low", "auc_n_high", "auc_n_best"), np.nan)
+            | {"r_b": np.nan, "p_value": np.nan, "reason": reason}
+            for convention, limit in settings.areas
+        ]
+        if not defined:
+            return rows
+
+        rejection = Rejection(comparisons, rating.quality)
+        curves = {c: rejection.curve(c, settings.operating) for c in settings.conventions}
+        for convention, curve in curves.items():
+            keys = self.trial.keys(group, scorer=scorer, convention=convention)
+            self.points.append(pd.DataFrame(keys | {"discard": curve.discard, "fnmr": curve.fnmr}))
+        draws = resampling.bootstrap(
+            lambda weights: settings.auc_n(rejection, weights),
+            *(comparisons.person, settings.resamples, settings.seed),
+        ).reshape(-1, len(rows))
+        for row, column in zip(rows, draws.T, strict=True):
+            curve, limit = curves[row["convention"]], row["limit"]
+            row |= {"pauc": curve.pauc(limit), "auc_n": curve.auc_n(limit)}
+            if np.isnan(row["auc_n"]):
+                unfit = settings.operating.starting_fnmr is not None
+                row["reason"] = "refitting needs an FMR" if unfit else "no pairs left at this limit"
+                continue
+            row["auc_n_low"], row["auc_n_high"] = resampling.interval(column)
+            if curve.steps:  # the bound assumes that the threshold stays put
+                row["auc_n_best"] = best_pauc(fnmr0, limit) / (fnmr0 * limit)
+        self.estimates[scorer, group] = Estimate(np.array([row["auc_n"] for row in rows]), draws)
+        return rows
+
+    def _gaps(
+        self, scorer: str, groups: list[Group], settings: Settings
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """R_B as [groups, areas], and for each area the p-value of the largest."""
+        trial, quality = self.trial, self.trial.system.ratings[scorer].quality
+        values = [settings.auc_n(Rejection(trial.comparisons[g], quality)) for g in groups]
+        labels = trial.protocol.group_numbers(groups)
+        # True and shuffled labels must draw on the same pairs, so the test uses the overall list.
+        pooled = Rejection(within_labels(trial.comparisons[EVERYONE], labels), quality)
+        p_values = resampling.gap_p_values(
+            lambda weights: settings.auc_n(pooled, weights),
+            *(trial.protocol.person, labels, settings.shuffles, settings.seed),
+        )
+        r_b = np.apply_along_axis(bias.relative_bias, 0, np.array(values))
+        return r_b, np.where(np.isfinite(r_b).any(0), p_values, np.nan)
+
+    def _measure_equal_start(self, scorer: str, attribute: str) -> None:
+        """R_B again with every group at the overall FNMR, since a harder start alone raises it."""
+        trial, own = self.trial, self.settings
+        start = trial.comparisons[EVERYONE].rates(trial.threshold)[1]
+        level = Operating(starting_fnmr=start)
+        reasons = {g: bias.too_few(trial.comparisons[g], level) for g in trial.groups_of(attribute)}
+        groups = [group for group, reason in reasons.items() if not reason]
+        r_b = p_values = np.zeros(0)
+        if len(groups) > 1:
+            settings = Settings(level, ["fixed"], own.limits, 0, own.shuffles, own.seed)
+            r_b, p_values = self._gaps(scorer, groups, settings)
+        for (group, reason), (area, limit) in product(reasons.items(), enumerate(own.limits)):
+            row = trial.keys(group, scorer=scorer) | {"measure": "r_b_equal_start", "limit": limit}
+            if len(groups) > 1 and not reason:
+                row |= {"value": r_b[groups.index(group), area], "p_value": p_values[area]}
+            else:
+                row["reason"] = reason or "no second group is defined"
+            self.equal_start.append(row)
+
+    def differences(self) -> Iterator[Row]:
+        """Between scorers within a group, and between an attribute's groups for a scorer."""
+        for (first, a), (second, b) in combinations(self.estimates.items(), 2):
+            (scorer, group), (other_scorer, other_group) = first, second
+            if group != other_group and (scorer != other_scorer or group[0] != other_group[0]):
+                continue
+            for area, (convention, limit) in enumerate(self.settings.areas):
+                if np.isfinite(difference := a.values[area] - b.values[area]):
+                    low, high = resampling.interval(a.draws[:, area] - b.draws[:, area])
+                    yield self.trial.keys(group, scorer=scorer, convention=convention) | {
+                        "limit": limit,
+                        "other_scorer": other_scorer,
+                        "other_group": other_group[1],
+                        "difference": difference,
+                        "low": low,
+                        "high": high,
+                    }

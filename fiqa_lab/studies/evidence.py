@@ -1,0 +1,131 @@
+"""What the pipeline found, arranged by recogniser and aligner."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.errors import UserError
+from fiqa_lab.faces.aligner import Aligner
+from fiqa_lab.metrics.comparisons import unit_length
+from fiqa_lab.pipeline.parts import Parts
+from fiqa_lab.pipeline.pipeline import Pipeline, Scores
+from fiqa_lab.scorers.scorer import Lookup, Method
+from fiqa_lab.studies import templates
+from fiqa_lab.studies.protocol import Protocol
+
+EXTERNAL = "external"  # the recogniser behind a table of comparisons
+
+
+@dataclass
+class Rating:
+    """One scorer's verdict on every image, and on every sample that is compared."""
+
+    method: Method
+    aligner: Aligner | None
+    scores: Scores
+    quality: np.ndarray
+
+    @property
+    def origin(self) -> dict[str, str]:
+        probe = self.method.recognizer
+        return {
+            "probe": probe.name if probe else "",
+            "scorer_aligner": self.aligner.name if self.aligner else "",
+        }
+
+
+@dataclass
+class System:
+    """A recogniser on one aligner's crops, with the scorers that are judged by it.
+
+    Attributes:
+        unit: Each sample's embedding at unit length; ``None`` where similarities are given.
+        found: Marks the samples that have an embedding.
+        usable: Marks those that take part in curves.
+    """
+
+    recognizer: str
+    aligner: str
+    unit: np.ndarray | None
+    found: np.ndarray
+    usable: np.ndarray
+    ratings: dict[str, Rating] = field(default_factory=dict)
+
+    @property
+    def keys(self) -> dict[str, str]:
+        return {"recognizer": self.recognizer, "aligner": self.aligner}
+
+
+class Request:
+    """Asks the pipeline for one system's results, which ``system`` reads once it has run."""
+
+    def __init__(
+        self, parts: Parts, pipeline: Pipeline, recognizer: str | None, aligner: str
+    ) -> None:
+        self.names = recognizer or EXTERNAL, aligner
+        self.embedding, self.scoring = None, []
+        ready, native = pipeline.photos.dataset.aligner, None
+        if recognizer:
+            network = parts.recognizer(recognizer)
+            pipeline.refuse_seen(network)
+            self.embedding = pipeline.embed(network, parts.aligner(aligner, network.native, ready))
+            native = network.native
+        for name in parts.scorers:
+            if not recognizer and (parts.probes(name) or not isinstance(parts.scorer(name, None), Lookup)):
+                raise UserError(
+                    f"scorer={name} needs images, and a table of comparisons has none.\n"
+                    "Bring your scores with scorer=file scorer.file.path=FILE."
+                )
+            method = parts.scorer(name, recognizer)
+            pipeline.refuse_seen(method)
+            crop = parts.scorer_aligner(method, aligner, native, ready) if recognizer else None
+            self.scoring.append((method, crop, pipeline.score(method, crop)))
+
+    def system(self, protocol: Protocol) -> System:
+        pooling, unit = protocol.dataset.templates, None
+        found = np.ones(len(protocol.samples), bool)
+        if self.embedding:
+            raw = self.embedding.array()
+            unit = unit_length(raw if pooling is None else templates.pool(raw, pooling))
+            found = np.isfinite(unit).all(1)
+            if not found.any():
+                raise nothing_scored(self.embedding.detection.status())
+        system = System(*self.names, unit, found, found)
+        for method, aligner, results in self.scoring:
+            for name, scores in results().items():
+                if name in system.ratings:
+                    raise UserError(f"Two scorers are called '{name}'. Rename the file's column.")
+                quality = scores.values
+                if pooling is not None:
+                    quality = templates.template_quality(quality, pooling)
+                system.ratings[name] = Rating(method, aligner, scores, quality)
+        return system
+
+
+def nothing_scored(status: np.ndarray) -> UserError:
+    counts = ", ".join(f"{n:,} {name}" for name, n in pd.Series(status).value_counts().items())
+    hint = "\nIf the images are ready crops of faces, use aligner=none." * ("no_face" in status)
+    return UserError(f"No image could be scored ({counts}).{hint}")
+
+
+def gather(parts: Parts, pipeline: Pipeline, protocol: Protocol) -> list[System]:
+    """Runs every recogniser, aligner and scorer in one pass over the images."""
+    if protocol.dataset.read is None:
+        requests = [Request(parts, pipeline, None, "none")]
+    else:
+        requests = [Request(parts, pipeline, r, a) for r in parts.recognizers for a in parts.aligners]
+    pipeline.run()
+    return [request.system(protocol) for request in requests]
+
+
+def scores_table(systems: list[System], protocol: Protocol) -> pd.DataFrame:
+    return pd.concat(
+        pd.DataFrame(
+            {"image": protocol.dataset.images["image"], **system.keys, "scorer": name}
+            | rating.origin
+            | {"status": rating.scores.status, "score": rating.scores.values}
+        )
+        for system in systems
+        for name, rating in system.ratings.items()
+    )

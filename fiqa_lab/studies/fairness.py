@@ -1,0 +1,62 @@
+"""Whom a scorer discards, and what each group's errors become at the common threshold."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.stats import rankdata
+
+from fiqa_lab.metrics import bias
+from fiqa_lab.metrics.resampling import mean_interval
+from fiqa_lab.studies.protocol import EVERYONE, Group
+from fiqa_lab.studies.verification import Row, Trial
+
+DISCARDS = np.arange(11) / 20
+
+
+def fairness_rows(trial: Trial, scorer: str, resamples: int, seed: int) -> Iterator[Row]:
+    """One quality threshold serves everyone: it discards each share of all usable images."""
+    protocol, quality = trial.protocol, trial.system.ratings[scorer].quality
+    pool = protocol.paired & trial.system.usable
+    kept = np.zeros((len(DISCARDS), len(pool)), bool)
+    kept[:, pool] = bias.kept_after(quality[pool], DISCARDS)
+    members = {group: marks & pool for group, marks in protocol.groups.items() if (marks & pool).any()}
+
+    def rows(group: Group, measure: str, **columns: np.ndarray) -> Iterator[Row]:
+        for index, discard in enumerate(DISCARDS):
+            row = trial.keys(group, scorer=scorer) | {"measure": measure, "discard": discard}
+            yield row | {name: column[index] for name, column in columns.items()}
+
+    for group, marks in members.items():
+        gone = ~kept[:, marks].T
+        low, high = mean_interval(gone, protocol.person[marks], resamples, seed)
+        yield from rows(group, "discarded", value=gone.mean(0), low=low, high=high)
+        rates = np.array([trial.comparisons[group].rates(trial.threshold, left) for left in kept])
+        yield from rows(group, "fmr", value=rates[:, 0])
+        yield from rows(group, "fnmr", value=rates[:, 1])
+
+    percentile = np.zeros(len(pool))
+    percentile[pool] = 100 * rankdata(np.nan_to_num(quality[pool], nan=-np.inf)) / pool.sum()
+    for attribute in protocol.attributes:
+        groups = [group for group in trial.groups_of(attribute) if group in members]
+        shares = bias.group_proportions(kept, [members[g] for g in groups]) if groups else []
+        for group, share in zip(groups, shares, strict=True):
+            yield from rows(group, "share", value=share)
+        # One or two people would otherwise set the gap for a whole attribute.
+        sizes = {group: len(np.unique(protocol.person[members[group]])) for group in groups}
+        large = [percentile[members[g]] for g in groups if sizes[g] >= bias.LEAST_PEOPLE]
+        small = ", ".join(group[1] for group in groups if sizes[group] < bias.LEAST_PEOPLE)
+        reason = f"leaves out groups of under {bias.LEAST_PEOPLE} people: {small}" if small else ""
+        for measure, value in _score_fairness(large).items():
+            keys = trial.keys((attribute, EVERYONE[1]), scorer=scorer)
+            yield keys | {"measure": measure, "value": value, "reason": reason}
+
+
+def _score_fairness(groups: list[np.ndarray]) -> dict[str, float]:
+    names = ("sqfr", "sqfr_median", "sqfr_lwm", "csqfr", "mdg")
+    if len(groups) < 2:
+        return dict.fromkeys(names, np.nan)
+    by_mean = bias.sqfr([scores.mean() for scores in groups])
+    by_median = bias.sqfr([float(np.median(scores)) for scores in groups])
+    by_lwm = bias.sqfr(bias.low_weighted_means(groups))
+    values = (by_mean, by_median, by_lwm, by_mean**3, bias.mean_discard_gap(groups))
+    return dict(zip(names, values, strict=True))

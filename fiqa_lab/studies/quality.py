@@ -1,0 +1,96 @@
+"""The tables that every study has."""
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.pipeline.photos import progress
+from fiqa_lab.studies.curves import Curves, Settings
+from fiqa_lab.studies.evidence import System, scores_table
+from fiqa_lab.studies.fairness import fairness_rows
+from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.verification import Row, Trial, verification_rows
+
+Tables = dict[str, pd.DataFrame]
+
+CURVE = ["recognizer", "aligner", "scorer", "convention", "attribute", "group"]
+COLUMNS = {
+    "erc": [*CURVE, "discard", "fnmr"],
+    "differences": [*CURVE, "limit", "other_scorer", "other_group", "difference", "low", "high"],
+    "fairness": [
+        *("recognizer", "aligner", "scorer", "attribute", "group", "measure", "discard", "limit"),
+        *("value", "low", "high", "p_value", "reason"),
+    ],
+}
+PLAUSIBLE_ACCURACY = 0.9
+STEADY_FALSE_MATCHES = 30
+
+
+def measure(systems: list[System], protocol: Protocol, settings: Settings) -> Tables:
+    verification: list[Row] = []
+    summary: list[Row] = []
+    differences: list[Row] = []
+    fairness: list[Row] = []
+    points = []
+    for system in systems:
+        trial = Trial.run(system, protocol, settings.operating)
+        curves = Curves(trial, settings)
+        what = f"Curves of {system.recognizer}, {system.aligner}"
+        for scorer in progress(system.ratings, what, " scorers", delay=2):
+            curves.measure(scorer)
+            fairness += fairness_rows(trial, scorer, settings.resamples, settings.seed)
+        verification += verification_rows(trial)
+        summary += curves.summary
+        differences += curves.differences()
+        fairness += curves.equal_start
+        points += curves.points
+    counts = dict.fromkeys(("errors", "false_matches"), "Int64")
+    return {
+        "scores": scores_table(systems, protocol),
+        "verification": pd.DataFrame(verification).astype(counts),
+        "summary": pd.DataFrame(summary),
+        "erc": pd.concat(points) if points else pd.DataFrame(columns=COLUMNS["erc"]),
+        "differences": pd.DataFrame(differences, columns=COLUMNS["differences"]),
+        "fairness": pd.DataFrame(fairness, columns=COLUMNS["fairness"]),
+        **_protocol_tables(protocol),
+    }
+
+
+def _protocol_tables(protocol: Protocol) -> Tables:
+    """Enough to repeat the study elsewhere: who was paired and, if they were drawn, which pairs."""
+    samples = protocol.samples.images.assign(paired=protocol.paired.astype(int))
+    tables = {"images": samples}
+    if protocol.mode == "sampled":
+        names = pd.Categorical(samples["image"])
+        tables["pairs"] = pd.concat(
+            pd.DataFrame(
+                {"attribute": group[0], "group": group[1]}
+                | {side: names[protocol.pairs(group)[side]].astype(str) for side in "ab"}
+                | {"mated": protocol.pairs(group)["mated"].astype(int)}
+            )
+            for group in protocol.groups
+        )
+    return tables
+
+
+def cautions(systems: list[System], tables: Tables) -> list[str]:
+    """Signs that a number may look right and be wrong."""
+    notes = []
+    overall = tables["verification"].query("attribute == 'all'")
+    for row in overall.itertuples():
+        system = f"{row.recognizer} with {row.aligner}"
+        if row.accuracy < PLAUSIBLE_ACCURACY or row.fnmr > 0.5:
+            notes.append(
+                f"{system} verifies poorly here. Unless the images are that hard, check its "
+                "preprocessing and its aligner before trusting any curve."
+            )
+        if row.non_mated * row.target_fmr < STEADY_FALSE_MATCHES:
+            notes.append(
+                f"The threshold of {system} rests on {row.false_matches} false matches, so it is "
+                "unsteady. Use more pairs, a larger erc.fmr, or erc.starting_fnmr."
+            )
+    for name, rating in (item for system in systems for item in system.ratings.items()):
+        values = rating.scores.values[np.isfinite(rating.scores.values)]
+        if len(values) > 1 and np.ptp(np.quantile(values, [0.05, 0.95])) <= 1e-4 * abs(values.mean()):
+            notes.append(f"{name} gives nearly every image the same score.")
+        notes += getattr(rating.method, "notes", ())
+    return list(dict.fromkeys(notes))
