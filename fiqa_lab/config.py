@@ -68,6 +68,18 @@ def entry(cfg: DictConfig, group: str, name: str) -> Entry:
     return load(group, name) | plain((cfg.get(group) or {}).get(name, {}))
 
 
+def model_settings(cfg: DictConfig) -> Entry:
+    """The chosen preset's settings, with the user's ``model.KEY`` overrides."""
+    model = plain(cfg.model)
+    presets = model.pop("presets")
+    if cfg.preset not in presets:
+        raise unknown("preset", cfg.preset, presets)
+    own = {key: value for key, value in model.items() if key not in ("name", "about", "_target_")}
+    for key in own.keys() - presets[cfg.preset].keys():
+        raise unknown(f"setting of model {model['name']}", key, presets[cfg.preset])
+    return presets[cfg.preset] | own
+
+
 def _quoted(text: str) -> str:
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         text = text[1:-1]
@@ -95,6 +107,8 @@ def prepare(override: str) -> str:
         if parts[2] not in (settings := load(*parts[:2])):
             raise unknown(f"setting of {parts[0]} {parts[1]}", parts[2], settings.keys() - DESCRIPTIONS)
         key = "++" + key
+    if parts[0] == "model" and len(parts) == 2 and key[0] not in "+~":
+        key = "++" + key  # it stands in a preset; model_settings checks it
     return f"{key}={value}"
 
 
@@ -111,6 +125,8 @@ def compose(command: str, overrides: Sequence[str]) -> DictConfig:
             OmegaConf.to_container(cfg, resolve=True)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise _explain(error, command, overrides) from error
+    if "model" in cfg:
+        model_settings(cfg)
     return cfg
 
 

@@ -6,7 +6,7 @@ licence: MIT
 _target_: fiqa_lab.scorers.diffiqa.DifFiqa
 recognizer: null  # by default, the one under evaluation
 aligner: null
-repeats: 10
+repeats: ${oc.select:model.presets.${oc.select:preset,none}.repeats,10}  # fewer as a laptop teacher
 step: 5
 seed: ${seed}
 weights: null

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ class Dataset:
         aligner: Stands in for each network's own aligner under ``aligner=native``.
         notes: What a reader of the results must know.
         root: The folder where an ``identities.csv`` may lie.
+        demo: Whether models may be measured on it although they were trained on it.
     """
 
     images: pd.DataFrame
@@ -43,6 +45,7 @@ class Dataset:
     degradation: Degradation | None = None
     notes: list[str] = field(default_factory=list)
     root: Path | None = None
+    demo: bool = False
 
     def __len__(self) -> int:
         return len(self.images)
@@ -85,7 +88,11 @@ class Dataset:
 
 
 def from_folder(root: Path) -> Reader:
-    return lambda name: (root / name).read_bytes()
+    return partial(_read_file, root)  # not a lambda: loader workers may have to unpickle it
+
+
+def _read_file(root: Path, name: str) -> bytes:
+    return (root / name).read_bytes()
 
 
 def given(value: str | None, key: str, what: str) -> Path:
@@ -97,7 +104,7 @@ def given(value: str | None, key: str, what: str) -> Path:
     return Path(value)
 
 
-def locate(root: Path, *patterns: str, depth: int = 4) -> Path | None:
+def locate(root: Path, *patterns: str, depth: int = 5) -> Path | None:
     """The shallowest match of a marker, as archives often unpack with extra folder levels."""
     folders = [root]
     for _ in range(depth + 1):

@@ -5,12 +5,14 @@ would repeat its draws in every worker and epoch.
 """
 
 import hashlib
+import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from fiqa_lab.errors import unknown
 
@@ -131,6 +133,12 @@ def bsrgan(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         shuffled = [steps[index] for index in rng.permutation(len(steps))]
         image = _apply(image, [*shuffled, jpeg(rng.uniform(30, 95))], rng)
     return image
+
+
+def jpeg2000(image: np.ndarray, bits_per_pixel: float) -> np.ndarray:
+    file = io.BytesIO()
+    Image.fromarray(image).save(file, "JPEG2000", quality_layers=[24 / bits_per_pixel], no_jp2=True)
+    return np.array(Image.open(file))
 
 
 def distort(image: np.ndarray, step: Step, rng: np.random.Generator) -> np.ndarray:

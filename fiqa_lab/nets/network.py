@@ -14,6 +14,7 @@ from fiqa_lab.nets.iresnet import IResNet
 from fiqa_lab.nets.mobilefacenet import MobileFaceNet
 from fiqa_lab.nets.onnx_graph import OnnxBackbone
 from fiqa_lab.nets.senet import SENet50
+from fiqa_lab.nets.small import Small
 from fiqa_lab.nets.vgg import VGG16
 
 Spec = dict[str, Any]
@@ -27,6 +28,7 @@ BACKBONES: dict[str, Callable[..., Backbone]] = {
     "mobilefacenet": MobileFaceNet,
     "onnx": OnnxBackbone,
     "senet50": SENet50,
+    "small": Small,
     "vgg16": VGG16,
 }
 HEADS: dict[str, Callable[..., nn.Module]] = {

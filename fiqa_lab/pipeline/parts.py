@@ -16,7 +16,7 @@ from fiqa_lab.data.degrade import Degradation
 from fiqa_lab.errors import Problems, UserError
 from fiqa_lab.faces.aligner import Aligner
 from fiqa_lab.recognizers.recognizer import Recognizer
-from fiqa_lab.scorers.scorer import Method
+from fiqa_lab.scorers.scorer import Lookup, Method
 from fiqa_lab.store.files import sha256
 from fiqa_lab.store.weights import Source
 
@@ -104,6 +104,9 @@ class Parts:
         entry = self.entry("scorer", name)
         return "recognizer" in entry and not entry["recognizer"]
 
+    def needs_no_images(self, name: str) -> bool:
+        return issubclass(_import(self.entry("scorer", name)["_target_"]), Lookup)
+
     def scorer(self, name: str, recognizer: str | None) -> Method:
         """A scorer; one that probes uses ``recognizer`` unless its own setting names another."""
         probe = recognizer if self.probes(name) else self.entry("scorer", name).get("recognizer")
@@ -132,3 +135,14 @@ class Parts:
         if len(names) != 1:
             raise UserError(f"This command takes one {group}, but got {len(names)}: {names}.")
         return names[0]
+
+
+def load_checked(parts: Parts) -> Dataset:
+    """The data set, once it and all weights are known to be there; else one list of what is not."""
+    problems = Problems()
+    given_similarities = parts.cfg.dataset.name == "comparisons"
+    with problems.note():
+        dataset = load_dataset(parts.cfg)
+    parts.check_weights(problems, [] if given_similarities else parts.recognizers)
+    problems.stop()
+    return dataset

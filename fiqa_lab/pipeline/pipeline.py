@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from omegaconf import DictConfig
 from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.utilities import rank_zero_only
 
 from fiqa_lab.config import plain
 from fiqa_lab.data.dataset import Dataset
@@ -22,6 +23,11 @@ from fiqa_lab.store.checkpoint import short_hashes
 
 S = TypeVar("S", bound=Stage)
 HARDWARE = ("accelerator", "devices", "num_nodes", "strategy")
+
+
+def is_main_process() -> bool:
+    """Under DDP every process runs the whole command, and only this one may write."""
+    return rank_zero_only.rank == 0
 
 
 @dataclass
@@ -95,7 +101,7 @@ class Pipeline:
     def refuse_seen(self, part: Method | Recognizer) -> None:
         """A model that is measured on its own training images looks better than it is."""
         seen = np.isin(short_hashes(self.photos.content), part.history.trained_on)
-        if seen.any():
+        if seen.any() and not self.photos.dataset.demo:
             raise UserError(
                 f"{part.name} was trained on {seen.sum():,} of these {len(seen):,} images, such as "
                 f"{self.photos.names[seen.argmax()]}, so measuring it here would flatter it.\n"

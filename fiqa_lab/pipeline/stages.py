@@ -1,5 +1,6 @@
 """Detection, embedding and scoring, each a Lightning callback of the predict loop."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -85,6 +86,12 @@ class Detection(Stage):
         status = np.array(["ok" if value else "no_face" for value in self.values], object)
         status[list(self.photos.failed)] = list(self.photos.failed.values())
         return status
+
+    def nothing_scored(self) -> UserError:
+        counts = Counter(self.status())
+        found = ", ".join(f"{n:,} {status.replace('ok', 'undefined')}" for status, n in counts.items())
+        hint = "\nIf the images are ready crops of faces, use aligner=none." * ("no_face" in counts)
+        return UserError(f"No image could be scored ({found}).{hint}")
 
 
 def _usable(faces: np.ndarray) -> np.ndarray:

@@ -62,8 +62,8 @@ def short_hashes(digests: list[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(d[:HASH_BYTES] for d in digests), dtype="<i8")
 
 
-def save(path: Path, *, trained_on: list[bytes], **fields: Any) -> None:
-    hashes = torch.from_numpy(np.unique(short_hashes(trained_on)))
+def save(path: Path, *, trained_on: np.ndarray, **fields: Any) -> None:
+    hashes = torch.from_numpy(np.unique(trained_on))
     with atomic(path) as partial:
         torch.save({"fiqa_lab_format": FORMAT, "trained_on": hashes, **fields}, partial)
 

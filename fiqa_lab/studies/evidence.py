@@ -10,7 +10,7 @@ from fiqa_lab.faces.aligner import Aligner
 from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.pipeline.parts import Parts
 from fiqa_lab.pipeline.pipeline import Pipeline, Scores
-from fiqa_lab.scorers.scorer import Lookup, Method
+from fiqa_lab.scorers.scorer import Method
 from fiqa_lab.studies import templates
 from fiqa_lab.studies.protocol import Protocol
 
@@ -72,7 +72,7 @@ class Request:
             self.embedding = pipeline.embed(network, parts.aligner(aligner, network.native, ready))
             native = network.native
         for name in parts.scorers:
-            if not recognizer and (parts.probes(name) or not isinstance(parts.scorer(name, None), Lookup)):
+            if not recognizer and not parts.needs_no_images(name):
                 raise UserError(
                     f"scorer={name} needs images, and a table of comparisons has none.\n"
                     "Bring your scores with scorer=file scorer.file.path=FILE."
@@ -90,7 +90,7 @@ class Request:
             unit = unit_length(raw if pooling is None else templates.pool(raw, pooling))
             found = np.isfinite(unit).all(1)
             if not found.any():
-                raise nothing_scored(self.embedding.detection.status())
+                raise self.embedding.detection.nothing_scored()
         system = System(*self.names, unit, found, found)
         for method, aligner, results in self.scoring:
             for name, scores in results().items():
@@ -101,12 +101,6 @@ class Request:
                     quality = templates.template_quality(quality, pooling)
                 system.ratings[name] = Rating(method, aligner, scores, quality)
         return system
-
-
-def nothing_scored(status: np.ndarray) -> UserError:
-    counts = ", ".join(f"{n:,} {name}" for name, n in pd.Series(status).value_counts().items())
-    hint = "\nIf the images are ready crops of faces, use aligner=none." * ("no_face" in status)
-    return UserError(f"No image could be scored ({counts}).{hint}")
 
 
 def gather(parts: Parts, pipeline: Pipeline, protocol: Protocol) -> list[System]:

@@ -5,7 +5,7 @@ import pandas as pd
 
 from fiqa_lab.pipeline.photos import progress
 from fiqa_lab.studies.curves import Curves, Settings
-from fiqa_lab.studies.evidence import System, scores_table
+from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.fairness import fairness_rows
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.verification import Row, Trial, verification_rows
@@ -45,7 +45,6 @@ def measure(systems: list[System], protocol: Protocol, settings: Settings) -> Ta
         points += curves.points
     counts = dict.fromkeys(("errors", "false_matches"), "Int64")
     return {
-        "scores": scores_table(systems, protocol),
         "verification": pd.DataFrame(verification).astype(counts),
         "summary": pd.DataFrame(summary),
         "erc": pd.concat(points) if points else pd.DataFrame(columns=COLUMNS["erc"]),

@@ -1,0 +1,28 @@
+name: ddpm
+about: DifFIQA's diffusion model, for scorer=diffiqa
+_target_: fiqa_lab.models.ddpm.Ddpm
+presets:
+  paper: &paper
+    widths: null  # the official UNet
+    mirror: true
+    optimizer: {name: adam, betas: [0.9, 0.99]}
+    lr: 8.0e-5
+    clip: null
+    batch_size: 16
+    accumulate: 4
+    epochs: 100
+    epoch_size: 64000  # 1,000 steps
+    validation_size: 512
+    milestones: []
+    gamma: 1
+  laptop:
+    <<: *paper
+    widths: [16, 32]  # a small UNet2DModel
+    lr: 3.0e-3
+    clip: 1
+    batch_size: 8
+    accumulate: 1
+    epochs: 3
+    epoch_size: 1600
+    validation_size: 128
+    milestones: null

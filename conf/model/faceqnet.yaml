@@ -1,0 +1,34 @@
+defaults:
+  - override /scorer: [norm]
+
+name: faceqnet
+about: FaceQnet, a regressor on the similarity to each person's best image
+_target_: fiqa_lab.models.faceqnet.FaceQnet
+presets:
+  paper: &paper  # a new head on a frozen recogniser; the optimiser's settings are ours
+    references: null  # a table of each person's best image; by default the scorer picks it
+    views: 0
+    backbone: recognizer
+    head: {name: mlp}
+    tune: 0
+    freeze_norm: true
+    loss: l2
+    standardise: true
+    balanced: false
+    mirror: true
+    optimizer: {name: adam}
+    lr: 0.0
+    head_lr: 1.0e-3
+    clip: null
+    batch_size: 128
+    epochs: 20
+    epoch_size: null
+    milestones: null
+  laptop:
+    <<: *paper
+    views: 1
+    head: {name: map, dropout: 0.5}
+    head_lr: 5.0e-5
+    batch_size: 32
+    epochs: 2
+    epoch_size: 1600

@@ -1,0 +1,37 @@
+name: pcnet
+about: PCNet, the pairwise minimum loss on mated pairs
+_target_: fiqa_lab.models.pcnet.PcNet
+presets:
+  paper: &paper  # from a description, with iresnet18 for its ResNet-18; the optimiser's settings are ours
+    views: 4
+    backbone:
+      backbone: {name: iresnet, depth: 18}
+      preprocess: {size: 112, order: rgb, mean: 127.5, std: 127.5}
+    head: {name: linear}
+    tune: null
+    freeze_norm: false
+    mirror: true
+    optimizer: {name: adam}
+    lr: 1.0e-3
+    head_lr: 1.0e-3
+    clip: 5
+    batch_size: 128
+    epochs: 20
+    epoch_size: 256000
+    milestones: null
+  laptop:
+    <<: *paper
+    optimizer: {name: adamw, weight_decay: 0.01}
+    milestones: null  # a cosine schedule
+    freeze_norm: true
+    batch_size: 32
+    views: 1
+    backbone: recognizer
+    head: {name: map, dropout: 0.3}
+    tune: 12
+    lr: 1.0e-4
+    head_lr: 5.0e-5
+    batch_size: 16
+    epochs: 2
+    epoch_size: 1000
+    validation_size: 400

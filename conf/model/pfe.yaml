@@ -1,0 +1,31 @@
+name: pfe
+about: PFE, an uncertainty head on a frozen recogniser
+_target_: fiqa_lab.models.pfe.Pfe
+presets:
+  paper: &paper  # from a description; the optimiser's settings are ours
+    views: 0
+    backbone: recognizer
+    head: {name: uncertainty}
+    tune: 0
+    freeze_norm: true
+    mirror: false
+    optimizer: {name: sgd, momentum: 0.9, weight_decay: 5.0e-4}
+    lr: 1.0e-3
+    clip: 5
+    batch_size: 128
+    epochs: 12
+    epoch_size: 128000
+    milestones: [8]
+    gamma: 0.1
+  laptop:
+    <<: *paper
+    optimizer: {name: adamw, weight_decay: 0.01}
+    milestones: null  # a cosine schedule
+    freeze_norm: true
+    batch_size: 32
+    views: 1
+    head: {name: uncertainty, dropout: 0.3}
+    batch_size: 16
+    epochs: 2
+    epoch_size: 1000
+    validation_size: 400

@@ -1,0 +1,25 @@
+defaults:
+  - common
+  - tracking
+  - _self_
+  - recognizer: [arcface]
+  - aligner: [native]
+  - scorer: null  # the teacher, for models that have one
+  - pairs: auto
+  - degradation: null
+  - dataset: demo
+  - model: sdd
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+out: runs/${model.name}
+preset: laptop  # or paper. Change one of its settings with model.KEY=VALUE
+validation:
+  people: 0.2  # the share of people with pairs who are held out
+  max_images: 5000
+  starting_fnmr: 0.1
+workers: 0  # processes that load batches
+memory_gb: 2  # decoded images are kept up to this size
+trainer:
+  max_epochs: null  # by default, the preset's
+  precision: 32

@@ -1,0 +1,59 @@
+"""``export``: a one-pass scorer as one ONNX file, checked against the original."""
+
+import numpy as np
+import onnx
+import torch
+from omegaconf import DictConfig
+from PIL import Image
+from torch import Tensor, nn
+
+from fiqa_lab.data.demo import portraits
+from fiqa_lab.errors import UserError
+from fiqa_lab.nets import engine
+from fiqa_lab.pipeline.parts import Parts
+from fiqa_lab.pipeline.scoring import chosen_scorer
+from fiqa_lab.scorers.scorer import Scorer
+from fiqa_lab.store.files import atomic
+from fiqa_lab.store.outputs import claim_file
+
+TOLERANCE = 1e-3  # of the scores' size
+
+
+class FromBytes(nn.Module):
+    """Takes crops as image libraries hold them: RGB bytes, [N, size, size, 3]."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, faces: Tensor) -> Tensor:
+        return self.network(faces.permute(0, 3, 1, 2).float() / 255)
+
+
+def run(cfg: DictConfig) -> None:
+    out, scorer = claim_file(cfg.out, cfg.overwrite), chosen_scorer(Parts(cfg))
+    if not isinstance(scorer, Scorer) or (network := scorer.one_pass()) is None:
+        raise UserError(
+            f"{scorer.name} is not one pass through a network, so it cannot be exported.\n"
+            f"Distil it into one: python -m fiqa_lab train model=diffiqa_r scorer={scorer.name}"
+        )
+    size, module = scorer.size, FromBytes(network).eval()
+    faces = np.stack([Image.fromarray(photo).resize((size, size)) for photo in portraits()[:5]])
+    names = {"input_names": ["faces"], "output_names": ["score"]}
+    free = {"faces": {0: "n"}, "score": {0: "n"}}
+    model = onnx.load_from_string(engine.to_onnx(module, torch.from_numpy(faces[:2]), **names, dynamic_axes=free))
+    crop = scorer.native or (scorer.recognizer.native if scorer.recognizer else "mtcnn")
+    onnx.helper.set_model_props(model, {"scorer": scorer.name, "aligner": crop, "better": "higher"})
+
+    graph = model.SerializeToString()
+    with torch.no_grad():
+        expected = module(torch.from_numpy(faces)).numpy()
+    error = np.abs(engine.session(graph).run(None, {"faces": faces})[0] - expected).max()
+    if not error <= TOLERANCE * max(1, np.abs(expected).max()):
+        raise UserError(f"The export differs from the original by {error:.3g}, so it was not written.")
+    with atomic(out) as partial:
+        partial.write_bytes(graph)
+    print(
+        f"Wrote {out} ({len(graph) / 1e6:.1f} MB); it is within {error:.1g} of the original.\n"
+        f"Input 'faces': uint8 RGB [N, {size}, {size}, 3], cropped as by aligner={crop}. Output 'score': [N]."
+    )

@@ -1,0 +1,33 @@
+"""``list``: what there is, and whether its weights are at hand."""
+
+from fiqa_lab import config
+from fiqa_lab.errors import unknown
+from fiqa_lab.store.weights import Source
+
+GROUPS = ("dataset", "recognizer", "aligner", "scorer", "model")
+
+
+def _weights(group: str, entry: config.Entry) -> str:
+    entry = config.load(group, entry["detector"]) if "detector" in entry else entry
+    if "weights" not in entry:
+        return "ready"
+    source = Source(**entry.get("source", {}))
+    if source.find():
+        return "ready"
+    if source.url:
+        return "downloads"
+    ways = ["fetch"] * bool(source.page) + ["train"] * bool(source.train)
+    return " or ".join(ways) or "your file"
+
+
+def run(words: list[str]) -> None:
+    for group in words or GROUPS:
+        if group not in GROUPS:
+            raise unknown("group", group, GROUPS)
+        print(f"\n{group}=")
+        for name in config.choices(group):
+            entry = config.load(group, name)
+            state = "" if group in ("dataset", "model") else f"{_weights(group, entry):16}"
+            kind = f"{entry.get('kind', ''):12}" if group == "scorer" else ""
+            print(f"  {name:21}{state}{kind}{entry.get('about', '')}")
+    print("\n'fetch': the publisher has no direct link; using the name tells you where to get the file.")

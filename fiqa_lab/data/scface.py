@@ -1,0 +1,45 @@
+"""SCFace: five visible-light cameras at three distances, matched against frontal mugshots."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.data.dataset import Dataset, from_folder, given, locate, missing, require
+from fiqa_lab.data.images import find_images
+from fiqa_lab.data.tables import read_lines
+from fiqa_lab.errors import some
+
+PAGE = "https://www.scface.org"
+MUGSHOTS = "mugshot_frontal_cropped_all"
+DISTANCES = {1: "4.2m", 2: "2.6m", 3: "1.0m"}  # folder 1 is the farthest
+# Cameras 6 and 7 lie in the same folders, but are infrared.
+PROBE = re.compile(r"(\d{3})_cam([1-5])_([1-3])\.jpe?g$", re.IGNORECASE)
+
+
+def read(root: str | None) -> Dataset:
+    top = given(root, "dataset.root", f"the unpacked SCFace, from {PAGE}")
+    folder = require(top, MUGSHOTS, page=PAGE).parent
+    places = [f"surveillance_cameras_distance_{number}" for number in DISTANCES]
+    if absent := [place for place in places if not (folder / place).is_dir()]:
+        raise missing(some(absent), folder, PAGE)
+
+    frontal = [name for name in find_images(folder / MUGSHOTS) if re.match(r"\d{3}_frontal", name)]
+    rows = [(f"{MUGSHOTS}/{name}", name[:3], "", "") for name in frontal]
+    for place in places:
+        for name in find_images(folder / place):
+            if probe := PROBE.search(name):
+                rows.append((f"{place}/{name}", probe[1], DISTANCES[int(probe[3])], probe[2]))
+    images = pd.DataFrame(rows, columns=["image", "identity", "distance", "camera"])
+    gallery = (images["camera"] == "").to_numpy()
+    if strangers := sorted(set(images["identity"]) - set(images["identity"][gallery])):
+        raise missing(f"the mugshots of subjects {some(strangers)}", folder / MUGSHOTS, PAGE)
+
+    if features := locate(folder, "features.txt", depth=0):
+        words = (line.split() for number, line in read_lines(features) if number > 10)
+        sexes = {w[0].zfill(3): {"0": "male", "1": "female"}.get(w[2], "") for w in words if len(w) > 2}
+        images["sex"] = images["identity"].map(sexes).fillna("")
+    a, b = (rows.ravel() for rows in np.meshgrid(np.flatnonzero(gallery), np.flatnonzero(~gallery)))
+    who = images["identity"].to_numpy()
+    pairs = pd.DataFrame({"a": a, "b": b, "mated": who[a] == who[b]})
+    return Dataset(images, from_folder(folder), pairs=pairs, gallery=gallery, root=top)

@@ -1,0 +1,49 @@
+"""MagFace (Meng et al., 2021): a margin that grows with the embedding's length makes it a quality."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import dropout2d
+
+from fiqa_lab.models.classifier import Classifier, add_angle, margin_loss
+from fiqa_lab.models.examples import Examples
+
+TYPICAL_NORM = 25  # of the official model, whose bounds are 10 and 110
+
+
+def magface_loss(
+    norm: Tensor,
+    cosines: Tensor,
+    person: Tensor,
+    bounds: tuple[float, float],
+    margins: tuple[float, float],
+    weight: float,
+) -> Tensor:
+    (low, high), own = bounds, cosines.gather(1, person[:, None])[:, 0]
+    norm = norm.clamp(low, high)
+    margin = margins[0] + (margins[1] - margins[0]) * (norm - low) / (high - low)
+    shifted = torch.where(own > 0, add_angle(own, margin), own)
+    return margin_loss(cosines, person, shifted) + weight * (norm / high**2 + 1 / norm).mean()
+
+
+class MagFace(Classifier):
+    def __init__(self, examples: Examples, settings: dict[str, Any]) -> None:
+        super().__init__(examples, settings)
+        # Norms outside the bounds get no gradient. Scaling the bounds and the regulariser's weight
+        # to a recogniser's own norms leaves the loss what it would be for the official model.
+        self.unit = 1.0
+        if self.settings.backbone == "recognizer":
+            self.unit = float(np.median(np.linalg.norm(examples.embeddings, axis=1))) / TYPICAL_NORM
+
+    def drop(self, features: Tensor) -> Tensor:
+        if features.ndim < 4:
+            return super().drop(features)
+        return dropout2d(features, self.settings.dropout, self.training)
+
+    def class_loss(self, quality: Tensor, cosines: Tensor, person: Tensor) -> Tensor:
+        settings = self.settings
+        return magface_loss(
+            quality / self.unit, cosines, person, settings.bounds, settings.margins, settings.weight
+        )

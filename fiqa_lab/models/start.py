@@ -1,0 +1,53 @@
+"""The network that a training run starts from."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+
+from fiqa_lab.errors import UserError
+from fiqa_lab.nets.network import Network
+from fiqa_lab.nets.small import Small
+from fiqa_lab.recognizers.recognizer import Recognizer
+from fiqa_lab.store.layouts import open_network
+from fiqa_lab.store.weights import Source
+
+
+def starting_network(recognizer: Recognizer, settings: SimpleNamespace) -> Network:
+    """Builds a preset's ``backbone`` and ``head``, and leaves its last ``tune`` tensors trainable.
+
+    ``backbone`` is ``recognizer`` to fine-tune that, or else a layout. A layout starts from
+    random weights, from its ``source``, or from timm's ``imagenet`` weights.
+    """
+    layout, source = settings.backbone, None
+    if start := getattr(settings, "start", None):
+        source = open_network(Source().locate(start, "model.start"), [], "model.start")[0]
+    elif layout == "recognizer":
+        source = recognizer.network
+    elif "source" in layout:
+        path = Source(**layout["source"]).locate(None, "model.backbone")
+        source = open_network(Path(path), [layout], "the starting network")[0]
+    parts = source.parts if source else layout
+    network = Network(parts["backbone"], parts["preprocess"], settings.head)
+    if source:
+        network.backbone.load_state_dict(source.backbone.state_dict())
+        if source.head and network.head and source.parts["head"] == settings.head:
+            network.head.load_state_dict(source.head.state_dict())
+    if (tag := getattr(settings, "imagenet", None)) and isinstance(network.backbone, Small):
+        try:
+            network.backbone.load_imagenet(tag)
+        except Exception as error:  # the hub's errors share no base class
+            raise UserError(
+                f"Could not fetch the ImageNet weights '{tag}' from huggingface.co "
+                f"({type(error).__name__}).\nmodel.imagenet=null starts from random weights."
+            ) from error
+
+    # A head on the feature map leaves the layers after it unused, which DDP would refuse.
+    network.eval().requires_grad_(True)
+    network(torch.rand(2, 3, network.size, network.size)).sum().backward()
+    used = [p for p in network.backbone.parameters() if p.grad is not None]
+    network.zero_grad()
+    network.backbone.requires_grad_(False)
+    for parameter in used if settings.tune is None else used[max(0, len(used) - settings.tune) :]:
+        parameter.requires_grad_(True)
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -1,0 +1,42 @@
+"""The small network behind Swift, tiny and LightQNet: timm's MobileNetV3-Small with a new end."""
+
+from torch import Tensor, nn
+
+from fiqa_lab.nets.backbone import Backbone, conv
+
+ARCHITECTURE = "mobilenetv3_small_100"
+
+
+class Small(Backbone):
+    """Args:
+    size: The input's side, which fixes the size of the last feature map.
+    width: Channels of that map.
+    embedding: Values in the output.
+    """
+
+    def __init__(self, size: int, width: int, embedding: int) -> None:
+        import timm  # seconds to import
+
+        super().__init__()
+        source = timm.create_model(ARCHITECTURE, num_classes=0)
+        self.conv_stem, self.bn1 = source.get_submodule("conv_stem"), source.get_submodule("bn1")
+        self.blocks = nn.Sequential(*list(source.get_submodule("blocks").children())[:5])
+        self.widen = nn.Sequential(conv(96, width, 1), nn.BatchNorm2d(width), nn.Hardswish())
+        side = -(-size // 32)
+        pool = nn.Conv2d(width, width, side, groups=width, bias=False)
+        nn.init.constant_(pool.weight, 1 / side**2)  # an average, until it learns where to look
+        self.end = nn.Sequential(pool, nn.Flatten(), nn.Linear(width, embedding))
+
+    def load_imagenet(self, tag: str) -> None:
+        """Fetches timm's ImageNet weights of this tag from Hugging Face."""
+        import timm
+
+        source = timm.create_model(f"{ARCHITECTURE}.{tag}", pretrained=True).state_dict()
+        own = self.state_dict()
+        self.load_state_dict(own | {key: value for key, value in source.items() if key in own})
+
+    def trunk(self, x: Tensor) -> Tensor:
+        return self.widen(self.blocks(self.bn1(self.conv_stem(x))))
+
+    def tail(self, features: Tensor) -> Tensor:
+        return self.end(features)

@@ -1,0 +1,159 @@
+"""A study's results in words, claiming no more than the intervals and tests support."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.studies.alignment import ON_CROP
+from fiqa_lab.studies.results import Results, where
+
+LEVEL = 0.05
+DISCARD = 0.2
+
+
+def listing(names: Any) -> str:
+    *most, last = map(str, names)
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def with_interval(value: float, low: float, high: float, form: str = ".2f") -> str:
+    if pd.isna(value):
+        return "–"
+    return f"{value:{form}}" + (f" ({low:{form}} to {high:{form}})" if pd.notna(low) else "")
+
+
+def headline(results: Results) -> dict[str, Any]:
+    """The convention and limit that the words speak of: the first of each."""
+    first = results.tables["summary"].iloc[0]
+    return {"convention": first["convention"], "limit": first["limit"]}
+
+
+def findings(results: Results) -> dict[str, list[str]]:
+    """Sentences under a heading for each recogniser and aligner."""
+    found = {}
+    if "alignment" in results.tables:
+        found["Cropped against aligned"] = list(_alignment(results))
+    for (recognizer, aligner), rows in results.tables["verification"].groupby(
+        ["recognizer", "aligner"], sort=False
+    ):
+        own = {
+            name: where(results.tables[name], recognizer=recognizer, aligner=aligner)
+            for name in ("summary", "differences", "fairness")
+        }
+        summary = where(own["summary"], **headline(results))
+        sentences = [_baseline(rows.iloc[0])]
+        sentences += _ranking(where(summary, attribute="all"), where(own["differences"], **headline(results)))
+        for attribute in rows["attribute"].unique()[1:]:
+            fairness = where(own["fairness"], attribute=attribute)
+            sentences += _groups(where(rows, attribute=attribute), where(summary, attribute=attribute), fairness)
+            sentences += _discards(attribute, where(fairness, measure="discarded", discard=DISCARD), rows)
+        found[f"{recognizer}, aligner {aligner}"] = sentences
+    return found
+
+
+def _baseline(row: pd.Series) -> str:
+    text = f"Fold accuracy is {row['accuracy']:.2%}. " if pd.notna(row["accuracy"]) else ""
+    text += f"At threshold {row['threshold']:.3f}"
+    if pd.notna(row["fmr"]):
+        text += f" (FMR {100 * row['fmr']:.3g}%, {row['false_matches']:,.0f} false matches)"
+    text += f" it rejects {row['fnmr']:.2%} of {row['mated']:,.0f} mated pairs."
+    if row["failed"]:
+        text += f" {row['failed']:,.0f} of {row['images']:,.0f} images failed and are left out."
+    return text
+
+
+def _ranking(rows: pd.DataFrame, differences: pd.DataFrame) -> Iterator[str]:
+    ranked = rows.dropna(subset="auc_n").sort_values("auc_n")
+    if ranked.empty:
+        yield f"No scorer can be judged: {rows['reason'].iloc[0]}."
+        return
+    best = ranked.iloc[0]
+    area = with_interval(best["auc_n"], best["auc_n_low"], best["auc_n_high"])
+    text = f"{best['scorer']} has {'the lowest ' * (len(ranked) > 1)}AUC_N{',' * (len(ranked) > 1)} {area}"
+    if best["auc_n"] < 1:
+        text += f": discarding up to {best['limit']:.0%} lowers the FNMR by {1 - best['auc_n']:.0%} on average"
+    yield text + (f". Read this with care: {best['reason']}." if best["reason"] else ".")
+
+    pairs = where(differences, attribute="all")
+    pairs = pairs[(pairs["scorer"] == best["scorer"]) | (pairs["other_scorer"] == best["scorer"])]
+    rivals = pairs["other_scorer"].where(pairs["scorer"] == best["scorer"], pairs["scorer"])
+    clear = (pairs["low"] > 0) | (pairs["high"] < 0)
+    clauses = [f"clearly beats {listing(rivals[clear])}"] if clear.any() else []
+    clauses += [f"cannot be told apart from {listing(rivals[~clear])}"] if not clear.all() else []
+    if clauses:
+        yield f"It {', but '.join(clauses)}."
+    idle = ranked[~(ranked["auc_n_high"] < 1) & (ranked["scorer"] != "random")]
+    if len(idle):
+        yield f"Not shown to beat chance here: {listing(idle['scorer'])}."
+
+
+def _groups(errors: pd.DataFrame, summary: pd.DataFrame, fairness: pd.DataFrame) -> Iterator[str]:
+    attribute = errors["attribute"].iloc[0]
+    defined = summary.dropna(subset="auc_n")["group"].unique()
+    reasons = summary[~summary["group"].isin(defined)].drop_duplicates("group")
+    left_out = "; ".join(f"{row.group}: {row.reason}" for row in reasons.itertuples())
+    if len(defined) < 2:
+        yield f"By {attribute}, too few groups have enough errors to be compared ({left_out})."
+        return
+    rates = errors[errors["group"].isin(defined)]
+    listed = listing(f"{row.fnmr:.1%} for {row.group}" for row in rates.itertuples())
+    yield f"By {attribute}, the recogniser's own FNMR at the common threshold is {listed}." + (
+        f" Undefined: {left_out}." if left_out else ""
+    )
+
+    equal = where(fairness, measure="r_b_equal_start", limit=summary["limit"].iloc[0])
+    verdicts: dict[str, list[str]] = {}
+    for scorer, rows in summary.groupby("scorer", sort=False):
+        level = where(equal, scorer=scorer).dropna(subset="value")
+        p, p_level = rows["p_value"].min(), level["p_value"].min()
+        if p_level <= LEVEL:
+            least, most = (level.loc[pick(level["value"]), "group"] for pick in (pd.Series.idxmax, pd.Series.idxmin))
+            yield (
+                f"{scorer} helps {least} less than {most} even from an equal starting FNMR (R_B "
+                f"{level['value'].max():.0%}, p = {p_level:.3f}). One test in twenty fires by chance."
+            )
+        elif p <= LEVEL:
+            kind = "explained" if pd.notna(p_level) else "open"
+            verdicts.setdefault(kind, []).append(f"{scorer} (R_B {rows['r_b'].max():.0%}, p = {p:.3f})")
+        else:
+            verdicts.setdefault("chance" if pd.notna(p) else "untested", []).append(str(scorer))
+    texts = {
+        "explained": "For {1}, the gap by {0} is more than chance, but not once the groups start "
+        "from the same FNMR: the recogniser's unequal errors can explain it.",
+        "open": "For {1}, the gap by {0} is more than chance, but there are too few errors to tell "
+        "the scorer's part from the recogniser's.",
+        "chance": "For {1}, the gap in AUC_N by {0} is no more than chance would give.",
+        "untested": "For {1}, the gap by {0} could not be tested.",
+    }
+    yield from (texts[kind].format(attribute, listing(names)) for kind, names in verdicts.items())
+
+
+def _discards(attribute: str, rows: pd.DataFrame, sizes: pd.DataFrame) -> Iterator[str]:
+    large = where(sizes, attribute=attribute).query("people >= 10")["group"]
+    gaps = []
+    for scorer, own in rows[rows["group"].isin(large)].groupby("scorer", sort=False):
+        least, most = own.sort_values("value").iloc[[0, -1]].itertuples()
+        if most.low > least.high:
+            gaps.append(f"{scorer} discards {most.value:.0%} of {most.group} against {least.value:.0%} of {least.group}")
+    if gaps:
+        yield f"With {DISCARD:.0%} of all images discarded, by {attribute}: {'; '.join(gaps)}."
+
+
+def _alignment(results: Results) -> Iterator[str]:
+    overall = where(results.tables["alignment"], attribute="all").dropna(subset="shift_sd")
+    if overall.empty:
+        yield "No image has a score in every variant."
+        return
+    first = overall.iloc[0]
+    yield f"{first['images']:,.0f} images are compared; {first['left_out']:,.0f} failed in some variant."
+    for scorer, rows in where(overall, recognizer=first["recognizer"]).groupby("scorer", sort=False):
+        effect = np.select([rows["difference_low"] > 0, rows["difference_high"] < 0], ["falls", "rises"], "moves")
+        shifts = (
+            f"{verb} by {abs(row.shift_sd):.2f} SD with {row.detector} (rank correlation "
+            f"{row.spearman:.2f}, {row.flipped:.0%} of decisions flip)"
+            for verb, row in zip(effect, rows.itertuples(), strict=True)
+        )
+        yield f"Without alignment, {scorer} {listing(shifts)}."
+    yield f"Below, NAME{ON_CROP} rates the crop while the recogniser sees the aligned face."

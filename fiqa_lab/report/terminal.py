@@ -1,0 +1,38 @@
+"""What the commands print."""
+
+import shlex
+import shutil
+import textwrap
+
+import pandas as pd
+
+from fiqa_lab.report.findings import findings, headline, with_interval
+from fiqa_lab.store.tracking import SQLITE, without_password
+from fiqa_lab.studies.results import Results, where
+
+
+def say(text: str, bullet: str = "") -> None:
+    width = min(shutil.get_terminal_size().columns, 110)
+    printable = text.encode(errors="backslashreplace").decode()
+    print(textwrap.fill(bullet + printable, width, subsequent_indent=" " * len(bullet), break_long_words=False))
+
+
+def summarise(results: Results) -> None:
+    for note in results.notes:
+        say(note, "Note: ")
+    for heading, sentences in findings(results).items():
+        print(f"\n{heading}")
+        for sentence in sentences:
+            say(sentence, "  - ")
+    area = headline(results)
+    rows = where(results.tables["summary"], attribute="all", **area)
+    spans = rows[["auc_n", "auc_n_low", "auc_n_high"]].to_numpy()
+    cells = pd.Series([with_interval(*span) for span in spans], [rows["scorer"], rows["recognizer"] + ", " + rows["aligner"]])
+    print(f"\nAUC_N ({area['convention']}, limit {area['limit']:g}); lower is better, 1 is chance")
+    print(cells.unstack(sort=False).fillna("").rename_axis(index=None).to_string())
+
+
+def ui_command(uri: str) -> str:
+    if not uri.startswith(SQLITE):
+        return without_password(uri)
+    return f"MLFLOW_DISABLE_TELEMETRY=true mlflow ui --backend-store-uri {shlex.quote(uri)}"
