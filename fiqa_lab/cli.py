@@ -57,7 +57,7 @@ def _plain_errors() -> Iterator[None]:
         sys.exit(130)
 
 
-def _settle_process() -> None:
+def settle_process() -> None:
     """Keeps dependencies' chatter off the terminal, and freed memory at hand."""
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
@@ -71,10 +71,12 @@ def _settle_process() -> None:
 
 def _task(command: str, argv: list[str], cfg: DictConfig) -> None:
     sys.argv = argv  # Lightning starts its other processes with these
-    _settle_process()
+    settle_process()
     if HydraConfig.get().mode == RunMode.MULTIRUN:
         out, job = Path(cfg.out), str(HydraConfig.get().job.num)
-        cfg.out = str(out / job if command in ("eval", "train") else out.with_stem(f"{out.stem}-{job}"))
+        cfg.out = str(
+            out / job if command in ("eval", "train") else out.with_stem(f"{out.stem}-{job}")
+        )
     with _plain_errors():
         import_module(f"fiqa_lab.commands.{command}").run(cfg)
 
@@ -110,5 +112,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         elif {"-h", "--help"} & set(words):
             print(PLAIN[command])
         else:
-            _settle_process()
+            settle_process()
             import_module(f"fiqa_lab.commands.{command}").run(words)

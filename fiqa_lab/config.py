@@ -17,7 +17,16 @@ from fiqa_lab.errors import UserError, unknown
 
 Entry = dict[str, Any]
 
-GROUPS = ("experiment", "dataset", "degradation", "pairs", "aligner", "recognizer", "scorer", "model")
+GROUPS = (
+    "experiment",
+    "dataset",
+    "degradation",
+    "pairs",
+    "aligner",
+    "recognizer",
+    "scorer",
+    "model",
+)
 #: Values of these keys are taken as typed, where Hydra would read a sweep, a number or an error.
 TEXT_KEYS = {"root", "path", "weights", "attributes", "split", "input", "out", "calibration"}
 TEXT_KEYS |= {"contact_sheet", "opinions", "references", "start"}
@@ -105,7 +114,9 @@ def prepare(override: str) -> str:
     if parts[0] in ("recognizer", "aligner") and len(parts) == 3 and key[0] not in "+~":
         # These may be implied by a scorer or by aligner=native, and so be unknown to Hydra.
         if parts[2] not in (settings := load(*parts[:2])):
-            raise unknown(f"setting of {parts[0]} {parts[1]}", parts[2], settings.keys() - DESCRIPTIONS)
+            raise unknown(
+                f"setting of {parts[0]} {parts[1]}", parts[2], settings.keys() - DESCRIPTIONS
+            )
         key = "++" + key
     if parts[0] == "model" and len(parts) == 2 and key[0] not in "+~":
         key = "++" + key  # it stands in a preset; model_settings checks it
@@ -133,9 +144,13 @@ def compose(command: str, overrides: Sequence[str]) -> DictConfig:
 def _explain(error: Exception, command: str, overrides: Sequence[str]) -> UserError:
     failed = re.match(r"Could not override '([^']+)'", str(error))
     if not failed:
-        return UserError(str(error).split("\nSee https")[0].split("\nConfig search path")[0].strip())
+        return UserError(
+            str(error).split("\nSee https")[0].split("\nConfig search path")[0].strip()
+        )
     *above, last = failed[1].split(".")
-    groups = [o for o in overrides if o.partition("=")[0] in GROUPS and not o.startswith(f"{last}=")]
+    groups = [
+        o for o in overrides if o.partition("=")[0] in GROUPS and not o.startswith(f"{last}=")
+    ]
     node = plain(hydra.compose(command, [*groups, *search_path()]))
     for depth, name in enumerate(above):
         if isinstance(node, dict) and name in node:

@@ -1,5 +1,5 @@
 defaults:
-  - override /scorer: [file]
+  - override /scorer@_global_.scorer: [file]
 
 name: comparisons
 about: Another matcher's a, b, mated and similarity; needs no images

@@ -1,6 +1,6 @@
 defaults:
-  - override /recognizer: [tiny]
-  - override /aligner: [mtcnn]
+  - override /recognizer@_global_.recognizer: [tiny]
+  - override /aligner@_global_.aligner: [mtcnn]
 
 name: demo
 about: Ten faces from the installed packages under simulated capture conditions

@@ -36,9 +36,11 @@ presets:
     least_images: 2
     train_centres: false
     weight: 1000  # in a short run, the classes are known and the head is not
+    head: {name: map, dropout: 0.5}  # a short run cannot reshape an embedding for a linear head
+    output: [0.1, 0.5]
     dropout: 0.0
     tune: 18
-    degrade: 0.3
-    lr: 3.0e-4
-    head_lr: 2.0e-3
-    epochs: 4
+    degrade: 0.1
+    lr: 3.0e-5
+    head_lr: 5.0e-5
+    epochs: 3

@@ -1,5 +1,5 @@
 defaults:
-  - override /scorer: [diffiqa]
+  - override /scorer@_global_.scorer: [diffiqa]
 
 name: diffiqa_r
 about: DifFIQA(R), a regressor distilled from DifFIQA or from any scorer

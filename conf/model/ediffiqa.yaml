@@ -1,5 +1,5 @@
 defaults:
-  - override /scorer: [diffiqa]
+  - override /scorer@_global_.scorer: [diffiqa]
 
 name: ediffiqa
 about: eDifFIQA, distilled labels corrected by class centres

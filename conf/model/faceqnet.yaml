@@ -1,5 +1,5 @@
 defaults:
-  - override /scorer: [norm]
+  - override /scorer@_global_.scorer: [norm]
 
 name: faceqnet
 about: FaceQnet, a regressor on the similarity to each person's best image

@@ -1,5 +1,5 @@
 defaults:
-  - override /scorer: [norm]
+  - override /scorer@_global_.scorer: [norm]
 
 name: lightqnet
 about: LightQNet, a small network with a pairwise loss near the threshold, and distillation
@@ -17,6 +17,7 @@ presets:
     tune: null
     half: true
     head: {name: linear}
+    output: [0.3, 0.5]
     mirror: true
     optimizer: {name: adamw, weight_decay: 0.01}
     lr: 1.0e-3

@@ -28,6 +28,7 @@ presets:
     views: 1
     backbone: recognizer
     head: {name: map, dropout: 0.3}
+    output: [0.15, 0.55]
     tune: 12
     lr: 1.0e-4
     head_lr: 5.0e-5

@@ -11,7 +11,6 @@ presets:
       jpeg: [43, 12, 7, 4, 1]
       jpeg2000: [1.84, 0.64, 0.28, 0.16, 0.08]
     margin: 10
-    output_scale: 1.0
     backbone:  # ImageNet's VGG-16, from torchvision
       backbone: {name: vgg16}
       preprocess: {size: 224, order: rgb, mean: [123.675, 116.28, 103.53], std: [58.395, 57.12, 57.375]}
@@ -55,7 +54,7 @@ presets:
     <<: *paper
     backbone: recognizer
     head: {name: map, dropout: 0.0}
-    output_scale: 10.0
+    output: [10.0, 0.0]
     tune: 12
     freeze_norm: true
     optimizer: {name: adamw, weight_decay: 0.01}

@@ -5,7 +5,11 @@ import shutil
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.files import cache_folder
 
-FOLDERS = {"results": "detections, embeddings, scores and labels", "weights": "downloads", "lfw": "downloads"}
+FOLDERS = {
+    "results": "detections, embeddings, scores and labels",
+    "weights": "downloads",
+    "lfw": "downloads",
+}
 
 
 def run(words: list[str]) -> None:

@@ -50,7 +50,9 @@ def run(cfg: DictConfig) -> None:
         target=target,
         match_threshold=float(trial.threshold),
         effects=effects,
-        reference=reference_set(f"the calibration set ({cfg.dataset.name})", quality[protocol.paired]),
+        reference=reference_set(
+            f"the calibration set ({cfg.dataset.name})", quality[protocol.paired]
+        ),
     ).save(out)
 
     for note in (*protocol.notes, *getattr(rating.method, "notes", ())):

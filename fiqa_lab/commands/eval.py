@@ -50,7 +50,8 @@ def run(cfg: DictConfig) -> None:
     except UNREACHABLE as error:
         saved = f"\nThe results are in {out}. Log them later with: python -m fiqa_lab log {out}"
         raise UserError(
-            f"MLflow stopped answering ({type(error).__name__})." + saved * (out / OUTPUTS[0]).exists()
+            f"MLflow stopped answering ({type(error).__name__})."
+            + saved * (out / OUTPUTS[0]).exists()
         ) from error
     print(f"MLflow: {terminal.ui_command(tracker.uri)}")
 
@@ -67,25 +68,38 @@ def _infer(parts: Parts, protocol: Protocol) -> tuple[Pipeline, list[System], qu
 
 
 def _measure(
-    systems: list[System], tables: quality.Tables, parts: Parts, protocol: Protocol, settings: Settings
+    systems: list[System],
+    tables: quality.Tables,
+    parts: Parts,
+    protocol: Protocol,
+    settings: Settings,
 ) -> Results:
     cfg, judged = parts.cfg, systems
     if cfg.alignment:
         tables["alignment"] = alignment.compare(systems, alignment.detectors(parts), protocol, cfg)
         judged = alignment.on_common_images(systems, alignment.detectors(parts))
-    tables |= {"scores": scores_table(systems, protocol)} | quality.measure(judged, protocol, settings)
-    as_published = not (cfg.degradation or cfg.dataset.max_images)
+    tables |= {"scores": scores_table(systems, protocol)} | quality.measure(
+        judged, protocol, settings
+    )
+    as_published = not (cfg.get("degradation") or cfg.dataset.max_images)
     if as_published and (published := beside_published(cfg.dataset.name, tables)) is not None:
         tables["published"] = published
     ratings = {name: rating.method for system in systems for name, rating in system.ratings.items()}
-    networks = {} if protocol.dataset.read is None else {n: parts.recognizer(n) for n in parts.recognizers}
+    networks = (
+        {} if protocol.dataset.read is None else {n: parts.recognizer(n) for n in parts.recognizers}
+    )
     return Results(
         study=cfg.study,
         dataset=_title(cfg),
         pairs=protocol.mode,
         notes=protocol.notes + quality.cautions(systems, tables),
-        kinds={name: parts.entry("scorer", m.name).get("kind", "utility") for name, m in ratings.items()},
-        trained_by={n: run for n, part in (networks | ratings).items() if (run := part.history.run_id)},
+        kinds={
+            name: parts.entry("scorer", m.name).get("kind", "utility")
+            for name, m in ratings.items()
+        },
+        trained_by={
+            n: run for n, part in (networks | ratings).items() if (run := part.history.run_id)
+        },
         tables=tables,
     )
 
@@ -95,7 +109,9 @@ def _report(results: Results, systems: list[System], pipeline: Pipeline, out: Pa
     if cfg.report.faces:
         extremes = faces.extremes(systems, pipeline)
         if cfg.alignment:
-            gallery = faces.gallery(systems, pipeline, results.dataset, out / "faces" / "gallery.png", cfg.seed)
+            gallery = faces.gallery(
+                systems, pipeline, results.dataset, out / "faces" / "gallery.png", cfg.seed
+            )
     write_report(results, out, extremes, gallery)
     terminal.summarise(results)
     print(f"\nReport: {(out / 'report.html').resolve()}")
@@ -103,5 +119,5 @@ def _report(results: Results, systems: list[System], pipeline: Pipeline, out: Pa
 
 def _title(cfg: DictConfig) -> str:
     details = [cfg.dataset.split] if cfg.dataset.split else []
-    details += ["simulated faults"] * bool(cfg.degradation or cfg.dataset.name == "demo")
+    details += ["simulated faults"] * bool(cfg.get("degradation") or cfg.dataset.name == "demo")
     return cfg.dataset.name + (f" ({', '.join(details)})" if details else "")

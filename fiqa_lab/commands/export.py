@@ -41,7 +41,9 @@ def run(cfg: DictConfig) -> None:
     faces = np.stack([Image.fromarray(photo).resize((size, size)) for photo in portraits()[:5]])
     names = {"input_names": ["faces"], "output_names": ["score"]}
     free = {"faces": {0: "n"}, "score": {0: "n"}}
-    model = onnx.load_from_string(engine.to_onnx(module, torch.from_numpy(faces[:2]), **names, dynamic_axes=free))
+    model = onnx.load_from_string(
+        engine.to_onnx(module, torch.from_numpy(faces[:2]), **names, dynamic_axes=free)
+    )
     crop = scorer.native or (scorer.recognizer.native if scorer.recognizer else "mtcnn")
     onnx.helper.set_model_props(model, {"scorer": scorer.name, "aligner": crop, "better": "higher"})
 
@@ -50,7 +52,9 @@ def run(cfg: DictConfig) -> None:
         expected = module(torch.from_numpy(faces)).numpy()
     error = np.abs(engine.session(graph).run(None, {"faces": faces})[0] - expected).max()
     if not error <= TOLERANCE * max(1, np.abs(expected).max()):
-        raise UserError(f"The export differs from the original by {error:.3g}, so it was not written.")
+        raise UserError(
+            f"The export differs from the original by {error:.3g}, so it was not written."
+        )
     with atomic(out) as partial:
         partial.write_bytes(graph)
     print(

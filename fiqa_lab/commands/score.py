@@ -14,7 +14,11 @@ from fiqa_lab.store.outputs import claim_file
 
 def run(cfg: DictConfig) -> None:
     dataset = from_input(cfg.input)
-    if cfg.contact_sheet and Path(cfg.contact_sheet).suffix.lower() not in (".jpg", ".jpeg", ".png"):
+    if cfg.contact_sheet and Path(cfg.contact_sheet).suffix.lower() not in (
+        ".jpg",
+        ".jpeg",
+        ".png",
+    ):
         raise UserError("contact_sheet must be a .jpg or .png file.")
     if is_main_process():
         for name in filter(None, (cfg.out, cfg.contact_sheet)):
@@ -38,5 +42,7 @@ def run(cfg: DictConfig) -> None:
     if cfg.contact_sheet:
         from fiqa_lab.report.faces import contact_sheet  # brings in matplotlib
 
-        contact_sheet(scored.pipeline, scored.aligner, table["score"].to_numpy(), Path(cfg.contact_sheet))
+        contact_sheet(
+            scored.pipeline, scored.aligner, table["score"].to_numpy(), Path(cfg.contact_sheet)
+        )
         print(f"Contact sheet: {cfg.contact_sheet}")

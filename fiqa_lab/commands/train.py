@@ -53,7 +53,11 @@ def run(cfg: DictConfig) -> None:
         print(f"Held-out people, {name}: {value:.3f}")
     use = f"scorer={cfg.model.name} scorer.{cfg.model.name}"
     if not model.rates_faces:
-        use = "scorer=diffiqa scorer.diffiqa" if cfg.model.name == "ddpm" else "recognizer=checkpoint recognizer.checkpoint"
+        use = (
+            "scorer=diffiqa scorer.diffiqa"
+            if cfg.model.name == "ddpm"
+            else "recognizer=checkpoint recognizer.checkpoint"
+        )
     print(f"Use it with: {use}.weights={out / 'model.ckpt'}")
 
 
@@ -78,7 +82,9 @@ def _describe(model: Model, cfg: DictConfig, out: Path, tracked: Run) -> None:
     rows = np.flatnonzero(data.clean)[np.argsort(data.person[data.clean], kind="stable")]
     alike = np.einsum("ij,ij->i", data.unit[rows[1:]], data.unit[rows[:-1]]) > COPY
     if copies := np.sum(alike & (np.diff(data.person[rows]) == 0)):
-        print(f"At least {copies:,} images nearly copy another of their person, which inflates labels.")
+        print(
+            f"At least {copies:,} images nearly copy another of their person, which inflates labels."
+        )
 
     (out / "config.yaml").write_text(config_text(cfg), encoding="utf-8")
     files = [out / "config.yaml"]
@@ -90,7 +96,9 @@ def _describe(model: Model, cfg: DictConfig, out: Path, tracked: Run) -> None:
         write_table(pd.DataFrame(table), files[1])
         files[2].write_text(json.dumps({"format": 1} | origin, indent=2) + "\n")
         histogram(model.labels, f"Pseudo-labels of {cfg.model.name}", files[3])
-    flat = {key: value for key, value in vars(model.settings).items() if not isinstance(value, dict)}
+    flat = {
+        key: value for key, value in vars(model.settings).items() if not isinstance(value, dict)
+    }
     tracked.params({"model": cfg.model.name} | flat | origin)
     for path in files:
         tracked.file(path)

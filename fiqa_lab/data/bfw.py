@@ -11,7 +11,9 @@ from fiqa_lab.data.tables import read_table
 from fiqa_lab.errors import some
 
 PAGE = "https://github.com/visionjo/facerec-bias-bfw"
-SUBGROUPS = [f"{r}_{s}" for r in ("asian", "black", "indian", "white") for s in ("females", "males")]
+SUBGROUPS = [
+    f"{r}_{s}" for r in ("asian", "black", "indian", "white") for s in ("females", "males")
+]
 
 
 def read(root: str | None) -> Dataset:
@@ -22,13 +24,19 @@ def read(root: str | None) -> Dataset:
     if absent := [name for name in SUBGROUPS if not (folder / name).is_dir()]:
         raise missing(f"the subgroups {some(absent, 8)}", folder, PAGE)
     names = [f"{group}/{name}" for group in SUBGROUPS for name in find_images(folder / group)]
-    parts = pd.Series(names).str.extract(r"(?P<subgroup>(?P<race>\w+)_(?P<sex>\w+)s)/(?P<identity>[^/]+)/")
+    parts = pd.Series(names).str.extract(
+        r"(?P<subgroup>(?P<race>\w+)_(?P<sex>\w+)s)/(?P<identity>[^/]+)/"
+    )
     images = parts.assign(image=names).dropna().reset_index(drop=True)
     ready = "none" if "cropped-aligned" in str(folder.resolve()) and edition == top else None
     dataset = Dataset(images[["image", *parts]], from_folder(folder), aligner=ready, root=top)
-    dataset.notes.append("BFW is drawn from VGGFace2, so models trained on that have seen these people.")
+    dataset.notes.append(
+        "BFW is drawn from VGGFace2, so models trained on that have seen these people."
+    )
     if ready:
-        dataset.notes.append("This edition is ready crops, so no network gets its authors' own crop.")
+        dataset.notes.append(
+            "This edition is ready crops, so no network gets its authors' own crop."
+        )
     if table := locate(top, "bfw*datatable.csv"):
         dataset.pairs = _pairs(table, images["image"], folder, dataset.notes)
     return dataset
@@ -39,8 +47,12 @@ def _pairs(path: Path, names: pd.Series, folder: Path, notes: list[str]) -> pd.D
     a, b = (pd.Index(names).get_indexer(table.paths(side)) for side in ("p1", "p2"))
     if absent := sorted({*table.paths("p1")[a < 0], *table.paths("p2")[b < 0]}):
         raise missing(f"images that {path.name} names ({some(absent)})", folder, PAGE)
-    pairs = pd.DataFrame({"a": a, "b": b, "mated": table.flags("label"), "fold": table.numbers("fold")})
+    pairs = pd.DataFrame(
+        {"a": a, "b": b, "mated": table.flags("label"), "fold": table.numbers("fold")}
+    )
     repeated = pd.DataFrame(np.sort([a, b], axis=0).T).duplicated() | (a == b)
     if repeated.any():
-        notes.append(f"{repeated.sum():,} rows of {path.name} repeat a pair or an image, and are left out.")
+        notes.append(
+            f"{repeated.sum():,} rows of {path.name} repeat a pair or an image, and are left out."
+        )
     return pairs[~repeated].reset_index(drop=True)

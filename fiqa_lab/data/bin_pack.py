@@ -12,7 +12,11 @@ FOLDS = 10
 
 
 def read(path: str | None) -> Dataset:
-    file = given(path, "dataset.path", f"a pack such as calfw.bin, which comes with the training sets of {PAGE}")
+    file = given(
+        path,
+        "dataset.path",
+        f"a pack such as calfw.bin, which comes with the training sets of {PAGE}",
+    )
     try:
         encoded, flags = read_pickle(file)
         images = [_bytes(image) for image in encoded]
@@ -20,7 +24,9 @@ def read(path: str | None) -> Dataset:
     except (TypeError, ValueError) as error:
         raise UserError(f"{file} is not a pack of encoded images and flags.") from error
     if not images or len(images) != 2 * len(mated):
-        raise UserError(f"{file} has {len(images):,} images for {len(mated):,} pairs, not two for each.")
+        raise UserError(
+            f"{file} has {len(images):,} images for {len(mated):,} pairs, not two for each."
+        )
 
     # A pack has no names, and repeats an image for each pair that it is in.
     first: dict[bytes, int] = {}
@@ -28,7 +34,9 @@ def read(path: str | None) -> Dataset:
     files = {f"{row:05}": image for image, row in first.items()}
     pairs = pd.DataFrame({"a": rows[::2], "b": rows[1::2], "mated": mated})
     pairs["fold"] = np.arange(len(pairs)) * FOLDS // len(pairs) + 1
-    return Dataset(pd.DataFrame({"image": list(files)}), files.__getitem__, pairs=pairs, aligner="none")
+    return Dataset(
+        pd.DataFrame({"image": list(files)}), files.__getitem__, pairs=pairs, aligner="none"
+    )
 
 
 def _bytes(image: object) -> bytes:

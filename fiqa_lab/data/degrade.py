@@ -127,7 +127,9 @@ def bsrgan(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         for _ in range(2):
             sigma = (0.1, 0.7)
             shape = {"blur_limit": (3, 7), "sigma_x_limit": sigma, "sigma_y_limit": sigma}
-            steps.append(blur(rng.uniform(0.2, 0.7)) if rng.random() < 0.5 else ("AdvancedBlur", shape))
+            steps.append(
+                blur(rng.uniform(0.2, 0.7)) if rng.random() < 0.5 else ("AdvancedBlur", shape)
+            )
         steps.append(noise(rng.uniform(2, 25), colour=rng.random() < 0.6))
         steps += [jpeg(rng.uniform(30, 95))] * (rng.random() < 0.9)
         shuffled = [steps[index] for index in rng.permutation(len(steps))]

@@ -39,7 +39,13 @@ def portraits() -> list[np.ndarray]:
         spec = find_spec(package)
         assert spec and spec.origin
         photo = decode((Path(spec.origin).parent / file).read_bytes())
-        found.append(cv2.resize(cv2.getRectSubPix(photo, (side, side), (x, y)), (SIZE, SIZE), interpolation=cv2.INTER_AREA))
+        found.append(
+            cv2.resize(
+                cv2.getRectSubPix(photo, (side, side), (x, y)),
+                (SIZE, SIZE),
+                interpolation=cv2.INTER_AREA,
+            )
+        )
     return found
 
 

@@ -40,7 +40,9 @@ def _join(dataset: Dataset, path: Path) -> Dataset:
     table = read_table(path, ["image"], ["identity"])
     key = "image" if "image" in table.cells else "identity"
     if key not in dataset.images:
-        raise UserError(f"{path} is keyed by identity, but this data set has none. Key it by image.")
+        raise UserError(
+            f"{path} is keyed by identity, but this data set has none. Key it by image."
+        )
     theirs, ours = table.paths(key) if key == "image" else table.text(key), dataset.images[key]
     table.unique(theirs, key)
     if key == "image":

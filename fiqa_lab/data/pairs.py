@@ -18,7 +18,10 @@ def sample_pairs(
     # In this order an image's later partners are its person's up to `end`, and others' from there.
     after, end = np.arange(len(rows)) + 1, person[rows].searchsorted(person[rows], "right")
     tables = []
-    for same, wanted, first, stop in ((True, mated, after, end), (False, non_mated, end, len(rows))):
+    for same, wanted, first, stop in (
+        (True, mated, after, end),
+        (False, non_mated, end, len(rows)),
+    ):
         offsets = np.concatenate([[0], np.cumsum(stop - first)])
         drawn = np.sort(rng.choice(offsets[-1], min(wanted, offsets[-1]), replace=False))
         a = offsets.searchsorted(drawn, "right") - 1

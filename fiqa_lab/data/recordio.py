@@ -53,7 +53,11 @@ def _offsets(path: Path) -> dict[int, int]:
     offsets = {}
     for number, line in read_lines(path):
         words = line.split()
-        if len(words) != 2 or not all(word.isdecimal() for word in words) or int(words[0]) in offsets:
+        if (
+            len(words) != 2
+            or not all(word.isdecimal() for word in words)
+            or int(words[0]) in offsets
+        ):
             raise UserError(f"{path}, line {number}: expected a new key and its byte offset.")
         offsets[int(words[0])] = int(words[1])
     return offsets
@@ -70,12 +74,16 @@ def read(root: str | None) -> Dataset:
         with records.open("rb") as file:
             if 0 in offsets:
                 labels, body = read_record(file, offsets[0])
-                if len(labels) == 2 and not body.strip(b"\0"):  # a header: images end at its first label
+                if len(labels) == 2 and not body.strip(
+                    b"\0"
+                ):  # a header: images end at its first label
                     keys = list(range(1, int(labels[0])))
             classes = [str(int(read_record(file, offsets[key])[0][0])) for key in keys]
     except (OSError, KeyError, ValueError, OverflowError) as error:
         cause = f"train.idx lacks key {error}" if isinstance(error, KeyError) else error
-        raise UserError(f"{records} is damaged or incomplete: {cause}.\nGet it again from {PAGE}.") from error
+        raise UserError(
+            f"{records} is damaged or incomplete: {cause}.\nGet it again from {PAGE}."
+        ) from error
     if not keys:
         raise UserError(f"{records} holds no images.")
     images = pd.DataFrame({"image": [f"{key:08}" for key in keys], "identity": classes})

@@ -37,7 +37,9 @@ def read(root: str | None) -> Dataset:
 
     if features := locate(folder, "features.txt", depth=0):
         words = (line.split() for number, line in read_lines(features) if number > 10)
-        sexes = {w[0].zfill(3): {"0": "male", "1": "female"}.get(w[2], "") for w in words if len(w) > 2}
+        sexes = {
+            w[0].zfill(3): {"0": "male", "1": "female"}.get(w[2], "") for w in words if len(w) > 2
+        }
         images["sex"] = images["identity"].map(sexes).fillna("")
     a, b = (rows.ravel() for rows in np.meshgrid(np.flatnonzero(gallery), np.flatnonzero(~gallery)))
     who = images["identity"].to_numpy()

@@ -11,7 +11,13 @@ from fiqa_lab.faces.detector import Detector
 
 #: ArcFace's eyes, nose and mouth corners on a 112-pixel crop, as x + iy.
 TEMPLATE = np.array(
-    [38.2946 + 51.6963j, 73.5318 + 51.5014j, 56.0252 + 71.7366j, 41.5493 + 92.3655j, 70.7299 + 92.2041j]
+    [
+        38.2946 + 51.6963j,
+        73.5318 + 51.5014j,
+        56.0252 + 71.7366j,
+        41.5493 + 92.3655j,
+        70.7299 + 92.2041j,
+    ]
 )
 
 

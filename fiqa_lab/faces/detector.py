@@ -87,7 +87,9 @@ class Detector:
         width, centre = face[2] - face[0], (face[:2] + face[2:4]) / 2
         if width * scale >= SMALL_FACE:
             return face
-        (left, top), (right, bottom) = ((centre + k * width).clip(0).astype(int) for k in (-1.3, 1.3))
+        (left, top), (right, bottom) = (
+            (centre + k * width).clip(0).astype(int) for k in (-1.3, 1.3)
+        )
         region = image[top:bottom, left:right]
         if not region.size:
             return face

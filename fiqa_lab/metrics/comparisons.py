@@ -33,6 +33,7 @@ class Comparisons:
     non_mated: How many non-mated pairs there are in all.
     person: A number for each image.
     members: Marks the images that take part.
+    damping: Scales how far a resample moves a non-mated pair's weight from 1.
     """
 
     mated: Pairs
@@ -40,6 +41,7 @@ class Comparisons:
     non_mated: int
     person: np.ndarray
     members: np.ndarray
+    damping: float = 1.0
 
     @classmethod
     def listed(cls, pairs: Pairs, mated: np.ndarray, person: np.ndarray) -> "Comparisons":
@@ -72,6 +74,9 @@ class Comparisons:
         a, b = rng.choice(np.flatnonzero(self.members), (2, SAMPLE))
         return a[self.person[a] != self.person[b]], b[self.person[a] != self.person[b]]
 
+    def non_mated_weights(self, weights: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return 1 + self.damping * (weights[a] * weights[b] - 1)
+
     def rates(self, threshold: float, kept: np.ndarray | None = None) -> tuple[float, float]:
         """FMR and FNMR, accepting above ``threshold``, over pairs of ``kept`` images."""
         if np.isnan(threshold):
@@ -79,7 +84,9 @@ class Comparisons:
         kept = self.members if kept is None else kept
         mated = self.mated.similarity[kept[self.mated.a] & kept[self.mated.b]]
         false = self.hardest[: np.count_nonzero(self.hardest.similarity > np.float64(threshold))]
-        others = self.non_mated if kept is self.members else self.non_mated_from(kept.view("i1"), 2)[1]
+        others = (
+            self.non_mated if kept is self.members else self.non_mated_from(kept.view("i1"), 2)[1]
+        )
         known = others and (self.complete or len(false) < len(self.hardest))
         return (
             np.count_nonzero(kept[false.a] & kept[false.b]) / others if known else np.nan,
@@ -128,7 +135,9 @@ def all_pairs(unit: np.ndarray, person: np.ndarray, members: np.ndarray, keep: i
 
 
 def _join(parts: list[Pairs]) -> Pairs:
-    return Pairs(*(np.concatenate([getattr(p, key) for p in parts]) for key in ("a", "b", "similarity")))
+    return Pairs(
+        *(np.concatenate([getattr(p, key) for p in parts]) for key in ("a", "b", "similarity"))
+    )
 
 
 def _top(pairs: Pairs, count: int) -> Pairs:

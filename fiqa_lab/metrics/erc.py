@@ -125,6 +125,6 @@ class Rejection:
     def _non_mated_left(self, weights: np.ndarray | None) -> np.ndarray:
         if weights is None or not self.comparisons.non_mated:
             return self._exact_non_mated
-        a, b = self.comparisons.sample
-        counts = np.bincount(self._sample_level, weights[a] * weights[b], self.levels)
-        return from_here_on(counts) * (self.comparisons.non_mated / len(a))
+        sampled = self.comparisons.non_mated_weights(weights, *self.comparisons.sample)
+        counts = np.bincount(self._sample_level, sampled, self.levels)
+        return from_here_on(counts) * (self.comparisons.non_mated / len(sampled))

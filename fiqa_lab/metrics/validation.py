@@ -56,11 +56,15 @@ class FNMRAtFMR(_Gathering):
     fields: tuple[str, ...] = ("embeddings", "person")
     higher_is_better = False
 
-    def __init__(self, fmr: float = 1e-3, starting_fnmr: float | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, fmr: float = 1e-3, starting_fnmr: float | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.operating = Operating(fmr, starting_fnmr)
 
-    def compare(self, embeddings: np.ndarray, person: np.ndarray, members: Any = None) -> Comparisons:
+    def compare(
+        self, embeddings: np.ndarray, person: np.ndarray, members: Any = None
+    ) -> Comparisons:
         members = np.ones(len(person), bool) if members is None else members
         keep = max(100_000, int(25 * self.operating.fmr * members.sum() ** 2 / 2))
         return all_pairs(unit_length(embeddings), pd.factorize(person)[0], members, keep)
@@ -103,7 +107,9 @@ class RelativeBias(NormalizedAUC):
         values = []
         for comparisons in (self.compare(embeddings, person, group == g) for g in np.unique(group)):
             undefined = bias.too_few(comparisons, self.operating)
-            values.append(np.nan if undefined else self.curve(comparisons, quality).auc_n(self.limit))
+            values.append(
+                np.nan if undefined else self.curve(comparisons, quality).auc_n(self.limit)
+            )
         return bias.relative_bias(np.array(values))
 
 

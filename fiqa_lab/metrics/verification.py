@@ -24,8 +24,7 @@ class Operating:
             return quantile_threshold(mated.similarity, counts, self.starting_fnmr)
         total = float(comparisons.non_mated)
         if weights is not None and total:
-            a, b = comparisons.sample
-            total *= weights[a] @ weights[b] / len(a)
+            total *= comparisons.non_mated_weights(weights, *comparisons.sample).mean()
         return strict_thresholds(comparisons, self.fmr, np.array([total]), weights)[0]
 
 
@@ -57,7 +56,11 @@ def strict_thresholds(
     depth, todo = int(2 * fmr * comparisons.non_mated) + 64, list(np.flatnonzero(totals > 0))
     while todo:
         top = comparisons.hardest[:depth]
-        count = np.ones(len(top)) if weights is None else weights[top.a] * weights[top.b]
+        count = (
+            np.ones(len(top))
+            if weights is None
+            else comparisons.non_mated_weights(weights, top.a, top.b)
+        )
         worse = None if level is None else np.minimum(level[top.a], level[top.b])
         while todo:
             k = todo[0]
@@ -94,7 +97,9 @@ def fold_accuracy(similarity: np.ndarray, mated: np.ndarray, fold: np.ndarray) -
     return float(np.mean(accuracies))
 
 
-def rank_one(unit: np.ndarray, person: np.ndarray, gallery: np.ndarray, probes: np.ndarray) -> float:
+def rank_one(
+    unit: np.ndarray, person: np.ndarray, gallery: np.ndarray, probes: np.ndarray
+) -> float:
     """The share of probes whose nearest gallery image is theirs. A failed probe is a miss."""
     gallery = gallery & np.isfinite(unit).all(1)
     rows, hits = np.flatnonzero(probes), 0

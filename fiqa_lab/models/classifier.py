@@ -35,7 +35,9 @@ class Classifier(Model):
         centres = 0.01 * torch.randn(len(people), self.network.widths()[1])
         if self.settings.backbone == "recognizer":  # random centres would undo what it has learnt
             unit = torch.from_numpy(examples.unit[self.usable])
-            centres = F.normalize(torch.zeros_like(centres).index_add(0, torch.from_numpy(classes), unit))
+            centres = torch.zeros_like(centres).index_add(0, torch.from_numpy(classes), unit)
+        if self.settings.train_centres and self.settings.backbone == "recognizer":
+            centres = F.normalize(centres)
         self.centres = nn.Parameter(centres, requires_grad=self.settings.train_centres)
 
     def class_loss(self, quality: Tensor, cosines: Tensor, person: Tensor) -> Tensor:
@@ -50,4 +52,10 @@ class Classifier(Model):
         embedding = network.backbone.tail(features)
         cosines = F.normalize(embedding) @ F.normalize(self.centres).T
         person = self.look_up(self.classes, batch["row"])
+        if self.settings.backbone == "recognizer" and not self.settings.train_centres:
+            # A face is a large part of a small class's mean, so its own share is taken out.
+            others = self.centres[person] - self.look_up(self.examples.unit, batch["row"])
+            cosines = cosines.scatter(
+                1, person[:, None], F.cosine_similarity(embedding, others)[:, None]
+            )
         return self.class_loss(network.rate(features, embedding), cosines, person)

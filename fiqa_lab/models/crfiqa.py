@@ -25,4 +25,6 @@ def crfiqa_loss(
 class CrFiqa(Classifier):
     def class_loss(self, quality: Tensor, cosines: Tensor, person: Tensor) -> Tensor:
         settings = self.settings
-        return crfiqa_loss(quality, cosines, person, settings.margin, settings.weight, settings.shifted)
+        return crfiqa_loss(
+            quality, cosines, person, settings.margin, settings.weight, settings.shifted
+        )

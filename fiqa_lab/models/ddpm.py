@@ -37,7 +37,12 @@ class Ddpm(Model):
     def sample(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
         clean = self.face(row, rng)
         noise = rng.standard_normal((3, SIZE, SIZE), "f4")
-        return {"clean": clean, "degraded": bsrgan(clean, rng), "t": rng.integers(STEPS), "noise": noise}
+        return {
+            "clean": clean,
+            "degraded": bsrgan(clean, rng),
+            "t": rng.integers(STEPS),
+            "noise": noise,
+        }
 
     def _inputs(self, batch: Batch) -> tuple[Tensor, Tensor]:
         clean, degraded = (2 * as_image(batch[key]) - 1 for key in ("clean", "degraded"))
@@ -60,7 +65,9 @@ class Ddpm(Model):
             for name, images in (("input", corrupted), ("restored", restored)):
                 error = (images.clamp(-1, 1) - clean).square().mean((1, 2, 3))
                 figures[f"psnr_t{t}/{name}"] = (10 * (4 / error).log10()).mean().item()
-            rows_of_faces = [torch.cat(list(images[:8]), 2) for images in (clean, corrupted, restored)]
+            rows_of_faces = [
+                torch.cat(list(images[:8]), 2) for images in (clean, corrupted, restored)
+            ]
             sheet = (torch.cat(rows_of_faces, 1).clamp(-1, 1) + 1) * 127.5
             folder.mkdir(exist_ok=True)
             picture = Image.fromarray(sheet.byte().permute(1, 2, 0).cpu().numpy())

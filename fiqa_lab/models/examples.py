@@ -114,7 +114,9 @@ def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Exam
     if not LEAST_HELD_OUT <= cfg.validation.people < 1:
         raise UserError(f"validation.people must be at least {LEAST_HELD_OUT} and below 1.")
     if views and dataset.degradation:
-        raise UserError("This model degrades images itself: set model.views=0 or drop degradation=.")
+        raise UserError(
+            "This model degrades images itself: set model.views=0 or drop degradation=."
+        )
     person = dataset.people()
     _hold_out(person, cfg)  # fails at once, rather than after the embedding
     recognizer = parts.recognizer(parts.one("recognizer"))
@@ -139,11 +141,15 @@ def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Exam
     names, source = dataset.images["image"].to_numpy(), np.tile(np.arange(len(dataset)), views + 1)
     if views:
         assert dataset.read is not None
-        listed = pd.DataFrame({"image": [f"{k}/{name}" for k in range(views + 1) for name in names]})
+        listed = pd.DataFrame(
+            {"image": [f"{k}/{name}" for k in range(views + 1) for name in names]}
+        )
         dataset = Dataset(listed, partial(_read_view, dataset.read), faces=faces[source])
         dataset.aligner, dataset.degradation = "landmarks", Views([], seed=cfg.seed)
         degraded = Pipeline(dataset.select(np.arange(len(source)) >= len(names)), cfg)
-        stage = degraded.embed(recognizer, replace(aligner, detector=parts.aligner("landmarks").detector))
+        stage = degraded.embed(
+            recognizer, replace(aligner, detector=parts.aligner("landmarks").detector)
+        )
         degraded.run()
         embeddings = np.concatenate([embeddings, stage.array()])
     crops = Crops(Photos(dataset), faces[source], aligner, cfg.memory_gb)

@@ -29,7 +29,10 @@ class LightQNet(Pairwise):
         super().__init__(examples, settings)
         teacher = examples.scores(examples.teacher(), examples.has_mate)
         self.labels = self.ranks = pd.Series(teacher).rank(pct=True).to_numpy()
-        rows, rng = np.flatnonzero(self.usable & ~examples.held_out), np.random.default_rng(self.seed)
+        rows, rng = (
+            np.flatnonzero(self.usable & ~examples.held_out),
+            np.random.default_rng(self.seed),
+        )
         mated = [examples.unit[row] @ examples.unit[self.mate(row, rng)] for row in rows[:20_000]]
         self.threshold = float(np.quantile(mated, self.settings.threshold_fnmr))
 

@@ -20,7 +20,11 @@ from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.network import Network
 
 Batch = dict[str, Tensor]
-OPTIMIZERS: dict[str, Any] = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
+OPTIMIZERS: dict[str, Any] = {
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "sgd": torch.optim.SGD,
+}
 
 
 def as_image(pixels: Tensor) -> Tensor:
@@ -46,7 +50,9 @@ class Model(LightningModule):
         self.seed: int = examples.cfg.seed
         self.usable = np.ones(len(examples.person), bool)
         self.network = self.build()
-        self.auc_n = NormalizedAUC(starting_fnmr=examples.cfg.validation.starting_fnmr, sync_on_compute=False)
+        self.auc_n = NormalizedAUC(
+            starting_fnmr=examples.cfg.validation.starting_fnmr, sync_on_compute=False
+        )
 
     def build(self) -> Any:
         return starting_network(self.examples.recognizer, self.settings)
@@ -62,7 +68,9 @@ class Model(LightningModule):
         crop = self.examples.crops(row, self.network.size)
         if rng.random() < getattr(self.settings, "degrade", 0):
             crop = degrade_at_random(crop, rng)
-        return np.ascontiguousarray(crop[:, ::-1] if self.settings.mirror and rng.random() < 0.5 else crop)
+        return np.ascontiguousarray(
+            crop[:, ::-1] if self.settings.mirror and rng.random() < 0.5 else crop
+        )
 
     def look_up(self, table: np.ndarray, rows: Tensor) -> Tensor:
         values = torch.from_numpy(table[rows.cpu().numpy()]).to(self.device)
@@ -81,7 +89,9 @@ class Model(LightningModule):
         processes = self.trainer.world_size
         if len(rows) < 2 * processes:
             raise UserError(f"Only {len(rows)} images are left for this model to learn from.")
-        order = Order(rows, self.settings.epoch_size or len(rows), self.seed, self.global_rank, processes)
+        order = Order(
+            rows, self.settings.epoch_size or len(rows), self.seed, self.global_rank, processes
+        )
         if getattr(self.settings, "balanced", False) and self.labels is not None:
             order.weights = balancing_weights(self.labels[rows])
         # The recipe's batch is shared among processes, and batch norm cannot take a rest of one.
@@ -112,13 +122,18 @@ class Model(LightningModule):
         trained = {name: value for name, value in trained.items() if value.requires_grad}
         backbone = [value for name, value in trained.items() if name.startswith("network.backbone")]
         rest = [value for name, value in trained.items() if not name.startswith("network.backbone")]
-        groups = [{"params": backbone, "lr": settings.lr}, {"params": rest, "lr": getattr(settings, "head_lr", settings.lr)}]
+        groups = [
+            {"params": backbone, "lr": settings.lr},
+            {"params": rest, "lr": getattr(settings, "head_lr", settings.lr)},
+        ]
         options = dict(settings.optimizer)
         optimizer = OPTIMIZERS[options.pop("name")]([g for g in groups if g["params"]], **options)
         schedule: lr_scheduler.LRScheduler
         if settings.milestones is None:
             steps = self.trainer.estimated_stepping_batches
-            schedule = lr_scheduler.LambdaLR(optimizer, lambda step: warm_cosine(step / steps, steps))
+            schedule = lr_scheduler.LambdaLR(
+                optimizer, lambda step: warm_cosine(step / steps, steps)
+            )
         else:
             schedule = lr_scheduler.MultiStepLR(optimizer, settings.milestones, settings.gamma)
         every = "step" if settings.milestones is None else "epoch"
@@ -145,7 +160,11 @@ class Model(LightningModule):
 
     def validation_loss(self, batch: Batch) -> Tensor | None:
         usable = self.look_up(self.usable, batch["row"])
-        return self.loss({key: value[usable] for key, value in batch.items()}) if usable.any() else None
+        return (
+            self.loss({key: value[usable] for key, value in batch.items()})
+            if usable.any()
+            else None
+        )
 
     def on_validation_epoch_start(self) -> None:
         self._losses: list[tuple[float, int]] = []
@@ -157,7 +176,9 @@ class Model(LightningModule):
         rows = batch["row"][self.look_up(self.examples.clean, batch["row"])]
         if self.rates_faces and len(rows):
             people = self.look_up(self.examples.person, rows)
-            self.auc_n.update(self.look_up(self.examples.embeddings, rows), people, self.rate(rows.tolist()))
+            self.auc_n.update(
+                self.look_up(self.examples.embeddings, rows), people, self.rate(rows.tolist())
+            )
 
     def rate(self, rows: list[int]) -> Tensor:
         """Scores of plain crops, as ``score`` would give them."""

@@ -17,4 +17,6 @@ def pcnet_loss(confidence: Tensor, similarity: Tensor) -> Tensor:
 
 class PcNet(Pairwise):
     def loss(self, batch: Batch) -> Tensor:
-        return pcnet_loss(self.network(as_image(batch["image"])).view(-1, 2), self.similarity(batch))
+        return pcnet_loss(
+            self.network(as_image(batch["image"])).view(-1, 2), self.similarity(batch)
+        )

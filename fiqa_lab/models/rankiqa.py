@@ -34,10 +34,6 @@ def ranking_loss(scores: Tensor, margin: float) -> Tensor:
 class Ranking(Model):
     """The Siamese stage. Each image passes once, however many pairs it is in."""
 
-    def __init__(self, examples: Examples, settings: dict[str, Any]) -> None:
-        super().__init__(examples, settings)
-        self.network.scale = self.settings.output_scale
-
     def sample(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
         clean = self.face(row, rng)
 

@@ -36,10 +36,14 @@ def sdd_labels(
         # Step over the image itself, and over its person's block.
         partners = start + mates + (mates >= own), others + size * (others >= start)
         mated, non_mated = (
-            cosines(unit, np.repeat(order[start + own], p.shape[1]), order[p.ravel()]).reshape(p.shape)
+            cosines(unit, np.repeat(order[start + own], p.shape[1]), order[p.ravel()]).reshape(
+                p.shape
+            )
             for p in partners
         )
-        distances[:, order[start : start + size]] = wasserstein(mated, non_mated).reshape(repeats, -1)
+        distances[:, order[start : start + size]] = wasserstein(mated, non_mated).reshape(
+            repeats, -1
+        )
     return 100 * np.mean([min_max(repeat) for repeat in distances], axis=0)
 
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import torch
 
 from fiqa_lab.errors import UserError
+from fiqa_lab.nets.heads import MapHead
 from fiqa_lab.nets.network import Network
 from fiqa_lab.nets.small import Small
 from fiqa_lab.recognizers.recognizer import Recognizer
@@ -28,7 +29,11 @@ def starting_network(recognizer: Recognizer, settings: SimpleNamespace) -> Netwo
         path = Source(**layout["source"]).locate(None, "model.backbone")
         source = open_network(Path(path), [layout], "the starting network")[0]
     parts = source.parts if source else layout
-    network = Network(parts["backbone"], parts["preprocess"], settings.head)
+    # `output` gives the spread and the centre of the scores, so that a head works at unit scale.
+    scale, offset = getattr(settings, "output", (1.0, 0.0))
+    network = Network(parts["backbone"], parts["preprocess"], settings.head, scale, offset)
+    if isinstance(network.head, MapHead):  # a short run could not unlearn so many random weights
+        torch.nn.init.zeros_(network.head.get_parameter("3.weight"))
     if source:
         network.backbone.load_state_dict(source.backbone.state_dict())
         if source.head and network.head and source.parts["head"] == settings.head:

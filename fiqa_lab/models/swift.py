@@ -66,14 +66,19 @@ class Swift(Regressor):
         examples, rng = self.examples, np.random.default_rng(self.seed)
         recognizer, person = examples.recognizer, examples.person[examples.clean]
         labels = sdd_labels(examples.unit[examples.clean], person, 24, 12, rng)
-        known = np.isfinite(labels) & ~examples.held_out[examples.clean] & first_per_person(person, 25)
+        known = (
+            np.isfinite(labels) & ~examples.held_out[examples.clean] & first_per_person(person, 25)
+        )
         fitted = rng.permutation(np.flatnonzero(known))[:MOST_FITTED]
 
         def passes(rows: np.ndarray) -> Any:
             """Feature maps of faces and of their mirrors, and the similarity of the two."""
             for part in progress(np.array_split(rows, -(-len(rows) // 32)), "Teachers", " batches"):
                 x = to_tensor([examples.crops(row, recognizer.size) for row in part], "cpu")
-                (maps, straight), (flipped, mirrored) = recognizer.embed(x), recognizer.embed(x.flip(3))
+                (maps, straight), (flipped, mirrored) = (
+                    recognizer.embed(x),
+                    recognizer.embed(x.flip(3)),
+                )
                 yield (maps + flipped).flatten(1), cosine_similarity(straight, mirrored)
 
         maps, mirror = (torch.cat(parts) for parts in zip(*passes(fitted), strict=True))
@@ -82,7 +87,9 @@ class Swift(Regressor):
         found[:, 1] = np.linalg.norm(examples.embeddings[examples.clean], axis=1)
         found[fitted, ::2] = torch.stack([maps @ weights + bias, mirror], 1)
         rest = np.setdiff1d(np.arange(len(person)), fitted)
-        found[rest, ::2] = torch.cat([torch.stack([m @ weights + bias, s], 1) for m, s in passes(rest)])
+        found[rest, ::2] = torch.cat(
+            [torch.stack([m @ weights + bias, s], 1) for m, s in passes(rest)]
+        )
         found[:, 2] = -np.log1p(-found[:, 2].clip(max=0.999))  # similarities crowd below 1
         return found
 
@@ -92,7 +99,9 @@ class Swift(Regressor):
             row %= self.images
         crops, size = self.examples.crops, self.network.size
         first = jittered(crops, row, size, rng, 0.3)
-        second = jittered(crops, row, size, rng, *((0.5, True) if rng.random() < 0.7 else (1.2, False)))
+        second = jittered(
+            crops, row, size, rng, *((0.5, True) if rng.random() < 0.7 else (1.2, False))
+        )
         return {"row": row, "image": np.stack([first, second])}
 
     def loss(self, batch: Batch) -> Tensor:

@@ -28,8 +28,14 @@ class Tiny(Model):
         self.usable = np.random.default_rng(self.seed).random(len(sizes)) * sizes < 10
 
     def sample(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
-        return {"image": jittered(self.examples.crops, row, self.network.size, rng, self.settings.jitter)}
+        return {
+            "image": jittered(
+                self.examples.crops, row, self.network.size, rng, self.settings.jitter
+            )
+        }
 
     def loss(self, batch: Batch) -> Tensor:
         teacher = self.look_up(self.examples.unit, batch["row"])
-        return imitation_loss(self.network(as_image(batch["image"])), teacher, self.settings.relations)
+        return imitation_loss(
+            self.network(as_image(batch["image"])), teacher, self.settings.relations
+        )

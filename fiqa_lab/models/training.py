@@ -58,14 +58,20 @@ def mark_unfinished(out: Path, cfg: DictConfig, run: Run) -> None:
 class _EpochLine(Callback):
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         figures = (f"{k} {v:.4g}" for k, v in trainer.callback_metrics.items() if "/" in k)
-        module.print(f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}:", ", ".join(figures), flush=True)
+        module.print(
+            f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}:",
+            ", ".join(figures),
+            flush=True,
+        )
 
 
 def fit(model: Model, cfg: DictConfig, out: Path, run: Run | None) -> None:
     """Trains, and leaves the best epoch's weights in ``model``."""
     settings, work = model.settings, out / WORK
     best, last = (
-        ModelCheckpoint(work, name, monitor, enable_version_counter=False, save_on_train_epoch_end=True)
+        ModelCheckpoint(
+            work, name, monitor, enable_version_counter=False, save_on_train_epoch_end=True
+        )
         for name, monitor in (("best", "selection"), ("last", None))
     )
     bar = [TQDMProgressBar()] * sys.stdout.isatty()
@@ -101,7 +107,9 @@ def save(model: Model, cfg: DictConfig, path: Path, run_id: str) -> dict[str, fl
         rows = rows[examples.clean[rows]]
         scores = torch.cat([model.rate(part.tolist()) for part in rows.split(32)])
         model.auc_n.reset()
-        model.auc_n.update(model.look_up(examples.embeddings, rows), model.look_up(examples.person, rows), scores)
+        model.auc_n.update(
+            model.look_up(examples.embeddings, rows), model.look_up(examples.person, rows), scores
+        )
         figures["auc_n"] = model.auc_n.compute().item()
         name = f"{len(rows):,} faces of held-out people in {cfg.dataset.name}"
         reference = reference_set(name, scores.cpu().numpy())
@@ -120,7 +128,9 @@ def save(model: Model, cfg: DictConfig, path: Path, run_id: str) -> dict[str, fl
         architecture=network.spec,
         state_dict={k: v.half() if half and v.ndim > 1 else v for k, v in state.items()},
         # Given landmarks and ready crops belong to the data set, not to the model.
-        aligner=examples.recognizer.native if examples.aligner.name in ("none", "landmarks") else examples.aligner.name,
+        aligner=examples.recognizer.native
+        if examples.aligner.name in ("none", "landmarks")
+        else examples.aligner.name,
         run_id=run_id,
         reference=reference,
         provenance=provenance(model, cfg),

@@ -24,7 +24,9 @@ def mobilenet_body() -> nn.ModuleDict:
     for name, units in stages.items():
         layers = [unit(3, 8, 3, 0.1, stride=2)] if name == "stage1" else []
         for width, stride in units:
-            layers.append(unit(inputs, inputs, 3, 0.1, stride, inputs) + unit(inputs, width, 1, 0.1))
+            layers.append(
+                unit(inputs, inputs, 3, 0.1, stride, inputs) + unit(inputs, width, 1, 0.1)
+            )
             inputs = width
         body[name] = nn.Sequential(*layers)
     return body

@@ -56,7 +56,9 @@ def _checked(image: Any, index: int) -> Image.Image:
     """Floats or channels-first arrays would quietly yield no face, so they are refused."""
     if isinstance(image, Image.Image):
         return image
-    shaped = isinstance(image, np.ndarray) and image.shape[2:] in ((), (3,), (4,)) and image.ndim > 1
+    shaped = (
+        isinstance(image, np.ndarray) and image.shape[2:] in ((), (3,), (4,)) and image.ndim > 1
+    )
     if not (shaped and image.dtype == np.uint8 and image.size):
         found = f"{getattr(image, 'dtype', '')} {tuple(getattr(image, 'shape', ()))}"
         raise UserError(

@@ -36,7 +36,9 @@ def load_dataset(cfg: DictConfig) -> Dataset:
     if cfg.get("degradation"):
         if dataset.read is None:
             raise UserError("A degradation needs images, and this data set has none.")
-        faults = Degradation(list(cfg.degradation.conditions), tuple(cfg.degradation.strength), cfg.seed)
+        faults = Degradation(
+            list(cfg.degradation.conditions), tuple(cfg.degradation.strength), cfg.seed
+        )
         dataset = labels.degraded(dataset, faults)
     return dataset
 
@@ -45,7 +47,9 @@ def _import(target: str) -> Any:
     try:
         return get_object(target)
     except ImportError as error:
-        raise UserError(f"Cannot import {target}: {error.__cause__}. Is it on PYTHONPATH?") from error
+        raise UserError(
+            f"Cannot import {target}: {error.__cause__}. Is it on PYTHONPATH?"
+        ) from error
 
 
 class Parts:
@@ -65,8 +69,14 @@ class Parts:
         """Notes every file that is missing, before any is fetched or loaded."""
         scorers = [self.entry("scorer", name) for name in self.scorers]
         probes = {entry["recognizer"] for entry in scorers if entry.get("recognizer")}
-        aligners = {entry["aligner"] for entry in scorers if entry.get("aligner")} | {*self.aligners}
-        wanted = {"recognizer": {*recognizers, *probes}, "aligner": aligners, "scorer": self.scorers}
+        aligners = {entry["aligner"] for entry in scorers if entry.get("aligner")} | {
+            *self.aligners
+        }
+        wanted = {
+            "recognizer": {*recognizers, *probes},
+            "aligner": aligners,
+            "scorer": self.scorers,
+        }
         for group, names in wanted.items():
             for name in sorted(names):
                 with problems.note():

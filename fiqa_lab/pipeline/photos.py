@@ -89,4 +89,6 @@ class Photos:
 def progress(items: Any, what: str, unit: str = " images", delay: float = 0) -> tqdm:
     """A progress bar, which in a log file writes a line only now and then."""
     interval = 0.2 if os.isatty(2) else 30
-    return tqdm(items, what, unit=unit, leave=False, mininterval=interval, delay=delay, maxinterval=60)
+    return tqdm(
+        items, what, unit=unit, leave=False, mininterval=interval, delay=delay, maxinterval=60
+    )

@@ -1,5 +1,6 @@
 """Gathers everything that is wanted of a data set, then makes one pass over its images."""
 
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -51,7 +52,8 @@ class _Carrier(LightningModule):
         self.anchor = torch.nn.Parameter(torch.zeros(1))
 
     def predict_step(self, batch: Batch) -> None:
-        return None
+        if self.trainer.received_sigterm:  # Lightning traps the signal, but heeds it only in fit
+            raise SystemExit(128 + signal.SIGTERM)
 
 
 class Pipeline:
@@ -114,11 +116,12 @@ class Pipeline:
         twin = [first.setdefault(digest, row) for row, digest in enumerate(self.photos.digests)]
         trainer = Trainer(
             **{key: value for key, value in plain(self.cfg.trainer).items() if key in HARDWARE},
-            callbacks=stages,
+            callbacks=list(stages),  # Lightning adds its own to the list
             inference_mode=False,  # some scorers take gradients
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
+            enable_model_summary=False,
             use_distributed_sampler=False,
         )
         # Processes read the cache at different moments, so shares are cut before looking at it.

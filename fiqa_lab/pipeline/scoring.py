@@ -44,7 +44,10 @@ def score_images(dataset: Dataset, cfg: DictConfig) -> Scored:
         raise UserError(f"faces must be central or all, not '{cfg.faces}'.")
     parts = Parts(cfg)
     scorer = chosen_scorer(parts)
-    aligner, reference = parts.scorer_aligner(scorer, parts.one("aligner")), scorer.history.reference
+    aligner, reference = (
+        parts.scorer_aligner(scorer, parts.one("aligner")),
+        scorer.history.reference,
+    )
     calibration = Calibration.load(Path(cfg.calibration)) if cfg.calibration else None
     if calibration:
         calibration.check(identity(scorer), identity(aligner))

@@ -39,7 +39,13 @@ class Stage(Callback):
         self.values = [found.get(digest) for digest in self.photos.digests]
 
     def on_predict_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Batch, *_: Any, **__: Any
+        self,
+        trainer: Trainer,
+        module: LightningModule,
+        outputs: Any,
+        batch: Batch,
+        *_: Any,
+        **__: Any,
     ) -> None:
         if rows := [row for row in batch.pixels if self.values[row] is None]:
             results = self.compute(batch, rows, module.device)
@@ -69,7 +75,9 @@ class Detection(Stage):
         super().__init__(photos)
         self.detector, self.thorough = detector, thorough
         if isinstance(detector, Given) and photos.dataset.faces is None:
-            raise UserError("aligner=landmarks needs a data set that lists them. Choose a detector.")
+            raise UserError(
+                "aligner=landmarks needs a data set that lists them. Choose a detector."
+            )
 
     def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
         if isinstance(self.detector, Given):
@@ -89,7 +97,9 @@ class Detection(Stage):
 
     def nothing_scored(self) -> UserError:
         counts = Counter(self.status())
-        found = ", ".join(f"{n:,} {status.replace('ok', 'undefined')}" for status, n in counts.items())
+        found = ", ".join(
+            f"{n:,} {status.replace('ok', 'undefined')}" for status, n in counts.items()
+        )
         hint = "\nIf the images are ready crops of faces, use aligner=none." * ("no_face" in counts)
         return UserError(f"No image could be scored ({found}).{hint}")
 
@@ -117,7 +127,9 @@ class _OnCrops(Stage):
         """Stages that want the same crops get one object, and so one pass of the recogniser."""
         key = (repr(self.aligner.recipe), size, id(recognizer), tuple(rows))
         if key not in batch.shared:
-            crops = [self.aligner.crop(batch.pixels[r], self.detection.faces(r)[0], size) for r in rows]
+            crops = [
+                self.aligner.crop(batch.pixels[r], self.detection.faces(r)[0], size) for r in rows
+            ]
             batch.shared[key] = Faces(np.stack(crops), recognizer, device)
         return batch.shared[key]
 
@@ -135,7 +147,9 @@ class Embedding(_OnCrops):
 
     def status(self) -> np.ndarray:
         status, lengths = self.detection.status(), np.linalg.norm(self.array(), axis=1)
-        return np.where((status == "ok") & ~(np.isfinite(lengths) & (lengths > 0)), "undefined", status)
+        return np.where(
+            (status == "ok") & ~(np.isfinite(lengths) & (lengths > 0)), "undefined", status
+        )
 
 
 class Scoring(_OnCrops):
@@ -154,7 +168,9 @@ class Scoring(_OnCrops):
             return {}
         faces = self._faces(batch, rows, self.scorer.size, self.scorer.recognizer, device)
         if self.embedding:
-            faces.embeddings = torch.from_numpy(np.stack([self.embedding[r] for r in rows])).to(device)
+            faces.embeddings = torch.from_numpy(np.stack([self.embedding[r] for r in rows])).to(
+                device
+            )
         scores = torch.as_tensor(self.scorer(faces)).detach().cpu()
         if scores.shape != (len(rows),):
             raise UserError(f"{self.scorer.name} gave {list(scores.shape)} for {len(rows)} faces.")

@@ -28,14 +28,22 @@ def densities(results: Results, folder: Path) -> Figures:
         legend = {}
         for detector, look in looks(compared["detector"]).items():
             legend |= {detector: look, detector + CROP: look | {"linestyle": ":"}}
-        scorers, path = compared["scorer"].unique(), folder / f"densities_{safe_name(recognizer)}.png"
-        with figure(path, f"Scores on {results.dataset}", *grid(len(scorers)), legend, (2.9, 2.5)) as axes:
+        scorers, path = (
+            compared["scorer"].unique(),
+            folder / f"densities_{safe_name(recognizer)}.png",
+        )
+        with figure(
+            path, f"Scores on {results.dataset}", *grid(len(scorers)), legend, (2.9, 2.5)
+        ) as axes:
             for ax, scorer in zip(axes.flat, scorers, strict=False):
                 for aligner, look in legend.items():
                     _density(ax, where(scores, scorer=scorer, aligner=aligner)["score"], look)
                 ax.set(title=scorer, xlabel="Score", yticks=[], ylim=(0, None))
             axes[0, 0].set_ylabel("Density")
-        yield path, f"Score distributions, dotted for cropped faces. Scorers that probe read {recognizer}."
+        yield (
+            path,
+            f"Score distributions, dotted for cropped faces. Scorers that probe read {recognizer}.",
+        )
 
 
 def _density(ax: object, scores: pd.Series, look: dict[str, object]) -> None:
@@ -49,8 +57,12 @@ def sweep(results: Results, folder: Path) -> Figures:
     for recognizer, rows in results.tables["sweep"].groupby("recognizer", sort=False):
         legend, faults = looks(rows["scorer"]), rows["fault"].unique()
         path = folder / f"sweep_{safe_name(recognizer)}.png"
-        title = f"Controlled misalignment of {rows['images'].max():,.0f} images of {results.dataset}"
-        with figure(path, title, 2, len(faults), legend, (2.7, 2.3), sharex="col", sharey="row") as axes:
+        title = (
+            f"Controlled misalignment of {rows['images'].max():,.0f} images of {results.dataset}"
+        )
+        with figure(
+            path, title, 2, len(faults), legend, (2.7, 2.3), sharex="col", sharey="row"
+        ) as axes:
             for (top, bottom), fault in zip(axes.T, faults, strict=True):
                 for scorer, own in where(rows, fault=fault).groupby("scorer", sort=False):
                     top.plot(own["amount"], -own["shift_sd"], marker=".", **legend[scorer])
@@ -58,4 +70,7 @@ def sweep(results: Results, folder: Path) -> Figures:
                 bottom.set_xlabel(FAULTS[fault])
             axes[0, 0].set_ylabel("Change of the mean, SD")
             axes[1, 0].set_ylabel("Rank correlation")
-        yield path, "How each score moves, and how well it keeps its order, against the aligned face's."
+        yield (
+            path,
+            "How each score moves, and how well it keeps its order, against the aligned face's.",
+        )

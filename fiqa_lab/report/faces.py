@@ -30,7 +30,9 @@ def crop(pipeline: Pipeline, aligner: Aligner, row: int) -> np.ndarray:
     return aligner.crop(pipeline.photos.load(row), pipeline.detect(aligner).faces(row)[0], SIZE)
 
 
-def extremes(systems: list[System], pipeline: Pipeline) -> dict[str, tuple[list[Portrait], list[Portrait]]]:
+def extremes(
+    systems: list[System], pipeline: Pipeline
+) -> dict[str, tuple[list[Portrait], list[Portrait]]]:
     """Each scorer's best and worst faces, under the first aligner."""
 
     def portrait(aligner: Aligner, row: int, score: float) -> Portrait:
@@ -53,7 +55,9 @@ def extremes(systems: list[System], pipeline: Pipeline) -> dict[str, tuple[list[
     return found
 
 
-def gallery(systems: list[System], pipeline: Pipeline, title: str, path: Path, seed: int) -> Path | None:
+def gallery(
+    systems: list[System], pipeline: Pipeline, title: str, path: Path, seed: int
+) -> Path | None:
     """The alignment paper's figure: an original, and its variants with their scores."""
     variants = [system for system in systems if system.recognizer == systems[0].recognizer]
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(found_by_all(systems)))[:4]
@@ -64,12 +68,18 @@ def gallery(systems: list[System], pipeline: Pipeline, title: str, path: Path, s
         for line, row in zip(axes, rows, strict=True):
             line[0].imshow(pipeline.photos.load(row))
             for ax, system in zip(line[1:], variants, strict=True):
-                aligner = next(rating.aligner for rating in system.ratings.values() if rating.aligner)
+                aligner = next(
+                    rating.aligner for rating in system.ratings.values() if rating.aligner
+                )
                 ax.imshow(crop(pipeline, aligner, row))
-                ax.set_xlabel("\n".join(f"{n} {r.scores.values[row]:.3g}" for n, r in system.ratings.items()))
+                ax.set_xlabel(
+                    "\n".join(f"{n} {r.scores.values[row]:.3g}" for n, r in system.ratings.items())
+                )
         for ax in axes.flat:
             ax.set(xticks=[], yticks=[], frame_on=False)
-        for ax, name in zip(axes[0], ["original", *(system.aligner for system in variants)], strict=True):
+        for ax, name in zip(
+            axes[0], ["original", *(system.aligner for system in variants)], strict=True
+        ):
             ax.set_title(name)
     return path
 
@@ -84,6 +94,8 @@ def contact_sheet(pipeline: Pipeline, aligner: Aligner, scores: np.ndarray, path
         x, y = place % columns * width + 3, place // columns * height + 3
         sheet.paste(Image.fromarray(crop(pipeline, aligner, row)), (x, y))
         name = Path(pipeline.photos.names[row]).name[-18:].encode(errors="replace").decode()
-        ImageDraw.Draw(sheet).text((x, y + SIZE + 1), f"{scores[row]:.4g}\n{name}", "black", spacing=1)
+        ImageDraw.Draw(sheet).text(
+            (x, y + SIZE + 1), f"{scores[row]:.4g}\n{name}", "black", spacing=1
+        )
     with atomic(path) as partial:
         sheet.save(partial)

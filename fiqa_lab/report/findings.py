@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.errors import some
 from fiqa_lab.studies.alignment import ON_CROP
 from fiqa_lab.studies.results import Results, where
 
 LEVEL = 0.05
 DISCARD = 0.2
+LEAST_PEOPLE = 30  # in a group, before words single it out
 
 
 def listing(names: Any) -> str:
@@ -44,11 +46,17 @@ def findings(results: Results) -> dict[str, list[str]]:
         }
         summary = where(own["summary"], **headline(results))
         sentences = [_baseline(rows.iloc[0])]
-        sentences += _ranking(where(summary, attribute="all"), where(own["differences"], **headline(results)))
+        sentences += _ranking(
+            where(summary, attribute="all"), where(own["differences"], **headline(results))
+        )
         for attribute in rows["attribute"].unique()[1:]:
             fairness = where(own["fairness"], attribute=attribute)
-            sentences += _groups(where(rows, attribute=attribute), where(summary, attribute=attribute), fairness)
-            sentences += _discards(attribute, where(fairness, measure="discarded", discard=DISCARD), rows)
+            sentences += _groups(
+                where(rows, attribute=attribute), where(summary, attribute=attribute), fairness
+            )
+            sentences += _discards(
+                attribute, where(fairness, measure="discarded", discard=DISCARD), rows
+            )
         found[f"{recognizer}, aligner {aligner}"] = sentences
     return found
 
@@ -93,14 +101,14 @@ def _groups(errors: pd.DataFrame, summary: pd.DataFrame, fairness: pd.DataFrame)
     attribute = errors["attribute"].iloc[0]
     defined = summary.dropna(subset="auc_n")["group"].unique()
     reasons = summary[~summary["group"].isin(defined)].drop_duplicates("group")
-    left_out = "; ".join(f"{row.group}: {row.reason}" for row in reasons.itertuples())
+    left_out = some(reasons["group"], 8)
     if len(defined) < 2:
-        yield f"By {attribute}, too few groups have enough errors to be compared ({left_out})."
+        yield f"By {attribute}, no comparison is possible: there are too few pairs or errors for {left_out}."
         return
     rates = errors[errors["group"].isin(defined)]
     listed = listing(f"{row.fnmr:.1%} for {row.group}" for row in rates.itertuples())
     yield f"By {attribute}, the recogniser's own FNMR at the common threshold is {listed}." + (
-        f" Undefined: {left_out}." if left_out else ""
+        f" Too few pairs or errors: {left_out}." if left_out else ""
     )
 
     equal = where(fairness, measure="r_b_equal_start", limit=summary["limit"].iloc[0])
@@ -109,14 +117,19 @@ def _groups(errors: pd.DataFrame, summary: pd.DataFrame, fairness: pd.DataFrame)
         level = where(equal, scorer=scorer).dropna(subset="value")
         p, p_level = rows["p_value"].min(), level["p_value"].min()
         if p_level <= LEVEL:
-            least, most = (level.loc[pick(level["value"]), "group"] for pick in (pd.Series.idxmax, pd.Series.idxmin))
+            least, most = (
+                level.loc[pick(level["value"]), "group"]
+                for pick in (pd.Series.idxmax, pd.Series.idxmin)
+            )
             yield (
                 f"{scorer} helps {least} less than {most} even from an equal starting FNMR (R_B "
                 f"{level['value'].max():.0%}, p = {p_level:.3f}). One test in twenty fires by chance."
             )
         elif p <= LEVEL:
             kind = "explained" if pd.notna(p_level) else "open"
-            verdicts.setdefault(kind, []).append(f"{scorer} (R_B {rows['r_b'].max():.0%}, p = {p:.3f})")
+            verdicts.setdefault(kind, []).append(
+                f"{scorer} (R_B {rows['r_b'].max():.0%}, p = {p:.3f})"
+            )
         else:
             verdicts.setdefault("chance" if pd.notna(p) else "untested", []).append(str(scorer))
     texts = {
@@ -131,12 +144,14 @@ def _groups(errors: pd.DataFrame, summary: pd.DataFrame, fairness: pd.DataFrame)
 
 
 def _discards(attribute: str, rows: pd.DataFrame, sizes: pd.DataFrame) -> Iterator[str]:
-    large = where(sizes, attribute=attribute).query("people >= 10")["group"]
+    large = where(sizes, attribute=attribute).query(f"people >= {LEAST_PEOPLE}")["group"]
     gaps = []
     for scorer, own in rows[rows["group"].isin(large)].groupby("scorer", sort=False):
         least, most = own.sort_values("value").iloc[[0, -1]].itertuples()
         if most.low > least.high:
-            gaps.append(f"{scorer} discards {most.value:.0%} of {most.group} against {least.value:.0%} of {least.group}")
+            gaps.append(
+                f"{scorer} discards {most.value:.0%} of {most.group} against {least.value:.0%} of {least.group}"
+            )
     if gaps:
         yield f"With {DISCARD:.0%} of all images discarded, by {attribute}: {'; '.join(gaps)}."
 
@@ -148,8 +163,12 @@ def _alignment(results: Results) -> Iterator[str]:
         return
     first = overall.iloc[0]
     yield f"{first['images']:,.0f} images are compared; {first['left_out']:,.0f} failed in some variant."
-    for scorer, rows in where(overall, recognizer=first["recognizer"]).groupby("scorer", sort=False):
-        effect = np.select([rows["difference_low"] > 0, rows["difference_high"] < 0], ["falls", "rises"], "moves")
+    for scorer, rows in where(overall, recognizer=first["recognizer"]).groupby(
+        "scorer", sort=False
+    ):
+        effect = np.select(
+            [rows["difference_low"] > 0, rows["difference_high"] < 0], ["falls", "rises"], "moves"
+        )
         shifts = (
             f"{verb} by {abs(row.shift_sd):.2f} SD with {row.detector} (rank correlation "
             f"{row.spearman:.2f}, {row.flipped:.0%} of decisions flip)"

@@ -26,7 +26,9 @@ def _name(measure: str, row: pd.Series, *settings: object) -> str:
 
 def _points(tables: dict[str, pd.DataFrame]) -> Points:
     for _, row in tables["summary"].iterrows():
-        yield from ((_name(key, row, row["convention"], f"{row['limit']:g}"), row[key], 0) for key in AREAS)
+        yield from (
+            (_name(key, row, row["convention"], f"{row['limit']:g}"), row[key], 0) for key in AREAS
+        )
     for _, row in tables["verification"].iterrows():
         for key in ("threshold", "fmr", "fnmr", "accuracy", "failed", "tar_at_1e-4", "rank1"):
             yield _name(key, row), row.get(key, np.nan), 0
@@ -63,7 +65,11 @@ def log_study(results: Results, folder: Path, parent: Run) -> None:
             copy.write_text(page if parent.takes_faces else without_faces(page), encoding="utf-8")
             parent.file(copy)
 
-    tables = {n: t for n, t in results.tables.items() if n in ("summary", "verification", "erc", "fairness")}
+    tables = {
+        n: t
+        for n, t in results.tables.items()
+        if n in ("summary", "verification", "erc", "fairness")
+    }
     if "alignment" in results.tables:
         tables["alignment"] = results.tables["alignment"].rename(columns={"detector": "aligner"})
     for _, row in tables["summary"].drop_duplicates(COMBINATION).iterrows():
@@ -71,6 +77,10 @@ def log_study(results: Results, folder: Path, parent: Run) -> None:
         own = {n: where(t, **{k: v for k, v in keys.items() if k in t}) for n, t in tables.items()}
         title = f"{keys['scorer']} | {keys['recognizer']} | {keys['aligner']}"
         with parent.tracker.run(title, parent=parent) as child:
-            made = {f"{k}_run": results.trained_by[v] for k, v in keys.items() if v in results.trained_by}
+            made = {
+                f"{k}_run": results.trained_by[v]
+                for k, v in keys.items()
+                if v in results.trained_by
+            }
             child.params(keys | row[["probe", "scorer_aligner"]].to_dict() | shared | made)
             child.metrics(_points(own))

@@ -37,7 +37,9 @@ def _system(results: Results, recognizer: str, aligner: str, folder: Path) -> di
         "curves": _embedded(drawn.ranking()) + _embedded(drawn.curves()),
         "areas": {
             f"{convention}, limit {limit:g}": tables.areas(rows)
-            for (convention, limit), rows in drawn.summary.groupby(["convention", "limit"], sort=False)
+            for (convention, limit), rows in drawn.summary.groupby(
+                ["convention", "limit"], sort=False
+            )
         },
         "undefined": dict(zip(tables.group_names(undefined), undefined["reason"], strict=True)),
         "fairness": {

@@ -32,7 +32,10 @@ def looks(names: Iterable[str]) -> dict[str, dict[str, Any]]:
     names = list(dict.fromkeys(names))
     plain = [name for name in names if name not in ("random", "all")]
     found = {
-        name: {"color": COLOURS[i % len(COLOURS)], "linestyle": DASHES[i // len(COLOURS) % len(DASHES)]}
+        name: {
+            "color": COLOURS[i % len(COLOURS)],
+            "linestyle": DASHES[i // len(COLOURS) % len(DASHES)],
+        }
         for i, name in enumerate(plain)
     }
     return {name: found.get(name, BASELINE) for name in names}

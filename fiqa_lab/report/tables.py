@@ -64,7 +64,11 @@ def fairness(rows: pd.DataFrame, attribute: str, limit: float) -> pd.DataFrame:
         for measure in ("sqfr", "mdg"):
             cells[f"{measure.upper()} "] = text(where(own, measure=measure)["value"], ".3f").iloc[0]
         equal = where(own, measure="r_b_equal_start", limit=limit)
-        gap, p = (text(equal[[key]].max(), form).iloc[0] for key, form in (("value", ".1%"), ("p_value", ".3f")))
+        gap, p = (
+            text(equal[[key]].max(), form).iloc[0]
+            for key, form in (("value", ".1%"), ("p_value", ".3f"))
+        )
+        gap = "too few errors" if gap == "–" else gap
         cells["R_B at equal start"] = gap if p == "–" else f"{gap}\np = {p}"
     return pd.DataFrame(table).T.rename_axis("Scorer").reset_index(allow_duplicates=True)
 
@@ -96,4 +100,6 @@ def paired(alignment: pd.DataFrame) -> pd.DataFrame:
 
 
 def rounded(table: pd.DataFrame) -> pd.DataFrame:
-    return table.assign(**{name: text(table[name], ".3g") for name in table.select_dtypes("number")})
+    return table.assign(
+        **{name: text(table[name], ".3g") for name in table.select_dtypes("number")}
+    )

@@ -14,7 +14,11 @@ from fiqa_lab.studies.results import Results, where
 def say(text: str, bullet: str = "") -> None:
     width = min(shutil.get_terminal_size().columns, 110)
     printable = text.encode(errors="backslashreplace").decode()
-    print(textwrap.fill(bullet + printable, width, subsequent_indent=" " * len(bullet), break_long_words=False))
+    print(
+        textwrap.fill(
+            bullet + printable, width, subsequent_indent=" " * len(bullet), break_long_words=False
+        )
+    )
 
 
 def summarise(results: Results) -> None:
@@ -27,7 +31,10 @@ def summarise(results: Results) -> None:
     area = headline(results)
     rows = where(results.tables["summary"], attribute="all", **area)
     spans = rows[["auc_n", "auc_n_low", "auc_n_high"]].to_numpy()
-    cells = pd.Series([with_interval(*span) for span in spans], [rows["scorer"], rows["recognizer"] + ", " + rows["aligner"]])
+    cells = pd.Series(
+        [with_interval(*span) for span in spans],
+        [rows["scorer"], rows["recognizer"] + ", " + rows["aligner"]],
+    )
     print(f"\nAUC_N ({area['convention']}, limit {area['limit']:g}); lower is better, 1 is chance")
     print(cells.unstack(sort=False).fillna("").rename_axis(index=None).to_string())
 

@@ -30,7 +30,9 @@ class GraFiqs(Probe):
             )
         stages = self.network.backbone.stages
         if not 0 <= stage <= len(stages):
-            raise UserError(f"scorer.grafiqs.stage must be 0 to {len(stages)} for {recognizer.name}.")
+            raise UserError(
+                f"scorer.grafiqs.stage must be 0 to {len(stages)} for {recognizer.name}."
+            )
         self.point = f"backbone.{stages[stage - 1]}" if stage else "preprocess"
 
     def __call__(self, faces: Faces) -> Tensor:

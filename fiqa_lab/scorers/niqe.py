@@ -80,7 +80,10 @@ class Niqe(Scorer):
         else:
             try:
                 published = loadmat(weights)
-                self.mean, self.covariance = published["mu_prisparam"][0], published["cov_prisparam"]
+                self.mean, self.covariance = (
+                    published["mu_prisparam"][0],
+                    published["cov_prisparam"],
+                )
             except Exception as error:  # SciPy's reader fails in many ways
                 raise UserError(f"{weights} does not hold NIQE's parameters.") from error
         self.precision = np.linalg.pinv(self.covariance / 2)

@@ -41,5 +41,7 @@ class SerFiq(Probe):
         distances = (2 - 2 * unit @ unit.mT).clamp(min=0).sqrt().triu(1)
         mean = distances.sum((1, 2)) / (self.passes * (self.passes - 1) / 2)
         if (mean < 1e-3).all():
-            raise UserError(f"Dropout does not change {self.recognizer.name}, so SER-FIQ cannot work.")
+            raise UserError(
+                f"Dropout does not change {self.recognizer.name}, so SER-FIQ cannot work."
+            )
         return 2 / (1 + mean.exp())

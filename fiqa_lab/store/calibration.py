@@ -64,7 +64,10 @@ class Calibration:
 
     def check(self, scorer: dict[str, Any], aligner: dict[str, Any]) -> None:
         """A threshold means nothing on another scorer's scale, or on other crops."""
-        for what, theirs, ours in (("scorer", self.scorer, scorer), ("aligner", self.aligner, aligner)):
+        for what, theirs, ours in (
+            ("scorer", self.scorer, scorer),
+            ("aligner", self.aligner, aligner),
+        ):
             if theirs["name"] != ours["name"]:
                 raise UserError(
                     f"The calibration was made for {what}={theirs['name']}, not {ours['name']}. "

@@ -14,7 +14,11 @@ from fiqa_lab.nets.network import Network, Spec
 from fiqa_lab.store import checkpoint
 
 # The key that each block of these networks has once, from which their depth follows.
-BLOCK_KEY = {"iresnet": ".bn3.weight", "ir": ".res_layer.1.weight", "adaface": ".res_layer.1.weight"}
+BLOCK_KEY = {
+    "iresnet": ".bn3.weight",
+    "ir": ".res_layer.1.weight",
+    "adaface": ".res_layer.1.weight",
+}
 
 
 @dataclass
@@ -59,7 +63,9 @@ def open_network(path: Path, layouts: Sequence[Spec], what: str) -> tuple[Networ
     content = checkpoint.read(path)
     if checkpoint.is_ours(content):
         return checkpoint.network(content, path), History.of(content)
-    errors = [UserError(f"{path} was not made by 'fiqa_lab train', as the weights of {what} must be.")]
+    errors = [
+        UserError(f"{path} was not made by 'fiqa_lab train', as the weights of {what} must be.")
+    ]
     for layout in layouts:
         try:
             return _published(content, layout, path, what), History()

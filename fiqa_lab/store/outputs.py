@@ -16,7 +16,9 @@ def claim(paths: Iterable[Path], folder: Path, overwrite: bool) -> None:
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        raise UserError(f"Cannot write to {folder}: {error.strerror}. Choose another out=.") from error
+        raise UserError(
+            f"Cannot write to {folder}: {error.strerror}. Choose another out=."
+        ) from error
 
 
 def claim_file(name: str, overwrite: bool) -> Path:

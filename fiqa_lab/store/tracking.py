@@ -86,7 +86,9 @@ class Tracker:
         return found.experiment_id
 
     @contextmanager
-    def run(self, name: str, resume: str | None = None, parent: "Run | None" = None) -> Iterator["Run"]:
+    def run(
+        self, name: str, resume: str | None = None, parent: "Run | None" = None
+    ) -> Iterator["Run"]:
         """A run that ends as finished, killed or failed according to how the block ends."""
         if parent is None:
             resume = resume or os.environ.get("MLFLOW_RUN_ID")  # `mlflow run` has made one
@@ -121,7 +123,9 @@ class Run:
     def metrics(self, points: Iterable[tuple[str, float, int]]) -> None:
         """Logs names, values and steps. What is undefined is left out."""
         now = int(time.time() * 1000)
-        batch = [Metric(name, float(x), now, int(step)) for name, x, step in points if np.isfinite(x)]
+        batch = [
+            Metric(name, float(x), now, int(step)) for name, x, step in points if np.isfinite(x)
+        ]
         self.client.log_batch(self.id, metrics=batch)
 
     def file(self, path: Path, folder: str | None = None) -> None:

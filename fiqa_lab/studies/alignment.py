@@ -44,7 +44,9 @@ class Variants:
 
 def variants(systems: list[System], names: list[str]) -> list[Variants]:
     by_name = {(system.recognizer, system.aligner): system for system in systems}
-    return [Variants(s, by_name[s.recognizer, s.aligner + CROP]) for s in systems if s.aligner in names]
+    return [
+        Variants(s, by_name[s.recognizer, s.aligner + CROP]) for s in systems if s.aligner in names
+    ]
 
 
 def found_by_all(systems: list[System]) -> np.ndarray:
@@ -63,7 +65,9 @@ def on_common_images(systems: list[System], names: list[str]) -> list[System]:
     return [replace(s, usable=usable, ratings=s.ratings | crossed.get(id(s), {})) for s in systems]
 
 
-def compare(systems: list[System], names: list[str], protocol: Protocol, cfg: DictConfig) -> pd.DataFrame:
+def compare(
+    systems: list[System], names: list[str], protocol: Protocol, cfg: DictConfig
+) -> pd.DataFrame:
     images, common = protocol.dataset.images, found_by_all(systems)
     person = protocol.person
     if protocol.dataset.templates is not None:
@@ -126,9 +130,13 @@ def sweep(systems: list[System], parts: Parts, protocol: Protocol, cfg: DictConf
             if isinstance(rating.method, Scorer):
                 requests[system.recognizer, name, "", 0] = pipeline.score(rating.method, aligner)
                 for fault, amount in _faults(cfg):
-                    off = replace(aligner, misalignment=Misalignment(**{fault: amount}, seed=cfg.seed))
+                    off = replace(
+                        aligner, misalignment=Misalignment(**{fault: amount}, seed=cfg.seed)
+                    )
                     crop = aligner if amount == NO_FAULT[fault] else off
-                    requests[system.recognizer, name, fault, amount] = pipeline.score(rating.method, crop)
+                    requests[system.recognizer, name, fault, amount] = pipeline.score(
+                        rating.method, crop
+                    )
     pipeline.run()
 
     rows = []

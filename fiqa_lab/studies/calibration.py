@@ -7,7 +7,7 @@ import numpy as np
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics import bias
 from fiqa_lab.metrics.comparisons import from_here_on
-from fiqa_lab.metrics.resampling import mean_interval
+from fiqa_lab.metrics.resampling import share_interval
 from fiqa_lab.studies.protocol import EVERYONE
 from fiqa_lab.studies.verification import Row, Trial
 
@@ -51,17 +51,31 @@ def by_fnmr(trial: Trial, quality: np.ndarray, target: float) -> float:
     return float(thresholds[reached.argmax()] if reached.argmax() else scores[0])
 
 
-def effects(trial: Trial, quality: np.ndarray, threshold: float, resamples: int, seed: int) -> list[Row]:
+def effects(
+    trial: Trial, quality: np.ndarray, threshold: float, resamples: int, seed: int
+) -> list[Row]:
     """For everyone and for each group: the share discarded, and the errors before and after."""
     rows, kept = [], quality >= threshold
     for group, members in trial.protocol.groups.items():
         scored = members & _pool(trial, quality)
-        row: dict[str, Any] = {"attribute": group[0], "group": group[1], "images": int(scored.sum())}
+        row: dict[str, Any] = {
+            "attribute": group[0],
+            "group": group[1],
+            "images": int(scored.sum()),
+        }
         row["failed"] = int(np.sum(members & ~scored))
         gone = ~kept[scored]
-        (low,), (high,) = mean_interval(gone[:, None], trial.protocol.person[scored], resamples, seed)
-        row |= {"discard": gone.mean() if len(gone) else np.nan, "discard_low": low, "discard_high": high}
+        (low,), (high,) = share_interval(
+            gone[:, None], trial.protocol.person[scored], resamples, seed
+        )
+        row |= {
+            "discard": gone.mean() if len(gone) else np.nan,
+            "discard_low": low,
+            "discard_high": high,
+        }
         for when, images in (("before", None), ("after", kept)):
-            row[f"fmr_{when}"], row[f"fnmr_{when}"] = trial.comparisons[group].rates(trial.threshold, images)
+            row[f"fmr_{when}"], row[f"fnmr_{when}"] = trial.comparisons[group].rates(
+                trial.threshold, images
+            )
         rows.append(row)
     return rows

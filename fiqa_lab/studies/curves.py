@@ -50,7 +50,10 @@ class Settings:
 def operating_point(cfg: DictConfig) -> Operating:
     for key in ("fmr", "starting_fnmr"):
         value = cfg.erc[key]
-        if not (isinstance(value, float) and 0 < value < 1) and (value, key) != (None, "starting_fnmr"):
+        if not (isinstance(value, float) and 0 < value < 1) and (value, key) != (
+            None,
+            "starting_fnmr",
+        ):
             raise UserError(f"erc.{key} must be a share between 0 and 1, not {value}.")
     return Operating(cfg.erc.fmr, cfg.erc.starting_fnmr)
 
@@ -81,7 +84,10 @@ class Curves:
             if len(groups) > 1:
                 r_b, p_values = self._gaps(scorer, groups, self.settings)
                 for group, area in product(range(len(groups)), range(len(p_values))):
-                    rows[groups[group]][area] |= {"r_b": r_b[group, area], "p_value": p_values[area]}
+                    rows[groups[group]][area] |= {
+                        "r_b": r_b[group, area],
+                        "p_value": p_values[area],
+                    }
             self._measure_equal_start(scorer, attribute)
         self.summary += [row for group_rows in rows.values() for row in group_rows]
 
@@ -106,7 +112,9 @@ class Curves:
         if not defined:
             return rows
 
-        rejection = Rejection(comparisons, rating.quality)
+        rejection = Rejection(
+            resampling.damped(comparisons, settings.operating.fmr), rating.quality
+        )
         curves = {c: rejection.curve(c, settings.operating) for c in settings.conventions}
         for convention, curve in curves.items():
             keys = self.trial.keys(group, scorer=scorer, convention=convention)

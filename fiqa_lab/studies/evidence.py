@@ -108,7 +108,9 @@ def gather(parts: Parts, pipeline: Pipeline, protocol: Protocol) -> list[System]
     if protocol.dataset.read is None:
         requests = [Request(parts, pipeline, None, "none")]
     else:
-        requests = [Request(parts, pipeline, r, a) for r in parts.recognizers for a in parts.aligners]
+        requests = [
+            Request(parts, pipeline, r, a) for r in parts.recognizers for a in parts.aligners
+        ]
     pipeline.run()
     return [request.system(protocol) for request in requests]
 

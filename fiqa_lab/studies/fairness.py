@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from fiqa_lab.metrics import bias
-from fiqa_lab.metrics.resampling import mean_interval
+from fiqa_lab.metrics.resampling import share_interval
 from fiqa_lab.studies.protocol import EVERYONE, Group
 from fiqa_lab.studies.verification import Row, Trial
 
@@ -19,7 +19,9 @@ def fairness_rows(trial: Trial, scorer: str, resamples: int, seed: int) -> Itera
     pool = protocol.paired & trial.system.usable
     kept = np.zeros((len(DISCARDS), len(pool)), bool)
     kept[:, pool] = bias.kept_after(quality[pool], DISCARDS)
-    members = {group: marks & pool for group, marks in protocol.groups.items() if (marks & pool).any()}
+    members = {
+        group: marks & pool for group, marks in protocol.groups.items() if (marks & pool).any()
+    }
 
     def rows(group: Group, measure: str, **columns: np.ndarray) -> Iterator[Row]:
         for index, discard in enumerate(DISCARDS):
@@ -28,7 +30,8 @@ def fairness_rows(trial: Trial, scorer: str, resamples: int, seed: int) -> Itera
 
     for group, marks in members.items():
         gone = ~kept[:, marks].T
-        low, high = mean_interval(gone, protocol.person[marks], resamples, seed)
+        low, high = share_interval(gone, protocol.person[marks], resamples, seed)
+        high[0] = low[0]  # nothing is discarded at first, for certain
         yield from rows(group, "discarded", value=gone.mean(0), low=low, high=high)
         rates = np.array([trial.comparisons[group].rates(trial.threshold, left) for left in kept])
         yield from rows(group, "fmr", value=rates[:, 0])

@@ -129,7 +129,9 @@ class Protocol:
         if self.mode == "all":
             assert unit is not None
             members = self.members(group)
-            planned, left = (int(n) * (int(n) - 1) // 2 for n in (members.sum(), (members & usable).sum()))
+            planned, left = (
+                int(n) * (int(n) - 1) // 2 for n in (members.sum(), (members & usable).sum())
+            )
             keep = int(np.clip(25 * self.cfg.erc.fmr * left, 2e6, 2e7))
             return all_pairs(unit, self.person, members & usable, keep), planned - left
         listed = self.pairs(group)

@@ -31,7 +31,9 @@ def beside_published(dataset: str, tables: Tables) -> pd.DataFrame | None:
     elif dataset == "ijbc":
         ours = tables["verification"].query("attribute == 'all'")
         found = ours[["recognizer", "aligner", "tar_at_1e-4"]]
-        found = found.assign(published=found["recognizer"].map(TAR_ON_IJBC)).dropna(subset="published")
+        found = found.assign(published=found["recognizer"].map(TAR_ON_IJBC)).dropna(
+            subset="published"
+        )
     else:
         return None
     return found if len(found) else None

@@ -89,7 +89,9 @@ def cautions(systems: list[System], tables: Tables) -> list[str]:
             )
     for name, rating in (item for system in systems for item in system.ratings.items()):
         values = rating.scores.values[np.isfinite(rating.scores.values)]
-        if len(values) > 1 and np.ptp(np.quantile(values, [0.05, 0.95])) <= 1e-4 * abs(values.mean()):
+        if len(values) > 1 and np.ptp(np.quantile(values, [0.05, 0.95])) <= 1e-4 * abs(
+            values.mean()
+        ):
             notes.append(f"{name} gives nearly every image the same score.")
         notes += getattr(rating.method, "notes", ())
     return list(dict.fromkeys(notes))

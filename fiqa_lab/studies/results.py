@@ -17,7 +17,14 @@ TABLES = (
     *("alignment", "sweep", "published"),
 )
 #: Everything that a study may write.
-OUTPUTS = (MANIFEST, "report.html", "config.yaml", "figures", "faces", *(f"{t}.csv" for t in TABLES))
+OUTPUTS = (
+    MANIFEST,
+    "report.html",
+    "config.yaml",
+    "figures",
+    "faces",
+    *(f"{t}.csv" for t in TABLES),
+)
 
 
 @dataclass
@@ -52,7 +59,9 @@ class Results:
             for name, table in self.tables.items()
         }
         with atomic(folder / MANIFEST) as partial:
-            partial.write_text(json.dumps({"format": FORMAT} | vars(self) | {"tables": layouts}, indent=1))
+            partial.write_text(
+                json.dumps({"format": FORMAT} | vars(self) | {"tables": layouts}, indent=1)
+            )
 
     @classmethod
     def load(cls, folder: Path) -> "Results":
@@ -67,7 +76,9 @@ class Results:
                 tables[name] = pd.read_csv(folder / f"{name}.csv")
                 continue
             table = read_table(folder / f"{name}.csv", layout["numbers"])
-            numbers = {column: table.numbers(column, required=False) for column in layout["numbers"]}
+            numbers = {
+                column: table.numbers(column, required=False) for column in layout["numbers"]
+            }
             tables[name] = table.cells.assign(**numbers).reset_index(drop=True)
         return cls(**content, tables=tables)
 

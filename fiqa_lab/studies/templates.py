@@ -25,7 +25,9 @@ def pool(embeddings: np.ndarray, templates: pd.DataFrame) -> np.ndarray:
     rows = templates.iloc[found]
     weights = rows["weight"] / rows.groupby(["template", "media"])["weight"].transform("size")
     shape = (templates["template"].max() + 1, len(embeddings))
-    pooled = coo_array((weights.to_numpy("f4"), (rows["template"], found)), shape).tocsr() @ embeddings
+    pooled = (
+        coo_array((weights.to_numpy("f4"), (rows["template"], found)), shape).tocsr() @ embeddings
+    )
     return np.where(pooled.any(1, keepdims=True), pooled, np.nan)
 
 

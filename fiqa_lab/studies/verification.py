@@ -70,7 +70,9 @@ def verification_rows(trial: Trial) -> list[Row]:
         }
         row |= {f"tar_at_{far}": measure.true_accept_rate(comparisons, float(far)) for far in FARS}
         if gallery is not None and system.unit is not None:
-            row["rank1"] = measure.rank_one(system.unit, protocol.person, gallery, members & ~gallery)
+            row["rank1"] = measure.rank_one(
+                system.unit, protocol.person, gallery, members & ~gallery
+            )
         rows.append(row)
     return rows
 

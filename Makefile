@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install test lint demo bench check-install constraints
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+# Tests that need real faces or weights read FIQA_LAB_TEST_DATA, and skip without it.
+test: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+demo: install
+	$(BIN)/python -m fiqa_lab eval
+
+# Needs FIQA_LAB_TEST_DATA, and an otherwise idle machine.
+bench: install
+	$(BIN)/python -m experiments.speed.bench
+
+# Installs a wheel and a git URL into new environments, and runs the demo from another folder.
+check-install: install
+	PYTHON=$(PYTHON) sh tests/check_install.sh
+
+constraints: install
+	$(BIN)/pip list --format=freeze --exclude-editable \
+	  | grep -viE '^(nvidia-|cuda-|triton=|pip=|fiqa)' | sed 's/+.*//' > constraints.txt

@@ -1,0 +1,67 @@
+"""Time and peak memory at scale, each case in a process of its own. Linux only.
+
+python -m experiments.speed.scale
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from experiments.speed import simulated
+from fiqa_lab import cli
+from fiqa_lab.data.demo import portraits
+
+CASES = ("score 10000", "score 100000", "all 20000", "listed 15000000")
+
+
+def megabytes(field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def scoring(count, scratch):
+    """Ready crops that all differ in content, through the whole command with its cache."""
+    rng, faces = np.random.default_rng(0), portraits()
+    for number in range(count):
+        top, left = rng.integers(34, 54, 2)
+        crop = faces[number % 10][top : top + 112, left : left + 112].copy()
+        crop[:8, :64] = np.repeat(rng.integers(256, size=(8, 3)), 8, axis=0)
+        (scratch / f"in/{number // 1000}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(crop).save(scratch / f"in/{number // 1000}/{number}.jpg")
+    words = ["score", "aligner=none", f"out={scratch}/scores.csv", "overwrite=true"]
+    cli.main([*words, f"input={scratch}/in/0/0.jpg"])  # imports, so that they count as start-up
+    return lambda: cli.main([*words, f"input={scratch}/in"])
+
+
+def measure(kind, count):
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["FIQA_LAB_CACHE"] = scratch
+        work = scoring(count, Path(scratch)) if kind == "score" else None
+        before = megabytes("VmRSS")
+        if kind == "all":
+            work = simulated.study(["pairs=all"], 1, 1, images=count)
+        elif kind == "listed":
+            work = simulated.study(["pairs=official"], 1, 1, listed=count)
+        start = time.perf_counter()
+        work()
+        print(f"{kind},{count},{time.perf_counter() - start:.1f},{megabytes('VmHWM') - before:.0f}")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        measure(sys.argv[1], int(sys.argv[2]))
+    else:
+        lines = ["case,size,seconds,peak_mb_above_start"]
+        for case in CASES:
+            output = subprocess.check_output(
+                [sys.executable, "-m", __spec__.name, *case.split()], text=True
+            )
+            lines.append(output.splitlines()[-1])
+        Path(__file__).with_name("scale.csv").write_text("\n".join(lines) + "\n")
+        print(*lines, sep="\n")

@@ -1,0 +1,153 @@
+import functools
+import http.server
+import os
+import shutil
+import socket
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from fiqa_lab import cli, config  # first, as the package switches telemetry off
+from fiqa_lab.data import demo
+from fiqa_lab.data.images import decode
+from fiqa_lab.pipeline.parts import Parts
+from fiqa_lab.store.tracking import Tracker
+
+DATA = os.environ.get("FIQA_LAB_TEST_DATA") and Path(os.environ["FIQA_LAB_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FIQA_LAB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        for name in ("FIQA_LAB_WEIGHTS", "FIQA_LAB_CONF", "MLFLOW_TRACKING_URI", "MLFLOW_RUN_ID"):
+            patch.delenv(name, raising=False)
+        patch.setenv("no_proxy", "127.0.0.1")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _stay_on_this_machine(monkeypatch, tmp_path):
+    resolve = socket.getaddrinfo
+
+    def loopback_only(host, *args, **kwargs):
+        assert host in ("127.0.0.1", "localhost"), f"a test tried to reach {host}"
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def fresh_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("FIQA_LAB_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def shared(monkeypatch):
+    if not DATA:
+        pytest.skip("needs real faces and weights: set FIQA_LAB_TEST_DATA")
+    monkeypatch.setenv("FIQA_LAB_WEIGHTS", str(DATA / "weights"))
+    return DATA
+
+
+@pytest.fixture
+def reference_crops(shared):
+    expected = pd.read_csv(shared / "expected/scores.csv")
+    return np.stack(
+        [Image.open(shared / "expected/crops" / name) for name in expected["crop"]]
+    ), expected
+
+
+@pytest.fixture(scope="session")
+def _database(tmp_path_factory):
+    path = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
+    Tracker(f"sqlite:///{path}", "template")
+    return path
+
+
+@pytest.fixture
+def mlflow(_database, tmp_path, monkeypatch):
+    """A client of the store that commands in this test log to."""
+    shutil.copy(_database, tmp_path / "mlflow.db")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    tracker = Tracker()
+    tracker.client.runs = lambda: tracker.client.search_runs([tracker.experiment])
+    return tracker.client
+
+
+@pytest.fixture
+def run(capsys, mlflow, monkeypatch):
+    """Runs a command as a user would, and returns what it printed."""
+    monkeypatch.setattr(sys, "argv", ["fiqa-lab"])
+
+    def command(*words):
+        cli.main([str(word) for word in words])
+        return capsys.readouterr().out
+
+    return command
+
+
+@pytest.fixture
+def refused(run, capsys):
+    """Runs a command that must fail as a user's mistake, and returns the message."""
+
+    def command(*words):
+        with pytest.raises(SystemExit) as stop:
+            run(*words)
+        message = capsys.readouterr().err
+        assert stop.value.code == 2 and "Traceback" not in message, message
+        return message
+
+    return command
+
+
+@pytest.fixture
+def parts():
+    return lambda *words: Parts(config.compose("eval", [config.prepare(word) for word in words]))
+
+
+@pytest.fixture(scope="session")
+def portraits():
+    return demo.portraits()
+
+
+@pytest.fixture(scope="session")
+def shots():
+    """Real faces under simulated conditions, as ``shots[person][number]``."""
+    dataset = demo.read()
+    groups = dataset.images.groupby("identity")["image"]
+    people = [[decode(dataset.read(name)) for name in names] for _, names in groups]
+    return [
+        [person[n] for n in (0, 4, 1, 8, 12, 2, 3, 5)] for i, person in enumerate(people) if i != 2
+    ]
+
+
+@pytest.fixture(scope="session")
+def people(tmp_path_factory, shots):
+    """A folder per person, four images each, with ``identities.csv``."""
+    root = tmp_path_factory.mktemp("people")
+    for person, images in enumerate(shots):
+        (root / f"p{person}").mkdir()
+        for number, image in enumerate(images[:4]):
+            Image.fromarray(image).save(root / f"p{person}/{number}.png")
+    rows = [f"p{i},{'ab'[i % 2]},{'train' if i < 6 else 'test'}" for i in range(len(shots))]
+    (root / "identities.csv").write_text("identity,team,split\n" + "\n".join(rows))
+    return root
+
+
+@pytest.fixture
+def server(tmp_path):
+    """A loopback web server: its folder and its address."""
+    (folder := tmp_path / "served").mkdir()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as web:
+        threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
+        yield folder, f"http://127.0.0.1:{web.server_port}"
+        web.shutdown()

@@ -1,0 +1,221 @@
+"""Each reader on a small tree in the real layout, with that layout's traps."""
+
+import hashlib
+import io
+import shutil
+import tarfile
+from pathlib import Path
+
+import layouts
+import numpy as np
+import pandas as pd
+import pytest
+
+from fiqa_lab.data import bfw, bin_pack, ijb, labels, lfw, recordio, scface, table
+from fiqa_lab.errors import UserError
+from fiqa_lab.studies import templates
+
+
+def test_lfw_is_downloaded_checked_and_split(server, shots, tmp_path, fresh_cache):
+    folder, url = server
+    layouts.lfw(folder, shots)
+    with tarfile.open(folder / "lfw.tgz", "w:gz") as tar:
+        tar.add(folder / "lfw", "lfw")
+    files = {"images": "lfw.tgz", "pairs": "pairs.txt"}
+    good = {
+        k: {"url": f"{url}/{n}", "sha256": hashlib.sha256((folder / n).read_bytes()).hexdigest()}
+        for k, n in files.items()
+    }
+    with pytest.raises(UserError, match="checksum"):
+        lfw.read(None, good | {"images": good["images"] | {"sha256": "0"}})
+    lfw.read(None, good)
+    shutil.rmtree(folder)
+    dataset = labels.split(lfw.read(None, good), "test")
+    assert set(dataset.images["identity"]) == {"P_4", "P_8"}
+    named = dataset.images["image"].to_numpy()[dataset.pairs[["a", "b"]]].tolist()
+    assert named == [
+        ["P_4/P_4_0001.jpg", "P_4/P_4_0002.jpg"],
+        ["P_4/P_4_0001.jpg", "P_8/P_8_0003.jpg"],
+    ]
+
+
+def test_the_split_rule_gives_the_shared_split(shared):
+    dataset = lfw.read(shared / "data/lfw", {})
+    assert (dataset.images["split"] == labels.label(dataset, None).images["split"]).all()
+    assert (dataset.images["split"] == "test").sum() == 3451
+
+
+def test_xqlfw_and_a_partial_copy(tmp_path, shots):
+    root = layouts.lfw(tmp_path / "x", shots, "extra/xqlfw_aligned_112", "xqlfw_pairs.txt")
+    dataset = lfw.read_xqlfw(root)
+    assert (len(dataset), len(dataset.pairs), dataset.aligner) == (27, 10, "none")
+    next(root.rglob("P_2_0002.jpg")).unlink()
+    with pytest.raises(UserError, match=r"(?s)P_2_0002.*xqlfw_aligned_112.*martlgap"):
+        lfw.read_xqlfw(root)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_pair_lists_round_trip_and_damage_is_named(seed):
+    rng = np.random.default_rng(seed)
+    folds, size = rng.integers(1, 5, 2)
+    rows, lines = [], [f"{folds} {size}"]
+    for index in range(2 * folds * size):
+        (i, j), mated = rng.integers(1, 600, 2), index // size % 2 == 0
+        rows.append(
+            [f"A_b_{i:04}", f"{'A_b' if mated else 'C'}_{j:04}", mated, index // (2 * size) + 1]
+        )
+        lines.append(
+            rng.choice(["\t", " ", ","]).join(["A_b", str(i), *["C"] * (not mated), str(j)])
+        )
+    layouts.write(Path("p.txt"), lines)
+    assert lfw.parse_pairs(Path("p.txt")).to_numpy().tolist() == rows
+    at = rng.integers(1, len(lines))
+    for damaged, message in (
+        (lines[:-1], "announces"),
+        ([*lines[:at], "A_b x", *lines[at + 1 :]], f"line {at + 1}:"),
+    ):
+        layouts.write(Path("p.txt"), damaged)
+        with pytest.raises(UserError, match=message):
+            lfw.parse_pairs(Path("p.txt"))
+
+
+def test_bfw(tmp_path, shots):
+    dataset = bfw.read(layouts.bfw(tmp_path / "a", shots))
+    assert dataset.images.iloc[-1].to_dict() == {
+        "image": "white_males/n000007/0002_01.jpg", "identity": "n000007",
+        "subgroup": "white_males", "race": "white", "sex": "male",
+    }
+    assert set(dataset.images["sex"]) == {"male", "female"} and dataset.aligner is None
+    assert dataset.pairs[["a", "b", "mated"]].to_numpy().tolist() == [[0, 1, True], [0, 4, False]]
+    assert "1 rows" in dataset.notes[-1]
+    assert bfw.read(layouts.bfw(tmp_path / "b", shots, "bfw-cropped-aligned")).aligner == "none"
+    shutil.rmtree(next(tmp_path.glob("a/**/black_males")))
+    with pytest.raises(UserError, match=r"(?s)black_males.*visionjo"):
+        bfw.read(tmp_path / "a")
+
+
+def test_ijb_pools_by_medium_and_keeps_the_norm(tmp_path, shots):
+    dataset = ijb.read(layouts.ijb(tmp_path, shots[:2], "ijbc"), "ijbc")
+    assert dataset.pairs.to_numpy().tolist() == [
+        [0, 1, True],
+        [0, 3, False],
+        [2, 1, False],
+        [2, 3, True],
+    ]
+    raw = np.random.default_rng(0).normal(size=(8, 5)).astype("f4")
+    raw[[5, 7]] = np.nan
+    pooled = templates.pool(raw, dataset.templates)
+    assert pooled[0] == pytest.approx(0.5 * raw[0] + (0.6 * raw[1] + 0.7 * raw[2]) / 2, abs=1e-6)
+    assert (
+        pooled[2] == pytest.approx(0.5 * raw[4] + 0.7 * raw[6], abs=1e-6)
+        and np.isnan(pooled[3]).all()
+    )
+    assert list(templates.template_quality(np.arange(8.0)[::-1], dataset.templates)) == [5, 4, 1, 0]
+    next(tmp_path.rglob("3.jpg")).unlink()
+    with pytest.raises(UserError, match="3.jpg"):
+        ijb.read(tmp_path, "ijbc")
+    with pytest.raises(UserError, match="meta/ijbb_"):
+        ijb.read(tmp_path, "ijbb")
+
+
+def test_scface(tmp_path, shots):
+    dataset = scface.read(layouts.scface(tmp_path, shots[:3]))
+    probes = dataset.images[~dataset.gallery]
+    assert len(probes) == 9 and set(probes["camera"]) == {"1"}
+    assert dict(zip(probes["image"].str[-5], probes["distance"], strict=True)) == {
+        "1": "4.2m",
+        "2": "2.6m",
+        "3": "1.0m",
+    }
+    assert list(dataset.images["sex"][:3]) == ["female", "male", "female"]
+    assert (len(dataset.pairs), dataset.pairs["mated"].sum()) == (27, 9)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_packs_round_trip(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    distinct = [rng.bytes(rng.integers(1, 40)) for _ in range(12)]
+    images, flags = [distinct[i] for i in rng.integers(12, size=40)], rng.random(20) < 0.5
+    stored = [np.frombuffer(image, "u1").copy() for image in images] if seed % 2 else images
+    path = layouts.pack(
+        tmp_path / "a.bin", stored, flags if seed % 3 else flags.tolist(), 2 + seed // 2
+    )
+    dataset = bin_pack.read(path)
+    names = dataset.images["image"].to_numpy()[dataset.pairs[["a", "b"]]].ravel()
+    assert [dataset.read(name) for name in names] == images and len(dataset) == len(set(images))
+    assert list(dataset.pairs["mated"]) == list(flags) and list(dataset.pairs["fold"][::2]) == list(
+        range(1, 11)
+    )
+    path.write_bytes(path.read_bytes()[: rng.integers(path.stat().st_size - 1)])
+    with pytest.raises(UserError):
+        bin_pack.read(path)
+
+
+def test_a_pack_from_python_2(tmp_path):
+    (tmp_path / "a.bin").write_bytes(b"\x80\x02](U\x02\xff\xd8U\x02\xff\xd9e]\x88a\x86.")
+    dataset = bin_pack.read(tmp_path / "a.bin")
+    assert [dataset.read(name) for name in dataset.images["image"]] == [b"\xff\xd8", b"\xff\xd9"]
+
+
+def test_the_published_record():
+    data = bytes.fromhex(
+        "0a23d7ce 1b000000 00000000 0000e040 01000000 00000000 00000000 00000000 41424300"
+    )
+    assert recordio.read_record(io.BytesIO(data), 0) == ((7.0,), b"ABC")
+    assert layouts.record([7], b"ABC") == data
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_records_round_trip(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    bodies = [
+        layouts.MAGIC.join(rng.bytes(rng.integers(1, 9)) for _ in range(rng.integers(1, 5)))
+        for _ in range(9)
+    ]
+    classes = rng.integers(90_000, size=9).tolist()
+    labelled = [
+        ([c] + [1] * (seed % 3 == 0), body) for c, body in zip(classes, bodies, strict=True)
+    ]
+    dataset = recordio.read(layouts.recordio(tmp_path / "set", labelled, header=seed % 2))
+    assert [dataset.read(name) for name in dataset.images["image"]] == bodies
+    assert list(dataset.images["identity"]) == list(map(str, classes))
+    file = tmp_path / "set/train.rec"
+    file.write_bytes(file.read_bytes()[: rng.integers(file.stat().st_size // 2)])
+    with pytest.raises(UserError, match="damaged or incomplete"):
+        recordio.read(tmp_path / "set")
+
+
+def test_a_table_refuses_what_is_ambiguous(people):
+    for rows, message in [
+        ("p0/0.png,Ann\np0/1.png,ann", "line 3.*letter case"),
+        ("p0/0.png,Ann\np0\\0.png,Bo", "line 3.*earlier line"),
+        ("elsewhere.png,Ann", "dataset.root"),
+    ]:
+        Path("t.csv").write_text("image,identity\n" + rows)
+        with pytest.raises(UserError, match=message):
+            table.read("t.csv", people)
+
+
+def test_a_pack_and_a_record_set_run_through_eval(run, shots, tmp_path):
+    images = [
+        layouts.jpeg(shots[p][n])
+        for a in range(9)
+        for p, n in ((a, 0), (a, 1), (a, 0), ((a + 1) % 9, 2))
+    ]
+    layouts.pack(tmp_path / "a.bin", images, [True, False] * 9)
+    layouts.recordio(
+        tmp_path / "rec", [([p], layouts.jpeg(shots[p][n])) for p in range(9) for n in range(3)]
+    )
+    for name, words, pairs in (("bin", "path=a.bin", (9, 9)), ("recordio", "root=rec", (27, 324))):
+        run(
+            "eval",
+            f"dataset={name}",
+            f"dataset.{words}",
+            "recognizer=tiny",
+            "scorer=norm",
+            f"out={name}",
+            "erc.resamples=0",
+        )
+        row = pd.read_csv(f"{name}/verification.csv").iloc[0]
+        assert (row["mated"], row["non_mated"], row["failed"]) == (*pairs, 0)
+        assert set(pd.read_csv(f"{name}/scores.csv")["scorer_aligner"]) == {"none"}

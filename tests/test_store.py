@@ -1,0 +1,150 @@
+"""The cache, and finding weights."""
+
+import shutil
+import sqlite3
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import fiqa_lab
+from fiqa_lab.data.tables import write_table
+from fiqa_lab.errors import UserError
+from fiqa_lab.faces.detector import Detector
+from fiqa_lab.pipeline import photos
+from fiqa_lab.recognizers.recognizer import Recognizer
+from fiqa_lab.store import cache
+from fiqa_lab.store.weights import Source
+
+
+@pytest.fixture
+def passes(monkeypatch, fresh_cache):
+    """Counts the images that are decoded, searched for faces, and embedded."""
+    counts = Counter()
+
+    def counting(owner, name, size):
+        original = getattr(owner, name)
+        monkeypatch.setattr(
+            owner, name, lambda *args: counts.update({name: size(args)}) or original(*args)
+        )
+
+    counting(photos, "decode", lambda args: 1)
+    counting(Detector, "__call__", lambda args: len(args[1]))
+    counting(Recognizer, "embed", lambda args: len(args[1]))
+    return counts
+
+
+def test_no_pass_is_made_twice(run, people, passes):
+    shutil.copytree(people, "set")
+    shutil.copy("set/p0/0.png", "set/p0/copy.png")
+    words = (
+        "eval",
+        "dataset=folder",
+        "dataset.root=set",
+        "recognizer=tiny",
+        "overwrite=true",
+        "out=o",
+    )
+    words += ("report.faces=false", "erc.resamples=0")
+    run(*words, "scorer=[serfiq,random]", "aligner=[mtcnn,mtcnn_crop]")
+    assert passes == {"decode": 36, "__call__": 36, "embed": 72}
+    Path("set/p1").rename("set/renamed")
+    run(*words, "scorer=[serfiq,norm,swift]", "aligner=mtcnn")
+    assert (passes["__call__"], passes["embed"]) == (36, 72)
+
+
+def serfiq(images, *words):
+    return list(
+        fiqa_lab.score(images, "scorer=serfiq", "recognizer=tiny", "cache=true", *words)["score"]
+    )
+
+
+def test_a_changed_image_setting_or_version_is_never_served_stale(people, passes, monkeypatch):
+    shutil.copy(people / "p0/0.png", "a.png")
+    first = serfiq("a.png")
+    assert serfiq("a.png") == first and passes["embed"] == 1
+    assert serfiq("a.png", "scorer.serfiq.rate=0.2") != first != serfiq("a.png", "seed=1")
+    shutil.copy(people / "p1/0.png", "a.png")
+    assert serfiq("a.png") != first
+    monkeypatch.setattr(cache, "VERSION", -1)
+    serfiq("a.png")
+    assert passes["embed"] == 5
+
+
+def test_an_interrupted_run_resumes(people, passes, monkeypatch):
+    with monkeypatch.context() as patch:
+        embed = Recognizer.embed
+        patch.setattr(
+            Recognizer, "embed", lambda *args: 1 / (passes["embed"] < 16) and embed(*args)
+        )
+        with pytest.raises(ZeroDivisionError):
+            serfiq(people, "batch_size=8")
+    resumed = serfiq(people)
+    assert passes["embed"] == 36 and resumed == pytest.approx(
+        serfiq(people, "cache=false"), abs=1e-5
+    )
+
+
+def test_damage_is_recomputed_and_the_cache_is_private(people, fresh_cache, run):
+    expected, folder = serfiq(people / "p0"), fresh_cache / "results"
+    assert folder.stat().st_mode & 0o077 == 0
+    for file in folder.iterdir():
+        with sqlite3.connect(file) as database:
+            database.execute("UPDATE entry SET value = zeroblob(length(value))")
+    assert serfiq(people / "p0") == expected
+    for file in folder.iterdir():
+        file.write_bytes(b"not a database" * 99)
+    assert serfiq(people / "p0") == expected
+    assert "deleted" in run("cache", "clear") and not folder.exists()
+
+
+def test_python_scoring_leaves_nothing_on_disk(people, fresh_cache):
+    fiqa_lab.score(people / "p0")
+    assert not fresh_cache.exists()
+
+
+def test_a_full_disk_gives_a_clear_error_and_no_half_table(monkeypatch, fresh_cache):
+    connect = sqlite3.connect
+
+    def cramped(*args, **kwargs):
+        database = connect(*args, **kwargs)
+        database.execute("PRAGMA max_page_count = 4")
+        return database
+
+    monkeypatch.setattr(sqlite3, "connect", cramped)
+    with pytest.raises(UserError, match="disk is full"):
+        cache.Cache("key").put({b"image": bytes(100_000)})
+
+    def half(self, path, **_):
+        path.write_text("image,sco")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(pd.DataFrame, "to_csv", half)
+    with pytest.raises(OSError, match="No space"):
+        write_table(pd.DataFrame({"image": ["a"]}), Path("out/t.csv"))
+    assert not list(Path("out").iterdir())
+
+
+def test_weights_come_from_the_folder_the_cache_or_the_publisher(
+    server, fresh_cache, monkeypatch, tmp_path
+):
+    folder, url = server
+    with zipfile.ZipFile(folder / "pack.zip", "w") as pack:
+        pack.writestr("pack/net.onnx", "published")
+    (folder / "net.pt").write_text("published")
+    source = Source(["net.onnx", "other.onnx"], f"{url}/pack.zip")
+    assert source.locate(None, "key").read_text() == "published"
+    for wrong, message in (
+        (Source(["a"], f"{url}/net.pt", "0"), "checksum"),
+        (Source(["a"], f"{url}/gone"), "another way"),
+    ):
+        with pytest.raises(UserError, match=message):
+            wrong.locate(None, "key")
+        assert wrong.find() is None
+    (folder / "pack.zip").unlink()
+    assert source.locate(None, "key") == fresh_cache / "weights/net.onnx"
+    monkeypatch.setenv("FIQA_LAB_WEIGHTS", str(tmp_path))
+    Path("other.onnx").touch()
+    assert source.locate(None, "key") == tmp_path / "other.onnx"
