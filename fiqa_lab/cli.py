@@ -71,13 +71,14 @@ def settle_process() -> None:
 
 def _task(command: str, argv: list[str], cfg: DictConfig) -> None:
     sys.argv = argv  # Lightning starts its other processes with these
-    settle_process()
     if HydraConfig.get().mode == RunMode.MULTIRUN:
         out, job = Path(cfg.out), str(HydraConfig.get().job.num)
         cfg.out = str(
             out / job if command in ("eval", "train") else out.with_stem(f"{out.stem}-{job}")
         )
     with _plain_errors():
+        config.check(cfg)
+        settle_process()
         import_module(f"fiqa_lab.commands.{command}").run(cfg)
 
 

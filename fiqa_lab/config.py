@@ -30,6 +30,10 @@ GROUPS = (
 #: Values of these keys are taken as typed, where Hydra would read a sweep, a number or an error.
 TEXT_KEYS = {"root", "path", "weights", "attributes", "split", "input", "out", "calibration"}
 TEXT_KEYS |= {"contact_sheet", "opinions", "references", "start"}
+#: The least value of each setting that counts something.
+COUNTS = dict.fromkeys(("seed", "resamples", "shuffles", "workers", "sweep_images", "views"), 0)
+COUNTS |= dict.fromkeys(("batch_size", "max_images", "epochs", "mated", "copies", "repeats"), 1)
+COUNTS |= {"iterations": 1, "step": 1, "passes": 2, "max_per_identity": 2}
 #: Keys of an entry that describe it, and are not arguments of its class.
 DESCRIPTIONS = {"about", "kind", "range", "licence", "source", "native", "aligner", "recognizer"}
 
@@ -136,9 +140,31 @@ def compose(command: str, overrides: Sequence[str]) -> DictConfig:
             OmegaConf.to_container(cfg, resolve=True)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise _explain(error, command, overrides) from error
+    check(cfg)
+    return cfg
+
+
+def check(cfg: DictConfig) -> None:
+    """Refuses what Hydra lets through: wrong counts, and settings that nothing would read."""
+    _check_numbers(plain(cfg))
     if "model" in cfg:
         model_settings(cfg)
-    return cfg
+    scorers = [entry(cfg, "scorer", name) for name in selected(cfg, "scorer")]
+    for group in ("recognizer", "aligner"):
+        used = {*selected(cfg, group), *filter(None, (scorer.get(group) for scorer in scorers))}
+        used |= {load(group, name).get("detector") for name in used}
+        for name in set(cfg.get(group) or {}) - used if "native" not in used else ():
+            raise UserError(f"{group}.{name} has settings, but {group}={name} is not chosen.")
+
+
+def _check_numbers(settings: Entry, above: str = "") -> None:
+    for key, value in settings.items():
+        if isinstance(value, dict) and key != "presets":
+            _check_numbers(value, f"{above}{key}.")
+        elif key in COUNTS and not (
+            value is None or isinstance(value, int) and value >= COUNTS[key]
+        ):
+            raise UserError(f"{above}{key} must be a whole number from {COUNTS[key]}, not {value}.")
 
 
 def _explain(error: Exception, command: str, overrides: Sequence[str]) -> UserError:

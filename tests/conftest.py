@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from PIL.ImageFilter import GaussianBlur
 
 from fiqa_lab import cli, config  # first, as the package switches telemetry off
 from fiqa_lab.data import demo
@@ -120,12 +121,17 @@ def portraits():
 
 @pytest.fixture(scope="session")
 def shots():
-    """Real faces under simulated conditions, as ``shots[person][number]``."""
+    """Nine real faces, some of them blurred, as ``shots[person][number]``."""
     dataset = demo.read()
-    groups = dataset.images.groupby("identity")["image"]
-    people = [[decode(dataset.read(name)) for name in names] for _, names in groups]
+    clean = dataset.images.query("condition == 'simulated clean' and identity != 'person_2'")
     return [
-        [person[n] for n in (0, 4, 1, 8, 12, 2, 3, 5)] for i, person in enumerate(people) if i != 2
+        [
+            np.array(
+                Image.fromarray(decode(dataset.read(names.iloc[n % 4]))).filter(GaussianBlur(r))
+            )
+            for n, r in enumerate((0, 1, 0, 1.8, 2))
+        ]
+        for _, names in clean.groupby("identity")["image"]
     ]
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
+from experiments.speed import simulated
 from fiqa_lab.metrics import bias, resampling, validation
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs, all_pairs, unit_length
 from fiqa_lab.metrics.erc import Rejection
@@ -206,3 +207,16 @@ def test_torchmetrics_classes_gather_batches():
         0.5, abs=0.01
     )
     assert measure(validation.FoldAccuracy(), quality + 2 * group, group, person % 3) == 1
+
+
+def test_several_cores_give_the_same_tables(monkeypatch):
+    study = simulated.study(
+        ["experiment=bias", "erc.resamples=20", "erc.shuffles=5"], 1, 3, images=1000
+    )
+    tables = []
+    for cores in (1, 2):
+        monkeypatch.setattr(torch, "get_num_threads", lambda cores=cores: cores)
+        tables.append(study())
+    assert tables[0]["summary"]["p_value"].notna().any()
+    for name in ("summary", "differences", "fairness"):
+        pd.testing.assert_frame_equal(tables[0][name], tables[1][name])

@@ -118,6 +118,7 @@ def test_an_export_gives_the_scorers_own_scores(scorer, run, portraits):
         ("eval scorer.sdd.weights=x", "scorer=sdd is not chosen"),
         ("eval scorer.norm.recognizer=mobilfacenet", "Did you mean 'mobilefacenet'"),
         ("eval aligner.mtcnn.treshold=1", "Did you mean 'threshold'"),
+        ("eval recognizer.onnx.weights=file", "recognizer=onnx is not chosen"),
         ("eval erc.convention=fix", "Did you mean 'fixed'"),
         ("eval erc.fmr=2", "between 0 and 1"),
         ("eval erc.resamples=many", "must be a whole number"),
@@ -169,7 +170,9 @@ def test_quick_answers_import_nothing_heavy(words):
 
 def test_telemetry_is_off_from_the_first_import():
     clean = {key: value for key, value in os.environ.items() if key not in fiqa_lab.NO_TELEMETRY}
-    code = "import fiqa_lab, os; print(os.environ['MLFLOW_DISABLE_TELEMETRY'], os.environ['ORT_DISABLE_TELEMETRY'])"
+    code = (
+        "import fiqa_lab, os\nfor x in 'MLFLOW', 'ORT': print(os.getenv(x + '_DISABLE_TELEMETRY'))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], env=clean, text=True).split() == [
         "true",
         "1",

@@ -1,4 +1,4 @@
-"""Curves against the worked example, a slow obvious version, dasec's results, and their properties."""
+"""Curves against the worked example, a slow obvious version, dasec, and their properties."""
 
 import numpy as np
 import pandas as pd

@@ -134,7 +134,9 @@ def test_pairwise_losses():
     )
 
     a, b, variance = torch.randn(3, 4), torch.randn(3, 4), torch.rand(3, 2, 4) + 0.1
-    likelihood = torch.distributions.Normal(b, variance.sum(1).sqrt()).log_prob(a).sum(1).mean()
+    likelihood = (
+        torch.distributions.Normal(b, variance.sum(1).sqrt()).log_prob(a).sum(1).mean().item()
+    )
     assert pfe.mutual_likelihood_loss(a, b, variance.log()).item() == pytest.approx(
         -2 * likelihood - 4 * math.log(2 * math.pi), rel=1e-5
     )

@@ -302,7 +302,9 @@ def test_retinaface_with_the_resnet_body(parts, portraits):
         keys |= conv(f"{name}.0", outputs, inputs, kernel) | bn(f"{name}.1", outputs)
     save({f"module.{key}": shape for key, shape in keys.items()})
     detector = (
-        parts("aligner.retinaface_r50.weights=weights.pth").aligner("retinaface_r50").detector
+        parts("aligner=retinaface_r50", "aligner.retinaface_r50.weights=weights.pth")
+        .aligner("retinaface_r50")
+        .detector
     )
     assert detector.engine.module(torch.rand(1, 3, 64, 96)).shape == (1, 2 * (96 + 24 + 6), 15)
 

@@ -82,8 +82,11 @@ def test_pair_lists_round_trip_and_damage_is_named(seed):
 def test_bfw(tmp_path, shots):
     dataset = bfw.read(layouts.bfw(tmp_path / "a", shots))
     assert dataset.images.iloc[-1].to_dict() == {
-        "image": "white_males/n000007/0002_01.jpg", "identity": "n000007",
-        "subgroup": "white_males", "race": "white", "sex": "male",
+        "image": "white_males/n000007/0002_01.jpg",
+        "identity": "n000007",
+        "subgroup": "white_males",
+        "race": "white",
+        "sex": "male",
     }
     assert set(dataset.images["sex"]) == {"male", "female"} and dataset.aligner is None
     assert dataset.pairs[["a", "b", "mated"]].to_numpy().tolist() == [[0, 1, True], [0, 4, False]]

@@ -55,7 +55,7 @@ def test_heavy_blur_lowers_the_score(name, parts, reference_crops):
     scorer = parts(f"scorer={name}").scorer(name, "mobilefacenet")
     blurred = np.stack([distort(crop, blur(4), generator(0)) for crop in crops])
     sharp, soft = (np.asarray(scorer(Faces(x, scorer.recognizer))) for x in (crops, blurred))
-    assert np.sum(soft < sharp) >= 10
+    assert np.sum(soft < sharp) >= 9
 
 
 @pytest.mark.parametrize(

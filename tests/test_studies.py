@@ -13,7 +13,7 @@ from scipy.stats import spearmanr
 
 from fiqa_lab.store.tracking import safe_name
 from fiqa_lab.studies import quality
-from fiqa_lab.studies.results import Results
+from fiqa_lab.studies.results import Results, where
 
 QUICK = ("recognizer=tiny", "erc.resamples=30", "erc.shuffles=9")
 
@@ -71,7 +71,7 @@ def test_a_study_with_failures_odd_labels_and_another_tools_scores(run, mlflow, 
         a.path for a in mlflow.list_artifacts(parent.info.run_id)
     }
     for name, child in children.items():
-        (area,) = summary.query("scorer == @name and group == 'all' and limit == 0.2")["auc_n"]
+        (area,) = where(summary, scorer=name, group="all", limit=0.2)["auc_n"]
         assert child.data.metrics["auc_n/fixed/0.2"] == area
         assert child.data.metrics[f"by_age band/{safe_name(labels[1])}/failed"] == 1
         start = mlflow.get_metric_history(child.info.run_id, "erc/fixed")[0]

@@ -28,7 +28,8 @@ def saved(text, name="t.csv"):
         "image;identity;group;q\na/1.jpg;007;NA;0,5\nb/2.jpg;8;x;-1,25\n",
         "image\tidentity\tgroup\tq\na/1.jpg\t007\tNA\t0.5\nb/2.jpg\t8\tx\t-1.25",
         "\ufeffimage,identity,group,q\r\na\\1.jpg,007,NA,0.5\r\n\r\n,,,\r\nb\\2.jpg,8,x,-1.25\r\n",
-        "Faces of 2026, first batch\n\n Image , IDENTITY,Group ,Q\n a/1.jpg , 007, NA ,0.5,\n./b/2.jpg,8,x,-1.25,\n",
+        "Faces of 2026, first batch\n\n Image , IDENTITY,Group ,Q\n"
+        " a/1.jpg , 007, NA ,0.5,\n./b/2.jpg,8,x,-1.25,\n",
         'sep=,\n"image","identity","group","q",\n"a/1.jpg","007","NA","0,5"\n"b/2.jpg","8","x","-1,25"\n',
     ],
 )

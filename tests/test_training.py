@@ -76,9 +76,9 @@ def test_train_save_load_and_score(model, train, run, mlflow, people, parts):
         list(scores)[::-1], rel=1e-4, abs=1e-5
     )
     if model in ("crfiqa", "magface"):
-        recognizer = parts(f"recognizer.checkpoint.weights={model}/model.ckpt").recognizer(
-            "checkpoint"
-        )
+        recognizer = parts(
+            "recognizer=checkpoint", f"recognizer.checkpoint.weights={model}/model.ckpt"
+        ).recognizer("checkpoint")
         assert (
             recognizer.embed(torch.rand(2, 3, 112, 112))[1].shape == (2, 128)
             and recognizer.native == "mtcnn"

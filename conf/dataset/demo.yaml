@@ -1,6 +1,7 @@
 defaults:
   - override /recognizer@_global_.recognizer: [tiny]
   - override /aligner@_global_.aligner: [mtcnn]
+  - override /scorer@_global_.scorer: [swift, norm, serfiq, faceqan_quick, grafiqs, random]
 
 name: demo
 about: Ten faces from the installed packages under simulated capture conditions

@@ -20,7 +20,7 @@ presets:
     output: [0.3, 0.5]
     mirror: true
     optimizer: {name: adamw, weight_decay: 0.01}
-    lr: 1.0e-3
+    lr: 6.0e-4
     clip: 5
     batch_size: 128
     epochs: 20

@@ -24,7 +24,6 @@ presets:
     optimizer: {name: adamw, weight_decay: 0.01}
     milestones: null  # a cosine schedule
     freeze_norm: true
-    batch_size: 32
     views: 1
     backbone: recognizer
     head: {name: map, dropout: 0.3}

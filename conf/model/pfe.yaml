@@ -22,7 +22,6 @@ presets:
     optimizer: {name: adamw, weight_decay: 0.01}
     milestones: null  # a cosine schedule
     freeze_norm: true
-    batch_size: 32
     views: 1
     head: {name: uncertainty, dropout: 0.3}
     batch_size: 16

@@ -19,7 +19,8 @@ presets:
     standardise: false
     select: loss
     optimizer: {name: adamw, weight_decay: 0.05}
-    lr: 1.5e-3
+    lr: 6.0e-4
+    head_lr: 2.0e-3
     clip: 5
     batch_size: 32
     epochs: 8

@@ -88,7 +88,6 @@ def networks(parts, crops):
         crops,
         5,
     )
-    del session
     report("Embedding, against onnxruntime", alone, embedding, 1, 1e-3)
     swift = scorer("swift")
     one_pass = ours(swift, crops, 5)

@@ -74,7 +74,9 @@ def _by_group(rows: pd.DataFrame) -> pd.DataFrame:
             "Group": tables.group_names(rows),
             "Faces": rows["images"],
             "Failed": rows["failed"],
-            "Discarded (95% interval)": [with_interval(*span, form=".1%") for span in spans],
+            "Discarded (95% interval)": [
+                with_interval(x, low, high, ".1%") for x, low, high in spans
+            ],
             "FNMR before": tables.text(rows["fnmr_before"], ".2%"),
             "FNMR after": tables.text(rows["fnmr_after"], ".2%"),
         }

@@ -1,10 +1,10 @@
 """``export``: a one-pass scorer as one ONNX file, checked against the original."""
 
+import cv2
 import numpy as np
 import onnx
 import torch
 from omegaconf import DictConfig
-from PIL import Image
 from torch import Tensor, nn
 
 from fiqa_lab.data.demo import portraits
@@ -38,7 +38,7 @@ def run(cfg: DictConfig) -> None:
             f"Distil it into one: python -m fiqa_lab train model=diffiqa_r scorer={scorer.name}"
         )
     size, module = scorer.size, FromBytes(network).eval()
-    faces = np.stack([Image.fromarray(photo).resize((size, size)) for photo in portraits()[:5]])
+    faces = np.stack([cv2.resize(photo, (size, size)) for photo in portraits()[:5]])
     names = {"input_names": ["faces"], "output_names": ["score"]}
     free = {"faces": {0: "n"}, "score": {0: "n"}}
     model = onnx.load_from_string(
@@ -59,5 +59,6 @@ def run(cfg: DictConfig) -> None:
         partial.write_bytes(graph)
     print(
         f"Wrote {out} ({len(graph) / 1e6:.1f} MB); it is within {error:.1g} of the original.\n"
-        f"Input 'faces': uint8 RGB [N, {size}, {size}, 3], cropped as by aligner={crop}. Output 'score': [N]."
+        f"Input 'faces': uint8 RGB [N, {size}, {size}, 3], cropped as by aligner={crop}.\n"
+        "Output 'score': [N], higher is better."
     )

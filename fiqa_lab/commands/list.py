@@ -30,6 +30,4 @@ def run(words: list[str]) -> None:
             state = "" if group in ("dataset", "model") else f"{_weights(group, entry):16}"
             kind = f"{entry.get('kind', ''):12}" if group == "scorer" else ""
             print(f"  {name:21}{state}{kind}{entry.get('about', '')}")
-    print(
-        "\n'fetch': the publisher has no direct link; using the name tells you where to get the file."
-    )
+    print("\n'fetch': there is no direct link; using the name tells you where to get the file.")

@@ -82,9 +82,7 @@ def _describe(model: Model, cfg: DictConfig, out: Path, tracked: Run) -> None:
     rows = np.flatnonzero(data.clean)[np.argsort(data.person[data.clean], kind="stable")]
     alike = np.einsum("ij,ij->i", data.unit[rows[1:]], data.unit[rows[:-1]]) > COPY
     if copies := np.sum(alike & (np.diff(data.person[rows]) == 0)):
-        print(
-            f"At least {copies:,} images nearly copy another of their person, which inflates labels."
-        )
+        print(f"Near copies within a person, which inflate labels: at least {copies:,}.")
 
     (out / "config.yaml").write_text(config_text(cfg), encoding="utf-8")
     files = [out / "config.yaml"]

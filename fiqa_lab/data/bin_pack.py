@@ -1,4 +1,4 @@
-"""insightface's ``.bin`` packs: a pickle of aligned images, two per pair, and a flag for each pair."""
+"""insightface's ``.bin`` packs: a pickle of two aligned images and a flag for each pair."""
 
 import numpy as np
 import pandas as pd

@@ -19,6 +19,6 @@ def read(root: str | None) -> Dataset:
     if images["identity"].nunique() == 1:
         raise UserError(
             f"All images of {folder} lie in one folder, '{images['identity'][0]}', which would "
-            "make them one person.\nPoint dataset.root at the folder that holds the people's folders."
+            "make them one person.\nPoint dataset.root at the folder of the people's folders."
         )
     return Dataset(images, from_folder(folder), root=folder)

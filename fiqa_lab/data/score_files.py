@@ -1,4 +1,4 @@
-"""The score files that other tools write, each as a table of ``image`` and one column per scorer."""
+"""Other tools' score files, each as a table of ``image`` and one column per scorer."""
 
 import re
 from pathlib import Path
@@ -43,7 +43,8 @@ def _ofiq(table: Table) -> np.ndarray:
 
 def _from_list(path: Path) -> pd.DataFrame | None:
     """CR-FIQA's ``path score``, or MagFace's path and embedding, whose length is the score."""
-    rows, line_numbers = [], []
+    rows: list[tuple[str, float, int]] = []
+    line_numbers = []
     for number, line in read_lines(path):
         words = line.split()
         count = next((i for i, w in enumerate(words[:0:-1]) if not re.fullmatch(NUMBER, w)), None)
@@ -54,7 +55,7 @@ def _from_list(path: Path) -> pd.DataFrame | None:
             raise UserError(f"{path}, line {number}: expected a path and then its score.")
         values = np.array(words[-count:], dtype=float)
         score = values[0] if count == 1 else np.linalg.norm(values)
-        rows.append((line.rsplit(None, count)[0], score, count))
+        rows.append((line.rsplit(None, count)[0], float(score), count))
         line_numbers.append(number)
     table = Table(path, pd.DataFrame(rows, line_numbers, ["image", "score", "count"]))
     if table.cells.empty:

@@ -91,7 +91,7 @@ class Aligner:
         return self.detector.recipe | {"box": self.box, "square": self.square, "fault": fault}
 
     def matrix(self, face: np.ndarray, size: int) -> np.ndarray:
-        """Maps the image's pixels to the crop's. Degenerate faces give numbers that are not finite."""
+        """Maps the image's pixels to the crop's."""
         with np.errstate(all="ignore"):
             if self.box is None:
                 points, targets = face[5:].astype(float).view(complex), TEMPLATE

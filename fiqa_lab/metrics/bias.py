@@ -58,7 +58,7 @@ def sqfr(values: Sequence[float] | np.ndarray) -> float:
 
 
 def low_weighted_means(groups: Sequence[np.ndarray]) -> np.ndarray:
-    """Each group's mean, with a weight that falls from 1 at the lowest score to 0 at the highest."""
+    """Each group's mean, with weights that fall from the lowest score to 0 at the highest."""
     highest = max(scores.max() for scores in groups)
     with np.errstate(invalid="ignore"):
         return np.array([(highest - q) @ q / (highest - q).sum() for q in groups])

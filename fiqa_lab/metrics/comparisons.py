@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 BLOCK = 8_000_000  # numbers in flight at once
-SAMPLE = 20_000
+SAMPLE = 5_000
 
 
 @dataclass

@@ -29,12 +29,16 @@ class Curve:
             return self.fnmr[self.discard.searchsorted(discard + ROUNDING**2, "right") - 1]
         return np.interp(discard, self.discard, self.fnmr, right=np.nan)
 
+    @cached_property
+    def _areas(self) -> np.ndarray:
+        """The area up to each point after the first."""
+        heights = self.fnmr[:-1] if self.steps else (self.fnmr[:-1] + self.fnmr[1:]) / 2
+        return (np.diff(self.discard) * heights).cumsum()
+
     def pauc(self, limit: float) -> float:
-        inside = self.discard.searchsorted(limit)
-        x, y = np.append(self.discard[:inside], limit), self.fnmr[:inside]
-        if self.steps:
-            return float(np.diff(x) @ y)
-        return float(np.trapezoid(np.append(y, self.at(x[-1:])), x))
+        last = self.discard.searchsorted(limit) - 1
+        height = self.fnmr[last] if self.steps else (self.fnmr[last] + self.at(np.array(limit))) / 2
+        return float((self._areas[last - 1] if last else 0) + (limit - self.discard[last]) * height)
 
     def auc_n(self, limit: float) -> float:
         """1 is no help and lower is better. Undefined without an error to begin with."""
@@ -99,7 +103,9 @@ class Rejection:
         )
         ends = np.where(np.isnan(thresholds), 0, self.similarity.searchsorted(thresholds, "right"))
         count = counts[self.worse[: ends.max()]]
-        errors = [count[:n] @ (self.pair_level[:n] >= c) for n, c in zip(ends, cuts, strict=True)]
+        errors = [
+            (count[:n] * (self.pair_level[:n] >= c)).sum() for n, c in zip(ends, cuts, strict=True)
+        ]
         defined = np.isfinite(thresholds) & (mated[cuts] > 0)
         return Curve(grid, errors / np.where(defined, mated[cuts], np.nan), steps=False)
 

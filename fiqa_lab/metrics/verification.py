@@ -108,5 +108,5 @@ def rank_one(
     for part in np.array_split(rows, 1 + len(rows) * gallery.sum() // BLOCK):
         similarity = unit[part] @ unit[gallery].T
         right = person[gallery][similarity.argmax(1)] == person[part]
-        hits += np.count_nonzero(right & np.isfinite(similarity[:, 0]))
+        hits += int(np.sum(right & np.isfinite(similarity[:, 0])))
     return hits / len(rows)

@@ -1,4 +1,4 @@
-"""CR-FIQA (Boutros et al., 2023): learn how much nearer a face is to its class than to any other."""
+"""CR-FIQA (Boutros et al., 2023): learn how much nearer a face is to its class than to others."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from fiqa_lab.models.classifier import Classifier, add_angle, margin_loss
 
 
 def certainty_ratio(cosines: Tensor, person: Tensor, shifted: bool = True) -> Tensor:
-    """The paper adds 1 below the line. The authors' code does not, which blows up with few classes."""
+    """The paper adds 1 below the line. Their code does not, and blows up with few people."""
     own = cosines.gather(1, person[:, None])[:, 0]
     nearest_other = cosines.scatter(1, person[:, None], -torch.inf).amax(1)
     return (own / (nearest_other + shifted + 1e-9)).detach()

@@ -127,7 +127,7 @@ def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Exam
     usable = stage.status() == "ok"
     if not usable.any():
         raise stage.detection.nothing_scored()
-    faces = np.stack([stage.detection.faces(row)[0] for row in np.flatnonzero(usable)])
+    faces = np.stack([stage.detection.faces(row)[0] for row in np.flatnonzero(usable).tolist()])
     dataset, person = dataset.select(usable), pd.factorize(person[usable])[0]
     embeddings, held_out = stage.array()[usable], _hold_out(person, cfg)
     counts = {

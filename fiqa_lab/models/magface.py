@@ -1,4 +1,4 @@
-"""MagFace (Meng et al., 2021): a margin that grows with the embedding's length makes it a quality."""
+"""MagFace (Meng et al., 2021): the margin grows with the norm, which so becomes a quality."""
 
 from typing import Any
 

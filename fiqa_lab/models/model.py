@@ -152,10 +152,11 @@ class Model(LightningModule):
         loss = self.loss(batch)
         if not loss.isfinite():
             raise UserError(
-                f"The loss became {loss.item()} in epoch {self.current_epoch + 1}, step {index + 1}.\n"
+                f"The loss became {loss.item()} in epoch {self.current_epoch + 1}.\n"
                 "Lower model.lr and model.head_lr, and start again with overwrite=true."
             )
-        self.log("train/loss", loss, batch_size=len(batch["row"]))
+        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(batch["row"]))
+        self.log("train/step_loss", loss)
         return loss
 
     def validation_loss(self, batch: Batch) -> Tensor | None:

@@ -3,6 +3,7 @@
 The authors' ranking models rise with distortion. Ours fall, so that higher is better.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,11 @@ from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.model import Batch, Model, as_image
 from fiqa_lab.models.regressor import Regressor
 
-STEPS = {"blur": degrade.blur, "noise": degrade.noise, "jpeg": degrade.jpeg}
+STEPS: dict[str, Callable[[float], degrade.Step]] = {
+    "blur": degrade.blur,
+    "noise": degrade.noise,
+    "jpeg": degrade.jpeg,
+}
 
 
 def ranking_loss(scores: Tensor, margin: float) -> Tensor:

@@ -55,4 +55,4 @@ def starting_network(recognizer: Recognizer, settings: SimpleNamespace) -> Netwo
     network.backbone.requires_grad_(False)
     for parameter in used if settings.tune is None else used[max(0, len(used) - settings.tune) :]:
         parameter.requires_grad_(True)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)

@@ -57,7 +57,11 @@ def mark_unfinished(out: Path, cfg: DictConfig, run: Run) -> None:
 
 class _EpochLine(Callback):
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        figures = (f"{k} {v:.4g}" for k, v in trainer.callback_metrics.items() if "/" in k)
+        figures = (
+            f"{k} {v:.4g}"
+            for k, v in trainer.callback_metrics.items()
+            if "/" in k and "step" not in k
+        )
         module.print(
             f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}:",
             ", ".join(figures),
@@ -84,7 +88,7 @@ def fit(model: Model, cfg: DictConfig, out: Path, run: Run | None) -> None:
         "enable_progress_bar": bool(bar),
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
-        "log_every_n_steps": 10,
+        "log_every_n_steps": 20,
         "use_distributed_sampler": False,
         "deterministic": "warn" if torch.cuda.is_available() else None,
     }
@@ -99,7 +103,7 @@ def fit(model: Model, cfg: DictConfig, out: Path, run: Run | None) -> None:
 
 @torch.no_grad()
 def save(model: Model, cfg: DictConfig, path: Path, run_id: str) -> dict[str, float]:
-    """Writes the checkpoint that ``eval`` and ``score`` load, and returns its validation figures."""
+    """Writes the checkpoint that ``eval`` and ``score`` load, and returns its figures."""
     examples, network = model.examples, model.network
     figures, reference = model.finish(path.parent / "faces"), None
     if model.rates_faces:
@@ -116,7 +120,10 @@ def save(model: Model, cfg: DictConfig, path: Path, run_id: str) -> dict[str, fl
 
     # What a teacher or the starting weights saw has shaped this model too.
     seen = [checkpoint.short_hashes(examples.crops.photos.content)]
-    seen += [part.history.trained_on for part in (examples.recognizer, *examples.teachers)]
+    seen += [
+        examples.recognizer.history.trained_on,
+        *(t.history.trained_on for t in examples.teachers),
+    ]
     if start := getattr(model.settings, "start", None):
         seen.append(checkpoint.read(Path(start))["trained_on"].numpy())
     half = getattr(model.settings, "half", False)

@@ -55,7 +55,7 @@ def fold(module: nn.Module) -> nn.Module:
     module = copy.deepcopy(module).eval().requires_grad_(False)
     if any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules()):
         module = fuse(module, inplace=True).requires_grad_(False)
-    return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return module.to(memory_format=torch.channels_last)
 
 
 class Engine:

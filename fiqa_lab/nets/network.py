@@ -67,7 +67,11 @@ class Network(nn.Module):
         self.preprocess = Preprocess(**preprocess)
         self.backbone = BACKBONES[backbone["name"]](**_settings(backbone))
         self.size, self.scale, self.offset = self.preprocess.size, scale, offset
-        self.parts = {"backbone": backbone, "preprocess": self.preprocess.settings, "head": head}
+        self.parts: Spec = {
+            "backbone": backbone,
+            "preprocess": self.preprocess.settings,
+            "head": head,
+        }
         self.head: nn.Module | None = None
         if head:
             self.head = HEADS[head["name"]](*self.widths(), **_settings(head))

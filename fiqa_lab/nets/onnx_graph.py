@@ -18,10 +18,11 @@ def dropout_point(model: onnx.ModelProto) -> str:
     node = next((n for n in reversed(model.graph.node) if n.op_type in LEARNED | POOLING), None)
     if node is None:
         raise ValueError("the graph has no linear layer")
-    point = node.input[0]
-    while (node := maker.get(node.input[0])) and node.op_type in LEARNED | RESHAPING:
+    point = tensor = node.input[0]
+    while (node := maker.get(tensor)) and node.op_type in LEARNED | RESHAPING:
+        tensor = node.input[0]
         if node.op_type in LEARNED:
-            point = node.input[0]
+            point = tensor
     return point
 
 

@@ -25,8 +25,10 @@ def from_input(value: str | None) -> Dataset:
         names = [line.strip('"').replace("\\", "/") for _, line in read_lines(path)]
         if not names:
             raise UserError(f"{path} lists no images.")
-        if not (root / names[0]).exists() and any(Path(name).exists() for name in names):
-            root = root if any((root / name).exists() for name in names) else Path()
+        if not any(
+            (root / name).exists() for name in names
+        ):  # as `find > elsewhere/list.txt` makes
+            root = Path()
     return Dataset(pd.DataFrame({"image": names}, dtype=object), from_folder(root))
 
 
@@ -62,7 +64,7 @@ def _checked(image: Any, index: int) -> Image.Image:
     if not (shaped and image.dtype == np.uint8 and image.size):
         found = f"{getattr(image, 'dtype', '')} {tuple(getattr(image, 'shape', ()))}"
         raise UserError(
-            f"Image {index} is a {type(image).__name__} ({found.strip()}). Pass a path, a PIL image, "
-            "or a NumPy uint8 array of RGB in 0..255 with shape (height, width, 3)."
+            f"Image {index} is a {type(image).__name__} ({found.strip()}). Pass a path, a PIL "
+            "image, or a NumPy uint8 array of RGB in 0..255 with shape (height, width, 3)."
         )
     return Image.fromarray(image)

@@ -28,7 +28,7 @@ HARDWARE = ("accelerator", "devices", "num_nodes", "strategy")
 
 def is_main_process() -> bool:
     """Under DDP every process runs the whole command, and only this one may write."""
-    return rank_zero_only.rank == 0
+    return rank_zero_only.rank == 0  # type: ignore[attr-defined]
 
 
 @dataclass

@@ -41,14 +41,14 @@ class Stage(Callback):
     def on_predict_batch_end(
         self,
         trainer: Trainer,
-        module: LightningModule,
+        pl_module: LightningModule,
         outputs: Any,
         batch: Batch,
-        *_: Any,
-        **__: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
         if rows := [row for row in batch.pixels if self.values[row] is None]:
-            results = self.compute(batch, rows, module.device)
+            results = self.compute(batch, rows, pl_module.device)
             fresh = {row: np.asarray(results.get(row, ()), self.dtype).tobytes() for row in rows}
             if self.cache:
                 self.cache.put({self.photos.digests[row]: value for row, value in fresh.items()})

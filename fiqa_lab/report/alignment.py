@@ -1,6 +1,7 @@
 """The figures of the alignment study."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ def densities(results: Results, folder: Path) -> Figures:
         scores = where(results.tables["scores"], recognizer=recognizer)
         failed = scores[~scores["status"].isin(["ok", "undefined"])]["image"]
         scores = scores[~scores["image"].isin(failed)].dropna(subset="score")
-        legend = {}
+        legend: dict[str, dict[str, Any]] = {}
         for detector, look in looks(compared["detector"]).items():
             legend |= {detector: look, detector + CROP: look | {"linestyle": ":"}}
         scorers, path = (
@@ -46,11 +47,11 @@ def densities(results: Results, folder: Path) -> Figures:
         )
 
 
-def _density(ax: object, scores: pd.Series, look: dict[str, object]) -> None:
+def _density(ax: Any, scores: pd.Series, look: dict[str, object]) -> None:
     if scores.nunique() > 1:
         x = np.linspace(scores.min(), scores.max(), 150)
         density = gaussian_kde(scores.sample(min(len(scores), 20_000), random_state=0))
-        ax.plot(x, density(x), **look)  # type: ignore[attr-defined]
+        ax.plot(x, density(x), **look)
 
 
 def sweep(results: Results, folder: Path) -> Figures:

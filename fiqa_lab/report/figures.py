@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,9 +25,9 @@ def curve_of(points: pd.DataFrame) -> Curve:
     return Curve(points["discard"].to_numpy(float), points["fnmr"].to_numpy(float), steps)
 
 
-def _percent(*axes: object) -> None:
+def _percent(*axes: Any) -> None:
     for axis in axes:
-        axis.set_major_formatter(PercentFormatter(1))  # type: ignore[attr-defined]
+        axis.set_major_formatter(PercentFormatter(1))
 
 
 class SystemFigures:
@@ -61,9 +62,7 @@ class SystemFigures:
             ax.axvline(1, **BASELINE)
             ax.set_yticks(range(len(rows)), rows["scorer"])
             ax.set_ylim(len(rows) - 0.5, -0.5)
-            ax.set_xlabel(
-                f"AUC_N ({area['convention']}, limit {area['limit']:g}); lower is better, 1 is chance"
-            )
+            ax.set_xlabel(f"AUC_N ({area['convention']}, limit {area['limit']:g}); 1 is chance")
         yield path, "Each scorer's AUC_N with its 95% interval over people."
 
     def curves(self) -> Figures:
@@ -100,7 +99,8 @@ class SystemFigures:
                 path,
                 (
                     f"Error against discard ({convention}), each group at its own threshold. "
-                    f"Below, the normalised area up to each drop rate. At most {MOST_PANELS} groups are drawn."
+                    "Below, the normalised area up to each drop rate. "
+                    f"At most {MOST_PANELS} groups are drawn."
                 ),
             )
 
@@ -135,7 +135,8 @@ class SystemFigures:
             axes[0, 0].figure.supylabel("The group's images discarded", size=9)
         yield (
             path,
-            f"Who is discarded at each threshold, with 95% intervals. Equal treatment is the dotted line. Groups of under {LEAST_PEOPLE} people are not drawn.",
+            "Who is discarded at each threshold, with 95% intervals. Equal treatment is the "
+            f"dotted line. Groups of under {LEAST_PEOPLE} people are not drawn.",
         )
 
     def _errors(self, rows: pd.DataFrame, attribute: str) -> Figures:

@@ -79,9 +79,10 @@ def _ranking(rows: pd.DataFrame, differences: pd.DataFrame) -> Iterator[str]:
         return
     best = ranked.iloc[0]
     area = with_interval(best["auc_n"], best["auc_n_low"], best["auc_n_high"])
-    text = f"{best['scorer']} has {'the lowest ' * (len(ranked) > 1)}AUC_N{',' * (len(ranked) > 1)} {area}"
+    text = f"{best['scorer']} has {'the lowest AUC_N,' if len(ranked) > 1 else 'AUC_N'} {area}"
     if best["auc_n"] < 1:
-        text += f": discarding up to {best['limit']:.0%} lowers the FNMR by {1 - best['auc_n']:.0%} on average"
+        limit, gain = best["limit"], 1 - best["auc_n"]
+        text += f": discarding up to {limit:.0%} lowers the FNMR by {gain:.0%} on average"
     yield text + (f". Read this with care: {best['reason']}." if best["reason"] else ".")
 
     pairs = where(differences, attribute="all")
@@ -103,7 +104,7 @@ def _groups(errors: pd.DataFrame, summary: pd.DataFrame, fairness: pd.DataFrame)
     reasons = summary[~summary["group"].isin(defined)].drop_duplicates("group")
     left_out = some(reasons["group"], 8)
     if len(defined) < 2:
-        yield f"By {attribute}, no comparison is possible: there are too few pairs or errors for {left_out}."
+        yield f"By {attribute}, no comparison is possible: too few pairs or errors for {left_out}."
         return
     rates = errors[errors["group"].isin(defined)]
     listed = listing(f"{row.fnmr:.1%} for {row.group}" for row in rates.itertuples())
@@ -123,7 +124,7 @@ def _groups(errors: pd.DataFrame, summary: pd.DataFrame, fairness: pd.DataFrame)
             )
             yield (
                 f"{scorer} helps {least} less than {most} even from an equal starting FNMR (R_B "
-                f"{level['value'].max():.0%}, p = {p_level:.3f}). One test in twenty fires by chance."
+                f"{level['value'].max():.0%}, p = {p_level:.3f}). One test in 20 fires by chance."
             )
         elif p <= LEVEL:
             kind = "explained" if pd.notna(p_level) else "open"
@@ -150,7 +151,8 @@ def _discards(attribute: str, rows: pd.DataFrame, sizes: pd.DataFrame) -> Iterat
         least, most = own.sort_values("value").iloc[[0, -1]].itertuples()
         if most.low > least.high:
             gaps.append(
-                f"{scorer} discards {most.value:.0%} of {most.group} against {least.value:.0%} of {least.group}"
+                f"{scorer} discards {most.value:.0%} of {most.group} "
+                f"against {least.value:.0%} of {least.group}"
             )
     if gaps:
         yield f"With {DISCARD:.0%} of all images discarded, by {attribute}: {'; '.join(gaps)}."
@@ -162,7 +164,7 @@ def _alignment(results: Results) -> Iterator[str]:
         yield "No image has a score in every variant."
         return
     first = overall.iloc[0]
-    yield f"{first['images']:,.0f} images are compared; {first['left_out']:,.0f} failed in some variant."
+    yield f"{first['images']:,.0f} images are compared; {first['left_out']:,.0f} failed somewhere."
     for scorer, rows in where(overall, recognizer=first["recognizer"]).groupby(
         "scorer", sort=False
     ):

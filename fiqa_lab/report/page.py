@@ -44,7 +44,7 @@ def _system(results: Results, recognizer: str, aligner: str, folder: Path) -> di
         "undefined": dict(zip(tables.group_names(undefined), undefined["reason"], strict=True)),
         "fairness": {
             attribute: tables.fairness(drawn.fairness, attribute, headline(results)["limit"])
-            for attribute in errors["attribute"].unique()[1:]
+            for attribute in where(drawn.fairness, measure="share")["attribute"].unique()
         },
         "groups": _embedded(drawn.groups()),
     }

@@ -53,7 +53,8 @@ def areas(summary: pd.DataFrame) -> pd.DataFrame:
 
 
 def fairness(rows: pd.DataFrame, attribute: str, limit: float) -> pd.DataFrame:
-    rows, table = where(rows, attribute=attribute), {}
+    rows = where(rows, attribute=attribute)
+    table: dict[str, dict[str, str]] = {}
     for scorer, own in rows.groupby("scorer", sort=False):
         cells = table[scorer] = {}
         shares = where(own, measure="share").groupby("group")["value"]
@@ -90,7 +91,7 @@ def paired(alignment: pd.DataFrame) -> pd.DataFrame:
         {
             "Scorer": rows["scorer"],
             "Detector": rows["detector"],
-            "Aligned − cropped": [with_interval(*span, form=".3g") for span in spans],
+            "Aligned − cropped": [with_interval(x, low, high, ".3g") for x, low, high in spans],
             "Shift, SD": text(rows["shift_sd"], ".2f"),
             "Rank correlation": text(rows["spearman"], ".2f"),
             "Newly rejected": text(rows["newly_rejected"], ",.0f"),

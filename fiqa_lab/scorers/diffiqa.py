@@ -29,8 +29,6 @@ class DifFiqa(Probe):
         self, recognizer: Recognizer, weights: Path, repeats: int = 10, step: int = 5, seed: int = 0
     ) -> None:
         super().__init__(recognizer)
-        if repeats < 1 or step < 1:
-            raise UserError("DifFIQA needs at least one repeat and one step.")
         content = checkpoint.read(weights)
         self.history = History.of(content)
         if self.history.model == "ddpm":

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from fiqa_lab.errors import UserError
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
 
@@ -27,8 +26,6 @@ class FaceQan(Probe):
         seed: int = 0,
     ) -> None:
         super().__init__(recognizer)
-        if iterations < 1 or copies < 1:
-            raise UserError("FaceQAN needs at least one iteration and one copy.")
         self.net = recognizer.folded
         self.epsilon, self.iterations, self.copies = epsilon, iterations, copies
         self.power, self.seed = power, seed

@@ -15,7 +15,7 @@ class Norm(Probe):
         greys = torch.tensor([0.2, 0.8]).view(2, 1, 1, 1).expand(2, 3, self.size, self.size)
         if recognizer.opaque and recognizer.embed(greys)[1].norm(dim=1).std() < 1e-5:
             raise UserError(
-                f"scorer=norm needs raw embeddings, but {recognizer.name} scales them to one length."
+                f"scorer=norm needs raw embeddings, but {recognizer.name}'s all have one length."
             )
 
     def __call__(self, faces: Faces) -> Tensor:

@@ -23,8 +23,8 @@ class SerFiq(Probe):
         self, recognizer: Recognizer, passes: int = 100, rate: float = 0.4, seed: int = 0
     ) -> None:
         super().__init__(recognizer)
-        if passes < 2 or not 0 < rate < 1:
-            raise UserError("SER-FIQ needs two passes or more and a rate between 0 and 1.")
+        if not 0 < rate < 1:
+            raise UserError("scorer.serfiq.rate must lie between 0 and 1.")
         self.backbone = recognizer.network.backbone
         self.passes, self.rate, self.seed = passes, rate, seed
         self.masks: Tensor | None = None

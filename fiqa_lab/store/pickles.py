@@ -1,6 +1,7 @@
 """Reads other tools' pickles of plain values and NumPy arrays, without running their code."""
 
 import codecs
+import os
 import pickle
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ class _Dtype:
     """Stands in for a dtype, whose own unpickling can be told that numbers are pointers."""
 
     def __init__(self, code: str | bytes, *_flags: object) -> None:
-        self.dtype = np.dtype(code)
+        self.dtype = np.dtype(os.fsdecode(code))
         if self.dtype.kind not in "biuf":
             raise pickle.UnpicklingError(f"it holds an array of type {self.dtype}")
 

@@ -73,7 +73,7 @@ class Tracker:
         except UNREACHABLE as error:
             raise UserError(
                 f"Cannot use MLflow at {without_password(self.uri)} ({type(error).__name__}).\n"
-                "Check the address and the server, or unset MLFLOW_TRACKING_URI to log to mlflow.db."
+                "Check the server, or unset MLFLOW_TRACKING_URI to log to mlflow.db."
             ) from error
 
     def _experiment(self, name: str, artifacts: str | None) -> str:

@@ -59,7 +59,7 @@ class Source:
         if self.page:
             lines.append(
                 f"  Get {self.files[0]} from {self.page}\n"
-                f"  and put it in {cache_folder('weights')}, or in the folder FIQA_LAB_WEIGHTS names."
+                f"  and put it in {cache_folder('weights')}, or in the FIQA_LAB_WEIGHTS folder."
             )
         if self.train:
             lines.append(f"  To make your own: python -m fiqa_lab train model={self.train}")

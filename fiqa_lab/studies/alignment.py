@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -56,7 +57,7 @@ def found_by_all(systems: list[System]) -> np.ndarray:
 
 
 def on_common_images(systems: list[System], names: list[str]) -> list[System]:
-    """The systems on the samples that all found, each aligned one also judging the crop's scores."""
+    """The systems on the samples that all found. Aligned ones also judge the crop's scores."""
     usable = np.all([system.found for system in systems], axis=0)
     crossed = {
         id(pair.aligned): {name + ON_CROP: rating for name, rating in pair.cropped.ratings.items()}
@@ -124,7 +125,7 @@ def sweep(systems: list[System], parts: Parts, protocol: Protocol, cfg: DictConf
     chosen = np.random.default_rng(cfg.seed).permutation(candidates)[: cfg.alignment.sweep_images]
     sample = protocol.dataset.select(np.isin(np.arange(len(protocol.dataset)), chosen))
     pipeline, aligner = Pipeline(sample, cfg), parts.aligner(detectors(parts)[-1])
-    requests = {}
+    requests: dict[tuple[str, str, str, float], Any] = {}
     for system in systems:
         for name, rating in system.ratings.items():
             if isinstance(rating.method, Scorer):

@@ -13,6 +13,7 @@ from fiqa_lab.errors import UserError, unknown
 from fiqa_lab.metrics import bias, resampling
 from fiqa_lab.metrics.erc import CONVENTIONS, Rejection, best_pauc
 from fiqa_lab.metrics.verification import Operating
+from fiqa_lab.studies.fairness import fairness_rows
 from fiqa_lab.studies.protocol import EVERYONE, Group, within_labels
 from fiqa_lab.studies.verification import Row, Trial
 
@@ -67,33 +68,47 @@ class Estimate:
 
 
 @dataclass
-class Curves:
-    """Measures one trial, a scorer at a time, and collects the tables' rows."""
+class Measured:
+    """One scorer's rows of the tables."""
 
-    trial: Trial
-    settings: Settings
     summary: list[Row] = field(default_factory=list)
     points: list[pd.DataFrame] = field(default_factory=list)
-    equal_start: list[Row] = field(default_factory=list)
+    fairness: list[Row] = field(default_factory=list)
     estimates: dict[tuple[str, Group], Estimate] = field(default_factory=dict)
 
-    def measure(self, scorer: str) -> None:
-        rows = {group: self._measure_group(scorer, group) for group in self.trial.comparisons}
+
+class Curves:
+    """Measures one scorer in one trial."""
+
+    def __init__(self, trial: Trial, scorer: str, settings: Settings) -> None:
+        self.trial, self.scorer, self.settings = trial, scorer, settings
+        self.rating, self.found = trial.system.ratings[scorer], Measured()
+
+    def measure(self) -> Measured:
+        rows = {group: self._measure_group(group) for group in self.trial.comparisons}
         for attribute in self.trial.protocol.attributes:
-            groups = [g for g in self.trial.groups_of(attribute) if (scorer, g) in self.estimates]
+            groups = [
+                g
+                for g in self.trial.groups_of(attribute)
+                if (self.scorer, g) in self.found.estimates
+            ]
             if len(groups) > 1:
-                r_b, p_values = self._gaps(scorer, groups, self.settings)
+                r_b, p_values = self._gaps(groups, self.settings)
                 for group, area in product(range(len(groups)), range(len(p_values))):
                     rows[groups[group]][area] |= {
                         "r_b": r_b[group, area],
                         "p_value": p_values[area],
                     }
-            self._measure_equal_start(scorer, attribute)
-        self.summary += [row for group_rows in rows.values() for row in group_rows]
+            self._measure_equal_start(attribute)
+        self.found.summary = [row for group_rows in rows.values() for row in group_rows]
+        self.found.fairness += fairness_rows(
+            self.trial, self.scorer, self.settings.resamples, self.settings.seed
+        )
+        return self.found
 
-    def _measure_group(self, scorer: str, group: Group) -> list[Row]:
+    def _measure_group(self, group: Group) -> list[Row]:
         settings, comparisons = self.settings, self.trial.comparisons[group]
-        rating = self.trial.system.ratings[scorer]
+        rating = self.rating
         threshold = settings.operating.threshold(comparisons)
         errors = np.count_nonzero(comparisons.mated.similarity <= np.float64(threshold))
         fnmr0 = comparisons.rates(threshold)[1]
@@ -101,8 +116,8 @@ class Curves:
         defined = not reason or (group == EVERYONE and errors > 0)
         if not np.isfinite(rating.quality[comparisons.members]).any() and defined:
             defined, reason = False, "no image has a score"
-        rows = [
-            self.trial.keys(group, scorer=scorer, convention=convention)
+        rows: list[Row] = [
+            self.trial.keys(group, scorer=self.scorer, convention=convention)
             | {"limit": limit, **rating.origin, "threshold": threshold}
             | {"mated": len(comparisons.mated), "errors": errors, "fnmr0": fnmr0}
             | dict.fromkeys(("pauc", "auc_n", "auc_n_low", "auc_n_high", "auc_n_best"), np.nan)
@@ -117,8 +132,10 @@ class Curves:
         )
         curves = {c: rejection.curve(c, settings.operating) for c in settings.conventions}
         for convention, curve in curves.items():
-            keys = self.trial.keys(group, scorer=scorer, convention=convention)
-            self.points.append(pd.DataFrame(keys | {"discard": curve.discard, "fnmr": curve.fnmr}))
+            keys = self.trial.keys(group, scorer=self.scorer, convention=convention)
+            self.found.points.append(
+                pd.DataFrame(keys | {"discard": curve.discard, "fnmr": curve.fnmr})
+            )
         draws = resampling.bootstrap(
             lambda weights: settings.auc_n(rejection, weights),
             *(comparisons.person, settings.resamples, settings.seed),
@@ -133,14 +150,14 @@ class Curves:
             row["auc_n_low"], row["auc_n_high"] = resampling.interval(column)
             if curve.steps:  # the bound assumes that the threshold stays put
                 row["auc_n_best"] = best_pauc(fnmr0, limit) / (fnmr0 * limit)
-        self.estimates[scorer, group] = Estimate(np.array([row["auc_n"] for row in rows]), draws)
+        self.found.estimates[self.scorer, group] = Estimate(
+            np.array([row["auc_n"] for row in rows]), draws
+        )
         return rows
 
-    def _gaps(
-        self, scorer: str, groups: list[Group], settings: Settings
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _gaps(self, groups: list[Group], settings: Settings) -> tuple[np.ndarray, np.ndarray]:
         """R_B as [groups, areas], and for each area the p-value of the largest."""
-        trial, quality = self.trial, self.trial.system.ratings[scorer].quality
+        trial, quality = self.trial, self.rating.quality
         values = [settings.auc_n(Rejection(trial.comparisons[g], quality)) for g in groups]
         labels = trial.protocol.group_numbers(groups)
         # True and shuffled labels must draw on the same pairs, so the test uses the overall list.
@@ -152,7 +169,7 @@ class Curves:
         r_b = np.apply_along_axis(bias.relative_bias, 0, np.array(values))
         return r_b, np.where(np.isfinite(r_b).any(0), p_values, np.nan)
 
-    def _measure_equal_start(self, scorer: str, attribute: str) -> None:
+    def _measure_equal_start(self, attribute: str) -> None:
         """R_B again with every group at the overall FNMR, since a harder start alone raises it."""
         trial, own = self.trial, self.settings
         start = trial.comparisons[EVERYONE].rates(trial.threshold)[1]
@@ -162,29 +179,35 @@ class Curves:
         r_b = p_values = np.zeros(0)
         if len(groups) > 1:
             settings = Settings(level, ["fixed"], own.limits, 0, own.shuffles, own.seed)
-            r_b, p_values = self._gaps(scorer, groups, settings)
+            r_b, p_values = self._gaps(groups, settings)
         for (group, reason), (area, limit) in product(reasons.items(), enumerate(own.limits)):
-            row = trial.keys(group, scorer=scorer) | {"measure": "r_b_equal_start", "limit": limit}
+            row = trial.keys(group, scorer=self.scorer) | {
+                "measure": "r_b_equal_start",
+                "limit": limit,
+            }
             if len(groups) > 1 and not reason:
                 row |= {"value": r_b[groups.index(group), area], "p_value": p_values[area]}
             else:
                 row["reason"] = reason or "no second group is defined"
-            self.equal_start.append(row)
+            self.found.fairness.append(row)
 
-    def differences(self) -> Iterator[Row]:
-        """Between scorers within a group, and between an attribute's groups for a scorer."""
-        for (first, a), (second, b) in combinations(self.estimates.items(), 2):
-            (scorer, group), (other_scorer, other_group) = first, second
-            if group != other_group and (scorer != other_scorer or group[0] != other_group[0]):
-                continue
-            for area, (convention, limit) in enumerate(self.settings.areas):
-                if np.isfinite(difference := a.values[area] - b.values[area]):
-                    low, high = resampling.interval(a.draws[:, area] - b.draws[:, area])
-                    yield self.trial.keys(group, scorer=scorer, convention=convention) | {
-                        "limit": limit,
-                        "other_scorer": other_scorer,
-                        "other_group": other_group[1],
-                        "difference": difference,
-                        "low": low,
-                        "high": high,
-                    }
+
+def differences(
+    trial: Trial, estimates: dict[tuple[str, Group], Estimate], settings: Settings
+) -> Iterator[Row]:
+    """Between scorers within a group, and between an attribute's groups for a scorer."""
+    for (first, a), (second, b) in combinations(estimates.items(), 2):
+        (scorer, group), (other_scorer, other_group) = first, second
+        if group != other_group and (scorer != other_scorer or group[0] != other_group[0]):
+            continue
+        for area, (convention, limit) in enumerate(settings.areas):
+            if np.isfinite(difference := a.values[area] - b.values[area]):
+                low, high = resampling.interval(a.draws[:, area] - b.draws[:, area])
+                yield trial.keys(group, scorer=scorer, convention=convention) | {
+                    "limit": limit,
+                    "other_scorer": other_scorer,
+                    "other_group": other_group[1],
+                    "difference": difference,
+                    "low": low,
+                    "high": high,
+                }

@@ -41,7 +41,9 @@ def fairness_rows(trial: Trial, scorer: str, resamples: int, seed: int) -> Itera
     percentile[pool] = 100 * rankdata(np.nan_to_num(quality[pool], nan=-np.inf)) / pool.sum()
     for attribute in protocol.attributes:
         groups = [group for group in trial.groups_of(attribute) if group in members]
-        shares = bias.group_proportions(kept, [members[g] for g in groups]) if groups else []
+        if not groups:
+            continue
+        shares = bias.group_proportions(kept, [members[g] for g in groups])
         for group, share in zip(groups, shares, strict=True):
             yield from rows(group, "share", value=share)
         # One or two people would otherwise set the gap for a whole attribute.

@@ -81,7 +81,7 @@ class Protocol:
             mated, others = self.samples.pairs["mated"].any(), not self.samples.pairs["mated"].all()
         else:
             sizes = np.bincount(self.person[self.paired])
-            mated, others = sizes.max() > 1, np.count_nonzero(sizes) > 1
+            mated, others = sizes.max() > 1, bool(np.count_nonzero(sizes) > 1)
         if not mated:
             raise UserError("There are no mated pairs: a study needs people with several images.")
         if not others and self.cfg.erc.starting_fnmr is None:
@@ -125,7 +125,7 @@ class Protocol:
     def compare(
         self, unit: np.ndarray | None, usable: np.ndarray, group: Group = EVERYONE
     ) -> tuple[Comparisons, int]:
-        """A group's comparisons, and the number of its pairs lost to samples that are not usable."""
+        """A group's comparisons, and how many of its pairs are lost to unusable samples."""
         if self.mode == "all":
             assert unit is not None
             members = self.members(group)

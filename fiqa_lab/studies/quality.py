@@ -1,12 +1,16 @@
 """The tables that every study has."""
 
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
 import numpy as np
 import pandas as pd
+import torch
 
 from fiqa_lab.pipeline.photos import progress
-from fiqa_lab.studies.curves import Curves, Settings
+from fiqa_lab.studies.curves import Curves, Measured, Settings, differences
 from fiqa_lab.studies.evidence import System
-from fiqa_lab.studies.fairness import fairness_rows
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.verification import Row, Trial, verification_rows
 
@@ -25,30 +29,46 @@ PLAUSIBLE_ACCURACY = 0.9
 STEADY_FALSE_MATCHES = 30
 
 
+def _measure_scorers(trial: Trial, settings: Settings) -> list[Measured]:
+    """A process per core on Linux, where forked workers share the trial without a copy."""
+    jobs = [Curves(trial, scorer, settings) for scorer in trial.system.ratings]
+    what = f"Curves of {trial.system.recognizer}, {trial.system.aligner}"
+    turns = progress(range(len(jobs)), what, " scorers", delay=2)
+    workers = min(torch.get_num_threads(), len(jobs))
+    if workers == 1 or sys.platform != "linux":
+        return [jobs[turn].measure() for turn in turns]
+    with ProcessPoolExecutor(workers, get_context("fork"), _inherited.extend, (jobs,)) as pool:
+        results = pool.map(_measure_inherited, range(len(jobs)))
+        return [next(results) for _ in turns]
+
+
+_inherited: list[Curves] = []  # filled in workers only
+
+
+def _measure_inherited(job: int) -> Measured:
+    return _inherited[job].measure()
+
+
 def measure(systems: list[System], protocol: Protocol, settings: Settings) -> Tables:
     verification: list[Row] = []
-    summary: list[Row] = []
-    differences: list[Row] = []
-    fairness: list[Row] = []
-    points = []
+    gaps: list[Row] = []
+    measured: list[Measured] = []
     for system in systems:
         trial = Trial.run(system, protocol, settings.operating)
-        curves = Curves(trial, settings)
-        what = f"Curves of {system.recognizer}, {system.aligner}"
-        for scorer in progress(system.ratings, what, " scorers", delay=2):
-            curves.measure(scorer)
-            fairness += fairness_rows(trial, scorer, settings.resamples, settings.seed)
+        own = _measure_scorers(trial, settings)
+        estimates = {key: value for scorer in own for key, value in scorer.estimates.items()}
         verification += verification_rows(trial)
-        summary += curves.summary
-        differences += curves.differences()
-        fairness += curves.equal_start
-        points += curves.points
+        gaps += differences(trial, estimates, settings)
+        measured += own
+    summary = [row for scorer in measured for row in scorer.summary]
+    fairness = [row for scorer in measured for row in scorer.fairness]
+    points = [curve for scorer in measured for curve in scorer.points]
     counts = dict.fromkeys(("errors", "false_matches"), "Int64")
     return {
         "verification": pd.DataFrame(verification).astype(counts),
         "summary": pd.DataFrame(summary),
         "erc": pd.concat(points) if points else pd.DataFrame(columns=COLUMNS["erc"]),
-        "differences": pd.DataFrame(differences, columns=COLUMNS["differences"]),
+        "differences": pd.DataFrame(gaps, columns=COLUMNS["differences"]),
         "fairness": pd.DataFrame(fairness, columns=COLUMNS["fairness"]),
         **_protocol_tables(protocol),
     }
