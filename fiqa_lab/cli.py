@@ -52,7 +52,11 @@ def _plain_errors() -> Iterator[None]:
             raise
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit) as stop:
+        # Lightning answers an interrupt with a silent exit(1).
+        trapped = stop.args == (1,) and isinstance(stop.__context__, KeyboardInterrupt)
+        if isinstance(stop, SystemExit) and not trapped:
+            raise
         print("\nStopped. Run the same command again to resume.", file=sys.stderr)
         sys.exit(130)
 

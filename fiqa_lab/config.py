@@ -29,7 +29,7 @@ GROUPS = (
 )
 #: Values of these keys are taken as typed, where Hydra would read a sweep, a number or an error.
 TEXT_KEYS = {"root", "path", "weights", "attributes", "split", "input", "out", "calibration"}
-TEXT_KEYS |= {"contact_sheet", "opinions", "references", "start"}
+TEXT_KEYS |= {"contact_sheet", "opinions", "references", "start", "uri"}
 #: The least value of each setting that counts something.
 COUNTS = dict.fromkeys(("seed", "resamples", "shuffles", "workers", "sweep_images", "views"), 0)
 COUNTS |= dict.fromkeys(("batch_size", "max_images", "epochs", "mated", "copies", "repeats"), 1)
@@ -111,7 +111,8 @@ def prepare(override: str) -> str:
     if key in GROUPS and value != "null":
         for name in _names(re.sub(r"[][]", "", value)):
             load(key, name)
-    if parts[-1] in TEXT_KEYS and parts[0] != "hydra" and value != "null":
+    is_text = parts[-1] in TEXT_KEYS and parts[0] != "hydra" or key == "mlflow.experiment"
+    if is_text and value != "null":
         value = _quoted(value)
     if key == "groups" and value != "null":
         value = f"[{','.join(map(_quoted, _names(value)))}]"

@@ -179,3 +179,13 @@ def test_telemetry_is_off_from_the_first_import():
     ]
     dockerfile = (Path(__file__).parents[1] / "docker/Dockerfile").read_text()
     assert all(f"{key}={value}" in dockerfile for key, value in fiqa_lab.NO_TELEMETRY.items())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_file_name_that_is_not_utf8(run, people):
+    shutil.copytree(people, "set")
+    os.rename("set/p0/0.png", b"set/p0/Jos\xe9.png")
+    run("score", "input=set", "contact_sheet=sheet.png")
+    assert pd.read_csv("scores.csv").set_index("image").at["p0/Jos\\xe9.png", "status"] == "ok"
+    run("eval", "dataset=folder", "dataset.root=set", "recognizer=tiny", "scorer=norm", "out=o")
+    assert (pd.read_csv("o/scores.csv")["status"] == "ok").sum() == 36

@@ -154,3 +154,33 @@ def test_norm_refuses_a_graph_that_scales_its_output(parts):
         )
     with pytest.raises(UserError, match="one length"):
         parts("recognizer=onnx", "recognizer.onnx.weights=unit.onnx").scorer("norm", "onnx")
+
+
+@pytest.mark.parametrize("opset", [11, 20])
+def test_an_arcface_shaped_onnx_file_supports_dropout_and_gradients(
+    opset, parts, crops, monkeypatch
+):
+    monkeypatch.setattr("fiqa_lab.nets.engine.OPSET", opset)
+    torch.manual_seed(0)
+    network = Network({"name": "iresnet", "depth": 18}, {}).eval().requires_grad_(False)
+    with open("arcface.onnx", "wb") as file:
+        names = {"input_names": ["x"], "dynamic_axes": {"x": {0: "n"}}}
+        file.write(to_onnx(network.backbone, torch.rand(1, 3, 112, 112), **names))
+    chosen = parts(
+        "recognizer=arcface",
+        "recognizer.arcface.weights=arcface.onnx",
+        "scorer=[serfiq,faceqan_quick]",
+        "scorer.serfiq.passes=4",
+    )
+    faces, dropout = (
+        Faces(crops[:1], chosen.recognizer("arcface")),
+        chosen.scorer("serfiq", "arcface"),
+    )
+    found = dropout(faces).item()
+    assert found == pytest.approx(
+        baselines.serfiq(network, faces.tensor, dropout.masks.view(4, 512, 7, 7)), abs=1e-4
+    )
+    expected = baselines.faceqan(network, faces.tensor, copies=1)
+    assert chosen.scorer("faceqan_quick", "arcface")(faces).item() == pytest.approx(
+        expected, abs=0.01
+    )

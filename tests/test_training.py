@@ -17,7 +17,7 @@ from fiqa_lab.nets.engine import to_onnx
 @pytest.fixture
 def train(people):
     def words(model, *more):
-        laptop = config.load("model", model)["presets"]["laptop"]
+        preset = config.load("model", model)["presets"]["paper" if "preset=paper" in more else "laptop"]
         small = {
             "epochs": 1,
             "epoch_size": 2 if model == "rankiqa" else 8,
@@ -36,7 +36,7 @@ def train(people):
             *(
                 "recognizer=tiny",
                 f"out={model}",
-                *(f"model.{k}={v}" for k, v in small.items() if k in laptop),
+                *(f"model.{k}={v}" for k, v in small.items() if k in preset),
                 *more,
             ),
         )

@@ -12,6 +12,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from fiqa_lab.data.degrade import Degradation
+from fiqa_lab.data.images import read_file
 from fiqa_lab.errors import UserError
 
 Reader = Callable[[str], bytes]
@@ -88,11 +89,7 @@ class Dataset:
 
 
 def from_folder(root: Path) -> Reader:
-    return partial(_read_file, root)  # not a lambda: loader workers may have to unpickle it
-
-
-def _read_file(root: Path, name: str) -> bytes:
-    return (root / name).read_bytes()
+    return partial(read_file, root)
 
 
 def given(value: str | None, key: str, what: str) -> Path:

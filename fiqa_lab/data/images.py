@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -57,8 +58,16 @@ def encode(pixels: np.ndarray) -> bytes:
     return file.getvalue()
 
 
+def read_file(root: Path, name: str) -> bytes:
+    real = re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: os.fsdecode(bytes.fromhex(byte[1])), name)
+    return (root / real).read_bytes()
+
+
 def find_images(root: Path) -> list[str]:
-    """The images below ``root``, as sorted relative paths. Hidden files and folders are not."""
+    """The images below ``root``, as sorted relative paths. Hidden files and folders are not.
+
+    A byte that is not UTF-8 becomes its escape, which ``read_file`` undoes: tables need real text.
+    """
 
     def walk(folder: Path, prefix: str, above: frozenset[Path]) -> list[str]:
         real = folder.resolve()
@@ -68,10 +77,11 @@ def find_images(root: Path) -> list[str]:
         for entry in os.scandir(folder):
             if entry.name.startswith(".") or entry.name == "__MACOSX":
                 continue
+            name = os.fsencode(entry.name).decode(errors="backslashreplace")
             if os.path.isdir(entry):
-                found += walk(Path(entry), f"{prefix}{entry.name}/", above | {real})
+                found += walk(Path(entry), f"{prefix}{name}/", above | {real})
             elif os.path.splitext(entry.name)[1].lower() in SUFFIXES:
-                found.append(prefix + entry.name)
+                found.append(prefix + name)
         return found
 
     if not root.is_dir():

@@ -138,4 +138,4 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
         safe[column] = table[column].astype("str").str.replace(f"^({FORMULA})", r"'\1", regex=True)
     safe.columns = safe.columns.str.replace(f"^({FORMULA})", r"'\1", regex=True)
     with atomic(path) as partial:
-        safe.to_csv(partial, index=False, lineterminator="\n", errors="backslashreplace")
+        safe.to_csv(partial, index=False, lineterminator="\n")

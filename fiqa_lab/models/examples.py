@@ -39,11 +39,10 @@ def _read_view(read: Reader, name: str) -> bytes:
 
 
 class Crops:
-    """Cuts faces from their photographs. This is all that a loader's worker needs."""
+    """Cuts faces from their photographs, and keeps up to ``memory`` gigabytes of those decoded."""
 
     def __init__(self, photos: Photos, faces: np.ndarray, aligner: Aligner, memory: float) -> None:
-        self.photos, self.faces = photos, faces
-        self.aligner = replace(aligner, detector=None)  # type: ignore[arg-type]
+        self.photos, self.faces, self.aligner = photos, faces, aligner
         self._kept: dict[int, np.ndarray] = {}
         self._room = memory * 1e9
 

@@ -29,6 +29,10 @@ def starting_network(recognizer: Recognizer, settings: SimpleNamespace) -> Netwo
         path = Source(**layout["source"]).locate(None, "model.backbone")
         source = open_network(Path(path), [layout], "the starting network")[0]
     parts = source.parts if source else layout
+    if not isinstance(parts["backbone"], dict):
+        raise UserError(
+            "A checkpoint cannot hold a class of your own. Export it and use recognizer=onnx."
+        )
     # `output` gives the spread and the centre of the scores, so that a head works at unit scale.
     scale, offset = getattr(settings, "output", (1.0, 0.0))
     network = Network(parts["backbone"], parts["preprocess"], settings.head, scale, offset)

@@ -53,7 +53,8 @@ def fold(module: nn.Module) -> nn.Module:
     from torch.fx.experimental.optimization import fuse
 
     module = copy.deepcopy(module).eval().requires_grad_(False)
-    if any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules()):
+    # A graph converted from ONNX cannot be traced again, and its exporter has done the folding.
+    if not any(isinstance(layer, torch.fx.GraphModule) for layer in module.modules()):
         module = fuse(module, inplace=True).requires_grad_(False)
     return module.to(memory_format=torch.channels_last)
 
@@ -76,7 +77,9 @@ class Engine:
     def _session(self) -> onnxruntime.InferenceSession:
         axes = {0: "n"} if self.size else {0: "n", 2: "h", 3: "w"}
         example = torch.zeros(2, 3, self.size or 128, self.size or 128)
-        return session(to_onnx(self.module, example, input_names=["x"], dynamic_axes={"x": axes}))
+        return session(
+            to_onnx(self.module.cpu(), example, input_names=["x"], dynamic_axes={"x": axes})
+        )
 
     def __call__(self, x: Tensor) -> tuple[Tensor, ...]:
         if x.device.type == "cpu":

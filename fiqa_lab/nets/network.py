@@ -48,7 +48,7 @@ class Network(nn.Module):
     """Takes RGB in 0..1. With a head it returns scores; without, raw embeddings.
 
     Args:
-        backbone: ``name`` and the architecture's arguments.
+        backbone: ``name`` and the architecture's arguments, or a user's own module.
         preprocess: The arguments of ``Preprocess``.
         head: ``name`` and the head's arguments.
         scale: Multiplies the head's output, so that training can work near unit scale.
@@ -57,7 +57,7 @@ class Network(nn.Module):
 
     def __init__(
         self,
-        backbone: Spec,
+        backbone: Spec | Backbone,
         preprocess: Spec,
         head: Spec | None = None,
         scale: float = 1.0,
@@ -65,7 +65,10 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.preprocess = Preprocess(**preprocess)
-        self.backbone = BACKBONES[backbone["name"]](**_settings(backbone))
+        if isinstance(backbone, Backbone):
+            self.backbone = backbone
+        else:
+            self.backbone = BACKBONES[backbone["name"]](**_settings(backbone))
         self.size, self.scale, self.offset = self.preprocess.size, scale, offset
         self.parts: Spec = {
             "backbone": backbone,

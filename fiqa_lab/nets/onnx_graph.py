@@ -37,7 +37,13 @@ def split(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:
     """The graph before and after its dropout point."""
     if max(o.version for o in model.opset_import if o.domain in ("", "ai.onnx")) > OPSET:
         model = onnx.version_converter.convert_version(model, OPSET)
-    constants = {tensor.name for tensor in model.graph.initializer}
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    # Exporters share equal weights through Identity nodes, which the converter cannot follow.
+    for node in list(model.graph.node):
+        if node.op_type == "Identity" and node.input[0] in constants:
+            model.graph.initializer.append(constants[node.input[0]])
+            model.graph.initializer[-1].name = node.output[0]
+            model.graph.node.remove(node)
     image = next(value.name for value in model.graph.input if value.name not in constants)
     point = dropout_point(model)
     extractor = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(model))

@@ -29,7 +29,7 @@ def from_input(value: str | None) -> Dataset:
             (root / name).exists() for name in names
         ):  # as `find > elsewhere/list.txt` makes
             root = Path()
-    return Dataset(pd.DataFrame({"image": names}, dtype=object), from_folder(root))
+    return Dataset(pd.DataFrame({"image": names}), from_folder(root))
 
 
 def from_objects(images: Any) -> Dataset:

@@ -34,6 +34,8 @@ class Recognizer:
     @property
     def network(self) -> Network:
         """The PyTorch network as it was published: for dropout, gradients and fine-tuning."""
+        if not hasattr(self, "_network"):
+            raise UserError(f"{self.name} gives embeddings only, and this needs its network.")
         return self._network
 
     @cached_property

@@ -93,7 +93,7 @@ def contact_sheet(pipeline: Pipeline, aligner: Aligner, scores: np.ndarray, path
     for place, row in enumerate(order):
         x, y = place % columns * width + 3, place // columns * height + 3
         sheet.paste(Image.fromarray(crop(pipeline, aligner, row)), (x, y))
-        name = Path(pipeline.photos.names[row]).name[-18:].encode(errors="replace").decode()
+        name = Path(pipeline.photos.names[row]).name[-18:]
         ImageDraw.Draw(sheet).text(
             (x, y + SIZE + 1), f"{scores[row]:.4g}\n{name}", "black", spacing=1
         )

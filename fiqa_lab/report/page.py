@@ -82,7 +82,7 @@ def write_report(
         gallery=gallery and _inline(gallery),
     )
     with atomic(out / "report.html") as partial:
-        partial.write_text(page, encoding="utf-8", errors="backslashreplace")
+        partial.write_text(page, encoding="utf-8")
 
 
 def without_faces(page: str) -> str:

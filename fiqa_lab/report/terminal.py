@@ -13,10 +13,9 @@ from fiqa_lab.studies.results import Results, where
 
 def say(text: str, bullet: str = "") -> None:
     width = min(shutil.get_terminal_size().columns, 110)
-    printable = text.encode(errors="backslashreplace").decode()
     print(
         textwrap.fill(
-            bullet + printable, width, subsequent_indent=" " * len(bullet), break_long_words=False
+            bullet + text, width, subsequent_indent=" " * len(bullet), break_long_words=False
         )
     )
 

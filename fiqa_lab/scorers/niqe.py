@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from scipy.io import loadmat
 
-from fiqa_lab.data.images import BadImage, decode, find_images
+from fiqa_lab.data.images import BadImage, decode, find_images, read_file
 from fiqa_lab.errors import UserError
 from fiqa_lab.scorers import scene_statistics as nss
 from fiqa_lab.scorers.scorer import Faces, Scorer
@@ -61,7 +61,7 @@ def fit(images: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 def _decoded(folder: Path) -> Iterable[np.ndarray]:
     for name in find_images(folder):
         try:
-            yield decode((folder / name).read_bytes())
+            yield decode(read_file(folder, name))
         except BadImage as error:
             raise UserError(f"The pristine image {folder / name} is {error}.") from error
 

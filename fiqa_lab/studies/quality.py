@@ -1,5 +1,6 @@
 """The tables that every study has."""
 
+import signal
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -37,12 +38,17 @@ def _measure_scorers(trial: Trial, settings: Settings) -> list[Measured]:
     workers = min(torch.get_num_threads(), len(jobs))
     if workers == 1 or sys.platform != "linux":
         return [jobs[turn].measure() for turn in turns]
-    with ProcessPoolExecutor(workers, get_context("fork"), _inherited.extend, (jobs,)) as pool:
+    with ProcessPoolExecutor(workers, get_context("fork"), _inherit, (jobs,)) as pool:
         results = pool.map(_measure_inherited, range(len(jobs)))
         return [next(results) for _ in turns]
 
 
 _inherited: list[Curves] = []  # filled in workers only
+
+
+def _inherit(jobs: list[Curves]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # on Ctrl-C, leave the talking to the parent
+    _inherited.extend(jobs)
 
 
 def _measure_inherited(job: int) -> Measured:
