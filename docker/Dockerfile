@@ -3,8 +3,7 @@
 # image, pass PyTorch's index of CPU wheels as --build-arg TORCH_INDEX=ADDRESS.
 FROM python:3.11-slim-bookworm
 
-# OpenCV links these. Debian drops superseded versions, so they cannot be pinned.
-# hadolint ignore=DL3008
+# OpenCV links these.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends libgl1 libglib2.0-0 \
     && rm -rf /var/lib/apt/lists/*
@@ -18,15 +17,12 @@ ENV ORT_DISABLE_TELEMETRY=1 \
 
 ARG TORCH_INDEX=""
 COPY constraints.txt /src/
-# The versions are pinned in constraints.txt.
-# hadolint ignore=DL3013
 RUN pip install --no-cache-dir -c /src/constraints.txt ${TORCH_INDEX:+--extra-index-url "$TORCH_INDEX"} torch torchvision
 
 COPY pyproject.toml README.md LICENSE /src/
 COPY conf /src/conf
 COPY checkpoints /src/checkpoints
 COPY fiqa_lab /src/fiqa_lab
-# hadolint ignore=DL3013
 RUN pip install --no-cache-dir -c /src/constraints.txt "/src[postgres]" \
     && useradd --create-home --uid 1000 fiqa \
     && install -d -o fiqa /data /artifacts

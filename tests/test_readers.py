@@ -192,6 +192,7 @@ def test_a_table_refuses_what_is_ambiguous(people):
     for rows, message in [
         ("p0/0.png,Ann\np0/1.png,ann", "line 3.*letter case"),
         ("p0/0.png,Ann\np0\\0.png,Bo", "line 3.*earlier line"),
+        ("p0/0.png,Ann Li\np0/1.png,Ann\xa0Li", "line 3.*spacing"),
         ("elsewhere.png,Ann", "dataset.root"),
     ]:
         Path("t.csv").write_text("image,identity\n" + rows)

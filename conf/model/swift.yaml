@@ -3,9 +3,10 @@ about: Swift, a small quality model that tolerates misalignment
 _target_: fiqa_lab.models.swift.Swift
 presets:
   laptop: &laptop  # the recipe of the bundled model
+    start: null  # the bundled model starts from the bundled tiny.ckpt
     views: 4
     ridge: 3.0
-    blend: {sdd: 1.0, norm: 0.5, mirror: 0.5}
+    blend: {sdd: 1.0, norm: 0.5, mirror: 0.2}
     clean_share: 0.5
     consistency: 1.0
     backbone:
@@ -19,11 +20,11 @@ presets:
     standardise: false
     select: loss
     optimizer: {name: adamw, weight_decay: 0.05}
-    lr: 6.0e-4
+    lr: 4.0e-4
     head_lr: 2.0e-3
     clip: 5
     batch_size: 32
-    epochs: 8
+    epochs: 6
     epoch_size: 12000
     milestones: null
   paper:  # there is no paper; this is the same for larger data

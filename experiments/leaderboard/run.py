@@ -22,7 +22,7 @@ NAMES = [name for name in config.choices("scorer") if name != "file"]
 RANKED = (BOTH, "aligner=retinaface", "groups=[sex]", "erc.limits=[0.2]")
 STUDIES = {
     "plain": RANKED,
-    "degraded": (*RANKED, "degradation=unseen", "dataset.max_images=1000"),
+    "degraded": (*RANKED, "degradation=unseen", "dataset.max_images=800"),
     "cropped": (
         *(
             "experiment=alignment",

@@ -9,6 +9,11 @@ import numpy as np
 from fiqa_lab.errors import UserError, some
 
 
+def folded(label: str) -> str:
+    """A label without the differences that a reader would not see, or would not mean."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+
+
 def _suffixes(path: str) -> list[str]:
     """``a/b/c``, ``b/c`` and ``c``."""
     parts = unicodedata.normalize("NFC", path).replace("\\", "/").split("/")

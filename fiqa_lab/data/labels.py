@@ -8,7 +8,7 @@ import pandas as pd
 
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.degrade import Degradation
-from fiqa_lab.data.keys import match_paths
+from fiqa_lab.data.keys import folded, match_paths
 from fiqa_lab.data.pairs import first_per_person
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.errors import UserError, some, unknown
@@ -33,7 +33,7 @@ def _one_spelling(labels: pd.Series) -> pd.Series:
     usual: dict[str, str] = {}
     counts = labels.value_counts().sort_index(ascending=False)
     spellings = counts.sort_values(ascending=False, kind="stable").index
-    return labels.map({s: usual.setdefault(" ".join(s.casefold().split()), s) for s in spellings})
+    return labels.map({s: usual.setdefault(folded(s), s) for s in spellings})
 
 
 def _join(dataset: Dataset, path: Path) -> Dataset:
@@ -49,8 +49,8 @@ def _join(dataset: Dataset, path: Path) -> Dataset:
         rows = match_paths(theirs, ours, path)
         theirs = pd.Series(np.where(rows >= 0, ours.to_numpy()[rows], theirs), theirs.index)
     else:
-        spelling = {name.casefold(): name for name in ours.unique()}
-        theirs = theirs.where(theirs.isin(ours), theirs.str.casefold().map(spelling)).fillna(theirs)
+        spelling = {folded(name): name for name in ours.unique()}
+        theirs = theirs.where(theirs.isin(ours), theirs.map(folded).map(spelling)).fillna(theirs)
         table.unique(theirs, key)
         stripped = set(ours[~ours.isin(theirs)].str.lstrip("0"))
         table.fail(

@@ -1,6 +1,7 @@
 """A CSV file with ``image``, ``identity`` and any attributes."""
 
 from fiqa_lab.data.dataset import Dataset, from_folder, given
+from fiqa_lab.data.keys import folded
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.errors import UserError
 
@@ -11,10 +12,10 @@ def read(path: str | None, root: str | None = None) -> Dataset:
     table = read_table(file, ["image", "identity"])
     images = table.cells.assign(image=table.paths("image"), identity=table.text("identity"))
     table.unique(images["image"], "image")
-    spelling = images["identity"].groupby(images["identity"].str.casefold()).transform("first")
+    spelling = images["identity"].groupby(images["identity"].map(folded)).transform("first")
     table.fail(
         images["identity"] != spelling,
-        "differs from an earlier identity only in letter case: one person or two?",
+        "differs from an earlier identity only in letter case or spacing: one person or two?",
         "identity",
     )
     if not any((folder / name).exists() for name in images["image"]):

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from fiqa_lab.nets.backbone import Backbone, conv
+from fiqa_lab.nets.backbone import Backbone, State, conv
 
 ARCHITECTURE = "mobilenetv3_small_100"
 
@@ -27,16 +27,21 @@ class Small(Backbone):
         nn.init.constant_(pool.weight, 1 / side**2)  # an average, until it learns where to look
         self.end = nn.Sequential(pool, nn.Flatten(), nn.Linear(width, embedding))
 
-    def load_imagenet(self, tag: str) -> None:
-        """Fetches timm's ImageNet weights of this tag from Hugging Face."""
-        import timm
-
-        source = timm.create_model(f"{ARCHITECTURE}.{tag}", pretrained=True).state_dict()
+    def load_body(self, state: State) -> None:
+        """Takes MobileNetV3's own layers from ``state``, and leaves the new end as it is."""
         own = self.state_dict()
-        self.load_state_dict(own | {key: value for key, value in source.items() if key in own})
+        body = (key for key in own if not key.startswith(("widen", "end")))
+        self.load_state_dict(own | {key: state[key] for key in body})
 
     def trunk(self, x: Tensor) -> Tensor:
         return self.widen(self.blocks(self.bn1(self.conv_stem(x))))
 
     def tail(self, features: Tensor) -> Tensor:
         return self.end(features)
+
+
+def imagenet_weights(tag: str) -> State:
+    """timm's weights of this tag, from Hugging Face."""
+    import timm
+
+    return timm.create_model(f"{ARCHITECTURE}.{tag}", pretrained=True).state_dict()
