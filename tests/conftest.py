@@ -23,11 +23,15 @@ DATA = os.environ.get("FIQA_LAB_TEST_DATA") and Path(os.environ["FIQA_LAB_TEST_D
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
+def _own_environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as deaf:
         patch.setenv("FIQA_LAB_CACHE", str(tmp_path_factory.mktemp("cache")))
         for name in ("FIQA_LAB_WEIGHTS", "FIQA_LAB_CONF", "MLFLOW_TRACKING_URI", "MLFLOW_RUN_ID"):
             patch.delenv(name, raising=False)
+        # Subprocesses cannot be patched, so their downloads go to a port that never answers.
+        deaf.bind(("127.0.0.1", 0))
+        for name in ("http_proxy", "https_proxy"):
+            patch.setenv(name, f"http://127.0.0.1:{deaf.getsockname()[1]}")
         patch.setenv("no_proxy", "127.0.0.1")
         yield
 

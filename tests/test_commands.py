@@ -38,7 +38,8 @@ def test_score_keeps_a_lists_order_and_never_overwrites(run, refused, people):
         "score", "input=photos/list.txt", "contact_sheet=sheet.png"
     )
     table = pd.read_csv("scores.csv")
-    assert list(table) == ["image", "status", "score", "percentile"]
+    assert list(table)[:4] == ["image", "status", "score", "percentile"]
+    assert set(table["scorer"] + " " + table["aligner"]) == {"swift mtcnn"}
     assert list(table["image"]) == ["3.png", "absent.png", "0.png"]
     assert (
         table["score"][0] < table["score"][2]

@@ -39,6 +39,7 @@ def test_worked_example(convention, errors, area, auc_n):
 def test_worked_example_in_full():
     curve = Rejection(WORKED, QUALITY).curve("fixed", Operating(0.2))
     assert curve.discard == pytest.approx([0, 0.2, 0.4, 0.8, 1])
+    assert list(curve.mated) == [5, 4, 3, 1, 0]
     assert [curve.pauc(x) for x in (0.2, 0.3, 1)] == pytest.approx(
         [0.08, 0.105, 0.263333], abs=1e-6
     )

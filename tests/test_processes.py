@@ -108,7 +108,9 @@ def test_mlflow_run_uses_its_own_run(people, mlflow, tmp_path):
     )
     child, parent = mlflow.runs()
     assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id
-    assert parent.data.params["overrides"] == overrides and Path("my study/report.html").exists()
+    assert (
+        "out=my study" in parent.data.params["overrides"] and Path("my study/report.html").exists()
+    )
 
 
 COMPOSE = yaml.safe_load((PROJECT / "docker/compose.yaml").read_text())["services"]

@@ -17,7 +17,9 @@ from fiqa_lab.nets.engine import to_onnx
 @pytest.fixture
 def train(people):
     def words(model, *more):
-        preset = config.load("model", model)["presets"]["paper" if "preset=paper" in more else "laptop"]
+        preset = config.load("model", model)["presets"][
+            "paper" if "preset=paper" in more else "laptop"
+        ]
         small = {
             "epochs": 1,
             "epoch_size": 2 if model == "rankiqa" else 8,

@@ -64,7 +64,7 @@ def run(cfg: DictConfig) -> None:
         f"{everyone['fnmr_before']:.2%} to {everyone['fnmr_after']:.2%} on this data."
     )
     print(_by_group(pd.DataFrame(effects)).to_string(index=False))
-    print(f"Apply it with: python -m fiqa_lab score input=FOLDER calibration={out}")
+    print(f"Apply it with the same scorer and aligner: score input=FOLDER calibration={out}")
 
 
 def _by_group(rows: pd.DataFrame) -> pd.DataFrame:

@@ -18,11 +18,15 @@ STEP = 0.05
 
 @dataclass
 class Curve:
-    """FNMR against the discarded share, joined by steps or by straight lines."""
+    """FNMR against the discarded share, joined by steps or by straight lines.
+
+    ``mated`` counts the mated pairs that are left at each point.
+    """
 
     discard: np.ndarray
     fnmr: np.ndarray
     steps: bool
+    mated: np.ndarray | None = None
 
     def at(self, discard: np.ndarray) -> np.ndarray:
         if self.steps:
@@ -107,7 +111,7 @@ class Rejection:
             (count[:n] * (self.pair_level[:n] >= c)).sum() for n, c in zip(ends, cuts, strict=True)
         ]
         defined = np.isfinite(thresholds) & (mated[cuts] > 0)
-        return Curve(grid, errors / np.where(defined, mated[cuts], np.nan), steps=False)
+        return Curve(grid, errors / np.where(defined, mated[cuts], np.nan), False, mated[cuts])
 
     def _fixed(self, threshold: float, mated: np.ndarray, counts: np.ndarray) -> Curve:
         if np.isnan(threshold) or not mated.any():
@@ -117,7 +121,7 @@ class Rejection:
         present = np.flatnonzero(mated)
         left, errors = from_here_on(mated[present]), from_here_on(errors[present])
         discard = (left[0] - left) / left[0]
-        return Curve(np.append(discard, 1), np.append(errors / left, 0), steps=True)
+        return Curve(np.append(discard, 1), np.append(errors / left, 0), True, np.append(left, 0))
 
     @cached_property
     def _exact_non_mated(self) -> np.ndarray:

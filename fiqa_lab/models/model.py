@@ -17,6 +17,7 @@ from fiqa_lab.metrics.validation import NormalizedAUC
 from fiqa_lab.models.examples import Examples, validation_rows
 from fiqa_lab.models.loading import Order, Samples, balancing_weights
 from fiqa_lab.models.start import starting_network
+from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.nets.network import Network
 
 Batch = dict[str, Tensor]
@@ -169,28 +170,28 @@ class Model(LightningModule):
 
     def on_validation_epoch_start(self) -> None:
         self._losses: list[tuple[float, int]] = []
-        self.auc_n.reset()
 
     def validation_step(self, batch: Batch, index: int) -> None:
         if (loss := self.validation_loss(batch)) is not None:
             self._losses.append((loss.item(), int(self.look_up(self.usable, batch["row"]).sum())))
-        rows = batch["row"][self.look_up(self.examples.clean, batch["row"])]
-        if self.rates_faces and len(rows):
-            people = self.look_up(self.examples.person, rows)
-            self.auc_n.update(
-                self.look_up(self.examples.embeddings, rows), people, self.rate(rows.tolist())
-            )
 
-    def rate(self, rows: list[int]) -> Tensor:
-        """Scores of plain crops, as ``score`` would give them."""
-        crops = np.stack([self.examples.crops(row, self.network.size) for row in rows])
-        return self.network(as_image(torch.from_numpy(crops).to(self.device)))
+    def rate_held_out(self) -> tuple[Tensor, float]:
+        """The held-out people's scores, on plain crops as ``score`` sees them, and their AUC_N."""
+        examples, scores = self.examples, []
+        rows = validation_rows(examples)
+        self.auc_n.reset()
+        for part in torch.from_numpy(rows[examples.clean[rows]]).split(32):
+            crops = [examples.crops(row, self.network.size) for row in part.tolist()]
+            scores.append(self.network(to_tensor(crops, self.device)))
+            known = (self.look_up(table, part) for table in (examples.embeddings, examples.person))
+            self.auc_n.update(*known, scores[-1])
+        return torch.cat(scores), self.auc_n.compute().item()
 
     def on_validation_epoch_end(self) -> None:
         losses, sizes = zip(*self._losses, strict=True) if self._losses else ((np.nan,), (1,))
         figures = {"val/loss": np.average(losses, weights=np.maximum(sizes, 1))}
         if self.rates_faces:
-            figures["val/auc_n"] = self.auc_n.compute().item()
+            figures["val/auc_n"] = self.rate_held_out()[1]
         figures = {name: value for name, value in figures.items() if np.isfinite(value)}
         by_area = getattr(self.settings, "select", "auc_n") == "auc_n" and "val/auc_n" in figures
         # With neither figure, the latest epoch counts as the best.

@@ -60,7 +60,9 @@ def starting_network(recognizer: Recognizer, settings: SimpleNamespace) -> Netwo
 
 def _start_small(backbone: Small, source: Network | None, imagenet: str | None) -> None:
     if source and not isinstance(source.backbone, Small):
-        raise UserError("For this model, model.start must be a tiny, swift or lightqnet checkpoint.")
+        raise UserError(
+            "For this model, model.start must be a tiny, swift or lightqnet checkpoint."
+        )
     if source:
         backbone.load_body(source.backbone.state_dict())
     elif imagenet:

@@ -15,7 +15,6 @@ from pytorch_lightning.loggers import MLFlowLogger
 
 from fiqa_lab import config
 from fiqa_lab.errors import UserError
-from fiqa_lab.models.examples import validation_rows
 from fiqa_lab.models.model import Model
 from fiqa_lab.pipeline.pipeline import HARDWARE
 from fiqa_lab.store import checkpoint
@@ -107,15 +106,8 @@ def save(model: Model, cfg: DictConfig, path: Path, run_id: str) -> dict[str, fl
     examples, network = model.examples, model.network
     figures, reference = model.finish(path.parent / "faces"), None
     if model.rates_faces:
-        rows = torch.from_numpy(validation_rows(examples))
-        rows = rows[examples.clean[rows]]
-        scores = torch.cat([model.rate(part.tolist()) for part in rows.split(32)])
-        model.auc_n.reset()
-        model.auc_n.update(
-            model.look_up(examples.embeddings, rows), model.look_up(examples.person, rows), scores
-        )
-        figures["auc_n"] = model.auc_n.compute().item()
-        name = f"{len(rows):,} faces of held-out people in {cfg.dataset.name}"
+        scores, figures["auc_n"] = model.rate_held_out()
+        name = f"{len(scores):,} faces of held-out people in {cfg.dataset.name}"
         reference = reference_set(name, scores.cpu().numpy())
 
     # What a teacher or the starting weights saw has shaped this model too.

@@ -103,7 +103,11 @@ class Parts:
         part = maker(**arguments)
         part.name, part.recipe = name, recipe
         if group != "aligner":
-            part.native = part.history.aligner or entry.get("native")
+            # A bundled model must not call for a detector that has to be downloaded.
+            bundled = entry.get("source", {}).get("bundled") and not entry["weights"]
+            part.native = (
+                entry["native"] if bundled else part.history.aligner or entry.get("native")
+            )
         return part
 
     def recognizer(self, name: str) -> Recognizer:

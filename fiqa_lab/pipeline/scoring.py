@@ -71,6 +71,8 @@ def score_images(dataset: Dataset, cfg: DictConfig) -> Scored:
         low, *_, high = calibration.reference["quantiles"]
         table["accept"] = scores.values >= calibration.threshold
         table["outside_calibration"] = (scores.values < low) | (scores.values > high)
+    probe = scorer.recognizer.name if scorer.recognizer else ""
+    table = table.assign(scorer=scorer.name, aligner=aligner.name, probe=probe)
     return Scored(table, pipeline, aligner, reference)
 
 

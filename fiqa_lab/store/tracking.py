@@ -22,6 +22,7 @@ from fiqa_lab.errors import UserError
 
 FORMAT = 1
 SQLITE = "sqlite:///"
+TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on traces
 UNREACHABLE = (MlflowException, SQLAlchemyError, requests.RequestException)
 
 # MLflow would otherwise retry a dead server for minutes, and print links for every child run.
@@ -79,7 +80,7 @@ class Tracker:
     def _experiment(self, name: str, artifacts: str | None) -> str:
         if not self.client.get_experiment_by_name(name):
             with suppress(MlflowException):  # on a server, another job may get there first
-                return self.client.create_experiment(name, artifacts)
+                return self.client.create_experiment(name, artifacts, TRAINING_VIEW)
         found = self.client.get_experiment_by_name(name)
         if not found or found.lifecycle_stage != "active":
             raise UserError(f"MLflow's experiment '{name}' is deleted. Set mlflow.experiment=NAME.")

@@ -134,7 +134,9 @@ class Curves:
         for convention, curve in curves.items():
             keys = self.trial.keys(group, scorer=self.scorer, convention=convention)
             self.found.points.append(
-                pd.DataFrame(keys | {"discard": curve.discard, "fnmr": curve.fnmr})
+                pd.DataFrame(
+                    keys | {"discard": curve.discard, "fnmr": curve.fnmr, "mated": curve.mated}
+                )
             )
         draws = resampling.bootstrap(
             lambda weights: settings.auc_n(rejection, weights),

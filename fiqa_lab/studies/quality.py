@@ -19,7 +19,7 @@ Tables = dict[str, pd.DataFrame]
 
 CURVE = ["recognizer", "aligner", "scorer", "convention", "attribute", "group"]
 COLUMNS = {
-    "erc": [*CURVE, "discard", "fnmr"],
+    "erc": [*CURVE, "discard", "fnmr", "mated"],
     "differences": [*CURVE, "limit", "other_scorer", "other_group", "difference", "low", "high"],
     "fairness": [
         *("recognizer", "aligner", "scorer", "attribute", "group", "measure", "discard", "limit"),
