@@ -55,7 +55,7 @@ def run(cfg: DictConfig) -> None:
         ),
     ).save(out)
 
-    for note in (*protocol.notes, *getattr(rating.method, "notes", ())):
+    for note in (*protocol.notes, *rating.method.notes):
         terminal.say(note, "Note: ")
     everyone = effects[0]
     terminal.say(

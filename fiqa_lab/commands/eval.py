@@ -11,7 +11,7 @@ from fiqa_lab.report import faces, terminal
 from fiqa_lab.report.mlflow_runs import log_study
 from fiqa_lab.report.page import TITLES, write_report
 from fiqa_lab.store.outputs import claim
-from fiqa_lab.store.tracking import UNREACHABLE, Tracker, config_text
+from fiqa_lab.store.tracking import Outage, Tracker, config_text
 from fiqa_lab.studies import alignment, quality
 from fiqa_lab.studies.curves import Settings
 from fiqa_lab.studies.evidence import System, gather, scores_table
@@ -38,7 +38,7 @@ def run(cfg: DictConfig) -> None:
         _infer(parts, protocol)
         return
 
-    tracker = Tracker(**cfg.mlflow)
+    tracker, results = Tracker(**cfg.mlflow), None
     try:
         with tracker.run(f"{TITLES[cfg.study]}: {_title(cfg)}") as tracked:
             pipeline, systems, tables = _infer(parts, protocol)
@@ -47,11 +47,11 @@ def run(cfg: DictConfig) -> None:
             (out / "config.yaml").write_text(config_text(cfg), encoding="utf-8")
             _report(results, systems, pipeline, out)
             log_study(results, out, tracked)
-    except UNREACHABLE as error:
-        saved = f"\nThe results are in {out}. Log them later with: python -m fiqa_lab log {out}"
+    except Outage as error:
+        if results is None:
+            raise
         raise UserError(
-            f"MLflow stopped answering ({type(error).__name__})."
-            + saved * (out / OUTPUTS[0]).exists()
+            f"{error}\nThe results are in {out}. Log them later with: python -m fiqa_lab log {out}"
         ) from error
     print(f"MLflow: {terminal.ui_command(tracker.uri)}")
 
@@ -78,9 +78,8 @@ def _measure(
     if cfg.alignment:
         tables["alignment"] = alignment.compare(systems, alignment.detectors(parts), protocol, cfg)
         judged = alignment.on_common_images(systems, alignment.detectors(parts))
-    tables |= {"scores": scores_table(systems, protocol)} | quality.measure(
-        judged, protocol, settings
-    )
+    tables["scores"] = scores_table(systems, protocol)
+    tables |= quality.measure(judged, protocol, settings)
     as_published = not (cfg.get("degradation") or cfg.dataset.max_images)
     if as_published and (published := beside_published(cfg.dataset.name, tables)) is not None:
         tables["published"] = published

@@ -20,6 +20,7 @@ from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.report.style import histogram
 from fiqa_lab.store.outputs import claim
 from fiqa_lab.store.tracking import Run, Tracker, config_text
+from fiqa_lab.studies.results import MANIFEST
 
 COPY = 0.97  # two images of a person that are this alike are one photograph
 
@@ -32,12 +33,13 @@ def run(cfg: DictConfig) -> None:
         training.fit(_build(dataset, parts, settings), cfg, out, None)
         return
 
-    claim([out / "model.ckpt"], out, cfg.overwrite)
+    claim([out / "model.ckpt", out / MANIFEST], out, cfg.overwrite)
     tracker = Tracker(**cfg.mlflow)
     resumed = training.unfinished_run(out, cfg, tracker.uri)
     with tracker.run(f"train {cfg.model.name}", resume=resumed) as tracked:
         training.mark_unfinished(out, cfg, tracked)
-        print(*dataset.notes, *["Resuming the unfinished run."] * bool(resumed), sep="\n")
+        for note in [*dataset.notes, *["Resuming the unfinished run."] * bool(resumed)]:
+            print(note)
         model = _build(dataset, parts, settings)
         _describe(model, cfg, out, tracked)
         training.fit(model, cfg, out, tracked)
@@ -51,14 +53,8 @@ def run(cfg: DictConfig) -> None:
 
     for name, value in figures.items():
         print(f"Held-out people, {name}: {value:.3f}")
-    use = f"scorer={cfg.model.name} scorer.{cfg.model.name}"
-    if not model.rates_faces:
-        use = (
-            "scorer=diffiqa scorer.diffiqa"
-            if cfg.model.name == "ddpm"
-            else "recognizer=checkpoint recognizer.checkpoint"
-        )
-    print(f"Use it with: {use}.weights={out / 'model.ckpt'}")
+    group, name = model.used_as or ("scorer", cfg.model.name)
+    print(f"Use it with: {group}={name} {group}.{name}.weights={out / 'model.ckpt'}")
 
 
 def _build(dataset: Dataset, parts: Parts, settings: config.Entry) -> Model:

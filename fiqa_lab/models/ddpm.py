@@ -25,6 +25,8 @@ def corrupt(scheduler: Any, clean: Tensor, degraded: Tensor, t: Tensor, noise: T
 
 
 class Ddpm(Model):
+    used_as = "scorer", "diffiqa"
+
     def __init__(self, examples: Examples, settings: dict[str, Any]) -> None:
         super().__init__(examples, settings)
         self.scheduler = unet.scheduler()

@@ -153,8 +153,18 @@ def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Exam
         embeddings = np.concatenate([embeddings, stage.array()])
     crops = Crops(Photos(dataset), faces[source], aligner, cfg.memory_gb)
     return Examples(
-        *(cfg, parts, recognizer, aligner, dataset, crops),
-        *(names[source], person[source], source, held_out[source], embeddings, counts),
+        cfg,
+        parts,
+        recognizer,
+        aligner,
+        dataset,
+        crops,
+        names[source],
+        person[source],
+        source,
+        held_out[source],
+        embeddings,
+        counts,
     )
 
 

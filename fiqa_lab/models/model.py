@@ -26,6 +26,19 @@ OPTIMIZERS: dict[str, Any] = {
     "adamw": torch.optim.AdamW,
     "sgd": torch.optim.SGD,
 }
+#: Settings that a preset may leave out.
+OPTIONAL = {
+    "start": None,  # a checkpoint to continue from
+    "output": (1.0, 0.0),  # the spread and centre of the scores, so that a head works at unit scale
+    "head_lr": None,
+    "accumulate": 1,
+    "freeze_norm": False,
+    "degrade": 0.0,  # the share of faces that get a random fault
+    "balanced": False,
+    "validation_size": None,  # images behind the validation loss
+    "select": "auc_n",
+    "half": False,  # whether kernels are stored in half precision
+}
 
 
 def as_image(pixels: Tensor) -> Tensor:
@@ -44,10 +57,11 @@ class Model(LightningModule):
 
     network: Network
     labels: np.ndarray | None = None
+    used_as: tuple[str, str] | None = None  # a group and name, if not the scorer of its own name
 
     def __init__(self, examples: Examples, settings: dict[str, Any]) -> None:
         super().__init__()
-        self.examples, self.settings = examples, SimpleNamespace(**settings)
+        self.examples, self.settings = examples, SimpleNamespace(**OPTIONAL | settings)
         self.seed: int = examples.cfg.seed
         self.usable = np.ones(len(examples.person), bool)
         self.network = self.build()
@@ -67,7 +81,7 @@ class Model(LightningModule):
     def face(self, row: int, rng: np.random.Generator) -> np.ndarray:
         """A row's crop, mirrored and degraded as often as the settings say."""
         crop = self.examples.crops(row, self.network.size)
-        if rng.random() < getattr(self.settings, "degrade", 0):
+        if rng.random() < self.settings.degrade:
             crop = degrade_at_random(crop, rng)
         return np.ascontiguousarray(
             crop[:, ::-1] if self.settings.mirror and rng.random() < 0.5 else crop
@@ -93,7 +107,7 @@ class Model(LightningModule):
         order = Order(
             rows, self.settings.epoch_size or len(rows), self.seed, self.global_rank, processes
         )
-        if getattr(self.settings, "balanced", False) and self.labels is not None:
+        if self.settings.balanced and self.labels is not None:
             order.weights = balancing_weights(self.labels[rows])
         # The recipe's batch is shared among processes, and batch norm cannot take a rest of one.
         size = min(max(1, self.settings.batch_size // processes), len(order))
@@ -102,7 +116,7 @@ class Model(LightningModule):
     def val_dataloader(self) -> DataLoader:
         """Every process validates on everything: shares would have to be padded with repeats."""
         keys = [(-1, 0, int(row)) for row in validation_rows(self.examples)]
-        keys = keys[: getattr(self.settings, "validation_size", None)]
+        keys = keys[: self.settings.validation_size]
         return self._loader(keys, min(32, self.settings.batch_size), drop_last=False)
 
     def _loader(self, keys: Any, size: int, drop_last: bool) -> DataLoader:
@@ -125,7 +139,7 @@ class Model(LightningModule):
         rest = [value for name, value in trained.items() if not name.startswith("network.backbone")]
         groups = [
             {"params": backbone, "lr": settings.lr},
-            {"params": rest, "lr": getattr(settings, "head_lr", settings.lr)},
+            {"params": rest, "lr": settings.head_lr or settings.lr},
         ]
         options = dict(settings.optimizer)
         optimizer = OPTIMIZERS[options.pop("name")]([g for g in groups if g["params"]], **options)
@@ -144,7 +158,7 @@ class Model(LightningModule):
         rng = generator(self.seed, self.current_epoch, self.global_rank)
         torch.manual_seed(int(rng.integers(2**31)))
         self.train()
-        if getattr(self.settings, "freeze_norm", False):
+        if self.settings.freeze_norm:
             for layer in self.network.backbone.modules():
                 if isinstance(layer, nn.modules.batchnorm._BatchNorm):
                     layer.eval()
@@ -160,20 +174,14 @@ class Model(LightningModule):
         self.log("train/step_loss", loss)
         return loss
 
-    def validation_loss(self, batch: Batch) -> Tensor | None:
-        usable = self.look_up(self.usable, batch["row"])
-        return (
-            self.loss({key: value[usable] for key, value in batch.items()})
-            if usable.any()
-            else None
-        )
-
     def on_validation_epoch_start(self) -> None:
         self._losses: list[tuple[float, int]] = []
 
     def validation_step(self, batch: Batch, index: int) -> None:
-        if (loss := self.validation_loss(batch)) is not None:
-            self._losses.append((loss.item(), int(self.look_up(self.usable, batch["row"]).sum())))
+        usable = self.look_up(self.usable, batch["row"])
+        if usable.any():
+            loss = self.loss({key: value[usable] for key, value in batch.items()})
+            self._losses.append((loss.item(), int(usable.sum())))
 
     def rate_held_out(self) -> tuple[Tensor, float]:
         """The held-out people's scores, on plain crops as ``score`` sees them, and their AUC_N."""
@@ -189,11 +197,11 @@ class Model(LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         losses, sizes = zip(*self._losses, strict=True) if self._losses else ((np.nan,), (1,))
-        figures = {"val/loss": np.average(losses, weights=np.maximum(sizes, 1))}
+        figures = {"val/loss": np.average(losses, weights=sizes)}
         if self.rates_faces:
             figures["val/auc_n"] = self.rate_held_out()[1]
         figures = {name: value for name, value in figures.items() if np.isfinite(value)}
-        by_area = getattr(self.settings, "select", "auc_n") == "auc_n" and "val/auc_n" in figures
+        by_area = self.settings.select == "auc_n" and "val/auc_n" in figures
         # With neither figure, the latest epoch counts as the best.
         choice = figures["val/auc_n"] if by_area else figures.get("val/loss", -self.current_epoch)
         self.log_dict(figures)

@@ -58,7 +58,7 @@ class Regressor(Model):
             self.network.offset, self.network.scale = float(known.mean()), float(known.std())
             assert self.network.head is not None
             *_, last = (m for m in self.network.head.modules() if isinstance(m, nn.Linear))
-            if not getattr(self.settings, "start", None):
+            if not self.settings.start:
                 nn.init.zeros_(last.weight)
                 nn.init.zeros_(last.bias)
 

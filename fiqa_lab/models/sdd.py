@@ -54,5 +54,7 @@ class Sdd(Regressor):
         return cached(
             examples,
             lambda: sdd_labels(examples.unit, examples.person, samples, repeats, rng),
-            *("sdd", samples, repeats),
+            "sdd",
+            samples,
+            repeats,
         )

@@ -22,7 +22,7 @@ def starting_network(recognizer: Recognizer, settings: SimpleNamespace) -> Netwo
     checkpoint to continue from instead.
     """
     layout, source = settings.backbone, None
-    if start := getattr(settings, "start", None):
+    if start := settings.start:
         source = open_network(Source().locate(start, "model.start"), [], "model.start")[0]
     elif layout == "recognizer":
         source = recognizer.network
@@ -35,9 +35,7 @@ def starting_network(recognizer: Recognizer, settings: SimpleNamespace) -> Netwo
         raise UserError(
             "A checkpoint cannot hold a class of your own. Export it and use recognizer=onnx."
         )
-    # `output` gives the spread and the centre of the scores, so that a head works at unit scale.
-    scale, offset = getattr(settings, "output", (1.0, 0.0))
-    network = Network(parts["backbone"], parts["preprocess"], settings.head, scale, offset)
+    network = Network(parts["backbone"], parts["preprocess"], settings.head, *settings.output)
     if isinstance(network.head, MapHead):  # a short run could not unlearn so many random weights
         torch.nn.init.zeros_(network.head.get_parameter("3.weight"))
     if isinstance(network.backbone, Small) and small:

@@ -19,6 +19,8 @@ def imitation_loss(student: Tensor, teacher: Tensor, relations: float) -> Tensor
 
 
 class Tiny(Model):
+    used_as = "recognizer", "checkpoint"
+
     def __init__(self, examples: Examples, settings: dict[str, Any]) -> None:
         layout = settings["backbone"]
         backbone = layout["backbone"] | {"embedding": examples.unit.shape[1]}

@@ -34,13 +34,13 @@ def _identity(cfg: DictConfig) -> dict[str, Any]:
 
 def unfinished_run(out: Path, cfg: DictConfig, uri: str) -> str | None:
     """The MLflow run of a killed training in ``out``, which this one then continues."""
-    if cfg.overwrite:
-        shutil.rmtree(out / WORK, ignore_errors=True)
     if not (out / WORK / "run.json").exists():
         return None
     before, now = json.loads((out / WORK / "run.json").read_bytes()), _identity(cfg)
     changed = [key for key in now if now[key] != before["config"].get(key)]
-    if changed and (out / WORK / "last.ckpt").exists():
+    if changed and cfg.overwrite:
+        shutil.rmtree(out / WORK)
+    elif changed and (out / WORK / "last.ckpt").exists():
         raise UserError(
             f"{out} holds an unfinished run with other settings ({', '.join(changed)}).\n"
             "Repeat its command to resume it, choose another out=, or add overwrite=true."
@@ -81,7 +81,7 @@ def fit(model: Model, cfg: DictConfig, out: Path, run: Run | None) -> None:
     options: dict[str, Any] = {
         "max_epochs": settings.epochs,
         "gradient_clip_val": settings.clip,
-        "accumulate_grad_batches": getattr(settings, "accumulate", 1),
+        "accumulate_grad_batches": settings.accumulate,
         "logger": MLFlowLogger(tracking_uri=run.tracker.uri, run_id=run.id) if run else False,
         "callbacks": [_EpochLine(), *bar, best, last],
         "enable_progress_bar": bool(bar),
@@ -116,9 +116,11 @@ def save(model: Model, cfg: DictConfig, path: Path, run_id: str) -> dict[str, fl
         examples.recognizer.history.trained_on,
         *(t.history.trained_on for t in examples.teachers),
     ]
-    if start := getattr(model.settings, "start", None):
+    if start := model.settings.start:
         seen.append(checkpoint.read(Path(start))["trained_on"].numpy())
-    half = getattr(model.settings, "half", False)
+    crop, half = examples.aligner.name, model.settings.half
+    if crop in ("none", "landmarks"):  # these belong to the data set, not to the model
+        crop = examples.recognizer.native
     state = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
     checkpoint.save(
         path,
@@ -126,10 +128,7 @@ def save(model: Model, cfg: DictConfig, path: Path, run_id: str) -> dict[str, fl
         model=cfg.model.name,
         architecture=network.spec,
         state_dict={k: v.half() if half and v.ndim > 1 else v for k, v in state.items()},
-        # Given landmarks and ready crops belong to the data set, not to the model.
-        aligner=examples.recognizer.native
-        if examples.aligner.name in ("none", "landmarks")
-        else examples.aligner.name,
+        aligner=crop,
         run_id=run_id,
         reference=reference,
         provenance=provenance(model, cfg),

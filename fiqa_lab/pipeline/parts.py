@@ -69,12 +69,10 @@ class Parts:
         """Notes every file that is missing, before any is fetched or loaded."""
         scorers = [self.entry("scorer", name) for name in self.scorers]
         probes = {entry["recognizer"] for entry in scorers if entry.get("recognizer")}
-        aligners = {entry["aligner"] for entry in scorers if entry.get("aligner")} | {
-            *self.aligners
-        }
+        crops = {entry["aligner"] for entry in scorers if entry.get("aligner")}
         wanted = {
             "recognizer": {*recognizers, *probes},
-            "aligner": aligners,
+            "aligner": {*self.aligners, *crops},
             "scorer": self.scorers,
         }
         for group, names in wanted.items():

@@ -81,7 +81,9 @@ class Pipeline:
         detection = self.detect(aligner)
         return self._stage(
             lambda: Embedding(detection, aligner, recognizer),
-            *("embedding", recognizer.recipe, aligner.recipe),
+            "embedding",
+            recognizer.recipe,
+            aligner.recipe,
         )
 
     def score(self, scorer: Method, aligner: Aligner | None) -> Callable[[], dict[str, Scores]]:
@@ -96,7 +98,9 @@ class Pipeline:
         embedding = self.embed(probe, aligner) if probe and probe.size == scorer.size else None
         stage = self._stage(
             lambda: Scoring(detection, aligner, scorer, embedding),
-            *("score", scorer.recipe, aligner.recipe),
+            "score",
+            scorer.recipe,
+            aligner.recipe,
         )
         return lambda: {scorer.name: Scores.of(stage.array()[:, 0], detection.status())}
 

@@ -63,6 +63,7 @@ class Method:
     recipe: dict[str, Any]
     history = History()
     recognizer: Recognizer | None = None
+    notes: tuple[str, ...] = ()  # what a reader of its results must know
 
 
 class Scorer(Method):
@@ -93,5 +94,3 @@ class Lookup(Method):
     def __call__(self, names: pd.Series, digests: list[bytes]) -> dict[str, np.ndarray]:
         """One array of scores for each name under which results are to appear."""
         raise NotImplementedError
-
-    notes: tuple[str, ...] = ()

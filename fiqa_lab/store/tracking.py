@@ -13,7 +13,7 @@ import numpy as np
 import requests
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, RunInfo
 from mlflow.exceptions import MlflowException
 from omegaconf import DictConfig, OmegaConf
 from sqlalchemy.exc import SQLAlchemyError
@@ -28,6 +28,10 @@ UNREACHABLE = (MlflowException, SQLAlchemyError, requests.RequestException)
 # MLflow would otherwise retry a dead server for minutes, and print links for every child run.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+
+
+class Outage(UserError):
+    """The store stopped answering during a run."""
 
 
 def safe_name(text: object) -> str:
@@ -93,24 +97,35 @@ class Tracker:
         """A run that ends as finished, killed or failed according to how the block ends."""
         if parent is None:
             resume = resume or os.environ.get("MLFLOW_RUN_ID")  # `mlflow run` has made one
-        if resume:
-            self.client.update_run(resume, "RUNNING", name)
-            info = self.client.get_run(resume).info
-        else:
-            tags = {"mlflow.parentRunId": parent.id} if parent else {}
-            experiment = parent.experiment if parent else self.experiment
-            info = self.client.create_run(experiment, tags=tags, run_name=name).info
-        self.client.set_tag(info.run_id, "fiqa_lab.format", FORMAT)
-        local = urlparse(info.artifact_uri).scheme in ("", "file")
+        info = None
         try:
+            info = self._open(name, resume, parent)
+            local = urlparse(info.artifact_uri).scheme in ("", "file")
             yield Run(self, info.run_id, info.experiment_id, local or self.upload_faces)
+            self.client.set_terminated(info.run_id, "FINISHED")
         except BaseException as error:
             # Lightning turns an interrupt into SystemExit.
             status = "FAILED" if isinstance(error, Exception) else "KILLED"
             with suppress(*UNREACHABLE):
-                self.client.set_terminated(info.run_id, status)
+                if info:
+                    self.client.set_terminated(info.run_id, status)
+            if isinstance(error, UNREACHABLE):
+                cause = without_password(str(error)).splitlines()[0][:200]
+                raise Outage(f"Logging to MLflow failed: {cause}") from error
             raise
-        self.client.set_terminated(info.run_id, "FINISHED")
+
+    def _open(self, name: str, resume: str | None, parent: "Run | None") -> RunInfo:
+        info = None
+        if resume:
+            with suppress(MlflowException):  # its store may have been replaced since
+                self.client.update_run(resume, "RUNNING", name)
+                info = self.client.get_run(resume).info
+        if info is None:
+            tags = {"mlflow.parentRunId": parent.id} if parent else {}
+            experiment = parent.experiment if parent else self.experiment
+            info = self.client.create_run(experiment, tags=tags, run_name=name).info
+        self.client.set_tag(info.run_id, "fiqa_lab.format", FORMAT)
+        return info
 
 
 class Run:

@@ -49,13 +49,9 @@ class Settings:
 
 
 def operating_point(cfg: DictConfig) -> Operating:
-    for key in ("fmr", "starting_fnmr"):
-        value = cfg.erc[key]
-        if not (isinstance(value, float) and 0 < value < 1) and (value, key) != (
-            None,
-            "starting_fnmr",
-        ):
-            raise UserError(f"erc.{key} must be a share between 0 and 1, not {value}.")
+    key = "fmr" if cfg.erc.starting_fnmr is None else "starting_fnmr"
+    if not (isinstance(value := cfg.erc[key], float) and 0 < value < 1):
+        raise UserError(f"erc.{key} must be a share between 0 and 1, not {value}.")
     return Operating(cfg.erc.fmr, cfg.erc.starting_fnmr)
 
 
@@ -140,7 +136,9 @@ class Curves:
             )
         draws = resampling.bootstrap(
             lambda weights: settings.auc_n(rejection, weights),
-            *(comparisons.person, settings.resamples, settings.seed),
+            comparisons.person,
+            settings.resamples,
+            settings.seed,
         ).reshape(-1, len(rows))
         for row, column in zip(rows, draws.T, strict=True):
             curve, limit = curves[row["convention"]], row["limit"]
@@ -166,7 +164,10 @@ class Curves:
         pooled = Rejection(within_labels(trial.comparisons[EVERYONE], labels), quality)
         p_values = resampling.gap_p_values(
             lambda weights: settings.auc_n(pooled, weights),
-            *(trial.protocol.person, labels, settings.shuffles, settings.seed),
+            trial.protocol.person,
+            labels,
+            settings.shuffles,
+            settings.seed,
         )
         r_b = np.apply_along_axis(bias.relative_bias, 0, np.array(values))
         return r_b, np.where(np.isfinite(r_b).any(0), p_values, np.nan)

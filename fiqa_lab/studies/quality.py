@@ -119,5 +119,5 @@ def cautions(systems: list[System], tables: Tables) -> list[str]:
             values.mean()
         ):
             notes.append(f"{name} gives nearly every image the same score.")
-        notes += getattr(rating.method, "notes", ())
+        notes += rating.method.notes
     return list(dict.fromkeys(notes))
