@@ -1,3 +1,3 @@
-# Each image clean, or under a fault that no model here is trained on.
-conditions: [clean, clean, pixelate, impulse, ripple, posterize]
+# A third of the images under a fault that no model here is trained on.
+conditions: [pixelate, impulse, ripple, posterize, clean, clean, clean, clean, clean, clean, clean, clean]
 strength: [0.2, 1.0]

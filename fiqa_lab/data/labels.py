@@ -102,7 +102,7 @@ def subset(dataset: Dataset, most: int, per_person: int, seed: int) -> Dataset:
 def degraded(dataset: Dataset, degradation: Degradation) -> Dataset:
     """Lays a simulated condition on each image, and names it in the ``condition`` column."""
     conditions = [degradation.condition(name) for name in dataset.images["image"]]
-    note = f"The image faults are simulated ({', '.join(degradation.conditions)})."
+    note = f"The image faults are simulated ({', '.join(dict.fromkeys(degradation.conditions))})."
     return replace(
         dataset,
         images=dataset.images.assign(condition=[f"simulated {name}" for name in conditions]),

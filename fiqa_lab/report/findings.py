@@ -49,7 +49,8 @@ def findings(results: Results) -> dict[str, list[str]]:
         sentences += _ranking(
             where(summary, attribute="all"), where(own["differences"], **headline(results))
         )
-        for attribute in rows["attribute"].unique()[1:]:
+        # In the alignment study, groups serve the table of means and would bury its findings.
+        for attribute in rows["attribute"].unique()[1:] if results.study != "alignment" else ():
             fairness = where(own["fairness"], attribute=attribute)
             sentences += _groups(
                 where(rows, attribute=attribute), where(summary, attribute=attribute), fairness

@@ -32,10 +32,11 @@ def summarise(results: Results) -> None:
     spans = rows[["auc_n", "auc_n_low", "auc_n_high"]].to_numpy()
     cells = pd.Series(
         [with_interval(*span) for span in spans],
-        [rows["scorer"], rows["recognizer"] + ", " + rows["aligner"]],
+        [rows["scorer"], rows["recognizer"], rows["aligner"]],
     )
     print(f"\nAUC_N ({area['convention']}, limit {area['limit']:g}); lower is better, 1 is chance")
-    print(cells.unstack(sort=False).fillna("").rename_axis(index=None).to_string())
+    table = cells.unstack([1, 2]).reindex(rows["scorer"].unique()).fillna("").rename_axis(None)
+    print(table.to_string(line_width=shutil.get_terminal_size().columns))
 
 
 def ui_command(uri: str) -> str:

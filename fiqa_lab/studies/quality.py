@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from fiqa_lab.errors import some
 from fiqa_lab.pipeline.photos import progress
 from fiqa_lab.studies.curves import Curves, Measured, Settings, differences
 from fiqa_lab.studies.evidence import System
@@ -99,20 +100,21 @@ def _protocol_tables(protocol: Protocol) -> Tables:
 
 def cautions(systems: list[System], tables: Tables) -> list[str]:
     """Signs that a number may look right and be wrong."""
-    notes = []
     overall = tables["verification"].query("attribute == 'all'")
-    for row in overall.itertuples():
-        system = f"{row.recognizer} with {row.aligner}"
-        if row.accuracy < PLAUSIBLE_ACCURACY or row.fnmr > 0.5:
-            notes.append(
-                f"{system} verifies poorly here. Unless the images are that hard, check its "
-                "preprocessing and its aligner before trusting any curve."
-            )
-        if row.non_mated * row.target_fmr < STEADY_FALSE_MATCHES:
-            notes.append(
-                f"The threshold of {system} rests on {row.false_matches} false matches, so it is "
-                "unsteady. Use more pairs, a larger erc.fmr, or erc.starting_fnmr."
-            )
+    names = overall["recognizer"] + " with " + overall["aligner"]
+    poor = (overall["accuracy"] < PLAUSIBLE_ACCURACY) | (overall["fnmr"] > 0.5)
+    unsteady = overall["non_mated"] * overall["target_fmr"] < STEADY_FALSE_MATCHES
+    notes = []
+    if poor.any():
+        notes.append(
+            f"Verification is poor for {some(names[poor], 4)}. Unless the images are that hard, "
+            "check the preprocessing and the aligner before trusting any curve."
+        )
+    if unsteady.any():
+        notes.append(
+            f"Under {STEADY_FALSE_MATCHES} false matches set the threshold, so it is unsteady. "
+            "Use more pairs, a larger erc.fmr, or erc.starting_fnmr."
+        )
     for name, rating in (item for system in systems for item in system.ratings.items()):
         values = rating.scores.values[np.isfinite(rating.scores.values)]
         if len(values) > 1 and np.ptp(np.quantile(values, [0.05, 0.95])) <= 1e-4 * abs(
