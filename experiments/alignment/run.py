@@ -44,12 +44,7 @@ def main():
         publish(run(name), HERE / name, shown, (f"{figure}_mobilefacenet",))
     plain = where(table("alignment", "plain", "plain_faceqan"), recognizer="mobilefacenet")
     far = table("alignment", "distances", "distances_faceqan").query("attribute != 'all'")
-    far = (
-        far.groupby("scorer", sort=False)
-        .nth([2, 1, 0])
-        .iloc[::-1]
-        .sort_values("scorer", kind="stable")
-    )
+    far = far.sort_values(["scorer", "group"], ascending=[True, False])
 
     errors, summary, cost = (
         table("verification", "plain"),
@@ -66,7 +61,7 @@ def main():
         cost.append(cells)
     fill(
         HERE / "README.md",
-        paired=markdown(tables.paired(plain)),
+        paired=markdown(tables.paired(plain.sort_values("scorer", kind="stable"))),
         distances=markdown(tables.means(far)),
         cost=markdown(pd.DataFrame(cost)),
     )

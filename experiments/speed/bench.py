@@ -2,7 +2,6 @@
 
 import copy
 import os
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,6 +13,7 @@ import torch
 from PIL import Image
 from scipy.stats import spearmanr
 
+from experiments.common import DATA, fill, markdown
 from experiments.speed import baselines, simulated
 from fiqa_lab import cli, config
 from fiqa_lab.data.images import decode, find_images
@@ -25,6 +25,7 @@ from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.scorers.scorer import Faces
 from fiqa_lab.store import checkpoint
 
+MANUAL = Path(__file__).parents[2] / "docs/scale.md"
 ROWS = []
 
 
@@ -60,7 +61,14 @@ def report(work, baseline, mine, goal, tolerance=None, agreement=""):
         assert gap <= tolerance, f"{work}: results differ by {gap}"
         agreement = f"within {gap:.1g}"
     ratio = baseline[0] / mine[0]
-    ROWS.append([work, round(baseline[0], 2), round(mine[0], 2), round(ratio, 2), goal, agreement])
+    ROWS.append(
+        [
+            work,
+            *(f"{float(f'{x:.3g}'):,g}" for x in (baseline[0], mine[0], ratio)),
+            f"{goal:,}",
+            agreement,
+        ]
+    )
     print(*ROWS[-1], sep=" | ", flush=True)
 
 
@@ -189,12 +197,8 @@ def files(parts, work, paths, looped):
 
 
 def main():
-    if "FIQA_LAB_TEST_DATA" not in os.environ:
-        sys.exit("Set FIQA_LAB_TEST_DATA to a folder with data/lfw/images and weights.")
-    data = Path(os.environ["FIQA_LAB_TEST_DATA"])
-    os.environ.setdefault("FIQA_LAB_WEIGHTS", str(data / "weights"))
     cli.settle_process()
-    root = data / "data/lfw/images"
+    root = DATA / "data/lfw/images"
     paths = [str(root / name) for name in find_images(root)[::20]]
     with tempfile.TemporaryDirectory() as scratch:
         # Untrained weights cost the same time as trained ones.
@@ -240,10 +244,8 @@ def main():
     report(
         "Statistics of a BFW-sized study, against embedding it", (embedding, None), statistics, 1
     )
-    table = pd.DataFrame(
-        ROWS, columns=["work", "baseline_ms", "ours_ms", "ratio", "goal", "agreement"]
-    )
-    table.to_csv(Path(__file__).with_name("ratios.csv"), index=False)
+    table = pd.DataFrame(ROWS, columns=["Work", "Baseline", "Ours", "Ratio", "Goal", "Agreement"])
+    fill(MANUAL, ratios=markdown(table))
     print(f"{torch.get_num_threads()} threads")
 
 

@@ -1,6 +1,6 @@
 """Time and peak memory at scale, each case in a process of its own. Linux only.
 
-python -m experiments.speed.scale
+FIQA_LAB_TEST_DATA=DATA python -m experiments.speed.scale
 """
 
 import os
@@ -12,13 +12,20 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
+from experiments.common import fill, markdown
 from experiments.speed import simulated
 from fiqa_lab import cli
 from fiqa_lab.data.demo import portraits
 
-CASES = ("score 10000", "score 100000", "all 20000", "listed 15000000")
+CASES = {
+    "`score`, 10,000 ready crops, Swift": "score 10000",
+    "`score`, 100,000 ready crops, Swift": "score 100000",
+    "A study's tables, `pairs=all` on 20,000 simulated embeddings": "all 20000",
+    "The same, with 15 million listed pairs": "listed 15000000",
+}
 
 
 def megabytes(field):
@@ -50,18 +57,17 @@ def measure(kind, count):
             work = simulated.study(["pairs=official"], 1, 1, listed=count)
         start = time.perf_counter()
         work()
-        print(f"{kind},{count},{time.perf_counter() - start:.1f},{megabytes('VmHWM') - before:.0f}")
+        print(f"{time.perf_counter() - start:.0f} {megabytes('VmHWM') - before:.0f}")
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
         measure(sys.argv[1], int(sys.argv[2]))
     else:
-        lines = ["case,size,seconds,peak_mb_above_start"]
-        for case in CASES:
-            output = subprocess.check_output(
-                [sys.executable, "-m", __spec__.name, *case.split()], text=True
-            )
-            lines.append(output.splitlines()[-1])
-        Path(__file__).with_name("scale.csv").write_text("\n".join(lines) + "\n")
-        print(*lines, sep="\n")
+        rows = []
+        for title, case in CASES.items():
+            words = [sys.executable, "-m", __spec__.name, *case.split()]
+            rows.append([title, *subprocess.check_output(words, text=True).split()[-2:]])
+            print(*rows[-1], flush=True)
+        table = pd.DataFrame(rows, columns=["Work", "Seconds", "Peak MB above start-up"])
+        fill(Path(__file__).parents[2] / "docs/scale.md", scale=markdown(table))
