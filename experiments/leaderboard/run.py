@@ -124,7 +124,7 @@ def plot(board):
                 zorder=3,
             )
             # Many points lie close together, so labels are spread out and joined by a line.
-            step, placed = np.ptp(rows[column]) / 30, []
+            step, placed = (1 - rows[column].min()) / 36, []
             for scorer, (x, y) in rows[["ms", column]].iterrows():
                 height = max([y, *(h + step for at, h in placed if abs(np.log(at / x)) < 1.3)])
                 placed.append((x, height))

@@ -17,7 +17,10 @@ OPSET = 17  # the last one that onnx2torch converts
 
 def to_tensor(images: Sequence[np.ndarray] | np.ndarray, device: torch.device | str) -> Tensor:
     """RGB bytes [N, H, W, 3] as floats in 0..1, [N, 3, H, W]."""
-    return torch.from_numpy(np.stack(list(images))).to(device).permute(0, 3, 1, 2) / 255
+    pixels = np.stack(list(images)).transpose(0, 3, 1, 2)
+    if torch.device(device).type == "cpu":  # in NumPy, which leaves no threads spinning
+        return torch.from_numpy(np.ascontiguousarray(pixels) / np.float32(255))
+    return torch.from_numpy(pixels).to(device) / 255
 
 
 def to_onnx(module: nn.Module, example: Tensor, **names: Any) -> bytes:
@@ -42,7 +45,9 @@ def session(graph: bytes) -> onnxruntime.InferenceSession:
 
 def run(graph: onnxruntime.InferenceSession, x: Tensor, chunk: int) -> tuple[Tensor, ...]:
     name = graph.get_inputs()[0].name
-    parts = [graph.run(None, {name: part.cpu().contiguous().numpy()}) for part in x.split(chunk)]
+    # One copy up front: between chunks, PyTorch's threads would wake and spin on our cores.
+    images = np.ascontiguousarray(x.cpu().numpy())
+    parts = [graph.run(None, {name: images[i : i + chunk]}) for i in range(0, len(x), chunk)]
     return tuple(
         torch.from_numpy(np.concatenate(output)).to(x.device) for output in zip(*parts, strict=True)
     )

@@ -1,6 +1,7 @@
 """MobileFaceNet, keyed as foamliu/MobileFaceNet's checkpoint: ReLU6, no PReLU, no dropout."""
 
 from collections import OrderedDict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -80,6 +81,15 @@ class MobileFaceNet(Backbone):
         # The global depthwise convolution is a dot product per channel, so the T masked
         # copies of the feature map never need to exist.
         weighted = features * self.gdconv.get_parameter("depthwise.weight")[:, 0]
-        pooled = torch.einsum("bck,tck->btc", weighted.flatten(2), masks.flatten(2))
-        pooled = self.gdconv[1](pooled.reshape(-1, 512, 1, 1))
-        return self.bn(self.conv3(pooled)).view(len(features), len(masks), -1)
+        pooled = weighted.flatten(2).transpose(0, 1) @ masks.flatten(2).permute(1, 2, 0)
+        # What follows is affine, so one matrix does it all.
+        (scale, shift), (last_scale, last_shift) = _affine(self.gdconv[1]), _affine(self.bn)
+        matrix = self.conv3.weight.flatten(1) * last_scale[:, None]
+        offset = matrix @ shift + self.conv3.get_parameter("bias") * last_scale + last_shift
+        tails = torch.addmm(offset, pooled.flatten(1).T, (matrix * scale).T)
+        return tails.view(len(features), len(masks), -1)
+
+
+def _affine(norm: Any) -> tuple[Tensor, Tensor]:
+    scale = norm.weight / (norm.running_var + norm.eps).sqrt()
+    return scale, norm.bias - scale * norm.running_mean
