@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
 import hydra
 import yaml
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
@@ -133,9 +135,21 @@ def search_path() -> list[str]:
     return [f"hydra.searchpath=[{_quoted(f'file://{folder}')}]" for folder in folders()[1:]]
 
 
+@contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Hydra is a singleton, and the program that calls ``fiqa_lab.score`` may be using it."""
+    theirs = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_dir(str(packaged("conf")), version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra = theirs
+
+
 def compose(command: str, overrides: Sequence[str]) -> DictConfig:
     """A command's config, from overrides that went through ``prepare``."""
-    with hydra.initialize_config_dir(str(packaged("conf")), version_base="1.3"):
+    with _own_hydra():
         try:
             cfg = hydra.compose(command, [*overrides, *search_path()])
             OmegaConf.to_container(cfg, resolve=True)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import hydra
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -190,3 +191,10 @@ def test_a_file_name_that_is_not_utf8(run, people):
     assert pd.read_csv("scores.csv").set_index("image").at["p0/Jos\\xe9.png", "status"] == "ok"
     run("eval", "dataset=folder", "dataset.root=set", "recognizer=tiny", "scorer=norm", "out=o")
     assert (pd.read_csv("o/scores.csv")["status"] == "ok").sum() == 36
+
+
+def test_python_scoring_inside_the_users_own_hydra(portraits, tmp_path):
+    Path("mine.yaml").write_text("answer: 42")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
+        assert fiqa_lab.score(portraits[0])["status"].item() == "ok"
+        assert hydra.compose("mine").answer == 42

@@ -188,3 +188,8 @@ def test_a_greater_distance_loses_more(portraits):
         for name in ("near", "middle", "far")
     ]
     assert np.all(np.diff([np.abs(shot - portraits[0].astype(int)).mean() for shot in filmed]) > 0)
+
+
+def test_a_dark_16_bit_image_stays_dark():
+    Image.fromarray(np.full((4, 4), 200, "u2")).save("dark.png")
+    assert decode(Path("dark.png").read_bytes()).max() == 1

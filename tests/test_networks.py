@@ -318,6 +318,6 @@ def test_loading_is_strict_and_never_runs_code(parts):
         UserError, match="missing: backbone.fc.bias; unexpected: backbone.extra.weight"
     ):
         parts(*words).recognizer("arcface_r100")
-    torch.save({"state_dict": Faces(None)}, "weights.pth")
+    torch.save({"state_dict": Faces([])}, "weights.pth")
     with pytest.raises(UserError, match="read safely"):
         parts(*words).recognizer("arcface_r100")

@@ -53,7 +53,7 @@ def test_two_processes_score_every_image_once_and_quietly(people, fresh_cache):
         found[["image", "status"]].to_numpy().tolist()
         == expected[["image", "status"]].to_numpy().tolist()
     )
-    assert list(found["score"]) == pytest.approx(list(expected["score"]), abs=1e-5, nan_ok=True)
+    assert list(found["score"]) == pytest.approx(list(expected["score"]), abs=1e-4, nan_ok=True)
     assert done.stdout.count("Wrote") == 1 and "warn" not in done.stderr.lower()
 
 

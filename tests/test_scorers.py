@@ -5,6 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
+import fiqa_lab
 from experiments.speed import baselines
 from fiqa_lab import config
 from fiqa_lab.data.degrade import blur, distort, generator
@@ -184,3 +185,11 @@ def test_an_arcface_shaped_onnx_file_supports_dropout_and_gradients(
     assert chosen.scorer("faceqan_quick", "arcface")(faces).item() == pytest.approx(
         expected, abs=0.01
     )
+
+
+def test_seeded_noise_follows_the_image_through_any_batch(people):
+    one, many = (
+        fiqa_lab.score(people, scorer="faceqan_quick", recognizer="tiny", batch_size=size)["score"]
+        for size in (1, 32)
+    )
+    assert list(one) == pytest.approx(list(many), abs=5e-3)

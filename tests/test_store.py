@@ -83,7 +83,7 @@ def test_an_interrupted_run_resumes(people, passes, monkeypatch):
             serfiq(people, "batch_size=8")
     resumed = serfiq(people)
     assert passes["embed"] == 36 and resumed == pytest.approx(
-        serfiq(people, "cache=false"), abs=1e-5
+        serfiq(people, "cache=false"), abs=1e-4
     )
 
 

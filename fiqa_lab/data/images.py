@@ -42,9 +42,9 @@ def to_rgb(image: Image.Image) -> np.ndarray:
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I") or image.mode == "F":  # convert() would clip these to white
         values = np.asarray(image, dtype=np.float32)
-        white = (
-            1 if image.mode == "F" and values.max() <= 1 else 255 if values.max() < 256 else 65535
-        )
+        # Only 16-bit modes say where white is; otherwise it is the first usual level that fits.
+        white = next((level for level in (1, 255) if values.max() <= level), 65535)
+        white = 65535 if image.mode.startswith("I;16") else white
         image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

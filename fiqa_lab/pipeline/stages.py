@@ -131,6 +131,7 @@ class _OnCrops(Stage):
                 self.aligner.crop(batch.pixels[r], self.detection.faces(r)[0], size) for r in rows
             ]
             batch.shared[key] = Faces(np.stack(crops), recognizer, device)
+            batch.shared[key].origins = [self.photos.digests[row] for row in rows]
         return batch.shared[key]
 
 

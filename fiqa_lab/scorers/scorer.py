@@ -1,6 +1,6 @@
 """What a quality method must offer, and what it is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +23,9 @@ class Faces:
     ) -> None:
         self.pixels = pixels  #: RGB bytes, [N, size, size, 3]
         self.recognizer, self.device = recognizer, torch.device(device)
+        #: What seeds each face. The pipeline sets its image's hash, since a detector's rounding
+        #: can move a crop by one grey level from batch to batch.
+        self.origins: Sequence[object] = list(pixels)
 
     @property
     def chunk(self) -> int:
@@ -50,8 +53,8 @@ class Faces:
         return self._pass[1]
 
     def draw(self, seed: object, sample: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
-        """Random numbers for each face that depend on its pixels and the seed alone."""
-        draws = np.stack([sample(generator(seed, face)) for face in self.pixels])
+        """Random numbers for each face that depend on its image and the seed alone."""
+        draws = np.stack([sample(generator(seed, origin)) for origin in self.origins])
         return torch.from_numpy(draws).float().to(self.device)
 
 
