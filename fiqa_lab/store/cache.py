@@ -12,7 +12,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.store.files import cache_folder, private
 
 #: Raise this with any change to decoding, detection, cropping or a method's arithmetic.
-VERSION = 1
+VERSION = 2
 
 
 def cache_key(*parts: object) -> str:
