@@ -18,7 +18,7 @@ groups: null  # columns to compare; by default those of usual_groups that the da
 usual_groups: [condition]
 erc:
   convention: fixed  # fixed, refit, images, or a list
-  fmr: 1.0e-3
+  fmr: ${oc.select:dataset.usual_fmr,1.0e-3}
   limits: [0.2, 0.3]
   starting_fnmr: null  # sets the threshold in place of the FMR
   resamples: 400  # of people, for intervals

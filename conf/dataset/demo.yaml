@@ -7,6 +7,7 @@ name: demo
 about: Ten faces from the installed packages under simulated capture conditions
 _target_: fiqa_lab.data.demo.read
 seed: ${seed}
+usual_fmr: 0.01  # ten faces give too few pairs for the default of erc.fmr
 attributes: null  # a CSV file keyed by identity or image
 split: null
 max_images: null  # a seeded subset

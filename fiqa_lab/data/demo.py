@@ -53,7 +53,7 @@ def _shot(portrait: np.ndarray, fault: str, rng: np.random.Generator) -> np.ndar
     move = cv2.getRotationMatrix2D((SIZE / 2, SIZE / 2), rng.normal(0, 5), rng.uniform(0.9, 1.1))
     shot = cv2.warpAffine(portrait, move, (SIZE, SIZE), borderMode=cv2.BORDER_REPLICATE)
     shot = (255 * (shot / 255) ** rng.uniform(0.8, 1.25)).astype(np.uint8)
-    return degrade(shot[:, :: rng.choice([-1, 1])], fault, rng.uniform(0.4, 1), rng)
+    return degrade(shot[:, :: rng.choice([-1, 1])], fault, rng.uniform(0.2, 0.8), rng)
 
 
 def read(seed: int = 0) -> Dataset:

@@ -27,7 +27,7 @@ def load_dataset(cfg: DictConfig) -> Dataset:
     settings = config.plain(cfg.dataset)
     attributes, split, most = (settings.pop(key) for key in ("attributes", "split", "max_images"))
     reader = get_object(settings.pop("_target_"))
-    arguments = {k: v for k, v in settings.items() if k not in {"name", *config.DESCRIPTIONS}}
+    arguments = {k: v for k, v in settings.items() if k not in {"name", "about", "usual_fmr"}}
     dataset = labels.label(reader(**arguments), attributes)
     if split:
         dataset = labels.split(dataset, split)
