@@ -1,7 +1,7 @@
 """The faces that a model learns from: who is held out, their embeddings, and degraded views."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -93,7 +93,7 @@ class Examples:
         pipeline = Pipeline(self.dataset.select(rows), self.cfg)
         crop = self.aligner
         if self.dataset.faces is not None and self.dataset.aligner == "landmarks":
-            crop = replace(crop, detector=self.parts.aligner("landmarks").detector)
+            crop = self.parts.on_given_faces(crop)
         results = pipeline.score(scorer, crop)
         pipeline.run()
         columns = list(results().values())
@@ -146,9 +146,7 @@ def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Exam
         dataset = Dataset(listed, partial(_read_view, dataset.read), faces=faces[source])
         dataset.aligner, dataset.degradation = "landmarks", Views([], seed=cfg.seed)
         degraded = Pipeline(dataset.select(np.arange(len(source)) >= len(names)), cfg)
-        stage = degraded.embed(
-            recognizer, replace(aligner, detector=parts.aligner("landmarks").detector)
-        )
+        stage = degraded.embed(recognizer, parts.on_given_faces(aligner))
         degraded.run()
         embeddings = np.concatenate([embeddings, stage.array()])
     crops = Crops(Photos(dataset), faces[source], aligner, cfg.memory_gb)

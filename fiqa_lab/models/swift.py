@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity, mse_loss, smooth_l1_loss
 
 from fiqa_lab.data.pairs import first_per_person
-from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.misalign import jittered
 from fiqa_lab.models.model import Batch, as_image
 from fiqa_lab.models.regressor import Regressor, cached
@@ -49,10 +48,6 @@ def view_labels(clean: np.ndarray, kept: np.ndarray) -> np.ndarray:
 
 
 class Swift(Regressor):
-    def __init__(self, examples: Examples, settings: dict[str, Any]) -> None:
-        super().__init__(examples, settings)
-        self.images = int(examples.clean.sum())
-
     def make_labels(self) -> np.ndarray:
         examples, settings = self.examples, self.settings
         names = ("sdd", "norm", "mirror")
@@ -96,7 +91,7 @@ class Swift(Regressor):
     def sample(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
         # Most faces in use are clean, and the fine differences among them are the hardest to learn.
         if rng.random() < self.settings.clean_share and not self.examples.held_out[row]:
-            row %= self.images
+            row = int(self.examples.source[row])
         crops, size = self.examples.crops, self.network.size
         first = jittered(crops, row, size, rng, 0.3)
         second = jittered(

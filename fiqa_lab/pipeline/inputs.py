@@ -25,9 +25,8 @@ def from_input(value: str | None) -> Dataset:
         names = [line.strip('"').replace("\\", "/") for _, line in read_lines(path)]
         if not names:
             raise UserError(f"{path} lists no images.")
-        if not any(
-            (root / name).exists() for name in names
-        ):  # as `find > elsewhere/list.txt` makes
+        # A list made by `find > elsewhere/list.txt` starts from the current folder instead.
+        if not any((root / name).exists() for name in names):
             root = Path()
     return Dataset(pd.DataFrame({"image": names}), from_folder(root))
 

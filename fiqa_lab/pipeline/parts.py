@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -134,6 +135,10 @@ class Parts:
         entry = self.entry("aligner", name)
         detector = self._built("aligner", entry.get("detector", name))
         return Aligner(name, detector, entry.get("box"), entry.get("square", False))
+
+    def on_given_faces(self, aligner: Aligner) -> Aligner:
+        """The same crop, of faces that the data set has located already."""
+        return replace(aligner, detector=self.aligner("landmarks").detector)
 
     def scorer_aligner(
         self, scorer: Method, name: str, otherwise: str | None = None, ready: str | None = None

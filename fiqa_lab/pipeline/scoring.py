@@ -57,7 +57,7 @@ def score_images(dataset: Dataset, cfg: DictConfig) -> Scored:
     if cfg.faces == "all":
         table, dataset = _one_row_per_face(pipeline, aligner)
         pipeline = Pipeline(dataset, cfg)
-        aligner = replace(aligner, detector=parts.aligner("landmarks").detector)
+        aligner = parts.on_given_faces(aligner)
     results = pipeline.score(scorer, aligner)
     pipeline.run()
     scores, *others = results().values()
