@@ -23,7 +23,7 @@ def study(overrides, recognizers, scorers, images=20_000, listed=0):
         a = rng.integers(images, size=listed, dtype="i4")
         b = (a + rng.integers(1, images, size=listed, dtype="i4")) % images
         dataset.pairs = pd.DataFrame({"a": a, "b": b, "mated": person[a] == person[b]})
-    cfg, merit = config.compose("eval", overrides), rng.normal(size=images)
+    cfg, merit = config.compose("eval", ["dataset=bfw", *overrides]), rng.normal(size=images)
     found, systems = np.ones(images, bool), []
     for number in range(recognizers):
         noise = rng.normal(size=(images, 128)) * (1 + 0.15 * number) * np.exp(-0.3 * merit)[:, None]

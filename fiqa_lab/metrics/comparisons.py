@@ -70,12 +70,17 @@ class Comparisons:
         rng = np.random.default_rng(0)
         if self.complete:
             rows = rng.choice(self.non_mated, min(SAMPLE, self.non_mated), replace=False)
-            return self.hardest.a[rows], self.hardest.b[rows]
+            return self.hardest.a[rows].astype(np.intp), self.hardest.b[rows].astype(np.intp)
         a, b = rng.choice(np.flatnonzero(self.members), (2, SAMPLE))
         return a[self.person[a] != self.person[b]], b[self.person[a] != self.person[b]]
 
+    @cached_property
+    def mated_per_image(self) -> np.ndarray:
+        """Counts each pair once, at its first image."""
+        return np.bincount(self.mated.a, minlength=len(self.person)).astype(float)
+
     def non_mated_weights(self, weights: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return 1 + self.damping * (weights[a] * weights[b] - 1)
+        return 1 + self.damping * (weights.take(a) * weights.take(b) - 1)
 
     def rates(self, threshold: float, kept: np.ndarray | None = None) -> tuple[float, float]:
         """FMR and FNMR, accepting above ``threshold``, over pairs of ``kept`` images."""

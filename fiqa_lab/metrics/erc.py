@@ -4,12 +4,14 @@ A pair's quality is that of its worse image. Equal qualities always leave togeth
 depends on the order of the pairs. An image without a score leaves first.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from fiqa_lab.metrics.comparisons import Comparisons, from_here_on
+from fiqa_lab.metrics.comparisons import Comparisons, Pairs, from_here_on
 from fiqa_lab.metrics.verification import ROUNDING, Operating, strict_thresholds
 
 CONVENTIONS = ("fixed", "refit", "images")
@@ -34,15 +36,15 @@ class Curve:
         return np.interp(discard, self.discard, self.fnmr, right=np.nan)
 
     @cached_property
-    def _areas(self) -> np.ndarray:
-        """The area up to each point after the first."""
+    def _strips(self) -> np.ndarray:
+        """The area between each point and the next."""
         heights = self.fnmr[:-1] if self.steps else (self.fnmr[:-1] + self.fnmr[1:]) / 2
-        return (np.diff(self.discard) * heights).cumsum()
+        return (self.discard[1:] - self.discard[:-1]) * heights
 
     def pauc(self, limit: float) -> float:
         last = self.discard.searchsorted(limit) - 1
         height = self.fnmr[last] if self.steps else (self.fnmr[last] + self.at(np.array(limit))) / 2
-        return float((self._areas[last - 1] if last else 0) + (limit - self.discard[last]) * height)
+        return float(self._strips[:last].sum() + (limit - self.discard[last]) * height)
 
     def auc_n(self, limit: float) -> float:
         """1 is no help and lower is better. Undefined without an error to begin with."""
@@ -64,20 +66,36 @@ def cuts_at(left: np.ndarray, discard: np.ndarray) -> np.ndarray:
     return np.searchsorted(left[0] - left, discard * left[0] + ROUNDING, "right") - 1
 
 
+def _from_cuts(counts: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """``from_here_on(counts)[cuts]``, without a running sum over every level."""
+    between = np.add.reduceat(counts, cuts)
+    between[:-1][cuts[:-1] == cuts[1:]] = 0  # reduceat gives an empty stretch its first element
+    return from_here_on(between)
+
+
+@cache
+def _grid(upto: float, step: float) -> np.ndarray:
+    return (np.arange(np.ceil(upto / step - ROUNDING) + 1) * step).round(10)
+
+
 class Rejection:
     """One scorer's curves on one set of comparisons, as they are or under a resample's weights."""
 
     def __init__(self, comparisons: Comparisons, quality: np.ndarray) -> None:
         self.comparisons, mated = comparisons, comparisons.mated
-        self.images = np.flatnonzero(comparisons.members)
+        images = np.flatnonzero(comparisons.members)
         self.level = np.zeros(len(quality), np.int32)
-        self.level[self.images] = quality_levels(quality[self.images])
+        self.level[images] = quality_levels(quality[images])
         self.levels = int(self.level.max()) + 1
         self.worse = np.where(self.level[mated.a] <= self.level[mated.b], mated.a, mated.b)
         self.pair_level = self.level[self.worse]
         self.similarity = mated.similarity.astype(float)
-        self._image_level = self.level[self.images]
-        self._pairs_per_image = np.bincount(self.worse, minlength=len(quality))[self.images]
+        # Each turns the images' weights into a count per level.
+        cells, shape = (self.level[images], images), (self.levels, len(quality))
+        pairs = np.bincount(self.worse, minlength=len(quality))[images].astype(float)
+        self._mated, self._images = (
+            csr_array((n, cells), shape) for n in (pairs, np.ones(len(pairs)))
+        )
 
     def curve(
         self,
@@ -87,54 +105,81 @@ class Rejection:
         upto: float = 0.95,
         step: float = STEP,
     ) -> Curve:
+        return self.curves([convention], operating, weights, upto, step)[convention]
+
+    def curves(
+        self,
+        conventions: Collection[str],
+        operating: Operating,
+        weights: np.ndarray | None = None,
+        upto: float = 0.95,
+        step: float = STEP,
+    ) -> dict[str, Curve]:
         """``weights`` counts each image; the two images of a mated pair must count alike."""
         counts = np.ones(len(self.level)) if weights is None else weights
-        mine = counts[self.images]
-        mated = np.bincount(self._image_level, mine * self._pairs_per_image, self.levels)
-        if convention == "fixed":
-            return self._fixed(operating.threshold(self.comparisons, weights), mated, counts)
+        mated, found, threshold = self._mated @ counts, {}, None
+        for name in set(conventions) - {"fixed"}:
+            grid = _grid(upto, step)
+            if operating.starting_fnmr is not None:  # there is no FMR to refit to
+                found[name] = Curve(grid, np.full(len(grid), np.nan), steps=False)
+                continue
+            others = self._non_mated(weights)
+            counted = mated + others if name == "refit" else self._images @ counts
+            cuts = cuts_at(from_here_on(counted), grid)
+            cuts[0] = 0  # so that the first threshold is also the fixed one
+            thresholds = self._refit(operating.fmr, cuts, _from_cuts(others, cuts), weights)
+            left, threshold = _from_cuts(mated, cuts), thresholds[0]
+            defined = np.isfinite(thresholds) & (left > 0)
+            errors = self._errors(np.where(defined, thresholds, -np.inf), cuts, counts)
+            found[name] = Curve(grid, errors / np.where(defined, left, np.nan), False, left)
+        if "fixed" in conventions:
+            if threshold is None:
+                threshold = operating.threshold(self.comparisons, weights)
+            found["fixed"] = self._fixed(threshold, mated, counts)
+        return {name: found[name] for name in conventions}
 
-        grid = (np.arange(np.ceil(upto / step - ROUNDING) + 1) * step).round(10)
-        if operating.starting_fnmr is not None:  # there is no FMR to refit to
-            return Curve(grid, np.full(len(grid), np.nan), steps=False)
-        mated, others = from_here_on(mated), self._non_mated_left(weights)
-        if convention == "refit":
-            cuts = cuts_at(mated + others, grid)
-        else:
-            cuts = cuts_at(from_here_on(np.bincount(self._image_level, mine, self.levels)), grid)
-        thresholds = strict_thresholds(
-            self.comparisons, operating.fmr, others[cuts], weights, self.level, cuts
-        )
-        ends = np.where(np.isnan(thresholds), 0, self.similarity.searchsorted(thresholds, "right"))
-        count = counts[self.worse[: ends.max()]]
-        errors = [
-            (count[:n] * (self.pair_level[:n] >= c)).sum() for n, c in zip(ends, cuts, strict=True)
-        ]
-        defined = np.isfinite(thresholds) & (mated[cuts] > 0)
-        return Curve(grid, errors / np.where(defined, mated[cuts], np.nan), False, mated[cuts])
+    def _refit(
+        self, fmr: float, cuts: np.ndarray, totals: np.ndarray, weights: np.ndarray | None
+    ) -> np.ndarray:
+        def lasts(pairs: Pairs) -> np.ndarray:
+            worse = np.minimum(self.level.take(pairs.a), self.level.take(pairs.b))
+            return cuts[1:].searchsorted(worse, "right")
+
+        return strict_thresholds(self.comparisons, fmr, totals, weights, lasts)
+
+    def _errors(self, thresholds: np.ndarray, cuts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """At each point of the grid, the mated pairs that remain and fail its threshold."""
+        ends = self.similarity.searchsorted(thresholds, "right")
+        low, high = ends.min(), ends.max()
+        count, level = counts.take(self.worse[:high]), self.pair_level[:high]
+        below_all = _from_cuts(np.bincount(level[:low], count[:low], self.levels), cuts)
+        between = (level[low:] >= cuts[:, None]) & (np.arange(low, high) < ends[:, None])
+        return below_all + np.einsum("ij,j->i", between, count[low:])
 
     def _fixed(self, threshold: float, mated: np.ndarray, counts: np.ndarray) -> Curve:
-        if np.isnan(threshold) or not mated.any():
+        present = np.flatnonzero(mated > 0)
+        if np.isnan(threshold) or not len(present):
             return Curve(np.zeros(1), np.full(1, np.nan), steps=True)
         wrong = self.similarity.searchsorted(threshold, "right")
-        errors = np.bincount(self.pair_level[:wrong], counts[self.worse[:wrong]], self.levels)
-        present = np.flatnonzero(mated)
-        left, errors = from_here_on(mated[present]), from_here_on(errors[present])
-        discard = (left[0] - left) / left[0]
-        return Curve(np.append(discard, 1), np.append(errors / left, 0), True, np.append(left, 0))
+        errors = np.bincount(self.pair_level[:wrong], counts.take(self.worse[:wrong]), self.levels)
+        left, fnmr = np.zeros((2, len(present) + 1))  # the last point has nothing left
+        left[:-1] = from_here_on(mated.take(present))
+        np.divide(from_here_on(errors.take(present)), left[:-1], out=fnmr[:-1])
+        return Curve((left[0] - left) / left[0], fnmr, True, left)
 
     @cached_property
     def _exact_non_mated(self) -> np.ndarray:
-        return self.comparisons.non_mated_from(self.level, self.levels)
+        return -np.diff(self.comparisons.non_mated_from(self.level, self.levels), append=0)
 
     @cached_property
     def _sample_level(self) -> np.ndarray:
         a, b = self.comparisons.sample
-        return np.minimum(self.level[a], self.level[b])
+        return np.minimum(self.level[a], self.level[b]).astype(np.intp)
 
-    def _non_mated_left(self, weights: np.ndarray | None) -> np.ndarray:
+    def _non_mated(self, weights: np.ndarray | None) -> np.ndarray:
+        """How many non-mated pairs leave at each level."""
         if weights is None or not self.comparisons.non_mated:
             return self._exact_non_mated
         sampled = self.comparisons.non_mated_weights(weights, *self.comparisons.sample)
-        counts = np.bincount(self._sample_level, sampled, self.levels)
-        return from_here_on(counts) * (self.comparisons.non_mated / len(sampled))
+        sampled *= self.comparisons.non_mated / len(sampled)
+        return np.bincount(self._sample_level, sampled, self.levels)

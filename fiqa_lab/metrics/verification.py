@@ -1,12 +1,14 @@
 """Thresholds and the plain figures of a recogniser. A pair is accepted above the threshold."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from fiqa_lab.metrics.comparisons import BLOCK, Comparisons
+from fiqa_lab.metrics.comparisons import BLOCK, Comparisons, Pairs
 
 ROUNDING = 1e-7  # so that 0.29 x 100 counts as 29
+RUN = 64
 
 
 @dataclass(frozen=True)
@@ -19,23 +21,37 @@ class Operating:
     def threshold(self, comparisons: Comparisons, weights: np.ndarray | None = None) -> float:
         """``weights`` says how many times each image counts, as in a resample."""
         if self.starting_fnmr is not None:
-            mated = comparisons.mated
-            counts = np.ones(len(mated)) if weights is None else weights[mated.a]
-            return quantile_threshold(mated.similarity, counts, self.starting_fnmr)
+            return quantile_threshold(comparisons, self.starting_fnmr, weights)
         total = float(comparisons.non_mated)
         if weights is not None and total:
             total *= comparisons.non_mated_weights(weights, *comparisons.sample).mean()
         return strict_thresholds(comparisons, self.fmr, np.array([total]), weights)[0]
 
 
-def quantile_threshold(mated: np.ndarray, counts: np.ndarray, fnmr: float) -> float:
-    """dasec's interpolated quantile of sorted similarities, a hair lower: it accepts equality."""
-    ends = counts.cumsum()
-    if not len(ends) or not ends[-1]:
+def quantile_threshold(comparisons: Comparisons, fnmr: float, weights: np.ndarray | None) -> float:
+    """dasec's interpolated quantile of mated similarities, a hair lower: it accepts equality."""
+    mated, weights = (
+        comparisons.mated,
+        np.ones(len(comparisons.person)) if weights is None else weights,
+    )
+    if not (total := (weights * comparisons.mated_per_image).sum()):
         return np.nan
-    position = fnmr * (ends[-1] - 1)
-    low, high = mated[np.searchsorted(ends, [np.floor(position), np.ceil(position)], "right")]
-    return np.nextafter(float(low) + (float(high) - float(low)) * (position % 1), -np.inf)
+    position = fnmr * (total - 1)
+    for depth in _deepening(fnmr * len(mated), len(mated)):
+        if (ends := weights.take(mated.a[:depth]).cumsum())[-1] > np.ceil(position):
+            break
+    around = ends.searchsorted([np.floor(position), np.ceil(position)], "right")
+    low, high = mated.similarity[around].astype(float)
+    return np.nextafter(low + (high - low) * (position % 1), -np.inf)
+
+
+def _deepening(expected: float, length: int) -> Iterator[int]:
+    """Ever longer heads of a sorted list, since a threshold usually lies near its start."""
+    depth = int(2 * expected) + 64
+    while depth < length:
+        yield depth
+        depth *= 3
+    yield length
 
 
 def strict_thresholds(
@@ -43,36 +59,48 @@ def strict_thresholds(
     fmr: float,
     totals: np.ndarray,
     weights: np.ndarray | None = None,
-    level: np.ndarray | None = None,
-    cuts: np.ndarray | None = None,
+    lasts: Callable[[Pairs], np.ndarray] | None = None,
 ) -> np.ndarray:
-    """The lowest thresholds whose FMR stays within the target.
+    """The lowest thresholds whose FMR stays within the target, as pairs leave step by step.
 
-    There is one for each of ``totals``, the number of non-mated pairs that remain when the
-    images whose ``level`` is below the matching entry of the rising ``cuts`` have left.
+    Args:
+        totals: The number of non-mated pairs that remain at each step.
+        lasts: Gives the last step, from 0, at which each pair remains.
     """
-    allowed = np.floor(totals * fmr + ROUNDING)
-    found = np.full(len(totals), np.nan)
-    depth, todo = int(2 * fmr * comparisons.non_mated) + 64, list(np.flatnonzero(totals > 0))
-    while todo:
+    # Damped weights can add up to just the count allowed, and rounding must not decide then.
+    allowed, found = np.floor(totals * fmr + ROUNDING) + ROUNDING, np.full(len(totals), np.nan)
+    for depth in _deepening(fmr * comparisons.non_mated, len(comparisons.hardest)):
         top = comparisons.hardest[:depth]
         count = (
-            np.ones(len(top))
+            np.ones(depth)
             if weights is None
             else comparisons.non_mated_weights(weights, top.a, top.b)
         )
-        worse = None if level is None else np.minimum(level[top.a], level[top.b])
-        while todo:
-            k = todo[0]
-            running = (count if cuts is None else count * (worse >= cuts[k])).cumsum()
-            index = running.searchsorted(allowed[k], "right")
-            if index == len(top):
-                break
-            found[todo.pop(0)] = top.similarity[index]
-        if depth >= len(comparisons.hardest):
+        if lasts is None:
+            index = count.cumsum().searchsorted(allowed, "right")
+        else:
+            index = _first_excess(count, lasts(top), allowed)
+        reached = (index < depth) & (totals > 0)
+        found[reached] = top.similarity[index[reached]]
+        if (reached == (totals > 0)).all():
             break
-        depth *= 3
     return found
+
+
+def _first_excess(count: np.ndarray, last: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """For each step k, where the running sum of ``count[last >= k]`` first exceeds ``allowed[k]``.
+
+    Sums over runs of pairs find the right run, and only that one is added up pair by pair.
+    """
+    steps, runs = np.arange(len(allowed)), len(count) // RUN + 1
+    filling = np.zeros(runs * RUN - len(count), int)
+    count, last = (np.concatenate([x, filling]).reshape(runs, RUN) for x in (count, last))
+    cell = last + len(steps) * np.arange(1, runs + 1)[:, None]
+    sums = np.bincount(cell.ravel(), count.ravel(), (runs + 1) * len(steps)).reshape(runs + 1, -1)
+    before = sums[:-1, ::-1].cumsum(1)[:, ::-1].cumsum(0)
+    run = (before[1:] <= allowed).sum(0)
+    running = (count[run] * (last[run] >= steps[:, None])).cumsum(1)
+    return run * RUN + (running <= (allowed - before[run, steps])[:, None]).sum(1)
 
 
 def true_accept_rate(comparisons: Comparisons, far: float) -> float:

@@ -43,8 +43,7 @@ class Settings:
 
     def auc_n(self, rejection: Rejection, weights: np.ndarray | None = None) -> list[float]:
         """One value for each of ``areas``."""
-        upto = max(self.limits)
-        curves = {c: rejection.curve(c, self.operating, weights, upto) for c in self.conventions}
+        curves = rejection.curves(self.conventions, self.operating, weights, max(self.limits))
         return [curves[convention].auc_n(limit) for convention, limit in self.areas]
 
 
@@ -126,7 +125,7 @@ class Curves:
         rejection = Rejection(
             resampling.damped(comparisons, settings.operating.fmr), rating.quality
         )
-        curves = {c: rejection.curve(c, settings.operating) for c in settings.conventions}
+        curves = rejection.curves(settings.conventions, settings.operating)
         for convention, curve in curves.items():
             keys = self.trial.keys(group, scorer=self.scorer, convention=convention)
             self.found.points.append(

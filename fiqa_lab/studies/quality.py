@@ -86,11 +86,11 @@ def _protocol_tables(protocol: Protocol) -> Tables:
     samples = protocol.samples.images.assign(paired=protocol.paired.astype(int))
     tables = {"images": samples}
     if protocol.mode == "sampled":
-        names = pd.Categorical(samples["image"])
+        names = samples["image"].array
         tables["pairs"] = pd.concat(
             pd.DataFrame(
                 {"attribute": group[0], "group": group[1]}
-                | {side: names[protocol.pairs(group)[side]].astype(str) for side in "ab"}
+                | {side: names.take(protocol.pairs(group)[side].to_numpy()) for side in "ab"}
                 | {"mated": protocol.pairs(group)["mated"].astype(int)}
             )
             for group in protocol.groups
