@@ -1,17 +1,21 @@
 """The fastest exact way to run a frozen network on each device."""
 
-import copy
 import io
 import warnings
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 import onnxruntime
 import torch
 from torch import Tensor, nn
 
+from fiqa_lab.nets import prelu
+
+T = TypeVar("T")
+CPU = torch.device("cpu")
 OPSET = 17  # the last one that onnx2torch converts
 
 
@@ -23,6 +27,11 @@ def to_tensor(images: Sequence[np.ndarray] | np.ndarray, device: torch.device | 
     return torch.from_numpy(pixels).to(device) / 255
 
 
+def chunk(device: torch.device) -> int:
+    """How many images a heavy pass should take: few enough for a processor's cache."""
+    return 10 if device.type == "cpu" else 80
+
+
 def to_onnx(module: nn.Module, example: Tensor, **names: Any) -> bytes:
     """One self-contained ONNX graph; ``names`` are the exporter's names and dynamic axes."""
     file = io.BytesIO()
@@ -32,36 +41,40 @@ def to_onnx(module: nn.Module, example: Tensor, **names: Any) -> bytes:
     return file.getvalue()
 
 
-def session(graph: bytes) -> onnxruntime.InferenceSession:
+def session(
+    graph: bytes, device: torch.device = CPU, threads: int | None = None
+) -> onnxruntime.InferenceSession:
+    """On ``device`` if the installed onnxruntime can use it, and else on the CPU."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
+    options.intra_op_num_threads = threads or torch.get_num_threads()
     options.log_severity_level = 4
     # Several sessions and PyTorch take turns; a pool that spins on would steal their cores.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    wanted = ("CUDAExecutionProvider", "CPUExecutionProvider")
-    providers = [name for name in wanted if name in onnxruntime.get_available_providers()]
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if device.type == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        exact = {"device_id": device.index or 0, "use_tf32": 0}
+        providers.insert(0, ("CUDAExecutionProvider", exact))
+    else:
+        graph = prelu.as_convolutions(graph)
     return onnxruntime.InferenceSession(graph, options, providers=providers)
+
+
+def across_cores(work: Callable[..., T], *items: Iterable[Any]) -> list[T]:
+    """``map`` in threads. Small networks run faster one to a core than shared among them."""
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(pool.map(work, *items))
 
 
 def run(graph: onnxruntime.InferenceSession, x: Tensor, chunk: int) -> tuple[Tensor, ...]:
     name = graph.get_inputs()[0].name
     # One copy up front: between chunks, PyTorch's threads would wake and spin on our cores.
     images = np.ascontiguousarray(x.cpu().numpy())
-    parts = [graph.run(None, {name: images[i : i + chunk]}) for i in range(0, len(x), chunk)]
+    chunks = [{name: images[i : i + chunk]} for i in range(0, len(x), chunk)]
+    each = across_cores if graph.get_session_options().intra_op_num_threads == 1 else map
+    parts = each(partial(graph.run, None), chunks)
     return tuple(
         torch.from_numpy(np.concatenate(output)).to(x.device) for output in zip(*parts, strict=True)
     )
-
-
-def fold(module: nn.Module) -> nn.Module:
-    """A frozen, channels-last copy with each batch norm folded into the convolution before it."""
-    from torch.fx.experimental.optimization import fuse
-
-    module = copy.deepcopy(module).eval().requires_grad_(False)
-    # A graph converted from ONNX cannot be traced again, and its exporter has done the folding.
-    if not any(isinstance(layer, torch.fx.GraphModule) for layer in module.modules()):
-        module = fuse(module, inplace=True).requires_grad_(False)
-    return module.to(memory_format=torch.channels_last)
 
 
 class Engine:
@@ -73,6 +86,7 @@ class Engine:
     """
 
     CHUNK = 4  # small batches stay in the processor's cache
+    SMALL = 20_000_000  # bytes; a network below this gets one core for each chunk
 
     def __init__(self, module: nn.Module, size: int | None) -> None:
         self.module = module.eval()
@@ -82,13 +96,15 @@ class Engine:
     def _session(self) -> onnxruntime.InferenceSession:
         axes = {0: "n"} if self.size else {0: "n", 2: "h", 3: "w"}
         example = torch.zeros(2, 3, self.size or 128, self.size or 128)
-        return session(
-            to_onnx(self.module.cpu(), example, input_names=["x"], dynamic_axes={"x": axes})
-        )
+        graph = to_onnx(self.module.cpu(), example, input_names=["x"], dynamic_axes={"x": axes})
+        return session(graph, threads=1 if self.size and len(graph) < self.SMALL else None)
 
     def __call__(self, x: Tensor) -> tuple[Tensor, ...]:
         if x.device.type == "cpu":
-            return run(self._session, x, self.CHUNK)
+            spare = (
+                torch.get_num_threads() // self._session.get_session_options().intra_op_num_threads
+            )
+            return run(self._session, x, int(np.clip(len(x) // max(1, spare), 1, self.CHUNK)))
         with torch.no_grad():
             output = self.module.to(x.device)(x)
         return output if isinstance(output, tuple) else (output,)

@@ -1,6 +1,6 @@
 """A recogniser in an ONNX file: insightface's packs, or the user's own."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import onnx
@@ -39,10 +39,10 @@ class OnnxRecognizer(Recognizer):
         self.path = weights
         try:
             self.model = onnx.load(weights)
-            self.session = engine.session(self._with_features())
+            self.session = cache(lambda device: engine.session(self._with_features(), device))
+            image = self.session(engine.CPU).get_inputs()[0]
         except Exception as error:  # protobuf's and onnxruntime's errors share no base class
             raise UserError(f"{weights} is not an ONNX model that can run: {error}") from error
-        image = self.session.get_inputs()[0]
         if len(image.shape) != 4 or image.shape[1] != 3 or image.type != "tensor(float)":
             raise UserError(f"{weights} takes {image.type} {image.shape}, not floats [N, 3, H, W].")
         if isinstance(image.shape[2], int) and image.shape[2] != image.shape[3]:
@@ -71,7 +71,9 @@ class OnnxRecognizer(Recognizer):
         count = len(x)
         if self.batch:  # a fixed batch size is filled up with repeats
             x = x[torch.arange(count + -count % self.batch) % count]
-        outputs = engine.run(self.session, self.preprocess.to(x.device)(x), self.batch or 4)
+        outputs = engine.run(
+            self.session(x.device), self.preprocess.to(x.device)(x), self.batch or 4
+        )
         return outputs[-1][:count], outputs[0][:count].flatten(1)
 
     @cached_property

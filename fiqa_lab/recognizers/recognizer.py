@@ -5,10 +5,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.nets.engine import Engine, fold
+from fiqa_lab.nets.engine import Engine
+from fiqa_lab.nets.gradient import CosineGradient
 from fiqa_lab.nets.network import BothOutputs, Network, Spec
 from fiqa_lab.store.layouts import History, open_network
 
@@ -39,9 +40,8 @@ class Recognizer:
         return self._network
 
     @cached_property
-    def folded(self) -> nn.Module:
-        """A faster copy, for gradients with respect to the image."""
-        return fold(self.network)
+    def cosine_gradient(self) -> CosineGradient:
+        return CosineGradient(self.network)
 
     @cached_property
     def _engine(self) -> Engine:

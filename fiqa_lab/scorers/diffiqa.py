@@ -9,6 +9,7 @@ from torch.nn.functional import cosine_similarity
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets import unet
 from fiqa_lab.nets.backbone import under
+from fiqa_lab.nets.engine import chunk
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
 from fiqa_lab.store import checkpoint
@@ -52,7 +53,7 @@ class DifFiqa(Probe):
         x = faces.tensor
         clean = faces.embeddings if self.recognizer.size == SIZE else self._embed(x)
         views, targets = torch.cat([x, x.flip(3)]) * 2 - 1, clean.repeat(2, 1)
-        rows, total = faces.chunk, torch.zeros_like(targets[:, 0])
+        rows, total = chunk(faces.device), torch.zeros_like(targets[:, 0])
         shape = (self.step, 2, *x.shape[1:])
         for repeat in range(self.repeats):
             noise = faces.draw((self.seed, repeat), lambda rng: rng.standard_normal(shape, "f4"))

@@ -7,6 +7,8 @@ from torch.nn.functional import cosine_similarity
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
 
+AT_ONCE = 80  # noisy copies
+
 
 class FaceQan(Probe):
     """Args:
@@ -26,7 +28,7 @@ class FaceQan(Probe):
         seed: int = 0,
     ) -> None:
         super().__init__(recognizer)
-        self.net = recognizer.folded
+        self.gradient = recognizer.cosine_gradient
         self.epsilon, self.iterations, self.copies = epsilon, iterations, copies
         self.power, self.seed = power, seed
 
@@ -36,21 +38,17 @@ class FaceQan(Probe):
         noise = faces.draw(self.seed, lambda rng: 2 * rng.random(shape, dtype="f4") - 1)
         starts = (x[:, None] + self.epsilon * noise).flatten(0, 1)
         targets = clean.repeat_interleave(self.copies, 0)
-        rows = faces.chunk
-        attacks = map(self._attack, starts.split(rows), targets.split(rows))
+        attacks = map(self._attack, starts.split(AT_ONCE), targets.split(AT_ONCE))
         spread, mean = torch.std_mean(torch.cat(list(attacks)).view(len(x), -1), 1, correction=0)
         mirror = cosine_similarity(clean, self.recognizer.embed(x.flip(3))[1])
         return ((1 + mean) / 2 * (1 - spread).clamp(0, 1) * mirror) ** self.power
 
     def _attack(self, x: Tensor, target: Tensor) -> Tensor:
         """Each copy's similarity to the clean embedding before each step, [N, iterations]."""
-        net, seen = self.net.to(x.device), []
         # The authors clip to -1..1 although the image is in 0..1, so only the upper bound acts.
-        x = x.clamp(-1, 1).contiguous(memory_format=torch.channels_last)
+        x, seen = x.clamp(-1, 1), []
         for _ in range(self.iterations - 1):
-            with torch.enable_grad():
-                similarity = cosine_similarity(net(x.requires_grad_()), target)
-                (gradient,) = torch.autograd.grad(similarity.sum(), x)
-            seen.append(similarity.detach())
-            x = (x.detach() - self.epsilon * gradient.sign()).clamp(-1, 1)
+            similarity, gradient = self.gradient(x, target)
+            seen.append(similarity)
+            x = (x - self.epsilon * gradient.sign()).clamp(-1, 1)
         return torch.stack([*seen, cosine_similarity(self.recognizer.embed(x)[1], target)], 1)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fiqa_lab.errors import UserError
+from fiqa_lab.nets.engine import chunk
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
 
@@ -36,7 +37,7 @@ class GraFiqs(Probe):
         self.point = f"backbone.{stages[stage - 1]}" if stage else "preprocess"
 
     def __call__(self, faces: Faces) -> Tensor:
-        rows = faces.chunk
+        rows = chunk(faces.device)
         return torch.cat([self._score(x) for x in faces.tensor.split(rows)])
 
     @torch.enable_grad()
