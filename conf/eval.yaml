@@ -14,6 +14,7 @@ defaults:
 
 out: runs/eval-${now:%Y-%m-%d_%H-%M-%S}
 study: quality
+cache_features_gb: 4.0  # of feature maps, which spare a later SER-FIQ its pass; 0 keeps none
 groups: null  # columns to compare; by default those of usual_groups that the data set has
 usual_groups: [condition]
 erc:

@@ -176,6 +176,8 @@ def _check_numbers(settings: Entry, above: str = "") -> None:
     for key, value in settings.items():
         if isinstance(value, dict) and key != "presets":
             _check_numbers(value, f"{above}{key}.")
+        elif key.endswith("_gb") and not (isinstance(value, int | float) and value >= 0):
+            raise UserError(f"{above}{key} must be a number of gigabytes from 0, not {value}.")
         elif key in COUNTS and not (
             value is None or isinstance(value, int) and value >= COUNTS[key]
         ):

@@ -122,6 +122,7 @@ def test_an_export_gives_the_scorers_own_scores(scorer, run, portraits):
         ("eval aligner.mtcnn.treshold=1", "Did you mean 'threshold'"),
         ("eval recognizer.onnx.weights=file", "recognizer=onnx is not chosen"),
         ("eval erc.convention=fix", "Did you mean 'fixed'"),
+        ("eval cache_features_gb=lots", "number of gigabytes"),
         ("eval erc.fmr=2", "between 0 and 1"),
         ("eval erc.resamples=many", "must be a whole number"),
         ("eval groups=[conditon]", "Did you mean 'condition'"),

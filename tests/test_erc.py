@@ -1,5 +1,7 @@
 """Curves against the worked example, a slow obvious version, dasec, and their properties."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from fiqa_lab.data.pairs import sample_pairs
 from fiqa_lab.metrics import comparisons as module
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs, all_pairs, unit_length
 from fiqa_lab.metrics.erc import CONVENTIONS, Rejection, best_pauc
+from fiqa_lab.metrics.resampling import resample_people
 from fiqa_lab.metrics.verification import Operating, fold_accuracy, rank_one, true_accept_rate
 
 QUALITY = np.array([10, 70, 20, 80, 40, 90, 40, 60, 50, 100.0])
@@ -104,6 +107,34 @@ def test_weights_equal_really_repeating_people(convention):
     expected = Rejection(repeated, quality[origin]).curve(convention, Operating(0.05)).auc_n(0.3)
     found = weighted.curve(convention, Operating(0.05), counts[person].astype(float)).auc_n(0.3)
     assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_long_lists_and_several_conventions_at_once(seed):
+    pairs, mated, person, quality = random_case(seed, images=120)
+    pairs.similarity[:] += np.random.default_rng(seed).random(len(pairs)) / 10
+    compared, grid = Comparisons.listed(pairs, mated, person), np.arange(17) / 20
+    curves = Rejection(compared, quality).curves(CONVENTIONS, Operating(0.1))
+    for convention, curve in curves.items():
+        expected = [obvious(pairs, mated, quality, convention, 0.1, r) for r in grid]
+        assert curve.at(grid) == pytest.approx(expected, nan_ok=True)
+    rejection = Rejection(replace(compared, damping=0.6), quality)
+    for weights in resample_people(person, 20, seed):
+        alone = rejection.curve("fixed", Operating(0.1), weights)
+        beside = rejection.curves(CONVENTIONS, Operating(0.1), weights)
+        assert beside["fixed"].fnmr == pytest.approx(alone.fnmr)
+        assert beside["images"].fnmr[0] == pytest.approx(alone.fnmr[0])
+
+
+def test_a_starting_fnmr_under_weights_equals_repeating_the_pairs():
+    pairs, mated, person, _ = random_case(0, images=800)
+    compared = Comparisons.listed(pairs, mated, person)
+    # Without the people of the lowest pairs, the search must go past its first guess.
+    sparse = 1.0 - np.isin(person, person[compared.mated.a[:150]])
+    for weights in (sparse, *resample_people(person, 3, 0)):
+        repeated = np.repeat(compared.mated.similarity, weights[compared.mated.a].astype(int))
+        found = Operating(starting_fnmr=0.03).threshold(compared, weights)
+        assert found == pytest.approx(np.quantile(repeated, 0.03))
 
 
 @pytest.mark.parametrize("convention", CONVENTIONS)

@@ -1,11 +1,13 @@
 """The cache, and finding weights."""
 
+import os
 import shutil
 import sqlite3
 import zipfile
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -16,6 +18,7 @@ from fiqa_lab.faces.detector import Detector
 from fiqa_lab.pipeline import photos
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store import cache
+from fiqa_lab.store.feature_maps import FeatureMaps
 from fiqa_lab.store.weights import Source
 
 
@@ -53,6 +56,63 @@ def test_no_pass_is_made_twice(run, people, passes):
     Path("set/p1").rename("set/renamed")
     run(*words, "scorer=[serfiq,norm,swift]", "aligner=mtcnn")
     assert (passes["__call__"], passes["embed"]) == (36, 72)
+
+
+def study(run, people, *words):
+    common = "dataset=folder", f"dataset.root={people}", "recognizer=tiny", "report.faces=false"
+    run("eval", *common, "overwrite=true", "out=o", "erc.resamples=0", *words)
+    return list(pd.read_csv("o/scores.csv")["score"])
+
+
+def test_a_scorer_added_later_reads_the_kept_feature_maps(run, people, passes, fresh_cache):
+    study(run, people, "scorer=norm")
+    added = study(run, people, "scorer=serfiq", "batch_size=5")
+    assert passes["embed"] == 36
+    assert added == pytest.approx(serfiq(people, "cache=false"), abs=1e-5)
+    assert (fresh_cache / "features").stat().st_mode & 0o077 == 0
+    run("cache", "clear")
+    assert not (fresh_cache / "features").exists()
+    study(run, people, "scorer=norm", "cache_features_gb=0")
+    assert not (fresh_cache / "features").exists()
+
+
+def test_feature_maps_keep_to_their_budget(fresh_cache):
+    maps, images = np.random.default_rng(0).random((4, 100, 250), "f4"), [b"a", b"b", b"c", b"d"]
+    old, recent, mine = (FeatureMaps(key, 1e-3, [key]) for key in ("old", "recent", "mine"))
+    for age, store in enumerate((old, recent, mine)):
+        store.put(images, maps)  # 0.4 of the 1 MB
+        os.utime(store.cache.path, (age, age))
+    assert old.get(images) is None and (recent.get(images[::-1]) == maps[::-1]).all()
+    mine.put([b"e", b"f", b"g", b"h"], maps)
+    mine.put([b"i", b"j", b"k", b"l"], maps)
+    assert recent.get(images) is None and mine.get([b"a", b"i"]) is None
+    assert (mine.get([b"a", b"h"]) == maps[[0, 3]]).all()
+    assert sum(file.stat().st_size for file in (fresh_cache / "features").iterdir()) < 1e6
+
+
+def test_a_file_that_another_run_deletes_counts_as_absent(fresh_cache, monkeypatch):
+    store, connect = cache.Cache("key"), sqlite3.connect
+    store.put({b"a": b"1"})
+
+    def then_delete(*args, **kwargs):
+        database = connect(*args, **kwargs)
+        store.path.unlink()
+        return database
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite3, "connect", then_delete)
+        store.put({b"b": b"2"})
+    assert store.get([b"a", b"b"]) == {}
+
+
+def test_training_hashes_each_file_once(run, people, monkeypatch):
+    hashed, original = Counter(), photos.Photos._hash
+    monkeypatch.setattr(
+        photos.Photos, "_hash", lambda self, name: hashed.update([name]) or original(self, name)
+    )
+    words = "dataset=folder", f"dataset.root={people}", "recognizer=tiny", "model.epochs=1"
+    run("train", "model=faceqnet", "model.views=1", *words, "out=o")
+    assert list(hashed.values()) == [1] * 36
 
 
 def serfiq(images, *words):

@@ -7,6 +7,7 @@ from fiqa_lab.store.files import cache_folder
 
 FOLDERS = {
     "results": "detections, embeddings, scores and labels",
+    "features": "feature maps",
     "weights": "downloads",
     "lfw": "downloads",
 }
@@ -18,7 +19,7 @@ def run(words: list[str]) -> None:
     for name, content in FOLDERS.items():
         folder = cache_folder(name)
         size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-        cleared = bool(words) and (name == "results" or "all" in words)
+        cleared = bool(words) and (content != "downloads" or "all" in words)
         if cleared and folder.exists():
             shutil.rmtree(folder)
         print(f"{size / 1e6:10,.1f} MB  {folder}  ({content}){'  deleted' * cleared}")

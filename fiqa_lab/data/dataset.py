@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,7 @@ class Dataset:
             ``fold`` and ``similarity``. With ``templates``, the rows are templates.
         templates: One row per image: ``template`` (a row number), ``media`` and ``weight``.
         faces: One row per image, in a detector's layout, where faces were located in advance.
+        hashes: Of each image's file, where an earlier pass has read them.
         gallery: Marks the enrolled images that the others are matched against.
         aligner: Stands in for each network's own aligner under ``aligner=native``.
         notes: What a reader of the results must know.
@@ -47,6 +49,7 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
     root: Path | None = None
     demo: bool = False
+    hashes: list[bytes] | None = None
 
     def __len__(self) -> int:
         return len(self.images)
@@ -85,6 +88,7 @@ class Dataset:
             templates=templates,
             faces=None if self.faces is None else self.faces[keep],
             gallery=None if self.gallery is None else self.gallery[keep],
+            hashes=self.hashes and list(compress(self.hashes, keep)),
         )
 
 

@@ -1,13 +1,17 @@
 """From a detected face to a square crop, taken from the original image at the size asked for."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import cv2
 import numpy as np
+import torch
+from torch import Tensor
 
 from fiqa_lab.data.degrade import generator
 from fiqa_lab.faces.detector import Detector
+from fiqa_lab.faces.warp import warp, warp_batch
 
 #: ArcFace's eyes, nose and mouth corners on a 112-pixel crop, as x + iy.
 TEMPLATE = np.array(
@@ -27,21 +31,6 @@ def similarity(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
     a = np.vdot(p, q) / np.vdot(p, p)
     b = targets.mean() - a * points.mean()
     return np.array([[a.real, -a.imag, b.real], [a.imag, a.real, b.imag]])
-
-
-def warp(image: np.ndarray, matrix: np.ndarray, size: int) -> np.ndarray:
-    """Bilinear, with a black border.
-
-    Recognisers were trained without antialiasing, on faces near the crop's size. A far larger
-    face would alias, so it is first averaged down to that size.
-    """
-    shrink = 1 / np.sqrt(abs(np.linalg.det(matrix[:, :2])))
-    if shrink < 2:
-        return cv2.warpAffine(image, matrix, (size, size))
-    k = min(int(np.ceil(shrink)), 48)
-    large = matrix * k + [[0, 0, (k - 1) / 2]] * 2
-    detailed = cv2.warpAffine(image, large, (size * k, size * k))
-    return cv2.resize(detailed, (size, size), interpolation=cv2.INTER_AREA)
 
 
 @dataclass(frozen=True)
@@ -104,9 +93,27 @@ class Aligner:
             corner, zoom = (face[:2] + face[2:4]) / 2 - sides / 2, size / sides
             return np.column_stack([np.diag(zoom), (0.5 - corner) * zoom - 0.5])
 
+    def _takes_whole(self, image: np.ndarray, face: np.ndarray) -> bool:
+        return (
+            self.box == 1
+            and not self.square
+            and np.array_equal(face[:4], [0, 0, *image.shape[1::-1]])
+        )
+
     def crop(self, image: np.ndarray, face: np.ndarray, size: int) -> np.ndarray:
-        if self.box == 1 and not self.square and (face[:4] == [0, 0, *image.shape[1::-1]]).all():
-            # A whole image: a warp would blend the black border into its edge.
+        if self._takes_whole(image, face):  # a warp would blend the black border into its edge
             how = cv2.INTER_AREA if min(image.shape[:2]) > size else cv2.INTER_LINEAR
             return cv2.resize(image, (size, size), interpolation=how)
         return warp(image, self.matrix(face, size), size)
+
+    def crops(
+        self,
+        images: Sequence[np.ndarray],
+        faces: Sequence[np.ndarray],
+        size: int,
+        device: torch.device,
+    ) -> np.ndarray | Tensor:
+        """RGB bytes, [N, size, size, 3]. A GPU warps them itself, and keeps them."""
+        if device.type == "cpu" or any(map(self._takes_whole, images, faces)):
+            return np.stack([self.crop(*pair, size) for pair in zip(images, faces, strict=True)])
+        return warp_batch(images, [self.matrix(face, size) for face in faces], size, device)

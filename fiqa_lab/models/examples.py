@@ -1,8 +1,9 @@
 """The faces that a model learns from: who is held out, their embeddings, and degraded views."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -127,7 +128,11 @@ def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Exam
     if not usable.any():
         raise stage.detection.nothing_scored()
     faces = np.stack([stage.detection.faces(row)[0] for row in np.flatnonzero(usable).tolist()])
-    dataset, person = dataset.select(usable), pd.factorize(person[usable])[0]
+    hashes = list(compress(pipeline.photos.content, usable))
+    dataset, person = (
+        replace(dataset.select(usable), hashes=hashes),
+        pd.factorize(person[usable])[0],
+    )
     embeddings, held_out = stage.array()[usable], _hold_out(person, cfg)
     counts = {
         "images": len(dataset),
@@ -144,6 +149,7 @@ def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Exam
             {"image": [f"{k}/{name}" for k in range(views + 1) for name in names]}
         )
         dataset = Dataset(listed, partial(_read_view, dataset.read), faces=faces[source])
+        dataset.hashes = hashes * (views + 1)
         dataset.aligner, dataset.degradation = "landmarks", Views([], seed=cfg.seed)
         degraded = Pipeline(dataset.select(np.arange(len(source)) >= len(names)), cfg)
         stage = degraded.embed(recognizer, parts.on_given_faces(aligner))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from fiqa_lab.faces.aligner import warp
+from fiqa_lab.faces.warp import warp
 from fiqa_lab.models.examples import Crops
 
 

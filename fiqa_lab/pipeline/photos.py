@@ -35,7 +35,9 @@ class Photos:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset, self.names = dataset, dataset.images["image"].tolist()
         self.failed: dict[int, str] = {}
-        self.content = [self._hash(name) for name in progress(self.names, "Reading", delay=2)]
+        self.content = dataset.hashes or [
+            self._hash(name) for name in progress(self.names, "Reading", delay=2)
+        ]
         self.digests = self.content
         if dataset.degradation or dataset.faces is not None:
             self.digests = [self._digest(row) for row in range(len(dataset))]

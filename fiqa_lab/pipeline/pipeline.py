@@ -21,6 +21,7 @@ from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Lookup, Method, Scorer
 from fiqa_lab.store.cache import Cache, cache_key
 from fiqa_lab.store.checkpoint import short_hashes
+from fiqa_lab.store.feature_maps import FeatureMaps
 
 S = TypeVar("S", bound=Stage)
 HARDWARE = ("accelerator", "devices", "num_nodes", "strategy")
@@ -79,12 +80,11 @@ class Pipeline:
 
     def embed(self, recognizer: Recognizer, aligner: Aligner) -> Embedding:
         detection = self.detect(aligner)
-        return self._stage(
-            lambda: Embedding(detection, aligner, recognizer),
-            "embedding",
-            recognizer.recipe,
-            aligner.recipe,
-        )
+        recipe = "embedding", recognizer.recipe, aligner.recipe
+        stage = self._stage(lambda: Embedding(detection, aligner, recognizer), *recipe)
+        if self.cfg.cache and (gigabytes := self.cfg.get("cache_features_gb")):
+            stage.maps = FeatureMaps(cache_key(*recipe), gigabytes, self.stages)
+        return stage
 
     def score(self, scorer: Method, aligner: Aligner | None) -> Callable[[], dict[str, Scores]]:
         """Returns a function that, after ``run``, gives the scores by name."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from fiqa_lab.pipeline.photos import Batch, Photos
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.cache import Cache
+from fiqa_lab.store.feature_maps import FeatureMaps
 
 
 class Stage(Callback):
@@ -116,6 +118,9 @@ class _OnCrops(Stage):
         super().__init__(detection.photos)
         self.detection, self.aligner = detection, aligner
 
+    def _digests(self, rows: Sequence[int]) -> list[bytes]:
+        return [self.photos.digests[row] for row in rows]
+
     def _faces(
         self,
         batch: Batch,
@@ -127,15 +132,18 @@ class _OnCrops(Stage):
         """Stages that want the same crops get one object, and so one pass of the recogniser."""
         key = (repr(self.aligner.recipe), size, id(recognizer), tuple(rows))
         if key not in batch.shared:
-            crops = [
-                self.aligner.crop(batch.pixels[r], self.detection.faces(r)[0], size) for r in rows
-            ]
-            batch.shared[key] = Faces(np.stack(crops), recognizer, device)
-            batch.shared[key].origins = [self.photos.digests[row] for row in rows]
+            images, faces = (
+                [batch.pixels[r] for r in rows],
+                [self.detection.faces(r)[0] for r in rows],
+            )
+            crops = self.aligner.crops(images, faces, size, device)
+            batch.shared[key] = Faces(crops, recognizer, device, self._digests(rows))
         return batch.shared[key]
 
 
 class Embedding(_OnCrops):
+    maps: FeatureMaps | None = None
+
     def __init__(self, detection: Detection, aligner: Aligner, recognizer: Recognizer) -> None:
         super().__init__(detection, aligner)
         self.recognizer = recognizer
@@ -144,6 +152,8 @@ class Embedding(_OnCrops):
         if not (rows := [row for row in rows if self.detection.values[row]]):
             return {}
         faces = self._faces(batch, rows, self.recognizer.size, self.recognizer, device)
+        if self.maps:
+            self.maps.put(self._digests(rows), faces.features.cpu().numpy())
         return dict(zip(rows, faces.embeddings.cpu().numpy(), strict=True))
 
     def status(self) -> np.ndarray:
@@ -169,9 +179,10 @@ class Scoring(_OnCrops):
             return {}
         faces = self._faces(batch, rows, self.scorer.size, self.scorer.recognizer, device)
         if self.embedding:
-            faces.embeddings = torch.from_numpy(np.stack([self.embedding[r] for r in rows])).to(
-                device
-            )
+            embeddings = np.stack([self.embedding[row] for row in rows])
+            faces.embeddings = torch.from_numpy(embeddings).to(device)
+            if self.embedding.maps:
+                faces.recall = partial(self.embedding.maps.get, self._digests(rows))
         scores = torch.as_tensor(self.scorer(faces)).detach().cpu()
         if scores.shape != (len(rows),):
             raise UserError(f"{self.scorer.name} gave {list(scores.shape)} for {len(rows)} faces.")

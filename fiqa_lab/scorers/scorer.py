@@ -16,36 +16,48 @@ from fiqa_lab.store.layouts import History
 
 
 class Faces:
-    """A batch of crops. Each view is made on first use, so a scorer pays for what it reads."""
+    """A batch of crops. Each view is made on first use, so a scorer pays for what it reads.
+
+    Args:
+        crops: RGB bytes, [N, size, size, 3].
+        origins: What seeds each face, in place of its pixels. The pipeline gives its image's
+            hash, since a detector's rounding can move a crop by a grey level.
+    """
 
     def __init__(
-        self, pixels: np.ndarray, recognizer: Recognizer | None = None, device: Any = "cpu"
+        self,
+        crops: np.ndarray | Tensor,
+        recognizer: Recognizer | None = None,
+        device: Any = "cpu",
+        origins: Sequence[object] = (),
     ) -> None:
-        self.pixels = pixels  #: RGB bytes, [N, size, size, 3]
-        self.recognizer, self.device = recognizer, torch.device(device)
-        #: What seeds each face. The pipeline sets its image's hash, since a detector's rounding
-        #: can move a crop by one grey level from batch to batch.
-        self.origins: Sequence[object] = list(pixels)
+        self.crops, self.recognizer, self.device = crops, recognizer, torch.device(device)
+        self.origins = origins or list(self.pixels)
+        #: Gives the feature maps of an earlier pass, if they were kept.
+        self.recall: Callable[[], np.ndarray | None] | None = None
 
-    @property
-    def chunk(self) -> int:
-        """How many images a heavy pass should take: few enough for a processor's cache."""
-        return 10 if self.device.type == "cpu" else 80
+    @cached_property
+    def pixels(self) -> np.ndarray:
+        """RGB bytes, [N, size, size, 3]."""
+        return self.crops.cpu().numpy() if isinstance(self.crops, Tensor) else self.crops
 
     @cached_property
     def tensor(self) -> Tensor:
         """RGB in 0..1, [N, 3, size, size]."""
-        return to_tensor(self.pixels, self.device)
+        if isinstance(self.crops, Tensor):
+            return self.crops.permute(0, 3, 1, 2) / 255
+        return to_tensor(self.crops, self.device)
 
     @cached_property
     def _pass(self) -> tuple[Tensor, Tensor]:
         assert self.recognizer is not None
         return self.recognizer.embed(self.tensor)
 
-    @property
+    @cached_property
     def features(self) -> Tensor:
         """The probed recogniser's feature map, where dropout applies."""
-        return self._pass[0]
+        kept = self.recall() if self.recall else None
+        return self._pass[0] if kept is None else torch.from_numpy(kept).to(self.device)
 
     @cached_property
     def embeddings(self) -> Tensor:

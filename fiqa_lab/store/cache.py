@@ -12,7 +12,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.store.files import cache_folder, private
 
 #: Raise this with any change to decoding, detection, cropping or a method's arithmetic.
-VERSION = 2
+VERSION = 3
 
 
 def cache_key(*parts: object) -> str:
@@ -27,8 +27,8 @@ class Cache:
     carries a checksum, and a damaged entry or file counts as absent.
     """
 
-    def __init__(self, key: str) -> None:
-        self.path = private(cache_folder("results")) / f"{key}.sqlite"
+    def __init__(self, key: str, folder: str = "results") -> None:
+        self.path = private(cache_folder(folder)) / f"{key}.sqlite"
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
@@ -42,6 +42,8 @@ class Cache:
                 )
                 yield database
         except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_READONLY_DBMOVED:  # another run deleted it
+                raise _Damaged from error
             if error.sqlite_errorcode & 255 not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise UserError(
                     f"Cannot write to the cache in {self.path.parent}: {error}.\nFree some space "
