@@ -117,19 +117,22 @@ def networks(parts, crops):
     )
     report("SER-FIQ, against an embedding", embedding, dropout, 0.87)
 
-    slow, full = (
-        plain(lambda x: baselines.faceqan(network, x), single[:4]),
-        ours(scorer("faceqan"), crops[:48]),
+    # These take minutes, over which a machine's speed drifts, so the three take turns.
+    turns = [
+        (
+            plain(lambda x: baselines.faceqan(network, x), single[start : start + 3]),
+            ours(scorer("faceqan"), crops[start : start + 16]),
+            ours(scorer("faceqan_quick"), crops[start : start + 16]),
+        )
+        for start in range(0, len(crops), 16)
+    ]
+    slow, full, quick = (
+        (np.mean([ms for ms, _ in side]), np.stack([scores for _, scores in side]).T)
+        for side in zip(*turns, strict=True)
     )
     report("FaceQAN", slow, full, 3.5, 0.03)
-    quick = ours(scorer("faceqan_quick"), crops[:48], 2)
-    report(
-        "FaceQAN, quick",
-        slow,
-        quick,
-        20,
-        agreement=f"rank correlation {spearmanr(full[1], quick[1])[0]:.3f}",
-    )
+    agreement = f"rank correlation {spearmanr(full[1].ravel(), quick[1].ravel())[0]:.3f}"
+    report("FaceQAN, quick", slow, quick, 20, agreement=f"{agreement} on {len(crops)} faces")
     report("Swift, against plain FaceQAN", slow, one_pass, 1000)
 
     diffiqa = scorer("diffiqa")
@@ -199,7 +202,9 @@ def files(parts, work, paths, looped):
 def main():
     cli.settle_process()
     root = DATA / "data/lfw/images"
-    paths = [str(root / name) for name in find_images(root)[::20]]
+    people = pd.read_csv(DATA / "data/lfw/identities.csv").set_index("identity")["split"]
+    unseen = [name for name in find_images(root) if people[name.split("/")[0]] == "test"]
+    paths = [str(root / name) for name in unseen[::7]]
     with tempfile.TemporaryDirectory() as scratch:
         # Untrained weights cost the same time as trained ones.
         torch.manual_seed(0)
@@ -224,7 +229,7 @@ def main():
 
         aligner, images = (
             parts.aligner("retinaface"),
-            [decode(Path(path).read_bytes()) for path in paths[:128]],
+            [decode(Path(path).read_bytes()) for path in paths[::3][:128]],
         )
         faces = aligner.detector(images, torch.device("cpu"))
         crops = np.stack(
