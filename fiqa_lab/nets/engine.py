@@ -65,16 +65,22 @@ def across_cores(work: Callable[..., T], *items: Iterable[Any]) -> list[T]:
         return list(pool.map(work, *items))
 
 
-def run(graph: onnxruntime.InferenceSession, x: Tensor, chunk: int) -> tuple[Tensor, ...]:
+def run(graph: onnxruntime.InferenceSession, x: Tensor, rows: int) -> tuple[Tensor, ...]:
+    """In chunks of ``rows`` images, side by side if the session has only one thread."""
     name = graph.get_inputs()[0].name
     # One copy up front: between chunks, PyTorch's threads would wake and spin on our cores.
     images = np.ascontiguousarray(x.cpu().numpy())
-    chunks = [{name: images[i : i + chunk]} for i in range(0, len(x), chunk)]
-    each = across_cores if graph.get_session_options().intra_op_num_threads == 1 else map
-    parts = each(partial(graph.run, None), chunks)
+    each = across_cores if _one_thread(graph) else map
+    parts = each(
+        partial(graph.run, None), ({name: images[i : i + rows]} for i in range(0, len(x), rows))
+    )
     return tuple(
         torch.from_numpy(np.concatenate(output)).to(x.device) for output in zip(*parts, strict=True)
     )
+
+
+def _one_thread(graph: onnxruntime.InferenceSession) -> bool:
+    return graph.get_session_options().intra_op_num_threads == 1
 
 
 class Engine:
@@ -101,10 +107,8 @@ class Engine:
 
     def __call__(self, x: Tensor) -> tuple[Tensor, ...]:
         if x.device.type == "cpu":
-            spare = (
-                torch.get_num_threads() // self._session.get_session_options().intra_op_num_threads
-            )
-            return run(self._session, x, int(np.clip(len(x) // max(1, spare), 1, self.CHUNK)))
+            lanes = torch.get_num_threads() if _one_thread(self._session) else 1
+            return run(self._session, x, min(self.CHUNK, -(-len(x) // lanes)))
         with torch.no_grad():
             output = self.module.to(x.device)(x)
         return output if isinstance(output, tuple) else (output,)

@@ -24,14 +24,18 @@ def fold(module: nn.Module) -> nn.Module:
 
 
 class CosineGradient:
-    """Runs in onnxruntime on a CPU where ``backward`` covers the network, and else in PyTorch."""
+    """Runs in onnxruntime on a CPU where ``backward`` covers the network, and else in PyTorch.
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
+    Args:
+        foreign: Whether it was converted from an ONNX file, and so may not export again.
+    """
+
+    def __init__(self, network: Network, foreign: bool = False) -> None:
+        self.network, self.foreign = network, foreign
 
     def __call__(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's cosine with its row of ``target``, and that cosine's gradient."""
-        if x.device.type != "cpu" or not (session := self._session):
+        if x.device.type != "cpu" or self.foreign or not (session := self._session):
             return self._autograd(x, target)
         results = engine.across_cores(
             lambda image, unit: session.run(None, {"x": image[None], "target": unit[None]}),

@@ -41,7 +41,7 @@ class Recognizer:
 
     @cached_property
     def cosine_gradient(self) -> CosineGradient:
-        return CosineGradient(self.network)
+        return CosineGradient(self.network, self.opaque)
 
     @cached_property
     def _engine(self) -> Engine:
