@@ -37,13 +37,15 @@ class CosineGradient:
         """Each image's cosine with its row of ``target``, and that cosine's gradient."""
         if x.device.type != "cpu" or self.foreign or not (session := self._session):
             return self._autograd(x, target)
-        results = engine.across_cores(
-            lambda image, unit: session.run(None, {"x": image[None], "target": unit[None]}),
-            x.contiguous().numpy(),
-            nn.functional.normalize(target).numpy(),
-        )
-        cosine, gradient = (torch.from_numpy(np.concatenate(r)) for r in zip(*results, strict=True))
-        return cosine[:, 0], gradient
+        images, units = x.contiguous().numpy(), nn.functional.normalize(target).numpy()
+        cosine, gradient = np.empty((len(x), 1), "f4"), np.empty_like(images)
+
+        def fill(row: int) -> None:
+            one = slice(row, row + 1)
+            cosine[one], gradient[one] = session.run(None, {"x": images[one], "target": units[one]})
+
+        engine.across_cores(fill, range(len(x)))
+        return torch.from_numpy(cosine[:, 0]), torch.from_numpy(gradient)
 
     @cached_property
     def _session(self) -> onnxruntime.InferenceSession | None:

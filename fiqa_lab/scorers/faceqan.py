@@ -7,7 +7,7 @@ from torch.nn.functional import cosine_similarity
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
 
-AT_ONCE = 80  # noisy copies
+AT_ONCE = 160  # noisy copies
 
 
 class FaceQan(Probe):
@@ -50,5 +50,5 @@ class FaceQan(Probe):
         for _ in range(self.iterations - 1):
             similarity, gradient = self.gradient(x, target)
             seen.append(similarity)
-            x = (x - self.epsilon * gradient.sign()).clamp(-1, 1)
+            x.sub_(gradient.sign_(), alpha=self.epsilon).clamp_(-1, 1)
         return torch.stack([*seen, cosine_similarity(self.recognizer.embed(x)[1], target)], 1)
