@@ -8,7 +8,7 @@ import numpy as np
 from fiqa_lab.metrics.comparisons import BLOCK, Comparisons, Pairs
 
 ROUNDING = 1e-7  # so that 0.29 x 100 counts as 29
-RUN = 64
+RUN = 64  # pairs that _first_excess adds up at once
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,8 @@ class Operating:
 
 def quantile_threshold(comparisons: Comparisons, fnmr: float, weights: np.ndarray | None) -> float:
     """dasec's interpolated quantile of mated similarities, a hair lower: it accepts equality."""
-    mated, weights = (
-        comparisons.mated,
-        np.ones(len(comparisons.person)) if weights is None else weights,
-    )
+    mated = comparisons.mated
+    weights = np.ones(len(comparisons.person)) if weights is None else weights
     if not (total := (weights * comparisons.mated_per_image).sum()):
         return np.nan
     position = fnmr * (total - 1)

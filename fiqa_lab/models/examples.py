@@ -129,10 +129,8 @@ def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Exam
         raise stage.detection.nothing_scored()
     faces = np.stack([stage.detection.faces(row)[0] for row in np.flatnonzero(usable).tolist()])
     hashes = list(compress(pipeline.photos.content, usable))
-    dataset, person = (
-        replace(dataset.select(usable), hashes=hashes),
-        pd.factorize(person[usable])[0],
-    )
+    dataset = replace(dataset.select(usable), hashes=hashes)
+    person = pd.factorize(person[usable])[0]
     embeddings, held_out = stage.array()[usable], _hold_out(person, cfg)
     counts = {
         "images": len(dataset),

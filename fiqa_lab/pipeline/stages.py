@@ -132,10 +132,8 @@ class _OnCrops(Stage):
         """Stages that want the same crops get one object, and so one pass of the recogniser."""
         key = (repr(self.aligner.recipe), size, id(recognizer), tuple(rows))
         if key not in batch.shared:
-            images, faces = (
-                [batch.pixels[r] for r in rows],
-                [self.detection.faces(r)[0] for r in rows],
-            )
+            images = [batch.pixels[row] for row in rows]
+            faces = [self.detection.faces(row)[0] for row in rows]
             crops = self.aligner.crops(images, faces, size, device)
             batch.shared[key] = Faces(crops, recognizer, device, self._digests(rows))
         return batch.shared[key]
