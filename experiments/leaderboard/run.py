@@ -1,6 +1,7 @@
 """Trains what is missing, then ranks every scorer: python -m experiments.leaderboard.run"""
 
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -43,22 +44,24 @@ def costs():
     cli.settle_process()
     parts = Parts(config.compose("eval", [config.prepare(word) for word in scorers(NAMES)]))
     photos = sorted(DATA.glob("data/lfw/images/A*/*.jpg"))[:32]
-    for name in NAMES:
-        if isinstance(scorer := parts.scorer(name, None), Scorer):
-            crops = np.stack(
-                [Image.open(p).resize((scorer.size,) * 2, box=(60, 60, 190, 190)) for p in photos]
-            )
-            crops, times = crops[: 4 if name == "faceqan" else 32], []
-            for _ in range(3):  # the first also builds the graph
-                start = time.perf_counter()
-                scorer(Faces(crops, scorer.recognizer))
-                times.append(time.perf_counter() - start)
-            entries = [parts.entry("scorer", name)]
-            entries += [parts.entry("recognizer", "mobilefacenet")] * bool(scorer.recognizer)
-            files = [
-                Source(**e["source"]).locate(e["weights"], name) for e in entries if "weights" in e
-            ]
-            yield name, 1000 * min(times) / len(crops), sum(f.stat().st_size for f in files) / 1e6
+    built = {name: parts.scorer(name, None) for name in NAMES}
+    built = {name: scorer for name, scorer in built.items() if isinstance(scorer, Scorer)}
+    times = {name: [] for name in built}
+    # They take turns, so that a slow moment of the machine cannot fall on all of one's tries.
+    for _, (name, scorer) in product(range(8), built.items()):
+        crops = np.stack(
+            [Image.open(p).resize((scorer.size,) * 2, box=(60, 60, 190, 190)) for p in photos]
+        )[: 4 if name == "faceqan" else 32]
+        start = time.perf_counter()
+        scorer(Faces(crops, scorer.recognizer))
+        times[name].append((time.perf_counter() - start) / len(crops))
+    for name, scorer in built.items():
+        entries = [parts.entry("scorer", name)]
+        entries += [parts.entry("recognizer", "mobilefacenet")] * bool(scorer.recognizer)
+        files = [
+            Source(**e["source"]).locate(e["weights"], name) for e in entries if "weights" in e
+        ]
+        yield name, 1000 * min(times[name]), sum(f.stat().st_size for f in files) / 1e6
 
 
 def beats(differences, name, other):
