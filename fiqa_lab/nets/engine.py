@@ -59,10 +59,10 @@ def session(
     return onnxruntime.InferenceSession(graph, options, providers=providers)
 
 
-def across_cores(work: Callable[..., T], *items: Iterable[Any]) -> list[T]:
+def across_cores(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """``map`` in threads. Small networks run faster one to a core than shared among them."""
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return list(pool.map(work, *items))
+        return list(pool.map(work, items))
 
 
 def run(graph: onnxruntime.InferenceSession, x: Tensor, rows: int) -> tuple[Tensor, ...]:

@@ -12,30 +12,30 @@ from fiqa_lab.nets import backward, engine
 from fiqa_lab.nets.network import Network
 
 
+def _from_onnx(module: nn.Module) -> bool:
+    """Such a graph cannot be traced again, and may not export again."""
+    return any(isinstance(layer, torch.fx.GraphModule) for layer in module.modules())
+
+
 def fold(module: nn.Module) -> nn.Module:
     """A frozen, channels-last copy with each batch norm folded into the convolution before it."""
     from torch.fx.experimental.optimization import fuse
 
     module = copy.deepcopy(module).eval().requires_grad_(False)
-    # A graph converted from ONNX cannot be traced again, and its exporter has done the folding.
-    if not any(isinstance(layer, torch.fx.GraphModule) for layer in module.modules()):
+    if not _from_onnx(module):  # whose exporter has done the folding
         module = fuse(module, inplace=True).requires_grad_(False)
     return module.to(memory_format=torch.channels_last)
 
 
 class CosineGradient:
-    """Runs in onnxruntime on a CPU where ``backward`` covers the network, and else in PyTorch.
+    """Runs in onnxruntime on a CPU where ``backward`` covers the network, and else in PyTorch."""
 
-    Args:
-        foreign: Whether it was converted from an ONNX file, and so may not export again.
-    """
-
-    def __init__(self, network: Network, foreign: bool = False) -> None:
-        self.network, self.foreign = network, foreign
+    def __init__(self, network: Network) -> None:
+        self.network = network
 
     def __call__(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's cosine with its row of ``target``, and that cosine's gradient."""
-        if x.device.type != "cpu" or self.foreign or not (session := self._session):
+        if x.device.type != "cpu" or not (session := self._session):
             return self._autograd(x, target)
         images, units = x.contiguous().numpy(), nn.functional.normalize(target).numpy()
         cosine, gradient = np.empty((len(x), 1), "f4"), np.empty_like(images)
@@ -49,6 +49,8 @@ class CosineGradient:
 
     @cached_property
     def _session(self) -> onnxruntime.InferenceSession | None:
+        if _from_onnx(self.network):
+            return None
         example = torch.zeros(1, 3, self.network.size, self.network.size)
         graph = engine.to_onnx(self.network.cpu(), example, input_names=["x"])
         try:

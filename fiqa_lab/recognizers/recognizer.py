@@ -41,7 +41,7 @@ class Recognizer:
 
     @cached_property
     def cosine_gradient(self) -> CosineGradient:
-        return CosineGradient(self.network, self.opaque)
+        return CosineGradient(self.network)
 
     @cached_property
     def _engine(self) -> Engine:
