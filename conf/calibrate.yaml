@@ -2,7 +2,7 @@ defaults:
   - common
   - _self_
   - recognizer: arcface
-  - aligner: mtcnn
+  - aligner: native
   - scorer: swift
   - pairs: auto
   - degradation: null
@@ -10,10 +10,11 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+input: null  # unlabelled photographs, in place of a data set
 out: calibration.json
 target:  # set one
-  discard: null  # the largest share of faces to reject
-  fnmr: null  # the FNMR to reach among the faces kept
+  discard: null  # the largest share of these images to reject, failures included
+  fnmr: null  # the FNMR that is to hold on new people, among the faces kept
 groups: null
 usual_groups: [sex, race, condition]
 erc:

@@ -2,7 +2,7 @@ defaults:
   - common
   - _self_
   - recognizer: arcface
-  - aligner: mtcnn
+  - aligner: native
   - scorer: swift
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

@@ -18,7 +18,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from fiqa_lab import config
-from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.checks import check
+from fiqa_lab.errors import UserError, unknown, without_passwords
 
 #: Commands that take Hydra overrides, and those that take plain words.
 CONFIGURED = {
@@ -50,7 +51,7 @@ def _plain_errors() -> Iterator[None]:
     except (UserError, OSError) as error:
         if os.environ.get("HYDRA_FULL_ERROR"):
             raise
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {without_passwords(str(error))}", file=sys.stderr)
         sys.exit(2)
     except (KeyboardInterrupt, SystemExit) as stop:
         # Lightning answers an interrupt with a silent exit(1).
@@ -81,7 +82,7 @@ def _task(command: str, argv: list[str], cfg: DictConfig) -> None:
             out / job if command in ("eval", "train") else out.with_stem(f"{out.stem}-{job}")
         )
     with _plain_errors():
-        config.check(cfg)
+        check(cfg, HydraConfig.get().overrides.task)
         settle_process()
         import_module(f"fiqa_lab.commands.{command}").run(cfg)
 
@@ -96,7 +97,7 @@ def _run_configured(command: str, words: list[str]) -> None:
     if flags and not flags[0].startswith("-"):
         raise UserError(f"'{flags[0]}' is not of the form key=value, as in input=photos.")
     if not {"-m", "--multirun"} & set(flags):
-        config.compose(command, overrides)
+        check(config.compose(command, overrides), overrides)
     sys.argv = [argv[0], *overrides, *config.search_path(), *flags]
 
     def task(cfg: DictConfig) -> None:

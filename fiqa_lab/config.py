@@ -31,11 +31,15 @@ GROUPS = (
 )
 #: Values of these keys are taken as typed, where Hydra would read a sweep, a number or an error.
 TEXT_KEYS = {"root", "path", "weights", "attributes", "split", "input", "out", "calibration"}
-TEXT_KEYS |= {"contact_sheet", "opinions", "references", "start", "uri"}
-#: The least value of each setting that counts something.
-COUNTS = dict.fromkeys(("seed", "resamples", "shuffles", "workers", "sweep_images", "views"), 0)
-COUNTS |= dict.fromkeys(("batch_size", "max_images", "epochs", "mated", "copies", "repeats"), 1)
-COUNTS |= {"iterations": 1, "step": 1, "passes": 2, "max_per_identity": 2}
+TEXT_KEYS |= {"contact_sheet", "opinions", "references", "start"}
+#: The groups that take a list, and whose entries are a class's arguments.
+PARTS = ("aligner", "recognizer", "scorer")
+#: Where a key added with ``+`` reaches a class, which refuses it if it is unknown.
+OPEN_ENDED = (*PARTS, "dataset", "model", "trainer", "hydra")
+#: The Trainer's settings that detection, embedding and scoring take.
+HARDWARE = ("accelerator", "devices", "num_nodes", "strategy")
+#: Carries ``mlflow.uri`` past Hydra, which prints and saves overrides, passwords included.
+URI_VARIABLE = "FIQA_LAB_URI_OVERRIDE"
 #: Keys of an entry that describe it, and are not arguments of its class.
 DESCRIPTIONS = {"about", "kind", "range", "licence", "source", "native", "aligner", "recognizer"}
 
@@ -92,13 +96,26 @@ def model_settings(cfg: DictConfig) -> Entry:
     own = {key: value for key, value in model.items() if key not in ("name", "about", "_target_")}
     for key in own.keys() - presets[cfg.preset].keys():
         raise unknown(f"setting of model {model['name']}", key, presets[cfg.preset])
-    return presets[cfg.preset] | own
+    settings = presets[cfg.preset] | own
+    return settings | settings["fine_tuning"] | own if settings.get("opinions") else settings
+
+
+def named_files(node: Any) -> Iterator[Path]:
+    """The existing files that any of these settings name."""
+    node = plain(node)
+    if isinstance(node, dict | list):
+        for value in node.values() if isinstance(node, dict) else node:
+            yield from named_files(value)
+    elif isinstance(node, str) and os.path.isfile(node):
+        yield Path(node)
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
 def _quoted(text: str) -> str:
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-        text = text[1:-1]
-    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", os.path.expanduser(text))
+    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", os.path.expanduser(_unquoted(text)))
     return QuotedString(text, Quote.single).with_quotes()
 
 
@@ -110,6 +127,16 @@ def prepare(override: str) -> str:
     """One override as the user typed it, in the form that Hydra needs."""
     key, _, value = override.partition("=")
     parts = key.lstrip("+~").split(".")
+    if not parts[0].startswith(OPEN_ENDED) and key.lstrip("+") not in GROUPS:
+        key = key.lstrip("+")  # a new key here would be read by nothing
+    if key == "mlflow.uri" and value != "null":
+        os.environ[URI_VARIABLE] = _unquoted(value)
+        return f"{key}=${{oc.env:{URI_VARIABLE}}}"
+    if key.lstrip("+") in set(GROUPS) - set(PARTS) and re.search(r"\[[^]]*,", value):
+        raise UserError(
+            f"{parts[0]} takes one name, not {value}. For a run of each: "
+            f"{parts[0]}={value.strip('[]')} --multirun"
+        )
     if key in GROUPS and value != "null":
         for name in _names(re.sub(r"[][]", "", value)):
             load(key, name)
@@ -155,33 +182,7 @@ def compose(command: str, overrides: Sequence[str]) -> DictConfig:
             OmegaConf.to_container(cfg, resolve=True)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise _explain(error, command, overrides) from error
-    check(cfg)
     return cfg
-
-
-def check(cfg: DictConfig) -> None:
-    """Refuses what Hydra lets through: wrong counts, and settings that nothing would read."""
-    _check_numbers(plain(cfg))
-    if "model" in cfg:
-        model_settings(cfg)
-    scorers = [entry(cfg, "scorer", name) for name in selected(cfg, "scorer")]
-    for group in ("recognizer", "aligner"):
-        used = {*selected(cfg, group), *filter(None, (scorer.get(group) for scorer in scorers))}
-        used |= {load(group, name).get("detector") for name in used}
-        for name in set(cfg.get(group) or {}) - used if "native" not in used else ():
-            raise UserError(f"{group}.{name} has settings, but {group}={name} is not chosen.")
-
-
-def _check_numbers(settings: Entry, above: str = "") -> None:
-    for key, value in settings.items():
-        if isinstance(value, dict) and key != "presets":
-            _check_numbers(value, f"{above}{key}.")
-        elif key.endswith("_gb") and not (isinstance(value, int | float) and value >= 0):
-            raise UserError(f"{above}{key} must be a number of gigabytes from 0, not {value}.")
-        elif key in COUNTS and not (
-            value is None or isinstance(value, int) and value >= COUNTS[key]
-        ):
-            raise UserError(f"{above}{key} must be a whole number from {COUNTS[key]}, not {value}.")
 
 
 def _explain(error: Exception, command: str, overrides: Sequence[str]) -> UserError:

@@ -1,8 +1,11 @@
 """Mistakes that the user can mend."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+
+NAMES_FOLLOW = " By name: "
 
 
 class UserError(Exception):
@@ -22,6 +25,21 @@ def some(items: Iterable[object], most: int = 3) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def naming(note: str, names: Iterable[object], most: int = 3) -> str:
+    """A note followed by the people or images that it is about, which ``anonymous`` drops."""
+    return f"{note}{NAMES_FOLLOW}{some(names, most)}."
+
+
+def anonymous(note: str) -> str:
+    return note.partition(NAMES_FOLLOW)[0]
+
+
+def without_passwords(text: str) -> str:
+    """The text with each address in it less its user, its password and its options."""
+    text = re.sub(r"://(?!/)\S*@", "://", text)
+    return re.sub(r"(://\S*?)\?\S*(?:pass|pwd|token|secret)\S*", r"\1", text, flags=re.IGNORECASE)
 
 
 class Problems:

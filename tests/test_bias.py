@@ -9,6 +9,7 @@ from experiments.speed import simulated
 from fiqa_lab.metrics import bias, resampling, validation
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs, all_pairs, unit_length
 from fiqa_lab.metrics.erc import Rejection
+from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.metrics.verification import Operating
 from fiqa_lab.studies.published import table_two
 
@@ -42,7 +43,7 @@ def test_published_fairness_values():
     assert 1 - bias.mean_discard_gap(groups) == pytest.approx(0.303846, abs=1e-6)
     assert bias.sqfr(bias.low_weighted_means(groups)) == pytest.approx(0.932106, abs=1e-6)
     assert np.isnan(bias.mean_discard_gap([np.ones(3), np.ones(3)]))
-    kept = bias.kept_after(np.arange(1.0, 7), np.array([1 / 3]))
+    kept = np.arange(1.0, 7)[None] >= discard_threshold(np.arange(1.0, 7), 1 / 3)
     assert bias.group_proportions(kept, [np.arange(6) < 3, np.arange(6) >= 3])[
         :, 0
     ] == pytest.approx([0.25, 0.75])

@@ -70,23 +70,6 @@ def test_calibrate_by_discard_then_apply(run, refused, people):
     assert "another aligner.min_face" in refused(*other, "aligner.mtcnn.min_face=20")
 
 
-def test_calibrate_by_fnmr(run, refused):
-    # 200 mated pairs in order of quality. The first 20 fail, and every tenth from 100 on.
-    wrong = [k < 20 or (k >= 100 and k % 10 == 0) for k in range(200)]
-    rows = [
-        f"a{k},b{k},1,{0.1 if bad else 0.9}\na{k},b{(k + 1) % 200},0,0.3"
-        for k, bad in enumerate(wrong)
-    ]
-    Path("pairs.csv").write_text("a,b,mated,similarity\n" + "\n".join(rows))
-    Path("q.csv").write_text("image,q\n" + "".join(f"a{k},{k}\nb{k},{k}\n" for k in range(200)))
-    words = ("calibrate", "dataset=comparisons", "dataset.path=pairs.csv", "scorer.file.path=q.csv")
-    assert "5.56%, after discarding 10%" in refused(*words, "target.fnmr=0.05")
-    assert "too few" in refused(*words, "target.fnmr=0.001")
-    run(*words, "target.fnmr=0.1")
-    saved = json.loads(Path("calibration.json").read_text())
-    assert saved["threshold"] == 12 and saved["effects"][0]["fnmr_after"] == pytest.approx(18 / 188)
-
-
 @pytest.mark.parametrize("scorer", ["swift", "norm"])
 def test_an_export_gives_the_scorers_own_scores(scorer, run, portraits):
     run("export", f"scorer={scorer}", "recognizer=tiny")

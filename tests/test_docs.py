@@ -60,7 +60,9 @@ def test_commands_and_links(page, users_files, run, monkeypatch, tmp_path):
             if command in ("eval", "train", "calibrate") and "recognizer=" not in line:
                 words.append("recognizer=tiny")  # in place of the download of ArcFace
             printed = run(command, *words)
-            assert re.search("Report: |Wrote |Use it with|Apply it with| MB |scorer=", printed)
+            assert re.search(
+                "Report: |Wrote |Use it with|To examine it|Apply it with| MB |scorer=", printed
+            )
 
 
 def test_the_demo_runs_with_nothing_and_says_what_it_is(run):

@@ -38,7 +38,7 @@ def test_a_checkpoint(portraits):
 
 def test_a_newer_format_is_named_as_such(refused, people):
     torch.save({"fiqa_lab_format": 2}, "new.ckpt")
-    Path("new.json").write_text('{"format": 2}')
+    Path("new.json").write_text('{"format": 99}')
     assert "newer" in refused("score", f"input={people}", "scorer.swift.weights=new.ckpt")
     assert "newer" in refused("score", f"input={people}", "calibration=new.json")
     shutil.copy("new.json", "study.json")

@@ -12,7 +12,6 @@ import pandas as pd
 import pytest
 
 import fiqa_lab
-from fiqa_lab.data.tables import write_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.faces.detector import Detector
 from fiqa_lab.pipeline import photos
@@ -78,7 +77,7 @@ def test_a_scorer_added_later_reads_the_kept_feature_maps(run, people, passes, f
 
 def test_feature_maps_keep_to_their_budget(fresh_cache):
     maps, images = np.random.default_rng(0).random((4, 100, 250), "f4"), [b"a", b"b", b"c", b"d"]
-    old, recent, mine = (FeatureMaps(key, 1e-3, [key]) for key in ("old", "recent", "mine"))
+    old, recent, mine = (FeatureMaps(key, 1e-3, [key]) for key in map(cache.cache_key, "abc"))
     for age, store in enumerate((old, recent, mine)):
         store.put(images, maps)  # 0.4 of the 1 MB
         os.utime(store.cache.path, (age, age))
@@ -165,7 +164,7 @@ def test_python_scoring_leaves_nothing_on_disk(people, fresh_cache):
     assert not fresh_cache.exists()
 
 
-def test_a_full_disk_gives_a_clear_error_and_no_half_table(monkeypatch, fresh_cache):
+def test_a_full_disk_gives_a_clear_error(monkeypatch, fresh_cache):
     connect = sqlite3.connect
 
     def cramped(*args, **kwargs):
@@ -176,15 +175,6 @@ def test_a_full_disk_gives_a_clear_error_and_no_half_table(monkeypatch, fresh_ca
     monkeypatch.setattr(sqlite3, "connect", cramped)
     with pytest.raises(UserError, match="disk is full"):
         cache.Cache("key").put({b"image": bytes(100_000)})
-
-    def half(self, path, **_):
-        path.write_text("image,sco")
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(pd.DataFrame, "to_csv", half)
-    with pytest.raises(OSError, match="No space"):
-        write_table(pd.DataFrame({"image": ["a"]}), Path("out/t.csv"))
-    assert not list(Path("out").iterdir())
 
 
 def test_weights_come_from_the_folder_the_cache_or_the_publisher(

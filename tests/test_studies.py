@@ -111,10 +111,9 @@ def test_sampled_pairs_are_drawn_within_groups_and_faces_can_be_left_out(run, pe
         [12, 50],
     ]
     pairs = pd.read_csv("study/pairs.csv").query("group == 'b'")
-    assert (
-        set(pairs["a"].str[1]) | set(pairs["b"].str[1]) == set("1357")
-        and not pairs["b"].str.endswith("3.png").any()
-    )
+    paired = pd.read_csv("study/images.csv").query("paired == 1 and team == 'b'")
+    assert list(paired["identity"].value_counts()) == [3] * 4
+    assert {*pairs["a"], *pairs["b"]} == set(paired["image"])
     assert "data:image/jpeg" not in Path("study/report.html").read_text()
 
 

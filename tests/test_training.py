@@ -66,7 +66,8 @@ def test_train_save_load_and_score(model, train, run, mlflow, people, parts):
     assert "val/auc_n" in tracked.data.metrics or model in ("ddpm", "tiny")
     assert "train/loss" in tracked.data.metrics
 
-    use = printed.split("Use it with: ")[1].split()
+    assert ("Use it with" in printed) == (tracked.data.metrics.get("best/auc_n", 0) < 1)
+    use = printed.splitlines()[-1].split(": ")[1].split()
     use = {
         "ddpm": [*use, "recognizer=tiny", "scorer.diffiqa.repeats=1"],
         "tiny": [*use, "scorer=norm"],

@@ -1,3 +1,3 @@
 # Every pair.
 name: all
-max_per_identity: 25  # the first by file name
+max_per_identity: 25  # images of a person that are paired, drawn by the seed

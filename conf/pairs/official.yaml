@@ -1,3 +1,3 @@
 # The data set's own list.
 name: official
-max_per_identity: 25  # the first by file name
+max_per_identity: 25  # images of a person that are paired, drawn by the seed

@@ -6,7 +6,8 @@ licence: MIT
 _target_: fiqa_lab.scorers.diffiqa.DifFiqa
 recognizer: null  # by default, the one under evaluation
 aligner: null
-repeats: ${oc.select:model.presets.${oc.select:preset,none}.repeats,10}  # fewer as a laptop teacher
+# As a teacher, it takes the student's setting.
+repeats: ${oc.select:model.repeats,${oc.select:model.presets.${oc.select:preset,none}.repeats,10}}
 step: 5
 seed: ${seed}
 weights: null

@@ -1,23 +1,24 @@
 """``eval``: every chosen recogniser, aligner and scorer on one data set."""
 
+from functools import partial
 from pathlib import Path
 
 from omegaconf import DictConfig
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.pipeline.parts import Parts, load_checked
+from fiqa_lab.pipeline.parts import Parts, input_files, load_checked
 from fiqa_lab.pipeline.pipeline import Pipeline, is_main_process
 from fiqa_lab.report import faces, terminal
 from fiqa_lab.report.mlflow_runs import log_study
 from fiqa_lab.report.page import TITLES, write_report
-from fiqa_lab.store.outputs import claim
+from fiqa_lab.store.outputs import folder_output
 from fiqa_lab.store.tracking import Outage, Tracker, config_text
 from fiqa_lab.studies import alignment, quality
 from fiqa_lab.studies.curves import Settings
 from fiqa_lab.studies.evidence import System, gather, scores_table
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.published import beside_published
-from fiqa_lab.studies.results import OUTPUTS, Results
+from fiqa_lab.studies.results import MANIFEST, TABLES, Results
 
 
 def run(cfg: DictConfig) -> None:
@@ -26,9 +27,8 @@ def run(cfg: DictConfig) -> None:
         raise UserError("A study needs at least one recognizer, one aligner and one scorer.")
     if cfg.alignment:
         alignment.detectors(parts)
-    if is_main_process():
-        claim((out / name for name in OUTPUTS), out, cfg.overwrite)
-    protocol = Protocol(load_checked(parts), cfg)
+    dataset = load_checked(parts)
+    protocol = Protocol(dataset, cfg)
     if cfg.study == "bias" and not protocol.attributes and cfg.groups is None:
         raise UserError(
             "The bias study needs groups, and this data set has no sex or race column.\n"
@@ -38,22 +38,38 @@ def run(cfg: DictConfig) -> None:
         _infer(parts, protocol)
         return
 
-    tracker, results = Tracker(**cfg.mlflow), None
-    try:
-        with tracker.run(f"{TITLES[cfg.study]}: {_title(cfg)}") as tracked:
-            pipeline, systems, tables = _infer(parts, protocol)
-            results = _measure(systems, tables, parts, protocol, settings)
-            results.save(out)
-            (out / "config.yaml").write_text(config_text(cfg), encoding="utf-8")
-            _report(results, systems, pipeline, out)
-            log_study(results, out, tracked)
-    except Outage as error:
-        if results is None:
-            raise
-        raise UserError(
-            f"{error}\nThe results are in {out}. Log them later with: python -m fiqa_lab log {out}"
-        ) from error
-    print(f"MLflow: {terminal.ui_command(tracker.uri)}")
+    inputs = partial(input_files, cfg, dataset)
+    with folder_output(out, "study", _known_files(protocol), cfg.overwrite, inputs) as output:
+        tracker, published = Tracker(**cfg.mlflow), False
+        try:
+            with tracker.run(f"{TITLES[cfg.study]}: {_title(cfg)}") as tracked:
+                pipeline, systems, tables = _infer(parts, protocol)
+                results = _measure(systems, tables, parts, protocol, settings)
+                results.save(output.draft)
+                (output.draft / "config.yaml").write_text(config_text(cfg), encoding="utf-8")
+                _report(results, systems, pipeline, output.draft)
+                output.publish()
+                published = True
+                terminal.summarise(results)
+                print(f"\nReport: {(out / 'report.html').resolve()}")
+                log_study(results, out, tracked)
+        except Outage as error:
+            if not published:
+                raise
+            raise UserError(
+                f"{error}\nThe results are in {out}. "
+                f"Log them later with: python -m fiqa_lab log {out}"
+            ) from error
+    print(f"MLflow: {terminal.ui_command(tracker.address)}")
+
+
+def _known_files(protocol: Protocol) -> list[str]:
+    tables = list(TABLES)
+    if protocol.mode == "sampled":
+        tables.append("pairs")
+    if protocol.cfg.alignment:
+        tables += ["alignment", "sweep"]
+    return [MANIFEST, "config.yaml", "report.html", *(f"{name}.csv" for name in tables)]
 
 
 def _infer(parts: Parts, protocol: Protocol) -> tuple[Pipeline, list[System], quality.Tables]:
@@ -104,16 +120,14 @@ def _measure(
 
 
 def _report(results: Results, systems: list[System], pipeline: Pipeline, out: Path) -> None:
-    cfg, extremes, gallery = pipeline.cfg, {}, None
-    if cfg.report.faces:
-        extremes = faces.extremes(systems, pipeline)
-        if cfg.alignment:
-            gallery = faces.gallery(
-                systems, pipeline, results.dataset, out / "faces" / "gallery.png", cfg.seed
-            )
-    write_report(results, out, extremes, gallery)
-    terminal.summarise(results)
-    print(f"\nReport: {(out / 'report.html').resolve()}")
+    cfg, gallery = pipeline.cfg, None
+    if not cfg.report.faces:
+        write_report(results.for_sharing(), out, {}, None)
+        return
+    if cfg.alignment:
+        path = out / "faces" / "gallery.png"
+        gallery = faces.gallery(systems, pipeline, results.dataset, path, cfg.seed)
+    write_report(results, out, faces.extremes(systems, pipeline), gallery)
 
 
 def _title(cfg: DictConfig) -> str:

@@ -1,5 +1,8 @@
 """``export``: a one-pass scorer as one ONNX file, checked against the original."""
 
+from functools import partial
+from pathlib import Path
+
 import cv2
 import numpy as np
 import onnx
@@ -7,14 +10,14 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor, nn
 
+from fiqa_lab import config
 from fiqa_lab.data.demo import portraits
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets import engine
-from fiqa_lab.pipeline.parts import Parts
+from fiqa_lab.pipeline.parts import Parts, input_files
 from fiqa_lab.pipeline.scoring import chosen_scorer
 from fiqa_lab.scorers.scorer import Scorer
-from fiqa_lab.store.files import atomic
-from fiqa_lab.store.outputs import claim_file
+from fiqa_lab.store.outputs import file_output
 
 TOLERANCE = 1e-3  # of the scores' size
 
@@ -31,7 +34,22 @@ class FromBytes(nn.Module):
 
 
 def run(cfg: DictConfig) -> None:
-    out, scorer = claim_file(cfg.out, cfg.overwrite), chosen_scorer(Parts(cfg))
+    out = Path(cfg.out)
+    with file_output(out, _is_export, cfg.overwrite, partial(input_files, cfg)) as output:
+        graph, description = _checked_graph(Parts(cfg))
+        output.draft.write_bytes(graph)
+        output.publish()
+    print(f"Wrote {out} ({len(graph) / 1e6:.1f} MB); {description}")
+
+
+def _is_export(path: Path) -> bool:
+    model = onnx.load_from_string(path.read_bytes())
+    return {"scorer", "aligner", "better"} <= {entry.key for entry in model.metadata_props}
+
+
+def _checked_graph(parts: Parts) -> tuple[bytes, str]:
+    """The scorer's graph, and how to use it."""
+    scorer = chosen_scorer(parts)
     if not isinstance(scorer, Scorer) or (network := scorer.one_pass()) is None:
         raise UserError(
             f"{scorer.name} is not one pass through a network, so it cannot be exported.\n"
@@ -45,6 +63,11 @@ def run(cfg: DictConfig) -> None:
         engine.to_onnx(module, torch.from_numpy(faces[:2]), **names, dynamic_axes=free)
     )
     crop = scorer.native or (scorer.recognizer.native if scorer.recognizer else "mtcnn")
+    crop = parts.entry("scorer", scorer.name).get("aligner") or crop
+    if crop == scorer.history.aligner and scorer.history.crop:
+        usual = config.load("aligner", crop).get("box")
+        if (box := scorer.history.crop["box"]) != usual:
+            crop += f" aligner.{crop}.box={box}"
     onnx.helper.set_model_props(model, {"scorer": scorer.name, "aligner": crop, "better": "higher"})
 
     graph = model.SerializeToString()
@@ -55,10 +78,8 @@ def run(cfg: DictConfig) -> None:
         raise UserError(
             f"The export differs from the original by {error:.3g}, so it was not written."
         )
-    with atomic(out) as partial:
-        partial.write_bytes(graph)
-    print(
-        f"Wrote {out} ({len(graph) / 1e6:.1f} MB); it is within {error:.1g} of the original.\n"
+    return graph, (
+        f"it is within {error:.1g} of the original.\n"
         f"Input 'faces': uint8 RGB [N, {size}, {size}, 3], cropped as by aligner={crop}.\n"
         "Output 'score': [N], higher is better."
     )

@@ -17,4 +17,4 @@ def run(words: list[str]) -> None:
     results, tracker = Results.load(folder), Tracker(None, *words[1:2])  # type: ignore[arg-type]
     with tracker.run(f"{TITLES[results.study]}: {results.dataset}") as tracked:
         log_study(results, folder, tracked)
-    print(f"MLflow: {ui_command(tracker.uri)}")
+    print(f"MLflow: {ui_command(tracker.address)}")

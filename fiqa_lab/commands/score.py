@@ -1,48 +1,68 @@
 """``score``: one scorer's results for an image, a folder or a list of paths."""
 
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
+import pandas as pd
 from omegaconf import DictConfig
 
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.inputs import from_input
+from fiqa_lab.pipeline.parts import input_files
 from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.pipeline.scoring import best_of_each_folder, score_images
-from fiqa_lab.store.outputs import claim_file
+from fiqa_lab.report.contact_sheet import draw_contact_sheet, is_contact_sheet
+from fiqa_lab.store.outputs import file_output
+from fiqa_lab.store.ownership import header
+
+COLUMNS = {"image", "status", "score", "percentile", "scorer", "aligner", "probe"}
+OPTIONAL_COLUMNS = {"face", "x1", "y1", "x2", "y2", "accept", "outside_calibration"}
 
 
 def run(cfg: DictConfig) -> None:
-    dataset = from_input(cfg.input)
-    if cfg.contact_sheet and Path(cfg.contact_sheet).suffix.lower() not in (
-        ".jpg",
-        ".jpeg",
-        ".png",
-    ):
+    dataset, out = from_input(cfg.input), Path(cfg.out)
+    sheet = Path(cfg.contact_sheet) if cfg.contact_sheet else None
+    if sheet and sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise UserError("contact_sheet must be a .jpg or .png file.")
-    if is_main_process():
-        for name in filter(None, (cfg.out, cfg.contact_sheet)):
-            claim_file(name, cfg.overwrite)
-    scored = score_images(dataset, cfg)
+    if sheet and sheet.resolve() == out.resolve():
+        raise UserError("out and contact_sheet must be two files.")
     if not is_main_process():
+        score_images(dataset, cfg)
         return
 
-    table = scored.table
-    if table["score"].isna().all():
-        raise scored.pipeline.detect(scored.aligner).nothing_scored()
-    write_table(best_of_each_folder(table) if cfg.best else table, Path(cfg.out))
-    counts = ", ".join(f"{n:,} {status}" for status, n in table["status"].value_counts().items())
-    print(f"Wrote {cfg.out}: {counts}. Higher is better.")
-    if table["score"].count() > 9 and table["score"].nunique() == 1:
-        print("Every face has the same score: check the images and the scorer's weights.")
+    claim = partial(file_output, overwrite=cfg.overwrite, inputs=partial(input_files, cfg, dataset))
+    with ExitStack() as claims:
+        outputs = [claims.enter_context(claim(out, _is_score_table))]
+        if sheet:
+            outputs.append(claims.enter_context(claim(sheet, is_contact_sheet)))
+        scored = score_images(dataset, cfg)
+        table = scored.table
+        if table["score"].isna().all():
+            raise scored.pipeline.detect(scored.aligner).nothing_scored()
+        write_table(best_of_each_folder(table) if cfg.best else table, outputs[0].draft)
+        if sheet:
+            scores = table["score"].to_numpy()
+            draw_contact_sheet(scored.pipeline, scored.aligner, scores, outputs[1].draft)
+        for output in outputs:
+            output.publish()
+
+    _summarise(table, out)
     if scored.reference:
         print(f"Percentiles are against {scored.reference['name']}.")
+    if sheet:
+        print(f"Contact sheet: {sheet}")
+
+
+def _is_score_table(path: Path) -> bool:
+    return COLUMNS <= set(header(path)) <= COLUMNS | OPTIONAL_COLUMNS
+
+
+def _summarise(table: pd.DataFrame, out: Path) -> None:
+    counts = ", ".join(f"{n:,} {status}" for status, n in table["status"].value_counts().items())
+    print(f"Wrote {out}: {counts}. Higher is better.")
+    if table["score"].count() > 9 and table["score"].nunique() == 1:
+        print("Every face has the same score: check the images and the scorer's weights.")
     if "accept" in table:
         print(f"Accepted: {table['accept'].sum():,} of {len(table):,}.")
-    if cfg.contact_sheet:
-        from fiqa_lab.report.faces import contact_sheet  # brings in matplotlib
-
-        contact_sheet(
-            scored.pipeline, scored.aligner, table["score"].to_numpy(), Path(cfg.contact_sheet)
-        )
-        print(f"Contact sheet: {cfg.contact_sheet}")

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, from_folder, given, locate, missing, require
+from fiqa_lab.data.dataset import Dataset, Folder, given, locate, missing, require
 from fiqa_lab.data.images import find_images
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.errors import some
@@ -29,7 +29,7 @@ def read(root: str | None) -> Dataset:
     )
     images = parts.assign(image=names).dropna().reset_index(drop=True)
     ready = "none" if "cropped-aligned" in str(folder.resolve()) and edition == top else None
-    dataset = Dataset(images[["image", *parts]], from_folder(folder), aligner=ready, root=top)
+    dataset = Dataset(images[["image", *parts]], Folder(folder), aligner=ready, root=top)
     dataset.notes.append(
         "BFW is drawn from VGGFace2, so models trained on that have seen these people."
     )

@@ -1,9 +1,8 @@
 """What every reader returns."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import compress
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from fiqa_lab.data.degrade import Degradation
-from fiqa_lab.data.images import read_file
+from fiqa_lab.data.images import file_path, read_file
 from fiqa_lab.errors import UserError
 
 Reader = Callable[[str], bytes]
@@ -58,6 +57,13 @@ class Dataset:
     def has_identities(self) -> bool:
         return "identity" in self.images
 
+    def files(self) -> Iterator[Path]:
+        """The images' files, where each has its own, and the labels beside them."""
+        if self.root:
+            yield self.root / "identities.csv"
+        if isinstance(self.read, Folder):
+            yield from (file_path(self.read.root, name) for name in self.images["image"])
+
     def people(self) -> np.ndarray:
         """A number per image. Without identities, mated pairs connect a person's images."""
         if self.has_identities:
@@ -92,8 +98,14 @@ class Dataset:
         )
 
 
-def from_folder(root: Path) -> Reader:
-    return partial(read_file, root)
+@dataclass
+class Folder:
+    """Reads images that are files below ``root``."""
+
+    root: Path
+
+    def __call__(self, name: str) -> bytes:
+        return read_file(self.root, name)
 
 
 def given(value: str | None, key: str, what: str) -> Path:

@@ -153,7 +153,7 @@ class Degradation:
     """Gives each image of a data set one of ``conditions``, by its name and the seed."""
 
     conditions: list[str]
-    strength: tuple[float, float] = (0.2, 1.0)
+    strength: Sequence[float] = (0.2, 1.0)
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -170,4 +170,6 @@ class Degradation:
 
     def __call__(self, image: np.ndarray, name: str) -> np.ndarray:
         rng = generator(self.seed, image)
-        return degrade(image, self.condition(name), rng.uniform(*self.strength), rng)
+        return degrade(
+            image, self.condition(name), rng.uniform(self.strength[0], self.strength[1]), rng
+        )

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, from_folder, given
+from fiqa_lab.data.dataset import Dataset, Folder, given
 from fiqa_lab.data.images import find_images
 from fiqa_lab.errors import UserError, some
 
@@ -21,4 +21,4 @@ def read(root: str | None) -> Dataset:
             f"All images of {folder} lie in one folder, '{images['identity'][0]}', which would "
             "make them one person.\nPoint dataset.root at the folder of the people's folders."
         )
-    return Dataset(images, from_folder(folder), root=folder)
+    return Dataset(images, Folder(folder), root=folder)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, from_folder, given, missing, require
+from fiqa_lab.data.dataset import Dataset, Folder, given, missing, require
 from fiqa_lab.errors import UserError, some
 
 PAGE = "https://github.com/deepinsight/insightface/tree/master/recognition/_evaluation_/ijb"
@@ -56,7 +56,7 @@ def read(root: str | None, edition: str) -> Dataset:
     low, high = (pick(landmarks.reshape(-1, 5, 2), axis=1) for pick in (np.min, np.max))
     return Dataset(
         pd.DataFrame({"image": points[0], "template": members[1].astype(str)}),
-        from_folder(crops),
+        Folder(crops),
         pairs=pd.DataFrame({"a": a, "b": b, "mated": listed[2] > 0}),
         templates=pd.DataFrame({"template": number, "media": members[2], "weight": points[11]}),
         faces=np.column_stack([low, high + 1, points[11], landmarks]).astype(np.float32),

@@ -58,9 +58,13 @@ def encode(pixels: np.ndarray) -> bytes:
     return file.getvalue()
 
 
-def read_file(root: Path, name: str) -> bytes:
+def file_path(root: Path, name: str) -> Path:
     real = re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: os.fsdecode(bytes.fromhex(byte[1])), name)
-    return (root / real).read_bytes()
+    return root / real
+
+
+def read_file(root: Path, name: str) -> bytes:
+    return file_path(root, name).read_bytes()
 
 
 def find_images(root: Path) -> list[str]:

@@ -9,9 +9,9 @@ import pandas as pd
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.degrade import Degradation
 from fiqa_lab.data.keys import folded, match_paths
-from fiqa_lab.data.pairs import first_per_person
+from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.data.tables import read_table
-from fiqa_lab.errors import UserError, some, unknown
+from fiqa_lab.errors import UserError, naming, some, unknown
 
 KEYS = ("image", "identity")
 
@@ -66,9 +66,12 @@ def _join(dataset: Dataset, path: Path) -> Dataset:
         )
     notes = list(dataset.notes)
     if len(strangers):
-        notes.append(f"Rows of {path.name} that match nothing: {some(strangers)}.")
+        notes.append(
+            naming(f"Rows of {path.name} that match nothing: {len(strangers):,}.", strangers)
+        )
     if len(unlabelled):
-        notes.append(f"Without a row in {path.name}, so in no group: {some(unlabelled)}.")
+        note = f"Without a row in {path.name}, so in no group: {len(unlabelled):,}."
+        notes.append(naming(note, unlabelled))
     columns = table.cells.drop(columns=key).set_index(theirs).reindex(ours).fillna("")
     if "identity" in columns and (columns["identity"] == "").any():
         raise UserError(f"{path} has an identity column, so it must name every image's person.")
@@ -90,7 +93,7 @@ def split(dataset: Dataset, name: str) -> Dataset:
 def subset(dataset: Dataset, most: int, per_person: int, seed: int) -> Dataset:
     """A seeded choice of people, those with pairs first, up to ``most`` images."""
     people = dataset.people()
-    usable = first_per_person(people, per_person)
+    usable = draw_per_person(people, per_person, seed)
     sizes = np.bincount(people[usable])
     turn = np.random.default_rng(seed).random(len(sizes)) + (sizes < 2)
     order = np.flatnonzero(usable)[np.argsort(turn[people[usable]], kind="stable")]

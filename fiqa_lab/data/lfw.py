@@ -2,18 +2,17 @@
 
 import tarfile
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock
 
-from fiqa_lab.data.dataset import Dataset, from_folder, given, locate, missing, require
+from fiqa_lab.data.dataset import Dataset, Folder, given, locate, missing, require
 from fiqa_lab.data.images import find_images
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import UserError, some
+from fiqa_lab.store import outputs
 from fiqa_lab.store.download import download
-from fiqa_lab.store.files import cache_folder, private
+from fiqa_lab.store.files import cache_folder
 
 LFW_PAGE = "https://vis-www.cs.umass.edu/lfw/"
 XQLFW_PAGE = "https://martlgap.github.io/xqlfw/"
@@ -31,19 +30,21 @@ def read_xqlfw(root: str | None) -> Dataset:
     return _read_tree(folder, require(folder, "xqlfw_pairs.txt", page=XQLFW_PAGE), XQLFW_PAGE)
 
 
-def _fetch(downloads: dict[str, dict[str, str]]) -> Path:
-    folder = private(cache_folder("lfw"))
-    with FileLock(folder / ".lock"):
-        if not (folder / "pairs.txt").exists():
-            download(downloads["pairs"]["url"], folder / "pairs.txt", downloads["pairs"]["sha256"])
-        if not (folder / "images").exists():
-            with TemporaryDirectory(dir=folder, prefix=".") as scratch:
-                source, unpacked = downloads["images"], Path(scratch, "images")
-                archive = download(source["url"], Path(scratch, "lfw.tgz"), source["sha256"])
-                with tarfile.open(archive) as tar:
-                    tar.extractall(unpacked, filter="data")
-                unpacked.rename(folder / "images")
-    return folder
+def _fetch(sources: dict[str, dict[str, str]]) -> Path:
+    pairs, images = sources["pairs"], sources["images"]
+    with outputs.downloads(cache_folder("lfw")) as output:
+        if not (output.path / "pairs.txt").exists():
+            download(pairs["url"], "pairs.txt", output, pairs["sha256"])
+        if not (output.path / "images").exists():
+            archive = output.path / "lfw.tgz"  # where a failed download says to put it
+            if not archive.exists():
+                archive = download(images["url"], archive.name, output, images["sha256"])
+            with tarfile.open(archive) as tar:
+                tar.extractall(output.draft / "images", filter="data")
+            (output.draft / archive.name).unlink(missing_ok=True)
+        if any(output.draft.iterdir()):
+            output.publish(keep_earlier=True)
+    return output.path
 
 
 def _read_tree(root: Path, pair_list: Path | None, page: str) -> Dataset:
@@ -52,7 +53,7 @@ def _read_tree(root: Path, pair_list: Path | None, page: str) -> Dataset:
     names = [name for name in find_images(folder) if name.count("/") == 1]
     images = pd.DataFrame({"image": names, "identity": [name.split("/")[0] for name in names]})
     ready = "none" if "aligned_112" in folder.name else None
-    dataset = Dataset(images, from_folder(folder), aligner=ready, root=root)
+    dataset = Dataset(images, Folder(folder), aligner=ready, root=root)
     if pair_list is None:
         dataset.notes.append("No pairs.txt was found, so there is no fold accuracy.")
         return dataset

@@ -4,9 +4,12 @@ import numpy as np
 import pandas as pd
 
 
-def first_per_person(person: np.ndarray, most: int) -> np.ndarray:
-    """Marks each person's first images. Readers list them by file name."""
-    return pd.Series(person).groupby(person).cumcount().to_numpy() < most
+def draw_per_person(person: np.ndarray, most: int, seed: int) -> np.ndarray:
+    """Marks up to ``most`` of each person's images, drawn by the seed."""
+    order = np.random.default_rng(seed).permutation(len(person))
+    marks = np.zeros(len(person), bool)
+    marks[order] = pd.Series(order).groupby(person[order]).cumcount().to_numpy() < most
+    return marks
 
 
 def sample_pairs(

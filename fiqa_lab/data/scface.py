@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, from_folder, given, locate, missing, require
+from fiqa_lab.data.dataset import Dataset, Folder, given, locate, missing, require
 from fiqa_lab.data.images import find_images
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import some
@@ -44,4 +44,4 @@ def read(root: str | None) -> Dataset:
     a, b = (rows.ravel() for rows in np.meshgrid(np.flatnonzero(gallery), np.flatnonzero(~gallery)))
     who = images["identity"].to_numpy()
     pairs = pd.DataFrame({"a": a, "b": b, "mated": who[a] == who[b]})
-    return Dataset(images, from_folder(folder), pairs=pairs, gallery=gallery, root=top)
+    return Dataset(images, Folder(folder), pairs=pairs, gallery=gallery, root=top)

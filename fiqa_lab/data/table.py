@@ -1,6 +1,6 @@
 """A CSV file with ``image``, ``identity`` and any attributes."""
 
-from fiqa_lab.data.dataset import Dataset, from_folder, given
+from fiqa_lab.data.dataset import Dataset, Folder, given
 from fiqa_lab.data.keys import folded
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.errors import UserError
@@ -24,4 +24,4 @@ def read(path: str | None, root: str | None = None) -> Dataset:
             "Set dataset.root to the folder that its paths start from."
         )
     images = images.sort_values("image").reset_index(drop=True)
-    return Dataset(images, from_folder(folder), root=folder)
+    return Dataset(images, Folder(folder), root=folder)

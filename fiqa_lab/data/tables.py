@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.store.files import atomic
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # lines
@@ -132,10 +131,9 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    """Writes a whole CSV file or none. Numbers keep every digit; undefined is an empty cell."""
+    """Writes a CSV file. Numbers keep every digit; undefined is an empty cell."""
     safe = table.copy()
     for column in table.select_dtypes(include=["str", "object"]):
         safe[column] = table[column].astype("str").str.replace(f"^({FORMULA})", r"'\1", regex=True)
     safe.columns = safe.columns.str.replace(f"^({FORMULA})", r"'\1", regex=True)
-    with atomic(path) as partial:
-        safe.to_csv(partial, index=False, lineterminator="\n")
+    safe.to_csv(path, index=False, lineterminator="\n")

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fiqa_lab.metrics.comparisons import Comparisons, from_here_on
-from fiqa_lab.metrics.erc import cuts_at, quality_levels
+from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.verification import ROUNDING, Operating
 
 LEAST_ERRORS, LEAST_PEOPLE, LEAST_FALSE_MATCHES = 20, 10, 10
@@ -32,12 +31,6 @@ def too_few(comparisons: Comparisons, operating: Operating) -> str:
     if people < LEAST_PEOPLE:
         return f"only {people} people with an error, and {LEAST_PEOPLE} are needed"
     return ""
-
-
-def kept_after(quality: np.ndarray, discard: np.ndarray) -> np.ndarray:
-    """Which images remain when at most each share is discarded, [shares, images]."""
-    level = quality_levels(quality)
-    return level >= cuts_at(from_here_on(np.bincount(level)), discard)[:, None]
 
 
 def group_proportions(kept: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray:

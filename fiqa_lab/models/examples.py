@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 from omegaconf import DictConfig
 
+from fiqa_lab.config import model_settings
 from fiqa_lab.data.dataset import Dataset, Reader
 from fiqa_lab.data.degrade import Degradation, degrade_at_random, generator
-from fiqa_lab.data.pairs import first_per_person
+from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.errors import UserError
 from fiqa_lab.faces.aligner import Aligner
 from fiqa_lab.metrics.comparisons import unit_length
+from fiqa_lab.pipeline.copies import distinct_images, near_copy_notes
 from fiqa_lab.pipeline.parts import Parts
 from fiqa_lab.pipeline.photos import Photos
 from fiqa_lab.pipeline.pipeline import Pipeline
@@ -81,6 +83,7 @@ class Examples:
     held_out: np.ndarray
     embeddings: np.ndarray
     counts: dict[str, int]
+    notes: list[str]
 
     def __post_init__(self) -> None:
         self.unit = unit_length(self.embeddings)
@@ -92,8 +95,9 @@ class Examples:
         """A teacher's scores for the marked rows, through the cache; NaN elsewhere."""
         self.teachers.append(scorer)
         pipeline = Pipeline(self.dataset.select(rows), self.cfg)
-        crop = self.aligner
-        if self.dataset.faces is not None and self.dataset.aligner == "landmarks":
+        ready = self.aligner.name if self.aligner.name in ("none", "landmarks") else None
+        crop = self.parts.scorer_aligner(scorer, self.parts.one("aligner"), self.recognizer, ready)
+        if not self.clean.all():  # a degraded view keeps the face that was found in its image
             crop = self.parts.on_given_faces(crop)
         results = pipeline.score(scorer, crop)
         pipeline.run()
@@ -108,25 +112,35 @@ class Examples:
         return self.parts.scorer(self.parts.one("scorer"), self.recognizer.name)
 
 
-def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Examples:
+def check(dataset: Dataset, cfg: DictConfig) -> None:
+    """Refuses a data set that cannot be trained on, before any work."""
     if dataset.read is None or dataset.templates is not None:
         raise UserError("Training needs images labelled by person, as in dataset=folder.")
     if not LEAST_HELD_OUT <= cfg.validation.people < 1:
         raise UserError(f"validation.people must be at least {LEAST_HELD_OUT} and below 1.")
-    if views and dataset.degradation:
+    if model_settings(cfg).get("views") and dataset.degradation:
         raise UserError(
             "This model degrades images itself: set model.views=0 or drop degradation=."
         )
-    person = dataset.people()
-    _hold_out(person, cfg)  # fails at once, rather than after the embedding
-    recognizer = parts.recognizer(parts.one("recognizer"))
-    aligner = parts.aligner(parts.one("aligner"), recognizer.native, dataset.aligner)
+    _hold_out(dataset.people(), cfg)
+
+
+def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Examples:
+    person, recognizer = dataset.people(), parts.recognizer(parts.one("recognizer"))
+    aligner = parts.aligner(parts.one("aligner"), recognizer, dataset.aligner)
     pipeline = Pipeline(dataset, cfg)
     stage = pipeline.embed(recognizer, aligner)
+    pipeline.fingerprint()
     pipeline.run()
-    usable = stage.status() == "ok"
-    if not usable.any():
+    found = stage.status() == "ok"
+    if not found.any():
         raise stage.detection.nothing_scored()
+    distinct, notes = distinct_images(pipeline)
+    usable = found & distinct
+    try:
+        _hold_out(person[usable], cfg)
+    except UserError as error:
+        raise UserError("\n".join([str(error), *notes])) from error
     faces = np.stack([stage.detection.faces(row)[0] for row in np.flatnonzero(usable).tolist()])
     hashes = list(compress(pipeline.photos.content, usable))
     dataset = replace(dataset.select(usable), hashes=hashes)
@@ -134,13 +148,16 @@ def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Exam
     embeddings, held_out = stage.array()[usable], _hold_out(person, cfg)
     counts = {
         "images": len(dataset),
-        "failed_images": int(np.sum(~usable)),
+        "failed_images": int(np.sum(~found)),
         "people": int(person.max() + 1),
         "people_with_one_image": int(np.sum(np.bincount(person) == 1)),
         "validation_people": len(np.unique(person[held_out])),
     }
 
     names, source = dataset.images["image"].to_numpy(), np.tile(np.arange(len(dataset)), views + 1)
+    notes = [*dataset.notes, *notes]
+    if not dataset.demo:
+        notes += near_copy_notes(unit_length(embeddings), person, names)
     if views:
         assert dataset.read is not None
         listed = pd.DataFrame(
@@ -167,6 +184,7 @@ def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Exam
         held_out[source],
         embeddings,
         counts,
+        notes,
     )
 
 
@@ -182,9 +200,11 @@ def _hold_out(person: np.ndarray, cfg: DictConfig) -> np.ndarray:
 
 
 def validation_rows(examples: Examples) -> np.ndarray:
-    """The held-out people's first images, each also in one degraded view if there are any."""
-    images = np.flatnonzero(examples.clean & examples.held_out)
-    images = images[first_per_person(examples.person[images], examples.cfg.pairs.max_per_identity)]
-    images = images[np.argsort(examples.person[images], kind="stable")]
+    """A seeded draw of the held-out images, each also in one degraded view if there are any."""
+    images, seed = np.flatnonzero(examples.clean & examples.held_out), examples.cfg.seed
+    most = examples.cfg.pairs.max_per_identity
+    images = images[draw_per_person(examples.person[images], most, seed)]
+    turn = np.random.default_rng(seed).permutation(examples.person.max() + 1)
+    images = images[np.argsort(turn[examples.person[images]], kind="stable")]
     images = images[: examples.cfg.validation.max_images]
     return images if examples.clean.all() else np.r_[images, images + examples.clean.sum()]

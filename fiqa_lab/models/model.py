@@ -32,6 +32,7 @@ OPTIONAL = {
     "output": (1.0, 0.0),  # the spread and centre of the scores, so that a head works at unit scale
     "head_lr": None,
     "accumulate": 1,
+    "gamma": 0.1,
     "freeze_norm": False,
     "degrade": 0.0,  # the share of faces that get a random fault
     "balanced": False,

@@ -69,6 +69,4 @@ class Opinions(Regressor):
 
 
 def stage(examples: Examples, settings: dict[str, Any]) -> Model:
-    if settings["opinions"]:
-        return Opinions(examples, settings | settings["fine_tuning"])
-    return Ranking(examples, settings)
+    return (Opinions if settings["opinions"] else Ranking)(examples, settings)

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from scipy.stats import zscore
 from torch import Tensor
-from torch.nn.functional import cosine_similarity, mse_loss, smooth_l1_loss
+from torch.nn.functional import cosine_similarity, mse_loss
 
-from fiqa_lab.data.pairs import first_per_person
+from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.models.misalign import jittered
 from fiqa_lab.models.model import Batch, as_image
-from fiqa_lab.models.regressor import Regressor, cached
+from fiqa_lab.models.regressor import LOSSES, Regressor, cached
 from fiqa_lab.models.sdd import sdd_labels
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.pipeline.photos import progress
@@ -51,7 +51,7 @@ class Swift(Regressor):
     def make_labels(self) -> np.ndarray:
         examples, settings = self.examples, self.settings
         names = ("sdd", "norm", "mirror")
-        teachers = cached(examples, self._teachers, "swift", settings.ridge)
+        teachers = cached(examples, self._teachers, "swift teachers", settings.ridge)
         blend = zscore(zscore(teachers) @ [settings.blend[name] for name in names])
         kept = np.einsum("ij,ij->i", examples.unit, examples.unit[examples.source])
         return view_labels(blend[examples.source], kept)
@@ -61,9 +61,8 @@ class Swift(Regressor):
         examples, rng = self.examples, np.random.default_rng(self.seed)
         recognizer, person = examples.recognizer, examples.person[examples.clean]
         labels = sdd_labels(examples.unit[examples.clean], person, 24, 12, rng)
-        known = (
-            np.isfinite(labels) & ~examples.held_out[examples.clean] & first_per_person(person, 25)
-        )
+        known = np.isfinite(labels) & ~examples.held_out[examples.clean]
+        known &= draw_per_person(person, 25, self.seed)
         fitted = rng.permutation(np.flatnonzero(known))[:MOST_FITTED]
 
         def passes(rows: np.ndarray) -> Any:
@@ -102,4 +101,5 @@ class Swift(Regressor):
     def loss(self, batch: Batch) -> Tensor:
         scores = self.network(as_image(batch["image"])).view(-1, 2)
         labels = self.look_up(self.labels, batch["row"])[:, None].expand_as(scores)
-        return smooth_l1_loss(scores, labels) + self.settings.consistency * mse_loss(*scores.T) / 2
+        fit = LOSSES[self.settings.loss](scores, labels)
+        return fit + self.settings.consistency * mse_loss(*scores.T) / 2

@@ -1,7 +1,5 @@
 """Runs a model's training so that it can be killed and resumed, and saves the best weights."""
 
-import json
-import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -14,44 +12,10 @@ from pytorch_lightning.callbacks import ModelCheckpoint, TQDMProgressBar
 from pytorch_lightning.loggers import MLFlowLogger
 
 from fiqa_lab import config
-from fiqa_lab.errors import UserError
 from fiqa_lab.models.model import Model
-from fiqa_lab.pipeline.pipeline import HARDWARE
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.calibration import reference_set
-from fiqa_lab.store.files import atomic, private
-from fiqa_lab.store.tracking import Run, without_password
-
-WORK = "unfinished"  # the folder of Lightning's checkpoints, which lives until the run ends
-MAY_CHANGE = ("out", "overwrite", "cache", "batch_size", "workers", "memory_gb", "mlflow")
-
-
-def _identity(cfg: DictConfig) -> dict[str, Any]:
-    settings = {key: value for key, value in config.plain(cfg).items() if key not in MAY_CHANGE}
-    settings["trainer"] = {k: v for k, v in settings["trainer"].items() if k not in HARDWARE}
-    return json.loads(json.dumps(settings))
-
-
-def unfinished_run(out: Path, cfg: DictConfig, uri: str) -> str | None:
-    """The MLflow run of a killed training in ``out``, which this one then continues."""
-    if not (out / WORK / "run.json").exists():
-        return None
-    before, now = json.loads((out / WORK / "run.json").read_bytes()), _identity(cfg)
-    changed = [key for key in now if now[key] != before["config"].get(key)]
-    if changed and cfg.overwrite:
-        shutil.rmtree(out / WORK)
-    elif changed and (out / WORK / "last.ckpt").exists():
-        raise UserError(
-            f"{out} holds an unfinished run with other settings ({', '.join(changed)}).\n"
-            "Repeat its command to resume it, choose another out=, or add overwrite=true."
-        )
-    return before["run_id"] if before["store"] == without_password(uri) and not changed else None
-
-
-def mark_unfinished(out: Path, cfg: DictConfig, run: Run) -> None:
-    state = {"run_id": run.id, "store": without_password(run.tracker.uri), "config": _identity(cfg)}
-    with atomic(private(out / WORK) / "run.json") as partial:
-        partial.write_text(json.dumps(state))
+from fiqa_lab.store.tracking import Run
 
 
 class _EpochLine(Callback):
@@ -68,9 +32,9 @@ class _EpochLine(Callback):
         )
 
 
-def fit(model: Model, cfg: DictConfig, out: Path, run: Run | None) -> None:
-    """Trains, and leaves the best epoch's weights in ``model``."""
-    settings, work = model.settings, out / WORK
+def fit(model: Model, cfg: DictConfig, work: Path, run: Run | None) -> None:
+    """Trains with Lightning's checkpoints in ``work``, and leaves the best weights in ``model``."""
+    settings = model.settings
     best, last = (
         ModelCheckpoint(
             work, name, monitor, enable_version_counter=False, save_on_train_epoch_end=True
@@ -110,14 +74,7 @@ def save(model: Model, cfg: DictConfig, path: Path, run_id: str) -> dict[str, fl
         name = f"{len(scores):,} faces of held-out people in {cfg.dataset.name}"
         reference = reference_set(name, scores.cpu().numpy())
 
-    # What a teacher or the starting weights saw has shaped this model too.
-    seen = [checkpoint.short_hashes(examples.crops.photos.content)]
-    seen += [
-        examples.recognizer.history.trained_on,
-        *(t.history.trained_on for t in examples.teachers),
-    ]
-    if start := model.settings.start:
-        seen.append(checkpoint.read(Path(start))["trained_on"].numpy())
+    seen = [checkpoint.short_hashes(examples.crops.photos.content), _seen_before(model)]
     crop, half = examples.aligner.name, model.settings.half
     if crop in ("none", "landmarks"):  # these belong to the data set, not to the model
         crop = examples.recognizer.native
@@ -136,9 +93,27 @@ def save(model: Model, cfg: DictConfig, path: Path, run_id: str) -> dict[str, fl
     return figures
 
 
+def _seen_before(model: Model) -> np.ndarray:
+    """The images that shaped this model through its recogniser, teachers or starting weights."""
+    examples = model.examples
+    probes = [teacher.recognizer for teacher in examples.teachers if teacher.recognizer]
+    seen = [part.history.trained_on for part in (examples.recognizer, *probes)]
+    seen += [teacher.history.trained_on for teacher in examples.teachers]
+    if start := model.settings.start:
+        seen.append(checkpoint.read(Path(start))["trained_on"].numpy())
+    return np.concatenate(seen)
+
+
+def held_out_but_seen(model: Model) -> int:
+    examples = model.examples
+    hashes = checkpoint.short_hashes(examples.crops.photos.content)
+    return int(np.isin(hashes[examples.clean & examples.held_out], _seen_before(model)).sum())
+
+
 def provenance(model: Model, cfg: DictConfig) -> dict[str, Any]:
     """The recogniser, data and seed behind a model and its labels. It holds no names or paths."""
-    examples = model.examples
+    examples, aligner = model.examples, model.examples.aligner
+    ready = aligner.name in ("none", "landmarks")
     return {
         "dataset": cfg.dataset.name,
         "split": cfg.dataset.split,
@@ -146,7 +121,8 @@ def provenance(model: Model, cfg: DictConfig) -> dict[str, Any]:
         "seed": cfg.seed,
         "recognizer": examples.recognizer.name,
         "recognizer_sha256": examples.recognizer.recipe.get("weights"),
-        "aligner": examples.aligner.name,
+        "aligner": aligner.name,
+        "crop": {} if ready else {"box": aligner.box, "square": aligner.square},
         "teachers": sorted({teacher.name for teacher in examples.teachers}),
         "images_learnt_from": int(np.sum(model.usable & examples.clean & ~examples.held_out)),
         **examples.counts,

@@ -26,6 +26,13 @@ def dropout_point(model: onnx.ModelProto) -> str:
     return point
 
 
+def data_files(model: onnx.ModelProto) -> list[str]:
+    """The names of the files in which a graph, loaded without them, keeps its tensors."""
+    tensors = onnx.external_data_helper._get_all_tensors(model)
+    entries = (entry for tensor in tensors for entry in tensor.external_data)
+    return sorted({entry.value for entry in entries if entry.key == "location"})
+
+
 def normalises_itself(model: onnx.ModelProto) -> bool:
     """Whether the graph starts by scaling raw pixels, as conversions from MXNet do."""
     kinds = {node.op_type for node in model.graph.node[:8] if node.op_type != "Constant"}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from fiqa_lab.data.dataset import Dataset, from_folder, given
+from fiqa_lab.data.dataset import Dataset, Folder, given
 from fiqa_lab.data.images import encode, find_images, to_rgb
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import UserError
@@ -28,7 +28,7 @@ def from_input(value: str | None) -> Dataset:
         # A list made by `find > elsewhere/list.txt` starts from the current folder instead.
         if not any((root / name).exists() for name in names):
             root = Path()
-    return Dataset(pd.DataFrame({"image": names}), from_folder(root))
+    return Dataset(pd.DataFrame({"image": names}), Folder(root))
 
 
 def from_objects(images: Any) -> Dataset:

@@ -1,7 +1,7 @@
 """Builds what a config names: the data set, aligners, recognisers and scorers."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -14,8 +14,10 @@ from fiqa_lab import config
 from fiqa_lab.data import labels
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.degrade import Degradation
-from fiqa_lab.errors import Problems, UserError
+from fiqa_lab.errors import Problems, UserError, unknown
 from fiqa_lab.faces.aligner import Aligner
+from fiqa_lab.pipeline.inputs import from_input
+from fiqa_lab.pipeline.sources import imported_files
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Lookup, Method
 from fiqa_lab.store.files import sha256
@@ -27,9 +29,13 @@ NATIVE = "native"
 def load_dataset(cfg: DictConfig) -> Dataset:
     settings = config.plain(cfg.dataset)
     attributes, split, most = (settings.pop(key) for key in ("attributes", "split", "max_images"))
-    reader = get_object(settings.pop("_target_"))
-    arguments = {k: v for k, v in settings.items() if k not in {"name", "about", "usual_fmr"}}
-    dataset = labels.label(reader(**arguments), attributes)
+    if cfg.get("input"):
+        dataset = from_input(cfg.input)
+    else:
+        reader = _import(settings.pop("_target_"))
+        arguments = {k: v for k, v in settings.items() if k not in {"name", "about", "usual_fmr"}}
+        dataset = _call(reader, arguments, "dataset")
+    dataset = labels.label(dataset, attributes)
     if split:
         dataset = labels.split(dataset, split)
     if most and most < len(dataset):
@@ -37,9 +43,7 @@ def load_dataset(cfg: DictConfig) -> Dataset:
     if cfg.get("degradation"):
         if dataset.read is None:
             raise UserError("A degradation needs images, and this data set has none.")
-        faults = Degradation(
-            list(cfg.degradation.conditions), tuple(cfg.degradation.strength), cfg.seed
-        )
+        faults = Degradation(**config.plain(cfg.degradation), seed=cfg.seed)
         dataset = labels.degraded(dataset, faults)
     return dataset
 
@@ -53,12 +57,39 @@ def _import(target: str) -> Any:
         ) from error
 
 
+def _call(maker: Any, arguments: config.Entry, where: str) -> Any:
+    accepted = inspect.signature(maker).parameters
+    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in accepted.values()):
+        for key in arguments.keys() - accepted.keys():
+            raise unknown(f"setting of {where}", key, accepted)
+    return maker(**arguments)
+
+
+def input_files(cfg: DictConfig, dataset: Dataset | None = None) -> Iterator[Path]:
+    """The files that a command reads: those that its settings name, and the data set's."""
+    settings = {k: v for k, v in config.plain(cfg).items() if k not in ("out", "contact_sheet")}
+    yield from config.named_files(settings)
+    if dataset is not None:
+        yield from dataset.files()
+
+
+def _own_files(maker: Any, arguments: config.Entry) -> config.Entry:
+    """Hashes of a user's class, of what it imports, and of the files that its settings name."""
+    hashes = {
+        "code": sha256(Path(inspect.getfile(maker))),
+        "imports": sorted(map(sha256, imported_files(maker))),
+        "files": list(map(sha256, config.named_files(arguments))),
+    }
+    return {key: value for key, value in hashes.items() if value}
+
+
 class Parts:
     """Each part is built once, however many combinations use it."""
 
     def __init__(self, cfg: DictConfig) -> None:
         self.cfg = cfg
         self._built = cache(self._build)
+        self._aligners_used = {NATIVE}
         self.scorers = config.selected(cfg, "scorer")
         self.recognizers = config.selected(cfg, "recognizer")
         self.aligners = config.selected(cfg, "aligner")
@@ -97,16 +128,19 @@ class Parts:
             arguments["recognizer"] = self.recognizer(probe)
             recipe["recognizer"] = arguments["recognizer"].recipe
         maker = _import(target)
-        if not target.startswith("fiqa_lab."):  # so that editing one's own class is never stale
-            recipe["code"] = sha256(Path(inspect.getfile(maker)))
-        part = maker(**arguments)
+        if not target.startswith("fiqa_lab."):
+            recipe |= _own_files(maker, arguments)
+        part = _call(maker, arguments, f"{group} {name}")
+        if data_files := getattr(part, "data_files", None):
+            recipe["weights_data"] = [sha256(path) for path in data_files]
         part.name, part.recipe = name, recipe
         if group != "aligner":
             # A bundled model must not call for a detector that has to be downloaded.
             bundled = entry.get("source", {}).get("bundled") and not entry["weights"]
-            part.native = (
-                entry["native"] if bundled else part.history.aligner or entry.get("native")
-            )
+            chosen = entry.get("native") != config.load(group, name).get("native")
+            part.native = entry.get("native")
+            if part.history.aligner and not (bundled or chosen):
+                part.native = part.history.aligner
         return part
 
     def recognizer(self, name: str) -> Recognizer:
@@ -125,27 +159,51 @@ class Parts:
         probe = recognizer if self.probes(name) else self.entry("scorer", name).get("recognizer")
         return self._built("scorer", name, probe)
 
-    def aligner(self, name: str, native: str | None = None, ready: str | None = None) -> Aligner:
+    def aligner(
+        self, name: str, network: Method | Recognizer | None = None, ready: str | None = None
+    ) -> Aligner:
         """``native`` stands for the network's own crop, or for the data set's ``ready`` one."""
-        if name == NATIVE:
-            name = native or "mtcnn"
-            # Given landmarks cannot make the box crop that some networks were trained on.
-            if ready and (ready != "landmarks" or self.entry("aligner", name).get("box") is None):
-                name = ready
-        entry = self.entry("aligner", name)
+        if name != NATIVE:
+            return self.shaped_aligner(name, {})
+        name = (network and network.native) or "mtcnn"
+        # Given landmarks cannot make the box crop that some networks were trained on.
+        if ready and (ready != "landmarks" or self.entry("aligner", name).get("box") is None):
+            return self.shaped_aligner(ready, {})
+        trained = network is not None and network.history.aligner == name
+        return self.shaped_aligner(name, network.history.crop if network and trained else {})
+
+    def shaped_aligner(self, name: str, crop: config.Entry) -> Aligner:
+        """An aligner with a stored ``box`` and ``square``, unless the user sets them."""
+        own = config.plain((self.cfg.get("aligner") or {}).get(name, {}))
+        entry = config.load("aligner", name) | crop | own
+        self._aligners_used |= {name, entry.get("detector", name)}
         detector = self._built("aligner", entry.get("detector", name))
         return Aligner(name, detector, entry.get("box"), entry.get("square", False))
+
+    def refuse_idle_aligners(self) -> None:
+        """Once all crops are known: settings for any other aligner would be ignored."""
+        for name in set(self.cfg.aligner) - set(self.aligners) - self._aligners_used:
+            used = ", ".join(sorted(self._aligners_used - {NATIVE})) or "no aligner"
+            raise UserError(
+                f"aligner.{name} has settings, but this run uses {used}. Add aligner={name}."
+            )
 
     def on_given_faces(self, aligner: Aligner) -> Aligner:
         """The same crop, of faces that the data set has located already."""
         return replace(aligner, detector=self.aligner("landmarks").detector)
 
     def scorer_aligner(
-        self, scorer: Method, name: str, otherwise: str | None = None, ready: str | None = None
+        self,
+        scorer: Method,
+        name: str,
+        otherwise: Recognizer | None = None,
+        ready: str | None = None,
     ) -> Aligner:
         """The crop that a scorer sees in a run with ``aligner=name``."""
-        native = scorer.native or (scorer.recognizer.native if scorer.recognizer else otherwise)
-        return self.aligner(self.entry("scorer", scorer.name).get("aligner") or name, native, ready)
+        network = scorer if scorer.native else scorer.recognizer or otherwise
+        return self.aligner(
+            self.entry("scorer", scorer.name).get("aligner") or name, network, ready
+        )
 
     def one(self, group: str) -> str:
         names = config.selected(self.cfg, group)
@@ -157,9 +215,9 @@ class Parts:
 def load_checked(parts: Parts) -> Dataset:
     """The data set, once it and all weights are known to be there; else one list of what is not."""
     problems = Problems()
-    given_similarities = parts.cfg.dataset.name == "comparisons"
+    compares_nothing = parts.cfg.dataset.name == "comparisons" or parts.cfg.get("input")
     with problems.note():
         dataset = load_dataset(parts.cfg)
-    parts.check_weights(problems, [] if given_similarities else parts.recognizers)
+    parts.check_weights(problems, [] if compares_nothing else parts.recognizers)
     problems.stop()
     return dataset

@@ -11,12 +11,12 @@ from omegaconf import DictConfig
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.utilities import rank_zero_only
 
-from fiqa_lab.config import plain
+from fiqa_lab.config import HARDWARE, plain
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
 from fiqa_lab.faces.aligner import Aligner
 from fiqa_lab.pipeline.photos import Batch, Photos
-from fiqa_lab.pipeline.stages import Detection, Embedding, Scoring, Stage
+from fiqa_lab.pipeline.stages import Detection, Embedding, Fingerprint, Scoring, Stage
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Lookup, Method, Scorer
 from fiqa_lab.store.cache import Cache, cache_key
@@ -24,7 +24,6 @@ from fiqa_lab.store.checkpoint import short_hashes
 from fiqa_lab.store.feature_maps import FeatureMaps
 
 S = TypeVar("S", bound=Stage)
-HARDWARE = ("accelerator", "devices", "num_nodes", "strategy")
 
 
 def is_main_process() -> bool:
@@ -77,6 +76,14 @@ class Pipeline:
         return self._stage(
             lambda: Detection(self.photos, detector, thorough), "faces", detector.recipe, thorough
         )
+
+    def fingerprint(self) -> Fingerprint:
+        return self._stage(lambda: Fingerprint(self.photos), "pixels")
+
+    def has_face(self) -> np.ndarray:
+        """After ``run``, marks the images in which any detector found a face."""
+        detections = [stage for stage in self.stages.values() if isinstance(stage, Detection)]
+        return np.any([detection.status() == "ok" for detection in detections], axis=0)
 
     def embed(self, recognizer: Recognizer, aligner: Aligner) -> Embedding:
         detection = self.detect(aligner)

@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import Problems, UserError
 from fiqa_lab.faces.aligner import Aligner
-from fiqa_lab.pipeline.parts import Parts
+from fiqa_lab.pipeline.parts import NATIVE, Parts
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.scorers.scorer import Method
 from fiqa_lab.store.calibration import Calibration, percentiles
@@ -24,6 +24,16 @@ def chosen_scorer(parts: Parts) -> Method:
     parts.check_weights(problems, [probe] if probe else [])
     problems.stop()
     return parts.scorer(name, probe)
+
+
+def _chosen_aligner(parts: Parts, scorer: Method, calibration: Calibration | None) -> Aligner:
+    """The one that the user names, or else the calibration's, or else the scorer's own."""
+    name = parts.entry("scorer", scorer.name).get("aligner") or parts.one("aligner")
+    # Ready crops belonged to the calibration's data set, and say nothing of these images.
+    if calibration and name == NATIVE and calibration.aligner["name"] not in ("none", "landmarks"):
+        crop = {key: calibration.aligner[key] for key in ("box", "square")}
+        return parts.shaped_aligner(calibration.aligner["name"], crop)
+    return parts.scorer_aligner(scorer, name)
 
 
 def identity(part: Method | Aligner) -> dict[str, Any]:
@@ -44,14 +54,12 @@ def score_images(dataset: Dataset, cfg: DictConfig) -> Scored:
         raise UserError(f"faces must be central or all, not '{cfg.faces}'.")
     parts = Parts(cfg)
     scorer = chosen_scorer(parts)
-    aligner, reference = (
-        parts.scorer_aligner(scorer, parts.one("aligner")),
-        scorer.history.reference,
-    )
     calibration = Calibration.load(Path(cfg.calibration)) if cfg.calibration else None
+    aligner, reference = _chosen_aligner(parts, scorer, calibration), scorer.history.reference
     if calibration:
         calibration.check(identity(scorer), identity(aligner))
         reference = calibration.reference
+    parts.refuse_idle_aligners()
 
     pipeline, table = Pipeline(dataset, cfg), dataset.images.copy()
     if cfg.faces == "all":

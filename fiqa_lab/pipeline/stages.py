@@ -1,5 +1,6 @@
 """Detection, embedding and scoring, each a Lightning callback of the predict loop."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -68,6 +69,16 @@ class Stage(Callback):
             if value:
                 table[row] = self[row]
         return table
+
+
+class Fingerprint(Stage):
+    """A hash of an image's pixels, which a copy in another format or without its tags shares."""
+
+    dtype = np.uint8
+
+    def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
+        images = {row: np.ascontiguousarray(batch.pixels[row]) for row in rows}
+        return {row: list(hashlib.sha256(x.data).digest()[:16]) for row, x in images.items()}
 
 
 class Detection(Stage):

@@ -38,7 +38,10 @@ class OnnxRecognizer(Recognizer):
     ) -> None:
         self.path = weights
         try:
-            self.model = onnx.load(weights)
+            self.model = onnx.load(weights, load_external_data=False)
+            #: The files beside the graph that hold weights, as PyTorch's exporter writes them.
+            self.data_files = [weights.parent / name for name in onnx_graph.data_files(self.model)]
+            onnx.load_external_data_for_model(self.model, str(weights.parent))
             self.session = cache(lambda device: engine.session(self._with_features(), device))
             image = self.session(engine.CPU).get_inputs()[0]
         except Exception as error:  # protobuf's and onnxruntime's errors share no base class
@@ -50,6 +53,8 @@ class OnnxRecognizer(Recognizer):
         if order not in ("rgb", "bgr"):
             raise UserError(f"A recogniser's order must be rgb or bgr, not '{order}'.")
         self.size = image.shape[2] if isinstance(image.shape[2], int) else size or 112
+        if size and size != self.size:
+            raise UserError(f"{weights} takes crops of {self.size} pixels only, not {size}.")
         self.batch = image.shape[0] if isinstance(image.shape[0], int) else None
         raw = onnx_graph.normalises_itself(self.model)
         self.preprocess = Preprocess(

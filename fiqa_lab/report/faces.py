@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from fiqa_lab.faces.aligner import Aligner
 from fiqa_lab.pipeline.pipeline import Pipeline
+from fiqa_lab.report.contact_sheet import crop
 from fiqa_lab.report.style import figure
-from fiqa_lab.store.files import atomic
 from fiqa_lab.studies.alignment import found_by_all
 from fiqa_lab.studies.evidence import System
 
-SIZE, SHOWN = 112, 6
-SHEET_FACES, SHEET_COLUMNS = 600, 12
+SHOWN = 6
 
 
 @dataclass
@@ -24,10 +23,6 @@ class Portrait:
     image: str
     score: float
     source: str  # a data URI
-
-
-def crop(pipeline: Pipeline, aligner: Aligner, row: int) -> np.ndarray:
-    return aligner.crop(pipeline.photos.load(row), pipeline.detect(aligner).faces(row)[0], SIZE)
 
 
 def extremes(
@@ -82,20 +77,3 @@ def gallery(
         ):
             ax.set_title(name)
     return path
-
-
-def contact_sheet(pipeline: Pipeline, aligner: Aligner, scores: np.ndarray, path: Path) -> None:
-    """The faces from best to worst, evenly thinned if there are too many for one picture."""
-    order = np.argsort(-scores)[: np.isfinite(scores).sum()]
-    order = order[np.linspace(0, len(order) - 1, min(len(order), SHEET_FACES)).round().astype(int)]
-    columns, width, height = min(SHEET_COLUMNS, len(order)), SIZE + 6, SIZE + 32
-    sheet = Image.new("RGB", (columns * width, -(-len(order) // columns) * height), "white")
-    for place, row in enumerate(order):
-        x, y = place % columns * width + 3, place // columns * height + 3
-        sheet.paste(Image.fromarray(crop(pipeline, aligner, row)), (x, y))
-        name = Path(pipeline.photos.names[row]).name[-18:]
-        ImageDraw.Draw(sheet).text(
-            (x, y + SIZE + 1), f"{scores[row]:.4g}\n{name}", "black", spacing=1
-        )
-    with atomic(path) as partial:
-        sheet.save(partial)

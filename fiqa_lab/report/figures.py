@@ -123,10 +123,10 @@ class SystemFigures:
         with figure(path, title, *shape, legend, (2.7, 2.3), sharex=True, sharey=True) as axes:
             for ax, scorer in zip(axes.flat, scorers, strict=False):
                 for group, own in where(rows, scorer=scorer, measure="discarded").groupby("group"):
-                    ax.plot(own["discard"], own["value"], **legend[group])
+                    ax.plot(own["achieved"], own["value"], **legend[group])
                     colour = legend[group]["color"]
                     ax.fill_between(
-                        own["discard"], own["low"], own["high"], color=colour, alpha=0.12, lw=0
+                        own["achieved"], own["low"], own["high"], color=colour, alpha=0.12, lw=0
                     )
                 ax.plot([0, 0.5], [0, 0.5], **BASELINE)
                 ax.set(title=scorer)
@@ -135,7 +135,7 @@ class SystemFigures:
             axes[0, 0].figure.supylabel("The group's images discarded", size=9)
         yield (
             path,
-            "Who is discarded at each threshold, with 95% intervals. Equal treatment is the "
+            "Who is discarded, failures included, with 95% intervals. Equal treatment is the "
             f"dotted line. Groups of under {LEAST_PEOPLE} people are not drawn.",
         )
 
@@ -150,7 +150,7 @@ class SystemFigures:
             for column, ((name, group), own) in zip(axes.T, groups, strict=True):
                 for ax, measure in zip(column, ("fnmr", "fmr"), strict=True):
                     for scorer, points in where(own, measure=measure).groupby("scorer", sort=False):
-                        ax.plot(points["discard"], points["value"], **legend[scorer])
+                        ax.plot(points["achieved"], points["value"], **legend[scorer])
                     _percent(ax.xaxis, ax.yaxis)
                 column[0].set_title("Everyone" if name == "all" else f"{name}: {group}")
                 column[1].set_xlabel("All images discarded")

@@ -55,9 +55,7 @@ def findings(results: Results) -> dict[str, list[str]]:
             sentences += _groups(
                 where(rows, attribute=attribute), where(summary, attribute=attribute), fairness
             )
-            sentences += _discards(
-                attribute, where(fairness, measure="discarded", discard=DISCARD), rows
-            )
+            sentences += _discards(attribute, fairness, rows)
         found[f"{recognizer}, aligner {aligner}"] = sentences
     return found
 
@@ -69,7 +67,8 @@ def _baseline(row: pd.Series) -> str:
         text += f" (FMR {100 * row['fmr']:.3g}%, {row['false_matches']:,.0f} false matches)"
     text += f" it rejects {row['fnmr']:.2%} of {row['mated']:,.0f} mated pairs."
     if row["failed"]:
-        text += f" {row['failed']:,.0f} of {row['images']:,.0f} images failed and are left out."
+        text += f" {row['failed']:,.0f} of {row['images']:,.0f} images failed"
+        text += ", so their pairs are left out."
     return text
 
 
@@ -94,7 +93,14 @@ def _ranking(rows: pd.DataFrame, differences: pd.DataFrame) -> Iterator[str]:
     clauses += [f"cannot be told apart from {listing(rivals[~clear])}"] if not clear.all() else []
     if clauses:
         yield f"It {', but '.join(clauses)}."
-    idle = ranked[~(ranked["auc_n_high"] < 1) & (ranked["scorer"] != "random")]
+    ranked = ranked[ranked["scorer"] != "random"]
+    harmful = ranked["auc_n_low"] > 1
+    if harmful.any():
+        yield (
+            f"Worse than chance: {listing(ranked['scorer'][harmful])}. Discarding by such a score "
+            "raises the FNMR. Most likely its lower values are the better ones."
+        )
+    idle = ranked[~(ranked["auc_n_high"] < 1) & ~harmful]
     if len(idle):
         yield f"Not shown to beat chance here: {listing(idle['scorer'])}."
 
@@ -145,18 +151,23 @@ def _groups(errors: pd.DataFrame, summary: pd.DataFrame, fairness: pd.DataFrame)
     yield from (texts[kind].format(attribute, listing(names)) for kind, names in verdicts.items())
 
 
-def _discards(attribute: str, rows: pd.DataFrame, sizes: pd.DataFrame) -> Iterator[str]:
+def _discards(attribute: str, fairness: pd.DataFrame, sizes: pd.DataFrame) -> Iterator[str]:
     large = where(sizes, attribute=attribute).query(f"people >= {LEAST_PEOPLE}")["group"]
-    gaps = []
+    rows = where(fairness, measure="discarded", discard=DISCARD)
+    failed = where(fairness, measure="failed_share").set_index(["scorer", "group"])["value"]
+
+    def share(row: Any) -> str:
+        text, own = f"{row.value:.0%} of {row.group}", failed.get((row.scorer, row.group), 0)
+        return f"{text} ({own:.0%} without a face or a score)" if own >= 0.005 else text
+
+    gaps: dict[str, list[str]] = {}
     for scorer, own in rows[rows["group"].isin(large)].groupby("scorer", sort=False):
         least, most = own.sort_values("value").iloc[[0, -1]].itertuples()
         if most.low > least.high:
-            gaps.append(
-                f"{scorer} discards {most.value:.0%} of {most.group} "
-                f"against {least.value:.0%} of {least.group}"
-            )
-    if gaps:
-        yield f"With {DISCARD:.0%} of all images discarded, by {attribute}: {'; '.join(gaps)}."
+            gap = f"{scorer} discards {share(most)} against {share(least)}"
+            gaps.setdefault(f"{most.achieved:.0%}", []).append(gap)
+    for achieved, clauses in gaps.items():
+        yield f"With {achieved} of all images discarded, by {attribute}: {'; '.join(clauses)}."
 
 
 def _alignment(results: Results) -> Iterator[str]:

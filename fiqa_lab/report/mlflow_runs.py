@@ -1,16 +1,19 @@
 """A study in MLflow: a parent run with the files, and a child per combination to compare."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.errors import without_passwords
 from fiqa_lab.report.figures import curve_of
-from fiqa_lab.report.page import without_faces
+from fiqa_lab.report.page import write_report
+from fiqa_lab.store.ownership import written
 from fiqa_lab.store.tracking import Run, metric_name
-from fiqa_lab.studies.results import MANIFEST, Results, where
+from fiqa_lab.studies.results import AGGREGATES, Results, where
 
 Points = Iterator[tuple[str, float, int]]
 PER_MILLE = np.arange(0, 951, 10)  # steps must be integers; erc.csv has the exact curves
@@ -49,21 +52,43 @@ def _points(tables: dict[str, pd.DataFrame]) -> Points:
             yield _name("alignment", row, key), row.get(key, np.nan), 0
 
 
+def _log_files(results: Results, folder: Path, parent: Run) -> None:
+    """Sends the study's own files or, to a server, a copy that holds only what it may have."""
+    record = written(folder)
+    ours = {name: folder / name for name in (record.files if record else ())}
+    if parent.local:
+        _send(ours, parent)
+        return
+    with TemporaryDirectory() as scratch:
+        copy, tables = Path(scratch), results.tables
+        if parent.takes_rows and "images" in tables:
+            used = ["image", "identity", *tables["verification"]["attribute"], "paired", "counted"]
+            tables = tables | {"images": tables["images"].filter(dict.fromkeys(used))}
+        else:
+            tables = {name: table for name, table in tables.items() if name in AGGREGATES}
+        replace(results, tables=tables).save(copy)
+        if "config.yaml" in ours:
+            text = without_passwords(ours["config.yaml"].read_text(encoding="utf-8"))
+            (copy / "config.yaml").write_text(text, encoding="utf-8")
+        if parent.takes_faces:
+            _send({n: path for n, path in ours.items() if n.endswith((".html", ".png"))}, parent)
+        else:
+            write_report(results, copy, {}, None)
+        files = (path for path in copy.rglob("*") if path.is_file())
+        _send({path.relative_to(copy).as_posix(): path for path in files}, parent)
+
+
+def _send(files: dict[str, Path], run: Run) -> None:
+    for name, path in files.items():
+        run.file(path, name.rpartition("/")[0] or None)
+
+
 def log_study(results: Results, folder: Path, parent: Run) -> None:
+    if not parent.takes_rows:
+        results = results.for_sharing()
     shared = {"study": results.study, "dataset": results.dataset, "pairs": results.pairs}
     parent.params(shared | {f"trained_by.{name}": run for name, run in results.trained_by.items()})
-    files = [MANIFEST, "config.yaml", *(f"{name}.csv" for name in results.tables)]
-    for path in filter(Path.exists, (folder / name for name in files)):
-        parent.file(path)
-    for subfolder in ("figures", "faces") if parent.takes_faces else ("figures",):
-        for picture in (folder / subfolder).glob("*.png"):
-            parent.file(picture, subfolder)
-    if (folder / "report.html").exists():
-        page = (folder / "report.html").read_text(encoding="utf-8")
-        with TemporaryDirectory() as scratch:
-            copy = Path(scratch, "report.html")
-            copy.write_text(page if parent.takes_faces else without_faces(page), encoding="utf-8")
-            parent.file(copy)
+    _log_files(results, folder, parent)
 
     tables = {
         n: t

@@ -1,7 +1,6 @@
 """``report.html``: one self-contained page that opens with the findings."""
 
 import base64
-import re
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ from fiqa_lab.report import alignment, tables
 from fiqa_lab.report.faces import Portrait
 from fiqa_lab.report.figures import Figures, SystemFigures
 from fiqa_lab.report.findings import DISCARD, findings, headline
-from fiqa_lab.store.files import atomic
 from fiqa_lab.studies.results import Results, where
 
 TITLES = {"quality": "Quality study", "bias": "Bias study", "alignment": "Alignment study"}
@@ -43,7 +41,9 @@ def _system(results: Results, recognizer: str, aligner: str, folder: Path) -> di
         },
         "undefined": dict(zip(tables.group_names(undefined), undefined["reason"], strict=True)),
         "fairness": {
-            attribute: tables.fairness(drawn.fairness, attribute, headline(results)["limit"])
+            attribute: tables.fairness(
+                drawn.fairness, errors, attribute, headline(results)["limit"]
+            )
             for attribute in where(drawn.fairness, measure="share")["attribute"].unique()
         },
         "groups": _embedded(drawn.groups()),
@@ -53,8 +53,9 @@ def _system(results: Results, recognizer: str, aligner: str, folder: Path) -> di
 def _alignment(results: Results, folder: Path) -> dict[str, Any]:
     by_recognizer = results.tables["alignment"].groupby("recognizer", sort=False)
     swept = _embedded(alignment.sweep(results, folder)) if "sweep" in results.tables else []
+    scored = _embedded(alignment.densities(results, folder)) if "scores" in results.tables else []
     return {
-        "figures": _embedded(alignment.densities(results, folder)) + swept,
+        "figures": scored + swept,
         "tables": {name: (tables.means(rows), tables.paired(rows)) for name, rows in by_recognizer},
     }
 
@@ -81,10 +82,4 @@ def write_report(
         extremes=extremes,
         gallery=gallery and _inline(gallery),
     )
-    with atomic(out / "report.html") as partial:
-        partial.write_text(page, encoding="utf-8")
-
-
-def without_faces(page: str) -> str:
-    """The page less its section of faces. Escaped labels cannot forge these markers."""
-    return re.sub(r"<!-- faces -->.*<!-- /faces -->", "", page, flags=re.DOTALL)
+    (out / "report.html").write_text(page, encoding="utf-8")

@@ -52,18 +52,25 @@ def areas(summary: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(table).fillna("–").rename_axis("Scorer").reset_index()
 
 
-def fairness(rows: pd.DataFrame, attribute: str, limit: float) -> pd.DataFrame:
+def fairness(rows: pd.DataFrame, sizes: pd.DataFrame, attribute: str, limit: float) -> pd.DataFrame:
     rows = where(rows, attribute=attribute)
+    images = where(sizes, attribute=attribute).set_index("group")["images"]
+    before = images / images.sum()
     table: dict[str, dict[str, str]] = {}
     for scorer, own in rows.groupby("scorer", sort=False):
-        cells = table[scorer] = {}
-        shares = where(own, measure="share").groupby("group")["value"]
+        discarded = where(own, measure="discarded", discard=DISCARD)
+        cells = table[scorer] = {"All images ": f"{discarded['achieved'].iloc[0]:.0%}"}
         after = where(own, measure="share", discard=DISCARD).set_index("group")["value"]
-        for row in where(own, measure="discarded", discard=DISCARD).itertuples():
-            share = f"share {shares.first()[row.group]:.1%} → {after[row.group]:.1%}"
-            cells[row.group] = f"{with_interval(row.value, row.low, row.high, '.0%')}\n{share}"
+        after = text(after / after.sum(), ".1%")
+        failed = where(own, measure="failed_share").set_index("group")["value"]
+        for row in discarded.itertuples():
+            details = f"share {before[row.group]:.1%} → {after[row.group]}"
+            if failed.get(row.group):
+                details = f"{failed[row.group]:.1%} failed; {details}"
+            cells[row.group] = f"{with_interval(row.value, row.low, row.high, '.0%')}\n{details}"
         for measure in ("sqfr", "mdg"):
-            cells[f"{measure.upper()} "] = text(where(own, measure=measure)["value"], ".3f").iloc[0]
+            value = where(own, measure=measure)[["value"]].max()
+            cells[f"{measure.upper()} "] = text(value, ".3f").iloc[0]
         equal = where(own, measure="r_b_equal_start", limit=limit)
         gap, p = (
             text(equal[[key]].max(), form).iloc[0]

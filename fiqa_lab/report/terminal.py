@@ -7,7 +7,7 @@ import textwrap
 import pandas as pd
 
 from fiqa_lab.report.findings import findings, headline, with_interval
-from fiqa_lab.store.tracking import SQLITE, without_password
+from fiqa_lab.store.tracking import SQLITE
 from fiqa_lab.studies.results import Results, where
 
 
@@ -39,7 +39,7 @@ def summarise(results: Results) -> None:
     print(table.to_string(line_width=shutil.get_terminal_size().columns))
 
 
-def ui_command(uri: str) -> str:
-    if not uri.startswith(SQLITE):
-        return without_password(uri)
-    return f"MLFLOW_DISABLE_TELEMETRY=true mlflow ui --backend-store-uri {shlex.quote(uri)}"
+def ui_command(address: str) -> str:
+    if not address.startswith(SQLITE):
+        return address
+    return f"MLFLOW_DISABLE_TELEMETRY=true mlflow ui --backend-store-uri {shlex.quote(address)}"

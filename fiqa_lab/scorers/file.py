@@ -6,7 +6,7 @@ import pandas as pd
 from fiqa_lab.data.dataset import given
 from fiqa_lab.data.keys import match_paths
 from fiqa_lab.data.score_files import read_scores
-from fiqa_lab.errors import some, unknown
+from fiqa_lab.errors import naming, unknown
 from fiqa_lab.scorers.scorer import Lookup
 
 
@@ -29,8 +29,8 @@ class File(Lookup):
         scores = self.table[rows >= 0].set_index(rows[rows >= 0]).reindex(range(len(names)))
         strangers, unrated = self.table.index[rows < 0], names[scores.isna().any(axis=1).to_numpy()]
         findings = {
-            "Rows of {} that match no image in use: {}.": strangers,
-            "Images without a score in {}, which are discarded first: {}.": unrated,
+            f"Rows of {self.path.name} that match no image in use": strangers,
+            f"Images without a score in {self.path.name}, which are discarded first": unrated,
         }
-        self.notes = tuple(t.format(self.path.name, some(x)) for t, x in findings.items() if len(x))
+        self.notes = tuple(naming(f"{t}: {len(x):,}.", x) for t, x in findings.items() if len(x))
         return {str(column): scores[column].to_numpy(dtype=float) for column in scores}

@@ -3,6 +3,7 @@
 A 112-pixel face is a single block, so its own covariance counts as zero, as in IQA-PyTorch.
 """
 
+import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from fiqa_lab.data.images import BadImage, decode, find_images, read_file
 from fiqa_lab.errors import UserError
 from fiqa_lab.scorers import scene_statistics as nss
 from fiqa_lab.scorers.scorer import Faces, Scorer
+from fiqa_lab.store.checkpoint import short_hashes
+from fiqa_lab.store.layouts import History
 
 BLOCK = 96
 
@@ -77,6 +80,9 @@ class Niqe(Scorer):
         self.size = size
         if weights.is_dir():
             self.mean, self.covariance = fit(_decoded(weights))
+            files = (read_file(weights, name) for name in find_images(weights))
+            seen = short_hashes([hashlib.sha256(file).digest() for file in files])
+            self.history = History(trained_on=seen)
         else:
             try:
                 published = loadmat(weights)

@@ -15,6 +15,8 @@ class RankIqa(Learned):
         self, weights: Path, layouts: Sequence[Spec], higher_is_better: bool | None = None
     ) -> None:
         super().__init__(weights, "rankiqa", layouts)
+        if self.history.model and higher_is_better is False:
+            raise UserError(f"{weights} was trained here, so its higher scores are the better.")
         if self.history.model is None:
             if higher_is_better is None:
                 raise UserError(

@@ -7,17 +7,31 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
+from pathlib import Path
 
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.files import cache_folder, private
+from fiqa_lab.store.ownership import passes
 
 #: Raise this with any change to decoding, detection, cropping or a method's arithmetic.
 VERSION = 3
+SCHEMA = "entry (image BLOB PRIMARY KEY, value BLOB, crc INT)"
 
 
 def cache_key(*parts: object) -> str:
     """The one key of a computation, from the weights' hashes and the settings behind it."""
     return hashlib.sha256(json.dumps([VERSION, *parts], sort_keys=True).encode()).hexdigest()[:32]
+
+
+def cache_files(folder: Path) -> list[Path]:
+    """The cache's own files in a folder, known by their names and by the table in them."""
+
+    def has_schema(path: Path) -> bool:
+        with path.open("rb") as file:
+            return SCHEMA.encode() in file.read(1 << 16)  # SQLite's first page, at its largest
+
+    named = folder.glob("[0-9a-f]" * 32 + ".sqlite")
+    return [path for path in named if not path.is_symlink() and passes(has_schema, path)]
 
 
 class Cache:
@@ -32,14 +46,14 @@ class Cache:
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
+        if not self.path.exists():  # the folder may be the user's, and open to others
+            self.path.touch(0o600)
         database = sqlite3.connect(self.path, timeout=600)
         try:
             with database:
                 # Checksums catch what a power cut leaves behind, so no write waits for the disk.
                 database.execute("PRAGMA synchronous = OFF")
-                database.execute(
-                    "CREATE TABLE IF NOT EXISTS entry (image BLOB PRIMARY KEY, value BLOB, crc INT)"
-                )
+                database.execute(f"CREATE TABLE IF NOT EXISTS {SCHEMA}")
                 yield database
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_READONLY_DBMOVED:  # another run deleted it

@@ -1,16 +1,15 @@
 """The file that ``calibrate`` writes and ``score`` applies."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.store.files import atomic
 
-FORMAT = 1
+FORMAT = 2
 QUANTILES = np.linspace(0, 1, 201)
 
 
@@ -35,32 +34,41 @@ def _differences(theirs: Any, ours: Any, key: str) -> list[str]:
 
 @dataclass
 class Calibration:
-    """A face is accepted when its score is at least ``threshold``."""
+    """A face is accepted when its score is at least ``threshold``.
+
+    Attributes:
+        recognizer: The one whose errors were measured, if any.
+        effects: For each group, what the threshold does to the images that chose it. In format 1,
+            ``images`` and ``discard`` leave out those that ``failed``.
+        held_out: The same, each person at the threshold that others chose. Format 1 has none.
+    """
 
     threshold: float
     scorer: dict[str, Any]
     aligner: dict[str, Any]
-    recognizer: str
+    recognizer: str | None
     target: dict[str, float]
-    match_threshold: float
+    match_threshold: float | None
     effects: list[dict[str, Any]]
     reference: dict[str, Any]
+    held_out: list[dict[str, Any]] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
         # JSON has no NaN, so an undefined figure becomes null.
         content = json.loads(json.dumps(asdict(self)), parse_constant=lambda _: None)
-        with atomic(path) as partial:
-            partial.write_text(json.dumps({"format": FORMAT} | content, indent=2) + "\n")
+        path.write_text(json.dumps({"format": FORMAT} | content, indent=2) + "\n")
 
     @classmethod
     def load(cls, path: Path) -> "Calibration":
         try:
             content = json.loads(path.read_bytes())
-            if content.pop("format") > FORMAT:
-                raise UserError(f"{path} was written by a newer fiqa_lab. Upgrade to read it.")
+            if (version := content.pop("format")) > FORMAT:
+                raise ValueError(f"format {version}")
             return cls(**content)
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UserError(f"{path} is not a file from 'fiqa_lab calibrate' ({error}).") from error
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UserError(
+                f"{path} is not from 'fiqa_lab calibrate', or is from a newer fiqa_lab ({error})."
+            ) from error
 
     def check(self, scorer: dict[str, Any], aligner: dict[str, Any]) -> None:
         """A threshold means nothing on another scorer's scale, or on other crops."""

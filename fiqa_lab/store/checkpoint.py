@@ -1,5 +1,6 @@
 """Reading weight files safely and strictly, and the format of the models trained here."""
 
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,6 @@ from torch import nn
 from fiqa_lab.errors import UserError, some
 from fiqa_lab.nets.backbone import State
 from fiqa_lab.nets.network import Network
-from fiqa_lab.store.files import atomic
 
 FORMAT = 1
 HASH_BYTES = 8
@@ -64,8 +64,9 @@ def short_hashes(digests: list[bytes]) -> np.ndarray:
 
 def save(path: Path, *, trained_on: np.ndarray, **fields: Any) -> None:
     hashes = torch.from_numpy(np.unique(trained_on))
-    with atomic(path) as partial:
-        torch.save({"fiqa_lab_format": FORMAT, "trained_on": hashes, **fields}, partial)
+    file = io.BytesIO()  # PyTorch's own writer hides why a write failed
+    torch.save({"fiqa_lab_format": FORMAT, "trained_on": hashes, **fields}, file)
+    path.write_bytes(file.getbuffer())
 
 
 def network(content: Mapping[str, Any], path: Path) -> Network:

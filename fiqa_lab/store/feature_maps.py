@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from fiqa_lab.store.cache import Cache
+from fiqa_lab.store.cache import Cache, cache_files
 
 
 class FeatureMaps:
@@ -39,7 +39,7 @@ class FeatureMaps:
         folder, files = self.cache.path.parent, {}
         if wanted > self.budget or shutil.disk_usage(folder).free < wanted + self.budget:
             return False
-        for path in folder.glob("*.sqlite"):
+        for path in cache_files(folder):
             with suppress(FileNotFoundError):  # another run is making room too
                 files[path] = path.stat()
         excess = sum(stat.st_size for stat in files.values()) + wanted - self.budget

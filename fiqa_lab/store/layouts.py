@@ -27,6 +27,7 @@ class History:
 
     Attributes:
         aligner: The crop that it was trained on.
+        crop: That crop's ``box`` and ``square``, where the file has them.
         trained_on: Short hashes of the images that it saw.
         run_id: The MLflow run that made it.
         reference: ``name`` and ``quantiles`` of the set that percentiles refer to.
@@ -37,14 +38,19 @@ class History:
     trained_on: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     run_id: str | None = None
     reference: dict[str, Any] | None = None
+    crop: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, content: Any) -> "History":
         if not checkpoint.is_ours(content):
             return cls()
-        hashes = content["trained_on"].numpy()
         return cls(
-            content["model"], content["aligner"], hashes, content["run_id"], content["reference"]
+            content["model"],
+            content["aligner"],
+            content["trained_on"].numpy(),
+            content["run_id"],
+            content["reference"],
+            content.get("provenance", {}).get("crop", {}),
         )
 
 

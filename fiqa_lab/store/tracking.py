@@ -47,7 +47,10 @@ def metric_name(*parts: object) -> str:
 
 
 def without_password(uri: str) -> str:
-    return re.sub(r"//[^/]*@", "//", uri)
+    """The address alone. A password may hold any character, and may stand among the options."""
+    if uri.startswith(SQLITE):
+        return uri
+    return re.sub(r"\?.*", "", re.sub(r"(//|^(?!.*//))(?:(?!\?\w+=).)*@", r"\1", uri, count=1))
 
 
 def config_text(cfg: DictConfig) -> str:
@@ -57,29 +60,52 @@ def config_text(cfg: DictConfig) -> str:
     return OmegaConf.to_yaml(shown, resolve=True)
 
 
+def _on_this_machine(uri: str) -> bool:
+    address = urlparse(uri)
+    return address.scheme in ("", "file") and not address.netloc
+
+
+def _cause(error: BaseException) -> str:
+    """What went wrong, without the error's own text, which may hold a password."""
+    if isinstance(error, ImportError):
+        return f"the package {error.name} is not installed"
+    return getattr(error, "error_code", None) or type(error).__name__
+
+
 class Tracker:
-    """A connection to the tracking store, with the experiment in place."""
+    """A connection to the tracking store, with the experiment in place.
+
+    Attributes:
+        address: The store's URI, fit to be shown.
+    """
 
     def __init__(
-        self, uri: str | None = None, experiment: str = "fiqa_lab", upload_faces: bool = False
+        self,
+        uri: str | None = None,
+        experiment: str = "fiqa_lab",
+        upload_faces: bool = False,
+        upload_rows: bool = False,
     ) -> None:
         self.uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}mlflow.db"
-        self.upload_faces, database = upload_faces, None
+        self.upload_faces, self.upload_rows, database = upload_faces, upload_rows, None
         if self.uri.startswith(SQLITE):
             database = Path(self.uri.removeprefix(SQLITE)).resolve()
             database.parent.mkdir(parents=True, exist_ok=True)
             self.uri = f"{SQLITE}{database}"
+        self.address = without_password(self.uri)
         try:
             # Two processes that create a database together would break it.
             with FileLock(f"{database}.lock") if database else nullcontext():
                 self.client = MlflowClient(self.uri)
                 artifacts = (database.parent / "mlruns").as_uri() if database else None
                 self.experiment = self._experiment(experiment, artifacts)
-        except UNREACHABLE as error:
+        except UserError:
+            raise
+        except Exception as error:  # each driver fails in its own way, and may quote the URI
             raise UserError(
-                f"Cannot use MLflow at {without_password(self.uri)} ({type(error).__name__}).\n"
+                f"Cannot use MLflow at {self.address} ({_cause(error)}).\n"
                 "Check the server, or unset MLFLOW_TRACKING_URI to log to mlflow.db."
-            ) from error
+            ) from None
 
     def _experiment(self, name: str, artifacts: str | None) -> str:
         if not self.client.get_experiment_by_name(name):
@@ -100,8 +126,9 @@ class Tracker:
         info = None
         try:
             info = self._open(name, resume, parent)
-            local = urlparse(info.artifact_uri).scheme in ("", "file")
-            yield Run(self, info.run_id, info.experiment_id, local or self.upload_faces)
+            # A server can name a plain folder for its files, so the path alone proves nothing.
+            local = self.uri.startswith(SQLITE) and _on_this_machine(info.artifact_uri)
+            yield Run(self, info.run_id, info.experiment_id, local)
             self.client.set_terminated(info.run_id, "FINISHED")
         except BaseException as error:
             # Lightning turns an interrupt into SystemExit.
@@ -110,8 +137,9 @@ class Tracker:
                 if info:
                     self.client.set_terminated(info.run_id, status)
             if isinstance(error, UNREACHABLE):
-                cause = without_password(str(error)).splitlines()[0][:200]
-                raise Outage(f"Logging to MLflow failed: {cause}") from error
+                raise Outage(
+                    f"Logging to MLflow at {self.address} failed ({_cause(error)})."
+                ) from None
             raise
 
     def _open(self, name: str, resume: str | None, parent: "Run | None") -> RunInfo:
@@ -129,9 +157,17 @@ class Tracker:
 
 
 class Run:
-    def __init__(self, tracker: Tracker, run_id: str, experiment: str, takes_faces: bool) -> None:
+    """An open run. Only the user's own database gets personal data unasked.
+
+    Attributes:
+        takes_rows: Whether it may get rows about a person or an image.
+    """
+
+    def __init__(self, tracker: Tracker, run_id: str, experiment: str, local: bool) -> None:
         self.tracker, self.client = tracker, tracker.client
-        self.id, self.experiment, self.takes_faces = run_id, experiment, takes_faces
+        self.id, self.experiment, self.local = run_id, experiment, local
+        self.takes_faces = local or tracker.upload_faces
+        self.takes_rows = local or tracker.upload_rows
 
     def params(self, values: Mapping[str, object]) -> None:
         self.client.log_batch(self.id, params=[Param(k, str(v)[:6000]) for k, v in values.items()])

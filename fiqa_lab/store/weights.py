@@ -6,12 +6,11 @@ import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from filelock import FileLock
-
 from fiqa_lab.config import packaged
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.download import download
-from fiqa_lab.store.files import atomic, cache_folder, private
+from fiqa_lab.store.files import cache_folder
+from fiqa_lab.store.outputs import downloads
 
 
 @dataclass
@@ -66,20 +65,25 @@ class Source:
         return "\n".join(lines)
 
     def _fetch(self, url: str) -> Path:
-        folder = private(cache_folder("weights"))
-        path = folder / self.files[0]
-        with FileLock(folder / ".lock"):
-            if path.exists():  # another run fetched it while this one waited
-                return path
-            if not url.endswith(".zip"):
-                return download(url, path, self.sha256)
-            pack = folder / url.rsplit("/", 1)[1]
-            if not pack.exists():
-                download(url, pack, self.sha256)
-            with zipfile.ZipFile(pack) as archive, atomic(path) as partial:
-                members = [n for n in archive.namelist() if Path(n).name == path.name]
-                if not members:
-                    raise UserError(f"{pack} does not hold {path.name}. Delete it and try again.")
-                with archive.open(members[0]) as member, partial.open("wb") as file:
-                    shutil.copyfileobj(member, file)
-        return path
+        name = self.files[0]
+        with downloads(cache_folder("weights")) as output:
+            if (output.path / name).exists():  # another run fetched it while this one waited
+                return output.path / name
+            if url.endswith(".zip"):
+                pack = output.path / url.rsplit("/", 1)[1]
+                if not pack.exists():
+                    pack = download(url, pack.name, output, self.sha256)
+                _extract(pack, output.draft / name)
+            else:
+                download(url, name, output, self.sha256)
+            output.publish(keep_earlier=True)
+        return output.path / name
+
+
+def _extract(pack: Path, path: Path) -> None:
+    with zipfile.ZipFile(pack) as archive:
+        members = [name for name in archive.namelist() if Path(name).name == path.name]
+        if not members:
+            raise UserError(f"{pack.name} does not hold {path.name}.")
+        with archive.open(members[0]) as member, path.open("wb") as file:
+            shutil.copyfileobj(member, file)

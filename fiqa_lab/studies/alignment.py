@@ -16,7 +16,8 @@ from fiqa_lab.pipeline.parts import Parts
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.studies.evidence import System
-from fiqa_lab.studies.protocol import EVERYONE, Protocol
+from fiqa_lab.studies.population import EVERYONE, Population
+from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.verification import Row
 
 CROP = "_crop"
@@ -69,14 +70,11 @@ def on_common_images(systems: list[System], names: list[str]) -> list[System]:
 def compare(
     systems: list[System], names: list[str], protocol: Protocol, cfg: DictConfig
 ) -> pd.DataFrame:
-    images, common = protocol.dataset.images, found_by_all(systems)
-    person = protocol.person
-    if protocol.dataset.templates is not None:
-        person = person[protocol.dataset.templates["template"]]
-    groups = {EVERYONE: np.ones(len(images), bool)}
-    for attribute in protocol.attributes:
-        labels = images[attribute]
-        groups |= {(attribute, x): (labels == x).to_numpy() for x in sorted(set(labels) - {""})}
+    common, person, groups = found_by_all(systems), protocol.person, protocol.groups
+    if (templates := protocol.dataset.templates) is not None:  # scores belong to their images
+        images = Population(replace(protocol.dataset, pairs=None), cfg)
+        person, groups = person[templates["template"]], images.groups
+    common &= groups[EVERYONE]
 
     rows = []
     for pair in variants(systems, names):

@@ -1,81 +1,159 @@
-"""Choosing a quality threshold on the user's data: what it costs, what it gains, and for whom."""
+"""Choosing a quality threshold on the user's data: what it costs, what it gains, and for whom.
 
-from typing import Any
+Figures for new people are cross-fitted: each tenth of the people is judged at the threshold that
+the other nine choose.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.metrics import bias
-from fiqa_lab.metrics.comparisons import from_here_on
-from fiqa_lab.metrics.resampling import share_interval
-from fiqa_lab.studies.protocol import EVERYONE
+from fiqa_lab.metrics import bias, resampling, targets
+from fiqa_lab.metrics.targets import Errors
+from fiqa_lab.studies.population import EVERYONE, Group, Population
 from fiqa_lab.studies.verification import Row, Trial
 
-MOST_DISCARD = 0.9  # beyond this, a low FNMR is the luck of a few pairs
+FOLDS = 10
+BACKWARDS = (
+    "Most likely its lower scores are the better ones. Negate a file's column with "
+    "'scorer.file.lower_is_better=[NAME]'."
+)
 
 
-def _pool(trial: Trial, quality: np.ndarray) -> np.ndarray:
-    return trial.protocol.paired & trial.system.usable & np.isfinite(quality)
+@dataclass
+class Choice:
+    """The threshold that everyone chooses, and for each sample the one that other people chose."""
+
+    threshold: float
+    of_others: np.ndarray
 
 
-def by_discard(trial: Trial, quality: np.ndarray, share: float) -> float:
-    """The threshold that rejects at most ``share`` of the faces. Equal scores stay together."""
-    scores = quality[_pool(trial, quality)]
-    return float(scores[bias.kept_after(scores, np.array([share]))[0]].min())
+class Calibrator:
+    """One scorer's scores of a population. Without a ``trial``, errors are unknown."""
 
+    def __init__(
+        self,
+        scorer: str,
+        quality: np.ndarray,
+        population: Population,
+        trial: Trial | None,
+        resamples: int,
+        seed: int,
+    ) -> None:
+        self.scorer, self.quality, self.population = scorer, quality, population
+        self.trial, self.resamples, self.seed = trial, resamples, seed
+        self.fold = np.random.default_rng(seed).permutation(population.person.max() + 1) % FOLDS
+        self.scores = quality[population.counted]
+        if not np.isfinite(self.scores).any():
+            raise UserError(f"{scorer} could not rate any image.")
+        if trial:
+            mated = trial.comparisons[EVERYONE].mated
+            self.worse = np.minimum(quality[mated.a], quality[mated.b])
+            if targets.runs_backwards(self.worse, mated.similarity, population.person[mated.a]):
+                raise UserError(
+                    f"{scorer} is worse than chance: the images that it prefers match less well, "
+                    f"so a threshold on it would raise the FNMR.\n{BACKWARDS}"
+                )
 
-def by_fnmr(trial: Trial, quality: np.ndarray, target: float) -> float:
-    """The lowest threshold at which the mated pairs that remain have at most this FNMR."""
-    mated = trial.comparisons[EVERYONE].mated
-    worse = np.minimum(quality[mated.a], quality[mated.b])
-    wrong = (mated.similarity <= np.float64(trial.threshold))[np.isfinite(worse)]
-    thresholds, level = np.unique(worse[np.isfinite(worse)], return_inverse=True)
-    pairs = from_here_on(np.bincount(level))
-    fnmr = from_here_on(np.bincount(level, wrong)) / pairs
-    scores = np.sort(quality[_pool(trial, quality)])
-    discard = scores.searchsorted(thresholds) / len(scores)
-    # No error among n pairs shows only that the rate is below about 3 / n.
-    credible = (discard <= MOST_DISCARD) & (pairs * target >= 3)
-    if not credible.any():
-        raise UserError(
-            f"target.fnmr={target} is out of reach: {len(mated):,} mated pairs are too few to show "
-            f"it. That takes at least {np.ceil(3 / target):,.0f}."
-        )
-    if not (reached := credible & (fnmr <= target)).any():
-        best = np.where(credible, fnmr, np.inf).argmin()
-        raise UserError(
-            f"target.fnmr={target} is out of reach on this data. The FNMR starts at {fnmr[0]:.2%}, "
-            f"and the lowest that enough pairs support is {fnmr[best]:.2%}, after discarding "
-            f"{discard[best]:.0%} of the faces."
-        )
-    return float(thresholds[reached.argmax()] if reached.argmax() else scores[0])
-
-
-def effects(
-    trial: Trial, quality: np.ndarray, threshold: float, resamples: int, seed: int
-) -> list[Row]:
-    """For everyone and for each group: the share discarded, and the errors before and after."""
-    rows, kept = [], quality >= threshold
-    for group, members in trial.protocol.groups.items():
-        scored = members & _pool(trial, quality)
-        row: dict[str, Any] = {
-            "attribute": group[0],
-            "group": group[1],
-            "images": int(scored.sum()),
-        }
-        row["failed"] = int(np.sum(members & ~scored))
-        gone = ~kept[scored]
-        (low,), (high,) = share_interval(
-            gone[:, None], trial.protocol.person[scored], resamples, seed
-        )
-        row |= {
-            "discard": gone.mean() if len(gone) else np.nan,
-            "discard_low": low,
-            "discard_high": high,
-        }
-        for when, images in (("before", None), ("after", kept)):
-            row[f"fmr_{when}"], row[f"fnmr_{when}"] = trial.comparisons[group].rates(
-                trial.threshold, images
+    def by_discard(self, share: float) -> Choice:
+        """Rejects at most ``share`` of all images, failures first. Equal scores stay together."""
+        failed = np.isnan(self.scores)
+        if failed.mean() > share:
+            raise UserError(
+                f"target.discard={share} is out of reach: {failed.sum():,} of {len(failed):,} "
+                f"images ({failed.mean():.1%}) have no face or no score, and every threshold "
+                "rejects those.\nRaise the target, or see them in the status column of 'score'."
             )
-        rows.append(row)
-    return rows
+        fold = self.fold[self.population.person]
+        others = (self.scores[fold[self.population.counted] != k] for k in range(FOLDS))
+        thresholds = np.array([targets.discard_threshold(scores, share) for scores in others])
+        choice = Choice(targets.discard_threshold(self.scores, share), thresholds[fold])
+        self._refuse_harm(choice.threshold)
+        return choice
+
+    def by_fnmr(self, target: float) -> Choice:
+        """The lowest threshold at which an upper bound on the FNMR meets the target."""
+        assert self.trial
+        comparisons, operating = self.trial.comparisons[EVERYONE], self.trial.operating
+        damped = resampling.damped(comparisons, operating.fmr)
+        match_thresholds = resampling.bootstrap(
+            lambda weights: [operating.threshold(damped, weights)], damped.person, 100, self.seed
+        )
+        errors = Errors.of(comparisons, self.trial.threshold, np.nanstd(match_thresholds))
+        thresholds = targets.candidate_thresholds(self.scores)
+        bounds, by_fold = targets.fnmr_bounds(errors, self.worse, thresholds, self.fold)
+        threshold = thresholds[targets.first_within(bounds, target)]
+        if bounds.min() > target:
+            start, there = (self._fnmr(t) for t in (-np.inf, threshold))
+            gone = np.mean(~(self.scores >= threshold))
+            advice = (
+                "\nThere are too few people to promise it: add more." if there <= target else ""
+            )
+            raise UserError(
+                f"target.fnmr={target} is out of reach on these {len(self.worse):,} mated pairs. "
+                f"The FNMR starts at {start:.2%}. The lowest that can be promised for new people "
+                f"is {bounds.min():.2%}, after discarding {gone:.0%} of the images, where it is "
+                f"{there:.2%} here.{advice}"
+            )
+        self._refuse_harm(threshold)
+        of_others = thresholds[[targets.first_within(row, target) for row in by_fold]]
+        return Choice(float(threshold), of_others[self.fold[self.population.person]])
+
+    def _fnmr(self, threshold: float) -> float:
+        assert self.trial
+        return self.trial.comparisons[EVERYONE].rates(
+            self.trial.threshold, self.quality >= threshold
+        )[1]
+
+    def raises_fnmr(self, threshold: float) -> bool:
+        return self.trial is not None and self._fnmr(threshold) > self._fnmr(-np.inf)
+
+    def _refuse_harm(self, threshold: float) -> None:
+        """With a handful of errors, a rise says nothing: any scorer can miss them all."""
+        if not (self.trial and self.raises_fnmr(threshold)):
+            return
+        errors = Errors.of(self.trial.comparisons[EVERYONE], self.trial.threshold)
+        if errors.wrong.sum() >= bias.LEAST_ERRORS:
+            raise UserError(
+                f"This threshold on {self.scorer} would raise the FNMR from "
+                f"{self._fnmr(-np.inf):.2%} to {self._fnmr(threshold):.2%}, so it was not written."
+                f"\nEither the scorer does not suit this recogniser and these images, or it runs "
+                "backwards, as a lower-is-better column does without scorer.file.lower_is_better."
+            )
+
+    def effects(self, threshold: float | np.ndarray) -> Iterator[Row]:
+        """For everyone and for each group: the share rejected, and the errors before and after."""
+        kept, person = self.quality >= threshold, self.population.person
+        for group, members in self.population.groups.items():
+            gone = ~kept[members]
+            (low,), (high,) = resampling.share_interval(
+                gone[:, None], person[members], self.resamples, self.seed
+            )
+            failed = np.isnan(self.quality[members])
+            yield {
+                "attribute": group[0],
+                "group": group[1],
+                "people": len(np.unique(person[members])),
+                "images": len(gone),
+                "failed": int(failed.sum()),
+                "failed_share": failed.mean(),
+                "discard": gone.mean(),
+                "discard_low": low,
+                "discard_high": high,
+            } | self._errors(group, kept)
+
+    def _errors(self, group: Group, kept: np.ndarray) -> Row:
+        if not self.trial:
+            return {}
+        comparisons, row = self.trial.comparisons[group], {}
+        errors, mated = Errors.of(comparisons, self.trial.threshold), comparisons.mated
+        for when, images in (("before", comparisons.members), ("after", kept)):
+            row[f"fmr_{when}"], row[f"fnmr_{when}"] = comparisons.rates(
+                self.trial.threshold, images
+            )
+            sums = errors.moments(images[mated.a] & images[mated.b], len(self.fold)).sum(1)
+            _, low, high = errors.rate(sums, 0.975)
+            row |= {f"fnmr_{when}_low": float(low), f"fnmr_{when}_high": float(high)}
+        return row

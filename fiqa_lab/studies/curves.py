@@ -14,7 +14,8 @@ from fiqa_lab.metrics import bias, resampling
 from fiqa_lab.metrics.erc import CONVENTIONS, Rejection, best_pauc
 from fiqa_lab.metrics.verification import Operating
 from fiqa_lab.studies.fairness import fairness_rows
-from fiqa_lab.studies.protocol import EVERYONE, Group, within_labels
+from fiqa_lab.studies.population import EVERYONE, Group
+from fiqa_lab.studies.protocol import within_labels
 from fiqa_lab.studies.verification import Row, Trial
 
 

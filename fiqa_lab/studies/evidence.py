@@ -8,6 +8,7 @@ import pandas as pd
 from fiqa_lab.errors import UserError
 from fiqa_lab.faces.aligner import Aligner
 from fiqa_lab.metrics.comparisons import unit_length
+from fiqa_lab.pipeline.copies import distinct_images, near_copy_notes
 from fiqa_lab.pipeline.parts import Parts
 from fiqa_lab.pipeline.pipeline import Pipeline, Scores
 from fiqa_lab.scorers.scorer import Method
@@ -65,12 +66,11 @@ class Request:
     ) -> None:
         self.names = recognizer or EXTERNAL, aligner
         self.embedding, self.scoring = None, []
-        ready, native = pipeline.photos.dataset.aligner, None
+        ready, network = pipeline.photos.dataset.aligner, None
         if recognizer:
             network = parts.recognizer(recognizer)
             pipeline.refuse_seen(network)
-            self.embedding = pipeline.embed(network, parts.aligner(aligner, network.native, ready))
-            native = network.native
+            self.embedding = pipeline.embed(network, parts.aligner(aligner, network, ready))
         for name in parts.scorers:
             if not recognizer and not parts.needs_no_images(name):
                 raise UserError(
@@ -79,7 +79,9 @@ class Request:
                 )
             method = parts.scorer(name, recognizer)
             pipeline.refuse_seen(method)
-            crop = parts.scorer_aligner(method, aligner, native, ready) if recognizer else None
+            if method.recognizer:
+                pipeline.refuse_seen(method.recognizer)
+            crop = parts.scorer_aligner(method, aligner, network, ready) if recognizer else None
             self.scoring.append((method, crop, pipeline.score(method, crop)))
 
     def system(self, protocol: Protocol) -> System:
@@ -111,8 +113,29 @@ def gather(parts: Parts, pipeline: Pipeline, protocol: Protocol) -> list[System]
         requests = [
             Request(parts, pipeline, r, a) for r in parts.recognizers for a in parts.aligners
         ]
+    parts.refuse_idle_aligners()
+    dataset = protocol.dataset
+    seeks_copies = dataset.read is not None and dataset.templates is None and not dataset.demo
+    if seeks_copies:
+        pipeline.fingerprint()
     pipeline.run()
-    return [request.system(protocol) for request in requests]
+    systems = [request.system(protocol) for request in requests]
+    if seeks_copies:
+        _count_copies_once(pipeline, protocol, systems[0])
+    return systems
+
+
+def _count_copies_once(pipeline: Pipeline, protocol: Protocol, system: System) -> None:
+    counted, notes = distinct_images(pipeline)
+    if notes and protocol.mode == "official":
+        notes.append("The set's own list of pairs is used whole, with any copies in it.")
+    try:
+        protocol.count_only(counted)
+    except UserError as error:
+        raise UserError("\n".join([str(error), *notes])) from error
+    assert system.unit is not None
+    rows, names = counted & system.found, protocol.samples.images["image"].to_numpy()
+    protocol.notes += notes + near_copy_notes(system.unit[rows], protocol.person[rows], names[rows])
 
 
 def scores_table(systems: list[System], protocol: Protocol) -> pd.DataFrame:

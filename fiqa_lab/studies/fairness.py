@@ -7,32 +7,35 @@ from scipy.stats import rankdata
 
 from fiqa_lab.metrics import bias
 from fiqa_lab.metrics.resampling import share_interval
-from fiqa_lab.studies.protocol import EVERYONE, Group
+from fiqa_lab.metrics.targets import discard_threshold
+from fiqa_lab.studies.population import EVERYONE, Group
 from fiqa_lab.studies.verification import Row, Trial
 
 DISCARDS = np.arange(11) / 20
 
 
 def fairness_rows(trial: Trial, scorer: str, resamples: int, seed: int) -> Iterator[Row]:
-    """One quality threshold serves everyone: it discards each share of all usable images."""
+    """One quality threshold serves everyone, as in ``score``: it rejects every failure too.
+
+    ``discard`` is the share of all images aimed at. Ties or failures can make ``achieved`` differ.
+    """
     protocol, quality = trial.protocol, trial.system.ratings[scorer].quality
-    pool = protocol.paired & trial.system.usable
-    kept = np.zeros((len(DISCARDS), len(pool)), bool)
-    kept[:, pool] = bias.kept_after(quality[pool], DISCARDS)
-    members = {
-        group: marks & pool for group, marks in protocol.groups.items() if (marks & pool).any()
-    }
+    pool, members = protocol.counted, protocol.groups
+    kept = np.array([quality >= discard_threshold(quality[pool], share) for share in DISCARDS])
+    achieved = np.mean(~kept[:, pool], axis=1)
 
     def rows(group: Group, measure: str, **columns: np.ndarray) -> Iterator[Row]:
-        for index, discard in enumerate(DISCARDS):
-            row = trial.keys(group, scorer=scorer) | {"measure": measure, "discard": discard}
+        columns |= {"discard": DISCARDS, "achieved": achieved}
+        for index in range(len(DISCARDS)):
+            row = trial.keys(group, scorer=scorer) | {"measure": measure}
             yield row | {name: column[index] for name, column in columns.items()}
 
     for group, marks in members.items():
         gone = ~kept[:, marks].T
         low, high = share_interval(gone, protocol.person[marks], resamples, seed)
-        high[0] = low[0]  # nothing is discarded at first, for certain
         yield from rows(group, "discarded", value=gone.mean(0), low=low, high=high)
+        failed = {"value": gone[:, 0].mean(), "low": low[0], "high": high[0]}
+        yield trial.keys(group, scorer=scorer) | {"measure": "failed_share"} | failed
         rates = np.array([trial.comparisons[group].rates(trial.threshold, left) for left in kept])
         yield from rows(group, "fmr", value=rates[:, 0])
         yield from rows(group, "fnmr", value=rates[:, 1])
@@ -40,7 +43,7 @@ def fairness_rows(trial: Trial, scorer: str, resamples: int, seed: int) -> Itera
     percentile = np.zeros(len(pool))
     percentile[pool] = 100 * rankdata(np.nan_to_num(quality[pool], nan=-np.inf)) / pool.sum()
     for attribute in protocol.attributes:
-        groups = [group for group in trial.groups_of(attribute) if group in members]
+        groups = trial.groups_of(attribute)
         if not groups:
             continue
         shares = bias.group_proportions(kept, [members[g] for g in groups])

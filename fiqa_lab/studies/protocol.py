@@ -11,61 +11,66 @@ from omegaconf import DictConfig
 from fiqa_lab import config
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.degrade import generator
-from fiqa_lab.data.pairs import first_per_person, sample_pairs
-from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.data.pairs import draw_per_person, sample_pairs
+from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs, all_pairs, cosines
+from fiqa_lab.studies.population import EVERYONE, Group, Population
 from fiqa_lab.studies.templates import template_dataset
 
-Group = tuple[str, str]  # attribute and label
-EVERYONE: Group = ("all", "all")
 ALL_PAIRS_UP_TO = 5_000  # images
-MOST_GROUPS = 50
 
 
-class Protocol:
-    """Attributes:
-    dataset: The images that are needed: those in pairs, and those of the set's folds.
-    samples: What is compared. That is the same, or the templates where there are any.
-    groups: Marks each group's samples.
+class Protocol(Population):
+    """A population with its pairs.
+
+    Args:
+        whole_set: Counts every image, even where the set's own list of pairs leaves some out.
+
+    Attributes:
+        dataset: The images that are needed. ``samples`` is the same, or its templates.
+        paired: Marks the samples that are compared.
     """
 
-    def __init__(self, dataset: Dataset, cfg: DictConfig) -> None:
-        self.cfg, self.notes = cfg, list(dataset.notes)
-        self.mode = self._mode(dataset)
-        paired = np.zeros(len(dataset), bool)
-        if dataset.templates is not None:
-            paired[:] = True
-        elif self.mode == "official":
-            paired = _listed(dataset)
+    def __init__(self, dataset: Dataset, cfg: DictConfig, whole_set: bool = False) -> None:
+        self.cfg, self.mode = cfg, self._mode(dataset, cfg)
+        if self.mode == "official" and dataset.templates is None and not whole_set:
+            dataset = dataset.select(_listed(dataset))
+        self.dataset = dataset
+        if dataset.templates is None:
+            super().__init__(dataset, cfg)
         else:
-            paired = first_per_person(dataset.people(), cfg.pairs.max_per_identity)
-        folds = dataset.pairs is not None and "fold" in dataset.pairs
-        needed = paired | _listed(dataset) if folds else paired
-        if self.mode != "official" and not paired.all():
+            templates = replace(template_dataset(dataset), notes=dataset.notes)
+            super().__init__(templates, cfg, _listed(templates))
+        if self.mode == "official" and cfg.pairs.name in ("all", "sampled"):
+            self.notes.append(f"pairs={cfg.pairs.name} does not apply: the set's own list is used.")
+        elif self.mode != "official" and not self.paired.all():
             self.notes.append(
-                f"Pairs use each person's first {cfg.pairs.max_per_identity} images: "
-                f"{paired.sum():,} of {len(dataset):,}."
+                f"Pairs use up to {cfg.pairs.max_per_identity} images of each person, drawn by "
+                "the seed. Discard rates count every image."
             )
-        self.dataset = self.samples = dataset.select(needed)
-        self.paired = paired[needed]
-        if dataset.templates is not None:
-            self.samples = template_dataset(self.dataset)
-            self.paired = _listed(self.samples)
-        self.person = self.samples.people()
-        self._check_pairs()
-        self.attributes = self._attributes()
-        self.groups = {EVERYONE: self.paired}
-        for attribute in self.attributes:
-            labels = self.samples.images[attribute]
-            for label in sorted(set(labels[self.paired]) - {""}):
-                self.groups[attribute, label] = self.paired & (labels == label).to_numpy()
-        self.pairs = cache(self._pairs)
+        if self.mode != "sampled" and cfg.pairs.name == "auto":
+            usual = config.load("pairs", "auto")
+            if any(cfg.pairs[key] != usual[key] for key in ("mated", "non_mated")):
+                raise UserError(
+                    f"pairs=auto means pairs={self.mode} here, so pairs.mated and pairs.non_mated "
+                    "would have no effect. Add pairs=sampled."
+                )
 
-    def _mode(self, dataset: Dataset) -> str:
-        mode = self.cfg.pairs.name
+    def count_only(self, counted: np.ndarray) -> None:
+        """A set's own list of pairs is a published protocol, so it stays whole."""
+        super().count_only(counted)
+        if self.mode == "official":
+            self.paired = _listed(self.samples)
+        else:
+            most, self.paired = self.cfg.pairs.max_per_identity, np.zeros(len(counted), bool)
+            self.paired[counted] = draw_per_person(self.person[counted], most, self.cfg.seed)
+        self.pairs = cache(self._pairs)
+        self._check_pairs()
+
+    @staticmethod
+    def _mode(dataset: Dataset, cfg: DictConfig) -> str:
+        mode = cfg.pairs.name
         if not dataset.has_identities or dataset.read is None or dataset.templates is not None:
-            if mode in ("all", "sampled"):
-                self.notes.append(f"pairs={mode} does not apply here: the set's own list is used.")
             return "official"
         if mode == "official" and dataset.pairs is None:
             raise UserError("This data set has no pair list of its own. Use pairs=all or sampled.")
@@ -80,7 +85,7 @@ class Protocol:
             assert self.samples.pairs is not None
             mated, others = self.samples.pairs["mated"].any(), not self.samples.pairs["mated"].all()
         else:
-            sizes = np.bincount(self.person[self.paired])
+            sizes = np.bincount(self.person[self.paired], minlength=1)
             mated, others = sizes.max() > 1, bool(np.count_nonzero(sizes) > 1)
         if not mated:
             raise UserError("There are no mated pairs: a study needs people with several images.")
@@ -90,28 +95,14 @@ class Protocol:
                 "Add other people, or set it by erc.starting_fnmr=0.05."
             )
 
-    def _attributes(self) -> Sequence[str]:
-        columns = self.samples.images.columns.difference(["image", "identity"])
-        names = [str(name).strip().lower() for name in config.as_list(self.cfg.groups)]
-        if self.cfg.groups is None:
-            names = [name for name in self.cfg.usual_groups if name in columns]
-        for name in names:
-            if name not in columns:
-                error = unknown("group column", name, columns)
-                raise UserError(f"{error} Add columns with dataset.attributes=FILE.")
-            if (count := self.samples.images[name].nunique()) > MOST_GROUPS:
-                raise UserError(
-                    f"The column '{name}' has {count:,} labels, and {MOST_GROUPS} groups are the "
-                    "limit. Bin it first."
-                )
-        return list(dict.fromkeys(names))
-
     def members(self, group: Group) -> np.ndarray:
-        """A group's samples, and the gallery images that have no label for its attribute."""
-        if self.samples.gallery is None or group == EVERYONE:
-            return self.groups[group]
-        unlabelled = (self.samples.images[group[0]] == "").to_numpy()
-        return self.groups[group] | (self.samples.gallery & unlabelled & self.paired)
+        """A group's paired samples, and the gallery images that have no label for its attribute."""
+        if group == EVERYONE:
+            return self.paired
+        labels = self.labels[group[0]].to_numpy()
+        if self.samples.gallery is None:
+            return self.paired & (labels == group[1])
+        return self.paired & ((labels == group[1]) | self.samples.gallery & (labels == ""))
 
     def _pairs(self, group: Group) -> pd.DataFrame:
         """The list for a group, fixed before any image can fail, so that all systems share it."""
@@ -144,7 +135,8 @@ class Protocol:
 
     def group_numbers(self, groups: Sequence[Group]) -> np.ndarray:
         """Each sample's place in ``groups``, or -1."""
-        return np.select([self.groups[group] for group in groups], range(len(groups)), -1)
+        members = [self.groups[group] & self.paired for group in groups]
+        return np.select(members, range(len(groups)), -1)
 
 
 def within_labels(comparisons: Comparisons, labels: np.ndarray) -> Comparisons:

@@ -24,7 +24,7 @@ COLUMNS = {
     "differences": [*CURVE, "limit", "other_scorer", "other_group", "difference", "low", "high"],
     "fairness": [
         *("recognizer", "aligner", "scorer", "attribute", "group", "measure", "discard", "limit"),
-        *("value", "low", "high", "p_value", "reason"),
+        *("value", "low", "high", "p_value", "reason", "achieved"),
     ],
 }
 PLAUSIBLE_ACCURACY = 0.9
@@ -83,7 +83,9 @@ def measure(systems: list[System], protocol: Protocol, settings: Settings) -> Ta
 
 def _protocol_tables(protocol: Protocol) -> Tables:
     """Enough to repeat the study elsewhere: who was paired and, if they were drawn, which pairs."""
-    samples = protocol.samples.images.assign(paired=protocol.paired.astype(int))
+    marks = {"paired": protocol.paired.astype(int), "counted": protocol.counted.astype(int)}
+    own = protocol.labels.rename(columns={name: f"{name} (column)" for name in marks})
+    samples = own.assign(**marks)
     tables = {"images": samples}
     if protocol.mode == "sampled":
         names = samples["image"].array

@@ -1,39 +1,36 @@
 """A study's results, and the folder that holds them."""
 
 import json
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
 from fiqa_lab.data.tables import read_table, write_table
-from fiqa_lab.errors import UserError
-from fiqa_lab.store.files import atomic
+from fiqa_lab.errors import NAMES_FOLLOW, UserError, anonymous
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "study.json"
-TABLES = (
-    *("scores", "verification", "summary", "erc", "differences", "fairness", "images", "pairs"),
+#: The tables of every study. Others depend on its kind.
+TABLES = ("scores", "verification", "summary", "erc", "differences", "fairness", "images")
+#: The tables that hold no row about an image or a person. Only these are ever shared unasked.
+AGGREGATES = (
+    *("verification", "summary", "erc", "differences", "fairness"),
     *("alignment", "sweep", "published"),
 )
-#: Everything that a study may write.
-OUTPUTS = (
-    MANIFEST,
-    "report.html",
-    "config.yaml",
-    "figures",
-    "faces",
-    *(f"{t}.csv" for t in TABLES),
-)
+LEAST_SHARED_PEOPLE = 3  # the row of a smaller group is a row about a person
 
 
 @dataclass
 class Results:
-    """Attributes:
-    study: ``quality``, ``bias`` or ``alignment``.
-    dataset: Its name, split and degradation, as titles show them.
-    kinds: Whether each scorer rates utility for recognition or perceptual quality.
-    trained_by: The MLflow run behind each recogniser or scorer that was trained here.
+    """A study's tables, and what a reader must know of them.
+
+    Attributes:
+        study: ``quality``, ``bias`` or ``alignment``.
+        dataset: Its name, split and degradation, as titles show them.
+        kinds: Whether each scorer rates utility for recognition or perceptual quality.
+        trained_by: The MLflow run behind each recogniser or scorer that was trained here.
     """
 
     study: str
@@ -44,43 +41,80 @@ class Results:
     trained_by: dict[str, str]
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
 
+    def for_sharing(self) -> "Results":
+        """A copy whose notes and ``AGGREGATES`` name nobody, and single nobody out."""
+        groups = self.tables["verification"].query("attribute != 'all'")
+        small = groups[groups["people"] < LEAST_SHARED_PEOPLE]
+        hidden = set(zip(small["attribute"], small["group"], strict=True))
+        shown = set(zip(groups["attribute"], groups["group"], strict=True)) - hidden
+        shown |= {(attribute, "all") for attribute in ("all", *groups["attribute"])} - hidden
+        tables = dict(self.tables)
+        for name in tables.keys() & AGGREGATES:
+            table = tables[name]
+            for column in table.columns.intersection(["group", "other_group"]):
+                if "attribute" in table:
+                    table = table[
+                        pd.MultiIndex.from_frame(table[["attribute", column]]).isin(shown)
+                    ]
+            if name == "fairness":  # its reasons list small groups after a colon
+                table = table.assign(
+                    reason=table["reason"].fillna("").str.replace(":.*", "", regex=True)
+                )
+            tables[name] = table
+        notes = [anonymous(note) for note in self.notes]
+        if hidden:
+            notes.append(
+                f"Groups of under {LEAST_SHARED_PEOPLE} people are left out of this copy, as they "
+                f"could identify someone: {len(hidden)}."
+            )
+        return replace(self, notes=notes, tables=tables)
+
     def save(self, folder: Path) -> None:
-        """Replaces any earlier study. The manifest comes last, and so marks a whole one."""
-        for path in (folder / name for name in OUTPUTS):
-            if path.is_dir():
-                for picture in path.glob("*.png"):
-                    picture.unlink()
-            else:
-                path.unlink(missing_ok=True)
         for name, table in self.tables.items():
             write_table(table, folder / f"{name}.csv")
         layouts = {
             name: {"rows": len(table), "numbers": list(table.select_dtypes("number"))}
             for name, table in self.tables.items()
         }
-        with atomic(folder / MANIFEST) as partial:
-            partial.write_text(
-                json.dumps({"format": FORMAT} | vars(self) | {"tables": layouts}, indent=1)
-            )
+        content = {"format": FORMAT} | vars(self) | {"tables": layouts}
+        (folder / MANIFEST).write_text(json.dumps(content, indent=1))
 
     @classmethod
     def load(cls, folder: Path) -> "Results":
         if not (folder / MANIFEST).is_file():
             raise UserError(f"{folder} holds no finished study: it has no {MANIFEST}.")
-        content = json.loads((folder / MANIFEST).read_bytes())
-        if content.pop("format") > FORMAT:
-            raise UserError(f"{folder} was written by a newer fiqa_lab. Upgrade to read it.")
-        tables = {}
-        for name, layout in content.pop("tables").items():
-            if not layout["rows"]:
-                tables[name] = pd.read_csv(folder / f"{name}.csv")
-                continue
-            table = read_table(folder / f"{name}.csv", layout["numbers"])
-            numbers = {
-                column: table.numbers(column, required=False) for column in layout["numbers"]
-            }
-            tables[name] = table.cells.assign(**numbers).reset_index(drop=True)
-        return cls(**content, tables=tables)
+        try:
+            content = json.loads((folder / MANIFEST).read_bytes())
+            version, layouts = content.pop("format"), content.pop("tables")
+            if version > FORMAT:
+                raise ValueError(f"format {version}")
+            results = cls(**content)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UserError(
+                f"{folder / MANIFEST} is damaged, or from a newer fiqa_lab ({error})."
+            ) from error
+        for name, layout in layouts.items():
+            results.tables[name] = _read(folder / f"{name}.csv", **layout)
+        return _from_format_1(results) if version == 1 else results
+
+
+def _read(path: Path, rows: int, numbers: list[str]) -> pd.DataFrame:
+    if not rows:
+        return pd.read_csv(path)
+    table = read_table(path, numbers)
+    columns = {column: table.numbers(column, required=False) for column in numbers}
+    return table.cells.assign(**columns).reset_index(drop=True)
+
+
+def _from_format_1(results: Results) -> Results:
+    """Marks where its notes name people, and adds the share that each threshold discarded."""
+    naming = r"^((?:Rows of|Without a row in|Images without a score in) .*?): "
+    notes = [re.sub(naming, rf"\1.{NAMES_FOLLOW}", note) for note in results.notes]
+    notes.append("This study is of format 1: its discard rates leave out the images that failed.")
+    fairness, keys = results.tables["fairness"], ["recognizer", "aligner", "scorer", "discard"]
+    overall = where(fairness, attribute="all", measure="discarded")[[*keys, "value"]]
+    fairness = fairness.merge(overall.rename(columns={"value": "achieved"}), "left", keys)
+    return replace(results, notes=notes, tables=results.tables | {"fairness": fairness})
 
 
 def where(table: pd.DataFrame, **values: object) -> pd.DataFrame:

@@ -10,7 +10,8 @@ from fiqa_lab.metrics import verification as measure
 from fiqa_lab.metrics.comparisons import Comparisons, cosines
 from fiqa_lab.metrics.verification import Operating
 from fiqa_lab.studies.evidence import System
-from fiqa_lab.studies.protocol import EVERYONE, Group, Protocol
+from fiqa_lab.studies.population import EVERYONE, Group
+from fiqa_lab.studies.protocol import Protocol
 
 Row = dict[str, Any]
 FARS = ("1e-2", "1e-3", "1e-4", "1e-5")

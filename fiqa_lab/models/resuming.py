@@ -1,0 +1,125 @@
+"""The folder that lets a killed training continue, on the same settings and the same data only."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from omegaconf import DictConfig
+
+from fiqa_lab import config
+from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.data.tables import read_table
+from fiqa_lab.errors import UserError
+from fiqa_lab.pipeline.parts import Parts
+from fiqa_lab.pipeline.photos import Photos
+from fiqa_lab.store import outputs
+from fiqa_lab.store.cache import cache_key
+from fiqa_lab.store.files import private, sha256
+from fiqa_lab.store.ownership import passes
+from fiqa_lab.store.tracking import Run
+
+FORMAT = 2
+WORK = "unfinished"
+FILES = ("best.ckpt", "last.ckpt", "run.json")  # the last one shows that the others are ours
+MAY_CHANGE = ("out", "overwrite", "cache", "batch_size", "workers", "memory_gb", "mlflow")
+
+
+def _settings(cfg: DictConfig) -> dict[str, Any]:
+    settings = {key: value for key, value in config.plain(cfg).items() if key not in MAY_CHANGE}
+    settings["trainer"] = {k: v for k, v in settings["trainer"].items() if k not in config.HARDWARE}
+    return json.loads(json.dumps(settings))
+
+
+def _contents(dataset: Dataset, parts: Parts) -> dict[str, str]:
+    """Hashes of what the settings only point to."""
+    recognizer = parts.recognizer(parts.one("recognizer"))
+    aligner = parts.aligner(parts.one("aligner"), recognizer, dataset.aligner)
+    teachers = [parts.scorer(name, recognizer.name) for name in parts.scorers]
+    named = config.named_files([config.model_settings(parts.cfg), parts.cfg.get("scorer")])
+    return {
+        "images": cache_key(b"".join(Photos(dataset).digests).hex()),
+        "identities": cache_key(dataset.people().tolist()),
+        "weights": cache_key(recognizer.recipe, aligner.recipe, [t.recipe for t in teachers]),
+        "model's files": cache_key([sha256(path) for path in named]),
+    }
+
+
+def _state(path: Path) -> dict[str, Any] | None:
+    state = json.loads(path.read_bytes())
+    return state if {"run_id", "store", "config"} <= state.keys() else None
+
+
+class Unfinished:
+    """Takes up the killed run in an output folder, or makes way for a new one.
+
+    Attributes:
+        run_id: The MLflow run to continue, if it is in ``store``.
+    """
+
+    def __init__(
+        self, output: outputs.FolderOutput, dataset: Dataset, parts: Parts, store: str
+    ) -> None:
+        self.folder, self.run_id, self._unverified = output.path / WORK, None, False
+        self._now = {"config": _settings(parts.cfg), "contents": _contents(dataset, parts)}
+        self._store, self._draft = store, output.draft
+        outputs.refuse_inputs([self.folder / name for name in FILES], output.inputs)
+        if not passes(_state, self.folder / "run.json"):
+            if self.folder.is_file() or any(self.folder.glob("*")):
+                raise UserError(
+                    f"{self.folder} is not from fiqa_lab, and training needs that name for its "
+                    "own work. Choose another out=."
+                )
+            return
+
+        before = json.loads((self.folder / "run.json").read_bytes())
+        if before.get("format", 1) > FORMAT:
+            raise UserError(f"{self.folder} was written by a newer fiqa_lab. Upgrade to resume it.")
+        changes = {
+            "settings": _changed(before["config"], self._now["config"]),
+            "data": _changed(before.get("contents", self._now["contents"]), self._now["contents"]),
+        }
+        what = next((what for what, keys in changes.items() if keys), None)
+        if what and self.resumes and not parts.cfg.overwrite:
+            raise UserError(
+                f"{output.path} holds an unfinished run with other {what} "
+                f"({', '.join(changes[what])}).\nRestore them to resume it, choose another out=, "
+                "or add overwrite=true to start afresh."
+            )
+        if what or not self.resumes:
+            self.remove()
+            return
+        self._unverified = "contents" not in before
+        self.run_id = before["run_id"] if before["store"] == store else None
+
+    @property
+    def resumes(self) -> bool:
+        return (self.folder / "last.ckpt").exists()
+
+    def confirm(self, labels: pd.DataFrame | None) -> None:
+        """Format 1 has no hashes of its data, so only its labels can show that it is the same."""
+        if self._unverified and not passes(_same_labels, self.folder.parent / "labels.csv", labels):
+            raise UserError(
+                f"Nothing shows that the run in {self.folder} saw these images and no others.\n"
+                "Finish it with fiqa_lab 0.2.0, or delete that folder to start afresh."
+            )
+
+    def mark(self, run: Run) -> None:
+        state = {"format": FORMAT, "run_id": run.id, "store": self._store} | self._now
+        (self._draft / "run.json").write_text(json.dumps(state))
+        (self._draft / "run.json").replace(private(self.folder) / "run.json")
+
+    def remove(self) -> None:
+        outputs.remove(self.folder, FILES)
+
+
+def _changed(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [key for key in {**before, **now} if before.get(key) != now.get(key)]
+
+
+def _same_labels(path: Path, labels: pd.DataFrame) -> bool:
+    saved = read_table(path, ["image", "label"])
+    return list(saved.cells["image"]) == list(labels["image"]) and np.allclose(
+        saved.numbers("label", required=False), labels["label"], atol=1e-3, equal_nan=True
+    )
