@@ -90,6 +90,8 @@ def _idle_in_training(cfg: DictConfig) -> Iterator[tuple[str, str]]:
         yield f"model.presets.{preset}", f"the preset is {cfg.preset}"
     for key in ("pairs.mated", "pairs.non_mated"):
         yield key, "training validates on all pairs"
+    if cfg.pairs.name not in ("auto", "all"):
+        yield "pairs", "training validates on all pairs"
     if "defaults" not in config.load("model", name):
         yield "scorer", f"{name} has no teacher"
     if model.get("references"):

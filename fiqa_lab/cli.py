@@ -67,6 +67,7 @@ def settle_process() -> None:
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
+    logging.getLogger("mlflow.store").setLevel(logging.CRITICAL)  # it logs what it then raises
     if platform.libc_ver()[0] == "glibc":
         # By default each large tensor is mapped and zeroed afresh, which costs a fifth of a pass.
         trim_threshold, mmap_threshold = -1, -3

@@ -68,8 +68,7 @@ def run(cfg: DictConfig) -> None:
             recognizer=trial.system.recognizer if trial else None,
             target=target,
             match_threshold=float(trial.threshold) if trial else None,
-            effects=list(calibrator.effects(choice.threshold)),
-            held_out=list(calibrator.effects(choice.of_others)),
+            effects=list(calibrator.effects(choice)),
             reference=reference_set(f"the calibration set ({title})", calibrator.scores),
         )
         calibration.save(output.draft)

@@ -11,8 +11,8 @@ from scipy import stats
 from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.verification import ROUNDING
 
-#: Of the upper bound. It leaves room for the new people's own chance, to hold nine times in ten.
-CONFIDENCE = 0.95
+#: Of the upper bound. Trying many thresholds, and new people's own luck, leave nine times in ten.
+CONFIDENCE = 0.975
 MOST_DISCARD = 0.9
 
 
@@ -73,11 +73,11 @@ class Errors:
             fnmr = e / n
             variance = np.maximum(ee - 2 * fnmr * en + fnmr**2 * nn, e * (1 - fnmr))
             cluster = (variance + self.spoilt**2) / (e + self.spoilt)
-            variance = np.maximum(variance + (close / 2) ** 2, 1)
+            variance = variance + (close / 2) ** 2
             low = stats.gamma.ppf(1 - level, e**2 / variance, scale=variance / e)
             mean, variance = e + cluster, variance + cluster**2
             high = stats.gamma.ppf(level, mean**2 / variance, scale=variance / mean)
-            return fnmr, np.where(e > 0, low, 0) / n, np.minimum(high / n, 1)
+            return fnmr, np.nan_to_num(low) / n, np.minimum(high / n, 1)
 
 
 def fnmr_bounds(

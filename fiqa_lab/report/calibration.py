@@ -9,8 +9,8 @@ from fiqa_lab.store.calibration import Calibration
 
 
 def describe(calibration: Calibration) -> None:
-    here, new = pd.DataFrame(calibration.effects), pd.DataFrame(calibration.held_out)
-    everyone, target = here.iloc[0], calibration.target
+    rows = pd.DataFrame(calibration.effects)
+    everyone, target = rows.iloc[0], calibration.target
     text = (
         f"Accept a face when {calibration.scorer['name']} is at least {calibration.threshold:.6g}. "
         f"That discards {everyone['discard']:.1%} of these {everyone['images']:,} images"
@@ -21,28 +21,25 @@ def describe(calibration: Calibration) -> None:
         text += (
             f". Equal scores leave together, and the next step would pass {target['discard']:.1%}"
         )
-    say(f"{text}.")
+    text += ". Brackets are 95% intervals for new people."
     columns = {
-        "Group": tables.group_names(here),
-        "People": here["people"],
-        "Images": here["images"],
-        "Failed": tables.text(here["failed_share"], ".1%"),
-        "Discarded": tables.text(here["discard"], ".1%"),
+        "Group": tables.group_names(rows),
+        "People": rows["people"],
+        "Images": rows["images"],
+        "Failed": tables.text(rows["failed_share"], ".1%"),
+        "Discarded": _spans(rows, "discard", ".1%"),
     }
-    _print(columns)
-
-    text = "To expect on new people, with 95% intervals. Nobody is judged at a threshold that "
-    text += "they helped to choose."
-    columns = {"Group": tables.group_names(new), "Discarded": _spans(new, "discard", ".1%")}
-    if calibration.recognizer:
-        text += (
-            f" The FNMR is {calibration.recognizer}'s, at its threshold of "
-            f"{calibration.match_threshold:.3f}."
-        )
-        columns["FNMR before"] = _spans(new, "fnmr_before", ".2%")
-        columns["FNMR after"] = _spans(new, "fnmr_after", ".2%")
     say(text)
     _print(columns)
+    if not calibration.recognizer:
+        return
+
+    text = f"The FNMR of {calibration.recognizer}, at similarity {calibration.match_threshold:.3f}"
+    if "fnmr" in target:
+        text += ", with each tenth of the people judged at the threshold that the others chose"
+    say(f"{text}:")
+    errors = {when.title(): _spans(rows, f"fnmr_{when}", ".2%") for when in ("before", "after")}
+    _print({"Group": columns["Group"]} | errors)
 
 
 def _spans(rows: pd.DataFrame, key: str, form: str) -> list[str]:

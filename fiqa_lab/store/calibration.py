@@ -1,7 +1,7 @@
 """The file that ``calibrate`` writes and ``score`` applies."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +38,8 @@ class Calibration:
 
     Attributes:
         recognizer: The one whose errors were measured, if any.
-        effects: For each group, what the threshold does to the images that chose it. In format 1,
-            ``images`` and ``discard`` leave out those that ``failed``.
-        held_out: The same, each person at the threshold that others chose. Format 1 has none.
+        effects: What the threshold does to each group. In format 1, ``images`` and ``discard``
+            leave out the images that ``failed``, and the errors are of the people who chose it.
     """
 
     threshold: float
@@ -51,7 +50,6 @@ class Calibration:
     match_threshold: float | None
     effects: list[dict[str, Any]]
     reference: dict[str, Any]
-    held_out: list[dict[str, Any]] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
         # JSON has no NaN, so an undefined figure becomes null.

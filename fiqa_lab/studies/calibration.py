@@ -1,7 +1,7 @@
 """Choosing a quality threshold on the user's data: what it costs, what it gains, and for whom.
 
-Figures for new people are cross-fitted: each tenth of the people is judged at the threshold that
-the other nine choose.
+A threshold that was chosen for its few errors flatters them. So its errors are cross-fitted: each
+tenth of the people is judged at the threshold that the other nine choose.
 """
 
 from collections.abc import Iterator
@@ -24,10 +24,10 @@ BACKWARDS = (
 
 @dataclass
 class Choice:
-    """The threshold that everyone chooses, and for each sample the one that other people chose."""
+    """A threshold and, if errors chose it, for each sample the one that other people's chose."""
 
     threshold: float
-    of_others: np.ndarray
+    of_others: np.ndarray | None = None
 
 
 class Calibrator:
@@ -66,12 +66,9 @@ class Calibrator:
                 f"images ({failed.mean():.1%}) have no face or no score, and every threshold "
                 "rejects those.\nRaise the target, or see them in the status column of 'score'."
             )
-        fold = self.fold[self.population.person]
-        others = (self.scores[fold[self.population.counted] != k] for k in range(FOLDS))
-        thresholds = np.array([targets.discard_threshold(scores, share) for scores in others])
-        choice = Choice(targets.discard_threshold(self.scores, share), thresholds[fold])
-        self._refuse_harm(choice.threshold)
-        return choice
+        threshold = targets.discard_threshold(self.scores, share)
+        self._refuse_harm(threshold)
+        return Choice(threshold)
 
     def by_fnmr(self, target: float) -> Choice:
         """The lowest threshold at which an upper bound on the FNMR meets the target."""
@@ -123,9 +120,10 @@ class Calibrator:
                 "backwards, as a lower-is-better column does without scorer.file.lower_is_better."
             )
 
-    def effects(self, threshold: float | np.ndarray) -> Iterator[Row]:
+    def effects(self, choice: Choice) -> Iterator[Row]:
         """For everyone and for each group: the share rejected, and the errors before and after."""
-        kept, person = self.quality >= threshold, self.population.person
+        kept, person = self.quality >= choice.threshold, self.population.person
+        judged = kept if choice.of_others is None else self.quality >= choice.of_others
         for group, members in self.population.groups.items():
             gone = ~kept[members]
             (low,), (high,) = resampling.share_interval(
@@ -142,7 +140,7 @@ class Calibrator:
                 "discard": gone.mean(),
                 "discard_low": low,
                 "discard_high": high,
-            } | self._errors(group, kept)
+            } | self._errors(group, judged)
 
     def _errors(self, group: Group, kept: np.ndarray) -> Row:
         if not self.trial:

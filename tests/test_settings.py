@@ -1,0 +1,214 @@
+"""A setting takes effect or is refused, and a stored result knows all that it depends on."""
+
+import ast
+import inspect
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from hydra.utils import get_object
+from omegaconf import DictConfig
+
+import fiqa_lab
+from fiqa_lab import config
+from fiqa_lab.models.model import Model
+from fiqa_lab.nets.engine import to_onnx
+
+
+@pytest.mark.parametrize(
+    "words, message",
+    [
+        ("eval dataset=[bfw,scface]", "dataset=bfw,scface --multirun"),
+        ("eval experiment=[bias,alignment]", "takes one name"),
+        ("train model=[sdd,swift]", "takes one name"),
+        ("eval +erc.limit=0.1", "Did you mean 'limits'"),
+        ("eval +dataset.spilt=test", "Unknown setting of dataset 'spilt'"),
+        ("eval scorer=norm +scorer.norm.rate=1", "Unknown setting of scorer norm"),
+        ("eval scorer=norm +scorer.serfiq.rate=1", "scorer=serfiq is not chosen"),
+        ("eval +trainer.precision=16", "no effect"),
+        ("eval pairs.mated=10", "Add pairs=sampled"),
+        ("eval study=bais", "Did you mean 'bias'"),
+        ("eval overwrite=no", "true or false"),
+        ("eval mlflow.upload_faces=off", "true or false"),
+        ("score input=file.png aligner.scrfd.threshold=0.1", "this run uses mtcnn"),
+        ("calibrate input=. dataset.root=. target.discard=0.1", "no effect"),
+        ("train model=swift model.loss=mse", "Choose from: l1, l2, smooth_l1"),
+        ("train model.mirror=no", "true or false"),
+        ("train model.gamma=0.5", "no effect"),
+        ("train model.presets.paper.lr=1", "the preset is laptop"),
+        ("train model=sdd scorer=serfiq", "has no teacher"),
+        ("train model=diffiqa_r scorer=serfiq model.repeats=7", "only scorer=diffiqa"),
+        ("train model=faceqnet model.lr=0.1", "only the head learns"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused(words, message, refused):
+    Path("file.png").touch()
+    assert message in refused(*words.split())
+
+
+@pytest.fixture
+def train(people):
+    shutil.copytree(people, "set")
+    data = "dataset=folder", "dataset.root=set", "recognizer=tiny"
+    return "train", *data, "model.epochs=1", "model.epoch_size=8", "model.batch_size=4"
+
+
+def test_model_settings_reach_the_teacher_the_loss_and_fine_tuning(train, run, mlflow):
+    for model in ("diffiqa_r", "ediffiqa"):
+        words = [config.prepare(word) for word in (f"model={model}", "model.repeats=7")]
+        assert config.compose("train", words).scorer.diffiqa.repeats == 7
+    for loss in ("l1", "smooth_l1"):
+        swift = "model=swift", "model.imagenet=null", "model.views=0", f"model.loss={loss}"
+        run(*train, *swift, f"out={loss}")
+    smooth, absolute = (tracked.data.metrics["train/loss"] for tracked in mlflow.runs())
+    assert 0 < absolute - smooth <= 0.5 + 0.05  # by their definitions, and a step apart
+    rows = "".join(f"p{p}/{n}.png,{n}\n" for p in range(9) for n in range(4))
+    Path("mos.csv").write_text(f"image,score\n{rows}")
+    assert "Epoch 1/1" in run(*train, "model=rankiqa", "model.opinions=mos.csv")
+
+
+@pytest.mark.parametrize("group", ["dataset", "aligner", "recognizer", "scorer"])
+def test_every_key_of_a_part_is_an_argument_that_its_class_uses(group):
+    elsewhere = {"_target_", "name", "attributes", "split", "max_images", "usual_fmr"}
+    elsewhere |= {"defaults", "box", "square", "detector", *config.DESCRIPTIONS}
+    for name in config.choices(group):
+        entry = config.load(group, name)
+        keys, used = entry.keys() - elsewhere, set()
+        if keys:
+            maker = get_object(entry["_target_"])
+            source = inspect.getsource(maker.__init__ if inspect.isclass(maker) else maker)
+            nodes = ast.walk(ast.parse(f"if 1:\n{source}" if source[0] == " " else source))
+            used = {node.id for node in nodes if isinstance(node, ast.Name)}
+        assert keys <= used, name
+
+
+def test_every_key_of_a_command_is_read(train, run, monkeypatch):
+    """Model presets are checked in the same way as each model trains, in test_training.py."""
+    read, get = set(), DictConfig._get_impl
+
+    def recording(self, key, *args, **kwargs):
+        if sys._getframe(2).f_code.co_filename.startswith(fiqa_lab.__path__[0]):
+            read.add(self._get_full_key(key))
+        return get(self, key, *args, **kwargs)
+
+    def leaves(node, above=""):
+        for key, value in node.items():
+            yield from leaves(value, f"{above}{key}.") if isinstance(value, dict) else [above + key]
+
+    data = *train[1:4], "erc.resamples=0"
+    alignment = "experiment=alignment", "aligner=[mtcnn,mtcnn_crop]", "alignment.sweep_images=2"
+    commands = [
+        train,
+        ("eval", *data, *alignment, "scorer=norm", "pairs=sampled"),
+        ("calibrate", *data, "target.discard=0.2", "pairs=sampled"),
+        ("score", "input=set/p0"),
+    ]
+    monkeypatch.setattr(DictConfig, "_get_impl", recording)
+    whole = ("dataset", "model", "trainer", *("aligner", "recognizer", "scorer"))  # go to a class
+    otherwise = {
+        "train": {"pairs.name", "pairs.mated", "pairs.non_mated"},  # refused if set
+        "score": {"seed"},  # interpolated into the scorers that draw
+        "calibrate": {"target.discard", "target.fnmr"},  # read as a whole
+    }
+    for command, *words in commands:
+        cfg = config.plain(config.compose(command, [config.prepare(word) for word in words]))
+        read.clear()
+        run(command, *words, "cache=false")
+        keys = {key for key in leaves(cfg) if not key.startswith((*whole, "alignment.sweep."))}
+        assert keys - read <= otherwise.get(command, set()), command
+
+
+def test_a_checkpoint_is_scored_on_the_crop_that_it_was_trained_on(train, run):
+    crop = "aligner=mtcnn_crop", "aligner.mtcnn_crop.box=1.6"
+    run(*train, *crop, "model.head_lr=0.01")
+    use = "scorer=sdd", "scorer.sdd.weights=runs/sdd/model.ckpt"
+    found, expected = fiqa_lab.score("set/p0", *use), fiqa_lab.score("set/p0", *use, *crop)
+    assert found.equals(expected)
+    for other in ("aligner=mtcnn", "aligner=mtcnn_crop"):
+        assert not np.allclose(fiqa_lab.score("set/p0", *use, other)["score"], found["score"])
+    assert "aligner=mtcnn_crop aligner.mtcnn_crop.box=1.6" in run("export", *use)
+
+
+def test_training_images_are_refused_through_a_probe_and_through_its_student(train, run, refused):
+    run(*train, "model=magface", "dataset.split=train")
+    probe = "scorer=norm", "scorer.norm.recognizer=checkpoint"
+    probe += ("recognizer.checkpoint.weights=runs/magface/model.ckpt",)
+    for command in (["eval"], ["calibrate", "target.discard=0.1"]):
+        assert "trained on 24 of these 36" in refused(*command, *train[1:4], *probe)
+    run(*train, "model=diffiqa_r", "dataset.split=test", *probe)
+    student = "scorer=diffiqa_r", "scorer.diffiqa_r.weights=runs/diffiqa_r/model.ckpt"
+    assert "trained on 24 of these 24" in refused(
+        "eval", *train[1:4], *student, "dataset.split=train"
+    )
+
+
+@pytest.mark.parametrize("change", ["other face", "fewer images", "other person", "other weights"])
+def test_a_killed_run_resumes_on_the_same_data_only(change, train, run, refused, monkeypatch):
+    shutil.copy(config.packaged("checkpoints") / "tiny.ckpt", "mine.ckpt")
+    words = *train, "model.epochs=2", "recognizer.tiny.weights=mine.ckpt", "aligner=mtcnn", "out=m"
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        start = Model.on_train_epoch_start
+        patch.setattr(
+            Model, "on_train_epoch_start", lambda m: sys.exit(1) if m.current_epoch else start(m)
+        )
+        run(*words)
+    assert [path.name for path in Path("m").iterdir()] == ["unfinished"]
+    if change == "other face":
+        Path("set/p0/0.png").write_bytes(Path("set/p0/0.png").read_bytes() + b"\0")
+    elif change == "fewer images":
+        shutil.rmtree("set/p8")
+    elif change == "other person":
+        Path("set/p0/3.png").rename("set/p1/-1.png")
+    else:
+        torch.save(torch.load("mine.ckpt") | {"run_id": "another"}, "mine.ckpt")
+    assert "unfinished run with other data" in refused(*words)
+    assert "Epoch 1/" in run(*words, "overwrite=true")
+
+
+def test_onnx_files_that_differ_only_in_their_data_file(parts, portraits, fresh_cache):
+    backbone = parts().recognizer("tiny").network.backbone
+    for name in "ab":
+        backbone.end[-1].weight.data *= 2
+        graph = to_onnx(backbone, torch.rand(1, 3, 112, 112), input_names=["x"])
+        Path(name).mkdir()
+        onnx.save(
+            onnx.load_from_string(graph),
+            f"{name}/model.onnx",
+            save_as_external_data=True,
+            location="model.onnx.data",
+        )
+    assert Path("a/model.onnx").read_bytes() == Path("b/model.onnx").read_bytes()
+
+    def norm(name, cache):
+        words = "scorer=norm", "recognizer=onnx", f"recognizer.onnx.weights={name}/model.onnx"
+        return fiqa_lab.score(portraits[0], *words, cache=cache)["score"].item()
+
+    assert norm("a", True) != norm("b", True) == norm("b", False)
+
+
+def test_a_plug_ins_helper_and_its_files_are_never_stale(portraits, tmp_path, monkeypatch):
+    Path("conf/scorer").mkdir(parents=True)
+    Path("conf/scorer/own.yaml").write_text(
+        "# @package scorer.own\nabout: x\n_target_: own_scorer.Own\ntable: factor.txt"
+    )
+    Path("own_scorer.py").write_text(
+        "from fiqa_lab.scorers.scorer import Scorer\n"
+        "class Own(Scorer):\n"
+        "    def __init__(self, table): self.factor = float(open(table).read())\n"
+        "    def __call__(self, faces):\n"
+        "        from own_helper import BASE\n"
+        "        return [BASE * self.factor] * len(faces.pixels)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("FIQA_LAB_CONF", "conf")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for base, factor in ((2, 3), (5, 3), (5, 7)):
+        Path("own_helper.py").write_text(f"BASE = {base}")
+        Path("factor.txt").write_text(str(factor))
+        sys.modules.pop("own_helper", None)
+        table = fiqa_lab.score(portraits[0], scorer="own", cache=True)
+        assert table["score"].item() == base * factor
