@@ -9,6 +9,7 @@ import torch
 
 import fiqa_lab
 from fiqa_lab.errors import UserError
+from fiqa_lab.store.ownership import written
 from fiqa_lab.studies.results import Results
 
 SAMPLES = Path(__file__).parent / "formats/1"
@@ -44,3 +45,28 @@ def test_a_newer_format_is_named_as_such(refused, people):
     shutil.copy("new.json", "study.json")
     with pytest.raises(UserError, match="newer"):
         Results.load(Path())
+
+
+def test_format_1_gains_what_format_2_added():
+    results = Results.load(SAMPLES / "named_study")
+    rows = results.tables["fairness"].query("attribute == 'all' and measure == 'discarded'")
+    assert rows["achieved"].equals(rows["value"]) and "Surname8" in results.notes[0]
+    assert "Surname" not in " ".join(results.for_sharing().notes)
+
+
+def test_format_2(run, mlflow, people):
+    samples = SAMPLES.with_name("2")
+    run("log", samples / "study")
+    assert mlflow.runs()[0].data.metrics["failed_share"] == 0.25  # one of four has no score
+    assert "summary.csv" in written(samples / "study").files
+    table = fiqa_lab.score(people, scorer="random", calibration=samples / "calibration.json")
+    threshold = json.loads((samples / "calibration.json").read_text())["threshold"]
+    assert table["accept"].equals(table["score"] >= threshold)
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_killed_trainings_folder_is_known(version, refused, people):
+    shutil.copytree(SAMPLES.with_name(version) / "unfinished", "m/unfinished")
+    Path("m/unfinished/last.ckpt").touch()
+    words = "dataset=folder", f"dataset.root={people}", "recognizer=tiny", "out=m"
+    assert "unfinished run with other settings (dataset" in refused("train", *words)

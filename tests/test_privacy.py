@@ -107,7 +107,7 @@ def test_no_password_is_printed(uri, refused, people, monkeypatch):
     monkeypatch.setattr("mlflow.store.db.utils.MAX_RETRY_COUNT", 1)
     words = "eval", "dataset=folder", f"dataset.root={people}", "recognizer=tiny"
     message = refused(*words, f"mlflow.uri={uri}")
-    assert "Cannot use MLflow" in message and "hunter2" not in message
+    assert "Cannot use MLflow" in message and "hunter2" not in message and "me:" not in message
 
 
 def test_nor_is_it_in_a_crash_or_in_a_sweeps_files(run, people, monkeypatch, capsys):

@@ -117,7 +117,8 @@ def test_every_key_of_a_command_is_read(train, run, monkeypatch):
     for command, *words in commands:
         cfg = config.plain(config.compose(command, [config.prepare(word) for word in words]))
         read.clear()
-        run(command, *words, "cache=false")
+        monkeypatch.setenv("FIQA_LAB_CACHE", command)
+        run(command, *words)
         keys = {key for key in leaves(cfg) if not key.startswith((*whole, "alignment.sweep."))}
         assert keys - read <= otherwise.get(command, set()), command
 

@@ -50,7 +50,8 @@ def without_password(uri: str) -> str:
     """The address alone. A password may hold any character, and may stand among the options."""
     if uri.startswith(SQLITE):
         return uri
-    return re.sub(r"\?.*", "", re.sub(r"(//|^(?!.*//))(?:(?!\?\w+=).)*@", r"\1", uri, count=1))
+    plain = re.fullmatch(r"([\w+]+://)(?:[^?]*@)?([\w.\-]*(?::\d+)?(?:/[^?@]*)?)(?:\?.*)?", uri)
+    return plain[1] + plain[2] if plain else "the address given"
 
 
 def config_text(cfg: DictConfig) -> str:
