@@ -19,7 +19,7 @@ CHOICES = {"study": ("quality", "bias", "alignment"), "model.loss": ("l1", "l2",
 
 
 def check(cfg: DictConfig, overrides: Sequence[str]) -> None:
-    settings, switches = config.plain(cfg), set(SWITCHES)
+    settings, switches = config.to_builtin(cfg), set(SWITCHES)
     if "model" in cfg:
         settings["model"] = config.model_settings(cfg)
         preset = cfg.model.presets[cfg.preset]

@@ -68,12 +68,12 @@ def load(group: str, name: str) -> Entry:
     return cast(Entry, OmegaConf.to_container(OmegaConf.load(choices(group)[name])))
 
 
-def plain(node: Any) -> Any:
+def to_builtin(node: Any) -> Any:
     return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
 
 
 def as_list(value: Any) -> list[Any]:
-    value = plain(value)
+    value = to_builtin(value)
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
@@ -84,12 +84,12 @@ def selected(cfg: DictConfig, group: str) -> list[str]:
 
 def entry(cfg: DictConfig, group: str, name: str) -> Entry:
     """A recogniser, aligner or scorer with the user's settings, whether chosen or implied."""
-    return load(group, name) | plain((cfg.get(group) or {}).get(name, {}))
+    return load(group, name) | to_builtin((cfg.get(group) or {}).get(name, {}))
 
 
 def model_settings(cfg: DictConfig) -> Entry:
     """The chosen preset's settings, with the user's ``model.KEY`` overrides."""
-    model = plain(cfg.model)
+    model = to_builtin(cfg.model)
     presets = model.pop("presets")
     if cfg.preset not in presets:
         raise unknown("preset", cfg.preset, presets)
@@ -102,7 +102,7 @@ def model_settings(cfg: DictConfig) -> Entry:
 
 def named_files(node: Any) -> Iterator[Path]:
     """The existing files that any of these settings name."""
-    node = plain(node)
+    node = to_builtin(node)
     if isinstance(node, dict | list):
         for value in node.values() if isinstance(node, dict) else node:
             yield from named_files(value)
@@ -195,7 +195,7 @@ def _explain(error: Exception, command: str, overrides: Sequence[str]) -> UserEr
     groups = [
         o for o in overrides if o.partition("=")[0] in GROUPS and not o.startswith(f"{last}=")
     ]
-    node = plain(hydra.compose(command, [*groups, *search_path()]))
+    node = to_builtin(hydra.compose(command, [*groups, *search_path()]))
     for depth, name in enumerate(above):
         if isinstance(node, dict) and name in node:
             node = node[name]

@@ -20,7 +20,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
     return UserError(f"Unknown {what} '{name}'.{hint}\nChoose from: {', '.join(names) or 'none'}.")
 
 
-def some(items: Iterable[object], most: int = 3) -> str:
+def first_few(items: Iterable[object], most: int = 3) -> str:
     """The first few of many things, for a message."""
     names = [str(item) for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
@@ -29,7 +29,7 @@ def some(items: Iterable[object], most: int = 3) -> str:
 
 def naming(note: str, names: Iterable[object], most: int = 3) -> str:
     """A note followed by the people or images that it is about, which ``anonymous`` drops."""
-    return f"{note}{NAMES_FOLLOW}{some(names, most)}."
+    return f"{note}{NAMES_FOLLOW}{first_few(names, most)}."
 
 
 def anonymous(note: str) -> str:
@@ -59,5 +59,5 @@ class Problems:
         if len(self.messages) > 1:
             listed = "\n\n".join(f"{n}. {text}" for n, text in enumerate(self.messages, 1))
             raise UserError(f"{len(self.messages)} things must be mended first.\n\n{listed}")
-        for message in self.messages:
-            raise UserError(message)
+        if self.messages:
+            raise UserError(*self.messages)

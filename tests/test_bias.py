@@ -10,7 +10,7 @@ from fiqa_lab.metrics import bias, resampling, validation
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs, all_pairs, unit_length
 from fiqa_lab.metrics.erc import Rejection
 from fiqa_lab.metrics.targets import discard_threshold
-from fiqa_lab.metrics.verification import Operating
+from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.published import table_two
 
 
@@ -82,7 +82,8 @@ def test_intervals_cover_90_to_98_percent(convention):
 
         def measure(weights):
             a, b, c, d = (
-                r.curve(convention, Operating(0.05), weights, 0.2).auc_n(0.2) for r in rejections
+                r.curve(convention, OperatingPoint(0.05), weights, 0.2).auc_n(0.2)
+                for r in rejections
             )
             return np.array([a, a - b, c - d])  # an AUC_N, two scorers, two groups
 
@@ -107,7 +108,7 @@ def p_value(seed, broken=False):
     rejection = Rejection(Comparisons.listed(pairs, mated, person), quality)
 
     def auc_n(weights):
-        return [rejection.curve("fixed", Operating(0.05), weights).auc_n(0.2)]
+        return [rejection.curve("fixed", OperatingPoint(0.05), weights).auc_n(0.2)]
 
     return resampling.gap_p_values(auc_n, person, group, 39, seed)[0]
 
@@ -186,7 +187,7 @@ def test_torchmetrics_classes_gather_batches():
 
     def curve(members):
         compared = all_pairs(unit_length(embeddings), person, members, 10**6)
-        return Rejection(compared, quality).curve("fixed", Operating(0.01))
+        return Rejection(compared, quality).curve("fixed", OperatingPoint(0.01))
 
     similarity = unit_length(embeddings) @ unit_length(embeddings).T
     same, upper = person[:, None] == person, np.triu(np.ones((600, 600), bool), 1)

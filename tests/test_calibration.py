@@ -11,7 +11,7 @@ from scipy import stats
 
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs
-from fiqa_lab.metrics.verification import Operating
+from fiqa_lab.metrics.verification import OperatingPoint
 
 SIZES = {
     "600 people of 4 images": lambda rng, scale: np.full(600 * scale, 4),
@@ -52,7 +52,7 @@ def test_a_target_holds_on_new_people_nine_times_in_ten(design):
     for _ in range(100):
         pairs, person, quality = simulate(rng, SIZES[design](rng, 1))
         compared = Comparisons.listed(pairs, person[pairs.a] == person[pairs.b], person)
-        operating, counted = Operating(0.01), np.ones(len(person), bool)
+        operating, counted = OperatingPoint(0.01), np.ones(len(person), bool)
         trial = Trial(
             None, None, operating, {everyone: compared}, {}, operating.threshold(compared)
         )

@@ -11,7 +11,7 @@ from fiqa_lab.metrics import comparisons as module
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs, all_pairs, unit_length
 from fiqa_lab.metrics.erc import CONVENTIONS, Rejection, best_pauc
 from fiqa_lab.metrics.resampling import resample_people
-from fiqa_lab.metrics.verification import Operating, fold_accuracy, rank_one, true_accept_rate
+from fiqa_lab.metrics.verification import OperatingPoint, fold_accuracy, rank_one, true_accept_rate
 
 QUALITY = np.array([10, 70, 20, 80, 40, 90, 40, 60, 50, 100.0])
 WORKED = Comparisons.listed(
@@ -34,22 +34,24 @@ WORKED = Comparisons.listed(
     ],
 )
 def test_worked_example(convention, errors, area, auc_n):
-    curve = Rejection(WORKED, QUALITY).curve(convention, Operating(0.2), step=0.2)
+    curve = Rejection(WORKED, QUALITY).curve(convention, OperatingPoint(0.2), step=0.2)
     assert curve.at(np.array([0, 0.2, 0.4])) == pytest.approx(errors)
     assert (curve.pauc(0.4), curve.auc_n(0.4)) == pytest.approx((area, auc_n))
 
 
 def test_worked_example_in_full():
-    curve = Rejection(WORKED, QUALITY).curve("fixed", Operating(0.2))
+    curve = Rejection(WORKED, QUALITY).curve("fixed", OperatingPoint(0.2))
     assert curve.discard == pytest.approx([0, 0.2, 0.4, 0.8, 1])
     assert list(curve.mated) == [5, 4, 3, 1, 0]
     assert [curve.pauc(x) for x in (0.2, 0.3, 1)] == pytest.approx(
         [0.08, 0.105, 0.263333], abs=1e-6
     )
     assert [best_pauc(0.4, x) for x in (0.2, 0.3, 1)] == pytest.approx([0.06, 0.075, 0.08])
-    assert Operating(0.2).threshold(WORKED) == 0.5
-    assert Operating(starting_fnmr=0.4).threshold(WORKED) == pytest.approx(0.51)
-    assert np.isnan(Rejection(WORKED, QUALITY).curve("images", Operating(0.2), step=0.2).fnmr[3])
+    assert OperatingPoint(0.2).threshold(WORKED) == 0.5
+    assert OperatingPoint(starting_fnmr=0.4).threshold(WORKED) == pytest.approx(0.51)
+    assert np.isnan(
+        Rejection(WORKED, QUALITY).curve("images", OperatingPoint(0.2), step=0.2).fnmr[3]
+    )
 
 
 def random_case(seed, images=40):
@@ -84,7 +86,7 @@ def test_against_the_obvious_version_in_any_order_and_scale(convention, seed):
     order = np.random.default_rng(seed).permutation(len(pairs))
     for rows, scores in ((slice(None), quality), (order, np.exp(quality / 3) - 7)):
         rejection = Rejection(Comparisons.listed(pairs[rows], mated[rows], person), scores)
-        curve = rejection.curve(convention, Operating(0.05))
+        curve = rejection.curve(convention, OperatingPoint(0.05))
         found = curve.at(grid) if curve.steps else curve.fnmr[:17]
         assert found == pytest.approx(expected, nan_ok=True)
 
@@ -104,8 +106,12 @@ def test_weights_equal_really_repeating_people(convention):
     repeated = Comparisons.listed(
         Pairs(a, b, matrix[origin[a], origin[b]])[keep], same[keep], origin // 4
     )
-    expected = Rejection(repeated, quality[origin]).curve(convention, Operating(0.05)).auc_n(0.3)
-    found = weighted.curve(convention, Operating(0.05), counts[person].astype(float)).auc_n(0.3)
+    expected = (
+        Rejection(repeated, quality[origin]).curve(convention, OperatingPoint(0.05)).auc_n(0.3)
+    )
+    found = weighted.curve(convention, OperatingPoint(0.05), counts[person].astype(float)).auc_n(
+        0.3
+    )
     assert found == pytest.approx(expected)
 
 
@@ -114,14 +120,14 @@ def test_long_lists_and_several_conventions_at_once(seed):
     pairs, mated, person, quality = random_case(seed, images=120)
     pairs.similarity[:] += np.random.default_rng(seed).random(len(pairs)) / 10
     compared, grid = Comparisons.listed(pairs, mated, person), np.arange(17) / 20
-    curves = Rejection(compared, quality).curves(CONVENTIONS, Operating(0.1))
+    curves = Rejection(compared, quality).curves(CONVENTIONS, OperatingPoint(0.1))
     for convention, curve in curves.items():
         expected = [obvious(pairs, mated, quality, convention, 0.1, r) for r in grid]
         assert curve.at(grid) == pytest.approx(expected, nan_ok=True)
     rejection = Rejection(replace(compared, damping=0.6), quality)
     for weights in resample_people(person, 20, seed):
-        alone = rejection.curve("fixed", Operating(0.1), weights)
-        beside = rejection.curves(CONVENTIONS, Operating(0.1), weights)
+        alone = rejection.curve("fixed", OperatingPoint(0.1), weights)
+        beside = rejection.curves(CONVENTIONS, OperatingPoint(0.1), weights)
         assert beside["fixed"].fnmr == pytest.approx(alone.fnmr)
         assert beside["images"].fnmr[0] == pytest.approx(alone.fnmr[0])
 
@@ -133,7 +139,7 @@ def test_a_starting_fnmr_under_weights_equals_repeating_the_pairs():
     sparse = 1.0 - np.isin(person, person[compared.mated.a[:150]])
     for weights in (sparse, *resample_people(person, 3, 0)):
         repeated = np.repeat(compared.mated.similarity, weights[compared.mated.a].astype(int))
-        found = Operating(starting_fnmr=0.03).threshold(compared, weights)
+        found = OperatingPoint(starting_fnmr=0.03).threshold(compared, weights)
         assert found == pytest.approx(np.quantile(repeated, 0.03))
 
 
@@ -141,7 +147,7 @@ def test_a_starting_fnmr_under_weights_equals_repeating_the_pairs():
 def test_a_constant_scorer_is_no_help(convention):
     pairs, mated, person, _ = random_case(0)
     curve = Rejection(Comparisons.listed(pairs, mated, person), np.ones(40)).curve(
-        convention, Operating(0.05)
+        convention, OperatingPoint(0.05)
     )
     assert curve.auc_n(0.3) == pytest.approx(1)
 
@@ -157,7 +163,7 @@ def test_keeping_only_the_hardest_pairs_changes_nothing(convention, monkeypatch)
     top = all_pairs(unit, person, members, keep=1500)
     assert not top.complete and top.non_mated == full.non_mated
     one, other = (
-        Rejection(c, quality).curve(convention, Operating(0.01), upto=0.6) for c in (full, top)
+        Rejection(c, quality).curve(convention, OperatingPoint(0.01), upto=0.6) for c in (full, top)
     )
     assert other.fnmr == pytest.approx(one.fnmr)
     assert top.rates(0.7, quality > 0.3) == pytest.approx(full.rates(0.7, quality > 0.3))

@@ -115,7 +115,7 @@ def test_every_key_of_a_command_is_read(train, run, monkeypatch):
         "calibrate": {"target.discard", "target.fnmr"},  # read as a whole
     }
     for command, *words in commands:
-        cfg = config.plain(config.compose(command, [config.prepare(word) for word in words]))
+        cfg = config.to_builtin(config.compose(command, [config.prepare(word) for word in words]))
         read.clear()
         monkeypatch.setenv("FIQA_LAB_CACHE", command)
         run(command, *words)

@@ -16,7 +16,7 @@ def _weights(group: str, entry: config.Entry) -> str:
         return "ready"
     if source.url:
         return "downloads"
-    ways = ["fetch"] * bool(source.page) + ["train"] * bool(source.train)
+    ways = [way for way, open_ in (("fetch", source.page), ("train", source.train)) if open_]
     return " or ".join(ways) or "your file"
 
 

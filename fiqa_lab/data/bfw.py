@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, Folder, given, locate, missing, require
+from fiqa_lab.data.dataset import Dataset, Folder, existing_path, locate, missing, require
 from fiqa_lab.data.images import find_images
 from fiqa_lab.data.tables import read_table
-from fiqa_lab.errors import some
+from fiqa_lab.errors import first_few
 
 PAGE = "https://github.com/visionjo/facerec-bias-bfw"
 SUBGROUPS = [
@@ -17,12 +17,12 @@ SUBGROUPS = [
 
 
 def read(root: str | None) -> Dataset:
-    top = given(root, "dataset.root", f"the unpacked BFW, from {PAGE}")
+    top = existing_path(root, "dataset.root", f"the unpacked BFW, from {PAGE}")
     # Only the uncropped edition can give each network the crop that it was trained on.
     edition = locate(top, "uncropped-face-samples") or top
     folder = require(edition, *SUBGROUPS, page=PAGE).parent
     if absent := [name for name in SUBGROUPS if not (folder / name).is_dir()]:
-        raise missing(f"the subgroups {some(absent, 8)}", folder, PAGE)
+        raise missing(f"the subgroups {first_few(absent, 8)}", folder, PAGE)
     names = [f"{group}/{name}" for group in SUBGROUPS for name in find_images(folder / group)]
     parts = pd.Series(names).str.extract(
         r"(?P<subgroup>(?P<race>\w+)_(?P<sex>\w+)s)/(?P<identity>[^/]+)/"
@@ -46,7 +46,7 @@ def _pairs(path: Path, names: pd.Series, folder: Path, notes: list[str]) -> pd.D
     table = read_table(path, ["fold", "p1", "p2", "label"])
     a, b = (pd.Index(names).get_indexer(table.paths(side)) for side in ("p1", "p2"))
     if absent := sorted({*table.paths("p1")[a < 0], *table.paths("p2")[b < 0]}):
-        raise missing(f"images that {path.name} names ({some(absent)})", folder, PAGE)
+        raise missing(f"images that {path.name} names ({first_few(absent)})", folder, PAGE)
     pairs = pd.DataFrame(
         {"a": a, "b": b, "mated": table.flags("label"), "fold": table.numbers("fold")}
     )

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, given
+from fiqa_lab.data.dataset import Dataset, existing_path
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.pickles import read_pickle
 
@@ -12,7 +12,7 @@ FOLDS = 10
 
 
 def read(path: str | None) -> Dataset:
-    file = given(
+    file = existing_path(
         path,
         "dataset.path",
         f"a pack such as calfw.bin, which comes with the training sets of {PAGE}",

@@ -3,13 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, given
+from fiqa_lab.data.dataset import Dataset, existing_path
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.errors import UserError
 
 
 def read(path: str | None) -> Dataset:
-    file = given(path, "dataset.path", "a CSV file with the columns a, b, mated and similarity")
+    file = existing_path(
+        path, "dataset.path", "a CSV file with the columns a, b, mated and similarity"
+    )
     table = read_table(file, ["a", "b", "mated", "similarity"])
     rows, names = pd.factorize(pd.concat([table.paths("a"), table.paths("b")]), sort=True)
     a, b = rows.astype(np.int32).reshape(2, -1)

@@ -108,7 +108,7 @@ class Folder:
         return read_file(self.root, name)
 
 
-def given(value: str | None, key: str, what: str) -> Path:
+def existing_path(value: str | None, key: str, what: str) -> Path:
     """A path that the user must name and that must exist."""
     if not value:
         raise UserError(f"Set {key} to {what}.")

@@ -131,7 +131,9 @@ def bsrgan(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
                 blur(rng.uniform(0.2, 0.7)) if rng.random() < 0.5 else ("AdvancedBlur", shape)
             )
         steps.append(noise(rng.uniform(2, 25), colour=rng.random() < 0.6))
-        steps += [jpeg(rng.uniform(30, 95))] * (rng.random() < 0.9)
+        compression = jpeg(rng.uniform(30, 95))
+        if rng.random() < 0.9:
+            steps.append(compression)
         shuffled = [steps[index] for index in rng.permutation(len(steps))]
         image = _apply(image, [*shuffled, jpeg(rng.uniform(30, 95))], rng)
     return image
@@ -158,8 +160,8 @@ class Degradation:
 
     def __post_init__(self) -> None:
         known = {"clean", "occlusion", *FAULTS, *DISTANCES}
-        for condition in set(self.conditions) - known:
-            raise unknown("degradation", condition, known)
+        if strange := set(self.conditions) - known:
+            raise unknown("degradation", min(strange), known)
 
     def condition(self, name: str) -> str:
         return self.conditions[generator(self.seed, name).integers(len(self.conditions))]

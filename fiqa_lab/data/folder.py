@@ -2,17 +2,17 @@
 
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, Folder, given
+from fiqa_lab.data.dataset import Dataset, Folder, existing_path
 from fiqa_lab.data.images import find_images
-from fiqa_lab.errors import UserError, some
+from fiqa_lab.errors import UserError, first_few
 
 
 def read(root: str | None) -> Dataset:
-    folder = given(root, "dataset.root", "a folder that holds one folder per person")
+    folder = existing_path(root, "dataset.root", "a folder that holds one folder per person")
     names = find_images(folder)
     if loose := [name for name in names if "/" not in name]:
         raise UserError(
-            f"{folder} holds images outside any person's folder: {some(loose)}.\n"
+            f"{folder} holds images outside any person's folder: {first_few(loose)}.\n"
             "Move each into its person's folder, or list the images with dataset=table."
         )
     images = pd.DataFrame({"image": names, "identity": [name.split("/")[0] for name in names]})

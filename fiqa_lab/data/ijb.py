@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, Folder, given, missing, require
-from fiqa_lab.errors import UserError, some
+from fiqa_lab.data.dataset import Dataset, Folder, existing_path, missing, require
+from fiqa_lab.errors import UserError, first_few
 
 PAGE = "https://github.com/deepinsight/insightface/tree/master/recognition/_evaluation_/ijb"
 
@@ -27,7 +27,7 @@ def _columns(path: Path, *types: Any) -> pd.DataFrame:
 
 
 def read(root: str | None, edition: str) -> Dataset:
-    top = given(root, "dataset.root", f"the unpacked {edition.upper()}, from {PAGE}")
+    top = existing_path(root, "dataset.root", f"the unpacked {edition.upper()}, from {PAGE}")
     meta = require(top, f"meta/{edition}_*.txt", page=PAGE).parent
     files = [
         meta / f"{edition}_{n}.txt"
@@ -35,14 +35,14 @@ def read(root: str | None, edition: str) -> Dataset:
     ]
     crops = meta.parent / "loose_crop"
     if absent := [path.name for path in (*files, crops) if not path.exists()]:
-        raise missing(some(absent, 4), meta.parent, PAGE)
+        raise missing(first_few(absent, 4), meta.parent, PAGE)
     points, members = _columns(files[0], str, *["f4"] * 11), _columns(files[1], str, "i8", "i8")
     if not points[0].equals(members[0]):
         raise UserError(
             f"{files[0]} and {files[1].name} do not list the same images in the same order."
         )
     if absent := sorted(set(points[0]) - set(os.listdir(crops))):
-        raise missing(f"the crops {some(absent)}", crops, PAGE)
+        raise missing(f"the crops {first_few(absent)}", crops, PAGE)
 
     number, ids = pd.factorize(members[1], sort=True)
     listed = _columns(files[2], "i4", "i4", "i1")

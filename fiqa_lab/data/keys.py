@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fiqa_lab.errors import UserError, some
+from fiqa_lab.errors import UserError, first_few
 
 
 def folded(label: str) -> str:
@@ -40,18 +40,20 @@ def match_paths(theirs: Iterable[str], ours: Iterable[str], source: object) -> n
         if suffixes[0] not in whole and suffixes[0] in ending:
             candidates = ending[suffixes[0]]
         if len(candidates) > 1:
-            options = some(ours[row] for row in candidates)
+            options = first_few(ours[row] for row in candidates)
             raise UserError(f"{source}: '{path}' could be {options}. Give more of the path.")
         if candidates:
             rows[index] = candidates[0]
 
     counts = np.bincount(rows[rows >= 0], minlength=1)
     if counts.max() > 1:
-        twice = some(path for path, row in zip(theirs, rows, strict=True) if row == counts.argmax())
+        twice = first_few(
+            path for path, row in zip(theirs, rows, strict=True) if row == counts.argmax()
+        )
         raise UserError(f"{source} has several rows for {ours[counts.argmax()]}: {twice}.")
     if not counts.any():
         raise UserError(
             f"No row of {source} names an image of the data set.\n"
-            f"It has {some(theirs, 2)}; the data set has {some(ours, 2)}."
+            f"It has {first_few(theirs, 2)}; the data set has {first_few(ours, 2)}."
         )
     return rows

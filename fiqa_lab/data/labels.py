@@ -11,7 +11,7 @@ from fiqa_lab.data.degrade import Degradation
 from fiqa_lab.data.keys import folded, match_paths
 from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.data.tables import read_table
-from fiqa_lab.errors import UserError, naming, some, unknown
+from fiqa_lab.errors import UserError, first_few, naming, unknown
 
 KEYS = ("image", "identity")
 
@@ -62,7 +62,7 @@ def _join(dataset: Dataset, path: Path) -> Dataset:
     if len(strangers) == len(theirs):
         raise UserError(
             f"No {key} of {path} is in the data set.\n"
-            f"It has {some(theirs, 2)}; the data set has {some(ours.unique(), 2)}."
+            f"It has {first_few(theirs, 2)}; the data set has {first_few(ours.unique(), 2)}."
         )
     notes = list(dataset.notes)
     if len(strangers):

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, Folder, given, locate, missing, require
+from fiqa_lab.data.dataset import Dataset, Folder, existing_path, locate, missing, require
 from fiqa_lab.data.images import find_images
 from fiqa_lab.data.tables import read_lines
-from fiqa_lab.errors import UserError, some
+from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.store import outputs
 from fiqa_lab.store.download import download
 from fiqa_lab.store.files import cache_folder
@@ -20,13 +20,13 @@ FIRST_TEST_FOLD = 5
 
 
 def read(root: str | None, downloads: dict[str, dict[str, str]]) -> Dataset:
-    folder = given(root, "dataset.root", "the unpacked LFW") if root else _fetch(downloads)
+    folder = existing_path(root, "dataset.root", "the unpacked LFW") if root else _fetch(downloads)
     pairs = locate(folder, "pairs.txt") or next(folder.parent.glob("pairs.txt"), None)
     return _read_tree(folder, pairs, LFW_PAGE)
 
 
 def read_xqlfw(root: str | None) -> Dataset:
-    folder = given(root, "dataset.root", f"the unpacked XQLFW, from {XQLFW_PAGE}")
+    folder = existing_path(root, "dataset.root", f"the unpacked XQLFW, from {XQLFW_PAGE}")
     return _read_tree(folder, require(folder, "xqlfw_pairs.txt", page=XQLFW_PAGE), XQLFW_PAGE)
 
 
@@ -61,7 +61,7 @@ def _read_tree(root: Path, pair_list: Path | None, page: str) -> Dataset:
     stems = pd.Index([Path(name).stem for name in names])
     a, b = stems.get_indexer(listed["a"]), stems.get_indexer(listed["b"])
     if absent := sorted({*listed["a"][a < 0], *listed["b"][b < 0]}):
-        raise missing(f"images that {pair_list.name} names ({some(absent)})", folder, page)
+        raise missing(f"images that {pair_list.name} names ({first_few(absent)})", folder, page)
     dataset.pairs = listed.assign(a=a, b=b)
     late = (listed["fold"] >= FIRST_TEST_FOLD).to_numpy()
     tested = images["identity"].isin(images["identity"].iloc[np.r_[a[late], b[late]]])

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import pandas as pd
 
 from fiqa_lab.data.bin_pack import PAGE
-from fiqa_lab.data.dataset import Dataset, given, missing, require
+from fiqa_lab.data.dataset import Dataset, existing_path, missing, require
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import UserError
 
@@ -64,7 +64,7 @@ def _offsets(path: Path) -> dict[int, int]:
 
 
 def read(root: str | None) -> Dataset:
-    top = given(root, "dataset.root", f"a folder with train.rec and train.idx, from {PAGE}")
+    top = existing_path(root, "dataset.root", f"a folder with train.rec and train.idx, from {PAGE}")
     records = require(top, "train.rec", page=PAGE)
     if not records.with_suffix(".idx").exists():
         raise missing("train.idx", records.parent, PAGE)

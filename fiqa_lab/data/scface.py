@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, Folder, given, locate, missing, require
+from fiqa_lab.data.dataset import Dataset, Folder, existing_path, locate, missing, require
 from fiqa_lab.data.images import find_images
 from fiqa_lab.data.tables import read_lines
-from fiqa_lab.errors import some
+from fiqa_lab.errors import first_few
 
 PAGE = "https://www.scface.org"
 MUGSHOTS = "mugshot_frontal_cropped_all"
@@ -18,11 +18,11 @@ PROBE = re.compile(r"(\d{3})_cam([1-5])_([1-3])\.jpe?g$", re.IGNORECASE)
 
 
 def read(root: str | None) -> Dataset:
-    top = given(root, "dataset.root", f"the unpacked SCFace, from {PAGE}")
+    top = existing_path(root, "dataset.root", f"the unpacked SCFace, from {PAGE}")
     folder = require(top, MUGSHOTS, page=PAGE).parent
     places = [f"surveillance_cameras_distance_{number}" for number in DISTANCES]
     if absent := [place for place in places if not (folder / place).is_dir()]:
-        raise missing(some(absent), folder, PAGE)
+        raise missing(first_few(absent), folder, PAGE)
 
     frontal = [name for name in find_images(folder / MUGSHOTS) if re.match(r"\d{3}_frontal", name)]
     rows = [(f"{MUGSHOTS}/{name}", name[:3], "", "") for name in frontal]
@@ -33,7 +33,7 @@ def read(root: str | None) -> Dataset:
     images = pd.DataFrame(rows, columns=["image", "identity", "distance", "camera"])
     gallery = (images["camera"] == "").to_numpy()
     if strangers := sorted(set(images["identity"]) - set(images["identity"][gallery])):
-        raise missing(f"the mugshots of subjects {some(strangers)}", folder / MUGSHOTS, PAGE)
+        raise missing(f"the mugshots of subjects {first_few(strangers)}", folder / MUGSHOTS, PAGE)
 
     if features := locate(folder, "features.txt", depth=0):
         words = (line.split() for number, line in read_lines(features) if number > 10)

@@ -1,14 +1,14 @@
 """A CSV file with ``image``, ``identity`` and any attributes."""
 
-from fiqa_lab.data.dataset import Dataset, Folder, given
+from fiqa_lab.data.dataset import Dataset, Folder, existing_path
 from fiqa_lab.data.keys import folded
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.errors import UserError
 
 
 def read(path: str | None, root: str | None = None) -> Dataset:
-    file = given(path, "dataset.path", "a CSV file with the columns image and identity")
-    folder = given(root, "dataset.root", "the images' folder") if root else file.parent
+    file = existing_path(path, "dataset.path", "a CSV file with the columns image and identity")
+    folder = existing_path(root, "dataset.root", "the images' folder") if root else file.parent
     table = read_table(file, ["image", "identity"])
     images = table.cells.assign(image=table.paths("image"), identity=table.text("identity"))
     table.unique(images["image"], "image")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fiqa_lab.metrics.comparisons import Comparisons
-from fiqa_lab.metrics.verification import ROUNDING, Operating
+from fiqa_lab.metrics.verification import ROUNDING, OperatingPoint
 
 LEAST_ERRORS, LEAST_PEOPLE, LEAST_FALSE_MATCHES = 20, 10, 10
 
@@ -17,7 +17,7 @@ def relative_bias(auc_n: np.ndarray) -> np.ndarray:
     return auc_n / np.nanmin(auc_n) - 1
 
 
-def too_few(comparisons: Comparisons, operating: Operating) -> str:
+def too_few(comparisons: Comparisons, operating: OperatingPoint) -> str:
     """Why these comparisons cannot support an AUC_N, or nothing if they can."""
     if not len(comparisons.mated):
         return "no mated pairs"

@@ -27,13 +27,15 @@ class Pairs:
 
 @dataclass
 class Comparisons:
-    """Attributes:
-    mated: Every mated pair, by rising similarity.
-    hardest: Non-mated pairs by falling similarity: all of them, or only the top.
-    non_mated: How many non-mated pairs there are in all.
-    person: A number for each image.
-    members: Marks the images that take part.
-    damping: Scales how far a resample moves a non-mated pair's weight from 1.
+    """The mated and non-mated pairs of one set of images.
+
+    Attributes:
+        mated: Every mated pair, by rising similarity.
+        hardest: Non-mated pairs by falling similarity: all of them, or only the top.
+        non_mated: How many non-mated pairs there are in all.
+        person: A number for each image.
+        members: Marks the images that take part.
+        damping: Scales how far a resample moves a non-mated pair's weight from 1.
     """
 
     mated: Pairs

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs, from_here_on
-from fiqa_lab.metrics.verification import ROUNDING, Operating, strict_thresholds
+from fiqa_lab.metrics.verification import ROUNDING, OperatingPoint, strict_thresholds
 
 CONVENTIONS = ("fixed", "refit", "images")
 STEP = 0.05
@@ -100,7 +100,7 @@ class Rejection:
     def curve(
         self,
         convention: str,
-        operating: Operating,
+        operating: OperatingPoint,
         weights: np.ndarray | None = None,
         upto: float = 0.95,
         step: float = STEP,
@@ -110,7 +110,7 @@ class Rejection:
     def curves(
         self,
         conventions: Collection[str],
-        operating: Operating,
+        operating: OperatingPoint,
         weights: np.ndarray | None = None,
         upto: float = 0.95,
         step: float = STEP,
@@ -141,11 +141,11 @@ class Rejection:
     def _refit(
         self, fmr: float, cuts: np.ndarray, totals: np.ndarray, weights: np.ndarray | None
     ) -> np.ndarray:
-        def lasts(pairs: Pairs) -> np.ndarray:
+        def last_step(pairs: Pairs) -> np.ndarray:
             worse = np.minimum(self.level.take(pairs.a), self.level.take(pairs.b))
             return cuts[1:].searchsorted(worse, "right")
 
-        return strict_thresholds(self.comparisons, fmr, totals, weights, lasts)
+        return strict_thresholds(self.comparisons, fmr, totals, weights, last_step)
 
     def _errors(self, thresholds: np.ndarray, cuts: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """At each point of the grid, the mated pairs that remain and fail its threshold."""

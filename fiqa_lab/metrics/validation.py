@@ -13,7 +13,7 @@ from torchmetrics.utilities import dim_zero_cat
 from fiqa_lab.metrics import bias
 from fiqa_lab.metrics.comparisons import Comparisons, all_pairs, unit_length
 from fiqa_lab.metrics.erc import Curve, Rejection
-from fiqa_lab.metrics.verification import Operating, fold_accuracy
+from fiqa_lab.metrics.verification import OperatingPoint, fold_accuracy
 
 
 class _Gathering(Metric):
@@ -60,7 +60,7 @@ class FNMRAtFMR(_Gathering):
         self, fmr: float = 1e-3, starting_fnmr: float | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.operating = Operating(fmr, starting_fnmr)
+        self.operating = OperatingPoint(fmr, starting_fnmr)
 
     def compare(
         self, embeddings: np.ndarray, person: np.ndarray, members: Any = None

@@ -12,7 +12,7 @@ RUN = 64  # pairs that _first_excess adds up at once
 
 
 @dataclass(frozen=True)
-class Operating:
+class OperatingPoint:
     """How the threshold is set: by a target FMR or, if given, by a starting FNMR."""
 
     fmr: float = 1e-3
@@ -57,13 +57,13 @@ def strict_thresholds(
     fmr: float,
     totals: np.ndarray,
     weights: np.ndarray | None = None,
-    lasts: Callable[[Pairs], np.ndarray] | None = None,
+    last_step: Callable[[Pairs], np.ndarray] | None = None,
 ) -> np.ndarray:
     """The lowest thresholds whose FMR stays within the target, as pairs leave step by step.
 
     Args:
         totals: The number of non-mated pairs that remain at each step.
-        lasts: Gives the last step, from 0, at which each pair remains.
+        last_step: Gives the last step, from 0, at which each pair remains.
     """
     # Damped weights can add up to just the count allowed, and rounding must not decide then.
     allowed, found = np.floor(totals * fmr + ROUNDING) + ROUNDING, np.full(len(totals), np.nan)
@@ -74,10 +74,10 @@ def strict_thresholds(
             if weights is None
             else comparisons.non_mated_weights(weights, top.a, top.b)
         )
-        if lasts is None:
+        if last_step is None:
             index = count.cumsum().searchsorted(allowed, "right")
         else:
-            index = _first_excess(count, lasts(top), allowed)
+            index = _first_excess(count, last_step(top), allowed)
         reached = (index < depth) & (totals > 0)
         found[reached] = top.similarity[index[reached]]
         if (reached == (totals > 0)).all():
@@ -105,7 +105,7 @@ def true_accept_rate(comparisons: Comparisons, far: float) -> float:
     """Undefined where the list is too short to hold one false accept at that rate."""
     if comparisons.non_mated * far + ROUNDING < 1:
         return np.nan
-    return 1 - comparisons.rates(Operating(far).threshold(comparisons))[1]
+    return 1 - comparisons.rates(OperatingPoint(far).threshold(comparisons))[1]
 
 
 def fold_accuracy(similarity: np.ndarray, mated: np.ndarray, fold: np.ndarray) -> float:

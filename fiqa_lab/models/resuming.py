@@ -27,7 +27,9 @@ MAY_CHANGE = ("out", "overwrite", "cache", "batch_size", "workers", "memory_gb",
 
 
 def _settings(cfg: DictConfig) -> dict[str, Any]:
-    settings = {key: value for key, value in config.plain(cfg).items() if key not in MAY_CHANGE}
+    settings = {
+        key: value for key, value in config.to_builtin(cfg).items() if key not in MAY_CHANGE
+    }
     settings["trainer"] = {k: v for k, v in settings["trainer"].items() if k not in config.HARDWARE}
     return json.loads(json.dumps(settings))
 

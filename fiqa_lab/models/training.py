@@ -41,7 +41,7 @@ def fit(model: Model, cfg: DictConfig, work: Path, run: Run | None) -> None:
         )
         for name, monitor in (("best", "selection"), ("last", None))
     )
-    bar = [TQDMProgressBar()] * sys.stdout.isatty()
+    bar = [TQDMProgressBar()] if sys.stdout.isatty() else []
     options: dict[str, Any] = {
         "max_epochs": settings.epochs,
         "gradient_clip_val": settings.clip,
@@ -55,7 +55,9 @@ def fit(model: Model, cfg: DictConfig, work: Path, run: Run | None) -> None:
         "use_distributed_sampler": False,
         "deterministic": "warn" if torch.cuda.is_available() else None,
     }
-    chosen = {key: value for key, value in config.plain(cfg.trainer).items() if value is not None}
+    chosen = {
+        key: value for key, value in config.to_builtin(cfg.trainer).items() if value is not None
+    }
     resume = work / "last.ckpt"
     trainer = Trainer(**options | chosen)
     trainer.fit(model.train(), ckpt_path=resume if resume.exists() else None, weights_only=True)

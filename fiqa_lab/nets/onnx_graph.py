@@ -61,8 +61,10 @@ def split(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:
 
 
 class OnnxBackbone(Backbone):
-    """Args:
-    graph: The ONNX file's bytes, as a tensor so that a checkpoint can hold them.
+    """An ONNX graph converted to PyTorch.
+
+    Args:
+        graph: The ONNX file's bytes, as a tensor so that a checkpoint can hold them.
     """
 
     def __init__(self, graph: Tensor) -> None:

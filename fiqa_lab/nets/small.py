@@ -8,10 +8,12 @@ ARCHITECTURE = "mobilenetv3_small_100"
 
 
 class Small(Backbone):
-    """Args:
-    size: The input's side, which fixes the size of the last feature map.
-    width: Channels of that map.
-    embedding: Values in the output.
+    """MobileNetV3-Small's first five stages, and a learnt pooling.
+
+    Args:
+        size: The input's side, which fixes the size of the last feature map.
+        width: Channels of that map.
+        embedding: Values in the output.
     """
 
     def __init__(self, size: int, width: int, embedding: int) -> None:

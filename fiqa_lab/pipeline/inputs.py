@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from fiqa_lab.data.dataset import Dataset, Folder, given
+from fiqa_lab.data.dataset import Dataset, Folder, existing_path
 from fiqa_lab.data.images import encode, find_images, to_rgb
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import UserError
@@ -17,7 +17,7 @@ from fiqa_lab.errors import UserError
 
 def from_input(value: str | None) -> Dataset:
     """A folder tree, a text file of paths that start from its own folder, or one image."""
-    path = given(value, "input", "an image, a folder, or a text file of paths")
+    path = existing_path(value, "input", "an image, a folder, or a text file of paths")
     root, names = path.parent, [path.name]
     if path.is_dir():
         root, names = path, find_images(path)

@@ -27,7 +27,7 @@ NATIVE = "native"
 
 
 def load_dataset(cfg: DictConfig) -> Dataset:
-    settings = config.plain(cfg.dataset)
+    settings = config.to_builtin(cfg.dataset)
     attributes, split, most = (settings.pop(key) for key in ("attributes", "split", "max_images"))
     if cfg.get("input"):
         dataset = from_input(cfg.input)
@@ -43,7 +43,7 @@ def load_dataset(cfg: DictConfig) -> Dataset:
     if cfg.get("degradation"):
         if dataset.read is None:
             raise UserError("A degradation needs images, and this data set has none.")
-        faults = Degradation(**config.plain(cfg.degradation), seed=cfg.seed)
+        faults = Degradation(**config.to_builtin(cfg.degradation), seed=cfg.seed)
         dataset = labels.degraded(dataset, faults)
     return dataset
 
@@ -67,7 +67,9 @@ def _call(maker: Any, arguments: config.Entry, where: str) -> Any:
 
 def input_files(cfg: DictConfig, dataset: Dataset | None = None) -> Iterator[Path]:
     """The files that a command reads: those that its settings name, and the data set's."""
-    settings = {k: v for k, v in config.plain(cfg).items() if k not in ("out", "contact_sheet")}
+    settings = {
+        k: v for k, v in config.to_builtin(cfg).items() if k not in ("out", "contact_sheet")
+    }
     yield from config.named_files(settings)
     if dataset is not None:
         yield from dataset.files()
@@ -174,7 +176,7 @@ class Parts:
 
     def shaped_aligner(self, name: str, crop: config.Entry) -> Aligner:
         """An aligner with a stored ``box`` and ``square``, unless the user sets them."""
-        own = config.plain((self.cfg.get("aligner") or {}).get(name, {}))
+        own = config.to_builtin((self.cfg.get("aligner") or {}).get(name, {}))
         entry = config.load("aligner", name) | crop | own
         self._aligners_used |= {name, entry.get("detector", name)}
         detector = self._built("aligner", entry.get("detector", name))

@@ -26,10 +26,12 @@ class Batch:
 
 
 class Photos:
-    """Attributes:
-    content: The hash of each image's file.
-    digests: That, with whatever else decides its pixels and its face: the cache's key.
-    failed: The status of each row that could not be decoded.
+    """A data set's images, by row.
+
+    Attributes:
+        content: The hash of each image's file.
+        digests: That, with whatever else decides its pixels and its face: the cache's key.
+        failed: The status of each row that could not be decoded.
     """
 
     def __init__(self, dataset: Dataset) -> None:

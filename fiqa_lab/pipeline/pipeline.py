@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.utilities import rank_zero_only
 
-from fiqa_lab.config import HARDWARE, plain
+from fiqa_lab.config import HARDWARE, to_builtin
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
 from fiqa_lab.faces.aligner import Aligner
@@ -126,7 +126,9 @@ class Pipeline:
         first: dict[bytes, int] = {}
         twin = [first.setdefault(digest, row) for row, digest in enumerate(self.photos.digests)]
         trainer = Trainer(
-            **{key: value for key, value in plain(self.cfg.trainer).items() if key in HARDWARE},
+            **{
+                key: value for key, value in to_builtin(self.cfg.trainer).items() if key in HARDWARE
+            },
             callbacks=list(stages),  # Lightning adds its own to the list
             inference_mode=False,  # some scorers take gradients
             logger=False,

@@ -113,8 +113,10 @@ class Detection(Stage):
         found = ", ".join(
             f"{n:,} {status.replace('ok', 'undefined')}" for status, n in counts.items()
         )
-        hint = "\nIf the images are ready crops of faces, use aligner=none." * ("no_face" in counts)
-        return UserError(f"No image could be scored ({found}).{hint}")
+        hint = "\nIf the images are ready crops of faces, use aligner=none."
+        return UserError(
+            f"No image could be scored ({found}).{hint if 'no_face' in counts else ''}"
+        )
 
 
 def _usable(faces: np.ndarray) -> np.ndarray:

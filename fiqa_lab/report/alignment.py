@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.stats import gaussian_kde
 
 from fiqa_lab.report.figures import Figures
-from fiqa_lab.report.style import figure, grid, looks
+from fiqa_lab.report.style import figure, grid, line_styles
 from fiqa_lab.store.tracking import safe_name
 from fiqa_lab.studies.alignment import CROP
 from fiqa_lab.studies.results import Results, where
@@ -27,8 +27,8 @@ def densities(results: Results, folder: Path) -> Figures:
         failed = scores[~scores["status"].isin(["ok", "undefined"])]["image"]
         scores = scores[~scores["image"].isin(failed)].dropna(subset="score")
         legend: dict[str, dict[str, Any]] = {}
-        for detector, look in looks(compared["detector"]).items():
-            legend |= {detector: look, detector + CROP: look | {"linestyle": ":"}}
+        for detector, style in line_styles(compared["detector"]).items():
+            legend |= {detector: style, detector + CROP: style | {"linestyle": ":"}}
         scorers, path = (
             compared["scorer"].unique(),
             folder / f"densities_{safe_name(recognizer)}.png",
@@ -37,8 +37,8 @@ def densities(results: Results, folder: Path) -> Figures:
             path, f"Scores on {results.dataset}", *grid(len(scorers)), legend, (2.9, 2.5)
         ) as axes:
             for ax, scorer in zip(axes.flat, scorers, strict=False):
-                for aligner, look in legend.items():
-                    _density(ax, where(scores, scorer=scorer, aligner=aligner)["score"], look)
+                for aligner, style in legend.items():
+                    _density(ax, where(scores, scorer=scorer, aligner=aligner)["score"], style)
                 ax.set(title=scorer, xlabel="Score", yticks=[], ylim=(0, None))
             axes[0, 0].set_ylabel("Density")
         yield (
@@ -47,16 +47,16 @@ def densities(results: Results, folder: Path) -> Figures:
         )
 
 
-def _density(ax: Any, scores: pd.Series, look: dict[str, object]) -> None:
+def _density(ax: Any, scores: pd.Series, style: dict[str, object]) -> None:
     if scores.nunique() > 1:
         x = np.linspace(scores.min(), scores.max(), 150)
         density = gaussian_kde(scores.sample(min(len(scores), 20_000), random_state=0))
-        ax.plot(x, density(x), **look)
+        ax.plot(x, density(x), **style)
 
 
 def sweep(results: Results, folder: Path) -> Figures:
     for recognizer, rows in results.tables["sweep"].groupby("recognizer", sort=False):
-        legend, faults = looks(rows["scorer"]), rows["fault"].unique()
+        legend, faults = line_styles(rows["scorer"]), rows["fault"].unique()
         path = folder / f"sweep_{safe_name(recognizer)}.png"
         title = (
             f"Controlled misalignment of {rows['images'].max():,.0f} images of {results.dataset}"

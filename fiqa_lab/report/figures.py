@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from fiqa_lab.metrics.bias import LEAST_PEOPLE
 from fiqa_lab.metrics.erc import Curve
 from fiqa_lab.report.findings import headline
-from fiqa_lab.report.style import BASELINE, figure, grid, looks
+from fiqa_lab.report.style import BASELINE, figure, grid, line_styles
 from fiqa_lab.store.tracking import safe_name
 from fiqa_lab.studies.results import Results, where
 
@@ -41,7 +41,7 @@ class SystemFigures:
             where(results.tables[name], recognizer=recognizer, aligner=aligner)
             for name in ("summary", "erc", "fairness", "verification")
         )
-        self.looks = looks(results.tables["summary"]["scorer"])
+        self.styles = line_styles(results.tables["summary"]["scorer"])
 
     def _path(self, *parts: str) -> Path:
         return self.folder / f"{parts[0]}_{'_'.join([self.stem, *map(safe_name, parts[1:])])}.png"
@@ -56,7 +56,7 @@ class SystemFigures:
         path = self._path("ranking")
         with figure(path, self.title, 1, 1, panel=(6.5, 0.7 + 0.24 * len(rows))) as ((ax,),):
             for place, row in enumerate(rows.itertuples()):
-                colour = self.looks[row.scorer]["color"]
+                colour = self.styles[row.scorer]["color"]
                 ax.plot([row.auc_n_low, row.auc_n_high], [place] * 2, color=colour)
                 ax.plot(row.auc_n, place, "o", color=colour)
             ax.axvline(1, **BASELINE)
@@ -69,7 +69,7 @@ class SystemFigures:
         for convention, points in self.erc.dropna(subset="fnmr").groupby("convention", sort=False):
             groups = list(points.groupby(["attribute", "group"], sort=False))[:MOST_PANELS]
             path = self._path("erc", convention)
-            legend = {name: self.looks[name] for name in points["scorer"].unique()}
+            legend = {name: self.styles[name] for name in points["scorer"].unique()}
             panel = (3.3 if len(groups) < 5 else 2.3, 2.6)
             with figure(
                 path,
@@ -117,7 +117,7 @@ class SystemFigures:
             yield from self._errors(everyone, "all")
 
     def _discarded(self, rows: pd.DataFrame, attribute: str) -> Figures:
-        legend, scorers = looks(rows["group"]), rows["scorer"].unique()
+        legend, scorers = line_styles(rows["group"]), rows["scorer"].unique()
         path = self._path("discarded", attribute)
         title, shape = f"{self.title}: discarded, by {attribute}", grid(len(scorers))
         with figure(path, title, *shape, legend, (2.7, 2.3), sharex=True, sharey=True) as axes:
@@ -141,7 +141,7 @@ class SystemFigures:
 
     def _errors(self, rows: pd.DataFrame, attribute: str) -> Figures:
         groups = list(rows.groupby(["attribute", "group"], sort=False))[:MOST_PANELS]
-        legend = {name: self.looks[name] for name in rows["scorer"].unique()}
+        legend = {name: self.styles[name] for name in rows["scorer"].unique()}
         path = self._path("deployed", attribute)
         title = f"{self.title}: at the common threshold"
         with figure(

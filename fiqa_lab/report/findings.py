@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.errors import some
+from fiqa_lab.errors import first_few
 from fiqa_lab.studies.alignment import ON_CROP
 from fiqa_lab.studies.results import Results, where
 
 LEVEL = 0.05
 DISCARD = 0.2
-LEAST_PEOPLE = 30  # in a group, before words single it out
+PEOPLE_TO_NAME_A_GROUP = 30
 
 
 def listing(names: Any) -> str:
@@ -109,7 +109,7 @@ def _groups(errors: pd.DataFrame, summary: pd.DataFrame, fairness: pd.DataFrame)
     attribute = errors["attribute"].iloc[0]
     defined = summary.dropna(subset="auc_n")["group"].unique()
     reasons = summary[~summary["group"].isin(defined)].drop_duplicates("group")
-    left_out = some(reasons["group"], 8)
+    left_out = first_few(reasons["group"], 8)
     if len(defined) < 2:
         yield f"By {attribute}, no comparison is possible: too few pairs or errors for {left_out}."
         return
@@ -152,7 +152,7 @@ def _groups(errors: pd.DataFrame, summary: pd.DataFrame, fairness: pd.DataFrame)
 
 
 def _discards(attribute: str, fairness: pd.DataFrame, sizes: pd.DataFrame) -> Iterator[str]:
-    large = where(sizes, attribute=attribute).query(f"people >= {LEAST_PEOPLE}")["group"]
+    large = where(sizes, attribute=attribute).query(f"people >= {PEOPLE_TO_NAME_A_GROUP}")["group"]
     rows = where(fairness, measure="discarded", discard=DISCARD)
     failed = where(fairness, measure="failed_share").set_index(["scorer", "group"])["value"]
 

@@ -1,4 +1,4 @@
-"""How figures look, and how they are saved."""
+"""How figures style, and how they are saved."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -27,16 +27,16 @@ DASHES = ("-", "--", "-.", ":")
 BASELINE = {"color": "#777777", "linestyle": ":"}
 
 
-def looks(names: Iterable[str]) -> dict[str, dict[str, Any]]:
+def line_styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
     """A colour and a dash for each name. Chance and the whole set are grey."""
     names = list(dict.fromkeys(names))
-    plain = [name for name in names if name not in ("random", "all")]
+    coloured = [name for name in names if name not in ("random", "all")]
     found = {
         name: {
             "color": COLOURS[i % len(COLOURS)],
             "linestyle": DASHES[i // len(COLOURS) % len(DASHES)],
         }
-        for i, name in enumerate(plain)
+        for i, name in enumerate(coloured)
     }
     return {name: found.get(name, BASELINE) for name in names}
 
@@ -62,7 +62,7 @@ def figure(
             unused.remove()
         sheet.suptitle(title, x=0.01, ha="left", fontweight="bold", wrap=True)
         if legend:
-            handles = [Line2D([], [], **look) for look in legend.values()]
+            handles = [Line2D([], [], **style) for style in legend.values()]
             # Matplotlib hides a label that starts with an underscore.
             labels = [re.sub("^_", " _", name) for name in legend]
             sheet.legend(handles, labels, loc="outside right center")

@@ -11,11 +11,13 @@ AT_ONCE = 160  # noisy copies
 
 
 class FaceQan(Probe):
-    """Args:
-    epsilon: The size of the noise and of each step, on the 0..1 scale.
-    iterations: Similarities recorded per copy; the step after the last is never taken.
-    copies: Noisy starting points per face.
-    power: Spreads the scores, and leaves their order alone.
+    """Attacks noisy copies of each face, and sees how far their embeddings move.
+
+    Args:
+        epsilon: The size of the noise and of each step, on the 0..1 scale.
+        iterations: Similarities recorded per copy; the step after the last is never taken.
+        copies: Noisy starting points per face.
+        power: Spreads the scores, and leaves their order alone.
     """
 
     def __init__(

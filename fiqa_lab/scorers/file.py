@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.dataset import given
+from fiqa_lab.data.dataset import existing_path
 from fiqa_lab.data.keys import match_paths
 from fiqa_lab.data.score_files import read_scores
 from fiqa_lab.errors import naming, unknown
@@ -11,13 +11,15 @@ from fiqa_lab.scorers.scorer import Lookup
 
 
 class File(Lookup):
-    """Args:
-    path: The score file.
-    lower_is_better: Columns to negate, such as another tool's BRISQUE.
+    """Looks each image up in a score file.
+
+    Args:
+        path: The score file.
+        lower_is_better: Columns to negate, such as another tool's BRISQUE.
     """
 
     def __init__(self, path: str | None, lower_is_better: list[str] | None = None) -> None:
-        self.path = given(path, "scorer.file.path", "another tool's score file")
+        self.path = existing_path(path, "scorer.file.path", "another tool's score file")
         self.table = read_scores(self.path).set_index("image")
         for column in (name.lower() for name in lower_is_better or []):
             if column not in self.table:

@@ -14,8 +14,10 @@ from fiqa_lab.scorers.scorer import Faces, Probe
 
 
 class GraFiqs(Probe):
-    """Args:
-    stage: Where the gradient is taken: 0 is the normalised image, 1 to 4 the stages' outputs.
+    """GraFIQs, on any recogniser whose batch norm is not folded.
+
+    Args:
+        stage: Where the gradient is taken: 0 is the normalised image, 1 to 4 the stages' outputs.
     """
 
     def __init__(self, recognizer: Recognizer, stage: int = 0) -> None:

@@ -13,10 +13,12 @@ from fiqa_lab.store.layouts import open_network
 
 
 class Learned(Scorer):
-    """Args:
-    weights: A checkpoint of ``train model=MODEL``, or the authors' file.
-    model: The method's name.
-    layouts: How the authors' files are laid out.
+    """A trained network as a scorer.
+
+    Args:
+        weights: A checkpoint of ``train model=MODEL``, or the authors' file.
+        model: The method's name.
+        layouts: How the authors' files are laid out.
     """
 
     def __init__(self, weights: Path, model: str, layouts: Sequence[Spec] = ()) -> None:

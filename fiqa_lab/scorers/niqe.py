@@ -70,8 +70,10 @@ def _decoded(folder: Path) -> Iterable[np.ndarray]:
 
 
 class Niqe(Scorer):
-    """Args:
-    weights: LIVE's ``modelparameters.mat``, or a folder of pristine images to fit.
+    """NIQE, on the crop's grey levels.
+
+    Args:
+        weights: LIVE's ``modelparameters.mat``, or a folder of pristine images to fit.
     """
 
     def __init__(self, weights: Path, size: int = 112) -> None:

@@ -27,7 +27,7 @@ def percentiles(scores: np.ndarray, reference: dict[str, Any] | None) -> np.ndar
 def _differences(theirs: Any, ours: Any, key: str) -> list[str]:
     """Settings that differ. Classes may move and gain settings between releases."""
     if not (isinstance(theirs, dict) and isinstance(ours, dict)):
-        return [key] * (theirs != ours)
+        return [] if theirs == ours else [key]
     keys = sorted((theirs.keys() & ours.keys()) - {"class"})
     return [found for k in keys for found in _differences(theirs[k], ours[k], f"{key}.{k}")]
 

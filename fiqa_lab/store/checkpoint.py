@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fiqa_lab.errors import UserError, some
+from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.nets.backbone import State
 from fiqa_lab.nets.network import Network
 
@@ -51,7 +51,9 @@ def load_strictly(module: nn.Module, state: State, path: Path, what: str) -> Non
         "wrong shape": [k for k, v in expected.items() if k in state and state[k].shape != v.shape],
     }
     if any(faults.values()):
-        details = "; ".join(f"{kind}: {some(keys, 2)}" for kind, keys in faults.items() if keys)
+        details = "; ".join(
+            f"{kind}: {first_few(keys, 2)}" for kind, keys in faults.items() if keys
+        )
         raise UserError(f"{path} does not hold the weights of {what} ({details}).")
     module.load_state_dict(state)
     module.eval().requires_grad_(False)

@@ -14,10 +14,12 @@ from fiqa_lab.store.cache import Cache, cache_files
 
 
 class FeatureMaps:
-    """Args:
-    key: Of the embeddings that they belong to.
-    gigabytes: For all feature maps in the cache together.
-    in_use: The keys of this run, whose maps never make way for each other.
+    """One recogniser's feature maps in the cache.
+
+    Args:
+        key: Of the embeddings that they belong to.
+        gigabytes: For all feature maps in the cache together.
+        in_use: The keys of this run, whose maps never make way for each other.
     """
 
     def __init__(self, key: str, gigabytes: float, in_use: Collection[str]) -> None:

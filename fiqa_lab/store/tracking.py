@@ -50,8 +50,8 @@ def without_password(uri: str) -> str:
     """The address alone. A password may hold any character, and may stand among the options."""
     if uri.startswith(SQLITE):
         return uri
-    plain = re.fullmatch(r"([\w+]+://)(?:[^?]*@)?([\w.\-]*(?::\d+)?(?:/[^?@]*)?)(?:\?.*)?", uri)
-    return plain[1] + plain[2] if plain else "the address given"
+    parsed = re.fullmatch(r"([\w+]+://)(?:[^?]*@)?([\w.\-]*(?::\d+)?(?:/[^?@]*)?)(?:\?.*)?", uri)
+    return parsed[1] + parsed[2] if parsed else "the address given"
 
 
 def config_text(cfg: DictConfig) -> str:

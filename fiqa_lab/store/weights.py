@@ -41,17 +41,17 @@ class Source:
         paths = (Path(f).expanduser() / name for f in folders if f for name in self.files)
         return next((path for path in paths if path.is_file()), None)
 
-    def check(self, given: str | None, key: str) -> None:
+    def check(self, named: str | None, key: str) -> None:
         """Fails unless the file is here or can be fetched; ``key`` is the override naming it."""
-        if given and not Path(given).exists():
-            raise UserError(f"{key}: there is no file {given}.")
-        if not (given or self.url or self.find()):
+        if named and not Path(named).exists():
+            raise UserError(f"{key}: there is no file {named}.")
+        if not (named or self.url or self.find()):
             raise UserError(self._advice(key))
 
-    def locate(self, given: str | None, key: str) -> Path:
+    def locate(self, named: str | None, key: str) -> Path:
         """The file's path, after a download if need be."""
-        self.check(given, key)
-        return Path(given) if given else self.find() or self._fetch(str(self.url))
+        self.check(named, key)
+        return Path(named) if named else self.find() or self._fetch(str(self.url))
 
     def _advice(self, key: str) -> str:
         lines = [f"No weights for {key.removesuffix('.weights')}. Name a file with {key}=FILE."]

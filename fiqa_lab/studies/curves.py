@@ -12,7 +12,7 @@ from fiqa_lab import config
 from fiqa_lab.errors import UserError, unknown
 from fiqa_lab.metrics import bias, resampling
 from fiqa_lab.metrics.erc import CONVENTIONS, Rejection, best_pauc
-from fiqa_lab.metrics.verification import Operating
+from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.fairness import fairness_rows
 from fiqa_lab.studies.population import EVERYONE, Group
 from fiqa_lab.studies.protocol import within_labels
@@ -21,7 +21,7 @@ from fiqa_lab.studies.verification import Row, Trial
 
 @dataclass
 class Settings:
-    operating: Operating
+    operating: OperatingPoint
     conventions: list[str]
     limits: list[float]
     resamples: int
@@ -48,11 +48,11 @@ class Settings:
         return [curves[convention].auc_n(limit) for convention, limit in self.areas]
 
 
-def operating_point(cfg: DictConfig) -> Operating:
+def operating_point(cfg: DictConfig) -> OperatingPoint:
     key = "fmr" if cfg.erc.starting_fnmr is None else "starting_fnmr"
     if not (isinstance(value := cfg.erc[key], float) and 0 < value < 1):
         raise UserError(f"erc.{key} must be a share between 0 and 1, not {value}.")
-    return Operating(cfg.erc.fmr, cfg.erc.starting_fnmr)
+    return OperatingPoint(cfg.erc.fmr, cfg.erc.starting_fnmr)
 
 
 @dataclass
@@ -176,7 +176,7 @@ class Curves:
         """R_B again with every group at the overall FNMR, since a harder start alone raises it."""
         trial, own = self.trial, self.settings
         start = trial.comparisons[EVERYONE].rates(trial.threshold)[1]
-        level = Operating(starting_fnmr=start)
+        level = OperatingPoint(starting_fnmr=start)
         reasons = {g: bias.too_few(trial.comparisons[g], level) for g in trial.groups_of(attribute)}
         groups = [group for group, reason in reasons.items() if not reason]
         r_b = p_values = np.zeros(0)

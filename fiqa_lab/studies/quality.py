@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from fiqa_lab.errors import some
+from fiqa_lab.errors import first_few
 from fiqa_lab.pipeline.photos import progress
 from fiqa_lab.studies.curves import Curves, Measured, Settings, differences
 from fiqa_lab.studies.evidence import System
@@ -109,8 +109,8 @@ def cautions(systems: list[System], tables: Tables) -> list[str]:
     notes = []
     if poor.any():
         notes.append(
-            f"Verification is poor for {some(names[poor], 4)}. Unless the images are that hard, "
-            "check the preprocessing and the aligner before trusting any curve."
+            f"Verification is poor for {first_few(names[poor], 4)}. Unless the images are that "
+            "hard, check the preprocessing and the aligner before trusting any curve."
         )
     if unsteady.any():
         notes.append(

@@ -8,7 +8,7 @@ import numpy as np
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics import verification as measure
 from fiqa_lab.metrics.comparisons import Comparisons, cosines
-from fiqa_lab.metrics.verification import Operating
+from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.population import EVERYONE, Group
 from fiqa_lab.studies.protocol import Protocol
@@ -23,13 +23,13 @@ class Trial:
 
     system: System
     protocol: Protocol
-    operating: Operating
+    operating: OperatingPoint
     comparisons: dict[Group, Comparisons]
     lost_pairs: dict[Group, int]
     threshold: float
 
     @classmethod
-    def run(cls, system: System, protocol: Protocol, operating: Operating) -> "Trial":
+    def run(cls, system: System, protocol: Protocol, operating: OperatingPoint) -> "Trial":
         comparisons, lost = {}, {}
         for group in protocol.groups:
             comparisons[group], lost[group] = protocol.compare(system.unit, system.usable, group)
