@@ -14,6 +14,8 @@ defaults:
 
 out: runs/${model.name}
 preset: laptop  # or paper. Change one of its settings with model.KEY=VALUE
+groups: null  # columns that batches carry and validation compares; by default as below
+usual_groups: [sex, race]
 validation:
   people: 0.2  # the share of people with pairs who are held out
   max_images: 5000

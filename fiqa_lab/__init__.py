@@ -1,6 +1,7 @@
 """Train, run and measure face image quality assessment methods."""
 
 import os
+from importlib import import_module
 from typing import Any
 
 # Several dependencies phone home on import, so these come before any of them.
@@ -15,11 +16,16 @@ NO_TELEMETRY = {
 for _name, _value in NO_TELEMETRY.items():
     os.environ.setdefault(_name, _value)
 
+PUBLIC = {
+    "Assessor": "core.assessor",
+    "Assessment": "core.assessment",
+    "UserError": "errors",
+    "score": "api",
+}
+
 
 def __getattr__(name: str) -> Any:
-    """Loads ``fiqa_lab.score`` on first use, so that importing the package stays instant."""
-    if name == "score":
-        from fiqa_lab.api import score
-
-        return score
+    """Loads a public name on first use, so that importing the package stays instant."""
+    if name in PUBLIC:
+        return getattr(import_module(f"fiqa_lab.{PUBLIC[name]}"), name)
     raise AttributeError(f"module 'fiqa_lab' has no attribute {name!r}")

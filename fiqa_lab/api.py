@@ -1,44 +1,38 @@
-"""Scoring from Python."""
+"""``fiqa_lab.score``, and the loading of an ``Assessor``."""
 
 import logging
+import os
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from pytorch_lightning.utilities import rank_zero
+import torch
 
-from fiqa_lab import config
-from fiqa_lab.checks import check
-from fiqa_lab.pipeline.inputs import from_objects
-from fiqa_lab.pipeline.scoring import best_of_each_folder, score_images
+from fiqa_lab import checks, config
+from fiqa_lab.builder.parts import Builder
+from fiqa_lab.core.assessor import Assessor
+from fiqa_lab.core.face import Shot
+from fiqa_lab.core.frames import Frame
+from fiqa_lab.data.inputs import from_objects
+from fiqa_lab.errors import UserError
+from fiqa_lab.overrides import prepared
+from fiqa_lab.pipeline.scoring import ScoringPass, best_of_each_folder, score_table
+from fiqa_lab.scorers.scorer import Scorer
+from fiqa_lab.settings import ScoreOptions
 
 _TURN = threading.Lock()
-
-
-@contextmanager
-def _alone() -> Iterator[None]:
-    """Calls take turns, as Hydra and Lightning keep global state, and Lightning stays quiet."""
-    caller, logger = threading.get_ident(), logging.getLogger(rank_zero.__name__)
-
-    def from_elsewhere(record: logging.LogRecord) -> bool:
-        return record.thread != caller
-
-    with _TURN, warnings.catch_warnings(action="ignore"):
-        logger.addFilter(from_elsewhere)
-        try:
-            yield
-        finally:
-            logger.removeFilter(from_elsewhere)
 
 
 def score(images: Any, *overrides: str, **settings: Any) -> pd.DataFrame:
     """Scores faces as ``python -m fiqa_lab score`` does, and returns its table.
 
     Args:
-        images: A folder, a path, a PIL image or an RGB uint8 array, or a list of the last three.
+        images: A folder, or whatever ``Assessor.assess`` takes, or a list of those.
         overrides: Any of the command's overrides, such as ``"scorer.sdd.weights=model.ckpt"``.
         settings: The same for keys without a dot, such as ``scorer="norm"`` or ``faces="all"``.
             Nothing is kept on disk unless ``cache=True``.
@@ -46,10 +40,76 @@ def score(images: Any, *overrides: str, **settings: Any) -> pd.DataFrame:
     Raises:
         UserError: With the cause and the remedy. An image that fails only gets a status.
     """
+    dataset = from_objects(images)
+    assessor, options = _load(["cache=false", *overrides], settings)
+    every_face, read = options.faces == "all", dataset.read
+    assert isinstance(assessor.scorer, Scorer) and read
+    if options.cache or not (_one_processor(options) and assessor.scorer.needs_pixels):
+        with _framework():
+            results = ScoringPass(assessor, dataset, options, every_face).assessments()
+    else:
+        frames = (Frame(name, partial(read, name)) for name in dataset.images["image"])
+        results = assessor.stream(frames, options.faces, options.batch_size)
+    table = score_table(assessor, results, every_face)
+    return best_of_each_folder(table) if options.best else table
+
+
+def load_assessor(*words: Any, **settings: Any) -> Assessor:
+    overrides = list(map(os.fspath, words))
+    if overrides and ("=" not in overrides[0] or os.path.exists(overrides[0])):
+        overrides[0] = f"calibration={overrides[0]}"
+    for key in (*settings, *(override.partition("=")[0] for override in overrides)):
+        if key.lstrip("+").partition(".")[0] not in (*config.PARTS, "calibration", "seed"):
+            raise UserError(
+                f"An Assessor takes no {key}, only a calibration, scorer, recognizer, aligner and "
+                "seed. For faces and batch_size, see its stream()."
+            )
+    return _load(overrides, settings)[0]
+
+
+def _load(overrides: Sequence[str], settings: dict[str, Any]) -> tuple[Assessor, ScoreOptions]:
     pairs = (f"{key}={'null' if value is None else value}" for key, value in settings.items())
-    words = [config.prepare(word) for word in ("cache=false", *overrides, *pairs)]
-    with _alone():
-        cfg = config.compose("score", words)
-        check(cfg, words)
-        table = score_images(from_objects(images), cfg).table
-    return best_of_each_folder(table) if cfg.best else table
+    with _framework():
+        cfg = config.compose("score", words := prepared([*overrides, *pairs]))
+        checks.check("score", cfg, words)
+        options = checks.options(ScoreOptions, cfg)
+        assessor = Builder(cfg).assessor(options.calibration)
+        if _one_processor(options):
+            _warm_up(assessor)
+    return assessor, options
+
+
+def _warm_up(assessor: Assessor) -> None:
+    """Networks are converted on first use, which must not fall to a call that others wait for."""
+    size, scorer = assessor.scorer.size, assessor.scorer
+    noise = np.random.default_rng(0).integers(256, size=(size, size, 3), dtype="u1")
+    assessor.aligner.detector([noise])
+    if scorer.thread_safe:
+        scorer.outputs_for_crops(noise[None], [Shot("", b"")])
+
+
+def _one_processor(options: ScoreOptions) -> bool:
+    """Whether the settings mean this process and its CPU, which need no Trainer."""
+    gpu = torch.cuda.is_available() or torch.backends.mps.is_available()
+    accelerator, processes = options.trainer["accelerator"], options.trainer["devices"]
+    on_cpu = accelerator == "cpu" or (accelerator == "auto" and not gpu)
+    return on_cpu and processes == options.trainer["num_nodes"] == 1
+
+
+@contextmanager
+def _framework() -> Iterator[None]:
+    """Threads take turns in PyTorch's and Lightning's set-up, which is left quiet and as it was."""
+    caller, logger = (
+        threading.get_ident(),
+        logging.getLogger("pytorch_lightning.utilities.rank_zero"),
+    )
+
+    def from_elsewhere(record: logging.LogRecord) -> bool:
+        return record.thread != caller
+
+    with _TURN, warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
+        logger.addFilter(from_elsewhere)
+        try:
+            yield
+        finally:
+            logger.removeFilter(from_elsewhere)

@@ -1,67 +1,84 @@
-"""Refuses what Hydra lets through: wrong kinds of value, and settings that nothing would read."""
+"""Checks settings against the types that take them, and refuses those that nothing would read."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import inspect
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from omegaconf import DictConfig
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from fiqa_lab import config
 from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.settings import HARDWARE, OPTIONS, Options
 
-#: The least value of each setting that counts something.
-COUNTS = dict.fromkeys(("seed", "resamples", "shuffles", "workers", "sweep_images", "views"), 0)
-COUNTS |= dict.fromkeys(("batch_size", "max_images", "epochs", "mated", "copies", "repeats"), 1)
-COUNTS |= {"iterations": 1, "step": 1, "passes": 2, "max_per_identity": 2}
-#: Hydra reads "no" and "off" as text, which would count as true.
-SWITCHES = {"overwrite", "cache", "best", "report.faces", "scorer.rankiqa.higher_is_better"}
-SWITCHES |= {"mlflow.upload_faces", "mlflow.upload_rows"}
-CHOICES = {"study": ("quality", "bias", "alignment"), "model.loss": ("l1", "l2", "smooth_l1")}
+T = TypeVar("T", bound=Options)
+KINDS = {"int": "a whole number", "float": "a number", "bool": "true or false", "string": "text"}
 
 
-def check(cfg: DictConfig, overrides: Sequence[str]) -> None:
-    settings, switches = config.to_builtin(cfg), set(SWITCHES)
-    if "model" in cfg:
-        settings["model"] = config.model_settings(cfg)
-        preset = cfg.model.presets[cfg.preset]
-        switches |= {f"model.{key}" for key, value in preset.items() if isinstance(value, bool)}
-    for key, value in _leaves(settings):
-        _check_value(key, value, switches)
+def checked(kind: Any, value: Any, key: str = "") -> Any:
+    """The value as that type, or an error that names the setting and what it takes."""
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except PydanticUserError:  # a type of the user's that cannot be checked
+        return value
+    except ValidationError as errors:
+        error = errors.errors()[0]
+    for part in error["loc"]:
+        if isinstance(value, dict) and part in value:
+            key, value = f"{key}.{part}".lstrip("."), value[part]
+    if error["type"] == "literal_error":
+        raise unknown(key, str(error["input"]), re.findall("'(.*?)'", error["ctx"]["expected"]))
+    what = error.get("ctx", {}).get("error") or KINDS.get(error["type"].partition("_")[0])
+    if what:
+        raise UserError(f"{key} must be {what}, not {value}.")
+    raise UserError(f"{key}: {error['msg']}, not {value}.")
+
+
+def parameters(maker: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    try:
+        return dict(inspect.signature(maker, eval_str=True).parameters)
+    except NameError:  # annotations that are imported for type checkers only
+        found = inspect.signature(maker).parameters
+        return {name: p.replace(annotation=p.empty) for name, p in found.items()}
+
+
+def arguments(maker: Callable[..., Any], settings: config.Entry, where: str) -> config.Entry:
+    """Settings as a class's or a function's arguments, each of the type that it declares."""
+    accepted, found = parameters(maker), {}
+    for key, value in settings.items():
+        if key not in accepted and all(p.kind != p.VAR_KEYWORD for p in accepted.values()):
+            raise unknown(f"setting of {where.replace('.', ' ')}", key, accepted)
+        kind = accepted[key].annotation if key in accepted else inspect.Parameter.empty
+        # Users' classes often leave the None out of an optional setting's type.
+        lenient = value is None and not maker.__module__.startswith("fiqa_lab.")
+        unchecked = lenient or kind is inspect.Parameter.empty
+        found[key] = value if unchecked else checked(kind, value, f"{where}.{key}")
+    return found
+
+
+def options(kind: type[T], cfg: DictConfig) -> T:
+    return checked(kind, config.to_builtin(cfg))
+
+
+def check(command: str, cfg: DictConfig, overrides: Sequence[str]) -> None:
+    """All that can be checked without importing a network."""
+    options(OPTIONS[command], cfg)
     _check_chosen(cfg)
     named = [override.partition("=")[0].lstrip("+") for override in overrides]
-    for idle, reason in _idle(cfg):
-        for key in named:
-            if key == idle or key.startswith(f"{idle}."):
-                raise UserError(f"{key} would have no effect: {reason}.")
-
-
-def _leaves(settings: config.Entry, above: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{above}{key}.")
-        elif value is not None:
-            yield f"{above}{key}", value
-
-
-def _check_value(key: str, value: Any, switches: set[str]) -> None:
-    name = key.rpartition(".")[2]
-    if name.endswith("_gb") and not (isinstance(value, int | float) and value >= 0):
-        raise UserError(f"{key} must be a number of gigabytes from 0, not {value}.")
-    if name in COUNTS and not (isinstance(value, int) and value >= COUNTS[name]):
-        raise UserError(f"{key} must be a whole number from {COUNTS[name]}, not {value}.")
-    if key in switches and value not in (True, False):
-        raise UserError(f"{key} must be true or false, not {value}.")
-    if key in CHOICES and value not in CHOICES[key]:
-        raise unknown(key, str(value), CHOICES[key])
+    for idle, reason in list(_idle(cfg)):
+        if keys := [key for key in named if key == idle or key.startswith(f"{idle}.")]:
+            raise UserError(f"{keys[0]} would have no effect: {reason}.")
 
 
 def _check_chosen(cfg: DictConfig) -> None:
     scorers = [config.entry(cfg, "scorer", name) for name in config.selected(cfg, "scorer")]
-    for group in ("recognizer", "aligner", "scorer"):
+    for group in config.PARTS:
         used = {*config.selected(cfg, group), *filter(None, (s.get(group) for s in scorers))}
         used |= {config.load(group, name).get("detector") for name in used}
-        if "native" in used:  # which aligners that means is known once the networks are loaded
-            continue
-        for name in set(cfg.get(group) or {}) - used:
+        # Which aligners `native` means is known only once the networks are loaded.
+        if "native" not in used and (idle := set(cfg.get(group) or {}) - used):
+            name = min(idle)
             raise UserError(f"{group}.{name} has settings, but {group}={name} is not chosen.")
 
 
@@ -70,11 +87,8 @@ def _idle(cfg: DictConfig) -> Iterator[tuple[str, str]]:
     if "model" in cfg:
         yield from _idle_in_training(cfg)
     else:
-        for key in set(cfg.trainer) - set(config.HARDWARE):
-            yield (
-                f"trainer.{key}",
-                f"outside training, Lightning takes {', '.join(config.HARDWARE)}",
-            )
+        for key in set(cfg.trainer) - set(HARDWARE):
+            yield f"trainer.{key}", f"outside training, Lightning takes {', '.join(HARDWARE)}"
     if cfg.get("input") and "dataset" in cfg:
         for key in ("dataset.root", "dataset.path", "pairs", "erc.fmr", "erc.starting_fnmr"):
             yield key, "input= takes unlabelled photographs in place of a data set"
@@ -85,22 +99,23 @@ def _idle(cfg: DictConfig) -> Iterator[tuple[str, str]]:
 
 
 def _idle_in_training(cfg: DictConfig) -> Iterator[tuple[str, str]]:
-    model, name = config.model_settings(cfg), cfg.model.name
-    for preset in set(cfg.model.presets) - {cfg.preset}:
+    model = config.model_settings(cfg)
+    for preset in set(cfg.model.get("presets", ())) - {cfg.preset}:
         yield f"model.presets.{preset}", f"the preset is {cfg.preset}"
-    for key in ("pairs.mated", "pairs.non_mated"):
+    if "presets" not in cfg.model:
+        yield "preset", f"{cfg.model.name} has no presets"
+    for key in (
+        ("pairs.mated", "pairs.non_mated") if cfg.pairs.name in ("auto", "all") else ["pairs"]
+    ):
         yield key, "training validates on all pairs"
-    if cfg.pairs.name not in ("auto", "all"):
-        yield "pairs", "training validates on all pairs"
-    if "defaults" not in config.load("model", name):
-        yield "scorer", f"{name} has no teacher"
     if model.get("references"):
         yield "scorer", "model.references names the best images"
-    if "label_images" in model and config.selected(cfg, "scorer") != ["diffiqa"]:
-        yield "model.repeats", "only scorer=diffiqa has repeats"
-    elif "label_images" in model and cfg.scorer.diffiqa.repeats != model["repeats"]:
-        yield "model.repeats", "scorer.diffiqa.repeats is set too"
-    if not model["milestones"]:
+    if "repeats" in model.get("for_teacher", ()):
+        if config.selected(cfg, "scorer") != ["diffiqa"]:
+            yield "model.repeats", "only scorer=diffiqa has repeats"
+        elif cfg.scorer.diffiqa.repeats != model["repeats"]:
+            yield "model.repeats", "scorer.diffiqa.repeats is set too"
+    if not model.get("milestones"):
         yield "model.gamma", "model.milestones names no epoch"
     if model.get("tune") == 0 and model.get("head_lr"):
         yield "model.lr", "model.tune is 0, so only the head learns, at model.head_lr"
@@ -110,8 +125,5 @@ def _idle_in_training(cfg: DictConfig) -> Iterator[tuple[str, str]]:
         yield "model.imagenet", "model.start gives the weights"
     if model.get("start") and "imagenet" not in model:
         yield "model.backbone", "model.start gives the network"
-    if model.get("opinions"):
-        for key in ("model.levels", "model.margin"):
-            yield key, "model.opinions replaces the ranking stage"
-    else:
+    if not model.get("opinions"):
         yield "model.fine_tuning", "model.opinions is not set"

@@ -19,7 +19,9 @@ from omegaconf import DictConfig
 
 from fiqa_lab import config
 from fiqa_lab.checks import check
-from fiqa_lab.errors import UserError, unknown, without_passwords
+from fiqa_lab.errors import UserError, redacted, unknown
+from fiqa_lab.overrides import prepared
+from fiqa_lab.store.files import packaged
 
 #: Commands that take Hydra overrides, and those that take plain words.
 CONFIGURED = {
@@ -51,7 +53,7 @@ def _plain_errors() -> Iterator[None]:
     except (UserError, OSError) as error:
         if os.environ.get("HYDRA_FULL_ERROR"):
             raise
-        print(f"Error: {without_passwords(str(error))}", file=sys.stderr)
+        print(f"Error: {redacted(str(error))}", file=sys.stderr)
         sys.exit(2)
     except (KeyboardInterrupt, SystemExit) as stop:
         # Lightning answers an interrupt with a silent exit(1).
@@ -83,7 +85,7 @@ def _task(command: str, argv: list[str], cfg: DictConfig) -> None:
             out / job if command in ("eval", "train") else out.with_stem(f"{out.stem}-{job}")
         )
     with _plain_errors():
-        check(cfg, HydraConfig.get().overrides.task)
+        check(command, cfg, HydraConfig.get().overrides.task)
         settle_process()
         import_module(f"fiqa_lab.commands.{command}").run(cfg)
 
@@ -93,18 +95,18 @@ def _run_configured(command: str, words: list[str]) -> None:
     if "--overrides" in words[:-1]:  # MLproject can pass only one string
         at = words.index("--overrides")
         words = [*words[:at], *shlex.split(words[at + 1]), *words[at + 2 :]]
-    overrides = [config.prepare(word) for word in words if "=" in word and word[0] != "-"]
+    overrides = prepared([word for word in words if "=" in word and word[0] != "-"])
     flags = [word for word in words if "=" not in word or word[0] == "-"]
     if flags and not flags[0].startswith("-"):
         raise UserError(f"'{flags[0]}' is not of the form key=value, as in input=photos.")
     if not {"-m", "--multirun"} & set(flags):
-        check(config.compose(command, overrides), overrides)
-    sys.argv = [argv[0], *overrides, *config.search_path(), *flags]
+        check(command, config.compose(command, overrides), overrides)
+    sys.argv = [argv[0], *overrides, *config.own_configs(), *flags]
 
     def task(cfg: DictConfig) -> None:
         _task(command, argv, cfg)
 
-    hydra.main(str(config.packaged("conf")), command, version_base="1.3")(task)()
+    hydra.main(str(packaged("conf")), command, version_base="1.3")(task)()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

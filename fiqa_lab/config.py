@@ -1,80 +1,71 @@
-"""Reading ``conf/`` and the command line's overrides. Nothing here imports anything heavy."""
+"""Reading ``conf/`` and the user's own YAML files. Nothing here imports anything heavy."""
 
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
-import hydra
 import yaml
-from hydra.core.global_hydra import GlobalHydra
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.errors import UserError, unknown, without_password
+from fiqa_lab.store.files import packaged
 
 Entry = dict[str, Any]
 
-GROUPS = (
-    "experiment",
-    "dataset",
-    "degradation",
-    "pairs",
-    "aligner",
-    "recognizer",
-    "scorer",
-    "model",
-)
-#: Values of these keys are taken as typed, where Hydra would read a sweep, a number or an error.
-TEXT_KEYS = {"root", "path", "weights", "attributes", "split", "input", "out", "calibration"}
-TEXT_KEYS |= {"contact_sheet", "opinions", "references", "start"}
 #: The groups that take a list, and whose entries are a class's arguments.
 PARTS = ("aligner", "recognizer", "scorer")
-#: Where a key added with ``+`` reaches a class, which refuses it if it is unknown.
-OPEN_ENDED = (*PARTS, "dataset", "model", "trainer", "hydra")
-#: The Trainer's settings that detection, embedding and scoring take.
-HARDWARE = ("accelerator", "devices", "num_nodes", "strategy")
-#: Carries ``mlflow.uri`` past Hydra, which prints and saves overrides, passwords included.
-URI_VARIABLE = "FIQA_LAB_URI_OVERRIDE"
+GROUPS = ("experiment", "dataset", "degradation", "pairs", *PARTS, "model")
 #: Keys of an entry that describe it, and are not arguments of its class.
 DESCRIPTIONS = {"about", "kind", "range", "licence", "source", "native", "aligner", "recognizer"}
 
 
-def packaged(folder: str) -> Path:
-    """A top-level folder of the project: inside the package in a wheel, beside it in a clone."""
-    package = Path(__file__).parent
-    return package / folder if (package / folder).is_dir() else package.parent / folder
-
-
-def folders() -> list[Path]:
-    """Our ``conf/``, then the user's own."""
+def _own_folder() -> Path | None:
     own = os.environ.get("FIQA_LAB_CONF")
-    return [packaged("conf"), *([Path(own).expanduser().resolve()] if own else [])]
+    return Path(own).expanduser().resolve() if own else None
+
+
+def _files(folder: Path | None, group: str) -> dict[str, Path]:
+    return {file.stem: file for file in (folder / group).glob("*.yaml")} if folder else {}
+
+
+def own_models() -> dict[str, Path]:
+    ours = _files(packaged("conf"), "model")
+    return {n: file for n, file in _files(_own_folder(), "model").items() if n not in ours}
 
 
 def choices(group: str) -> dict[str, Path]:
-    files = (file for folder in reversed(folders()) for file in (folder / group).glob("*.yaml"))
-    return dict(sorted({file.stem: file for file in files}.items()))
+    """A group's files by name. A user's own model is a scorer too."""
+    found = own_models() if group == "scorer" else {}
+    found |= _files(_own_folder(), group) | _files(packaged("conf"), group)
+    return dict(sorted(found.items()))
 
 
 def load(group: str, name: str) -> Entry:
     """One YAML file of a group, as written."""
-    if name not in choices(group):
+    if not (file := choices(group).get(name)):
         raise unknown(group, name, choices(group))
-    return cast(Entry, OmegaConf.to_container(OmegaConf.load(choices(group)[name])))
+    try:
+        content = cast(Entry, OmegaConf.to_container(OmegaConf.load(file)))
+    except yaml.YAMLError as error:
+        raise UserError(f"{file} is not valid YAML: {error}") from error
+    if file.parent.name == group:
+        return content
+    trained = {"model": name, "source": {"train": name}, "about": content.get("about", "Yours")}
+    return load("scorer", "pcnet") | trained | {"range": "the checkpoint's"}
 
 
 def to_builtin(node: Any) -> Any:
     return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
-
-
-def as_list(value: Any) -> list[Any]:
-    value = to_builtin(value)
-    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def selected(cfg: DictConfig, group: str) -> list[str]:
@@ -87,123 +78,91 @@ def entry(cfg: DictConfig, group: str, name: str) -> Entry:
     return load(group, name) | to_builtin((cfg.get(group) or {}).get(name, {}))
 
 
-def model_settings(cfg: DictConfig) -> Entry:
-    """The chosen preset's settings, with the user's ``model.KEY`` overrides."""
-    model = to_builtin(cfg.model)
-    presets = model.pop("presets")
-    if cfg.preset not in presets:
-        raise unknown("preset", cfg.preset, presets)
-    own = {key: value for key, value in model.items() if key not in ("name", "about", "_target_")}
-    for key in own.keys() - presets[cfg.preset].keys():
-        raise unknown(f"setting of model {model['name']}", key, presets[cfg.preset])
-    settings = presets[cfg.preset] | own
-    return settings | settings["fine_tuning"] | own if settings.get("opinions") else settings
+def model_settings(cfg: DictConfig | Entry) -> Entry:
+    """The chosen preset's settings, under the model's own and the user's ``model.KEY``."""
+    model = {k: v for k, v in to_builtin(cfg["model"]).items() if k not in ("name", "about")}
+    presets = model.pop("presets", {cfg["preset"]: {}})
+    if cfg["preset"] not in presets:
+        raise unknown("preset", cfg["preset"], presets)
+    settings = presets[cfg["preset"]] | model
+    model.pop("fine_tuning", None)
+    fine_tuning = settings.pop("fine_tuning", {})  # RankIQA's second stage
+    return settings | fine_tuning | model if settings.get("opinions") else settings
+
+
+def leaves(node: Any) -> Iterator[Any]:
+    node = to_builtin(node)
+    if not isinstance(node, dict | list):
+        yield node
+        return
+    for value in node.values() if isinstance(node, dict) else node:
+        yield from leaves(value)
 
 
 def named_files(node: Any) -> Iterator[Path]:
     """The existing files that any of these settings name."""
-    node = to_builtin(node)
-    if isinstance(node, dict | list):
-        for value in node.values() if isinstance(node, dict) else node:
-            yield from named_files(value)
-    elif isinstance(node, str) and os.path.isfile(node):
-        yield Path(node)
+    return (Path(x) for x in leaves(node) if isinstance(x, str | Path) and os.path.isfile(x))
 
 
-def _unquoted(text: str) -> str:
+def as_text(cfg: DictConfig) -> str:
+    """The resolved config, fit to be saved beside results."""
+    shown = cfg.copy()
+    shown.mlflow.uri = cfg.mlflow.uri and without_password(cfg.mlflow.uri)
+    return OmegaConf.to_yaml(shown, resolve=True)
+
+
+def unquoted(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
-def _quoted(text: str) -> str:
-    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", os.path.expanduser(_unquoted(text)))
+def quoted(text: str) -> str:
+    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", os.path.expanduser(unquoted(text)))
     return QuotedString(text, Quote.single).with_quotes()
 
 
-def _names(value: str) -> list[str]:
-    return [name.strip(" '\"") for name in value.strip("[]").split(",") if name.strip()]
+def own_configs() -> list[str]:
+    """Shows Hydra the user's own models as scorers, and gives the override for their folder."""
+    for name in own_models():
+        node = load("scorer", name)
+        ConfigStore.instance().store(name, node, group="scorer", package=f"scorer.{name}")
+    folder = _own_folder()
+    return [f"hydra.searchpath=[{quoted(f'file://{folder}')}]"] if folder else []
 
 
-def prepare(override: str) -> str:
-    """One override as the user typed it, in the form that Hydra needs."""
-    key, _, value = override.partition("=")
-    parts = key.lstrip("+~").split(".")
-    if not parts[0].startswith(OPEN_ENDED) and key.lstrip("+") not in GROUPS:
-        key = key.lstrip("+")  # a new key here would be read by nothing
-    if key == "mlflow.uri" and value != "null":
-        os.environ[URI_VARIABLE] = _unquoted(value)
-        return f"{key}=${{oc.env:{URI_VARIABLE}}}"
-    if key.lstrip("+") in set(GROUPS) - set(PARTS) and re.search(r"\[[^]]*,", value):
-        raise UserError(
-            f"{parts[0]} takes one name, not {value}. For a run of each: "
-            f"{parts[0]}={value.strip('[]')} --multirun"
-        )
-    if key in GROUPS and value != "null":
-        for name in _names(re.sub(r"[][]", "", value)):
-            load(key, name)
-    is_text = parts[-1] in TEXT_KEYS and parts[0] != "hydra" or key == "mlflow.experiment"
-    if is_text and value != "null":
-        value = _quoted(value)
-    if key == "groups" and value != "null":
-        value = f"[{','.join(map(_quoted, _names(value)))}]"
-    if parts[0] in ("recognizer", "aligner") and len(parts) == 3 and key[0] not in "+~":
-        # These may be implied by a scorer or by aligner=native, and so be unknown to Hydra.
-        if parts[2] not in (settings := load(*parts[:2])):
-            raise unknown(
-                f"setting of {parts[0]} {parts[1]}", parts[2], settings.keys() - DESCRIPTIONS
-            )
-        key = "++" + key
-    if parts[0] == "model" and len(parts) == 2 and key[0] not in "+~":
-        key = "++" + key  # it stands in a preset; model_settings checks it
-    return f"{key}={value}"
-
-
-def search_path() -> list[str]:
-    """The override that shows Hydra the user's own configs."""
-    return [f"hydra.searchpath=[{_quoted(f'file://{folder}')}]" for folder in folders()[1:]]
-
-
-@contextmanager
-def _own_hydra() -> Iterator[None]:
-    """Hydra is a singleton, and the program that calls ``fiqa_lab.score`` may be using it."""
-    theirs = GlobalHydra.instance().hydra
-    GlobalHydra.instance().clear()
-    try:
-        with hydra.initialize_config_dir(str(packaged("conf")), version_base="1.3"):
-            yield
-    finally:
-        GlobalHydra.instance().hydra = theirs
+def _composed(command: str, overrides: Sequence[str]) -> DictConfig:
+    # Not hydra.compose, which would take over the one Hydra that the calling program may be using.
+    setup_globals()
+    loader = ConfigLoaderImpl(create_config_search_path(str(packaged("conf"))))
+    cfg = loader.load_configuration(command, [*overrides, *own_configs()], RunMode.RUN, False)
+    return OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
 
 
 def compose(command: str, overrides: Sequence[str]) -> DictConfig:
-    """A command's config, from overrides that went through ``prepare``."""
-    with _own_hydra():
-        try:
-            cfg = hydra.compose(command, [*overrides, *search_path()])
-            OmegaConf.to_container(cfg, resolve=True)
-        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-            raise _explain(error, command, overrides) from error
+    """A command's config, from prepared overrides."""
+    try:
+        cfg = _composed(command, overrides)
+        OmegaConf.to_container(cfg, resolve=True)
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        _refuse_unknown_keys(command, overrides)
+        raise UserError(str(error).strip().partition("\n\n")[0]) from error
     return cfg
 
 
-def _explain(error: Exception, command: str, overrides: Sequence[str]) -> UserError:
-    failed = re.match(r"Could not override '([^']+)'", str(error))
-    if not failed:
-        return UserError(
-            str(error).split("\nSee https")[0].split("\nConfig search path")[0].strip()
-        )
-    *above, last = failed[1].split(".")
-    groups = [
-        o for o in overrides if o.partition("=")[0] in GROUPS and not o.startswith(f"{last}=")
-    ]
-    node = to_builtin(hydra.compose(command, [*groups, *search_path()]))
-    for depth, name in enumerate(above):
-        if isinstance(node, dict) and name in node:
-            node = node[name]
-        elif depth == 1 and name in choices(above[0]):
-            return UserError(f"{failed[1]} is set, but {above[0]}={name} is not chosen.")
-        else:
-            last, above = name, above[:depth]
-            break
-    where = f"setting of {'.'.join(above)}" if above else f"option of {command}"
-    known = {k for k in node if k != "_target_"} if isinstance(node, dict) else set()
-    return unknown(where, last, known - {"about", "kind", "range", "licence", "source"})
+def _refuse_unknown_keys(command: str, overrides: Sequence[str]) -> None:
+    keys = [override.partition("=")[0] for override in overrides]
+    choosing = [o for o, key in zip(overrides, keys, strict=True) if key in GROUPS]
+    try:
+        tree = OmegaConf.to_container(_composed(command, choosing))
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError):
+        return
+    for key in (k for k in keys if k not in GROUPS and not k.startswith(("+", "~", "hydra"))):
+        node, parts = tree, key.split(".")
+        for depth, name in enumerate(parts):
+            known = {str(k) for k in node} if isinstance(node, dict) else set()
+            if name in known:
+                node = cast(Entry, node)[name]
+            elif depth == 1 and parts[0] in PARTS and name in choices(parts[0]):
+                raise UserError(f"{key} is set, but {parts[0]}={name} is not chosen.")
+            else:
+                where = f"setting of {'.'.join(parts[:depth])}" if depth else f"option of {command}"
+                raise unknown(where, name, known - {"_target_", "about", "range", "licence"})

@@ -36,7 +36,15 @@ def anonymous(note: str) -> str:
     return note.partition(NAMES_FOLLOW)[0]
 
 
-def without_passwords(text: str) -> str:
+def without_password(uri: str) -> str:
+    """The address alone. A password may hold any character, and may stand among the options."""
+    if uri.startswith("sqlite:///"):
+        return uri
+    parsed = re.fullmatch(r"([\w+]+://)(?:[^?]*@)?([\w.\-]*(?::\d+)?(?:/[^?@]*)?)(?:\?.*)?", uri)
+    return parsed[1] + parsed[2] if parsed else "the address given"
+
+
+def redacted(text: str) -> str:
     """The text with each address in it less its user, its password and its options."""
     text = re.sub(r"://(?!/)\S*@", "://", text)
     return re.sub(r"(://\S*?)\?\S*(?:pass|pwd|token|secret)\S*", r"\1", text, flags=re.IGNORECASE)

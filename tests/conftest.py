@@ -14,9 +14,10 @@ from PIL import Image
 from PIL.ImageFilter import GaussianBlur
 
 from fiqa_lab import cli, config  # first, as the package switches telemetry off
+from fiqa_lab.builder.parts import Builder
+from fiqa_lab.core.images import decode
 from fiqa_lab.data import demo
-from fiqa_lab.data.images import decode
-from fiqa_lab.pipeline.parts import Parts
+from fiqa_lab.overrides import prepared
 from fiqa_lab.store.tracking import Tracker
 
 DATA = os.environ.get("FIQA_LAB_TEST_DATA") and Path(os.environ["FIQA_LAB_TEST_DATA"]).resolve()
@@ -115,7 +116,7 @@ def refused(run, capsys):
 
 @pytest.fixture
 def parts():
-    return lambda *words: Parts(config.compose("eval", [config.prepare(word) for word in words]))
+    return lambda *words: Builder(config.compose("eval", prepared(words)))
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,8 @@ import torch
 import torch._lazy.ts_backend
 
 import fiqa_lab
-from fiqa_lab.faces.warp import warp, warp_batch
+from fiqa_lab.core.warp import warp
+from fiqa_lab.faces.warp import warp_batch
 from fiqa_lab.pipeline import pipeline
 
 start_lazy_device = functools.cache(torch._lazy.ts_backend.init)
@@ -68,4 +69,5 @@ def test_scores_equal_the_cpus(scorer, aligner, tolerance, device, shared, portr
 
     expected = scores()
     monkeypatch.setattr(pipeline._Carrier, "device", device)
+    monkeypatch.setattr("fiqa_lab.api._one_processor", lambda options: False)
     assert scores() == pytest.approx(expected, rel=tolerance)

@@ -8,18 +8,26 @@ import ast
 import re
 import shlex
 import shutil
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from fiqa_lab import config
 from fiqa_lab.nets.engine import to_onnx
+from fiqa_lab.overrides import prepared
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *PROJECT.glob("docs/*.md"), *PROJECT.glob("checkpoints/*.md")]
-FLOW = "metrics nets store data faces recognizers scorers pipeline models studies report commands"
+FLOW = """core metrics nets store data faces recognizers scorers pipeline models studies report
+builder commands"""
+CONFIG = {"hydra", "omegaconf", *(f"fiqa_lab.{name}" for name in ("config", "checks", "overrides"))}
 
 
 @pytest.fixture
@@ -48,13 +56,13 @@ def test_commands_and_links(page, users_files, run, monkeypatch, tmp_path):
             Path(file).write_text(block)
         elif language == "python":
             exec(block, {})
-        for variables, line in re.findall(r"^(.*?)\S*python -m fiqa_lab (.*)", block, re.MULTILINE):
-            for name, value in re.findall(r"(\w+)=(\S+)", variables):
-                monkeypatch.setenv(name, value)
+        for name, value in re.findall(r"(FIQA_LAB_CONF)=(\S+)", block):
+            monkeypatch.setenv(name, value)
+        for line in re.findall(r"python -m fiqa_lab (.*)", block):
             command, *words = shlex.split(line, comments=True)
             if language == "bash":
                 config.compose(
-                    command, [config.prepare(w) for w in words if "," not in w and w[0] != "-"]
+                    command, prepared([w for w in words if "," not in w and w[0] != "-"])
                 )
                 continue
             if command in ("eval", "train", "calibrate") and "recognizer=" not in line:
@@ -82,13 +90,32 @@ def test_every_name_is_in_the_manual(group):
     assert not [name for name in config.choices(group) if f"`{name}`" not in manual]
 
 
-def test_imports_follow_the_flow():
+def imports(folder):
+    for file in (PROJECT / "fiqa_lab" / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((file, alias.name.split(".")) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((file, [*node.module.split("."), a.name]) for a in node.names)
+
+
+def test_imports_follow_the_flow_and_config_stops_at_the_builder():
     order = FLOW.split()
     for rank, folder in enumerate(order):
-        for file in (PROJECT / "fiqa_lab" / folder).glob("*.py"):
-            for node in ast.walk(ast.parse(file.read_text())):
-                if isinstance(node, ast.ImportFrom) and node.module.startswith("fiqa_lab."):
-                    assert node.module.split(".")[1] not in order[rank + 1 :], (file, node.module)
+        for file, (top, *below) in imports(folder):
+            module = f"{top}.{below[0]}" if top == "fiqa_lab" and below else top
+            assert module.removeprefix("fiqa_lab.") not in order[rank + 1 :], (file, module)
+            assert folder in ("builder", "commands") or module not in CONFIG, (file, module)
+
+
+def test_whatever_is_imported_is_declared():
+    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+    declared = {canonicalize_name(Requirement(line).name) for line in project["dependencies"]}
+    providers = packages_distributions()
+    for file, (top, *_) in imports(""):
+        if top not in (*sys.stdlib_module_names, "fiqa_lab"):
+            assert declared & set(map(canonicalize_name, providers[top])), (file, top)
+    assert "scikit-image" in declared  # the demo reads its photographs
 
 
 def test_the_bundled_models_are_small():

@@ -9,9 +9,11 @@ import pytest
 from fiqa_lab.data.pairs import sample_pairs
 from fiqa_lab.metrics import comparisons as module
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs, all_pairs, unit_length
-from fiqa_lab.metrics.erc import CONVENTIONS, Rejection, best_pauc
+from fiqa_lab.metrics.erc import Rejection, best_pauc
 from fiqa_lab.metrics.resampling import resample_people
 from fiqa_lab.metrics.verification import OperatingPoint, fold_accuracy, rank_one, true_accept_rate
+
+CONVENTIONS = ("fixed", "refit", "images")
 
 QUALITY = np.array([10, 70, 20, 80, 40, 90, 40, 60, 50, 100.0])
 WORKED = Comparisons.listed(

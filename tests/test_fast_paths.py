@@ -8,8 +8,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from fiqa_lab.data.images import decode
-from fiqa_lab.faces.areas import Areas
+from fiqa_lab.core.areas import Areas
+from fiqa_lab.core.images import decode
 from fiqa_lab.faces.mtcnn import MTCNN
 from fiqa_lab.nets import engine, prelu
 from fiqa_lab.nets.backbone import Backbone
@@ -86,19 +86,20 @@ def test_prelu_as_convolutions_is_the_same_function():
 def test_area_resizing_equals_pytorchs():
     images = np.random.default_rng(0).integers(256, size=(2, 40, 70, 3), dtype="u1")
     which, boxes = np.array([1, 0, 1]), np.array([[0, 0, 70, 40], [3, 9, 8, 31], [69, 39, 70, 40]])
-    found = Areas(images, engine.CPU).resized(which, boxes, 12, 24)
-    for ours, image, (left, top, right, bottom) in zip(found, images[which], boxes, strict=True):
-        part = torch.from_numpy(image[top:bottom, left:right]).permute(2, 0, 1)[None].float()
-        assert ours == pytest.approx(
-            F.interpolate(part, (12, 24), mode="area")[0].numpy(), abs=1e-3
-        )
+    pixels, areas = torch.from_numpy(images).permute(0, 3, 1, 2).float(), Areas(images)
+    whole = F.interpolate(pixels, (12, 24), mode="area")
+    assert areas.whole(12, 24) == pytest.approx(whole.numpy(), abs=1e-3)
+    found = areas.boxes(which, boxes, 12)
+    for ours, image, (left, top, right, bottom) in zip(found, pixels[which], boxes, strict=True):
+        part = F.interpolate(image[None, :, top:bottom, left:right], 12, mode="area")
+        assert ours == pytest.approx(part[0].numpy(), abs=1e-3)
 
 
 def assert_finds_what_facenet_pytorch_finds(images):
     import facenet_pytorch
 
     theirs = facenet_pytorch.MTCNN(min_face_size=40)
-    for image, ours in zip(images, MTCNN(threshold=0).find(images, engine.CPU), strict=True):
+    for image, ours in zip(images, MTCNN(threshold=0).find(images, "cpu"), strict=True):
         boxes, scores, points = theirs.detect(image, landmarks=True)
         faces = np.zeros((0, 15)) if boxes is None else np.c_[boxes, scores, points.reshape(-1, 10)]
         assert ours[ours[:, 0].argsort()] == pytest.approx(

@@ -12,11 +12,12 @@ import torch
 from PIL import Image, ImageFile
 
 import fiqa_lab
+from fiqa_lab.core.aligner import TEMPLATE, Aligner, Misalignment, similarity
+from fiqa_lab.core.detector import by_prominence
+from fiqa_lab.core.face import Face
+from fiqa_lab.core.images import decode, find_images
 from fiqa_lab.data import degrade
-from fiqa_lab.data.images import decode, find_images
 from fiqa_lab.errors import UserError
-from fiqa_lab.faces.aligner import TEMPLATE, Aligner, Misalignment, similarity
-from fiqa_lab.faces.detector import by_prominence
 
 INSIGHTFACE = Path(find_spec("insightface").origin).parent / "data/images"
 
@@ -160,7 +161,7 @@ def test_the_similarity_fit_matches_scikit_image():
 
 def test_a_box_crop_and_a_controlled_misalignment_move_what_they_say():
     image = decode((INSIGHTFACE / "t1.jpg").read_bytes())
-    face = np.r_[110, 210, 210, 310, 1, TEMPLATE.view(float)].astype("f4")
+    face = Face(np.r_[110, 210, 210, 310, 1, TEMPLATE.view(float)].astype("f4"))
     assert (Aligner("box", None, box=1.2).crop(image, face, 120) == image[200:320, 100:220]).all()
 
     def moved(**fault):

@@ -111,7 +111,7 @@ def test_no_password_is_printed(uri, refused, people, monkeypatch):
 
 
 def test_nor_is_it_in_a_crash_or_in_a_sweeps_files(run, people, monkeypatch, capsys):
-    monkeypatch.setattr("fiqa_lab.commands.eval.Parts", None)
+    monkeypatch.setattr("fiqa_lab.commands.eval.Builder", None)
     uri = "mlflow.uri=postgresql://me:hunter2@127.0.0.1:1/db"
     for flags in ([], ["--multirun"]):
         with pytest.raises(SystemExit):

@@ -136,7 +136,7 @@ def test_calibrate_and_eval_give_each_network_its_own_crop(shared, people, run):
     row, saved = pd.read_csv("o/verification.csv").iloc[0], Path("calibration.json").read_text()
     assert json.loads(saved)["match_threshold"] == pytest.approx(row["threshold"])
     assert effects().at["all", "fnmr_before"] == pytest.approx(row["fnmr"])
-    assert rejected(people, *words[2:]).sum() == 9
+    assert rejected(people).sum() == 9
 
 
 def test_score_takes_a_calibrations_detector_but_never_its_ready_crops(people, run, refused):

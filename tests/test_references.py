@@ -6,10 +6,9 @@ import pytest
 import torch
 from PIL import Image
 
+from fiqa_lab.core.face import Face
 from fiqa_lab.nets.engine import to_onnx
 from fiqa_lab.scorers.scorer import Faces
-
-CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize(
@@ -22,14 +21,14 @@ def test_detections(name, like, pixels, shared, parts):
         np.array(Image.open(shared / "data/lfw/images" / image)) for image in expected["image"]
     ]
     aligner = parts().aligner(name)
-    faces = np.stack([found[0] for found in aligner.detector(images, CPU)])
+    faces = np.stack([found[0].row for found in aligner.detector(images)])
     assert np.abs(np.delete(faces, 4, 1) - expected.iloc[:, 2:].to_numpy()).max() < pixels
     if name == "retinaface":
         for image, face, path in zip(images, faces, expected["image"], strict=True):
             crop = np.array(
                 Image.open(shared / "expected/crops" / path.split("/")[1].replace(".jpg", ".png"))
             )
-            assert np.abs(aligner.crop(image, face, 112).astype(int) - crop).mean() < 1
+            assert np.abs(aligner.crop(image, Face(face), 112).astype(int) - crop).mean() < 1
 
 
 def test_embeddings(shared, reference_crops, parts):

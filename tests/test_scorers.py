@@ -8,7 +8,8 @@ from PIL import Image
 import fiqa_lab
 from experiments.speed import baselines
 from fiqa_lab import config
-from fiqa_lab.data.degrade import blur, distort, generator
+from fiqa_lab.core.seeding import generator
+from fiqa_lab.data.degrade import blur, distort
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import to_onnx, to_tensor
 from fiqa_lab.nets.network import Network

@@ -2,21 +2,26 @@
 
 import ast
 import inspect
+import re
 import shutil
 import sys
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 import torch
 from hydra.utils import get_object
-from omegaconf import DictConfig
 
 import fiqa_lab
-from fiqa_lab import config
+from fiqa_lab import config, settings
 from fiqa_lab.models.model import Model
+from fiqa_lab.models.recipe import Architecture, Sampling, Schedule
 from fiqa_lab.nets.engine import to_onnx
+from fiqa_lab.overrides import prepared
+from fiqa_lab.store.files import packaged
 
 
 @pytest.mark.parametrize(
@@ -32,12 +37,19 @@ from fiqa_lab.nets.engine import to_onnx
         ("eval +trainer.precision=16", "no effect"),
         ("eval pairs.mated=10", "Add pairs=sampled"),
         ("eval study=bais", "Did you mean 'bias'"),
-        ("eval overwrite=no", "true or false"),
-        ("eval mlflow.upload_faces=off", "true or false"),
+        ("eval overwrite=never", "true or false"),
+        ("eval mlflow.upload_faces=nope", "true or false"),
         ("score input=file.png aligner.scrfd.threshold=0.1", "this run uses mtcnn"),
         ("calibrate input=. dataset.root=. target.discard=0.1", "no effect"),
         ("train model=swift model.loss=mse", "Choose from: l1, l2, smooth_l1"),
-        ("train model.mirror=no", "true or false"),
+        ("train model.mirror=nope", "true or false"),
+        ("train model=swift model.mirror=false", "Unknown setting of model swift 'mirror'"),
+        ("train model=crfiqa model.balanced=true", "Unknown setting"),
+        ("train model=ddpm model.start=file.png", "Unknown setting"),
+        ("train model.views=2", "Unknown setting of model sdd 'views'"),
+        ("train model.optimizer={name:lion}", "Choose from: adam, adamw, sgd"),
+        ("train model.head={name:deep}", "Choose from: linear, map"),
+        ("train model.backbone=resnet_18", "Unknown backbone"),
         ("train model.gamma=0.5", "no effect"),
         ("train model.presets.paper.lr=1", "the preset is laptop"),
         ("train model=sdd scorer=serfiq", "has no teacher"),
@@ -59,7 +71,7 @@ def train(people):
 
 def test_model_settings_reach_the_teacher_the_loss_and_fine_tuning(train, run, mlflow):
     for model in ("diffiqa_r", "ediffiqa"):
-        words = [config.prepare(word) for word in (f"model={model}", "model.repeats=7")]
+        words = prepared([f"model={model}", "model.repeats=7"])
         assert config.compose("train", words).scorer.diffiqa.repeats == 7
     for loss in ("l1", "smooth_l1"):
         swift = "model=swift", "model.imagenet=null", "model.views=0", f"model.loss={loss}"
@@ -86,14 +98,41 @@ def test_every_key_of_a_part_is_an_argument_that_its_class_uses(group):
         assert keys <= used, name
 
 
-def test_every_key_of_a_command_is_read(train, run, monkeypatch):
-    """Model presets are checked in the same way as each model trains, in test_training.py."""
-    read, get = set(), DictConfig._get_impl
+def test_no_means_no(people, run, refused):
+    run("score", f"input={people}/p0", "best=no")
+    assert len(pd.read_csv("scores.csv")) == 4
+    assert "exists already" in refused("score", f"input={people}/p0", "overwrite=off")
 
-    def recording(self, key, *args, **kwargs):
-        if sys._getframe(2).f_code.co_filename.startswith(fiqa_lab.__path__[0]):
-            read.add(self._get_full_key(key))
-        return get(self, key, *args, **kwargs)
+
+@pytest.mark.parametrize("preset", ["laptop", "paper"])
+@pytest.mark.parametrize("name", config.choices("model"))
+def test_every_key_of_a_preset_is_an_argument_that_its_class_uses(name, preset):
+    chosen = config.model_settings({"model": config.load("model", name), "preset": preset})
+    makers = [get_object(chosen.pop(key)) for key in ("_target_", "labeller") if key in chosen]
+    shared = {f.name for kind in (Architecture, Sampling, Schedule) for f in fields(kind)}
+    source = "".join(map(inspect.getsource, makers))
+    for key in (
+        chosen.keys()
+        - shared
+        - {"defaults", "for_teacher", "opinions", *chosen.get("for_teacher", ())}
+    ):
+        assert len(re.findall(rf"\b{key}\b", source)) > 1, key  # declared, and then read
+    models = "".join(file.read_text() for file in Path(fiqa_lab.__path__[0]).glob("models/*.py"))
+    for key in shared:
+        assert re.search(rf"(architecture|sampling|schedule|settings|self)\.{key}\b", models), key
+
+
+def test_every_key_of_a_command_is_read(train, run, monkeypatch):
+    read = set()
+
+    def recording(self, name):
+        caller = sys._getframe(1).f_code
+        if caller.co_filename.startswith(fiqa_lab.__path__[0]):
+            read.update(object.__getattribute__(self, name) if name == "__dict__" else [name])
+        return object.__getattribute__(self, name)
+
+    for kind in filter(is_dataclass, vars(settings).values()):
+        monkeypatch.setattr(kind, "__getattribute__", recording, raising=False)
 
     def leaves(node, above=""):
         for key, value in node.items():
@@ -107,20 +146,19 @@ def test_every_key_of_a_command_is_read(train, run, monkeypatch):
         ("calibrate", *data, "target.discard=0.2", "pairs=sampled"),
         ("score", "input=set/p0"),
     ]
-    monkeypatch.setattr(DictConfig, "_get_impl", recording)
     whole = ("dataset", "model", "trainer", *("aligner", "recognizer", "scorer"))  # go to a class
     otherwise = {
         "train": {"pairs.name", "pairs.mated", "pairs.non_mated"},  # refused if set
         "score": {"seed"},  # interpolated into the scorers that draw
-        "calibrate": {"target.discard", "target.fnmr"},  # read as a whole
     }
     for command, *words in commands:
-        cfg = config.to_builtin(config.compose(command, [config.prepare(word) for word in words]))
+        cfg = config.to_builtin(config.compose(command, prepared(words)))
         read.clear()
         monkeypatch.setenv("FIQA_LAB_CACHE", command)
         run(command, *words)
         keys = {key for key in leaves(cfg) if not key.startswith((*whole, "alignment.sweep."))}
-        assert keys - read <= otherwise.get(command, set()), command
+        unread = {key for key in keys if key.rpartition(".")[2] not in read}
+        assert unread <= otherwise.get(command, set()), command
 
 
 def test_a_checkpoint_is_scored_on_the_crop_that_it_was_trained_on(train, run):
@@ -149,7 +187,7 @@ def test_training_images_are_refused_through_a_probe_and_through_its_student(tra
 
 @pytest.mark.parametrize("change", ["other face", "fewer images", "other person", "other weights"])
 def test_a_killed_run_resumes_on_the_same_data_only(change, train, run, refused, monkeypatch):
-    shutil.copy(config.packaged("checkpoints") / "tiny.ckpt", "mine.ckpt")
+    shutil.copy(packaged("checkpoints") / "tiny.ckpt", "mine.ckpt")
     words = *train, "model.epochs=2", "recognizer.tiny.weights=mine.ckpt", "aligner=mtcnn", "out=m"
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         start = Model.on_train_epoch_start

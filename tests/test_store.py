@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 import fiqa_lab
+from fiqa_lab.core.detector import Detector
 from fiqa_lab.errors import UserError
-from fiqa_lab.faces.detector import Detector
 from fiqa_lab.pipeline import photos
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store import cache
@@ -29,7 +29,9 @@ def passes(monkeypatch, fresh_cache):
     def counting(owner, name, size):
         original = getattr(owner, name)
         monkeypatch.setattr(
-            owner, name, lambda *args: counts.update({name: size(args)}) or original(*args)
+            owner,
+            name,
+            lambda *args, **more: counts.update({name: size(args)}) or original(*args, **more),
         )
 
     counting(photos, "decode", lambda args: 1)

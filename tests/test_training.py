@@ -2,7 +2,6 @@
 
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -47,30 +46,14 @@ def train(people):
     return words
 
 
-@pytest.fixture
-def settings_read(monkeypatch):
-    read = set()
-
-    class Recording(SimpleNamespace):
-        def __getattribute__(self, name):
-            read.add(name)
-            return super().__getattribute__(name)
-
-    monkeypatch.setattr("fiqa_lab.models.model.SimpleNamespace", Recording)
-    return read
-
-
 def weights(folder):
     return torch.load(f"{folder}/model.ckpt", weights_only=True)["state_dict"]
 
 
 @pytest.mark.parametrize("model", config.choices("model"))
-def test_train_save_load_and_score(model, train, run, mlflow, people, parts, settings_read):
+def test_train_save_load_and_score(model, train, run, mlflow, people, parts):
     teacher = ["scorer=serfiq"] if model in ("diffiqa_r", "ediffiqa") else []
     printed = run(*train(model, *teacher))
-    # The rest is read from the config itself, or only with other settings, as checks.py knows.
-    unread = config.load("model", model)["presets"]["laptop"].keys() - settings_read
-    assert unread <= {"views", "gamma", "repeats", "opinions", "fine_tuning"}
     saved = torch.load(f"{model}/model.ckpt", weights_only=True)
     assert saved["fiqa_lab_format"] == 1 and saved["provenance"]["validation_people"] == 2
     assert (

@@ -3,7 +3,9 @@ defaults:
 
 name: diffiqa_r
 about: DifFIQA(R), a regressor distilled from DifFIQA or from any scorer
-_target_: fiqa_lab.models.diffiqa_r.Distilled
+_target_: fiqa_lab.models.regressor.Regressor
+labeller: fiqa_lab.models.diffiqa_r.teacher_scores
+for_teacher: [repeats]  # its YAML reads this
 presets:
   paper: &paper
     repeats: 10  # of the DifFIQA teacher

@@ -4,6 +4,8 @@ defaults:
 name: ediffiqa
 about: eDifFIQA, distilled labels corrected by class centres
 _target_: fiqa_lab.models.ediffiqa.EDifFiqa
+labeller: fiqa_lab.models.diffiqa_r.teacher_scores
+for_teacher: [repeats]  # its YAML reads this
 presets:
   paper: &paper
     repeats: 10  # of the DifFIQA teacher

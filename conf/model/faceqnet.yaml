@@ -3,7 +3,8 @@ defaults:
 
 name: faceqnet
 about: FaceQnet, a regressor on the similarity to each person's best image
-_target_: fiqa_lab.models.faceqnet.FaceQnet
+_target_: fiqa_lab.models.regressor.Regressor
+labeller: fiqa_lab.models.faceqnet.faceqnet_labels
 presets:
   paper: &paper  # a new head on a frozen recogniser; the optimiser's settings are ours
     references: null  # a table of each person's best image; by default the scorer picks it

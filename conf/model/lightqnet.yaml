@@ -4,6 +4,7 @@ defaults:
 name: lightqnet
 about: LightQNet, a small network with a pairwise loss near the threshold, and distillation
 _target_: fiqa_lab.models.lightqnet.LightQNet
+labeller: fiqa_lab.models.lightqnet.teacher_ranks
 presets:
   paper: &paper  # from a description; the network and the optimiser's settings are ours
     views: 4

@@ -1,8 +1,8 @@
 name: rankiqa
 about: RankIQA, ranking synthetic distortions, or fine-tuning on opinion scores
-_target_: fiqa_lab.models.rankiqa.stage
 presets:
   paper: &paper
+    _target_: fiqa_lab.models.rankiqa.Ranking
     opinions: null  # a table of image and score; switches to the fine-tuning stage
     start: null  # a checkpoint of the ranking stage, to fine-tune
     levels:  # the paper's, with blur and JPEG 2000 made milder to suit small faces
@@ -47,8 +47,9 @@ presets:
     select: loss  # it ranks distortions, which need not decide recognition
     milestones: [10, 20, 30, 40]
     gamma: 0.1
-    fine_tuning:
-      {loss: l2, standardise: true, lr: 1.0e-6, head_lr: 1.0e-5, batch_size: 30, epochs: 20,
+    fine_tuning: &fine_tuning
+      {_target_: fiqa_lab.models.regressor.Regressor, labeller: fiqa_lab.models.rankiqa.opinion_labels,
+       levels: null, margin: null, loss: l2, standardise: true, lr: 1.0e-6, head_lr: 1.0e-5, batch_size: 30, epochs: 20,
        epoch_size: 30000, validation_size: null, milestones: [5, 10, 15], gamma: 0.5}
   laptop:
     <<: *paper
@@ -65,5 +66,5 @@ presets:
     validation_size: 20
     milestones: null
     fine_tuning:
-      {loss: l2, standardise: true, lr: 1.0e-4, head_lr: 5.0e-5, batch_size: 32, epochs: 3,
-       epoch_size: null, validation_size: null}
+      {<<: *fine_tuning, lr: 1.0e-4, head_lr: 5.0e-5, batch_size: 32, epochs: 3,
+       epoch_size: null, milestones: null}

@@ -1,6 +1,7 @@
 name: sdd
 about: SDD-FIQA, a regressor on Wasserstein pseudo-labels
-_target_: fiqa_lab.models.sdd.Sdd
+_target_: fiqa_lab.models.regressor.Regressor
+labeller: fiqa_lab.models.sdd.SddLabeller
 presets:
   paper: &paper
     samples: 24

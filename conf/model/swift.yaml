@@ -1,6 +1,7 @@
 name: swift
 about: Swift, a small quality model that tolerates misalignment
 _target_: fiqa_lab.models.swift.Swift
+labeller: fiqa_lab.models.swift.SwiftLabeller
 presets:
   laptop: &laptop  # the recipe of the bundled model
     start: null  # the bundled model starts from the bundled tiny.ckpt

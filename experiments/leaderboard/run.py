@@ -11,10 +11,11 @@ from PIL import Image
 
 from experiments.common import BOTH, DATA, fill, markdown, publish, scorers, study
 from fiqa_lab import cli, config
-from fiqa_lab.pipeline.parts import Parts
+from fiqa_lab.builder.parts import Builder
+from fiqa_lab.overrides import prepared
 from fiqa_lab.report.findings import with_interval
 from fiqa_lab.report.style import BASELINE, COLOURS, figure
-from fiqa_lab.scorers.scorer import Faces, Scorer
+from fiqa_lab.scorers.scorer import Faces
 from fiqa_lab.store.weights import Source
 from fiqa_lab.studies.results import where
 
@@ -42,10 +43,10 @@ def run(name):
 def costs():
     """Milliseconds per ready crop and megabytes of weights, the probed recogniser included."""
     cli.settle_process()
-    parts = Parts(config.compose("eval", [config.prepare(word) for word in scorers(NAMES)]))
+    parts = Builder(config.compose("eval", prepared(scorers(NAMES))))
     photos = sorted(DATA.glob("data/lfw/images/A*/*.jpg"))[:32]
     built = {name: parts.scorer(name, None) for name in NAMES}
-    built = {name: scorer for name, scorer in built.items() if isinstance(scorer, Scorer)}
+    built = {name: scorer for name, scorer in built.items() if scorer.needs_pixels}
     times = {name: [] for name in built}
     # They take turns, so that a slow moment of the machine cannot fall on all of one's tries.
     for _, (name, scorer) in product(range(8), built.items()):

@@ -6,6 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import cv2
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -15,14 +16,16 @@ from scipy.stats import spearmanr
 
 from experiments.common import DATA, fill, markdown
 from experiments.speed import baselines, simulated
-from fiqa_lab import cli, config
-from fiqa_lab.data.images import decode, find_images
+from fiqa_lab import Assessor, checks, cli, config
+from fiqa_lab.builder.parts import Builder
+from fiqa_lab.core.face import Face
+from fiqa_lab.core.images import decode, find_images
+from fiqa_lab.data.inputs import from_objects
 from fiqa_lab.nets import unet
 from fiqa_lab.nets.engine import to_onnx, to_tensor
-from fiqa_lab.pipeline.inputs import from_objects
-from fiqa_lab.pipeline.parts import Parts
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.scorers.scorer import Faces
+from fiqa_lab.settings import Options
 from fiqa_lab.store import checkpoint
 
 MANUAL = Path(__file__).parents[2] / "docs/scale.md"
@@ -54,7 +57,7 @@ def plain(method, items, repeats=1):
     return timed(lambda: np.array([method(item) for item in items]), len(items), repeats)
 
 
-def report(work, baseline, mine, goal, tolerance=None, agreement=""):
+def report(work, baseline, mine, tolerance=None, agreement=""):
     if tolerance:
         count = min(len(baseline[1]), len(mine[1]))
         gap = np.abs(baseline[1][:count] - mine[1][:count]).max()
@@ -65,7 +68,6 @@ def report(work, baseline, mine, goal, tolerance=None, agreement=""):
         [
             work,
             *(f"{float(f'{x:.3g}'):,g}" for x in (baseline[0], mine[0], ratio)),
-            f"{goal:,}",
             agreement,
         ]
     )
@@ -84,7 +86,7 @@ def networks(parts, crops):
 
     embed.recognizer = recognizer
     embedding = ours(embed, crops, 5)
-    report("Embedding", plain(lambda x: network(x)[0], single[:64], 2), embedding, 2.5, 1e-3)
+    report("Embedding", plain(lambda x: network(x)[0], single[:64], 2), embedding, 1e-3)
     graph = to_onnx(network, single[0], input_names=["x"], dynamic_axes={"x": {0: "n"}})
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
@@ -96,14 +98,13 @@ def networks(parts, crops):
         crops,
         5,
     )
-    report("Embedding, against onnxruntime", alone, embedding, 1, 1e-3)
+    report("Embedding, against onnxruntime", alone, embedding, 1e-3)
     swift = scorer("swift")
     one_pass = ours(swift, crops, 5)
     report(
         "One-pass scorer (Swift)",
         plain(lambda x: swift.network(x).item(), single[:64], 2),
         one_pass,
-        2.5,
         1e-3,
     )
 
@@ -112,10 +113,9 @@ def networks(parts, crops):
         "SER-FIQ",
         plain(lambda x: baselines.serfiq(network, x, serfiq.masks), single[:3]),
         dropout,
-        100,
         1e-3,
     )
-    report("SER-FIQ, against an embedding", embedding, dropout, 0.87)
+    report("SER-FIQ, against an embedding", embedding, dropout)
 
     # These take minutes, over which a machine's speed drifts, so the three take turns.
     turns = [
@@ -130,10 +130,10 @@ def networks(parts, crops):
         (np.mean([ms for ms, _ in side]), np.stack([scores for _, scores in side]).T)
         for side in zip(*turns, strict=True)
     )
-    report("FaceQAN", slow, full, 3.5, 0.03)
+    report("FaceQAN", slow, full, 0.03)
     agreement = f"rank correlation {spearmanr(full[1].ravel(), quick[1].ravel())[0]:.3f}"
-    report("FaceQAN, quick", slow, quick, 20, agreement=f"{agreement} on {len(crops)} faces")
-    report("Swift, against plain FaceQAN", slow, one_pass, 1000)
+    report("FaceQAN, quick", slow, quick, agreement=f"{agreement} on {len(crops)} faces")
+    report("Swift, against plain FaceQAN", slow, one_pass)
 
     diffiqa = scorer("diffiqa")
     denoiser = copy.deepcopy(diffiqa.unet)
@@ -141,7 +141,6 @@ def networks(parts, crops):
         "DifFIQA, small UNet",
         plain(lambda x: baselines.diffiqa(network, denoiser, x), single[:2]),
         ours(diffiqa, crops[:5]),
-        1.6,
         0.01,
     )
     for name, tolerance in (("brisque", 0.5), ("niqe", 0.1)):
@@ -150,7 +149,6 @@ def networks(parts, crops):
             name.upper(),
             plain(lambda c, m=method, n=name: m(scorer(n), c), crops[:32], 2),
             ours(scorer(name), crops, 3),
-            10,
             tolerance,
         )
     return embedding[0]
@@ -171,11 +169,11 @@ def files(parts, work, paths, looped):
         )
         boxes[path] = face = np.r_[found[central], 1, points[central].ravel()].astype("f4")
         return swift.network(
-            to_tensor([aligner.crop(np.array(image), face, 112)], "cpu").contiguous()
+            to_tensor([aligner.crop(np.array(image), Face(face), 112)], "cpu").contiguous()
         ).item()
 
     def stream(chosen):
-        pipeline = Pipeline(from_objects(chosen), parts.cfg)
+        pipeline = Pipeline(from_objects(chosen), checks.options(Options, parts.cfg))
         results = pipeline.score(swift, aligner)
         pipeline.run()
         pd.DataFrame({"image": chosen, "score": results()["swift"].values}).to_csv(os.devnull)
@@ -187,16 +185,28 @@ def files(parts, work, paths, looped):
         timed(lambda: stream(paths), len(paths)),
     )
     shifts = [
-        np.abs(mine[1].faces(i)[0, 5:] - boxes[p][5:]).mean() / np.ptp(boxes[p][[0, 2]])
+        np.abs(mine[1].faces(i)[0].row[5:] - boxes[p][5:]).mean() / np.ptp(boxes[p][[0, 2]])
         for i, p in enumerate(paths[:looped])
     ]
     report(
         work,
         baseline,
         mine,
-        5,
         agreement=f"the same face in {np.sum(np.array(shifts) < 0.1)} of {looped}",
     )
+
+
+def one_photograph(paths):
+    """From bytes to a score, one call at a time, beside OpenCV's decoder and its YuNet."""
+    photos, assessor = [Path(path).read_bytes() for path in paths], Assessor.load()
+    yunet = cv2.FaceDetectorYN.create(str(DATA / "weights/yunet_n_dynamic.onnx"), "", (250, 250))
+    sides = (
+        lambda: [yunet.detect(cv2.imdecode(np.frombuffer(p, "u1"), 1)) for p in photos],
+        lambda: [assessor.assess(photo) for photo in photos],
+    )
+    turns = [[timed(side, len(photos))[0] for side in sides] for _ in range(5)]
+    baseline, mine = np.min(turns, 0)
+    report("`Assessor`, against decoding and YuNet alone", (baseline, None), (mine, None))
 
 
 def main():
@@ -221,7 +231,7 @@ def main():
             **empty,
         )
         scorers = "scorer=[swift,serfiq,faceqan,faceqan_quick,diffiqa,brisque,niqe]"
-        parts = Parts(
+        parts = Builder(
             config.compose(
                 "eval", [scorers, f"scorer.diffiqa.weights={scratch}/ddpm.ckpt", "cache=false"]
             )
@@ -231,13 +241,14 @@ def main():
             parts.aligner("retinaface"),
             [decode(Path(path).read_bytes()) for path in paths[::3][:128]],
         )
-        faces = aligner.detector(images, torch.device("cpu"))
+        faces = aligner.detector(images)
         crops = np.stack(
             [aligner.crop(image, found[0], 112) for image, found in zip(images, faces, strict=True)]
         )
         embedding = networks(parts, crops)
 
         files(parts, "score, LFW", paths, 100)
+        one_photograph(paths[:200])
         large = [f"{scratch}/{number}.jpg" for number in range(12)]
         for image, path in zip(images, large, strict=False):
             Image.fromarray(image[31:219]).resize((4000, 3000), Image.BICUBIC).save(
@@ -246,10 +257,8 @@ def main():
         files(parts, "score, 12 megapixels (enlarged LFW)", large, 2)
 
     statistics = timed(simulated.bfw_sized_study(), 20_000)
-    report(
-        "Statistics of a BFW-sized study, against embedding it", (embedding, None), statistics, 1
-    )
-    table = pd.DataFrame(ROWS, columns=["Work", "Baseline", "Ours", "Ratio", "Goal", "Agreement"])
+    report("Statistics of a BFW-sized study, against embedding it", (embedding, None), statistics)
+    table = pd.DataFrame(ROWS, columns=["Work", "Baseline", "Ours", "Ratio", "Agreement"])
     fill(MANUAL, ratios=markdown(table))
     print(f"{torch.get_num_threads()} threads")
 

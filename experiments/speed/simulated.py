@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from fiqa_lab import config
+from fiqa_lab import checks, config
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.metrics.comparisons import unit_length
+from fiqa_lab.settings import EvalOptions
 from fiqa_lab.studies import quality
-from fiqa_lab.studies.curves import Settings
 from fiqa_lab.studies.evidence import Rating, System
 from fiqa_lab.studies.protocol import Protocol
 
@@ -23,7 +23,8 @@ def study(overrides, recognizers, scorers, images=20_000, listed=0):
         a = rng.integers(images, size=listed, dtype="i4")
         b = (a + rng.integers(1, images, size=listed, dtype="i4")) % images
         dataset.pairs = pd.DataFrame({"a": a, "b": b, "mated": person[a] == person[b]})
-    cfg, merit = config.compose("eval", ["dataset=bfw", *overrides]), rng.normal(size=images)
+    options = checks.options(EvalOptions, config.compose("eval", ["dataset=bfw", *overrides]))
+    merit = rng.normal(size=images)
     found, systems = np.ones(images, bool), []
     for number in range(recognizers):
         noise = rng.normal(size=(images, 128)) * (1 + 0.15 * number) * np.exp(-0.3 * merit)[:, None]
@@ -34,7 +35,7 @@ def study(overrides, recognizers, scorers, images=20_000, listed=0):
             for k in range(scorers)
         }
         systems.append(System(str(number), "none", unit, found, found, ratings))
-    return lambda: quality.measure(systems, Protocol(dataset, cfg), Settings.of(cfg))
+    return lambda: quality.measure(systems, Protocol(dataset, options))
 
 
 def bfw_sized_study():

@@ -10,13 +10,12 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor, nn
 
-from fiqa_lab import config
-from fiqa_lab.data.demo import portraits
+from fiqa_lab import checks, config
+from fiqa_lab.builder.data import input_files
+from fiqa_lab.builder.parts import Builder
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets import engine
-from fiqa_lab.pipeline.parts import Parts, input_files
-from fiqa_lab.pipeline.scoring import chosen_scorer
-from fiqa_lab.scorers.scorer import Scorer
+from fiqa_lab.settings import Options
 from fiqa_lab.store.outputs import file_output
 
 TOLERANCE = 1e-3  # of the scores' size
@@ -34,9 +33,11 @@ class FromBytes(nn.Module):
 
 
 def run(cfg: DictConfig) -> None:
-    out = Path(cfg.out)
-    with file_output(out, _is_export, cfg.overwrite, partial(input_files, cfg)) as output:
-        graph, description = _checked_graph(Parts(cfg))
+    options = checks.options(Options, cfg)
+    with file_output(
+        out := options.out, _is_export, options.overwrite, partial(input_files, cfg)
+    ) as output:
+        graph, description = _checked_graph(Builder(cfg))
         output.draft.write_bytes(graph)
         output.publish()
     print(f"Wrote {out} ({len(graph) / 1e6:.1f} MB); {description}")
@@ -47,23 +48,25 @@ def _is_export(path: Path) -> bool:
     return {"scorer", "aligner", "better"} <= {entry.key for entry in model.metadata_props}
 
 
-def _checked_graph(parts: Parts) -> tuple[bytes, str]:
+def _checked_graph(builder: Builder) -> tuple[bytes, str]:
     """The scorer's graph, and how to use it."""
-    scorer = chosen_scorer(parts)
-    if not isinstance(scorer, Scorer) or (network := scorer.one_pass()) is None:
+    scorer = builder.only_scorer()
+    if (network := scorer.one_pass()) is None:
         raise UserError(
             f"{scorer.name} is not one pass through a network, so it cannot be exported.\n"
             f"Distil it into one: python -m fiqa_lab train model=diffiqa_r scorer={scorer.name}"
         )
     size, module = scorer.size, FromBytes(network).eval()
-    faces = np.stack([cv2.resize(photo, (size, size)) for photo in portraits()[:5]])
+    rng = np.random.default_rng(0)
+    grains = (rng.integers(256, size=(side, side, 3), dtype="u1") for side in (4, 8, 16, 32, 64))
+    faces = np.stack([cv2.resize(grain, (size, size)) for grain in grains])  # smooth to sharp
     names = {"input_names": ["faces"], "output_names": ["score"]}
     free = {"faces": {0: "n"}, "score": {0: "n"}}
     model = onnx.load_from_string(
         engine.to_onnx(module, torch.from_numpy(faces[:2]), **names, dynamic_axes=free)
     )
     crop = scorer.native or (scorer.recognizer.native if scorer.recognizer else "mtcnn")
-    crop = parts.entry("scorer", scorer.name).get("aligner") or crop
+    crop = builder.entry("scorer", scorer.name).get("aligner") or crop
     if crop == scorer.history.aligner and scorer.history.crop:
         usual = config.load("aligner", crop).get("box")
         if (box := scorer.history.crop["box"]) != usual:

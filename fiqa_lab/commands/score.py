@@ -7,41 +7,46 @@ from pathlib import Path
 import pandas as pd
 from omegaconf import DictConfig
 
+from fiqa_lab import checks
+from fiqa_lab.builder.data import input_files
+from fiqa_lab.builder.parts import Builder
+from fiqa_lab.data.inputs import from_input
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.errors import UserError
-from fiqa_lab.pipeline.inputs import from_input
-from fiqa_lab.pipeline.parts import input_files
 from fiqa_lab.pipeline.pipeline import is_main_process
-from fiqa_lab.pipeline.scoring import best_of_each_folder, score_images
+from fiqa_lab.pipeline.scoring import BOX, DECISION, ScoringPass, best_of_each_folder, score_table
 from fiqa_lab.report.contact_sheet import draw_contact_sheet, is_contact_sheet
+from fiqa_lab.settings import ScoreOptions
 from fiqa_lab.store.outputs import file_output
-from fiqa_lab.store.ownership import header
 
 COLUMNS = {"image", "status", "score", "percentile", "scorer", "aligner", "probe"}
-OPTIONAL_COLUMNS = {"face", "x1", "y1", "x2", "y2", "accept", "outside_calibration"}
+OPTIONAL_COLUMNS = {"face", *BOX, *DECISION, "confidence"}
 
 
 def run(cfg: DictConfig) -> None:
-    dataset, out = from_input(cfg.input), Path(cfg.out)
-    sheet = Path(cfg.contact_sheet) if cfg.contact_sheet else None
+    options = checks.options(ScoreOptions, cfg)
+    dataset, out, sheet = from_input(options.input), options.out, options.contact_sheet
     if sheet and sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise UserError("contact_sheet must be a .jpg or .png file.")
     if sheet and sheet.resolve() == out.resolve():
         raise UserError("out and contact_sheet must be two files.")
+    builder, every_face = Builder(cfg), options.faces == "all"
     if not is_main_process():
-        score_images(dataset, cfg)
+        ScoringPass(builder.assessor(options.calibration), dataset, options, every_face)
         return
 
-    claim = partial(file_output, overwrite=cfg.overwrite, inputs=partial(input_files, cfg, dataset))
+    inputs = partial(input_files, cfg, dataset)
+    claim = partial(file_output, overwrite=options.overwrite, inputs=inputs)
     with ExitStack() as claims:
         outputs = [claims.enter_context(claim(out, _is_score_table))]
         if sheet:
             outputs.append(claims.enter_context(claim(sheet, is_contact_sheet)))
-        scored = score_images(dataset, cfg)
-        table = scored.table
+        assessor = builder.assessor(options.calibration)
+        scored = ScoringPass(assessor, dataset, options, every_face)
+        table = score_table(assessor, scored.assessments(), every_face)
         if table["score"].isna().all():
             raise scored.pipeline.detect(scored.aligner).nothing_scored()
-        write_table(best_of_each_folder(table) if cfg.best else table, outputs[0].draft)
+        write_table(best_of_each_folder(table) if options.best else table, outputs[0].draft)
         if sheet:
             scores = table["score"].to_numpy()
             draw_contact_sheet(scored.pipeline, scored.aligner, scores, outputs[1].draft)
@@ -49,14 +54,16 @@ def run(cfg: DictConfig) -> None:
             output.publish()
 
     _summarise(table, out)
-    if scored.reference:
-        print(f"Percentiles are against {scored.reference['name']}.")
+    if assessor.reference:
+        print(f"Percentiles are against {assessor.reference['name']}.")
     if sheet:
         print(f"Contact sheet: {sheet}")
 
 
 def _is_score_table(path: Path) -> bool:
-    return COLUMNS <= set(header(path)) <= COLUMNS | OPTIONAL_COLUMNS
+    first = pd.read_csv(path, nrows=1, dtype=str)
+    own = {name for name in first if not name.startswith(f"{first['scorer'].item()}.")}
+    return COLUMNS <= own <= COLUMNS | OPTIONAL_COLUMNS
 
 
 def _summarise(table: pd.DataFrame, out: Path) -> None:

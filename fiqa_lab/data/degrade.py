@@ -4,7 +4,6 @@ Every call builds its transforms around a seed from the caller's generator: a sh
 would repeat its draws in every worker and epoch.
 """
 
-import hashlib
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,17 +13,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from fiqa_lab.core.seeding import generator
 from fiqa_lab.errors import unknown
 
 Step = tuple[str, dict[str, Any]]  # an albumentations transform and its arguments
-
-
-def generator(*parts: object) -> np.random.Generator:
-    """A random generator that depends on ``parts`` and on nothing else."""
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
-    return np.random.default_rng(list(digest.digest()))
 
 
 def _apply(image: np.ndarray, steps: Sequence[Step], rng: np.random.Generator) -> np.ndarray:

@@ -7,9 +7,10 @@ import cv2
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.core.images import decode, encode
+from fiqa_lab.core.seeding import generator
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.data.degrade import degrade, generator
-from fiqa_lab.data.images import decode, encode
+from fiqa_lab.data.degrade import degrade
 
 GROUP_PHOTO = ("insightface", "data/images/t1.jpg")
 #: Package and file, then the face's centre and the side of the square to cut around it.

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
+from fiqa_lab.core.images import find_images
 from fiqa_lab.data.dataset import Dataset, Folder, existing_path
-from fiqa_lab.data.images import find_images
 from fiqa_lab.errors import UserError, first_few
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from fiqa_lab.core.detector import Detector, without_overlaps
 from fiqa_lab.errors import UserError
-from fiqa_lab.faces.detector import Detector
 from fiqa_lab.nets.engine import Engine
 from fiqa_lab.nets.retinaface import RetinaFaceNet
 from fiqa_lab.store import checkpoint
@@ -45,19 +45,16 @@ class RetinaFace(Detector):
         checkpoint.load_strictly(net, state, weights, "RetinaFace")
         self.engine, self.threshold = Engine(net, size=None), threshold
 
-    def find(self, images: Sequence[np.ndarray], device: torch.device) -> list[np.ndarray]:
+    def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
         x = torch.from_numpy(np.stack(list(images))).to(device).permute(0, 3, 1, 2).float()
         (output,) = self.engine(x)
         return [self._decode(rows, anchors(*x.shape[2:])) for rows in output.cpu().numpy()]
 
     def _decode(self, rows: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-        from torchvision.ops import nms  # seconds to import
-
         likely = rows[:, 0] > self.threshold
         rows, origin, side = rows[likely], anchors[likely, :2], anchors[likely, 2:]
         centre, size = origin + 0.1 * side * rows[:, 1:3], side * np.exp(0.2 * rows[:, 3:5])
         landmarks = np.tile(origin, 5) + 0.1 * side * rows[:, 5:]
         faces = np.hstack([centre - size / 2, centre + size / 2, rows[:, :1], landmarks])
         # The published suppression counts both end pixels of a side.
-        boxes = torch.from_numpy(faces[:, :4]) + torch.tensor([0, 0, 1, 1])
-        return faces[nms(boxes, torch.from_numpy(faces[:, 4]), 0.4).numpy()]
+        return faces[without_overlaps(faces[:, :4] + [0, 0, 1, 1], faces[:, 4], 0.4)]

@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 import torch
 
+from fiqa_lab.core.detector import Detector
 from fiqa_lab.errors import UserError
-from fiqa_lab.faces.detector import Detector
-from fiqa_lab.nets.engine import CPU, session
+from fiqa_lab.nets.engine import session
 
 CANVAS = 640  # some exports take no other size
 
@@ -20,13 +20,13 @@ class SCRFD(Detector):
     def __init__(self, weights: Path, threshold: float = 0.5) -> None:
         super().__init__(CANVAS)
         self.weights, self.threshold, self.model = weights, threshold, cache(self._load)
-        self.model(CPU)
+        self.model("cpu")
 
-    def _load(self, device: torch.device) -> Any:
+    def _load(self, device: str) -> Any:
         from insightface.model_zoo import scrfd  # seconds to import
 
         try:
-            graph = session(self.weights.read_bytes(), device)
+            graph = session(self.weights.read_bytes(), torch.device(device))
             model = scrfd.SCRFD(str(self.weights), graph, static_shape_sessions=False)
         except Exception as error:  # onnxruntime's errors share no base class
             raise UserError(f"{self.weights} is not an SCRFD detector in ONNX.") from error
@@ -35,7 +35,7 @@ class SCRFD(Detector):
         model.det_thresh = self.threshold
         return model
 
-    def find(self, images: Sequence[np.ndarray], device: torch.device) -> list[np.ndarray]:
+    def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
         found = []
         for image in images:
             # Left to itself insightface enlarges a small image, and loses faces that fill it.

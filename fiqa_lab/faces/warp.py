@@ -1,8 +1,4 @@
-"""The affine warp that makes a crop: bilinear, with a black border.
-
-Recognisers were trained without antialiasing, on faces near the crop's size. A far larger face
-would alias, so it is sampled several times per pixel and averaged.
-"""
+"""The warp that makes a crop, on a GPU."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,28 +9,31 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-
-def _oversampled(matrix: np.ndarray) -> tuple[np.ndarray, int]:
-    """The matrix to a crop that is k times larger, and k."""
-    shrink = 1 / np.sqrt(abs(np.linalg.det(matrix[:, :2])))
-    k = 1 if shrink < 2 else min(int(np.ceil(shrink)), 48)
-    return matrix * k + [[0, 0, (k - 1) / 2]] * 2, k
+from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.core.face import Face
+from fiqa_lab.core.warp import oversampled
 
 
-def warp(image: np.ndarray, matrix: np.ndarray, size: int) -> np.ndarray:
-    """``matrix`` maps the image's pixels to the crop's."""
-    matrix, k = _oversampled(matrix)
-    crop = cv2.warpAffine(image, matrix, (size * k, size * k))
-    return crop if k == 1 else cv2.resize(crop, (size, size), interpolation=cv2.INTER_AREA)
+def crops_on(
+    device: torch.device,
+    aligner: Aligner,
+    images: Sequence[np.ndarray],
+    faces: Sequence[Face],
+    size: int,
+) -> np.ndarray | Tensor:
+    """RGB bytes, [N, size, size, 3]. A GPU warps them itself, and keeps them."""
+    if device.type == "cpu" or any(map(aligner.takes_whole, images, faces)):
+        return np.stack([aligner.crop(*pair, size) for pair in zip(images, faces, strict=True)])
+    return warp_batch(images, [aligner.matrix(face, size) for face in faces], size, device)
 
 
 def warp_batch(
     images: Sequence[np.ndarray], matrices: Sequence[np.ndarray], size: int, device: torch.device
 ) -> Tensor:
-    """The same on a GPU, as bytes [N, size, size, 3]. Only each face's surroundings are sent."""
+    """Crops as bytes, [N, size, size, 3]. Only each face's surroundings are sent."""
     groups = defaultdict(list)
     for row, (image, matrix) in enumerate(zip(images, matrices, strict=True)):
-        matrix, k = _oversampled(matrix)
+        matrix, k = oversampled(matrix)
         groups[k].append((row, *_region(image, cv2.invertAffineTransform(matrix), size * k)))
     order, crops = [], []
     for k, group in groups.items():

@@ -14,7 +14,6 @@ from scipy.sparse import csr_array
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs, from_here_on
 from fiqa_lab.metrics.verification import ROUNDING, OperatingPoint, strict_thresholds
 
-CONVENTIONS = ("fixed", "refit", "images")
 STEP = 0.05
 
 

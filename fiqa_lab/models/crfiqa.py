@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
 from fiqa_lab.models.classifier import Classifier, add_angle, margin_loss
+from fiqa_lab.models.model import Inputs
 
 
 def certainty_ratio(cosines: Tensor, person: Tensor, shifted: bool = True) -> Tensor:
@@ -23,8 +24,18 @@ def crfiqa_loss(
 
 
 class CrFiqa(Classifier):
+    def __init__(
+        self,
+        inputs: Inputs,
+        margin: float,
+        weight: float,
+        shifted: bool,
+        least_images: int,
+        train_centres: bool,
+        dropout: float,
+    ) -> None:
+        super().__init__(inputs, least_images, train_centres, dropout)
+        self.constants = margin, weight, shifted
+
     def class_loss(self, quality: Tensor, cosines: Tensor, person: Tensor) -> Tensor:
-        settings = self.settings
-        return crfiqa_loss(
-            quality, cosines, person, settings.margin, settings.weight, settings.shifted
-        )
+        return crfiqa_loss(quality, cosines, person, *self.constants)

@@ -9,9 +9,10 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from fiqa_lab.data.degrade import bsrgan, generator
-from fiqa_lab.models.examples import Examples, validation_rows
-from fiqa_lab.models.model import Batch, Model, as_image
+from fiqa_lab.core.seeding import generator
+from fiqa_lab.data.degrade import bsrgan
+from fiqa_lab.models.loading import Batch, as_faces
+from fiqa_lab.models.model import Inputs, Model
 from fiqa_lab.nets import unet
 
 SIZE, STEPS = 112, 100
@@ -27,41 +28,43 @@ def corrupt(scheduler: Any, clean: Tensor, degraded: Tensor, t: Tensor, noise: T
 class Ddpm(Model):
     used_as = "scorer", "diffiqa"
 
-    def __init__(self, examples: Examples, settings: dict[str, Any]) -> None:
-        super().__init__(examples, settings)
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
         self.scheduler = unet.scheduler()
 
-    def build(self) -> Any:
-        network: Any = unet.build_unet(self.settings.widths)
-        network.size, network.spec = SIZE, {"widths": self.settings.widths}
+    @staticmethod
+    def build_network(widths: list[int] | None) -> Any:
+        network: Any = unet.build_unet(widths)
+        network.size, network.spec = SIZE, {"widths": widths}
         return network.to(memory_format=torch.channels_last)
 
     def sample(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
         clean = self.face(row, rng)
         noise = rng.standard_normal((3, SIZE, SIZE), "f4")
         return {
-            "clean": clean,
+            "image": clean,
             "degraded": bsrgan(clean, rng),
             "t": rng.integers(STEPS),
             "noise": noise,
         }
 
-    def _inputs(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        clean, degraded = (2 * as_image(batch[key]) - 1 for key in ("clean", "degraded"))
-        return clean, corrupt(self.scheduler, clean, degraded, batch["t"], batch["noise"])
+    def _corrupted(self, image: Tensor, drawn: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        clean, degraded = (2 * as_faces(pixels) - 1 for pixels in (image, drawn["degraded"]))
+        return clean, corrupt(self.scheduler, clean, degraded, drawn["t"], drawn["noise"])
 
     def loss(self, batch: Batch) -> Tensor:
-        clean, corrupted = self._inputs(batch)
-        return mse_loss(self.network(corrupted, batch["t"]), clean)
+        clean, corrupted = self._corrupted(batch.image, batch.extra)
+        return mse_loss(self.network(corrupted, batch.extra["t"]), clean)
 
     def finish(self, folder: Path) -> dict[str, float]:
         """Restores held-out faces, and compares input and result with the clean face."""
-        rows = np.random.default_rng(self.seed).permutation(validation_rows(self.examples))
+        rows = np.random.default_rng(self.seed).permutation(self.examples.validation_rows())
         samples = [self.sample(row, generator(self.seed, int(row))) for row in rows[:CHECKED_FACES]]
         batch = {k: v.to(self.device) for k, v in torch.utils.data.default_collate(samples).items()}
         figures, rng = {}, torch.Generator().manual_seed(self.seed)
         for t in CHECKED_STEPS:
-            clean, corrupted = self._inputs(batch | {"t": torch.full_like(batch["t"], t)})
+            batch["t"] = torch.full_like(batch["t"], t)
+            clean, corrupted = self._corrupted(batch["image"], batch)
             noise = torch.randn(t, *clean.shape, generator=rng).to(self.device)
             restored = unet.restore(self.network, self.scheduler, corrupted, t, noise)
             for name, images in (("input", corrupted), ("restored", restored)):

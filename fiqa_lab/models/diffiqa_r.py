@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from fiqa_lab.models.regressor import Regressor, min_max
+from fiqa_lab.models.examples import Examples, Teacher
+from fiqa_lab.models.regressor import min_max
+from fiqa_lab.settings import Count
 
 
-class Distilled(Regressor):
-    def make_labels(self) -> np.ndarray:
-        examples = self.examples
-        rows = np.random.default_rng(self.seed).permutation(len(examples.person))
-        chosen = np.isin(np.arange(len(rows)), rows[: self.settings.label_images])
-        return min_max(examples.scores(examples.teacher(), chosen))
+def teacher_scores(
+    examples: Examples, teacher: Teacher, label_images: Count | None = None
+) -> np.ndarray:
+    """The teacher's scores in 0..1, for a seeded ``label_images`` of the examples."""
+    rows = np.random.default_rng(examples.options.seed).permutation(len(examples))
+    chosen = np.isin(np.arange(len(rows)), rows[:label_images])
+    return min_max(examples.scores(teacher, chosen))

@@ -1,16 +1,14 @@
 """eDifFIQA (Babnik et al., 2024): DifFIQA's labels, lowered for faces far from their person."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, l1_loss
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.models.diffiqa_r import Distilled
-from fiqa_lab.models.examples import Examples
-from fiqa_lab.models.model import Batch, as_image
+from fiqa_lab.models.loading import Batch
+from fiqa_lab.models.model import Inputs
+from fiqa_lab.models.regressor import Regressor
 
 
 def class_centres(
@@ -35,22 +33,19 @@ def ediffiqa_loss(
     return 0.5 * l1_loss(quality, target) + 0.5 * (1 - cosine_similarity(embedding, teacher)).mean()
 
 
-class EDifFiqa(Distilled):
-    def __init__(self, examples: Examples, settings: dict[str, Any]) -> None:
-        super().__init__(examples, settings)
-        top, least = self.settings.top, self.settings.least_images
-        self.centres = class_centres(examples.embeddings, examples.person, self.labels, top, least)
-        self.usable &= np.isfinite(self.centres[examples.person, 0])
+class EDifFiqa(Regressor):
+    def __init__(self, inputs: Inputs, top: float, least_images: int, standardise: bool) -> None:
+        super().__init__(inputs, standardise=standardise)
+        embeddings, person = self.examples.embeddings, self.examples.person
+        self.centres = class_centres(embeddings, person, self.labels, top, least_images)
+        self.usable &= np.isfinite(self.centres[person, 0])
         if not self.usable.any():
-            raise UserError(f"Nobody has {least} images among the best. Lower model.least_images.")
+            raise UserError(
+                f"Nobody has {least_images} images among the best. Lower model.least_images."
+            )
 
     def loss(self, batch: Batch) -> Tensor:
-        rows, examples = batch["row"], self.examples
-        features, embedding = self.network.embed(as_image(batch["image"]))
-        return ediffiqa_loss(
-            self.network.rate(features, embedding),
-            embedding,
-            self.look_up(self.labels, rows),
-            self.look_up(self.centres, self.look_up(examples.person, rows)),
-            self.look_up(examples.embeddings, rows),
-        )
+        features, embedding = self.network.embed(batch.faces)
+        quality = self.network.rate(features, embedding)
+        centre = self.look_up(self.centres, batch.person)
+        return ediffiqa_loss(quality, embedding, batch.label, centre, batch.embedding)

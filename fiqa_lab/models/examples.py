@@ -1,29 +1,39 @@
 """The faces that a model learns from: who is held out, their embeddings, and degraded views."""
 
+import io
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 
 import numpy as np
 import pandas as pd
-from omegaconf import DictConfig
 
-from fiqa_lab.config import model_settings
+from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.core.face import Face
+from fiqa_lab.core.seeding import generator
 from fiqa_lab.data.dataset import Dataset, Reader
-from fiqa_lab.data.degrade import Degradation, degrade_at_random, generator
+from fiqa_lab.data.degrade import Degradation, degrade_at_random
 from fiqa_lab.data.pairs import draw_per_person
+from fiqa_lab.data.population import Population
 from fiqa_lab.errors import UserError
-from fiqa_lab.faces.aligner import Aligner
 from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.pipeline.copies import distinct_images, near_copy_notes
-from fiqa_lab.pipeline.parts import Parts
 from fiqa_lab.pipeline.photos import Photos
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.recognizers.recognizer import Recognizer
-from fiqa_lab.scorers.scorer import Method
+from fiqa_lab.scorers.scorer import Scorer
+from fiqa_lab.settings import TrainOptions
+from fiqa_lab.store.cache import Cache, cache_key
 
-LEAST_HELD_OUT = 0.2
+
+@dataclass
+class Teacher:
+    """A scorer that labels the examples, and the crop that it sees."""
+
+    scorer: Scorer
+    aligner: Aligner
 
 
 class Views(Degradation):
@@ -57,7 +67,7 @@ class Crops:
         return image
 
     def __call__(self, row: int, size: int) -> np.ndarray:
-        return self.aligner.crop(self.photo(row), self.faces[row], size)
+        return self.aligner.crop(self.photo(row), Face(self.faces[row]), size)
 
 
 @dataclass
@@ -68,13 +78,12 @@ class Examples:
         source: The row of the undegraded image that each row shows.
         held_out: Marks the rows of the validation people.
         embeddings: The recogniser's raw embeddings.
+        groups: For each attribute, the place of each row's label in sorted order, or -1.
         counts: How many images and people were used or left out, and why.
     """
 
-    cfg: DictConfig
-    parts: Parts
+    options: TrainOptions
     recognizer: Recognizer
-    aligner: Aligner
     dataset: Dataset
     crops: Crops
     names: np.ndarray
@@ -82,6 +91,7 @@ class Examples:
     source: np.ndarray
     held_out: np.ndarray
     embeddings: np.ndarray
+    groups: dict[str, np.ndarray]
     counts: dict[str, int]
     notes: list[str]
 
@@ -89,46 +99,62 @@ class Examples:
         self.unit = unit_length(self.embeddings)
         self.clean = self.source == np.arange(len(self.source))
         self.has_mate = np.bincount(self.person[self.clean])[self.person] > 1
-        self.teachers: list[Method] = []
 
-    def scores(self, scorer: Method, rows: np.ndarray) -> np.ndarray:
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def scores(self, teacher: Teacher, rows: np.ndarray | None = None) -> np.ndarray:
         """A teacher's scores for the marked rows, through the cache; NaN elsewhere."""
-        self.teachers.append(scorer)
-        pipeline = Pipeline(self.dataset.select(rows), self.cfg)
-        ready = self.aligner.name if self.aligner.name in ("none", "landmarks") else None
-        crop = self.parts.scorer_aligner(scorer, self.parts.one("aligner"), self.recognizer, ready)
-        if not self.clean.all():  # a degraded view keeps the face that was found in its image
-            crop = self.parts.on_given_faces(crop)
-        results = pipeline.score(scorer, crop)
+        rows = np.ones(len(self), bool) if rows is None else rows
+        pipeline = Pipeline(self.dataset.select(rows), self.options)
+        # A degraded view keeps the face that was found in its image.
+        crop = teacher.aligner if self.clean.all() else teacher.aligner.on_given_faces()
+        results = pipeline.score(teacher.scorer, crop)
         pipeline.run()
-        columns = list(results().values())
-        if len(columns) != 1:
-            raise UserError(f"A teacher must give one score per image, not {len(columns)}.")
         scores = np.full(len(rows), np.nan)
-        scores[rows] = columns[0].values
+        scores[rows] = next(iter(results().values())).values
         return scores
 
-    def teacher(self) -> Method:
-        return self.parts.scorer(self.parts.one("scorer"), self.recognizer.name)
+    def cached(self, make: Callable[[], np.ndarray], *recipe: object) -> np.ndarray:
+        """An array that depends on the whole set of examples, by all that decides it."""
+        if not self.options.cache:
+            return make()
+        everything = b"".join(self.crops.photos.digests).hex(), self.person.tolist()
+        cache = Cache(cache_key("labels", self.recognizer.recipe, self.crops.aligner.recipe))
+        key = cache_key(*everything, self.held_out.tolist(), self.options.seed, *recipe).encode()
+        if key not in (found := cache.get([key])):
+            np.save(file := io.BytesIO(), make())
+            cache.put(found := {key: file.getvalue()})
+        return np.load(io.BytesIO(found[key]))
+
+    def validation_rows(self) -> np.ndarray:
+        """A seeded draw of the held-out images, each also in one degraded view if there are any."""
+        images, options = np.flatnonzero(self.clean & self.held_out), self.options
+        most = options.pairs.max_per_identity
+        images = images[draw_per_person(self.person[images], most, options.seed)]
+        turn = np.random.default_rng(options.seed).permutation(self.person.max() + 1)
+        images = images[np.argsort(turn[self.person[images]], kind="stable")]
+        images = images[: options.validation.max_images]
+        return images if self.clean.all() else np.r_[images, images + self.clean.sum()]
 
 
-def check(dataset: Dataset, cfg: DictConfig) -> None:
+def check(dataset: Dataset, views: int, options: TrainOptions) -> None:
     """Refuses a data set that cannot be trained on, before any work."""
     if dataset.read is None or dataset.templates is not None:
         raise UserError("Training needs images labelled by person, as in dataset=folder.")
-    if not LEAST_HELD_OUT <= cfg.validation.people < 1:
-        raise UserError(f"validation.people must be at least {LEAST_HELD_OUT} and below 1.")
-    if model_settings(cfg).get("views") and dataset.degradation:
+    if views and dataset.degradation:
         raise UserError(
             "This model degrades images itself: set model.views=0 or drop degradation=."
         )
-    _hold_out(dataset.people(), cfg)
+    Population(dataset, options)
+    _hold_out(dataset.people(), options)
 
 
-def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Examples:
-    person, recognizer = dataset.people(), parts.recognizer(parts.one("recognizer"))
-    aligner = parts.aligner(parts.one("aligner"), recognizer, dataset.aligner)
-    pipeline = Pipeline(dataset, cfg)
+def prepare(
+    dataset: Dataset, recognizer: Recognizer, aligner: Aligner, views: int, options: TrainOptions
+) -> Examples:
+    person, population = dataset.people(), Population(dataset, options)
+    pipeline = Pipeline(dataset, options)
     stage = pipeline.embed(recognizer, aligner)
     pipeline.fingerprint()
     pipeline.run()
@@ -138,14 +164,14 @@ def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Exam
     distinct, notes = distinct_images(pipeline)
     usable = found & distinct
     try:
-        _hold_out(person[usable], cfg)
+        _hold_out(person[usable], options)
     except UserError as error:
         raise UserError("\n".join([str(error), *notes])) from error
-    faces = np.stack([stage.detection.faces(row)[0] for row in np.flatnonzero(usable).tolist()])
+    faces = np.stack([stage.detection.faces(row)[0].row for row in np.flatnonzero(usable).tolist()])
     hashes = list(compress(pipeline.photos.content, usable))
     dataset = replace(dataset.select(usable), hashes=hashes)
     person = pd.factorize(person[usable])[0]
-    embeddings, held_out = stage.array()[usable], _hold_out(person, cfg)
+    embeddings, held_out = stage.array()[usable], _hold_out(person, options)
     counts = {
         "images": len(dataset),
         "failed_images": int(np.sum(~found)),
@@ -165,17 +191,15 @@ def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Exam
         )
         dataset = Dataset(listed, partial(_read_view, dataset.read), faces=faces[source])
         dataset.hashes = hashes * (views + 1)
-        dataset.aligner, dataset.degradation = "landmarks", Views([], seed=cfg.seed)
-        degraded = Pipeline(dataset.select(np.arange(len(source)) >= len(names)), cfg)
-        stage = degraded.embed(recognizer, parts.on_given_faces(aligner))
+        dataset.aligner, dataset.degradation = "landmarks", Views([], seed=options.seed)
+        degraded = Pipeline(dataset.select(np.arange(len(source)) >= len(names)), options)
+        stage = degraded.embed(recognizer, aligner.on_given_faces())
         degraded.run()
         embeddings = np.concatenate([embeddings, stage.array()])
-    crops = Crops(Photos(dataset), faces[source], aligner, cfg.memory_gb)
+    crops = Crops(Photos(dataset), faces[source], aligner, options.memory_gb)
     return Examples(
-        cfg,
-        parts,
+        options,
         recognizer,
-        aligner,
         dataset,
         crops,
         names[source],
@@ -183,28 +207,18 @@ def prepare(dataset: Dataset, parts: Parts, cfg: DictConfig, views: int) -> Exam
         source,
         held_out[source],
         embeddings,
+        {name: population.numbers(name)[usable][source] for name in population.attributes},
         counts,
         notes,
     )
 
 
-def _hold_out(person: np.ndarray, cfg: DictConfig) -> np.ndarray:
+def _hold_out(person: np.ndarray, options: TrainOptions) -> np.ndarray:
     paired = np.flatnonzero(np.bincount(person) > 1)
-    count = math.ceil(cfg.validation.people * len(paired))
+    count = math.ceil(options.validation.people * len(paired))
     if len(paired) - count < 2:
         raise UserError(
             f"There are {len(paired)} people with two or more usable images. Training needs two, "
             "and more to hold out for validation."
         )
-    return np.isin(person, np.random.default_rng(cfg.seed).permutation(paired)[:count])
-
-
-def validation_rows(examples: Examples) -> np.ndarray:
-    """A seeded draw of the held-out images, each also in one degraded view if there are any."""
-    images, seed = np.flatnonzero(examples.clean & examples.held_out), examples.cfg.seed
-    most = examples.cfg.pairs.max_per_identity
-    images = images[draw_per_person(examples.person[images], most, seed)]
-    turn = np.random.default_rng(seed).permutation(examples.person.max() + 1)
-    images = images[np.argsort(turn[examples.person[images]], kind="stable")]
-    images = images[: examples.cfg.validation.max_images]
-    return images if examples.clean.all() else np.r_[images, images + examples.clean.sum()]
+    return np.isin(person, np.random.default_rng(options.seed).permutation(paired)[:count])

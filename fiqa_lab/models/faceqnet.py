@@ -9,7 +9,8 @@ import pandas as pd
 
 from fiqa_lab.data.keys import match_paths
 from fiqa_lab.data.tables import read_table
-from fiqa_lab.models.regressor import Regressor, min_max
+from fiqa_lab.models.examples import Examples, Teacher
+from fiqa_lab.models.regressor import min_max
 
 
 def similarity_to_best(
@@ -22,16 +23,17 @@ def similarity_to_best(
     return np.where((reference >= 0) & (reference != source), similarity, np.nan)
 
 
-class FaceQnet(Regressor):
-    def make_labels(self) -> np.ndarray:
-        examples = self.examples
-        if path := self.settings.references:
-            table = read_table(path, ["image"])
-            rows = match_paths(table.paths("image"), examples.names[examples.clean], path)
-            twice = pd.Series(examples.person[rows], table.cells.index).where(rows >= 0).dropna()
-            table.fail(twice.duplicated(), "is a second reference for its person", "image")
-            examples.counts["unmatched_references"] = int(np.sum(rows < 0))
-            merit = np.where(np.isin(np.arange(len(examples.person)), rows), 1.0, np.nan)
-        else:
-            merit = examples.scores(examples.teacher(), examples.clean & examples.has_mate)
-        return min_max(similarity_to_best(examples.unit, examples.person, examples.source, merit))
+def faceqnet_labels(
+    examples: Examples, teacher: Teacher | None, references: str | None = None
+) -> np.ndarray:
+    if references:
+        table = read_table(references, ["image"])
+        rows = match_paths(table.paths("image"), examples.names[examples.clean], references)
+        twice = pd.Series(examples.person[rows], table.cells.index).where(rows >= 0).dropna()
+        table.fail(twice.duplicated(), "is a second reference for its person", "image")
+        examples.counts["unmatched_references"] = int(np.sum(rows < 0))
+        merit = np.where(np.isin(np.arange(len(examples)), rows), 1.0, np.nan)
+    else:
+        assert teacher
+        merit = examples.scores(teacher, examples.clean & examples.has_mate)
+    return min_max(similarity_to_best(examples.unit, examples.person, examples.source, merit))

@@ -4,17 +4,17 @@ Written from a description of the method, not from its code. The exact target an
 are our own reading.
 """
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from fiqa_lab.models.examples import Examples
-from fiqa_lab.models.model import Batch, as_image
+from fiqa_lab.models.examples import Examples, Teacher
+from fiqa_lab.models.loading import Batch
+from fiqa_lab.models.model import Inputs
 from fiqa_lab.models.pairwise import Pairwise
+from fiqa_lab.settings import Share
 
 
 def threshold_loss(quality: Tensor, similarity: Tensor, threshold: float, width: float) -> Tensor:
@@ -24,21 +24,24 @@ def threshold_loss(quality: Tensor, similarity: Tensor, threshold: float, width:
     return (weight * (quality.amin(1) - distance.sigmoid()) ** 2).sum() / weight.sum()
 
 
+def teacher_ranks(examples: Examples, teacher: Teacher) -> np.ndarray:
+    return pd.Series(examples.scores(teacher, examples.has_mate)).rank(pct=True).to_numpy()
+
+
 class LightQNet(Pairwise):
-    def __init__(self, examples: Examples, settings: dict[str, Any]) -> None:
-        super().__init__(examples, settings)
-        teacher = examples.scores(examples.teacher(), examples.has_mate)
-        self.labels = self.ranks = pd.Series(teacher).rank(pct=True).to_numpy()
-        rows, rng = (
-            np.flatnonzero(self.usable & ~examples.held_out),
-            np.random.default_rng(self.seed),
-        )
-        mated = [examples.unit[row] @ examples.unit[self.mate(row, rng)] for row in rows[:20_000]]
-        self.threshold = float(np.quantile(mated, self.settings.threshold_fnmr))
+    def __init__(
+        self, inputs: Inputs, threshold_fnmr: Share, width: float, distillation: float
+    ) -> None:
+        super().__init__(inputs)
+        self.width, self.distillation = width, distillation
+        unit, rng = self.examples.unit, np.random.default_rng(self.seed)
+        rows = np.flatnonzero(self.usable & ~self.examples.held_out)[:20_000]
+        mated = [unit[row] @ unit[self.mate(row, rng)] for row in rows]
+        self.threshold = float(np.quantile(mated, threshold_fnmr))
 
     def loss(self, batch: Batch) -> Tensor:
-        quality = self.network(as_image(batch["image"])).view(-1, 2)
-        taught = self.look_up(self.ranks, torch.stack([batch["row"], batch["mate"]], 1))
+        quality = self.network(batch.faces).view(-1, 2)
+        taught = torch.stack([batch.label, self.look_up(self.labels, batch.extra["mate"])], 1)
         distillation = mse_loss(quality, torch.where(taught.isnan(), quality.detach(), taught))
-        pairs = threshold_loss(quality, self.similarity(batch), self.threshold, self.settings.width)
-        return pairs + self.settings.distillation * distillation
+        pairs = threshold_loss(quality, self.similarity(batch), self.threshold, self.width)
+        return pairs + self.distillation * distillation

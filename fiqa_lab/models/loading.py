@@ -9,12 +9,53 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Dataset, Sampler
+import torch
+from pytorch_lightning import LightningDataModule
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, Sampler, default_collate
 
-from fiqa_lab.data.degrade import generator
+from fiqa_lab.core.seeding import generator
+from fiqa_lab.errors import UserError
+from fiqa_lab.models.examples import Examples
+from fiqa_lab.models.recipe import Sampling
 
 Key = tuple[int, int, int]  # epoch, position in it, and row
 Sample = Callable[[int, np.random.Generator], dict[str, Any]]
+
+
+@dataclass
+class Batch:
+    """Examples, with all that is known of them.
+
+    Attributes:
+        image: RGB bytes, [N, ..., size, size, 3].
+        embedding: The recogniser's raw embeddings.
+        groups: For each attribute, the place of each label in sorted order, or -1.
+        extra: Whatever else the model's ``sample`` gave.
+    """
+
+    image: Tensor
+    row: Tensor
+    label: Tensor
+    person: Tensor
+    embedding: Tensor
+    groups: dict[str, Tensor]
+    extra: dict[str, Tensor]
+
+    @property
+    def faces(self) -> Tensor:
+        """The images as networks take them: RGB in 0..1, [all of them, 3, size, size]."""
+        return as_faces(self.image)
+
+    def select(self, marks: Tensor) -> "Batch":
+        def chosen(x: Any) -> Any:
+            return {k: v[marks] for k, v in x.items()} if isinstance(x, dict) else x[marks]
+
+        return Batch(*map(chosen, vars(self).values()))
+
+
+def as_faces(pixels: Tensor) -> Tensor:
+    return pixels.flatten(0, -4).permute(0, 3, 1, 2) / 255
 
 
 @dataclass
@@ -66,3 +107,66 @@ def balancing_weights(labels: np.ndarray, bins: int = 10) -> np.ndarray:
     which = np.digitize(labels, np.histogram_bin_edges(labels, bins)[1:-1])
     weights = 1 / np.bincount(which)[which]
     return weights / weights.sum()
+
+
+@dataclass(eq=False)
+class FaceData(LightningDataModule):
+    """Batches of the ``usable`` examples, each made by ``sample``."""
+
+    examples: Examples
+    labels: np.ndarray
+    usable: np.ndarray
+    sample: Sample
+    sampling: Sampling
+
+    def __post_init__(self) -> None:
+        super().__init__()
+
+    def train_dataloader(self) -> DataLoader:
+        assert self.trainer
+        rows, sampling = np.flatnonzero(self.usable & ~self.examples.held_out), self.sampling
+        rank, processes = self.trainer.global_rank, self.trainer.world_size
+        if len(rows) < 2 * processes:
+            raise UserError(f"Only {len(rows)} images are left for this model to learn from.")
+        seed = self.examples.options.seed
+        order = Order(rows, sampling.epoch_size or len(rows), seed, rank, processes)
+        if sampling.balanced:
+            order.weights = balancing_weights(np.nan_to_num(self.labels[rows]))
+        # The recipe's batch is shared among processes, and batch norm cannot take a rest of one.
+        size = min(max(1, sampling.batch_size // processes), len(order))
+        return self._loader(order, size, drop_last=True)
+
+    def val_dataloader(self) -> DataLoader:
+        """Every process validates on everything: shares would have to be padded with repeats."""
+        rows = self.examples.validation_rows()[: self.sampling.validation_size]
+        keys = [(-1, 0, int(row)) for row in rows]
+        return self._loader(keys, min(32, self.sampling.batch_size), drop_last=False)
+
+    def collate(self, samples: list[dict[str, Any]]) -> Batch:
+        extra, examples = default_collate(samples), self.examples
+        rows = extra.pop("row").numpy()
+        known = (
+            rows,
+            self.labels[rows].astype("f4"),
+            examples.person[rows],
+            examples.embeddings[rows],
+        )
+        groups = {
+            name: torch.from_numpy(numbers[rows]) for name, numbers in examples.groups.items()
+        }
+        row, label, person, embedding = map(torch.from_numpy, known)
+        return Batch(extra.pop("image"), row, label, person, embedding, groups, extra)
+
+    def _loader(self, keys: Any, size: int, drop_last: bool) -> DataLoader:
+        options = self.examples.options
+        return DataLoader(
+            Samples(self.sample, options.seed),
+            size,
+            sampler=keys,
+            num_workers=options.workers,
+            collate_fn=self.collate,
+            drop_last=drop_last,
+            generator=torch.Generator(),  # or starting an epoch would shift the dropout's draws
+            # Workers inherit the decoded data and the networks, which could not be pickled.
+            multiprocessing_context="fork" if options.workers else None,
+        )

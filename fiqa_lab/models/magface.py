@@ -1,14 +1,12 @@
 """MagFace (Meng et al., 2021): the margin grows with the norm, which so becomes a quality."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import dropout2d
 
 from fiqa_lab.models.classifier import Classifier, add_angle, margin_loss
-from fiqa_lab.models.examples import Examples
+from fiqa_lab.models.model import Inputs
 
 TYPICAL_NORM = 25  # of the official model, whose bounds are 10 and 110
 
@@ -29,21 +27,29 @@ def magface_loss(
 
 
 class MagFace(Classifier):
-    def __init__(self, examples: Examples, settings: dict[str, Any]) -> None:
-        super().__init__(examples, settings)
+    def __init__(
+        self,
+        inputs: Inputs,
+        bounds: tuple[float, float],
+        margins: tuple[float, float],
+        weight: float,
+        least_images: int,
+        train_centres: bool,
+        dropout: float,
+    ) -> None:
+        super().__init__(inputs, least_images, train_centres, dropout)
+        self.constants = bounds, margins, weight
         # Norms outside the bounds get no gradient. Scaling the bounds and the regulariser's weight
         # to a recogniser's own norms leaves the loss what it would be for the official model.
         self.unit = 1.0
-        if self.settings.backbone == "recognizer":
-            self.unit = float(np.median(np.linalg.norm(examples.embeddings, axis=1))) / TYPICAL_NORM
+        if self.fine_tunes:
+            norms = np.linalg.norm(self.examples.embeddings, axis=1)
+            self.unit = float(np.median(norms)) / TYPICAL_NORM
 
     def drop(self, features: Tensor) -> Tensor:
         if features.ndim < 4:
             return super().drop(features)
-        return dropout2d(features, self.settings.dropout, self.training)
+        return dropout2d(features, self.dropout, self.training)
 
     def class_loss(self, quality: Tensor, cosines: Tensor, person: Tensor) -> Tensor:
-        settings = self.settings
-        return magface_loss(
-            quality / self.unit, cosines, person, settings.bounds, settings.margins, settings.weight
-        )
+        return magface_loss(quality / self.unit, cosines, person, *self.constants)

@@ -5,7 +5,8 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from fiqa_lab.faces.warp import warp
+from fiqa_lab.core.face import Face
+from fiqa_lab.core.warp import warp
 from fiqa_lab.models.examples import Crops
 
 
@@ -22,5 +23,5 @@ def jittered(
     move[:, 2] += 0.05 * size * np.array([dx, dy])
     if rng.random() < 0.5:
         move[0] = [0, 0, size - 1] - move[0]
-    matrix = move @ np.vstack([aligner.matrix(crops.faces[row], size), [0, 0, 1]])
+    matrix = move @ np.vstack([aligner.matrix(Face(crops.faces[row]), size), [0, 0, 1]])
     return warp(crops.photo(row), matrix, size)

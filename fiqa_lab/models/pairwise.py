@@ -6,15 +6,16 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from fiqa_lab.models.examples import Examples
-from fiqa_lab.models.model import Batch, Model
+from fiqa_lab.models.loading import Batch
+from fiqa_lab.models.model import Inputs, Model
 
 
 class Pairwise(Model):
     """Each sample is a face and any view of another image of its person."""
 
-    def __init__(self, examples: Examples, settings: dict[str, Any]) -> None:
-        super().__init__(examples, settings)
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        examples = self.examples
         self.usable = examples.has_mate
         self.rows_of = pd.Series(examples.person).groupby(examples.person).indices
 
@@ -29,7 +30,7 @@ class Pairwise(Model):
     def embeddings(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The recogniser's unit embeddings of both sides."""
         unit = self.examples.unit
-        return self.look_up(unit, batch["row"]), self.look_up(unit, batch["mate"])
+        return self.look_up(unit, batch.row), self.look_up(unit, batch.extra["mate"])
 
     def similarity(self, batch: Batch) -> Tensor:
         first, second = self.embeddings(batch)

@@ -6,7 +6,7 @@ Written from a description of the method, not from its code.
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from fiqa_lab.models.model import Batch, as_image
+from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.pairwise import Pairwise
 
 
@@ -17,6 +17,4 @@ def pcnet_loss(confidence: Tensor, similarity: Tensor) -> Tensor:
 
 class PcNet(Pairwise):
     def loss(self, batch: Batch) -> Tensor:
-        return pcnet_loss(
-            self.network(as_image(batch["image"])).view(-1, 2), self.similarity(batch)
-        )
+        return pcnet_loss(self.network(batch.faces).view(-1, 2), self.similarity(batch))

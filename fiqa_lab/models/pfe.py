@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from fiqa_lab.models.examples import Examples
-from fiqa_lab.models.model import Batch, as_image
+from fiqa_lab.errors import UserError
+from fiqa_lab.models.loading import Batch
+from fiqa_lab.models.model import Inputs
 from fiqa_lab.models.pairwise import Pairwise
 from fiqa_lab.nets.heads import UncertaintyHead
 
@@ -21,9 +22,10 @@ def mutual_likelihood_loss(first: Tensor, second: Tensor, log_variance: Tensor) 
 
 
 class Pfe(Pairwise):
-    def __init__(self, examples: Examples, settings: dict[str, Any]) -> None:
-        super().__init__(examples, settings)
-        assert isinstance(self.network.head, UncertaintyHead)
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        if not isinstance(self.network.head, UncertaintyHead):
+            raise UserError("PFE needs model.head={name:uncertainty}.")
         self.variances = self.network.head.log_variance
         # Start near the variance of unit embeddings whose mated cosine is one half.
         last: Any = self.network.head.layers[-1]
@@ -31,6 +33,6 @@ class Pfe(Pairwise):
         nn.init.zeros_(last.weight)
 
     def loss(self, batch: Batch) -> Tensor:
-        features, _ = self.network.embed(as_image(batch["image"]))
+        features, _ = self.network.embed(batch.faces)
         log_variance = self.variances(features).unflatten(0, (-1, 2))
         return mutual_likelihood_loss(*self.embeddings(batch), log_variance)

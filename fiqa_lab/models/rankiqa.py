@@ -4,7 +4,7 @@ The authors' ranking models rise with distortion. Ours fall, so that higher is b
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -14,9 +14,10 @@ from fiqa_lab.data import degrade
 from fiqa_lab.data.keys import match_paths
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.models.examples import Examples
-from fiqa_lab.models.model import Batch, Model, as_image
-from fiqa_lab.models.regressor import Regressor
+from fiqa_lab.models.loading import Batch
+from fiqa_lab.models.model import Inputs, Model
 
+Distortion = Literal["blur", "noise", "jpeg", "jpeg2000"]
 STEPS: dict[str, Callable[[float], degrade.Step]] = {
     "blur": degrade.blur,
     "noise": degrade.noise,
@@ -39,6 +40,12 @@ def ranking_loss(scores: Tensor, margin: float) -> Tensor:
 class Ranking(Model):
     """The Siamese stage. Each image passes once, however many pairs it is in."""
 
+    def __init__(
+        self, inputs: Inputs, levels: dict[Distortion, list[float]], margin: float
+    ) -> None:
+        super().__init__(inputs)
+        self.levels, self.margin = levels, margin
+
     def sample(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
         clean = self.face(row, rng)
 
@@ -47,26 +54,20 @@ class Ranking(Model):
                 return degrade.jpeg2000(clean, amount)
             return degrade.distort(clean, STEPS[kind](amount), rng)
 
-        levels = self.settings.levels.items()
+        levels = self.levels.items()
         return {"image": np.array([[clean, *(distorted(k, x) for x in xs)] for k, xs in levels])}
 
     def loss(self, batch: Batch) -> Tensor:
-        scores = self.network(as_image(batch["image"]))
-        return ranking_loss(scores.view(batch["image"].shape[:3]), self.settings.margin)
+        scores = self.network(batch.faces)
+        return ranking_loss(scores.view(batch.image.shape[:3]), self.margin)
 
 
-class Opinions(Regressor):
-    """The fine-tuning stage, on a table of ``image`` and ``score`` (or ``dmos``, lower better)."""
-
-    def make_labels(self) -> np.ndarray:
-        table = read_table(self.settings.opinions, ["image", "score"], ["image", "dmos"])
-        rows = match_paths(table.paths("image"), self.examples.names, table.path)
-        values = table.numbers("score") if "score" in table.cells else -table.numbers("dmos")
-        self.examples.counts["unmatched_opinions"] = int(np.sum(rows < 0))
-        labels = np.full(len(self.examples.names), np.nan)
-        labels[rows[rows >= 0]] = values[rows >= 0]
-        return labels
-
-
-def stage(examples: Examples, settings: dict[str, Any]) -> Model:
-    return (Opinions if settings["opinions"] else Ranking)(examples, settings)
+def opinion_labels(examples: Examples, opinions: str) -> np.ndarray:
+    """For the fine-tuning stage: a table of ``image`` and ``score`` (or ``dmos``, lower better)."""
+    table = read_table(opinions, ["image", "score"], ["image", "dmos"])
+    rows = match_paths(table.paths("image"), examples.names[examples.clean], table.path)
+    values = table.numbers("score") if "score" in table.cells else -table.numbers("dmos")
+    examples.counts["unmatched_opinions"] = int(np.sum(rows < 0))
+    labels = np.full(len(examples), np.nan)
+    labels[rows[rows >= 0]] = values[rows >= 0]
+    return labels

@@ -1,9 +1,13 @@
 """SDD-FIQA (Ou et al., 2021): a good face's mated similarities lie far from its non-mated ones."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from fiqa_lab.metrics.comparisons import cosines
-from fiqa_lab.models.regressor import Regressor, cached, min_max
+from fiqa_lab.models.examples import Examples
+from fiqa_lab.models.regressor import min_max
+from fiqa_lab.settings import Count
 
 
 def wasserstein(u: np.ndarray, v: np.ndarray) -> np.ndarray:
@@ -47,14 +51,16 @@ def sdd_labels(
     return 100 * np.mean([min_max(repeat) for repeat in distances], axis=0)
 
 
-class Sdd(Regressor):
-    def make_labels(self) -> np.ndarray:
-        examples, samples, repeats = self.examples, self.settings.samples, self.settings.repeats
-        rng = np.random.default_rng(self.seed)
-        return cached(
-            examples,
-            lambda: sdd_labels(examples.unit, examples.person, samples, repeats, rng),
-            "sdd",
-            samples,
-            repeats,
+@dataclass
+class SddLabeller:
+    """Draws ``samples`` mated and non-mated partners for each image, ``repeats`` times over."""
+
+    samples: Count = 24
+    repeats: Count = 12
+    ignores = ("views",)  # a view would count its own image among its mates
+
+    def __call__(self, examples: Examples) -> np.ndarray:
+        rng, sizes = np.random.default_rng(examples.options.seed), (self.samples, self.repeats)
+        return examples.cached(
+            lambda: sdd_labels(examples.unit, examples.person, *sizes, rng), "sdd", *sizes
         )

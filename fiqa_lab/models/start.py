@@ -1,49 +1,67 @@
 """The network that a training run starts from."""
 
-from pathlib import Path
-from types import SimpleNamespace
-
 import torch
 
 from fiqa_lab.errors import UserError
+from fiqa_lab.models.recipe import Architecture
+from fiqa_lab.nets.engine import Engine
+from fiqa_lab.nets.foreign import Timm
 from fiqa_lab.nets.heads import MapHead
-from fiqa_lab.nets.network import Network
+from fiqa_lab.nets.network import BACKBONES, HEADS, Network, OwnClasses
 from fiqa_lab.nets.small import Small, imagenet_weights
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store.layouts import open_network
 from fiqa_lab.store.weights import Source
 
 
-def starting_network(recognizer: Recognizer, settings: SimpleNamespace) -> Network:
-    """Builds a preset's ``backbone`` and ``head``, and leaves its last ``tune`` tensors trainable.
+def starting_network(
+    architecture: Architecture, recognizer: Recognizer, own_classes: OwnClasses
+) -> Network:
+    """Builds the ``backbone`` and ``head``, and leaves the last ``tune`` tensors trainable.
 
-    ``backbone`` is ``recognizer`` to fine-tune that, or else a layout. A layout starts from
-    random weights, from its ``source``, or from timm's ``imagenet`` weights. ``start`` names a
-    checkpoint to continue from instead.
+    A layout starts from random weights, from its ``source``, or from timm's weights of a tag.
     """
-    layout, source = settings.backbone, None
-    if start := settings.start:
-        source = open_network(Source().locate(start, "model.start"), [], "model.start")[0]
-    elif layout == "recognizer":
+    layout, source, head = architecture.backbone, None, architecture.head
+    if start := architecture.start:
+        path = Source().locate(start, "model.start")
+        source = open_network(path, [], "model.start", own_classes)[0]
+    elif not isinstance(layout, dict):
         source = recognizer.network
     elif "source" in layout:
         path = Source(**layout["source"]).locate(None, "model.backbone")
-        source = open_network(Path(path), [layout], "the starting network")[0]
-    small = layout != "recognizer" and layout["backbone"]["name"] == "small"
-    parts = source.parts if source and not small else layout
-    if not isinstance(parts["backbone"], dict):
+        source = open_network(path, [layout], "the starting network")[0]
+    parts = layout if isinstance(layout, dict) else {"backbone": {}}
+    small = parts["backbone"].get("name") == "small"
+    if source and not small:
+        parts = source.parts
+    body = parts["backbone"]
+    if not isinstance(body, dict):  # a class of the user's, which their recogniser's YAML names
+        body = {"name": f"recognizer.{recognizer.name}"}
+    try:
+        network = Network(body, parts["preprocess"], head, *architecture.output, own_classes)
+        network.widths()
+    except (TypeError, KeyError, RuntimeError) as error:
         raise UserError(
-            "A checkpoint cannot hold a class of your own. Export it and use recognizer=onnx."
-        )
-    network = Network(parts["backbone"], parts["preprocess"], settings.head, *settings.output)
+            f"model.backbone and model.head do not make a network: {error!r}"
+        ) from error
+    if not source and "." in body.get("model", ""):
+        tagged = Timm(body["model"], body["size"], pretrained=True)
+        network.backbone.load_state_dict(tagged.state_dict())
     if isinstance(network.head, MapHead):  # a short run could not unlearn so many random weights
         torch.nn.init.zeros_(network.head.get_parameter("3.weight"))
     if isinstance(network.backbone, Small) and small:
-        _start_small(network.backbone, source, settings.imagenet)
+        _start_small(network.backbone, source, architecture.imagenet)
     elif source:
         network.backbone.load_state_dict(source.backbone.state_dict())
-        if source.head and network.head and source.parts["head"] == settings.head:
+        if source.head and network.head and source.parts["head"] == head:
             network.head.load_state_dict(source.head.state_dict())
+
+    if (
+        body["name"] not in BACKBONES
+        or body["name"] == "timm"
+        or (head and head["name"] not in HEADS)
+    ):
+        _refuse_unless_exportable(network)
 
     # A head on the feature map leaves the layers after it unused, which DDP would refuse.
     network.eval().requires_grad_(True)
@@ -51,9 +69,24 @@ def starting_network(recognizer: Recognizer, settings: SimpleNamespace) -> Netwo
     used = [p for p in network.backbone.parameters() if p.grad is not None]
     network.zero_grad()
     network.backbone.requires_grad_(False)
-    for parameter in used if settings.tune is None else used[max(0, len(used) - settings.tune) :]:
+    for parameter in (
+        used if architecture.tune is None else used[max(0, len(used) - architecture.tune) :]
+    ):
         parameter.requires_grad_(True)
     return network.to(memory_format=torch.channels_last)
+
+
+def _refuse_unless_exportable(network: Network) -> None:
+    """Scoring runs it in onnxruntime, and that must not first fail after the training."""
+    x = torch.rand(3, 3, network.size, network.size, generator=torch.Generator().manual_seed(0))
+    try:
+        (exported,) = Engine(network, network.size)(x)
+        torch.testing.assert_close(exported, network(x).detach(), atol=1e-3, rtol=1e-2)
+    except Exception as error:  # the exporter and onnxruntime fail in many ways
+        raise UserError(
+            "This network does not export to ONNX with a free batch size, which scoring needs: "
+            f"{str(error).strip().splitlines()[0]}"
+        ) from error
 
 
 def _start_small(backbone: Small, source: Network | None, imagenet: str | None) -> None:

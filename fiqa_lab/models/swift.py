@@ -5,7 +5,8 @@ lowered by how far the fault moved its embedding. Geometry never changes a label
 one view are also pulled towards each other.
 """
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -14,9 +15,11 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity, mse_loss
 
 from fiqa_lab.data.pairs import draw_per_person
+from fiqa_lab.models.examples import Examples
+from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.misalign import jittered
-from fiqa_lab.models.model import Batch, as_image
-from fiqa_lab.models.regressor import LOSSES, Regressor, cached
+from fiqa_lab.models.model import Inputs
+from fiqa_lab.models.regressor import Loss, Regressor
 from fiqa_lab.models.sdd import sdd_labels
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.pipeline.photos import progress
@@ -47,22 +50,27 @@ def view_labels(clean: np.ndarray, kept: np.ndarray) -> np.ndarray:
     return np.where(quality < 0, 3 * np.arcsinh(quality / 3), quality)
 
 
-class Swift(Regressor):
-    def make_labels(self) -> np.ndarray:
-        examples, settings = self.examples, self.settings
-        names = ("sdd", "norm", "mirror")
-        teachers = cached(examples, self._teachers, "swift teachers", settings.ridge)
-        blend = zscore(zscore(teachers) @ [settings.blend[name] for name in names])
+@dataclass
+class SwiftLabeller:
+    """Blends the three teachers by ``blend``; ``ridge`` smooths the first."""
+
+    ridge: float
+    blend: dict[Literal["sdd", "norm", "mirror"], float]
+
+    def __call__(self, examples: Examples) -> np.ndarray:
+        teachers = examples.cached(lambda: self._teachers(examples), "swift teachers", self.ridge)
+        weights = self.blend.get("sdd", 0), self.blend.get("norm", 0), self.blend.get("mirror", 0)
+        blend = zscore(zscore(teachers) @ weights)
         kept = np.einsum("ij,ij->i", examples.unit, examples.unit[examples.source])
         return view_labels(blend[examples.source], kept)
 
-    def _teachers(self) -> np.ndarray:
+    def _teachers(self, examples: Examples) -> np.ndarray:
         """For each clean face: SDD-FIQA's smoothed label, the norm, and the mirror's similarity."""
-        examples, rng = self.examples, np.random.default_rng(self.seed)
+        rng = np.random.default_rng(seed := examples.options.seed)
         recognizer, person = examples.recognizer, examples.person[examples.clean]
         labels = sdd_labels(examples.unit[examples.clean], person, 24, 12, rng)
         known = np.isfinite(labels) & ~examples.held_out[examples.clean]
-        known &= draw_per_person(person, 25, self.seed)
+        known &= draw_per_person(person, 25, seed)
         fitted = rng.permutation(np.flatnonzero(known))[:MOST_FITTED]
 
         def passes(rows: np.ndarray) -> Any:
@@ -76,7 +84,7 @@ class Swift(Regressor):
                 yield (maps + flipped).flatten(1), cosine_similarity(straight, mirrored)
 
         maps, mirror = (torch.cat(parts) for parts in zip(*passes(fitted), strict=True))
-        weights, bias = ridge(maps, torch.from_numpy(labels[fitted]).float(), self.settings.ridge)
+        weights, bias = ridge(maps, torch.from_numpy(labels[fitted]).float(), self.ridge)
         found = np.zeros((len(person), 3))
         found[:, 1] = np.linalg.norm(examples.embeddings[examples.clean], axis=1)
         found[fitted, ::2] = torch.stack([maps @ weights + bias, mirror], 1)
@@ -87,9 +95,19 @@ class Swift(Regressor):
         found[:, 2] = -np.log1p(-found[:, 2].clip(max=0.999))  # similarities crowd below 1
         return found
 
+
+class Swift(Regressor):
+    ignores = ("mirror", "degrade")
+
+    def __init__(
+        self, inputs: Inputs, loss: Loss, standardise: bool, clean_share: float, consistency: float
+    ) -> None:
+        super().__init__(inputs, loss, standardise)
+        self.clean_share, self.consistency = clean_share, consistency
+
     def sample(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
         # Most faces in use are clean, and the fine differences among them are the hardest to learn.
-        if rng.random() < self.settings.clean_share and not self.examples.held_out[row]:
+        if rng.random() < self.clean_share and not self.examples.held_out[row]:
             row = int(self.examples.source[row])
         crops, size = self.examples.crops, self.network.size
         first = jittered(crops, row, size, rng, 0.3)
@@ -99,7 +117,7 @@ class Swift(Regressor):
         return {"row": row, "image": np.stack([first, second])}
 
     def loss(self, batch: Batch) -> Tensor:
-        scores = self.network(as_image(batch["image"])).view(-1, 2)
-        labels = self.look_up(self.labels, batch["row"])[:, None].expand_as(scores)
-        fit = LOSSES[self.settings.loss](scores, labels)
-        return fit + self.settings.consistency * mse_loss(*scores.T) / 2
+        scores = self.network(batch.faces).view(-1, 2)
+        labels = batch.label[:, None].expand_as(scores)
+        fit = self.criterion(scores, labels).mean()
+        return fit + self.consistency * mse_loss(*scores.T) / 2

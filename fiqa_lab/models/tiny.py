@@ -1,14 +1,21 @@
 """tiny: a small recogniser that imitates a larger one's embeddings."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fiqa_lab.models.examples import Examples
+from fiqa_lab.errors import UserError
+from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.misalign import jittered
-from fiqa_lab.models.model import Batch, Model, as_image
+from fiqa_lab.models.model import Inputs, Model
+from fiqa_lab.models.recipe import Architecture
+from fiqa_lab.models.start import starting_network
+from fiqa_lab.nets.network import Network, OwnClasses
+from fiqa_lab.recognizers.recognizer import Recognizer
 
 
 def imitation_loss(student: Tensor, teacher: Tensor, relations: float) -> Tensor:
@@ -20,24 +27,29 @@ def imitation_loss(student: Tensor, teacher: Tensor, relations: float) -> Tensor
 
 class Tiny(Model):
     used_as = "recognizer", "checkpoint"
+    ignores = ("mirror", "degrade")
 
-    def __init__(self, examples: Examples, settings: dict[str, Any]) -> None:
-        layout = settings["backbone"]
-        backbone = layout["backbone"] | {"embedding": examples.unit.shape[1]}
-        super().__init__(examples, settings | {"backbone": layout | {"backbone": backbone}})
+    @staticmethod
+    def build_network(
+        architecture: Architecture, recognizer: Recognizer, own_classes: OwnClasses
+    ) -> Network:
+        """Its embedding is as long as the recogniser's."""
+        layout = architecture.backbone
+        if not isinstance(layout, dict) or layout["backbone"]["name"] != "small":
+            raise UserError("tiny's backbone must be the one named small.")
+        length = recognizer.embed(torch.zeros(1, 3, recognizer.size, recognizer.size))[1].numel()
+        layout = layout | {"backbone": layout["backbone"] | {"embedding": length}}
+        return starting_network(replace(architecture, backbone=layout), recognizer, own_classes)
+
+    def __init__(self, inputs: Inputs, jitter: float, relations: float) -> None:
+        super().__init__(inputs)
+        examples, self.jitter, self.relations = self.examples, jitter, relations
         # Many images of a few people would teach little about telling people apart.
         sizes = np.bincount(examples.person[examples.clean])[examples.person]
         self.usable = np.random.default_rng(self.seed).random(len(sizes)) * sizes < 10
 
     def sample(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
-        return {
-            "image": jittered(
-                self.examples.crops, row, self.network.size, rng, self.settings.jitter
-            )
-        }
+        return {"image": jittered(self.examples.crops, row, self.network.size, rng, self.jitter)}
 
     def loss(self, batch: Batch) -> Tensor:
-        teacher = self.look_up(self.examples.unit, batch["row"])
-        return imitation_loss(
-            self.network(as_image(batch["image"])), teacher, self.settings.relations
-        )
+        return imitation_loss(self.network(batch.faces), batch.embedding, self.relations)

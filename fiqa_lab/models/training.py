@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from omegaconf import DictConfig
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import ModelCheckpoint, TQDMProgressBar
 from pytorch_lightning.loggers import MLFlowLogger
 
-from fiqa_lab import config
+from fiqa_lab.core.calibration import reference_set
+from fiqa_lab.models.loading import FaceData
+from fiqa_lab.models.method import Method
 from fiqa_lab.models.model import Model
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.calibration import reference_set
 from fiqa_lab.store.tracking import Run
 
 
@@ -23,7 +23,7 @@ class _EpochLine(Callback):
         figures = (
             f"{k} {v:.4g}"
             for k, v in trainer.callback_metrics.items()
-            if "/" in k and "step" not in k
+            if k in ("train/loss", "val/loss", "val/auc_n", "val/accuracy")
         )
         module.print(
             f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}:",
@@ -32,9 +32,9 @@ class _EpochLine(Callback):
         )
 
 
-def fit(model: Model, cfg: DictConfig, work: Path, run: Run | None) -> None:
+def fit(model: Model, work: Path, run: Run | None) -> None:
     """Trains with Lightning's checkpoints in ``work``, and leaves the best weights in ``model``."""
-    settings = model.settings
+    settings = model.schedule
     best, last = (
         ModelCheckpoint(
             work, name, monitor, enable_version_counter=False, save_on_train_epoch_end=True
@@ -56,76 +56,78 @@ def fit(model: Model, cfg: DictConfig, work: Path, run: Run | None) -> None:
         "deterministic": "warn" if torch.cuda.is_available() else None,
     }
     chosen = {
-        key: value for key, value in config.to_builtin(cfg.trainer).items() if value is not None
+        key: value for key, value in model.examples.options.trainer.items() if value is not None
     }
     resume = work / "last.ckpt"
     trainer = Trainer(**options | chosen)
-    trainer.fit(model.train(), ckpt_path=resume if resume.exists() else None, weights_only=True)
+    data = FaceData(model.examples, model.labels, model.usable, model.sample, model.sampling)
+    start = resume if resume.exists() else None
+    trainer.fit(model.train(), datamodule=data, ckpt_path=start, weights_only=True)
     if trainer.is_global_zero and (work / "best.ckpt").exists():
         model.load_state_dict(checkpoint.read(work / "best.ckpt")["state_dict"])
     model.eval().to(trainer.strategy.root_device)
 
 
 @torch.no_grad()
-def save(model: Model, cfg: DictConfig, path: Path, run_id: str) -> dict[str, float]:
+def save(
+    method: Method, model: Model, origin: dict[str, Any], path: Path, run_id: str
+) -> dict[str, float]:
     """Writes the checkpoint that ``eval`` and ``score`` load, and returns its figures."""
     examples, network = model.examples, model.network
     figures, reference = model.finish(path.parent / "faces"), None
     if model.rates_faces:
-        scores, figures["auc_n"] = model.rate_held_out()
-        name = f"{len(scores):,} faces of held-out people in {cfg.dataset.name}"
+        scores, measured = model.on_held_out()
+        figures["auc_n"] = measured["auc_n"]
+        name = f"{len(scores):,} faces of held-out people in {origin['dataset']}"
         reference = reference_set(name, scores.cpu().numpy())
 
-    seen = [checkpoint.short_hashes(examples.crops.photos.content), _seen_before(model)]
-    crop, half = examples.aligner.name, model.settings.half
+    seen = [checkpoint.short_hashes(examples.crops.photos.content), _seen_before(method)]
+    crop, half = method.aligner.name, method.architecture.half
     if crop in ("none", "landmarks"):  # these belong to the data set, not to the model
         crop = examples.recognizer.native
     state = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
     checkpoint.save(
         path,
         trained_on=np.concatenate(seen),
-        model=cfg.model.name,
+        model=method.name,
         architecture=network.spec,
         state_dict={k: v.half() if half and v.ndim > 1 else v for k, v in state.items()},
         aligner=crop,
         run_id=run_id,
         reference=reference,
-        provenance=provenance(model, cfg),
+        provenance=origin,
     )
     return figures
 
 
-def _seen_before(model: Model) -> np.ndarray:
-    """The images that shaped this model through its recogniser, teachers or starting weights."""
-    examples = model.examples
-    probes = [teacher.recognizer for teacher in examples.teachers if teacher.recognizer]
-    seen = [part.history.trained_on for part in (examples.recognizer, *probes)]
-    seen += [teacher.history.trained_on for teacher in examples.teachers]
-    if start := model.settings.start:
+def _seen_before(method: Method) -> np.ndarray:
+    """The images that shaped this model through its recogniser, teacher or starting weights."""
+    teacher = method.teacher.scorer if method.teacher else None
+    parts = method.recognizer, teacher, teacher.recognizer if teacher else None
+    seen = [part.history.trained_on for part in parts if part]
+    if start := method.architecture.start:
         seen.append(checkpoint.read(Path(start))["trained_on"].numpy())
     return np.concatenate(seen)
 
 
-def held_out_but_seen(model: Model) -> int:
+def held_out_but_seen(method: Method, model: Model) -> int:
     examples = model.examples
     hashes = checkpoint.short_hashes(examples.crops.photos.content)
-    return int(np.isin(hashes[examples.clean & examples.held_out], _seen_before(model)).sum())
+    return int(np.isin(hashes[examples.clean & examples.held_out], _seen_before(method)).sum())
 
 
-def provenance(model: Model, cfg: DictConfig) -> dict[str, Any]:
+def provenance(method: Method, model: Model) -> dict[str, Any]:
     """The recogniser, data and seed behind a model and its labels. It holds no names or paths."""
-    examples, aligner = model.examples, model.examples.aligner
+    examples, aligner = model.examples, method.aligner
     ready = aligner.name in ("none", "landmarks")
     return {
-        "dataset": cfg.dataset.name,
-        "split": cfg.dataset.split,
-        "preset": cfg.preset,
-        "seed": cfg.seed,
+        "preset": examples.options.preset,
+        "seed": model.seed,
         "recognizer": examples.recognizer.name,
         "recognizer_sha256": examples.recognizer.recipe.get("weights"),
         "aligner": aligner.name,
         "crop": {} if ready else {"box": aligner.box, "square": aligner.square},
-        "teachers": sorted({teacher.name for teacher in examples.teachers}),
+        "teachers": [method.teacher.scorer.name] if method.teacher else [],
         "images_learnt_from": int(np.sum(model.usable & examples.clean & ~examples.held_out)),
         **examples.counts,
     }

@@ -1,6 +1,7 @@
 """The fastest exact way to run a frozen network on each device."""
 
 import io
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from fiqa_lab.nets import prelu
 
 T = TypeVar("T")
 CPU = torch.device("cpu")
+_EXPORTING = threading.Lock()  # the exporter keeps global state
 OPSET = 17  # the last one that onnx2torch converts
 
 
@@ -35,7 +37,7 @@ def chunk(device: torch.device) -> int:
 def to_onnx(module: nn.Module, example: Tensor, **names: Any) -> bytes:
     """One self-contained ONNX graph; ``names`` are the exporter's names and dynamic axes."""
     file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
+    with _EXPORTING, warnings.catch_warnings(action="ignore"):
         # The newer exporter needs onnxscript and keeps the weights in a second file.
         torch.onnx.export(module, (example,), file, dynamo=False, opset_version=OPSET, **names)  # type: ignore[arg-type]
     return file.getvalue()
@@ -70,7 +72,7 @@ def run(graph: onnxruntime.InferenceSession, x: Tensor, rows: int) -> tuple[Tens
     name = graph.get_inputs()[0].name
     # One copy up front: between chunks, PyTorch's threads would wake and spin on our cores.
     images = np.ascontiguousarray(x.cpu().numpy())
-    each = across_cores if _one_thread(graph) else map
+    each = across_cores if _one_thread(graph) and len(x) > rows else map
     parts = each(
         partial(graph.run, None), ({name: images[i : i + rows]} for i in range(0, len(x), rows))
     )

@@ -1,14 +1,16 @@
 """Preprocessing, a backbone and perhaps a quality head, built from a plain description."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from fiqa_lab.errors import unknown
 from fiqa_lab.nets import heads
 from fiqa_lab.nets.backbone import Backbone, Preprocess
 from fiqa_lab.nets.facenet import FaceNet
+from fiqa_lab.nets.foreign import Timm, Wrapped
 from fiqa_lab.nets.ir import AdaFaceIR, IRTrunk
 from fiqa_lab.nets.iresnet import IResNet
 from fiqa_lab.nets.mobilefacenet import MobileFaceNet
@@ -18,6 +20,8 @@ from fiqa_lab.nets.small import Small
 from fiqa_lab.nets.vgg import VGG16
 
 Spec = dict[str, Any]
+#: Gives the class that the user's config has under a name, or refuses.
+OwnClasses = Callable[[str], Callable[..., nn.Module]]
 
 # Checkpoints store these names. Import paths would let a file choose the code that runs.
 BACKBONES: dict[str, Callable[..., Backbone]] = {
@@ -29,6 +33,7 @@ BACKBONES: dict[str, Callable[..., Backbone]] = {
     "onnx": OnnxBackbone,
     "senet50": SENet50,
     "small": Small,
+    "timm": Timm,
     "vgg16": VGG16,
 }
 HEADS: dict[str, Callable[..., nn.Module]] = {
@@ -40,8 +45,15 @@ HEADS: dict[str, Callable[..., nn.Module]] = {
 }
 
 
-def _settings(spec: Spec) -> Spec:
-    return {key: value for key, value in spec.items() if key != "name"}
+def _make(
+    spec: Spec, ours: Mapping[str, Callable[..., nn.Module]], own: OwnClasses | None, *widths: int
+) -> nn.Module:
+    name, settings = spec["name"], {key: value for key, value in spec.items() if key != "name"}
+    if name in ours:
+        return ours[name](*widths, **settings)
+    if not (own and "." in name):
+        raise unknown("head" if widths else "backbone", name, ours)
+    return own(name)(*widths, **settings)
 
 
 class Network(nn.Module):
@@ -62,13 +74,12 @@ class Network(nn.Module):
         head: Spec | None = None,
         scale: float = 1.0,
         offset: float = 0.0,
+        own_classes: OwnClasses | None = None,
     ) -> None:
         super().__init__()
         self.preprocess = Preprocess(**preprocess)
-        if isinstance(backbone, Backbone):
-            self.backbone = backbone
-        else:
-            self.backbone = BACKBONES[backbone["name"]](**_settings(backbone))
+        body = _make(backbone, BACKBONES, own_classes) if isinstance(backbone, dict) else backbone
+        self.backbone = body if isinstance(body, Backbone) else Wrapped(body)
         self.size, self.scale, self.offset = self.preprocess.size, scale, offset
         self.parts: Spec = {
             "backbone": backbone,
@@ -77,7 +88,7 @@ class Network(nn.Module):
         }
         self.head: nn.Module | None = None
         if head:
-            self.head = HEADS[head["name"]](*self.widths(), **_settings(head))
+            self.head = _make(head, HEADS, own_classes, *self.widths())
 
     @property
     def spec(self) -> Spec:
@@ -97,7 +108,7 @@ class Network(nn.Module):
 
     def rate(self, features: Tensor, embedding: Tensor) -> Tensor:
         assert self.head is not None
-        return self.head(features, embedding) * self.scale + self.offset
+        return self.head(features, embedding).reshape(-1) * self.scale + self.offset
 
     def forward(self, x: Tensor) -> Tensor:
         features, embedding = self.embed(x)

@@ -1,6 +1,5 @@
 """Streams a data set's images: hashed first, then decoded once, a few batches ahead."""
 
-import hashlib
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -10,10 +9,10 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from fiqa_lab.core.images import BATCH_PIXELS, BadImage, decode
+from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.data.images import BadImage, decode
 
-BATCH_PIXELS = 40_000_000  # closes a batch early, so that large photographs fit in memory
 THREADS = min(8, os.cpu_count() or 1)
 
 
@@ -52,17 +51,17 @@ class Photos:
             return os.fsencode(name)
 
     def _hash(self, name: str) -> bytes:
-        return hashlib.sha256(self._read(name)).digest()[:16]
+        return content_hash(self._read(name))
 
     def _digest(self, row: int) -> bytes:
         faults, faces = self.dataset.degradation, self.dataset.faces
         extra = repr(faults.recipe(self.names[row])).encode() if faults else b""
         extra += b"" if faces is None else faces[row].tobytes()
-        return hashlib.sha256(self.content[row] + extra).digest()[:16]
+        return content_hash(self.content[row] + extra)
 
     def load(self, row: int) -> np.ndarray:
         data = self._read(self.names[row])
-        if hashlib.sha256(data).digest()[:16] != self.content[row]:
+        if content_hash(data) != self.content[row]:
             raise BadImage("unreadable")  # it changed under us, and would poison the cache
         pixels, faults = decode(data), self.dataset.degradation
         return faults(pixels, self.names[row]) if faults else pixels

@@ -1,24 +1,24 @@
 """Gathers everything that is wanted of a data set, then makes one pass over its images."""
 
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from omegaconf import DictConfig
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.utilities import rank_zero_only
 
-from fiqa_lab.config import HARDWARE, to_builtin
+from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.core.face import Shot
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
-from fiqa_lab.faces.aligner import Aligner
 from fiqa_lab.pipeline.photos import Batch, Photos
 from fiqa_lab.pipeline.stages import Detection, Embedding, Fingerprint, Scoring, Stage
 from fiqa_lab.recognizers.recognizer import Recognizer
-from fiqa_lab.scorers.scorer import Lookup, Method, Scorer
+from fiqa_lab.scorers.scorer import Faces, Scorer
+from fiqa_lab.settings import HARDWARE, Runtime
 from fiqa_lab.store.cache import Cache, cache_key
 from fiqa_lab.store.checkpoint import short_hashes
 from fiqa_lab.store.feature_maps import FeatureMaps
@@ -59,15 +59,15 @@ class _Carrier(LightningModule):
 class Pipeline:
     """Ask with ``detect``, ``embed`` and ``score``; then ``run``; then read what they returned."""
 
-    def __init__(self, dataset: Dataset, cfg: DictConfig) -> None:
-        self.cfg, self.photos = cfg, Photos(dataset)
+    def __init__(self, dataset: Dataset, runtime: Runtime) -> None:
+        self.runtime, self.photos = runtime, Photos(dataset)
         self.stages: dict[str, Any] = {}
 
     def _stage(self, make: Callable[[], S], *recipe: object) -> S:
         key = cache_key(*recipe)
         if key not in self.stages:
             self.stages[key] = stage = make()
-            if self.cfg.cache:
+            if self.runtime.cache:
                 stage.resume(Cache(key))
         return self.stages[key]
 
@@ -89,29 +89,34 @@ class Pipeline:
         detection = self.detect(aligner)
         recipe = "embedding", recognizer.recipe, aligner.recipe
         stage = self._stage(lambda: Embedding(detection, aligner, recognizer), *recipe)
-        if self.cfg.cache and (gigabytes := self.cfg.get("cache_features_gb")):
+        if self.runtime.cache and (gigabytes := self.runtime.cache_features_gb):
             stage.maps = FeatureMaps(cache_key(*recipe), gigabytes, self.stages)
         return stage
 
-    def score(self, scorer: Method, aligner: Aligner | None) -> Callable[[], dict[str, Scores]]:
-        """Returns a function that, after ``run``, gives the scores by name."""
-        if isinstance(scorer, Lookup):
-            columns = scorer(self.photos.dataset.images["image"], self.photos.digests)
-            everything = np.full(len(self.photos.names), "ok", object)
-            status = self.detect(aligner).status if aligner else lambda: everything
-            return lambda: {name: Scores.of(values, status()) for name, values in columns.items()}
-        assert isinstance(scorer, Scorer) and aligner
+    def score(self, scorer: Scorer, aligner: Aligner | None) -> Callable[[], dict[str, Scores]]:
+        """Returns a function that, after ``run``, gives each output under its title."""
+        everything = np.full(len(self.photos.names), "ok", object)
+        status = self.detect(aligner).status if aligner else lambda: everything
+        if scorer.needs_pixels and aligner:
+            stage = self._scoring(scorer, aligner)
+
+            def columns() -> Iterable[np.ndarray]:
+                return stage.array(len(scorer.output_names)).T
+        else:
+            shots = list(map(Shot, self.photos.names, self.photos.digests))
+            columns = scorer.outputs_for(Faces(np.empty((len(shots), 0)), shots=shots)).values
+        return lambda: {
+            title: Scores.of(values, status())
+            for title, values in zip(scorer.output_titles, columns(), strict=True)
+        }
+
+    def _scoring(self, scorer: Scorer, aligner: Aligner) -> Scoring:
         detection, probe = self.detect(aligner), scorer.recognizer
         embedding = self.embed(probe, aligner) if probe and probe.size == scorer.size else None
-        stage = self._stage(
-            lambda: Scoring(detection, aligner, scorer, embedding),
-            "score",
-            scorer.recipe,
-            aligner.recipe,
-        )
-        return lambda: {scorer.name: Scores.of(stage.array()[:, 0], detection.status())}
+        recipe = "score", scorer.recipe, aligner.recipe
+        return self._stage(lambda: Scoring(detection, aligner, scorer, embedding), *recipe)
 
-    def refuse_seen(self, part: Method | Recognizer) -> None:
+    def refuse_seen(self, part: Scorer | Recognizer) -> None:
         """A model that is measured on its own training images looks better than it is."""
         seen = np.isin(short_hashes(self.photos.content), part.history.trained_on)
         if seen.any() and not self.photos.dataset.demo:
@@ -126,9 +131,7 @@ class Pipeline:
         first: dict[bytes, int] = {}
         twin = [first.setdefault(digest, row) for row, digest in enumerate(self.photos.digests)]
         trainer = Trainer(
-            **{
-                key: value for key, value in to_builtin(self.cfg.trainer).items() if key in HARDWARE
-            },
+            **{key: self.runtime.trainer[key] for key in HARDWARE},
             callbacks=list(stages),  # Lightning adds its own to the list
             inference_mode=False,  # some scorers take gradients
             logger=False,
@@ -141,7 +144,7 @@ class Pipeline:
         share = list(first.values())[trainer.global_rank :: trainer.world_size]
         pending = [row for row in share if any(stage.values[row] is None for stage in stages)]
         if pending or trainer.world_size > 1:
-            batches = self.photos.batches(pending, self.cfg.batch_size)
+            batches = self.photos.batches(pending, self.runtime.batch_size)
             # A GPU would otherwise convolve with 10-bit mantissas, too few for FaceQAN.
             with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
                 trainer.predict(_Carrier(), batches, return_predictions=False)

@@ -1,101 +1,84 @@
-"""One scorer on a list of images: the table behind ``score`` and ``fiqa_lab.score``."""
+"""An assessor's steps through the cache and Lightning, and assessments as ``score``'s table."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from omegaconf import DictConfig
 
+from fiqa_lab.core.assessment import Assessment
+from fiqa_lab.core.assessor import Assessor
+from fiqa_lab.core.face import ROW
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.errors import Problems, UserError
-from fiqa_lab.faces.aligner import Aligner
-from fiqa_lab.pipeline.parts import NATIVE, Parts
 from fiqa_lab.pipeline.pipeline import Pipeline
-from fiqa_lab.scorers.scorer import Method
-from fiqa_lab.store.calibration import Calibration, percentiles
+from fiqa_lab.scorers.scorer import Scorer
+from fiqa_lab.settings import Runtime
+
+BOX = ["x1", "y1", "x2", "y2"]
+DECISION = ["accept", "outside_calibration"]
 
 
-def chosen_scorer(parts: Parts) -> Method:
-    """The one scorer of a command. The recogniser is loaded only if the scorer reads it."""
-    name, problems = parts.one("scorer"), Problems()
-    probe = parts.one("recognizer") if parts.probes(name) else None
-    parts.check_weights(problems, [probe] if probe else [])
-    problems.stop()
-    return parts.scorer(name, probe)
+class ScoringPass:
+    """One pass over a data set. With ``every_face``, the pipeline has a row for each face."""
+
+    def __init__(
+        self, assessor: Assessor, dataset: Dataset, runtime: Runtime, every_face: bool
+    ) -> None:
+        assert isinstance(assessor.scorer, Scorer)
+        self.assessor, self.aligner = assessor, assessor.aligner
+        self.pipeline, self.numbers = Pipeline(dataset, runtime), np.zeros(len(dataset), int)
+        if every_face:
+            self.pipeline = Pipeline(self._one_row_per_face(dataset), runtime)
+            self.aligner = self.aligner.on_given_faces()
+        results = self.pipeline.score(assessor.scorer, self.aligner)
+        self.pipeline.run()
+        self.outputs = dict(zip(assessor.scorer.output_names, results().values(), strict=True))
+
+    def _one_row_per_face(self, dataset: Dataset) -> Dataset:
+        """An image without a face keeps one row, whose face is NaN and so fails in its turn."""
+        detection = self.pipeline.detect(self.aligner, thorough=True)
+        self.pipeline.run()
+        missing = [np.full(ROW, np.nan, "f4")]
+        found = [[f.row for f in detection.faces(row)] or missing for row in range(len(dataset))]
+        images = dataset.images.iloc[np.repeat(range(len(found)), list(map(len, found)))]
+        self.numbers = np.concatenate([np.arange(len(faces)) for faces in found])
+        return replace(dataset, images=images.reset_index(drop=True), faces=np.concatenate(found))
+
+    def assessments(self) -> Iterator[Assessment]:
+        detection = self.pipeline.detect(self.aligner)
+        for row, status in enumerate(detection.status()):
+            face = detection.faces(row)[0] if status == "ok" else None
+            outputs = {name: scores.values[row] for name, scores in self.outputs.items()}
+            name, number = self.pipeline.photos.names[row], int(self.numbers[row])
+            yield self.assessor.conclude(name, status, face, outputs, number)
 
 
-def _chosen_aligner(parts: Parts, scorer: Method, calibration: Calibration | None) -> Aligner:
-    """The one that the user names, or else the calibration's, or else the scorer's own."""
-    name = parts.entry("scorer", scorer.name).get("aligner") or parts.one("aligner")
-    # Ready crops belonged to the calibration's data set, and say nothing of these images.
-    if calibration and name == NATIVE and calibration.aligner["name"] not in ("none", "landmarks"):
-        crop = {key: calibration.aligner[key] for key in ("box", "square")}
-        return parts.shaped_aligner(calibration.aligner["name"], crop)
-    return parts.scorer_aligner(scorer, name)
+def score_table(
+    assessor: Assessor, results: Iterable[Assessment], every_face: bool
+) -> pd.DataFrame:
+    scorer = assessor.scorer
+    assert isinstance(scorer, Scorer)
+    further = dict(zip(scorer.output_titles[1:], scorer.output_names[1:], strict=True))
 
+    def row(result: Assessment) -> tuple[object, ...]:
+        cells: list[object] = [result.image, result.status, result.score, result.percentile]
+        if every_face:
+            cells += [result.face, *(round(x, 1) for x in result.box or [np.nan] * 4)]
+        if assessor.calibration:
+            cells += [result.accept, result.outside_calibration]
+        return (*cells, result.confidence, *map(result.outputs.get, further.values()))
 
-def identity(part: Method | Aligner) -> dict[str, Any]:
-    """What a calibration is tied to."""
-    return {"name": part.name} | part.recipe
-
-
-@dataclass
-class Scored:
-    table: pd.DataFrame
-    pipeline: Pipeline
-    aligner: Aligner
-    reference: dict[str, Any] | None
-
-
-def score_images(dataset: Dataset, cfg: DictConfig) -> Scored:
-    if cfg.faces not in ("central", "all"):
-        raise UserError(f"faces must be central or all, not '{cfg.faces}'.")
-    parts = Parts(cfg)
-    scorer = chosen_scorer(parts)
-    calibration = Calibration.load(Path(cfg.calibration)) if cfg.calibration else None
-    aligner, reference = _chosen_aligner(parts, scorer, calibration), scorer.history.reference
-    if calibration:
-        calibration.check(identity(scorer), identity(aligner))
-        reference = calibration.reference
-    parts.refuse_idle_aligners()
-
-    pipeline, table = Pipeline(dataset, cfg), dataset.images.copy()
-    if cfg.faces == "all":
-        table, dataset = _one_row_per_face(pipeline, aligner)
-        pipeline = Pipeline(dataset, cfg)
-        aligner = parts.on_given_faces(aligner)
-    results = pipeline.score(scorer, aligner)
-    pipeline.run()
-    scores, *others = results().values()
-    if others:
-        raise UserError("score takes one scorer, but the file has several columns of scores.")
-
-    table.insert(1, "status", scores.status.astype(str))
-    table.insert(2, "score", scores.values)
-    table.insert(3, "percentile", percentiles(scores.values, reference))
-    if calibration:
-        low, *_, high = calibration.reference["quantiles"]
-        table["accept"] = scores.values >= calibration.threshold
-        table["outside_calibration"] = (scores.values < low) | (scores.values > high)
+    columns = ["image", "status", "score", "percentile"]
+    columns += ["face", *BOX] if every_face else []
+    columns += DECISION if assessor.calibration else []
+    table = pd.DataFrame(map(row, results), columns=[*columns, "confidence", *further])
+    table = table.astype(dict.fromkeys(["score", "percentile", "confidence", *further], float))
+    if every_face:
+        table["face"] = table["face"].astype("Int64")
     probe = scorer.recognizer.name if scorer.recognizer else ""
-    table = table.assign(scorer=scorer.name, aligner=aligner.name, probe=probe)
-    return Scored(table, pipeline, aligner, reference)
-
-
-def _one_row_per_face(pipeline: Pipeline, aligner: Aligner) -> tuple[pd.DataFrame, Dataset]:
-    """An image without a face keeps one row, whose face is NaN and so fails in its turn."""
-    detection, dataset = pipeline.detect(aligner, thorough=True), pipeline.photos.dataset
-    pipeline.run()
-    found = [detection.faces(row) for row in range(len(dataset))]
-    found = [faces if len(faces) else np.full((1, 15), np.nan, "f4") for faces in found]
-    images = dataset.images.iloc[np.repeat(range(len(found)), [len(faces) for faces in found])]
-    images, faces = images.reset_index(drop=True), np.concatenate(found)
-    table = images.assign(face=np.concatenate([np.arange(len(each)) for each in found]))
-    table["face"] = table["face"].astype("Int64").mask(np.isnan(faces[:, 0]))
-    table[["x1", "y1", "x2", "y2"]] = faces[:, :4].astype(float).round(1)
-    return table, replace(dataset, images=images, faces=faces)
+    origin = {"scorer": scorer.name, "aligner": assessor.aligner.name, "probe": probe}
+    return table.assign(**origin)[[*columns, *origin, "confidence", *further]]
 
 
 def best_of_each_folder(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,5 @@
-"""Detection, embedding and scoring, each a Lightning callback of the predict loop."""
+"""Lightning callbacks that run an assessor's steps, and embedding, over a data set."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -10,9 +9,12 @@ import numpy as np
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
+from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.core.detector import Detector, Given
+from fiqa_lab.core.face import ROW, Face, Shot, usable_faces
+from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.errors import UserError
-from fiqa_lab.faces.aligner import Aligner
-from fiqa_lab.faces.detector import Detector, Given
+from fiqa_lab.faces.warp import crops_on
 from fiqa_lab.pipeline.photos import Batch, Photos
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Scorer
@@ -61,10 +63,10 @@ class Stage(Callback):
     def __getitem__(self, row: int) -> np.ndarray:
         return np.frombuffer(self.values[row] or b"", self.dtype)
 
-    def array(self) -> np.ndarray:
+    def array(self, least_width: int = 1) -> np.ndarray:
         """One row per image, NaN where there is no result."""
         width = max(len(value or b"") for value in self.values) // np.dtype(self.dtype).itemsize
-        table: np.ndarray = np.full((len(self.values), max(width, 1)), np.nan, self.dtype)
+        table: np.ndarray = np.full((len(self.values), max(width, least_width)), np.nan, self.dtype)
         for row, value in enumerate(self.values):
             if value:
                 table[row] = self[row]
@@ -78,7 +80,7 @@ class Fingerprint(Stage):
 
     def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
         images = {row: np.ascontiguousarray(batch.pixels[row]) for row in rows}
-        return {row: list(hashlib.sha256(x.data).digest()[:16]) for row, x in images.items()}
+        return {row: list(content_hash(x.data)) for row, x in images.items()}
 
 
 class Detection(Stage):
@@ -87,21 +89,16 @@ class Detection(Stage):
     def __init__(self, photos: Photos, detector: Detector, thorough: bool) -> None:
         super().__init__(photos)
         self.detector, self.thorough = detector, thorough
-        if isinstance(detector, Given) and photos.dataset.faces is None:
-            raise UserError(
-                "aligner=landmarks needs a data set that lists them. Choose a detector."
-            )
 
     def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
-        if isinstance(self.detector, Given):
-            assert self.photos.dataset.faces is not None
-            found = [face[None] for face in self.photos.dataset.faces[rows]]
+        if isinstance(self.detector, Given) and (given := self.photos.dataset.faces) is not None:
+            found = [usable_faces(face[None]) for face in given[rows]]
         else:
-            found = self.detector([batch.pixels[row] for row in rows], device, self.thorough)
-        return {row: faces[_usable(faces)] for row, faces in zip(rows, found, strict=True)}
+            found = self.detector([batch.pixels[row] for row in rows], str(device), self.thorough)
+        return {row: [face.row for face in faces] for row, faces in zip(rows, found, strict=True)}
 
-    def faces(self, row: int) -> np.ndarray:
-        return self[row].reshape(-1, 15)
+    def faces(self, row: int) -> list[Face]:
+        return [Face(numbers) for numbers in self[row].reshape(-1, ROW)]
 
     def status(self) -> np.ndarray:
         status = np.array(["ok" if value else "no_face" for value in self.values], object)
@@ -117,13 +114,6 @@ class Detection(Stage):
         return UserError(
             f"No image could be scored ({found}).{hint if 'no_face' in counts else ''}"
         )
-
-
-def _usable(faces: np.ndarray) -> np.ndarray:
-    """Landmarks on one spot give no warp. A whole image has a box, and all its landmarks at 0."""
-    spread = np.ptp(faces[:, 5:].reshape(-1, 5, 2), axis=1).sum(1) > 0
-    boxed = (faces[:, 2:4] > faces[:, :2]).all(1)
-    return np.isfinite(faces).all(1) & boxed & (spread | ~faces[:, 5:].any(1))
 
 
 class _OnCrops(Stage):
@@ -147,8 +137,10 @@ class _OnCrops(Stage):
         if key not in batch.shared:
             images = [batch.pixels[row] for row in rows]
             faces = [self.detection.faces(row)[0] for row in rows]
-            crops = self.aligner.crops(images, faces, size, device)
-            batch.shared[key] = Faces(crops, recognizer, device, self._digests(rows))
+            crops = crops_on(device, self.aligner, images, faces, size)
+            names = [self.photos.names[row] for row in rows]
+            shots = list(map(Shot, names, self._digests(rows), images, faces))
+            batch.shared[key] = Faces(crops, recognizer, device, shots)
         return batch.shared[key]
 
 
@@ -194,7 +186,5 @@ class Scoring(_OnCrops):
             faces.embeddings = torch.from_numpy(embeddings).to(device)
             if self.embedding.maps:
                 faces.recall = partial(self.embedding.maps.get, self._digests(rows))
-        scores = torch.as_tensor(self.scorer(faces)).detach().cpu()
-        if scores.shape != (len(rows),):
-            raise UserError(f"{self.scorer.name} gave {list(scores.shape)} for {len(rows)} faces.")
-        return dict(zip(rows, scores.numpy(), strict=True))
+        outputs = np.column_stack(list(self.scorer.outputs_for(faces).values()))
+        return dict(zip(rows, outputs, strict=True))

@@ -2,6 +2,7 @@
 
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Literal
 
 import onnx
 import torch
@@ -32,7 +33,7 @@ class OnnxRecognizer(Recognizer):
         self,
         weights: Path,
         size: int | None = None,
-        order: str = "rgb",
+        order: Literal["rgb", "bgr"] = "rgb",
         mean: float | list[float] | None = None,
         std: float | list[float] | None = None,
     ) -> None:
@@ -50,8 +51,6 @@ class OnnxRecognizer(Recognizer):
             raise UserError(f"{weights} takes {image.type} {image.shape}, not floats [N, 3, H, W].")
         if isinstance(image.shape[2], int) and image.shape[2] != image.shape[3]:
             raise UserError(f"{weights} takes {image.shape}, but only square crops are supported.")
-        if order not in ("rgb", "bgr"):
-            raise UserError(f"A recogniser's order must be rgb or bgr, not '{order}'.")
         self.size = image.shape[2] if isinstance(image.shape[2], int) else size or 112
         if size and size != self.size:
             raise UserError(f"{weights} takes crops of {self.size} pixels only, not {size}.")

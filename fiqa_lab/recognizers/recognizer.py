@@ -10,7 +10,7 @@ from torch import Tensor
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import Engine
 from fiqa_lab.nets.gradient import CosineGradient
-from fiqa_lab.nets.network import BothOutputs, Network, Spec
+from fiqa_lab.nets.network import BothOutputs, Network, OwnClasses, Spec
 from fiqa_lab.store.layouts import History, open_network
 
 
@@ -56,8 +56,10 @@ class Recognizer:
 class FromWeights(Recognizer):
     """A published file in one of ``layouts``, or a checkpoint trained here."""
 
-    def __init__(self, weights: Path, layouts: Sequence[Spec] = ()) -> None:
-        network, self.history = open_network(weights, layouts, "this recogniser")
+    def __init__(
+        self, weights: Path, layouts: Sequence[Spec] = (), own_classes: OwnClasses | None = None
+    ) -> None:
+        network, self.history = open_network(weights, layouts, "this recogniser", own_classes)
         if self.history.model not in (None, "crfiqa", "magface", "tiny"):
             raise UserError(
                 f"{weights} holds a {self.history.model} model, which rates faces but was not "

@@ -2,10 +2,10 @@
 
 import pandas as pd
 
+from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.report import tables
 from fiqa_lab.report.findings import with_interval
 from fiqa_lab.report.terminal import say
-from fiqa_lab.store.calibration import Calibration
 
 
 def describe(calibration: Calibration) -> None:

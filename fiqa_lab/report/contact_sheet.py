@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageDraw
 
-from fiqa_lab.faces.aligner import Aligner
+from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.pipeline.pipeline import Pipeline
 
 SIZE, SHEET_FACES, SHEET_COLUMNS = 112, 600, 12

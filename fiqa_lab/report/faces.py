@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fiqa_lab.faces.aligner import Aligner
-from fiqa_lab.pipeline.pipeline import Pipeline
+from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.report.contact_sheet import crop
 from fiqa_lab.report.style import figure
-from fiqa_lab.studies.alignment import found_by_all
-from fiqa_lab.studies.evidence import System
+from fiqa_lab.studies.alignment import AlignmentStudy, found_by_all
+from fiqa_lab.studies.study import Study
 
 SHOWN = 6
 
@@ -25,10 +24,9 @@ class Portrait:
     source: str  # a data URI
 
 
-def extremes(
-    systems: list[System], pipeline: Pipeline
-) -> dict[str, tuple[list[Portrait], list[Portrait]]]:
+def extremes(study: Study) -> dict[str, tuple[list[Portrait], list[Portrait]]]:
     """Each scorer's best and worst faces, under the first aligner."""
+    systems, pipeline = study.systems, study.pipeline
 
     def portrait(aligner: Aligner, row: int, score: float) -> Portrait:
         Image.fromarray(crop(pipeline, aligner, row)).save(file := io.BytesIO(), "JPEG", quality=90)
@@ -50,10 +48,12 @@ def extremes(
     return found
 
 
-def gallery(
-    systems: list[System], pipeline: Pipeline, title: str, path: Path, seed: int
-) -> Path | None:
+def gallery(study: Study, title: str, out: Path) -> Path | None:
     """The alignment paper's figure: an original, and its variants with their scores."""
+    if not isinstance(study, AlignmentStudy):
+        return None
+    systems, pipeline, seed = study.systems, study.pipeline, study.options.seed
+    path = out / "faces" / "gallery.png"
     variants = [system for system in systems if system.recognizer == systems[0].recognizer]
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(found_by_all(systems)))[:4]
     if not len(rows):

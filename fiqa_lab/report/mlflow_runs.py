@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.errors import without_passwords
+from fiqa_lab.errors import redacted
 from fiqa_lab.report.figures import curve_of
 from fiqa_lab.report.page import write_report
 from fiqa_lab.store.ownership import written
@@ -68,7 +68,7 @@ def _log_files(results: Results, folder: Path, parent: Run) -> None:
             tables = {name: table for name, table in tables.items() if name in AGGREGATES}
         replace(results, tables=tables).save(copy)
         if "config.yaml" in ours:
-            text = without_passwords(ours["config.yaml"].read_text(encoding="utf-8"))
+            text = redacted(ours["config.yaml"].read_text(encoding="utf-8"))
             (copy / "config.yaml").write_text(text, encoding="utf-8")
         if parent.takes_faces:
             _send({n: path for n, path in ours.items() if n.endswith((".html", ".png"))}, parent)

@@ -12,6 +12,7 @@ from fiqa_lab.nets.backbone import under
 from fiqa_lab.nets.engine import chunk
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
+from fiqa_lab.settings import Count, Whole
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import History
 
@@ -27,7 +28,12 @@ class DifFiqa(Probe):
     """
 
     def __init__(
-        self, recognizer: Recognizer, weights: Path, repeats: int = 10, step: int = 5, seed: int = 0
+        self,
+        recognizer: Recognizer,
+        weights: Path,
+        repeats: Count = 10,
+        step: Count = 5,
+        seed: Whole = 0,
     ) -> None:
         super().__init__(recognizer)
         content = checkpoint.read(weights)

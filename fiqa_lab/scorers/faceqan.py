@@ -6,6 +6,7 @@ from torch.nn.functional import cosine_similarity
 
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
+from fiqa_lab.settings import Count, Whole
 
 AT_ONCE = 160  # noisy copies
 
@@ -24,10 +25,10 @@ class FaceQan(Probe):
         self,
         recognizer: Recognizer,
         epsilon: float = 0.001,
-        iterations: int = 5,
-        copies: int = 10,
-        power: int = 5,
-        seed: int = 0,
+        iterations: Count = 5,
+        copies: Count = 10,
+        power: float = 5,
+        seed: Whole = 0,
     ) -> None:
         super().__init__(recognizer)
         self.gradient = recognizer.cosine_gradient

@@ -6,17 +6,19 @@ import pandas as pd
 from fiqa_lab.data.dataset import existing_path
 from fiqa_lab.data.keys import match_paths
 from fiqa_lab.data.score_files import read_scores
-from fiqa_lab.errors import naming, unknown
-from fiqa_lab.scorers.scorer import Lookup
+from fiqa_lab.errors import UserError, naming, unknown
+from fiqa_lab.scorers.scorer import Faces, Scorer
 
 
-class File(Lookup):
+class File(Scorer):
     """Looks each image up in a score file.
 
     Args:
         path: The score file.
         lower_is_better: Columns to negate, such as another tool's BRISQUE.
     """
+
+    needs_pixels = False
 
     def __init__(self, path: str | None, lower_is_better: list[str] | None = None) -> None:
         self.path = existing_path(path, "scorer.file.path", "another tool's score file")
@@ -25,8 +27,18 @@ class File(Lookup):
             if column not in self.table:
                 raise unknown(f"column of {self.path.name}", column, self.table.columns)
             self.table[column] *= -1
+        self.output_names = tuple(self.table.columns)
 
-    def __call__(self, names: pd.Series, digests: list[bytes]) -> dict[str, np.ndarray]:
+    @property
+    def output_titles(self) -> list[str]:
+        return list(self.output_names)
+
+    def require_one_score(self) -> None:
+        if len(self.output_names) > 1:
+            raise UserError(f"One scorer is needed here, but {self.path} has several columns.")
+
+    def __call__(self, faces: Faces) -> dict[str, np.ndarray]:
+        names = pd.Series([shot.name for shot in faces.shots])
         rows = match_paths(self.table.index, names, self.path)
         scores = self.table[rows >= 0].set_index(rows[rows >= 0]).reindex(range(len(names)))
         strangers, unrated = self.table.index[rows < 0], names[scores.isna().any(axis=1).to_numpy()]

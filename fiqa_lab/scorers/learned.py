@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import Engine
-from fiqa_lab.nets.network import Spec
+from fiqa_lab.nets.network import OwnClasses, Spec
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.layouts import open_network
 
@@ -21,8 +21,16 @@ class Learned(Scorer):
         layouts: How the authors' files are laid out.
     """
 
-    def __init__(self, weights: Path, model: str, layouts: Sequence[Spec] = ()) -> None:
-        self.network, self.history = open_network(weights, layouts, model)
+    thread_safe = True
+
+    def __init__(
+        self,
+        weights: Path,
+        model: str,
+        layouts: Sequence[Spec] = (),
+        own_classes: OwnClasses | None = None,
+    ) -> None:
+        self.network, self.history = open_network(weights, layouts, model, own_classes)
         if self.history.model not in (None, model):
             raise UserError(f"{weights} holds a {self.history.model} model, not {model}.")
         self.size = self.network.size

@@ -3,7 +3,6 @@
 A 112-pixel face is a single block, so its own covariance counts as zero, as in IQA-PyTorch.
 """
 
-import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,7 +10,8 @@ import cv2
 import numpy as np
 from scipy.io import loadmat
 
-from fiqa_lab.data.images import BadImage, decode, find_images, read_file
+from fiqa_lab.core.images import BadImage, decode, find_images, read_file
+from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.errors import UserError
 from fiqa_lab.scorers import scene_statistics as nss
 from fiqa_lab.scorers.scorer import Faces, Scorer
@@ -83,7 +83,7 @@ class Niqe(Scorer):
         if weights.is_dir():
             self.mean, self.covariance = fit(_decoded(weights))
             files = (read_file(weights, name) for name in find_images(weights))
-            seen = short_hashes([hashlib.sha256(file).digest() for file in files])
+            seen = short_hashes(list(map(content_hash, files)))
             self.history = History(trained_on=seen)
         else:
             try:

@@ -10,6 +10,8 @@ from fiqa_lab.scorers.scorer import Faces, Probe
 
 
 class Norm(Probe):
+    thread_safe = True
+
     def __init__(self, recognizer: Recognizer) -> None:
         super().__init__(recognizer)
         greys = torch.tensor([0.2, 0.8]).view(2, 1, 1, 1).expand(2, 3, self.size, self.size)
@@ -23,6 +25,4 @@ class Norm(Probe):
 
     def one_pass(self) -> nn.Module:
         source = self.recognizer.network
-        network = Network(source.parts["backbone"], source.parts["preprocess"], {"name": "norm"})
-        network.load_state_dict(source.state_dict())
-        return network
+        return Network(source.backbone, source.parts["preprocess"], {"name": "norm"})

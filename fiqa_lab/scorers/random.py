@@ -1,15 +1,17 @@
 """A seeded random score: the baseline that every method must beat."""
 
 import numpy as np
-import pandas as pd
 
-from fiqa_lab.data.degrade import generator
-from fiqa_lab.scorers.scorer import Lookup
+from fiqa_lab.core.seeding import generator
+from fiqa_lab.scorers.scorer import Faces, Scorer
+from fiqa_lab.settings import Whole
 
 
-class Random(Lookup):
-    def __init__(self, seed: int = 0) -> None:
+class Random(Scorer):
+    needs_pixels, thread_safe = False, True
+
+    def __init__(self, seed: Whole = 0) -> None:
         self.seed = seed
 
-    def __call__(self, names: pd.Series, digests: list[bytes]) -> dict[str, np.ndarray]:
-        return {self.name: np.array([generator(self.seed, d).random() for d in digests])}
+    def __call__(self, faces: Faces) -> np.ndarray:
+        return np.array([generator(self.seed, shot.digest).random() for shot in faces.shots])

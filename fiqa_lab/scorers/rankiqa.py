@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.nets.network import Spec
+from fiqa_lab.nets.network import OwnClasses, Spec
 from fiqa_lab.scorers.learned import Learned
 
 
@@ -12,9 +12,13 @@ class RankIqa(Learned):
     """The face is resized to the network's size, where the authors' 30 random crops coincide."""
 
     def __init__(
-        self, weights: Path, layouts: Sequence[Spec], higher_is_better: bool | None = None
+        self,
+        weights: Path,
+        layouts: Sequence[Spec],
+        higher_is_better: bool | None = None,
+        own_classes: OwnClasses | None = None,
     ) -> None:
-        super().__init__(weights, "rankiqa", layouts)
+        super().__init__(weights, "rankiqa", layouts, own_classes)
         if self.history.model and higher_is_better is False:
             raise UserError(f"{weights} was trained here, so its higher scores are the better.")
         if self.history.model is None:

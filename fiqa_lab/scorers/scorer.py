@@ -1,15 +1,16 @@
 """What a quality method must offer, and what it is given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from fiqa_lab.data.degrade import generator
+from fiqa_lab.core.face import Shot
+from fiqa_lab.core.seeding import generator
+from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store.layouts import History
@@ -20,19 +21,18 @@ class Faces:
 
     Args:
         crops: RGB bytes, [N, size, size, 3].
-        origins: What seeds each face, in place of its pixels. The pipeline gives its image's
-            hash, since a detector's rounding can move a crop by a grey level.
+        shots: Where each comes from. Without them, a crop's own pixels seed its draws.
     """
 
     def __init__(
         self,
         crops: np.ndarray | Tensor,
         recognizer: Recognizer | None = None,
-        device: Any = "cpu",
-        origins: Sequence[object] = (),
+        device: torch.device | str = "cpu",
+        shots: Sequence[Shot] = (),
     ) -> None:
         self.crops, self.recognizer, self.device = crops, recognizer, torch.device(device)
-        self.origins = origins or list(self.pixels)
+        self.shots = shots
         #: Gives the feature maps of an earlier pass, if they were kept.
         self.recall: Callable[[], np.ndarray | None] | None = None
 
@@ -66,28 +66,66 @@ class Faces:
 
     def draw(self, seed: object, sample: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
         """Random numbers for each face that depend on its image and the seed alone."""
-        draws = np.stack([sample(generator(seed, origin)) for origin in self.origins])
+        origins = [shot.digest for shot in self.shots] or list(self.pixels)
+        draws = np.stack([sample(generator(seed, origin)) for origin in origins])
         return torch.from_numpy(draws).float().to(self.device)
 
 
-class Method:
-    """What the pipeline knows of any scorer. The first three come from its YAML."""
+class Scorer:
+    """Rates crops of ``size`` pixels. Higher is better; NaN means that it cannot rate a face.
+
+    The builder sets its first four attributes from the YAML, so that a subclass's constructor
+    takes its own settings alone.
+
+    Attributes:
+        output_names: With several, ``__call__`` returns them by name. The first is the score.
+        needs_pixels: If not, it is shown the whole set's ``faces.shots`` at once, and no crop.
+        thread_safe: Whether several threads may call it at once. If not, they take turns.
+        notes: What a reader of its results must know.
+    """
 
     name: str
+    described_kind: str
     native: str | None = None
     recipe: dict[str, Any]
     history = History()
     recognizer: Recognizer | None = None
-    notes: tuple[str, ...] = ()  # what a reader of its results must know
-
-
-class Scorer(Method):
-    """Rates crops of ``size`` pixels. Higher is better; NaN means that it cannot rate a face."""
-
     size = 112
+    output_names: tuple[str, ...] = ("score",)
+    needs_pixels = True
+    thread_safe = False
+    notes: tuple[str, ...] = ()
 
-    def __call__(self, faces: Faces) -> Tensor | np.ndarray:
+    def __call__(self, faces: Faces) -> Tensor | np.ndarray | Mapping[str, Tensor | np.ndarray]:
         raise NotImplementedError
+
+    @property
+    def output_titles(self) -> list[str]:
+        """What each output is called in results."""
+        return [self.name, *(f"{self.name}.{output}" for output in self.output_names[1:])]
+
+    def require_one_score(self) -> None:
+        """Refuses a scorer whose first output is no more its score than the others are."""
+
+    def outputs_for_crops(self, crops: np.ndarray, shots: Sequence[Shot]) -> dict[str, np.ndarray]:
+        return self.outputs_for(Faces(crops, self.recognizer, shots=shots))
+
+    def outputs_for(self, faces: Faces) -> dict[str, np.ndarray]:
+        """Its results as checked arrays, in the order of ``output_names``."""
+        result = self(faces)
+        named = result if isinstance(result, Mapping) else {self.output_names[0]: result}
+        if set(named) != set(self.output_names):
+            raise UserError(
+                f"{self.name} gave {list(named)}, but its output_names are {self.output_names}."
+            )
+        arrays = {}
+        for output in self.output_names:
+            values = named[output]
+            values = values.detach().cpu() if isinstance(values, Tensor) else values
+            arrays[output] = np.asarray(values, float)
+            if (shape := arrays[output].shape) != (len(faces.crops),):
+                raise UserError(f"{self.name} gave {list(shape)} for {len(faces.crops)} faces.")
+        return arrays
 
     def one_pass(self) -> nn.Module | None:
         """The method as one network from RGB in 0..1 to scores, if it is one."""
@@ -101,11 +139,3 @@ class Probe(Scorer):
 
     def __init__(self, recognizer: Recognizer) -> None:
         self.recognizer, self.size = recognizer, recognizer.size
-
-
-class Lookup(Method):
-    """Has scores for images without seeing them."""
-
-    def __call__(self, names: pd.Series, digests: list[bytes]) -> dict[str, np.ndarray]:
-        """One array of scores for each name under which results are to appear."""
-        raise NotImplementedError

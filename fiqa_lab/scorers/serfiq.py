@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from fiqa_lab.errors import UserError
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
+from fiqa_lab.settings import Several, Share, Whole
 
 
 class SerFiq(Probe):
@@ -20,11 +21,9 @@ class SerFiq(Probe):
     """
 
     def __init__(
-        self, recognizer: Recognizer, passes: int = 100, rate: float = 0.4, seed: int = 0
+        self, recognizer: Recognizer, passes: Several = 100, rate: Share = 0.4, seed: Whole = 0
     ) -> None:
         super().__init__(recognizer)
-        if not 0 < rate < 1:
-            raise UserError("scorer.serfiq.rate must lie between 0 and 1.")
         self.backbone = recognizer.network.backbone
         self.passes, self.rate, self.seed = passes, rate, seed
         self.masks: Tensor | None = None

@@ -11,7 +11,7 @@ from torch import nn
 
 from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.nets.backbone import State
-from fiqa_lab.nets.network import Network
+from fiqa_lab.nets.network import Network, OwnClasses
 
 FORMAT = 1
 HASH_BYTES = 8
@@ -71,10 +71,10 @@ def save(path: Path, *, trained_on: np.ndarray, **fields: Any) -> None:
     path.write_bytes(file.getbuffer())
 
 
-def network(content: Mapping[str, Any], path: Path) -> Network:
+def network(content: Mapping[str, Any], path: Path, own_classes: OwnClasses | None) -> Network:
     """Rebuilds the network of a checkpoint trained here."""
     if "backbone" not in content["architecture"]:
         raise UserError(f"{path} holds a {content['model']} model, which is for scorer=diffiqa.")
-    built = Network(**content["architecture"])
+    built = Network(**content["architecture"], own_classes=own_classes)
     load_strictly(built, content["state_dict"], path, content["model"])
     return built

@@ -33,3 +33,9 @@ def sha256(path: Path) -> str:
 def _sha256(path: Path, *_version: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def packaged(folder: str) -> Path:
+    """A top-level folder of the project: inside the package in a wheel, beside it in a clone."""
+    package = Path(__file__).parents[1]
+    return package / folder if (package / folder).is_dir() else package.parent / folder

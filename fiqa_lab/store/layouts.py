@@ -10,7 +10,7 @@ import numpy as np
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.backbone import State
 from fiqa_lab.nets.iresnet import depth_of
-from fiqa_lab.nets.network import Network, Spec
+from fiqa_lab.nets.network import Network, OwnClasses, Spec
 from fiqa_lab.store import checkpoint
 
 # The key that each block of these networks has once, from which their depth follows.
@@ -64,11 +64,13 @@ def rename(state: State, keys: Sequence[Sequence[str | None]]) -> State:
     return renamed
 
 
-def open_network(path: Path, layouts: Sequence[Spec], what: str) -> tuple[Network, History]:
+def open_network(
+    path: Path, layouts: Sequence[Spec], what: str, own_classes: OwnClasses | None = None
+) -> tuple[Network, History]:
     """Loads strictly. A layout holds ``Network``'s arguments, and ``keys`` for ``rename``."""
     content = checkpoint.read(path)
     if checkpoint.is_ours(content):
-        return checkpoint.network(content, path), History.of(content)
+        return checkpoint.network(content, path, own_classes), History.of(content)
     errors = [
         UserError(f"{path} was not made by 'fiqa_lab train', as the weights of {what} must be.")
     ]

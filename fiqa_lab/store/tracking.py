@@ -15,10 +15,9 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunInfo
 from mlflow.exceptions import MlflowException
-from omegaconf import DictConfig, OmegaConf
 from sqlalchemy.exc import SQLAlchemyError
 
-from fiqa_lab.errors import UserError
+from fiqa_lab.errors import UserError, without_password
 
 FORMAT = 1
 SQLITE = "sqlite:///"
@@ -44,21 +43,6 @@ def safe_name(text: object) -> str:
 
 def metric_name(*parts: object) -> str:
     return "/".join(map(safe_name, parts))
-
-
-def without_password(uri: str) -> str:
-    """The address alone. A password may hold any character, and may stand among the options."""
-    if uri.startswith(SQLITE):
-        return uri
-    parsed = re.fullmatch(r"([\w+]+://)(?:[^?]*@)?([\w.\-]*(?::\d+)?(?:/[^?@]*)?)(?:\?.*)?", uri)
-    return parsed[1] + parsed[2] if parsed else "the address given"
-
-
-def config_text(cfg: DictConfig) -> str:
-    """The resolved config, fit to be saved beside results."""
-    shown = cfg.copy()
-    shown.mlflow.uri = cfg.mlflow.uri and without_password(cfg.mlflow.uri)
-    return OmegaConf.to_yaml(shown, resolve=True)
 
 
 def _on_this_machine(uri: str) -> bool:

@@ -6,10 +6,9 @@ import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fiqa_lab.config import packaged
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.download import download
-from fiqa_lab.store.files import cache_folder
+from fiqa_lab.store.files import cache_folder, packaged
 from fiqa_lab.store.outputs import downloads
 
 

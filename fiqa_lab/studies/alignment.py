@@ -1,23 +1,23 @@
 """The alignment study (Onaran et al.): each face scored cropped and aligned, with each detector."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from omegaconf import DictConfig
 from scipy.stats import spearmanr
 
+from fiqa_lab.core.aligner import Aligner, Misalignment
+from fiqa_lab.data.population import EVERYONE, Population
 from fiqa_lab.errors import UserError
-from fiqa_lab.faces.aligner import Misalignment
 from fiqa_lab.metrics.resampling import mean_interval
-from fiqa_lab.pipeline.parts import Parts
 from fiqa_lab.pipeline.pipeline import Pipeline
-from fiqa_lab.scorers.scorer import Scorer
-from fiqa_lab.studies.evidence import System
-from fiqa_lab.studies.population import EVERYONE, Population
+from fiqa_lab.settings import Alignment, EvalOptions
+from fiqa_lab.studies import quality
+from fiqa_lab.studies.evidence import Combination, System
 from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.study import Study
 from fiqa_lab.studies.verification import Row
 
 CROP = "_crop"
@@ -25,17 +25,49 @@ ON_CROP = "_on_crop"  # names a scorer that sees the crop while the recogniser s
 NO_FAULT = {"shift": 0, "rotation": 0, "scale": 1, "landmark_noise": 0}
 
 
-def detectors(parts: Parts) -> list[str]:
+def detectors(aligners: Collection[str]) -> list[str]:
     """The aligners that were chosen together with their crop."""
-    names = [name for name in parts.aligners if name + CROP in parts.aligners]
-    if not names:
+    if not (names := [name for name in aligners if name + CROP in aligners]):
         raise UserError(
             "The alignment study needs a detector both aligned and cropped, as in "
             "'aligner=[mtcnn,mtcnn_crop]'."
         )
-    if fixed := [name for name in parts.scorers if parts.entry("scorer", name).get("aligner")]:
-        raise UserError(f"The alignment study varies the aligner: unset scorer.{fixed[0]}.aligner.")
     return names
+
+
+class AlignmentStudy(Study):
+    """A study that also sets each aligner beside its crop, and misaligns faces on purpose."""
+
+    def __init__(
+        self, combinations: list[Combination], protocol: Protocol, options: EvalOptions
+    ) -> None:
+        super().__init__(combinations, protocol, options)
+        crops = {c.aligner: c.judge[1] for c in combinations if c.judge}
+        self.detectors = {name: crops[name] for name in detectors(crops)}
+        varied = (c for c in combinations if c.aligner.removesuffix(CROP) in self.detectors)
+        for combination in varied:
+            for scorer, crop in combination.scorers:
+                if crop and crop.name != combination.aligner:
+                    raise UserError(
+                        f"The alignment study varies the aligner: "
+                        f"unset scorer.{scorer.name}.aligner."
+                    )
+
+    @property
+    def table_names(self) -> list[str]:
+        return [*super().table_names, "alignment", "sweep"]
+
+    def infer(self) -> None:
+        super().infer()
+        *_, aligner = self.detectors.values()
+        self.swept = sweep(self.systems, aligner, self.protocol, self.options)
+
+    def measure(self) -> quality.Tables:
+        names = list(self.detectors)
+        tables = {"alignment": compare(self.systems, names, self.protocol, self.options)}
+        if len(self.swept):
+            tables["sweep"] = self.swept
+        return tables | quality.measure(on_common_images(self.systems, names), self.protocol)
 
 
 @dataclass
@@ -68,11 +100,12 @@ def on_common_images(systems: list[System], names: list[str]) -> list[System]:
 
 
 def compare(
-    systems: list[System], names: list[str], protocol: Protocol, cfg: DictConfig
+    systems: list[System], names: list[str], protocol: Protocol, options: EvalOptions
 ) -> pd.DataFrame:
+    assert options.alignment
     common, person, groups = found_by_all(systems), protocol.person, protocol.groups
     if (templates := protocol.dataset.templates) is not None:  # scores belong to their images
-        images = Population(replace(protocol.dataset, pairs=None), cfg)
+        images = Population(replace(protocol.dataset, pairs=None), options)
         person, groups = person[templates["template"]], images.groups
     common &= groups[EVERYONE]
 
@@ -81,25 +114,33 @@ def compare(
         for scorer, rating in pair.aligned.ratings.items():
             aligned, cropped = rating.scores.values, pair.cropped.ratings[scorer].scores.values
             both = common & np.isfinite(aligned) & np.isfinite(cropped)
-            threshold = np.quantile(aligned[both], cfg.alignment.discard) if both.any() else np.nan
+            threshold = (
+                np.quantile(aligned[both], options.alignment.discard) if both.any() else np.nan
+            )
             for (attribute, group), members in groups.items():
                 use = members & both
                 rows.append(
                     {"recognizer": pair.aligned.recognizer, "scorer": scorer}
                     | {"detector": pair.aligned.aligner, "attribute": attribute, "group": group}
                     | {"images": use.sum(), "left_out": np.sum(members & ~both)}
-                    | _paired(aligned[use], cropped[use], person[use], threshold, cfg)
+                    | _paired(aligned[use], cropped[use], person[use], threshold, options)
                 )
     return pd.DataFrame(rows)
 
 
 def _paired(
-    aligned: np.ndarray, cropped: np.ndarray, person: np.ndarray, threshold: float, cfg: DictConfig
+    aligned: np.ndarray,
+    cropped: np.ndarray,
+    person: np.ndarray,
+    threshold: float,
+    options: EvalOptions,
 ) -> Row:
     if not len(aligned):
         return {}
     difference = aligned - cropped
-    (low,), (high,) = mean_interval(difference[:, None], person, cfg.erc.resamples, cfg.seed)
+    (low,), (high,) = mean_interval(
+        difference[:, None], person, options.erc.resamples, options.seed
+    )
     varied = np.ptp(aligned) > 0 and np.ptp(cropped) > 0
     passes, passes_cropped = aligned >= threshold, cropped >= threshold
     return {
@@ -117,24 +158,31 @@ def _paired(
     }
 
 
-def sweep(systems: list[System], parts: Parts, protocol: Protocol, cfg: DictConfig) -> pd.DataFrame:
-    """Scores a seeded sample under each controlled misalignment, with the last detector."""
+def sweep(
+    systems: list[System], aligner: Aligner, protocol: Protocol, options: EvalOptions
+) -> pd.DataFrame:
+    """Scores a seeded sample under each controlled misalignment, with one aligner."""
+    assert options.alignment
+    if not options.alignment.sweep_images:
+        return pd.DataFrame()
     candidates = np.flatnonzero(found_by_all(systems))
-    chosen = np.random.default_rng(cfg.seed).permutation(candidates)[: cfg.alignment.sweep_images]
+    chosen = np.random.default_rng(options.seed).permutation(candidates)[
+        : options.alignment.sweep_images
+    ]
     sample = protocol.dataset.select(np.isin(np.arange(len(protocol.dataset)), chosen))
-    pipeline, aligner = Pipeline(sample, cfg), parts.aligner(detectors(parts)[-1])
+    pipeline = Pipeline(sample, options)
     requests: dict[tuple[str, str, str, float], Any] = {}
     for system in systems:
         for name, rating in system.ratings.items():
-            if isinstance(rating.method, Scorer):
-                requests[system.recognizer, name, "", 0] = pipeline.score(rating.method, aligner)
-                for fault, amount in _faults(cfg):
+            if rating.scorer.needs_pixels:
+                requests[system.recognizer, name, "", 0] = pipeline.score(rating.scorer, aligner)
+                for fault, amount in _faults(options.alignment):
                     off = replace(
-                        aligner, misalignment=Misalignment(**{fault: amount}, seed=cfg.seed)
+                        aligner, misalignment=Misalignment(**{fault: amount}, seed=options.seed)
                     )
                     crop = aligner if amount == NO_FAULT[fault] else off
                     requests[system.recognizer, name, fault, amount] = pipeline.score(
-                        rating.method, crop
+                        rating.scorer, crop
                     )
     pipeline.run()
 
@@ -143,7 +191,7 @@ def sweep(systems: list[System], parts: Parts, protocol: Protocol, cfg: DictConf
         if fault:
             clean, moved = requests[recognizer, name, "", 0]()[name].values, results()[name].values
             use = np.isfinite(clean) & np.isfinite(moved)
-            figures = _paired(clean[use], moved[use], sample.people()[use], np.nan, cfg)
+            figures = _paired(clean[use], moved[use], sample.people()[use], np.nan, options)
             rows.append(
                 {"recognizer": recognizer, "scorer": name, "detector": aligner.name}
                 | {"fault": fault, "amount": amount, "images": use.sum()}
@@ -153,6 +201,6 @@ def sweep(systems: list[System], parts: Parts, protocol: Protocol, cfg: DictConf
     return pd.DataFrame(rows)
 
 
-def _faults(cfg: DictConfig) -> Iterator[tuple[str, float]]:
-    for fault, amounts in cfg.alignment.sweep.items():
+def _faults(settings: Alignment) -> Iterator[tuple[str, float]]:
+    for fault, amounts in settings.sweep.items():
         yield from ((fault, amount) for amount in sorted({NO_FAULT[fault], *amounts}))

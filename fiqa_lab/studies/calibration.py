@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fiqa_lab.data.population import EVERYONE, Group, Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics import bias, resampling, targets
 from fiqa_lab.metrics.targets import Errors
-from fiqa_lab.studies.population import EVERYONE, Group, Population
 from fiqa_lab.studies.verification import Row, Trial
 
 FOLDS = 10

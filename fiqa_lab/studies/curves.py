@@ -6,16 +6,13 @@ from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
-from omegaconf import DictConfig
 
-from fiqa_lab import config
-from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics import bias, resampling
-from fiqa_lab.metrics.erc import CONVENTIONS, Rejection, best_pauc
+from fiqa_lab.metrics.erc import Rejection, best_pauc
 from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.fairness import fairness_rows
-from fiqa_lab.studies.population import EVERYONE, Group
-from fiqa_lab.studies.protocol import within_labels
+from fiqa_lab.studies.protocol import Protocol, within_labels
 from fiqa_lab.studies.verification import Row, Trial
 
 
@@ -29,14 +26,10 @@ class Settings:
     seed: int
 
     @classmethod
-    def of(cls, cfg: DictConfig) -> "Settings":
-        erc = cfg.erc
-        conventions, limits = config.as_list(erc.convention), config.as_list(erc.limits)
-        for name in set(conventions) - set(CONVENTIONS):
-            raise unknown("erc.convention", str(name), CONVENTIONS)
-        if not limits or not all(isinstance(x, int | float) and 0 < x <= 1 for x in limits):
-            raise UserError("erc.limits must be shares above 0 and up to 1, as in [0.2,0.3].")
-        return cls(operating_point(cfg), conventions, limits, erc.resamples, erc.shuffles, cfg.seed)
+    def of(cls, protocol: Protocol) -> "Settings":
+        erc, seed = protocol.options.erc, protocol.options.seed
+        conventions, limits = list(map(str, erc.convention)), erc.limits
+        return cls(protocol.operating, conventions, limits, erc.resamples, erc.shuffles, seed)
 
     @property
     def areas(self) -> list[tuple[str, float]]:
@@ -46,13 +39,6 @@ class Settings:
         """One value for each of ``areas``."""
         curves = rejection.curves(self.conventions, self.operating, weights, max(self.limits))
         return [curves[convention].auc_n(limit) for convention, limit in self.areas]
-
-
-def operating_point(cfg: DictConfig) -> OperatingPoint:
-    key = "fmr" if cfg.erc.starting_fnmr is None else "starting_fnmr"
-    if not (isinstance(value := cfg.erc[key], float) and 0 < value < 1):
-        raise UserError(f"erc.{key} must be a share between 0 and 1, not {value}.")
-    return OperatingPoint(cfg.erc.fmr, cfg.erc.starting_fnmr)
 
 
 @dataclass

@@ -1,17 +1,18 @@
 """What the pipeline found, arranged by recogniser and aligner."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.errors import UserError
-from fiqa_lab.faces.aligner import Aligner
 from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.pipeline.copies import distinct_images, near_copy_notes
-from fiqa_lab.pipeline.parts import Parts
 from fiqa_lab.pipeline.pipeline import Pipeline, Scores
-from fiqa_lab.scorers.scorer import Method
+from fiqa_lab.recognizers.recognizer import Recognizer
+from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.studies import templates
 from fiqa_lab.studies.protocol import Protocol
 
@@ -19,17 +20,29 @@ EXTERNAL = "external"  # the recogniser behind a table of comparisons
 
 
 @dataclass
+class Combination:
+    """A recogniser on its crop, under the aligner's name as chosen, and the scorers on theirs.
+
+    A table of comparisons has no recogniser and no crops.
+    """
+
+    aligner: str
+    scorers: Sequence[tuple[Scorer, Aligner | None]]
+    judge: tuple[Recognizer, Aligner] | None = None
+
+
+@dataclass
 class Rating:
     """One scorer's verdict on every image, and on every sample that is compared."""
 
-    method: Method
+    scorer: Scorer
     aligner: Aligner | None
     scores: Scores
     quality: np.ndarray
 
     @property
     def origin(self) -> dict[str, str]:
-        probe = self.method.recognizer
+        probe = self.scorer.recognizer
         return {
             "probe": probe.name if probe else "",
             "scorer_aligner": self.aligner.name if self.aligner else "",
@@ -61,28 +74,18 @@ class System:
 class Request:
     """Asks the pipeline for one system's results, which ``system`` reads once it has run."""
 
-    def __init__(
-        self, parts: Parts, pipeline: Pipeline, recognizer: str | None, aligner: str
-    ) -> None:
-        self.names = recognizer or EXTERNAL, aligner
-        self.embedding, self.scoring = None, []
-        ready, network = pipeline.photos.dataset.aligner, None
-        if recognizer:
-            network = parts.recognizer(recognizer)
-            pipeline.refuse_seen(network)
-            self.embedding = pipeline.embed(network, parts.aligner(aligner, network, ready))
-        for name in parts.scorers:
-            if not recognizer and not parts.needs_no_images(name):
-                raise UserError(
-                    f"scorer={name} needs images, and a table of comparisons has none.\n"
-                    "Bring your scores with scorer=file scorer.file.path=FILE."
-                )
-            method = parts.scorer(name, recognizer)
-            pipeline.refuse_seen(method)
-            if method.recognizer:
-                pipeline.refuse_seen(method.recognizer)
-            crop = parts.scorer_aligner(method, aligner, network, ready) if recognizer else None
-            self.scoring.append((method, crop, pipeline.score(method, crop)))
+    def __init__(self, combination: Combination, pipeline: Pipeline) -> None:
+        self.names, self.embedding = (EXTERNAL, combination.aligner), None
+        if combination.judge:
+            pipeline.refuse_seen(recognizer := combination.judge[0])
+            self.names = recognizer.name, combination.aligner
+            self.embedding = pipeline.embed(*combination.judge)
+        self.scoring = []
+        for scorer, crop in combination.scorers:
+            pipeline.refuse_seen(scorer)
+            if scorer.recognizer:
+                pipeline.refuse_seen(scorer.recognizer)
+            self.scoring.append((scorer, crop, pipeline.score(scorer, crop)))
 
     def system(self, protocol: Protocol) -> System:
         pooling, unit = protocol.dataset.templates, None
@@ -94,26 +97,20 @@ class Request:
             if not found.any():
                 raise self.embedding.detection.nothing_scored()
         system = System(*self.names, unit, found, found)
-        for method, aligner, results in self.scoring:
+        for scorer, aligner, results in self.scoring:
             for name, scores in results().items():
                 if name in system.ratings:
                     raise UserError(f"Two scorers are called '{name}'. Rename the file's column.")
                 quality = scores.values
                 if pooling is not None:
                     quality = templates.template_quality(quality, pooling)
-                system.ratings[name] = Rating(method, aligner, scores, quality)
+                system.ratings[name] = Rating(scorer, aligner, scores, quality)
         return system
 
 
-def gather(parts: Parts, pipeline: Pipeline, protocol: Protocol) -> list[System]:
+def gather(combinations: list[Combination], pipeline: Pipeline, protocol: Protocol) -> list[System]:
     """Runs every recogniser, aligner and scorer in one pass over the images."""
-    if protocol.dataset.read is None:
-        requests = [Request(parts, pipeline, None, "none")]
-    else:
-        requests = [
-            Request(parts, pipeline, r, a) for r in parts.recognizers for a in parts.aligners
-        ]
-    parts.refuse_idle_aligners()
+    requests = [Request(combination, pipeline) for combination in combinations]
     dataset = protocol.dataset
     seeks_copies = dataset.read is not None and dataset.templates is None and not dataset.demo
     if seeks_copies:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.stats import rankdata
 
+from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics import bias
 from fiqa_lab.metrics.resampling import share_interval
 from fiqa_lab.metrics.targets import discard_threshold
-from fiqa_lab.studies.population import EVERYONE, Group
 from fiqa_lab.studies.verification import Row, Trial
 
 DISCARDS = np.arange(11) / 20

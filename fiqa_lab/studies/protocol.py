@@ -6,15 +6,15 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-from omegaconf import DictConfig
 
-from fiqa_lab import config
+from fiqa_lab.core.seeding import generator
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.data.degrade import generator
 from fiqa_lab.data.pairs import draw_per_person, sample_pairs
+from fiqa_lab.data.population import EVERYONE, Group, Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs, all_pairs, cosines
-from fiqa_lab.studies.population import EVERYONE, Group, Population
+from fiqa_lab.metrics.verification import OperatingPoint
+from fiqa_lab.settings import Pairing, StudyOptions
 from fiqa_lab.studies.templates import template_dataset
 
 ALL_PAIRS_UP_TO = 5_000  # images
@@ -31,30 +31,31 @@ class Protocol(Population):
         paired: Marks the samples that are compared.
     """
 
-    def __init__(self, dataset: Dataset, cfg: DictConfig, whole_set: bool = False) -> None:
-        self.cfg, self.mode = cfg, self._mode(dataset, cfg)
+    def __init__(self, dataset: Dataset, options: StudyOptions, whole_set: bool = False) -> None:
+        self.options, self.mode = options, self._mode(dataset, options)
         if self.mode == "official" and dataset.templates is None and not whole_set:
             dataset = dataset.select(_listed(dataset))
         self.dataset = dataset
         if dataset.templates is None:
-            super().__init__(dataset, cfg)
+            super().__init__(dataset, options)
         else:
             templates = replace(template_dataset(dataset), notes=dataset.notes)
-            super().__init__(templates, cfg, _listed(templates))
-        if self.mode == "official" and cfg.pairs.name in ("all", "sampled"):
-            self.notes.append(f"pairs={cfg.pairs.name} does not apply: the set's own list is used.")
+            super().__init__(templates, options, _listed(templates))
+        if self.mode == "official" and options.pairs.name in ("all", "sampled"):
+            self.notes.append(
+                f"pairs={options.pairs.name} does not apply: the set's own list is used."
+            )
         elif self.mode != "official" and not self.paired.all():
             self.notes.append(
-                f"Pairs use up to {cfg.pairs.max_per_identity} images of each person, drawn by "
+                f"Pairs use up to {options.pairs.max_per_identity} images of each person, drawn by "
                 "the seed. Discard rates count every image."
             )
-        if self.mode != "sampled" and cfg.pairs.name == "auto":
-            usual = config.load("pairs", "auto")
-            if any(cfg.pairs[key] != usual[key] for key in ("mated", "non_mated")):
-                raise UserError(
-                    f"pairs=auto means pairs={self.mode} here, so pairs.mated and pairs.non_mated "
-                    "would have no effect. Add pairs=sampled."
-                )
+        changed = options.pairs != Pairing("auto", options.pairs.max_per_identity)
+        if self.mode != "sampled" and options.pairs.name == "auto" and changed:
+            raise UserError(
+                f"pairs=auto means pairs={self.mode} here, so pairs.mated and pairs.non_mated "
+                "would have no effect. Add pairs=sampled."
+            )
 
     def count_only(self, counted: np.ndarray) -> None:
         """A set's own list of pairs is a published protocol, so it stays whole."""
@@ -62,14 +63,14 @@ class Protocol(Population):
         if self.mode == "official":
             self.paired = _listed(self.samples)
         else:
-            most, self.paired = self.cfg.pairs.max_per_identity, np.zeros(len(counted), bool)
-            self.paired[counted] = draw_per_person(self.person[counted], most, self.cfg.seed)
+            most, self.paired = self.options.pairs.max_per_identity, np.zeros(len(counted), bool)
+            self.paired[counted] = draw_per_person(self.person[counted], most, self.options.seed)
         self.pairs = cache(self._pairs)
         self._check_pairs()
 
     @staticmethod
-    def _mode(dataset: Dataset, cfg: DictConfig) -> str:
-        mode = cfg.pairs.name
+    def _mode(dataset: Dataset, options: StudyOptions) -> str:
+        mode = options.pairs.name
         if not dataset.has_identities or dataset.read is None or dataset.templates is not None:
             return "official"
         if mode == "official" and dataset.pairs is None:
@@ -80,6 +81,10 @@ class Protocol(Population):
             return "official"
         return "all" if len(dataset) <= ALL_PAIRS_UP_TO else "sampled"
 
+    @property
+    def operating(self) -> OperatingPoint:
+        return OperatingPoint(self.options.erc.fmr, self.options.erc.starting_fnmr)
+
     def _check_pairs(self) -> None:
         if self.mode == "official":
             assert self.samples.pairs is not None
@@ -89,7 +94,7 @@ class Protocol(Population):
             mated, others = sizes.max() > 1, bool(np.count_nonzero(sizes) > 1)
         if not mated:
             raise UserError("There are no mated pairs: a study needs people with several images.")
-        if not others and self.cfg.erc.starting_fnmr is None:
+        if not others and self.options.erc.starting_fnmr is None:
             raise UserError(
                 "There are no non-mated pairs, so no FMR can set the threshold.\n"
                 "Add other people, or set it by erc.starting_fnmr=0.05."
@@ -108,7 +113,7 @@ class Protocol(Population):
         """The list for a group, fixed before any image can fail, so that all systems share it."""
         members, pairs = self.members(group), self.samples.pairs
         if self.mode == "sampled":
-            wanted, rng = self.cfg.pairs, generator(self.cfg.seed, members)
+            wanted, rng = self.options.pairs, generator(self.options.seed, members)
             return sample_pairs(self.person, members, wanted.mated, wanted.non_mated, rng)
         assert pairs is not None
         return pairs if group == EVERYONE else pairs[members[pairs["a"]] & members[pairs["b"]]]
@@ -123,7 +128,7 @@ class Protocol(Population):
             planned, left = (
                 int(n) * (int(n) - 1) // 2 for n in (members.sum(), (members & usable).sum())
             )
-            keep = int(np.clip(25 * self.cfg.erc.fmr * left, 2e6, 2e7))
+            keep = int(np.clip(25 * self.options.erc.fmr * left, 2e6, 2e7))
             return all_pairs(unit, self.person, members & usable, keep), planned - left
         listed = self.pairs(group)
         whole = usable[listed["a"]] & usable[listed["b"]]

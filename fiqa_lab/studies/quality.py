@@ -56,12 +56,13 @@ def _measure_inherited(job: int) -> Measured:
     return _inherited[job].measure()
 
 
-def measure(systems: list[System], protocol: Protocol, settings: Settings) -> Tables:
+def measure(systems: list[System], protocol: Protocol) -> Tables:
+    settings = Settings.of(protocol)
     verification: list[Row] = []
     gaps: list[Row] = []
     measured: list[Measured] = []
     for system in systems:
-        trial = Trial.run(system, protocol, settings.operating)
+        trial = Trial.run(system, protocol)
         own = _measure_scorers(trial, settings)
         estimates = {key: value for scorer in own for key, value in scorer.estimates.items()}
         verification += verification_rows(trial)
@@ -123,5 +124,5 @@ def cautions(systems: list[System], tables: Tables) -> list[str]:
             values.mean()
         ):
             notes.append(f"{name} gives nearly every image the same score.")
-        notes += rating.method.notes
+        notes += rating.scorer.notes
     return list(dict.fromkeys(notes))

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics import verification as measure
 from fiqa_lab.metrics.comparisons import Comparisons, cosines
 from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.evidence import System
-from fiqa_lab.studies.population import EVERYONE, Group
 from fiqa_lab.studies.protocol import Protocol
 
 Row = dict[str, Any]
@@ -29,8 +29,8 @@ class Trial:
     threshold: float
 
     @classmethod
-    def run(cls, system: System, protocol: Protocol, operating: OperatingPoint) -> "Trial":
-        comparisons, lost = {}, {}
+    def run(cls, system: System, protocol: Protocol) -> "Trial":
+        comparisons, lost, operating = {}, {}, protocol.operating
         for group in protocol.groups:
             comparisons[group], lost[group] = protocol.compare(system.unit, system.usable, group)
         threshold = operating.threshold(comparisons[EVERYONE])

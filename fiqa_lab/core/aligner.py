@@ -1,17 +1,15 @@
 """From a detected face to a square crop, taken from the original image at the size asked for."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
 
-from fiqa_lab.data.degrade import generator
-from fiqa_lab.faces.detector import Detector
-from fiqa_lab.faces.warp import warp, warp_batch
+from fiqa_lab.core.detector import Detector, Given
+from fiqa_lab.core.face import Face
+from fiqa_lab.core.seeding import generator
+from fiqa_lab.core.warp import warp
 
 #: ArcFace's eyes, nose and mouth corners on a 112-pixel crop, as x + iy.
 TEMPLATE = np.array(
@@ -50,8 +48,8 @@ class Misalignment:
     landmark_noise: float = 0
     seed: int = 0
 
-    def __call__(self, face: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rng = generator(self.seed, face.round())
+    def __call__(self, face: Face, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rng = generator(self.seed, face.row.round())
         noise = rng.normal(size=10).view(complex) * self.landmark_noise * abs(points[1] - points[0])
         turn = self.scale * np.exp(1j * np.radians(self.rotation) * rng.choice([-1, 1]))
         move = 112 * self.shift * np.exp(2j * np.pi * rng.random())
@@ -79,41 +77,33 @@ class Aligner:
         fault = self.misalignment and asdict(self.misalignment)
         return self.detector.recipe | {"box": self.box, "square": self.square, "fault": fault}
 
-    def matrix(self, face: np.ndarray, size: int) -> np.ndarray:
+    def matrix(self, face: Face, size: int) -> np.ndarray:
         """Maps the image's pixels to the crop's."""
         with np.errstate(all="ignore"):
             if self.box is None:
-                points, targets = face[5:].astype(float).view(complex), TEMPLATE
+                points, targets = face.landmarks.astype(float).view(complex)[:, 0], TEMPLATE
                 if self.misalignment:
                     points, targets = self.misalignment(face, points)
                 return similarity(points, targets * size / 112)
-            sides = (face[2:4] - face[:2]).astype(float) * self.box
+            sides = (face.box[2:] - face.box[:2]).astype(float) * self.box
             if self.square:
                 sides[:] = sides.min()
-            corner, zoom = (face[:2] + face[2:4]) / 2 - sides / 2, size / sides
+            corner, zoom = (face.box[:2] + face.box[2:]) / 2 - sides / 2, size / sides
             return np.column_stack([np.diag(zoom), (0.5 - corner) * zoom - 0.5])
 
-    def _takes_whole(self, image: np.ndarray, face: np.ndarray) -> bool:
+    def takes_whole(self, image: np.ndarray, face: Face) -> bool:
         return (
             self.box == 1
             and not self.square
-            and np.array_equal(face[:4], [0, 0, *image.shape[1::-1]])
+            and np.array_equal(face.box, [0, 0, *image.shape[1::-1]])
         )
 
-    def crop(self, image: np.ndarray, face: np.ndarray, size: int) -> np.ndarray:
-        if self._takes_whole(image, face):  # a warp would blend the black border into its edge
+    def crop(self, image: np.ndarray, face: Face, size: int) -> np.ndarray:
+        if self.takes_whole(image, face):  # a warp would blend the black border into its edge
             how = cv2.INTER_AREA if min(image.shape[:2]) > size else cv2.INTER_LINEAR
             return cv2.resize(image, (size, size), interpolation=how)
         return warp(image, self.matrix(face, size), size)
 
-    def crops(
-        self,
-        images: Sequence[np.ndarray],
-        faces: Sequence[np.ndarray],
-        size: int,
-        device: torch.device,
-    ) -> np.ndarray | Tensor:
-        """RGB bytes, [N, size, size, 3]. A GPU warps them itself, and keeps them."""
-        if device.type == "cpu" or any(map(self._takes_whole, images, faces)):
-            return np.stack([self.crop(*pair, size) for pair in zip(images, faces, strict=True)])
-        return warp_batch(images, [self.matrix(face, size) for face in faces], size, device)
+    def on_given_faces(self) -> "Aligner":
+        """The same crop, of faces that the data set has located already."""
+        return replace(self, detector=Given())

@@ -1,4 +1,4 @@
-"""The source files behind a user's class, so that editing any of them is never stale."""
+"""Users' classes, and the source files behind them, so that editing those is never stale."""
 
 import ast
 import inspect
@@ -8,17 +8,41 @@ import sysconfig
 from contextlib import suppress
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+from hydra.utils import get_object
+
 import fiqa_lab
+from fiqa_lab.errors import UserError
+from fiqa_lab.store.files import sha256
 
 
-def imported_files(maker: Any) -> list[Path]:
-    """The user's own modules that the class's module imports, directly or not."""
+def imported(target: str) -> Any:
+    try:
+        return get_object(target)
+    except (ImportError, ValueError) as error:
+        cause = error.__cause__ or error
+        raise UserError(f"Cannot import {target}: {cause}. Is it on PYTHONPATH?") from error
+
+
+def code_hashes(*makers: Any) -> dict[str, Any]:
+    """Hashes of the users' modules that define these, and of their own that those import."""
+    names = {getattr(maker, "func", maker).__module__ or "" for maker in makers}
+    modules = [sys.modules[n] for n in sorted(names) if not n.startswith(("fiqa_lab.", "torch"))]
+    modules = [module for module in modules if getattr(module, "__file__", None)]
+    hashes = {
+        "code": " ".join(sha256(Path(inspect.getfile(module))) for module in modules),
+        "imports": sorted(sha256(path) for module in modules for path in _imported_files(module)),
+    }
+    return {key: value for key, value in hashes.items() if value}
+
+
+def _imported_files(module: ModuleType) -> list[Path]:
     folders = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
     libraries = [*map(Path, folders), Path(fiqa_lab.__file__).parent]
-    own = Path(inspect.getfile(maker))
-    found, waiting = {own}, [(own, sys.modules[maker.__module__].__package__)]
+    own = Path(inspect.getfile(module))
+    found, waiting = {own}, [(own, module.__package__)]
     while waiting:
         for name in _imports(*waiting.pop()):
             with suppress(ImportError, ValueError):  # `from a import b` need not name a module

@@ -1,6 +1,6 @@
 """What all detectors share: sizing, second tries, and the choice among several faces.
 
-A face is a row of 15 numbers: the box (x1, y1, x2, y2), a confidence, and five (x, y) landmarks.
+Inside a detector, each face is one ``Face.row``. ``device`` is a name that PyTorch knows.
 """
 
 from collections import defaultdict
@@ -9,11 +9,19 @@ from typing import Any
 
 import cv2
 import numpy as np
-import torch
+
+from fiqa_lab.core.face import ROW, Face, usable_faces
+from fiqa_lab.errors import UserError
 
 XS, YS = [0, 2, 5, 7, 9, 11, 13], [1, 3, 6, 8, 10, 12, 14]
-NO_FACES = np.zeros((0, 15), np.float32)
+NO_FACES = np.zeros((0, ROW), np.float32)
 SMALL_FACE = 80  # pixels; below this, a shrunk photograph gives coarse landmarks
+
+
+def without_overlaps(boxes: np.ndarray, scores: np.ndarray, overlap: float) -> np.ndarray:
+    """The rows of the boxes whose IoU with each surer one is at most ``overlap``, surest first."""
+    rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(float)
+    return np.asarray(cv2.dnn.NMSBoxes(rectangles, scores.astype("f4"), 0, overlap), int)
 
 
 def by_prominence(faces: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -36,13 +44,13 @@ class Detector:
     def __init__(self, max_side: int = 640) -> None:
         self.max_side = max_side
 
-    def find(self, images: Sequence[np.ndarray], device: torch.device) -> list[np.ndarray]:
+    def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
         """The faces in RGB images of one size."""
         raise NotImplementedError
 
     def __call__(
-        self, images: Sequence[np.ndarray], device: torch.device, thorough: bool = False
-    ) -> list[np.ndarray]:
+        self, images: Sequence[np.ndarray], device: str = "cpu", thorough: bool = False
+    ) -> list[list[Face]]:
         """Each image's faces, the most prominent first. ``thorough`` looks for small ones first."""
         # The longest side, the most enlargement, and the border to add.
         usual, tight, small = (self.max_side, 1, 0), (128, 4, 64), (3 * self.max_side, 2, 0)
@@ -55,10 +63,10 @@ class Detector:
                 if scale < 1 and len(faces):
                     faces = np.stack([self._sharpen(images[row], f, scale, device) for f in faces])
                 found[row] = by_prominence(faces, images[row].shape)
-        return found
+        return [usable_faces(rows) for rows in found]
 
     def _scaled(
-        self, images: list[np.ndarray], scales: list[float], border: int, device: torch.device
+        self, images: list[np.ndarray], scales: list[float], border: int, device: str
     ) -> list[np.ndarray]:
         """Detects in resized, padded copies, and answers in the originals' coordinates."""
         copies, batches = [], defaultdict(list)
@@ -81,7 +89,7 @@ class Detector:
         return found
 
     def _sharpen(
-        self, image: np.ndarray, face: np.ndarray, scale: float, device: torch.device
+        self, image: np.ndarray, face: np.ndarray, scale: float, device: str
     ) -> np.ndarray:
         """Detects a face again, close up, if shrinking left too few of its pixels."""
         width, centre = face[2] - face[0], (face[:2] + face[2:4]) / 2
@@ -104,10 +112,15 @@ class WholeImage(Detector):
     """For ready crops: the image is the face."""
 
     def __call__(
-        self, images: Sequence[np.ndarray], device: torch.device, thorough: bool = False
-    ) -> list[np.ndarray]:
-        return [np.array([[0, 0, *i.shape[1::-1], 1] + [0] * 10], np.float32) for i in images]
+        self, images: Sequence[np.ndarray], device: str = "cpu", thorough: bool = False
+    ) -> list[list[Face]]:
+        return [[Face(np.array([0, 0, *i.shape[1::-1], 1] + [0] * 10, "f4"))] for i in images]
 
 
 class Given(Detector):
     """For data sets that come with their faces located, which the pipeline then uses."""
+
+    recipe = {"class": "given"}
+
+    def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
+        raise UserError("aligner=landmarks needs a data set that lists them. Choose a detector.")

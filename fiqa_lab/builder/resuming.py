@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from omegaconf import DictConfig
 
-from fiqa_lab import config
+from fiqa_lab import checks, config
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.errors import UserError
-from fiqa_lab.pipeline.parts import Parts
+from fiqa_lab.models.method import Method
 from fiqa_lab.pipeline.photos import Photos
+from fiqa_lab.settings import HARDWARE, TrainOptions
 from fiqa_lab.store import outputs
 from fiqa_lab.store.cache import cache_key
 from fiqa_lab.store.files import private, sha256
@@ -23,28 +24,30 @@ from fiqa_lab.store.tracking import Run
 FORMAT = 2
 WORK = "unfinished"
 FILES = ("best.ckpt", "last.ckpt", "run.json")  # the last one shows that the others are ours
-MAY_CHANGE = ("out", "overwrite", "cache", "batch_size", "workers", "memory_gb", "mlflow")
+MAY_CHANGE = {"out", "overwrite", "cache", "batch_size", "workers", "memory_gb", "mlflow"}
+#: Where classes live is no setting.
+WIRING = {"_target_", "labeller", "for_teacher", "usual_groups"}
 
 
-def _settings(cfg: DictConfig) -> dict[str, Any]:
-    settings = {
-        key: value for key, value in config.to_builtin(cfg).items() if key not in MAY_CHANGE
-    }
-    settings["trainer"] = {k: v for k, v in settings["trainer"].items() if k not in config.HARDWARE}
-    return json.loads(json.dumps(settings))
+def _decisive(stored: config.Entry) -> config.Entry:
+    """The settings that decide the model, out of a whole config."""
+    model = config.model_settings(stored) | {"name": stored["model"]["name"]}
+    own = model.get("labeller")
+    model |= own if isinstance(own, dict) else {}
+    trainer = {key: value for key, value in stored["trainer"].items() if key not in HARDWARE}
+    settings = stored | {"model": {k: v for k, v in model.items() if k not in WIRING}}
+    return {k: v for k, v in settings.items() if k not in WIRING} | {"trainer": trainer}
 
 
-def _contents(dataset: Dataset, parts: Parts) -> dict[str, str]:
+def _contents(dataset: Dataset, method: Method, cfg: DictConfig) -> dict[str, str]:
     """Hashes of what the settings only point to."""
-    recognizer = parts.recognizer(parts.one("recognizer"))
-    aligner = parts.aligner(parts.one("aligner"), recognizer, dataset.aligner)
-    teachers = [parts.scorer(name, recognizer.name) for name in parts.scorers]
-    named = config.named_files([config.model_settings(parts.cfg), parts.cfg.get("scorer")])
+    teachers = [method.teacher.scorer.recipe] if method.teacher else []
+    named = config.named_files([config.model_settings(cfg), cfg.get("scorer")])
     return {
         "images": cache_key(b"".join(Photos(dataset).digests).hex()),
         "identities": cache_key(dataset.people().tolist()),
-        "weights": cache_key(recognizer.recipe, aligner.recipe, [t.recipe for t in teachers]),
-        "model's files": cache_key([sha256(path) for path in named]),
+        "weights": cache_key(method.recognizer.recipe, method.aligner.recipe, teachers),
+        "model's files": cache_key([sha256(path) for path in named], method.code),
     }
 
 
@@ -61,11 +64,18 @@ class Unfinished:
     """
 
     def __init__(
-        self, output: outputs.FolderOutput, dataset: Dataset, parts: Parts, store: str
+        self,
+        output: outputs.FolderOutput,
+        dataset: Dataset,
+        method: Method,
+        cfg: DictConfig,
+        store: str,
     ) -> None:
         self.folder, self.run_id, self._unverified = output.path / WORK, None, False
-        self._now = {"config": _settings(parts.cfg), "contents": _contents(dataset, parts)}
+        settings = {k: v for k, v in config.to_builtin(cfg).items() if k not in MAY_CHANGE}
+        self._now = {"config": settings, "contents": _contents(dataset, method, cfg)}
         self._store, self._draft = store, output.draft
+        overwrite = checks.options(TrainOptions, cfg).overwrite
         outputs.refuse_inputs([self.folder / name for name in FILES], output.inputs)
         if not passes(_state, self.folder / "run.json"):
             if self.folder.is_file() or any(self.folder.glob("*")):
@@ -79,11 +89,11 @@ class Unfinished:
         if before.get("format", 1) > FORMAT:
             raise UserError(f"{self.folder} was written by a newer fiqa_lab. Upgrade to resume it.")
         changes = {
-            "settings": _changed(before["config"], self._now["config"]),
+            "settings": _changed(_decisive(before["config"]), _decisive(settings)),
             "data": _changed(before.get("contents", self._now["contents"]), self._now["contents"]),
         }
         what = next((what for what, keys in changes.items() if keys), None)
-        if what and self.resumes and not parts.cfg.overwrite:
+        if what and self.resumes and not overwrite:
             raise UserError(
                 f"{output.path} holds an unfinished run with other {what} "
                 f"({', '.join(changes[what])}).\nRestore them to resume it, choose another out=, "

@@ -1,12 +1,13 @@
-"""The file that ``calibrate`` writes and ``score`` applies."""
+"""A policy: the scorer and aligner that it is for, and the threshold that decides."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.errors import UserError
 
 FORMAT = 2
@@ -18,10 +19,8 @@ def reference_set(name: str, scores: np.ndarray) -> dict[str, Any]:
     return {"name": name, "quantiles": np.nanquantile(scores, QUANTILES).tolist()}
 
 
-def percentiles(scores: np.ndarray, reference: dict[str, Any] | None) -> np.ndarray:
-    if reference is None:
-        return np.full(len(scores), np.nan)
-    return np.interp(scores, reference["quantiles"], 100 * QUANTILES)
+def percentile(score: float, reference: dict[str, Any] | None) -> float | None:
+    return float(np.interp(score, reference["quantiles"], 100 * QUANTILES)) if reference else None
 
 
 def _differences(theirs: Any, ours: Any, key: str) -> list[str]:
@@ -40,6 +39,8 @@ class Calibration:
         recognizer: The one whose errors were measured, if any.
         effects: What the threshold does to each group. In format 1, ``images`` and ``discard``
             leave out the images that ``failed``, and the errors are of the people who chose it.
+        probe: The recogniser that the scorer reads, if any. Format 1 does not say.
+        files: The weights that the user named, by setting, from the calibration's own folder.
     """
 
     threshold: float
@@ -50,6 +51,16 @@ class Calibration:
     match_threshold: float | None
     effects: list[dict[str, Any]]
     reference: dict[str, Any]
+    probe: str | None = None
+    files: dict[str, str] = field(default_factory=dict)
+
+    def decide(self, assessment: Assessment) -> Assessment:
+        score, (low, *_, high) = assessment.score, self.reference["quantiles"]
+        return replace(
+            assessment,
+            accept=score is not None and score >= self.threshold,
+            outside_calibration=score is not None and not low <= score <= high,
+        )
 
     def save(self, path: Path) -> None:
         # JSON has no NaN, so an undefined figure becomes null.

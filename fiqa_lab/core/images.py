@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 from fiqa_lab.errors import UserError
 
 MAX_PIXELS = 120_000_000
+BATCH_PIXELS = 40_000_000  # closes a batch early, so that large photographs fit in memory
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
 SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),

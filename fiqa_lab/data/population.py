@@ -1,11 +1,10 @@
 """The images that every discard rate counts, and their groups."""
 
 import numpy as np
-from omegaconf import DictConfig
 
-from fiqa_lab import config
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.settings import DataOptions
 
 Group = tuple[str, str]  # attribute and label
 EVERYONE: Group = ("all", "all")
@@ -21,12 +20,12 @@ class Population:
     """
 
     def __init__(
-        self, samples: Dataset, cfg: DictConfig, counted: np.ndarray | None = None
+        self, samples: Dataset, options: DataOptions, counted: np.ndarray | None = None
     ) -> None:
         self.samples, self.notes = samples, list(samples.notes)
         self.person = samples.people()
         self.labels = samples.images.rename(columns={EVERYONE[0]: COLUMN_CALLED_ALL})
-        self.attributes = self._attributes(cfg)
+        self.attributes = self._attributes(options)
         self.count_only(np.ones(len(samples), bool) if counted is None else counted)
 
     def count_only(self, counted: np.ndarray) -> None:
@@ -36,12 +35,17 @@ class Population:
             for label in sorted(set(labels[counted]) - {""}):
                 self.groups[attribute, label] = counted & (labels == label).to_numpy()
 
-    def _attributes(self, cfg: DictConfig) -> list[str]:
+    def numbers(self, attribute: str) -> np.ndarray:
+        """The place of each sample's label in sorted order, or -1 where it has none."""
+        labels = self.labels[attribute]
+        return labels.mask(labels == "").factorize(sort=True)[0]
+
+    def _attributes(self, options: DataOptions) -> list[str]:
         columns = self.labels.columns.difference(["image", "identity"])
-        names = [str(name).strip().lower() for name in config.as_list(cfg.groups)]
+        names = [str(name).strip().lower() for name in options.groups or ()]
         names = [COLUMN_CALLED_ALL if name == EVERYONE[0] else name for name in names]
-        if cfg.groups is None:
-            names = [name for name in cfg.usual_groups if name in columns]
+        if options.groups is None:
+            names = [name for name in options.usual_groups if name in columns]
         for name in names:
             if name not in columns:
                 error = unknown("group column", name, columns)

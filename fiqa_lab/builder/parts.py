@@ -1,0 +1,253 @@
+"""Builds the aligners, recognisers and scorers that a config names."""
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from fiqa_lab import checks, config
+from fiqa_lab.builder.data import load_dataset
+from fiqa_lab.builder.sources import code_hashes, imported
+from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.core.assessor import Assessor
+from fiqa_lab.core.calibration import Calibration
+from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.errors import Problems, UserError, unknown
+from fiqa_lab.nets.network import BACKBONES, HEADS
+from fiqa_lab.recognizers.recognizer import Recognizer
+from fiqa_lab.scorers.scorer import Scorer
+from fiqa_lab.store.files import sha256
+from fiqa_lab.store.weights import Source
+from fiqa_lab.studies.evidence import Combination
+
+NATIVE = "native"
+
+
+class Builder:
+    """Each part is built once, however many combinations use it."""
+
+    def __init__(self, cfg: DictConfig) -> None:
+        self.cfg, self._built = cfg, cache(self._build)
+        self.scorers = config.selected(cfg, "scorer")
+        self.recognizers = config.selected(cfg, "recognizer")
+        self.aligners = config.selected(cfg, "aligner")
+        self.own_classes_used: list[Any] = []
+        self._aligners_used = {NATIVE}
+
+    def entry(self, group: str, name: str) -> config.Entry:
+        return config.entry(self.cfg, group, name)
+
+    def _check_weights(self, problems: Problems, recognizers: Iterable[str] = ()) -> None:
+        """Notes every file that is missing, before any is fetched or loaded."""
+        scorers = [self.entry("scorer", name) for name in self.scorers]
+        probes = {entry["recognizer"] for entry in scorers if entry.get("recognizer")}
+        crops = {entry["aligner"] for entry in scorers if entry.get("aligner")}
+        wanted = {
+            "recognizer": {*recognizers, *probes},
+            "aligner": {*self.aligners, *crops},
+            "scorer": self.scorers,
+        }
+        for group, names in wanted.items():
+            for name in sorted(names):
+                with problems.note():
+                    name = self.entry(group, name).get("detector", name)
+                    if "source" in (entry := self.entry(group, name)):
+                        Source(**entry["source"]).check(entry["weights"], f"{group}.{name}.weights")
+
+    def _build(self, group: str, name: str, probe: str | None = None) -> Any:
+        entry, where = self.entry(group, name), f"{group}.{name}"
+        maker = imported(entry["_target_"])
+        accepted = checks.parameters(maker)
+        skipped = {"_target_", *config.DESCRIPTIONS, *(["box"] if group == "aligner" else [])}
+        skipped -= accepted.keys() - {"recognizer"}
+        settings = {key: value for key, value in entry.items() if key not in skipped}
+        recipe = {"class": entry["_target_"], **settings}
+        arguments = checks.arguments(
+            maker, {k: v for k, v in settings.items() if k != "weights"}, where
+        )
+        if "weights" in entry:
+            source = Source(**entry.get("source", {}))
+            arguments["weights"] = source.locate(entry["weights"], f"{where}.weights")
+            recipe["weights"] = sha256(arguments["weights"])
+        if probe:
+            arguments["recognizer"] = self.recognizer(probe)
+            recipe["recognizer"] = arguments["recognizer"].recipe
+        if "own_classes" in accepted:
+            arguments["own_classes"] = self.own_class
+        before = len(self.own_classes_used)
+        part = maker(**arguments)
+        if code := code_hashes(maker, *self.own_classes_used[before:]):
+            recipe |= code | {"files": list(map(sha256, config.named_files(settings)))}
+        if data_files := getattr(part, "data_files", None):
+            recipe["weights_data"] = [sha256(path) for path in data_files]
+        # A user's constructor takes its own settings alone, so the rest follows it.
+        part.name, part.recipe = name, recipe
+        if group == "scorer":
+            part.described_kind = "utility" if "kind" in accepted else entry.get("kind", "utility")
+        if group != "aligner":
+            # A bundled model must not call for a detector that has to be downloaded.
+            bundled = entry.get("source", {}).get("bundled") and not entry["weights"]
+            chosen = entry.get("native") != config.load(group, name).get("native")
+            part.native = entry.get("native")
+            if part.history.aligner and not (bundled or chosen):
+                part.native = part.history.aligner
+        return part
+
+    def recognizer(self, name: str) -> Recognizer:
+        return self._built("recognizer", name)
+
+    def _probes(self, name: str) -> bool:
+        """Whether a scorer would read the recogniser under evaluation."""
+        entry = self.entry("scorer", name)
+        return "recognizer" in entry and not entry["recognizer"]
+
+    def own_class(self, name: str) -> Callable[..., Any]:
+        """The class behind a name in a checkpoint, if the user's own YAML files vouch for it."""
+        group, _, recognizer = name.partition(".")
+        if group == "recognizer" and recognizer in config.choices(group):
+            backbone = self.recognizer(recognizer).network.backbone
+            self.own_classes_used.append(type(backbone))
+            return lambda: copy.deepcopy(backbone)
+        vouched = {
+            path for model in config.own_models() for path in _networks(config.load("model", model))
+        }
+        if name not in vouched:
+            error = unknown("backbone or head", name, {*vouched, *BACKBONES, *HEADS})
+            raise UserError(
+                f"{error}\nA class of your own must be named in a model's YAML in FIQA_LAB_CONF."
+            )
+        self.own_classes_used.append(maker := imported(name))
+        return lambda *widths, **own: maker(*widths, **checks.arguments(maker, own, name))
+
+    def scorer(self, name: str, recognizer: str | None) -> Scorer:
+        """A scorer; one that probes uses ``recognizer`` unless its own setting names another."""
+        probe = recognizer if self._probes(name) else self.entry("scorer", name).get("recognizer")
+        return self._built("scorer", name, probe)
+
+    def aligner(
+        self, name: str, network: Scorer | Recognizer | None = None, ready: str | None = None
+    ) -> Aligner:
+        """``native`` stands for the network's own crop, or for the data set's ``ready`` one."""
+        if name != NATIVE:
+            return self._aligner(name, {})
+        name = (network and network.native) or "mtcnn"
+        # Given landmarks cannot make the box crop that some networks were trained on.
+        if ready and (ready != "landmarks" or self.entry("aligner", name).get("box") is None):
+            return self._aligner(ready, {})
+        trained = network is not None and network.history.aligner == name
+        return self._aligner(name, network.history.crop if network and trained else {})
+
+    def _aligner(self, name: str, crop: config.Entry) -> Aligner:
+        """An aligner with a stored ``box`` and ``square``, unless the user sets them."""
+        own = config.to_builtin((self.cfg.get("aligner") or {}).get(name, {}))
+        entry = config.load("aligner", name) | crop | own
+        self._aligners_used |= {name, entry.get("detector", name)}
+        detector = self._built("aligner", entry.get("detector", name))
+        return Aligner(name, detector, entry.get("box"), entry.get("square", False))
+
+    def refuse_idle_aligners(self) -> None:
+        """Once all crops are known: settings for any other aligner would be ignored."""
+        if idle := set(self.cfg.aligner) - set(self.aligners) - self._aligners_used:
+            name = min(idle)
+            used = ", ".join(sorted(self._aligners_used - {NATIVE})) or "no aligner"
+            raise UserError(
+                f"aligner.{name} has settings, but this run uses {used}. Add aligner={name}."
+            )
+
+    def scorer_aligner(
+        self,
+        scorer: Scorer,
+        name: str,
+        otherwise: Recognizer | None = None,
+        ready: str | None = None,
+    ) -> Aligner:
+        """The crop that a scorer sees in a run with ``aligner=name``."""
+        network = scorer if scorer.native else scorer.recognizer or otherwise
+        return self.aligner(
+            self.entry("scorer", scorer.name).get("aligner") or name, network, ready
+        )
+
+    def one(self, group: str) -> str:
+        names = config.selected(self.cfg, group)
+        if len(names) != 1:
+            raise UserError(f"This command takes one {group}, but got {len(names)}: {names}.")
+        return names[0]
+
+    def dataset(self, with_recognizers: bool = True) -> Dataset:
+        """The data set, once it and all weights are known to be there; else lists what is not."""
+        problems = Problems()
+        with problems.note():
+            dataset = load_dataset(self.cfg)
+        compares = with_recognizers and self.cfg.dataset.name != "comparisons"
+        self._check_weights(problems, self.recognizers if compares else [])
+        problems.stop()
+        return dataset
+
+    def only_scorer(self) -> Scorer:
+        """The one scorer of a command. The recogniser is loaded only if the scorer reads it."""
+        name, problems = self.one("scorer"), Problems()
+        probe = self.one("recognizer") if self._probes(name) else None
+        self._check_weights(problems, [probe] if probe else [])
+        problems.stop()
+        scorer = self.scorer(name, probe)
+        scorer.require_one_score()
+        return scorer
+
+    def assessor(self, calibration_file: Path | None) -> Assessor:
+        scorer = self.only_scorer()
+        aligner = self.scorer_aligner(scorer, self.one("aligner"))
+        self.refuse_idle_aligners()
+        calibration = Calibration.load(calibration_file) if calibration_file else None
+        if calibration:
+            calibration.check(identity(scorer), identity(aligner))
+        return Assessor(aligner, scorer, calibration, scorer.history.reference)
+
+    def combinations(self, dataset: Dataset) -> list[Combination]:
+        """Each recogniser with each aligner, and the scorers that it judges."""
+        if not (self.scorers and self.recognizers and self.aligners):
+            raise UserError("A study needs at least one recognizer, one aligner and one scorer.")
+        found = []
+        if dataset.read is None:
+            for name in self.scorers:
+                if imported(self.entry("scorer", name)["_target_"]).needs_pixels:
+                    raise UserError(
+                        f"scorer={name} needs images, and a table of comparisons has none.\n"
+                        "Bring your scores with scorer=file scorer.file.path=FILE."
+                    )
+            found.append(Combination("none", [(self.scorer(n, None), None) for n in self.scorers]))
+        else:
+            for name, crop in product(self.recognizers, self.aligners):
+                judge, ready = self.recognizer(name), dataset.aligner
+                scorers = [self.scorer(scorer, name) for scorer in self.scorers]
+                rated = [(s, self.scorer_aligner(s, crop, judge, ready)) for s in scorers]
+                found.append(Combination(crop, rated, (judge, self.aligner(crop, judge, ready))))
+        self.refuse_idle_aligners()
+        return found
+
+    def named_weights(self, folder: Path) -> dict[str, str]:
+        """The weights that the user named, by setting, as paths from ``folder``."""
+        entries = ((g, n, e) for g in config.PARTS for n, e in self.cfg[g].items())
+        return {
+            f"{group}.{name}.weights": os.path.relpath(entry["weights"], folder)
+            for group, name, entry in entries
+            if entry.get("weights")
+        }
+
+
+def identity(part: Scorer | Aligner) -> dict[str, Any]:
+    """What a calibration is tied to."""
+    return {"name": part.name} | part.recipe
+
+
+def _networks(node: Any) -> Iterator[str]:
+    """The import paths that a model's YAML gives for a backbone or a head."""
+    for key, value in node.items() if isinstance(node, dict) else ():
+        path = value.get("_target_") if isinstance(value, dict) else value
+        if key in ("backbone", "head") and isinstance(path, str):
+            yield path
+        yield from _networks(value)

@@ -1,0 +1,1 @@
+"""From a photograph to a decision, with NumPy, onnxruntime, OpenCV and Pillow alone."""

@@ -1,0 +1,157 @@
+"""Detect, crop, score and decide, on one image or on an endless stream."""
+
+import math
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import islice
+from typing import Any, Protocol
+
+import numpy as np
+
+from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.core.assessment import Assessment
+from fiqa_lab.core.calibration import Calibration, percentile
+from fiqa_lab.core.face import Face, Shot
+from fiqa_lab.core.frames import Frame, frame, frames
+from fiqa_lab.core.images import BATCH_PIXELS, BadImage, decode
+from fiqa_lab.core.seeding import content_hash
+from fiqa_lab.errors import unknown
+
+
+class ScoringStep(Protocol):
+    """What an assessor needs of a scorer. The first of its outputs is the score."""
+
+    size: int
+    thread_safe: bool
+
+    def outputs_for_crops(
+        self, crops: np.ndarray, shots: Sequence[Shot]
+    ) -> dict[str, np.ndarray]: ...
+
+
+class Assessor:
+    """Rates faces on the CPU. Load it once, and share it among threads as you like.
+
+    Args:
+        reference: What percentiles refer to, unless the calibration has its own.
+    """
+
+    def __init__(
+        self,
+        aligner: Aligner,
+        scorer: ScoringStep,
+        calibration: Calibration | None = None,
+        reference: dict[str, Any] | None = None,
+    ) -> None:
+        self.aligner, self.scorer, self.calibration = aligner, scorer, calibration
+        self.reference = calibration.reference if calibration else reference
+        self._turn = nullcontext() if scorer.thread_safe else threading.Lock()
+
+    @staticmethod
+    def load(*file_and_overrides: Any, **settings: Any) -> "Assessor":
+        """The default scorer, a calibration file's, or the one that ``score``'s settings name.
+
+        As in ``load("calibration.json")``, ``load(scorer="norm", recognizer="mobilefacenet")``
+        or ``load("scorer.sdd.weights=model.ckpt", scorer="sdd")``.
+        """
+        from fiqa_lab.api import load_assessor  # only loading needs the framework
+
+        return load_assessor(*file_and_overrides, **settings)
+
+    def assess(self, image: Any) -> Assessment:
+        """The prominent face of a path, bytes, a file object, a PIL image or an RGB array."""
+        return next(self.stream([frame(image)]))
+
+    def assess_all(self, image: Any) -> list[Assessment]:
+        """Every face, the most prominent first. An image without one gives its one status."""
+        return list(self.stream([frame(image)], faces="all"))
+
+    def stream(
+        self, images: Any, faces: str = "central", batch_size: int = 1
+    ) -> Iterator[Assessment]:
+        """Assesses a folder or any iterable in order, taking ``batch_size`` images at a time."""
+        if faces not in ("central", "all"):
+            raise unknown("value of faces", faces, ("central", "all"))
+        batches = _decoded(frames(images), max(1, batch_size))
+        return (result for batch in batches for result in self._assess(batch, faces == "all"))
+
+    def _assess(self, batch: list[Shot | Assessment], every_face: bool) -> Iterator[Assessment]:
+        photos = [item.photo for item in batch if isinstance(item, Shot) and item.photo is not None]
+        found = iter(self.aligner.detector(photos, thorough=every_face))
+        items: list[tuple[int, Shot | Assessment]] = []
+        for item in batch:
+            if isinstance(item, Assessment):
+                items.append((0, item))
+            elif not (faces := next(found)):
+                items.append((0, Assessment(item.name, "no_face")))
+            elif every_face:
+                items += enumerate(_of_face(item, face) for face in faces)
+            else:
+                items.append((0, replace(item, face=faces[0])))
+        outputs = self._rate([item for _, item in items if isinstance(item, Shot)])
+        for number, item in items:
+            if isinstance(item, Shot):
+                yield self.conclude(item.name, "ok", item.face, next(outputs), number)
+            else:
+                yield self.conclude(item.image, item.status)
+
+    def _rate(self, shots: list[Shot]) -> Iterator[dict[str, float]]:
+        size, pairs = self.scorer.size, ((shot.photo, shot.face) for shot in shots)
+        crops = [self.aligner.crop(photo, face, size) for photo, face in pairs]  # type: ignore[arg-type]
+        with self._turn:
+            outputs = self.scorer.outputs_for_crops(np.stack(crops), shots)
+        for row in range(len(shots)):
+            yield {name: values[row] for name, values in outputs.items()}
+
+    def conclude(
+        self,
+        name: str,
+        status: str,
+        face: Face | None = None,
+        outputs: Mapping[str, float] | None = None,
+        number: int = 0,
+    ) -> Assessment:
+        """The assessment that follows from the steps' results, whoever has run them."""
+        result = Assessment(name, status)
+        if face and outputs:
+            (_, score), *others = ((key, float(value)) for key, value in outputs.items())
+            detected, defined = face.landmarks.any(), math.isfinite(score)
+            result = Assessment(
+                name,
+                "ok" if defined else "undefined",
+                score=score if defined else None,
+                percentile=percentile(score, self.reference) if defined else None,
+                outputs=dict(others),
+                face=number,
+                box=tuple(face.box.tolist()),
+                landmarks=tuple(map(tuple, face.landmarks.tolist())) if detected else None,
+                confidence=face.confidence if detected else None,
+            )
+        return self.calibration.decide(result) if self.calibration else result
+
+
+def _of_face(shot: Shot, face: Face) -> Shot:
+    """Each face of a photograph draws its own random numbers."""
+    return replace(shot, face=face, digest=content_hash(shot.digest + face.row.tobytes()))
+
+
+def _decoded(source: Iterator[Frame], size: int) -> Iterator[list[Shot | Assessment]]:
+    """Batches of photographs, in which an image that cannot be read is its assessment already."""
+    while True:
+        batch: list[Shot | Assessment] = []
+        pixels = 0
+        for each in islice(source, size):
+            try:
+                photo = decode(data := each.read())
+            except (BadImage, OSError) as error:
+                status = str(error) if isinstance(error, BadImage) else "unreadable"
+                batch.append(Assessment(each.name, status))
+                continue
+            batch.append(Shot(each.name, content_hash(data), photo))
+            if (pixels := pixels + photo.size // 3) > BATCH_PIXELS:
+                break
+        if not batch:
+            return
+        yield batch

@@ -1,0 +1,67 @@
+"""Images from anywhere, one by one: files, folders, bytes, file objects, PIL images and arrays."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from fiqa_lab.core.images import encode, find_images, read_file, to_rgb
+from fiqa_lab.errors import UserError
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An image that is not yet read. ``read`` gives it encoded, or raises ``OSError``."""
+
+    name: str
+    read: Callable[[], bytes]
+
+
+def frame(image: Any, number: int = 0) -> Frame:
+    """One image as a frame. Memory is copied at once, since a camera may reuse it."""
+    if isinstance(image, Frame):
+        return image
+    if isinstance(image, str | os.PathLike):
+        return Frame(os.fspath(image), Path(image).expanduser().read_bytes)
+    data = image.read() if hasattr(image, "read") else image
+    if not isinstance(data, bytes | bytearray | memoryview):
+        try:
+            data = encode(to_rgb(_as_pillow(image, number)))
+        except OSError:  # Pillow decodes a file only now
+            data = b""
+    return Frame(f"<image {number}>", partial(bytes, bytes(data)))
+
+
+def frames(images: Any) -> Iterator[Frame]:
+    """The frames of one image, of a folder tree, or of an iterable of images, lazily."""
+    if isinstance(images, str | os.PathLike) and (folder := Path(images).expanduser()).is_dir():
+        return (Frame(name, partial(read_file, folder, name)) for name in find_images(folder))
+    single = isinstance(images, str | bytes | bytearray | memoryview) or hasattr(images, "read")
+    if (
+        single
+        or not isinstance(images, Iterable)
+        or (isinstance(images, np.ndarray) and images.ndim < 4)
+    ):
+        images = [images]
+    return (frame(image, number) for number, image in enumerate(images))
+
+
+def _as_pillow(image: Any, number: int) -> Image.Image:
+    """Floats or channels-first arrays would quietly yield no face, so they are refused."""
+    if isinstance(image, Image.Image):
+        return image
+    shaped = (
+        isinstance(image, np.ndarray) and image.shape[2:] in ((), (3,), (4,)) and image.ndim > 1
+    )
+    if not (shaped and image.dtype == np.uint8 and image.size):
+        found = f"{getattr(image, 'dtype', '')} {tuple(getattr(image, 'shape', ()))}"
+        raise UserError(
+            f"Image {number} is a {type(image).__name__} ({found.strip()}). Pass a path, bytes, a "
+            "binary file, a PIL image, or a NumPy uint8 array of RGB with shape (height, width, 3)."
+        )
+    return Image.fromarray(image)

@@ -1,0 +1,118 @@
+"""From the words that a user types to Hydra's overrides."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from fiqa_lab import config
+from fiqa_lab.config import GROUPS, PARTS
+from fiqa_lab.errors import UserError, unknown
+
+#: These values are taken as typed, where Hydra would read a sweep, a number or an error.
+TEXT = re.compile(
+    r"input|out|calibration|contact_sheet|mlflow\.experiment|dataset\.(root|path|attributes|split)"
+    r"|\w+\.[^.]+\.weights|scorer\.file\.path|model(\..+)?\.(opinions|references|start)"
+)
+#: Where a key added with ``+`` reaches a class, which refuses it if it is unknown.
+OPEN_ENDED = (*PARTS, "dataset", "model", "trainer", "hydra")
+#: Carries ``mlflow.uri`` past Hydra, which prints and saves overrides, passwords included.
+URI_VARIABLE = "FIQA_LAB_URI_OVERRIDE"
+
+
+def prepared(words: Sequence[str]) -> list[str]:
+    """The user's overrides, after those that a calibration or a model's file name implies."""
+    typed = {key: config.unquoted(value) for key, _, value in (w.partition("=") for w in words)}
+    implied: list[str] = []
+    if typed.get("calibration", "null") != "null":
+        implied += _of_calibration(Path(typed["calibration"]).expanduser(), typed)
+    if typed.get("model") in config.own_models():
+        implied.append(f"model.name={typed['model']}")
+    return [_prepare(word) for word in (*implied, *words)]
+
+
+def _names(value: str) -> list[str]:
+    return [name.strip(" '\"") for name in re.sub(r"[][]", "", value).split(",") if name.strip()]
+
+
+def _is_text(key: str, value: str) -> bool:
+    """A plug-in's setting is text where it looks like a path, and its YAML gives no number."""
+    group, *rest = key.split(".")
+    if TEXT.fullmatch(key):
+        return True
+    if group not in (*PARTS, "model", "dataset") or not rest or value.startswith(("[", "{", "$")):
+        return False
+    known = group in PARTS and rest[0] in config.choices(group)
+    default = config.load(group, rest[0]).get(rest[-1]) if known else None
+    pathlike = "/" in value or os.path.exists(value)
+    return pathlike and isinstance(default, str | None)
+
+
+def _value(key: str, value: str) -> str:
+    if key == "mlflow.uri":
+        os.environ[URI_VARIABLE] = config.unquoted(value)
+        return f"${{oc.env:{URI_VARIABLE}}}"
+    if key == "groups":
+        return f"[{','.join(map(config.quoted, _names(value)))}]"
+    if key in GROUPS:
+        for name in _names(value):
+            config.load(key, name)  # which refuses a name that does not exist
+    return config.quoted(value) if _is_text(key, value) else value
+
+
+def _prepare(word: str) -> str:
+    key, _, value = word.partition("=")
+    name = key.lstrip("+~")
+    parts = name.split(".")
+    if not parts[0].startswith(OPEN_ENDED) and name not in GROUPS:
+        key = key.lstrip("+")  # a new key here would be read by nothing
+    if name in GROUPS and name not in PARTS and re.search(r"\[[^]]*,", value):
+        raise UserError(
+            f"{name} takes one name, not {value}. For a run of each: "
+            f"{name}={value.strip('[]')} --multirun"
+        )
+    if value != "null":
+        value = _value(name, value)
+    if key == name and parts[0] in ("recognizer", "aligner") and len(parts) == 3:
+        # These may be implied by a scorer or by aligner=native, and so be unknown to Hydra.
+        if parts[2] not in (settings := config.load(*parts[:2])):
+            known = settings.keys() - config.DESCRIPTIONS
+            raise unknown(f"setting of {parts[0]} {parts[1]}", parts[2], known)
+        key = f"++{key}"
+    if key == name and parts[0] == "model" and len(parts) == 2:
+        key = f"++{key}"  # it stands in a preset, or is left at its class's default
+    return f"{key}={value}"
+
+
+def _of_calibration(path: Path, typed: dict[str, str]) -> Iterator[str]:
+    """Its scorer, probe and aligner with their settings, except where the user names others."""
+    from fiqa_lab.core.calibration import Calibration
+
+    stored = Calibration.load(path)
+    scorer, aligner = stored.scorer["name"], stored.aligner["name"]
+    chosen: list[tuple[str, str, dict[str, Any]]] = []
+    if typed.get("scorer", scorer) == scorer:
+        yield f"scorer={scorer}"
+        chosen.append(("scorer", scorer, stored.scorer))
+        probe = stored.probe or stored.recognizer
+        named = typed.get(f"scorer.{scorer}.recognizer") or typed.get("recognizer", probe)
+        if probe and named == probe and "recognizer" in stored.scorer:
+            yield f"recognizer={probe}"
+            chosen.append(("recognizer", probe, stored.scorer["recognizer"]))
+    # Ready crops belonged to the calibration's data set, and say nothing of these images.
+    if typed.get("aligner", aligner) == aligner and aligner not in ("none", "landmarks"):
+        yield f"aligner={aligner}"
+        names = {aligner, config.load("aligner", aligner).get("detector", aligner)}
+        chosen += [("aligner", name, stored.aligner) for name in sorted(names)]
+    for group, name, recipe in chosen:
+        entry = config.load(group, name)
+        for key in sorted(entry.keys() & recipe.keys() - config.DESCRIPTIONS - {"_target_"}):
+            setting = f"{group}.{name}.{key}"
+            if setting in stored.files and (file := path.parent / stored.files[setting]).exists():
+                yield f"{setting}={file}"
+            elif key != "weights" and recipe[key] != entry[key]:
+                text = json.dumps(recipe[key], ensure_ascii=False)
+                if "{" not in text:  # a file must not bring in interpolations or classes
+                    yield f"{setting}={text}"
