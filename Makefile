@@ -9,6 +9,9 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	@# insightface brings a second OpenCV, which overwrites the first and needs a display's libraries.
+	$(BIN)/pip uninstall --quiet -y opencv-python
+	$(BIN)/pip install --quiet --force-reinstall --no-deps -c constraints.txt opencv-python-headless
 	touch $@
 
 # Tests that need real faces or weights read FIQA_LAB_TEST_DATA, and skip without it.

@@ -3,11 +3,6 @@
 # image, pass PyTorch's index of CPU wheels as --build-arg TORCH_INDEX=ADDRESS.
 FROM python:3.11-slim-bookworm
 
-# OpenCV links these.
-RUN apt-get update \
-    && apt-get install -y --no-install-recommends libgl1 libglib2.0-0 \
-    && rm -rf /var/lib/apt/lists/*
-
 ENV ORT_DISABLE_TELEMETRY=1 \
     MLFLOW_DISABLE_TELEMETRY=true \
     MLFLOW_DISABLE_AGENT_HINT=1 \
@@ -23,7 +18,10 @@ COPY pyproject.toml README.md LICENSE /src/
 COPY conf /src/conf
 COPY checkpoints /src/checkpoints
 COPY fiqa_lab /src/fiqa_lab
+# insightface brings a second OpenCV, which overwrites the first and needs a display's libraries.
 RUN pip install --no-cache-dir -c /src/constraints.txt "/src[postgres]" \
+    && pip uninstall -y opencv-python \
+    && pip install --no-cache-dir --force-reinstall --no-deps -c /src/constraints.txt opencv-python-headless \
     && useradd --create-home --uid 1000 fiqa \
     && install -d -o fiqa /data /artifacts
 

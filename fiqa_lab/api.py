@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import pandas as pd
 import torch
 
 from fiqa_lab import checks, config
+from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.core.assessor import Assessor
 from fiqa_lab.core.face import Shot
@@ -24,7 +26,10 @@ from fiqa_lab.overrides import prepared
 from fiqa_lab.pipeline.scoring import ScoringPass, best_of_each_folder, score_table
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.settings import ScoreOptions
+from fiqa_lab.store.files import sha256
 
+Loaded = tuple[Assessor, ScoreOptions, dict[Path, str]]  # and the hashes of the files behind it
+_LAST: dict[object, Loaded] = {}
 _TURN = threading.Lock()
 
 
@@ -41,7 +46,7 @@ def score(images: Any, *overrides: str, **settings: Any) -> pd.DataFrame:
         UserError: With the cause and the remedy. An image that fails only gets a status.
     """
     dataset = from_objects(images)
-    assessor, options = _load(["cache=false", *overrides], settings)
+    assessor, options = _last_or_load(_words(["cache=false", *overrides], settings))
     every_face, read = options.faces == "all", dataset.read
     assert isinstance(assessor.scorer, Scorer) and read
     if options.cache or not (_one_processor(options) and assessor.scorer.needs_pixels):
@@ -64,19 +69,32 @@ def load_assessor(*words: Any, **settings: Any) -> Assessor:
                 f"An Assessor takes no {key}, only a calibration, scorer, recognizer, aligner and "
                 "seed. For faces and batch_size, see its stream()."
             )
-    return _load(overrides, settings)[0]
+    return _load(_words(overrides, settings))[0]
 
 
-def _load(overrides: Sequence[str], settings: dict[str, Any]) -> tuple[Assessor, ScoreOptions]:
-    pairs = (f"{key}={'null' if value is None else value}" for key, value in settings.items())
+def _words(overrides: Sequence[str], settings: dict[str, Any]) -> list[str]:
+    return [*overrides, *(f"{k}={'null' if v is None else v}" for k, v in settings.items())]
+
+
+def _last_or_load(words: list[str]) -> tuple[Assessor, ScoreOptions]:
+    """The last call's networks serve again, unless a setting or a file behind them has changed."""
+    key = (*words, os.getcwd(), os.getenv("FIQA_LAB_WEIGHTS"), os.getenv("FIQA_LAB_CACHE"))
+    loaded = None if os.getenv("FIQA_LAB_CONF") else _LAST.get(key)
+    if not (loaded and all(path.exists() and sha256(path) == h for path, h in loaded[2].items())):
+        _LAST.clear()
+        loaded = _LAST[key] = _load(words)
+    return loaded[:2]
+
+
+def _load(words: list[str]) -> Loaded:
     with _framework():
-        cfg = config.compose("score", words := prepared([*overrides, *pairs]))
-        checks.check("score", cfg, words)
-        options = checks.options(ScoreOptions, cfg)
-        assessor = Builder(cfg).assessor(options.calibration)
+        cfg = config.compose("score", overrides := prepared(words))
+        checks.check("score", cfg, overrides)
+        options, builder = checks.options(ScoreOptions, cfg), Builder(cfg)
+        assessor = builder.assessor(options.calibration)
         if _one_processor(options):
             _warm_up(assessor)
-    return assessor, options
+    return assessor, options, {path: sha256(path) for path in (*builder.files, *input_files(cfg))}
 
 
 def _warm_up(assessor: Assessor) -> None:

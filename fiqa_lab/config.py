@@ -60,8 +60,13 @@ def load(group: str, name: str) -> Entry:
         raise UserError(f"{file} is not valid YAML: {error}") from error
     if file.parent.name == group:
         return content
-    trained = {"model": name, "source": {"train": name}, "about": content.get("about", "Yours")}
-    return load("scorer", "pcnet") | trained | {"range": "the checkpoint's"}
+    return {
+        "about": content.get("about", "A method of your own"),
+        "kind": content.get("kind", "utility"),
+        "_target_": "fiqa_lab.scorers.learned.Learned",
+        "model": name,
+        "source": {"train": name},
+    } | dict.fromkeys(("aligner", "weights"))
 
 
 def to_builtin(node: Any) -> Any:
@@ -80,7 +85,9 @@ def entry(cfg: DictConfig, group: str, name: str) -> Entry:
 
 def model_settings(cfg: DictConfig | Entry) -> Entry:
     """The chosen preset's settings, under the model's own and the user's ``model.KEY``."""
-    model = {k: v for k, v in to_builtin(cfg["model"]).items() if k not in ("name", "about")}
+    model = {
+        k: v for k, v in to_builtin(cfg["model"]).items() if k not in ("name", "about", "kind")
+    }
     presets = model.pop("presets", {cfg["preset"]: {}})
     if cfg["preset"] not in presets:
         raise unknown("preset", cfg["preset"], presets)

@@ -12,6 +12,8 @@ for source in "$scratch"/dist/*.whl "git+file://$project"; do
   rm -rf "$scratch/env" "$scratch/work"
   "${PYTHON:-python3}" -m venv "$scratch/env"
   "$scratch/env/bin/pip" install --quiet --no-compile -c "$project/constraints.txt" "$source"
+  "$scratch/env/bin/pip" uninstall --quiet -y opencv-python
+  "$scratch/env/bin/pip" install --quiet --force-reinstall --no-deps opencv-python-headless
   mkdir "$scratch/work"
   (cd "$scratch/work" && FIQA_LAB_CACHE=cache ../env/bin/fiqa-lab eval out=demo >/dev/null)
   test -s "$scratch/work/demo/report.html"

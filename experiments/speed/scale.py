@@ -9,18 +9,20 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
-from experiments.common import fill, markdown
+from experiments.common import DATA, fill, markdown
 from experiments.speed import simulated
-from fiqa_lab import cli
+from fiqa_lab import Assessor, cli
 from fiqa_lab.data.demo import portraits
 
 CASES = {
+    "One `Assessor`, 10,000 calls on LFW's JPEG bytes": "assess 10000",
     "`score`, 10,000 ready crops, Swift": "score 10000",
     "`score`, 100,000 ready crops, Swift": "score 100000",
     "A study's tables, `pairs=all` on 20,000 simulated embeddings": "all 20000",
@@ -46,10 +48,22 @@ def scoring(count, scratch):
     return lambda: cli.main([*words, f"input={scratch}/in"])
 
 
+def assessing(count):
+    paths, assessor = sorted(DATA.glob("data/lfw/images/*/*.jpg")), Assessor.load()
+
+    def work(count=count):
+        for path in islice(cycle(paths), count):
+            assessor.assess(path.read_bytes())
+
+    work(100)  # so that onnxruntime's buffers count as start-up
+    return work
+
+
 def measure(kind, count):
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["FIQA_LAB_CACHE"] = scratch
         work = scoring(count, Path(scratch)) if kind == "score" else None
+        work = assessing(count) if kind == "assess" else work
         before = megabytes("VmRSS")
         if kind == "all":
             work = simulated.study(["pairs=all"], 1, 1, images=count)

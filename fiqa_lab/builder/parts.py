@@ -37,6 +37,7 @@ class Builder:
         self.recognizers = config.selected(cfg, "recognizer")
         self.aligners = config.selected(cfg, "aligner")
         self.own_classes_used: list[Any] = []
+        self.files: list[Path] = []  # the weights that were loaded
         self._aligners_used = {NATIVE}
 
     def entry(self, group: str, name: str) -> config.Entry:
@@ -74,6 +75,7 @@ class Builder:
             source = Source(**entry.get("source", {}))
             arguments["weights"] = source.locate(entry["weights"], f"{where}.weights")
             recipe["weights"] = sha256(arguments["weights"])
+            self.files.append(arguments["weights"])
         if probe:
             arguments["recognizer"] = self.recognizer(probe)
             recipe["recognizer"] = arguments["recognizer"].recipe
@@ -85,6 +87,7 @@ class Builder:
             recipe |= code | {"files": list(map(sha256, config.named_files(settings)))}
         if data_files := getattr(part, "data_files", None):
             recipe["weights_data"] = [sha256(path) for path in data_files]
+            self.files += data_files
         # A user's constructor takes its own settings alone, so the rest follows it.
         part.name, part.recipe = name, recipe
         if group == "scorer":

@@ -28,8 +28,12 @@ def imported(target: str) -> Any:
 
 def code_hashes(*makers: Any) -> dict[str, Any]:
     """Hashes of the users' modules that define these, and of their own that those import."""
-    names = {getattr(maker, "func", maker).__module__ or "" for maker in makers}
-    modules = [sys.modules[n] for n in sorted(names) if not n.startswith(("fiqa_lab.", "torch"))]
+    names = {getattr(maker, "func", maker).__module__ for maker in makers}
+    modules = [
+        sys.modules[n]
+        for n in sorted(filter(None, names))
+        if n.split(".")[0] not in ("fiqa_lab", "torch")
+    ]
     modules = [module for module in modules if getattr(module, "__file__", None)]
     hashes = {
         "code": " ".join(sha256(Path(inspect.getfile(module))) for module in modules),

@@ -105,6 +105,6 @@ def _without_errors(dataset: Dataset, builder: Builder, options: CalibrateOption
         raise pipeline.detect(aligner).nothing_scored()
     counted, notes = distinct_images(pipeline)
     population.count_only(counted)
-    population.notes += notes
+    population.notes += [*notes, "Without mated pairs, no recogniser's errors are measured."]
     ratings = {name: Rating(scorer, aligner, s, s.values) for name, s in results().items()}
     return ratings, population, None

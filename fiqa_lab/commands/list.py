@@ -1,4 +1,4 @@
-"""``list``: what there is, and whether its weights are at hand."""
+"""``list``: what there is, and where its weights come from."""
 
 from fiqa_lab import config
 from fiqa_lab.errors import unknown

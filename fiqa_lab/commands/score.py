@@ -54,6 +54,8 @@ def run(cfg: DictConfig) -> None:
             output.publish()
 
     _summarise(table, out)
+    if not table["probe"].iloc[0] and builder.recognizers != ["arcface"]:
+        print(f"{builder.scorers[0]} reads no recogniser, so recognizer= has no part in this.")
     if assessor.reference:
         print(f"Percentiles are against {assessor.reference['name']}.")
     if sheet:

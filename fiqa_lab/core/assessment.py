@@ -11,7 +11,7 @@ class Assessment:
         image: Its path, or ``<image n>``.
         status: ``ok``, ``no_face``, ``unreadable``, ``too_large`` or ``undefined``.
         accept: The calibration's decision. An image that fails is never accepted.
-        reasons: Why the face is poor. No scorer gives any yet.
+        reasons: Why the face is poor. Empty for a scorer that gives none.
         outputs: The scorer's further outputs, by name.
         face: Its number in the image, from 0 for the most prominent.
     """
