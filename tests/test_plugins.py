@@ -157,6 +157,8 @@ def test_a_model_can_start_from_a_recognisers_own_backbone(own, run, portraits):
     "text, message",
     [
         ("epochs: 1", "needs a labeller"),
+        ("_target_: own.Head", "subclass of"),
+        ("labeller: central.centrality\nhead: null", "needs a model.head"),
         ("labeller: central.centrlity", "Cannot import central.centrlity"),
         ("labeller: central.centrality\npowr: 2", "Did you mean 'power'"),
         ("labeller: central.centrality\npower: high", "model.power must be a number"),

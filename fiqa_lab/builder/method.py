@@ -13,6 +13,7 @@ from fiqa_lab.builder.sources import code_hashes, imported
 from fiqa_lab.errors import UserError, unknown
 from fiqa_lab.models.examples import Teacher
 from fiqa_lab.models.method import Method
+from fiqa_lab.models.model import Model
 from fiqa_lab.models.recipe import Architecture, Sampling, Schedule
 from fiqa_lab.nets.foreign import is_timm_model
 
@@ -26,8 +27,10 @@ def build_method(builder: Builder, ready_crops: str | None) -> Method:
     """Checks every setting, and builds the network, before any image is read."""
     cfg = builder.cfg
     settings = config.model_settings(cfg)
-    logged = {key: value for key, value in settings.items() if not isinstance(value, dict)}
+    as_written = dict(settings)
     model = imported(settings.pop("_target_", REGRESSOR))
+    if not (inspect.isclass(model) and issubclass(model, Model)):
+        raise UserError("model._target_ must be a subclass of fiqa_lab.models.model.Model.")
     labeller, own = _target(settings.pop("labeller", None))
     for key in settings.pop("for_teacher", ()):
         del settings[key]
@@ -36,23 +39,27 @@ def build_method(builder: Builder, ready_crops: str | None) -> Method:
     wanted = {name for taker in takers for name in checks.parameters(taker)}
     if "architecture" in wanted:
         takers.append(Architecture)
-    _refuse_idle(builder, settings, takers, wanted)
+    _refuse_idle(builder, settings, takers, labeller is not None)
     if model.needs_labels and not labeller:
-        raise UserError(f"model={cfg.model.name} needs a labeller, as in 'labeller: mine.Labels'.")
+        raise UserError(f"model={cfg.model.name} needs a labeller, as in 'labeller: mine.labels'.")
 
     def bound(taker: Callable[..., Any], **supplied: Any) -> Callable[..., Any]:
         accepted = checks.parameters(taker)
         given = {key: value for key, value in settings.items() if key in accepted}
-        required = {
+        required = [
             n for n, p in accepted.items() if p.default is p.empty and p.kind != p.VAR_KEYWORD
-        }
-        if absent := required - SUPPLIED - given.keys():
+        ]
+        if taker is model or (taker is labeller and not inspect.isclass(taker)):
+            del required[:1]  # it is given later, whatever its name
+        if absent := set(required) - SUPPLIED - given.keys():
             raise UserError(f"model={cfg.model.name} needs the setting model.{min(absent)}.")
         objects = {key: value for key, value in supplied.items() if key in accepted}
         return partial(taker, **checks.arguments(taker, given, "model"), **objects)
 
     make_model, sampling, schedule = bound(model), bound(Sampling)(), bound(Schedule)()
     architecture = bound(Architecture)()
+    if architecture.head is None and not model.used_as:
+        raise UserError("A scorer needs a model.head. After one output, 'linear' only rescales it.")
     recognizer = builder.recognizer(builder.one("recognizer"))
     aligner = builder.aligner(builder.one("aligner"), recognizer, ready_crops)
     teacher = None
@@ -80,18 +87,18 @@ def build_method(builder: Builder, ready_crops: str | None) -> Method:
         architecture=architecture,
         sampling=sampling,
         schedule=schedule,
-        settings=logged,
+        settings=vars(architecture) | vars(sampling) | vars(schedule) | as_written,
         code=code_hashes(*filter(None, code)),
     )
 
 
 def _refuse_idle(
-    builder: Builder, settings: config.Entry, takers: list[Any], wanted: set[str]
+    builder: Builder, settings: config.Entry, takers: list[Any], has_labels: bool
 ) -> None:
     model, name = builder.cfg.model, builder.cfg.model.name
-    known = {key for taker in takers for key in checks.parameters(taker)} - SUPPLIED
-    known -= {key for taker in takers for key in getattr(taker, "ignores", ())}
-    if not ("labeller" in model or settings.get("opinions")):
+    wanted = {key for taker in takers for key in checks.parameters(taker)}
+    known = wanted - SUPPLIED - {key for taker in takers for key in getattr(taker, "ignores", ())}
+    if not has_labels:
         known.discard("balanced")
     # A preset may hold an empty place for the setting of another stage.
     if idle := [k for k, v in settings.items() if k not in known and (v is not None or k in model)]:

@@ -24,7 +24,7 @@ class Method:
 
     Attributes:
         labeller: Gives each of the examples a label, higher being better, or NaN.
-        settings: Its flat settings, for the record.
+        settings: All its settings, for the record.
         code: Hashes of the user's own source files behind it.
     """
 
