@@ -16,6 +16,7 @@ NO_TELEMETRY = {
 for _name, _value in NO_TELEMETRY.items():
     os.environ.setdefault(_name, _value)
 
+RECORD = ".fiqa_lab.json"  # lists the files that fiqa_lab wrote into a folder
 PUBLIC = {
     "Assessor": "core.assessor",
     "Assessment": "core.assessment",

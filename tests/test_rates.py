@@ -170,3 +170,11 @@ def test_copies_change_no_figure_and_are_named(people, run):
     assert effects().at["all", "images"] == 33
     printed = run("train", *FOLDER[:3], "model.epochs=1", "model.epoch_size=8", "out=m")
     assert "p8 = twin" in one_line(printed) and len(pd.read_csv("m/labels.csv")) == 33
+
+
+def test_our_own_figures_are_never_taken_for_photographs(people, run):
+    shutil.copytree(people, ".", dirs_exist_ok=True)
+    words = "eval", *FOLDER, "dataset.root=.", "scorer=swift", "overwrite=true"
+    for out in (".", "runs/a", "."):
+        run(*words, f"out={out}")
+        assert len(pd.read_csv(f"{out}/images.csv")) == 36

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from fiqa_lab import RECORD
 from fiqa_lab.errors import UserError
 from fiqa_lab.store import outputs
 from fiqa_lab.store.cache import cache_files
 from fiqa_lab.store.files import cache_folder
-from fiqa_lab.store.ownership import RECORD, written
+from fiqa_lab.store.ownership import written
 
 FOLDERS = {
     "results": "detections, embeddings, scores and labels",

@@ -1,14 +1,17 @@
 """The one image loader, and the search for images in a folder."""
 
 import io
+import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pillow_heif
 from PIL import Image, ImageOps
 
+from fiqa_lab import RECORD
 from fiqa_lab.errors import UserError
 
 MAX_PIXELS = 120_000_000
@@ -68,19 +71,33 @@ def read_file(root: Path, name: str) -> bytes:
     return file_path(root, name).read_bytes()
 
 
+def _our_results(folder: Path) -> set[Path]:
+    """The figures of a study or a model in this folder, and MLflow's copies, are no photographs."""
+    ours = {folder / "mlruns"} if (folder / "mlflow.db").exists() else set()
+    with suppress(OSError, ValueError, KeyError):
+        record = json.loads((folder / RECORD).read_bytes())
+        if record["kind"] != "downloads":
+            ours |= {folder / name for name in record["files"]}
+    return ours
+
+
 def find_images(root: Path) -> list[str]:
     """The images below ``root``, as sorted relative paths. Hidden files and folders are not.
 
     A byte that is not UTF-8 becomes its escape, which ``read_file`` undoes: tables need real text.
     """
 
+    skipped: set[Path] = set()
+
     def walk(folder: Path, prefix: str, above: frozenset[Path]) -> list[str]:
         real = folder.resolve()
         if real in above:  # a link loop
             return []
         found = []
+        skipped.update(_our_results(folder))
         for entry in os.scandir(folder):
-            if entry.name.startswith(".") or entry.name == "__MACOSX":
+            hidden = entry.name.startswith(".") or entry.name == "__MACOSX"
+            if hidden or (skipped and Path(entry) in skipped):
                 continue
             name = os.fsencode(entry.name).decode(errors="backslashreplace")
             if os.path.isdir(entry):

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import yaml
 
+from fiqa_lab import RECORD
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.files import sha256
 
 FORMAT = 1
-RECORD = ".fiqa_lab.json"
 
 
 @dataclass
