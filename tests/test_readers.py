@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fiqa_lab.data import bfw, bin_pack, ijb, labels, lfw, recordio, scface, table
+from fiqa_lab.data import bfw, bin_pack, cfp, ijb, labels, lfw, recordio, scface, table
 from fiqa_lab.errors import UserError
 from fiqa_lab.studies import templates
 
@@ -223,3 +223,16 @@ def test_a_pack_and_a_record_set_run_through_eval(run, shots, tmp_path):
         row = pd.read_csv(f"{name}/verification.csv").iloc[0]
         assert (row["mated"], row["non_mated"], row["failed"]) == (*pairs, 0)
         assert set(pd.read_csv(f"{name}/scores.csv")["scorer_aligner"]) == {"none"}
+
+
+def test_cfp_agrees_with_its_table_and_looks_its_numbers_up(shared):
+    dataset = cfp.read(shared / "data")
+    expected = pd.read_csv(shared / "data/cfp/images.csv", dtype=str).sort_values("image")
+    columns, images, pairs = ["image", "identity", "pose"], dataset.images, dataset.pairs
+    assert images[columns].to_numpy().tolist() == expected[columns].to_numpy().tolist()
+    known = expected["split"].notna().to_numpy()
+    assert list(images["split"][known]) == list(expected["split"][known])
+    first, second = (images.iloc[pairs[side]].reset_index() for side in "ab")
+    assert ((first["identity"] == second["identity"]) == pairs["mated"]).all()
+    assert (first["pose"].str[0] + second["pose"].str[0] == pairs["protocol"]).all()
+    assert list(pairs.groupby(["protocol", "fold", "mated"]).size()) == [350] * 28

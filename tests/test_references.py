@@ -1,6 +1,7 @@
 """Detections, embeddings and scores against other people's code."""
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import torch
@@ -107,3 +108,11 @@ def test_lfw_accuracy(shared, run):
     row = pd.read_csv("lfw/verification.csv").iloc[0]
     print("accuracy", row["accuracy"])
     assert row["accuracy"] >= 0.991 and (row["mated"], row["non_mated"]) == (2100, 2100)
+
+
+def test_edgeface_matches_its_onnx_export(shared, reference_crops, parts):
+    crops, _ = reference_crops
+    x = (crops.transpose(0, 3, 1, 2).astype("f4") - 127.5) / 127.5
+    session = onnxruntime.InferenceSession(shared / "weights/edgeface_xs.onnx")
+    found = Faces(crops, parts().recognizer("edgeface")).embeddings.numpy()
+    assert found == pytest.approx(session.run(None, {"input": x})[0], abs=1e-3)

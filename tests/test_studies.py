@@ -1,6 +1,7 @@
 """``eval`` from the command line to the tables, the report and MLflow."""
 
 import shutil
+from itertools import product
 from pathlib import Path
 
 import layouts
@@ -258,3 +259,23 @@ def test_a_degradation_is_seeded_and_called_simulated(run, shots, tmp_path):
         "simulated faults" in Path("study/report.html").read_text()
         and not Path("study/published.csv").exists()
     )
+
+
+def test_cfp_gives_each_protocols_accuracy(run, shots, tmp_path):
+    """Each frontal image is its person's, and each profile is filed under the wrong person."""
+    lists = {"F": [], "P": []}
+    for person in range(4):
+        for pose, number, face in (("frontal", 1, 0), ("frontal", 2, 2), ("profile", 1, 1)):
+            name = f"Data/Images/00{person}/{pose}/0{number}.jpg"
+            layouts.put(tmp_path / "cfp" / name, shots[person ^ (pose == "profile")][face])
+            lists[pose[0].upper()].append(f"{person}{number} ../{name}")
+    for pose, lines in lists.items():
+        layouts.write(tmp_path / f"cfp/Protocol/Pair_list_{pose}.txt", lines)
+    for fold, (kind, mate) in product(range(4), (("FF", 2), ("FP", 1))):
+        for name, other in (("same", fold), ("diff", fold ^ 1)):
+            path = tmp_path / f"cfp/Protocol/Split/{kind}/0{fold + 1}/{name}.txt"
+            layouts.write(path, [f"{fold}1,{other}{mate}"])
+    printed = run("eval", "dataset=cfp", "dataset.root=cfp", "scorer=norm", "out=o", *QUICK)
+    row = pd.read_csv("o/verification.csv").iloc[0]
+    assert row["accuracy"] == row["accuracy_fp"] <= 0.5 and row["accuracy_ff"] == 1
+    assert "100.00% on FF" in printed

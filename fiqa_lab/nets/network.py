@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fiqa_lab.errors import unknown
 from fiqa_lab.nets import heads
 from fiqa_lab.nets.backbone import Backbone, Preprocess
+from fiqa_lab.nets.edgeface import EdgeFace
 from fiqa_lab.nets.facenet import FaceNet
 from fiqa_lab.nets.foreign import Timm, Wrapped
 from fiqa_lab.nets.ir import AdaFaceIR, IRTrunk
@@ -26,6 +27,7 @@ OwnClasses = Callable[[str], Callable[..., nn.Module]]
 # Checkpoints store these names. Import paths would let a file choose the code that runs.
 BACKBONES: dict[str, Callable[..., Backbone]] = {
     "adaface": AdaFaceIR,
+    "edgeface": EdgeFace,
     "facenet": FaceNet,
     "ir": IRTrunk,
     "iresnet": IResNet,

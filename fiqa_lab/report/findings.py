@@ -62,6 +62,9 @@ def findings(results: Results) -> dict[str, list[str]]:
 
 def _baseline(row: pd.Series) -> str:
     text = f"Fold accuracy is {row['accuracy']:.2%}. " if pd.notna(row["accuracy"]) else ""
+    if len(each := row.filter(like="accuracy_").dropna()):
+        named = (f"{x:.2%} on {key.partition('_')[2].upper()}" for key, x in each.items())
+        text = f"Fold accuracy is {listing(named)}. "
     text += f"At threshold {row['threshold']:.3f}"
     if pd.notna(row["fmr"]):
         text += f" (FMR {100 * row['fmr']:.3g}%, {row['false_matches']:,.0f} false matches)"

@@ -35,6 +35,7 @@ def _points(tables: dict[str, pd.DataFrame]) -> Points:
     for _, row in tables["verification"].iterrows():
         for key in ("threshold", "fmr", "fnmr", "accuracy", "failed", "tar_at_1e-4", "rank1"):
             yield _name(key, row), row.get(key, np.nan), 0
+        yield from ((_name(key, row), x, 0) for key, x in row.filter(like="accuracy_").items())
     for (convention, *_), rows in tables["erc"].groupby(["convention", "attribute", "group"]):
         steps = PER_MILLE if convention == "fixed" else PER_MILLE[::5]
         name, values = _name("erc", rows.iloc[0], convention), curve_of(rows).at(steps / 1000)

@@ -15,6 +15,7 @@ from fiqa_lab.nets.network import Network, OwnClasses
 
 FORMAT = 1
 HASH_BYTES = 8
+PACKED = "._packed_params._packed_params"
 
 
 def read(path: Path) -> Any:
@@ -38,7 +39,12 @@ def is_ours(content: Any) -> bool:
 def tensors(content: Any, inside: str = "state_dict") -> State:
     """A published file's state dict, without the prefix that data-parallel training adds."""
     content = content.get(inside, content) if isinstance(content, Mapping) else {}
-    return {k.removeprefix("module."): v for k, v in content.items() if torch.is_tensor(v)}
+    state = {k: v for k, v in content.items() if torch.is_tensor(v)}
+    for key in (key for key in content if str(key).endswith(PACKED)):  # an 8-bit linear layer
+        layer, (weight, bias) = key.removesuffix(PACKED), content[key]
+        state |= {f"{layer}.weight": weight.dequantize(), f"{layer}.bias": bias}
+        del state[f"{layer}.scale"], state[f"{layer}.zero_point"]
+    return {key.removeprefix("module."): value for key, value in state.items()}
 
 
 def load_strictly(module: nn.Module, state: State, path: Path, what: str) -> None:

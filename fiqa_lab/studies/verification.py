@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.errors import UserError
@@ -67,8 +68,10 @@ def verification_rows(trial: Trial) -> list[Row]:
             "false_matches": np.round(fmr * comparisons.non_mated),
             "fnmr": fnmr,
             "errors": np.round(fnmr * len(comparisons.mated)),
-            "accuracy": _accuracy(trial) if group == EVERYONE else np.nan,
+            "accuracy": np.nan,
         }
+        if group == EVERYONE:
+            row |= _accuracies(trial)
         row |= {f"tar_at_{far}": measure.true_accept_rate(comparisons, float(far)) for far in FARS}
         if gallery is not None and system.unit is not None:
             row["rank1"] = measure.rank_one(
@@ -78,9 +81,17 @@ def verification_rows(trial: Trial) -> list[Row]:
     return rows
 
 
-def _accuracy(trial: Trial) -> float:
+def _accuracies(trial: Trial) -> Row:
+    """On the set's folds. Where it has several protocols, ``accuracy`` is the first one's."""
     pairs, unit = trial.protocol.samples.pairs, trial.system.unit
     if pairs is None or unit is None or "fold" not in pairs:
-        return np.nan
-    similarity = cosines(unit, pairs["a"].to_numpy(), pairs["b"].to_numpy())
-    return measure.fold_accuracy(similarity, pairs["mated"].to_numpy(), pairs["fold"].to_numpy())
+        return {}
+
+    def accuracy(rows: pd.DataFrame) -> float:
+        a, b, mated, fold = (rows[key].to_numpy() for key in ("a", "b", "mated", "fold"))
+        return measure.fold_accuracy(cosines(unit, a, b), mated, fold)
+
+    if "protocol" not in pairs:
+        return {"accuracy": accuracy(pairs)}
+    each = {f"accuracy_{n}": accuracy(rows) for n, rows in pairs.groupby("protocol", sort=False)}
+    return {"accuracy": next(iter(each.values()), np.nan)} | each

@@ -1,0 +1,7 @@
+name: cfp
+about: Celebrities in Frontal-Profile, with pose
+_target_: fiqa_lab.data.cfp.read
+root: null
+attributes: null  # a CSV file keyed by identity or image
+split: null
+max_images: null  # a seeded subset

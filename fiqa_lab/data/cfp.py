@@ -1,0 +1,59 @@
+"""Celebrities in Frontal-Profile: ten frontal and four profile images of each person."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.core.images import find_images
+from fiqa_lab.data.dataset import Dataset, Folder, existing_path, missing, require
+from fiqa_lab.data.lfw import FIRST_TEST_FOLD
+from fiqa_lab.data.tables import read_lines
+from fiqa_lab.errors import UserError, first_few
+
+PAGE = "http://www.cfpw.io"
+
+
+def read(root: str | None) -> Dataset:
+    top = existing_path(root, "dataset.root", f"the unpacked CFP, from {PAGE}")
+    protocol = require(top, "Protocol/Pair_list_F.txt", page=PAGE).parent
+    folder = protocol.parent
+    names = pd.Series([f"Data/Images/{name}" for name in find_images(folder / "Data/Images")])
+    labels = names.str.extract(r"Images/(?P<identity>\d+)/(?P<pose>frontal|profile)/[^/]+$")
+    images = labels.assign(image=names)[["image", *labels]].dropna().reset_index(drop=True)
+
+    paths = {pose: _numbered(protocol / f"Pair_list_{pose}.txt") for pose in "FP"}
+    listed = [
+        (*ends, name == "same", int(fold.name), kind.lower())
+        for kind in ("FP", "FF")
+        for fold in sorted(protocol.glob(f"Split/{kind}/[0-9][0-9]"))
+        for name in ("same", "diff")
+        for ends in _pairs(fold / f"{name}.txt", paths[kind[0]], paths[kind[1]])
+    ]
+    if not listed:
+        raise missing("Split/FP and Split/FF", protocol, PAGE)
+    pairs = pd.DataFrame(listed, columns=["a", "b", "mated", "fold", "protocol"])
+    if absent := sorted({*pairs["a"], *pairs["b"]} - set(images["image"])):
+        raise missing(f"images that its pairs name ({first_few(absent)})", folder, PAGE)
+    for side in "ab":
+        pairs[side] = pd.Index(images["image"]).get_indexer(pairs[side])
+    late = pairs[pairs["fold"] >= FIRST_TEST_FOLD]
+    tested = images["identity"].isin(images["identity"].iloc[np.r_[late["a"], late["b"]]])
+    images["split"] = np.where(tested, "test", "train")
+    return Dataset(images, Folder(folder), pairs=pairs, root=folder)
+
+
+def _numbered(path: Path) -> dict[str, str]:
+    """Each image by its number, which is no offset. The paths start from ``Protocol/``."""
+    rows = (line.replace("\\", "/").split(None, 1) for _, line in read_lines(path))
+    return {row[0]: row[-1].removeprefix("../") for row in rows}
+
+
+def _pairs(path: Path, first: dict[str, str], second: dict[str, str]) -> list[tuple[str, str]]:
+    found = []
+    for number, line in read_lines(path):
+        a, _, b = (word.strip() for word in line.partition(","))
+        if a not in first or b not in second:
+            raise UserError(f"{path}, line {number}: expected two numbers from the image lists.")
+        found.append((first[a], second[b]))
+    return found
