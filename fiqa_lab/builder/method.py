@@ -64,6 +64,8 @@ def build_method(builder: Builder, ready_crops: str | None) -> Method:
     aligner = builder.aligner(builder.one("aligner"), recognizer, ready_crops)
     teacher = None
     if "teacher" in wanted and not settings.get("references"):
+        if not builder.scorers:
+            raise UserError(f"model={cfg.model.name} needs a teacher. Name one, as in scorer=norm.")
         scorer = builder.scorer(builder.one("scorer"), recognizer.name)
         scorer.require_one_score()
         crop = builder.scorer_aligner(scorer, builder.one("aligner"), recognizer, ready_crops)
