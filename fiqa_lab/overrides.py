@@ -109,6 +109,8 @@ def _of_calibration(path: Path, typed: dict[str, str]) -> Iterator[str]:
     for group, name, recipe in chosen:
         entry = config.load(group, name)
         for key in sorted(entry.keys() & recipe.keys() - config.DESCRIPTIONS - {"_target_"}):
+            if key == "seed" and key in typed:  # the user's, which the calibration then checks
+                continue
             setting = f"{group}.{name}.{key}"
             if setting in stored.files and (file := path.parent / stored.files[setting]).exists():
                 yield f"{setting}={file}"

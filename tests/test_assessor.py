@@ -150,6 +150,7 @@ def test_a_calibration_brings_its_scorer_weights_and_settings(people, run, refus
     words = "score", f"input={people}", "calibration=moved/a=b.json"
     assert "Accepted: 27 of 36" in run(*words)
     assert "another scorer.passes" in refused(*words, "scorer.serfiq.passes=10", "out=other.csv")
+    assert "another scorer.seed" in refused(*words, "seed=4", "out=other.csv")
 
     stored = json.loads(Path("moved/a=b.json").read_text())
     stored["scorer"] |= {"_target_": "os.system", "class": "os.system"}
