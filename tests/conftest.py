@@ -17,6 +17,7 @@ from fiqa_lab import cli, config  # first, as the package switches telemetry off
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.core.images import decode
 from fiqa_lab.data import demo
+from fiqa_lab.models.model import Model
 from fiqa_lab.overrides import prepared
 from fiqa_lab.store.tracking import Tracker
 
@@ -110,6 +111,23 @@ def refused(run, capsys):
         message = capsys.readouterr().err
         assert stop.value.code == 2 and "Traceback" not in message, message
         return message
+
+    return command
+
+
+@pytest.fixture
+def killed(run, monkeypatch):
+    """Runs a training that stops as its second epoch starts."""
+
+    def command(*words):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit):
+            start = Model.on_train_epoch_start
+            patch.setattr(
+                Model,
+                "on_train_epoch_start",
+                lambda m: sys.exit(1) if m.current_epoch else start(m),
+            )
+            run(*words)
 
     return command
 

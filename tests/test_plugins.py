@@ -11,7 +11,6 @@ import pytest
 import torch
 
 import fiqa_lab
-from fiqa_lab.models.model import Model
 
 MANUAL = (Path(__file__).parents[1] / "docs/extending.md").read_text()
 OWN = """
@@ -105,16 +104,11 @@ def scores_and_export(name, run, portraits, *words):
 
 
 def test_the_manuals_method_resumes_logs_and_runs_no_unnamed_class(
-    own, run, refused, mlflow, monkeypatch, portraits, capsys
+    own, run, refused, killed, mlflow, portraits, capsys
 ):
     words = *own(), "model.batch_size=8", "model.power=1", "model.loss.weight=2"
     run(*words, "out=unbroken")
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        start = Model.on_train_epoch_start
-        patch.setattr(
-            Model, "on_train_epoch_start", lambda m: sys.exit(1) if m.current_epoch else start(m)
-        )
-        run(*words)
+    killed(*words)
     capsys.readouterr()
     assert "Epoch 1/" not in run(*words)
     saved, unbroken = (torch.load(f"{folder}/model.ckpt") for folder in ("m", "unbroken"))

@@ -1,19 +1,15 @@
 """What reaches a tracking server, a report for sharing, and the terminal."""
 
 import logging
-import os
 import shutil
-import signal
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
 import pytest
-import requests
 from PIL import Image
-from test_processes import PATH, free_port
+from test_processes import free_port, mlflow_server
 
 import fiqa_lab
 
@@ -51,16 +47,8 @@ def test_a_server_with_a_plain_folder_gets_only_what_is_asked_for(named, run, tm
         f"--backend-store-uri=sqlite:///{store}/server.db",
         f"--default-artifact-root={store}",
     ]
-    environment = os.environ | {"PATH": PATH, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    server = subprocess.Popen(words, env=environment, start_new_session=True)
-    address = f"http://127.0.0.1:{port}"
-    try:
-        for _ in range(180):
-            try:
-                requests.get(f"{address}/health", timeout=30)
-                break
-            except requests.ConnectionError:
-                time.sleep(1)
+    settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with mlflow_server(words, port, settings) as (_, address):
         there = f"mlflow.uri={address}"
         alignment = "experiment=alignment", "aligner=[mtcnn,mtcnn_crop]", "alignment.sweep_images=2"
         run("eval", *named, *STUDY, *alignment, there, "out=o")
@@ -76,9 +64,6 @@ def test_a_server_with_a_plain_folder_gets_only_what_is_asked_for(named, run, tm
 
         run("eval", *named, *STUDY, there, "out=rows", "mlflow.upload_rows=true")
         assert found_in(*store.rglob("*")) == {b"Surname", b"Nowhereland"}
-    finally:
-        os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
 
 
 def test_the_report_for_sharing_names_nobody_and_keeps_the_counts(named, run):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -128,6 +129,25 @@ def free_port():
         return listener.getsockname()[1]
 
 
+@contextmanager
+def mlflow_server(words, port, settings):
+    """Starts the command, and gives its process and its address once it answers."""
+    environment = os.environ | settings | {"PATH": PATH}
+    server = subprocess.Popen(words, env=environment, start_new_session=True)
+    address = f"http://127.0.0.1:{port}"
+    try:
+        for _ in range(180):
+            try:
+                requests.get(f"{address}/health", timeout=30)
+                break
+            except requests.ConnectionError:
+                time.sleep(1)
+        yield server, address
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
 @pytest.fixture
 def postgres():
     programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
@@ -176,18 +196,7 @@ def test_a_server_gets_no_faces_unasked_and_may_go_away(
         "=5000": f"={port}",
     }.items():
         words = words.replace(old, new)
-    environment = os.environ | COMPOSE["mlflow"]["environment"] | {"PATH": PATH}
-    server, uri = (
-        subprocess.Popen(words.split(), env=environment, start_new_session=True),
-        f"http://127.0.0.1:{port}",
-    )
-    try:
-        for _ in range(180):
-            try:
-                requests.get(f"{uri}/health", timeout=30)
-                break
-            except requests.ConnectionError:
-                time.sleep(1)
+    with mlflow_server(words.split(), port, COMPOSE["mlflow"]["environment"]) as (server, uri):
         study = ("eval", *SMALL, f"dataset.root={people}", "scorer=random", f"mlflow.uri={uri}")
         for asked, total in (("false", 0), ("true", 1)):
             run(*study, f"out={asked}", f"mlflow.upload_faces={asked}")
@@ -203,6 +212,3 @@ def test_a_server_gets_no_faces_unasked_and_may_go_away(
         )
         assert "python -m fiqa_lab log orphan" in refused(*study, "out=orphan")
         assert Path("orphan/report.html").exists() and "mlflow ui" in run("log", "orphan")
-    finally:
-        os.killpg(server.pid, signal.SIGKILL)
-        server.wait()

@@ -17,7 +17,6 @@ from hydra.utils import get_object
 
 import fiqa_lab
 from fiqa_lab import config, settings
-from fiqa_lab.models.model import Model
 from fiqa_lab.models.recipe import Architecture, Sampling, Schedule
 from fiqa_lab.nets.engine import to_onnx
 from fiqa_lab.overrides import prepared
@@ -186,15 +185,10 @@ def test_training_images_are_refused_through_a_probe_and_through_its_student(tra
 
 
 @pytest.mark.parametrize("change", ["other face", "fewer images", "other person", "other weights"])
-def test_a_killed_run_resumes_on_the_same_data_only(change, train, run, refused, monkeypatch):
+def test_a_killed_run_resumes_on_the_same_data_only(change, train, run, refused, killed):
     shutil.copy(packaged("checkpoints") / "tiny.ckpt", "mine.ckpt")
     words = *train, "model.epochs=2", "recognizer.tiny.weights=mine.ckpt", "aligner=mtcnn", "out=m"
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        start = Model.on_train_epoch_start
-        patch.setattr(
-            Model, "on_train_epoch_start", lambda m: sys.exit(1) if m.current_epoch else start(m)
-        )
-        run(*words)
+    killed(*words)
     assert [path.name for path in Path("m").iterdir()] == ["unfinished"]
     if change == "other face":
         Path("set/p0/0.png").write_bytes(Path("set/p0/0.png").read_bytes() + b"\0")

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from omegaconf import DictConfig
 
-from fiqa_lab import checks, config
+from fiqa_lab import config
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.method import Method
 from fiqa_lab.pipeline.photos import Photos
-from fiqa_lab.settings import HARDWARE, TrainOptions
+from fiqa_lab.settings import HARDWARE
 from fiqa_lab.store import outputs
 from fiqa_lab.store.cache import cache_key
 from fiqa_lab.store.files import private, sha256
@@ -51,9 +51,8 @@ def _contents(dataset: Dataset, method: Method, cfg: DictConfig) -> dict[str, st
     }
 
 
-def _state(path: Path) -> dict[str, Any] | None:
-    state = json.loads(path.read_bytes())
-    return state if {"run_id", "store", "config"} <= state.keys() else None
+def _is_state(path: Path) -> bool:
+    return {"run_id", "store", "config"} <= json.loads(path.read_bytes()).keys()
 
 
 class Unfinished:
@@ -70,14 +69,14 @@ class Unfinished:
         method: Method,
         cfg: DictConfig,
         store: str,
+        overwrite: bool,
     ) -> None:
         self.folder, self.run_id, self._unverified = output.path / WORK, None, False
         settings = {k: v for k, v in config.to_builtin(cfg).items() if k not in MAY_CHANGE}
         self._now = {"config": settings, "contents": _contents(dataset, method, cfg)}
         self._store, self._draft = store, output.draft
-        overwrite = checks.options(TrainOptions, cfg).overwrite
         outputs.refuse_inputs([self.folder / name for name in FILES], output.inputs)
-        if not passes(_state, self.folder / "run.json"):
+        if not passes(_is_state, self.folder / "run.json"):
             if self.folder.is_file() or any(self.folder.glob("*")):
                 raise UserError(
                     f"{self.folder} is not from fiqa_lab, and training needs that name for its "

@@ -42,7 +42,7 @@ def run(cfg: DictConfig) -> None:
     with folder_output(out, "model", FILES, options.overwrite, inputs) as output:
         tracker = Tracker(**vars(options.mlflow))
         dataset.hashes = Photos(dataset).content
-        unfinished = Unfinished(output, dataset, method, cfg, tracker.address)
+        unfinished = Unfinished(output, dataset, method, cfg, tracker.address, options.overwrite)
         model = method.model_for(dataset, options)
         labels = _labels(model) if method.labeller else None
         unfinished.confirm(labels)

@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from fiqa_lab.core.images import find_images
 from fiqa_lab.data.dataset import Dataset, Folder, existing_path, missing, require
-from fiqa_lab.data.lfw import FIRST_TEST_FOLD
+from fiqa_lab.data.lfw import split_by_fold
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import UserError, first_few
 
@@ -37,9 +36,7 @@ def read(root: str | None) -> Dataset:
         raise missing(f"images that its pairs name ({first_few(absent)})", folder, PAGE)
     for side in "ab":
         pairs[side] = pd.Index(images["image"]).get_indexer(pairs[side])
-    late = pairs[pairs["fold"] >= FIRST_TEST_FOLD]
-    tested = images["identity"].isin(images["identity"].iloc[np.r_[late["a"], late["b"]]])
-    images["split"] = np.where(tested, "test", "train")
+    images["split"] = split_by_fold(images["identity"], pairs)
     return Dataset(images, Folder(folder), pairs=pairs, root=folder)
 
 

@@ -63,10 +63,15 @@ def _read_tree(root: Path, pair_list: Path | None, page: str) -> Dataset:
     if absent := sorted({*listed["a"][a < 0], *listed["b"][b < 0]}):
         raise missing(f"images that {pair_list.name} names ({first_few(absent)})", folder, page)
     dataset.pairs = listed.assign(a=a, b=b)
-    late = (listed["fold"] >= FIRST_TEST_FOLD).to_numpy()
-    tested = images["identity"].isin(images["identity"].iloc[np.r_[a[late], b[late]]])
-    images["split"] = np.where(tested, "test", "train")
+    images["split"] = split_by_fold(images["identity"], dataset.pairs)
     return dataset
+
+
+def split_by_fold(identities: pd.Series, pairs: pd.DataFrame) -> np.ndarray:
+    """Each image's split: ``test`` for everyone whom a pair of the later folds shows."""
+    late = pairs[pairs["fold"] >= FIRST_TEST_FOLD]
+    tested = identities.isin(identities.iloc[np.r_[late["a"], late["b"]]])
+    return np.where(tested, "test", "train")
 
 
 def parse_pairs(path: Path) -> pd.DataFrame:

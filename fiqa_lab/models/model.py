@@ -135,7 +135,8 @@ class Model(LightningModule):
         for start in range(0, len(rows), 32):
             crops = [examples.crops(row, self.network.size) for row in rows[start : start + 32]]
             outputs.append(self.network(to_tensor(crops, self.device)).float().cpu())
-        return torch.cat(outputs), held_out_figures(examples, rows, torch.cat(outputs))
+        output = torch.cat(outputs)
+        return output, held_out_figures(examples, rows, output)
 
     def on_validation_epoch_end(self) -> None:
         losses, sizes = zip(*self._losses, strict=True) if self._losses else ((np.nan,), (1,))

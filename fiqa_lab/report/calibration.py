@@ -4,7 +4,7 @@ import pandas as pd
 
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.report import tables
-from fiqa_lab.report.findings import with_interval
+from fiqa_lab.report.findings import with_intervals
 from fiqa_lab.report.terminal import say
 
 
@@ -27,7 +27,7 @@ def describe(calibration: Calibration) -> None:
         "People": rows["people"],
         "Images": rows["images"],
         "Failed": tables.text(rows["failed_share"], ".1%"),
-        "Discarded": _spans(rows, "discard", ".1%"),
+        "Discarded": with_intervals(rows, "discard", ".1%"),
     }
     say(text)
     _print(columns)
@@ -38,13 +38,10 @@ def describe(calibration: Calibration) -> None:
     if "fnmr" in target:
         text += ", with each tenth of the people judged at the threshold that the others chose"
     say(f"{text}:")
-    errors = {when.title(): _spans(rows, f"fnmr_{when}", ".2%") for when in ("before", "after")}
+    errors = {
+        when.title(): with_intervals(rows, f"fnmr_{when}", ".2%") for when in ("before", "after")
+    }
     _print({"Group": columns["Group"]} | errors)
-
-
-def _spans(rows: pd.DataFrame, key: str, form: str) -> list[str]:
-    spans = rows[[key, f"{key}_low", f"{key}_high"]].to_numpy()
-    return [with_interval(value, low, high, form) for value, low, high in spans]
 
 
 def _print(columns: dict[str, object]) -> None:

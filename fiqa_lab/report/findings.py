@@ -26,6 +26,11 @@ def with_interval(value: float, low: float, high: float, form: str = ".2f") -> s
     return f"{value:{form}}" + (f" ({low:{form}} to {high:{form}})" if pd.notna(low) else "")
 
 
+def with_intervals(rows: pd.DataFrame, key: str, form: str = ".2f") -> list[str]:
+    spans = rows[[key, f"{key}_low", f"{key}_high"]].to_numpy()
+    return [with_interval(value, low, high, form) for value, low, high in spans]
+
+
 def headline(results: Results) -> dict[str, Any]:
     """The convention and limit that the words speak of: the first of each."""
     first = results.tables["summary"].iloc[0]

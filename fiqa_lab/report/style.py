@@ -1,4 +1,4 @@
-"""How figures style, and how they are saved."""
+"""How figures look, and how they are saved."""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from fiqa_lab.report.findings import DISCARD, with_interval
+from fiqa_lab.report.findings import DISCARD, with_interval, with_intervals
 from fiqa_lab.studies.results import where
 
 
@@ -93,12 +93,11 @@ def means(alignment: pd.DataFrame) -> pd.DataFrame:
 
 def paired(alignment: pd.DataFrame) -> pd.DataFrame:
     rows = where(alignment, attribute="all")
-    spans = rows[["difference", "difference_low", "difference_high"]].to_numpy()
     return pd.DataFrame(
         {
             "Scorer": rows["scorer"],
             "Detector": rows["detector"],
-            "Aligned − cropped": [with_interval(x, low, high, ".3g") for x, low, high in spans],
+            "Aligned − cropped": with_intervals(rows, "difference", ".3g"),
             "Shift, SD": text(rows["shift_sd"], ".2f"),
             "Rank correlation": text(rows["spearman"], ".2f"),
             "Newly rejected": text(rows["newly_rejected"], ",.0f"),

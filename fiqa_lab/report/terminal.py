@@ -6,7 +6,7 @@ import textwrap
 
 import pandas as pd
 
-from fiqa_lab.report.findings import findings, headline, with_interval
+from fiqa_lab.report.findings import findings, headline, with_intervals
 from fiqa_lab.store.tracking import SQLITE
 from fiqa_lab.studies.results import Results, where
 
@@ -29,9 +29,8 @@ def summarise(results: Results) -> None:
             say(sentence, "  - ")
     area = headline(results)
     rows = where(results.tables["summary"], attribute="all", **area)
-    spans = rows[["auc_n", "auc_n_low", "auc_n_high"]].to_numpy()
     cells = pd.Series(
-        [with_interval(*span) for span in spans],
+        with_intervals(rows, "auc_n"),
         [rows["scorer"], rows["recognizer"], rows["aligner"]],
     )
     print(f"\nAUC_N ({area['convention']}, limit {area['limit']:g}); lower is better, 1 is chance")
