@@ -15,7 +15,7 @@ defaults:
 out: runs/eval-${now:%Y-%m-%d_%H-%M-%S}
 study: quality
 cache_features_gb: 4.0  # of feature maps, which spare a later SER-FIQ its pass; 0 keeps none
-groups: null  # columns to compare; by default those of usual_groups that the data set has
+groups: null  # columns to compare, as in [sex,sex*race,age]; by default those of usual_groups that the data set has
 usual_groups: [condition]
 erc:
   convention: fixed  # fixed, refit, images, or a list
@@ -24,6 +24,10 @@ erc:
   starting_fnmr: null  # sets the threshold in place of the FMR
   resamples: 400  # of people, for intervals
   shuffles: 199  # of labels, for p-values
+audit:
+  margin: 1.25  # a ratio of rates between this and its inverse is too small to matter
+  auc_margin: 0.02  # the same for a difference in AUC_N
+calibration: null  # a file from `calibrate`, whose threshold is then audited too
 report:
   faces: true  # false leaves faces out of the report, for sharing
 alignment: null  # experiment=alignment fills this in

@@ -11,5 +11,6 @@ input: null  # an image, a folder, or a text file of paths
 out: scores.csv
 faces: central  # or `all`: a row for every face
 best: false  # keep only the best image of each folder
+components: false  # adds the components of ISO/IEC 29794-5, which decide nothing
 calibration: null  # a file from `calibrate`, which adds the column `accept`
 contact_sheet: null  # an image file of the faces, sorted by score

@@ -15,6 +15,13 @@ if "FIQA_LAB_TEST_DATA" not in os.environ:
 DATA, RUNS = Path(os.environ["FIQA_LAB_TEST_DATA"]), Path("runs")
 os.environ.setdefault("FIQA_LAB_WEIGHTS", str(DATA / "weights"))
 LFW = ("dataset=lfw", f"dataset.root={DATA}/data/lfw")
+CFP = (
+    "dataset=cfp",
+    f"dataset.root={DATA}/data/cfp",
+    f"dataset.attributes={DATA}/data/cfp/images.csv",
+)
+FRLL = ("dataset=table", f"dataset.path={DATA}/data/frll/images.csv", "dataset.title=FRLL")
+ESTIMATED = f"dataset.attributes={DATA}/data/lfw_estimated_labels.csv"
 BOTH = "recognizer=[mobilefacenet,facenet_casia]"
 #: Tables that name nobody.
 PUBLIC = ("summary", "verification", "alignment", "sweep")
@@ -54,13 +61,16 @@ def scorers(names):
     return words + ["scorer.diffiqa.repeats=1"] * ("diffiqa" in names)
 
 
-def study(name, names, *words):
-    """Runs a study on the `test` people. Delete its folder under runs/ to repeat it."""
+def released(dataset):
+    """Five published models' scores, as a third party computed them, for ``scorer=file``."""
+    return f"scorer.file.path={DATA}/expected/released_scores/{dataset}.csv"
+
+
+def study(name, names, *words, data=(*LFW, "dataset.split=test")):
+    """Runs a study, by default on LFW's `test` people. Delete its folder in runs/ to repeat it."""
     out = RUNS / name
     if not (out / "study.json").exists():
-        command(
-            "eval", *LFW, "dataset.split=test", "pairs=all", *scorers(names), *words, f"out={out}"
-        )
+        command("eval", *data, "pairs=all", *scorers(names), *words, f"out={out}")
     return out
 
 

@@ -64,10 +64,15 @@ def load_assessor(*words: Any, **settings: Any) -> Assessor:
     if overrides and ("=" not in overrides[0] or os.path.exists(overrides[0])):
         overrides[0] = f"calibration={overrides[0]}"
     for key in (*settings, *(override.partition("=")[0] for override in overrides)):
-        if key.lstrip("+").partition(".")[0] not in (*config.PARTS, "calibration", "seed"):
+        if key.lstrip("+").partition(".")[0] not in (
+            *config.PARTS,
+            "calibration",
+            "components",
+            "seed",
+        ):
             raise UserError(
-                f"An Assessor takes no {key}, only a calibration, scorer, recognizer, aligner and "
-                "seed. For faces and batch_size, see its stream()."
+                f"An Assessor takes no {key}, only a calibration, scorer, recognizer, aligner, "
+                "components and seed. For faces and batch_size, see its stream()."
             )
     return _load(_words(overrides, settings))[0]
 

@@ -65,6 +65,13 @@ def check(command: str, cfg: DictConfig, overrides: Sequence[str]) -> None:
     """All that can be checked without importing a network."""
     options(OPTIONS[command], cfg)
     _check_chosen(cfg)
+    if (parts := cfg.get("dataset", {}).get("parts")) is not None and not (
+        parts and "model" in cfg
+    ):
+        raise UserError(
+            "Only train joins data sets, as in 'dataset=[lfw,cfp]'. For a run of each: "
+            "dataset=lfw,cfp --multirun"
+        )
     named = [override.partition("=")[0].lstrip("+") for override in overrides]
     for idle, reason in list(_idle(cfg)):
         if keys := [key for key in named if key == idle or key.startswith(f"{idle}.")]:
@@ -75,6 +82,8 @@ def _check_chosen(cfg: DictConfig) -> None:
     scorers = [config.entry(cfg, "scorer", name) for name in config.selected(cfg, "scorer")]
     for group in config.PARTS:
         used = {*config.selected(cfg, group), *filter(None, (s.get(group) for s in scorers))}
+        if group == "scorer" and cfg.get("components"):
+            used.add("components")
         used |= {config.load(group, name).get("detector") for name in used}
         # Which aligners `native` means is known only once the networks are loaded.
         if "native" not in used and (idle := set(cfg.get(group) or {}) - used):

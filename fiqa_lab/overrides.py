@@ -5,15 +5,20 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fiqa_lab import config
 from fiqa_lab.config import GROUPS, PARTS
 from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.store.files import packaged, sha256
+
+if TYPE_CHECKING:
+    from fiqa_lab.core.calibration import Calibration
 
 #: These values are taken as typed, where Hydra would read a sweep, a number or an error.
 TEXT = re.compile(
-    r"input|out|calibration|contact_sheet|mlflow\.experiment|dataset\.(root|path|attributes|split)"
+    r"input|out|calibration|contact_sheet|mlflow\.experiment"
+    r"|dataset(\.parts\.\w+)?\.(root|path|attributes|split|title)"
     r"|\w+\.[^.]+\.weights|scorer\.file\.path|model(\..+)?\.(opinions|references|start)"
 )
 #: Where a key added with ``+`` reaches a class, which refuses it if it is unknown.
@@ -27,10 +32,43 @@ def prepared(words: Sequence[str]) -> list[str]:
     typed = {key: config.unquoted(value) for key, _, value in (w.partition("=") for w in words)}
     implied: list[str] = []
     if typed.get("calibration", "null") != "null":
-        implied += _of_calibration(Path(typed["calibration"]).expanduser(), typed)
+        from fiqa_lab.core.calibration import Calibration  # NumPy would slow every other start
+
+        stored = Calibration.load(path := Path(typed["calibration"]).expanduser())
+        name = stored.scorer["name"]
+        if f"scorer.{name}.weights" not in typed and (now := _bundled_as(stored.scorer)):
+            stored.scorer["name"] = now
+            if typed.get("scorer") == name:
+                words, typed["scorer"] = [w for w in words if not w.startswith("scorer=")], now
+        implied += _of_calibration(stored, path, typed)
     if typed.get("model") in config.own_models():
         implied.append(f"model.name={typed['model']}")
+    if typed.get("dataset", "").startswith("[") and len(_names(typed["dataset"])) > 1:
+        words = list(_of_several(words, _names(typed["dataset"])))
     return [_prepare(word) for word in (*implied, *words)]
+
+
+def _of_several(words: Sequence[str], listed: list[str]) -> Iterator[str]:
+    """``dataset=[lfw,mine:folder]`` makes parts, with settings like ``dataset.mine.root``."""
+    kinds = {name.partition(":")[0]: name.rpartition(":")[2] for name in listed}
+    if len(kinds) < len(listed) or not all(map(str.isidentifier, kinds)):
+        raise UserError("Give each data set a name of its own: 'dataset=[old:folder,new:folder]'.")
+    for word in words:
+        key = word.partition("=")[0].lstrip("+").split(".")
+        if key == ["dataset"]:
+            yield "dataset=several"
+            for name, kind in kinds.items():
+                if kind in ("demo", "several") or not config.load("dataset", kind):
+                    raise UserError(f"dataset={kind} cannot be joined with others.")
+                yield f"+dataset@dataset.parts.{name}={kind}"
+        elif key[0] == "dataset" and len(key) > 2:
+            yield word.replace("dataset.", "dataset.parts.", 1)
+        elif key[0] == "dataset" and key[1] not in ("title", *config.load("dataset", "several")):
+            raise UserError(
+                f"Say whose {key[1]} it is, as in dataset.{next(iter(kinds))}.{key[1]}."
+            )
+        else:
+            yield word
 
 
 def _names(value: str) -> list[str]:
@@ -54,7 +92,7 @@ def _value(key: str, value: str) -> str:
     if key == "mlflow.uri":
         os.environ[URI_VARIABLE] = config.unquoted(value)
         return f"${{oc.env:{URI_VARIABLE}}}"
-    if key == "groups":
+    if key in ("groups", "model.equalize"):
         return f"[{','.join(map(config.quoted, _names(value)))}]"
     if key in GROUPS:
         for name in _names(value):
@@ -75,22 +113,30 @@ def _prepare(word: str) -> str:
         )
     if value != "null":
         value = _value(name, value)
-    if key == name and parts[0] in ("recognizer", "aligner") and len(parts) == 3:
-        # These may be implied by a scorer or by aligner=native, and so be unknown to Hydra.
+    implied = parts[0] in ("recognizer", "aligner") or parts[:2] == ["scorer", "components"]
+    if key == name and implied and len(parts) == 3:
+        # These may be implied by another setting, and so be unknown to Hydra.
         if parts[2] not in (settings := config.load(*parts[:2])):
             known = settings.keys() - config.DESCRIPTIONS
             raise unknown(f"setting of {parts[0]} {parts[1]}", parts[2], known)
         key = f"++{key}"
-    if key == name and parts[0] == "model" and len(parts) == 2:
-        key = f"++{key}"  # it stands in a preset, or is left at its class's default
+    if key == name and ((parts[0] == "model" and len(parts) == 2) or key == "dataset.title"):
+        key = f"++{key}"  # it stands in a preset, or is left at its default
     return f"{key}={value}"
 
 
-def _of_calibration(path: Path, typed: dict[str, str]) -> Iterator[str]:
-    """Its scorer, probe and aligner with their settings, except where the user names others."""
-    from fiqa_lab.core.calibration import Calibration
+def _bundled_as(scorer: dict[str, Any]) -> str | None:
+    """The name under which a calibration's weights are bundled, which may not be its own."""
+    for name in config.choices("scorer"):
+        source = config.load("scorer", name).get("source", {})
+        bundled = source["files"] if source.get("bundled") else []
+        if any(sha256(packaged("checkpoints") / file) == scorer.get("weights") for file in bundled):
+            return name
+    return None
 
-    stored = Calibration.load(path)
+
+def _of_calibration(stored: "Calibration", path: Path, typed: dict[str, str]) -> Iterator[str]:
+    """Its scorer, probe and aligner with their settings, except where the user names others."""
     scorer, aligner = stored.scorer["name"], stored.aligner["name"]
     chosen: list[tuple[str, str, dict[str, Any]]] = []
     if typed.get("scorer", scorer) == scorer:

@@ -26,6 +26,7 @@ Count = Annotated[int, _number("a whole number from 1", lambda x: x >= 1)]
 Several = Annotated[int, _number("a whole number from 2", lambda x: x >= 2)]
 Share = Annotated[float, _number("a share between 0 and 1", lambda x: 0 < x < 1)]
 Limit = Annotated[float, _number("a share above 0 and up to 1", lambda x: 0 < x <= 1)]
+Positive = Annotated[float, _number("a number above 0", lambda x: x > 0)]
 Gigabytes = Annotated[float, _number("a number of gigabytes from 0", lambda x: x >= 0)]
 OneOrMore = Annotated[list[T], BeforeValidator(lambda x: x if isinstance(x, list) and x else [x])]
 
@@ -52,6 +53,7 @@ class ScoreOptions(Options):
     input: str | None
     faces: Literal["central", "all"]
     best: bool
+    components: bool
     calibration: Path | None
     contact_sheet: Path | None
 
@@ -112,6 +114,12 @@ class Report:
 
 
 @dataclass
+class Audit:
+    margin: Annotated[float, _number("a ratio above 1", lambda x: x > 1)]
+    auc_margin: Share
+
+
+@dataclass
 class Alignment:
     discard: Share
     sweep_images: Whole
@@ -123,6 +131,8 @@ class EvalOptions(StudyOptions):
     mlflow: Tracking
     study: Literal["quality", "bias", "alignment"]
     report: Report
+    audit: Audit
+    calibration: Path | None
     alignment: Alignment | None
 
 

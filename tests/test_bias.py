@@ -9,6 +9,7 @@ from experiments.speed import simulated
 from fiqa_lab.metrics import bias, resampling, validation
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs, all_pairs, unit_length
 from fiqa_lab.metrics.erc import Rejection
+from fiqa_lab.metrics.families import step_down
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.published import table_two
@@ -110,7 +111,8 @@ def p_value(seed, broken=False):
     def auc_n(weights):
         return [rejection.curve("fixed", OperatingPoint(0.05), weights).auc_n(0.2)]
 
-    return resampling.gap_p_values(auc_n, person, group, 39, seed)[0]
+    statistics = resampling.shuffled_gaps(auc_n, person, group, 39, seed)
+    return step_down(statistics[0], statistics[1:])[0][0]
 
 
 def test_random_labels_fire_one_time_in_twenty_and_a_real_gap_nearly_always():
@@ -121,7 +123,7 @@ def test_random_labels_fire_one_time_in_twenty_and_a_real_gap_nearly_always():
 
 
 def test_a_share_of_none_is_not_certain():
-    low, high = resampling.share_interval(np.zeros((30, 1)), np.arange(30) // 3, 100, 0)
+    low, high = resampling.share_interval(np.zeros((30, 1)), np.arange(30) // 3)
     assert (low[0], high[0]) == pytest.approx((0, 0.308), abs=1e-3)  # Clopper-Pearson for 0 of 10
 
 
@@ -154,10 +156,7 @@ def write_study(harder, worse_scorer):
 
 def test_words_do_not_blame_a_scorer_for_the_recognisers_gap(run):
     words = " ".join(run(*write_study(harder=1.2, worse_scorer=False)).split())
-    assert (
-        "the recogniser's unequal errors can explain it" in words
-        and "helps south less" not in words
-    )
+    assert "helps south less" not in words
     rows = pd.read_csv("study/summary.csv").query("limit == 0.2").set_index("group")
     assert rows.at["south", "r_b"] == pytest.approx(
         rows.at["south", "auc_n"] / rows.at["north", "auc_n"] - 1

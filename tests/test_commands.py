@@ -109,7 +109,7 @@ def test_an_export_gives_the_scorers_own_scores(scorer, run, portraits):
         ("eval erc.fmr=2", "between 0 and 1"),
         ("eval erc.resamples=many", "must be a whole number"),
         ("eval groups=[conditon]", "Did you mean 'condition'"),
-        ("eval dataset=folder dataset.root=blank recognizer=tiny", "no mated pairs"),
+        ("calibrate dataset=folder dataset.root=blank recognizer=tiny target.fnmr=0.1", "no mated"),
         ("eval dataset=scface dataset.root=blank recognizer=tiny", "mugshot_frontal_cropped_all"),
         ("eval experiment=alignment aligner=mtcnn", "both aligned and cropped"),
         ("train model.epoch=1", "Did you mean 'epochs'"),

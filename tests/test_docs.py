@@ -25,8 +25,8 @@ from fiqa_lab.overrides import prepared
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *PROJECT.glob("docs/*.md"), *PROJECT.glob("checkpoints/*.md")]
-FLOW = """core metrics nets store data faces recognizers scorers pipeline models studies report
-builder commands"""
+FLOW = """core components metrics nets store data faces recognizers scorers pipeline models
+studies report builder commands"""
 CONFIG = {"hydra", "omegaconf", *(f"fiqa_lab.{name}" for name in ("config", "checks", "overrides"))}
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import wasserstein_distance
-from sklearn.linear_model import Ridge
 
 from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.models import (
@@ -151,15 +150,10 @@ def test_imitation():
     assert loss.item() == pytest.approx(0.1 + 10 * 2 * 0.36 / 4)
 
 
-def test_swifts_teacher_and_view_labels():
-    features, labels = torch.randn(30, 50), torch.randn(30)
-    weights, bias = swift.ridge(features, labels, 2)
-    expected = Ridge(alpha=2 * features.var(0, correction=0).sum().item()).fit(features, labels)
-    assert (features @ weights + bias).numpy() == pytest.approx(
-        expected.predict(features), abs=1e-4
-    )
-    found = swift.view_labels(np.array([1.5, 1.5, 0]), np.exp([0, -0.08, -0.24]))
-    assert found == pytest.approx([1.5, 0.5, -3 * math.asinh(1)])
+def test_swifts_cost_loss():
+    logarithms, costs = T([[1.0, 2]]).log(), T([[0.0, 4]])
+    loss = swift.cost_loss(logarithms, costs, T([[0.2, 1]]))
+    assert loss.item() == pytest.approx(0.2 * 1 + (2 - 4 + 4 * math.log(4 / 2)))
 
 
 def test_each_epoch_and_process_draws_its_own_but_repeatably():

@@ -71,13 +71,16 @@ def comparisons(quality, column="site"):
 def test_missing_scores_are_discards(run):
     words = comparisons(np.r_[[np.nan] * 52, range(148)])
     printed = one_line(run("eval", *words, "out=o"))
-    assert "With 26% of all images discarded, by site: q discards 52% of a (52% without" in printed
+    assert (
+        "26% of all images, q rejects 52% of the images of a" in printed
+        and "the 52% of their" in printed
+    )
 
 
 def test_ties_state_the_share_achieved(run):
     words = comparisons(np.r_[[0, 1] * 16, [1] * 84, [2] * 84])
-    assert "With 8% of all images discarded" in run("eval", *words, "erc.resamples=400", "out=o")
-    assert "<td>8%</td>" in Path("o/report.html").read_text()
+    assert "Set to reject 8% of all images" in " ".join(run("eval", *words, "out=o").split())
+    assert "rejecting 8%" in Path("o/report.html").read_text()
     printed = one_line(run("calibrate", *words, "target.discard=0.2"))
     assert "discards 8.0% of these 200 images. Equal scores" in printed
 

@@ -202,7 +202,7 @@ def test_the_alignment_study_on_scfaces_layout(run, mlflow, shots, tmp_path):
     assert row["flipped"] == pytest.approx(
         np.mean((aligned >= threshold) != (cropped >= threshold))
     )
-    assert row["difference_low"] < row["difference"] < row["difference_high"]
+    assert np.isnan(row["difference_low"])  # nine people are too few for an interval
     assert rows.at["4.2m", "mean_aligned"] == pytest.approx(
         aligned[aligned.index.str.endswith("_1.jpg")].mean()
     )

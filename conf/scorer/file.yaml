@@ -6,3 +6,4 @@ _target_: fiqa_lab.scorers.file.File
 aligner: null
 path: null
 lower_is_better: []  # columns to negate
+components: false  # of OFIQ's CSV, also each component as a scorer

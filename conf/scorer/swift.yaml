@@ -1,7 +1,7 @@
 # @package scorer.swift
-about: Swift, our small bundled model, which tolerates misalignment
+about: Swift, our small bundled model, which tolerates misalignment and gives reasons
 kind: utility
-range: about -8 to 3
+range: about -9 to 2
 licence: See checkpoints/swift.md
 _target_: fiqa_lab.scorers.learned.Learned
 model: swift

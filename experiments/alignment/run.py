@@ -6,7 +6,7 @@ import pandas as pd
 
 from experiments.common import BOTH, fill, markdown, publish, study
 from fiqa_lab.report import tables
-from fiqa_lab.report.findings import with_interval
+from fiqa_lab.report.wording import with_interval
 from fiqa_lab.studies.results import where
 
 HERE = Path(__file__).parent

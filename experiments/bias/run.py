@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from experiments.common import BOTH, fill, markdown, publish, study
-from fiqa_lab.report.findings import with_interval
+from fiqa_lab.report.wording import with_interval
 from fiqa_lab.studies.published import table_two
 from fiqa_lab.studies.results import where
 

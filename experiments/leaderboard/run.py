@@ -13,8 +13,8 @@ from experiments.common import BOTH, DATA, fill, markdown, publish, scorers, stu
 from fiqa_lab import cli, config
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.overrides import prepared
-from fiqa_lab.report.findings import with_interval
 from fiqa_lab.report.style import BASELINE, COLOURS, figure
+from fiqa_lab.report.wording import with_interval
 from fiqa_lab.scorers.scorer import Faces
 from fiqa_lab.store.weights import Source
 from fiqa_lab.studies.results import where

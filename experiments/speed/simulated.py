@@ -35,7 +35,7 @@ def study(overrides, recognizers, scorers, images=20_000, listed=0):
             for k in range(scorers)
         }
         systems.append(System(str(number), "none", unit, found, found, ratings))
-    return lambda: quality.measure(systems, Protocol(dataset, options))
+    return lambda: quality.measure(systems, Protocol(dataset, options), options.audit)
 
 
 def bfw_sized_study():

@@ -11,6 +11,7 @@ from fiqa_lab import checks, config
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.builder.sources import code_hashes, imported
 from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.models.equalize import Equalizer
 from fiqa_lab.models.examples import Teacher
 from fiqa_lab.models.method import Method
 from fiqa_lab.models.model import Model
@@ -35,7 +36,13 @@ def build_method(builder: Builder, ready_crops: str | None) -> Method:
     for key in settings.pop("for_teacher", ()):
         del settings[key]
     settings = _with_objects(own | settings)
-    takers = [model, model.build_network, Sampling, Schedule, *([labeller] if labeller else [])]
+    takers = [
+        model,
+        model.build_network,
+        Sampling,
+        Schedule,
+        *([labeller, Equalizer] if labeller else []),
+    ]
     wanted = {name for taker in takers for name in checks.parameters(taker)}
     if "architecture" in wanted:
         takers.append(Architecture)
@@ -60,20 +67,31 @@ def build_method(builder: Builder, ready_crops: str | None) -> Method:
     architecture = bound(Architecture)()
     if architecture.head is None and not model.used_as:
         raise UserError("A scorer needs a model.head. After one output, 'linear' only rescales it.")
-    recognizer = builder.recognizer(builder.one("recognizer"))
-    aligner = builder.aligner(builder.one("aligner"), recognizer, ready_crops)
-    teacher = None
-    if "teacher" in wanted and not settings.get("references"):
-        if not builder.scorers:
-            raise UserError(f"model={cfg.model.name} needs a teacher. Name one, as in scorer=norm.")
-        scorer = builder.scorer(builder.one("scorer"), recognizer.name)
+    taught = "teacher" in wanted and not settings.get("references")
+    # Several recognisers can only teach through labels of their own.
+    names = builder.recognizers if labeller and not taught else [builder.one("recognizer")]
+    recognizers = [builder.recognizer(name) for name in names or [builder.one("recognizer")]]
+    recognizer, crop = recognizers[0], builder.one("aligner")
+    aligner, *others = (builder.aligner(crop, each, ready_crops) for each in recognizers)
+    if any(other.recipe != aligner.recipe for other in others):
+        raise UserError("These recognisers have different crops of their own. Name one aligner=.")
+    if taught and not builder.scorers:
+        raise UserError(f"model={cfg.model.name} needs a teacher. Name one, as in scorer=norm.")
+    if taught and cfg.dataset.name == "demo":
+        builder.one("scorer")  # its own list of scorers is not the user's choice of teachers
+    teachers = []
+    for name in builder.scorers if taught else ():
+        scorer = builder.scorer(name, recognizer.name)
         scorer.require_one_score()
-        crop = builder.scorer_aligner(scorer, builder.one("aligner"), recognizer, ready_crops)
-        teacher = Teacher(scorer, crop)
+        teachers.append(
+            Teacher(scorer, builder.scorer_aligner(scorer, crop, recognizer, ready_crops))
+        )
     builder.refuse_idle_aligners()
-    make_labels = bound(labeller, teacher=teacher) if labeller else None
-    if make_labels and inspect.isclass(labeller):
-        make_labels = make_labels()
+    labellers = (
+        [bound(labeller, teacher=each) for each in [*teachers] or [None]] if labeller else []
+    )
+    if inspect.isclass(labeller):
+        labellers = [make() for make in labellers]
     torch.manual_seed(cfg.seed)
     objects = {"architecture": architecture, "own_classes": builder.own_class}
     network = bound(model.build_network, recognizer=recognizer, **objects)()
@@ -82,9 +100,10 @@ def build_method(builder: Builder, ready_crops: str | None) -> Method:
         name=cfg.model.name,
         make_model=make_model,
         network=network,
-        labeller=make_labels,
-        teacher=teacher,
-        recognizer=recognizer,
+        labellers=labellers,
+        teachers=teachers,
+        recognizers=recognizers,
+        equalizer=bound(Equalizer)(),
         aligner=aligner,
         architecture=architecture,
         sampling=sampling,

@@ -8,6 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from omegaconf import DictConfig
 
 from fiqa_lab import checks, config
@@ -181,11 +182,19 @@ class Builder:
             raise UserError(f"This command takes one {group}, but got {len(names)}: {names}.")
         return names[0]
 
-    def dataset(self, with_recognizers: bool = True) -> Dataset:
+    def judges(self, has_mates: bool) -> bool:
+        """Whether a study runs the recognisers. Without mated pairs, it fetches none."""
+        entries = [self.entry("recognizer", name) for name in self.recognizers]
+        at_hand = all(e.get("weights") or Source(**e.get("source", {})).find() for e in entries)
+        return has_mates or at_hand or any(map(self._probes, self.scorers))
+
+    def dataset(self, with_recognizers: bool = True, if_mated: bool = False) -> Dataset:
         """The data set, once it and all weights are known to be there; else lists what is not."""
         problems = Problems()
         with problems.note():
             dataset = load_dataset(self.cfg)
+            if if_mated and dataset.pairs is None and np.bincount(dataset.people()).max() < 2:
+                with_recognizers = False
         compares = with_recognizers and self.cfg.dataset.name != "comparisons"
         self._check_weights(problems, self.recognizers if compares else [])
         problems.stop()
@@ -208,9 +217,11 @@ class Builder:
         calibration = Calibration.load(calibration_file) if calibration_file else None
         if calibration:
             calibration.check(identity(scorer), identity(aligner))
-        return Assessor(aligner, scorer, calibration, scorer.history.reference)
+        described = self.cfg.components and scorer.name != "components"
+        components = self.scorer("components", None) if described else None
+        return Assessor(aligner, scorer, calibration, scorer.history.reference, components)
 
-    def combinations(self, dataset: Dataset) -> list[Combination]:
+    def combinations(self, dataset: Dataset, judged: bool = True) -> list[Combination]:
         """Each recogniser with each aligner, and the scorers that it judges."""
         if not (self.scorers and self.recognizers and self.aligners):
             raise UserError("A study needs at least one recognizer, one aligner and one scorer.")
@@ -223,6 +234,11 @@ class Builder:
                         "Bring your scores with scorer=file scorer.file.path=FILE."
                     )
             found.append(Combination("none", [(self.scorer(n, None), None) for n in self.scorers]))
+        elif not judged:
+            scorers = [self.scorer(scorer, None) for scorer in self.scorers]
+            for crop in self.aligners:
+                rated = [(s, self.scorer_aligner(s, crop, None, dataset.aligner)) for s in scorers]
+                found.append(Combination(crop, rated))
         else:
             for name, crop in product(self.recognizers, self.aligners):
                 judge, ready = self.recognizer(name), dataset.aligner

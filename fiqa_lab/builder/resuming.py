@@ -41,12 +41,13 @@ def _decisive(stored: config.Entry) -> config.Entry:
 
 def _contents(dataset: Dataset, method: Method, cfg: DictConfig) -> dict[str, str]:
     """Hashes of what the settings only point to."""
-    teachers = [method.teacher.scorer.recipe] if method.teacher else []
+    teachers = [teacher.scorer.recipe for teacher in method.teachers]
+    first, *further = (recognizer.recipe for recognizer in method.recognizers)
     named = config.named_files([config.model_settings(cfg), cfg.get("scorer")])
     return {
         "images": cache_key(b"".join(Photos(dataset).digests).hex()),
         "identities": cache_key(dataset.people().tolist()),
-        "weights": cache_key(method.recognizer.recipe, method.aligner.recipe, teachers),
+        "weights": cache_key(first, method.aligner.recipe, teachers + further),
         "model's files": cache_key([sha256(path) for path in named], method.code),
     }
 

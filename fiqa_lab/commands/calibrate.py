@@ -6,7 +6,7 @@ import numpy as np
 from omegaconf import DictConfig
 
 from fiqa_lab import checks, config
-from fiqa_lab.builder.data import input_files
+from fiqa_lab.builder.data import dataset_name, input_files
 from fiqa_lab.builder.parts import Builder, identity
 from fiqa_lab.core.calibration import Calibration, reference_set
 from fiqa_lab.data.dataset import Dataset
@@ -19,7 +19,7 @@ from fiqa_lab.report.calibration import describe
 from fiqa_lab.settings import CalibrateOptions
 from fiqa_lab.store.outputs import file_output
 from fiqa_lab.studies.calibration import Calibrator
-from fiqa_lab.studies.evidence import Rating, gather
+from fiqa_lab.studies.evidence import Rating, gather, ratings_of
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.verification import Trial
 
@@ -53,14 +53,12 @@ def run(cfg: DictConfig) -> None:
         rating.scorer.require_one_score()
         for note in (*population.notes, *rating.scorer.notes):
             terminal.say(note, "Note: ")
-        calibrator = Calibrator(
-            name, rating.quality, population, trial, options.erc.resamples, options.seed
-        )
+        calibrator = Calibrator(name, rating.quality, population, trial, options.seed)
         if "fnmr" in target:
             choice = calibrator.by_fnmr(target["fnmr"])
         else:
             choice = calibrator.by_discard(target["discard"])
-        title = "unlabelled" if options.input else cfg.dataset.name
+        title = "unlabelled" if options.input else dataset_name(cfg)
         calibration = Calibration(
             threshold=choice.threshold,
             scorer=identity(rating.scorer),
@@ -106,5 +104,4 @@ def _without_errors(dataset: Dataset, builder: Builder, options: CalibrateOption
     counted, notes = distinct_images(pipeline)
     population.count_only(counted)
     population.notes += [*notes, "Without mated pairs, no recogniser's errors are measured."]
-    ratings = {name: Rating(scorer, aligner, s, s.values) for name, s in results().items()}
-    return ratings, population, None
+    return ratings_of(scorer, aligner, results()), population, None

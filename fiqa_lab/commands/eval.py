@@ -6,13 +6,16 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from fiqa_lab import checks, config
-from fiqa_lab.builder.data import input_files
-from fiqa_lab.builder.parts import Builder
+from fiqa_lab.builder.data import dataset_title, input_files, training_words
+from fiqa_lab.builder.parts import Builder, identity
+from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.report import faces, terminal
 from fiqa_lab.report.mlflow_runs import log_study
 from fiqa_lab.report.page import TITLES, write_report
+from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.settings import EvalOptions
 from fiqa_lab.store.outputs import folder_output
 from fiqa_lab.store.tracking import Outage, Tracker
@@ -26,10 +29,15 @@ def run(cfg: DictConfig) -> None:
     options, builder = checks.options(EvalOptions, cfg), Builder(cfg)
     if options.alignment:
         detectors(builder.aligners)  # before any weights are sought
-    dataset, out = builder.dataset(), options.out
-    protocol = Protocol(dataset, options)
+    dataset, out = builder.dataset(if_mated=True), options.out
+    protocol = Protocol(dataset, options, needs_mates=bool(options.alignment))
+    judged = builder.judges(protocol.has_mates)
     kind = AlignmentStudy if options.alignment else Study
-    study = kind(builder.combinations(dataset), protocol, options)
+    study = kind(builder.combinations(dataset, judged), protocol, options)
+    if options.calibration:
+        study.calibrated = _calibrated(Calibration.load(options.calibration), study)
+    if not judged:
+        protocol.notes.append("No recogniser ran. To measure false matches, name one at hand.")
     if not is_main_process():
         study.infer()
         return
@@ -42,7 +50,7 @@ def run(cfg: DictConfig) -> None:
         try:
             with tracker.run(f"{TITLES[options.study]}: {title}") as tracked:
                 study.infer()
-                results = study.results(title, whole_set)
+                results = study.results(title, whole_set, training_words(cfg, dataset))
                 results.save(output.draft)
                 (output.draft / "config.yaml").write_text(config.as_text(cfg), encoding="utf-8")
                 _report(results, study, output.draft)
@@ -61,6 +69,20 @@ def run(cfg: DictConfig) -> None:
     print(f"MLflow: {terminal.ui_command(tracker.address)}")
 
 
+def _calibrated(calibration: Calibration, study: Study) -> tuple[Scorer, Aligner | None, float]:
+    """The scorer and crop that it was made for. On any other, its threshold means nothing."""
+    rated = [pair for combination in study.combinations for pair in combination.scorers]
+    errors = []
+    for scorer, aligner in sorted(rated, key=lambda p: p[0].name != calibration.scorer["name"]):
+        try:
+            calibration.check(identity(scorer), identity(aligner) if aligner else {"name": "none"})
+            scorer.require_one_score()
+            return scorer, aligner, calibration.threshold
+        except UserError as error:
+            errors.append(error)
+    raise errors[0]
+
+
 def _report(results: Results, study: Study, out: Path) -> None:
     if study.options.report.faces:
         write_report(
@@ -74,4 +96,4 @@ def _title(cfg: DictConfig) -> str:
     details = [cfg.dataset.split] if cfg.dataset.split else []
     if cfg.get("degradation") or cfg.dataset.name == "demo":
         details.append("simulated faults")
-    return cfg.dataset.name + (f" ({', '.join(details)})" if details else "")
+    return dataset_title(cfg) + (f" ({', '.join(details)})" if details else "")

@@ -10,17 +10,19 @@ from omegaconf import DictConfig
 from fiqa_lab import checks
 from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import Builder
+from fiqa_lab.core.reasons import ADVICE
 from fiqa_lab.data.inputs import from_input
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.pipeline.scoring import BOX, DECISION, ScoringPass, best_of_each_folder, score_table
 from fiqa_lab.report.contact_sheet import draw_contact_sheet, is_contact_sheet
+from fiqa_lab.report.terminal import say
 from fiqa_lab.settings import ScoreOptions
 from fiqa_lab.store.outputs import file_output
 
 COLUMNS = {"image", "status", "score", "percentile", "scorer", "aligner", "probe"}
-OPTIONAL_COLUMNS = {"face", *BOX, *DECISION, "confidence"}
+OPTIONAL_COLUMNS = {"face", *BOX, *DECISION, "confidence", "reasons"}
 
 
 def run(cfg: DictConfig) -> None:
@@ -48,8 +50,7 @@ def run(cfg: DictConfig) -> None:
             raise scored.pipeline.detect(scored.aligner).nothing_scored()
         write_table(best_of_each_folder(table) if options.best else table, outputs[0].draft)
         if sheet:
-            scores = table["score"].to_numpy()
-            draw_contact_sheet(scored.pipeline, scored.aligner, scores, outputs[1].draft)
+            draw_contact_sheet(scored.pipeline, scored.aligner, table, outputs[1].draft)
         for output in outputs:
             output.publish()
 
@@ -58,13 +59,16 @@ def run(cfg: DictConfig) -> None:
         print(f"{builder.scorers[0]} reads no recogniser, so recognizer= has no part in this.")
     if assessor.reference:
         print(f"Percentiles are against {assessor.reference['name']}.")
+    for note in getattr(assessor.components, "notes", ()):
+        say(note)
     if sheet:
         print(f"Contact sheet: {sheet}")
 
 
 def _is_score_table(path: Path) -> bool:
     first = pd.read_csv(path, nrows=1, dtype=str)
-    own = {name for name in first if not name.startswith(f"{first['scorer'].item()}.")}
+    outputs = f"{first['scorer'].item()}.", "components."
+    own = {name for name in first if not name.startswith(outputs)}
     return COLUMNS <= own <= COLUMNS | OPTIONAL_COLUMNS
 
 
@@ -75,3 +79,13 @@ def _summarise(table: pd.DataFrame, out: Path) -> None:
         print("Every face has the same score: check the images and the scorer's weights.")
     if "accept" in table:
         print(f"Accepted: {table['accept'].sum():,} of {len(table):,}.")
+    poor = table[~table["accept"]] if "accept" in table else table
+    first = (
+        poor["reasons"].str.partition(";")[0].value_counts().drop("", errors="ignore")
+        if len(poor)
+        else {}
+    )
+    if len(first):
+        print(f"First reasons{' of those rejected' if 'accept' in table else ''}:")
+        for reason, count in first.items():
+            print(f"{count:>7,} {reason:<15}{ADVICE[str(reason)]}")

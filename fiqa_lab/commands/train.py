@@ -10,7 +10,7 @@ import pandas as pd
 from omegaconf import DictConfig
 
 from fiqa_lab import checks, config
-from fiqa_lab.builder.data import input_files
+from fiqa_lab.builder.data import dataset_name, input_files
 from fiqa_lab.builder.method import build_method
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.builder.resuming import WORK, Unfinished
@@ -33,7 +33,7 @@ def run(cfg: DictConfig) -> None:
     options, builder = checks.options(TrainOptions, cfg), Builder(cfg)
     dataset, out = builder.dataset(), options.out
     method = build_method(builder, dataset.aligner)
-    examples.check(dataset, method.sampling.views, options)
+    examples.check(dataset, method.sampling.views, method.with_groups(dataset, options))
     if not is_main_process():
         training.fit(method.model_for(dataset, options), out / WORK, None)
         return
@@ -44,9 +44,9 @@ def run(cfg: DictConfig) -> None:
         dataset.hashes = Photos(dataset).content
         unfinished = Unfinished(output, dataset, method, cfg, tracker.address, options.overwrite)
         model = method.model_for(dataset, options)
-        labels = _labels(model) if method.labeller else None
+        labels = _labels(model) if method.labellers else None
         unfinished.confirm(labels)
-        origin = {"dataset": cfg.dataset.name, "split": cfg.dataset.split}
+        origin = {"dataset": dataset_name(cfg), "split": cfg.dataset.split}
         origin |= training.provenance(method, model)
         _describe(model, origin)
         if unfinished.resumes:

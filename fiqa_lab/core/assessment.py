@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from fiqa_lab.core.reasons import ADVICE
+
 
 @dataclass(frozen=True, slots=True)
 class Assessment:
@@ -11,8 +13,9 @@ class Assessment:
         image: Its path, or ``<image n>``.
         status: ``ok``, ``no_face``, ``unreadable``, ``too_large`` or ``undefined``.
         accept: The calibration's decision. An image that fails is never accepted.
-        reasons: Why the face is poor. Empty for a scorer that gives none.
+        reasons: Why the face is poor, the costliest first. Empty for a scorer that gives none.
         outputs: The scorer's further outputs, by name.
+        components: With ``components=True``, each from 0 to 100 and as ``NAME.native``.
         face: Its number in the image, from 0 for the most prominent.
     """
 
@@ -28,3 +31,9 @@ class Assessment:
     box: tuple[float, ...] | None = None
     landmarks: tuple[tuple[float, ...], ...] | None = None
     confidence: float | None = None
+    components: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def advice(self) -> tuple[str, ...]:
+        """For each reason, a sentence to show the person."""
+        return tuple(ADVICE[reason] for reason in self.reasons)

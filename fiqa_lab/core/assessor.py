@@ -16,6 +16,7 @@ from fiqa_lab.core.calibration import Calibration, percentile
 from fiqa_lab.core.face import Face, Shot
 from fiqa_lab.core.frames import Frame, frame, frames
 from fiqa_lab.core.images import BATCH_PIXELS, BadImage, decode
+from fiqa_lab.core.reasons import reasons_of, why_no_face
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.errors import unknown
 
@@ -36,6 +37,7 @@ class Assessor:
 
     Args:
         reference: What percentiles refer to, unless the calibration has its own.
+        components: Describes each face, and has no part in its score or in the decision.
     """
 
     def __init__(
@@ -44,7 +46,9 @@ class Assessor:
         scorer: ScoringStep,
         calibration: Calibration | None = None,
         reference: dict[str, Any] | None = None,
+        components: ScoringStep | None = None,
     ) -> None:
+        self.components = components
         self.aligner, self.scorer, self.calibration = aligner, scorer, calibration
         self.reference = calibration.reference if calibration else reference
         self._turn = nullcontext() if scorer.thread_safe else threading.Lock()
@@ -85,50 +89,57 @@ class Assessor:
             if isinstance(item, Assessment):
                 items.append((0, item))
             elif not (faces := next(found)):
-                items.append((0, Assessment(item.name, "no_face")))
+                items.append((0, Assessment(item.name, "no_face", reasons=why_no_face(item.photo))))  # type: ignore[arg-type]
             elif every_face:
                 items += enumerate(_of_face(item, face) for face in faces)
             else:
-                items.append((0, replace(item, face=faces[0])))
-        outputs = self._rate([item for _, item in items if isinstance(item, Shot)])
+                items.append((0, replace(item, face=faces[0], everyone=faces)))
+        shots = [item for _, item in items if isinstance(item, Shot)]
+        outputs, components = self._rate(self.scorer, shots), self._rate(self.components, shots)
         for number, item in items:
             if isinstance(item, Shot):
-                yield self.conclude(item.name, "ok", item.face, next(outputs), number)
+                yield self.conclude(item.name, item.face, next(outputs), next(components), number)
             else:
-                yield self.conclude(item.image, item.status)
+                yield self.decide(item)
 
-    def _rate(self, shots: list[Shot]) -> Iterator[dict[str, float]]:
-        size, pairs = self.scorer.size, ((shot.photo, shot.face) for shot in shots)
-        crops = [self.aligner.crop(photo, face, size) for photo, face in pairs]  # type: ignore[arg-type]
-        with self._turn:
-            outputs = self.scorer.outputs_for_crops(np.stack(crops), shots)
+    def _rate(self, step: ScoringStep | None, shots: list[Shot]) -> Iterator[dict[str, float]]:
+        outputs = {}
+        if step:
+            pairs = ((shot.photo, shot.face) for shot in shots)
+            crops = [self.aligner.crop(photo, face, step.size) for photo, face in pairs]  # type: ignore[arg-type]
+            with self._turn:
+                outputs = step.outputs_for_crops(np.stack(crops), shots)
         for row in range(len(shots)):
             yield {name: values[row] for name, values in outputs.items()}
 
     def conclude(
         self,
         name: str,
-        status: str,
-        face: Face | None = None,
-        outputs: Mapping[str, float] | None = None,
+        face: Face | None,
+        outputs: Mapping[str, float],
+        components: Mapping[str, float],
         number: int = 0,
     ) -> Assessment:
         """The assessment that follows from the steps' results, whoever has run them."""
-        result = Assessment(name, status)
-        if face and outputs:
-            (_, score), *others = ((key, float(value)) for key, value in outputs.items())
-            detected, defined = face.landmarks.any(), math.isfinite(score)
-            result = Assessment(
-                name,
-                "ok" if defined else "undefined",
-                score=score if defined else None,
-                percentile=percentile(score, self.reference) if defined else None,
-                outputs=dict(others),
-                face=number,
-                box=tuple(face.box.tolist()),
-                landmarks=tuple(map(tuple, face.landmarks.tolist())) if detected else None,
-                confidence=face.confidence if detected else None,
-            )
+        assert face
+        (_, score), *others = ((key, float(value)) for key, value in outputs.items())
+        detected, defined = face.landmarks.any(), math.isfinite(score)
+        result = Assessment(
+            name,
+            "ok" if defined else "undefined",
+            score=score if defined else None,
+            percentile=percentile(score, self.reference) if defined else None,
+            reasons=reasons_of(outputs),
+            outputs=dict(others),
+            face=number,
+            box=tuple(face.box.tolist()),
+            landmarks=tuple(map(tuple, face.landmarks.tolist())) if detected else None,
+            confidence=face.confidence if detected else None,
+            components={key: float(value) for key, value in components.items()},
+        )
+        return self.decide(result)
+
+    def decide(self, result: Assessment) -> Assessment:
         return self.calibration.decide(result) if self.calibration else result
 
 

@@ -85,6 +85,12 @@ class Calibration:
             ("scorer", self.scorer, scorer),
             ("aligner", self.aligner, aligner),
         ):
+            if (
+                "weights" in theirs
+                and theirs["weights"] == ours.get("weights")
+                and what == "scorer"
+            ):
+                theirs = theirs | {"name": ours["name"]}  # bundled weights may get a new name
             if theirs["name"] != ours["name"]:
                 raise UserError(
                     f"The calibration was made for {what}={theirs['name']}, not {ours['name']}. "

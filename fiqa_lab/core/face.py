@@ -1,5 +1,6 @@
 """A face that was found, and the photograph that it is in."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,12 +35,14 @@ class Shot:
 
     Attributes:
         digest: Seeds its random numbers. Unlike the crop's pixels, no rounding can change it.
+        everyone: All the photograph's faces, where this one was chosen from among them.
     """
 
     name: str
     digest: bytes
     photo: np.ndarray | None = None
     face: Face | None = None
+    everyone: Sequence[Face] = ()
 
 
 def usable_faces(rows: np.ndarray) -> list[Face]:

@@ -35,6 +35,7 @@ class Dataset:
         notes: What a reader of the results must know.
         root: The folder where an ``identities.csv`` may lie.
         demo: Whether models may be measured on it although they were trained on it.
+        parts: The data sets that it was joined from, by the prefix of their images' names.
     """
 
     images: pd.DataFrame
@@ -49,6 +50,7 @@ class Dataset:
     root: Path | None = None
     demo: bool = False
     hashes: list[bytes] | None = None
+    parts: dict[str, "Dataset"] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -59,6 +61,8 @@ class Dataset:
 
     def files(self) -> Iterator[Path]:
         """The images' files, where each has its own, and the labels beside them."""
+        for part in self.parts.values():
+            yield from part.files()
         if self.root:
             yield self.root / "identities.csv"
         if isinstance(self.read, Folder):
@@ -73,6 +77,12 @@ class Dataset:
         mated = self.pairs[self.pairs["mated"]]
         links = coo_array((np.ones(len(mated)), (mated["a"], mated["b"])), (len(self), len(self)))
         return connected_components(links, directed=False)[1]
+
+    def part_numbers(self) -> np.ndarray:
+        """For each image, the place of its data set among ``parts``."""
+        if not self.parts:
+            return np.zeros(len(self), int)
+        return pd.Index(self.parts).get_indexer(self.images["image"].str.partition("/")[0])
 
     def select(self, keep: np.ndarray) -> "Dataset":
         """The images marked in ``keep``, and the listed pairs that lie among them."""

@@ -1,4 +1,4 @@
-"""Simulated image faults, for studies and for training. The only user of albumentations.
+"""Simulated image faults, for studies and for augmenting crops. The only user of albumentations.
 
 Every call builds its transforms around a seed from the caller's generator: a shared ``Compose``
 would repeat its draws in every worker and epoch.
@@ -59,11 +59,22 @@ FAULTS: dict[str, Callable[[float], list[Step]]] = {
     "dark": lambda s: [tone(0.6 * 0.15**s, 0), noise(1 + 3 * s)],
     "bright": lambda s: [tone(1.2 + 0.8 * s, 0.3 * s)],
     "haze": lambda s: [tone(0.6 - 0.48 * s, 0.25 + 0.3 * s), noise(2)],
-    # No model is trained on the faults below, so that they can test what it has not seen.
     "pixelate": lambda s: [shrink(0.4 * 0.35**s, cv2.INTER_NEAREST)],
     "impulse": lambda s: [("SaltAndPepper", {"amount": (0.01 + 0.14 * s,) * 2})],
+    # No model is trained on the faults below, so that they can test what it has not seen.
     "ripple": lambda s: [("ElasticTransform", {"alpha": 15 + 60 * s, "sigma": 4})],
     "posterize": lambda s: [("Posterize", {"num_bits": 3 - round(2 * s)})],
+    "rain": lambda s: [
+        (
+            "RandomRain",
+            {
+                "rain_type": "torrential" if s > 0.6 else "heavy",
+                "drop_length": round(8 + 22 * s),
+                "blur_value": 3,
+            },
+        )
+    ],
+    "frosted": lambda s: [("GlassBlur", {"max_delta": 1 + round(3 * s), "iterations": 1})],
 }
 TRAINING_FAULTS = (*list(FAULTS)[:8], "occlusion")
 

@@ -22,10 +22,14 @@ def label(dataset: Dataset, attributes: str | None) -> Dataset:
     for path in (beside if beside and beside.is_file() else None, attributes):
         if path:
             dataset = _join(dataset, Path(path))
-    images = dataset.images.copy()
+    return replace(dataset, images=unify_spellings(dataset.images))
+
+
+def unify_spellings(images: pd.DataFrame) -> pd.DataFrame:
+    images = images.copy()
     for column in images.columns.difference(KEYS):
         images[column] = _one_spelling(images[column])
-    return replace(dataset, images=images)
+    return images
 
 
 def _one_spelling(labels: pd.Series) -> pd.Series:

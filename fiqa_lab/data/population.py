@@ -1,15 +1,15 @@
 """The images that every discard rate counts, and their groups."""
 
 import numpy as np
+import pandas as pd
 
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.data.groups import attribute
 from fiqa_lab.settings import DataOptions
 
 Group = tuple[str, str]  # attribute and label
 EVERYONE: Group = ("all", "all")
 COLUMN_CALLED_ALL = "all (column)"  # in the results, `all` means everyone
-MOST_GROUPS = 50
 
 
 class Population:
@@ -17,6 +17,7 @@ class Population:
 
     Attributes:
         groups: Marks the samples that count in each group, those that fail included.
+        order: Each attribute's labels, sorted; by number for the attributes in ``ordered``.
     """
 
     def __init__(
@@ -25,34 +26,28 @@ class Population:
         self.samples, self.notes = samples, list(samples.notes)
         self.person = samples.people()
         self.labels = samples.images.rename(columns={EVERYONE[0]: COLUMN_CALLED_ALL})
-        self.attributes = self._attributes(options)
+        found = {name: attribute(name, self.labels, self.person) for name in self._names(options)}
+        self.attributes, self.order = list(found), {name: a.order for name, a in found.items()}
+        self.ordered = [name for name, each in found.items() if each.ordered]
+        for name, each in found.items():
+            if name in self.labels and (self.labels[name] != each.labels).any():
+                self.labels[f"{name} (value)"] = self.labels[name]
+            self.labels[name] = each.labels
         self.count_only(np.ones(len(samples), bool) if counted is None else counted)
 
     def count_only(self, counted: np.ndarray) -> None:
         self.counted, self.groups = counted, {EVERYONE: counted}
-        for attribute in self.attributes:
-            labels = self.labels[attribute]
-            for label in sorted(set(labels[counted]) - {""}):
-                self.groups[attribute, label] = counted & (labels == label).to_numpy()
+        for name, order in self.order.items():
+            for label in order:
+                if (members := counted & (self.labels[name] == label).to_numpy()).any():
+                    self.groups[name, label] = members
 
-    def numbers(self, attribute: str) -> np.ndarray:
-        """The place of each sample's label in sorted order, or -1 where it has none."""
-        labels = self.labels[attribute]
-        return labels.mask(labels == "").factorize(sort=True)[0]
+    def numbers(self, name: str) -> np.ndarray:
+        """The place of each sample's label in ``order``, or -1 where it has none."""
+        return pd.Index(self.order[name], dtype=object).get_indexer(self.labels[name])
 
-    def _attributes(self, options: DataOptions) -> list[str]:
-        columns = self.labels.columns.difference(["image", "identity"])
-        names = [str(name).strip().lower() for name in options.groups or ()]
-        names = [COLUMN_CALLED_ALL if name == EVERYONE[0] else name for name in names]
+    def _names(self, options: DataOptions) -> list[str]:
         if options.groups is None:
-            names = [name for name in options.usual_groups if name in columns]
-        for name in names:
-            if name not in columns:
-                error = unknown("group column", name, columns)
-                raise UserError(f"{error} Add columns with dataset.attributes=FILE.")
-            if (count := self.labels[name].nunique()) > MOST_GROUPS:
-                raise UserError(
-                    f"The column '{name}' has {count:,} labels, and {MOST_GROUPS} groups are the "
-                    "limit. Bin it first."
-                )
-        return list(dict.fromkeys(names))
+            return [name for name in options.usual_groups if name in self.labels]
+        names = [str(name).strip().lower() for name in options.groups]
+        return [COLUMN_CALLED_ALL if name == EVERYONE[0] else name for name in names]

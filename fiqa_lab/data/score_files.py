@@ -6,15 +6,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.components.mappings import OFIQ, RENAMED
 from fiqa_lab.data.tables import Table, read_lines, read_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.pickles import read_pickle
 
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan"
-OFIQ = "unifiedqualityscore"
+OFIQ_NAMES = {name.lower(): RENAMED.get(name, name) for name in (*OFIQ, *RENAMED)}
+UNIFIED = "UnifiedQualityScore"
 
 
-def read_scores(path: Path) -> pd.DataFrame:
+def read_scores(path: Path, components: bool = False) -> pd.DataFrame:
+    """``components`` takes every component of OFIQ's file, besides its unified score."""
     if path.suffix.lower() in (".pkl", ".pickle"):
         return _from_pickle(path)
     if path.suffix.lower() in (".txt", ".list") and (listed := _from_list(path)) is not None:
@@ -23,22 +26,50 @@ def read_scores(path: Path) -> pd.DataFrame:
     key = "image" if "image" in table.cells else "filename"
     images = table.paths(key)
     table.unique(images, key)
-    if OFIQ in table.cells or f"{OFIQ}.scalar" in table.cells:
-        return pd.DataFrame({"image": images, "ofiq": _ofiq(table)})
+    if UNIFIED in (ofiq := _ofiq_columns(table)) or any("mapped" in own for own in ofiq.values()):
+        return pd.DataFrame({"image": images} | _ofiq(table, ofiq, components))
     columns = [name for name in table.cells if name != key and table.is_numeric(name)]
     if not columns:
         raise UserError(f"{path} has no column of numbers beside {key}.")
     return pd.DataFrame({"image": images} | {n: table.numbers(n, required=False) for n in columns})
 
 
-def _ofiq(table: Table) -> np.ndarray:
-    """The native score, which ties less than the scalar. A failure is written as 0 and -1."""
-    native, scalar = (
-        table.numbers(name, required=False) if name in table.cells else None
-        for name in (OFIQ, f"{OFIQ}.scalar")
-    )
-    failed = native == 0 if scalar is None else ~(scalar >= 0)
-    return np.where(failed, np.nan, scalar if native is None else native)  # type: ignore[arg-type]
+def _ofiq_columns(table: Table) -> dict[str, dict[str, str]]:
+    """Each component's ``native`` and ``mapped`` column, in the header of any version."""
+    found: dict[str, dict[str, str]] = {}
+    kinds = {"": "native", "native": "native", "scalar": "mapped", "mapped": "mapped"}
+    for column in table.cells:
+        name, _, suffix = str(column).partition(".")
+        if name in OFIQ_NAMES and suffix in kinds:
+            found.setdefault(OFIQ_NAMES[name], {})[kinds[suffix]] = str(column)
+    return found
+
+
+def _ofiq(
+    table: Table, columns: dict[str, dict[str, str]], components: bool
+) -> dict[str, np.ndarray]:
+    """The unified score's native value, which ties less, and each component from 0 to 100.
+
+    A failure is mapped to -1, and its native value then means nothing.
+    """
+    if not components and UNIFIED not in columns:
+        raise UserError(
+            f"{table.path} has no {UNIFIED}. For its components, add scorer.file.components=true."
+        )
+    found = {}
+    for name, own in columns.items() if components else [(UNIFIED, columns[UNIFIED])]:
+        if "mapped" in own:
+            values = table.numbers(own["mapped"], required=False)
+            scored = values >= 0
+        elif name != UNIFIED:
+            raise UserError(
+                f"{table.path} lacks {name}'s value from 0 to 100, which marks failures."
+            )
+        if name == UNIFIED and "native" in own:
+            values = table.numbers(own["native"], required=False)
+            scored = scored if "mapped" in own else values != 0
+        found["ofiq" if name == UNIFIED else f"ofiq.{name}"] = np.where(scored, values, np.nan)
+    return found
 
 
 def _from_list(path: Path) -> pd.DataFrame | None:

@@ -57,7 +57,7 @@ class Table:
             if points or (grouped and self.separator != ";"):
                 self.fail(comma, "may hold a decimal comma or a thousands separator", column)
         text = text.str.replace(",", ".").str.replace("−", "-")
-        absent = text.str.lower().isin(["", "nan", "na", "n/a", "#n/a", "none", "null"])
+        absent = text.str.lower().isin(["", "nan", "-nan", "na", "n/a", "#n/a", "none", "null"])
         valid = text.str.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
         self.fail(~valid if required else ~valid & ~absent, "is not a number", column)
         return text.mask(absent, "nan").to_numpy(dtype=object).astype(float)

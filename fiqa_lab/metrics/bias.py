@@ -41,8 +41,24 @@ def group_proportions(kept: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndar
 
 
 def gini(values: Sequence[float] | np.ndarray) -> float:
+    """Of discard rates, it is FTA-DD. It needs two values, and one above 0."""
     x = np.asarray(values, float)
+    if len(x) < 2 or not x.sum() > 0:
+        return np.nan
     return float(np.abs(x[:, None] - x).sum() / (2 * len(x) * (len(x) - 1) * x.mean()))
+
+
+def error_inequity(fmr: np.ndarray, fnmr: np.ndarray) -> dict[str, float]:
+    """FDR, the inequity rate and GARBE of the groups' rates, which weigh the two errors alike."""
+    rates = np.array([fmr, fnmr])
+    if len(fmr) < 2 or not np.isfinite(rates).all():
+        return dict.fromkeys(("fdr", "inequity_rate", "garbe"), np.nan)
+    ratios = rates.max(1) / rates.min(1) if rates.all() else np.nan
+    return {
+        "fdr": 1 - np.ptp(rates, axis=1).mean(),
+        "inequity_rate": np.sqrt(np.prod(ratios)),
+        "garbe": float(np.mean([gini(each) if each.any() else 0 for each in rates])),
+    }
 
 
 def sqfr(values: Sequence[float] | np.ndarray) -> float:

@@ -1,11 +1,13 @@
 """Intervals and tests that resample people, since one person's pairs are not independent."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import stats
 
-from fiqa_lab.metrics.bias import relative_bias
+from fiqa_lab.metrics.bias import LEAST_PEOPLE, relative_bias
 from fiqa_lab.metrics.comparisons import Comparisons
 
 Statistic = Callable[[np.ndarray], Sequence[float] | np.ndarray]
@@ -43,13 +45,16 @@ def bootstrap(statistic: Statistic, person: np.ndarray, resamples: int, seed: in
     return np.array([statistic(weights) for weights in resample_people(person, resamples, seed)])
 
 
-def interval(draws: np.ndarray) -> tuple[float, float]:
-    """The central 95%, or undefined if over a tenth of the resamples are."""
+def interval(draws: np.ndarray, estimate: float = np.nan) -> tuple[float, float]:
+    """The central 95%, or undefined if over a tenth of the resamples are.
+
+    With few errors the resamples can all fall to one side, so it is widened to the estimate.
+    """
     defined = draws[np.isfinite(draws)]
     if len(defined) < max(20, 0.9 * len(draws)):
         return np.nan, np.nan
     low, high = np.quantile(defined, [0.025, 0.975], method="median_unbiased")
-    return low, high
+    return np.fmin(low, estimate), np.fmax(high, estimate)
 
 
 def mean_interval(
@@ -57,30 +62,43 @@ def mean_interval(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Low and high ends for the mean of each column of [images, columns]."""
     who, index = np.unique(person, return_inverse=True)
-    if len(who) < 2 or not resamples:
+    if len(who) < LEAST_PEOPLE or not resamples:
         return np.full(values.shape[1], np.nan), np.full(values.shape[1], np.nan)
     sums, sizes = (
         np.stack([np.bincount(index, column) for column in values.T], 1),
         np.bincount(index),
     )
     draws = bootstrap(lambda w: w @ sums / (w @ sizes), np.arange(len(who)), resamples, seed)
-    low, high = np.array([interval(column) for column in draws.T]).T
+    low, high = np.array(list(map(interval, draws.T, values.mean(0)))).T
     return low, high
 
 
-def share_interval(
-    marks: np.ndarray, person: np.ndarray, resamples: int, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The same for shares. Resampling alone would be certain of a share of none or all."""
-    low, high = mean_interval(marks, person, resamples, seed)
-    unseen = 0.025 ** (1 / max(1, len(np.unique(person))))
-    return np.where(low == 1, unseen, low), np.where(high == 0, 1 - unseen, high)
+def share_interval(marks: np.ndarray, person: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Korn and Graubard's 95% interval for the share marked in each column of [images, columns].
+
+    It is Clopper and Pearson's, for as many independent images as vary like these people. A few
+    people cannot show how much that is, so each then counts as one image.
+    """
+    index = np.unique(person, return_inverse=True)[1]
+    sizes, share = np.bincount(index)[:, None], marks.mean(0)
+    count = fewest = np.full(len(share), len(marks) ** 2 / np.square(sizes).sum())
+    if (people := len(sizes)) >= LEAST_PEOPLE:
+        sums = np.stack([np.bincount(index, column) for column in marks.T], 1)
+        variance = (people - 1) * ((sums.sum(0) - sums) / (len(marks) - sizes)).var(0)
+        doubt = (stats.norm.ppf(0.975) / stats.t.ppf(0.975, people - 1)) ** 2
+        with np.errstate(all="ignore"):
+            count = np.fmax(doubt * share * (1 - share) / variance, fewest).clip(max=len(marks))
+    hits = share * count
+    low = np.where(share > 0, stats.beta.ppf(0.025, hits, count - hits + 1), 0)
+    return low, np.where(share < 1, stats.beta.ppf(0.975, hits + 1, count - hits), 1)
 
 
-def gap_p_values(
+def shuffled_gaps(
     auc_n: Statistic, person: np.ndarray, group: np.ndarray, shuffles: int, seed: int
 ) -> np.ndarray:
-    """How often shuffled labels give a largest R_B at least as large as the true labels do.
+    """The largest R_B under the true labels and then under shuffled ones, [1 + shuffles, values].
+
+    Each is given as the normal deviate that is as rare, so that other tests can stand beside it.
 
     Args:
         auc_n: One or more AUC_N values of the images whose weight is 1.
@@ -96,8 +114,10 @@ def gap_p_values(
         values = np.array([auc_n((assigned == g).astype(float)) for g in range(groups)])
         return np.array([relative_bias(column).max() for column in values.T])
 
-    rng, observed = np.random.default_rng(seed), gaps(units % groups)
-    shuffled = np.array([gaps(rng.permutation(units % groups)) for _ in range(shuffles)])
-    shuffled = shuffled.reshape(shuffles, len(observed))
-    p = (1 + (shuffled >= observed).sum(0)) / (1 + np.isfinite(shuffled).sum(0))
-    return np.where(np.isfinite(observed) & (shuffles > 0), p, np.nan)
+    rng, labels = np.random.default_rng(seed), units % groups
+    dealt = [labels, *(rng.permutation(labels) for _ in range(shuffles))]
+    squares = np.log1p([gaps(each) for each in dealt]) ** 2
+    with warnings.catch_warnings(action="ignore"):  # where no shuffle is defined
+        mean, variance = np.nanmean(squares[1:], 0), np.nanvar(squares[1:], 0)
+        rarity = stats.gamma.sf(squares, mean**2 / variance, scale=variance / mean)
+    return stats.norm.isf(rarity.clip(1e-300) / 2)

@@ -3,8 +3,7 @@
 import io
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -12,13 +11,13 @@ import pandas as pd
 
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.face import Face
-from fiqa_lab.core.seeding import generator
-from fiqa_lab.data.dataset import Dataset, Reader
-from fiqa_lab.data.degrade import Degradation, degrade_at_random
+from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.data.faults import FAULTS
 from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.data.population import Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import unit_length
+from fiqa_lab.models.views import with_views
 from fiqa_lab.pipeline.copies import distinct_images, near_copy_notes
 from fiqa_lab.pipeline.photos import Photos
 from fiqa_lab.pipeline.pipeline import Pipeline
@@ -34,21 +33,6 @@ class Teacher:
 
     scorer: Scorer
     aligner: Aligner
-
-
-class Views(Degradation):
-    """The image ``k/name`` is the k-th view of ``name``: view 0 as it is, the others degraded."""
-
-    def recipe(self, name: str) -> tuple[object, ...]:
-        return "view", name.split("/")[0], self.seed
-
-    def __call__(self, image: np.ndarray, name: str) -> np.ndarray:
-        view = int(name.split("/")[0])
-        return degrade_at_random(image, generator(self.seed, view, image)) if view else image
-
-
-def _read_view(read: Reader, name: str) -> bytes:
-    return read(name.split("/", 1)[1])
 
 
 class Crops:
@@ -78,6 +62,9 @@ class Examples:
         source: The row of the undegraded image that each row shows.
         held_out: Marks the rows of the validation people.
         embeddings: The recogniser's raw embeddings.
+        further: The other recognisers, if several teach, each with its embeddings.
+        part: The place of each row's data set, if several were joined.
+        faults: The strength of each of ``faults.FAULTS`` in each row.
         groups: For each attribute, the place of each row's label in sorted order, or -1.
         counts: How many images and people were used or left out, and why.
     """
@@ -94,6 +81,12 @@ class Examples:
     groups: dict[str, np.ndarray]
     counts: dict[str, int]
     notes: list[str]
+    further: list[tuple[Recognizer, np.ndarray]]
+    part: np.ndarray
+    part_names: list[str]
+    faults: np.ndarray
+    group_names: dict[str, list[str]]
+    equalized: dict[str, dict[str, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.unit = unit_length(self.embeddings)
@@ -102,6 +95,11 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.source)
+
+    def by_recognizer(self) -> list["Examples"]:
+        """The same examples as each recogniser sees them."""
+        seen = [(self.recognizer, self.embeddings), *self.further]
+        return [replace(self, recognizer=r, embeddings=e, further=[]) for r, e in seen]
 
     def scores(self, teacher: Teacher, rows: np.ndarray | None = None) -> np.ndarray:
         """A teacher's scores for the marked rows, through the cache; NaN elsewhere."""
@@ -120,6 +118,7 @@ class Examples:
         if not self.options.cache:
             return make()
         everything = b"".join(self.crops.photos.digests).hex(), self.person.tolist()
+        recipe += tuple(recognizer.recipe for recognizer, _ in self.further)
         cache = Cache(cache_key("labels", self.recognizer.recipe, self.crops.aligner.recipe))
         key = cache_key(*everything, self.held_out.tolist(), self.options.seed, *recipe).encode()
         if key not in (found := cache.get([key])):
@@ -147,31 +146,38 @@ def check(dataset: Dataset, views: int, options: TrainOptions) -> None:
             "This model degrades images itself: set model.views=0 or drop degradation=."
         )
     Population(dataset, options)
-    _hold_out(dataset.people(), options)
+    _hold_out(dataset.people(), dataset.part_numbers(), options)
 
 
 def prepare(
-    dataset: Dataset, recognizer: Recognizer, aligner: Aligner, views: int, options: TrainOptions
+    dataset: Dataset,
+    recognizers: list[Recognizer],
+    aligner: Aligner,
+    views: int,
+    options: TrainOptions,
 ) -> Examples:
     person, population = dataset.people(), Population(dataset, options)
     pipeline = Pipeline(dataset, options)
-    stage = pipeline.embed(recognizer, aligner)
+    stages = [pipeline.embed(recognizer, aligner) for recognizer in recognizers]
     pipeline.fingerprint()
     pipeline.run()
-    found = stage.status() == "ok"
+    found, detection = np.all([s.status() == "ok" for s in stages], 0), stages[0].detection
     if not found.any():
-        raise stage.detection.nothing_scored()
+        raise detection.nothing_scored()
     distinct, notes = distinct_images(pipeline)
     usable = found & distinct
     try:
-        _hold_out(person[usable], options)
+        _hold_out(person[usable], dataset.part_numbers()[usable], options)
     except UserError as error:
         raise UserError("\n".join([str(error), *notes])) from error
-    faces = np.stack([stage.detection.faces(row)[0].row for row in np.flatnonzero(usable).tolist()])
+    faces = np.stack([detection.faces(row)[0].row for row in np.flatnonzero(usable).tolist()])
     hashes = list(compress(pipeline.photos.content, usable))
     dataset = replace(dataset.select(usable), hashes=hashes)
     person = pd.factorize(person[usable])[0]
-    embeddings, held_out = stage.array()[usable], _hold_out(person, options)
+    embeddings, held_out = (
+        [stage.array()[usable] for stage in stages],
+        _hold_out(person, dataset.part_numbers(), options),
+    )
     counts = {
         "images": len(dataset),
         "failed_images": int(np.sum(~found)),
@@ -183,38 +189,41 @@ def prepare(
     names, source = dataset.images["image"].to_numpy(), np.tile(np.arange(len(dataset)), views + 1)
     notes = [*dataset.notes, *notes]
     if not dataset.demo:
-        notes += near_copy_notes(unit_length(embeddings), person, names)
+        notes += near_copy_notes(unit_length(embeddings[0]), person, names)
+    part, faults = dataset.part_numbers()[source], np.zeros((len(source), len(FAULTS)))
+    part_names = list(dataset.parts)
     if views:
-        assert dataset.read is not None
-        listed = pd.DataFrame(
-            {"image": [f"{k}/{name}" for k in range(views + 1) for name in names]}
-        )
-        dataset = Dataset(listed, partial(_read_view, dataset.read), faces=faces[source])
-        dataset.hashes = hashes * (views + 1)
-        dataset.aligner, dataset.degradation = "landmarks", Views([], seed=options.seed)
+        dataset, faults = with_views(dataset, faces, aligner, views, options.seed)
         degraded = Pipeline(dataset.select(np.arange(len(source)) >= len(names)), options)
-        stage = degraded.embed(recognizer, aligner.on_given_faces())
+        stages = [degraded.embed(each, aligner.on_given_faces()) for each in recognizers]
         degraded.run()
-        embeddings = np.concatenate([embeddings, stage.array()])
-    crops = Crops(Photos(dataset), faces[source], aligner, options.memory_gb)
+        embeddings = [np.r_[e, stage.array()] for e, stage in zip(embeddings, stages, strict=True)]
+        faces = np.asarray(dataset.faces)
+    attributes = population.attributes
     return Examples(
-        options,
-        recognizer,
-        dataset,
-        crops,
-        names[source],
-        person[source],
-        source,
-        held_out[source],
-        embeddings,
-        {name: population.numbers(name)[usable][source] for name in population.attributes},
-        counts,
-        notes,
+        options=options,
+        recognizer=recognizers[0],
+        dataset=dataset,
+        crops=Crops(Photos(dataset), faces, aligner, options.memory_gb),
+        names=names[source],
+        person=person[source],
+        source=source,
+        held_out=held_out[source],
+        embeddings=embeddings[0],
+        groups={name: population.numbers(name)[usable][source] for name in attributes},
+        counts=counts,
+        notes=notes,
+        further=list(zip(recognizers, embeddings, strict=True))[1:],
+        part=part,
+        part_names=part_names,
+        faults=faults,
+        group_names=population.order,
     )
 
 
-def _hold_out(person: np.ndarray, options: TrainOptions) -> np.ndarray:
-    paired = np.flatnonzero(np.bincount(person) > 1)
+def _hold_out(person: np.ndarray, part: np.ndarray, options: TrainOptions) -> np.ndarray:
+    """From the first data set alone, so that figures and percentiles are of one kind of image."""
+    paired = np.flatnonzero(np.bincount(person[part == 0]) > 1)
     count = math.ceil(options.validation.people * len(paired))
     if len(paired) - count < 2:
         raise UserError(

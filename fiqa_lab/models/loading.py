@@ -118,6 +118,7 @@ class FaceData(LightningDataModule):
     usable: np.ndarray
     sample: Sample
     sampling: Sampling
+    weights: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -132,6 +133,8 @@ class FaceData(LightningDataModule):
         order = Order(rows, sampling.epoch_size or len(rows), seed, rank, processes)
         if sampling.balanced:
             order.weights = balancing_weights(np.nan_to_num(self.labels[rows]))
+        elif self.weights is not None:
+            order.weights = self.weights[rows] / self.weights[rows].sum()
         # The recipe's batch is shared among processes, and batch norm cannot take a rest of one.
         size = min(max(1, sampling.batch_size // processes), len(order))
         return self._loader(order, size, drop_last=True)

@@ -39,11 +39,13 @@ class Model(LightningModule):
 
     Attributes:
         usable: Marks the examples that it can learn from.
+        weights: How often each is drawn, if not equally.
         ignores: Shared settings that mean nothing to it, and so are refused.
         used_as: A group and name, if the result is not the scorer of its own name.
     """
 
     needs_labels = False
+    weights: np.ndarray | None = None
     ignores: tuple[str, ...] = ()
     used_as: tuple[str, str] | None = None
     build_network: Any = staticmethod(starting_network)

@@ -35,6 +35,8 @@ def starting_network(
     if source and not small:
         parts = source.parts
     body = parts["backbone"]
+    if source and small and isinstance(source.backbone, Small):  # only its end is new
+        body = body | {"body": source.parts["backbone"].get("body", "small")}
     if not isinstance(body, dict):  # a class of the user's, which their recogniser's YAML names
         body = {"name": f"recognizer.{recognizer.name}"}
     try:
@@ -69,9 +71,10 @@ def starting_network(
     used = [p for p in network.backbone.parameters() if p.grad is not None]
     network.zero_grad()
     network.backbone.requires_grad_(False)
-    for parameter in (
-        used if architecture.tune is None else used[max(0, len(used) - architecture.tune) :]
-    ):
+    tune = architecture.tune
+    if small and not (source or architecture.imagenet):  # random layers must not stay as they are
+        tune = None
+    for parameter in used if tune is None else used[max(0, len(used) - tune) :]:
         parameter.requires_grad_(True)
     return network.to(memory_format=torch.channels_last)
 
@@ -98,7 +101,7 @@ def _start_small(backbone: Small, source: Network | None, imagenet: str | None) 
         backbone.load_body(source.backbone.state_dict())
     elif imagenet:
         try:
-            backbone.load_body(imagenet_weights(imagenet))
+            backbone.load_body(imagenet_weights(backbone.architecture, imagenet))
         except Exception as error:  # the hub's errors share no base class
             raise UserError(
                 f"Could not fetch the ImageNet weights '{imagenet}' from huggingface.co "

@@ -1,123 +1,107 @@
-"""Swift: a small network that rates a face as it would be once aligned.
+"""Swift: a small network that rates a face as it would be once aligned, and says why it is poor.
 
-A clean face's label blends three scorers on one recogniser. A degraded view's label is that,
-lowered by how far the fault moved its embedding. Geometry never changes a label, and two crops of
-one view are also pulled towards each other.
+It fits the labels of ``swift_labels.py``, and what each fault costs by ``costs.py``. Neither the
+crop's geometry nor a slight change of colour moves a label. While it learns, it also predicts the
+recognisers' embeddings, which keeps it from memorising the labels of so few faces.
 """
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
-from scipy.stats import zscore
-from torch import Tensor
-from torch.nn.functional import cosine_similarity, mse_loss
+from scipy.special import expit
+from torch import Tensor, nn
 
-from fiqa_lab.data.pairs import draw_per_person
-from fiqa_lab.models.examples import Examples
+from fiqa_lab.core.reasons import REASONS
+from fiqa_lab.models.costs import costs_of
 from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.misalign import jittered
 from fiqa_lab.models.model import Inputs
 from fiqa_lab.models.regressor import Loss, Regressor
-from fiqa_lab.models.sdd import sdd_labels
-from fiqa_lab.nets.engine import to_tensor
-from fiqa_lab.pipeline.photos import progress
+from fiqa_lab.nets.heads import ReasonHead
 
-MOST_FITTED = 8000  # images in the ridge regression, whose kernel is square in their number
-SIMILARITY_PER_SD = 0.08  # the relative change in mated similarity per deviation of clean quality
-
-
-def ridge(features: Tensor, labels: Tensor, strength: float) -> tuple[Tensor, Tensor]:
-    """A linear head's weights and bias, by ridge regression in its dual form.
-
-    ``strength`` is relative to the features' mean squared length.
-    """
-    centre, mean = features.mean(0), labels.mean()
-    kernel = (features - centre) @ (features - centre).T
-    kernel += strength * kernel.diagonal().mean() * torch.eye(len(kernel))
-    weights = (features - centre).T @ torch.linalg.solve(kernel, labels - mean)
-    return weights, mean - centre @ weights
+MOST_PER_PERSON = 15  # images' worth of draws
+IMITATED = 128  # principal components of the embeddings
+POOR = -1.5  # deviations
 
 
-def view_labels(clean: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Labels in deviations of the clean faces' quality.
-
-    A view whose embedding has cosine ``kept`` to its clean one keeps about that share of each
-    mated similarity. The far end is compressed: among hopeless faces, order matters little.
-    """
-    quality = clean + np.log(kept.clip(0.1, 1)) / SIMILARITY_PER_SD
-    return np.where(quality < 0, 3 * np.arcsinh(quality / 3), quality)
+def recoloured(crop: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    saturation, brightness, *tint = rng.standard_normal(5, "f4")
+    grey = crop.mean(2, "f4", keepdims=True)
+    gain = np.exp(0.08 * brightness + 0.04 * np.array(tint))
+    return ((grey + (crop - grey) * np.exp(0.25 * saturation)) * gain).clip(0, 255).astype("u1")
 
 
-@dataclass
-class SwiftLabeller:
-    """Blends the three teachers by ``blend``; ``ridge`` smooths the first."""
-
-    ridge: float
-    blend: dict[Literal["sdd", "norm", "mirror"], float]
-
-    def __call__(self, examples: Examples) -> np.ndarray:
-        teachers = examples.cached(lambda: self._teachers(examples), "swift teachers", self.ridge)
-        weights = self.blend.get("sdd", 0), self.blend.get("norm", 0), self.blend.get("mirror", 0)
-        blend = zscore(zscore(teachers) @ weights)
-        kept = np.einsum("ij,ij->i", examples.unit, examples.unit[examples.source])
-        return view_labels(blend[examples.source], kept)
-
-    def _teachers(self, examples: Examples) -> np.ndarray:
-        """For each clean face: SDD-FIQA's smoothed label, the norm, and the mirror's similarity."""
-        rng = np.random.default_rng(seed := examples.options.seed)
-        recognizer, person = examples.recognizer, examples.person[examples.clean]
-        labels = sdd_labels(examples.unit[examples.clean], person, 24, 12, rng)
-        known = np.isfinite(labels) & ~examples.held_out[examples.clean]
-        known &= draw_per_person(person, 25, seed)
-        fitted = rng.permutation(np.flatnonzero(known))[:MOST_FITTED]
-
-        def passes(rows: np.ndarray) -> Any:
-            """Feature maps of faces and of their mirrors, and the similarity of the two."""
-            for part in progress(np.array_split(rows, -(-len(rows) // 32)), "Teachers", " batches"):
-                x = to_tensor([examples.crops(row, recognizer.size) for row in part], "cpu")
-                (maps, straight), (flipped, mirrored) = (
-                    recognizer.embed(x),
-                    recognizer.embed(x.flip(3)),
-                )
-                yield (maps + flipped).flatten(1), cosine_similarity(straight, mirrored)
-
-        maps, mirror = (torch.cat(parts) for parts in zip(*passes(fitted), strict=True))
-        weights, bias = ridge(maps, torch.from_numpy(labels[fitted]).float(), self.ridge)
-        found = np.zeros((len(person), 3))
-        found[:, 1] = np.linalg.norm(examples.embeddings[examples.clean], axis=1)
-        found[fitted, ::2] = torch.stack([maps @ weights + bias, mirror], 1)
-        rest = np.setdiff1d(np.arange(len(person)), fitted)
-        found[rest, ::2] = torch.cat(
-            [torch.stack([m @ weights + bias, s], 1) for m, s in passes(rest)]
-        )
-        found[:, 2] = -np.log1p(-found[:, 2].clip(max=0.999))  # similarities crowd below 1
-        return found
+def cost_loss(logarithms: Tensor, costs: Tensor, trust: Tensor) -> Tensor:
+    """Poisson's likelihood, under which a face's costs compete as classes do."""
+    each = nn.functional.poisson_nll_loss(logarithms, costs, reduction="none")
+    return (trust * (each - costs + torch.xlogy(costs, costs))).sum(1).mean()
 
 
 class Swift(Regressor):
-    ignores = ("mirror", "degrade")
+    """A regressor with its own draws and crops, and with costs if its head is ``reasons``.
+
+    Args:
+        clean_share: Of the draws. The fine differences among clean faces are the hardest to learn.
+        focus: How many times more often again the poor faces are drawn.
+        reasons: The weight of the costs' loss.
+        imitation: That of the embeddings'.
+    """
+
+    ignores = ("mirror", "degrade", "balanced")
 
     def __init__(
-        self, inputs: Inputs, loss: Loss, standardise: bool, clean_share: float, consistency: float
+        self,
+        inputs: Inputs,
+        loss: Loss,
+        standardise: bool,
+        clean_share: float,
+        focus: float,
+        reasons: float,
+        imitation: float,
     ) -> None:
         super().__init__(inputs, loss, standardise)
-        self.clean_share, self.consistency = clean_share, consistency
+        examples, self.reasons = self.examples, reasons
+        clean = np.nan_to_num(self.labels[examples.source])
+        sizes = np.bincount(examples.person[examples.clean])[examples.person]
+        self.weights = np.minimum(1, MOST_PER_PERSON / sizes) * (
+            1 + focus * expit(2 * (POOR - clean))
+        )
+        if views := self.sampling.views:
+            self.weights *= np.where(examples.clean, clean_share, (1 - clean_share) / views)
+
+        self.costs = costs_of(examples, self.labels)
+        # A face that is poor for no known cause may well be blurred or covered in truth.
+        explained = (clean + self.costs[:, REASONS.index("pose")] > -1)[:, None]
+        self.trust = np.where((self.costs > 0) | explained, 1, 0.2)
+
+        unit = np.hstack([each.unit for each in examples.by_recognizer()])
+        axes = np.linalg.eigh(np.cov(unit[examples.clean].T))[1][:, -IMITATED:]
+        self.imitated, self.imitation = (
+            (unit - unit[examples.clean].mean(0)) @ axes.astype("f4"),
+            imitation,
+        )
+        self.imitator = nn.Linear(self.network.widths()[0], axes.shape[1])
+
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        for layer in self.network.modules():
+            if isinstance(layer, nn.BatchNorm2d) and not layer.weight.requires_grad:
+                layer.eval()
 
     def sample(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
-        # Most faces in use are clean, and the fine differences among them are the hardest to learn.
-        if rng.random() < self.clean_share and not self.examples.held_out[row]:
-            row = int(self.examples.source[row])
-        crops, size = self.examples.crops, self.network.size
-        first = jittered(crops, row, size, rng, 0.3)
-        second = jittered(
-            crops, row, size, rng, *((0.5, True) if rng.random() < 0.7 else (1.2, False))
-        )
-        return {"row": row, "image": np.stack([first, second])}
+        amount, boxed = [(0.35, False), (1.0, False), (0.5, True)][
+            rng.choice(3, p=[0.62, 0.08, 0.3])
+        ]
+        crop = jittered(self.examples.crops, row, self.network.size, rng, amount, boxed)
+        return {"image": recoloured(crop, rng)}
 
     def loss(self, batch: Batch) -> Tensor:
-        scores = self.network(batch.faces).view(-1, 2)
-        labels = batch.label[:, None].expand_as(scores)
-        fit = self.criterion(scores, labels).mean()
-        return fit + self.consistency * mse_loss(*scores.T) / 2
+        features, embedding = self.network.embed(batch.faces)
+        loss = self.criterion(self.network.rate(features, embedding), batch.label).mean()
+        imitated = self.imitator(features.flatten(1)), self.look_up(self.imitated, batch.row)
+        loss = loss + self.imitation * (1 - nn.functional.cosine_similarity(*imitated)).mean()
+        if isinstance(head := self.network.head, ReasonHead):
+            costs, trust = (self.look_up(table, batch.row) for table in (self.costs, self.trust))
+            loss = loss + self.reasons * cost_loss(head.costs(embedding), costs, trust)
+        return loss

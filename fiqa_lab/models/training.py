@@ -60,7 +60,9 @@ def fit(model: Model, work: Path, run: Run | None) -> None:
     }
     resume = work / "last.ckpt"
     trainer = Trainer(**options | chosen)
-    data = FaceData(model.examples, model.labels, model.usable, model.sample, model.sampling)
+    data = FaceData(
+        model.examples, model.labels, model.usable, model.sample, model.sampling, model.weights
+    )
     start = resume if resume.exists() else None
     trainer.fit(model.train(), datamodule=data, ckpt_path=start, weights_only=True)
     if trainer.is_global_zero and (work / "best.ckpt").exists():
@@ -78,7 +80,8 @@ def save(
     if model.rates_faces:
         scores, measured = model.on_held_out()
         figures["auc_n"] = measured["auc_n"]
-        name = f"{len(scores):,} faces of held-out people in {origin['dataset']}"
+        title = next(iter(examples.part_names), origin["dataset"])
+        name = f"{len(scores):,} faces of held-out people in {title}"
         reference = reference_set(name, scores.cpu().numpy())
 
     seen = [checkpoint.short_hashes(examples.crops.photos.content), _seen_before(method)]
@@ -102,8 +105,8 @@ def save(
 
 def _seen_before(method: Method) -> np.ndarray:
     """The images that shaped this model through its recogniser, teacher or starting weights."""
-    teacher = method.teacher.scorer if method.teacher else None
-    parts = method.recognizer, teacher, teacher.recognizer if teacher else None
+    scorers = [teacher.scorer for teacher in method.teachers]
+    parts = *method.recognizers, *scorers, *(scorer.recognizer for scorer in scorers)
     seen = [part.history.trained_on for part in parts if part]
     if start := method.architecture.start:
         seen.append(checkpoint.read(Path(start))["trained_on"].numpy())
@@ -127,7 +130,9 @@ def provenance(method: Method, model: Model) -> dict[str, Any]:
         "recognizer_sha256": examples.recognizer.recipe.get("weights"),
         "aligner": aligner.name,
         "crop": {} if ready else {"box": aligner.box, "square": aligner.square},
-        "teachers": [method.teacher.scorer.name] if method.teacher else [],
+        "teachers": [teacher.scorer.name for teacher in method.teachers],
+        "further_recognizers": [recognizer.name for recognizer, _ in examples.further],
+        "equalized": examples.equalized,
         "images_learnt_from": int(np.sum(model.usable & examples.clean & ~examples.held_out)),
         **examples.counts,
     }

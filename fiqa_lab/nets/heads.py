@@ -2,6 +2,8 @@
 
 from torch import Tensor, nn
 
+from fiqa_lab.core.reasons import REASONS
+
 
 class MapHead(nn.Sequential):
     """SDD-FIQA's head, on the whole feature map."""
@@ -23,6 +25,19 @@ class LinearHead(nn.Linear):
 
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:  # type: ignore[override]
         return super().forward(embedding)[:, 0]
+
+
+class ReasonHead(nn.Module):
+    """Swift's head: a score, and the logarithm of what each of ``REASONS`` costs the face."""
+
+    def __init__(self, features: int, embedding: int) -> None:
+        super().__init__()
+        self.costs = nn.Sequential(nn.Hardswish(), nn.Linear(embedding, len(REASONS)))
+        self.score = nn.Linear(embedding, 1)
+        nn.init.constant_(self.costs.get_parameter("1.bias"), -2)  # most faces have no such fault
+
+    def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
+        return self.score(embedding)[:, 0]
 
 
 class MLPHead(nn.Module):

@@ -43,6 +43,7 @@ HEADS: dict[str, Callable[..., nn.Module]] = {
     "map": heads.MapHead,
     "mlp": heads.MLPHead,
     "norm": heads.NormHead,
+    "reasons": heads.ReasonHead,
     "uncertainty": heads.UncertaintyHead,
 }
 
@@ -126,3 +127,16 @@ class BothOutputs(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return self.network.embed(x)
+
+
+class WithCosts(nn.Module):
+    """The scores of a network with a ``ReasonHead``, and what each fault costs."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        features, embedding = self.network.embed(x)
+        assert isinstance(self.network.head, heads.ReasonHead)
+        return self.network.rate(features, embedding), self.network.head.costs(embedding).exp()

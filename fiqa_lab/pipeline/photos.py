@@ -10,6 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from fiqa_lab.core.images import BATCH_PIXELS, BadImage, decode
+from fiqa_lab.core.reasons import why_no_face
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.data.dataset import Dataset
 
@@ -65,6 +66,12 @@ class Photos:
             raise BadImage("unreadable")  # it changed under us, and would poison the cache
         pixels, faults = decode(data), self.dataset.degradation
         return faults(pixels, self.names[row]) if faults else pixels
+
+    def why_no_face(self, row: int) -> tuple[str, ...]:
+        try:
+            return why_no_face(self.load(row))
+        except BadImage:
+            return ()
 
     def batches(self, rows: Sequence[int], size: int) -> Iterator[Batch]:
         batch, pixels, ahead = Batch(), 0, 2

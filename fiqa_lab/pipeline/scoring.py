@@ -12,6 +12,7 @@ from fiqa_lab.core.assessor import Assessor
 from fiqa_lab.core.face import ROW
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.pipeline.pipeline import Pipeline
+from fiqa_lab.scorers.components import Components
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.settings import Runtime
 
@@ -31,9 +32,15 @@ class ScoringPass:
         if every_face:
             self.pipeline = Pipeline(self._one_row_per_face(dataset), runtime)
             self.aligner = self.aligner.on_given_faces()
-        results = self.pipeline.score(assessor.scorer, self.aligner)
+        steps = assessor.scorer, assessor.components
+        results = [self.pipeline.score(s, self.aligner) for s in steps if isinstance(s, Scorer)]
         self.pipeline.run()
-        self.outputs = dict(zip(assessor.scorer.output_names, results().values(), strict=True))
+        self.outputs, self.components = (
+            dict(zip(step.output_names, results.pop(0)().values(), strict=True))
+            if isinstance(step, Scorer)
+            else {}
+            for step in steps
+        )
 
     def _one_row_per_face(self, dataset: Dataset) -> Dataset:
         """An image without a face keeps one row, whose face is NaN and so fails in its turn."""
@@ -48,10 +55,17 @@ class ScoringPass:
     def assessments(self) -> Iterator[Assessment]:
         detection = self.pipeline.detect(self.aligner)
         for row, status in enumerate(detection.status()):
-            face = detection.faces(row)[0] if status == "ok" else None
-            outputs = {name: scores.values[row] for name, scores in self.outputs.items()}
-            name, number = self.pipeline.photos.names[row], int(self.numbers[row])
-            yield self.assessor.conclude(name, status, face, outputs, number)
+            name = self.pipeline.photos.names[row]
+            if status != "ok":
+                reasons = self.pipeline.photos.why_no_face(row) if status == "no_face" else ()
+                yield self.assessor.decide(Assessment(name, status, reasons=reasons))
+                continue
+            outputs, components = (
+                {output: scores.values[row] for output, scores in step.items()}
+                for step in (self.outputs, self.components)
+            )
+            face, number = detection.faces(row)[0], int(self.numbers[row])
+            yield self.assessor.conclude(name, face, outputs, components, number)
 
 
 def score_table(
@@ -60,6 +74,10 @@ def score_table(
     scorer = assessor.scorer
     assert isinstance(scorer, Scorer)
     further = dict(zip(scorer.output_titles[1:], scorer.output_names[1:], strict=True))
+    further = {title: name for title, name in further.items() if name not in scorer.costs}
+    components, described = assessor.components, {}
+    if isinstance(components, Components):
+        described = dict(zip(components.output_titles, components.output_names, strict=True))
 
     def row(result: Assessment) -> tuple[object, ...]:
         cells: list[object] = [result.image, result.status, result.score, result.percentile]
@@ -67,18 +85,25 @@ def score_table(
             cells += [result.face, *(round(x, 1) for x in result.box or [np.nan] * 4)]
         if assessor.calibration:
             cells += [result.accept, result.outside_calibration]
-        return (*cells, result.confidence, *map(result.outputs.get, further.values()))
+        cells += [result.confidence, ";".join(result.reasons)]
+        cells += map(result.outputs.get, further.values())
+        return (*cells, *map(result.components.get, described.values()))
 
     columns = ["image", "status", "score", "percentile"]
     columns += ["face", *BOX] if every_face else []
     columns += DECISION if assessor.calibration else []
-    table = pd.DataFrame(map(row, results), columns=[*columns, "confidence", *further])
-    table = table.astype(dict.fromkeys(["score", "percentile", "confidence", *further], float))
+    later = ["confidence", "reasons", *further, *described]
+    table = pd.DataFrame(map(row, results), columns=[*columns, *later])
+    numbers = ["score", "percentile", "confidence", *further, *described]
+    table = table.astype(dict.fromkeys(numbers, float))
     if every_face:
         table["face"] = table["face"].astype("Int64")
     probe = scorer.recognizer.name if scorer.recognizer else ""
     origin = {"scorer": scorer.name, "aligner": assessor.aligner.name, "probe": probe}
-    return table.assign(**origin)[[*columns, *origin, "confidence", *further]]
+    table = table.assign(**origin)[[*columns, *origin, *later]]
+    if isinstance(components, Components):
+        table[f"{components.name}.landmarks"] = components.landmarks
+    return table
 
 
 def best_of_each_folder(table: pd.DataFrame) -> pd.DataFrame:

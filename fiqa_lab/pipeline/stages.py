@@ -136,10 +136,13 @@ class _OnCrops(Stage):
         key = (repr(self.aligner.recipe), size, id(recognizer), tuple(rows))
         if key not in batch.shared:
             images = [batch.pixels[row] for row in rows]
-            faces = [self.detection.faces(row)[0] for row in rows]
+            found = [self.detection.faces(row) for row in rows]
+            faces = [each[0] for each in found]
+            if isinstance(self.detection.detector, Given):  # which says nothing of other faces
+                found = [[] for _ in rows]
             crops = crops_on(device, self.aligner, images, faces, size)
             names = [self.photos.names[row] for row in rows]
-            shots = list(map(Shot, names, self._digests(rows), images, faces))
+            shots = list(map(Shot, names, self._digests(rows), images, faces, found))
             batch.shared[key] = Faces(crops, recognizer, device, shots)
         return batch.shared[key]
 

@@ -4,8 +4,8 @@ import pandas as pd
 
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.report import tables
-from fiqa_lab.report.findings import with_intervals
 from fiqa_lab.report.terminal import say
+from fiqa_lab.report.wording import with_intervals
 
 
 def describe(calibration: Calibration) -> None:

@@ -22,26 +22,34 @@ class Portrait:
     image: str
     score: float
     source: str  # a data URI
+    reasons: str
 
 
 def extremes(study: Study) -> dict[str, tuple[list[Portrait], list[Portrait]]]:
     """Each scorer's best and worst faces, under the first aligner."""
     systems, pipeline = study.systems, study.pipeline
 
-    def portrait(aligner: Aligner, row: int, score: float) -> Portrait:
+    def portrait(aligner: Aligner, row: int, score: float, reasons: str) -> Portrait:
         Image.fromarray(crop(pipeline, aligner, row)).save(file := io.BytesIO(), "JPEG", quality=90)
         encoded = base64.b64encode(file.getvalue()).decode()
-        return Portrait(pipeline.photos.names[row], score, f"data:image/jpeg;base64,{encoded}")
+        source, words = (
+            f"data:image/jpeg;base64,{encoded}",
+            reasons.replace(";", ", ").replace("_", " "),
+        )
+        return Portrait(pipeline.photos.names[row], score, source, words)
 
     found = {}
     for system in (s for s in systems if s.aligner == systems[0].aligner):
+        explained = (r.reasons for r in system.ratings.values() if r.reasons is not None)
+        borrowed = next(explained, np.full(len(pipeline.photos.names), ""))
         for name, rating in system.ratings.items():
+            why = borrowed if rating.reasons is None else rating.reasons
             title = f"{name}, probing {probe}" if (probe := rating.origin["probe"]) else name
             if rating.aligner and title not in found:
                 values = rating.scores.values
                 order = np.argsort(values)[: np.isfinite(values).sum()]
                 best, worst = (
-                    [portrait(rating.aligner, row, values[row]) for row in rows[:SHOWN]]
+                    [portrait(rating.aligner, row, values[row], why[row]) for row in rows[:SHOWN]]
                     for rows in (order[::-1], order)
                 )
                 found[title] = best, worst

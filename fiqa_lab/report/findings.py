@@ -1,181 +1,251 @@
-"""A study's results in words, claiming no more than the intervals and tests support."""
+"""A study's answer in plain words, claiming only what a corrected test has shown."""
 
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from fiqa_lab.errors import first_few
-from fiqa_lab.studies.alignment import ON_CROP
+from fiqa_lab.metrics.families import LEVEL, SHOWN, WITHIN
+from fiqa_lab.report.remedy import advice
+from fiqa_lab.report.system import SystemResults
+from fiqa_lab.report.wording import listing, with_interval
+from fiqa_lab.studies.alignment import CROP, ON_CROP
+from fiqa_lab.studies.gaps import CALIBRATION
+from fiqa_lab.studies.reasons import FAILED, NONE
 from fiqa_lab.studies.results import Results, where
 
-LEVEL = 0.05
-DISCARD = 0.2
-PEOPLE_TO_NAME_A_GROUP = 30
+
+def judges(results: Results) -> list[SystemResults]:
+    """The systems that the answer speaks of, the one with the most to say first."""
+    systems = SystemResults.all_of(results)
+    if "alignment" in results.tables:  # a recogniser that sees the crop is no fair judge
+        systems = [system for system in systems if not system.aligner.endswith(CROP)]
+    return sorted(systems, key=lambda s: (s("gaps", set_by=CALIBRATION).empty, _helpful(s).empty))
 
 
-def listing(names: Any) -> str:
-    *most, last = map(str, names)
-    return f"{', '.join(most)} and {last}" if most else last
+def audited(results: Results) -> SystemResults:
+    """The first judge, unless only another shows a gap."""
+    systems = judges(results)
+    shown = (system for system in systems if len(system("remedies")))
+    return systems[0] if len(systems[0]("gaps", set_by=CALIBRATION)) else next(shown, systems[0])
 
 
-def with_interval(value: float, low: float, high: float, form: str = ".2f") -> str:
-    if pd.isna(value):
-        return "–"
-    return f"{value:{form}}" + (f" ({low:{form}} to {high:{form}})" if pd.notna(low) else "")
+def _helpful(system: SystemResults) -> pd.DataFrame:
+    rows = where(system.ranking, gain_verdict=SHOWN)
+    return rows[(rows["auc_n"] < 1) & ~rows["scorer"].str.endswith(ON_CROP)] if len(rows) else rows
 
 
-def with_intervals(rows: pd.DataFrame, key: str, form: str = ".2f") -> list[str]:
-    spans = rows[[key, f"{key}_low", f"{key}_high"]].to_numpy()
-    return [with_interval(value, low, high, form) for value, low, high in spans]
+def subject(system: SystemResults) -> str | None:
+    """The scorer that the answer is about: the calibrated one, or the best, or the only one."""
+    for rows in (system("gaps", set_by=CALIBRATION), _helpful(system)):
+        if len(rows):
+            return str(rows["scorer"].iloc[0])
+    return system.scorers[0] if len(system.scorers) == 1 else None
 
 
-def headline(results: Results) -> dict[str, Any]:
-    """The convention and limit that the words speak of: the first of each."""
-    first = results.tables["summary"].iloc[0]
-    return {"convention": first["convention"], "limit": first["limit"]}
-
-
-def findings(results: Results) -> dict[str, list[str]]:
-    """Sentences under a heading for each recogniser and aligner."""
+def answer(results: Results) -> dict[str, list[str]]:
+    """A few sentences under each of a few questions."""
+    system, *others = judges(results)
     found = {}
     if "alignment" in results.tables:
-        found["Cropped against aligned"] = list(_alignment(results))
-    for (recognizer, aligner), rows in results.tables["verification"].groupby(
-        ["recognizer", "aligner"], sort=False
-    ):
-        own = {
-            name: where(results.tables[name], recognizer=recognizer, aligner=aligner)
-            for name in ("summary", "differences", "fairness")
-        }
-        summary = where(own["summary"], **headline(results))
-        sentences = [_baseline(rows.iloc[0])]
-        sentences += _ranking(
-            where(summary, attribute="all"), where(own["differences"], **headline(results))
-        )
-        # In the alignment study, groups serve the table of means and would bury its findings.
-        for attribute in rows["attribute"].unique()[1:] if results.study != "alignment" else ():
-            fairness = where(own["fairness"], attribute=attribute)
-            sentences += _groups(
-                where(rows, attribute=attribute), where(summary, attribute=attribute), fairness
-            )
-            sentences += _discards(attribute, fairness, rows)
-        found[f"{recognizer}, aligner {aligner}"] = sentences
+        found["Which scorer minds cropping least"] = list(_alignment(results))
+    found["Which scorer to use"] = [*_choice(system), *_second_opinions(system, others)]
+    if results.study != "alignment" and "gaps" in results.tables:
+        scorer = subject(chosen := audited(results))
+        found["Who is rejected most"] = list(_rejections(chosen, scorer))
+        found["What to do"] = list(advice(chosen, scorer, _equals(chosen)))
+        if chosen.title != system.title:
+            found["Who is rejected most"].insert(0, f"This is with {chosen.title}.")
     return found
 
 
-def _baseline(row: pd.Series) -> str:
-    text = f"Fold accuracy is {row['accuracy']:.2%}. " if pd.notna(row["accuracy"]) else ""
-    if len(each := row.filter(like="accuracy_").dropna()):
-        named = (f"{x:.2%} on {key.partition('_')[2].upper()}" for key, x in each.items())
-        text = f"Fold accuracy is {listing(named)}. "
-    text += f"At threshold {row['threshold']:.3f}"
-    if pd.notna(row["fmr"]):
-        text += f" (FMR {100 * row['fmr']:.3g}%, {row['false_matches']:,.0f} false matches)"
-    text += f" it rejects {row['fnmr']:.2%} of {row['mated']:,.0f} mated pairs."
-    if row["failed"]:
-        text += f" {row['failed']:,.0f} of {row['images']:,.0f} images failed"
-        text += ", so their pairs are left out."
-    return text
+def _equals(system: SystemResults) -> list[str]:
+    """The best scorer, and the helpful ones that it is not shown to beat."""
+    helpful = list(_helpful(system).get("scorer", []))
+    tests = system.against(helpful[0]) if helpful else {}
+    return [name for name in helpful if name not in tests or tests[name]["verdict"] != SHOWN]
 
 
-def _ranking(rows: pd.DataFrame, differences: pd.DataFrame) -> Iterator[str]:
-    ranked = rows.dropna(subset="auc_n").sort_values("auc_n")
-    if ranked.empty:
-        yield f"No scorer can be judged: {rows['reason'].iloc[0]}."
-        return
-    best = ranked.iloc[0]
-    area = with_interval(best["auc_n"], best["auc_n_low"], best["auc_n_high"])
-    text = f"{best['scorer']} has {'the lowest AUC_N,' if len(ranked) > 1 else 'AUC_N'} {area}"
-    if best["auc_n"] < 1:
-        limit, gain = best["limit"], 1 - best["auc_n"]
-        text += f": discarding up to {limit:.0%} lowers the FNMR by {gain:.0%} on average"
-    yield text + (f". Read this with care: {best['reason']}." if best["reason"] else ".")
-
-    pairs = where(differences, attribute="all")
-    pairs = pairs[(pairs["scorer"] == best["scorer"]) | (pairs["other_scorer"] == best["scorer"])]
-    rivals = pairs["other_scorer"].where(pairs["scorer"] == best["scorer"], pairs["scorer"])
-    clear = (pairs["low"] > 0) | (pairs["high"] < 0)
-    clauses = [f"clearly beats {listing(rivals[clear])}"] if clear.any() else []
-    clauses += [f"cannot be told apart from {listing(rivals[~clear])}"] if not clear.all() else []
-    if clauses:
-        yield f"It {', but '.join(clauses)}."
-    ranked = ranked[ranked["scorer"] != "random"]
-    harmful = ranked["auc_n_low"] > 1
-    if harmful.any():
+def _choice(system: SystemResults) -> Iterator[str]:
+    ranking, helpful = system.ranking, _helpful(system)
+    if not system.overall["mated"]:
         yield (
-            f"Worse than chance: {listing(ranked['scorer'][harmful])}. Discarding by such a score "
-            "raises the FNMR. Most likely its lower values are the better ones."
+            "These images cannot tell. No person appears twice, so no error of recognition can be "
+            "measured: only who is rejected."
         )
-    idle = ranked[~(ranked["auc_n_high"] < 1) & ~harmful]
-    if len(idle):
-        yield f"Not shown to beat chance here: {listing(idle['scorer'])}."
-
-
-def _groups(errors: pd.DataFrame, summary: pd.DataFrame, fairness: pd.DataFrame) -> Iterator[str]:
-    attribute = errors["attribute"].iloc[0]
-    defined = summary.dropna(subset="auc_n")["group"].unique()
-    reasons = summary[~summary["group"].isin(defined)].drop_duplicates("group")
-    left_out = first_few(reasons["group"], 8)
-    if len(defined) < 2:
-        yield f"By {attribute}, no comparison is possible: too few pairs or errors for {left_out}."
         return
-    rates = errors[errors["group"].isin(defined)]
-    listed = listing(f"{row.fnmr:.1%} for {row.group}" for row in rates.itertuples())
-    yield f"By {attribute}, the recogniser's own FNMR at the common threshold is {listed}." + (
-        f" Too few pairs or errors: {left_out}." if left_out else ""
+    if ranking.empty:
+        yield f"No scorer can be judged: {system('summary')['reason'].iloc[0]}."
+        return
+    if "gain_verdict" not in ranking:
+        yield f"{ranking['scorer'].iloc[0]} has the lowest error, but this format holds no test."
+        return
+    if helpful.empty:
+        errors = system.overall["errors"]
+        yield (
+            f"No scorer is shown to help {system.recognizer} here, which makes {errors:,.0f} false "
+            "rejections (failing to match two images of one person). More people would tell."
+        )
+    else:
+        best = helpful.iloc[0]
+        gain = with_interval(1 - best["auc_n"], best["gain_low"], best["gain_high"], ".0%")
+        yield (
+            f"{best['scorer']} does best. As it discards up to {best['limit']:.0%} of the worst "
+            f"{'images' if best['convention'] == 'images' else 'pairs'}, {system.recognizer}'s "
+            f"false rejections (failing to match two images of one person) fall by {gain} on "
+            "average. Brackets give the range that the data allow."
+        )
+        yield from _rivals(system, best["scorer"])
+    harmful = where(ranking, gain_verdict=SHOWN).query("auc_n > 1")["scorer"]
+    if len(harmful):
+        yield (
+            f"Worse than chance: {listing(harmful)}. Discarding by such a score adds errors. Most "
+            "likely its lower values are the better ones."
+        )
+
+
+def _rivals(system: SystemResults, best: str) -> Iterator[str]:
+    tests = system.against(best)
+    tests = {name: tests[name] for name in system.ranking["scorer"] if name in tests}
+    by_verdict: dict[str, list[str]] = {}
+    for name, row in tests.items():
+        if not name.endswith(ON_CROP):
+            by_verdict.setdefault(row["verdict"], []).append(name)
+    margin = system.results.about["auc_margin"]
+    phrases = {SHOWN: "is shown to beat", WITHIN: f"is within {100 * margin:g} points of"}
+    clauses = [
+        f"{phrases.get(verdict, 'cannot be told apart from')} {listing(names)}"
+        for verdict, names in by_verdict.items()
+    ]
+    if clauses:
+        yield f"It {'; it '.join(clauses)}."
+
+
+def _second_opinions(first: SystemResults, others: list[SystemResults]) -> Iterator[str]:
+    chosen = _equals(first)[:1]
+    for system in others:
+        if chosen and (equals := _equals(system)) and chosen[0] not in equals:
+            yield f"With {system.title}, {equals[0]} does best instead."
+
+
+def _at(row: Any) -> str:
+    if row.set_by == CALIBRATION:
+        return f"At your calibration's threshold, which rejects {row.achieved:.0%} of all images"
+    return f"Set to reject {row.achieved:.0%} of all images"
+
+
+def _rejections(system: SystemResults, scorer: str | None) -> Iterator[str]:
+    if not system.attributes:
+        yield "No groups were compared. Name columns of labels, as in 'groups=[sex,age]'."
+        return
+    gaps = system.telling("gaps")
+    shown = where(gaps, verdict=SHOWN)
+    shown = shown[~(shown["rate"] < shown["rate_others"]) | _alone(shown)] if len(shown) else shown
+    shown = shown.sort_values("ratio_low", ascending=False) if len(shown) else shown
+    own = where(shown, scorer=scorer) if scorer else shown
+    if len(own):
+        yield from _gap(system, next(own.itertuples()), own)
+    else:
+        yield _no_gap(system, scorer)
+    named = own["scorer"].iloc[0] if len(own) else None
+    if len(rest := shown[shown["scorer"] != named] if len(shown) else shown):
+        worst = rest.drop_duplicates("scorer").itertuples()
+        clauses = (f"{row.scorer} ({row.group}, {_times(row)})" for row in worst)
+        yield f"Other scorers are shown to reject a group unequally: {listing(clauses, 4)}."
+    trends = where(system.telling("trends"), verdict=SHOWN)
+    for row in (where(trends, scorer=scorer) if scorer else trends).head(2).itertuples():
+        way = "more" if row.slope > 0 else "less"
+        yield f"{row.scorer} is shown to reject {way} as {row.attribute} rises."
+    yield from _unequal_help(system)
+
+
+def _alone(shown: pd.DataFrame) -> pd.Series:
+    """Marks a group that is spared, where no group of its attribute is shown to bear the cost."""
+    harmed = shown["rate"] > shown["rate_others"]
+    return ~harmed.groupby([shown["scorer"], shown["attribute"]]).transform("any")
+
+
+def _times(row: Any) -> str:
+    return "far more often" if pd.isna(row.ratio) else f"{row.ratio:.1f} times as often"
+
+
+def _gap(system: SystemResults, row: Any, shown: pd.DataFrame) -> Iterator[str]:
+    groups = system("verification", attribute=row.attribute)["group"]
+    others = groups[groups != row.group]
+    rest = others.iloc[0] if len(others) == 1 else f"the other groups by {row.attribute}"
+    span = "" if pd.isna(row.ratio) else with_interval(row.ratio, row.ratio_low, row.ratio_high)
+    yield (
+        f"{_at(row)}, {row.scorer} rejects {row.rate:.0%} of the images of "
+        f"{system.label(row.attribute, row.group)} against {row.rate_others:.0%} of {rest}: "
+        f"{f'{span} times as often' if span else _times(row)}. This gap is shown: chance does not "
+        "explain it."
+    )
+    failed = system(
+        "fairness",
+        scorer=row.scorer,
+        attribute=row.attribute,
+        group=row.group,
+        measure="failed_share",
+    )
+    if (share := failed["value"].max()) >= 0.005:
+        yield f"That includes the {share:.0%} of their images without a face or a score."
+    more = where(shown, scorer=row.scorer).drop_duplicates(["attribute", "group"]).iloc[1:]
+    if len(more):
+        clauses = (f"{r.group} ({r.attribute}, {_times(r)})" for r in more.itertuples())
+        yield f"So are its gaps for {listing(clauses, 4)}."
+    keys = {key: getattr(row, key) for key in ("scorer", "attribute", "discard", "set_by")}
+    if len(why := system("reasons", **keys)) and row.rate > row.rate_others:
+        yield _photographs(system, row, why[~why["reason"].isin([NONE])])
+
+
+def _photographs(system: SystemResults, row: Any, faults: pd.DataFrame) -> str:
+    """How much of the gap lies in rejections for which the photograph gives a cause."""
+    sizes = system("verification", attribute=row.attribute).set_index("group")["images"]
+    own = faults["group"] == row.group
+    excess = (faults[own].groupby("reason")["rejected"].sum() / sizes[row.group]).sub(
+        faults[~own].groupby("reason")["rejected"].sum() / sizes.drop(row.group).sum(), fill_value=0
+    )
+    part = min(1, max(0, excess.sum() / (row.rate - row.rate_others)))
+    text = f"About {part:.0%} of that gap is in images with a fault that can be named"
+    if part >= 0.1:
+        text += (
+            f", chiefly {str(excess.idxmax()).replace(FAILED, 'no face found').replace('_', ' ')}"
+        )
+    return f"{text}."
+
+
+def _no_gap(system: SystemResults, scorer: str | None) -> str:
+    rows = system.in_service("gaps", scorer=scorer) if scorer else system.in_service("gaps")
+    who, by = scorer or "any scorer", listing(system.attributes)
+    if rows.empty or (tested := rows.dropna(subset="p_value")).empty:
+        return f"Nothing is shown either way: the groups by {by} are too small to test."
+    if (tested["verdict"] == WITHIN).all():
+        margin = system.results.about["margin"]
+        text = (
+            f"With {who}, each group by {by} is shown to be rejected between {1 / margin:.2f} and "
+            f"{margin:g} times as often as the others, the margin that this study allows."
+        )
+        small = rows[rows["p_value"].isna()]["group"]
+        return text + (f" Too small to test: {listing(small)}." if len(small) else "")
+    row: Any = next(tested.sort_values("ratio_low", ascending=False).itertuples())
+    return (
+        f"No gap by {by} is shown for {who}, but neither is equal treatment. {_at(row)}, "
+        f"{row.scorer} rejects {row.rate:.0%} of {system.label(row.attribute, row.group)} against "
+        f"{row.rate_others:.0%} of the others: "
+        f"{with_interval(row.ratio, row.ratio_low, row.ratio_high)} times as often."
     )
 
-    equal = where(fairness, measure="r_b_equal_start", limit=summary["limit"].iloc[0])
-    verdicts: dict[str, list[str]] = {}
-    for scorer, rows in summary.groupby("scorer", sort=False):
-        level = where(equal, scorer=scorer).dropna(subset="value")
-        p, p_level = rows["p_value"].min(), level["p_value"].min()
-        if p_level <= LEVEL:
-            least, most = (
-                level.loc[pick(level["value"]), "group"]
-                for pick in (pd.Series.idxmax, pd.Series.idxmin)
-            )
-            yield (
-                f"{scorer} helps {least} less than {most} even from an equal starting FNMR (R_B "
-                f"{level['value'].max():.0%}, p = {p_level:.3f}). One test in 20 fires by chance."
-            )
-        elif p <= LEVEL:
-            kind = "explained" if pd.notna(p_level) else "open"
-            verdicts.setdefault(kind, []).append(
-                f"{scorer} (R_B {rows['r_b'].max():.0%}, p = {p:.3f})"
-            )
-        else:
-            verdicts.setdefault("chance" if pd.notna(p) else "untested", []).append(str(scorer))
-    texts = {
-        "explained": "For {1}, the gap by {0} is more than chance, but not once the groups start "
-        "from the same FNMR: the recogniser's unequal errors can explain it.",
-        "open": "For {1}, the gap by {0} is more than chance, but there are too few errors to tell "
-        "the scorer's part from the recogniser's.",
-        "chance": "For {1}, the gap in AUC_N by {0} is no more than chance would give.",
-        "untested": "For {1}, the gap by {0} could not be tested.",
-    }
-    yield from (texts[kind].format(attribute, listing(names)) for kind, names in verdicts.items())
 
-
-def _discards(attribute: str, fairness: pd.DataFrame, sizes: pd.DataFrame) -> Iterator[str]:
-    large = where(sizes, attribute=attribute).query(f"people >= {PEOPLE_TO_NAME_A_GROUP}")["group"]
-    rows = where(fairness, measure="discarded", discard=DISCARD)
-    failed = where(fairness, measure="failed_share").set_index(["scorer", "group"])["value"]
-
-    def share(row: Any) -> str:
-        text, own = f"{row.value:.0%} of {row.group}", failed.get((row.scorer, row.group), 0)
-        return f"{text} ({own:.0%} without a face or a score)" if own >= 0.005 else text
-
-    gaps: dict[str, list[str]] = {}
-    for scorer, own in rows[rows["group"].isin(large)].groupby("scorer", sort=False):
-        least, most = own.sort_values("value").iloc[[0, -1]].itertuples()
-        if most.low > least.high:
-            gap = f"{scorer} discards {share(most)} against {share(least)}"
-            gaps.setdefault(f"{most.achieved:.0%}", []).append(gap)
-    for achieved, clauses in gaps.items():
-        yield f"With {achieved} of all images discarded, by {attribute}: {'; '.join(clauses)}."
+def _unequal_help(system: SystemResults) -> Iterator[str]:
+    limit = system("summary")["limit"].iloc[0]
+    rows = system("fairness", measure="r_b_equal_start", limit=limit, verdict=SHOWN)
+    clauses = [
+        f"{scorer} helps {own['group'][own['value'].idxmax()]} less than "
+        f"{own['group'][own['value'].idxmin()]}"
+        for (scorer, _), own in rows.groupby(["scorer", "attribute"], sort=False)
+    ]
+    if clauses:
+        yield f"It is shown too that {listing(clauses, 3)} in recognition, from an equal start."
 
 
 def _alignment(results: Results) -> Iterator[str]:
@@ -183,18 +253,27 @@ def _alignment(results: Results) -> Iterator[str]:
     if overall.empty:
         yield "No image has a score in every variant."
         return
+    rows = where(overall, recognizer=overall["recognizer"].iloc[0])
+    rows = (
+        rows.dropna(subset="steadiest").query("steadiest != ''")
+        if "steadiest" in rows
+        else rows[:0]
+    )
+    for detector, own in rows.groupby("detector", sort=False):
+        best: Any = next(where(own, scorer=own["steadiest"].iloc[0]).itertuples())
+        rivals = own[own["scorer"] != best.scorer].sort_values("spearman", ascending=False)
+        text = (
+            f"With {detector}, {best.scorer} minds least. Without alignment it keeps the order of "
+            f"the faces with a rank correlation of {best.spearman:.2f} (1 is unchanged), "
+            f"{best.flipped:.0%} of its decisions flip, and its mean score "
+            f"{'falls' if best.shift_sd > 0 else 'rises'} by {abs(best.shift_sd):.2f} standard "
+            "deviations."
+        )
+        named = rivals["scorer"] + rivals["spearman"].map(" ({:.2f})".format).astype(str)
+        if (behind := rivals["p_value"] <= LEVEL).any():
+            text += f" Shown to mind more: {listing(named[behind])}."
+        if not behind.all():
+            text += f" It cannot be told apart from {listing(named[~behind])}."
+        yield text
     first = overall.iloc[0]
     yield f"{first['images']:,.0f} images are compared; {first['left_out']:,.0f} failed somewhere."
-    for scorer, rows in where(overall, recognizer=first["recognizer"]).groupby(
-        "scorer", sort=False
-    ):
-        effect = np.select(
-            [rows["difference_low"] > 0, rows["difference_high"] < 0], ["falls", "rises"], "moves"
-        )
-        shifts = (
-            f"{verb} by {abs(row.shift_sd):.2f} SD with {row.detector} (rank correlation "
-            f"{row.spearman:.2f}, {row.flipped:.0%} of decisions flip)"
-            for verb, row in zip(effect, rows.itertuples(), strict=True)
-        )
-        yield f"Without alignment, {scorer} {listing(shifts)}."
-    yield f"Below, NAME{ON_CROP} rates the crop while the recogniser sees the aligned face."

@@ -13,6 +13,7 @@ from fiqa_lab.report.figures import curve_of
 from fiqa_lab.report.page import write_report
 from fiqa_lab.store.ownership import written
 from fiqa_lab.store.tracking import Run, metric_name
+from fiqa_lab.studies.gaps import CALIBRATION
 from fiqa_lab.studies.results import AGGREGATES, Results, where
 
 Points = Iterator[tuple[str, float, int]]
@@ -41,13 +42,18 @@ def _points(tables: dict[str, pd.DataFrame]) -> Points:
         name, values = _name("erc", rows.iloc[0], convention), curve_of(rows).at(steps / 1000)
         yield from ((name, value, step) for value, step in zip(values, steps, strict=True))
     for _, row in tables["fairness"].iterrows():
-        if pd.notna(row["discard"]):
+        if row["measure"] == "fmr_ratio":
+            yield _name("fmr_ratio", row, f"{row['discard']:.3g}"), row["value"], 0
+        elif pd.notna(row["discard"]):
             yield _name("deployed", row, row["measure"]), row["value"], round(1000 * row["discard"])
         elif pd.notna(row["limit"]):
             yield _name(row["measure"], row, f"{row['limit']:g}"), row["value"], 0
             yield _name("p_value_equal_start", row, f"{row['limit']:g}"), row["p_value"], 0
         else:
             yield _name(row["measure"], row), row["value"], 0
+    for _, row in tables.get("gaps", pd.DataFrame()).iterrows():
+        level = "calibration" if row["set_by"] == CALIBRATION else f"{row['discard']:g}"
+        yield _name("discard_ratio", row, level), row["ratio"], 0
     for _, row in tables.get("alignment", pd.DataFrame()).iterrows():
         for key in ("mean_aligned", "mean_cropped", "shift_sd", "spearman", "flipped"):
             yield _name("alignment", row, key), row.get(key, np.nan), 0
@@ -94,7 +100,7 @@ def log_study(results: Results, folder: Path, parent: Run) -> None:
     tables = {
         n: t
         for n, t in results.tables.items()
-        if n in ("summary", "verification", "erc", "fairness")
+        if n in ("summary", "verification", "erc", "fairness", "gaps")
     }
     if "alignment" in results.tables:
         tables["alignment"] = results.tables["alignment"].rename(columns={"detector": "aligner"})

@@ -1,63 +1,98 @@
-"""``report.html``: one self-contained page that opens with the findings."""
+"""``report.html``: one self-contained page that opens with the answer."""
 
 import base64
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from fiqa_lab.report import alignment, tables
+from fiqa_lab.report import alignment, figures, tables
 from fiqa_lab.report.faces import Portrait
-from fiqa_lab.report.figures import Figures, SystemFigures
-from fiqa_lab.report.findings import DISCARD, findings, headline
-from fiqa_lab.studies.results import Results, where
+from fiqa_lab.report.findings import answer, audited, judges
+from fiqa_lab.report.style import Chart
+from fiqa_lab.report.system import SystemResults
+from fiqa_lab.report.tables import Table
+from fiqa_lab.report.wording import listing
+from fiqa_lab.studies.results import Results
 
 TITLES = {"quality": "Quality study", "bias": "Bias study", "alignment": "Alignment study"}
+#: MLflow shows the page in a frame that may not follow links, not even to its own parts.
+SCRIPT = (
+    "onclick=e=>{const a=e.target.closest('a');"
+    "if(a){e.preventDefault();document.getElementById(a.hash.slice(1)).scrollIntoView()}}"
+)
 
 
-def _inline(path: Path) -> str:
-    return "data:image/png;base64," + base64.b64encode(path.read_bytes()).decode()
+@dataclass
+class Section:
+    title: str
+    parts: Iterable[Table | Chart]
 
 
-def _embedded(figures: Figures) -> list[tuple[str, str]]:
-    return [(_inline(path), caption) for path, caption in figures]
+def cautions(results: Results) -> list[str]:
+    """The study's notes, and once for each recogniser, what it has too little data for."""
+    found = list(results.notes)
+    for system in judges(results):
+        rows = system("summary", convention=results.tables["summary"]["convention"].iloc[0])
+        rows = rows[rows["reason"].fillna("") != ""].drop_duplicates(["attribute", "group"])
+        if not system.overall["mated"]:
+            continue
+        for row in rows[rows["attribute"] == "all"].itertuples():
+            found.append(f"With {system.title}, read AUC_N with care: {row.reason}.")
+        if len(small := rows[rows["attribute"] != "all"]):
+            names = listing(tables.group_names(small), len(small))
+            found.append(f"With {system.title}, too few pairs or errors for an AUC_N: {names}.")
+    return found
 
 
-def _system(results: Results, recognizer: str, aligner: str, folder: Path) -> dict[str, Any]:
-    drawn = SystemFigures(results, recognizer, aligner, folder)
-    errors = where(results.tables["verification"], recognizer=recognizer, aligner=aligner)
-    undefined = where(drawn.summary, **headline(results)).drop_duplicates(["attribute", "group"])
-    undefined = undefined[undefined["reason"] != ""]
-    return {
-        "title": f"{recognizer}, aligner {aligner}",
-        "threshold": errors["threshold"].iloc[0],
-        "verification": tables.verification(errors),
-        "curves": _embedded(drawn.ranking()) + _embedded(drawn.curves()),
-        "areas": {
-            f"{convention}, limit {limit:g}": tables.areas(rows)
-            for (convention, limit), rows in drawn.summary.groupby(
-                ["convention", "limit"], sort=False
+def _sections(results: Results) -> Iterator[Section]:
+    if "alignment" in results.tables:
+        drawn = alignment.tables, alignment.densities, alignment.sweep
+        yield Section("Alignment", chain.from_iterable(each(results) for each in drawn))
+    systems = SystemResults.all_of(results)
+    for system in systems:
+        parts: list[Iterable[Any]] = [tables.verification(system), tables.scorers(system)]
+        parts += [tables.areas(system, "all"), figures.curves(system)]
+        parts += [tables.reasons(system, "all")]
+        if not system.attributes:
+            parts.append(figures.deployed(system, "all"))
+        yield Section(system.title, chain(*parts))
+        for attribute in system.attributes:
+            kinds = (
+                *(tables.gaps, figures.discarded, tables.reasons, tables.remedies, tables.errors),
+                *(figures.deployed, tables.unequal_help, tables.areas),
             )
-        },
-        "undefined": dict(zip(tables.group_names(undefined), undefined["reason"], strict=True)),
-        "fairness": {
-            attribute: tables.fairness(
-                drawn.fairness, errors, attribute, headline(results)["limit"]
-            )
-            for attribute in where(drawn.fairness, measure="share")["attribute"].unique()
-        },
-        "groups": _embedded(drawn.groups()),
-    }
+            title = f"By {attribute}" + (f": {system.title}" if len(systems) > 1 else "")
+            yield Section(title, [part for kind in kinds for part in kind(system, attribute)])
+    if (published := results.tables.get("published")) is not None:
+        note = (
+            "Weights, pair lists and scales may differ from the authors', so expect the direction "
+            "and the order to agree, not the digits."
+        )
+        cells = tables.rounded(published).rename(columns=lambda name: name.replace("_", " "))
+        yield Section("Beside the paper", [Table("Our figures and theirs", cells, note)])
 
 
-def _alignment(results: Results, folder: Path) -> dict[str, Any]:
-    by_recognizer = results.tables["alignment"].groupby("recognizer", sort=False)
-    swept = _embedded(alignment.sweep(results, folder)) if "sweep" in results.tables else []
-    scored = _embedded(alignment.densities(results, folder)) if "scores" in results.tables else []
-    return {
-        "figures": scored + swept,
-        "tables": {name: (tables.means(rows), tables.paired(rows)) for name, rows in by_recognizer},
+def _about(results: Results) -> dict[str, str]:
+    systems, about = SystemResults.all_of(results), results.about
+    people, images = systems[0].overall[["people", "images"]]
+    scorers = []
+    for scorer, rows in results.tables["summary"].groupby("scorer", sort=False):
+        kind = [results.kinds[str(scorer)]] if scorer in results.kinds else []
+        probes = [f"reads {listing(p)}"] if (p := set(rows["probe"].dropna()) - {""}) else []
+        scorers.append(f"{scorer} ({', '.join(kind + probes)})" if kind + probes else str(scorer))
+    found = {
+        "Data": f"{results.dataset}: {images:,.0f} images of {people:,.0f} people",
+        "Recognisers": "; ".join(system.title for system in systems),
+        "Scorers": ", ".join(scorers),
     }
+    if "date" in about:
+        found["Run"] = f"{about['date']}, fiqa_lab {about['version']}, seed {about['seed']}"
+    return found
 
 
 def write_report(
@@ -66,20 +101,33 @@ def write_report(
     extremes: dict[str, tuple[list[Portrait], list[Portrait]]],
     gallery: Path | None,
 ) -> None:
-    systems = results.tables["verification"][["recognizer", "aligner"]].drop_duplicates()
-    published = results.tables.get("published")
+    def shown(part: Table | Chart) -> Any:
+        if isinstance(part, Table):
+            return part
+        part.save(out / "figures")
+        return part.for_page()
+
+    for system in SystemResults.all_of(results):
+        for chart in figures.ranking(system):
+            chart.save(out / "figures")
+    if "alignment" in results.tables:
+        picture = alignment.overview(results)
+    else:
+        picture = figures.overview(audited(results), "gaps" in results.tables)
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     template = jinja2.Environment(loader=loader, autoescape=True).get_template("report.html")
     page = template.render(
         title=TITLES[results.study],
         results=results,
-        headline=headline(results),
-        discard=f"{DISCARD:.0%}",
-        findings=findings(results),
-        alignment=_alignment(results, out / "figures") if "alignment" in results.tables else None,
-        published=None if published is None else tables.rounded(published),
-        systems=[_system(results, r, a, out / "figures") for r, a in systems.to_numpy()],
+        about=_about(results),
+        answer=answer(results),
+        picture=list(map(shown, picture)),
+        cautions=cautions(results),
+        sections=[(s.title, list(map(shown, s.parts))) for s in _sections(results)],
         extremes=extremes,
-        gallery=gallery and _inline(gallery),
+        gallery=gallery
+        and "data:image/png;base64," + base64.b64encode(gallery.read_bytes()).decode(),
+        script=SCRIPT,
+        script_hash=base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode(),
     )
     (out / "report.html").write_text(page, encoding="utf-8")

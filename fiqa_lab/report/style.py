@@ -1,18 +1,29 @@
-"""How figures look, and how they are saved."""
+"""How figures look. A chart is drawn as one PNG file, and panel by panel for the page."""
 
+import base64
+import io
 import re
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib import font_manager
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
 
 STYLE = {
     "text.parse_math": False,  # a label with dollar signs is text
+    "svg.fonttype": "none",  # the browser sets the text, in any script that it has a font for
+    "svg.hashsalt": "fiqa_lab",
     "font.size": 9,
     "axes.titlesize": 10,
     "axes.spines.top": False,
@@ -21,24 +32,60 @@ STYLE = {
     "axes.axisbelow": True,
     "grid.color": "#e8e8e8",
     "legend.frameon": False,
+    "legend.handlelength": 3.5,
+    "lines.markersize": 4,
 }
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4e9c", "#7a5230")
-DASHES = ("-", "--", "-.", ":")
-BASELINE = {"color": "#777777", "linestyle": ":"}
+#: Their numbers share no factor, so that styles differ in grey too.
+DASHES, MARKERS = ("-", "--", "-."), "os^Dvx+"
+BASELINE: dict[str, Any] = {"color": "#777777", "linestyle": ":"}
+PANEL = (3.4, 2.5)  # inches: at its own size, it fits a phone
+Style = dict[str, Any]
 
 
-def line_styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """A colour and a dash for each name. Chance and the whole set are grey."""
+def line_styles(names: Iterable[str]) -> dict[str, Style]:
+    """A colour, a dash and a marker for each name. Chance and the whole set are grey."""
     names = list(dict.fromkeys(names))
     coloured = [name for name in names if name not in ("random", "all")]
     found = {
-        name: {
-            "color": COLOURS[i % len(COLOURS)],
-            "linestyle": DASHES[i // len(COLOURS) % len(DASHES)],
-        }
-        for i, name in enumerate(coloured)
+        name: {"color": colour, "linestyle": dash, "marker": marker, "markevery": 0.2}
+        for name, colour, dash, marker in zip(
+            coloured, *map(cycle, (COLOURS, DASHES, MARKERS)), strict=False
+        )
     }
     return {name: found.get(name, BASELINE) for name in names}
+
+
+def percent(*axes: Any) -> None:
+    for axis in axes:
+        axis.set_major_formatter(PercentFormatter(1))
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"
+
+
+@cache
+def _fonts_for(character: str) -> tuple[str, ...]:
+    """The first installed font that has it."""
+    fonts = sorted(
+        font_manager.fontManager.ttflist, key=lambda f: (f.name != "DejaVu Sans", f.name)
+    )
+    having = (
+        f.name for f in fonts if font_manager.get_font(f.fname).get_char_index(ord(character))
+    )
+    return tuple(name for name in [next((n for n in having if "Last Resort" not in n), "")] if name)
+
+
+@contextmanager
+def _styled(text: str = "") -> Iterator[None]:
+    more = {
+        name for character in set(text) if not character.isascii() for name in _fonts_for(character)
+    }
+    fonts = {"font.family": ["DejaVu Sans", *sorted(more), "sans-serif"]}
+    with matplotlib.rc_context(STYLE | fonts), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
 
 
 @contextmanager
@@ -47,16 +94,16 @@ def figure(
     title: str,
     rows: int,
     columns: int,
-    legend: dict[str, dict[str, Any]] | None = None,
-    panel: tuple[float, float] = (3.3, 2.6),
-    **sharing: Any,
+    legend: dict[str, Style] | None = None,
+    panel: tuple[float, float] = PANEL,
+    labels: str = "",
 ) -> Iterator[np.ndarray]:
     """Yields a grid of axes, then drops the unused ones and saves the figure."""
-    with matplotlib.rc_context(STYLE):
-        width = max(panel[0] * columns + (1.6 if legend else 0), 6.5)
+    with _styled(title + labels + "".join(legend or ())):
+        width = max(panel[0] * columns + (2.2 if legend else 0), 6.5)
         height = max(panel[1] * rows + 0.4, 0.2 * len(legend or ()) + 0.8)
         sheet = Figure((width, height), layout="constrained")
-        axes = sheet.subplots(rows, columns, squeeze=False, **sharing)
+        axes = sheet.subplots(rows, columns, squeeze=False)
         yield axes
         for unused in (ax for ax in axes.flat if not ax.has_data()):
             unused.remove()
@@ -64,15 +111,68 @@ def figure(
         if legend:
             handles = [Line2D([], [], **style) for style in legend.values()]
             # Matplotlib hides a label that starts with an underscore.
-            labels = [re.sub("^_", " _", name) for name in legend]
-            sheet.legend(handles, labels, loc="outside right center")
+            names = [re.sub("^_", " _", name) for name in legend]
+            sheet.legend(handles, names, loc="outside right center")
         path.parent.mkdir(parents=True, exist_ok=True)
         sheet.savefig(path, dpi=110)
 
 
-def grid(panels: int, most_columns: int = 4) -> tuple[int, int]:
-    rows = -(-panels // most_columns)
-    return rows, -(-panels // rows)
+def _address(sheet: Figure) -> str:
+    sheet.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+@cache
+def _swatch(style: tuple[tuple[str, Any], ...]) -> str:
+    with _styled():
+        sheet = Figure((0.5, 0.14))
+        sheet.add_artist(Line2D([0, 0.5, 1], [0.5] * 3, **dict(style) | {"markevery": [1]}))
+        return _address(sheet)
+
+
+@dataclass
+class Chart:
+    """Panels that each stand alone, so that a page can set them as its width allows.
+
+    Attributes:
+        name: Its file's, in ``figures/``.
+        panels: The title of each, and what draws it.
+        labels: The names along their axes, which need room and a font.
+    """
+
+    name: str
+    title: str
+    caption: str
+    panels: list[tuple[str, Callable[[Axes], None]]]
+    legend: dict[str, Style] = field(default_factory=dict)
+    columns: int = 4
+    height: float = PANEL[1]
+    labels: str = ""
+
+    def save(self, folder: Path) -> None:
+        rows = -(-len(self.panels) // self.columns)
+        shape, labels = (rows, -(-len(self.panels) // rows)), self.labels + self.caption
+        labels += "".join(title for title, _ in self.panels)
+        path, size = folder / f"{self.name}.png", (PANEL[0], self.height)
+        with figure(path, self.title, *shape, self.legend, size, labels) as axes:
+            for ax, panel in zip(axes.flat, self.panels, strict=False):
+                self._draw(ax, *panel)
+
+    def _draw(self, ax: Axes, title: str, draw: Callable[[Axes], None]) -> None:
+        draw(ax)
+        ax.set_title(shortened(title, 38), loc="right" if self.labels else "center")
+
+    def for_page(self) -> dict[str, Any]:
+        panels = []
+        for title, draw in self.panels:
+            with _styled(self.labels + title):
+                sheet = Figure((PANEL[0], self.height), layout="tight" if self.labels else None)
+                if not self.labels:  # fixed margins take half the time
+                    sheet.subplots_adjust(0.2, 0.18, 0.95, 0.89)
+                self._draw(sheet.subplots(), title, draw)
+                panels.append((title, _address(sheet)))
+        legend = [(name, _swatch(tuple(style.items()))) for name, style in self.legend.items()]
+        return {"caption": self.caption, "panels": panels, "legend": legend}
 
 
 def histogram(values: np.ndarray, title: str, path: Path) -> None:

@@ -1,109 +1,248 @@
-"""The result tables as people read them: rounded, labelled, and as text."""
+"""The result tables as people read them: rounded, labelled, and narrow enough to print."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import pandas as pd
 
-from fiqa_lab.report.findings import DISCARD, with_interval, with_intervals
+from fiqa_lab.report.remedy import train_command
+from fiqa_lab.report.system import DISCARD, SystemResults
+from fiqa_lab.report.wording import headline, number, verdict, with_interval, with_intervals
+from fiqa_lab.studies.gaps import CALIBRATION
+from fiqa_lab.studies.reasons import FAILED, NONE
 from fiqa_lab.studies.results import where
 
 
+@dataclass
+class Table:
+    """A cell's second line is set smaller."""
+
+    title: str
+    cells: pd.DataFrame
+    note: str = ""
+    command: str = ""
+
+
 def text(values: pd.Series, form: str) -> pd.Series:
-    return values.map(lambda value: "–" if pd.isna(value) else f"{value:{form}}").astype("str")
+    return values.map(lambda value: number(value, form)).astype("str")
 
 
 def group_names(rows: pd.DataFrame) -> pd.Series:
     return (rows["attribute"] + ": " + rows["group"]).where(rows["attribute"] != "all", "Everyone")
 
 
-def verification(rows: pd.DataFrame) -> pd.DataFrame:
-    forms = {
-        "people": ("People", ",.0f"),
-        "images": ("Images", ",.0f"),
-        "failed": ("Failed", ",.0f"),
-        "mated": ("Mated", ",.0f"),
-        "non_mated": ("Non-mated", ",.0f"),
-        "fmr": ("FMR", ".3%"),
-        "fnmr": ("FNMR", ".2%"),
-        "errors": ("Errors", ",.0f"),
-        "accuracy": ("Fold accuracy", ".2%"),
-        "tar_at_1e-4": ("TAR at FAR 1e-4", ".2%"),
-        "rank1": ("Rank 1", ".1%"),
-    }
-    known = rows.dropna(axis=1, how="all")
-    shown = {title: text(rows[key], form) for key, (title, form) in forms.items() if key in known}
-    return pd.DataFrame({"Group": group_names(rows)} | shown)
+def _labels(system: SystemResults, rows: pd.DataFrame) -> list[str]:
+    return [system.label(*keys) for keys in rows[["attribute", "group"]].to_numpy()]
 
 
-def areas(summary: pd.DataFrame) -> pd.DataFrame:
-    """The paper's Table II for one convention and limit, without the groups that are undefined."""
-    table: dict[str, dict[str, str]] = {}
-    for name, rows in summary.groupby(group_names(summary), sort=False):
-        if rows["auc_n"].isna().all() and name != "Everyone":
-            continue
-        cells = table[str(name)] = {}
-        for row in rows.itertuples():
-            cell = with_interval(row.auc_n, row.auc_n_low, row.auc_n_high)
-            if pd.notna(row.r_b):
-                tested = f", p = {row.p_value:.3f}" if pd.notna(row.p_value) else ""
-                cell += f"\nR_B {row.r_b:.1%}{tested}" if row.r_b else "\nbest group"
-            cells[row.scorer] = cell
-        cells["Starting FNMR"] = f"{row.fnmr0:.2%}\n{row.errors:,.0f} errors at {row.threshold:.3f}"
-        if rows["auc_n_best"].notna().any():
-            cells["Best possible"] = f"{rows['auc_n_best'].max():.2f}"
-    return pd.DataFrame(table).fillna("–").rename_axis("Scorer").reset_index()
+def _verdicts(rows: pd.DataFrame, prefix: str = "") -> list[str]:
+    pairs = rows.reindex(columns=[f"{prefix}verdict", f"{prefix}p_value"]).to_numpy()
+    return [verdict(name, p) for name, p in pairs]
 
 
-def fairness(rows: pd.DataFrame, sizes: pd.DataFrame, attribute: str, limit: float) -> pd.DataFrame:
-    rows = where(rows, attribute=attribute)
-    images = where(sizes, attribute=attribute).set_index("group")["images"]
-    before = images / images.sum()
-    table: dict[str, dict[str, str]] = {}
-    for scorer, own in rows.groupby("scorer", sort=False):
-        discarded = where(own, measure="discarded", discard=DISCARD)
-        cells = table[scorer] = {"All images ": f"{discarded['achieved'].iloc[0]:.0%}"}
-        after = where(own, measure="share", discard=DISCARD).set_index("group")["value"]
-        after = text(after / after.sum(), ".1%")
-        failed = where(own, measure="failed_share").set_index("group")["value"]
-        for row in discarded.itertuples():
-            details = f"share {before[row.group]:.1%} → {after[row.group]}"
-            if failed.get(row.group):
-                details = f"{failed[row.group]:.1%} failed; {details}"
-            cells[row.group] = f"{with_interval(row.value, row.low, row.high, '.0%')}\n{details}"
-        for measure in ("sqfr", "mdg"):
-            value = where(own, measure=measure)[["value"]].max()
-            cells[f"{measure.upper()} "] = text(value, ".3f").iloc[0]
-        equal = where(own, measure="r_b_equal_start", limit=limit)
-        gap, p = (
-            text(equal[[key]].max(), form).iloc[0]
-            for key, form in (("value", ".1%"), ("p_value", ".3f"))
-        )
-        gap = "too few errors" if gap == "–" else gap
-        cells["R_B at equal start"] = gap if p == "–" else f"{gap}\np = {p}"
-    return pd.DataFrame(table).T.rename_axis("Scorer").reset_index(allow_duplicates=True)
+def _scorers(rows: pd.DataFrame) -> list[str]:
+    return [
+        f"{scorer}\nrejecting {share:.0%}{', calibrated' if by == CALIBRATION else ''}"
+        for scorer, share, by in rows[["scorer", "achieved", "set_by"]].to_numpy()
+    ]
 
 
-def means(alignment: pd.DataFrame) -> pd.DataFrame:
-    """The alignment paper's Table 1, for every group."""
-    table: dict[tuple[str, str], dict[str, str]] = {}
-    for name, row in zip(group_names(alignment), alignment.itertuples(), strict=True):
-        cells = table.setdefault((row.scorer, name), {"Scorer": row.scorer, "Group": name})
-        for variant, mean in (("cropped", row.mean_cropped), ("aligned", row.mean_aligned)):
-            cells[f"{row.detector} {variant}"] = "–" if pd.isna(mean) else f"{mean:#.3g}"
-    return pd.DataFrame(table.values())
-
-
-def paired(alignment: pd.DataFrame) -> pd.DataFrame:
-    rows = where(alignment, attribute="all")
-    return pd.DataFrame(
-        {
-            "Scorer": rows["scorer"],
-            "Detector": rows["detector"],
-            "Aligned − cropped": with_intervals(rows, "difference", ".3g"),
-            "Shift, SD": text(rows["shift_sd"], ".2f"),
-            "Rank correlation": text(rows["spearman"], ".2f"),
-            "Newly rejected": text(rows["newly_rejected"], ",.0f"),
-            "Newly accepted": text(rows["newly_accepted"], ",.0f"),
-        }
+def verification(system: SystemResults) -> Iterator[Table]:
+    rows = system("verification")
+    failed = ("\n" + text(rows["failed"] / rows["images"], ".1%") + " failed").where(
+        rows["failed"] > 0, ""
     )
+    cells = {
+        "Group": group_names(rows),
+        "People": text(rows["people"], ",.0f"),
+        "Images": text(rows["images"], ",.0f") + failed,
+    }
+    for rate, wrong, pairs in (("fnmr", "errors", "mated"), ("fmr", "false_matches", "non_mated")):
+        if rows[rate].notna().any():
+            counts = text(rows[wrong], ",.0f") + " of " + text(rows[pairs], ",.0f")
+            cells[rate.upper()] = (
+                text(rows[rate], ".3%" if rate == "fmr" else ".2%") + "\n" + counts
+            )
+    if "rank1" in rows:
+        cells["Rank 1"] = text(rows["rank1"], ".1%")
+    notes = [system.coverage(a, list(rows["group"])) for a in system.attributes]
+    yield Table("Before discarding", pd.DataFrame(cells), " ".join([baseline(system), *notes]))
+
+
+def baseline(system: SystemResults) -> str:
+    row, parts = system.overall, []
+    if len(each := row.filter(like="accuracy_").dropna()):
+        named = (f"{x:.2%} on {str(key).partition('_')[2].upper()}" for key, x in each.items())
+        parts.append(f"Fold accuracy is {' and '.join(named)}.")
+    elif pd.notna(row["accuracy"]):
+        parts.append(f"Fold accuracy is {row['accuracy']:.2%}.")
+    if pd.notna(row["threshold"]):
+        rates = [f"{k.upper()} {100 * row[k]:.3g}%" for k in ("fmr", "fnmr") if pd.notna(row[k])]
+        parts.append(f"Match threshold {row['threshold']:.3f}: {', '.join(rates)}.")
+    if pd.notna(row["tar_at_1e-4"]):
+        parts.append(f"TAR at FAR 1e-4 is {row['tar_at_1e-4']:.2%}.")
+    if row["failed"]:
+        parts.append(f"{row['failed']:,.0f} of {row['images']:,.0f} images failed.")
+    return " ".join(parts)
+
+
+def scorers(system: SystemResults) -> Iterator[Table]:
+    if (rows := system.ranking).empty:
+        return
+    best, area = rows["scorer"].iloc[0], headline(system.results)
+    tests = system.against(best)
+    cells = {"Scorer": rows["scorer"], "AUC_N": text(rows["auc_n"], ".3f")}
+    if "gain_low" in rows:
+        spans = zip(1 - rows["auc_n"], rows["gain_low"], rows["gain_high"], strict=True)
+        cells["Gain"] = [with_interval(*span, ".0%") for span in spans]
+        cells["Differs from chance"] = _verdicts(rows, "gain_")
+        cells[f"Differs from {best}"] = [
+            verdict(*tests[name][["verdict", "p_value"]]) if name in tests else ""
+            for name in rows["scorer"]
+        ]
+    note = f"The {area['convention']} convention, up to {area['limit']:.0%} discarded."
+    yield Table(
+        "How much each scorer helps", pd.DataFrame(cells), f"{note} {system.label('all', 'all')}."
+    )
+    if len(rows := system("fairness", measure="fmr_ratio")):
+        spans = rows[["value", "low", "high"]].to_numpy()
+        cells = {"Scorer": rows["scorer"], "Discarded": text(rows["achieved"], ".0%")}
+        cells["FMR after, over before"] = [with_interval(*span) for span in spans]
+        cells["A change is"] = _verdicts(rows)
+        yield Table("What discarding does to false matches", pd.DataFrame(cells))
+
+
+def areas(system: SystemResults, attribute: str) -> Iterator[Table]:
+    """The bias paper's Table II, a column for each convention and limit."""
+    rows = system("summary", attribute=attribute).dropna(subset="auc_n")
+    if rows.empty:
+        return
+    gaps = ("\nR_B " + text(rows["r_b"], ".0%")).where(rows["r_b"] > 0, "")
+    rows = rows.assign(Group=_labels(system, rows), cell=with_intervals(rows, "auc_n") + gaps)
+    note = "Each interval is a 95% interval on its own, and no test."
+    if attribute != "all":
+        note += f" {system.coverage(attribute, list(rows['group']))}"
+    for convention, own in rows.groupby("convention", sort=False):
+        own = own.assign(Scorer=own["scorer"], limit="Up to " + text(own["limit"], ".0%"))
+        cells = own.pivot_table("cell", ["Scorer", "Group"], "limit", "first", "–", sort=False)
+        yield Table(f"AUC_N, {convention}", cells.reset_index(), note)
+
+
+def gaps(system: SystemResults, attribute: str) -> Iterator[Table]:
+    if len(rows := system.telling("gaps", attribute=attribute)):
+        rows = rows.sort_values("scorer", key=lambda s: s.map(system.scorers.index), kind="stable")
+        cells = {
+            "Scorer": _scorers(rows),
+            "Group": _labels(system, rows),
+            "Rejected": text(rows["rate"], ".1%") + "\nothers " + text(rows["rate_others"], ".1%"),
+            "Times as often": with_intervals(rows, "ratio"),
+            "A gap is": _verdicts(rows),
+        }
+        note = system.coverage(attribute, list(rows["group"]))
+        yield Table("Is any group rejected more often?", pd.DataFrame(cells), note)
+    if len(rows := system.telling("trends", attribute=attribute)):
+        cells = {
+            "Scorer": _scorers(rows),
+            "From each group to the next": with_intervals(rows, "slope", "+.1%"),
+        }
+        cells["A trend is"] = _verdicts(rows)
+        yield Table(f"Do rejections follow {attribute}?", pd.DataFrame(cells), note)
+
+
+def reasons(system: SystemResults, attribute: str) -> Iterator[Table]:
+    if (rows := system.in_service("reasons", attribute=attribute)).empty:
+        return
+    words = {NONE: "no fault named", FAILED: "no face or score"}
+    cells = []
+    for (scorer, group), own in rows.groupby(["scorer", "group"], sort=False):
+        own = own.sort_values("rejected", ascending=False)
+        named = own["reason"].replace(words).str.replace("_", " ")
+        cells.append(
+            {"Scorer": scorer, "Group": system.label(attribute, str(group))}
+            | {"Rejected": f"{own['rejected'].sum():,.0f} images"}
+            | {"Of which": ", ".join(text(own["share_of_rejected"], ".0%") + " " + named)}
+        )
+    note = (
+        f"By each image's first reason, as {rows['reasons_by'].iloc[0]} estimates it. Rejections "
+        "with no fault named are unlikely to be mended by a better photograph."
+    )
+    if attribute != "all":
+        note += f" {system.coverage(attribute, list(system('verification')['group']))}"
+    yield Table("Why are they rejected?", pd.DataFrame(cells), note)
+
+
+def errors(system: SystemResults, attribute: str) -> Iterator[Table]:
+    rows = system("fairness", attribute=attribute, discard=DISCARD)
+    values = rows.pivot_table("value", ["scorer", "group"], "measure", sort=False).reset_index()
+    values = values.reindex(columns=["scorer", "group", *rows["measure"].unique()])
+    large = system.large_groups(attribute)
+    note = f"With {DISCARD:.0%} of all images discarded. {system.coverage(attribute, large)}"
+    own = values[values["group"].isin(large)]
+    forms = {
+        "fnmr": ("FNMR", ".1%"),
+        "fmr": ("FMR", ".3%"),
+        "total_failure": ("Total failure", ".1%"),
+    }
+    known = {
+        t: text(own[k], form) for k, (t, form) in forms.items() if k in own and own[k].notna().any()
+    }
+    if known:
+        names = {"Scorer": own["scorer"], "Group": _labels(system, own.assign(attribute=attribute))}
+        yield Table("Which errors are left?", pd.DataFrame(names | known), note)
+
+    whole = system("fairness", attribute=attribute, group="all")
+    whole = whole[whole["discard"].isna() | (whole["discard"] == DISCARD)].dropna(subset="value")
+    names = {"fta_dd": "FTA-DD", "fdr": "FDR", "inequity_rate": "Inequity rate", "garbe": "GARBE"}
+    whole = whole.assign(
+        Scorer=whole["scorer"], name=whole["measure"].map(names | {"sqfr": "SQFR", "mdg": "MDG"})
+    )
+    if len(whole := whole.dropna(subset="name")):
+        cells = whole.pivot_table("value", "Scorer", "name", sort=False).apply(text, form=".3f")
+        yield Table(
+            "The standard measures",
+            cells.reset_index(),
+            f"These describe, and test nothing. {note}",
+        )
+
+
+def unequal_help(system: SystemResults, attribute: str) -> Iterator[Table]:
+    limit = headline(system.results)["limit"]
+    rows = system("fairness", attribute=attribute, measure="r_b_equal_start", limit=limit)
+    if "verdict" not in rows or (rows := rows.dropna(subset="value")).empty:
+        return
+    worst = rows.loc[rows.groupby("scorer", sort=False)["value"].idxmax()]
+    cells = {"Scorer": worst["scorer"], "Helped least": _labels(system, worst)}
+    cells |= {
+        "R_B at equal start": text(worst["value"], ".0%"),
+        "Unequal help is": _verdicts(worst),
+    }
+    note = "This is about recognition errors, and says nothing of who is rejected. "
+    note += system.coverage(attribute, list(rows["group"]))
+    yield Table("Does a scorer help one group less?", pd.DataFrame(cells), note)
+
+
+def remedies(system: SystemResults, attribute: str) -> Iterator[Table]:
+    if (every := system("remedies", attribute=attribute)).empty:
+        return
+    large = system.large_groups(attribute)
+    titles = {"discarded": "Rejected", "fnmr": "FNMR", "total_failure": "Total failure"}
+    for scorer, rows in every.groupby("scorer", sort=False):
+        area, own = where(rows, measure="auc_n").iloc[0], rows[rows["group"].isin(large)]
+        own = own.dropna(subset="before").assign(Group=_labels(system, own.dropna(subset="before")))
+        change = text(own["before"], ".1%") + " → " + text(own["after"], ".1%")
+        cells = own.assign(cell=change, name=own["measure"].map(titles))
+        note = f"Now, and with equal rejections, at {area['discard']:.0%} of all images. "
+        if pd.notna(area["before"]):
+            span = with_interval(
+                area["after"] - area["before"], area["change_low"], area["change_high"], "+.3f"
+            )
+            note += f"AUC_N would go from {area['before']:.3f} to {area['after']:.3f}: {span}. "
+        yield Table(
+            f"What would equal rejections cost {scorer}?",
+            cells.pivot_table("cell", "Group", "name", "first", "–", sort=False).reset_index(),
+            f"{note}{system.coverage(attribute, large)} To train such a model, on other people:",
+            train_command(system, str(scorer), [attribute]),
+        )
 
 
 def rounded(table: pd.DataFrame) -> pd.DataFrame:

@@ -4,11 +4,13 @@ import shlex
 import shutil
 import textwrap
 
-import pandas as pd
-
-from fiqa_lab.report.findings import findings, headline, with_intervals
+from fiqa_lab.report.findings import answer
+from fiqa_lab.report.style import shortened
+from fiqa_lab.report.system import SystemResults
+from fiqa_lab.report.tables import baseline, text
+from fiqa_lab.report.wording import headline, with_intervals
 from fiqa_lab.store.tracking import SQLITE
-from fiqa_lab.studies.results import Results, where
+from fiqa_lab.studies.results import Results
 
 
 def say(text: str, bullet: str = "") -> None:
@@ -23,19 +25,37 @@ def say(text: str, bullet: str = "") -> None:
 def summarise(results: Results) -> None:
     for note in results.notes:
         say(note, "Note: ")
-    for heading, sentences in findings(results).items():
-        print(f"\n{heading}")
-        for sentence in sentences:
-            say(sentence, "  - ")
-    area = headline(results)
-    rows = where(results.tables["summary"], attribute="all", **area)
-    cells = pd.Series(
-        with_intervals(rows, "auc_n"),
-        [rows["scorer"], rows["recognizer"], rows["aligner"]],
-    )
-    print(f"\nAUC_N ({area['convention']}, limit {area['limit']:g}); lower is better, 1 is chance")
-    table = cells.unstack([1, 2]).reindex(rows["scorer"].unique()).fillna("").rename_axis(None)
-    print(table.to_string(line_width=shutil.get_terminal_size().columns))
+    for question, sentences in answer(results).items():
+        print(f"\n{question}")
+        say(" ".join(sentences), "  ")
+    systems = SystemResults.all_of(results)
+    if len(systems) <= 2:
+        print()
+        for system in (system for system in systems if baseline(system)):
+            say(f"{system.title}. {baseline(system)}")
+    if judged := [system for system in systems if len(system.ranking)]:
+        area = headline(results)
+        say(f"AUC_N ({area['convention']}, limit {area['limit']:g}); lower is better, 1 is chance")
+        print(_areas(judged, shutil.get_terminal_size().columns))
+
+
+def _areas(systems: list[SystemResults], width: int) -> str:
+    """With intervals if they fit, else without, and else for as many systems as fit."""
+    names = list(dict.fromkeys(name for system in systems for name in system.ranking["scorer"]))
+    tries = [(len(systems), True), *((count, False) for count in range(len(systems), 0, -1))]
+    for count, spans in tries:
+        columns = [["", "", *(shortened(name, max(8, width - 18)) for name in names)]]
+        for system in systems[:count]:
+            rows = system.ranking.set_index("scorer").reindex(names)
+            cells = with_intervals(rows, "auc_n") if spans else text(rows["auc_n"], ".2f")
+            columns.append(
+                [*(shortened(x, 16) for x in (system.recognizer, system.aligner)), *cells]
+            )
+        padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+        lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+        if max(map(len, lines)) <= width:
+            break
+    return "\n".join(lines + (["The report has the rest."] if count < len(systems) else []))
 
 
 def ui_command(address: str) -> str:

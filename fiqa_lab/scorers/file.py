@@ -16,13 +16,18 @@ class File(Scorer):
     Args:
         path: The score file.
         lower_is_better: Columns to negate, such as another tool's BRISQUE.
+        components: Takes every component of OFIQ's file, besides its unified score.
     """
 
     needs_pixels = False
 
-    def __init__(self, path: str | None, lower_is_better: list[str] | None = None) -> None:
+    def __init__(
+        self, path: str | None, lower_is_better: list[str] | None = None, components: bool = False
+    ) -> None:
         self.path = existing_path(path, "scorer.file.path", "another tool's score file")
-        self.table = read_scores(self.path).set_index("image")
+        self.table = read_scores(self.path, components).set_index("image")
+        if components and not any(name.startswith("ofiq.") for name in self.table):
+            raise UserError(f"scorer.file.components is set, but {self.path} has none of OFIQ's.")
         for column in (name.lower() for name in lower_is_better or []):
             if column not in self.table:
                 raise unknown(f"column of {self.path.name}", column, self.table.columns)

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
+from fiqa_lab.core.reasons import COST, REASONS
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import Engine
-from fiqa_lab.nets.network import OwnClasses, Spec
+from fiqa_lab.nets.heads import ReasonHead
+from fiqa_lab.nets.network import OwnClasses, Spec, WithCosts
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.layouts import open_network
 
@@ -34,10 +36,14 @@ class Learned(Scorer):
         if self.history.model not in (None, model):
             raise UserError(f"{weights} holds a {self.history.model} model, not {model}.")
         self.size = self.network.size
-        self.engine = Engine(self.network, self.size)
+        explains = isinstance(self.network.head, ReasonHead)
+        if explains:
+            self.output_names = ("score", *(COST + name for name in REASONS))
+        self.engine = Engine(WithCosts(self.network) if explains else self.network, self.size)
 
-    def __call__(self, faces: Faces) -> Tensor:
-        return self.engine(faces.tensor)[0]
+    def __call__(self, faces: Faces) -> dict[str, Tensor]:
+        score, *costs = self.engine(faces.tensor)
+        return dict(zip(self.output_names, [score, *(costs[0].T if costs else ())], strict=True))
 
     def one_pass(self) -> nn.Module:
         return self.network

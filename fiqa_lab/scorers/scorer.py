@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fiqa_lab.core.face import Shot
+from fiqa_lab.core.reasons import COST, REASONS
 from fiqa_lab.core.seeding import generator
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import to_tensor
@@ -79,6 +80,8 @@ class Scorer:
 
     Attributes:
         output_names: With several, ``__call__`` returns them by name. The first is the score.
+        unranked: Outputs for which higher is not better, so that a study leaves them out. Those
+            named ``cost_blur`` and so on are such too, and give the face its reasons.
         needs_pixels: If not, it is shown the whole set's ``faces.shots`` at once, and no crop.
         thread_safe: Whether several threads may call it at once. If not, they take turns.
         notes: What a reader of its results must know.
@@ -92,6 +95,7 @@ class Scorer:
     recognizer: Recognizer | None = None
     size = 112
     output_names: tuple[str, ...] = ("score",)
+    unranked: tuple[str, ...] = ()
     needs_pixels = True
     thread_safe = False
     notes: tuple[str, ...] = ()
@@ -103,6 +107,10 @@ class Scorer:
     def output_titles(self) -> list[str]:
         """What each output is called in results."""
         return [self.name, *(f"{self.name}.{output}" for output in self.output_names[1:])]
+
+    @property
+    def costs(self) -> list[str]:
+        return [COST + name for name in REASONS if COST + name in self.output_names]
 
     def require_one_score(self) -> None:
         """Refuses a scorer whose first output is no more its score than the others are."""

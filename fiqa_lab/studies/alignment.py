@@ -1,21 +1,25 @@
 """The alignment study (Onaran et al.): each face scored cropped and aligned, with each detector."""
 
+import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import spearmanr
+from scipy.stats import rankdata, spearmanr
 
 from fiqa_lab.core.aligner import Aligner, Misalignment
 from fiqa_lab.data.population import EVERYONE, Population
 from fiqa_lab.errors import UserError
-from fiqa_lab.metrics.resampling import mean_interval
+from fiqa_lab.metrics.bias import LEAST_PEOPLE
+from fiqa_lab.metrics.families import Claims
+from fiqa_lab.metrics.resampling import bootstrap, mean_interval
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.settings import Alignment, EvalOptions
 from fiqa_lab.studies import quality
-from fiqa_lab.studies.evidence import Combination, System
+from fiqa_lab.studies.evidence import Combination, Rating, System
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.study import Study
 from fiqa_lab.studies.verification import Row
@@ -67,7 +71,13 @@ class AlignmentStudy(Study):
         tables = {"alignment": compare(self.systems, names, self.protocol, self.options)}
         if len(self.swept):
             tables["sweep"] = self.swept
-        return tables | quality.measure(on_common_images(self.systems, names), self.protocol)
+        return tables | quality.measure(
+            on_common_images(self.systems, names), self.protocol, self.options.audit
+        )
+
+    def cautions(self, tables: quality.Tables) -> list[str]:
+        """That recognition suffers on the crops is what the study shows, and no cause for doubt."""
+        return quality.cautions([s for s in self.systems if not s.aligner.endswith(CROP)], tables)
 
 
 @dataclass
@@ -93,7 +103,10 @@ def on_common_images(systems: list[System], names: list[str]) -> list[System]:
     """The systems on the samples that all found. Aligned ones also judge the crop's scores."""
     usable = np.all([system.found for system in systems], axis=0)
     crossed = {
-        id(pair.aligned): {name + ON_CROP: rating for name, rating in pair.cropped.ratings.items()}
+        id(pair.aligned): {
+            name + ON_CROP: replace(rating, calibrated=None)
+            for name, rating in pair.cropped.ratings.items()
+        }
         for pair in variants(systems, names)
     }
     return [replace(s, usable=usable, ratings=s.ratings | crossed.get(id(s), {})) for s in systems]
@@ -109,7 +122,7 @@ def compare(
         person, groups = person[templates["template"]], images.groups
     common &= groups[EVERYONE]
 
-    rows = []
+    rows, ranked = [], []
     for pair in variants(systems, names):
         for scorer, rating in pair.aligned.ratings.items():
             aligned, cropped = rating.scores.values, pair.cropped.ratings[scorer].scores.values
@@ -125,7 +138,49 @@ def compare(
                     | {"images": use.sum(), "left_out": np.sum(members & ~both)}
                     | _paired(aligned[use], cropped[use], person[use], threshold, options)
                 )
+                if (attribute, group) == EVERYONE and _sees_the_crop(rating) and both.any():
+                    ranked.append((rows[-1], np.where(both, [aligned, cropped], np.nan)))
+    _rank_steadiness(ranked, person, options)
     return pd.DataFrame(rows)
+
+
+def _sees_the_crop(rating: Rating) -> bool:
+    """A file's scores, or random ones, would seem perfectly steady."""
+    return rating.scorer.needs_pixels and rating.scorer.described_kind != "baseline"
+
+
+def _rank_steadiness(
+    ranked: list[tuple[Row, np.ndarray]], person: np.ndarray, options: EvalOptions
+) -> None:
+    """Marks the scorer whose order survives cropping best, and whether the others are shown to lag.
+
+    The family is all pairs of scorers, since the data choose the best.
+    """
+    ranked = [(row, scores) for row, scores in ranked if np.isfinite(row["spearman"])]
+    rows, ranks = (
+        [row for row, _ in ranked],
+        [rankdata(s, axis=1, nan_policy="omit") for _, s in ranked],
+    )
+
+    def correlations(weights: np.ndarray) -> list[float]:
+        spreads = (np.cov(np.nan_to_num(r), aweights=weights * np.isfinite(r[0])) for r in ranks)
+        return [c[0, 1] / np.sqrt(c[0, 0] * c[1, 1]) for c in spreads]
+
+    setting = [(row["recognizer"], row["detector"]) for row in rows]
+    pairs = [(i, j) for i, j in combinations(range(len(rows)), 2) if setting[i] == setting[j]]
+    p_values = {}
+    if pairs and person.max() + 1 >= LEAST_PEOPLE:
+        (a, b), values = np.transpose(pairs), np.array([row["spearman"] for row in rows])
+        with warnings.catch_warnings(action="ignore"):  # a resample may leave no spread
+            draws = bootstrap(correlations, person, options.erc.resamples, options.seed)
+        draws = draws.reshape(-1, len(rows))
+        claims = Claims.of(values[a] - values[b], draws[:, a] - draws[:, b])
+        p_values = dict(zip(map(frozenset, pairs), claims.p_value, strict=True))
+    for place, row in enumerate(rows):
+        rivals = (i for i in range(len(rows)) if setting[i] == setting[place])
+        best = max(rivals, key=lambda i: rows[i]["spearman"])
+        row["steadiest"] = rows[best]["scorer"]
+        row["p_value"] = p_values.get(frozenset((place, best)), np.nan)
 
 
 def _paired(

@@ -39,11 +39,10 @@ class Calibrator:
         quality: np.ndarray,
         population: Population,
         trial: Trial | None,
-        resamples: int,
         seed: int,
     ) -> None:
         self.scorer, self.quality, self.population = scorer, quality, population
-        self.trial, self.resamples, self.seed = trial, resamples, seed
+        self.trial, self.seed = trial, seed
         self.fold = np.random.default_rng(seed).permutation(population.person.max() + 1) % FOLDS
         self.scores = quality[population.counted]
         if not np.isfinite(self.scores).any():
@@ -126,9 +125,7 @@ class Calibrator:
         judged = kept if choice.of_others is None else self.quality >= choice.of_others
         for group, members in self.population.groups.items():
             gone = ~kept[members]
-            (low,), (high,) = resampling.share_interval(
-                gone[:, None], person[members], self.resamples, self.seed
-            )
+            (low,), (high,) = resampling.share_interval(gone[:, None], person[members])
             failed = np.isnan(self.quality[members])
             yield {
                 "attribute": group[0],

@@ -1,8 +1,7 @@
 """Each scorer's curves and areas, overall and per group, with intervals and tests of the gaps."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import combinations, product
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,9 @@ import pandas as pd
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics import bias, resampling
 from fiqa_lab.metrics.erc import Rejection, best_pauc
+from fiqa_lab.metrics.families import NOT_SHOWN
 from fiqa_lab.metrics.verification import OperatingPoint
+from fiqa_lab.studies.differences import Estimate
 from fiqa_lab.studies.fairness import fairness_rows
 from fiqa_lab.studies.protocol import Protocol, within_labels
 from fiqa_lab.studies.verification import Row, Trial
@@ -42,21 +43,18 @@ class Settings:
 
 
 @dataclass
-class Estimate:
-    """AUC_N for each of the settings' areas, and the same in each resample of the people."""
-
-    values: np.ndarray
-    draws: np.ndarray
-
-
-@dataclass
 class Measured:
-    """One scorer's rows of the tables."""
+    """One scorer's rows of the tables, and what the tests across scorers need.
+
+    Attributes:
+        shuffled: For each test of R_B at an equal start, its rows and its statistics.
+    """
 
     summary: list[Row] = field(default_factory=list)
     points: list[pd.DataFrame] = field(default_factory=list)
     fairness: list[Row] = field(default_factory=list)
-    estimates: dict[tuple[str, Group], Estimate] = field(default_factory=dict)
+    estimates: list[Estimate] = field(default_factory=list)
+    shuffled: list[tuple[list[Row], np.ndarray]] = field(default_factory=list)
 
 
 class Curves:
@@ -69,23 +67,13 @@ class Curves:
     def measure(self) -> Measured:
         rows = {group: self._measure_group(group) for group in self.trial.comparisons}
         for attribute in self.trial.protocol.attributes:
-            groups = [
-                g
-                for g in self.trial.groups_of(attribute)
-                if (self.scorer, g) in self.found.estimates
-            ]
-            if len(groups) > 1:
-                r_b, p_values = self._gaps(groups, self.settings)
-                for group, area in product(range(len(groups)), range(len(p_values))):
-                    rows[groups[group]][area] |= {
-                        "r_b": r_b[group, area],
-                        "p_value": p_values[area],
-                    }
+            for area in zip(*map(rows.get, self.trial.groups_of(attribute)), strict=True):
+                r_b = bias.relative_bias(np.array([row["auc_n"] for row in area]))
+                for row, value in zip(area, r_b, strict=True):
+                    row["r_b"] = value
             self._measure_equal_start(attribute)
         self.found.summary = [row for group_rows in rows.values() for row in group_rows]
-        self.found.fairness += fairness_rows(
-            self.trial, self.scorer, self.settings.resamples, self.settings.seed
-        )
+        self.found.fairness += fairness_rows(self.trial, self.scorer)
         return self.found
 
     def _measure_group(self, group: Group) -> list[Row]:
@@ -104,6 +92,8 @@ class Curves:
             | {"mated": len(comparisons.mated), "errors": errors, "fnmr0": fnmr0}
             | dict.fromkeys(("pauc", "auc_n", "auc_n_low", "auc_n_high", "auc_n_best"), np.nan)
             | {"r_b": np.nan, "p_value": np.nan, "reason": reason}
+            | dict.fromkeys(("gain_low", "gain_high", "gain_p_value"), np.nan)
+            | {"gain_verdict": NOT_SHOWN if group == EVERYONE else ""}
             for convention, limit in settings.areas
         ]
         if not defined:
@@ -133,22 +123,20 @@ class Curves:
                 unfit = settings.operating.starting_fnmr is not None
                 row["reason"] = "refitting needs an FMR" if unfit else "no pairs left at this limit"
                 continue
-            row["auc_n_low"], row["auc_n_high"] = resampling.interval(column)
+            row["auc_n_low"], row["auc_n_high"] = resampling.interval(column, row["auc_n"])
+            self.found.estimates.append(Estimate(row, column))
             if curve.steps:  # the bound assumes that the threshold stays put
                 row["auc_n_best"] = best_pauc(fnmr0, limit) / (fnmr0 * limit)
-        self.found.estimates[self.scorer, group] = Estimate(
-            np.array([row["auc_n"] for row in rows]), draws
-        )
         return rows
 
     def _gaps(self, groups: list[Group], settings: Settings) -> tuple[np.ndarray, np.ndarray]:
-        """R_B as [groups, areas], and for each area the p-value of the largest."""
+        """R_B as [groups, areas], and the largest under true and shuffled labels."""
         trial, quality = self.trial, self.rating.quality
         values = [settings.auc_n(Rejection(trial.comparisons[g], quality)) for g in groups]
         labels = trial.protocol.group_numbers(groups)
         # True and shuffled labels must draw on the same pairs, so the test uses the overall list.
         pooled = Rejection(within_labels(trial.comparisons[EVERYONE], labels), quality)
-        p_values = resampling.gap_p_values(
+        statistics = resampling.shuffled_gaps(
             lambda weights: settings.auc_n(pooled, weights),
             trial.protocol.person,
             labels,
@@ -156,7 +144,7 @@ class Curves:
             settings.seed,
         )
         r_b = np.apply_along_axis(bias.relative_bias, 0, np.array(values))
-        return r_b, np.where(np.isfinite(r_b).any(0), p_values, np.nan)
+        return r_b, np.where(np.isfinite(r_b).any(0), statistics, np.nan)
 
     def _measure_equal_start(self, attribute: str) -> None:
         """R_B again with every group at the overall FNMR, since a harder start alone raises it."""
@@ -165,38 +153,19 @@ class Curves:
         level = OperatingPoint(starting_fnmr=start)
         reasons = {g: bias.too_few(trial.comparisons[g], level) for g in trial.groups_of(attribute)}
         groups = [group for group, reason in reasons.items() if not reason]
-        r_b = p_values = np.zeros(0)
-        if len(groups) > 1:
-            settings = Settings(level, ["fixed"], own.limits, 0, own.shuffles, own.seed)
-            r_b, p_values = self._gaps(groups, settings)
-        for (group, reason), (area, limit) in product(reasons.items(), enumerate(own.limits)):
-            row = trial.keys(group, scorer=self.scorer) | {
-                "measure": "r_b_equal_start",
-                "limit": limit,
-            }
-            if len(groups) > 1 and not reason:
-                row |= {"value": r_b[groups.index(group), area], "p_value": p_values[area]}
-            else:
-                row["reason"] = reason or "no second group is defined"
-            self.found.fairness.append(row)
-
-
-def differences(
-    trial: Trial, estimates: dict[tuple[str, Group], Estimate], settings: Settings
-) -> Iterator[Row]:
-    """Between scorers within a group, and between an attribute's groups for a scorer."""
-    for (first, a), (second, b) in combinations(estimates.items(), 2):
-        (scorer, group), (other_scorer, other_group) = first, second
-        if group != other_group and (scorer != other_scorer or group[0] != other_group[0]):
-            continue
-        for area, (convention, limit) in enumerate(settings.areas):
-            if np.isfinite(difference := a.values[area] - b.values[area]):
-                low, high = resampling.interval(a.draws[:, area] - b.draws[:, area])
-                yield trial.keys(group, scorer=scorer, convention=convention) | {
-                    "limit": limit,
-                    "other_scorer": other_scorer,
-                    "other_group": other_group[1],
-                    "difference": difference,
-                    "low": low,
-                    "high": high,
-                }
+        rows = {
+            (group, limit): trial.keys(group, scorer=self.scorer)
+            | {"measure": "r_b_equal_start", "limit": limit, "reason": reason}
+            for (group, reason), limit in product(reasons.items(), own.limits)
+        }
+        self.found.fairness += rows.values()
+        if len(groups) < 2:
+            for key in product(groups, own.limits):
+                rows[key]["reason"] = "no second group is defined"
+            return
+        settings = Settings(level, ["fixed"], own.limits, 0, own.shuffles, own.seed)
+        r_b, statistics = self._gaps(groups, settings)
+        for area, limit in enumerate(own.limits):
+            for group, value in zip(groups, r_b[:, area], strict=True):
+                rows[group, limit]["value"] = value
+            self.found.shuffled.append(([rows[g, limit] for g in groups], statistics[:, area]))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.core.reasons import reasons_of
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.pipeline.copies import distinct_images, near_copy_notes
@@ -17,13 +18,14 @@ from fiqa_lab.studies import templates
 from fiqa_lab.studies.protocol import Protocol
 
 EXTERNAL = "external"  # the recogniser behind a table of comparisons
+NO_RECOGNIZER = "none"
 
 
 @dataclass
 class Combination:
     """A recogniser on its crop, under the aligner's name as chosen, and the scorers on theirs.
 
-    A table of comparisons has no recogniser and no crops.
+    A table of comparisons has no recogniser and no crops, and an audit of rejections needs none.
     """
 
     aligner: str
@@ -33,12 +35,19 @@ class Combination:
 
 @dataclass
 class Rating:
-    """One scorer's verdict on every image, and on every sample that is compared."""
+    """One scorer's verdict on every image, and on every sample that is compared.
+
+    Attributes:
+        reasons: Each image's, joined as in ``score``'s table, if the scorer gives any.
+        calibrated: The threshold of the calibration that is being audited, if it is for this.
+    """
 
     scorer: Scorer
     aligner: Aligner | None
     scores: Scores
     quality: np.ndarray
+    reasons: np.ndarray | None = None
+    calibrated: float | None = None
 
     @property
     def origin(self) -> dict[str, str]:
@@ -71,11 +80,30 @@ class System:
         return {"recognizer": self.recognizer, "aligner": self.aligner}
 
 
+def ratings_of(
+    scorer: Scorer, aligner: Aligner | None, results: dict[str, Scores]
+) -> dict[str, Rating]:
+    """A rating for each of the scorer's outputs that ranks faces. The first has the reasons."""
+    outputs = dict(zip(scorer.output_names, results.values(), strict=True))
+    ratings = {
+        title: Rating(scorer, aligner, scores, scores.values)
+        for title, (output, scores) in zip(results, outputs.items(), strict=True)
+        if output not in (*scorer.unranked, *scorer.costs)
+    }
+    if scorer.costs:
+        rows = zip(*(outputs[name].values for name in scorer.costs), strict=True)
+        reasons = [";".join(reasons_of(dict(zip(scorer.costs, row, strict=True)))) for row in rows]
+        next(iter(ratings.values())).reasons = np.array(reasons, object)
+    return ratings
+
+
 class Request:
     """Asks the pipeline for one system's results, which ``system`` reads once it has run."""
 
     def __init__(self, combination: Combination, pipeline: Pipeline) -> None:
-        self.names, self.embedding = (EXTERNAL, combination.aligner), None
+        self.pipeline, self.has_images = pipeline, pipeline.photos.dataset.read is not None
+        self.names = NO_RECOGNIZER if self.has_images else EXTERNAL, combination.aligner
+        self.embedding = None
         if combination.judge:
             pipeline.refuse_seen(recognizer := combination.judge[0])
             self.names = recognizer.name, combination.aligner
@@ -96,15 +124,16 @@ class Request:
             found = np.isfinite(unit).all(1)
             if not found.any():
                 raise self.embedding.detection.nothing_scored()
+        elif self.has_images and not (found := self.pipeline.has_face()).any():
+            raise self.pipeline.detect(self.scoring[0][1]).nothing_scored()  # type: ignore[arg-type]
         system = System(*self.names, unit, found, found)
         for scorer, aligner, results in self.scoring:
-            for name, scores in results().items():
+            for name, rating in ratings_of(scorer, aligner, results()).items():
                 if name in system.ratings:
                     raise UserError(f"Two scorers are called '{name}'. Rename the file's column.")
-                quality = scores.values
                 if pooling is not None:
-                    quality = templates.template_quality(quality, pooling)
-                system.ratings[name] = Rating(scorer, aligner, scores, quality)
+                    rating.quality = templates.template_quality(rating.quality, pooling)
+                system.ratings[name] = rating
         return system
 
 
@@ -130,9 +159,10 @@ def _count_copies_once(pipeline: Pipeline, protocol: Protocol, system: System) -
         protocol.count_only(counted)
     except UserError as error:
         raise UserError("\n".join([str(error), *notes])) from error
-    assert system.unit is not None
-    rows, names = counted & system.found, protocol.samples.images["image"].to_numpy()
-    protocol.notes += notes + near_copy_notes(system.unit[rows], protocol.person[rows], names[rows])
+    protocol.notes += notes
+    if system.unit is not None:
+        rows, names = counted & system.found, protocol.samples.images["image"].to_numpy()
+        protocol.notes += near_copy_notes(system.unit[rows], protocol.person[rows], names[rows])
 
 
 def scores_table(systems: list[System], protocol: Protocol) -> pd.DataFrame:
@@ -141,6 +171,7 @@ def scores_table(systems: list[System], protocol: Protocol) -> pd.DataFrame:
             {"image": protocol.dataset.images["image"], **system.keys, "scorer": name}
             | rating.origin
             | {"status": rating.scores.status, "score": rating.scores.values}
+            | {"reasons": "" if rating.reasons is None else rating.reasons}
         )
         for system in systems
         for name, rating in system.ratings.items()

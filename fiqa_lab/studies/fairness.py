@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 from scipy.stats import rankdata
 
 from fiqa_lab.data.population import EVERYONE, Group
@@ -14,7 +15,21 @@ from fiqa_lab.studies.verification import Row, Trial
 DISCARDS = np.arange(11) / 20
 
 
-def fairness_rows(trial: Trial, scorer: str, resamples: int, seed: int) -> Iterator[Row]:
+def outcomes(trial: Trial, group: Group, kept: np.ndarray) -> dict[str, float]:
+    """A mated pair fails in total if one of its images is discarded, or it is falsely rejected."""
+    comparisons = trial.comparisons[group]
+    mated, (fmr, fnmr) = comparisons.mated, comparisons.rates(trial.threshold, kept)
+    passed = kept[mated.a] & kept[mated.b] & (mated.similarity > np.float64(trial.threshold))
+    planned = trial.protocol.mated_pairs(group)  # with those that the recogniser could not use
+    return {
+        "discarded": float(np.mean(~kept[trial.protocol.groups[group]])),
+        "fmr": fmr,
+        "fnmr": fnmr,
+        "total_failure": 1 - passed.sum() / planned if planned else np.nan,
+    }
+
+
+def fairness_rows(trial: Trial, scorer: str) -> Iterator[Row]:
     """One quality threshold serves everyone, as in ``score``: it rejects every failure too.
 
     ``discard`` is the share of all images aimed at. Ties or failures can make ``achieved`` differ.
@@ -30,15 +45,15 @@ def fairness_rows(trial: Trial, scorer: str, resamples: int, seed: int) -> Itera
             row = trial.keys(group, scorer=scorer) | {"measure": measure}
             yield row | {name: column[index] for name, column in columns.items()}
 
+    rates = {g: pd.DataFrame([outcomes(trial, g, left) for left in kept]) for g in members}
     for group, marks in members.items():
         gone = ~kept[:, marks].T
-        low, high = share_interval(gone, protocol.person[marks], resamples, seed)
+        low, high = share_interval(gone, protocol.person[marks])
         yield from rows(group, "discarded", value=gone.mean(0), low=low, high=high)
         failed = {"value": gone[:, 0].mean(), "low": low[0], "high": high[0]}
         yield trial.keys(group, scorer=scorer) | {"measure": "failed_share"} | failed
-        rates = np.array([trial.comparisons[group].rates(trial.threshold, left) for left in kept])
-        yield from rows(group, "fmr", value=rates[:, 0])
-        yield from rows(group, "fnmr", value=rates[:, 1])
+        for measure in ("fmr", "fnmr", "total_failure"):
+            yield from rows(group, measure, value=rates[group][measure].to_numpy())
 
     percentile = np.zeros(len(pool))
     percentile[pool] = 100 * rankdata(np.nan_to_num(quality[pool], nan=-np.inf)) / pool.sum()
@@ -51,12 +66,21 @@ def fairness_rows(trial: Trial, scorer: str, resamples: int, seed: int) -> Itera
             yield from rows(group, "share", value=share)
         # One or two people would otherwise set the gap for a whole attribute.
         sizes = {group: len(np.unique(protocol.person[members[group]])) for group in groups}
-        large = [percentile[members[g]] for g in groups if sizes[g] >= bias.LEAST_PEOPLE]
+        large = [group for group in groups if sizes[group] >= bias.LEAST_PEOPLE]
         small = ", ".join(group[1] for group in groups if sizes[group] < bias.LEAST_PEOPLE)
         reason = f"leaves out groups of under {bias.LEAST_PEOPLE} people: {small}" if small else ""
-        for measure, value in _score_fairness(large).items():
-            keys = trial.keys((attribute, EVERYONE[1]), scorer=scorer)
+        whole = attribute, EVERYONE[1]
+        for measure, value in _score_fairness([percentile[members[g]] for g in large]).items():
+            keys = trial.keys(whole, scorer=scorer)
             yield keys | {"measure": measure, "value": value, "reason": reason}
+        by_share = np.array([rates[g][["discarded", "fmr", "fnmr"]] for g in large])
+        spreads = pd.DataFrame(
+            {"fta_dd": bias.gini(discarded)} | bias.error_inequity(fmr, fnmr)
+            for discarded, fmr, fnmr in by_share.reshape(-1, len(DISCARDS), 3).transpose(1, 2, 0)
+        )
+        for measure, values in spreads.items():
+            for row in rows(whole, str(measure), value=values.to_numpy()):
+                yield row | {"reason": reason}
 
 
 def _score_fairness(groups: list[np.ndarray]) -> dict[str, float]:

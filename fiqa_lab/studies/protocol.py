@@ -25,14 +25,22 @@ class Protocol(Population):
 
     Args:
         whole_set: Counts every image, even where the set's own list of pairs leaves some out.
+        needs_mates: Refuses images among which no two are of one person.
 
     Attributes:
         dataset: The images that are needed. ``samples`` is the same, or its templates.
         paired: Marks the samples that are compared.
     """
 
-    def __init__(self, dataset: Dataset, options: StudyOptions, whole_set: bool = False) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        options: StudyOptions,
+        whole_set: bool = False,
+        needs_mates: bool = True,
+    ) -> None:
         self.options, self.mode = options, self._mode(dataset, options)
+        self.needs_mates = needs_mates or self.mode == "official"
         if self.mode == "official" and dataset.templates is None and not whole_set:
             dataset = dataset.select(_listed(dataset))
         self.dataset = dataset
@@ -65,7 +73,7 @@ class Protocol(Population):
         else:
             most, self.paired = self.options.pairs.max_per_identity, np.zeros(len(counted), bool)
             self.paired[counted] = draw_per_person(self.person[counted], most, self.options.seed)
-        self.pairs = cache(self._pairs)
+        self.pairs, self.mated_pairs = cache(self._pairs), cache(self._mated_pairs)
         self._check_pairs()
 
     @staticmethod
@@ -92,9 +100,10 @@ class Protocol(Population):
         else:
             sizes = np.bincount(self.person[self.paired], minlength=1)
             mated, others = sizes.max() > 1, bool(np.count_nonzero(sizes) > 1)
-        if not mated:
+        self.has_mates = mated
+        if not mated and self.needs_mates:
             raise UserError("There are no mated pairs: a study needs people with several images.")
-        if not others and self.options.erc.starting_fnmr is None:
+        if mated and not others and self.options.erc.starting_fnmr is None:
             raise UserError(
                 "There are no non-mated pairs, so no FMR can set the threshold.\n"
                 "Add other people, or set it by erc.starting_fnmr=0.05."
@@ -118,10 +127,20 @@ class Protocol(Population):
         assert pairs is not None
         return pairs if group == EVERYONE else pairs[members[pairs["a"]] & members[pairs["b"]]]
 
+    def _mated_pairs(self, group: Group) -> int:
+        """How many there are, with those that failed."""
+        if self.mode != "all" and self.has_mates:
+            return int(self.pairs(group)["mated"].sum())
+        sizes = np.bincount(self.person[self.members(group)])
+        return int(sizes @ (sizes - 1)) // 2
+
     def compare(
         self, unit: np.ndarray | None, usable: np.ndarray, group: Group = EVERYONE
     ) -> tuple[Comparisons, int]:
         """A group's comparisons, and how many of its pairs are lost to unusable samples."""
+        if unit is None and self.mode != "official":  # there is no recogniser
+            nothing = Pairs(np.zeros(0, int), np.zeros(0, int), np.zeros(0))
+            return Comparisons.listed(nothing, np.zeros(0, bool), self.person), 0
         if self.mode == "all":
             assert unit is not None
             members = self.members(group)

@@ -10,21 +10,26 @@ import pandas as pd
 import torch
 
 from fiqa_lab.errors import first_few
+from fiqa_lab.metrics.families import LEVEL, NOT_SHOWN, SHOWN
 from fiqa_lab.pipeline.photos import progress
-from fiqa_lab.studies.curves import Curves, Measured, Settings, differences
+from fiqa_lab.settings import Audit
+from fiqa_lab.studies import reasons, remedies
+from fiqa_lab.studies.curves import Curves, Measured, Settings
+from fiqa_lab.studies.differences import differences
 from fiqa_lab.studies.evidence import System
+from fiqa_lab.studies.false_matches import fmr_rows
+from fiqa_lab.studies.gaps import Gaps, gates_of
 from fiqa_lab.studies.protocol import Protocol
-from fiqa_lab.studies.verification import Row, Trial, verification_rows
+from fiqa_lab.studies.verification import Trial, verification_rows
 
 Tables = dict[str, pd.DataFrame]
 
 CURVE = ["recognizer", "aligner", "scorer", "convention", "attribute", "group"]
 COLUMNS = {
     "erc": [*CURVE, "discard", "fnmr", "mated"],
-    "differences": [*CURVE, "limit", "other_scorer", "other_group", "difference", "low", "high"],
     "fairness": [
         *("recognizer", "aligner", "scorer", "attribute", "group", "measure", "discard", "limit"),
-        *("value", "low", "high", "p_value", "reason", "achieved"),
+        *("value", "low", "high", "p_value", "reason", "achieved", "verdict"),
     ],
 }
 PLAUSIBLE_ACCURACY = 0.9
@@ -56,28 +61,37 @@ def _measure_inherited(job: int) -> Measured:
     return _inherited[job].measure()
 
 
-def measure(systems: list[System], protocol: Protocol) -> Tables:
-    settings = Settings.of(protocol)
-    verification: list[Row] = []
-    gaps: list[Row] = []
-    measured: list[Measured] = []
-    for system in systems:
-        trial = Trial.run(system, protocol)
-        own = _measure_scorers(trial, settings)
-        estimates = {key: value for scorer in own for key, value in scorer.estimates.items()}
-        verification += verification_rows(trial)
-        gaps += differences(trial, estimates, settings)
-        measured += own
-    summary = [row for scorer in measured for row in scorer.summary]
-    fairness = [row for scorer in measured for row in scorer.fairness]
-    points = [curve for scorer in measured for curve in scorer.points]
+def measure(systems: list[System], protocol: Protocol, audit: Audit) -> Tables:
+    settings, measured = Settings.of(protocol), []
+    trials = [(Trial.run(system, protocol), gates_of(system, protocol)) for system in systems]
+    for trial, _ in trials:
+        measured += _measure_scorers(trial, settings)
+    between = differences([e for each in measured for e in each.estimates], audit.auc_margin)
+
+    gaps = Gaps(protocol, [gate for _, gates in trials for gate in gates], audit.margin)
+    for rows, statistics in (test for each in measured for test in each.shuffled):
+        gaps.add_coarse(rows, statistics)
+    tested = gaps.tables()
+    fairness = [row for each in measured for row in each.fairness]
+    for row in (row for row in fairness if "p_value" in row):
+        row["verdict"] = SHOWN if row["p_value"] <= LEVEL else NOT_SHOWN
+    fairness += fmr_rows(trials, audit.margin)
+
+    verification = [row for trial, _ in trials for row in verification_rows(trial)]
+    why = [row for t, gates in trials for row in reasons.reason_rows(t.system, protocol, gates)]
+    shown = list(tested.values())
+    cures = [row for trial, _ in trials for row in remedies.remedy_rows(trial, shown, settings)]
+    points = [curve for each in measured for curve in each.points]
     counts = dict.fromkeys(("errors", "false_matches"), "Int64")
     return {
         "verification": pd.DataFrame(verification).astype(counts),
-        "summary": pd.DataFrame(summary),
+        "summary": pd.DataFrame([row for each in measured for row in each.summary]),
         "erc": pd.concat(points) if points else pd.DataFrame(columns=COLUMNS["erc"]),
-        "differences": pd.DataFrame(gaps, columns=COLUMNS["differences"]),
+        "differences": between,
         "fairness": pd.DataFrame(fairness, columns=COLUMNS["fairness"]),
+        **tested,
+        "reasons": pd.DataFrame(why, columns=reasons.COLUMNS),
+        "remedies": pd.DataFrame(cures, columns=remedies.COLUMNS),
         **_protocol_tables(protocol),
     }
 
@@ -103,7 +117,8 @@ def _protocol_tables(protocol: Protocol) -> Tables:
 
 def cautions(systems: list[System], tables: Tables) -> list[str]:
     """Signs that a number may look right and be wrong."""
-    overall = tables["verification"].query("attribute == 'all'")
+    overall = tables["verification"].query("attribute == 'all'").dropna(subset="threshold")
+    overall = overall[overall["aligner"].isin([system.aligner for system in systems])]
     names = overall["recognizer"] + " with " + overall["aligner"]
     poor = (overall["accuracy"] < PLAUSIBLE_ACCURACY) | (overall["fnmr"] > 0.5)
     unsteady = overall["non_mated"] * overall["target_fmr"] < STEADY_FALSE_MATCHES
@@ -118,11 +133,15 @@ def cautions(systems: list[System], tables: Tables) -> list[str]:
             f"Under {STEADY_FALSE_MATCHES} false matches set the threshold, so it is unsteady. "
             "Use more pairs, a larger erc.fmr, or erc.starting_fnmr."
         )
+    flat = []
     for name, rating in (item for system in systems for item in system.ratings.items()):
         values = rating.scores.values[np.isfinite(rating.scores.values)]
         if len(values) > 1 and np.ptp(np.quantile(values, [0.05, 0.95])) <= 1e-4 * abs(
             values.mean()
         ):
-            notes.append(f"{name} gives nearly every image the same score.")
+            flat.append(name)
         notes += rating.scorer.notes
+    if flat := list(dict.fromkeys(flat)):
+        verb = "give" if len(flat) > 1 else "gives"
+        notes.append(f"{', '.join(flat)} {verb} nearly every image the same score.")
     return list(dict.fromkeys(notes))

@@ -4,21 +4,21 @@ import json
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from fiqa_lab.data.tables import read_table, write_table
 from fiqa_lab.errors import NAMES_FOLLOW, UserError, anonymous
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "study.json"
 #: The tables of every study. Others depend on its kind.
-TABLES = ("scores", "verification", "summary", "erc", "differences", "fairness", "images")
+MEASURES = ("verification", "summary", "erc", "differences", "fairness")
+AUDIT = ("gaps", "trends", "reasons", "remedies")
+TABLES = ("scores", *MEASURES, *AUDIT, "images")
 #: The tables that hold no row about an image or a person. Only these are ever shared unasked.
-AGGREGATES = (
-    *("verification", "summary", "erc", "differences", "fairness"),
-    *("alignment", "sweep", "published"),
-)
+AGGREGATES = (*MEASURES, *AUDIT, "alignment", "sweep", "published")
 LEAST_SHARED_PEOPLE = 3  # the row of a smaller group is a row about a person
 
 
@@ -31,6 +31,8 @@ class Results:
         dataset: Its name, split and degradation, as titles show them.
         kinds: Whether each scorer rates utility for recognition or perceptual quality.
         trained_by: The MLflow run behind each recogniser or scorer that was trained here.
+        about: The seed, date, version and margins; the attributes that are ``ordered``; and the
+            ``training_data`` that a command to repair a scorer would name.
     """
 
     study: str
@@ -39,6 +41,7 @@ class Results:
     notes: list[str]
     kinds: dict[str, str]
     trained_by: dict[str, str]
+    about: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
 
     def for_sharing(self) -> "Results":
@@ -67,7 +70,8 @@ class Results:
                 f"Groups of under {LEAST_SHARED_PEOPLE} people are left out of this copy, as they "
                 f"could identify someone: {len(hidden)}."
             )
-        return replace(self, notes=notes, tables=tables)
+        about = self.about | {"training_data": ""}  # it holds paths
+        return replace(self, notes=notes, about=about, tables=tables)
 
     def save(self, folder: Path) -> None:
         for name, table in self.tables.items():
@@ -95,7 +99,14 @@ class Results:
             ) from error
         for name, layout in layouts.items():
             results.tables[name] = _read(folder / f"{name}.csv", **layout)
-        return _from_format_1(results) if version == 1 else results
+        if version < 2:
+            results = _from_format_1(results)
+        if version < 3:
+            results.notes.append(
+                f"This study is of format {version}: its tests are not corrected for their number, "
+                "so no claim is made from them. Run it again for verdicts."
+            )
+        return results
 
 
 def _read(path: Path, rows: int, numbers: list[str]) -> pd.DataFrame:
@@ -119,6 +130,8 @@ def _from_format_1(results: Results) -> Results:
 
 def where(table: pd.DataFrame, **values: object) -> pd.DataFrame:
     """The rows with these values. Unlike ``query``, it never reads a label as an expression."""
+    if not values.keys() <= set(table):  # an earlier format did not measure it
+        return table.iloc[:0]
     for column, value in values.items():
         table = table[table[column] == value]
     return table

@@ -1,7 +1,12 @@
 """A study: what it needs, its passes over the images, and its tables."""
 
+from datetime import date
+from importlib.metadata import version
+
+from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.pipeline import Pipeline
+from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.settings import EvalOptions
 from fiqa_lab.studies import quality
 from fiqa_lab.studies.evidence import Combination, System, gather, scores_table
@@ -15,6 +20,8 @@ class Study:
 
     pipeline: Pipeline
     systems: list[System]
+    #: A scorer, its crop and a threshold in service.
+    calibrated: tuple[Scorer, Aligner | None, float] | None = None
 
     def __init__(
         self, combinations: list[Combination], protocol: Protocol, options: EvalOptions
@@ -34,11 +41,17 @@ class Study:
         """All network passes, which under DDP every process shares."""
         self.pipeline = Pipeline(self.protocol.dataset, self.options)
         self.systems = gather(self.combinations, self.pipeline, self.protocol)
+        for rating in (r for system in self.systems for r in system.ratings.values()):
+            if self.calibrated and self.calibrated[:2] == (rating.scorer, rating.aligner):
+                rating.calibrated = self.calibrated[2]
 
     def measure(self) -> quality.Tables:
-        return quality.measure(self.systems, self.protocol)
+        return quality.measure(self.systems, self.protocol, self.options.audit)
 
-    def results(self, title: str, whole_set: str | None) -> Results:
+    def cautions(self, tables: quality.Tables) -> list[str]:
+        return quality.cautions(self.systems, tables)
+
+    def results(self, title: str, whole_set: str | None, training_data: str = "") -> Results:
         """``whole_set`` names the data set if it is as a paper would have used it."""
         tables = {"scores": scores_table(self.systems, self.protocol)} | self.measure()
         if whole_set and (published := beside_published(whole_set, tables)) is not None:
@@ -50,8 +63,16 @@ class Study:
             study=self.options.study,
             dataset=title,
             pairs=self.protocol.mode,
-            notes=self.protocol.notes + quality.cautions(self.systems, tables),
+            notes=self.protocol.notes + self.cautions(tables),
             kinds={name: scorer.described_kind for name, scorer in scorers.items()},
             trained_by={name: past.run_id for name, past in histories.items() if past.run_id},
+            about={
+                "seed": self.options.seed,
+                "date": date.today().isoformat(),
+                "version": version("fiqa-lab"),
+                **vars(self.options.audit),
+                "ordered": self.protocol.ordered,
+                "training_data": training_data,
+            },
             tables=tables,
         )

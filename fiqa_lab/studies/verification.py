@@ -35,7 +35,7 @@ class Trial:
         for group in protocol.groups:
             comparisons[group], lost[group] = protocol.compare(system.unit, system.usable, group)
         threshold = operating.threshold(comparisons[EVERYONE])
-        if not len(comparisons[EVERYONE].mated) or np.isnan(threshold):
+        if protocol.has_mates and (not len(comparisons[EVERYONE].mated) or np.isnan(threshold)):
             raise UserError(
                 f"With aligner={system.aligner}, {np.sum(~system.usable):,} of "
                 f"{len(system.usable):,} images failed, which leaves too few pairs for a threshold."

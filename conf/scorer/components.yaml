@@ -1,0 +1,20 @@
+# @package scorer.components
+about: The components of ISO/IEC 29794-5 by OFIQ's formulas, each as a scorer of its own
+kind: component
+range: 0 to 100
+licence: MediaPipe's two models are Apache-2.0
+_target_: fiqa_lab.scorers.components.Components
+native: mtcnn
+aligner: null
+mesh: auto  # used if it is on this machine; true downloads it, false does without; or a file
+segmenter: auto  # the same
+only: null  # some of the components
+sources:
+  mesh:
+    files: [face_landmark.tflite]
+    url: https://storage.googleapis.com/mediapipe-assets/face_landmark.tflite
+    sha256: 1055cb9d4a9ca8b8c688902a3a5194311138ba256bcc94e336d8373a5f30c814
+  segmenter:
+    files: [selfie_segmentation.tflite]
+    url: https://storage.googleapis.com/mediapipe-assets/selfie_segmentation.tflite
+    sha256: 9ee168ec7c8f2a16c56fe8e1cfbc514974cbbb7e434051b455635f1bd1462f5c

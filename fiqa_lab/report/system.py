@@ -1,0 +1,101 @@
+"""One recogniser and aligner's part of a study's tables."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from fiqa_lab.metrics.bias import LEAST_PEOPLE
+from fiqa_lab.metrics.families import SHOWN
+from fiqa_lab.report.wording import headline, listing
+from fiqa_lab.studies.evidence import NO_RECOGNIZER
+from fiqa_lab.studies.gaps import CALIBRATION, DISCARDS
+from fiqa_lab.studies.results import Results, where
+
+DISCARD = DISCARDS[-1]
+
+
+@dataclass
+class SystemResults:
+    results: Results
+    recognizer: str
+    aligner: str
+
+    @classmethod
+    def all_of(cls, results: Results) -> list["SystemResults"]:
+        keys = results.tables["verification"][["recognizer", "aligner"]].drop_duplicates()
+        return [cls(results, recognizer, aligner) for recognizer, aligner in keys.to_numpy()]
+
+    def __call__(self, table: str, **values: object) -> pd.DataFrame:
+        rows = self.results.tables.get(table, pd.DataFrame())
+        return where(rows, recognizer=self.recognizer, aligner=self.aligner, **values)
+
+    @property
+    def title(self) -> str:
+        judge = "No recogniser" if self.recognizer == NO_RECOGNIZER else self.recognizer
+        return judge if self.aligner == "none" else f"{judge}, aligner {self.aligner}"
+
+    @cached_property
+    def overall(self) -> pd.Series:
+        return self("verification", attribute="all").iloc[0]
+
+    @cached_property
+    def scorers(self) -> list[str]:
+        return list(self("summary")["scorer"].unique())
+
+    @cached_property
+    def attributes(self) -> list[str]:
+        return list(self("verification")["attribute"].unique()[1:])
+
+    @cached_property
+    def ranking(self) -> pd.DataFrame:
+        """The scorers that have an AUC_N, the best first."""
+        rows = self("summary", attribute="all", **headline(self.results))
+        return rows.dropna(subset="auc_n").sort_values("auc_n", kind="stable")
+
+    def against(self, scorer: str) -> dict[str, pd.Series]:
+        """The test of each other scorer's AUC_N against this one's."""
+        pairs = self("differences", attribute="all", **headline(self.results))
+        return {
+            row["other_scorer"] if row["scorer"] == scorer else row["scorer"]: row
+            for _, row in pairs.iterrows()
+            if scorer in (row["scorer"], row["other_scorer"])
+        }
+
+    def large_groups(self, attribute: str) -> list[str]:
+        rows = self("verification", attribute=attribute)
+        return list(rows["group"][rows["people"] >= LEAST_PEOPLE])
+
+    def label(self, attribute: str, group: str) -> str:
+        """A group with its size."""
+        people = self("verification", attribute=attribute, group=group)["people"].iloc[0]
+        name = "Everyone" if attribute == "all" else group
+        return f"{name} ({people:,.0f} {'person' if people == 1 else 'people'})"
+
+    def coverage(self, attribute: str, shown: list[str]) -> str:
+        """Says whom a table or figure of these groups does not show."""
+        rows = self("verification", attribute=attribute)
+        unlabelled = 1 - rows["images"].sum() / self.overall["images"]
+        text = f"{unlabelled:.0%} of the images have no {attribute} label."
+        if unlabelled == 0:
+            text = f"Every image has a {attribute} label."
+        if left_out := [self.label(attribute, g) for g in rows["group"] if g not in shown]:
+            text += f" Left out, for too little data: {listing(left_out, len(left_out))}."
+        return text
+
+    def in_service(self, table: str, **values: object) -> pd.DataFrame:
+        """Each scorer's rows at its calibration's threshold, or without one at ``DISCARD``."""
+        if (rows := self(table, **values)).empty:
+            return rows
+        calibrated = rows["set_by"] == CALIBRATION
+        usual = (rows["discard"] == DISCARD) & ~rows["scorer"].isin(rows["scorer"][calibrated])
+        return rows[calibrated | usual]
+
+    def telling(self, table: str, **values: object) -> pd.DataFrame:
+        """Those rows, and any other threshold's where only that shows a gap."""
+        if (main := self.in_service(table, **values)).empty:
+            return main
+        keys = [key for key in ("scorer", "attribute", "group") if key in main]
+        shown = self(table, verdict=SHOWN, **values).sort_values("p_value", kind="stable")
+        firsts = pd.concat([where(main, verdict=SHOWN), shown]).drop_duplicates(keys)
+        return self(table).loc[main.index.union(firsts.index)]

@@ -1,0 +1,231 @@
+"""Swift's labels and costs against simulations, equal discards, and the bundled model's reasons."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
+
+import fiqa_lab
+from fiqa_lab import Assessor
+from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.core.face import Face
+from fiqa_lab.core.reasons import ADVICE, reasons_of
+from fiqa_lab.core.seeding import content_hash
+from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.metrics.comparisons import unit_length
+from fiqa_lab.metrics.quantiles import QuantileRepair
+from fiqa_lab.models import views
+from fiqa_lab.models.costs import fault_costs, pose_costs
+from fiqa_lab.models.swift_labels import nearness, ridge
+from fiqa_lab.store import checkpoint
+
+QUICK = "recognizer=tiny", "model.epochs=1", "model.epoch_size=16", "model.batch_size=8"
+
+
+def test_nearness_recovers_the_cosine_to_the_true_centre():
+    rng, person = np.random.default_rng(0), np.repeat(np.arange(60), 20)
+    centres = unit_length(rng.normal(size=(60, 512)))[person]
+    unit = unit_length(centres + rng.uniform(0.01, 0.08, (1200, 1)) * rng.normal(size=(1200, 512)))
+    assert nearness(unit, person, np.arange(1200)) == pytest.approx(
+        (unit * centres).sum(1), abs=0.06
+    )
+    assert np.isnan(nearness(unit[:21], person[:21], np.arange(21))[20])
+
+
+def test_the_ridges_folds_are_those_of_separate_fits():
+    x, y = torch.randn(40, 90, generator=torch.manual_seed(0)).double(), torch.randn(40).double()
+    fold, damping = torch.arange(40) % 4, 2 * x.square().sum(1).mean() * torch.eye(90)
+
+    def fit(rows):
+        return torch.linalg.solve(x[rows].T @ x[rows] + damping, x[rows].T @ y[rows])
+
+    weights, unseen = ridge(x, y, fold, 2)
+    torch.testing.assert_close(weights, fit(fold >= 0))
+    torch.testing.assert_close(unseen[fold == 1], x[fold == 1] @ fit(fold != 1))
+
+
+def test_costs_are_those_that_were_put_in():
+    rng = np.random.default_rng(0)
+    strengths = rng.random((500, 2)) * (rng.random((500, 2)) < 0.6)
+    truth = np.c_[3 * strengths[:, 0], 5 * strengths[:, 1] ** 2]
+    assert fault_costs(strengths, truth.sum(1), np.ones(500, bool)) == pytest.approx(
+        truth, abs=1e-3
+    )
+
+    yaw, faces = rng.uniform(0, 1.4, 500), np.zeros((500, 15))
+    faces[:, [5, 7, 11, 13]] = np.cos(yaw)[:, None] * [-20, 20, -15, 15]
+    faces[:, 9], faces[:, 10], faces[:, [12, 14]] = 20 * np.sin(yaw), 22, 40
+    cost = 4 * (yaw - 0.5).clip(0, 0.8)
+    found = pose_costs(faces, rng.normal(0, 0.3, 500) - cost, np.ones(500, bool))
+    assert found == pytest.approx(cost, abs=0.2)
+    assert not pose_costs(np.zeros((9, 15)), rng.random(9), np.ones(9, bool)).any()
+
+
+@pytest.mark.parametrize("scale", [1, 6])
+def test_a_view_shows_the_same_face_at_any_size(scale, portraits, monkeypatch):
+    photo = np.array(
+        Image.fromarray(portraits[0]).resize([scale * n for n in portraits[0].shape[1::-1]])
+    )
+    found = Assessor.load().assess(photo)
+    row, aligner = np.r_[found.box, 1, np.ravel(found.landmarks)].astype("f4"), Aligner("", None)
+    dataset = Dataset(pd.DataFrame({"image": ["a"]}), bytes, hashes=[content_hash(b"a")])
+    shown, strengths = views.with_views(dataset, row[None], aligner, 40, 0)
+
+    def differences():
+        clean = aligner.crop(photo, Face(row), 112).astype(float)
+        pairs = zip(shown.images["image"], map(Face, shown.faces), strict=True)
+        return [
+            abs(aligner.crop(shown.degradation(photo, n), f, 112) - clean).mean() for n, f in pairs
+        ]
+
+    assert not strengths[0].any() and strengths.any(0).all() and np.median(differences()) > 8
+    monkeypatch.setattr(views, "spoil", lambda part, *_: part)
+    assert max(differences()) < 4
+
+
+def test_repaired_scores_are_discarded_equally_and_keep_their_order():
+    rng, group = np.random.default_rng(0), np.arange(9000) % 3 - 1
+    values = rng.normal(size=9000) * (1 + (group == 1)) - group
+    repaired = values + QuantileRepair.fit(values[group >= 0], group[group >= 0]).shift(
+        values, group
+    )
+    assert (repaired == values)[group < 0].all()
+    for share in (0.05, 0.2, 0.5):
+        gone = repaired < np.quantile(repaired[group >= 0], share)
+        assert [gone[group == g].mean() for g in (0, 1)] == pytest.approx([share] * 2, abs=0.01)
+    assert (np.diff(repaired[group == 1][np.argsort(values[group == 1])]) >= 0).all()
+
+
+@pytest.fixture
+def crowd():
+    """Ready crops of forty simulated people, whose labels lie a whole unit lower in the south."""
+    rng = np.random.default_rng(0)
+    for number in range(120):
+        Image.fromarray(rng.integers(256, size=(16, 16, 3), dtype="u1")).save(f"{number}.png")
+    person = np.arange(120) // 3
+    table = pd.DataFrame({"image": [f"{n}.png" for n in range(120)], "identity": person})
+    table["site"] = np.where(person < 2, "", np.where(person % 2, "south", "north"))
+    table["score"] = rng.random(120) - (table["site"] == "south")
+    table.to_csv("faces.csv", index=False)
+    return table.set_index("image")
+
+
+def test_any_regressor_is_equalised(run, refused, crowd):
+    words = "train", "dataset=table", "dataset.path=faces.csv", "aligner=none", *QUICK
+    words += "model=rankiqa", "model.opinions=faces.csv"
+    assert "equalised by site" in run(*words, "model.equalize=[Site]", "model.views=0", "out=m")
+    labels = pd.read_csv("m/labels.csv", index_col="image").join(crowd)
+    means = labels.groupby(["split", "site"])["label"].mean()
+    assert means["train", "south"] == pytest.approx(means["train", "north"], abs=0.05)
+    assert means["validation", "south"] == pytest.approx(means["validation", "north"], abs=0.35)
+    assert (labels["label"] == labels["score"])[labels["site"] == ""].all()
+    assert set(checkpoint.read(Path("m/model.ckpt"))["provenance"]["equalized"]["site"]) == {
+        "north",
+        "south",
+    }
+    assert "Unknown group column" in refused(*words, "model.equalize=[sex]", "out=n")
+    assert "two groups of 10" in refused(*words, "model.equalize=[score:-0.9:0.9]", "out=n")
+    assert "Unknown setting" in refused(*words[:-2], "model=crfiqa", "model.equalize=[site]")
+
+
+def test_several_teachers_labels_are_averaged(run, people):
+    words = "train", "model=diffiqa_r", "dataset=folder", f"dataset.root={people}", *QUICK
+    labels = []
+    for number, teachers in enumerate(("norm", "swift", "[norm,swift]")):
+        run(*words, f"scorer={teachers}", f"out=m{number}")
+        labels.append(pd.read_csv(f"m{number}/labels.csv")["label"])
+    mean = sum((each - each.mean()) / each.std() for each in labels[:2])
+    assert np.corrcoef(mean, labels[2])[0, 1] == pytest.approx(1)
+
+
+def test_a_company_trains_swift_on_its_own_sets_and_recognisers(
+    run, refused, people, parts, portraits
+):
+    """No weights of ours go into it: its own ONNX file teaches, from a random start."""
+    from fiqa_lab.nets.engine import to_onnx
+
+    own = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 8, 16, 16), torch.nn.Flatten(), torch.nn.Linear(392, 32)
+    )
+    graph = to_onnx(
+        own, torch.zeros(1, 3, 112, 112), input_names=["x"], dynamic_axes={"x": {0: "n"}}
+    )
+    Path("mine.onnx").write_bytes(graph)
+    sets = (
+        "dataset=[desk:folder,gate:folder]",
+        f"dataset.desk.root={people}",
+        f"dataset.gate.root={people}",
+    )
+    words = "train", "model=swift", *sets, *QUICK[1:], "model.imagenet=null", "model.views=2"
+    words += "dataset.split=train", "dataset.gate.split=test"
+    run(*words, "recognizer=onnx", "recognizer.onnx.weights=mine.onnx", "out=m")
+    labels = pd.read_csv("m/labels.csv")
+    assert labels["image"].str[:4].value_counts().to_dict() == {"desk": 72, "gate": 36}
+    assert labels.query("view > 0")["label"].mean() < labels.query("view == 0")["label"].mean()
+    assert len(checkpoint.read(Path("m/model.ckpt"))["trained_on"]) == 36
+    result = Assessor.load("scorer.swift.weights=m/model.ckpt").assess(portraits[0])
+    assert {f"cost_{name}" for name in ADVICE} == set(result.outputs)
+
+    run(*words, "recognizer=[onnx,tiny]", "recognizer.onnx.weights=mine.onnx", "out=both")
+    assert json.loads(Path("both/labels.json").read_text())["further_recognizers"] == ["tiny"]
+    assert not np.allclose(pd.read_csv("both/labels.csv")["label"], labels["label"], atol=0.01)
+    assert "Set dataset.gate.root" in refused("train", *sets[:2], "recognizer=tiny")
+    assert "Say whose root" in refused("train", sets[0], f"dataset.root={people}")
+    assert "Only train joins" in refused("eval", *sets)
+
+
+def test_reasons_are_the_noticeable_costs_in_order():
+    costs = {"score": 9, "cost_blur": 1, "cost_dark": 3, "cost_pose": 0.1, "cost_noise": np.nan}
+    assert reasons_of(costs) == ("dark", "blur")
+
+
+def saved(image, quality):
+    image.save(file := io.BytesIO(), "JPEG", quality=quality)
+    return Image.open(file)
+
+
+def test_the_bundled_model_says_why(run, portraits):
+    assessor, clean = Assessor.load(), Image.fromarray(portraits[0])
+    found, masked = assessor.assess(clean), clean.copy()
+    x1, y1, x2, y2 = found.box
+    ImageDraw.Draw(masked).rectangle((x1, found.landmarks[2][1], x2, y2), "steelblue")
+    grain = np.random.default_rng(0).normal(0, 35, portraits[0].shape)
+    spoilt = {
+        "blur": clean.filter(ImageFilter.GaussianBlur((x2 - x1) / 35)),
+        "bright": ImageEnhance.Brightness(clean).enhance(2.4),
+        "compression": saved(clean, 3),
+        "dark": ImageEnhance.Brightness(clean).enhance(0.12),
+        "noise": Image.fromarray((portraits[0] + grain).clip(0, 255).astype("u1")),
+        "occlusion": masked,
+    }
+    Path("in").mkdir()
+    for name, image in (
+        spoilt | {"bright2": Image.new("L", (99, 99), 250), "dark2": Image.new("L", (99, 99), 9)}
+    ).items():
+        image.save(f"in/{name}.png")
+    printed = run("score", "input=in", "contact_sheet=sheet.png")
+    table = pd.read_csv("scores.csv")
+    assert list(table["reasons"].str.partition(";")[0].replace("low_resolution", "blur")) == [
+        Path(n).stem.strip("2") for n in table["image"]
+    ]
+    results = list(assessor.stream("in"))
+    assert [";".join(result.reasons) for result in results] == list(table["reasons"])
+    assert results[0].advice[0] in printed and found.reasons == ()
+    assert assessor.assess(Image.new("L", (99, 99), 128)).reasons == ()
+
+
+@pytest.mark.parametrize("named", [{}, {"scorer": "swift"}, {"scorer": "swift_v1"}])
+def test_a_calibration_of_the_first_swift_finds_its_weights(named, people):
+    path = Path(__file__).parent / "formats/1/swift_calibration.json"
+    stored = json.loads(path.read_text())
+    table = fiqa_lab.score(people, calibration=path, **named)
+    assert set(table["scorer"]) == {"swift_v1"} and set(table["reasons"]) == {""}
+    # These are the very images that release 0.2.0 calibrated on.
+    assert list(table["score"].quantile([0, 0.5, 1])) == pytest.approx(
+        stored["reference"]["quantiles"][::100], abs=0.05
+    )
