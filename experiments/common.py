@@ -20,7 +20,6 @@ CFP = (
     f"dataset.root={DATA}/data/cfp",
     f"dataset.attributes={DATA}/data/cfp/images.csv",
 )
-FRLL = ("dataset=table", f"dataset.path={DATA}/data/frll/images.csv", "dataset.title=FRLL")
 ESTIMATED = f"dataset.attributes={DATA}/data/lfw_estimated_labels.csv"
 BOTH = "recognizer=[mobilefacenet,facenet_casia]"
 #: Tables that name nobody.

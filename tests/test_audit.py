@@ -7,18 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from scipy import optimize, stats
 
-from fiqa_lab import checks, config
-from fiqa_lab.data.dataset import Dataset
+from experiments.bias.power import any_gap, simulated_gaps, true_gap
 from fiqa_lab.data.groups import attribute
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics import bias, resampling
 from fiqa_lab.metrics.discards import Rates
 from fiqa_lab.metrics.families import Claims, step_down
-from fiqa_lab.settings import EvalOptions
-from fiqa_lab.studies.gaps import Gaps, Gate
-from fiqa_lab.studies.protocol import Protocol
 from tests.test_bias import simulate
 
 
@@ -62,59 +59,24 @@ def test_the_auditors_measures_by_hand():
     assert np.isnan(bias.gini([0, 0])) and bias.gini([0.2, 0.2]) == 0
 
 
-def simulated_gaps(seed, people, shift=0.0):
-    """Eight related scorers and three attributes of random labels, on people of 1 to 25 images."""
-    rng = np.random.default_rng(seed)
-    person = np.repeat(np.arange(people), rng.zipf(2, people).clip(1, 25))
-    labels = {
-        name: rng.choice(len(odds), people, p=odds)[person]
-        for name, odds in {"a": [0.3, 0.7], "b": [0.6, 0.25, 0.1, 0.05], "c": [0.2] * 5}.items()
-    }
-    merit = 0.6 * rng.normal(size=people)[person] + 0.8 * rng.normal(size=len(person))
-    scores = 0.8 * merit[:, None] + 0.6 * rng.normal(size=(len(person), 8))
-    scores[:, 0] -= shift * (labels["a"] == 0)
-    images = pd.DataFrame({"image": np.arange(len(person)), "identity": person} | labels)
-    protocol = Protocol(Dataset(images.astype(str), read=bytes), simulated_gaps.options)
-    gates = [
-        Gate({"scorer": k, "discard": share}, column < np.quantile(column, share))
-        for k, column in enumerate(scores.T)
-        for share in (0.05, 0.1, 0.2)
-    ]
-    return Gaps(protocol, gates, 1.25).tables()
-
-
-@pytest.fixture
-def _options():
-    words = ["dataset=table", "groups=[a,b,c]", "erc.shuffles=19"]
-    simulated_gaps.options = checks.options(EvalOptions, config.compose("eval", words))
-
-
-@pytest.mark.usefixtures("_options")
 def test_one_report_in_twenty_claims_a_gap_on_random_labels():
     alarms = []
     for seed in range(200):
-        gaps, trends = simulated_gaps(seed, 300).values()
-        alarms.append((gaps["verdict"] == "shown").any() or (trends["verdict"] == "shown").any())
+        alarms.append(any_gap(tables := simulated_gaps(seed, 300)))
+        gaps = tables["gaps"]
         tested = gaps.dropna(subset="p_value")
         apart = (tested["ratio_low"] > 1) | (tested["ratio_high"] < 1)
         assert apart.equals(tested["p_value"] <= 0.05)
         assert not (
             (gaps["ratio"] < gaps["ratio_low"]) | (gaps["ratio"] > gaps["ratio_high"])
         ).any()
-    print("reports with a false gap", np.mean(alarms))
     assert 0.02 <= np.mean(alarms) <= 0.085
 
 
-@pytest.mark.usefixtures("_options")
 def test_a_ratio_of_one_and_a_half_is_found_among_enough_people():
-    def excess(shift):
-        cut = optimize.brentq(lambda t: stats.norm.cdf([t + shift, t]) @ [0.3, 0.7] - 0.2, -3, 3)
-        return stats.norm.cdf(cut + shift) / stats.norm.cdf(cut) - 1.5
-
-    shift, found, covered = optimize.brentq(excess, 0, 1), [], []
+    found, covered = [], []
     for seed in range(20):
-        gaps = simulated_gaps(seed, 3000, shift)["gaps"]
-        row = gaps.query("scorer == 0 and attribute == 'a' and group == '0' and discard == 0.2")
+        row = true_gap(simulated_gaps(seed, 3000, 1.5)).query("discard == 0.2")
         found.append(row["verdict"].item() == "shown")
         covered.append(row["ratio_low"].item() <= 1.5 <= row["ratio_high"].item())
     assert np.mean(found) >= 0.9 and np.mean(covered) >= 0.9
@@ -252,3 +214,20 @@ def test_one_photograph_a_person_and_a_calibration(run, refused, people):
 
 def test_an_estimate_lies_inside_its_interval():
     assert resampling.interval(np.linspace(1, 2, 100), 0.5)[0] == 0.5
+
+
+def test_a_gap_that_lies_in_the_photographs_is_not_equalised_away(run, shots):
+    for number in range(36):
+        photo = shots[number % 9][0][number // 9 :]
+        Image.fromarray(photo // 8 if number % 2 else photo).save(f"{number}.png")
+    table = pd.DataFrame({"image": [f"{n}.png" for n in range(36)], "desk": ["lit", "dim"] * 18})
+    table.to_csv("faces.csv", index=False)
+    run("calibrate", "input=.", "target.discard=0.45")
+    words = (
+        "dataset=table",
+        "dataset.path=faces.csv",
+        "groups=[desk]",
+        "calibration=calibration.json",
+    )
+    printed = " ".join(run("eval", *words, "out=o").split())
+    assert "Mend how the photographs of dim are taken" in printed and "Retrain" not in printed

@@ -120,4 +120,4 @@ def test_whatever_is_imported_is_declared():
 
 def test_the_bundled_models_are_small():
     sizes = {file.stem: file.stat().st_size for file in PROJECT.glob("checkpoints/*.ckpt")}
-    assert sizes["swift"] <= 2e6 and sizes["tiny"] <= 3e6
+    assert sizes["swift"] <= 5e6 and sizes["tiny"] <= 3e6

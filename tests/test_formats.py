@@ -70,3 +70,12 @@ def test_a_killed_trainings_folder_is_known(version, refused, people):
     Path("m/unfinished/last.ckpt").touch()
     words = "dataset=folder", f"dataset.root={people}", "recognizer=tiny", "out=m"
     assert "unfinished run with other settings (dataset" in refused("train", *words)
+
+
+def test_format_3(run, mlflow):
+    results = Results.load(folder := SAMPLES.with_name("3") / "study")
+    gaps = results.tables["gaps"].query("discard == 0.2").set_index("group")
+    assert list(gaps["rate"]) == [0.4, 0] and set(gaps["verdict"]) == {"shown"}
+    assert results.about["margin"] == 1.25
+    run("log", folder)
+    assert mlflow.runs()[0].data.metrics["by_site/b/discard_ratio/0.2"] == 0

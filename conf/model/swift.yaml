@@ -6,8 +6,9 @@ presets:
   laptop: &laptop  # the recipe of the bundled model
     start: null
     views: 6
-    ridge: 2.0
+    ridge: 1.0
     own_share: 0.25
+    first_weight: 10.0
     clean_share: 0.7
     focus: 2.0
     reasons: 0.15
@@ -28,7 +29,7 @@ presets:
     clip: 5
     batch_size: 32
     epochs: 6
-    epoch_size: 12000
+    epoch_size: 10000
     milestones: null
   paper:  # there is no paper; this is the same for larger data
     <<: *laptop

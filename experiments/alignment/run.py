@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from experiments.common import BOTH, fill, markdown, publish, study
-from fiqa_lab.report import tables
+from fiqa_lab.report.alignment import means, paired
 from fiqa_lab.report.wording import with_interval
 from fiqa_lab.studies.results import where
 
@@ -61,8 +61,10 @@ def main():
         cost.append(cells)
     fill(
         HERE / "README.md",
-        paired=markdown(tables.paired(plain.sort_values("scorer", kind="stable"))),
-        distances=markdown(tables.means(far)),
+        paired=markdown(
+            paired(plain.sort_values("scorer", kind="stable")).replace("\n", ", ", regex=True)
+        ),
+        distances=markdown(means(far, far["group"])),
         cost=markdown(pd.DataFrame(cost)),
     )
 

@@ -20,11 +20,17 @@ from fiqa_lab.store.weights import Source
 from fiqa_lab.studies.results import where
 
 HERE = Path(__file__).parent
-NAMES = [name for name in config.choices("scorer") if name != "file"]
+NAMES = [name for name in config.choices("scorer") if name not in ("file", "components")]
+FAULTS = ["pixelate", "impulse", "ripple", "posterize", *["clean"] * 8]
 RANKED = (BOTH, "aligner=retinaface", "groups=[sex]", "erc.limits=[0.2]")
 STUDIES = {
     "plain": RANKED,
-    "degraded": (*RANKED, "degradation=unseen", "dataset.max_images=800"),
+    "degraded": (
+        *RANKED,
+        "degradation=unseen",
+        f"degradation.conditions=[{','.join(FAULTS)}]",
+        "dataset.max_images=800",
+    ),
     "cropped": (
         *(
             "experiment=alignment",
@@ -66,7 +72,7 @@ def costs():
 
 
 def beats(differences, name, other):
-    """Whether the interval of the paired difference lies wholly in ``name``'s favour."""
+    """Whether the corrected interval of their difference lies wholly in ``name``'s favour."""
     ahead = where(differences, scorer=name, other_scorer=other)["high"] < 0
     return ahead.any() or (where(differences, scorer=other, other_scorer=name)["low"] > 0).any()
 

@@ -4,6 +4,7 @@ import copy
 import os
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -22,8 +23,9 @@ from fiqa_lab.core.face import Face
 from fiqa_lab.core.images import decode, find_images
 from fiqa_lab.data.inputs import from_objects
 from fiqa_lab.nets import unet
-from fiqa_lab.nets.engine import to_onnx, to_tensor
+from fiqa_lab.nets.engine import Engine, to_onnx, to_tensor
 from fiqa_lab.pipeline.pipeline import Pipeline
+from fiqa_lab.pipeline.scoring import ScoringPass, score_table
 from fiqa_lab.scorers.scorer import Faces
 from fiqa_lab.settings import Options
 from fiqa_lab.store import checkpoint
@@ -42,11 +44,15 @@ def timed(work, count, repeats=1):
     return 1000 * min(times) / count, result
 
 
+def first(outputs):
+    return outputs["score"] if isinstance(outputs, dict) else outputs
+
+
 def ours(scorer, crops, repeats=1):
     scorer(Faces(crops[:2], scorer.recognizer))
     batches = np.array_split(crops, -(-len(crops) // 32))
     return timed(
-        lambda: np.concatenate([scorer(Faces(b, scorer.recognizer)) for b in batches]),
+        lambda: np.concatenate([first(scorer(Faces(b, scorer.recognizer))) for b in batches]),
         len(crops),
         repeats,
     )
@@ -209,6 +215,27 @@ def one_photograph(paths):
     report("`Assessor`, against decoding and YuNet alone", (baseline, None), (mine, None))
 
 
+def additions(parts, paths, crops):
+    """What the new Swift, its reasons and the components each add, taking turns with the other."""
+    swift, plain = parts.scorer("swift", None), copy.copy(parts.scorer("swift", None))
+    plain.engine, plain.output_names = Engine(swift.network, swift.size), ("score",)
+    plain.recipe = swift.recipe | {"reasons": False}
+    turns = [[ours(s, crops)[0] for s in (parts.scorer("swift_v1", None), swift)] for _ in range(9)]
+    report("Swift, against `swift_v1`", *((ms, None) for ms in np.min(turns, 0)))
+
+    def table(scorer, components=None):
+        assessor = Assessor(parts.aligner("mtcnn"), scorer, components=components)
+        options = checks.options(Options, parts.cfg)
+        results = ScoringPass(assessor, from_objects(paths), options, False).assessments()
+        return score_table(assessor, results, False)
+
+    sides = (plain,), (swift,), (swift, parts.scorer("components", None))
+    turns = [[timed(partial(table, *side), len(paths))[0] for side in sides] for _ in range(4)]
+    without, usual, described = ((ms, None) for ms in np.min(turns, 0))
+    report("score with reasons, against none", without, usual)
+    report("score with all components, against none", usual, described)
+
+
 def main():
     cli.settle_process()
     root = DATA / "data/lfw/images"
@@ -249,6 +276,7 @@ def main():
 
         files(parts, "score, LFW", paths, 100)
         one_photograph(paths[:200])
+        additions(parts, paths[:256], crops)
         large = [f"{scratch}/{number}.jpg" for number in range(12)]
         for image, path in zip(images, large, strict=False):
             Image.fromarray(image[31:219]).resize((4000, 3000), Image.BICUBIC).save(

@@ -49,8 +49,7 @@ def areas(found):
         spans = rows[["auc_n", "auc_n_low", "auc_n_high"]].iterrows()
         columns[title] = {name: with_interval(*span, ".3f") for name, span in spans}
     table = pd.DataFrame(columns).fillna("–")
-    names = [f"`{n}`" if n in (*BOTH, "norm") else f"{n}, released" for n in table.index]
-    return table.set_axis(names).rename_axis("Scorer").reset_index()
+    return table.rename(index="`{}`".format).rename_axis("Scorer").reset_index()
 
 
 def discards(found):
@@ -134,13 +133,23 @@ def reasons():
         )
     )
     frll = pd.read_csv(DATA / "data/frll/images.csv").query("view == 'front'")
-    given = fiqa_lab.score([DATA / "data/frll" / name for name in frll["image"]])["reasons"]
-    for race, own in given.groupby(frll["race"].to_numpy()):
-        rows.append(
-            (f"FRLL's frontal portraits: {race}", len(own), "Any reason", (own != "").mean())
-        )
+    table = fiqa_lab.score([DATA / "data/frll" / name for name in frll["image"]])
+    races = [(race, own) for race, own in table.groupby(frll["race"].to_numpy()) if len(own) > 2]
+    for measure, marks in {
+        "Any reason": table["reasons"] != "",
+        "Below percentile 10": table["percentile"] < 10,
+    }.items():
+        rows += [
+            (f"FRLL's frontal portraits: {race}", len(own), measure, marks[own.index].mean())
+            for race, own in races
+        ]
     rows.append(
-        ("FRLL's frontal portraits", len(given), "`dark`", given.str.contains("dark").mean())
+        (
+            "FRLL's frontal portraits",
+            len(table),
+            "`dark`",
+            table["reasons"].str.contains("dark").mean(),
+        )
     )
     table = pd.DataFrame(rows, columns=["Faces", "Number", "Measure", "Share"])
     return table.assign(Share=table["Share"].map("{:.0%}".format))

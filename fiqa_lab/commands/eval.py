@@ -37,7 +37,9 @@ def run(cfg: DictConfig) -> None:
     if options.calibration:
         study.calibrated = _calibrated(Calibration.load(options.calibration), study)
     if not judged:
-        protocol.notes.append("No recogniser ran. To measure false matches, name one at hand.")
+        protocol.notes.append(
+            "No recogniser ran, as none is downloaded just for its false matches."
+        )
     if not is_main_process():
         study.infer()
         return

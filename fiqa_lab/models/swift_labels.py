@@ -65,23 +65,26 @@ class SwiftLabeller:
     Attributes:
         ridge: Smooths the fit.
         own_share: How much of a face's own nearness stays in its label, beside the fit.
+        first_weight: How many times as much the first recogniser counts as each of the others.
     """
 
     ridge: Positive
     own_share: float
+    first_weight: Positive
     combines_recognizers = True
 
     def __call__(self, examples: Examples) -> np.ndarray:
         teachers, source = examples.by_recognizer(), examples.source
         first = examples.clean & (examples.part == examples.part.min())
         near = np.array([nearness(each.unit, examples.person, source) for each in teachers])
-        # The first recogniser counts double: name the one that you will use first.
-        shares = np.r_[2, np.ones(len(teachers) - 1)]
+        shares = np.r_[self.first_weight, np.ones(len(teachers) - 1)]
         target = shares @ (near / np.nanstd(near[:, examples.clean], 1, keepdims=True))
         known = examples.clean & ~examples.held_out & np.isfinite(target)
         known[known] = draw_per_person(examples.person[known], 25, examples.options.seed)
 
-        fit = examples.cached(lambda: self._fit(examples, target, known), "swift fit", self.ridge)
+        fit = examples.cached(
+            lambda: self._fit(examples, target, known), "swift fit", self.ridge, shares.tolist()
+        )
         own = np.nan_to_num(target[examples.clean] - fit)
         quality = (fit + self.own_share * own)[source]
 

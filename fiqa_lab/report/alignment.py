@@ -1,6 +1,6 @@
 """The alignment study's tables and figures. A shift is always the fall from the aligned score."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -50,31 +50,41 @@ def overview(results: Results) -> Iterator[Chart]:
         )
 
 
-def tables(results: Results) -> Iterator[Table]:
-    sizes = SystemResults.all_of(results)[0]
-    known = {(a, g) for a, g in sizes("verification")[["attribute", "group"]].to_numpy()}
-    note = " ".join(sizes.coverage(a, [g for _, g in known]) for a in sizes.attributes)
-    for recognizer, every in results.tables["alignment"].groupby("recognizer", sort=False):
-        rows = where(every, attribute="all").dropna(subset="mean_aligned")
-        flips = text(rows["newly_rejected"], ",.0f") + " / " + text(rows["newly_accepted"], ",.0f")
-        cells = {
+def paired(alignment: pd.DataFrame) -> pd.DataFrame:
+    rows = where(alignment, attribute="all").dropna(subset="mean_aligned")
+    flips = text(rows["newly_rejected"], ",.0f") + " / " + text(rows["newly_accepted"], ",.0f")
+    return pd.DataFrame(
+        {
             "Scorer": rows["scorer"] + "\n" + rows["detector"],
             "Fall when cropped": with_intervals(rows, "difference", ".3g"),
             "Fall, SD": text(rows["shift_sd"], ".2f"),
             "Rank correlation": text(rows["spearman"], ".2f"),
             "Newly rejected / accepted": flips,
         }
-        title = f"The same faces, paired, with {recognizer}"
-        yield Table(title, pd.DataFrame(cells), "A negative fall is a rise.")
-        groups = every[["attribute", "group"]].itertuples(index=False, name=None)
-        means = every.assign(
-            Scorer=every["scorer"],
-            Group=[sizes.label(*group) if group in known else group[1] for group in groups],
-            cell=text(every["mean_aligned"], "#.3g") + " → " + text(every["mean_cropped"], "#.3g"),
-        ).pivot_table("cell", ["Scorer", "Group"], "detector", "first", sort=False)
-        yield Table(
-            f"Mean scores, aligned and then cropped, with {recognizer}", means.reset_index(), note
-        )
+    )
+
+
+def means(alignment: pd.DataFrame, groups: Iterable[str]) -> pd.DataFrame:
+    """The paper's Table 1: each mean aligned, and then cropped."""
+    cell = text(alignment["mean_aligned"], "#.3g") + " → " + text(alignment["mean_cropped"], "#.3g")
+    rows = alignment.assign(Scorer=alignment["scorer"], Group=list(groups), cell=cell.to_numpy())
+    return rows.pivot_table(
+        "cell", ["Scorer", "Group"], "detector", "first", sort=False
+    ).reset_index()
+
+
+def tables(results: Results) -> Iterator[Table]:
+    sizes = SystemResults.all_of(results)[0]
+    known = {(a, g) for a, g in sizes("verification")[["attribute", "group"]].to_numpy()}
+    note = " ".join(sizes.coverage(a, [g for _, g in known]) for a in sizes.attributes)
+    for recognizer, rows in results.tables["alignment"].groupby("recognizer", sort=False):
+        if rows["images"].any():
+            title = f"The same faces, paired, with {recognizer}"
+            yield Table(title, paired(rows), "A negative fall is a rise.")
+            groups = rows[["attribute", "group"]].itertuples(index=False, name=None)
+            names = [sizes.label(*group) if group in known else group[1] for group in groups]
+            title = f"Mean scores, aligned and then cropped, with {recognizer}"
+            yield Table(title, means(rows, names), note)
 
 
 def densities(results: Results) -> Iterator[Chart]:

@@ -19,7 +19,7 @@ from fiqa_lab.studies.results import where
 
 DRAWN = np.linspace(0, 0.8, 161)
 MOST_GROUPS_DRAWN = 8
-RATIOS = (1 / 8, 8)
+RATIOS = (1 / 64, 64)
 
 
 def curve_of(points: pd.DataFrame) -> Curve:
@@ -60,8 +60,9 @@ def _ratios(names: list[str], rows: pd.DataFrame, margin: float, ax: Axes) -> No
     ax.axvspan(1 / margin, margin, color="#e9edf0", zorder=0)
     dots(ax, names, spans, rows["verdict"] == SHOWN, xscale="log", xlabel="Times as often")
     ax.axvline(1, **BASELINE)
-    ticks = [0.125, 0.25, 0.5, 1, 2, 4, 8]
-    ax.set_xticks(ticks, ["⅛", "¼", "½", "1", "2", "4", "8"])
+    step = 1 if spans.max() / spans.min() < 64 else 2
+    powers = range(-6, 7, step)
+    ax.set_xticks([2.0**n for n in powers], [f"1/{2**-n}" if n < 0 else str(2**n) for n in powers])
     ax.xaxis.set_minor_locator(NullLocator())
     ax.set_xlim(min(0.48, spans.min() / 1.1), max(2.1, spans.max() * 1.1))
 

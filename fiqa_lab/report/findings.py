@@ -6,12 +6,11 @@ from typing import Any
 import pandas as pd
 
 from fiqa_lab.metrics.families import LEVEL, SHOWN, WITHIN
-from fiqa_lab.report.remedy import advice
+from fiqa_lab.report.remedy import advice, in_photographs
 from fiqa_lab.report.system import SystemResults
 from fiqa_lab.report.wording import listing, with_interval
 from fiqa_lab.studies.alignment import CROP, ON_CROP
 from fiqa_lab.studies.gaps import CALIBRATION
-from fiqa_lab.studies.reasons import FAILED, NONE
 from fiqa_lab.studies.results import Results, where
 
 
@@ -53,7 +52,9 @@ def answer(results: Results) -> dict[str, list[str]]:
     if results.study != "alignment" and "gaps" in results.tables:
         scorer = subject(chosen := audited(results))
         found["Who is rejected most"] = list(_rejections(chosen, scorer))
-        found["What to do"] = list(advice(chosen, scorer, _equals(chosen)))
+        found["What to do"] = list(
+            advice(chosen, scorer, _equals(chosen), _to_repair(chosen, scorer))
+        )
         if chosen.title != system.title:
             found["Who is rejected most"].insert(0, f"This is with {chosen.title}.")
     return found
@@ -134,14 +135,28 @@ def _at(row: Any) -> str:
     return f"Set to reject {row.achieved:.0%} of all images"
 
 
+def _shown_gaps(system: SystemResults) -> pd.DataFrame:
+    """The surest first. A group that is spared counts only if none is shown to bear the cost."""
+    if (shown := where(system.telling("gaps"), verdict=SHOWN)).empty:
+        return shown
+    harmed = shown["rate"] > shown["rate_others"]
+    borne = harmed.groupby([shown["scorer"], shown["attribute"]]).transform("any")
+    return shown[harmed | ~borne].sort_values("ratio_low", ascending=False)
+
+
+def _to_repair(system: SystemResults, scorer: str | None) -> Any:
+    """The row of the gap, or else of the trend, that the answer leads with."""
+    for rows in (_shown_gaps(system), system("trends", verdict=SHOWN)):
+        if len(own := where(rows, scorer=scorer) if scorer else rows):
+            return next(own.itertuples())
+    return None
+
+
 def _rejections(system: SystemResults, scorer: str | None) -> Iterator[str]:
     if not system.attributes:
         yield "No groups were compared. Name columns of labels, as in 'groups=[sex,age]'."
         return
-    gaps = system.telling("gaps")
-    shown = where(gaps, verdict=SHOWN)
-    shown = shown[~(shown["rate"] < shown["rate_others"]) | _alone(shown)] if len(shown) else shown
-    shown = shown.sort_values("ratio_low", ascending=False) if len(shown) else shown
+    shown = _shown_gaps(system)
     own = where(shown, scorer=scorer) if scorer else shown
     if len(own):
         yield from _gap(system, next(own.itertuples()), own)
@@ -157,12 +172,6 @@ def _rejections(system: SystemResults, scorer: str | None) -> Iterator[str]:
         way = "more" if row.slope > 0 else "less"
         yield f"{row.scorer} is shown to reject {way} as {row.attribute} rises."
     yield from _unequal_help(system)
-
-
-def _alone(shown: pd.DataFrame) -> pd.Series:
-    """Marks a group that is spared, where no group of its attribute is shown to bear the cost."""
-    harmed = shown["rate"] > shown["rate_others"]
-    return ~harmed.groupby([shown["scorer"], shown["attribute"]]).transform("any")
 
 
 def _times(row: Any) -> str:
@@ -189,29 +198,15 @@ def _gap(system: SystemResults, row: Any, shown: pd.DataFrame) -> Iterator[str]:
     )
     if (share := failed["value"].max()) >= 0.005:
         yield f"That includes the {share:.0%} of their images without a face or a score."
+    part, fault = in_photographs(system, row)
+    if part >= 0.05:
+        yield f"About {part:.0%} of the gap is in photographs with a fault, chiefly {fault}."
+    elif fault:
+        yield "Hardly any of the gap is in photographs with a fault that can be named."
     more = where(shown, scorer=row.scorer).drop_duplicates(["attribute", "group"]).iloc[1:]
     if len(more):
         clauses = (f"{r.group} ({r.attribute}, {_times(r)})" for r in more.itertuples())
-        yield f"So are its gaps for {listing(clauses, 4)}."
-    keys = {key: getattr(row, key) for key in ("scorer", "attribute", "discard", "set_by")}
-    if len(why := system("reasons", **keys)) and row.rate > row.rate_others:
-        yield _photographs(system, row, why[~why["reason"].isin([NONE])])
-
-
-def _photographs(system: SystemResults, row: Any, faults: pd.DataFrame) -> str:
-    """How much of the gap lies in rejections for which the photograph gives a cause."""
-    sizes = system("verification", attribute=row.attribute).set_index("group")["images"]
-    own = faults["group"] == row.group
-    excess = (faults[own].groupby("reason")["rejected"].sum() / sizes[row.group]).sub(
-        faults[~own].groupby("reason")["rejected"].sum() / sizes.drop(row.group).sum(), fill_value=0
-    )
-    part = min(1, max(0, excess.sum() / (row.rate - row.rate_others)))
-    text = f"About {part:.0%} of that gap is in images with a fault that can be named"
-    if part >= 0.1:
-        text += (
-            f", chiefly {str(excess.idxmax()).replace(FAILED, 'no face found').replace('_', ' ')}"
-        )
-    return f"{text}."
+        yield f"A gap is also shown for {listing(clauses, 4)}."
 
 
 def _no_gap(system: SystemResults, scorer: str | None) -> str:
@@ -245,7 +240,7 @@ def _unequal_help(system: SystemResults) -> Iterator[str]:
         for (scorer, _), own in rows.groupby(["scorer", "attribute"], sort=False)
     ]
     if clauses:
-        yield f"It is shown too that {listing(clauses, 3)} in recognition, from an equal start."
+        yield f"It is shown that {listing(clauses, 3)} in recognition, from an equal start."
 
 
 def _alignment(results: Results) -> Iterator[str]:

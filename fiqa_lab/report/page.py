@@ -10,6 +10,7 @@ from typing import Any
 
 import jinja2
 
+from fiqa_lab.errors import anonymous
 from fiqa_lab.report import alignment, figures, tables
 from fiqa_lab.report.faces import Portrait
 from fiqa_lab.report.findings import answer, audited, judges
@@ -35,7 +36,7 @@ class Section:
 
 def cautions(results: Results) -> list[str]:
     """The study's notes, and once for each recogniser, what it has too little data for."""
-    found = list(results.notes)
+    found = list(map(anonymous, results.notes))
     for system in judges(results):
         rows = system("summary", convention=results.tables["summary"]["convention"].iloc[0])
         rows = rows[rows["reason"].fillna("") != ""].drop_duplicates(["attribute", "group"])
@@ -124,6 +125,7 @@ def write_report(
         picture=list(map(shown, picture)),
         cautions=cautions(results),
         sections=[(s.title, list(map(shown, s.parts))) for s in _sections(results)],
+        named=[note for note in results.notes if note != anonymous(note)],
         extremes=extremes,
         gallery=gallery
         and "data:image/png;base64," + base64.b64encode(gallery.read_bytes()).decode(),

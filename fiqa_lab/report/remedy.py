@@ -2,10 +2,14 @@
 
 import shlex
 from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 
 from fiqa_lab.metrics.families import SHOWN, WITHIN
 from fiqa_lab.report.system import SystemResults
 from fiqa_lab.report.wording import listing, number
+from fiqa_lab.studies.reasons import FAILED, NONE
 from fiqa_lab.studies.results import where
 
 OTHER_PEOPLE = "dataset=table dataset.path=OTHER_PEOPLE.csv"
@@ -22,15 +26,35 @@ def train_command(system: SystemResults, scorer: str, attributes: list[str]) -> 
     return f"python -m fiqa_lab train {' '.join(model)} {equalize} {data}"
 
 
-def advice(system: SystemResults, scorer: str | None, equals: list[str]) -> Iterator[str]:
-    """``equals`` are the scorers that may be the best."""
-    cures = system("remedies", scorer=scorer) if scorer else system("remedies")
-    if len(cures):
-        scorer = cures["scorer"].iloc[0]
-        yield _price(system, str(scorer), cures["attribute"].iloc[0])
-        unequal = set(system("remedies")["scorer"])
+def in_photographs(system: SystemResults, gap: Any) -> tuple[float, str]:
+    """How much of a group's excess of rejections has a reason, and the chief one, if known."""
+    keys = {key: getattr(gap, key) for key in ("scorer", "attribute", "discard", "set_by")}
+    faults = system("reasons", **keys)
+    if faults.empty or not hasattr(gap, "rate") or gap.rate <= gap.rate_others:
+        return 0, ""
+    others = system("gaps", **keys)["images"].sum() - gap.images
+    weights = np.where(faults["group"] == gap.group, 1 / gap.images, -1 / others)
+    excess = (
+        (faults["rejected"] * weights * (faults["reason"] != NONE)).groupby(faults["reason"]).sum()
+    )
+    chief = str(excess.idxmax()).replace(FAILED, "no face found").replace("_", " ")
+    return float(np.clip(excess.sum() / (gap.rate - gap.rate_others), 0, 1)), chief
+
+
+def advice(system: SystemResults, scorer: str | None, equals: list[str], gap: Any) -> Iterator[str]:
+    """``equals`` are the scorers that may be the best; ``gap`` is a row of the gaps or trends."""
+    if gap and (cause := in_photographs(system, gap))[0] >= 0.5:
+        scorer = gap.scorer
+        yield (
+            f"Mend how the photographs of {gap.group} are taken, starting with '{cause[1]}'. "
+            "Equalising the scores would only let the poor ones through."
+        )
+    elif gap:
+        scorer, unequal, lead = gap.scorer, set(system("remedies")["scorer"]), "Retrain"
         if spare := [name for name in equals if name not in unequal]:
-            yield f"Or use {spare[0]}: it may help as much, and no gap is shown for it."
+            yield f"Prefer {spare[0]}: it is not shown to help less, nor to reject unequally."
+            lead = "Or retrain"
+        yield f"{lead} {_price(system, gap.scorer, gap.attribute)}"
     elif scorer and scorer in equals:
         gaps = system.in_service("gaps", scorer=scorer)
         settled = gaps.empty or (gaps["verdict"] == WITHIN).all()
@@ -55,7 +79,7 @@ def advice(system: SystemResults, scorer: str | None, equals: list[str]) -> Iter
 
 def _price(system: SystemResults, scorer: str, attribute: str) -> str:
     rows = system("remedies", scorer=scorer, attribute=attribute)
-    text = f"Retrain with equal rejections by {attribute}"
+    text = f"{scorer} for equal rejections by {attribute}"
     area = where(rows, measure="auc_n").iloc[0]
     rates = where(rows, measure="discarded").set_index("group")
     if (rates := rates[rates.index.isin(system.large_groups(attribute))]).empty:
@@ -64,10 +88,10 @@ def _price(system: SystemResults, scorer: str, attribute: str) -> str:
     before, after = rates.loc[group, ["before", "after"]]
     text += f": those of {group} would go from {before:.0%} to {after:.0%}"
     errors = where(rows, measure="fnmr", group=group).iloc[0]
-    if not errors[["before", "after"]].isna().any():
+    if errors[["before", "after"]].notna().all() and area[["before", "after"]].notna().all():
         text += (
             f", their false rejections among the images kept from {errors['before']:.1%} to "
-            f"{errors['after']:.1%}, and {scorer}'s overall gain from "
+            f"{errors['after']:.1%}, and the overall fall in false rejections from "
             f"{number(1 - area['before'], '.0%')} to {number(1 - area['after'], '.0%')}"
         )
     return f"{text}. The report gives the command."

@@ -18,7 +18,6 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import PercentFormatter
 
 STYLE = {
     "text.parse_math": False,  # a label with dollar signs is text
@@ -58,7 +57,7 @@ def line_styles(names: Iterable[str]) -> dict[str, Style]:
 
 def percent(*axes: Any) -> None:
     for axis in axes:
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(lambda value, _: f"{round(100 * value, 9) + 0:g}%")
 
 
 def shortened(text: str, most: int) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fiqa_lab.metrics.bias import LEAST_PEOPLE
 from fiqa_lab.metrics.families import SHOWN
-from fiqa_lab.report.wording import headline, listing
+from fiqa_lab.report.wording import headline, listing, share
 from fiqa_lab.studies.evidence import NO_RECOGNIZER
 from fiqa_lab.studies.gaps import CALIBRATION, DISCARDS
 from fiqa_lab.studies.results import Results, where
@@ -76,9 +76,9 @@ class SystemResults:
         """Says whom a table or figure of these groups does not show."""
         rows = self("verification", attribute=attribute)
         unlabelled = 1 - rows["images"].sum() / self.overall["images"]
-        text = f"{unlabelled:.0%} of the images have no {attribute} label."
+        text = f"{share(unlabelled).capitalize()} of the images have no {attribute} label."
         if unlabelled == 0:
-            text = f"Every image has a {attribute} label."
+            text = f"Every image is labelled by {attribute}."
         if left_out := [self.label(attribute, g) for g in rows["group"] if g not in shown]:
             text += f" Left out, for too little data: {listing(left_out, len(left_out))}."
         return text

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from fiqa_lab.report.remedy import train_command
 from fiqa_lab.report.system import DISCARD, SystemResults
-from fiqa_lab.report.wording import headline, number, verdict, with_interval, with_intervals
+from fiqa_lab.report.wording import headline, number, share, verdict, with_interval, with_intervals
 from fiqa_lab.studies.gaps import CALIBRATION
 from fiqa_lab.studies.reasons import FAILED, NONE
 from fiqa_lab.studies.results import where
@@ -42,8 +43,8 @@ def _verdicts(rows: pd.DataFrame, prefix: str = "") -> list[str]:
 
 def _scorers(rows: pd.DataFrame) -> list[str]:
     return [
-        f"{scorer}\nrejecting {share:.0%}{', calibrated' if by == CALIBRATION else ''}"
-        for scorer, share, by in rows[["scorer", "achieved", "set_by"]].to_numpy()
+        f"{scorer}\nrejecting {achieved:.0%}{', calibrated' if by == CALIBRATION else ''}"
+        for scorer, achieved, by in rows[["scorer", "achieved", "set_by"]].to_numpy()
     ]
 
 
@@ -158,13 +159,15 @@ def reasons(system: SystemResults, attribute: str) -> Iterator[Table]:
         own = own.sort_values("rejected", ascending=False)
         named = own["reason"].replace(words).str.replace("_", " ")
         cells.append(
-            {"Scorer": scorer, "Group": system.label(attribute, str(group))}
-            | {"Rejected": f"{own['rejected'].sum():,.0f} images"}
-            | {"Of which": ", ".join(text(own["share_of_rejected"], ".0%") + " " + named)}
+            {"Scorer": scorer}
+            | {
+                "Rejected": f"{own['rejected'].sum():,.0f} images\n{system.label(attribute, str(group))}"
+            }
+            | {"Of which": ", ".join(own["share_of_rejected"].map(share) + " " + named)}
         )
     note = (
-        f"By each image's first reason, as {rows['reasons_by'].iloc[0]} estimates it. Rejections "
-        "with no fault named are unlikely to be mended by a better photograph."
+        f"By each image's first reason, as {rows['reasons_by'].iloc[0]} estimates it. Where a "
+        "gap lies in those with no fault named, the photographs do not visibly explain it."
     )
     if attribute != "all":
         note += f" {system.coverage(attribute, list(system('verification')['group']))}"
@@ -172,11 +175,21 @@ def reasons(system: SystemResults, attribute: str) -> Iterator[Table]:
 
 
 def errors(system: SystemResults, attribute: str) -> Iterator[Table]:
-    rows = system("fairness", attribute=attribute, discard=DISCARD)
+    rows, levels = (
+        system("fairness", attribute=attribute),
+        system.in_service("gaps", attribute=attribute),
+    )
+    level = dict(levels[["scorer", "discard"]].to_numpy()) if len(levels) else {}
+    served = np.isclose(
+        rows["discard"].astype(float), [level.get(s, DISCARD) for s in rows["scorer"]]
+    )
+    every, rows = rows[served | rows["discard"].isna()], rows[served]
     values = rows.pivot_table("value", ["scorer", "group"], "measure", sort=False).reset_index()
     values = values.reindex(columns=["scorer", "group", *rows["measure"].unique()])
     large = system.large_groups(attribute)
-    note = f"With {DISCARD:.0%} of all images discarded. {system.coverage(attribute, large)}"
+    note = f"With {DISCARD:.0%} of all images discarded"
+    note += ", or at a calibration's threshold. " if set(level.values()) - {DISCARD} else ". "
+    note += system.coverage(attribute, large)
     own = values[values["group"].isin(large)]
     forms = {
         "fnmr": ("FNMR", ".1%"),
@@ -190,8 +203,7 @@ def errors(system: SystemResults, attribute: str) -> Iterator[Table]:
         names = {"Scorer": own["scorer"], "Group": _labels(system, own.assign(attribute=attribute))}
         yield Table("Which errors are left?", pd.DataFrame(names | known), note)
 
-    whole = system("fairness", attribute=attribute, group="all")
-    whole = whole[whole["discard"].isna() | (whole["discard"] == DISCARD)].dropna(subset="value")
+    whole = where(every, group="all").dropna(subset="value")
     names = {"fta_dd": "FTA-DD", "fdr": "FDR", "inequity_rate": "Inequity rate", "garbe": "GARBE"}
     whole = whole.assign(
         Scorer=whole["scorer"], name=whole["measure"].map(names | {"sqfr": "SQFR", "mdg": "MDG"})

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import textwrap
 
+from fiqa_lab.errors import anonymous
 from fiqa_lab.report.findings import answer
 from fiqa_lab.report.style import shortened
 from fiqa_lab.report.system import SystemResults
@@ -24,7 +25,8 @@ def say(text: str, bullet: str = "") -> None:
 
 def summarise(results: Results) -> None:
     for note in results.notes:
-        say(note, "Note: ")
+        names = note[len(anonymous(note)) :]
+        say(anonymous(note) + textwrap.shorten(f".{names}", 140, placeholder=" …")[1:], "Note: ")
     for question, sentences in answer(results).items():
         print(f"\n{question}")
         say(" ".join(sentences), "  ")

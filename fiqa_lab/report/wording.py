@@ -24,6 +24,10 @@ def number(value: Any, form: str) -> str:
     return text.replace("-", "−", 1) if text[0] == "-" and text.strip("-0.%") else text.lstrip("-")
 
 
+def share(value: float) -> str:
+    return "under 1%" if 0 < value < 0.005 else f"{value:.0%}"
+
+
 def with_interval(value: float, low: float, high: float, form: str = ".2f") -> str:
     text = number(value, form)
     if pd.isna(low) or pd.isna(value):

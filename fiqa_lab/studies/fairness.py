@@ -34,14 +34,16 @@ def fairness_rows(trial: Trial, scorer: str) -> Iterator[Row]:
 
     ``discard`` is the share of all images aimed at. Ties or failures can make ``achieved`` differ.
     """
-    protocol, quality = trial.protocol, trial.system.ratings[scorer].quality
-    pool, members = protocol.counted, protocol.groups
-    kept = np.array([quality >= discard_threshold(quality[pool], share) for share in DISCARDS])
+    protocol, rating = trial.protocol, trial.system.ratings[scorer]
+    pool, members, quality, aims = protocol.counted, protocol.groups, rating.quality, DISCARDS
+    if rating.calibrated is not None:
+        aims = np.union1d(aims, np.mean(~(quality[pool] >= rating.calibrated)))
+    kept = np.array([quality >= discard_threshold(quality[pool], share) for share in aims])
     achieved = np.mean(~kept[:, pool], axis=1)
 
     def rows(group: Group, measure: str, **columns: np.ndarray) -> Iterator[Row]:
-        columns |= {"discard": DISCARDS, "achieved": achieved}
-        for index in range(len(DISCARDS)):
+        columns |= {"discard": aims, "achieved": achieved}
+        for index in range(len(aims)):
             row = trial.keys(group, scorer=scorer) | {"measure": measure}
             yield row | {name: column[index] for name, column in columns.items()}
 
@@ -76,7 +78,7 @@ def fairness_rows(trial: Trial, scorer: str) -> Iterator[Row]:
         by_share = np.array([rates[g][["discarded", "fmr", "fnmr"]] for g in large])
         spreads = pd.DataFrame(
             {"fta_dd": bias.gini(discarded)} | bias.error_inequity(fmr, fnmr)
-            for discarded, fmr, fnmr in by_share.reshape(-1, len(DISCARDS), 3).transpose(1, 2, 0)
+            for discarded, fmr, fnmr in by_share.reshape(-1, len(aims), 3).transpose(1, 2, 0)
         )
         for measure, values in spreads.items():
             for row in rows(whole, str(measure), value=values.to_numpy()):
