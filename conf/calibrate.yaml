@@ -20,4 +20,4 @@ usual_groups: [sex, race, condition]
 erc:
   fmr: 1.0e-3
   starting_fnmr: null
-  resamples: 400
+  resamples: 400  # of people, for the doubt about the match threshold

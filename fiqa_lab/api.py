@@ -96,7 +96,7 @@ def _load(words: list[str]) -> Loaded:
         cfg = config.compose("score", overrides := prepared(words))
         checks.check("score", cfg, overrides)
         options, builder = checks.options(ScoreOptions, cfg), Builder(cfg)
-        assessor = builder.assessor(options.calibration)
+        assessor = builder.assessor(options)
         if _one_processor(options):
             _warm_up(assessor)
     return assessor, options, {path: sha256(path) for path in (*builder.files, *input_files(cfg))}

@@ -70,7 +70,7 @@ def check(command: str, cfg: DictConfig, overrides: Sequence[str]) -> None:
     ):
         raise UserError(
             "Only train joins data sets, as in 'dataset=[lfw,cfp]'. For a run of each: "
-            "dataset=lfw,cfp --multirun"
+            f"dataset={','.join(parts or ['lfw', 'cfp'])} --multirun"
         )
     named = [override.partition("=")[0].lstrip("+") for override in overrides]
     for idle, reason in list(_idle(cfg)):

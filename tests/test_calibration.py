@@ -122,7 +122,9 @@ def test_a_scorer_that_runs_backwards_or_does_harm_is_refused(run, refused):
     words = write(pairs, person, -quality)
     for target in ("target.discard=0.1", "target.fnmr=0.01", "target.fnmr=0.5"):
         assert "lower_is_better" in refused("calibrate", *words, target)
-    assert "Worse than chance: q" in run("eval", *words, "out=o")
+    assert "Worse than chance: q" in " ".join(
+        run("eval", *words, "erc.resamples=40", "out=o").split()
+    )
     assert not Path("calibration.json").exists()
     negated = "scorer.file.lower_is_better=[q]"
     assert "Apply it" in run("calibrate", *words, negated, "target.discard=0.1")

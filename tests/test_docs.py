@@ -18,6 +18,7 @@ import pytest
 import torch
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from PIL import Image, ImageOps
 
 from fiqa_lab import config
 from fiqa_lab.nets.engine import to_onnx
@@ -37,6 +38,9 @@ def users_files(people, parts):
     rows = [(f"people/p{p}/{n}.png", p, "fm"[p % 2]) for p in range(9) for n in range(4)]
     faces = pd.DataFrame(rows, columns=["image", "identity", "sex"])
     faces.assign(split=["train"] * 24 + ["test"] * 12).to_csv("faces.csv", index=False)
+    for path in Path("people").glob("*/*.png"):
+        (copy := Path("visitors", *path.parts[1:])).parent.mkdir(parents=True, exist_ok=True)
+        ImageOps.mirror(Image.open(path)).save(copy)
     Path("comparisons.csv").write_text("a,b,mated,similarity\nx,y,1,.9\nx,z,0,.4\nz,w,1,.3\n")
     Path("quality.csv").write_text("image,theirs\nx,1\ny,2\nz,0\nw,3\n")
     backbone, names = parts().recognizer("tiny").network.backbone, {"input_names": ["x"]}
@@ -62,7 +66,8 @@ def test_commands_and_links(page, users_files, run, monkeypatch, tmp_path):
             command, *words = shlex.split(line, comments=True)
             if language == "bash":
                 config.compose(
-                    command, prepared([w for w in words if "," not in w and w[0] != "-"])
+                    command,
+                    prepared([w for w in words if ("," not in w or "[" in w) and w[0] != "-"]),
                 )
                 continue
             if command in ("eval", "train", "calibrate") and "recognizer=" not in line:

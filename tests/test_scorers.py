@@ -22,7 +22,7 @@ from fiqa_lab.scorers.serfiq import SerFiq
 READY = [
     name
     for name in config.choices("scorer")
-    if name not in ("file", "random")
+    if name not in ("file", "random", "components")
     and (
         "train" not in (source := config.load("scorer", name).get("source", {}))
         or source.get("bundled")
@@ -37,14 +37,18 @@ def crops(portraits):
     )
 
 
+def scores(scorer, crops):
+    return scorer.outputs_for_crops(crops, ())["score"]
+
+
 @pytest.mark.parametrize("name", READY)
 def test_a_score_depends_on_its_image_alone(name, parts, crops, request):
     if name in ("brisque", "niqe"):
         request.getfixturevalue("shared")
     scorer = parts(f"scorer={name}").scorer(name, "tiny")
-    together = np.asarray(scorer(Faces(crops, scorer.recognizer)))
+    together = scores(scorer, crops)
     again = parts(f"scorer={name}").scorer(name, "tiny")
-    alone = [float(again(Faces(crops[[i]], again.recognizer))[0]) for i in (2, 0, 1)]
+    alone = [scores(again, crops[[i]])[0] for i in (2, 0, 1)]
     assert np.isfinite(together).all() and len(set(together)) == 3
     assert together[[2, 0, 1]] == pytest.approx(alone, rel=2e-3)
 
@@ -56,7 +60,7 @@ def test_heavy_blur_lowers_the_score(name, parts, reference_crops):
     crops, _ = reference_crops
     scorer = parts(f"scorer={name}").scorer(name, "mobilefacenet")
     blurred = np.stack([distort(crop, blur(4), generator(0)) for crop in crops])
-    sharp, soft = (np.asarray(scorer(Faces(x, scorer.recognizer))) for x in (crops, blurred))
+    sharp, soft = (scores(scorer, x) for x in (crops, blurred))
     assert np.sum(soft < sharp) >= 9
 
 

@@ -84,7 +84,7 @@ def test_model_settings_reach_the_teacher_the_loss_and_fine_tuning(train, run, m
 
 @pytest.mark.parametrize("group", ["dataset", "aligner", "recognizer", "scorer"])
 def test_every_key_of_a_part_is_an_argument_that_its_class_uses(group):
-    elsewhere = {"_target_", "name", "attributes", "split", "max_images", "usual_fmr"}
+    elsewhere = {"_target_", "name", "attributes", "split", "max_images", "usual_fmr", "parts"}
     elsewhere |= {"defaults", "box", "square", "detector", *config.DESCRIPTIONS}
     for name in config.choices(group):
         entry = config.load(group, name)

@@ -197,7 +197,7 @@ def test_the_bundled_model_says_why(run, portraits):
     grain = np.random.default_rng(0).normal(0, 35, portraits[0].shape)
     spoilt = {
         "blur": clean.filter(ImageFilter.GaussianBlur((x2 - x1) / 35)),
-        "bright": ImageEnhance.Brightness(clean).enhance(2.4),
+        "bright": Image.blend(clean, Image.new("RGB", clean.size, "white"), 0.82),
         "compression": saved(clean, 3),
         "dark": ImageEnhance.Brightness(clean).enhance(0.12),
         "noise": Image.fromarray((portraits[0] + grain).clip(0, 255).astype("u1")),

@@ -87,9 +87,9 @@ def build_method(builder: Builder, ready_crops: str | None) -> Method:
             Teacher(scorer, builder.scorer_aligner(scorer, crop, recognizer, ready_crops))
         )
     builder.refuse_idle_aligners()
-    labellers = (
-        [bound(labeller, teacher=each) for each in [*teachers] or [None]] if labeller else []
-    )
+    labellers = [bound(labeller, teacher=each) for each in teachers]
+    if labeller and not teachers:
+        labellers = [bound(labeller, teacher=None)]
     if inspect.isclass(labeller):
         labellers = [make() for make in labellers]
     torch.manual_seed(cfg.seed)

@@ -22,6 +22,7 @@ from fiqa_lab.errors import Problems, UserError, unknown
 from fiqa_lab.nets.network import BACKBONES, HEADS
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
+from fiqa_lab.settings import ScoreOptions
 from fiqa_lab.store.files import sha256
 from fiqa_lab.store.weights import Source
 from fiqa_lab.studies.evidence import Combination
@@ -210,14 +211,14 @@ class Builder:
         scorer.require_one_score()
         return scorer
 
-    def assessor(self, calibration_file: Path | None) -> Assessor:
+    def assessor(self, options: ScoreOptions) -> Assessor:
         scorer = self.only_scorer()
         aligner = self.scorer_aligner(scorer, self.one("aligner"))
         self.refuse_idle_aligners()
-        calibration = Calibration.load(calibration_file) if calibration_file else None
+        calibration = Calibration.load(options.calibration) if options.calibration else None
         if calibration:
             calibration.check(identity(scorer), identity(aligner))
-        described = self.cfg.components and scorer.name != "components"
+        described = options.components and scorer.name != "components"
         components = self.scorer("components", None) if described else None
         return Assessor(aligner, scorer, calibration, scorer.history.reference, components)
 

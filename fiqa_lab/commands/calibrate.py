@@ -53,7 +53,9 @@ def run(cfg: DictConfig) -> None:
         rating.scorer.require_one_score()
         for note in (*population.notes, *rating.scorer.notes):
             terminal.say(note, "Note: ")
-        calibrator = Calibrator(name, rating.quality, population, trial, options.seed)
+        calibrator = Calibrator(
+            name, rating.quality, population, trial, options.erc.resamples, options.seed
+        )
         if "fnmr" in target:
             choice = calibrator.by_fnmr(target["fnmr"])
         else:

@@ -34,7 +34,7 @@ def run(cfg: DictConfig) -> None:
         raise UserError("out and contact_sheet must be two files.")
     builder, every_face = Builder(cfg), options.faces == "all"
     if not is_main_process():
-        ScoringPass(builder.assessor(options.calibration), dataset, options, every_face)
+        ScoringPass(builder.assessor(options), dataset, options, every_face)
         return
 
     inputs = partial(input_files, cfg, dataset)
@@ -43,7 +43,7 @@ def run(cfg: DictConfig) -> None:
         outputs = [claims.enter_context(claim(out, _is_score_table))]
         if sheet:
             outputs.append(claims.enter_context(claim(sheet, is_contact_sheet)))
-        assessor = builder.assessor(options.calibration)
+        assessor = builder.assessor(options)
         scored = ScoringPass(assessor, dataset, options, every_face)
         table = score_table(assessor, scored.assessments(), every_face)
         if table["score"].isna().all():

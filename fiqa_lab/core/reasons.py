@@ -30,5 +30,5 @@ def reasons_of(outputs: Mapping[str, float]) -> tuple[str, ...]:
 def why_no_face(photo: np.ndarray) -> tuple[str, ...]:
     """Without a face, only a nearly black or nearly white photograph tells its fault."""
     step = max(1, min(photo.shape[:2]) // 100)
-    low, high = np.quantile(photo[::step, ::step].mean(2), [0.05, 0.95])
-    return ("dark",) if high < 45 else ("bright",) if low > 200 else ()
+    low, high = np.quantile(photo[::step, ::step].mean(2), [0.4, 0.9])
+    return ("dark",) if high < 45 else ("bright",) if low > 215 else ()

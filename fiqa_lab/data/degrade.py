@@ -71,6 +71,7 @@ FAULTS: dict[str, Callable[[float], list[Step]]] = {
                 "rain_type": "torrential" if s > 0.6 else "heavy",
                 "drop_length": round(8 + 22 * s),
                 "blur_value": 3,
+                "brightness_coefficient": 1,
             },
         )
     ],

@@ -48,7 +48,7 @@ class Swift(Regressor):
         imitation: That of the embeddings'.
     """
 
-    ignores = ("mirror", "degrade", "balanced")
+    ignores = ("mirror", "degrade")
 
     def __init__(
         self,

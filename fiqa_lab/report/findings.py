@@ -81,11 +81,13 @@ def _choice(system: SystemResults) -> Iterator[str]:
     if "gain_verdict" not in ranking:
         yield f"{ranking['scorer'].iloc[0]} has the lowest error, but this format holds no test."
         return
-    if helpful.empty:
+    if ranking["auc_n_low"].isna().all():
+        yield "Nothing was tested, as there are too few resamples or people for an interval."
+    elif helpful.empty:
         errors = system.overall["errors"]
         yield (
             f"No scorer is shown to help {system.recognizer} here, which makes {errors:,.0f} false "
-            "rejections (failing to match two images of one person). More people would tell."
+            "rejections (failing to match two images of one person)."
         )
     else:
         best = helpful.iloc[0]

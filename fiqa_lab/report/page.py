@@ -18,6 +18,7 @@ from fiqa_lab.report.style import Chart
 from fiqa_lab.report.system import SystemResults
 from fiqa_lab.report.tables import Table
 from fiqa_lab.report.wording import listing
+from fiqa_lab.store.files import sha256
 from fiqa_lab.studies.results import Results
 
 TITLES = {"quality": "Quality study", "bias": "Bias study", "alignment": "Alignment study"}
@@ -126,6 +127,7 @@ def write_report(
         cautions=cautions(results),
         sections=[(s.title, list(map(shown, s.parts))) for s in _sections(results)],
         named=[note for note in results.notes if note != anonymous(note)],
+        hashes=sorted(map(sha256, out.glob("figures/*.png"))),  # after all are drawn
         extremes=extremes,
         gallery=gallery
         and "data:image/png;base64," + base64.b64encode(gallery.read_bytes()).decode(),

@@ -157,12 +157,10 @@ def reasons(system: SystemResults, attribute: str) -> Iterator[Table]:
     cells = []
     for (scorer, group), own in rows.groupby(["scorer", "group"], sort=False):
         own = own.sort_values("rejected", ascending=False)
+        label = system.label(attribute, str(group))
         named = own["reason"].replace(words).str.replace("_", " ")
         cells.append(
-            {"Scorer": scorer}
-            | {
-                "Rejected": f"{own['rejected'].sum():,.0f} images\n{system.label(attribute, str(group))}"
-            }
+            {"Scorer": scorer, "Rejected": f"{own['rejected'].sum():,.0f} images\n{label}"}
             | {"Of which": ", ".join(own["share_of_rejected"].map(share) + " " + named)}
         )
     note = (

@@ -92,11 +92,13 @@ def _study_files(folder: Path) -> Iterator[str]:
             yield f"{name}.csv"
     if passes(_has_keys, folder / "config.yaml", "study", "erc", "usual_groups", "mlflow"):
         yield "config.yaml"
-    if passes(_holds, folder / "report.html", b'<h2 id="reading">How to read this</h2>'):
+    marks = b'<h2 id="reading">How to read this</h2>', b'<meta name="figures" content='
+    if any(passes(_holds, folder / "report.html", mark) for mark in marks):
         yield "report.html"
-        page = (folder / "report.html").read_bytes()  # it holds a copy of each of its pictures
+        page = (folder / "report.html").read_bytes()  # it holds each picture, or its hash
         for path in (*folder.glob("figures/*.png"), *folder.glob("faces/gallery.png")):
-            if b'base64,%b"' % base64.b64encode(path.read_bytes()) in page:
+            copy = b'base64,%b"' % base64.b64encode(path.read_bytes())
+            if copy in page or sha256(path).encode() in page:
                 yield path.relative_to(folder).as_posix()
 
 

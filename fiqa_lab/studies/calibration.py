@@ -39,10 +39,11 @@ class Calibrator:
         quality: np.ndarray,
         population: Population,
         trial: Trial | None,
+        resamples: int,
         seed: int,
     ) -> None:
         self.scorer, self.quality, self.population = scorer, quality, population
-        self.trial, self.seed = trial, seed
+        self.trial, self.resamples, self.seed = trial, max(20, resamples), seed
         self.fold = np.random.default_rng(seed).permutation(population.person.max() + 1) % FOLDS
         self.scores = quality[population.counted]
         if not np.isfinite(self.scores).any():
@@ -75,7 +76,10 @@ class Calibrator:
         comparisons, operating = self.trial.comparisons[EVERYONE], self.trial.operating
         damped = resampling.damped(comparisons, operating.fmr)
         match_thresholds = resampling.bootstrap(
-            lambda weights: [operating.threshold(damped, weights)], damped.person, 100, self.seed
+            lambda weights: [operating.threshold(damped, weights)],
+            damped.person,
+            self.resamples,
+            self.seed,
         )
         errors = Errors.of(comparisons, self.trial.threshold, np.nanstd(match_thresholds))
         thresholds = targets.candidate_thresholds(self.scores)
