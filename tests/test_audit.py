@@ -37,6 +37,17 @@ def test_an_interval_leaves_out_zero_just_where_its_test_fires():
     assert 0.02 <= np.mean(alarms) <= 0.08
 
 
+def test_a_difference_of_rare_jumps_does_not_hide_the_others():
+    rng = np.random.default_rng(0)
+    draws = np.c_[0.07 + 0.02 * rng.normal(size=400), 0.002 * np.eye(400)[:, :40]]
+    estimates = np.r_[0.07, np.zeros(40)]
+    assert (
+        Claims.of(estimates, draws, 0.005).p_value[0]
+        < 0.05
+        < Claims.of(estimates, draws).p_value[0]
+    )
+
+
 def test_the_ratios_interval_is_the_profile_likelihoods():
     rates = Rates(*np.array([[0.3], [0.15], [80], [200]]))
 

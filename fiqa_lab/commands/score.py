@@ -80,12 +80,8 @@ def _summarise(table: pd.DataFrame, out: Path) -> None:
     if "accept" in table:
         print(f"Accepted: {table['accept'].sum():,} of {len(table):,}.")
     poor = table[~table["accept"]] if "accept" in table else table
-    first = (
-        poor["reasons"].str.partition(";")[0].value_counts().drop("", errors="ignore")
-        if len(poor)
-        else {}
-    )
+    first = pd.Series([reasons.partition(";")[0] for reasons in poor["reasons"] if reasons])
     if len(first):
         print(f"First reasons{' of those rejected' if 'accept' in table else ''}:")
-        for reason, count in first.items():
+        for reason, count in first.value_counts().items():
             print(f"{count:>7,} {reason:<15}{ADVICE[str(reason)]}")

@@ -44,14 +44,17 @@ class Claims:
     p_value: np.ndarray
 
     @classmethod
-    def of(cls, estimates: np.ndarray, draws: np.ndarray) -> "Claims":
-        """``draws`` holds them in the same resamples, [resamples, claims]."""
+    def of(cls, estimates: np.ndarray, draws: np.ndarray, least_spread: float = 1e-9) -> "Claims":
+        """``draws`` holds them in the same resamples, [resamples, claims].
+
+        Two nearly equal scorers differ only in rare jumps, which are many times their spread and
+        would set the bar for every other claim. ``least_spread`` keeps them from it.
+        """
         draws = np.where(np.isfinite(draws), draws, np.nan)
         enough = np.isfinite(draws).sum(0) >= max(20, 0.9 * len(draws))
         spread = np.full(len(estimates), np.nan)
         if enough.any():
             spread[enough] = np.nanstd(draws[:, enough], axis=0, ddof=1)
-        scale = np.where(spread > 1e-12, spread, np.inf)  # what never varies shows nothing
-        observed = np.where(enough, abs(estimates) / scale, np.nan)
-        p, critical = step_down(observed, abs(draws - estimates) / scale)
+        spread = np.maximum(spread, least_spread)
+        p, critical = step_down(abs(estimates) / spread, abs(draws - estimates) / spread)
         return cls(estimates - critical * spread, estimates + critical * spread, p)

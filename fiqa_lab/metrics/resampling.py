@@ -98,7 +98,8 @@ def shuffled_gaps(
 ) -> np.ndarray:
     """The largest R_B under the true labels and then under shuffled ones, [1 + shuffles, values].
 
-    Each is given as the normal deviate that is as rare, so that other tests can stand beside it.
+    Each is scaled like a normal deviate's size, so that other tests can stand beside it. The scale
+    is of quantiles: the true labels must have their part in it, and a real gap must not stretch it.
 
     Args:
         auc_n: One or more AUC_N values of the images whose weight is 1.
@@ -116,8 +117,8 @@ def shuffled_gaps(
 
     rng, labels = np.random.default_rng(seed), units % groups
     dealt = [labels, *(rng.permutation(labels) for _ in range(shuffles))]
-    squares = np.log1p([gaps(each) for each in dealt]) ** 2
+    found, levels = np.log1p([gaps(each) for each in dealt]), [0.5, 0.9]
     with warnings.catch_warnings(action="ignore"):  # where no shuffle is defined
-        mean, variance = np.nanmean(squares[1:], 0), np.nanvar(squares[1:], 0)
-        rarity = stats.gamma.sf(squares, mean**2 / variance, scale=variance / mean)
-    return stats.norm.isf(rarity.clip(1e-300) / 2)
+        (middle, high), usual = np.nanquantile(found, levels, axis=0), stats.halfnorm.ppf(levels)
+        scaled = usual[0] + (found - middle) / (high - middle) * (usual[1] - usual[0])
+    return np.where(np.isfinite(scaled), scaled, np.nan)

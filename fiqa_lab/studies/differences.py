@@ -16,6 +16,7 @@ from fiqa_lab.metrics.bias import LEAST_ERRORS
 from fiqa_lab.metrics.families import Claims, verdicts
 from fiqa_lab.studies.verification import Row
 
+LEAST_SPREAD = 0.005
 KEYS = ["recognizer", "aligner", "scorer", "convention", "attribute", "group", "limit"]
 COLUMNS = [*KEYS, "other_scorer", "other_group", "difference", "low", "high", "p_value", "verdict"]
 
@@ -66,7 +67,7 @@ def _test(pairs: list[tuple[Estimate, Estimate | None]], margin: float) -> list[
     draws = np.column_stack([a.draws - (b.draws if b else 1) for a, b in pairs])
     # Resampling a handful of errors says little of how they vary.
     draws[:, [a.row["errors"] < LEAST_ERRORS for a, _ in pairs]] = np.nan
-    claims, rows = Claims.of(values, draws), []
+    claims, rows = Claims.of(values, draws, LEAST_SPREAD), []
     verdict = verdicts(claims.p_value, claims.low, claims.high, (-margin, margin))
     for place, (a, b) in enumerate(pairs):
         low, high, p = claims.low[place], claims.high[place], claims.p_value[place]
