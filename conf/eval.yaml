@@ -13,6 +13,8 @@ defaults:
   - override hydra/hydra_logging: none
 
 out: runs/eval-${now:%Y-%m-%d_%H-%M-%S}
+reuse: false  # leave a finished study of the same settings and inputs as it is; grids set it
+train_seed: 0  # fills ${train_seed} in the paths of checkpoints; `seed` is the evaluation's
 study: quality
 cache_features_gb: 4.0  # of feature maps, which spare a later SER-FIQ its pass; 0 keeps none
 groups: null  # columns to compare, as in [sex,sex*race,age]; by default those of usual_groups that the data set has

@@ -13,6 +13,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 out: runs/${model.name}
+reuse: false  # leave a finished model of the same settings and inputs as it is; grids set it
 preset: laptop  # or paper. Change one of its settings with model.KEY=VALUE
 groups: null  # columns that batches carry and validation compares; by default as below
 usual_groups: [sex, race]

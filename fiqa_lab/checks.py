@@ -5,14 +5,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from fiqa_lab import config
 from fiqa_lab.errors import UserError, unknown
-from fiqa_lab.settings import HARDWARE, OPTIONS, Options
+from fiqa_lab.settings import HARDWARE, OPTIONS
 
-T = TypeVar("T", bound=Options)
+T = TypeVar("T")
 KINDS = {"int": "a whole number", "float": "a number", "bool": "true or false", "string": "text"}
 
 
@@ -64,13 +64,17 @@ def options(kind: type[T], cfg: DictConfig) -> T:
 def check(command: str, cfg: DictConfig, overrides: Sequence[str]) -> None:
     """All that can be checked without importing a network."""
     options(OPTIONS[command], cfg)
+    if command == "compare":
+        return
+    if command not in ("eval", "train") and any(config.METHOD in e for e in cfg.scorer.values()):
+        raise UserError(f"{command} takes a scorer by its own name, as in scorer=sdd.")
     _check_chosen(cfg)
     if (parts := cfg.get("dataset", {}).get("parts")) is not None and not (
         parts and "model" in cfg
     ):
         raise UserError(
-            "Only train joins data sets, as in 'dataset=[lfw,cfp]'. For a run of each: "
-            f"dataset={','.join(parts or ['lfw', 'cfp'])} --multirun"
+            "A list such as 'dataset=[lfw,cfp]' is for train, which joins them, and for eval, "
+            "which runs each."
         )
     named = [override.partition("=")[0].lstrip("+") for override in overrides]
     for idle, reason in list(_idle(cfg)):
@@ -84,7 +88,7 @@ def _check_chosen(cfg: DictConfig) -> None:
         used = {*config.selected(cfg, group), *filter(None, (s.get(group) for s in scorers))}
         if group == "scorer" and cfg.get("components"):
             used.add("components")
-        used |= {config.load(group, name).get("detector") for name in used}
+        used |= {config.defaults(cfg, group, name).get("detector") for name in used}
         # Which aligners `native` means is known only once the networks are loaded.
         if "native" not in used and (idle := set(cfg.get(group) or {}) - used):
             name = min(idle)
@@ -103,6 +107,8 @@ def _idle(cfg: DictConfig) -> Iterator[tuple[str, str]]:
             yield key, "input= takes unlabelled photographs in place of a data set"
         if cfg.dataset.name != "folder":
             yield "dataset", "input= takes unlabelled photographs in place of a data set"
+    if "train_seed" in cfg and "${train_seed}" not in str(OmegaConf.to_container(cfg)):
+        yield "train_seed", "no path holds ${train_seed}, which a shell leaves in single quotes"
     if cfg.get("alignment") and not cfg.alignment.sweep_images:
         yield "alignment.sweep", "alignment.sweep_images is 0"
 

@@ -4,34 +4,27 @@ import ctypes
 import logging
 import os
 import platform
-import shlex
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from pathlib import Path
+from importlib.util import find_spec
 
-import hydra
-from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
-from omegaconf import DictConfig
-
-from fiqa_lab import config
-from fiqa_lab.checks import check
 from fiqa_lab.errors import UserError, redacted, unknown
-from fiqa_lab.overrides import prepared
-from fiqa_lab.store.files import packaged
 
 #: Commands that take Hydra overrides, and those that take plain words.
 CONFIGURED = {
     "eval": "Run a study: recognisers x aligners x scorers on one data set",
     "train": "Train a quality model or a recogniser",
-    "score": "Score an image, a folder or a list of paths",
+    "score": "Score an image, a video, a folder or a list of paths",
     "calibrate": "Choose a quality threshold on your data",
-    "export": "Write a one-pass scorer as an ONNX file",
+    "export": "Write a gate as a bundle, or a one-pass scorer as an ONNX file",
+    "compare": "Make a paper's table and figures from a folder of studies",
 }
 PLAIN = {
+    "grid": "Run the trainings, studies and tables of a file: grid FILE [key=value ...]",
+    "serve": "Assess images over HTTP: serve [bundle=FILE]",
     "list": "Show data sets, recognisers, aligners, scorers and models",
     "cache": "Show the cache's size; 'cache clear' deletes its results",
     "log": "Log a finished study's folder to MLflow",
@@ -47,7 +40,7 @@ USAGE = "\n".join(
 
 
 @contextmanager
-def _plain_errors() -> Iterator[None]:
+def plain_errors() -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
@@ -77,49 +70,23 @@ def settle_process() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
-def _task(command: str, argv: list[str], cfg: DictConfig) -> None:
-    sys.argv = argv  # Lightning starts its other processes with these
-    if HydraConfig.get().mode == RunMode.MULTIRUN:
-        out, job = Path(cfg.out), str(HydraConfig.get().job.num)
-        cfg.out = str(
-            out / job if command in ("eval", "train") else out.with_stem(f"{out.stem}-{job}")
-        )
-    with _plain_errors():
-        check(command, cfg, HydraConfig.get().overrides.task)
-        settle_process()
-        import_module(f"fiqa_lab.commands.{command}").run(cfg)
-
-
-def _run_configured(command: str, words: list[str]) -> None:
-    argv = [sys.argv[0], command, *words]
-    if "--overrides" in words[:-1]:  # MLproject can pass only one string
-        at = words.index("--overrides")
-        words = [*words[:at], *shlex.split(words[at + 1]), *words[at + 2 :]]
-    overrides = prepared([word for word in words if "=" in word and word[0] != "-"])
-    flags = [word for word in words if "=" not in word or word[0] == "-"]
-    if flags and not flags[0].startswith("-"):
-        raise UserError(f"'{flags[0]}' is not of the form key=value, as in input=photos.")
-    if not {"-m", "--multirun"} & set(flags):
-        check(command, config.compose(command, overrides), overrides)
-    sys.argv = [argv[0], *overrides, *config.own_configs(), *flags]
-
-    def task(cfg: DictConfig) -> None:
-        _task(command, argv, cfg)
-
-    hydra.main(str(packaged("conf")), command, version_base="1.3")(task)()
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
     command, *words = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    with _plain_errors():
+    with plain_errors():
         if command in ("-h", "--help", "help"):
             print(USAGE)
-        elif command in CONFIGURED:
-            _run_configured(command, words)
-        elif command not in PLAIN:
+        elif command not in CONFIGURED | PLAIN:
             raise unknown("command", command, CONFIGURED | PLAIN)
+        elif command == "serve":  # it has its own help, and runs in the light install
+            import_module("fiqa_lab.commands.serve").run(words)
+        elif not find_spec("hydra"):
+            raise UserError(f"{command} needs the whole framework, and this is the light install.")
+        elif command in CONFIGURED:
+            import_module("fiqa_lab.launch").run_configured(command, words)
         elif {"-h", "--help"} & set(words):
             print(PLAIN[command])
+        elif command == "grid":
+            import_module("fiqa_lab.launch").run_file(words)
         else:
             settle_process()
             import_module(f"fiqa_lab.commands.{command}").run(words)

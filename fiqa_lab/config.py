@@ -27,6 +27,10 @@ PARTS = ("aligner", "recognizer", "scorer")
 GROUPS = ("experiment", "dataset", "degradation", "pairs", *PARTS, "model")
 #: Keys of an entry that describe it, and are not arguments of its class.
 DESCRIPTIONS = {"about", "kind", "range", "licence", "source", "native", "aligner", "recognizer"}
+#: In a scorer that the user has named, as in ``scorer=[small:sdd]``: the scorer that it is.
+METHOD = "variant_of"
+#: The settings that a path may hold, as in ``runs/${seed}/model.ckpt``.
+PLACEHOLDER = r"\$\{(seed|train_seed|preset|model\.name|dataset\.name)\}"
 
 
 def _own_folder() -> Path | None:
@@ -78,9 +82,15 @@ def selected(cfg: DictConfig, group: str) -> list[str]:
     return [name for name, entry in (cfg.get(group) or {}).items() if "about" in entry]
 
 
+def defaults(cfg: DictConfig, group: str, name: str) -> Entry:
+    """The YAML behind a name, which may be one that the user gave."""
+    return load(group, (cfg.get(group) or {}).get(name, {}).get(METHOD, name))
+
+
 def entry(cfg: DictConfig, group: str, name: str) -> Entry:
     """A recogniser, aligner or scorer with the user's settings, whether chosen or implied."""
-    return load(group, name) | to_builtin((cfg.get(group) or {}).get(name, {}))
+    own = to_builtin((cfg.get(group) or {}).get(name, {}))
+    return defaults(cfg, group, name) | {key: value for key, value in own.items() if key != METHOD}
 
 
 def model_settings(cfg: DictConfig | Entry) -> Entry:
@@ -123,7 +133,15 @@ def unquoted(text: str) -> str:
 
 
 def quoted(text: str) -> str:
-    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", os.path.expanduser(unquoted(text)))
+    """Text as Hydra must get it to take it as typed, but for a ``PLACEHOLDER``."""
+    text = os.path.expanduser(unquoted(text))
+    literal = os.path.exists(text)
+
+    def escaped(match: re.Match[str]) -> str:
+        filled_in = not literal and re.match(PLACEHOLDER, text[match.end(1) :])
+        return 2 * match[1] + ("${" if filled_in else "\\${")
+
+    text = re.sub(r"(\\*)\$\{", escaped, text)
     return QuotedString(text, Quote.single).with_quotes()
 
 
@@ -157,7 +175,7 @@ def compose(command: str, overrides: Sequence[str]) -> DictConfig:
 
 def _refuse_unknown_keys(command: str, overrides: Sequence[str]) -> None:
     keys = [override.partition("=")[0] for override in overrides]
-    choosing = [o for o, key in zip(overrides, keys, strict=True) if key in GROUPS]
+    choosing = [o for o, key in zip(overrides, keys, strict=True) if key in GROUPS or "@" in key]
     try:
         tree = OmegaConf.to_container(_composed(command, choosing))
     except (HydraException, OmegaConfBaseException, yaml.YAMLError):

@@ -45,6 +45,12 @@ def prepared(words: Sequence[str]) -> list[str]:
         implied.append(f"model.name={typed['model']}")
     if typed.get("dataset", "").startswith("[") and len(_names(typed["dataset"])) > 1:
         words = list(_of_several(words, _names(typed["dataset"])))
+    if renamed := [word.removeprefix("names.") for word in words if word.startswith("names.")]:
+        # A list, since a name may hold what Hydra's keys may not.
+        words = [word for word in words if not word.startswith("names.")]
+        implied.append(f"names=[{','.join(map(config.quoted, renamed))}]")
+    if ":" in typed.get("scorer", ""):
+        words = list(_of_named_scorers(words, _names(typed["scorer"])))
     return [_prepare(word) for word in (*implied, *words)]
 
 
@@ -71,6 +77,23 @@ def _of_several(words: Sequence[str], listed: list[str]) -> Iterator[str]:
             yield word
 
 
+def _of_named_scorers(words: Sequence[str], listed: list[str]) -> Iterator[str]:
+    """``scorer=[norm,small:sdd]`` adds a scorer ``small``, with settings like ``sdd``'s."""
+    named = [name.partition(":")[::2] for name in listed if ":" in name]
+    yield f"scorer=[{','.join(name for name in listed if ':' not in name)}]"
+    taken = set(config.choices("scorer"))
+    for name, method in named:
+        if name in taken or not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII):
+            raise UserError(
+                f"'{name}' cannot name a scorer: take an unused name of letters, digits, _ and -."
+            )
+        taken.add(name)
+        config.load("scorer", method)
+        yield f"+scorer@scorer.{name}={method}"
+        yield f"++scorer.{name}.{config.METHOD}={method}"
+    yield from (word for word in words if not word.startswith("scorer="))
+
+
 def _names(value: str) -> list[str]:
     return [name.strip(" '\"") for name in re.sub(r"[][]", "", value).split(",") if name.strip()]
 
@@ -90,9 +113,10 @@ def _is_text(key: str, value: str) -> bool:
 
 def _value(key: str, value: str) -> str:
     if key == "mlflow.uri":
-        os.environ[URI_VARIABLE] = config.unquoted(value)
-        return f"${{oc.env:{URI_VARIABLE}}}"
-    if key in ("groups", "model.equalize"):
+        if value != (reference := f"${{oc.env:{URI_VARIABLE}}}"):
+            os.environ[URI_VARIABLE] = config.unquoted(value)
+        return reference
+    if key in ("groups", "model.equalize", "scorers", "curves"):
         return f"[{','.join(map(config.quoted, _names(value)))}]"
     if key in GROUPS:
         for name in _names(value):

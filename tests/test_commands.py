@@ -151,7 +151,7 @@ def test_quick_answers_import_nothing_heavy(words):
         text=True,
     )
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "hydra" in imported and not imported & {"torch", "mlflow", "pandas"}
+    assert "fiqa_lab.errors" in imported and not imported & {"torch", "mlflow", "pandas"}
 
 
 def test_telemetry_is_off_from_the_first_import():

@@ -24,7 +24,7 @@ from fiqa_lab.store.tracking import Run
 FORMAT = 2
 WORK = "unfinished"
 FILES = ("best.ckpt", "last.ckpt", "run.json")  # the last one shows that the others are ours
-MAY_CHANGE = {"out", "overwrite", "cache", "batch_size", "workers", "memory_gb", "mlflow"}
+MAY_CHANGE = {"out", "overwrite", "reuse", "cache", "batch_size", "workers", "memory_gb", "mlflow"}
 #: Where classes live is no setting.
 WIRING = {"_target_", "labeller", "for_teacher", "usual_groups"}
 

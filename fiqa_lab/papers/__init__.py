@@ -1,0 +1,1 @@
+"""From finished studies to the table and the figures of a paper."""
