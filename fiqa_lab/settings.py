@@ -134,6 +134,7 @@ class EvalOptions(StudyOptions):
     audit: Audit
     calibration: Path | None
     alignment: Alignment | None
+    train_seed: Whole
 
 
 @dataclass
@@ -152,10 +153,25 @@ class TrainOptions(DataOptions):
     memory_gb: Gigabytes
 
 
-OPTIONS: dict[str, type[Options]] = {
+@dataclass(kw_only=True)
+class CompareOptions:
+    input: Path | None
+    out: Path
+    overwrite: bool
+    metric: Literal["auc_n", "pauc"]
+    convention: Literal["fixed", "refit", "images"]
+    limit: Limit
+    fmr: Share | None
+    scorers: list[str] | None
+    curves: list[str] | None
+    names: dict[str, str]
+
+
+OPTIONS: dict[str, type] = {
     "eval": EvalOptions,
     "train": TrainOptions,
     "score": ScoreOptions,
     "calibrate": CalibrateOptions,
     "export": Options,
+    "compare": CompareOptions,
 }

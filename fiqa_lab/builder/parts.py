@@ -97,7 +97,7 @@ class Builder:
         if group != "aligner":
             # A bundled model must not call for a detector that has to be downloaded.
             bundled = entry.get("source", {}).get("bundled") and not entry["weights"]
-            chosen = entry.get("native") != config.load(group, name).get("native")
+            chosen = entry.get("native") != config.defaults(self.cfg, group, name).get("native")
             part.native = entry.get("native")
             if part.history.aligner and not (bundled or chosen):
                 part.native = part.history.aligner
