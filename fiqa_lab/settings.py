@@ -135,6 +135,7 @@ class EvalOptions(StudyOptions):
     calibration: Path | None
     alignment: Alignment | None
     train_seed: Whole
+    reuse: bool
 
 
 @dataclass
@@ -148,6 +149,7 @@ class Validation:
 class TrainOptions(DataOptions):
     mlflow: Tracking
     preset: str
+    reuse: bool
     validation: Validation
     workers: Whole
     memory_gb: Gigabytes
@@ -164,7 +166,7 @@ class CompareOptions:
     fmr: Share | None
     scorers: list[str] | None
     curves: list[str] | None
-    names: dict[str, str]
+    names: list[str]
 
 
 OPTIONS: dict[str, type] = {
