@@ -70,9 +70,18 @@ def test_crfiqa():
         total += cross_entropy(row, own, math.cos(math.acos(row[own]) + 0.5)) + 10 * (
             gap**2 if gap < 0.5 else gap - 0.25
         )
-    assert crfiqa.crfiqa_loss(T(quality), COSINES, PERSON, 0.5, 10, True) == pytest.approx(
+    assert crfiqa.crfiqa_loss(T(quality), T(targets), COSINES, PERSON, 0.5, 10) == pytest.approx(
         total / 3, rel=1e-5
     )
+
+
+def test_carpms_running_label_is_each_images_mean_ratio():
+    running = crfiqa.RunningLabel(4)
+    running.update(T([0, 1, 2]), T([0.2, 0.9, -0.4]))
+    assert running.mean.tolist() == pytest.approx([0.2, 0.9, -0.4, 0])
+    running.update(T([2, 0]), T([0.6, 0.4]))
+    running.update(T([3, 0]), T([0.7, 0.9]))
+    assert running.mean.tolist() == pytest.approx([0.5, 0.9, (0 + 0.6) / 2, 0.7])
 
 
 def test_magface():

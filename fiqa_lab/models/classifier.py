@@ -21,7 +21,7 @@ def add_angle(cosine: Tensor, margin: Tensor | float) -> Tensor:
 
 
 class Classifier(Model):
-    """A subclass supplies ``class_loss``. People with under ``least_images`` are left out."""
+    """A subclass supplies ``class_loss`` or ``loss``. It omits people under ``least_images``."""
 
     def __init__(
         self, inputs: Inputs, least_images: int, train_centres: bool, dropout: float
@@ -49,6 +49,10 @@ class Classifier(Model):
         return F.dropout(features, self.dropout, self.training)
 
     def loss(self, batch: Batch) -> Tensor:
+        return self.class_loss(*self.classified(batch))
+
+    def classified(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Each face's quality, its cosines with the classes, and its own class."""
         network = self.network
         features = self.drop(network.backbone.trunk(network.preprocess(batch.faces)))
         embedding = network.backbone.tail(features)
@@ -60,4 +64,4 @@ class Classifier(Model):
             cosines = cosines.scatter(
                 1, person[:, None], F.cosine_similarity(embedding, others)[:, None]
             )
-        return self.class_loss(network.rate(features, embedding), cosines, person)
+        return network.rate(features, embedding), cosines, person

@@ -10,10 +10,12 @@ from fiqa_lab.errors import unknown
 from fiqa_lab.nets import heads
 from fiqa_lab.nets.backbone import Backbone, Preprocess
 from fiqa_lab.nets.edgeface import EdgeFace
+from fiqa_lab.nets.ediffiqa_tiny import EDifFiqaTiny
 from fiqa_lab.nets.facenet import FaceNet
 from fiqa_lab.nets.foreign import Timm, Wrapped
 from fiqa_lab.nets.ir import AdaFaceIR, IRTrunk
 from fiqa_lab.nets.iresnet import IResNet
+from fiqa_lab.nets.layer_norms import LayerNorms
 from fiqa_lab.nets.mobilefacenet import MobileFaceNet
 from fiqa_lab.nets.onnx_graph import OnnxBackbone
 from fiqa_lab.nets.senet import SENet50
@@ -28,6 +30,7 @@ OwnClasses = Callable[[str], Callable[..., nn.Module]]
 BACKBONES: dict[str, Callable[..., Backbone]] = {
     "adaface": AdaFaceIR,
     "edgeface": EdgeFace,
+    "ediffiqa_tiny": EDifFiqaTiny,
     "facenet": FaceNet,
     "ir": IRTrunk,
     "iresnet": IResNet,
@@ -39,6 +42,7 @@ BACKBONES: dict[str, Callable[..., Backbone]] = {
     "vgg16": VGG16,
 }
 HEADS: dict[str, Callable[..., nn.Module]] = {
+    "layer_norms": LayerNorms,
     "linear": heads.LinearHead,
     "map": heads.MapHead,
     "mlp": heads.MLPHead,
@@ -114,6 +118,8 @@ class Network(nn.Module):
         return self.head(features, embedding).reshape(-1) * self.scale + self.offset
 
     def forward(self, x: Tensor) -> Tensor:
+        if isinstance(self.head, LayerNorms):
+            return self.head(self.backbone, self.preprocess(x))
         features, embedding = self.embed(x)
         return embedding if self.head is None else self.rate(features, embedding)
 

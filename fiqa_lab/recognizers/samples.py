@@ -1,0 +1,28 @@
+"""Ten people's aligned faces, on which a recogniser's behaviour can be tried without a detector."""
+
+import numpy as np
+
+from fiqa_lab.core.aligner import TEMPLATE, similarity
+from fiqa_lab.core.warp import warp
+from fiqa_lab.data.demo import portraits
+
+#: RetinaFace's five landmarks in each of the demo's portraits.
+LANDMARKS = (
+    (83, 82, 119, 86, 101, 107, 79, 115, 118, 117),
+    (82, 87, 121, 85, 103, 104, 84, 123, 119, 122),
+    (103, 86, 116, 84, 120, 108, 96, 121, 105, 121),
+    (79, 91, 117, 91, 101, 118, 81, 131, 111, 131),
+    (77, 81, 115, 92, 88, 116, 68, 118, 107, 128),
+    (70, 92, 103, 90, 80, 115, 74, 123, 110, 121),
+    (71, 88, 105, 85, 85, 105, 75, 120, 106, 118),
+    (68, 102, 96, 90, 82, 119, 90, 132, 114, 122),
+    (67, 87, 91, 83, 69, 113, 85, 130, 101, 126),
+    (80, 105, 115, 86, 106, 111, 104, 141, 134, 125),
+)
+
+
+def sample_faces(size: int) -> np.ndarray:
+    """RGB bytes, [10, size, size, 3]."""
+    points = np.array(LANDMARKS, float).view(complex)
+    matrices = [similarity(five, TEMPLATE * size / 112) for five in points]
+    return np.stack([warp(*pair, size) for pair in zip(portraits(), matrices, strict=True)])
