@@ -3,6 +3,9 @@
 Each state dict is spelt out here from that description, independently of the networks.
 """
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -10,6 +13,7 @@ from torch.nn import functional as F
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets import unet
 from fiqa_lab.scorers.scorer import Faces
+from fiqa_lab.store import checkpoint
 
 DEPTHS = {18: (2, 2, 2, 2), 50: (3, 4, 14, 3), 100: (3, 13, 30, 3)}
 
@@ -222,8 +226,9 @@ def test_preprocessing_travels_with_the_weights(parts):
         assert scorer.network.preprocess(red).flatten().tolist() == pytest.approx(expected)
 
 
-def test_a_converted_rankiqa_must_state_its_direction(parts):
-    save(vgg())
+@pytest.mark.parametrize("dense", ["", "_m"])
+def test_a_converted_rankiqa_must_state_its_direction(dense, parts):
+    save({re.sub(r"^fc[67]", rf"\g<0>{dense}", key): shape for key, shape in vgg().items()})
     words = ("scorer=rankiqa", "scorer.rankiqa.weights=weights.pth")
     with pytest.raises(UserError, match="which way"):
         parts(*words).scorer("rankiqa", None)
@@ -321,3 +326,19 @@ def test_loading_is_strict_and_never_runs_code(parts):
     torch.save({"state_dict": Faces([])}, "weights.pth")
     with pytest.raises(UserError, match="read safely"):
         parts(*words).recognizer("arcface_r100")
+
+
+class Unpickled:
+    """Leaves a trace if it is ever made again."""
+
+    def __reduce__(self):
+        return Path.touch, (Path("ran"),)
+
+
+def test_a_file_may_name_a_class_but_never_call_one():
+    torch.save({"callbacks": {Unpickled: 1, Faces: 2}, "w": torch.ones(2)}, "weights.pth")
+    assert checkpoint.read(Path("weights.pth"))["w"].tolist() == [1, 1]
+    torch.save({"callbacks": Unpickled(), "w": torch.ones(2)}, "weights.pth")
+    with pytest.raises(UserError, match="read safely"):
+        checkpoint.read(Path("weights.pth"))
+    assert not Path("ran").exists()

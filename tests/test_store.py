@@ -185,12 +185,14 @@ def test_weights_come_from_the_folder_the_cache_or_the_publisher(
     folder, url = server
     with zipfile.ZipFile(folder / "pack.zip", "w") as pack:
         pack.writestr("pack/net.onnx", "published")
+        pack.writestr("pack/b.onnx", "altered")
     (folder / "net.pt").write_text("published")
     source = Source(["net.onnx", "other.onnx"], f"{url}/pack.zip")
     assert source.locate(None, "key").read_text() == "published"
     for wrong, message in (
         (Source(["a"], f"{url}/net.pt", "0"), "checksum"),
         (Source(["a"], f"{url}/gone"), "another way"),
+        (Source(["b.onnx"], f"{url}/pack.zip", member_sha256="0"), "checksum"),
     ):
         with pytest.raises(UserError, match=message):
             wrong.locate(None, "key")

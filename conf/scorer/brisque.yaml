@@ -10,3 +10,4 @@ weights: null
 source:
   files: [brisque_svm_weights.pt]
   url: https://github.com/photosynthesis-team/piq/releases/download/v0.4.0/brisque_svm_weights.pt
+  sha256: e5b048ef5325bae6c57965cf077fadfa5834fcefb02e13611b4ea2d36cf3c52c

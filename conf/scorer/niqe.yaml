@@ -9,4 +9,5 @@ size: 112
 weights: null  # the published parameters, or a folder of pristine images to fit
 source:
   files: [modelparameters.mat]
-  url: https://github.com/utlive/niqe/raw/master/modelparameters.mat
+  url: https://github.com/utlive/niqe/raw/main/modelparameters.mat
+  sha256: fa2aa4d12dd9595c3fb6bf8b4e1a15c79d5d1469238d0901c88dead195be578d

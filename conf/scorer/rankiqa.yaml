@@ -12,4 +12,5 @@ layouts:
   - backbone: {name: vgg16}
     preprocess: {size: 224, order: bgr, mean: 0.0, std: 1.0}
     head: {name: linear}
-    keys: [[fc8_m., head.], [fc8., head.], ["", backbone.]]
+    keys:  # FT_tid2013 calls its dense layers fc6_m and fc7_m
+      [[fc6_m., backbone.fc6.], [fc7_m., backbone.fc7.], [fc8_m., head.], [fc8., head.], ["", backbone.]]

@@ -14,7 +14,8 @@ from fiqa_lab.store import outputs
 from fiqa_lab.store.download import download
 from fiqa_lab.store.files import cache_folder
 
-LFW_PAGE = "https://vis-www.cs.umass.edu/lfw/"
+#: Its own page is gone. This is the archive that ``conf/dataset/lfw.yaml`` fetches.
+LFW_PAGE = "https://ndownloader.figshare.com/files/5976018"
 XQLFW_PAGE = "https://martlgap.github.io/xqlfw/"
 FIRST_TEST_FOLD = 5
 

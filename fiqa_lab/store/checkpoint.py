@@ -1,6 +1,7 @@
 """Reading weight files safely and strictly, and the format of the models trained here."""
 
 import io
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
 from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.nets.backbone import State
@@ -16,12 +18,23 @@ from fiqa_lab.nets.network import Network, OwnClasses
 FORMAT = 1
 HASH_BYTES = 8
 PACKED = "._packed_params._packed_params"
+#: PyTorch cannot list the classes that a file of its older format names.
+OLD_CALLBACK = "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint"
+
+
+class _Named:
+    """Stands for a class that a file only names, as Lightning 1.4 keys its callbacks by theirs."""
+
+    def __new__(cls, *arguments: Any) -> "_Named":
+        raise TypeError("only tensors and plain values are read")
 
 
 def read(path: Path) -> Any:
     """A file's tensors and plain values, on the CPU. Pickled code is refused, never run."""
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        names = get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+        with safe_globals([(_Named, name) for name in (*names, OLD_CALLBACK)]):
+            content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # the loader raises whatever a foreign file happens to cause
         raise UserError(
             f"{path} is not a weights file that can be read safely: it is damaged, of another "

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.download import download
-from fiqa_lab.store.files import cache_folder, packaged
+from fiqa_lab.store.files import cache_folder, packaged, sha256
 from fiqa_lab.store.outputs import downloads
 
 
@@ -20,6 +20,8 @@ class Source:
         files: Accepted file names, the publisher's first.
         url: A direct link to the file, or to a zip archive that holds it.
         sha256: Guards the download only.
+        member_sha256: Guards the file that is taken from an archive, which the user may have
+            fetched.
         page: Where to get the file when there is no direct link.
         train: The ``model`` that trains a replacement.
         bundled: Whether the file ships in ``checkpoints/``.
@@ -31,6 +33,7 @@ class Source:
     page: str | None = None
     train: str | None = None
     bundled: bool = False
+    member_sha256: str | None = None
 
     def find(self) -> Path | None:
         """The file, if it is already on this machine."""
@@ -73,6 +76,8 @@ class Source:
                 if not pack.exists():
                     pack = download(url, pack.name, output, self.sha256)
                 _extract(pack, output.draft / name)
+                if self.member_sha256 and sha256(output.draft / name) != self.member_sha256:
+                    raise UserError(f"{name} in {pack} does not match its checksum.")
             else:
                 download(url, name, output, self.sha256)
             output.publish(keep_earlier=True)
