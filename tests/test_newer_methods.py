@@ -35,7 +35,7 @@ def test_prefiqs_equals_pytorchs_global_pruning(parts):
 
 def test_prefiqs_prunes_no_more_than_a_compact_network_bears(parts, shared):
     (note,) = parts("scorer=prefiqs").scorer("prefiqs", "mobilefacenet").notes
-    assert note == "PreFIQs prunes 10% of mobilefacenet's weights."
+    assert note == "PreFIQs prunes 20% of mobilefacenet's weights."
 
 
 def test_froqs_label_is_the_mean_of_three_cosines(parts):

@@ -159,7 +159,10 @@ def test_norm_refuses_a_graph_that_scales_its_output(parts):
             to_onnx(Unit(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 4)), torch.rand(1, 3, 8, 8))
         )
     with pytest.raises(UserError, match="one length"):
-        parts("recognizer=onnx", "recognizer.onnx.weights=unit.onnx").scorer("norm", "onnx")
+        stated = "recognizer.onnx.mean=0", "recognizer.onnx.std=255"
+        parts("recognizer=onnx", "recognizer.onnx.weights=unit.onnx", *stated).scorer(
+            "norm", "onnx"
+        )
 
 
 @pytest.mark.parametrize("opset", [11, 20])

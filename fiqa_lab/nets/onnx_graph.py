@@ -33,11 +33,12 @@ def data_files(model: onnx.ModelProto) -> list[str]:
     return sorted({entry.value for entry in entries if entry.key == "location"})
 
 
-def normalises_itself(model: onnx.ModelProto) -> bool:
-    """Whether the graph starts by scaling raw pixels, as conversions from MXNet do."""
+def once_assumed_scaling(model: onnx.ModelProto) -> dict[str, object]:
+    """What unstated settings meant in calibrations of formats 1 and 2: a guess from operators."""
     kinds = {node.op_type for node in model.graph.node[:8] if node.op_type != "Constant"}
     first = next(node.op_type for node in model.graph.node if node.op_type != "Constant")
-    return first != "Conv" and "Sub" in kinds and bool(kinds & {"Mul", "Div"})
+    raw = first != "Conv" and "Sub" in kinds and bool(kinds & {"Mul", "Div"})
+    return {"order": "rgb", "mean": 0.0 if raw else 127.5, "std": 1.0 if raw else 127.5}
 
 
 def split(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:
@@ -47,6 +48,8 @@ def split(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     # Exporters share equal weights through Identity nodes, which the converter cannot follow.
     for node in list(model.graph.node):
+        while node.input and not node.input[-1]:  # nor can it take an input that is left out
+            node.input.pop()
         if node.op_type == "Identity" and node.input[0] in constants:
             model.graph.initializer.append(constants[node.input[0]])
             model.graph.initializer[-1].name = node.output[0]

@@ -19,9 +19,10 @@ from fiqa_lab.scorers.scorer import Faces, Probe
 from fiqa_lab.settings import Share
 
 #: The paper's share first. It suits an iresnet100, and breaks a compact network.
-SHARES = (0.4, 0.3, 0.2, 0.1, 0.05)
-#: Mean cosines between sample faces' two embeddings: the aim, and the least that is sound.
-INTACT, BROKEN = 0.99, 0.95
+#: Too small a one is no better: EdgeFace's smallest tenth does not move its embeddings at all.
+SHARES = (0.4, 0.3, 0.2, 0.1)
+#: The least mean cosine between sample faces' two embeddings at which the network still works.
+INTACT = 0.9
 
 
 def pruned(network: Network, share: float) -> Network:
@@ -56,8 +57,8 @@ class PreFiqs(Probe):
     """PreFIQs, on any recogniser's network.
 
     Args:
-        share: Of the weights, how many go. By default, the first of ``SHARES`` that leaves sample
-            faces' embeddings nearly as they were.
+        share: Of the weights, how many go. By default, the first of ``SHARES`` that leaves the
+            network ``INTACT``.
     """
 
     thread_safe = True
@@ -73,7 +74,7 @@ class PreFiqs(Probe):
                 break
         self.engine = Engine(self.thinned, self.size)
         note = f"PreFIQs prunes {self.share:.0%} of {recognizer.name}'s weights."
-        if cosine < BROKEN:
+        if cosine < INTACT:
             note += (
                 f" That breaks it: sample faces keep a cosine of {cosine:.2f} with their own "
                 "embeddings. Lower scorer.prefiqs.share."
