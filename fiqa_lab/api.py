@@ -19,7 +19,7 @@ from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.core.assessor import Assessor
 from fiqa_lab.core.face import Shot
-from fiqa_lab.core.frames import Frame
+from fiqa_lab.core.frames import Frame, log_notes
 from fiqa_lab.data.inputs import from_objects
 from fiqa_lab.errors import UserError
 from fiqa_lab.overrides import prepared
@@ -47,11 +47,14 @@ def score(images: Any, *overrides: str, **settings: Any) -> pd.DataFrame:
     """
     dataset = from_objects(images)
     assessor, options = _last_or_load(_words(["cache=false", *overrides], settings))
+    log_notes(dataset.notes)
     every_face, read = options.faces == "all", dataset.read
     assert isinstance(assessor.scorer, Scorer) and read
     if options.cache or not (_one_processor(options) and assessor.scorer.needs_pixels):
         with _framework():
-            results = ScoringPass(assessor, dataset, options, every_face).assessments()
+            scored = ScoringPass(assessor, dataset, options, every_face)
+        results = scored.assessments()
+        log_notes(scored.notes)
     else:
         frames = (Frame(name, partial(read, name)) for name in dataset.images["image"])
         results = assessor.stream(frames, options.faces, options.batch_size)
@@ -105,8 +108,8 @@ def _load(words: list[str]) -> Loaded:
 def _warm_up(assessor: Assessor) -> None:
     """Networks are converted on first use, which must not fall to a call that others wait for."""
     size, scorer = assessor.scorer.size, assessor.scorer
+    assessor.aligner.detector([np.zeros((64, 64, 3), "u1")])
     noise = np.random.default_rng(0).integers(256, size=(size, size, 3), dtype="u1")
-    assessor.aligner.detector([noise])
     if scorer.thread_safe:
         scorer.outputs_for_crops(noise[None], [Shot("", b"")])
 

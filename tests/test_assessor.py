@@ -175,7 +175,7 @@ LIGHT = """
 import sys
 import numpy as np
 from fiqa_lab import Assessor
-from fiqa_lab.core import cascade
+from fiqa_lab.core.detectors import mtcnn
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detector import WholeImage
 

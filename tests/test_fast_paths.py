@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from fiqa_lab.core.areas import Areas
+from fiqa_lab.core.detectors.areas import Areas
 from fiqa_lab.core.images import decode
 from fiqa_lab.faces.mtcnn import MTCNN
 from fiqa_lab.nets import engine, prelu

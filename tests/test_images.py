@@ -13,9 +13,10 @@ from PIL import Image, ImageFile
 
 import fiqa_lab
 from fiqa_lab.core.aligner import TEMPLATE, Aligner, Misalignment, similarity
-from fiqa_lab.core.detector import by_prominence
 from fiqa_lab.core.face import Face
-from fiqa_lab.core.images import decode, find_images
+from fiqa_lab.core.folders import find_images
+from fiqa_lab.core.images import decode
+from fiqa_lab.core.search import prominence
 from fiqa_lab.data import degrade
 from fiqa_lab.errors import UserError
 
@@ -139,13 +140,9 @@ def test_the_central_face_beats_a_larger_one_at_the_edge_but_a_speck_does_not():
     def face(x, y, side):
         return [x - side / 2, y - side / 2, x + side / 2, y + side / 2, 0.99] + [0] * 10
 
+    assert prominence(np.array([face(30, 110, 150), face(125, 125, 100)]), (250, 250)).argmax() == 1
     assert (
-        by_prominence(np.array([face(30, 110, 150), face(125, 125, 100)]), (250, 250, 3))[0, 0]
-        == 75
-    )
-    assert (
-        by_prominence(np.array([face(500, 500, 30), face(280, 400, 240)]), (1000, 1000, 3))[0, 0]
-        == 160
+        prominence(np.array([face(500, 500, 30), face(280, 400, 240)]), (1000, 1000)).argmax() == 1
     )
 
 

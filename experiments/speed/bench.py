@@ -20,7 +20,8 @@ from experiments.speed import baselines, simulated
 from fiqa_lab import Assessor, checks, cli, config
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.core.face import Face
-from fiqa_lab.core.images import decode, find_images
+from fiqa_lab.core.folders import find_images
+from fiqa_lab.core.images import decode
 from fiqa_lab.data.inputs import from_objects
 from fiqa_lab.nets import unet
 from fiqa_lab.nets.engine import Engine, to_onnx, to_tensor

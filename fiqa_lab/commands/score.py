@@ -4,13 +4,18 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from omegaconf import DictConfig
 
 from fiqa_lab import checks
 from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import Builder
+from fiqa_lab.core.assessment import Assessment
+from fiqa_lab.core.assessor import Assessor
+from fiqa_lab.core.images import open_photo
 from fiqa_lab.core.reasons import ADVICE
+from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.inputs import from_input
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.errors import UserError
@@ -22,7 +27,7 @@ from fiqa_lab.settings import ScoreOptions
 from fiqa_lab.store.outputs import file_output
 
 COLUMNS = {"image", "status", "score", "percentile", "scorer", "aligner", "probe"}
-OPTIONAL_COLUMNS = {"face", *BOX, *DECISION, "confidence", "reasons"}
+OPTIONAL_COLUMNS = {"face", *BOX, *DECISION, "confidence", "reasons", "turned"}
 
 
 def run(cfg: DictConfig) -> None:
@@ -47,10 +52,12 @@ def run(cfg: DictConfig) -> None:
         scored = ScoringPass(assessor, dataset, options, every_face)
         table = score_table(assessor, scored.assessments(), every_face)
         if table["score"].isna().all():
-            raise scored.pipeline.detect(scored.aligner).nothing_scored()
+            raise scored.detection.nothing_scored([*dataset.notes, *scored.notes])
         write_table(best_of_each_folder(table) if options.best else table, outputs[0].draft)
         if sheet:
-            draw_contact_sheet(scored.pipeline, scored.aligner, table, outputs[1].draft)
+            draw_contact_sheet(
+                scored.assessments(), partial(_crop, assessor, dataset), outputs[1].draft
+            )
         for output in outputs:
             output.publish()
 
@@ -59,10 +66,15 @@ def run(cfg: DictConfig) -> None:
         print(f"{builder.scorers[0]} reads no recogniser, so recognizer= has no part in this.")
     if assessor.reference:
         print(f"Percentiles are against {assessor.reference['name']}.")
-    for note in getattr(assessor.components, "notes", ()):
+    for note in (*dataset.notes, *scored.notes, *getattr(assessor.components, "notes", ())):
         say(note)
     if sheet:
         print(f"Contact sheet: {sheet}")
+
+
+def _crop(assessor: Assessor, dataset: Dataset, result: Assessment, size: int) -> np.ndarray:
+    assert dataset.read
+    return assessor.aligner.crop(open_photo(dataset.read(result.image)), result.as_face(), size)
 
 
 def _is_score_table(path: Path) -> bool:
@@ -77,6 +89,8 @@ def _summarise(table: pd.DataFrame, out: Path) -> None:
     print(f"Wrote {out}: {counts}. Higher is better.")
     if table["score"].count() > 9 and table["score"].nunique() == 1:
         print("Every face has the same score: check the images and the scorer's weights.")
+    if turned := (table["turned"] > 0).sum():
+        print(f"{turned:,} faces lay on their side or upside down, and were turned to be scored.")
     if "accept" in table:
         print(f"Accepted: {table['accept'].sum():,} of {len(table):,}.")
     poor = table[~table["accept"]] if "accept" in table else table

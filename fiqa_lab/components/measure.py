@@ -10,8 +10,8 @@ import numpy as np
 from fiqa_lab.components import geometry, light
 from fiqa_lab.components.landmarks import SIDE, Landmarks, moved
 from fiqa_lab.components.mappings import OFIQ, OURS
-from fiqa_lab.core.face import Face
-from fiqa_lab.core.warp import oversampled
+from fiqa_lab.core.face import Face, turned_rows
+from fiqa_lab.core.warp import warp
 from fiqa_lab.errors import UserError
 
 NEED_MESH = (
@@ -51,9 +51,7 @@ class TfLite:
 
     def on(self, photo: np.ndarray, matrix: np.ndarray) -> np.ndarray:
         """Its output, where ``matrix`` maps the photograph to its input."""
-        fine, k = oversampled(matrix)
-        image = cv2.warpAffine(photo, fine, (k * self.side,) * 2, borderMode=cv2.BORDER_REPLICATE)
-        return self(cv2.resize(image, (self.side,) * 2, interpolation=cv2.INTER_AREA))
+        return self(warp(photo, matrix, self.side, cv2.BORDER_REPLICATE))
 
 
 def face_mesh(network: TfLite, photo: np.ndarray, face: Face) -> np.ndarray:
@@ -108,6 +106,9 @@ def native_values(
     """Whatever can be measured. A ready crop has no landmarks, and so has nothing."""
     if not face.landmarks.any():
         return {}
+    if quarters := face.quarters:
+        face = Face(turned_rows(face.row[None], quarters, photo.shape)[0])
+        photo = np.ascontiguousarray(np.rot90(photo, quarters))
     if mesh:
         dense = face_mesh(mesh, photo, face)
         points, pose = Landmarks.of_mesh(dense), geometry.pose_of_mesh(dense)

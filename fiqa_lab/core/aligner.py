@@ -8,6 +8,7 @@ import numpy as np
 
 from fiqa_lab.core.detector import Detector, Given
 from fiqa_lab.core.face import Face
+from fiqa_lab.core.photo import Photo
 from fiqa_lab.core.seeding import generator
 from fiqa_lab.core.warp import warp
 
@@ -89,20 +90,37 @@ class Aligner:
             if self.square:
                 sides[:] = sides.min()
             corner, zoom = (face.box[:2] + face.box[2:]) / 2 - sides / 2, size / sides
-            return np.column_stack([np.diag(zoom), (0.5 - corner) * zoom - 0.5])
+            matrix = np.column_stack([np.diag(zoom), (0.5 - corner) * zoom - 0.5])
+            for _ in range(face.quarters):
+                matrix = np.array([matrix[1], [0, 0, size - 1] - matrix[0]])
+            return matrix
 
-    def takes_whole(self, image: np.ndarray, face: Face) -> bool:
+    def takes_whole(self, image: np.ndarray | Photo, face: Face) -> bool:
         return (
             self.box == 1
             and not self.square
             and np.array_equal(face.box, [0, 0, *image.shape[1::-1]])
         )
 
-    def crop(self, image: np.ndarray, face: Face, size: int) -> np.ndarray:
+    def source(
+        self, image: np.ndarray | Photo, face: Face, size: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The smallest copy that has two pixels for each of the crop's, and the matrix from it."""
+        matrix, photo = self.matrix(face, size), Photo.of(image)
+        pixels = photo.at_least(2 * np.hypot(*matrix[:, :2].T).max())
+        if pixels.shape != photo.shape:
+            x, y = np.divide(photo.shape[1::-1], pixels.shape[1::-1])
+            matrix = matrix @ [[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]
+        return pixels, matrix
+
+    def crop(self, image: np.ndarray | Photo, face: Face, size: int) -> np.ndarray:
+        if not size:
+            return np.zeros((0, 0, 3), "u1")
+        pixels, matrix = self.source(image, face, size)
         if self.takes_whole(image, face):  # a warp would blend the black border into its edge
-            how = cv2.INTER_AREA if min(image.shape[:2]) > size else cv2.INTER_LINEAR
-            return cv2.resize(image, (size, size), interpolation=how)
-        return warp(image, self.matrix(face, size), size)
+            how = cv2.INTER_AREA if min(pixels.shape[:2]) > size else cv2.INTER_LINEAR
+            return cv2.resize(pixels, (size, size), interpolation=how)
+        return warp(pixels, matrix, size)
 
     def on_given_faces(self) -> "Aligner":
         """The same crop, of faces that the data set has located already."""

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from fiqa_lab.core.face import Face
 from fiqa_lab.core.reasons import ADVICE
 
 
@@ -17,6 +20,7 @@ class Assessment:
         outputs: The scorer's further outputs, by name.
         components: With ``components=True``, each from 0 to 100 and as ``NAME.native``.
         face: Its number in the image, from 0 for the most prominent.
+        turned: By how many degrees clockwise the face lay in the image. It is scored upright.
     """
 
     image: str
@@ -32,6 +36,13 @@ class Assessment:
     landmarks: tuple[tuple[float, ...], ...] | None = None
     confidence: float | None = None
     components: dict[str, float] = field(default_factory=dict)
+    turned: int | None = None
+
+    def as_face(self) -> Face:
+        """What an aligner crops. The result must have a box."""
+        assert self.box
+        points = np.ravel(self.landmarks or np.zeros(10))
+        return Face(np.array([*self.box, self.confidence or 1, *points], "f4"))
 
     @property
     def advice(self) -> tuple[str, ...]:

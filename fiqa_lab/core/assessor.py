@@ -15,7 +15,7 @@ from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.calibration import Calibration, percentile
 from fiqa_lab.core.face import Face, Shot
 from fiqa_lab.core.frames import Frame, frame, frames
-from fiqa_lab.core.images import BATCH_PIXELS, BadImage, decode
+from fiqa_lab.core.images import BATCH_PIXELS, BadImage, open_photo
 from fiqa_lab.core.reasons import reasons_of, why_no_face
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.errors import unknown
@@ -82,16 +82,20 @@ class Assessor:
         return (result for batch in batches for result in self._assess(batch, faces == "all"))
 
     def _assess(self, batch: list[Shot | Assessment], every_face: bool) -> Iterator[Assessment]:
-        photos = [item.photo for item in batch if isinstance(item, Shot) and item.photo is not None]
+        photos = [
+            item.source for item in batch if isinstance(item, Shot) and item.source is not None
+        ]
         found = iter(self.aligner.detector(photos, thorough=every_face))
         items: list[tuple[int, Shot | Assessment]] = []
         for item in batch:
             if isinstance(item, Assessment):
                 items.append((0, item))
             elif not (faces := next(found)):
-                items.append((0, Assessment(item.name, "no_face", reasons=why_no_face(item.photo))))  # type: ignore[arg-type]
+                assert item.source is not None
+                reasons = why_no_face(item.source)
+                items.append((0, Assessment(item.name, "no_face", reasons=reasons)))
             elif every_face:
-                items += enumerate(_of_face(item, face) for face in faces)
+                items += [(n, _of_face(item, face, n)) for n, face in enumerate(faces)]
             else:
                 items.append((0, replace(item, face=faces[0], everyone=faces)))
         shots = [item for _, item in items if isinstance(item, Shot)]
@@ -105,7 +109,7 @@ class Assessor:
     def _rate(self, step: ScoringStep | None, shots: list[Shot]) -> Iterator[dict[str, float]]:
         outputs = {}
         if step:
-            pairs = ((shot.photo, shot.face) for shot in shots)
+            pairs = ((shot.source, shot.face) for shot in shots)
             crops = [self.aligner.crop(photo, face, step.size) for photo, face in pairs]  # type: ignore[arg-type]
             with self._turn:
                 outputs = step.outputs_for_crops(np.stack(crops), shots)
@@ -136,6 +140,7 @@ class Assessor:
             landmarks=tuple(map(tuple, face.landmarks.tolist())) if detected else None,
             confidence=face.confidence if detected else None,
             components={key: float(value) for key, value in components.items()},
+            turned=90 * face.quarters if detected else None,
         )
         return self.decide(result)
 
@@ -143,9 +148,10 @@ class Assessor:
         return self.calibration.decide(result) if self.calibration else result
 
 
-def _of_face(shot: Shot, face: Face) -> Shot:
-    """Each face of a photograph draws its own random numbers."""
-    return replace(shot, face=face, digest=content_hash(shot.digest + face.row.tobytes()))
+def _of_face(shot: Shot, face: Face, number: int) -> Shot:
+    """The subject draws the photograph's random numbers, and each other face its own."""
+    digest = content_hash(shot.digest + face.row.tobytes()) if number else shot.digest
+    return replace(shot, face=face, digest=digest)
 
 
 def _decoded(source: Iterator[Frame], size: int) -> Iterator[list[Shot | Assessment]]:
@@ -155,13 +161,13 @@ def _decoded(source: Iterator[Frame], size: int) -> Iterator[list[Shot | Assessm
         pixels = 0
         for each in islice(source, size):
             try:
-                photo = decode(data := each.read())
+                photo = open_photo(data := each.read())
             except (BadImage, OSError) as error:
                 status = str(error) if isinstance(error, BadImage) else "unreadable"
                 batch.append(Assessment(each.name, status))
                 continue
             batch.append(Shot(each.name, content_hash(data), photo))
-            if (pixels := pixels + photo.size // 3) > BATCH_PIXELS:
+            if (pixels := pixels + photo.area) > BATCH_PIXELS:
                 break
         if not batch:
             return

@@ -1,5 +1,6 @@
 """Images from anywhere, one by one: files, folders, bytes, file objects, PIL images and arrays."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from fiqa_lab.core.images import encode, find_images, read_file, to_rgb
+from fiqa_lab.core.folders import list_folder
+from fiqa_lab.core.images import encode, read_file, to_rgb
 from fiqa_lab.errors import UserError
 
 
@@ -40,7 +42,9 @@ def frame(image: Any, number: int = 0) -> Frame:
 def frames(images: Any) -> Iterator[Frame]:
     """The frames of one image, of a folder tree, or of an iterable of images, lazily."""
     if isinstance(images, str | os.PathLike) and (folder := Path(images).expanduser()).is_dir():
-        return (Frame(name, partial(read_file, folder, name)) for name in find_images(folder))
+        listing = list_folder(folder)
+        log_notes(listing.notes)
+        return (Frame(name, partial(read_file, folder, name)) for name in listing.found)
     single = isinstance(images, str | bytes | bytearray | memoryview) or hasattr(images, "read")
     if (
         single
@@ -49,6 +53,11 @@ def frames(images: Any) -> Iterator[Frame]:
     ):
         images = [images]
     return (frame(image, number) for number, image in enumerate(images))
+
+
+def log_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        logging.getLogger("fiqa_lab").warning(note)
 
 
 def _as_pillow(image: Any, number: int) -> Image.Image:

@@ -1,26 +1,22 @@
-"""The one image loader, and the search for images in a folder."""
+"""The one image loader."""
 
 import io
-import json
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
-from fiqa_lab import RECORD
-from fiqa_lab.errors import UserError
+from fiqa_lab.core.photo import OVERVIEW, Photo
 
 MAX_PIXELS = 120_000_000
 BATCH_PIXELS = 40_000_000  # closes a batch early, so that large photographs fit in memory
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
-SUFFIXES = {
-    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
-    *(".ppm", ".pgm", ".jp2", ".avif", ".heic", ".heif"),
-}
 
 pillow_heif.register_heif_opener()
 
@@ -29,17 +25,48 @@ class BadImage(Exception):
     """Its argument is the image's status."""
 
 
+def open_photo(data: bytes, max_pixels: int = MAX_PIXELS) -> Photo:
+    """An encoded image, decoded far enough to know that it is whole."""
+    with _with_status():
+        image = _opened(data, max_pixels)
+        if image.format not in ("JPEG", "MPO") or max(image.size) < 2 * OVERVIEW:
+            deep = ";16" in f"{image.mode} {getattr(image, 'tile', '')}"
+            pixels = to_rgb(image)
+            return Photo.of(pixels, underfilled=deep and 0 < pixels.max() <= 64)
+        sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        height, width = image.size if sideways else image.size[::-1]
+        photo = Photo(height, width, partial(_reduced_jpeg, data), min(8, *image.size))
+        photo.overview()
+        return photo
+
+
 def decode(data: bytes) -> np.ndarray:
     """An encoded image as upright RGB bytes, [H, W, 3]."""
+    with _with_status():
+        return to_rgb(_opened(data, MAX_PIXELS))
+
+
+def _opened(data: bytes, max_pixels: int) -> Image.Image:
+    image = Image.open(io.BytesIO(data), formats=FORMATS)
+    if image.width * image.height > max_pixels:
+        raise Image.DecompressionBombError
+    return image
+
+
+@contextmanager
+def _with_status() -> Iterator[None]:
     try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        return to_rgb(image)
+        yield
     except Image.DecompressionBombError as error:
         raise BadImage("too_large") from error
     except Exception as error:  # each decoder has its own ways to fail
         raise BadImage("unreadable") from error
+
+
+def _reduced_jpeg(data: bytes, reduction: int) -> np.ndarray:
+    image = Image.open(io.BytesIO(data), formats=["JPEG"])
+    image.draft(None, (image.width // reduction, image.height // reduction))
+    return to_rgb(image)
 
 
 def to_rgb(image: Image.Image) -> np.ndarray:
@@ -71,43 +98,10 @@ def read_file(root: Path, name: str) -> bytes:
     return file_path(root, name).read_bytes()
 
 
-def _our_results(folder: Path) -> set[Path]:
-    """The figures of a study or a model in this folder, and MLflow's copies, are no photographs."""
-    ours = {folder / "mlruns"} if (folder / "mlflow.db").exists() else set()
-    with suppress(OSError, ValueError, KeyError):
-        record = json.loads((folder / RECORD).read_bytes())
-        if record["kind"] != "downloads":
-            ours |= {folder / name for name in record["files"]}
-    return ours
-
-
-def find_images(root: Path) -> list[str]:
-    """The images below ``root``, as sorted relative paths. Hidden files and folders are not.
-
-    A byte that is not UTF-8 becomes its escape, which ``read_file`` undoes: tables need real text.
-    """
-
-    skipped: set[Path] = set()
-
-    def walk(folder: Path, prefix: str, above: frozenset[Path]) -> list[str]:
-        real = folder.resolve()
-        if real in above:  # a link loop
-            return []
-        found = []
-        skipped.update(_our_results(folder))
-        for entry in os.scandir(folder):
-            hidden = entry.name.startswith(".") or entry.name == "__MACOSX"
-            if hidden or (skipped and Path(entry) in skipped):
-                continue
-            name = os.fsencode(entry.name).decode(errors="backslashreplace")
-            if os.path.isdir(entry):
-                found += walk(Path(entry), f"{prefix}{name}/", above | {real})
-            elif os.path.splitext(entry.name)[1].lower() in SUFFIXES:
-                found.append(prefix + name)
-        return found
-
-    if not root.is_dir():
-        raise UserError(f"There is no folder {root}.")
-    if not (images := sorted(walk(root, "", frozenset()))):
-        raise UserError(f"There are no images in {root} ({' '.join(sorted(SUFFIXES))}).")
-    return images
+def is_image(path: Path) -> bool:
+    """Whether a file begins as an image that can be read."""
+    try:
+        with _with_status(), Image.open(path, formats=FORMATS):
+            return True
+    except BadImage as error:
+        return str(error) == "too_large"

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from fiqa_lab.core.photo import Photo
+
 ADVICE = {
     "blur": "Hold the camera still, and let it focus on your face.",
     "low_resolution": "Move closer to the camera, or send a larger picture.",
@@ -27,8 +29,9 @@ def reasons_of(outputs: Mapping[str, float]) -> tuple[str, ...]:
     return tuple(sorted(noticeable, key=lambda name: -costs[name]))
 
 
-def why_no_face(photo: np.ndarray) -> tuple[str, ...]:
+def why_no_face(photo: Photo | np.ndarray) -> tuple[str, ...]:
     """Without a face, only a nearly black or nearly white photograph tells its fault."""
-    step = max(1, min(photo.shape[:2]) // 100)
-    low, high = np.quantile(photo[::step, ::step].mean(2), [0.4, 0.9])
+    pixels = Photo.of(photo).overview()
+    step = max(1, min(pixels.shape[:2]) // 100)
+    low, high = np.quantile(pixels[::step, ::step].mean(2), [0.4, 0.9])
     return ("dark",) if high < 45 else ("bright",) if low > 215 else ()

@@ -15,8 +15,10 @@ def oversampled(matrix: np.ndarray) -> tuple[np.ndarray, int]:
     return matrix * k + [[0, 0, (k - 1) / 2]] * 2, k
 
 
-def warp(image: np.ndarray, matrix: np.ndarray, size: int) -> np.ndarray:
+def warp(
+    image: np.ndarray, matrix: np.ndarray, size: int, border: int = cv2.BORDER_CONSTANT
+) -> np.ndarray:
     """``matrix`` maps the image's pixels to the crop's."""
     matrix, k = oversampled(matrix)
-    crop = cv2.warpAffine(image, matrix, (size * k, size * k))
+    crop = cv2.warpAffine(image, matrix, (size * k, size * k), borderMode=border)
     return crop if k == 1 else cv2.resize(crop, (size, size), interpolation=cv2.INTER_AREA)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fiqa_lab.core.images import find_images
+from fiqa_lab.core.folders import find_images
 from fiqa_lab.data.dataset import Dataset, Folder, existing_path, missing, require
 from fiqa_lab.data.lfw import split_by_fold
 from fiqa_lab.data.tables import read_lines

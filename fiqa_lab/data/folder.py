@@ -2,14 +2,15 @@
 
 import pandas as pd
 
-from fiqa_lab.core.images import find_images
+from fiqa_lab.core.folders import list_folder
 from fiqa_lab.data.dataset import Dataset, Folder, existing_path
 from fiqa_lab.errors import UserError, first_few
 
 
 def read(root: str | None) -> Dataset:
     folder = existing_path(root, "dataset.root", "a folder that holds one folder per person")
-    names = find_images(folder)
+    listing = list_folder(folder)
+    names = listing.found
     if loose := [name for name in names if "/" not in name]:
         raise UserError(
             f"{folder} holds images outside any person's folder: {first_few(loose)}.\n"
@@ -21,4 +22,4 @@ def read(root: str | None) -> Dataset:
             f"All images of {folder} lie in one folder, '{images['identity'][0]}', which would "
             "make them one person.\nPoint dataset.root at the folder of the people's folders."
         )
-    return Dataset(images, Folder(folder), root=folder)
+    return Dataset(images, Folder(folder), root=folder, notes=listing.notes)

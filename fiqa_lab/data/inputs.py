@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from fiqa_lab.core.folders import list_folder
 from fiqa_lab.core.frames import frames
-from fiqa_lab.core.images import find_images
 from fiqa_lab.data.dataset import Dataset, Folder, existing_path
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import UserError
@@ -18,8 +18,9 @@ def from_input(value: str | None) -> Dataset:
     path = existing_path(value, "input", "an image, a folder, or a text file of paths")
     root, names = path.parent, [path.name]
     if path.is_dir():
-        root, names = path, find_images(path)
-    elif path.suffix.lower() in (".txt", ".lst", ".list"):
+        listing = list_folder(path)
+        return Dataset(pd.DataFrame({"image": listing.found}), Folder(path), notes=listing.notes)
+    if path.suffix.lower() in (".txt", ".lst", ".list"):
         names = [line.strip('"').replace("\\", "/") for _, line in read_lines(path)]
         if not names:
             raise UserError(f"{path} lists no images.")

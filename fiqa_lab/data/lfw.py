@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.core.images import find_images
+from fiqa_lab.core.folders import find_images
 from fiqa_lab.data.dataset import Dataset, Folder, existing_path, locate, missing, require
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import UserError, first_few

@@ -1,1 +1,1 @@
-"""Detectors, and the warp or crop that follows."""
+"""The detectors with their publishers' weights, and what a GPU does for them."""

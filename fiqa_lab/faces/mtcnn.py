@@ -1,41 +1,39 @@
-"""MTCNN: facenet-pytorch's three networks, run by our own cascade."""
+"""MTCNN with facenet-pytorch's three networks, on batches and on any device."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fiqa_lab.core.areas import Areas, bins
-from fiqa_lab.core.cascade import CELL, Cascade, Networks
-from fiqa_lab.core.detector import NO_FACES, Detector
+from fiqa_lab.core.detectors import mtcnn
+from fiqa_lab.core.detectors.areas import Areas, bins
+from fiqa_lab.core.detectors.cascade import Cascade
+from fiqa_lab.faces.networks import TorchNetwork
 from fiqa_lab.nets import engine
 
 PIXELS_AT_ONCE = {"cpu": 250_000, "gpu": 16_000_000}
 
 
-class MTCNN(Detector):
+class MTCNN(mtcnn.MTCNN):
     def __init__(self, threshold: float = 0.9, min_face: int = 40, max_side: int = 640) -> None:
-        super().__init__(max_side)
-        self.threshold, self.min_face = threshold, min_face
+        super().__init__(*_networks(), threshold, min_face, max_side)
 
-    def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
-        height, width = images[0].shape[:2]
-        if min(height, width) <= self.min_face:  # the pyramid would be empty
-            return [NO_FACES] * len(images)
-        cpu = device == "cpu"
+    def _search(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
+        (height, width, _), cpu = images[0].shape, device == "cpu"
         step = max(1, PIXELS_AT_ONCE["cpu" if cpu else "gpu"] // (height * width))
         batches = [np.stack(list(images[at : at + step])) for at in range(0, len(images), step)]
         # Several batches take a core each, and a lone one takes them all.
         side_by_side = cpu and len(batches) > 1
-        networks = _networks(device, threads=1 if side_by_side else None)
+        threads = 1 if side_by_side else None
+        stages = [partial(network, device=device, threads=threads) for network in _networks()]
 
         def search(batch: np.ndarray) -> list[np.ndarray]:
             areas = Areas(batch) if cpu else _DeviceAreas(batch, device)
             at_once = 16 if side_by_side else 64 if cpu else 1024
-            return Cascade(areas, networks, at_once).faces(self.min_face, self.threshold)
+            return Cascade(areas, stages, at_once).faces(self.min_face, self.threshold)
 
         results = engine.across_cores(search, batches) if side_by_side else map(search, batches)
         return [faces for batch in results for faces in batch]
@@ -52,23 +50,16 @@ class _Stage(nn.Module):
 
 
 @cache
-def _networks(device: str, threads: int | None) -> Networks:
+def _networks() -> tuple[TorchNetwork, TorchNetwork, TorchNetwork]:
     from facenet_pytorch import ONet, PNet, RNet  # seconds to import
-
-    def runner(net: nn.Module, side: int) -> Callable[[Any], np.ndarray]:
-        stage = _Stage(net).eval().requires_grad_(False).to(device)
-        if device != "cpu":
-            return lambda x: stage(x).cpu().numpy()
-        axes = {"x": {0: "n", 2: "h", 3: "w"} if side == CELL else {0: "n"}}
-        example = torch.zeros(2, 3, side, side)
-        graph = engine.to_onnx(stage, example, input_names=["x"], dynamic_axes=axes)
-        session = engine.session(graph, threads=threads)
-        return lambda x: session.run(None, {"x": x})[0]
 
     # They draw random weights before loading theirs, which must not shift anyone's seed.
     with torch.random.fork_rng(devices=[]):
-        nets = {CELL: PNet(), 24: RNet(), 48: ONet()}
-    return {side: runner(net, side) for side, net in nets.items()}
+        propose, refine, output = (_Stage(net()) for net in (PNet, RNet, ONet))
+    networks = TorchNetwork(propose), TorchNetwork(refine, 24), TorchNetwork(output, 48)
+    for network in networks:
+        network.session(None)  # before threads share them, as an export is not safe among threads
+    return networks
 
 
 class _DeviceAreas(Areas):

@@ -11,20 +11,23 @@ from torch.nn import functional as F
 
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.face import Face
+from fiqa_lab.core.photo import Photo
 from fiqa_lab.core.warp import oversampled
 
 
 def crops_on(
     device: torch.device,
     aligner: Aligner,
-    images: Sequence[np.ndarray],
+    images: Sequence[np.ndarray | Photo],
     faces: Sequence[Face],
     size: int,
 ) -> np.ndarray | Tensor:
     """RGB bytes, [N, size, size, 3]. A GPU warps them itself, and keeps them."""
-    if device.type == "cpu" or any(map(aligner.takes_whole, images, faces)):
+    if device.type == "cpu" or not size or any(map(aligner.takes_whole, images, faces)):
         return np.stack([aligner.crop(*pair, size) for pair in zip(images, faces, strict=True)])
-    return warp_batch(images, [aligner.matrix(face, size) for face in faces], size, device)
+    sources = (aligner.source(*pair, size) for pair in zip(images, faces, strict=True))
+    pixels, matrices = zip(*sources, strict=True)
+    return warp_batch(pixels, matrices, size, device)
 
 
 def warp_batch(

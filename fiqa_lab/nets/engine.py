@@ -13,6 +13,7 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
+from fiqa_lab.core.graph import open_session
 from fiqa_lab.nets import prelu
 
 T = TypeVar("T")
@@ -47,18 +48,13 @@ def session(
     graph: bytes, device: torch.device = CPU, threads: int | None = None
 ) -> onnxruntime.InferenceSession:
     """On ``device`` if the installed onnxruntime can use it, and else on the CPU."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads or torch.get_num_threads()
-    options.log_severity_level = 4
-    # Several sessions and PyTorch take turns; a pool that spins on would steal their cores.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     providers: list[Any] = ["CPUExecutionProvider"]
     if device.type == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         exact = {"device_id": device.index or 0, "use_tf32": 0}
         providers.insert(0, ("CUDAExecutionProvider", exact))
     else:
         graph = prelu.as_convolutions(graph)
-    return onnxruntime.InferenceSession(graph, options, providers=providers)
+    return open_session(graph, threads or torch.get_num_threads(), providers)
 
 
 def across_cores(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from fiqa_lab.core.images import BATCH_PIXELS, BadImage, decode
-from fiqa_lab.core.reasons import why_no_face
+from fiqa_lab.core.images import BATCH_PIXELS, BadImage, decode, open_photo
+from fiqa_lab.core.photo import Photo
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.data.dataset import Dataset
 
@@ -21,7 +21,7 @@ class Batch:
     """Decoded images by row, and what the stages share while they work on them."""
 
     def __init__(self) -> None:
-        self.pixels: dict[int, np.ndarray] = {}
+        self.photos: dict[int, Photo] = {}
         self.shared: dict[object, Any] = {}
 
 
@@ -60,39 +60,41 @@ class Photos:
         extra += b"" if faces is None else faces[row].tobytes()
         return content_hash(self.content[row] + extra)
 
-    def load(self, row: int) -> np.ndarray:
+    def _checked(self, row: int) -> bytes:
         data = self._read(self.names[row])
         if content_hash(data) != self.content[row]:
             raise BadImage("unreadable")  # it changed under us, and would poison the cache
-        pixels, faults = decode(data), self.dataset.degradation
+        return data
+
+    def load(self, row: int) -> np.ndarray:
+        pixels, faults = decode(self._checked(row)), self.dataset.degradation
         return faults(pixels, self.names[row]) if faults else pixels
 
-    def why_no_face(self, row: int) -> tuple[str, ...]:
-        try:
-            return why_no_face(self.load(row))
-        except BadImage:
-            return ()
+    def open(self, row: int) -> Photo:
+        if self.dataset.degradation:
+            return Photo.of(self.load(row))
+        return open_photo(self._checked(row))
 
     def batches(self, rows: Sequence[int], size: int) -> Iterator[Batch]:
         batch, pixels, ahead = Batch(), 0, 2
-        waiting: deque[tuple[int, Future[np.ndarray]]] = deque()
+        waiting: deque[tuple[int, Future[Photo]]] = deque()
         coming = iter(rows)
         with ThreadPoolExecutor(THREADS) as pool:
             for _ in progress(rows, "Faces", delay=1):
                 while len(waiting) < ahead and (row := next(coming, None)) is not None:
-                    waiting.append((row, pool.submit(self.load, row)))
+                    waiting.append((row, pool.submit(self.open, row)))
                 row, future = waiting.popleft()
                 try:
-                    image = batch.pixels[row] = future.result()
+                    image = batch.photos[row] = future.result()
                 except BadImage as error:
                     self.failed[row] = str(error)
                     continue
-                pixels += image.size // 3
-                ahead = int(np.clip(BATCH_PIXELS * 3 // image.size, 2, min(size + 1, 2 * ahead)))
-                if len(batch.pixels) == size or pixels > BATCH_PIXELS:
+                pixels += image.area
+                ahead = int(np.clip(BATCH_PIXELS // image.area, 2, min(size + 1, 2 * ahead)))
+                if len(batch.photos) == size or pixels > BATCH_PIXELS:
                     yield batch
                     batch, pixels = Batch(), 0
-        if batch.pixels:
+        if batch.photos:
             yield batch
 
 

@@ -15,7 +15,7 @@ from fiqa_lab.core.face import Shot
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.photos import Batch, Photos
-from fiqa_lab.pipeline.stages import Detection, Embedding, Fingerprint, Scoring, Stage
+from fiqa_lab.pipeline.stages import Detection, Embedding, Exposure, Fingerprint, Scoring, Stage
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.settings import HARDWARE, Runtime
@@ -59,23 +59,28 @@ class _Carrier(LightningModule):
 class Pipeline:
     """Ask with ``detect``, ``embed`` and ``score``; then ``run``; then read what they returned."""
 
-    def __init__(self, dataset: Dataset, runtime: Runtime) -> None:
-        self.runtime, self.photos = runtime, Photos(dataset)
+    def __init__(self, dataset: Dataset, runtime: Runtime, thorough: bool = False) -> None:
+        """With ``thorough``, detectors seek every face. It is still the subject that is scored."""
+        self.runtime, self.photos, self.thorough = runtime, Photos(dataset), thorough
         self.stages: dict[str, Any] = {}
 
     def _stage(self, make: Callable[[], S], *recipe: object) -> S:
-        key = cache_key(*recipe)
+        key = cache_key(*recipe, "every face") if self.thorough else cache_key(*recipe)
         if key not in self.stages:
             self.stages[key] = stage = make()
             if self.runtime.cache:
                 stage.resume(Cache(key))
         return self.stages[key]
 
-    def detect(self, aligner: Aligner, thorough: bool = False) -> Detection:
+    def detect(self, aligner: Aligner) -> Detection:
         detector = aligner.detector
         return self._stage(
-            lambda: Detection(self.photos, detector, thorough), "faces", detector.recipe, thorough
+            lambda: Detection(self.photos, detector, self.thorough), "faces", detector.recipe
         )
+
+    def exposure(self, aligner: Aligner) -> Exposure:
+        detection = self.detect(aligner)
+        return self._stage(lambda: Exposure(detection), "exposure", aligner.detector.recipe)
 
     def fingerprint(self) -> Fingerprint:
         return self._stage(lambda: Fingerprint(self.photos), "pixels")

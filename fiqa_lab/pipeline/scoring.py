@@ -1,17 +1,17 @@
 """An assessor's steps through the cache and Lightning, and assessments as ``score``'s table."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
-from fiqa_lab.core.assessor import Assessor
-from fiqa_lab.core.face import ROW
+from fiqa_lab.core.assessor import Assessor, ScoringStep
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.pipeline.pipeline import Pipeline
+from fiqa_lab.pipeline.pipeline import Pipeline, Scores
 from fiqa_lab.scorers.components import Components
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.settings import Runtime
@@ -20,52 +20,65 @@ BOX = ["x1", "y1", "x2", "y2"]
 DECISION = ["accept", "outside_calibration"]
 
 
+class _Rated:
+    """An assessor's steps on the first face of each of a pipeline's images."""
+
+    def __init__(self, assessor: Assessor, pipeline: Pipeline, aligner: Aligner) -> None:
+        self.assessor, self.pipeline, self.aligner = assessor, pipeline, aligner
+        self.detection, self.exposure = pipeline.detect(aligner), pipeline.exposure(aligner)
+        outputs, components = self._ask(assessor.scorer), self._ask(assessor.components)
+        pipeline.run()
+        self.outputs, self.components = outputs(), components()
+        self.status = self.detection.status()
+
+    def _ask(self, step: ScoringStep | None) -> Callable[[], dict[str, Scores]]:
+        if not isinstance(step, Scorer):
+            return dict
+        by_title = self.pipeline.score(step, self.aligner)
+        return lambda: dict(zip(step.output_names, by_title().values(), strict=True))
+
+    def assessment(self, row: int, number: int = 0) -> Assessment:
+        name, status = self.pipeline.photos.names[row], self.status[row]
+        if status != "ok":
+            reasons = self.exposure.reasons(row)
+            return self.assessor.decide(Assessment(name, status, reasons=reasons))
+        outputs, components = (
+            {output: scores.values[row] for output, scores in step.items()}
+            for step in (self.outputs, self.components)
+        )
+        face = self.detection.faces(row)[0]
+        return self.assessor.conclude(name, face, outputs, components, number)
+
+
 class ScoringPass:
-    """One pass over a data set. With ``every_face``, the pipeline has a row for each face."""
+    """One pass over a data set's subjects, and with ``every_face`` a second over the others."""
 
     def __init__(
         self, assessor: Assessor, dataset: Dataset, runtime: Runtime, every_face: bool
     ) -> None:
-        assert isinstance(assessor.scorer, Scorer)
-        self.assessor, self.aligner = assessor, assessor.aligner
-        self.pipeline, self.numbers = Pipeline(dataset, runtime), np.zeros(len(dataset), int)
+        aligner = assessor.aligner
+        self.subjects = _Rated(assessor, Pipeline(dataset, runtime, every_face), aligner)
+        self.detection, self.notes = self.subjects.detection, self.subjects.exposure.notes()
+        self.photos = self.detection.photos
+        self.counts = np.zeros(len(dataset), int)  # of each image's other faces
         if every_face:
-            self.pipeline = Pipeline(self._one_row_per_face(dataset), runtime)
-            self.aligner = self.aligner.on_given_faces()
-        steps = assessor.scorer, assessor.components
-        results = [self.pipeline.score(s, self.aligner) for s in steps if isinstance(s, Scorer)]
-        self.pipeline.run()
-        self.outputs, self.components = (
-            dict(zip(step.output_names, results.pop(0)().values(), strict=True))
-            if isinstance(step, Scorer)
-            else {}
-            for step in steps
-        )
-
-    def _one_row_per_face(self, dataset: Dataset) -> Dataset:
-        """An image without a face keeps one row, whose face is NaN and so fails in its turn."""
-        detection = self.pipeline.detect(self.aligner, thorough=True)
-        self.pipeline.run()
-        missing = [np.full(ROW, np.nan, "f4")]
-        found = [[f.row for f in detection.faces(row)] or missing for row in range(len(dataset))]
-        images = dataset.images.iloc[np.repeat(range(len(found)), list(map(len, found)))]
-        self.numbers = np.concatenate([np.arange(len(faces)) for faces in found])
-        return replace(dataset, images=images.reset_index(drop=True), faces=np.concatenate(found))
+            others = [self.detection.faces(row)[1:] for row in range(len(dataset))]
+            self.counts[:] = list(map(len, others))
+        if self.counts.any():
+            rows = np.repeat(range(len(dataset)), self.counts)
+            given = replace(
+                dataset,
+                images=dataset.images.iloc[rows].reset_index(drop=True),
+                faces=np.stack([face.row for faces in others for face in faces]),
+                hashes=[self.photos.content[row] for row in rows],
+            )
+            self.others = _Rated(assessor, Pipeline(given, runtime), aligner.on_given_faces())
 
     def assessments(self) -> Iterator[Assessment]:
-        detection = self.pipeline.detect(self.aligner)
-        for row, status in enumerate(detection.status()):
-            name = self.pipeline.photos.names[row]
-            if status != "ok":
-                reasons = self.pipeline.photos.why_no_face(row) if status == "no_face" else ()
-                yield self.assessor.decide(Assessment(name, status, reasons=reasons))
-                continue
-            outputs, components = (
-                {output: scores.values[row] for output, scores in step.items()}
-                for step in (self.outputs, self.components)
-            )
-            face, number = detection.faces(row)[0], int(self.numbers[row])
-            yield self.assessor.conclude(name, face, outputs, components, number)
+        for row, start in enumerate(self.counts.cumsum() - self.counts):
+            yield self.subjects.assessment(row)
+            for number in range(self.counts[row]):
+                yield self.others.assessment(start + number, number + 1)
 
 
 def score_table(
@@ -85,17 +98,17 @@ def score_table(
             cells += [result.face, *(round(x, 1) for x in result.box or [np.nan] * 4)]
         if assessor.calibration:
             cells += [result.accept, result.outside_calibration]
-        cells += [result.confidence, ";".join(result.reasons)]
+        cells += [result.confidence, ";".join(result.reasons), result.turned]
         cells += map(result.outputs.get, further.values())
         return (*cells, *map(result.components.get, described.values()))
 
     columns = ["image", "status", "score", "percentile"]
     columns += ["face", *BOX] if every_face else []
     columns += DECISION if assessor.calibration else []
-    later = ["confidence", "reasons", *further, *described]
+    later = ["confidence", "reasons", "turned", *further, *described]
     table = pd.DataFrame(map(row, results), columns=[*columns, *later])
     numbers = ["score", "percentile", "confidence", *further, *described]
-    table = table.astype(dict.fromkeys(numbers, float))
+    table = table.astype(dict.fromkeys(numbers, float) | {"turned": "Int64"})
     if every_face:
         table["face"] = table["face"].astype("Int64")
     probe = scorer.recognizer.name if scorer.recognizer else ""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detector import Detector, Given
 from fiqa_lab.core.face import ROW, Face, Shot, usable_faces
+from fiqa_lab.core.reasons import REASONS, why_no_face
 from fiqa_lab.core.seeding import content_hash
-from fiqa_lab.errors import UserError
+from fiqa_lab.errors import UserError, naming
 from fiqa_lab.faces.warp import crops_on
 from fiqa_lab.pipeline.photos import Batch, Photos
 from fiqa_lab.recognizers.recognizer import Recognizer
@@ -52,7 +54,7 @@ class Stage(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if rows := [row for row in batch.pixels if self.values[row] is None]:
+        if rows := [row for row in batch.photos if self.values[row] is None]:
             results = self.compute(batch, rows, pl_module.device)
             fresh = {row: np.asarray(results.get(row, ()), self.dtype).tobytes() for row in rows}
             if self.cache:
@@ -79,7 +81,7 @@ class Fingerprint(Stage):
     dtype = np.uint8
 
     def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
-        images = {row: np.ascontiguousarray(batch.pixels[row]) for row in rows}
+        images = {row: np.ascontiguousarray(batch.photos[row].pixels) for row in rows}
         return {row: list(content_hash(x.data)) for row, x in images.items()}
 
 
@@ -94,7 +96,7 @@ class Detection(Stage):
         if isinstance(self.detector, Given) and (given := self.photos.dataset.faces) is not None:
             found = [usable_faces(face[None]) for face in given[rows]]
         else:
-            found = self.detector([batch.pixels[row] for row in rows], str(device), self.thorough)
+            found = self.detector([batch.photos[row] for row in rows], str(device), self.thorough)
         return {row: [face.row for face in faces] for row, faces in zip(rows, found, strict=True)}
 
     def faces(self, row: int) -> list[Face]:
@@ -105,15 +107,42 @@ class Detection(Stage):
         status[list(self.photos.failed)] = list(self.photos.failed.values())
         return status
 
-    def nothing_scored(self) -> UserError:
+    def nothing_scored(self, notes: Sequence[str] = ()) -> UserError:
         counts = Counter(self.status())
         found = ", ".join(
             f"{n:,} {status.replace('ok', 'undefined')}" for status, n in counts.items()
         )
         hint = "\nIf the images are ready crops of faces, use aligner=none."
-        return UserError(
-            f"No image could be scored ({found}).{hint if 'no_face' in counts else ''}"
+        message = f"No image could be scored ({found}).{hint if 'no_face' in counts else ''}"
+        return UserError("\n".join([message, *notes]))
+
+
+class Exposure(Stage):
+    """Whether an image without a face is dark or bright, and whether any has unused bits."""
+
+    dtype = np.uint8
+
+    def __init__(self, detection: Detection) -> None:
+        super().__init__(detection.photos)
+        self.detection = detection
+
+    def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
+        def flags(row: int) -> list[bool]:
+            reasons = () if self.detection.values[row] else why_no_face(batch.photos[row])
+            return [batch.photos[row].underfilled, *(reason in reasons for reason in REASONS)]
+
+        return {row: flags(row) for row in rows}
+
+    def reasons(self, row: int) -> tuple[str, ...]:
+        return tuple(compress(REASONS, self[row][1:]))
+
+    def notes(self) -> list[str]:
+        names = [name for row, name in enumerate(self.photos.names) if self[row][:1].any()]
+        note = (
+            f"{len(names):,} images are nearly black: they have 16 bits a value, and use 14 at "
+            "most. If they hold a camera's 10, 12 or 14 bits, scale them so that white is 65,535."
         )
+        return [naming(note, names)] if names else []
 
 
 class _OnCrops(Stage):
@@ -135,10 +164,11 @@ class _OnCrops(Stage):
         """Stages that want the same crops get one object, and so one pass of the recogniser."""
         key = (repr(self.aligner.recipe), size, id(recognizer), tuple(rows))
         if key not in batch.shared:
-            images = [batch.pixels[row] for row in rows]
+            images = [batch.photos[row] for row in rows]
             found = [self.detection.faces(row) for row in rows]
             faces = [each[0] for each in found]
-            if isinstance(self.detection.detector, Given):  # which says nothing of other faces
+            # A face that is given, or is one of many, was not chosen from among the others.
+            if isinstance(self.detection.detector, Given) or self.detection.thorough:
                 found = [[] for _ in rows]
             crops = crops_on(device, self.aligner, images, faces, size)
             names = [self.photos.names[row] for row in rows]

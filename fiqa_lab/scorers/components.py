@@ -35,7 +35,7 @@ class Components(Scorer):
     """
 
     thread_safe = True
-    size = 8  # it reads the photograph, not the crop
+    size = 0  # it reads the photograph, and no crop
 
     def __init__(
         self,

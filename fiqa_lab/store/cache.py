@@ -14,7 +14,7 @@ from fiqa_lab.store.files import cache_folder, private
 from fiqa_lab.store.ownership import passes
 
 #: Raise this with any change to decoding, detection, cropping or a method's arithmetic.
-VERSION = 3
+VERSION = 4
 SCHEMA = "entry (image BLOB PRIMARY KEY, value BLOB, crc INT)"
 
 

@@ -4,26 +4,27 @@ Each of three networks rates the last one's boxes and corrects them. The candida
 are rows of one array: the box, a confidence, the image's number, and the network's other outputs.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fiqa_lab.core.areas import Areas
 from fiqa_lab.core.detector import without_overlaps
+from fiqa_lab.core.detectors.areas import Areas
 
 CELL, STRIDE, PYRAMID = 12, 2, 0.709
 BOX, SCORE, IMAGE, OFFSETS, POINTS = slice(4), 4, 5, slice(6, 10), slice(10, 20)
 
-#: By the side of the square that each rates: RGB in 0..255 to confidence, offsets and landmarks.
-Networks = Mapping[int, Callable[[np.ndarray], np.ndarray]]
+#: The three networks, each from RGB in 0..255 to confidence, offsets and landmarks in one output.
+Stages = Sequence[Callable[[np.ndarray], Sequence[np.ndarray]]]
 
 
 class Cascade:
     """One search of a batch of images, which rates ``at_once`` candidates at a time."""
 
-    def __init__(self, areas: Areas, networks: Networks, at_once: int) -> None:
+    def __init__(self, areas: Areas, stages: Stages, at_once: int) -> None:
         self.count, self.height, self.width = areas.count, areas.height, areas.width
-        self.areas, self.networks, self.at_once = areas, networks, at_once
+        self.areas, self.at_once = areas, at_once
+        self.networks = dict(zip((CELL, 24, 48), stages, strict=True))  # by their inputs' side
 
     def faces(self, min_face: int, threshold: float) -> list[np.ndarray]:
         found = self._run(min_face)
@@ -47,7 +48,7 @@ class Cascade:
 
     def _propose(self, scale: float) -> np.ndarray:
         size = int(self.height * scale + 1), int(self.width * scale + 1)
-        cells = self.networks[CELL](self.areas.whole(*size))
+        (cells,) = self.networks[CELL](self.areas.whole(*size))
         image, y, x = np.nonzero(cells[:, 0] >= 0.6)
         corners = (STRIDE * np.column_stack([x, y, x, y]) + [1, 1, CELL, CELL]).astype("f4")
         return _candidates(np.floor(corners / scale), image, cells[image, :, y, x])
@@ -61,7 +62,7 @@ class Cascade:
             return np.zeros((0, POINTS.stop), "f4")
         parts = (slice(start, start + self.at_once) for start in range(0, len(cut), self.at_once))
         outputs = [
-            self.networks[side](self.areas.boxes(image[part], cut[part], side)) for part in parts
+            self.networks[side](self.areas.boxes(image[part], cut[part], side))[0] for part in parts
         ]
         found = _candidates(boxes, image, np.concatenate(outputs))
         return found[found[:, SCORE] > 0.7]

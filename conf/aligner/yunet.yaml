@@ -1,0 +1,11 @@
+# @package aligner.yunet
+about: YuNet, then five-point alignment
+licence: Apache-2.0
+_target_: fiqa_lab.faces.yunet.YuNet
+threshold: 0.7
+max_side: 640
+weights: null
+source:
+  files: [yunet_n_dynamic.onnx]
+  url: https://github.com/ShiqiYu/libfacedetection.train/raw/master/onnx/yunet_n_dynamic.onnx
+  sha256: 104ee26c71d5c270ce79a6b3dced91c91013260d29a6bf18f9296c5b8c4c2b12
