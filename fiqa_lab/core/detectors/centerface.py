@@ -11,7 +11,7 @@ class CenterFace(OneStage):
     """Its outputs are maps of probability, log size, offset and landmarks, with y before x."""
 
     kind, overlap = "centerface", 0.3
-    sure, firm = 0.82, 0.55
+    sure, firm = 0.9, 0.55
 
     def candidates(self, image: np.ndarray, device: str) -> np.ndarray:
         heat, *maps = (output[0] for output in self.network(planes(image), device))

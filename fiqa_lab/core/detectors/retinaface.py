@@ -13,7 +13,7 @@ class RetinaFace(OneStage):
     """Its output has a row for each anchor, by level, row, column and size."""
 
     kind, overlap, end_pixel = "retinaface", 0.4, 1
-    sure, firm = 0.998, 0.96
+    sure, firm = 0.999, 0.96
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
         step, found = 4 if device == "cpu" else 32, []  # few enough for a processor's cache

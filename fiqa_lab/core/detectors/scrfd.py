@@ -20,7 +20,7 @@ class SCRFD(OneStage):
     """
 
     kind, overlap, end_pixel = "scrfd", 0.4, 1
-    sure, firm = 0.75, 0.6
+    sure, firm = 0.8, 0.6
     canvas = CANVAS
 
     def __init__(
