@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fiqa_lab.data import bfw, bin_pack, cfp, ijb, labels, lfw, recordio, scface, table
+from fiqa_lab.data import bfw, bin_pack, cfp, ijb, labels, lfw, pair_list, recordio, scface, table
 from fiqa_lab.errors import UserError
 from fiqa_lab.studies import templates
 
@@ -95,6 +95,92 @@ def test_bfw(tmp_path, shots):
     shutil.rmtree(next(tmp_path.glob("a/**/black_males")))
     with pytest.raises(UserError, match=r"(?s)black_males.*visionjo"):
         bfw.read(tmp_path / "a")
+
+
+def test_bfws_ready_crops_lie_deep_below_their_table(tmp_path, shots):
+    deep = "bfw-faces-cropped/Users/jrobby/bfw/bfw-cropped-aligned"
+    top = layouts.bfw(tmp_path / "download", shots, deep)
+    for root in (top, top / "BFW" / deep):
+        dataset = bfw.read(root)
+        assert (len(dataset), len(dataset.pairs), dataset.aligner) == (24, 2, "none")
+    moved = next(top.rglob("*.csv")).rename(tmp_path / "elsewhere.csv")
+    assert "dataset.path" in bfw.read(top).notes[-1] and len(bfw.read(top, moved).pairs) == 2
+
+
+def test_xqlfws_list_lies_beside_its_folder_and_perhaps_beside_lfw(tmp_path, shots):
+    edition = "lfw_original_imgs_min_qual0.85variant11"
+    layouts.lfw(tmp_path, shots)
+    layouts.lfw(tmp_path, shots, f"xqlfw/{edition}", "xqlfw_pairs.txt")
+    for root in (tmp_path, tmp_path / "xqlfw" / edition):
+        dataset = lfw.read_xqlfw(root)
+        assert len(dataset.pairs) == 10 and dataset.read.root.name == edition
+
+
+PAIRS = [["A 1.jpg", "A 2.jpg", True], ["B_1.jpg", "A 1.jpg", False]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A 1.jpg 7\nA 2.jpg 7\nB_1.jpg 0\nA 1.jpg 0\n",
+        "A 1.jpg A 2.jpg 00001\r\n\r\nB_1.jpg\tA 1.jpg 00000",
+        "1,A 1.jpg,A 2.jpg\n0,B_1.jpg,A 1.jpg\n",
+        "C:\\x\\images\\A 1.jpg;C:\\x\\images\\A 2.jpg;True\nB_1.jpg;C:\\x\\images\\A 1.jpg;False",
+        "Our pairs\nIMG1;IMG2;Label\nA 1.jpg;A 2.jpg;yes\nB_1.jpg;A 1.jpg;no\n",
+    ],
+)
+def test_images_with_a_pair_list_of_ones_own(text, shots):
+    for name in ("A 1", "A 2", "B_1", "unlisted"):
+        layouts.put(Path(f"set/images/{name}.jpg"), shots[0][0])
+    Path("set/pairs_mine.txt").write_text(text)
+    dataset = pair_list.read(None, "set")
+    names = dataset.images["image"].str.removeprefix("images/").to_numpy()
+    found = dataset.pairs.assign(a=names[dataset.pairs["a"]], b=names[dataset.pairs["b"]])
+    assert found.to_numpy().tolist() == PAIRS and len(dataset) == 3
+
+
+def test_a_pair_lists_mistakes_are_named(shots):
+    for name in ("images/a", "images/b", "aligned images/a", "aligned images/b"):
+        layouts.put(Path(f"{name}.jpg"), shots[0][0])
+    for text, root, message in [
+        ("a.jpg 1\nb.jpg 1\n", None, "dataset.root to the one folder"),
+        ("a.jpg 1\nb.jpg 0\n", "images", "line 2.*line above"),
+        ("a.jpg 1\nb.jpg 1\na.jpg 0\n", "images", "odd number"),
+        ("a.jpg b.jpg 1\na.jpg b.jpg\n", "images", "line 2: expected"),
+        ("a.jpg b.jpg 2\n", "images", "neither 1 nor 0"),
+        ("a.jpg c.jpg 1\n", "images", "lacks images.*c.jpg"),
+    ]:
+        Path("list.txt").write_text(text)
+        with pytest.raises(UserError, match=message):
+            pair_list.read("list.txt", root)
+
+
+def test_cplfws_layout_runs_and_other_readers_point_to_it(run, refused, shots):
+    for person, images in enumerate(shots):
+        for number in (0, 1, 2):
+            layouts.put(Path(f"set/images/P{person}_{number}.jpg"), images[number])
+    mated = [f"P{p % 9}_0.jpg 1\nP{p % 9}_{1 + p // 9}.jpg 1" for p in range(10)]
+    others = [f"P{p % 9}_{p // 9}.jpg 0\nP{(p + 1) % 9}_2.jpg 0" for p in range(10)]
+    layouts.write(Path("set/pairs_CPLFW.txt"), mated + others)
+    words = "eval", "dataset.root=set", "recognizer=tiny", "scorer=norm", "erc.resamples=0"
+    run(*words, "dataset=pairs", "out=o")
+    row = pd.read_csv("o/verification.csv").iloc[0]
+    assert (row["mated"], row["non_mated"]) == (10, 10) and row["accuracy"] > 0.8
+    assert "dataset=pairs" in refused(*words, "dataset=lfw")
+
+
+def test_a_packs_scores_are_named_by_position(run, shots):
+    order = [(0, 0), (0, 1), (0, 0), (1, 0), (1, 0), (1, 1), (2, 0), (0, 1)]
+    images = [layouts.jpeg(shots[person][number]) for person, number in order]
+    layouts.pack(Path("a.bin"), images, [True, False, True, False])
+    lines = [f"data/lfw/images/{i:05}.jpg {10 * p + n}" for i, (p, n) in enumerate(order)]
+    layouts.write(Path("crfiqa.txt"), lines)
+    words = "dataset=bin", "dataset.path=a.bin", "scorer=file", "scorer.file.path=crfiqa.txt"
+    printed = run("eval", *words, "recognizer=tiny", "erc.resamples=0", "out=o")
+    dataset, scores = bin_pack.read("a.bin"), pd.read_csv("o/scores.csv")
+    shown = [order[images.index(dataset.read(name))] for name in scores["image"]]
+    assert list(scores["score"]) == [10 * p + n for p, n in shown] and len(shown) == 5
+    assert "match no image" not in printed
 
 
 def test_ijb_pools_by_medium_and_keeps_the_norm(tmp_path, shots):

@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fiqa_lab.core.face import Shot
 from fiqa_lab.data import comparisons, labels
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.keys import match_paths
 from fiqa_lab.data.score_files import read_scores
 from fiqa_lab.data.tables import read_table, write_table
 from fiqa_lab.errors import UserError
+from fiqa_lab.scorers.file import File
+from fiqa_lab.scorers.scorer import Faces
 
 
 def saved(text, name="t.csv"):
@@ -139,11 +142,61 @@ def test_text_score_files():
     assert read_scores(saved("a.jpg" + " 0.5" * 64, "feat.list"))["feat"].item() == 4
     assert read_scores(saved("image\tq\na.jpg\t1\n", "table.txt"))["q"].item() == 1
     for text, message in [
-        ("a.jpg 1\na.jpg 1\n", "line 2.*earlier"),
+        ("a.jpg 1\na.jpg 1.1\n", "line 2.*earlier"),
         ("a.jpg" + " 0.125" * 64, "unit length"),
     ]:
         with pytest.raises(UserError, match=message):
             read_scores(saved(text, "s.txt"))
+
+
+SCORED = [["A_b/A_b_0001.jpg", 0.5], ["C/C_0012.jpg", -0.25]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "img;score\nA_b\\A_b_0001.jpg;[0.5000]\nC\\C_0012.jpg;[-0.25]\n",
+        "ID\tNum\tScore\nA_b\t1\t0.5\nC\t12\t-0.25\n",
+        "ID  Num Score\r\nA_b 1 0.5\r\nC 12 -0.25\r\n",
+        "path score\nA_b/A_b_0001.jpg 0.5\nC/C_0012.jpg -0.25\n",
+        "A_b/A_b_0001.jpg,0.5\nC/C_0012.jpg,-0.25\n",
+        "# scores\nA_b/A_b_0001.jpg;0,5\nC/C_0012.jpg;-0,25\n",
+        "A_b/A_b_0001.jpg tensor([0.5])\nC/C_0012.jpg [[-0.25]]\n",
+        "A_b/A_b_0001.jpg 0.5\nC/C_0012.jpg -0.25\nA_b/A_b_0001.jpg 0.500002\n",
+        "image,q\nA_b/A_b_0001.jpg,0.5\nC/C_0012.jpg,-0.25\nC/C_0012.jpg,-0.25\n",
+    ],
+)
+def test_score_files_as_their_tools_write_them(text):
+    assert read_scores(saved(text, "s.txt")).to_numpy().tolist() == SCORED
+
+
+def looked_up(names, path, **settings):
+    scorer = File(str(path), **settings)
+    faces = Faces(np.empty((len(names), 0)), shots=[Shot(name, b"") for name in names])
+    return scorer, list(scorer.outputs_for(faces).popitem()[1])
+
+
+def test_a_list_is_negated_under_any_spelling_of_its_name():
+    path = saved("a.jpg 2\nb.jpg 3\n", "GraFIQs_image.txt")
+    for names in (["GraFIQs_image"], ["grafiqs_image", "GRAFIQS_IMAGE"]):
+        scorer, scores = looked_up(["a.jpg", "b.jpg"], path, lower_is_better=names)
+        assert scores == [-2, -3] and not scorer.notes
+    assert "lower_is_better=[GraFIQs_image]" in looked_up(["a.jpg", "b.jpg"], path)[0].notes[0]
+
+
+def test_a_flattened_or_converted_copy_matches_only_where_that_is_certain():
+    ours = ["A/A_0001.jpg", "B/B_0001.jpg", "B/B_0002.jpg"]
+    flat = ["data/images/B_0002.jpg", "data/images/Z_0001.jpg", "data/images/A_0001.jpg"]
+    assert list(match_paths(flat, ours, "file")) == [2, -1, 0]
+    assert list(match_paths(["D:\\b\\b_0002.PNG", "x/B_0001.png"], ours, "file")) == [2, -1]
+    for theirs, ours, message in [
+        (["z/1.jpg"], ["a/1.jpg", "b/2.jpg"], "No row"),
+        (["y/1.jpg", "z/2.jpg"], ["a/1.jpg", "b/2.jpg"], "No row"),
+        (["z/1.jpg", "z/2.jpg"], ["a/1.jpg", "b/1.jpg", "b/2.jpg"], "could be"),
+        (["00001"], ["00001.jpg"], "No row"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            match_paths(theirs, ours, "file")
 
 
 @pytest.mark.parametrize("protocol", [2, 4, 5])

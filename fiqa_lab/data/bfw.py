@@ -6,17 +6,26 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.core.folders import find_images
-from fiqa_lab.data.dataset import Dataset, Folder, existing_path, locate, missing, require
+from fiqa_lab.data.dataset import (
+    Dataset,
+    Folder,
+    existing_path,
+    locate,
+    locate_near,
+    missing,
+    require,
+)
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.errors import first_few
 
 PAGE = "https://github.com/visionjo/facerec-bias-bfw"
+TABLE = "bfw*datatable.csv"
 SUBGROUPS = [
     f"{r}_{s}" for r in ("asian", "black", "indian", "white") for s in ("females", "males")
 ]
 
 
-def read(root: str | None) -> Dataset:
+def read(root: str | None, path: str | None = None) -> Dataset:
     top = existing_path(root, "dataset.root", f"the unpacked BFW, from {PAGE}")
     # Only the uncropped edition can give each network the crop that it was trained on.
     edition = locate(top, "uncropped-face-samples") or top
@@ -37,8 +46,16 @@ def read(root: str | None) -> Dataset:
         dataset.notes.append(
             "This edition is ready crops, so no network gets its authors' own crop."
         )
-    if table := locate(top, "bfw*datatable.csv"):
+    # The ready crops unpack six levels below the table.
+    table = locate_near(top, TABLE, 7)
+    if path:
+        table = existing_path(path, "dataset.path", "BFW's table of pairs")
+    if table:
         dataset.pairs = _pairs(table, images["image"], folder, dataset.notes)
+    else:
+        dataset.notes.append(
+            f"No {TABLE} was found, so there is no fold accuracy. Name it with dataset.path."
+        )
     return dataset
 
 

@@ -28,15 +28,18 @@ def read(path: str | None) -> Dataset:
             f"{file} has {len(images):,} images for {len(mated):,} pairs, not two for each."
         )
 
-    # A pack has no names, and repeats an image for each pair that it is in.
-    first: dict[bytes, int] = {}
-    rows = np.array([first.setdefault(image, len(first)) for image in images])
-    files = {f"{row:05}": image for image, row in first.items()}
+    # A pack has no names, and repeats an image for each pair that it is in. Tools that unpack it
+    # name each by its position, so an image has the name of its first, and the others as aliases.
+    positions = [f"{position:05}.jpg" for position in range(len(images))]
+    first: dict[bytes, str] = {}
+    names = [first.setdefault(*pair) for pair in zip(images, positions, strict=True)]
+    files = {name: image for image, name in first.items()}
+    rows = pd.Index(files).get_indexer(names)
     pairs = pd.DataFrame({"a": rows[::2], "b": rows[1::2], "mated": mated})
     pairs["fold"] = np.arange(len(pairs)) * FOLDS // len(pairs) + 1
-    return Dataset(
-        pd.DataFrame({"image": list(files)}), files.__getitem__, pairs=pairs, aligner="none"
-    )
+    aliases = {other: name for other, name in zip(positions, names, strict=True) if other != name}
+    table = pd.DataFrame({"image": list(files)})
+    return Dataset(table, files.__getitem__, pairs=pairs, aligner="none", aliases=aliases)
 
 
 def _bytes(image: object) -> bytes:

@@ -16,6 +16,10 @@ from fiqa_lab.data.degrade import Degradation
 from fiqa_lab.errors import UserError
 
 Reader = Callable[[str], bytes]
+WITH_PAIR_LIST = (
+    "\nImages with a list of pairs, as in CALFW and CPLFW, are dataset=pairs dataset.path=LIST "
+    "dataset.root=FOLDER. insightface's packs of them are dataset=bin."
+)
 
 
 @dataclass
@@ -36,6 +40,7 @@ class Dataset:
         root: The folder where an ``identities.csv`` may lie.
         demo: Whether models may be measured on it although they were trained on it.
         parts: The data sets that it was joined from, by the prefix of their images' names.
+        aliases: Other names under which other tools know some images, each with our name.
     """
 
     images: pd.DataFrame
@@ -51,6 +56,7 @@ class Dataset:
     demo: bool = False
     hashes: list[bytes] | None = None
     parts: dict[str, "Dataset"] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -127,7 +133,7 @@ def existing_path(value: str | None, key: str, what: str) -> Path:
     return Path(value)
 
 
-def locate(root: Path, *patterns: str, depth: int = 5) -> Path | None:
+def locate(root: Path, *patterns: str, depth: int = 9) -> Path | None:
     """The shallowest match of a marker, as archives often unpack with extra folder levels."""
     folders = [root]
     for _ in range(depth + 1):
@@ -138,6 +144,12 @@ def locate(root: Path, *patterns: str, depth: int = 5) -> Path | None:
         below = (entry for folder in folders for entry in os.scandir(folder) if entry.is_dir())
         folders = sorted(Path(e) for e in below if not e.name.startswith((".", "__MACOSX")))
     return None
+
+
+def locate_near(root: Path, pattern: str, levels: int) -> Path | None:
+    """A list below ``root``, or else in a folder up to ``levels`` above, where it came with it."""
+    above = (path for folder in root.resolve().parents[:levels] for path in folder.glob(pattern))
+    return locate(root, pattern) or next(above, None)
 
 
 def require(root: Path, *patterns: str, page: str) -> Path:

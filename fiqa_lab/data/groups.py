@@ -6,12 +6,12 @@ from itertools import pairwise, product
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.data.tables import ABSENT
 from fiqa_lab.errors import UserError, first_few, unknown
 
 MOST_GROUPS = 50
 BINS, MOST_UNBINNED = 4, 6
 NUMBER = r"[-+]?(0|[1-9]\d*)([.,]\d+)?"  # 007 is a code
-NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "?", "-")
 
 
 @dataclass
@@ -50,7 +50,7 @@ def _column(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribute:
         error = unknown("group column", column, known)
         raise UserError(f"{error} Add columns with dataset.attributes=FILE.")
     labels = table[column]
-    given, numeric = ~labels.str.lower().isin(NO_VALUE), labels.str.fullmatch(NUMBER)
+    given, numeric = ~labels.str.lower().isin(ABSENT), labels.str.fullmatch(NUMBER)
     as_text = Attribute(labels, sorted(set(labels) - {""}))
     if cuts == ["each"] or not (cuts or numeric.sum() > given.sum() / 2):
         return as_text

@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.core.folders import find_images
-from fiqa_lab.data.dataset import Dataset, Folder, existing_path, locate, missing, require
+from fiqa_lab.data.dataset import (
+    WITH_PAIR_LIST,
+    Dataset,
+    Folder,
+    existing_path,
+    locate,
+    locate_near,
+    missing,
+)
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.store import outputs
@@ -22,13 +30,16 @@ FIRST_TEST_FOLD = 5
 
 def read(root: str | None, downloads: dict[str, dict[str, str]]) -> Dataset:
     folder = existing_path(root, "dataset.root", "the unpacked LFW") if root else _fetch(downloads)
-    pairs = locate(folder, "pairs.txt") or next(folder.parent.glob("pairs.txt"), None)
-    return _read_tree(folder, pairs, LFW_PAGE)
+    return _read_tree(folder, folder, locate_near(folder, "pairs.txt", 1), LFW_PAGE)
 
 
-def read_xqlfw(root: str | None) -> Dataset:
+def read_xqlfw(root: str | None, path: str | None = None) -> Dataset:
     folder = existing_path(root, "dataset.root", f"the unpacked XQLFW, from {XQLFW_PAGE}")
-    return _read_tree(folder, require(folder, "xqlfw_pairs.txt", page=XQLFW_PAGE), XQLFW_PAGE)
+    path = path or str(locate_near(folder, "xqlfw_pairs.txt", 3) or "")
+    pairs = existing_path(path, "dataset.path", f"xqlfw_pairs.txt, from {XQLFW_PAGE}")
+    # LFW itself may lie beside it, with the same names.
+    edition = locate(folder, "lfw_original_imgs_min_qual*/", "xqlfw_aligned_112/", depth=3)
+    return _read_tree(folder, edition or folder, pairs, XQLFW_PAGE)
 
 
 def _fetch(sources: dict[str, dict[str, str]]) -> Path:
@@ -48,12 +59,13 @@ def _fetch(sources: dict[str, dict[str, str]]) -> Path:
     return output.path
 
 
-def _read_tree(root: Path, pair_list: Path | None, page: str) -> Dataset:
-    first = require(root, "*/*_[0-9][0-9][0-9][0-9].[jJpP][pPnN][gG]", page=page)
+def _read_tree(root: Path, edition: Path, pair_list: Path | None, page: str) -> Dataset:
+    if not (first := locate(edition, "*/*_[0-9][0-9][0-9][0-9].[jJpP][pPnN][gG]")):
+        raise UserError(f"{missing('NAME/NAME_0001.jpg', root, page)}{WITH_PAIR_LIST}")
     folder = first.parents[1]
     names = [name for name in find_images(folder) if name.count("/") == 1]
     images = pd.DataFrame({"image": names, "identity": [name.split("/")[0] for name in names]})
-    ready = "none" if "aligned_112" in folder.name else None
+    ready = "none" if "aligned_112" in folder.resolve().name else None
     dataset = Dataset(images, Folder(folder), aligner=ready, root=root)
     if pair_list is None:
         dataset.notes.append("No pairs.txt was found, so there is no fold accuracy.")

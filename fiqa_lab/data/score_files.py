@@ -1,17 +1,27 @@
 """Other tools' score files, each as a table of ``image`` and one column per scorer."""
 
 import re
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fiqa_lab.components.mappings import OFIQ, RENAMED
-from fiqa_lab.data.tables import Table, read_lines, read_table
+from fiqa_lab.data.tables import NoHeader, Table, read_lines, read_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.pickles import read_pickle
 
-NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan"
+#: What tools call the column of images, and XQLFW's header.
+KEYS = ("image", "filename", "img", "path", "file", "image_path", "img_path", "image_name")
+XQLFW = ("id", "num", "score")
+NUMBER = r"[-+−]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|NaN"
+#: A number as Python prints an array or a tensor of one: FaceQnet's is ``[0.5]``.
+WRAPPED = rf"^(?:[a-z][\w.]*\()?[\[\s\"]*({NUMBER})[\]\s\"]*\)?$"
+VALUE = re.compile(WRAPPED)
+#: In a list, another separator than a space after the image's suffix.
+SEPARATED = r'(\.[A-Za-z]\w{1,3}"?)\s*[,;|](?=[^/\\]*$)'
+ROUNDING = 1e-3  # of a score, as half precision or another batch gives
 OFIQ_NAMES = {name.lower(): RENAMED.get(name, name) for name in (*OFIQ, *RENAMED)}
 UNIFIED = "UnifiedQualityScore"
 
@@ -20,18 +30,35 @@ def read_scores(path: Path, components: bool = False) -> pd.DataFrame:
     """``components`` takes every component of OFIQ's file, besides its unified score."""
     if path.suffix.lower() in (".pkl", ".pickle"):
         return _from_pickle(path)
-    if path.suffix.lower() in (".txt", ".list") and (listed := _from_list(path)) is not None:
-        return listed
-    table = read_table(path, ["image"], ["filename"])
-    key = "image" if "image" in table.cells else "filename"
-    images = table.paths(key)
-    table.unique(images, key)
+    try:
+        table = read_table(path, *([key] for key in KEYS), XQLFW)
+    except NoHeader as error:
+        return _from_list(path, error)
+    if key := next((key for key in KEYS if key in table.cells), None):
+        images = table.paths(key)
+    else:
+        table.fail(~table.text("num").str.isdecimal(), "is not an image's number", "num")
+        people, numbers = table.cells.pop("id"), table.cells.pop("num").str.zfill(4)
+        images = people + "/" + people + "_" + numbers + ".jpg"
     if UNIFIED in (ofiq := _ofiq_columns(table)) or any("mapped" in own for own in ofiq.values()):
-        return pd.DataFrame({"image": images} | _ofiq(table, ofiq, components))
-    columns = [name for name in table.cells if name != key and table.is_numeric(name)]
+        return _once_each(table, images, _ofiq(table, ofiq, components))
+    table.cells = table.cells.apply(lambda cells: cells.str.replace(WRAPPED, r"\1", regex=True))
+    columns = [str(name) for name in table.cells if name != key and table.is_numeric(name)]
     if not columns:
-        raise UserError(f"{path} has no column of numbers beside {key}.")
-    return pd.DataFrame({"image": images} | {n: table.numbers(n, required=False) for n in columns})
+        raise UserError(f"{path} has no column of numbers beside {key or 'ID and Num'}.")
+    return _once_each(table, images, {n: table.numbers(n, required=False) for n in columns})
+
+
+def _once_each(table: Table, images: pd.Series, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    """Tools list an image for each pair that it is in, with scores that differ by rounding."""
+    scores = pd.DataFrame(columns, images.index)
+    first = scores.groupby(images).transform("first", skipna=False)
+    slack = ROUNDING * (first.abs() + 10 * scores.std(ddof=0))
+    differs = ((scores - first).abs() > slack) | (scores.isna() != first.isna())
+    if differs.any(axis=None):
+        image = images[differs.any(axis=1)].iloc[0]
+        table.fail(differs.any(axis=1), f"'{image}' stands on an earlier line, with another score")
+    return pd.DataFrame({"image": images} | columns)[~images.duplicated()]
 
 
 def _ofiq_columns(table: Table) -> dict[str, dict[str, str]]:
@@ -72,32 +99,34 @@ def _ofiq(
     return found
 
 
-def _from_list(path: Path) -> pd.DataFrame | None:
+def _from_list(path: Path, no_table: UserError) -> pd.DataFrame:
     """CR-FIQA's ``path score``, or MagFace's path and embedding, whose length is the score."""
-    rows: list[tuple[str, float, int]] = []
-    line_numbers = []
+    rows = {}
     for number, line in read_lines(path):
-        words = line.split()
-        count = next((i for i, w in enumerate(words[:0:-1]) if not re.fullmatch(NUMBER, w)), None)
-        count = len(words) - 1 if count is None else count
-        if not count and not rows:
-            return None  # a header: this is a table
-        if not count:
+        if line.startswith("#"):
+            continue
+        line = re.sub(SEPARATED, r"\1 ", line.rstrip(",;"))
+        found = takewhile(bool, map(VALUE.fullmatch, line.split()[:0:-1]))
+        values = [match[1] for match in found if match]
+        if not values and not rows:
+            raise no_table
+        if not values:
             raise UserError(f"{path}, line {number}: expected a path and then its score.")
-        values = np.array(words[-count:], dtype=float)
-        score = values[0] if count == 1 else np.linalg.norm(values)
-        rows.append((line.rsplit(None, count)[0], float(score), count))
-        line_numbers.append(number)
-    table = Table(path, pd.DataFrame(rows, line_numbers, ["image", "score", "count"]))
-    if table.cells.empty:
+        score = values[0]
+        if len(values) > 1:
+            plain = [value.replace(",", ".").replace("−", "-") for value in values]
+            score = str(np.linalg.norm(np.array(plain, float)))
+        rows[number] = line.rsplit(None, len(values))[0].strip('"'), score, len(values)
+    if not rows:
         raise UserError(f"{path} is empty.")
+    table = Table(path, pd.DataFrame(rows.values(), list(rows), ["image", "score", "count"]), " ")
     counts = table.cells["count"]
     table.fail(counts != counts.iloc[0], f"expected {counts.iloc[0]} numbers, as on the first line")
     table.fail((counts > 1) & (counts < 16), "expected one score or a whole embedding")
-    table.unique(table.cells["image"], "image")
-    if counts.iloc[0] > 1 and np.allclose(table.cells["score"], 1, atol=1e-3):
+    scores = table.numbers("score", required=False)
+    if counts.iloc[0] > 1 and np.allclose(scores, 1, atol=1e-3):
         raise UserError(f"The embeddings in {path} have unit length, so their quality is lost.")
-    return pd.DataFrame({"image": table.cells["image"], path.stem: table.cells["score"]})
+    return _once_each(table, table.paths("image"), {path.stem: scores})
 
 
 def _from_pickle(path: Path) -> pd.DataFrame:

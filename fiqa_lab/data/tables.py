@@ -17,6 +17,12 @@ HEADER_WITHIN = 50  # lines
 # A spreadsheet runs a cell that starts like this; a leading apostrophe keeps it text.
 FORMULA = r"'*[=+\-@\t\r]"
 FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+#: How people and programs write that a number is missing.
+ABSENT = ("", "nan", "-nan", "na", "n/a", "#n/a", "none", "null", "unknown", "?", "-")
+
+
+class NoHeader(UserError):
+    """The file may be a list."""
 
 
 @dataclass
@@ -45,7 +51,7 @@ class Table:
 
     def is_numeric(self, column: str) -> bool:
         """Whether most filled cells look like numbers, so that one typo does not hide a column."""
-        filled = self.cells[column][self.cells[column] != ""]
+        filled = self.cells[column][~self.cells[column].str.lower().isin(ABSENT)]
         return bool(filled.str.fullmatch(r"[-+−]?[\d.,]+([eE][-+]?\d+)?").mean() > 0.5)
 
     def numbers(self, column: str, required: bool = True) -> np.ndarray:
@@ -57,13 +63,13 @@ class Table:
             if points or (grouped and self.separator != ";"):
                 self.fail(comma, "may hold a decimal comma or a thousands separator", column)
         text = text.str.replace(",", ".").str.replace("−", "-")
-        absent = text.str.lower().isin(["", "nan", "-nan", "na", "n/a", "#n/a", "none", "null"])
+        absent = text.str.lower().isin(ABSENT)
         valid = text.str.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
         self.fail(~valid if required else ~valid & ~absent, "is not a number", column)
         return text.mask(absent, "nan").to_numpy(dtype=object).astype(float)
 
     def flags(self, column: str) -> np.ndarray:
-        words = self.text(column).str.lower().str.replace(r"[.,]0+$", "", regex=True)
+        words = self.text(column).str.lower().str.replace(r"^0+(?=\d)|[.,]0+$", "", regex=True)
         self.fail(~words.isin(list(FLAGS)), "is neither 1 nor 0", column)
         return words.map(FLAGS).to_numpy(dtype=bool)
 
@@ -80,9 +86,15 @@ def _find_header(path: Path, required: Sequence[Sequence[str]]) -> tuple[int, st
             names = [re.sub(f"^'({FORMULA})", r"\1", cell.strip().lower()) for cell in cells]
             if any(set(columns) <= set(names) for columns in required):
                 return number, separator, names
+    # Spaces come last, as a title's words would pass for columns.
+    for number, line in enumerate(lines):
+        names = line.lower().split()
+        worded = all(re.match(r"[a-z]", name) and "/" not in name for name in names)
+        if worded and any(set(columns) <= set(names) for columns in required):
+            return number, r"\s+", names
     wanted = " or ".join(", ".join(columns) for columns in required)
     start = f"It starts: {lines[0].strip()[:80]}" if lines else "It is empty."
-    raise UserError(f"{path} has no header with the columns {wanted}.\n{start}")
+    raise NoHeader(f"{path} has no header with the columns {wanted}.\n{start}")
 
 
 def read_table(path: str | Path, *required: Sequence[str]) -> Table:

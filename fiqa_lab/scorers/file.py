@@ -1,13 +1,18 @@
 """Another tool's scores, matched to the images by their paths."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
 from fiqa_lab.data.dataset import existing_path
-from fiqa_lab.data.keys import match_paths
+from fiqa_lab.data.keys import folded, match_paths
 from fiqa_lab.data.score_files import read_scores
 from fiqa_lab.errors import UserError, naming, unknown
 from fiqa_lab.scorers.scorer import Faces, Scorer
+
+#: Methods whose own scores are positive, and lower for better images.
+FALLING = "grafiqs|brisque|niqe|piqe"
 
 
 class File(Scorer):
@@ -28,10 +33,17 @@ class File(Scorer):
         self.table = read_scores(self.path, components).set_index("image")
         if components and not any(name.startswith("ofiq.") for name in self.table):
             raise UserError(f"scorer.file.components is set, but {self.path} has none of OFIQ's.")
-        for column in (name.lower() for name in lower_is_better or []):
-            if column not in self.table:
-                raise unknown(f"column of {self.path.name}", column, self.table.columns)
-            self.table[column] *= -1
+        columns = {folded(column): column for column in self.table.columns}
+        for name in {folded(name): name for name in lower_is_better or []}.values():
+            if folded(name) not in columns:
+                raise unknown(f"column of {self.path.name}", name, self.table.columns)
+            self.table[columns[folded(name)]] *= -1
+        self.doubts = [
+            f"{column} is taken as higher is better, but that method's own scores fall with "
+            f"quality. If these do, add 'scorer.file.lower_is_better=[{column}]'."
+            for name, column in columns.items()
+            if re.search(FALLING, name) and self.table[column].median() > 0
+        ]
         self.output_names = tuple(self.table.columns)
 
     @property
@@ -44,12 +56,16 @@ class File(Scorer):
 
     def __call__(self, faces: Faces) -> dict[str, np.ndarray]:
         names = pd.Series([shot.name for shot in faces.shots])
-        rows = match_paths(self.table.index, names, self.path)
-        scores = self.table[rows >= 0].set_index(rows[rows >= 0]).reindex(range(len(names)))
+        aliases = pd.Series(getattr(faces, "aliases", {}), dtype=str)
+        aliases = aliases[aliases.isin(names)]
+        rows = match_paths(self.table.index, [*names, *aliases.index], self.path)
+        meant = np.array([*names, *aliases])[rows[rows >= 0]]
+        scores = self.table[rows >= 0].groupby(meant).first().reindex(names)
         strangers, unrated = self.table.index[rows < 0], names[scores.isna().any(axis=1).to_numpy()]
         findings = {
             f"Rows of {self.path.name} that match no image in use": strangers,
             f"Images without a score in {self.path.name}, which are discarded first": unrated,
         }
-        self.notes = tuple(naming(f"{t}: {len(x):,}.", x) for t, x in findings.items() if len(x))
+        counted = (naming(f"{t}: {len(x):,}.", x) for t, x in findings.items() if len(x))
+        self.notes = (*self.doubts, *counted)
         return {str(column): scores[column].to_numpy(dtype=float) for column in scores}
