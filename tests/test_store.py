@@ -34,7 +34,7 @@ def passes(monkeypatch, fresh_cache):
             lambda *args, **more: counts.update({name: size(args)}) or original(*args, **more),
         )
 
-    counting(photos, "decode", lambda args: 1)
+    counting(photos, "open_photo", lambda args: 1)
     counting(Detector, "__call__", lambda args: len(args[1]))
     counting(Recognizer, "embed", lambda args: len(args[1]))
     return counts
@@ -53,7 +53,7 @@ def test_no_pass_is_made_twice(run, people, passes):
     )
     words += ("report.faces=false", "erc.resamples=0")
     run(*words, "scorer=[serfiq,random]", "aligner=[mtcnn,mtcnn_crop]")
-    assert passes == {"decode": 36, "__call__": 36, "embed": 72}
+    assert passes == {"open_photo": 36, "__call__": 36, "embed": 72}
     Path("set/p1").rename("set/renamed")
     run(*words, "scorer=[serfiq,norm,swift]", "aligner=mtcnn")
     assert (passes["__call__"], passes["embed"]) == (36, 72)
