@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install test lint demo bench check-install constraints
+.PHONY: install gate test lint demo bench check-install constraints
 
 install: $(INSTALLED)
 
@@ -13,6 +13,12 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/pip uninstall --quiet -y opencv-python
 	$(BIN)/pip install --quiet --force-reinstall --no-deps -c constraints.txt opencv-python-headless
 	touch $@
+
+# The light install, which runs and serves bundles.
+gate:
+	$(PYTHON) -m venv .venv-gate
+	.venv-gate/bin/pip install --quiet -c constraints.txt -r requirements/serve.txt
+	.venv-gate/bin/pip install --quiet --no-deps --force-reinstall .
 
 # Tests that need real faces or weights read FIQA_LAB_TEST_DATA, and skip without it.
 test: install
@@ -30,7 +36,7 @@ demo: install
 bench: install
 	$(BIN)/python -m experiments.speed.bench
 
-# Installs a wheel and a git URL into new environments, and runs the demo from another folder.
+# Installs a wheel and a git URL into new environments, and runs the demo; then the light install.
 check-install: install
 	PYTHON=$(PYTHON) sh tests/check_install.sh
 

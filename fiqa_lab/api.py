@@ -99,7 +99,7 @@ def _load(words: list[str]) -> Loaded:
         cfg = config.compose("score", overrides := prepared(words))
         checks.check("score", cfg, overrides)
         options, builder = checks.options(ScoreOptions, cfg), Builder(cfg)
-        assessor = builder.assessor(options)
+        assessor = builder.assessor(options.calibration, options.components)
         if _one_processor(options):
             _warm_up(assessor)
     return assessor, options, {path: sha256(path) for path in (*builder.files, *input_files(cfg))}

@@ -58,6 +58,11 @@ class ScoreOptions(Options):
     contact_sheet: Path | None
 
 
+@dataclass(kw_only=True)
+class ExportOptions(Options):
+    calibration: Path | None
+
+
 @dataclass
 class Pairing:
     name: Literal["auto", "all", "sampled", "official"]
@@ -174,6 +179,6 @@ OPTIONS: dict[str, type] = {
     "train": TrainOptions,
     "score": ScoreOptions,
     "calibrate": CalibrateOptions,
-    "export": Options,
+    "export": ExportOptions,
     "compare": CompareOptions,
 }

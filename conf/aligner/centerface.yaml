@@ -1,6 +1,6 @@
 # @package aligner.centerface
 about: CenterFace, then five-point alignment
-licence: MIT
+licence: MIT; trained on research-only data
 _target_: fiqa_lab.faces.centerface.CenterFace
 threshold: 0.35
 max_side: 640

@@ -1,6 +1,6 @@
 # @package aligner.mtcnn
 about: MTCNN, then five-point alignment
-licence: MIT
+licence: MIT; trained on research-only data
 _target_: fiqa_lab.faces.mtcnn.MTCNN
 threshold: 0.9
 min_face: 40

@@ -1,6 +1,6 @@
 # @package aligner.yunet
 about: YuNet, then five-point alignment
-licence: Apache-2.0
+licence: Apache-2.0; trained on research-only data
 _target_: fiqa_lab.faces.yunet.YuNet
 threshold: 0.7
 max_side: 640

@@ -22,7 +22,6 @@ from fiqa_lab.errors import Problems, UserError, unknown
 from fiqa_lab.nets.network import BACKBONES, HEADS
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
-from fiqa_lab.settings import ScoreOptions
 from fiqa_lab.store.files import sha256
 from fiqa_lab.store.weights import Source
 from fiqa_lab.studies.evidence import Combination
@@ -211,16 +210,34 @@ class Builder:
         scorer.require_one_score()
         return scorer
 
-    def assessor(self, options: ScoreOptions) -> Assessor:
+    def assessor(self, calibrated: Path | None, described: bool = False) -> Assessor:
+        """With the threshold in the file ``calibrated``, and if ``described`` the components."""
         scorer = self.only_scorer()
         aligner = self.scorer_aligner(scorer, self.one("aligner"))
         self.refuse_idle_aligners()
-        calibration = Calibration.load(options.calibration) if options.calibration else None
+        calibration = Calibration.load(calibrated) if calibrated else None
         if calibration:
             calibration.check(identity(scorer), identity(aligner))
-        described = options.components and scorer.name != "components"
+        described = described and scorer.name != "components"
         components = self.scorer("components", None) if described else None
-        return Assessor(aligner, scorer, calibration, scorer.history.reference, components)
+        terms = self._terms(scorer, aligner)
+        return Assessor(aligner, scorer, calibration, scorer.history.reference, components, terms)
+
+    def _terms(self, scorer: Scorer, aligner: Aligner) -> dict[str, str]:
+        """Of each part that has weights. We know a publisher's file, but not the user's own."""
+        parts = [("scorer", scorer.name), ("aligner", aligner.detector.name)]
+        if scorer.recognizer:
+            parts.append(("recognizer", scorer.recognizer.name))
+        terms = {}
+        for group, name in parts:
+            entry = self.entry(group, name)
+            licence = entry.get("licence")
+            if entry.get("weights"):
+                published = f" For the published one: {licence}" if licence else ""
+                licence = f"Your own file, under the terms of its source and data.{published}"
+            if licence or "weights" in entry:
+                terms[f"{group} {name}"] = licence or "Not stated: ask its publisher"
+        return terms
 
     def combinations(self, dataset: Dataset, judged: bool = True) -> list[Combination]:
         """Each recogniser with each aligner, and the scorers that it judges."""

@@ -39,7 +39,9 @@ def run(cfg: DictConfig) -> None:
         raise UserError("out and contact_sheet must be two files.")
     builder, every_face = Builder(cfg), options.faces == "all"
     if not is_main_process():
-        ScoringPass(builder.assessor(options), dataset, options, every_face)
+        ScoringPass(
+            builder.assessor(options.calibration, options.components), dataset, options, every_face
+        )
         return
 
     inputs = partial(input_files, cfg, dataset)
@@ -48,7 +50,7 @@ def run(cfg: DictConfig) -> None:
         outputs = [claims.enter_context(claim(out, _is_score_table))]
         if sheet:
             outputs.append(claims.enter_context(claim(sheet, is_contact_sheet)))
-        assessor = builder.assessor(options)
+        assessor = builder.assessor(options.calibration, options.components)
         scored = ScoringPass(assessor, dataset, options, every_face)
         table = score_table(assessor, scored.assessments(), every_face)
         if table["score"].isna().all():

@@ -1,11 +1,15 @@
 """Detect, crop, score and decide, on one image or on an endless stream."""
 
 import math
+import os
 import threading
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from importlib.util import find_spec
 from itertools import islice
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,15 +19,17 @@ from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.calibration import Calibration, percentile
 from fiqa_lab.core.face import Face, Shot
 from fiqa_lab.core.frames import Frame, frame, frames
-from fiqa_lab.core.images import BATCH_PIXELS, BadImage, open_photo
+from fiqa_lab.core.images import BATCH_PIXELS, MAX_PIXELS, BadImage, open_photo
 from fiqa_lab.core.reasons import reasons_of, why_no_face
 from fiqa_lab.core.seeding import content_hash
-from fiqa_lab.errors import unknown
+from fiqa_lab.errors import UserError, unknown
 
 
 class ScoringStep(Protocol):
     """What an assessor needs of a scorer. The first of its outputs is the score."""
 
+    name: str
+    recipe: dict[str, Any]
     size: int
     thread_safe: bool
 
@@ -38,7 +44,13 @@ class Assessor:
     Args:
         reference: What percentiles refer to, unless the calibration has its own.
         components: Describes each face, and has no part in its score or in the decision.
+        terms: Under which each of its models may be used.
+
+    Attributes:
+        max_pixels: A larger image is ``too_large``, and is not decoded.
     """
+
+    max_pixels = MAX_PIXELS
 
     def __init__(
         self,
@@ -47,22 +59,49 @@ class Assessor:
         calibration: Calibration | None = None,
         reference: dict[str, Any] | None = None,
         components: ScoringStep | None = None,
+        terms: dict[str, str] | None = None,
     ) -> None:
-        self.components = components
+        self.components, self.terms = components, terms or {}
         self.aligner, self.scorer, self.calibration = aligner, scorer, calibration
         self.reference = calibration.reference if calibration else reference
         self._turn = nullcontext() if scorer.thread_safe else threading.Lock()
 
     @staticmethod
     def load(*file_and_overrides: Any, **settings: Any) -> "Assessor":
-        """The default scorer, a calibration file's, or the one that ``score``'s settings name.
+        """The default scorer, a bundle, a calibration's scorer, or what ``score``'s settings name.
 
-        As in ``load("calibration.json")``, ``load(scorer="norm", recognizer="mobilefacenet")``
-        or ``load("scorer.sdd.weights=model.ckpt", scorer="sdd")``.
+        As in ``load("gate.zip")``, ``load("calibration.json")``, ``load(scorer="norm",
+        recognizer="mobilefacenet")`` or ``load("scorer.sdd.weights=model.ckpt", scorer="sdd")``.
         """
-        from fiqa_lab.api import load_assessor  # only loading needs the framework
+        first, *others = map(os.fspath, file_and_overrides or [""])
+        path = Path(first).expanduser()
+        if zipfile.is_zipfile(path) or (path.suffix.lower() == ".zip" and "=" not in first):
+            if others or settings.keys() - {"threads"}:
+                raise UserError(
+                    "A bundle takes no setting but threads. To change it, export again."
+                )
+            from fiqa_lab.core import bundle  # which builds an assessor
+
+            return bundle.load(path, **settings)
+        if not find_spec("hydra"):
+            raise UserError(
+                "The light install loads only bundles, as in Assessor.load('gate.zip').\n"
+                "Make one in the whole framework: export calibration=FILE out=gate.zip"
+            )
+        from fiqa_lab.api import load_assessor  # only this needs the framework
 
         return load_assessor(*file_and_overrides, **settings)
+
+    def describe(self) -> dict[str, Any]:
+        """What it is made of, in values that JSON can hold."""
+        return {
+            "scorer": self.scorer.name,
+            "aligner": self.aligner.name,
+            "weights": self.scorer.recipe.get("weights"),
+            "threshold": self.calibration.threshold if self.calibration else None,
+            "reference": self.reference["name"] if self.reference else None,
+            "terms": self.terms,
+        }
 
     def assess(self, image: Any) -> Assessment:
         """The prominent face of a path, bytes, a file object, a PIL image or an RGB array."""
@@ -78,7 +117,7 @@ class Assessor:
         """Assesses a folder or any iterable in order, taking ``batch_size`` images at a time."""
         if faces not in ("central", "all"):
             raise unknown("value of faces", faces, ("central", "all"))
-        batches = _decoded(frames(images), max(1, batch_size))
+        batches = _decoded(frames(images), max(1, batch_size), self.max_pixels)
         return (result for batch in batches for result in self._assess(batch, faces == "all"))
 
     def _assess(self, batch: list[Shot | Assessment], every_face: bool) -> Iterator[Assessment]:
@@ -154,14 +193,16 @@ def _of_face(shot: Shot, face: Face, number: int) -> Shot:
     return replace(shot, face=face, digest=digest)
 
 
-def _decoded(source: Iterator[Frame], size: int) -> Iterator[list[Shot | Assessment]]:
+def _decoded(
+    source: Iterator[Frame], size: int, max_pixels: int
+) -> Iterator[list[Shot | Assessment]]:
     """Batches of photographs, in which an image that cannot be read is its assessment already."""
     while True:
         batch: list[Shot | Assessment] = []
         pixels = 0
         for each in islice(source, size):
             try:
-                photo = open_photo(data := each.read())
+                photo = open_photo(data := each.read(), max_pixels)
             except (BadImage, OSError) as error:
                 status = str(error) if isinstance(error, BadImage) else "unreadable"
                 batch.append(Assessment(each.name, status))

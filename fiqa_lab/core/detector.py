@@ -34,6 +34,7 @@ class Detector:
         canvas: The least side of the first look, which is filled up with black.
     """
 
+    name: str
     recipe: dict[str, Any]
     kind: str
     sure, firm, min_face, canvas = 0.0, 0.0, 24, 0

@@ -26,6 +26,10 @@ def open_session(
     options.log_severity_level = 4
     # Several sessions and PyTorch take turns; a pool that spins on would steal their cores.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # A graph may name files that hold its weights, and must not read ours that way.
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", os.devnull
+    )
     return onnxruntime.InferenceSession(graph, options, providers=providers)
 
 

@@ -109,7 +109,9 @@ class Pipeline:
                 return stage.array(len(scorer.output_names)).T
         else:
             shots = list(map(Shot, self.photos.names, self.photos.digests))
-            columns = scorer.outputs_for(Faces(np.empty((len(shots), 0)), shots=shots)).values
+            faces = Faces(np.empty((len(shots), 0)), shots=shots)
+            faces.aliases = self.photos.dataset.aliases
+            columns = scorer.outputs_for(faces).values
         return lambda: {
             title: Scores.of(values, status())
             for title, values in zip(scorer.output_titles, columns(), strict=True)

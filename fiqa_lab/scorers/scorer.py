@@ -36,6 +36,8 @@ class Faces:
         self.shots = shots
         #: Gives the feature maps of an earlier pass, if they were kept.
         self.recall: Callable[[], np.ndarray | None] | None = None
+        #: Other names that a data set has for its images, each with the name that ``shots`` use.
+        self.aliases: Mapping[str, str] = {}
 
     @cached_property
     def pixels(self) -> np.ndarray:
