@@ -65,7 +65,7 @@ def test_pair_lists_round_trip_and_damage_is_named(seed):
             [f"A_b_{i:04}", f"{'A_b' if mated else 'C'}_{j:04}", mated, index // (2 * size) + 1]
         )
         lines.append(
-            rng.choice(["\t", " ", ","]).join(["A_b", str(i), *["C"] * (not mated), str(j)])
+            rng.choice(["\t", " ", ",", ";"]).join(["A_b", str(i), *["C"] * (not mated), str(j)])
         )
     layouts.write(Path("p.txt"), lines)
     assert lfw.parse_pairs(Path("p.txt")).to_numpy().tolist() == rows

@@ -8,6 +8,8 @@ from PIL import Image
 import fiqa_lab
 from experiments.speed import baselines
 from fiqa_lab import config
+from fiqa_lab.core.face import Shot
+from fiqa_lab.core.photo import Photo
 from fiqa_lab.core.seeding import generator
 from fiqa_lab.data.degrade import blur, distort
 from fiqa_lab.errors import UserError
@@ -22,7 +24,7 @@ from fiqa_lab.scorers.serfiq import SerFiq
 READY = [
     name
     for name in config.choices("scorer")
-    if name not in ("file", "random", "components")
+    if name not in ("file", "random")
     and (
         "train" not in (source := config.load("scorer", name).get("source", {}))
         or source.get("bundled")
@@ -42,14 +44,21 @@ def scores(scorer, crops):
 
 
 @pytest.mark.parametrize("name", READY)
-def test_a_score_depends_on_its_image_alone(name, parts, crops, request):
-    if name in ("brisque", "niqe"):
+def test_a_score_depends_on_its_image_alone(name, parts, crops, portraits, request):
+    photos = [Photo.of(portraits[i]) for i in (0, 1, 4)]
+    if name in ("brisque", "niqe", "components"):
         request.getfixturevalue("shared")
-    scorer = parts(f"scorer={name}").scorer(name, "tiny")
-    together = scores(scorer, crops)
-    again = parts(f"scorer={name}").scorer(name, "tiny")
-    alone = [scores(again, crops[[i]])[0] for i in (2, 0, 1)]
-    assert np.isfinite(together).all() and len(set(together)) == 3
+    faces = [found[0] for found in parts().aligner("mtcnn").detector(photos)]
+    shots = [Shot("", bytes([i]), photos[i], faces[i]) for i in range(3)]
+
+    def outputs(scorer, rows):
+        found = scorer.outputs_for_crops(crops[rows], [shots[i] for i in rows])
+        return np.column_stack(list(found.values()))
+
+    scorer, again = (parts(f"scorer={name}").scorer(name, "tiny") for _ in range(2))
+    together = outputs(scorer, [0, 1, 2])
+    alone = np.concatenate([outputs(again, [i]) for i in (2, 0, 1)])
+    assert np.isfinite(together).all() and len(np.unique(together, axis=0)) == 3
     assert together[[2, 0, 1]] == pytest.approx(alone, rel=2e-3)
 
 

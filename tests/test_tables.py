@@ -11,6 +11,7 @@ import pytest
 from fiqa_lab.core.face import Shot
 from fiqa_lab.data import comparisons, labels
 from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.data.groups import attribute
 from fiqa_lab.data.keys import match_paths
 from fiqa_lab.data.score_files import read_scores
 from fiqa_lab.data.tables import read_table, write_table
@@ -133,6 +134,20 @@ def test_ofiq_failures_are_not_scores():
     table = read_scores(saved(text))
     assert list(table) == ["image", "ofiq"]
     assert list(table["ofiq"]) == pytest.approx([24.329985, np.nan, np.nan], nan_ok=True)
+
+
+def test_ofiqs_header_after_another_program_has_rewritten_it():
+    header = "filename,unified_quality_score,Unified Quality Score scalar,sharpness_scalar\n"
+    table = read_scores(saved(header + "a.png,24.5,63,5\nb.png,0,-1,7\n"), components=True)
+    assert table.fillna(0).to_numpy().tolist() == [["a.png", 24.5, 5], ["b.png", 0, 7]]
+
+
+def test_labels_and_numbers_in_other_spellings_form_the_same_groups():
+    rows = "007;male;2,05e+01;1.0e+00\nAnn;male.;２０,５;0\nBo;male;#DIV/0!;01\nCy;f;30;0.0\n"
+    images = labels.label(faces(), saved("identity;sex;age;ok\n" + rows)).images
+    found = [list(attribute(name, images, np.arange(4)).labels) for name in ("sex", "age")]
+    assert found == [["male", "male", "male", "f"], ["20.5", "20.5", "", "30"]]
+    assert list(read_table("t.csv", ["ok"]).flags("ok")) == [True, False, True, False]
 
 
 def test_text_score_files():

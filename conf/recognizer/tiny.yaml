@@ -1,6 +1,6 @@
 # @package recognizer.tiny
 about: A small distilled recogniser, for the demo and tests only
-licence: See checkpoints/tiny.md
+licence: Research only; learnt from LFW
 _target_: fiqa_lab.recognizers.recognizer.FromWeights
 native: mtcnn
 weights: null

@@ -2,7 +2,7 @@
 about: Swift, our small bundled model, which tolerates misalignment and gives reasons
 kind: utility
 range: about -9 to 2
-licence: See checkpoints/swift.md
+licence: Research only; learnt from LFW, CFP and EdgeFace (take that as CC BY-NC-SA 4.0)
 _target_: fiqa_lab.scorers.learned.Learned
 model: swift
 native: mtcnn

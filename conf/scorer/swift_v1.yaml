@@ -2,7 +2,7 @@
 about: The first Swift, for the scores and calibrations that were made with it
 kind: utility
 range: about -8 to 3
-licence: See checkpoints/swift.md
+licence: Research only; learnt from LFW
 _target_: fiqa_lab.scorers.learned.Learned
 model: swift
 native: mtcnn

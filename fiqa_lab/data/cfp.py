@@ -7,7 +7,7 @@ import pandas as pd
 from fiqa_lab.core.folders import find_images
 from fiqa_lab.data.dataset import Dataset, Folder, existing_path, missing, require
 from fiqa_lab.data.lfw import split_by_fold
-from fiqa_lab.data.tables import read_lines
+from fiqa_lab.data.tables import cells_of, read_lines
 from fiqa_lab.errors import UserError, first_few
 
 PAGE = "http://www.cfpw.io"
@@ -49,8 +49,10 @@ def _numbered(path: Path) -> dict[str, str]:
 def _pairs(path: Path, first: dict[str, str], second: dict[str, str]) -> list[tuple[str, str]]:
     found = []
     for number, line in read_lines(path):
-        a, _, b = (word.strip() for word in line.partition(","))
-        if a not in first or b not in second:
+        a, *rest = cells_of(line)
+        if a not in first or len(rest) != 1 or rest[0] not in second:
             raise UserError(f"{path}, line {number}: expected two numbers from the image lists.")
-        found.append((first[a], second[b]))
+        found.append((first[a], second[rest[0]]))
+    if not found:
+        raise UserError(f"{path} is empty.")
     return found

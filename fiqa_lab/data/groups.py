@@ -11,7 +11,8 @@ from fiqa_lab.errors import UserError, first_few, unknown
 
 MOST_GROUPS = 50
 BINS, MOST_UNBINNED = 4, 6
-NUMBER = r"[-+]?(0|[1-9]\d*)([.,]\d+)?"  # 007 is a code
+NUMBER = r"[-+]?(0|[1-9]\d*)([.,]\d+)?([eE][-+]\d+)?"  # 007 is a code
+SPREADSHEET_ERROR = r"#[A-Z/0]+[!?]"
 
 
 @dataclass
@@ -50,7 +51,9 @@ def _column(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribute:
         error = unknown("group column", column, known)
         raise UserError(f"{error} Add columns with dataset.attributes=FILE.")
     labels = table[column]
-    given, numeric = ~labels.str.lower().isin(ABSENT), labels.str.fullmatch(NUMBER)
+    labels = labels.mask(labels.str.upper().str.fullmatch(SPREADSHEET_ERROR), "")
+    digits = labels.str.normalize("NFKC")
+    given, numeric = ~labels.str.lower().isin(ABSENT), digits.str.fullmatch(NUMBER)
     as_text = Attribute(labels, sorted(set(labels) - {""}))
     if cuts == ["each"] or not (cuts or numeric.sum() > given.sum() / 2):
         return as_text
@@ -61,9 +64,12 @@ def _column(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribute:
             f"The column '{column}' holds numbers, but also {first_few(strange)}. Correct those, "
             f"or take each value as a group with 'groups=[{column}:each]'."
         )
-    values = labels.where(numeric).str.replace(",", ".").astype(float)
+    values = digits.where(numeric).str.replace(",", ".").astype(float)
     if not cuts and values.nunique() <= MOST_UNBINNED:
-        spelling = labels[numeric].groupby(values[numeric]).first()
+        spelling = digits[numeric].groupby(values[numeric]).first()
+        spelling = spelling.mask(
+            spelling.str.contains("[eE,]"), spelling.index.map("{:.10g}".format)
+        )
         return Attribute(values.map(spelling).fillna("").astype(str), list(spelling), ordered=True)
     return _binned(values, _edges(name, cuts) if cuts else _quartiles(values, person))
 

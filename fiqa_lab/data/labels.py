@@ -33,11 +33,11 @@ def unify_spellings(images: pd.DataFrame) -> pd.DataFrame:
 
 
 def _one_spelling(labels: pd.Series) -> pd.Series:
-    """``Male`` and ``male`` are one group, under the commoner spelling."""
+    """``Male``, ``male`` and ``male.`` are one group, under the commoner spelling."""
     usual: dict[str, str] = {}
     counts = labels.value_counts().sort_index(ascending=False)
     spellings = counts.sort_values(ascending=False, kind="stable").index
-    return labels.map({s: usual.setdefault(folded(s), s) for s in spellings})
+    return labels.map({s: usual.setdefault(folded(s).removesuffix("."), s) for s in spellings})
 
 
 def _join(dataset: Dataset, path: Path) -> Dataset:

@@ -16,7 +16,7 @@ from fiqa_lab.data.dataset import (
     locate_near,
     missing,
 )
-from fiqa_lab.data.tables import read_lines
+from fiqa_lab.data.tables import cells_of, read_lines
 from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.store import outputs
 from fiqa_lab.store.download import download
@@ -89,7 +89,7 @@ def split_by_fold(identities: pd.Series, pairs: pd.DataFrame) -> np.ndarray:
 
 def parse_pairs(path: Path) -> pd.DataFrame:
     """LFW's list: ``folds n``, then for each fold n mated and n non-mated lines."""
-    lines = [(number, line.replace(",", " ").split()) for number, line in read_lines(path)]
+    lines = [(number, cells_of(line)) for number, line in read_lines(path)]
     header = lines[0][1] if lines else []
     if len(header) != 2 or not all(word.isdecimal() and int(word) for word in header):
         raise UserError(f"{path} must start with its folds and pairs per fold, as in '10 300'.")

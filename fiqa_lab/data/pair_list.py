@@ -10,7 +10,7 @@ from fiqa_lab.core.folders import find_images
 from fiqa_lab.data.dataset import Dataset, Folder, existing_path
 from fiqa_lab.data.keys import Ambiguous, match_paths
 from fiqa_lab.data.lfw import parse_pairs
-from fiqa_lab.data.tables import FLAGS, NoHeader, Table, read_lines, read_table
+from fiqa_lab.data.tables import FLAGS, NoHeader, Table, cells_of, read_lines, read_table
 from fiqa_lab.errors import UserError, first_few
 
 FOLDS = 10
@@ -76,7 +76,7 @@ def _from_lines(path: Path) -> pd.DataFrame:
     lines = pd.Series({n: line.rstrip(",;") for n, line in read_lines(path) if line[0] != "#"})
     if lines.empty:
         raise UserError(f"{path} is empty.")
-    if re.fullmatch(rf"\d+{GAP}\d+", lines.iloc[0]):
+    if "".join(cells_of(lines.iloc[0])).isdecimal():  # LFW's header
         pairs = parse_pairs(path)
         return pairs.assign(a=pairs["a"] + ".jpg", b=pairs["b"] + ".jpg")
     for names, pattern in LINES.items():

@@ -37,9 +37,9 @@ def read_scores(path: Path, components: bool = False) -> pd.DataFrame:
     if key := next((key for key in KEYS if key in table.cells), None):
         images = table.paths(key)
     else:
-        table.fail(~table.text("num").str.isdecimal(), "is not an image's number", "num")
-        people, numbers = table.cells.pop("id"), table.cells.pop("num").str.zfill(4)
-        images = people + "/" + people + "_" + numbers + ".jpg"
+        people = table.text("id")
+        images = people + "/" + people + [f"_{n:04g}.jpg" for n in table.numbers("num")]
+        table.cells = table.cells.drop(columns=["id", "num"])
     if UNIFIED in (ofiq := _ofiq_columns(table)) or any("mapped" in own for own in ofiq.values()):
         return _once_each(table, images, _ofiq(table, ofiq, components))
     table.cells = table.cells.apply(lambda cells: cells.str.replace(WRAPPED, r"\1", regex=True))
@@ -66,9 +66,10 @@ def _ofiq_columns(table: Table) -> dict[str, dict[str, str]]:
     found: dict[str, dict[str, str]] = {}
     kinds = {"": "native", "native": "native", "scalar": "mapped", "mapped": "mapped"}
     for column in table.cells:
-        name, _, suffix = str(column).partition(".")
-        if name in OFIQ_NAMES and suffix in kinds:
-            found.setdefault(OFIQ_NAMES[name], {})[kinds[suffix]] = str(column)
+        letters = re.sub(r"[\W_]", "", str(column))  # programs rewrite a header's dots
+        for suffix, kind in kinds.items():
+            if letters.endswith(suffix) and (name := OFIQ_NAMES.get(letters.removesuffix(suffix))):
+                found.setdefault(name, {})[kind] = str(column)
     return found
 
 
@@ -101,7 +102,7 @@ def _ofiq(
 
 def _from_list(path: Path, no_table: UserError) -> pd.DataFrame:
     """CR-FIQA's ``path score``, or MagFace's path and embedding, whose length is the score."""
-    rows = {}
+    rows: dict[int, tuple[str, str, int]] = {}
     for number, line in read_lines(path):
         if line.startswith("#"):
             continue

@@ -16,6 +16,7 @@ SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # lines
 # A spreadsheet runs a cell that starts like this; a leading apostrophe keeps it text.
 FORMULA = r"'*[=+\-@\t\r]"
+WORD = r'[^\s,;"]+'
 FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 #: How people and programs write that a number is missing.
 ABSENT = ("", "nan", "-nan", "na", "n/a", "#n/a", "none", "null", "unknown", "?", "-")
@@ -55,7 +56,7 @@ class Table:
         return bool(filled.str.fullmatch(r"[-+−]?[\d.,]+([eE][-+]?\d+)?").mean() > 0.5)
 
     def numbers(self, column: str, required: bool = True) -> np.ndarray:
-        text = self.text(column) if required else self.cells[column]
+        text = (self.text(column) if required else self.cells[column]).str.normalize("NFKC")
         comma = text.str.contains(",", regex=False)
         if comma.any():
             points = text.str.contains(".", regex=False).any()
@@ -69,7 +70,11 @@ class Table:
         return text.mask(absent, "nan").to_numpy(dtype=object).astype(float)
 
     def flags(self, column: str) -> np.ndarray:
-        words = self.text(column).str.lower().str.replace(r"^0+(?=\d)|[.,]0+$", "", regex=True)
+        words = (
+            self.text(column)
+            .str.lower()
+            .str.replace(r"^0+(?=\d)|([.,]0+)?(e\+?0+)?$", "", regex=True)
+        )
         self.fail(~words.isin(list(FLAGS)), "is neither 1 nor 0", column)
         return words.map(FLAGS).to_numpy(dtype=bool)
 
@@ -139,7 +144,12 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text.") from error
-    return [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
+    return [(number, line.strip()) for number, line in enumerate(lines, 1) if re.search(WORD, line)]
+
+
+def cells_of(line: str) -> list[str]:
+    """A list's line of words without spaces in them, however a spreadsheet has separated them."""
+    return re.findall(WORD, line)
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:

@@ -56,7 +56,7 @@ class File(Scorer):
 
     def __call__(self, faces: Faces) -> dict[str, np.ndarray]:
         names = pd.Series([shot.name for shot in faces.shots])
-        aliases = pd.Series(getattr(faces, "aliases", {}), dtype=str)
+        aliases = pd.Series(faces.aliases, dtype=str)
         aliases = aliases[aliases.isin(names)]
         rows = match_paths(self.table.index, [*names, *aliases.index], self.path)
         meant = np.array([*names, *aliases])[rows[rows >= 0]]
