@@ -1,0 +1,321 @@
+"""``serve`` over real connections on loopback, and its page in a real browser."""
+
+import base64
+import http.client
+import io
+import json
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import pytest
+import requests
+import uvicorn
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from fiqa_lab import Assessor, cli
+from fiqa_lab.core.reasons import ADVICE
+from fiqa_lab.service.app import create_app
+from fiqa_lab.service.limits import Limits
+from tests.test_browser import QUIET
+
+GREY_GATE = Path(__file__).parent / "formats/bundle/1.zip"  # scores an image by its mean grey
+#: The command, where nothing of the whole framework can be imported.
+LIGHT = """
+import sys
+heavy = "hydra omegaconf torch pandas scipy onnx mlflow jinja2 yaml multipart python_multipart"
+sys.modules.update(dict.fromkeys(heavy.split()))
+from fiqa_lab import cli
+cli.main()
+"""
+
+
+def encoded(pixels, kind="JPEG", **options):
+    Image.fromarray(pixels).save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+@contextmanager
+def started(folder, *words):
+    command = [sys.executable, "-c", LIGHT, "serve", "port=0", *words]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, cwd=folder, **pipes) as process:
+        try:
+            said = process.stdout.readline() + process.stdout.readline()
+            assert (address := re.search(r"on (http\S+)", said)), said + process.stdout.read()
+            yield SimpleNamespace(url=address[1], process=process)
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def gate(tmp_path_factory, people):
+    folder = tmp_path_factory.mktemp("gate")
+    cli.main(["calibrate", f"input={people}", "target.discard=0.3", f"out={folder}/gate.json"])
+    cli.main(["export", f"calibration={folder}/gate.json", f"out={folder}/gate.zip"])
+    return folder / "gate.zip"
+
+
+@pytest.fixture(scope="module")
+def url(gate):
+    with started(gate.parent, "bundle=gate.zip", "max_bytes=2e6", "max_pixels=4e6") as service:
+        yield service.url
+
+
+@pytest.fixture(scope="module")
+def pictures(portraits):
+    good = portraits[0]
+    return {"good": good, "blurred": cv2.GaussianBlur(good, (0, 0), 3), "black": 0 * good}
+
+
+def test_it_answers_as_the_assessor_does(url, gate, pictures, portraits):
+    assessor, decisions = Assessor.load(gate), []
+    for pixels in pictures.values():
+        found = requests.post(f"{url}/assess", (data := encoded(pixels))).json()
+        expected = assessor.assess(data)
+        plain = json.loads(json.dumps(asdict(expected) | {"advice": expected.advice}))
+        assert found.pop("landmarks") is None or expected.landmarks
+        for key, value in found.items():
+            assert value == pytest.approx(plain[key], abs=1e-3), key
+        form = requests.post(f"{url}/assess", {"note": "x"}, files={"image": ("a.jpg", data)})
+        assert form.json()["score"] == found["score"]
+        decisions.append((found["status"], found["accept"]))
+    assert decisions == [("ok", True), ("ok", False), ("no_face", False)]
+    both = requests.post(f"{url}/assess/all", encoded(np.hstack(portraits[:2]))).json()
+    assert [each["face"] for each in both] == [0, 1]
+    assert requests.get(f"{url}/health").json()["model"] == assessor.describe()
+    assert url.startswith("http://127.0.0.1:")
+
+
+def test_too_many_bytes_or_pixels(url):
+    large = bytes(20_000_000)
+    for body in (large, iter([large[:100_000]] * 30)):  # with its length stated, and without
+        answer = requests.post(f"{url}/assess", body)
+        assert answer.status_code == 413 and "2,000,000 bytes" in answer.json()["detail"]
+    with pytest.raises(urllib.error.HTTPError, match="413"):  # it asks to close the connection
+        urllib.request.urlopen(f"{url}/assess", large)
+    connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=30)
+    connection.request("POST", "/assess", headers={"Content-Length": str(10**12)})
+    assert connection.getresponse().status == 413  # though nothing was sent
+    answer = requests.post(f"{url}/assess", encoded(np.zeros((2001, 2000), "u1"), "PNG"))
+    assert answer.status_code == 413 and "4,000,000 pixels" in answer.json()["detail"]
+    assert answer.json()["accept"] is False
+
+
+def test_bad_input_never_gives_a_500_and_nothing_is_kept_or_logged(gate, pictures, tmp_path):
+    rng, face = np.random.default_rng(0), pictures["good"][::2, ::2]
+    whole = [encoded(face, kind) for kind in ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP")]
+    unreadable = [b"", b"{}", str(gate).encode(), rng.bytes(999), *(x[:200] for x in whole)]
+    odd = [encoded(np.zeros(shape, "u1"), "PNG") for shape in ((1, 1), (1, 30000), (9000, 2, 4))]
+    odd.append(whole[-1][:18] + b"\xff\xff\xff\x0f" + whole[-1][22:])  # a BMP's width
+    for data in whole * 4:
+        damaged = np.frombuffer(data, "u1").copy()
+        damaged[rng.integers(min(len(data), 700), size=3)] = rng.integers(256, size=3)
+        odd.append(damaged.tobytes())
+    with started(tmp_path, f"bundle={gate}", "max_pixels=1e6") as service:
+        post = lambda *a, **k: requests.post(f"{service.url}/assess", *a, **k)  # noqa: E731
+        assert {post(data).status_code for data in unreadable} == {400}
+        assert {post(data).status_code for data in odd} == {200, 400, 413}
+        for kind in ("multipart/form-data", "multipart/form-data; boundary=é", "text/x; a=b"):
+            assert post(b"--\r\n", headers={"Content-Type": kind}).status_code == 400
+        assert "not 2" in post(files={"a": whole[0], "b": whole[0]}).json()["detail"]
+        assert post(whole[0]).json()["status"] == "ok"
+        service.process.send_signal(signal.SIGINT)
+        assert service.process.communicate(timeout=30)[0] == "" and not service.process.returncode
+    assert not list(tmp_path.iterdir())
+
+
+@contextmanager
+def in_a_thread(assessor, **limits):
+    server = uvicorn.Server(uvicorn.Config(create_app(assessor, Limits(**limits)), log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join(20)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+GREY = encoded(np.full((8, 8, 3), 200, "u1"), "PNG")
+
+
+def test_a_full_queue_is_refused_while_the_health_check_answers():
+    assessor, release, seen = Assessor.load(GREY_GATE), threading.Event(), []
+    assess = assessor.assess
+    assessor.assess = lambda data: (seen.append(data), release.wait(30), assess(data))[-1]
+    with in_a_thread(assessor, workers=1, queue=2) as url, ThreadPoolExecutor() as pool:
+
+        def in_progress(count):
+            wait_for(lambda: requests.get(f"{url}/health").json()["in_progress"] == count)
+
+        admitted = [pool.submit(requests.post, f"{url}/assess", GREY) for _ in range(2)]
+        in_progress(2)
+        impatient = http.client.HTTPConnection(url.removeprefix("http://"))
+        impatient.request("POST", "/assess", b"abandoned")
+        in_progress(3)
+        impatient.close()
+        refused = requests.post(f"{url}/assess", GREY)
+        assert (refused.status_code, refused.json()["status"]) == (503, "busy")
+        assert refused.headers["Retry-After"] == "1"
+        release.set()
+        assert [each.result().json()["score"] for each in admitted] == [200, 200]
+        in_progress(0)
+        assert requests.post(f"{url}/assess", GREY).ok and seen == [GREY] * 3
+
+
+def test_stalled_uploads_block_nobody_and_time_out():
+    with in_a_thread(Assessor.load(GREY_GATE), workers=1, queue=0, timeout=1) as url:
+        stalled = [http.client.HTTPConnection(url.removeprefix("http://")) for _ in range(3)]
+        for connection in stalled:
+            connection.request("POST", "/assess", b"start", {"Content-Length": "100"})
+        assert requests.post(f"{url}/assess", GREY).json()["accept"]
+        for connection in stalled:
+            assert connection.getresponse().status == 408
+            connection.close()
+
+
+def test_an_undefined_score_is_null_and_a_failing_model_no_500():
+    assessor = Assessor.load(GREY_GATE)
+    undefined = replace(assessor.assess(GREY), status="undefined", outputs={"x": np.nan})
+    assessor.assess = lambda data: undefined if data == GREY else 1 / 0
+    with in_a_thread(assessor) as url:
+        assert '"outputs":{"x":null}' in requests.post(f"{url}/assess", GREY).text
+        assert requests.post(f"{url}/assess", b"other").status_code == 400
+
+
+def test_mistakes_in_the_command(capsys):
+    cli.main(["serve", "--help"])
+    assert "bundle" in capsys.readouterr().out
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for word, message in [
+            ("bundel=x", "Did you mean 'bundle'"),
+            ("gate.zip", "key=value"),
+            ("host=", "key=value"),
+            ("workers=0", "whole number from 1"),
+            ("port=70000", "to 65,535"),
+            ("bundle=absent.zip", "no bundle absent.zip"),
+            ("calibration=a.json", "export calibration=a.json"),
+            ("certificate=absent.pem", "PEM certificate"),
+            (f"port={taken.getsockname()[1]}", "Choose another with port="),
+        ]:
+            with pytest.raises(SystemExit, match="2"):
+                cli.main(["serve", "port=0", word])
+            assert message in capsys.readouterr().err
+
+
+def test_https(tmp_path):
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=gate"
+    subprocess.run([*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], check=True)
+    with started(tmp_path, f"bundle={GREY_GATE}", "certificate=cert.pem", "key=key.pem") as service:
+        assert service.url.startswith("https:")
+        assert requests.post(f"{service.url}/assess", GREY, verify="cert.pem").json()["accept"]
+
+
+@pytest.fixture
+def phone(url, pictures):
+    """A phone's browser, whose camera shows a good face, a blurred one and darkness in turn."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium")
+    frames = (encoded(cv2.resize(x, (240, 240)), quality=95) * 45 for x in pictures.values())
+    Path("camera.mjpeg").write_bytes(b"".join(frames))
+    camera = [
+        "--use-fake-device-for-media-stream",
+        "--use-fake-ui-for-media-stream",
+        f"--use-file-for-fake-video-capture={Path('camera.mjpeg').resolve()}",
+    ]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET + camera)
+        page = browser.new_page(viewport={"width": 360, "height": 640}, is_mobile=True)
+        asked, errors = [], []
+        page.on("request", lambda request: asked.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on(
+            "console", lambda line: "Content Security" in line.text and errors.append(line.text)
+        )
+        expect.set_options(timeout=30_000)
+        yield page
+        assert not errors and all(x.removeprefix("blob:").startswith(url) for x in asked)
+
+
+def on_screen(page, selector):
+    box = page.locator(selector).first.bounding_box()
+    return box["x"] >= 0 and box["x"] + box["width"] <= 360 and box["y"] + box["height"] <= 640
+
+
+def test_the_page_with_photographs_and_the_camera(phone, url, pictures):
+    page, decision = phone, phone.locator("#decision")
+    page.goto(url)
+    # A phone's photograph lies on its side, with a tag that turns it.
+    (tags := Image.Exif())[0x0112] = 6
+    wide = np.pad(pictures["good"], ((0, 0), (200, 0), (0, 0)))
+    data = encoded(np.rot90(wide), exif=tags, quality=95)
+    page.evaluate(
+        """text => { const transfer = new DataTransfer();
+        transfer.items.add(new File([Uint8Array.from(atob(text), c => c.charCodeAt(0))], 'a.jpg'));
+        document.dispatchEvent(new DragEvent('drop', {dataTransfer: transfer})) }""",
+        base64.b64encode(data).decode(),
+    )
+    expect(decision).to_contain_text("Accepted")
+    score = requests.post(f"{url}/assess", data).json()["score"]
+    expect(page.locator("#score")).to_have_text(f"{score:.2f}")
+    box, stage = (page.locator(name).bounding_box() for name in ("#box", "#stage"))
+    centre = (box["x"] + box["width"] / 2 - stage["x"]) / stage["width"]
+    assert centre == pytest.approx(0.75, abs=0.03)
+
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Choose a photograph").click()
+    chooser.value.set_files({"name": "a.jpg", "mimeType": "image/jpeg", "buffer": b"text"})
+    expect(page.locator("#advice")).to_contain_text("not a whole image")
+    expect(page.locator("#figures")).to_be_hidden()
+
+    page.get_by_role("button", name="Start the camera").click()
+    expect(decision).to_contain_text("Accepted")
+    assert all(on_screen(page, name) for name in ("#video", "#decision", "#score"))
+    expect(page.locator("#result")).to_contain_text(re.compile(f"Rejected\\s*.*{ADVICE['blur']}"))
+    expect(page.locator("#result")).to_contain_text(
+        re.compile(f"No face found\\s*{ADVICE['dark']}")
+    )
+    track = page.evaluate_handle("document.querySelector('video').srcObject.getTracks()[0]")
+    page.get_by_role("button", name="Stop the camera").click()
+    assert track.evaluate("track => track.readyState") == "ended"
+
+    page.get_by_role("link", name="API").click()
+    described = requests.get(f"{url}/openapi.json").json()
+    for name in [
+        *described["paths"],
+        *described["components"]["schemas"]["Assessment"]["properties"],
+    ]:
+        expect(page.locator("main")).to_contain_text(name)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+    # Over plain HTTP from another machine, a browser offers its camera app alone.
+    page.add_init_script("delete Navigator.prototype.mediaDevices")
+    page.goto(url)
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Take a photograph").click()
+    assert chooser.value.element.get_attribute("capture") == "user"
