@@ -110,7 +110,7 @@ def _bound(host: str, port: int) -> socket.socket:
         family, kind, protocol, _, address = socket.getaddrinfo(
             host, port, type=socket.SOCK_STREAM
         )[0]
-        server = socket.create_server(address[:2], family=family)  # type: ignore[arg-type]
+        server = socket.create_server(address[:2], family=family)
         return socket.socket(family, kind, protocol, server.detach())
     except (OSError, UnicodeError) as error:
         raise UserError(
