@@ -1,11 +1,12 @@
 """The fastest exact way to run a frozen network on each device."""
 
 import io
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -53,8 +54,19 @@ def session(
         exact = {"device_id": device.index or 0, "use_tf32": 0}
         providers.insert(0, ("CUDAExecutionProvider", exact))
     else:
+        if device.type == "cuda":
+            _say_no_cuda()
         graph = prelu.as_convolutions(graph)
     return open_session(graph, threads or torch.get_num_threads(), providers)
+
+
+@cache
+def _say_no_cuda() -> None:
+    print(
+        "onnxruntime has no CUDA here, so ONNX models run on the CPU. Replace it:\n"
+        "  pip uninstall onnxruntime && pip install --no-deps onnxruntime-gpu",
+        file=sys.stderr,
+    )
 
 
 def across_cores(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
