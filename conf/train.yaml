@@ -21,7 +21,7 @@ validation:
   people: 0.2  # the share of people with pairs who are held out
   max_images: 5000
   starting_fnmr: 0.1
-workers: 0  # processes that load batches
+workers: 0  # that load batches: processes on Linux, and elsewhere threads
 memory_gb: 2  # decoded images are kept up to this size
 trainer:
   max_epochs: null  # by default, the preset's

@@ -132,13 +132,17 @@ def _idle_in_training(cfg: DictConfig) -> Iterator[tuple[str, str]]:
             yield "model.repeats", "scorer.diffiqa.repeats is set too"
     if not model.get("milestones"):
         yield "model.gamma", "model.milestones names no epoch"
-    if model.get("tune") == 0 and model.get("head_lr"):
+    if model.get("tune") == 0 and (model.get("head_lr") or model.get("head_lr_sum")):
         yield "model.lr", "model.tune is 0, so only the head learns, at model.head_lr"
+    if model.get("head_lr"):
+        yield "model.head_lr_sum", "model.head_lr is set too"
     if model.get("standardise"):
         yield "model.output", "model.standardise sets the scale from the labels"
     if model.get("start") and model.get("imagenet"):
         yield "model.imagenet", "model.start gives the weights"
     if model.get("start") and "imagenet" not in model:
         yield "model.backbone", "model.start gives the network"
+    if "imagenet" in model and not (model["imagenet"] or model.get("start")):
+        yield "model.tune", "from random weights, every layer must learn"
     if not model.get("opinions"):
         yield "model.fine_tuning", "model.opinions is not set"

@@ -175,7 +175,7 @@ def _of_dataset(settings: dict[str, str], listed: list[str]) -> dict[str, str]:
 
 
 def from_file(path: Path, words: Sequence[str]) -> Iterator[tuple[Path, list[Job]]]:
-    """Each step's folder and jobs. ``words`` go to every training and study."""
+    """Each step's folder and jobs. ``words`` choose ``steps``, or go to trainings and studies."""
     try:
         content = yaml.load(path.read_bytes(), _Text)
     except yaml.YAMLError as error:
@@ -186,8 +186,12 @@ def from_file(path: Path, words: Sequence[str]) -> Iterator[tuple[Path, list[Job
         raise unknown(f"key of {path}", min(strange), ("out", "steps"))
     out = _filled(typed.pop("out", content.get("out", f"runs/{path.stem}")), "")
     out = os.path.expanduser(out)
-    for name, step in _mapping(content.get("steps"), f"{path}: steps").items():
-        step = dict(_mapping(step, f"{path}: step {name}"))
+    steps = _mapping(content.get("steps"), f"{path}: steps")
+    chosen = _items(typed.pop("steps").strip("[]")) if "steps" in typed else list(steps)
+    if strange := set(chosen) - steps.keys():
+        raise unknown("step", min(strange), steps)
+    for name in (name for name in steps if name in chosen):
+        step = dict(_mapping(steps[name], f"{path}: step {name}"))
         if (command := step.pop("command", "")) not in COMMANDS:
             raise unknown(f"command of step {name}", str(command), COMMANDS)
         folder, found = Path(out, _plain_name(name)), []

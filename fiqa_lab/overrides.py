@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 #: These values are taken as typed, where Hydra would read a sweep, a number or an error.
 TEXT = re.compile(
-    r"input|out|calibration|contact_sheet|mlflow\.experiment"
+    r"input|out|calibration|contact_sheet|save_frames|mlflow\.experiment"
     r"|dataset(\.parts\.\w+)?\.(root|path|attributes|split|title)"
     r"|\w+\.[^.]+\.weights|scorer\.file\.path|model(\..+)?\.(opinions|references|start)"
 )

@@ -50,6 +50,14 @@ def _stay_on_this_machine(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _one_format_of_figure():
+    """Drawing every study's figures three times would add minutes. One test asks for all."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fiqa_lab.report.style.VECTOR", ())
+        yield
+
+
 @pytest.fixture
 def fresh_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("FIQA_LAB_CACHE", str(tmp_path / "cache"))

@@ -20,14 +20,14 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from PIL import Image, ImageOps
 
-from fiqa_lab import config
+from fiqa_lab import config, grid
 from fiqa_lab.nets.engine import to_onnx
 from fiqa_lab.overrides import prepared
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *PROJECT.glob("docs/*.md"), *PROJECT.glob("checkpoints/*.md")]
 FLOW = """core components metrics nets store data faces recognizers scorers pipeline models
-studies report builder commands"""
+studies report papers builder commands"""
 CONFIG = {"hydra", "omegaconf", *(f"fiqa_lab.{name}" for name in ("config", "checks", "overrides"))}
 
 
@@ -64,6 +64,10 @@ def test_commands_and_links(page, users_files, run, monkeypatch, tmp_path):
             monkeypatch.setenv(name, value)
         for line in re.findall(r"python -m fiqa_lab (.*)", block):
             command, *words = shlex.split(line, comments=True)
+            if language == "bash" and command in ("grid", "serve"):
+                continue
+            if language == "bash" and (lists := grid.from_words(command, words, False)):
+                words = grid.jobs(command, lists)[0].words
             if language == "bash":
                 config.compose(
                     command,
@@ -74,7 +78,8 @@ def test_commands_and_links(page, users_files, run, monkeypatch, tmp_path):
                 words.append("recognizer=tiny")  # in place of the download of ArcFace
             printed = run(command, *words)
             assert re.search(
-                "Report: |Wrote |Use it with|To examine it|Apply it with| MB |scorer=", printed
+                "Report: |Wrote |Use it with|To examine it|Apply it with| MB |scorer=|Jobs: ",
+                printed,
             )
 
 
@@ -125,4 +130,4 @@ def test_whatever_is_imported_is_declared():
 
 def test_the_bundled_models_are_small():
     sizes = {file.stem: file.stat().st_size for file in PROJECT.glob("checkpoints/*.ckpt")}
-    assert sizes["swift"] <= 5e6 and sizes["tiny"] <= 3e6
+    assert sizes["swift"] <= 2e6 and sizes["tiny"] <= 3e6

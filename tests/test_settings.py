@@ -26,9 +26,9 @@ from fiqa_lab.store.files import packaged
 @pytest.mark.parametrize(
     "words, message",
     [
-        ("eval dataset=[bfw,scface]", "dataset=bfw,scface --multirun"),
+        ("calibrate dataset=[bfw,scface]", "is for train, which joins them"),
         ("eval experiment=[bias,alignment]", "takes one name"),
-        ("train model=[sdd,swift]", "takes one name"),
+        ("calibrate pairs=[all,sampled]", "takes one name"),
         ("eval +erc.limit=0.1", "Did you mean 'limits'"),
         ("eval +dataset.spilt=test", "Unknown setting of dataset 'spilt'"),
         ("eval scorer=norm +scorer.norm.rate=1", "Unknown setting of scorer norm"),
@@ -148,6 +148,7 @@ def test_every_key_of_a_command_is_read(train, run, monkeypatch):
     whole = ("dataset", "model", "trainer", *("aligner", "recognizer", "scorer"))  # go to a class
     otherwise = {
         "train": {"pairs.name", "pairs.mated", "pairs.non_mated"},  # refused if set
+        "eval": {"train_seed"},  # interpolated into paths, and refused if it is not
         "score": {"seed"},  # interpolated into the scorers that draw
     }
     for command, *words in commands:

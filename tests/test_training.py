@@ -50,10 +50,22 @@ def weights(folder):
     return torch.load(f"{folder}/model.ckpt", weights_only=True)["state_dict"]
 
 
+class _NoDoublesOnDevices(torch.overrides.TorchFunctionMode):
+    """Apple's GPU refuses float64, so none may be sent to a device or made on one."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        places = [(kwargs or {}).get("device"), *(args if function is torch.Tensor.to else ())]
+        if any(isinstance(place, torch.device) for place in places):
+            assert getattr(result, "dtype", None) != torch.float64, function
+        return result
+
+
 @pytest.mark.parametrize("model", config.choices("model"))
 def test_train_save_load_and_score(model, train, run, mlflow, people, parts):
     teacher = ["scorer=serfiq"] if model in ("diffiqa_r", "ediffiqa") else []
-    printed = run(*train(model, *teacher))
+    with _NoDoublesOnDevices():
+        printed = run(*train(model, *teacher))
     saved = torch.load(f"{model}/model.ckpt", weights_only=True)
     assert saved["fiqa_lab_format"] == 1 and saved["provenance"]["validation_people"] == 2
     assert (
@@ -63,8 +75,8 @@ def test_train_save_load_and_score(model, train, run, mlflow, people, parts):
     (tracked,) = mlflow.runs()
     assert tracked.info.status == "FINISHED" and tracked.info.run_id == saved["run_id"]
     assert {"model.ckpt", "config.yaml"} <= {a.path for a in mlflow.list_artifacts(saved["run_id"])}
-    assert "val/auc_n" in tracked.data.metrics or model in ("ddpm", "tiny")
-    assert "train/loss" in tracked.data.metrics
+    assert "val/auc_n" in tracked.data.metrics or model in ("ddpm", "tiny", "froq")
+    assert "train/loss" in tracked.data.metrics or model == "froq"
 
     assert ("Use it with" in printed) == (tracked.data.metrics.get("best/auc_n", 0) < 1)
     use = printed.splitlines()[-1].split(": ")[1].split()

@@ -6,6 +6,7 @@ presets:
     margin: 0.5
     weight: 10
     shifted: true  # false gives the target of the authors' code
+    running_label: false  # true is CARPM-FIQA
     least_images: 1
     train_centres: true
     backbone:
@@ -35,12 +36,13 @@ presets:
     backbone: recognizer
     least_images: 2
     train_centres: false
-    weight: 1000  # in a short run, the classes are known and the head is not
+    weight: 5000  # in a short run, the classes are known and the head is not
     head: {name: map, dropout: 0.5}  # a short run cannot reshape an embedding for a linear head
     output: [0.1, 0.5]
     dropout: 0.0
-    tune: 18
+    tune: 45  # the whole of EdgeFace's last stage
     degrade: 0.1
-    lr: 3.0e-5
-    head_lr: 5.0e-5
+    lr: 6.0e-4
+    head_lr: null
+    head_lr_sum: 1.2
     epochs: 3

@@ -36,8 +36,10 @@ presets:
     repeats: 1
     label_images: 2000
     head: {name: map, dropout: 0.5}  # so few labels cannot reshape an embedding for a linear head
-    tune: 12
+    tune: 45  # the whole of EdgeFace's last stage
     standardise: true
     mirror: true
-    head_lr: 5.0e-5
+    lr: 3.0e-4
+    head_lr: null
+    head_lr_sum: 0.6
     epochs: 3

@@ -39,7 +39,9 @@ presets:
     top: 1.0  # with few images a person, any stricter choice would drop all the poor faces
     least_images: 1
     head: {name: map, dropout: 0.5}
-    tune: 12
+    tune: 45  # the whole of EdgeFace's last stage
     standardise: true
-    head_lr: 5.0e-5
+    lr: 3.0e-4
+    head_lr: null
+    head_lr_sum: 0.6
     epochs: 3

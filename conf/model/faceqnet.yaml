@@ -29,7 +29,10 @@ presets:
     <<: *paper
     views: 1
     head: {name: map, dropout: 0.5}
-    head_lr: 5.0e-5
+    tune: 45  # the whole of EdgeFace's last stage
+    lr: 3.0e-4
+    head_lr: null
+    head_lr_sum: 0.6
     batch_size: 32
     epochs: 2
-    epoch_size: 1600
+    epoch_size: 4000

@@ -28,10 +28,11 @@ presets:
     backbone: recognizer
     head: {name: map, dropout: 0.3}
     output: [0.15, 0.55]
-    tune: 12
-    lr: 1.0e-4
-    head_lr: 5.0e-5
+    tune: 45  # the whole of EdgeFace's last stage
+    lr: 3.0e-4
+    head_lr: null
+    head_lr_sum: 0.6
     batch_size: 16
     epochs: 2
-    epoch_size: 1000
+    epoch_size: 2500
     validation_size: 400

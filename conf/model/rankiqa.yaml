@@ -56,7 +56,7 @@ presets:
     backbone: recognizer
     head: {name: map, dropout: 0.0}
     output: [10.0, 0.0]
-    tune: 12
+    tune: 45  # the whole of EdgeFace's last stage
     freeze_norm: true
     optimizer: {name: adamw, weight_decay: 0.01}
     lr: 3.0e-4

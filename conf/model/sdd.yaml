@@ -29,7 +29,9 @@ presets:
     milestones: null  # a cosine schedule
     freeze_norm: true
     batch_size: 32
-    tune: 12
+    tune: 45  # the whole of EdgeFace's last stage
     standardise: true
-    head_lr: 5.0e-5
+    lr: 3.0e-4
+    head_lr: null
+    head_lr_sum: 0.6
     epochs: 3

@@ -18,7 +18,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.settings import Count
 
 SHARED = ("attributes", "split", "max_images")
-OWN_DATA = ("folder", "table", "comparisons", "bin", "recordio")
+OWN_DATA = ("pairs", "folder", "table", "comparisons", "bin", "recordio")
 
 
 def load_dataset(cfg: DictConfig) -> Dataset:
@@ -108,7 +108,7 @@ def training_words(cfg: DictConfig, dataset: Dataset) -> str:
 
 def input_files(cfg: DictConfig, dataset: Dataset | None = None) -> Iterator[Path]:
     """The files that a command reads: those that its settings name, and the data set's."""
-    outputs = ("out", "contact_sheet")
+    outputs = ("out", "contact_sheet", "save_frames")
     yield from config.named_files(
         {k: v for k, v in config.to_builtin(cfg).items() if k not in outputs}
     )

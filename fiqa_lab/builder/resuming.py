@@ -1,5 +1,6 @@
 """The folder that lets a killed training continue, on the same settings and the same data only."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,19 @@ import pandas as pd
 from omegaconf import DictConfig
 
 from fiqa_lab import config
+from fiqa_lab.builder.record import content_hash, outdated
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.method import Method
 from fiqa_lab.pipeline.photos import Photos
 from fiqa_lab.settings import HARDWARE
-from fiqa_lab.store import outputs
+from fiqa_lab.store import checkpoint, outputs
 from fiqa_lab.store.cache import cache_key
 from fiqa_lab.store.files import private, sha256
 from fiqa_lab.store.ownership import passes
 from fiqa_lab.store.tracking import Run
+from fiqa_lab.studies.provenance import flat_settings
 
 FORMAT = 2
 WORK = "unfinished"
@@ -50,6 +53,39 @@ def _contents(dataset: Dataset, method: Method, cfg: DictConfig) -> dict[str, st
         "weights": cache_key(first, method.aligner.recipe, teachers + further),
         "model's files": cache_key([sha256(path) for path in named], method.code),
     }
+
+
+def model_record(cfg: DictConfig, dataset: Dataset, method: Method) -> dict[str, str]:
+    """``key`` stands for all that decides the model, and ``recipe`` for that less its seeds."""
+    settings, contents = training_settings(cfg), _contents(dataset, method, cfg)
+    unseeded = {key: value for key, value in settings.items() if key.rpartition(".")[2] != "seed"}
+    weights = [recognizer.recipe for recognizer in method.recognizers]
+    return {
+        "dataset_hash": (data := content_hash(dataset)),
+        "key": cache_key(settings, contents, data),
+        "recipe": _digest(unseeded, weights, method.code),
+    }
+
+
+def _digest(*parts: object) -> str:
+    """Unlike a key of the cache, it outlasts a release."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def training_settings(cfg: DictConfig) -> dict[str, Any]:
+    decisive = _decisive(config.to_builtin(cfg))
+    return flat_settings(decisive) | {f"trainer.{k}": v for k, v in decisive["trainer"].items()}
+
+
+def is_trained(out: Path, key: str, overwrite: bool) -> bool:
+    """Whether ``out`` holds this very model. One that is out of date goes only with consent."""
+    if not (path := out / "model.ckpt").exists():
+        return False
+    content = checkpoint.read(path)
+    done = checkpoint.is_ours(content) and content.get("provenance", {}).get("key") == key
+    if not (done or overwrite):
+        raise outdated(out, "a model of other settings, weights or data")
+    return done
 
 
 def _is_state(path: Path) -> bool:

@@ -8,13 +8,14 @@ from omegaconf import DictConfig
 from fiqa_lab import checks, config
 from fiqa_lab.builder.data import dataset_title, input_files, training_words
 from fiqa_lab.builder.parts import Builder, identity
+from fiqa_lab.builder.record import is_done, study_record
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.report import faces, terminal
-from fiqa_lab.report.mlflow_runs import log_study
-from fiqa_lab.report.page import TITLES, write_report
+from fiqa_lab.report.mlflow_runs import log_study, parent_name
+from fiqa_lab.report.page import write_report
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.settings import EvalOptions
 from fiqa_lab.store.outputs import folder_output
@@ -25,7 +26,8 @@ from fiqa_lab.studies.results import MANIFEST, Results
 from fiqa_lab.studies.study import Study
 
 
-def run(cfg: DictConfig) -> None:
+def run(cfg: DictConfig) -> bool:
+    """Returns whether there was anything to do."""
     options, builder = checks.options(EvalOptions, cfg), Builder(cfg)
     if options.alignment:
         detectors(builder.aligners)  # before any weights are sought
@@ -40,9 +42,13 @@ def run(cfg: DictConfig) -> None:
         protocol.notes.append(
             "No recogniser ran, as none is downloaded just for its false matches."
         )
+    record = study_record(builder, study)
+    if options.reuse and is_done(out, record, options.overwrite):
+        print(f"{out} is done already.")
+        return False
     if not is_main_process():
         study.infer()
-        return
+        return True
 
     files = [MANIFEST, "config.yaml", "report.html", *(f"{n}.csv" for n in study.table_names)]
     inputs, title = partial(input_files, cfg, dataset), _title(cfg)
@@ -50,9 +56,12 @@ def run(cfg: DictConfig) -> None:
     with folder_output(out, "study", files, options.overwrite, inputs) as output:
         tracker, published = Tracker(**vars(options.mlflow)), False
         try:
-            with tracker.run(f"{TITLES[options.study]}: {title}") as tracked:
+            with tracker.run(
+                parent_name(options.study, title, record | {"seed": options.seed})
+            ) as tracked:
                 study.infer()
-                results = study.results(title, whole_set, training_words(cfg, dataset))
+                about = record | {"training_data": training_words(cfg, dataset)}
+                results = study.results(title, whole_set, about)
                 results.save(output.draft)
                 (output.draft / "config.yaml").write_text(config.as_text(cfg), encoding="utf-8")
                 _report(results, study, output.draft)
@@ -68,7 +77,8 @@ def run(cfg: DictConfig) -> None:
                 f"{error}\nThe results are in {out}. "
                 f"Log them later with: python -m fiqa_lab log {out}"
             ) from error
-    print(f"MLflow: {terminal.ui_command(tracker.address)}")
+    terminal.point_to_mlflow(tracked)
+    return True
 
 
 def _calibrated(calibration: Calibration, study: Study) -> tuple[Scorer, Aligner | None, float]:

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.report.mlflow_runs import log_study
-from fiqa_lab.report.page import TITLES
-from fiqa_lab.report.terminal import ui_command
+from fiqa_lab.report.mlflow_runs import log_study, parent_name
+from fiqa_lab.report.terminal import point_to_mlflow
 from fiqa_lab.store.tracking import Tracker
 from fiqa_lab.studies.results import Results
 
@@ -15,6 +14,6 @@ def run(words: list[str]) -> None:
         raise UserError("usage: python -m fiqa_lab log FOLDER [EXPERIMENT]")
     folder = Path(words[0]).expanduser()
     results, tracker = Results.load(folder), Tracker(None, *words[1:2])  # type: ignore[arg-type]
-    with tracker.run(f"{TITLES[results.study]}: {results.dataset}") as tracked:
+    with tracker.run(parent_name(results.study, results.dataset, results.about)) as tracked:
         log_study(results, folder, tracked)
-    print(f"MLflow: {ui_command(tracker.address)}")
+    point_to_mlflow(tracked)

@@ -10,50 +10,55 @@ import pandas as pd
 from omegaconf import DictConfig
 
 from fiqa_lab import checks, config
-from fiqa_lab.builder.data import dataset_name, input_files
+from fiqa_lab.builder.data import dataset_name, dataset_title, input_files
 from fiqa_lab.builder.method import build_method
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.builder.resuming import WORK, Unfinished
+from fiqa_lab.builder.resuming import WORK, Unfinished, is_trained, model_record, training_settings
 from fiqa_lab.data.tables import write_table
+from fiqa_lab.mlflow_model import log_model
 from fiqa_lab.models import examples, training
 from fiqa_lab.models.method import Method
 from fiqa_lab.models.model import Model
-from fiqa_lab.pipeline.photos import Photos
 from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.report.style import histogram
-from fiqa_lab.report.terminal import say
+from fiqa_lab.report.terminal import point_to_mlflow, say
 from fiqa_lab.settings import TrainOptions
 from fiqa_lab.store.outputs import folder_output
-from fiqa_lab.store.tracking import Tracker
+from fiqa_lab.store.tracking import Run, Tracker
+from fiqa_lab.studies.provenance import described
 
 FILES = ("model.ckpt", "config.yaml", "labels.csv", "labels.json", "labels.png")
 
 
-def run(cfg: DictConfig) -> None:
+def run(cfg: DictConfig) -> bool:
+    """Returns whether there was anything to do."""
     options, builder = checks.options(TrainOptions, cfg), Builder(cfg)
     dataset, out = builder.dataset(), options.out
     method = build_method(builder, dataset.aligner)
     examples.check(dataset, method.sampling.views, method.with_groups(dataset, options))
+    record = model_record(cfg, dataset, method)
+    if options.reuse and is_trained(out, record["key"], options.overwrite):
+        print(f"{out} is done already.")
+        return False
     if not is_main_process():
         training.fit(method.model_for(dataset, options), out / WORK, None)
-        return
+        return True
 
     inputs = partial(input_files, cfg, dataset)
     with folder_output(out, "model", FILES, options.overwrite, inputs) as output:
         tracker = Tracker(**vars(options.mlflow))
-        dataset.hashes = Photos(dataset).content
         unfinished = Unfinished(output, dataset, method, cfg, tracker.address, options.overwrite)
         model = method.model_for(dataset, options)
         labels = _labels(model) if method.labellers else None
         unfinished.confirm(labels)
         origin = {"dataset": dataset_name(cfg), "split": cfg.dataset.split}
-        origin |= training.provenance(method, model)
+        origin |= training.provenance(method, model) | record
         _describe(model, origin)
         if unfinished.resumes:
             print("Resuming the unfinished run.")
-        with tracker.run(f"train {method.name}", resume=unfinished.run_id) as tracked:
+        with tracker.run(_run_name(cfg), resume=unfinished.run_id) as tracked:
             unfinished.mark(tracked)
-            tracked.params({"model": method.name} | method.settings | origin)
+            _introduce(tracked, cfg, method, origin)
             (output.draft / "config.yaml").write_text(config.as_text(cfg), encoding="utf-8")
             if labels is not None:
                 _save_labels(labels, method.name, origin, output.draft)
@@ -67,10 +72,29 @@ def run(cfg: DictConfig) -> None:
             unfinished.remove()
             tracked.metrics((f"best/{name}", value, 0) for name, value in figures.items())
             tracked.file(out / "model.ckpt")
+            if model.rates_faces:
+                log_model(tracked, out / "model.ckpt", method.name)
             if tracked.takes_faces:
                 for name in pictures:
                     tracked.file(out / "faces" / name, "faces")
+    point_to_mlflow(tracked)
     _conclude(method, model, figures, out / "model.ckpt")
+    return True
+
+
+def _run_name(cfg: DictConfig) -> str:
+    """With the settings that the user has added to the model's YAML."""
+    usual = config.load("model", cfg.model.name)
+    changed = {k: v for k, v in config.to_builtin(cfg.model).items() if k not in ("name", *usual)}
+    return f"train {described(cfg.model.name, changed)} | {dataset_title(cfg)} | seed {cfg.seed}"
+
+
+def _introduce(run: Run, cfg: DictConfig, method: Method, origin: dict[str, Any]) -> None:
+    settings = {k: v for k, v in training_settings(cfg).items() if not k.startswith("model.")}
+    settings |= {"model": method.name, "dataset.title": dataset_title(cfg)} | method.settings
+    # A resumed run may not change a parameter, and a new release changes the key.
+    run.params(settings | {key: value for key, value in origin.items() if key != "key"})
+    run.dataset(dataset_title(cfg), origin["dataset_hash"], "training")
 
 
 def _labels(model: Model) -> pd.DataFrame:

@@ -34,7 +34,8 @@ class _Gathering(Metric):
 
     def compute(self) -> Tensor:
         arrays = (dim_zero_cat(getattr(self, name)).cpu().numpy() for name in self.fields)
-        return torch.tensor(self.measure(*arrays), device=self.device)
+        # Apple's GPUs have no float64.
+        return torch.tensor(self.measure(*arrays), dtype=torch.float32, device=self.device)
 
     def measure(self, *arrays: Any) -> Any:
         raise NotImplementedError

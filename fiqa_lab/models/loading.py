@@ -4,7 +4,9 @@ Each sample gets its own generator, so draws differ between workers and epochs, 
 sees what an unbroken one would have.
 """
 
+import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +21,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.recipe import Sampling
 
+CAN_FORK = sys.platform == "linux"  # Windows cannot, and on macOS a forked process may crash
 Key = tuple[int, int, int]  # epoch, position in it, and row
 Sample = Callable[[int, np.random.Generator], dict[str, Any]]
 
@@ -95,11 +98,20 @@ class Order(Sampler[Key]):
 
 @dataclass
 class Samples(Dataset[dict[str, Any]]):
+    """``threads`` stand in for worker processes where those cannot be forked."""
+
     sample: Sample
     seed: int
+    threads: int = 0
 
     def __getitem__(self, key: Key) -> dict[str, Any]:
         return {"row": key[2]} | self.sample(key[2], generator(self.seed, key))
+
+    def __getitems__(self, keys: list[Key]) -> list[dict[str, Any]]:
+        if not self.threads:
+            return [self[key] for key in keys]
+        with ThreadPoolExecutor(self.threads) as pool:
+            return list(pool.map(self.__getitem__, keys))
 
 
 def balancing_weights(labels: np.ndarray, bins: int = 10) -> np.ndarray:
@@ -162,14 +174,15 @@ class FaceData(LightningDataModule):
 
     def _loader(self, keys: Any, size: int, drop_last: bool) -> DataLoader:
         options = self.examples.options
+        processes = options.workers if CAN_FORK else 0
         return DataLoader(
-            Samples(self.sample, options.seed),
+            Samples(self.sample, options.seed, threads=options.workers - processes),
             size,
             sampler=keys,
-            num_workers=options.workers,
+            num_workers=processes,
             collate_fn=self.collate,
             drop_last=drop_last,
             generator=torch.Generator(),  # or starting an epoch would shift the dropout's draws
             # Workers inherit the decoded data and the networks, which could not be pickled.
-            multiprocessing_context="fork" if options.workers else None,
+            multiprocessing_context="fork" if processes else None,
         )

@@ -89,9 +89,12 @@ class Model(LightningModule):
         trained = {name: value for name, value in trained.items() if value.requires_grad}
         backbone = [value for name, value in trained.items() if name.startswith("network.backbone")]
         rest = [value for name, value in trained.items() if not name.startswith("network.backbone")]
+        head_lr = schedule.head_lr
+        if not head_lr and schedule.head_lr_sum:
+            head_lr = schedule.head_lr_sum / self.network.widths()[0]
         groups: list[dict[str, Any]] = [
             {"params": backbone, "lr": schedule.lr},
-            {"params": rest, "lr": schedule.head_lr or schedule.lr},
+            {"params": rest, "lr": head_lr or schedule.lr},
         ]
         optimizer = schedule.optimizer_for([group for group in groups if group["params"]])
         if schedule.milestones is not None:
@@ -148,7 +151,7 @@ class Model(LightningModule):
         figures = {name: value for name, value in figures.items() if np.isfinite(value)}
         # With neither figure, the latest epoch counts as the best.
         choice = figures.get(self.schedule.select, figures.get("loss", -self.current_epoch))
-        self.log_dict({f"val/{name}": value for name, value in figures.items()})
+        self.log_dict({f"val/{name}": float(value) for name, value in figures.items()})
         self.log("selection", float(choice), logger=False)
 
 

@@ -64,6 +64,8 @@ class Schedule:
 
     Attributes:
         optimizer: ``name`` (``adam``, ``adamw`` or ``sgd``) and its arguments.
+        head_lr_sum: Without ``head_lr``, the head's rate is this over the number of values in the
+            feature map, which is 192 for EdgeFace and 25,088 for ArcFace.
         milestones: The epochs at which the rates fall by ``gamma``; by default, a cosine.
         select: The validation figure by which the best epoch is kept.
     """
@@ -71,6 +73,7 @@ class Schedule:
     optimizer: dict[str, Any] = field(default_factory=lambda: {"name": "adamw"})
     lr: float = 1e-3
     head_lr: float | None = None
+    head_lr_sum: float | None = None
     clip: float | None = None
     accumulate: Count = 1
     epochs: Count = 3

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from scipy.stats import gaussian_kde
 
 from fiqa_lab.report.figures import dots
-from fiqa_lab.report.style import Chart, Style, line_styles, shortened
+from fiqa_lab.report.style import Chart, Style, line_styles, scorer_styles, shortened
 from fiqa_lab.report.system import SystemResults
 from fiqa_lab.report.tables import Table, text
 from fiqa_lab.report.wording import with_intervals
@@ -131,7 +131,7 @@ def sweep(results: Results) -> Iterator[Chart]:
     for recognizer, rows in results.tables.get(
         "sweep", pd.DataFrame(columns=["recognizer"])
     ).groupby("recognizer", sort=False):
-        legend, faults = line_styles(rows["scorer"]), rows["fault"].unique()
+        legend, faults = scorer_styles(rows["scorer"]), rows["fault"].unique()
         yield Chart(
             f"sweep_{safe_name(recognizer)}",
             f"Controlled misalignment of {rows['images'].max():,.0f} images of {results.dataset}",

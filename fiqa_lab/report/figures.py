@@ -11,7 +11,15 @@ from matplotlib.ticker import NullLocator
 
 from fiqa_lab.metrics.erc import Curve
 from fiqa_lab.metrics.families import SHOWN
-from fiqa_lab.report.style import BASELINE, COLOURS, Chart, line_styles, percent, shortened
+from fiqa_lab.report.style import (
+    BASELINE,
+    COLOURS,
+    Chart,
+    line_styles,
+    percent,
+    scorer_styles,
+    shortened,
+)
 from fiqa_lab.report.system import SystemResults
 from fiqa_lab.report.wording import headline
 from fiqa_lab.store.tracking import safe_name
@@ -134,13 +142,14 @@ def _panel_groups(system: SystemResults, rows: pd.DataFrame) -> tuple[list[Any],
 
 
 def _coverage(system: SystemResults, attributes: list[str], chosen: pd.DataFrame) -> str:
+    why = "too little data" if len(chosen) < MOST_GROUPS_DRAWN else "room, or for too little data"
     return " ".join(
-        system.coverage(a, list(where(chosen, attribute=a)["group"])) for a in attributes
+        system.coverage(a, list(where(chosen, attribute=a)["group"]), why) for a in attributes
     )
 
 
 def curves(system: SystemResults) -> Iterator[Chart]:
-    styles = line_styles(system.results.tables["summary"]["scorer"])
+    styles = scorer_styles(system.results.tables["summary"]["scorer"])
 
     def draw(own: pd.DataFrame, normalised: bool, top: float, ax: Axes) -> None:
         for scorer, rows in own.groupby("scorer", sort=False):
@@ -201,7 +210,7 @@ def deployed(system: SystemResults, attribute: str) -> Iterator[Chart]:
     rows = rows[(own | (rows["attribute"] == "all")) & rows["value"].notna()]
     measures = [measure for measure in ("fnmr", "fmr") if measure in set(rows["measure"])]
     rows = rows[rows["measure"].isin(measures)]
-    styles = line_styles(system.results.tables["summary"]["scorer"])
+    styles = scorer_styles(system.results.tables["summary"]["scorer"])
 
     def draw(own: pd.DataFrame, measure: str, ax: Axes) -> None:
         for scorer, points in where(own, measure=measure).groupby("scorer", sort=False):

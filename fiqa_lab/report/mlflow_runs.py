@@ -1,25 +1,41 @@
 """A study in MLflow: a parent run with the files, and a child per combination to compare."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fiqa_lab.errors import redacted
 from fiqa_lab.report.figures import curve_of
-from fiqa_lab.report.page import write_report
+from fiqa_lab.report.findings import answer
+from fiqa_lab.report.page import TITLES, write_report
+from fiqa_lab.report.style import shortened
+from fiqa_lab.report.system import DISCARD
 from fiqa_lab.store.ownership import written
 from fiqa_lab.store.tracking import Run, metric_name
 from fiqa_lab.studies.gaps import CALIBRATION
+from fiqa_lab.studies.provenance import described
 from fiqa_lab.studies.results import AGGREGATES, Results, where
 
+Tables = dict[str, pd.DataFrame]
 Points = Iterator[tuple[str, float, int]]
 PER_MILLE = np.arange(0, 951, 10)  # steps must be integers; erc.csv has the exact curves
 COMBINATION = ["recognizer", "aligner", "scorer"]
-AREAS = ("auc_n", "auc_n_low", "auc_n_high", "pauc", "r_b", "p_value")
+AREAS = ("auc_n", "auc_n_low", "auc_n_high", "pauc", "r_b")
+MEASURED = ("summary", "verification", "erc", "fairness", "gaps")
+OF_THE_WHOLE = ("scorers", "recognizers", "aligners", "train_seed")
+DEPLOYED = ("discarded", "fmr", "fnmr")
+LEGEND = (
+    "A curve's step is a thousandth discarded. `erc_normalised` is the FNMR over the FNMR at the "
+    "start, shown here at the limit in its name. The whole curves, `erc` and `deployed`, are under "
+    "Model metrics."
+)
 
 
 def _name(measure: str, row: pd.Series, *settings: object) -> str:
@@ -28,35 +44,55 @@ def _name(measure: str, row: pd.Series, *settings: object) -> str:
     return metric_name(*group, measure, *settings)
 
 
-def _points(tables: dict[str, pd.DataFrame]) -> Points:
+def _values(tables: Tables) -> Points:
+    """The few figures that people compare. The parent's tables have the rest."""
     for _, row in tables["summary"].iterrows():
-        yield from (
-            (_name(key, row, row["convention"], f"{row['limit']:g}"), row[key], 0) for key in AREAS
-        )
-    for _, row in tables["verification"].iterrows():
-        for key in ("threshold", "fmr", "fnmr", "accuracy", "failed", "tar_at_1e-4", "rank1"):
-            yield _name(key, row), row.get(key, np.nan), 0
-        yield from ((_name(key, row), x, 0) for key, x in row.filter(like="accuracy_").items())
-    for (convention, *_), rows in tables["erc"].groupby(["convention", "attribute", "group"]):
-        steps = PER_MILLE if convention == "fixed" else PER_MILLE[::5]
-        name, values = _name("erc", rows.iloc[0], convention), curve_of(rows).at(steps / 1000)
-        yield from ((name, value, step) for value, step in zip(values, steps, strict=True))
-    for _, row in tables["fairness"].iterrows():
-        if row["measure"] == "fmr_ratio":
-            yield _name("fmr_ratio", row, f"{row['discard']:.3g}"), row["value"], 0
-        elif pd.notna(row["discard"]):
-            yield _name("deployed", row, row["measure"]), row["value"], round(1000 * row["discard"])
-        elif pd.notna(row["limit"]):
-            yield _name(row["measure"], row, f"{row['limit']:g}"), row["value"], 0
-            yield _name("p_value_equal_start", row, f"{row['limit']:g}"), row["p_value"], 0
-        else:
-            yield _name(row["measure"], row), row["value"], 0
+        area = row["convention"], f"{row['limit']:g}"
+        keys = (*AREAS, "pauc_low", "pauc_high") if row["attribute"] == "all" else AREAS
+        yield from ((_name(key, row, *area), row[key], 0) for key in keys)
+    for _, row in where(tables["verification"], attribute="all").iterrows():
+        yield from ((key, row[key], 0) for key in ("fmr", "fnmr", "accuracy", "failed"))
+    for _, row in where(_deployed(tables), discard=DISCARD).iterrows():
+        yield _name("at_discard", row, f"{DISCARD:g}", row["measure"]), row["value"], 0
     for _, row in tables.get("gaps", pd.DataFrame()).iterrows():
         level = "calibration" if row["set_by"] == CALIBRATION else f"{row['discard']:g}"
         yield _name("discard_ratio", row, level), row["ratio"], 0
     for _, row in tables.get("alignment", pd.DataFrame()).iterrows():
-        for key in ("mean_aligned", "mean_cropped", "shift_sd", "spearman", "flipped"):
-            yield _name("alignment", row, key), row.get(key, np.nan), 0
+        if row["attribute"] == "all":
+            for key in ("shift_sd", "spearman", "flipped"):
+                yield _name("alignment", row, key), row.get(key, np.nan), 0
+
+
+def _deployed(tables: Tables) -> pd.DataFrame:
+    return tables["fairness"][tables["fairness"]["measure"].isin(DEPLOYED)]
+
+
+def _normalised(tables: Tables) -> Points:
+    """It ends at the limit in its name, so the last point, which MLflow shows, is as labelled."""
+    limit = tables["summary"]["limit"].iloc[0]
+    steps = np.unique(np.r_[np.arange(0, 1000 * limit, 5), 1000 * limit].round())
+    for convention, rows in where(tables["erc"], attribute="all").groupby("convention", sort=False):
+        curve, name = curve_of(rows), metric_name("erc_normalised", convention, f"{limit:g}")
+        if curve.fnmr[0] > 0 and np.isfinite(values := curve.at(steps / 1000)).all():
+            yield from zip(repeat(name), values / curve.fnmr[0], steps)
+
+
+def _whole_curves(tables: Tables) -> Points:
+    for (convention, *_), rows in tables["erc"].groupby(["convention", "attribute", "group"]):
+        steps = PER_MILLE if convention == "fixed" else PER_MILLE[::5]
+        name = _name("erc", rows.iloc[0], convention)
+        yield from zip(repeat(name), curve_of(rows).at(steps / 1000), steps)
+    for _, row in _deployed(tables).iterrows():
+        yield _name("deployed", row, row["measure"]), row["value"], round(1000 * row["discard"])
+
+
+def _log_metrics(tables: Tables, run: Run) -> None:
+    """A page lists metrics as they were logged: the headline, its curve, and the groups last."""
+    headline, *others = _values(tables)
+    run.metrics([headline])
+    run.metrics(_normalised(tables))
+    run.metrics(sorted(others, key=lambda point: point[0].startswith("by_")))
+    run.curves(_whole_curves(tables), end=1000)
 
 
 def _log_files(results: Results, folder: Path, parent: Run) -> None:
@@ -78,7 +114,14 @@ def _log_files(results: Results, folder: Path, parent: Run) -> None:
             text = redacted(ours["config.yaml"].read_text(encoding="utf-8"))
             (copy / "config.yaml").write_text(text, encoding="utf-8")
         if parent.takes_faces:
-            _send({n: path for n, path in ours.items() if n.endswith((".html", ".png"))}, parent)
+            _send(
+                {
+                    n: path
+                    for n, path in ours.items()
+                    if n.endswith((".html", ".png", ".pdf", ".svg"))
+                },
+                parent,
+            )
         else:
             write_report(results, copy, {}, None)
         files = (path for path in copy.rglob("*") if path.is_file())
@@ -90,29 +133,68 @@ def _send(files: dict[str, Path], run: Run) -> None:
         run.file(path, name.rpartition("/")[0] or None)
 
 
+def _plain(text: str) -> str:
+    """Users' labels stay text in Markdown."""
+    return re.sub(r"[\\`*_\[\]<>&|~#!]", lambda mark: f"&#{ord(mark[0])};", text)
+
+
+def _with_seed(name: str, about: dict[str, Any]) -> str:
+    return f"{name} | seed {about['seed']}" if about.get("seed") else name
+
+
+def _scorer_name(title: str, about: dict[str, Any]) -> str:
+    return described(title, about["scorers"].get(title, {}).get("changed", {}))
+
+
+def parent_name(study: str, dataset: str, about: dict[str, Any]) -> str:
+    changed = {s["name"]: s["changed"] for s in about["scorers"].values() if s["changed"]}
+    name = " | ".join([f"{TITLES[study]}: {dataset}", *map(described, changed, changed.values())])
+    return _with_seed(shortened(name, 200), about)
+
+
+def _settings_of(row: pd.Series, about: dict[str, Any]) -> dict[str, Any]:
+    """The study's settings, less those of the scorers and recognisers of other children."""
+    scorer = about["scorers"].get(row["scorer"], {})
+    own = {"scorer": {scorer.get("name")}, "recognizer": {row["recognizer"], row["probe"]}}
+    found = {}
+    for key, value in about["settings"].items():
+        group, name, *_ = f"{key}.".split(".")
+        if key not in OF_THE_WHOLE and (group not in own or name in own[group]):
+            found[key] = value
+    if scorer.get("train_seed") is not None:
+        found["train_seed"] = scorer["train_seed"]
+    return found
+
+
+def _introduce(run: Run, results: Results, params: dict[str, Any], text: str) -> None:
+    shared = {"study": results.study, "dataset": results.dataset, "pairs": results.pairs}
+    if content := results.about["data"]["hash"]:
+        shared["dataset_hash"] = content
+        run.dataset(results.dataset, content, "evaluation")
+    run.params(params | shared)
+    run.describe(text)
+
+
 def log_study(results: Results, folder: Path, parent: Run) -> None:
     if not parent.takes_rows:
         results = results.for_sharing()
-    shared = {"study": results.study, "dataset": results.dataset, "pairs": results.pairs}
-    parent.params(shared | {f"trained_by.{name}": run for name, run in results.trained_by.items()})
+    link = f"[Open the report]({parent.page('artifacts/report.html')})"
+    findings = (f"**{q}.** {_plain(' '.join(text))}" for q, text in answer(results).items())
+    trained = {f"trained_by.{name}": run for name, run in results.trained_by.items()}
+    _introduce(parent, results, results.about["settings"] | trained, "\n\n".join([link, *findings]))
     _log_files(results, folder, parent)
-
-    tables = {
-        n: t
-        for n, t in results.tables.items()
-        if n in ("summary", "verification", "erc", "fairness", "gaps")
-    }
+    tables = {name: table for name, table in results.tables.items() if name in MEASURED}
     if "alignment" in results.tables:
         tables["alignment"] = results.tables["alignment"].rename(columns={"detector": "aligner"})
     for _, row in tables["summary"].drop_duplicates(COMBINATION).iterrows():
         keys = row[COMBINATION].to_dict()
         own = {n: where(t, **{k: v for k, v in keys.items() if k in t}) for n, t in tables.items()}
-        title = f"{keys['scorer']} | {keys['recognizer']} | {keys['aligner']}"
-        with parent.tracker.run(title, parent=parent) as child:
-            made = {
-                f"{k}_run": results.trained_by[v]
-                for k, v in keys.items()
-                if v in results.trained_by
-            }
-            child.params(keys | row[["probe", "scorer_aligner"]].to_dict() | shared | made)
-            child.metrics(_points(own))
+        scorer = shortened(_scorer_name(row["scorer"], results.about), 120)
+        name = " | ".join([scorer, row["recognizer"], row["aligner"], results.dataset])
+        made = {
+            f"{k}_run": results.trained_by[v] for k, v in keys.items() if v in results.trained_by
+        }
+        params = _settings_of(row, results.about) | row[["probe", "scorer_aligner"]].to_dict()
+        with parent.tracker.run(_with_seed(name, results.about), parent=parent) as child:
+            _introduce(child, results, params | keys | made, f"{link}. {LEGEND}")
+            _log_metrics(own, child)

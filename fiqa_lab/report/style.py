@@ -1,14 +1,15 @@
-"""How figures look. A chart is drawn as one PNG file, and panel by panel for the page."""
+"""How figures look. A chart is drawn whole as files, and panel by panel for the page."""
 
 import base64
 import io
 import re
 import warnings
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ STYLE = {
     "text.parse_math": False,  # a label with dollar signs is text
     "svg.fonttype": "none",  # the browser sets the text, in any script that it has a font for
     "svg.hashsalt": "fiqa_lab",
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "font.size": 9,
     "axes.titlesize": 10,
     "axes.spines.top": False,
@@ -37,15 +39,61 @@ STYLE = {
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4e9c", "#7a5230")
 #: Their numbers share no factor, so that styles differ in grey too.
 DASHES, MARKERS = ("-", "--", "-."), "os^Dvx+"
+#: A scorer's place here sets its style, so new ones go at the end.
+OUR_SCORERS = (
+    *("swift", "norm", "serfiq", "crfiqa", "sdd", "magface", "faceqan", "diffiqa_r"),
+    *("brisque", "grafiqs", "ediffiqa", "faceqan_quick", "niqe", "pfe", "faceqnet", "rankiqa"),
+    *("pcnet", "lightqnet", "diffiqa", "swift_v1", "prefiqs", "froq", "carpm", "components"),
+)
+SCORER_DASHES: tuple[Any, ...] = (
+    "-",
+    (0, (4, 1.5)),
+    (0, (5, 1.2, 1, 1.2)),
+    (0, (2, 1)),
+    (0, (9, 2)),
+)
+SCORER_MARKERS = "os^DvP<X>*p"
+#: Any other name has hollow markers, on a broken line.
+OTHER_DASHES = (*SCORER_DASHES[1:], (0, (5, 1, 1, 1, 1, 1)), (0, (3, 3)))
+OTHER_LOOKS = list(product(OTHER_DASHES, SCORER_MARKERS))
+VECTOR = ("pdf", "svg")
 BASELINE: dict[str, Any] = {"color": "#777777", "linestyle": ":"}
 PANEL = (3.4, 2.5)  # inches: at its own size, it fits a phone
 Style = dict[str, Any]
 
 
+def scorer_styles(names: Iterable[str]) -> dict[str, Style]:
+    """A scorer's style follows from its name alone, and its dash and marker tell it in grey.
+
+    Only if two of the user's own names draw the same does the later one take the next.
+    """
+    found = {"random": BASELINE}
+    taken: set[int] = set()
+    for name in sorted(set(names := list(names)) - found.keys()):
+        if name in OUR_SCORERS:
+            place = OUR_SCORERS.index(name)
+            marker, fill = SCORER_MARKERS[place % len(SCORER_MARKERS)], "auto"
+            dash = SCORER_DASHES[place % len(SCORER_DASHES)]
+        else:
+            place = zlib.crc32(name.encode()) % len(OTHER_LOOKS)
+            while place in taken and len(taken) < len(OTHER_LOOKS):
+                place = (place + 1) % len(OTHER_LOOKS)
+            taken.add(place)
+            (dash, marker), fill = OTHER_LOOKS[place], "white"
+        found[name] = {
+            "color": COLOURS[place % len(COLOURS)],
+            "linestyle": dash,
+            "marker": marker,
+            "markerfacecolor": fill,
+            "markevery": (0.05 + 0.03 * (place % 5), 0.2),  # so that close curves' markers differ
+        }
+    return {name: found[name] for name in names}
+
+
 def line_styles(names: Iterable[str]) -> dict[str, Style]:
-    """A colour, a dash and a marker for each name. Chance and the whole set are grey."""
+    """A colour, a dash and a marker for each group. The whole set is grey."""
     names = list(dict.fromkeys(names))
-    coloured = [name for name in names if name not in ("random", "all")]
+    coloured = [name for name in names if name != "all"]
     found = {
         name: {"color": colour, "linestyle": dash, "marker": marker, "markevery": 0.2}
         for name, colour, dash, marker in zip(
@@ -77,7 +125,7 @@ def _fonts_for(character: str) -> tuple[str, ...]:
 
 
 @contextmanager
-def _styled(text: str = "") -> Iterator[None]:
+def styled(text: str = "") -> Iterator[None]:
     more = {
         name for character in set(text) if not character.isascii() for name in _fonts_for(character)
     }
@@ -96,9 +144,10 @@ def figure(
     legend: dict[str, Style] | None = None,
     panel: tuple[float, float] = PANEL,
     labels: str = "",
+    vector: bool = False,
 ) -> Iterator[np.ndarray]:
     """Yields a grid of axes, then drops the unused ones and saves the figure."""
-    with _styled(title + labels + "".join(legend or ())):
+    with styled(title + labels + "".join(legend or ())):
         width = max(panel[0] * columns + (2.2 if legend else 0), 6.5)
         height = max(panel[1] * rows + 0.4, 0.2 * len(legend or ()) + 0.8)
         sheet = Figure((width, height), layout="constrained")
@@ -108,25 +157,37 @@ def figure(
             unused.remove()
         sheet.suptitle(title, x=0.01, ha="left", fontweight="bold", wrap=True)
         if legend:
-            handles = [Line2D([], [], **style) for style in legend.values()]
-            # Matplotlib hides a label that starts with an underscore.
-            names = [re.sub("^_", " _", name) for name in legend]
-            sheet.legend(handles, names, loc="outside right center")
+            add_legend(sheet, legend, loc="outside right center")
         path.parent.mkdir(parents=True, exist_ok=True)
         sheet.savefig(path, dpi=110)
+        sheet.set_layout_engine("none")  # it is laid out, which is most of the time
+        save_vector(sheet, path, VECTOR if vector else ())
 
 
-def _address(sheet: Figure) -> str:
+def add_legend(sheet: Figure, legend: dict[str, Style], **settings: Any) -> None:
+    handles = [Line2D([], [], **style | {"markevery": None}) for style in legend.values()]
+    # Matplotlib hides a label that starts with an underscore.
+    sheet.legend(handles, [re.sub("^_", " _", name) for name in legend], **settings)
+
+
+def save_vector(sheet: Figure, path: Path, formats: Iterable[str]) -> None:
+    """Undated, so that the same figure is the same file."""
+    for kind in formats:
+        undated = {"pdf": "CreationDate", "svg": "Date"}[kind]
+        sheet.savefig(path.with_suffix(f".{kind}"), metadata={undated: None})
+
+
+def address(sheet: Figure) -> str:
     sheet.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
 
 
 @cache
 def _swatch(style: tuple[tuple[str, Any], ...]) -> str:
-    with _styled():
+    with styled():
         sheet = Figure((0.5, 0.14))
         sheet.add_artist(Line2D([0, 0.5, 1], [0.5] * 3, **dict(style) | {"markevery": [1]}))
-        return _address(sheet)
+        return address(sheet)
 
 
 @dataclass
@@ -153,7 +214,7 @@ class Chart:
         shape, labels = (rows, -(-len(self.panels) // rows)), self.labels + self.caption
         labels += "".join(title for title, _ in self.panels)
         path, size = folder / f"{self.name}.png", (PANEL[0], self.height)
-        with figure(path, self.title, *shape, self.legend, size, labels) as axes:
+        with figure(path, self.title, *shape, self.legend, size, labels, vector=True) as axes:
             for ax, panel in zip(axes.flat, self.panels, strict=False):
                 self._draw(ax, *panel)
 
@@ -164,12 +225,12 @@ class Chart:
     def for_page(self) -> dict[str, Any]:
         panels = []
         for title, draw in self.panels:
-            with _styled(self.labels + title):
+            with styled(self.labels + title):
                 sheet = Figure((PANEL[0], self.height), layout="tight" if self.labels else None)
                 if not self.labels:  # fixed margins take half the time
                     sheet.subplots_adjust(0.2, 0.18, 0.95, 0.89)
                 self._draw(sheet.subplots(), title, draw)
-                panels.append((title, _address(sheet)))
+                panels.append((title, address(sheet)))
         legend = [(name, _swatch(tuple(style.items()))) for name, style in self.legend.items()]
         return {"caption": self.caption, "panels": panels, "legend": legend}
 

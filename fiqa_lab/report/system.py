@@ -72,15 +72,17 @@ class SystemResults:
         name = "Everyone" if attribute == "all" else group
         return f"{name} ({people:,.0f} {'person' if people == 1 else 'people'})"
 
-    def coverage(self, attribute: str, shown: list[str]) -> str:
+    def coverage(self, attribute: str, shown: list[str], why: str = "too little data") -> str:
         """Says whom a table or figure of these groups does not show."""
         rows = self("verification", attribute=attribute)
         unlabelled = 1 - rows["images"].sum() / self.overall["images"]
         text = f"{share(unlabelled).capitalize()} of the images have no {attribute} label."
+        if attribute in self.results.about.get("with_hidden_groups", ()):
+            text = text.removesuffix(".") + ", or are of a group that this copy leaves out."
         if unlabelled == 0:
             text = f"Every image is labelled by {attribute}."
         if left_out := [self.label(attribute, g) for g in rows["group"] if g not in shown]:
-            text += f" Left out, for too little data: {listing(left_out, len(left_out))}."
+            text += f" Left out, for {why}: {listing(left_out, len(left_out))}."
         return text
 
     def in_service(self, table: str, **values: object) -> pd.DataFrame:

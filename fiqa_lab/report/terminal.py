@@ -10,7 +10,7 @@ from fiqa_lab.report.style import shortened
 from fiqa_lab.report.system import SystemResults
 from fiqa_lab.report.tables import baseline, text
 from fiqa_lab.report.wording import headline, with_intervals
-from fiqa_lab.store.tracking import SQLITE
+from fiqa_lab.store.tracking import Run
 from fiqa_lab.studies.results import Results
 
 
@@ -60,7 +60,12 @@ def _areas(systems: list[SystemResults], width: int) -> str:
     return "\n".join(lines + (["The report has the rest."] if count < len(systems) else []))
 
 
-def ui_command(address: str) -> str:
-    if not address.startswith(SQLITE):
-        return address
-    return f"MLFLOW_DISABLE_TELEMETRY=true mlflow ui --backend-store-uri {shlex.quote(address)}"
+def point_to_mlflow(run: Run) -> None:
+    """The link opens the experiment's runs. MLflow's front page is about tracing."""
+    address = run.tracker.address
+    if not address.startswith(("http://", "https://")):
+        store = f"--backend-store-uri {shlex.quote(address)}"
+        print(f"MLflow: MLFLOW_DISABLE_TELEMETRY=true mlflow ui {store}")
+        print(f"  then open http://127.0.0.1:5000/{run.experiment_page}")
+    else:
+        print(f"MLflow: {address.rstrip('/')}/{run.experiment_page}")

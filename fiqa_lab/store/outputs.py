@@ -22,7 +22,12 @@ from fiqa_lab.store.ownership import Record, passes, unchanged, written
 #: Lists the files that a run reads. It is called only when there is something to replace.
 Inputs = Callable[[], Iterable[Path]]
 #: The file whose presence says that a folder's result is whole.
-MARKERS = {"study": "study.json", "model": "model.ckpt"}
+MARKERS = {
+    "study": "study.json",
+    "model": "model.ckpt",
+    "comparison": "table.csv",
+    "frames": "frames.csv",
+}
 
 
 class FileOutput:

@@ -18,7 +18,7 @@ FORMAT = 1
 
 @dataclass
 class Record:
-    """What a folder holds (``study``, ``model`` or ``downloads``), and each file's hash by name."""
+    """What a folder holds (a ``study`` or ``downloads``, say), and each file's hash by name."""
 
     kind: str
     files: dict[str, str]

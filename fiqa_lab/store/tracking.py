@@ -13,15 +13,16 @@ import numpy as np
 import requests
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunInfo
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunInfo
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from fiqa_lab.errors import UserError, without_password
 
-FORMAT = 1
+FORMAT = 2
 SQLITE = "sqlite:///"
 TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on traces
+TRAINING_PAGES = "workflowType=machine_learning"  # the same, in a link
 UNREACHABLE = (MlflowException, SQLAlchemyError, requests.RequestException)
 
 # MLflow would otherwise retry a dead server for minutes, and print links for every child run.
@@ -93,11 +94,17 @@ class Tracker:
             ) from None
 
     def _experiment(self, name: str, artifacts: str | None) -> str:
-        if not self.client.get_experiment_by_name(name):
-            with suppress(MlflowException):  # on a server, another job may get there first
+        if not (found := self.client.get_experiment_by_name(name)):
+            try:
                 return self.client.create_experiment(name, artifacts, TRAINING_VIEW)
-        found = self.client.get_experiment_by_name(name)
-        if not found or found.lifecycle_stage != "active":
+            except MlflowException as error:
+                # On a server, another job may have got there first.
+                if not (found := self.client.get_experiment_by_name(name)):
+                    raise UserError(
+                        f"MLflow at {self.address} refused to create the experiment '{name}' "
+                        f"({_cause(error)}).\nSet mlflow.experiment= to one that you may write to."
+                    ) from None
+        if found.lifecycle_stage != "active":
             raise UserError(f"MLflow's experiment '{name}' is deleted. Set mlflow.experiment=NAME.")
         return found.experiment_id
 
@@ -154,15 +161,43 @@ class Run:
         self.takes_faces = local or tracker.upload_faces
         self.takes_rows = local or tracker.upload_rows
 
+    @property
+    def experiment_page(self) -> str:
+        """Its experiment's list of runs, from the root of MLflow's UI."""
+        return f"#/experiments/{self.experiment}/runs?{TRAINING_PAGES}"
+
+    def page(self, below: str = "") -> str:
+        return f"#/experiments/{self.experiment}/runs/{self.id}/{below}?{TRAINING_PAGES}"
+
+    def describe(self, markdown: str) -> None:
+        """The text at the top of its page."""
+        self.client.set_tag(self.id, "mlflow.note.content", markdown[:5000])
+
+    def dataset(self, title: str, content_hash: str, use: str) -> None:
+        """Names the data as an input. Nothing of where it lies is sent."""
+        data = Dataset(title[:500], content_hash, "code", '{"tags": {}}')
+        self.client.log_inputs(
+            self.id, [DatasetInput(data, [InputTag("mlflow.data.context", use)])]
+        )
+
     def params(self, values: Mapping[str, object]) -> None:
-        self.client.log_batch(self.id, params=[Param(k, str(v)[:6000]) for k, v in values.items()])
+        names = (re.sub(r"[^\w.\-/ ]", "_", name) for name in values)
+        batch = [Param(k, str(v)[:6000]) for k, v in zip(names, values.values(), strict=True)]
+        self.client.log_batch(self.id, params=batch)
 
     def metrics(self, points: Iterable[tuple[str, float, int]]) -> None:
         """Logs names, values and steps. What is undefined is left out."""
+        self._log([point for point in points if np.isfinite(point[1])])
+
+    def curves(self, points: Iterable[tuple[str, float, int]], end: int) -> None:
+        """A run's page would show a curve's last point as its value, so each ends undefined."""
+        defined = [point for point in points if np.isfinite(point[1])]
+        self._log(defined + [(name, np.nan, end) for name in sorted({n for n, *_ in defined})])
+
+    def _log(self, points: list[tuple[str, float, int]]) -> None:
+        # A metric's page plots against time at first, so a step is also a millisecond.
         now = int(time.time() * 1000)
-        batch = [
-            Metric(name, float(x), now, int(step)) for name, x, step in points if np.isfinite(x)
-        ]
+        batch = [Metric(name, float(x), now + int(step), int(step)) for name, x, step in points]
         self.client.log_batch(self.id, metrics=batch)
 
     def file(self, path: Path, folder: str | None = None) -> None:

@@ -16,6 +16,8 @@ from fiqa_lab.studies.fairness import fairness_rows
 from fiqa_lab.studies.protocol import Protocol, within_labels
 from fiqa_lab.studies.verification import Row, Trial
 
+AREA = ["recognizer", "aligner", "scorer", "convention", "limit"]
+
 
 @dataclass
 class Settings:
@@ -41,6 +43,11 @@ class Settings:
         curves = rejection.curves(self.conventions, self.operating, weights, max(self.limits))
         return [curves[convention].auc_n(limit) for convention, limit in self.areas]
 
+    def both_areas(self, rejection: Rejection, weights: np.ndarray) -> np.ndarray:
+        """AUC_N and pAUC for each of ``areas``."""
+        curves = rejection.curves(self.conventions, self.operating, weights, max(self.limits))
+        return np.array([(curves[c].auc_n(to), curves[c].pauc(to)) for c, to in self.areas])
+
 
 @dataclass
 class Measured:
@@ -52,6 +59,7 @@ class Measured:
 
     summary: list[Row] = field(default_factory=list)
     points: list[pd.DataFrame] = field(default_factory=list)
+    resamples: list[pd.DataFrame] = field(default_factory=list)
     fairness: list[Row] = field(default_factory=list)
     estimates: list[Estimate] = field(default_factory=list)
     shuffled: list[tuple[list[Row], np.ndarray]] = field(default_factory=list)
@@ -94,6 +102,7 @@ class Curves:
             | {"r_b": np.nan, "p_value": np.nan, "reason": reason}
             | dict.fromkeys(("gain_low", "gain_high", "gain_p_value"), np.nan)
             | {"gain_verdict": NOT_SHOWN if group == EVERYONE else ""}
+            | {"pauc_low": np.nan, "pauc_high": np.nan}
             for convention, limit in settings.areas
         ]
         if not defined:
@@ -111,12 +120,12 @@ class Curves:
                 )
             )
         draws = resampling.bootstrap(
-            lambda weights: settings.auc_n(rejection, weights),
+            lambda weights: settings.both_areas(rejection, weights),
             comparisons.person,
             settings.resamples,
             settings.seed,
-        ).reshape(-1, len(rows))
-        for row, column in zip(rows, draws.T, strict=True):
+        ).reshape(-1, len(rows), 2)
+        for row, (column, paucs) in zip(rows, draws.transpose(1, 2, 0), strict=True):
             curve, limit = curves[row["convention"]], row["limit"]
             row |= {"pauc": curve.pauc(limit), "auc_n": curve.auc_n(limit)}
             if np.isnan(row["auc_n"]):
@@ -124,7 +133,11 @@ class Curves:
                 row["reason"] = "refitting needs an FMR" if unfit else "no pairs left at this limit"
                 continue
             row["auc_n_low"], row["auc_n_high"] = resampling.interval(column, row["auc_n"])
+            row["pauc_low"], row["pauc_high"] = resampling.interval(paucs, row["pauc"])
             self.found.estimates.append(Estimate(row, column))
+            if group == EVERYONE:
+                drawn = {"resample": np.arange(len(column)), "auc_n": column, "pauc": paucs}
+                self.found.resamples.append(pd.DataFrame({k: row[k] for k in AREA} | drawn))
             if curve.steps:  # the bound assumes that the threshold stays put
                 row["auc_n_best"] = best_pauc(fnmr0, limit) / (fnmr0 * limit)
         return rows

@@ -1,6 +1,6 @@
 """Whether discarding changes the FMR: it rises if the images that stay are the more alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,8 +9,12 @@ from fiqa_lab.metrics import resampling
 from fiqa_lab.metrics.bias import LEAST_FALSE_MATCHES
 from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.families import Claims, verdicts
+from fiqa_lab.studies.curves import Settings
 from fiqa_lab.studies.gaps import DISCARDS, Gate
 from fiqa_lab.studies.verification import Row, Trial
+
+#: A row for the FMR after discarding over that before, and each person's influence on it.
+Shift = tuple[Row, np.ndarray]
 
 
 def _pull(a: np.ndarray, b: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -31,28 +35,29 @@ def fmr_influence(comparisons: Comparisons, threshold: float, kept: np.ndarray) 
     return np.bincount(comparisons.person, _pull(false.a, false.b, kept) - everything)
 
 
-def fmr_rows(trials: Sequence[tuple[Trial, list[Gate]]], margin: float) -> list[Row]:
-    """For each scorer at the largest share and at a calibration's threshold, as one family."""
-    rows: list[Row] = []
-    pulls = []
-    for trial, gates in trials:
-        comparisons = trial.comparisons[EVERYONE]
-        before = comparisons.rates(trial.threshold)[0]
-        for gate in (g for g in gates if g.keys["discard"] not in DISCARDS[:-1]):
-            after = comparisons.rates(trial.threshold, ~gate.gone)[0]
-            if after > 0 and before * comparisons.non_mated >= LEAST_FALSE_MATCHES:
-                row = trial.keys(EVERYONE) | gate.keys
-                rows.append(row | {"measure": "fmr_ratio", "value": after / before})
-                pulls.append(fmr_influence(comparisons, trial.threshold, ~gate.gone))
-    if not rows:
+def fmr_shifts(trial: Trial, gates: list[Gate]) -> Iterator[Shift]:
+    """For each scorer at the largest share and at a calibration's threshold."""
+    comparisons = trial.comparisons[EVERYONE]
+    before = comparisons.rates(trial.threshold)[0]
+    for gate in (g for g in gates if g.keys["discard"] not in DISCARDS[:-1]):
+        after = comparisons.rates(trial.threshold, ~gate.gone)[0]
+        if after > 0 and before * comparisons.non_mated >= LEAST_FALSE_MATCHES:
+            row = trial.keys(EVERYONE) | gate.keys
+            row |= {"measure": "fmr_ratio", "value": after / before}
+            yield row, fmr_influence(comparisons, trial.threshold, ~gate.gone)
+
+
+def fmr_rows(shifts: Sequence[Shift], settings: Settings, margin: float) -> list[Row]:
+    """Tests them as one family."""
+    if not shifts:
         return []
-    options, influence = trials[0][0].protocol.options, np.array(pulls)
+    rows, influence = [row for row, _ in shifts], np.array([pull for _, pull in shifts])
     values, people = np.log([row["value"] for row in rows]), np.arange(influence.shape[1])
     draws = resampling.bootstrap(
         lambda weights: values + influence @ (weights - 1),
         people,
-        options.erc.resamples,
-        options.seed,
+        settings.resamples,
+        settings.seed,
     )
     claims = Claims.of(values, draws.reshape(-1, len(rows)))
     low, high = np.exp(claims.low), np.exp(claims.high)

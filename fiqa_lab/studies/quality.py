@@ -14,19 +14,20 @@ from fiqa_lab.metrics.families import LEVEL, NOT_SHOWN, SHOWN
 from fiqa_lab.pipeline.photos import progress
 from fiqa_lab.settings import Audit
 from fiqa_lab.studies import reasons, remedies
-from fiqa_lab.studies.curves import Curves, Measured, Settings
+from fiqa_lab.studies.curves import AREA, Curves, Measured, Settings
 from fiqa_lab.studies.differences import differences
 from fiqa_lab.studies.evidence import System
-from fiqa_lab.studies.false_matches import fmr_rows
+from fiqa_lab.studies.false_matches import Shift, fmr_rows, fmr_shifts
 from fiqa_lab.studies.gaps import Gaps, gates_of
 from fiqa_lab.studies.protocol import Protocol
-from fiqa_lab.studies.verification import Trial, verification_rows
+from fiqa_lab.studies.verification import Row, Trial, verification_rows
 
 Tables = dict[str, pd.DataFrame]
 
 CURVE = ["recognizer", "aligner", "scorer", "convention", "attribute", "group"]
 COLUMNS = {
     "erc": [*CURVE, "discard", "fnmr", "mated"],
+    "resamples": [*AREA, "resample", "auc_n", "pauc"],
     "fairness": [
         *("recognizer", "aligner", "scorer", "attribute", "group", "measure", "discard", "limit"),
         *("value", "low", "high", "p_value", "reason", "achieved", "verdict"),
@@ -63,30 +64,39 @@ def _measure_inherited(job: int) -> Measured:
 
 def measure(systems: list[System], protocol: Protocol, audit: Audit) -> Tables:
     settings, measured = Settings.of(protocol), []
-    trials = [(Trial.run(system, protocol), gates_of(system, protocol)) for system in systems]
-    for trial, _ in trials:
+    gates = [gates_of(system, protocol) for system in systems]
+    verification: list[Row] = []
+    shifts: list[Shift] = []
+    for system, own in zip(systems, gates, strict=True):
+        trial = Trial.run(system, protocol)  # its pairs can take gigabytes, so none is kept
         measured += _measure_scorers(trial, settings)
+        verification += verification_rows(trial)
+        shifts += fmr_shifts(trial, own)
+        del trial
     between = differences([e for each in measured for e in each.estimates], audit.auc_margin)
 
-    gaps = Gaps(protocol, [gate for _, gates in trials for gate in gates], audit.margin)
+    gaps = Gaps(protocol, [gate for own in gates for gate in own], audit.margin)
     for rows, statistics in (test for each in measured for test in each.shuffled):
         gaps.add_coarse(rows, statistics)
     tested = gaps.tables()
     fairness = [row for each in measured for row in each.fairness]
     for row in (row for row in fairness if "p_value" in row):
         row["verdict"] = SHOWN if row["p_value"] <= LEVEL else NOT_SHOWN
-    fairness += fmr_rows(trials, audit.margin)
+    fairness += fmr_rows(shifts, settings, audit.margin)
 
-    verification = [row for trial, _ in trials for row in verification_rows(trial)]
-    why = [row for t, gates in trials for row in reasons.reason_rows(t.system, protocol, gates)]
-    shown = list(tested.values())
-    cures = [row for trial, _ in trials for row in remedies.remedy_rows(trial, shown, settings)]
+    why: list[Row] = []
+    cures: list[Row] = []
+    for system, own in zip(systems, gates, strict=True):
+        why += reasons.reason_rows(system, protocol, own)
+        cures += remedies.remedy_rows(system, protocol, list(tested.values()), settings)
     points = [curve for each in measured for curve in each.points]
+    drawn = [table for each in measured for table in each.resamples]
     counts = dict.fromkeys(("errors", "false_matches"), "Int64")
     return {
         "verification": pd.DataFrame(verification).astype(counts),
         "summary": pd.DataFrame([row for each in measured for row in each.summary]),
         "erc": pd.concat(points) if points else pd.DataFrame(columns=COLUMNS["erc"]),
+        "resamples": pd.concat(drawn) if drawn else pd.DataFrame(columns=COLUMNS["resamples"]),
         "differences": between,
         "fairness": pd.DataFrame(fairness, columns=COLUMNS["fairness"]),
         **tested,

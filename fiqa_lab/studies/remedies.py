@@ -17,8 +17,10 @@ from fiqa_lab.metrics.families import SHOWN
 from fiqa_lab.metrics.quantiles import QuantileRepair
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.studies.curves import Settings
+from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.fairness import outcomes
 from fiqa_lab.studies.gaps import DISCARDS
+from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.results import where
 from fiqa_lab.studies.verification import Row, Trial
 
@@ -42,15 +44,19 @@ def equalised(quality: np.ndarray, group: np.ndarray, person: np.ndarray, seed: 
     return repaired
 
 
-def remedy_rows(trial: Trial, tested: list[pd.DataFrame], settings: Settings) -> Iterator[Row]:
+def remedy_rows(
+    system: System, protocol: Protocol, tested: list[pd.DataFrame], settings: Settings
+) -> Iterator[Row]:
     """``tested`` are the tables of gaps and trends."""
-    protocol = trial.protocol
     shown: dict[tuple[str, str], None] = {}
     for table in tested:
-        own = where(table, verdict=SHOWN, **trial.system.keys)
+        own = where(table, verdict=SHOWN, **system.keys)
         shown |= dict.fromkeys(zip(own["scorer"], own["attribute"], strict=True))
+    if not shown:
+        return
+    trial = Trial.run(system, protocol)
     for scorer, attribute in shown:
-        rating = trial.system.ratings[scorer]
+        rating = system.ratings[scorer]
         group = np.where(protocol.counted, protocol.numbers(attribute), -1)
         both = rating.quality, equalised(rating.quality, group, protocol.person, settings.seed)
         share = DISCARDS[-1]

@@ -2,19 +2,23 @@
 
 import json
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from math import nan
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import yaml
 
 from fiqa_lab.data.tables import read_table, write_table
 from fiqa_lab.errors import NAMES_FOLLOW, UserError, anonymous
+from fiqa_lab.studies.provenance import flat_settings, names_hash
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "study.json"
 #: The tables of every study. Others depend on its kind.
-MEASURES = ("verification", "summary", "erc", "differences", "fairness")
+MEASURES = ("verification", "summary", "erc", "differences", "fairness", "resamples")
 AUDIT = ("gaps", "trends", "reasons", "remedies")
 TABLES = ("scores", *MEASURES, *AUDIT, "images")
 #: The tables that hold no row about an image or a person. Only these are ever shared unasked.
@@ -31,8 +35,9 @@ class Results:
         dataset: Its name, split and degradation, as titles show them.
         kinds: Whether each scorer rates utility for recognition or perceptual quality.
         trained_by: The MLflow run behind each recogniser or scorer that was trained here.
-        about: The seed, date, version and margins; the attributes that are ``ordered``; and the
-            ``training_data`` that a command to repair a scorer would name.
+        about: The seed, date, version and margins; the ``training_data`` that a command to
+            repair a scorer would name; the user's own ``title``; the hashes of the ``data``; all
+            ``settings``; and for the ``scorers``, the entry and the training behind each.
     """
 
     study: str
@@ -71,6 +76,7 @@ class Results:
                 f"could identify someone: {len(hidden)}."
             )
         about = self.about | {"training_data": ""}  # it holds paths
+        about["with_hidden_groups"] = sorted(set(small["attribute"]))
         return replace(self, notes=notes, about=about, tables=tables)
 
     def save(self, folder: Path) -> None:
@@ -84,7 +90,8 @@ class Results:
         (folder / MANIFEST).write_text(json.dumps(content, indent=1))
 
     @classmethod
-    def load(cls, folder: Path) -> "Results":
+    def load(cls, folder: Path, only: Collection[str] | None = None) -> "Results":
+        """A study of any format. ``only`` spares reading the other tables of a current one."""
         if not (folder / MANIFEST).is_file():
             raise UserError(f"{folder} holds no finished study: it has no {MANIFEST}.")
         try:
@@ -98,7 +105,8 @@ class Results:
                 f"{folder / MANIFEST} is damaged, or from a newer fiqa_lab ({error})."
             ) from error
         for name, layout in layouts.items():
-            results.tables[name] = _read(folder / f"{name}.csv", **layout)
+            if only is None or name in only or version < FORMAT:
+                results.tables[name] = _read(folder / f"{name}.csv", **layout)
         if version < 2:
             results = _from_format_1(results)
         if version < 3:
@@ -106,6 +114,8 @@ class Results:
                 f"This study is of format {version}: its tests are not corrected for their number, "
                 "so no claim is made from them. Run it again for verdicts."
             )
+        if version < 4:
+            _from_format_3(results, folder / "config.yaml")
         return results
 
 
@@ -126,6 +136,33 @@ def _from_format_1(results: Results) -> Results:
     overall = where(fairness, attribute="all", measure="discarded")[[*keys, "value"]]
     fairness = fairness.merge(overall.rename(columns={"value": "achieved"}), "left", keys)
     return replace(results, notes=notes, tables=results.tables | {"fairness": fairness})
+
+
+def _from_format_3(results: Results, config: Path) -> None:
+    """Its settings are in its config. It has no hash of its data, and no interval of pAUC."""
+    try:
+        stored = yaml.safe_load(config.read_bytes()) if config.exists() else {}
+        settings, scorers = flat_settings(stored), list(stored.get("scorer", ()))
+    except (yaml.YAMLError, AttributeError) as error:
+        raise UserError(f"{config} is damaged.") from error
+    images = results.tables.get("images", {}).get("image", [])
+    results.about |= {
+        "title": settings.get("dataset.title"),
+        "data": {"hash": None, "names": names_hash(images)},
+        "settings": settings,
+        "scorers": {
+            title: {"name": _entry_of(title, kind, scorers), "changed": {}}
+            | dict.fromkeys(("origin", "train_seed"))
+            for title, kind in results.kinds.items()
+        },
+    }
+    results.about.setdefault("seed", settings.get("seed"))
+    results.tables["summary"] = results.tables["summary"].assign(pauc_low=nan, pauc_high=nan)
+
+
+def _entry_of(title: str, kind: str, scorers: list[str]) -> str:
+    """A file's scores are called after their columns, and further outputs ``scorer.output``."""
+    return "file" if kind == "external" and "file" in scorers else title.partition(".")[0]
 
 
 def where(table: pd.DataFrame, **values: object) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from datetime import date
 from importlib.metadata import version
+from typing import Any
 
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.errors import UserError
@@ -51,7 +52,7 @@ class Study:
     def cautions(self, tables: quality.Tables) -> list[str]:
         return quality.cautions(self.systems, tables)
 
-    def results(self, title: str, whole_set: str | None, training_data: str = "") -> Results:
+    def results(self, title: str, whole_set: str | None, about: dict[str, Any]) -> Results:
         """``whole_set`` names the data set if it is as a paper would have used it."""
         tables = {"scores": scores_table(self.systems, self.protocol)} | self.measure()
         if whole_set and (published := beside_published(whole_set, tables)) is not None:
@@ -71,8 +72,7 @@ class Study:
                 "date": date.today().isoformat(),
                 "version": version("fiqa-lab"),
                 **vars(self.options.audit),
-                "ordered": self.protocol.ordered,
-                "training_data": training_data,
+                **about,
             },
             tables=tables,
         )
