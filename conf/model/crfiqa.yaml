@@ -40,7 +40,7 @@ presets:
     head: {name: map, dropout: 0.5}  # a short run cannot reshape an embedding for a linear head
     output: [0.1, 0.5]
     dropout: 0.0
-    tune: 45  # the whole of EdgeFace's last stage
+    tune: 47  # the whole of EdgeFace's last stage
     degrade: 0.1
     lr: 6.0e-4
     head_lr: null

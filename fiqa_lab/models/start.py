@@ -21,6 +21,19 @@ def starting_network(
 
     A layout starts from random weights, from its ``source``, or from timm's weights of a tag.
     """
+    return _network(architecture, recognizer, own_classes, embeds=False)
+
+
+def embedding_network(
+    architecture: Architecture, recognizer: Recognizer, own_classes: OwnClasses
+) -> Network:
+    """The same for a loss on the embedding, which trains layers that the head may not read."""
+    return _network(architecture, recognizer, own_classes, embeds=True)
+
+
+def _network(
+    architecture: Architecture, recognizer: Recognizer, own_classes: OwnClasses, embeds: bool
+) -> Network:
     layout, source, head = architecture.backbone, None, architecture.head
     if start := architecture.start:
         path = Source().locate(start, "model.start")
@@ -67,7 +80,8 @@ def starting_network(
 
     # A head on the feature map leaves the layers after it unused, which DDP would refuse.
     network.eval().requires_grad_(True)
-    network(torch.rand(2, 3, network.size, network.size)).sum().backward()
+    faces = torch.rand(2, 3, network.size, network.size)
+    (network.embed(faces)[1] if embeds else network(faces)).sum().backward()
     used = [p for p in network.backbone.parameters() if p.grad is not None]
     network.zero_grad()
     network.backbone.requires_grad_(False)
