@@ -20,10 +20,11 @@ from fiqa_lab.builder.parts import Builder
 from fiqa_lab.core.assessor import Assessor
 from fiqa_lab.core.face import Shot
 from fiqa_lab.core.frames import Frame, log_notes
-from fiqa_lab.data.inputs import from_objects
+from fiqa_lab.data.inputs import Inputs
 from fiqa_lab.errors import UserError
 from fiqa_lab.overrides import prepared
 from fiqa_lab.pipeline.scoring import ScoringPass, best_of_each_folder, score_table
+from fiqa_lab.pipeline.videos import with_videos
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.settings import ScoreOptions
 from fiqa_lab.store.files import sha256
@@ -37,7 +38,7 @@ def score(images: Any, *overrides: str, **settings: Any) -> pd.DataFrame:
     """Scores faces as ``python -m fiqa_lab score`` does, and returns its table.
 
     Args:
-        images: A folder, or whatever ``Assessor.assess`` takes, or a list of those.
+        images: A folder, a video, or whatever ``Assessor.assess`` takes, or a list of those.
         overrides: Any of the command's overrides, such as ``"scorer.sdd.weights=model.ckpt"``.
         settings: The same for keys without a dot, such as ``scorer="norm"`` or ``faces="all"``.
             Nothing is kept on disk unless ``cache=True``.
@@ -45,21 +46,25 @@ def score(images: Any, *overrides: str, **settings: Any) -> pd.DataFrame:
     Raises:
         UserError: With the cause and the remedy. An image that fails only gets a status.
     """
-    dataset = from_objects(images)
+    inputs = Inputs.of(images)
     assessor, options = _last_or_load(_words(["cache=false", *overrides], settings))
-    log_notes(dataset.notes)
-    every_face, read = options.faces == "all", dataset.read
-    assert isinstance(assessor.scorer, Scorer) and read
-    if options.cache or not (_one_processor(options) and assessor.scorer.needs_pixels):
+    if options.save_frames:
+        raise UserError("save_frames is the command's. In Python, use Assessor.best_frames.")
+    log_notes(inputs.dataset.notes)
+    every_face, stills = options.faces == "all", inputs.stills
+    assert isinstance(assessor.scorer, Scorer) and stills.read
+    live = not options.cache and _one_processor(options) and assessor.scorer.needs_pixels
+    if live or not len(stills):
+        frames = (Frame(name, partial(stills.read, name)) for name in stills.images["image"])
+        results = assessor.stream(frames, options.faces, options.batch_size)
+    else:
         with _framework():
-            scored = ScoringPass(assessor, dataset, options, every_face)
+            scored = ScoringPass(assessor, stills, options, every_face)
         results = scored.assessments()
         log_notes(scored.notes)
-    else:
-        frames = (Frame(name, partial(read, name)) for name in dataset.images["image"])
-        results = assessor.stream(frames, options.faces, options.batch_size)
-    table = score_table(assessor, results, every_face)
-    return best_of_each_folder(table) if options.best else table
+    results = with_videos(results, inputs, assessor, options)
+    table = score_table(assessor, results, every_face, bool(inputs.videos))
+    return best_of_each_folder(table, inputs.videos) if options.best else table
 
 
 def load_assessor(*words: Any, **settings: Any) -> Assessor:

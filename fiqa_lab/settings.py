@@ -48,6 +48,13 @@ class Options(Runtime):
     out: Path
 
 
+@dataclass
+class Video:
+    rate: Positive
+    best_frames: Count
+    gap: Annotated[float, _number("seconds from 0", lambda x: x >= 0)]
+
+
 @dataclass(kw_only=True)
 class ScoreOptions(Options):
     input: str | None
@@ -56,6 +63,8 @@ class ScoreOptions(Options):
     components: bool
     calibration: Path | None
     contact_sheet: Path | None
+    save_frames: Path | None
+    video: Video
 
 
 @dataclass(kw_only=True)

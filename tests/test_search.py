@@ -111,7 +111,7 @@ def test_score_says_that_it_turned_and_measures_upright(run, portraits):
     Path("in").mkdir()
     Image.fromarray(portraits[0]).save("in/a.png")
     Image.fromarray(portraits[0]).rotate(-90).save("in/b.png")
-    assert "1 faces lay on their side" in run("score", "input=in", "components=true")
+    assert "scored upright: 1." in run("score", "input=in", "components=true")
     table = pd.read_csv("scores.csv")
     assert list(table["turned"]) == [0, 90]
     for name in ("HeadPoseRoll", "LeftwardCropOfTheFaceImage"):

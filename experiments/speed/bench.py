@@ -22,7 +22,7 @@ from fiqa_lab.builder.parts import Builder
 from fiqa_lab.core.face import Face
 from fiqa_lab.core.folders import find_images
 from fiqa_lab.core.images import decode
-from fiqa_lab.data.inputs import from_objects
+from fiqa_lab.data.inputs import Inputs
 from fiqa_lab.nets import unet
 from fiqa_lab.nets.engine import Engine, to_onnx, to_tensor
 from fiqa_lab.pipeline.pipeline import Pipeline
@@ -180,7 +180,7 @@ def files(parts, work, paths, looped):
         ).item()
 
     def stream(chosen):
-        pipeline = Pipeline(from_objects(chosen), checks.options(Options, parts.cfg))
+        pipeline = Pipeline(Inputs.of(chosen).dataset, checks.options(Options, parts.cfg))
         results = pipeline.score(swift, aligner)
         pipeline.run()
         pd.DataFrame({"image": chosen, "score": results()["swift"].values}).to_csv(os.devnull)
@@ -227,7 +227,7 @@ def additions(parts, paths, crops):
     def table(scorer, components=None):
         assessor = Assessor(parts.aligner("mtcnn"), scorer, components=components)
         options = checks.options(Options, parts.cfg)
-        results = ScoringPass(assessor, from_objects(paths), options, False).assessments()
+        results = ScoringPass(assessor, Inputs.of(paths).dataset, options, False).assessments()
         return score_table(assessor, results, False)
 
     sides = (plain,), (swift,), (swift, parts.scorer("components", None))

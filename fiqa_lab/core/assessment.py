@@ -14,13 +14,17 @@ class Assessment:
 
     Attributes:
         image: Its path, or ``<image n>``.
-        status: ``ok``, ``no_face``, ``unreadable``, ``too_large`` or ``undefined``.
+        status: ``ok``, ``no_face``, ``unreadable``, ``too_large``, ``undefined``, or after the
+            last frame of a damaged video ``truncated``.
         accept: The calibration's decision. An image that fails is never accepted.
         reasons: Why the face is poor, the costliest first. Empty for a scorer that gives none.
         outputs: The scorer's further outputs, by name.
         components: With ``components=True``, each from 0 to 100 and as ``NAME.native``.
         face: Its number in the image, from 0 for the most prominent.
         turned: By how many degrees clockwise the face lay in the image. It is scored upright.
+        frame: In a video, the frame's number from 0.
+        time: That frame's, in seconds.
+        track: The number that a face keeps from frame to frame.
     """
 
     image: str
@@ -37,6 +41,9 @@ class Assessment:
     confidence: float | None = None
     components: dict[str, float] = field(default_factory=dict)
     turned: int | None = None
+    frame: int | None = None
+    time: float | None = None
+    track: int | None = None
 
     def as_face(self) -> Face:
         """What an aligner crops. The result must have a box."""

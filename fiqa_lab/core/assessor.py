@@ -1,14 +1,14 @@
-"""Detect, crop, score and decide, on one image or on an endless stream."""
+"""Detect, crop, score and decide, on one image, a video or an endless stream."""
 
 import math
 import os
 import threading
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,7 +22,12 @@ from fiqa_lab.core.frames import Frame, frame, frames
 from fiqa_lab.core.images import BATCH_PIXELS, MAX_PIXELS, BadImage, open_photo
 from fiqa_lab.core.reasons import reasons_of, why_no_face
 from fiqa_lab.core.seeding import content_hash
+from fiqa_lab.core.tracks import BestFrames, Shown, Tracker
+from fiqa_lab.core.video import Moment, is_video, moments
 from fiqa_lab.errors import UserError, unknown
+
+RATE, GAP = 30, 0.5  # frames a second, and seconds between a track's best frames
+Item = tuple[int, Shot | Assessment]  # a face's number, and what is to be rated or has failed
 
 
 class ScoringStep(Protocol):
@@ -104,8 +109,14 @@ class Assessor:
         }
 
     def assess(self, image: Any) -> Assessment:
-        """The prominent face of a path, bytes, a file object, a PIL image or an RGB array."""
-        return next(self.stream([frame(image)]))
+        """The prominent face of a path, bytes, a file object, a PIL image or an RGB array.
+
+        Of a video's path, the best face in any frame.
+        """
+        if (each := frame(image)).path and is_video(each.path):
+            results = (result for result, _ in self.best_frames(image))
+            return max(results, key=lambda r: -math.inf if r.score is None else r.score)
+        return next(self._stills(iter([each]), False, 1))
 
     def assess_all(self, image: Any) -> list[Assessment]:
         """Every face, the most prominent first. An image without one gives its one status."""
@@ -114,29 +125,75 @@ class Assessor:
     def stream(
         self, images: Any, faces: str = "central", batch_size: int = 1
     ) -> Iterator[Assessment]:
-        """Assesses a folder or any iterable in order, taking ``batch_size`` images at a time."""
+        """Assesses a folder or any iterable in order, taking ``batch_size`` images at a time.
+
+        A video among them gives what ``track`` gives.
+        """
         if faces not in ("central", "all"):
             raise unknown("value of faces", faces, ("central", "all"))
-        batches = _decoded(frames(images), max(1, batch_size), self.max_pixels)
-        return (result for batch in batches for result in self._assess(batch, faces == "all"))
+        return self._stream(frames(images), faces == "all", max(1, batch_size))
 
-    def _assess(self, batch: list[Shot | Assessment], every_face: bool) -> Iterator[Assessment]:
-        photos = [
-            item.source for item in batch if isinstance(item, Shot) and item.source is not None
-        ]
-        found = iter(self.aligner.detector(photos, thorough=every_face))
-        items: list[tuple[int, Shot | Assessment]] = []
-        for item in batch:
-            if isinstance(item, Assessment):
-                items.append((0, item))
-            elif not (faces := next(found)):
-                assert item.source is not None
-                reasons = why_no_face(item.source)
-                items.append((0, Assessment(item.name, "no_face", reasons=reasons)))
-            elif every_face:
-                items += [(n, _of_face(item, face, n)) for n, face in enumerate(faces)]
-            else:
-                items.append((0, replace(item, face=faces[0], everyone=faces)))
+    def track(self, video: Any, rate: float = RATE) -> Iterator[Assessment]:
+        """Every face of every frame, with its ``frame``, ``time`` and ``track``.
+
+        Args:
+            video: A file's path, or a live stream: an iterable of images, or of (seconds, image).
+            rate: The most frames a second to take from a file, and that of a stream without times.
+        """
+        return (result for result, _ in self.watch(video, rate))
+
+    def best_frames(
+        self, video: Any, count: int = 1, gap: float = GAP, rate: float = RATE
+    ) -> Iterator[Shown]:
+        """As each track ends, its best results ``gap`` seconds apart, each with its RGB frame."""
+        if count < 1 or gap < 0:
+            raise UserError("count must be 1 or more, and gap 0 or more.")
+        best = BestFrames(count, gap)
+        for shown in self.watch(video, rate):
+            yield from best.add(*shown)
+        yield from best.finish()
+
+    def watch(self, video: Any, rate: float = RATE, name: str | None = None) -> Iterator[Shown]:
+        """What ``track`` gives, each result with its frame."""
+        if not rate > 0:
+            raise UserError("rate must be above 0.")
+        name = name or (os.fspath(video) if isinstance(video, str | os.PathLike) else "<stream>")
+        tracker = Tracker(self.aligner.detector)
+        try:
+            for moment in moments(video, rate, self.max_pixels):
+                for result, track in self._followed(name, moment, tracker):
+                    yield replace(result, frame=moment.number, time=moment.time, track=track), moment.pixels
+        except BadImage as error:
+            yield self.decide(Assessment(name, str(error))), None
+
+    def _followed(
+        self, name: str, moment: Moment, tracker: Tracker
+    ) -> Iterable[tuple[Assessment, int | None]]:
+        if (pixels := moment.pixels) is None:
+            return [(self.decide(Assessment(name, moment.status)), None)]
+        found = tracker(pixels, moment.time)
+        shot = Shot(name, content_hash(pixels[::16, ::16].tobytes()), pixels)
+        results = self._concluded(_items(shot, [face for _, face in found], every_face=True))
+        return zip(results, [track for track, _ in found] or [None], strict=True)
+
+    def _stream(self, source: Iterator[Frame], every_face: bool, size: int) -> Iterator[Assessment]:
+        for videos, group in groupby(source, lambda each: bool(each.path and is_video(each.path))):
+            if not videos:
+                yield from self._stills(group, every_face, size)
+                continue
+            for each in group:
+                yield from (result for result, _ in self.watch(each.path, name=each.name))
+
+    def _stills(self, source: Iterator[Frame], every_face: bool, size: int) -> Iterator[Assessment]:
+        for batch in _decoded(source, size, self.max_pixels):
+            photos = [x.source for x in batch if isinstance(x, Shot) and x.source is not None]
+            found = iter(self.aligner.detector(photos, thorough=every_face))
+            items: list[Item] = []
+            for x in batch:
+                items += _items(x, next(found), every_face) if isinstance(x, Shot) else [(0, x)]
+            yield from self._concluded(items)
+
+    def _concluded(self, items: list[Item]) -> Iterator[Assessment]:
         shots = [item for _, item in items if isinstance(item, Shot)]
         outputs, components = self._rate(self.scorer, shots), self._rate(self.components, shots)
         for number, item in items:
@@ -185,6 +242,15 @@ class Assessor:
 
     def decide(self, result: Assessment) -> Assessment:
         return self.calibration.decide(result) if self.calibration else result
+
+
+def _items(shot: Shot, faces: list[Face], every_face: bool) -> list[Item]:
+    if not faces:
+        assert shot.source is not None
+        return [(0, Assessment(shot.name, "no_face", reasons=why_no_face(shot.source)))]
+    if every_face:
+        return [(number, _of_face(shot, face, number)) for number, face in enumerate(faces)]
+    return [(0, replace(shot, face=faces[0], everyone=faces))]
 
 
 def _of_face(shot: Shot, face: Face, number: int) -> Shot:

@@ -75,7 +75,7 @@ def list_folder(root: Path, videos: bool = False) -> Listing:
         if (real := folder.resolve()) in above:
             listing.skipped["a link to a folder above"].append(prefix)
             return
-        ours.update(_our_results(folder))
+        ours.update(_our_results(folder, is_root=not prefix))
         for entry in os.scandir(folder):
             name = prefix + os.fsencode(entry.name).decode(errors="backslashreplace")
             name += "/" if os.path.isdir(entry) else ""
@@ -118,11 +118,11 @@ def _why_skipped(entry: os.DirEntry[str], is_folder: bool, videos: bool) -> str 
     return None if is_image(Path(entry)) else "not images"
 
 
-def _our_results(folder: Path) -> set[Path]:
+def _our_results(folder: Path, is_root: bool) -> set[Path]:
     """The figures of a study or a model in this folder, and MLflow's copies, are no photographs."""
     ours = {folder / "mlruns"} if (folder / "mlflow.db").exists() else set()
     with suppress(OSError, ValueError, KeyError):
         record = json.loads((folder / RECORD).read_bytes())
-        if record["kind"] != "downloads":
+        if record["kind"] != "downloads" and not (is_root and record["kind"] == "frames"):
             ours |= {folder / name for name in record["files"]}
     return ours

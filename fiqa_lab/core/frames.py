@@ -12,16 +12,21 @@ import numpy as np
 from PIL import Image
 
 from fiqa_lab.core.folders import list_folder
-from fiqa_lab.core.images import encode, read_file, to_rgb
+from fiqa_lab.core.images import encode, file_path, to_rgb
 from fiqa_lab.errors import UserError
 
 
 @dataclass(frozen=True)
 class Frame:
-    """An image that is not yet read. ``read`` gives it encoded, or raises ``OSError``."""
+    """An image that is not yet read. ``read`` gives it encoded, or raises ``OSError``.
+
+    Attributes:
+        path: Its file, if it has one, which may turn out to be a video.
+    """
 
     name: str
     read: Callable[[], bytes]
+    path: Path | None = None
 
 
 def frame(image: Any, number: int = 0) -> Frame:
@@ -29,11 +34,11 @@ def frame(image: Any, number: int = 0) -> Frame:
     if isinstance(image, Frame):
         return image
     if isinstance(image, str | os.PathLike):
-        return Frame(os.fspath(image), Path(image).expanduser().read_bytes)
+        return Frame(os.fspath(image), (path := Path(image).expanduser()).read_bytes, path)
     data = image.read() if hasattr(image, "read") else image
     if not isinstance(data, bytes | bytearray | memoryview):
         try:
-            data = encode(to_rgb(_as_pillow(image, number)))
+            data = encode(to_rgb(as_pillow(image, number)))
         except OSError:  # Pillow decodes a file only now
             data = b""
     return Frame(f"<image {number}>", partial(bytes, bytes(data)))
@@ -42,9 +47,10 @@ def frame(image: Any, number: int = 0) -> Frame:
 def frames(images: Any) -> Iterator[Frame]:
     """The frames of one image, of a folder tree, or of an iterable of images, lazily."""
     if isinstance(images, str | os.PathLike) and (folder := Path(images).expanduser()).is_dir():
-        listing = list_folder(folder)
+        listing = list_folder(folder, videos=True)
         log_notes(listing.notes)
-        return (Frame(name, partial(read_file, folder, name)) for name in listing.found)
+        paths = ((name, file_path(folder, name)) for name in listing.found)
+        return (Frame(name, path.read_bytes, path) for name, path in paths)
     single = isinstance(images, str | bytes | bytearray | memoryview) or hasattr(images, "read")
     if (
         single
@@ -60,7 +66,7 @@ def log_notes(notes: Iterable[str]) -> None:
         logging.getLogger("fiqa_lab").warning(note)
 
 
-def _as_pillow(image: Any, number: int) -> Image.Image:
+def as_pillow(image: Any, number: int) -> Image.Image:
     """Floats or channels-first arrays would quietly yield no face, so they are refused."""
     if isinstance(image, Image.Image):
         return image

@@ -19,6 +19,7 @@ SMALLEST = 60 / 4000  # of the longer side: the faces that the finest look must 
 SMALL_FACE = 80  # pixels; below this, a shrunk photograph gives coarse landmarks
 LARGE_FACE = 320  # pixels; above this, detectors give loose landmarks, or only fragments
 CLOSE_UP = 72  # pixels; the size at which a doubtful face is looked at again
+FOLLOWED = 100  # pixels; the size at which a face is followed through a video
 CLEARLY = 0.3  # in log odds; what a turned face must gain over an upright one
 
 
@@ -92,9 +93,14 @@ class Search:
         self.first = _first_look(detector, photo)
         self.short_side, self.long_side = sorted(photo.shape[:2])
 
-    def faces(self, first: np.ndarray, thorough: bool) -> np.ndarray:
-        """The subject, which ``thorough`` never changes, and then the others."""
-        found = self._with_large(self._candidates(first, self.first), 0)
+    def faces(self, first: np.ndarray | None, thorough: bool) -> np.ndarray:
+        """The subject, which ``thorough`` never changes, and then the others.
+
+        Args:
+            first: What the first look showed, if it has been taken.
+        """
+        found = self._see(self.first) if first is None else self._candidates(first, self.first)
+        found = self._with_large(found, 0)
         quarters, found = self._stood_upright(found)
         subject, fine = self._subject(found), False
         # A face too small to be seen so far could yet be more prominent than one at the edge.
@@ -120,6 +126,34 @@ class Search:
             ]
             return np.stack([self._sharpened(subject), *(each.row for each in others)])
         return np.stack([self._sharpened(c) for c in (subject, *filter(self._is_face, others))])
+
+    def near(self, expected: Sequence[np.ndarray]) -> np.ndarray:
+        """The faces that a close look shows about where they are expected, as in a video."""
+        found = [NO_FACES]
+        for row in expected:
+            face, quarters = Candidate(row, self.first, 0), Face(row).quarters
+            look = self._around(face, 1.1 * face.size, min(2, FOLLOWED / face.size), quarters)
+            if face.size > self.short_side / 1.8:
+                look = replace(look, border=24)
+            if (again := self._again(face, look, 0.6 * face.size)) is not None:
+                found.append(again[None])
+        return self.joined(NO_FACES, np.concatenate(found))
+
+    def others(self, known: np.ndarray, quarters: int, with_large: bool) -> np.ndarray:
+        """The faces of a first look, but for those that are known."""
+        seen = self._see(_first_look(self.detector, self.photo, quarters))
+        seen = self._with_large(seen, quarters) if with_large and not len(known) else seen
+        old = self._candidates(known, self.first)
+        new = (each for each in seen if all(each.shared_with(face) < 0.5 for face in old))
+        return np.vstack([NO_FACES, *map(self._sharpened, filter(self._is_face, new))])
+
+    def joined(self, known: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """Each face once, the most prominent first. On one spot, the known one stays."""
+        kept: list[Candidate] = []
+        for each in (*self._candidates(known, self.first), *self._candidates(new, self.first)):
+            if all(each.shared_with(other) < 0.5 for other in kept):
+                kept.append(each)
+        return np.vstack([NO_FACES, *(c.row for c in sorted(kept, key=lambda c: -c.prominence))])
 
     def _see(self, look: Look) -> list[Candidate]:
         return self._candidates(take([look], self.find)[0], look)

@@ -17,6 +17,7 @@ from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.settings import Runtime
 
 BOX = ["x1", "y1", "x2", "y2"]
+MOMENT = ["frame", "time", "track"]
 DECISION = ["accept", "outside_calibration"]
 
 
@@ -82,8 +83,9 @@ class ScoringPass:
 
 
 def score_table(
-    assessor: Assessor, results: Iterable[Assessment], every_face: bool
+    assessor: Assessor, results: Iterable[Assessment], every_face: bool, videos: bool = False
 ) -> pd.DataFrame:
+    every_face |= videos
     scorer = assessor.scorer
     assert isinstance(scorer, Scorer)
     further = dict(zip(scorer.output_titles[1:], scorer.output_names[1:], strict=True))
@@ -94,6 +96,8 @@ def score_table(
 
     def row(result: Assessment) -> tuple[object, ...]:
         cells: list[object] = [result.image, result.status, result.score, result.percentile]
+        if videos:
+            cells += [result.frame, result.time, result.track]
         if every_face:
             cells += [result.face, *(round(x, 1) for x in result.box or [np.nan] * 4)]
         if assessor.calibration:
@@ -103,6 +107,7 @@ def score_table(
         return (*cells, *map(result.components.get, described.values()))
 
     columns = ["image", "status", "score", "percentile"]
+    columns += MOMENT if videos else []
     columns += ["face", *BOX] if every_face else []
     columns += DECISION if assessor.calibration else []
     later = ["confidence", "reasons", "turned", *further, *described]
@@ -111,6 +116,8 @@ def score_table(
     table = table.astype(dict.fromkeys(numbers, float) | {"turned": "Int64"})
     if every_face:
         table["face"] = table["face"].astype("Int64")
+    if videos:
+        table = table.astype({"frame": "Int64", "time": float, "track": "Int64"})
     probe = scorer.recognizer.name if scorer.recognizer else ""
     origin = {"scorer": scorer.name, "aligner": assessor.aligner.name, "probe": probe}
     table = table.assign(**origin)[[*columns, *origin, *later]]
@@ -119,7 +126,12 @@ def score_table(
     return table
 
 
-def best_of_each_folder(table: pd.DataFrame) -> pd.DataFrame:
-    """A folder in which nothing could be scored keeps its first row, with that row's status."""
-    folders = table["image"].map(lambda name: Path(name).parent)
-    return table.loc[np.sort(table["score"].fillna(-np.inf).groupby(folders, sort=False).idxmax())]
+def best_of_each_folder(table: pd.DataFrame, videos: Iterable[str] = ()) -> pd.DataFrame:
+    """A folder in which nothing could be scored keeps its first row, with that row's status.
+
+    The rows of ``videos`` are their tracks' best already, and stay.
+    """
+    stills = table[~(stays := table["image"].isin(videos))]
+    folders = stills["image"].map(lambda name: Path(name).parent)
+    best = stills["score"].fillna(-np.inf).groupby(folders, sort=False).idxmax()
+    return table[stays | table.index.isin(best)]

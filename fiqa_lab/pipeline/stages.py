@@ -1,7 +1,7 @@
 """Lightning callbacks that run an assessor's steps, and embedding, over a data set."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -107,14 +107,16 @@ class Detection(Stage):
         status[list(self.photos.failed)] = list(self.photos.failed.values())
         return status
 
-    def nothing_scored(self, notes: Sequence[str] = ()) -> UserError:
-        counts = Counter(self.status())
-        found = ", ".join(
-            f"{n:,} {status.replace('ok', 'undefined')}" for status, n in counts.items()
-        )
-        hint = "\nIf the images are ready crops of faces, use aligner=none."
-        message = f"No image could be scored ({found}).{hint if 'no_face' in counts else ''}"
-        return UserError("\n".join([message, *notes]))
+    def nothing_scored(self) -> UserError:
+        return nothing_scored(self.status())
+
+
+def nothing_scored(statuses: Iterable[str], notes: Sequence[str] = ()) -> UserError:
+    counts = Counter(statuses)
+    found = ", ".join(f"{n:,} {status.replace('ok', 'undefined')}" for status, n in counts.items())
+    hint = "\nIf the images are ready crops of faces, use aligner=none."
+    message = f"No image could be scored ({found}).{hint if 'no_face' in counts else ''}"
+    return UserError("\n".join([message, *notes]))
 
 
 class Exposure(Stage):

@@ -29,9 +29,9 @@ def draw_contact_sheet(
     for place, result in enumerate(scored[row] for row in order):
         x, y = place % columns * width + 3, place // columns * height + 3
         sheet.paste(Image.fromarray(crop_of(result, SIZE)), (x, y))
-        name = Path(result.image).name[-18:]
+        name = Path(result.image).name + ("" if result.frame is None else f" #{result.frame}")
         pen = ImageDraw.Draw(sheet)
-        pen.text((x, y + SIZE + 1), f"{result.score:.4g}\n{name}", "black", spacing=1)
+        pen.text((x, y + SIZE + 1), f"{result.score:.4g}\n{name[-18:]}", "black", spacing=1)
         pen.text((x, y + SIZE + 24), ", ".join(result.reasons[:2]), "firebrick")
     tags = Image.Exif()
     tags[ExifTags.Base.Software] = SIGNATURE
