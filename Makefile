@@ -35,6 +35,7 @@ demo: install
 # Needs FIQA_LAB_TEST_DATA, and an otherwise idle machine.
 bench: install
 	$(BIN)/python -m experiments.speed.bench
+	$(BIN)/python -m experiments.speed.gate
 
 # Installs a wheel and a git URL into new environments, and runs the demo; then the light install.
 check-install: install

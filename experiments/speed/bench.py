@@ -7,7 +7,6 @@ import time
 from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -203,19 +202,6 @@ def files(parts, work, paths, looped):
     )
 
 
-def one_photograph(paths):
-    """From bytes to a score, one call at a time, beside OpenCV's decoder and its YuNet."""
-    photos, assessor = [Path(path).read_bytes() for path in paths], Assessor.load()
-    yunet = cv2.FaceDetectorYN.create(str(DATA / "weights/yunet_n_dynamic.onnx"), "", (250, 250))
-    sides = (
-        lambda: [yunet.detect(cv2.imdecode(np.frombuffer(p, "u1"), 1)) for p in photos],
-        lambda: [assessor.assess(photo) for photo in photos],
-    )
-    turns = [[timed(side, len(photos))[0] for side in sides] for _ in range(5)]
-    baseline, mine = np.min(turns, 0)
-    report("`Assessor`, against decoding and YuNet alone", (baseline, None), (mine, None))
-
-
 def additions(parts, paths, crops):
     """What the new Swift, its reasons and the components each add, taking turns with the other."""
     swift, plain = parts.scorer("swift", None), copy.copy(parts.scorer("swift", None))
@@ -276,7 +262,6 @@ def main():
         embedding = networks(parts, crops)
 
         files(parts, "score, LFW", paths, 100)
-        one_photograph(paths[:200])
         additions(parts, paths[:256], crops)
         large = [f"{scratch}/{number}.jpg" for number in range(12)]
         for image, path in zip(images, large, strict=False):

@@ -52,7 +52,9 @@ def run(cfg: DictConfig) -> None:
     if sheet and sheet.resolve() == out.resolve():
         raise UserError("out and contact_sheet must be two files.")
     if options.save_frames and not inputs.videos:
-        raise UserError(f"save_frames saves the best frames of videos, and {options.input} has none.")
+        raise UserError(
+            f"save_frames saves the best frames of videos, and {options.input} has none."
+        )
     builder = Builder(cfg)
     if not is_main_process():
         _stills(builder.assessor(options.calibration, options.components), inputs, options)
@@ -65,14 +67,18 @@ def run(cfg: DictConfig) -> None:
         if sheet:
             picture = claims.enter_context(file_output(sheet, is_contact_sheet, overwrite, read))
         if options.save_frames:
-            claim = folder_output(options.save_frames, "frames", [MARKERS["frames"]], overwrite, read)
+            claim = folder_output(
+                options.save_frames, "frames", [MARKERS["frames"]], overwrite, read
+            )
             saved = claims.enter_context(claim)
         assessor = builder.assessor(options.calibration, options.components)
         scored, tally = _stills(assessor, inputs, options), _Tally()
         notes = [*inputs.dataset.notes, *(scored.notes if scored else ())]
         frames = _KeptFrames(assessor, inputs, saved.draft if saved else None)
         keep = frames.keep if sheet or saved else None
-        results = with_videos(scored.assessments() if scored else (), inputs, assessor, options, keep)
+        results = with_videos(
+            scored.assessments() if scored else (), inputs, assessor, options, keep
+        )
         _write(tally.counted(results), assessor, inputs, options, table.draft)
         if not tally.statuses["ok"]:
             raise nothing_scored(tally.statuses.elements(), notes)
@@ -110,7 +116,9 @@ def _write(
     options: ScoreOptions,
     path: Path,
 ) -> None:
-    tabled = partial(score_table, assessor, every_face=options.faces == "all", videos=bool(inputs.videos))
+    tabled = partial(
+        score_table, assessor, every_face=options.faces == "all", videos=bool(inputs.videos)
+    )
     if options.best:
         write_table(best_of_each_folder(tabled(results), inputs.videos), path)
         return
@@ -131,7 +139,7 @@ def _is_score_table(path: Path) -> bool:
 
 
 class _KeptFrames:
-    """The tracks' best frames: as files in ``folder``, if there is one, and as crops for a sheet."""
+    """The tracks' best frames: as crops for a sheet, and as files in any ``folder``."""
 
     def __init__(self, assessor: Assessor, inputs: Inputs, folder: Path | None) -> None:
         self.assessor, self.inputs, self.folder = assessor, inputs, folder

@@ -26,9 +26,10 @@ TEMPLATE = np.array(
 
 def similarity(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """The least-squares rotation, scale and shift between complex points, as a 2 x 3 matrix."""
-    p, q = points - points.mean(), targets - targets.mean()
+    here, there = points.mean(), targets.mean()
+    p, q = points - here, targets - there
     a = np.vdot(p, q) / np.vdot(p, p)
-    b = targets.mean() - a * points.mean()
+    b = there - a * here
     return np.array([[a.real, -a.imag, b.real], [a.imag, a.real, b.imag]])
 
 

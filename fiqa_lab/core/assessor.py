@@ -162,7 +162,10 @@ class Assessor:
         try:
             for moment in moments(video, rate, self.max_pixels):
                 for result, track in self._followed(name, moment, tracker):
-                    yield replace(result, frame=moment.number, time=moment.time, track=track), moment.pixels
+                    yield (
+                        replace(result, frame=moment.number, time=moment.time, track=track),
+                        moment.pixels,
+                    )
         except BadImage as error:
             yield self.decide(Assessment(name, str(error))), None
 
@@ -174,7 +177,8 @@ class Assessor:
         found = tracker(pixels, moment.time)
         shot = Shot(name, content_hash(pixels[::16, ::16].tobytes()), pixels)
         results = self._concluded(_items(shot, [face for _, face in found], every_face=True))
-        return zip(results, [track for track, _ in found] or [None], strict=True)
+        tracks: list[int | None] = [track for track, _ in found]
+        return zip(results, tracks or [None], strict=True)
 
     def _stream(self, source: Iterator[Frame], every_face: bool, size: int) -> Iterator[Assessment]:
         for videos, group in groupby(source, lambda each: bool(each.path and is_video(each.path))):

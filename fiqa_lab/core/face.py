@@ -37,7 +37,8 @@ class Face:
     @property
     def quarters(self) -> int:
         """How many quarter turns anticlockwise stand it upright, by the line from eyes to mouth."""
-        x, y = self.landmarks[3:].sum(0) - self.landmarks[:2].sum(0)
+        eye, other_eye, _, corner, other_corner = self.landmarks.tolist()
+        x, y = (corner[k] + other_corner[k] - eye[k] - other_eye[k] for k in (0, 1))
         degrees = math.degrees(math.atan2(-x, y))
         return 0 if abs(degrees) < TILT else round(degrees / 90) % 4
 
@@ -77,7 +78,9 @@ def turned_rows(rows: np.ndarray, quarters: int, shape: Sequence[int]) -> np.nda
 
 def usable_faces(rows: np.ndarray) -> list[Face]:
     """The rows that can be cropped: landmarks on one spot give no warp."""
-    spread = np.ptp(rows[:, 5:].reshape(-1, 5, 2), axis=1).sum(1) > 0
-    boxed = (rows[:, 2:4] > rows[:, :2]).all(1)
-    usable = np.isfinite(rows).all(1) & boxed & (spread | ~rows[:, 5:].any(1))
-    return [Face(row) for row in rows[usable]]
+
+    def usable(row: list[float]) -> bool:
+        spread = len(set(row[5::2])) + len(set(row[6::2])) > 2 or not any(row[5:])
+        return math.isfinite(sum(row)) and row[2] > row[0] and row[3] > row[1] and spread
+
+    return [Face(row) for row in rows if usable(row.tolist())]

@@ -70,7 +70,9 @@ def _reduced_jpeg(data: bytes, reduction: int) -> np.ndarray:
 
 
 def to_rgb(image: Image.Image) -> np.ndarray:
-    image = ImageOps.exif_transpose(image)
+    image.load()  # a PNG may have its tags last
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # it copies even an upright one
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I") or image.mode == "F":  # convert() would clip these to white
         values = np.asarray(image, dtype=np.float32)
         # Only 16-bit modes say where white is; otherwise it is the first usual level that fits.

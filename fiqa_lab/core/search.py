@@ -4,9 +4,10 @@ An ordinary photograph takes one look. Further ones are taken only while they co
 answer, and a face keeps the landmarks of the first look that showed it well.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -69,11 +70,12 @@ class Candidate:
     def confidence(self) -> float:
         return float(self.row[4])
 
-    @property
+    @cached_property
     def size(self) -> float:
-        return float(np.sqrt(np.abs(np.prod(self.row[2:4] - self.row[:2]))))
+        left, top, right, bottom = self.row[:4].tolist()
+        return math.sqrt(abs((right - left) * (bottom - top)))
 
-    @property
+    @cached_property
     def upright(self) -> bool:
         """Whether its landmarks agree with the way that the copy was turned."""
         return Face(self.row).quarters == self.look.quarters

@@ -117,20 +117,21 @@ class BestFrames:
         self.count, self.gap = count, gap
         self._kept: dict[int, dict[float, Shown]] = {}  # by track, then by stretch of time
         self._seen: dict[int, float] = {}
-        self._failure: Assessment | None = None
-        self._any = False
+        self._first: Assessment | None = None
+        self._damage: Assessment | None = None
+        self._had_face = False
 
     def add(self, result: Assessment, pixels: np.ndarray | None) -> Iterator[Shown]:
         """Takes the next result, and gives the best of the tracks that have ended by then."""
         if result.time is None:  # the status of the file as a whole
-            self._failure, self._any = result, False
+            self._damage = result
             return
         for track in [n for n, time in self._seen.items() if result.time - time > PATIENCE]:
             yield from self._ended(track)
         if result.track is None:
-            self._failure = self._failure or result
+            self._first = self._first or result
             return
-        self._any, self._seen[result.track] = True, result.time
+        self._had_face, self._seen[result.track] = True, result.time
         kept = self._kept.setdefault(result.track, {})
         stretch = result.time // (self.gap / 2) if self.gap else result.time
         if stretch not in kept or _score((result, None)) > _score(kept[stretch]):
@@ -142,8 +143,8 @@ class BestFrames:
         """The rest; then a damaged file's status, or the first frame's if none had a face."""
         for track in list(self._seen):
             yield from self._ended(track)
-        if self._failure and not self._any:
-            yield self._failure, None
+        if status := self._damage or (None if self._had_face else self._first):
+            yield status, None
 
     def _ended(self, track: int) -> list[Shown]:
         del self._seen[track]

@@ -77,9 +77,13 @@ def _live(images: Iterable[Any], rate: float, max_pixels: int) -> Iterator[Momen
             if isinstance(image, np.ndarray):  # a copy, since a camera may reuse its memory
                 yield Moment(number, time, to_rgb(as_pillow(image, number)))
             else:
-                yield Moment(number, time, open_photo(frame(image, number).read(), max_pixels).pixels)
+                yield Moment(
+                    number, time, open_photo(frame(image, number).read(), max_pixels).pixels
+                )
         except (BadImage, OSError) as error:
-            yield Moment(number, time, None, str(error) if isinstance(error, BadImage) else "unreadable")
+            yield Moment(
+                number, time, None, str(error) if isinstance(error, BadImage) else "unreadable"
+            )
 
 
 def _gif_frames(path: Path, max_pixels: int) -> Timed:

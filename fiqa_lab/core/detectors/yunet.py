@@ -1,9 +1,10 @@
 """YuNet (Wu et al., 2023), decoded as OpenCV's ``FaceDetectorYN`` does."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from fiqa_lab.core.detectors.one_stage import OneStage, cell_corners, planes
-from fiqa_lab.core.face import NO_FACES
 
 STRIDES = (8, 16, 32)
 
@@ -16,16 +17,22 @@ class YuNet(OneStage):
 
     def candidates(self, image: np.ndarray, device: str) -> np.ndarray:
         x = planes(image[..., ::-1])
-        outputs, found = self.network(x, device), [NO_FACES]
-        for level, stride in enumerate(STRIDES):
-            classes, objects, boxes, points = (output[0] for output in outputs[level::3])
-            squares = classes[:, 0] * objects[:, 0]
-            if not len(cells := np.flatnonzero(squares >= self.threshold**2)):
-                continue
-            corner = cell_corners(cells, x.shape[3] // stride)
-            centre, half = corner + boxes[cells, :2], np.exp(boxes[cells, 2:]) / 2
-            landmarks = (corner[:, None] + points[cells].reshape(-1, 5, 2)).reshape(-1, 10)
-            faces = stride * np.column_stack([centre - half, centre + half, cells, landmarks])
-            faces[:, 4] = np.sqrt(squares[cells])
-            found.append(faces)
-        return np.concatenate(found)
+        outputs = [output[0] for output in self.network(x, device)]
+        squares = np.concatenate(outputs[:3])[:, 0] * np.concatenate(outputs[3:6])[:, 0]
+        cells = np.flatnonzero(squares >= self.threshold**2)
+        grid = _grid(*x.shape[2:])[cells]
+        corner, stride = grid[:, :2], grid[:, 2:]
+        boxes, points = np.concatenate(outputs[6:9])[cells], np.concatenate(outputs[9:])[cells]
+        centre, half = corner + stride * boxes[:, :2], stride * np.exp(boxes[:, 2:]) / 2
+        landmarks = (corner[:, None] + (stride * points).reshape(-1, 5, 2)).reshape(-1, 10)
+        return np.hstack([centre - half, centre + half, np.sqrt(squares[cells, None]), landmarks])
+
+
+@lru_cache(maxsize=16)
+def _grid(height: int, width: int) -> np.ndarray:
+    """Each cell's corner and stride, by stride, row and column."""
+    levels = []
+    for stride in STRIDES:
+        corners = cell_corners(np.arange(height * width // stride**2), width // stride)
+        levels.append(stride * np.column_stack([corners, np.ones(len(corners), "f4")]))
+    return np.concatenate(levels)
