@@ -1,5 +1,9 @@
-"""The alignment study, plain and at simulated distances: python -m experiments.alignment.run"""
+"""The alignment study, plain and at simulated distances: python -m experiments.alignment.run
 
+With the word `detectors`, only the comparison of detectors is made.
+"""
+
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +15,7 @@ from fiqa_lab.studies.results import where
 
 HERE = Path(__file__).parent
 QUICK, ONE = ("serfiq", "diffiqa_r", "sdd", "swift"), "recognizer=mobilefacenet"
+DETECTORS = "mtcnn", "retinaface", "yunet", "centerface"
 NO_SWEEP, FAR = "alignment.sweep_images=0", "degradation=distances"
 STUDIES = {
     "plain": (QUICK, BOTH, NO_SWEEP),
@@ -33,6 +38,24 @@ def run(name):
 
 def table(name, *studies):
     return pd.concat(pd.read_csv(run(each) / f"{name}.csv") for each in studies)
+
+
+def detectors():
+    crops = ",".join(f"{name},{name}_crop" for name in DETECTORS)
+    words = ONE, NO_SWEEP, f"aligner=[{crops}]", "dataset.max_images=1500"
+    out = study("alignment_detectors", ("serfiq", "swift"), "experiment=alignment", *words)
+    publish(out, HERE / "detectors", ("alignment", "summary", "verification"), ())
+    falls = paired(pd.read_csv(out / "alignment.csv").sort_values("scorer", kind="stable"))
+    fnmr = pd.read_csv(out / "verification.csv").set_index("aligner")["fnmr"].map("{:.1%}".format)
+    errors = pd.DataFrame(
+        [(name, fnmr[name], fnmr[f"{name}_crop"]) for name in DETECTORS],
+        columns=["Detector", "FNMR, aligned", "FNMR, cropped"],
+    )
+    fill(
+        HERE / "README.md",
+        detectors=markdown(falls.replace("\n", ", ", regex=True)),
+        errors=markdown(errors),
+    )
 
 
 def main():
@@ -70,4 +93,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    detectors()
+    if sys.argv[1:] != ["detectors"]:
+        main()

@@ -33,6 +33,8 @@ class Look:
 
     def copy(self) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         """Its pixels, and what takes faces from them to the photograph."""
+        if min(self.photo.shape[:2]) < 8:  # no room for a face, however long it is
+            return np.zeros((0, 0, 3), "u1"), lambda faces: faces
         if self.scale == 1 and not (self.quarters or self.border or self.canvas or self.region):
             return self.photo.pixels, lambda faces: faces[np.isfinite(faces).all(1)].astype("f4")
         # A small copy comes from the overview, which is decoded already.

@@ -32,6 +32,6 @@ def reasons_of(outputs: Mapping[str, float]) -> tuple[str, ...]:
 def why_no_face(photo: Photo | np.ndarray) -> tuple[str, ...]:
     """Without a face, only a nearly black or nearly white photograph tells its fault."""
     pixels = Photo.of(photo).overview()
-    step = max(1, min(pixels.shape[:2]) // 100)
-    low, high = np.quantile(pixels[::step, ::step].mean(2), [0.4, 0.9])
+    down, across = (max(1, side // 100) for side in pixels.shape[:2])
+    low, high = np.quantile(pixels[::down, ::across].mean(2), [0.4, 0.9])
     return ("dark",) if high < 45 else ("bright",) if low > 215 else ()

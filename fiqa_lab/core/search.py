@@ -20,7 +20,7 @@ SMALLEST = 60 / 4000  # of the longer side: the faces that the finest look must 
 SMALL_FACE = 80  # pixels; below this, a shrunk photograph gives coarse landmarks
 LARGE_FACE = 320  # pixels; above this, detectors give loose landmarks, or only fragments
 CLOSE_UP = 72  # pixels; the size at which a doubtful face is looked at again
-FOLLOWED = 100  # pixels; the size at which a face is followed through a video
+FOLLOWED = 88  # pixels; the size at which a face is followed through a video
 CLEARLY = 0.3  # in log odds; what a turned face must gain over an upright one
 
 
@@ -134,7 +134,7 @@ class Search:
         found = [NO_FACES]
         for row in expected:
             face, quarters = Candidate(row, self.first, 0), Face(row).quarters
-            look = self._around(face, 1.1 * face.size, min(2, FOLLOWED / face.size), quarters)
+            look = self._around(face, 0.95 * face.size, min(2, FOLLOWED / face.size), quarters)
             if face.size > self.short_side / 1.8:
                 look = replace(look, border=24)
             if (again := self._again(face, look, 0.6 * face.size)) is not None:
