@@ -17,7 +17,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 # The light install, which runs and serves bundles.
 gate:
 	$(PYTHON) -m venv .venv-gate
-	.venv-gate/bin/pip install --quiet -c constraints.txt -r requirements/serve.txt
+	.venv-gate/bin/pip install --quiet --no-warn-conflicts -c constraints.txt -r requirements/serve.txt
 	.venv-gate/bin/pip install --quiet --no-deps --force-reinstall .
 
 # Tests that need real faces or weights read FIQA_LAB_TEST_DATA, and skip without it.

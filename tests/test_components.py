@@ -92,7 +92,7 @@ def test_the_mesh_and_the_segmenter_follow_real_ofiq(shared):
     theirs.columns = [RENAMED.get(n := name.removesuffix(".mapped"), n) for name in theirs]
     ours = fiqa_lab.score([shared / "data/frll" / n for n in theirs["image"]], components=True)
     assert len(ours.filter(like=".native").columns) == 22
-    for name, least in {"LuminanceMean": 0.9, "HeadPoseYaw": 0.7, "DynamicRange": 0.7}.items():
+    for name, least in {"LuminanceMean": 0.9, "HeadPoseYaw": 0.85, "DynamicRange": 0.7}.items():
         both = pd.DataFrame([ours[f"components.{name}"].to_numpy(), theirs[name].to_numpy()]).T
         assert both[both[1] >= 0].corr("spearman").at[0, 1] > least, name
 
