@@ -194,4 +194,12 @@ def test_the_core_runs_without_the_framework():
     score, *loaded = subprocess.check_output([sys.executable, "-c", LIGHT], text=True).split()
     packages = {name for name in loaded if not name.startswith(("_", "cython", "sitecustomize"))}
     assert score == "7.0"
-    assert packages <= {"fiqa_lab", "numpy", "cv2", "PIL", "pillow_heif", "defusedxml"}
+    assert packages <= {
+        "fiqa_lab",
+        "numpy",
+        "cv2",
+        "PIL",
+        "pillow_heif",
+        "onnxruntime",
+        "defusedxml",
+    }

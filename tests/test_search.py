@@ -15,6 +15,7 @@ import fiqa_lab
 from fiqa_lab import Assessor
 from fiqa_lab.core import images
 from fiqa_lab.core.aligner import TEMPLATE, Aligner
+from fiqa_lab.core.detectors.centerface import CenterFace
 from fiqa_lab.core.face import Face, turned_rows
 from fiqa_lab.errors import UserError
 from fiqa_lab.faces.scrfd import SCRFD
@@ -184,3 +185,13 @@ def test_another_models_file_is_refused(name, shared):
     for file in (other, "modelparameters.mat"):
         with pytest.raises(UserError, match="is not an? .* in ONNX"):
             Assessor.load(f"aligner.{name}.weights={shared}/weights/{file}", aligner=name)
+
+
+def test_centerface_reads_its_maps_with_y_first():
+    """Worked by hand: a face 40 high and 24 wide, from the cell in row 5 and column 10."""
+    heat, size, offset, points = (np.zeros((1, n, 16, 24), "f4") for n in (1, 2, 2, 10))
+    heat[0, 0, 5, 10], size[0, :, 5, 10], offset[0, :, 5, 10] = 0.9, np.log([10, 6]), (0.5, -0.25)
+    points[0, :2, 5, 10] = 0.5, 0.25
+    detector = CenterFace(lambda x, device: (heat, size, offset, points), threshold=0.35)
+    ((face,),) = detector.find([np.zeros((60, 90, 3), "u1")], "cpu")
+    assert face[:7] == pytest.approx([29, 4, 53, 44, 0.9, 35, 24])
