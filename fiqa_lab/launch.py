@@ -1,5 +1,6 @@
 """Runs a configured command through Hydra: once, as a sweep, or as the jobs of a grid."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -127,10 +128,11 @@ def _run_steps(steps: list[tuple[Path, list[grid.Job]]], launcher: list[str]) ->
         with problems.note():
             _composed(job)
     problems.stop()
+    os.environ.pop("MLFLOW_RUN_ID", None)  # `mlflow run` has made one run, and here are many
     outcomes: dict[str, str] = {}
     for folder, jobs in steps:
         if jobs[0].command == "compare":
-            for job in jobs:
+            for job in jobs if machines.is_first_task() else ():
                 _run(job.command, _composed(job))
             continue
         outcomes |= _sweep(jobs, folder / ".jobs" / time.strftime("%Y-%m-%d_%H-%M-%S"), launcher)

@@ -1,15 +1,21 @@
 """Where this process stands among those of a run: on one machine, on several, or under SLURM."""
 
 import os
-from collections.abc import Sequence
 from typing import Any
 
 from fiqa_lab.errors import UserError
+
+#: Set by torchrun, Kubeflow, LSF and MPI, which Lightning reads by itself.
+OTHER_LAUNCHERS = {"RANK", "JSM_NAMESPACE_RANK", "OMPI_COMM_WORLD_RANK"}
 
 
 def is_a_task() -> bool:
     """Whether srun has started several copies of this command."""
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+
+
+def is_first_task() -> bool:
+    return os.environ.get("SLURM_PROCID", "0") == "0"
 
 
 def settle(trainer: Any) -> None:
@@ -18,20 +24,19 @@ def settle(trainer: Any) -> None:
     Lightning's own reading of SLURM is switched off. It refuses ``--ntasks``, and starts no
     further process within a single task.
     """
+    if OTHER_LAUNCHERS & os.environ.keys():
+        return
     if "SLURM_JOB_ID" in os.environ:
+        os.environ["SLURM_JOB_NAME"] = "interactive"
         if is_a_task():
             _join_tasks(trainer)
-        elif trainer["num_nodes"] > 1 and "NODE_RANK" not in os.environ:
-            raise UserError("Several nodes need a task for each device: start the command by srun.")
-        os.environ["SLURM_JOB_NAME"] = "interactive"
     if trainer["num_nodes"] == 1:
-        for name in ("NODE_RANK", "GROUP_RANK"):  # left by a cluster that runs separate jobs
-            os.environ.pop(name, None)
+        os.environ.pop("NODE_RANK", None)  # left by a cluster that runs separate jobs
         return
-    if not (node := os.environ.get("NODE_RANK", os.environ.get("GROUP_RANK"))):
+    if not (node := os.environ.get("NODE_RANK")):
         raise UserError(
-            "With trainer.num_nodes, run the command on each node with MASTER_ADDR, MASTER_PORT "
-            "and NODE_RANK set."
+            "With trainer.num_nodes, start the command by srun on that many nodes, or on each node "
+            "with MASTER_ADDR, MASTER_PORT and NODE_RANK set."
         )
     if int(node):
         from pytorch_lightning.utilities import rank_zero_only
@@ -41,19 +46,19 @@ def settle(trainer: Any) -> None:
 
 
 def _join_tasks(trainer: Any) -> None:
-    """Each task is one process of DDP, on one device."""
+    """Each task is one process of DDP. A task that has a node to itself may start more."""
     from pytorch_lightning.plugins.environments import SLURMEnvironment
 
     tasks, nodes = (int(os.environ[f"SLURM_STEP_NUM_{what}"]) for what in ("TASKS", "NODES"))
-    spread = os.environ["SLURM_STEP_TASKS_PER_NODE"]  # as in 4(x2), or 3,1
-    if "," in spread:
-        raise UserError(
-            f"The nodes have unequal numbers of tasks ({spread}). Use --ntasks-per-node."
-        )
-    for key, count in (("devices", tasks // nodes), ("num_nodes", nodes)):
-        asked = (
-            len(value) if isinstance(value := trainer[key], Sequence) and value != "auto" else value
-        )
+    if "," in (spread := os.environ["SLURM_STEP_TASKS_PER_NODE"]):  # 3,1 and not 2(x2)
+        raise UserError(f"The nodes have unequal tasks ({spread}). Use --ntasks-per-node.")
+    counts = {"num_nodes": nodes}
+    if tasks > nodes or trainer["devices"] == 1:
+        counts["devices"] = tasks // nodes
+        os.environ["LOCAL_RANK"] = os.environ["SLURM_LOCALID"]
+    for key, count in counts.items():
+        value = trainer[key]
+        asked = value if isinstance(value, int | str) else len(value)
         if asked not in (1, -1, "auto", count):
             raise UserError(
                 f"trainer.{key} is {value}, but srun started {tasks} tasks on {nodes} node(s), one "
@@ -66,4 +71,3 @@ def _join_tasks(trainer: Any) -> None:
     # Jobs of an array share a node, and so must not share a port.
     os.environ.setdefault("MASTER_PORT", str(15000 + int(os.environ["SLURM_JOB_ID"]) % 15000))
     os.environ["NODE_RANK"] = os.environ["SLURM_NODEID"]
-    os.environ["LOCAL_RANK"] = os.environ["SLURM_LOCALID"]

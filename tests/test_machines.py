@@ -39,9 +39,10 @@ def test_tasks_become_the_processes(started):
     assert trainer.strategy.cluster_environment.main_address == "n03"
 
 
-def test_one_task_starts_its_own_processes(started):
-    main, trainer = started(1, "1", devices=4)
-    assert main and trainer.world_size == 4
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_nodes_only_task_starts_its_own_processes(nodes, started):
+    main, trainer = started(nodes, "1", nodes=nodes, devices=4)
+    assert main and trainer.world_size == 4 * nodes
     assert not trainer.strategy.cluster_environment.creates_processes_externally
 
 
