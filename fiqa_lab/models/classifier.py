@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import Inputs, Model
+from fiqa_lab.models.start import embedding_network
 
 SCALE = 64
 
@@ -22,6 +23,8 @@ def add_angle(cosine: Tensor, margin: Tensor | float) -> Tensor:
 
 class Classifier(Model):
     """A subclass supplies ``class_loss`` or ``loss``. It omits people under ``least_images``."""
+
+    build_network = staticmethod(embedding_network)
 
     def __init__(
         self, inputs: Inputs, least_images: int, train_centres: bool, dropout: float
