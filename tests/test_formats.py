@@ -1,6 +1,7 @@
 """What users stored at each released format must still open. Never regenerate these samples."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -57,7 +58,8 @@ def test_format_1_gains_what_format_2_added():
 def test_format_2(run, mlflow, people):
     samples = SAMPLES.with_name("2")
     run("log", samples / "study")
-    assert mlflow.runs()[0].data.metrics["failed_share"] == 0.25  # one of four has no score
+    first = mlflow.get_metric_history(mlflow.runs()[0].info.run_id, "deployed/discarded")[0]
+    assert first.value == 0.25  # one of four has no score
     assert "summary.csv" in written(samples / "study").files
     table = fiqa_lab.score(people, scorer="random", calibration=samples / "calibration.json")
     threshold = json.loads((samples / "calibration.json").read_text())["threshold"]
@@ -69,7 +71,9 @@ def test_a_killed_trainings_folder_is_known(version, refused, people):
     shutil.copytree(SAMPLES.with_name(version) / "unfinished", "m/unfinished")
     Path("m/unfinished/last.ckpt").touch()
     words = "dataset=folder", f"dataset.root={people}", "recognizer=tiny", "out=m"
-    assert "unfinished run with other settings (dataset" in refused("train", *words)
+    words += "model.tune=12", "model.lr=1e-4", "model.head_lr=5e-5"  # that release's preset
+    changed = re.search(r"unfinished run with other settings \((.*)\)", refused("train", *words))[1]
+    assert changed == "dataset.root, model.epochs"
 
 
 def test_format_3(run, mlflow):
@@ -79,3 +83,11 @@ def test_format_3(run, mlflow):
     assert results.about["margin"] == 1.25
     run("log", folder)
     assert mlflow.runs()[0].data.metrics["by_site/b/discard_ratio/0.2"] == 0
+
+
+def test_format_4(run, mlflow):
+    results = Results.load(folder := SAMPLES.with_name("4") / "study")
+    assert len(results.tables["resamples"]) == 20 and results.about["settings"]["erc.fmr"] == 0.2
+    run("log", folder)
+    child = mlflow.runs()[0].data
+    assert child.metrics["fnmr"] == 3 / 8 and child.params["dataset"] == "sample"

@@ -47,13 +47,13 @@ from fiqa_lab.store.files import packaged
         ("train model=ddpm model.start=file.png", "Unknown setting"),
         ("train model.views=2", "Unknown setting of model sdd 'views'"),
         ("train model.optimizer={name:lion}", "Choose from: adam, adamw, sgd"),
-        ("train model.head={name:deep}", "Choose from: linear, map"),
+        ("train model.head={name:deep}", "Choose from: layer_norms, linear, map"),
         ("train model.backbone=resnet_18", "Unknown backbone"),
         ("train model.gamma=0.5", "no effect"),
         ("train model.presets.paper.lr=1", "the preset is laptop"),
         ("train model=sdd scorer=serfiq", "has no teacher"),
         ("train model=diffiqa_r scorer=serfiq model.repeats=7", "only scorer=diffiqa"),
-        ("train model=faceqnet model.lr=0.1", "only the head learns"),
+        ("train model=faceqnet preset=paper model.lr=0.1", "only the head learns"),
     ],
 )
 def test_a_setting_that_would_be_ignored_is_refused(words, message, refused):

@@ -74,16 +74,19 @@ def test_a_study_with_failures_odd_labels_and_another_tools_scores(run, mlflow, 
     for name, child in children.items():
         (area,) = where(summary, scorer=name, group="all", limit=0.2)["auc_n"]
         assert child.data.metrics["auc_n/fixed/0.2"] == area
-        assert child.data.metrics[f"by_age band/{safe_name(labels[1])}/failed"] == 1
+        (failed,) = where(verification.reset_index(), group=labels[1]).eval("failed / images")
+        name = f"by_age band/{safe_name(labels[1])}/deployed/discarded"
+        assert mlflow.get_metric_history(child.info.run_id, name)[0].value >= failed > 0
         start = mlflow.get_metric_history(child.info.run_id, "erc/fixed")[0]
         assert (start.step, start.value) == (0, verification.at["all", "fnmr"])
     assert children["norm"].data.params["recognizer_run"]
 
     run("log", "study")
     again = next(r for r in mlflow.runs() if r.data.params.get("scorer") == "norm")
-    assert (
-        again.info.run_id != children["norm"].info.run_id
-        and again.data.metrics == children["norm"].data.metrics
+    assert again.info.run_id != children[
+        "norm"
+    ].info.run_id and again.data.metrics == pytest.approx(
+        children["norm"].data.metrics, rel=0, abs=0, nan_ok=True
     )
 
 

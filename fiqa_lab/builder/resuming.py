@@ -13,7 +13,7 @@ from fiqa_lab import config
 from fiqa_lab.builder.record import content_hash, outdated
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.tables import read_table
-from fiqa_lab.errors import UserError
+from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.models.method import Method
 from fiqa_lab.pipeline.photos import Photos
 from fiqa_lab.settings import HARDWARE
@@ -29,7 +29,7 @@ WORK = "unfinished"
 FILES = ("best.ckpt", "last.ckpt", "run.json")  # the last one shows that the others are ours
 MAY_CHANGE = {"out", "overwrite", "reuse", "cache", "batch_size", "workers", "memory_gb", "mlflow"}
 #: Where classes live is no setting.
-WIRING = {"_target_", "labeller", "for_teacher", "usual_groups"}
+WIRING = {"_target_", "labeller", "for_teacher"}
 
 
 def _decisive(stored: config.Entry) -> config.Entry:
@@ -37,9 +37,11 @@ def _decisive(stored: config.Entry) -> config.Entry:
     model = config.model_settings(stored) | {"name": stored["model"]["name"]}
     own = model.get("labeller")
     model |= own if isinstance(own, dict) else {}
-    trainer = {key: value for key, value in stored["trainer"].items() if key not in HARDWARE}
+    if model.get("head_lr"):
+        model.pop("head_lr_sum", None)
+    trainer = {f"trainer.{k}": v for k, v in stored["trainer"].items() if k not in HARDWARE}
     settings = stored | {"model": {k: v for k, v in model.items() if k not in WIRING}}
-    return {k: v for k, v in settings.items() if k not in WIRING} | {"trainer": trainer}
+    return flat_settings(settings) | trainer
 
 
 def _contents(dataset: Dataset, method: Method, cfg: DictConfig) -> dict[str, str]:
@@ -73,8 +75,7 @@ def _digest(*parts: object) -> str:
 
 
 def training_settings(cfg: DictConfig) -> dict[str, Any]:
-    decisive = _decisive(config.to_builtin(cfg))
-    return flat_settings(decisive) | {f"trainer.{k}": v for k, v in decisive["trainer"].items()}
+    return _decisive(config.to_builtin(cfg))
 
 
 def is_trained(out: Path, key: str, overwrite: bool) -> bool:
@@ -132,7 +133,7 @@ class Unfinished:
         if what and self.resumes and not overwrite:
             raise UserError(
                 f"{output.path} holds an unfinished run with other {what} "
-                f"({', '.join(changes[what])}).\nRestore them to resume it, choose another out=, "
+                f"({first_few(changes[what], 8)}).\nRestore them to resume it, choose another out=, "
                 "or add overwrite=true to start afresh."
             )
         if what or not self.resumes:
@@ -163,7 +164,11 @@ class Unfinished:
 
 
 def _changed(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    return [key for key in {**before, **now} if before.get(key) != now.get(key)]
+    """A setting that a release has added is no change while it is off."""
+    shared = [key for key in before if key in now and before[key] != now[key]]
+    return shared + [
+        k for k, value in (before | now).items() if value and (k in before) != (k in now)
+    ]
 
 
 def _same_labels(path: Path, labels: pd.DataFrame) -> bool:
