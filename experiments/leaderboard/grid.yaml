@@ -50,7 +50,6 @@ steps:
         recognizer: facenet_casia
       mild:
         <<: *lfw
-        dataset.max_images: 2000
         degradation: mild
         recognizer: edgeface
 
