@@ -130,7 +130,7 @@ def test_a_box_is_cropped_upright(quarters, portraits):
 
 @pytest.mark.parametrize("orientation", [1, 6])
 def test_a_large_jpeg_is_never_decoded_whole(orientation, portraits, monkeypatch):
-    photo = scene((3001, 4003), (portraits[1], 1500, 2000, 1200))
+    photo = scene((3001, 4003), (portraits[1], 1500, 2000, 1700))
     tags, reductions, reduced = Image.Exif(), [], images._reduced_jpeg
     tags[0x0112] = orientation
     data = jpeg(np.rot90(photo) if orientation == 6 else photo, exif=tags)

@@ -37,10 +37,7 @@ class Look:
             return np.zeros((0, 0, 3), "u1"), lambda faces: faces
         if self.scale == 1 and not (self.quarters or self.border or self.canvas or self.region):
             return self.photo.pixels, lambda faces: faces[np.isfinite(faces).all(1)].astype("f4")
-        # A small copy comes from the overview, which is decoded already.
-        pixels = self.photo.overview()
-        if pixels.shape[1] < self.scale * self.photo.shape[1]:
-            pixels = self.photo.at_least(self.scale)
+        pixels = self.photo.at_least(self.scale)
         step = np.divide(self.photo.shape[1::-1], pixels.shape[1::-1])
         corner = np.zeros(2, int)
         if self.region:

@@ -43,13 +43,14 @@ class Photo:
         return self.shape[0] * self.shape[1]
 
     def at_least(self, scale: float) -> np.ndarray:
-        """The smallest copy at hand that has this share of the photograph's width and height.
+        """The smallest copy that has this share of the photograph's width and height.
 
-        It depends on ``scale`` alone, never on what was decoded before.
+        None is smaller than the overview, as each copy costs a pass through the whole file.
         """
+        scale = max(scale, OVERVIEW / max(self.shape))
         fits = (n for n in REDUCTIONS if n <= self._most_reduction and n * scale <= 1)
         return self._reduced(next(fits, 1))
 
     def overview(self) -> np.ndarray:
         """The copy that detectors begin with."""
-        return self.at_least(OVERVIEW / max(self.shape))
+        return self.at_least(0)
