@@ -59,11 +59,12 @@ def _contents(dataset: Dataset, method: Method, cfg: DictConfig) -> dict[str, st
 
 def model_record(cfg: DictConfig, dataset: Dataset, method: Method) -> dict[str, str]:
     """``key`` stands for all that decides the model, and ``recipe`` for that less its seeds."""
+    data = content_hash(dataset)  # first, as it keeps the files' hashes
     settings, contents = training_settings(cfg), _contents(dataset, method, cfg)
     unseeded = {key: value for key, value in settings.items() if key.rpartition(".")[2] != "seed"}
     weights = [recognizer.recipe for recognizer in method.recognizers]
     return {
-        "dataset_hash": (data := content_hash(dataset)),
+        "dataset_hash": data,
         "key": cache_key(settings, contents, data),
         "recipe": _digest(unseeded, weights, method.code),
     }
