@@ -134,8 +134,8 @@ class Unfinished:
         if what and self.resumes and not overwrite:
             raise UserError(
                 f"{output.path} holds an unfinished run with other {what} "
-                f"({first_few(changes[what], 8)}).\nRestore them to resume it, choose another out=, "
-                "or add overwrite=true to start afresh."
+                f"({first_few(changes[what], 8)}).\nRestore them to resume it, choose another "
+                "out=, or add overwrite=true to start afresh."
             )
         if what or not self.resumes:
             self.remove()
