@@ -24,7 +24,7 @@ def ratio(gaps, scorer, group):
 def on_lfw():
     words = "experiment=bias", BOTH, "aligner=retinaface", "groups=[sex,race_estimated]"
     out = study("bias", NAMES, *words, ESTIMATED, released("lfw"))
-    publish(out, HERE, ("summary", "verification", "gaps", "remedies"), ("answer",))
+    publish(out, HERE, ("remedies",), ("answer",))
     tables = Results.load(out).tables
     judged = {n: where(t, recognizer="facenet_casia") for n, t in tables.items()}
     paper = where(table_two(), recognizer="facenet").set_index(["scorer", "group"])["published"]
