@@ -162,7 +162,7 @@ def test_copies_change_no_figure_and_are_named(people, run):
     printed = one_line(run(*words, "out=copied"))
     for name in ("verification", "summary", "fairness"):
         clean, copied = (pd.read_csv(f"{folder}/{name}.csv") for folder in ("clean", "copied"))
-        exact = clean.columns.difference(["low", "high", "auc_n_low", "auc_n_high"])
+        exact = [column for column in clean if not column.endswith(("low", "high"))]  # resampled
         pd.testing.assert_frame_equal(clean[exact], copied[exact])
     assert "p0/again.png = p0/1.png" in printed and "p8 = twin" in printed
     assert (pd.read_csv("copied/images.csv")["counted"] == 0).sum() == 10
