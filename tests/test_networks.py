@@ -311,7 +311,8 @@ def test_retinaface_with_the_resnet_body(parts, portraits):
         .aligner("retinaface_r50")
         .detector
     )
-    assert detector.engine.module(torch.rand(1, 3, 64, 96)).shape == (1, 2 * (96 + 24 + 6), 15)
+    (output,) = detector.network(np.zeros((1, 3, 64, 96), "f4"), "cpu")
+    assert output.shape == (1, 2 * (96 + 24 + 6), 15)
 
 
 def test_loading_is_strict_and_never_runs_code(parts):

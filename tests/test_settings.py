@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 import torch
 from hydra.utils import get_object
+from PIL import Image
 
 import fiqa_lab
 from fiqa_lab import config, settings
@@ -137,13 +138,16 @@ def test_every_key_of_a_command_is_read(train, run, monkeypatch):
         for key, value in node.items():
             yield from leaves(value, f"{above}{key}.") if isinstance(value, dict) else [above + key]
 
+    shutil.copytree("set/p0", "mixed")
+    first, second = (Image.open(f"mixed/{n}.png") for n in (0, 1))
+    first.save("mixed/clip.gif", append_images=[second], duration=100)
     data = *train[1:4], "erc.resamples=0"
     alignment = "experiment=alignment", "aligner=[mtcnn,mtcnn_crop]", "alignment.sweep_images=2"
     commands = [
         train,
         ("eval", *data, *alignment, "scorer=norm", "pairs=sampled"),
         ("calibrate", *data, "target.discard=0.2", "pairs=sampled"),
-        ("score", "input=set/p0"),
+        ("score", "input=mixed", "best=true"),
     ]
     whole = ("dataset", "model", "trainer", *("aligner", "recognizer", "scorer"))  # go to a class
     otherwise = {
