@@ -311,7 +311,7 @@ def test_retinaface_with_the_resnet_body(parts, portraits):
         .aligner("retinaface_r50")
         .detector
     )
-    (output,) = detector.network(np.zeros((1, 3, 64, 96), "f4"), "cpu")
+    (output,) = detector.network(torch.rand(1, 3, 64, 96).numpy(), "cpu")
     assert output.shape == (1, 2 * (96 + 24 + 6), 15)
 
 
