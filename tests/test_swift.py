@@ -163,6 +163,7 @@ def test_a_company_trains_swift_on_its_own_sets_and_recognisers(
     )
     words = "train", "model=swift", *sets, *QUICK[1:], "model.imagenet=null", "model.views=2"
     words += "dataset.split=train", "dataset.gate.split=test"
+    words += "recognizer.onnx.mean=127.5", "recognizer.onnx.std=127.5"  # its weights are random
     run(*words, "recognizer=onnx", "recognizer.onnx.weights=mine.onnx", "out=m")
     labels = pd.read_csv("m/labels.csv")
     assert labels["image"].str[:4].value_counts().to_dict() == {"desk": 72, "gate": 36}
