@@ -177,7 +177,7 @@ def test_a_company_trains_swift_on_its_own_sets_and_recognisers(
     assert not np.allclose(pd.read_csv("both/labels.csv")["label"], labels["label"], atol=0.01)
     assert "Set dataset.gate.root" in refused("train", *sets[:2], "recognizer=tiny")
     assert "Say whose root" in refused("train", sets[0], f"dataset.root={people}")
-    assert "Only train joins" in refused("eval", *sets)
+    assert "for train, which joins them" in refused("calibrate", *sets)
 
 
 def test_reasons_are_the_noticeable_costs_in_order():
