@@ -12,6 +12,7 @@ import fiqa_lab
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.ownership import written
 from fiqa_lab.studies.results import Results
+from fiqa_lab.studies.sharing import for_sharing
 
 SAMPLES = Path(__file__).parent / "formats/1"
 
@@ -52,7 +53,7 @@ def test_format_1_gains_what_format_2_added():
     results = Results.load(SAMPLES / "named_study")
     rows = results.tables["fairness"].query("attribute == 'all' and measure == 'discarded'")
     assert rows["achieved"].equals(rows["value"]) and "Surname8" in results.notes[0]
-    assert "Surname" not in " ".join(results.for_sharing().notes)
+    assert "Surname" not in " ".join(for_sharing(results).notes)
 
 
 def test_format_2(run, mlflow, people):

@@ -70,7 +70,7 @@ def test_a_scaling_inside_the_graph_is_found_printed_and_recorded(tiny, faces, p
     recognizer = parts(*WORDS).recognizer("onnx")
     torch.testing.assert_close(recognizer.embed(faces)[1], tiny(faces), atol=1e-3, rtol=0)
     assert "order=rgb mean=0.0 std=1.0" in capsys.readouterr().out
-    assert RAW.items() <= recognizer.recipe.items()
+    assert RAW.items() <= recognizer.fingerprint.items()
 
 
 def test_an_old_calibration_holds_only_where_the_old_guess_was_right(tiny, run, people, portraits):

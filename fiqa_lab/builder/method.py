@@ -73,7 +73,7 @@ def build_method(builder: Builder, ready_crops: str | None) -> Method:
     recognizers = [builder.recognizer(name) for name in names or [builder.one("recognizer")]]
     recognizer, crop = recognizers[0], builder.one("aligner")
     aligner, *others = (builder.aligner(crop, each, ready_crops) for each in recognizers)
-    if any(other.recipe != aligner.recipe for other in others):
+    if any(other.fingerprint != aligner.fingerprint for other in others):
         raise UserError("These recognisers have different crops of their own. Name one aligner=.")
     if taught and not builder.scorers:
         raise UserError(f"model={cfg.model.name} needs a teacher. Name one, as in scorer=norm.")

@@ -79,7 +79,7 @@ class Builder:
             self.files.append(arguments["weights"])
         if probe:
             arguments["recognizer"] = self.recognizer(probe)
-            recipe["recognizer"] = arguments["recognizer"].recipe
+            recipe["recognizer"] = arguments["recognizer"].fingerprint
         if "own_classes" in accepted:
             arguments["own_classes"] = self.own_class
         before = len(self.own_classes_used)
@@ -90,7 +90,7 @@ class Builder:
             recipe["weights_data"] = [sha256(path) for path in data_files]
             self.files += data_files
         # A user's constructor takes its own settings alone, so the rest follows it.
-        part.name, part.recipe = name, recipe
+        part.name, part.fingerprint = name, recipe
         if group == "scorer":
             part.described_kind = "utility" if "kind" in accepted else entry.get("kind", "utility")
         if group != "aligner":
@@ -278,7 +278,7 @@ class Builder:
 
 def identity(part: Scorer | Aligner) -> dict[str, Any]:
     """What a calibration is tied to."""
-    return {"name": part.name} | part.recipe
+    return {"name": part.name} | part.fingerprint
 
 
 def _networks(node: Any) -> Iterator[str]:

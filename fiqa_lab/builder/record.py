@@ -57,13 +57,14 @@ def _settings(cfg: DictConfig, study: Study) -> dict[str, Any]:
     for each in study.combinations:
         parts: list[tuple[Any, Any]] = [*each.scorers, *filter(None, [each.judge])]
         for part, aligner in parts:
-            recipes["scorer" if isinstance(part, Scorer) else "recognizer", part.name] = part.recipe
+            group = "scorer" if isinstance(part, Scorer) else "recognizer"
+            recipes[group, part.name] = part.fingerprint
             if probe := getattr(part, "recognizer", None):
-                recipes["recognizer", probe.name] = probe.recipe
+                recipes["recognizer", probe.name] = probe.fingerprint
             if aligner:
                 detector = config.load("aligner", aligner.name).get("detector", aligner.name)
                 recipes["aligner", aligner.name] = {}
-                recipes["aligner", detector] = aligner.detector.recipe
+                recipes["aligner", detector] = aligner.detector.fingerprint
     tree = config.to_builtin(cfg) | {group: {} for group in config.PARTS}
     for (group, name), recipe in recipes.items():
         entry = tree[group][name] = config.entry(cfg, group, name)

@@ -46,13 +46,13 @@ def _decisive(stored: config.Entry) -> config.Entry:
 
 def _contents(dataset: Dataset, method: Method, cfg: DictConfig) -> dict[str, str]:
     """Hashes of what the settings only point to."""
-    teachers = [teacher.scorer.recipe for teacher in method.teachers]
-    first, *further = (recognizer.recipe for recognizer in method.recognizers)
+    teachers = [teacher.scorer.fingerprint for teacher in method.teachers]
+    first, *further = (recognizer.fingerprint for recognizer in method.recognizers)
     named = config.named_files([config.model_settings(cfg), cfg.get("scorer")])
     return {
         "images": cache_key(b"".join(Photos(dataset).digests).hex()),
         "identities": cache_key(dataset.people().tolist()),
-        "weights": cache_key(first, method.aligner.recipe, teachers + further),
+        "weights": cache_key(first, method.aligner.fingerprint, teachers + further),
         "model's files": cache_key([sha256(path) for path in named], method.code),
     }
 
@@ -62,7 +62,7 @@ def model_record(cfg: DictConfig, dataset: Dataset, method: Method) -> dict[str,
     data = content_hash(dataset)  # first, as it keeps the files' hashes
     settings, contents = training_settings(cfg), _contents(dataset, method, cfg)
     unseeded = {key: value for key, value in settings.items() if key.rpartition(".")[2] != "seed"}
-    weights = [recognizer.recipe for recognizer in method.recognizers]
+    weights = [recognizer.fingerprint for recognizer in method.recognizers]
     return {
         "dataset_hash": data,
         "key": cache_key(settings, contents, data),

@@ -99,7 +99,7 @@ def _without_errors(dataset: Dataset, builder: Builder, options: CalibrateOption
     builder.refuse_idle_aligners()
     pipeline = Pipeline(dataset, options)
     results = pipeline.score(scorer, aligner)
-    pipeline.fingerprint()
+    pipeline.pixel_hashes()
     pipeline.run()
     if not pipeline.has_face().any():
         raise pipeline.detect(aligner).nothing_scored()

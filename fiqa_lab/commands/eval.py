@@ -23,6 +23,7 @@ from fiqa_lab.store.tracking import Outage, Tracker
 from fiqa_lab.studies.alignment import AlignmentStudy, detectors
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.results import MANIFEST, Results
+from fiqa_lab.studies.sharing import for_sharing
 from fiqa_lab.studies.study import Study
 
 
@@ -101,7 +102,7 @@ def _report(results: Results, study: Study, out: Path) -> None:
             results, out, faces.extremes(study), faces.gallery(study, results.dataset, out)
         )
     else:
-        write_report(results.for_sharing(), out, {}, None)
+        write_report(for_sharing(results), out, {}, None)
 
 
 def _title(cfg: DictConfig) -> str:

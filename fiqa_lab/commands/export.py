@@ -78,7 +78,7 @@ def _write_bundle(original: Assessor, path: Path) -> str:
         network, names = WithCosts(network), (*names, *scorer.costs)
     graph = _graph(FromBytes(AllOutputs(network, len(names) > 1)).eval(), scorer.size, "outputs")
     runner, gate = CpuNetwork(prelu.as_convolutions(graph), 1), copy.copy(original)
-    weights = scorer.recipe.get("weights")
+    weights = scorer.fingerprint.get("weights")
     gate.scorer = bundle.GraphScorer(runner, scorer.name, weights, scorer.size, names)
     bundle.save(gate, path)
     count, error = _compare(original, bundle.load(path))

@@ -75,9 +75,9 @@ class Aligner:
     misalignment: Misalignment | None = None
 
     @property
-    def recipe(self) -> dict[str, Any]:
+    def fingerprint(self) -> dict[str, Any]:
         fault = self.misalignment and asdict(self.misalignment)
-        return self.detector.recipe | {"box": self.box, "square": self.square, "fault": fault}
+        return self.detector.fingerprint | {"box": self.box, "square": self.square, "fault": fault}
 
     def matrix(self, face: Face, size: int) -> np.ndarray:
         """Maps the image's pixels to the crop's."""

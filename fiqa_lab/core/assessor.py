@@ -34,7 +34,7 @@ class ScoringStep(Protocol):
     """What an assessor needs of a scorer. The first of its outputs is the score."""
 
     name: str
-    recipe: dict[str, Any]
+    fingerprint: dict[str, Any]
     size: int
     thread_safe: bool
 
@@ -102,7 +102,7 @@ class Assessor:
         return {
             "scorer": self.scorer.name,
             "aligner": self.aligner.name,
-            "weights": self.scorer.recipe.get("weights"),
+            "weights": self.scorer.fingerprint.get("weights"),
             "threshold": self.calibration.threshold if self.calibration else None,
             "reference": self.reference["name"] if self.reference else None,
             "terms": self.terms,

@@ -51,7 +51,7 @@ class GraphScorer:
         self, network: Network, name: str, weights: str | None, size: int, outputs: Sequence[str]
     ) -> None:
         self.network, self.size, self.output_names = network, size, tuple(outputs)
-        self.name, self.recipe = name, {"weights": weights}
+        self.name, self.fingerprint = name, {"weights": weights}
 
     def outputs_for_crops(self, crops: np.ndarray, shots: Sequence[Shot]) -> dict[str, np.ndarray]:
         (table,) = self.network(crops)
@@ -78,7 +78,7 @@ def save(assessor: Assessor, path: Path) -> None:
         "terms": assessor.terms,
         "scorer": {
             "name": scorer.name,
-            "weights": scorer.recipe["weights"],
+            "weights": scorer.fingerprint["weights"],
             "size": scorer.size,
             "outputs": scorer.output_names,
         },

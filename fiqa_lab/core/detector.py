@@ -35,7 +35,7 @@ class Detector:
     """
 
     name: str
-    recipe: dict[str, Any]
+    fingerprint: dict[str, Any]
     kind: str
     sure, firm, min_face, canvas = 0.0, 0.0, 24, 0
 
@@ -77,7 +77,7 @@ class WholeImage(Detector):
 class Given(Detector):
     """For data sets that come with their faces located, which the pipeline then uses."""
 
-    recipe = {"class": "given"}
+    fingerprint = {"class": "given"}
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
         raise UserError("aligner=landmarks needs a data set that lists them. Choose a detector.")

@@ -118,8 +118,8 @@ class Examples:
         if not self.options.cache:
             return make()
         everything = b"".join(self.crops.photos.digests).hex(), self.person.tolist()
-        recipe += tuple(recognizer.recipe for recognizer, _ in self.further)
-        cache = Cache(cache_key("labels", self.recognizer.recipe, self.crops.aligner.recipe))
+        recipe += tuple(recognizer.fingerprint for recognizer, _ in self.further)
+        cache = Cache(cache_key("labels", self.recognizer.fingerprint, self.crops.aligner.fingerprint))
         key = cache_key(*everything, self.held_out.tolist(), self.options.seed, *recipe).encode()
         if key not in (found := cache.get([key])):
             np.save(file := io.BytesIO(), make())
@@ -159,7 +159,7 @@ def prepare(
     person, population = dataset.people(), Population(dataset, options)
     pipeline = Pipeline(dataset, options)
     stages = [pipeline.embed(recognizer, aligner) for recognizer in recognizers]
-    pipeline.fingerprint()
+    pipeline.pixel_hashes()
     pipeline.run()
     found, detection = np.all([s.status() == "ok" for s in stages], 0), stages[0].detection
     if not found.any():

@@ -127,7 +127,7 @@ def provenance(method: Method, model: Model) -> dict[str, Any]:
         "preset": examples.options.preset,
         "seed": model.seed,
         "recognizer": examples.recognizer.name,
-        "recognizer_sha256": examples.recognizer.recipe.get("weights"),
+        "recognizer_sha256": examples.recognizer.fingerprint.get("weights"),
         "aligner": aligner.name,
         "crop": {} if ready else {"box": aligner.box, "square": aligner.square},
         "teachers": [teacher.scorer.name for teacher in method.teachers],

@@ -15,14 +15,14 @@ NAMED = 10
 
 
 def distinct_images(pipeline: Pipeline) -> tuple[np.ndarray, list[str]]:
-    """Marks the images that count, after a run with ``Pipeline.fingerprint``, and says why not.
+    """Marks the images that count, after a run with ``Pipeline.pixel_hashes``, and says why not.
 
     Images with the same file or the same pixels count once. Under two identities they do not
     count at all. Those without a face all count: each is a failure, such as a blank placeholder.
     """
     images = pipeline.photos.dataset.images
     table = pd.DataFrame({"image": images["image"], "person": images.get("identity", "")})
-    table = table.assign(file=pipeline.photos.content, pixels=pipeline.fingerprint().values)
+    table = table.assign(file=pipeline.photos.content, pixels=pipeline.pixel_hashes().values)
     table = table[pipeline.has_face()]
     # A degradation can give two copies of one file different pixels.
     table["pixels"] = table.groupby("file")["pixels"].transform("first")

@@ -15,7 +15,7 @@ from fiqa_lab.core.face import Shot
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.photos import Batch, Photos
-from fiqa_lab.pipeline.stages import Detection, Embedding, Exposure, Fingerprint, Scoring, Stage
+from fiqa_lab.pipeline.stages import Detection, Embedding, Exposure, PixelHash, Scoring, Stage
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.settings import HARDWARE, Runtime
@@ -64,8 +64,8 @@ class Pipeline:
         self.runtime, self.photos, self.thorough = runtime, Photos(dataset), thorough
         self.stages: dict[str, Any] = {}
 
-    def _stage(self, make: Callable[[], S], *recipe: object) -> S:
-        key = cache_key(*recipe, "every face") if self.thorough else cache_key(*recipe)
+    def _stage(self, make: Callable[[], S], *inputs: object) -> S:
+        key = cache_key(*inputs, "every face") if self.thorough else cache_key(*inputs)
         if key not in self.stages:
             self.stages[key] = stage = make()
             if self.runtime.cache:
@@ -75,15 +75,15 @@ class Pipeline:
     def detect(self, aligner: Aligner) -> Detection:
         detector = aligner.detector
         return self._stage(
-            lambda: Detection(self.photos, detector, self.thorough), "faces", detector.recipe
+            lambda: Detection(self.photos, detector, self.thorough), "faces", detector.fingerprint
         )
 
     def exposure(self, aligner: Aligner) -> Exposure:
         detection = self.detect(aligner)
-        return self._stage(lambda: Exposure(detection), "exposure", aligner.detector.recipe)
+        return self._stage(lambda: Exposure(detection), "exposure", aligner.detector.fingerprint)
 
-    def fingerprint(self) -> Fingerprint:
-        return self._stage(lambda: Fingerprint(self.photos), "pixels")
+    def pixel_hashes(self) -> PixelHash:
+        return self._stage(lambda: PixelHash(self.photos), "pixels")
 
     def has_face(self) -> np.ndarray:
         """After ``run``, marks the images in which any detector found a face."""
@@ -92,10 +92,10 @@ class Pipeline:
 
     def embed(self, recognizer: Recognizer, aligner: Aligner) -> Embedding:
         detection = self.detect(aligner)
-        recipe = "embedding", recognizer.recipe, aligner.recipe
-        stage = self._stage(lambda: Embedding(detection, aligner, recognizer), *recipe)
+        inputs = "embedding", recognizer.fingerprint, aligner.fingerprint
+        stage = self._stage(lambda: Embedding(detection, aligner, recognizer), *inputs)
         if self.runtime.cache and (gigabytes := self.runtime.cache_features_gb):
-            stage.maps = FeatureMaps(cache_key(*recipe), gigabytes, self.stages)
+            stage.maps = FeatureMaps(cache_key(*inputs), gigabytes, self.stages)
         return stage
 
     def score(self, scorer: Scorer, aligner: Aligner | None) -> Callable[[], dict[str, Scores]]:
@@ -120,8 +120,8 @@ class Pipeline:
     def _scoring(self, scorer: Scorer, aligner: Aligner) -> Scoring:
         detection, probe = self.detect(aligner), scorer.recognizer
         embedding = self.embed(probe, aligner) if probe and probe.size == scorer.size else None
-        recipe = "score", scorer.recipe, aligner.recipe
-        return self._stage(lambda: Scoring(detection, aligner, scorer, embedding), *recipe)
+        inputs = "score", scorer.fingerprint, aligner.fingerprint
+        return self._stage(lambda: Scoring(detection, aligner, scorer, embedding), *inputs)
 
     def refuse_seen(self, part: Scorer | Recognizer) -> None:
         """A model that is measured on its own training images looks better than it is."""

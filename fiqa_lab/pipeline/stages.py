@@ -75,7 +75,7 @@ class Stage(Callback):
         return table
 
 
-class Fingerprint(Stage):
+class PixelHash(Stage):
     """A hash of an image's pixels, which a copy in another format or without its tags shares."""
 
     dtype = np.uint8
@@ -164,7 +164,7 @@ class _OnCrops(Stage):
         device: torch.device,
     ) -> Faces:
         """Stages that want the same crops get one object, and so one pass of the recogniser."""
-        key = (repr(self.aligner.recipe), size, id(recognizer), tuple(rows))
+        key = (repr(self.aligner.fingerprint), size, id(recognizer), tuple(rows))
         if key not in batch.shared:
             images = [batch.photos[row] for row in rows]
             found = [self.detection.faces(row) for row in rows]

@@ -70,11 +70,11 @@ class OnnxRecognizer(Recognizer):
             self._findings |= found
 
     @property
-    def recipe(self) -> dict[str, Any]:
+    def fingerprint(self) -> dict[str, Any]:
         return self._recipe
 
-    @recipe.setter
-    def recipe(self, settings: dict[str, Any]) -> None:
+    @fingerprint.setter
+    def fingerprint(self, settings: dict[str, Any]) -> None:
         self._recipe = settings | self._findings
 
     @contextmanager

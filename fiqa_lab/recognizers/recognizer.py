@@ -20,12 +20,12 @@ class Recognizer:
     Attributes:
         name: Its name in the config.
         native: The aligner that its weights were trained with.
-        recipe: The settings and the weights' hash, which decide its results.
+        fingerprint: The settings and the weights' hash, which decide its results.
     """
 
     name: str
     native: str
-    recipe: dict[str, Any]
+    fingerprint: dict[str, Any]
     history = History()
     opaque = False  #: whether the graph is foreign, and may do anything to its output
 

@@ -21,7 +21,8 @@ from fiqa_lab.store.ownership import written
 from fiqa_lab.store.tracking import Run, metric_name
 from fiqa_lab.studies.gaps import CALIBRATION
 from fiqa_lab.studies.provenance import described
-from fiqa_lab.studies.results import AGGREGATES, Results, where
+from fiqa_lab.studies.results import Results, where
+from fiqa_lab.studies.sharing import AGGREGATES, for_sharing
 
 Tables = dict[str, pd.DataFrame]
 Points = Iterator[tuple[str, float, int]]
@@ -177,7 +178,7 @@ def _introduce(run: Run, results: Results, params: dict[str, Any], text: str) ->
 
 def log_study(results: Results, folder: Path, parent: Run) -> None:
     if not parent.takes_rows:
-        results = results.for_sharing()
+        results = for_sharing(results)
     link = f"[Open the report]({parent.page('artifacts/report.html')})"
     findings = (f"**{q}.** {_plain(' '.join(text))}" for q, text in answer(results).items())
     trained = {f"trained_by.{name}": run for name, run in results.trained_by.items()}

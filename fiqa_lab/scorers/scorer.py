@@ -92,7 +92,7 @@ class Scorer:
     name: str
     described_kind: str
     native: str | None = None
-    recipe: dict[str, Any]
+    fingerprint: dict[str, Any]
     history = History()
     recognizer: Recognizer | None = None
     size = 112

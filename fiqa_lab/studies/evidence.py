@@ -143,7 +143,7 @@ def gather(combinations: list[Combination], pipeline: Pipeline, protocol: Protoc
     dataset = protocol.dataset
     seeks_copies = dataset.read is not None and dataset.templates is None and not dataset.demo
     if seeks_copies:
-        pipeline.fingerprint()
+        pipeline.pixel_hashes()
     pipeline.run()
     systems = [request.system(protocol) for request in requests]
     if seeks_copies:

@@ -12,7 +12,7 @@ import pandas as pd
 import yaml
 
 from fiqa_lab.data.tables import read_table, write_table
-from fiqa_lab.errors import NAMES_FOLLOW, UserError, anonymous
+from fiqa_lab.errors import NAMES_FOLLOW, UserError
 from fiqa_lab.studies.provenance import flat_settings, names_hash
 
 FORMAT = 4
@@ -21,9 +21,6 @@ MANIFEST = "study.json"
 MEASURES = ("verification", "summary", "erc", "differences", "fairness", "resamples")
 AUDIT = ("gaps", "trends", "reasons", "remedies")
 TABLES = ("scores", *MEASURES, *AUDIT, "images")
-#: The tables that hold no row about an image or a person. Only these are ever shared unasked.
-AGGREGATES = (*MEASURES, *AUDIT, "alignment", "sweep", "published")
-LEAST_SHARED_PEOPLE = 3  # the row of a smaller group is a row about a person
 
 
 @dataclass
@@ -48,36 +45,6 @@ class Results:
     trained_by: dict[str, str]
     about: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-
-    def for_sharing(self) -> "Results":
-        """A copy whose notes and ``AGGREGATES`` name nobody, and single nobody out."""
-        groups = self.tables["verification"].query("attribute != 'all'")
-        small = groups[groups["people"] < LEAST_SHARED_PEOPLE]
-        hidden = set(zip(small["attribute"], small["group"], strict=True))
-        shown = set(zip(groups["attribute"], groups["group"], strict=True)) - hidden
-        shown |= {(attribute, "all") for attribute in ("all", *groups["attribute"])} - hidden
-        tables = dict(self.tables)
-        for name in tables.keys() & AGGREGATES:
-            table = tables[name]
-            for column in table.columns.intersection(["group", "other_group"]):
-                if "attribute" in table:
-                    table = table[
-                        pd.MultiIndex.from_frame(table[["attribute", column]]).isin(shown)
-                    ]
-            if name == "fairness":  # its reasons list small groups after a colon
-                table = table.assign(
-                    reason=table["reason"].fillna("").str.replace(":.*", "", regex=True)
-                )
-            tables[name] = table
-        notes = [anonymous(note) for note in self.notes]
-        if hidden:
-            notes.append(
-                f"Groups of under {LEAST_SHARED_PEOPLE} people are left out of this copy, as they "
-                f"could identify someone: {len(hidden)}."
-            )
-        about = self.about | {"training_data": ""}  # it holds paths
-        about["with_hidden_groups"] = sorted(set(small["attribute"]))
-        return replace(self, notes=notes, about=about, tables=tables)
 
     def save(self, folder: Path) -> None:
         for name, table in self.tables.items():
