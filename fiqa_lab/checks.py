@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from fiqa_lab import config
@@ -107,7 +107,7 @@ def _idle(cfg: DictConfig) -> Iterator[tuple[str, str]]:
             yield key, "input= takes unlabelled photographs in place of a data set"
         if cfg.dataset.name != "folder":
             yield "dataset", "input= takes unlabelled photographs in place of a data set"
-    if "train_seed" in cfg and "${train_seed}" not in str(OmegaConf.to_container(cfg)):
+    if "train_seed" in cfg and not config.uses_train_seed(cfg):
         yield "train_seed", "no path holds ${train_seed}, which a shell leaves in single quotes"
     if cfg.get("alignment") and not cfg.alignment.sweep_images:
         yield "alignment.sweep", "alignment.sweep_images is 0"

@@ -17,6 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from fiqa_lab.core.hashes import sha256
 from fiqa_lab.errors import UserError, unknown, without_password
 from fiqa_lab.store.files import packaged
 
@@ -82,9 +83,40 @@ def selected(cfg: DictConfig, group: str) -> list[str]:
     return [name for name, entry in (cfg.get(group) or {}).items() if "about" in entry]
 
 
+def method_of(cfg: DictConfig, group: str, name: str) -> str:
+    """The name of the YAML file behind a name, which may be one that the user gave."""
+    return (cfg.get(group) or {}).get(name, {}).get(METHOD, name)
+
+
 def defaults(cfg: DictConfig, group: str, name: str) -> Entry:
-    """The YAML behind a name, which may be one that the user gave."""
-    return load(group, (cfg.get(group) or {}).get(name, {}).get(METHOD, name))
+    """That YAML file, as written."""
+    return load(group, method_of(cfg, group, name))
+
+
+def is_packaged(group: str, name: str) -> bool:
+    """Whether the YAML file is one of ours, and no plug-in's."""
+    return name in _files(packaged("conf"), group)
+
+
+def weights_source(entry: Entry) -> Entry:
+    """Where a part's weights come from. A plug-in's own setting may be called ``source`` too."""
+    source = entry.get("source")
+    return source if "weights" in entry and isinstance(source, dict) else {}
+
+
+def bundled_as(group: str, checksum: str | None) -> str | None:
+    """The name under which weights with this hash ship with fiqa_lab, if they do."""
+    for name in _files(packaged("conf"), group) if checksum else ():
+        source = weights_source(load(group, name))
+        files = source["files"] if source.get("bundled") else []
+        if any(sha256(packaged("checkpoints") / file) == checksum for file in files):
+            return name
+    return None
+
+
+def uses_train_seed(cfg: DictConfig) -> bool:
+    """Whether any path holds that placeholder."""
+    return "${train_seed}" in str(OmegaConf.to_container(cfg))
 
 
 def entry(cfg: DictConfig, group: str, name: str) -> Entry:

@@ -7,7 +7,9 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -16,12 +18,13 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from fiqa_lab import config, grid, machines
+from fiqa_lab import RECORD, config, grid, machines
 from fiqa_lab.checks import check
 from fiqa_lab.cli import plain_errors, settle_process
 from fiqa_lab.errors import Problems, UserError, redacted
 from fiqa_lab.overrides import TEXT, prepared
 from fiqa_lab.store.files import packaged
+from fiqa_lab.store.study_folders import mark_jobs
 
 SWEEP_FLAGS = {"-m", "--multirun"}
 OUTCOME = "outcome.txt"  # in a job's folder of logs: the only way back from another machine
@@ -39,7 +42,8 @@ def run_configured(command: str, words: list[str]) -> None:
     if set(flags) <= SWEEP_FLAGS and (lists := grid.from_words(command, own, sweeping)):
         fixed = re.split(config.PLACEHOLDER, f"{grid.folder_of(lists)}/", maxsplit=1)[0]
         folder = Path(fixed.rpartition("/")[0])  # above any placeholder
-        _run_steps([(folder, grid.jobs(command, lists))], launcher)
+        jobs = grid.jobs(command, lists)
+        _run_steps([(folder, jobs)], launcher, partial(_mark_studies, folder, jobs))
         if command == "eval":
             print(f"For the table: python -m fiqa_lab compare {shlex.quote(f'input={folder}')}")
         return
@@ -68,7 +72,28 @@ def run_file(words: list[str]) -> None:
     if set(flags) - SWEEP_FLAGS:
         raise UserError(f"grid takes no {flags[0]}.")
     own, launcher = _for_launcher(settings)
-    _run_steps(list(grid.from_file(Path(words[0]).expanduser(), own)), launcher)
+    file = Path(words[0]).expanduser()
+    steps = list(grid.from_file(file, own))
+
+    def mark() -> None:
+        """The whole file says which studies count, whichever of its steps are run."""
+        # A step that is not run may lack its environment variables.
+        with suppress(UserError):
+            whole = list(grid.from_file(file, [w for w in own if not w.startswith("steps=")]))
+            jobs = [job for _, step in whole for job in step]
+            _mark_studies(whole[0][0].parent, jobs, name=file.name)
+
+    _run_steps(steps, launcher, mark)
+
+
+def _mark_studies(root: Path, jobs: list[grid.Job], name: str | None = None) -> None:
+    """Lets ``compare`` tell the grid's studies from those that it ran once and has dropped."""
+    folders = []
+    for job in (job for job in jobs if job.command == "eval"):
+        out = next(word for word in job.words if word.startswith("out=")).removeprefix("out=")
+        folders.append(Path(_composed(job).out if "${" in out else out))
+    if (folders or name) and machines.is_first_task():
+        mark_jobs(root, folders, name)
 
 
 def _split(words: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -121,8 +146,14 @@ def _composed(job: grid.Job) -> DictConfig:
     return cfg
 
 
-def _run_steps(steps: list[tuple[Path, list[grid.Job]]], launcher: list[str]) -> None:
-    """Every job's settings are checked before any starts. A step waits for the one before."""
+def _run_steps(
+    steps: list[tuple[Path, list[grid.Job]]], launcher: list[str], mark: Callable[[], None]
+) -> None:
+    """Every job's settings are checked before any starts. A step waits for the one before.
+
+    Args:
+        mark: Marks the grid's studies. It is called before the first step, and after each.
+    """
     problems = Problems()
     for job in (job for _, jobs in steps for job in jobs):
         with problems.note():
@@ -130,12 +161,14 @@ def _run_steps(steps: list[tuple[Path, list[grid.Job]]], launcher: list[str]) ->
     problems.stop()
     os.environ.pop("MLFLOW_RUN_ID", None)  # `mlflow run` has made one run, and here are many
     outcomes: dict[str, str] = {}
+    mark()
     for folder, jobs in steps:
         if jobs[0].command == "compare":
             for job in jobs if machines.is_first_task() else ():
                 _run(job.command, _composed(job))
             continue
         outcomes |= _sweep(jobs, folder / ".jobs" / time.strftime("%Y-%m-%d_%H-%M-%S"), launcher)
+        mark()
         if failed := [f"{n}: {text}" for n, text in outcomes.items() if text not in (RAN, REUSED)]:
             raise UserError(
                 "\n".join([f"{len(failed)} of {len(outcomes)} jobs failed.", *failed])
@@ -169,6 +202,19 @@ def _sweep(jobs: list[grid.Job], logs: Path, launcher: list[str]) -> dict[str, s
     }
 
 
+def _run_apart(job: grid.Job, out: Path) -> str:
+    """Runs a job as a command of its own, and gives its outcome."""
+
+    def written_at() -> int | None:
+        return (out / RECORD).stat().st_mtime_ns if (out / RECORD).exists() else None
+
+    before = written_at()
+    status = subprocess.call([sys.executable, "-m", "fiqa_lab", job.command, *job.words])
+    if status:
+        return f"it ended with status {status}."
+    return REUSED if before and before == written_at() else RAN
+
+
 def _run_job(jobs: list[grid.Job], number: int, logs: Path) -> None:
     job = jobs[number]
     print(f"\n== {job.name} ({number + 1} of {len(jobs)}) ==", flush=True)
@@ -177,8 +223,7 @@ def _run_job(jobs: list[grid.Job], number: int, logs: Path) -> None:
         if cfg.trainer.devices == cfg.trainer.num_nodes == 1 and not machines.is_a_task():
             outcome = RAN if _run(job.command, cfg) else REUSED
         else:  # Lightning can start its other processes only once, and from the command line
-            status = subprocess.call([sys.executable, "-m", "fiqa_lab", job.command, *job.words])
-            outcome = f"it ended with status {status}." if status else RAN
+            outcome = _run_apart(job, Path(cfg.out))
     except (UserError, OSError) as error:
         print(f"Error: {(outcome := redacted(str(error)))}", file=sys.stderr)
     (logs / OUTCOME).write_text(outcome, "utf-8")

@@ -4,13 +4,14 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fiqa_lab import config
 from fiqa_lab.config import GROUPS, PARTS
+from fiqa_lab.core.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError, unknown
-from fiqa_lab.store.files import packaged, sha256
 
 if TYPE_CHECKING:
     from fiqa_lab.core.calibration import Calibration
@@ -32,15 +33,18 @@ def prepared(words: Sequence[str]) -> list[str]:
     typed = {key: config.unquoted(value) for key, _, value in (w.partition("=") for w in words)}
     implied: list[str] = []
     if typed.get("calibration", "null") != "null":
-        from fiqa_lab.core.calibration import Calibration  # NumPy would slow every other start
+        from fiqa_lab.formats.calibration import load  # NumPy would slow every other start
 
-        stored = Calibration.load(path := Path(typed["calibration"]).expanduser())
-        name = stored.scorer["name"]
-        if f"scorer.{name}.weights" not in typed and (now := _bundled_as(stored.scorer)):
-            stored.scorer["name"] = now
+        stored = load(path := Path(typed["calibration"]).expanduser())
+        name = stored.scorer.name
+        now = config.bundled_as("scorer", stored.scorer.files.get("weights"))
+        if now and f"scorer.{name}.weights" not in typed:
+            stored.scorer = replace(stored.scorer, name=now)
             if typed.get("scorer") == name:
                 words, typed["scorer"] = [w for w in words if not w.startswith("scorer=")], now
-        implied += _of_calibration(stored, path, typed)
+        keys = {key.lstrip("+") for key in typed}
+        restored = _of_calibration(stored, path, typed)
+        implied += [w for w in restored if not (w[0] == "+" and w[2:].partition("=")[0] in keys)]
     if typed.get("model") in config.own_models():
         implied.append(f"model.name={typed['model']}")
     if typed.get("dataset", "").startswith("[") and len(_names(typed["dataset"])) > 1:
@@ -149,42 +153,39 @@ def _prepare(word: str) -> str:
     return f"{key}={value}"
 
 
-def _bundled_as(scorer: dict[str, Any]) -> str | None:
-    """The name under which a calibration's weights are bundled, which may not be its own."""
-    for name in config.choices("scorer"):
-        source = config.load("scorer", name).get("source", {})
-        bundled = source["files"] if source.get("bundled") else []
-        if any(sha256(packaged("checkpoints") / file) == scorer.get("weights") for file in bundled):
-            return name
-    return None
-
-
 def _of_calibration(stored: "Calibration", path: Path, typed: dict[str, str]) -> Iterator[str]:
     """Its scorer, probe and aligner with their settings, except where the user names others."""
-    scorer, aligner = stored.scorer["name"], stored.aligner["name"]
-    chosen: list[tuple[str, str, dict[str, Any]]] = []
-    if typed.get("scorer", scorer) == scorer:
-        yield f"scorer={scorer}"
-        chosen.append(("scorer", scorer, stored.scorer))
-        probe = stored.probe or stored.recognizer
-        named = typed.get(f"scorer.{scorer}.recognizer") or typed.get("recognizer", probe)
-        if probe and named == probe and "recognizer" in stored.scorer:
-            yield f"recognizer={probe}"
-            chosen.append(("recognizer", probe, stored.scorer["recognizer"]))
+    scorer, aligner, probe = stored.scorer, stored.aligner, stored.scorer.reads
+    chosen = []
+    if typed.get("scorer", scorer.name) == scorer.name:
+        yield f"scorer={scorer.name}"
+        chosen.append(scorer)
+        named = typed.get(f"scorer.{scorer.name}.recognizer") or typed.get("recognizer")
+        if probe and probe.name and named in (None, probe.name):
+            yield f"recognizer={probe.name}"
+            chosen.append(probe)
     # Ready crops belonged to the calibration's data set, and say nothing of these images.
-    if typed.get("aligner", aligner) == aligner and aligner not in ("none", "landmarks"):
-        yield f"aligner={aligner}"
-        names = {aligner, config.load("aligner", aligner).get("detector", aligner)}
-        chosen += [("aligner", name, stored.aligner) for name in sorted(names)]
-    for group, name, recipe in chosen:
-        entry = config.load(group, name)
-        for key in sorted(entry.keys() & recipe.keys() - config.DESCRIPTIONS - {"_target_"}):
-            if key == "seed" and key in typed:  # the user's, which the calibration then checks
-                continue
-            setting = f"{group}.{name}.{key}"
-            if setting in stored.files and (file := path.parent / stored.files[setting]).exists():
-                yield f"{setting}={file}"
-            elif key != "weights" and recipe[key] != entry[key]:
-                text = json.dumps(recipe[key], ensure_ascii=False)
-                if "{" not in text:  # a file must not bring in interpolations or classes
-                    yield f"{setting}={text}"
+    is_ready = aligner.name in ("none", "landmarks")
+    if typed.get("aligner", aligner.name) == aligner.name and aligner.reads and not is_ready:
+        yield f"aligner={aligner.name}"
+        detector = config.load("aligner", aligner.name).get("detector", aligner.name)
+        chosen += [aligner, replace(aligner.reads, name=detector)]
+    for part in chosen:
+        # The user's own seed stands, and the calibration then checks it.
+        yield from _settings_of(part.without("seed") if "seed" in typed else part)
+        for setting, file in stored.files.items():
+            is_its = setting.startswith(f"{part.kind}.{part.name}.")
+            if is_its and (path.parent / file).exists():
+                yield f"++{setting}={path.parent / file}"
+
+
+def _settings_of(part: Fingerprint) -> Iterator[str]:
+    """The overrides that give a part the settings of this fingerprint."""
+    entry = config.load(part.kind, part.name)
+    unset = {"box": None, "square": False} if part.kind == "aligner" else {}
+    for key, value in part.settings.items():
+        text = json.dumps(value, ensure_ascii=False)
+        # A file must not bring in interpolations or classes.
+        is_safe = "{" not in text and key.isidentifier() and key != "_target_"
+        if is_safe and (key, value) not in (unset | entry).items():
+            yield f"++{part.kind}.{part.name}.{key}={text}"

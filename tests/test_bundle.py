@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 from fiqa_lab import Assessor, UserError, cli
-from fiqa_lab.core import bundle
+from fiqa_lab.formats import bundle
 
 SAMPLE = Path(__file__).parent / "formats/bundle/1.zip"
 

@@ -40,7 +40,7 @@ def test_a_checkpoint(portraits):
 
 
 def test_a_newer_format_is_named_as_such(refused, people):
-    torch.save({"fiqa_lab_format": 2}, "new.ckpt")
+    torch.save({"fiqa_lab_format": 99}, "new.ckpt")
     Path("new.json").write_text('{"format": 99}')
     assert "newer" in refused("score", f"input={people}", "scorer.swift.weights=new.ckpt")
     assert "newer" in refused("score", f"input={people}", "calibration=new.json")

@@ -17,6 +17,7 @@ from fiqa_lab.recognizers.onnx_file import OnnxRecognizer
 from fiqa_lab.recognizers.samples import sample_faces
 
 RAW = {"mean": 0.0, "std": 1.0}
+FORMAT_1 = Path(__file__).parent / "formats/1/calibration.json"
 WORDS = "recognizer=onnx", "recognizer.onnx.weights=mine.onnx"
 
 
@@ -70,7 +71,7 @@ def test_a_scaling_inside_the_graph_is_found_printed_and_recorded(tiny, faces, p
     recognizer = parts(*WORDS).recognizer("onnx")
     torch.testing.assert_close(recognizer.embed(faces)[1], tiny(faces), atol=1e-3, rtol=0)
     assert "order=rgb mean=0.0 std=1.0" in capsys.readouterr().out
-    assert RAW.items() <= recognizer.fingerprint.items()
+    assert RAW.items() <= recognizer.fingerprint.settings.items()
 
 
 def test_an_old_calibration_holds_only_where_the_old_guess_was_right(tiny, run, people, portraits):
@@ -85,15 +86,22 @@ def test_an_old_calibration_holds_only_where_the_old_guess_was_right(tiny, run, 
         )
         (file,) = Path().rglob("calibration.json")
         stored = json.loads(file.read_text())
-        stored["scorer"]["recognizer"] |= {"order": "rgb", "mean": None, "std": None}
-        del stored["scorer"]["recognizer"]["output"]
+        guessed = {"size": None, "order": "rgb", "mean": None, "std": None}  # as format 1 held it
+        probe = {"class": "fiqa_lab.recognizers.onnx_file.OnnxRecognizer"} | guessed
+        probe |= stored["scorer"]["reads"]["files"]
+        stored |= {
+            "format": 1,
+            "recognizer": "onnx",
+            "scorer": {"name": "norm", "class": "fiqa_lab.scorers.norm.Norm", "recognizer": probe},
+            "aligner": json.loads(FORMAT_1.read_text())["aligner"],
+        }
         file.write_text(json.dumps(stored))
         return fiqa_lab.score(portraits[0], f"calibration={file}")["accept"].item()
 
     exported(tiny, lambda x: tiny.backbone((x - MEAN) * (1 / STD)))
     decision()
     exported(tiny, lambda x: tiny.backbone(x * (1 / STD) + (-MEAN / STD)))
-    with pytest.raises(UserError, match="another scorer.recognizer.mean"):
+    with pytest.raises(UserError, match=r"other settings \(recognizer.onnx.mean"):
         decision()
 
 

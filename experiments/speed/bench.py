@@ -4,6 +4,7 @@ import copy
 import os
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -206,7 +207,7 @@ def additions(parts, paths, crops):
     """What the new Swift, its reasons and the components each add, taking turns with the other."""
     swift, plain = parts.scorer("swift", None), copy.copy(parts.scorer("swift", None))
     plain.engine, plain.output_names = Engine(swift.network, swift.size), ("score",)
-    plain.fingerprint = swift.fingerprint | {"reasons": False}
+    plain.fingerprint = replace(swift.fingerprint, settings={"reasons": False})
     turns = [[ours(s, crops)[0] for s in (parts.scorer("swift_v1", None), swift)] for _ in range(9)]
     report("Swift, against `swift_v1`", *((ms, None) for ms in np.min(turns, 0)))
 

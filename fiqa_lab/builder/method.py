@@ -6,8 +6,10 @@ from functools import partial
 from typing import Any
 
 import torch
+from omegaconf import DictConfig
 
 from fiqa_lab import checks, config
+from fiqa_lab.builder.fingerprints import defaults_of, fingerprint_of, plain
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.builder.sources import code_hashes, imported
 from fiqa_lab.errors import UserError, unknown
@@ -44,6 +46,8 @@ def build_method(builder: Builder, ready_crops: str | None) -> Method:
         *([labeller, Equalizer] if labeller else []),
     ]
     wanted = {name for taker in takers for name in checks.parameters(taker)}
+    if "kind" in wanted and "kind" in cfg.model:  # which otherwise describes the scorer
+        settings["kind"] = as_written["kind"] = cfg.model.kind
     if "architecture" in wanted:
         takers.append(Architecture)
     _refuse_idle(builder, settings, takers, labeller is not None)
@@ -96,6 +100,21 @@ def build_method(builder: Builder, ready_crops: str | None) -> Method:
     objects = {"architecture": architecture, "own_classes": builder.own_class}
     network = bound(model.build_network, recognizer=recognizer, **objects)()
     code = [model, labeller, *builder.own_classes_used, *filter(callable, settings.values())]
+    shared = vars(sampling) | vars(schedule) | vars(architecture)
+    defaults = defaults_of(*takers) | {
+        key: plain(value)
+        for taker in (Sampling, Schedule, Architecture)
+        for key, value in vars(taker()).items()
+    }
+    fingerprint = fingerprint_of(
+        kind="model",
+        name=cfg.model.name,
+        given=own | as_written,
+        packaged=_packaged_settings(cfg),
+        defaults=defaults,
+        resolved={},
+        files=code_hashes(*filter(None, code)),
+    )
     return Method(
         name=cfg.model.name,
         make_model=make_model,
@@ -108,9 +127,21 @@ def build_method(builder: Builder, ready_crops: str | None) -> Method:
         architecture=architecture,
         sampling=sampling,
         schedule=schedule,
-        settings=vars(architecture) | vars(sampling) | vars(schedule) | as_written,
-        code=code_hashes(*filter(None, code)),
+        settings=shared | as_written,
+        defaults=defaults,
+        fingerprint=fingerprint,
     )
+
+
+def _packaged_settings(cfg: DictConfig) -> config.Entry:
+    """The settings of this preset and stage as our YAML has them. Empty for a user's own model."""
+    if not config.is_packaged("model", cfg.model.name):
+        return {}
+    model = config.load("model", cfg.model.name)
+    model.pop("defaults", None)
+    if config.model_settings(cfg).get("opinions"):  # they choose RankIQA's second stage
+        model["opinions"] = True
+    return config.model_settings({"model": model, "preset": cfg.preset})
 
 
 def _refuse_idle(

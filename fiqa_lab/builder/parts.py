@@ -13,12 +13,16 @@ from omegaconf import DictConfig
 
 from fiqa_lab import checks, config
 from fiqa_lab.builder.data import load_dataset
+from fiqa_lab.builder.fingerprints import defaults_of, fingerprint_of, named_paths
 from fiqa_lab.builder.sources import code_hashes, imported
+from fiqa_lab.builder.terms import CAUTION, terms_of_parts
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessor import Assessor
 from fiqa_lab.core.calibration import Calibration
+from fiqa_lab.core.fingerprint import FOUND_FILES, BuiltPart
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import Problems, UserError, unknown
+from fiqa_lab.formats import calibration as calibration_format
 from fiqa_lab.nets.network import BACKBONES, HEADS
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
@@ -33,13 +37,14 @@ class Builder:
     """Each part is built once, however many combinations use it."""
 
     def __init__(self, cfg: DictConfig) -> None:
-        self.cfg, self._built = cfg, cache(self._build)
+        self.cfg, self._part = cfg, cache(self._build)
         self.scorers = config.selected(cfg, "scorer")
         self.recognizers = config.selected(cfg, "recognizer")
         self.aligners = config.selected(cfg, "aligner")
         self.own_classes_used: list[Any] = []
         self.files: list[Path] = []  # the weights that were loaded
         self._aligners_used = {NATIVE}
+        self._parts: dict[int, BuiltPart] = {}  # by the part's id
 
     def entry(self, group: str, name: str) -> config.Entry:
         return config.entry(self.cfg, group, name)
@@ -58,8 +63,9 @@ class Builder:
             for name in sorted(names):
                 with problems.note():
                     name = self.entry(group, name).get("detector", name)
-                    if "source" in (entry := self.entry(group, name)):
-                        Source(**entry["source"]).check(entry["weights"], f"{group}.{name}.weights")
+                    entry = self.entry(group, name)
+                    if "weights" in entry:
+                        _source(entry).check(entry["weights"], f"{group}.{name}.weights")
 
     def _build(self, group: str, name: str, probe: str | None = None) -> Any:
         entry, where = self.entry(group, name), f"{group}.{name}"
@@ -68,42 +74,82 @@ class Builder:
         skipped = {"_target_", *config.DESCRIPTIONS, *(["box"] if group == "aligner" else [])}
         skipped -= accepted.keys() - {"recognizer"}
         settings = {key: value for key, value in entry.items() if key not in skipped}
-        recipe = {"class": entry["_target_"], **settings}
         arguments = checks.arguments(
             maker, {k: v for k, v in settings.items() if k != "weights"}, where
         )
+        files = {}
         if "weights" in entry:
-            source = Source(**entry.get("source", {}))
-            arguments["weights"] = source.locate(entry["weights"], f"{where}.weights")
-            recipe["weights"] = sha256(arguments["weights"])
+            arguments["weights"] = _source(entry).locate(entry["weights"], f"{where}.weights")
+            files["weights"] = sha256(arguments["weights"])
             self.files.append(arguments["weights"])
+        reads = None
         if probe:
             arguments["recognizer"] = self.recognizer(probe)
-            recipe["recognizer"] = arguments["recognizer"].fingerprint
+            reads = self.built(arguments["recognizer"])
         if "own_classes" in accepted:
             arguments["own_classes"] = self.own_class
         before = len(self.own_classes_used)
         part = maker(**arguments)
-        if code := code_hashes(maker, *self.own_classes_used[before:]):
-            recipe |= code | {"files": list(map(sha256, config.named_files(settings)))}
+        files |= code_hashes(maker, *self.own_classes_used[before:])
         if data_files := getattr(part, "data_files", None):
-            recipe["weights_data"] = [sha256(path) for path in data_files]
+            files[FOUND_FILES] = " ".join(map(sha256, data_files))
             self.files += data_files
+
+        method = config.method_of(self.cfg, group, name)
+        given = {"_target_": entry["_target_"], **settings}
+        packaged = self._packaged(group, method)
+        defaults = defaults_of(maker)
+        for supplied in ("recognizer", "own_classes", "layouts"):
+            defaults.pop(supplied, None)
+        fingerprint = fingerprint_of(
+            kind=group,
+            name=method,
+            given=given,
+            packaged=packaged,
+            defaults=defaults,
+            resolved=getattr(part, "resolved_settings", {}),
+            files=files,
+            reads=reads.fingerprint if reads else None,
+        )
         # A user's constructor takes its own settings alone, so the rest follows it.
-        part.name, part.fingerprint = name, recipe
+        part.name, part.fingerprint = name, fingerprint
+        self._parts[id(part)] = BuiltPart(
+            part, fingerprint, given, named_paths(given, packaged), reads
+        )
         if group == "scorer":
             part.described_kind = "utility" if "kind" in accepted else entry.get("kind", "utility")
         if group != "aligner":
             # A bundled model must not call for a detector that has to be downloaded.
-            bundled = entry.get("source", {}).get("bundled") and not entry["weights"]
+            bundled = _source(entry).bundled and not entry["weights"]
             chosen = entry.get("native") != config.defaults(self.cfg, group, name).get("native")
             part.native = entry.get("native")
             if part.history.aligner and not (bundled or chosen):
                 part.native = part.history.aligner
         return part
 
+    @staticmethod
+    def _packaged(group: str, name: str) -> config.Entry:
+        """What we wrote of a part's YAML: all of ours, and the scorer of a user's own model."""
+        is_ours = (
+            config.is_packaged(group, name) or config.choices(group)[name].parent.name != group
+        )
+        return config.load(group, name) if is_ours else {}
+
+    def built(self, part: Scorer | Recognizer | Aligner) -> BuiltPart:
+        """A part that this builder made, with the settings and files behind it."""
+        if isinstance(part, Aligner):
+            return BuiltPart(part, part.fingerprint, reads=self._parts[id(part.detector)])
+        return self._parts[id(part)]
+
+    def check_calibration(
+        self, calibration: Calibration, scorer: Scorer, aligner: Aligner | None
+    ) -> None:
+        """Refuses any other scorer or crop than the one that it was made for."""
+        crop = self.built(aligner) if aligner else None
+        calibration_format.check(calibration, self.built(scorer), crop)
+
     def recognizer(self, name: str) -> Recognizer:
-        return self._built("recognizer", name)
+        return self._part("recognizer", name)
 
     def _probes(self, name: str) -> bool:
         """Whether a scorer would read the recogniser under evaluation."""
@@ -131,7 +177,7 @@ class Builder:
     def scorer(self, name: str, recognizer: str | None) -> Scorer:
         """A scorer; one that probes uses ``recognizer`` unless its own setting names another."""
         probe = recognizer if self._probes(name) else self.entry("scorer", name).get("recognizer")
-        return self._built("scorer", name, probe)
+        return self._part("scorer", name, probe)
 
     def aligner(
         self, name: str, network: Scorer | Recognizer | None = None, ready: str | None = None
@@ -151,7 +197,7 @@ class Builder:
         own = config.to_builtin((self.cfg.get("aligner") or {}).get(name, {}))
         entry = config.load("aligner", name) | crop | own
         self._aligners_used |= {name, entry.get("detector", name)}
-        detector = self._built("aligner", entry.get("detector", name))
+        detector = self._part("aligner", entry.get("detector", name))
         return Aligner(name, detector, entry.get("box"), entry.get("square", False))
 
     def refuse_idle_aligners(self) -> None:
@@ -185,7 +231,7 @@ class Builder:
     def judges(self, has_mates: bool) -> bool:
         """Whether a study runs the recognisers. Without mated pairs, it fetches none."""
         entries = [self.entry("recognizer", name) for name in self.recognizers]
-        at_hand = all(e.get("weights") or Source(**e.get("source", {})).find() for e in entries)
+        at_hand = all(e.get("weights") or _source(e).find() for e in entries)
         return has_mates or at_hand or any(map(self._probes, self.scorers))
 
     def dataset(self, with_recognizers: bool = True, if_mated: bool = False) -> Dataset:
@@ -215,29 +261,16 @@ class Builder:
         scorer = self.only_scorer()
         aligner = self.scorer_aligner(scorer, self.one("aligner"))
         self.refuse_idle_aligners()
-        calibration = Calibration.load(calibrated) if calibrated else None
+        calibration = calibration_format.load(calibrated) if calibrated else None
         if calibration:
-            calibration.check(identity(scorer), identity(aligner))
+            self.check_calibration(calibration, scorer, aligner)
         described = described and scorer.name != "components"
         components = self.scorer("components", None) if described else None
-        terms = self._terms(scorer, aligner)
+        parts = filter(None, (scorer, aligner.detector, scorer.recognizer))
+        terms = terms_of_parts(self.cfg, [self._parts[id(part)] for part in parts])
+        if scorer.history.caution:
+            terms[CAUTION] = scorer.history.caution
         return Assessor(aligner, scorer, calibration, scorer.history.reference, components, terms)
-
-    def _terms(self, scorer: Scorer, aligner: Aligner) -> dict[str, str]:
-        """Of each part that has weights. We know a publisher's file, but not the user's own."""
-        parts = [("scorer", scorer.name), ("aligner", aligner.detector.name)]
-        if scorer.recognizer:
-            parts.append(("recognizer", scorer.recognizer.name))
-        terms = {}
-        for group, name in parts:
-            entry = self.entry(group, name)
-            licence = entry.get("licence")
-            if entry.get("weights"):
-                published = f" For the published one: {licence}" if licence else ""
-                licence = f"Your own file, under the terms of its source and data.{published}"
-            if licence or "weights" in entry:
-                terms[f"{group} {name}"] = licence or "Not stated: ask its publisher"
-        return terms
 
     def combinations(self, dataset: Dataset, judged: bool = True) -> list[Combination]:
         """Each recogniser with each aligner, and the scorers that it judges."""
@@ -266,19 +299,20 @@ class Builder:
         self.refuse_idle_aligners()
         return found
 
-    def named_weights(self, folder: Path) -> dict[str, str]:
-        """The weights that the user named, by setting, as paths from ``folder``."""
-        entries = ((g, n, e) for g in config.PARTS for n, e in self.cfg[g].items())
+    def named_files(self, folder: Path) -> dict[str, str]:
+        """The files that the user named for any part, by setting, as paths from ``folder``."""
         return {
-            f"{group}.{name}.weights": os.path.relpath(entry["weights"], folder)
-            for group, name, entry in entries
-            if entry.get("weights")
+            f"{built.fingerprint.kind}.{built.part.name}.{key}": os.path.relpath(path, folder)
+            for built in self._parts.values()
+            for key, path in built.paths.items()
         }
 
 
-def identity(part: Scorer | Aligner) -> dict[str, Any]:
-    """What a calibration is tied to."""
-    return {"name": part.name} | part.fingerprint
+def _source(entry: config.Entry) -> Source:
+    """Where a part's weights come from, unless its class takes a ``source`` of its own."""
+    if "source" in checks.parameters(imported(entry["_target_"])):
+        return Source()
+    return Source(**config.weights_source(entry))
 
 
 def _networks(node: Any) -> Iterator[str]:

@@ -14,6 +14,7 @@ from typing import Any
 from hydra.utils import get_object
 
 import fiqa_lab
+from fiqa_lab.core.fingerprint import IMPORTED_CODE, OWN_CODE
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.files import sha256
 
@@ -26,7 +27,7 @@ def imported(target: str) -> Any:
         raise UserError(f"Cannot import {target}: {cause}. Is it on PYTHONPATH?") from error
 
 
-def code_hashes(*makers: Any) -> dict[str, Any]:
+def code_hashes(*makers: Any) -> dict[str, str]:
     """Hashes of the users' modules that define these, and of their own that those import."""
     names = {getattr(maker, "func", maker).__module__ for maker in makers}
     modules = [
@@ -36,10 +37,10 @@ def code_hashes(*makers: Any) -> dict[str, Any]:
     ]
     modules = [module for module in modules if getattr(module, "__file__", None)]
     hashes = {
-        "code": " ".join(sha256(Path(inspect.getfile(module))) for module in modules),
-        "imports": sorted(sha256(path) for module in modules for path in _imported_files(module)),
+        OWN_CODE: [sha256(Path(inspect.getfile(module))) for module in modules],
+        IMPORTED_CODE: sorted(sha256(p) for module in modules for p in _imported_files(module)),
     }
-    return {key: value for key, value in hashes.items() if value}
+    return {key: " ".join(values) for key, values in hashes.items() if values}
 
 
 def _imported_files(module: ModuleType) -> list[Path]:

@@ -1,5 +1,6 @@
 """``calibrate``: a quality threshold for your data, by target discard rate or target FNMR."""
 
+import shlex
 from functools import partial
 
 import numpy as np
@@ -7,11 +8,12 @@ from omegaconf import DictConfig
 
 from fiqa_lab import checks, config
 from fiqa_lab.builder.data import dataset_name, input_files
-from fiqa_lab.builder.parts import Builder, identity
-from fiqa_lab.core.calibration import Calibration, reference_set
+from fiqa_lab.builder.parts import Builder
+from fiqa_lab.core.calibration import NO_ALIGNER, Calibration, reference_set
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.population import Population
 from fiqa_lab.errors import UserError
+from fiqa_lab.formats import calibration as calibration_format
 from fiqa_lab.pipeline.copies import distinct_images
 from fiqa_lab.pipeline.pipeline import Pipeline, is_main_process
 from fiqa_lab.report import terminal
@@ -47,12 +49,13 @@ def run(cfg: DictConfig) -> None:
         return
 
     inputs = partial(input_files, cfg, dataset)
-    with file_output(out, Calibration.load, options.overwrite, inputs) as output:
+    with file_output(out, calibration_format.load, options.overwrite, inputs) as output:
         ratings, population, trial = rate(dataset, builder, options)
         name, rating = next(iter(ratings.items()))
         rating.scorer.require_one_score()
         for note in (*population.notes, *rating.scorer.notes):
-            terminal.say(note, "Note: ")
+            if note != rating.scorer.history.caution:  # which comes last, where it is seen
+                terminal.say(note, "Note: ")
         calibrator = Calibrator(
             name, rating.quality, population, trial, options.erc.resamples, options.seed
         )
@@ -63,27 +66,28 @@ def run(cfg: DictConfig) -> None:
         title = "unlabelled" if options.input else dataset_name(cfg)
         calibration = Calibration(
             threshold=choice.threshold,
-            scorer=identity(rating.scorer),
-            aligner=identity(rating.aligner) if rating.aligner else {"name": "none"},
+            scorer=rating.scorer.fingerprint,
+            aligner=rating.aligner.fingerprint if rating.aligner else NO_ALIGNER,
             recognizer=trial.system.recognizer if trial else None,
             target=target,
             match_threshold=float(trial.threshold) if trial else None,
             effects=list(calibrator.effects(choice)),
             reference=reference_set(f"the calibration set ({title})", calibrator.scores),
-            probe=rating.origin["probe"] or None,
-            files=builder.named_weights(out.parent),
+            files=builder.named_files(out.parent),
         )
-        calibration.save(output.draft)
+        calibration_format.save(calibration, output.draft)
         output.publish()
 
     describe(calibration)
-    if calibrator.raises_fnmr(choice.threshold):
+    if caution := rating.scorer.history.caution:
+        terminal.say(f"Wrote {out}, but for trials only. {caution}")
+    elif calibrator.raises_fnmr(choice.threshold):
         terminal.say(
             f"Wrote {out}, but it lowers no error rate here, and there are too few errors to tell "
             f"whether {name} helps. Calibrate on more people before you rely on it."
         )
     else:
-        print(f"Apply it with: score input=FOLDER calibration={out}")
+        print(f"Apply it with: score input=FOLDER {shlex.quote(f'calibration={out}')}")
 
 
 def _with_errors(dataset: Dataset, builder: Builder, options: CalibrateOptions) -> Rated:

@@ -14,11 +14,12 @@ from torch import Tensor, nn
 from fiqa_lab import checks, config
 from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import NATIVE, Builder
-from fiqa_lab.core import bundle
+from fiqa_lab.builder.terms import CAUTION
 from fiqa_lab.core.assessor import Assessor
 from fiqa_lab.core.graph import CpuNetwork
 from fiqa_lab.data import demo
 from fiqa_lab.errors import UserError
+from fiqa_lab.formats import bundle
 from fiqa_lab.nets import engine, prelu
 from fiqa_lab.nets.heads import ReasonHead
 from fiqa_lab.nets.network import Network, WithCosts
@@ -78,7 +79,7 @@ def _write_bundle(original: Assessor, path: Path) -> str:
         network, names = WithCosts(network), (*names, *scorer.costs)
     graph = _graph(FromBytes(AllOutputs(network, len(names) > 1)).eval(), scorer.size, "outputs")
     runner, gate = CpuNetwork(prelu.as_convolutions(graph), 1), copy.copy(original)
-    weights = scorer.fingerprint.get("weights")
+    weights = scorer.fingerprint.files.get("weights")
     gate.scorer = bundle.GraphScorer(runner, scorer.name, weights, scorer.size, names)
     bundle.save(gate, path)
     count, error = _compare(original, bundle.load(path))
@@ -88,7 +89,10 @@ def _write_bundle(original: Assessor, path: Path) -> str:
         lines[-1] += f"and accepts scores from {original.calibration.threshold:.4g}."
     else:
         lines[-1] += "and no threshold. For decisions, add calibration=FILE."
-    lines += ["Terms of its models:", *(f"  {k}: {text}" for k, text in original.terms.items())]
+    terms = (f"  {name}: {text}" for name, text in original.terms.items() if name != CAUTION)
+    lines += ["Terms of its models:", *terms]
+    if scorer.history.caution:
+        lines.append(scorer.history.caution)
     return "\n".join(lines)
 
 
@@ -151,7 +155,10 @@ def _checked_graph(builder: Builder) -> tuple[bytes, str]:
         usual = config.load("aligner", crop).get("box")
         if (box := scorer.history.crop["box"]) != usual:
             crop += f" aligner.{crop}.box={box}"
-    onnx.helper.set_model_props(model, {"scorer": scorer.name, "aligner": crop, "better": "higher"})
+    properties = {"scorer": scorer.name, "aligner": crop, "better": "higher"}
+    if caution := scorer.history.caution:
+        properties[CAUTION] = caution
+    onnx.helper.set_model_props(model, properties)
 
     graph = model.SerializeToString()
     with torch.no_grad():
@@ -164,5 +171,5 @@ def _checked_graph(builder: Builder) -> tuple[bytes, str]:
     return graph, (
         f"it is within {error:.1g} of the original.\n"
         f"Input 'faces': uint8 RGB [N, {size}, {size}, 3], cropped as by aligner={crop}.\n"
-        "Output 'score': [N], higher is better."
+        "Output 'score': [N], higher is better." + (f"\n{caution}" if caution else "")
     )

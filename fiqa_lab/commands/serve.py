@@ -119,9 +119,9 @@ def _bound(host: str, port: int) -> socket.socket:
 
 
 def _assessor(named: str | None, workers: int) -> "Assessor":
-    from fiqa_lab.core import bundle
     from fiqa_lab.core.assessor import Assessor
     from fiqa_lab.core.graph import cores
+    from fiqa_lab.formats import bundle
 
     if named:
         return bundle.load(Path(named).expanduser(), threads=max(1, cores() // workers))

@@ -1,6 +1,7 @@
 """``train``: labels, training, and a checkpoint that ``eval`` and ``score`` load."""
 
 import json
+import shlex
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,17 +14,24 @@ from fiqa_lab import checks, config
 from fiqa_lab.builder.data import dataset_name, dataset_title, input_files
 from fiqa_lab.builder.method import build_method
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.builder.resuming import WORK, Unfinished, is_trained, model_record, training_settings
+from fiqa_lab.builder.resuming import WORK, Unfinished
+from fiqa_lab.builder.terms import terms_of_training
+from fiqa_lab.builder.training_record import describe_training, holds_model, readable_settings
 from fiqa_lab.data.tables import write_table
+from fiqa_lab.formats.training import LABELS_FORMAT, TrainingRun
 from fiqa_lab.mlflow_model import log_model
 from fiqa_lab.models import examples, training
 from fiqa_lab.models.method import Method
 from fiqa_lab.models.model import Model
 from fiqa_lab.pipeline.pipeline import is_main_process
+from fiqa_lab.report.logging_once import is_unfinished
 from fiqa_lab.report.style import histogram
 from fiqa_lab.report.terminal import point_to_mlflow, say
 from fiqa_lab.settings import TrainOptions
+from fiqa_lab.store import checkpoint
+from fiqa_lab.store.layouts import History
 from fiqa_lab.store.outputs import folder_output
+from fiqa_lab.store.ownership import written
 from fiqa_lab.store.tracking import Run, Tracker
 from fiqa_lab.studies.provenance import described
 
@@ -36,10 +44,9 @@ def run(cfg: DictConfig) -> bool:
     dataset, out = builder.dataset(), options.out
     method = build_method(builder, dataset.aligner)
     examples.check(dataset, method.sampling.views, method.with_groups(dataset, options))
-    record = model_record(cfg, dataset, method)
-    if options.reuse and is_trained(out, record["key"], options.overwrite):
-        print(f"{out} is done already.")
-        return False
+    now, recipe = describe_training(builder, dataset, method)
+    if options.reuse and holds_model(out, now, options.overwrite):
+        return _finish_logging(cfg, options)
     if not is_main_process():
         training.fit(method.model_for(dataset, options), out / WORK, None)
         return True
@@ -47,18 +54,19 @@ def run(cfg: DictConfig) -> bool:
     inputs = partial(input_files, cfg, dataset)
     with folder_output(out, "model", FILES, options.overwrite, inputs) as output:
         tracker = Tracker(**vars(options.mlflow))
-        unfinished = Unfinished(output, dataset, method, cfg, tracker.address, options.overwrite)
+        unfinished = Unfinished(output, now, tracker.address, options.overwrite)
         model = method.model_for(dataset, options)
         labels = _labels(model) if method.labellers else None
         unfinished.confirm(labels)
         origin = {"dataset": dataset_name(cfg), "split": cfg.dataset.split}
-        origin |= training.provenance(method, model) | record
+        origin |= training.provenance(method, model) | {"dataset_hash": now.record.data}
         _describe(model, origin)
         if unfinished.resumes:
             print("Resuming the unfinished run.")
         with tracker.run(_run_name(cfg), resume=unfinished.run_id) as tracked:
             unfinished.mark(tracked)
-            _introduce(tracked, cfg, method, origin)
+            if tracked.id != unfinished.run_id:  # a parameter may be logged only once
+                _introduce(tracked, builder, now, method, origin)
             (output.draft / "config.yaml").write_text(config.as_text(cfg), encoding="utf-8")
             if labels is not None:
                 _save_labels(labels, method.name, origin, output.draft)
@@ -66,20 +74,50 @@ def run(cfg: DictConfig) -> bool:
                 if path.name != "labels.csv" or tracked.takes_rows:
                     tracked.file(path)
             training.fit(model, unfinished.folder, tracked)
-            figures = training.save(method, model, origin, output.draft / "model.ckpt", tracked.id)
-            pictures = [path.name for path in output.draft.glob("faces/*.png")]
+            training.save(
+                method,
+                model,
+                origin,
+                output.draft / "model.ckpt",
+                run_id=tracked.id,
+                record=now.record.to_json(),
+                recipe=recipe.to_json(),
+                terms=terms_of_training(cfg, now, method.architecture),
+            )
             output.publish()
             unfinished.remove()
-            tracked.metrics((f"best/{name}", value, 0) for name, value in figures.items())
-            tracked.file(out / "model.ckpt")
-            if model.rates_faces:
-                log_model(tracked, out / "model.ckpt", method.name)
-            if tracked.takes_faces:
-                for name in pictures:
-                    tracked.file(out / "faces" / name, "faces")
+            saved = checkpoint.read(out / "model.ckpt")
+            _log_result(tracked, saved, out)
     point_to_mlflow(tracked)
-    _conclude(method, model, figures, out / "model.ckpt")
+    _conclude(method, model, saved, out / "model.ckpt")
     return True
+
+
+def _log_result(run: Run, saved: dict[str, Any], out: Path) -> None:
+    """Logs the finished model in ``out``, whose checkpoint holds ``saved``."""
+    run.metrics((f"best/{name}", value, 0) for name, value in saved["held_out"].items())
+    run.file(out / "model.ckpt")
+    if saved["reference"]:  # which only a scorer has
+        log_model(run, out / "model.ckpt", saved["model"])
+    record = written(out)
+    if run.takes_faces and record:
+        for name in record.files:
+            if name.startswith("faces/"):
+                run.file(out / name, "faces")
+
+
+def _finish_logging(cfg: DictConfig, options: TrainOptions) -> bool:
+    """Completes a finished model's MLflow run if a kill cut it short. Returns whether it did."""
+    out = options.out
+    if is_main_process():
+        saved, tracker = checkpoint.read(out / "model.ckpt"), Tracker(**vars(options.mlflow))
+        if is_unfinished(tracker, saved["run_id"]):
+            print(f"{out} is finished, but its MLflow run is not. Logging the rest.")
+            with tracker.run(_run_name(cfg), resume=saved["run_id"]) as tracked:
+                _log_result(tracked, saved, out)
+            return True
+    print(f"{out} is done already.")
+    return False
 
 
 def _run_name(cfg: DictConfig) -> str:
@@ -89,11 +127,12 @@ def _run_name(cfg: DictConfig) -> str:
     return f"train {described(cfg.model.name, changed)} | {dataset_title(cfg)} | seed {cfg.seed}"
 
 
-def _introduce(run: Run, cfg: DictConfig, method: Method, origin: dict[str, Any]) -> None:
-    settings = {k: v for k, v in training_settings(cfg).items() if not k.startswith("model.")}
-    settings |= {"model": method.name, "dataset.title": dataset_title(cfg)} | method.settings
-    # A resumed run may not change a parameter, and a new release changes the key.
-    run.params(settings | {key: value for key, value in origin.items() if key != "key"})
+def _introduce(
+    run: Run, builder: Builder, now: TrainingRun, method: Method, origin: dict[str, Any]
+) -> None:
+    cfg = builder.cfg
+    names = {"model": method.name, "dataset.title": dataset_title(cfg)}
+    run.params(readable_settings(builder, now) | names | method.settings | origin)
     run.dataset(dataset_title(cfg), origin["dataset_hash"], "training")
 
 
@@ -120,11 +159,14 @@ def _describe(model: Model, origin: dict[str, Any]) -> None:
 
 def _save_labels(labels: pd.DataFrame, name: str, origin: dict[str, Any], folder: Path) -> None:
     write_table(labels, folder / "labels.csv")
-    (folder / "labels.json").write_text(json.dumps({"format": 1} | origin, indent=2) + "\n")
+    (folder / "labels.json").write_text(
+        json.dumps({"format": LABELS_FORMAT} | origin, indent=2) + "\n"
+    )
     histogram(labels["label"].to_numpy(), f"Pseudo-labels of {name}", folder / "labels.png")
 
 
-def _conclude(method: Method, model: Model, figures: dict[str, float], path: Path) -> None:
+def _conclude(method: Method, model: Model, saved: dict[str, Any], path: Path) -> None:
+    figures = saved["held_out"]
     for name, value in figures.items():
         print(f"Held-out people, {name}: {value:.3f}")
     if figures and (seen := training.held_out_but_seen(method, model)):
@@ -133,12 +175,12 @@ def _conclude(method: Method, model: Model, figures: dict[str, float], path: Pat
             "people's images, which flatters it. Measure it on others with 'eval'."
         )
     group, name = model.used_as or ("scorer", method.name)
-    words = f"{group}={name} {group}.{name}.weights={path}"
-    if figures.get("auc_n", 0) < 1:
+    words = shlex.join([f"{group}={name}", f"{group}.{name}.weights={path}"])
+    if caution := History.of(saved).caution:
+        say(
+            f"{caution} The likely causes are too few people or epochs, and labels or a teacher "
+            "for which lower is better."
+        )
+        print(f"To examine it: {words}")
+    else:
         print(f"Use it with: {words}")
-        return
-    say(
-        "That does not beat chance, which is 1, so do not deploy this model. The likely causes are "
-        "too few people or epochs, and labels or a teacher for which lower is better."
-    )
-    print(f"To examine it: {words}")

@@ -8,6 +8,7 @@ import numpy as np
 
 from fiqa_lab.core.detector import Detector, Given
 from fiqa_lab.core.face import Face
+from fiqa_lab.core.fingerprint import Fingerprint
 from fiqa_lab.core.photo import Photo
 from fiqa_lab.core.seeding import generator
 from fiqa_lab.core.warp import warp
@@ -75,9 +76,11 @@ class Aligner:
     misalignment: Misalignment | None = None
 
     @property
-    def fingerprint(self) -> dict[str, Any]:
-        fault = self.misalignment and asdict(self.misalignment)
-        return self.detector.fingerprint | {"box": self.box, "square": self.square, "fault": fault}
+    def fingerprint(self) -> Fingerprint:
+        settings: dict[str, Any] = {"box": self.box, "square": self.square}
+        if self.misalignment:
+            settings["misalignment"] = asdict(self.misalignment)
+        return Fingerprint("aligner", self.name, settings, reads=self.detector.fingerprint)
 
     def matrix(self, face: Face, size: int) -> np.ndarray:
         """Maps the image's pixels to the crop's."""

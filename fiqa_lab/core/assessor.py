@@ -18,6 +18,7 @@ from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.calibration import Calibration, percentile
 from fiqa_lab.core.face import Face, Shot
+from fiqa_lab.core.fingerprint import Fingerprint
 from fiqa_lab.core.frames import Frame, frame, frames
 from fiqa_lab.core.images import BATCH_PIXELS, MAX_PIXELS, BadImage, open_photo
 from fiqa_lab.core.reasons import reasons_of, why_no_face
@@ -34,7 +35,7 @@ class ScoringStep(Protocol):
     """What an assessor needs of a scorer. The first of its outputs is the score."""
 
     name: str
-    fingerprint: dict[str, Any]
+    fingerprint: Fingerprint
     size: int
     thread_safe: bool
 
@@ -85,7 +86,7 @@ class Assessor:
                 raise UserError(
                     "A bundle takes no setting but threads. To change it, export again."
                 )
-            from fiqa_lab.core import bundle  # which builds an assessor
+            from fiqa_lab.formats import bundle  # which builds an assessor
 
             return bundle.load(path, **settings)
         if not find_spec("hydra"):
@@ -102,7 +103,7 @@ class Assessor:
         return {
             "scorer": self.scorer.name,
             "aligner": self.aligner.name,
-            "weights": self.scorer.fingerprint.get("weights"),
+            "weights": self.scorer.fingerprint.files.get("weights"),
             "threshold": self.calibration.threshold if self.calibration else None,
             "reference": self.reference["name"] if self.reference else None,
             "terms": self.terms,

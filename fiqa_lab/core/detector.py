@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from fiqa_lab.core.face import Face, usable_faces
+from fiqa_lab.core.fingerprint import Fingerprint
 from fiqa_lab.core.graph import Network
 from fiqa_lab.core.photo import Photo
 from fiqa_lab.core.search import Search, first_looks
@@ -35,7 +36,7 @@ class Detector:
     """
 
     name: str
-    fingerprint: dict[str, Any]
+    fingerprint: Fingerprint
     kind: str
     sure, firm, min_face, canvas = 0.0, 0.0, 24, 0
 
@@ -77,7 +78,7 @@ class WholeImage(Detector):
 class Given(Detector):
     """For data sets that come with their faces located, which the pipeline then uses."""
 
-    fingerprint = {"class": "given"}
+    fingerprint = Fingerprint("aligner", "landmarks")
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
         raise UserError("aligner=landmarks needs a data set that lists them. Choose a detector.")

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import shlex
 import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from fiqa_lab.core.detectors.retinaface import RetinaFace
 from fiqa_lab.core.detectors.scrfd import SCRFD
 from fiqa_lab.core.detectors.yunet import YuNet
 from fiqa_lab.core.face import Shot
+from fiqa_lab.core.fingerprint import Fingerprint
 from fiqa_lab.core.graph import CpuNetwork, Network, cores
 from fiqa_lab.errors import UserError
 
@@ -51,7 +53,10 @@ class GraphScorer:
         self, network: Network, name: str, weights: str | None, size: int, outputs: Sequence[str]
     ) -> None:
         self.network, self.size, self.output_names = network, size, tuple(outputs)
-        self.name, self.fingerprint = name, {"weights": weights}
+        self.name = name
+        self.fingerprint = Fingerprint(
+            "scorer", name, files={"weights": weights} if weights else {}
+        )
 
     def outputs_for_crops(self, crops: np.ndarray, shots: Sequence[Shot]) -> dict[str, np.ndarray]:
         (table,) = self.network(crops)
@@ -78,7 +83,7 @@ def save(assessor: Assessor, path: Path) -> None:
         "terms": assessor.terms,
         "scorer": {
             "name": scorer.name,
-            "weights": scorer.fingerprint["weights"],
+            "weights": scorer.fingerprint.files.get("weights"),
             "size": scorer.size,
             "outputs": scorer.output_names,
         },
@@ -96,13 +101,23 @@ def save(assessor: Assessor, path: Path) -> None:
 
 
 def is_bundle(path: Path) -> bool:
+    """Whether the archive holds a bundle's manifest, the graphs that it lists, and nothing else."""
     with zipfile.ZipFile(path) as archive:
-        return MANIFEST in archive.namelist()
+        _refuse_oversized(archive, path)
+        manifest = json.loads(archive.read(MANIFEST))
+        graphs = manifest["sha256"]
+        if sorted(archive.namelist()) != sorted([MANIFEST, *graphs]) or SCORER not in graphs:
+            return False
+        return "score_of_pattern" in manifest and all(
+            hashlib.sha256(archive.read(name)).hexdigest() == checksum
+            for name, checksum in graphs.items()
+        )
 
 
 def load(path: Path, threads: int | None = None) -> Assessor:
     if not path.is_file():
-        raise UserError(f"There is no bundle {path}. Make one with: export out={path}")
+        out = shlex.quote(f"out={path}")
+        raise UserError(f"There is no bundle {path}. Make one with: export {out}")
     try:
         with zipfile.ZipFile(path) as archive:
             _refuse_oversized(archive, path)
@@ -163,7 +178,6 @@ def _assessor(archive: zipfile.ZipFile, manifest: dict[str, Any], threads: int) 
     if (threshold := manifest["threshold"]) is not None:
         if math.isnan(threshold) or reference is None:
             raise ValueError("its threshold is not whole")
-        calibration = Calibration(
-            threshold, manifest["scorer"], crop, None, manifest["target"], None, [], reference
-        )
+        parts = scorer.fingerprint, Fingerprint("aligner", aligner.name)
+        calibration = Calibration(threshold, *parts, None, manifest["target"], None, [], reference)
     return Assessor(aligner, scorer, calibration, reference, terms=dict(manifest["terms"]))

@@ -9,6 +9,7 @@ import torch
 from scipy.stats import zscore
 
 from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.core.fingerprint import Fingerprint
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.population import Population
 from fiqa_lab.errors import UserError
@@ -28,8 +29,8 @@ class Method:
     Attributes:
         labellers: One for each of ``teachers``, or one alone. Each gives every example a label,
             higher being better, or NaN.
-        settings: All its settings, for the record.
-        code: Hashes of the user's own source files behind it.
+        settings: All its settings, for people to read.
+        defaults: What its classes take where a setting is not given.
     """
 
     name: str
@@ -44,7 +45,8 @@ class Method:
     sampling: Sampling
     schedule: Schedule
     settings: dict[str, Any]
-    code: dict[str, Any]
+    defaults: dict[str, Any]
+    fingerprint: Fingerprint
 
     def model_for(self, dataset: Dataset, options: TrainOptions) -> Model:
         """Embeds and labels the data set, and gives the model that is to learn from it."""

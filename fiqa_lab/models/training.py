@@ -71,10 +71,8 @@ def fit(model: Model, work: Path, run: Run | None) -> None:
 
 
 @torch.no_grad()
-def save(
-    method: Method, model: Model, origin: dict[str, Any], path: Path, run_id: str
-) -> dict[str, float]:
-    """Writes the checkpoint that ``eval`` and ``score`` load, and returns its figures."""
+def save(method: Method, model: Model, origin: dict[str, Any], path: Path, **fields: Any) -> None:
+    """Writes the checkpoint that ``eval`` and ``score`` load, with any further ``fields``."""
     examples, network = model.examples, model.network
     figures, reference = model.finish(path.parent / "faces"), None
     if model.rates_faces:
@@ -96,11 +94,11 @@ def save(
         architecture=network.spec,
         state_dict={k: v.half() if half and v.ndim > 1 else v for k, v in state.items()},
         aligner=crop,
-        run_id=run_id,
         reference=reference,
         provenance=origin,
+        held_out={name: float(value) for name, value in figures.items()},
+        **fields,
     )
-    return figures
 
 
 def _seen_before(method: Method) -> np.ndarray:
@@ -127,7 +125,7 @@ def provenance(method: Method, model: Model) -> dict[str, Any]:
         "preset": examples.options.preset,
         "seed": model.seed,
         "recognizer": examples.recognizer.name,
-        "recognizer_sha256": examples.recognizer.fingerprint.get("weights"),
+        "recognizer_sha256": examples.recognizer.fingerprint.files.get("weights"),
         "aligner": aligner.name,
         "crop": {} if ready else {"box": aligner.box, "square": aligner.square},
         "teachers": [teacher.scorer.name for teacher in method.teachers],

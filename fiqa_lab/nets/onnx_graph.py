@@ -33,14 +33,6 @@ def data_files(model: onnx.ModelProto) -> list[str]:
     return sorted({entry.value for entry in entries if entry.key == "location"})
 
 
-def once_assumed_scaling(model: onnx.ModelProto) -> dict[str, object]:
-    """What unstated settings meant in calibrations of formats 1 and 2: a guess from operators."""
-    kinds = {node.op_type for node in model.graph.node[:8] if node.op_type != "Constant"}
-    first = next(node.op_type for node in model.graph.node if node.op_type != "Constant")
-    raw = first != "Conv" and "Sub" in kinds and bool(kinds & {"Mul", "Div"})
-    return {"order": "rgb", "mean": 0.0 if raw else 127.5, "std": 1.0 if raw else 127.5}
-
-
 def split(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:
     """The graph before and after its dropout point."""
     if max(o.version for o in model.opset_import if o.domain in ("", "ai.onnx")) > OPSET:

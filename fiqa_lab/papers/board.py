@@ -11,8 +11,10 @@ from fiqa_lab.core.seeding import generator
 from fiqa_lab.metrics.bias import LEAST_ERRORS
 from fiqa_lab.metrics.families import LEVEL, Claims
 from fiqa_lab.metrics.resampling import interval
-from fiqa_lab.papers.arrange import Cells, Column, grouped
+from fiqa_lab.papers.arrange import Cells
 from fiqa_lab.papers.collect import Entry
+from fiqa_lab.papers.columns import Column
+from fiqa_lab.papers.grouping import grouped
 from fiqa_lab.studies.differences import LEAST_SPREAD
 
 MEAN = "mean"

@@ -1,25 +1,25 @@
 """Finds the studies below a folder, and reads each one's figures for one convention and limit."""
 
-import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import combinations
-from pathlib import Path
+from functools import cached_property
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.core.seeding import generator
+from fiqa_lab.core.fingerprint import Fingerprint
+from fiqa_lab.core.run_record import Recipe, RunRecord
 from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.metrics.erc import Curve
 from fiqa_lab.report.figures import curve_of
-from fiqa_lab.studies.provenance import below
-from fiqa_lab.studies.results import MANIFEST, Results, where
+from fiqa_lab.store.study_folders import MANIFEST, is_listed, study_folders
+from fiqa_lab.studies.alignment import ON_CROP
+from fiqa_lab.studies.results import Results, where
 
 NEEDED = ("summary", "verification", "erc", "resamples")
 SYSTEM = ["recognizer", "aligner"]
-WIDTH = 2 * 1.96  # of a 95% interval, in standard deviations
-REBUILT_DRAWS = 2000
 
 
 @dataclass(eq=False)
@@ -32,6 +32,15 @@ class Stored:
     @property
     def settings(self) -> dict[str, Any]:
         return self.results.about["settings"]
+
+    def settings_of(self, prefix: str) -> dict[str, Any]:
+        """The settings below a prefix, as ``scorer.serfiq`` gives ``{"rate": 0.4, ...}``."""
+        start = f"{prefix}."
+        return {k.removeprefix(start): v for k, v in self.settings.items() if k.startswith(start)}
+
+    @cached_property
+    def record(self) -> RunRecord:
+        return self.results.record
 
     @property
     def fmr(self) -> float:
@@ -65,13 +74,46 @@ class Entry:
     def scorer(self) -> str:
         return self.row["scorer"]
 
-    @property
-    def record(self) -> dict[str, Any]:
-        return self.study.results.about["scorers"].get(self.scorer, {"name": self.scorer})
+    @cached_property
+    def about(self) -> dict[str, Any]:
+        """What the study says of this scorer, as ``Results.about`` describes it."""
+        scorers = self.study.results.about["scorers"]
+        return scorers.get(self.scorer) or scorers[self.scorer.removesuffix(ON_CROP)]
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """For people to read, with the paths of its files."""
+        return self.study.settings_of(f"scorer.{self.about['name']}")
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return below(self.study.settings, f"scorer.{self.record['name']}")
+    def fingerprint(self) -> Fingerprint:
+        return self.study.record.parts[f"scorer.{self.about['name']}"]
+
+    @cached_property
+    def recipe(self) -> Recipe | None:
+        """How its checkpoint was trained, if that was done here."""
+        return self.about["recipe"] and Recipe.from_json(self.about["recipe"])
+
+    @property
+    def templates(self) -> dict[str, str]:
+        """Its paths that hold a placeholder, as they were typed, by setting."""
+        return self.about["templates"]
+
+    @cached_property
+    def probe(self) -> str:
+        """The recogniser that it read, or nothing."""
+        return self.row.fillna("")["probe"]
+
+    @cached_property
+    def crop(self) -> str:
+        """The aligner whose crops it rated, or nothing."""
+        return self.row.fillna("")["scorer_aligner"]
+
+    @property
+    def box(self) -> Mapping[str, Any] | None:
+        """That aligner's ``box`` and ``square``, if the study recorded them."""
+        crops = self.study.record.settings.get(f"scorer.{self.about['name']}.crops", {})
+        return crops.get(self.crop)
 
     @property
     def external(self) -> bool:
@@ -80,24 +122,24 @@ class Entry:
     @property
     def seeds(self) -> tuple[int | None, int | None]:
         """Of the evaluation, and of the scorer's training."""
-        return self.study.results.about["seed"], self.record.get("train_seed")
+        return self.study.results.about["seed"], self.about["train_seed"]
 
 
-def find_studies(root: Path) -> list[Stored]:
-    """Not the copies that MLflow keeps, nor a draft."""
+def short_path(path: str | None) -> str | None:
+    """As much of a file's path as a label needs."""
+    return path and "/".join(PurePath(path.removesuffix("/model.ckpt")).parts[-3:])
+
+
+def find_studies(root: Path) -> tuple[list[Stored], list[Path]]:
+    """The studies at or below ``root``, and the folders of those that their grid has dropped."""
     if not root.is_dir():
         raise UserError(f"There is no folder {root}. Set input= to one that holds studies.")
-    found, seen = [], set()
-    for folder, inside, files in os.walk(root, followlinks=True):
-        inside[:] = sorted(n for n in inside if n[0] != "." and n not in ("mlruns", "mlartifacts"))
-        if (real := os.path.realpath(folder)) in seen:
-            inside.clear()
-        elif MANIFEST in files:
-            found.append(Stored(Path(folder), Results.load(Path(folder), NEEDED)))
-        seen.add(real)
-    if not found:
+    folders = list(study_folders(root))
+    if not folders:
         raise UserError(f"There is no finished study below {root}: none has a {MANIFEST}.")
-    return found
+    listed = [folder for folder in folders if is_listed(folder)] or folders
+    studies = [Stored(folder, Results.load(folder, NEEDED)) for folder in listed]
+    return studies, [folder for folder in folders if folder not in listed]
 
 
 def alike(studies: list[Stored], convention: str, limit: float, fmr: float | None) -> list[Stored]:
@@ -136,11 +178,7 @@ def entries_of(study: Stored, convention: str, limit: float) -> list[Entry]:
     curves = where(tables["erc"], convention=convention, attribute="all")
     for system, rows in _area(study, "summary", convention, limit).groupby(SYSTEM, sort=False):
         keys, rows = dict(zip(SYSTEM, system, strict=True)), rows.dropna(subset="auc_n")
-        if "resamples" in tables:
-            drawn = where(_area(study, "resamples", convention, limit), **keys)
-        else:
-            pairs = where(_area(study, "differences", convention, limit), **keys)
-            drawn = _rebuilt(rows, pairs, generator(study.results.about["data"], system))
+        drawn = where(_area(study, "resamples", convention, limit), **keys)
         for _, row in rows.iterrows():
             own, points = (where(t, scorer=row["scorer"]) for t in (drawn, where(curves, **keys)))
             errors, paucs = (own[key].to_numpy(float) - row[key] for key in ("auc_n", "pauc"))
@@ -148,26 +186,3 @@ def entries_of(study: Stored, convention: str, limit: float) -> list[Entry]:
                 Entry(study, row, curve_of(points) if len(points) else None, errors, paucs)
             )
     return found
-
-
-def _rebuilt(rows: pd.DataFrame, pairs: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-    """Stands in for the resamples that formats 1 to 3 did not keep.
-
-    The intervals of each scorer and of each paired difference give the scorers' covariance, and
-    these are normal draws with it.
-    """
-    variance = ((rows["auc_n_high"] - rows["auc_n_low"]).to_numpy(float) / WIDTH) ** 2
-    names, covariance = list(rows["scorer"]), np.diag(variance)
-    apart = {
-        frozenset((a, b)): ((high - low) / WIDTH) ** 2
-        for a, b, low, high in pairs[["scorer", "other_scorer", "low", "high"]].to_numpy()
-    }
-    for i, j in combinations(range(len(names)), 2):
-        between = apart.get(frozenset((names[i], names[j])), np.nan)
-        covariance[i, j] = covariance[j, i] = (variance[i] + variance[j] - between) / 2
-    if not (names and np.isfinite(covariance).all()):
-        return pd.DataFrame(columns=["scorer", "auc_n", "pauc"])
-    sizes, axes = np.linalg.eigh(covariance)
-    errors = rng.normal(size=(REBUILT_DRAWS, len(names))) * np.sqrt(sizes.clip(0)) @ axes.T
-    drawn = pd.DataFrame(errors + rows["auc_n"].to_numpy(float), columns=names)
-    return drawn.melt(var_name="scorer", value_name="auc_n").assign(pauc=np.nan)

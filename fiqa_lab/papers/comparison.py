@@ -26,7 +26,8 @@ class Comparison:
     def __init__(self, options: CompareOptions) -> None:
         if options.input is None:
             raise UserError("Set input= to a folder that holds studies, such as a grid's out.")
-        self.options, self.found = options, find_studies(options.input)
+        self.options = options
+        self.found, self.dropped = find_studies(options.input)
         area = options.convention, options.limit
         self.studies = alike(self.found, *area, options.fmr)
         if not (entries := [e for study in self.studies for e in entries_of(study, *area)]):
@@ -45,12 +46,16 @@ class Comparison:
     def notes(self) -> Iterator[str]:
         if unused := [study.folder for study in self.found if study not in self.studies]:
             yield f"Left out, for another FMR or for having no error: {first_few(unused)}."
-        if old := [
-            study.folder for study in self.studies if "resamples" not in study.results.tables
-        ]:
+        if self.dropped:
             yield (
-                f"Studies of earlier formats ({first_few(old)}) have no interval of pAUC, and are "
-                "tested by a normal approximation of their paired intervals."
+                f"Left out, as their grid no longer lists them: {first_few(self.dropped)}. To have "
+                "them back, list them and run the grid again."
+            )
+        rough = [s.folder for s in self.studies if s.results.about["stand_in_resamples"]]
+        if rough:
+            yield (
+                f"Some studies kept no resamples ({first_few(rough)}). They have no interval of "
+                "pAUC, and are tested by a normal approximation of their paired intervals."
             )
 
     def save(self, draft: Path) -> None:

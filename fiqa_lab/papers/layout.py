@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.papers.arrange import Column
 from fiqa_lab.papers.board import BEST, MEAN, TIED, UNTESTED, Block, Board, Cell, system_title
+from fiqa_lab.papers.columns import Column
 from fiqa_lab.report.wording import MISSING, listing
 
 METRICS = {"auc_n": "AUC_N", "pauc": "pAUC"}

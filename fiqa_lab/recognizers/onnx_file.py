@@ -1,6 +1,6 @@
 """A recogniser in an ONNX file: insightface's packs, or the user's own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -44,38 +44,23 @@ class OnnxRecognizer(Recognizer):
         output: str | None = None,
     ) -> None:
         self.path = weights
-        #: What was found out about the graph, where that makes its results differ from those
-        #: that caches and calibrations hold under the same settings from before any trial.
-        self._findings: dict[str, Any] = {}
         with self._running():
             self.model = onnx.load(weights, load_external_data=False)
             #: The files beside the graph that hold weights, as PyTorch's exporter writes them.
             self.data_files = [weights.parent / name for name in onnx_graph.data_files(self.model)]
             onnx.load_external_data_for_model(self.model, str(weights.parent))
-            once_assumed = onnx_graph.once_assumed_scaling(self.model)
             self.size = self._settle_input(size)
             if len(self.model.graph.output) > 1 or output:
                 rows = onnx_form.shape_of(self.model.graph.input[0])[0] or 1
                 keep_embedding(self.model, self._noise(rows), output, weights)
-                self._findings["embedding"] = self.model.graph.output[0].name
             self.session = cache(lambda device: engine.session(self._with_features(), device))
             self.batch = self._fixed_batch(self.session(engine.CPU))
         if mean is not None and std is not None:
             self.preprocess = Preprocess(self.size, order or "rgb", mean, std)
-            return
-        self.preprocess = self._tried_preprocess(order, mean, std)
-        found = {key: self.preprocess.settings[key] for key in ("order", "mean", "std")}
-        stated = {"order": order, "mean": mean, "std": std}
-        if found != once_assumed | {k: v for k, v in stated.items() if v is not None}:
-            self._findings |= found
-
-    @property
-    def fingerprint(self) -> dict[str, Any]:
-        return self._recipe
-
-    @fingerprint.setter
-    def fingerprint(self, settings: dict[str, Any]) -> None:
-        self._recipe = settings | self._findings
+        else:
+            self.preprocess = self._tried_preprocess(order, mean, std)
+        found = self.preprocess.settings
+        self.resolved_settings = found | {key: _one_if_equal(found[key]) for key in ("mean", "std")}
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -178,6 +163,12 @@ class OnnxRecognizer(Recognizer):
                 "Export it with opset 17 and a free batch size, or choose a scorer that needs none."
             ) from error
         return network
+
+
+def _one_if_equal(values: float | Sequence[float]) -> float | list[float]:
+    """One number where all three channels have the same, so that both spellings compare equal."""
+    numbers = [float(x) for x in values] if isinstance(values, Sequence) else [float(values)]
+    return numbers[0] if len(set(numbers)) == 1 else numbers
 
 
 def _outputs(session: InferenceSession, x: Tensor, rows: int) -> tuple[Tensor, Tensor]:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor
 
+from fiqa_lab.core.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import Engine
 from fiqa_lab.nets.gradient import CosineGradient
@@ -20,12 +20,12 @@ class Recognizer:
     Attributes:
         name: Its name in the config.
         native: The aligner that its weights were trained with.
-        fingerprint: The settings and the weights' hash, which decide its results.
+        fingerprint: All that decides its results.
     """
 
     name: str
     native: str
-    fingerprint: dict[str, Any]
+    fingerprint: Fingerprint
     history = History()
     opaque = False  #: whether the graph is foreign, and may do anything to its output
 

@@ -12,7 +12,7 @@ def describe(calibration: Calibration) -> None:
     rows = pd.DataFrame(calibration.effects)
     everyone, target = rows.iloc[0], calibration.target
     text = (
-        f"Accept a face when {calibration.scorer['name']} is at least {calibration.threshold:.6g}. "
+        f"Accept a face when {calibration.scorer.name} is at least {calibration.threshold:.6g}. "
         f"That discards {everyone['discard']:.1%} of these {everyone['images']:,} images"
     )
     if everyone["failed"]:

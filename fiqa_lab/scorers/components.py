@@ -62,6 +62,11 @@ class Components(Scorer):
         self.unranked = tuple(name + NATIVE for name in self.names)
         self.output_names = (*self.names, *self.unranked)
         self.data_files = [path for path in (dense, person) if path]
+        self.resolved_settings = {
+            "mesh": dense is not None,
+            "segmenter": person is not None,
+            "only": self.names if only else None,
+        }
         self.mesh = TfLite(dense, 192, "conv2d_21") if dense else None
         self.segmenter = TfLite(person, 256) if person else None
         self.landmarks = "mesh" if dense else "five"

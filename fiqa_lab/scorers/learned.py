@@ -36,6 +36,8 @@ class Learned(Scorer):
         if self.history.model not in (None, model):
             raise UserError(f"{weights} holds a {self.history.model} model, not {model}.")
         self.size = self.network.size
+        if self.history.caution:
+            self.notes = (self.history.caution,)
         explains = isinstance(self.network.head, ReasonHead)
         if explains:
             self.output_names = ("score", *(COST + name for name in REASONS))

@@ -72,6 +72,7 @@ class PreFiqs(Probe):
             cosine = F.cosine_similarity(whole, self.thinned(samples)).mean().item()
             if cosine >= INTACT:
                 break
+        self.resolved_settings = {"share": self.share}
         self.engine = Engine(self.thinned, self.size)
         note = f"PreFIQs prunes {self.share:.0%} of {recognizer.name}'s weights."
         if cosine < INTACT:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fiqa_lab.core.face import Shot
+from fiqa_lab.core.fingerprint import Fingerprint
 from fiqa_lab.core.reasons import COST, REASONS
 from fiqa_lab.core.seeding import generator
 from fiqa_lab.errors import UserError
@@ -92,7 +92,7 @@ class Scorer:
     name: str
     described_kind: str
     native: str | None = None
-    fingerprint: dict[str, Any]
+    fingerprint: Fingerprint
     history = History()
     recognizer: Recognizer | None = None
     size = 112

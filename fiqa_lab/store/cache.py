@@ -1,7 +1,5 @@
 """Results by image content and by everything else that they depend on."""
 
-import hashlib
-import json
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
@@ -9,9 +7,10 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
+from fiqa_lab.core.fingerprint import digest
 from fiqa_lab.errors import UserError
+from fiqa_lab.formats.folder import passes
 from fiqa_lab.store.files import cache_folder, private
-from fiqa_lab.store.ownership import passes
 
 #: Raise this with any change to decoding, detection, cropping or a method's arithmetic.
 VERSION = 4
@@ -19,8 +18,8 @@ SCHEMA = "entry (image BLOB PRIMARY KEY, value BLOB, crc INT)"
 
 
 def cache_key(*parts: object) -> str:
-    """The one key of a computation, from the weights' hashes and the settings behind it."""
-    return hashlib.sha256(json.dumps([VERSION, *parts], sort_keys=True).encode()).hexdigest()[:32]
+    """The one key of a computation, from the fingerprints and plain values behind it."""
+    return digest(VERSION, *parts)
 
 
 def cache_files(folder: Path) -> list[Path]:

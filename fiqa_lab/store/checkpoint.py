@@ -12,10 +12,10 @@ from torch import nn
 from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
 from fiqa_lab.errors import UserError, first_few
+from fiqa_lab.formats.checkpoint import FORMAT, FORMAT_KEY, upgraded
 from fiqa_lab.nets.backbone import State
 from fiqa_lab.nets.network import Network, OwnClasses
 
-FORMAT = 1
 HASH_BYTES = 8
 PACKED = "._packed_params._packed_params"
 #: PyTorch cannot list the classes that a file of its older format names.
@@ -40,13 +40,11 @@ def read(path: Path) -> Any:
             f"{path} is not a weights file that can be read safely: it is damaged, of another "
             "kind, or holds Python objects besides tensors. Download or save it again."
         ) from error
-    if is_ours(content) and content["fiqa_lab_format"] > FORMAT:
-        raise UserError(f"{path} was written by a newer fiqa_lab. Upgrade to read it.")
-    return content
+    return upgraded(content, path) if is_ours(content) else content
 
 
 def is_ours(content: Any) -> bool:
-    return isinstance(content, Mapping) and "fiqa_lab_format" in content
+    return isinstance(content, Mapping) and FORMAT_KEY in content
 
 
 def tensors(content: Any, inside: str = "state_dict") -> State:
@@ -86,7 +84,7 @@ def short_hashes(digests: list[bytes]) -> np.ndarray:
 def save(path: Path, *, trained_on: np.ndarray, **fields: Any) -> None:
     hashes = torch.from_numpy(np.unique(trained_on))
     file = io.BytesIO()  # PyTorch's own writer hides why a write failed
-    torch.save({"fiqa_lab_format": FORMAT, "trained_on": hashes, **fields}, file)
+    torch.save({FORMAT_KEY: FORMAT, "trained_on": hashes, **fields}, file)
     path.write_bytes(file.getbuffer())
 
 

@@ -1,11 +1,11 @@
-"""The cache folder, and content hashes."""
+"""Where the cache and the packaged files lie."""
 
-import hashlib
 import os
-from functools import cache
 from pathlib import Path
 
 import platformdirs
+
+from fiqa_lab.core.hashes import sha256 as sha256
 
 
 def cache_folder(name: str) -> Path:
@@ -18,21 +18,6 @@ def private(folder: Path) -> Path:
     """Makes a folder that only its owner can enter, as it may hold personal data."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
-
-
-def sha256(path: Path) -> str:
-    """The hash of a file's content, or of the content of all files in a folder."""
-    if path.is_dir():
-        files = sorted(sha256(file) for file in path.rglob("*") if file.is_file())
-        return hashlib.sha256("".join(files).encode()).hexdigest()
-    stat = path.stat()
-    return _sha256(path.resolve(), stat.st_size, stat.st_ctime_ns)
-
-
-@cache
-def _sha256(path: Path, *_version: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def packaged(folder: str) -> Path:

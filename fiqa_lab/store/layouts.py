@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fiqa_lab.core.run_record import Recipe
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.backbone import State
 from fiqa_lab.nets.iresnet import depth_of
@@ -31,6 +32,9 @@ class History:
         trained_on: Short hashes of the images that it saw.
         run_id: The MLflow run that made it.
         reference: ``name`` and ``quantiles`` of the set that percentiles refer to.
+        recipe: How it was trained, but for its ``seed``.
+        auc_n: Of a scorer, on the people who were held out.
+        terms: Of the data and the models that it learnt from; ``None`` where it does not say.
     """
 
     model: str | None = None
@@ -39,6 +43,10 @@ class History:
     run_id: str | None = None
     reference: dict[str, Any] | None = None
     crop: dict[str, Any] = field(default_factory=dict)
+    recipe: Recipe | None = None
+    seed: int | None = None
+    auc_n: float | None = None
+    terms: dict[str, str | None] = field(default_factory=dict)
 
     @classmethod
     def of(cls, content: Any) -> "History":
@@ -50,8 +58,26 @@ class History:
             content["trained_on"].numpy(),
             content["run_id"],
             content["reference"],
-            content.get("provenance", {}).get("crop", {}),
+            content["provenance"]["crop"],
+            content["recipe"] and Recipe.from_json(content["recipe"]),
+            content["provenance"]["seed"],
+            content["held_out"].get("auc_n"),
+            content["terms"],
         )
+
+    @property
+    def caution(self) -> str | None:
+        """Why the model is unfit for service, if its training did not show it to help."""
+        if self.auc_n is None or self.auc_n < 1:
+            return None
+        if np.isnan(self.auc_n):
+            finding = "too few people were held out of its training to show that it beats chance"
+        else:
+            finding = (
+                f"it did not beat chance on the people held out of its training (AUC_N "
+                f"{self.auc_n:.2f}, where chance is 1 and lower is better)"
+            )
+        return f"Do not deploy this {self.model} model: {finding}."
 
 
 def rename(state: State, keys: Sequence[Sequence[str | None]]) -> State:

@@ -71,6 +71,8 @@ class Study:
                 "seed": self.options.seed,
                 "date": date.today().isoformat(),
                 "version": version("fiqa-lab"),
+                "tested": True,
+                "stand_in_resamples": False,
                 **vars(self.options.audit),
                 **about,
             },
