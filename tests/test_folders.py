@@ -56,3 +56,12 @@ def test_unused_bits_and_skipped_files_are_told_also_from_the_cache(run, portrai
     monkeypatch.delattr(Photos, "_checked")
     assert run("score", "input=in", "overwrite=true") == first
     pd.testing.assert_frame_equal(pd.read_csv("scores.csv"), table)
+
+
+def test_niqe_says_what_it_skipped_among_its_pristine_images(parts):
+    Path("pristine").mkdir()
+    noise = np.random.default_rng(0).integers(256, size=(700, 700, 3), dtype="u1")
+    Image.fromarray(noise).save("pristine/a.png")
+    Path("pristine/b.NEF").write_bytes(b"raw")
+    (note,) = parts("scorer=niqe", "scorer.niqe.weights=pristine").scorer("niqe", None).notes
+    assert "Skipped 1 file: camera raw" in note and note.endswith("By name: b.NEF.")

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -54,6 +55,16 @@ class Listing:
             for reason, names in sorted(self.skipped.items())
         ]
 
+    def keep_only(self, pattern: str, reason: str) -> None:
+        """Skips, for that reason, the images whose whole path does not match the pattern."""
+        images = self.found
+        self.found = []
+        for name in images:
+            if re.fullmatch(pattern, name):
+                self.found.append(name)
+            else:
+                self.skipped[reason].append(name)
+
 
 def _count(names: list[str]) -> str:
     folders = sum(name.endswith("/") for name in names)
@@ -62,14 +73,30 @@ def _count(names: list[str]) -> str:
 
 
 def find_images(root: Path) -> list[str]:
+    """The images below ``root``. Code that reports to a user needs ``list_folder``'s notes too."""
     return list_folder(root).found
 
 
-def list_folder(root: Path, videos: bool = False) -> Listing:
-    """The images below ``root``, and with ``videos`` those too."""
+def list_subfolders(root: Path, subfolders: Iterable[str]) -> Listing:
+    """The images of some of ``root``'s folders, one folder after another, as paths from it."""
+    whole = Listing()
+    for subfolder in subfolders:
+        part = list_folder(root / subfolder)
+        whole.found += [f"{subfolder}/{name}" for name in part.found]
+        for reason, names in part.skipped.items():
+            whole.skipped[reason] += [f"{subfolder}/{name}" for name in names]
+    return whole
+
+
+def list_folder(root: Path, videos: bool = False, pair_list: Path | None = None) -> Listing:
+    """The images below ``root``, and with ``videos`` those too.
+
+    ``pair_list`` is a file that the caller reads itself, and so does not count as skipped.
+    """
     if not root.is_dir():
         raise UserError(f"There is no folder {root}.")
     listing, ours = Listing(), set()
+    real_pair_list = pair_list.resolve() if pair_list else None
 
     def walk(folder: Path, prefix: str, above: frozenset[Path]) -> None:
         if (real := folder.resolve()) in above:
@@ -80,6 +107,8 @@ def list_folder(root: Path, videos: bool = False) -> Listing:
             name = prefix + os.fsencode(entry.name).decode(errors="backslashreplace")
             name += "/" if os.path.isdir(entry) else ""
             if entry.name == RECORD or name == "identities.csv":  # both are read
+                continue
+            if real_pair_list and real / entry.name == real_pair_list:
                 continue
             if ours and Path(entry) in ours:
                 listing.skipped["fiqa_lab's own results"].append(name)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.core.folders import find_images
+from fiqa_lab.core.folders import list_subfolders
 from fiqa_lab.data.dataset import (
     Dataset,
     Folder,
@@ -23,6 +23,7 @@ TABLE = "bfw*datatable.csv"
 SUBGROUPS = [
     f"{r}_{s}" for r in ("asian", "black", "indian", "white") for s in ("females", "males")
 ]
+LAYOUT = r"(?P<subgroup>(?P<race>\w+)_(?P<sex>\w+)s)/(?P<identity>[^/]+)/.+"
 
 
 def read(root: str | None, path: str | None = None) -> Dataset:
@@ -32,13 +33,14 @@ def read(root: str | None, path: str | None = None) -> Dataset:
     folder = require(edition, *SUBGROUPS, page=PAGE).parent
     if absent := [name for name in SUBGROUPS if not (folder / name).is_dir()]:
         raise missing(f"the subgroups {first_few(absent, 8)}", folder, PAGE)
-    names = [f"{group}/{name}" for group in SUBGROUPS for name in find_images(folder / group)]
-    parts = pd.Series(names).str.extract(
-        r"(?P<subgroup>(?P<race>\w+)_(?P<sex>\w+)s)/(?P<identity>[^/]+)/"
-    )
-    images = parts.assign(image=names).dropna().reset_index(drop=True)
+    listing = list_subfolders(folder, SUBGROUPS)
+    listing.keep_only(LAYOUT, "in no person's folder")
+    names = pd.Series(listing.found, dtype=str)
+    parts = names.str.extract(LAYOUT)
+    images = parts.assign(image=names)
     ready = "none" if "cropped-aligned" in str(folder.resolve()) and edition == top else None
     dataset = Dataset(images[["image", *parts]], Folder(folder), aligner=ready, root=top)
+    dataset.notes += listing.notes
     dataset.notes.append(
         "BFW is drawn from VGGFace2, so models trained on that have seen these people."
     )
@@ -51,7 +53,7 @@ def read(root: str | None, path: str | None = None) -> Dataset:
     if path:
         table = existing_path(path, "dataset.path", "BFW's table of pairs")
     if table:
-        dataset.pairs = _pairs(table, images["image"], folder, dataset.notes)
+        dataset.pairs = _pairs(table, images["image"], folder, listing.notes, dataset.notes)
     else:
         dataset.notes.append(
             f"No {TABLE} was found, so there is no fold accuracy. Name it with dataset.path."
@@ -59,11 +61,15 @@ def read(root: str | None, path: str | None = None) -> Dataset:
     return dataset
 
 
-def _pairs(path: Path, names: pd.Series, folder: Path, notes: list[str]) -> pd.DataFrame:
+def _pairs(
+    path: Path, names: pd.Series, folder: Path, skipped: list[str], notes: list[str]
+) -> pd.DataFrame:
+    """BFW's table of pairs. An error quotes ``skipped``, and remarks are added to ``notes``."""
     table = read_table(path, ["fold", "p1", "p2", "label"])
     a, b = (pd.Index(names).get_indexer(table.paths(side)) for side in ("p1", "p2"))
     if absent := sorted({*table.paths("p1")[a < 0], *table.paths("p2")[b < 0]}):
-        raise missing(f"images that {path.name} names ({first_few(absent)})", folder, PAGE)
+        what = f"images that {path.name} names ({first_few(absent)})"
+        raise missing(what, folder, PAGE, skipped)
     pairs = pd.DataFrame(
         {"a": a, "b": b, "mated": table.flags("label"), "fold": table.numbers("fold")}
     )

@@ -4,22 +4,25 @@ from pathlib import Path
 
 import pandas as pd
 
-from fiqa_lab.core.folders import find_images
+from fiqa_lab.core.folders import list_subfolders
 from fiqa_lab.data.dataset import Dataset, Folder, existing_path, missing, require
 from fiqa_lab.data.lfw import split_by_fold
 from fiqa_lab.data.tables import cells_of, read_lines
 from fiqa_lab.errors import UserError, first_few
 
 PAGE = "http://www.cfpw.io"
+LAYOUT = r"Data/Images/(?P<identity>\d+)/(?P<pose>frontal|profile)/[^/]+"
 
 
 def read(root: str | None) -> Dataset:
     top = existing_path(root, "dataset.root", f"the unpacked CFP, from {PAGE}")
     protocol = require(top, "Protocol/Pair_list_F.txt", page=PAGE).parent
     folder = protocol.parent
-    names = pd.Series([f"Data/Images/{name}" for name in find_images(folder / "Data/Images")])
-    labels = names.str.extract(r"Images/(?P<identity>\d+)/(?P<pose>frontal|profile)/[^/]+$")
-    images = labels.assign(image=names)[["image", *labels]].dropna().reset_index(drop=True)
+    listing = list_subfolders(folder, ["Data/Images"])
+    listing.keep_only(LAYOUT, "in no person's frontal or profile folder")
+    names = pd.Series(listing.found, dtype=str)
+    labels = names.str.extract(LAYOUT)
+    images = labels.assign(image=names)[["image", *labels]]
 
     paths = {pose: _numbered(protocol / f"Pair_list_{pose}.txt") for pose in "FP"}
     listed = [
@@ -33,11 +36,12 @@ def read(root: str | None) -> Dataset:
         raise missing("Split/FP and Split/FF", protocol, PAGE)
     pairs = pd.DataFrame(listed, columns=["a", "b", "mated", "fold", "protocol"])
     if absent := sorted({*pairs["a"], *pairs["b"]} - set(images["image"])):
-        raise missing(f"images that its pairs name ({first_few(absent)})", folder, PAGE)
+        what = f"images that its pairs name ({first_few(absent)})"
+        raise missing(what, folder, PAGE, listing.notes)
     for side in "ab":
         pairs[side] = pd.Index(images["image"]).get_indexer(pairs[side])
     images["split"] = split_by_fold(images["identity"], pairs)
-    return Dataset(images, Folder(folder), pairs=pairs, root=folder)
+    return Dataset(images, Folder(folder), pairs=pairs, root=folder, notes=listing.notes)
 
 
 def _numbered(path: Path) -> dict[str, str]:

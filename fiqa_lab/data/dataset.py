@@ -1,7 +1,7 @@
 """What every reader returns."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
@@ -158,8 +158,10 @@ def require(root: Path, *patterns: str, page: str) -> Path:
     return found
 
 
-def missing(what: str, root: Path, page: str) -> UserError:
-    return UserError(
+def missing(what: str, root: Path, page: str, notes: Sequence[str] = ()) -> UserError:
+    """The error for an incomplete data set. Its ``notes`` on skipped files may show the cause."""
+    message = (
         f"Looked for {what} in {root} and the folders below it, without success.\n"
         f"Get the whole data set from {page}, unpack it, and point dataset.root at it."
     )
+    return UserError("\n".join([message, *notes]))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.core.folders import find_images
+from fiqa_lab.core.folders import list_folder
 from fiqa_lab.data.dataset import Dataset, Folder, existing_path
 from fiqa_lab.data.keys import Ambiguous, match_paths
 from fiqa_lab.data.lfw import parse_pairs
@@ -38,21 +38,24 @@ def read(path: str | None, root: str | None = None) -> Dataset:
     folder = existing_path(root, "dataset.root", "the images' folder") if root else file.parent
     pairs = _listed(file)
     sides, listed = pd.factorize(pd.concat([pairs["a"], pairs["b"]]))
-    found = np.array(find_images(folder))
+    listing = list_folder(folder, pair_list=file)
+    found = np.array(listing.found)
     try:
         rows = match_paths(listed, found, file)
     except Ambiguous as error:
         raise UserError(f"{error}\nOr set dataset.root to the one folder that is meant.") from error
     if (rows < 0).any():
-        raise UserError(
+        message = (
             f"{folder} lacks images that {file.name} names: {first_few(listed[rows < 0])}.\n"
             "Set dataset.root to the folder that holds them all."
         )
+        raise UserError("\n".join([message, *listing.notes]))
     used, numbers = np.unique(rows, return_inverse=True)
     a, b = numbers[sides].reshape(2, -1)
     dataset = Dataset(
         pd.DataFrame({"image": found[used]}), Folder(folder), pairs.assign(a=a, b=b), root=folder
     )
+    dataset.notes += listing.notes
     if (repeated := pd.DataFrame(np.sort([a, b], axis=0).T).duplicated() | (a == b)).any():
         dataset.notes.append(
             f"{repeated.sum():,} rows of {file.name} repeat a pair or an image. They all count."

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.core.folders import find_images
+from fiqa_lab.core.folders import list_subfolders
 from fiqa_lab.data.dataset import Dataset, Folder, existing_path, locate, missing, require
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import first_few
@@ -13,8 +13,9 @@ from fiqa_lab.errors import first_few
 PAGE = "https://www.scface.org"
 MUGSHOTS = "mugshot_frontal_cropped_all"
 DISTANCES = {1: "4.2m", 2: "2.6m", 3: "1.0m"}  # folder 1 is the farthest
+MUGSHOT = rf"{MUGSHOTS}/(\d{{3}})_frontal.*"
 # Cameras 6 and 7 lie in the same folders, but are infrared.
-PROBE = re.compile(r"(\d{3})_cam([1-5])_([1-3])\.jpe?g$", re.IGNORECASE)
+PROBE = r"surveillance.*(\d{3})_(?i:cam)([1-5])_([1-3])\.(?i:jpe?g)"
 
 
 def read(root: str | None) -> Dataset:
@@ -24,16 +25,19 @@ def read(root: str | None) -> Dataset:
     if absent := [place for place in places if not (folder / place).is_dir()]:
         raise missing(first_few(absent), folder, PAGE)
 
-    frontal = [name for name in find_images(folder / MUGSHOTS) if re.match(r"\d{3}_frontal", name)]
-    rows = [(f"{MUGSHOTS}/{name}", name[:3], "", "") for name in frontal]
-    for place in places:
-        for name in find_images(folder / place):
-            if probe := PROBE.search(name):
-                rows.append((f"{place}/{name}", probe[1], DISTANCES[int(probe[3])], probe[2]))
+    listing = list_subfolders(folder, [MUGSHOTS, *places])
+    listing.keep_only(f"{MUGSHOT}|{PROBE}", "neither frontal mugshots nor from cameras 1 to 5")
+    rows = []
+    for name in listing.found:
+        if mugshot := re.fullmatch(MUGSHOT, name):
+            rows.append((name, mugshot[1], "", ""))
+        elif probe := re.fullmatch(PROBE, name):
+            rows.append((name, probe[1], DISTANCES[int(probe[3])], probe[2]))
     images = pd.DataFrame(rows, columns=["image", "identity", "distance", "camera"])
     gallery = (images["camera"] == "").to_numpy()
     if strangers := sorted(set(images["identity"]) - set(images["identity"][gallery])):
-        raise missing(f"the mugshots of subjects {first_few(strangers)}", folder / MUGSHOTS, PAGE)
+        what = f"the mugshots of subjects {first_few(strangers)}"
+        raise missing(what, folder / MUGSHOTS, PAGE, listing.notes)
 
     if features := locate(folder, "features.txt", depth=0):
         words = (line.split() for number, line in read_lines(features) if number > 10)
@@ -44,4 +48,6 @@ def read(root: str | None) -> Dataset:
     a, b = (rows.ravel() for rows in np.meshgrid(np.flatnonzero(gallery), np.flatnonzero(~gallery)))
     who = images["identity"].to_numpy()
     pairs = pd.DataFrame({"a": a, "b": b, "mated": who[a] == who[b]})
-    return Dataset(images, Folder(folder), pairs=pairs, gallery=gallery, root=top)
+    return Dataset(
+        images, Folder(folder), pairs=pairs, gallery=gallery, root=top, notes=listing.notes
+    )

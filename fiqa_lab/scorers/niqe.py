@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from scipy.io import loadmat
 
-from fiqa_lab.core.folders import find_images
+from fiqa_lab.core.folders import list_folder
 from fiqa_lab.core.images import BadImage, decode, read_file
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.errors import UserError
@@ -62,8 +62,8 @@ def fit(images: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return pooled.mean(0), np.cov(pooled.T)
 
 
-def _decoded(folder: Path) -> Iterable[np.ndarray]:
-    for name in find_images(folder):
+def _decoded(folder: Path, names: list[str]) -> Iterable[np.ndarray]:
+    for name in names:
         try:
             yield decode(read_file(folder, name))
         except BadImage as error:
@@ -82,8 +82,10 @@ class Niqe(Scorer):
             raise UserError(f"scorer.niqe.size must be at least {BLOCK}.")
         self.size = size
         if weights.is_dir():
-            self.mean, self.covariance = fit(_decoded(weights))
-            files = (read_file(weights, name) for name in find_images(weights))
+            listing = list_folder(weights)
+            self.notes = tuple(f"NIQE's pristine images: {note}" for note in listing.notes)
+            self.mean, self.covariance = fit(_decoded(weights, listing.found))
+            files = (read_file(weights, name) for name in listing.found)
             seen = short_hashes(list(map(content_hash, files)))
             self.history = History(trained_on=seen)
         else:
