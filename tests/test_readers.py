@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from fiqa_lab.data import bfw, bin_pack, cfp, ijb, labels, lfw, pair_list, recordio, scface, table
-from fiqa_lab.errors import UserError
+from fiqa_lab.errors import UserError, anonymous
 from fiqa_lab.studies import templates
 
 
@@ -322,3 +322,64 @@ def test_cfp_agrees_with_its_table_and_looks_its_numbers_up(shared):
     assert ((first["identity"] == second["identity"]) == pairs["mated"]).all()
     assert (first["pose"].str[0] + second["pose"].str[0] == pairs["protocol"]).all()
     assert list(pairs.groupby(["protocol", "fold", "mated"]).size()) == [350] * 28
+
+
+def small_cfp(root, shots):
+    for person in (1, 2):
+        for pose in ("frontal", "profile"):
+            layouts.put(root / f"Data/Images/00{person}/{pose}/01.jpg", shots[person][0])
+    for letter, pose in (("F", "frontal"), ("P", "profile")):
+        lines = [f"{n} ../Data/Images/00{n}/{pose}/01.jpg" for n in (1, 2)]
+        layouts.write(root / f"Protocol/Pair_list_{letter}.txt", lines)
+    layouts.write(root / "Protocol/Split/FP/01/same.txt", ["1,1"])
+    layouts.write(root / "Protocol/Split/FP/01/diff.txt", ["1,2"])
+
+
+#: How to build and read each layout, an image's folder in it, and a place that the layout lacks.
+LAYOUTS = {
+    "lfw": (layouts.lfw, lambda root: lfw.read(root, {}), "lfw/P_1", "lfw/P_1/old"),
+    "cfp": (small_cfp, cfp.read, "Data/Images/001/frontal", "Data/Images/001"),
+    "bfw": (
+        layouts.bfw,
+        bfw.read,
+        "BFW/uncropped-face-samples/faces/asian_males/n000001",
+        "BFW/uncropped-face-samples/faces/black_males",
+    ),
+    "scface": (
+        layouts.scface,
+        scface.read,
+        "SCface_database/surveillance_cameras_distance_3",
+        "SCface_database/mugshot_frontal_cropped_all",
+    ),
+    "pairs": (layouts.lfw, lambda root: pair_list.read(root / "pairs.txt"), "lfw/P_1", None),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_readers_say_what_they_skipped_and_shared_copies_name_nobody(layout, tmp_path, shots):
+    build, read, inside, astray = LAYOUTS[layout]
+    build(root := tmp_path / "set", shots)
+    clean = read(root)
+    infrared = ["Skipped 27 files: neither frontal mugshots nor from cameras 1 to 5."]
+    said = [anonymous(note) for note in clean.notes if note.startswith("Skipped")]
+    assert said == (infrared if layout == "scface" else [])
+    (root / inside / "Ann.CR2").write_bytes(b"raw")
+    layouts.put(root / inside / "@eaDir/small.jpg", shots[0][0])
+    if astray:
+        layouts.put(root / astray / "0Ann.jpg", shots[0][0])
+    dataset = read(root)
+    pd.testing.assert_frame_equal(dataset.images, clean.images)
+    notes = " ".join(dataset.notes)
+    assert "Skipped 1 file: camera raw" in notes and "Skipped 1 folder: thumbnails" in notes
+    assert f"{Path(inside).name}/Ann.CR2" in notes and ("0Ann.jpg" in notes) == bool(astray)
+    assert "Ann" not in " ".join(map(anonymous, dataset.notes))
+
+
+@pytest.mark.parametrize("layout", ["lfw", "cfp", "bfw", "pairs"])
+def test_an_image_that_is_missing_may_have_been_skipped(layout, tmp_path, shots):
+    build, read, inside, _ = LAYOUTS[layout]
+    build(root := tmp_path / "set", shots)
+    (root / inside).rename((root / inside).with_name(".hidden"))
+    layouts.put((root / inside).with_name("other") / "x.jpg", shots[0][0])
+    with pytest.raises(UserError, match="Skipped 1 folder: hidden"):
+        read(root)

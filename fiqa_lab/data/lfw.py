@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.core.folders import find_images
+from fiqa_lab.core.folders import list_folder
 from fiqa_lab.data.dataset import (
     WITH_PAIR_LIST,
     Dataset,
@@ -19,7 +19,7 @@ from fiqa_lab.data.dataset import (
 from fiqa_lab.data.tables import cells_of, read_lines
 from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.store import outputs
-from fiqa_lab.store.download import download
+from fiqa_lab.store.download import bad_archive, fetch
 from fiqa_lab.store.files import cache_folder
 
 #: Its own page is gone. This is the archive that ``conf/dataset/lfw.yaml`` fetches.
@@ -45,14 +45,15 @@ def read_xqlfw(root: str | None, path: str | None = None) -> Dataset:
 def _fetch(sources: dict[str, dict[str, str]]) -> Path:
     pairs, images = sources["pairs"], sources["images"]
     with outputs.downloads(cache_folder("lfw")) as output:
-        if not (output.path / "pairs.txt").exists():
-            download(pairs["url"], "pairs.txt", output, pairs["sha256"])
+        fetch(pairs["url"], "pairs.txt", output, pairs["sha256"])
         if not (output.path / "images").exists():
-            archive = output.path / "lfw.tgz"  # where a failed download says to put it
-            if not archive.exists():
-                archive = download(images["url"], archive.name, output, images["sha256"])
-            with tarfile.open(archive) as tar:
-                tar.extractall(output.draft / "images", filter="data")
+            archive = fetch(images["url"], "lfw.tgz", output, images["sha256"])
+            try:
+                with tarfile.open(archive) as tar:
+                    tar.extractall(output.draft / "images", filter="data")
+            except tarfile.TarError as error:
+                fault = "is damaged, or is no tar archive"
+                raise bad_archive(archive, images["url"], output, fault) from error
             (output.draft / archive.name).unlink(missing_ok=True)
         if any(output.draft.iterdir()):
             output.publish(keep_earlier=True)
@@ -63,10 +64,12 @@ def _read_tree(root: Path, edition: Path, pair_list: Path | None, page: str) -> 
     if not (first := locate(edition, "*/*_[0-9][0-9][0-9][0-9].[jJpP][pPnN][gG]")):
         raise UserError(f"{missing('NAME/NAME_0001.jpg', root, page)}{WITH_PAIR_LIST}")
     folder = first.parents[1]
-    names = [name for name in find_images(folder) if name.count("/") == 1]
+    listing = list_folder(folder, pair_list=pair_list)
+    listing.keep_only(r"[^/]+/[^/]+", "not directly in a person's folder")
+    names = listing.found
     images = pd.DataFrame({"image": names, "identity": [name.split("/")[0] for name in names]})
     ready = "none" if "aligned_112" in folder.resolve().name else None
-    dataset = Dataset(images, Folder(folder), aligner=ready, root=root)
+    dataset = Dataset(images, Folder(folder), aligner=ready, root=root, notes=listing.notes)
     if pair_list is None:
         dataset.notes.append("No pairs.txt was found, so there is no fold accuracy.")
         return dataset
@@ -74,7 +77,8 @@ def _read_tree(root: Path, edition: Path, pair_list: Path | None, page: str) -> 
     stems = pd.Index([Path(name).stem for name in names])
     a, b = stems.get_indexer(listed["a"]), stems.get_indexer(listed["b"])
     if absent := sorted({*listed["a"][a < 0], *listed["b"][b < 0]}):
-        raise missing(f"images that {pair_list.name} names ({first_few(absent)})", folder, page)
+        what = f"images that {pair_list.name} names ({first_few(absent)})"
+        raise missing(what, folder, page, listing.notes)
     dataset.pairs = listed.assign(a=a, b=b)
     images["split"] = split_by_fold(images["identity"], dataset.pairs)
     return dataset

@@ -1,0 +1,88 @@
+"""Knows a failed download by its content, for files that have no checksum to be held to."""
+
+import gzip
+import pickle
+import re
+import struct
+import zipfile
+import zlib
+from pathlib import Path
+
+BLOCK_BYTES = 1 << 20
+START_BYTES = 1024  # enough to tell text from binary data
+#: Files with these suffixes are never text. A plug-in's weights may be, as JSON or XML.
+BINARY_SUFFIXES = {
+    *(".pt", ".pth", ".ckpt", ".safetensors", ".onnx", ".tflite", ".pb", ".mat", ".npy", ".npz"),
+    *(".h5", ".bin", ".zip", ".tgz", ".gz", ".tar"),
+}
+WEB_PAGE = re.compile(rb"<(!doctype html|html|head|body)[\s>]", re.IGNORECASE)
+CONTROL_BYTE = re.compile(rb"[\x00-\x08]")
+SPACE_OR_PUNCTUATION = re.compile(rb"\W")
+ZIP_START = b"PK\x03\x04"  # PyTorch's files are zip archives too, since its version 1.6
+OLD_PYTORCH_START = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46"
+GZIP_START = b"\x1f\x8b\x08"
+ONNX_START = b"\x08"
+
+
+def fault_of(path: Path, thorough: bool = True) -> str | None:
+    """What shows a file to be a failed download, if anything, in words that follow its name.
+
+    Args:
+        thorough: Whether to read a file through, where only that shows if it is cut short.
+    """
+    with path.open("rb") as file:
+        start = file.read(START_BYTES)
+    if not start:
+        return "is empty"
+    if not CONTROL_BYTE.search(start):
+        if WEB_PAGE.search(start):
+            return "is a web page, perhaps a proxy's"
+        if path.suffix.lower() in BINARY_SUFFIXES and SPACE_OR_PUNCTUATION.search(start):
+            return "is a text message, perhaps a proxy's"
+    if start.startswith(ZIP_START) and not zipfile.is_zipfile(path):
+        return "is cut short"
+    if thorough and not _reads_to_its_end(path, start):
+        return "is cut short or damaged"
+    return None
+
+
+def _reads_to_its_end(path: Path, start: bytes) -> bool:
+    if start.startswith(GZIP_START):
+        return _is_whole_gzip(path)
+    if start.startswith(OLD_PYTORCH_START):
+        return _is_whole_pytorch(path)
+    if start.startswith(ONNX_START) and path.suffix.lower() == ".onnx":
+        return _is_whole_onnx(path)
+    return True
+
+
+def _is_whole_gzip(path: Path) -> bool:
+    try:
+        with gzip.open(path) as file:
+            while file.read(BLOCK_BYTES):
+                pass
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        return False
+    return True
+
+
+def _is_whole_pytorch(path: Path) -> bool:
+    import torch  # here, so that `list` stays quick
+
+    try:
+        torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:  # it holds more than tensors, which is for its reader to judge
+        return True
+    except (EOFError, IndexError, RuntimeError, struct.error):
+        return False
+    return True
+
+
+def _is_whole_onnx(path: Path) -> bool:
+    import onnx  # here, so that `list` stays quick
+
+    try:
+        onnx.load_model_from_string(path.read_bytes())
+    except Exception:  # protobuf's DecodeError, which onnx does not export
+        return False
+    return True
