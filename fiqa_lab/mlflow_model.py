@@ -25,12 +25,11 @@ class LoggedScorer:
         self.overrides = f"scorer={name}", f"scorer.{name}.weights={weights}"
 
     def predict(self, images: Any, params: Any = None) -> pd.DataFrame:
-        """Takes what ``fiqa_lab.score`` takes, or a table with a column ``image``."""
+        """Takes what ``fiqa_lab.score`` takes, and a table of one column by any name."""
         if isinstance(images, pd.DataFrame | dict):
             table = pd.DataFrame(images)
-            images = table["image"] if "image" in table else table.iloc[:, 0]
-        if isinstance(images, pd.Series) or getattr(images, "ndim", None) == 1:
-            images = images.tolist()
+            # MLflow's server and Spark pass a plain list as a table with the one column 0.
+            images = table.iloc[:, 0] if len(table.columns) == 1 else table
         return fiqa_lab.score(images, *self.overrides)
 
 

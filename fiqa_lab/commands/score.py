@@ -1,8 +1,7 @@
 """``score``: one scorer's results for an image, a video, a folder or a list of paths."""
 
-import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
@@ -21,6 +20,7 @@ from fiqa_lab.core.assessor import Assessor
 from fiqa_lab.core.images import open_photo
 from fiqa_lab.core.reasons import ADVICE
 from fiqa_lab.data.inputs import Inputs
+from fiqa_lab.data.score_tables import check_suffix, read_first_row, write_parts
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.pipeline import is_main_process
@@ -31,6 +31,7 @@ from fiqa_lab.pipeline.scoring import (
     ScoringPass,
     best_of_each_folder,
     score_table,
+    scorers_notes,
 )
 from fiqa_lab.pipeline.stages import nothing_scored
 from fiqa_lab.pipeline.videos import with_videos
@@ -38,6 +39,7 @@ from fiqa_lab.report.contact_sheet import SIZE, draw_contact_sheet, is_contact_s
 from fiqa_lab.report.terminal import say
 from fiqa_lab.settings import ScoreOptions
 from fiqa_lab.store.outputs import MARKERS, file_output, folder_output
+from fiqa_lab.store.ownership import passes
 
 COLUMNS = {"image", "status", "score", "percentile", "scorer", "aligner", "probe"}
 OPTIONAL_COLUMNS = {"face", *BOX, *DECISION, *MOMENT, "confidence", "reasons", "turned"}
@@ -46,6 +48,7 @@ ROWS_AT_ONCE = 5000  # so that an hour of video takes no more memory than three 
 
 def run(cfg: DictConfig) -> None:
     options = checks.options(ScoreOptions, cfg)
+    check_suffix(options.out)
     inputs, out, sheet = Inputs.at(options.input), options.out, options.contact_sheet
     if sheet and sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise UserError("contact_sheet must be a .jpg or .png file.")
@@ -73,13 +76,13 @@ def run(cfg: DictConfig) -> None:
             saved = claims.enter_context(claim)
         assessor = builder.assessor(options.calibration, options.components)
         scored, tally = _stills(assessor, inputs, options), _Tally()
-        notes = [*inputs.dataset.notes, *(scored.notes if scored else ())]
         frames = _KeptFrames(assessor, inputs, saved.draft if saved else None)
         keep = frames.keep if sheet or saved else None
         results = with_videos(
             scored.assessments() if scored else (), inputs, assessor, options, keep
         )
-        _write(tally.counted(results), assessor, inputs, options, table.draft)
+        write_parts(_table_parts(tally.counted(results), assessor, inputs, options), table.draft)
+        notes = [*inputs.dataset.notes, *(scored.notes if scored else ()), *scorers_notes(assessor)]
         if not tally.statuses["ok"]:
             raise nothing_scored(tally.statuses.elements(), notes)
         if picture:
@@ -96,7 +99,7 @@ def run(cfg: DictConfig) -> None:
         print(f"{builder.scorers[0]} reads no recogniser, so recognizer= has no part in this.")
     if assessor.reference:
         print(f"Percentiles are against {assessor.reference['name']}.")
-    for note in (*notes, *getattr(assessor.components, "notes", ())):
+    for note in notes:
         say(note)
     if sheet:
         print(f"Contact sheet: {sheet}")
@@ -109,30 +112,29 @@ def _stills(assessor: Assessor, inputs: Inputs, options: ScoreOptions) -> Scorin
     return ScoringPass(assessor, stills, options, options.faces == "all") if len(stills) else None
 
 
-def _write(
-    results: Iterator[Assessment],
-    assessor: Assessor,
-    inputs: Inputs,
-    options: ScoreOptions,
-    path: Path,
-) -> None:
+def _table_parts(
+    results: Iterator[Assessment], assessor: Assessor, inputs: Inputs, options: ScoreOptions
+) -> Iterator[pd.DataFrame]:
+    """The table of results, a few thousand rows at a time."""
     tabled = partial(
         score_table, assessor, every_face=options.faces == "all", videos=bool(inputs.videos)
     )
     if options.best:
-        write_table(best_of_each_folder(tabled(results), inputs.videos), path)
+        yield best_of_each_folder(tabled(results), inputs.videos)
         return
-    write_table(tabled(islice(results, ROWS_AT_ONCE)), path)
-    part = path.with_name(f"{path.name}.part")
+    yield tabled(islice(results, ROWS_AT_ONCE))
     while rows := list(islice(results, ROWS_AT_ONCE)):
-        write_table(tabled(rows), part)
-        with part.open("rb") as source, path.open("ab") as target:
-            source.readline()  # the header
-            shutil.copyfileobj(source, target)
+        yield tabled(rows)
 
 
 def _is_score_table(path: Path) -> bool:
-    first = pd.read_csv(path, nrows=1, dtype=str)
+    """Whether ``score`` wrote this file. Earlier releases wrote CSV whatever the suffix."""
+    readers = (read_first_row, partial(pd.read_csv, nrows=1))
+    return any(passes(_has_our_columns, path, reader) for reader in readers)
+
+
+def _has_our_columns(path: Path, read_row: Callable[[Path], pd.DataFrame]) -> bool:
+    first = read_row(path)
     outputs = f"{first['scorer'].item()}.", "components."
     own = {name for name in first if not name.startswith(outputs)}
     return COLUMNS <= own <= COLUMNS | OPTIONAL_COLUMNS

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,9 @@ from PIL import Image
 
 from fiqa_lab.core.folders import list_folder
 from fiqa_lab.core.images import encode, file_path, to_rgb
-from fiqa_lab.errors import UserError
+from fiqa_lab.errors import UserError, first_few
+
+PATH_KINDS = "OUST"  # NumPy's kinds of array that hold objects, text or bytes
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ def frame(image: Any, number: int = 0) -> Frame:
 
 
 def frames(images: Any) -> Iterator[Frame]:
-    """The frames of one image, of a folder tree, or of an iterable of images, lazily."""
+    """The frames of one image, a folder tree, an iterable of images or a table of them, lazily."""
+    images = _image_column(images)
     if isinstance(images, str | os.PathLike) and (folder := Path(images).expanduser()).is_dir():
         listing = list_folder(folder, videos=True)
         log_notes(listing.notes)
@@ -59,6 +62,23 @@ def frames(images: Any) -> Iterator[Frame]:
     ):
         images = [images]
     return (frame(image, number) for number, image in enumerate(images))
+
+
+def _image_column(images: Any) -> Any:
+    """A table's column ``image``, or an array of paths as a list. Anything else, as it is."""
+    if hasattr(images, "columns"):  # a DataFrame; the light install has no pandas
+        if "image" not in images.columns:
+            raise UserError(
+                "A table needs a column 'image', with a path or an image in each row. "
+                f"This one has: {first_few(images.columns, 8) or 'no columns'}.\n"
+                "Rename the column that holds the images, or pass that column alone."
+            )
+        return images["image"]
+    if isinstance(images, Mapping) and "image" in images:
+        return _image_column(images["image"])
+    if isinstance(images, np.ndarray) and images.ndim == 1 and images.dtype.kind in PATH_KINDS:
+        return images.tolist()
+    return images
 
 
 def log_notes(notes: Iterable[str]) -> None:

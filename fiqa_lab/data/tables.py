@@ -154,8 +154,13 @@ def cells_of(line: str) -> list[str]:
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """Writes a CSV file. Numbers keep every digit; undefined is an empty cell."""
+    without_formulas(table).to_csv(path, index=False, lineterminator="\n")
+
+
+def without_formulas(table: pd.DataFrame) -> pd.DataFrame:
+    """A copy with an apostrophe before any text that a spreadsheet would run."""
     safe = table.copy()
     for column in table.select_dtypes(include=["str", "object"]):
         safe[column] = table[column].astype("str").str.replace(f"^({FORMULA})", r"'\1", regex=True)
     safe.columns = safe.columns.str.replace(f"^({FORMULA})", r"'\1", regex=True)
-    safe.to_csv(path, index=False, lineterminator="\n")
+    return safe

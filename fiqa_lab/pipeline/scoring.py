@@ -82,6 +82,12 @@ class ScoringPass:
                 yield self.others.assessment(start + number, number + 1)
 
 
+def scorers_notes(assessor: Assessor) -> list[str]:
+    """The notes of the scorer and of the components. A scorer may add some as it scores."""
+    steps = (assessor.scorer, assessor.components)
+    return [note for step in steps if isinstance(step, Scorer) for note in step.notes]
+
+
 def score_table(
     assessor: Assessor, results: Iterable[Assessment], every_face: bool, videos: bool = False
 ) -> pd.DataFrame:
