@@ -1,6 +1,7 @@
 """Where this process stands among those of a run: on one machine, on several, or under SLURM."""
 
 import os
+import sys
 from typing import Any
 
 from fiqa_lab.errors import UserError
@@ -19,6 +20,23 @@ def is_first_task() -> bool:
 
 
 def settle(trainer: Any) -> None:
+    """Fits the Trainer's settings to this machine: this process's rank, and its device."""
+    _settle_rank(trainer)
+    _settle_device(trainer)
+
+
+def _settle_device(trainer: Any) -> None:
+    """Passes over a GPU that cannot be used. The first process of each node says why."""
+    from fiqa_lab import devices  # it imports Lightning, which then reads the rank
+
+    note = devices.choose_accelerator(trainer)
+    if note and os.environ.get("LOCAL_RANK", "0") == "0":
+        print(note, file=sys.stderr)
+    if trainer.get("accelerator") == "cpu":
+        devices.keep_off_a_broken_driver()
+
+
+def _settle_rank(trainer: Any) -> None:
     """Gives Lightning this process's rank before any Trainer exists, so that only one writes.
 
     Lightning's own reading of SLURM is switched off. It refuses ``--ntasks``, and starts no

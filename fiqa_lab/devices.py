@@ -1,0 +1,114 @@
+"""Chooses between a GPU and the CPU.
+
+Lightning takes any GPU that the driver lists, even one that PyTorch cannot use. Once Lightning is
+imported, ``torch.cuda.is_available()`` reads the same list, so it cannot tell either.
+"""
+
+import os
+import re
+from collections.abc import MutableMapping
+from typing import Any
+
+import torch
+from pytorch_lightning.accelerators import CUDAAccelerator, MPSAccelerator
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
+
+from fiqa_lab.errors import UserError
+
+TrainerSettings = MutableMapping[str, Any]
+
+
+def choose_accelerator(trainer: TrainerSettings) -> str | None:
+    """Sets ``accelerator`` to ``cpu`` where ``auto`` would take a GPU that cannot be used.
+
+    Returns:
+        A line that tells the user why a GPU was passed over, if one was.
+
+    Raises:
+        UserError: If the settings ask for a GPU, and it is missing or cannot be used.
+    """
+    accelerator = trainer.get("accelerator", "auto")
+    if accelerator in ("auto", "gpu", "mps") and MPSAccelerator.is_available():
+        return None
+    if accelerator == "mps":
+        raise _refusal("trainer.accelerator", "PyTorch finds no Apple GPU")
+    if accelerator not in ("auto", "gpu", "cuda"):
+        return None
+
+    request = _setting_that_asks_for_a_gpu(trainer)
+    if not torch.cuda.device_count():
+        if request:
+            raise _refusal(request, f"PyTorch {torch.__version__} finds none")
+        return None
+    problem = _driver_problem() or _card_problem(trainer["devices"])
+    if not problem:
+        return None
+    if request:
+        raise _refusal(request, problem)
+    trainer["accelerator"] = "cpu"
+    return f"Using the CPU, because {problem}."
+
+
+def keep_off_a_broken_driver() -> None:
+    """Makes ``torch.cuda.is_available()`` try the driver, as it does without Lightning.
+
+    Even on the CPU, Lightning's fit loop and PyTorch's Adam start CUDA if it is said to be there.
+    """
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "0"
+
+
+def _setting_that_asks_for_a_gpu(trainer: TrainerSettings) -> str | None:
+    """The setting that rules out the CPU, if any. Only GPUs are picked as ``[0,2]`` or ``-1``."""
+    if trainer.get("accelerator", "auto") != "auto":
+        return "trainer.accelerator"
+    devices = str(trainer["devices"])
+    return None if devices == "auto" or devices.isdecimal() else "trainer.devices"
+
+
+def _refusal(setting: str, problem: str) -> UserError:
+    return UserError(
+        f"{setting} asks for a GPU, but {problem}.\nTo run on the CPU, leave {setting} out."
+    )
+
+
+def _driver_problem() -> str | None:
+    """Why CUDA does not start, if it does not. Asking about a card takes none of its memory."""
+    try:
+        torch.cuda.get_device_capability(0)
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        first_sentence = re.split(r"\.\s|\n", str(error))[0].rstrip(".")
+        return f"PyTorch {torch.__version__} cannot start CUDA: {first_sentence}"
+    return None
+
+
+def _card_problem(devices: Any) -> str | None:
+    """Why one of the cards that ``trainer.devices`` picks cannot run PyTorch, if one cannot."""
+    try:
+        cards = CUDAAccelerator.parse_devices(-1 if devices == "auto" else devices)
+    except MisconfigurationException as error:
+        count = torch.cuda.device_count()
+        raise UserError(
+            f"trainer.devices is {devices}, but PyTorch finds {count} GPU(s), numbered from 0."
+        ) from error
+    for card in cards or ():
+        major, minor = torch.cuda.get_device_capability(card)
+        if not _has_kernels(major, minor):
+            return (
+                f"PyTorch {torch.__version__} has no kernels for the "
+                f"{torch.cuda.get_device_name(card)} (compute capability {major}.{minor})"
+            )
+    return None
+
+
+def _has_kernels(major: int, minor: int) -> bool:
+    """Whether this build of PyTorch runs on a card of that compute capability.
+
+    Kernels for ``sm_86`` run on cards from 8.6 to 8.9, and those for ``compute_86`` on any from
+    8.6. A build for AMD's cards names neither, and is trusted.
+    """
+    builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    for kind, built_major, built_minor in builds:
+        new_enough = (major, minor) >= (int(built_major), int(built_minor))
+        if new_enough and (kind == "compute" or major == int(built_major)):
+            return True
+    return not builds
