@@ -3,7 +3,6 @@
 import logging
 import os
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -17,13 +16,15 @@ import torch
 from fiqa_lab import checks, config
 from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import Builder
+from fiqa_lab.chatter import only_users_warnings
 from fiqa_lab.core.assessor import Assessor
 from fiqa_lab.core.face import Shot
 from fiqa_lab.core.frames import Frame, log_notes
 from fiqa_lab.data.inputs import Inputs
+from fiqa_lab.devices import choose_accelerator
 from fiqa_lab.errors import UserError
 from fiqa_lab.overrides import prepared
-from fiqa_lab.pipeline.scoring import ScoringPass, best_of_each_folder, score_table
+from fiqa_lab.pipeline.scoring import ScoringPass, best_of_each_folder, score_table, scorers_notes
 from fiqa_lab.pipeline.videos import with_videos
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.settings import ScoreOptions
@@ -39,6 +40,7 @@ def score(images: Any, *overrides: str, **settings: Any) -> pd.DataFrame:
 
     Args:
         images: A folder, a video, or whatever ``Assessor.assess`` takes, or a list of those.
+            The list may be a Series, or the column ``image`` of a table.
         overrides: Any of the command's overrides, such as ``"scorer.sdd.weights=model.ckpt"``.
         settings: The same for keys without a dot, such as ``scorer="norm"`` or ``faces="all"``.
             Nothing is kept on disk unless ``cache=True``.
@@ -64,6 +66,7 @@ def score(images: Any, *overrides: str, **settings: Any) -> pd.DataFrame:
         log_notes(scored.notes)
     results = with_videos(results, inputs, assessor, options)
     table = score_table(assessor, results, every_face, bool(inputs.videos))
+    log_notes(scorers_notes(assessor))
     return best_of_each_folder(table, inputs.videos) if options.best else table
 
 
@@ -82,7 +85,10 @@ def load_assessor(*words: Any, **settings: Any) -> Assessor:
                 f"An Assessor takes no {key}, only a calibration, scorer, recognizer, aligner, "
                 "components and seed. For faces and batch_size, see its stream()."
             )
-    return _load(_words(overrides, settings))[0]
+    # An assessor runs on the CPU, so no GPU is looked at.
+    assessor = _load([*_words(overrides, settings), "trainer.accelerator=cpu"])[0]
+    log_notes(scorers_notes(assessor))
+    return assessor
 
 
 def _words(overrides: Sequence[str], settings: dict[str, Any]) -> list[str]:
@@ -104,6 +110,8 @@ def _load(words: list[str]) -> Loaded:
         cfg = config.compose("score", overrides := prepared(words))
         checks.check("score", cfg, overrides)
         options, builder = checks.options(ScoreOptions, cfg), Builder(cfg)
+        if note := choose_accelerator(options.trainer):
+            log_notes([note])
         assessor = builder.assessor(options.calibration, options.components)
         if _one_processor(options):
             _warm_up(assessor)
@@ -129,7 +137,10 @@ def _one_processor(options: ScoreOptions) -> bool:
 
 @contextmanager
 def _framework() -> Iterator[None]:
-    """Threads take turns in PyTorch's and Lightning's set-up, which is left quiet and as it was."""
+    """Threads take turns in PyTorch's and Lightning's set-up, which is left as it was.
+
+    Their warnings and Lightning's announcements are dropped. A plug-in's are not.
+    """
     caller, logger = (
         threading.get_ident(),
         logging.getLogger("pytorch_lightning.utilities.rank_zero"),
@@ -138,7 +149,7 @@ def _framework() -> Iterator[None]:
     def from_elsewhere(record: logging.LogRecord) -> bool:
         return record.thread != caller
 
-    with _TURN, warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
+    with _TURN, only_users_warnings(), torch.random.fork_rng(devices=[]):
         logger.addFilter(from_elsewhere)
         try:
             yield

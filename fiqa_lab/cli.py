@@ -1,16 +1,15 @@
 """The command line. Arguments are checked before anything heavy is imported."""
 
 import ctypes
-import logging
 import os
 import platform
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 
+from fiqa_lab.chatter import silence_dependencies
 from fiqa_lab.errors import UserError, redacted, unknown
 
 #: Commands that take Hydra overrides, and those that take plain words.
@@ -59,10 +58,7 @@ def plain_errors() -> Iterator[None]:
 
 def settle_process() -> None:
     """Keeps dependencies' chatter off the terminal, and freed memory at hand."""
-    if not sys.warnoptions:
-        warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
-    logging.getLogger("mlflow.store").setLevel(logging.CRITICAL)  # it logs what it then raises
+    silence_dependencies()
     if platform.libc_ver()[0] == "glibc":
         # By default each large tensor is mapped and zeroed afresh, which costs a fifth of a pass.
         trim_threshold, mmap_threshold = -1, -3

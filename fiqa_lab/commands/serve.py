@@ -1,5 +1,6 @@
 """``serve``: an assessor over HTTP. It reads its own words, as the light install has no Hydra."""
 
+import shlex
 import socket
 import ssl
 import warnings
@@ -71,9 +72,8 @@ def _settings(words: list[str]) -> dict[str, str]:
         if not equals or not value:
             raise UserError(f"Settings are written key=value, as in bundle=gate.zip, not '{key}'.")
         if key == "calibration":
-            raise UserError(
-                f"serve takes a bundle. Make one: export calibration={value} out=gate.zip"
-            )
+            export = shlex.join(["export", f"calibration={value}", "out=gate.zip"])
+            raise UserError(f"serve takes a bundle. Make one: python -m fiqa_lab {export}")
         if key not in SETTINGS:
             raise unknown("option of serve", key, SETTINGS)
         settings[key] = value
