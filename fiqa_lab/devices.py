@@ -72,7 +72,7 @@ def _refusal(setting: str, problem: str) -> UserError:
 
 
 def _driver_problem() -> str | None:
-    """Why CUDA does not start, if it does not. Asking about a card takes none of its memory."""
+    """Why CUDA does not start, if it does not. Asking about a card runs nothing on it."""
     try:
         torch.cuda.get_device_capability(0)
     except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:

@@ -71,6 +71,18 @@ def test_the_suffix_names_the_format(name, words, run, refused, monkeypatch):
     assert "x1" not in READERS[name](Path(name))[0]
 
 
+def test_decisions_and_components_keep_their_types(words, run, people, monkeypatch):
+    run("calibrate", f"input={people / 'p0'}", "target.discard=0.5")
+    words = *words[:2], "calibration=calibration.json", "components=true", "overwrite=true"
+    run(*words)
+    expected = [row["accept"] == "True" for row in delimited(",")(Path("scores.csv"))]
+    monkeypatch.setattr(score, "ROWS_AT_ONCE", 2)
+    for name in ("x.parquet", "x.feather", "x.json") * 2:
+        run(*words, f"out={name}")
+        assert [row["accept"] for row in READERS[name](Path(name))] == expected
+    assert set(expected) == {True, False}
+
+
 @pytest.mark.parametrize("name", ["x.parquet", "x.json", "x.tsv"])
 def test_overwriting_knows_an_earlier_releases_csv_from_the_users_file(name, words, run, refused):
     run(*words)

@@ -91,7 +91,7 @@ def test_python_uses_the_cpu_and_says_why_once(fault, request, cards, portraits,
     for _ in range(2):
         table = fiqa_lab.score(portraits[0], cache=True)
         assert table["score"].item() == pytest.approx(expected, abs=0.02)
-    (message,) = caplog.messages
+    (message,) = (record.message for record in caplog.records if record.name == "fiqa_lab")
     assert (TOO_OLD if fault == "driver" else "Card 0 (compute capability 6.1)") in message
     assert dict(os.environ) == environment
 

@@ -129,7 +129,7 @@ def _table_parts(
 
 def _is_score_table(path: Path) -> bool:
     """Whether ``score`` wrote this file. Earlier releases wrote CSV whatever the suffix."""
-    readers = (read_first_row, partial(pd.read_csv, nrows=1))
+    readers = (read_first_row, partial(pd.read_csv, nrows=1, dtype=str))
     return any(passes(_has_our_columns, path, reader) for reader in readers)
 
 

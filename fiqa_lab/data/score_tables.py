@@ -88,7 +88,7 @@ def read_first_row(path: Path) -> pd.DataFrame:
     suffix, _ = _suffixes(path)
     if suffix in FORMATS:
         return FORMATS[suffix].read(path).head(1)
-    return pd.read_csv(path, sep=_separator(suffix), nrows=1)
+    return pd.read_csv(path, sep=_separator(suffix), nrows=1, dtype=str)
 
 
 def _suffixes(path: Path) -> tuple[str, str]:
