@@ -24,7 +24,9 @@ def for_sharing(results: Results) -> Results:
         table = tables[name]
         for column in table.columns.intersection(["group", "other_group"]):
             if "attribute" in table:
-                table = table[pd.MultiIndex.from_frame(table[["attribute", column]]).isin(shown)]
+                table = table[
+                    pd.MultiIndex.from_frame(table[["attribute", column]]).isin(shown)
+                ]
         if name == "fairness":  # its reasons list small groups after a colon
             table = table.assign(
                 reason=table["reason"].fillna("").str.replace(":.*", "", regex=True)
