@@ -125,7 +125,8 @@ def _place_in_sweep(command: str, cfg: DictConfig) -> None:
     swept = {key for key, value in typed.items() if "(" in value or grid.comma_sweep(key, value)}
     out, job = Path(cfg.out), str(HydraConfig.get().job.num)
     if command not in ("eval", "train"):
-        cfg.out = str(out.with_stem(f"{out.stem}-{job}"))
+        suffix = "".join(out.suffixes[-2:]) if out.suffix in (".gz", ".bz2", ".xz") else out.suffix
+        cfg.out = str(out.with_name(f"{out.name.removesuffix(suffix)}-{job}{suffix}"))
         return
     cfg.reuse = True
     if not ("out" in typed and swept and swept <= named):

@@ -14,7 +14,7 @@ from PIL import Image, ImageFile
 import fiqa_lab
 from fiqa_lab.core.aligner import TEMPLATE, Aligner, Misalignment, similarity
 from fiqa_lab.core.face import Face
-from fiqa_lab.core.folders import find_images
+from fiqa_lab.core.folders import list_folder
 from fiqa_lab.core.images import decode
 from fiqa_lab.core.search import prominence
 from fiqa_lab.data import degrade
@@ -101,7 +101,7 @@ def test_clutter_is_not_an_image_and_a_link_loop_ends(tmp_path):
         (tmp_path / "in" / name).touch()
     os.symlink(tmp_path / "in", "in/a/loop")
     os.symlink("self", "in/self")
-    assert find_images(tmp_path / "in") == ["a/1.JPG"]
+    assert list_folder(tmp_path / "in").found == ["a/1.JPG"]
 
 
 def test_paths_pil_images_and_arrays_agree(portraits):

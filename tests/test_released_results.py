@@ -65,8 +65,9 @@ def test_a_killed_run_resumes_to_the_same_model(run, refused, monkeypatch):
         assert f"other settings ({setting.partition('=')[0]})" in refused(*words, setting)
     printed = run(*words, "model.mirror=true")  # which is the default
     assert "Epoch 1/" not in printed and "Epoch 2/" in printed
-    resumed = torch.load("killed/model.ckpt")
-    assert resumed["fiqa_lab_format"] == 2 and not Path("killed/unfinished").exists()
+    # The sample's first epoch is its best, and it was killed in a folder of another path.
+    resumed, unbroken = (torch.load(f"{each}/model.ckpt") for each in ("killed", "models/seed_0"))
+    torch.testing.assert_close(resumed["state_dict"], unbroken["state_dict"], atol=1e-5, rtol=1e-4)
 
 
 def test_a_killed_run_names_the_data_only_if_that_changed(refused):

@@ -20,7 +20,7 @@ from experiments.speed import baselines, simulated
 from fiqa_lab import Assessor, checks, cli, config
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.core.face import Face
-from fiqa_lab.core.folders import find_images
+from fiqa_lab.core.folders import list_folder
 from fiqa_lab.core.images import decode
 from fiqa_lab.data.inputs import Inputs
 from fiqa_lab.nets import unet
@@ -228,7 +228,7 @@ def main():
     cli.settle_process()
     root = DATA / "data/lfw/images"
     people = pd.read_csv(DATA / "data/lfw/identities.csv").set_index("identity")["split"]
-    unseen = [name for name in find_images(root) if people[name.split("/")[0]] == "test"]
+    unseen = [name for name in list_folder(root).found if people[name.split("/")[0]] == "test"]
     paths = [str(root / name) for name in unseen[::7]]
     with tempfile.TemporaryDirectory() as scratch:
         # Untrained weights cost the same time as trained ones.

@@ -15,9 +15,9 @@ from fiqa_lab import checks, config
 from fiqa_lab.builder.data import load_dataset
 from fiqa_lab.builder.fingerprints import defaults_of, fingerprint_of, named_paths
 from fiqa_lab.builder.sources import code_hashes, imported
-from fiqa_lab.builder.terms import CAUTION, terms_of_parts
+from fiqa_lab.builder.terms import terms_of_parts
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.assessor import Assessor
+from fiqa_lab.core.assessor import CAUTION, Assessor
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.core.fingerprint import FOUND_FILES, BuiltPart
 from fiqa_lab.data.dataset import Dataset
@@ -268,8 +268,9 @@ class Builder:
         components = self.scorer("components", None) if described else None
         parts = filter(None, (scorer, aligner.detector, scorer.recognizer))
         terms = terms_of_parts(self.cfg, [self._parts[id(part)] for part in parts])
-        if scorer.history.caution:
-            terms[CAUTION] = scorer.history.caution
+        cautions = scorer.history.caution, calibration.caution if calibration else None
+        if any(cautions):
+            terms[CAUTION] = " ".join(filter(None, cautions))
         return Assessor(aligner, scorer, calibration, scorer.history.reference, components, terms)
 
     def combinations(self, dataset: Dataset, judged: bool = True) -> list[Combination]:

@@ -13,8 +13,6 @@ from fiqa_lab.models.recipe import Architecture
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import History
 
-#: Among an assessor's terms, the key of a warning against deploying its scorer.
-CAUTION = "caution"
 NOT_STATED = "Not stated: ask its publisher"
 OWN_DATA = "Your own data, under the terms of its source"
 #: The terms of the public data sets that have a reader of their own.

@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from fiqa_lab import checks, config
 from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import NATIVE, Builder
-from fiqa_lab.builder.terms import CAUTION
-from fiqa_lab.core.assessor import Assessor
+from fiqa_lab.core.assessor import CAUTION, Assessor
 from fiqa_lab.core.graph import CpuNetwork
 from fiqa_lab.data import demo
 from fiqa_lab.errors import UserError
@@ -91,8 +90,8 @@ def _write_bundle(original: Assessor, path: Path) -> str:
         lines[-1] += "and no threshold. For decisions, add calibration=FILE."
     terms = (f"  {name}: {text}" for name, text in original.terms.items() if name != CAUTION)
     lines += ["Terms of its models:", *terms]
-    if scorer.history.caution:
-        lines.append(scorer.history.caution)
+    if CAUTION in original.terms:
+        lines.append(original.terms[CAUTION])
     return "\n".join(lines)
 
 

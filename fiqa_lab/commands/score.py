@@ -23,6 +23,8 @@ from fiqa_lab.data.inputs import Inputs
 from fiqa_lab.data.score_tables import check_suffix, read_first_row, write_parts
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.errors import UserError
+from fiqa_lab.formats.folder import passes
+from fiqa_lab.formats.score_table import row_readers
 from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.pipeline.scoring import (
     BOX,
@@ -39,7 +41,6 @@ from fiqa_lab.report.contact_sheet import SIZE, draw_contact_sheet, is_contact_s
 from fiqa_lab.report.terminal import say
 from fiqa_lab.settings import ScoreOptions
 from fiqa_lab.store.outputs import MARKERS, file_output, folder_output
-from fiqa_lab.store.ownership import passes
 
 COLUMNS = {"image", "status", "score", "percentile", "scorer", "aligner", "probe"}
 OPTIONAL_COLUMNS = {"face", *BOX, *DECISION, *MOMENT, "confidence", "reasons", "turned"}
@@ -128,9 +129,8 @@ def _table_parts(
 
 
 def _is_score_table(path: Path) -> bool:
-    """Whether ``score`` wrote this file. Earlier releases wrote CSV whatever the suffix."""
-    readers = (read_first_row, partial(pd.read_csv, nrows=1, dtype=str))
-    return any(passes(_has_our_columns, path, reader) for reader in readers)
+    """Whether ``score`` wrote this file."""
+    return any(passes(_has_our_columns, path, reader) for reader in row_readers(read_first_row))
 
 
 def _has_our_columns(path: Path, read_row: Callable[[Path], pd.DataFrame]) -> bool:

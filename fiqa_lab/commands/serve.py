@@ -131,6 +131,10 @@ def _assessor(named: str | None, workers: int) -> "Assessor":
 
 
 def _announce(assessor: "Assessor", listener: socket.socket, secure: bool) -> None:
+    from fiqa_lab.core.assessor import CAUTION
+
+    if CAUTION in assessor.terms:
+        print(assessor.terms[CAUTION])
     model, (host, port, *_) = assessor.describe(), listener.getsockname()
     url = f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
     threshold = model["threshold"]

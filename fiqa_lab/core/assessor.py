@@ -27,6 +27,8 @@ from fiqa_lab.core.tracks import BestFrames, Shown, Tracker
 from fiqa_lab.core.video import Moment, is_video, moments
 from fiqa_lab.errors import UserError, unknown
 
+#: Among an assessor's terms, the key of a warning against deploying its scorer or threshold.
+CAUTION = "caution"
 RATE, GAP = 30, 0.5  # frames a second, and seconds between a track's best frames
 Item = tuple[int, Shot | Assessment]  # a face's number, and what is to be rated or has failed
 

@@ -44,6 +44,20 @@ class Calibration:
     reference: dict[str, Any]
     files: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def caution(self) -> str | None:
+        """Why the threshold is unfit for service, if it raised the FNMR where it was chosen."""
+        # An FNMR target is met by an upper bound, so it needs no such check.
+        everyone = self.effects[0] if self.effects and "discard" in self.target else {}
+        before, after = everyone.get("fnmr_before"), everyone.get("fnmr_after")
+        if before is None or after is None or not after > before:
+            return None
+        return (
+            f"Do not deploy this threshold yet: it raised the FNMR from {before:.2%} to "
+            f"{after:.2%}, on too few errors to tell whether {self.scorer.name} helps. Calibrate "
+            "on more people."
+        )
+
     def decide(self, assessment: Assessment) -> Assessment:
         score, (low, *_, high) = assessment.score, self.reference["quantiles"]
         return replace(

@@ -72,11 +72,6 @@ def _count(names: list[str]) -> str:
     return " and ".join(f"{n:,} {what}{'s' if n > 1 else ''}" for what, n in counts.items() if n)
 
 
-def find_images(root: Path) -> list[str]:
-    """The images below ``root``. Code that reports to a user needs ``list_folder``'s notes too."""
-    return list_folder(root).found
-
-
 def list_subfolders(root: Path, subfolders: Iterable[str]) -> Listing:
     """The images of some of ``root``'s folders, one folder after another, as paths from it."""
     whole = Listing()

@@ -32,11 +32,30 @@ class _EpochLine(Callback):
         )
 
 
+class _MovableCheckpoint(ModelCheckpoint):
+    """Lightning's own forgets the best epoch if the folder has another path when it resumes."""
+
+    @property
+    def state_key(self) -> str:
+        """Lightning's own class's, under which killed runs hold this state."""
+        return super().state_key.replace(type(self).__qualname__, ModelCheckpoint.__name__)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        def here(path: str) -> str:
+            return path and str(Path(str(self.dirpath), Path(path).name))
+
+        paths = {key: here(value) for key, value in state_dict.items() if key.endswith("_path")}
+        best = {here(path): score for path, score in state_dict["best_k_models"].items()}
+        super().load_state_dict(
+            state_dict | paths | {"dirpath": self.dirpath, "best_k_models": best}
+        )
+
+
 def fit(model: Model, work: Path, run: Run | None) -> None:
     """Trains with Lightning's checkpoints in ``work``, and leaves the best weights in ``model``."""
     settings = model.schedule
     best, last = (
-        ModelCheckpoint(
+        _MovableCheckpoint(
             work, name, monitor, enable_version_counter=False, save_on_train_epoch_end=True
         )
         for name, monitor in (("best", "selection"), ("last", None))

@@ -15,6 +15,7 @@ from fiqa_lab.settings import OneOrMore
 from fiqa_lab.store.weights import Source
 
 NATIVE = ".native"
+FOLLOW_SKIN_TONE = ("LuminanceMean", "LuminanceVariance", "UnderExposurePrevention", "DynamicRange")
 Wanted = bool | Literal["auto"] | Path
 
 
@@ -75,6 +76,11 @@ class Components(Scorer):
             keys = dict.fromkeys(f"scorer.components.{key}=true" for key in lacking.values())
             note += f" For {len(lacking)} more, add {' '.join(keys)}"
         self.notes = (note,)
+        if len(self.names) == 1 and self.names[0] in FOLLOW_SKIN_TONE:
+            self.notes += (
+                f"{self.names[0]} follows skin tone, so a threshold on it rejects people by their "
+                "skin. To judge exposure, use UnclippedFace or EyeWhiteLevel.",
+            )
 
     @property
     def output_titles(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Another tool's scores, matched to the images by their paths."""
 
 import re
+import shlex
 
 import numpy as np
 import pandas as pd
@@ -40,7 +41,7 @@ class File(Scorer):
             self.table[columns[folded(name)]] *= -1
         self.doubts = [
             f"{column} is taken as higher is better, but that method's own scores fall with "
-            f"quality. If these do, add 'scorer.file.lower_is_better=[{column}]'."
+            f"quality. If these do, add {shlex.quote(f'scorer.file.lower_is_better=[{column}]')}."
             for name, column in columns.items()
             if re.search(FALLING, name) and self.table[column].median() > 0
         ]
