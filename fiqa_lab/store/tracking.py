@@ -1,16 +1,20 @@
 """MLflow runs: where they go, their names, and their final status."""
 
 import hashlib
+import json
 import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 from urllib.parse import urlparse
 
 import numpy as np
 import requests
+import yaml
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunInfo
@@ -18,6 +22,8 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from fiqa_lab.errors import UserError, without_password
+from fiqa_lab.store import checkpoint
+from fiqa_lab.store.paths import without_paths
 
 FORMAT = 2
 SQLITE = "sqlite:///"
@@ -32,6 +38,13 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 class Outage(UserError):
     """The store stopped answering during a run."""
+
+
+class RunName(NamedTuple):
+    """A run's name in the user's own database, and on a server."""
+
+    local: str
+    shared: str
 
 
 def safe_name(text: object) -> str:
@@ -63,6 +76,7 @@ class Tracker:
 
     Attributes:
         address: The store's URI, fit to be shown.
+        local: Whether the experiment is in the user's own database, with its files beside it.
     """
 
     def __init__(
@@ -85,6 +99,9 @@ class Tracker:
                 self.client = MlflowClient(self.uri)
                 artifacts = (database.parent / "mlruns").as_uri() if database else None
                 self.experiment = self._experiment(experiment, artifacts)
+                self.local = self._is_local(
+                    self.client.get_experiment(self.experiment).artifact_location
+                )
         except UserError:
             raise
         except Exception as error:  # each driver fails in its own way, and may quote the URI
@@ -92,6 +109,10 @@ class Tracker:
                 f"Cannot use MLflow at {self.address} ({_cause(error)}).\n"
                 "Check the server, or unset MLFLOW_TRACKING_URI to log to mlflow.db."
             ) from None
+
+    def _is_local(self, artifacts: str) -> bool:
+        """A server can name a plain folder for its files, so the path alone proves nothing."""
+        return self.uri.startswith(SQLITE) and _on_this_machine(artifacts)
 
     def _experiment(self, name: str, artifacts: str | None) -> str:
         if not (found := self.client.get_experiment_by_name(name)):
@@ -110,17 +131,17 @@ class Tracker:
 
     @contextmanager
     def run(
-        self, name: str, resume: str | None = None, parent: "Run | None" = None
+        self, name: str | RunName, resume: str | None = None, parent: "Run | None" = None
     ) -> Iterator["Run"]:
         """A run that ends as finished, killed or failed according to how the block ends."""
         if parent is None:
             resume = resume or os.environ.get("MLFLOW_RUN_ID")  # `mlflow run` has made one
+        names = name if isinstance(name, RunName) else RunName(name, name)
+        name = names.local if self.local else without_paths(names.shared)
         info = None
         try:
             info = self._open(name, resume, parent)
-            # A server can name a plain folder for its files, so the path alone proves nothing.
-            local = self.uri.startswith(SQLITE) and _on_this_machine(info.artifact_uri)
-            yield Run(self, info.run_id, info.experiment_id, local)
+            yield Run(self, info.run_id, info.experiment_id, self._is_local(info.artifact_uri))
             self.client.set_terminated(info.run_id, "FINISHED")
         except BaseException as error:
             # Lightning turns an interrupt into SystemExit.
@@ -149,7 +170,7 @@ class Tracker:
 
 
 class Run:
-    """An open run. Only the user's own database gets personal data unasked.
+    """An open run. Only the user's own database gets personal data unasked, or any path.
 
     Attributes:
         takes_rows: Whether it may get rows about a person or an image.
@@ -169,20 +190,28 @@ class Run:
     def page(self, below: str = "") -> str:
         return f"#/experiments/{self.experiment}/runs/{self.id}/{below}?{TRAINING_PAGES}"
 
+    def _sendable(self, value: Any) -> Any:
+        return value if self.local else without_paths(value)
+
     def describe(self, markdown: str) -> None:
         """The text at the top of its page."""
-        self.client.set_tag(self.id, "mlflow.note.content", markdown[:5000])
+        self.client.set_tag(self.id, "mlflow.note.content", self._sendable(markdown)[:5000])
 
     def dataset(self, title: str, content_hash: str, use: str) -> None:
         """Names the data as an input. Nothing of where it lies is sent."""
-        data = Dataset(title[:500], content_hash, "code", '{"tags": {}}')
+        data = Dataset(self._sendable(title)[:500], content_hash, "code", '{"tags": {}}')
         self.client.log_inputs(
             self.id, [DatasetInput(data, [InputTag("mlflow.data.context", use)])]
         )
 
     def params(self, values: Mapping[str, object]) -> None:
-        names = (re.sub(r"[^\w.\-/ ]", "_", name) for name in values)
-        batch = [Param(k, str(v)[:6000]) for k, v in zip(names, values.values(), strict=True)]
+        """Logs those that it does not have yet. MLflow refuses to change a resumed run's."""
+        logged = self.client.get_run(self.id).data.params
+        batch = []
+        for key, value in self._sendable(values).items():
+            name = re.sub(r"[^\w.\-/ ]", "_", key)
+            if name not in logged:
+                batch.append(Param(name, self._sendable(str(value))[:6000]))
         self.client.log_batch(self.id, params=batch)
 
     def metrics(self, points: Iterable[tuple[str, float, int]]) -> None:
@@ -201,4 +230,37 @@ class Run:
         self.client.log_batch(self.id, metrics=batch)
 
     def file(self, path: Path, folder: str | None = None) -> None:
-        self.client.log_artifact(self.id, str(path), folder)
+        with self.sendable_file(path) as sent:
+            self.client.log_artifact(self.id, str(sent), folder)
+
+    @contextmanager
+    def sendable_file(self, path: Path) -> Iterator[Path]:
+        """The file itself or, if it holds paths that this run may not get, a copy without them."""
+        if self.local:
+            yield path
+            return
+        with TemporaryDirectory() as scratch:
+            copy = Path(scratch, path.name)
+            yield copy if _copy_without_paths(path, copy) else path
+
+
+def _copy_without_paths(path: Path, copy: Path) -> bool:
+    """Writes ``copy`` if the file's settings hold a path, and returns whether they do.
+
+    Any other file must keep its bytes, as a calibration knows a checkpoint by its hash.
+    """
+    if path.suffix == ".ckpt":
+        content = checkpoint.read(path)
+        provenance = without_paths(content.get("provenance"))
+        if provenance != content.get("provenance"):
+            content |= {"provenance": provenance, "trained_on": content["trained_on"].numpy()}
+            checkpoint.save(copy, **content)
+    elif path.suffix == ".json":
+        content = json.loads(path.read_bytes())
+        if without_paths(content) != content:
+            copy.write_text(json.dumps(without_paths(content), indent=1))
+    elif path.suffix == ".yaml":
+        content = yaml.safe_load(path.read_bytes())
+        if without_paths(content) != content:
+            copy.write_text(yaml.safe_dump(without_paths(content), sort_keys=False))
+    return copy.exists()
