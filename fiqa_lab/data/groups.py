@@ -10,6 +10,8 @@ from fiqa_lab.data.tables import ABSENT
 from fiqa_lab.errors import UserError, first_few, unknown
 
 MOST_GROUPS = 50
+LEAST_SHARED_PEOPLE = 3  # a figure of fewer people is a figure about a person
+AND = " & "  # joins the labels of an intersection
 BINS, MOST_UNBINNED = 4, 6
 NUMBER = r"[-+]?(0|[1-9]\d*)([.,]\d+)?([eE][-+]\d+)?"  # 007 is a code
 SPREADSHEET_ERROR = r"#[A-Z/0]+[!?]"
@@ -28,14 +30,25 @@ class Attribute:
     ordered: bool = False
 
 
+def parts_of(name: str) -> list[str]:
+    """The attributes that an intersection crosses, as ``sex*age:40`` does two."""
+    return [part.strip() for part in name.split("*")]
+
+
+def as_numbers(labels: pd.Series) -> pd.Series:
+    """Each label's number, or NaN if it is none."""
+    digits = labels.str.normalize("NFKC")
+    return digits.where(digits.str.fullmatch(NUMBER)).str.replace(",", ".").astype(float)
+
+
 def attribute(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribute:
     """As in ``sex``, ``sex*race``, ``age``, ``age:18:40:65`` or ``camera:each``."""
-    parts = [name] if name in table else [part.strip() for part in name.split("*")]
+    parts = [name] if name in table else parts_of(name)
     found, *others = (_column(part, table, person) for part in parts)
     for other in others:
         both = (found.labels != "") & (other.labels != "")
-        labels = (found.labels + " & " + other.labels).where(both, "")
-        order = map(" & ".join, product(found.order, other.order))
+        labels = (found.labels + AND + other.labels).where(both, "")
+        order = map(AND.join, product(found.order, other.order))
         found = Attribute(labels, list(filter(set(labels).__contains__, order)))
     if len(found.order) > MOST_GROUPS:
         raise UserError(
@@ -64,7 +77,7 @@ def _column(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribute:
             f"The column '{column}' holds numbers, but also {first_few(strange)}. Correct those, "
             f"or take each value as a group with 'groups=[{column}:each]'."
         )
-    values = digits.where(numeric).str.replace(",", ".").astype(float)
+    values = as_numbers(labels)
     if not cuts and values.nunique() <= MOST_UNBINNED:
         spelling = digits[numeric].groupby(values[numeric]).first()
         spelling = spelling.mask(

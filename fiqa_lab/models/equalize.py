@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from fiqa_lab.data.bin_names import shared_names
 from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.quantiles import QuantileRepair
@@ -68,7 +69,9 @@ class Equalizer:
                 f"model.equalize: '{column}' needs two groups of {FEWEST_PEOPLE_TO_REPAIR} or more "
                 "people with labels, besides those held out."
             )
-        examples.equalized[column] = sizes
+        # These go into the checkpoint, which is handed on.
+        shared = shared_names((column, name) for name in examples.group_names[column])
+        examples.equalized[column] = {shared[column, name]: size for name, size in sizes.items()}
         left = len(set(person[usable]) - set(person[fitted]))
         examples.notes.append(
             f"Labels are equalised by {column}, on "

@@ -119,7 +119,9 @@ class Examples:
             return make()
         everything = b"".join(self.crops.photos.digests).hex(), self.person.tolist()
         recipe += tuple(recognizer.fingerprint for recognizer, _ in self.further)
-        cache = Cache(cache_key("labels", self.recognizer.fingerprint, self.crops.aligner.fingerprint))
+        cache = Cache(
+            cache_key("labels", self.recognizer.fingerprint, self.crops.aligner.fingerprint)
+        )
         key = cache_key(*everything, self.held_out.tolist(), self.options.seed, *recipe).encode()
         if key not in (found := cache.get([key])):
             np.save(file := io.BytesIO(), make())
