@@ -16,9 +16,9 @@ from fiqa_lab.data.inputs import from_input
 from fiqa_lab.data.joined import join
 from fiqa_lab.errors import UserError
 from fiqa_lab.settings import Count
+from fiqa_lab.studies.sharing import OWN_DATA, shared_title
 
 SHARED = ("attributes", "split", "max_images")
-OWN_DATA = ("pairs", "folder", "table", "comparisons", "bin", "recordio")
 
 
 def load_dataset(cfg: DictConfig) -> Dataset:
@@ -76,11 +76,15 @@ def dataset_name(cfg: DictConfig) -> str:
     )
 
 
-def dataset_title(cfg: DictConfig) -> str:
-    """The user's title, or a public set's name, or the end of the path of one's own."""
+def dataset_title(cfg: DictConfig, local: bool = True) -> str:
+    """The user's title, or a public set's name, or the end of the path of one's own.
+
+    Unless it is for ``local`` use, a code stands for that end.
+    """
     path = cfg.dataset.get("path") or cfg.dataset.get("root")
     if cfg.dataset.name in OWN_DATA and path and not cfg.dataset.get("title"):
-        return "/".join(Path(path).resolve().parts[1:][-2:])
+        end = "/".join(Path(path).resolve().parts[1:][-2:])
+        return end if local else shared_title(end)
     return dataset_name(cfg)
 
 

@@ -84,7 +84,7 @@ def overview(system: SystemResults, audited: bool) -> Iterator[Chart]:
         people = system.label("all", "all")
         captions.append(f"The gain for {system.recognizer}. {people}.")
     gaps = system.telling("gaps") if audited else pd.DataFrame()
-    if len(gaps) and len(gaps := gaps.dropna(subset="p_value")):
+    if len(gaps) and len(gaps := gaps.dropna(subset=["p_value", "rate_others"])):
         worst = gaps.assign(shown=gaps["verdict"] == SHOWN)
         worst = worst.sort_values(["ratio_low", "shown"], ascending=False).drop_duplicates("scorer")
         order = [s for s in dict.fromkeys([*names, *system.scorers]) if s in set(worst["scorer"])]
@@ -101,6 +101,8 @@ def overview(system: SystemResults, audited: bool) -> Iterator[Chart]:
             "the margin that this study allows."
         )
         captions += [system.coverage(a, system.large_groups(a)) for a in system.attributes]
+        if system.with_hidden_groups or system.results.about.get("without_comparisons"):
+            captions.append("Only groups whose ratio this copy gives are considered.")
         names += labels
     if panels:
         captions.insert(0, "A line is the range that the data allow; a full dot is a shown result.")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fiqa_lab.metrics.families import LEVEL, SHOWN, WITHIN
 from fiqa_lab.report.remedy import advice, in_photographs
-from fiqa_lab.report.system import SystemResults
+from fiqa_lab.report.system import SystemResults, is_rejected_more, is_rising
 from fiqa_lab.report.wording import listing, with_interval
 from fiqa_lab.studies.alignment import CROP, ON_CROP
 from fiqa_lab.studies.gaps import CALIBRATION
@@ -141,7 +141,7 @@ def _shown_gaps(system: SystemResults) -> pd.DataFrame:
     """The surest first. A group that is spared counts only if none is shown to bear the cost."""
     if (shown := where(system.telling("gaps"), verdict=SHOWN)).empty:
         return shown
-    harmed = shown["rate"] > shown["rate_others"]
+    harmed = shown.apply(is_rejected_more, axis=1)
     borne = harmed.groupby([shown["scorer"], shown["attribute"]]).transform("any")
     return shown[harmed | ~borne].sort_values("ratio_low", ascending=False)
 
@@ -155,15 +155,16 @@ def _to_repair(system: SystemResults, scorer: str | None) -> Any:
 
 
 def _rejections(system: SystemResults, scorer: str | None) -> Iterator[str]:
-    if not system.attributes:
+    if not system.attributes and not system.with_hidden_groups:
         yield "No groups were compared. Name columns of labels, as in 'groups=[sex,age]'."
         return
     shown = _shown_gaps(system)
     own = where(shown, scorer=scorer) if scorer else shown
     if len(own):
         yield from _gap(system, next(own.itertuples()), own)
-    else:
+    elif system.attributes:
         yield _no_gap(system, scorer)
+    yield from _left_out(system)
     named = own["scorer"].iloc[0] if len(own) else None
     if len(rest := shown[shown["scorer"] != named] if len(shown) else shown):
         worst = rest.drop_duplicates("scorer").itertuples()
@@ -171,24 +172,40 @@ def _rejections(system: SystemResults, scorer: str | None) -> Iterator[str]:
         yield f"Other scorers are shown to reject a group unequally: {listing(clauses, 4)}."
     trends = where(system.telling("trends"), verdict=SHOWN)
     for row in (where(trends, scorer=scorer) if scorer else trends).head(2).itertuples():
-        way = "more" if row.slope > 0 else "less"
+        way = "more" if is_rising(row) else "less"
         yield f"{row.scorer} is shown to reject {way} as {row.attribute} rises."
     yield from _unequal_help(system)
 
 
+def _left_out(system: SystemResults) -> Iterator[str]:
+    """What a copy for sharing does not show."""
+    if system.with_hidden_groups:
+        yield f"This copy leaves out groups by {listing(system.with_hidden_groups)}."
+    if hidden := system.hidden_gaps(None):
+        clauses = (f"{scorer} by {attribute}" for scorer, attribute in hidden)
+        yield f"Among those, a gap is shown for {listing(clauses, 4)}."
+
+
 def _times(row: Any) -> str:
+    if pd.isna(row.rate_others):  # a copy for sharing withholds it
+        return "more often" if is_rejected_more(row) else "less often"
     return "far more often" if pd.isna(row.ratio) else f"{row.ratio:.1f} times as often"
 
 
 def _gap(system: SystemResults, row: Any, shown: pd.DataFrame) -> Iterator[str]:
     groups = system("verification", attribute=row.attribute)["group"]
     others = groups[groups != row.group]
-    rest = others.iloc[0] if len(others) == 1 else f"the other groups by {row.attribute}"
+    rest = f"the other groups by {row.attribute}"
+    if len(others) == 1 and row.attribute not in system.with_hidden_groups:
+        rest = others.iloc[0]
     span = "" if pd.isna(row.ratio) else with_interval(row.ratio, row.ratio_low, row.ratio_high)
+    times = f"{span} times as often" if span else _times(row)
+    comparison = f" against {row.rate_others:.0%} of {rest}: {times}"
+    if pd.isna(row.rate_others):
+        comparison = f": {times} than those of {rest}"
     yield (
         f"{_at(row)}, {row.scorer} rejects {row.rate:.0%} of the images of "
-        f"{system.label(row.attribute, row.group)} against {row.rate_others:.0%} of {rest}: "
-        f"{f'{span} times as often' if span else _times(row)}. This gap is shown: chance does not "
+        f"{system.label(row.attribute, row.group)}{comparison}. This gap is shown: chance does not "
         "explain it."
     )
     failed = system(
@@ -214,6 +231,8 @@ def _gap(system: SystemResults, row: Any, shown: pd.DataFrame) -> Iterator[str]:
 def _no_gap(system: SystemResults, scorer: str | None) -> str:
     rows = system.in_service("gaps", scorer=scorer) if scorer else system.in_service("gaps")
     who, by = scorer or "any scorer", listing(system.attributes)
+    if system.with_hidden_groups:
+        by += " in this copy"
     if rows.empty or (tested := rows.dropna(subset="p_value")).empty:
         return f"Nothing is shown either way: the groups by {by} are too small to test."
     if (tested["verdict"] == WITHIN).all():
@@ -225,10 +244,14 @@ def _no_gap(system: SystemResults, scorer: str | None) -> str:
         small = rows[rows["p_value"].isna()]["group"]
         return text + (f" Too small to test: {listing(small)}." if len(small) else "")
     row: Any = next(tested.sort_values("ratio_low", ascending=False).itertuples())
-    return (
+    text = (
         f"No gap by {by} is shown for {who}, but neither is equal treatment. {_at(row)}, "
-        f"{row.scorer} rejects {row.rate:.0%} of {system.label(row.attribute, row.group)} against "
-        f"{row.rate_others:.0%} of the others: "
+        f"{row.scorer} rejects {row.rate:.0%} of {system.label(row.attribute, row.group)}"
+    )
+    if pd.isna(row.rate_others):
+        return f"{text}."
+    return (
+        f"{text} against {row.rate_others:.0%} of the others: "
         f"{with_interval(row.ratio, row.ratio_low, row.ratio_high)} times as often."
     )
 

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.errors import redacted
 from fiqa_lab.report.figures import curve_of
 from fiqa_lab.report.findings import answer
 from fiqa_lab.report.page import TITLES, write_report
 from fiqa_lab.report.style import shortened
 from fiqa_lab.report.system import DISCARD
 from fiqa_lab.store.ownership import written
-from fiqa_lab.store.tracking import Run, metric_name
+from fiqa_lab.store.paths import without_paths
+from fiqa_lab.store.tracking import Run, RunName, metric_name
 from fiqa_lab.studies.gaps import CALIBRATION
 from fiqa_lab.studies.provenance import described
 from fiqa_lab.studies.results import Results, where
-from fiqa_lab.studies.sharing import AGGREGATES, for_sharing
+from fiqa_lab.studies.sharing import AGGREGATES, for_sharing, title_for_sharing, without_local_paths
 
 Tables = dict[str, pd.DataFrame]
 Points = Iterator[tuple[str, float, int]]
@@ -112,8 +112,7 @@ def _log_files(results: Results, folder: Path, parent: Run) -> None:
             tables = {name: table for name, table in tables.items() if name in AGGREGATES}
         replace(results, tables=tables).save(copy)
         if "config.yaml" in ours:
-            text = redacted(ours["config.yaml"].read_text(encoding="utf-8"))
-            (copy / "config.yaml").write_text(text, encoding="utf-8")
+            parent.file(ours["config.yaml"])
         if parent.takes_faces:
             _send(
                 {
@@ -147,7 +146,13 @@ def _scorer_name(title: str, about: dict[str, Any]) -> str:
     return described(title, about["scorers"].get(title, {}).get("changed", {}))
 
 
-def parent_name(study: str, dataset: str, about: dict[str, Any]) -> str:
+def parent_name(study: str, dataset: str, about: dict[str, Any]) -> RunName:
+    """The name of a study's run, with its paths and without."""
+    shared = _study_name(study, title_for_sharing(dataset, about), without_paths(about))
+    return RunName(_study_name(study, dataset, about), shared)
+
+
+def _study_name(study: str, dataset: str, about: dict[str, Any]) -> str:
     changed = {s["name"]: s["changed"] for s in about["scorers"].values() if s["changed"]}
     name = " | ".join([f"{TITLES[study]}: {dataset}", *map(described, changed, changed.values())])
     return _with_seed(shortened(name, 200), about)
@@ -179,6 +184,8 @@ def _introduce(run: Run, results: Results, params: dict[str, Any], text: str) ->
 def log_study(results: Results, folder: Path, parent: Run) -> None:
     if not parent.takes_rows:
         results = for_sharing(results)
+    elif not parent.local:
+        results = without_local_paths(results)
     link = f"[Open the report]({parent.page('artifacts/report.html')})"
     findings = (f"**{q}.** {_plain(' '.join(text))}" for q, text in answer(results).items())
     trained = {f"trained_by.{name}": run for name, run in results.trained_by.items()}

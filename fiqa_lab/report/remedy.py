@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fiqa_lab.metrics.families import SHOWN, WITHIN
-from fiqa_lab.report.system import SystemResults
+from fiqa_lab.report.system import SystemResults, is_rejected_more
 from fiqa_lab.report.wording import listing, number
 from fiqa_lab.studies.reasons import FAILED, NONE
 from fiqa_lab.studies.results import where
@@ -22,23 +23,42 @@ def train_command(system: SystemResults, scorer: str, attributes: list[str]) -> 
     if system("summary", scorer=scorer)["probe"].fillna("").iloc[0] and scorer != "diffiqa":
         model = ["model=diffiqa_r", f"scorer={scorer}"]
     data = system.results.about.get("training_data") or OTHER_PEOPLE
-    equalize = shlex.quote(f"model.equalize=[{','.join(attributes)}]")
-    return f"python -m fiqa_lab train {' '.join(model)} {equalize} {data}"
+    words = shlex.join([*model, f"model.equalize=[{','.join(attributes)}]"])
+    return f"python -m fiqa_lab train {words} {data}"  # the data's words are quoted already
 
 
 def in_photographs(system: SystemResults, gap: Any) -> tuple[float, str]:
     """How much of a group's excess of rejections has a reason, and the chief one, if known."""
     keys = {key: getattr(gap, key) for key in ("scorer", "attribute", "discard", "set_by")}
     faults = system("reasons", **keys)
-    if faults.empty or not hasattr(gap, "rate") or gap.rate <= gap.rate_others:
+    if faults.empty or not hasattr(gap, "rate") or not is_rejected_more(gap):
         return 0, ""
+    if gap.attribute in system.with_hidden_groups or np.isnan(gap.rate_others):
+        return _against_everyone_else(system, gap)
     others = system("gaps", **keys)["images"].sum() - gap.images
     weights = np.where(faults["group"] == gap.group, 1 / gap.images, -1 / others)
     excess = (
         (faults["rejected"] * weights * (faults["reason"] != NONE)).groupby(faults["reason"]).sum()
     )
+    return _explained(excess, gap.rate - gap.rate_others)
+
+
+def _against_everyone_else(system: SystemResults, gap: Any) -> tuple[float, str]:
+    """The same in a copy that lacks some other groups, from everyone's reasons less the group's."""
+    keys = {key: getattr(gap, key) for key in ("scorer", "discard", "set_by")}
+    everyone = system("reasons", attribute="all", **keys).set_index("reason")["rejected"]
+    rows = system("reasons", attribute=gap.attribute, group=gap.group, **keys)
+    own = rows.set_index("reason")["rejected"].reindex(everyone.index, fill_value=0)
+    excess = own / gap.images - (everyone - own) / (system.overall["images"] - gap.images)
+    if not excess.sum() > 0:
+        return 0, ""
+    return _explained(excess.where(excess.index != NONE, 0), excess.sum())
+
+
+def _explained(excess: pd.Series, gap: float) -> tuple[float, str]:
+    """The share of a gap that each reason's excess of rejections adds up to, and the chief one."""
     chief = str(excess.idxmax()).replace(FAILED, "no face found").replace("_", " ")
-    return float(np.clip(excess.sum() / (gap.rate - gap.rate_others), 0, 1)), chief
+    return float(np.clip(excess.sum() / gap, 0, 1)), chief
 
 
 def advice(system: SystemResults, scorer: str | None, equals: list[str], gap: Any) -> Iterator[str]:
@@ -55,9 +75,16 @@ def advice(system: SystemResults, scorer: str | None, equals: list[str], gap: An
             yield f"Prefer {spare[0]}: it is not shown to help less, nor to reject unequally."
             lead = "Or retrain"
         yield f"{lead} {_price(system, gap.scorer, gap.attribute)}"
+    elif hidden := system.hidden_gaps(scorer):
+        scorer, attribute = hidden[0]
+        yield (
+            f"Before relying on {scorer}, ask for the full results, which say whom it rejects "
+            f"unequally by {attribute}, and what a repair would cost."
+        )
     elif scorer and scorer in equals:
         gaps = system.in_service("gaps", scorer=scorer)
         settled = gaps.empty or (gaps["verdict"] == WITHIN).all()
+        settled = settled and not system.with_hidden_groups
         yield f"Use {scorer}, with a threshold that 'calibrate' sets on your own images." + (
             "" if settled else " To settle whether it treats groups equally, audit more people."
         )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
@@ -11,8 +12,19 @@ from fiqa_lab.report.wording import headline, listing, share
 from fiqa_lab.studies.evidence import NO_RECOGNIZER
 from fiqa_lab.studies.gaps import CALIBRATION, DISCARDS
 from fiqa_lab.studies.results import Results, where
+from fiqa_lab.studies.sharing import DIRECTION
 
 DISCARD = DISCARDS[-1]
+
+
+def is_rejected_more(gap: Any) -> bool:
+    """Whether a row of the gaps has the higher rate. A shared copy may hold only the direction."""
+    return bool(gap.rate > gap.rate_others or getattr(gap, DIRECTION, 0) > 0)
+
+
+def is_rising(trend: Any) -> bool:
+    """Whether a row of the trends slopes upwards. A shared copy may hold only the direction."""
+    return bool(trend.slope > 0 or getattr(trend, DIRECTION, 0) > 0)
 
 
 @dataclass
@@ -47,6 +59,22 @@ class SystemResults:
     def attributes(self) -> list[str]:
         return list(self("verification")["attribute"].unique()[1:])
 
+    @property
+    def with_hidden_groups(self) -> list[str]:
+        """The attributes of which this copy, being for sharing, leaves out some groups or all."""
+        return list(self.results.about.get("with_hidden_groups", ()))
+
+    def hidden_gaps(self, scorer: str | None) -> list[tuple[str, str]]:
+        """Each scorer and attribute with a gap that is shown, but only for groups left out."""
+        found = []
+        remedies = self("remedies", scorer=scorer) if scorer else self("remedies")
+        # Every gap or trend that is shown has a remedy, and everyone's row of that stays.
+        for row in where(remedies, measure="auc_n").itertuples():
+            keys = {"scorer": row.scorer, "attribute": row.attribute, "verdict": SHOWN}
+            if self("gaps", **keys).empty and self("trends", **keys).empty:
+                found.append((str(row.scorer), str(row.attribute)))
+        return found
+
     @cached_property
     def ranking(self) -> pd.DataFrame:
         """The scorers that have an AUC_N, the best first."""
@@ -77,7 +105,7 @@ class SystemResults:
         rows = self("verification", attribute=attribute)
         unlabelled = 1 - rows["images"].sum() / self.overall["images"]
         text = f"{share(unlabelled).capitalize()} of the images have no {attribute} label."
-        if attribute in self.results.about.get("with_hidden_groups", ()):
+        if attribute in self.with_hidden_groups:
             text = text.removesuffix(".") + ", or are of a group that this copy leaves out."
         if unlabelled == 0:
             text = f"Every image is labelled by {attribute}."

@@ -5,14 +5,17 @@ tenth of the people is judged at the threshold that the other nine choose.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fiqa_lab.core.calibration import Calibration
+from fiqa_lab.data.bin_names import shared_names
 from fiqa_lab.data.population import EVERYONE, Group, Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics import bias, resampling, targets
 from fiqa_lab.metrics.targets import Errors
+from fiqa_lab.studies.disclosure import disclosure
 from fiqa_lab.studies.verification import Row, Trial
 
 FOLDS = 10
@@ -156,3 +159,22 @@ class Calibrator:
             _, low, high = errors.rate(sums, 0.975)
             row |= {f"fnmr_{when}_low": float(low), f"fnmr_{when}_high": float(high)}
         return row
+
+
+def shared_calibration(calibration: Calibration, population: Population) -> Calibration:
+    """The copy that is saved, and so handed on: its ``effects`` single nobody out."""
+    rows = {(row["attribute"], row["group"]): row for row in calibration.effects}
+    images = population.labels[population.counted]
+    person = population.person[population.counted]
+    people = {group: row["people"] for group, row in rows.items()}
+    allowed = disclosure(images[population.attributes], person, people)
+    names = shared_names(rows, images, person)
+    effects = []
+    for group, row in rows.items():
+        if group not in allowed.groups:
+            continue
+        shared = row | {"group": names[group]}
+        if group not in allowed.with_errors:
+            shared |= {key: np.nan for key in row if key.startswith("fnmr")}
+        effects.append(shared)
+    return replace(calibration, effects=effects)
