@@ -18,7 +18,7 @@ from fiqa_lab.report import terminal
 from fiqa_lab.report.calibration import describe
 from fiqa_lab.settings import CalibrateOptions
 from fiqa_lab.store.outputs import file_output
-from fiqa_lab.studies.calibration import Calibrator
+from fiqa_lab.studies.calibration import Calibrator, shared_calibration
 from fiqa_lab.studies.evidence import Rating, gather, ratings_of
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.verification import Trial
@@ -73,7 +73,7 @@ def run(cfg: DictConfig) -> None:
             probe=rating.origin["probe"] or None,
             files=builder.named_weights(out.parent),
         )
-        calibration.save(output.draft)
+        shared_calibration(calibration, population).save(output.draft)
         output.publish()
 
     describe(calibration)
