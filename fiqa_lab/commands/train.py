@@ -56,7 +56,7 @@ def run(cfg: DictConfig) -> bool:
         _describe(model, origin)
         if unfinished.resumes:
             print("Resuming the unfinished run.")
-        with tracker.run(_run_name(cfg), resume=unfinished.run_id) as tracked:
+        with tracker.run(_run_name(cfg, tracker.local), resume=unfinished.run_id) as tracked:
             unfinished.mark(tracked)
             _introduce(tracked, cfg, method, origin)
             (output.draft / "config.yaml").write_text(config.as_text(cfg), encoding="utf-8")
@@ -73,7 +73,8 @@ def run(cfg: DictConfig) -> bool:
             tracked.metrics((f"best/{name}", value, 0) for name, value in figures.items())
             tracked.file(out / "model.ckpt")
             if model.rates_faces:
-                log_model(tracked, out / "model.ckpt", method.name)
+                with tracked.sendable_file(out / "model.ckpt") as weights:
+                    log_model(tracked, weights, method.name)
             if tracked.takes_faces:
                 for name in pictures:
                     tracked.file(out / "faces" / name, "faces")
@@ -82,19 +83,21 @@ def run(cfg: DictConfig) -> bool:
     return True
 
 
-def _run_name(cfg: DictConfig) -> str:
+def _run_name(cfg: DictConfig, local: bool) -> str:
     """With the settings that the user has added to the model's YAML."""
     usual = config.load("model", cfg.model.name)
     changed = {k: v for k, v in config.to_builtin(cfg.model).items() if k not in ("name", *usual)}
-    return f"train {described(cfg.model.name, changed)} | {dataset_title(cfg)} | seed {cfg.seed}"
+    title = dataset_title(cfg, local)
+    return f"train {described(cfg.model.name, changed)} | {title} | seed {cfg.seed}"
 
 
 def _introduce(run: Run, cfg: DictConfig, method: Method, origin: dict[str, Any]) -> None:
     settings = {k: v for k, v in training_settings(cfg).items() if not k.startswith("model.")}
-    settings |= {"model": method.name, "dataset.title": dataset_title(cfg)} | method.settings
+    title = dataset_title(cfg, run.local)
+    settings |= {"model": method.name, "dataset.title": title} | method.settings
     # A resumed run may not change a parameter, and a new release changes the key.
     run.params(settings | {key: value for key, value in origin.items() if key != "key"})
-    run.dataset(dataset_title(cfg), origin["dataset_hash"], "training")
+    run.dataset(title, origin["dataset_hash"], "training")
 
 
 def _labels(model: Model) -> pd.DataFrame:
