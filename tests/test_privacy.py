@@ -2,12 +2,14 @@
 
 import logging
 import shutil
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import requests
 from PIL import Image
 from test_processes import free_port, mlflow_server
 
@@ -64,6 +66,62 @@ def test_a_server_with_a_plain_folder_gets_only_what_is_asked_for(named, run, tm
 
         run("eval", *named, *STUDY, there, "out=rows", "mlflow.upload_rows=true")
         assert found_in(*store.rglob("*")) == {b"Surname", b"Nowhereland"}
+
+
+def test_no_byte_that_a_server_gets_tells_of_a_folder_or_a_person(
+    people, run, tmp_path, _database, monkeypatch
+):
+    home = tmp_path / "Homefolder" / "Jo Username"
+    for person in range(9):
+        shutil.copytree(people / f"p{person}", home / f"Surname{person}")
+    ages = [21, 22, 23, 34, 35, 36, 47, 48, 97.125]
+    homes = ["north"] * 4 + ["south"] * 4 + ["Nowhereland"]
+    rows = [f"Surname{n},{homes[n]},{ages[n]}" for n in range(9)]
+    (home / "labels.csv").write_text("\n".join(["identity,home,age", *rows]))
+    (home / "q.csv").write_text("image,q\nSurname3/0.png,1\nSurname3/1.png,2")
+    data = "dataset=folder", f"dataset.root={home}", f"dataset.attributes={home}/labels.csv"
+    data += ("recognizer=tiny",)
+    study = "scorer=[norm,file]", f"scorer.file.path={home}/q.csv", "groups=[home,age:30:40]"
+    study += ("erc.resamples=0",)
+    training = "model.epochs=1", "model.epoch_size=8"
+    run("train", *data, *training, f"out={home.parent}/m")
+
+    sent, send = [], requests.Session.send
+
+    def record(session, request, **settings):
+        body = request.body or b""
+        if hasattr(body, "read"):
+            request.body = body = body.read()
+        sent.append(f"{request.url} {request.headers}".encode())
+        sent.append(body.encode() if isinstance(body, str) else body)
+        return send(session, request, **settings)
+
+    (store := tmp_path / "server").mkdir()
+    shutil.copy(_database, store / "server.db")
+    port = free_port()
+    words = f"mlflow server --workers=1 --port={port}".split()
+    words += [
+        f"--backend-store-uri=sqlite:///{store}/server.db",
+        f"--artifacts-destination={store}",
+    ]
+    with mlflow_server(words, port, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}) as (_, uri):
+        monkeypatch.setattr(requests.Session, "send", record)
+        monkeypatch.setattr(sys, "argv", [f"{home}/bin/fiqa-lab"])
+        monkeypatch.setenv("LOGNAME", "Username")
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        start = f"model.start={home.parent}/m/model.ckpt"
+        run("train", *data, *training, start, f"out={home.parent}/again")
+        run("eval", *data, *study, f"out={home.parent}/o")
+        run("log", home.parent / "o")
+
+    everything = b"".join(sent)
+    telling = [b"Homefolder", b"Username", b"Surname", b"Nowhereland", b"97.125"]
+    assert not [word for word in (*telling, tmp_path.name.encode()) if word in everything]
+    for arrived in (b"<!doctype html>", b"images_learnt_from", b"loader_module", b"usual_groups"):
+        assert arrived in everything
+    assert (home.parent / "again/model.ckpt").read_bytes() in everything
+    kept = b"".join(path.read_bytes() for path in (home.parent / "o").glob("*.*"))
+    assert all(word in kept for word in telling)
 
 
 def test_the_report_for_sharing_names_nobody_and_keeps_the_counts(named, run):
