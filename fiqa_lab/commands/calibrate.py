@@ -20,7 +20,7 @@ from fiqa_lab.report import terminal
 from fiqa_lab.report.calibration import describe
 from fiqa_lab.settings import CalibrateOptions
 from fiqa_lab.store.outputs import file_output
-from fiqa_lab.studies.calibration import Calibrator
+from fiqa_lab.studies.calibration import Calibrator, shared_calibration
 from fiqa_lab.studies.evidence import Rating, gather, ratings_of
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.verification import Trial
@@ -75,7 +75,7 @@ def run(cfg: DictConfig) -> None:
             reference=reference_set(f"the calibration set ({title})", calibrator.scores),
             files=builder.named_files(out.parent),
         )
-        calibration_format.save(calibration, output.draft)
+        calibration_format.save(shared_calibration(calibration, population), output.draft)
         output.publish()
 
     describe(calibration)

@@ -63,10 +63,9 @@ def run(cfg: DictConfig) -> bool:
         _describe(model, origin)
         if unfinished.resumes:
             print("Resuming the unfinished run.")
-        with tracker.run(_run_name(cfg), resume=unfinished.run_id) as tracked:
+        with tracker.run(_run_name(cfg, tracker.local), resume=unfinished.run_id) as tracked:
             unfinished.mark(tracked)
-            if tracked.id != unfinished.run_id:  # a parameter may be logged only once
-                _introduce(tracked, builder, now, method, origin)
+            _introduce(tracked, builder, now, method, origin)
             (output.draft / "config.yaml").write_text(config.as_text(cfg), encoding="utf-8")
             if labels is not None:
                 _save_labels(labels, method.name, origin, output.draft)
@@ -98,7 +97,8 @@ def _log_result(run: Run, saved: dict[str, Any], out: Path) -> None:
     run.metrics((f"best/{name}", value, 0) for name, value in saved["held_out"].items())
     run.file(out / "model.ckpt")
     if saved["reference"]:  # which only a scorer has
-        log_model(run, out / "model.ckpt", saved["model"])
+        with run.sendable_file(out / "model.ckpt") as weights:
+            log_model(run, weights, saved["model"])
     record = written(out)
     if run.takes_faces and record:
         for name in record.files:
@@ -113,27 +113,28 @@ def _finish_logging(cfg: DictConfig, options: TrainOptions) -> bool:
         saved, tracker = checkpoint.read(out / "model.ckpt"), Tracker(**vars(options.mlflow))
         if is_unfinished(tracker, saved["run_id"]):
             print(f"{out} is finished, but its MLflow run is not. Logging the rest.")
-            with tracker.run(_run_name(cfg), resume=saved["run_id"]) as tracked:
+            with tracker.run(_run_name(cfg, tracker.local), resume=saved["run_id"]) as tracked:
                 _log_result(tracked, saved, out)
             return True
     print(f"{out} is done already.")
     return False
 
 
-def _run_name(cfg: DictConfig) -> str:
+def _run_name(cfg: DictConfig, local: bool) -> str:
     """With the settings that the user has added to the model's YAML."""
     usual = config.load("model", cfg.model.name)
     changed = {k: v for k, v in config.to_builtin(cfg.model).items() if k not in ("name", *usual)}
-    return f"train {described(cfg.model.name, changed)} | {dataset_title(cfg)} | seed {cfg.seed}"
+    title = dataset_title(cfg, local)
+    return f"train {described(cfg.model.name, changed)} | {title} | seed {cfg.seed}"
 
 
 def _introduce(
     run: Run, builder: Builder, now: TrainingRun, method: Method, origin: dict[str, Any]
 ) -> None:
-    cfg = builder.cfg
-    names = {"model": method.name, "dataset.title": dataset_title(cfg)}
+    title = dataset_title(builder.cfg, run.local)
+    names = {"model": method.name, "dataset.title": title}
     run.params(readable_settings(builder, now) | names | method.settings | origin)
-    run.dataset(dataset_title(cfg), origin["dataset_hash"], "training")
+    run.dataset(title, origin["dataset_hash"], "training")
 
 
 def _labels(model: Model) -> pd.DataFrame:
