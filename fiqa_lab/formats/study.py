@@ -84,8 +84,7 @@ def upgrade(
             "so no claim is made from them. Run it again for verdicts."
         )
     about["tested"] = "gaps" in stored
-    if not about["tested"]:
-        _add_empty_tests(tables)
+    _add_empty_tests(tables, about["tested"])
     if version < 4:
         _from_format_3(content, tables, folder / "config.yaml")
     about["stand_in_resamples"] = "resamples" not in stored
@@ -103,14 +102,17 @@ def _from_format_1(content: dict[str, Any], tables: Tables) -> None:
     fairness, keys = tables["fairness"], ["recognizer", "aligner", "scorer", "discard"]
     overall = fairness.query("attribute == 'all' and measure == 'discarded'")[[*keys, "value"]]
     tables["fairness"] = fairness.merge(overall.rename(columns={"value": "achieved"}), "left", keys)
+    if "images" in tables:  # its rates counted the paired images alone
+        tables["images"] = tables["images"].assign(counted=tables["images"]["paired"])
 
 
-def _add_empty_tests(tables: Tables) -> None:
+def _add_empty_tests(tables: Tables, has_audit: bool) -> None:
+    """Later formats, too, lack a column where no row had a test."""
     for name in ADDED_IN_FORMAT_3.keys() & tables.keys():
         lacking = [key for key in ADDED_IN_FORMAT_3[name].split() if key not in tables[name]]
         tables[name] = tables[name].assign(**dict.fromkeys(lacking, nan))
-    for name, columns in AUDIT_TABLES.items():
-        tables[name] = pd.DataFrame(columns=columns.split())
+    if not has_audit:
+        tables |= {name: pd.DataFrame(columns=keys.split()) for name, keys in AUDIT_TABLES.items()}
 
 
 def _from_format_3(content: dict[str, Any], tables: Tables, config_file: Path) -> None:

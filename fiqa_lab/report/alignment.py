@@ -27,8 +27,6 @@ FAULTS = {
 
 def overview(results: Results) -> Iterator[Chart]:
     rows = where(results.tables["alignment"], attribute="all")
-    if "steadiest" not in rows:
-        return
     rows = where(rows, recognizer=rows["recognizer"].iloc[0])
     rows = rows[rows["steadiest"].fillna("") != ""].sort_values("spearman", ascending=False)
 

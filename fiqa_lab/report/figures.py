@@ -54,8 +54,8 @@ def dots(ax: Axes, names: Any, spans: np.ndarray, shown: Any, **settings: Any) -
 
 
 def _gains(rows: pd.DataFrame, ax: Axes) -> None:
-    spans = rows.assign(gain=1 - rows["auc_n"]).reindex(columns=["gain", "gain_low", "gain_high"])
-    shown = rows.reindex(columns=["gain_verdict"])["gain_verdict"] == SHOWN
+    spans = rows.assign(gain=1 - rows["auc_n"])[["gain", "gain_low", "gain_high"]]
+    shown = rows["gain_verdict"] == SHOWN
     dots(ax, [shortened(name, 20) for name in rows["scorer"]], spans.to_numpy(float), shown)
     ax.axvline(0, **BASELINE)
     ax.set_xlabel("Fall in false rejections")
@@ -75,7 +75,7 @@ def _ratios(names: list[str], rows: pd.DataFrame, margin: float, ax: Axes) -> No
     ax.set_xlim(min(0.48, spans.min() / 1.1), max(2.1, spans.max() * 1.1))
 
 
-def overview(system: SystemResults, audited: bool) -> Iterator[Chart]:
+def overview(system: SystemResults) -> Iterator[Chart]:
     """The answer's picture: how much each scorer helps, and whom it rejects most."""
     panels: list[tuple[str, Any]] = []
     captions, names, count = [], list(system.ranking["scorer"]), len(system.ranking)
@@ -83,8 +83,8 @@ def overview(system: SystemResults, audited: bool) -> Iterator[Chart]:
         panels.append(("How much each scorer helps", partial(_gains, system.ranking)))
         people = system.label("all", "all")
         captions.append(f"The gain for {system.recognizer}. {people}.")
-    gaps = system.telling("gaps") if audited else pd.DataFrame()
-    if len(gaps) and len(gaps := gaps.dropna(subset=["p_value", "rate_others"])):
+    gaps = system.telling("gaps").dropna(subset=["p_value", "rate_others"])
+    if len(gaps):
         worst = gaps.assign(shown=gaps["verdict"] == SHOWN)
         worst = worst.sort_values(["ratio_low", "shown"], ascending=False).drop_duplicates("scorer")
         order = [s for s in dict.fromkeys([*names, *system.scorers]) if s in set(worst["scorer"])]

@@ -31,7 +31,7 @@ def audited(results: Results) -> SystemResults:
 
 def _helpful(system: SystemResults) -> pd.DataFrame:
     rows = where(system.ranking, gain_verdict=SHOWN)
-    return rows[(rows["auc_n"] < 1) & ~rows["scorer"].str.endswith(ON_CROP)] if len(rows) else rows
+    return rows[(rows["auc_n"] < 1) & ~rows["scorer"].str.endswith(ON_CROP)]
 
 
 def subject(system: SystemResults) -> str | None:
@@ -49,7 +49,7 @@ def answer(results: Results) -> dict[str, list[str]]:
     if "alignment" in results.tables:
         found["Which scorer minds cropping least"] = list(_alignment(results))
     found["Which scorer to use"] = [*_choice(system), *_second_opinions(system, others)]
-    if results.study != "alignment" and "gaps" in results.tables:
+    if results.study != "alignment" and results.about["tested"]:
         scorer = subject(chosen := audited(results))
         found["Who is rejected most"] = list(_rejections(chosen, scorer))
         found["What to do"] = list(
@@ -62,7 +62,7 @@ def answer(results: Results) -> dict[str, list[str]]:
 
 def _equals(system: SystemResults) -> list[str]:
     """The best scorer, and the helpful ones that it is not shown to beat."""
-    helpful = list(_helpful(system).get("scorer", []))
+    helpful = list(_helpful(system)["scorer"])
     tests = system.against(helpful[0]) if helpful else {}
     return [name for name in helpful if name not in tests or tests[name]["verdict"] != SHOWN]
 
@@ -78,8 +78,8 @@ def _choice(system: SystemResults) -> Iterator[str]:
     if ranking.empty:
         yield f"No scorer can be judged: {system('summary')['reason'].iloc[0]}."
         return
-    if "gain_verdict" not in ranking:
-        yield f"{ranking['scorer'].iloc[0]} has the lowest error, but this format holds no test."
+    if not system.results.about["tested"]:
+        yield f"{ranking['scorer'].iloc[0]} has the lowest error, but this study holds no test."
         return
     if ranking["auc_n_low"].isna().all():
         yield "Nothing was tested, as there are too few resamples or people for an interval."
@@ -166,7 +166,7 @@ def _rejections(system: SystemResults, scorer: str | None) -> Iterator[str]:
         yield _no_gap(system, scorer)
     yield from _left_out(system)
     named = own["scorer"].iloc[0] if len(own) else None
-    if len(rest := shown[shown["scorer"] != named] if len(shown) else shown):
+    if len(rest := shown[shown["scorer"] != named]):
         worst = rest.drop_duplicates("scorer").itertuples()
         clauses = (f"{row.scorer} ({row.group}, {_times(row)})" for row in worst)
         yield f"Other scorers are shown to reject a group unequally: {listing(clauses, 4)}."
@@ -274,11 +274,7 @@ def _alignment(results: Results) -> Iterator[str]:
         yield "No image has a score in every variant."
         return
     rows = where(overall, recognizer=overall["recognizer"].iloc[0])
-    rows = (
-        rows.dropna(subset="steadiest").query("steadiest != ''")
-        if "steadiest" in rows
-        else rows[:0]
-    )
+    rows = rows[rows["steadiest"].fillna("") != ""]
     for detector, own in rows.groupby("detector", sort=False):
         best: Any = next(where(own, scorer=own["steadiest"].iloc[0]).itertuples())
         rivals = own[own["scorer"] != best.scorer].sort_values("spearman", ascending=False)

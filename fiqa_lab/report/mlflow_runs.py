@@ -55,13 +55,13 @@ def _values(tables: Tables) -> Points:
         yield from ((key, row[key], 0) for key in ("fmr", "fnmr", "accuracy", "failed"))
     for _, row in where(_deployed(tables), discard=DISCARD).iterrows():
         yield _name("at_discard", row, f"{DISCARD:g}", row["measure"]), row["value"], 0
-    for _, row in tables.get("gaps", pd.DataFrame()).iterrows():
+    for _, row in tables["gaps"].iterrows():
         level = "calibration" if row["set_by"] == CALIBRATION else f"{row['discard']:g}"
         yield _name("discard_ratio", row, level), row["ratio"], 0
     for _, row in tables.get("alignment", pd.DataFrame()).iterrows():
         if row["attribute"] == "all":
             for key in ("shift_sd", "spearman", "flipped"):
-                yield _name("alignment", row, key), row.get(key, np.nan), 0
+                yield _name("alignment", row, key), row[key], 0
 
 
 def _deployed(tables: Tables) -> pd.DataFrame:

@@ -92,7 +92,7 @@ def _about(results: Results) -> dict[str, str]:
         "Recognisers": "; ".join(system.title for system in systems),
         "Scorers": ", ".join(scorers),
     }
-    if "date" in about:
+    if about["date"]:
         found["Run"] = f"{about['date']}, fiqa_lab {about['version']}, seed {about['seed']}"
     return found
 
@@ -115,7 +115,7 @@ def write_report(
     if "alignment" in results.tables:
         picture = alignment.overview(results)
     else:
-        picture = figures.overview(audited(results), "gaps" in results.tables)
+        picture = figures.overview(audited(results))
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     template = jinja2.Environment(loader=loader, autoescape=True).get_template("report.html")
     page = template.render(

@@ -22,7 +22,7 @@ def train_command(system: SystemResults, scorer: str, attributes: list[str]) -> 
     model = [f"model={scorer if scorer in RETRAINED else 'swift'}"]
     if system("summary", scorer=scorer)["probe"].fillna("").iloc[0] and scorer != "diffiqa":
         model = ["model=diffiqa_r", f"scorer={scorer}"]
-    data = system.results.about.get("training_data") or OTHER_PEOPLE
+    data = system.results.about["training_data"] or OTHER_PEOPLE
     words = shlex.join([*model, f"model.equalize=[{','.join(attributes)}]"])
     return f"python -m fiqa_lab train {words} {data}"  # the data's words are quoted already
 
@@ -95,7 +95,7 @@ def advice(system: SystemResults, scorer: str | None, equals: list[str], gap: An
     else:
         yield "To learn whether rejecting helps recognition, add a second image of many people."
     raised = system("fairness", measure="fmr_ratio", verdict=SHOWN)
-    raised = raised[raised["value"] > 1] if len(raised) else raised
+    raised = raised[raised["value"] > 1]
     if len(own := where(raised, scorer=scorer) if scorer else raised):
         row = own.iloc[-1]
         yield (

@@ -39,7 +39,7 @@ class SystemResults:
         return [cls(results, recognizer, aligner) for recognizer, aligner in keys.to_numpy()]
 
     def __call__(self, table: str, **values: object) -> pd.DataFrame:
-        rows = self.results.tables.get(table, pd.DataFrame())
+        rows = self.results.tables[table]
         return where(rows, recognizer=self.recognizer, aligner=self.aligner, **values)
 
     @property

@@ -37,7 +37,7 @@ def _labels(system: SystemResults, rows: pd.DataFrame) -> list[str]:
 
 
 def _verdicts(rows: pd.DataFrame, prefix: str = "") -> list[str]:
-    pairs = rows.reindex(columns=[f"{prefix}verdict", f"{prefix}p_value"]).to_numpy()
+    pairs = rows[[f"{prefix}verdict", f"{prefix}p_value"]].to_numpy()
     return [verdict(name, p) for name, p in pairs]
 
 
@@ -93,7 +93,7 @@ def scorers(system: SystemResults) -> Iterator[Table]:
     best, area = rows["scorer"].iloc[0], headline(system.results)
     tests = system.against(best)
     cells = {"Scorer": rows["scorer"], "AUC_N": text(rows["auc_n"], ".3f")}
-    if "gain_low" in rows:
+    if system.results.about["tested"]:
         spans = zip(1 - rows["auc_n"], rows["gain_low"], rows["gain_high"], strict=True)
         cells["Gain"] = [with_interval(*span, ".0%") for span in spans]
         cells["Differs from chance"] = _verdicts(rows, "gain_")
@@ -177,7 +177,7 @@ def errors(system: SystemResults, attribute: str) -> Iterator[Table]:
         system("fairness", attribute=attribute),
         system.in_service("gaps", attribute=attribute),
     )
-    level = dict(levels[["scorer", "discard"]].to_numpy()) if len(levels) else {}
+    level = dict(levels[["scorer", "discard"]].to_numpy())
     served = np.isclose(
         rows["discard"].astype(float), [level.get(s, DISCARD) for s in rows["scorer"]]
     )
@@ -218,7 +218,7 @@ def errors(system: SystemResults, attribute: str) -> Iterator[Table]:
 def unequal_help(system: SystemResults, attribute: str) -> Iterator[Table]:
     limit = headline(system.results)["limit"]
     rows = system("fairness", attribute=attribute, measure="r_b_equal_start", limit=limit)
-    if "verdict" not in rows or (rows := rows.dropna(subset="value")).empty:
+    if not system.results.about["tested"] or (rows := rows.dropna(subset="value")).empty:
         return
     worst = rows.loc[rows.groupby("scorer", sort=False)["value"].idxmax()]
     cells = {"Scorer": worst["scorer"], "Helped least": _labels(system, worst)}

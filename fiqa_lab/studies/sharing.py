@@ -40,7 +40,7 @@ def shared_title(title: str) -> str:
 
 def title_for_sharing(title: str, about: dict[str, Any]) -> str:
     """A study's title, with any end of a path replaced, but not its split or simulated faults."""
-    settings = about.get("settings", {})
+    settings = about["settings"]
     from_path = "/" in title or settings.get("dataset.name") in OWN_DATA
     replaced_already = title.startswith(f"{OWN_DATA_TITLE} ") and "/" not in title
     if about.get("title") or replaced_already or not from_path:
@@ -90,9 +90,9 @@ class _Groups:
         rows = results.tables["verification"]
         people = dict(zip(_keys(rows), map(int, rows["people"]), strict=True))
         images = results.tables.get("images", pd.DataFrame())
-        marks = images.columns.intersection(["counted", "paired"])
-        if len(marks):
-            images = images[images["counted" if "counted" in marks else "paired"] == 1]
+        marks = ("counted", "paired")
+        if len(images):
+            images = images[images["counted"] == 1]
         person = pd.factorize(images["identity"])[0] if "identity" in images else None
         labels = {}
         for attribute in dict.fromkeys(attribute for attribute, _ in people):
@@ -127,9 +127,7 @@ def _among(table: pd.DataFrame, groups: set[Group], column: str = "group") -> np
 
 def _rejected_more(results: Results) -> list[Group]:
     """The groups that are shown to be rejected more often, which an audit is there to report."""
-    gaps = results.tables.get("gaps", pd.DataFrame())
-    if gaps.empty:
-        return []
+    gaps = results.tables["gaps"]
     return _keys(gaps[(gaps["verdict"] == SHOWN) & (gaps["rate"] > gaps["rate_others"])])
 
 
