@@ -20,6 +20,7 @@ from fiqa_lab.chatter import only_users_warnings
 from fiqa_lab.core.assessor import Assessor
 from fiqa_lab.core.face import Shot
 from fiqa_lab.core.frames import Frame, log_notes
+from fiqa_lab.core.hashes import sha256
 from fiqa_lab.data.inputs import Inputs
 from fiqa_lab.devices import choose_accelerator
 from fiqa_lab.errors import UserError
@@ -28,7 +29,6 @@ from fiqa_lab.pipeline.scoring import ScoringPass, best_of_each_folder, score_ta
 from fiqa_lab.pipeline.videos import with_videos
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.settings import ScoreOptions
-from fiqa_lab.store.files import sha256
 
 Loaded = tuple[Assessor, ScoreOptions, dict[Path, str]]  # and the hashes of the files behind it
 _LAST: dict[object, Loaded] = {}

@@ -119,10 +119,10 @@ def test_unlabelled_photographs_need_no_recogniser(people, run, refused):
     for path in people.glob("*/*.png"):
         shutil.copy(path, f"set/{path.parent.name}_{path.name}")
     Path("set/broken.jpg").touch()
-    Path("sites.csv").write_text("image,site\np0_0.png,x\nbroken.jpg,x\n")
+    Path("sites.csv").write_text("image,site\np0_0.png,x\np0_1.png,x\np0_2.png,x\nbroken.jpg,x\n")
     words = "calibrate", "input=set", "dataset.attributes=sites.csv", "groups=[site]"
     assert "FNMR" not in run(*words, "target.discard=0.1")
-    assert rejected().sum() == 3 and effects().at["x", "failed_share"] == 0.5
+    assert rejected().sum() == 3 and effects().at["x", "failed_share"] == 0.25
     assert "several images of each person" in refused(*words, "target.fnmr=0.1")
 
 

@@ -20,13 +20,13 @@ from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessor import CAUTION, Assessor
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.core.fingerprint import FOUND_FILES, BuiltPart
+from fiqa_lab.core.hashes import sha256
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import Problems, UserError, unknown
 from fiqa_lab.formats import calibration as calibration_format
 from fiqa_lab.nets.network import BACKBONES, HEADS
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
-from fiqa_lab.store.files import sha256
 from fiqa_lab.store.weights import Source
 from fiqa_lab.studies.evidence import Combination
 

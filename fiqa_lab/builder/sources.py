@@ -15,8 +15,8 @@ from hydra.utils import get_object
 
 import fiqa_lab
 from fiqa_lab.core.fingerprint import IMPORTED_CODE, OWN_CODE
+from fiqa_lab.core.hashes import sha256
 from fiqa_lab.errors import UserError
-from fiqa_lab.store.files import sha256
 
 
 def imported(target: str) -> Any:

@@ -27,13 +27,13 @@ from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.report.logging_once import is_unfinished
 from fiqa_lab.report.style import histogram
 from fiqa_lab.report.terminal import point_to_mlflow, say
+from fiqa_lab.report.wording import described
 from fiqa_lab.settings import TrainOptions
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import History
 from fiqa_lab.store.outputs import folder_output
 from fiqa_lab.store.ownership import written
 from fiqa_lab.store.tracking import Run, Tracker
-from fiqa_lab.studies.provenance import described
 
 FILES = ("model.ckpt", "config.yaml", "labels.csv", "labels.json", "labels.png")
 

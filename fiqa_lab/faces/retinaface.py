@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from fiqa_lab.core.detectors import retinaface
+from fiqa_lab.core.hashes import sha256
 from fiqa_lab.errors import UserError
 from fiqa_lab.faces.networks import TorchNetwork
 from fiqa_lab.nets.retinaface import RetinaFaceNet
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.files import sha256
 
 # Face-Detector-1MB's file has the same name and keys, but other activations and anchors.
 LOOKALIKE = "ed6fa7d45a5179f0"

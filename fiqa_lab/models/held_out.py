@@ -1,10 +1,12 @@
 """How a network does on the held-out people, overall and by group."""
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+from fiqa_lab.data.groups import LEAST_SHARED_PEOPLE
 from fiqa_lab.metrics import validation
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.store.tracking import safe_name
@@ -36,7 +38,8 @@ def held_out_figures(examples: Examples, rows: np.ndarray, output: Tensor) -> di
         "pauc": measure(validation.PartialAUC(0.2, "fixed", **start), embeddings, person, output),
     }
     for attribute, numbers in examples.groups.items():
-        group, name = torch.from_numpy(numbers[rows]), safe_name(attribute)
+        group = torch.from_numpy(_without_small_groups(numbers[rows], examples.person[rows]))
+        name = safe_name(attribute)
         known = [values[group >= 0] for values in (embeddings, person, output, group)]
         if len(known[3].unique()) > 1:
             figures |= {
@@ -45,3 +48,9 @@ def held_out_figures(examples: Examples, rows: np.ndarray, output: Tensor) -> di
                 f"{name}/mdg": measure(validation.MeanDiscardGap(**alone), *known[2:]),
             }
     return figures
+
+
+def _without_small_groups(group: np.ndarray, person: np.ndarray) -> np.ndarray:
+    """Each image's group, or -1 where a figure of that group would be one of a person or two."""
+    people = pd.Series(person).groupby(group).transform("nunique").to_numpy()
+    return np.where(people >= LEAST_SHARED_PEOPLE, group, -1)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from fiqa_lab.studies.provenance import described
+from fiqa_lab.report.wording import described
 
 T = TypeVar("T")
 

@@ -16,11 +16,11 @@ from fiqa_lab.report.findings import answer
 from fiqa_lab.report.page import TITLES, write_report
 from fiqa_lab.report.style import shortened
 from fiqa_lab.report.system import DISCARD
+from fiqa_lab.report.wording import described
 from fiqa_lab.store.ownership import written
 from fiqa_lab.store.paths import without_paths
 from fiqa_lab.store.tracking import Run, RunName, metric_name
 from fiqa_lab.studies.gaps import CALIBRATION
-from fiqa_lab.studies.provenance import described
 from fiqa_lab.studies.results import Results, where
 from fiqa_lab.studies.sharing import AGGREGATES, for_sharing, title_for_sharing, without_local_paths
 

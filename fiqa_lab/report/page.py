@@ -10,6 +10,7 @@ from typing import Any
 
 import jinja2
 
+from fiqa_lab.core.hashes import sha256
 from fiqa_lab.errors import anonymous
 from fiqa_lab.report import alignment, figures, tables
 from fiqa_lab.report.faces import Portrait
@@ -18,7 +19,6 @@ from fiqa_lab.report.style import Chart
 from fiqa_lab.report.system import SystemResults
 from fiqa_lab.report.tables import Table
 from fiqa_lab.report.wording import listing
-from fiqa_lab.store.files import sha256
 from fiqa_lab.studies.results import Results
 
 TITLES = {"quality": "Quality study", "bias": "Bias study", "alignment": "Alignment study"}

@@ -1,5 +1,6 @@
 """Numbers and lists as a reader sees them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -15,6 +16,12 @@ def listing(names: Any, most: int = 6) -> str:
     if len(names) > most:
         names[most - 1 :] = [f"{len(names) - most + 1} more"]
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
+
+
+def described(name: str, settings: Mapping[str, Any]) -> str:
+    """A name with its settings, as in ``serfiq (rate=0.1)``."""
+    details = ", ".join(f"{key}={value}" for key, value in settings.items())
+    return f"{name} ({details})" if details else name
 
 
 def number(value: Any, form: str) -> str:

@@ -5,9 +5,9 @@ from pathlib import Path
 import requests
 from tqdm import tqdm
 
+from fiqa_lab.core.hashes import sha256
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.failed_downloads import fault_of
-from fiqa_lab.store.files import sha256
 from fiqa_lab.store.outputs import FolderOutput
 
 BLOCK_BYTES = 1 << 20

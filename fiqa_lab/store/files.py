@@ -5,8 +5,6 @@ from pathlib import Path
 
 import platformdirs
 
-from fiqa_lab.core.hashes import sha256 as sha256
-
 
 def cache_folder(name: str) -> Path:
     """A folder of the cache, which may not exist yet."""

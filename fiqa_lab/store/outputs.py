@@ -15,9 +15,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fiqa_lab import RECORD
+from fiqa_lab.core.hashes import sha256
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats.folder import passes
-from fiqa_lab.store.files import private, sha256
+from fiqa_lab.store.files import private
 from fiqa_lab.store.ownership import Record, unchanged, written
 
 #: Lists the files that a run reads. It is called only when there is something to replace.

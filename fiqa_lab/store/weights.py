@@ -8,10 +8,11 @@ import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fiqa_lab.core.hashes import sha256
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.download import bad_archive, fetch
 from fiqa_lab.store.failed_downloads import fault_of
-from fiqa_lab.store.files import cache_folder, packaged, sha256
+from fiqa_lab.store.files import cache_folder, packaged
 from fiqa_lab.store.outputs import FolderOutput, downloads
 
 
