@@ -149,7 +149,9 @@ def test_a_calibration_brings_its_scorer_weights_and_settings(people, run, refus
     assert gate.assess(b"").accept is False
     words = "score", f"input={people}", "calibration=moved/a=b.json"
     assert "Accepted: 27 of 36" in run(*words)
-    assert "another scorer.passes" in refused(*words, "scorer.serfiq.passes=10", "out=other.csv")
+    assert "scorer.serfiq.passes was 9" in refused(
+        *words, "scorer.serfiq.passes=10", "out=other.csv"
+    )
     assert "another scorer.seed" in refused(*words, "seed=4", "out=other.csv")
 
     stored = json.loads(Path("moved/a=b.json").read_text())

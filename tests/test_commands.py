@@ -67,7 +67,7 @@ def test_calibrate_by_discard_then_apply(run, refused, people):
     other = ("score", f"input={people}", "calibration=calibration.json", "out=other.csv")
     assert "made for scorer=swift" in refused(*other, "scorer=norm", "recognizer=tiny")
     assert "made for aligner=mtcnn" in refused(*other, "aligner=mtcnn_crop")
-    assert "another aligner.min_face" in refused(*other, "aligner.mtcnn.min_face=20")
+    assert "aligner.mtcnn.min_face was 40" in refused(*other, "aligner.mtcnn.min_face=20")
 
 
 @pytest.mark.parametrize("scorer", ["swift", "norm"])

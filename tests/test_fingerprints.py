@@ -175,6 +175,13 @@ def test_a_killed_run_knows_another_labeller(refused, killed):
     assert "model.labeller was sample_plugins.spread" in refused(*words, other)
 
 
+@pytest.mark.parametrize("local", [True, False])
+def test_a_server_gets_no_figure_of_one_held_out_person(local, run, mlflow, monkeypatch):
+    monkeypatch.setattr("fiqa_lab.store.tracking.Tracker._is_local", lambda *_: local)
+    run(*TRAIN, "groups=[identity]", "out=m")
+    assert ("val/identity/sqfr" in mlflow.runs()[0].data.metrics) == local
+
+
 # Calibrations
 
 

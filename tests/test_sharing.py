@@ -343,11 +343,10 @@ def test_every_way_to_write_a_path(as_server):
 
 
 def test_a_checkpoints_provenance_is_sent_without_its_paths(as_server):
-    made = {"seed": 3, "record": {"parts": [{"settings": {"table": "/home/Username/t.csv"}}]}}
+    record = {"parts": {"model": {"settings": {"tables": "/home/Username/tables"}}}}
+    made = {"provenance": {"seed": 3}, "record": record, "recipe": {"record": record}}
     weights = {"w": torch.arange(3.0)}
-    checkpoint.save(
-        Path("model.ckpt"), trained_on=np.arange(2), state_dict=weights, provenance=made
-    )
+    checkpoint.save(Path("model.ckpt"), trained_on=np.arange(2), state_dict=weights, **made)
     with Tracker().run("train") as tracked:
         tracked.file(Path("model.ckpt"))
     sent = checkpoint.read(artifacts(as_server.runs()[0]) / "model.ckpt")

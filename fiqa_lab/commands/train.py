@@ -17,6 +17,7 @@ from fiqa_lab.builder.parts import Builder
 from fiqa_lab.builder.resuming import WORK, Unfinished
 from fiqa_lab.builder.terms import terms_of_training
 from fiqa_lab.builder.training_record import describe_training, holds_model, readable_settings
+from fiqa_lab.data.groups import LEAST_SHARED_PEOPLE
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.formats.training import LABELS_FORMAT, TrainingRun
 from fiqa_lab.mlflow_model import log_model
@@ -65,6 +66,8 @@ def run(cfg: DictConfig) -> bool:
             print("Resuming the unfinished run.")
         with tracker.run(_run_name(cfg, tracker.local), resume=unfinished.run_id) as tracked:
             unfinished.mark(tracked)
+            if not tracked.takes_rows:
+                model.examples.least_reported_people = LEAST_SHARED_PEOPLE
             _introduce(tracked, builder, now, method, origin)
             (output.draft / "config.yaml").write_text(config.as_text(cfg), encoding="utf-8")
             if labels is not None:

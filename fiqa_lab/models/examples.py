@@ -67,6 +67,7 @@ class Examples:
         faults: The strength of each of ``faults.FAULTS`` in each row.
         groups: For each attribute, the place of each row's label in sorted order, or -1.
         counts: How many images and people were used or left out, and why.
+        least_reported_people: A smaller group has no part in validation's figures by group.
     """
 
     options: TrainOptions
@@ -87,6 +88,7 @@ class Examples:
     faults: np.ndarray
     group_names: dict[str, list[str]]
     equalized: dict[str, dict[str, int]] = field(default_factory=dict)
+    least_reported_people: int = 1
 
     def __post_init__(self) -> None:
         self.unit = unit_length(self.embeddings)

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from fiqa_lab.data.groups import LEAST_SHARED_PEOPLE
 from fiqa_lab.metrics import validation
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.store.tracking import safe_name
@@ -38,7 +37,7 @@ def held_out_figures(examples: Examples, rows: np.ndarray, output: Tensor) -> di
         "pauc": measure(validation.PartialAUC(0.2, "fixed", **start), embeddings, person, output),
     }
     for attribute, numbers in examples.groups.items():
-        group = torch.from_numpy(_without_small_groups(numbers[rows], examples.person[rows]))
+        group = torch.from_numpy(_without_small_groups(examples, numbers, rows))
         name = safe_name(attribute)
         known = [values[group >= 0] for values in (embeddings, person, output, group)]
         if len(known[3].unique()) > 1:
@@ -50,7 +49,7 @@ def held_out_figures(examples: Examples, rows: np.ndarray, output: Tensor) -> di
     return figures
 
 
-def _without_small_groups(group: np.ndarray, person: np.ndarray) -> np.ndarray:
-    """Each image's group, or -1 where a figure of that group would be one of a person or two."""
-    people = pd.Series(person).groupby(group).transform("nunique").to_numpy()
-    return np.where(people >= LEAST_SHARED_PEOPLE, group, -1)
+def _without_small_groups(examples: Examples, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Each row's group, or -1 where that has fewer people in these rows than may be reported."""
+    people = pd.Series(examples.person[rows]).groupby(groups[rows]).transform("nunique")
+    return np.where(people >= examples.least_reported_people, groups[rows], -1)
