@@ -1,6 +1,8 @@
 """Time and peak memory at scale, each case in a process of its own. Linux only.
 
 FIQA_LAB_TEST_DATA=DATA python -m experiments.speed.scale
+
+With the word `groups`, it measures only the whole `eval` command on a study of many groups.
 """
 
 import os
@@ -9,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -28,10 +31,56 @@ CASES = {
     "A study's tables, `pairs=all` on 20,000 simulated embeddings": "all 20000",
     "The same, with 15 million listed pairs": "listed 15000000",
 }
+PAGE = Path(__file__).parents[2] / "docs/scale.md"
+STUDY_IMAGES = 40_000
+POLL_SECONDS = 0.05
 
 
-def megabytes(field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+def megabytes(field, file="/proc/self/status"):
+    """A figure from one of Linux's files on a process, or 0 if that process has ended."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        if found := re.search(rf"{field}:\s*(\d+)", Path(file).read_text()):
+            return int(found[1]) / 1024
+    return 0
+
+
+def peak_megabytes(process):
+    """Waits for a process, and returns its peak memory together with that of its forked workers.
+
+    All of its own resident memory counts, and of each worker's the part that is not shared.
+    """
+    peak, status = 0, f"/proc/{process.pid}/status"
+    while process.poll() is None:
+        workers = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        unshared = sum(megabytes("Private_Dirty", f"/proc/{pid}/smaps_rollup") for pid in workers)
+        peak = max(peak, megabytes("VmHWM", status), megabytes("VmRSS", status) + unshared)
+        time.sleep(POLL_SECONDS)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return peak
+
+
+def whole_study(recognizers):
+    """The cost of `eval` on 50 groups, from an empty cache to MLflow, as a row of the table."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        words = simulated.study_on_disk(folder, STUDY_IMAGES, recognizers)
+        command = [sys.executable, "-m", "fiqa_lab", "eval", *words, simulated.FIFTY_GROUPS]
+        environment = os.environ | {
+            "FIQA_LAB_CACHE": f"{folder}/cache",
+            "FIQA_LAB_CONF": f"{folder}/conf",
+            "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db",
+        }
+        start = time.perf_counter()
+        peak = peak_megabytes(subprocess.Popen([*command, "out=out"], cwd=folder, env=environment))
+        seconds = time.perf_counter() - start
+        size = sum(path.stat().st_size for path in (folder / "out").rglob("*") if path.is_file())
+    return {
+        "Recognisers": recognizers,
+        "Seconds": round(seconds),
+        "Peak MB": f"{peak:,.0f}",
+        "Results, MB": round(size / 2**20),
+    }
 
 
 def scoring(count, scratch):
@@ -74,14 +123,27 @@ def measure(kind, count):
         print(f"{time.perf_counter() - start:.0f} {megabytes('VmHWM') - before:.0f}")
 
 
+def measure_cases():
+    rows = []
+    for title, case in CASES.items():
+        words = [sys.executable, "-m", __spec__.name, *case.split()]
+        rows.append([title, *subprocess.check_output(words, text=True).split()[-2:]])
+        print(*rows[-1], flush=True)
+    table = pd.DataFrame(rows, columns=["Work", "Seconds", "Peak MB above start-up"])
+    fill(PAGE, scale=markdown(table))
+
+
+def measure_groups():
+    table = markdown(pd.DataFrame([whole_study(recognizers) for recognizers in (1, 3)]))
+    print(table)
+    fill(PAGE, groups=table)
+
+
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if sys.argv[1:] == ["groups"]:
+        measure_groups()
+    elif sys.argv[1:]:
         measure(sys.argv[1], int(sys.argv[2]))
     else:
-        rows = []
-        for title, case in CASES.items():
-            words = [sys.executable, "-m", __spec__.name, *case.split()]
-            rows.append([title, *subprocess.check_output(words, text=True).split()[-2:]])
-            print(*rows[-1], flush=True)
-        table = pd.DataFrame(rows, columns=["Work", "Seconds", "Peak MB above start-up"])
-        fill(Path(__file__).parents[2] / "docs/scale.md", scale=markdown(table))
+        measure_cases()
+        measure_groups()
