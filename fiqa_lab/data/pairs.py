@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.core.seeding import generator
+
 
 def draw_per_person(person: np.ndarray, most: int, seed: int) -> np.ndarray:
     """Marks up to ``most`` of each person's images, drawn by the seed."""
@@ -10,6 +12,20 @@ def draw_per_person(person: np.ndarray, most: int, seed: int) -> np.ndarray:
     marks = np.zeros(len(person), bool)
     marks[order] = pd.Series(order).groupby(person[order]).cumcount().to_numpy() < most
     return marks
+
+
+def compared_within(label: str, labels: np.ndarray, gallery: np.ndarray | None) -> np.ndarray:
+    """Marks the images of one group, and the gallery images that belong to no group."""
+    if gallery is None:
+        return labels == label
+    return (labels == label) | (gallery & (labels == ""))
+
+
+def seeded_pairs(
+    person: np.ndarray, members: np.ndarray, mated: int, non_mated: int, seed: int
+) -> pd.DataFrame:
+    """A study's pairs among ``members``. The same arguments always give the same pairs."""
+    return sample_pairs(person, members, mated, non_mated, generator(seed, members))
 
 
 def sample_pairs(

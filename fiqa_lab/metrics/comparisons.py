@@ -36,6 +36,7 @@ class Comparisons:
         person: A number for each image.
         members: Marks the images that take part.
         damping: Scales how far a resample moves a non-mated pair's weight from 1.
+        lost: How many further pairs could not be compared, because an image failed.
     """
 
     mated: Pairs
@@ -44,6 +45,7 @@ class Comparisons:
     person: np.ndarray
     members: np.ndarray
     damping: float = 1.0
+    lost: int = 0
 
     @classmethod
     def listed(cls, pairs: Pairs, mated: np.ndarray, person: np.ndarray) -> "Comparisons":

@@ -29,9 +29,13 @@ class Curve:
     steps: bool
     mated: np.ndarray | None = None
 
+    def step_at(self, discard: np.ndarray) -> np.ndarray:
+        """The place of the last point at or before each share."""
+        return self.discard.searchsorted(discard + ROUNDING**2, "right") - 1
+
     def at(self, discard: np.ndarray) -> np.ndarray:
         if self.steps:
-            return self.fnmr[self.discard.searchsorted(discard + ROUNDING**2, "right") - 1]
+            return self.fnmr[self.step_at(discard)]
         return np.interp(discard, self.discard, self.fnmr, right=np.nan)
 
     @cached_property

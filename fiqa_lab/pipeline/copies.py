@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.errors import naming
-from fiqa_lab.metrics.comparisons import BLOCK
 from fiqa_lab.pipeline.pipeline import Pipeline
 
 NEAR = 0.95  # the similarity above which two images are taken for one photograph
 SEARCHED_ACROSS_PEOPLE = 50_000  # images; the search is square in their number
+SIMILARITIES_AT_ONCE = 2_000_000
 NAMED = 10
 
 
@@ -56,13 +56,15 @@ def _joined(names: pd.Series) -> str:
 
 def near_copy_notes(unit: np.ndarray, person: np.ndarray, names: np.ndarray) -> list[str]:
     """Reports the images whose embeddings nearly coincide, as a resized or re-saved copy's do."""
-    notes, searches = [], [np.arange(len(person))]
-    if len(person) > SEARCHED_ACROSS_PEOPLE:
-        searches = list(pd.Series(person).groupby(person).indices.values())
+    notes = []
+    if len(person) <= SEARCHED_ACROSS_PEOPLE:
+        found = list(_nearest_earlier(unit))
+    else:
         notes.append(
             f"Above {SEARCHED_ACROSS_PEOPLE:,} images, near copies are sought only within a person."
         )
-    found = [pair for rows in searches for pair in _nearest_earlier(unit, rows)]
+        by_person = pd.Series(person).groupby(person).indices.values()
+        found = [(rows[a], rows[b]) for rows in by_person for a, b in _nearest_earlier(unit[rows])]
     for same, note in (
         (True, "Near copies within a person, which make recognition look easier"),
         (False, "Near copies under two identities, which count as false matches"),
@@ -73,10 +75,11 @@ def near_copy_notes(unit: np.ndarray, person: np.ndarray, names: np.ndarray) -> 
     return notes
 
 
-def _nearest_earlier(unit: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, int]]:
+def _nearest_earlier(unit: np.ndarray) -> Iterator[tuple[int, int]]:
     """Each row that is nearly a copy of an earlier one, after the nearest of those."""
-    vectors, step = unit[rows], max(1, BLOCK // max(1, len(rows)))
-    for start in range(0, len(rows), step):
-        block = np.tril(vectors[start : start + step] @ vectors[: start + step].T, start - 1)
+    step = max(1, SIMILARITIES_AT_ONCE // max(1, len(unit)))
+    for start in range(0, len(unit), step):
+        block = unit[start : start + step] @ unit[: start + step].T
+        block[:, start:] = np.tril(block[:, start:], -1)
         for later in np.flatnonzero(block.max(1) > NEAR):
-            yield rows[block[later].argmax()], rows[start + later]
+            yield block[later].argmax(), start + later

@@ -59,9 +59,19 @@ class _Carrier(LightningModule):
 class Pipeline:
     """Ask with ``detect``, ``embed`` and ``score``; then ``run``; then read what they returned."""
 
-    def __init__(self, dataset: Dataset, runtime: Runtime, thorough: bool = False) -> None:
-        """With ``thorough``, detectors seek every face. It is still the subject that is scored."""
+    def __init__(
+        self,
+        dataset: Dataset,
+        runtime: Runtime,
+        thorough: bool = False,
+        embeddings_on_disk: bool = False,
+    ) -> None:
+        """With ``thorough``, detectors seek every face. It is still the subject that is scored.
+
+        With ``embeddings_on_disk``, no recogniser's embeddings take memory until they are read.
+        """
         self.runtime, self.photos, self.thorough = runtime, Photos(dataset), thorough
+        self.embeddings_on_disk = embeddings_on_disk
         self.stages: dict[str, Any] = {}
 
     def _stage(self, make: Callable[[], S], *inputs: object) -> S:
@@ -93,7 +103,9 @@ class Pipeline:
     def embed(self, recognizer: Recognizer, aligner: Aligner) -> Embedding:
         detection = self.detect(aligner)
         inputs = "embedding", recognizer.fingerprint, aligner.fingerprint
-        stage = self._stage(lambda: Embedding(detection, aligner, recognizer), *inputs)
+        stage = self._stage(
+            lambda: Embedding(detection, aligner, recognizer, self.embeddings_on_disk), *inputs
+        )
         if self.runtime.cache and (gigabytes := self.runtime.cache_features_gb):
             stage.maps = FeatureMaps(cache_key(*inputs), gigabytes, self.stages)
         return stage

@@ -18,10 +18,13 @@ from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.errors import UserError, naming
 from fiqa_lab.faces.warp import crops_on
 from fiqa_lab.pipeline.photos import Batch, Photos
+from fiqa_lab.pipeline.row_file import RowFile
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.cache import Cache
 from fiqa_lab.store.feature_maps import FeatureMaps
+
+RESUMED_AT_ONCE = 5_000  # rows read from the cache
 
 
 class Stage(Callback):
@@ -36,14 +39,18 @@ class Stage(Callback):
 
     def __init__(self, photos: Photos) -> None:
         self.photos = photos
-        self.values: list[bytes | None] = [None] * len(photos.digests)
+        self.values: list[bytes | None] | RowFile = [None] * len(photos.digests)
 
     def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
         raise NotImplementedError
 
     def resume(self, cache: Cache) -> None:
-        self.cache, found = cache, cache.get(self.photos.digests)
-        self.values = [found.get(digest) for digest in self.photos.digests]
+        self.cache = cache
+        for start in range(0, len(self.values), RESUMED_AT_ONCE):
+            digests = self.photos.digests[start : start + RESUMED_AT_ONCE]
+            found = cache.get(digests)
+            for row, digest in enumerate(digests, start):
+                self.values[row] = found.get(digest)
 
     def on_predict_batch_end(
         self,
@@ -180,11 +187,17 @@ class _OnCrops(Stage):
 
 
 class Embedding(_OnCrops):
+    """A recogniser's embeddings. With ``on_disk`` they wait in a temporary file."""
+
     maps: FeatureMaps | None = None
 
-    def __init__(self, detection: Detection, aligner: Aligner, recognizer: Recognizer) -> None:
+    def __init__(
+        self, detection: Detection, aligner: Aligner, recognizer: Recognizer, on_disk: bool
+    ) -> None:
         super().__init__(detection, aligner)
         self.recognizer = recognizer
+        if on_disk:
+            self.values = RowFile(len(self.values))
 
     def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
         if not (rows := [row for row in rows if self.detection.values[row]]):

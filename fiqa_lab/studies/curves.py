@@ -1,6 +1,6 @@
 """Each scorer's curves and areas, overall and per group, with intervals and tests of the gaps."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 import numpy as np
@@ -12,11 +12,12 @@ from fiqa_lab.metrics.erc import Rejection, best_pauc
 from fiqa_lab.metrics.families import NOT_SHOWN
 from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.differences import Estimate
-from fiqa_lab.studies.fairness import fairness_rows
+from fiqa_lab.studies.fairness import fairness_rows, kept_at_each_share, outcomes
 from fiqa_lab.studies.protocol import Protocol, within_labels
 from fiqa_lab.studies.verification import Row, Trial
 
 AREA = ["recognizer", "aligner", "scorer", "convention", "limit"]
+THOUSANDTHS = np.arange(1001) / 1000
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Settings:
     resamples: int
     shuffles: int
     seed: int
+    thin_group_curves: bool = False
 
     @classmethod
     def of(cls, protocol: Protocol) -> "Settings":
@@ -51,7 +53,7 @@ class Settings:
 
 @dataclass
 class Measured:
-    """One scorer's rows of the tables, and what the tests across scorers need.
+    """Some of one scorer's rows of the tables, and what the tests across scorers need.
 
     Attributes:
         shuffled: For each test of R_B at an equal start, its rows and its statistics.
@@ -65,26 +67,65 @@ class Measured:
     shuffled: list[tuple[list[Row], np.ndarray]] = field(default_factory=list)
 
 
+@dataclass
+class GroupFigures:
+    """All that one scorer's tables need of one group's pairs, so that those can be let go.
+
+    Attributes:
+        areas: The group's curves, its rows of the summary, and their resamples.
+        outcomes: Its rates at the common threshold, with a row for each share discarded.
+        at_equal_start: Its AUC_N for each limit, when it starts at the overall FNMR.
+        no_equal_start: Why it has no such AUC_N, or nothing if it has.
+    """
+
+    areas: Measured
+    outcomes: pd.DataFrame
+    at_equal_start: list[float]
+    no_equal_start: str
+
+
 class Curves:
-    """Measures one scorer in one trial."""
+    """Measures one scorer in one trial: first each group, and then the groups side by side."""
 
     def __init__(self, trial: Trial, scorer: str, settings: Settings) -> None:
         self.trial, self.scorer, self.settings = trial, scorer, settings
-        self.rating, self.found = trial.system.ratings[scorer], Measured()
+        self.rating = trial.system.ratings[scorer]
+        # A harder start alone raises R_B, so groups are also compared at the overall FNMR.
+        start = trial.comparisons[EVERYONE].rates(trial.threshold)[1]
+        level = OperatingPoint(starting_fnmr=start)
+        self.equal_start = replace(settings, operating=level, conventions=["fixed"])
 
-    def measure(self) -> Measured:
-        rows = {group: self._measure_group(group) for group in self.trial.comparisons}
+    def measure_group(self, group: Group) -> GroupFigures:
+        """The only step that reads a group's pairs."""
+        comparisons = self.trial.comparisons[group]
+        _, kept = kept_at_each_share(self.rating, self.trial.protocol.counted)
+        rates = pd.DataFrame([outcomes(self.trial, group, left) for left in kept])
+        reason = bias.too_few(comparisons, self.equal_start.operating)
+        at_equal_start = []
+        if group != EVERYONE and not reason:
+            at_equal_start = self.equal_start.auc_n(Rejection(comparisons, self.rating.quality))
+        return GroupFigures(self._measure_areas(group), rates, at_equal_start, reason)
+
+    def add_relative_bias(self, figures: dict[Group, GroupFigures]) -> None:
+        """Fills in R_B in the groups' rows of the summary."""
         for attribute in self.trial.protocol.attributes:
-            for area in zip(*map(rows.get, self.trial.groups_of(attribute)), strict=True):
+            summaries = (figures[group].areas.summary for group in self.trial.groups_of(attribute))
+            for area in zip(*summaries, strict=True):
                 r_b = bias.relative_bias(np.array([row["auc_n"] for row in area]))
                 for row, value in zip(area, r_b, strict=True):
                     row["r_b"] = value
-            self._measure_equal_start(attribute)
-        self.found.summary = [row for group_rows in rows.values() for row in group_rows]
-        self.found.fairness += fairness_rows(self.trial, self.scorer)
-        return self.found
 
-    def _measure_group(self, group: Group) -> list[Row]:
+    def measure_fairness(self, figures: dict[Group, GroupFigures]) -> Measured:
+        """The scorer's rows of ``fairness.csv``, which set the groups side by side."""
+        found = Measured()
+        for attribute in self.trial.protocol.attributes:
+            own = {group: figures[group] for group in self.trial.groups_of(attribute)}
+            self._add_equal_start(found, own)
+        rates = {group: each.outcomes for group, each in figures.items()}
+        found.fairness += fairness_rows(self.trial, self.scorer, rates)
+        return found
+
+    def _measure_areas(self, group: Group) -> Measured:
         settings, comparisons = self.settings, self.trial.comparisons[group]
         rating = self.rating
         threshold = settings.operating.threshold(comparisons)
@@ -105,8 +146,9 @@ class Curves:
             | {"pauc_low": np.nan, "pauc_high": np.nan}
             for convention, limit in settings.areas
         ]
+        found = Measured(summary=rows)
         if not defined:
-            return rows
+            return found
 
         rejection = Rejection(
             resampling.damped(comparisons, settings.operating.fmr), rating.quality
@@ -114,11 +156,12 @@ class Curves:
         curves = rejection.curves(settings.conventions, settings.operating)
         for convention, curve in curves.items():
             keys = self.trial.keys(group, scorer=self.scorer, convention=convention)
-            self.found.points.append(
-                pd.DataFrame(
-                    keys | {"discard": curve.discard, "fnmr": curve.fnmr, "mated": curve.mated}
-                )
+            points = pd.DataFrame(
+                keys | {"discard": curve.discard, "fnmr": curve.fnmr, "mated": curve.mated}
             )
+            if settings.thin_group_curves and curve.steps and group != EVERYONE:
+                points = points.iloc[np.unique(curve.step_at(THOUSANDTHS))]
+            found.points.append(points)
         draws = resampling.bootstrap(
             lambda weights: settings.both_areas(rejection, weights),
             comparisons.person,
@@ -134,51 +177,46 @@ class Curves:
                 continue
             row["auc_n_low"], row["auc_n_high"] = resampling.interval(column, row["auc_n"])
             row["pauc_low"], row["pauc_high"] = resampling.interval(paucs, row["pauc"])
-            self.found.estimates.append(Estimate(row, column))
+            found.estimates.append(Estimate(row, column))
             if group == EVERYONE:
                 drawn = {"resample": np.arange(len(column)), "auc_n": column, "pauc": paucs}
-                self.found.resamples.append(pd.DataFrame({k: row[k] for k in AREA} | drawn))
+                found.resamples.append(pd.DataFrame({k: row[k] for k in AREA} | drawn))
             if curve.steps:  # the bound assumes that the threshold stays put
                 row["auc_n_best"] = best_pauc(fnmr0, limit) / (fnmr0 * limit)
-        return rows
+        return found
 
-    def _gaps(self, groups: list[Group], settings: Settings) -> tuple[np.ndarray, np.ndarray]:
-        """R_B as [groups, areas], and the largest under true and shuffled labels."""
-        trial, quality = self.trial, self.rating.quality
-        values = [settings.auc_n(Rejection(trial.comparisons[g], quality)) for g in groups]
+    def _shuffled_gaps(self, groups: list[Group]) -> np.ndarray:
+        """The largest R_B at an equal start under true and shuffled labels, [labellings, areas]."""
+        trial, settings = self.trial, self.equal_start
         labels = trial.protocol.group_numbers(groups)
         # True and shuffled labels must draw on the same pairs, so the test uses the overall list.
-        pooled = Rejection(within_labels(trial.comparisons[EVERYONE], labels), quality)
-        statistics = resampling.shuffled_gaps(
+        pooled = Rejection(within_labels(trial.comparisons[EVERYONE], labels), self.rating.quality)
+        return resampling.shuffled_gaps(
             lambda weights: settings.auc_n(pooled, weights),
             trial.protocol.person,
             labels,
             settings.shuffles,
             settings.seed,
         )
-        r_b = np.apply_along_axis(bias.relative_bias, 0, np.array(values))
-        return r_b, np.where(np.isfinite(r_b).any(0), statistics, np.nan)
 
-    def _measure_equal_start(self, attribute: str) -> None:
-        """R_B again with every group at the overall FNMR, since a harder start alone raises it."""
-        trial, own = self.trial, self.settings
-        start = trial.comparisons[EVERYONE].rates(trial.threshold)[1]
-        level = OperatingPoint(starting_fnmr=start)
-        reasons = {g: bias.too_few(trial.comparisons[g], level) for g in trial.groups_of(attribute)}
-        groups = [group for group, reason in reasons.items() if not reason]
+    def _add_equal_start(self, found: Measured, figures: dict[Group, GroupFigures]) -> None:
+        """Adds R_B at an equal start, and its test, for the groups of one attribute."""
+        limits = self.settings.limits
+        groups = [group for group, each in figures.items() if not each.no_equal_start]
         rows = {
-            (group, limit): trial.keys(group, scorer=self.scorer)
-            | {"measure": "r_b_equal_start", "limit": limit, "reason": reason}
-            for (group, reason), limit in product(reasons.items(), own.limits)
+            (group, limit): self.trial.keys(group, scorer=self.scorer)
+            | {"measure": "r_b_equal_start", "limit": limit, "reason": each.no_equal_start}
+            for (group, each), limit in product(figures.items(), limits)
         }
-        self.found.fairness += rows.values()
+        found.fairness += rows.values()
         if len(groups) < 2:
-            for key in product(groups, own.limits):
+            for key in product(groups, limits):
                 rows[key]["reason"] = "no second group is defined"
             return
-        settings = Settings(level, ["fixed"], own.limits, 0, own.shuffles, own.seed)
-        r_b, statistics = self._gaps(groups, settings)
-        for area, limit in enumerate(own.limits):
+        values = np.array([figures[group].at_equal_start for group in groups])
+        r_b = np.apply_along_axis(bias.relative_bias, 0, values)
+        statistics = np.where(np.isfinite(r_b).any(0), self._shuffled_gaps(groups), np.nan)
+        for area, limit in enumerate(limits):
             for group, value in zip(groups, r_b[:, area], strict=True):
                 rows[group, limit]["value"] = value
-            self.found.shuffled.append(([rows[g, limit] for g in groups], statistics[:, area]))
+            found.shuffled.append(([rows[g, limit] for g in groups], statistics[:, area]))

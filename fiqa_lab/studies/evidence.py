@@ -12,6 +12,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.pipeline.copies import distinct_images, near_copy_notes
 from fiqa_lab.pipeline.pipeline import Pipeline, Scores
+from fiqa_lab.pipeline.stages import Embedding
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.studies import templates
@@ -19,6 +20,7 @@ from fiqa_lab.studies.protocol import Protocol
 
 EXTERNAL = "external"  # the recogniser behind a table of comparisons
 NO_RECOGNIZER = "none"
+SCALED_AT_ONCE = 1_000  # embeddings
 
 
 @dataclass
@@ -59,6 +61,29 @@ class Rating:
 
 
 @dataclass
+class StoredEmbeddings:
+    """The samples' embeddings at unit length, which ``np.asarray`` reads from their stage.
+
+    They are read anew each time, so a study holds only those of the recogniser it is judging.
+
+    Attributes:
+        pooling: The data set's templates, if those are its samples.
+    """
+
+    stage: Embedding
+    pooling: pd.DataFrame | None
+
+    def __array__(self, dtype: None = None, copy: bool | None = None) -> np.ndarray:
+        embeddings = self.stage.array()
+        if self.pooling is not None:
+            embeddings = templates.pool(embeddings, self.pooling)
+        for start in range(0, len(embeddings), SCALED_AT_ONCE):  # in place, to spare a copy
+            rows = slice(start, start + SCALED_AT_ONCE)
+            embeddings[rows] = unit_length(embeddings[rows])
+        return embeddings
+
+
+@dataclass
 class System:
     """A recogniser on one aligner's crops, with the scorers that are judged by it.
 
@@ -70,7 +95,7 @@ class System:
 
     recognizer: str
     aligner: str
-    unit: np.ndarray | None
+    unit: np.ndarray | StoredEmbeddings | None
     found: np.ndarray
     usable: np.ndarray
     ratings: dict[str, Rating] = field(default_factory=dict)
@@ -119,9 +144,8 @@ class Request:
         pooling, unit = protocol.dataset.templates, None
         found = np.ones(len(protocol.samples), bool)
         if self.embedding:
-            raw = self.embedding.array()
-            unit = unit_length(raw if pooling is None else templates.pool(raw, pooling))
-            found = np.isfinite(unit).all(1)
+            unit = StoredEmbeddings(self.embedding, pooling)
+            found = np.isfinite(np.asarray(unit)).all(1)
             if not found.any():
                 raise self.embedding.detection.nothing_scored()
         elif self.has_images and not (found := self.pipeline.has_face()).any():
@@ -162,7 +186,8 @@ def _count_copies_once(pipeline: Pipeline, protocol: Protocol, system: System) -
     protocol.notes += notes
     if system.unit is not None:
         rows, names = counted & system.found, protocol.samples.images["image"].to_numpy()
-        protocol.notes += near_copy_notes(system.unit[rows], protocol.person[rows], names[rows])
+        unit = np.asarray(system.unit)[rows]
+        protocol.notes += near_copy_notes(unit, protocol.person[rows], names[rows])
 
 
 def scores_table(systems: list[System], protocol: Protocol) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Whom a scorer discards, and what each group's errors become at the common threshold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics import bias
 from fiqa_lab.metrics.resampling import share_interval
 from fiqa_lab.metrics.targets import discard_threshold
+from fiqa_lab.studies.evidence import Rating
 from fiqa_lab.studies.verification import Row, Trial
 
 DISCARDS = np.arange(11) / 20
@@ -29,16 +30,25 @@ def outcomes(trial: Trial, group: Group, kept: np.ndarray) -> dict[str, float]:
     }
 
 
-def fairness_rows(trial: Trial, scorer: str) -> Iterator[Row]:
-    """One quality threshold serves everyone, as in ``score``: it rejects every failure too.
+def kept_at_each_share(rating: Rating, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shares of all images to discard, and marks for the samples kept, [shares, samples].
+
+    One quality threshold serves everyone, as in ``score``: it rejects every failure too.
+    """
+    quality, aims = rating.quality, DISCARDS
+    if rating.calibrated is not None:
+        aims = np.union1d(aims, np.mean(~(quality[counted] >= rating.calibrated)))
+    return aims, np.array([quality >= discard_threshold(quality[counted], share) for share in aims])
+
+
+def fairness_rows(trial: Trial, scorer: str, rates: Mapping[Group, pd.DataFrame]) -> Iterator[Row]:
+    """A scorer's rows of ``fairness.csv``, from each group's ``outcomes`` at each share.
 
     ``discard`` is the share of all images aimed at. Ties or failures can make ``achieved`` differ.
     """
     protocol, rating = trial.protocol, trial.system.ratings[scorer]
-    pool, members, quality, aims = protocol.counted, protocol.groups, rating.quality, DISCARDS
-    if rating.calibrated is not None:
-        aims = np.union1d(aims, np.mean(~(quality[pool] >= rating.calibrated)))
-    kept = np.array([quality >= discard_threshold(quality[pool], share) for share in aims])
+    pool, members, quality = protocol.counted, protocol.groups, rating.quality
+    aims, kept = kept_at_each_share(rating, pool)
     achieved = np.mean(~kept[:, pool], axis=1)
 
     def rows(group: Group, measure: str, **columns: np.ndarray) -> Iterator[Row]:
@@ -47,7 +57,6 @@ def fairness_rows(trial: Trial, scorer: str) -> Iterator[Row]:
             row = trial.keys(group, scorer=scorer) | {"measure": measure}
             yield row | {name: column[index] for name, column in columns.items()}
 
-    rates = {g: pd.DataFrame([outcomes(trial, g, left) for left in kept]) for g in members}
     for group, marks in members.items():
         gone = ~kept[:, marks].T
         low, high = share_interval(gone, protocol.person[marks])

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.core.seeding import generator
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.data.pairs import draw_per_person, sample_pairs
+from fiqa_lab.data.pairs import compared_within, draw_per_person, seeded_pairs
 from fiqa_lab.data.population import EVERYONE, Group, Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs, all_pairs, cosines
@@ -73,7 +72,8 @@ class Protocol(Population):
         else:
             most, self.paired = self.options.pairs.max_per_identity, np.zeros(len(counted), bool)
             self.paired[counted] = draw_per_person(self.person[counted], most, self.options.seed)
-        self.pairs, self.mated_pairs = cache(self._pairs), cache(self._mated_pairs)
+        self.pairs = lru_cache(maxsize=1)(self._pairs)  # a list takes megabytes, so one is held
+        self.mated_pairs = cache(self._mated_pairs)
         self._check_pairs()
 
     @staticmethod
@@ -114,16 +114,14 @@ class Protocol(Population):
         if group == EVERYONE:
             return self.paired
         labels = self.labels[group[0]].to_numpy()
-        if self.samples.gallery is None:
-            return self.paired & (labels == group[1])
-        return self.paired & ((labels == group[1]) | self.samples.gallery & (labels == ""))
+        return self.paired & compared_within(group[1], labels, self.samples.gallery)
 
     def _pairs(self, group: Group) -> pd.DataFrame:
         """The list for a group, fixed before any image can fail, so that all systems share it."""
         members, pairs = self.members(group), self.samples.pairs
         if self.mode == "sampled":
-            wanted, rng = self.options.pairs, generator(self.options.seed, members)
-            return sample_pairs(self.person, members, wanted.mated, wanted.non_mated, rng)
+            wanted, seed = self.options.pairs, self.options.seed
+            return seeded_pairs(self.person, members, wanted.mated, wanted.non_mated, seed)
         assert pairs is not None
         return pairs if group == EVERYONE else pairs[members[pairs["a"]] & members[pairs["b"]]]
 
@@ -136,11 +134,11 @@ class Protocol(Population):
 
     def compare(
         self, unit: np.ndarray | None, usable: np.ndarray, group: Group = EVERYONE
-    ) -> tuple[Comparisons, int]:
-        """A group's comparisons, and how many of its pairs are lost to unusable samples."""
+    ) -> Comparisons:
+        """A group's comparisons, without the pairs that have an unusable sample."""
         if unit is None and self.mode != "official":  # there is no recogniser
             nothing = Pairs(np.zeros(0, int), np.zeros(0, int), np.zeros(0))
-            return Comparisons.listed(nothing, np.zeros(0, bool), self.person), 0
+            return Comparisons.listed(nothing, np.zeros(0, bool), self.person)
         if self.mode == "all":
             assert unit is not None
             members = self.members(group)
@@ -148,14 +146,15 @@ class Protocol(Population):
                 int(n) * (int(n) - 1) // 2 for n in (members.sum(), (members & usable).sum())
             )
             keep = int(np.clip(25 * self.options.erc.fmr * left, 2e6, 2e7))
-            return all_pairs(unit, self.person, members & usable, keep), planned - left
+            found = all_pairs(unit, self.person, members & usable, keep)
+            return replace(found, lost=planned - left)
         listed = self.pairs(group)
         whole = usable[listed["a"]] & usable[listed["b"]]
         pairs = listed if whole.all() else listed[whole]
         a, b = pairs["a"].to_numpy(), pairs["b"].to_numpy()
         similarity = pairs["similarity"].to_numpy() if unit is None else cosines(unit, a, b)
         found = Comparisons.listed(Pairs(a, b, similarity), pairs["mated"].to_numpy(), self.person)
-        return found, len(listed) - len(pairs)
+        return replace(found, lost=len(listed) - len(pairs))
 
     def group_numbers(self, groups: Sequence[Group]) -> np.ndarray:
         """Each sample's place in ``groups``, or -1."""

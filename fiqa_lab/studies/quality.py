@@ -1,26 +1,25 @@
 """The tables that every study has."""
 
-import signal
-import sys
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from functools import partial
 
 import numpy as np
 import pandas as pd
-import torch
 
+from fiqa_lab.data.population import Group
 from fiqa_lab.errors import first_few
 from fiqa_lab.metrics.families import LEVEL, NOT_SHOWN, SHOWN
 from fiqa_lab.pipeline.photos import progress
 from fiqa_lab.settings import Audit
 from fiqa_lab.studies import reasons, remedies
-from fiqa_lab.studies.curves import AREA, Curves, Measured, Settings
+from fiqa_lab.studies.curves import AREA, Curves, GroupFigures, Measured, Settings
 from fiqa_lab.studies.differences import differences
 from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.false_matches import Shift, fmr_rows, fmr_shifts
 from fiqa_lab.studies.gaps import Gaps, gates_of
+from fiqa_lab.studies.pairs import protocol_tables
 from fiqa_lab.studies.protocol import Protocol
-from fiqa_lab.studies.verification import Row, Trial, verification_rows
+from fiqa_lab.studies.verification import Row, Trial, verification_row
+from fiqa_lab.studies.workers import run_jobs
 
 Tables = dict[str, pd.DataFrame]
 
@@ -35,44 +34,50 @@ COLUMNS = {
 }
 PLAUSIBLE_ACCURACY = 0.9
 STEADY_FALSE_MATCHES = 30
+MOST_GROUP_POINTS = 250_000  # rows of erc.csv, which take about 20 MB
+THINNED = (
+    "erc.csv gives each group's fixed curve at every thousandth discarded, as there are too many "
+    "points in all. Every area is from the whole curve."
+)
 
 
-def _measure_scorers(trial: Trial, settings: Settings) -> list[Measured]:
-    """A process per core on Linux, where forked workers share the trial without a copy."""
-    jobs = [Curves(trial, scorer, settings) for scorer in trial.system.ratings]
+def _measure_trial(trial: Trial, settings: Settings) -> tuple[list[Row], list[Measured]]:
+    """The rows of ``verification.csv`` and the scorers' figures, one group's pairs at a time."""
+    scorers = [Curves(trial, scorer, settings) for scorer in trial.system.ratings]
+    figures: dict[Curves, dict[Group, GroupFigures]] = {curves: {} for curves in scorers}
     what = f"Curves of {trial.system.recognizer}, {trial.system.aligner}"
-    turns = progress(range(len(jobs)), what, " scorers", delay=2)
-    workers = min(torch.get_num_threads(), len(jobs))
-    if workers == 1 or sys.platform != "linux":
-        return [jobs[turn].measure() for turn in turns]
-    with ProcessPoolExecutor(workers, get_context("fork"), _inherit, (jobs,)) as pool:
-        results = pool.map(_measure_inherited, range(len(jobs)))
-        return [next(results) for _ in turns]
+    verification = []
+    for group in progress(trial.protocol.groups, what, " groups", delay=2):
+        # This compares the group's pairs, so the workers inherit them.
+        verification.append(verification_row(trial, group))
+        results = run_jobs([partial(curves.measure_group, group) for curves in scorers])
+        for curves, result in zip(scorers, results, strict=True):
+            figures[curves][group] = result
 
-
-_inherited: list[Curves] = []  # filled in workers only
-
-
-def _inherit(jobs: list[Curves]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # on Ctrl-C, leave the talking to the parent
-    _inherited.extend(jobs)
-
-
-def _measure_inherited(job: int) -> Measured:
-    return _inherited[job].measure()
+    measured = []
+    for curves, own in figures.items():
+        curves.add_relative_bias(own)
+        measured += [each.areas for each in own.values()]
+    jobs = [partial(curves.measure_fairness, own) for curves, own in figures.items()]
+    measured += progress(run_jobs(jobs), what, " scorers", delay=2)
+    return verification, measured
 
 
 def measure(systems: list[System], protocol: Protocol, audit: Audit) -> Tables:
     settings, measured = Settings.of(protocol), []
+    if _thins_curves(systems, protocol):
+        settings.thin_group_curves = True
+        protocol.notes.append(THINNED)
     gates = [gates_of(system, protocol) for system in systems]
     verification: list[Row] = []
     shifts: list[Shift] = []
     for system, own in zip(systems, gates, strict=True):
-        trial = Trial.run(system, protocol)  # its pairs can take gigabytes, so none is kept
-        measured += _measure_scorers(trial, settings)
-        verification += verification_rows(trial)
+        trial = Trial.run(system, protocol)
+        rows, figures = _measure_trial(trial, settings)
+        verification += rows
+        measured += figures
         shifts += fmr_shifts(trial, own)
-        del trial
+        del trial  # so that its embeddings and pairs are gone before the next are loaded
     between = differences([e for each in measured for e in each.estimates], audit.auc_margin)
 
     gaps = Gaps(protocol, [gate for own in gates for gate in own], audit.margin)
@@ -102,27 +107,16 @@ def measure(systems: list[System], protocol: Protocol, audit: Audit) -> Tables:
         **tested,
         "reasons": pd.DataFrame(why, columns=reasons.COLUMNS),
         "remedies": pd.DataFrame(cures, columns=remedies.COLUMNS),
-        **_protocol_tables(protocol),
+        **protocol_tables(protocol),
     }
 
 
-def _protocol_tables(protocol: Protocol) -> Tables:
-    """Enough to repeat the study elsewhere: who was paired and, if they were drawn, which pairs."""
-    marks = {"paired": protocol.paired.astype(int), "counted": protocol.counted.astype(int)}
-    own = protocol.labels.rename(columns={name: f"{name} (column)" for name in marks})
-    samples = own.assign(**marks)
-    tables = {"images": samples}
-    if protocol.mode == "sampled":
-        names = samples["image"].array
-        tables["pairs"] = pd.concat(
-            pd.DataFrame(
-                {"attribute": group[0], "group": group[1]}
-                | {side: names.take(protocol.pairs(group)[side].to_numpy()) for side in "ab"}
-                | {"mated": protocol.pairs(group)["mated"].astype(int)}
-            )
-            for group in protocol.groups
-        )
-    return tables
+def _thins_curves(systems: list[System], protocol: Protocol) -> bool:
+    """Whether the groups' step curves, with a point for each image, would swell ``erc.csv``."""
+    if not protocol.has_mates or "fixed" not in protocol.options.erc.convention:
+        return False
+    curves_per_image = len(protocol.attributes) * sum(len(system.ratings) for system in systems)
+    return curves_per_image * np.count_nonzero(protocol.paired) > MOST_GROUP_POINTS
 
 
 def cautions(systems: list[System], tables: Tables) -> list[str]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.population import EVERYONE
+from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics import resampling
 from fiqa_lab.metrics.bias import LEAST_PEOPLE
 from fiqa_lab.metrics.erc import Rejection
@@ -55,21 +55,37 @@ def remedy_rows(
     if not shown:
         return
     trial = Trial.run(system, protocol)
-    for scorer, attribute in shown:
-        rating = system.ratings[scorer]
+    remedies = [Remedy(trial, scorer, attribute, settings) for scorer, attribute in shown]
+    for group in protocol.groups:  # the outer loop, so that a group's pairs are compared once
+        for remedy in remedies:
+            if remedy.attribute == group[0]:
+                remedy.add_group(group)
+    for remedy in remedies:
+        yield from remedy.rows
+
+
+class Remedy:
+    """One scorer's rows for one attribute: its figures before and after equal discards."""
+
+    def __init__(self, trial: Trial, scorer: str, attribute: str, settings: Settings) -> None:
+        self.trial = trial
+        self.attribute = attribute
+        protocol = trial.protocol
+        rating = trial.system.ratings[scorer]
         group = np.where(protocol.counted, protocol.numbers(attribute), -1)
         both = rating.quality, equalised(rating.quality, group, protocol.person, settings.seed)
         share = DISCARDS[-1]
         if rating.calibrated is not None:
             share = float(np.mean(~(rating.quality[protocol.counted] >= rating.calibrated)))
-        keys = trial.keys((attribute, EVERYONE[1]), scorer=scorer) | {"discard": share}
-        yield keys | _area(trial, both, settings)
-        kept = [q >= discard_threshold(q[protocol.counted], share) for q in both]
-        for member in trial.groups_of(attribute):
-            before, after = (outcomes(trial, member, each) for each in kept)
-            for measure in ("discarded", "fnmr", "total_failure"):
-                values = {"measure": measure, "before": before[measure], "after": after[measure]}
-                yield keys | {"group": member[1]} | values
+        self.kept = [q >= discard_threshold(q[protocol.counted], share) for q in both]
+        self.keys = trial.keys((attribute, EVERYONE[1]), scorer=scorer) | {"discard": share}
+        self.rows = [self.keys | _area(trial, both, settings)]
+
+    def add_group(self, group: Group) -> None:
+        before, after = (outcomes(self.trial, group, kept) for kept in self.kept)
+        for measure in ("discarded", "fnmr", "total_failure"):
+            values = {"measure": measure, "before": before[measure], "after": after[measure]}
+            self.rows.append(self.keys | {"group": group[1]} | values)
 
 
 def _area(trial: Trial, both: tuple[np.ndarray, np.ndarray], settings: Settings) -> Row:

@@ -11,6 +11,7 @@ from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.settings import EvalOptions
 from fiqa_lab.studies import quality
 from fiqa_lab.studies.evidence import Combination, System, gather, scores_table
+from fiqa_lab.studies.pairs import PAIR_TABLES
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.published import beside_published
 from fiqa_lab.studies.results import TABLES, Results
@@ -36,11 +37,11 @@ class Study:
 
     @property
     def table_names(self) -> list[str]:
-        return [*TABLES, "pairs"] if self.protocol.mode == "sampled" else list(TABLES)
+        return [*TABLES, *PAIR_TABLES] if self.protocol.mode == "sampled" else list(TABLES)
 
     def infer(self) -> None:
         """All network passes, which under DDP every process shares."""
-        self.pipeline = Pipeline(self.protocol.dataset, self.options)
+        self.pipeline = Pipeline(self.protocol.dataset, self.options, embeddings_on_disk=True)
         self.systems = gather(self.combinations, self.pipeline, self.protocol)
         for rating in (r for system in self.systems for r in system.ratings.values()):
             if self.calibrated and self.calibrated[:2] == (rating.scorer, rating.aligner):

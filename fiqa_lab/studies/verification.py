@@ -1,6 +1,8 @@
 """How well a recogniser does before any image is discarded, overall and for each group."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,29 +20,60 @@ Row = dict[str, Any]
 FARS = ("1e-2", "1e-3", "1e-4", "1e-5")
 
 
+class ComparisonsByGroup(Mapping[Group, Comparisons]):
+    """A system's comparisons within each group, made when they are asked for.
+
+    One group's take megabytes, so only the whole set's and the latest group's are held. Finish
+    with a group before you ask for the next.
+    """
+
+    def __init__(self, protocol: Protocol, unit: np.ndarray | None, usable: np.ndarray) -> None:
+        self._protocol = protocol
+        self._compare = partial(protocol.compare, unit, usable)
+        self._held = {EVERYONE: self._compare(EVERYONE)}
+
+    def __getitem__(self, group: Group) -> Comparisons:
+        if group not in self._protocol.groups:
+            raise KeyError(group)
+        if group not in self._held:
+            self._held = {EVERYONE: self._held[EVERYONE]}
+            self._held[group] = self._compare(group)
+        return self._held[group]
+
+    def __iter__(self) -> Iterator[Group]:
+        return iter(self._protocol.groups)
+
+    def __len__(self) -> int:
+        return len(self._protocol.groups)
+
+
 @dataclass
 class Trial:
-    """A system's comparisons within each group, and the threshold that all groups share."""
+    """A system's comparisons within each group, and the threshold that all groups share.
+
+    Attributes:
+        unit: The system's embeddings, which are in memory for as long as the trial is.
+    """
 
     system: System
     protocol: Protocol
     operating: OperatingPoint
-    comparisons: dict[Group, Comparisons]
-    lost_pairs: dict[Group, int]
+    comparisons: Mapping[Group, Comparisons]
+    unit: np.ndarray | None
     threshold: float
 
     @classmethod
     def run(cls, system: System, protocol: Protocol) -> "Trial":
-        comparisons, lost, operating = {}, {}, protocol.operating
-        for group in protocol.groups:
-            comparisons[group], lost[group] = protocol.compare(system.unit, system.usable, group)
+        unit = None if system.unit is None else np.asarray(system.unit)
+        comparisons = ComparisonsByGroup(protocol, unit, system.usable)
+        operating = protocol.operating
         threshold = operating.threshold(comparisons[EVERYONE])
         if protocol.has_mates and (not len(comparisons[EVERYONE].mated) or np.isnan(threshold)):
             raise UserError(
                 f"With aligner={system.aligner}, {np.sum(~system.usable):,} of "
                 f"{len(system.usable):,} images failed, which leaves too few pairs for a threshold."
             )
-        return cls(system, protocol, operating, comparisons, lost, threshold)
+        return cls(system, protocol, operating, comparisons, unit, threshold)
 
     def keys(self, group: Group, **more: Any) -> Row:
         return self.system.keys | more | {"attribute": group[0], "group": group[1]}
@@ -49,41 +82,40 @@ class Trial:
         return [group for group in self.comparisons if group != EVERYONE and group[0] == attribute]
 
 
-def verification_rows(trial: Trial) -> list[Row]:
-    system, protocol, rows = trial.system, trial.protocol, []
+def verification_row(trial: Trial, group: Group) -> Row:
+    """A group's row of ``verification.csv``: its sizes, and its errors at the common threshold."""
+    protocol = trial.protocol
+    comparisons = trial.comparisons[group]
+    members = protocol.groups[group]
     by_fmr = trial.operating.starting_fnmr is None
-    for group, comparisons in trial.comparisons.items():
-        members, gallery = protocol.groups[group], protocol.samples.gallery
-        fmr, fnmr = comparisons.rates(trial.threshold)
-        row = trial.keys(group) | {
-            "images": members.sum(),
-            "people": len(np.unique(protocol.person[members])),
-            "failed": np.sum(members & ~system.found),
-            "failed_pairs": trial.lost_pairs[group],
-            "mated": len(comparisons.mated),
-            "non_mated": comparisons.non_mated,
-            "threshold": trial.threshold,
-            "target_fmr": trial.operating.fmr if by_fmr else np.nan,
-            "fmr": fmr,
-            "false_matches": np.round(fmr * comparisons.non_mated),
-            "fnmr": fnmr,
-            "errors": np.round(fnmr * len(comparisons.mated)),
-            "accuracy": np.nan,
-        }
-        if group == EVERYONE:
-            row |= _accuracies(trial)
-        row |= {f"tar_at_{far}": measure.true_accept_rate(comparisons, float(far)) for far in FARS}
-        if gallery is not None and system.unit is not None:
-            row["rank1"] = measure.rank_one(
-                system.unit, protocol.person, gallery, members & ~gallery
-            )
-        rows.append(row)
-    return rows
+    fmr, fnmr = comparisons.rates(trial.threshold)
+    row = trial.keys(group) | {
+        "images": members.sum(),
+        "people": len(np.unique(protocol.person[members])),
+        "failed": np.sum(members & ~trial.system.found),
+        "failed_pairs": comparisons.lost,
+        "mated": len(comparisons.mated),
+        "non_mated": comparisons.non_mated,
+        "threshold": trial.threshold,
+        "target_fmr": trial.operating.fmr if by_fmr else np.nan,
+        "fmr": fmr,
+        "false_matches": np.round(fmr * comparisons.non_mated),
+        "fnmr": fnmr,
+        "errors": np.round(fnmr * len(comparisons.mated)),
+        "accuracy": np.nan,
+    }
+    if group == EVERYONE:
+        row |= _accuracies(trial)
+    row |= {f"tar_at_{far}": measure.true_accept_rate(comparisons, float(far)) for far in FARS}
+    gallery = protocol.samples.gallery
+    if gallery is not None and trial.unit is not None:
+        row["rank1"] = measure.rank_one(trial.unit, protocol.person, gallery, members & ~gallery)
+    return row
 
 
 def _accuracies(trial: Trial) -> Row:
     """On the set's folds. Where it has several protocols, ``accuracy`` is the first one's."""
-    pairs, unit = trial.protocol.samples.pairs, trial.system.unit
+    pairs, unit = trial.protocol.samples.pairs, trial.unit
     if pairs is None or unit is None or "fold" not in pairs:
         return {}
 
