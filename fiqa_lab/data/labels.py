@@ -14,6 +14,8 @@ from fiqa_lab.data.tables import read_table
 from fiqa_lab.errors import UserError, first_few, naming, unknown
 
 KEYS = ("image", "identity")
+#: A subset is lopsided where a kind of pair has under this much of its share of the whole list.
+LEAST_KEPT_SHARE = 0.75
 
 
 def label(dataset: Dataset, attributes: str | None) -> Dataset:
@@ -94,16 +96,54 @@ def split(dataset: Dataset, name: str) -> Dataset:
     return dataset.select(keep.to_numpy())
 
 
-def subset(dataset: Dataset, most: int, per_person: int, seed: int) -> Dataset:
-    """A seeded choice of people, those with pairs first, up to ``most`` images."""
+def subset(
+    dataset: Dataset, most: int, per_person: int, seed: int, pairing: str | None = "auto"
+) -> Dataset:
+    """A seeded choice of up to ``most`` images, by people, those with pairs first.
+
+    A tenth of the people keep a tenth of a list's mated pairs, but a hundredth of its non-mated
+    ones. So where the set's own list is all that a study compares, and a choice of people would
+    leave it lopsided, pairs are chosen instead.
+
+    Args:
+        pairing: The name of the study's ``pairs``, or ``None`` where no list is compared, as in
+            a training. Without identities, every study uses the set's own list.
+    """
+    chosen = dataset.select(_some_people(dataset, most, per_person, seed))
+    uses_list = pairing == "official" or (pairing is not None and not dataset.has_identities)
+    if uses_list and dataset.templates is None and _lost_a_kind(dataset.pairs, chosen.pairs):
+        chosen = dataset.select(_some_pairs(dataset, most, seed))
+    note = f"A seeded subset: {len(chosen):,} of {len(dataset):,} images."
+    return replace(chosen, notes=[*dataset.notes, note])
+
+
+def _some_people(dataset: Dataset, most: int, per_person: int, seed: int) -> np.ndarray:
+    """Marks ``most`` images, one person after another."""
     people = dataset.people()
     usable = draw_per_person(people, per_person, seed)
     sizes = np.bincount(people[usable])
     turn = np.random.default_rng(seed).random(len(sizes)) + (sizes < 2)
     order = np.flatnonzero(usable)[np.argsort(turn[people[usable]], kind="stable")]
-    chosen = dataset.select(np.isin(np.arange(len(dataset)), order[:most]))
-    note = f"A seeded subset: {len(chosen):,} of {len(dataset):,} images."
-    return replace(chosen, notes=[*dataset.notes, note])
+    return np.isin(np.arange(len(dataset)), order[:most])
+
+
+def _lost_a_kind(whole: pd.DataFrame | None, part: pd.DataFrame | None) -> bool:
+    """Whether mated or non-mated pairs are a much smaller share of a list's part than of all."""
+    if whole is None or part is None or whole.empty:
+        return False
+    before = whole["mated"].value_counts(normalize=True)
+    after = part["mated"].value_counts(normalize=True).reindex(before.index, fill_value=0)
+    return bool((after < LEAST_KEPT_SHARE * before).any())
+
+
+def _some_pairs(dataset: Dataset, most: int, seed: int) -> np.ndarray:
+    """Marks ``most`` images, one listed pair after another, from each fold and kind in turn."""
+    assert dataset.pairs is not None
+    pairs = dataset.pairs.sample(frac=1, random_state=np.random.default_rng(seed))
+    strata = [column for column in ("protocol", "fold", "mated") if column in pairs]
+    turn = pairs.groupby(strata).cumcount().to_numpy()
+    ends = pairs[["a", "b"]].to_numpy()[np.argsort(turn, kind="stable")]
+    return np.isin(np.arange(len(dataset)), pd.unique(ends.ravel())[:most])
 
 
 def degraded(dataset: Dataset, degradation: Degradation) -> Dataset:

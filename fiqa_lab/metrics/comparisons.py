@@ -86,6 +86,13 @@ class Comparisons:
     def non_mated_weights(self, weights: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return 1 + self.damping * (weights.take(a) * weights.take(b) - 1)
 
+    def counts(self, kept: np.ndarray | None = None) -> tuple[int, int]:
+        """The numbers of non-mated and of mated pairs, among all images or the ``kept`` ones."""
+        if kept is None:
+            return self.non_mated, len(self.mated)
+        mated = np.count_nonzero(kept[self.mated.a] & kept[self.mated.b])
+        return int(self.non_mated_from(kept.view("i1"), 2)[1]), int(mated)
+
     def rates(self, threshold: float, kept: np.ndarray | None = None) -> tuple[float, float]:
         """FMR and FNMR, accepting above ``threshold``, over pairs of ``kept`` images."""
         if np.isnan(threshold):

@@ -40,19 +40,22 @@ class Errors:
         wrong: Marks the false non-matches.
         close: Marks the pairs within one standard error of the match threshold.
         spoilt: How many pairs one bad image is in, typically.
+        known: False if the match threshold is undefined, and with it every rate.
     """
 
     person: np.ndarray
     wrong: np.ndarray
     close: np.ndarray
     spoilt: float
+    known: bool = True
 
     @classmethod
     def of(cls, comparisons: Comparisons, threshold: float, doubt: float = 0) -> "Errors":
         mated, margin = comparisons.mated, comparisons.mated.similarity - np.float64(threshold)
         pairs_of = np.bincount(np.r_[mated.a, mated.b])
         spoilt = float(pairs_of @ pairs_of) / max(1, int(pairs_of.sum()))
-        return cls(comparisons.person[mated.a], margin <= 0, np.abs(margin) < doubt, max(1, spoilt))
+        person, known = comparisons.person[mated.a], not np.isnan(threshold)
+        return cls(person, margin <= 0, np.abs(margin) < doubt, max(1, spoilt), known)
 
     def moments(self, kept: np.ndarray, people: int) -> np.ndarray:
         """What ``rate`` needs of each person's ``kept`` pairs, [6, people]. They add up."""
@@ -68,7 +71,7 @@ class Errors:
         The count of errors is taken as gamma-distributed, with the variance that people show. As
         in Fay and Feuer's interval, the upper bound allows for one more cluster than was seen.
         """
-        n, e, ee, en, nn, close = sums
+        n, e, ee, en, nn, close = sums if self.known else np.full_like(sums, np.nan)
         with np.errstate(all="ignore"):
             fnmr = e / n
             variance = np.maximum(ee - 2 * fnmr * en + fnmr**2 * nn, e * (1 - fnmr))

@@ -13,6 +13,7 @@ from torchmetrics.utilities import dim_zero_cat
 from fiqa_lab.metrics import bias
 from fiqa_lab.metrics.comparisons import Comparisons, all_pairs, unit_length
 from fiqa_lab.metrics.erc import Curve, Rejection
+from fiqa_lab.metrics.support import supported_rates
 from fiqa_lab.metrics.verification import OperatingPoint, fold_accuracy
 
 
@@ -72,7 +73,8 @@ class FNMRAtFMR(_Gathering):
 
     def measure(self, *arrays: Any) -> Any:
         comparisons = self.compare(*arrays)
-        return comparisons.rates(self.operating.threshold(comparisons))[1]
+        threshold = self.operating.threshold(comparisons)
+        return supported_rates(comparisons, threshold, self.operating)[1]
 
 
 class NormalizedAUC(FNMRAtFMR):
@@ -120,8 +122,13 @@ class SQFR(_Gathering):
     fields, higher_is_better = ("quality", "group"), True
 
     def ranks(self, quality: np.ndarray, group: np.ndarray) -> list[np.ndarray]:
+        """The percentile ranks of each group that is not too small.
+
+        A study asks for so many people. Only images are known here, so they are counted.
+        """
         ranks = 100 * rankdata(quality) / len(quality)
-        return [ranks[group == g] for g in np.unique(group)]
+        labels, sizes = np.unique(group, return_counts=True)
+        return [ranks[group == label] for label in labels[sizes >= bias.LEAST_PEOPLE]]
 
     def measure(self, *arrays: Any) -> float:
         return bias.sqfr([ranks.mean() for ranks in self.ranks(*arrays)])

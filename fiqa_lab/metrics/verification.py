@@ -9,6 +9,17 @@ from fiqa_lab.metrics.comparisons import BLOCK, Comparisons, Pairs
 
 ROUNDING = 1e-7  # so that 0.29 x 100 counts as 29
 RUN = 64  # pairs that _first_excess adds up at once
+#: The least share of each fold that each kind of pair must be, for an accuracy.
+LEAST_SHARE_OF_FOLD = 0.2
+
+
+def pairs_to_resolve(fmr: float) -> int:
+    """The fewest non-mated pairs that can set a threshold for this FMR, or measure one near it.
+
+    A threshold at the highest of n similarities has, on average, an FMR of 1 / (n + 1) on new
+    pairs. With fewer pairs than this, that is twice the target or more.
+    """
+    return int(np.ceil(1 / (2 * fmr) - ROUNDING))
 
 
 @dataclass(frozen=True)
@@ -61,6 +72,9 @@ def strict_thresholds(
 ) -> np.ndarray:
     """The lowest thresholds whose FMR stays within the target, as pairs leave step by step.
 
+    A threshold is undefined where too few pairs remain to resolve the target. A resample is exempt:
+    it only shows how far a threshold that is defined could move.
+
     Args:
         totals: The number of non-mated pairs that remain at each step.
         last_step: Gives the last step, from 0, at which each pair remains.
@@ -82,6 +96,8 @@ def strict_thresholds(
         found[reached] = top.similarity[index[reached]]
         if (reached == (totals > 0)).all():
             break
+    if weights is None:
+        found[totals < pairs_to_resolve(fmr)] = np.nan
     return found
 
 
@@ -108,12 +124,26 @@ def true_accept_rate(comparisons: Comparisons, far: float) -> float:
     return 1 - comparisons.rates(OperatingPoint(far).threshold(comparisons))[1]
 
 
+def folds_are_balanced(mated: np.ndarray, fold: np.ndarray) -> bool:
+    """Whether there are several folds, each with a fair share of both kinds of pairs.
+
+    On a lopsided list, giving every pair the same answer would have a high accuracy.
+    """
+    _, number, sizes = np.unique(fold, return_inverse=True, return_counts=True)
+    mates = np.bincount(number, mated)
+    rarer = np.minimum(mates, sizes - mates)
+    return len(sizes) > 1 and bool(np.all(rarer / sizes >= LEAST_SHARE_OF_FOLD))
+
+
 def fold_accuracy(similarity: np.ndarray, mated: np.ndarray, fold: np.ndarray) -> float:
-    """LFW's protocol: each fold at the threshold that is best on the others. NaN is a rejection."""
+    """LFW's protocol: each fold at the threshold that is best on the others. NaN is a rejection.
+
+    It is undefined unless ``folds_are_balanced``.
+    """
+    if not folds_are_balanced(mated, fold):
+        return np.nan
     similarity = np.where(np.isnan(similarity), -9, similarity)  # below any cosine
     folds, accuracies = np.unique(fold), []
-    if len(folds) < 2:
-        return np.nan
     for held_out in (fold == k for k in folds):
         values, rank = np.unique(similarity[~held_out], return_inverse=True)
         gain = np.bincount(rank, np.where(mated[~held_out], -1, 1)).cumsum()
@@ -126,10 +156,14 @@ def fold_accuracy(similarity: np.ndarray, mated: np.ndarray, fold: np.ndarray) -
 def rank_one(
     unit: np.ndarray, person: np.ndarray, gallery: np.ndarray, probes: np.ndarray
 ) -> float:
-    """The share of probes whose nearest gallery image is theirs. A failed probe is a miss."""
+    """The share of probes whose nearest gallery image is theirs. A failed probe is a miss.
+
+    Probes of people who are not in the gallery are left out. A gallery needs two people, since
+    with one no probe could miss.
+    """
+    rows, hits = np.flatnonzero(probes & np.isin(person, person[gallery])), 0
     gallery = gallery & np.isfinite(unit).all(1)
-    rows, hits = np.flatnonzero(probes), 0
-    if not (len(rows) and gallery.any()):
+    if not len(rows) or len(np.unique(person[gallery])) < 2:
         return np.nan
     for part in np.array_split(rows, 1 + len(rows) * gallery.sum() // BLOCK):
         similarity = unit[part] @ unit[gallery].T

@@ -16,12 +16,14 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.bias import LEAST_PEOPLE
 from fiqa_lab.metrics.families import Claims
 from fiqa_lab.metrics.resampling import bootstrap, mean_interval
+from fiqa_lab.metrics.support import LEAST_IMAGES
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.settings import Alignment, EvalOptions
 from fiqa_lab.studies import quality
 from fiqa_lab.studies.evidence import Combination, Rating, System
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.study import Study
+from fiqa_lab.studies.undefined import why_undefined
 from fiqa_lab.studies.verification import Row
 
 CROP = "_crop"
@@ -77,7 +79,8 @@ class AlignmentStudy(Study):
 
     def cautions(self, tables: quality.Tables) -> list[str]:
         """That recognition suffers on the crops is what the study shows, and no cause for doubt."""
-        return quality.cautions([s for s in self.systems if not s.aligner.endswith(CROP)], tables)
+        aligned = [system for system in self.systems if not system.aligner.endswith(CROP)]
+        return [*why_undefined(self.protocol, tables), *quality.cautions(aligned, tables)]
 
 
 @dataclass
@@ -169,7 +172,9 @@ def _rank_steadiness(
     setting = [(row["recognizer"], row["detector"]) for row in rows]
     pairs = [(i, j) for i, j in combinations(range(len(rows)), 2) if setting[i] == setting[j]]
     p_values = {}
-    if pairs and person.max() + 1 >= LEAST_PEOPLE:
+    people = [len(np.unique(person[np.isfinite(scores[0])])) for _, scores in ranked]
+    pairs = [(i, j) for i, j in pairs if min(people[i], people[j]) >= LEAST_PEOPLE]
+    if pairs:
         (a, b), values = np.transpose(pairs), np.array([row["spearman"] for row in rows])
         with warnings.catch_warnings(action="ignore"):  # a resample may leave no spread
             draws = bootstrap(correlations, person, options.erc.resamples, options.seed)
@@ -196,7 +201,7 @@ def _paired(
     (low,), (high,) = mean_interval(
         difference[:, None], person, options.erc.resamples, options.seed
     )
-    varied = np.ptp(aligned) > 0 and np.ptp(cropped) > 0
+    varied = len(aligned) >= LEAST_IMAGES and np.ptp(aligned) > 0 and np.ptp(cropped) > 0
     passes, passes_cropped = aligned >= threshold, cropped >= threshold
     return {
         "mean_aligned": aligned.mean(),
@@ -209,7 +214,7 @@ def _paired(
         "threshold": threshold,
         "newly_rejected": np.sum(passes & ~passes_cropped),
         "newly_accepted": np.sum(~passes & passes_cropped),
-        "flipped": np.mean(passes != passes_cropped),
+        "flipped": np.mean(passes != passes_cropped) if len(aligned) >= LEAST_IMAGES else np.nan,
     }
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.data.population import EVERYONE, Group
-from fiqa_lab.metrics import bias, resampling
+from fiqa_lab.metrics import bias, resampling, support
 from fiqa_lab.metrics.erc import Rejection, best_pauc
 from fiqa_lab.metrics.families import NOT_SHOWN
 from fiqa_lab.metrics.verification import OperatingPoint
@@ -91,8 +91,8 @@ class Curves:
         self.trial, self.scorer, self.settings = trial, scorer, settings
         self.rating = trial.system.ratings[scorer]
         # A harder start alone raises R_B, so groups are also compared at the overall FNMR.
-        start = trial.comparisons[EVERYONE].rates(trial.threshold)[1]
-        level = OperatingPoint(starting_fnmr=start)
+        self.start = trial.rates(EVERYONE)[1]
+        level = OperatingPoint(starting_fnmr=self.start)
         self.equal_start = replace(settings, operating=level, conventions=["fixed"])
 
     def measure_group(self, group: Group) -> GroupFigures:
@@ -100,7 +100,10 @@ class Curves:
         comparisons = self.trial.comparisons[group]
         _, kept = kept_at_each_share(self.rating, self.trial.protocol.counted)
         rates = pd.DataFrame([outcomes(self.trial, group, left) for left in kept])
-        reason = bias.too_few(comparisons, self.equal_start.operating)
+        if len(comparisons.mated) and np.isnan(self.start):
+            reason = "there is no overall FNMR to start from"
+        else:
+            reason = bias.too_few(comparisons, self.equal_start.operating)
         at_equal_start = []
         if group != EVERYONE and not reason:
             at_equal_start = self.equal_start.auc_n(Rejection(comparisons, self.rating.quality))
@@ -130,15 +133,18 @@ class Curves:
         rating = self.rating
         threshold = settings.operating.threshold(comparisons)
         errors = np.count_nonzero(comparisons.mated.similarity <= np.float64(threshold))
-        fnmr0 = comparisons.rates(threshold)[1]
+        fnmr0 = support.supported_rates(comparisons, threshold, settings.operating)[1]
         reason = bias.too_few(comparisons, settings.operating)
-        defined = not reason or (group == EVERYONE and errors > 0)
+        defined = not reason or (
+            group == EVERYONE and support.supports_area(comparisons, threshold)
+        )
         if not np.isfinite(rating.quality[comparisons.members]).any() and defined:
             defined, reason = False, "no image has a score"
         rows: list[Row] = [
             self.trial.keys(group, scorer=self.scorer, convention=convention)
             | {"limit": limit, **rating.origin, "threshold": threshold}
-            | {"mated": len(comparisons.mated), "errors": errors, "fnmr0": fnmr0}
+            | {"mated": len(comparisons.mated), "errors": np.nan if np.isnan(threshold) else errors}
+            | {"fnmr0": fnmr0}
             | dict.fromkeys(("pauc", "auc_n", "auc_n_low", "auc_n_high", "auc_n_best"), np.nan)
             | {"r_b": np.nan, "p_value": np.nan, "reason": reason}
             | dict.fromkeys(("gain_low", "gain_high", "gain_p_value"), np.nan)
@@ -168,12 +174,14 @@ class Curves:
             settings.resamples,
             settings.seed,
         ).reshape(-1, len(rows), 2)
+        if not bias.supports_interval(comparisons, threshold):
+            draws[:] = np.nan
         for row, (column, paucs) in zip(rows, draws.transpose(1, 2, 0), strict=True):
             curve, limit = curves[row["convention"]], row["limit"]
             row |= {"pauc": curve.pauc(limit), "auc_n": curve.auc_n(limit)}
             if np.isnan(row["auc_n"]):
                 unfit = settings.operating.starting_fnmr is not None
-                row["reason"] = "refitting needs an FMR" if unfit else "no pairs left at this limit"
+                row["reason"] = "refitting needs an FMR" if unfit else "too few pairs at this limit"
                 continue
             row["auc_n_low"], row["auc_n_high"] = resampling.interval(column, row["auc_n"])
             row["pauc_low"], row["pauc_high"] = resampling.interval(paucs, row["pauc"])

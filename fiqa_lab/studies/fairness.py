@@ -9,6 +9,7 @@ from scipy.stats import rankdata
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics import bias
 from fiqa_lab.metrics.resampling import share_interval
+from fiqa_lab.metrics.support import LEAST_PAIRS
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.studies.evidence import Rating
 from fiqa_lab.studies.verification import Row, Trial
@@ -18,15 +19,16 @@ DISCARDS = np.arange(11) / 20
 
 def outcomes(trial: Trial, group: Group, kept: np.ndarray) -> dict[str, float]:
     """A mated pair fails in total if one of its images is discarded, or it is falsely rejected."""
-    comparisons = trial.comparisons[group]
-    mated, (fmr, fnmr) = comparisons.mated, comparisons.rates(trial.threshold, kept)
+    mated = trial.comparisons[group].mated
+    fmr, fnmr = trial.rates(group, kept)
     passed = kept[mated.a] & kept[mated.b] & (mated.similarity > np.float64(trial.threshold))
     planned = trial.protocol.mated_pairs(group)  # with those that the recogniser could not use
+    supported = planned >= LEAST_PAIRS and not np.isnan(trial.threshold)
     return {
         "discarded": float(np.mean(~kept[trial.protocol.groups[group]])),
         "fmr": fmr,
         "fnmr": fnmr,
-        "total_failure": 1 - passed.sum() / planned if planned else np.nan,
+        "total_failure": 1 - passed.sum() / planned if supported else np.nan,
     }
 
 

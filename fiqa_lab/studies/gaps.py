@@ -106,7 +106,8 @@ class Gaps:
                 rates.interval(critical.reshape(observed.shape)),
             )
             with np.errstate(all="ignore"):
-                columns = {"ratio": rates.own / rates.others, "ratio_low": low, "ratio_high": high}
+                ratio = np.where(tested, rates.own / rates.others, np.nan)
+            columns = {"ratio": ratio, "ratio_low": low, "ratio_high": high}
             columns = {key: np.where(np.isfinite(x), x, np.nan) for key, x in columns.items()}
             columns |= {"rate": rates.own, "rate_others": rates.others, "p_value": p}
             columns["verdict"] = verdicts(p, low, high, (1 / self.margin, self.margin))

@@ -97,9 +97,10 @@ def measure(systems: list[System], protocol: Protocol, audit: Audit) -> Tables:
     points = [curve for each in measured for curve in each.points]
     drawn = [table for each in measured for table in each.resamples]
     counts = dict.fromkeys(("errors", "false_matches"), "Int64")
+    summary = [row for each in measured for row in each.summary]
     return {
         "verification": pd.DataFrame(verification).astype(counts),
-        "summary": pd.DataFrame([row for each in measured for row in each.summary]),
+        "summary": pd.DataFrame(summary).astype({"errors": "Int64"}),
         "erc": pd.concat(points) if points else pd.DataFrame(columns=COLUMNS["erc"]),
         "resamples": pd.concat(drawn) if drawn else pd.DataFrame(columns=COLUMNS["resamples"]),
         "differences": between,

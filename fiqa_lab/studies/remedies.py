@@ -11,10 +11,11 @@ import pandas as pd
 
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics import resampling
-from fiqa_lab.metrics.bias import LEAST_PEOPLE
+from fiqa_lab.metrics.bias import LEAST_PEOPLE, supports_interval
 from fiqa_lab.metrics.erc import Rejection
 from fiqa_lab.metrics.families import SHOWN
 from fiqa_lab.metrics.quantiles import QuantileRepair
+from fiqa_lab.metrics.support import supports_area
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.studies.curves import Settings
 from fiqa_lab.studies.evidence import System
@@ -91,7 +92,7 @@ class Remedy:
 def _area(trial: Trial, both: tuple[np.ndarray, np.ndarray], settings: Settings) -> Row:
     """AUC_N for the first convention and limit, with the paired interval of its change."""
     comparisons = trial.comparisons[EVERYONE]
-    if not len(comparisons.mated):
+    if not supports_area(comparisons, trial.threshold):
         return {"measure": "auc_n"}
     damped = resampling.damped(comparisons, settings.operating.fmr)
     rejections, (convention, limit) = [Rejection(damped, q) for q in both], settings.areas[0]
@@ -102,6 +103,8 @@ def _area(trial: Trial, both: tuple[np.ndarray, np.ndarray], settings: Settings)
 
     before, after = areas(None)
     draws = resampling.bootstrap(areas, damped.person, settings.resamples, settings.seed)
+    if not supports_interval(comparisons, trial.threshold):
+        draws[:] = np.nan
     low, high = resampling.interval(np.diff(draws.reshape(-1, 2))[:, 0], after - before)
     values = {"before": before, "after": after, "change_low": low, "change_high": high}
     return {"measure": "auc_n"} | values

@@ -15,6 +15,7 @@ from fiqa_lab.studies.pairs import PAIR_TABLES
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.published import beside_published
 from fiqa_lab.studies.results import TABLES, Results
+from fiqa_lab.studies.undefined import why_undefined
 
 
 class Study:
@@ -51,7 +52,7 @@ class Study:
         return quality.measure(self.systems, self.protocol, self.options.audit)
 
     def cautions(self, tables: quality.Tables) -> list[str]:
-        return quality.cautions(self.systems, tables)
+        return [*why_undefined(self.protocol, tables), *quality.cautions(self.systems, tables)]
 
     def results(self, title: str, whole_set: str | None, about: dict[str, Any]) -> Results:
         """``whole_set`` names the data set if it is as a paper would have used it."""

@@ -12,6 +12,7 @@ from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics import verification as measure
 from fiqa_lab.metrics.comparisons import Comparisons, cosines
+from fiqa_lab.metrics.support import LEAST_PAIRS, supported_rates
 from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.protocol import Protocol
@@ -53,6 +54,7 @@ class Trial:
 
     Attributes:
         unit: The system's embeddings, which are in memory for as long as the trial is.
+        threshold: NaN where too few non-mated pairs resolve the FMR, or nobody has two images.
     """
 
     system: System
@@ -67,13 +69,20 @@ class Trial:
         unit = None if system.unit is None else np.asarray(system.unit)
         comparisons = ComparisonsByGroup(protocol, unit, system.usable)
         operating = protocol.operating
-        threshold = operating.threshold(comparisons[EVERYONE])
-        if protocol.has_mates and (not len(comparisons[EVERYONE].mated) or np.isnan(threshold)):
+        everyone = comparisons[EVERYONE]
+        threshold = operating.threshold(everyone)
+        unresolved = 0 < everyone.non_mated < measure.pairs_to_resolve(operating.fmr)
+        unusable = not len(everyone.mated) or (np.isnan(threshold) and not unresolved)
+        if protocol.has_mates and unusable:
             raise UserError(
                 f"With aligner={system.aligner}, {np.sum(~system.usable):,} of "
                 f"{len(system.usable):,} images failed, which leaves too few pairs for a threshold."
             )
         return cls(system, protocol, operating, comparisons, unit, threshold)
+
+    def rates(self, group: Group, kept: np.ndarray | None = None) -> tuple[float, float]:
+        """A group's FMR and FNMR at the common threshold, where it has enough pairs for them."""
+        return supported_rates(self.comparisons[group], self.threshold, self.operating, kept)
 
     def keys(self, group: Group, **more: Any) -> Row:
         return self.system.keys | more | {"attribute": group[0], "group": group[1]}
@@ -88,7 +97,9 @@ def verification_row(trial: Trial, group: Group) -> Row:
     comparisons = trial.comparisons[group]
     members = protocol.groups[group]
     by_fmr = trial.operating.starting_fnmr is None
-    fmr, fnmr = comparisons.rates(trial.threshold)
+    fmr, fnmr = trial.rates(group)
+    # A count is a fact about these pairs, even where they are too few for a rate.
+    false_matches, errors = np.multiply(comparisons.rates(trial.threshold), comparisons.counts())
     row = trial.keys(group) | {
         "images": members.sum(),
         "people": len(np.unique(protocol.person[members])),
@@ -99,14 +110,16 @@ def verification_row(trial: Trial, group: Group) -> Row:
         "threshold": trial.threshold,
         "target_fmr": trial.operating.fmr if by_fmr else np.nan,
         "fmr": fmr,
-        "false_matches": np.round(fmr * comparisons.non_mated),
+        "false_matches": np.round(false_matches),
         "fnmr": fnmr,
-        "errors": np.round(fnmr * len(comparisons.mated)),
+        "errors": np.round(errors),
         "accuracy": np.nan,
     }
     if group == EVERYONE:
         row |= _accuracies(trial)
-    row |= {f"tar_at_{far}": measure.true_accept_rate(comparisons, float(far)) for far in FARS}
+    for far in FARS:
+        rate = measure.true_accept_rate(comparisons, float(far))
+        row[f"tar_at_{far}"] = rate if len(comparisons.mated) >= LEAST_PAIRS else np.nan
     gallery = protocol.samples.gallery
     if gallery is not None and trial.unit is not None:
         row["rank1"] = measure.rank_one(trial.unit, protocol.person, gallery, members & ~gallery)
