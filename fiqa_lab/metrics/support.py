@@ -6,7 +6,8 @@ from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.verification import OperatingPoint, pairs_to_resolve
 
 LEAST_PAIRS = 10  # for an error rate
-#: For a rank correlation or a spread. Four images agree perfectly by chance one time in 24.
+#: For a figure on the ranks or the spread of scores.
+#: Four images agree perfectly by chance one time in 24.
 LEAST_IMAGES = 5
 #: People with a false non-match, for an AUC_N. With fewer it tells only how they were ranked.
 LEAST_PEOPLE_FOR_AREA = 3

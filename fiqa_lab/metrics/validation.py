@@ -13,7 +13,7 @@ from torchmetrics.utilities import dim_zero_cat
 from fiqa_lab.metrics import bias
 from fiqa_lab.metrics.comparisons import Comparisons, all_pairs, unit_length
 from fiqa_lab.metrics.erc import Curve, Rejection
-from fiqa_lab.metrics.support import supported_rates
+from fiqa_lab.metrics.support import LEAST_IMAGES, supported_rates
 from fiqa_lab.metrics.verification import OperatingPoint, fold_accuracy
 
 
@@ -122,13 +122,10 @@ class SQFR(_Gathering):
     fields, higher_is_better = ("quality", "group"), True
 
     def ranks(self, quality: np.ndarray, group: np.ndarray) -> list[np.ndarray]:
-        """The percentile ranks of each group that is not too small.
-
-        A study asks for so many people. Only images are known here, so they are counted.
-        """
+        """The percentile ranks of each group that has at least ``LEAST_IMAGES``."""
         ranks = 100 * rankdata(quality) / len(quality)
         labels, sizes = np.unique(group, return_counts=True)
-        return [ranks[group == label] for label in labels[sizes >= bias.LEAST_PEOPLE]]
+        return [ranks[group == label] for label in labels[sizes >= LEAST_IMAGES]]
 
     def measure(self, *arrays: Any) -> float:
         return bias.sqfr([ranks.mean() for ranks in self.ranks(*arrays)])

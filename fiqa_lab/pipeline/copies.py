@@ -82,4 +82,4 @@ def _nearest_earlier(unit: np.ndarray) -> Iterator[tuple[int, int]]:
         block = unit[start : start + step] @ unit[: start + step].T
         block[:, start:] = np.tril(block[:, start:], -1)
         for later in np.flatnonzero(block.max(1) > NEAR):
-            yield block[later].argmax(), start + later
+            yield int(block[later].argmax()), start + int(later)

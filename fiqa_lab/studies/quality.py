@@ -117,7 +117,7 @@ def _thins_curves(systems: list[System], protocol: Protocol) -> bool:
     if not protocol.has_mates or "fixed" not in protocol.options.erc.convention:
         return False
     curves_per_image = len(protocol.attributes) * sum(len(system.ratings) for system in systems)
-    return curves_per_image * np.count_nonzero(protocol.paired) > MOST_GROUP_POINTS
+    return curves_per_image * int(protocol.paired.sum()) > MOST_GROUP_POINTS
 
 
 def cautions(systems: list[System], tables: Tables) -> list[str]:
