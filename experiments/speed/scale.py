@@ -61,7 +61,7 @@ def peak_megabytes(process):
 
 
 def whole_study(recognizers):
-    """The cost of `eval` on 50 groups, from an empty cache to MLflow, as a row of the table."""
+    """The memory and the results' size of `eval` on 50 groups, from an empty cache to MLflow."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         words = simulated.study_on_disk(folder, STUDY_IMAGES, recognizers)
@@ -71,13 +71,10 @@ def whole_study(recognizers):
             "FIQA_LAB_CONF": f"{folder}/conf",
             "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db",
         }
-        start = time.perf_counter()
         peak = peak_megabytes(subprocess.Popen([*command, "out=out"], cwd=folder, env=environment))
-        seconds = time.perf_counter() - start
         size = sum(path.stat().st_size for path in (folder / "out").rglob("*") if path.is_file())
     return {
         "Recognisers": recognizers,
-        "Seconds": round(seconds),
         "Peak MB": f"{peak:,.0f}",
         "Results, MB": round(size / 2**20),
     }

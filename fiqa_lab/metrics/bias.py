@@ -38,7 +38,7 @@ def too_few(comparisons: Comparisons, operating: OperatingPoint) -> str:
 def supports_interval(comparisons: Comparisons, threshold: float) -> bool:
     """Whether enough people have an error for resamples to show how an AUC_N varies.
 
-    With fewer, 95% intervals on simulated people covered the truth 78% to 88% of the time.
+    With fewer, the resamples repeat the same few errors, and the intervals are too narrow.
     """
     return people_with_an_error(comparisons, threshold) >= LEAST_PEOPLE
 
