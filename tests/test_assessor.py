@@ -152,7 +152,7 @@ def test_a_calibration_brings_its_scorer_weights_and_settings(people, run, refus
     assert "scorer.serfiq.passes was 9" in refused(
         *words, "scorer.serfiq.passes=10", "out=other.csv"
     )
-    assert "another scorer.seed" in refused(*words, "seed=4", "out=other.csv")
+    assert "scorer.serfiq.seed was" in refused(*words, "seed=4", "out=other.csv")
 
     stored = json.loads(Path("moved/a=b.json").read_text())
     stored["scorer"] |= {"_target_": "os.system", "class": "os.system"}

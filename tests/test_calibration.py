@@ -132,3 +132,16 @@ def test_a_scorer_that_runs_backwards_or_does_harm_is_refused(run, refused):
     # Right on the whole, but its lowest scores go to the best images.
     words = write(pairs, person, np.where(quality > np.quantile(quality, 0.95), -9, quality))
     assert "would raise the FNMR" in refused("calibrate", *words, "target.discard=0.05")
+
+
+def test_no_error_rate_is_given_or_promised_from_too_few_pairs(run, refused):
+    rows = [f"{2 * n},{2 * n + 1},1,{0.5 + n / 999}\n{2 * n},x,0,0.1\n" for n in range(400)]
+    Path("pairs.csv").write_text("a,b,mated,similarity\n" + "".join(rows))
+    pd.DataFrame({"image": [*range(800), "x"], "q": range(801)}).to_csv("q.csv", index=False)
+    Path("sites.csv").write_text("image,site\n798,few\n799,few\n")
+    words = "calibrate", "dataset=comparisons", "dataset.path=pairs.csv", "scorer.file.path=q.csv"
+    assert "this sample has 400" in " ".join(refused(*words, "target.fnmr=0.1").split())
+    printed = run(*words, "target.discard=0.1")
+    assert "match threshold is undefined" in printed and "FNMR" not in printed
+    words += "dataset.attributes=sites.csv", "groups=[site]", "erc.fmr=0.01", "overwrite=true"
+    assert "fewer than 10 mated pairs" in run(*words, "target.discard=0.1")

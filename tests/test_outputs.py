@@ -35,10 +35,12 @@ def put(*names):
 def study():
     """The words of a study without images, whose inputs have the names of a study's tables."""
     Path("in").mkdir()
-    Path("in/pairs.csv").write_text("a,b,mated,similarity\nx,y,1,.9\nx,z,0,.4\nz,w,1,.3\n")
-    Path("in/scores.csv").write_text("image,theirs\nx,1\ny,2\nz,0\nw,3\n")
+    rows = [f"x{n},y{n},1,{n / 20}\nx{n},y{(n + 1) % 20},0,{n / 50}\n" for n in range(20)]
+    Path("in/pairs.csv").write_text("a,b,mated,similarity\n" + "".join(rows))
+    scores = [f"x{n},{n}\ny{n},{n}\n" for n in range(20)]
+    Path("in/scores.csv").write_text("image,theirs\n" + "".join(scores))
     data = "dataset=comparisons", "dataset.path=in/pairs.csv", "scorer.file.path=in/scores.csv"
-    return "eval", *data, "erc.resamples=0", "overwrite=true"
+    return "eval", *data, "erc.fmr=0.1", "erc.resamples=0", "overwrite=true"
 
 
 @pytest.fixture

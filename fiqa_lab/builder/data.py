@@ -65,7 +65,8 @@ def _read(cfg: DictConfig, settings: config.Entry, where: str) -> Dataset:
         )
         raise
     if most and most < len(dataset):
-        dataset = labels.subset(dataset, most, cfg.pairs.max_per_identity, cfg.seed)
+        pairing = None if "model" in cfg else cfg.pairs.name  # a training compares no list
+        dataset = labels.subset(dataset, most, cfg.pairs.max_per_identity, cfg.seed, pairing)
     return dataset
 
 

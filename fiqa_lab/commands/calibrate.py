@@ -11,7 +11,7 @@ from fiqa_lab.builder.data import dataset_name, input_files
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.core.calibration import NO_ALIGNER, Calibration, reference_set
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.data.population import Population
+from fiqa_lab.data.population import EVERYONE, Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import calibration as calibration_format
 from fiqa_lab.pipeline.copies import distinct_images
@@ -23,6 +23,7 @@ from fiqa_lab.store.outputs import file_output
 from fiqa_lab.studies.calibration import Calibrator, shared_calibration
 from fiqa_lab.studies.evidence import Rating, gather, ratings_of
 from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.undefined import no_threshold
 from fiqa_lab.studies.verification import Trial
 
 Rated = tuple[dict[str, Rating], Population, Trial | None]
@@ -93,7 +94,14 @@ def run(cfg: DictConfig) -> None:
 def _with_errors(dataset: Dataset, builder: Builder, options: CalibrateOptions) -> Rated:
     protocol = Protocol(dataset, options, whole_set=True)
     (system,) = gather(builder.combinations(dataset), Pipeline(dataset, options), protocol)
-    return system.ratings, protocol, Trial.run(system, protocol)
+    trial = Trial.run(system, protocol)
+    if not np.isnan(trial.threshold):
+        return system.ratings, protocol, trial
+    why = no_threshold(trial.comparisons[EVERYONE].non_mated, trial.operating.fmr)
+    if options.target.fnmr is not None:
+        raise UserError(why)
+    protocol.notes.append(why)
+    return system.ratings, protocol, None
 
 
 def _without_errors(dataset: Dataset, builder: Builder, options: CalibrateOptions) -> Rated:

@@ -20,6 +20,7 @@ from fiqa_lab.builder.training_record import describe_training, holds_model, rea
 from fiqa_lab.data.groups import LEAST_SHARED_PEOPLE
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.formats.training import LABELS_FORMAT, TrainingRun
+from fiqa_lab.metrics.bias import LEAST_PEOPLE
 from fiqa_lab.mlflow_model import log_model
 from fiqa_lab.models import examples, training
 from fiqa_lab.models.method import Method
@@ -172,7 +173,13 @@ def _save_labels(labels: pd.DataFrame, name: str, origin: dict[str, Any], folder
 def _conclude(method: Method, model: Model, saved: dict[str, Any], path: Path) -> None:
     figures = saved["held_out"]
     for name, value in figures.items():
-        print(f"Held-out people, {name}: {value:.3f}")
+        print(f"Held-out people, {name}: {'undefined' if np.isnan(value) else f'{value:.3f}'}")
+    people = saved["provenance"]["validation_people"]
+    if figures and people < LEAST_PEOPLE:
+        say(
+            f"Only {people} people were held out. That can choose an epoch, but is too few to "
+            "quote: measure the model on more with 'eval'."
+        )
     if figures and (seen := training.held_out_but_seen(method, model)):
         say(
             f"Its teacher, recogniser or starting weights were trained on {seen:,} of those "

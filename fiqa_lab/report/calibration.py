@@ -3,6 +3,7 @@
 import pandas as pd
 
 from fiqa_lab.core.calibration import Calibration
+from fiqa_lab.metrics.support import LEAST_PAIRS
 from fiqa_lab.report import tables
 from fiqa_lab.report.terminal import say
 from fiqa_lab.report.wording import with_intervals
@@ -42,6 +43,8 @@ def describe(calibration: Calibration) -> None:
         when.title(): with_intervals(rows, f"fnmr_{when}", ".2%") for when in ("before", "after")
     }
     _print({"Group": columns["Group"]} | errors)
+    if rows[["fnmr_before", "fnmr_after"]].isna().any(axis=None):
+        say(f"An FNMR over fewer than {LEAST_PAIRS} mated pairs is undefined.")
 
 
 def _print(columns: dict[str, object]) -> None:

@@ -271,7 +271,7 @@ def _unequal_help(system: SystemResults) -> Iterator[str]:
 def _alignment(results: Results) -> Iterator[str]:
     overall = where(results.tables["alignment"], attribute="all").dropna(subset="shift_sd")
     if overall.empty:
-        yield "No image has a score in every variant."
+        yield "Too few images have a score in every variant, or their scores do not vary."
         return
     rows = where(overall, recognizer=overall["recognizer"].iloc[0])
     rows = rows[rows["steadiest"].fillna("") != ""]

@@ -21,6 +21,7 @@ from fiqa_lab.store.ownership import written
 from fiqa_lab.store.paths import without_paths
 from fiqa_lab.store.tracking import Run, RunName, metric_name
 from fiqa_lab.studies.gaps import CALIBRATION
+from fiqa_lab.studies.pairs import MARKS_WITH_DRAWS
 from fiqa_lab.studies.results import Results, where
 from fiqa_lab.studies.sharing import AGGREGATES, for_sharing, title_for_sharing, without_local_paths
 
@@ -106,7 +107,7 @@ def _log_files(results: Results, folder: Path, parent: Run) -> None:
     with TemporaryDirectory() as scratch:
         copy, tables = Path(scratch), results.tables
         if parent.takes_rows and "images" in tables:
-            used = ["image", "identity", *tables["verification"]["attribute"], "paired", "counted"]
+            used = ["image", "identity", *tables["verification"]["attribute"], *MARKS_WITH_DRAWS]
             tables = tables | {"images": tables["images"].filter(dict.fromkeys(used))}
         else:
             tables = {name: table for name, table in tables.items() if name in AGGREGATES}

@@ -143,6 +143,8 @@ def compare(
                 )
                 if (attribute, group) == EVERYONE and _sees_the_crop(rating) and both.any():
                     ranked.append((rows[-1], np.where(both, [aligned, cropped], np.nan)))
+    for row in rows:
+        row |= {"steadiest": "", "p_value": np.nan}
     _rank_steadiness(ranked, person, options)
     return pd.DataFrame(rows)
 

@@ -152,11 +152,10 @@ class Calibrator:
         comparisons, row = self.trial.comparisons[group], {}
         errors, mated = Errors.of(comparisons, self.trial.threshold), comparisons.mated
         for when, images in (("before", comparisons.members), ("after", kept)):
-            row[f"fmr_{when}"], row[f"fnmr_{when}"] = comparisons.rates(
-                self.trial.threshold, images
-            )
+            fmr, fnmr = self.trial.rates(group, images)
+            row |= {f"fmr_{when}": fmr, f"fnmr_{when}": fnmr}
             sums = errors.moments(images[mated.a] & images[mated.b], len(self.fold)).sum(1)
-            _, low, high = errors.rate(sums, 0.975)
+            low, high = (np.nan, np.nan) if np.isnan(fnmr) else errors.rate(sums, 0.975)[1:]
             row |= {f"fnmr_{when}_low": float(low), f"fnmr_{when}_high": float(high)}
         return row
 
