@@ -149,7 +149,8 @@ class Calibrator:
     def _errors(self, group: Group, kept: np.ndarray) -> Row:
         if not self.trial:
             return {}
-        comparisons, row = self.trial.comparisons[group], {}
+        comparisons = self.trial.comparisons[group]
+        row: Row = {}
         errors, mated = Errors.of(comparisons, self.trial.threshold), comparisons.mated
         for when, images in (("before", comparisons.members), ("after", kept)):
             fmr, fnmr = self.trial.rates(group, images)
