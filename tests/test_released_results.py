@@ -121,7 +121,11 @@ def test_a_further_seed_joins_the_stored_ones(run):
 
 
 def test_a_stored_job_that_the_grid_drops_is_left_out(run):
+    shutil.copytree("studies/train_seed_1", "studies/of_another_command")
+    Path("studies/of_another_command/.grid.json").unlink(missing_ok=True)
     run(*STUDIES, "train_seed=[0]")
+    assert "no longer lists them: studies/train_seed_1." in run("compare", "input=studies")
+    shutil.rmtree("studies/of_another_command")
     assert table(run).at["student", "seeds"] == 1
 
 

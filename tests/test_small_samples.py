@@ -159,6 +159,16 @@ def test_one_non_mated_pair_sets_no_threshold(run):
     assert_no_nan_is_shown(printed)
 
 
+def test_a_case_worked_by_hand_keeps_its_figures(run):
+    """Five pairs of each kind do resolve an FMR of 0.2. Images are named by their quality."""
+    mated = [(10, 70, 0.2), (20, 80, 0.55), (40, 90, 0.45), (41, 60, 0.58), (50, 100, 0.9)]
+    others = [(10, 80, 0.6), (20, 70, 0.5), (60, 90, 0.3), (70, 100, 0.1), (80, 90, 0.05)]
+    run("eval", *table_of_comparisons(mated, others), "erc.fmr=0.2", "erc.limits=[0.4]")
+    row, rates = (pd.read_csv(f"o/{name}.csv").iloc[0] for name in ("summary", "verification"))
+    assert list(row[["fnmr0", "pauc", "auc_n"]]) == pytest.approx([0.4, 0.13, 0.8125])
+    assert list(rates[["fmr", "fnmr"]]) == [0.2, 0.4] and np.isnan(row["auc_n_low"])
+
+
 def test_a_small_group_has_counts_but_no_rates(run):
     mated = [(2 * n, 2 * n + 1, n / 100) for n in range(100)]
     others = [(a, b, (a + b) / 1000) for a in range(0, 200, 2) for b in range(a + 3, 200, 10)]
@@ -183,8 +193,8 @@ def test_a_small_group_has_counts_but_no_rates(run):
     assert_no_nan_is_shown(printed)
 
 
-@pytest.mark.parametrize("people, estimate, interval", [(2, 0, 0), (5, 1, 0), (12, 1, 1)])
-def test_many_errors_of_few_people_prove_nothing(people, estimate, interval, run):
+@pytest.mark.parametrize("people, interval", [(2, False), (5, False), (12, True)])
+def test_many_errors_of_few_people_prove_nothing(people, interval, run):
     """Some people's worst image fails against all their 12 others."""
     mated = [
         (person, 100 + 12 * person + other, 0.0 if person < people else 0.9)
@@ -194,10 +204,10 @@ def test_many_errors_of_few_people_prove_nothing(people, estimate, interval, run
     others = [(a, b, 0.5 - a * b / 1e5) for a in range(80) for b in range(a)]
     printed = run("eval", *table_of_comparisons(mated, others), "erc.fmr=0.01")
     row = pd.read_csv("o/summary.csv").iloc[0]
-    assert row["errors"] == 12 * people and pd.notna(row["auc_n"]) == estimate
+    assert row["errors"] == 12 * people and pd.notna(row["auc_n"])
     assert list(row[["auc_n_low", "pauc_low", "gain_p_value"]].notna()) == [interval] * 3
     assert ("does best" in printed) == interval
-    assert ("its interval and tests need 10" in one_line(printed)) != interval
+    assert ("no interval and no test unless 10" in one_line(printed)) != interval
     assert_no_nan_is_shown(printed)
 
 

@@ -11,7 +11,7 @@ def _weights(group: str, entry: config.Entry) -> str:
     entry = config.load(group, entry["detector"]) if "detector" in entry else entry
     if "weights" not in entry:
         return "ready"
-    source = Source(**entry.get("source", {}))
+    source = Source(**config.weights_source(entry))
     if source.find():
         return "ready"
     if source.url:
@@ -28,6 +28,6 @@ def run(words: list[str]) -> None:
         for name in config.choices(group):
             entry = config.load(group, name)
             state = "" if group in ("dataset", "model") else f"{_weights(group, entry):16}"
-            kind = f"{entry.get('kind', ''):12}" if group == "scorer" else ""
+            kind = f"{entry.get('kind', '')!s:12}" if group == "scorer" else ""
             print(f"  {name:21}{state}{kind}{entry.get('about', '')}")
     print("\n'fetch': there is no direct link; using the name tells you where to get the file.")

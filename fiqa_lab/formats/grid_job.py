@@ -15,7 +15,7 @@ MARK = ".grid.json"
 
 @dataclass
 class Mark:
-    """Which grid ran the study, and whether that grid still lists it."""
+    """Which grid ran the study, or ``""`` if that is unknown, and whether it still lists it."""
 
     grid: str
     listed: bool = True

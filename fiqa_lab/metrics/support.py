@@ -5,12 +5,10 @@ import numpy as np
 from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.verification import OperatingPoint, pairs_to_resolve
 
-LEAST_PAIRS = 10  # for an error rate
+LEAST_PAIRS = 10  # for an error rate of a group, or of what is left after discarding
 #: For a figure on the ranks or the spread of scores.
 #: Four images agree perfectly by chance one time in 24.
 LEAST_IMAGES = 5
-#: People with a false non-match, for an AUC_N. With fewer it tells only how they were ranked.
-LEAST_PEOPLE_FOR_AREA = 3
 
 
 def least_non_mated(operating: OperatingPoint) -> int:
@@ -41,7 +39,14 @@ def people_with_an_error(comparisons: Comparisons, threshold: float) -> int:
     return len(np.unique(comparisons.person[comparisons.mated.a[wrong]]))
 
 
-def supports_area(comparisons: Comparisons, threshold: float) -> bool:
-    """Whether there is enough for an estimate of the whole set's AUC_N, however rough."""
-    enough_people = people_with_an_error(comparisons, threshold) >= LEAST_PEOPLE_FOR_AREA
-    return enough_people and len(comparisons.mated) >= LEAST_PAIRS
+def whole_set_rates(
+    comparisons: Comparisons, threshold: float, operating: OperatingPoint
+) -> tuple[float, float]:
+    """FMR and FNMR of the pairs that set the threshold, which is undefined if they are too few.
+
+    A starting FNMR sets it by the mated pairs alone, so the FMR then needs pairs of its own.
+    """
+    fmr, fnmr = comparisons.rates(threshold)
+    if operating.starting_fnmr is not None and comparisons.non_mated < LEAST_PAIRS:
+        return np.nan, fnmr
+    return fmr, fnmr

@@ -13,7 +13,7 @@ from torchmetrics.utilities import dim_zero_cat
 from fiqa_lab.metrics import bias
 from fiqa_lab.metrics.comparisons import Comparisons, all_pairs, unit_length
 from fiqa_lab.metrics.erc import Curve, Rejection
-from fiqa_lab.metrics.support import LEAST_IMAGES, supported_rates
+from fiqa_lab.metrics.support import LEAST_IMAGES
 from fiqa_lab.metrics.verification import OperatingPoint, fold_accuracy
 
 
@@ -73,8 +73,7 @@ class FNMRAtFMR(_Gathering):
 
     def measure(self, *arrays: Any) -> Any:
         comparisons = self.compare(*arrays)
-        threshold = self.operating.threshold(comparisons)
-        return supported_rates(comparisons, threshold, self.operating)[1]
+        return comparisons.rates(self.operating.threshold(comparisons))[1]
 
 
 class NormalizedAUC(FNMRAtFMR):

@@ -1,6 +1,7 @@
 """Finds the studies below a folder, and keeps track of which of them a grid still lists."""
 
 import os
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -32,14 +33,22 @@ def mark_jobs(root: Path, jobs: Collection[Path], name: str | None = None) -> No
     """
     finished = [job for job in jobs if (job / MANIFEST).exists()]
     earlier = [mark.grid for mark in map(grid_job.load, finished) if mark]
+    is_file = name is not None
     name = name or next(filter(None, earlier), None) or digest(sorted(map(str, jobs)))
     listed = {os.path.realpath(job) for job in jobs}
     for folder in study_folders(root):
         mark = grid_job.load(folder)
-        if mark and mark.grid in (name, *earlier) and os.path.realpath(folder) not in listed:
+        if not mark or mark.grid not in (name, *earlier) or os.path.realpath(folder) in listed:
+            continue
+        # Where the mark names no grid, another command may have run it, unless it is a seed.
+        if mark.grid or is_file or _without_seeds(folder) in map(_without_seeds, listed):
             Mark(name, listed=False).save(folder)
     for job in finished:
         Mark(name).save(job)
+
+
+def _without_seeds(folder: str | Path) -> str:
+    return re.sub(r"seed_\d+", "seed", os.path.realpath(folder))
 
 
 def is_listed(folder: Path) -> bool:

@@ -133,11 +133,10 @@ class Curves:
         rating = self.rating
         threshold = settings.operating.threshold(comparisons)
         errors = np.count_nonzero(comparisons.mated.similarity <= np.float64(threshold))
-        fnmr0 = support.supported_rates(comparisons, threshold, settings.operating)[1]
+        rates = support.whole_set_rates if group == EVERYONE else support.supported_rates
+        fnmr0 = rates(comparisons, threshold, settings.operating)[1]
         reason = bias.too_few(comparisons, settings.operating)
-        defined = not reason or (
-            group == EVERYONE and support.supports_area(comparisons, threshold)
-        )
+        defined = not reason or (group == EVERYONE and errors > 0)
         if not np.isfinite(rating.quality[comparisons.members]).any() and defined:
             defined, reason = False, "no image has a score"
         rows: list[Row] = [

@@ -15,7 +15,6 @@ from fiqa_lab.metrics.bias import LEAST_PEOPLE, supports_interval
 from fiqa_lab.metrics.erc import Rejection
 from fiqa_lab.metrics.families import SHOWN
 from fiqa_lab.metrics.quantiles import QuantileRepair
-from fiqa_lab.metrics.support import supports_area
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.studies.curves import Settings
 from fiqa_lab.studies.evidence import System
@@ -92,7 +91,7 @@ class Remedy:
 def _area(trial: Trial, both: tuple[np.ndarray, np.ndarray], settings: Settings) -> Row:
     """AUC_N for the first convention and limit, with the paired interval of its change."""
     comparisons = trial.comparisons[EVERYONE]
-    if not supports_area(comparisons, trial.threshold):
+    if not len(comparisons.mated) or np.isnan(trial.threshold):
         return {"measure": "auc_n"}
     damped = resampling.damped(comparisons, settings.operating.fmr)
     rejections, (convention, limit) = [Rejection(damped, q) for q in both], settings.areas[0]

@@ -74,10 +74,10 @@ def _error_rates(protocol: Protocol, tables: Tables) -> Iterator[str]:
 def _areas(protocol: Protocol, summary: pd.DataFrame) -> Iterator[str]:
     overall = where(summary, attribute="all").dropna(subset="threshold")
     lacks_interval = overall["auc_n_low"].isna() & bool(protocol.options.erc.resamples)
-    if (overall["auc_n"].isna() | lacks_interval)[overall["reason"].str.startswith("only")].any():
+    if (overall["auc_n"].notna() & lacks_interval).any():
         yield (
-            f"An AUC_N needs {support.LEAST_PEOPLE_FOR_AREA} people with a false rejection, and "
-            f"its interval and tests need {LEAST_PEOPLE}. With fewer they are undefined."
+            f"An AUC_N has no interval and no test unless {LEAST_PEOPLE} people have a false "
+            "rejection. It then describes these pairs, and says little of any others."
         )
 
 

@@ -12,7 +12,7 @@ from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics import verification as measure
 from fiqa_lab.metrics.comparisons import Comparisons, cosines
-from fiqa_lab.metrics.support import LEAST_PAIRS, supported_rates
+from fiqa_lab.metrics.support import LEAST_PAIRS, supported_rates, whole_set_rates
 from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.protocol import Protocol
@@ -82,6 +82,8 @@ class Trial:
 
     def rates(self, group: Group, kept: np.ndarray | None = None) -> tuple[float, float]:
         """A group's FMR and FNMR at the common threshold, where it has enough pairs for them."""
+        if group == EVERYONE and (kept is None or kept[self.comparisons[group].members].all()):
+            return whole_set_rates(self.comparisons[group], self.threshold, self.operating)
         return supported_rates(self.comparisons[group], self.threshold, self.operating, kept)
 
     def keys(self, group: Group, **more: Any) -> Row:
