@@ -42,9 +42,9 @@ def prepared(words: Sequence[str]) -> list[str]:
             stored.scorer = replace(stored.scorer, name=now)
             if typed.get("scorer") == name:
                 words, typed["scorer"] = [w for w in words if not w.startswith("scorer=")], now
-        keys = {key.lstrip("+") for key in typed}
-        restored = _of_calibration(stored, path, typed)
-        implied += [w for w in restored if not (w[0] == "+" and w[2:].partition("=")[0] in keys)]
+        # A setting that the user typed stands, and the calibration then checks it.
+        own = tuple(f"++{key.lstrip('+')}=" for key in typed)
+        implied += [w for w in _of_calibration(stored, path, typed) if not w.startswith(own)]
     if typed.get("model") in config.own_models():
         implied.append(f"model.name={typed['model']}")
     if typed.get("dataset", "").startswith("[") and len(_names(typed["dataset"])) > 1:
@@ -171,7 +171,7 @@ def _of_calibration(stored: "Calibration", path: Path, typed: dict[str, str]) ->
         detector = config.load("aligner", aligner.name).get("detector", aligner.name)
         chosen += [aligner, replace(aligner.reads, name=detector)]
     for part in chosen:
-        # The user's own seed stands, and the calibration then checks it.
+        # The user's own `seed` reaches each part through its YAML.
         yield from _settings_of(part.without("seed") if "seed" in typed else part)
         for setting, file in stored.files.items():
             is_its = setting.startswith(f"{part.kind}.{part.name}.")
@@ -182,10 +182,10 @@ def _of_calibration(stored: "Calibration", path: Path, typed: dict[str, str]) ->
 def _settings_of(part: Fingerprint) -> Iterator[str]:
     """The overrides that give a part the settings of this fingerprint."""
     entry = config.load(part.kind, part.name)
-    unset = {"box": None, "square": False} if part.kind == "aligner" else {}
+    unset = {"square": False} if part.kind == "aligner" else {}
     for key, value in part.settings.items():
         text = json.dumps(value, ensure_ascii=False)
         # A file must not bring in interpolations or classes.
         is_safe = "{" not in text and key.isidentifier() and key != "_target_"
-        if is_safe and (key, value) not in (unset | entry).items():
+        if is_safe and value != (unset | entry).get(key):
             yield f"++{part.kind}.{part.name}.{key}={text}"

@@ -76,8 +76,8 @@ class Recipe:
 
     Attributes:
         record: Of the training, without its seeds, and with the data as it was before a seed drew
-            from it. Checkpoints of format 1 have none.
-        summary: A hash of the settings, which every format has.
+            from it. ``None`` if the checkpoint does not hold one.
+        summary: A hash of the settings, which is always known.
         data: The hash of the data, if it is known.
     """
 
