@@ -158,6 +158,9 @@ def test_a_calibration_brings_its_scorer_weights_and_settings(people, run, refus
     stored["scorer"] |= {"_target_": "os.system", "class": "os.system"}
     Path("moved/a=b.json").write_text(json.dumps(stored))
     assert Assessor.load("moved/a=b.json").assess(people / "p0/0.png").status == "ok"
+    stored["scorer"]["settings"]["_target_"] = "os.system"
+    Path("moved/a=b.json").write_text(json.dumps(stored))
+    assert "_target_ was os.system, and is now not set" in refused(*words, "out=other.csv")
 
 
 def test_score_keeps_its_networks_until_their_file_changes(portraits, monkeypatch):

@@ -178,8 +178,11 @@ def test_a_killed_run_knows_another_labeller(refused, killed):
 @pytest.mark.parametrize("local", [True, False])
 def test_a_server_gets_no_figure_of_one_held_out_person(local, run, mlflow, monkeypatch):
     monkeypatch.setattr("fiqa_lab.store.tracking.Tracker._is_local", lambda *_: local)
-    run(*TRAIN, "groups=[identity]", "out=m")
-    assert ("val/identity/sqfr" in mlflow.runs()[0].data.metrics) == local
+    Path("own.csv").write_text("identity,desk\n" + "".join(f"p{n},d{n}\n" for n in range(10)))
+    for path in list(Path("patterns").glob("*/*.png")):  # so that each desk has enough images
+        Image.open(path).rotate(90).save(path.with_stem(f"turned{path.stem}"))
+    run(*TRAIN, "dataset.attributes=own.csv", "groups=[desk]", "out=m")
+    assert ("val/desk/sqfr" in mlflow.runs()[0].data.metrics) == local
 
 
 # Calibrations

@@ -85,7 +85,8 @@ class Fingerprint:
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Fingerprint":
         reads = content["reads"] and cls.from_json(content["reads"])
-        return cls(**{**content, "reads": reads})
+        own = {key: content[key] for key in ("kind", "name", "settings", "files", "partial")}
+        return cls(**own, reads=reads)
 
 
 def _about_file(key: str, prefix: str) -> tuple[str, str]:
