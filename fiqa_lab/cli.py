@@ -1,8 +1,6 @@
 """The command line. Arguments are checked before anything heavy is imported."""
 
-import ctypes
 import os
-import platform
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +9,7 @@ from importlib.util import find_spec
 
 from fiqa_lab.chatter import silence_dependencies
 from fiqa_lab.errors import UserError, redacted, unknown
+from fiqa_lab.memory import keep_freed_memory
 
 #: Commands that take Hydra overrides, and those that take plain words.
 CONFIGURED = {
@@ -59,11 +58,7 @@ def plain_errors() -> Iterator[None]:
 def settle_process() -> None:
     """Keeps dependencies' chatter off the terminal, and freed memory at hand."""
     silence_dependencies()
-    if platform.libc_ver()[0] == "glibc":
-        # By default each large tensor is mapped and zeroed afresh, which costs a fifth of a pass.
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+    keep_freed_memory()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

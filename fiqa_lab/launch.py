@@ -22,6 +22,7 @@ from fiqa_lab import RECORD, config, grid, machines
 from fiqa_lab.checks import check
 from fiqa_lab.cli import plain_errors, settle_process
 from fiqa_lab.errors import Problems, UserError, redacted
+from fiqa_lab.memory import release_freed_memory
 from fiqa_lab.overrides import TEXT, prepared
 from fiqa_lab.store.files import packaged
 from fiqa_lab.store.study_folders import mark_jobs
@@ -138,7 +139,11 @@ def _run(command: str, cfg: DictConfig) -> bool:
     settle_process()
     if "trainer" in cfg:
         machines.settle(cfg.trainer)
-    return import_module(f"fiqa_lab.commands.{command}").run(cfg) is not False
+    ran = import_module(f"fiqa_lab.commands.{command}").run(cfg) is not False
+    if command == "eval":
+        # A grid's next job would start on top of it, and so would PyTorch's own exit.
+        release_freed_memory()
+    return ran
 
 
 def _composed(job: grid.Job) -> DictConfig:
