@@ -96,6 +96,23 @@ def test_a_fingerprint_has_defaults_and_no_path(parts):
     assert ours.name == "serfiq" and "fiqa_lab" not in json.dumps(ours.to_json())
 
 
+def test_a_setting_called_code_is_not_taken_for_the_plug_ins_code(parts):
+    Path("signed.py").write_text(SETTINGS_PLUG_IN.replace("about", "code"))
+    head = "# @package scorer.signed\nabout: x\n_target_: signed.Signed\naligner: null\n"
+    Path("my_conf/scorer/signed.yaml").write_text(head + "kind: 1\nrange: 1\nsource: 1\ncode: a")
+
+    def fingerprint(code):
+        builder = parts("scorer=signed", f"scorer.signed.code={code}")
+        return builder.scorer("signed", None).fingerprint
+
+    changed = fingerprint("a").differences(fingerprint("b"))
+    assert [each.what for each in changed] == ["scorer.signed.code"]
+    before = fingerprint("factor.txt")
+    Path("factor.txt").write_text("30")
+    (changed,) = before.differences(fingerprint("factor.txt"))
+    assert changed.what == "the file of scorer.signed.code (setting)"
+
+
 def test_where_refuses_an_unknown_column():
     with pytest.raises(KeyError):
         where(pd.DataFrame({"scorer": ["a"]}), scorre="a")

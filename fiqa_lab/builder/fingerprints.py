@@ -60,17 +60,20 @@ def fingerprint_of(
     """
     settings = {**defaults, **given}
     hashes = dict(files)
+    if "weights" in files:  # the hash stands for the path
+        settings.pop("weights", None)
     for key, value in given.items():
         if key in packaged and value == packaged[key]:
             if key in WIRING:
                 del settings[key]
-        elif key not in hashes and key not in resolved:
+        elif key in settings and key not in resolved:
             named = list(config.named_files(value))
             if named:
-                hashes[key] = " ".join(map(sha256, named))
-    for key in hashes.keys() & settings.keys():
-        if isinstance(settings[key], str | None):  # the hash stands for the path
-            del settings[key]
+                # A plug-in's setting may have the name of one of our own hashes, such as `code`.
+                hash_key = f"{key} (setting)" if key in files else key
+                hashes[hash_key] = " ".join(map(sha256, named))
+                if isinstance(value, str):
+                    del settings[key]
     return Fingerprint(kind, name, plain(settings | dict(resolved)), hashes, reads)
 
 
