@@ -40,17 +40,20 @@ def found_in(*paths):
     return {word for word in PERSONAL if word in everything}
 
 
-def test_a_server_with_a_plain_folder_gets_only_what_is_asked_for(named, run, tmp_path, _database):
-    (store := tmp_path / "server").mkdir()
-    shutil.copy(_database, store / "server.db")
+def server_in(store, database, *options):
+    """An MLflow server that keeps its runs in the new folder ``store``."""
+    store.mkdir()
+    shutil.copy(database, store / "server.db")
     port = free_port()
-    words = f"mlflow server --no-serve-artifacts --workers=1 --port={port}".split()
-    words += [
-        f"--backend-store-uri=sqlite:///{store}/server.db",
-        f"--default-artifact-root={store}",
-    ]
-    settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with mlflow_server(words, port, settings) as (_, address):
+    words = f"mlflow server --workers=1 --port={port}".split()
+    words += [f"--backend-store-uri=sqlite:///{store}/server.db", *options]
+    return mlflow_server(words, port, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
+
+
+def test_a_server_with_a_plain_folder_gets_only_what_is_asked_for(named, run, tmp_path, _database):
+    store = tmp_path / "server"
+    plain_folder = "--no-serve-artifacts", f"--default-artifact-root={store}"
+    with server_in(store, _database, *plain_folder) as (_, address):
         there = f"mlflow.uri={address}"
         alignment = "experiment=alignment", "aligner=[mtcnn,mtcnn_crop]", "alignment.sweep_images=2"
         run("eval", *named, *STUDY, *alignment, there, "out=o")
@@ -96,15 +99,8 @@ def test_no_byte_that_a_server_gets_tells_of_a_folder_or_a_person(
         sent.append(body.encode() if isinstance(body, str) else body)
         return send(session, request, **settings)
 
-    (store := tmp_path / "server").mkdir()
-    shutil.copy(_database, store / "server.db")
-    port = free_port()
-    words = f"mlflow server --workers=1 --port={port}".split()
-    words += [
-        f"--backend-store-uri=sqlite:///{store}/server.db",
-        f"--artifacts-destination={store}",
-    ]
-    with mlflow_server(words, port, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}) as (_, uri):
+    store = tmp_path / "server"
+    with server_in(store, _database, f"--artifacts-destination={store}") as (_, uri):
         monkeypatch.setattr(requests.Session, "send", record)
         monkeypatch.setattr(sys, "argv", [f"{home}/bin/fiqa-lab"])
         monkeypatch.setenv("LOGNAME", "Username")

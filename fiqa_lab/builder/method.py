@@ -100,7 +100,6 @@ def build_method(builder: Builder, ready_crops: str | None) -> Method:
     objects = {"architecture": architecture, "own_classes": builder.own_class}
     network = bound(model.build_network, recognizer=recognizer, **objects)()
     code = [model, labeller, *builder.own_classes_used, *filter(callable, settings.values())]
-    shared = vars(sampling) | vars(schedule) | vars(architecture)
     defaults = defaults_of(*takers) | {
         key: plain(value)
         for taker in (Sampling, Schedule, Architecture)
@@ -127,7 +126,7 @@ def build_method(builder: Builder, ready_crops: str | None) -> Method:
         architecture=architecture,
         sampling=sampling,
         schedule=schedule,
-        settings=shared | as_written,
+        settings=vars(sampling) | vars(schedule) | vars(architecture) | as_written,
         defaults=defaults,
         fingerprint=fingerprint,
     )

@@ -44,7 +44,7 @@ class Builder:
         self.own_classes_used: list[Any] = []
         self.files: list[Path] = []  # the weights that were loaded
         self._aligners_used = {NATIVE}
-        self._parts: dict[int, BuiltPart] = {}  # by the part's id
+        self._built_by_id: dict[int, BuiltPart] = {}
 
     def entry(self, group: str, name: str) -> config.Entry:
         return config.entry(self.cfg, group, name)
@@ -113,7 +113,7 @@ class Builder:
         )
         # A user's constructor takes its own settings alone, so the rest follows it.
         part.name, part.fingerprint = name, fingerprint
-        self._parts[id(part)] = BuiltPart(
+        self._built_by_id[id(part)] = BuiltPart(
             part, fingerprint, given, named_paths(given, packaged), reads
         )
         if group == "scorer":
@@ -138,8 +138,8 @@ class Builder:
     def built(self, part: Scorer | Recognizer | Aligner) -> BuiltPart:
         """A part that this builder made, with the settings and files behind it."""
         if isinstance(part, Aligner):
-            return BuiltPart(part, part.fingerprint, reads=self._parts[id(part.detector)])
-        return self._parts[id(part)]
+            return BuiltPart(part, part.fingerprint, reads=self._built_by_id[id(part.detector)])
+        return self._built_by_id[id(part)]
 
     def check_calibration(
         self, calibration: Calibration, scorer: Scorer, aligner: Aligner | None
@@ -267,7 +267,7 @@ class Builder:
         described = described and scorer.name != "components"
         components = self.scorer("components", None) if described else None
         parts = filter(None, (scorer, aligner.detector, scorer.recognizer))
-        terms = terms_of_parts(self.cfg, [self._parts[id(part)] for part in parts])
+        terms = terms_of_parts(self.cfg, [self._built_by_id[id(part)] for part in parts])
         cautions = scorer.history.caution, calibration.caution if calibration else None
         if any(cautions):
             terms[CAUTION] = " ".join(filter(None, cautions))
@@ -304,7 +304,7 @@ class Builder:
         """The files that the user named for any part, by setting, as paths from ``folder``."""
         return {
             f"{built.fingerprint.kind}.{built.part.name}.{key}": os.path.relpath(path, folder)
-            for built in self._parts.values()
+            for built in self._built_by_id.values()
             for key, path in built.paths.items()
         }
 

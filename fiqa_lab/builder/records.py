@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from fiqa_lab import config
 from fiqa_lab.builder.data import load_dataset
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.differences import flattened
-from fiqa_lab.core.fingerprint import BuiltPart
+from fiqa_lab.core.fingerprint import BuiltPart, Fingerprint
 from fiqa_lab.core.run_record import RunRecord
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError, redacted
@@ -28,6 +28,8 @@ RUNTIME = {
 #: Keys of a data set's YAML that describe it, and keys that say where it lies.
 DATASET_DESCRIPTIONS = ("about", "licence", "downloads", "usual_fmr", "_target_")
 DATASET_PATHS = ("root", "path", "attributes")
+#: Keys of a part's YAML that the settings for people to read leave out.
+NOT_SHOWN = ("about", "kind", "range", "licence", "source", "_target_", "layouts")
 #: How many images show whether two subsets were drawn from the same data set.
 SAMPLED_IMAGES = 1000
 
@@ -57,7 +59,7 @@ def hash_data(cfg: DictConfig, dataset: Dataset) -> DataHashes:
     source = content
     if dataset.demo:  # which the seed simulates whole
         source = "demo"
-    elif _subset_keys(cfg):
+    elif _is_subset(cfg):
         source = _hash_of_whole_set(cfg)
     elif dataset.degradation:
         source = _hash(photos.content, dataset.images.drop(columns="condition"), dataset.pairs)
@@ -72,9 +74,9 @@ def _hash(images: Iterable[bytes], *tables: pd.DataFrame | None) -> str:
     return digest.hexdigest()[:16]
 
 
-def _subset_keys(cfg: DictConfig) -> list[str]:
+def _is_subset(cfg: DictConfig) -> bool:
     settings = flattened(config.to_builtin(cfg.dataset))
-    return [key for key, value in settings.items() if key.endswith("max_images") and value]
+    return any(value for key, value in settings.items() if key.endswith("max_images"))
 
 
 def _hash_of_whole_set(cfg: DictConfig) -> str:
@@ -123,6 +125,11 @@ def with_what_they_read(parts: Iterable[BuiltPart]) -> dict[str, BuiltPart]:
     return found
 
 
+def own_fingerprints(parts: Mapping[str, BuiltPart]) -> dict[str, Fingerprint]:
+    """Each part's fingerprint less what it reads, which a record lists as a part of its own."""
+    return {key: replace(built.fingerprint, reads=None) for key, built in parts.items()}
+
+
 def readable_settings(
     cfg: DictConfig, record: RunRecord, entries: Mapping[str, config.Entry]
 ) -> dict[str, Any]:
@@ -133,8 +140,7 @@ def readable_settings(
     """
     typed = {"dataset": _without(config.to_builtin(cfg.dataset), DATASET_DESCRIPTIONS)}
     for prefix, entry in entries.items():
-        hidden = {"about", "kind", "range", "licence", "source", "_target_", "layouts"}
-        typed[prefix] = {key: value for key, value in entry.items() if key not in hidden}
+        typed[prefix] = {key: value for key, value in entry.items() if key not in NOT_SHOWN}
     recorded = {key: value for key, value in record.flat().items() if ".crops." not in key}
     settings = flattened(typed) | recorded
     return {k: redacted(v) if isinstance(v, str) else v for k, v in settings.items()}

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,7 @@ def describe_study(builder: Builder, study: Study) -> tuple[StudyRun, dict[str, 
     data = records.hash_data(cfg, dataset)
     used = [builder.built(part) for part in _parts(study)]
     parts = records.with_what_they_read(used)
-    fingerprints = {key: replace(built.fingerprint, reads=None) for key, built in parts.items()}
+    fingerprints = records.own_fingerprints(parts)
     record = RunRecord(fingerprints, data.content, data.columns, _settings(cfg, study))
 
     crops = [f"aligner.{built.part.name}" for built in used if isinstance(built.part, Aligner)]

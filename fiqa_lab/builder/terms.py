@@ -10,11 +10,10 @@ from fiqa_lab.core.fingerprint import BuiltPart
 from fiqa_lab.core.hashes import sha256
 from fiqa_lab.formats.training import TrainingRun
 from fiqa_lab.models.recipe import Architecture
-from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import History
 
 NOT_STATED = "Not stated: ask its publisher"
-OWN_DATA = "Your own data, under the terms of its source"
+OWN_DATA_TERMS = "Your own data, under the terms of its source"
 #: The terms of the public data sets that have a reader of their own.
 DATA_TERMS = {
     **dict.fromkeys(("lfw", "xqlfw"), "Research use only"),
@@ -65,13 +64,13 @@ def _bundled_licence(checksum: str) -> str | None:
 def _by_name(group: str, name: str) -> str:
     """The terms of a data set or a part of which only the name is known."""
     if group == "dataset":
-        return DATA_TERMS.get(name, OWN_DATA)
+        return DATA_TERMS.get(name, OWN_DATA_TERMS)
     entry = config.load(group, name) if name in config.choices(group) else {}
     return entry.get("licence") or "Those of the weights that it used, if any"
 
 
 def terms_of_training(
-    cfg: DictConfig, run: TrainingRun, architecture: Architecture
+    cfg: DictConfig, run: TrainingRun, architecture: Architecture, start: History
 ) -> dict[str, str]:
     """The terms of the data, recognisers, teachers and starting weights of a training."""
     data_sets = cfg.dataset.get("parts") or {cfg.dataset.name: cfg.dataset}
@@ -81,8 +80,7 @@ def terms_of_training(
     title = "its starting weights"
     layout = architecture.backbone if isinstance(architecture.backbone, dict) else {}
     if architecture.start:
-        path = Path(architecture.start)
-        terms |= _of_trained(title, History.of(checkpoint.read(path)), sha256(path))
+        terms |= _of_trained(title, start, sha256(Path(architecture.start)))
     elif "source" in layout:
         terms[title] = "Those of their publisher"
     elif architecture.imagenet or "." in layout.get("backbone", {}).get("model", ""):

@@ -32,7 +32,7 @@ def describe_training(
     aligner = builder.built(method.aligner)
     their_crops = [builder.built(teacher.aligner) for teacher in method.teachers]
     parts = records.with_what_they_read([*recognizers, aligner, *teachers, *their_crops])
-    fingerprints = {key: replace(built.fingerprint, reads=None) for key, built in parts.items()}
+    fingerprints = records.own_fingerprints(parts)
     fingerprints["model"] = method.fingerprint
     record = RunRecord(fingerprints, data.content, data.columns, _settings(cfg, method))
     run = TrainingRun(
@@ -51,9 +51,7 @@ def describe_training(
         for key, built in parts.items()
         if built.fingerprint.kind != "aligner"
     }
-    start = method.architecture.start
-    history = History.of(checkpoint.read(Path(start))) if start else History()
-    unseeded["model"] = _without_seed(method.fingerprint, "start", history)
+    unseeded["model"] = _without_seed(method.fingerprint, "start", method.start_history)
     settings = {
         key: value
         for key, value in record.settings.items()

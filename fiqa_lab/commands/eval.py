@@ -94,7 +94,7 @@ def _finish_logging(options: EvalOptions) -> bool:
         tracker = Tracker(**vars(options.mlflow))
         if not is_logged(tracker, options.out):
             print(f"{options.out} is finished, but not in MLflow. Logging it.")
-            terminal.point_to_mlflow(log_stored(tracker, options.out))
+            terminal.point_to_mlflow(log_stored(tracker, Results.load(options.out), options.out))
             return True
     print(f"{options.out} is done already.")
     return False

@@ -13,5 +13,6 @@ def run(words: list[str]) -> None:
     if len(words) not in (1, 2):
         raise UserError("usage: python -m fiqa_lab log FOLDER [EXPERIMENT]")
     folder = Path(words[0]).expanduser()
-    Results.load(folder, only=())  # so that a wrong folder creates no database
-    point_to_mlflow(log_stored(Tracker(None, *words[1:2]), folder))  # type: ignore[arg-type]
+    results = Results.load(folder)  # first, so that a wrong folder creates no database
+    tracker = Tracker(None, *words[1:2])  # type: ignore[arg-type]
+    point_to_mlflow(log_stored(tracker, results, folder))

@@ -34,7 +34,7 @@ from fiqa_lab.settings import TrainOptions
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import History
 from fiqa_lab.store.outputs import folder_output
-from fiqa_lab.store.ownership import written
+from fiqa_lab.store.ownership import recorded, unchanged
 from fiqa_lab.store.tracking import Run, Tracker
 
 FILES = ("model.ckpt", "config.yaml", "labels.csv", "labels.json", "labels.png")
@@ -85,7 +85,7 @@ def run(cfg: DictConfig) -> bool:
                 run_id=tracked.id,
                 record=now.record.to_json(),
                 recipe=recipe.to_json(),
-                terms=terms_of_training(cfg, now, method.architecture),
+                terms=terms_of_training(cfg, now, method.architecture, method.start_history),
             )
             output.publish()
             unfinished.remove()
@@ -103,10 +103,9 @@ def _log_result(run: Run, saved: dict[str, Any], out: Path) -> None:
     if saved["reference"]:  # which only a scorer has
         with run.sendable_file(out / "model.ckpt") as weights:
             log_model(run, weights, saved["model"])
-    record = written(out)
-    if run.takes_faces and record:
-        for name in record.files:
-            if name.startswith("faces/"):
+    if run.takes_faces and (record := recorded(out)):
+        for name, checksum in record.files.items():
+            if name.startswith("faces/") and unchanged(out, name, checksum):
                 run.file(out / name, "faces")
 
 

@@ -18,7 +18,6 @@ from fiqa_lab.core.hashes import sha256
 from fiqa_lab.errors import redacted
 
 CACHE_VERSION = 4  # of 0.3.0, which it put into every hash
-WIRING = ("_target_", "layouts", "sources")
 #: The keys that those releases left out of a run's settings: at the top, and at any depth.
 RUNTIME = {
     *("out", "overwrite", "reuse", "mlflow", "cache", "cache_features_gb"),

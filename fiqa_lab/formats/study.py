@@ -14,7 +14,7 @@ tables, so most steps here go by what the study lacks.
 import csv
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import nan
 from pathlib import Path
 from typing import Any
@@ -35,15 +35,12 @@ Tables = dict[str, pd.DataFrame]
 #: Gives the recipe in a checkpoint's file, if it has one.
 RecipeReader = Callable[[Path], Recipe | None]
 
-GROUPS = ("aligner", "recognizer", "scorer")
+PART_PREFIXES = ("aligner.", "recognizer.", "scorer.")
 #: Keys of a part's stored settings that say where it is used or found, and not what it does.
 NOT_ITS_SETTINGS = ("aligner", "recognizer", "native", "detector", "variant_of", "weights")
 ONNX_SETTINGS = ("size", "order", "mean", "std")
-#: The settings whose stored value does not say what the part then resolved.
-UNRESOLVED = {
-    **{f"recognizer.onnx.{key}": None for key in ONNX_SETTINGS},
-    "scorer.prefiqs.share": None,
-}
+#: The settings that a part works out for itself, so a stored ``None`` says nothing of them.
+UNRESOLVED = {*(f"recognizer.onnx.{key}" for key in ONNX_SETTINGS), "scorer.prefiqs.share"}
 KEYS = "recognizer aligner scorer attribute"
 #: The tables and columns that format 3 added, as far as the report reads them.
 ADDED_IN_FORMAT_3 = {
@@ -156,7 +153,7 @@ def _from_format_4(content: dict[str, Any], folder: Path, read_recipe: RecipeRea
     drawn = drawn or bool(settings.get("dataset.max_images"))
     about["data"]["source"] = None if drawn else about["data"]["hash"]
 
-    prefixes = {".".join(key.split(".")[:2]) for key in settings if key.startswith(_dotted(GROUPS))}
+    prefixes = {".".join(key.split(".")[:2]) for key in settings if key.startswith(PART_PREFIXES)}
     prefixes |= {f"scorer.{scorer['name']}" for scorer in about["scorers"].values()}
     parts = {prefix: _part(prefix, settings) for prefix in sorted(prefixes)}
     for title, scorer in about["scorers"].items():
@@ -166,12 +163,8 @@ def _from_format_4(content: dict[str, Any], folder: Path, read_recipe: RecipeRea
         parts[prefix] = _with_named_file(
             parts[prefix], prefix, settings, content["trained_by"].get(title)
         )
-    others = {key: value for key, value in settings.items() if not key.startswith(_dotted(GROUPS))}
+    others = {key: value for key, value in settings.items() if not key.startswith(PART_PREFIXES)}
     about["record"] = RunRecord(parts, about["data"]["hash"], None, others, partial=True).to_json()
-
-
-def _dotted(names: Collection[str]) -> tuple[str, ...]:
-    return tuple(f"{name}." for name in names)
 
 
 def _part(prefix: str, stored: Mapping[str, Any]) -> Fingerprint:
@@ -192,7 +185,7 @@ def _part(prefix: str, stored: Mapping[str, Any]) -> Fingerprint:
     settings = {
         key: value
         for key, value in own.items()
-        if key not in skipped and (f"{kind}.{name}.{key}", value) not in UNRESOLVED.items()
+        if key not in skipped and not (value is None and f"{kind}.{name}.{key}" in UNRESOLVED)
     }
     if OWN_CODE in files:  # one hash of its code and its data files, unlike either of today's
         files["code and data"] = files.pop(OWN_CODE)
@@ -209,7 +202,7 @@ def _with_named_file(
             files.setdefault(key, run_id or path)
     if run_id and not settings:  # its config is gone
         files["weights"] = run_id
-    return Fingerprint(part.kind, part.name, part.settings, files, partial=True)
+    return replace(part, files=files)
 
 
 def _still_there(folder: Path, key: str, settings: Mapping[str, Any]) -> Path | None:

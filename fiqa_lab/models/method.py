@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,8 @@ from fiqa_lab.models.recipe import Architecture, Sampling, Schedule
 from fiqa_lab.nets.network import Network
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.settings import TrainOptions
+from fiqa_lab.store import checkpoint
+from fiqa_lab.store.layouts import History
 
 
 @dataclass
@@ -47,6 +51,12 @@ class Method:
     settings: dict[str, Any]
     defaults: dict[str, Any]
     fingerprint: Fingerprint
+
+    @cached_property
+    def start_history(self) -> History:
+        """What the checkpoint in ``model.start`` says about itself. Empty if there is none."""
+        start = self.architecture.start
+        return History.of(checkpoint.read(Path(start))) if start else History()
 
     def model_for(self, dataset: Dataset, options: TrainOptions) -> Model:
         """Embeds and labels the data set, and gives the model that is to learn from it."""

@@ -125,9 +125,7 @@ def _seen_before(method: Method) -> np.ndarray:
     scorers = [teacher.scorer for teacher in method.teachers]
     parts = *method.recognizers, *scorers, *(scorer.recognizer for scorer in scorers)
     seen = [part.history.trained_on for part in parts if part]
-    if start := method.architecture.start:
-        seen.append(checkpoint.read(Path(start))["trained_on"].numpy())
-    return np.concatenate(seen)
+    return np.concatenate([*seen, method.start_history.trained_on])
 
 
 def held_out_but_seen(method: Method, model: Model) -> int:

@@ -21,9 +21,8 @@ def log_into(parent: Run, results: Results, folder: Path) -> None:
     parent.client.set_tag(parent.id, STUDY_TAG, sha256(folder / MANIFEST))
 
 
-def log_stored(tracker: Tracker, folder: Path) -> Run:
+def log_stored(tracker: Tracker, results: Results, folder: Path) -> Run:
     """Logs a study's folder. If its own run was cut short, that run is completed."""
-    results = Results.load(folder)
     own = results.about["run_id"]
     resume = own if own and is_unfinished(tracker, own) else None
     if resume:

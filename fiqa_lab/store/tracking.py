@@ -1,6 +1,5 @@
 """MLflow runs: where they go, their names, and their final status."""
 
-import hashlib
 import json
 import os
 import re
@@ -24,7 +23,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from fiqa_lab.errors import UserError, without_password
 from fiqa_lab.formats.mlflow_run import FORMAT, FORMAT_TAG
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.paths import without_paths
+from fiqa_lab.store.paths import short_code, without_paths
 
 SQLITE = "sqlite:///"
 TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on traces
@@ -52,7 +51,7 @@ def safe_name(text: object) -> str:
     clean = re.sub(r"[^\w.\- ]|^[. ]|[. ]$", "_", str(text), flags=re.ASCII)[:60]
     if clean == str(text) and clean:
         return clean
-    return f"{clean}-{hashlib.sha256(str(text).encode()).hexdigest()[:6]}"
+    return f"{clean}-{short_code(str(text))}"
 
 
 def metric_name(*parts: object) -> str:
