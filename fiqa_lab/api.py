@@ -13,22 +13,23 @@ import numpy as np
 import pandas as pd
 import torch
 
-from fiqa_lab import checks, config
+from fiqa_lab import config
 from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.chatter import only_users_warnings
+from fiqa_lab.config import checks
+from fiqa_lab.config.options import ScoreOptions
+from fiqa_lab.config.overrides import prepared
 from fiqa_lab.core.assessor import Assessor
-from fiqa_lab.core.face import Shot
-from fiqa_lab.core.frames import Frame, log_notes
-from fiqa_lab.core.hashes import sha256
+from fiqa_lab.core.detection.face import Shot
+from fiqa_lab.core.media.sources import Frame, log_notes
+from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.data.inputs import Inputs
 from fiqa_lab.devices import choose_accelerator
 from fiqa_lab.errors import UserError
-from fiqa_lab.overrides import prepared
 from fiqa_lab.pipeline.scoring import ScoringPass, best_of_each_folder, score_table, scorers_notes
 from fiqa_lab.pipeline.videos import with_videos
 from fiqa_lab.scorers.scorer import Scorer
-from fiqa_lab.settings import ScoreOptions
 
 Loaded = tuple[Assessor, ScoreOptions, dict[Path, str]]  # and the hashes of the files behind it
 _LAST: dict[object, Loaded] = {}

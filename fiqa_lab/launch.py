@@ -18,12 +18,13 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from fiqa_lab import RECORD, config, grid, machines
-from fiqa_lab.checks import check
+from fiqa_lab import RECORD, config, machines
 from fiqa_lab.cli import plain_errors, settle_process
+from fiqa_lab.config import grid
+from fiqa_lab.config.checks import check
+from fiqa_lab.config.overrides import TEXT, prepared
 from fiqa_lab.errors import Problems, UserError, redacted
 from fiqa_lab.memory import release_freed_memory
-from fiqa_lab.overrides import TEXT, prepared
 from fiqa_lab.store.files import packaged
 from fiqa_lab.store.study_folders import mark_jobs
 

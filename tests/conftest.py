@@ -15,10 +15,10 @@ from PIL.ImageFilter import GaussianBlur
 
 from fiqa_lab import cli, config  # first, as the package switches telemetry off
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.core.images import decode
-from fiqa_lab.data import demo
+from fiqa_lab.config.overrides import prepared
+from fiqa_lab.core.media.images import decode
+from fiqa_lab.data.readers import demo
 from fiqa_lab.models.model import Model
-from fiqa_lab.overrides import prepared
 from fiqa_lab.store.tracking import Tracker
 
 DATA = os.environ.get("FIQA_LAB_TEST_DATA") and Path(os.environ["FIQA_LAB_TEST_DATA"]).resolve()

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from fiqa_lab.core.aligner import TEMPLATE
-from fiqa_lab.data.bfw import SUBGROUPS
+from fiqa_lab.data.readers.bfw import SUBGROUPS
 
 
 def put(path, image):

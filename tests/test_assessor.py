@@ -180,9 +180,9 @@ LIGHT = """
 import sys
 import numpy as np
 from fiqa_lab import Assessor
-from fiqa_lab.core.detectors import mtcnn
+from fiqa_lab.core.detection import mtcnn
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.detector import WholeImage
+from fiqa_lab.core.detection.detector import WholeImage
 
 class Brightness:
     size, thread_safe = 8, True

@@ -18,9 +18,9 @@ import torch
 from PIL import Image
 from pytorch_lightning.callbacks import ModelCheckpoint
 
-from fiqa_lab.nets import unet
+from fiqa_lab.nets.architectures import unet
+from fiqa_lab.nets.architectures.retinaface import RetinaFaceNet
 from fiqa_lab.nets.engine import to_onnx, to_tensor
-from fiqa_lab.nets.retinaface import RetinaFaceNet
 from fiqa_lab.scorers.scorer import Faces
 from fiqa_lab.store import checkpoint
 

@@ -12,7 +12,7 @@ from fiqa_lab import Assessor
 from fiqa_lab.components.landmarks import Landmarks
 from fiqa_lab.components.mappings import OFIQ, RENAMED, mapped
 from fiqa_lab.components.measure import NEED_MESH, NOT_COMPUTED, from_landmarks
-from fiqa_lab.core.images import decode
+from fiqa_lab.core.media.images import decode
 from fiqa_lab.data.score_files import read_scores
 from fiqa_lab.errors import UserError
 

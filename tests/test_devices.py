@@ -13,7 +13,7 @@ import torch._lazy.ts_backend
 
 import fiqa_lab
 from fiqa_lab.core.warp import warp
-from fiqa_lab.faces.warp import warp_batch
+from fiqa_lab.detectors.warp import warp_batch
 from fiqa_lab.pipeline import pipeline
 
 start_lazy_device = functools.cache(torch._lazy.ts_backend.init)

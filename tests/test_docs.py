@@ -20,15 +20,16 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from PIL import Image, ImageOps
 
-from fiqa_lab import config, grid
+from fiqa_lab import config
+from fiqa_lab.config import grid
+from fiqa_lab.config.overrides import prepared
 from fiqa_lab.nets.engine import to_onnx
-from fiqa_lab.overrides import prepared
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *PROJECT.glob("docs/*.md"), *PROJECT.glob("checkpoints/*.md")]
-FLOW = """core formats components metrics nets store data faces recognizers scorers pipeline models
-studies report papers builder commands"""
-CONFIG = {"hydra", "omegaconf", *(f"fiqa_lab.{name}" for name in ("config", "checks", "overrides"))}
+FLOW = """core formats components metrics nets store data detectors recognizers scorers pipeline
+models studies report papers builder commands"""
+CONFIG = {"hydra", "omegaconf", "fiqa_lab.config"}
 
 
 @pytest.fixture
@@ -117,7 +118,11 @@ def test_imports_follow_the_flow_and_config_stops_at_the_builder():
                 continue
             module = f"{top}.{below[0]}" if top == "fiqa_lab" and below else top
             assert module.removeprefix("fiqa_lab.") not in order[rank + 1 :], (file, module)
-            assert folder in ("builder", "commands") or module not in CONFIG, (file, module)
+            is_options = below[:2] == ["config", "options"]
+            assert folder in ("builder", "commands") or is_options or module not in CONFIG, (
+                file,
+                module,
+            )
 
 
 def test_whatever_is_imported_is_declared():

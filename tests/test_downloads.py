@@ -11,7 +11,7 @@ import onnx
 import pytest
 import torch
 
-from fiqa_lab.data import lfw
+from fiqa_lab.data.readers import lfw
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.files import packaged
 from fiqa_lab.store.outputs import downloads

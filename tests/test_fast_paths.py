@@ -8,13 +8,13 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from fiqa_lab.core.detectors.areas import Areas
-from fiqa_lab.core.images import decode
-from fiqa_lab.faces.mtcnn import MTCNN
+from fiqa_lab.core.detection.areas import Areas
+from fiqa_lab.core.media.images import decode
+from fiqa_lab.detectors.mtcnn import MTCNN
 from fiqa_lab.nets import engine, prelu
+from fiqa_lab.nets.architectures.mobilefacenet import InvertedResidual
 from fiqa_lab.nets.backbone import Backbone
 from fiqa_lab.nets.gradient import CosineGradient
-from fiqa_lab.nets.mobilefacenet import InvertedResidual
 from fiqa_lab.nets.network import Network
 
 

@@ -14,8 +14,8 @@ import torch
 from PIL import Image
 
 import fiqa_lab
-from fiqa_lab.core.differences import flattened
-from fiqa_lab.core.fingerprint import Fingerprint
+from fiqa_lab.core.provenance.differences import flattened
+from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.model import Model
 from fiqa_lab.nets.engine import to_onnx

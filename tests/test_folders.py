@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from fiqa_lab.core.folders import list_folder
-from fiqa_lab.data import folder
+from fiqa_lab.core.media.folders import list_folder
+from fiqa_lab.data.readers import folder
 from fiqa_lab.pipeline.photos import Photos
 
 

@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from fiqa_lab import config, grid
+from fiqa_lab import config
+from fiqa_lab.config import grid
+from fiqa_lab.config.overrides import prepared
 from fiqa_lab.errors import UserError
-from fiqa_lab.overrides import prepared
 
 QUICK = ("recognizer=tiny", "erc.resamples=0", "erc.fmr=0.05", "report.faces=false")
 

@@ -24,7 +24,7 @@ from fiqa_lab.models import (
     tiny,
 )
 from fiqa_lab.models.loading import Order, Samples, balancing_weights
-from fiqa_lab.nets import unet
+from fiqa_lab.nets.architectures import unet
 
 T = torch.tensor
 COSINES, PERSON = T([[0.8, 0.1, -0.2], [0.3, -0.4, 0.5], [-0.3, -0.1, 0.6]]), T([0, 1, 2])

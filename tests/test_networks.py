@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional as F
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.nets import unet
+from fiqa_lab.nets.architectures import unet
 from fiqa_lab.scorers.scorer import Faces
 from fiqa_lab.store import checkpoint
 

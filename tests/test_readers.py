@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fiqa_lab.data import bfw, bin_pack, cfp, ijb, labels, lfw, pair_list, recordio, scface, table
+from fiqa_lab.data import labels
+from fiqa_lab.data.readers import bfw, bin_pack, cfp, ijb, lfw, pair_list, recordio, scface, table
 from fiqa_lab.errors import UserError, anonymous
 from fiqa_lab.studies import templates
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from fiqa_lab.core.face import Face
+from fiqa_lab.core.detection.face import Face
 from fiqa_lab.nets.engine import to_onnx
 from fiqa_lab.scorers.scorer import Faces
 

@@ -8,10 +8,10 @@ from PIL import Image
 import fiqa_lab
 from experiments.speed import baselines
 from fiqa_lab import config
-from fiqa_lab.core.face import Shot
-from fiqa_lab.core.photo import Photo
+from fiqa_lab.core.detection.face import Shot
+from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.seeding import generator
-from fiqa_lab.data.degrade import blur, distort
+from fiqa_lab.data.faults.degrade import blur, distort
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import to_onnx, to_tensor
 from fiqa_lab.nets.network import Network

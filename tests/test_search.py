@@ -13,12 +13,12 @@ from PIL import Image
 
 import fiqa_lab
 from fiqa_lab import Assessor
-from fiqa_lab.core import images
 from fiqa_lab.core.aligner import TEMPLATE, Aligner
-from fiqa_lab.core.detectors.centerface import CenterFace
-from fiqa_lab.core.face import Face, turned_rows
+from fiqa_lab.core.detection.centerface import CenterFace
+from fiqa_lab.core.detection.face import Face, turned_rows
+from fiqa_lab.core.media import images
+from fiqa_lab.detectors.scrfd import SCRFD
 from fiqa_lab.errors import UserError
-from fiqa_lab.faces.scrfd import SCRFD
 
 FACE = 80  # about how wide a face is in the portraits of 200 pixels
 _LOADED = {}

@@ -17,10 +17,11 @@ from hydra.utils import get_object
 from PIL import Image
 
 import fiqa_lab
-from fiqa_lab import config, settings
-from fiqa_lab.models.recipe import Architecture, Sampling, Schedule
+from fiqa_lab import config
+from fiqa_lab.config import options
+from fiqa_lab.config.overrides import prepared
+from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
 from fiqa_lab.nets.engine import to_onnx
-from fiqa_lab.overrides import prepared
 from fiqa_lab.store.files import packaged
 
 
@@ -117,7 +118,7 @@ def test_every_key_of_a_preset_is_an_argument_that_its_class_uses(name, preset):
         - {"defaults", "for_teacher", "opinions", *chosen.get("for_teacher", ())}
     ):
         assert len(re.findall(rf"\b{key}\b", source)) > 1, key  # declared, and then read
-    models = "".join(file.read_text() for file in Path(fiqa_lab.__path__[0]).glob("models/*.py"))
+    models = "".join(file.read_text() for file in Path(fiqa_lab.__path__[0]).rglob("models/**/*.py"))
     for key in shared:
         assert re.search(rf"(architecture|sampling|schedule|settings|self)\.{key}\b", models), key
 
@@ -131,7 +132,7 @@ def test_every_key_of_a_command_is_read(train, run, monkeypatch):
             read.update(object.__getattribute__(self, name) if name == "__dict__" else [name])
         return object.__getattribute__(self, name)
 
-    for kind in filter(is_dataclass, vars(settings).values()):
+    for kind in filter(is_dataclass, vars(options).values()):
         monkeypatch.setattr(kind, "__getattribute__", recording, raising=False)
 
     def leaves(node, above=""):

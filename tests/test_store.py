@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import fiqa_lab
-from fiqa_lab.core.detector import Detector
+from fiqa_lab.core.detection.detector import Detector
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline import photos
 from fiqa_lab.recognizers.recognizer import Recognizer

@@ -13,14 +13,14 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 import fiqa_lab
 from fiqa_lab import Assessor
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.face import Face
+from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.reasons import ADVICE, reasons_of
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.metrics.quantiles import QuantileRepair
-from fiqa_lab.models import views
-from fiqa_lab.models.costs import fault_costs, pose_costs
+from fiqa_lab.models.shared import views
+from fiqa_lab.models.shared.costs import fault_costs, pose_costs
 from fiqa_lab.models.swift_labels import nearness, ridge
 from fiqa_lab.store import checkpoint
 

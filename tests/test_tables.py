@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fiqa_lab.core.face import Shot
-from fiqa_lab.data import comparisons, labels
+from fiqa_lab.core.detection.face import Shot
+from fiqa_lab.data import labels
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.groups import attribute
 from fiqa_lab.data.keys import match_paths
+from fiqa_lab.data.readers import comparisons
 from fiqa_lab.data.score_files import read_scores
 from fiqa_lab.data.tables import read_table, write_table
 from fiqa_lab.errors import UserError

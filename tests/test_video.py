@@ -15,9 +15,9 @@ from PIL import Image
 import fiqa_lab
 from fiqa_lab import Assessment, Assessor
 from fiqa_lab.commands import score
-from fiqa_lab.core.images import BadImage
-from fiqa_lab.core.tracks import BestFrames
-from fiqa_lab.core.video import moments
+from fiqa_lab.core.detection.tracks import BestFrames
+from fiqa_lab.core.media.images import BadImage
+from fiqa_lab.core.media.video import moments
 
 
 @pytest.fixture(scope="module")

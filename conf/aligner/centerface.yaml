@@ -1,7 +1,7 @@
 # @package aligner.centerface
 about: CenterFace, then five-point alignment
 licence: MIT; trained on research-only data
-_target_: fiqa_lab.faces.centerface.CenterFace
+_target_: fiqa_lab.detectors.centerface.CenterFace
 threshold: 0.35
 max_side: 640
 weights: null

@@ -1,7 +1,7 @@
 # @package aligner.retinaface_r50
 about: RetinaFace (ResNet-50), then five-point alignment
 licence: MIT; trained on research-only data
-_target_: fiqa_lab.faces.retinaface.RetinaFace
+_target_: fiqa_lab.detectors.retinaface.RetinaFace
 threshold: 0.5
 max_side: 840
 weights: null

@@ -1,7 +1,7 @@
 # @package aligner.scrfd
 about: SCRFD from insightface's buffalo_l pack, then five-point alignment
 licence: Non-commercial research only
-_target_: fiqa_lab.faces.scrfd.SCRFD
+_target_: fiqa_lab.detectors.scrfd.SCRFD
 threshold: 0.5
 weights: null
 source:

@@ -1,7 +1,7 @@
 # @package aligner.yunet
 about: YuNet, then five-point alignment
 licence: Apache-2.0; trained on research-only data
-_target_: fiqa_lab.faces.yunet.YuNet
+_target_: fiqa_lab.detectors.yunet.YuNet
 threshold: 0.7
 max_side: 640
 weights: null

@@ -5,7 +5,7 @@ defaults:
 
 name: demo
 about: Ten faces from the installed packages under simulated capture conditions
-_target_: fiqa_lab.data.demo.read
+_target_: fiqa_lab.data.readers.demo.read
 seed: ${seed}
 usual_fmr: 0.01  # ten faces give too few pairs for the default of erc.fmr
 attributes: null  # a CSV file keyed by identity or image

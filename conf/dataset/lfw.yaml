@@ -1,6 +1,6 @@
 name: lfw
 about: Labeled Faces in the Wild, downloaded if no root is given
-_target_: fiqa_lab.data.lfw.read
+_target_: fiqa_lab.data.readers.lfw.read
 root: null
 downloads:
   images:

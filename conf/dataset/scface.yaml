@@ -1,6 +1,6 @@
 name: scface
 about: SCFace, surveillance cameras at three distances against mugshots
-_target_: fiqa_lab.data.scface.read
+_target_: fiqa_lab.data.readers.scface.read
 root: null
 attributes: null  # a CSV file keyed by identity or image
 split: null

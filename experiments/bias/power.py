@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, stats
 
-from fiqa_lab import checks, config
+from fiqa_lab import config
+from fiqa_lab.config import checks
+from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.settings import EvalOptions
-from fiqa_lab.studies.gaps import DISCARDS, Gaps, Gate
+from fiqa_lab.studies.audit.gaps import DISCARDS, Gaps, Gate
 from fiqa_lab.studies.protocol import Protocol
 
 SHARES = {"a": [0.3, 0.7], "b": [0.6, 0.25, 0.1, 0.05], "c": [0.2] * 5}

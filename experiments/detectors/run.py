@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 
 from experiments.common import DATA, fill, markdown
 from fiqa_lab import Assessor
-from fiqa_lab.core.images import decode
+from fiqa_lab.core.media.images import decode
 
 PAGE = Path(__file__).parents[2] / "docs/faces.md"
 DETECTORS = "mtcnn", "yunet", "retinaface", "scrfd", "centerface"

@@ -17,18 +17,19 @@ from scipy.stats import spearmanr
 
 from experiments.common import DATA, fill, markdown
 from experiments.speed import baselines, simulated
-from fiqa_lab import Assessor, checks, cli, config
+from fiqa_lab import Assessor, cli, config
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.core.face import Face
-from fiqa_lab.core.folders import list_folder
-from fiqa_lab.core.images import decode
+from fiqa_lab.config import checks
+from fiqa_lab.config.options import Options
+from fiqa_lab.core.detection.face import Face
+from fiqa_lab.core.media.folders import list_folder
+from fiqa_lab.core.media.images import decode
 from fiqa_lab.data.inputs import Inputs
-from fiqa_lab.nets import unet
+from fiqa_lab.nets.architectures import unet
 from fiqa_lab.nets.engine import Engine, to_onnx, to_tensor
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.pipeline.scoring import ScoringPass, score_table
 from fiqa_lab.scorers.scorer import Faces
-from fiqa_lab.settings import Options
 from fiqa_lab.store import checkpoint
 
 MANUAL = Path(__file__).parents[2] / "docs/scale.md"

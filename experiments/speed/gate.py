@@ -18,8 +18,8 @@ from PIL import Image
 
 from experiments.common import DATA, command, fill, markdown
 from fiqa_lab import Assessor
-from fiqa_lab.core import images
-from fiqa_lab.core.photo import Photo
+from fiqa_lab.core.media import images
+from fiqa_lab.core.media.photo import Photo
 
 DOCS = Path(__file__).parents[2] / "docs"
 DETECTORS = ("mtcnn", "yunet")

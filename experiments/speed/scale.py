@@ -22,7 +22,7 @@ from PIL import Image
 from experiments.common import DATA, fill, markdown
 from experiments.speed import simulated
 from fiqa_lab import Assessor, cli
-from fiqa_lab.data.demo import portraits
+from fiqa_lab.data.readers.demo import portraits
 
 CASES = {
     "One `Assessor`, 10,000 calls on LFW's JPEG bytes": "assess 10000",

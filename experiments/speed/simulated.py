@@ -9,10 +9,11 @@ import yaml
 from onnx import helper, numpy_helper
 from PIL import Image
 
-from fiqa_lab import checks, config
+from fiqa_lab import config
+from fiqa_lab.config import checks
+from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.metrics.comparisons import unit_length
-from fiqa_lab.settings import EvalOptions
 from fiqa_lab.studies import quality
 from fiqa_lab.studies.evidence import Rating, System
 from fiqa_lab.studies.protocol import Protocol

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFilter
 from skimage import data
 
-from fiqa_lab.data.degrade import degrade
+from fiqa_lab.data.faults.degrade import degrade
 
 
 def _degraded(fault):

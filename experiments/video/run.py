@@ -8,9 +8,9 @@ import pandas as pd
 from experiments.common import DATA, fill, markdown
 from fiqa_lab import Assessor, config
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.core.images import decode
+from fiqa_lab.core.media.images import decode
 from fiqa_lab.core.seeding import generator
-from fiqa_lab.data.degrade import FAULTS, degrade
+from fiqa_lab.data.faults.degrade import FAULTS, degrade
 from fiqa_lab.scorers.scorer import Faces
 
 PAGE = Path(__file__).parents[2] / "docs/video.md"

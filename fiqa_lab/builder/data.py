@@ -7,15 +7,16 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from fiqa_lab import checks, config
+from fiqa_lab import config
 from fiqa_lab.builder.sources import imported
+from fiqa_lab.config import checks
+from fiqa_lab.config.options import Count
 from fiqa_lab.data import labels
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.data.degrade import Degradation
+from fiqa_lab.data.faults.degrade import Degradation
 from fiqa_lab.data.inputs import from_input
 from fiqa_lab.data.joined import join
 from fiqa_lab.errors import UserError
-from fiqa_lab.settings import Count
 from fiqa_lab.studies.sharing import OWN_DATA, shared_title
 
 SHARED = ("attributes", "split", "max_images")

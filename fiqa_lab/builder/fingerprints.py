@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fiqa_lab import checks, config
-from fiqa_lab.core.fingerprint import Fingerprint
-from fiqa_lab.core.hashes import sha256
+from fiqa_lab import config
+from fiqa_lab.config import checks
+from fiqa_lab.core.provenance.fingerprint import Fingerprint
+from fiqa_lab.core.provenance.hashes import sha256
 
 #: These keys of our own YAML files say which class to build and how to read a publisher's file.
 #: They may change between releases, so they count only where the user wrote them.

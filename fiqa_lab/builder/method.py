@@ -8,17 +8,18 @@ from typing import Any
 import torch
 from omegaconf import DictConfig
 
-from fiqa_lab import checks, config
+from fiqa_lab import config
 from fiqa_lab.builder.fingerprints import defaults_of, fingerprint_of, plain
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.builder.sources import code_hashes, imported
+from fiqa_lab.config import checks
 from fiqa_lab.errors import UserError, unknown
-from fiqa_lab.models.equalize import Equalizer
 from fiqa_lab.models.examples import Teacher
-from fiqa_lab.models.method import Method
 from fiqa_lab.models.model import Model
-from fiqa_lab.models.recipe import Architecture, Sampling, Schedule
-from fiqa_lab.nets.foreign import is_timm_model
+from fiqa_lab.models.shared.equalize import Equalizer
+from fiqa_lab.models.shared.method import Method
+from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
+from fiqa_lab.nets.architectures.foreign import is_timm_model
 
 REGRESSOR = "fiqa_lab.models.regressor.Regressor"
 #: Arguments that are objects from elsewhere, and no settings.

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 from omegaconf import DictConfig
 
-from fiqa_lab import checks, config
+from fiqa_lab import config
 from fiqa_lab.builder.data import load_dataset
 from fiqa_lab.builder.fingerprints import defaults_of, fingerprint_of, named_paths
 from fiqa_lab.builder.sources import code_hashes, imported
 from fiqa_lab.builder.terms import terms_of_parts
+from fiqa_lab.config import checks
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessor import CAUTION, Assessor
 from fiqa_lab.core.calibration import Calibration
-from fiqa_lab.core.fingerprint import FOUND_FILES, BuiltPart
-from fiqa_lab.core.hashes import sha256
+from fiqa_lab.core.provenance.fingerprint import FOUND_FILES, BuiltPart
+from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import Problems, UserError, unknown
 from fiqa_lab.formats import calibration as calibration_format

@@ -13,9 +13,9 @@ from pandas.util import hash_pandas_object
 from fiqa_lab import config
 from fiqa_lab.builder.data import load_dataset
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.differences import flattened
-from fiqa_lab.core.fingerprint import BuiltPart, Fingerprint
-from fiqa_lab.core.run_record import RunRecord
+from fiqa_lab.core.provenance.differences import flattened
+from fiqa_lab.core.provenance.fingerprint import BuiltPart, Fingerprint
+from fiqa_lab.core.provenance.run_record import RunRecord
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError, redacted
 from fiqa_lab.pipeline.photos import Photos

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from fiqa_lab.core.differences import values_of, with_cause
+from fiqa_lab.core.provenance.differences import values_of, with_cause
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import training as training_format
 from fiqa_lab.formats.folder import passes

@@ -14,14 +14,15 @@ from typing import Any
 from hydra.utils import get_object
 
 import fiqa_lab
-from fiqa_lab.core.fingerprint import IMPORTED_CODE, OWN_CODE
-from fiqa_lab.core.hashes import sha256
+from fiqa_lab.core.provenance.fingerprint import IMPORTED_CODE, OWN_CODE
+from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
+from fiqa_lab.formats.class_paths import current_path
 
 
 def imported(target: str) -> Any:
     try:
-        return get_object(target)
+        return get_object(current_path(target))
     except (ImportError, ValueError) as error:
         cause = error.__cause__ or error
         raise UserError(f"Cannot import {target}: {cause}. Is it on PYTHONPATH?") from error

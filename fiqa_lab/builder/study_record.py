@@ -12,10 +12,10 @@ from fiqa_lab import config
 from fiqa_lab.builder import records
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.differences import WEIGHTS, Difference, names_of, values_of
-from fiqa_lab.core.fingerprint import HASH, BuiltPart
-from fiqa_lab.core.hashes import names_hash, sha256
-from fiqa_lab.core.run_record import RunRecord
+from fiqa_lab.core.provenance.differences import WEIGHTS, Difference, names_of, values_of
+from fiqa_lab.core.provenance.fingerprint import HASH, BuiltPart
+from fiqa_lab.core.provenance.hashes import names_hash, sha256
+from fiqa_lab.core.provenance.run_record import RunRecord
 from fiqa_lab.formats import study as study_format
 from fiqa_lab.formats.study import StudyRun
 from fiqa_lab.scorers.scorer import Scorer

@@ -6,10 +6,10 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from fiqa_lab import config
-from fiqa_lab.core.fingerprint import BuiltPart
-from fiqa_lab.core.hashes import sha256
+from fiqa_lab.core.provenance.fingerprint import BuiltPart
+from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.formats.training import TrainingRun
-from fiqa_lab.models.recipe import Architecture
+from fiqa_lab.models.shared.recipe import Architecture
 from fiqa_lab.store.layouts import History
 
 NOT_STATED = "Not stated: ask its publisher"

@@ -9,14 +9,14 @@ from omegaconf import DictConfig
 from fiqa_lab import config
 from fiqa_lab.builder import records
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.core.differences import values_of, with_cause
-from fiqa_lab.core.fingerprint import Fingerprint, digest
-from fiqa_lab.core.run_record import Recipe, RunRecord
+from fiqa_lab.config.options import HARDWARE
+from fiqa_lab.core.provenance.differences import values_of, with_cause
+from fiqa_lab.core.provenance.fingerprint import Fingerprint, digest
+from fiqa_lab.core.provenance.run_record import Recipe, RunRecord
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.formats import training as training_format
 from fiqa_lab.formats.training import TrainingRun
-from fiqa_lab.models.method import Method
-from fiqa_lab.settings import HARDWARE
+from fiqa_lab.models.shared.method import Method
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import History
 

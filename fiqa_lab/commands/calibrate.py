@@ -6,9 +6,11 @@ from functools import partial
 import numpy as np
 from omegaconf import DictConfig
 
-from fiqa_lab import checks, config
+from fiqa_lab import config
 from fiqa_lab.builder.data import dataset_name, input_files
 from fiqa_lab.builder.parts import Builder
+from fiqa_lab.config import checks
+from fiqa_lab.config.options import CalibrateOptions
 from fiqa_lab.core.calibration import NO_ALIGNER, Calibration, reference_set
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.population import EVERYONE, Population
@@ -18,7 +20,6 @@ from fiqa_lab.pipeline.copies import distinct_images
 from fiqa_lab.pipeline.pipeline import Pipeline, is_main_process
 from fiqa_lab.report import terminal
 from fiqa_lab.report.calibration import describe
-from fiqa_lab.settings import CalibrateOptions
 from fiqa_lab.store.outputs import file_output
 from fiqa_lab.studies.calibration import Calibrator, shared_calibration
 from fiqa_lab.studies.evidence import Rating, gather, ratings_of

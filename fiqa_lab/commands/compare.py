@@ -2,10 +2,10 @@
 
 from omegaconf import DictConfig
 
-from fiqa_lab import checks
+from fiqa_lab.config import checks
+from fiqa_lab.config.options import CompareOptions
 from fiqa_lab.papers.comparison import FILES, Comparison
 from fiqa_lab.report.terminal import say
-from fiqa_lab.settings import CompareOptions
 from fiqa_lab.store.outputs import folder_output
 
 

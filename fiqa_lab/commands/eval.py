@@ -6,10 +6,12 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from fiqa_lab import checks, config
+from fiqa_lab import config
 from fiqa_lab.builder.data import dataset_title, input_files, training_words
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.builder.study_record import describe_study, holds_study, is_whole
+from fiqa_lab.config import checks
+from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.errors import UserError
@@ -20,7 +22,6 @@ from fiqa_lab.report.logging_once import is_logged, log_into, log_stored
 from fiqa_lab.report.mlflow_runs import parent_name
 from fiqa_lab.report.page import write_report
 from fiqa_lab.scorers.scorer import Scorer
-from fiqa_lab.settings import EvalOptions
 from fiqa_lab.store.outputs import folder_output
 from fiqa_lab.store.tracking import Outage, Tracker
 from fiqa_lab.studies.alignment import AlignmentStudy, detectors

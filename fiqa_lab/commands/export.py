@@ -11,19 +11,20 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor, nn
 
-from fiqa_lab import checks, config
+from fiqa_lab import config
 from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import NATIVE, Builder
+from fiqa_lab.config import checks
+from fiqa_lab.config.options import ExportOptions
 from fiqa_lab.core.assessor import CAUTION, Assessor
 from fiqa_lab.core.graph import CpuNetwork
-from fiqa_lab.data import demo
+from fiqa_lab.data.readers import demo
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import bundle
 from fiqa_lab.nets import engine, prelu
 from fiqa_lab.nets.heads import ReasonHead
 from fiqa_lab.nets.network import Network, WithCosts
 from fiqa_lab.scorers.scorer import Scorer
-from fiqa_lab.settings import ExportOptions
 from fiqa_lab.store.outputs import file_output
 
 

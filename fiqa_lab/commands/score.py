@@ -12,12 +12,13 @@ import pandas as pd
 from omegaconf import DictConfig
 from PIL import Image
 
-from fiqa_lab import checks
 from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import Builder
+from fiqa_lab.config import checks
+from fiqa_lab.config.options import ScoreOptions
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import Assessor
-from fiqa_lab.core.images import open_photo
+from fiqa_lab.core.media.images import open_photo
 from fiqa_lab.core.reasons import ADVICE
 from fiqa_lab.data.inputs import Inputs
 from fiqa_lab.data.score_tables import check_suffix, read_first_row, write_parts
@@ -39,7 +40,6 @@ from fiqa_lab.pipeline.stages import nothing_scored
 from fiqa_lab.pipeline.videos import with_videos
 from fiqa_lab.report.contact_sheet import SIZE, draw_contact_sheet, is_contact_sheet
 from fiqa_lab.report.terminal import say
-from fiqa_lab.settings import ScoreOptions
 from fiqa_lab.store.outputs import MARKERS, file_output, folder_output
 
 COLUMNS = {"image", "status", "score", "percentile", "scorer", "aligner", "probe"}

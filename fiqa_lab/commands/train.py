@@ -10,27 +10,29 @@ import numpy as np
 import pandas as pd
 from omegaconf import DictConfig
 
-from fiqa_lab import checks, config
+from fiqa_lab import config
 from fiqa_lab.builder.data import dataset_name, dataset_title, input_files
 from fiqa_lab.builder.method import build_method
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.builder.resuming import WORK, Unfinished
 from fiqa_lab.builder.terms import terms_of_training
 from fiqa_lab.builder.training_record import describe_training, holds_model, readable_settings
+from fiqa_lab.config import checks
+from fiqa_lab.config.options import TrainOptions
 from fiqa_lab.data.groups import LEAST_SHARED_PEOPLE
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.formats.training import LABELS_FORMAT, TrainingRun
 from fiqa_lab.metrics.bias import LEAST_PEOPLE
 from fiqa_lab.mlflow_model import log_model
-from fiqa_lab.models import examples, training
-from fiqa_lab.models.method import Method
+from fiqa_lab.models import examples
 from fiqa_lab.models.model import Model
+from fiqa_lab.models.shared import training
+from fiqa_lab.models.shared.method import Method
 from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.report.logging_once import is_unfinished
 from fiqa_lab.report.style import histogram
 from fiqa_lab.report.terminal import point_to_mlflow, say
 from fiqa_lab.report.wording import described
-from fiqa_lab.settings import TrainOptions
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import History
 from fiqa_lab.store.outputs import folder_output

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.linalg import norm
 
 from fiqa_lab.components.landmarks import Landmarks, whole
-from fiqa_lab.core.face import Face
+from fiqa_lab.core.detection.face import Face
 
 LIDS = np.array([[(1, 7), (2, 6), (3, 5)], [(9, 15), (10, 14), (11, 13)]])
 LIPS = np.array([(29, 35), (30, 34), (31, 33)])

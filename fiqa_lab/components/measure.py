@@ -10,7 +10,7 @@ import numpy as np
 from fiqa_lab.components import geometry, light
 from fiqa_lab.components.landmarks import SIDE, Landmarks, moved
 from fiqa_lab.components.mappings import OFIQ, OURS
-from fiqa_lab.core.face import Face, turned_rows
+from fiqa_lab.core.detection.face import Face, turned_rows
 from fiqa_lab.core.warp import warp
 from fiqa_lab.errors import UserError
 

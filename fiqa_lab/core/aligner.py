@@ -6,10 +6,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from fiqa_lab.core.detector import Detector, Given
-from fiqa_lab.core.face import Face
-from fiqa_lab.core.fingerprint import Fingerprint
-from fiqa_lab.core.photo import Photo
+from fiqa_lab.core.detection.detector import Detector, Given
+from fiqa_lab.core.detection.face import Face
+from fiqa_lab.core.media.photo import Photo
+from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.seeding import generator
 from fiqa_lab.core.warp import warp
 

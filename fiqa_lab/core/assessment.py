@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fiqa_lab.core.face import Face
+from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.reasons import ADVICE
 
 

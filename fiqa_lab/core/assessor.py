@@ -17,14 +17,14 @@ import numpy as np
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.calibration import Calibration, percentile
-from fiqa_lab.core.face import Face, Shot
-from fiqa_lab.core.fingerprint import Fingerprint
-from fiqa_lab.core.frames import Frame, frame, frames
-from fiqa_lab.core.images import BATCH_PIXELS, MAX_PIXELS, BadImage, open_photo
+from fiqa_lab.core.detection.face import Face, Shot
+from fiqa_lab.core.detection.tracks import BestFrames, Shown, Tracker
+from fiqa_lab.core.media.images import BATCH_PIXELS, MAX_PIXELS, BadImage, open_photo
+from fiqa_lab.core.media.sources import Frame, frame, frames
+from fiqa_lab.core.media.video import Moment, is_video, moments
+from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.reasons import reasons_of, why_no_face
 from fiqa_lab.core.seeding import content_hash
-from fiqa_lab.core.tracks import BestFrames, Shown, Tracker
-from fiqa_lab.core.video import Moment, is_video, moments
 from fiqa_lab.errors import UserError, unknown
 
 #: Among an assessor's terms, the key of a warning against deploying its scorer or threshold.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fiqa_lab.core.assessment import Assessment
-from fiqa_lab.core.differences import values_of, with_cause
-from fiqa_lab.core.fingerprint import Fingerprint
+from fiqa_lab.core.provenance.differences import values_of, with_cause
+from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 
 #: Stands for the crop of scores that come without images.

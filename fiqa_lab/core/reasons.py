@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fiqa_lab.core.photo import Photo
+from fiqa_lab.core.media.photo import Photo
 
 ADVICE = {
     "blur": "Hold the camera still, and let it focus on your face.",

@@ -11,8 +11,8 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fiqa_lab.core.images import file_path, read_file
-from fiqa_lab.data.degrade import Degradation
+from fiqa_lab.core.media.images import file_path, read_file
+from fiqa_lab.data.faults.degrade import Degradation
 from fiqa_lab.errors import UserError
 
 Reader = Callable[[str], bytes]

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from fiqa_lab.core.folders import list_folder
-from fiqa_lab.core.frames import frames
-from fiqa_lab.core.images import file_path
-from fiqa_lab.core.video import is_video
+from fiqa_lab.core.media.folders import list_folder
+from fiqa_lab.core.media.images import file_path
+from fiqa_lab.core.media.sources import frames
+from fiqa_lab.core.media.video import is_video
 from fiqa_lab.data.dataset import Dataset, Folder, existing_path
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import UserError

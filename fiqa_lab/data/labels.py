@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.data.degrade import Degradation
+from fiqa_lab.data.faults.degrade import Degradation
 from fiqa_lab.data.keys import folded, match_paths
 from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.data.tables import read_table

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.config.options import DataOptions
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.groups import attribute
-from fiqa_lab.settings import DataOptions
 
 Group = tuple[str, str]  # attribute and label
 EVERYONE: Group = ("all", "all")

@@ -14,15 +14,15 @@ import numpy as np
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessor import Assessor
 from fiqa_lab.core.calibration import QUANTILES, Calibration
-from fiqa_lab.core.detector import Detector, WholeImage
-from fiqa_lab.core.detectors.centerface import CenterFace
-from fiqa_lab.core.detectors.mtcnn import MTCNN
-from fiqa_lab.core.detectors.retinaface import RetinaFace
-from fiqa_lab.core.detectors.scrfd import SCRFD
-from fiqa_lab.core.detectors.yunet import YuNet
-from fiqa_lab.core.face import Shot
-from fiqa_lab.core.fingerprint import Fingerprint
+from fiqa_lab.core.detection.centerface import CenterFace
+from fiqa_lab.core.detection.detector import Detector, WholeImage
+from fiqa_lab.core.detection.face import Shot
+from fiqa_lab.core.detection.mtcnn import MTCNN
+from fiqa_lab.core.detection.retinaface import RetinaFace
+from fiqa_lab.core.detection.scrfd import SCRFD
+from fiqa_lab.core.detection.yunet import YuNet
 from fiqa_lab.core.graph import CpuNetwork, Network, cores
+from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 
 FORMAT = 1

@@ -11,7 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from fiqa_lab.core.calibration import NO_ALIGNER, Calibration
-from fiqa_lab.core.fingerprint import FOUND_FILES, IMPORTED_CODE, OWN_CODE, BuiltPart, Fingerprint
+from fiqa_lab.core.provenance.fingerprint import (
+    FOUND_FILES,
+    IMPORTED_CODE,
+    OWN_CODE,
+    BuiltPart,
+    Fingerprint,
+)
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import released
 

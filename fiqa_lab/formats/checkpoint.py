@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
-from fiqa_lab.core.differences import flattened
-from fiqa_lab.core.run_record import Recipe
+from fiqa_lab.core.provenance.differences import flattened
+from fiqa_lab.core.provenance.run_record import Recipe
 from fiqa_lab.errors import UserError
 
 FORMAT = 2

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from fiqa_lab import RECORD
-from fiqa_lab.core.hashes import sha256
+from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
 
 FORMAT = 1

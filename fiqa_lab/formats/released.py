@@ -12,9 +12,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fiqa_lab.core.differences import flattened
-from fiqa_lab.core.fingerprint import FOUND_FILES, IMPORTED_CODE, OWN_CODE, BuiltPart, digest
-from fiqa_lab.core.hashes import sha256
+from fiqa_lab.core.provenance.differences import flattened
+from fiqa_lab.core.provenance.fingerprint import (
+    FOUND_FILES,
+    IMPORTED_CODE,
+    OWN_CODE,
+    BuiltPart,
+    digest,
+)
+from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import redacted
 
 CACHE_VERSION = 4  # of 0.3.0, which it put into every hash

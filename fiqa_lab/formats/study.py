@@ -22,10 +22,10 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from fiqa_lab.core.differences import CODE, WEIGHTS, Difference, differing
-from fiqa_lab.core.fingerprint import FOUND_FILES, HASH, OWN_CODE, BuiltPart, Fingerprint
-from fiqa_lab.core.hashes import names_hash, sha256
-from fiqa_lab.core.run_record import Recipe, RunRecord, data_differences
+from fiqa_lab.core.provenance.differences import CODE, WEIGHTS, Difference, differing
+from fiqa_lab.core.provenance.fingerprint import FOUND_FILES, HASH, OWN_CODE, BuiltPart, Fingerprint
+from fiqa_lab.core.provenance.hashes import names_hash, sha256
+from fiqa_lab.core.provenance.run_record import Recipe, RunRecord, data_differences
 from fiqa_lab.errors import NAMES_FOLLOW, UserError
 from fiqa_lab.formats import released
 from fiqa_lab.formats.resamples import stand_in_resamples

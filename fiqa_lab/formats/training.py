@@ -14,10 +14,17 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from fiqa_lab.core.differences import CODE, DATA, WEIGHTS, Difference, differing, flattened
-from fiqa_lab.core.fingerprint import OWN_CODE, BuiltPart, digest
-from fiqa_lab.core.hashes import sha256
-from fiqa_lab.core.run_record import RunRecord
+from fiqa_lab.core.provenance.differences import (
+    CODE,
+    DATA,
+    WEIGHTS,
+    Difference,
+    differing,
+    flattened,
+)
+from fiqa_lab.core.provenance.fingerprint import OWN_CODE, BuiltPart, digest
+from fiqa_lab.core.provenance.hashes import sha256
+from fiqa_lab.core.provenance.run_record import RunRecord
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import released
 

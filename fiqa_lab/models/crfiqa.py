@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import smooth_l1_loss
 
-from fiqa_lab.models.classifier import Classifier, add_angle, margin_loss
 from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import Inputs
+from fiqa_lab.models.shared.classifier import Classifier, add_angle, margin_loss
 
 
 def certainty_ratio(cosines: Tensor, person: Tensor, shifted: bool = True) -> Tensor:

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from fiqa_lab.core.seeding import generator
-from fiqa_lab.data.degrade import bsrgan
+from fiqa_lab.data.faults.degrade import bsrgan
 from fiqa_lab.models.loading import Batch, as_faces
 from fiqa_lab.models.model import Inputs, Model
-from fiqa_lab.nets import unet
+from fiqa_lab.nets.architectures import unet
 
 SIZE, STEPS = 112, 100
 CHECKED_STEPS, CHECKED_FACES = (4, 50), 32

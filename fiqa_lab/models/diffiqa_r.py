@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from fiqa_lab.config.options import Count
 from fiqa_lab.models.examples import Examples, Teacher
 from fiqa_lab.models.regressor import min_max
-from fiqa_lab.settings import Count
 
 
 def teacher_scores(

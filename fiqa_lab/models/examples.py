@@ -9,21 +9,21 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.config.options import TrainOptions
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.face import Face
+from fiqa_lab.core.detection.face import Face
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.data.faults import FAULTS
+from fiqa_lab.data.faults.training_faults import FAULTS
 from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.data.population import Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import unit_length
-from fiqa_lab.models.views import with_views
+from fiqa_lab.models.shared.views import with_views
 from fiqa_lab.pipeline.copies import distinct_images, near_copy_notes
 from fiqa_lab.pipeline.photos import Photos
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
-from fiqa_lab.settings import TrainOptions
 from fiqa_lab.store.cache import Cache, cache_key
 
 

@@ -13,16 +13,16 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 from tqdm import tqdm
 
+from fiqa_lab.config.options import Count
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.model import Inputs, Model
-from fiqa_lab.models.recipe import Architecture, Sampling, Schedule
+from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
 from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.nets.layer_norms import LayerNorms, observable_layers
 from fiqa_lab.nets.network import Network, OwnClasses
 from fiqa_lab.recognizers.recognizer import Recognizer
-from fiqa_lab.settings import Count
 
 NOISE, DRAWS, GRID = 0.001, 10, 8
 

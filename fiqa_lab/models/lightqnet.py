@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
+from fiqa_lab.config.options import Share
 from fiqa_lab.models.examples import Examples, Teacher
 from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import Inputs
-from fiqa_lab.models.pairwise import Pairwise
-from fiqa_lab.settings import Share
+from fiqa_lab.models.shared.pairwise import Pairwise
 
 
 def threshold_loss(quality: Tensor, similarity: Tensor, threshold: float, width: float) -> Tensor:

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset, Sampler, default_collate
 from fiqa_lab.core.seeding import generator
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Examples
-from fiqa_lab.models.recipe import Sampling
+from fiqa_lab.models.shared.recipe import Sampling
 
 CAN_FORK = sys.platform == "linux"  # Windows cannot, and on macOS a forked process may crash
 Key = tuple[int, int, int]  # epoch, position in it, and row

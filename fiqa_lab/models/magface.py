@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import dropout2d
 
-from fiqa_lab.models.classifier import Classifier, add_angle, margin_loss
 from fiqa_lab.models.model import Inputs
+from fiqa_lab.models.shared.classifier import Classifier, add_angle, margin_loss
 
 TYPICAL_NORM = 25  # of the official model, whose bounds are 10 and 110
 

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
 from fiqa_lab.core.seeding import generator
-from fiqa_lab.data.degrade import degrade_at_random
+from fiqa_lab.data.faults.degrade import degrade_at_random
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Examples
-from fiqa_lab.models.held_out import held_out_figures
 from fiqa_lab.models.loading import Batch
-from fiqa_lab.models.recipe import Architecture, Sampling, Schedule
+from fiqa_lab.models.shared.held_out import held_out_figures
+from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
 from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.nets.network import Network

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from fiqa_lab.models.loading import Batch
-from fiqa_lab.models.pairwise import Pairwise
+from fiqa_lab.models.shared.pairwise import Pairwise
 
 
 def pcnet_loss(confidence: Tensor, similarity: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import Inputs
-from fiqa_lab.models.pairwise import Pairwise
+from fiqa_lab.models.shared.pairwise import Pairwise
 from fiqa_lab.nets.heads import UncertaintyHead
 
 

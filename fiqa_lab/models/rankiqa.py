@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fiqa_lab.data import degrade
+from fiqa_lab.data.faults import degrade
 from fiqa_lab.data.keys import match_paths
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.models.examples import Examples

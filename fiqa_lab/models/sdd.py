@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fiqa_lab.config.options import Count
 from fiqa_lab.metrics.comparisons import cosines
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.regressor import min_max
-from fiqa_lab.settings import Count
 
 
 def wasserstein(u: np.ndarray, v: np.ndarray) -> np.ndarray:

@@ -3,12 +3,12 @@
 import torch
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.models.recipe import Architecture
+from fiqa_lab.models.shared.recipe import Architecture
+from fiqa_lab.nets.architectures.foreign import Timm
+from fiqa_lab.nets.architectures.small import Small, imagenet_weights
 from fiqa_lab.nets.engine import Engine
-from fiqa_lab.nets.foreign import Timm
 from fiqa_lab.nets.heads import MapHead
 from fiqa_lab.nets.network import BACKBONES, HEADS, Network, OwnClasses
-from fiqa_lab.nets.small import Small, imagenet_weights
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store.layouts import open_network
 from fiqa_lab.store.weights import Source

@@ -13,11 +13,11 @@ from scipy.special import expit
 from torch import Tensor, nn
 
 from fiqa_lab.core.reasons import REASONS
-from fiqa_lab.models.costs import costs_of
 from fiqa_lab.models.loading import Batch
-from fiqa_lab.models.misalign import jittered
 from fiqa_lab.models.model import Inputs
 from fiqa_lab.models.regressor import Loss, Regressor
+from fiqa_lab.models.shared.costs import costs_of
+from fiqa_lab.models.shared.misalign import jittered
 from fiqa_lab.nets.heads import ReasonHead
 
 MOST_PER_PERSON = 15  # images' worth of draws

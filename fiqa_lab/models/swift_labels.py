@@ -13,11 +13,11 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
+from fiqa_lab.config.options import Positive
 from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.pipeline.photos import progress
-from fiqa_lab.settings import Positive
 
 MOST_FITTED = 8000  # images in the ridge regression, whose kernel is square in their number
 FOLDS = 5

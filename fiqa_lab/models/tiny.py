@@ -10,9 +10,9 @@ from torch.nn import functional as F
 
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.loading import Batch
-from fiqa_lab.models.misalign import jittered
 from fiqa_lab.models.model import Inputs, Model
-from fiqa_lab.models.recipe import Architecture
+from fiqa_lab.models.shared.misalign import jittered
+from fiqa_lab.models.shared.recipe import Architecture
 from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.network import Network, OwnClasses
 from fiqa_lab.recognizers.recognizer import Recognizer

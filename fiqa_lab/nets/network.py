@@ -8,19 +8,19 @@ from torch import Tensor, nn
 
 from fiqa_lab.errors import unknown
 from fiqa_lab.nets import heads
+from fiqa_lab.nets.architectures.edgeface import EdgeFace
+from fiqa_lab.nets.architectures.ediffiqa_tiny import EDifFiqaTiny
+from fiqa_lab.nets.architectures.facenet import FaceNet
+from fiqa_lab.nets.architectures.foreign import Timm, Wrapped
+from fiqa_lab.nets.architectures.ir import AdaFaceIR, IRTrunk
+from fiqa_lab.nets.architectures.iresnet import IResNet
+from fiqa_lab.nets.architectures.mobilefacenet import MobileFaceNet
+from fiqa_lab.nets.architectures.senet import SENet50
+from fiqa_lab.nets.architectures.small import Small
+from fiqa_lab.nets.architectures.vgg import VGG16
 from fiqa_lab.nets.backbone import Backbone, Preprocess
-from fiqa_lab.nets.edgeface import EdgeFace
-from fiqa_lab.nets.ediffiqa_tiny import EDifFiqaTiny
-from fiqa_lab.nets.facenet import FaceNet
-from fiqa_lab.nets.foreign import Timm, Wrapped
-from fiqa_lab.nets.ir import AdaFaceIR, IRTrunk
-from fiqa_lab.nets.iresnet import IResNet
 from fiqa_lab.nets.layer_norms import LayerNorms
-from fiqa_lab.nets.mobilefacenet import MobileFaceNet
 from fiqa_lab.nets.onnx_graph import OnnxBackbone
-from fiqa_lab.nets.senet import SENet50
-from fiqa_lab.nets.small import Small
-from fiqa_lab.nets.vgg import VGG16
 
 Spec = dict[str, Any]
 #: Gives the class that the user's config has under a name, or refuses.

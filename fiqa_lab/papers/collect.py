@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.core.fingerprint import Fingerprint
-from fiqa_lab.core.run_record import Recipe, RunRecord
+from fiqa_lab.core.provenance.fingerprint import Fingerprint
+from fiqa_lab.core.provenance.run_record import Recipe, RunRecord
 from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.metrics.erc import Curve
 from fiqa_lab.report.figures import curve_of

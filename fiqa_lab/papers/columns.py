@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fiqa_lab.core.differences import Difference, certain, differing, names_of
+from fiqa_lab.core.provenance.differences import Difference, certain, differing, names_of
 from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.papers.collect import Entry, Stored, short_path
 from fiqa_lab.papers.grouping import distinct_labels, grouped, matched

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import jinja2
 
+from fiqa_lab.config.options import CompareOptions
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.errors import UserError, first_few, unknown
 from fiqa_lab.papers import typeset
@@ -15,7 +16,6 @@ from fiqa_lab.papers.board import Board
 from fiqa_lab.papers.collect import alike, entries_of, find_studies
 from fiqa_lab.papers.figures import Figures
 from fiqa_lab.papers.layout import Layout
-from fiqa_lab.settings import CompareOptions
 
 FILES = ("table.tex", "table.md", "table.csv", "report.html")
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fiqa_lab.core.differences import certain
-from fiqa_lab.core.fingerprint import HASH, Fingerprint
+from fiqa_lab.core.provenance.differences import certain
+from fiqa_lab.core.provenance.fingerprint import HASH, Fingerprint
 from fiqa_lab.papers.collect import Entry, short_path
 from fiqa_lab.papers.columns import Column
 from fiqa_lab.papers.grouping import distinct_labels, grouped, matched

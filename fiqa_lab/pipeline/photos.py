@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from fiqa_lab.core.images import BATCH_PIXELS, BadImage, decode, open_photo
-from fiqa_lab.core.photo import Photo
+from fiqa_lab.core.media.images import BATCH_PIXELS, BadImage, decode, open_photo
+from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.data.dataset import Dataset
 

@@ -10,15 +10,15 @@ import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.utilities import rank_zero_only
 
+from fiqa_lab.config.options import HARDWARE, Runtime
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.face import Shot
+from fiqa_lab.core.detection.face import Shot
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.photos import Batch, Photos
 from fiqa_lab.pipeline.stages import Detection, Embedding, Exposure, PixelHash, Scoring, Stage
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Scorer
-from fiqa_lab.settings import HARDWARE, Runtime
 from fiqa_lab.store.cache import Cache, cache_key
 from fiqa_lab.store.checkpoint import short_hashes
 from fiqa_lab.store.feature_maps import FeatureMaps

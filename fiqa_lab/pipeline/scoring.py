@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.config.options import Runtime
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import Assessor, ScoringStep
@@ -14,7 +15,6 @@ from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.pipeline.pipeline import Pipeline, Scores
 from fiqa_lab.scorers.components import Components
 from fiqa_lab.scorers.scorer import Scorer
-from fiqa_lab.settings import Runtime
 
 BOX = ["x1", "y1", "x2", "y2"]
 MOMENT = ["frame", "time", "track"]

@@ -11,12 +11,12 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.detector import Detector, Given
-from fiqa_lab.core.face import ROW, Face, Shot, usable_faces
+from fiqa_lab.core.detection.detector import Detector, Given
+from fiqa_lab.core.detection.face import ROW, Face, Shot, usable_faces
 from fiqa_lab.core.reasons import REASONS, why_no_face
 from fiqa_lab.core.seeding import content_hash
+from fiqa_lab.detectors.warp import crops_on
 from fiqa_lab.errors import UserError, naming
-from fiqa_lab.faces.warp import crops_on
 from fiqa_lab.pipeline.photos import Batch, Photos
 from fiqa_lab.pipeline.row_file import RowFile
 from fiqa_lab.recognizers.recognizer import Recognizer

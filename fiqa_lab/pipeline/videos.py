@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from fiqa_lab.config.options import ScoreOptions
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import Assessor
-from fiqa_lab.core.tracks import BestFrames, Shown
+from fiqa_lab.core.detection.tracks import BestFrames, Shown
 from fiqa_lab.data.inputs import Inputs
 from fiqa_lab.pipeline.photos import progress
-from fiqa_lab.settings import ScoreOptions
 
 #: Is shown each track's best frames.
 Keeper = Callable[[Assessment, np.ndarray], None]

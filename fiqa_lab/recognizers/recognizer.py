@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from fiqa_lab.core.fingerprint import Fingerprint
+from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import Engine
 from fiqa_lab.nets.gradient import CosineGradient

@@ -4,7 +4,7 @@ import numpy as np
 
 from fiqa_lab.core.aligner import TEMPLATE, similarity
 from fiqa_lab.core.warp import warp
-from fiqa_lab.data.demo import portraits
+from fiqa_lab.data.readers.demo import portraits
 
 #: RetinaFace's five landmarks in each of the demo's portraits.
 LANDMARKS = (

@@ -10,7 +10,7 @@ from fiqa_lab.report.remedy import advice, in_photographs
 from fiqa_lab.report.system import SystemResults, is_rejected_more, is_rising
 from fiqa_lab.report.wording import listing, with_interval
 from fiqa_lab.studies.alignment import CROP, ON_CROP
-from fiqa_lab.studies.gaps import CALIBRATION
+from fiqa_lab.studies.audit.gaps import CALIBRATION
 from fiqa_lab.studies.results import Results, where
 
 

@@ -8,7 +8,7 @@ from mlflow.entities import Run as StoredRun
 from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
 
-from fiqa_lab.core.hashes import sha256
+from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.formats.mlflow_run import STUDY_TAG, is_of_study
 from fiqa_lab.report.mlflow_runs import log_study, parent_name
 from fiqa_lab.store.tracking import Run, Tracker

@@ -20,7 +20,7 @@ from fiqa_lab.report.wording import described
 from fiqa_lab.store.ownership import written
 from fiqa_lab.store.paths import without_paths
 from fiqa_lab.store.tracking import Run, RunName, metric_name
-from fiqa_lab.studies.gaps import CALIBRATION
+from fiqa_lab.studies.audit.gaps import CALIBRATION
 from fiqa_lab.studies.pairs import MARKS_WITH_DRAWS
 from fiqa_lab.studies.results import Results, where
 from fiqa_lab.studies.sharing import AGGREGATES, for_sharing, title_for_sharing, without_local_paths

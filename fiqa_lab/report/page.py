@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from fiqa_lab.core.hashes import sha256
+from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import anonymous
 from fiqa_lab.report import alignment, figures, tables
 from fiqa_lab.report.faces import Portrait

@@ -10,7 +10,7 @@ import pandas as pd
 from fiqa_lab.metrics.families import SHOWN, WITHIN
 from fiqa_lab.report.system import SystemResults, is_rejected_more
 from fiqa_lab.report.wording import listing, number
-from fiqa_lab.studies.reasons import FAILED, NONE
+from fiqa_lab.studies.audit.reasons import FAILED, NONE
 from fiqa_lab.studies.results import where
 
 OTHER_PEOPLE = "dataset=table dataset.path=OTHER_PEOPLE.csv"

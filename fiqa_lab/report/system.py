@@ -9,8 +9,8 @@ import pandas as pd
 from fiqa_lab.metrics.bias import LEAST_PEOPLE
 from fiqa_lab.metrics.families import SHOWN
 from fiqa_lab.report.wording import headline, listing, share
+from fiqa_lab.studies.audit.gaps import CALIBRATION, DISCARDS
 from fiqa_lab.studies.evidence import NO_RECOGNIZER
-from fiqa_lab.studies.gaps import CALIBRATION, DISCARDS
 from fiqa_lab.studies.results import Results, where
 from fiqa_lab.studies.sharing import DIRECTION
 

@@ -9,8 +9,8 @@ import pandas as pd
 from fiqa_lab.report.remedy import train_command
 from fiqa_lab.report.system import DISCARD, SystemResults
 from fiqa_lab.report.wording import headline, number, share, verdict, with_interval, with_intervals
-from fiqa_lab.studies.gaps import CALIBRATION
-from fiqa_lab.studies.reasons import FAILED, NONE
+from fiqa_lab.studies.audit.gaps import CALIBRATION
+from fiqa_lab.studies.audit.reasons import FAILED, NONE
 from fiqa_lab.studies.results import where
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from fiqa_lab.components.mappings import mapped
 from fiqa_lab.components.measure import NAMES, NEED_MESH, NEED_SEGMENTER, TfLite, native_values
-from fiqa_lab.core.face import Shot
+from fiqa_lab.config.options import OneOrMore
+from fiqa_lab.core.detection.face import Shot
 from fiqa_lab.errors import UserError, unknown
 from fiqa_lab.nets.engine import across_cores
 from fiqa_lab.scorers.scorer import Faces, Scorer
-from fiqa_lab.settings import OneOrMore
 from fiqa_lab.store.weights import Source
 
 NATIVE = ".native"

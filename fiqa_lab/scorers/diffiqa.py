@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
+from fiqa_lab.config.options import Count, Whole
 from fiqa_lab.errors import UserError
-from fiqa_lab.nets import unet
+from fiqa_lab.nets.architectures import unet
 from fiqa_lab.nets.backbone import under
 from fiqa_lab.nets.engine import chunk
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
-from fiqa_lab.settings import Count, Whole
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import History
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
+from fiqa_lab.config.options import Count, Whole
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
-from fiqa_lab.settings import Count, Whole
 
 AT_ONCE = 160  # noisy copies
 

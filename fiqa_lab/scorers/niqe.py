@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 from scipy.io import loadmat
 
-from fiqa_lab.core.folders import list_folder
-from fiqa_lab.core.images import BadImage, decode, read_file
+from fiqa_lab.core.media.folders import list_folder
+from fiqa_lab.core.media.images import BadImage, decode, read_file
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.errors import UserError
 from fiqa_lab.scorers import scene_statistics as nss

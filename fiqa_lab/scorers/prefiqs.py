@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fiqa_lab.config.options import Share
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import Engine, to_tensor
 from fiqa_lab.nets.network import Network
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.recognizers.samples import sample_faces
 from fiqa_lab.scorers.scorer import Faces, Probe
-from fiqa_lab.settings import Share
 
 #: The paper's share first. It suits an iresnet100, and breaks a compact network.
 #: Too small a one is no better: EdgeFace's smallest tenth does not move its embeddings at all.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from fiqa_lab.config.options import Whole
 from fiqa_lab.core.seeding import generator
 from fiqa_lab.scorers.scorer import Faces, Scorer
-from fiqa_lab.settings import Whole
 
 
 class Random(Scorer):

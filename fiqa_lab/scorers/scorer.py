@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fiqa_lab.core.face import Shot
-from fiqa_lab.core.fingerprint import Fingerprint
+from fiqa_lab.core.detection.face import Shot
+from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.reasons import COST, REASONS
 from fiqa_lab.core.seeding import generator
 from fiqa_lab.errors import UserError

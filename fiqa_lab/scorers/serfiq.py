@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fiqa_lab.config.options import Several, Share, Whole
 from fiqa_lab.errors import UserError
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
-from fiqa_lab.settings import Several, Share, Whole
 
 
 class SerFiq(Probe):

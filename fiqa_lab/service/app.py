@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import Assessor
-from fiqa_lab.core.images import FORMATS
+from fiqa_lab.core.media.images import FORMATS
 from fiqa_lab.service import schema
 from fiqa_lab.service.limits import Intake, Limits, RefusalResponse, Refused
 from fiqa_lab.service.reference import reference_page

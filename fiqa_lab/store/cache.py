@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
-from fiqa_lab.core.fingerprint import digest
+from fiqa_lab.core.provenance.fingerprint import digest
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats.folder import passes
 from fiqa_lab.store.files import cache_folder, private

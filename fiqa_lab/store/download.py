@@ -5,7 +5,7 @@ from pathlib import Path
 import requests
 from tqdm import tqdm
 
-from fiqa_lab.core.hashes import sha256
+from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.failed_downloads import fault_of
 from fiqa_lab.store.outputs import FolderOutput

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fiqa_lab.core.run_record import Recipe
+from fiqa_lab.core.provenance.run_record import Recipe
 from fiqa_lab.errors import UserError
+from fiqa_lab.nets.architectures.iresnet import depth_of
 from fiqa_lab.nets.backbone import State
-from fiqa_lab.nets.iresnet import depth_of
 from fiqa_lab.nets.network import Network, OwnClasses, Spec
 from fiqa_lab.store import checkpoint
 

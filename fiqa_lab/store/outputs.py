@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fiqa_lab import RECORD
-from fiqa_lab.core.hashes import sha256
+from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats.folder import passes
 from fiqa_lab.store.files import private

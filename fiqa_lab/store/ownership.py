@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fiqa_lab.core.hashes import sha256
+from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.formats import folder as folder_format
 
 

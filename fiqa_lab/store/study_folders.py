@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from fiqa_lab.core.fingerprint import digest
+from fiqa_lab.core.provenance.fingerprint import digest
 from fiqa_lab.formats import grid_job
 from fiqa_lab.formats.grid_job import Mark
 

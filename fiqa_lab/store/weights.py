@@ -8,7 +8,7 @@ import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fiqa_lab.core.hashes import sha256
+from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.download import bad_archive, fetch
 from fiqa_lab.store.failed_downloads import fault_of

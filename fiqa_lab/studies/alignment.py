@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata, spearmanr
 
+from fiqa_lab.config.options import Alignment, EvalOptions
 from fiqa_lab.core.aligner import Aligner, Misalignment
 from fiqa_lab.data.population import EVERYONE, Population
 from fiqa_lab.errors import UserError
@@ -18,7 +19,6 @@ from fiqa_lab.metrics.families import Claims
 from fiqa_lab.metrics.resampling import bootstrap, mean_interval
 from fiqa_lab.metrics.support import LEAST_IMAGES
 from fiqa_lab.pipeline.pipeline import Pipeline
-from fiqa_lab.settings import Alignment, EvalOptions
 from fiqa_lab.studies import quality
 from fiqa_lab.studies.evidence import Combination, Rating, System
 from fiqa_lab.studies.protocol import Protocol

@@ -9,8 +9,8 @@ from fiqa_lab.metrics import resampling
 from fiqa_lab.metrics.bias import LEAST_FALSE_MATCHES
 from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.families import Claims, verdicts
+from fiqa_lab.studies.audit.gaps import DISCARDS, Gate
 from fiqa_lab.studies.curves import Settings
-from fiqa_lab.studies.gaps import DISCARDS, Gate
 from fiqa_lab.studies.verification import Row, Trial
 
 #: A row for the FMR after discarding over that before, and each person's influence on it.

@@ -7,13 +7,13 @@ from functools import cache, lru_cache
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.config.options import Pairing, StudyOptions
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.pairs import compared_within, draw_per_person, seeded_pairs
 from fiqa_lab.data.population import EVERYONE, Group, Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs, all_pairs, cosines
 from fiqa_lab.metrics.verification import OperatingPoint
-from fiqa_lab.settings import Pairing, StudyOptions
 from fiqa_lab.studies.templates import template_dataset
 
 ALL_PAIRS_UP_TO = 5_000  # images

@@ -5,17 +5,17 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.config.options import Audit
 from fiqa_lab.data.population import Group
 from fiqa_lab.errors import first_few
 from fiqa_lab.metrics.families import LEVEL, NOT_SHOWN, SHOWN
 from fiqa_lab.pipeline.photos import progress
-from fiqa_lab.settings import Audit
-from fiqa_lab.studies import reasons, remedies
+from fiqa_lab.studies.audit import reasons, remedies
+from fiqa_lab.studies.audit.gaps import Gaps, gates_of
 from fiqa_lab.studies.curves import AREA, Curves, GroupFigures, Measured, Settings
 from fiqa_lab.studies.differences import differences
 from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.false_matches import Shift, fmr_rows, fmr_shifts
-from fiqa_lab.studies.gaps import Gaps, gates_of
 from fiqa_lab.studies.pairs import protocol_tables
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.verification import Row, Trial, verification_row

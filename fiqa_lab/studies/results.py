@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from fiqa_lab.core.run_record import Recipe, RunRecord
+from fiqa_lab.core.provenance.run_record import Recipe, RunRecord
 from fiqa_lab.data.tables import read_table, write_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import study as study_format

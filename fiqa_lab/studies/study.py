@@ -4,11 +4,11 @@ from datetime import date
 from importlib.metadata import version
 from typing import Any
 
+from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.scorers.scorer import Scorer
-from fiqa_lab.settings import EvalOptions
 from fiqa_lab.studies import quality
 from fiqa_lab.studies.evidence import Combination, System, gather, scores_table
 from fiqa_lab.studies.pairs import PAIR_TABLES

@@ -1,0 +1,1 @@
+"""Finding faces in photographs, and following them through a video."""

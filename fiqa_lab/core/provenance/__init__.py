@@ -1,0 +1,1 @@
+"""Records of what made a result: settings, files and code."""

@@ -1,0 +1,1 @@
+"""Simulated image faults, such as blur, poor light and occlusion."""

@@ -1,0 +1,1 @@
+"""Network architectures, with layers named as in their published weight files."""
