@@ -18,7 +18,7 @@ for _name, _value in NO_TELEMETRY.items():
 
 RECORD = ".fiqa_lab.json"  # lists the files that fiqa_lab wrote into a folder
 PUBLIC = {
-    "Assessor": "core.assessor",
+    "Assessor": "assessor",
     "Assessment": "core.assessment",
     "UserError": "errors",
     "score": "api",

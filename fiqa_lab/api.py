@@ -20,18 +20,18 @@ from fiqa_lab.chatter import only_users_warnings
 from fiqa_lab.config import checks
 from fiqa_lab.config.options import ScoreOptions
 from fiqa_lab.config.overrides import prepared
-from fiqa_lab.core.assessor import Assessor
-from fiqa_lab.core.detection.face import Shot
-from fiqa_lab.core.media.sources import Frame, log_notes
+from fiqa_lab.core.assessor import BaseAssessor
+from fiqa_lab.core.detection.face import FaceInPhoto
+from fiqa_lab.core.media.sources import ImageSource, log_notes
 from fiqa_lab.core.provenance.hashes import sha256
-from fiqa_lab.data.inputs import Inputs
+from fiqa_lab.data.inputs import ScoreInputs
 from fiqa_lab.devices import choose_accelerator
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.scoring import ScoringPass, best_of_each_folder, score_table, scorers_notes
 from fiqa_lab.pipeline.videos import with_videos
 from fiqa_lab.scorers.scorer import Scorer
 
-Loaded = tuple[Assessor, ScoreOptions, dict[Path, str]]  # and the hashes of the files behind it
+Loaded = tuple[BaseAssessor, ScoreOptions, dict[Path, str]]  # and the hashes of the files behind it
 _LAST: dict[object, Loaded] = {}
 _TURN = threading.Lock()
 
@@ -49,7 +49,7 @@ def score(images: Any, *overrides: str, **settings: Any) -> pd.DataFrame:
     Raises:
         UserError: With the cause and the remedy. An image that fails only gets a status.
     """
-    inputs = Inputs.of(images)
+    inputs = ScoreInputs.of(images)
     assessor, options = _last_or_load(_words(["cache=false", *overrides], settings))
     if options.save_frames:
         raise UserError("save_frames is the command's. In Python, use Assessor.best_frames.")
@@ -58,7 +58,7 @@ def score(images: Any, *overrides: str, **settings: Any) -> pd.DataFrame:
     assert isinstance(assessor.scorer, Scorer) and stills.read
     live = not options.cache and _one_processor(options) and assessor.scorer.needs_pixels
     if live or not len(stills):
-        frames = (Frame(name, partial(stills.read, name)) for name in stills.images["image"])
+        frames = (ImageSource(name, partial(stills.read, name)) for name in stills.images["image"])
         results = assessor.stream(frames, options.faces, options.batch_size)
     else:
         with _framework():
@@ -71,7 +71,7 @@ def score(images: Any, *overrides: str, **settings: Any) -> pd.DataFrame:
     return best_of_each_folder(table, inputs.videos) if options.best else table
 
 
-def load_assessor(*words: Any, **settings: Any) -> Assessor:
+def load_assessor(*words: Any, **settings: Any) -> BaseAssessor:
     overrides = list(map(os.fspath, words))
     if overrides and ("=" not in overrides[0] or os.path.exists(overrides[0])):
         overrides[0] = f"calibration={overrides[0]}"
@@ -96,7 +96,7 @@ def _words(overrides: Sequence[str], settings: dict[str, Any]) -> list[str]:
     return [*overrides, *(f"{k}={'null' if v is None else v}" for k, v in settings.items())]
 
 
-def _last_or_load(words: list[str]) -> tuple[Assessor, ScoreOptions]:
+def _last_or_load(words: list[str]) -> tuple[BaseAssessor, ScoreOptions]:
     """The last call's networks serve again, unless a setting or a file behind them has changed."""
     key = (*words, os.getcwd(), os.getenv("FIQA_LAB_WEIGHTS"), os.getenv("FIQA_LAB_CACHE"))
     loaded = None if os.getenv("FIQA_LAB_CONF") else _LAST.get(key)
@@ -119,13 +119,13 @@ def _load(words: list[str]) -> Loaded:
     return assessor, options, {path: sha256(path) for path in (*builder.files, *input_files(cfg))}
 
 
-def _warm_up(assessor: Assessor) -> None:
+def _warm_up(assessor: BaseAssessor) -> None:
     """Networks are converted on first use, which must not fall to a call that others wait for."""
     size, scorer = assessor.scorer.size, assessor.scorer
     assessor.aligner.detector([np.zeros((64, 64, 3), "u1")])
     noise = np.random.default_rng(0).integers(256, size=(size, size, 3), dtype="u1")
     if scorer.thread_safe:
-        scorer.outputs_for_crops(noise[None], [Shot("", b"")])
+        scorer.outputs_for_crops(noise[None], [FaceInPhoto("", b"")])
 
 
 def _one_processor(options: ScoreOptions) -> bool:

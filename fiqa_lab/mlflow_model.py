@@ -12,7 +12,7 @@ from mlflow.models import Model
 
 import fiqa_lab
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.tracking import Run
+from fiqa_lab.store.tracking import MlflowRun
 
 NAME = "model"
 
@@ -38,7 +38,7 @@ def _load_pyfunc(path: str) -> LoggedScorer:
     return LoggedScorer(Path(path))
 
 
-def log_model(run: Run, weights: Path, method: str) -> None:
+def log_model(run: MlflowRun, weights: Path, method: str) -> None:
     """The model holds the checkpoint and no code, so it loads wherever fiqa_lab is installed."""
     logged = run.client.create_logged_model(run.experiment, NAME, run.id, {"method": method})
     with TemporaryDirectory() as scratch:

@@ -19,7 +19,7 @@ from fiqa_lab.config.overrides import prepared
 from fiqa_lab.core.media.images import decode
 from fiqa_lab.data.readers import demo
 from fiqa_lab.models.model import Model
-from fiqa_lab.store.tracking import Tracker
+from fiqa_lab.store.tracking import MlflowTracker
 
 DATA = os.environ.get("FIQA_LAB_TEST_DATA") and Path(os.environ["FIQA_LAB_TEST_DATA"]).resolve()
 
@@ -83,7 +83,7 @@ def reference_crops(shared):
 @pytest.fixture(scope="session")
 def _database(tmp_path_factory):
     path = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
-    Tracker(f"sqlite:///{path}", "template")
+    MlflowTracker(f"sqlite:///{path}", "template")
     return path
 
 
@@ -92,7 +92,7 @@ def mlflow(_database, tmp_path, monkeypatch):
     """A client of the store that commands in this test log to."""
     shutil.copy(_database, tmp_path / "mlflow.db")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
-    tracker = Tracker()
+    tracker = MlflowTracker()
     tracker.client.runs = lambda: tracker.client.search_runs([tracker.experiment])
     return tracker.client
 

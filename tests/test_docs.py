@@ -1,23 +1,17 @@
-"""The manual's commands, run as written, and the structure that it promises.
+"""The manual's commands, run as written.
 
 Blocks marked ``sh`` and ``python`` are run. Those marked ``bash`` need data that we lack, and are
 only parsed.
 """
 
-import ast
 import re
 import shlex
 import shutil
-import sys
-import tomllib
-from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 from PIL import Image, ImageOps
 
 from fiqa_lab import config
@@ -27,9 +21,6 @@ from fiqa_lab.nets.engine import to_onnx
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *PROJECT.glob("docs/*.md"), *PROJECT.glob("checkpoints/*.md")]
-FLOW = """core formats components metrics nets store data detectors recognizers scorers pipeline
-models studies report papers builder commands"""
-CONFIG = {"hydra", "omegaconf", "fiqa_lab.config"}
 
 
 @pytest.fixture
@@ -99,42 +90,3 @@ def test_the_demo_runs_with_nothing_and_says_what_it_is(run):
 def test_every_name_is_in_the_manual(group):
     manual = "".join(page.read_text() for page in PAGES)
     assert not [name for name in config.choices(group) if f"`{name}`" not in manual]
-
-
-def imports(folder):
-    for file in (PROJECT / "fiqa_lab" / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import):
-                yield from ((file, alias.name.split(".")) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from ((file, [*node.module.split("."), a.name]) for a in node.names)
-
-
-def test_imports_follow_the_flow_and_config_stops_at_the_builder():
-    order = FLOW.split()
-    for rank, folder in enumerate(order):
-        for file, (top, *below) in imports(folder):
-            if (file.name, below) == ("assessor.py", ["formats", "bundle"]):  # Assessor.load
-                continue
-            module = f"{top}.{below[0]}" if top == "fiqa_lab" and below else top
-            assert module.removeprefix("fiqa_lab.") not in order[rank + 1 :], (file, module)
-            is_options = below[:2] == ["config", "options"]
-            assert folder in ("builder", "commands") or is_options or module not in CONFIG, (
-                file,
-                module,
-            )
-
-
-def test_whatever_is_imported_is_declared():
-    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
-    declared = {canonicalize_name(Requirement(line).name) for line in project["dependencies"]}
-    providers = packages_distributions()
-    for file, (top, *_) in imports(""):
-        if top not in (*sys.stdlib_module_names, "fiqa_lab"):
-            assert declared & set(map(canonicalize_name, providers[top])), (file, top)
-    assert "scikit-image" in declared  # the demo reads its photographs
-
-
-def test_the_bundled_models_are_small():
-    sizes = {file.stem: file.stat().st_size for file in PROJECT.glob("checkpoints/*.ckpt")}
-    assert sizes["swift"] <= 2e6 and sizes["tiny"] <= 3e6

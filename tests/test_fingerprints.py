@@ -194,7 +194,7 @@ def test_a_killed_run_knows_another_labeller(refused, killed):
 
 @pytest.mark.parametrize("local", [True, False])
 def test_a_server_gets_no_figure_of_one_held_out_person(local, run, mlflow, monkeypatch):
-    monkeypatch.setattr("fiqa_lab.store.tracking.Tracker._is_local", lambda *_: local)
+    monkeypatch.setattr("fiqa_lab.store.tracking.MlflowTracker._is_local", lambda *_: local)
     Path("own.csv").write_text("identity,desk\n" + "".join(f"p{n},d{n}\n" for n in range(10)))
     for path in list(Path("patterns").glob("*/*.png")):  # so that each desk has enough images
         Image.open(path).rotate(90).save(path.with_stem(f"turned{path.stem}"))

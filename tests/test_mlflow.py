@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 import fiqa_lab
 from fiqa_lab.errors import UserError
 from fiqa_lab.report import style
-from fiqa_lab.store.tracking import Tracker
+from fiqa_lab.store.tracking import MlflowTracker
 
 
 @pytest.fixture
@@ -74,11 +74,11 @@ def test_a_trained_model_is_registered_and_scores(run, mlflow, data, people):
 def test_a_refusal_is_not_called_a_deletion(mlflow, monkeypatch):
     mlflow.delete_experiment(mlflow.create_experiment("gone"))
     with pytest.raises(UserError, match="'gone' is deleted"):
-        Tracker(experiment="gone")
+        MlflowTracker(experiment="gone")
 
     def forbidden(*_):
         raise MlflowException("no", error_code=1004)
 
     monkeypatch.setattr(MlflowClient, "create_experiment", forbidden)
     with pytest.raises(UserError, match=r"refused to create .*PERMISSION_DENIED"):
-        Tracker(experiment="new")
+        MlflowTracker(experiment="new")

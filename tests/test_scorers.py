@@ -8,7 +8,7 @@ from PIL import Image
 import fiqa_lab
 from experiments.speed import baselines
 from fiqa_lab import config
-from fiqa_lab.core.detection.face import Shot
+from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.seeding import generator
 from fiqa_lab.data.faults.degrade import blur, distort
@@ -49,7 +49,7 @@ def test_a_score_depends_on_its_image_alone(name, parts, crops, portraits, reque
     if name in ("brisque", "niqe", "components"):
         request.getfixturevalue("shared")
     faces = [found[0] for found in parts().aligner("mtcnn").detector(photos)]
-    shots = [Shot("", bytes([i]), photos[i], faces[i]) for i in range(3)]
+    shots = [FaceInPhoto("", bytes([i]), photos[i], faces[i]) for i in range(3)]
 
     def outputs(scorer, rows):
         found = scorer.outputs_for_crops(crops[rows], [shots[i] for i in rows])

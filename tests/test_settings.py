@@ -118,7 +118,9 @@ def test_every_key_of_a_preset_is_an_argument_that_its_class_uses(name, preset):
         - {"defaults", "for_teacher", "opinions", *chosen.get("for_teacher", ())}
     ):
         assert len(re.findall(rf"\b{key}\b", source)) > 1, key  # declared, and then read
-    models = "".join(file.read_text() for file in Path(fiqa_lab.__path__[0]).rglob("models/**/*.py"))
+    models = "".join(
+        file.read_text() for file in Path(fiqa_lab.__path__[0]).rglob("models/**/*.py")
+    )
     for key in shared:
         assert re.search(rf"(architecture|sampling|schedule|settings|self)\.{key}\b", models), key
 

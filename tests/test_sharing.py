@@ -18,7 +18,7 @@ from PIL import Image
 from fiqa_lab.builder.data import training_words
 from fiqa_lab.report.findings import answer
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.tracking import Tracker
+from fiqa_lab.store.tracking import MlflowTracker
 from fiqa_lab.studies.disclosure import disclosure
 from fiqa_lab.studies.results import Results
 from fiqa_lab.studies.sharing import for_sharing
@@ -330,7 +330,7 @@ def test_every_way_to_write_a_path(as_server):
     paths += ["C:\\Users\\Username", "\\\\host\\Username", "file:///home/Username/x"]
     paths += ["/home/Jo Username", "/home/O'Username, Jo/a.pt", "sqlite:////home/Username/m.db"]
     kept = ["runs/sdd/model.ckpt", "https://example.org/a/b", "a / b", "auc_n/fixed/0.2", "1/2"]
-    with Tracker().run("train (start=/home/Jo Username/m.ckpt, lr=1) | set") as tracked:
+    with MlflowTracker().run("train (start=/home/Jo Username/m.ckpt, lr=1) | set") as tracked:
         tracked.params({f"path{n}": path for n, path in enumerate(paths)})
         tracked.params({f"kept{n}": text for n, text in enumerate(kept)})
         tracked.params({"nested": {"a": [(Path("/home/Username"),)]}, "file": "/a/Username/q.csv"})
@@ -347,7 +347,7 @@ def test_a_checkpoints_provenance_is_sent_without_its_paths(as_server):
     made = {"provenance": {"seed": 3}, "record": record, "recipe": {"record": record}}
     weights = {"w": torch.arange(3.0)}
     checkpoint.save(Path("model.ckpt"), trained_on=np.arange(2), state_dict=weights, **made)
-    with Tracker().run("train") as tracked:
+    with MlflowTracker().run("train") as tracked:
         tracked.file(Path("model.ckpt"))
     sent = checkpoint.read(artifacts(as_server.runs()[0]) / "model.ckpt")
     assert b"Username" not in received(as_server) and sent["provenance"]["seed"] == 3
@@ -355,7 +355,7 @@ def test_a_checkpoints_provenance_is_sent_without_its_paths(as_server):
 
 
 def test_a_run_that_was_sent_a_path_before_can_be_resumed(as_server):
-    tracker = Tracker()
+    tracker = MlflowTracker()
     earlier = as_server.create_run(tracker.experiment).info.run_id
     as_server.log_param(earlier, "dataset.title", "Username/faces")
     with tracker.run("train", resume=earlier) as tracked:

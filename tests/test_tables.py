@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fiqa_lab.core.detection.face import Shot
+from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.data import labels
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.groups import attribute
@@ -188,7 +188,7 @@ def test_score_files_as_their_tools_write_them(text):
 
 def looked_up(names, path, **settings):
     scorer = File(str(path), **settings)
-    faces = Faces(np.empty((len(names), 0)), shots=[Shot(name, b"") for name in names])
+    faces = Faces(np.empty((len(names), 0)), shots=[FaceInPhoto(name, b"") for name in names])
     return scorer, list(scorer.outputs_for(faces).popitem()[1])
 
 

@@ -17,7 +17,7 @@ from fiqa_lab import Assessment, Assessor
 from fiqa_lab.commands import score
 from fiqa_lab.core.detection.tracks import BestFrames
 from fiqa_lab.core.media.images import BadImage
-from fiqa_lab.core.media.video import moments
+from fiqa_lab.core.media.video import video_frames
 
 
 @pytest.fixture(scope="module")
@@ -121,10 +121,10 @@ def test_a_truncated_file_gives_what_it_has(name):
         first.save(name, save_all=True, append_images=rest, duration=100)
     else:
         write(name, noise, codec="mpeg4" if name == "a.avi" else "libx264", movflags="faststart")
-    assert [moment.number for moment in moments(name, 30, 10**6)] == list(range(40))
-    assert [moment.number for moment in moments(name, 5, 10**6)] == list(range(0, 40, 2))
+    assert [moment.number for moment in video_frames(name, 30, 10**6)] == list(range(40))
+    assert [moment.number for moment in video_frames(name, 5, 10**6)] == list(range(0, 40, 2))
     with pytest.raises(BadImage, match="too_large"):
-        next(moments(name, 30, 1000))
+        next(video_frames(name, 30, 1000))
     Path(name).write_bytes((data := Path(name).read_bytes())[: len(data) * 2 // 3])
     *rows, last = Assessor.load(aligner="none").track(name)
     assert 10 < len(rows) < 40 and {row.status for row in rows} == {"ok"}

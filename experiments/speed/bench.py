@@ -24,7 +24,7 @@ from fiqa_lab.config.options import Options
 from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.core.media.images import decode
-from fiqa_lab.data.inputs import Inputs
+from fiqa_lab.data.inputs import ScoreInputs
 from fiqa_lab.nets.architectures import unet
 from fiqa_lab.nets.engine import Engine, to_onnx, to_tensor
 from fiqa_lab.pipeline.pipeline import Pipeline
@@ -181,7 +181,7 @@ def files(parts, work, paths, looped):
         ).item()
 
     def stream(chosen):
-        pipeline = Pipeline(Inputs.of(chosen).dataset, checks.options(Options, parts.cfg))
+        pipeline = Pipeline(ScoreInputs.of(chosen).dataset, checks.options(Options, parts.cfg))
         results = pipeline.score(swift, aligner)
         pipeline.run()
         pd.DataFrame({"image": chosen, "score": results()["swift"].values}).to_csv(os.devnull)
@@ -215,7 +215,7 @@ def additions(parts, paths, crops):
     def table(scorer, components=None):
         assessor = Assessor(parts.aligner("mtcnn"), scorer, components=components)
         options = checks.options(Options, parts.cfg)
-        results = ScoringPass(assessor, Inputs.of(paths).dataset, options, False).assessments()
+        results = ScoringPass(assessor, ScoreInputs.of(paths).dataset, options, False).assessments()
         return score_table(assessor, results, False)
 
     sides = (plain,), (swift,), (swift, parts.scorer("components", None))

@@ -18,7 +18,7 @@ from fiqa_lab.builder.sources import code_hashes, imported
 from fiqa_lab.builder.terms import terms_of_parts
 from fiqa_lab.config import checks
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.assessor import CAUTION, Assessor
+from fiqa_lab.core.assessor import CAUTION, BaseAssessor
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.core.provenance.fingerprint import FOUND_FILES, BuiltPart
 from fiqa_lab.core.provenance.hashes import sha256
@@ -257,7 +257,7 @@ class Builder:
         scorer.require_one_score()
         return scorer
 
-    def assessor(self, calibrated: Path | None, described: bool = False) -> Assessor:
+    def assessor(self, calibrated: Path | None, described: bool = False) -> BaseAssessor:
         """With the threshold in the file ``calibrated``, and if ``described`` the components."""
         scorer = self.only_scorer()
         aligner = self.scorer_aligner(scorer, self.one("aligner"))
@@ -272,7 +272,9 @@ class Builder:
         cautions = scorer.history.caution, calibration.caution if calibration else None
         if any(cautions):
             terms[CAUTION] = " ".join(filter(None, cautions))
-        return Assessor(aligner, scorer, calibration, scorer.history.reference, components, terms)
+        return BaseAssessor(
+            aligner, scorer, calibration, scorer.history.reference, components, terms
+        )
 
     def combinations(self, dataset: Dataset, judged: bool = True) -> list[Combination]:
         """Each recogniser with each aligner, and the scorers that it judges."""

@@ -9,7 +9,7 @@ from fiqa_lab.formats.folder import passes
 from fiqa_lab.formats.training import KilledRun, TrainingRun
 from fiqa_lab.store import outputs
 from fiqa_lab.store.files import private
-from fiqa_lab.store.tracking import Run
+from fiqa_lab.store.tracking import MlflowRun
 
 WORK = "unfinished"
 STATE = "run.json"  # which shows that the other files are ours
@@ -65,7 +65,7 @@ class Unfinished:
         if self._killed:
             self._killed.confirm(labels)
 
-    def mark(self, run: Run) -> None:
+    def mark(self, run: MlflowRun) -> None:
         """Claims the folder for this run."""
         state = training_format.state_text(run.id, self._store, self._record)
         (self._draft / STATE).write_text(state)

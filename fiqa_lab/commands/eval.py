@@ -23,7 +23,7 @@ from fiqa_lab.report.mlflow_runs import parent_name
 from fiqa_lab.report.page import write_report
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.store.outputs import folder_output
-from fiqa_lab.store.tracking import Outage, Tracker
+from fiqa_lab.store.tracking import MlflowTracker, Outage
 from fiqa_lab.studies.alignment import AlignmentStudy, detectors
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.results import MANIFEST, Results
@@ -62,7 +62,7 @@ def run(cfg: DictConfig) -> bool:
     inputs, title = partial(input_files, cfg, dataset), _title(cfg)
     whole_set = None if dataset.degradation or cfg.dataset.max_images else cfg.dataset.name
     with folder_output(out, "study", files, overwrite, inputs) as output:
-        tracker, published = Tracker(**vars(options.mlflow)), False
+        tracker, published = MlflowTracker(**vars(options.mlflow)), False
         try:
             with tracker.run(
                 parent_name(options.study, title, about | {"seed": options.seed})
@@ -92,7 +92,7 @@ def run(cfg: DictConfig) -> bool:
 def _finish_logging(options: EvalOptions) -> bool:
     """Logs a finished study if MLflow lacks it, and returns whether it did."""
     if is_main_process():
-        tracker = Tracker(**vars(options.mlflow))
+        tracker = MlflowTracker(**vars(options.mlflow))
         if not is_logged(tracker, options.out):
             print(f"{options.out} is finished, but not in MLflow. Logging it.")
             terminal.point_to_mlflow(log_stored(tracker, Results.load(options.out), options.out))

@@ -16,7 +16,7 @@ from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import NATIVE, Builder
 from fiqa_lab.config import checks
 from fiqa_lab.config.options import ExportOptions
-from fiqa_lab.core.assessor import CAUTION, Assessor
+from fiqa_lab.core.assessor import CAUTION, BaseAssessor
 from fiqa_lab.core.graph import CpuNetwork
 from fiqa_lab.data.readers import demo
 from fiqa_lab.errors import UserError
@@ -70,7 +70,7 @@ def run(cfg: DictConfig) -> None:
     print(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB); {description}")
 
 
-def _write_bundle(original: Assessor, path: Path) -> str:
+def _write_bundle(original: BaseAssessor, path: Path) -> str:
     """Writes it, reads it back to check it, and says what it holds."""
     scorer = original.scorer
     assert isinstance(scorer, Scorer)
@@ -96,7 +96,7 @@ def _write_bundle(original: Assessor, path: Path) -> str:
     return "\n".join(lines)
 
 
-def _compare(original: Assessor, exported: Assessor) -> tuple[int, float]:
+def _compare(original: BaseAssessor, exported: BaseAssessor) -> tuple[int, float]:
     """From photograph to decision: how many were tried, and the largest difference in a score."""
     photos = demo.portraits()
     photos += [cv2.blur(photo, (7, 7)) for photo in photos[:3]] + [photos[0] // 6]

@@ -5,7 +5,7 @@ from pathlib import Path
 from fiqa_lab.errors import UserError
 from fiqa_lab.report.logging_once import log_stored
 from fiqa_lab.report.terminal import point_to_mlflow
-from fiqa_lab.store.tracking import Tracker
+from fiqa_lab.store.tracking import MlflowTracker
 from fiqa_lab.studies.results import Results
 
 
@@ -14,5 +14,5 @@ def run(words: list[str]) -> None:
         raise UserError("usage: python -m fiqa_lab log FOLDER [EXPERIMENT]")
     folder = Path(words[0]).expanduser()
     results = Results.load(folder)  # first, so that a wrong folder creates no database
-    tracker = Tracker(None, *words[1:2])  # type: ignore[arg-type]
+    tracker = MlflowTracker(None, *words[1:2])  # type: ignore[arg-type]
     point_to_mlflow(log_stored(tracker, results, folder))

@@ -17,10 +17,10 @@ from fiqa_lab.builder.parts import Builder
 from fiqa_lab.config import checks
 from fiqa_lab.config.options import ScoreOptions
 from fiqa_lab.core.assessment import Assessment
-from fiqa_lab.core.assessor import Assessor
+from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.core.media.images import open_photo
 from fiqa_lab.core.reasons import ADVICE
-from fiqa_lab.data.inputs import Inputs
+from fiqa_lab.data.inputs import ScoreInputs
 from fiqa_lab.data.score_tables import check_suffix, read_first_row, write_parts
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.errors import UserError
@@ -50,7 +50,7 @@ ROWS_AT_ONCE = 5000  # so that an hour of video takes no more memory than three 
 def run(cfg: DictConfig) -> None:
     options = checks.options(ScoreOptions, cfg)
     check_suffix(options.out)
-    inputs, out, sheet = Inputs.at(options.input), options.out, options.contact_sheet
+    inputs, out, sheet = ScoreInputs.at(options.input), options.out, options.contact_sheet
     if sheet and sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise UserError("contact_sheet must be a .jpg or .png file.")
     if sheet and sheet.resolve() == out.resolve():
@@ -108,13 +108,18 @@ def run(cfg: DictConfig) -> None:
         print(f"Best frames: {saved.path}, listed in {MARKERS['frames']}")
 
 
-def _stills(assessor: Assessor, inputs: Inputs, options: ScoreOptions) -> ScoringPass | None:
+def _stills(
+    assessor: BaseAssessor, inputs: ScoreInputs, options: ScoreOptions
+) -> ScoringPass | None:
     stills = inputs.stills
     return ScoringPass(assessor, stills, options, options.faces == "all") if len(stills) else None
 
 
 def _table_parts(
-    results: Iterator[Assessment], assessor: Assessor, inputs: Inputs, options: ScoreOptions
+    results: Iterator[Assessment],
+    assessor: BaseAssessor,
+    inputs: ScoreInputs,
+    options: ScoreOptions,
 ) -> Iterator[pd.DataFrame]:
     """The table of results, a few thousand rows at a time."""
     tabled = partial(
@@ -143,7 +148,7 @@ def _has_our_columns(path: Path, read_row: Callable[[Path], pd.DataFrame]) -> bo
 class _KeptFrames:
     """The tracks' best frames: as crops for a sheet, and as files in any ``folder``."""
 
-    def __init__(self, assessor: Assessor, inputs: Inputs, folder: Path | None) -> None:
+    def __init__(self, assessor: BaseAssessor, inputs: ScoreInputs, folder: Path | None) -> None:
         self.assessor, self.inputs, self.folder = assessor, inputs, folder
         self.results: list[Assessment] = []
         self._crops: dict[int, np.ndarray] = {}

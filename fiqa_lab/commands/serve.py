@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from fiqa_lab.errors import UserError, unknown
 
 if TYPE_CHECKING:
-    from fiqa_lab.core.assessor import Assessor
+    from fiqa_lab.core.assessor import BaseAssessor
 
 SETTINGS = {
     "bundle": "From 'export out=gate.zip'. Without one, the default scorer and no decision.",
@@ -118,8 +118,8 @@ def _bound(host: str, port: int) -> socket.socket:
         ) from error
 
 
-def _assessor(named: str | None, workers: int) -> "Assessor":
-    from fiqa_lab.core.assessor import Assessor
+def _assessor(named: str | None, workers: int) -> "BaseAssessor":
+    from fiqa_lab.assessor import Assessor
     from fiqa_lab.core.graph import cores
     from fiqa_lab.formats import bundle
 
@@ -130,7 +130,7 @@ def _assessor(named: str | None, workers: int) -> "Assessor":
     return Assessor.load()
 
 
-def _announce(assessor: "Assessor", listener: socket.socket, secure: bool) -> None:
+def _announce(assessor: "BaseAssessor", listener: socket.socket, secure: bool) -> None:
     from fiqa_lab.core.assessor import CAUTION
 
     if CAUTION in assessor.terms:

@@ -37,7 +37,7 @@ from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import History
 from fiqa_lab.store.outputs import folder_output
 from fiqa_lab.store.ownership import recorded, unchanged
-from fiqa_lab.store.tracking import Run, Tracker
+from fiqa_lab.store.tracking import MlflowRun, MlflowTracker
 
 FILES = ("model.ckpt", "config.yaml", "labels.csv", "labels.json", "labels.png")
 
@@ -57,7 +57,7 @@ def run(cfg: DictConfig) -> bool:
 
     inputs = partial(input_files, cfg, dataset)
     with folder_output(out, "model", FILES, options.overwrite, inputs) as output:
-        tracker = Tracker(**vars(options.mlflow))
+        tracker = MlflowTracker(**vars(options.mlflow))
         unfinished = Unfinished(output, now, tracker.address, options.overwrite)
         model = method.model_for(dataset, options)
         labels = _labels(model) if method.labellers else None
@@ -98,7 +98,7 @@ def run(cfg: DictConfig) -> bool:
     return True
 
 
-def _log_result(run: Run, saved: dict[str, Any], out: Path) -> None:
+def _log_result(run: MlflowRun, saved: dict[str, Any], out: Path) -> None:
     """Logs the finished model in ``out``, whose checkpoint holds ``saved``."""
     run.metrics((f"best/{name}", value, 0) for name, value in saved["held_out"].items())
     run.file(out / "model.ckpt")
@@ -115,7 +115,7 @@ def _finish_logging(cfg: DictConfig, options: TrainOptions) -> bool:
     """Completes a finished model's MLflow run if a kill cut it short. Returns whether it did."""
     out = options.out
     if is_main_process():
-        saved, tracker = checkpoint.read(out / "model.ckpt"), Tracker(**vars(options.mlflow))
+        saved, tracker = checkpoint.read(out / "model.ckpt"), MlflowTracker(**vars(options.mlflow))
         if is_unfinished(tracker, saved["run_id"]):
             print(f"{out} is finished, but its MLflow run is not. Logging the rest.")
             with tracker.run(_run_name(cfg, tracker.local), resume=saved["run_id"]) as tracked:
@@ -134,7 +134,7 @@ def _run_name(cfg: DictConfig, local: bool) -> str:
 
 
 def _introduce(
-    run: Run, builder: Builder, now: TrainingRun, method: Method, origin: dict[str, Any]
+    run: MlflowRun, builder: Builder, now: TrainingRun, method: Method, origin: dict[str, Any]
 ) -> None:
     title = dataset_title(builder.cfg, run.local)
     names = {"model": method.name, "dataset.title": title}

@@ -3,13 +3,10 @@
 import math
 import os
 import threading
-import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from importlib.util import find_spec
 from itertools import groupby, islice
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,11 +14,11 @@ import numpy as np
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.calibration import Calibration, percentile
-from fiqa_lab.core.detection.face import Face, Shot
-from fiqa_lab.core.detection.tracks import BestFrames, Shown, Tracker
+from fiqa_lab.core.detection.face import Face, FaceInPhoto
+from fiqa_lab.core.detection.tracks import AssessedFrame, BestFrames, FaceTracker
 from fiqa_lab.core.media.images import BATCH_PIXELS, MAX_PIXELS, BadImage, open_photo
-from fiqa_lab.core.media.sources import Frame, frame, frames
-from fiqa_lab.core.media.video import Moment, is_video, moments
+from fiqa_lab.core.media.sources import ImageSource, image_source, image_sources
+from fiqa_lab.core.media.video import VideoFrame, is_video, video_frames
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.reasons import reasons_of, why_no_face
 from fiqa_lab.core.seeding import content_hash
@@ -30,7 +27,9 @@ from fiqa_lab.errors import UserError, unknown
 #: Among an assessor's terms, the key of a warning against deploying its scorer or threshold.
 CAUTION = "caution"
 RATE, GAP = 30, 0.5  # frames a second, and seconds between a track's best frames
-Item = tuple[int, Shot | Assessment]  # a face's number, and what is to be rated or has failed
+Item = tuple[
+    int, FaceInPhoto | Assessment
+]  # a face's number, and what is to be rated or has failed
 
 
 class ScoringStep(Protocol):
@@ -42,11 +41,11 @@ class ScoringStep(Protocol):
     thread_safe: bool
 
     def outputs_for_crops(
-        self, crops: np.ndarray, shots: Sequence[Shot]
+        self, crops: np.ndarray, shots: Sequence[FaceInPhoto]
     ) -> dict[str, np.ndarray]: ...
 
 
-class Assessor:
+class BaseAssessor:
     """Rates faces on the CPU. Load it once, and share it among threads as you like.
 
     Args:
@@ -74,32 +73,6 @@ class Assessor:
         self.reference = calibration.reference if calibration else reference
         self._turn = nullcontext() if scorer.thread_safe else threading.Lock()
 
-    @staticmethod
-    def load(*file_and_overrides: Any, **settings: Any) -> "Assessor":
-        """The default scorer, a bundle, a calibration's scorer, or what ``score``'s settings name.
-
-        As in ``load("gate.zip")``, ``load("calibration.json")``, ``load(scorer="norm",
-        recognizer="mobilefacenet")`` or ``load("scorer.sdd.weights=model.ckpt", scorer="sdd")``.
-        """
-        first, *others = map(os.fspath, file_and_overrides or [""])
-        path = Path(first).expanduser()
-        if zipfile.is_zipfile(path) or (path.suffix.lower() == ".zip" and "=" not in first):
-            if others or settings.keys() - {"threads"}:
-                raise UserError(
-                    "A bundle takes no setting but threads. To change it, export again."
-                )
-            from fiqa_lab.formats import bundle  # which builds an assessor
-
-            return bundle.load(path, **settings)
-        if not find_spec("hydra"):
-            raise UserError(
-                "The light install loads only bundles, as in Assessor.load('gate.zip').\n"
-                "Make one in the whole framework: export calibration=FILE out=gate.zip"
-            )
-        from fiqa_lab.api import load_assessor  # only this needs the framework
-
-        return load_assessor(*file_and_overrides, **settings)
-
     def describe(self) -> dict[str, Any]:
         """What it is made of, in values that JSON can hold."""
         return {
@@ -116,14 +89,14 @@ class Assessor:
 
         Of a video's path, the best face in any frame.
         """
-        if (each := frame(image)).path and is_video(each.path):
+        if (each := image_source(image)).path and is_video(each.path):
             results = (result for result, _ in self.best_frames(image))
             return max(results, key=lambda r: -math.inf if r.score is None else r.score)
         return next(self._stills(iter([each]), False, 1))
 
     def assess_all(self, image: Any) -> list[Assessment]:
         """Every face, the most prominent first. An image without one gives its one status."""
-        return list(self.stream([frame(image)], faces="all"))
+        return list(self.stream([image_source(image)], faces="all"))
 
     def stream(
         self, images: Any, faces: str = "central", batch_size: int = 1
@@ -134,10 +107,10 @@ class Assessor:
         """
         if faces not in ("central", "all"):
             raise unknown("value of faces", faces, ("central", "all"))
-        return self._stream(frames(images), faces == "all", max(1, batch_size))
+        return self._stream(image_sources(images), faces == "all", max(1, batch_size))
 
     def track(self, video: Any, rate: float = RATE) -> Iterator[Assessment]:
-        """Every face of every frame, with its ``frame``, ``time`` and ``track``.
+        """Every face of every frame, with its ``image_source``, ``time`` and ``track``.
 
         Args:
             video: A file's path, or a live stream: an iterable of images, or of (seconds, image).
@@ -147,7 +120,7 @@ class Assessor:
 
     def best_frames(
         self, video: Any, count: int = 1, gap: float = GAP, rate: float = RATE
-    ) -> Iterator[Shown]:
+    ) -> Iterator[AssessedFrame]:
         """As each track ends, its best results ``gap`` seconds apart, each with its RGB frame."""
         if count < 1 or gap < 0:
             raise UserError("count must be 1 or more, and gap 0 or more.")
@@ -156,14 +129,16 @@ class Assessor:
             yield from best.add(*shown)
         yield from best.finish()
 
-    def watch(self, video: Any, rate: float = RATE, name: str | None = None) -> Iterator[Shown]:
+    def watch(
+        self, video: Any, rate: float = RATE, name: str | None = None
+    ) -> Iterator[AssessedFrame]:
         """What ``track`` gives, each result with its frame."""
         if not rate > 0:
             raise UserError("rate must be above 0.")
         name = name or (os.fspath(video) if isinstance(video, str | os.PathLike) else "<stream>")
-        tracker = Tracker(self.aligner.detector)
+        tracker = FaceTracker(self.aligner.detector)
         try:
-            for moment in moments(video, rate, self.max_pixels):
+            for moment in video_frames(video, rate, self.max_pixels):
                 for result, track in self._followed(name, moment, tracker):
                     yield (
                         replace(result, frame=moment.number, time=moment.time, track=track),
@@ -173,17 +148,19 @@ class Assessor:
             yield self.decide(Assessment(name, str(error))), None
 
     def _followed(
-        self, name: str, moment: Moment, tracker: Tracker
+        self, name: str, moment: VideoFrame, tracker: FaceTracker
     ) -> Iterable[tuple[Assessment, int | None]]:
         if (pixels := moment.pixels) is None:
             return [(self.decide(Assessment(name, moment.status)), None)]
         found = tracker(pixels, moment.time)
-        shot = Shot(name, content_hash(pixels[::16, ::16].tobytes()), pixels)
+        shot = FaceInPhoto(name, content_hash(pixels[::16, ::16].tobytes()), pixels)
         results = self._concluded(_items(shot, [face for _, face in found], every_face=True))
         tracks: list[int | None] = [track for track, _ in found]
         return zip(results, tracks or [None], strict=True)
 
-    def _stream(self, source: Iterator[Frame], every_face: bool, size: int) -> Iterator[Assessment]:
+    def _stream(
+        self, source: Iterator[ImageSource], every_face: bool, size: int
+    ) -> Iterator[Assessment]:
         for videos, group in groupby(source, lambda each: bool(each.path and is_video(each.path))):
             if not videos:
                 yield from self._stills(group, every_face, size)
@@ -191,25 +168,33 @@ class Assessor:
             for each in group:
                 yield from (result for result, _ in self.watch(each.path, name=each.name))
 
-    def _stills(self, source: Iterator[Frame], every_face: bool, size: int) -> Iterator[Assessment]:
+    def _stills(
+        self, source: Iterator[ImageSource], every_face: bool, size: int
+    ) -> Iterator[Assessment]:
         for batch in _decoded(source, size, self.max_pixels):
-            photos = [x.source for x in batch if isinstance(x, Shot) and x.source is not None]
+            photos = [
+                x.source for x in batch if isinstance(x, FaceInPhoto) and x.source is not None
+            ]
             found = iter(self.aligner.detector(photos, thorough=every_face))
             items: list[Item] = []
             for x in batch:
-                items += _items(x, next(found), every_face) if isinstance(x, Shot) else [(0, x)]
+                items += (
+                    _items(x, next(found), every_face) if isinstance(x, FaceInPhoto) else [(0, x)]
+                )
             yield from self._concluded(items)
 
     def _concluded(self, items: list[Item]) -> Iterator[Assessment]:
-        shots = [item for _, item in items if isinstance(item, Shot)]
+        shots = [item for _, item in items if isinstance(item, FaceInPhoto)]
         outputs, components = self._rate(self.scorer, shots), self._rate(self.components, shots)
         for number, item in items:
-            if isinstance(item, Shot):
+            if isinstance(item, FaceInPhoto):
                 yield self.conclude(item.name, item.face, next(outputs), next(components), number)
             else:
                 yield self.decide(item)
 
-    def _rate(self, step: ScoringStep | None, shots: list[Shot]) -> Iterator[dict[str, float]]:
+    def _rate(
+        self, step: ScoringStep | None, shots: list[FaceInPhoto]
+    ) -> Iterator[dict[str, float]]:
         outputs = {}
         if step:
             pairs = ((shot.source, shot.face) for shot in shots)
@@ -251,7 +236,7 @@ class Assessor:
         return self.calibration.decide(result) if self.calibration else result
 
 
-def _items(shot: Shot, faces: list[Face], every_face: bool) -> list[Item]:
+def _items(shot: FaceInPhoto, faces: list[Face], every_face: bool) -> list[Item]:
     if not faces:
         assert shot.source is not None
         return [(0, Assessment(shot.name, "no_face", reasons=why_no_face(shot.source)))]
@@ -260,18 +245,18 @@ def _items(shot: Shot, faces: list[Face], every_face: bool) -> list[Item]:
     return [(0, replace(shot, face=faces[0], everyone=faces))]
 
 
-def _of_face(shot: Shot, face: Face, number: int) -> Shot:
+def _of_face(shot: FaceInPhoto, face: Face, number: int) -> FaceInPhoto:
     """The subject draws the photograph's random numbers, and each other face its own."""
     digest = content_hash(shot.digest + face.row.tobytes()) if number else shot.digest
     return replace(shot, face=face, digest=digest)
 
 
 def _decoded(
-    source: Iterator[Frame], size: int, max_pixels: int
-) -> Iterator[list[Shot | Assessment]]:
+    source: Iterator[ImageSource], size: int, max_pixels: int
+) -> Iterator[list[FaceInPhoto | Assessment]]:
     """Batches of photographs, in which an image that cannot be read is its assessment already."""
     while True:
-        batch: list[Shot | Assessment] = []
+        batch: list[FaceInPhoto | Assessment] = []
         pixels = 0
         for each in islice(source, size):
             try:
@@ -280,7 +265,7 @@ def _decoded(
                 status = str(error) if isinstance(error, BadImage) else "unreadable"
                 batch.append(Assessment(each.name, status))
                 continue
-            batch.append(Shot(each.name, content_hash(data), photo))
+            batch.append(FaceInPhoto(each.name, content_hash(data), photo))
             if (pixels := pixels + photo.area) > BATCH_PIXELS:
                 break
         if not batch:

@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 
 
-class Network(Protocol):
+class ArrayNetwork(Protocol):
     """A network with one input. ``device`` is a name that PyTorch knows."""
 
     @property
@@ -39,7 +39,7 @@ def cores() -> int:
 
 
 class CpuNetwork:
-    """A ``Network`` that needs no framework."""
+    """A ``ArrayNetwork`` that needs no framework."""
 
     def __init__(self, graph: bytes, threads: int) -> None:
         self.graph, self._session = graph, open_session(graph, threads)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.core.media.images import file_path
-from fiqa_lab.core.media.sources import frames
+from fiqa_lab.core.media.sources import image_sources
 from fiqa_lab.core.media.video import is_video
 from fiqa_lab.data.dataset import Dataset, Folder, existing_path
 from fiqa_lab.data.tables import read_lines
@@ -34,14 +34,14 @@ def from_input(value: str | None, videos: bool = False) -> Dataset:
 
 
 @dataclass
-class Inputs:
+class ScoreInputs:
     """Everything that is to be scored, in order, and the files of the videos among it by name."""
 
     dataset: Dataset
     videos: dict[str, Path]
 
     @classmethod
-    def at(cls, value: str | None) -> "Inputs":
+    def at(cls, value: str | None) -> "ScoreInputs":
         dataset = from_input(value, videos=True)
         folder = dataset.read
         assert isinstance(folder, Folder)
@@ -49,10 +49,10 @@ class Inputs:
         return cls(dataset, {name: path for name, path in paths if is_video(path)})
 
     @classmethod
-    def of(cls, images: Any) -> "Inputs":
+    def of(cls, images: Any) -> "ScoreInputs":
         if isinstance(images, str | os.PathLike):
             return cls.at(os.path.expanduser(images))
-        if not (found := list(frames(images))):
+        if not (found := list(image_sources(images))):
             raise UserError("There are no images to score.")
         readers = {frame.name: frame.read for frame in found}
         names = pd.DataFrame({"image": [frame.name for frame in found]})

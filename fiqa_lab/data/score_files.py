@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.components.mappings import OFIQ, RENAMED
-from fiqa_lab.data.tables import NoHeader, Table, read_lines, read_table
+from fiqa_lab.data.tables import NoHeader, TextTable, read_lines, read_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.pickles import read_pickle
 
@@ -49,7 +49,7 @@ def read_scores(path: Path, components: bool = False) -> pd.DataFrame:
     return _once_each(table, images, {n: table.numbers(n, required=False) for n in columns})
 
 
-def _once_each(table: Table, images: pd.Series, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+def _once_each(table: TextTable, images: pd.Series, columns: dict[str, np.ndarray]) -> pd.DataFrame:
     """Tools list an image for each pair that it is in, with scores that differ by rounding."""
     scores = pd.DataFrame(columns, images.index)
     first = scores.groupby(images).transform("first", skipna=False)
@@ -61,7 +61,7 @@ def _once_each(table: Table, images: pd.Series, columns: dict[str, np.ndarray]) 
     return pd.DataFrame({"image": images} | columns)[~images.duplicated()]
 
 
-def _ofiq_columns(table: Table) -> dict[str, dict[str, str]]:
+def _ofiq_columns(table: TextTable) -> dict[str, dict[str, str]]:
     """Each component's ``native`` and ``mapped`` column, in the header of any version."""
     found: dict[str, dict[str, str]] = {}
     kinds = {"": "native", "native": "native", "scalar": "mapped", "mapped": "mapped"}
@@ -74,7 +74,7 @@ def _ofiq_columns(table: Table) -> dict[str, dict[str, str]]:
 
 
 def _ofiq(
-    table: Table, columns: dict[str, dict[str, str]], components: bool
+    table: TextTable, columns: dict[str, dict[str, str]], components: bool
 ) -> dict[str, np.ndarray]:
     """The unified score's native value, which ties less, and each component from 0 to 100.
 
@@ -120,7 +120,9 @@ def _from_list(path: Path, no_table: UserError) -> pd.DataFrame:
         rows[number] = line.rsplit(None, len(values))[0].strip('"'), score, len(values)
     if not rows:
         raise UserError(f"{path} is empty.")
-    table = Table(path, pd.DataFrame(rows.values(), list(rows), ["image", "score", "count"]), " ")
+    table = TextTable(
+        path, pd.DataFrame(rows.values(), list(rows), ["image", "score", "count"]), " "
+    )
     counts = table.cells["count"]
     table.fail(counts != counts.iloc[0], f"expected {counts.iloc[0]} numbers, as on the first line")
     table.fail((counts > 1) & (counts < 16), "expected one score or a whole embedding")

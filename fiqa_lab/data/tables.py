@@ -27,7 +27,7 @@ class NoHeader(UserError):
 
 
 @dataclass
-class Table:
+class TextTable:
     """A file's cells as stripped text, indexed by line number, under lower-case headers."""
 
     path: Path
@@ -102,7 +102,7 @@ def _find_header(path: Path, required: Sequence[Sequence[str]]) -> tuple[int, st
     raise NoHeader(f"{path} has no header with the columns {wanted}.\n{start}")
 
 
-def read_table(path: str | Path, *required: Sequence[str]) -> Table:
+def read_table(path: str | Path, *required: Sequence[str]) -> TextTable:
     """Reads a delimited UTF-8 file whose header has one of the ``required`` sets of columns."""
     path = Path(path)
     try:
@@ -125,7 +125,7 @@ def read_table(path: str | Path, *required: Sequence[str]) -> Table:
         raise UserError(f"Cannot read the table {path}: {error}".strip()) from error
     cells.index += skipped + 1
     cells = cells.iloc[1:].fillna("").apply(lambda column: column.str.strip())
-    table = Table(path, cells[(cells != "").any(axis=1)], separator)
+    table = TextTable(path, cells[(cells != "").any(axis=1)], separator)
     if table.cells.empty:
         raise UserError(f"{path} has a header but no rows.")
     table.fail(table.cells[len(names)] != "", "there are more cells than the header has columns")

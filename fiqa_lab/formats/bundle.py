@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.assessor import Assessor
+from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.core.calibration import QUANTILES, Calibration
 from fiqa_lab.core.detection.centerface import CenterFace
 from fiqa_lab.core.detection.detector import Detector, WholeImage
-from fiqa_lab.core.detection.face import Shot
+from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.core.detection.mtcnn import MTCNN
 from fiqa_lab.core.detection.retinaface import RetinaFace
 from fiqa_lab.core.detection.scrfd import SCRFD
 from fiqa_lab.core.detection.yunet import YuNet
-from fiqa_lab.core.graph import CpuNetwork, Network, cores
+from fiqa_lab.core.graph import ArrayNetwork, CpuNetwork, cores
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 
@@ -50,7 +50,12 @@ class GraphScorer:
     thread_safe = True
 
     def __init__(
-        self, network: Network, name: str, weights: str | None, size: int, outputs: Sequence[str]
+        self,
+        network: ArrayNetwork,
+        name: str,
+        weights: str | None,
+        size: int,
+        outputs: Sequence[str],
     ) -> None:
         self.network, self.size, self.output_names = network, size, tuple(outputs)
         self.name = name
@@ -58,7 +63,9 @@ class GraphScorer:
             "scorer", name, files={"weights": weights} if weights else {}
         )
 
-    def outputs_for_crops(self, crops: np.ndarray, shots: Sequence[Shot]) -> dict[str, np.ndarray]:
+    def outputs_for_crops(
+        self, crops: np.ndarray, shots: Sequence[FaceInPhoto]
+    ) -> dict[str, np.ndarray]:
         (table,) = self.network(crops)
         return dict(zip(self.output_names, table.T, strict=True))
 
@@ -71,7 +78,7 @@ class GraphScorer:
         )
 
 
-def save(assessor: Assessor, path: Path) -> None:
+def save(assessor: BaseAssessor, path: Path) -> None:
     """Of a calibration it keeps the decision, and neither its groups' figures nor its paths."""
     aligner, scorer, calibration = assessor.aligner, assessor.scorer, assessor.calibration
     assert isinstance(scorer, GraphScorer)
@@ -114,7 +121,7 @@ def is_bundle(path: Path) -> bool:
         )
 
 
-def load(path: Path, threads: int | None = None) -> Assessor:
+def load(path: Path, threads: int | None = None) -> BaseAssessor:
     if not path.is_file():
         out = shlex.quote(f"out={path}")
         raise UserError(f"There is no bundle {path}. Make one with: export {out}")
@@ -148,7 +155,7 @@ def _refuse_oversized(archive: zipfile.ZipFile, path: Path) -> None:
         raise ValueError("an unusual compression")  # whose decoders heed no limit
 
 
-def _assessor(archive: zipfile.ZipFile, manifest: dict[str, Any], threads: int) -> Assessor:
+def _assessor(archive: zipfile.ZipFile, manifest: dict[str, Any], threads: int) -> BaseAssessor:
     def network(name: str) -> CpuNetwork:
         graph = archive.read(name)
         if hashlib.sha256(graph).hexdigest() != manifest["sha256"][name]:
@@ -180,4 +187,4 @@ def _assessor(archive: zipfile.ZipFile, manifest: dict[str, Any], threads: int) 
             raise ValueError("its threshold is not whole")
         parts = scorer.fingerprint, Fingerprint("aligner", aligner.name)
         calibration = Calibration(threshold, *parts, None, manifest["target"], None, [], reference)
-    return Assessor(aligner, scorer, calibration, reference, terms=dict(manifest["terms"]))
+    return BaseAssessor(aligner, scorer, calibration, reference, terms=dict(manifest["terms"]))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import smooth_l1_loss
 
 from fiqa_lab.models.loading import Batch
-from fiqa_lab.models.model import Inputs
+from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.shared.classifier import Classifier, add_angle, margin_loss
 
 
@@ -49,7 +49,7 @@ class CrFiqa(Classifier):
 
     def __init__(
         self,
-        inputs: Inputs,
+        inputs: ModelInputs,
         margin: float,
         weight: float,
         shifted: bool,

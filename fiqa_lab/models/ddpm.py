@@ -12,7 +12,7 @@ from torch.nn.functional import mse_loss
 from fiqa_lab.core.seeding import generator
 from fiqa_lab.data.faults.degrade import bsrgan
 from fiqa_lab.models.loading import Batch, as_faces
-from fiqa_lab.models.model import Inputs, Model
+from fiqa_lab.models.model import Model, ModelInputs
 from fiqa_lab.nets.architectures import unet
 
 SIZE, STEPS = 112, 100
@@ -28,7 +28,7 @@ def corrupt(scheduler: Any, clean: Tensor, degraded: Tensor, t: Tensor, noise: T
 class Ddpm(Model):
     used_as = "scorer", "diffiqa"
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: ModelInputs) -> None:
         super().__init__(inputs)
         self.scheduler = unet.scheduler()
 

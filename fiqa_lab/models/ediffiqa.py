@@ -7,7 +7,7 @@ from torch.nn.functional import cosine_similarity, l1_loss
 
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.loading import Batch
-from fiqa_lab.models.model import Inputs
+from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.regressor import Regressor
 
 
@@ -34,7 +34,9 @@ def ediffiqa_loss(
 
 
 class EDifFiqa(Regressor):
-    def __init__(self, inputs: Inputs, top: float, least_images: int, standardise: bool) -> None:
+    def __init__(
+        self, inputs: ModelInputs, top: float, least_images: int, standardise: bool
+    ) -> None:
         super().__init__(inputs, standardise=standardise)
         embeddings, person = self.examples.embeddings, self.examples.person
         self.centres = class_centres(embeddings, person, self.labels, top, least_images)

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from fiqa_lab.config.options import Count
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Examples
-from fiqa_lab.models.model import Inputs, Model
+from fiqa_lab.models.model import Model, ModelInputs
 from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
 from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.engine import to_tensor
@@ -86,7 +86,7 @@ class Froq(Model):
         return starting_network(Architecture(head=None), recognizer, own_classes)
 
     @torch.no_grad()
-    def __init__(self, inputs: Inputs, candidates: Count) -> None:
+    def __init__(self, inputs: ModelInputs, candidates: Count) -> None:
         super().__init__(inputs)
         network, crops = self.network, self.examples.crops
         self.usable = np.isfinite(self.labels) & ~self.examples.held_out

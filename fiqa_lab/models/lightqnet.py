@@ -13,7 +13,7 @@ from torch.nn.functional import mse_loss
 from fiqa_lab.config.options import Share
 from fiqa_lab.models.examples import Examples, Teacher
 from fiqa_lab.models.loading import Batch
-from fiqa_lab.models.model import Inputs
+from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.shared.pairwise import Pairwise
 
 
@@ -30,7 +30,7 @@ def teacher_ranks(examples: Examples, teacher: Teacher) -> np.ndarray:
 
 class LightQNet(Pairwise):
     def __init__(
-        self, inputs: Inputs, threshold_fnmr: Share, width: float, distillation: float
+        self, inputs: ModelInputs, threshold_fnmr: Share, width: float, distillation: float
     ) -> None:
         super().__init__(inputs)
         self.width, self.distillation = width, distillation

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import dropout2d
 
-from fiqa_lab.models.model import Inputs
+from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.shared.classifier import Classifier, add_angle, margin_loss
 
 TYPICAL_NORM = 25  # of the official model, whose bounds are 10 and 110
@@ -29,7 +29,7 @@ def magface_loss(
 class MagFace(Classifier):
     def __init__(
         self,
-        inputs: Inputs,
+        inputs: ModelInputs,
         bounds: tuple[float, float],
         margins: tuple[float, float],
         weight: float,

@@ -23,7 +23,7 @@ from fiqa_lab.nets.network import Network
 
 
 @dataclass
-class Inputs:
+class ModelInputs:
     """What a model is made from, besides its own settings. A missing label is NaN."""
 
     examples: Examples
@@ -50,7 +50,7 @@ class Model(LightningModule):
     used_as: tuple[str, str] | None = None
     build_network: Any = staticmethod(starting_network)
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: ModelInputs) -> None:
         super().__init__()
         self.examples, self.labels, self.network = inputs.examples, inputs.labels, inputs.network
         self.architecture, self.sampling = inputs.architecture, inputs.sampling

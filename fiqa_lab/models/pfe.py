@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.loading import Batch
-from fiqa_lab.models.model import Inputs
+from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.shared.pairwise import Pairwise
 from fiqa_lab.nets.heads import UncertaintyHead
 
@@ -22,7 +22,7 @@ def mutual_likelihood_loss(first: Tensor, second: Tensor, log_variance: Tensor) 
 
 
 class Pfe(Pairwise):
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: ModelInputs) -> None:
         super().__init__(inputs)
         if not isinstance(self.network.head, UncertaintyHead):
             raise UserError("PFE needs model.head={name:uncertainty}.")

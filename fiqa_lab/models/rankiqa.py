@@ -15,7 +15,7 @@ from fiqa_lab.data.keys import match_paths
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.loading import Batch
-from fiqa_lab.models.model import Inputs, Model
+from fiqa_lab.models.model import Model, ModelInputs
 
 Distortion = Literal["blur", "noise", "jpeg", "jpeg2000"]
 STEPS: dict[str, Callable[[float], degrade.Step]] = {
@@ -41,7 +41,7 @@ class Ranking(Model):
     """The Siamese stage. Each image passes once, however many pairs it is in."""
 
     def __init__(
-        self, inputs: Inputs, levels: dict[Distortion, list[float]], margin: float
+        self, inputs: ModelInputs, levels: dict[Distortion, list[float]], margin: float
     ) -> None:
         super().__init__(inputs)
         self.levels, self.margin = levels, margin

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.loading import Batch
-from fiqa_lab.models.model import Inputs, Model
+from fiqa_lab.models.model import Model, ModelInputs
 
 Criterion = Callable[[Tensor, Tensor], Tensor]
 Loss = Literal["l1", "l2", "smooth_l1"] | Criterion
@@ -38,7 +38,7 @@ class Regressor(Model):
 
     needs_labels = True
 
-    def __init__(self, inputs: Inputs, loss: Loss = "l2", standardise: bool = True) -> None:
+    def __init__(self, inputs: ModelInputs, loss: Loss = "l2", standardise: bool = True) -> None:
         super().__init__(inputs)
         self.criterion = LOSSES[loss] if isinstance(loss, str) else loss
         self.usable = np.isfinite(self.labels)

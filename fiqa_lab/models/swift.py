@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from fiqa_lab.core.reasons import REASONS
 from fiqa_lab.models.loading import Batch
-from fiqa_lab.models.model import Inputs
+from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.regressor import Loss, Regressor
 from fiqa_lab.models.shared.costs import costs_of
 from fiqa_lab.models.shared.misalign import jittered
@@ -52,7 +52,7 @@ class Swift(Regressor):
 
     def __init__(
         self,
-        inputs: Inputs,
+        inputs: ModelInputs,
         loss: Loss,
         standardise: bool,
         clean_share: float,

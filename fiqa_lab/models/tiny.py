@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.loading import Batch
-from fiqa_lab.models.model import Inputs, Model
+from fiqa_lab.models.model import Model, ModelInputs
 from fiqa_lab.models.shared.misalign import jittered
 from fiqa_lab.models.shared.recipe import Architecture
 from fiqa_lab.models.start import starting_network
@@ -41,7 +41,7 @@ class Tiny(Model):
         layout = layout | {"backbone": layout["backbone"] | {"embedding": length}}
         return starting_network(replace(architecture, backbone=layout), recognizer, own_classes)
 
-    def __init__(self, inputs: Inputs, jitter: float, relations: float) -> None:
+    def __init__(self, inputs: ModelInputs, jitter: float, relations: float) -> None:
         super().__init__(inputs)
         examples, self.jitter, self.relations = self.examples, jitter, relations
         # Many images of a few people would teach little about telling people apart.

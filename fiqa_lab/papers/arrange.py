@@ -3,15 +3,15 @@
 import numpy as np
 
 from fiqa_lab.errors import UserError, first_few
-from fiqa_lab.papers.collect import Entry
+from fiqa_lab.papers.collect import ScorerResult
 from fiqa_lab.papers.columns import Column, columns_of
 from fiqa_lab.papers.grouping import grouped
 from fiqa_lab.papers.rows import agree, rows_of
 
-Cells = dict[tuple[str, Column], list[Entry]]
+Cells = dict[tuple[str, Column], list[ScorerResult]]
 
 
-def arrange(entries: list[Entry]) -> Cells:
+def arrange(entries: list[ScorerResult]) -> Cells:
     """Each scorer's entries in each column, one for each pair of seeds."""
     column = columns_of(entries)
     cells: Cells = {}
@@ -25,7 +25,7 @@ def arrange(entries: list[Entry]) -> Cells:
     return cells
 
 
-def _each_run_once(label: str, entries: list[Entry]) -> list[Entry]:
+def _each_run_once(label: str, entries: list[ScorerResult]) -> list[ScorerResult]:
     """One entry for each pair of seeds, as a scorer may stand in the study of each checkpoint."""
     runs = grouped(entries, lambda entry: entry.seeds)
     for run in runs:

@@ -12,7 +12,7 @@ from fiqa_lab.metrics.bias import LEAST_ERRORS
 from fiqa_lab.metrics.families import LEVEL, Claims
 from fiqa_lab.metrics.resampling import interval
 from fiqa_lab.papers.arrange import Cells
-from fiqa_lab.papers.collect import Entry
+from fiqa_lab.papers.collect import ScorerResult
 from fiqa_lab.papers.columns import Column
 from fiqa_lab.papers.grouping import grouped
 from fiqa_lab.studies.differences import LEAST_SPREAD
@@ -169,7 +169,7 @@ def _stacked(draws: list[np.ndarray]) -> np.ndarray:
     return np.array([each[:count] for each in draws])
 
 
-def _over_seeds(key: tuple[str, Column], entries: list[Entry], metric: str) -> Cell:
+def _over_seeds(key: tuple[str, Column], entries: list[ScorerResult], metric: str) -> Cell:
     own_errors = "errors" if metric == "auc_n" else "pauc_errors"
     values = np.array([entry.row[metric] for entry in entries], float)
     cell = Cell(
@@ -189,7 +189,9 @@ def _over_seeds(key: tuple[str, Column], entries: list[Entry], metric: str) -> C
     return cell
 
 
-def _errors(key: tuple[str, Column], entries: list[Entry], metric: str, draws: str) -> np.ndarray:
+def _errors(
+    key: tuple[str, Column], entries: list[ScorerResult], metric: str, draws: str
+) -> np.ndarray:
     """The doubt about a mean over seeds: from the people, and from the training.
 
     Studies with one seed resample the people alike, so their errors average. Those of another seed

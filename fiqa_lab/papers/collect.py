@@ -55,7 +55,7 @@ class Stored:
 
 
 @dataclass(eq=False)
-class Entry:
+class ScorerResult:
     """One scorer, judged by one recogniser in one study.
 
     Attributes:
@@ -173,7 +173,7 @@ def _area(study: Stored, table: str, convention: str, limit: float) -> pd.DataFr
     return where(rows, attribute="all") if "attribute" in rows else rows
 
 
-def entries_of(study: Stored, convention: str, limit: float) -> list[Entry]:
+def entries_of(study: Stored, convention: str, limit: float) -> list[ScorerResult]:
     tables, found = study.results.tables, []
     curves = where(tables["erc"], convention=convention, attribute="all")
     for system, rows in _area(study, "summary", convention, limit).groupby(SYSTEM, sort=False):
@@ -183,6 +183,6 @@ def entries_of(study: Stored, convention: str, limit: float) -> list[Entry]:
             own, points = (where(t, scorer=row["scorer"]) for t in (drawn, where(curves, **keys)))
             errors, paucs = (own[key].to_numpy(float) - row[key] for key in ("auc_n", "pauc"))
             found.append(
-                Entry(study, row, curve_of(points) if len(points) else None, errors, paucs)
+                ScorerResult(study, row, curve_of(points) if len(points) else None, errors, paucs)
             )
     return found

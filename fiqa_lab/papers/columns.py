@@ -7,7 +7,7 @@ import numpy as np
 
 from fiqa_lab.core.provenance.differences import Difference, certain, differing, names_of
 from fiqa_lab.errors import UserError, first_few
-from fiqa_lab.papers.collect import Entry, Stored, short_path
+from fiqa_lab.papers.collect import ScorerResult, Stored, short_path
 from fiqa_lab.papers.grouping import distinct_labels, grouped, matched
 
 SIMULATED = "simulated faults"
@@ -23,7 +23,7 @@ class Column(NamedTuple):
     aligner: str
 
 
-def columns_of(entries: list[Entry]) -> dict[Entry, Column]:
+def columns_of(entries: list[ScorerResult]) -> dict[ScorerResult, Column]:
     """Each entry's column. Within one, every scorer was judged on the same comparisons."""
     titles = _titles(list(dict.fromkeys(entry.study for entry in entries)))
     column = {e: Column(titles[e.study], e.row["recognizer"], e.row["aligner"]) for e in entries}
@@ -106,7 +106,7 @@ def _may_share_data(a: Stored, b: Stored) -> bool:
     return True
 
 
-def _refuse_other_comparisons(column: Column, entries: list[Entry]) -> None:
+def _refuse_other_comparisons(column: Column, entries: list[ScorerResult]) -> None:
     """Scorers can be set side by side only on the same pairs, compared in the same way."""
     studies = [own[0] for own in grouped(entries, lambda entry: entry.study)]
     for number, entry in enumerate(studies):
@@ -125,12 +125,12 @@ def _refuse_other_comparisons(column: Column, entries: list[Entry]) -> None:
                 )
 
 
-def _differences_in_judging(a: Entry, b: Entry) -> list[Difference]:
+def _differences_in_judging(a: ScorerResult, b: ScorerResult) -> list[Difference]:
     """In the pairs, the recogniser and its crop, and any detector that both studies used."""
     first, second = a.study.record, b.study.record
     judge = f"recognizer.{a.row['recognizer']}"
 
-    def settings(entry: Entry) -> dict[str, Any]:
+    def settings(entry: ScorerResult) -> dict[str, Any]:
         own = entry.study.record.settings
         found = {key: own[key] for key in PAIRING if key in own}
         found["pairs"] = entry.study.results.pairs
@@ -145,12 +145,12 @@ def _differences_in_judging(a: Entry, b: Entry) -> list[Difference]:
     return found
 
 
-def _judges(columns: list[list[Entry]]) -> dict[Entry, str]:
+def _judges(columns: list[list[ScorerResult]]) -> dict[ScorerResult, str]:
     """Labels for recognisers of one name, such as two ONNX files that each judge one data set."""
     name = columns[0][0].row["recognizer"]
     prefix = f"recognizer.{name}"
 
-    def same(a: list[Entry], b: list[Entry]) -> bool:
+    def same(a: list[ScorerResult], b: list[ScorerResult]) -> bool:
         first, second = (own[0].study.record.parts.get(prefix) for own in (a, b))
         return not (first and second and certain(first.differences(second)))
 

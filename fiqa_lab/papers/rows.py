@@ -9,7 +9,7 @@ import numpy as np
 
 from fiqa_lab.core.provenance.differences import certain
 from fiqa_lab.core.provenance.fingerprint import HASH, Fingerprint
-from fiqa_lab.papers.collect import Entry, short_path
+from fiqa_lab.papers.collect import ScorerResult, short_path
 from fiqa_lab.papers.columns import Column
 from fiqa_lab.papers.grouping import distinct_labels, grouped, matched
 
@@ -22,8 +22,8 @@ ROUNDING = 2e-3
 
 
 def rows_of(
-    name: str, entries: list[Entry], column: Mapping[Entry, Column]
-) -> dict[str, list[Entry]]:
+    name: str, entries: list[ScorerResult], column: Mapping[ScorerResult, Column]
+) -> dict[str, list[ScorerResult]]:
     """The rows of the scorers that have this name, by their labels."""
     inputs = _Inputs.of(entries, column)
     rows = []
@@ -39,7 +39,7 @@ def rows_of(
     return dict(zip(labels, rows, strict=True))
 
 
-def agree(entries: list[Entry]) -> bool:
+def agree(entries: list[ScorerResult]) -> bool:
     """Whether their figures differ by no more than rounding."""
     return bool(np.ptp([entry.row["auc_n"] for entry in entries]) < ROUNDING)
 
@@ -60,20 +60,20 @@ class _Inputs:
     crops: set[str]
 
     @classmethod
-    def of(cls, entries: list[Entry], column: Mapping[Entry, Column]) -> "_Inputs":
+    def of(cls, entries: list[ScorerResult], column: Mapping[ScorerResult, Column]) -> "_Inputs":
         probes = {e.probe for e in entries if e.probe and e.probe != e.row["recognizer"]}
         told = [entry for entry in entries if entry.settings.get("aligner")]
         usual = {(column[e], e.crop) for e in entries if not e.settings.get("aligner")}
         usual |= {(each, each.aligner) for each in column.values()}
         return cls(probes, {e.crop for e in told if (column[e], e.crop) not in usual})
 
-    def probe(self, entry: Entry) -> str:
+    def probe(self, entry: ScorerResult) -> str:
         return entry.probe if entry.probe in self.probes else OWN_JUDGE
 
-    def crop(self, entry: Entry) -> str:
+    def crop(self, entry: ScorerResult) -> str:
         return entry.crop if entry.crop in self.crops else USUAL_CROP
 
-    def same_method(self, a: Entry, b: Entry) -> bool:
+    def same_method(self, a: ScorerResult, b: ScorerResult) -> bool:
         """Whether they differ in nothing but a seed and their checkpoint or file of scores."""
         if (self.probe(a), self.crop(a)) != (self.probe(b), self.crop(b)):
             return False
@@ -86,17 +86,17 @@ class _Inputs:
         return not any(certain(first.differences(second)) for first, second in pairs)
 
 
-def _probe_of(entry: Entry) -> Fingerprint:
+def _probe_of(entry: ScorerResult) -> Fingerprint:
     unknown = Fingerprint("recognizer", entry.probe, partial=True)
     return entry.study.record.parts.get(f"recognizer.{entry.probe}", unknown)
 
 
-def _are_seeds(a: Entry, b: Entry) -> bool:
+def _are_seeds(a: ScorerResult, b: ScorerResult) -> bool:
     """Whether their files are the same, or differ by the seed of their training alone."""
     return all(_same_file(a, b, key) for key in {*MAIN_FILES, *a.templates, *b.templates})
 
 
-def _same_file(a: Entry, b: Entry, key: str) -> bool:
+def _same_file(a: ScorerResult, b: ScorerResult, key: str) -> bool:
     first, second = a.fingerprint.files.get(key), b.fingerprint.files.get(key)
     if first == second:
         return True
@@ -109,10 +109,12 @@ def _same_file(a: Entry, b: Entry, key: str) -> bool:
     return template == b.templates.get(key) and re.search(SEED_IN_PATH, template) is not None
 
 
-def _without_rivals(entries: list[Entry], column: Mapping[Entry, Column]) -> list[list[Entry]]:
+def _without_rivals(
+    entries: list[ScorerResult], column: Mapping[ScorerResult, Column]
+) -> list[list[ScorerResult]]:
     """One row, unless two files claim the same seed and disagree. Then each file is a row."""
 
-    def files(entry: Entry) -> str:
+    def files(entry: ScorerResult) -> str:
         return repr(sorted(entry.fingerprint.files.items()))
 
     for run in grouped(entries, lambda entry: (column[entry], entry.seeds)):
@@ -122,20 +124,20 @@ def _without_rivals(entries: list[Entry], column: Mapping[Entry, Column]) -> lis
 
 
 def _joined_across_data_sets(
-    rows: list[list[Entry]], column: Mapping[Entry, Column]
-) -> list[list[Entry]]:
+    rows: list[list[ScorerResult]], column: Mapping[ScorerResult, Column]
+) -> list[list[ScorerResult]]:
     """Joins rows that are one scorer with a file for each data set.
 
     Those are checkpoints from one path with ``${dataset.name}``, and score files under one name.
     Two rows that meet on any data set are two scorers.
     """
 
-    def by_path(row: list[Entry]) -> object:
+    def by_path(row: list[ScorerResult]) -> object:
         templates = list(row[0].templates.values())
         is_per_set = any(DATA_SET_IN_PATH in template for template in templates)
         return (row[0].about["name"], *templates) if is_per_set else id(row)
 
-    def by_name(row: list[Entry]) -> object:
+    def by_name(row: list[ScorerResult]) -> object:
         return row[0].about["name"] if row[0].external else id(row)
 
     for key in (by_path, by_name):
@@ -150,7 +152,7 @@ def _joined_across_data_sets(
     return rows
 
 
-def _details(entry: Entry, inputs: _Inputs) -> list[dict[str, Any]]:
+def _details(entry: ScorerResult, inputs: _Inputs) -> list[dict[str, Any]]:
     """What a row's label may say, the most telling first."""
     own = {"variant_of": entry.fingerprint.name, **entry.fingerprint.without("seed").settings}
     own |= {"recognizer": inputs.probe(entry), "aligner": inputs.crop(entry)}

@@ -17,7 +17,7 @@ from fiqa_lab.data.dataset import Dataset
 THREADS = min(8, os.cpu_count() or 1)
 
 
-class Batch:
+class PhotoBatch:
     """Decoded images by row, and what the stages share while they work on them."""
 
     def __init__(self) -> None:
@@ -75,8 +75,8 @@ class Photos:
             return Photo.of(self.load(row))
         return open_photo(self._checked(row))
 
-    def batches(self, rows: Sequence[int], size: int) -> Iterator[Batch]:
-        batch, pixels, ahead = Batch(), 0, 2
+    def batches(self, rows: Sequence[int], size: int) -> Iterator[PhotoBatch]:
+        batch, pixels, ahead = PhotoBatch(), 0, 2
         waiting: deque[tuple[int, Future[Photo]]] = deque()
         coming = iter(rows)
         with ThreadPoolExecutor(THREADS) as pool:
@@ -93,7 +93,7 @@ class Photos:
                 ahead = int(np.clip(BATCH_PIXELS // image.area, 2, min(size + 1, 2 * ahead)))
                 if len(batch.photos) == size or pixels > BATCH_PIXELS:
                     yield batch
-                    batch, pixels = Batch(), 0
+                    batch, pixels = PhotoBatch(), 0
         if batch.photos:
             yield batch
 

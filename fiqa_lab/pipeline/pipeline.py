@@ -12,10 +12,10 @@ from pytorch_lightning.utilities import rank_zero_only
 
 from fiqa_lab.config.options import HARDWARE, Runtime
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.detection.face import Shot
+from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
-from fiqa_lab.pipeline.photos import Batch, Photos
+from fiqa_lab.pipeline.photos import PhotoBatch, Photos
 from fiqa_lab.pipeline.stages import Detection, Embedding, Exposure, PixelHash, Scoring, Stage
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Scorer
@@ -51,7 +51,7 @@ class _Carrier(LightningModule):
         super().__init__()
         self.anchor = torch.nn.Parameter(torch.zeros(1))
 
-    def predict_step(self, batch: Batch) -> None:
+    def predict_step(self, batch: PhotoBatch) -> None:
         if self.trainer.received_sigterm:  # Lightning traps the signal, but heeds it only in fit
             raise SystemExit(128 + signal.SIGTERM)
 
@@ -120,7 +120,7 @@ class Pipeline:
             def columns() -> Iterable[np.ndarray]:
                 return stage.array(len(scorer.output_names)).T
         else:
-            shots = list(map(Shot, self.photos.names, self.photos.digests))
+            shots = list(map(FaceInPhoto, self.photos.names, self.photos.digests))
             faces = Faces(np.empty((len(shots), 0)), shots=shots)
             faces.aliases = self.photos.dataset.aliases
             columns = scorer.outputs_for(faces).values

@@ -10,7 +10,7 @@ import pandas as pd
 from fiqa_lab.config.options import Runtime
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
-from fiqa_lab.core.assessor import Assessor, ScoringStep
+from fiqa_lab.core.assessor import BaseAssessor, ScoringStep
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.pipeline.pipeline import Pipeline, Scores
 from fiqa_lab.scorers.components import Components
@@ -24,7 +24,7 @@ DECISION = ["accept", "outside_calibration"]
 class _Rated:
     """An assessor's steps on the first face of each of a pipeline's images."""
 
-    def __init__(self, assessor: Assessor, pipeline: Pipeline, aligner: Aligner) -> None:
+    def __init__(self, assessor: BaseAssessor, pipeline: Pipeline, aligner: Aligner) -> None:
         self.assessor, self.pipeline, self.aligner = assessor, pipeline, aligner
         self.detection, self.exposure = pipeline.detect(aligner), pipeline.exposure(aligner)
         outputs, components = self._ask(assessor.scorer), self._ask(assessor.components)
@@ -55,7 +55,7 @@ class ScoringPass:
     """One pass over a data set's subjects, and with ``every_face`` a second over the others."""
 
     def __init__(
-        self, assessor: Assessor, dataset: Dataset, runtime: Runtime, every_face: bool
+        self, assessor: BaseAssessor, dataset: Dataset, runtime: Runtime, every_face: bool
     ) -> None:
         aligner = assessor.aligner
         self.subjects = _Rated(assessor, Pipeline(dataset, runtime, every_face), aligner)
@@ -82,14 +82,14 @@ class ScoringPass:
                 yield self.others.assessment(start + number, number + 1)
 
 
-def scorers_notes(assessor: Assessor) -> list[str]:
+def scorers_notes(assessor: BaseAssessor) -> list[str]:
     """The notes of the scorer and of the components. A scorer may add some as it scores."""
     steps = (assessor.scorer, assessor.components)
     return [note for step in steps if isinstance(step, Scorer) for note in step.notes]
 
 
 def score_table(
-    assessor: Assessor, results: Iterable[Assessment], every_face: bool, videos: bool = False
+    assessor: BaseAssessor, results: Iterable[Assessment], every_face: bool, videos: bool = False
 ) -> pd.DataFrame:
     every_face |= videos
     scorer = assessor.scorer

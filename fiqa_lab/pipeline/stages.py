@@ -12,12 +12,12 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detection.detector import Detector, Given
-from fiqa_lab.core.detection.face import ROW, Face, Shot, usable_faces
+from fiqa_lab.core.detection.face import ROW, Face, FaceInPhoto, usable_faces
 from fiqa_lab.core.reasons import REASONS, why_no_face
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.detectors.warp import crops_on
 from fiqa_lab.errors import UserError, naming
-from fiqa_lab.pipeline.photos import Batch, Photos
+from fiqa_lab.pipeline.photos import PhotoBatch, Photos
 from fiqa_lab.pipeline.row_file import RowFile
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Scorer
@@ -41,7 +41,7 @@ class Stage(Callback):
         self.photos = photos
         self.values: list[bytes | None] | RowFile = [None] * len(photos.digests)
 
-    def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> dict[int, Any]:
         raise NotImplementedError
 
     def resume(self, cache: Cache) -> None:
@@ -57,7 +57,7 @@ class Stage(Callback):
         trainer: Trainer,
         pl_module: LightningModule,
         outputs: Any,
-        batch: Batch,
+        batch: PhotoBatch,
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
@@ -87,7 +87,7 @@ class PixelHash(Stage):
 
     dtype = np.uint8
 
-    def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> dict[int, Any]:
         images = {row: np.ascontiguousarray(batch.photos[row].pixels) for row in rows}
         return {row: list(content_hash(x.data)) for row, x in images.items()}
 
@@ -99,7 +99,7 @@ class Detection(Stage):
         super().__init__(photos)
         self.detector, self.thorough = detector, thorough
 
-    def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> dict[int, Any]:
         if isinstance(self.detector, Given) and (given := self.photos.dataset.faces) is not None:
             found = [usable_faces(face[None]) for face in given[rows]]
         else:
@@ -135,7 +135,7 @@ class Exposure(Stage):
         super().__init__(detection.photos)
         self.detection = detection
 
-    def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> dict[int, Any]:
         def flags(row: int) -> list[bool]:
             reasons = () if self.detection.values[row] else why_no_face(batch.photos[row])
             return [batch.photos[row].underfilled, *(reason in reasons for reason in REASONS)]
@@ -164,7 +164,7 @@ class _OnCrops(Stage):
 
     def _faces(
         self,
-        batch: Batch,
+        batch: PhotoBatch,
         rows: Sequence[int],
         size: int,
         recognizer: Recognizer | None,
@@ -181,7 +181,7 @@ class _OnCrops(Stage):
                 found = [[] for _ in rows]
             crops = crops_on(device, self.aligner, images, faces, size)
             names = [self.photos.names[row] for row in rows]
-            shots = list(map(Shot, names, self._digests(rows), images, faces, found))
+            shots = list(map(FaceInPhoto, names, self._digests(rows), images, faces, found))
             batch.shared[key] = Faces(crops, recognizer, device, shots)
         return batch.shared[key]
 
@@ -199,7 +199,7 @@ class Embedding(_OnCrops):
         if on_disk:
             self.values = RowFile(len(self.values))
 
-    def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> dict[int, Any]:
         if not (rows := [row for row in rows if self.detection.values[row]]):
             return {}
         faces = self._faces(batch, rows, self.recognizer.size, self.recognizer, device)
@@ -225,7 +225,7 @@ class Scoring(_OnCrops):
         super().__init__(detection, aligner)
         self.scorer, self.embedding = scorer, embedding
 
-    def compute(self, batch: Batch, rows: list[int], device: torch.device) -> dict[int, Any]:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> dict[int, Any]:
         if not (rows := [row for row in rows if self.detection.values[row]]):
             return {}
         faces = self._faces(batch, rows, self.scorer.size, self.scorer.recognizer, device)

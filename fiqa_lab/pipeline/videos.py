@@ -6,9 +6,9 @@ import numpy as np
 
 from fiqa_lab.config.options import ScoreOptions
 from fiqa_lab.core.assessment import Assessment
-from fiqa_lab.core.assessor import Assessor
-from fiqa_lab.core.detection.tracks import BestFrames, Shown
-from fiqa_lab.data.inputs import Inputs
+from fiqa_lab.core.assessor import BaseAssessor
+from fiqa_lab.core.detection.tracks import AssessedFrame, BestFrames
+from fiqa_lab.data.inputs import ScoreInputs
 from fiqa_lab.pipeline.photos import progress
 
 #: Is shown each track's best frames.
@@ -17,8 +17,8 @@ Keeper = Callable[[Assessment, np.ndarray], None]
 
 def with_videos(
     stills: Iterable[Assessment],
-    inputs: Inputs,
-    assessor: Assessor,
+    inputs: ScoreInputs,
+    assessor: BaseAssessor,
     options: ScoreOptions,
     keep: Keeper | None = None,
 ) -> Iterator[Assessment]:
@@ -37,11 +37,11 @@ def with_videos(
 
 
 def _of_video(
-    shown: Iterable[Shown], options: ScoreOptions, keep: Keeper | None
+    shown: Iterable[AssessedFrame], options: ScoreOptions, keep: Keeper | None
 ) -> Iterator[Assessment]:
     best, chosen = BestFrames(options.video.best_frames, options.video.gap), []
 
-    def choose(ended: Iterable[Shown]) -> None:
+    def choose(ended: Iterable[AssessedFrame]) -> None:
         for result, pixels in ended:
             chosen.append(result)
             if keep and pixels is not None:

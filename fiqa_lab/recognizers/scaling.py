@@ -31,7 +31,7 @@ COARSE = 24  # pixels
 
 
 @dataclass
-class Trial:
+class ScalingTrial:
     """``margin`` is the mean cosine within a person, less that between people."""
 
     preprocess: Preprocess
@@ -57,7 +57,7 @@ def establish(
     coarse = F.interpolate(F.interpolate(faces, COARSE, mode="area"), size, mode="bilinear")
     views = torch.cat([faces, faces.flip(3), coarse.flip(3)])
 
-    def tried(order: str, usual_mean: Numbers, usual_std: Numbers) -> Trial:
+    def tried(order: str, usual_mean: Numbers, usual_std: Numbers) -> ScalingTrial:
         usual = [
             x[::-1] if isinstance(x, list) and order == "bgr" else x
             for x in (usual_mean, usual_std)
@@ -67,7 +67,7 @@ def establish(
         cosines = (unit[0] @ unit[1:].mT).mean(0)
         others = cosines[~torch.eye(len(faces), dtype=torch.bool)]
         margin = (cosines.diag().mean() - others.mean()).nan_to_num()
-        return Trial(preprocess, unit.flatten(0, 1), margin.item())
+        return ScalingTrial(preprocess, unit.flatten(0, 1), margin.item())
 
     trials = [tried(order or "rgb", *scaling) for scaling in SCALINGS]
     if not order:  # swapped channels never spoil a scaling altogether

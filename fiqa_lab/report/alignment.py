@@ -11,7 +11,7 @@ from scipy.stats import gaussian_kde
 from fiqa_lab.report.figures import dots
 from fiqa_lab.report.style import Chart, Style, line_styles, scorer_styles, shortened
 from fiqa_lab.report.system import SystemResults
-from fiqa_lab.report.tables import Table, text
+from fiqa_lab.report.tables import DisplayTable, text
 from fiqa_lab.report.wording import with_intervals
 from fiqa_lab.store.tracking import safe_name
 from fiqa_lab.studies.alignment import CROP
@@ -71,18 +71,18 @@ def means(alignment: pd.DataFrame, groups: Iterable[str]) -> pd.DataFrame:
     ).reset_index()
 
 
-def tables(results: Results) -> Iterator[Table]:
+def tables(results: Results) -> Iterator[DisplayTable]:
     sizes = SystemResults.all_of(results)[0]
     known = {(a, g) for a, g in sizes("verification")[["attribute", "group"]].to_numpy()}
     note = " ".join(sizes.coverage(a, [g for _, g in known]) for a in sizes.attributes)
     for recognizer, rows in results.tables["alignment"].groupby("recognizer", sort=False):
         if rows["images"].any():
             title = f"The same faces, paired, with {recognizer}"
-            yield Table(title, paired(rows), "A negative fall is a rise.")
+            yield DisplayTable(title, paired(rows), "A negative fall is a rise.")
             groups = rows[["attribute", "group"]].itertuples(index=False, name=None)
             names = [sizes.label(*group) if group in known else group[1] for group in groups]
             title = f"Mean scores, aligned and then cropped, with {recognizer}"
-            yield Table(title, means(rows, names), note)
+            yield DisplayTable(title, means(rows, names), note)
 
 
 def densities(results: Results) -> Iterator[Chart]:

@@ -11,17 +11,17 @@ from mlflow.exceptions import MlflowException
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.formats.mlflow_run import STUDY_TAG, is_of_study
 from fiqa_lab.report.mlflow_runs import log_study, parent_name
-from fiqa_lab.store.tracking import Run, Tracker
+from fiqa_lab.store.tracking import MlflowRun, MlflowTracker
 from fiqa_lab.studies.results import MANIFEST, Results
 
 
-def log_into(parent: Run, results: Results, folder: Path) -> None:
+def log_into(parent: MlflowRun, results: Results, folder: Path) -> None:
     """Logs the study, and then marks the run as holding all of it."""
     log_study(results, folder, parent)
     parent.client.set_tag(parent.id, STUDY_TAG, sha256(folder / MANIFEST))
 
 
-def log_stored(tracker: Tracker, results: Results, folder: Path) -> Run:
+def log_stored(tracker: MlflowTracker, results: Results, folder: Path) -> MlflowRun:
     """Logs a study's folder. If its own run was cut short, that run is completed."""
     own = results.about["run_id"]
     resume = own if own and is_unfinished(tracker, own) else None
@@ -33,7 +33,7 @@ def log_stored(tracker: Tracker, results: Results, folder: Path) -> Run:
     return parent
 
 
-def is_logged(tracker: Tracker, folder: Path) -> bool:
+def is_logged(tracker: MlflowTracker, folder: Path) -> bool:
     """Whether the experiment has a finished run of this study, even one that the user deleted."""
     about, checksum = Results.load(folder, only=()).about, sha256(folder / MANIFEST)
     wanted = f"attributes.status = 'FINISHED' and params.dataset_hash = '{about['data']['hash']}'"
@@ -41,7 +41,7 @@ def is_logged(tracker: Tracker, folder: Path) -> bool:
     return any(is_of_study(run.data.tags, run.data.params, checksum, about) for run in candidates)
 
 
-def is_unfinished(tracker: Tracker, run_id: str) -> bool:
+def is_unfinished(tracker: MlflowTracker, run_id: str) -> bool:
     """Whether the store has this run, and it was killed or failed."""
     with suppress(MlflowException):  # the store may have been replaced since
         info = tracker.client.get_run(run_id).info
@@ -49,7 +49,9 @@ def is_unfinished(tracker: Tracker, run_id: str) -> bool:
     return False
 
 
-def _runs(tracker: Tracker, wanted: str, view: int = ViewType.ACTIVE_ONLY) -> Iterator[StoredRun]:
+def _runs(
+    tracker: MlflowTracker, wanted: str, view: int = ViewType.ACTIVE_ONLY
+) -> Iterator[StoredRun]:
     token = None
     while True:
         page = tracker.client.search_runs([tracker.experiment], wanted, view, page_token=token)

@@ -19,7 +19,7 @@ from fiqa_lab.report.system import DISCARD
 from fiqa_lab.report.wording import described
 from fiqa_lab.store.ownership import written
 from fiqa_lab.store.paths import without_paths
-from fiqa_lab.store.tracking import Run, RunName, metric_name
+from fiqa_lab.store.tracking import MlflowRun, RunName, metric_name
 from fiqa_lab.studies.audit.gaps import CALIBRATION
 from fiqa_lab.studies.pairs import MARKS_WITH_DRAWS
 from fiqa_lab.studies.results import Results, where
@@ -88,7 +88,7 @@ def _whole_curves(tables: Tables) -> Points:
         yield _name("deployed", row, row["measure"]), row["value"], round(1000 * row["discard"])
 
 
-def _log_metrics(tables: Tables, run: Run) -> None:
+def _log_metrics(tables: Tables, run: MlflowRun) -> None:
     """A page lists metrics as they were logged: the headline, its curve, and the groups last."""
     headline, *others = _values(tables)
     run.metrics([headline])
@@ -97,7 +97,7 @@ def _log_metrics(tables: Tables, run: Run) -> None:
     run.curves(_whole_curves(tables), end=1000)
 
 
-def _log_files(results: Results, folder: Path, parent: Run) -> None:
+def _log_files(results: Results, folder: Path, parent: MlflowRun) -> None:
     """Sends the study's own files or, to a server, a copy that holds only what it may have."""
     record = written(folder)
     ours = {name: folder / name for name in (record.files if record else ())}
@@ -129,7 +129,7 @@ def _log_files(results: Results, folder: Path, parent: Run) -> None:
         _send({path.relative_to(copy).as_posix(): path for path in files}, parent)
 
 
-def _send(files: dict[str, Path], run: Run) -> None:
+def _send(files: dict[str, Path], run: MlflowRun) -> None:
     for name, path in files.items():
         run.file(path, name.rpartition("/")[0] or None)
 
@@ -173,7 +173,7 @@ def _settings_of(row: pd.Series, about: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def _introduce(run: Run, results: Results, params: dict[str, Any], text: str) -> None:
+def _introduce(run: MlflowRun, results: Results, params: dict[str, Any], text: str) -> None:
     shared = {"study": results.study, "dataset": results.dataset, "pairs": results.pairs}
     if content := results.about["data"]["hash"]:
         shared["dataset_hash"] = content
@@ -182,7 +182,7 @@ def _introduce(run: Run, results: Results, params: dict[str, Any], text: str) ->
     run.describe(text)
 
 
-def log_study(results: Results, folder: Path, parent: Run) -> None:
+def log_study(results: Results, folder: Path, parent: MlflowRun) -> None:
     if not parent.takes_rows:
         results = for_sharing(results)
     elif not parent.local:

@@ -17,7 +17,7 @@ from fiqa_lab.report.faces import Portrait
 from fiqa_lab.report.findings import answer, audited, judges
 from fiqa_lab.report.style import Chart
 from fiqa_lab.report.system import SystemResults
-from fiqa_lab.report.tables import Table
+from fiqa_lab.report.tables import DisplayTable
 from fiqa_lab.report.wording import listing
 from fiqa_lab.studies.results import Results
 
@@ -32,7 +32,7 @@ SCRIPT = (
 @dataclass
 class Section:
     title: str
-    parts: Iterable[Table | Chart]
+    parts: Iterable[DisplayTable | Chart]
 
 
 def cautions(results: Results) -> list[str]:
@@ -76,7 +76,7 @@ def _sections(results: Results) -> Iterator[Section]:
             "and the order to agree, not the digits."
         )
         cells = tables.rounded(published).rename(columns=lambda name: name.replace("_", " "))
-        yield Section("Beside the paper", [Table("Our figures and theirs", cells, note)])
+        yield Section("Beside the paper", [DisplayTable("Our figures and theirs", cells, note)])
 
 
 def _about(results: Results) -> dict[str, str]:
@@ -103,8 +103,8 @@ def write_report(
     extremes: dict[str, tuple[list[Portrait], list[Portrait]]],
     gallery: Path | None,
 ) -> None:
-    def shown(part: Table | Chart) -> Any:
-        if isinstance(part, Table):
+    def shown(part: DisplayTable | Chart) -> Any:
+        if isinstance(part, DisplayTable):
             return part
         part.save(out / "figures")
         return part.for_page()

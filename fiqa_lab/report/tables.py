@@ -15,7 +15,7 @@ from fiqa_lab.studies.results import where
 
 
 @dataclass
-class Table:
+class DisplayTable:
     """A cell's second line is set smaller."""
 
     title: str
@@ -48,7 +48,7 @@ def _scorers(rows: pd.DataFrame) -> list[str]:
     ]
 
 
-def verification(system: SystemResults) -> Iterator[Table]:
+def verification(system: SystemResults) -> Iterator[DisplayTable]:
     rows = system("verification")
     failed = ("\n" + text(rows["failed"] / rows["images"], ".1%") + " failed").where(
         rows["failed"] > 0, ""
@@ -67,7 +67,9 @@ def verification(system: SystemResults) -> Iterator[Table]:
     if "rank1" in rows:
         cells["Rank 1"] = text(rows["rank1"], ".1%")
     notes = [system.coverage(a, list(rows["group"])) for a in system.attributes]
-    yield Table("Before discarding", pd.DataFrame(cells), " ".join([baseline(system), *notes]))
+    yield DisplayTable(
+        "Before discarding", pd.DataFrame(cells), " ".join([baseline(system), *notes])
+    )
 
 
 def baseline(system: SystemResults) -> str:
@@ -87,7 +89,7 @@ def baseline(system: SystemResults) -> str:
     return " ".join(parts)
 
 
-def scorers(system: SystemResults) -> Iterator[Table]:
+def scorers(system: SystemResults) -> Iterator[DisplayTable]:
     if (rows := system.ranking).empty:
         return
     best, area = rows["scorer"].iloc[0], headline(system.results)
@@ -102,7 +104,7 @@ def scorers(system: SystemResults) -> Iterator[Table]:
             for name in rows["scorer"]
         ]
     note = f"The {area['convention']} convention, up to {area['limit']:.0%} discarded."
-    yield Table(
+    yield DisplayTable(
         "How much each scorer helps", pd.DataFrame(cells), f"{note} {system.label('all', 'all')}."
     )
     if len(rows := system("fairness", measure="fmr_ratio")):
@@ -110,10 +112,10 @@ def scorers(system: SystemResults) -> Iterator[Table]:
         cells = {"Scorer": rows["scorer"], "Discarded": text(rows["achieved"], ".0%")}
         cells["FMR after, over before"] = [with_interval(*span) for span in spans]
         cells["A change is"] = _verdicts(rows)
-        yield Table("What discarding does to false matches", pd.DataFrame(cells))
+        yield DisplayTable("What discarding does to false matches", pd.DataFrame(cells))
 
 
-def areas(system: SystemResults, attribute: str) -> Iterator[Table]:
+def areas(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
     """The bias paper's Table II, a column for each convention and limit."""
     rows = system("summary", attribute=attribute).dropna(subset="auc_n")
     if rows.empty:
@@ -126,10 +128,10 @@ def areas(system: SystemResults, attribute: str) -> Iterator[Table]:
     for convention, own in rows.groupby("convention", sort=False):
         own = own.assign(Scorer=own["scorer"], limit="Up to " + text(own["limit"], ".0%"))
         cells = own.pivot_table("cell", ["Scorer", "Group"], "limit", "first", "–", sort=False)
-        yield Table(f"AUC_N, {convention}", cells.reset_index(), note)
+        yield DisplayTable(f"AUC_N, {convention}", cells.reset_index(), note)
 
 
-def gaps(system: SystemResults, attribute: str) -> Iterator[Table]:
+def gaps(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
     if len(rows := system.telling("gaps", attribute=attribute)):
         rows = rows.sort_values("scorer", key=lambda s: s.map(system.scorers.index), kind="stable")
         cells = {
@@ -140,17 +142,17 @@ def gaps(system: SystemResults, attribute: str) -> Iterator[Table]:
             "A gap is": _verdicts(rows),
         }
         note = system.coverage(attribute, list(rows["group"]))
-        yield Table("Is any group rejected more often?", pd.DataFrame(cells), note)
+        yield DisplayTable("Is any group rejected more often?", pd.DataFrame(cells), note)
     if len(rows := system.telling("trends", attribute=attribute)):
         cells = {
             "Scorer": _scorers(rows),
             "From each group to the next": with_intervals(rows, "slope", "+.1%"),
         }
         cells["A trend is"] = _verdicts(rows)
-        yield Table(f"Do rejections follow {attribute}?", pd.DataFrame(cells), note)
+        yield DisplayTable(f"Do rejections follow {attribute}?", pd.DataFrame(cells), note)
 
 
-def reasons(system: SystemResults, attribute: str) -> Iterator[Table]:
+def reasons(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
     if (rows := system.in_service("reasons", attribute=attribute)).empty:
         return
     words = {NONE: "no fault named", FAILED: "no face or score"}
@@ -169,10 +171,10 @@ def reasons(system: SystemResults, attribute: str) -> Iterator[Table]:
     )
     if attribute != "all":
         note += f" {system.coverage(attribute, list(system('verification')['group']))}"
-    yield Table("Why are they rejected?", pd.DataFrame(cells), note)
+    yield DisplayTable("Why are they rejected?", pd.DataFrame(cells), note)
 
 
-def errors(system: SystemResults, attribute: str) -> Iterator[Table]:
+def errors(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
     rows, levels = (
         system("fairness", attribute=attribute),
         system.in_service("gaps", attribute=attribute),
@@ -199,7 +201,7 @@ def errors(system: SystemResults, attribute: str) -> Iterator[Table]:
     }
     if known:
         names = {"Scorer": own["scorer"], "Group": _labels(system, own.assign(attribute=attribute))}
-        yield Table("Which errors are left?", pd.DataFrame(names | known), note)
+        yield DisplayTable("Which errors are left?", pd.DataFrame(names | known), note)
 
     whole = where(every, group="all").dropna(subset="value")
     names = {"fta_dd": "FTA-DD", "fdr": "FDR", "inequity_rate": "Inequity rate", "garbe": "GARBE"}
@@ -208,14 +210,14 @@ def errors(system: SystemResults, attribute: str) -> Iterator[Table]:
     )
     if len(whole := whole.dropna(subset="name")):
         cells = whole.pivot_table("value", "Scorer", "name", sort=False).apply(text, form=".3f")
-        yield Table(
+        yield DisplayTable(
             "The standard measures",
             cells.reset_index(),
             f"These describe, and test nothing. {note}",
         )
 
 
-def unequal_help(system: SystemResults, attribute: str) -> Iterator[Table]:
+def unequal_help(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
     limit = headline(system.results)["limit"]
     rows = system("fairness", attribute=attribute, measure="r_b_equal_start", limit=limit)
     if not system.results.about["tested"] or (rows := rows.dropna(subset="value")).empty:
@@ -228,10 +230,10 @@ def unequal_help(system: SystemResults, attribute: str) -> Iterator[Table]:
     }
     note = "This is about recognition errors, and says nothing of who is rejected. "
     note += system.coverage(attribute, list(rows["group"]))
-    yield Table("Does a scorer help one group less?", pd.DataFrame(cells), note)
+    yield DisplayTable("Does a scorer help one group less?", pd.DataFrame(cells), note)
 
 
-def remedies(system: SystemResults, attribute: str) -> Iterator[Table]:
+def remedies(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
     if (every := system("remedies", attribute=attribute)).empty:
         return
     large = system.large_groups(attribute)
@@ -247,7 +249,7 @@ def remedies(system: SystemResults, attribute: str) -> Iterator[Table]:
                 area["after"] - area["before"], area["change_low"], area["change_high"], "+.3f"
             )
             note += f"AUC_N would go from {area['before']:.3f} to {area['after']:.3f}: {span}. "
-        yield Table(
+        yield DisplayTable(
             f"What would equal rejections cost {scorer}?",
             cells.pivot_table("cell", "Group", "name", "first", "–", sort=False).reset_index(),
             f"{note}{system.coverage(attribute, large)} To train such a model, on other people:",

@@ -10,7 +10,7 @@ from fiqa_lab.report.style import shortened
 from fiqa_lab.report.system import SystemResults
 from fiqa_lab.report.tables import baseline, text
 from fiqa_lab.report.wording import headline, with_intervals
-from fiqa_lab.store.tracking import Run
+from fiqa_lab.store.tracking import MlflowRun
 from fiqa_lab.studies.results import Results
 
 
@@ -60,7 +60,7 @@ def _areas(systems: list[SystemResults], width: int) -> str:
     return "\n".join(lines + (["The report has the rest."] if count < len(systems) else []))
 
 
-def point_to_mlflow(run: Run) -> None:
+def point_to_mlflow(run: MlflowRun) -> None:
     """The link opens the experiment's runs. MLflow's front page is about tracing."""
     address = run.tracker.address
     if not address.startswith(("http://", "https://")):

@@ -8,7 +8,7 @@ import numpy as np
 from fiqa_lab.components.mappings import mapped
 from fiqa_lab.components.measure import NAMES, NEED_MESH, NEED_SEGMENTER, TfLite, native_values
 from fiqa_lab.config.options import OneOrMore
-from fiqa_lab.core.detection.face import Shot
+from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.errors import UserError, unknown
 from fiqa_lab.nets.engine import across_cores
 from fiqa_lab.scorers.scorer import Faces, Scorer
@@ -94,7 +94,7 @@ class Components(Scorer):
             )
 
     def __call__(self, faces: Faces) -> dict[str, np.ndarray]:
-        def measure(shot: Shot) -> dict[str, float]:
+        def measure(shot: FaceInPhoto) -> dict[str, float]:
             if shot.photo is None or shot.face is None:
                 return {}
             return native_values(shot.photo, shot.face, shot.everyone, self.mesh, self.segmenter)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fiqa_lab.core.detection.face import Shot
+from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.reasons import COST, REASONS
 from fiqa_lab.core.seeding import generator
@@ -30,7 +30,7 @@ class Faces:
         crops: np.ndarray | Tensor,
         recognizer: Recognizer | None = None,
         device: torch.device | str = "cpu",
-        shots: Sequence[Shot] = (),
+        shots: Sequence[FaceInPhoto] = (),
     ) -> None:
         self.crops, self.recognizer, self.device = crops, recognizer, torch.device(device)
         self.shots = shots
@@ -117,7 +117,9 @@ class Scorer:
     def require_one_score(self) -> None:
         """Refuses a scorer whose first output is no more its score than the others are."""
 
-    def outputs_for_crops(self, crops: np.ndarray, shots: Sequence[Shot]) -> dict[str, np.ndarray]:
+    def outputs_for_crops(
+        self, crops: np.ndarray, shots: Sequence[FaceInPhoto]
+    ) -> dict[str, np.ndarray]:
         return self.outputs_for(Faces(crops, self.recognizer, shots=shots))
 
     def outputs_for(self, faces: Faces) -> dict[str, np.ndarray]:

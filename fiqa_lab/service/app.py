@@ -11,7 +11,7 @@ from fastapi import FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
 
 from fiqa_lab.core.assessment import Assessment
-from fiqa_lab.core.assessor import Assessor
+from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.core.media.images import FORMATS
 from fiqa_lab.service import schema
 from fiqa_lab.service.limits import Intake, Limits, RefusalResponse, Refused
@@ -56,7 +56,7 @@ UPLOAD: dict[str, Any] = {
 MOST_FIELDS = 100
 
 
-def create_app(assessor: Assessor, limits: Limits | None = None) -> FastAPI:
+def create_app(assessor: BaseAssessor, limits: Limits | None = None) -> FastAPI:
     """The ASGI application. It sets the assessor's ``max_pixels`` to the limit."""
     limits = limits or Limits()
     assessor.max_pixels, intake = limits.max_pixels, Intake(limits)

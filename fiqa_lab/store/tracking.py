@@ -70,7 +70,7 @@ def _cause(error: BaseException) -> str:
     return getattr(error, "error_code", None) or type(error).__name__
 
 
-class Tracker:
+class MlflowTracker:
     """A connection to the tracking store, with the experiment in place.
 
     Attributes:
@@ -130,8 +130,8 @@ class Tracker:
 
     @contextmanager
     def run(
-        self, name: str | RunName, resume: str | None = None, parent: "Run | None" = None
-    ) -> Iterator["Run"]:
+        self, name: str | RunName, resume: str | None = None, parent: "MlflowRun | None" = None
+    ) -> Iterator["MlflowRun"]:
         """A run that ends as finished, killed or failed according to how the block ends."""
         if parent is None:
             resume = resume or os.environ.get("MLFLOW_RUN_ID")  # `mlflow run` has made one
@@ -140,7 +140,9 @@ class Tracker:
         info = None
         try:
             info = self._open(name, resume, parent)
-            yield Run(self, info.run_id, info.experiment_id, self._is_local(info.artifact_uri))
+            yield MlflowRun(
+                self, info.run_id, info.experiment_id, self._is_local(info.artifact_uri)
+            )
             self.client.set_terminated(info.run_id, "FINISHED")
         except BaseException as error:
             # Lightning turns an interrupt into SystemExit.
@@ -154,7 +156,7 @@ class Tracker:
                 ) from None
             raise
 
-    def _open(self, name: str, resume: str | None, parent: "Run | None") -> RunInfo:
+    def _open(self, name: str, resume: str | None, parent: "MlflowRun | None") -> RunInfo:
         info = None
         if resume:
             with suppress(MlflowException):  # its store may have been replaced since
@@ -168,14 +170,14 @@ class Tracker:
         return info
 
 
-class Run:
+class MlflowRun:
     """An open run. Only the user's own database gets personal data unasked, or any path.
 
     Attributes:
         takes_rows: Whether it may get rows about a person or an image.
     """
 
-    def __init__(self, tracker: Tracker, run_id: str, experiment: str, local: bool) -> None:
+    def __init__(self, tracker: MlflowTracker, run_id: str, experiment: str, local: bool) -> None:
         self.tracker, self.client = tracker, tracker.client
         self.id, self.experiment, self.local = run_id, experiment, local
         self.takes_faces = local or tracker.upload_faces

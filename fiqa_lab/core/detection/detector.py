@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 
 from fiqa_lab.core.detection.face import Face, usable_faces
-from fiqa_lab.core.detection.search import Search, first_looks
-from fiqa_lab.core.graph import Network
+from fiqa_lab.core.detection.search import FaceSearch, first_looks
+from fiqa_lab.core.graph import ArrayNetwork
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
@@ -47,7 +47,7 @@ class Detector:
         """The faces in RGB images of one size. ``device`` is a name that PyTorch knows."""
         raise NotImplementedError
 
-    def parts(self) -> tuple[dict[str, Network], dict[str, Any]]:
+    def parts(self) -> tuple[dict[str, ArrayNetwork], dict[str, Any]]:
         """Its networks and its settings, as the constructor of its ``kind`` takes them."""
         raise UserError("A bundle holds no code, so it can hold only the built-in detectors.")
 
@@ -57,7 +57,9 @@ class Detector:
         """Each image's faces, the subject first. ``thorough`` seeks all the others too."""
         photos = [Photo.of(image) for image in images]
         firsts = zip(photos, first_looks(self, photos, device), strict=True)
-        searches = (Search(self, photo, device).faces(first, thorough) for photo, first in firsts)
+        searches = (
+            FaceSearch(self, photo, device).faces(first, thorough) for photo, first in firsts
+        )
         return [usable_faces(rows) for rows in searches]
 
 
@@ -66,7 +68,7 @@ class WholeImage(Detector):
 
     kind = "whole"
 
-    def parts(self) -> tuple[dict[str, Network], dict[str, Any]]:
+    def parts(self) -> tuple[dict[str, ArrayNetwork], dict[str, Any]]:
         return {}, {}
 
     def __call__(

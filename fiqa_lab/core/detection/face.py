@@ -44,7 +44,7 @@ class Face:
 
 
 @dataclass(frozen=True)
-class Shot:
+class FaceInPhoto:
     """Where a crop comes from. A scorer that needs no pixels gets no photograph and no face.
 
     Attributes:

@@ -14,7 +14,7 @@ Find = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 
 
 @dataclass(frozen=True)
-class Look:
+class DetectorInput:
     """A copy of a photograph.
 
     Attributes:
@@ -67,7 +67,7 @@ class Look:
         return pixels, back
 
 
-def take(looks: Sequence[Look], find: Find) -> list[np.ndarray]:
+def take(looks: Sequence[DetectorInput], find: Find) -> list[np.ndarray]:
     """The faces that each look shows, in its photograph's pixels. Copies of a size go together."""
     copies, batches = [look.copy() for look in looks], defaultdict(list)
     for number, (pixels, _) in enumerate(copies):

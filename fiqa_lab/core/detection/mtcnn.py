@@ -9,7 +9,7 @@ from fiqa_lab.core.detection.areas import Areas
 from fiqa_lab.core.detection.cascade import Cascade
 from fiqa_lab.core.detection.detector import Detector
 from fiqa_lab.core.detection.face import NO_FACES
-from fiqa_lab.core.graph import Network
+from fiqa_lab.core.graph import ArrayNetwork
 
 
 class MTCNN(Detector):
@@ -20,9 +20,9 @@ class MTCNN(Detector):
 
     def __init__(
         self,
-        propose: Network,
-        refine: Network,
-        output: Network,
+        propose: ArrayNetwork,
+        refine: ArrayNetwork,
+        output: ArrayNetwork,
         threshold: float,
         min_face: int,
         max_side: int,
@@ -30,7 +30,7 @@ class MTCNN(Detector):
         super().__init__(threshold, max_side)
         self.stages, self.min_face = (propose, refine, output), min_face
 
-    def parts(self) -> tuple[dict[str, Network], dict[str, Any]]:
+    def parts(self) -> tuple[dict[str, ArrayNetwork], dict[str, Any]]:
         networks = dict(zip(("propose", "refine", "output"), self.stages, strict=True))
         settings = "threshold", "min_face", "max_side"
         return networks, {name: getattr(self, name) for name in settings}

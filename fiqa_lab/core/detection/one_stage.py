@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fiqa_lab.core.detection.detector import Detector, without_overlaps
-from fiqa_lab.core.graph import Network
+from fiqa_lab.core.graph import ArrayNetwork
 
 
 class OneStage(Detector):
@@ -15,11 +15,11 @@ class OneStage(Detector):
     overlap: float  # the IoU above which two boxes are one face
     end_pixel = 0  # some published suppressions count both end pixels of a side
 
-    def __init__(self, network: Network, threshold: float, max_side: int = 640) -> None:
+    def __init__(self, network: ArrayNetwork, threshold: float, max_side: int = 640) -> None:
         super().__init__(threshold, max_side)
         self.network = network
 
-    def parts(self) -> tuple[dict[str, Network], dict[str, Any]]:
+    def parts(self) -> tuple[dict[str, ArrayNetwork], dict[str, Any]]:
         return {"network": self.network}, {"threshold": self.threshold, "max_side": self.max_side}
 
     def candidates(self, image: np.ndarray, device: str) -> np.ndarray:

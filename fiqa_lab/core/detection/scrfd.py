@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fiqa_lab.core.detection.one_stage import OneStage, cell_corners, planes
-from fiqa_lab.core.graph import Network
+from fiqa_lab.core.graph import ArrayNetwork
 
 CANVAS, TILE_MARGIN = 640, 80
 STRIDES = {9: (8, 16, 32), 15: (8, 16, 32, 64, 128)}  # by the number of outputs
@@ -24,12 +24,12 @@ class SCRFD(OneStage):
     canvas = CANVAS
 
     def __init__(
-        self, network: Network, threshold: float, max_side: int = CANVAS, tiled: bool = False
+        self, network: ArrayNetwork, threshold: float, max_side: int = CANVAS, tiled: bool = False
     ) -> None:
         super().__init__(network, threshold, max_side)
         self.tiled = tiled
 
-    def parts(self) -> tuple[dict[str, Network], dict[str, Any]]:
+    def parts(self) -> tuple[dict[str, ArrayNetwork], dict[str, Any]]:
         networks, settings = super().parts()
         return networks, settings | {"tiled": self.tiled}
 

@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 
 from fiqa_lab.core.detection.face import NO_FACES, Face
-from fiqa_lab.core.detection.inputs import Look, take
+from fiqa_lab.core.detection.inputs import DetectorInput, take
 from fiqa_lab.core.media.photo import Photo
 
 SMALLEST = 60 / 4000  # of the longer side: the faces that the finest look must show
@@ -48,9 +48,9 @@ def first_looks(detector: Finder, photos: Sequence[Photo], device: str) -> list[
     return take(looks, partial(detector.find, device=device))
 
 
-def _first_look(detector: Finder, photo: Photo, quarters: int = 0) -> Look:
+def _first_look(detector: Finder, photo: Photo, quarters: int = 0) -> DetectorInput:
     scale = min(1, detector.max_side / max(photo.shape[:2]))
-    return Look(photo, scale, quarters, canvas=detector.canvas)
+    return DetectorInput(photo, scale, quarters, canvas=detector.canvas)
 
 
 @dataclass(eq=False)
@@ -62,7 +62,7 @@ class Candidate:
     """
 
     row: np.ndarray
-    look: Look
+    look: DetectorInput
     prominence: float
     close_ups: dict[int, float] = field(default_factory=dict)
 
@@ -86,7 +86,7 @@ class Candidate:
         return float(sides.clip(0).prod()) / max(1, min(self.size, other.size) ** 2)
 
 
-class Search:
+class FaceSearch:
     """Of one photograph."""
 
     def __init__(self, detector: Finder, photo: Photo, device: str) -> None:
@@ -157,16 +157,16 @@ class Search:
                 kept.append(each)
         return np.vstack([NO_FACES, *(c.row for c in sorted(kept, key=lambda c: -c.prominence))])
 
-    def _see(self, look: Look) -> list[Candidate]:
+    def _see(self, look: DetectorInput) -> list[Candidate]:
         return self._candidates(take([look], self.find)[0], look)
 
-    def _candidates(self, rows: np.ndarray, look: Look) -> list[Candidate]:
+    def _candidates(self, rows: np.ndarray, look: DetectorInput) -> list[Candidate]:
         weights = prominence(rows, self.photo.shape)
         return [Candidate(rows[i], look, weights[i]) for i in np.argsort(-weights, kind="stable")]
 
-    def _fine_look(self, quarters: int) -> Look:
+    def _fine_look(self, quarters: int) -> DetectorInput:
         side = max(3 * self.detector.max_side, self.detector.min_face / SMALLEST)
-        return Look(self.photo, min(2, side / self.long_side), quarters)
+        return DetectorInput(self.photo, min(2, side / self.long_side), quarters)
 
     def _with_large(self, found: list[Candidate], quarters: int) -> list[Candidate]:
         """Adds a face that fills the frame, which shows only in a small copy with a border."""
@@ -174,7 +174,7 @@ class Search:
         best = found[0] if found and self.short_side / 5 <= found[0].size <= largest else None
         if best and (self._is_sure(best) or self._close_up(best, quarters) >= self.detector.sure):
             return found
-        look = Look(self.photo, min(4, 128 / self.long_side), quarters, border=64)
+        look = DetectorInput(self.photo, min(4, 128 / self.long_side), quarters, border=64)
         return self._merged(found, self._see(look))
 
     def _merged(self, known: list[Candidate], new: list[Candidate]) -> list[Candidate]:
@@ -215,12 +215,12 @@ class Search:
             return False  # an enlarged copy is a close-up already
         return self._close_up(face, Face(face.row).quarters) >= self.detector.firm
 
-    def _around(self, face: Candidate, reach: float, scale: float, quarters: int) -> Look:
+    def _around(self, face: Candidate, reach: float, scale: float, quarters: int) -> DetectorInput:
         centre = (face.row[:2] + face.row[2:4]) / 2
         (left, top), (right, bottom) = ((centre + k * reach).clip(0).astype(int) for k in (-1, 1))
-        return Look(self.photo, scale, quarters, region=(left, top, right, bottom))
+        return DetectorInput(self.photo, scale, quarters, region=(left, top, right, bottom))
 
-    def _again(self, face: Candidate, look: Look, within: float) -> np.ndarray | None:
+    def _again(self, face: Candidate, look: DetectorInput, within: float) -> np.ndarray | None:
         """The same face in another look."""
         (rows,) = take([look], self.find)
         centres = (rows[:, :2] + rows[:, 2:4] - face.row[:2] - face.row[2:4]) / 2

@@ -10,7 +10,7 @@ import numpy as np
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.detection.detector import Detector, WholeImage
 from fiqa_lab.core.detection.face import XS, YS, Face, usable_faces
-from fiqa_lab.core.detection.search import Search
+from fiqa_lab.core.detection.search import FaceSearch
 from fiqa_lab.core.media.photo import Photo
 
 # In seconds: how long a track waits for its face, and how often others are sought.
@@ -48,7 +48,7 @@ def _distance(a: Face, b: Face) -> float:
     return float(np.hypot(*(_centre(a) - _centre(b))) / max(one, other) + abs(np.log(one / other)))
 
 
-class Tracker:
+class FaceTracker:
     """Of one video. Known faces are sought close by, which costs far less than a whole frame."""
 
     def __init__(self, detector: Detector) -> None:
@@ -66,7 +66,7 @@ class Tracker:
             self.tracks = []
         self.tracks = [track for track in self.tracks if time - track.time <= PATIENCE]
         expected = [track.expected(time) for track in self.tracks]
-        faces = self._find(Search(self.detector, Photo.of(pixels), "cpu"), expected, time)
+        faces = self._find(FaceSearch(self.detector, Photo.of(pixels), "cpu"), expected, time)
         pairs = sorted(
             (_distance(guess, face), place, number)
             for place, guess in enumerate(expected)
@@ -83,7 +83,7 @@ class Tracker:
                 self.tracks.append(Track(next(self.numbers), face, time))
         return [(self.tracks[owners[n]].number, face) for n, face in enumerate(faces)]
 
-    def _find(self, search: Search, expected: list[Face], time: float) -> list[Face]:
+    def _find(self, search: FaceSearch, expected: list[Face], time: float) -> list[Face]:
         found = search.near([face.row for face in expected])
         if time - self._searched_fully >= ALL_FACES:
             self._searched = self._searched_fully = time
@@ -104,7 +104,7 @@ class Tracker:
         return before is not None and bool((before * self._scene).mean() < CUT)
 
 
-Shown = tuple[Assessment, np.ndarray | None]  # a result, and its frame
+AssessedFrame = tuple[Assessment, np.ndarray | None]  # a result, and its frame
 
 
 class BestFrames:
@@ -115,13 +115,13 @@ class BestFrames:
 
     def __init__(self, count: int, gap: float) -> None:
         self.count, self.gap = count, gap
-        self._kept: dict[int, dict[float, Shown]] = {}  # by track, then by stretch of time
+        self._kept: dict[int, dict[float, AssessedFrame]] = {}  # by track, then by stretch of time
         self._seen: dict[int, float] = {}
         self._first: Assessment | None = None
         self._damage: Assessment | None = None
         self._had_face = False
 
-    def add(self, result: Assessment, pixels: np.ndarray | None) -> Iterator[Shown]:
+    def add(self, result: Assessment, pixels: np.ndarray | None) -> Iterator[AssessedFrame]:
         """Takes the next result, and gives the best of the tracks that have ended by then."""
         if result.time is None:  # the status of the file as a whole
             self._damage = result
@@ -139,16 +139,16 @@ class BestFrames:
         if len(kept) > 5 * self.count - 4:  # a chosen frame rules out four stretches at most
             del kept[min(reversed(kept), key=lambda key: _score(kept[key]))]
 
-    def finish(self) -> Iterator[Shown]:
+    def finish(self) -> Iterator[AssessedFrame]:
         """The rest; then a damaged file's status, or the first frame's if none had a face."""
         for track in list(self._seen):
             yield from self._ended(track)
         if status := self._damage or (None if self._had_face else self._first):
             yield status, None
 
-    def _ended(self, track: int) -> list[Shown]:
+    def _ended(self, track: int) -> list[AssessedFrame]:
         del self._seen[track]
-        chosen: list[Shown] = []
+        chosen: list[AssessedFrame] = []
         for each in sorted(self._kept.pop(track).values(), key=_score, reverse=True):
             apart = (abs((each[0].time or 0) - (other.time or 0)) for other, _ in chosen)
             if len(chosen) < self.count and all(seconds >= self.gap for seconds in apart):
@@ -156,5 +156,5 @@ class BestFrames:
         return chosen
 
 
-def _score(shown: Shown) -> float:
+def _score(shown: AssessedFrame) -> float:
     return -np.inf if shown[0].score is None else shown[0].score

@@ -19,7 +19,7 @@ PATH_KINDS = "OUST"  # NumPy's kinds of array that hold objects, text or bytes
 
 
 @dataclass(frozen=True)
-class Frame:
+class ImageSource:
     """An image that is not yet read. ``read`` gives it encoded, or raises ``OSError``.
 
     Attributes:
@@ -31,29 +31,29 @@ class Frame:
     path: Path | None = None
 
 
-def frame(image: Any, number: int = 0) -> Frame:
+def image_source(image: Any, number: int = 0) -> ImageSource:
     """One image as a frame. Memory is copied at once, since a camera may reuse it."""
-    if isinstance(image, Frame):
+    if isinstance(image, ImageSource):
         return image
     if isinstance(image, str | os.PathLike):
-        return Frame(os.fspath(image), (path := Path(image).expanduser()).read_bytes, path)
+        return ImageSource(os.fspath(image), (path := Path(image).expanduser()).read_bytes, path)
     data = image.read() if hasattr(image, "read") else image
     if not isinstance(data, bytes | bytearray | memoryview):
         try:
             data = encode(to_rgb(as_pillow(image, number)))
         except OSError:  # Pillow decodes a file only now
             data = b""
-    return Frame(f"<image {number}>", partial(bytes, bytes(data)))
+    return ImageSource(f"<image {number}>", partial(bytes, bytes(data)))
 
 
-def frames(images: Any) -> Iterator[Frame]:
+def image_sources(images: Any) -> Iterator[ImageSource]:
     """The frames of one image, a folder tree, an iterable of images or a table of them, lazily."""
     images = _image_column(images)
     if isinstance(images, str | os.PathLike) and (folder := Path(images).expanduser()).is_dir():
         listing = list_folder(folder, videos=True)
         log_notes(listing.notes)
         paths = ((name, file_path(folder, name)) for name in listing.found)
-        return (Frame(name, path.read_bytes, path) for name, path in paths)
+        return (ImageSource(name, path.read_bytes, path) for name, path in paths)
     single = isinstance(images, str | bytes | bytearray | memoryview) or hasattr(images, "read")
     if (
         single
@@ -61,7 +61,7 @@ def frames(images: Any) -> Iterator[Frame]:
         or (isinstance(images, np.ndarray) and images.ndim < 4)
     ):
         images = [images]
-    return (frame(image, number) for number, image in enumerate(images))
+    return (image_source(image, number) for number, image in enumerate(images))
 
 
 def _image_column(images: Any) -> Any:

@@ -15,7 +15,7 @@ from PIL import Image, ImageSequence
 
 from fiqa_lab.core.media.folders import VIDEO_SUFFIXES
 from fiqa_lab.core.media.images import BadImage, open_photo, to_rgb
-from fiqa_lab.core.media.sources import as_pillow, frame
+from fiqa_lab.core.media.sources import as_pillow, image_source
 from fiqa_lab.errors import UserError
 
 #: Containers that hold their own frames. A playlist would have FFmpeg open other files, or URLs.
@@ -25,7 +25,7 @@ Timed = Iterator[tuple[float, Callable[[], np.ndarray]]]  # pixels are made only
 
 
 @dataclass(frozen=True)
-class Moment:
+class VideoFrame:
     """A frame as a player shows it, or the status of one that cannot be read.
 
     Attributes:
@@ -47,7 +47,7 @@ def is_video(path: Path) -> bool:
     return False
 
 
-def moments(video: Any, rate: float, max_pixels: int) -> Iterator[Moment]:
+def video_frames(video: Any, rate: float, max_pixels: int) -> Iterator[VideoFrame]:
     """At most ``rate`` frames a second. A file that breaks off raises ``BadImage`` at its end."""
     if not isinstance(video, str | os.PathLike):
         yield from _live(video, rate, max_pixels)
@@ -58,7 +58,7 @@ def moments(video: Any, rate: float, max_pixels: int) -> Iterator[Moment]:
         for number, (time, pixels) in enumerate(reader(path, max_pixels)):
             if time >= due - 0.25 / rate:
                 due = max(due, time - 0.25 / rate) + 1 / rate
-                yield Moment(number, round(time, 4), pixels())
+                yield VideoFrame(number, round(time, 4), pixels())
     except (BadImage, UserError):
         raise
     except Exception as error:  # each decoder has its own ways to fail
@@ -67,7 +67,7 @@ def moments(video: Any, rate: float, max_pixels: int) -> Iterator[Moment]:
         raise BadImage("unreadable")
 
 
-def _live(images: Iterable[Any], rate: float, max_pixels: int) -> Iterator[Moment]:
+def _live(images: Iterable[Any], rate: float, max_pixels: int) -> Iterator[VideoFrame]:
     """Each item is an image, taken ``rate`` times a second, or a pair of seconds and an image."""
     if isinstance(images, bytes) or hasattr(images, "read") or not isinstance(images, Iterable):
         raise UserError("Pass a video's path, or an iterable of its frames.")
@@ -75,13 +75,13 @@ def _live(images: Iterable[Any], rate: float, max_pixels: int) -> Iterator[Momen
         time, image = item if isinstance(item, tuple) else (number / rate, item)
         try:
             if isinstance(image, np.ndarray):  # a copy, since a camera may reuse its memory
-                yield Moment(number, time, to_rgb(as_pillow(image, number)))
+                yield VideoFrame(number, time, to_rgb(as_pillow(image, number)))
             else:
-                yield Moment(
-                    number, time, open_photo(frame(image, number).read(), max_pixels).pixels
+                yield VideoFrame(
+                    number, time, open_photo(image_source(image, number).read(), max_pixels).pixels
                 )
         except (BadImage, OSError) as error:
-            yield Moment(
+            yield VideoFrame(
                 number, time, None, str(error) if isinstance(error, BadImage) else "unreadable"
             )
 

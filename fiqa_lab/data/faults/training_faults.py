@@ -16,7 +16,7 @@ Rng = np.random.Generator
 
 
 @dataclass
-class Frame:
+class FacePosition:
     """Where the face is: ``matrix`` maps its crop of 112 pixels to the image."""
 
     matrix: np.ndarray
@@ -56,7 +56,7 @@ def _grain(image: np.ndarray, rng: Rng, colour: bool = True) -> np.ndarray:
     return rng.standard_normal((*image.shape[:2], 3 if colour else 1), "f4")
 
 
-def blur(image: np.ndarray, strength: float, frame: Frame, rng: Rng) -> np.ndarray:
+def blur(image: np.ndarray, strength: float, frame: FacePosition, rng: Rng) -> np.ndarray:
     sigma = (0.7 + 4 * strength) * frame.unit
     way = rng.choice(["gaussian", "defocus", "box", "motion", "motion", "shake", "median"])
     if way == "gaussian":
@@ -78,7 +78,7 @@ def blur(image: np.ndarray, strength: float, frame: Frame, rng: Rng) -> np.ndarr
     return cv2.filter2D(image, -1, kernel / kernel.sum())
 
 
-def low_resolution(image: np.ndarray, strength: float, frame: Frame, rng: Rng) -> np.ndarray:
+def low_resolution(image: np.ndarray, strength: float, frame: FacePosition, rng: Rng) -> np.ndarray:
     down = rng.choice([cv2.INTER_AREA] * 4 + [cv2.INTER_LINEAR, cv2.INTER_NEAREST])
     up = rng.choice([cv2.INTER_LINEAR, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4, cv2.INTER_NEAREST])
     small = _resized(image, min(0.9, 0.55 * 0.2**strength / frame.unit), int(down))
@@ -87,7 +87,7 @@ def low_resolution(image: np.ndarray, strength: float, frame: Frame, rng: Rng) -
     return cv2.resize(small, image.shape[1::-1], interpolation=int(up))
 
 
-def noise(image: np.ndarray, strength: float, frame: Frame, rng: Rng) -> np.ndarray:
+def noise(image: np.ndarray, strength: float, frame: FacePosition, rng: Rng) -> np.ndarray:
     level, colour = (5 + 55 * strength) * max(1, frame.unit), rng.random() < 0.65
     way = rng.choice(["even", "even", "shot", "speckle", "coarse", "impulse"])
     grain = _grain(image, rng, colour)
@@ -104,7 +104,7 @@ def noise(image: np.ndarray, strength: float, frame: Frame, rng: Rng) -> np.ndar
     return image + level * grain
 
 
-def compression(image: np.ndarray, strength: float, frame: Frame, rng: Rng) -> np.ndarray:
+def compression(image: np.ndarray, strength: float, frame: FacePosition, rng: Rng) -> np.ndarray:
     way = rng.choice(["jpeg", "jpeg", "jpeg", "webp", "forwarded"])
     scale = 1.0 if rng.random() < 0.6 else rng.uniform(0.55, 1)
     small, quality = _resized(image, scale), 30 * 0.07**strength
@@ -114,7 +114,7 @@ def compression(image: np.ndarray, strength: float, frame: Frame, rng: Rng) -> n
     return cv2.resize(small, image.shape[1::-1])
 
 
-def dark(image: np.ndarray, strength: float, frame: Frame, rng: Rng) -> np.ndarray:
+def dark(image: np.ndarray, strength: float, frame: FacePosition, rng: Rng) -> np.ndarray:
     gain = 0.45 * 0.09**strength
     way = rng.choice(["gain", "gain", "gamma", "both", "offset", "shadow"])
     if way == "gain":
@@ -132,7 +132,7 @@ def dark(image: np.ndarray, strength: float, frame: Frame, rng: Rng) -> np.ndarr
     return image + rng.choice([0, 1, 2, 4, 6]) * _grain(image, rng)
 
 
-def bright(image: np.ndarray, strength: float, frame: Frame, rng: Rng) -> np.ndarray:
+def bright(image: np.ndarray, strength: float, frame: FacePosition, rng: Rng) -> np.ndarray:
     way = rng.choice(["gain", "gain", "gamma", "offset", "glare", "glare", "haze"])
     if way == "gain":
         return image * (1.4 + 2.8 * strength) + rng.uniform(0, 60 * strength)
@@ -150,13 +150,13 @@ def bright(image: np.ndarray, strength: float, frame: Frame, rng: Rng) -> np.nda
     return image + (255 * tint - image) * (spot * rng.uniform(1, 1.6)).clip(0, 1)
 
 
-def occlusion(image: np.ndarray, strength: float, frame: Frame, rng: Rng) -> np.ndarray:
+def occlusion(image: np.ndarray, strength: float, frame: FacePosition, rng: Rng) -> np.ndarray:
     cover, texture = occluder(image, strength, frame.matrix, rng)
     return image + (texture - image) * cover
 
 
 #: In the order in which they arise, from the scene to the file.
-FAULTS: dict[str, Callable[[np.ndarray, float, Frame, Rng], np.ndarray]] = {
+FAULTS: dict[str, Callable[[np.ndarray, float, FacePosition, Rng], np.ndarray]] = {
     fault.__name__: fault
     for fault in (occlusion, bright, blur, dark, noise, low_resolution, compression)
 }
@@ -171,7 +171,7 @@ def draw_strengths(rng: Rng) -> np.ndarray:
     return strengths
 
 
-def spoil(image: np.ndarray, strengths: np.ndarray, frame: Frame, rng: Rng) -> np.ndarray:
+def spoil(image: np.ndarray, strengths: np.ndarray, frame: FacePosition, rng: Rng) -> np.ndarray:
     """The image under those faults, and often saved as a camera would."""
     pixels = image.astype("f4")
     for fault, strength in zip(FAULTS.values(), strengths.tolist(), strict=True):

@@ -10,7 +10,7 @@ from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.data.dataset import Dataset, Folder, existing_path
 from fiqa_lab.data.keys import Ambiguous, match_paths
 from fiqa_lab.data.readers.lfw import parse_pairs
-from fiqa_lab.data.tables import FLAGS, NoHeader, Table, cells_of, read_lines, read_table
+from fiqa_lab.data.tables import FLAGS, NoHeader, TextTable, cells_of, read_lines, read_table
 from fiqa_lab.errors import UserError, first_few
 
 FOLDS = 10
@@ -86,7 +86,7 @@ def _from_lines(path: Path) -> pd.DataFrame:
         cells = lines.str.extract(f"^{pattern}$", re.IGNORECASE).set_axis(names, axis=1)
         if cells.iloc[0].notna().all():
             break
-    table = Table(path, cells)
+    table = TextTable(path, cells)
     table.fail(
         cells["a"].isna(),
         "expected 'image image 1' or 'image image 0' throughout, or two lines of 'image number' "
@@ -98,7 +98,7 @@ def _from_lines(path: Path) -> pd.DataFrame:
     return _from_two_lines(table)
 
 
-def _from_two_lines(table: Table) -> pd.DataFrame:
+def _from_two_lines(table: TextTable) -> pd.DataFrame:
     """The number is 0 for a non-mated pair. For a mated one it is 1, or CALFW's fold."""
     names, labels = table.paths("a"), table.numbers("label")
     if len(names) % 2:

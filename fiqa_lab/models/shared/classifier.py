@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fiqa_lab.models.loading import Batch
-from fiqa_lab.models.model import Inputs, Model
+from fiqa_lab.models.model import Model, ModelInputs
 from fiqa_lab.models.start import embedding_network
 
 SCALE = 64
@@ -27,7 +27,7 @@ class Classifier(Model):
     build_network = staticmethod(embedding_network)
 
     def __init__(
-        self, inputs: Inputs, least_images: int, train_centres: bool, dropout: float
+        self, inputs: ModelInputs, least_images: int, train_centres: bool, dropout: float
     ) -> None:
         super().__init__(inputs)
         examples, self.dropout = self.examples, dropout

@@ -17,7 +17,7 @@ from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.population import Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Examples, Teacher, prepare
-from fiqa_lab.models.model import Inputs, Model
+from fiqa_lab.models.model import Model, ModelInputs
 from fiqa_lab.models.shared.equalize import Equalizer
 from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
 from fiqa_lab.nets.network import Network
@@ -38,7 +38,7 @@ class Method:
     """
 
     name: str
-    make_model: Callable[[Inputs], Model]
+    make_model: Callable[[ModelInputs], Model]
     network: Network
     labellers: list[Callable[[Examples], Any]]
     teachers: list[Teacher]
@@ -67,7 +67,7 @@ class Method:
             labels = self.equalizer(examples, self._labels(examples))
         torch.manual_seed(options.seed)
         parts = self.network, self.architecture, self.sampling, self.schedule
-        return self.make_model(Inputs(examples, labels, *parts))
+        return self.make_model(ModelInputs(examples, labels, *parts))
 
     def with_groups(self, dataset: Dataset, options: TrainOptions) -> TrainOptions:
         """Batches carry the equalised columns too, and validation compares their groups."""

@@ -7,13 +7,13 @@ import pandas as pd
 from torch import Tensor
 
 from fiqa_lab.models.loading import Batch
-from fiqa_lab.models.model import Inputs, Model
+from fiqa_lab.models.model import Model, ModelInputs
 
 
 class Pairwise(Model):
     """Each sample is a face and any view of another image of its person."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: ModelInputs) -> None:
         super().__init__(inputs)
         examples = self.examples
         self.usable = examples.has_mate

@@ -15,7 +15,7 @@ from fiqa_lab.models.loading import FaceData
 from fiqa_lab.models.model import Model
 from fiqa_lab.models.shared.method import Method
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.tracking import Run
+from fiqa_lab.store.tracking import MlflowRun
 
 
 class _EpochLine(Callback):
@@ -51,7 +51,7 @@ class _MovableCheckpoint(ModelCheckpoint):
         )
 
 
-def fit(model: Model, work: Path, run: Run | None) -> None:
+def fit(model: Model, work: Path, run: MlflowRun | None) -> None:
     """Trains with Lightning's checkpoints in ``work``, and leaves the best weights in ``model``."""
     settings = model.schedule
     best, last = (

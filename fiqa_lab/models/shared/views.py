@@ -11,7 +11,7 @@ from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.seeding import generator
 from fiqa_lab.data.dataset import Dataset, Reader
 from fiqa_lab.data.faults.degrade import Degradation
-from fiqa_lab.data.faults.training_faults import Frame, draw_strengths, spoil
+from fiqa_lab.data.faults.training_faults import FacePosition, draw_strengths, spoil
 
 REACH = 82  # from a crop's centre, in its pixels: enough for every misaligned crop of training
 
@@ -44,8 +44,8 @@ class Views(Degradation):
         strengths = draw_strengths(rng) * (view != "0")
         return face, corners, min(1, rng.uniform(1, 1.5) / frame.unit), strengths, rng
 
-    def _frame(self, face: Face) -> Frame:
-        return Frame(cv2.invertAffineTransform(self.aligner.matrix(face, 112)))
+    def _frame(self, face: Face) -> FacePosition:
+        return FacePosition(cv2.invertAffineTransform(self.aligner.matrix(face, 112)))
 
     def strengths(self, name: str) -> np.ndarray:
         return self._plan(name)[3]
