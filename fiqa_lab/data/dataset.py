@@ -38,7 +38,12 @@ class Dataset:
         aligner: Stands in for each network's own aligner under ``aligner=native``.
         notes: What a reader of the results must know.
         root: The folder where an ``identities.csv`` may lie.
-        demo: Whether models may be measured on it although they were trained on it.
+        demo: Whether the seed simulates every image, faults included, from a few photographs.
+            Such images resemble each other by design, so they are not searched for copies.
+        allows_training_images: Whether a model may be measured on this data set although it was
+            trained on it.
+        source_id: A fixed text that identifies the data in a run's record, whatever the seed. If
+            it is ``None``, the images are hashed instead.
         parts: The data sets that it was joined from, by the prefix of their images' names.
         aliases: Other names under which other tools know some images, each with our name.
     """
@@ -54,6 +59,8 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
     root: Path | None = None
     demo: bool = False
+    allows_training_images: bool = False
+    source_id: str | None = None
     hashes: list[bytes] | None = None
     parts: dict[str, "Dataset"] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
@@ -64,6 +71,11 @@ class Dataset:
     @property
     def has_identities(self) -> bool:
         return "identity" in self.images
+
+    @property
+    def has_simulated_faults(self) -> bool:
+        """Whether the images' faults are simulated, by a degradation or by the data set itself."""
+        return self.degradation is not None or self.demo
 
     def files(self) -> Iterator[Path]:
         """The images' files, where each has its own, and the labels beside them."""

@@ -66,4 +66,11 @@ def read(seed: int = 0) -> Dataset:
                 files[name] = encode(_shot(portrait, fault, generator(seed, name)))
                 rows.append((name, f"person_{person}", f"simulated {condition}"))
     images = pd.DataFrame(rows, columns=["image", "identity", "condition"])
-    return Dataset(images, files.__getitem__, notes=[NOTE], demo=True)
+    return Dataset(
+        images,
+        files.__getitem__,
+        notes=[NOTE],
+        demo=True,
+        allows_training_images=True,
+        source_id="demo",
+    )
