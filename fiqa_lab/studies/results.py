@@ -1,4 +1,8 @@
-"""A study's results, and the folder that holds them."""
+"""The results of a study (one run of ``eval``): its tables, and the folder that stores them.
+
+The folder holds a CSV file for each table, and ``study.json`` for everything else. ``schema.py``
+says what each table and column means.
+"""
 
 import json
 import zipfile
@@ -16,11 +20,14 @@ from fiqa_lab.formats import study as study_format
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import History
 from fiqa_lab.store.study_folders import MANIFEST
+from fiqa_lab.studies.schema import Tables, schema_of
 
-#: The tables of every study. Others depend on its kind.
-MEASURES = ("verification", "summary", "erc", "differences", "fairness", "resamples")
-AUDIT = ("gaps", "trends", "reasons", "remedies")
-TABLES = ("scores", *MEASURES, *AUDIT, "images")
+#: The tables that measure the recognisers and the scorers.
+MEASURE_TABLES = ("verification", "summary", "erc", "differences", "fairness", "resamples")
+#: The tables that say whether a scorer rejects some groups of people more often than others.
+AUDIT_TABLES = ("gaps", "trends", "reasons", "remedies")
+#: The tables of every study. Any others depend on its kind and its size.
+COMMON_TABLES = ("scores", *MEASURE_TABLES, *AUDIT_TABLES, "images")
 
 
 @dataclass
@@ -28,23 +35,31 @@ class Results:
     """A study's tables, and what a reader must know of them.
 
     Attributes:
-        study: ``quality``, ``bias`` or ``alignment``.
-        dataset: Its name, split and degradation, as titles show them.
-        kinds: Whether each scorer rates utility for recognition or perceptual quality.
-        trained_by: The MLflow run behind each recogniser or scorer that was trained here.
-        about: Plain values, by these keys:
+        study: The kind of study: ``quality``, ``bias`` or ``alignment``.
+        dataset: The data set's name, split and degradation, as titles show them.
+        pairs: Which pairs of images were compared: ``all``, ``sampled``, or the data set's
+            ``official`` list.
+        notes: Cautions and explanations for the reader, as whole sentences.
+        kinds: What each scorer rates, such as utility for recognition or perceptual quality.
+        trained_by: The MLflow run behind each recogniser or scorer that fiqa_lab trained.
+        about: Plain values that describe the run, under these keys:
 
-            - ``record``: all that made it, as a ``RunRecord``;
-            - ``settings``: the same for people to read, with the paths of files;
-            - ``data``: the ``hash`` of the data, of its ``source`` before a seed drew from it,
-              and of its images' ``names``;
-            - ``scorers``: for each title, its ``name`` in the settings, what the user ``changed``,
-              its ``recipe`` and ``train_seed``, and as ``templates`` its paths with placeholders;
-            - ``seed``, ``date``, ``version``, ``margin``, ``auc_margin``, the user's ``title``, its
-              MLflow ``run_id``, and the cache's version as ``arithmetic``;
-            - ``training_data``: the overrides with which a scorer could be retrained;
-            - ``tested``: whether its tables hold verdicts;
-            - ``stand_in_resamples``: whether its resamples were drawn to match its intervals.
+            - ``record``: everything that decided the results, as a ``RunRecord`` in JSON form;
+            - ``settings``: the run's settings for people to read, with the paths of files;
+            - ``data``: three hashes, of the data (``hash``), of the data before a seed drew from
+              it (``source``), and of its images' names (``names``);
+            - ``scorers``: for each scorer's title, its ``name`` in the settings, the settings that
+              the user ``changed``, how it was trained (``recipe`` and ``train_seed``), and those
+              of its paths that hold placeholders (``templates``);
+            - ``seed``, ``date``, fiqa_lab's ``version``, the user's ``title``, the MLflow
+              ``run_id``, and the cache's version as ``arithmetic``;
+            - ``margin`` and ``auc_margin``: the ratio of rates and the difference in a curve's
+              area that are too small to matter;
+            - ``training_data``: the overrides with which a scorer could be retrained on this data;
+            - ``tested``: whether the tables hold the verdicts of statistical tests;
+            - ``stand_in_resamples``: whether the table ``resamples`` was simulated from the
+              confidence intervals, because the study's format did not store it.
+        tables: Each table by its name in ``schema.SCHEMA``.
     """
 
     study: str
@@ -54,15 +69,32 @@ class Results:
     kinds: dict[str, str]
     trained_by: dict[str, str]
     about: dict[str, Any] = field(default_factory=dict)
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    tables: Tables = field(default_factory=dict)
 
     @property
     def record(self) -> RunRecord:
+        """The record of the settings, files and data that decided these results."""
         return RunRecord.from_json(self.about["record"])
 
+    def where(self, table: str, /, **values: object) -> pd.DataFrame:
+        """Returns the rows of the named table that have these values in these columns.
+
+        Raises:
+            KeyError: If the table or a column is unknown, or if this study lacks it.
+        """
+        schema = schema_of(table)
+        for column in values:
+            if not schema.declares(column):
+                raise KeyError(f"No study has a column '{column}' in its table '{table}'.")
+        if table not in self.tables:
+            raise KeyError(f"This study has no table '{table}', or it was not loaded.")
+        return where(self.tables[table], **values)
+
     def save(self, folder: Path) -> None:
+        """Writes a CSV file for each table, and then ``study.json``, into an existing folder."""
         for name, table in self.tables.items():
             write_table(table, folder / f"{name}.csv")
+        # With these, a label such as "007" is read back as text, and a figure as a number.
         layouts = {
             name: {"rows": len(table), "numbers": list(table.select_dtypes("number"))}
             for name, table in self.tables.items()
@@ -72,7 +104,17 @@ class Results:
 
     @classmethod
     def load(cls, folder: Path, only: Collection[str] | None = None) -> "Results":
-        """A study of any format. ``only`` names the tables that are needed, to spare the others."""
+        """Reads a stored study of any format, and brings it to the current one in memory.
+
+        Args:
+            only: The tables that are needed, to save the time of reading the others.
+
+        Raises:
+            UserError: If the folder holds no finished study, or one that cannot be read.
+            KeyError: If ``only`` names a table that no study has.
+        """
+        for name in only or ():
+            schema_of(name)
         if not (folder / MANIFEST).is_file():
             raise UserError(f"{folder} holds no finished study: it has no {MANIFEST}.")
         try:
@@ -82,8 +124,12 @@ class Results:
             layouts = content["tables"]
             if only is None or study_format.needs_every_table(layouts):
                 only = layouts
-            tables = {n: _read(folder / f"{n}.csv", **layouts[n]) for n in layouts if n in only}
-            study_format.upgrade(content, tables, folder, _recipe_of)
+            tables = {
+                name: _read_stored_table(folder / f"{name}.csv", **layouts[name])
+                for name in layouts
+                if name in only
+            }
+            study_format.upgrade(content, tables, folder, _read_recipe)
             del content["format"]
             return cls(**content | {"tables": tables})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -92,11 +138,15 @@ class Results:
             ) from error
 
 
-def _recipe_of(weights: Path) -> Recipe | None:
-    return History.of(checkpoint.read(weights)).recipe if zipfile.is_zipfile(weights) else None
+def _read_recipe(weights: Path) -> Recipe | None:
+    """Returns how the model in a weights file was trained, if fiqa_lab trained it."""
+    if not zipfile.is_zipfile(weights):  # our checkpoints are zip archives
+        return None
+    return History.of(checkpoint.read(weights)).recipe
 
 
-def _read(path: Path, rows: int, numbers: list[str]) -> pd.DataFrame:
+def _read_stored_table(path: Path, rows: int, numbers: list[str]) -> pd.DataFrame:
+    """Reads a table of ``rows`` rows. Only the columns named in ``numbers`` become numbers."""
     if not rows:
         return pd.read_csv(path)
     table = read_table(path, numbers)
@@ -104,12 +154,21 @@ def _read(path: Path, rows: int, numbers: list[str]) -> pd.DataFrame:
     return table.cells.assign(**columns).reset_index(drop=True)
 
 
-def where(table: pd.DataFrame, **values: object) -> pd.DataFrame:
-    """The rows with these values. Unlike ``query``, it never reads a label as an expression.
+def where(table: pd.DataFrame, /, **values: object) -> pd.DataFrame:
+    """Returns the rows that have these values in these columns.
+
+    Unlike ``DataFrame.query``, it never reads a user's label as an expression.
 
     Raises:
         KeyError: If the table has no such column.
+
+    Example:
+        >>> table = pd.DataFrame({"group": ["female", "male"], "rate": [0.2, 0.1]})
+        >>> where(table, group="male")["rate"].tolist()
+        [0.1]
     """
     for column, value in values.items():
+        if column not in table.columns:
+            raise KeyError(f"The table has no column '{column}', only {list(table.columns)}.")
         table = table[table[column] == value]
     return table

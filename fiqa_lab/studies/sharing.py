@@ -15,10 +15,10 @@ from fiqa_lab.metrics.bias import LEAST_PEOPLE
 from fiqa_lab.metrics.families import SHOWN
 from fiqa_lab.store.paths import short_code, without_paths
 from fiqa_lab.studies.disclosure import Disclosure, disclosure
-from fiqa_lab.studies.results import AUDIT, MEASURES, Results
+from fiqa_lab.studies.results import AUDIT_TABLES, MEASURE_TABLES, Results
 
 #: The tables that hold no row about an image or a person. Only these are ever shared unasked.
-AGGREGATES = (*MEASURES, *AUDIT, "alignment", "sweep", "published")
+AGGREGATES = (*MEASURE_TABLES, *AUDIT_TABLES, "alignment", "sweep", "published")
 #: The kinds of data set that are titled by the end of their path.
 OWN_DATA = ("pairs", "folder", "table", "comparisons", "bin", "recordio")
 OWN_DATA_TITLE = "own data"

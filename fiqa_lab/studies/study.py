@@ -14,7 +14,8 @@ from fiqa_lab.studies.evidence import Combination, System, gather, scores_table
 from fiqa_lab.studies.pairs import PAIR_TABLES
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.published import beside_published
-from fiqa_lab.studies.results import TABLES, Results
+from fiqa_lab.studies.results import COMMON_TABLES, Results
+from fiqa_lab.studies.schema import check_tables
 from fiqa_lab.studies.undefined import why_undefined
 
 
@@ -38,7 +39,11 @@ class Study:
 
     @property
     def table_names(self) -> list[str]:
-        return [*TABLES, *PAIR_TABLES] if self.protocol.mode == "sampled" else list(TABLES)
+        return (
+            [*COMMON_TABLES, *PAIR_TABLES]
+            if self.protocol.mode == "sampled"
+            else list(COMMON_TABLES)
+        )
 
     def infer(self) -> None:
         """All network passes, which under DDP every process shares."""
@@ -59,6 +64,7 @@ class Study:
         tables = {"scores": scores_table(self.systems, self.protocol)} | self.measure()
         if whole_set and (published := beside_published(whole_set, tables)) is not None:
             tables["published"] = published
+        check_tables(tables)
         scorers = {name: r.scorer for system in self.systems for name, r in system.ratings.items()}
         histories = {c.judge[0].name: c.judge[0].history for c in self.combinations if c.judge}
         histories |= {name: scorer.history for name, scorer in scorers.items()}
