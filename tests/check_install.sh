@@ -1,6 +1,11 @@
 #!/bin/sh
-# The ways that users install. The whole framework runs the demo from another folder, and the light
-# install must decide as it does. `sh tests/check_install.sh light` checks the latter alone.
+# Checks each way to install the project, in a new environment.
+#
+# 1. The full install, from a wheel and from a git URL, must run the demo from another folder.
+# 2. The light install, which has no PyTorch, must accept the same photographs as the full one.
+# 3. The light install must serve a bundle over HTTP.
+#
+# `sh tests/check_install.sh light` skips the first check. WHOLE names the full install's Python.
 set -eu
 project=$(pwd)
 whole=${WHOLE:-$project/.venv/bin/python}
@@ -27,12 +32,13 @@ if [ "${1:-}" != light ]; then
   done
 fi
 
+# The full install makes a bundle, and the decisions that the light install must repeat.
 mkdir -p "$scratch/gate/photos"
 cd "$scratch/gate"
 "$whole" - >/dev/null <<'END'
 from pathlib import Path
 from fiqa_lab import cli
-from fiqa_lab.data import demo
+from fiqa_lab.data.readers import demo
 
 faces = demo.read()
 for number, name in enumerate(faces.images["image"][::3]):
