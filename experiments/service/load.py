@@ -1,8 +1,9 @@
-"""The service's throughput and latency under load, beside ``Assessor`` alone.
+"""Measures how many images a second the HTTP service answers, and how long each answer takes.
 
     python -m experiments.service.load gate.zip FOLDER_OF_JPEGS
 
-The service runs in a process of its own, and this one sends the images.
+It prints the figures for ``docs/service.md``, beside those of calling an ``Assessor`` directly. The
+service runs in a process of its own, and this process sends the images.
 """
 
 import http.client
@@ -11,77 +12,143 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from http import HTTPStatus
 from itertools import cycle
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from fiqa_lab import Assessor
 from fiqa_lab.core.graph import cores
 
-SECONDS, ROUNDS = 4, 3
+SECONDS_PER_ROUND = 4
+ROUNDS = 3  # the fastest round of each case is reported
+MAX_IMAGES = 200
+RETRY_SECONDS = 1  # the wait after a refusal, as the service's Retry-After header asks
+
+#: Sends one image, and returns whether it was assessed (``True``) or refused as busy.
+Send = Callable[[bytes], bool]
 
 
-def under_load(call, images, clients):
-    """Each client sends its next image when it has its answer. ``call`` says if it was served."""
+class LoadCase(NamedTuple):
+    """One row of the table: a way to send images, and how many clients send at once."""
 
-    def client(number):
-        answers = []
-        for image in cycle(images[number::clients]):
-            if (sent := time.perf_counter()) > start + SECONDS:
-                return answers
-            served = call(image)
-            answers.append((served, 1000 * (time.perf_counter() - sent)))
-            if not served:
-                time.sleep(1)  # as Retry-After asks
-        return answers
-
-    start = time.perf_counter()
-    with ThreadPoolExecutor(clients) as pool:
-        served, delay = np.concatenate(list(pool.map(client, range(clients)))).T
-    served = served.astype(bool)
-    elapsed = SECONDS + np.median(delay[served]) / 1000  # the last answers came after the end
-    refusals = np.median(delay[~served]) if not served.all() else np.nan
-    return served.sum() / elapsed, *np.percentile(delay[served], [50, 95]), sum(~served), refusals
+    title: str
+    send: Send
+    clients: int
 
 
-def post(address, connections, image):
-    if not hasattr(connections, "own"):
-        connections.own = http.client.HTTPConnection(address)
-    connections.own.request("POST", "/assess", image)
-    answer = connections.own.getresponse()
+class LoadFigures(NamedTuple):
+    """What one round measured. The times of answers leave out the refusals."""
+
+    images_per_second: float
+    median_ms: float
+    percentile_95_ms: float
+    refusals: int
+    median_refusal_ms: float  # NaN if nothing was refused
+
+
+def run_client(send: Send, images: Sequence[bytes], deadline: float) -> list[tuple[bool, float]]:
+    """Sends image after image until the deadline, each as soon as the last one is answered.
+
+    Returns:
+        For each request, whether it was served, and the milliseconds until its answer.
+    """
+    answers = []
+    for image in cycle(images):
+        sent_at = time.perf_counter()
+        if sent_at > deadline:
+            break
+        served = send(image)
+        answers.append((served, 1000 * (time.perf_counter() - sent_at)))
+        if not served:
+            time.sleep(RETRY_SECONDS)
+    return answers
+
+
+def measure_round(case: LoadCase, images: Sequence[bytes]) -> LoadFigures:
+    """Runs a case's clients for one round, each in its own thread and with its own images."""
+    shares = [images[number :: case.clients] for number in range(case.clients)]
+    deadline = time.perf_counter() + SECONDS_PER_ROUND
+    with ThreadPoolExecutor(case.clients) as pool:
+        answers = list(pool.map(partial(run_client, case.send, deadline=deadline), shares))
+    served, milliseconds = np.concatenate(answers).T
+    served_ms = milliseconds[served == 1]
+    refused_ms = milliseconds[served == 0]
+    median_ms, percentile_95_ms = np.percentile(served_ms, [50, 95])
+    seconds = SECONDS_PER_ROUND + median_ms / 1000  # the last answers came after the deadline
+    return LoadFigures(
+        images_per_second=len(served_ms) / seconds,
+        median_ms=median_ms,
+        percentile_95_ms=percentile_95_ms,
+        refusals=len(refused_ms),
+        median_refusal_ms=np.median(refused_ms) if len(refused_ms) else np.nan,
+    )
+
+
+def assess_directly(assessor: Assessor, image: bytes) -> bool:
+    """Assesses an image without the service, and returns ``True``, as nothing is ever refused."""
+    assessor.assess(image)
+    return True
+
+
+def post_image(address: str, per_thread: threading.local, image: bytes) -> bool:
+    """Posts an image over this thread's own connection, and returns whether it was served."""
+    if not hasattr(per_thread, "connection"):
+        per_thread.connection = http.client.HTTPConnection(address)
+    per_thread.connection.request("POST", "/assess", image)
+    answer = per_thread.connection.getresponse()
     answer.read()
-    assert answer.status in (200, 503), answer.status
-    return answer.status == 200
+    assert answer.status in (HTTPStatus.OK, HTTPStatus.SERVICE_UNAVAILABLE), answer.status
+    return answer.status == HTTPStatus.OK
 
 
-def main(bundle, folder):
-    images = [path.read_bytes() for path in sorted(Path(folder).rglob("*.jpg"))[:200]]
-    alone = Assessor.load(bundle, threads=1).assess
+def peak_megabytes(process_id: int) -> float | None:
+    """Returns the most memory that a running process has used, or ``None`` outside Linux."""
+    status = Path(f"/proc/{process_id}/status")
+    if not status.exists():
+        return None
+    kibibytes = re.search(r"VmHWM:\s*(\d+)", status.read_text())
+    return int(kibibytes[1]) * 1024 / 1e6 if kibibytes else None
+
+
+def print_table(cases: Sequence[LoadCase], rounds: Sequence[Sequence[LoadFigures]]) -> None:
+    """Prints each case's fastest round as Markdown. A round has figures for each case, in order."""
+    print(
+        "| Called through | Clients | Images a second | Median time to answer, ms "
+        "| 95th percentile, ms | Refused | Median time to refuse, ms |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    for number, case in enumerate(cases):
+        attempts = [figures[number] for figures in rounds]
+        fastest = max(attempts, key=lambda figures: figures.images_per_second)
+        cells = ["" if np.isnan(value) else f"{value:.0f}" for value in fastest]
+        print(f"| `{case.title}` | {case.clients} | {' | '.join(cells)} |")
+
+
+def main(bundle: str, folder: str) -> None:
+    """Starts the service with a bundle, measures it on a folder's JPEGs, and prints the figures."""
+    images = [path.read_bytes() for path in sorted(Path(folder).rglob("*.jpg"))[:MAX_IMAGES]]
+    directly = partial(assess_directly, Assessor.load(bundle, threads=1))
     command = [sys.executable, "-m", "fiqa_lab", "serve", f"bundle={bundle}", "port=0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as service:
         try:
             address = re.search(r"http://(\S+)", service.stdout.readline())[1]
-            served = partial(post, address, threading.local())
-            cases = [("Assessor", alone, n) for n in (1, cores())]
-            cases += [("serve", served, n) for n in (1, cores(), 16, 64)]
-            rounds = [
-                [under_load(lambda x, call=call: bool(call(x)), images, n) for _, call, n in cases]
-                for _ in range(ROUNDS)
-            ]
-            status = Path(f"/proc/{service.pid}/status")
-            peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+            over_http = partial(post_image, address, threading.local())
+            cases = [LoadCase("Assessor", directly, clients) for clients in (1, cores())]
+            cases += [LoadCase("serve", over_http, clients) for clients in (1, cores(), 16, 64)]
+            # The cases take turns, so that a busy moment of the machine does not fall on one alone.
+            rounds = [[measure_round(case, images) for case in cases] for _ in range(ROUNDS)]
+            peak = peak_megabytes(service.pid)
         finally:
             service.terminate()
-    print("| | Clients | Images a second | Median, ms | 95th percentile, ms | Refused | In, ms |")
-    print("|---|---|---|---|---|---|---|")
-    for (name, _, clients), results in zip(cases, zip(*rounds, strict=True), strict=True):
-        figures = (f"{value:.0f}".replace("nan", "") for value in max(results))
-        print(f"| {name} | {clients} | {' | '.join(figures)} |")
-    if peak:
-        print(f"\nThe service's peak memory: {int(peak[1]) * 1024 / 1e6:.0f} MB")
+    print_table(cases, rounds)
+    if peak is not None:
+        print(f"\nThe service's peak memory: {peak:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,12 @@
-"""A bundle's start, memory and speed, and video's, each beside its baseline. Linux only.
+"""Measures the speed and memory of a bundle: a detector and a scorer, exported as one zip file.
 
-FIQA_LAB_TEST_DATA=DATA python -m experiments.speed.gate [stills] [video] [hour]
+    FIQA_LAB_TEST_DATA=DATA python -m experiments.speed.gate [stills] [video] [hour]
+
+The words choose what to measure, by default the first two. It runs on Linux only.
+
+- ``stills``: start-up and single photographs, beside baselines. It fills in ``docs/scale.md``.
+- ``video``: following faces through a video. It fills in ``docs/video.md``.
+- ``hour``: the memory that the ``score`` command takes on a long video. It only prints.
 """
 
 import io
@@ -8,7 +14,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import av
 import cv2
@@ -22,153 +31,244 @@ from fiqa_lab.core.media import images
 from fiqa_lab.core.media.photo import Photo
 
 DOCS = Path(__file__).parents[2] / "docs"
-DETECTORS = ("mtcnn", "yunet")
-PEAK = """import re
-print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024)"""
+DETECTORS = ("mtcnn", "yunet")  # a bundle is made with each
+FRAME_RATE = 30  # frames a second, in the simulated videos
+CLIP_SECONDS = 10
+
+# These programs run in a new process, so that their time and memory include the imports.
 FIRST_SCORE = """import sys
 from fiqa_lab import Assessor
 assert Assessor.load(*sys.argv[2:]).assess(sys.argv[1]).status == "ok"
 """
-SCORE = "import sys\nfrom fiqa_lab import cli\ncli.main(['score', *sys.argv[1:]])\n"
+SCORE_COMMAND = """import sys
+from fiqa_lab import cli
+cli.main(['score', *sys.argv[1:]])
+"""
+PRINT_PEAK_MEGABYTES = """import re
+print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024)"""
+
+Input = TypeVar("Input")
 
 
-def process(code, *arguments):
-    """Seconds from start to end, and peak megabytes."""
-    start = time.perf_counter()
-    printed = subprocess.check_output([sys.executable, "-c", code + PEAK, *map(str, arguments)])
-    return time.perf_counter() - start, float(printed.split()[-1])
+class ProcessCost(NamedTuple):
+    """The time that a process took from its start to its end, and the most memory that it used."""
+
+    seconds: float
+    peak_megabytes: float
 
 
-def in_turns(sides, items, turns):
-    """Each side's least milliseconds per item."""
-
-    def timed(work):
+def measure_process(program: str, *arguments: str | Path, repeats: int = 1) -> ProcessCost:
+    """Runs a Python program in a new process, and returns the least costs of its repeats."""
+    words = [sys.executable, "-c", program + PRINT_PEAK_MEGABYTES, *map(str, arguments)]
+    seconds = []
+    megabytes = []
+    for _ in range(repeats):
         start = time.perf_counter()
-        for item in items:
-            work(item)
-        return 1000 * (time.perf_counter() - start) / len(items)
+        printed = subprocess.check_output(words)
+        seconds.append(time.perf_counter() - start)
+        megabytes.append(float(printed.split()[-1]))
+    return ProcessCost(min(seconds), min(megabytes))
 
-    return np.min([list(map(timed, sides)) for _ in range(turns)], 0)
+
+def least_milliseconds(
+    functions: Sequence[Callable[[Input], object]], inputs: Sequence[Input], rounds: int
+) -> np.ndarray:
+    """Returns each function's mean time for one input, in its fastest round.
+
+    The functions take turns in each round, so that a busy moment does not fall on one alone.
+    """
+    milliseconds = np.empty((rounds, len(functions)))
+    for round_number in range(rounds):
+        for number, function in enumerate(functions):
+            start = time.perf_counter()
+            for item in inputs:
+                function(item)
+            milliseconds[round_number, number] = 1000 * (time.perf_counter() - start) / len(inputs)
+    return milliseconds.min(0)
 
 
-def phone_photograph(path, rng):
-    """An enlarged face with a sensor's grain, without which a JPEG decodes too quickly."""
-    pixels = np.array(Image.open(path).crop((31, 0, 219, 250)).resize((3000, 4000), Image.BICUBIC))
-    grainy = (pixels + 3 * rng.standard_normal((4000, 3000, 1), "f4")).clip(0, 255).astype("u1")
-    Image.fromarray(grainy).save(file := io.BytesIO(), "JPEG", quality=92)
+def time_row(title: str, baseline: float, bundle: float) -> list[str]:
+    """Prints and returns a table's row with two times, and how many times faster the bundle is."""
+    row = [title, f"{baseline:,.3g}", f"{bundle:,.3g}", f"{baseline / bundle:.3g}"]
+    print(*row, sep=" | ", flush=True)
+    return row
+
+
+def start_up_rows(photo: Path, bundles: Mapping[str, Path]) -> list[list[str]]:
+    """Returns rows for the time and memory until the first score, beside the whole framework's."""
+    rows = []
+    for name, bundle in bundles.items():
+        framework = measure_process(FIRST_SCORE, photo, f"aligner={name}", repeats=2)
+        bundled = measure_process(FIRST_SCORE, photo, bundle, repeats=5)
+        title = f"Seconds to the first score, `{name}`, against the framework"
+        rows.append(time_row(title, framework.seconds, bundled.seconds))
+        peaks = [f"{cost.peak_megabytes:,.0f}" for cost in (framework, bundled)]
+        rows.append([f"Peak MB until then, `{name}`", *peaks, ""])
+    return rows
+
+
+def small_photo_rows(photos: Sequence[Path], gates: Mapping[str, Assessor]) -> list[list[str]]:
+    """Returns rows for assessing a small JPEG, beside OpenCV merely decoding it and detecting."""
+    yunet = cv2.FaceDetectorYN.create(DATA / "weights/yunet_n_dynamic.onnx", "", (250, 250))
+
+    def detect_with_opencv(jpeg: bytes) -> None:
+        yunet.detect(cv2.imdecode(np.frombuffer(jpeg, "u1"), cv2.IMREAD_COLOR))
+
+    functions = [detect_with_opencv, *(gate.assess for gate in gates.values())]
+    jpegs = [path.read_bytes() for path in photos]
+    baseline, *times = least_milliseconds(functions, jpegs, rounds=9)
+    rows = []
+    for name, milliseconds in zip(gates, times, strict=True):
+        title = f"ms for a 250-pixel JPEG, `{name}`, against OpenCV's decoder and YuNet"
+        rows.append(time_row(title, baseline, milliseconds))
+    return rows
+
+
+def phone_photograph(path: Path, rng: np.random.Generator) -> bytes:
+    """Returns a JPEG of 12 megapixels, enlarged from one of LFW's 250-pixel images.
+
+    It is given a sensor's grain, without which it would decode faster than a real photograph.
+    """
+    portrait = Image.open(path).crop((31, 0, 219, 250))  # the middle, in a ratio of 3 to 4
+    pixels = np.array(portrait.resize((3000, 4000), Image.BICUBIC))
+    grain = 3 * rng.standard_normal((4000, 3000, 1), "f4")
+    grainy = (pixels + grain).clip(0, 255).astype("u1")
+    file = io.BytesIO()
+    Image.fromarray(grainy).save(file, "JPEG", quality=92)
     return file.getvalue()
 
 
-def stills(paths, bundles):
+def score_at_full_size(gate: Assessor, jpeg: bytes) -> float:
+    """Returns a JPEG's score after decoding all its pixels, which ``assess`` avoids."""
+    photo = Photo.of(images.decode(jpeg))
+    face = gate.aligner.detector([photo])[0][0]
+    crop = gate.aligner.crop(photo, face, gate.scorer.size)
+    return gate.scorer.outputs_for_crops(crop[None], ())["score"][0]
+
+
+def large_photo_rows(jpegs: Sequence[bytes], gates: Mapping[str, Assessor]) -> list[list[str]]:
+    """Returns rows for assessing a large JPEG, beside decoding it at full size first.
+
+    It also prints how far the reduced decoding moves the scores.
+    """
     rows = []
+    for name, gate in gates.items():
+        at_full_size = partial(score_at_full_size, gate)
+        times = least_milliseconds([at_full_size, gate.assess], jpegs, rounds=3)
+        rows.append(time_row(f"ms for 12 megapixels, `{name}`, against decoding it whole", *times))
+        shifts = [abs(at_full_size(jpeg) - gate.assess(jpeg).score) for jpeg in jpegs]
+        print(f"  scores move by {np.mean(shifts):.3f}, at most {max(shifts):.3f}")
+    return rows
 
-    def report(work, baseline, ours):
-        rows.append([work, f"{baseline:,.3g}", f"{ours:,.3g}", f"{baseline / ours:.3g}"])
-        print(*rows[-1], sep=" | ", flush=True)
 
-    for name, bundle in bundles.items():
-        whole = np.min([process(FIRST_SCORE, paths[0], f"aligner={name}") for _ in range(2)], 0)
-        light = np.min([process(FIRST_SCORE, paths[0], bundle) for _ in range(5)], 0)
-        report(f"Seconds to the first score, `{name}`, against the framework", whole[0], light[0])
-        rows.append(
-            [f"Peak MB until then, `{name}`", *(f"{x[1]:,.0f}" for x in (whole, light)), ""]
-        )
+def measure_stills(photos: Sequence[Path], bundles: Mapping[str, Path]) -> None:
+    """Measures the bundles on photographs, and writes the table into ``docs/scale.md``."""
+    rows = start_up_rows(photos[0], bundles)
     gates = {name: Assessor.load(bundle) for name, bundle in bundles.items()}
-    yunet = cv2.FaceDetectorYN.create(DATA / "weights/yunet_n_dynamic.onnx", "", (250, 250))
-    sides = [lambda data: yunet.detect(cv2.imdecode(np.frombuffer(data, "u1"), 1))]
-    sides += [gate.assess for gate in gates.values()]
-    theirs, *ours = in_turns(sides, [path.read_bytes() for path in paths[:100]], 9)
-    for name, ms in zip(gates, ours, strict=True):
-        report(f"ms for a 250-pixel JPEG, `{name}`, against OpenCV's decoder and YuNet", theirs, ms)
+    rows += small_photo_rows(photos[:100], gates)
 
     rng = np.random.default_rng(0)
-    large = [phone_photograph(path, rng) for path in paths[:6]]
-    for name, gate in gates.items():
+    large_jpegs = [phone_photograph(path, rng) for path in photos[:6]]
+    rows += large_photo_rows(large_jpegs, gates)
+    (decoding,) = least_milliseconds([images.open_photo], large_jpegs, rounds=3)
+    print(f"  of that, decoding: {decoding:.1f} ms")
+    large_file = bundles["mtcnn"].with_name("large.jpg")
+    large_file.write_bytes(large_jpegs[0])
+    cost = measure_process(FIRST_SCORE, large_file, bundles["mtcnn"])
+    print(f"  peak MB: {cost.peak_megabytes:.0f}")
 
-        def at_full_size(data, gate=gate):
-            photo = Photo.of(images.decode(data))
-            crop = gate.aligner.crop(photo, gate.aligner.detector([photo])[0][0], gate.scorer.size)
-            return gate.scorer.outputs_for_crops(crop[None], ())["score"][0]
-
-        times = in_turns([at_full_size, gate.assess], large, 3)
-        report(f"ms for 12 megapixels, `{name}`, against decoding it whole", *times)
-        shifts = [abs(at_full_size(data) - gate.assess(data).score) for data in large]
-        print(f"  scores move by {np.mean(shifts):.3f}, at most {max(shifts):.3f}")
-    print(f"  of that, decoding: {in_turns([images.open_photo], large, 3)[0]:.1f} ms")
-    print(f"  peak MB: {process(FIRST_SCORE, saved(large[0], bundle), bundles['mtcnn'])[1]:.0f}")
     table = pd.DataFrame(rows, columns=["Work", "Baseline", "Bundle", "Ratio"])
     fill(DOCS / "scale.md", bundle=markdown(table))
 
 
-def saved(data, beside):
-    (path := beside.with_name("large.jpg")).write_bytes(data)
-    return path
-
-
-def film(path, faces, size, seconds):
-    """Simulated: photographs that drift across a textured background, at 30 frames a second."""
-    width, height = size
+def write_clip(path: Path, photos: Sequence[Path], width: int, height: int) -> None:
+    """Writes a simulated video, in which up to three photographs sway before a textured wall."""
     texture = np.random.default_rng(0).integers(256, size=(18, 32, 3), dtype="u1")
-    background = cv2.resize(texture, size, interpolation=cv2.INTER_CUBIC)
+    background = cv2.resize(texture, (width, height), interpolation=cv2.INTER_CUBIC)
     side = height // 2
-    photos = [np.array(Image.open(face).resize((side, side))) for face in faces]
+    top = side // 2
+    faces = [np.array(Image.open(photo).resize((side, side))) for photo in photos]
     with av.open(path, "w") as file:
-        stream = file.add_stream("libx264", 30, options={"preset": "ultrafast"})
-        stream.width, stream.height = size
-        for number in range(30 * seconds):
+        stream = file.add_stream("libx264", FRAME_RATE, options={"preset": "ultrafast"})
+        stream.width = width
+        stream.height = height
+        for frame in range(FRAME_RATE * CLIP_SECONDS):
             pixels = background.copy()
-            for place, photo in enumerate(photos):
-                x = place * width // 3 + int(20 + 20 * np.sin(number / 20 + place))
-                pixels[side // 2 :, x : x + side][:side] = photo
+            for place, face in enumerate(faces):
+                sway = int(20 + 20 * np.sin(frame / 20 + place))  # pixels
+                left = place * width // 3 + sway
+                pixels[top : top + side, left : left + side] = face
             file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         file.mux(stream.encode())
-    return path
 
 
-def video(paths, bundles):
-    rows, seconds = [], 10
-    for count in (0, 1, 3):
-        clip = film(bundles["mtcnn"].with_name("clip.mp4"), paths[:count], (1280, 720), seconds)
-        gates = (Assessor.load(bundle) for bundle in bundles.values())
-        sides = [lambda path, gate=gate: list(gate.track(path)) for gate in gates]
-        rows.append([count, *(f"{1000 * seconds / ms:.1f}" for ms in in_turns(sides, [clip], 2))])
+def track_whole_video(gate: Assessor, video: Path) -> None:
+    """Assesses every face in every frame of a video, and drops the results."""
+    list(gate.track(video))
+
+
+def measure_video(photos: Sequence[Path], bundles: Mapping[str, Path]) -> None:
+    """Writes into ``docs/video.md`` how many times faster than real time a 720p clip is scored."""
+    clip = bundles["mtcnn"].with_name("clip.mp4")
+    rows = []
+    for face_count in (0, 1, 3):
+        write_clip(clip, photos[:face_count], 1280, 720)
+        trackers = [partial(track_whole_video, Assessor.load(path)) for path in bundles.values()]
+        speeds = 1000 * CLIP_SECONDS / least_milliseconds(trackers, [clip], rounds=2)
+        rows.append([face_count, *(f"{speed:.1f}" for speed in speeds)])
         print(rows[-1], flush=True)
-    table = pd.DataFrame(rows, columns=["Faces", *(f"`{name}`" for name in bundles)])
+    table = pd.DataFrame(rows, columns=["Faces in the video", *(f"`{name}`" for name in bundles)])
     fill(DOCS / "video.md", speed=markdown(table))
 
 
-def hour(paths, bundles):
-    """The command's peak memory on a short video and on an hour of it, every frame with a row."""
+def write_repeated(path: Path, clip: Path, repeats: int) -> None:
+    """Writes a video that plays a clip several times over, without encoding it again."""
+    with av.open(path, "w") as video:
+        for repeat in range(repeats):
+            with av.open(clip) as source:
+                if repeat == 0:
+                    stream = video.add_stream_from_template(source.streams.video[0])
+                for packet in source.demux():
+                    if not packet.size:  # the empty packet that ends a stream
+                        continue
+                    delay = int(CLIP_SECONDS * repeat / packet.time_base)
+                    packet.pts += delay
+                    packet.dts += delay
+                    packet.stream = stream
+                    video.mux(packet)
+
+
+def measure_hour(photos: Sequence[Path], bundles: Mapping[str, Path]) -> None:
+    """Prints the ``score`` command's peak memory on five minutes of video, and on an hour."""
     folder = bundles["mtcnn"].parent
-    part = film(folder / "part.mp4", paths[:1], (320, 180), 10)
+    write_clip(folder / "part.mp4", photos[:1], 320, 180)
     for minutes in (5, 60):
-        with av.open(folder / "long.mp4", "w") as out:
-            for repeat in range(6 * minutes):
-                with av.open(part) as source:
-                    if not repeat:
-                        stream = out.add_stream_from_template(source.streams.video[0])
-                    for packet in (packet for packet in source.demux() if packet.size):
-                        shift = int(10 * repeat / packet.time_base)
-                        packet.pts, packet.dts = packet.pts + shift, packet.dts + shift
-                        packet.stream = stream
-                        out.mux(packet)
-        words = f"input={folder}/long.mp4", f"out={folder}/rows.csv", "overwrite=true"
-        seconds, peak = process(SCORE, *words, "aligner=yunet", f"save_frames={folder}/best")
+        write_repeated(folder / "long.mp4", folder / "part.mp4", 60 * minutes // CLIP_SECONDS)
+        seconds, peak = measure_process(
+            SCORE_COMMAND,
+            f"input={folder}/long.mp4",
+            f"out={folder}/rows.csv",
+            "overwrite=true",
+            "aligner=yunet",
+            f"save_frames={folder}/best",
+        )
         rows = len(pd.read_csv(folder / "rows.csv"))
         print(
             f"{minutes} minutes: {rows:,} rows in {seconds:.0f} s, peak {peak:.0f} MB", flush=True
         )
 
 
-def main():
+def main() -> None:
+    """Exports a bundle with each detector, and takes the measurements that the arguments name."""
+    measurements = {"stills": measure_stills, "video": measure_video, "hour": measure_hour}
     people = pd.read_csv(DATA / "data/lfw/identities.csv").query("split == 'test'")["identity"]
-    paths = [min((DATA / "data/lfw/images" / name).iterdir()) for name in people[:700:7]]
+    photos = [min((DATA / "data/lfw/images" / name).iterdir()) for name in people[:700:7]]
     with tempfile.TemporaryDirectory() as scratch:
         bundles = {name: Path(scratch, f"{name}.zip") for name in DETECTORS}
         for name, bundle in bundles.items():
             command("export", f"aligner={name}", f"out={bundle}")
-        for part in sys.argv[1:] or ("stills", "video"):
-            {"stills": stills, "video": video, "hour": hour}[part](paths, bundles)
+        for word in sys.argv[1:] or ("stills", "video"):
+            measurements[word](photos, bundles)
 
 
 if __name__ == "__main__":
