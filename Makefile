@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install gate test lint demo bench check-install constraints
+.PHONY: install gate test lint docs demo bench check-install constraints
 
+# Installs the whole framework and its development tools into .venv.
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
@@ -14,7 +15,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --force-reinstall --no-deps -c constraints.txt opencv-python-headless
 	touch $@
 
-# The light install, which runs and serves bundles.
+# Makes the light install in .venv-gate. It has no PyTorch, and only runs and serves bundles.
 gate:
 	$(PYTHON) -m venv .venv-gate
 	.venv-gate/bin/pip install --quiet --no-warn-conflicts -c constraints.txt -r requirements/serve.txt
@@ -29,18 +30,26 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Builds the manual into build/site. Any warning, such as for a broken link, fails the build.
+docs: install
+	rm -rf build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . build/site
+	@echo "Open build/site/index.html"
+
+# Runs a small study that needs no download, and prints where its report is.
 demo: install
 	$(BIN)/python -m fiqa_lab eval
 
-# Needs FIQA_LAB_TEST_DATA, and an otherwise idle machine.
+# Measures speed. It needs FIQA_LAB_TEST_DATA, and an otherwise idle machine.
 bench: install
 	$(BIN)/python -m experiments.speed.bench
 	$(BIN)/python -m experiments.speed.gate
 
-# Installs a wheel and a git URL into new environments, and runs the demo; then the light install.
+# Checks each way to install the project, in a new environment.
 check-install: install
 	PYTHON=$(PYTHON) sh tests/check_install.sh
 
+# Pins the versions that are installed in .venv.
 constraints: install
 	$(BIN)/pip list --format=freeze --exclude-editable \
 	  | grep -viE '^(nvidia-|cuda-|triton=|pip=|fiqa)' | sed 's/+.*//' > constraints.txt
