@@ -156,7 +156,7 @@ def test_a_constant_scorer_is_no_help(convention):
 
 @pytest.mark.parametrize("convention", CONVENTIONS)
 def test_keeping_only_the_hardest_pairs_changes_nothing(convention, monkeypatch):
-    monkeypatch.setattr(module, "BLOCK", 3000)
+    monkeypatch.setattr(module, "SIMILARITIES_PER_BLOCK", 3000)
     rng, person = np.random.default_rng(0), np.arange(200) // 5
     unit = unit_length(rng.normal(size=(40, 8))[person] + rng.normal(size=(200, 8)))
     members, quality = rng.random(200) < 0.9, rng.random(200)

@@ -1,4 +1,9 @@
-"""Measures of how unequally a scorer serves or treats groups."""
+"""Measures of how unequally a quality scorer, or a recogniser, treats groups of people.
+
+The FMR (false match rate) is the share of pairs of different people that a recogniser accepts, and
+the FNMR (false non-match rate) is the share of *mated* pairs, of one person, that it rejects. AUC_N
+says how much discarding low-quality images lowers the FNMR: 1 is no help, and lower is better.
+"""
 
 from collections.abc import Sequence
 
@@ -8,27 +13,46 @@ from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.support import people_with_an_error
 from fiqa_lab.metrics.verification import ROUNDING, OperatingPoint
 
-LEAST_ERRORS, LEAST_PEOPLE, LEAST_FALSE_MATCHES = 20, 10, 10
+#: The fewest false non-matches that support a group's AUC_N, or a test of an AUC_N.
+LEAST_ERRORS = 20
+#: The fewest people who support a figure for a group, or a confidence interval.
+LEAST_PEOPLE = 10
+#: The fewest false matches that a group must be expected to have at the target FMR.
+LEAST_FALSE_MATCHES = 10
 
 
 def relative_bias(auc_n: np.ndarray) -> np.ndarray:
-    """R_B: each group's AUC_N over the best group's, less one. It needs two defined groups."""
+    """Returns each group's relative bias, ``R_B = AUC_N / (the lowest AUC_N) - 1``.
+
+    The measure is from Babnik and Štruc, "Assessing Bias in Face Image Quality Assessment".
+
+    Args:
+        auc_n: Each group's AUC_N, or NaN where it is undefined, ``[groups]``.
+
+    Returns:
+        0 for the group that the scorer serves best, and more for the others, ``[groups]``. All are
+        NaN unless at least two groups have an AUC_N and the lowest is above 0.
+
+    Example:
+        >>> relative_bias(np.array([0.5, 0.75])).tolist()
+        [0.0, 0.5]
+    """
     if np.isfinite(auc_n).sum() < 2 or np.nanmin(auc_n) <= 0:
         return np.full(len(auc_n), np.nan)
     return auc_n / np.nanmin(auc_n) - 1
 
 
 def too_few(comparisons: Comparisons, operating: OperatingPoint) -> str:
-    """Why these comparisons cannot support an AUC_N, or nothing if they can."""
+    """Returns the reason why the comparisons are too few for an AUC_N, or "" if they suffice."""
     if not len(comparisons.mated):
         return "no mated pairs"
     expected = comparisons.non_mated * operating.fmr
     if operating.starting_fnmr is None and expected + ROUNDING < LEAST_FALSE_MATCHES:
         return f"only {expected:.2g} false matches expected, and {LEAST_FALSE_MATCHES} are needed"
     threshold = operating.threshold(comparisons)
-    wrong = comparisons.mated.similarity <= np.float64(threshold)
-    if wrong.sum() < LEAST_ERRORS:
-        return f"only {wrong.sum()} errors, and {LEAST_ERRORS} are needed"
+    errors = (comparisons.mated.similarity <= np.float64(threshold)).sum()
+    if errors < LEAST_ERRORS:
+        return f"only {errors} errors, and {LEAST_ERRORS} are needed"
     people = people_with_an_error(comparisons, threshold)
     if people < LEAST_PEOPLE:
         return f"only {people} people with an error, and {LEAST_PEOPLE} are needed"
@@ -36,22 +60,46 @@ def too_few(comparisons: Comparisons, operating: OperatingPoint) -> str:
 
 
 def supports_interval(comparisons: Comparisons, threshold: float) -> bool:
-    """Whether enough people have an error for resamples to show how an AUC_N varies.
+    """Returns whether enough people have a false non-match for a confidence interval of AUC_N.
 
-    With fewer, the resamples repeat the same few errors, and the intervals are too narrow.
+    With fewer, the bootstrap resamples repeat the same few errors, and the interval is too narrow.
+
+    Args:
+        comparisons: The pairs that the AUC_N is measured on.
+        threshold: The match threshold.
     """
     return people_with_an_error(comparisons, threshold) >= LEAST_PEOPLE
 
 
 def group_proportions(kept: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray:
-    """Terhörst et al.: each group's share of the labelled images kept, [groups, shares]."""
+    """Returns each group's share of the images that are kept, at several quality thresholds.
+
+    Under a fair scorer, the shares stay the same as the threshold rises (Terhörst et al., 2020).
+    Images in no group do not count.
+
+    Args:
+        kept: Marks the images that each quality threshold keeps, ``[thresholds, images]``.
+        groups: For each group, a mask of its images, ``[images]``.
+
+    Returns:
+        The shares, ``[groups, thresholds]``. Each column sums to 1, or is NaN if nothing is kept.
+    """
     counts = np.array([kept[:, members].sum(1) for members in groups])
     with np.errstate(invalid="ignore"):
         return counts / counts.sum(0)
 
 
 def gini(values: Sequence[float] | np.ndarray) -> float:
-    """Of discard rates, it is FTA-DD. It needs two values, and one above 0."""
+    """Returns the Gini coefficient of ``n`` values: 0 if all are equal, 1 if only one is above 0.
+
+    It is ``sum(|x_i - x_j|) / (2 n (n - 1) mean(x))``, over all ``i`` and ``j``, and is NaN unless
+    there are two values with a sum above 0. The draft of ISO/IEC 29794-1 calls the coefficient of
+    the groups' discard rates FTA-DD.
+
+    Example:
+        >>> round(gini([35, 95, 89]), 3)
+        0.274
+    """
     x = np.asarray(values, float)
     if len(x) < 2 or not x.sum() > 0:
         return np.nan
@@ -59,39 +107,86 @@ def gini(values: Sequence[float] | np.ndarray) -> float:
 
 
 def error_inequity(fmr: np.ndarray, fnmr: np.ndarray) -> dict[str, float]:
-    """FDR, the inequity rate and GARBE of the groups' rates, which weigh the two errors alike."""
+    """Returns three measures of how much the groups' error rates differ (Howard et al., 2022).
+
+    Each gives the FMR and the FNMR the same weight.
+
+    Args:
+        fmr: Each group's FMR, ``[groups]``.
+        fnmr: Each group's FNMR, ``[groups]``.
+
+    Returns:
+        The measures below, which are all NaN with fewer than two groups or an undefined rate.
+
+        - ``fdr``, the fairness discrepancy rate: 1 less the mean of the two rates' ranges.
+          1 is even.
+        - ``inequity_rate``: the geometric mean of the two ratios of the largest rate to the
+          smallest. 1 is even, and it is NaN if any rate is 0.
+        - ``garbe``: the mean of the two rates' Gini coefficients. 0 is even.
+    """
     rates = np.array([fmr, fnmr])
     if len(fmr) < 2 or not np.isfinite(rates).all():
         return dict.fromkeys(("fdr", "inequity_rate", "garbe"), np.nan)
     ratios = rates.max(1) / rates.min(1) if rates.all() else np.nan
+    ginis = [gini(by_group) if by_group.any() else 0 for by_group in rates]
     return {
         "fdr": 1 - np.ptp(rates, axis=1).mean(),
         "inequity_rate": np.sqrt(np.prod(ratios)),
-        "garbe": float(np.mean([gini(each) if each.any() else 0 for each in rates])),
+        "garbe": float(np.mean(ginis)),
     }
 
 
 def sqfr(values: Sequence[float] | np.ndarray) -> float:
-    """Dörsch et al.'s sample quality fairness rate of the groups' typical scores; 1 is fair."""
+    """Returns the sample quality fairness rate, ``1 - gini(values)`` (Dörsch et al., 2024).
+
+    It is 1 if all groups score alike, and lower the more they differ.
+
+    Args:
+        values: Each group's typical quality score, such as its mean. None may be negative.
+
+    Example:
+        >>> round(sqfr([35, 95, 89]), 3)
+        0.726
+    """
     return 1 - gini(values)
 
 
 def low_weighted_means(groups: Sequence[np.ndarray]) -> np.ndarray:
-    """Each group's mean, with weights that fall from the lowest score to 0 at the highest."""
+    """Returns each group's mean quality score, weighted towards its low scores, ``[groups]``.
+
+    A score's weight is its distance below the highest score of all groups (Dörsch et al., 2024).
+
+    Args:
+        groups: Each group's quality scores.
+    """
     highest = max(scores.max() for scores in groups)
     with np.errstate(invalid="ignore"):
-        return np.array([(highest - q) @ q / (highest - q).sum() for q in groups])
+        means = [(highest - scores) @ scores / (highest - scores).sum() for scores in groups]
+    return np.array(means)
 
 
 def mean_discard_gap(groups: Sequence[np.ndarray]) -> float:
-    """The largest gap between the groups' discard rates, averaged over all thresholds; 0 is fair.
+    """Returns the largest gap between the groups' discard rates, averaged over quality thresholds.
 
-    It is the integral form, which equals Dörsch et al.'s sum on integer scores.
+    The thresholds run from the lowest score to the highest. The average is an integral, which on
+    integer scores equals the sum that Dörsch et al. (2024) define.
+
+    Args:
+        groups: Each group's quality scores.
+
+    Returns:
+        A number from 0, which is fair, to 1. It is NaN without two groups and two distinct scores.
+
+    Example:
+        >>> round(mean_discard_gap([np.array([1, 2, 3]), np.array([4, 5, 6])]), 3)
+        0.6
     """
     if len(groups) < 2:
         return np.nan
-    scores = np.unique(np.concatenate(groups))
-    if len(scores) < 2:
+    distinct = np.unique(np.concatenate(groups))
+    if len(distinct) < 2:
         return np.nan
-    rates = [np.sort(q).searchsorted(scores[:-1], "right") / len(q) for q in groups]
-    return float(np.ptp(rates, axis=0) @ np.diff(scores) / np.ptp(scores))
+    discard_rates = [
+        np.sort(scores).searchsorted(distinct[:-1], "right") / len(scores) for scores in groups
+    ]
+    return float(np.ptp(discard_rates, axis=0) @ np.diff(distinct) / np.ptp(distinct))

@@ -1,16 +1,36 @@
-"""Compared pairs, held so that no full similarity matrix is ever needed."""
+"""Pairs of face images with their similarities, held without a full similarity matrix.
+
+A pair is *mated* if both images show one person. A recogniser accepts a pair whose similarity lies
+above the match threshold. The FMR (false match rate) is the share of non-mated pairs accepted, and
+the FNMR (false non-match rate) is the share of mated pairs rejected. Only the most similar
+non-mated pairs can be false matches at a useful threshold, so the others need only be counted.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-BLOCK = 8_000_000  # numbers in flight at once
-SAMPLE = 5_000
+#: How many similarities are computed at once, which bounds the memory in use.
+SIMILARITIES_PER_BLOCK = 8_000_000
+#: How many listed pairs have their embeddings gathered at once.
+PAIRS_PER_BLOCK = 1024
+#: How many non-mated pairs are drawn to stand for all of them.
+SAMPLE_SIZE = 5_000
+#: Candidate pairs are pruned once there are this many times more than will be kept.
+PRUNE_FACTOR = 1.5
 
 
 @dataclass
 class Pairs:
+    """A list of compared pairs of images. Indexing it selects pairs, as with an array.
+
+    Attributes:
+        a: The row number of each pair's first image, ``[pairs]``.
+        b: The row number of each pair's second image, ``[pairs]``.
+        similarity: How alike the two faces are, where higher is more alike, ``[pairs]``.
+    """
+
     a: np.ndarray
     b: np.ndarray
     similarity: np.ndarray
@@ -22,6 +42,7 @@ class Pairs:
         return Pairs(self.a[index], self.b[index], self.similarity[index])
 
     def ascending(self) -> "Pairs":
+        """Returns the pairs sorted by rising similarity."""
         return self[np.argsort(self.similarity)]
 
 
@@ -29,14 +50,27 @@ class Pairs:
 class Comparisons:
     """The mated and non-mated pairs of one set of images.
 
+    Make one with ``listed`` from a list of pairs, or with ``all_pairs`` from embeddings.
+
     Attributes:
         mated: Every mated pair, by rising similarity.
-        hardest: Non-mated pairs by falling similarity: all of them, or only the top.
-        non_mated: How many non-mated pairs there are in all.
-        person: A number for each image.
-        members: Marks the images that take part.
-        damping: Scales how far a resample moves a non-mated pair's weight from 1.
-        lost: How many further pairs could not be compared, because an image failed.
+        hardest: Non-mated pairs, by falling similarity: all of them, or only the most similar.
+        non_mated: How many non-mated pairs there are, those left out of ``hardest`` included.
+        person: The number of each image's person, ``[images]``.
+        members: Marks the images that take part, ``[images]``.
+        damping: A factor from 0 to 1 on how far a bootstrap resample moves a non-mated pair's
+            weight from 1. ``resampling.damped`` computes it.
+        lost: How many further pairs could not be compared, because an image gave no embedding.
+
+    Example:
+        >>> person = np.array([0, 0, 1, 1])
+        >>> a = np.array([0, 2, 0, 1])
+        >>> b = np.array([1, 3, 2, 3])
+        >>> pairs = Pairs(a, b, similarity=np.array([0.9, 0.3, 0.4, 0.1]))
+        >>> comparisons = Comparisons.listed(pairs, person[a] == person[b], person)
+        >>> fmr, fnmr = comparisons.rates(threshold=0.2)
+        >>> print(fmr, fnmr)
+        0.5 0.0
     """
 
     mated: Pairs
@@ -49,114 +83,188 @@ class Comparisons:
 
     @classmethod
     def listed(cls, pairs: Pairs, mated: np.ndarray, person: np.ndarray) -> "Comparisons":
+        """Returns the comparisons of a list of pairs, keeping every pair.
+
+        Args:
+            pairs: The mated and non-mated pairs, in any order.
+            mated: Marks the mated pairs, ``[pairs]``.
+            person: The number of each image's person, ``[images]``.
+        """
         members = np.zeros(len(person), bool)
-        members[pairs.a] = members[pairs.b] = True
-        others = pairs[~mated].ascending()[::-1]
-        return cls(pairs[mated].ascending(), others, len(others), person, members)
+        members[pairs.a] = True
+        members[pairs.b] = True
+        non_mated = pairs[~mated].ascending()[::-1]
+        return cls(pairs[mated].ascending(), non_mated, len(non_mated), person, members)
 
     @property
     def complete(self) -> bool:
-        """False when the pairs are all those among the members, and only the top was kept."""
+        """Whether ``hardest`` holds every non-mated pair.
+
+        If not, every member was compared with every other, so the rest can still be counted.
+        """
         return len(self.hardest) == self.non_mated
 
-    def non_mated_from(self, level: np.ndarray, levels: int) -> np.ndarray:
-        """For each level, the non-mated pairs whose two images are both at or above it."""
+    def non_mated_at_or_above(self, level: np.ndarray, level_count: int) -> np.ndarray:
+        """Counts, for each level, the non-mated pairs whose two images are both at or above it.
+
+        Args:
+            level: An integer from 0 for each image, such as its rank by quality, ``[images]``.
+            level_count: How many levels there are, and so the length of the result.
+        """
         if self.complete:
-            worse = np.minimum(level[self.hardest.a], level[self.hardest.b])
-            return from_here_on(np.bincount(worse, minlength=levels))
-        images = from_here_on(np.bincount(level[self.members], minlength=levels))
-        mated = np.bincount(np.minimum(level[self.mated.a], level[self.mated.b]), minlength=levels)
-        return images * (images - 1) // 2 - from_here_on(mated)
+            pair_level = np.minimum(level[self.hardest.a], level[self.hardest.b])
+            return suffix_sums(np.bincount(pair_level, minlength=level_count))
+        images = suffix_sums(np.bincount(level[self.members], minlength=level_count))
+        mated_level = np.minimum(level[self.mated.a], level[self.mated.b])
+        mated = suffix_sums(np.bincount(mated_level, minlength=level_count))
+        return images * (images - 1) // 2 - mated
 
     @cached_property
-    def sample(self) -> tuple[np.ndarray, np.ndarray]:
-        """Non-mated pairs that stand for all when a resample needs only their number."""
+    def non_mated_sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first and the second images' rows of a fixed random sample of non-mated pairs.
+
+        The sample stands for all non-mated pairs where a resample needs only their total weight.
+        """
         rng = np.random.default_rng(0)
         if self.complete:
-            rows = rng.choice(self.non_mated, min(SAMPLE, self.non_mated), replace=False)
+            rows = rng.choice(self.non_mated, min(SAMPLE_SIZE, self.non_mated), replace=False)
             return self.hardest.a[rows].astype(np.intp), self.hardest.b[rows].astype(np.intp)
-        a, b = rng.choice(np.flatnonzero(self.members), (2, SAMPLE))
-        return a[self.person[a] != self.person[b]], b[self.person[a] != self.person[b]]
+        a, b = rng.choice(np.flatnonzero(self.members), (2, SAMPLE_SIZE))
+        is_non_mated = self.person[a] != self.person[b]
+        return a[is_non_mated], b[is_non_mated]
 
     @cached_property
     def mated_per_image(self) -> np.ndarray:
-        """Counts each pair once, at its first image."""
+        """The number of mated pairs in which each image is the first, ``[images]``."""
         return np.bincount(self.mated.a, minlength=len(self.person)).astype(float)
 
     def non_mated_weights(self, weights: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Returns the weight of each non-mated pair ``(a, b)`` in a bootstrap resample.
+
+        It is the product of its two images' ``weights``, drawn towards 1 by ``damping``.
+        """
         return 1 + self.damping * (weights.take(a) * weights.take(b) - 1)
 
     def counts(self, kept: np.ndarray | None = None) -> tuple[int, int]:
-        """The numbers of non-mated and of mated pairs, among all images or the ``kept`` ones."""
+        """Returns the number of non-mated pairs and the number of mated pairs.
+
+        Args:
+            kept: Marks the images whose pairs count, ``[images]``. By default, all do.
+        """
         if kept is None:
             return self.non_mated, len(self.mated)
         mated = np.count_nonzero(kept[self.mated.a] & kept[self.mated.b])
-        return int(self.non_mated_from(kept.view("i1"), 2)[1]), int(mated)
+        return int(self._non_mated_among(kept)), int(mated)
 
     def rates(self, threshold: float, kept: np.ndarray | None = None) -> tuple[float, float]:
-        """FMR and FNMR, accepting above ``threshold``, over pairs of ``kept`` images."""
+        """Returns the FMR and the FNMR when pairs above the match threshold are accepted.
+
+        A rate is NaN if the threshold is NaN, or if there is no pair of its kind. The FMR is also
+        NaN if pairs that were left out of ``hardest`` may lie above the threshold.
+
+        Args:
+            threshold: The match threshold.
+            kept: Marks the images whose pairs count, ``[images]``. By default, all do.
+        """
         if np.isnan(threshold):
             return np.nan, np.nan
-        kept = self.members if kept is None else kept
-        mated = self.mated.similarity[kept[self.mated.a] & kept[self.mated.b]]
-        false = self.hardest[: np.count_nonzero(self.hardest.similarity > np.float64(threshold))]
-        others = (
-            self.non_mated if kept is self.members else self.non_mated_from(kept.view("i1"), 2)[1]
-        )
-        known = others and (self.complete or len(false) < len(self.hardest))
-        return (
-            np.count_nonzero(kept[false.a] & kept[false.b]) / others if known else np.nan,
-            np.mean(mated <= np.float64(threshold)) if len(mated) else np.nan,
-        )
+        if kept is None:
+            kept = self.members
+        threshold = np.float64(threshold)  # so that it is not rounded to the similarities' float32
+
+        accepted = self.hardest[: np.count_nonzero(self.hardest.similarity > threshold)]
+        non_mated = self.non_mated if kept is self.members else self._non_mated_among(kept)
+        holds_all_false_matches = self.complete or len(accepted) < len(self.hardest)
+        fmr = np.nan
+        if non_mated and holds_all_false_matches:
+            fmr = np.count_nonzero(kept[accepted.a] & kept[accepted.b]) / non_mated
+
+        mated_similarity = self.mated.similarity[kept[self.mated.a] & kept[self.mated.b]]
+        fnmr = np.mean(mated_similarity <= threshold) if len(mated_similarity) else np.nan
+        return fmr, fnmr
+
+    def _non_mated_among(self, kept: np.ndarray) -> int:
+        """Counts the non-mated pairs whose two images are both marked in ``kept``."""
+        level = kept.view("i1")  # 1 for a kept image, and 0 for any other
+        return self.non_mated_at_or_above(level, level_count=2)[1]
 
 
-def from_here_on(counts: np.ndarray) -> np.ndarray:
+def suffix_sums(counts: np.ndarray) -> np.ndarray:
+    """Returns, for each position, the sum of the counts from there to the end.
+
+    Example:
+        >>> suffix_sums(np.array([1, 2, 3])).tolist()
+        [6, 5, 3]
+    """
     return counts[::-1].cumsum()[::-1]
 
 
 def unit_length(embeddings: np.ndarray) -> np.ndarray:
+    """Returns the rows of ``[images, dimensions]`` scaled to length 1. A row of 0 becomes NaN."""
     with np.errstate(all="ignore"):
         return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
 
 
 def cosines(unit: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    result, step = np.empty(len(a), unit.dtype), 1024
-    for start in range(0, len(a), step):
-        rows = slice(start, start + step)
-        np.einsum("ij,ij->i", unit[a[rows]], unit[b[rows]], out=result[rows])
-    return result
+    """Returns the cosine similarity of each listed pair, ``[pairs]``.
+
+    Args:
+        unit: Embeddings of length 1, ``[images, dimensions]``.
+        a: The row of each pair's first image, ``[pairs]``.
+        b: The row of each pair's second image, ``[pairs]``.
+    """
+    similarity = np.empty(len(a), unit.dtype)
+    for start in range(0, len(a), PAIRS_PER_BLOCK):
+        block = slice(start, start + PAIRS_PER_BLOCK)
+        np.einsum("ij,ij->i", unit[a[block]], unit[b[block]], out=similarity[block])
+    return similarity
 
 
 def all_pairs(unit: np.ndarray, person: np.ndarray, members: np.ndarray, keep: int) -> Comparisons:
-    """Compares all members in blocks, keeping every mated pair and the top ``keep`` others."""
+    """Compares every member with every other, one block of the similarity matrix at a time.
+
+    Args:
+        unit: Embeddings of length 1, ``[images, dimensions]``.
+        person: The number of each image's person, ``[images]``.
+        members: Marks the images to compare, ``[images]``.
+        keep: How many of the most similar non-mated pairs to keep. All mated pairs are kept.
+    """
     rows = np.flatnonzero(members).astype(np.int32)
-    vectors, who = unit[rows], person[rows]
-    nothing = Pairs(rows[:0], rows[:0], np.zeros(0, unit.dtype))
-    mated, hardest, floor = [nothing], [nothing], -np.inf
-    step = max(1, BLOCK // max(1, len(rows)))
-    for start in range(0, len(rows), step):
-        block = vectors[start : start + step] @ vectors[start:].T
-        later = np.arange(block.shape[1]) > np.arange(len(block))[:, None]
-        same = who[start : start + step, None] == who[start:]
-        for found, wanted in ((mated, same), (hardest, ~same & (block >= floor))):
-            i, j = np.nonzero(wanted & later)
-            found.append(Pairs(rows[start + i], rows[start + j], block[i, j]))
-        if sum(map(len, hardest)) > 1.5 * keep:
-            hardest = [_top(_join(hardest), keep)]
-            floor = hardest[0].similarity.min()
-    same_person = _join(mated).ascending()
-    others = len(rows) * (len(rows) - 1) // 2 - len(same_person)
-    top = _top(_join(hardest), keep).ascending()[::-1]
-    return Comparisons(same_person, top, others, person, members)
+    vectors = unit[rows]
+    row_person = person[rows]
+    no_pairs = Pairs(rows[:0], rows[:0], np.zeros(0, unit.dtype))
+    mated_parts = [no_pairs]
+    non_mated_parts = [no_pairs]
+    lowest_kept = -np.inf  # a non-mated pair that is less similar cannot be among the top
+    block_rows = max(1, SIMILARITIES_PER_BLOCK // max(1, len(rows)))
+    for start in range(0, len(rows), block_rows):
+        block = vectors[start : start + block_rows] @ vectors[start:].T
+        above_diagonal = np.arange(block.shape[1]) > np.arange(len(block))[:, None]
+        is_mated = row_person[start : start + block_rows, None] == row_person[start:]
+        is_candidate = ~is_mated & (block >= lowest_kept)
+        for parts, selected in ((mated_parts, is_mated), (non_mated_parts, is_candidate)):
+            i, j = np.nonzero(selected & above_diagonal)
+            parts.append(Pairs(rows[start + i], rows[start + j], block[i, j]))
+        if sum(map(len, non_mated_parts)) > PRUNE_FACTOR * keep:
+            non_mated_parts = [_most_similar(_concatenate(non_mated_parts), keep)]
+            lowest_kept = non_mated_parts[0].similarity.min()
+    mated = _concatenate(mated_parts).ascending()
+    non_mated_count = len(rows) * (len(rows) - 1) // 2 - len(mated)
+    hardest = _most_similar(_concatenate(non_mated_parts), keep).ascending()[::-1]
+    return Comparisons(mated, hardest, non_mated_count, person, members)
 
 
-def _join(parts: list[Pairs]) -> Pairs:
+def _concatenate(parts: list[Pairs]) -> Pairs:
+    """Returns several lists of pairs as one."""
     return Pairs(
-        *(np.concatenate([getattr(p, key) for p in parts]) for key in ("a", "b", "similarity"))
+        np.concatenate([part.a for part in parts]),
+        np.concatenate([part.b for part in parts]),
+        np.concatenate([part.similarity for part in parts]),
     )
 
 
-def _top(pairs: Pairs, count: int) -> Pairs:
+def _most_similar(pairs: Pairs, count: int) -> Pairs:
+    """Returns up to ``count`` of the most similar pairs, in no particular order."""
     if len(pairs) <= count:
         return pairs
     return pairs[np.argpartition(pairs.similarity, -count)[-count:]]

@@ -1,103 +1,201 @@
-"""Comparing groups' discard rates, when each person brings several images that go together.
+"""Tests of whether a quality threshold discards one group's images more often than the others'.
 
-A group counts as so many independent images as the correlation within people leaves. That
-correlation is measured on everyone, so a small group cannot look sure of itself by chance.
+One person's images tend to be discarded together, so they are not independent. Each group therefore
+gets an *effective size*: the number of independent images whose discard rate would vary as much.
+The correlation within people is measured on all groups together, so that a small group's rate
+cannot look precise by chance.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
 
-RANGE = np.log(1e4)  # of the ratios that an interval's end is sought among
+#: The ends of a ratio's confidence interval are sought between 1 / 10,000 and 10,000.
+MAX_LOG_RATIO = np.log(1e4)
+BISECTION_STEPS = 40
 
 
-def _likelihood(rate: np.ndarray, size: np.ndarray, model: np.ndarray) -> np.ndarray:
-    return size * (xlogy(rate, model) + xlogy(1 - rate, 1 - model))
+def _log_likelihood(observed: np.ndarray, size: np.ndarray, true_rate: np.ndarray) -> np.ndarray:
+    """Returns the binomial log-likelihood of a rate that was observed in ``size`` trials."""
+    return size * (xlogy(observed, true_rate) + xlogy(1 - observed, 1 - true_rate))
 
 
 @dataclass
 class Rates:
-    """Each group's rate and that of the other groups, with their effective sizes."""
+    """Each group's discard rate beside that of all other groups, for a test of their ratio.
+
+    All arrays are ``[..., groups, thresholds]``, with one column for each quality threshold.
+
+    Attributes:
+        own: The share of the group's images that are discarded.
+        others: The share of the other groups' images that are discarded.
+        group_size: The group's effective size, in images.
+        others_size: The other groups' effective size, in images.
+    """
 
     own: np.ndarray
     others: np.ndarray
-    own_size: np.ndarray
+    group_size: np.ndarray
     others_size: np.ndarray
 
     def distance(self, ratio: np.ndarray | float = 1.0) -> np.ndarray:
-        """From that true ratio, in standard errors: the root of the likelihood-ratio statistic."""
-        a, b, m, n = self.own, self.others, self.own_size, self.others_size
-        square, linear, constant = (m + n) * ratio, (m + n * b) * ratio + n + m * a, m * a + n * b
-        base = (linear - np.sqrt((linear**2 - 4 * square * constant).clip(0))) / (2 * square)
-        free = _likelihood(a, m, a) + _likelihood(b, n, b)
-        bound = _likelihood(a, m, (ratio * base).clip(0, 1)) + _likelihood(b, n, base.clip(0, 1))
-        return np.sqrt((2 * (free - bound)).clip(0))
+        """Returns how many standard errors the observed rates lie from a supposed true ratio.
+
+        This is the square root of the likelihood-ratio statistic, so it is never negative.
+
+        Args:
+            ratio: The supposed ratio of the group's rate to the others'. 1 means equal rates.
+        """
+        p = self.own
+        q = self.others
+        m = self.group_size
+        n = self.others_size
+        # Given the ratio, the others' most likely rate is the smaller root of a quadratic.
+        square = (m + n) * ratio
+        linear = (m + n * q) * ratio + n + m * p
+        constant = m * p + n * q
+        fitted_q = (linear - np.sqrt((linear**2 - 4 * square * constant).clip(0))) / (2 * square)
+        fitted_p = (ratio * fitted_q).clip(0, 1)
+        unconstrained = _log_likelihood(p, m, p) + _log_likelihood(q, n, q)
+        constrained = _log_likelihood(p, m, fitted_p) + _log_likelihood(q, n, fitted_q.clip(0, 1))
+        return np.sqrt((2 * (unconstrained - constrained)).clip(0))
 
     def interval(self, critical: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The ratios within ``critical`` standard errors. An open end is 0 or inf."""
+        """Returns the low and high ends of a confidence interval for the ratio of the two rates.
+
+        An end that the data do not bound is 0 or infinity.
+
+        Args:
+            critical: The interval holds the ratios within this many standard errors of the
+                observed rates. Where it is NaN, so are both ends.
+        """
         with np.errstate(all="ignore"):
-            centre = np.nan_to_num(np.log(self.own / self.others)).clip(-RANGE, RANGE)
-            ends = []
-            for side, unbounded in ((-1, 0), (1, np.inf)):
-                near, far = centre, np.full(centre.shape, side * RANGE)
-                open_end = self.distance(np.exp(far)) <= critical
-                for _ in range(40):
-                    inside = self.distance(np.exp(middle := (near + far) / 2)) <= critical
-                    near, far = np.where(inside, middle, near), np.where(inside, far, middle)
-                end = np.where(open_end, unbounded, np.exp(near))
-                ends.append(np.where(np.isfinite(critical), end, np.nan))
-        return ends[0], ends[1]
+            observed = np.nan_to_num(np.log(self.own / self.others))
+            observed = observed.clip(-MAX_LOG_RATIO, MAX_LOG_RATIO)
+            low = self._interval_end(observed, -MAX_LOG_RATIO, critical, if_unbounded=0)
+            high = self._interval_end(observed, MAX_LOG_RATIO, critical, if_unbounded=np.inf)
+        return low, high
+
+    def _interval_end(
+        self, log_ratio: np.ndarray, log_limit: float, critical: np.ndarray, if_unbounded: float
+    ) -> np.ndarray:
+        """Finds one end of the interval, by bisection from the observed ratio towards a limit."""
+        inside = log_ratio
+        outside = np.full(log_ratio.shape, log_limit)
+        is_unbounded = self.distance(np.exp(outside)) <= critical
+        for _ in range(BISECTION_STEPS):
+            middle = (inside + outside) / 2
+            middle_is_inside = self.distance(np.exp(middle)) <= critical
+            inside = np.where(middle_is_inside, middle, inside)
+            outside = np.where(middle_is_inside, outside, middle)
+        end = np.where(is_unbounded, if_unbounded, np.exp(inside))
+        return np.where(np.isfinite(critical), end, np.nan)
+
+
+class _Totals(NamedTuple):
+    """Each group's images, its discards, and their variance in units of a single image's."""
+
+    images: np.ndarray
+    discards: np.ndarray
+    variance: np.ndarray
 
 
 class Cells:
-    """The labelled images by person and group: what is independent, and what a shuffle moves.
+    """Counts of images and of discards, in one *cell* for each person within each group.
+
+    Cells are taken to be independent, and a permutation test moves whole cells between groups.
+    Pass the result of ``sums`` (the true groups) or of ``shuffled`` to ``rates`` or ``trend``.
 
     Args:
-        gone: Marks what each of several thresholds discards, [images, thresholds].
-        group: Each image's group from 0, or -1.
+        discarded: Marks the images that each quality threshold discards, ``[images, thresholds]``.
+        person: The number of each image's person, ``[images]``.
+        group: The number of each image's group from 0, or -1 to leave it out, ``[images]``.
+
+    Attributes:
+        groups: The numbers of the groups that have images, in rising order.
+        people: How many people each of ``groups`` has.
+        rate: The discard rate of all groups together, ``[thresholds]``.
+        correlation: The correlation between the discards of two images of one person, from 0 to 1,
+            ``[thresholds]``.
     """
 
-    def __init__(self, gone: np.ndarray, person: np.ndarray, group: np.ndarray) -> None:
-        labelled, people = group >= 0, person.max() + 1
-        cells, cell = np.unique(group[labelled] * people + person[labelled], return_inverse=True)
-        self.groups, self._starts = np.unique(cells // people, return_index=True)
-        self.people = np.diff(self._starts, append=len(cells))
-        size = np.bincount(cell)[:, None].astype(float)
-        hits = np.stack([np.bincount(cell, column) for column in gone[labelled].T], 1)
-        self.rate = rate = hits.sum(0) / size.sum()
-        # Each person weighs by their images, not by their pairs, or one person could decide it.
-        together = (hits - rate * size) ** 2 - hits * (1 - rate) ** 2 - (size - hits) * rate**2
+    def __init__(self, discarded: np.ndarray, person: np.ndarray, group: np.ndarray) -> None:
+        has_group = group >= 0
+        person_count = person.max() + 1
+        cell_keys = group[has_group] * person_count + person[has_group]
+        cells, image_cell = np.unique(cell_keys, return_inverse=True)
+        self.groups, self._group_starts = np.unique(cells // person_count, return_index=True)
+        self.people = np.diff(self._group_starts, append=len(cells))
+
+        size = np.bincount(image_cell)[:, None].astype(float)
+        discards = np.stack([np.bincount(image_cell, marks) for marks in discarded[has_group].T], 1)
+        rate = discards.sum(0) / size.sum()
+        self.rate = rate
+
+        # Over each ordered pair of a cell's images, the product of their deviations from the rate.
+        cross_products = (
+            (discards - rate * size) ** 2 - discards * (1 - rate) ** 2 - (size - discards) * rate**2
+        )
+        # Dividing by the size weights a person by their images. Weighted by their pairs, one
+        # person with many images could decide the correlation.
         with np.errstate(all="ignore"):
-            correlation = (together / size).sum(0) / ((size - 1).sum() * rate * (1 - rate))
+            correlation = (cross_products / size).sum(0) / ((size - 1).sum() * rate * (1 - rate))
         self.correlation = np.nan_to_num(correlation).clip(0, 1)
-        self._table = np.hstack([size, size * (size - 1), hits])
+        self._counts = np.hstack([size, size * (size - 1), discards])
 
     def sums(self) -> np.ndarray:
-        return np.add.reduceat(self._table, self._starts)
+        """Returns each group's summed counts, ``[groups, 2 + thresholds]``.
+
+        The columns are its images, its ordered pairs of one person's images, and then its discards
+        at each quality threshold.
+        """
+        return np.add.reduceat(self._counts, self._group_starts)
 
     def shuffled(self, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        """The same sums, with the labels dealt anew each time."""
+        """Yields ``count`` versions of ``sums``, each with the cells dealt at random to groups."""
         for _ in range(count):
-            yield np.add.reduceat(self._table[rng.permutation(len(self._table))], self._starts)
+            order = rng.permutation(len(self._counts))
+            yield np.add.reduceat(self._counts[order], self._group_starts)
 
-    def _parts(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Images, discards, and the discards' variance in units of one image's."""
+    def _totals(self, sums: np.ndarray) -> _Totals:
+        """Splits summed counts into images and discards, and adds the discards' variance."""
         images = sums[..., :1]
-        return images, sums[..., 2:], images + self.correlation * sums[..., 1:2]
+        same_person_pairs = sums[..., 1:2]
+        return _Totals(images, sums[..., 2:], images + self.correlation * same_person_pairs)
 
     def rates(self, sums: np.ndarray) -> Rates:
-        """[..., groups, thresholds]."""
-        (m, a, v), (n, b, w) = self._parts(sums), self._parts(self._table.sum(0) - sums)
+        """Returns each group's discard rate and the other groups', with their effective sizes.
+
+        Args:
+            sums: The result of ``sums``, or a stack of those of ``shuffled``.
+        """
+        group = self._totals(sums)
+        rest = self._totals(self._counts.sum(0) - sums)
         with np.errstate(all="ignore"):  # a lone group has no others
-            return Rates(a / m, b / n, m**2 / v, n**2 / w)
+            return Rates(
+                group.discards / group.images,
+                rest.discards / rest.images,
+                group.images**2 / group.variance,
+                rest.images**2 / rest.variance,
+            )
 
     def trend(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rate's change from each group to the next, and its standard error under the null."""
-        images, hits, variance = self._parts(sums)
-        place = self.groups[:, None].astype(float)
-        place = place - (place * images).sum(-2, keepdims=True) / images.sum(-2, keepdims=True)
-        spread = (place**2 * images).sum(-2)
-        error = np.sqrt(self.rate * (1 - self.rate) * (place**2 * variance).sum(-2))
-        return (place * hits).sum(-2) / spread, error / spread
+        """Fits a straight line to the discard rates of ordered groups, such as age bands.
+
+        Args:
+            sums: The result of ``sums``, or a stack of those of ``shuffled``.
+
+        Returns:
+            The change of the rate from one group to the next, and the standard error that it has
+            if there is no true trend. Both are ``[..., thresholds]``.
+        """
+        images, discards, variance = self._totals(sums)
+        position = self.groups[:, None].astype(float)
+        mean_position = (position * images).sum(-2, keepdims=True) / images.sum(-2, keepdims=True)
+        centred = position - mean_position
+        sum_of_squares = (centred**2 * images).sum(-2)
+        error = np.sqrt(self.rate * (1 - self.rate) * (centred**2 * variance).sum(-2))
+        return (centred * discards).sum(-2) / sum_of_squares, error / sum_of_squares

@@ -1,7 +1,18 @@
-"""Error-versus-reject curves and their areas, under three named conventions.
+"""Error-versus-reject curves (ERC), which show how much a quality scorer helps a recogniser.
 
-A pair's quality is that of its worse image. Equal qualities always leave together, so no result
-depends on the order of the pairs. An image without a score leaves first.
+A curve gives the FNMR (false non-match rate: the share of *mated* pairs, of one person, that the
+recogniser rejects) as more and more of the lowest-quality data is discarded. A pair's quality is
+that of its worse image. An image without a score is discarded first. Equal qualities are always
+discarded together, so no result depends on the order of the pairs.
+
+Papers draw the curve under different conventions:
+
+- ``fixed``: The match threshold is set once. The discarded share counts mated pairs, and the curve
+  has a step at each distinct quality. This follows ISO/IEC 29794-1 and the code that the dasec
+  research group published for it.
+- ``refit``: At each point of a grid of shares, the match threshold is set again for the target FMR
+  (false match rate). The share counts all pairs, and straight lines join the points.
+- ``images``: Like ``refit``, but the share counts images.
 """
 
 from collections.abc import Collection
@@ -11,17 +22,28 @@ from functools import cache, cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from fiqa_lab.metrics.comparisons import Comparisons, Pairs, from_here_on
-from fiqa_lab.metrics.verification import ROUNDING, OperatingPoint, strict_thresholds
+from fiqa_lab.metrics.comparisons import Comparisons, Pairs, suffix_sums
+from fiqa_lab.metrics.verification import ROUNDING, OperatingPoint, thresholds_for_fmr
 
-STEP = 0.05
+#: The spacing and the end of the grid of discarded shares, under ``refit`` and ``images``.
+GRID_STEP = 0.05
+GRID_END = 0.95
 
 
 @dataclass
 class Curve:
-    """FNMR against the discarded share, joined by steps or by straight lines.
+    """An error-versus-reject curve: the FNMR against the share that is discarded.
 
-    ``mated`` counts the mated pairs that are left at each point.
+    Attributes:
+        discard: The discarded share at each point, rising from 0, ``[points]``.
+        fnmr: The FNMR of what is left at each point, or NaN where it is undefined, ``[points]``.
+        steps: Whether each value holds until the next point. If not, straight lines join them.
+        mated: How many mated pairs are left at each point, if that is known, ``[points]``.
+
+    Example:
+        >>> curve = Curve(np.array([0, 0.2, 0.4]), np.array([0.4, 0.2, 0.1]), steps=True)
+        >>> print(f"{curve.pauc(0.4):.2f} {curve.auc_n(0.4):.2f}")
+        0.12 0.75
     """
 
     discard: np.ndarray
@@ -30,84 +52,123 @@ class Curve:
     mated: np.ndarray | None = None
 
     def step_at(self, discard: np.ndarray) -> np.ndarray:
-        """The place of the last point at or before each share."""
+        """Returns the index of the last point at or before each of the discarded shares."""
         return self.discard.searchsorted(discard + ROUNDING**2, "right") - 1
 
     def at(self, discard: np.ndarray) -> np.ndarray:
+        """Returns the FNMR at each discarded share. Past the end of straight lines, it is NaN."""
         if self.steps:
             return self.fnmr[self.step_at(discard)]
         return np.interp(discard, self.discard, self.fnmr, right=np.nan)
 
     @cached_property
-    def _strips(self) -> np.ndarray:
-        """The area between each point and the next."""
+    def _strip_areas(self) -> np.ndarray:
+        """The area under the curve between each point and the next."""
         heights = self.fnmr[:-1] if self.steps else (self.fnmr[:-1] + self.fnmr[1:]) / 2
         return (self.discard[1:] - self.discard[:-1]) * heights
 
     def pauc(self, limit: float) -> float:
+        """Returns the partial area under the curve, from no discards to the share ``limit``."""
         last = self.discard.searchsorted(limit) - 1
         height = self.fnmr[last] if self.steps else (self.fnmr[last] + self.at(np.array(limit))) / 2
-        return float(self._strips[:last].sum() + (limit - self.discard[last]) * height)
+        return float(self._strip_areas[:last].sum() + (limit - self.discard[last]) * height)
 
     def auc_n(self, limit: float) -> float:
-        """1 is no help and lower is better. Undefined without an error to begin with."""
+        """Returns the normalised area, ``AUC_N = pauc(limit) / (starting FNMR * limit)``.
+
+        1 means that discarding does not help, and lower is better. It is NaN if there is no error
+        before anything is discarded.
+        """
         return self.pauc(limit) / (self.fnmr[0] * limit) if self.fnmr[0] > 0 else np.nan
 
 
 def best_pauc(fnmr0: float, limit: float) -> float:
-    """The area under dasec's bound for a fixed threshold, the line ``fnmr0 - discard``."""
+    """Returns dasec's lower bound on the partial area under a ``fixed`` curve.
+
+    It is the area under the line ``max(fnmr0 - discard, 0)``, on which each discard is an error.
+
+    Args:
+        fnmr0: The FNMR before anything is discarded.
+        limit: The discarded share at which the area ends.
+
+    Example:
+        >>> round(best_pauc(0.4, 0.3), 3)
+        0.075
+    """
     return (fnmr0**2 - max(fnmr0 - limit, 0) ** 2) / 2
 
 
-def quality_levels(quality: np.ndarray) -> np.ndarray:
-    """Dense ranks, with the unscored lowest."""
+def _quality_levels(quality: np.ndarray) -> np.ndarray:
+    """Returns each score's rank among the distinct scores, from 0. NaN ranks lowest."""
     return np.unique(np.where(np.isnan(quality), -np.inf, quality), return_inverse=True)[1]
 
 
-def cuts_at(left: np.ndarray, discard: np.ndarray) -> np.ndarray:
-    """The highest levels at which at most ``discard`` has gone, given what is ``left`` at each."""
-    return np.searchsorted(left[0] - left, discard * left[0] + ROUNDING, "right") - 1
+def _cuts_for_shares(remaining: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Returns, for each share, the highest cut that discards no more than that share.
+
+    Args:
+        remaining: How many pairs or images lie at or above each quality level.
+        shares: The shares to discard.
+    """
+    discarded = remaining[0] - remaining
+    return np.searchsorted(discarded, shares * remaining[0] + ROUNDING, "right") - 1
 
 
-def _from_cuts(counts: np.ndarray, cuts: np.ndarray) -> np.ndarray:
-    """``from_here_on(counts)[cuts]``, without a running sum over every level."""
-    between = np.add.reduceat(counts, cuts)
-    between[:-1][cuts[:-1] == cuts[1:]] = 0  # reduceat gives an empty stretch its first element
-    return from_here_on(between)
+def _remaining_at_cuts(counts: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """Returns ``suffix_sums(counts)[cuts]``, without a running sum over every quality level."""
+    between_cuts = np.add.reduceat(counts, cuts)
+    # For two equal cuts, reduceat returns the element at the cut and not the empty sum.
+    between_cuts[:-1][cuts[:-1] == cuts[1:]] = 0
+    return suffix_sums(between_cuts)
 
 
 @cache
 def _grid(upto: float, step: float) -> np.ndarray:
+    """Returns the multiples of ``step`` from 0 to the first that reaches ``upto``."""
     return (np.arange(np.ceil(upto / step - ROUNDING) + 1) * step).round(10)
 
 
 class Rejection:
-    """One scorer's curves on one set of comparisons, as they are or under a resample's weights."""
+    """Computes one scorer's error-versus-reject curves on one set of comparisons.
+
+    The images are ranked once, so that the curves of many bootstrap resamples cost little. An
+    image's *level* is its rank among the distinct quality scores, from 0, and a pair has the level
+    of its worse image. A *cut* is a level below which everything is discarded.
+
+    Args:
+        comparisons: The compared pairs.
+        quality: Each image's quality score, or NaN if it has none, ``[images]``.
+    """
 
     def __init__(self, comparisons: Comparisons, quality: np.ndarray) -> None:
-        self.comparisons, mated = comparisons, comparisons.mated
-        images = np.flatnonzero(comparisons.members)
-        self.level = np.zeros(len(quality), np.int32)
-        self.level[images] = quality_levels(quality[images])
-        self.levels = int(self.level.max()) + 1
-        self.worse = np.where(self.level[mated.a] <= self.level[mated.b], mated.a, mated.b)
-        self.pair_level = self.level[self.worse]
-        self.similarity = mated.similarity.astype(float)
-        # Each turns the images' weights into a count per level.
-        cells, shape = (self.level[images], images), (self.levels, len(quality))
-        pairs = np.bincount(self.worse, minlength=len(quality))[images].astype(float)
-        self._mated, self._images = (
-            csr_array((n, cells), shape) for n in (pairs, np.ones(len(pairs)))
-        )
+        self.comparisons = comparisons
+        member_rows = np.flatnonzero(comparisons.members)
+        self._level = np.zeros(len(quality), np.int32)
+        self._level[member_rows] = _quality_levels(quality[member_rows])
+        self._level_count = int(self._level.max()) + 1
+
+        # These three have an entry for each mated pair, by rising similarity.
+        mated = comparisons.mated
+        self._worse_image = np.where(self._level[mated.a] <= self._level[mated.b], mated.a, mated.b)
+        self._mated_level = self._level[self._worse_image]
+        self._mated_similarity = mated.similarity.astype(float)
+
+        # Multiplied by the images' weights, these matrices count mated pairs or images by level.
+        entries = (self._level[member_rows], member_rows)
+        shape = (self._level_count, len(quality))
+        pair_counts = np.bincount(self._worse_image, minlength=len(quality))[member_rows]
+        self._mated_counter = csr_array((pair_counts.astype(float), entries), shape)
+        self._image_counter = csr_array((np.ones(len(member_rows)), entries), shape)
 
     def curve(
         self,
         convention: str,
         operating: OperatingPoint,
         weights: np.ndarray | None = None,
-        upto: float = 0.95,
-        step: float = STEP,
+        upto: float = GRID_END,
+        step: float = GRID_STEP,
     ) -> Curve:
+        """Returns the curve under one convention. The arguments are those of ``curves``."""
         return self.curves([convention], operating, weights, upto, step)[convention]
 
     def curves(
@@ -115,74 +176,118 @@ class Rejection:
         conventions: Collection[str],
         operating: OperatingPoint,
         weights: np.ndarray | None = None,
-        upto: float = 0.95,
-        step: float = STEP,
+        upto: float = GRID_END,
+        step: float = GRID_STEP,
     ) -> dict[str, Curve]:
-        """``weights`` counts each image; the two images of a mated pair must count alike."""
-        counts = np.ones(len(self.level)) if weights is None else weights
-        mated, found, threshold = self._mated @ counts, {}, None
-        for name in set(conventions) - {"fixed"}:
+        """Returns the curve under each of the conventions, by the convention's name.
+
+        Args:
+            conventions: Any of ``fixed``, ``refit`` and ``images``.
+            operating: How the match threshold is set. ``refit`` and ``images`` need a target FMR,
+                so their curves are all NaN if it is set by a starting FNMR.
+            weights: How many times each image counts, as in a bootstrap resample, ``[images]``.
+                The two images of a mated pair must have the same weight. By default, all are 1.
+            upto: The discarded share that the grid of ``refit`` and ``images`` must reach.
+            step: The spacing of that grid.
+        """
+        image_weights = np.ones(len(self._level)) if weights is None else weights
+        mated_by_level = self._mated_counter @ image_weights
+        curves = {}
+        first_threshold = None
+        for convention in set(conventions) - {"fixed"}:
             grid = _grid(upto, step)
-            if operating.starting_fnmr is not None:  # there is no FMR to refit to
-                found[name] = Curve(grid, np.full(len(grid), np.nan), steps=False)
+            if operating.starting_fnmr is not None:
+                curves[convention] = Curve(grid, np.full(len(grid), np.nan), steps=False)
                 continue
-            others = self._non_mated(weights)
-            counted = mated + others if name == "refit" else self._images @ counts
-            cuts = cuts_at(from_here_on(counted), grid)
-            cuts[0] = 0  # so that the first threshold is also the fixed one
-            thresholds = self._refit(operating.fmr, cuts, _from_cuts(others, cuts), weights)
-            left, threshold = _from_cuts(mated, cuts), thresholds[0]
-            defined = np.isfinite(thresholds) & (left > 0)
-            errors = self._errors(np.where(defined, thresholds, -np.inf), cuts, counts)
-            found[name] = Curve(grid, errors / np.where(defined, left, np.nan), False, left)
+            non_mated_by_level = self._non_mated_by_level(weights)
+            if convention == "refit":
+                counted_by_level = mated_by_level + non_mated_by_level
+            else:
+                counted_by_level = self._image_counter @ image_weights
+            cuts = _cuts_for_shares(suffix_sums(counted_by_level), grid)
+            cuts[0] = 0  # so that the first match threshold is also that of the fixed curve
+            thresholds = self._refit_thresholds(operating.fmr, cuts, non_mated_by_level, weights)
+            first_threshold = thresholds[0]
+
+            mated_left = _remaining_at_cuts(mated_by_level, cuts)
+            defined = np.isfinite(thresholds) & (mated_left > 0)
+            errors = self._count_errors(np.where(defined, thresholds, -np.inf), cuts, image_weights)
+            fnmr = errors / np.where(defined, mated_left, np.nan)
+            curves[convention] = Curve(grid, fnmr, steps=False, mated=mated_left)
         if "fixed" in conventions:
-            if threshold is None:
-                threshold = operating.threshold(self.comparisons, weights)
-            found["fixed"] = self._fixed(threshold, mated, counts)
-        return {name: found[name] for name in conventions}
+            if first_threshold is None:
+                first_threshold = operating.threshold(self.comparisons, weights)
+            curves["fixed"] = self._fixed_curve(first_threshold, mated_by_level, image_weights)
+        return {convention: curves[convention] for convention in conventions}
 
-    def _refit(
-        self, fmr: float, cuts: np.ndarray, totals: np.ndarray, weights: np.ndarray | None
+    def _refit_thresholds(
+        self,
+        fmr: float,
+        cuts: np.ndarray,
+        non_mated_by_level: np.ndarray,
+        weights: np.ndarray | None,
     ) -> np.ndarray:
-        def last_step(pairs: Pairs) -> np.ndarray:
-            worse = np.minimum(self.level.take(pairs.a), self.level.take(pairs.b))
-            return cuts[1:].searchsorted(worse, "right")
+        """Returns, for each cut, the match threshold that gives the pairs left the target FMR."""
 
-        return strict_thresholds(self.comparisons, fmr, totals, weights, last_step)
+        def last_cut_survived(pairs: Pairs) -> np.ndarray:
+            """Returns the index of the last cut that each pair is kept by."""
+            pair_level = np.minimum(self._level.take(pairs.a), self._level.take(pairs.b))
+            return cuts[1:].searchsorted(pair_level, "right")
 
-    def _errors(self, thresholds: np.ndarray, cuts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """At each point of the grid, the mated pairs that remain and fail its threshold."""
-        ends = self.similarity.searchsorted(thresholds, "right")
-        low, high = ends.min(), ends.max()
-        count, level = counts.take(self.worse[:high]), self.pair_level[:high]
-        below_all = _from_cuts(np.bincount(level[:low], count[:low], self.levels), cuts)
-        between = (level[low:] >= cuts[:, None]) & (np.arange(low, high) < ends[:, None])
-        return below_all + np.einsum("ij,j->i", between, count[low:])
+        non_mated_left = _remaining_at_cuts(non_mated_by_level, cuts)
+        return thresholds_for_fmr(self.comparisons, fmr, non_mated_left, weights, last_cut_survived)
 
-    def _fixed(self, threshold: float, mated: np.ndarray, counts: np.ndarray) -> Curve:
-        present = np.flatnonzero(mated > 0)
-        if np.isnan(threshold) or not len(present):
+    def _count_errors(
+        self, thresholds: np.ndarray, cuts: np.ndarray, image_weights: np.ndarray
+    ) -> np.ndarray:
+        """Counts, for each cut, the mated pairs that are left and fail its match threshold."""
+        # The pairs are sorted by similarity. Those before `low` fail every threshold and those
+        # from `high` on fail none, so only the pairs between are checked against each cut.
+        ends = self._mated_similarity.searchsorted(thresholds, "right")
+        low = ends.min()
+        high = ends.max()
+        weight = image_weights.take(self._worse_image[:high])
+        level = self._mated_level[:high]
+        always_failing = np.bincount(level[:low], weight[:low], self._level_count)
+        is_error = (level[low:] >= cuts[:, None]) & (np.arange(low, high) < ends[:, None])
+        sometimes_failing = np.einsum("ij,j->i", is_error, weight[low:])
+        return _remaining_at_cuts(always_failing, cuts) + sometimes_failing
+
+    def _fixed_curve(
+        self, threshold: float, mated_by_level: np.ndarray, image_weights: np.ndarray
+    ) -> Curve:
+        """Returns the curve at one match threshold, with a step at each level of a mated pair."""
+        levels = np.flatnonzero(mated_by_level > 0)
+        if np.isnan(threshold) or not len(levels):
             return Curve(np.zeros(1), np.full(1, np.nan), steps=True)
-        wrong = self.similarity.searchsorted(threshold, "right")
-        errors = np.bincount(self.pair_level[:wrong], counts.take(self.worse[:wrong]), self.levels)
-        left, fnmr = np.zeros((2, len(present) + 1))  # the last point has nothing left
-        left[:-1] = from_here_on(mated.take(present))
-        np.divide(from_here_on(errors.take(present)), left[:-1], out=fnmr[:-1])
-        return Curve((left[0] - left) / left[0], fnmr, True, left)
+        error_count = self._mated_similarity.searchsorted(threshold, "right")
+        error_weights = image_weights.take(self._worse_image[:error_count])
+        errors = np.bincount(self._mated_level[:error_count], error_weights, self._level_count)
+        # One further point, at which nothing is left, has an FNMR of 0.
+        mated_left = np.zeros(len(levels) + 1)
+        fnmr = np.zeros(len(levels) + 1)
+        mated_left[:-1] = suffix_sums(mated_by_level.take(levels))
+        np.divide(suffix_sums(errors.take(levels)), mated_left[:-1], out=fnmr[:-1])
+        discard = (mated_left[0] - mated_left) / mated_left[0]
+        return Curve(discard, fnmr, steps=True, mated=mated_left)
 
     @cached_property
-    def _exact_non_mated(self) -> np.ndarray:
-        return -np.diff(self.comparisons.non_mated_from(self.level, self.levels), append=0)
+    def _unweighted_non_mated_by_level(self) -> np.ndarray:
+        """The exact number of non-mated pairs at each level."""
+        remaining = self.comparisons.non_mated_at_or_above(self._level, self._level_count)
+        return -np.diff(remaining, append=0)
 
     @cached_property
-    def _sample_level(self) -> np.ndarray:
-        a, b = self.comparisons.sample
-        return np.minimum(self.level[a], self.level[b]).astype(np.intp)
+    def _sample_levels(self) -> np.ndarray:
+        """The level of each pair in the sample that stands for all non-mated pairs."""
+        a, b = self.comparisons.non_mated_sample
+        return np.minimum(self._level[a], self._level[b]).astype(np.intp)
 
-    def _non_mated(self, weights: np.ndarray | None) -> np.ndarray:
-        """How many non-mated pairs leave at each level."""
-        if weights is None or not self.comparisons.non_mated:
-            return self._exact_non_mated
-        sampled = self.comparisons.non_mated_weights(weights, *self.comparisons.sample)
-        sampled *= self.comparisons.non_mated / len(sampled)
-        return np.bincount(self._sample_level, sampled, self.levels)
+    def _non_mated_by_level(self, weights: np.ndarray | None) -> np.ndarray:
+        """Counts the non-mated pairs at each level. With weights, a sample gives an estimate."""
+        comparisons = self.comparisons
+        if weights is None or not comparisons.non_mated:
+            return self._unweighted_non_mated_by_level
+        sample_weights = comparisons.non_mated_weights(weights, *comparisons.non_mated_sample)
+        sample_weights *= comparisons.non_mated / len(sample_weights)
+        return np.bincount(self._sample_levels, sample_weights, self._level_count)

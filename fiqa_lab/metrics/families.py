@@ -1,43 +1,91 @@
-"""Many claims at once: step-down max-T (Romano and Wolf), with intervals that agree with it."""
+"""Tests a family of claims at once, so that the chance of any false finding stays at 5%.
+
+The method is Romano and Wolf's step-down max-T. The largest statistic is compared with the largest
+of all claims' statistics under the null hypothesis, the second with the largest of the rest, and so
+on. Each claim's confidence interval uses the critical value of its own step, and so agrees with its
+p-value.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+#: A claim is statistically significant if its corrected p-value is at most this.
 LEVEL = 0.05
-SHOWN, NOT_SHOWN, WITHIN = "shown", "not shown either way", "within margin"
+
+#: The verdicts on a claim, as they stand in the result tables.
+SHOWN = "shown"  # statistically significant
+NOT_SHOWN = "not shown either way"  # not significant, and not known to be small
+WITHIN = "within margin"  # known to be too small to matter
+
+#: An estimate needs this many bootstrap resamples in which it is defined, and this share of all.
+MIN_DEFINED_RESAMPLES = 20
+MIN_DEFINED_SHARE = 0.9
 
 
 def step_down(observed: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Corrected p-values of statistics [claims], from their draws under the null [draws, claims].
+    """Returns each claim's corrected p-value and its critical value, both ``[claims]``.
 
-    Also each claim's critical value, which its statistic passes just where ``p <= LEVEL``. An
-    undefined statistic takes no part.
+    A statistic exceeds its critical value exactly when its p-value is at most ``LEVEL``. The
+    critical values are NaN if there are too few draws to reach so small a p-value.
+
+    Args:
+        observed: Each claim's test statistic, where larger is stronger evidence, ``[claims]``. A
+            claim whose statistic is NaN takes no part, and both its results are NaN.
+        null: The same statistics as drawn under the null hypothesis, ``[draws, claims]``.
+
+    Example:
+        >>> null = np.tile(np.linspace(0, 2, 99)[:, None], 2)
+        >>> p_values, _ = step_down(np.array([3.0, 1.5]), null)
+        >>> p_values.tolist()
+        [0.01, 0.26]
     """
-    p, critical = np.full((2, len(observed)), np.nan)
-    order = np.argsort(-observed)[: np.count_nonzero(~np.isnan(observed))]
-    if not (len(order) and len(null)):
-        return p, critical
-    largest = np.maximum.accumulate(np.nan_to_num(null[:, order[::-1]]), axis=1)[:, ::-1]
-    reached = (largest >= observed[order]).sum(0)
-    p[order] = np.maximum.accumulate((1 + reached) / (len(null) + 1))
-    if allowed := int(LEVEL * (len(null) + 1) + 1e-9):
-        steps = np.minimum(np.arange(len(order)), np.count_nonzero(p <= LEVEL))
-        critical[order] = np.sort(largest, axis=0)[-allowed, steps]
-    return p, critical
+    p_values = np.full(len(observed), np.nan)
+    critical = np.full(len(observed), np.nan)
+    strongest_first = np.argsort(-observed)[: np.count_nonzero(~np.isnan(observed))]
+    if not (len(strongest_first) and len(null)):
+        return p_values, critical
+    # For each draw and step, the largest null statistic among this claim and the weaker ones.
+    weakest_first = np.nan_to_num(null[:, strongest_first[::-1]])
+    null_maxima = np.maximum.accumulate(weakest_first, axis=1)[:, ::-1]
+    draws_as_large = (null_maxima >= observed[strongest_first]).sum(0)
+    p_values[strongest_first] = np.maximum.accumulate((1 + draws_as_large) / (len(null) + 1))
+
+    critical_rank = int(LEVEL * (len(null) + 1) + 1e-9)  # the addend guards against rounding down
+    if critical_rank:
+        # The procedure stops at the first claim that is not significant. Later ones share its step.
+        steps = np.minimum(np.arange(len(strongest_first)), np.count_nonzero(p_values <= LEVEL))
+        critical[strongest_first] = np.sort(null_maxima, axis=0)[-critical_rank, steps]
+    return p_values, critical
 
 
 def verdicts(
     p: np.ndarray, low: np.ndarray, high: np.ndarray, margin: tuple[float, float]
 ) -> np.ndarray:
-    """A difference wholly inside the margin is too small to matter, even if it is real."""
-    inside = (low >= margin[0]) & (high <= margin[1])
-    return np.select([inside, p <= LEVEL], [WITHIN, SHOWN], NOT_SHOWN)
+    """Returns each claim's verdict: ``WITHIN``, ``SHOWN`` or ``NOT_SHOWN``.
+
+    A difference whose confidence interval lies wholly inside the margin is too small to matter, so
+    its verdict is ``WITHIN`` even if it is statistically significant.
+
+    Args:
+        p: The corrected p-values.
+        low: The low ends of the confidence intervals.
+        high: The high ends of the confidence intervals.
+        margin: The lowest and the highest value that count as too small to matter.
+    """
+    inside_margin = (low >= margin[0]) & (high <= margin[1])
+    return np.select([inside_margin, p <= LEVEL], [WITHIN, SHOWN], NOT_SHOWN)
 
 
 @dataclass
 class Claims:
-    """That each of some estimates differs from 0."""
+    """The result of testing, all at once, whether each of several estimates differs from 0.
+
+    Attributes:
+        low: The low end of each estimate's confidence interval, ``[claims]``.
+        high: The high end of each estimate's confidence interval, ``[claims]``.
+        p_value: Each corrected p-value, or NaN if the claim cannot be tested, ``[claims]``.
+    """
 
     low: np.ndarray
     high: np.ndarray
@@ -45,16 +93,21 @@ class Claims:
 
     @classmethod
     def of(cls, estimates: np.ndarray, draws: np.ndarray, least_spread: float = 1e-9) -> "Claims":
-        """``draws`` holds them in the same resamples, [resamples, claims].
+        """Tests the estimates against the way that they vary over bootstrap resamples.
 
-        Two nearly equal scorers differ only in rare jumps, which are many times their spread and
-        would set the bar for every other claim. ``least_spread`` keeps them from it.
+        Args:
+            estimates: The observed values, such as differences between scorers, ``[claims]``.
+            draws: The same values in each resample, ``[resamples, claims]``.
+            least_spread: A lower limit on each estimate's standard error. Two nearly equal scorers
+                differ only in rare jumps, which are many times their standard error. Without a
+                limit, those jumps would set the critical value for every other claim.
         """
         draws = np.where(np.isfinite(draws), draws, np.nan)
-        enough = np.isfinite(draws).sum(0) >= max(20, 0.9 * len(draws))
-        spread = np.full(len(estimates), np.nan)
-        if enough.any():
-            spread[enough] = np.nanstd(draws[:, enough], axis=0, ddof=1)
-        spread = np.maximum(spread, least_spread)
-        p, critical = step_down(abs(estimates) / spread, abs(draws - estimates) / spread)
-        return cls(estimates - critical * spread, estimates + critical * spread, p)
+        needed = max(MIN_DEFINED_RESAMPLES, MIN_DEFINED_SHARE * len(draws))
+        testable = np.isfinite(draws).sum(0) >= needed
+        error = np.full(len(estimates), np.nan)
+        if testable.any():
+            error[testable] = np.nanstd(draws[:, testable], axis=0, ddof=1)
+        error = np.maximum(error, least_spread)
+        p_values, critical = step_down(abs(estimates) / error, abs(draws - estimates) / error)
+        return cls(estimates - critical * error, estimates + critical * error, p_values)

@@ -1,18 +1,24 @@
-"""How large a sample must be to support a figure. A figure from a smaller one is undefined."""
+"""How large a sample must be to support a figure. A figure from a smaller one is NaN.
+
+The FMR (false match rate) is the share of *non-mated* pairs, of two people, whose similarity lies
+above the match threshold. The FNMR (false non-match rate) is the share of *mated* pairs, of one
+person, whose similarity does not. An operating point is the rule that sets that threshold.
+"""
 
 import numpy as np
 
 from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.verification import OperatingPoint, pairs_to_resolve
 
-LEAST_PAIRS = 10  # for an error rate of a group, or of what is left after discarding
-#: For a figure on the ranks or the spread of scores.
-#: Four images agree perfectly by chance one time in 24.
+#: The fewest pairs for an error rate of a group, or of what is left after discarding.
+LEAST_PAIRS = 10
+#: The fewest images for a figure on the ranks or the spread of scores. Two rankings of four images
+#: agree perfectly by chance one time in 24.
 LEAST_IMAGES = 5
 
 
 def least_non_mated(operating: OperatingPoint) -> int:
-    """The fewest non-mated pairs that support an FMR at this operating point."""
+    """Returns the fewest non-mated pairs that support an FMR at this operating point."""
     if operating.starting_fnmr is not None:
         return LEAST_PAIRS
     return max(LEAST_PAIRS, pairs_to_resolve(operating.fmr))
@@ -24,7 +30,14 @@ def supported_rates(
     operating: OperatingPoint,
     kept: np.ndarray | None = None,
 ) -> tuple[float, float]:
-    """FMR and FNMR over the pairs of ``kept`` images, each undefined if it has too few pairs."""
+    """Returns the FMR and the FNMR, each NaN if it would rest on too few pairs.
+
+    Args:
+        comparisons: The compared pairs.
+        threshold: The match threshold.
+        operating: How the threshold was set, which decides how many pairs an FMR needs.
+        kept: Marks the images whose pairs count, ``[images]``. By default, all do.
+    """
     fmr, fnmr = comparisons.rates(threshold, kept)
     non_mated, mated = comparisons.counts(kept)
     return (
@@ -34,17 +47,22 @@ def supported_rates(
 
 
 def people_with_an_error(comparisons: Comparisons, threshold: float) -> int:
-    """How many people have a false non-match. Their errors, and not the pairs, are independent."""
-    wrong = comparisons.mated.similarity <= np.float64(threshold)
-    return len(np.unique(comparisons.person[comparisons.mated.a[wrong]]))
+    """Counts the people who have a false non-match at the match threshold.
+
+    One person's errors are not independent, so this measures the evidence better than their number.
+    """
+    is_error = comparisons.mated.similarity <= np.float64(threshold)
+    return len(np.unique(comparisons.person[comparisons.mated.a[is_error]]))
 
 
 def whole_set_rates(
     comparisons: Comparisons, threshold: float, operating: OperatingPoint
 ) -> tuple[float, float]:
-    """FMR and FNMR of the pairs that set the threshold, which is undefined if they are too few.
+    """Returns the FMR and the FNMR of the very pairs on which the match threshold was set.
 
-    A starting FNMR sets it by the mated pairs alone, so the FMR then needs pairs of its own.
+    If those pairs were too few, the threshold is NaN already, and so are both rates. One further
+    check is needed: a threshold for a starting FNMR is set by the mated pairs alone, so the FMR is
+    then NaN with fewer than ``LEAST_PAIRS`` non-mated pairs.
     """
     fmr, fnmr = comparisons.rates(threshold)
     if operating.starting_fnmr is not None and comparisons.non_mated < LEAST_PAIRS:

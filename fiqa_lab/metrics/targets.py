@@ -1,6 +1,8 @@
-"""Quality thresholds that meet a target, and what can be said of them for new people.
+"""Chooses a quality threshold that meets a target, and bounds its error rate on new people.
 
-An image is accepted when its score is at least the threshold. One without a score never is.
+An image is accepted if its quality score is at least the quality threshold. An image without a
+score (NaN) never is. The target is either a share of images to discard, or an FNMR (false non-match
+rate): the share of *mated* pairs, two accepted images of one person, that the recogniser rejects.
 """
 
 from dataclasses import dataclass
@@ -11,108 +13,176 @@ from scipy import stats
 from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.verification import ROUNDING
 
-#: Of the upper bound. Trying many thresholds, and new people's own luck, leave nine times in ten.
+#: The one-sided confidence level of the FNMR's upper bound. Many thresholds are tried, and new
+#: people vary by chance too, so a target then holds for them about nine times in ten.
 CONFIDENCE = 0.975
-MOST_DISCARD = 0.9
+#: The largest share of the scored images that a candidate threshold discards.
+MAX_DISCARD = 0.9
+#: Candidate thresholds lie 1 / 400 of the scored images apart.
+CANDIDATES_PER_WHOLE = 400
+#: The one-sided significance level, and the fewest people, for finding a scorer worse than chance.
+WORSE_THAN_CHANCE_LEVEL = 0.005
+MIN_PEOPLE_FOR_CORRELATION = 3
 
 
 def discard_threshold(quality: np.ndarray, share: float) -> float:
-    """The highest score that rejects at most ``share`` of all images, or else the lowest score."""
+    """Returns the highest score that, as a quality threshold, rejects at most ``share`` of images.
+
+    Images without a score count as rejected. If they alone exceed the share, the result is the
+    lowest score. If no image has a score, it is NaN.
+
+    Example:
+        >>> discard_threshold(np.array([0.1, 0.2, 0.3, 0.4, np.nan]), share=0.4)
+        0.2
+    """
     scores = np.sort(quality[np.isfinite(quality)])
     if not len(scores):
         return np.nan
-    allowed = int(share * len(quality) + ROUNDING) - (len(quality) - len(scores))
-    return float(scores[np.clip(allowed, 0, len(scores) - 1)])
+    unscored = len(quality) - len(scores)
+    scores_to_reject = int(share * len(quality) + ROUNDING) - unscored
+    return float(scores[np.clip(scores_to_reject, 0, len(scores) - 1)])
 
 
 def candidate_thresholds(quality: np.ndarray) -> np.ndarray:
-    """Rising scores, a quarter of a percent of the scored images apart."""
-    shares = np.linspace(0, MOST_DISCARD, round(400 * MOST_DISCARD) + 1)
+    """Returns the quality thresholds to try: rising scores, 0.25% of the scored images apart."""
+    shares = np.linspace(0, MAX_DISCARD, round(CANDIDATES_PER_WHOLE * MAX_DISCARD) + 1)
     return np.unique(np.quantile(quality[np.isfinite(quality)], shares, method="lower"))
 
 
 @dataclass
 class Errors:
-    """Mated pairs at one match threshold. One person's errors come in clusters.
+    """The outcome of each mated pair at one match threshold, from which the FNMR is bounded.
+
+    Errors come in clusters, since one bad image fails in all of its pairs. To get an FNMR, call
+    ``moments``, sum them over the people of interest, and pass the sums to ``rate``.
 
     Attributes:
-        person: Whose pair each is.
-        wrong: Marks the false non-matches.
-        close: Marks the pairs within one standard error of the match threshold.
-        spoilt: How many pairs one bad image is in, typically.
-        known: False if the match threshold is undefined, and with it every rate.
+        person: The number of each pair's person, ``[pairs]``.
+        wrong: Marks the false non-matches, ``[pairs]``.
+        near_threshold: Marks the pairs within one standard error of the match threshold,
+            ``[pairs]``.
+        pairs_per_image: How many pairs one image is typically in, and so can make fail.
+        is_defined: False if the match threshold is NaN, which makes every rate NaN.
     """
 
     person: np.ndarray
     wrong: np.ndarray
-    close: np.ndarray
-    spoilt: float
-    known: bool = True
+    near_threshold: np.ndarray
+    pairs_per_image: float
+    is_defined: bool = True
 
     @classmethod
-    def of(cls, comparisons: Comparisons, threshold: float, doubt: float = 0) -> "Errors":
-        mated, margin = comparisons.mated, comparisons.mated.similarity - np.float64(threshold)
-        pairs_of = np.bincount(np.r_[mated.a, mated.b])
-        spoilt = float(pairs_of @ pairs_of) / max(1, int(pairs_of.sum()))
-        person, known = comparisons.person[mated.a], not np.isnan(threshold)
-        return cls(person, margin <= 0, np.abs(margin) < doubt, max(1, spoilt), known)
+    def of(cls, comparisons: Comparisons, threshold: float, threshold_error: float = 0) -> "Errors":
+        """Judges the mated pairs at a match threshold, whose standard error may be given."""
+        mated = comparisons.mated
+        margin = mated.similarity - np.float64(threshold)
+        pair_counts = np.bincount(np.r_[mated.a, mated.b])
+        # The mean number of pairs of an image, where each image counts once for each of its pairs.
+        pairs_per_image = float(pair_counts @ pair_counts) / max(1, int(pair_counts.sum()))
+        return cls(
+            comparisons.person[mated.a],
+            margin <= 0,
+            np.abs(margin) < threshold_error,
+            max(1, pairs_per_image),
+            not np.isnan(threshold),
+        )
 
     def moments(self, kept: np.ndarray, people: int) -> np.ndarray:
-        """What ``rate`` needs of each person's ``kept`` pairs, [6, people]. They add up."""
-        n, e, close = (
-            np.bincount(self.person, marks, people)
-            for marks in (kept, kept & self.wrong, kept & self.close)
-        )
-        return np.array([n, e, e * e, e * n, n * n, close])
+        """Returns six figures for each person, which can be summed over people for ``rate``.
+
+        Args:
+            kept: Marks the pairs that count, ``[pairs]``.
+            people: The number of people.
+
+        Returns:
+            ``[6, people]``. With ``n`` pairs and ``e`` errors of a person, the rows are ``n``,
+            ``e``, ``e * e``, ``e * n``, ``n * n``, and the pairs near the match threshold.
+        """
+        n = np.bincount(self.person, kept, people)
+        e = np.bincount(self.person, kept & self.wrong, people)
+        near = np.bincount(self.person, kept & self.near_threshold, people)
+        return np.array([n, e, e * e, e * n, n * n, near])
 
     def rate(self, sums: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The FNMR, and its lower and upper bound at a one-sided ``level``, from summed moments.
+        """Returns the FNMR, its lower confidence bound, and its upper confidence bound.
 
-        The count of errors is taken as gamma-distributed, with the variance that people show. As
-        in Fay and Feuer's interval, the upper bound allows for one more cluster than was seen.
+        The number of errors is taken as gamma-distributed. Its variance is that seen between
+        people, plus that from the match threshold's own uncertainty. As in Fay and Feuer's
+        interval, the upper bound allows for one more cluster of errors than was seen.
+
+        Args:
+            sums: The result of ``moments``, summed over people, ``[6, ...]``.
+            level: The confidence level of each one-sided bound, such as 0.975.
         """
-        n, e, ee, en, nn, close = sums if self.known else np.full_like(sums, np.nan)
+        if not self.is_defined:
+            sums = np.full_like(sums, np.nan)
+        pairs, errors, sum_ee, sum_en, sum_nn, near = sums
         with np.errstate(all="ignore"):
-            fnmr = e / n
-            variance = np.maximum(ee - 2 * fnmr * en + fnmr**2 * nn, e * (1 - fnmr))
-            cluster = (variance + self.spoilt**2) / (e + self.spoilt)
-            variance = variance + (close / 2) ** 2
-            low = stats.gamma.ppf(1 - level, e**2 / variance, scale=variance / e)
-            mean, variance = e + cluster, variance + cluster**2
-            high = stats.gamma.ppf(level, mean**2 / variance, scale=variance / mean)
-            return fnmr, np.nan_to_num(low) / n, np.minimum(high / n, 1)
+            fnmr = errors / pairs
+            between_people = sum_ee - 2 * fnmr * sum_en + fnmr**2 * sum_nn
+            variance = np.maximum(between_people, errors * (1 - fnmr))  # at least the binomial's
+            cluster_size = (variance + self.pairs_per_image**2) / (errors + self.pairs_per_image)
+            variance = variance + (near / 2) ** 2
+            low = stats.gamma.ppf(1 - level, errors**2 / variance, scale=variance / errors)
+
+            high_mean = errors + cluster_size
+            high_variance = variance + cluster_size**2
+            shape = high_mean**2 / high_variance
+            high = stats.gamma.ppf(level, shape, scale=high_variance / high_mean)
+            return fnmr, np.nan_to_num(low) / pairs, np.minimum(high / pairs, 1)
 
 
 def fnmr_bounds(
-    errors: Errors, worse: np.ndarray, thresholds: np.ndarray, fold: np.ndarray
+    errors: Errors, pair_quality: np.ndarray, thresholds: np.ndarray, fold: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Upper bounds on the FNMR at each threshold: from everyone, and without each fold.
+    """Returns upper confidence bounds on the FNMR of the pairs that each quality threshold keeps.
 
-    ``worse`` is each pair's lower score, and ``fold`` each person's fold.
+    Args:
+        errors: The outcomes of the mated pairs.
+        pair_quality: The lower of each mated pair's two quality scores, ``[pairs]``.
+        thresholds: The quality thresholds, ``[thresholds]``.
+        fold: The number of each person's cross-validation fold, from 0, ``[people]``.
+
+    Returns:
+        The bounds from all people, ``[thresholds]``, and those with each fold left out in turn,
+        ``[folds, thresholds]``. A bound that is undefined is given as 1.
     """
-    within = np.eye(fold.max() + 1)[fold]
-    sums = np.stack([errors.moments(worse >= t, len(fold)) @ within for t in thresholds], axis=-1)
-    total = sums.sum(1, keepdims=True)
-    bounds = errors.rate(np.concatenate([total, total - sums], axis=1), CONFIDENCE)[2]
+    in_fold = np.eye(fold.max() + 1)[fold]
+    by_threshold = [
+        errors.moments(pair_quality >= threshold, len(fold)) @ in_fold for threshold in thresholds
+    ]
+    fold_sums = np.stack(by_threshold, axis=-1)  # [6, folds, thresholds]
+    total = fold_sums.sum(1, keepdims=True)
+    _, _, bounds = errors.rate(np.concatenate([total, total - fold_sums], axis=1), CONFIDENCE)
     bounds = np.nan_to_num(bounds, nan=1)
     return bounds[0], bounds[1:]
 
 
 def first_within(bounds: np.ndarray, target: float) -> int:
-    """The place of the first bound that meets the target, or else of the lowest."""
+    """Returns the index of the first bound that is at most ``target``, or else of the lowest."""
     return int(np.maximum(bounds, target).argmin())
 
 
 def runs_backwards(quality: np.ndarray, similarity: np.ndarray, person: np.ndarray) -> bool:
-    """Whether mated pairs of higher quality are clearly less alike: worse than chance.
+    """Returns whether mated pairs of higher quality are significantly *less* similar.
 
-    It is a one-sided t-test at 0.5% of the rank correlation, with people as the units.
+    Such a scorer is worse than chance. The test is a one-sided t-test of the rank correlation
+    between quality and similarity, with people as the independent units.
+
+    Args:
+        quality: Each mated pair's quality, or NaN to leave it out, ``[pairs]``.
+        similarity: Each mated pair's similarity, ``[pairs]``.
+        person: The number of each mated pair's person, ``[pairs]``.
     """
     scored = np.isfinite(quality)
-    people, who = np.unique(person[scored], return_inverse=True)
-    if len(people) < 3:
+    people, person_index = np.unique(person[scored], return_inverse=True)
+    if len(people) < MIN_PEOPLE_FOR_CORRELATION:
         return False
-    x, y = (stats.rankdata(v[scored]) - (len(who) + 1) / 2 for v in (quality, similarity))
-    shares = np.bincount(who, x * y)
-    limit = stats.t.ppf(0.005, len(people) - 1) * shares.std(ddof=1) / np.sqrt(len(people))
-    return bool(shares.mean() < limit)
+    middle_rank = (len(person_index) + 1) / 2
+    quality_rank = stats.rankdata(quality[scored]) - middle_rank
+    similarity_rank = stats.rankdata(similarity[scored]) - middle_rank
+    # Each person's part of the covariance between the two rankings.
+    contributions = np.bincount(person_index, quality_rank * similarity_rank)
+    critical_t = stats.t.ppf(WORSE_THAN_CHANCE_LEVEL, len(people) - 1)
+    limit = critical_t * contributions.std(ddof=1) / np.sqrt(len(people))
+    return bool(contributions.mean() < limit)

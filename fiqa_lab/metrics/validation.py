@@ -1,4 +1,15 @@
-"""The measures as torchmetrics classes, for validation loops. All compare every pair."""
+"""Measures of recognisers and quality scorers as torchmetrics classes, for validation loops.
+
+Each metric keeps the batches that ``update`` is given, and ``compute`` measures them all together.
+It returns a float32 tensor, which is NaN if the data are too few to support the figure. No metric
+is differentiable. Those that take embeddings compare every image with every other, by cosine
+similarity, so their time grows with the square of the number of images.
+
+A pair of images is *mated* if both show one person, and is accepted if its similarity lies above
+the match threshold. The FMR (false match rate) is the share of non-mated pairs accepted, and the
+FNMR (false non-match rate) is the share of mated pairs rejected. An error-versus-reject curve gives
+the FNMR as more and more of the lowest-quality data is discarded.
+"""
 
 from typing import Any
 
@@ -16,10 +27,16 @@ from fiqa_lab.metrics.erc import Curve, Rejection
 from fiqa_lab.metrics.support import LEAST_IMAGES
 from fiqa_lab.metrics.verification import OperatingPoint, fold_accuracy
 
+#: Of the non-mated pairs, only the most similar are kept: this many times the false matches that
+#: the target FMR allows, so that enough are left after discarding, and at least this many pairs.
+KEPT_PER_FALSE_MATCH = 25
+MIN_KEPT_PAIRS = 100_000
 
-class _Gathering(Metric):
-    """Keeps the batches of each of ``fields``, and measures them all at the end."""
 
+class _BufferedMetric(Metric):
+    """A metric that keeps every batch of its inputs, and measures them all at the end."""
+
+    #: The names of the inputs, in the order in which ``update`` takes them.
     fields: tuple[str, ...]
     is_differentiable = False
     full_state_update = False
@@ -29,33 +46,25 @@ class _Gathering(Metric):
         for name in self.fields:
             self.add_state(name, [], dist_reduce_fx="cat")
 
-    def update(self, *batches: Tensor) -> None:
+    def compute(self) -> Tensor:
+        """Returns the measure of all batches since the last reset, as a float32 tensor."""
+        inputs = [dim_zero_cat(getattr(self, name)).cpu().numpy() for name in self.fields]
+        # Apple's GPUs have no float64.
+        return torch.tensor(self._measure(inputs), dtype=torch.float32, device=self.device)
+
+    def _keep(self, *batches: Tensor) -> None:
+        """Stores one batch of each of ``fields``."""
         for name, batch in zip(self.fields, batches, strict=True):
             getattr(self, name).append(batch.detach())
 
-    def compute(self) -> Tensor:
-        arrays = (dim_zero_cat(getattr(self, name)).cpu().numpy() for name in self.fields)
-        # Apple's GPUs have no float64.
-        return torch.tensor(self.measure(*arrays), dtype=torch.float32, device=self.device)
-
-    def measure(self, *arrays: Any) -> Any:
+    def _measure(self, inputs: list[np.ndarray]) -> float | np.ndarray:
+        """Returns the measure, given one array with all the batches of each of ``fields``."""
         raise NotImplementedError
 
 
-class FoldAccuracy(_Gathering):
-    """``update(similarity, mated, fold)``."""
+class _AllPairsMetric(_BufferedMetric):
+    """A metric that compares every pair of embeddings, and sets a match threshold on them."""
 
-    fields, higher_is_better = ("similarity", "mated", "fold"), True
-
-    def measure(self, *arrays: Any) -> float:
-        similarity, mated, fold = arrays
-        return fold_accuracy(similarity, mated.astype(bool), fold)
-
-
-class FNMRAtFMR(_Gathering):
-    """``update(embeddings, person)``."""
-
-    fields: tuple[str, ...] = ("embeddings", "person")
     higher_is_better = False
 
     def __init__(
@@ -64,76 +73,281 @@ class FNMRAtFMR(_Gathering):
         super().__init__(**kwargs)
         self.operating = OperatingPoint(fmr, starting_fnmr)
 
-    def compare(
-        self, embeddings: np.ndarray, person: np.ndarray, members: Any = None
+    def _compare(
+        self, embeddings: np.ndarray, person: np.ndarray, members: np.ndarray | None = None
     ) -> Comparisons:
-        members = np.ones(len(person), bool) if members is None else members
-        keep = max(100_000, int(25 * self.operating.fmr * members.sum() ** 2 / 2))
+        """Compares all pairs of the images marked in ``members``, or by default of all images."""
+        if members is None:
+            members = np.ones(len(person), bool)
+        needed = int(KEPT_PER_FALSE_MATCH * self.operating.fmr * members.sum() ** 2 / 2)
+        keep = max(MIN_KEPT_PAIRS, needed)
         return all_pairs(unit_length(embeddings), pd.factorize(person)[0], members, keep)
 
-    def measure(self, *arrays: Any) -> Any:
-        comparisons = self.compare(*arrays)
-        return comparisons.rates(self.operating.threshold(comparisons))[1]
 
+class _CurveMetric(_AllPairsMetric):
+    """A metric that is read off an error-versus-reject curve."""
 
-class NormalizedAUC(FNMRAtFMR):
-    """AUC_N: ``update(embeddings, person, quality)``."""
+    def __init__(
+        self,
+        limit: float = 0.2,
+        convention: str = "fixed",
+        *,
+        fmr: float = 1e-3,
+        starting_fnmr: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(fmr, starting_fnmr, **kwargs)
+        self.limit = limit
+        self.convention = convention
 
-    fields: tuple[str, ...] = ("embeddings", "person", "quality")
-
-    def __init__(self, limit: float = 0.2, convention: str = "fixed", **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.limit, self.convention = limit, convention
-
-    def curve(self, comparisons: Comparisons, quality: np.ndarray) -> Curve:
+    def _curve(self, comparisons: Comparisons, quality: np.ndarray) -> Curve:
+        """Returns the curve of the comparisons when images are discarded by ``quality``."""
         return Rejection(comparisons, quality).curve(self.convention, self.operating)
 
-    def measure(self, *arrays: Any) -> Any:
-        return self.curve(self.compare(*arrays[:2]), arrays[2]).auc_n(self.limit)
+
+class FoldAccuracy(_BufferedMetric):
+    """Computes the cross-validated accuracy of telling mated pairs from non-mated ones.
+
+    As in the protocol of the LFW data set, each fold is judged at the match threshold that is best
+    on the other folds. The result is the mean over the folds, from 0 to 1. It is NaN unless there
+    are two folds, each with at least 20% mated and 20% non-mated pairs.
+
+    Args:
+        **kwargs: Settings of ``torchmetrics.Metric``.
+
+    Example:
+        >>> metric = FoldAccuracy()
+        >>> similarity = torch.tensor([0.9, 0.1, 0.8, 0.6])
+        >>> metric.update(similarity, torch.tensor([1, 0, 1, 0]), torch.tensor([1, 1, 2, 2]))
+        >>> metric.compute()
+        tensor(0.7500)
+    """
+
+    fields = ("similarity", "mated", "fold")
+    higher_is_better = True
+
+    def update(self, similarity: Tensor, mated: Tensor, fold: Tensor) -> None:
+        """Adds a batch of ``N`` pairs.
+
+        Args:
+            similarity: Each pair's cosine similarity, ``[N]``. A pair with NaN is rejected.
+            mated: True or 1 for a pair that shows one person, ``[N]``.
+            fold: The number of each pair's fold, ``[N]``.
+        """
+        self._keep(similarity, mated, fold)
+
+    def _measure(self, inputs: list[np.ndarray]) -> float:
+        similarity, mated, fold = inputs
+        return fold_accuracy(similarity, mated.astype(bool), fold)
+
+
+class FNMRAtFMR(_AllPairsMetric):
+    """Computes a recogniser's false non-match rate at a target false match rate.
+
+    The result lies from 0 to 1, and lower is better. It is NaN with fewer than ``1 / (2 * fmr)``
+    non-mated pairs, which cannot set the match threshold.
+
+    Args:
+        fmr: The target FMR. The match threshold is the lowest one whose FMR does not exceed it.
+        starting_fnmr: If given, the match threshold is set to give this FNMR instead.
+        **kwargs: Settings of ``torchmetrics.Metric``.
+
+    Example:
+        >>> embeddings = torch.tensor([[1.0, 0.0], [1.0, 0.1], [0.0, 1.0], [-1.0, -0.2]])
+        >>> metric = FNMRAtFMR(fmr=0.25)
+        >>> metric.update(embeddings, person=torch.tensor([0, 0, 1, 1]))
+        >>> metric.compute()
+        tensor(0.5000)
+    """
+
+    fields = ("embeddings", "person")
+
+    def update(self, embeddings: Tensor, person: Tensor) -> None:
+        """Adds a batch of ``N`` images.
+
+        Args:
+            embeddings: The recogniser's embeddings, of any length, ``[N, dimensions]``.
+            person: A number that identifies each image's person, ``[N]``.
+        """
+        self._keep(embeddings, person)
+
+    def _measure(self, inputs: list[np.ndarray]) -> float:
+        embeddings, person = inputs
+        comparisons = self._compare(embeddings, person)
+        _, fnmr = comparisons.rates(self.operating.threshold(comparisons))
+        return fnmr
+
+
+class NormalizedAUC(_CurveMetric):
+    """Computes AUC_N, the normalised area under a quality scorer's error-versus-reject curve.
+
+    ``AUC_N = area / (starting FNMR * limit)``, where the area runs from no discards to ``limit``.
+    1 means that discarding does not help, and lower is better. It is NaN if there is no error
+    before discarding, or if there are too few pairs to set the match threshold.
+
+    Args:
+        limit: The discarded share at which the area ends.
+        convention: How the curve is drawn. ``fixed`` sets the match threshold once, and counts
+            discarded mated pairs. ``refit`` sets it again after each 5% of all pairs, and
+            ``images`` after each 5% of the images.
+        fmr: The target FMR that sets the match threshold.
+        starting_fnmr: If given, the match threshold is set instead to give this FNMR before
+            anything is discarded. Only ``fixed`` is defined then.
+        **kwargs: Settings of ``torchmetrics.Metric``.
+
+    Example:
+        Person 1's pair is the only error, and has the lowest quality. It is gone once half of the
+        mated pairs are discarded, so the area is half of what no help would give.
+
+        >>> embeddings = torch.tensor([[1.0, 0.0], [1.0, 0.1], [0.0, 1.0], [-1.0, -0.2]])
+        >>> person = torch.tensor([0, 0, 1, 1])
+        >>> metric = NormalizedAUC(limit=1.0, fmr=0.25)
+        >>> metric.update(embeddings, person, quality=torch.tensor([0.9, 0.8, 0.7, 0.1]))
+        >>> metric.compute()
+        tensor(0.5000)
+    """
+
+    fields = ("embeddings", "person", "quality")
+
+    def update(self, embeddings: Tensor, person: Tensor, quality: Tensor) -> None:
+        """Adds a batch of ``N`` images.
+
+        Args:
+            embeddings: The recogniser's embeddings, of any length, ``[N, dimensions]``.
+            person: A number that identifies each image's person, ``[N]``.
+            quality: Each image's quality score, where higher is better, ``[N]``. An image with
+                NaN is discarded first.
+        """
+        self._keep(embeddings, person, quality)
+
+    def _measure(self, inputs: list[np.ndarray]) -> float:
+        embeddings, person, quality = inputs
+        return self._curve(self._compare(embeddings, person), quality).auc_n(self.limit)
 
 
 class PartialAUC(NormalizedAUC):
-    """pAUC: ``update(embeddings, person, quality)``."""
+    """Computes pAUC, the area under a quality scorer's error-versus-reject curve up to ``limit``.
 
-    def measure(self, *arrays: Any) -> Any:
-        return self.curve(self.compare(*arrays[:2]), arrays[2]).pauc(self.limit)
+    Lower is better. The area is not normalised, so it also depends on how many errors the
+    recogniser makes to begin with. The arguments and ``update`` are those of ``NormalizedAUC``.
+
+    Example:
+        >>> embeddings = torch.tensor([[1.0, 0.0], [1.0, 0.1], [0.0, 1.0], [-1.0, -0.2]])
+        >>> person = torch.tensor([0, 0, 1, 1])
+        >>> metric = PartialAUC(limit=1.0, fmr=0.25)
+        >>> metric.update(embeddings, person, quality=torch.tensor([0.9, 0.8, 0.7, 0.1]))
+        >>> metric.compute()
+        tensor(0.2500)
+    """
+
+    def _measure(self, inputs: list[np.ndarray]) -> float:
+        embeddings, person, quality = inputs
+        return self._curve(self._compare(embeddings, person), quality).pauc(self.limit)
 
 
-class RelativeBias(NormalizedAUC):
-    """R_B for each group in rising order: ``update(embeddings, person, quality, group)``."""
+class RelativeBias(_CurveMetric):
+    """Computes R_B, which says how much less a quality scorer helps each group than the best one.
+
+    ``R_B = AUC_N / (the lowest AUC_N of any group) - 1``, where each group's AUC_N comes from its
+    own pairs and its own match threshold. The measure is from Babnik and Štruc, "Assessing Bias in
+    Face Image Quality Assessment". The constructor's arguments are those of ``NormalizedAUC``.
+
+    The result has one value for each group, by rising group number, and is 0 for the group that is
+    served best. A group gets NaN if it has fewer than 20 false non-matches, 10 people with one, or
+    (at a target FMR) 10 expected false matches. All get NaN unless two groups have enough.
+    """
 
     fields = ("embeddings", "person", "quality", "group")
 
-    def measure(self, *arrays: Any) -> Any:
-        embeddings, person, quality, group = arrays
-        values = []
-        for comparisons in (self.compare(embeddings, person, group == g) for g in np.unique(group)):
-            undefined = bias.too_few(comparisons, self.operating)
-            values.append(
-                np.nan if undefined else self.curve(comparisons, quality).auc_n(self.limit)
-            )
-        return bias.relative_bias(np.array(values))
+    def update(self, embeddings: Tensor, person: Tensor, quality: Tensor, group: Tensor) -> None:
+        """Adds a batch of ``N`` images.
+
+        Args:
+            embeddings: The recogniser's embeddings, of any length, ``[N, dimensions]``.
+            person: A number that identifies each image's person, ``[N]``.
+            quality: Each image's quality score, where higher is better, ``[N]``.
+            group: A number that identifies each image's group, such as its person's sex, ``[N]``.
+        """
+        self._keep(embeddings, person, quality, group)
+
+    def _measure(self, inputs: list[np.ndarray]) -> np.ndarray:
+        embeddings, person, quality, group = inputs
+        areas = []
+        for number in np.unique(group):
+            comparisons = self._compare(embeddings, person, group == number)
+            if bias.too_few(comparisons, self.operating):
+                areas.append(np.nan)
+            else:
+                areas.append(self._curve(comparisons, quality).auc_n(self.limit))
+        return bias.relative_bias(np.array(areas))
 
 
-class SQFR(_Gathering):
-    """On the groups' mean percentile ranks: ``update(quality, group)``."""
+class _GroupRankMetric(_BufferedMetric):
+    """A metric that compares groups by the percentile ranks of their quality scores."""
 
-    fields, higher_is_better = ("quality", "group"), True
+    fields = ("quality", "group")
 
-    def ranks(self, quality: np.ndarray, group: np.ndarray) -> list[np.ndarray]:
-        """The percentile ranks of each group that has at least ``LEAST_IMAGES``."""
+    def update(self, quality: Tensor, group: Tensor) -> None:
+        """Adds a batch of ``N`` images.
+
+        Args:
+            quality: Each image's quality score, where higher is better, ``[N]``.
+            group: A number that identifies each image's group, such as its person's sex, ``[N]``.
+        """
+        self._keep(quality, group)
+
+    def _ranks_by_group(self, quality: np.ndarray, group: np.ndarray) -> list[np.ndarray]:
+        """Returns the percentile ranks, among all images, of each group that is large enough."""
         ranks = 100 * rankdata(quality) / len(quality)
-        labels, sizes = np.unique(group, return_counts=True)
-        return [ranks[group == label] for label in labels[sizes >= LEAST_IMAGES]]
-
-    def measure(self, *arrays: Any) -> float:
-        return bias.sqfr([ranks.mean() for ranks in self.ranks(*arrays)])
+        numbers, sizes = np.unique(group, return_counts=True)
+        return [ranks[group == number] for number in numbers[sizes >= LEAST_IMAGES]]
 
 
-class MeanDiscardGap(SQFR):
-    """MDG on percentile ranks: ``update(quality, group)``."""
+class SQFR(_GroupRankMetric):
+    """Computes the sample quality fairness rate: how alike the groups' mean quality scores are.
+
+    ``SQFR = 1 - G``, with ``G`` the Gini coefficient of the groups' means (Dörsch et al., 2024).
+    1 is fair. Scores are first turned into percentile ranks, so that their scale does not matter.
+    Groups of fewer than 5 images are left out, and the result is NaN unless two groups remain.
+
+    Call ``update(quality, group)`` with each image's score and group number, both ``[N]``.
+
+    Args:
+        **kwargs: Settings of ``torchmetrics.Metric``.
+
+    Example:
+        >>> metric = SQFR()
+        >>> metric.update(quality=torch.arange(10.0), group=torch.arange(10) // 5)
+        >>> metric.compute()
+        tensor(0.5455)
+    """
+
+    higher_is_better = True
+
+    def _measure(self, inputs: list[np.ndarray]) -> float:
+        return bias.sqfr([ranks.mean() for ranks in self._ranks_by_group(*inputs)])
+
+
+class MeanDiscardGap(_GroupRankMetric):
+    """Computes the largest gap between groups' discard rates, averaged over quality thresholds.
+
+    The result lies from 0, which is fair, to 1 (Dörsch et al., 2024). Scores are first turned into
+    percentile ranks, so that their scale does not matter. Groups of fewer than 5 images are left
+    out, and the result is NaN unless two groups remain.
+
+    Call ``update(quality, group)`` with each image's score and group number, both ``[N]``.
+
+    Args:
+        **kwargs: Settings of ``torchmetrics.Metric``.
+
+    Example:
+        >>> metric = MeanDiscardGap()
+        >>> metric.update(quality=torch.arange(10.0), group=torch.arange(10) // 5)
+        >>> metric.compute()
+        tensor(0.5556)
+    """
 
     higher_is_better = False
 
-    def measure(self, *arrays: Any) -> float:
-        return bias.mean_discard_gap(self.ranks(*arrays))
+    def _measure(self, inputs: list[np.ndarray]) -> float:
+        return bias.mean_discard_gap(self._ranks_by_group(*inputs))

@@ -1,154 +1,233 @@
-"""Thresholds and the plain figures of a recogniser. A pair is accepted above the threshold."""
+"""Match thresholds, and the usual measures of a face recogniser by itself.
+
+A pair of images is *mated* if both show one person. It is accepted if its similarity lies above the
+match threshold. The FMR (false match rate) is the share of non-mated pairs accepted, and the FNMR
+(false non-match rate) is the share of mated pairs rejected.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from fiqa_lab.metrics.comparisons import BLOCK, Comparisons, Pairs
+from fiqa_lab.metrics.comparisons import SIMILARITIES_PER_BLOCK, Comparisons, Pairs
 
-ROUNDING = 1e-7  # so that 0.29 x 100 counts as 29
-RUN = 64  # pairs that _first_excess adds up at once
-#: The least share of each fold that each kind of pair must be, for an accuracy.
+#: A tolerance for counts computed in floating point, so that 0.29 * 100 counts as 29.
+ROUNDING = 1e-7
+#: How many pairs ``_first_excess`` adds up at once.
+CHUNK_SIZE = 64
+#: For an accuracy, mated and non-mated pairs must each be at least this share of every fold.
 LEAST_SHARE_OF_FOLD = 0.2
+#: A pair that could not be compared gets this similarity. The lowest match threshold lies above
+#: it, and below any cosine, so that such a pair is always rejected.
+FAILED_SIMILARITY = -9
+LOWEST_THRESHOLD = -2
 
 
 def pairs_to_resolve(fmr: float) -> int:
-    """The fewest non-mated pairs that can set a threshold for this FMR, or measure one near it.
+    """Returns the fewest non-mated pairs that can set a match threshold for this FMR.
 
-    A threshold at the highest of n similarities has, on average, an FMR of 1 / (n + 1) on new
-    pairs. With fewer pairs than this, that is twice the target or more.
+    Measuring an FMR near it takes as many. A threshold at the highest of n similarities has, on
+    average, an FMR of 1 / (n + 1) on new pairs. With fewer pairs, that is twice the target or more.
+
+    Example:
+        >>> pairs_to_resolve(1e-3)
+        500
     """
     return int(np.ceil(1 / (2 * fmr) - ROUNDING))
 
 
 @dataclass(frozen=True)
 class OperatingPoint:
-    """How the threshold is set: by a target FMR or, if given, by a starting FNMR."""
+    """The rule that sets the match threshold.
+
+    Attributes:
+        fmr: The target FMR. The threshold is the lowest one whose FMR does not exceed it.
+        starting_fnmr: If given, the threshold is set instead to give this FNMR before any image
+            is discarded.
+    """
 
     fmr: float = 1e-3
     starting_fnmr: float | None = None
 
     def threshold(self, comparisons: Comparisons, weights: np.ndarray | None = None) -> float:
-        """``weights`` says how many times each image counts, as in a resample."""
+        """Returns the match threshold for the comparisons, or NaN if they have too few pairs.
+
+        Args:
+            comparisons: The compared pairs.
+            weights: How many times each image counts, as in a bootstrap resample, ``[images]``.
+        """
         if self.starting_fnmr is not None:
-            return quantile_threshold(comparisons, self.starting_fnmr, weights)
+            return threshold_for_fnmr(comparisons, self.starting_fnmr, weights)
         total = float(comparisons.non_mated)
         if weights is not None and total:
-            total *= comparisons.non_mated_weights(weights, *comparisons.sample).mean()
-        return strict_thresholds(comparisons, self.fmr, np.array([total]), weights)[0]
+            total *= comparisons.non_mated_weights(weights, *comparisons.non_mated_sample).mean()
+        return thresholds_for_fmr(comparisons, self.fmr, np.array([total]), weights)[0]
 
 
-def quantile_threshold(comparisons: Comparisons, fnmr: float, weights: np.ndarray | None) -> float:
-    """dasec's interpolated quantile of mated similarities, a hair lower: it accepts equality."""
+def threshold_for_fnmr(comparisons: Comparisons, fnmr: float, weights: np.ndarray | None) -> float:
+    """Returns the match threshold that rejects the share ``fnmr`` of the mated pairs.
+
+    It is the interpolated quantile of their similarities, as in the dasec research group's code for
+    ISO/IEC 29794-1. That code accepts a similarity equal to the threshold and we do not, so the
+    result is the next float below the quantile. It is NaN if there is no mated pair.
+
+    Args:
+        comparisons: The compared pairs.
+        fnmr: The target FNMR.
+        weights: How many times each image counts, ``[images]``, or ``None`` for once.
+    """
     mated = comparisons.mated
-    weights = np.ones(len(comparisons.person)) if weights is None else weights
-    if not (total := (weights * comparisons.mated_per_image).sum()):
+    if weights is None:
+        weights = np.ones(len(comparisons.person))
+    total = (weights * comparisons.mated_per_image).sum()
+    if not total:
         return np.nan
     position = fnmr * (total - 1)
-    for depth in _deepening(fnmr * len(mated), len(mated)):
-        if (ends := weights.take(mated.a[:depth]).cumsum())[-1] > np.ceil(position):
+    for length in _growing_lengths(fnmr * len(mated), len(mated)):
+        running_weight = weights.take(mated.a[:length]).cumsum()
+        if running_weight[-1] > np.ceil(position):
             break
-    around = ends.searchsorted([np.floor(position), np.ceil(position)], "right")
-    low, high = mated.similarity[around].astype(float)
+    neighbours = running_weight.searchsorted([np.floor(position), np.ceil(position)], "right")
+    low, high = mated.similarity[neighbours].astype(float)
     return np.nextafter(low + (high - low) * (position % 1), -np.inf)
 
 
-def _deepening(expected: float, length: int) -> Iterator[int]:
-    """Ever longer heads of a sorted list, since a threshold usually lies near its start."""
-    depth = int(2 * expected) + 64
-    while depth < length:
-        yield depth
-        depth *= 3
-    yield length
+def _growing_lengths(expected: float, full_length: int) -> Iterator[int]:
+    """Yields ever longer lengths at which to search a sorted list, ending with its full length.
+
+    A threshold usually lies near the ``expected`` index, so most of the list need not be read.
+    """
+    length = int(2 * expected) + 64  # a generous first guess, which affects only the speed
+    while length < full_length:
+        yield length
+        length *= 3
+    yield full_length
 
 
-def strict_thresholds(
+def thresholds_for_fmr(
     comparisons: Comparisons,
     fmr: float,
     totals: np.ndarray,
     weights: np.ndarray | None = None,
     last_step: Callable[[Pairs], np.ndarray] | None = None,
 ) -> np.ndarray:
-    """The lowest thresholds whose FMR stays within the target, as pairs leave step by step.
-
-    A threshold is undefined where too few pairs remain to resolve the target. A resample is exempt:
-    it only shows how far a threshold that is defined could move.
+    """Returns the lowest match threshold whose FMR is at most ``fmr``, at each step of discarding.
 
     Args:
-        totals: The number of non-mated pairs that remain at each step.
-        last_step: Gives the last step, from 0, at which each pair remains.
+        comparisons: The compared pairs.
+        fmr: The target FMR.
+        totals: The number, or the total weight, of the non-mated pairs left at each step.
+        weights: How many times each image counts in a bootstrap resample, ``[images]``.
+        last_step: Returns the last step, from 0, at which each of some pairs is still left.
+            Without it, no pair is ever discarded.
+
+    Returns:
+        One threshold for each step, or NaN where fewer pairs are left than ``pairs_to_resolve``
+        asks. A resample is exempt from that rule, as it only shows how far a threshold could move.
     """
-    # Damped weights can add up to just the count allowed, and rounding must not decide then.
-    allowed, found = np.floor(totals * fmr + ROUNDING) + ROUNDING, np.full(len(totals), np.nan)
-    for depth in _deepening(fmr * comparisons.non_mated, len(comparisons.hardest)):
-        top = comparisons.hardest[:depth]
-        count = (
-            np.ones(depth)
-            if weights is None
-            else comparisons.non_mated_weights(weights, top.a, top.b)
-        )
-        if last_step is None:
-            index = count.cumsum().searchsorted(allowed, "right")
+    # Weights can add up to exactly the number allowed, and rounding must not decide then.
+    allowed_false_matches = np.floor(totals * fmr + ROUNDING) + ROUNDING
+    thresholds = np.full(len(totals), np.nan)
+    for length in _growing_lengths(fmr * comparisons.non_mated, len(comparisons.hardest)):
+        most_similar = comparisons.hardest[:length]
+        if weights is None:
+            pair_weights = np.ones(length)
         else:
-            index = _first_excess(count, last_step(top), allowed)
-        reached = (index < depth) & (totals > 0)
-        found[reached] = top.similarity[index[reached]]
-        if (reached == (totals > 0)).all():
+            pair_weights = comparisons.non_mated_weights(weights, most_similar.a, most_similar.b)
+        # The threshold is the similarity of the first pair that would be one false match too many.
+        if last_step is None:
+            index = pair_weights.cumsum().searchsorted(allowed_false_matches, "right")
+        else:
+            index = _first_excess(pair_weights, last_step(most_similar), allowed_false_matches)
+        is_found = (index < length) & (totals > 0)
+        thresholds[is_found] = most_similar.similarity[index[is_found]]
+        if (is_found == (totals > 0)).all():
             break
     if weights is None:
-        found[totals < pairs_to_resolve(fmr)] = np.nan
-    return found
+        thresholds[totals < pairs_to_resolve(fmr)] = np.nan
+    return thresholds
 
 
-def _first_excess(count: np.ndarray, last: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """For each step k, where the running sum of ``count[last >= k]`` first exceeds ``allowed[k]``.
+def _first_excess(weight: np.ndarray, last_step: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """Returns, for each step, the index of the first pair that takes a running sum over its limit.
 
-    Sums over runs of pairs find the right run, and only that one is added up pair by pair.
+    At step ``k``, the sum runs over the weights of the pairs with ``last_step >= k``, and its limit
+    is ``allowed[k]``. If the sum never exceeds it, the index lies past the last pair. For speed,
+    whole chunks of pairs are summed first, and only the deciding chunk is added up pair by pair.
     """
-    steps, runs = np.arange(len(allowed)), len(count) // RUN + 1
-    filling = np.zeros(runs * RUN - len(count), int)
-    count, last = (np.concatenate([x, filling]).reshape(runs, RUN) for x in (count, last))
-    cell = last + len(steps) * np.arange(1, runs + 1)[:, None]
-    sums = np.bincount(cell.ravel(), count.ravel(), (runs + 1) * len(steps)).reshape(runs + 1, -1)
+    steps = np.arange(len(allowed))
+    chunk_count = len(weight) // CHUNK_SIZE + 1
+    padding = np.zeros(chunk_count * CHUNK_SIZE - len(weight), int)
+    weight = np.concatenate([weight, padding]).reshape(chunk_count, CHUNK_SIZE)
+    last_step = np.concatenate([last_step, padding]).reshape(chunk_count, CHUNK_SIZE)
+
+    # sums[c + 1, k] is the weight of the pairs in chunk c whose last step is k. Row 0 stays 0.
+    bins = last_step + len(steps) * np.arange(1, chunk_count + 1)[:, None]
+    sums = np.bincount(bins.ravel(), weight.ravel(), (chunk_count + 1) * len(steps))
+    sums = sums.reshape(chunk_count + 1, -1)
+    # before[c, k] is the weight of the pairs in the chunks before c that are left at step k.
     before = sums[:-1, ::-1].cumsum(1)[:, ::-1].cumsum(0)
-    run = (before[1:] <= allowed).sum(0)
-    running = (count[run] * (last[run] >= steps[:, None])).cumsum(1)
-    return run * RUN + (running <= (allowed - before[run, steps])[:, None]).sum(1)
+
+    chunk = (before[1:] <= allowed).sum(0)
+    running_sum = (weight[chunk] * (last_step[chunk] >= steps[:, None])).cumsum(1)
+    still_allowed = allowed - before[chunk, steps]
+    return chunk * CHUNK_SIZE + (running_sum <= still_allowed[:, None]).sum(1)
 
 
 def true_accept_rate(comparisons: Comparisons, far: float) -> float:
-    """Undefined where the list is too short to hold one false accept at that rate."""
+    """Returns the share of mated pairs accepted (TAR) at a target false accept rate (FAR).
+
+    These are other names for ``1 - FNMR`` and the FMR. The result is NaN if there are too few
+    non-mated pairs to hold one false accept at that rate.
+    """
     if comparisons.non_mated * far + ROUNDING < 1:
         return np.nan
-    return 1 - comparisons.rates(OperatingPoint(far).threshold(comparisons))[1]
+    _, fnmr = comparisons.rates(OperatingPoint(far).threshold(comparisons))
+    return 1 - fnmr
 
 
-def folds_are_balanced(mated: np.ndarray, fold: np.ndarray) -> bool:
-    """Whether there are several folds, each with a fair share of both kinds of pairs.
-
-    On a lopsided list, giving every pair the same answer would have a high accuracy.
-    """
-    _, number, sizes = np.unique(fold, return_inverse=True, return_counts=True)
-    mates = np.bincount(number, mated)
-    rarer = np.minimum(mates, sizes - mates)
-    return len(sizes) > 1 and bool(np.all(rarer / sizes >= LEAST_SHARE_OF_FOLD))
+def _folds_are_balanced(mated: np.ndarray, fold: np.ndarray) -> bool:
+    """Returns whether there are several folds, each with enough mated and non-mated pairs."""
+    _, fold_index, sizes = np.unique(fold, return_inverse=True, return_counts=True)
+    mated_counts = np.bincount(fold_index, mated)
+    rarer_counts = np.minimum(mated_counts, sizes - mated_counts)
+    return len(sizes) > 1 and bool(np.all(rarer_counts / sizes >= LEAST_SHARE_OF_FOLD))
 
 
 def fold_accuracy(similarity: np.ndarray, mated: np.ndarray, fold: np.ndarray) -> float:
-    """LFW's protocol: each fold at the threshold that is best on the others. NaN is a rejection.
+    """Returns the cross-validated accuracy of telling mated pairs from non-mated ones.
 
-    It is undefined unless ``folds_are_balanced``.
+    As in the protocol of the LFW data set, each fold is judged at the match threshold that is best
+    on the other folds, and the folds' accuracies are averaged.
+
+    Args:
+        similarity: Each pair's cosine similarity, ``[pairs]``. A pair with NaN is rejected.
+        mated: Marks the mated pairs, ``[pairs]``.
+        fold: Each pair's fold, ``[pairs]``.
+
+    Returns:
+        The accuracy, from 0 to 1. It is NaN unless there are two folds, and each kind of pair is at
+        least ``LEAST_SHARE_OF_FOLD`` of every fold. On a lopsided list, giving all pairs the same
+        answer would look accurate.
+
+    Example:
+        >>> similarity = np.array([0.9, 0.1, 0.8, 0.6])
+        >>> mated = np.array([True, False, True, False])
+        >>> fold_accuracy(similarity, mated, fold=np.array([1, 1, 2, 2]))
+        0.75
     """
-    if not folds_are_balanced(mated, fold):
+    if not _folds_are_balanced(mated, fold):
         return np.nan
-    similarity = np.where(np.isnan(similarity), -9, similarity)  # below any cosine
-    folds, accuracies = np.unique(fold), []
-    for held_out in (fold == k for k in folds):
+    similarity = np.where(np.isnan(similarity), FAILED_SIMILARITY, similarity)
+    accuracies = []
+    for fold_number in np.unique(fold):
+        held_out = fold == fold_number
         values, rank = np.unique(similarity[~held_out], return_inverse=True)
+        # Raising the threshold past a non-mated pair gains a right answer. A mated one loses one.
         gain = np.bincount(rank, np.where(mated[~held_out], -1, 1)).cumsum()
         best = gain.argmax()
-        threshold = max(values[best : best + 2].mean(), -2)
+        threshold = max(values[best : best + 2].mean(), LOWEST_THRESHOLD)
         accuracies.append(np.mean((similarity[held_out] > threshold) == mated[held_out]))
     return float(np.mean(accuracies))
 
@@ -156,17 +235,25 @@ def fold_accuracy(similarity: np.ndarray, mated: np.ndarray, fold: np.ndarray) -
 def rank_one(
     unit: np.ndarray, person: np.ndarray, gallery: np.ndarray, probes: np.ndarray
 ) -> float:
-    """The share of probes whose nearest gallery image is theirs. A failed probe is a miss.
+    """Returns the share of query images whose most similar gallery image shows the same person.
 
-    Probes of people who are not in the gallery are left out. A gallery needs two people, since
-    with one no probe could miss.
+    A query image without an embedding is a miss. Those of people who are not in the gallery are
+    left out. The result is NaN unless the gallery has two people, since with one no query can miss.
+
+    Args:
+        unit: Embeddings of length 1, with a row of NaN for a failure, ``[images, dimensions]``.
+        person: The number of each image's person, ``[images]``.
+        gallery: Marks the enrolled images, which are searched, ``[images]``.
+        probes: Marks the query images, ``[images]``.
     """
-    rows, hits = np.flatnonzero(probes & np.isin(person, person[gallery])), 0
+    queries = np.flatnonzero(probes & np.isin(person, person[gallery]))
     gallery = gallery & np.isfinite(unit).all(1)
-    if not len(rows) or len(np.unique(person[gallery])) < 2:
+    if not len(queries) or len(np.unique(person[gallery])) < 2:
         return np.nan
-    for part in np.array_split(rows, 1 + len(rows) * gallery.sum() // BLOCK):
-        similarity = unit[part] @ unit[gallery].T
-        right = person[gallery][similarity.argmax(1)] == person[part]
-        hits += int(np.sum(right & np.isfinite(similarity[:, 0])))
-    return hits / len(rows)
+    hits = 0
+    block_count = 1 + len(queries) * gallery.sum() // SIMILARITIES_PER_BLOCK
+    for block in np.array_split(queries, block_count):
+        similarity = unit[block] @ unit[gallery].T
+        is_right = person[gallery][similarity.argmax(1)] == person[block]
+        hits += int(np.sum(is_right & np.isfinite(similarity[:, 0])))
+    return hits / len(queries)
