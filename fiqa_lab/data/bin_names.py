@@ -1,6 +1,11 @@
-"""Names for bins of numbers that give away nobody's own value.
+"""Renames groups such as age bands, so that results can be shared without revealing anyone's value.
 
-A bin is named by its least and its greatest value, and the greatest age may be one person's.
+A column of numbers is cut into *bins*, each labelled by the lowest and the highest value in it, as
+in ``61 to 93``. But 93 may be one person's age. So a label keeps an end only if that is a *common*
+value: one that at least ``LEAST_SHARED_PEOPLE`` people have. This bin might become ``61 or more``.
+
+An *attribute* is what the user groups by: a column (``age``), a column with cuts (``age:18:40``),
+or an intersection of several of those (``sex*age``), whose labels are joined with `` & ``.
 """
 
 import re
@@ -11,18 +16,18 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.groups import AND, LEAST_SHARED_PEOPLE, as_numbers, parts_of
+from fiqa_lab.data.groups import LABEL_SEPARATOR, LEAST_SHARED_PEOPLE, as_numbers, parts_of
 from fiqa_lab.data.population import Group
 
 NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]\d+)?"
-SPAN = re.compile(f"({NUMBER}) to ({NUMBER})")
+BIN_LABEL = re.compile(f"({NUMBER}) to ({NUMBER})")
 
 
 @dataclass(frozen=True, order=True)
-class Bin:
-    """The least and the greatest value in a bin of ``part``, such as ``age`` or ``age:18:40``."""
+class _Bin:
+    """The lowest and the highest value in one bin of an attribute, such as ``age:18:40``."""
 
-    part: str
+    attribute: str
     low: float
     high: float
 
@@ -30,104 +35,128 @@ class Bin:
 def shared_names(
     groups: Iterable[Group], table: pd.DataFrame | None = None, person: np.ndarray | None = None
 ) -> dict[Group, str]:
-    """Each group's label, with its bins renamed where their ends are the values of too few people.
+    """Returns a label for each group that is safe to share. Only the names of bins change.
 
     Args:
+        groups: Each group's attribute and label.
         table: Each image's labels and values, as ``Population.labels`` holds them.
-        person: Each image's person. Without it and the table, every end is taken to be rare.
+        person: The number of each image's person. Without this and the table, no value is taken
+            to be common.
     """
     columns = _Columns(pd.DataFrame() if table is None else table, person)
-    pieces = {group: columns.pieces(*group) for group in groups}
-    bins = defaultdict(set)
-    for label in pieces.values():
-        for piece in label:
-            if isinstance(piece, Bin):
-                bins[piece.part].add(piece)
-    names: dict[Bin | str, str] = {}
-    for part, own in bins.items():
-        names |= _names(sorted(own), columns.values(part), columns.common_values(part))
-    return {
-        group: AND.join(names.get(piece, str(piece)) for piece in label)
-        for group, label in pieces.items()
-    }
+    pieces_by_group = {group: columns.split_label(*group) for group in groups}
+    bins_by_attribute = defaultdict(set)
+    for pieces in pieces_by_group.values():
+        for piece in pieces:
+            if isinstance(piece, _Bin):
+                bins_by_attribute[piece.attribute].add(piece)
+    new_names: dict[_Bin, str] = {}
+    for attribute, bins in bins_by_attribute.items():
+        values = columns.values(attribute)
+        new_names |= _rename_bins(sorted(bins), values, columns.common_values(attribute))
+
+    labels = {}
+    for group, pieces in pieces_by_group.items():
+        renamed = [new_names[piece] if isinstance(piece, _Bin) else piece for piece in pieces]
+        labels[group] = LABEL_SEPARATOR.join(renamed)
+    return labels
 
 
 class _Columns:
-    """The values behind the labels."""
+    """Looks up the values that the user wrote for an attribute, before they were cut into bins."""
 
     def __init__(self, table: pd.DataFrame, person: np.ndarray | None) -> None:
         self.table = table
         self.person = person
-        self._distinct: dict[str, set[str]] = {}
+        self._distinct_texts: dict[str, set[str]] = {}
 
-    def _text(self, part: str) -> pd.Series:
-        """The column as the user wrote it, or nothing if it is unknown."""
-        column = part.partition(":")[0]
-        for name in (f"{part} (value)", f"{column} (value)", column, part):
+    def _texts(self, attribute: str) -> pd.Series:
+        """Returns the attribute's column as the user wrote it, or no rows if it is unknown."""
+        column = attribute.partition(":")[0]
+        for name in (f"{attribute} (value)", f"{column} (value)", column, attribute):
             if name in self.table:
                 return self.table[name].astype(str)
         return pd.Series([], dtype=str)
 
-    def values(self, part: str) -> pd.Series:
-        """Each image's number, to the digits that a bin's name has."""
-        return as_numbers(self._text(part)).map(lambda value: float(f"{value:.10g}"))
+    def values(self, attribute: str) -> pd.Series:
+        """Returns each image's number, rounded to the ten digits that a bin's label shows."""
+        return as_numbers(self._texts(attribute)).map(lambda value: float(f"{value:.10g}"))
 
-    def common_values(self, part: str) -> set[float]:
-        """The numbers that enough people share."""
-        values = self.values(part)
+    def common_values(self, attribute: str) -> set[float]:
+        """Returns the numbers that at least ``LEAST_SHARED_PEOPLE`` people have."""
+        values = self.values(attribute)
         if self.person is None or values.empty:
             return set()
         people = pd.Series(self.person).groupby(values.to_numpy()).nunique()
         return set(people.index[people >= LEAST_SHARED_PEOPLE])
 
-    def _holds(self, part: str, text: str) -> bool:
-        if part not in self._distinct:
-            self._distinct[part] = set(self._text(part))
-        return text in self._distinct[part]
+    def _user_wrote(self, attribute: str, text: str) -> bool:
+        """Returns whether a cell of the attribute's column holds exactly this text."""
+        if attribute not in self._distinct_texts:
+            self._distinct_texts[attribute] = set(self._texts(attribute))
+        return text in self._distinct_texts[attribute]
 
-    def pieces(self, attribute: str, label: str) -> list[Bin | str]:
-        """A label's piece from each column. A range that the user wrote as a label is no bin."""
-        words = label.split(AND)
-        found: list[Bin | str] = []
-        for part in parts_of(attribute):
-            # A column's own label may hold the sign that joins the pieces.
-            lengths = range(len(words), 0, -1)
-            length = next((n for n in lengths if self._holds(part, AND.join(words[:n]))), 1)
-            piece = AND.join(words[:length])
-            words = words[length:]
-            span = SPAN.fullmatch(piece)
-            if span and not self._holds(part, piece):
-                found.append(Bin(part, float(span[1]), float(span[2])))
+    def _words_in_piece(self, attribute: str, words: list[str]) -> int:
+        """Returns how many of the leading words make up the attribute's piece of a label.
+
+        That is usually one, but a label that the user wrote may itself hold `` & ``.
+        """
+        for count in range(len(words), 0, -1):
+            if self._user_wrote(attribute, LABEL_SEPARATOR.join(words[:count])):
+                return count
+        return 1
+
+    def split_label(self, attribute: str, label: str) -> list[_Bin | str]:
+        """Splits a group's label into one piece for each column, such as ``female`` and a bin.
+
+        A range that the user wrote as a label is not a bin, and stays text.
+        """
+        words = label.split(LABEL_SEPARATOR)
+        pieces: list[_Bin | str] = []
+        for column in parts_of(attribute):
+            count = self._words_in_piece(column, words)
+            piece = LABEL_SEPARATOR.join(words[:count])
+            words = words[count:]
+            ends = BIN_LABEL.fullmatch(piece)
+            if ends and not self._user_wrote(column, piece):
+                pieces.append(_Bin(column, float(ends[1]), float(ends[2])))
             elif piece:
-                found.append(piece)
-        for word in words:  # left over only if the table is unknown
-            span = SPAN.fullmatch(word)
-            found.append(Bin(attribute, float(span[1]), float(span[2])) if span else word)
-        return found
+                pieces.append(piece)
+        for word in words:  # words are left over only if the table is unknown
+            ends = BIN_LABEL.fullmatch(word)
+            pieces.append(_Bin(attribute, float(ends[1]), float(ends[2])) if ends else word)
+        return pieces
 
 
-def _names(bins: list[Bin], values: pd.Series, common: set[float]) -> dict[Bin | str, str]:
-    """The names of one column's bins: by their common ends, the user's cuts, or their place."""
-    column, *words = bins[0].part.split(":")
-    cuts = pd.to_numeric(pd.Series(words), errors="coerce").dropna().tolist()
-    names: dict[Bin | str, str] = {}
-    for place, each in enumerate(bins, 1):
-        if each.low in common and each.high in common:
-            names[each] = f"{each.low:.10g} to {each.high:.10g}"
+def _rename_bins(bins: list[_Bin], values: pd.Series, common: set[float]) -> dict[_Bin, str]:
+    """Names each of one attribute's bins by its common ends, by the user's cuts, or by its rank.
+
+    Args:
+        bins: The attribute's bins, in rising order.
+        values: Each image's number.
+        common: The numbers that enough people have for a label to show them.
+    """
+    column, *cut_texts = bins[0].attribute.split(":")
+    cuts = pd.to_numeric(pd.Series(cut_texts), errors="coerce").dropna().tolist()
+    names = {}
+    for rank, span in enumerate(bins, 1):
+        if span.low in common and span.high in common:
+            names[span] = f"{span.low:.10g} to {span.high:.10g}"
         elif cuts:
-            names[each] = _by_cuts(each, cuts)
-        elif each.high in common and each.low == values.min():
-            names[each] = f"up to {each.high:.10g}"
-        elif each.low in common and each.high == values.max():
-            names[each] = f"{each.low:.10g} or more"
+            names[span] = _name_by_cuts(span, cuts)
+        elif span.high in common and span.low == values.min():
+            names[span] = f"up to {span.high:.10g}"
+        elif span.low in common and span.high == values.max():
+            names[span] = f"{span.low:.10g} or more"
         else:
-            names[each] = f"{column} bin {place}"
+            names[span] = f"{column} bin {rank}"
     return names
 
 
-def _by_cuts(each: Bin, cuts: list[float]) -> str:
-    below = [cut for cut in cuts if cut <= each.low]
-    above = [cut for cut in cuts if cut > each.low]
+def _name_by_cuts(span: _Bin, cuts: list[float]) -> str:
+    """Names a bin by the user's cuts on either side of it, as in ``18 to under 40``."""
+    below = [cut for cut in cuts if cut <= span.low]
+    above = [cut for cut in cuts if cut > span.low]
     if not below:
         return f"under {above[0]:.10g}"
     if not above:

@@ -1,7 +1,10 @@
-"""What every reader returns."""
+"""The ``Dataset`` class, in which every reader returns its images, labels and pairs.
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+A pair of images is *mated* if both show one person. Some data sets compare *templates* instead of
+single images: a template is a set of images of one person, whose embeddings are pooled into one.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
@@ -15,37 +18,45 @@ from fiqa_lab.core.media.images import file_path, read_file
 from fiqa_lab.data.faults.degrade import Degradation
 from fiqa_lab.errors import UserError
 
+#: A function that takes an image's name, and returns the bytes of its file, such as a JPEG.
 Reader = Callable[[str], bytes]
-WITH_PAIR_LIST = (
-    "\nImages with a list of pairs, as in CALFW and CPLFW, are dataset=pairs dataset.path=LIST "
-    "dataset.root=FOLDER. insightface's packs of them are dataset=bin."
-)
+#: The file of people's attributes that is read without being named, if it lies in the root folder.
+IDENTITIES_FILE = "identities.csv"
 
 
 @dataclass
 class Dataset:
-    """Images with their labels, and whatever protocol came with them.
+    """Face images with their labels, and the list of pairs to compare if one came with them.
 
     Attributes:
-        images: ``image`` (a unique name), ``identity`` where known, and attributes, all text.
-        read: An image's encoded bytes, by name. ``None`` for a table of comparisons.
-        pairs: The set's own list: ``a`` and ``b`` (row numbers), ``mated``, and perhaps
-            ``fold`` and ``similarity``. With ``templates``, the rows are templates.
-        templates: One row per image: ``template`` (a row number), ``media`` and ``weight``.
-        faces: One row per image, in a detector's layout, where faces were located in advance.
-        hashes: Of each image's file, where an earlier pass has read them.
-        gallery: Marks the enrolled images that the others are matched against.
-        aligner: Stands in for each network's own aligner under ``aligner=native``.
-        notes: What a reader of the results must know.
-        root: The folder where an ``identities.csv`` may lie.
+        images: One row for each image, all text. The columns are ``image`` (a unique name),
+            ``identity`` (the person) if that is known, and any attributes such as ``sex``.
+        read: Returns an image's encoded bytes, given its name. It is ``None`` if the data set is
+            only a table of comparisons that were made elsewhere.
+        pairs: The data set's own list of pairs. The columns are ``a`` and ``b`` (row numbers in
+            ``images``, or template numbers if there are ``templates``), ``mated``, and perhaps
+            ``fold`` (for cross-validation), ``protocol`` (which of several lists) and
+            ``similarity``.
+        templates: One row for each image. The columns are ``template`` (its template's number,
+            from 0), ``media`` (the photograph or video that it is from) and ``weight`` (its weight
+            in pooling).
+        faces: Each image's face, if faces were located in advance, ``[images, 15]``. A row holds
+            the box, a confidence and five landmarks, as a ``Face`` stores them.
+        gallery: Marks the enrolled images, such as mugshots, that all others are matched against.
+        aligner: The name of the aligner that the images call for, such as ``none`` for ready-made
+            crops. Under ``aligner=native``, it replaces each network's own aligner.
+        degradation: The simulated faults that are laid on each image after it is read.
+        notes: Sentences about the data that anyone who reads the results must know.
+        root: The folder in which an ``identities.csv`` of attributes may lie.
         demo: Whether the seed simulates every image, faults included, from a few photographs.
             Such images resemble each other by design, so they are not searched for copies.
         allows_training_images: Whether a model may be measured on this data set although it was
             trained on it.
         source_id: A fixed text that identifies the data in a run's record, whatever the seed. If
             it is ``None``, the images are hashed instead.
-        parts: The data sets that it was joined from, by the prefix of their images' names.
-        aliases: Other names under which other tools know some images, each with our name.
+        hashes: The hash of each image's file, if an earlier pass has read them.
+        parts: The data sets that this one was joined from, by the prefix of their images' names.
+        aliases: Maps other tools' names for some images to our names for them.
     """
 
     images: pd.DataFrame
@@ -70,6 +81,7 @@ class Dataset:
 
     @property
     def has_identities(self) -> bool:
+        """Whether each image is labelled with its person."""
         return "identity" in self.images
 
     @property
@@ -78,16 +90,23 @@ class Dataset:
         return self.degradation is not None or self.demo
 
     def files(self) -> Iterator[Path]:
-        """The images' files, where each has its own, and the labels beside them."""
-        for part in self.parts.values():
-            yield from part.files()
+        """Yields the path where an ``identities.csv`` would lie, and those of the images.
+
+        Images that have no file of their own, as in a packed data set, are left out.
+        """
+        for constituent in self.parts.values():
+            yield from constituent.files()
         if self.root:
-            yield self.root / "identities.csv"
-        if isinstance(self.read, Folder):
+            yield self.root / IDENTITIES_FILE
+        if isinstance(self.read, FolderReader):
             yield from (file_path(self.read.root, name) for name in self.images["image"])
 
     def people(self) -> np.ndarray:
-        """A number per image. Without identities, mated pairs connect a person's images."""
+        """Returns the number of each image's person, from 0, ``[images]``.
+
+        Without identities, the images that a chain of mated pairs connects are one person. If there
+        are no pairs of images either, each image is a person of its own.
+        """
         if self.has_identities:
             return pd.factorize(self.images["identity"], sort=True)[0]
         if self.pairs is None or self.templates is not None:
@@ -97,24 +116,30 @@ class Dataset:
         return connected_components(links, directed=False)[1]
 
     def part_numbers(self) -> np.ndarray:
-        """For each image, the place of its data set among ``parts``."""
+        """Returns the index in ``parts`` of each image's data set, or all 0 if none were joined."""
         if not self.parts:
             return np.zeros(len(self), int)
-        return pd.Index(self.parts).get_indexer(self.images["image"].str.partition("/")[0])
+        prefixes = self.images["image"].str.partition("/")[0]
+        return pd.Index(self.parts).get_indexer(prefixes)
 
     def select(self, keep: np.ndarray) -> "Dataset":
-        """The images marked in ``keep``, and the listed pairs that lie among them."""
+        """Returns the data set of the images marked in ``keep``, with the pairs among them.
+
+        A template stays as long as one of its images does. Pairs and templates are numbered anew.
+        """
         if keep.all():
             return self
-        pairs, templates, rows = self.pairs, self.templates, keep
+        pairs = self.pairs
+        templates = self.templates
+        is_kept = keep  # marks whatever the pairs refer to: images, or templates
         if templates is not None:
-            rows = np.bincount(templates["template"], keep) > 0
+            is_kept = np.bincount(templates["template"], keep) > 0
             templates = templates[keep].reset_index(drop=True)
-            templates["template"] = (np.cumsum(rows) - 1)[templates["template"]]
+            templates["template"] = (np.cumsum(is_kept) - 1)[templates["template"]]
         if pairs is not None:
-            pairs = pairs[rows[pairs["a"]] & rows[pairs["b"]]].reset_index(drop=True)
-            number = (np.cumsum(rows) - 1).astype(np.int32)
-            pairs = pairs.assign(a=number[pairs["a"]], b=number[pairs["b"]])
+            pairs = pairs[is_kept[pairs["a"]] & is_kept[pairs["b"]]].reset_index(drop=True)
+            new_number = (np.cumsum(is_kept) - 1).astype(np.int32)
+            pairs = pairs.assign(a=new_number[pairs["a"]], b=new_number[pairs["b"]])
         return replace(
             self,
             images=self.images[keep].reset_index(drop=True),
@@ -122,58 +147,34 @@ class Dataset:
             templates=templates,
             faces=None if self.faces is None else self.faces[keep],
             gallery=None if self.gallery is None else self.gallery[keep],
-            hashes=self.hashes and list(compress(self.hashes, keep)),
+            hashes=None if self.hashes is None else list(compress(self.hashes, keep)),
         )
 
 
 @dataclass
-class Folder:
-    """Reads images that are files below ``root``."""
+class FolderReader:
+    """Reads images whose names are the paths of files, starting from the folder ``root``."""
 
     root: Path
 
     def __call__(self, name: str) -> bytes:
+        """Returns the bytes of the named image's file."""
         return read_file(self.root, name)
 
 
 def existing_path(value: str | None, key: str, what: str) -> Path:
-    """A path that the user must name and that must exist."""
+    """Returns the path that a setting names, once it is known to exist.
+
+    Args:
+        value: The setting's value.
+        key: The setting's name, such as ``dataset.root``, for the error message.
+        what: What the path should lead to, such as "the images' folder", for the error message.
+
+    Raises:
+        UserError: If the setting is empty, or nothing exists at its path.
+    """
     if not value:
         raise UserError(f"Set {key} to {what}.")
     if not Path(value).exists():
         raise UserError(f"{key}: {value} does not exist. It should be {what}.")
     return Path(value)
-
-
-def locate(root: Path, *patterns: str, depth: int = 9) -> Path | None:
-    """The shallowest match of a marker, as archives often unpack with extra folder levels."""
-    folders = [root]
-    for _ in range(depth + 1):
-        for pattern in patterns:
-            found = (path for folder in folders for path in sorted(folder.glob(pattern)))
-            if match := next((path for path in found if not path.name.startswith(".")), None):
-                return match
-        below = (entry for folder in folders for entry in os.scandir(folder) if entry.is_dir())
-        folders = sorted(Path(e) for e in below if not e.name.startswith((".", "__MACOSX")))
-    return None
-
-
-def locate_near(root: Path, pattern: str, levels: int) -> Path | None:
-    """A list below ``root``, or else in a folder up to ``levels`` above, where it came with it."""
-    above = (path for folder in root.resolve().parents[:levels] for path in folder.glob(pattern))
-    return locate(root, pattern) or next(above, None)
-
-
-def require(root: Path, *patterns: str, page: str) -> Path:
-    if not (found := locate(root, *patterns)):
-        raise missing(" or ".join(patterns), root, page)
-    return found
-
-
-def missing(what: str, root: Path, page: str, notes: Sequence[str] = ()) -> UserError:
-    """The error for an incomplete data set. Its ``notes`` on skipped files may show the cause."""
-    message = (
-        f"Looked for {what} in {root} and the folders below it, without success.\n"
-        f"Get the whole data set from {page}, unpack it, and point dataset.root at it."
-    )
-    return UserError("\n".join([message, *notes]))

@@ -1,4 +1,13 @@
-"""From a name in ``groups`` to each image's label: columns, bins of numbers, and intersections."""
+"""Turns an entry of the ``groups`` setting into a group label for each image.
+
+Each entry names an *attribute*, in one of these forms:
+
+- ``sex``: a column of text, in which each distinct label is a group.
+- ``age``: a column of numbers, which is cut into four bins unless it has only a few values.
+- ``age:18:40:65``: a column of numbers, cut into bins at the given numbers.
+- ``camera:each``: a column in which each value is a group, even if the values are numbers.
+- ``sex*age:40``: an intersection, with labels such as ``female & 18 to 39``.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise, product
@@ -6,23 +15,31 @@ from itertools import pairwise, product
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.tables import ABSENT
+from fiqa_lab.data.tables import MISSING_VALUES
 from fiqa_lab.errors import UserError, first_few, unknown
 
-MOST_GROUPS = 50
-LEAST_SHARED_PEOPLE = 3  # a figure of fewer people is a figure about a person
-AND = " & "  # joins the labels of an intersection
-BINS, MOST_UNBINNED = 4, 6
-NUMBER = r"[-+]?(0|[1-9]\d*)([.,]\d+)?([eE][-+]\d+)?"  # 007 is a code
+MAX_GROUPS = 50
+#: The fewest people behind a figure that is shared. With fewer, it would describe an individual.
+LEAST_SHARED_PEOPLE = 3
+#: Joins the labels of an intersection.
+LABEL_SEPARATOR = " & "
+#: A column with more than ``MAX_UNBINNED_VALUES`` distinct numbers is cut into ``BIN_COUNT`` bins.
+BIN_COUNT = 4
+MAX_UNBINNED_VALUES = 6
+#: A number, with a decimal point or comma. Leading zeros, as in 007, make it a code instead.
+NUMBER = r"[-+]?(0|[1-9]\d*)([.,]\d+)?([eE][-+]\d+)?"
+#: What a spreadsheet writes for a formula that failed, such as ``#DIV/0!``.
 SPREADSHEET_ERROR = r"#[A-Z/0]+[!?]"
 
 
 @dataclass
 class Attribute:
-    """Each image's label, empty if it has none.
+    """One way of dividing the images into groups.
 
     Attributes:
-        order: The labels, sorted as text unless they are ``ordered`` by number.
+        labels: Each image's group label, or "" if it is in no group.
+        order: The distinct labels, sorted.
+        ordered: Whether the labels stand for numbers and are sorted by those, not as text.
     """
 
     labels: pd.Series
@@ -31,81 +48,121 @@ class Attribute:
 
 
 def parts_of(name: str) -> list[str]:
-    """The attributes that an intersection crosses, as ``sex*age:40`` does two."""
+    """Returns the attributes that an intersection crosses, such as the two of ``sex*age:40``."""
     return [part.strip() for part in name.split("*")]
 
 
 def as_numbers(labels: pd.Series) -> pd.Series:
-    """Each label's number, or NaN if it is none."""
-    digits = labels.str.normalize("NFKC")
-    return digits.where(digits.str.fullmatch(NUMBER)).str.replace(",", ".").astype(float)
+    """Returns the number that each text spells, or NaN if it is not a number."""
+    text = labels.str.normalize("NFKC")  # turns full-width digits, for one, into plain ones
+    return text.where(text.str.fullmatch(NUMBER)).str.replace(",", ".").astype(float)
 
 
 def attribute(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribute:
-    """As in ``sex``, ``sex*race``, ``age``, ``age:18:40:65`` or ``camera:each``."""
-    parts = [name] if name in table else parts_of(name)
-    found, *others = (_column(part, table, person) for part in parts)
+    """Returns the groups into which the named attribute divides the images.
+
+    Args:
+        name: An attribute in any of the forms above, such as ``sex*race`` or ``age:18:40:65``.
+        table: One row for each image, with its labels as text.
+        person: The number of each image's person, ``[images]``.
+
+    Raises:
+        UserError: If a column is unknown or malformed, or there are over ``MAX_GROUPS`` groups.
+    """
+    names = [name] if name in table else parts_of(name)
+    combined, *others = (_from_column(column, table, person) for column in names)
     for other in others:
-        both = (found.labels != "") & (other.labels != "")
-        labels = (found.labels + AND + other.labels).where(both, "")
-        order = map(AND.join, product(found.order, other.order))
-        found = Attribute(labels, list(filter(set(labels).__contains__, order)))
-    if len(found.order) > MOST_GROUPS:
+        combined = _intersection(combined, other)
+    if len(combined.order) > MAX_GROUPS:
         raise UserError(
-            f"The column '{name}' has {len(found.order):,} labels, and {MOST_GROUPS} groups are "
+            f"The column '{name}' has {len(combined.order):,} labels, and {MAX_GROUPS} groups are "
             "the limit. Merge some of them."
         )
-    return found
+    return combined
 
 
-def _column(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribute:
+def _intersection(first: Attribute, second: Attribute) -> Attribute:
+    """Returns the attribute with a group for each combination of two labels that occurs."""
+    has_both = (first.labels != "") & (second.labels != "")
+    labels = (first.labels + LABEL_SEPARATOR + second.labels).where(has_both, "")
+    occurring = set(labels)
+    combinations = map(LABEL_SEPARATOR.join, product(first.order, second.order))
+    return Attribute(labels, [label for label in combinations if label in occurring])
+
+
+def _from_column(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribute:
+    """Returns the groups of a single column, whose name may be followed by cuts or by ``:each``."""
     column, *cuts = [name] if name in table else name.split(":")
-    if column not in (known := table.columns.difference(["image", "identity"])):
-        error = unknown("group column", column, known)
+    known_columns = table.columns.difference(["image", "identity"])
+    if column not in known_columns:
+        error = unknown("group column", column, known_columns)
         raise UserError(f"{error} Add columns with dataset.attributes=FILE.")
     labels = table[column]
     labels = labels.mask(labels.str.upper().str.fullmatch(SPREADSHEET_ERROR), "")
-    digits = labels.str.normalize("NFKC")
-    given, numeric = ~labels.str.lower().isin(ABSENT), digits.str.fullmatch(NUMBER)
     as_text = Attribute(labels, sorted(set(labels) - {""}))
-    if cuts == ["each"] or not (cuts or numeric.sum() > given.sum() / 2):
+
+    plain_text = labels.str.normalize("NFKC")
+    is_filled = ~labels.str.lower().isin(MISSING_VALUES)
+    is_number = plain_text.str.fullmatch(NUMBER)
+    mostly_numbers = is_number.sum() > is_filled.sum() / 2
+    if cuts == ["each"] or not (cuts or mostly_numbers):
         return as_text
-    if (strange := labels[given & ~numeric].unique()).size:
-        if not cuts and labels[numeric].nunique() <= MOST_UNBINNED:
+
+    non_numbers = labels[is_filled & ~is_number].unique()
+    if non_numbers.size:
+        if not cuts and labels[is_number].nunique() <= MAX_UNBINNED_VALUES:
             return as_text
         raise UserError(
-            f"The column '{column}' holds numbers, but also {first_few(strange)}. Correct those, "
-            f"or take each value as a group with 'groups=[{column}:each]'."
+            f"The column '{column}' holds numbers, but also {first_few(non_numbers)}. Correct "
+            f"those, or take each value as a group with 'groups=[{column}:each]'."
         )
     values = as_numbers(labels)
-    if not cuts and values.nunique() <= MOST_UNBINNED:
-        spelling = digits[numeric].groupby(values[numeric]).first()
-        spelling = spelling.mask(
-            spelling.str.contains("[eE,]"), spelling.index.map("{:.10g}".format)
-        )
-        return Attribute(values.map(spelling).fillna("").astype(str), list(spelling), ordered=True)
-    return _binned(values, _edges(name, cuts) if cuts else _quartiles(values, person))
+    if cuts:
+        return _binned(values, _parse_cuts(name, cuts))
+    if values.nunique() > MAX_UNBINNED_VALUES:
+        return _binned(values, _quartiles(values, person))
+    return _one_group_per_number(values, plain_text)
 
 
-def _edges(name: str, cuts: list[str]) -> list[float]:
+def _one_group_per_number(values: pd.Series, spellings: pd.Series) -> Attribute:
+    """Returns a group for each distinct number, labelled as that number is first spelt.
+
+    A spelling with an exponent or a decimal comma is replaced by the number's usual form.
+    """
+    label_of = spellings.groupby(values).first()
+    label_of = label_of.mask(label_of.str.contains("[eE,]"), label_of.index.map("{:.10g}".format))
+    return Attribute(values.map(label_of).fillna("").astype(str), list(label_of), ordered=True)
+
+
+def _parse_cuts(name: str, cuts: list[str]) -> list[float]:
+    """Returns the user's cuts as numbers, and refuses them unless they rise."""
     edges = pd.to_numeric(pd.Series(cuts), errors="coerce").tolist()
-    if not all(a < b for a, b in pairwise([-np.inf, *edges])):
+    if not all(lower < upper for lower, upper in pairwise([-np.inf, *edges])):
         raise UserError(f"groups: '{name}' needs rising numbers, as in age:18:40:65, or :each.")
     return edges
 
 
 def _quartiles(values: pd.Series, person: np.ndarray) -> list[float]:
-    """Of people, so that somebody with many images does not get a bin alone."""
-    each = pd.DataFrame({"value": values, "person": person}).dropna().drop_duplicates()["value"]
-    return np.quantile(each, np.arange(1, BINS) / BINS, method="higher").tolist()
+    """Returns the three quartiles of the values, counting each value once for each person.
+
+    Counted by image, somebody with many images could fill a bin alone.
+    """
+    distinct = pd.DataFrame({"value": values, "person": person}).dropna().drop_duplicates()
+    shares = np.arange(1, BIN_COUNT) / BIN_COUNT
+    return np.quantile(distinct["value"], shares, method="higher").tolist()
 
 
 def _binned(values: pd.Series, edges: list[float]) -> Attribute:
-    """Each edge starts a bin, which is named by the values that it holds."""
-    place = pd.Series(np.digitize(values, np.unique(edges)), values.index).where(values.notna())
-    spans = values.groupby(place).agg(["min", "max"])
-    names = {
+    """Cuts the values into bins, each labelled by the lowest and highest value that it holds.
+
+    A value equal to an edge belongs to the bin above that edge.
+    """
+    bin_numbers = pd.Series(np.digitize(values, np.unique(edges)), values.index)
+    bin_numbers = bin_numbers.where(values.notna())
+    spans = values.groupby(bin_numbers).agg(["min", "max"])
+    label_of = {
         number: f"{low:.10g}" if low == high else f"{low:.10g} to {high:.10g}"
         for number, low, high in spans.itertuples()
     }
-    return Attribute(place.map(names).fillna("").astype(str), list(names.values()), ordered=True)
+    labels = bin_numbers.map(label_of).fillna("").astype(str)
+    return Attribute(labels, list(label_of.values()), ordered=True)

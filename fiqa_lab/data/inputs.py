@@ -1,9 +1,11 @@
-"""What ``score`` takes: paths, folders, lists of paths, and images in memory."""
+"""Turns unlabelled input into a data set: files, folders, lists of paths, or images in memory.
+
+This serves the ``input=`` setting and the ``fiqa_lab.score`` function.
+"""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -11,54 +13,86 @@ from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.core.media.images import file_path
 from fiqa_lab.core.media.sources import image_sources
 from fiqa_lab.core.media.video import is_video
-from fiqa_lab.data.dataset import Dataset, Folder, existing_path
+from fiqa_lab.data.dataset import Dataset, FolderReader, existing_path
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import UserError
 
+#: A file with one of these suffixes is read as a list of paths.
+LIST_SUFFIXES = (".txt", ".lst", ".list")
+
 
 def from_input(value: str | None, videos: bool = False) -> Dataset:
-    """A folder tree, a text file of paths that start from its own folder, or one image."""
+    """Returns the data set, without labels, of what the ``input=`` setting names.
+
+    Args:
+        value: The path of one file, of a folder that is searched at every depth, or of a text file
+            with one path a line. Those paths start from the text file's folder or, if none of them
+            exists there, from the current folder.
+        videos: Whether a folder's videos are listed along with its images.
+
+    Raises:
+        UserError: If the path does not exist, or leads to an empty list.
+    """
     path = existing_path(value, "input", "an image, a video, a folder, or a text file of paths")
-    root, names = path.parent, [path.name]
     if path.is_dir():
         listing = list_folder(path, videos)
-        return Dataset(pd.DataFrame({"image": listing.found}), Folder(path), notes=listing.notes)
-    if path.suffix.lower() in (".txt", ".lst", ".list"):
+        images = pd.DataFrame({"image": listing.found})
+        return Dataset(images, FolderReader(path), notes=listing.notes)
+    root = path.parent
+    names = [path.name]
+    if path.suffix.lower() in LIST_SUFFIXES:
         names = [line.strip('"').replace("\\", "/") for _, line in read_lines(path)]
         if not names:
             raise UserError(f"{path} lists no images.")
-        # A list made by `find > elsewhere/list.txt` starts from the current folder instead.
         if not any((root / name).exists() for name in names):
-            root = Path()
-    return Dataset(pd.DataFrame({"image": names}), Folder(root))
+            root = Path()  # as for a list made by `find > elsewhere/list.txt`
+    return Dataset(pd.DataFrame({"image": names}), FolderReader(root))
 
 
 @dataclass
 class ScoreInputs:
-    """Everything that is to be scored, in order, and the files of the videos among it by name."""
+    """The images and videos that are to be given quality scores.
+
+    Attributes:
+        dataset: One row for each image or video, in the order of the input.
+        videos: The file of each row that is a video, by the row's name.
+    """
 
     dataset: Dataset
     videos: dict[str, Path]
 
     @classmethod
     def at(cls, value: str | None) -> "ScoreInputs":
+        """Returns the inputs at a path: an image, a video, a folder, or a text file of paths."""
         dataset = from_input(value, videos=True)
-        folder = dataset.read
-        assert isinstance(folder, Folder)
-        paths = ((name, file_path(folder.root, name)) for name in dataset.images["image"])
+        reader = dataset.read
+        assert isinstance(reader, FolderReader)
+        paths = ((name, file_path(reader.root, name)) for name in dataset.images["image"])
         return cls(dataset, {name: path for name, path in paths if is_video(path)})
 
     @classmethod
-    def of(cls, images: Any) -> "ScoreInputs":
+    def of(cls, images: object) -> "ScoreInputs":
+        """Returns the inputs that a Python caller passes: a path, an image, or many of either.
+
+        An image may be bytes, a file object, a PIL image or an array.
+
+        Raises:
+            UserError: If there are no images.
+        """
         if isinstance(images, str | os.PathLike):
             return cls.at(os.path.expanduser(images))
-        if not (found := list(image_sources(images))):
+        sources = list(image_sources(images))
+        if not sources:
             raise UserError("There are no images to score.")
-        readers = {frame.name: frame.read for frame in found}
-        names = pd.DataFrame({"image": [frame.name for frame in found]})
-        videos = {frame.name: frame.path for frame in found if frame.path and is_video(frame.path)}
+        readers = {source.name: source.read for source in sources}
+        names = pd.DataFrame({"image": [source.name for source in sources]})
+        videos = {
+            source.name: source.path for source in sources if source.path and is_video(source.path)
+        }
         return cls(Dataset(names, lambda name: readers[name]()), videos)
 
     @property
     def stills(self) -> Dataset:
-        return self.dataset.select(~self.dataset.images["image"].isin(self.videos).to_numpy())
+        """The data set without its videos."""
+        is_video_row = self.dataset.images["image"].isin(self.videos).to_numpy()
+        return self.dataset.select(~is_video_row)

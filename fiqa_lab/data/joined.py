@@ -1,4 +1,4 @@
-"""Several data sets as one, for training."""
+"""Joins several data sets into one, so that a model can be trained on all of them."""
 
 from dataclasses import dataclass
 
@@ -11,35 +11,58 @@ from fiqa_lab.errors import UserError
 
 
 @dataclass
-class ByPrefix:
+class JoinedReader:
+    """Reads an image called ``DATASET/NAME`` with the reader of its own data set.
+
+    Attributes:
+        readers: Each data set's function for reading an image, by the data set's name.
+    """
+
     readers: dict[str, Reader]
 
     def __call__(self, name: str) -> bytes:
-        part, _, image = name.partition("/")
-        return self.readers[part](image)
+        """Returns the named image's encoded bytes."""
+        dataset_name, _, image_name = name.partition("/")
+        return self.readers[dataset_name](image_name)
 
 
-def join(parts: dict[str, Dataset]) -> Dataset:
-    """Images and people are named ``part/name``, so nobody is taken to be in two parts."""
-    readers, tables, notes = {}, [], []
-    for name, part in parts.items():
-        if part.read is None or part.templates is not None:
+def join(datasets: dict[str, Dataset]) -> Dataset:
+    """Returns one data set with the images of all the given ones, and without their pairs.
+
+    Images and people are renamed to ``DATASET/NAME``, so nobody is taken to be in two data sets.
+
+    Args:
+        datasets: The data sets, by the names that become those prefixes.
+
+    Raises:
+        UserError: If a data set has no images labelled by person, or if the data sets call for
+            different aligners, as when only some of them are ready-made crops.
+    """
+    readers = {}
+    tables = []
+    notes = []
+    for name, dataset in datasets.items():
+        if dataset.read is None or dataset.templates is not None:
             raise UserError(f"{name} has no images labelled by person, which training needs.")
-        readers[name] = part.read
-        people = part.images["identity"] if part.has_identities else part.people().astype(str)
-        named = {"image": part.images["image"], "identity": pd.Series(people)}
-        tables.append(part.images.assign(**{k: f"{name}/" + v for k, v in named.items()}))
-        notes += [f"{name}: {note}" for note in part.notes]
-    crops = {name: part.aligner for name, part in parts.items()}
-    if len(set(crops.values())) > 1:
-        ready = next(name for name, crop in crops.items() if crop)
-        raise UserError(f"{ready} brings its own crops, so it cannot be joined with the others.")
-    located = [part.faces for part in parts.values() if part.faces is not None]
+        readers[name] = dataset.read
+        images = dataset.images
+        people = images["identity"] if dataset.has_identities else dataset.people().astype(str)
+        prefix = f"{name}/"
+        tables.append(
+            images.assign(image=prefix + images["image"], identity=prefix + pd.Series(people))
+        )
+        notes += [f"{name}: {note}" for note in dataset.notes]
+
+    aligners = {dataset.aligner for dataset in datasets.values()}
+    if len(aligners) > 1:
+        name = next(name for name, dataset in datasets.items() if dataset.aligner)
+        raise UserError(f"{name} brings its own crops, so it cannot be joined with the others.")
+    faces = [dataset.faces for dataset in datasets.values() if dataset.faces is not None]
     return Dataset(
         unify_spellings(pd.concat(tables, ignore_index=True).fillna("")),
-        ByPrefix(readers),
-        faces=np.concatenate(located) if len(located) == len(parts) else None,
-        aligner=crops.popitem()[1],
+        JoinedReader(readers),
+        faces=np.concatenate(faces) if len(faces) == len(datasets) else None,
+        aligner=aligners.pop(),
         notes=notes,
-        parts=parts,
+        parts=datasets,
     )

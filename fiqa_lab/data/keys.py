@@ -1,4 +1,8 @@
-"""Matching a file's image paths, often written on another computer, to ours."""
+"""Matches the image paths in a user's file to the names of a data set's images.
+
+The file was often written on another computer, so its paths may start differently from the names:
+``/home/kim/faces/ann/1.jpg`` matches ``ann/1.jpg``.
+"""
 
 import re
 import unicodedata
@@ -10,82 +14,120 @@ import numpy as np
 from fiqa_lab.errors import UserError, first_few
 
 
-class Ambiguous(UserError):
-    """A path that could be several of ours."""
+class AmbiguousPath(UserError):
+    """A path in a user's file matches several images of the data set."""
 
 
 def folded(label: str) -> str:
-    """A label without the differences that a reader would not see, or would not mean."""
+    """Returns a label in a normal form, which ignores letter case, spacing and Unicode variants.
+
+    Example:
+        >>> folded(" Mary  ANN ")
+        'mary ann'
+    """
     return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
 
 
-def _exact(path: str) -> str:
+def _strict_form(path: str) -> str:
+    """Returns a path with forward slashes, and with one encoding of each accented letter."""
     return unicodedata.normalize("NFC", path).replace("\\", "/")
 
 
-def _loose(path: str) -> str:
-    """Without letter case or the kind of suffix, which a conversion of the images changes."""
-    return re.sub(r"\.[a-z]\w{1,3}$", ".", folded(_exact(path)))
+def _loose_form(path: str) -> str:
+    """Returns a path in lower case and without its file type, which converting an image changes."""
+    return re.sub(r"\.[a-z]\w{1,3}$", ".", folded(_strict_form(path)))
 
 
-def _suffixes(path: str) -> list[str]:
-    """``a/b/c``, ``b/c`` and ``c``."""
-    parts = path.split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]
+def _endings(path: str) -> list[str]:
+    """Returns a path's endings, the longest first: for ``a/b/c``, itself, ``b/c`` and ``c``."""
+    pieces = path.split("/")
+    return ["/".join(pieces[start:]) for start in range(len(pieces))]
 
 
-def _by_ending(theirs: Iterable[str], ours: Iterable[str]) -> list[list[int]]:
-    """For each of their paths, our rows with the longest end that is the whole of either path."""
-    whole, ending = defaultdict(list), defaultdict(list)
-    for row, path in enumerate(ours):
-        whole[path].append(row)
-        for suffix in _suffixes(path)[1:]:
-            ending[suffix].append(row)
-    return [
-        whole.get(path)
-        or ending.get(path)
-        or next(filter(None, map(whole.get, _suffixes(path))), [])
-        for path in theirs
-    ]
+def _match_by_ending(paths: Iterable[str], names: Iterable[str]) -> list[list[int]]:
+    """Returns, for each path, the indexes of the names that match it best.
 
-
-def _by_file_name(theirs: list[str], ours: list[str]) -> list[list[int]]:
-    """For a copy of our folders' images in one folder, as CR-FIQA makes of XQLFW."""
-    folders, names = zip(*(_loose(path).rpartition("/")[::2] for path in theirs), strict=True)
-    found = _by_ending(names, map(_loose, ours))
-    reached = {ours[row].rpartition("/")[0] for rows in found for row in rows}
-    # One other person's folder may happen to have one of our file names.
-    return found if len(set(folders)) == 1 and len(reached) > 1 else [[] for _ in theirs]
-
-
-def match_paths(theirs: Iterable[str], ours: Iterable[str], source: object) -> np.ndarray:
-    """For each of their paths, the row of ours that it names, or -1.
-
-    One path must be the end of the other, and the longest such end wins. A shared file name
-    alone is no match, as many data sets repeat theirs in every folder. Only if nothing at all
-    matches so are letter case and suffixes overlooked, and then a flattened folder tried.
+    Best are names equal to the path, then names that end with it, and then the longest names with
+    which the path ends.
     """
-    theirs, ours = list(theirs), list(ours)
-    found = _by_ending(map(_exact, theirs), map(_exact, ours))
-    if not any(found):
-        found = _by_ending(map(_loose, theirs), map(_loose, ours))
-    if theirs and not any(found):
-        found = _by_file_name(theirs, ours)
-    if not any(found):
+    rows_by_name = defaultdict(list)
+    rows_by_ending = defaultdict(list)
+    for row, name in enumerate(names):
+        rows_by_name[name].append(row)
+        for ending in _endings(name)[1:]:
+            rows_by_ending[ending].append(row)
+
+    def best_rows(path: str) -> list[int]:
+        if path in rows_by_name:
+            return rows_by_name[path]
+        if path in rows_by_ending:
+            return rows_by_ending[path]
+        for ending in _endings(path):
+            if ending in rows_by_name:
+                return rows_by_name[ending]
+        return []
+
+    return [best_rows(path) for path in paths]
+
+
+def _match_flattened_copy(paths: list[str], names: list[str]) -> list[list[int]]:
+    """Matches by file name alone, if the paths are of a copy of the images in one single folder.
+
+    The CR-FIQA tool makes such a copy of the XQLFW data set. The matches must reach several of the
+    data set's folders: a stranger's folder may share its file names with one of them by chance.
+    """
+    split_paths = [_loose_form(path).rpartition("/") for path in paths]
+    path_folders = {folder for folder, _, _ in split_paths}
+    file_names = [file_name for _, _, file_name in split_paths]
+    matches = _match_by_ending(file_names, map(_loose_form, names))
+    matched_folders = {names[row].rpartition("/")[0] for rows in matches for row in rows}
+    if len(path_folders) == 1 and len(matched_folders) > 1:
+        return matches
+    return [[] for _ in paths]
+
+
+def match_paths(paths: Iterable[str], names: Iterable[str], source: object) -> np.ndarray:
+    """Returns, for each path, the index of the image that it names, or -1 if it names none.
+
+    A path and a name match if one is the end of the other, and the longest such end wins. A shared
+    file name alone is no match, as many data sets use the same file names in every folder. Only if
+    nothing at all matches are letter case and file types overlooked. If that fails too, the paths
+    are tried as those of a copy of the images in one folder.
+
+    Args:
+        paths: The paths in the user's file.
+        names: The names of the data set's images.
+        source: The user's file, for error messages.
+
+    Raises:
+        AmbiguousPath: If a path matches several images.
+        UserError: If no path matches, or if several match the same image.
+
+    Example:
+        >>> match_paths(["/old/bo/1.jpg", "cy/1.jpg"], ["ann/1.jpg", "bo/1.jpg"], "x.csv").tolist()
+        [1, -1]
+    """
+    paths = list(paths)
+    names = list(names)
+    matches = _match_by_ending(map(_strict_form, paths), map(_strict_form, names))
+    if not any(matches):
+        matches = _match_by_ending(map(_loose_form, paths), map(_loose_form, names))
+    if paths and not any(matches):
+        matches = _match_flattened_copy(paths, names)
+    if not any(matches):
         raise UserError(
             f"No row of {source} names an image of the data set.\n"
-            f"It has {first_few(theirs, 2)}; the data set has {first_few(ours, 2)}."
+            f"It has {first_few(paths, 2)}; the data set has {first_few(names, 2)}."
         )
-    for path, candidates in zip(theirs, found, strict=True):
+    for path, candidates in zip(paths, matches, strict=True):
         if len(candidates) > 1:
-            options = first_few(ours[row] for row in candidates)
-            raise Ambiguous(f"{source}: '{path}' could be {options}. Give more of the path.")
+            options = first_few(names[row] for row in candidates)
+            raise AmbiguousPath(f"{source}: '{path}' could be {options}. Give more of the path.")
 
-    rows = np.array([candidates[0] if candidates else -1 for candidates in found])
-    counts = np.bincount(rows[rows >= 0])
-    if counts.max() > 1:
-        twice = first_few(
-            path for path, row in zip(theirs, rows, strict=True) if row == counts.argmax()
-        )
-        raise UserError(f"{source} has several rows for {ours[counts.argmax()]}: {twice}.")
+    rows = np.array([candidates[0] if candidates else -1 for candidates in matches])
+    paths_per_image = np.bincount(rows[rows >= 0])
+    if paths_per_image.max() > 1:
+        repeated = paths_per_image.argmax()
+        rivals = first_few(path for path, row in zip(paths, rows, strict=True) if row == repeated)
+        raise UserError(f"{source} has several rows for {names[repeated]}: {rivals}.")
     return rows

@@ -1,4 +1,8 @@
-"""What applies to every data set: attribute files, splits, subsets and degradations."""
+"""The steps that prepare any data set after it is read: attributes, a split, a subset, and faults.
+
+Each step returns a new ``Dataset``. An *attribute* is a column of labels, such as sex or age. A
+pair of images is *mated* if both show one person, and *non-mated* otherwise.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,86 +10,130 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.data.dataset import IDENTITIES_FILE, Dataset
 from fiqa_lab.data.faults.degrade import Degradation
 from fiqa_lab.data.keys import folded, match_paths
 from fiqa_lab.data.pairs import draw_per_person
-from fiqa_lab.data.tables import read_table
+from fiqa_lab.data.tables import TextTable, read_table
 from fiqa_lab.errors import UserError, first_few, naming, unknown
 
-KEYS = ("image", "identity")
-#: A subset is lopsided where a kind of pair has under this much of its share of the whole list.
-LEAST_KEPT_SHARE = 0.75
+#: The columns that name an image or a person. All others are attributes.
+KEY_COLUMNS = ("image", "identity")
+#: A subset is lopsided if the share of mated or of non-mated pairs in its list falls below this
+#: fraction of their share in the whole list.
+MIN_SHARE_RATIO = 0.75
 
 
 def label(dataset: Dataset, attributes: str | None) -> Dataset:
-    """Joins the root's ``identities.csv``, then the user's file, and unifies spellings."""
-    beside = dataset.root / "identities.csv" if dataset.root else None
-    for path in (beside if beside and beside.is_file() else None, attributes):
-        if path:
-            dataset = _join(dataset, Path(path))
+    """Returns the data set with the attributes from its ``identities.csv`` and the user's file.
+
+    Where both files have a column, the user's wins. Each label's spellings are then unified.
+
+    Args:
+        dataset: A data set, in whose root folder an ``identities.csv`` may lie.
+        attributes: The path of a table with an ``image`` or ``identity`` column, or ``None``.
+
+    Raises:
+        UserError: If a file is malformed, or matches nothing in the data set.
+    """
+    if dataset.root and (dataset.root / IDENTITIES_FILE).is_file():
+        dataset = _join_attributes(dataset, dataset.root / IDENTITIES_FILE)
+    if attributes:
+        dataset = _join_attributes(dataset, Path(attributes))
     return replace(dataset, images=unify_spellings(dataset.images))
 
 
 def unify_spellings(images: pd.DataFrame) -> pd.DataFrame:
+    """Returns a copy of the table in which each attribute spells each of its labels one way."""
     images = images.copy()
-    for column in images.columns.difference(KEYS):
-        images[column] = _one_spelling(images[column])
+    for column in images.columns.difference(KEY_COLUMNS):
+        images[column] = _commonest_spelling(images[column])
     return images
 
 
-def _one_spelling(labels: pd.Series) -> pd.Series:
-    """``Male``, ``male`` and ``male.`` are one group, under the commoner spelling."""
-    usual: dict[str, str] = {}
-    counts = labels.value_counts().sort_index(ascending=False)
-    spellings = counts.sort_values(ascending=False, kind="stable").index
-    return labels.map({s: usual.setdefault(folded(s).removesuffix("."), s) for s in spellings})
+def _commonest_spelling(labels: pd.Series) -> pd.Series:
+    """Replaces variants such as ``Male``, ``male`` and ``male.`` by the commonest of them."""
+    counts = labels.value_counts().sort_index(ascending=False)  # so that lower case wins a tie
+    commonest_first = counts.sort_values(ascending=False, kind="stable").index
+    chosen: dict[str, str] = {}
+    replacements = {}
+    for spelling in commonest_first:
+        normal_form = folded(spelling).removesuffix(".")
+        replacements[spelling] = chosen.setdefault(normal_form, spelling)
+    return labels.map(replacements)
 
 
-def _join(dataset: Dataset, path: Path) -> Dataset:
+def _join_attributes(dataset: Dataset, path: Path) -> Dataset:
+    """Adds a table's columns to the data set, matching its rows by image or else by identity.
+
+    An image without a row gets empty labels. Whatever is left unmatched goes into the notes.
+    """
     table = read_table(path, ["image"], ["identity"])
     key = "image" if "image" in table.cells else "identity"
     if key not in dataset.images:
         raise UserError(
             f"{path} is keyed by identity, but this data set has none. Key it by image."
         )
-    theirs, ours = table.paths(key) if key == "image" else table.text(key), dataset.images[key]
-    table.unique(theirs, key)
-    if key == "image":
-        rows = match_paths(theirs, ours, path)
-        theirs = pd.Series(np.where(rows >= 0, ours.to_numpy()[rows], theirs), theirs.index)
-    else:
-        spelling = {folded(name): name for name in ours.unique()}
-        theirs = theirs.where(theirs.isin(ours), theirs.map(folded).map(spelling)).fillna(theirs)
-        table.unique(theirs, key)
-        stripped = set(ours[~ours.isin(theirs)].str.lstrip("0"))
-        table.fail(
-            ~theirs.isin(ours) & theirs.isin(stripped),
-            "matches nobody, but would with leading zeros, which spreadsheets drop",
-            key,
-        )
-    strangers, unlabelled = theirs[~theirs.isin(ours)], ours[~ours.isin(theirs)].unique()
-    if len(strangers) == len(theirs):
+    dataset_keys = dataset.images[key]
+    match_keys = _match_images if key == "image" else _match_identities
+    file_keys = match_keys(table, dataset_keys)
+
+    unmatched = file_keys[~file_keys.isin(dataset_keys)]
+    unlabelled = dataset_keys[~dataset_keys.isin(file_keys)].unique()
+    if len(unmatched) == len(file_keys):
         raise UserError(
-            f"No {key} of {path} is in the data set.\n"
-            f"It has {first_few(theirs, 2)}; the data set has {first_few(ours.unique(), 2)}."
+            f"No {key} of {path} is in the data set.\nIt has {first_few(file_keys, 2)}; "
+            f"the data set has {first_few(dataset_keys.unique(), 2)}."
         )
     notes = list(dataset.notes)
-    if len(strangers):
-        notes.append(
-            naming(f"Rows of {path.name} that match nothing: {len(strangers):,}.", strangers)
-        )
+    if len(unmatched):
+        note = f"Rows of {path.name} that match nothing: {len(unmatched):,}."
+        notes.append(naming(note, unmatched))
     if len(unlabelled):
         note = f"Without a row in {path.name}, so in no group: {len(unlabelled):,}."
         notes.append(naming(note, unlabelled))
-    columns = table.cells.drop(columns=key).set_index(theirs).reindex(ours).fillna("")
+
+    columns = table.cells.drop(columns=key).set_index(file_keys).reindex(dataset_keys).fillna("")
     if "identity" in columns and (columns["identity"] == "").any():
         raise UserError(f"{path} has an identity column, so it must name every image's person.")
     images = dataset.images.assign(**{name: columns[name].to_numpy() for name in columns})
     return replace(dataset, images=images, notes=notes)
 
 
+def _match_images(table: TextTable, names: pd.Series) -> pd.Series:
+    """Returns the table's image paths, each replaced by the one of ``names`` that it matches."""
+    paths = table.paths("image")
+    table.require_unique(paths, "image")
+    rows = match_paths(paths, names, table.path)
+    return pd.Series(np.where(rows >= 0, names.to_numpy()[rows], paths), paths.index)
+
+
+def _match_identities(table: TextTable, identities: pd.Series) -> pd.Series:
+    """Returns the table's identities, each replaced by the one of ``identities`` that it matches.
+
+    Letter case and spacing are overlooked. Lost leading zeros are reported as a mistake.
+    """
+    written = table.text("identity")
+    table.require_unique(written, "identity")
+    by_normal_form = {folded(identity): identity for identity in identities.unique()}
+    respelt = written.map(folded).map(by_normal_form)
+    matched = written.where(written.isin(identities), respelt).fillna(written)
+    table.require_unique(matched, "identity")
+    unlabelled_without_zeros = set(identities[~identities.isin(matched)].str.lstrip("0"))
+    table.fail(
+        ~matched.isin(identities) & matched.isin(unlabelled_without_zeros),
+        "matches nobody, but would with leading zeros, which spreadsheets drop",
+        "identity",
+    )
+    return matched
+
+
 def split(dataset: Dataset, name: str) -> Dataset:
+    """Returns the data set of the images whose ``split`` column holds ``name``, such as ``test``.
+
+    Raises:
+        UserError: If there is no such column, or no image has that split in any letter case.
+    """
     if "split" not in dataset.images:
         raise UserError(
             f"dataset.split={name} needs a 'split' column. Add one with dataset.attributes=FILE."
@@ -99,57 +147,72 @@ def split(dataset: Dataset, name: str) -> Dataset:
 def subset(
     dataset: Dataset, most: int, per_person: int, seed: int, pairing: str | None = "auto"
 ) -> Dataset:
-    """A seeded choice of up to ``most`` images, by people, those with pairs first.
+    """Returns a random subset of the images, chosen person by person.
+
+    People with several images come first, since only they give mated pairs.
 
     A tenth of the people keep a tenth of a list's mated pairs, but a hundredth of its non-mated
-    ones. So where the set's own list is all that a study compares, and a choice of people would
-    leave it lopsided, pairs are chosen instead.
+    ones. So if a study compares only the data set's own list of pairs, and a choice of people would
+    leave that list lopsided, the images are chosen pair by pair instead.
 
     Args:
-        pairing: The name of the study's ``pairs``, or ``None`` where no list is compared, as in
-            a training. Without identities, every study uses the set's own list.
+        dataset: The whole data set.
+        most: The most images to keep.
+        per_person: The most images to keep of one person, when people are chosen.
+        seed: Seeds the choice.
+        pairing: The name of the study's ``pairs`` setting, where ``official`` means the data set's
+            own list. Without identities, every study uses that list. Pass ``None`` if no list is
+            compared, as in training.
     """
-    chosen = dataset.select(_some_people(dataset, most, per_person, seed))
+    chosen = dataset.select(_choose_by_person(dataset, most, per_person, seed))
     uses_list = pairing == "official" or (pairing is not None and not dataset.has_identities)
-    if uses_list and dataset.templates is None and _lost_a_kind(dataset.pairs, chosen.pairs):
-        chosen = dataset.select(_some_pairs(dataset, most, seed))
+    if uses_list and dataset.templates is None and _is_lopsided(chosen.pairs, dataset.pairs):
+        chosen = dataset.select(_choose_by_pair(dataset, most, seed))
     note = f"A seeded subset: {len(chosen):,} of {len(dataset):,} images."
     return replace(chosen, notes=[*dataset.notes, note])
 
 
-def _some_people(dataset: Dataset, most: int, per_person: int, seed: int) -> np.ndarray:
-    """Marks ``most`` images, one person after another."""
-    people = dataset.people()
-    usable = draw_per_person(people, per_person, seed)
-    sizes = np.bincount(people[usable])
-    turn = np.random.default_rng(seed).random(len(sizes)) + (sizes < 2)
-    order = np.flatnonzero(usable)[np.argsort(turn[people[usable]], kind="stable")]
+def _choose_by_person(dataset: Dataset, most: int, per_person: int, seed: int) -> np.ndarray:
+    """Returns a mask of up to ``most`` images, taking one random person after another."""
+    person = dataset.people()
+    is_candidate = draw_per_person(person, per_person, seed)
+    image_counts = np.bincount(person[is_candidate])
+    sort_key = np.random.default_rng(seed).random(len(image_counts))
+    sort_key[image_counts < 2] += 1  # people with a single image come last
+    order = np.flatnonzero(is_candidate)[np.argsort(sort_key[person[is_candidate]], kind="stable")]
     return np.isin(np.arange(len(dataset)), order[:most])
 
 
-def _lost_a_kind(whole: pd.DataFrame | None, part: pd.DataFrame | None) -> bool:
-    """Whether mated or non-mated pairs are a much smaller share of a list's part than of all."""
-    if whole is None or part is None or whole.empty:
+def _is_lopsided(subset_pairs: pd.DataFrame | None, all_pairs: pd.DataFrame | None) -> bool:
+    """Returns whether mated or non-mated pairs are much rarer in a subset than among all."""
+    if all_pairs is None or subset_pairs is None or all_pairs.empty:
         return False
-    before = whole["mated"].value_counts(normalize=True)
-    after = part["mated"].value_counts(normalize=True).reindex(before.index, fill_value=0)
-    return bool((after < LEAST_KEPT_SHARE * before).any())
+    before = all_pairs["mated"].value_counts(normalize=True)
+    after = subset_pairs["mated"].value_counts(normalize=True).reindex(before.index, fill_value=0)
+    return bool((after < MIN_SHARE_RATIO * before).any())
 
 
-def _some_pairs(dataset: Dataset, most: int, seed: int) -> np.ndarray:
-    """Marks ``most`` images, one listed pair after another, from each fold and kind in turn."""
+def _choose_by_pair(dataset: Dataset, most: int, seed: int) -> np.ndarray:
+    """Returns a mask of up to ``most`` images, taking one random listed pair after another.
+
+    The mated and the non-mated pairs of each fold take turns, so that the list stays balanced.
+    """
     assert dataset.pairs is not None
-    pairs = dataset.pairs.sample(frac=1, random_state=np.random.default_rng(seed))
-    strata = [column for column in ("protocol", "fold", "mated") if column in pairs]
-    turn = pairs.groupby(strata).cumcount().to_numpy()
-    ends = pairs[["a", "b"]].to_numpy()[np.argsort(turn, kind="stable")]
-    return np.isin(np.arange(len(dataset)), pd.unique(ends.ravel())[:most])
+    shuffled = dataset.pairs.sample(frac=1, random_state=np.random.default_rng(seed))
+    strata = [column for column in ("protocol", "fold", "mated") if column in shuffled]
+    turn = shuffled.groupby(strata).cumcount().to_numpy()
+    pair_rows = shuffled[["a", "b"]].to_numpy()[np.argsort(turn, kind="stable")]
+    return np.isin(np.arange(len(dataset)), pd.unique(pair_rows.ravel())[:most])
 
 
 def degraded(dataset: Dataset, degradation: Degradation) -> Dataset:
-    """Lays a simulated condition on each image, and names it in the ``condition`` column."""
+    """Returns the data set with simulated faults, and each image's in the column ``condition``.
+
+    No image is changed here: the faults are applied whenever an image is loaded.
+    """
     conditions = [degradation.condition(name) for name in dataset.images["image"]]
-    note = f"The image faults are simulated ({', '.join(dict.fromkeys(degradation.conditions))})."
+    distinct_conditions = dict.fromkeys(degradation.conditions)
+    note = f"The image faults are simulated ({', '.join(distinct_conditions)})."
     return replace(
         dataset,
         images=dataset.images.assign(condition=[f"simulated {name}" for name in conditions]),

@@ -1,4 +1,8 @@
-"""Which images are paired."""
+"""Chooses which images are paired, for a recogniser to compare.
+
+A pair is *mated* if both images show one person, and *non-mated* otherwise. Throughout, ``person``
+holds the number of each image's person, ``[images]``.
+"""
 
 import numpy as np
 import pandas as pd
@@ -7,15 +11,25 @@ from fiqa_lab.core.seeding import generator
 
 
 def draw_per_person(person: np.ndarray, most: int, seed: int) -> np.ndarray:
-    """Marks up to ``most`` of each person's images, drawn by the seed."""
+    """Returns a mask of up to ``most`` images of each person, drawn at random by the seed."""
     order = np.random.default_rng(seed).permutation(len(person))
-    marks = np.zeros(len(person), bool)
-    marks[order] = pd.Series(order).groupby(person[order]).cumcount().to_numpy() < most
-    return marks
+    rank_within_person = pd.Series(order).groupby(person[order]).cumcount().to_numpy()
+    is_drawn = np.zeros(len(person), bool)
+    is_drawn[order] = rank_within_person < most
+    return is_drawn
 
 
 def compared_within(label: str, labels: np.ndarray, gallery: np.ndarray | None) -> np.ndarray:
-    """Marks the images of one group, and the gallery images that belong to no group."""
+    """Returns a mask of the images that are compared to measure one group.
+
+    Those are the group's own images, and any gallery images that are in no group. For example, one
+    camera's images are compared with the mugshots, which belong to no camera.
+
+    Args:
+        label: The group's label.
+        labels: Each image's label, or "" if it is in no group, ``[images]``.
+        gallery: Marks the enrolled images that all others are matched against, if there are any.
+    """
     if gallery is None:
         return labels == label
     return (labels == label) | (gallery & (labels == ""))
@@ -24,26 +38,54 @@ def compared_within(label: str, labels: np.ndarray, gallery: np.ndarray | None) 
 def seeded_pairs(
     person: np.ndarray, members: np.ndarray, mated: int, non_mated: int, seed: int
 ) -> pd.DataFrame:
-    """A study's pairs among ``members``. The same arguments always give the same pairs."""
+    """Returns the pairs of ``sample_pairs``, with a generator seeded by ``seed`` and ``members``.
+
+    The same arguments always give the same pairs, whatever else has been drawn before.
+    """
     return sample_pairs(person, members, mated, non_mated, generator(seed, members))
 
 
 def sample_pairs(
     person: np.ndarray, members: np.ndarray, mated: int, non_mated: int, rng: np.random.Generator
 ) -> pd.DataFrame:
-    """Up to so many pairs of each kind, drawn uniformly and never twice, without listing all."""
+    """Draws pairs uniformly and without repeats, and without listing all possible pairs.
+
+    Args:
+        person: The number of each image's person, ``[images]``.
+        members: Marks the images that may be paired, ``[images]``.
+        mated: How many mated pairs to draw. If there are fewer, all are taken.
+        non_mated: How many non-mated pairs to draw, likewise.
+        rng: The source of the draws.
+
+    Returns:
+        A table with the columns ``a`` and ``b`` (the two images' row numbers) and ``mated``.
+    """
     rows = np.flatnonzero(members).astype(np.int32)
     rows = rows[np.argsort(person[rows], kind="stable")]
-    # In this order an image's later partners are its person's up to `end`, and others' from there.
-    after, end = np.arange(len(rows)) + 1, person[rows].searchsorted(person[rows], "right")
+    # Each image is paired only with later ones. Sorted by person, its mated partners run from the
+    # next position to the end of its person, and its non-mated partners from there to the last.
+    next_position = np.arange(len(rows)) + 1
+    person_end = person[rows].searchsorted(person[rows], "right")
     tables = []
-    for same, wanted, first, stop in (
-        (True, mated, after, end),
-        (False, non_mated, end, len(rows)),
+    for is_mated, count, start, stop in (
+        (True, mated, next_position, person_end),
+        (False, non_mated, person_end, len(rows)),
     ):
-        offsets = np.concatenate([[0], np.cumsum(stop - first)])
-        drawn = np.sort(rng.choice(offsets[-1], min(wanted, offsets[-1]), replace=False))
-        a = offsets.searchsorted(drawn, "right") - 1
-        b = first[a] + drawn - offsets[a]
-        tables.append(pd.DataFrame({"a": rows[a], "b": rows[b], "mated": same}))
+        a, b = _draw_partners(start, stop, count, rng)
+        tables.append(pd.DataFrame({"a": rows[a], "b": rows[b], "mated": is_mated}))
     return pd.concat(tables, ignore_index=True)
+
+
+def _draw_partners(
+    start: np.ndarray, stop: np.ndarray | int, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draws up to ``count`` pairs ``(a, b)`` of positions with ``start[a] <= b < stop[a]``.
+
+    All possible pairs are numbered. Distinct numbers are drawn, and turned back into pairs.
+    """
+    first_number = np.concatenate([[0], np.cumsum(stop - start)])  # of each position's pairs
+    total = first_number[-1]
+    drawn = np.sort(rng.choice(total, min(count, total), replace=False))
+    a = first_number.searchsorted(drawn, "right") - 1
+    b = start[a] + drawn - first_number[a]
+    return a, b

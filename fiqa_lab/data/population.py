@@ -1,4 +1,7 @@
-"""The images that every discard rate counts, and their groups."""
+"""Sorts a data set's images into the groups whose discard rates and error rates are compared.
+
+An *attribute*, such as sex, divides the images into *groups*, such as female and male.
+"""
 
 import numpy as np
 import pandas as pd
@@ -7,47 +10,74 @@ from fiqa_lab.config.options import DataOptions
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.groups import attribute
 
-Group = tuple[str, str]  # attribute and label
+#: A group is named by its attribute and its label, such as ``("sex", "female")``.
+Group = tuple[str, str]
 EVERYONE: Group = ("all", "all")
-COLUMN_CALLED_ALL = "all (column)"  # in the results, `all` means everyone
+#: In the results, the attribute ``all`` means everyone, so a user's column of that name is renamed.
+COLUMN_CALLED_ALL = "all (column)"
 
 
 class Population:
-    """A data set's samples: its images, or its templates where it has any.
+    """The samples over which a rate is counted, and the groups to which they belong.
+
+    A sample is an image or, in a data set that pools several images into templates, a template.
+
+    Args:
+        samples: A data set with one row for each sample.
+        options: Names the attributes to compare.
+        counted: Marks the samples that count. By default, all do.
 
     Attributes:
-        groups: Marks the samples that count in each group, those that fail included.
-        order: Each attribute's labels, sorted; by number for the attributes in ``ordered``.
+        notes: The data set's notes for a reader of the results, to which a study may add.
+        person: The number of each sample's person, ``[samples]``.
+        labels: The data set's table, with a column of group labels for each attribute. Where those
+            replace a column's own values, as age bands do, the values stay in ``NAME (value)``.
+        attributes: The names of the attributes.
+        order: Each attribute's labels, sorted.
+        ordered: The attributes whose labels stand for numbers, and so are sorted by number.
+        counted: Marks the samples that count, ``[samples]``.
+        groups: For ``EVERYONE`` and each group that is not empty, a mask of its counted samples.
+            A sample counts even if no face is found in it.
     """
 
     def __init__(
         self, samples: Dataset, options: DataOptions, counted: np.ndarray | None = None
     ) -> None:
-        self.samples, self.notes = samples, list(samples.notes)
+        self.samples = samples
+        self.notes = list(samples.notes)
         self.person = samples.people()
         self.labels = samples.images.rename(columns={EVERYONE[0]: COLUMN_CALLED_ALL})
-        found = {name: attribute(name, self.labels, self.person) for name in self._names(options)}
-        self.attributes, self.order = list(found), {name: a.order for name, a in found.items()}
-        self.ordered = [name for name, each in found.items() if each.ordered]
-        for name, each in found.items():
-            if name in self.labels and (self.labels[name] != each.labels).any():
+        by_name = {
+            name: attribute(name, self.labels, self.person)
+            for name in _attribute_names(options, self.labels)
+        }
+        self.attributes = list(by_name)
+        self.order = {name: grouping.order for name, grouping in by_name.items()}
+        self.ordered = [name for name, grouping in by_name.items() if grouping.ordered]
+        for name, grouping in by_name.items():
+            if name in self.labels and (self.labels[name] != grouping.labels).any():
                 self.labels[f"{name} (value)"] = self.labels[name]
-            self.labels[name] = each.labels
+            self.labels[name] = grouping.labels
         self.count_only(np.ones(len(samples), bool) if counted is None else counted)
 
     def count_only(self, counted: np.ndarray) -> None:
-        self.counted, self.groups = counted, {EVERYONE: counted}
-        for name, order in self.order.items():
-            for label in order:
-                if (members := counted & (self.labels[name] == label).to_numpy()).any():
+        """Sets ``counted``, and forms ``groups`` anew from the samples that it marks."""
+        self.counted = counted
+        self.groups = {EVERYONE: counted}
+        for name, labels in self.order.items():
+            for label in labels:
+                members = counted & (self.labels[name] == label).to_numpy()
+                if members.any():
                     self.groups[name, label] = members
 
     def numbers(self, name: str) -> np.ndarray:
-        """The place of each sample's label in ``order``, or -1 where it has none."""
+        """Returns the index of each sample's label in ``order[name]``, or -1 if it has none."""
         return pd.Index(self.order[name], dtype=object).get_indexer(self.labels[name])
 
-    def _names(self, options: DataOptions) -> list[str]:
-        if options.groups is None:
-            return [name for name in options.usual_groups if name in self.labels]
-        names = [str(name).strip().lower() for name in options.groups]
-        return [COLUMN_CALLED_ALL if name == EVERYONE[0] else name for name in names]
+
+def _attribute_names(options: DataOptions, labels: pd.DataFrame) -> list[str]:
+    """Returns the attributes that the user names, or else the usual ones that the table has."""
+    if options.groups is None:
+        return [name for name in options.usual_groups if name in labels]
+    names = [str(name).strip().lower() for name in options.groups]
+    return [COLUMN_CALLED_ALL if name == EVERYONE[0] else name for name in names]

@@ -1,7 +1,17 @@
-"""Other tools' score files, each as a table of ``image`` and one column per scorer."""
+"""Reads the files of quality scores that other face quality tools write.
+
+These formats are recognised:
+
+- A table with a column of image paths, in which each column of numbers is one scorer.
+- The table that comes with the XQLFW data set, with the columns ``ID``, ``Num`` and ``Score``.
+- The table that the OFIQ tool writes. It has a unified quality score, and *components* such as
+  sharpness. Each has a *native* (raw) value, and a value *mapped* to a scale from 0 to 100.
+- A list without a header. Each line has a path and then a score, as CR-FIQA writes, or an embedding
+  whose length is the score, as MagFace writes.
+- A pickled dictionary from path to score, as FaceQAN and DifFIQA write.
+"""
 
 import re
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -12,128 +22,198 @@ from fiqa_lab.data.tables import NoHeader, TextTable, read_lines, read_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.pickles import read_pickle
 
-#: What tools call the column of images, and XQLFW's header.
-KEYS = ("image", "filename", "img", "path", "file", "image_path", "img_path", "image_name")
-XQLFW = ("id", "num", "score")
+#: The names that tools give the column of image paths.
+IMAGE_COLUMNS = ("image", "filename", "img", "path", "file", "image_path", "img_path", "image_name")
+XQLFW_COLUMNS = ("id", "num", "score")
 NUMBER = r"[-+−]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|NaN"
-#: A number as Python prints an array or a tensor of one: FaceQnet's is ``[0.5]``.
-WRAPPED = rf"^(?:[a-z][\w.]*\()?[\[\s\"]*({NUMBER})[\]\s\"]*\)?$"
-VALUE = re.compile(WRAPPED)
-#: In a list, another separator than a space after the image's suffix.
-SEPARATED = r'(\.[A-Za-z]\w{1,3}"?)\s*[,;|](?=[^/\\]*$)'
-ROUNDING = 1e-3  # of a score, as half precision or another batch gives
+#: A number, perhaps wrapped as Python prints an array or a tensor: ``[0.5]`` or ``tensor(0.5)``.
+WRAPPED_NUMBER = re.compile(rf"^(?:[a-z][\w.]*\()?[\[\s\"]*({NUMBER})[\]\s\"]*\)?$")
+#: In a list, the suffix of the image's path, followed by a comma, a semicolon or a bar.
+SEPARATOR_AFTER_PATH = r'(\.[A-Za-z]\w{1,3}"?)\s*[,;|](?=[^/\\]*$)'
+
+#: Half precision, or another batch, moves a score slightly. So two scores of one image agree if
+#: they lie within ``ROUNDING_SHARE * (|score| + ROUNDING_DEVIATIONS * std(all scores))``.
+ROUNDING_SHARE = 1e-3
+ROUNDING_DEVIATIONS = 10
+#: A line with several numbers must have at least this many to be an embedding.
+MIN_EMBEDDING_SIZE = 16
+
+#: The name that we use for each of OFIQ's measures, by its lower-case name in any version of OFIQ.
 OFIQ_NAMES = {name.lower(): RENAMED.get(name, name) for name in (*OFIQ, *RENAMED)}
+#: The scale of one of OFIQ's columns, by the ending that follows the measure's name.
+OFIQ_SCALES = {"": "native", "native": "native", "scalar": "mapped", "mapped": "mapped"}
 UNIFIED = "UnifiedQualityScore"
 
 
 def read_scores(path: Path, components: bool = False) -> pd.DataFrame:
-    """``components`` takes every component of OFIQ's file, besides its unified score."""
+    """Returns a file's scores as a table, with the column ``image`` and one for each scorer.
+
+    A score that is missing, or that the tool marked as failed, is NaN.
+
+    Args:
+        path: A file in any of the formats above.
+        components: Whether to take the components of OFIQ's file too, besides its unified score.
+
+    Raises:
+        UserError: If the file is malformed, or gives one image two different scores.
+    """
     if path.suffix.lower() in (".pkl", ".pickle"):
         return _from_pickle(path)
     try:
-        table = read_table(path, *([key] for key in KEYS), XQLFW)
+        table = read_table(path, *([name] for name in IMAGE_COLUMNS), XQLFW_COLUMNS)
     except NoHeader as error:
         return _from_list(path, error)
-    if key := next((key for key in KEYS if key in table.cells), None):
-        images = table.paths(key)
-    else:
+    image_column = next((name for name in IMAGE_COLUMNS if name in table.cells), None)
+    if image_column:
+        images = table.paths(image_column)
+    else:  # XQLFW names an image by its person and its number
         people = table.text("id")
-        images = people + "/" + people + [f"_{n:04g}.jpg" for n in table.numbers("num")]
+        images = people + "/" + people + [f"_{number:04g}.jpg" for number in table.numbers("num")]
         table.cells = table.cells.drop(columns=["id", "num"])
-    if UNIFIED in (ofiq := _ofiq_columns(table)) or any("mapped" in own for own in ofiq.values()):
-        return _once_each(table, images, _ofiq(table, ofiq, components))
-    table.cells = table.cells.apply(lambda cells: cells.str.replace(WRAPPED, r"\1", regex=True))
-    columns = [str(name) for name in table.cells if name != key and table.is_numeric(name)]
-    if not columns:
-        raise UserError(f"{path} has no column of numbers beside {key or 'ID and Num'}.")
-    return _once_each(table, images, {n: table.numbers(n, required=False) for n in columns})
+
+    ofiq_columns = _find_ofiq_columns(table)
+    if UNIFIED in ofiq_columns or any("mapped" in by_scale for by_scale in ofiq_columns.values()):
+        return _one_row_per_image(table, images, _ofiq_scores(table, ofiq_columns, components))
+
+    table.cells = table.cells.apply(
+        lambda column: column.str.replace(WRAPPED_NUMBER.pattern, r"\1", regex=True)
+    )
+    scorers = [str(name) for name in table.cells if name != image_column and table.is_numeric(name)]
+    if not scorers:
+        raise UserError(f"{path} has no column of numbers beside {image_column or 'ID and Num'}.")
+    scores = {name: table.numbers(name, required=False) for name in scorers}
+    return _one_row_per_image(table, images, scores)
 
 
-def _once_each(table: TextTable, images: pd.Series, columns: dict[str, np.ndarray]) -> pd.DataFrame:
-    """Tools list an image for each pair that it is in, with scores that differ by rounding."""
+def _one_row_per_image(
+    table: TextTable, images: pd.Series, columns: dict[str, np.ndarray]
+) -> pd.DataFrame:
+    """Returns the table of scores, with only the first row of each image.
+
+    Some tools list an image once for each pair that it is in. The file is refused if those rows'
+    scores differ by more than rounding.
+    """
     scores = pd.DataFrame(columns, images.index)
     first = scores.groupby(images).transform("first", skipna=False)
-    slack = ROUNDING * (first.abs() + 10 * scores.std(ddof=0))
-    differs = ((scores - first).abs() > slack) | (scores.isna() != first.isna())
-    if differs.any(axis=None):
-        image = images[differs.any(axis=1)].iloc[0]
-        table.fail(differs.any(axis=1), f"'{image}' stands on an earlier line, with another score")
+    tolerance = ROUNDING_SHARE * (first.abs() + ROUNDING_DEVIATIONS * scores.std(ddof=0))
+    cell_differs = ((scores - first).abs() > tolerance) | (scores.isna() != first.isna())
+    row_differs = cell_differs.any(axis=1)
+    if row_differs.any():
+        image = images[row_differs].iloc[0]
+        table.fail(row_differs, f"'{image}' stands on an earlier line, with another score")
     return pd.DataFrame({"image": images} | columns)[~images.duplicated()]
 
 
-def _ofiq_columns(table: TextTable) -> dict[str, dict[str, str]]:
-    """Each component's ``native`` and ``mapped`` column, in the header of any version."""
-    found: dict[str, dict[str, str]] = {}
-    kinds = {"": "native", "native": "native", "scalar": "mapped", "mapped": "mapped"}
+def _find_ofiq_columns(table: TextTable) -> dict[str, dict[str, str]]:
+    """Returns, for each of OFIQ's measures in the table, its columns' names by their scale."""
+    columns: dict[str, dict[str, str]] = {}
     for column in table.cells:
-        letters = re.sub(r"[\W_]", "", str(column))  # programs rewrite a header's dots
-        for suffix, kind in kinds.items():
-            if letters.endswith(suffix) and (name := OFIQ_NAMES.get(letters.removesuffix(suffix))):
-                found.setdefault(name, {})[kind] = str(column)
-    return found
+        letters = re.sub(r"[\W_]", "", str(column))  # some programs rewrite a header's dots
+        for ending, scale in OFIQ_SCALES.items():
+            measure = OFIQ_NAMES.get(letters.removesuffix(ending))
+            if measure and letters.endswith(ending):
+                columns.setdefault(measure, {})[scale] = str(column)
+    return columns
 
 
-def _ofiq(
+def _ofiq_scores(
     table: TextTable, columns: dict[str, dict[str, str]], components: bool
 ) -> dict[str, np.ndarray]:
-    """The unified score's native value, which ties less, and each component from 0 to 100.
-
-    A failure is mapped to -1, and its native value then means nothing.
-    """
+    """Returns OFIQ's unified score as ``ofiq``, and if asked each component as ``ofiq.NAME``."""
     if not components and UNIFIED not in columns:
         raise UserError(
             f"{table.path} has no {UNIFIED}. For its components, add scorer.file.components=true."
         )
-    found = {}
-    for name, own in columns.items() if components else [(UNIFIED, columns[UNIFIED])]:
-        if "mapped" in own:
-            values = table.numbers(own["mapped"], required=False)
-            scored = values >= 0
-        elif name != UNIFIED:
-            raise UserError(
-                f"{table.path} lacks {name}'s value from 0 to 100, which marks failures."
-            )
-        if name == UNIFIED and "native" in own:
-            values = table.numbers(own["native"], required=False)
-            scored = scored if "mapped" in own else values != 0
-        found["ofiq" if name == UNIFIED else f"ofiq.{name}"] = np.where(scored, values, np.nan)
-    return found
+    scores = {}
+    for measure, by_scale in columns.items():
+        if measure == UNIFIED:
+            scores["ofiq"] = _ofiq_unified_score(table, by_scale)
+        elif components:
+            if "mapped" not in by_scale:
+                raise UserError(
+                    f"{table.path} lacks {measure}'s value from 0 to 100, which marks failures."
+                )
+            scores[f"ofiq.{measure}"] = _ofiq_mapped_values(table, by_scale["mapped"])
+    return scores
 
 
-def _from_list(path: Path, no_table: UserError) -> pd.DataFrame:
-    """CR-FIQA's ``path score``, or MagFace's path and embedding, whose length is the score."""
-    rows: dict[int, tuple[str, str, int]] = {}
-    for number, line in read_lines(path):
+def _ofiq_mapped_values(table: TextTable, column: str) -> np.ndarray:
+    """Returns a column of values from 0 to 100, with NaN for a failure, which OFIQ writes as -1."""
+    values = table.numbers(column, required=False)
+    return np.where(values >= 0, values, np.nan)
+
+
+def _ofiq_unified_score(table: TextTable, by_scale: dict[str, str]) -> np.ndarray:
+    """Returns the unified score, with NaN for a failure.
+
+    The native value is preferred, as it has fewer ties. It means nothing where the mapped value
+    marks a failure. Without a mapped column, a native value of 0 is taken for a failure.
+    """
+    if "mapped" not in by_scale:
+        native = table.numbers(by_scale["native"], required=False)
+        return np.where(native != 0, native, np.nan)
+    mapped = _ofiq_mapped_values(table, by_scale["mapped"])
+    if "native" not in by_scale:
+        return mapped
+    native = table.numbers(by_scale["native"], required=False)
+    return np.where(np.isnan(mapped), np.nan, native)
+
+
+def _trailing_numbers(line: str) -> list[str]:
+    """Returns the numbers that end a line, as text, the last one first.
+
+    The line's first word is never one of them, since it belongs to the path.
+    """
+    numbers = []
+    for word in reversed(line.split()[1:]):
+        match = WRAPPED_NUMBER.fullmatch(word)
+        if not match:
+            break
+        numbers.append(match[1])
+    return numbers
+
+
+def _from_list(path: Path, header_error: UserError) -> pd.DataFrame:
+    """Reads lines of a path and its score, or of a path and an embedding whose length is the score.
+
+    The scorer is named after the file. If even the first line is not of this form, the file was
+    probably meant as a table, and ``header_error`` is raised.
+    """
+    rows: list[tuple[str, str, int]] = []
+    line_numbers = []
+    for line_number, line in read_lines(path):
         if line.startswith("#"):
             continue
-        line = re.sub(SEPARATED, r"\1 ", line.rstrip(",;"))
-        found = takewhile(bool, map(VALUE.fullmatch, line.split()[:0:-1]))
-        values = [match[1] for match in found if match]
-        if not values and not rows:
-            raise no_table
-        if not values:
-            raise UserError(f"{path}, line {number}: expected a path and then its score.")
-        score = values[0]
-        if len(values) > 1:
-            plain = [value.replace(",", ".").replace("−", "-") for value in values]
-            score = str(np.linalg.norm(np.array(plain, float)))
-        rows[number] = line.rsplit(None, len(values))[0].strip('"'), score, len(values)
+        line = re.sub(SEPARATOR_AFTER_PATH, r"\1 ", line.rstrip(",;"))
+        numbers = _trailing_numbers(line)
+        if not numbers and not rows:
+            raise header_error
+        if not numbers:
+            raise UserError(f"{path}, line {line_number}: expected a path and then its score.")
+        score = numbers[0]
+        if len(numbers) > 1:
+            embedding = [number.replace(",", ".").replace("−", "-") for number in numbers]
+            score = str(np.linalg.norm(np.array(embedding, float)))
+        image = line.rsplit(maxsplit=len(numbers))[0].strip('"')
+        rows.append((image, score, len(numbers)))
+        line_numbers.append(line_number)
     if not rows:
         raise UserError(f"{path} is empty.")
-    table = TextTable(
-        path, pd.DataFrame(rows.values(), list(rows), ["image", "score", "count"]), " "
-    )
-    counts = table.cells["count"]
+
+    cells = pd.DataFrame(rows, index=line_numbers, columns=["image", "score", "count"])
+    table = TextTable(path, cells, separator=" ")
+    counts = cells["count"]
     table.fail(counts != counts.iloc[0], f"expected {counts.iloc[0]} numbers, as on the first line")
-    table.fail((counts > 1) & (counts < 16), "expected one score or a whole embedding")
+    is_neither = (counts > 1) & (counts < MIN_EMBEDDING_SIZE)
+    table.fail(is_neither, "expected one score or a whole embedding")
     scores = table.numbers("score", required=False)
     if counts.iloc[0] > 1 and np.allclose(scores, 1, atol=1e-3):
         raise UserError(f"The embeddings in {path} have unit length, so their quality is lost.")
-    return _once_each(table, table.paths("image"), {path.stem: scores})
+    return _one_row_per_image(table, table.paths("image"), {path.stem: scores})
 
 
 def _from_pickle(path: Path) -> pd.DataFrame:
-    """FaceQAN's and DifFIQA's dictionary of path to score."""
+    """Reads a pickled dictionary from path to score. The scorer is named after the file."""
     content = read_pickle(path)
     try:
         scores = [float(np.asarray(value).item()) for value in content.values()]

@@ -1,4 +1,8 @@
-"""Writes ``score``'s table in the format that its file's suffix names, and reads it back."""
+"""Writes the result table of the ``score`` command, in the format that the file's suffix names.
+
+The formats are CSV and TSV, which may be compressed, and Parquet, Feather, JSON and JSON Lines. A
+suffix that names no format, such as ``.txt``, gets CSV.
+"""
 
 import bz2
 import gzip
@@ -8,17 +12,22 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.tables import without_formulas
+from fiqa_lab.data.tables import escape_formulas
 from fiqa_lab.errors import UserError
 
-COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-#: Suffixes of formats that are not written. One that names no format, such as ``.txt``, gets CSV.
-REFUSED = {
+#: The function that opens a compressed file, by the last suffix of its name.
+COMPRESSED_OPENERS: dict[str, Callable[..., TextIO]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+#: The suffixes of well-known formats that we do not write. CSV under such a name would mislead.
+REFUSED_SUFFIXES = {
     *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers", ".html", ".htm", ".xml", ".md"),
     *(".tex", ".pdf", ".yaml", ".yml", ".pkl", ".pickle", ".npy", ".npz", ".pt", ".mat", ".h5"),
     *(".hdf", ".hdf5", ".orc", ".avro", ".dta", ".sav", ".rds", ".db", ".sqlite", ".sqlite3"),
@@ -27,17 +36,26 @@ REFUSED = {
 
 
 @dataclass(frozen=True)
-class Format:
-    """How to write a whole table to a path, and how to read it."""
+class TableFormat:
+    """A file format in which a table is written all at once.
+
+    Attributes:
+        write: Writes a table to a path.
+        read: Reads the table at a path.
+    """
 
     write: Callable[[pd.DataFrame, Path], object]
     read: Callable[[Path], pd.DataFrame]
 
 
 def _json_rows(table: pd.DataFrame) -> list[str]:
-    """Each row as a JSON object, with null for undefined. pandas would round the numbers."""
-    defined = table.notna() & ~table.isin([np.inf, -np.inf])
-    return [json.dumps(row) for row in table.astype(object).where(defined, None).to_dict("records")]
+    """Returns each row as the text of a JSON object, with null for NaN and infinity.
+
+    pandas's own JSON writer is not used, because it rounds the numbers.
+    """
+    is_defined = table.notna() & ~table.isin([np.inf, -np.inf])
+    rows = table.astype(object).where(is_defined, None).to_dict("records")
+    return [json.dumps(row) for row in rows]
 
 
 def _write_json(table: pd.DataFrame, path: Path) -> None:
@@ -48,56 +66,65 @@ def _write_json_lines(table: pd.DataFrame, path: Path) -> None:
     path.write_text("\n".join(_json_rows(table)) + "\n")
 
 
-#: The formats besides delimited text.
+PARQUET = TableFormat(pd.DataFrame.to_parquet, pd.read_parquet)
+FEATHER = TableFormat(pd.DataFrame.to_feather, pd.read_feather)
+JSON = TableFormat(_write_json, pd.read_json)
+JSON_LINES = TableFormat(_write_json_lines, partial(pd.read_json, lines=True))
+#: The formats other than CSV and TSV, by suffix.
 FORMATS = {
-    **dict.fromkeys((".parquet", ".pq"), Format(pd.DataFrame.to_parquet, pd.read_parquet)),
-    **dict.fromkeys((".feather", ".arrow"), Format(pd.DataFrame.to_feather, pd.read_feather)),
-    ".json": Format(_write_json, pd.read_json),
-    **dict.fromkeys(
-        (".jsonl", ".ndjson"), Format(_write_json_lines, partial(pd.read_json, lines=True))
-    ),
+    ".parquet": PARQUET,
+    ".pq": PARQUET,
+    ".feather": FEATHER,
+    ".arrow": FEATHER,
+    ".json": JSON,
+    ".jsonl": JSON_LINES,
+    ".ndjson": JSON_LINES,
 }
 
 
 def check_suffix(path: Path) -> None:
-    """Refuses a file whose name promises a format that is not written."""
-    suffix, compression = _suffixes(path)
-    if suffix in REFUSED or (compression and suffix in FORMATS):
+    """Raises ``UserError`` if the file's name promises a format that we do not write."""
+    suffix, compression = _split_suffixes(path)
+    if suffix in REFUSED_SUFFIXES or (compression and suffix in FORMATS):
         raise UserError(
             f"score does not write {suffix}{compression} files. End out= in .csv, .tsv, .csv.gz, "
             ".parquet, .feather, .json or .jsonl."
         )
 
 
-def write_parts(parts: Iterable[pd.DataFrame], path: Path) -> None:
-    """Writes one table from its parts. Delimited text holds only one part in memory at a time."""
-    suffix, compression = _suffixes(path)
+def write_parts(chunks: Iterable[pd.DataFrame], path: Path) -> None:
+    """Writes one table, given as successive chunks of its rows.
+
+    For CSV and TSV, only one chunk is in memory at a time.
+    """
+    suffix, compression = _split_suffixes(path)
     if suffix in FORMATS:
-        FORMATS[suffix].write(pd.concat(parts, ignore_index=True), path)
+        FORMATS[suffix].write(pd.concat(chunks, ignore_index=True), path)
         return
-    opener = COMPRESSORS.get(compression, open)
+    opener = COMPRESSED_OPENERS.get(compression, open)
     with opener(path, "wt", encoding="utf-8", newline="") as file:
-        for number, part in enumerate(parts):
-            without_formulas(part).to_csv(
-                file, sep=_separator(suffix), header=number == 0, index=False, lineterminator="\n"
+        for index, chunk in enumerate(chunks):
+            escape_formulas(chunk).to_csv(
+                file, sep=_separator(suffix), header=index == 0, index=False, lineterminator="\n"
             )
 
 
 def read_first_row(path: Path) -> pd.DataFrame:
-    """The first row of a table that ``write_parts`` wrote."""
-    suffix, _ = _suffixes(path)
+    """Returns the first row of a table that ``write_parts`` wrote, with its columns' names."""
+    suffix, _ = _split_suffixes(path)
     if suffix in FORMATS:
         return FORMATS[suffix].read(path).head(1)
     return pd.read_csv(path, sep=_separator(suffix), nrows=1, dtype=str)
 
 
-def _suffixes(path: Path) -> tuple[str, str]:
-    """The suffix of the format, and that of the compression, which may be empty."""
+def _split_suffixes(path: Path) -> tuple[str, str]:
+    """Returns the format's suffix and the compression's, as in ``(".csv", ".gz")``, or else ""."""
     name = Path(path.name.lower())
-    if name.suffix in COMPRESSORS:
+    if name.suffix in COMPRESSED_OPENERS:
         return Path(name.stem).suffix, name.suffix
     return name.suffix, ""
 
 
 def _separator(suffix: str) -> str:
+    """Returns the character between the cells of a text table with this suffix."""
     return "\t" if suffix in (".tsv", ".tab") else ","

@@ -1,4 +1,8 @@
-"""The one reader and the one writer of tables."""
+"""Reads and writes CSV files and other text tables, for the whole package.
+
+Tables come from people and from spreadsheets. So the reader finds the header and the separator by
+itself, keeps every cell as text until a type is asked for, and names the line of any mistake.
+"""
 
 import csv
 import re
@@ -6,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,29 +18,55 @@ import pandas as pd
 from fiqa_lab.errors import UserError
 
 SEPARATORS = ",;\t|"
-HEADER_WITHIN = 50  # lines
-# A spreadsheet runs a cell that starts like this; a leading apostrophe keeps it text.
-FORMULA = r"'*[=+\-@\t\r]"
+#: The header must be among this many lines at the start of the file.
+HEADER_SEARCH_LINES = 50
+#: A spreadsheet runs a cell that starts like this as a formula. We write an apostrophe before such
+#: a cell, which keeps it text, and take the apostrophe away again when we read it.
+FORMULA_START = r"'*[=+\-@\t\r]"
+NEEDS_ESCAPE = f"^({FORMULA_START})"
+ESCAPED = f"^'({FORMULA_START})"
+#: One cell of a list whose cells hold no spaces.
 WORD = r'[^\s,;"]+'
 FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
-#: How people and programs write that a number is missing.
-ABSENT = ("", "nan", "-nan", "na", "n/a", "#n/a", "none", "null", "unknown", "?", "-")
+#: The leading zeros of a flag such as ``00001``, and the tail of one such as ``1.0e+00``.
+FLAG_PADDING = r"^0+(?=\d)|([.,]0+)?(e\+?0+)?$"
+#: The ways in which people and programs write that a value is missing, in lower case.
+MISSING_VALUES = ("", "nan", "-nan", "na", "n/a", "#n/a", "none", "null", "unknown", "?", "-")
+LOOKS_LIKE_NUMBER = r"[-+−]?[\d.,]+([eE][-+]?\d+)?"
+PLAIN_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+#: A number such as ``1,234``, whose comma may separate thousands or decimals.
+AMBIGUOUS_COMMA = r"[-+]?[1-9]\d{0,2},\d{3}"
 
 
 class NoHeader(UserError):
-    """The file may be a list."""
+    """A file has no header with the required columns. A caller may then read it as a plain list."""
 
 
 @dataclass
 class TextTable:
-    """A file's cells as stripped text, indexed by line number, under lower-case headers."""
+    """A table's cells as text, with methods that convert a column or refuse the file.
+
+    Each method raises ``UserError`` for a cell that it cannot accept, and names that cell's line.
+
+    Attributes:
+        path: The file, which error messages name.
+        cells: The cells, without spaces around them. The columns' names are in lower case, and the
+            index holds each row's line number in the file.
+        separator: The character, or the pattern, that separates the file's cells.
+    """
 
     path: Path
     cells: pd.DataFrame
     separator: str = ","
 
     def fail(self, wrong: pd.Series, cause: str, column: str | None = None) -> None:
-        """Refuses the file if any row is ``wrong``, naming the first."""
+        """Raises ``UserError`` if any row is marked, naming the line of the first.
+
+        Args:
+            wrong: Marks the faulty rows, indexed by line number.
+            cause: What is wrong with them, such as "is not a number".
+            column: If given, the message quotes the row's cell in this column before the cause.
+        """
         if wrong.any():
             line = wrong.idxmax()
             cell = f"{column} '{self.cells.at[line, column]}' " if column else ""
@@ -43,76 +74,114 @@ class TextTable:
             raise UserError(f"{self.path}, line {line}: {cell}{cause}{more}.")
 
     def text(self, column: str) -> pd.Series:
-        """A column that every row must fill."""
+        """Returns a column as text, and refuses an empty cell."""
         self.fail(self.cells[column] == "", f"{column} is empty")
         return self.cells[column]
 
     def paths(self, column: str) -> pd.Series:
+        """Returns a column of paths, with forward slashes and without a leading ``./``."""
         return self.text(column).str.replace("\\", "/").str.removeprefix("./")
 
     def is_numeric(self, column: str) -> bool:
-        """Whether most filled cells look like numbers, so that one typo does not hide a column."""
-        filled = self.cells[column][~self.cells[column].str.lower().isin(ABSENT)]
-        return bool(filled.str.fullmatch(r"[-+−]?[\d.,]+([eE][-+]?\d+)?").mean() > 0.5)
+        """Returns whether over half of a column's filled cells look like numbers.
+
+        Not all need to, so that one typing mistake does not make a column of scores pass for text.
+        """
+        filled = self.cells[column][~self.cells[column].str.lower().isin(MISSING_VALUES)]
+        return bool(filled.str.fullmatch(LOOKS_LIKE_NUMBER).mean() > 0.5)
 
     def numbers(self, column: str, required: bool = True) -> np.ndarray:
-        text = (self.text(column) if required else self.cells[column]).str.normalize("NFKC")
-        comma = text.str.contains(",", regex=False)
-        if comma.any():
-            points = text.str.contains(".", regex=False).any()
-            grouped = text[comma].str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all()
-            if points or (grouped and self.separator != ";"):
-                self.fail(comma, "may hold a decimal comma or a thousands separator", column)
+        """Returns a column as floats. A decimal comma is accepted if it can mean nothing else.
+
+        Args:
+            column: The column's name.
+            required: Whether to refuse a missing value. Otherwise, it becomes NaN.
+        """
+        text = self.text(column) if required else self.cells[column]
+        text = text.str.normalize("NFKC")  # turns full-width digits, for one, into plain ones
+        has_comma = text.str.contains(",", regex=False)
+        if has_comma.any():
+            has_points_too = text.str.contains(".", regex=False).any()
+            may_be_thousands = text[has_comma].str.fullmatch(AMBIGUOUS_COMMA).all()
+            # Spreadsheets separate cells by semicolons where the comma is the decimal sign.
+            if has_points_too or (may_be_thousands and self.separator != ";"):
+                self.fail(has_comma, "may hold a decimal comma or a thousands separator", column)
         text = text.str.replace(",", ".").str.replace("−", "-")
-        absent = text.str.lower().isin(ABSENT)
-        valid = text.str.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-        self.fail(~valid if required else ~valid & ~absent, "is not a number", column)
-        return text.mask(absent, "nan").to_numpy(dtype=object).astype(float)
+        is_missing = text.str.lower().isin(MISSING_VALUES)
+        is_wrong = ~text.str.fullmatch(PLAIN_NUMBER)
+        if not required:
+            is_wrong &= ~is_missing
+        self.fail(is_wrong, "is not a number", column)
+        return text.mask(is_missing, "nan").to_numpy(dtype=object).astype(float)
 
     def flags(self, column: str) -> np.ndarray:
-        words = (
-            self.text(column)
-            .str.lower()
-            .str.replace(r"^0+(?=\d)|([.,]0+)?(e\+?0+)?$", "", regex=True)
-        )
+        """Returns a column of 1 and 0, true and false, or yes and no, as booleans."""
+        words = self.text(column).str.lower().str.replace(FLAG_PADDING, "", regex=True)
         self.fail(~words.isin(list(FLAGS)), "is neither 1 nor 0", column)
         return words.map(FLAGS).to_numpy(dtype=bool)
 
-    def unique(self, keys: pd.Series, column: str) -> None:
+    def require_unique(self, keys: pd.Series, column: str) -> None:
+        """Refuses the file if two rows have the same key. The message quotes ``column``."""
         self.fail(keys.duplicated(), "stands on an earlier line too", column)
 
 
-def _find_header(path: Path, required: Sequence[Sequence[str]]) -> tuple[int, str, list[str]]:
+class _Header(NamedTuple):
+    """A table's header: how many lines precede it, its separator, and its columns' names."""
+
+    lines_before: int
+    separator: str
+    names: list[str]
+
+
+def _find_header(path: Path, required: Sequence[Sequence[str]]) -> _Header:
+    """Finds the first line that names one of the ``required`` sets of columns."""
+
+    def has_required_columns(names: list[str]) -> bool:
+        return any(set(columns) <= set(names) for columns in required)
+
     with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = list(islice(file, HEADER_WITHIN))
-    for number, line in enumerate(lines):
-        for separator in sorted(SEPARATORS, key=line.count, reverse=True):
+        lines = list(islice(file, HEADER_SEARCH_LINES))
+    for index, line in enumerate(lines):
+        commonest_first = sorted(SEPARATORS, key=line.count, reverse=True)
+        for separator in commonest_first:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = [re.sub(f"^'({FORMULA})", r"\1", cell.strip().lower()) for cell in cells]
-            if any(set(columns) <= set(names) for columns in required):
-                return number, separator, names
-    # Spaces come last, as a title's words would pass for columns.
-    for number, line in enumerate(lines):
+            names = [re.sub(ESCAPED, r"\1", cell.strip().lower()) for cell in cells]
+            if has_required_columns(names):
+                return _Header(index, separator, names)
+    # Spaces are tried last, because the words of a title could pass for columns.
+    for index, line in enumerate(lines):
         names = line.lower().split()
-        worded = all(re.match(r"[a-z]", name) and "/" not in name for name in names)
-        if worded and any(set(columns) <= set(names) for columns in required):
-            return number, r"\s+", names
+        all_are_words = all(re.match(r"[a-z]", name) and "/" not in name for name in names)
+        if all_are_words and has_required_columns(names):
+            return _Header(index, r"\s+", names)
     wanted = " or ".join(", ".join(columns) for columns in required)
     start = f"It starts: {lines[0].strip()[:80]}" if lines else "It is empty."
     raise NoHeader(f"{path} has no header with the columns {wanted}.\n{start}")
 
 
 def read_table(path: str | Path, *required: Sequence[str]) -> TextTable:
-    """Reads a delimited UTF-8 file whose header has one of the ``required`` sets of columns."""
+    """Reads a UTF-8 table whose cells are separated by commas, semicolons, tabs, bars or spaces.
+
+    Lines above the header, empty rows, and columns without a name are skipped.
+
+    Args:
+        path: The file.
+        *required: Sets of column names, in lower case. The header must hold all of one set.
+
+    Raises:
+        NoHeader: If no line near the start is such a header.
+        UserError: If the file cannot be read, has no rows, or is malformed.
+    """
     path = Path(path)
     try:
-        skipped, separator, names = _find_header(path, required)
+        lines_before, separator, names = _find_header(path, required)
+        spare_column = len(names)  # takes the empty cell after a separator that ends a row
         cells = pd.read_csv(
             path,
             sep=separator,
             header=None,
-            names=range(len(names) + 1),  # one spare, for a separator that ends a row
-            skiprows=skipped,
+            names=range(spare_column + 1),
+            skiprows=lines_before,
             dtype=str,
             keep_default_na=False,
             skip_blank_lines=False,
@@ -123,23 +192,28 @@ def read_table(path: str | Path, *required: Sequence[str]) -> TextTable:
         raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     except (OSError, csv.Error, pd.errors.ParserError) as error:
         raise UserError(f"Cannot read the table {path}: {error}".strip()) from error
-    cells.index += skipped + 1
+    header_line = lines_before + 1
+    cells.index += header_line
     cells = cells.iloc[1:].fillna("").apply(lambda column: column.str.strip())
     table = TextTable(path, cells[(cells != "").any(axis=1)], separator)
     if table.cells.empty:
         raise UserError(f"{path} has a header but no rows.")
-    table.fail(table.cells[len(names)] != "", "there are more cells than the header has columns")
-    named = {number: name for number, name in enumerate(names) if name}
-    if len(set(named.values())) < len(named):
-        twice = next(name for name in named.values() if names.count(name) > 1)
-        raise UserError(f"{path}, line {skipped + 1}: two columns are called '{twice}'.")
-    cells = table.cells[list(named)].rename(columns=named)
-    table.cells = cells.apply(lambda c: c.str.replace(f"^'({FORMULA})", r"\1", regex=True))
+    table.fail(table.cells[spare_column] != "", "there are more cells than the header has columns")
+
+    name_by_position = {position: name for position, name in enumerate(names) if name}
+    for name in name_by_position.values():
+        if names.count(name) > 1:
+            raise UserError(f"{path}, line {header_line}: two columns are called '{name}'.")
+    cells = table.cells[list(name_by_position)].rename(columns=name_by_position)
+    table.cells = cells.apply(lambda column: column.str.replace(ESCAPED, r"\1", regex=True))
     return table
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
-    """The numbered, non-empty lines of a text file that is a list and not a table."""
+    """Returns the number and the stripped text of each line of a UTF-8 file without a header.
+
+    A line that holds nothing but spaces, commas, semicolons or quotation marks is left out.
+    """
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
@@ -147,20 +221,25 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
     return [(number, line.strip()) for number, line in enumerate(lines, 1) if re.search(WORD, line)]
 
 
-def cells_of(line: str) -> list[str]:
-    """A list's line of words without spaces in them, however a spreadsheet has separated them."""
+def split_words(line: str) -> list[str]:
+    """Splits a line at spaces, commas and semicolons, and drops any quotation marks.
+
+    Example:
+        >>> split_words('"Ann";1, 4')
+        ['Ann', '1', '4']
+    """
     return re.findall(WORD, line)
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    """Writes a CSV file. Numbers keep every digit; undefined is an empty cell."""
-    without_formulas(table).to_csv(path, index=False, lineterminator="\n")
+    """Writes a CSV file, in which numbers keep every digit and NaN is an empty cell."""
+    escape_formulas(table).to_csv(path, index=False, lineterminator="\n")
 
 
-def without_formulas(table: pd.DataFrame) -> pd.DataFrame:
-    """A copy with an apostrophe before any text that a spreadsheet would run."""
+def escape_formulas(table: pd.DataFrame) -> pd.DataFrame:
+    """Returns a copy with an apostrophe before any text that a spreadsheet would run."""
     safe = table.copy()
     for column in table.select_dtypes(include=["str", "object"]):
-        safe[column] = table[column].astype("str").str.replace(f"^({FORMULA})", r"'\1", regex=True)
-    safe.columns = safe.columns.str.replace(f"^({FORMULA})", r"'\1", regex=True)
+        safe[column] = table[column].astype("str").str.replace(NEEDS_ESCAPE, r"'\1", regex=True)
+    safe.columns = safe.columns.str.replace(NEEDS_ESCAPE, r"'\1", regex=True)
     return safe

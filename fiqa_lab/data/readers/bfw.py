@@ -1,81 +1,113 @@
-"""Balanced Faces in the Wild: ``<race>_<sex>s/<person>/<image>``, and its table of pairs."""
+"""Reads Balanced Faces in the Wild (BFW), which has equally many people of each race and sex.
+
+The layout is::
+
+    bfw-v0.1.5-datatable.csv        the pairs, with the columns fold, p1, p2 and label
+    uncropped-face-samples/         or bfw-cropped-aligned/, the edition of ready-made crops
+        asian_females/              one of eight subgroups, each called RACE_SEXs
+            n000009/                a person
+                0010_01.jpg
+"""
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from fiqa_lab.core.media.folders import list_subfolders
-from fiqa_lab.data.dataset import (
-    Dataset,
-    Folder,
-    existing_path,
-    locate,
-    locate_near,
-    missing,
-    require,
+from fiqa_lab.data.dataset import Dataset, FolderReader, existing_path
+from fiqa_lab.data.readers.shared import (
+    find_below,
+    find_below_or_above,
+    incomplete_error,
+    redundant_pairs,
+    require_below,
 )
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.errors import first_few
 
 PAGE = "https://github.com/visionjo/facerec-bias-bfw"
-TABLE = "bfw*datatable.csv"
+PAIR_TABLE = "bfw*datatable.csv"
+#: How many folders above the root the table is sought. The ready-made crops unpack six below it.
+PAIR_TABLE_LEVELS_ABOVE = 7
 SUBGROUPS = [
-    f"{r}_{s}" for r in ("asian", "black", "indian", "white") for s in ("females", "males")
+    f"{race}_{sex}"
+    for race in ("asian", "black", "indian", "white")
+    for sex in ("females", "males")
 ]
-LAYOUT = r"(?P<subgroup>(?P<race>\w+)_(?P<sex>\w+)s)/(?P<identity>[^/]+)/.+"
+#: An image's path. Each named group becomes a column of labels.
+IMAGE_PATH = r"(?P<subgroup>(?P<race>\w+)_(?P<sex>\w+)s)/(?P<identity>[^/]+)/.+"
 
 
 def read(root: str | None, path: str | None = None) -> Dataset:
+    """Returns BFW's images, labelled by ``subgroup``, ``race`` and ``sex``, and any pairs.
+
+    If both editions are there, the uncropped one is used, because only that can give each network
+    the crop that it was trained on.
+
+    Args:
+        root: The unpacked data set.
+        path: The table of pairs. By default it is sought below and above ``root``, and if none is
+            found, the data set has no list of pairs.
+
+    Raises:
+        UserError: If a subgroup or a listed image is missing, or the table is malformed.
+    """
     top = existing_path(root, "dataset.root", f"the unpacked BFW, from {PAGE}")
-    # Only the uncropped edition can give each network the crop that it was trained on.
-    edition = locate(top, "uncropped-face-samples") or top
-    folder = require(edition, *SUBGROUPS, page=PAGE).parent
-    if absent := [name for name in SUBGROUPS if not (folder / name).is_dir()]:
-        raise missing(f"the subgroups {first_few(absent, 8)}", folder, PAGE)
+    uncropped = find_below(top, "uncropped-face-samples")
+    folder = require_below(uncropped or top, *SUBGROUPS, page=PAGE).parent
+    absent = [name for name in SUBGROUPS if not (folder / name).is_dir()]
+    if absent:
+        raise incomplete_error(f"the subgroups {first_few(absent, len(SUBGROUPS))}", folder, PAGE)
     listing = list_subfolders(folder, SUBGROUPS)
-    listing.keep_only(LAYOUT, "in no person's folder")
+    listing.keep_only(IMAGE_PATH, "in no person's folder")
     names = pd.Series(listing.found, dtype=str)
-    parts = names.str.extract(LAYOUT)
-    images = parts.assign(image=names)
-    ready = "none" if "cropped-aligned" in str(folder.resolve()) and edition == top else None
-    dataset = Dataset(images[["image", *parts]], Folder(folder), aligner=ready, root=top)
-    dataset.notes += listing.notes
-    dataset.notes.append(
-        "BFW is drawn from VGGFace2, so models trained on that have seen these people."
-    )
-    if ready:
-        dataset.notes.append(
-            "This edition is ready crops, so no network gets its authors' own crop."
-        )
-    # The ready crops unpack six levels below the table.
-    table = locate_near(top, TABLE, 7)
+    images = names.str.extract(IMAGE_PATH)
+    images.insert(0, "image", names)
+
+    notes = [
+        *listing.notes,
+        "BFW is drawn from VGGFace2, so models trained on that have seen these people.",
+    ]
+    is_cropped = not uncropped and "cropped-aligned" in str(folder.resolve())
+    if is_cropped:
+        notes.append("This edition is ready crops, so no network gets its authors' own crop.")
+
+    table_path = find_below_or_above(top, PAIR_TABLE, PAIR_TABLE_LEVELS_ABOVE)
     if path:
-        table = existing_path(path, "dataset.path", "BFW's table of pairs")
-    if table:
-        dataset.pairs = _pairs(table, images["image"], folder, listing.notes, dataset.notes)
+        table_path = existing_path(path, "dataset.path", "BFW's table of pairs")
+    pairs = None
+    if table_path:
+        pairs = _read_pairs(table_path, names, folder, listing.notes)
+        redundant = redundant_pairs(pairs["a"].to_numpy(), pairs["b"].to_numpy())
+        if redundant.any():
+            notes.append(
+                f"{redundant.sum():,} rows of {table_path.name} repeat a pair or an image, and are "
+                "left out."
+            )
+        pairs = pairs[~redundant].reset_index(drop=True)
     else:
-        dataset.notes.append(
-            f"No {TABLE} was found, so there is no fold accuracy. Name it with dataset.path."
+        notes.append(
+            f"No {PAIR_TABLE} was found, so there is no fold accuracy. Name it with dataset.path."
         )
-    return dataset
+    aligner = "none" if is_cropped else None
+    return Dataset(images, FolderReader(folder), pairs, aligner=aligner, notes=notes, root=top)
 
 
-def _pairs(
-    path: Path, names: pd.Series, folder: Path, skipped: list[str], notes: list[str]
-) -> pd.DataFrame:
-    """BFW's table of pairs. An error quotes ``skipped``, and remarks are added to ``notes``."""
+def _read_pairs(path: Path, names: pd.Series, folder: Path, skip_notes: list[str]) -> pd.DataFrame:
+    """Returns the table of pairs, with each image as its row number in ``names``.
+
+    If an image is missing, the error names ``folder`` and quotes the notes on skipped files.
+    """
     table = read_table(path, ["fold", "p1", "p2", "label"])
-    a, b = (pd.Index(names).get_indexer(table.paths(side)) for side in ("p1", "p2"))
-    if absent := sorted({*table.paths("p1")[a < 0], *table.paths("p2")[b < 0]}):
+    first_paths = table.paths("p1")
+    second_paths = table.paths("p2")
+    name_index = pd.Index(names)
+    a = name_index.get_indexer(first_paths)
+    b = name_index.get_indexer(second_paths)
+    absent = sorted({*first_paths[a < 0], *second_paths[b < 0]})
+    if absent:
         what = f"images that {path.name} names ({first_few(absent)})"
-        raise missing(what, folder, PAGE, skipped)
-    pairs = pd.DataFrame(
+        raise incomplete_error(what, folder, PAGE, skip_notes)
+    return pd.DataFrame(
         {"a": a, "b": b, "mated": table.flags("label"), "fold": table.numbers("fold")}
     )
-    repeated = pd.DataFrame(np.sort([a, b], axis=0).T).duplicated() | (a == b)
-    if repeated.any():
-        notes.append(
-            f"{repeated.sum():,} rows of {path.name} repeat a pair or an image, and are left out."
-        )
-    return pairs[~repeated].reset_index(drop=True)

@@ -1,25 +1,42 @@
-"""insightface's ``.bin`` packs: a pickle of two aligned images and a flag for each pair."""
+"""Reads the ``.bin`` packs in which the insightface project distributes lists of face pairs.
+
+A pack, such as ``calfw.bin``, is one pickled tuple of two lists::
+
+    images      2N encoded images, already cropped; pair i is the images 2i and 2i + 1
+    flags       N booleans, true if the pair is mated, that is, shows one person
+
+It holds no names and no identities, and repeats an image for each pair that the image is in.
+"""
 
 import numpy as np
 import pandas as pd
 
 from fiqa_lab.data.dataset import Dataset, existing_path
+from fiqa_lab.data.readers.shared import INSIGHTFACE_DATA_PAGE
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.pickles import read_pickle
 
-PAGE = "https://github.com/deepinsight/insightface/tree/master/recognition/_datasets_"
-FOLDS = 10
+#: The pairs are cut, in their order, into this many folds for cross-validation.
+FOLD_COUNT = 10
 
 
 def read(path: str | None) -> Dataset:
+    """Returns the distinct images and the pairs of the pack at ``path``.
+
+    Tools that unpack a pack name each image by its position, as in ``00012.jpg``. So an image here
+    is named by its first position, and its later positions are aliases of that name.
+
+    Raises:
+        UserError: If the file is missing, or is not such a pack.
+    """
     file = existing_path(
         path,
         "dataset.path",
-        f"a pack such as calfw.bin, which comes with the training sets of {PAGE}",
+        f"a pack such as calfw.bin, which comes with the training sets of {INSIGHTFACE_DATA_PAGE}",
     )
     try:
-        encoded, flags = read_pickle(file)
-        images = [_bytes(image) for image in encoded]
+        stored_images, flags = read_pickle(file)
+        images = [_as_bytes(image) for image in stored_images]
         mated = np.array(flags, dtype=bool).reshape(-1)
     except (TypeError, ValueError) as error:
         raise UserError(f"{file} is not a pack of encoded images and flags.") from error
@@ -28,21 +45,25 @@ def read(path: str | None) -> Dataset:
             f"{file} has {len(images):,} images for {len(mated):,} pairs, not two for each."
         )
 
-    # A pack has no names, and repeats an image for each pair that it is in. Tools that unpack it
-    # name each by its position, so an image has the name of its first, and the others as aliases.
-    positions = [f"{position:05}.jpg" for position in range(len(images))]
-    first: dict[bytes, str] = {}
-    names = [first.setdefault(*pair) for pair in zip(images, positions, strict=True)]
-    files = {name: image for image, name in first.items()}
-    rows = pd.Index(files).get_indexer(names)
+    name_by_image: dict[bytes, str] = {}
+    aliases = {}
+    for position, image in enumerate(images):
+        position_name = f"{position:05}.jpg"
+        if image in name_by_image:
+            aliases[position_name] = name_by_image[image]
+        else:
+            name_by_image[image] = position_name
+    image_by_name = {name: image for image, name in name_by_image.items()}
+
+    rows = pd.Index(image_by_name).get_indexer([name_by_image[image] for image in images])
     pairs = pd.DataFrame({"a": rows[::2], "b": rows[1::2], "mated": mated})
-    pairs["fold"] = np.arange(len(pairs)) * FOLDS // len(pairs) + 1
-    aliases = {other: name for other, name in zip(positions, names, strict=True) if other != name}
-    table = pd.DataFrame({"image": list(files)})
-    return Dataset(table, files.__getitem__, pairs=pairs, aligner="none", aliases=aliases)
+    pairs["fold"] = np.arange(len(pairs)) * FOLD_COUNT // len(pairs) + 1
+    table = pd.DataFrame({"image": list(image_by_name)})
+    return Dataset(table, image_by_name.__getitem__, pairs=pairs, aligner="none", aliases=aliases)
 
 
-def _bytes(image: object) -> bytes:
+def _as_bytes(image: object) -> bytes:
+    """Returns an encoded image as bytes. Some packs hold it as an array of ``uint8``."""
     if isinstance(image, np.ndarray) and image.dtype == np.uint8:
         return image.tobytes()
     if isinstance(image, bytes | bytearray):

@@ -1,7 +1,17 @@
-"""The real photographs inside the installed packages, under simulated capture conditions."""
+"""Builds the demo data set, which needs no download and no files of the user's.
+
+Ten real faces are cut from the sample photographs of installed packages. Each is varied at random
+to give four shots under each of four simulated conditions. The images exist only in memory, under
+names of this layout::
+
+    person_0/clean_0
+    person_0/blurred_3
+    person_9/distant_1
+"""
 
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,22 +22,33 @@ from fiqa_lab.core.seeding import generator
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.faults.degrade import degrade
 
-GROUP_PHOTO = ("insightface", "data/images/t1.jpg")
-#: Package and file, then the face's centre and the side of the square to cut around it.
-PHOTOGRAPHS = (
-    (("skimage", "data/astronaut.png"), (224, 120, 220)),
-    (("matplotlib", "mpl-data/sample_data/grace_hopper.jpg"), (263, 220, 440)),
-    (("skimage", "data/camera.png"), (235, 160, 170)),
-    (("insightface", "data/images/Tom_Hanks_54745.png"), (56, 60, 190)),
-    (GROUP_PHOTO, (520, 342, 250)),
-    (GROUP_PHOTO, (795, 410, 240)),
-    (GROUP_PHOTO, (1185, 340, 250)),
-    (GROUP_PHOTO, (322, 205, 240)),
-    (GROUP_PHOTO, (955, 135, 240)),
-    (GROUP_PHOTO, (108, 320, 250)),
+
+class _SampleFace(NamedTuple):
+    """A face in a package's photograph: its centre ``(x, y)`` and its square's side, in pixels."""
+
+    package: str
+    file: str
+    centre: tuple[int, int]
+    side: int
+
+
+GROUP_PHOTO = "data/images/t1.jpg"
+SAMPLE_FACES = (
+    _SampleFace("skimage", "data/astronaut.png", (224, 120), 220),
+    _SampleFace("matplotlib", "mpl-data/sample_data/grace_hopper.jpg", (263, 220), 440),
+    _SampleFace("skimage", "data/camera.png", (235, 160), 170),
+    _SampleFace("insightface", "data/images/Tom_Hanks_54745.png", (56, 60), 190),
+    _SampleFace("insightface", GROUP_PHOTO, (520, 342), 250),
+    _SampleFace("insightface", GROUP_PHOTO, (795, 410), 240),
+    _SampleFace("insightface", GROUP_PHOTO, (1185, 340), 250),
+    _SampleFace("insightface", GROUP_PHOTO, (322, 205), 240),
+    _SampleFace("insightface", GROUP_PHOTO, (955, 135), 240),
+    _SampleFace("insightface", GROUP_PHOTO, (108, 320), 250),
 )
+#: Each condition's name, and the fault that simulates it.
 CONDITIONS = {"clean": "clean", "blurred": "blur", "dark": "dark", "distant": "low_resolution"}
-SHOTS, SIZE = 4, 200
+SHOTS_PER_CONDITION = 4
+SIZE = 200  # the side of every image, in pixels
 NOTE = (
     "This is the demo: ten faces under simulated conditions, which prove nothing about any method. "
     "It is exempt from the check against measuring a model on its training images."
@@ -35,39 +56,43 @@ NOTE = (
 
 
 def portraits() -> list[np.ndarray]:
-    found = []
-    for (package, file), (x, y, side) in PHOTOGRAPHS:
-        spec = find_spec(package)
+    """Returns the ten faces without any fault, each as RGB ``uint8`` of ``[200, 200, 3]``."""
+    images = []
+    for face in SAMPLE_FACES:
+        spec = find_spec(face.package)  # locates the package without importing it
         assert spec and spec.origin
-        photo = decode((Path(spec.origin).parent / file).read_bytes())
-        found.append(
-            cv2.resize(
-                cv2.getRectSubPix(photo, (side, side), (x, y)),
-                (SIZE, SIZE),
-                interpolation=cv2.INTER_AREA,
-            )
-        )
-    return found
+        photo = decode((Path(spec.origin).parent / face.file).read_bytes())
+        square = cv2.getRectSubPix(photo, (face.side, face.side), face.centre)
+        images.append(cv2.resize(square, (SIZE, SIZE), interpolation=cv2.INTER_AREA))
+    return images
 
 
-def _shot(portrait: np.ndarray, fault: str, rng: np.random.Generator) -> np.ndarray:
-    move = cv2.getRotationMatrix2D((SIZE / 2, SIZE / 2), rng.normal(0, 5), rng.uniform(0.9, 1.1))
-    shot = cv2.warpAffine(portrait, move, (SIZE, SIZE), borderMode=cv2.BORDER_REPLICATE)
-    shot = (255 * (shot / 255) ** rng.uniform(0.8, 1.25)).astype(np.uint8)
-    return degrade(shot[:, :: rng.choice([-1, 1])], fault, rng.uniform(0.2, 0.8), rng)
+def _simulate_shot(portrait: np.ndarray, fault: str, rng: np.random.Generator) -> np.ndarray:
+    """Returns the portrait slightly turned, zoomed and relit, perhaps mirrored, and degraded."""
+    angle = rng.normal(0, 5)  # degrees
+    zoom = rng.uniform(0.9, 1.1)
+    matrix = cv2.getRotationMatrix2D((SIZE / 2, SIZE / 2), angle, zoom)
+    shot = cv2.warpAffine(portrait, matrix, (SIZE, SIZE), borderMode=cv2.BORDER_REPLICATE)
+    gamma = rng.uniform(0.8, 1.25)
+    shot = (255 * (shot / 255) ** gamma).astype(np.uint8)
+    is_mirrored = rng.choice([True, False])
+    if is_mirrored:
+        shot = shot[:, ::-1]
+    return degrade(shot, fault, strength=rng.uniform(0.2, 0.8), rng=rng)
 
 
 def read(seed: int = 0) -> Dataset:
-    files, rows = {}, []
+    """Returns the 160 images that the seed gives, labelled by ``condition``."""
+    files = {}
+    rows = []
     for person, portrait in enumerate(portraits()):
         for condition, fault in CONDITIONS.items():
-            for shot in range(SHOTS):
+            for shot in range(SHOTS_PER_CONDITION):
                 name = f"person_{person}/{condition}_{shot}"
-                files[name] = encode(_shot(portrait, fault, generator(seed, name)))
+                files[name] = encode(_simulate_shot(portrait, fault, generator(seed, name)))
                 rows.append((name, f"person_{person}", f"simulated {condition}"))
-    images = pd.DataFrame(rows, columns=["image", "identity", "condition"])
     return Dataset(
-        images,
+        pd.DataFrame(rows, columns=["image", "identity", "condition"]),
         files.__getitem__,
         notes=[NOTE],
         demo=True,

@@ -1,67 +1,117 @@
-"""IJB-B and IJB-C in insightface's release: loose crops, their landmarks, and template pairs."""
+"""Reads the IJB-B and IJB-C benchmarks, as the insightface project releases them.
+
+These compare *templates*: sets of images of one person, whose embeddings are pooled into one. The
+images of a template are grouped by *medium*, the photograph or video that they come from.
+
+The layout is this, with ``ijbb`` in place of ``ijbc`` for IJB-B::
+
+    loose_crop/1.jpg                        a face with a wide margin, not yet aligned
+    meta/ijbc_name_5pts_score.txt           image, x and y of five landmarks, detector's confidence
+    meta/ijbc_face_tid_mid.txt              image, template id, medium id
+    meta/ijbc_template_pair_label.txt       template id, template id, 1 if they show one person
+
+The text files have no header, and their values are separated by spaces.
+"""
 
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, Folder, existing_path, missing, require
+from fiqa_lab.data.dataset import Dataset, FolderReader, existing_path
+from fiqa_lab.data.readers.shared import incomplete_error, require_below
 from fiqa_lab.errors import UserError, first_few
 
 PAGE = "https://github.com/deepinsight/insightface/tree/master/recognition/_evaluation_/ijb"
-
-
-def _columns(path: Path, *types: Any) -> pd.DataFrame:
-    try:
-        table = pd.read_csv(
-            path, sep=r"\s+", header=None, dtype=dict(enumerate(types)), encoding="utf-8-sig"
-        )
-    except ValueError as error:
-        raise UserError(f"Cannot read {path}: {error}") from error
-    if table.shape[1] != len(types) or table.isna().any(axis=None):
-        line = table.isna().any(axis=1).argmax() + 1
-        raise UserError(f"{path}, line {line}: expected {len(types)} values, separated by spaces.")
-    return table
+LANDMARK_COLUMNS = ["x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4", "x5", "y5"]
+#: The columns of the three text files, in order, with their types.
+FACE_COLUMNS = {"image": "str", **dict.fromkeys(LANDMARK_COLUMNS, "f4"), "confidence": "f4"}
+MEMBER_COLUMNS = {"image": "str", "template": "i8", "media": "i8"}
+PAIR_COLUMNS = {"a": "i4", "b": "i4", "label": "i1"}
 
 
 def read(root: str | None, edition: str) -> Dataset:
+    """Returns the images with their landmarks and templates, and the pairs of templates.
+
+    Args:
+        root: The unpacked data set.
+        edition: ``ijbb`` or ``ijbc``, the prefix of the text files' names.
+
+    Raises:
+        UserError: If a file is missing or malformed, or the text files disagree.
+    """
     top = existing_path(root, "dataset.root", f"the unpacked {edition.upper()}, from {PAGE}")
-    meta = require(top, f"meta/{edition}_*.txt", page=PAGE).parent
-    files = [
-        meta / f"{edition}_{n}.txt"
-        for n in ("name_5pts_score", "face_tid_mid", "template_pair_label")
-    ]
+    meta = require_below(top, f"meta/{edition}_*.txt", page=PAGE).parent
+    face_file = meta / f"{edition}_name_5pts_score.txt"
+    member_file = meta / f"{edition}_face_tid_mid.txt"
+    pair_file = meta / f"{edition}_template_pair_label.txt"
     crops = meta.parent / "loose_crop"
-    if absent := [path.name for path in (*files, crops) if not path.exists()]:
-        raise missing(first_few(absent, 4), meta.parent, PAGE)
-    points, members = _columns(files[0], str, *["f4"] * 11), _columns(files[1], str, "i8", "i8")
-    if not points[0].equals(members[0]):
-        raise UserError(
-            f"{files[0]} and {files[1].name} do not list the same images in the same order."
-        )
-    if absent := sorted(set(points[0]) - set(os.listdir(crops))):
-        raise missing(f"the crops {first_few(absent)}", crops, PAGE)
+    absent = [path.name for path in (face_file, member_file, pair_file, crops) if not path.exists()]
+    if absent:
+        raise incomplete_error(first_few(absent, len(absent)), meta.parent, PAGE)
 
-    number, ids = pd.factorize(members[1], sort=True)
-    listed = _columns(files[2], "i4", "i4", "i1")
-    a, b = (ids.get_indexer(listed[side]).astype(np.int32) for side in (0, 1))
-    if (unknown := (a < 0) | (b < 0)).any():
+    faces = _read_columns(face_file, FACE_COLUMNS)
+    members = _read_columns(member_file, MEMBER_COLUMNS)
+    if not faces["image"].equals(members["image"]):
         raise UserError(
-            f"{files[2]}, line {unknown.argmax() + 1}: no image belongs to this template."
+            f"{face_file} and {member_file.name} do not list the same images in the same order."
         )
+    absent = sorted(set(faces["image"]) - set(os.listdir(crops)))
+    if absent:
+        raise incomplete_error(f"the crops {first_few(absent)}", crops, PAGE)
 
-    landmarks = points.iloc[:, 1:11].to_numpy()
-    low, high = (pick(landmarks.reshape(-1, 5, 2), axis=1) for pick in (np.min, np.max))
+    template_numbers, template_ids = pd.factorize(members["template"], sort=True)
     return Dataset(
-        pd.DataFrame({"image": points[0], "template": members[1].astype(str)}),
-        Folder(crops),
-        pairs=pd.DataFrame({"a": a, "b": b, "mated": listed[2] > 0}),
-        templates=pd.DataFrame({"template": number, "media": members[2], "weight": points[11]}),
-        faces=np.column_stack([low, high + 1, points[11], landmarks]).astype(np.float32),
+        pd.DataFrame({"image": faces["image"], "template": members["template"].astype(str)}),
+        FolderReader(crops),
+        pairs=_read_pairs(pair_file, template_ids),
+        templates=pd.DataFrame(
+            {"template": template_numbers, "media": members["media"], "weight": faces["confidence"]}
+        ),
+        faces=_as_detections(faces),
         aligner="landmarks",
         notes=[
             "Templates are pooled without mirror images, and take their lowest image's quality."
         ],
     )
+
+
+def _read_columns(path: Path, columns: dict[str, str]) -> pd.DataFrame:
+    """Reads a file of space-separated values, given its columns' names and types in order."""
+    types = dict(enumerate(columns.values()))
+    try:
+        table = pd.read_csv(path, sep=r"\s+", header=None, dtype=types, encoding="utf-8-sig")
+    except ValueError as error:
+        raise UserError(f"Cannot read {path}: {error}") from error
+    if table.shape[1] != len(columns) or table.isna().any(axis=None):
+        line = table.isna().any(axis=1).argmax() + 1
+        raise UserError(
+            f"{path}, line {line}: expected {len(columns)} values, separated by spaces."
+        )
+    return table.set_axis(list(columns), axis=1)
+
+
+def _read_pairs(path: Path, template_ids: pd.Index) -> pd.DataFrame:
+    """Returns the pairs, with each template as its index in ``template_ids``."""
+    listed = _read_columns(path, PAIR_COLUMNS)
+    a = template_ids.get_indexer(listed["a"]).astype(np.int32)
+    b = template_ids.get_indexer(listed["b"]).astype(np.int32)
+    is_unknown = (a < 0) | (b < 0)
+    if is_unknown.any():
+        line = is_unknown.argmax() + 1
+        raise UserError(f"{path}, line {line}: no image belongs to this template.")
+    return pd.DataFrame({"a": a, "b": b, "mated": listed["label"] > 0})
+
+
+def _as_detections(faces: pd.DataFrame) -> np.ndarray:
+    """Returns each face as a detector would: a box, a confidence and the landmarks, ``[N, 15]``.
+
+    The release has no boxes, so each is the smallest one around the face's landmarks.
+    """
+    landmarks = faces[LANDMARK_COLUMNS].to_numpy()
+    points = landmarks.reshape(-1, 5, 2)
+    top_left = points.min(axis=1)
+    bottom_right = points.max(axis=1) + 1
+    rows = np.column_stack([top_left, bottom_right, faces["confidence"], landmarks])
+    return rows.astype(np.float32)

@@ -1,4 +1,24 @@
-"""Any images with a list of pairs, as CALFW and CPLFW come, or of one's own."""
+"""Reads any folder of images with a list of pairs, such as CALFW, CPLFW or the user's own.
+
+A pair is *mated* if both images show one person. The images may lie at any depth::
+
+    root/
+        pairs.txt
+        images/x.jpg
+
+The list may take any of these forms::
+
+    a,b,mated           a table, with any of HEADERS and perhaps a column "fold"
+    x.jpg,y.jpg,1
+
+    x.jpg y.jpg 1       one line for each pair, with its 1 or 0 last or first
+
+    x.jpg 1             two lines for each pair, as in CALFW and CPLFW
+    y.jpg 1
+
+    10 300              the format of the LFW data set
+    Ann_Lee 1 4
+"""
 
 import re
 from pathlib import Path
@@ -7,82 +27,105 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.core.media.folders import list_folder
-from fiqa_lab.data.dataset import Dataset, Folder, existing_path
-from fiqa_lab.data.keys import Ambiguous, match_paths
+from fiqa_lab.data.dataset import Dataset, FolderReader, existing_path
+from fiqa_lab.data.keys import AmbiguousPath, match_paths
 from fiqa_lab.data.readers.lfw import parse_pairs
-from fiqa_lab.data.tables import FLAGS, NoHeader, TextTable, cells_of, read_lines, read_table
+from fiqa_lab.data.readers.shared import redundant_pairs
+from fiqa_lab.data.tables import FLAGS, NoHeader, TextTable, read_lines, read_table, split_words
 from fiqa_lab.errors import UserError, first_few
 
-FOLDS = 10
+#: How many cross-validation folds CALFW and CPLFW have.
+FOLD_COUNT = 10
+#: The names that a table may give its first image, its second image and its label.
 HEADERS = [
     (*sides, label)
     for sides in (("a", "b"), ("p1", "p2"), ("image1", "image2"), ("img1", "img2"))
     for label in ("mated", "label", "same", "issame")
 ]
-#: A file's name, which may hold spaces, ends with its suffix.
-NAME, GAP = r'"?([^"]+?\.[A-Za-z]\w{1,3})"?', r"[\s,;|]+"
+#: A file's name may hold spaces, so its end is recognised by its suffix.
+FILE_NAME = r'"?([^"]+?\.[A-Za-z]\w{1,3})"?'
+SEPARATOR = r"[\s,;|]+"
+#: A label is a whole number, or a word such as "true".
 LABEL = rf'"?(-?\d+(?:\.0+)?|{"|".join(FLAGS)})"?'
-#: The layouts of a line, by the order of its cells.
-LINES = {
-    ("a", "b", "label"): GAP.join([NAME, NAME, LABEL]),
-    ("label", "a", "b"): GAP.join([LABEL, NAME, NAME]),
-    ("a", "label"): GAP.join([NAME, LABEL]),
+#: For a list without a header, the pattern of each form of line, by the names of its cells.
+LINE_PATTERNS = {
+    ("a", "b", "label"): SEPARATOR.join([FILE_NAME, FILE_NAME, LABEL]),
+    ("label", "a", "b"): SEPARATOR.join([LABEL, FILE_NAME, FILE_NAME]),
+    ("a", "label"): SEPARATOR.join([FILE_NAME, LABEL]),
 }
 
 
 def read(path: str | None, root: str | None = None) -> Dataset:
+    """Returns the listed pairs and just the images that they name, without identities.
+
+    Args:
+        path: The list of pairs. By default, it is the one file in ``root`` with "pair" in its name.
+        root: The images' folder. By default, it is the list's folder.
+
+    Raises:
+        UserError: If the list is malformed, or a name in it matches no image or several.
+    """
     if root and not path:
         lists = list(existing_path(root, "dataset.root", "the images' folder").glob("*[pP]air*.*"))
         path = str(lists[0]) if len(lists) == 1 else None
     file = existing_path(path, "dataset.path", "the list of pairs")
     folder = existing_path(root, "dataset.root", "the images' folder") if root else file.parent
-    pairs = _listed(file)
-    sides, listed = pd.factorize(pd.concat([pairs["a"], pairs["b"]]))
+    pairs = _read_list(file)
+    name_numbers, listed_names = pd.factorize(pd.concat([pairs["a"], pairs["b"]]))
+
     listing = list_folder(folder, pair_list=file)
-    found = np.array(listing.found)
+    folder_images = np.array(listing.found)
     try:
-        rows = match_paths(listed, found, file)
-    except Ambiguous as error:
+        matches = match_paths(listed_names, folder_images, file)
+    except AmbiguousPath as error:
         raise UserError(f"{error}\nOr set dataset.root to the one folder that is meant.") from error
-    if (rows < 0).any():
+    absent = listed_names[matches < 0]
+    if len(absent):
         message = (
-            f"{folder} lacks images that {file.name} names: {first_few(listed[rows < 0])}.\n"
+            f"{folder} lacks images that {file.name} names: {first_few(absent)}.\n"
             "Set dataset.root to the folder that holds them all."
         )
         raise UserError("\n".join([message, *listing.notes]))
-    used, numbers = np.unique(rows, return_inverse=True)
-    a, b = numbers[sides].reshape(2, -1)
-    dataset = Dataset(
-        pd.DataFrame({"image": found[used]}), Folder(folder), pairs.assign(a=a, b=b), root=folder
-    )
-    dataset.notes += listing.notes
-    if (repeated := pd.DataFrame(np.sort([a, b], axis=0).T).duplicated() | (a == b)).any():
-        dataset.notes.append(
-            f"{repeated.sum():,} rows of {file.name} repeat a pair or an image. They all count."
+
+    # The data set keeps only the listed images, in the folder's order.
+    used, row_of_name = np.unique(matches, return_inverse=True)
+    images = pd.DataFrame({"image": folder_images[used]})
+    a, b = row_of_name[name_numbers].reshape(2, -1)
+    notes = list(listing.notes)
+    redundant = redundant_pairs(a, b)
+    if redundant.any():
+        notes.append(
+            f"{redundant.sum():,} rows of {file.name} repeat a pair or an image. They all count."
         )
-    return dataset
+    return Dataset(images, FolderReader(folder), pairs.assign(a=a, b=b), notes=notes, root=folder)
 
 
-def _listed(path: Path) -> pd.DataFrame:
-    """``a`` and ``b`` as the list names them, ``mated``, and ``fold`` if it has folds."""
+def _read_list(path: Path) -> pd.DataFrame:
+    """Returns the pairs as ``a`` and ``b`` (the names in the list), ``mated``, and any ``fold``."""
     try:
         table = read_table(path, *HEADERS)
     except NoHeader:
-        return _from_lines(path)
+        return _read_list_without_header(path)
     a, b, label = next(names for names in HEADERS if set(names) <= set(table.cells))
-    pairs = {"a": table.paths(a), "b": table.paths(b), "mated": table.flags(label)}
-    folds = {"fold": table.numbers("fold")} if "fold" in table.cells else {}
-    return pd.DataFrame(pairs | folds).reset_index(drop=True)
+    pairs = pd.DataFrame({"a": table.paths(a), "b": table.paths(b), "mated": table.flags(label)})
+    if "fold" in table.cells:
+        pairs["fold"] = table.numbers("fold")
+    return pairs.reset_index(drop=True)
 
 
-def _from_lines(path: Path) -> pd.DataFrame:
-    lines = pd.Series({n: line.rstrip(",;") for n, line in read_lines(path) if line[0] != "#"})
+def _read_list_without_header(path: Path) -> pd.DataFrame:
+    """Returns the pairs of a list that names no columns. Its first line decides its form."""
+    lines = pd.Series(
+        {number: line.rstrip(",;") for number, line in read_lines(path) if not line.startswith("#")}
+    )
     if lines.empty:
         raise UserError(f"{path} is empty.")
-    if "".join(cells_of(lines.iloc[0])).isdecimal():  # LFW's header
+    is_lfw_format = "".join(split_words(lines.iloc[0])).isdecimal()
+    if is_lfw_format:
         pairs = parse_pairs(path)
         return pairs.assign(a=pairs["a"] + ".jpg", b=pairs["b"] + ".jpg")
-    for names, pattern in LINES.items():
+    # If no pattern fits the first line, its cells stay empty, and the file is refused below.
+    for names, pattern in LINE_PATTERNS.items():
         cells = lines.str.extract(f"^{pattern}$", re.IGNORECASE).set_axis(names, axis=1)
         if cells.iloc[0].notna().all():
             break
@@ -95,19 +138,24 @@ def _from_lines(path: Path) -> pd.DataFrame:
     if "b" in cells:
         pairs = pd.DataFrame({"a": table.paths("a"), "b": table.paths("b")})
         return pairs.assign(mated=table.flags("label")).reset_index(drop=True)
-    return _from_two_lines(table)
+    return _pair_up_lines(table)
 
 
-def _from_two_lines(table: TextTable) -> pd.DataFrame:
-    """The number is 0 for a non-mated pair. For a mated one it is 1, or CALFW's fold."""
-    names, labels = table.paths("a"), table.numbers("label")
+def _pair_up_lines(table: TextTable) -> pd.DataFrame:
+    """Returns the pairs of a list in which two lines, each an image and a number, make one pair.
+
+    The number is 0 for a non-mated pair. For a mated pair, it is 1 in CPLFW and the fold in CALFW.
+    """
+    names = table.paths("a")
+    labels = table.numbers("label")
     if len(names) % 2:
         raise UserError(f"{table.path} has an odd number of lines, and a pair takes two.")
     differs = pd.Series(labels[::2] != labels[1::2], names.index[1::2])
     table.fail(differs, "differs from the line above, which is its pair", "label")
     mated = labels[::2] > 0
     pairs = pd.DataFrame({"a": names.array[::2], "b": names.array[1::2], "mated": mated})
-    size, rest = divmod(len(pairs), 2 * FOLDS)
-    if not rest and 2 * mated.sum() == len(pairs):  # each kind is listed fold by fold
-        pairs["fold"] = pairs.groupby("mated").cumcount() // size + 1
+    # If the mated and the non-mated pairs fill ten equal folds, each kind is listed fold by fold.
+    per_fold_and_kind, left_over = divmod(len(pairs), 2 * FOLD_COUNT)
+    if not left_over and 2 * mated.sum() == len(pairs):
+        pairs["fold"] = pairs.groupby("mated").cumcount() // per_fold_and_kind + 1
     return pairs

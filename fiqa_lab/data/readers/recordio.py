@@ -1,5 +1,16 @@
-"""MXNet's RecordIO training sets (``train.rec`` and ``train.idx``), read without MXNet."""
+"""Reads training sets in MXNet's RecordIO format, such as MS1MV3, without needing MXNet.
 
+The layout is::
+
+    train.rec       records one after another, each with a person's number and a ready-made crop
+    train.idx       a text file with a line "key offset" for each record, the offset in bytes
+
+A record is stored in one or more *pieces*. Each piece has four ``MAGIC`` bytes, a 32-bit number
+with the piece's position and its length, and then its data, padded to a multiple of four bytes. The
+pieces' data together hold a ``HEADER``, perhaps a list of labels, and the encoded image.
+"""
+
+import os
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,84 +18,131 @@ from typing import BinaryIO
 
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, existing_path, missing, require
-from fiqa_lab.data.readers.bin_pack import PAGE
+from fiqa_lab.data.dataset import Dataset, existing_path
+from fiqa_lab.data.readers.shared import INSIGHTFACE_DATA_PAGE as PAGE
+from fiqa_lab.data.readers.shared import incomplete_error, require_below
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import UserError
 
 MAGIC = struct.pack("<I", 0xCED7230A)
-HEADER = struct.Struct("<IfQQ")  # how many labels follow, the label, and two ids
+#: The start of a piece: the magic bytes, and the number with its position and its length.
+PIECE_START = struct.Struct("<4sI")
+#: The length takes the low 29 bits of that number, and the position the three above.
+LENGTH_BITS = 29
+#: A piece's position in its record.
 WHOLE, FIRST, MIDDLE, LAST = range(4)
+#: How many labels follow, a single label for when none follow, and two ids that we do not use.
+HEADER = struct.Struct("<IfQQ")
+BYTES_PER_LABEL = 4
 
 
 def read_record(file: BinaryIO, offset: int) -> tuple[tuple[float, ...], bytes]:
-    """A record's labels and its encoded image. A damaged one raises ``OSError``."""
-    file.seek(offset)
-    parts: list[bytes] = []
+    """Returns the labels and the encoded image of the record at ``offset`` bytes into the file.
+
+    For an image, the first label is the number of its person.
+
+    Raises:
+        OSError: If no record starts there, or the record is cut short.
+    """
     try:
-        while True:
-            magic, word = struct.unpack("<4sI", file.read(8))
-            flag, length = word >> 29, word & (1 << 29) - 1
-            if magic != MAGIC or flag not in ((MIDDLE, LAST) if parts else (WHOLE, FIRST)):
-                raise OSError(f"no record starts at byte {offset:,}")
-            parts.append(struct.unpack(f"{length}s", file.read(length))[0])
-            file.seek(-length % 4, 1)
-            if flag in (WHOLE, LAST):
-                break
-        payload = MAGIC.join(parts)  # writers split a payload where it holds the magic, and drop it
-        count, label, *_ = HEADER.unpack_from(payload)
-        labels = struct.unpack_from(f"<{count}f", payload, HEADER.size) if count else (label,)
+        data = _read_pieces(file, offset)
+        label_count, single_label, _, _ = HEADER.unpack_from(data)
+        if label_count:
+            labels = struct.unpack_from(f"<{label_count}f", data, HEADER.size)
+        else:
+            labels = (single_label,)
     except struct.error as error:
         raise OSError(f"the record at byte {offset:,} is cut short") from error
-    return labels, payload[HEADER.size + 4 * count :]
+    return labels, data[HEADER.size + BYTES_PER_LABEL * label_count :]
+
+
+def _read_pieces(file: BinaryIO, offset: int) -> bytes:
+    """Returns a record's data, joined from its pieces. A short file raises ``struct.error``."""
+    file.seek(offset)
+    pieces: list[bytes] = []
+    while True:
+        magic, position_and_length = PIECE_START.unpack(file.read(PIECE_START.size))
+        position, length = divmod(position_and_length, 2**LENGTH_BITS)
+        expected_positions = (MIDDLE, LAST) if pieces else (WHOLE, FIRST)
+        if magic != MAGIC or position not in expected_positions:
+            raise OSError(f"no record starts at byte {offset:,}")
+        pieces.append(struct.unpack(f"{length}s", file.read(length))[0])  # checks the length
+        padding = -length % 4
+        file.seek(padding, os.SEEK_CUR)
+        if position in (WHOLE, LAST):
+            # Writers split the data wherever it holds the magic bytes, and leave those out.
+            return MAGIC.join(pieces)
 
 
 @dataclass
-class Records:
+class RecordReader:
+    """Reads images from a ``.rec`` file. An image's name is the key of its record, as digits.
+
+    Attributes:
+        path: The ``.rec`` file.
+        offsets: Each record's offset in bytes, by its key.
+    """
+
     path: Path
     offsets: dict[int, int]
 
     def __call__(self, name: str) -> bytes:
+        """Returns the named image's encoded bytes."""
         with self.path.open("rb") as file:  # opened anew, so that no two workers share a position
-            return read_record(file, self.offsets[int(name)])[1]
+            _, image = read_record(file, self.offsets[int(name)])
+        return image
 
 
-def _offsets(path: Path) -> dict[int, int]:
+def _read_index(path: Path) -> dict[int, int]:
+    """Returns each record's offset in bytes, by its key, from an ``.idx`` file."""
     offsets = {}
-    for number, line in read_lines(path):
+    for line_number, line in read_lines(path):
         words = line.split()
-        if (
-            len(words) != 2
-            or not all(word.isdecimal() for word in words)
-            or int(words[0]) in offsets
-        ):
-            raise UserError(f"{path}, line {number}: expected a new key and its byte offset.")
+        is_two_numbers = len(words) == 2 and all(word.isdecimal() for word in words)
+        if not is_two_numbers or int(words[0]) in offsets:
+            raise UserError(f"{path}, line {line_number}: expected a new key and its byte offset.")
         offsets[int(words[0])] = int(words[1])
     return offsets
 
 
+def _image_keys(file: BinaryIO, offsets: dict[int, int]) -> list[int]:
+    """Returns the keys of the records that hold images.
+
+    Record 0 may be a table of contents, with two labels and no image. The images then have the keys
+    from 1 to just below its first label. Otherwise, every record holds an image.
+    """
+    if 0 in offsets:
+        labels, image = read_record(file, offsets[0])
+        if len(labels) == 2 and not image.strip(b"\0"):
+            return list(range(1, int(labels[0])))
+    return sorted(offsets)
+
+
 def read(root: str | None) -> Dataset:
+    """Returns the images of the ``train.rec`` below ``root``, each labelled with its person.
+
+    Raises:
+        UserError: If a file is missing or damaged, or holds no images.
+    """
     top = existing_path(root, "dataset.root", f"a folder with train.rec and train.idx, from {PAGE}")
-    records = require(top, "train.rec", page=PAGE)
-    if not records.with_suffix(".idx").exists():
-        raise missing("train.idx", records.parent, PAGE)
-    offsets = _offsets(records.with_suffix(".idx"))
-    keys = sorted(offsets)
+    record_file = require_below(top, "train.rec", page=PAGE)
+    index_file = record_file.with_suffix(".idx")
+    if not index_file.exists():
+        raise incomplete_error("train.idx", record_file.parent, PAGE)
+    offsets = _read_index(index_file)
+    identities = []
     try:
-        with records.open("rb") as file:
-            if 0 in offsets:
-                labels, body = read_record(file, offsets[0])
-                if len(labels) == 2 and not body.strip(
-                    b"\0"
-                ):  # a header: images end at its first label
-                    keys = list(range(1, int(labels[0])))
-            classes = [str(int(read_record(file, offsets[key])[0][0])) for key in keys]
+        with record_file.open("rb") as file:
+            keys = _image_keys(file, offsets)
+            for key in keys:
+                labels, _ = read_record(file, offsets[key])
+                identities.append(str(int(labels[0])))
     except (OSError, KeyError, ValueError, OverflowError) as error:
         cause = f"train.idx lacks key {error}" if isinstance(error, KeyError) else error
         raise UserError(
-            f"{records} is damaged or incomplete: {cause}.\nGet it again from {PAGE}."
+            f"{record_file} is damaged or incomplete: {cause}.\nGet it again from {PAGE}."
         ) from error
     if not keys:
-        raise UserError(f"{records} holds no images.")
-    images = pd.DataFrame({"image": [f"{key:08}" for key in keys], "identity": classes})
-    return Dataset(images, Records(records, offsets), aligner="none", root=top)
+        raise UserError(f"{record_file} holds no images.")
+    images = pd.DataFrame({"image": [f"{key:08}" for key in keys], "identity": identities})
+    return Dataset(images, RecordReader(record_file, offsets), aligner="none", root=top)

@@ -1,53 +1,102 @@
-"""SCFace: five visible-light cameras at three distances, matched against frontal mugshots."""
+"""Reads SCFace: images from surveillance cameras at three distances, and a mugshot of each person.
+
+The layout is::
+
+    features.txt                                            each person's sex; optional
+    mugshot_frontal_cropped_all/001_frontal.JPG             001 is the person
+    surveillance_cameras_distance_1/cam_2/001_cam2_1.jpg    camera 2, at distance 1
+    surveillance_cameras_distance_2/
+    surveillance_cameras_distance_3/
+
+Only cameras 1 to 5 are used. Cameras 6 and 7 lie in the same folders, but are infrared.
+"""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fiqa_lab.core.media.folders import list_subfolders
-from fiqa_lab.data.dataset import Dataset, Folder, existing_path, locate, missing, require
+from fiqa_lab.data.dataset import Dataset, FolderReader, existing_path
+from fiqa_lab.data.readers.shared import find_below, incomplete_error, require_below
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import first_few
 
 PAGE = "https://www.scface.org"
-MUGSHOTS = "mugshot_frontal_cropped_all"
-DISTANCES = {1: "4.2m", 2: "2.6m", 3: "1.0m"}  # folder 1 is the farthest
-MUGSHOT = rf"{MUGSHOTS}/(\d{{3}})_frontal.*"
-# Cameras 6 and 7 lie in the same folders, but are infrared.
-PROBE = r"surveillance.*(\d{3})_(?i:cam)([1-5])_([1-3])\.(?i:jpe?g)"
+MUGSHOT_FOLDER = "mugshot_frontal_cropped_all"
+#: The label of each distance, by its number in the files' names. Number 1 is the farthest.
+DISTANCES = {1: "4.2m", 2: "2.6m", 3: "1.0m"}
+#: A mugshot's path, whose one group is the person.
+MUGSHOT_PATH = rf"{MUGSHOT_FOLDER}/(\d{{3}})_frontal.*"
+#: A surveillance image's path, whose groups are the person, the camera and the distance.
+SURVEILLANCE_PATH = r"surveillance.*(\d{3})_(?i:cam)([1-5])_([1-3])\.(?i:jpe?g)"
+#: The lines of explanation with which ``features.txt`` starts, and its codes for sex.
+FEATURES_PREAMBLE_LINES = 10
+SEX_CODES = {"0": "male", "1": "female"}
 
 
 def read(root: str | None) -> Dataset:
-    top = existing_path(root, "dataset.root", f"the unpacked SCFace, from {PAGE}")
-    folder = require(top, MUGSHOTS, page=PAGE).parent
-    places = [f"surveillance_cameras_distance_{number}" for number in DISTANCES]
-    if absent := [place for place in places if not (folder / place).is_dir()]:
-        raise missing(first_few(absent), folder, PAGE)
+    """Returns SCFace's images, labelled by ``distance``, ``camera`` and, if it is known, ``sex``.
 
-    listing = list_subfolders(folder, [MUGSHOTS, *places])
-    listing.keep_only(f"{MUGSHOT}|{PROBE}", "neither frontal mugshots nor from cameras 1 to 5")
-    rows = []
-    for name in listing.found:
-        if mugshot := re.fullmatch(MUGSHOT, name):
-            rows.append((name, mugshot[1], "", ""))
-        elif probe := re.fullmatch(PROBE, name):
-            rows.append((name, probe[1], DISTANCES[int(probe[3])], probe[2]))
+    The mugshots are the gallery: every surveillance image is paired with every one of them. They
+    have empty labels for the distance and the camera.
+
+    Args:
+        root: The unpacked data set.
+
+    Raises:
+        UserError: If a folder is missing, or somebody has no mugshot.
+    """
+    top = existing_path(root, "dataset.root", f"the unpacked SCFace, from {PAGE}")
+    folder = require_below(top, MUGSHOT_FOLDER, page=PAGE).parent
+    distance_folders = [f"surveillance_cameras_distance_{number}" for number in DISTANCES]
+    absent = [name for name in distance_folders if not (folder / name).is_dir()]
+    if absent:
+        raise incomplete_error(first_few(absent), folder, PAGE)
+
+    listing = list_subfolders(folder, [MUGSHOT_FOLDER, *distance_folders])
+    listing.keep_only(
+        f"{MUGSHOT_PATH}|{SURVEILLANCE_PATH}", "neither frontal mugshots nor from cameras 1 to 5"
+    )
+    rows = [(name, *_labels_in_path(name)) for name in listing.found]
     images = pd.DataFrame(rows, columns=["image", "identity", "distance", "camera"])
     gallery = (images["camera"] == "").to_numpy()
-    if strangers := sorted(set(images["identity"]) - set(images["identity"][gallery])):
-        what = f"the mugshots of subjects {first_few(strangers)}"
-        raise missing(what, folder / MUGSHOTS, PAGE, listing.notes)
+    without_mugshot = sorted(set(images["identity"]) - set(images["identity"][gallery]))
+    if without_mugshot:
+        what = f"the mugshots of subjects {first_few(without_mugshot)}"
+        raise incomplete_error(what, folder / MUGSHOT_FOLDER, PAGE, listing.notes)
 
-    if features := locate(folder, "features.txt", depth=0):
-        words = (line.split() for number, line in read_lines(features) if number > 10)
-        sexes = {
-            w[0].zfill(3): {"0": "male", "1": "female"}.get(w[2], "") for w in words if len(w) > 2
-        }
-        images["sex"] = images["identity"].map(sexes).fillna("")
-    a, b = (rows.ravel() for rows in np.meshgrid(np.flatnonzero(gallery), np.flatnonzero(~gallery)))
-    who = images["identity"].to_numpy()
-    pairs = pd.DataFrame({"a": a, "b": b, "mated": who[a] == who[b]})
+    features_file = find_below(folder, "features.txt", depth=0)
+    if features_file:
+        images["sex"] = images["identity"].map(_read_sexes(features_file)).fillna("")
+
+    mugshot_grid, surveillance_grid = np.meshgrid(np.flatnonzero(gallery), np.flatnonzero(~gallery))
+    a = mugshot_grid.ravel()
+    b = surveillance_grid.ravel()
+    identities = images["identity"].to_numpy()
+    pairs = pd.DataFrame({"a": a, "b": b, "mated": identities[a] == identities[b]})
     return Dataset(
-        images, Folder(folder), pairs=pairs, gallery=gallery, root=top, notes=listing.notes
+        images, FolderReader(folder), pairs=pairs, gallery=gallery, root=top, notes=listing.notes
     )
+
+
+def _labels_in_path(name: str) -> tuple[str, ...]:
+    """Returns an image's identity, distance and camera. A mugshot has "" for the last two."""
+    mugshot = re.fullmatch(MUGSHOT_PATH, name)
+    if mugshot:
+        return mugshot[1], "", ""
+    surveillance = re.fullmatch(SURVEILLANCE_PATH, name)
+    assert surveillance  # all other files were skipped
+    identity, camera, distance = surveillance.groups()
+    return identity, DISTANCES[int(distance)], camera
+
+
+def _read_sexes(path: Path) -> dict[str, str]:
+    """Returns each identity's sex, from lines that start with a number, a birth date and a code."""
+    sexes = {}
+    for line_number, line in read_lines(path):
+        words = line.split()
+        if line_number > FEATURES_PREAMBLE_LINES and len(words) >= 3:
+            sexes[words[0].zfill(3)] = SEX_CODES.get(words[2], "")
+    return sexes
