@@ -1,3 +1,4 @@
+# The demo selects parts that need no download.
 defaults:
   - override /recognizer@_global_.recognizer: [tiny]
   - override /aligner@_global_.aligner: [mtcnn]
@@ -6,8 +7,9 @@ defaults:
 name: demo
 about: Ten faces from the installed packages under simulated capture conditions
 _target_: fiqa_lab.data.readers.demo.read
-seed: ${seed}
-usual_fmr: 0.01  # ten faces give too few pairs for the default of erc.fmr
-attributes: null  # a CSV file keyed by identity or image
-split: null
-max_images: null  # a seeded subset
+seed: ${seed}  # Seeds the simulated shots.
+# The target false match rate, as ten faces give too few pairs for the default erc.fmr.
+usual_fmr: 0.01
+attributes: null  # A CSV file of further labels, such as sex, with an identity or an image column.
+split: null  # Keeps only the images with this value in the split column, such as test.
+max_images: null  # Keeps at most this many images, chosen at random by the seed.

@@ -1,2 +1,2 @@
-# Each image at one of three simulated camera distances.
+# Each image is degraded as if a surveillance camera had filmed it, from one of three distances.
 conditions: [near, middle, far]

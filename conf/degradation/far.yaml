@@ -1,2 +1,2 @@
-# Every image as a simulated surveillance camera sees it at this distance.
+# Every image is degraded as if a distant surveillance camera had filmed it, at 20% of its size.
 conditions: [far]

@@ -1,2 +1,3 @@
-# Every image as a simulated surveillance camera sees it at this distance.
+# Every image is degraded as if a surveillance camera had filmed it from a middle distance, at 35%
+# of its size.
 conditions: [middle]

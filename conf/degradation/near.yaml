@@ -1,2 +1,2 @@
-# Every image as a simulated surveillance camera sees it at this distance.
+# Every image is degraded as if a nearby surveillance camera had filmed it, at 60% of its size.
 conditions: [near]

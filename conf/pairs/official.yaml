@@ -1,3 +1,4 @@
-# The data set's own list.
+# The pairs are those of the list that comes with the data set.
 name: official
-max_per_identity: 25  # images of a person that are paired, drawn by the seed
+# This limits a person's images in training and in a subset. It does not shorten the list.
+max_per_identity: 25
