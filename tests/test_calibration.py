@@ -45,7 +45,7 @@ def fnmr(pairs, person, quality, threshold, match_threshold):
 @pytest.mark.parametrize("design", SIZES)
 def test_a_target_holds_on_new_people_nine_times_in_ten(design):
     from fiqa_lab.studies.calibration import Calibrator
-    from fiqa_lab.studies.verification import Trial
+    from fiqa_lab.studies.measures.verification import Trial
 
     rng, target, everyone, rows = np.random.default_rng(0), 0.01, ("all", "all"), []
     world = simulate(rng, SIZES[design](rng, 40))

@@ -19,7 +19,7 @@ from fiqa_lab.builder.data import training_words
 from fiqa_lab.report.findings import answer
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.tracking import MlflowTracker
-from fiqa_lab.studies.disclosure import disclosure
+from fiqa_lab.studies.privacy.disclosure import disclosure
 from fiqa_lab.studies.results import Results
 from fiqa_lab.studies.sharing import for_sharing
 

@@ -23,9 +23,9 @@ from fiqa_lab.report.calibration import describe
 from fiqa_lab.store.outputs import file_output
 from fiqa_lab.studies.calibration import Calibrator, shared_calibration
 from fiqa_lab.studies.evidence import Rating, gather, ratings_of
+from fiqa_lab.studies.measures.verification import Trial
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.undefined import no_threshold
-from fiqa_lab.studies.verification import Trial
 
 Rated = tuple[dict[str, Rating], Population, Trial | None]
 

@@ -21,10 +21,10 @@ from fiqa_lab.metrics.support import LEAST_IMAGES
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.studies import quality
 from fiqa_lab.studies.evidence import Combination, Rating, System
+from fiqa_lab.studies.measures.verification import Row
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.study import Study
 from fiqa_lab.studies.undefined import why_undefined
-from fiqa_lab.studies.verification import Row
 
 CROP = "_crop"
 ON_CROP = "_on_crop"  # names a scorer that sees the crop while the recogniser sees the aligned face

@@ -15,8 +15,8 @@ from fiqa_lab.data.population import EVERYONE, Group, Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics import bias, resampling, targets
 from fiqa_lab.metrics.targets import Errors
-from fiqa_lab.studies.disclosure import disclosure
-from fiqa_lab.studies.verification import Row, Trial
+from fiqa_lab.studies.measures.verification import Row, Trial
+from fiqa_lab.studies.privacy.disclosure import disclosure
 
 FOLDS = 10
 BACKWARDS = (

@@ -14,7 +14,7 @@ import pandas as pd
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics.bias import LEAST_ERRORS
 from fiqa_lab.metrics.families import Claims, verdicts
-from fiqa_lab.studies.verification import Row
+from fiqa_lab.studies.measures.verification import Row
 
 LEAST_SPREAD = 0.005
 KEYS = ["recognizer", "aligner", "scorer", "convention", "attribute", "group", "limit"]

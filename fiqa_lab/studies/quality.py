@@ -12,13 +12,13 @@ from fiqa_lab.metrics.families import LEVEL, NOT_SHOWN, SHOWN
 from fiqa_lab.pipeline.photos import progress
 from fiqa_lab.studies.audit import reasons, remedies
 from fiqa_lab.studies.audit.gaps import Gaps, gates_of
-from fiqa_lab.studies.curves import AREA, Curves, GroupFigures, Measured, Settings
 from fiqa_lab.studies.differences import differences
 from fiqa_lab.studies.evidence import System
-from fiqa_lab.studies.false_matches import Shift, fmr_rows, fmr_shifts
+from fiqa_lab.studies.measures.curves import AREA, Curves, GroupFigures, Measured, Settings
+from fiqa_lab.studies.measures.false_matches import Shift, fmr_rows, fmr_shifts
+from fiqa_lab.studies.measures.verification import Row, Trial, verification_row
 from fiqa_lab.studies.pairs import protocol_tables
 from fiqa_lab.studies.protocol import Protocol
-from fiqa_lab.studies.verification import Row, Trial, verification_row
 from fiqa_lab.studies.workers import run_jobs
 
 Tables = dict[str, pd.DataFrame]

@@ -14,7 +14,7 @@ from fiqa_lab.errors import anonymous
 from fiqa_lab.metrics.bias import LEAST_PEOPLE
 from fiqa_lab.metrics.families import SHOWN
 from fiqa_lab.store.paths import short_code, without_paths
-from fiqa_lab.studies.disclosure import Disclosure, disclosure
+from fiqa_lab.studies.privacy.disclosure import Disclosure, disclosure
 from fiqa_lab.studies.results import AUDIT_TABLES, MEASURE_TABLES, Results
 
 #: The tables that hold no row about an image or a person. Only these are ever shared unasked.

@@ -12,7 +12,7 @@ from fiqa_lab.metrics.resampling import share_interval
 from fiqa_lab.metrics.support import LEAST_PAIRS
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.studies.evidence import Rating
-from fiqa_lab.studies.verification import Row, Trial
+from fiqa_lab.studies.measures.verification import Row, Trial
 
 DISCARDS = np.arange(11) / 20
 

@@ -15,8 +15,8 @@ from fiqa_lab.metrics.discards import Cells
 from fiqa_lab.metrics.families import step_down, verdicts
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.studies.evidence import System
+from fiqa_lab.studies.measures.verification import Row
 from fiqa_lab.studies.protocol import Protocol
-from fiqa_lab.studies.verification import Row
 
 DISCARDS = (0.05, 0.1, 0.2)
 CALIBRATION = "calibration"

@@ -8,8 +8,8 @@ import pandas as pd
 from fiqa_lab.core.reasons import REASONS
 from fiqa_lab.studies.audit.gaps import Gate
 from fiqa_lab.studies.evidence import System
+from fiqa_lab.studies.measures.verification import Row
 from fiqa_lab.studies.protocol import Protocol
-from fiqa_lab.studies.verification import Row
 
 FAILED, NONE = "failed", "none"
 COLUMNS = [

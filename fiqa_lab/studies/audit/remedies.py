@@ -18,11 +18,11 @@ from fiqa_lab.metrics.quantiles import QuantileRepair
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.studies.audit.fairness import outcomes
 from fiqa_lab.studies.audit.gaps import DISCARDS
-from fiqa_lab.studies.curves import Settings
 from fiqa_lab.studies.evidence import System
+from fiqa_lab.studies.measures.curves import Settings
+from fiqa_lab.studies.measures.verification import Row, Trial
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.results import where
-from fiqa_lab.studies.verification import Row, Trial
 
 FOLDS = 5
 COLUMNS = [

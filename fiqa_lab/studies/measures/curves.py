@@ -13,8 +13,8 @@ from fiqa_lab.metrics.families import NOT_SHOWN
 from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.audit.fairness import fairness_rows, kept_at_each_share, outcomes
 from fiqa_lab.studies.differences import Estimate
+from fiqa_lab.studies.measures.verification import Row, Trial
 from fiqa_lab.studies.protocol import Protocol, within_labels
-from fiqa_lab.studies.verification import Row, Trial
 
 AREA = ["recognizer", "aligner", "scorer", "convention", "limit"]
 THOUSANDTHS = np.arange(1001) / 1000

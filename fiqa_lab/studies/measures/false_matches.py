@@ -10,8 +10,8 @@ from fiqa_lab.metrics.bias import LEAST_FALSE_MATCHES
 from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.families import Claims, verdicts
 from fiqa_lab.studies.audit.gaps import DISCARDS, Gate
-from fiqa_lab.studies.curves import Settings
-from fiqa_lab.studies.verification import Row, Trial
+from fiqa_lab.studies.measures.curves import Settings
+from fiqa_lab.studies.measures.verification import Row, Trial
 
 #: A row for the FMR after discarding over that before, and each person's influence on it.
 Shift = tuple[Row, np.ndarray]
