@@ -64,7 +64,7 @@ def test_one_recognisers_embeddings_are_held_at_a_time(refused, tmp_path, monkey
         raise UserError("enough")
 
     monkeypatch.setattr(Study, "infer", lambda study: tracemalloc.start() or infer(study))
-    monkeypatch.setattr(quality, "Curves", count_and_stop)
+    monkeypatch.setattr(quality, "ScorerCurves", count_and_stop)
     for _ in ("computed", "from the cache"):
         try:
             assert "enough" in refused("eval", *words, "pairs=sampled", "pairs.non_mated=1000")

@@ -19,7 +19,7 @@ from fiqa_lab.builder.data import training_words
 from fiqa_lab.report.findings import answer
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.tracking import MlflowTracker
-from fiqa_lab.studies.privacy.disclosure import disclosure
+from fiqa_lab.studies.privacy.disclosure import choose_disclosure
 from fiqa_lab.studies.results import Results
 from fiqa_lab.studies.sharing import for_sharing
 
@@ -152,8 +152,11 @@ def test_random_labels_against_brute_force():
             labels[f"site*{other}"] = both.where(labels["site"] != "", "")
         sets = {(a, g): labels[a] == g for a in labels for g in labels[a].unique() if g}
         people = {group: len(set(person[members])) for group, members in sets.items()}
-        allowed = disclosure(labels, person, {("all", "all"): 12} | people)
-        known = [np.ones(len(person)), *(labels[name] != "" for name in allowed.compared)]
+        allowed = choose_disclosure(labels, person, {("all", "all"): 12} | people)
+        known = [
+            np.ones(len(person)),
+            *(labels[name] != "" for name in allowed.compared_attributes),
+        ]
         known += [sets[group] for group in sets.keys() & allowed.groups]
         assert not isolated(known, person)
         for group in sets.keys() - allowed.groups:  # and nothing is hidden without need

@@ -1,4 +1,8 @@
-"""``cache``: shows the cache's size, or deletes what fiqa_lab put in it."""
+"""The command ``cache``, which shows the cache's size or deletes what fiqa_lab put in it.
+
+``cache clear`` deletes computed results, and ``cache clear all`` deletes downloads too. A file that
+fiqa_lab cannot show to be its own is never deleted.
+"""
 
 from pathlib import Path
 
@@ -9,35 +13,47 @@ from fiqa_lab.store.cache import cache_files
 from fiqa_lab.store.files import cache_folder
 from fiqa_lab.store.ownership import written
 
+#: What each folder of the cache holds, in the words that are printed.
 FOLDERS = {
     "results": "detections, embeddings, scores and labels",
     "features": "feature maps",
     "weights": "downloads",
     "lfw": "downloads",
 }
+BYTES_PER_MB = 1e6
 
 
 def run(words: list[str]) -> None:
+    """Prints a line for each folder of the cache, and clears the folders if asked to.
+
+    Args:
+        words: The arguments after ``cache``: none, ``clear``, or ``clear all``.
+    """
     if words not in ([], ["clear"], ["clear", "all"]):
         raise UserError("usage: python -m fiqa_lab cache [clear [all]]")
     for name, content in FOLDERS.items():
         folder = cache_folder(name)
-        ours = _downloads(folder) if content == "downloads" else _results(folder)
-        size = sum((folder / file).stat().st_size for file in ours)
-        others = sum(path.is_file() for path in folder.rglob("*")) - len(ours)
-        line = f"{size / 1e6:10,.1f} MB  {folder}  ({content})"
-        if words and (content != "downloads" or "all" in words):
-            outputs.remove(folder, ours)
+        holds_downloads = content == "downloads"
+        our_files = _downloaded_files(folder) if holds_downloads else _result_files(folder)
+        size = sum((folder / file).stat().st_size for file in our_files)
+        other_files = sum(1 for path in folder.rglob("*") if path.is_file()) - len(our_files)
+        line = f"{size / BYTES_PER_MB:10,.1f} MB  {folder}  ({content})"
+        if "clear" in words and (not holds_downloads or "all" in words):
+            outputs.remove(folder, our_files)
             line += "  deleted"
-        if others:
-            line += f"; {others:,} other files are not counted, and are never deleted"
+        if other_files:
+            line += f"; {other_files:,} other files are not counted, and are never deleted"
         print(line)
 
 
-def _results(folder: Path) -> list[str]:
+def _result_files(folder: Path) -> list[str]:
+    """Returns the names of the databases of computed results in a folder."""
     return [path.name for path in cache_files(folder)]
 
 
-def _downloads(folder: Path) -> list[str]:
+def _downloaded_files(folder: Path) -> list[str]:
+    """Returns the names of the unchanged downloads in a folder, and of the file that lists them."""
     record = written(folder)
-    return [*record.files, RECORD] if record and record.kind == "downloads" else []
+    if record and record.kind == "downloads":
+        return [*record.files, RECORD]
+    return []

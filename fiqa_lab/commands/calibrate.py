@@ -1,7 +1,15 @@
-"""``calibrate``: a quality threshold for your data, by target discard rate or target FNMR."""
+"""The command ``calibrate``, which chooses a quality threshold on the user's own face images.
+
+The target is a share of images to discard, or an FNMR (false non-match rate): the share of *mated*
+pairs, which show one person twice, that a face recogniser fails to match. The threshold is stored
+with its scorer and its measured effects, in a JSON file called a *calibration*.
+``conf/calibrate.yaml`` lists the settings.
+"""
 
 import shlex
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from omegaconf import DictConfig
@@ -21,42 +29,50 @@ from fiqa_lab.pipeline.pipeline import Pipeline, is_main_process
 from fiqa_lab.report import terminal
 from fiqa_lab.report.calibration import describe
 from fiqa_lab.store.outputs import file_output
-from fiqa_lab.studies.calibration import Calibrator, shared_calibration
-from fiqa_lab.studies.evidence import Rating, gather, ratings_of
+from fiqa_lab.studies.calibration import Calibrator, calibration_for_sharing
+from fiqa_lab.studies.evidence import Rating, gather_systems, ratings_of
 from fiqa_lab.studies.measures.verification import Trial
 from fiqa_lab.studies.protocol import Protocol
-from fiqa_lab.studies.undefined import no_threshold
+from fiqa_lab.studies.undefined import no_threshold_note
 
-Rated = tuple[dict[str, Rating], Population, Trial | None]
+
+class _ScoredData(NamedTuple):
+    """What the networks found in the data set.
+
+    Attributes:
+        ratings: The scorer's scores, by the title of each of its outputs.
+        population: The images' people and groups, and which images count.
+        trial: The recogniser's compared pairs, or ``None`` if its errors cannot be measured.
+    """
+
+    ratings: dict[str, Rating]
+    population: Population
+    trial: Trial | None
 
 
 def run(cfg: DictConfig) -> None:
-    options, builder = checks.options(CalibrateOptions, cfg), Builder(cfg)
-    target = {key: value for key, value in vars(options.target).items() if value is not None}
-    if len(target) != 1:
-        raise UserError("Set one target between 0 and 1: target.discard=0.1 or target.fnmr=0.01.")
-    if options.input and "fnmr" in target:
-        raise UserError(
-            "target.fnmr needs several images of each person, as in dataset.root=PEOPLE.\n"
-            "For unlabelled photographs, set target.discard."
-        )
+    """Chooses the threshold, writes the calibration to ``out``, and prints its effects."""
+    options = checks.options(CalibrateOptions, cfg)
+    builder = Builder(cfg)
+    target = _single_target(options)
     for group in config.PARTS:
-        builder.one(group)
-    dataset, out = builder.dataset(with_recognizers=not options.input), options.out
+        builder.one(group)  # refuses a list of several scorers, recognisers or aligners
+    dataset = builder.dataset(with_recognizers=not options.input)
     has_mates = dataset.pairs is not None or np.bincount(dataset.people()).max() > 1
-    measures = "fnmr" in target or (has_mates and not options.input)
-    rate = _with_errors if measures else _without_errors
-    if not is_main_process():
-        rate(dataset, builder, options)
+    measures_errors = "fnmr" in target or (has_mates and not options.input)
+    run_networks = _score_and_compare if measures_errors else _score_only
+    if not is_main_process():  # with several GPUs, the other processes only help with this step
+        run_networks(dataset, builder, options)
         return
 
     inputs = partial(input_files, cfg, dataset)
-    with file_output(out, calibration_format.load, options.overwrite, inputs) as output:
-        ratings, population, trial = rate(dataset, builder, options)
+    with file_output(options.out, calibration_format.load, options.overwrite, inputs) as output:
+        ratings, population, trial = run_networks(dataset, builder, options)
         name, rating = next(iter(ratings.items()))
         rating.scorer.require_one_score()
+        caution = rating.scorer.history.caution
         for note in (*population.notes, *rating.scorer.notes):
-            if note != rating.scorer.history.caution:  # which comes last, where it is seen
+            if note != caution:  # that one is printed last, where it will be seen
                 terminal.say(note, "Note: ")
         calibrator = Calibrator(
             name, rating.quality, population, trial, options.erc.resamples, options.seed
@@ -75,48 +91,77 @@ def run(cfg: DictConfig) -> None:
             match_threshold=float(trial.threshold) if trial else None,
             effects=list(calibrator.effects(choice)),
             reference=reference_set(f"the calibration set ({title})", calibrator.scores),
-            files=builder.named_files(out.parent),
+            files=builder.named_files(options.out.parent),
         )
-        calibration_format.save(shared_calibration(calibration, population), output.draft)
+        calibration_format.save(calibration_for_sharing(calibration, population), output.draft)
         output.publish()
 
     describe(calibration)
-    if caution := rating.scorer.history.caution:
-        terminal.say(f"Wrote {out}, but for trials only. {caution}")
-    elif calibrator.raises_fnmr(choice.threshold):
-        terminal.say(
-            f"Wrote {out}, but it lowers no error rate here, and there are too few errors to tell "
-            f"whether {name} helps. Calibrate on more people before you rely on it."
+    _print_advice(options.out, calibrator, choice.threshold, caution)
+
+
+def _single_target(options: CalibrateOptions) -> dict[str, float]:
+    """Returns the one target that is set, as ``{"discard": 0.1}`` or ``{"fnmr": 0.01}``."""
+    target = {key: value for key, value in vars(options.target).items() if value is not None}
+    if len(target) != 1:
+        raise UserError("Set one target between 0 and 1: target.discard=0.1 or target.fnmr=0.01.")
+    if options.input and "fnmr" in target:
+        raise UserError(
+            "target.fnmr needs several images of each person, as in dataset.root=PEOPLE.\n"
+            "For unlabelled photographs, set target.discard."
         )
-    else:
-        print(f"Apply it with: score input=FOLDER {shlex.quote(f'calibration={out}')}")
+    return target
 
 
-def _with_errors(dataset: Dataset, builder: Builder, options: CalibrateOptions) -> Rated:
+def _score_and_compare(
+    dataset: Dataset, builder: Builder, options: CalibrateOptions
+) -> _ScoredData:
+    """Scores the images, and compares their pairs with the recogniser to measure its errors.
+
+    Too few pairs for a match threshold are an error if the target is an FNMR, and otherwise a note.
+    """
     protocol = Protocol(dataset, options, whole_set=True)
-    (system,) = gather(builder.combinations(dataset), Pipeline(dataset, options), protocol)
+    (system,) = gather_systems(builder.combinations(dataset), Pipeline(dataset, options), protocol)
     trial = Trial.run(system, protocol)
     if not np.isnan(trial.threshold):
-        return system.ratings, protocol, trial
-    why = no_threshold(trial.comparisons[EVERYONE].non_mated, trial.operating.fmr)
+        return _ScoredData(system.ratings, protocol, trial)
+    note = no_threshold_note(trial.comparisons[EVERYONE].non_mated, trial.operating_point.fmr)
     if options.target.fnmr is not None:
-        raise UserError(why)
-    protocol.notes.append(why)
-    return system.ratings, protocol, None
+        raise UserError(note)
+    protocol.notes.append(note)
+    return _ScoredData(system.ratings, protocol, None)
 
 
-def _without_errors(dataset: Dataset, builder: Builder, options: CalibrateOptions) -> Rated:
-    """Scores alone, as ``score`` gives them. No recogniser is loaded unless the scorer reads it."""
-    population, scorer = Population(dataset, options), builder.only_scorer()
+def _score_only(dataset: Dataset, builder: Builder, options: CalibrateOptions) -> _ScoredData:
+    """Scores the images as ``score`` would. No recogniser is loaded unless the scorer reads one."""
+    population = Population(dataset, options)
+    scorer = builder.only_scorer()
     aligner = builder.scorer_aligner(scorer, builder.one("aligner"), ready=dataset.aligner)
     builder.refuse_idle_aligners()
     pipeline = Pipeline(dataset, options)
-    results = pipeline.score(scorer, aligner)
-    pipeline.pixel_hashes()
+    collect_scores = pipeline.score(scorer, aligner)
+    pipeline.pixel_hashes()  # orders them, so that duplicate images can be found after the run
     pipeline.run()
     if not pipeline.has_face().any():
         raise pipeline.detect(aligner).nothing_scored()
     counted, notes = distinct_images(pipeline)
     population.count_only(counted)
     population.notes += [*notes, "Without mated pairs, no recogniser's errors are measured."]
-    return ratings_of(scorer, aligner, results()), population, None
+    return _ScoredData(ratings_of(scorer, aligner, collect_scores()), population, None)
+
+
+def _print_advice(out: Path, calibrator: Calibrator, threshold: float, caution: str | None) -> None:
+    """Prints how to apply the calibration in ``out``, or else why not to rely on it.
+
+    Args:
+        caution: A warning from the scorer's training, if that did not show it to help.
+    """
+    if caution:
+        terminal.say(f"Wrote {out}, but for trials only. {caution}")
+    elif calibrator.raises_fnmr(threshold):
+        terminal.say(
+            f"Wrote {out}, but it lowers no error rate here, and there are too few errors to tell "
+            f"whether {calibrator.scorer} helps. Calibrate on more people before you rely on it."
+        )
+    else:
+        print(f"Apply it with: score input=FOLDER {shlex.quote(f'calibration={out}')}")

@@ -1,8 +1,14 @@
-"""``eval``: every chosen recogniser, aligner and scorer on one data set."""
+"""The command ``eval``, which runs a study: it judges quality scorers on one data set.
+
+Every chosen face recogniser is tried with every chosen aligner (a way to find and crop faces) and
+every chosen scorer. The tables and a report are written to the folder ``out``, and logged to
+MLflow. ``conf/eval.yaml`` lists the settings.
+"""
 
 import shlex
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from omegaconf import DictConfig
 
@@ -12,8 +18,8 @@ from fiqa_lab.builder.parts import Builder
 from fiqa_lab.builder.study_record import describe_study, holds_study, is_whole
 from fiqa_lab.config import checks
 from fiqa_lab.config.options import EvalOptions
-from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.calibration import Calibration
+from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import calibration as calibration_format
 from fiqa_lab.pipeline.pipeline import is_main_process
@@ -21,54 +27,86 @@ from fiqa_lab.report import faces, terminal
 from fiqa_lab.report.logging_once import is_logged, log_into, log_stored
 from fiqa_lab.report.mlflow_runs import parent_name
 from fiqa_lab.report.page import write_report
-from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.store.outputs import folder_output
-from fiqa_lab.store.tracking import MlflowTracker, Outage
-from fiqa_lab.studies.alignment import AlignmentStudy, detectors
+from fiqa_lab.store.study_folders import MANIFEST
+from fiqa_lab.store.tracking import MlflowOutage, MlflowTracker
+from fiqa_lab.studies.alignment import AlignmentStudy, aligners_with_crop
+from fiqa_lab.studies.evidence import CalibratedScorer, Combination
 from fiqa_lab.studies.protocol import Protocol
-from fiqa_lab.studies.results import MANIFEST, Results
+from fiqa_lab.studies.results import Results
 from fiqa_lab.studies.sharing import for_sharing
 from fiqa_lab.studies.study import Study
 
 
 def run(cfg: DictConfig) -> bool:
-    """Returns whether there was anything to do."""
-    options, builder = checks.options(EvalOptions, cfg), Builder(cfg)
+    """Runs the study that ``cfg`` describes, and returns whether there was anything to do.
+
+    There is nothing to do if ``reuse`` is set, and ``out`` and MLflow hold this study already.
+    """
+    options = checks.options(EvalOptions, cfg)
+    builder = Builder(cfg)
     if options.alignment:
-        detectors(builder.aligners)  # before any weights are sought
-    dataset, out = builder.dataset(if_mated=True), options.out
+        aligners_with_crop(builder.aligners)  # refuses a wrong choice before weights are sought
+    dataset = builder.dataset(if_mated=True)
+    study = _build_study(dataset, builder, options)
+    this_run, about = describe_study(builder, study)
+    overwrite = options.overwrite
+    if options.reuse and holds_study(options.out, this_run, overwrite):
+        if is_whole(options.out):
+            return _log_if_missing(options)
+        print(f"{options.out} has lost or changed some of its files, so the study runs again.")
+        overwrite = True
+    if is_main_process():
+        _run_and_publish(study, dataset, cfg, about, overwrite)
+    else:  # with several GPUs, the other processes only help to run the networks
+        study.infer()
+    return True
+
+
+def _build_study(dataset: Dataset, builder: Builder, options: EvalOptions) -> Study:
+    """Loads the chosen recognisers, aligners and scorers, and returns a study that has not run."""
     protocol = Protocol(dataset, options, needs_mates=bool(options.alignment))
-    judged = builder.judges(protocol.has_mates)
-    kind = AlignmentStudy if options.alignment else Study
-    study = kind(builder.combinations(dataset, judged), protocol, options)
+    runs_recognizers = builder.judges(protocol.has_mates)
+    combinations = builder.combinations(dataset, runs_recognizers)
+    calibrated = None
     if options.calibration:
-        study.calibrated = _calibrated(calibration_format.load(options.calibration), study, builder)
-    if not judged:
+        calibration = calibration_format.load(options.calibration)
+        calibrated = _find_calibrated_scorer(calibration, combinations, builder)
+    if not runs_recognizers:
         protocol.notes.append(
             "No recogniser ran, as none is downloaded just for its false matches."
         )
-    now, about = describe_study(builder, study)
-    overwrite = options.overwrite
-    if options.reuse and holds_study(out, now, overwrite):
-        if is_whole(out):
-            return _finish_logging(options)
-        print(f"{out} has lost or changed some of its files, so the study runs again.")
-        overwrite = True
-    if not is_main_process():
-        study.infer()
-        return True
+    study_class = AlignmentStudy if options.alignment else Study
+    return study_class(combinations, protocol, options, calibrated)
 
-    files = [MANIFEST, "config.yaml", "report.html", *(f"{n}.csv" for n in study.table_names)]
-    inputs, title = partial(input_files, cfg, dataset), _title(cfg)
+
+def _run_and_publish(
+    study: Study, dataset: Dataset, cfg: DictConfig, about: dict[str, Any], overwrite: bool
+) -> None:
+    """Runs the study inside an MLflow run, puts its files into ``out``, and logs them.
+
+    The files are put in place before they are logged, so that they survive an outage of MLflow.
+
+    Args:
+        about: The record of what made the study, for ``Results.about``.
+        overwrite: Whether an earlier study in ``out`` may be replaced.
+    """
+    options = study.options
+    out = options.out
+    title = _title_with_details(cfg, dataset)
+    files = [MANIFEST, "config.yaml", "report.html"]
+    files += [f"{name}.csv" for name in study.table_names]
+    # Only a whole and undegraded data set can be compared with a paper's figures.
     whole_set = None if dataset.degradation or cfg.dataset.max_images else cfg.dataset.name
+    inputs = partial(input_files, cfg, dataset)
     with folder_output(out, "study", files, overwrite, inputs) as output:
-        tracker, published = MlflowTracker(**vars(options.mlflow)), False
+        tracker = MlflowTracker(**vars(options.mlflow))
+        run_name = parent_name(options.study, title, about | {"seed": options.seed})
+        published = False
         try:
-            with tracker.run(
-                parent_name(options.study, title, about | {"seed": options.seed})
-            ) as tracked:
+            with tracker.run(run_name) as mlflow_run:
                 study.infer()
-                about |= {"training_data": training_words(cfg, dataset), "run_id": tracked.id}
+                about |= {"training_data": training_words(cfg, dataset), "run_id": mlflow_run.id}
                 results = study.results(title, whole_set, about)
                 results.save(output.draft)
                 (output.draft / "config.yaml").write_text(config.as_text(cfg), encoding="utf-8")
@@ -77,20 +115,19 @@ def run(cfg: DictConfig) -> bool:
                 published = True
                 terminal.summarise(results)
                 print(f"\nReport: {(out / 'report.html').resolve()}")
-                log_into(tracked, results, out)
-        except Outage as error:
+                log_into(mlflow_run, results, out)
+        except MlflowOutage as error:
             if not published:
                 raise
             raise UserError(
                 f"{error}\nThe results are in {out}. "
                 f"Log them later with: python -m fiqa_lab log {shlex.quote(str(out))}"
             ) from error
-    terminal.point_to_mlflow(tracked)
-    return True
+    terminal.point_to_mlflow(mlflow_run)
 
 
-def _finish_logging(options: EvalOptions) -> bool:
-    """Logs a finished study if MLflow lacks it, and returns whether it did."""
+def _log_if_missing(options: EvalOptions) -> bool:
+    """Logs the finished study in ``out`` if MLflow lacks it, and returns whether it did."""
     if is_main_process():
         tracker = MlflowTracker(**vars(options.mlflow))
         if not is_logged(tracker, options.out):
@@ -101,33 +138,43 @@ def _finish_logging(options: EvalOptions) -> bool:
     return False
 
 
-def _calibrated(
-    calibration: Calibration, study: Study, builder: Builder
-) -> tuple[Scorer, Aligner | None, float]:
-    """The scorer and crop that it was made for. On any other, its threshold means nothing."""
-    rated = [pair for combination in study.combinations for pair in combination.scorers]
-    errors = []
-    for scorer, aligner in sorted(rated, key=lambda p: p[0].name != calibration.scorer.name):
+def _find_calibrated_scorer(
+    calibration: Calibration, combinations: list[Combination], builder: Builder
+) -> CalibratedScorer:
+    """Finds the scorer and aligner that a stored quality threshold was chosen for.
+
+    On any other scorer or crop, the threshold means nothing.
+
+    Raises:
+        UserError: If the study has no such pair. It says how the likeliest one differs.
+    """
+    candidates = [pair for combination in combinations for pair in combination.scorers]
+    # Scorers of the right name come first, since the first mismatch is the one that is reported.
+    candidates.sort(key=lambda pair: pair[0].name != calibration.scorer.name)
+    mismatches = []
+    for scorer, aligner in candidates:
         try:
             builder.check_calibration(calibration, scorer, aligner)
             scorer.require_one_score()
-            return scorer, aligner, calibration.threshold
+            return CalibratedScorer(scorer, aligner, calibration.threshold)
         except UserError as error:
-            errors.append(error)
-    raise errors[0]
+            mismatches.append(error)
+    raise mismatches[0]
 
 
-def _report(results: Results, study: Study, out: Path) -> None:
+def _report(results: Results, study: Study, folder: Path) -> None:
+    """Writes the report with example faces or, with ``report.faces=false``, one for sharing."""
     if study.options.report.faces:
-        write_report(
-            results, out, faces.extremes(study), faces.gallery(study, results.dataset, out)
-        )
+        best_and_worst = faces.extremes(study)
+        gallery = faces.gallery(study, results.dataset, folder)
+        write_report(results, folder, best_and_worst, gallery)
     else:
-        write_report(for_sharing(results), out, {}, None)
+        write_report(for_sharing(results), folder, {}, None)
 
 
-def _title(cfg: DictConfig) -> str:
+def _title_with_details(cfg: DictConfig, dataset: Dataset) -> str:
+    """Returns the data set's title, followed by details such as ``(test, simulated faults)``."""
     details = [cfg.dataset.split] if cfg.dataset.split else []
-    if cfg.get("degradation") or cfg.dataset.name == "demo":
+    if cfg.get("degradation") or dataset.demo:
         details.append("simulated faults")
     return dataset_title(cfg) + (f" ({', '.join(details)})" if details else "")

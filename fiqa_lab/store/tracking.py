@@ -25,6 +25,7 @@ from fiqa_lab.formats.mlflow_run import FORMAT, FORMAT_TAG
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.paths import short_code, without_paths
 
+DEFAULT_EXPERIMENT = "fiqa_lab"
 SQLITE = "sqlite:///"
 TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on traces
 TRAINING_PAGES = "workflowType=machine_learning"  # the same, in a link
@@ -35,7 +36,7 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 
-class Outage(UserError):
+class MlflowOutage(UserError):
     """The store stopped answering during a run."""
 
 
@@ -81,7 +82,7 @@ class MlflowTracker:
     def __init__(
         self,
         uri: str | None = None,
-        experiment: str = "fiqa_lab",
+        experiment: str = DEFAULT_EXPERIMENT,
         upload_faces: bool = False,
         upload_rows: bool = False,
     ) -> None:
@@ -151,7 +152,7 @@ class MlflowTracker:
                 if info:
                     self.client.set_terminated(info.run_id, status)
             if isinstance(error, UNREACHABLE):
-                raise Outage(
+                raise MlflowOutage(
                     f"Logging to MLflow at {self.address} failed ({_cause(error)})."
                 ) from None
             raise

@@ -1,1 +1,12 @@
-"""From embeddings and scores to result tables."""
+"""Studies: how much discarding low-quality face images helps a recogniser, and whom it affects.
+
+A study is one run of ``eval``. Start with ``study.py``, which runs these steps:
+
+1. ``protocol.py`` decides which images are counted and which pairs of them are compared.
+2. ``evidence.py`` collects every image's embeddings and quality scores.
+3. ``quality.py`` turns them into tables, with the help of ``measures/`` and ``audit/``.
+4. ``results.py`` stores the tables, whose columns ``schema.py`` declares.
+
+``alignment.py`` is the study of how cropping changes scores. ``calibration.py`` chooses a quality
+threshold for ``calibrate``. ``privacy/`` makes the copies that may be shared.
+"""

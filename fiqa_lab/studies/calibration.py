@@ -1,7 +1,12 @@
-"""Choosing a quality threshold on the user's data: what it costs, what it gains, and for whom.
+"""Chooses a quality threshold on the user's data, and measures what it costs and gains, for whom.
 
-A threshold that was chosen for its few errors flatters them. So its errors are cross-fitted: each
-tenth of the people is judged at the threshold that the other nine choose.
+An image is accepted if its quality score is at least the threshold. The target is either a share of
+images to discard, or an FNMR (false non-match rate): the share of *mated* pairs, which show one
+person twice, that a face recogniser fails to match. The FMR (false match rate) is the share of
+pairs of different people that it does match.
+
+A threshold that was chosen for its few errors looks better on this data than it is. So its errors
+are cross-fitted: each tenth of the people is judged at the threshold that the other nine choose.
 """
 
 from collections.abc import Iterator
@@ -15,26 +20,51 @@ from fiqa_lab.data.population import EVERYONE, Group, Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics import bias, resampling, targets
 from fiqa_lab.metrics.targets import Errors
-from fiqa_lab.studies.measures.verification import Row, Trial
-from fiqa_lab.studies.privacy.disclosure import disclosure
+from fiqa_lab.studies.measures.verification import Trial
+from fiqa_lab.studies.privacy.disclosure import choose_disclosure
+from fiqa_lab.studies.schema import Row
 
-FOLDS = 10
-BACKWARDS = (
+FOLDS = 10  # the number of parts into which the people are split for cross-fitting
+LEAST_RESAMPLES = 20  # for estimating how much the recogniser's match threshold varies
+ONE_SIDED_LEVEL = 0.975  # of each end of a 95% confidence interval
+ACCEPT_EVERY_SCORE = -np.inf  # a quality threshold that rejects only the images without a score
+BACKWARDS_ADVICE = (
     "Most likely its lower scores are the better ones. Negate a file's column with "
     "'scorer.file.lower_is_better=[NAME]'."
 )
 
 
 @dataclass
-class Choice:
-    """A threshold and, if errors chose it, for each sample the one that other people's chose."""
+class ThresholdChoice:
+    """A chosen quality threshold.
+
+    Attributes:
+        threshold: The lowest score that is accepted.
+        cross_fitted: For each sample, the threshold that was chosen without its person's fold.
+            It is ``None`` unless the target was an FNMR.
+    """
 
     threshold: float
-    of_others: np.ndarray | None = None
+    cross_fitted: np.ndarray | None = None
 
 
 class Calibrator:
-    """One scorer's scores of a population. Without a ``trial``, errors are unknown."""
+    """Chooses a threshold on one scorer's scores, and measures its effects on each group of people.
+
+    Args:
+        scorer: The scorer's name, for messages.
+        quality: Each sample's score, or NaN where it has none.
+        population: The samples' people and groups, and which samples count.
+        trial: A recogniser's compared pairs and match threshold. Without one, errors are unknown.
+        resamples: The number of bootstrap resamples of people.
+        seed: Seeds the folds and the resamples.
+
+    Attributes:
+        scores: The scores of the samples that count.
+
+    Raises:
+        UserError: If no image has a score, or if the scorer prefers the images that match worse.
+    """
 
     def __init__(
         self,
@@ -45,23 +75,34 @@ class Calibrator:
         resamples: int,
         seed: int,
     ) -> None:
-        self.scorer, self.quality, self.population = scorer, quality, population
-        self.trial, self.resamples, self.seed = trial, max(20, resamples), seed
-        self.fold = np.random.default_rng(seed).permutation(population.person.max() + 1) % FOLDS
+        self.scorer = scorer
+        self.quality = quality
+        self.population = population
+        self.trial = trial
+        self.resamples = max(LEAST_RESAMPLES, resamples)
+        self.seed = seed
+        people = population.person.max() + 1
+        self.fold_of_person = np.random.default_rng(seed).permutation(people) % FOLDS
         self.scores = quality[population.counted]
         if not np.isfinite(self.scores).any():
             raise UserError(f"{scorer} could not rate any image.")
         if trial:
             mated = trial.comparisons[EVERYONE].mated
-            self.worse = np.minimum(quality[mated.a], quality[mated.b])
-            if targets.runs_backwards(self.worse, mated.similarity, population.person[mated.a]):
+            person = population.person[mated.a]
+            if targets.runs_backwards(self._mated_pair_quality(), mated.similarity, person):
                 raise UserError(
                     f"{scorer} is worse than chance: the images that it prefers match less well, "
-                    f"so a threshold on it would raise the FNMR.\n{BACKWARDS}"
+                    f"so a threshold on it would raise the FNMR.\n{BACKWARDS_ADVICE}"
                 )
 
-    def by_discard(self, share: float) -> Choice:
-        """Rejects at most ``share`` of all images, failures first. Equal scores stay together."""
+    def by_discard(self, share: float) -> ThresholdChoice:
+        """Chooses the highest threshold that rejects at most ``share`` of all images.
+
+        Images without a score are rejected first. Images with equal scores share one decision.
+
+        Raises:
+            UserError: If more images than that have no score, or the threshold raises the FNMR.
+        """
         failed = np.isnan(self.scores)
         if failed.mean() > share:
             raise UserError(
@@ -70,111 +111,164 @@ class Calibrator:
                 "rejects those.\nRaise the target, or see them in the status column of 'score'."
             )
         threshold = targets.discard_threshold(self.scores, share)
-        self._refuse_harm(threshold)
-        return Choice(threshold)
+        self._refuse_if_fnmr_rises(threshold)
+        return ThresholdChoice(threshold)
 
-    def by_fnmr(self, target: float) -> Choice:
-        """The lowest threshold at which an upper bound on the FNMR meets the target."""
+    def by_fnmr(self, target: float) -> ThresholdChoice:
+        """Chooses the lowest threshold at which an upper bound on the FNMR meets the target.
+
+        The bound, and not the FNMR itself, is used so that the target also holds for new people.
+
+        Raises:
+            UserError: If no threshold meets the target, or the one that does raises the FNMR.
+        """
         assert self.trial
-        comparisons, operating = self.trial.comparisons[EVERYONE], self.trial.operating
-        damped = resampling.damped(comparisons, operating.fmr)
+        comparisons = self.trial.comparisons[EVERYONE]
+        errors = Errors.of(comparisons, self.trial.threshold, self._match_threshold_error())
+        candidates = targets.candidate_thresholds(self.scores)
+        bounds, bounds_without_fold = targets.fnmr_bounds(
+            errors, self._mated_pair_quality(), candidates, self.fold_of_person
+        )
+        threshold = candidates[targets.first_within(bounds, target)]
+        if bounds.min() > target:
+            raise self._out_of_reach(target, threshold, bounds.min())
+        self._refuse_if_fnmr_rises(threshold)
+        by_fold = candidates[[targets.first_within(row, target) for row in bounds_without_fold]]
+        fold_of_sample = self.fold_of_person[self.population.person]
+        return ThresholdChoice(float(threshold), by_fold[fold_of_sample])
+
+    def raises_fnmr(self, threshold: float) -> bool:
+        """Returns whether this quality threshold is known to give a higher FNMR than none."""
+        if self.trial is None:
+            return False
+        return self._fnmr_at(threshold) > self._fnmr_at(ACCEPT_EVERY_SCORE)
+
+    def effects(self, choice: ThresholdChoice) -> Iterator[Row]:
+        """Yields a row for everyone and for each group: its sizes, rejections and error rates."""
+        kept = self.quality >= choice.threshold
+        kept_for_errors = kept
+        if choice.cross_fitted is not None:
+            kept_for_errors = self.quality >= choice.cross_fitted
+        for group, members in self.population.groups.items():
+            attribute, label = group
+            person = self.population.person[members]
+            discarded = ~kept[members]
+            low, high = resampling.share_interval(discarded[:, None], person)
+            failed = np.isnan(self.quality[members])
+            yield {
+                "attribute": attribute,
+                "group": label,
+                "people": len(np.unique(person)),
+                "images": len(discarded),
+                "failed": int(failed.sum()),
+                "failed_share": failed.mean(),
+                "discard": discarded.mean(),
+                "discard_low": low[0],
+                "discard_high": high[0],
+                **self._error_columns(group, kept_for_errors),
+            }
+
+    def _mated_pair_quality(self) -> np.ndarray:
+        """Returns each mated pair's quality, which is the lower of its two images' scores."""
+        assert self.trial
+        mated = self.trial.comparisons[EVERYONE].mated
+        return np.minimum(self.quality[mated.a], self.quality[mated.b])
+
+    def _match_threshold_error(self) -> float:
+        """Returns the standard error of the recogniser's match threshold, by resampling people."""
+        assert self.trial
+        operating_point = self.trial.operating_point
+        damped = resampling.damped(self.trial.comparisons[EVERYONE], operating_point.fmr)
         match_thresholds = resampling.bootstrap(
-            lambda weights: [operating.threshold(damped, weights)],
+            lambda weights: [operating_point.threshold(damped, weights)],
             damped.person,
             self.resamples,
             self.seed,
         )
-        errors = Errors.of(comparisons, self.trial.threshold, np.nanstd(match_thresholds))
-        thresholds = targets.candidate_thresholds(self.scores)
-        bounds, by_fold = targets.fnmr_bounds(errors, self.worse, thresholds, self.fold)
-        threshold = thresholds[targets.first_within(bounds, target)]
-        if bounds.min() > target:
-            start, there = (self._fnmr(t) for t in (-np.inf, threshold))
-            gone = np.mean(~(self.scores >= threshold))
-            advice = (
-                "\nThere are too few people to promise it: add more." if there <= target else ""
-            )
-            raise UserError(
-                f"target.fnmr={target} is out of reach on these {len(self.worse):,} mated pairs. "
-                f"The FNMR starts at {start:.2%}. The lowest that can be promised for new people "
-                f"is {bounds.min():.2%}, after discarding {gone:.0%} of the images, where it is "
-                f"{there:.2%} here.{advice}"
-            )
-        self._refuse_harm(threshold)
-        of_others = thresholds[[targets.first_within(row, target) for row in by_fold]]
-        return Choice(float(threshold), of_others[self.fold[self.population.person]])
+        return np.nanstd(match_thresholds)
 
-    def _fnmr(self, threshold: float) -> float:
+    def _fnmr_at(self, threshold: float) -> float:
+        """Returns the whole set's FNMR among the images that pass this quality threshold."""
         assert self.trial
-        return self.trial.comparisons[EVERYONE].rates(
-            self.trial.threshold, self.quality >= threshold
-        )[1]
+        kept = self.quality >= threshold
+        _, fnmr = self.trial.comparisons[EVERYONE].rates(self.trial.threshold, kept)
+        return fnmr
 
-    def raises_fnmr(self, threshold: float) -> bool:
-        return self.trial is not None and self._fnmr(threshold) > self._fnmr(-np.inf)
+    def _out_of_reach(self, target: float, best_threshold: float, best_bound: float) -> UserError:
+        """Returns the error for a target FNMR that even the best threshold cannot promise."""
+        starting_fnmr = self._fnmr_at(ACCEPT_EVERY_SCORE)
+        best_fnmr = self._fnmr_at(best_threshold)
+        discarded = np.mean(~(self.scores >= best_threshold))
+        mated_pairs = len(self._mated_pair_quality())
+        advice = ""
+        if best_fnmr <= target:
+            advice = "\nThere are too few people to promise it: add more."
+        return UserError(
+            f"target.fnmr={target} is out of reach on these {mated_pairs:,} mated pairs. "
+            f"The FNMR starts at {starting_fnmr:.2%}. The lowest that can be promised for new "
+            f"people is {best_bound:.2%}, after discarding {discarded:.0%} of the images, where "
+            f"it is {best_fnmr:.2%} here.{advice}"
+        )
 
-    def _refuse_harm(self, threshold: float) -> None:
-        """With a handful of errors, a rise says nothing: any scorer can miss them all."""
-        if not (self.trial and self.raises_fnmr(threshold)):
+    def _refuse_if_fnmr_rises(self, threshold: float) -> None:
+        """Raises if the threshold makes the FNMR worse, and there are enough errors to be sure.
+
+        With a handful of errors, a rise says nothing: any scorer can miss them all.
+        """
+        if self.trial is None or not self.raises_fnmr(threshold):
             return
         errors = Errors.of(self.trial.comparisons[EVERYONE], self.trial.threshold)
         if errors.wrong.sum() >= bias.LEAST_ERRORS:
+            before = self._fnmr_at(ACCEPT_EVERY_SCORE)
+            after = self._fnmr_at(threshold)
             raise UserError(
                 f"This threshold on {self.scorer} would raise the FNMR from "
-                f"{self._fnmr(-np.inf):.2%} to {self._fnmr(threshold):.2%}, so it was not written."
+                f"{before:.2%} to {after:.2%}, so it was not written."
                 f"\nEither the scorer does not suit this recogniser and these images, or it runs "
                 "backwards, as a lower-is-better column does without scorer.file.lower_is_better."
             )
 
-    def effects(self, choice: Choice) -> Iterator[Row]:
-        """For everyone and for each group: the share rejected, and the errors before and after."""
-        kept, person = self.quality >= choice.threshold, self.population.person
-        judged = kept if choice.of_others is None else self.quality >= choice.of_others
-        for group, members in self.population.groups.items():
-            gone = ~kept[members]
-            (low,), (high,) = resampling.share_interval(gone[:, None], person[members])
-            failed = np.isnan(self.quality[members])
-            yield {
-                "attribute": group[0],
-                "group": group[1],
-                "people": len(np.unique(person[members])),
-                "images": len(gone),
-                "failed": int(failed.sum()),
-                "failed_share": failed.mean(),
-                "discard": gone.mean(),
-                "discard_low": low,
-                "discard_high": high,
-            } | self._errors(group, judged)
-
-    def _errors(self, group: Group, kept: np.ndarray) -> Row:
+    def _error_columns(self, group: Group, kept: np.ndarray) -> Row:
+        """Returns a group's FMR and FNMR before and after discarding, with the FNMR's intervals."""
         if not self.trial:
             return {}
         comparisons = self.trial.comparisons[group]
-        row: Row = {}
-        errors, mated = Errors.of(comparisons, self.trial.threshold), comparisons.mated
+        errors = Errors.of(comparisons, self.trial.threshold)
+        mated = comparisons.mated
+        people = len(self.fold_of_person)
+        columns: Row = {}
         for when, images in (("before", comparisons.members), ("after", kept)):
-            fmr, fnmr = self.trial.rates(group, images)
-            row |= {f"fmr_{when}": fmr, f"fnmr_{when}": fnmr}
-            sums = errors.moments(images[mated.a] & images[mated.b], len(self.fold)).sum(1)
-            low, high = (np.nan, np.nan) if np.isnan(fnmr) else errors.rate(sums, 0.975)[1:]
-            row |= {f"fnmr_{when}_low": float(low), f"fnmr_{when}_high": float(high)}
-        return row
+            fmr, fnmr = self.trial.error_rates(group, images)
+            columns[f"fmr_{when}"] = fmr
+            columns[f"fnmr_{when}"] = fnmr
+            columns[f"fnmr_{when}_low"] = np.nan
+            columns[f"fnmr_{when}_high"] = np.nan
+            if not np.isnan(fnmr):
+                moments = errors.moments(images[mated.a] & images[mated.b], people).sum(1)
+                _, low, high = errors.rate(moments, ONE_SIDED_LEVEL)
+                columns[f"fnmr_{when}_low"] = float(low)
+                columns[f"fnmr_{when}_high"] = float(high)
+        return columns
 
 
-def shared_calibration(calibration: Calibration, population: Population) -> Calibration:
-    """The copy that is saved, and so handed on: its ``effects`` single nobody out."""
+def calibration_for_sharing(calibration: Calibration, population: Population) -> Calibration:
+    """Returns a copy of a calibration whose ``effects`` reveal nothing about one or two people.
+
+    This is the copy that is saved, since the file may be handed on. A group is left out, or loses
+    its FNMR, where its figures would single someone out.
+    """
     rows = {(row["attribute"], row["group"]): row for row in calibration.effects}
-    images = population.labels[population.counted]
+    labels = population.labels[population.counted]
     person = population.person[population.counted]
     people = {group: row["people"] for group, row in rows.items()}
-    allowed = disclosure(images[population.attributes], person, people)
-    names = shared_names(rows, images, person)
+    allowed = choose_disclosure(labels[population.attributes], person, people)
+    names = shared_names(rows, labels, person)
     effects = []
     for group, row in rows.items():
         if group not in allowed.groups:
             continue
-        shared = row | {"group": names[group]}
+        shared_row = row | {"group": names[group]}
         if group not in allowed.with_errors:
-            shared |= {key: np.nan for key in row if key.startswith("fnmr")}
-        effects.append(shared)
+            shared_row |= {key: np.nan for key in row if key.startswith("fnmr")}
+        effects.append(shared_row)
     return replace(calibration, effects=effects)

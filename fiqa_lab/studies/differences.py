@@ -1,12 +1,19 @@
-"""Claims about AUC_N: between scorers, against chance, and between groups.
+"""Tests which differences in AUC_N are significant: between scorers, groups, and against chance.
 
-For each convention and limit there are three families: the whole set's scorers, with chance among
-them; the scorers within groups; and the groups under each scorer.
+AUC_N is the normalised area under the curve of a face recogniser's errors as a scorer discards
+images. Lower is better, and discarding at random gives 1. It depends on a *convention* for drawing
+the curve, and on a *limit* to the discarded share.
+
+Tests are corrected for their number within a *family*. Each convention and limit has three: the
+scorers on the whole set, with chance among them; the scorers within groups of people; and the
+groups under each scorer.
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,71 +21,141 @@ import pandas as pd
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics.bias import LEAST_ERRORS
 from fiqa_lab.metrics.families import Claims, verdicts
-from fiqa_lab.studies.measures.verification import Row
+from fiqa_lab.studies.schema import Row, table_from_rows
 
+CHANCE_AUC_N = 1
+#: The least standard error that a difference in AUC_N is given. Two nearly equal scorers differ
+#: only in rare jumps, which would otherwise set the bar for every other test in their family.
 LEAST_SPREAD = 0.005
-KEYS = ["recognizer", "aligner", "scorer", "convention", "attribute", "group", "limit"]
-COLUMNS = [*KEYS, "other_scorer", "other_group", "difference", "low", "high", "p_value", "verdict"]
+#: The columns that identify an area.
+AREA_KEYS = ("recognizer", "aligner", "scorer", "convention", "attribute", "group", "limit")
 
 
-@dataclass
-class Estimate:
-    """A row of the summary, and its AUC_N in each resample of the people."""
+@dataclass(eq=False)  # so that it is hashed by identity, and can be a dictionary's key
+class AreaEstimate:
+    """One AUC_N with its bootstrap resamples.
+
+    Attributes:
+        row: Its row of the table ``summary``.
+        draws: The AUC_N in each resample of the people, or ``None`` if the AUC_N is undefined.
+    """
 
     row: Row
-    draws: np.ndarray
+    draws: np.ndarray | None
 
     @property
     def group(self) -> Group:
+        """The attribute and label of the group that it was measured on."""
         return self.row["attribute"], self.row["group"]
 
-    def sharing(self, *keys: str) -> tuple[object, ...]:
-        return tuple(self.row[key] for key in keys)
+
+class _Contrast(NamedTuple):
+    """The difference of two AUC_N values. Where ``second`` is ``None``, it stands for chance."""
+
+    first: AreaEstimate
+    second: AreaEstimate | None
+
+    def value(self) -> float:
+        """Returns the first AUC_N less the second."""
+        second = self.second.row["auc_n"] if self.second else CHANCE_AUC_N
+        return self.first.row["auc_n"] - second
+
+    def draws(self) -> np.ndarray:
+        """Returns the difference in each resample. Both sides have the same resamples."""
+        second = self.second.draws if self.second else CHANCE_AUC_N
+        assert self.first.draws is not None and second is not None
+        return self.first.draws - second
 
 
-def differences(estimates: list[Estimate], margin: float) -> pd.DataFrame:
-    """Also gives the summary's rows their gain over chance, and their groups' p-value."""
-    comparable: dict[tuple[object, ...], list[Estimate]] = defaultdict(list)
-    families: dict[tuple[object, ...], list[tuple[Estimate, Estimate | None]]] = defaultdict(list)
-    for each in estimates:
-        key = each.sharing("recognizer", "aligner", "convention", "limit", "attribute")
-        comparable[key].append(each)
-    for (_, _, *area, _), members in comparable.items():
-        for a, b in combinations(members, 2):
-            if a.group == b.group:
-                families[*area, "everyone" if a.group == EVERYONE else "within"].append((a, b))
-            elif a.row["scorer"] == b.row["scorer"]:
-                families[*area, "between"].append((a, b))
-        families[*area, "everyone"] += [(a, None) for a in members if a.group == EVERYONE]
-    rows = [row for pairs in families.values() if pairs for row in _test(pairs, margin)]
+def compare_areas(
+    estimates: Sequence[AreaEstimate], margin: float
+) -> tuple[pd.DataFrame, dict[AreaEstimate, Row]]:
+    """Tests the differences among a study's AUC_N values. Undefined values take no part.
 
-    smallest: dict[tuple[object, ...], float] = defaultdict(lambda: np.nan)
-    gap = [key for key in KEYS if key != "group"]
-    for row in (row for row in rows if row["group"] != row["other_group"]):
-        key = tuple(row[name] for name in gap)
-        smallest[key] = np.fmin(smallest[key], row["p_value"])
-    for each in estimates:
-        each.row["p_value"] = smallest[each.sharing(*gap)]
-    return pd.DataFrame(rows, columns=COLUMNS)
+    Args:
+        margin: A difference in AUC_N below this is too small to matter.
+
+    Returns:
+        The table ``differences``, and the columns that the tests give to each defined estimate's
+        row of the table ``summary``. Those are ``p_value``, the least p-value of any difference
+        between groups of its attribute, and for the whole set the ``gain_*`` over chance.
+    """
+    defined = [estimate for estimate in estimates if estimate.draws is not None]
+    summary_columns: dict[AreaEstimate, Row] = {estimate: {} for estimate in defined}
+    rows = []
+    for family in _families(defined):
+        for (first, second), result in zip(family, _test_family(family, margin), strict=True):
+            if second is None:
+                summary_columns[first] |= _gain_columns(result)
+                continue
+            keys = {key: first.row[key] for key in AREA_KEYS}
+            other = {"other_scorer": second.row["scorer"], "other_group": second.row["group"]}
+            rows.append(keys | other | result)
+
+    least_p_value: dict[tuple[object, ...], float] = defaultdict(lambda: np.nan)
+    for row in rows:
+        if row["group"] != row["other_group"]:
+            key = _key_without_group(row)
+            least_p_value[key] = np.fmin(least_p_value[key], row["p_value"])
+    for estimate in defined:
+        summary_columns[estimate]["p_value"] = least_p_value[_key_without_group(estimate.row)]
+    return table_from_rows("differences", rows), summary_columns
 
 
-def _test(pairs: list[tuple[Estimate, Estimate | None]], margin: float) -> list[Row]:
-    values = np.array([a.row["auc_n"] - (b.row["auc_n"] if b else 1) for a, b in pairs])
-    draws = np.column_stack([a.draws - (b.draws if b else 1) for a, b in pairs])
-    # Resampling a handful of errors says little of how they vary.
-    draws[:, [a.row["errors"] < LEAST_ERRORS for a, _ in pairs]] = np.nan
-    claims, rows = Claims.of(values, draws, LEAST_SPREAD), []
+def _key_without_group(row: Row) -> tuple[object, ...]:
+    """Returns a key that is the same for all groups of one attribute, scorer and kind of area."""
+    return tuple(row[key] for key in AREA_KEYS if key != "group")
+
+
+def _families(estimates: list[AreaEstimate]) -> list[list[_Contrast]]:
+    """Lists every difference to test, sorted into the families that are corrected together."""
+    comparable: dict[tuple[object, ...], list[AreaEstimate]] = defaultdict(list)
+    shared_keys = ("recognizer", "aligner", "convention", "limit", "attribute")
+    for estimate in estimates:
+        comparable[tuple(estimate.row[key] for key in shared_keys)].append(estimate)
+
+    families: dict[tuple[object, ...], list[_Contrast]] = defaultdict(list)
+    for (_, _, convention, limit, _), members in comparable.items():
+        for first, second in combinations(members, 2):
+            if first.group == second.group:
+                family = "whole set" if first.group == EVERYONE else "within groups"
+            elif first.row["scorer"] == second.row["scorer"]:
+                family = "between groups"
+            else:
+                continue
+            families[convention, limit, family].append(_Contrast(first, second))
+        families[convention, limit, "whole set"] += [
+            _Contrast(estimate, None) for estimate in members if estimate.group == EVERYONE
+        ]
+    return [family for family in families.values() if family]
+
+
+def _test_family(contrasts: list[_Contrast], margin: float) -> list[Row]:
+    """Returns each difference with its interval, corrected p-value and verdict."""
+    values = np.array([contrast.value() for contrast in contrasts])
+    draws = np.column_stack([contrast.draws() for contrast in contrasts])
+    # Resampling a handful of errors says little of how they vary, so those are not tested.
+    has_few_errors = [contrast.first.row["errors"] < LEAST_ERRORS for contrast in contrasts]
+    draws[:, has_few_errors] = np.nan
+    claims = Claims.of(values, draws, LEAST_SPREAD)
     verdict = verdicts(claims.p_value, claims.low, claims.high, (-margin, margin))
-    for place, (a, b) in enumerate(pairs):
-        low, high, p = claims.low[place], claims.high[place], claims.p_value[place]
-        if b is None:
-            a.row |= {"gain_low": -high, "gain_high": -low, "gain_p_value": p}
-            a.row["gain_verdict"] = verdict[place]
-            continue
-        rows.append(
-            {key: a.row[key] for key in KEYS}
-            | {"other_scorer": b.row["scorer"], "other_group": b.row["group"]}
-            | {"difference": values[place], "low": low, "high": high, "p_value": p}
-            | {"verdict": verdict[place]}
-        )
-    return rows
+    return [
+        {
+            "difference": values[i],
+            "low": claims.low[i],
+            "high": claims.high[i],
+            "p_value": claims.p_value[i],
+            "verdict": verdict[i],
+        }
+        for i in range(len(contrasts))
+    ]
+
+
+def _gain_columns(result: Row) -> Row:
+    """Restates a test of ``AUC_N - 1`` as one of the gain over chance, ``1 - AUC_N``."""
+    return {
+        "gain_low": -result["high"],
+        "gain_high": -result["low"],
+        "gain_p_value": result["p_value"],
+        "gain_verdict": result["verdict"],
+    }

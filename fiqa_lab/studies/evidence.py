@@ -1,7 +1,13 @@
-"""What the pipeline found, arranged by recogniser and aligner."""
+"""Collects the embeddings and quality scores that a study measures.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+A recogniser turns a face into an embedding, and a scorer gives it a quality score. An aligner finds
+the face and crops it for either. A *sample* is what gets compared: an image or, in data sets such
+as IJB, a *template*, which is a set of images of one person.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,16 +24,23 @@ from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.studies import templates
 from fiqa_lab.studies.protocol import Protocol
 
-EXTERNAL = "external"  # the recogniser behind a table of comparisons
+#: The recogniser's name where the data set is a table of similarities from another tool.
+EXTERNAL_RECOGNIZER = "external"
+#: The recogniser's name where none ran, and only rejections are audited.
 NO_RECOGNIZER = "none"
-SCALED_AT_ONCE = 1_000  # embeddings
+EMBEDDINGS_PER_BLOCK = 1_000  # how many are scaled to unit length at once
 
 
 @dataclass
 class Combination:
-    """A recogniser on its crop, under the aligner's name as chosen, and the scorers on theirs.
+    """A recogniser and the scorers that it judges, each with the aligner that crops its faces.
 
-    A table of comparisons has no recogniser and no crops, and an audit of rejections needs none.
+    Attributes:
+        aligner: The aligner's name as the user chose it. It may be ``native``, which gives each
+            network the crop that it was trained on.
+        scorers: Each scorer with its aligner, which is ``None`` if the data set has no images.
+        judge: The recogniser with its aligner. It is ``None`` if the data set is a table of
+            similarities, or if only rejections are audited.
     """
 
     aligner: str
@@ -35,13 +48,27 @@ class Combination:
     judge: tuple[Recognizer, Aligner] | None = None
 
 
+class CalibratedScorer(NamedTuple):
+    """A stored quality threshold, with the scorer and aligner that it was chosen for."""
+
+    scorer: Scorer
+    aligner: Aligner | None
+    threshold: float
+
+
 @dataclass
 class Rating:
-    """One scorer's verdict on every image, and on every sample that is compared.
+    """One scorer's quality scores for a whole data set.
 
     Attributes:
-        reasons: Each image's, joined as in ``score``'s table, if the scorer gives any.
-        calibrated: The threshold of the calibration that is being audited, if it is for this.
+        scorer: The scorer that gave them.
+        aligner: The aligner that cropped the faces for it.
+        scores: Each image's score and status.
+        quality: Each sample's score, ``[samples]``, or NaN where it has none. Without templates,
+            these are the images' scores.
+        reasons: Each image's faults, joined by semicolons, if the scorer names any.
+        calibrated_threshold: The stored quality threshold that is being audited, if it was chosen
+            for this scorer and aligner.
     """
 
     scorer: Scorer
@@ -49,154 +76,239 @@ class Rating:
     scores: Scores
     quality: np.ndarray
     reasons: np.ndarray | None = None
-    calibrated: float | None = None
+    calibrated_threshold: float | None = None
 
     @property
     def origin(self) -> dict[str, str]:
-        probe = self.scorer.recognizer
+        """The columns that name the scorer's inputs. ``probe`` is the recogniser that it reads."""
+        recognizer = self.scorer.recognizer
         return {
-            "probe": probe.name if probe else "",
+            "probe": recognizer.name if recognizer else "",
             "scorer_aligner": self.aligner.name if self.aligner else "",
         }
+
+    def calibrated_share(self, counted: np.ndarray) -> float | None:
+        """Returns the share of samples that the calibrated threshold rejects, if there is one.
+
+        Args:
+            counted: Marks the samples to count. One without a score counts as rejected.
+        """
+        if self.calibrated_threshold is None:
+            return None
+        accepted = self.quality[counted] >= self.calibrated_threshold
+        return np.mean(~accepted)
 
 
 @dataclass
 class StoredEmbeddings:
-    """The samples' embeddings at unit length, which ``np.asarray`` reads from their stage.
+    """The samples' embeddings, which stay on disk until ``np.asarray`` is called on this object.
 
-    They are read anew each time, so a study holds only those of the recogniser it is judging.
+    That gives ``[samples, dimensions]`` at unit length. They are read anew each time, so a study
+    holds in memory only those of the recogniser that it is measuring.
 
     Attributes:
-        pooling: The data set's templates, if those are its samples.
+        stage: The pipeline's stage that computed the images' embeddings.
+        template_table: Says which template each image belongs to, if the samples are templates.
     """
 
     stage: Embedding
-    pooling: pd.DataFrame | None
+    template_table: pd.DataFrame | None
 
     def __array__(self, dtype: None = None, copy: bool | None = None) -> np.ndarray:
         embeddings = self.stage.array()
-        if self.pooling is not None:
-            embeddings = templates.pool(embeddings, self.pooling)
-        for start in range(0, len(embeddings), SCALED_AT_ONCE):  # in place, to spare a copy
-            rows = slice(start, start + SCALED_AT_ONCE)
+        if self.template_table is not None:
+            embeddings = templates.pool(embeddings, self.template_table)
+        # Scaling in place, a block at a time, spares a copy of the whole array.
+        for start in range(0, len(embeddings), EMBEDDINGS_PER_BLOCK):
+            rows = slice(start, start + EMBEDDINGS_PER_BLOCK)
             embeddings[rows] = unit_length(embeddings[rows])
         return embeddings
 
 
 @dataclass
 class System:
-    """A recogniser on one aligner's crops, with the scorers that are judged by it.
+    """The outputs of one recogniser on one aligner's crops, and of the scorers that it judges.
 
     Attributes:
-        unit: Each sample's embedding at unit length; ``None`` where similarities are given.
-        found: Marks the samples that have an embedding.
-        usable: Marks those that take part in curves.
+        recognizer: The recogniser's name.
+        aligner: The aligner's name.
+        embeddings: Each sample's embedding at unit length, or ``None`` if no recogniser ran.
+        succeeded: Marks the samples that have an embedding or, without a recogniser, a face.
+        usable: Marks the samples that may be compared. These are the ones that succeeded, unless
+            the study keeps only those that succeeded in every system.
+        ratings: Each scorer's scores, by the scorer's title.
     """
 
     recognizer: str
     aligner: str
-    unit: np.ndarray | StoredEmbeddings | None
-    found: np.ndarray
+    embeddings: np.ndarray | StoredEmbeddings | None
+    succeeded: np.ndarray
     usable: np.ndarray
     ratings: dict[str, Rating] = field(default_factory=dict)
 
     @property
-    def keys(self) -> dict[str, str]:
+    def key_columns(self) -> dict[str, str]:
+        """The columns that identify this system in a table."""
         return {"recognizer": self.recognizer, "aligner": self.aligner}
 
 
 def ratings_of(
-    scorer: Scorer, aligner: Aligner | None, results: dict[str, Scores]
+    scorer: Scorer, aligner: Aligner | None, scores_by_title: dict[str, Scores]
 ) -> dict[str, Rating]:
-    """A rating for each of the scorer's outputs that ranks faces. The first has the reasons."""
-    outputs = dict(zip(scorer.output_names, results.values(), strict=True))
-    ratings = {
-        title: Rating(scorer, aligner, scores, scores.values)
-        for title, (output, scores) in zip(results, outputs.items(), strict=True)
-        if output not in (*scorer.unranked, *scorer.costs)
-    }
-    if scorer.costs:
-        rows = zip(*(outputs[name].values for name in scorer.costs), strict=True)
-        reasons = [";".join(reasons_of(dict(zip(scorer.costs, row, strict=True)))) for row in rows]
-        next(iter(ratings.values())).reasons = np.array(reasons, object)
+    """Returns a rating for each of a scorer's outputs that ranks faces, by the output's title.
+
+    Some scorers also output *costs*: how much each fault, such as blur, lowers the score. Those
+    become the ``reasons`` of the first rating.
+
+    Args:
+        scores_by_title: All the scorer's outputs, in the order of its ``output_names``.
+    """
+    scores_by_output = dict(zip(scorer.output_names, scores_by_title.values(), strict=True))
+    reasons = _joined_reasons(scorer, scores_by_output) if scorer.costs else None
+    ratings = {}
+    for title, (output, scores) in zip(scores_by_title, scores_by_output.items(), strict=True):
+        if output not in (*scorer.unranked, *scorer.costs):
+            ratings[title] = Rating(scorer, aligner, scores, scores.values, reasons)
+            reasons = None
     return ratings
 
 
-class Request:
-    """Asks the pipeline for one system's results, which ``system`` reads once it has run."""
+def _joined_reasons(scorer: Scorer, scores_by_output: dict[str, Scores]) -> np.ndarray:
+    """Returns each image's noticeable faults as one text, such as ``"blur;dark"``."""
+    cost_columns = [scores_by_output[name].values for name in scorer.costs]
+    reasons = []
+    for image_costs in zip(*cost_columns, strict=True):
+        costs = dict(zip(scorer.costs, image_costs, strict=True))
+        reasons.append(";".join(reasons_of(costs)))
+    return np.array(reasons, object)
+
+
+class _PendingScores(NamedTuple):
+    """Scores that were ordered from the pipeline. ``collect`` returns them once it has run."""
+
+    scorer: Scorer
+    aligner: Aligner | None
+    collect: Callable[[], dict[str, Scores]]
+
+
+class _PendingSystem:
+    """Orders one combination's embeddings and scores from a pipeline that has yet to run.
+
+    It refuses any model that was trained on the images of this data set.
+    """
 
     def __init__(self, combination: Combination, pipeline: Pipeline) -> None:
-        self.pipeline, self.has_images = pipeline, pipeline.photos.dataset.read is not None
-        self.names = NO_RECOGNIZER if self.has_images else EXTERNAL, combination.aligner
-        self.embedding = None
+        self.pipeline = pipeline
+        self.has_images = pipeline.photos.dataset.read is not None
+        self.aligner_name = combination.aligner
+        self.recognizer_name = NO_RECOGNIZER if self.has_images else EXTERNAL_RECOGNIZER
+        self.embedding_stage = None
         if combination.judge:
-            pipeline.refuse_seen(recognizer := combination.judge[0])
-            self.names = recognizer.name, combination.aligner
-            self.embedding = pipeline.embed(*combination.judge)
-        self.scoring = []
-        for scorer, crop in combination.scorers:
+            recognizer, recognizer_aligner = combination.judge
+            pipeline.refuse_seen(recognizer)
+            self.recognizer_name = recognizer.name
+            self.embedding_stage = pipeline.embed(recognizer, recognizer_aligner)
+        self.pending_scores = []
+        for scorer, aligner in combination.scorers:
             pipeline.refuse_seen(scorer)
             if scorer.recognizer:
                 pipeline.refuse_seen(scorer.recognizer)
-            self.scoring.append((scorer, crop, pipeline.score(scorer, crop)))
+            collect = pipeline.score(scorer, aligner)
+            self.pending_scores.append(_PendingScores(scorer, aligner, collect))
 
-    def system(self, protocol: Protocol) -> System:
-        pooling, unit = protocol.dataset.templates, None
-        found = np.ones(len(protocol.samples), bool)
-        if self.embedding:
-            unit = StoredEmbeddings(self.embedding, pooling)
-            found = np.isfinite(np.asarray(unit)).all(1)
-            if not found.any():
-                raise self.embedding.detection.nothing_scored()
-        elif self.has_images and not (found := self.pipeline.has_face()).any():
-            raise self.pipeline.detect(self.scoring[0][1]).nothing_scored()  # type: ignore[arg-type]
-        system = System(*self.names, unit, found, found)
-        for scorer, aligner, results in self.scoring:
-            for name, rating in ratings_of(scorer, aligner, results()).items():
-                if name in system.ratings:
+    def collect(self, protocol: Protocol, calibrated: CalibratedScorer | None) -> System:
+        """Returns the system, once the pipeline has run. It fails if every image failed."""
+        template_table = protocol.dataset.templates
+        embeddings = None
+        if self.embedding_stage:
+            embeddings = StoredEmbeddings(self.embedding_stage, template_table)
+            succeeded = np.isfinite(np.asarray(embeddings)).all(1)
+            if not succeeded.any():
+                raise self.embedding_stage.detection.nothing_scored()
+        elif self.has_images:
+            succeeded = self.pipeline.has_face()
+            if not succeeded.any():
+                aligner = self.pending_scores[0].aligner
+                assert aligner is not None
+                raise self.pipeline.detect(aligner).nothing_scored()
+        else:
+            succeeded = np.ones(len(protocol.samples), bool)
+        ratings = self._collect_ratings(template_table, calibrated)
+        return System(
+            self.recognizer_name, self.aligner_name, embeddings, succeeded, succeeded, ratings
+        )
+
+    def _collect_ratings(
+        self, template_table: pd.DataFrame | None, calibrated: CalibratedScorer | None
+    ) -> dict[str, Rating]:
+        """Returns the ratings of all this combination's scorers, by their titles."""
+        ratings = {}
+        for scorer, aligner, collect in self.pending_scores:
+            threshold = None
+            if calibrated and (calibrated.scorer, calibrated.aligner) == (scorer, aligner):
+                threshold = calibrated.threshold
+            for name, rating in ratings_of(scorer, aligner, collect()).items():
+                if name in ratings:
                     raise UserError(f"Two scorers are called '{name}'. Rename the file's column.")
-                if pooling is not None:
-                    rating.quality = templates.template_quality(rating.quality, pooling)
-                system.ratings[name] = rating
-        return system
+                quality = rating.quality
+                if template_table is not None:
+                    quality = templates.template_quality(quality, template_table)
+                ratings[name] = replace(rating, quality=quality, calibrated_threshold=threshold)
+        return ratings
 
 
-def gather(combinations: list[Combination], pipeline: Pipeline, protocol: Protocol) -> list[System]:
-    """Runs every recogniser, aligner and scorer in one pass over the images."""
-    requests = [Request(combination, pipeline) for combination in combinations]
+def gather_systems(
+    combinations: list[Combination],
+    pipeline: Pipeline,
+    protocol: Protocol,
+    calibrated: CalibratedScorer | None = None,
+) -> list[System]:
+    """Runs every recogniser, aligner and scorer in one pass, and returns a system per combination.
+
+    The same pass finds duplicate images, and ``protocol`` is updated to count each only once.
+    """
+    pending = [_PendingSystem(combination, pipeline) for combination in combinations]
     dataset = protocol.dataset
     seeks_copies = dataset.read is not None and dataset.templates is None and not dataset.demo
     if seeks_copies:
-        pipeline.pixel_hashes()
+        pipeline.pixel_hashes()  # orders them, so that the pass computes them too
     pipeline.run()
-    systems = [request.system(protocol) for request in requests]
+    systems = [system.collect(protocol, calibrated) for system in pending]
     if seeks_copies:
         _count_copies_once(pipeline, protocol, systems[0])
     return systems
 
 
 def _count_copies_once(pipeline: Pipeline, protocol: Protocol, system: System) -> None:
+    """Drops duplicate images from the protocol, and notes near-duplicates by their embeddings."""
     counted, notes = distinct_images(pipeline)
     if notes and protocol.mode == "official":
         notes.append("The set's own list of pairs is used whole, with any copies in it.")
     try:
         protocol.count_only(counted)
-    except UserError as error:
+    except UserError as error:  # too few pairs are left, and the notes say why
         raise UserError("\n".join([str(error), *notes])) from error
     protocol.notes += notes
-    if system.unit is not None:
-        rows, names = counted & system.found, protocol.samples.images["image"].to_numpy()
-        unit = np.asarray(system.unit)[rows]
-        protocol.notes += near_copy_notes(unit, protocol.person[rows], names[rows])
+    if system.embeddings is not None:
+        rows = counted & system.succeeded
+        names = protocol.samples.images["image"].to_numpy()
+        embeddings = np.asarray(system.embeddings)[rows]
+        protocol.notes += near_copy_notes(embeddings, protocol.person[rows], names[rows])
 
 
 def scores_table(systems: list[System], protocol: Protocol) -> pd.DataFrame:
+    """Returns the table ``scores``, with a row for each image under each system and scorer."""
     return pd.concat(
         pd.DataFrame(
-            {"image": protocol.dataset.images["image"], **system.keys, "scorer": name}
-            | rating.origin
-            | {"status": rating.scores.status, "score": rating.scores.values}
-            | {"reasons": "" if rating.reasons is None else rating.reasons}
+            {
+                "image": protocol.dataset.images["image"],
+                **system.key_columns,
+                "scorer": name,
+                **rating.origin,
+                "status": rating.scores.status,
+                "score": rating.scores.values,
+                "reasons": "" if rating.reasons is None else rating.reasons,
+            }
         )
         for system in systems
         for name, rating in system.ratings.items()

@@ -1,8 +1,9 @@
-"""What a study stores of its images and drawn pairs, and how to get those pairs back.
+"""Stores which images and pairs a study used, and gives the pairs back on request.
 
-Each group has its own draw of up to 400,000 pairs, so with many groups they would fill gigabytes.
-A large study therefore lists only the whole set's pairs. Of each group's draw it stores the sizes
-and a checksum, and ``drawn_pairs`` repeats the draw.
+With ``pairs=sampled``, each group of people (women, say) has its own random draw of pairs, by
+default up to 400,000. With many groups, they would fill gigabytes. A large study therefore lists
+only the whole set's pairs. Of each group's draw it stores the sizes and a checksum, and
+``drawn_pairs`` repeats the draw. A pair is *mated* if both its images show the same person.
 """
 
 from pathlib import Path
@@ -15,76 +16,108 @@ from fiqa_lab.data.pairs import compared_within, seeded_pairs
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.errors import UserError
 from fiqa_lab.studies.protocol import Protocol
-from fiqa_lab.studies.results import Results, where
+from fiqa_lab.studies.results import Results
+from fiqa_lab.studies.schema import Row, Tables, table_from_rows
 
 MOST_LISTED = 1_000_000  # pairs; with more, those of the groups are not listed
+#: The tables that only a study with drawn pairs can have.
 PAIR_TABLES = ("pairs", "draws")
-#: The columns that ``images.csv`` has for us, and not from the data set.
-MARKS = ("paired", "counted")
-MARKS_WITH_DRAWS = (*MARKS, "person_number", "in_gallery")
-NOT_LISTED = (
+#: The columns that every study adds to the data set's own in ``images.csv``.
+ADDED_COLUMNS = ("paired", "counted")
+#: The added columns of a large study, which include what is needed to repeat a draw.
+MARKS_WITH_DRAWS = (*ADDED_COLUMNS, "person_number", "in_gallery")
+NOT_LISTED_NOTE = (
     "pairs.csv lists only the whole set's pairs, as there are too many with the groups'. "
     "fiqa_lab.studies.pairs.drawn_pairs(folder, attribute, group) gives any group's."
 )
 
 
-def protocol_tables(protocol: Protocol) -> dict[str, pd.DataFrame]:
-    """Enough to repeat the study elsewhere: who was paired and, if they were drawn, which pairs."""
+def protocol_tables(protocol: Protocol) -> Tables:
+    """Returns the tables with which the study can be repeated elsewhere.
+
+    ``images`` is always among them, and ``pairs`` if pairs were drawn. A large study also has
+    ``draws``, and a note that says so is added to ``protocol``.
+    """
     if protocol.mode != "sampled":
-        return {"images": _images(protocol, MARKS)}
-    draws = pd.DataFrame([_draw_row(protocol, group) for group in protocol.groups])
-    total = draws["mated"].sum() + draws["non_mated"].sum()
-    if total <= MOST_LISTED or len(draws) == 1:
-        listed = list(protocol.groups)
-        tables = {"images": _images(protocol, MARKS)}
+        return {"images": _images_table(protocol, ADDED_COLUMNS)}
+    draws = table_from_rows("draws", [_draw_row(protocol, group) for group in protocol.groups])
+    total_pairs = draws["mated"].sum() + draws["non_mated"].sum()
+    if total_pairs <= MOST_LISTED or len(draws) == 1:
+        listed_groups = list(protocol.groups)
+        tables = {"images": _images_table(protocol, ADDED_COLUMNS)}
     else:
-        listed = [EVERYONE]
-        tables = {"images": _images(protocol, MARKS_WITH_DRAWS), "draws": draws}
-        protocol.notes.append(NOT_LISTED)
+        listed_groups = [EVERYONE]
+        tables = {"images": _images_table(protocol, MARKS_WITH_DRAWS), "draws": draws}
+        protocol.notes.append(NOT_LISTED_NOTE)
     names = protocol.labels["image"]
-    tables["pairs"] = pd.concat(_named(protocol.pairs(group), group, names) for group in listed)
+    tables["pairs"] = pd.concat(
+        _with_image_names(protocol.pairs(group), group, names) for group in listed_groups
+    )
     return tables
 
 
 def drawn_pairs(folder: str | Path, attribute: str = "all", group: str = "all") -> pd.DataFrame:
-    """The pairs that a study drew for one group, or for the whole set, as rows of ``pairs.csv``."""
+    """Returns the pairs that a stored study drew for one group, or by default for the whole set.
+
+    Args:
+        folder: The study's folder.
+        attribute: The column that defines the group, such as ``"sex"``.
+        group: The group's label in that column, such as ``"female"``.
+
+    Returns:
+        Rows as in ``pairs.csv``: ``attribute``, ``group``, the images' names ``a`` and ``b``, and
+        ``mated``, which is 1 if both show the same person and 0 otherwise.
+
+    Raises:
+        UserError: If the study drew no pairs, has no such group, or its draw cannot be repeated.
+    """
     results = Results.load(Path(folder), only=["images", "draws"])
     if results.pairs != "sampled":
         raise UserError(f"The study in {folder} drew no pairs: it used pairs={results.pairs}.")
     if "draws" in results.tables:
-        draw = where(results.tables["draws"], attribute=attribute, group=group)
+        draw = results.where("draws", attribute=attribute, group=group)
         if len(draw):
             return _draw_again(draw.iloc[0], results.tables["images"], results.about["seed"])
-    tables = Results.load(Path(folder), only=["pairs", "verification"]).tables
-    if where(tables["verification"], attribute=attribute, group=group).empty:
+    results = Results.load(Path(folder), only=["pairs", "verification"])
+    if results.where("verification", attribute=attribute, group=group).empty:
         raise UserError(f"The study in {folder} has no group '{group}' by '{attribute}'.")
-    pairs = where(tables["pairs"], attribute=attribute, group=group)
+    pairs = results.where("pairs", attribute=attribute, group=group)
     return pairs.astype({"mated": int}).reset_index(drop=True)
 
 
-def _images(protocol: Protocol, marks: tuple[str, ...]) -> pd.DataFrame:
+def stored_heading(column: str, added_columns: tuple[str, ...]) -> str:
+    """Returns the heading under which ``images.csv`` holds one of the data set's own columns.
+
+    A column is renamed if the study adds one of the same name.
+
+    Example:
+        >>> stored_heading("sex", ADDED_COLUMNS), stored_heading("paired", ADDED_COLUMNS)
+        ('sex', 'paired (column)')
+    """
+    return f"{column} (column)" if column in added_columns else column
+
+
+def _images_table(protocol: Protocol, added_columns: tuple[str, ...]) -> pd.DataFrame:
+    """Returns the table ``images``: the data set's labels, followed by ``added_columns``."""
     gallery = protocol.samples.gallery
-    columns = {
+    values = {
         "paired": protocol.paired,
         "counted": protocol.counted,
         "person_number": protocol.person,
         "in_gallery": np.zeros(len(protocol.person)) if gallery is None else gallery,
     }
-    labels = protocol.labels.rename(columns={name: _renamed(name) for name in marks})
-    return labels.assign(**{name: columns[name].astype(int) for name in marks})
+    labels = protocol.labels.rename(columns=lambda name: stored_heading(name, added_columns))
+    return labels.assign(**{name: values[name].astype(int) for name in added_columns})
 
 
-def _renamed(column: str) -> str:
-    """The heading of a data set's column that has the name of one of ours."""
-    return f"{column} (column)"
-
-
-def _draw_row(protocol: Protocol, group: Group) -> dict[str, object]:
+def _draw_row(protocol: Protocol, group: Group) -> Row:
+    """Returns a group's row of the table ``draws``."""
+    attribute, label = group
     pairs = protocol.pairs(group)
     mated = int(pairs["mated"].sum())
     return {
-        "attribute": group[0],
-        "group": group[1],
+        "attribute": attribute,
+        "group": label,
         "mated": mated,
         "non_mated": len(pairs) - mated,
         "checksum": _checksum(pairs),
@@ -93,26 +126,33 @@ def _draw_row(protocol: Protocol, group: Group) -> dict[str, object]:
 
 
 def _checksum(pairs: pd.DataFrame) -> str:
+    """Returns a hash of the pairs' row numbers that is the same on every machine."""
     return content_hash(pairs[["a", "b"]].to_numpy("<i4").tobytes()).hex()
 
 
-def _named(pairs: pd.DataFrame, group: Group, names: pd.Series) -> pd.DataFrame:
-    """Pairs of row numbers as rows of ``pairs.csv``."""
+def _with_image_names(pairs: pd.DataFrame, group: Group, names: pd.Series) -> pd.DataFrame:
+    """Turns a group's pairs of row numbers into rows of ``pairs.csv``, which name the images."""
+    attribute, label = group
     return pd.DataFrame(
-        {"attribute": group[0], "group": group[1]}
-        | {side: names.array.take(pairs[side].to_numpy()) for side in "ab"}
-        | {"mated": pairs["mated"].astype(int)}
+        {
+            "attribute": attribute,
+            "group": label,
+            "a": names.array.take(pairs["a"].to_numpy()),
+            "b": names.array.take(pairs["b"].to_numpy()),
+            "mated": pairs["mated"].astype(int),
+        }
     )
 
 
 def _draw_again(draw: pd.Series, images: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """Repeats one row of ``draws.csv``, and makes sure that the pairs are the study's."""
-    attribute, label = draw["attribute"], draw["group"]
+    """Repeats the draw in one row of ``draws.csv``, and checks that it gives the study's pairs."""
+    attribute = draw["attribute"]
+    label = draw["group"]
     members = images["paired"].to_numpy(bool)
     if (attribute, label) != EVERYONE:
-        column = _renamed(attribute) if attribute in MARKS_WITH_DRAWS else attribute
+        labels = images[stored_heading(attribute, MARKS_WITH_DRAWS)].to_numpy()
         gallery = images["in_gallery"].to_numpy(bool)
-        members = members & compared_within(label, images[column].to_numpy(), gallery)
+        members = members & compared_within(label, labels, gallery)
     person = images["person_number"].to_numpy(int)
     pairs = seeded_pairs(person, members, int(draw["mated"]), int(draw["non_mated"]), seed)
     if _checksum(pairs) != draw["checksum"]:
@@ -120,4 +160,4 @@ def _draw_again(draw: pd.Series, images: pd.DataFrame, seed: int) -> pd.DataFram
             "Drawing these pairs again does not give the study's. Either images.csv was changed, "
             f"or NumPy {np.__version__} draws differently: the study used {draw['numpy']}."
         )
-    return _named(pairs, (attribute, label), images["image"])
+    return _with_image_names(pairs, (attribute, label), images["image"])

@@ -1,4 +1,9 @@
-"""What a study compares: the images, the groups, and the pairs within each."""
+"""Decides what a study compares: the images, their groups, and the pairs within each group.
+
+A *mated* pair shows one person twice, and a *non-mated* pair shows two people. A *group* is an
+attribute with one of its labels, such as ``("sex", "female")``. A *sample* is an image or, in data
+sets that compare whole sets of images (*templates*), one such set.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,19 +21,35 @@ from fiqa_lab.metrics.comparisons import Comparisons, Pairs, all_pairs, cosines
 from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.templates import template_dataset
 
-ALL_PAIRS_UP_TO = 5_000  # images
+ALL_PAIRS_UP_TO = 5_000  # images; for more, pairs=auto draws a sample of the pairs
+
+# When all pairs are compared, only the most similar non-mated pairs are kept in memory, as only
+# they can be false matches. This many are kept for each expected false match, within the bounds.
+KEPT_PER_FALSE_MATCH = 25
+FEWEST_KEPT_PAIRS = 2e6
+MOST_KEPT_PAIRS = 2e7
 
 
 class Protocol(Population):
-    """A population with its pairs.
+    """A data set's samples and groups, with the rule for which pairs of samples are compared.
 
     Args:
-        whole_set: Counts every image, even where the set's own list of pairs leaves some out.
-        needs_mates: Refuses images among which no two are of one person.
+        whole_set: Whether to count every image, even those that the data set's own list of pairs
+            leaves out.
+        needs_mates: Whether to refuse a data set in which no two images show the same person.
 
     Attributes:
-        dataset: The images that are needed. ``samples`` is the same, or its templates.
+        mode: Which pairs are compared: ``all``, a ``sampled`` draw, or the ``official`` list that
+            comes with the data set.
+        dataset: The images that must be read. The inherited ``samples`` holds the same images, or
+            their templates.
         paired: Marks the samples that are compared.
+        has_mates: Whether there is any mated pair.
+        pairs: A function that returns a group's list of pairs, unless the mode is ``all``.
+        count_mated_pairs: A function that counts a group's mated pairs, failed images included.
+
+    Raises:
+        UserError: If the settings for pairs do not suit the data set, or it lacks a kind of pair.
     """
 
     def __init__(
@@ -38,138 +59,188 @@ class Protocol(Population):
         whole_set: bool = False,
         needs_mates: bool = True,
     ) -> None:
-        self.options, self.mode = options, self._mode(dataset, options)
+        self.options = options
+        self.mode = _choose_mode(dataset, options.pairs.name)
         self.needs_mates = needs_mates or self.mode == "official"
         if self.mode == "official" and dataset.templates is None and not whole_set:
-            dataset = dataset.select(_listed(dataset))
+            dataset = dataset.select(_in_official_pairs(dataset))
         self.dataset = dataset
+        # The parent's constructor calls `count_only`, which sets the remaining attributes.
         if dataset.templates is None:
             super().__init__(dataset, options)
         else:
             templates = replace(template_dataset(dataset), notes=dataset.notes)
-            super().__init__(templates, options, _listed(templates))
-        if self.mode == "official" and options.pairs.name in ("all", "sampled"):
-            self.notes.append(
-                f"pairs={options.pairs.name} does not apply: the set's own list is used."
-            )
+            super().__init__(templates, options, _in_official_pairs(templates))
+        self._review_pair_settings(options.pairs)
+
+    def _review_pair_settings(self, pairing: Pairing) -> None:
+        """Notes where the pairs are not what a user might expect, and refuses ignored settings."""
+        if self.mode == "official" and pairing.name in ("all", "sampled"):
+            self.notes.append(f"pairs={pairing.name} does not apply: the set's own list is used.")
         elif self.mode != "official" and not self.paired.all():
             self.notes.append(
-                f"Pairs use up to {options.pairs.max_per_identity} images of each person, drawn by "
+                f"Pairs use up to {pairing.max_per_identity} images of each person, drawn by "
                 "the seed. Discard rates count every image."
             )
-        changed = options.pairs != Pairing("auto", options.pairs.max_per_identity)
-        if self.mode != "sampled" and options.pairs.name == "auto" and changed:
+        differs_from_default = pairing != Pairing("auto", pairing.max_per_identity)
+        if self.mode != "sampled" and pairing.name == "auto" and differs_from_default:
             raise UserError(
                 f"pairs=auto means pairs={self.mode} here, so pairs.mated and pairs.non_mated "
                 "would have no effect. Add pairs=sampled."
             )
 
     def count_only(self, counted: np.ndarray) -> None:
-        """A set's own list of pairs is a published protocol, so it stays whole."""
+        """Restricts the groups to the samples that ``counted`` marks, and chooses the pairs anew.
+
+        A data set's own list of pairs is a published benchmark, so it always stays whole.
+        """
         super().count_only(counted)
         if self.mode == "official":
-            self.paired = _listed(self.samples)
+            self.paired = _in_official_pairs(self.samples)
         else:
-            most, self.paired = self.options.pairs.max_per_identity, np.zeros(len(counted), bool)
-            self.paired[counted] = draw_per_person(self.person[counted], most, self.options.seed)
-        self.pairs = lru_cache(maxsize=1)(self._pairs)  # a list takes megabytes, so one is held
-        self.mated_pairs = cache(self._mated_pairs)
-        self._check_pairs()
-
-    @staticmethod
-    def _mode(dataset: Dataset, options: StudyOptions) -> str:
-        mode = options.pairs.name
-        if not dataset.has_identities or dataset.read is None or dataset.templates is not None:
-            return "official"
-        if mode == "official" and dataset.pairs is None:
-            raise UserError("This data set has no pair list of its own. Use pairs=all or sampled.")
-        if mode != "auto":
-            return mode
-        if dataset.gallery is not None:
-            return "official"
-        return "all" if len(dataset) <= ALL_PAIRS_UP_TO else "sampled"
-
-    @property
-    def operating(self) -> OperatingPoint:
-        return OperatingPoint(self.options.erc.fmr, self.options.erc.starting_fnmr)
-
-    def _check_pairs(self) -> None:
-        if self.mode == "official":
-            assert self.samples.pairs is not None
-            mated, others = self.samples.pairs["mated"].any(), not self.samples.pairs["mated"].all()
-        else:
-            sizes = np.bincount(self.person[self.paired], minlength=1)
-            mated, others = sizes.max() > 1, bool(np.count_nonzero(sizes) > 1)
-        self.has_mates = mated
-        if not mated and self.needs_mates:
+            self.paired = np.zeros(len(counted), bool)
+            self.paired[counted] = draw_per_person(
+                self.person[counted], self.options.pairs.max_per_identity, self.options.seed
+            )
+        # New caches forget the earlier pairs. A list takes megabytes, so only one is held.
+        self.pairs = lru_cache(maxsize=1)(self._list_pairs)
+        self.count_mated_pairs = cache(self._count_mated_pairs)
+        self.has_mates, has_non_mated = self._has_mated_and_non_mated()
+        if not self.has_mates and self.needs_mates:
             raise UserError("There are no mated pairs: a study needs people with several images.")
-        if mated and not others and self.options.erc.starting_fnmr is None:
+        if self.has_mates and not has_non_mated and self.options.erc.starting_fnmr is None:
             raise UserError(
                 "There are no non-mated pairs, so no FMR can set the threshold.\n"
                 "Add other people, or set it by erc.starting_fnmr=0.05."
             )
 
-    def members(self, group: Group) -> np.ndarray:
-        """A group's paired samples, and the gallery images that have no label for its attribute."""
+    def _has_mated_and_non_mated(self) -> tuple[bool, bool]:
+        """Returns whether there is any mated pair, and whether there is any non-mated pair."""
+        if self.mode == "official":
+            assert self.samples.pairs is not None
+            mated = self.samples.pairs["mated"]
+            return bool(mated.any()), not mated.all()
+        images_per_person = np.bincount(self.person[self.paired], minlength=1)
+        return bool(images_per_person.max() > 1), bool(np.count_nonzero(images_per_person) > 1)
+
+    @property
+    def operating_point(self) -> OperatingPoint:
+        """The error rate by which the recogniser's match threshold is set."""
+        return OperatingPoint(self.options.erc.fmr, self.options.erc.starting_fnmr)
+
+    def compared_samples(self, group: Group) -> np.ndarray:
+        """Marks the samples among which a group's pairs are formed.
+
+        These are the group's own paired samples. If the data set has a gallery of reference images,
+        those that have no label for the group's attribute are included too.
+        """
         if group == EVERYONE:
             return self.paired
-        labels = self.labels[group[0]].to_numpy()
-        return self.paired & compared_within(group[1], labels, self.samples.gallery)
+        attribute, label = group
+        labels = self.labels[attribute].to_numpy()
+        return self.paired & compared_within(label, labels, self.samples.gallery)
 
-    def _pairs(self, group: Group) -> pd.DataFrame:
-        """The list for a group, fixed before any image can fail, so that all systems share it."""
-        members, pairs = self.members(group), self.samples.pairs
+    def _list_pairs(self, group: Group) -> pd.DataFrame:
+        """Returns a group's pairs, as the row numbers ``a`` and ``b`` and the flag ``mated``.
+
+        The list ignores which images fail, so that every recogniser starts from the same pairs.
+        """
+        members = self.compared_samples(group)
         if self.mode == "sampled":
-            wanted, seed = self.options.pairs, self.options.seed
+            wanted = self.options.pairs
+            seed = self.options.seed
             return seeded_pairs(self.person, members, wanted.mated, wanted.non_mated, seed)
+        pairs = self.samples.pairs
         assert pairs is not None
-        return pairs if group == EVERYONE else pairs[members[pairs["a"]] & members[pairs["b"]]]
+        if group == EVERYONE:
+            return pairs
+        return pairs[members[pairs["a"]] & members[pairs["b"]]]
 
-    def _mated_pairs(self, group: Group) -> int:
-        """How many there are, with those that failed."""
+    def _count_mated_pairs(self, group: Group) -> int:
+        """Returns the number of a group's mated pairs, including those whose images failed."""
         if self.mode != "all" and self.has_mates:
             return int(self.pairs(group)["mated"].sum())
-        sizes = np.bincount(self.person[self.members(group)])
-        return int(sizes @ (sizes - 1)) // 2
+        images_per_person = np.bincount(self.person[self.compared_samples(group)])
+        return int(images_per_person @ (images_per_person - 1)) // 2
 
     def compare(
-        self, unit: np.ndarray | None, usable: np.ndarray, group: Group = EVERYONE
+        self, embeddings: np.ndarray | None, usable: np.ndarray, group: Group = EVERYONE
     ) -> Comparisons:
-        """A group's comparisons, without the pairs that have an unusable sample."""
-        if unit is None and self.mode != "official":  # there is no recogniser
-            nothing = Pairs(np.zeros(0, int), np.zeros(0, int), np.zeros(0))
-            return Comparisons.listed(nothing, np.zeros(0, bool), self.person)
-        if self.mode == "all":
-            assert unit is not None
-            members = self.members(group)
-            planned, left = (
-                int(n) * (int(n) - 1) // 2 for n in (members.sum(), (members & usable).sum())
-            )
-            keep = int(np.clip(25 * self.options.erc.fmr * left, 2e6, 2e7))
-            found = all_pairs(unit, self.person, members & usable, keep)
-            return replace(found, lost=planned - left)
-        listed = self.pairs(group)
-        whole = usable[listed["a"]] & usable[listed["b"]]
-        pairs = listed if whole.all() else listed[whole]
-        a, b = pairs["a"].to_numpy(), pairs["b"].to_numpy()
-        similarity = pairs["similarity"].to_numpy() if unit is None else cosines(unit, a, b)
-        found = Comparisons.listed(Pairs(a, b, similarity), pairs["mated"].to_numpy(), self.person)
-        return replace(found, lost=len(listed) - len(pairs))
+        """Returns a group's pairs with their similarities.
 
-    def group_numbers(self, groups: Sequence[Group]) -> np.ndarray:
-        """Each sample's place in ``groups``, or -1."""
+        Args:
+            embeddings: ``[samples, dimensions]``, at unit length. With ``None``, the similarities
+                come from the data set's own list of pairs, or else there are no pairs.
+            usable: Marks the samples that can be compared. A pair with any other counts as lost.
+        """
+        if embeddings is None and self.mode != "official":  # no recogniser ran
+            no_pairs = Pairs(np.zeros(0, int), np.zeros(0, int), np.zeros(0))
+            return Comparisons.listed(no_pairs, np.zeros(0, bool), self.person)
+        if self.mode == "all":
+            assert embeddings is not None
+            return self._compare_all_pairs(embeddings, usable, group)
+        return self._compare_listed_pairs(embeddings, usable, group)
+
+    def _compare_all_pairs(
+        self, embeddings: np.ndarray, usable: np.ndarray, group: Group
+    ) -> Comparisons:
+        members = self.compared_samples(group)
+        planned = _count_pairs_among(members)
+        possible = _count_pairs_among(members & usable)
+        wanted = KEPT_PER_FALSE_MATCH * self.options.erc.fmr * possible
+        keep = int(np.clip(wanted, FEWEST_KEPT_PAIRS, MOST_KEPT_PAIRS))
+        comparisons = all_pairs(embeddings, self.person, members & usable, keep)
+        return replace(comparisons, lost=planned - possible)
+
+    def _compare_listed_pairs(
+        self, embeddings: np.ndarray | None, usable: np.ndarray, group: Group
+    ) -> Comparisons:
+        planned = self.pairs(group)
+        both_usable = usable[planned["a"]] & usable[planned["b"]]
+        pairs = planned if both_usable.all() else planned[both_usable]  # spares a copy
+        a = pairs["a"].to_numpy()
+        b = pairs["b"].to_numpy()
+        if embeddings is None:
+            similarity = pairs["similarity"].to_numpy()
+        else:
+            similarity = cosines(embeddings, a, b)
+        mated = pairs["mated"].to_numpy()
+        comparisons = Comparisons.listed(Pairs(a, b, similarity), mated, self.person)
+        return replace(comparisons, lost=len(planned) - len(pairs))
+
+    def paired_group_numbers(self, groups: Sequence[Group]) -> np.ndarray:
+        """Returns each sample's index in ``groups``, or -1 if it is in none or is not paired."""
         members = [self.groups[group] & self.paired for group in groups]
         return np.select(members, range(len(groups)), -1)
 
-
-def within_labels(comparisons: Comparisons, labels: np.ndarray) -> Comparisons:
-    """Without the mated pairs that span two labels, which belong to no group."""
-    mated = comparisons.mated
-    return replace(comparisons, mated=mated[labels[mated.a] == labels[mated.b]])
+    def counted_group_numbers(self, attribute: str) -> np.ndarray:
+        """Returns the index of each sample's label, or -1 if it has none or is not counted."""
+        return np.where(self.counted, self.numbers(attribute), -1)
 
 
-def _listed(dataset: Dataset) -> np.ndarray:
+def _choose_mode(dataset: Dataset, requested: str) -> str:
+    """Returns ``all``, ``sampled`` or ``official``, given the user's setting ``pairs``."""
+    if not dataset.has_identities or dataset.read is None or dataset.templates is not None:
+        return "official"  # such a data set allows no pairs but its own
+    if requested == "official" and dataset.pairs is None:
+        raise UserError("This data set has no pair list of its own. Use pairs=all or sampled.")
+    if requested != "auto":
+        return requested
+    if dataset.gallery is not None:
+        return "official"
+    return "all" if len(dataset) <= ALL_PAIRS_UP_TO else "sampled"
+
+
+def _count_pairs_among(marks: np.ndarray) -> int:
+    """Returns how many different pairs the marked samples can form."""
+    samples = int(marks.sum())
+    return samples * (samples - 1) // 2
+
+
+def _in_official_pairs(dataset: Dataset) -> np.ndarray:
+    """Marks the samples that appear in the data set's own list of pairs."""
     assert dataset.pairs is not None
     marks = np.zeros(len(dataset), bool)
-    marks[dataset.pairs["a"]] = marks[dataset.pairs["b"]] = True
+    marks[dataset.pairs["a"]] = True
+    marks[dataset.pairs["b"]] = True
     return marks

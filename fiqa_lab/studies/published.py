@@ -1,7 +1,11 @@
-"""The two studies' published figures, set beside ours wherever the setting is theirs.
+"""Sets the figures of two papers beside ours, wherever a study has the paper's setting.
 
-``published_bias.csv`` is Table II of Babnik and Štruc. ``published_alignment.csv`` is Table 1 of
-Onaran, Sarıtaş and Ekenel, with the rough means that their text gives for Figures 4 and 5.
+- Babnik and Štruc, "Assessing Bias in Face Image Quality Assessment", used the data sets BFW and
+  IJB-C. ``published_bias.csv`` is their Table II. It gives AUC_N, the normalised area under the
+  curve of a recogniser's errors as low-quality images are discarded, where lower is better.
+- Onaran, Sarıtaş and Ekenel, "Impact of Face Alignment on Face Image Quality", compared the scores
+  of aligned and of merely cropped faces. ``published_alignment.csv`` is their Table 1, with the
+  rough means that their text gives for Figures 4 and 5.
 """
 
 from pathlib import Path
@@ -9,47 +13,70 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.studies.quality import Tables
+from fiqa_lab.studies.results import where
+from fiqa_lab.studies.schema import Tables
 
-TAR_ON_IJBC = {"arcface_r100": 0.953, "vggface2": 0.862, "facenet": 0.753}  # Table I, at FAR 1e-4
+#: Babnik and Štruc's Table I: the true accept rate on IJB-C at a false accept rate of 1e-4.
+TAR_ON_IJBC = {"arcface_r100": 0.953, "vggface2": 0.862, "facenet": 0.753}
+# The paper does not say how it drew its curves, or how far. This is our reading of it.
+BIAS_PAPER_CONVENTION = "refit"
+BIAS_PAPER_LIMIT = 0.8  # the discarded share up to which the area is taken
 
 
 def table_two() -> pd.DataFrame:
+    """Returns Babnik and Štruc's Table II, with a row for each recogniser, scorer and group."""
     wide = pd.read_csv(Path(__file__).with_name("published_bias.csv"))
     return wide.melt(["recognizer", "scorer"], var_name="group", value_name="published")
 
 
-def beside_published(dataset: str, tables: Tables) -> pd.DataFrame | None:
-    """Our figures and the paper's for a whole, undegraded data set that a paper used."""
+def published_table(dataset: str, tables: Tables) -> pd.DataFrame | None:
+    """Returns our figures beside a paper's, or ``None`` if no paper gives any of them.
+
+    Args:
+        dataset: The name of the data set, which the study must have used whole and undegraded.
+        tables: The study's tables.
+    """
     if "alignment" in tables:
-        found = _alignment(dataset, tables["alignment"])
+        table = _beside_alignment_paper(dataset, tables["alignment"])
     elif dataset == "bfw":
-        ours = tables["summary"].query("convention == 'refit' and limit == 0.8")
-        found = ours[["recognizer", "aligner", "scorer", "group", "auc_n"]].merge(table_two())
-        ranks = found.groupby(["recognizer", "aligner", "group"])[["auc_n", "published"]].rank()
-        found = found.assign(rank=ranks["auc_n"], published_rank=ranks["published"])
+        table = _beside_bfw_areas(tables["summary"])
     elif dataset == "ijbc":
-        ours = tables["verification"].query("attribute == 'all'")
-        found = ours[["recognizer", "aligner", "tar_at_1e-4"]]
-        found = found.assign(published=found["recognizer"].map(TAR_ON_IJBC)).dropna(
-            subset="published"
-        )
+        table = _beside_ijbc_accept_rates(tables["verification"])
     else:
         return None
-    return found if len(found) else None
+    return table if len(table) else None
 
 
-def _alignment(dataset: str, ours: pd.DataFrame) -> pd.DataFrame:
-    """The scales differ, as the paper squashes SER-FIQ and divides SDD-FIQA: compare direction."""
-    theirs = pd.read_csv(Path(__file__).with_name("published_alignment.csv"))
-    theirs = theirs[theirs.pop("dataset") == dataset]
-    keys = ["recognizer", "scorer", "detector", "group"]
-    both = ours[[*keys, "mean_aligned", "mean_cropped"]].merge(
-        theirs, on=keys[1:], suffixes=("", "_published")
-    )
+def _beside_bfw_areas(summary: pd.DataFrame) -> pd.DataFrame:
+    """Joins our AUC_N on BFW to the paper's, and ranks the scorers by each."""
+    measured = where(summary, convention=BIAS_PAPER_CONVENTION, limit=BIAS_PAPER_LIMIT)
+    table = measured[["recognizer", "aligner", "scorer", "group", "auc_n"]].merge(table_two())
+    ranks = table.groupby(["recognizer", "aligner", "group"])[["auc_n", "published"]].rank()
+    return table.assign(rank=ranks["auc_n"], published_rank=ranks["published"])
+
+
+def _beside_ijbc_accept_rates(verification: pd.DataFrame) -> pd.DataFrame:
+    """Joins our true accept rates on IJB-C to the paper's, for the recognisers that it used."""
+    table = where(verification, attribute="all")[["recognizer", "aligner", "tar_at_1e-4"]]
+    table = table.assign(published=table["recognizer"].map(TAR_ON_IJBC))
+    return table.dropna(subset="published")
+
+
+def _beside_alignment_paper(dataset: str, alignment: pd.DataFrame) -> pd.DataFrame:
+    """Joins our mean scores to the paper's, and says whether they move in the same direction.
+
+    The values themselves cannot be compared, as the paper rescales the scores of the methods
+    SER-FIQ and SDD-FIQA.
+    """
+    published = pd.read_csv(Path(__file__).with_name("published_alignment.csv"))
+    published = published[published["dataset"] == dataset].drop(columns="dataset")
+    shared_keys = ["scorer", "detector", "group"]
+    measured = alignment[["recognizer", *shared_keys, "mean_aligned", "mean_cropped"]]
+    table = measured.merge(published, on=shared_keys, suffixes=("", "_published"))
     # In the paper every cropped mean is the lower one, including those it only shows as a plot.
-    both["same_direction"] = np.where(both["mean_aligned"] > both["mean_cropped"], "yes", "no")
-    if dataset == "scface" and len(both):
-        ranks = both.groupby(keys[:3])[["mean_aligned", "mean_aligned_published"]].rank()
-        both["same_order_of_distances"] = np.where(ranks.nunique(axis=1) == 1, "yes", "no")
-    return both
+    table["same_direction"] = np.where(table["mean_aligned"] > table["mean_cropped"], "yes", "no")
+    if dataset == "scface" and len(table):  # its groups are distances from the camera
+        by_setting = table.groupby(["recognizer", "scorer", "detector"])
+        ranks = by_setting[["mean_aligned", "mean_aligned_published"]].rank()
+        table["same_order_of_distances"] = np.where(ranks.nunique(axis=1) == 1, "yes", "no")
+    return table

@@ -1,5 +1,11 @@
-"""The tables that every study has."""
+"""Computes the tables that every study has, from recognisers' embeddings and scorers' scores.
 
+``measure`` runs the measurements in ``measures/`` and ``audit/``, and assembles their rows.
+``schema.py`` says what each table and column means. A *system* is a face recogniser with one way of
+cropping faces, together with the quality scores of the same images.
+"""
+
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -8,112 +14,161 @@ import pandas as pd
 from fiqa_lab.config.options import Audit
 from fiqa_lab.data.population import Group
 from fiqa_lab.errors import first_few
-from fiqa_lab.metrics.families import LEVEL, NOT_SHOWN, SHOWN
 from fiqa_lab.pipeline.photos import progress
-from fiqa_lab.studies.audit import reasons, remedies
-from fiqa_lab.studies.audit.gaps import Gaps, gates_of
-from fiqa_lab.studies.differences import differences
+from fiqa_lab.studies.audit.gaps import Gaps, Gate, audited_thresholds
+from fiqa_lab.studies.audit.reasons import reason_rows
+from fiqa_lab.studies.audit.remedies import remedy_rows
+from fiqa_lab.studies.differences import compare_areas
 from fiqa_lab.studies.evidence import System
-from fiqa_lab.studies.measures.curves import AREA, Curves, GroupFigures, Measured, Settings
-from fiqa_lab.studies.measures.false_matches import Shift, fmr_rows, fmr_shifts
-from fiqa_lab.studies.measures.verification import Row, Trial, verification_row
+from fiqa_lab.studies.measures.curves import (
+    CurveSettings,
+    FairnessRows,
+    GroupCurves,
+    GroupFigures,
+    ScorerCurves,
+)
+from fiqa_lab.studies.measures.false_matches import FmrRatio, fmr_ratios, tested_fmr_rows
+from fiqa_lab.studies.measures.verification import Trial, verification_row
 from fiqa_lab.studies.pairs import protocol_tables
 from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.results import where
+from fiqa_lab.studies.schema import Row, Tables, table_from_rows
 from fiqa_lab.studies.workers import run_jobs
 
-Tables = dict[str, pd.DataFrame]
-
-CURVE = ["recognizer", "aligner", "scorer", "convention", "attribute", "group"]
-COLUMNS = {
-    "erc": [*CURVE, "discard", "fnmr", "mated"],
-    "resamples": [*AREA, "resample", "auc_n", "pauc"],
-    "fairness": [
-        *("recognizer", "aligner", "scorer", "attribute", "group", "measure", "discard", "limit"),
-        *("value", "low", "high", "p_value", "reason", "achieved", "verdict"),
-    ],
-}
-PLAUSIBLE_ACCURACY = 0.9
-STEADY_FALSE_MATCHES = 30
+# A recogniser that does worse than either of these is probably given wrongly prepared faces.
+LEAST_PLAUSIBLE_ACCURACY = 0.9
+MOST_PLAUSIBLE_FNMR = 0.5  # the share of same-person pairs that it fails to match
+STEADY_FALSE_MATCHES = 30  # a match threshold that rests on fewer varies much between samples
+#: Scores are nearly constant if their middle 90% spans at most this share of their mean.
+CONSTANT_SCORE_SPAN = 1e-4
+PROGRESS_DELAY = 2  # seconds before a progress bar appears
 MOST_GROUP_POINTS = 250_000  # rows of erc.csv, which take about 20 MB
-THINNED = (
+THINNED_NOTE = (
     "erc.csv gives each group's fixed curve at every thousandth discarded, as there are too many "
     "points in all. Every area is from the whole curve."
 )
 
 
-def _measure_trial(trial: Trial, settings: Settings) -> tuple[list[Row], list[Measured]]:
-    """The rows of ``verification.csv`` and the scorers' figures, one group's pairs at a time."""
-    scorers = [Curves(trial, scorer, settings) for scorer in trial.system.ratings]
-    figures: dict[Curves, dict[Group, GroupFigures]] = {curves: {} for curves in scorers}
-    what = f"Curves of {trial.system.recognizer}, {trial.system.aligner}"
-    verification = []
-    for group in progress(trial.protocol.groups, what, " groups", delay=2):
-        # This compares the group's pairs, so the workers inherit them.
-        verification.append(verification_row(trial, group))
-        results = run_jobs([partial(curves.measure_group, group) for curves in scorers])
-        for curves, result in zip(scorers, results, strict=True):
-            figures[curves][group] = result
+@dataclass
+class _Measurements:
+    """What has been measured on the systems' pairs, before the tests that span all systems."""
 
-    measured = []
-    for curves, own in figures.items():
-        curves.add_relative_bias(own)
-        measured += [each.areas for each in own.values()]
-    jobs = [partial(curves.measure_fairness, own) for curves, own in figures.items()]
-    measured += progress(run_jobs(jobs), what, " scorers", delay=2)
-    return verification, measured
+    verification: list[Row] = field(default_factory=list)
+    curves: list[GroupCurves] = field(default_factory=list)
+    fairness: list[FairnessRows] = field(default_factory=list)
+    fmr_ratios: list[FmrRatio] = field(default_factory=list)
 
 
 def measure(systems: list[System], protocol: Protocol, audit: Audit) -> Tables:
-    settings, measured = Settings.of(protocol), []
-    if _thins_curves(systems, protocol):
-        settings.thin_group_curves = True
-        protocol.notes.append(THINNED)
-    gates = [gates_of(system, protocol) for system in systems]
-    verification: list[Row] = []
-    shifts: list[Shift] = []
-    for system, own in zip(systems, gates, strict=True):
-        trial = Trial.run(system, protocol)
-        rows, figures = _measure_trial(trial, settings)
-        verification += rows
-        measured += figures
-        shifts += fmr_shifts(trial, own)
-        del trial  # so that its embeddings and pairs are gone before the next are loaded
-    between = differences([e for each in measured for e in each.estimates], audit.auc_margin)
+    """Returns the tables that every study has, apart from ``scores``.
 
-    gaps = Gaps(protocol, [gate for own in gates for gate in own], audit.margin)
-    for rows, statistics in (test for each in measured for test in each.shuffled):
-        gaps.add_coarse(rows, statistics)
-    tested = gaps.tables()
-    fairness = [row for each in measured for row in each.fairness]
-    for row in (row for row in fairness if "p_value" in row):
-        row["verdict"] = SHOWN if row["p_value"] <= LEVEL else NOT_SHOWN
-    fairness += fmr_rows(shifts, settings, audit.margin)
+    Where a large study stores less of a table, a note that says so is added to ``protocol``.
 
-    why: list[Row] = []
-    cures: list[Row] = []
-    for system, own in zip(systems, gates, strict=True):
-        why += reasons.reason_rows(system, protocol, own)
-        cures += remedies.remedy_rows(system, protocol, list(tested.values()), settings)
-    points = [curve for each in measured for curve in each.points]
-    drawn = [table for each in measured for table in each.resamples]
-    counts = dict.fromkeys(("errors", "false_matches"), "Int64")
-    summary = [row for each in measured for row in each.summary]
+    Args:
+        protocol: The images' groups, and the pairs to compare.
+        audit: The margins below which a difference is too small to matter.
+    """
+    settings = CurveSettings.from_protocol(protocol, _has_too_many_points(systems, protocol))
+    if settings.thin_group_curves:
+        protocol.notes.append(THINNED_NOTE)
+    thresholds_by_system = [audited_thresholds(system, protocol) for system in systems]
+    measured = _Measurements()
+    for system, thresholds in zip(systems, thresholds_by_system, strict=True):
+        _measure_system(measured, system, protocol, thresholds, settings)
+
+    estimates = [estimate for curves in measured.curves for estimate in curves.estimates]
+    differences, test_columns = compare_areas(estimates, audit.auc_margin)
+    summary = [estimate.row | test_columns.get(estimate, {}) for estimate in estimates]
+
+    gap_tests = Gaps(
+        protocol,
+        [threshold for thresholds in thresholds_by_system for threshold in thresholds],
+        audit.margin,
+        [test.statistics for fairness in measured.fairness for test in fairness.tests],
+    )
+    gap_tables = gap_tests.tables()
+    fairness = _with_test_columns(measured.fairness, gap_tests.curve_test_columns())
+    fairness += tested_fmr_rows(measured.fmr_ratios, settings, audit.margin)
+
+    reasons: list[Row] = []
+    remedies: list[Row] = []
+    for system, thresholds in zip(systems, thresholds_by_system, strict=True):
+        reasons += reason_rows(system, protocol, thresholds)
+        remedies += remedy_rows(system, protocol, gap_tables, settings)
+    points = [frame for curves in measured.curves for frame in curves.points]
+    resamples = [frame for curves in measured.curves for frame in curves.resamples]
+    # Unlike int, the type Int64 lets a count be undefined.
+    verification = pd.DataFrame(measured.verification)
     return {
-        "verification": pd.DataFrame(verification).astype(counts),
-        "summary": pd.DataFrame(summary).astype({"errors": "Int64"}),
-        "erc": pd.concat(points) if points else pd.DataFrame(columns=COLUMNS["erc"]),
-        "resamples": pd.concat(drawn) if drawn else pd.DataFrame(columns=COLUMNS["resamples"]),
-        "differences": between,
-        "fairness": pd.DataFrame(fairness, columns=COLUMNS["fairness"]),
-        **tested,
-        "reasons": pd.DataFrame(why, columns=reasons.COLUMNS),
-        "remedies": pd.DataFrame(cures, columns=remedies.COLUMNS),
+        "verification": verification.astype({"errors": "Int64", "false_matches": "Int64"}),
+        "summary": table_from_rows("summary", summary).astype({"errors": "Int64"}),
+        "erc": pd.concat(points) if points else table_from_rows("erc", []),
+        "resamples": pd.concat(resamples) if resamples else table_from_rows("resamples", []),
+        "differences": differences,
+        "fairness": table_from_rows("fairness", fairness),
+        **gap_tables,
+        "reasons": table_from_rows("reasons", reasons),
+        "remedies": table_from_rows("remedies", remedies),
         **protocol_tables(protocol),
     }
 
 
-def _thins_curves(systems: list[System], protocol: Protocol) -> bool:
-    """Whether the groups' step curves, with a point for each image, would swell ``erc.csv``."""
+def _measure_system(
+    measured: _Measurements,
+    system: System,
+    protocol: Protocol,
+    thresholds: list[Gate],
+    settings: CurveSettings,
+) -> None:
+    """Adds to ``measured`` everything that is measured on one system's pairs.
+
+    Only one group's pairs are in memory at a time, besides the whole set's. The embeddings and
+    pairs are freed on return, before the next system's are loaded.
+    """
+    trial = Trial.run(system, protocol)
+    scorers = [ScorerCurves(trial, name, settings) for name in system.ratings]
+    figures: dict[ScorerCurves, dict[Group, GroupFigures]] = {scorer: {} for scorer in scorers}
+    title = f"Curves of {system.recognizer}, {system.aligner}"
+    for group in progress(protocol.groups, title, " groups", delay=PROGRESS_DELAY):
+        # This row comes first because it compares the group's pairs, which the workers inherit.
+        measured.verification.append(verification_row(trial, group))
+        results = run_jobs([partial(scorer.measure_group, group) for scorer in scorers])
+        for scorer, result in zip(scorers, results, strict=True):
+            figures[scorer][group] = result
+
+    for scorer, by_group in figures.items():
+        scorer.add_relative_bias(by_group)
+        measured.curves += [group_figures.curves for group_figures in by_group.values()]
+    jobs = [partial(scorer.measure_fairness, by_group) for scorer, by_group in figures.items()]
+    measured.fairness += progress(run_jobs(jobs), title, " scorers", delay=PROGRESS_DELAY)
+    measured.fmr_ratios += fmr_ratios(trial, thresholds)
+
+
+def _with_test_columns(
+    fairness_by_scorer: list[FairnessRows], test_columns: list[Row]
+) -> list[Row]:
+    """Returns all scorers' rows of ``fairness``, with each test's result in the rows it is about.
+
+    Args:
+        test_columns: The p-value and verdict of each test, in the order of the scorers' tests.
+    """
+    results = iter(test_columns)
+    all_rows = []
+    for fairness in fairness_by_scorer:
+        rows = list(fairness.rows)
+        for test in fairness.tests:
+            columns = next(results)
+            for number in test.row_numbers:
+                rows[number] = rows[number] | columns
+        all_rows += rows
+    return all_rows
+
+
+def _has_too_many_points(systems: list[System], protocol: Protocol) -> bool:
+    """Returns whether the groups' curves would make ``erc.csv`` too large if stored whole.
+
+    Only a curve of the ``fixed`` convention is long, as it has a point for each image.
+    """
     if not protocol.has_mates or "fixed" not in protocol.options.erc.convention:
         return False
     curves_per_image = len(protocol.attributes) * sum(len(system.ratings) for system in systems)
@@ -121,11 +176,27 @@ def _thins_curves(systems: list[System], protocol: Protocol) -> bool:
 
 
 def cautions(systems: list[System], tables: Tables) -> list[str]:
-    """Signs that a number may look right and be wrong."""
-    overall = tables["verification"].query("attribute == 'all'").dropna(subset="threshold")
+    """Returns notes on any signs that these systems' figures may look right and be wrong."""
+    notes = _verification_cautions(systems, tables["verification"])
+    constant_scorers = []
+    for system in systems:
+        for name, rating in system.ratings.items():
+            notes += rating.scorer.notes
+            if _is_nearly_constant(rating.scores.values) and name not in constant_scorers:
+                constant_scorers.append(name)
+    if constant_scorers:
+        verb = "give" if len(constant_scorers) > 1 else "gives"
+        notes.append(f"{', '.join(constant_scorers)} {verb} nearly every image the same score.")
+    return list(dict.fromkeys(notes))  # each note once, in order
+
+
+def _verification_cautions(systems: list[System], verification: pd.DataFrame) -> list[str]:
+    """Returns notes on recognisers that do implausibly badly, and on unsteady match thresholds."""
+    overall = where(verification, attribute="all").dropna(subset="threshold")
     overall = overall[overall["aligner"].isin([system.aligner for system in systems])]
     names = overall["recognizer"] + " with " + overall["aligner"]
-    poor = (overall["accuracy"] < PLAUSIBLE_ACCURACY) | (overall["fnmr"] > 0.5)
+    poor = overall["accuracy"] < LEAST_PLAUSIBLE_ACCURACY
+    poor |= overall["fnmr"] > MOST_PLAUSIBLE_FNMR
     unsteady = overall["non_mated"] * overall["target_fmr"] < STEADY_FALSE_MATCHES
     notes = []
     if poor.any():
@@ -138,15 +209,13 @@ def cautions(systems: list[System], tables: Tables) -> list[str]:
             f"Under {STEADY_FALSE_MATCHES} false matches set the threshold, so it is unsteady. "
             "Use more pairs, a larger erc.fmr, or erc.starting_fnmr."
         )
-    flat = []
-    for name, rating in (item for system in systems for item in system.ratings.items()):
-        values = rating.scores.values[np.isfinite(rating.scores.values)]
-        if len(values) > 1 and np.ptp(np.quantile(values, [0.05, 0.95])) <= 1e-4 * abs(
-            values.mean()
-        ):
-            flat.append(name)
-        notes += rating.scorer.notes
-    if flat := list(dict.fromkeys(flat)):
-        verb = "give" if len(flat) > 1 else "gives"
-        notes.append(f"{', '.join(flat)} {verb} nearly every image the same score.")
-    return list(dict.fromkeys(notes))
+    return notes
+
+
+def _is_nearly_constant(scores: np.ndarray) -> bool:
+    """Returns whether nearly all the defined scores are the same."""
+    scores = scores[np.isfinite(scores)]
+    if len(scores) < 2:
+        return False
+    span = np.ptp(np.quantile(scores, [0.05, 0.95]))
+    return bool(span <= CONSTANT_SCORE_SPAN * abs(scores.mean()))

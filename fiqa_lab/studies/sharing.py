@@ -1,4 +1,10 @@
-"""The copy of a study that may be handed on."""
+"""Makes the copy of a study's results that may be handed on, as to a shared MLflow server.
+
+The copy names no folder of this machine, and its summary tables hold no figure from which those of
+one or two people could be worked out. A *group* is an attribute with one of its labels, such as
+``("sex", "female")``. ``disclosure.py`` decides which groups must be *hidden*, and this module
+takes them out of each table. ``schema.py`` explains the tables' columns.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -14,45 +20,54 @@ from fiqa_lab.errors import anonymous
 from fiqa_lab.metrics.bias import LEAST_PEOPLE
 from fiqa_lab.metrics.families import SHOWN
 from fiqa_lab.store.paths import short_code, without_paths
-from fiqa_lab.studies.privacy.disclosure import Disclosure, disclosure
+from fiqa_lab.studies.audit.fairness import SCORE_MEASURES
+from fiqa_lab.studies.pairs import ADDED_COLUMNS, stored_heading
+from fiqa_lab.studies.privacy.disclosure import Disclosure, choose_disclosure
 from fiqa_lab.studies.results import AUDIT_TABLES, MEASURE_TABLES, Results
 
 #: The tables that hold no row about an image or a person. Only these are ever shared unasked.
 AGGREGATES = (*MEASURE_TABLES, *AUDIT_TABLES, "alignment", "sweep", "published")
-#: The kinds of data set that are titled by the end of their path.
+#: The kinds of data set that hold a user's own data, and are titled by the end of their path.
 OWN_DATA = ("pairs", "folder", "table", "comparisons", "bin", "recordio")
 OWN_DATA_TITLE = "own data"
-#: The measures of ``fairness`` that set all of an attribute's large groups against each other.
-ACROSS_GROUPS = (
-    *("sqfr", "sqfr_median", "sqfr_lwm", "csqfr", "mdg"),
-    *("fta_dd", "fdr", "inequity_rate", "garbe", "r_b_equal_start"),
-)
-#: The measures of ``fairness`` and ``remedies`` that rest on mated pairs.
+#: The measures in the table ``fairness`` that depend on all of an attribute's large groups.
+ACROSS_GROUPS = (*SCORE_MEASURES, "fta_dd", "fdr", "inequity_rate", "garbe", "r_b_equal_start")
+#: The measures in ``fairness`` and ``remedies`` that count failures to match a person to themself.
 ERROR_MEASURES = ("fnmr", "total_failure")
-#: A column of ``gaps`` and ``trends`` in a copy that withholds a difference: its sign, if shown.
+#: The column that a copy adds to ``gaps`` and ``trends`` when it withholds a difference's size.
+#: It holds the sign of each significant difference.
 DIRECTION = "direction"
 
 
 def shared_title(title: str) -> str:
-    """What stands for a title that is the end of a path. Titles that differ stay apart."""
+    """Returns a stand-in such as ``own data 3fa9c1`` for a title that is the end of a path.
+
+    Different titles get different stand-ins.
+    """
     return f"{OWN_DATA_TITLE} {short_code(title)}"
 
 
 def title_for_sharing(title: str, about: dict[str, Any]) -> str:
-    """A study's title, with any end of a path replaced, but not its split or simulated faults."""
+    """Returns a data set's title with any part that came from a path replaced by a stand-in.
+
+    A title that the user chose is kept, and so is an ending such as ``(test, simulated faults)``.
+
+    Args:
+        about: The study's ``Results.about``.
+    """
     settings = about["settings"]
     from_path = "/" in title or settings.get("dataset.name") in OWN_DATA
     replaced_already = title.startswith(f"{OWN_DATA_TITLE} ") and "/" not in title
     if about.get("title") or replaced_already or not from_path:
         return without_paths(title)
     split = re.escape(str(settings.get("dataset.split") or ""))
-    details = re.search(rf"( \(({split})?(, )?(simulated faults)?\))?$", title)
-    assert details
-    return shared_title(title[: details.start()]) + details[0]
+    ending = re.search(rf"( \(({split})?(, )?(simulated faults)?\))?$", title)
+    assert ending  # the pattern also matches an empty ending
+    return shared_title(title[: ending.start()]) + ending[0]
 
 
 def without_local_paths(results: Results) -> Results:
-    """A copy whose title, notes and ``about`` name no folder of this machine."""
+    """Returns a copy whose title, notes and ``about`` name no folder of this machine."""
     return replace(
         results,
         dataset=title_for_sharing(results.dataset, results.about),
@@ -62,191 +77,242 @@ def without_local_paths(results: Results) -> Results:
 
 
 def for_sharing(results: Results) -> Results:
-    """A copy without paths, whose notes and ``AGGREGATES`` name nobody, and single nobody out."""
-    results = without_local_paths(replace(results, notes=list(map(anonymous, results.notes))))
+    """Returns a copy without paths, whose notes and ``AGGREGATES`` tables single nobody out.
+
+    The other tables, which list images, are unchanged: the caller decides whether to send them.
+    Notes, and two keys of ``about``, say what was left out.
+    """
+    notes_without_names = [anonymous(note) for note in results.notes]
+    results = without_local_paths(replace(results, notes=notes_without_names))
     if "without_comparisons" in results.about:  # it is such a copy, downloaded from a server
         return results
-    groups = _Groups.of(results)
+    plan = _SharingPlan.for_results(results)
     tables = dict(results.tables)
     for name in tables.keys() & AGGREGATES:
-        tables[name] = _shared_table(name, tables[name], groups)
+        tables[name] = _shared_table(name, tables[name], plan)
     about = results.about | {
-        "with_hidden_groups": sorted({attribute for attribute, _ in groups.hidden}),
-        "without_comparisons": sorted(groups.attributes - groups.allowed.compared),
+        "with_hidden_groups": sorted(plan.attributes_with_hidden_groups),
+        "without_comparisons": sorted(plan.attributes_without_comparisons),
     }
-    return replace(results, notes=results.notes + _notes(groups), about=about, tables=tables)
+    return replace(results, notes=results.notes + _omission_notes(plan), about=about, tables=tables)
 
 
 @dataclass
-class _Groups:
-    """A study's groups: their sizes, what may be shown of them, and under which names."""
+class _SharingPlan:
+    """What the copy may show of each of a study's groups.
+
+    Attributes:
+        people: The number of people in each group.
+        allowed: The groups, errors and comparisons that may be shown.
+        names: Each group's label in the copy. A bin such as ``17 to 22`` is renamed if one of its
+            ends is the value of only one or two people.
+    """
 
     people: dict[Group, int]
     allowed: Disclosure
     names: dict[Group, str]
 
     @classmethod
-    def of(cls, results: Results) -> "_Groups":
-        rows = results.tables["verification"]
-        people = dict(zip(_keys(rows), map(int, rows["people"]), strict=True))
+    def for_results(cls, results: Results) -> "_SharingPlan":
+        """Makes the plan from the groups' sizes and the images' labels in a study's tables."""
+        verification = results.tables["verification"]
+        sizes = map(int, verification["people"])
+        people = dict(zip(_group_of_each_row(verification), sizes, strict=True))
         images = results.tables.get("images", pd.DataFrame())
-        marks = ("counted", "paired")
         if len(images):
             images = images[images["counted"] == 1]
         person = pd.factorize(images["identity"])[0] if "identity" in images else None
         labels = {}
-        for attribute in dict.fromkeys(attribute for attribute, _ in people):
-            # The table renames a user's column that has the name of one of its own.
-            column = f"{attribute} (column)" if attribute in marks else attribute
+        for attribute, _ in people:
+            column = stored_heading(attribute, ADDED_COLUMNS)
             if column in images:
                 labels[attribute] = images[column]
-        allowed = disclosure(pd.DataFrame(labels), person, people, _rejected_more(results))
+        preferred = _groups_rejected_more_often(results)
+        allowed = choose_disclosure(pd.DataFrame(labels), person, people, preferred)
         return cls(people, allowed, shared_names(people, images, person))
 
     @property
     def attributes(self) -> set[str]:
+        """All the attributes by which the study formed groups."""
         return {attribute for attribute, _ in self.people} - {EVERYONE[0]}
 
     @property
-    def hidden(self) -> set[Group]:
+    def hidden_groups(self) -> set[Group]:
+        """The groups that are left out of the copy."""
         return self.people.keys() - self.allowed.groups
 
     @property
-    def without_errors(self) -> set[Group]:
+    def groups_with_hidden_errors(self) -> set[Group]:
+        """The groups that are shown, but without their recognition errors."""
         return self.allowed.groups - self.allowed.with_errors
 
+    @property
+    def attributes_with_hidden_groups(self) -> set[str]:
+        """The attributes of which at least one group is left out."""
+        return {attribute for attribute, _ in self.hidden_groups}
 
-def _keys(table: pd.DataFrame, column: str = "group") -> list[Group]:
-    return list(zip(table["attribute"], table[column], strict=True))
-
-
-def _among(table: pd.DataFrame, groups: set[Group], column: str = "group") -> np.ndarray:
-    """Marks the rows of these groups."""
-    return pd.MultiIndex.from_frame(table[["attribute", column]]).isin(groups)
-
-
-def _rejected_more(results: Results) -> list[Group]:
-    """The groups that are shown to be rejected more often, which an audit is there to report."""
-    gaps = results.tables["gaps"]
-    return _keys(gaps[(gaps["verdict"] == SHOWN) & (gaps["rate"] > gaps["rate_others"])])
+    @property
+    def attributes_without_comparisons(self) -> set[str]:
+        """The attributes for which the copy does not say how far a group differs from the rest."""
+        return self.attributes - self.allowed.compared_attributes
 
 
-def _shared_table(name: str, table: pd.DataFrame, groups: _Groups) -> pd.DataFrame:
-    """A table less what it must not show, with the groups under their shared names."""
+def _group_of_each_row(table: pd.DataFrame, label_column: str = "group") -> list[Group]:
+    return list(zip(table["attribute"], table[label_column], strict=True))
+
+
+def _is_about(table: pd.DataFrame, groups: set[Group], label_column: str = "group") -> np.ndarray:
+    """Marks the table's rows that are about one of these groups."""
+    return pd.MultiIndex.from_frame(table[["attribute", label_column]]).isin(groups)
+
+
+def _groups_rejected_more_often(results: Results) -> list[Group]:
+    """Returns the groups that are rejected significantly more often, which an audit must report."""
+    significant = results.where("gaps", verdict=SHOWN)
+    return _group_of_each_row(significant[significant["rate"] > significant["rate_others"]])
+
+
+def _shared_table(name: str, table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
+    """Returns a table without what it must not show, and with the groups' shared labels."""
     if table.empty:
         return table
     table = table.reset_index(drop=True)
     if "attribute" not in table:
-        if "group" in table:
-            return table[~table["group"].isin([label for _, label in groups.hidden])]
+        if "group" in table:  # the table `published` names its groups by their labels alone
+            return table[~table["group"].isin([label for _, label in plan.hidden_groups])]
         return table
-    if name in WITHHOLD:
-        table = WITHHOLD[name](table, groups)
-    whole_attributes = {(attribute, EVERYONE[1]) for attribute in groups.attributes}
+    if name in _WITHHOLD_BY_TABLE:
+        table = _WITHHOLD_BY_TABLE[name](table, plan)
+    # A row about all of an attribute's groups has the label "all", but so might a hidden group.
+    whole_attributes = {(attribute, EVERYONE[1]) for attribute in plan.attributes}
+    visible = plan.allowed.groups | (whole_attributes - plan.hidden_groups)
     for column in table.columns.intersection(["group", "other_group"]):
-        keep = _among(table, groups.allowed.groups | (whole_attributes - groups.hidden), column)
-        if name == "remedies":
-            keep |= (table["measure"] == "auc_n").to_numpy()  # everyone's, whatever its label
+        keep = _is_about(table, visible, column)
+        if name == "remedies":  # its rows of AUC_N are about everyone, whatever their label
+            keep |= (table["measure"] == "auc_n").to_numpy()
         table = table[keep]
-        labels = [groups.names.get(key, key[1]) for key in _keys(table, column)]
+        labels = [plan.names.get(group, group[1]) for group in _group_of_each_row(table, column)]
         table = table.assign(**{column: pd.array(labels, dtype="str")})
     return table
 
 
-def _blank(table: pd.DataFrame, rows: Any, columns: list[str]) -> pd.DataFrame:
-    """The table with these cells undefined."""
+def _blank_cells(
+    table: pd.DataFrame, rows: pd.Series | np.ndarray, columns: list[str]
+) -> pd.DataFrame:
+    """Returns the table with NaN in the marked rows of these columns, as far as it has them."""
     return table.assign(**{name: table[name].mask(rows) for name in columns if name in table})
 
 
-def _with_direction(table: pd.DataFrame, difference: pd.Series, withheld: Any) -> pd.DataFrame:
+def _with_direction(
+    table: pd.DataFrame, difference: pd.Series, withheld: pd.Series
+) -> pd.DataFrame:
+    """Adds the sign of each significant difference, if any row's difference is to be withheld."""
     if not withheld.any():
         return table
     return table.assign(**{DIRECTION: np.sign(difference).where(table["verdict"] == SHOWN)})
 
 
-def _gaps(table: pd.DataFrame, groups: _Groups) -> pd.DataFrame:
-    """A group's rate and the others' add up to that of all labelled images."""
-    withheld = ~table["attribute"].isin(groups.allowed.compared)
+def _withhold_from_gaps(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
+    """Blanks the other groups' discard rate, and the ratios to it, where they must not be shown.
+
+    With the group's own rate, they give the total of all labelled images, and so of the unlabelled.
+    """
+    withheld = ~table["attribute"].isin(plan.allowed.compared_attributes)
     table = _with_direction(table, table["rate"] - table["rate_others"], withheld)
-    return _blank(table, withheld, ["rate_others", "ratio", "ratio_low", "ratio_high"])
+    return _blank_cells(table, withheld, ["rate_others", "ratio", "ratio_low", "ratio_high"])
 
 
-def _trends(table: pd.DataFrame, groups: _Groups) -> pd.DataFrame:
-    """A slope is a weighted sum of every group's rate, and so gives a hidden one's."""
-    withheld = table["attribute"].isin([attribute for attribute, _ in groups.hidden])
+def _withhold_from_trends(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
+    """Blanks the slopes of attributes with a hidden group.
+
+    A slope is a weighted sum of every group's discard rate, and so would give the hidden one's.
+    """
+    withheld = table["attribute"].isin(plan.attributes_with_hidden_groups)
     table = _with_direction(table, table["slope"], withheld)
-    return _blank(table, withheld, ["slope", "slope_low", "slope_high"])
+    return _blank_cells(table, withheld, ["slope", "slope_low", "slope_high"])
 
 
-def _fairness(table: pd.DataFrame, groups: _Groups) -> pd.DataFrame:
-    """A share is of all labelled images, and a measure across groups counts hidden ones too."""
+def _withhold_from_fairness(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
+    """Drops the measures that depend on something hidden, and the reasons that would reveal it."""
     reason = table["reason"].fillna("").astype(str)
-    partly_hidden = groups.hidden | groups.without_errors
-    large = [group[0] for group in partly_hidden if groups.people[group] >= LEAST_PEOPLE]
-    small = [group[0] for group in partly_hidden if groups.people[group] < LEAST_PEOPLE]
+    concealed = plan.hidden_groups | plan.groups_with_hidden_errors
+    with_large_concealed = [group[0] for group in concealed if plan.people[group] >= LEAST_PEOPLE]
+    with_small_concealed = [group[0] for group in concealed if plan.people[group] < LEAST_PEOPLE]
+    # A measure across groups counts every large group. Its reason says if it leaves out the small
+    # ones, and r_b_equal_start never counts them.
     counts_small = ~reason.str.startswith("leaves out") & (table["measure"] != "r_b_equal_start")
-    counts_hidden = table["attribute"].isin(large) | (table["attribute"].isin(small) & counts_small)
-    dropped = table["measure"].isin(ACROSS_GROUPS) & counts_hidden
-    dropped |= (table["measure"] == "share") & ~table["attribute"].isin(groups.allowed.compared)
-    table = table.assign(reason=reason.str.replace(":.*", "", regex=True))  # small groups follow
-    table = _blank(table, _among(table, groups.without_errors), ["reason"])  # it counts errors
-    return _error_measures(table[~dropped], groups)
+    counts_concealed = table["attribute"].isin(with_large_concealed)
+    counts_concealed |= table["attribute"].isin(with_small_concealed) & counts_small
+    dropped = table["measure"].isin(ACROSS_GROUPS) & counts_concealed
+    # A group's share is a share of all labelled images, and so gives their total.
+    may_compare = table["attribute"].isin(plan.allowed.compared_attributes)
+    dropped |= (table["measure"] == "share") & ~may_compare
+    # A reason names small groups after its colon, and may also count a group's errors.
+    table = table.assign(reason=reason.str.replace(":.*", "", regex=True))
+    table = _blank_cells(table, _is_about(table, plan.groups_with_hidden_errors), ["reason"])
+    return _withhold_error_measures(table[~dropped], plan)
 
 
-def _error_measures(table: pd.DataFrame, groups: _Groups) -> pd.DataFrame:
-    rows = table["measure"].isin(ERROR_MEASURES) & _among(table, groups.without_errors)
-    return _blank(table, rows, ["value", "before", "after"])
+def _withhold_error_measures(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
+    """Blanks the values of ``ERROR_MEASURES`` for the groups whose errors are hidden."""
+    rows = table["measure"].isin(ERROR_MEASURES) & _is_about(table, plan.groups_with_hidden_errors)
+    return _blank_cells(table, rows, ["value", "before", "after"])
 
 
-def _verification(table: pd.DataFrame, groups: _Groups) -> pd.DataFrame:
+def _withhold_from_verification(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
+    """Blanks every figure that counts failures to match, for the groups whose errors are hidden."""
     columns = ["fnmr", "errors", "rank1", *table.filter(like="tar_at_")]
-    return _blank(table, _among(table, groups.without_errors), columns)
+    return _blank_cells(table, _is_about(table, plan.groups_with_hidden_errors), columns)
 
 
-def _summary(table: pd.DataFrame, groups: _Groups) -> pd.DataFrame:
-    """A group with an AUC_N has errors of many people, at a threshold of its own."""
-    rows = _among(table, groups.without_errors) & table["auc_n"].isna()
+def _withhold_from_summary(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
+    """Blanks the error counts of the groups whose errors are hidden, unless they have an area.
+
+    An area (``auc_n``) needs errors of many people, and is taken at the group's own match
+    threshold. Such a row therefore reveals nobody.
+    """
+    rows = _is_about(table, plan.groups_with_hidden_errors) & table["auc_n"].isna()
     table = table.assign(reason=table["reason"].astype(object).mask(rows, "too little data"))
-    return _blank(table, rows, ["threshold", "errors", "fnmr0"])
+    return _blank_cells(table, rows, ["threshold", "errors", "fnmr0"])
 
 
-#: For each table, what takes out the figures from which a hidden one could be worked out.
-WITHHOLD = {
-    "gaps": _gaps,
-    "trends": _trends,
-    "fairness": _fairness,
-    "remedies": _error_measures,
-    "verification": _verification,
-    "summary": _summary,
+#: For each table, the function that removes figures from which a hidden one could be worked out.
+_WITHHOLD_BY_TABLE = {
+    "gaps": _withhold_from_gaps,
+    "trends": _withhold_from_trends,
+    "fairness": _withhold_from_fairness,
+    "remedies": _withhold_error_measures,
+    "verification": _withhold_from_verification,
+    "summary": _withhold_from_summary,
 }
 
 
-def _notes(groups: _Groups) -> list[str]:
-    """Tells the reader what this copy leaves out."""
-    small = [group for group in groups.hidden if groups.people[group] < LEAST_SHARED_PEOPLE]
+def _omission_notes(plan: _SharingPlan) -> list[str]:
+    """Returns the notes that tell a reader what this copy leaves out."""
+    small = [group for group in plan.hidden_groups if plan.people[group] < LEAST_SHARED_PEOPLE]
     notes = []
     if small:
         notes.append(
             f"Groups of under {LEAST_SHARED_PEOPLE} people are left out of this copy, as they "
             f"could identify someone: {len(small)}."
         )
-    if len(groups.hidden) > len(small):
+    if len(plan.hidden_groups) > len(small):
         notes.append(
             "Larger groups are left out of this copy, with any measure across groups that counts "
             "them, where subtraction would give the figures of one or two people: "
-            f"{len(groups.hidden) - len(small)}."
+            f"{len(plan.hidden_groups) - len(small)}."
         )
-    for attribute in sorted(groups.attributes - groups.allowed.compared):
+    for attribute in sorted(plan.attributes_without_comparisons):
         notes.append(
             f"This copy does not say by how much a group by {attribute} differs from the others, "
             "as subtraction would then give the figures of one or two people."
         )
-    if groups.without_errors:
+    if plan.groups_with_hidden_errors:
         notes.append(
             "Groups are shown without their false rejections where those would give the errors of "
-            f"one or two people: {len(groups.without_errors)}."
+            f"one or two people: {len(plan.groups_with_hidden_errors)}."
         )
-    if any(groups.names[group] != group[1] for group in groups.allowed.groups):
+    if any(plan.names[group] != group[1] for group in plan.allowed.groups):
         notes.append(
             "Where a bin's least or greatest value is that of one or two people, this copy does "
             "not give it. Bins are numbered from the lowest values up."

@@ -1,36 +1,59 @@
-"""A study: what it needs, its passes over the images, and its tables."""
+"""A study, which is one run of ``eval``: from the images of a data set to the tables of results.
+
+A scorer gives each face image a quality score. A study measures how much a face recogniser's errors
+fall when the images with the lowest scores are discarded.
+"""
 
 from datetime import date
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
 from fiqa_lab.config.options import EvalOptions
-from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.studies import quality
-from fiqa_lab.studies.evidence import Combination, System, gather, scores_table
+from fiqa_lab.studies.evidence import (
+    CalibratedScorer,
+    Combination,
+    System,
+    gather_systems,
+    scores_table,
+)
 from fiqa_lab.studies.pairs import PAIR_TABLES
 from fiqa_lab.studies.protocol import Protocol
-from fiqa_lab.studies.published import beside_published
+from fiqa_lab.studies.published import published_table
 from fiqa_lab.studies.results import COMMON_TABLES, Results
-from fiqa_lab.studies.schema import check_tables
-from fiqa_lab.studies.undefined import why_undefined
+from fiqa_lab.studies.schema import Tables, check_tables
+from fiqa_lab.studies.undefined import undefined_figure_notes
 
 
 class Study:
-    """How much each scorer helps each recogniser, overall and for each group."""
+    """Measures how much each scorer helps each recogniser, overall and for each group of people.
 
-    pipeline: Pipeline
-    systems: list[System]
-    #: A scorer, its crop and a threshold in service.
-    calibrated: tuple[Scorer, Aligner | None, float] | None = None
+    Making one is cheap: no network runs until its results are needed, or ``infer`` is called.
+
+    Args:
+        combinations: The recognisers, each with its way of cropping faces and the scorers to judge.
+        protocol: The images, their groups, and the pairs to compare.
+        calibrated: A scorer with a stored quality threshold, which is then audited too.
+
+    Raises:
+        UserError: If this is the bias study, and the data set has no groups.
+    """
 
     def __init__(
-        self, combinations: list[Combination], protocol: Protocol, options: EvalOptions
+        self,
+        combinations: list[Combination],
+        protocol: Protocol,
+        options: EvalOptions,
+        calibrated: CalibratedScorer | None = None,
     ) -> None:
-        self.combinations, self.protocol, self.options = combinations, protocol, options
+        self.combinations = combinations
+        self.protocol = protocol
+        self.options = options
+        self.calibrated = calibrated
         if options.study == "bias" and not protocol.attributes and options.groups is None:
             raise UserError(
                 "The bias study needs groups, and this data set has no sex or race column.\n"
@@ -39,42 +62,65 @@ class Study:
 
     @property
     def table_names(self) -> list[str]:
-        return (
-            [*COMMON_TABLES, *PAIR_TABLES]
-            if self.protocol.mode == "sampled"
-            else list(COMMON_TABLES)
-        )
+        """The tables that this study is expected to write, known before any work is done."""
+        if self.protocol.mode == "sampled":
+            return [*COMMON_TABLES, *PAIR_TABLES]
+        return list(COMMON_TABLES)
+
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        """The pipeline that detects, embeds and scores this study's images."""
+        return Pipeline(self.protocol.dataset, self.options, embeddings_on_disk=True)
+
+    @cached_property
+    def systems(self) -> list[System]:
+        """The embeddings and scores of each combination. The first use runs the networks."""
+        return gather_systems(self.combinations, self.pipeline, self.protocol, self.calibrated)
 
     def infer(self) -> None:
-        """All network passes, which under DDP every process shares."""
-        self.pipeline = Pipeline(self.protocol.dataset, self.options, embeddings_on_disk=True)
-        self.systems = gather(self.combinations, self.pipeline, self.protocol)
-        for rating in (r for system in self.systems for r in system.ratings.values()):
-            if self.calibrated and self.calibrated[:2] == (rating.scorer, rating.aligner):
-                rating.calibrated = self.calibrated[2]
+        """Runs all the networks now, and keeps their outputs.
 
-    def measure(self) -> quality.Tables:
+        When several processes share the work, as on several GPUs, each of them must call this.
+        """
+        _ = self.systems
+
+    def measure(self) -> Tables:
+        """Computes the tables from the embeddings and scores."""
         return quality.measure(self.systems, self.protocol, self.options.audit)
 
-    def cautions(self, tables: quality.Tables) -> list[str]:
-        return [*why_undefined(self.protocol, tables), *quality.cautions(self.systems, tables)]
+    def cautions(self, tables: Tables) -> list[str]:
+        """Returns notes on the figures that are undefined, or that may look right and be wrong."""
+        return [
+            *undefined_figure_notes(self.protocol, tables),
+            *quality.cautions(self.systems, tables),
+        ]
 
     def results(self, title: str, whole_set: str | None, about: dict[str, Any]) -> Results:
-        """``whole_set`` names the data set if it is as a paper would have used it."""
+        """Measures everything, and returns the tables with their notes.
+
+        Args:
+            title: The data set's title, as reports show it.
+            whole_set: The data set's name, if it is used whole and undegraded as a paper would use
+                it. Any published figures for it are then set beside ours.
+            about: Further entries for ``Results.about``.
+        """
         tables = {"scores": scores_table(self.systems, self.protocol)} | self.measure()
-        if whole_set and (published := beside_published(whole_set, tables)) is not None:
+        published = published_table(whole_set, tables) if whole_set else None
+        if published is not None:
             tables["published"] = published
         check_tables(tables)
-        scorers = {name: r.scorer for system in self.systems for name, r in system.ratings.items()}
-        histories = {c.judge[0].name: c.judge[0].history for c in self.combinations if c.judge}
-        histories |= {name: scorer.history for name, scorer in scorers.items()}
+        scorers = {
+            name: rating.scorer
+            for system in self.systems
+            for name, rating in system.ratings.items()
+        }
         return Results(
             study=self.options.study,
             dataset=title,
             pairs=self.protocol.mode,
             notes=self.protocol.notes + self.cautions(tables),
             kinds={name: scorer.described_kind for name, scorer in scorers.items()},
-            trained_by={name: past.run_id for name, past in histories.items() if past.run_id},
+            trained_by=self._training_runs(scorers),
             about={
                 "seed": self.options.seed,
                 "date": date.today().isoformat(),
@@ -86,3 +132,13 @@ class Study:
             },
             tables=tables,
         )
+
+    def _training_runs(self, scorers: dict[str, Scorer]) -> dict[str, str]:
+        """Returns the MLflow run of each recogniser and scorer that fiqa_lab trained, by name."""
+        histories = {}
+        for combination in self.combinations:
+            if combination.judge:
+                recognizer, _ = combination.judge
+                histories[recognizer.name] = recognizer.history
+        histories |= {name: scorer.history for name, scorer in scorers.items()}
+        return {name: history.run_id for name, history in histories.items() if history.run_id}

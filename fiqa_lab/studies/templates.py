@@ -1,4 +1,9 @@
-"""IJB's templates: sets of images and video frames that are compared as one."""
+"""Templates: sets of images and video frames of one person that are compared as a whole.
+
+The IJB face benchmarks are built of them. A data set's table of templates has a row for each image,
+with the number of its ``template``, the photograph or video that it comes from (``media``), and a
+face detector's confidence (``weight``).
+"""
 
 import numpy as np
 import pandas as pd
@@ -8,29 +13,37 @@ from fiqa_lab.data.dataset import Dataset
 
 
 def template_dataset(dataset: Dataset) -> Dataset:
-    """One row per template. It keeps a label only where all its images agree."""
+    """Returns a data set with one row for each template, in place of one for each image.
+
+    A template keeps a label, such as sex, only where all its images agree on it.
+    """
     assert dataset.templates is not None
-    labels = dataset.images.drop(columns="image").groupby(dataset.templates["template"])
-    shared = labels.first().where(labels.nunique() == 1, "")
-    names = shared.pop("template")
-    return Dataset(shared.assign(image=names).reset_index(drop=True), pairs=dataset.pairs)
+    by_template = dataset.images.drop(columns="image").groupby(dataset.templates["template"])
+    labels = by_template.first().where(by_template.nunique() == 1, "")
+    names = labels.pop("template")
+    return Dataset(labels.assign(image=names).reset_index(drop=True), pairs=dataset.pairs)
 
 
 def pool(embeddings: np.ndarray, templates: pd.DataFrame) -> np.ndarray:
-    """Raw embeddings times the detector's confidence, averaged per medium and summed.
+    """Combines the images' embeddings ``[images, D]`` into the templates' ``[templates, D]``.
 
-    Failed images are left out; a template without any other is NaN.
+    Each raw embedding is weighted by the detector's confidence. The frames of one video are
+    averaged, so that a video counts as much as a photograph, and the results are summed. Images
+    that failed (NaN) are left out. A template whose images all failed is NaN.
     """
-    found = np.flatnonzero(np.isfinite(embeddings).all(1))
-    rows = templates.iloc[found]
-    weights = rows["weight"] / rows.groupby(["template", "media"])["weight"].transform("size")
+    succeeded = np.flatnonzero(np.isfinite(embeddings).all(1))
+    rows = templates.iloc[succeeded]
+    frames_in_medium = rows.groupby(["template", "media"])["weight"].transform("size")
+    weights = (rows["weight"] / frames_in_medium).to_numpy("f4")
     shape = (templates["template"].max() + 1, len(embeddings))
-    pooled = (
-        coo_array((weights.to_numpy("f4"), (rows["template"], found)), shape).tocsr() @ embeddings
-    )
+    weight_matrix = coo_array((weights, (rows["template"], succeeded)), shape).tocsr()
+    pooled = weight_matrix @ embeddings
     return np.where(pooled.any(1, keepdims=True), pooled, np.nan)
 
 
 def template_quality(quality: np.ndarray, templates: pd.DataFrame) -> np.ndarray:
-    """The lowest score among a template's images, as CR-FIQA takes it."""
+    """Returns each template's quality score, which is the lowest score among its images.
+
+    This follows the evaluation of the quality method CR-FIQA.
+    """
     return pd.Series(quality).groupby(templates["template"]).min().to_numpy()

@@ -1,4 +1,9 @@
-"""The notes that say why a study's sample leaves some of its figures undefined."""
+"""Writes the notes that tell a reader why some of a study's figures are undefined (NaN).
+
+The cause is always too little data. Each private function looks for one kind of undefined figure in
+the tables, and yields a note if it finds any. A mated pair shows one person twice, and a non-mated
+pair shows two people. The FMR is the false match rate, and the FNMR the false non-match rate.
+"""
 
 from collections.abc import Iterator
 
@@ -8,23 +13,23 @@ from fiqa_lab.metrics import support
 from fiqa_lab.metrics.bias import LEAST_PEOPLE
 from fiqa_lab.metrics.verification import LEAST_SHARE_OF_FOLD, pairs_to_resolve
 from fiqa_lab.studies.protocol import Protocol
-from fiqa_lab.studies.quality import Tables
 from fiqa_lab.studies.results import where
+from fiqa_lab.studies.schema import Tables
 
 
-def why_undefined(protocol: Protocol, tables: Tables) -> Iterator[str]:
-    """A note for each kind of figure that the tables lack. None names a group or a person."""
+def undefined_figure_notes(protocol: Protocol, tables: Tables) -> Iterator[str]:
+    """Yields a note for each kind of figure that is undefined. None names a group or a person."""
     if protocol.has_mates:
-        yield from _accuracy(protocol, tables["verification"])
-        yield from _rank_one(tables["verification"])
-        yield from _error_rates(protocol, tables)
-        yield from _areas(protocol, tables["summary"])
-    yield from _ratios(tables["gaps"])
-    yield from _alignment(tables)
+        yield from _accuracy_notes(protocol, tables["verification"])
+        yield from _rank_one_notes(tables["verification"])
+        yield from _error_rate_notes(protocol, tables)
+        yield from _area_interval_notes(protocol, tables["summary"])
+    yield from _discard_ratio_notes(tables["gaps"])
+    yield from _alignment_notes(tables)
 
 
-def no_threshold(non_mated: int, fmr: float) -> str:
-    """Why so few non-mated pairs give no match threshold, and what to do."""
+def no_threshold_note(non_mated: int, fmr: float) -> str:
+    """Returns a note that so few non-mated pairs set no match threshold for this target FMR."""
     return (
         f"The match threshold is undefined, and with it every error rate: an FMR of {fmr:g} takes "
         f"at least {pairs_to_resolve(fmr):,} non-mated pairs, and this sample has {non_mated:,}. "
@@ -32,7 +37,8 @@ def no_threshold(non_mated: int, fmr: float) -> str:
     )
 
 
-def _accuracy(protocol: Protocol, verification: pd.DataFrame) -> Iterator[str]:
+def _accuracy_notes(protocol: Protocol, verification: pd.DataFrame) -> Iterator[str]:
+    """Explains an undefined accuracy, if the data set's pairs come in cross-validation folds."""
     pairs = protocol.samples.pairs
     if pairs is None or "fold" not in pairs:
         return
@@ -46,21 +52,24 @@ def _accuracy(protocol: Protocol, verification: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _rank_one(verification: pd.DataFrame) -> Iterator[str]:
+def _rank_one_notes(verification: pd.DataFrame) -> Iterator[str]:
+    """Explains an undefined rank-1 rate, the share of searches that find the right person first."""
     if "rank1" in verification and verification["rank1"].isna().any():
         yield "Rank 1 is undefined without two people in the gallery, and a probe of one of them."
 
 
-def _error_rates(protocol: Protocol, tables: Tables) -> Iterator[str]:
+def _error_rate_notes(protocol: Protocol, tables: Tables) -> Iterator[str]:
+    """Explains an undefined match threshold, and any FMR or FNMR that is undefined despite one."""
+    operating_point = protocol.operating_point
     overall = where(tables["verification"], attribute="all")
-    unresolved = overall["threshold"].isna()
-    if unresolved.any():
-        yield no_threshold(overall["non_mated"][unresolved].min(), protocol.operating.fmr)
-    judged = overall.loc[~unresolved, ["recognizer", "aligner"]]
-    rows = tables["fairness"].merge(judged)
+    lacks_threshold = overall["threshold"].isna()
+    if lacks_threshold.any():
+        yield no_threshold_note(overall["non_mated"][lacks_threshold].min(), operating_point.fmr)
+    systems_with_threshold = overall.loc[~lacks_threshold, ["recognizer", "aligner"]]
+    rows = tables["fairness"].merge(systems_with_threshold)
     if where(rows, measure="fmr")["value"].isna().any():
         yield (
-            f"An FMR is undefined where under {support.least_non_mated(protocol.operating):,} "
+            f"An FMR is undefined where under {support.least_non_mated(operating_point):,} "
             "non-mated pairs are in a group or are left after discarding, and so is any measure "
             "that needs it."
         )
@@ -71,17 +80,20 @@ def _error_rates(protocol: Protocol, tables: Tables) -> Iterator[str]:
         )
 
 
-def _areas(protocol: Protocol, summary: pd.DataFrame) -> Iterator[str]:
+def _area_interval_notes(protocol: Protocol, summary: pd.DataFrame) -> Iterator[str]:
+    """Explains an area under an error curve (AUC_N) that has no confidence interval."""
+    if not protocol.options.erc.resamples:  # the user asked for no intervals
+        return
     overall = where(summary, attribute="all").dropna(subset="threshold")
-    lacks_interval = overall["auc_n_low"].isna() & bool(protocol.options.erc.resamples)
-    if (overall["auc_n"].notna() & lacks_interval).any():
+    if (overall["auc_n"].notna() & overall["auc_n_low"].isna()).any():
         yield (
             f"An AUC_N has no interval and no test unless {LEAST_PEOPLE} people have a false "
             "rejection. It then describes these pairs, and says little of any others."
         )
 
 
-def _ratios(gaps: pd.DataFrame) -> Iterator[str]:
+def _discard_ratio_notes(gaps: pd.DataFrame) -> Iterator[str]:
+    """Explains a ratio of discard rates that is undefined although its divisor is above zero."""
     if (gaps["ratio"].isna() & (gaps["rate_others"] > 0)).any():
         yield (
             "A ratio of discard rates is undefined where the group, or all the others together, "
@@ -89,9 +101,10 @@ def _ratios(gaps: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _alignment(tables: Tables) -> Iterator[str]:
-    sizes = [tables[name]["images"] for name in ("alignment", "sweep") if name in tables]
-    if any((images < support.LEAST_IMAGES).any() for images in sizes):
+def _alignment_notes(tables: Tables) -> Iterator[str]:
+    """Explains the figures that the alignment study leaves undefined for very few images."""
+    image_counts = [tables[name]["images"] for name in ("alignment", "sweep") if name in tables]
+    if any((counts < support.LEAST_IMAGES).any() for counts in image_counts):
         yield (
             "A rank correlation, a shift in standard deviations and a share of flipped decisions "
             f"are undefined for under {support.LEAST_IMAGES} images."

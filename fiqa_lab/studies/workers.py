@@ -1,4 +1,8 @@
-"""Runs jobs side by side, in forked processes that share their parent's memory."""
+"""Runs jobs in parallel, in forked processes that share their parent's memory.
+
+A worker inherits the jobs when it is forked, and is then sent only the number of a job to run. So
+the large arrays that the jobs read are never pickled or copied.
+"""
 
 import gc
 import signal
@@ -12,24 +16,31 @@ import torch
 
 Result = TypeVar("Result")
 
-_inherited: list[Callable[[], Any]] = []  # filled in workers only
+_inherited_jobs: list[Callable[[], Any]] = []  # filled in workers only
 
 
 def run_jobs(jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
-    """Each job's result, in order. On Linux they take a process per core, and copy no input."""
+    """Yields each job's result, in the order of the jobs.
+
+    On Linux, they run in as many processes as PyTorch has threads, which is usually one for each
+    core. Elsewhere they run one after another in this process.
+    """
     workers = min(torch.get_num_threads(), len(jobs))
     if workers == 1 or sys.platform != "linux":
         yield from (job() for job in jobs)
         return
-    with ProcessPoolExecutor(workers, get_context("fork"), _inherit, (jobs,)) as pool:
-        yield from pool.map(_run_inherited, range(len(jobs)))
+    with ProcessPoolExecutor(
+        workers, get_context("fork"), initializer=_start_worker, initargs=(jobs,)
+    ) as pool:
+        yield from pool.map(_run_inherited_job, range(len(jobs)))
 
 
-def _inherit(jobs: Sequence[Callable[[], Any]]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # on Ctrl-C, leave the talking to the parent
+def _start_worker(jobs: Sequence[Callable[[], object]]) -> None:
+    """Prepares a freshly forked worker, and keeps the jobs where it can find them."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # on Ctrl-C, only the parent prints a message
     gc.freeze()  # a collection would write to the parent's objects, and so copy their memory
-    _inherited.extend(jobs)
+    _inherited_jobs.extend(jobs)
 
 
-def _run_inherited(number: int) -> Any:
-    return _inherited[number]()
+def _run_inherited_job(number: int) -> Any:
+    return _inherited_jobs[number]()

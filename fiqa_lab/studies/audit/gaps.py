@@ -1,169 +1,289 @@
-"""Every claim that groups are treated unequally, tested as one family.
+"""Tests every claim that a quality scorer treats groups of people unequally.
 
-Discard rates, their trends, and how much a scorer helps each group share one error rate of 5%.
+An *attribute*, such as sex, divides the images into *groups*. There are three kinds of claim:
+
+- a *gap*: one group's images are discarded more or less often than those of the others;
+- a *trend*: the discard rate rises or falls along an ordered attribute, such as age;
+- a difference between *curves*: discarding lowers the recogniser's errors more in some groups.
+
+Each is tested by shuffling the group labels among people. All are corrected together, so that the
+chance of any false claim in a study is 5%.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from fiqa_lab.core.seeding import generator
 from fiqa_lab.metrics.bias import LEAST_PEOPLE
 from fiqa_lab.metrics.discards import Cells
-from fiqa_lab.metrics.families import step_down, verdicts
+from fiqa_lab.metrics.families import LEVEL, NOT_SHOWN, SHOWN, step_down, verdicts
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.studies.evidence import System
-from fiqa_lab.studies.measures.verification import Row
 from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.schema import Row, Tables, table_from_rows
 
+#: The shares of all images at which every scorer is audited, in rising order.
 DISCARDS = (0.05, 0.1, 0.2)
+#: The value of the column ``set_by`` for a stored quality threshold that ``calibrate`` chose.
 CALIBRATION = "calibration"
-#: Shuffling discards is cheap, so they get this many shuffles for each of the curves'.
-FINER = 10
-KEYS = ["recognizer", "aligner", "scorer", "attribute"]
-COLUMNS = {
-    "gaps": [
-        *(*KEYS, "group", "discard", "people", "rate", "rate_others", "ratio", "ratio_low"),
-        *("ratio_high", "p_value", "verdict", "images", "achieved", "threshold", "set_by"),
-    ],
-    "trends": [
-        *(*KEYS, "discard", "slope", "slope_low", "slope_high", "p_value", "verdict"),
-        *("achieved", "threshold", "set_by"),
-    ],
-}
+#: Shuffling is far cheaper for discard rates than for curves, so they get this many times as many.
+SHUFFLE_FACTOR = 10
 
 
 @dataclass
 class Gate:
-    """One threshold on one scorer, and the samples that it discards."""
+    """One quality threshold on one scorer, at which the groups are compared.
 
-    keys: Row
-    gone: np.ndarray
+    Attributes:
+        columns: The values that describe it in a table, such as ``scorer`` and ``discard``.
+        discarded: Marks the samples that it discards, including those without a score.
+    """
+
+    columns: Row
+    discarded: np.ndarray
+
+
+def audited_thresholds(system: System, protocol: Protocol) -> list[Gate]:
+    """Returns each scorer's thresholds: one for each of ``DISCARDS``, and any calibrated one."""
+    thresholds = []
+    for scorer, rating in system.ratings.items():
+        scores = rating.quality[protocol.counted]
+        targets: list[Row] = [
+            {"set_by": "share", "discard": share, "threshold": discard_threshold(scores, share)}
+            for share in DISCARDS
+        ]
+        if rating.calibrated_threshold is not None:
+            share = rating.calibrated_share(protocol.counted)
+            targets.append(
+                {"set_by": CALIBRATION, "discard": share, "threshold": rating.calibrated_threshold}
+            )
+        for target in targets:
+            discarded = ~(rating.quality >= target["threshold"])  # so that NaN is discarded too
+            achieved = discarded[protocol.counted].mean()
+            columns = {**system.key_columns, "scorer": scorer, **target, "achieved": achieved}
+            thresholds.append(Gate(columns, discarded))
+    return thresholds
+
+
+class _Statistics(NamedTuple):
+    """The test statistics of some claims, in standard errors.
+
+    Attributes:
+        observed: Under the true group labels, ``[claims]``. NaN marks a claim that is not tested.
+        shuffled: Under shuffled labels, ``[shuffles, claims]``.
+    """
+
+    observed: np.ndarray
+    shuffled: np.ndarray
+
+
+class _Significance(NamedTuple):
+    """The corrected results of some claims, each ``[claims]``.
+
+    Attributes:
+        p_value: The p-value.
+        critical: How many standard errors a statistic must exceed to be significant.
+    """
+
+    p_value: np.ndarray
+    critical: np.ndarray
 
 
 @dataclass
-class Test:
-    """Statistics in standard errors, and what to do with their p-values and critical values."""
+class _AttributeCounts:
+    """The discards of one attribute's groups at every threshold, ready to be tested.
 
-    observed: np.ndarray
-    null: np.ndarray
-    conclude: Callable[[np.ndarray, np.ndarray], None]
+    Attributes:
+        attribute: The attribute's name.
+        labels: The attribute's labels, which ``cells.groups`` indexes.
+        cells: The images and discards of each person in each group.
+        sums: Their totals by group, ``[groups, columns]``. The first column counts images.
+        shuffled_sums: The totals after each shuffle of the labels, ``[shuffles, groups, columns]``.
+    """
+
+    attribute: str
+    labels: Sequence[str]
+    cells: Cells
+    sums: np.ndarray
+    shuffled_sums: np.ndarray
 
 
-def gates_of(system: System, protocol: Protocol) -> list[Gate]:
-    found = []
-    for scorer, rating in system.ratings.items():
-        counted = rating.quality[protocol.counted]
-        levels = [("share", share, discard_threshold(counted, share)) for share in DISCARDS]
-        if rating.calibrated is not None:
-            levels.append(
-                (CALIBRATION, np.mean(~(counted >= rating.calibrated)), rating.calibrated)
+class _GapTest:
+    """Tests each group's discard rate against that of the attribute's other groups together."""
+
+    table = "gaps"
+
+    def __init__(self, counts: _AttributeCounts) -> None:
+        self.counts = counts
+        self.rates = counts.cells.rates(counts.sums)  # each of its arrays is [groups, thresholds]
+        people = counts.cells.people
+        # Both the group and the rest must have enough people.
+        self.is_tested = (np.minimum(people, people.sum() - people) >= LEAST_PEOPLE)[:, None]
+        observed = np.where(self.is_tested, self.rates.distance(), np.nan)
+        shuffled = counts.cells.rates(counts.shuffled_sums).distance()
+        self.statistics = _Statistics(
+            observed.ravel(), shuffled.reshape(len(counts.shuffled_sums), observed.size)
+        )
+
+    def rows(self, result: _Significance, thresholds: Sequence[Gate], margin: float) -> list[Row]:
+        """Returns a row of the table ``gaps`` for each threshold and group."""
+        counts = self.counts
+        rates = self.rates
+        p_value = result.p_value.reshape(rates.own.shape)
+        low, high = rates.interval(result.critical.reshape(rates.own.shape))
+        with np.errstate(all="ignore"):
+            ratio = np.where(self.is_tested, rates.own / rates.others, np.nan)
+        columns = {
+            "rate": rates.own,
+            "rate_others": rates.others,
+            "ratio": _finite_or_nan(ratio),
+            "ratio_low": _finite_or_nan(low),
+            "ratio_high": _finite_or_nan(high),
+            "p_value": p_value,
+            "verdict": verdicts(p_value, low, high, (1 / margin, margin)),
+        }
+        return [
+            {
+                **threshold.columns,
+                "attribute": counts.attribute,
+                "group": counts.labels[label_number],
+                "people": counts.cells.people[i],
+                "images": int(counts.sums[i, 0]),
+                **{name: values[i, j] for name, values in columns.items()},
+            }
+            for j, threshold in enumerate(thresholds)
+            for i, label_number in enumerate(counts.cells.groups)
+        ]
+
+
+class _TrendTest:
+    """Tests whether the discard rate rises or falls from each ordered group to the next."""
+
+    table = "trends"
+
+    def __init__(self, counts: _AttributeCounts) -> None:
+        self.counts = counts
+        self.slope, self.standard_error = counts.cells.trend(counts.sums)  # each [thresholds]
+        with np.errstate(all="ignore"):
+            shuffled_slope, shuffled_error = counts.cells.trend(counts.shuffled_sums)
+            self.statistics = _Statistics(
+                abs(self.slope / self.standard_error), abs(shuffled_slope / shuffled_error)
             )
-        for set_by, share, threshold in levels:
-            gone = ~(rating.quality >= threshold)
-            keys = system.keys | {"scorer": scorer, "discard": share, "threshold": threshold}
-            keys |= {"achieved": gone[protocol.counted].mean(), "set_by": set_by}
-            found.append(Gate(keys, gone))
-    return found
+
+    def rows(self, result: _Significance, thresholds: Sequence[Gate], margin: float) -> list[Row]:
+        """Returns a row of the table ``trends`` for each threshold."""
+        cells = self.counts.cells
+        low = self.slope - result.critical * self.standard_error
+        high = self.slope + result.critical * self.standard_error
+        # At this slope, the ratio between the first and the last group's rates is the margin.
+        margin_slope = 2 * cells.rate * (margin - 1) / (margin + 1) / np.ptp(cells.groups)
+        with np.errstate(all="ignore"):
+            verdict = verdicts(result.p_value, low / margin_slope, high / margin_slope, (-1, 1))
+        return [
+            {
+                **threshold.columns,
+                "attribute": self.counts.attribute,
+                "slope": self.slope[j],
+                "slope_low": low[j],
+                "slope_high": high[j],
+                "p_value": result.p_value[j],
+                "verdict": verdict[j],
+            }
+            for j, threshold in enumerate(thresholds)
+        ]
 
 
 class Gaps:
-    """Gathers the tests, and then gives ``gaps.csv`` and ``trends.csv``."""
+    """Runs all of a study's tests of unequal treatment, with one correction for their number.
 
-    def __init__(self, protocol: Protocol, gates: Sequence[Gate], margin: float) -> None:
-        self.protocol, self.gates, self.margin = protocol, gates, margin
-        shuffles = protocol.options.erc.shuffles
-        self.draws = FINER * (shuffles + 1) - 1 if shuffles else 0
-        self.tests: list[Test] = []
-        self.rows: dict[str, list[Row]] = {"gaps": [], "trends": []}
-        gone = np.column_stack([gate.gone for gate in gates])
-        for attribute in protocol.attributes:
-            group = np.where(protocol.counted, protocol.numbers(attribute), -1)
-            if (group >= 0).any():
-                self._add(attribute, Cells(gone, protocol.person, group))
+    Args:
+        protocol: The images with their people and groups.
+        thresholds: The quality thresholds at which discard rates are compared.
+        margin: A ratio of rates between this and its inverse is too small to matter.
+        curve_statistics: For each test of a difference between groups' curves, its statistic under
+            the true labels and then under shuffled ones, ``[1 + erc.shuffles]``.
+    """
 
-    def _add(self, attribute: str, cells: Cells) -> None:
-        rng = generator(self.protocol.options.seed, attribute)
+    def __init__(
+        self,
+        protocol: Protocol,
+        thresholds: Sequence[Gate],
+        margin: float,
+        curve_statistics: Sequence[np.ndarray] = (),
+    ) -> None:
+        self._thresholds = thresholds
+        self._margin = margin
+        curve_shuffles = protocol.options.erc.shuffles
+        # The true labels count as one draw, so 199 shuffles of curves become 1,999 of rates.
+        shuffles = SHUFFLE_FACTOR * (curve_shuffles + 1) - 1 if curve_shuffles else 0
+        self._rate_tests = _rate_tests(protocol, thresholds, shuffles)
+        statistics = [test.statistics for test in self._rate_tests]
+        statistics += [_repeat_shuffles(values, shuffles) for values in curve_statistics]
+        results = _correct_together(statistics)
+        self._rate_results = results[: len(self._rate_tests)]
+        self._curve_results = results[len(self._rate_tests) :]
+
+    def tables(self) -> Tables:
+        """Returns the tables ``gaps`` and ``trends``."""
+        rows: dict[str, list[Row]] = {"gaps": [], "trends": []}
+        for test, result in zip(self._rate_tests, self._rate_results, strict=True):
+            rows[test.table] += test.rows(result, self._thresholds, self._margin)
+        return {name: table_from_rows(name, rows[name]) for name in rows}
+
+    def curve_test_columns(self) -> list[Row]:
+        """Returns the ``p_value`` and ``verdict`` for each of ``curve_statistics``, in order."""
+        p_values = [result.p_value[0] for result in self._curve_results]
+        return [
+            {"p_value": p_value, "verdict": SHOWN if p_value <= LEVEL else NOT_SHOWN}
+            for p_value in p_values
+        ]
+
+
+def _rate_tests(
+    protocol: Protocol, thresholds: Sequence[Gate], shuffles: int
+) -> list[_GapTest | _TrendTest]:
+    """Prepares a test of gaps for each attribute, and one of a trend where that makes sense."""
+    discarded = np.column_stack([threshold.discarded for threshold in thresholds])
+    tests: list[_GapTest | _TrendTest] = []
+    for attribute in protocol.attributes:
+        group_numbers = protocol.counted_group_numbers(attribute)
+        if not (group_numbers >= 0).any():
+            continue
+        cells = Cells(discarded, protocol.person, group_numbers)
         sums = cells.sums()
-        shuffled = np.array(list(cells.shuffled(self.draws, rng))).reshape(-1, *sums.shape)
-        self._add_ratios(attribute, cells, sums, shuffled)
-        large = np.count_nonzero(cells.people >= LEAST_PEOPLE)
-        if attribute in self.protocol.ordered and len(cells.groups) > 2 and large > 1:
-            self._add_trend(attribute, cells, sums, shuffled)
+        rng = generator(protocol.options.seed, attribute)
+        shuffled_sums = np.array(list(cells.shuffled(shuffles, rng))).reshape(-1, *sums.shape)
+        counts = _AttributeCounts(attribute, protocol.order[attribute], cells, sums, shuffled_sums)
+        tests.append(_GapTest(counts))
+        large_groups = np.count_nonzero(cells.people >= LEAST_PEOPLE)
+        if attribute in protocol.ordered and len(cells.groups) > 2 and large_groups > 1:
+            tests.append(_TrendTest(counts))
+    return tests
 
-    def _add_ratios(
-        self, attribute: str, cells: Cells, sums: np.ndarray, shuffled: np.ndarray
-    ) -> None:
-        rates, people = cells.rates(sums), cells.people
-        tested = (np.minimum(people, people.sum() - people) >= LEAST_PEOPLE)[:, None]
-        observed = np.where(tested, rates.distance(), np.nan)
 
-        def conclude(p: np.ndarray, critical: np.ndarray) -> None:
-            p, (low, high) = (
-                p.reshape(observed.shape),
-                rates.interval(critical.reshape(observed.shape)),
-            )
-            with np.errstate(all="ignore"):
-                ratio = np.where(tested, rates.own / rates.others, np.nan)
-            columns = {"ratio": ratio, "ratio_low": low, "ratio_high": high}
-            columns = {key: np.where(np.isfinite(x), x, np.nan) for key, x in columns.items()}
-            columns |= {"rate": rates.own, "rate_others": rates.others, "p_value": p}
-            columns["verdict"] = verdicts(p, low, high, (1 / self.margin, self.margin))
-            for place, gate in enumerate(self.gates):
-                for row, number in enumerate(cells.groups):
-                    group = self.protocol.order[attribute][number]
-                    self.rows["gaps"].append(
-                        gate.keys
-                        | {"attribute": attribute, "group": group}
-                        | {"people": people[row], "images": int(sums[row, 0])}
-                        | {key: values[row, place] for key, values in columns.items()}
-                    )
+def _repeat_shuffles(curve_statistics: np.ndarray, shuffles: int) -> _Statistics:
+    """Repeats a curve test's few shuffles until it has as many as the tests of rates.
 
-        null = cells.rates(shuffled).distance().reshape(self.draws, observed.size)
-        self.tests.append(Test(observed.ravel(), null, conclude))
+    The observed value is repeated along with them. Otherwise the p-value could fall lower than the
+    true number of shuffles can justify.
+    """
+    repeated = np.tile(curve_statistics, SHUFFLE_FACTOR)[1:, None]
+    return _Statistics(curve_statistics[:1], repeated[:shuffles])
 
-    def _add_trend(
-        self, attribute: str, cells: Cells, sums: np.ndarray, shuffled: np.ndarray
-    ) -> None:
-        slope, error = cells.trend(sums)
 
-        def conclude(p: np.ndarray, critical: np.ndarray) -> None:
-            low, high = slope - critical * error, slope + critical * error
-            # The slope at which the first and the last group differ by the margin.
-            most = 2 * cells.rate * (self.margin - 1) / (self.margin + 1) / np.ptp(cells.groups)
-            with np.errstate(all="ignore"):
-                verdict = verdicts(p, low / most, high / most, (-1, 1))
-            columns = {"slope": slope, "slope_low": low, "slope_high": high}
-            for place, gate in enumerate(self.gates):
-                self.rows["trends"].append(
-                    gate.keys
-                    | {"attribute": attribute, "p_value": p[place], "verdict": verdict[place]}
-                    | {key: values[place] for key, values in columns.items()}
-                )
+def _correct_together(tests: list[_Statistics]) -> list[_Significance]:
+    """Returns each test's results, corrected for the number of claims in all the tests."""
+    if not tests:
+        return []
+    observed = np.concatenate([test.observed for test in tests])
+    shuffled = np.hstack([test.shuffled for test in tests])
+    p_values, critical = step_down(observed, shuffled)
+    boundaries = np.cumsum([len(test.observed) for test in tests])[:-1]
+    return list(map(_Significance, np.split(p_values, boundaries), np.split(critical, boundaries)))
 
-        with np.errstate(all="ignore"):
-            self.tests.append(
-                Test(abs(slope / error), abs(np.divide(*cells.trend(shuffled))), conclude)
-            )
 
-    def add_coarse(self, rows: list[Row], statistics: np.ndarray) -> None:
-        """A test with the curves' fewer shuffles, after its observed value, for these rows."""
-
-        def conclude(p: np.ndarray, critical: np.ndarray) -> None:
-            for row in rows:
-                row["p_value"] = p[0]
-
-        # The observed value repeats with the others, so p keeps the floor that their number sets.
-        null = np.tile(statistics, FINER)[1:, None]
-        self.tests.append(Test(statistics[:1], null[: self.draws], conclude))
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        if self.tests:
-            observed = np.concatenate([test.observed for test in self.tests])
-            results = np.array(step_down(observed, np.hstack([test.null for test in self.tests])))
-            ends = np.cumsum([len(test.observed) for test in self.tests])[:-1]
-            for test, (p, critical) in zip(self.tests, np.split(results, ends, 1), strict=True):
-                test.conclude(p, critical)
-        return {name: pd.DataFrame(rows, columns=COLUMNS[name]) for name, rows in self.rows.items()}
+def _finite_or_nan(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), values, np.nan)

@@ -1,4 +1,8 @@
-"""Why each group's images are rejected, which shows whether a gap comes from the photographs."""
+"""Counts why each group's images are rejected, such as for blur or darkness.
+
+If one group of people is rejected more often, this shows whether the cause lies in how their
+photographs were taken.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,33 +12,55 @@ import pandas as pd
 from fiqa_lab.core.reasons import REASONS
 from fiqa_lab.studies.audit.gaps import Gate
 from fiqa_lab.studies.evidence import System
-from fiqa_lab.studies.measures.verification import Row
 from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.schema import Row
 
-FAILED, NONE = "failed", "none"
-COLUMNS = [
-    *("recognizer", "aligner", "scorer", "attribute", "group", "discard", "set_by", "reasons_by"),
-    *("reason", "rejected", "share_of_rejected", "share_of_images"),
-]
+#: The reason of an image that has no score.
+FAILED = "failed"
+#: The reason of an image in which the scorer names no fault.
+NONE = "none"
+#: The columns that identify a quality threshold in the table ``reasons``.
+THRESHOLD_KEYS = ("recognizer", "aligner", "scorer", "discard", "set_by")
 
 
-def reason_rows(system: System, protocol: Protocol, gates: Sequence[Gate]) -> Iterator[Row]:
-    """By each image's first reason. A scorer that gives none borrows those of one that does."""
-    explaining = {name: r.reasons for name, r in system.ratings.items() if r.reasons is not None}
-    if not explaining or protocol.dataset.templates is not None:
+def reason_rows(system: System, protocol: Protocol, thresholds: Sequence[Gate]) -> Iterator[Row]:
+    """Yields the rows of the table ``reasons``, for each quality threshold, group and reason.
+
+    An image counts under its worst fault only. A scorer that names no faults borrows them from the
+    first one that does. There are no rows if none does, or if the data set compares sets of images
+    (templates), since a reason belongs to a single image.
+
+    Args:
+        system: Holds the scorers' scores and reasons.
+    """
+    reasons_by_scorer = {
+        name: rating.reasons
+        for name, rating in system.ratings.items()
+        if rating.reasons is not None
+    }
+    if not reasons_by_scorer or protocol.dataset.templates is not None:
         return
-    for gate in gates:
-        scorer = gate.keys["scorer"]
-        source = scorer if scorer in explaining else next(iter(explaining))
-        first = pd.Series(explaining[source]).str.partition(";")[0].replace("", NONE).to_numpy()
-        first = np.where(np.isnan(system.ratings[scorer].quality), FAILED, first)
-        for (attribute, group), members in protocol.groups.items():
-            counts = pd.Series(first[members & gate.gone]).value_counts()
-            for reason in filter(counts.__contains__, (*REASONS, FAILED, NONE)):
-                yield (
-                    gate.keys
-                    | {"attribute": attribute, "group": group, "reasons_by": source}
-                    | {"reason": reason, "rejected": counts[reason]}
-                    | {"share_of_rejected": counts[reason] / counts.sum()}
-                    | {"share_of_images": counts[reason] / members.sum()}
-                )
+    for threshold in thresholds:
+        keys = {key: threshold.columns[key] for key in THRESHOLD_KEYS}
+        scorer = keys["scorer"]
+        explainer = scorer if scorer in reasons_by_scorer else next(iter(reasons_by_scorer))
+        worst = _worst_reasons(reasons_by_scorer[explainer], system.ratings[scorer].quality)
+        for (attribute, label), members in protocol.groups.items():
+            counts = pd.Series(worst[members & threshold.discarded]).value_counts()
+            for reason in (*REASONS, FAILED, NONE):
+                if reason in counts.index:
+                    yield keys | {
+                        "attribute": attribute,
+                        "group": label,
+                        "reasons_by": explainer,
+                        "reason": reason,
+                        "rejected": counts[reason],
+                        "share_of_rejected": counts[reason] / counts.sum(),
+                        "share_of_images": counts[reason] / members.sum(),
+                    }
+
+
+def _worst_reasons(reasons: np.ndarray, quality: np.ndarray) -> np.ndarray:
+    """Returns one reason for each image: the first of those joined by semicolons in ``reasons``."""
+    first = pd.Series(reasons).str.partition(";")[0].replace("", NONE).to_numpy()
+    return np.where(np.isnan(quality), FAILED, first)

@@ -1,7 +1,8 @@
-"""What equal discards would cost, for each gap that is shown.
+"""Measures what it would cost to discard equal shares of all groups of people.
 
-Each group's scores are moved onto one distribution. Every fifth of the people is moved by what the
-other four show, so nobody is judged by a repair that saw them.
+It does so wherever a scorer discards some group significantly more often. The remedy shifts each
+group's quality scores onto one common distribution. The cost is the change in AUC_N, the normalised
+area under the curve of the recogniser's errors as images are discarded, where lower is better.
 """
 
 from collections.abc import Iterator
@@ -16,46 +17,67 @@ from fiqa_lab.metrics.erc import Rejection
 from fiqa_lab.metrics.families import SHOWN
 from fiqa_lab.metrics.quantiles import QuantileRepair
 from fiqa_lab.metrics.targets import discard_threshold
-from fiqa_lab.studies.audit.fairness import outcomes
+from fiqa_lab.studies.audit.fairness import group_outcomes
 from fiqa_lab.studies.audit.gaps import DISCARDS
 from fiqa_lab.studies.evidence import System
-from fiqa_lab.studies.measures.curves import Settings
-from fiqa_lab.studies.measures.verification import Row, Trial
+from fiqa_lab.studies.measures.curves import CurveSettings
+from fiqa_lab.studies.measures.verification import Trial
 from fiqa_lab.studies.protocol import Protocol
 from fiqa_lab.studies.results import where
+from fiqa_lab.studies.schema import Row, Tables
 
-FOLDS = 5
-COLUMNS = [
-    *("recognizer", "aligner", "scorer", "attribute", "group", "discard", "measure"),
-    *("before", "after", "change_low", "change_high"),
-]
+FOLDS = 5  # the number of parts into which the people are split
 
 
-def equalised(quality: np.ndarray, group: np.ndarray, person: np.ndarray, seed: int) -> np.ndarray:
-    """Images without a label, or of a group too small to fit, keep their scores."""
-    fold = (np.random.default_rng(seed).permutation(person.max() + 1) % FOLDS)[person]
-    sizes = pd.Series(person[group >= 0]).groupby(group[group >= 0]).nunique()
-    usable = np.isfinite(quality) & np.isin(group, sizes.index[sizes >= LEAST_PEOPLE])
-    repaired = quality.copy()
-    for judged in (fold == each for each in range(FOLDS)):
-        if (fitted := usable & ~judged).any():
-            repair = QuantileRepair.fit(quality[fitted], group[fitted])
-            repaired[judged] += repair.shift(quality[judged], group[judged])
-    return repaired
+def equalised_scores(
+    quality: np.ndarray, group: np.ndarray, person: np.ndarray, seed: int
+) -> np.ndarray:
+    """Returns the scores, shifted so that all groups have about the same distribution.
+
+    The people are split into folds, and each fold's shifts are fitted on the others. So nobody is
+    judged by a remedy that saw them. Images without a label, or of a group too small to fit, keep
+    their scores.
+
+    Args:
+        quality: Each image's score, or NaN.
+        group: Each image's group, numbered from 0, or -1 if it has none.
+        person: Each image's person, numbered from 0.
+    """
+    fold_of_person = np.random.default_rng(seed).permutation(person.max() + 1) % FOLDS
+    labelled = group >= 0
+    people_by_group = pd.Series(person[labelled]).groupby(group[labelled]).nunique()
+    large_groups = people_by_group.index[people_by_group >= LEAST_PEOPLE]
+    usable = np.isfinite(quality) & np.isin(group, large_groups)
+    equalised = quality.copy()
+    for fold in range(FOLDS):
+        held_out = fold_of_person[person] == fold
+        fitted_on = usable & ~held_out
+        if fitted_on.any():
+            repair = QuantileRepair.fit(quality[fitted_on], group[fitted_on])
+            equalised[held_out] += repair.shift(quality[held_out], group[held_out])
+    return equalised
 
 
 def remedy_rows(
-    system: System, protocol: Protocol, tested: list[pd.DataFrame], settings: Settings
+    system: System, protocol: Protocol, gap_tables: Tables, settings: CurveSettings
 ) -> Iterator[Row]:
-    """``tested`` are the tables of gaps and trends."""
-    shown: dict[tuple[str, str], None] = {}
-    for table in tested:
-        own = where(table, verdict=SHOWN, **system.keys)
-        shown |= dict.fromkeys(zip(own["scorer"], own["attribute"], strict=True))
-    if not shown:
+    """Yields the rows of the table ``remedies`` for one recogniser and aligner.
+
+    Args:
+        gap_tables: The tables ``gaps`` and ``trends``. Each scorer and attribute that has a
+            significant row in either gets a remedy.
+    """
+    scorers_and_attributes: list[tuple[str, str]] = []
+    for table in gap_tables.values():
+        significant = where(table, verdict=SHOWN, **system.key_columns)
+        scorers_and_attributes += zip(significant["scorer"], significant["attribute"], strict=True)
+    if not scorers_and_attributes:
         return
     trial = Trial.run(system, protocol)
-    remedies = [Remedy(trial, scorer, attribute, settings) for scorer, attribute in shown]
+    remedies = [
+        _Remedy(trial, scorer, attribute, settings)
+        for scorer, attribute in dict.fromkeys(scorers_and_attributes)  # each once, in order
+    ]
     for group in protocol.groups:  # the outer loop, so that a group's pairs are compared once
         for remedy in remedies:
             if remedy.attribute == group[0]:
@@ -64,46 +86,73 @@ def remedy_rows(
         yield from remedy.rows
 
 
-class Remedy:
-    """One scorer's rows for one attribute: its figures before and after equal discards."""
+class _Remedy:
+    """Collects one scorer's figures before and after its scores are equalised over one attribute.
 
-    def __init__(self, trial: Trial, scorer: str, attribute: str, settings: Settings) -> None:
+    The groups' rates are taken at the share that a calibrated threshold discards or, without one,
+    at the largest audited share.
+
+    Attributes:
+        rows: The row of the whole set's AUC_N, followed by those that ``add_group`` adds.
+    """
+
+    def __init__(self, trial: Trial, scorer: str, attribute: str, settings: CurveSettings) -> None:
         self.trial = trial
         self.attribute = attribute
         protocol = trial.protocol
         rating = trial.system.ratings[scorer]
-        group = np.where(protocol.counted, protocol.numbers(attribute), -1)
-        both = rating.quality, equalised(rating.quality, group, protocol.person, settings.seed)
-        share = DISCARDS[-1]
-        if rating.calibrated is not None:
-            share = float(np.mean(~(rating.quality[protocol.counted] >= rating.calibrated)))
-        self.kept = [q >= discard_threshold(q[protocol.counted], share) for q in both]
-        self.keys = trial.keys((attribute, EVERYONE[1]), scorer=scorer) | {"discard": share}
-        self.rows = [self.keys | _area(trial, both, settings)]
+        group_numbers = protocol.counted_group_numbers(attribute)
+        before = rating.quality
+        after = equalised_scores(before, group_numbers, protocol.person, settings.seed)
+        share = rating.calibrated_share(protocol.counted)
+        if share is None:
+            share = DISCARDS[-1]
+        self.kept_before = before >= discard_threshold(before[protocol.counted], share)
+        self.kept_after = after >= discard_threshold(after[protocol.counted], share)
+        self.keys = trial.key_columns((attribute, EVERYONE[1]), scorer=scorer) | {"discard": share}
+        self.rows = [self.keys | _auc_n_change(trial, before, after, settings)]
 
     def add_group(self, group: Group) -> None:
-        before, after = (outcomes(self.trial, group, kept) for kept in self.kept)
+        """Adds the rows of one group's discard rate and error rates."""
+        before = group_outcomes(self.trial, group, self.kept_before)
+        after = group_outcomes(self.trial, group, self.kept_after)
         for measure in ("discarded", "fnmr", "total_failure"):
             values = {"measure": measure, "before": before[measure], "after": after[measure]}
             self.rows.append(self.keys | {"group": group[1]} | values)
 
 
-def _area(trial: Trial, both: tuple[np.ndarray, np.ndarray], settings: Settings) -> Row:
-    """AUC_N for the first convention and limit, with the paired interval of its change."""
+def _auc_n_change(
+    trial: Trial, scores_before: np.ndarray, scores_after: np.ndarray, settings: CurveSettings
+) -> Row:
+    """Returns the whole set's AUC_N under both sets of scores, with an interval for its change.
+
+    It is the first of the kinds of area that ``settings`` lists. Both values are taken in the same
+    bootstrap resamples. Without same-person pairs or a match threshold, the row has no values.
+    """
     comparisons = trial.comparisons[EVERYONE]
     if not len(comparisons.mated) or np.isnan(trial.threshold):
         return {"measure": "auc_n"}
-    damped = resampling.damped(comparisons, settings.operating.fmr)
-    rejections, (convention, limit) = [Rejection(damped, q) for q in both], settings.areas[0]
+    damped = resampling.damped(comparisons, settings.operating_point.fmr)
+    rejections = [Rejection(damped, scores_before), Rejection(damped, scores_after)]
+    convention, limit = settings.areas[0]
 
-    def areas(weights: np.ndarray | None) -> list[float]:
-        curves = (r.curve(convention, settings.operating, weights, limit) for r in rejections)
-        return [curve.auc_n(limit) for curve in curves]
+    def auc_n_before_and_after(weights: np.ndarray | None) -> list[float]:
+        return [
+            rejection.curve(convention, settings.operating_point, weights, limit).auc_n(limit)
+            for rejection in rejections
+        ]
 
-    before, after = areas(None)
-    draws = resampling.bootstrap(areas, damped.person, settings.resamples, settings.seed)
+    before, after = auc_n_before_and_after(None)
+    draws = resampling.bootstrap(
+        auc_n_before_and_after, damped.person, settings.resamples, settings.seed
+    ).reshape(-1, 2)
     if not supports_interval(comparisons, trial.threshold):
         draws[:] = np.nan
-    low, high = resampling.interval(np.diff(draws.reshape(-1, 2))[:, 0], after - before)
-    values = {"before": before, "after": after, "change_low": low, "change_high": high}
-    return {"measure": "auc_n"} | values
+    low, high = resampling.interval(draws[:, 1] - draws[:, 0], after - before)
+    return {
+        "measure": "auc_n",
+        "before": before,
+        "after": after,
+        "change_low": low,
+        "change_high": high,
+    }

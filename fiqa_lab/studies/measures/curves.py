@@ -1,4 +1,17 @@
-"""Each scorer's curves and areas, overall and per group, with intervals and tests of the gaps."""
+"""Measures each scorer's error-versus-reject curves and their areas, overall and for each group.
+
+The curve gives a face recogniser's FNMR (false non-match rate: the share of same-person, or
+*mated*, pairs that it fails to match) as the images with the lowest quality scores are discarded.
+
+- A *convention* is a rule for drawing the curve. ``fixed`` sets the recogniser's match threshold
+  once, and ``refit`` and ``images`` set it again after each step of discarding.
+- *pAUC* is the area under the curve up to a *limit* on the discarded share.
+- *AUC_N* is that area, scaled so that 1 means no help. Lower is better.
+- *R_B*, the relative bias, is a group's AUC_N over the best group's, less one.
+
+A group that starts with more errors gets a higher R_B for that reason alone. So R_B is also
+measured *at an equal start*, with each group's threshold set to give the whole set's FNMR.
+"""
 
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -8,222 +21,351 @@ import pandas as pd
 
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics import bias, resampling, support
-from fiqa_lab.metrics.erc import Rejection, best_pauc
+from fiqa_lab.metrics.comparisons import Comparisons
+from fiqa_lab.metrics.erc import Curve, Rejection, best_pauc
 from fiqa_lab.metrics.families import NOT_SHOWN
 from fiqa_lab.metrics.verification import OperatingPoint
-from fiqa_lab.studies.audit.fairness import fairness_rows, kept_at_each_share, outcomes
-from fiqa_lab.studies.differences import Estimate
-from fiqa_lab.studies.measures.verification import Row, Trial
-from fiqa_lab.studies.protocol import Protocol, within_labels
+from fiqa_lab.studies.audit.fairness import discard_steps, fairness_rows, group_outcomes
+from fiqa_lab.studies.differences import AreaEstimate
+from fiqa_lab.studies.measures.verification import Trial
+from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.schema import Row
 
-AREA = ["recognizer", "aligner", "scorer", "convention", "limit"]
+#: The columns of the table ``resamples`` that say which area was resampled.
+RESAMPLE_KEYS = ("recognizer", "aligner", "scorer", "convention", "limit")
+#: The discarded shares at which a thinned curve is stored.
 THOUSANDTHS = np.arange(1001) / 1000
 
 
 @dataclass
-class Settings:
-    operating: OperatingPoint
+class CurveSettings:
+    """How a study draws its curves and judges their uncertainty.
+
+    Attributes:
+        operating_point: The error rate by which the match threshold is set.
+        conventions: The rules by which the curves are drawn.
+        limits: The discarded shares, from 0 to 1, up to which areas are taken.
+        resamples: The number of bootstrap resamples of people, for confidence intervals.
+        shuffles: The number of times that group labels are shuffled, for p-values.
+        seed: Seeds the resamples and the shuffles.
+        thin_group_curves: Whether to store a group's ``fixed`` curve only at each thousandth.
+    """
+
+    operating_point: OperatingPoint
     conventions: list[str]
     limits: list[float]
     resamples: int
     shuffles: int
     seed: int
-    thin_group_curves: bool = False
+    thin_group_curves: bool
 
     @classmethod
-    def of(cls, protocol: Protocol) -> "Settings":
-        erc, seed = protocol.options.erc, protocol.options.seed
-        conventions, limits = list(map(str, erc.convention)), erc.limits
-        return cls(protocol.operating, conventions, limits, erc.resamples, erc.shuffles, seed)
+    def from_protocol(cls, protocol: Protocol, thin_group_curves: bool) -> "CurveSettings":
+        """Returns the settings that the user gave under ``erc``, which the protocol holds."""
+        erc = protocol.options.erc
+        return cls(
+            operating_point=protocol.operating_point,
+            conventions=list(map(str, erc.convention)),
+            limits=erc.limits,
+            resamples=erc.resamples,
+            shuffles=erc.shuffles,
+            seed=protocol.options.seed,
+            thin_group_curves=thin_group_curves,
+        )
 
     @property
     def areas(self) -> list[tuple[str, float]]:
+        """The areas to measure, as every combination of a convention and a limit."""
         return list(product(self.conventions, self.limits))
 
     def auc_n(self, rejection: Rejection, weights: np.ndarray | None = None) -> list[float]:
-        """One value for each of ``areas``."""
-        curves = rejection.curves(self.conventions, self.operating, weights, max(self.limits))
+        """Returns the AUC_N for each of ``areas``.
+
+        Args:
+            rejection: One scorer's scores on one set of pairs, from which curves are drawn.
+            weights: How many times each image counts, as in a resample. By default, once.
+        """
+        curves = rejection.curves(self.conventions, self.operating_point, weights, max(self.limits))
         return [curves[convention].auc_n(limit) for convention, limit in self.areas]
 
-    def both_areas(self, rejection: Rejection, weights: np.ndarray) -> np.ndarray:
-        """AUC_N and pAUC for each of ``areas``."""
-        curves = rejection.curves(self.conventions, self.operating, weights, max(self.limits))
-        return np.array([(curves[c].auc_n(to), curves[c].pauc(to)) for c, to in self.areas])
+    def auc_n_and_pauc(self, rejection: Rejection, weights: np.ndarray) -> np.ndarray:
+        """Returns AUC_N and pAUC as ``[areas, 2]``. The arguments are those of ``auc_n``."""
+        curves = rejection.curves(self.conventions, self.operating_point, weights, max(self.limits))
+        return np.array(
+            [
+                (curves[convention].auc_n(limit), curves[convention].pauc(limit))
+                for convention, limit in self.areas
+            ]
+        )
 
 
 @dataclass
-class Measured:
-    """Some of one scorer's rows of the tables, and what the tests across scorers need.
+class GroupCurves:
+    """One scorer's curves in one group, as rows of the study's tables.
 
     Attributes:
-        shuffled: For each test of R_B at an equal start, its rows and its statistics.
+        estimates: The rows of the table ``summary``, one for each area, with their resamples.
+        points: The rows of the table ``erc``, with one frame for each convention.
+        resamples: The rows of the table ``resamples``, which only the whole set has.
     """
 
-    summary: list[Row] = field(default_factory=list)
+    estimates: list[AreaEstimate] = field(default_factory=list)
     points: list[pd.DataFrame] = field(default_factory=list)
     resamples: list[pd.DataFrame] = field(default_factory=list)
-    fairness: list[Row] = field(default_factory=list)
-    estimates: list[Estimate] = field(default_factory=list)
-    shuffled: list[tuple[list[Row], np.ndarray]] = field(default_factory=list)
 
 
 @dataclass
 class GroupFigures:
-    """All that one scorer's tables need of one group's pairs, so that those can be let go.
+    """Everything that one scorer's tables need from one group's pairs, so that those can be freed.
 
     Attributes:
-        areas: The group's curves, its rows of the summary, and their resamples.
-        outcomes: Its rates at the common threshold, with a row for each share discarded.
-        at_equal_start: Its AUC_N for each limit, when it starts at the overall FNMR.
-        no_equal_start: Why it has no such AUC_N, or nothing if it has.
+        curves: The group's curves and their areas.
+        outcomes: Its rates at the shared match threshold, with a row for each share discarded.
+        auc_n_at_equal_start: Its AUC_N for each limit, when it starts at the whole set's FNMR.
+        why_no_equal_start: Why it has no such AUC_N, or an empty text if it has.
     """
 
-    areas: Measured
+    curves: GroupCurves
     outcomes: pd.DataFrame
-    at_equal_start: list[float]
-    no_equal_start: str
+    auc_n_at_equal_start: list[float]
+    why_no_equal_start: str
 
 
-class Curves:
-    """Measures one scorer in one trial: first each group, and then the groups side by side."""
+@dataclass
+class ShuffleTest:
+    """The data for testing whether a scorer helps one attribute's groups unequally.
 
-    def __init__(self, trial: Trial, scorer: str, settings: Settings) -> None:
-        self.trial, self.scorer, self.settings = trial, scorer, settings
+    Attributes:
+        row_numbers: The rows that the test is about, as indexes into ``FairnessRows.rows``.
+        statistics: The largest R_B at an equal start, standardised, ``[1 + shuffles]``. The first
+            is for the true group labels, and the others are for shuffled ones.
+    """
+
+    row_numbers: list[int]
+    statistics: np.ndarray
+
+
+@dataclass
+class FairnessRows:
+    """One scorer's rows of the table ``fairness``, and the tests that some of them await."""
+
+    rows: list[Row] = field(default_factory=list)
+    tests: list[ShuffleTest] = field(default_factory=list)
+
+
+class ScorerCurves:
+    """Measures one scorer with one recogniser: first each group, and then the groups side by side.
+
+    Args:
+        trial: The recogniser's compared pairs, with the scores of the same images.
+        scorer: The scorer's title among the trial's ratings.
+    """
+
+    def __init__(self, trial: Trial, scorer: str, settings: CurveSettings) -> None:
+        self.trial = trial
+        self.scorer = scorer
+        self.settings = settings
         self.rating = trial.system.ratings[scorer]
-        # A harder start alone raises R_B, so groups are also compared at the overall FNMR.
-        self.start = trial.rates(EVERYONE)[1]
-        level = OperatingPoint(starting_fnmr=self.start)
-        self.equal_start = replace(settings, operating=level, conventions=["fixed"])
+        _, self.overall_fnmr = trial.error_rates(EVERYONE)
+        self.equal_start_settings = replace(
+            settings,
+            operating_point=OperatingPoint(starting_fnmr=self.overall_fnmr),
+            conventions=["fixed"],
+        )
 
     def measure_group(self, group: Group) -> GroupFigures:
-        """The only step that reads a group's pairs."""
+        """Measures one group. This is the only step that reads that group's pairs."""
         comparisons = self.trial.comparisons[group]
-        _, kept = kept_at_each_share(self.rating, self.trial.protocol.counted)
-        rates = pd.DataFrame([outcomes(self.trial, group, left) for left in kept])
-        if len(comparisons.mated) and np.isnan(self.start):
+        _, kept_by_step = discard_steps(self.rating, self.trial.protocol.counted)
+        outcomes = pd.DataFrame([group_outcomes(self.trial, group, kept) for kept in kept_by_step])
+        if len(comparisons.mated) and np.isnan(self.overall_fnmr):
             reason = "there is no overall FNMR to start from"
         else:
-            reason = bias.too_few(comparisons, self.equal_start.operating)
+            reason = bias.too_few(comparisons, self.equal_start_settings.operating_point)
         at_equal_start = []
         if group != EVERYONE and not reason:
-            at_equal_start = self.equal_start.auc_n(Rejection(comparisons, self.rating.quality))
-        return GroupFigures(self._measure_areas(group), rates, at_equal_start, reason)
+            rejection = Rejection(comparisons, self.rating.quality)
+            at_equal_start = self.equal_start_settings.auc_n(rejection)
+        return GroupFigures(self._measure_curves(group), outcomes, at_equal_start, reason)
 
     def add_relative_bias(self, figures: dict[Group, GroupFigures]) -> None:
-        """Fills in R_B in the groups' rows of the summary."""
+        """Fills in the column ``r_b`` of the groups' summary rows, which needs all the groups."""
         for attribute in self.trial.protocol.attributes:
-            summaries = (figures[group].areas.summary for group in self.trial.groups_of(attribute))
-            for area in zip(*summaries, strict=True):
-                r_b = bias.relative_bias(np.array([row["auc_n"] for row in area]))
-                for row, value in zip(area, r_b, strict=True):
-                    row["r_b"] = value
+            groups = self.trial.groups_of(attribute)
+            by_group = [figures[group].curves.estimates for group in groups]
+            for same_area in zip(*by_group, strict=True):
+                auc_n = np.array([estimate.row["auc_n"] for estimate in same_area])
+                for estimate, r_b in zip(same_area, bias.relative_bias(auc_n), strict=True):
+                    estimate.row["r_b"] = r_b
 
-    def measure_fairness(self, figures: dict[Group, GroupFigures]) -> Measured:
-        """The scorer's rows of ``fairness.csv``, which set the groups side by side."""
-        found = Measured()
+    def measure_fairness(self, figures: dict[Group, GroupFigures]) -> FairnessRows:
+        """Returns the scorer's rows of the table ``fairness``, given every group's figures."""
+        fairness = FairnessRows()
         for attribute in self.trial.protocol.attributes:
-            own = {group: figures[group] for group in self.trial.groups_of(attribute)}
-            self._add_equal_start(found, own)
-        rates = {group: each.outcomes for group, each in figures.items()}
-        found.fairness += fairness_rows(self.trial, self.scorer, rates)
-        return found
+            of_attribute = {group: figures[group] for group in self.trial.groups_of(attribute)}
+            self._add_equal_start(fairness, of_attribute)
+        outcomes = {group: figures[group].outcomes for group in figures}
+        fairness.rows += fairness_rows(self.trial, self.scorer, outcomes)
+        return fairness
 
-    def _measure_areas(self, group: Group) -> Measured:
-        settings, comparisons = self.settings, self.trial.comparisons[group]
-        rating = self.rating
-        threshold = settings.operating.threshold(comparisons)
-        errors = np.count_nonzero(comparisons.mated.similarity <= np.float64(threshold))
-        rates = support.whole_set_rates if group == EVERYONE else support.supported_rates
-        fnmr0 = rates(comparisons, threshold, settings.operating)[1]
-        reason = bias.too_few(comparisons, settings.operating)
-        defined = not reason or (group == EVERYONE and errors > 0)
-        if not np.isfinite(rating.quality[comparisons.members]).any() and defined:
-            defined, reason = False, "no image has a score"
-        rows: list[Row] = [
-            self.trial.keys(group, scorer=self.scorer, convention=convention)
-            | {"limit": limit, **rating.origin, "threshold": threshold}
-            | {"mated": len(comparisons.mated), "errors": np.nan if np.isnan(threshold) else errors}
-            | {"fnmr0": fnmr0}
-            | dict.fromkeys(("pauc", "auc_n", "auc_n_low", "auc_n_high", "auc_n_best"), np.nan)
-            | {"r_b": np.nan, "p_value": np.nan, "reason": reason}
-            | dict.fromkeys(("gain_low", "gain_high", "gain_p_value"), np.nan)
-            | {"gain_verdict": NOT_SHOWN if group == EVERYONE else ""}
-            | {"pauc_low": np.nan, "pauc_high": np.nan}
-            for convention, limit in settings.areas
-        ]
-        found = Measured(summary=rows)
-        if not defined:
-            return found
+    def _measure_curves(self, group: Group) -> GroupCurves:
+        """Draws a group's curves, and measures their areas with confidence intervals."""
+        settings = self.settings
+        comparisons = self.trial.comparisons[group]
+        threshold = settings.operating_point.threshold(comparisons)
+        rows, has_curves = self._starting_rows(group, threshold)
+        if not has_curves:
+            return GroupCurves([AreaEstimate(row, None) for row in rows])
 
-        rejection = Rejection(
-            resampling.damped(comparisons, settings.operating.fmr), rating.quality
-        )
-        curves = rejection.curves(settings.conventions, settings.operating)
+        # Damping keeps the resamples of non-mated pairs from making the intervals too wide.
+        damped = resampling.damped(comparisons, settings.operating_point.fmr)
+        rejection = Rejection(damped, self.rating.quality)
+        curves = rejection.curves(settings.conventions, settings.operating_point)
+        measured = GroupCurves()
         for convention, curve in curves.items():
-            keys = self.trial.keys(group, scorer=self.scorer, convention=convention)
-            points = pd.DataFrame(
-                keys | {"discard": curve.discard, "fnmr": curve.fnmr, "mated": curve.mated}
-            )
-            if settings.thin_group_curves and curve.steps and group != EVERYONE:
-                points = points.iloc[np.unique(curve.step_at(THOUSANDTHS))]
-            found.points.append(points)
+            measured.points.append(self._curve_points(group, convention, curve))
         draws = resampling.bootstrap(
-            lambda weights: settings.both_areas(rejection, weights),
+            lambda weights: settings.auc_n_and_pauc(rejection, weights),
             comparisons.person,
             settings.resamples,
             settings.seed,
-        ).reshape(-1, len(rows), 2)
+        ).reshape(-1, len(rows), 2)  # [resamples, areas, AUC_N and pAUC]
         if not bias.supports_interval(comparisons, threshold):
             draws[:] = np.nan
-        for row, (column, paucs) in zip(rows, draws.transpose(1, 2, 0), strict=True):
-            curve, limit = curves[row["convention"]], row["limit"]
-            row |= {"pauc": curve.pauc(limit), "auc_n": curve.auc_n(limit)}
+        for row, (auc_n_draws, pauc_draws) in zip(rows, draws.transpose(1, 2, 0), strict=True):
+            row |= self._area_columns(curves[row["convention"]], row, auc_n_draws, pauc_draws)
             if np.isnan(row["auc_n"]):
-                unfit = settings.operating.starting_fnmr is not None
-                row["reason"] = "refitting needs an FMR" if unfit else "too few pairs at this limit"
+                measured.estimates.append(AreaEstimate(row, None))
                 continue
-            row["auc_n_low"], row["auc_n_high"] = resampling.interval(column, row["auc_n"])
-            row["pauc_low"], row["pauc_high"] = resampling.interval(paucs, row["pauc"])
-            found.estimates.append(Estimate(row, column))
+            measured.estimates.append(AreaEstimate(row, auc_n_draws))
             if group == EVERYONE:
-                drawn = {"resample": np.arange(len(column)), "auc_n": column, "pauc": paucs}
-                found.resamples.append(pd.DataFrame({k: row[k] for k in AREA} | drawn))
-            if curve.steps:  # the bound assumes that the threshold stays put
-                row["auc_n_best"] = best_pauc(fnmr0, limit) / (fnmr0 * limit)
-        return found
+                measured.resamples.append(_resample_rows(row, auc_n_draws, pauc_draws))
+        return measured
 
-    def _shuffled_gaps(self, groups: list[Group]) -> np.ndarray:
-        """The largest R_B at an equal start under true and shuffled labels, [labellings, areas]."""
-        trial, settings = self.trial, self.equal_start
-        labels = trial.protocol.group_numbers(groups)
-        # True and shuffled labels must draw on the same pairs, so the test uses the overall list.
-        pooled = Rejection(within_labels(trial.comparisons[EVERYONE], labels), self.rating.quality)
+    def _starting_rows(self, group: Group, threshold: float) -> tuple[list[Row], bool]:
+        """Describes a group before any discarding, at its own match threshold.
+
+        Returns:
+            A summary row for each area, in which the area itself is still undefined, and whether
+            the group has enough data for curves.
+        """
+        operating_point = self.settings.operating_point
+        comparisons = self.trial.comparisons[group]
+        errors = np.count_nonzero(comparisons.mated.similarity <= np.float64(threshold))
+        rates = support.whole_set_rates if group == EVERYONE else support.supported_rates
+        _, starting_fnmr = rates(comparisons, threshold, operating_point)
+        reason = bias.too_few(comparisons, operating_point)
+        # The whole set gets its curves from a single error, with the reason as a caution.
+        has_curves = not reason or (group == EVERYONE and errors > 0)
+        if has_curves and not np.isfinite(self.rating.quality[comparisons.members]).any():
+            has_curves = False
+            reason = "no image has a score"
+        rows = [
+            {
+                **self.trial.key_columns(group, scorer=self.scorer, convention=convention),
+                "limit": limit,
+                **self.rating.origin,
+                "threshold": threshold,
+                "mated": len(comparisons.mated),
+                "errors": np.nan if np.isnan(threshold) else errors,
+                "fnmr0": starting_fnmr,
+                "auc_n": np.nan,
+                "reason": reason,
+                "gain_verdict": NOT_SHOWN if group == EVERYONE else "",  # unless a test decides
+            }
+            for convention, limit in self.settings.areas
+        ]
+        return rows, bool(has_curves)
+
+    def _curve_points(self, group: Group, convention: str, curve: Curve) -> pd.DataFrame:
+        """Returns one curve's rows of the table ``erc``."""
+        keys = self.trial.key_columns(group, scorer=self.scorer, convention=convention)
+        points = pd.DataFrame(
+            keys | {"discard": curve.discard, "fnmr": curve.fnmr, "mated": curve.mated}
+        )
+        if self.settings.thin_group_curves and curve.steps and group != EVERYONE:
+            return points.iloc[np.unique(curve.step_at(THOUSANDTHS))]
+        return points
+
+    def _area_columns(
+        self, curve: Curve, row: Row, auc_n_draws: np.ndarray, pauc_draws: np.ndarray
+    ) -> Row:
+        """Returns a summary row's areas with their intervals, or the reason why it has none.
+
+        Args:
+            row: The row so far, which gives the limit and the starting FNMR.
+            auc_n_draws: The AUC_N in each bootstrap resample.
+            pauc_draws: The pAUC in each bootstrap resample.
+        """
+        limit = row["limit"]
+        pauc = curve.pauc(limit)
+        auc_n = curve.auc_n(limit)
+        columns: Row = {"pauc": pauc, "auc_n": auc_n}
+        if np.isnan(auc_n):
+            lacks_fmr = self.settings.operating_point.starting_fnmr is not None
+            reason = "refitting needs an FMR" if lacks_fmr else "too few pairs at this limit"
+            return columns | {"reason": reason}
+        columns["auc_n_low"], columns["auc_n_high"] = resampling.interval(auc_n_draws, auc_n)
+        columns["pauc_low"], columns["pauc_high"] = resampling.interval(pauc_draws, pauc)
+        if curve.steps:  # the bound assumes the fixed convention, which alone is drawn in steps
+            columns["auc_n_best"] = best_pauc(row["fnmr0"], limit) / (row["fnmr0"] * limit)
+        return columns
+
+    def _add_equal_start(self, fairness: FairnessRows, figures: dict[Group, GroupFigures]) -> None:
+        """Adds the rows and tests of R_B at an equal start, for the groups of one attribute."""
+        limits = self.settings.limits
+        rows = {
+            (group, limit): {
+                **self.trial.key_columns(group, scorer=self.scorer),
+                "measure": "r_b_equal_start",
+                "limit": limit,
+                "reason": figures[group].why_no_equal_start,
+            }
+            for group, limit in product(figures, limits)
+        }
+        row_number = {key: number for number, key in enumerate(rows, start=len(fairness.rows))}
+        fairness.rows += rows.values()
+        defined = [group for group in figures if not figures[group].why_no_equal_start]
+        if len(defined) < 2:
+            for key in product(defined, limits):
+                rows[key]["reason"] = "no second group is defined"
+            return
+        auc_n = np.array([figures[group].auc_n_at_equal_start for group in defined])
+        r_b = np.apply_along_axis(bias.relative_bias, 0, auc_n)  # [groups, limits]
+        statistics = np.where(np.isfinite(r_b).any(0), self._shuffle_statistics(defined), np.nan)
+        for column, limit in enumerate(limits):
+            for group, value in zip(defined, r_b[:, column], strict=True):
+                rows[group, limit]["value"] = value
+            row_numbers = [row_number[group, limit] for group in defined]
+            fairness.tests.append(ShuffleTest(row_numbers, statistics[:, column]))
+
+    def _shuffle_statistics(self, groups: list[Group]) -> np.ndarray:
+        """Returns ``ShuffleTest.statistics`` for every limit, ``[1 + shuffles, limits]``."""
+        protocol = self.trial.protocol
+        settings = self.equal_start_settings
+        group_numbers = protocol.paired_group_numbers(groups)
+        # True and shuffled labels must draw on the same pairs, so the test uses the whole set's.
+        comparisons = _without_mates_across_groups(self.trial.comparisons[EVERYONE], group_numbers)
+        rejection = Rejection(comparisons, self.rating.quality)
         return resampling.shuffled_gaps(
-            lambda weights: settings.auc_n(pooled, weights),
-            trial.protocol.person,
-            labels,
+            lambda weights: settings.auc_n(rejection, weights),
+            protocol.person,
+            group_numbers,
             settings.shuffles,
             settings.seed,
         )
 
-    def _add_equal_start(self, found: Measured, figures: dict[Group, GroupFigures]) -> None:
-        """Adds R_B at an equal start, and its test, for the groups of one attribute."""
-        limits = self.settings.limits
-        groups = [group for group, each in figures.items() if not each.no_equal_start]
-        rows = {
-            (group, limit): self.trial.keys(group, scorer=self.scorer)
-            | {"measure": "r_b_equal_start", "limit": limit, "reason": each.no_equal_start}
-            for (group, each), limit in product(figures.items(), limits)
-        }
-        found.fairness += rows.values()
-        if len(groups) < 2:
-            for key in product(groups, limits):
-                rows[key]["reason"] = "no second group is defined"
-            return
-        values = np.array([figures[group].at_equal_start for group in groups])
-        r_b = np.apply_along_axis(bias.relative_bias, 0, values)
-        statistics = np.where(np.isfinite(r_b).any(0), self._shuffled_gaps(groups), np.nan)
-        for area, limit in enumerate(limits):
-            for group, value in zip(groups, r_b[:, area], strict=True):
-                rows[group, limit]["value"] = value
-            found.shuffled.append(([rows[g, limit] for g in groups], statistics[:, area]))
+
+def _resample_rows(row: Row, auc_n_draws: np.ndarray, pauc_draws: np.ndarray) -> pd.DataFrame:
+    """Returns the rows of the table ``resamples`` that belong to one summary row."""
+    keys = {key: row[key] for key in RESAMPLE_KEYS}
+    draws = {"resample": np.arange(len(auc_n_draws)), "auc_n": auc_n_draws, "pauc": pauc_draws}
+    return pd.DataFrame(keys | draws)
+
+
+def _without_mates_across_groups(
+    comparisons: Comparisons, group_numbers: np.ndarray
+) -> Comparisons:
+    """Drops the mated pairs whose two images are in different groups, as they belong to neither."""
+    mated = comparisons.mated
+    return replace(comparisons, mated=mated[group_numbers[mated.a] == group_numbers[mated.b]])

@@ -1,6 +1,15 @@
-"""Whether discarding changes the FMR: it rises if the images that stay are the more alike."""
+"""Tests whether discarding low-quality images changes a face recogniser's false match rate.
+
+The false match rate (FMR) is the share of *non-mated* pairs, which show two different people, that
+the recogniser takes for one person. It rises if the images that stay look the more alike.
+
+The figure is the ratio of the FMR after discarding to the FMR before. Counting the pairs again in
+every bootstrap resample would be slow. So the ratio's logarithm is approximated as linear in the
+people's weights, and each person's slope is called their *influence*.
+"""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,59 +19,103 @@ from fiqa_lab.metrics.bias import LEAST_FALSE_MATCHES
 from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.families import Claims, verdicts
 from fiqa_lab.studies.audit.gaps import DISCARDS, Gate
-from fiqa_lab.studies.measures.curves import Settings
-from fiqa_lab.studies.measures.verification import Row, Trial
-
-#: A row for the FMR after discarding over that before, and each person's influence on it.
-Shift = tuple[Row, np.ndarray]
+from fiqa_lab.studies.measures.curves import CurveSettings
+from fiqa_lab.studies.measures.verification import Trial
+from fiqa_lab.studies.schema import Row
 
 
-def _pull(a: np.ndarray, b: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """How each image's weight moves the logarithm of the share of these pairs that is kept."""
-    both = kept[a] & kept[b]
-    each = both / both.sum() - 1 / len(both)
-    return np.bincount(a, each, len(kept)) + np.bincount(b, each, len(kept))
+class FmrRatio(NamedTuple):
+    """The FMR after discarding over the FMR before, at one quality threshold.
+
+    Attributes:
+        row: Its row of the table ``fairness``, still without an interval or a verdict.
+        influence: Each person's influence on the ratio's logarithm, ``[people]``.
+    """
+
+    row: Row
+    influence: np.ndarray
+
+
+def fmr_ratios(trial: Trial, thresholds: list[Gate]) -> Iterator[FmrRatio]:
+    """Yields the ratio at each quality threshold, except at the smaller standard discard shares.
+
+    That leaves each scorer's largest share, and any calibrated threshold. A ratio is left out if
+    there are too few false matches before discarding, or none after.
+    """
+    comparisons = trial.comparisons[EVERYONE]
+    fmr_before, _ = comparisons.rates(trial.threshold)
+    for threshold in thresholds:
+        if threshold.columns["discard"] in DISCARDS[:-1]:
+            continue
+        kept = ~threshold.discarded
+        fmr_after, _ = comparisons.rates(trial.threshold, kept)
+        if fmr_after > 0 and fmr_before * comparisons.non_mated >= LEAST_FALSE_MATCHES:
+            row = trial.key_columns(EVERYONE)
+            row |= {key: threshold.columns[key] for key in ("scorer", "discard", "achieved")}
+            row |= {"measure": "fmr_ratio", "value": fmr_after / fmr_before}
+            yield FmrRatio(row, fmr_influence(comparisons, trial.threshold, kept))
 
 
 def fmr_influence(comparisons: Comparisons, threshold: float, kept: np.ndarray) -> np.ndarray:
-    """The same for the FMR after discarding over the FMR before, by person."""
-    hardest, members = comparisons.hardest, comparisons.members
-    false = hardest[hardest.similarity > np.float64(threshold)]
+    """Returns each person's influence on the logarithm of the FMR ratio, ``[people]``.
+
+    The ratio equals the share of false matches that is kept, over the share of all non-mated pairs
+    that is kept. So the influence is the difference of the influences on those two shares.
+
+    Args:
+        threshold: The match threshold, on similarity.
+        kept: Marks the images that are not discarded.
+    """
+    non_mated = comparisons.hardest
+    false_matches = non_mated[non_mated.similarity > np.float64(threshold)]
     if comparisons.complete:
-        everything = _pull(hardest.a, hardest.b, kept)
+        on_all_pairs = _influence_on_kept_share(non_mated.a, non_mated.b, kept)
     else:
-        everything = 2 * ((members & kept) / np.sum(members & kept) - members / members.sum())
-    return np.bincount(comparisons.person, _pull(false.a, false.b, kept) - everything)
+        # Only the most similar pairs are listed, but every image is paired with every other. The
+        # share of pairs that is kept is then about the square of the share of images.
+        members = comparisons.members
+        on_all_pairs = 2 * ((members & kept) / np.sum(members & kept) - members / members.sum())
+    on_false_matches = _influence_on_kept_share(false_matches.a, false_matches.b, kept)
+    return np.bincount(comparisons.person, on_false_matches - on_all_pairs)
 
 
-def fmr_shifts(trial: Trial, gates: list[Gate]) -> Iterator[Shift]:
-    """For each scorer at the largest share and at a calibration's threshold."""
-    comparisons = trial.comparisons[EVERYONE]
-    before = comparisons.rates(trial.threshold)[0]
-    for gate in (g for g in gates if g.keys["discard"] not in DISCARDS[:-1]):
-        after = comparisons.rates(trial.threshold, ~gate.gone)[0]
-        if after > 0 and before * comparisons.non_mated >= LEAST_FALSE_MATCHES:
-            row = trial.keys(EVERYONE) | gate.keys
-            row |= {"measure": "fmr_ratio", "value": after / before}
-            yield row, fmr_influence(comparisons, trial.threshold, ~gate.gone)
+def _influence_on_kept_share(a: np.ndarray, b: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Returns each image's influence on the logarithm of the share of pairs that is kept.
+
+    The pairs are those of the images ``a[i]`` and ``b[i]``. One is kept if both its images are.
+    """
+    pair_is_kept = kept[a] & kept[b]
+    by_pair = pair_is_kept / pair_is_kept.sum() - 1 / len(pair_is_kept)
+    return np.bincount(a, by_pair, len(kept)) + np.bincount(b, by_pair, len(kept))
 
 
-def fmr_rows(shifts: Sequence[Shift], settings: Settings, margin: float) -> list[Row]:
-    """Tests them as one family."""
-    if not shifts:
+def tested_fmr_rows(
+    ratios: Sequence[FmrRatio], settings: CurveSettings, margin: float
+) -> list[Row]:
+    """Tests whether each ratio differs from 1, with a correction for the number of tests.
+
+    Args:
+        margin: A ratio between this and its inverse is too small to matter.
+
+    Returns:
+        A copy of each ratio's row, with its interval, p-value and verdict.
+    """
+    if not ratios:
         return []
-    rows, influence = [row for row, _ in shifts], np.array([pull for _, pull in shifts])
-    values, people = np.log([row["value"] for row in rows]), np.arange(influence.shape[1])
+    log_ratios = np.log([ratio.row["value"] for ratio in ratios])
+    influence = np.array([ratio.influence for ratio in ratios])  # [ratios, people]
     draws = resampling.bootstrap(
-        lambda weights: values + influence @ (weights - 1),
-        people,
+        lambda weights: log_ratios + influence @ (weights - 1),
+        np.arange(influence.shape[1]),
         settings.resamples,
         settings.seed,
     )
-    claims = Claims.of(values, draws.reshape(-1, len(rows)))
-    low, high = np.exp(claims.low), np.exp(claims.high)
+    claims = Claims.of(log_ratios, draws.reshape(-1, len(ratios)))
+    low = np.exp(claims.low)
+    high = np.exp(claims.high)
     verdict = verdicts(claims.p_value, low, high, (1 / margin, margin))
     return [
-        row | {"low": low[i], "high": high[i], "p_value": claims.p_value[i], "verdict": verdict[i]}
-        for i, row in enumerate(rows)
+        ratio.row
+        | {"low": low[i], "high": high[i], "p_value": claims.p_value[i], "verdict": verdict[i]}
+        for i, ratio in enumerate(ratios)
     ]

@@ -1,43 +1,60 @@
-"""How well a recogniser does before any image is discarded, overall and for each group."""
+"""Measures a face recogniser's errors before any image is discarded, overall and for each group.
+
+A *mated* pair shows one person twice, and a *non-mated* pair shows two people. A pair matches if
+its similarity is above the match threshold. The FMR (false match rate) is the share of non-mated
+pairs that match, and the FNMR (false non-match rate) is the share of mated pairs that do not. A
+*system* is a recogniser with one way of cropping faces.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.errors import UserError
-from fiqa_lab.metrics import verification as measure
 from fiqa_lab.metrics.comparisons import Comparisons, cosines
 from fiqa_lab.metrics.support import LEAST_PAIRS, supported_rates, whole_set_rates
-from fiqa_lab.metrics.verification import OperatingPoint
+from fiqa_lab.metrics.verification import (
+    OperatingPoint,
+    fold_accuracy,
+    pairs_to_resolve,
+    rank_one,
+    true_accept_rate,
+)
 from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.schema import Row
 
-Row = dict[str, Any]
-FARS = ("1e-2", "1e-3", "1e-4", "1e-5")
+#: The FMRs at which the true accept rate (1 - FNMR) is reported, as they stand in columns' names.
+TRUE_ACCEPT_FMRS = ("1e-2", "1e-3", "1e-4", "1e-5")
 
 
 class ComparisonsByGroup(Mapping[Group, Comparisons]):
-    """A system's comparisons within each group, made when they are asked for.
+    """Maps each group to its compared pairs, which are computed when they are asked for.
 
-    One group's take megabytes, so only the whole set's and the latest group's are held. Finish
-    with a group before you ask for the next.
+    One group's pairs take megabytes, so only the whole set's and the latest group's are held.
+    Finish with a group before you ask for the next, or it is computed twice.
+
+    Args:
+        embeddings: ``[samples, dimensions]`` at unit length, or ``None`` if no recogniser ran.
+        usable: Marks the samples that can be compared.
     """
 
-    def __init__(self, protocol: Protocol, unit: np.ndarray | None, usable: np.ndarray) -> None:
+    def __init__(
+        self, protocol: Protocol, embeddings: np.ndarray | None, usable: np.ndarray
+    ) -> None:
         self._protocol = protocol
-        self._compare = partial(protocol.compare, unit, usable)
+        self._compare = partial(protocol.compare, embeddings, usable)
         self._held = {EVERYONE: self._compare(EVERYONE)}
 
     def __getitem__(self, group: Group) -> Comparisons:
         if group not in self._protocol.groups:
             raise KeyError(group)
         if group not in self._held:
-            self._held = {EVERYONE: self._held[EVERYONE]}
+            self._held = {EVERYONE: self._held[EVERYONE]}  # frees the previous group's first
             self._held[group] = self._compare(group)
         return self._held[group]
 
@@ -50,67 +67,86 @@ class ComparisonsByGroup(Mapping[Group, Comparisons]):
 
 @dataclass
 class Trial:
-    """A system's comparisons within each group, and the threshold that all groups share.
+    """One system's compared pairs in every group, and the match threshold that all groups share.
 
     Attributes:
-        unit: The system's embeddings, which are in memory for as long as the trial is.
-        threshold: NaN where too few non-mated pairs resolve the FMR, or nobody has two images.
+        system: The recogniser's outputs, with the quality scores of the same images.
+        protocol: The groups, and the rule for their pairs.
+        operating_point: The error rate by which the match threshold is set.
+        comparisons: Each group's pairs with their similarities.
+        embeddings: The system's embeddings, which stay in memory for as long as the trial does.
+        threshold: The match threshold, set on the whole data set. It is NaN if there are too few
+            non-mated pairs for the target FMR, or if nobody has two images.
     """
 
     system: System
     protocol: Protocol
-    operating: OperatingPoint
+    operating_point: OperatingPoint
     comparisons: Mapping[Group, Comparisons]
-    unit: np.ndarray | None
+    embeddings: np.ndarray | None
     threshold: float
 
     @classmethod
     def run(cls, system: System, protocol: Protocol) -> "Trial":
-        unit = None if system.unit is None else np.asarray(system.unit)
-        comparisons = ComparisonsByGroup(protocol, unit, system.usable)
-        operating = protocol.operating
+        """Loads a system's embeddings, compares the whole set's pairs, and sets the threshold.
+
+        Raises:
+            UserError: If so many images failed that no threshold can be set.
+        """
+        embeddings = None if system.embeddings is None else np.asarray(system.embeddings)
+        comparisons = ComparisonsByGroup(protocol, embeddings, system.usable)
+        operating_point = protocol.operating_point
         everyone = comparisons[EVERYONE]
-        threshold = operating.threshold(everyone)
-        unresolved = 0 < everyone.non_mated < measure.pairs_to_resolve(operating.fmr)
-        unusable = not len(everyone.mated) or (np.isnan(threshold) and not unresolved)
-        if protocol.has_mates and unusable:
+        threshold = operating_point.threshold(everyone)
+        # A sample that is merely too small for the target FMR is no error: a note explains it.
+        merely_small = 0 < everyone.non_mated < pairs_to_resolve(operating_point.fmr)
+        lacks_pairs = not len(everyone.mated) or (np.isnan(threshold) and not merely_small)
+        if protocol.has_mates and lacks_pairs:
             raise UserError(
                 f"With aligner={system.aligner}, {np.sum(~system.usable):,} of "
                 f"{len(system.usable):,} images failed, which leaves too few pairs for a threshold."
             )
-        return cls(system, protocol, operating, comparisons, unit, threshold)
+        return cls(system, protocol, operating_point, comparisons, embeddings, threshold)
 
-    def rates(self, group: Group, kept: np.ndarray | None = None) -> tuple[float, float]:
-        """A group's FMR and FNMR at the common threshold, where it has enough pairs for them."""
-        if group == EVERYONE and (kept is None or kept[self.comparisons[group].members].all()):
-            return whole_set_rates(self.comparisons[group], self.threshold, self.operating)
-        return supported_rates(self.comparisons[group], self.threshold, self.operating, kept)
+    def error_rates(self, group: Group, kept: np.ndarray | None = None) -> tuple[float, float]:
+        """Returns a group's FMR and FNMR at the shared threshold. Too few pairs give NaN.
 
-    def keys(self, group: Group, **more: Any) -> Row:
-        return self.system.keys | more | {"attribute": group[0], "group": group[1]}
+        Args:
+            kept: Marks the samples that are left after discarding. By default, all are.
+        """
+        comparisons = self.comparisons[group]
+        if group == EVERYONE and (kept is None or kept[comparisons.members].all()):
+            return whole_set_rates(comparisons, self.threshold, self.operating_point)
+        return supported_rates(comparisons, self.threshold, self.operating_point, kept)
+
+    def key_columns(self, group: Group, **other_columns: str) -> Row:
+        """Returns the columns that identify a row about this system and one group."""
+        attribute, label = group
+        return {**self.system.key_columns, **other_columns, "attribute": attribute, "group": label}
 
     def groups_of(self, attribute: str) -> list[Group]:
+        """Returns the groups into which an attribute, such as sex, divides the samples."""
         return [group for group in self.comparisons if group != EVERYONE and group[0] == attribute]
 
 
 def verification_row(trial: Trial, group: Group) -> Row:
-    """A group's row of ``verification.csv``: its sizes, and its errors at the common threshold."""
+    """Returns a group's row of the table ``verification``: its sizes and its errors."""
     protocol = trial.protocol
     comparisons = trial.comparisons[group]
     members = protocol.groups[group]
-    by_fmr = trial.operating.starting_fnmr is None
-    fmr, fnmr = trial.rates(group)
+    set_by_fmr = trial.operating_point.starting_fnmr is None
+    fmr, fnmr = trial.error_rates(group)
     # A count is a fact about these pairs, even where they are too few for a rate.
     false_matches, errors = np.multiply(comparisons.rates(trial.threshold), comparisons.counts())
-    row = trial.keys(group) | {
+    row = trial.key_columns(group) | {
         "images": members.sum(),
         "people": len(np.unique(protocol.person[members])),
-        "failed": np.sum(members & ~trial.system.found),
+        "failed": np.sum(members & ~trial.system.succeeded),
         "failed_pairs": comparisons.lost,
         "mated": len(comparisons.mated),
         "non_mated": comparisons.non_mated,
         "threshold": trial.threshold,
-        "target_fmr": trial.operating.fmr if by_fmr else np.nan,
+        "target_fmr": trial.operating_point.fmr if set_by_fmr else np.nan,
         "fmr": fmr,
         "false_matches": np.round(false_matches),
         "fnmr": fnmr,
@@ -118,27 +154,35 @@ def verification_row(trial: Trial, group: Group) -> Row:
         "accuracy": np.nan,
     }
     if group == EVERYONE:
-        row |= _accuracies(trial)
-    for far in FARS:
-        rate = measure.true_accept_rate(comparisons, float(far))
-        row[f"tar_at_{far}"] = rate if len(comparisons.mated) >= LEAST_PAIRS else np.nan
+        row |= _accuracy_columns(trial)
+    for target in TRUE_ACCEPT_FMRS:
+        rate = true_accept_rate(comparisons, float(target))
+        row[f"tar_at_{target}"] = rate if len(comparisons.mated) >= LEAST_PAIRS else np.nan
     gallery = protocol.samples.gallery
-    if gallery is not None and trial.unit is not None:
-        row["rank1"] = measure.rank_one(trial.unit, protocol.person, gallery, members & ~gallery)
+    if gallery is not None and trial.embeddings is not None:
+        queries = members & ~gallery
+        row["rank1"] = rank_one(trial.embeddings, protocol.person, gallery, queries)
     return row
 
 
-def _accuracies(trial: Trial) -> Row:
-    """On the set's folds. Where it has several protocols, ``accuracy`` is the first one's."""
-    pairs, unit = trial.protocol.samples.pairs, trial.unit
-    if pairs is None or unit is None or "fold" not in pairs:
+def _accuracy_columns(trial: Trial) -> Row:
+    """Returns the accuracy, cross-validated on the folds of the data set's own list of pairs.
+
+    Some data sets have several lists, named in the column ``protocol``. Each then gets a column of
+    its own, and ``accuracy`` repeats the first. Without folds, there are no columns.
+    """
+    pairs = trial.protocol.samples.pairs
+    embeddings = trial.embeddings
+    if pairs is None or embeddings is None or "fold" not in pairs:
         return {}
 
     def accuracy(rows: pd.DataFrame) -> float:
-        a, b, mated, fold = (rows[key].to_numpy() for key in ("a", "b", "mated", "fold"))
-        return measure.fold_accuracy(cosines(unit, a, b), mated, fold)
+        similarity = cosines(embeddings, rows["a"].to_numpy(), rows["b"].to_numpy())
+        return fold_accuracy(similarity, rows["mated"].to_numpy(), rows["fold"].to_numpy())
 
     if "protocol" not in pairs:
         return {"accuracy": accuracy(pairs)}
-    each = {f"accuracy_{n}": accuracy(rows) for n, rows in pairs.groupby("protocol", sort=False)}
-    return {"accuracy": next(iter(each.values()), np.nan)} | each
+    by_protocol = {
+        f"accuracy_{name}": accuracy(rows) for name, rows in pairs.groupby("protocol", sort=False)
+    }
+    return {"accuracy": next(iter(by_protocol.values()), np.nan)} | by_protocol

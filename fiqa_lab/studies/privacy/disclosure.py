@@ -1,8 +1,11 @@
-"""Which groups' figures can be handed on, so that none can be worked out for a person or two.
+"""Decides which groups' figures can be shared without revealing those of one or two people.
 
-A group's count of rejections is a sum over its images. Such sums can be subtracted: everyone less
-the groups that are shown, or a group less its intersections. So a group is shown only if no
-combination of it, everyone and the groups shown already leaves just one or two people.
+A *group* is an attribute with one of its labels, such as ``("sex", "female")``. Its count of
+rejected images is a sum over its images, and such sums can be subtracted. If everyone's count and
+the men's are shown, the women's follows, even if there is only one woman. So a group is shown only
+if no combination of it, everyone, and the groups shown already leaves just one or two people.
+
+A *cell* is the set of images that have the same label for every attribute.
 """
 
 from collections.abc import Iterable, Mapping
@@ -14,137 +17,160 @@ import pandas as pd
 from fiqa_lab.data.groups import LEAST_SHARED_PEOPLE, parts_of
 from fiqa_lab.data.population import EVERYONE, Group
 
-#: No figure parts people who have the same labels, so this many can stand for them all.
+#: No figure tells apart the people of one cell, so this many can stand for them all.
 PEOPLE_PER_CELL = 20
-ROUNDING = 1e-8
+TOLERANCE = 1e-8  # for rounding errors
 #: The label of an image that has none. As a group, it is everyone less all labelled images.
 UNLABELLED = ""
 
 
 @dataclass
 class Disclosure:
-    """What a copy for sharing may hold.
+    """What a copy for sharing may show.
 
     Attributes:
         groups: The groups that it may show.
-        with_errors: Those of them whose errors of recognition it may show too. Only the people
-            with several images are behind those.
-        compared: The attributes for which it may give all labelled images' figures, which a
-            comparison of a group with the others implies.
+        with_errors: The groups whose recognition errors it may show too. Errors need a check of
+            their own, as only the people with several images can have any.
+        compared_attributes: The attributes for which it may compare a group with the others. Such
+            a comparison gives away the total of all labelled images, and so of the unlabelled.
     """
 
     groups: set[Group]
     with_errors: set[Group]
-    compared: set[str]
+    compared_attributes: set[str]
 
 
-def disclosure(
+def choose_disclosure(
     labels: pd.DataFrame,
     person: np.ndarray | None,
     people: Mapping[Group, int],
     preferred: Iterable[Group] = (),
 ) -> Disclosure:
-    """Chooses what to show. Where one of two groups must go, it is the smaller.
+    """Chooses the groups to show. Where only one of two can be shown, the larger one is.
 
     Args:
-        labels: Each image's label, with a column for each attribute.
-        person: Each image's person, if that is known.
-        people: The size of each group, and of ``EVERYONE``.
+        labels: Each image's labels, with a column for each attribute.
+        person: A number for each image's person, or ``None`` if that is unknown.
+        people: The number of people in each group, and in ``EVERYONE``.
         preferred: Groups to keep rather than larger ones.
     """
     if labels.columns.empty:
         return Disclosure({EVERYONE}, {EVERYONE}, set())
     if person is None:
-        person = _estimated_people(labels, people)
-    first = set(preferred)
+        person = _estimate_person_of_each_image(labels, people)
+    preferred = set(preferred)
 
-    def turn(group: Group) -> tuple[bool, int, bool, int]:
-        """Columns come before intersections, and an attribute's total before its groups."""
+    def priority(group: Group) -> tuple[bool, int, bool, int]:
+        """Returns a key that sorts first the groups that should be kept first.
+
+        Preferred groups lead. Then plain attributes (sex) come before intersections (sex*race),
+        unlabelled images before labelled groups, and large groups before small ones.
+        """
         attribute, label = group
         size = people.get(group, 0)
-        return group not in first, len(parts_of(attribute)), label != UNLABELLED, -size
+        return group not in preferred, len(parts_of(attribute)), label != UNLABELLED, -size
 
     candidates = [(str(attribute), UNLABELLED) for attribute in labels]
     candidates += [
         group for group in people if group[0] in labels and people[group] >= LEAST_SHARED_PEOPLE
     ]
-    safe = _safe_groups(labels, person, sorted(candidates, key=turn))
-    groups = [group for group in safe if group[1] != UNLABELLED]
-    has_mate = pd.Series(person).duplicated(keep=False).to_numpy()
-    with_errors = _safe_groups(labels[has_mate], person[has_mate], groups)
+    safe = _safe_groups(labels, person, sorted(candidates, key=priority))
+    groups = [(attribute, label) for attribute, label in safe if label != UNLABELLED]
+    has_second_image = pd.Series(person).duplicated(keep=False).to_numpy()
+    with_errors = _safe_groups(labels[has_second_image], person[has_second_image], groups)
     return Disclosure(
         groups={EVERYONE, *groups},
         with_errors={EVERYONE, *with_errors},
-        compared={attribute for attribute, label in safe if label == UNLABELLED},
+        compared_attributes={attribute for attribute, label in safe if label == UNLABELLED},
     )
 
 
-def _cells(labels: pd.DataFrame) -> np.ndarray:
-    """A number for each combination of labels."""
+def _cell_numbers(labels: pd.DataFrame) -> np.ndarray:
+    """Returns the number of each image's cell. Cells are numbered in order of first appearance."""
     return labels.groupby(list(labels), sort=False).ngroup().to_numpy()
 
 
 def _safe_groups(labels: pd.DataFrame, person: np.ndarray, candidates: list[Group]) -> list[Group]:
-    """Takes the candidates in turn, and keeps each that singles nobody out beside those before."""
+    """Takes the candidates in order, and keeps each that singles nobody out beside those before it.
+
+    A group is treated as a vector of 0s and 1s, with an entry for each person in each cell. Adding
+    and subtracting the groups that are shown then gives just the vectors in their span.
+    """
     if labels.empty:
         return candidates
-    rows = pd.DataFrame({"cell": _cells(labels), "person": person}).drop_duplicates()
-    rows = rows.groupby("cell").head(PEOPLE_PER_CELL)
-    labels = labels.iloc[rows.index]
-    in_small_cell = rows.groupby("cell")["person"].transform("size") < LEAST_SHARED_PEOPLE
-    exposed = in_small_cell.to_numpy()
-    owners = pd.factorize(rows["person"][exposed])[0]
+    entries = pd.DataFrame({"cell": _cell_numbers(labels), "person": person}).drop_duplicates()
+    entries = entries.groupby("cell").head(PEOPLE_PER_CELL)
+    labels = labels.iloc[entries.index]
+    # No combination can split a cell, so only the people in small cells can be singled out.
+    people_in_cell = entries.groupby("cell")["person"].transform("size")
+    at_risk = (people_in_cell < LEAST_SHARED_PEOPLE).to_numpy()
+    person_at_risk, _ = pd.factorize(entries["person"][at_risk])
 
-    # An orthonormal basis of all that can be had by adding and subtracting what is shown.
-    basis = np.full((len(rows), 1), len(rows) ** -0.5)
+    # An orthonormal basis of that span, which starts with the group of everyone.
+    basis = np.full((len(entries), 1), len(entries) ** -0.5)
     safe = []
     for attribute, label in candidates:
         members = (labels[attribute] == label).to_numpy(float)
-        new = members - basis @ (basis.T @ members)
-        if np.linalg.norm(new) > ROUNDING:
-            wider = np.column_stack([basis, new / np.linalg.norm(new)])
-            if _singles_out(wider[exposed], owners):
+        outside_span = members - basis @ (basis.T @ members)
+        length = np.linalg.norm(outside_span)
+        if length > TOLERANCE:  # otherwise, the group tells nothing new
+            wider_basis = np.column_stack([basis, outside_span / length])
+            if _singles_out(wider_basis[at_risk], person_at_risk):
                 continue
-            basis = wider
+            basis = wider_basis
         safe.append((attribute, label))
     return safe
 
 
-def _singles_out(rows: np.ndarray, owners: np.ndarray) -> bool:
-    """Whether some combination of an orthonormal basis is zero for all but one or two people.
+def _singles_out(basis_rows: np.ndarray, person: np.ndarray) -> bool:
+    """Returns whether some combination of a basis is zero for all but one or two people.
 
-    A combination of length 1 then has all its length in their ``rows``. So those rows' largest
-    singular value is 1, and their squares sum to 1 or more, which rules out most people at once.
+    Such a combination, scaled to length 1, has all its length in those people's rows. That is so
+    just when the largest singular value of their rows is 1. Their squares must then sum to at least
+    1, with at least half from one of them, and this cheap test rules out most people first.
+
+    Args:
+        basis_rows: Some rows of a matrix whose columns are orthonormal.
+        person: The person to whom each of these rows belongs, numbered from 0.
     """
-    squares = np.bincount(owners, (rows**2).sum(axis=1))
-    for one in np.flatnonzero(squares >= 0.5 - ROUNDING):
-        for other in np.flatnonzero(squares[one] + squares >= 1 - ROUNDING):
-            theirs = rows[(owners == one) | (owners == other)]
-            if np.linalg.norm(theirs, ord=2) > 1 - ROUNDING:
+    squares = np.bincount(person, (basis_rows**2).sum(axis=1))
+    for first in np.flatnonzero(squares >= 0.5 - TOLERANCE):
+        for second in np.flatnonzero(squares[first] + squares >= 1 - TOLERANCE):
+            their_rows = basis_rows[(person == first) | (person == second)]
+            if np.linalg.norm(their_rows, ord=2) > 1 - TOLERANCE:
                 return True
     return False
 
 
-def _estimated_people(labels: pd.DataFrame, people: Mapping[Group, int]) -> np.ndarray:
-    """A stand-in for each image's person, where a study stored only each group's number of people.
+def _estimate_person_of_each_image(labels: pd.DataFrame, people: Mapping[Group, int]) -> np.ndarray:
+    """Invents a person for each image, where a study stored only each group's number of people.
 
-    Each combination of labels gets the number of people that fits the groups' sizes best. That is
-    exact wherever subtraction gives it.
+    Each cell gets the number of people that best fits the groups' sizes, by least squares. That is
+    exact wherever subtraction would give the number. The cell's images are dealt out among them.
     """
-    # Sizes add up only where a person has one label, unlike a camera's.
-    totals = {name: sum(n for group, n in people.items() if group[0] == name) for name in labels}
-    labels = labels[[name for name in labels if totals[name] <= people[EVERYONE]]]
+    # Groups' sizes add up only if each person has one label. That holds for sex, but not for the
+    # camera, so attributes whose sizes sum to more than everyone are left out.
+    totals = {
+        attribute: sum(size for group, size in people.items() if group[0] == attribute)
+        for attribute in labels
+    }
+    labels = labels[[attribute for attribute in labels if totals[attribute] <= people[EVERYONE]]]
     if labels.columns.empty:
         return np.arange(len(labels)) % people[EVERYONE]
-    cell = _cells(labels)
-    images = np.bincount(cell)
+    cell = _cell_numbers(labels)
+    images_in_cell = np.bincount(cell)
     cell_labels = labels.drop_duplicates()
     groups = [group for group in people if group[0] in labels]
-    members = np.array([np.ones(len(images)), *(cell_labels[a] == g for a, g in groups)], float)
+    in_group = [cell_labels[attribute] == label for attribute, label in groups]
+    membership = np.array([np.ones(len(images_in_cell)), *in_group], float)  # [1 + groups, cells]
     sizes = np.array([people[group] for group in (EVERYONE, *groups)])
-    even = images * people[EVERYONE] / len(labels)
-    fitted = even + np.linalg.lstsq(members, sizes - members @ even, rcond=None)[0]
-    counts = np.floor(fitted + ROUNDING).clip(1, images).astype(int)
+
+    # Start as if everyone had equally many images, and make the least change that fits the sizes.
+    first_guess = images_in_cell * people[EVERYONE] / len(labels)
+    correction = np.linalg.lstsq(membership, sizes - membership @ first_guess, rcond=None)[0]
+    fitted = first_guess + correction
+    people_in_cell = np.floor(fitted + TOLERANCE).clip(1, images_in_cell).astype(int)
     place_in_cell = pd.Series(cell).groupby(cell).cumcount().to_numpy()
-    first_person = np.cumsum(counts) - counts
-    return first_person[cell] + place_in_cell % counts[cell]
+    first_person = np.cumsum(people_in_cell) - people_in_cell
+    return first_person[cell] + place_in_cell % people_in_cell[cell]

@@ -1,0 +1,216 @@
+"""Compares each scorer's quality scores of aligned faces with those of the same faces cropped.
+
+An aligned face is turned and scaled so that its eyes, nose and mouth lie at standard places. A
+cropped face is only cut out by the detector's box. The *steadiest* scorer is the one whose ranking
+of the faces changes least between the two, by Spearman's rank correlation.
+"""
+
+import warnings
+from dataclasses import replace
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.stats import rankdata, spearmanr
+
+from fiqa_lab.config.options import EvalOptions
+from fiqa_lab.data.population import EVERYONE, Group, Population
+from fiqa_lab.metrics.bias import LEAST_PEOPLE
+from fiqa_lab.metrics.families import Claims
+from fiqa_lab.metrics.resampling import bootstrap, mean_interval
+from fiqa_lab.metrics.support import LEAST_IMAGES
+from fiqa_lab.scorers.scorer import Scorer
+from fiqa_lab.studies.evidence import System
+from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.schema import Row
+
+
+class AlignedAndCropped(NamedTuple):
+    """The outputs of one recogniser and its scorers on one detector's faces, in both forms."""
+
+    aligned: System
+    cropped: System
+
+
+class _Contender(NamedTuple):
+    """A scorer that competes to be the steadiest.
+
+    Attributes:
+        row_number: The index of its row for the whole set, in the table ``alignment``.
+        scorer: Its title.
+        setting: The recogniser and the detector. Only scorers of one setting compete.
+        spearman: The rank correlation of its aligned and cropped scores.
+        scores: Those scores, ``[2, images]``, with NaN for an image that is left out.
+    """
+
+    row_number: int
+    scorer: str
+    setting: tuple[str, str]
+    spearman: float
+    scores: np.ndarray
+
+
+def alignment_table(
+    variants: list[AlignedAndCropped],
+    has_face: np.ndarray,
+    protocol: Protocol,
+    options: EvalOptions,
+) -> pd.DataFrame:
+    """Returns the table ``alignment``, with a row for each recogniser, detector, scorer and group.
+
+    Args:
+        has_face: Marks the images in which every detector found a face. Only those are compared.
+    """
+    assert options.alignment
+    person, groups = _people_and_groups_of_images(protocol, options)
+    candidates = has_face & groups[EVERYONE]
+    rows: list[Row] = []
+    contenders = []
+    for aligned_system, cropped_system in variants:
+        recognizer = aligned_system.recognizer
+        detector = aligned_system.aligner
+        for scorer, rating in aligned_system.ratings.items():
+            aligned = rating.scores.values
+            cropped = cropped_system.ratings[scorer].scores.values
+            compared = candidates & np.isfinite(aligned) & np.isfinite(cropped)
+            threshold = np.nan
+            if compared.any():
+                threshold = np.quantile(aligned[compared], options.alignment.discard)
+            for (attribute, label), members in groups.items():
+                used = members & compared
+                row = {
+                    "recognizer": recognizer,
+                    "scorer": scorer,
+                    "detector": detector,
+                    "attribute": attribute,
+                    "group": label,
+                    "images": used.sum(),
+                    "left_out": np.sum(members & ~compared),
+                    **score_changes(aligned[used], cropped[used], person[used], threshold, options),
+                }
+                spearman = row.get("spearman", np.nan)
+                is_whole_set = (attribute, label) == EVERYONE
+                if is_whole_set and _depends_on_crop(rating.scorer) and np.isfinite(spearman):
+                    scores = np.where(compared, [aligned, cropped], np.nan)
+                    setting = (recognizer, detector)
+                    contenders.append(_Contender(len(rows), scorer, setting, spearman, scores))
+                rows.append(row)
+    steadiness = _steadiness_columns(contenders, person, options)
+    untested = {"steadiest": "", "p_value": np.nan}
+    return pd.DataFrame([row | steadiness.get(number, untested) for number, row in enumerate(rows)])
+
+
+def _people_and_groups_of_images(
+    protocol: Protocol, options: EvalOptions
+) -> tuple[np.ndarray, dict[Group, np.ndarray]]:
+    """Returns each image's person, and for each group the marks of its images.
+
+    Where a data set compares sets of images (templates), the protocol has these for the sets. But
+    scores belong to single images, so they are worked out anew.
+    """
+    templates = protocol.dataset.templates
+    if templates is None:
+        return protocol.person, protocol.groups
+    images = Population(replace(protocol.dataset, pairs=None), options)
+    return protocol.person[templates["template"]], images.groups
+
+
+def _depends_on_crop(scorer: Scorer) -> bool:
+    """Returns whether a scorer looks at the face. Stored or random scores would seem steadiest."""
+    return scorer.needs_pixels and scorer.described_kind != "baseline"
+
+
+def score_changes(
+    aligned: np.ndarray,
+    cropped: np.ndarray,
+    person: np.ndarray,
+    threshold: float,
+    options: EvalOptions,
+) -> Row:
+    """Returns the columns that say how two scores of the same faces differ, or none without faces.
+
+    Args:
+        aligned: The score of each aligned face, ``[images]``.
+        cropped: The score of each face when it is cropped, or otherwise disturbed.
+        person: Each image's person. The confidence interval resamples people.
+        threshold: The quality threshold at which the decisions to accept a face are compared.
+    """
+    if not len(aligned):
+        return {}
+    difference = aligned - cropped
+    low, high = mean_interval(difference[:, None], person, options.erc.resamples, options.seed)
+    has_enough_images = len(aligned) >= LEAST_IMAGES
+    has_spread = has_enough_images and np.ptp(aligned) > 0 and np.ptp(cropped) > 0
+    passes_aligned = aligned >= threshold
+    passes_cropped = cropped >= threshold
+    return {
+        "mean_aligned": aligned.mean(),
+        "mean_cropped": cropped.mean(),
+        "difference": difference.mean(),
+        "difference_low": low[0],
+        "difference_high": high[0],
+        "shift_sd": difference.mean() / aligned.std(ddof=1) if has_spread else np.nan,
+        "spearman": spearmanr(aligned, cropped).statistic if has_spread else np.nan,
+        "threshold": threshold,
+        "newly_rejected": np.sum(passes_aligned & ~passes_cropped),
+        "newly_accepted": np.sum(~passes_aligned & passes_cropped),
+        "flipped": np.mean(passes_aligned != passes_cropped) if has_enough_images else np.nan,
+    }
+
+
+def _steadiness_columns(
+    contenders: list[_Contender], person: np.ndarray, options: EvalOptions
+) -> dict[int, Row]:
+    """Returns, by row number, the ``steadiest`` scorer and the ``p_value`` of lagging behind it."""
+    p_values = _correlation_p_values(contenders, person, options)
+    columns = {}
+    for i, contender in enumerate(contenders):
+        rivals = [j for j, rival in enumerate(contenders) if rival.setting == contender.setting]
+        best = max(rivals, key=lambda j: contenders[j].spearman)
+        columns[contender.row_number] = {
+            "steadiest": contenders[best].scorer,
+            "p_value": p_values.get(frozenset((i, best)), np.nan),
+        }
+    return columns
+
+
+def _correlation_p_values(
+    contenders: list[_Contender], person: np.ndarray, options: EvalOptions
+) -> dict[frozenset[int], float]:
+    """Tests whether two contenders' rank correlations differ, for every two of one setting.
+
+    The correction counts all these pairs, and not only those with the best scorer, because the data
+    choose the best. A contender with too few people is not tested.
+
+    Returns:
+        Each corrected p-value, by the two contenders' indexes.
+    """
+    people = [len(np.unique(person[np.isfinite(contender.scores[0])])) for contender in contenders]
+    pairs = [
+        (i, j)
+        for i, j in combinations(range(len(contenders)), 2)
+        if contenders[i].setting == contenders[j].setting
+        and min(people[i], people[j]) >= LEAST_PEOPLE
+    ]
+    if not pairs:
+        return {}
+    all_ranks = [rankdata(contender.scores, axis=1, nan_policy="omit") for contender in contenders]
+    with warnings.catch_warnings(action="ignore"):  # a resample may leave no spread
+        draws = bootstrap(
+            lambda weights: [_weighted_correlation(ranks, weights) for ranks in all_ranks],
+            person,
+            options.erc.resamples,
+            options.seed,
+        )
+    draws = draws.reshape(-1, len(contenders))
+    values = np.array([contender.spearman for contender in contenders])
+    first, second = np.transpose(pairs)
+    claims = Claims.of(values[first] - values[second], draws[:, first] - draws[:, second])
+    return dict(zip(map(frozenset, pairs), claims.p_value, strict=True))
+
+
+def _weighted_correlation(ranks: np.ndarray, weights: np.ndarray) -> float:
+    """Returns the correlation of the two rows of ``[2, images]``. Images with NaN do not count."""
+    covariance = np.cov(np.nan_to_num(ranks), aweights=weights * np.isfinite(ranks[0]))
+    return covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1])

@@ -1,0 +1,99 @@
+"""Measures how quality scores change as faces are misaligned on purpose, by growing amounts.
+
+An aligner turns and scales a face so that its landmarks (eyes, nose and mouth) lie at standard
+places. A *fault* disturbs that: it shifts, turns or scales the result, or adds noise to the
+landmarks.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.config.options import Alignment, EvalOptions
+from fiqa_lab.core.aligner import Aligner, Misalignment
+from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.pipeline.pipeline import Pipeline
+from fiqa_lab.studies.evidence import System
+from fiqa_lab.studies.measures.cropping import score_changes
+from fiqa_lab.studies.schema import table_from_rows
+
+#: The amount of each fault that leaves a face as it is.
+NO_FAULT = {"shift": 0, "rotation": 0, "scale": 1, "landmark_noise": 0}
+
+
+def sweep_table(
+    systems: list[System],
+    has_face: np.ndarray,
+    aligner: Aligner,
+    dataset: Dataset,
+    options: EvalOptions,
+) -> pd.DataFrame:
+    """Scores a sample of faces under every fault and amount, and returns the table ``sweep``.
+
+    The table is empty if ``alignment.sweep_images`` is 0.
+
+    Args:
+        systems: Give the scorers. Those that do not look at the pixels are left out.
+        has_face: Marks the data set's images from which the sample may be drawn.
+        aligner: The aligner whose work is disturbed.
+    """
+    assert options.alignment
+    if not options.alignment.sweep_images:
+        return table_from_rows("sweep", [])
+    shuffled = np.random.default_rng(options.seed).permutation(np.flatnonzero(has_face))
+    chosen = shuffled[: options.alignment.sweep_images]
+    sample = dataset.select(np.isin(np.arange(len(dataset)), chosen))
+    scorers = {}
+    for system in systems:
+        for name, rating in system.ratings.items():
+            if rating.scorer.needs_pixels:
+                scorers[system.recognizer, name] = rating.scorer
+
+    # Each order is a function that gives the scores once the pipeline has run.
+    pipeline = Pipeline(sample, options)
+    clean_orders = {}
+    faulty_orders = {}
+    for (recognizer, name), scorer in scorers.items():
+        clean_orders[recognizer, name] = pipeline.score(scorer, aligner)
+        for fault, amount in _faults_and_amounts(options.alignment):
+            misaligned = _misaligned(aligner, fault, amount, options.seed)
+            faulty_orders[recognizer, name, fault, amount] = pipeline.score(scorer, misaligned)
+    pipeline.run()
+
+    rows = []
+    person = sample.people()
+    for (recognizer, name, fault, amount), faulty_order in faulty_orders.items():
+        clean = clean_orders[recognizer, name]()[name].values
+        faulty = faulty_order()[name].values
+        used = np.isfinite(clean) & np.isfinite(faulty)
+        changes = score_changes(clean[used], faulty[used], person[used], np.nan, options)
+        rows.append(
+            {
+                "recognizer": recognizer,
+                "scorer": name,
+                "detector": aligner.name,
+                "fault": fault,
+                "amount": amount,
+                "images": used.sum(),
+                "mean": changes.get("mean_cropped", np.nan),
+                "shift_sd": changes.get("shift_sd", np.nan),
+                "spearman": changes.get("spearman", np.nan),
+            }
+        )
+    return table_from_rows("sweep", rows)
+
+
+def _faults_and_amounts(settings: Alignment) -> Iterator[tuple[str, float]]:
+    """Yields each fault at each amount in rising order, including the amount that does nothing."""
+    for fault, amounts in settings.sweep.items():
+        for amount in sorted({NO_FAULT[fault], *amounts}):
+            yield fault, amount
+
+
+def _misaligned(aligner: Aligner, fault: str, amount: float, seed: int) -> Aligner:
+    """Returns an aligner that makes this fault, or the same one if the amount does nothing."""
+    if amount == NO_FAULT[fault]:
+        return aligner
+    return replace(aligner, misalignment=Misalignment(**{fault: amount}, seed=seed))
