@@ -1,3 +1,4 @@
+# The settings of `calibrate`, which chooses a quality threshold on your own face images.
 defaults:
   - common
   - _self_
@@ -10,14 +11,16 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-input: null  # unlabelled photographs, in place of a data set
+input: null  # Name unlabelled photographs here, to use them in place of a data set.
 out: calibration.json
-target:  # set one
-  discard: null  # the largest share of these images to reject, failures included
-  fnmr: null  # the FNMR that is to hold on new people, among the faces kept
+target:  # Set exactly one of these two.
+  discard: null  # Reject at most this share of the images, counting those that get no score.
+  fnmr: null  # Keep new people's false non-match rate (FNMR), among accepted faces, within this.
+# The effects are reported for the groups in these columns, as in [sex,age].
+# By default, they are those of usual_groups that the data set has.
 groups: null
 usual_groups: [sex, race, condition]
 erc:
-  fmr: 1.0e-3
-  starting_fnmr: null
-  resamples: 400  # of people, for the doubt about the match threshold
+  fmr: 1.0e-3  # The recogniser's match threshold is set for this false match rate.
+  starting_fnmr: null  # If given, the match threshold is set for this FNMR, and fmr is not used.
+  resamples: 400  # This many resamples of the people show how uncertain the match threshold is.

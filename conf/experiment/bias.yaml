@@ -1,5 +1,6 @@
 # @package _global_
-# Babnik and Štruc, "Assessing Bias in Face Image Quality Assessment".
+# The bias study measures how much each quality method helps each recogniser, by sex and by race.
+# It follows Babnik and Štruc, "Assessing Bias in Face Image Quality Assessment".
 defaults:
   - override /recognizer: [arcface_r100, vggface2, facenet]
   - override /scorer: [brisque, niqe, rankiqa, sdd, magface, crfiqa, serfiq, faceqan]

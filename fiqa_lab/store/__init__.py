@@ -1,1 +1,8 @@
-"""What lives on disk: weights, checkpoints, the cache and MLflow runs."""
+"""What fiqa_lab keeps on disk or on a server: outputs, weights, cached results and MLflow runs.
+
+- ``outputs.py`` is the one way in which files are put in place, replaced or deleted. Start there.
+- ``weights.py`` finds or downloads a network's file, and ``checkpoint.py`` and ``layouts.py``
+  open it.
+- ``cache.py`` keeps each image's computed results for later runs.
+- ``tracking.py`` logs to MLflow, and ``paths.py`` keeps this machine's paths out of what is sent.
+"""

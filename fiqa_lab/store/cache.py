@@ -1,4 +1,8 @@
-"""Results by image content and by everything else that they depend on."""
+"""Keeps what was computed for each image, such as its embedding, so that no run repeats the work.
+
+Each computation has a *key*, a hash of everything that it depends on besides the image. The key
+names a database file. Inside it, a result is found by the hash of its image's content.
+"""
 
 import sqlite3
 import zlib
@@ -12,80 +16,109 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.formats.folder import passes
 from fiqa_lab.store.files import cache_folder, private
 
-#: Raise this with any change to decoding, detection, cropping or a method's arithmetic.
+#: Part of every key. Raise it with any change to decoding, detection, cropping or a method's
+#: arithmetic, so that earlier results are no longer found.
 VERSION = 4
-SCHEMA = "entry (image BLOB PRIMARY KEY, value BLOB, crc INT)"
+TABLE_DEFINITION = "entry (image BLOB PRIMARY KEY, value BLOB, crc INT)"
+KEY_LENGTH = 32  # hexadecimal digits
+FIRST_PAGE_BYTES = 1 << 16  # the largest size of an SQLite file's first page, which lists tables
+LOCK_TIMEOUT = 600  # seconds to wait while another run writes to the same file
+IMAGES_PER_QUERY = 500  # SQLite limits the number of parameters in one statement
+PRIMARY_CODE_MASK = 0xFF  # an SQLite error code's lowest byte gives the kind of error
 
 
-def cache_key(*parts: object) -> str:
-    """The one key of a computation, from the fingerprints and plain values behind it."""
-    return digest(VERSION, *parts)
+def cache_key(*inputs: object) -> str:
+    """Returns the key of a computation.
+
+    Args:
+        inputs: Everything that decides its results besides the image: plain values, and
+            fingerprints, which record a network's settings and files.
+    """
+    return digest(VERSION, *inputs)
 
 
 def cache_files(folder: Path) -> list[Path]:
-    """The cache's own files in a folder, known by their names and by the table in them."""
+    """Returns the cache's own databases in a folder, known by their names and by their table."""
 
-    def has_schema(path: Path) -> bool:
+    def has_our_table(path: Path) -> bool:
         with path.open("rb") as file:
-            return SCHEMA.encode() in file.read(1 << 16)  # SQLite's first page, at its largest
+            return TABLE_DEFINITION.encode() in file.read(FIRST_PAGE_BYTES)
 
-    named = folder.glob("[0-9a-f]" * 32 + ".sqlite")
-    return [path for path in named if not path.is_symlink() and passes(has_schema, path)]
+    candidates = folder.glob("[0-9a-f]" * KEY_LENGTH + ".sqlite")
+    return [path for path in candidates if not path.is_symlink() and passes(has_our_table, path)]
 
 
 class Cache:
-    """One computation's results, in an SQLite file of its own.
+    """One computation's results for each image, in an SQLite file of its own.
 
-    SQLite lets two runs share the file, and keeps it whole when one is killed. Each entry
-    carries a checksum, and a damaged entry or file counts as absent.
+    SQLite lets two runs share the file, and keeps it whole when one is killed. Each entry carries a
+    checksum, and a damaged entry or file counts as absent.
+
+    Args:
+        key: The computation's key, from ``cache_key``.
+        folder: The name of the folder, within the cache, that holds the file.
     """
 
     def __init__(self, key: str, folder: str = "results") -> None:
         self.path = private(cache_folder(folder)) / f"{key}.sqlite"
 
+    def get(self, images: Sequence[bytes]) -> dict[bytes, bytes]:
+        """Returns the stored results for these image hashes, by hash. Others are left out."""
+        results: dict[bytes, bytes] = {}
+        remaining = iter(images)
+        with suppress(_DatabaseLost), self._transaction() as database:
+            while chunk := list(islice(remaining, IMAGES_PER_QUERY)):
+                placeholders = ",".join("?" * len(chunk))
+                query = f"SELECT * FROM entry WHERE image IN ({placeholders})"
+                results |= {
+                    image: value
+                    for image, value, checksum in database.execute(query, chunk)
+                    if _checksum(image, value) == checksum
+                }
+        return results
+
+    def put(self, entries: dict[bytes, bytes]) -> None:
+        """Stores each result under the hash of its image, in place of any earlier one."""
+        rows = [(image, value, _checksum(image, value)) for image, value in entries.items()]
+        with suppress(_DatabaseLost), self._transaction() as database:
+            database.executemany("INSERT OR REPLACE INTO entry VALUES (?, ?, ?)", rows)
+
     @contextmanager
-    def _open(self) -> Iterator[sqlite3.Connection]:
-        if not self.path.exists():  # the folder may be the user's, and open to others
-            self.path.touch(0o600)
-        database = sqlite3.connect(self.path, timeout=600)
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        """Opens or creates the database, and commits when the block ends.
+
+        Raises:
+            _DatabaseLost: If another run deleted the file, or it is damaged, and so is deleted now.
+            UserError: If it cannot be written for any other reason, such as a full disk.
+        """
+        if not self.path.exists():
+            self.path.touch(0o600)  # for its owner only, as the folder may be open to others
+        database = sqlite3.connect(self.path, timeout=LOCK_TIMEOUT)
         try:
             with database:
                 # Checksums catch what a power cut leaves behind, so no write waits for the disk.
                 database.execute("PRAGMA synchronous = OFF")
-                database.execute(f"CREATE TABLE IF NOT EXISTS {SCHEMA}")
+                database.execute(f"CREATE TABLE IF NOT EXISTS {TABLE_DEFINITION}")
                 yield database
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_READONLY_DBMOVED:  # another run deleted it
-                raise _Damaged from error
-            if error.sqlite_errorcode & 255 not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise _DatabaseLost from error
+            primary_code = error.sqlite_errorcode & PRIMARY_CODE_MASK
+            if primary_code not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise UserError(
                     f"Cannot write to the cache in {self.path.parent}: {error}.\nFree some space "
                     "or point FIQA_LAB_CACHE elsewhere, then run again to resume."
                 ) from error
             self.path.unlink(missing_ok=True)
-            raise _Damaged from error
+            raise _DatabaseLost from error
         finally:
             database.close()
 
-    def get(self, images: Sequence[bytes]) -> dict[bytes, bytes]:
-        found: dict[bytes, bytes] = {}
-        wanted = iter(images)
-        with suppress(_Damaged), self._open() as database:
-            while chunk := list(islice(wanted, 500)):
-                marks = ",".join("?" * len(chunk))
-                rows = database.execute(f"SELECT * FROM entry WHERE image IN ({marks})", chunk)
-                found |= {i: v for i, v, crc in rows if _checksum(i, v) == crc}
-        return found
 
-    def put(self, entries: dict[bytes, bytes]) -> None:
-        rows = [(image, value, _checksum(image, value)) for image, value in entries.items()]
-        with suppress(_Damaged), self._open() as database:
-            database.executemany("INSERT OR REPLACE INTO entry VALUES (?, ?, ?)", rows)
-
-
-class _Damaged(Exception):
-    pass
+class _DatabaseLost(Exception):
+    """The database was damaged or deleted. The run goes on without it."""
 
 
 def _checksum(image: bytes, value: object) -> int:
+    """Returns an entry's CRC-32, or -1 (which matches none) if damage changed the value's type."""
     return zlib.crc32(image + value) if isinstance(value, bytes) else -1

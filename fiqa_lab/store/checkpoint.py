@@ -1,4 +1,8 @@
-"""Reading weight files safely and strictly, and the format of the models trained here."""
+"""Reads PyTorch weight files safely and strictly, and writes those of the models trained here.
+
+A *state dict* maps the names of a network's tensors to their values. A checkpoint is *ours* if
+``fiqa_lab train`` wrote it. It then also holds the network's architecture and how it was trained.
+"""
 
 import io
 import zipfile
@@ -16,24 +20,36 @@ from fiqa_lab.formats.checkpoint import FORMAT, FORMAT_KEY, upgraded
 from fiqa_lab.nets.backbone import State
 from fiqa_lab.nets.network import Network, OwnClasses
 
-HASH_BYTES = 8
-PACKED = "._packed_params._packed_params"
-#: PyTorch cannot list the classes that a file of its older format names.
-OLD_CALLBACK = "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint"
+SHORT_HASH_BYTES = 8
+#: Ends the key under which PyTorch packs the weight and bias of an 8-bit linear layer.
+PACKED_SUFFIX = "._packed_params._packed_params"
+#: PyTorch cannot list the classes that a file of its older, non-zip format names. This is the one
+#: that published files of that format need.
+OLD_FORMAT_CLASS = "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint"
 
 
-class _Named:
-    """Stands for a class that a file only names, as Lightning 1.4 keys its callbacks by theirs."""
+class _ClassPlaceholder:
+    """Stands in for any class that a file names, and refuses to be instantiated.
 
-    def __new__(cls, *arguments: Any) -> "_Named":
+    Some harmless files mention a class without using it: Lightning 1.4 stores each callback's state
+    under the callback's class. Those load, while a file that would build an object fails.
+    """
+
+    def __new__(cls, *arguments: object) -> "_ClassPlaceholder":
         raise TypeError("only tensors and plain values are read")
 
 
 def read(path: Path) -> Any:
-    """A file's tensors and plain values, on the CPU. Pickled code is refused, never run."""
+    """Returns a file's tensors and plain values, on the CPU. Pickled code is refused, never run.
+
+    One of our checkpoints is brought to the current format as it is read.
+
+    Raises:
+        UserError: If the file is damaged, or holds any other Python object.
+    """
     try:
-        names = get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
-        with safe_globals([(_Named, name) for name in (*names, OLD_CALLBACK)]):
+        classes = get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+        with safe_globals([(_ClassPlaceholder, name) for name in (*classes, OLD_FORMAT_CLASS)]):
             content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # the loader raises whatever a foreign file happens to cause
         raise UserError(
@@ -43,55 +59,101 @@ def read(path: Path) -> Any:
     return upgraded(content, path) if is_ours(content) else content
 
 
-def is_ours(content: Any) -> bool:
+def is_ours(content: object) -> bool:
+    """Returns whether a file's content is that of a checkpoint that fiqa_lab wrote."""
     return isinstance(content, Mapping) and FORMAT_KEY in content
 
 
-def tensors(content: Any, inside: str = "state_dict") -> State:
-    """A published file's state dict, without the prefix that data-parallel training adds."""
-    content = content.get(inside, content) if isinstance(content, Mapping) else {}
-    state = {k: v for k, v in content.items() if torch.is_tensor(v)}
-    for key in (key for key in content if str(key).endswith(PACKED)):  # an 8-bit linear layer
-        layer, (weight, bias) = key.removesuffix(PACKED), content[key]
-        state |= {f"{layer}.weight": weight.dequantize(), f"{layer}.bias": bias}
-        del state[f"{layer}.scale"], state[f"{layer}.zero_point"]
+def tensors(content: object, inside: str = "state_dict") -> State:
+    """Returns the state dict in a published file, with any 8-bit linear layers as floats.
+
+    The prefix ``module.``, which training on several GPUs adds, is removed from the keys.
+
+    Args:
+        content: The file's content, from ``read``.
+        inside: The key of the state dict. If it is absent, the content itself is the state dict.
+    """
+    entries = content.get(inside, content) if isinstance(content, Mapping) else {}
+    state = {key: value for key, value in entries.items() if torch.is_tensor(value)}
+    for key in entries:
+        if str(key).endswith(PACKED_SUFFIX):
+            layer = key.removesuffix(PACKED_SUFFIX)
+            weight, bias = entries[key]
+            state[f"{layer}.weight"] = weight.dequantize()
+            state[f"{layer}.bias"] = bias
+            del state[f"{layer}.scale"]
+            del state[f"{layer}.zero_point"]
     return {key.removeprefix("module."): value for key, value in state.items()}
 
 
-def load_strictly(module: nn.Module, state: State, path: Path, what: str) -> None:
-    """Loads every tensor or none. Only batch norm's step counters may be absent."""
+def load_strictly(module: nn.Module, state: State, path: Path, description: str) -> None:
+    """Loads a state dict into a module, and freezes the module for inference.
+
+    Either every tensor is loaded or none. Only batch norm's step counters may be absent.
+
+    Args:
+        path: The file that the state came from, for the error message.
+        description: What the module is, for the error message, such as ``"RetinaFace"``.
+
+    Raises:
+        UserError: If a tensor is missing, unexpected or of the wrong shape.
+    """
     expected = module.state_dict()
-    state = {k: v for k, v in expected.items() if k.endswith("num_batches_tracked")} | state
-    faults = {
+    counters = {key: expected[key] for key in expected if key.endswith("num_batches_tracked")}
+    state = counters | state
+    keys_by_problem = {
         "missing": [key for key in expected if key not in state],
         "unexpected": [key for key in state if key not in expected],
-        "wrong shape": [k for k, v in expected.items() if k in state and state[k].shape != v.shape],
+        "wrong shape": [
+            key for key in expected if key in state and state[key].shape != expected[key].shape
+        ],
     }
-    if any(faults.values()):
+    if any(keys_by_problem.values()):
         details = "; ".join(
-            f"{kind}: {first_few(keys, 2)}" for kind, keys in faults.items() if keys
+            f"{problem}: {first_few(keys, 2)}" for problem, keys in keys_by_problem.items() if keys
         )
-        raise UserError(f"{path} does not hold the weights of {what} ({details}).")
+        raise UserError(f"{path} does not hold the weights of {description} ({details}).")
     module.load_state_dict(state)
     module.eval().requires_grad_(False)
 
 
 def short_hashes(digests: list[bytes]) -> np.ndarray:
-    """Content hashes cut to a size that tells images apart, and holds nothing else of them."""
-    return np.frombuffer(b"".join(d[:HASH_BYTES] for d in digests), dtype="<i8")
+    """Cuts images' content hashes down to one 64-bit integer each.
+
+    That is enough to tell whether a model was trained on an image, and reveals nothing else of it.
+    """
+    shortened = b"".join(digest[:SHORT_HASH_BYTES] for digest in digests)
+    return np.frombuffer(shortened, dtype="<i8")
 
 
-def save(path: Path, *, trained_on: np.ndarray, **fields: Any) -> None:
+def save(path: Path, *, trained_on: np.ndarray, **fields: object) -> None:
+    """Writes one of our checkpoints, in the current format.
+
+    Args:
+        trained_on: The ``short_hashes`` of the images that the model saw.
+        fields: Everything else to store, as tensors and plain values.
+    """
     hashes = torch.from_numpy(np.unique(trained_on))
-    file = io.BytesIO()  # PyTorch's own writer hides why a write failed
-    torch.save({FORMAT_KEY: FORMAT, "trained_on": hashes, **fields}, file)
-    path.write_bytes(file.getbuffer())
+    buffer = io.BytesIO()  # PyTorch's own file writer would hide why a write failed
+    torch.save({FORMAT_KEY: FORMAT, "trained_on": hashes, **fields}, buffer)
+    path.write_bytes(buffer.getbuffer())
 
 
-def network(content: Mapping[str, Any], path: Path, own_classes: OwnClasses | None) -> Network:
-    """Rebuilds the network of a checkpoint trained here."""
+def rebuild_network(
+    content: Mapping[str, Any], path: Path, own_classes: OwnClasses | None
+) -> Network:
+    """Rebuilds the network in one of our checkpoints, with its weights.
+
+    Args:
+        content: The checkpoint's content, from ``read``.
+        path: Its file, for error messages.
+        own_classes: Gives any of the user's own classes that the architecture names.
+
+    Raises:
+        UserError: If the checkpoint holds a diffusion model, the one kind without a backbone.
+    """
     if "backbone" not in content["architecture"]:
         raise UserError(f"{path} holds a {content['model']} model, which is for scorer=diffiqa.")
-    built = Network(**content["architecture"], own_classes=own_classes)
-    load_strictly(built, content["state_dict"], path, content["model"])
-    return built
+    network = Network(**content["architecture"], own_classes=own_classes)
+    load_strictly(network, content["state_dict"], path, content["model"])
+    return network

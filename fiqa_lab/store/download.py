@@ -1,4 +1,7 @@
-"""Downloads into the cache, with a progress bar. Only a file that passes its checks is kept."""
+"""Downloads files into the cache, with a progress bar. Only a file that passes its checks is kept.
+
+A download goes into an output's *draft*, a hidden folder whose files the caller later publishes.
+"""
 
 from pathlib import Path
 
@@ -7,54 +10,73 @@ from tqdm import tqdm
 
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
-from fiqa_lab.store.failed_downloads import fault_of
+from fiqa_lab.store.failed_downloads import download_defect
 from fiqa_lab.store.outputs import FolderOutput
 
 BLOCK_BYTES = 1 << 20
+TIMEOUT = 30  # seconds without an answer from the server
 
 
 def fetch(url: str, name: str, output: FolderOutput, checksum: str | None = None) -> Path:
-    """The file ``name``: in the output's folder if it is sound there, else new in its draft.
+    """Returns the path of a file, after downloading it unless it is there already.
 
-    A faulty file in the folder is deleted only once a sound one has arrived to take its place.
+    A sound file in the output's folder is used as it is. Otherwise, the file is downloaded into the
+    output's draft. A faulty file in the folder is deleted only once a sound one has arrived.
+
+    Args:
+        name: The file's name in the output.
+        checksum: The SHA-256 that a new download must have, in hexadecimal.
+
+    Raises:
+        UserError: If the download fails, or what arrives is not the file.
     """
-    kept = output.path / name
-    if kept.is_file() and not fault_of(kept):
-        return kept
-    path = output.draft / name
+    destination = output.path / name
+    if destination.is_file() and not download_defect(destination):
+        return destination
+    downloaded = output.draft / name
     try:
-        _download(url, path)
+        _download(url, downloaded)
     except requests.RequestException as error:
         cause = type(error).__name__
-        raise UserError(f"Could not download {url} ({cause}).\n{_advice(kept)}") from error
-    if fault := fault_of(path):
-        raise _not_kept(url, kept, fault)
-    if checksum and sha256(path) != checksum:
-        raise _not_kept(url, kept, "does not match its checksum")
-    kept.unlink(missing_ok=True)
-    return path
+        raise UserError(f"Could not download {url} ({cause}).\n{_advice(destination)}") from error
+    defect = download_defect(downloaded)
+    if defect:
+        raise _not_kept_error(url, destination, defect)
+    if checksum and sha256(downloaded) != checksum:
+        raise _not_kept_error(url, destination, "does not match its checksum")
+    destination.unlink(missing_ok=True)
+    return downloaded
 
 
-def bad_archive(path: Path, url: str, output: FolderOutput, fault: str) -> UserError:
-    """The error for an archive that ``fetch`` gave, and that could not be unpacked."""
+def bad_archive(path: Path, url: str, output: FolderOutput, defect: str) -> UserError:
+    """Returns the error to raise when an archive from ``fetch`` cannot be unpacked.
+
+    The advice depends on whether the archive was just downloaded, or was in the cache already.
+
+    Args:
+        defect: What is wrong, in words that can follow the file's name, such as ``"is damaged"``.
+    """
     if path.parent == output.draft:
-        return _not_kept(url, output.path / path.name, fault)
-    return UserError(f"{path} {fault}.\nDelete it, and it is downloaded again from {url}.")
+        return _not_kept_error(url, output.path / path.name, defect)
+    return UserError(f"{path} {defect}.\nDelete it, and it is downloaded again from {url}.")
 
 
-def _not_kept(url: str, place: Path, fault: str) -> UserError:
-    return UserError(f"What came from {url} {fault}, so it was not kept.\n{_advice(place)}")
+def _not_kept_error(url: str, destination: Path, defect: str) -> UserError:
+    """Returns the error for a new download that failed a check."""
+    return UserError(f"What came from {url} {defect}, so it was not kept.\n{_advice(destination)}")
 
 
-def _advice(place: Path) -> str:
-    advice = f"Try again, or fetch it another way and save it as {place}."
-    if place.is_file():
-        advice += f" The file that is there now {fault_of(place)}."
+def _advice(destination: Path) -> str:
+    """Returns the sentences that tell a user how to supply the file by hand."""
+    advice = f"Try again, or fetch it another way and save it as {destination}."
+    if destination.is_file():
+        advice += f" The file that is there now {download_defect(destination)}."
     return advice
 
 
 def _download(url: str, path: Path) -> None:
-    with requests.get(url, stream=True, timeout=30) as response, path.open("wb") as file:
+    """Streams the URL's content into a file, and shows the progress."""
+    with requests.get(url, stream=True, timeout=TIMEOUT) as response, path.open("wb") as file:
         response.raise_for_status()
         size = int(response.headers.get("content-length", 0)) or None
         with tqdm(desc=path.name, total=size, unit="B", unit_scale=True) as bar:

@@ -1,4 +1,7 @@
-"""Knows a failed download by its content, for files that have no checksum to be held to."""
+"""Recognises a failed download by its content, for files that have no published checksum.
+
+A failed download is empty, cut short, or an error page that came in place of the file.
+"""
 
 import gzip
 import pickle
@@ -9,26 +12,29 @@ import zlib
 from pathlib import Path
 
 BLOCK_BYTES = 1 << 20
-START_BYTES = 1024  # enough to tell text from binary data
+START_BYTES = 1024  # how much of a file is inspected, which is enough to tell text from binary data
 #: Files with these suffixes are never text. A plug-in's weights may be, as JSON or XML.
 BINARY_SUFFIXES = {
     *(".pt", ".pth", ".ckpt", ".safetensors", ".onnx", ".tflite", ".pb", ".mat", ".npy", ".npz"),
     *(".h5", ".bin", ".zip", ".tgz", ".gz", ".tar"),
 }
 WEB_PAGE = re.compile(rb"<(!doctype html|html|head|body)[\s>]", re.IGNORECASE)
-CONTROL_BYTE = re.compile(rb"[\x00-\x08]")
+CONTROL_BYTE = re.compile(rb"[\x00-\x08]")  # found in binary data, and never in text
 SPACE_OR_PUNCTUATION = re.compile(rb"\W")
+# The bytes with which each kind of file starts.
 ZIP_START = b"PK\x03\x04"  # PyTorch's files are zip archives too, since its version 1.6
 OLD_PYTORCH_START = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46"
 GZIP_START = b"\x1f\x8b\x08"
 ONNX_START = b"\x08"
 
 
-def fault_of(path: Path, thorough: bool = True) -> str | None:
-    """What shows a file to be a failed download, if anything, in words that follow its name.
+def download_defect(path: Path, thorough: bool = True) -> str | None:
+    """Returns what shows a file to be a failed download, or ``None`` if nothing does.
+
+    The words can follow the file's name in a message, as ``"is cut short"`` does.
 
     Args:
-        thorough: Whether to read a file through, where only that shows if it is cut short.
+        thorough: Whether to read the whole file, if only that can show that it is cut short.
     """
     with path.open("rb") as file:
         start = file.read(START_BYTES)
@@ -47,6 +53,7 @@ def fault_of(path: Path, thorough: bool = True) -> str | None:
 
 
 def _reads_to_its_end(path: Path, start: bytes) -> bool:
+    """Returns whether a file with these first bytes is whole. An unknown kind counts as whole."""
     if start.startswith(GZIP_START):
         return _is_whole_gzip(path)
     if start.startswith(OLD_PYTORCH_START):
@@ -67,7 +74,7 @@ def _is_whole_gzip(path: Path) -> bool:
 
 
 def _is_whole_pytorch(path: Path) -> bool:
-    import torch  # here, so that `list` stays quick
+    import torch  # imported late, so that the command `list` starts quickly
 
     try:
         torch.load(path, map_location="cpu", weights_only=True)
@@ -79,7 +86,7 @@ def _is_whole_pytorch(path: Path) -> bool:
 
 
 def _is_whole_onnx(path: Path) -> bool:
-    import onnx  # here, so that `list` stays quick
+    import onnx  # imported late, so that the command `list` starts quickly
 
     try:
         onnx.load_model_from_string(path.read_bytes())

@@ -1,6 +1,8 @@
-"""Recognisers' feature maps, kept so that a scorer added later needs no second pass.
+"""Caches feature maps: the activations that a face recogniser computes on its way to an embedding.
 
-They are hundreds of times an embedding's size, so unlike other results they have a budget.
+Some quality scorers work from them. With the maps cached, such a scorer can be added to a study
+later without running the recogniser again. They are hundreds of times an embedding's size, so
+unlike other cached results they have a budget.
 """
 
 import io
@@ -12,47 +14,58 @@ import numpy as np
 
 from fiqa_lab.store.cache import Cache, cache_files
 
+BYTES_PER_GB = 1e9
+
 
 class FeatureMaps:
     """One recogniser's feature maps in the cache.
 
     Args:
-        key: Of the embeddings that they belong to.
-        gigabytes: For all feature maps in the cache together.
-        in_use: The keys of this run, whose maps never make way for each other.
+        key: The cache key of the embeddings that the maps belong to.
+        gigabytes: The budget for all feature maps in the cache together.
+        in_use: The cache keys that this run uses. Their maps are never deleted to make room.
     """
 
     def __init__(self, key: str, gigabytes: float, in_use: Collection[str]) -> None:
-        self.cache, self.budget, self.in_use = Cache(key, "features"), gigabytes * 1e9, in_use
+        self.cache = Cache(key, "features")
+        self.budget_bytes = gigabytes * BYTES_PER_GB
+        self.in_use = in_use
 
     def get(self, images: Sequence[bytes]) -> np.ndarray | None:
-        """These images' maps, if all are there."""
-        found = self.cache.get(images)
-        if len(found) < len(set(images)):
+        """Returns the maps for these image hashes, stacked, or ``None`` if any is missing."""
+        stored = self.cache.get(images)
+        if len(stored) < len(set(images)):
             return None
-        return np.stack([np.load(io.BytesIO(found[image])) for image in images])
+        return np.stack([np.load(io.BytesIO(stored[image])) for image in images])
 
     def put(self, images: Sequence[bytes], maps: np.ndarray) -> None:
+        """Stores one map for each image hash, unless there is no room for them."""
         if self._make_room(maps.nbytes):
-            self.cache.put(dict(zip(images, map(_encoded, maps), strict=True)))
+            self.cache.put(dict(zip(images, map(_as_npy_bytes, maps), strict=True)))
 
-    def _make_room(self, wanted: int) -> bool:
-        """Deletes other runs' maps, the oldest first, and never fills a disk for their sake."""
-        folder, files = self.cache.path.parent, {}
-        if wanted > self.budget or shutil.disk_usage(folder).free < wanted + self.budget:
+    def _make_room(self, new_bytes: int) -> bool:
+        """Deletes other runs' maps, oldest first, and returns whether the new ones fit the budget.
+
+        So as never to fill a disk, it refuses unless a whole budget's space would still be free.
+        """
+        folder = self.cache.path.parent
+        if new_bytes > self.budget_bytes:
             return False
+        if shutil.disk_usage(folder).free < new_bytes + self.budget_bytes:
+            return False
+        stats = {}
         for path in cache_files(folder):
             with suppress(FileNotFoundError):  # another run is making room too
-                files[path] = path.stat()
-        excess = sum(stat.st_size for stat in files.values()) + wanted - self.budget
-        for path in sorted(files, key=lambda path: files[path].st_mtime):
+                stats[path] = path.stat()
+        excess = sum(stat.st_size for stat in stats.values()) + new_bytes - self.budget_bytes
+        for path in sorted(stats, key=lambda path: stats[path].st_mtime):
             if excess > 0 and path.stem not in self.in_use:
                 path.unlink(missing_ok=True)
-                excess -= files[path].st_size
+                excess -= stats[path].st_size
         return excess <= 0
 
 
-def _encoded(array: np.ndarray) -> bytes:
+def _as_npy_bytes(array: np.ndarray) -> bytes:
     file = io.BytesIO()
     np.save(file, array)
     return file.getvalue()

@@ -1,4 +1,4 @@
-"""Where the cache and the packaged files lie."""
+"""Locates the folders of the cache, and those that ship with the package."""
 
 import os
 from pathlib import Path
@@ -7,18 +7,27 @@ import platformdirs
 
 
 def cache_folder(name: str) -> Path:
-    """A folder of the cache, which may not exist yet."""
+    """Returns the path of one of the cache's folders, which may not exist yet.
+
+    The cache is at ``FIQA_LAB_CACHE`` if that variable is set, and else in the user's usual place.
+    """
     root = os.environ.get("FIQA_LAB_CACHE") or platformdirs.user_cache_dir("fiqa_lab")
     return Path(root).expanduser() / name
 
 
 def private(folder: Path) -> Path:
-    """Makes a folder that only its owner can enter, as it may hold personal data."""
+    """Creates a folder that only its owner can enter, for personal data, and returns its path.
+
+    A folder that exists already keeps its permissions.
+    """
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
 
 def packaged(folder: str) -> Path:
-    """A top-level folder of the project: inside the package in a wheel, beside it in a clone."""
+    """Returns the path of a folder that ships with fiqa_lab, such as ``conf`` or ``checkpoints``.
+
+    It lies inside the package when that was installed from a wheel, and beside it in a git clone.
+    """
     package = Path(__file__).parents[1]
     return package / folder if (package / folder).is_dir() else package.parent / folder

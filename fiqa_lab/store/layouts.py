@@ -1,4 +1,9 @@
-"""Opens a network's file: one trained here, or a published one whose layout a YAML describes."""
+"""Opens a network's weights file, whether fiqa_lab trained it or someone else published it.
+
+Our own checkpoints describe their architecture and their history. A published file holds only
+tensors, so it needs a *layout* from a YAML file. That gives the network's ``backbone``,
+``preprocess`` and ``head``, and under ``keys`` the rules that rename the file's tensors to ours.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,27 +19,35 @@ from fiqa_lab.nets.backbone import State
 from fiqa_lab.nets.network import Network, OwnClasses, Spec
 from fiqa_lab.store import checkpoint
 
-# The key that each block of these networks has once, from which their depth follows.
+#: These backbones come in several depths. Each of their blocks has one tensor whose key ends so,
+#: and counting those in a file gives its depth.
 BLOCK_KEY = {
     "iresnet": ".bn3.weight",
     "ir": ".res_layer.1.weight",
     "adaface": ".res_layer.1.weight",
 }
+#: The renaming for a layout that gives none: all the file's tensors are the backbone's.
+DEFAULT_RENAMING = [["", "backbone."]]
 
 
 @dataclass
 class History:
-    """What a checkpoint trained here says about itself. Empty for a published file.
+    """What one of our checkpoints says about its training. For a published file, it is empty.
 
     Attributes:
-        aligner: The crop that it was trained on.
-        crop: That crop's ``box`` and ``square``, where the file has them.
+        model: The name of the training method.
+        aligner: The name of the aligner (the way to find and crop faces) that it was trained with.
         trained_on: Short hashes of the images that it saw.
         run_id: The MLflow run that made it.
-        reference: ``name`` and ``quantiles`` of the set that percentiles refer to.
-        recipe: How it was trained, but for its ``seed``.
-        auc_n: Of a scorer, on the people who were held out.
-        terms: Of the data and the models that it learnt from; ``None`` where it does not say.
+        reference: The ``name`` and the score ``quantiles`` of the set of images against which its
+            scores are turned into percentiles.
+        crop: The aligner's settings ``box`` and ``square``, where the file has them.
+        recipe: How it was trained, apart from the seed.
+        seed: The seed of its training.
+        auc_n: For a quality scorer, the normalised area under its error-versus-reject curve on the
+            people held out of training. Chance gives 1, and lower is better.
+        terms: The licence terms of each data set and model that it learnt from, or ``None`` where
+            they are unknown.
     """
 
     model: str | None = None
@@ -50,24 +63,25 @@ class History:
 
     @classmethod
     def of(cls, content: Any) -> "History":
+        """Returns the history in a weights file's content, as ``checkpoint.read`` gives it."""
         if not checkpoint.is_ours(content):
             return cls()
         return cls(
-            content["model"],
-            content["aligner"],
-            content["trained_on"].numpy(),
-            content["run_id"],
-            content["reference"],
-            content["provenance"]["crop"],
-            content["recipe"] and Recipe.from_json(content["recipe"]),
-            content["provenance"]["seed"],
-            content["held_out"].get("auc_n"),
-            content["terms"],
+            model=content["model"],
+            aligner=content["aligner"],
+            trained_on=content["trained_on"].numpy(),
+            run_id=content["run_id"],
+            reference=content["reference"],
+            crop=content["provenance"]["crop"],
+            recipe=Recipe.from_json(content["recipe"]) if content["recipe"] else None,
+            seed=content["provenance"]["seed"],
+            auc_n=content["held_out"].get("auc_n"),
+            terms=content["terms"],
         )
 
     @property
     def caution(self) -> str | None:
-        """Why the model is unfit for service, if its training did not show it to help."""
+        """A warning not to deploy the model, if its training failed to show that it helps."""
         if self.auc_n is None or self.auc_n < 1:
             return None
         if np.isnan(self.auc_n):
@@ -80,39 +94,71 @@ class History:
         return f"Do not deploy this {self.model} model: {finding}."
 
 
-def rename(state: State, keys: Sequence[Sequence[str | None]]) -> State:
-    """Applies the first ``[old prefix, new prefix]`` that fits each key; ``null`` drops it."""
+def rename_keys(state: State, rules: Sequence[Sequence[str | None]]) -> State:
+    """Returns a state dict whose keys are renamed, each by the first rule that fits it.
+
+    A rule is ``[old prefix, new prefix]``. A new prefix of ``None`` drops the tensor. A key that no
+    rule fits is kept as it is.
+
+    Example:
+        >>> rename_keys({"net.w": 1, "fc.w": 2, "b": 3}, [["net.", "backbone."], ["fc.", None]])
+        {'backbone.w': 1, 'b': 3}
+    """
     renamed = {}
-    for key, value in state.items():
-        old, new = next(((o or "", n) for o, n in keys if key.startswith(o or "")), ("", ""))
-        if new is not None:
-            renamed[new + key[len(old) :]] = value
+    for key, tensor in state.items():
+        new_key = _renamed_key(key, rules)
+        if new_key is not None:
+            renamed[new_key] = tensor
     return renamed
 
 
+def _renamed_key(key: str, rules: Sequence[Sequence[str | None]]) -> str | None:
+    """Returns one key's new name, or ``None`` if it is to be dropped."""
+    for old_prefix, new_prefix in rules:
+        old_prefix = old_prefix or ""
+        if key.startswith(old_prefix):
+            return None if new_prefix is None else new_prefix + key.removeprefix(old_prefix)
+    return key
+
+
 def open_network(
-    path: Path, layouts: Sequence[Spec], what: str, own_classes: OwnClasses | None = None
+    path: Path, layouts: Sequence[Spec], description: str, own_classes: OwnClasses | None = None
 ) -> tuple[Network, History]:
-    """Loads strictly. A layout holds ``Network``'s arguments, and ``keys`` for ``rename``."""
+    """Returns the network in a weights file, ready for inference, and the file's history.
+
+    Args:
+        layouts: The layouts to try, in order, if the file is not one of our checkpoints. Every
+            tensor must fit. With none, only our checkpoints are accepted.
+        description: What the file should hold, for error messages, such as ``"this recogniser"``.
+        own_classes: Gives any of the user's own classes that one of our checkpoints names.
+
+    Raises:
+        UserError: If the file fits no layout. The message says how it differs from the first.
+    """
     content = checkpoint.read(path)
     if checkpoint.is_ours(content):
-        return checkpoint.network(content, path, own_classes), History.of(content)
-    errors = [
-        UserError(f"{path} was not made by 'fiqa_lab train', as the weights of {what} must be.")
-    ]
+        return checkpoint.rebuild_network(content, path, own_classes), History.of(content)
+    if not layouts:
+        raise UserError(
+            f"{path} was not made by 'fiqa_lab train', as the weights of {description} must be."
+        )
+    mismatches = []
     for layout in layouts:
         try:
-            return _published(content, layout, path, what), History()
+            return _build_published_network(content, layout, path, description), History()
         except UserError as error:
-            errors.append(error)
-    raise errors[min(1, len(errors) - 1)]
+            mismatches.append(error)
+    raise mismatches[0]
 
 
-def _published(content: Any, layout: Mapping[str, Any], path: Path, what: str) -> Network:
-    state = rename(checkpoint.tensors(content), layout.get("keys", [["", "backbone."]]))
+def _build_published_network(
+    content: object, layout: Mapping[str, Any], path: Path, description: str
+) -> Network:
+    """Builds the network that a layout describes, and loads a published file's tensors into it."""
+    state = rename_keys(checkpoint.tensors(content), layout.get("keys", DEFAULT_RENAMING))
     backbone = dict(layout["backbone"])
     if backbone["name"] in BLOCK_KEY:
         backbone["depth"] = depth_of(state, BLOCK_KEY[backbone["name"]])
     network = Network(backbone, layout["preprocess"], layout.get("head"))
-    checkpoint.load_strictly(network, state, path, what)
+    checkpoint.load_strictly(network, state, path, description)
     return network

@@ -1,7 +1,16 @@
 """The one way in which results and downloads are put in place, replaced or deleted.
 
-A run locks its output, writes into a hidden draft, and publishes that by renaming. It replaces
-only what fiqa_lab can show that it wrote, and never one of its own inputs.
+A run locks its output, writes into a hidden *draft*, and *publishes* the draft by renaming. It
+replaces only what fiqa_lab can show that it wrote, and never one of its own inputs. In a folder,
+the proof is the *record*: a hidden file that lists the hash of each file written there.
+
+While a folder is being published, the run's hidden *scratch* folder holds:
+
+    new/      the draft's files that have not been moved into place yet
+    old/      the earlier result's files, moved out of the way
+    journal   the names and hashes of all the new files
+
+If the run stops while the journal exists, the moves are undone, at the latest by the next run.
 """
 
 import hashlib
@@ -19,96 +28,150 @@ from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats.folder import passes
 from fiqa_lab.store.files import private
-from fiqa_lab.store.ownership import Record, unchanged, written
+from fiqa_lab.store.ownership import FolderRecord, unchanged, written
 
-#: Lists the files that a run reads. It is called only when there is something to replace.
+#: A function that lists the files a run reads. It is called only if there is something to replace.
 Inputs = Callable[[], Iterable[Path]]
-#: The file whose presence says that a folder's result is whole.
+#: For each kind of result, the *marker*: the file whose presence says that the folder is complete.
+#: It is always the first file to be taken away, and the last to be put in place.
 MARKERS = {
     "study": "study.json",
     "model": "model.ckpt",
     "comparison": "table.csv",
     "frames": "frames.csv",
 }
+FOLDER_SCRATCH_NAME = ".fiqa_lab-draft"
+NAME_HASH_LENGTH = 12  # hexadecimal digits, in the name of a single file's scratch folder
 
 
 class FileOutput:
-    """One file. Write to ``draft``, then ``publish``."""
+    """A single file that a run is about to write. Write to ``draft``, then call ``publish``.
+
+    Get one from ``file_output``, which explains the arguments.
+
+    Attributes:
+        path: Where the file is to appear.
+        draft: Where to write it first.
+    """
 
     def __init__(
         self, path: Path, scratch: Path, is_ours: Callable[[Path], object], overwrite: bool
     ) -> None:
-        self.path, self.draft = path, scratch / path.name
-        self._is_ours, self._overwrite = is_ours, overwrite
+        self.path = path
+        self.draft = scratch / path.name
+        self._is_ours = is_ours
+        self._overwrite = overwrite
 
     def check(self) -> None:
+        """Raises a ``UserError`` if there is a file at ``path`` that must not be replaced."""
         if not self.path.exists():
             return
         empty = self.path.is_file() and not self.path.stat().st_size  # as mktemp leaves it
         if not (empty or passes(self._is_ours, self.path)):
-            raise _foreign(self.path)
+            raise _not_ours_error(self.path)
         if not self._overwrite:
-            raise _exists(self.path)
+            raise _exists_error(self.path)
 
     def publish(self) -> None:
-        self.check()
+        """Moves the draft into place, in one step."""
+        self.check()  # again, as a file may have appeared while the run worked
         self.draft.replace(self.path.resolve())
 
 
 class FolderOutput:
-    """Files that appear together, beside any of the user's. Write below ``draft``, then publish."""
+    """Files that are to appear together in a folder. Write below ``draft``, then ``publish``.
+
+    Any files of the user's in that folder stay as they are. Get one from ``folder_output``, which
+    explains the arguments, or from ``downloads``.
+
+    Attributes:
+        path: The folder in which the files are to appear.
+        draft: The folder in which to write them first.
+    """
 
     def __init__(self, path: Path, scratch: Path, kind: str, inputs: Inputs) -> None:
-        self.path, self.kind, self.inputs, self._scratch = path, kind, inputs, scratch
+        self.path = path
+        self.kind = kind
+        self.inputs = inputs
+        self._scratch = scratch
         self.draft = scratch / "new"
         self.draft.mkdir()
 
-    def earlier(self, names: Iterable[str] = ()) -> dict[str, str]:
-        """The earlier result's files, once it is clear that ``names`` hit nothing else."""
-        record = written(self.path) or Record(self.kind, {})
+    def earlier_files(self, names: Iterable[str] = ()) -> dict[str, str]:
+        """Returns the hash of each unchanged file of the folder's earlier result, by name.
+
+        Args:
+            names: The files that are about to be written, relative to the folder.
+
+        Raises:
+            UserError: If writing them would replace a file that is not ours, an input of this run,
+                or a result of another kind.
+        """
+        record = written(self.path) or FolderRecord(self.kind, {})
         if record.files and record.kind != self.kind:
             raise UserError(f"{self.path} holds a {record.kind}. Choose another out=.")
         refuse_inputs([self.path / name for name in {*record.files, *names}], self.inputs)
         for name in names:
             path = self.path / name
             if os.path.lexists(path) and name not in record.files:
-                raise _foreign(path)
+                raise _not_ours_error(path)
             if os.path.lexists(path.parent) and not path.parent.is_dir():
-                raise _foreign(path.parent)
+                raise _not_ours_error(path.parent)
         return record.files
 
     def publish(self, keep_earlier: bool = False) -> None:
+        """Moves the draft's files into place, and removes those of the earlier result.
+
+        Args:
+            keep_earlier: Whether to keep the earlier files that no new file replaces.
+        """
         files = (path for path in self.draft.rglob("*") if path.is_file())
         new = {path.relative_to(self.draft).as_posix(): sha256(path) for path in files}
-        old = self.earlier(new)
-        kept = {name: old.pop(name) for name in list(old) if keep_earlier and name not in new}
-        Record(self.kind, kept | new).save(self.draft)
+        old = self.earlier_files(new)
+        kept = {}
+        if keep_earlier:
+            kept = {name: checksum for name, checksum in old.items() if name not in new}
+        to_remove = [name for name in old if name not in kept]
+        FolderRecord(self.kind, kept | new).save(self.draft)
         new[RECORD] = sha256(self.draft / RECORD)
         if (self.path / RECORD).exists():
-            old[RECORD] = ""
-        marker, journal = MARKERS.get(self.kind), self._scratch / "journal"
+            to_remove.append(RECORD)
+        marker = MARKERS.get(self.kind)
+        journal = self._scratch / "journal"
         journal.write_text(json.dumps(new))
-        for name in sorted(old, key=lambda name: name != marker):
+        for name in sorted(to_remove, key=lambda name: name != marker):  # the marker first
             _move(self.path / name, self._scratch / "old" / name)
-        for name in sorted(new, key=lambda name: name == marker):
+        for name in sorted(new, key=lambda name: name == marker):  # the marker last
             _move(self.draft / name, self.path / name)
         journal.unlink()  # from here on, there is no way back
-        _remove_empty_parents(self.path, old)
+        _remove_empty_parents(self.path, to_remove)
 
 
 @contextmanager
 def file_output(
     path: Path, is_ours: Callable[[Path], object], overwrite: bool, inputs: Inputs
 ) -> Iterator[FileOutput]:
-    """Claims one file. ``is_ours`` knows an earlier result of the same command by its content."""
+    """Locks the path of one file for this run, and yields the output through which to write it.
+
+    Args:
+        is_ours: Reads a file, and returns a true value if the same command wrote it.
+        overwrite: Whether such an earlier result may be replaced.
+        inputs: Lists the files that the run reads.
+
+    Raises:
+        UserError: If the path must not be replaced, cannot be written, or is locked by another run.
+    """
     if path.is_dir():
         raise UserError(f"{path} is a folder, but this command writes one file. Name that file.")
     refuse_inputs([path], inputs)
     if path.exists() and not path.is_file():
-        raise _foreign(path)
+        raise _not_ours_error(path)
     target = path.resolve()
-    tag = hashlib.sha256(os.fsencode(target.name.casefold())).hexdigest()[:12]
-    with _scratch(target.parent, f".fiqa_lab-{tag}", path) as scratch:
+    # Names that differ only in case share a lock, as on some systems they are the same file.
+    name_hash = hashlib.sha256(os.fsencode(target.name.casefold())).hexdigest()
+    with _locked_scratch(
+        target.parent, f".fiqa_lab-{name_hash[:NAME_HASH_LENGTH]}", path
+    ) as scratch:
         output = FileOutput(path, scratch, is_ours, overwrite)
         output.check()
         yield output
@@ -118,19 +181,29 @@ def file_output(
 def folder_output(
     path: Path, kind: str, names: Iterable[str], overwrite: bool, inputs: Inputs
 ) -> Iterator[FolderOutput]:
-    """Claims a folder. ``names`` are the files known in advance, which are checked at once."""
-    with _scratch(path, ".fiqa_lab-draft", path) as scratch:
+    """Locks a folder for this run, and yields the output through which to write into it.
+
+    Args:
+        kind: The kind of result, which is a key of ``MARKERS``.
+        names: The files known in advance. They are checked now, before any long work is done.
+        overwrite: Whether an earlier result of the same kind may be replaced.
+        inputs: Lists the files that the run reads.
+
+    Raises:
+        UserError: If a file must not be replaced, or the folder is locked or cannot be written.
+    """
+    with _locked_scratch(path, FOLDER_SCRATCH_NAME, path) as scratch:
         output = FolderOutput(path, scratch, kind, inputs)
-        if MARKERS[kind] in output.earlier(list(names)) and not overwrite:
-            raise _exists(path / MARKERS[kind])
+        if MARKERS[kind] in output.earlier_files(list(names)) and not overwrite:
+            raise _exists_error(path / MARKERS[kind])
         yield output
 
 
 @contextmanager
 def downloads(folder: Path) -> Iterator[FolderOutput]:
-    """Claims a folder of the cache, after any other run that is filling it."""
-    with _scratch(private(folder), ".fiqa_lab-draft", folder, wait=True) as scratch:
-        yield FolderOutput(folder, scratch, "downloads", list)
+    """Locks a folder of the cache, and yields its output. It waits for any run that holds it."""
+    with _locked_scratch(private(folder), FOLDER_SCRATCH_NAME, folder, wait=True) as scratch:
+        yield FolderOutput(folder, scratch, "downloads", inputs=list)
 
 
 def remove(folder: Path, names: Iterable[str]) -> None:
@@ -143,30 +216,38 @@ def remove(folder: Path, names: Iterable[str]) -> None:
 
 
 def refuse_inputs(paths: Iterable[Path], inputs: Inputs) -> None:
-    """Stops if any of ``paths`` is an input, under whatever name or link."""
-
-    def identity(path: Path) -> tuple[int, int] | None:
-        try:
-            status = path.stat()
-        except (OSError, ValueError):
-            return None
-        return status.st_dev, status.st_ino
-
-    at_risk = {key: path for path in paths if (key := identity(path))}
+    """Raises a ``UserError`` if any of ``paths`` is an input, under whatever name or link."""
+    at_risk = {_file_identity(path): path for path in paths}
+    at_risk.pop(None, None)  # a file that does not exist is not at risk
     if not at_risk:
         return
-    for key in map(identity, inputs()):
-        if key in at_risk:
+    for identity in map(_file_identity, inputs()):
+        if identity in at_risk:
             raise UserError(
-                f"{at_risk[key]} is an input of this run, so it is never replaced.\n"
+                f"{at_risk[identity]} is an input of this run, so it is never replaced.\n"
                 "Write the result elsewhere, outside any folder that the run reads."
             )
 
 
+def _file_identity(path: Path) -> tuple[int, int] | None:
+    """Returns a file's device and inode, which all its names share, or ``None`` if it is absent."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
 @contextmanager
-def _scratch(folder: Path, name: str, output: Path, wait: bool = False) -> Iterator[Path]:
-    """A locked, hidden folder inside ``folder``. Nothing is left of it, however the block ends."""
-    scratch, lock_file = folder / name, folder / f"{name}.lock"
+def _locked_scratch(folder: Path, name: str, output: Path, wait: bool = False) -> Iterator[Path]:
+    """Yields the new, locked folder ``folder / name``, which is removed however the block ends.
+
+    Args:
+        output: The path that error messages name.
+        wait: Whether to wait for another run that holds the lock, rather than to fail.
+    """
+    scratch = folder / name
+    lock_file = folder / f"{name}.lock"
     with ExitStack() as cleanup:
         try:
             for parent in reversed((folder, *folder.parents)):
@@ -175,7 +256,7 @@ def _scratch(folder: Path, name: str, output: Path, wait: bool = False) -> Itera
                     cleanup.callback(_remove_if_empty, parent)
             cleanup.enter_context(FileLock(lock_file, timeout=-1 if wait else 0))
             cleanup.callback(_unlink_if_possible, lock_file)
-            _discard(scratch, folder)  # of a run that was killed
+            _discard_scratch(scratch, folder)  # in case a killed run left one behind
             scratch.mkdir(mode=0o700)
         except Timeout as error:
             raise UserError(
@@ -183,36 +264,48 @@ def _scratch(folder: Path, name: str, output: Path, wait: bool = False) -> Itera
             ) from error
         except OSError as error:
             raise UserError(f"Cannot write to {output}: {error.strerror}.") from error
-        cleanup.callback(_discard, scratch, folder)
+        cleanup.callback(_discard_scratch, scratch, folder)
         yield scratch
 
 
-def _discard(scratch: Path, folder: Path) -> None:
-    """Deletes a draft, after taking back a publication that did not get to its end."""
-    with suppress(FileNotFoundError, json.JSONDecodeError):  # no file had moved yet
-        new = json.loads((scratch / "journal").read_bytes())
-        moved = [name for name in new if not (scratch / "new" / name).exists()]
-        for name in sorted(moved, key=lambda name: name not in MARKERS.values()):
-            if unchanged(folder, name, new[name]):
-                _move(folder / name, scratch / "new" / name)
-        _remove_empty_parents(folder, new)
-        old = (path for path in (scratch / "old").rglob("*") if path.is_file())
-        for path in sorted(old, key=lambda path: path.name in MARKERS.values()):
-            if not os.path.lexists(place := folder / path.relative_to(scratch / "old")):
-                _move(path, place)
-        (scratch / "journal").unlink()
+def _discard_scratch(scratch: Path, folder: Path) -> None:
+    """Deletes a scratch folder, after undoing any publication into ``folder`` that stopped."""
+    with suppress(FileNotFoundError, json.JSONDecodeError):  # without a journal, nothing to undo
+        _undo_publication(scratch, folder)
     if scratch.exists():
         shutil.rmtree(scratch)
 
 
+def _undo_publication(scratch: Path, folder: Path) -> None:
+    """Moves the journal's new files back out of ``folder``, and the earlier ones back in.
+
+    A file that the user has changed or put there since is left alone.
+    """
+    journal = scratch / "journal"
+    new = json.loads(journal.read_bytes())
+    moved = [name for name in new if not (scratch / "new" / name).exists()]
+    for name in sorted(moved, key=lambda name: name not in MARKERS.values()):  # the marker first
+        if unchanged(folder, name, new[name]):
+            _move(folder / name, scratch / "new" / name)
+    _remove_empty_parents(folder, new)
+    old = (path for path in (scratch / "old").rglob("*") if path.is_file())
+    for path in sorted(old, key=lambda path: path.name in MARKERS.values()):  # the marker last
+        original = folder / path.relative_to(scratch / "old")
+        if not os.path.lexists(original):
+            _move(path, original)
+    journal.unlink()
+
+
 def _move(source: Path, target: Path) -> None:
+    """Renames a file, after creating any folders that its new path needs."""
     target.parent.mkdir(parents=True, exist_ok=True)
     source.rename(target)
 
 
 def _remove_empty_parents(folder: Path, names: Iterable[str]) -> None:
+    """Removes the subfolders of ``folder`` that held these files, if they are now empty."""
     parents = {parent for name in names for parent in Path(name).parents[:-1]}
-    for parent in sorted(parents, reverse=True):
+    for parent in sorted(parents, reverse=True):  # the deepest first
         _remove_if_empty(folder / parent)
 
 
@@ -226,11 +319,11 @@ def _unlink_if_possible(path: Path) -> None:
         path.unlink()
 
 
-def _exists(path: Path) -> UserError:
+def _exists_error(path: Path) -> UserError:
     return UserError(f"{path} exists already. Choose another out=, or add overwrite=true.")
 
 
-def _foreign(path: Path) -> UserError:
+def _not_ours_error(path: Path) -> UserError:
     return UserError(
         f"{path} exists already, and is not a result of this command as fiqa_lab wrote it, so it "
         "is never replaced.\nWrite the result elsewhere, or move that file away."

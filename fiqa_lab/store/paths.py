@@ -1,4 +1,4 @@
-"""Takes this machine's paths out of whatever is handed on."""
+"""Removes this machine's paths from whatever is shared, as they can reveal a user's name."""
 
 import hashlib
 import re
@@ -8,18 +8,20 @@ from typing import Any
 
 from fiqa_lab.errors import redacted
 
-#: How a path starts if it names folders outside the current one.
+#: A regular expression for the start of a path that leads outside the current folder.
 PATH_START = "|".join(
     (
-        r"(?:file|sqlite):/",
-        r"/(?=\S)",
-        r"~[\w.\-]*[/\\]",
-        r"(?:\.[/\\])?\.\.[/\\]",
-        r"[A-Za-z]:[/\\]",
-        r"\\\\",
+        r"(?:file|sqlite):/",  # a URI of a local file
+        r"/(?=\S)",  # /home
+        r"~[\w.\-]*[/\\]",  # ~/ or ~user/
+        r"(?:\.[/\\])?\.\.[/\\]",  # ../
+        r"[A-Za-z]:[/\\]",  # a Windows drive
+        r"\\\\",  # a Windows network share
     )
 )
-#: A path may hold spaces, so in a text it lasts to the next setting, part of a name, or line.
+#: Finds such a path within a text. It begins the text, or follows a space, a quote or one of
+#: ``=([,``. As it may hold spaces, it lasts until the next ``, key=``, the next `` | `` (which
+#: separates the parts of a run's name), or the end of the line.
 PATH_IN_TEXT = re.compile(
     rf"(?<![^\s=(\[,'\"])(?:{PATH_START}).*?(?=, [\w.]+=|\)? \| |$)", re.MULTILINE
 )
@@ -28,19 +30,20 @@ FILE_ENDINGS = {
     *(".csv", ".tsv", ".txt", ".json", ".yaml", ".zip", ".bin", ".rec", ".db"),
     *(".ckpt", ".pt", ".pth", ".onnx", ".safetensors", ".pb", ".tflite", ".mat"),
 }
-CODE_LENGTH = 6
+CODE_LENGTH = 6  # hexadecimal digits
 
 
 def short_code(text: str) -> str:
-    """A few characters that tell texts apart without showing them."""
+    """Returns a short hash, which tells texts apart without showing them."""
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:CODE_LENGTH]
 
 
 def without_paths(value: Any) -> Any:
-    """A copy of any nested value, less the folders in its paths and the passwords in its addresses.
+    """Returns a copy of any nested value, without folders in its paths or passwords in its URLs.
 
-    ``/home/me/q.csv`` becomes ``folder-CODE/q.csv``. Equal paths stay equal, and others apart.
-    A path below the current folder stays as it was typed.
+    ``/home/me/q.csv`` becomes ``folder-CODE/q.csv``, where ``CODE`` is a short hash of the folder.
+    So equal paths stay equal, and different ones stay different. A relative path below the current
+    folder stays as it was typed.
     """
     if isinstance(value, Mapping):
         return {without_paths(key): without_paths(item) for key, item in value.items()}
@@ -54,10 +57,11 @@ def without_paths(value: Any) -> Any:
         return value
     if re.match(PATH_START, value):
         return _stand_in(value)
-    return PATH_IN_TEXT.sub(lambda found: _stand_in(found[0]), redacted(value))
+    return PATH_IN_TEXT.sub(lambda match: _stand_in(match[0]), redacted(value))
 
 
 def _stand_in(text: str) -> str:
+    """Returns what replaces one path: a code for its folder, and its file's name if it has one."""
     path = PureWindowsPath(text)  # which reads both kinds of slash
     if path.suffix.lower() in FILE_ENDINGS:
         return f"folder-{short_code(str(path.parent))}/{path.name}"

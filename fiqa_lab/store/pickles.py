@@ -1,4 +1,8 @@
-"""Reads other tools' pickles of plain values and NumPy arrays, without running their code."""
+"""Reads other tools' pickles of plain values and NumPy arrays, without running their code.
+
+A pickle can name any function to be called as it loads. Here it may name only the few that NumPy's
+own pickles need, and each of them is replaced by a version that accepts nothing but numbers.
+"""
 
 import codecs
 import os
@@ -13,38 +17,57 @@ from fiqa_lab.errors import UserError
 
 
 class _Dtype:
-    """Stands in for a dtype, whose own unpickling can be told that numbers are pointers."""
+    """Stands in for ``np.dtype``, and allows only types of numbers and booleans.
+
+    A real dtype is unsafe to unpickle: a crafted state can make NumPy treat numbers as pointers.
+    """
 
     def __init__(self, code: str | bytes, *_flags: object) -> None:
         self.dtype = np.dtype(os.fsdecode(code))
-        if self.dtype.kind not in "biuf":
+        if self.dtype.kind not in "biuf":  # boolean, integer, unsigned integer or float
             raise pickle.UnpicklingError(f"it holds an array of type {self.dtype}")
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        if state[1] in (">", b">"):
+        byte_order = state[1]  # the rest of the state is ignored
+        if byte_order in (">", b">"):
             self.dtype = self.dtype.newbyteorder(">")
 
 
 class _Array(np.ndarray):
+    """An array that takes a ``_Dtype`` where its pickled state would hold a real dtype."""
+
     def __setstate__(self, state: Any) -> None:
-        version, shape, kind, fortran, data = state
-        super().__setstate__((version, shape, kind.dtype, fortran, data))
+        version, shape, stand_in, is_fortran_order, data = state
+        super().__setstate__((version, shape, stand_in.dtype, is_fortran_order, data))
 
 
+def _scalar(stand_in: _Dtype, data: bytes) -> object:
+    """Rebuilds a pickled NumPy scalar, as a plain Python number."""
+    return multiarray.scalar(stand_in.dtype, data).item()
+
+
+def _array_from_buffer(data: bytes, stand_in: _Dtype, *layout: object) -> np.ndarray:
+    """Rebuilds an array that was pickled with protocol 5. ``layout`` is its shape and order."""
+    return numeric._frombuffer(data, stand_in.dtype, *layout)  # type: ignore[attr-defined]
+
+
+#: Each name that a pickle may ask for, and what it gets instead.
 ALLOWED = {
     "_codecs.encode": lambda text, _encoding: codecs.encode(text, "latin1"),
     "numpy.ndarray": None,  # only ever named, as _reconstruct's first argument
     "numpy.dtype": _Dtype,
     "numpy.core.multiarray._reconstruct": lambda *_: _Array((0,), np.uint8),
-    "numpy.core.multiarray.scalar": lambda kind, data: multiarray.scalar(kind.dtype, data).item(),
-    "numpy.core.numeric._frombuffer": lambda data, kind, *layout: numeric._frombuffer(  # type: ignore[attr-defined]
-        data, kind.dtype, *layout
-    ),
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.core.numeric._frombuffer": _array_from_buffer,
 }
 
 
-class _Restricted(pickle.Unpickler):
+class _RestrictedUnpickler(pickle.Unpickler):
+    """An unpickler that knows only the names in ``ALLOWED``."""
+
     def find_class(self, module: str, name: str) -> Any:
+        """Returns the safe stand-in for a function or class that the pickle names."""
+        # NumPy 2 renamed its package `core` to `_core`.
         key = f"{module.replace('numpy._core', 'numpy.core')}.{name}"
         if key not in ALLOWED:
             raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
@@ -52,8 +75,13 @@ class _Restricted(pickle.Unpickler):
 
 
 def read_pickle(path: Path) -> Any:
+    """Returns the plain values and arrays in a pickle file. Python 2's strings come as bytes.
+
+    Raises:
+        UserError: If the file is damaged, or holds any other kind of object.
+    """
     with path.open("rb") as file:
         try:
-            return _Restricted(file, encoding="bytes").load()
+            return _RestrictedUnpickler(file, encoding="bytes").load()
         except Exception as error:  # a damaged pickle can raise nearly anything
             raise UserError(f"{path} is not a pickle of plain data: {error}.") from error

@@ -1,4 +1,10 @@
-"""Finds the studies below a folder, and keeps track of which of them a grid still lists."""
+"""Finds the stored studies below a folder, and tracks which of them still belong to a grid.
+
+A *study* is one run of ``eval``. A *grid* is a batch of such runs, called its *jobs*, each with a
+folder of its own. If a grid is edited and run again, the folders of the jobs that it dropped stay
+on disk. A *mark* in each folder names its grid, and says whether that grid still lists it, so that
+``compare`` can leave the dropped ones out.
+"""
 
 import os
 import re
@@ -9,49 +15,68 @@ from fiqa_lab.core.provenance.fingerprint import digest
 from fiqa_lab.formats import grid_job
 from fiqa_lab.formats.grid_job import Mark
 
+#: The file that describes a study, and whose presence shows that the study is finished.
 MANIFEST = "study.json"
+#: The folders in which MLflow keeps its own copies of studies.
+MLFLOW_FOLDERS = ("mlruns", "mlartifacts")
 
 
 def study_folders(root: Path) -> Iterator[Path]:
-    """Each finished study at or below ``root``, once. Not MLflow's copies, nor a draft."""
-    seen = set()
-    for folder, inside, files in os.walk(root, followlinks=True):
-        inside[:] = sorted(n for n in inside if n[0] != "." and n not in ("mlruns", "mlartifacts"))
-        real = os.path.realpath(folder)
-        if real in seen:
-            inside.clear()
+    """Yields the folder of each finished study at or below ``root``, once even if it has links.
+
+    MLflow's copies are skipped, and so are hidden folders, which hold unfinished drafts.
+    """
+    visited = set()
+    for folder, subfolders, files in os.walk(root, followlinks=True):
+        # Changing this list in place decides where the walk goes next.
+        subfolders[:] = sorted(
+            name for name in subfolders if not name.startswith(".") and name not in MLFLOW_FOLDERS
+        )
+        real_path = os.path.realpath(folder)
+        if real_path in visited:
+            subfolders.clear()
         elif MANIFEST in files:
             yield Path(folder)
-        seen.add(real)
+        visited.add(real_path)
 
 
 def mark_jobs(root: Path, jobs: Collection[Path], name: str | None = None) -> None:
-    """Marks these folders as a grid's studies, and its others below ``root`` as no longer listed.
+    """Marks a grid's finished jobs as listed, and its earlier jobs below ``root`` as dropped.
 
-    A grid is the same as an earlier one if it has its ``name``, or shares a job with it. So two
-    commands may fill one folder, each with jobs of its own.
+    A grid counts as the same as an earlier one if it has the same name, or shares a job with it. So
+    two different grids may fill one folder, each with jobs of its own.
+
+    Args:
+        jobs: The folders of all the jobs that the grid has now.
+        name: The grid's name if it came from a file, or ``None`` if it was typed as a command.
     """
-    finished = [job for job in jobs if (job / MANIFEST).exists()]
-    earlier = [mark.grid for mark in map(grid_job.load, finished) if mark]
-    is_file = name is not None
-    name = name or next(filter(None, earlier), None) or digest(sorted(map(str, jobs)))
-    listed = {os.path.realpath(job) for job in jobs}
+    finished_jobs = [job for job in jobs if (job / MANIFEST).exists()]
+    earlier_names = [mark.grid for mark in map(grid_job.load, finished_jobs) if mark]
+    from_file = name is not None
+    if not name:
+        # A typed grid takes over an earlier name, or else is named by a hash of its jobs.
+        name = next(filter(None, earlier_names), None) or digest(sorted(map(str, jobs)))
+    job_paths = {os.path.realpath(job) for job in jobs}
     for folder in study_folders(root):
         mark = grid_job.load(folder)
-        if not mark or mark.grid not in (name, *earlier) or os.path.realpath(folder) in listed:
+        if not mark or mark.grid not in (name, *earlier_names):
             continue
-        # Where the mark names no grid, another command may have run it, unless it is a seed.
-        if mark.grid or is_file or _without_seeds(folder) in map(_without_seeds, listed):
+        if os.path.realpath(folder) in job_paths:
+            continue
+        # A study from an early release has a mark without a name, so it may be another command's.
+        # A typed grid drops it only if it differs from one of the jobs in nothing but its seed.
+        if mark.grid or from_file or _without_seeds(folder) in map(_without_seeds, job_paths):
             Mark(name, listed=False).save(folder)
-    for job in finished:
+    for job in finished_jobs:
         Mark(name).save(job)
 
 
 def _without_seeds(folder: str | Path) -> str:
+    """Returns a folder's real path, with each part such as ``seed_3`` reduced to ``seed``."""
     return re.sub(r"seed_\d+", "seed", os.path.realpath(folder))
 
 
 def is_listed(folder: Path) -> bool:
-    """False only for a study that its grid has dropped."""
+    """Returns whether a study still counts, which it does unless its grid has dropped it."""
     mark = grid_job.load(folder)
     return mark is None or mark.listed

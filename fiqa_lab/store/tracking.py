@@ -1,4 +1,9 @@
-"""MLflow runs: where they go, their names, and their final status."""
+"""Logs runs to MLflow, the experiment tracker, and keeps private data off shared servers.
+
+MLflow's *store* is where runs are kept. It is *local* if it is the user's own SQLite database, with
+its files on this machine. Any other store is treated as a shared server: it gets no paths of this
+machine, and gets faces or rows about people only if the user allows it.
+"""
 
 import json
 import os
@@ -27,9 +32,20 @@ from fiqa_lab.store.paths import short_code, without_paths
 
 DEFAULT_EXPERIMENT = "fiqa_lab"
 SQLITE = "sqlite:///"
-TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on traces
-TRAINING_PAGES = "workflowType=machine_learning"  # the same, in a link
-UNREACHABLE = (MlflowException, SQLAlchemyError, requests.RequestException)
+# MLflow's UI opens on its view for language models' traces, unless an experiment's tags or a link's
+# query ask for the view of training runs.
+TRAINING_VIEW_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+TRAINING_VIEW_QUERY = "workflowType=machine_learning"
+#: The errors by which a store shows that it cannot be reached or used.
+STORE_ERRORS = (MlflowException, SQLAlchemyError, requests.RequestException)
+# The lengths, in characters, to which texts are cut so that MLflow accepts them.
+MAX_NAME_PART_LENGTH = 60
+MAX_DATASET_NAME_LENGTH = 500
+MAX_DESCRIPTION_LENGTH = 5000
+MAX_PARAM_LENGTH = 6000
+
+#: One value of a metric, as its name, the value, and the step at which it was measured.
+MetricPoint = tuple[str, float, int]
 
 # MLflow would otherwise retry a dead server for minutes, and print links for every child run.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
@@ -37,46 +53,75 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 
 class MlflowOutage(UserError):
-    """The store stopped answering during a run."""
+    """MLflow's store stopped answering during a run."""
 
 
 class RunName(NamedTuple):
-    """A run's name in the user's own database, and on a server."""
+    """The two names of a run.
+
+    Attributes:
+        local: Its name in the user's own database.
+        shared: Its name on a server, which must reveal nothing private.
+    """
 
     local: str
     shared: str
 
 
 def safe_name(text: object) -> str:
-    """Text as part of a metric's or a file's name. Texts that differ keep different names."""
-    clean = re.sub(r"[^\w.\- ]|^[. ]|[. ]$", "_", str(text), flags=re.ASCII)[:60]
+    """Returns the text in a form that can be part of a metric's or a file's name.
+
+    If a character must be replaced or cut off, a short hash is added, so that different texts keep
+    different names.
+
+    Example:
+        >>> safe_name("female")
+        'female'
+        >>> safe_name("sex*race").startswith("sex_race-")
+        True
+    """
+    clean = re.sub(r"[^\w.\- ]|^[. ]|[. ]$", "_", str(text), flags=re.ASCII)
+    clean = clean[:MAX_NAME_PART_LENGTH]
     if clean == str(text) and clean:
         return clean
     return f"{clean}-{short_code(str(text))}"
 
 
 def metric_name(*parts: object) -> str:
+    """Joins the parts into a valid metric name, such as ``auc_n/sex/female``."""
     return "/".join(map(safe_name, parts))
 
 
 def _on_this_machine(uri: str) -> bool:
+    """Returns whether a URI is a plain path, or a ``file:`` URI without a host."""
     address = urlparse(uri)
     return address.scheme in ("", "file") and not address.netloc
 
 
 def _cause(error: BaseException) -> str:
-    """What went wrong, without the error's own text, which may hold a password."""
+    """Says briefly what went wrong, without the error's own text, which may hold a password."""
     if isinstance(error, ImportError):
         return f"the package {error.name} is not installed"
     return getattr(error, "error_code", None) or type(error).__name__
 
 
 class MlflowTracker:
-    """A connection to the tracking store, with the experiment in place.
+    """A connection to MLflow's store, through which runs are started in one experiment.
+
+    Args:
+        uri: The store. By default ``MLFLOW_TRACKING_URI``, or else ``mlflow.db`` in this folder.
+        experiment: The experiment's name. It is created if it does not exist.
+        upload_faces: Whether a server may get pictures of faces.
+        upload_rows: Whether a server may get tables that name images or people.
 
     Attributes:
-        address: The store's URI, fit to be shown.
-        local: Whether the experiment is in the user's own database, with its files beside it.
+        address: The store's URI without any password, fit to be shown.
+        client: MLflow's own client for the store.
+        experiment: The experiment's id.
+        local: Whether the experiment is in the user's own database, with its files on this machine.
+
+    Raises:
+        UserError: If the store cannot be used, or the experiment cannot be created or was deleted.
     """
 
     def __init__(
@@ -87,7 +132,9 @@ class MlflowTracker:
         upload_rows: bool = False,
     ) -> None:
         self.uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}mlflow.db"
-        self.upload_faces, self.upload_rows, database = upload_faces, upload_rows, None
+        self.upload_faces = upload_faces
+        self.upload_rows = upload_rows
+        database = None
         if self.uri.startswith(SQLITE):
             database = Path(self.uri.removeprefix(SQLITE)).resolve()
             database.parent.mkdir(parents=True, exist_ok=True)
@@ -98,10 +145,9 @@ class MlflowTracker:
             with FileLock(f"{database}.lock") if database else nullcontext():
                 self.client = MlflowClient(self.uri)
                 artifacts = (database.parent / "mlruns").as_uri() if database else None
-                self.experiment = self._experiment(experiment, artifacts)
-                self.local = self._is_local(
-                    self.client.get_experiment(self.experiment).artifact_location
-                )
+                self.experiment = self._find_or_create_experiment(experiment, artifacts)
+                location = self.client.get_experiment(self.experiment).artifact_location
+                self.local = self._is_local(location)
         except UserError:
             raise
         except Exception as error:  # each driver fails in its own way, and may quote the URI
@@ -111,53 +157,69 @@ class MlflowTracker:
             ) from None
 
     def _is_local(self, artifacts: str) -> bool:
-        """A server can name a plain folder for its files, so the path alone proves nothing."""
+        """Returns whether both the store and the files at the URI ``artifacts`` are local.
+
+        A server can name a plain folder for its files, so that URI alone proves nothing.
+        """
         return self.uri.startswith(SQLITE) and _on_this_machine(artifacts)
 
-    def _experiment(self, name: str, artifacts: str | None) -> str:
-        if not (found := self.client.get_experiment_by_name(name)):
+    def _find_or_create_experiment(self, name: str, artifacts: str | None) -> str:
+        """Returns an experiment's id. A new one keeps its files at the URI ``artifacts``."""
+        experiment = self.client.get_experiment_by_name(name)
+        if not experiment:
             try:
-                return self.client.create_experiment(name, artifacts, TRAINING_VIEW)
+                return self.client.create_experiment(name, artifacts, TRAINING_VIEW_TAGS)
             except MlflowException as error:
                 # On a server, another job may have got there first.
-                if not (found := self.client.get_experiment_by_name(name)):
+                experiment = self.client.get_experiment_by_name(name)
+                if not experiment:
                     raise UserError(
                         f"MLflow at {self.address} refused to create the experiment '{name}' "
                         f"({_cause(error)}).\nSet mlflow.experiment= to one that you may write to."
                     ) from None
-        if found.lifecycle_stage != "active":
+        if experiment.lifecycle_stage != "active":
             raise UserError(f"MLflow's experiment '{name}' is deleted. Set mlflow.experiment=NAME.")
-        return found.experiment_id
+        return experiment.experiment_id
 
     @contextmanager
     def run(
         self, name: str | RunName, resume: str | None = None, parent: "MlflowRun | None" = None
     ) -> Iterator["MlflowRun"]:
-        """A run that ends as finished, killed or failed according to how the block ends."""
+        """Yields an open run, and marks it as finished, failed or killed by how the block ends.
+
+        Args:
+            resume: The id of an earlier run to continue, if the store still has it.
+            parent: The run under which to nest this one.
+
+        Raises:
+            MlflowOutage: If the store stops answering.
+        """
         if parent is None:
             resume = resume or os.environ.get("MLFLOW_RUN_ID")  # `mlflow run` has made one
         names = name if isinstance(name, RunName) else RunName(name, name)
         name = names.local if self.local else without_paths(names.shared)
         info = None
         try:
-            info = self._open(name, resume, parent)
-            yield MlflowRun(
-                self, info.run_id, info.experiment_id, self._is_local(info.artifact_uri)
-            )
+            info = self._resume_or_create_run(name, resume, parent)
+            local = self._is_local(info.artifact_uri)
+            yield MlflowRun(self, info.run_id, info.experiment_id, local)
             self.client.set_terminated(info.run_id, "FINISHED")
         except BaseException as error:
             # Lightning turns an interrupt into SystemExit.
             status = "FAILED" if isinstance(error, Exception) else "KILLED"
-            with suppress(*UNREACHABLE):
+            with suppress(*STORE_ERRORS):
                 if info:
                     self.client.set_terminated(info.run_id, status)
-            if isinstance(error, UNREACHABLE):
+            if isinstance(error, STORE_ERRORS):
                 raise MlflowOutage(
                     f"Logging to MLflow at {self.address} failed ({_cause(error)})."
                 ) from None
             raise
 
-    def _open(self, name: str, resume: str | None, parent: "MlflowRun | None") -> RunInfo:
+    def _resume_or_create_run(
+        self, name: str, resume: str | None, parent: "MlflowRun | None"
+    ) -> RunInfo:
+        """Reopens the run whose id is ``resume``, or else creates a new one."""
         info = None
         if resume:
             with suppress(MlflowException):  # its store may have been replaced since
@@ -172,72 +234,102 @@ class MlflowTracker:
 
 
 class MlflowRun:
-    """An open run. Only the user's own database gets personal data unasked, or any path.
+    """An open MLflow run, to which settings, metrics and files are logged.
+
+    Unless the run is local, paths are removed from its texts and from its files of settings. The
+    caller must check ``takes_faces`` and ``takes_rows`` before it logs personal data.
 
     Attributes:
+        id: The run's id.
+        experiment: The id of its experiment.
+        local: Whether it is in the user's own database, with its files on this machine.
+        takes_faces: Whether it may get pictures of faces.
         takes_rows: Whether it may get rows about a person or an image.
     """
 
     def __init__(self, tracker: MlflowTracker, run_id: str, experiment: str, local: bool) -> None:
-        self.tracker, self.client = tracker, tracker.client
-        self.id, self.experiment, self.local = run_id, experiment, local
+        self.tracker = tracker
+        self.client = tracker.client
+        self.id = run_id
+        self.experiment = experiment
+        self.local = local
         self.takes_faces = local or tracker.upload_faces
         self.takes_rows = local or tracker.upload_rows
 
     @property
     def experiment_page(self) -> str:
-        """Its experiment's list of runs, from the root of MLflow's UI."""
-        return f"#/experiments/{self.experiment}/runs?{TRAINING_PAGES}"
+        """The link to the experiment's list of runs, relative to the root of MLflow's UI."""
+        return f"#/experiments/{self.experiment}/runs?{TRAINING_VIEW_QUERY}"
 
     def page(self, below: str = "") -> str:
-        return f"#/experiments/{self.experiment}/runs/{self.id}/{below}?{TRAINING_PAGES}"
+        """Returns the link to this run's page, relative to the root of MLflow's UI.
+
+        Args:
+            below: The path of a page within the run's, such as ``"artifacts"``.
+        """
+        return f"#/experiments/{self.experiment}/runs/{self.id}/{below}?{TRAINING_VIEW_QUERY}"
 
     def _sendable(self, value: Any) -> Any:
+        """Returns the value as this run may get it: without paths, unless the run is local."""
         return value if self.local else without_paths(value)
 
     def describe(self, markdown: str) -> None:
-        """The text at the top of its page."""
-        self.client.set_tag(self.id, "mlflow.note.content", self._sendable(markdown)[:5000])
+        """Sets the description at the top of the run's page."""
+        text = self._sendable(markdown)[:MAX_DESCRIPTION_LENGTH]
+        self.client.set_tag(self.id, "mlflow.note.content", text)
 
     def dataset(self, title: str, content_hash: str, use: str) -> None:
-        """Names the data as an input. Nothing of where it lies is sent."""
-        data = Dataset(self._sendable(title)[:500], content_hash, "code", '{"tags": {}}')
+        """Logs a data set as an input of the run, without saying where it lies.
+
+        Args:
+            use: What the data was used for, such as training or evaluation.
+        """
+        name = self._sendable(title)[:MAX_DATASET_NAME_LENGTH]
+        # MLflow requires a source, so it gets an empty one.
+        data = Dataset(name, content_hash, source_type="code", source='{"tags": {}}')
         self.client.log_inputs(
             self.id, [DatasetInput(data, [InputTag("mlflow.data.context", use)])]
         )
 
     def params(self, values: Mapping[str, object]) -> None:
-        """Logs those that it does not have yet. MLflow refuses to change a resumed run's."""
+        """Logs the parameters that the run lacks. MLflow refuses to change one that it has."""
         logged = self.client.get_run(self.id).data.params
         batch = []
         for key, value in self._sendable(values).items():
             name = re.sub(r"[^\w.\-/ ]", "_", key)
             if name not in logged:
-                batch.append(Param(name, self._sendable(str(value))[:6000]))
+                batch.append(Param(name, self._sendable(str(value))[:MAX_PARAM_LENGTH]))
         self.client.log_batch(self.id, params=batch)
 
-    def metrics(self, points: Iterable[tuple[str, float, int]]) -> None:
-        """Logs names, values and steps. What is undefined is left out."""
-        self._log([point for point in points if np.isfinite(point[1])])
+    def metrics(self, points: Iterable[MetricPoint]) -> None:
+        """Logs values of metrics. Those that are NaN or infinite are left out."""
+        self._log_points(_finite_points(points))
 
-    def curves(self, points: Iterable[tuple[str, float, int]], end: int) -> None:
-        """A run's page would show a curve's last point as its value, so each ends undefined."""
-        defined = [point for point in points if np.isfinite(point[1])]
-        self._log(defined + [(name, np.nan, end) for name in sorted({n for n, *_ in defined})])
+    def curves(self, points: Iterable[MetricPoint], end: int) -> None:
+        """Logs curves as metrics, and closes each with a NaN at the step ``end``.
 
-    def _log(self, points: list[tuple[str, float, int]]) -> None:
-        # A metric's page plots against time at first, so a step is also a millisecond.
+        Without that, the run's page would show a curve's last point as if it were a result.
+        """
+        finite = _finite_points(points)
+        names = sorted({name for name, _, _ in finite})
+        self._log_points(finite + [(name, np.nan, end) for name in names])
+
+    def _log_points(self, points: list[MetricPoint]) -> None:
+        # A metric's page plots against time at first, so each step is also dated a millisecond on.
         now = int(time.time() * 1000)
-        batch = [Metric(name, float(x), now + int(step), int(step)) for name, x, step in points]
+        batch = [
+            Metric(name, float(value), now + int(step), int(step)) for name, value, step in points
+        ]
         self.client.log_batch(self.id, metrics=batch)
 
     def file(self, path: Path, folder: str | None = None) -> None:
+        """Logs a file as an artifact of the run, optionally inside a folder of that name."""
         with self.sendable_file(path) as sent:
             self.client.log_artifact(self.id, str(sent), folder)
 
     @contextmanager
     def sendable_file(self, path: Path) -> Iterator[Path]:
-        """The file itself or, if it holds paths that this run may not get, a copy without them."""
+        """Yields the file or, if it holds paths that this run may not get, a copy without them."""
         if self.local:
             yield path
             return
@@ -246,10 +338,15 @@ class MlflowRun:
             yield copy if _copy_without_paths(path, copy) else path
 
 
-def _copy_without_paths(path: Path, copy: Path) -> bool:
-    """Writes ``copy`` if the file's settings hold a path, and returns whether they do.
+def _finite_points(points: Iterable[MetricPoint]) -> list[MetricPoint]:
+    return [(name, value, step) for name, value, step in points if np.isfinite(value)]
 
-    Any other file must keep its bytes, as a calibration knows a checkpoint by its hash.
+
+def _copy_without_paths(path: Path, copy: Path) -> bool:
+    """Writes a copy without paths if the file holds any, and returns whether it did so.
+
+    Only checkpoints, JSON and YAML files are searched. A file without paths must be sent byte for
+    byte, because a stored quality threshold recognises its model's checkpoint by its hash.
     """
     if path.suffix == ".ckpt":
         content = checkpoint.read(path)

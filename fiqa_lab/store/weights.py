@@ -1,4 +1,8 @@
-"""Finding a weights file: the user's path, FIQA_LAB_WEIGHTS, the cache, then the publisher."""
+"""Finds the file that holds a network's weights, and downloads it if need be.
+
+A path that the user names comes first. Then come the folder in the variable ``FIQA_LAB_WEIGHTS``,
+the cache, and last the publisher's server. Weights that ship with fiqa_lab need no search.
+"""
 
 import os
 import shlex
@@ -11,7 +15,7 @@ from pathlib import Path
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.download import bad_archive, fetch
-from fiqa_lab.store.failed_downloads import fault_of
+from fiqa_lab.store.failed_downloads import download_defect
 from fiqa_lab.store.files import cache_folder, packaged
 from fiqa_lab.store.outputs import FolderOutput, downloads
 
@@ -21,14 +25,14 @@ class Source:
     """Where a set of weights comes from, as the ``source`` key of its YAML gives it.
 
     Attributes:
-        files: Accepted file names, the publisher's first.
+        files: The names that the file may have, with the publisher's own first.
         url: A direct link to the file, or to a zip archive that holds it.
-        sha256: Guards the download only.
-        member_sha256: Guards the file that is taken from an archive, which the user may have
-            fetched.
-        page: Where to get the file when there is no direct link.
-        train: The ``model`` that trains a replacement.
-        bundled: Whether the file ships in ``checkpoints/``.
+        sha256: The checksum of what ``url`` gives. Only a new download is checked against it.
+        page: The web page where a user can get the file, when there is no direct link.
+        train: The ``model`` with which a user can train a replacement.
+        bundled: Whether the file ships with fiqa_lab, in ``checkpoints/``.
+        member_sha256: The checksum of the file inside the archive. It is checked on unpacking, and
+            so also covers an archive that the user fetched by hand.
     """
 
     files: list[str] = field(default_factory=list)
@@ -40,7 +44,7 @@ class Source:
     member_sha256: str | None = None
 
     def find(self, thorough: bool = False) -> Path | None:
-        """The file, if it is already on this machine. A failed download does not count.
+        """Returns the file's path if it is on this machine already. A failed download is ignored.
 
         Args:
             thorough: Whether to read a downloaded file through, to see if it is cut short.
@@ -48,32 +52,45 @@ class Source:
         folders = [os.environ.get("FIQA_LAB_WEIGHTS"), cache_folder("weights")]
         if self.bundled:
             folders = [packaged("checkpoints")]
-        paths = (Path(f).expanduser() / name for f in folders if f for name in self.files)
-        return next((path for path in paths if self._is_usable(path, thorough)), None)
+        for folder in filter(None, folders):
+            for name in self.files:
+                path = Path(folder).expanduser() / name
+                if self._is_usable(path, thorough):
+                    return path
+        return None
 
     def _is_usable(self, path: Path, thorough: bool) -> bool:
-        """Only the cache's files are checked, and only where a download can replace them."""
+        """Returns whether the file exists and is no failed download.
+
+        Only the cache's files are inspected, and only if a new download could replace them.
+        """
         if not path.is_file():
             return False
         replaceable = self.url and path.parent == cache_folder("weights")
-        return not (replaceable and fault_of(path, thorough))
+        return not (replaceable and download_defect(path, thorough))
 
-    def check(self, named: str | None, key: str) -> None:
-        """Fails unless the file is here or can be fetched; ``key`` is the override naming it."""
-        if named and not Path(named).exists():
-            raise UserError(f"{key}: there is no file {named}.")
-        if not (named or self.url or self.find()):
+    def check(self, user_path: str | None, key: str) -> None:
+        """Raises a ``UserError`` unless the file is here or can be downloaded.
+
+        Args:
+            user_path: The path that the user gave for the file, if any.
+            key: The setting by which a user gives that path, such as ``scorer.sdd.weights``.
+        """
+        if user_path and not Path(user_path).exists():
+            raise UserError(f"{key}: there is no file {user_path}.")
+        if not (user_path or self.url or self.find()):
             raise UserError(self._advice(key))
 
-    def locate(self, named: str | None, key: str) -> Path:
-        """The file's path, after a download if need be."""
-        self.check(named, key)
-        if named:
-            return Path(named)
-        # A checksum has kept a cut download out of the cache. Without one, it may be there.
+    def locate(self, user_path: str | None, key: str) -> Path:
+        """Returns the file's path, after a download if need be. The arguments are ``check``'s."""
+        self.check(user_path, key)
+        if user_path:
+            return Path(user_path)
+        # With a checksum, no incomplete download can be in the cache, so a quick look is enough.
         return self.find(thorough=not self.sha256) or self._fetch(str(self.url))
 
     def _advice(self, key: str) -> str:
+        """Returns the message for missing weights, with each way in which a user can get them."""
         lines = [f"No weights for {key.removesuffix('.weights')}. Name a file with {key}=FILE."]
         if self.page:
             lines.append(
@@ -86,10 +103,12 @@ class Source:
         return "\n".join(lines)
 
     def _fetch(self, url: str) -> Path:
+        """Downloads the file into the cache, and returns its path there."""
         name = self.files[0]
         with downloads(cache_folder("weights")) as output:
-            if found := self.find(thorough=True):  # another run fetched it while this one waited
-                return found
+            existing = self.find(thorough=True)
+            if existing:  # another run fetched it while this one waited for the lock
+                return existing
             if url.endswith(".zip"):
                 self._fetch_from_archive(url, name, output)
             else:
@@ -98,23 +117,25 @@ class Source:
         return output.path / name
 
     def _fetch_from_archive(self, url: str, name: str, output: FolderOutput) -> None:
-        """Puts the archive's member ``name`` into the output's draft."""
-        pack = fetch(url, url.rsplit("/", 1)[1], output, self.sha256)
+        """Gets a zip archive, and unpacks its file ``name`` for ``output`` to publish."""
+        archive = fetch(url, url.rsplit("/", 1)[1], output, self.sha256)
         path = output.draft / name
         try:
-            _extract(pack, path)
+            _extract(archive, path)
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise bad_archive(pack, url, output, "is damaged, or is no zip archive") from error
+            raise bad_archive(archive, url, output, "is damaged, or is no zip archive") from error
         if not path.exists():
-            raise bad_archive(pack, url, output, f"does not hold {name}")
+            raise bad_archive(archive, url, output, f"does not hold {name}")
         if self.member_sha256 and sha256(path) != self.member_sha256:
-            raise bad_archive(pack, url, output, f"holds a {name} that does not match its checksum")
+            raise bad_archive(
+                archive, url, output, f"holds a {name} that does not match its checksum"
+            )
         (output.path / name).unlink(missing_ok=True)  # anything there is a failed download
 
 
-def _extract(pack: Path, path: Path) -> None:
-    """Writes the archive's member of that name to ``path``, if it has one."""
-    with zipfile.ZipFile(pack) as archive:
+def _extract(archive_path: Path, path: Path) -> None:
+    """Unpacks to ``path`` the archive's file of the same name, from any folder, if it has one."""
+    with zipfile.ZipFile(archive_path) as archive:
         members = [name for name in archive.namelist() if Path(name).name == path.name]
         if members:
             with archive.open(members[0]) as member, path.open("wb") as file:
