@@ -1,4 +1,7 @@
-"""What differs between two results' settings, files, code or data, in words for the user."""
+"""Finds what differs between the settings behind two results, and words it for the user.
+
+A setting is named by its override: the dotted key that sets it on the command line.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -7,26 +10,35 @@ from typing import Any
 
 from fiqa_lab.errors import first_few
 
-#: What a difference can be in. Messages name the first of these that occurs.
-SETTINGS, CODE, WEIGHTS, DATA = CAUSES = ("settings", "code", "data or weights", "data")
-MOST_LISTED = 8
-LONGEST_VALUE = 60  # characters
+# What a difference can lie in, in the words that messages use.
+SETTINGS = "settings"
+CODE = "code"
+WEIGHTS = "data or weights"  # a file that a scorer, recogniser or aligner reads
+DATA = "data"  # the data set
+#: A message about several differences names the first of these that is among them.
+CAUSES = (SETTINGS, CODE, WEIGHTS, DATA)
+
+MAX_LISTED = 8  # differences in one message
+MAX_VALUE_LENGTH = 60  # characters of a value in a message
 
 
 class _NotSet:
-    """The value of a setting that only the other side has."""
+    """The type of ``NOT_SET``."""
 
 
+#: Stands for the value of a setting that one of the two results does not have.
 NOT_SET = _NotSet()
 
 
 @dataclass(frozen=True)
 class Difference:
-    """One thing that is not the same in two results.
+    """One thing that is not the same in an earlier result and a present one.
 
     Attributes:
-        what: A setting by its override, such as ``model.lr``, or words such as ``the data``.
-        cause: One of ``CAUSES``. Only ``SETTINGS`` have values worth showing.
+        what: A setting's override, such as ``model.lr``, or words such as ``the data``.
+        cause: One of ``CAUSES``. Only a difference in ``SETTINGS`` has values worth showing.
+        before: The earlier value.
+        now: The present value.
         certain: False if one side did not record it, so that it may be the same after all.
     """
 
@@ -38,7 +50,12 @@ class Difference:
 
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under dotted keys: ``{"erc": {"fmr": 0.1}}`` as ``{"erc.fmr": 0.1}``."""
+    """Returns nested settings as one dictionary with dotted keys, each beginning with ``prefix``.
+
+    Example:
+        >>> flattened({"erc": {"fmr": 0.1}, "seed": 0})
+        {'erc.fmr': 0.1, 'seed': 0}
+    """
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         dotted = f"{prefix}.{key}" if prefix else str(key)
@@ -52,50 +69,59 @@ def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def differing(
     before: Mapping[str, Any], now: Mapping[str, Any], prefix: str = "", partial: bool = False
 ) -> list[Difference]:
-    """The settings that differ, those that only one side has included.
+    """Returns the differences between two sets of settings, counting a key that only one has.
 
     Args:
-        prefix: Goes before each key.
-        partial: Whether a side may lack settings that it did have.
+        before: The earlier settings, which may be nested.
+        now: The present settings.
+        prefix: Is put before each key, with a dot.
+        partial: Whether either side is an incomplete record. A key that only one side has is then
+            not a certain difference.
     """
-    before, now = flattened(before, prefix), flattened(now, prefix)
-    found = []
+    before = flattened(before, prefix)
+    now = flattened(now, prefix)
+    differences = []
     for key in before | now:
+        old = before.get(key, NOT_SET)
+        new = now.get(key, NOT_SET)
         if key not in before or key not in now:
-            values = before.get(key, NOT_SET), now.get(key, NOT_SET)
-            found.append(Difference(key, SETTINGS, *values, certain=not partial))
-        elif before[key] != now[key] and repr(before[key]) != repr(now[key]):  # NaN is NaN here
-            found.append(Difference(key, SETTINGS, before[key], now[key]))
-    return found
+            differences.append(Difference(key, SETTINGS, old, new, certain=not partial))
+        elif old != new and repr(old) != repr(new):  # by its repr, NaN equals NaN
+            differences.append(Difference(key, SETTINGS, old, new))
+    return differences
 
 
 def certain(differences: Sequence[Difference]) -> list[Difference]:
-    """Those that both sides recorded."""
+    """Returns the differences that are certain, because both sides recorded the thing."""
     return [difference for difference in differences if difference.certain]
 
 
 def names_of(differences: Sequence[Difference]) -> str:
-    """A list for a message, as in ``model.lr, the data``."""
-    return first_few(dict.fromkeys(each.what for each in differences), MOST_LISTED)
+    """Returns the first few differences' names for a message, as in ``model.lr, the data``."""
+    return first_few(dict.fromkeys(difference.what for difference in differences), MAX_LISTED)
 
 
 def with_cause(differences: Sequence[Difference]) -> str:
-    """The chief cause and that list, as in ``other settings (model.lr, the data)``."""
-    cause = min((each.cause for each in differences), key=CAUSES.index)
+    """Returns the chief cause and the names, as in ``other settings (model.lr, the data)``."""
+    cause = min((difference.cause for difference in differences), key=CAUSES.index)
     return f"other {cause} ({names_of(differences)})"
 
 
 def values_of(differences: Sequence[Difference]) -> str:
-    """Both values of each setting, on indented lines that can follow a sentence."""
-    settings = [each for each in differences if each.cause == SETTINGS]
+    """Returns the old and new values of the first few changed settings, to follow a sentence.
+
+    Each setting gets a new, indented line, such as ``model.lr was 0.1, and is now 0.2``.
+    """
+    changes = [difference for difference in differences if difference.cause == SETTINGS]
     return "".join(
-        f"\n  {each.what} was {_shown(each.before)}, and is now {_shown(each.now)}"
-        for each in settings[:MOST_LISTED]
+        f"\n  {change.what} was {_value_text(change.before)}, and is now {_value_text(change.now)}"
+        for change in changes[:MAX_LISTED]
     )
 
 
-def _shown(value: Any) -> str:
+def _value_text(value: object) -> str:
+    """Returns a setting's value as a message shows it, cut short if it is long."""
     if value is NOT_SET:
         return "not set"
     text = value if isinstance(value, str) else json.dumps(value)
-    return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}…"
+    return text if len(text) <= MAX_VALUE_LENGTH else f"{text[:MAX_VALUE_LENGTH]}…"

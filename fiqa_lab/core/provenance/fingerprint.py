@@ -1,4 +1,9 @@
-"""What decides the results of one part: a scorer, recogniser, aligner or model in training."""
+"""The fingerprint: a record of the settings and files that decide the results of one part.
+
+A part is a scorer, a recogniser, an aligner (a face detector plus a way to crop) or a model in
+training. Fingerprints are the keys of the cache, and are stored with calibrations and studies so
+that a change can be noticed and named. A plug-in is a part whose class the user wrote.
+"""
 
 import hashlib
 import json
@@ -9,34 +14,38 @@ from typing import Any
 
 from fiqa_lab.core.provenance.differences import CODE, WEIGHTS, Difference, differing, flattened
 
-#: Follows a setting that names a file, to make the key of that file's hash.
+#: Among flat settings, the hash of the file that ``weights`` names has the key ``weights_sha256``.
 HASH = "_sha256"
-#: Keys of ``Fingerprint.files`` that are no settings: a plug-in's own modules, the user's modules
-#: that those import, and the files that a part found for itself, such as an ONNX file's data.
-OWN_CODE, IMPORTED_CODE, FOUND_FILES = "code", "imports", "weights_data"
+# The keys of ``Fingerprint.files`` that are not the names of settings.
+OWN_CODE = "code"  # the modules that define a plug-in
+IMPORTED_CODE = "imports"  # the user's other modules that those import
+FOUND_FILES = "weights_data"  # files that the part found for itself, such as an ONNX file's data
+DIGEST_DIGITS = 32
 
 
 def digest(*values: object) -> str:
-    """A hash of plain values and fingerprints, which is the same in every release."""
+    """Returns a hexadecimal hash of JSON values and fingerprints, the same in every release."""
     text = json.dumps(values, sort_keys=True, default=lambda value: value.to_json())
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hashlib.sha256(text.encode()).hexdigest()[:DIGEST_DIGITS]
 
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Two parts with equal fingerprints give equal results.
+    """The settings and files of one part. Two parts with equal fingerprints give equal results.
 
-    It holds no path of a file or of one of our classes, and no version of the cache, so it stays
-    the same when any of those changes.
+    It holds no file's path, no import path of one of our classes and no version of the cache, so
+    it stays the same when any of those changes.
 
     Attributes:
         kind: ``scorer``, ``recognizer``, ``aligner`` or ``model``.
-        name: Of its YAML file: ``sdd`` for ``scorer=[small:sdd]``.
-        settings: With its defaults, and with what it resolved for itself, such as an ONNX file's
-            scaling. A setting that names a file stands in ``files`` instead.
+        name: The name of the part's YAML file. It is ``sdd`` even where ``scorer=[small:sdd]``
+            calls that scorer ``small``.
+        settings: Its settings, including the defaults and whatever it worked out for itself, such
+            as an ONNX file's input scaling. A setting that names a file is in ``files`` instead.
         files: The SHA-256 of each file that it reads, by setting. Several are joined by spaces.
-        reads: The recogniser that a scorer probes, or the detector of an aligner.
-        partial: Whether it was rebuilt from a record that does not hold all of this.
+        reads: The fingerprint of the part that it depends on: the recogniser that a scorer reads,
+            or the detector of an aligner.
+        partial: Whether it was rebuilt from an older release's record, which lacks some of this.
     """
 
     kind: str
@@ -47,50 +56,66 @@ class Fingerprint:
     partial: bool = False
 
     def differences(self, other: "Fingerprint", prefix: str | None = None) -> list[Difference]:
-        """All that changed from this part to ``other``. One file of weights may have two names.
+        """Returns all that changed from this part to ``other``, or an empty list if nothing did.
+
+        Parts of different names are different altogether, unless they have the same weights.
 
         Args:
-            prefix: What the user's overrides call the part; by default as in ``scorer.sdd``.
+            other: The present part.
+            prefix: What the user's overrides call the part. By default it is like ``scorer.sdd``.
         """
         weights = self.files.get("weights")
-        if self.name != other.name and not (weights and weights == other.files.get("weights")):
+        same_weights = bool(weights) and weights == other.files.get("weights")
+        if self.name != other.name and not same_weights:
             return [Difference(self.kind, before=self.name, now=other.name)]
         prefix = prefix or f"{other.kind}.{other.name}"
         partial = self.partial or other.partial
-        found = differing(self.settings, other.settings, prefix, partial)
-        for file in differing(self.files, other.files, partial=partial):
-            what, cause = _about_file(file.what, prefix)
-            found.append(Difference(what, cause, certain=file.certain))
+        differences = differing(self.settings, other.settings, prefix, partial)
+        for changed_file in differing(self.files, other.files, partial=partial):
+            what, cause = _file_description_and_cause(changed_file.what, prefix)
+            differences.append(Difference(what, cause, certain=changed_file.certain))
         if self.reads and other.reads:
-            found += self.reads.differences(other.reads)
+            differences += self.reads.differences(other.reads)
         elif self.reads or other.reads:
-            found.append(Difference(f"what {prefix} reads", WEIGHTS, certain=not partial))
-        return found
+            differences.append(Difference(f"what {prefix} reads", WEIGHTS, certain=not partial))
+        return differences
 
     def without(self, *keys: str) -> "Fingerprint":
-        """A copy that leaves out these settings and files."""
+        """Returns a copy that leaves out the settings and files with these keys."""
         settings = {key: value for key, value in self.settings.items() if key not in keys}
         files = {key: value for key, value in self.files.items() if key not in keys}
         return replace(self, settings=settings, files=files)
 
     def flat(self, prefix: str = "") -> dict[str, Any]:
-        """Its own settings and hashes, as in ``{"rate": 0.4, "weights_sha256": ...}``."""
+        """Returns its settings and its files' hashes under dotted keys, leaving out ``reads``.
+
+        Example:
+            >>> Fingerprint("scorer", "mine", {"rate": 0.4}, {"weights": "ab12"}).flat("scorer")
+            {'scorer.rate': 0.4, 'scorer.weights_sha256': 'ab12'}
+        """
         hashes = {key + HASH: value for key, value in self.files.items()}
         return flattened({**self.settings, **hashes}, prefix)
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the fingerprint as a dictionary that JSON can hold."""
         reads = self.reads.to_json() if self.reads else None
         return vars(self) | {"reads": reads}
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Fingerprint":
-        reads = content["reads"] and cls.from_json(content["reads"])
-        own = {key: content[key] for key in ("kind", "name", "settings", "files", "partial")}
-        return cls(**own, reads=reads)
+        """Returns the fingerprint that ``to_json`` turned into ``content``."""
+        return cls(
+            kind=content["kind"],
+            name=content["name"],
+            settings=content["settings"],
+            files=content["files"],
+            reads=cls.from_json(content["reads"]) if content["reads"] else None,
+            partial=content["partial"],
+        )
 
 
-def _about_file(key: str, prefix: str) -> tuple[str, str]:
-    """What a message calls one of a part's files, and the cause that it counts as."""
+def _file_description_and_cause(key: str, prefix: str) -> tuple[str, str]:
+    """Returns what a message calls one of a part's ``files``, and the cause that it counts as."""
     if key == OWN_CODE:
         return f"the code of {prefix}", CODE
     if key == IMPORTED_CODE:
@@ -102,12 +127,15 @@ def _about_file(key: str, prefix: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class BuiltPart:
-    """A part in this process, with the settings that it was made from.
+    """A part that was built in this process, with the settings and files that it was built from.
 
     Attributes:
-        given: Its ``_target_`` and its class's arguments, as the config has them.
+        part: The object itself. It may be a plug-in of any class.
+        fingerprint: The part's fingerprint.
+        given: Its ``_target_`` (the import path of what builds it) and the arguments for that, as
+            the config has them.
         paths: The files that its settings name, by setting.
-        reads: As in its fingerprint.
+        reads: The part that it depends on: a scorer's recogniser, or an aligner's detector.
     """
 
     part: Any

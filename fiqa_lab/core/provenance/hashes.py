@@ -1,26 +1,32 @@
-"""Hashes of files' content, and of names."""
+"""Hashes that identify a file, a folder or a list of names, as hexadecimal text."""
 
 import hashlib
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+NAMES_HASH_DIGITS = 16
+
 
 def sha256(path: Path) -> str:
-    """The hash of a file's content, or of the content of all files in a folder."""
+    """Returns the SHA-256 of a file's content, or one hash of all the files below a folder.
+
+    Names do not count. A file is read again only if its size or its time of change is new.
+    """
     if path.is_dir():
-        files = sorted(sha256(file) for file in path.rglob("*") if file.is_file())
-        return hashlib.sha256("".join(files).encode()).hexdigest()
+        file_hashes = sorted(sha256(file) for file in path.rglob("*") if file.is_file())
+        return hashlib.sha256("".join(file_hashes).encode()).hexdigest()
     stat = path.stat()
-    return _sha256(path.resolve(), stat.st_size, stat.st_ctime_ns)
+    return _cached_file_hash(path.resolve(), stat.st_size, stat.st_ctime_ns)
 
 
 @cache
-def _sha256(path: Path, *_version: int) -> str:
+def _cached_file_hash(path: Path, size: int, changed_at: int) -> str:
+    """Hashes a file. ``size`` and ``changed_at`` serve only as keys of the cache."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def names_hash(names: Iterable[str]) -> str:
-    """A hash of a data set's images' names, which tells most data sets apart."""
-    return hashlib.sha256("\n".join(names).encode()).hexdigest()[:16]
+    """Returns a short hash of images' names in their order, which tells most data sets apart."""
+    return hashlib.sha256("\n".join(names).encode()).hexdigest()[:NAMES_HASH_DIGITS]

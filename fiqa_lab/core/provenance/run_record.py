@@ -1,4 +1,8 @@
-"""What made a study or a trained model."""
+"""Records of what made a study (one run of ``eval``) or a trained model.
+
+A part is a scorer, a recogniser, an aligner or a model, and its fingerprint records the settings
+and files that decide its results. An override is a setting's dotted key on the command line.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,18 +11,21 @@ from typing import Any
 from fiqa_lab.core.provenance.differences import DATA, Difference, differing, flattened
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 
+#: A data set's hash, and the names of its label columns. Either is ``None`` if it is unknown.
+HashAndColumns = tuple[str | None, list[str] | None]
+
 
 @dataclass(frozen=True)
 class RunRecord:
-    """Two runs with equal records give equal results.
+    """The parts, data and settings of one run. Two runs with equal records give equal results.
 
     Attributes:
-        parts: Each part's fingerprint under its overrides' prefix, such as ``scorer.small``,
-            ``aligner.mtcnn`` or ``model``. What one part reads is a part of its own here.
+        parts: Each part's fingerprint, by the prefix of its overrides, such as ``scorer.small``,
+            ``aligner.mtcnn`` or ``model``. A part that another one reads has its own entry.
         data: The hash of the images, their simulated faults, their labels and their pairs.
         columns: The names of the labels' columns, in the order in which they were hashed.
         settings: All else that changes a result, by override, and the crops that each part saw.
-        partial: Whether it was rebuilt from a record that does not hold all of this.
+        partial: Whether it was rebuilt from an older release's record, which lacks some of this.
     """
 
     parts: Mapping[str, Fingerprint]
@@ -28,42 +35,48 @@ class RunRecord:
     partial: bool = False
 
     def differences(self, other: "RunRecord") -> list[Difference]:
-        """All that changed from this run to ``other``."""
-        found = []
+        """Returns all that changed from this run to ``other``, or an empty list if nothing did."""
+        differences = []
         for key in {**self.parts, **other.parts}:
             if key in self.parts and key in other.parts:
-                found += self.parts[key].differences(other.parts[key], key)
+                differences += self.parts[key].differences(other.parts[key], key)
             elif key in self.parts:
-                found.append(Difference(key, before="in use", now="not in use"))
+                differences.append(Difference(key, before="in use", now="not in use"))
             else:
-                found.append(Difference(key, before="not in use", now="in use"))
-        # A part's crops and probe go without saying where the part itself came or went.
-        one_sided = tuple(f"{key}." for key in self.parts.keys() ^ other.parts.keys())
-        settings = differing(self.settings, other.settings, partial=self.partial or other.partial)
-        found += [each for each in settings if not each.what.startswith(one_sided)]
-        return found + data_differences((self.data, self.columns), (other.data, other.columns))
+                differences.append(Difference(key, before="not in use", now="in use"))
+
+        # A part that only one run has is reported once, and not again for each of its settings.
+        reported_prefixes = tuple(f"{key}." for key in self.parts.keys() ^ other.parts.keys())
+        partial = self.partial or other.partial
+        for difference in differing(self.settings, other.settings, partial=partial):
+            if not difference.what.startswith(reported_prefixes):
+                differences.append(difference)
+        differences += data_differences((self.data, self.columns), (other.data, other.columns))
+        return differences
 
     def flat(self) -> dict[str, Any]:
-        """All settings and hashes of files, by override."""
-        found = flattened(self.settings)
+        """Returns the run's settings, and every part's settings and files' hashes, by override."""
+        settings = flattened(self.settings)
         for key, part in self.parts.items():
-            found |= part.flat(key)
-        return found
+            settings |= part.flat(key)
+        return settings
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the record as a dictionary that JSON can hold."""
         return vars(self) | {"parts": {key: part.to_json() for key, part in self.parts.items()}}
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "RunRecord":
+        """Returns the record that ``to_json`` turned into ``content``."""
         parts = {key: Fingerprint.from_json(part) for key, part in content["parts"].items()}
         return cls(**{**content, "parts": parts})
 
 
-HashAndColumns = tuple[str | None, list[str] | None]
-
-
 def data_differences(before: HashAndColumns, now: HashAndColumns) -> list[Difference]:
-    """Whether the data changed, or else its columns' names. ``None`` stands for unknown."""
+    """Returns at most one difference: that the data changed, or else that its columns' names did.
+
+    The difference is not certain if the value is unknown on one side.
+    """
     for what, old, new in zip(("the data", "the data's column names"), before, now, strict=True):
         if old != new:
             return [Difference(what, DATA, certain=None not in (old, new))]
@@ -72,11 +85,13 @@ def data_differences(before: HashAndColumns, now: HashAndColumns) -> list[Differ
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a model was trained, leaving out the seed. Models of one recipe are seeds of each other.
+    """How a model was trained, leaving out the seed.
+
+    Models with matching recipes are repeats of one experiment, so their results can be pooled.
 
     Attributes:
-        record: Of the training, without its seeds, and with the data as it was before a seed drew
-            from it. ``None`` if the checkpoint does not hold one.
+        record: The training's record without its seeds, and with the data as it was before any
+            random choice from it. ``None`` if the checkpoint does not hold one.
         summary: A hash of the settings, which is always known.
         data: The hash of the data, if it is known.
     """
@@ -86,15 +101,21 @@ class Recipe:
     data: str | None
 
     def matches(self, other: "Recipe") -> bool:
+        """Returns whether two models were trained alike, but for their seeds.
+
+        Unless both have a full record, the hashes decide, and unknown data matches any data.
+        """
         if self.record and other.record:
             return not self.record.differences(other.record)
         same_data = self.data == other.data or None in (self.data, other.data)
         return self.summary == other.summary and same_data
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the recipe as a dictionary that JSON can hold."""
         return vars(self) | {"record": self.record.to_json() if self.record else None}
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Recipe":
-        record = content["record"] and RunRecord.from_json(content["record"])
+        """Returns the recipe that ``to_json`` turned into ``content``."""
+        record = RunRecord.from_json(content["record"]) if content["record"] else None
         return cls(record, content["summary"], content["data"])
