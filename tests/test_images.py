@@ -13,8 +13,8 @@ from PIL import Image, ImageFile
 
 import fiqa_lab
 from fiqa_lab.core.aligner import TEMPLATE, Aligner, Misalignment, similarity
+from fiqa_lab.core.detection.candidates import prominence
 from fiqa_lab.core.detection.face import Face
-from fiqa_lab.core.detection.search import prominence
 from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.core.media.images import decode
 from fiqa_lab.data.faults import degrade

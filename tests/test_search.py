@@ -1,6 +1,9 @@
 """The search for the subject: every size, every quarter turn, and things that are no face."""
 
 import io
+import json
+import re
+from importlib.resources import files
 from pathlib import Path
 
 import cv2
@@ -12,13 +15,15 @@ import skimage.data
 from PIL import Image
 
 import fiqa_lab
-from fiqa_lab import Assessor
+from fiqa_lab import Assessor, config
+from fiqa_lab.builder.sources import imported
 from fiqa_lab.core.aligner import TEMPLATE, Aligner
 from fiqa_lab.core.detection.centerface import CenterFace
 from fiqa_lab.core.detection.face import Face, turned_rows
 from fiqa_lab.core.media import images
-from fiqa_lab.detectors.scrfd import SCRFD
+from fiqa_lab.detectors.loaders import load_scrfd
 from fiqa_lab.errors import UserError
+from fiqa_lab.formats.class_paths import MOVED
 
 FACE = 80  # about how wide a face is in the portraits of 200 pixels
 _LOADED = {}
@@ -164,7 +169,7 @@ def test_scrfd_matches_insightface_and_tiles_an_export_of_one_size(shared, portr
     path = shared / "weights/scrfd_500m_kps.onnx"
     photo = scene((640, 640), (portraits[1], 300, 350, 150))
     boxes, points = get_model(str(path)).detect(photo[..., ::-1].copy(), input_size=(640, 640))
-    free = SCRFD(path)
+    free = load_scrfd(path)
     assert free.find([photo], "cpu")[0][0] == pytest.approx([*boxes[0], *points[0].flat], abs=0.01)
 
     model = onnx.load(path)
@@ -172,7 +177,7 @@ def test_scrfd_matches_insightface_and_tiles_an_export_of_one_size(shared, portr
     model.graph.initializer.append(shape)
     next(node for node in model.graph.node if node.op_type == "Reshape").input[1] = "fixed"
     onnx.save(model, "fixed.onnx")
-    fixed = SCRFD(Path("fixed.onnx"))
+    fixed = load_scrfd(Path("fixed.onnx"))
     wide = scene((1500, 700), *((portraits[1], x, 560, 70) for x in (200, 560, 1040, 1400)))
     (expected,), (tiled,) = free.find([wide], "cpu"), fixed.find([wide], "cpu")
     assert fixed.tiled and not free.tiled and len(expected) == 4
@@ -195,3 +200,30 @@ def test_centerface_reads_its_maps_with_y_first():
     detector = CenterFace(lambda x, device: (heat, size, offset, points), threshold=0.35)
     ((face,),) = detector.find([np.zeros((60, 90, 3), "u1")], "cpu")
     assert face[:7] == pytest.approx([29, 4, 53, 44, 0.9, 35, 24])
+
+
+@pytest.mark.parametrize("old_path", MOVED)
+def test_every_released_import_path_still_imports(old_path):
+    assert callable(imported(old_path))
+
+
+@pytest.mark.parametrize("name", ["mtcnn", "yunet", "retinaface", "scrfd", "none"])
+def test_a_users_copy_of_a_released_aligner_scores_as_ours_does(
+    name, request, portraits, monkeypatch
+):
+    if name not in ("mtcnn", "none"):
+        request.getfixturevalue("shared")
+    expected = Assessor.load(aligner=name).assess(portraits[1])
+
+    released = json.loads((files("fiqa_lab.formats") / "wiring_0.3.0.json").read_text())
+    old_path = released[f"aligner.{name}"]["_target_"]
+    assert old_path in MOVED
+    text = config.choices("aligner")[name].read_text()
+    text = text.replace(f"@package aligner.{name}", "@package aligner.mine")
+    Path("my_conf/aligner").mkdir(parents=True)
+    Path("my_conf/aligner/mine.yaml").write_text(re.sub(r"(?<=_target_: ).*", old_path, text))
+    monkeypatch.setenv("FIQA_LAB_CONF", "my_conf")
+
+    assessor = Assessor.load(aligner="mine")
+    assert assessor.describe()["aligner"] == "mine"
+    assert expected.status == "ok" and assessor.assess(portraits[1]) == expected

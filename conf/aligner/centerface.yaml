@@ -1,10 +1,10 @@
 # @package aligner.centerface
 about: CenterFace, then five-point alignment
 licence: MIT; trained on research-only data
-_target_: fiqa_lab.detectors.centerface.CenterFace
-threshold: 0.35
-max_side: 640
-weights: null
+_target_: fiqa_lab.detectors.loaders.load_centerface
+threshold: 0.35  # Detections with a lower confidence are dropped.
+max_side: 640  # A larger photograph is first searched at this many pixels on its longer side.
+weights: null  # Set this to use a file of your own, in place of the one that source describes.
 source:
   files: [centerface.onnx]
   url: https://github.com/Star-Clouds/CenterFace/raw/master/models/onnx/centerface.onnx

@@ -1,7 +1,7 @@
 # @package aligner.mtcnn
 about: MTCNN, then five-point alignment
 licence: MIT; trained on research-only data
-_target_: fiqa_lab.detectors.mtcnn.MTCNN
-threshold: 0.9
-min_face: 40
-max_side: 640
+_target_: fiqa_lab.detectors.loaders.load_mtcnn
+threshold: 0.9  # Detections with a lower confidence are dropped.
+min_face: 40  # Smaller faces are not sought. It is in the pixels of the copy that is searched.
+max_side: 640  # A larger photograph is first searched at this many pixels on its longer side.

@@ -1,10 +1,10 @@
 # @package aligner.retinaface_r50
 about: RetinaFace (ResNet-50), then five-point alignment
 licence: MIT; trained on research-only data
-_target_: fiqa_lab.detectors.retinaface.RetinaFace
-threshold: 0.5
-max_side: 840
-weights: null
+_target_: fiqa_lab.detectors.loaders.load_retinaface
+threshold: 0.5  # Detections with a lower confidence are dropped.
+max_side: 840  # A larger photograph is first searched at this many pixels on its longer side.
+weights: null  # Set this to use a file of your own, in place of the one that source describes.
 source:
   files: [Resnet50_Final.pth]
   page: https://drive.google.com/open?id=1oZRSG0ZegbVkVwUd8wUIQx8W7yfZ_ki1

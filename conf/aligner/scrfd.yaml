@@ -1,9 +1,9 @@
 # @package aligner.scrfd
 about: SCRFD from insightface's buffalo_l pack, then five-point alignment
 licence: Non-commercial research only
-_target_: fiqa_lab.detectors.scrfd.SCRFD
-threshold: 0.5
-weights: null
+_target_: fiqa_lab.detectors.loaders.load_scrfd
+threshold: 0.5  # Detections with a lower confidence are dropped.
+weights: null  # Set this to use a file of your own, in place of the one that source describes.
 source:
   files: [det_10g.onnx, scrfd_10g_bnkps.onnx, scrfd_500m_kps.onnx]
   url: https://github.com/deepinsight/insightface/releases/download/model-zoo/buffalo_l.zip

@@ -1,10 +1,10 @@
 # @package aligner.yunet
 about: YuNet, then five-point alignment
 licence: Apache-2.0; trained on research-only data
-_target_: fiqa_lab.detectors.yunet.YuNet
-threshold: 0.7
-max_side: 640
-weights: null
+_target_: fiqa_lab.detectors.loaders.load_yunet
+threshold: 0.7  # Detections with a lower confidence are dropped.
+max_side: 640  # A larger photograph is first searched at this many pixels on its longer side.
+weights: null  # Set this to use a file of your own, in place of the one that source describes.
 source:
   files: [yunet_n_dynamic.onnx]
   url: https://github.com/ShiqiYu/libfacedetection.train/raw/master/onnx/yunet_n_dynamic.onnx

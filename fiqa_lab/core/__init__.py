@@ -1,1 +1,8 @@
-"""From a photograph to a decision, with NumPy, onnxruntime, OpenCV and Pillow alone."""
+"""Everything that turns a photograph into a quality score and a decision to accept or reject it.
+
+Start with ``assessor``, which runs the steps in order: ``media`` reads the image, ``detection``
+finds the face, ``aligner`` crops it, a scorer rates the crop, and ``calibration`` decides. The
+result is an ``assessment``. ``provenance`` records which settings and files made a result.
+
+This package needs only NumPy, onnxruntime, OpenCV and Pillow, so that it runs without PyTorch.
+"""

@@ -1,7 +1,13 @@
-"""From a detected face to a square crop, taken from the original image at the size asked for."""
+"""Cuts a detected face out of its photograph, as the square crop that a network takes.
+
+An aligner is a face detector plus a way to crop. Most aligners turn, scale and shift the face so
+that its five landmarks (the eyes, the nose and the mouth's corners) lie as close as possible to
+fixed places, the template. Others just cut out the detector's box.
+
+Points are complex numbers x + iy here, since one multiplication then both turns and scales them.
+"""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 import cv2
 import numpy as np
@@ -13,7 +19,10 @@ from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.seeding import generator
 from fiqa_lab.core.warp import warp
 
-#: ArcFace's eyes, nose and mouth corners on a 112-pixel crop, as x + iy.
+#: The side of the crop for which the template is given, in pixels.
+TEMPLATE_SIDE = 112
+TEMPLATE_CENTRE = 56 + 56j
+#: Where the five landmarks belong in that crop: the places that ArcFace made the usual ones.
 TEMPLATE = np.array(
     [
         38.2946 + 51.6963j,
@@ -23,26 +32,48 @@ TEMPLATE = np.array(
         70.7299 + 92.2041j,
     ]
 )
+#: A large JPEG is decoded finely enough to have this many pixels for each of the crop's, per side.
+SOURCE_PIXELS_PER_CROP_PIXEL = 2
+
+
+def as_complex(points: np.ndarray) -> np.ndarray:
+    """Returns ``[N, 2]`` points as ``[N]`` complex numbers x + iy."""
+    return np.array(points, float, order="C").view(complex)[:, 0]
 
 
 def similarity(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The least-squares rotation, scale and shift between complex points, as a 2 x 3 matrix."""
-    here, there = points.mean(), targets.mean()
-    p, q = points - here, targets - there
+    """Returns the rotation, scaling and shift that best map points onto targets, by least squares.
+
+    Both are ``[N]`` complex numbers. The result is an affine matrix, ``[2, 3]``.
+
+    Example:
+        >>> matrix = similarity(np.array([0, 1j]), np.array([5, 5 + 2j]))
+        >>> (matrix @ [0, 1, 1]).tolist()
+        [5.0, 2.0]
+    """
+    points_centre = points.mean()
+    targets_centre = targets.mean()
+    p = points - points_centre
+    q = targets - targets_centre
+    # The map is z -> a z + b.
     a = np.vdot(p, q) / np.vdot(p, p)
-    b = there - a * here
+    b = targets_centre - a * points_centre
     return np.array([[a.real, -a.imag, b.real], [a.imag, a.real, b.imag]])
 
 
 @dataclass(frozen=True)
 class Misalignment:
-    """A controlled fault in the alignment, in a seeded direction.
+    """A deliberate error in the alignment, for studying how much such errors matter.
+
+    The error's size is fixed. Its direction is random, and follows from the seed and the face.
 
     Attributes:
-        shift: As a share of the crop's side.
-        rotation: In degrees.
-        scale: Above 1, the face looks larger.
-        landmark_noise: Standard deviation, as a share of the distance between the eyes.
+        shift: How far the face is moved, as a share of the crop's side.
+        rotation: How far it is turned, clockwise or anticlockwise, in degrees.
+        scale: How much it is enlarged. Above 1, the face looks larger.
+        landmark_noise: The standard deviation of the noise that is added to each landmark's x and
+            y, as a share of the distance between the eyes.
+        seed: The seed of the random directions.
     """
 
     shift: float = 0
@@ -52,21 +83,27 @@ class Misalignment:
     seed: int = 0
 
     def __call__(self, face: Face, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the face's five ``points`` with noise, and the displaced template for them."""
         rng = generator(self.seed, face.row.round())
-        noise = rng.normal(size=10).view(complex) * self.landmark_noise * abs(points[1] - points[0])
-        turn = self.scale * np.exp(1j * np.radians(self.rotation) * rng.choice([-1, 1]))
-        move = 112 * self.shift * np.exp(2j * np.pi * rng.random())
-        return points + noise, (TEMPLATE - (56 + 56j)) * turn + (56 + 56j) + move
+        eye_distance = abs(points[1] - points[0])
+        noise = rng.normal(size=10).view(complex) * self.landmark_noise * eye_distance
+        turn_and_zoom = self.scale * np.exp(1j * np.radians(self.rotation) * rng.choice([-1, 1]))
+        shift = TEMPLATE_SIDE * self.shift * np.exp(2j * np.pi * rng.random())
+        template = (TEMPLATE - TEMPLATE_CENTRE) * turn_and_zoom + TEMPLATE_CENTRE + shift
+        return points + noise, template
 
 
 @dataclass
 class Aligner:
-    """A detector, and the crop that follows it.
+    """A face detector, and a way to crop the faces that it finds.
 
     Attributes:
-        box: ``None`` warps the landmarks onto the template. A number scales the box instead,
-            which is then stretched to a square.
-        square: Takes the central square of that box, without stretching.
+        name: Its name in the config, such as ``mtcnn`` or ``yunet_crop``.
+        detector: Finds the faces.
+        box: ``None`` aligns the landmarks with the template. A number instead enlarges the
+            detector's box by that factor, and the crop is that box, stretched to a square.
+        square: Whether to take the central square of the enlarged box instead of stretching it.
+        misalignment: A deliberate error in the alignment. It applies only if ``box`` is ``None``.
     """
 
     name: str
@@ -77,55 +114,77 @@ class Aligner:
 
     @property
     def fingerprint(self) -> Fingerprint:
-        settings: dict[str, Any] = {"box": self.box, "square": self.square}
+        """Returns the record of the settings and files that decide its crops."""
+        settings: dict[str, object] = {"box": self.box, "square": self.square}
         if self.misalignment:
             settings["misalignment"] = asdict(self.misalignment)
         return Fingerprint("aligner", self.name, settings, reads=self.detector.fingerprint)
 
-    def matrix(self, face: Face, size: int) -> np.ndarray:
-        """Maps the image's pixels to the crop's."""
-        with np.errstate(all="ignore"):
-            if self.box is None:
-                points, targets = face.landmarks.astype(float).view(complex)[:, 0], TEMPLATE
-                if self.misalignment:
-                    points, targets = self.misalignment(face, points)
-                return similarity(points, targets * size / 112)
-            sides = (face.box[2:] - face.box[:2]).astype(float) * self.box
-            if self.square:
-                sides[:] = sides.min()
-            corner, zoom = (face.box[:2] + face.box[2:]) / 2 - sides / 2, size / sides
-            matrix = np.column_stack([np.diag(zoom), (0.5 - corner) * zoom - 0.5])
-            for _ in range(face.quarters):
-                matrix = np.array([matrix[1], [0, 0, size - 1] - matrix[0]])
-            return matrix
-
-    def takes_whole(self, image: np.ndarray | Photo, face: Face) -> bool:
-        return (
-            self.box == 1
-            and not self.square
-            and np.array_equal(face.box, [0, 0, *image.shape[1::-1]])
-        )
-
-    def source(
-        self, image: np.ndarray | Photo, face: Face, size: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The smallest copy that has two pixels for each of the crop's, and the matrix from it."""
-        matrix, photo = self.matrix(face, size), Photo.of(image)
-        pixels = photo.at_least(2 * np.hypot(*matrix[:, :2].T).max())
-        if pixels.shape != photo.shape:
-            x, y = np.divide(photo.shape[1::-1], pixels.shape[1::-1])
-            matrix = matrix @ [[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]
-        return pixels, matrix
-
     def crop(self, image: np.ndarray | Photo, face: Face, size: int) -> np.ndarray:
+        """Returns the face's crop as RGB bytes, ``[size, size, 3]``, taken from the original image.
+
+        A scorer that needs no pixels has ``size`` 0, and gets an empty crop.
+        """
         if not size:
             return np.zeros((0, 0, 3), "u1")
-        pixels, matrix = self.source(image, face, size)
-        if self.takes_whole(image, face):  # a warp would blend the black border into its edge
-            how = cv2.INTER_AREA if min(pixels.shape[:2]) > size else cv2.INTER_LINEAR
-            return cv2.resize(pixels, (size, size), interpolation=how)
+        pixels, matrix = self.pixels_and_matrix(image, face, size)
+        if self.crops_whole_image(image, face):
+            # A warp would blend the black outside the image into the crop's edge.
+            interpolation = cv2.INTER_AREA if min(pixels.shape[:2]) > size else cv2.INTER_LINEAR
+            return cv2.resize(pixels, (size, size), interpolation=interpolation)
         return warp(pixels, matrix, size)
 
+    def matrix(self, face: Face, size: int) -> np.ndarray:
+        """Returns the affine matrix, ``[2, 3]``, from the image to a crop of ``size`` pixels."""
+        with np.errstate(all="ignore"):
+            if self.box is None:
+                return self._landmark_matrix(face, size)
+            return self._box_matrix(face, size, self.box)
+
+    def _landmark_matrix(self, face: Face, size: int) -> np.ndarray:
+        """Returns the matrix that brings the face's landmarks closest to the template."""
+        points = as_complex(face.landmarks)
+        targets = TEMPLATE
+        if self.misalignment:
+            points, targets = self.misalignment(face, points)
+        return similarity(points, targets * size / TEMPLATE_SIDE)
+
+    def _box_matrix(self, face: Face, size: int, enlargement: float) -> np.ndarray:
+        """Returns the matrix that fills the crop with the enlarged box, turned upright."""
+        sides = (face.box[2:] - face.box[:2]).astype(float) * enlargement
+        if self.square:
+            sides[:] = sides.min()
+        corner = (face.box[:2] + face.box[2:]) / 2 - sides / 2
+        zoom = size / sides
+        # The halves convert between the box's pixel edges and the matrix's pixel centres.
+        matrix = np.column_stack([np.diag(zoom), (0.5 - corner) * zoom - 0.5])
+        for _ in range(face.quarters):  # each quarter turn takes (x, y) to (y, size - 1 - x)
+            matrix = np.array([matrix[1], [0, 0, size - 1] - matrix[0]])
+        return matrix
+
+    def crops_whole_image(self, image: np.ndarray | Photo, face: Face) -> bool:
+        """Returns whether the crop is exactly the whole image, which then only needs resizing."""
+        height, width = image.shape[:2]
+        return self.box == 1 and not self.square and np.array_equal(face.box, [0, 0, width, height])
+
+    def pixels_and_matrix(
+        self, image: np.ndarray | Photo, face: Face, size: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the smallest copy of the image that suffices for the crop, and its matrix.
+
+        The copy has at least two pixels for each of the crop's, or else is the image itself. The
+        affine matrix, ``[2, 3]``, maps the copy's pixels to the crop's.
+        """
+        matrix = self.matrix(face, size)
+        photo = Photo.of(image)
+        crop_scale = np.hypot(*matrix[:, :2].T).max()
+        pixels = photo.pixels_for_scale(SOURCE_PIXELS_PER_CROP_PIXEL * crop_scale)
+        if pixels.shape != photo.shape:
+            x, y = np.divide(photo.shape[1::-1], pixels.shape[1::-1])
+            copy_to_photo = [[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]
+            matrix = matrix @ copy_to_photo
+        return pixels, matrix
+
     def on_given_faces(self) -> "Aligner":
-        """The same crop, of faces that the data set has located already."""
+        """Returns an aligner that crops in the same way, but takes its faces from the data set."""
         return replace(self, detector=Given())

@@ -1,4 +1,4 @@
-"""What is known of one face, or of an image without one."""
+"""The result of assessing one face, or one image in which no face could be assessed."""
 
 from dataclasses import dataclass, field
 
@@ -10,21 +10,43 @@ from fiqa_lab.core.reasons import ADVICE
 
 @dataclass(frozen=True, slots=True)
 class Assessment:
-    """One face's result. Whatever is unknown is ``None``.
+    """The result for one face, or for an image without one. Whatever is unknown is ``None``.
+
+    Positions are in the pixels of the image as a viewer shows it, so after any EXIF rotation.
 
     Attributes:
-        image: Its path, or ``<image n>``.
-        status: ``ok``, ``no_face``, ``unreadable``, ``too_large``, ``undefined``, or after the
-            last frame of a damaged video ``truncated``.
-        accept: The calibration's decision. An image that fails is never accepted.
-        reasons: Why the face is poor, the costliest first. Empty for a scorer that gives none.
-        outputs: The scorer's further outputs, by name.
-        components: With ``components=True``, each from 0 to 100 and as ``NAME.native``.
-        face: Its number in the image, from 0 for the most prominent.
-        turned: By how many degrees clockwise the face lay in the image. It is scored upright.
-        frame: In a video, the frame's number from 0.
-        time: That frame's, in seconds.
-        track: The number that a face keeps from frame to frame.
+        image: The image's path, or ``<image n>`` for one in memory, or ``<stream>`` for a frame of
+            a live stream. An image that was found in a folder has its path from that folder.
+        status: ``ok`` if the face has a score. Otherwise it is ``no_face``, ``unreadable``,
+            ``too_large`` (over the assessor's ``max_pixels``), ``undefined`` (the scorer cannot
+            rate this face), or ``truncated`` (in one result after a damaged video's last frame).
+        score: The quality score, on the scorer's own scale. Higher is better for recognition,
+            which need not mean prettier.
+        percentile: The score's rank from 0 to 100 in the reference set: the calibration's faces,
+            or else a trained model's held-out faces. ``None`` if there is no reference set.
+        accept: Whether the score reaches the calibration's quality threshold, or ``None`` without
+            a calibration. An image that has no score is never accepted.
+        outside_calibration: Whether the score is below or above every score that the quality
+            threshold was chosen on, or ``None`` without a calibration.
+        reasons: Why the face is poor, with the fault that costs the most score first: any of
+            ``blur``, ``low_resolution``, ``noise``, ``compression``, ``dark``, ``bright``,
+            ``occlusion`` and ``pose``. A face can be poor with no reason, and can have one yet be
+            accepted. Some scorers give none. An image with no face can be ``dark`` or ``bright``.
+        outputs: The scorer's further outputs, by name. The default scorer's are ``cost_blur`` and
+            so on: how much score each fault costs, in the score's unit.
+        face: The face's number in its image, from 0 for the most prominent.
+        box: The face's box as x1, y1, x2, y2.
+        landmarks: The two eyes, the nose and the two corners of the mouth, each as (x, y).
+            ``None`` with ``aligner=none``, which detects nothing.
+        confidence: The detector's confidence that this is a face, from 0 to 1.
+        components: Measures of light, pose and framing after ISO/IEC 29794-5, if the assessor was
+            loaded with ``components=True``. Each is given as ``NAME``, from 0 to 100 with higher
+            better, and as ``NAME.native``, in its own unit. They do not affect ``accept``.
+        turned: 90, 180 or 270 if the face lay turned clockwise by that many degrees, and 0 if it
+            was upright. A turned face is scored upright.
+        frame: In a video, the frame's number, from 0.
+        time: In a video, the frame's time, in seconds.
+        track: In a video, the number that a face keeps from frame to frame, from 0.
     """
 
     image: str
@@ -46,12 +68,12 @@ class Assessment:
     track: int | None = None
 
     def as_face(self) -> Face:
-        """What an aligner crops. The result must have a box."""
+        """Returns the detection in the form that ``Aligner.crop`` takes. ``box`` must be set."""
         assert self.box
         points = np.ravel(self.landmarks or np.zeros(10))
         return Face(np.array([*self.box, self.confidence or 1, *points], "f4"))
 
     @property
     def advice(self) -> tuple[str, ...]:
-        """For each reason, a sentence to show the person."""
+        """Returns one sentence for each of ``reasons``, telling the person what to do about it."""
         return tuple(ADVICE[reason] for reason in self.reasons)

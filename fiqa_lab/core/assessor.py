@@ -1,4 +1,9 @@
-"""Detect, crop, score and decide, on one image, a video or an endless stream."""
+"""The assessor, which detects, crops, scores and accepts or rejects faces in images and videos.
+
+An aligner finds each face and crops it, and a scorer gives the crop a quality score. A calibration,
+if there is one, holds the quality threshold that the score must reach. Users get an assessor from
+``fiqa_lab.Assessor.load``, and that class inherits all the methods here.
+"""
 
 import math
 import os
@@ -6,34 +11,47 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from itertools import groupby, islice
-from typing import Any, Protocol
+from itertools import groupby
+from typing import Protocol, TypedDict
 
 import numpy as np
 
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
-from fiqa_lab.core.calibration import Calibration, percentile
+from fiqa_lab.core.batches import FaceOrFailure, decoded_batches, faces_to_score
+from fiqa_lab.core.calibration import Calibration, ReferenceSet, percentile
 from fiqa_lab.core.detection.face import Face, FaceInPhoto
 from fiqa_lab.core.detection.tracks import AssessedFrame, BestFrames, FaceTracker
-from fiqa_lab.core.media.images import BATCH_PIXELS, MAX_PIXELS, BadImage, open_photo
-from fiqa_lab.core.media.sources import ImageSource, image_source, image_sources
-from fiqa_lab.core.media.video import VideoFrame, is_video, video_frames
+from fiqa_lab.core.media.images import MAX_PIXELS, BadImage
+from fiqa_lab.core.media.sources import (
+    ImageLike,
+    ImagesLike,
+    ImageSource,
+    image_source,
+    image_sources,
+)
+from fiqa_lab.core.media.video import VideoFrame, VideoLike, is_video, video_frames
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
-from fiqa_lab.core.reasons import reasons_of, why_no_face
+from fiqa_lab.core.reasons import reasons_of
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.errors import UserError, unknown
 
-#: Among an assessor's terms, the key of a warning against deploying its scorer or threshold.
+#: The key, in an assessor's ``terms``, of a warning against deploying its scorer or threshold.
 CAUTION = "caution"
-RATE, GAP = 30, 0.5  # frames a second, and seconds between a track's best frames
-Item = tuple[
-    int, FaceInPhoto | Assessment
-]  # a face's number, and what is to be rated or has failed
+DEFAULT_RATE = 30  # frames a second
+DEFAULT_GAP = 0.5  # seconds between two best frames of a track
+FRAME_HASH_STEP = 16  # pixels; a frame's hash reads only every 16th row and column, for speed
 
 
 class ScoringStep(Protocol):
-    """What an assessor needs of a scorer. The first of its outputs is the score."""
+    """What an assessor needs of a scorer.
+
+    Attributes:
+        name: The scorer's name in the config.
+        fingerprint: The record of the settings and files that decide its results.
+        size: The side of the crops that it takes, in pixels, or 0 if it needs no crop.
+        thread_safe: Whether several threads may call it at once.
+    """
 
     name: str
     fingerprint: Fingerprint
@@ -42,19 +60,55 @@ class ScoringStep(Protocol):
 
     def outputs_for_crops(
         self, crops: np.ndarray, shots: Sequence[FaceInPhoto]
-    ) -> dict[str, np.ndarray]: ...
+    ) -> dict[str, np.ndarray]:
+        """Returns the scorer's outputs by name, each ``[N]``, with the quality score first.
+
+        Args:
+            crops: RGB bytes, ``[N, size, size, 3]``.
+            shots: The photograph and the detected face that each crop was cut from.
+        """
+
+
+class AssessorDescription(TypedDict):
+    """What an assessor is made of, as a dictionary that JSON can hold.
+
+    Attributes:
+        scorer: The scorer's name.
+        aligner: The aligner's name.
+        weights: The SHA-256 of the scorer's weights, or ``None`` if it has none.
+        threshold: The quality threshold, or ``None`` without a calibration.
+        reference: The name of the set of faces that percentiles refer to, or ``None``.
+        terms: The licence terms of its models.
+    """
+
+    scorer: str
+    aligner: str
+    weights: str | None
+    threshold: float | None
+    reference: str | None
+    terms: dict[str, str]
 
 
 class BaseAssessor:
-    """Rates faces on the CPU. Load it once, and share it among threads as you like.
+    """Finds the faces in images and videos, scores them, and decides whether to accept them.
+
+    It gives the same scores as the commands ``score`` and ``eval``. It runs on the CPU, writes
+    nothing, and may be shared among threads. A bad image raises no error: it gets a result whose
+    ``status`` says what is wrong.
 
     Args:
-        reference: What percentiles refer to, unless the calibration has its own.
-        components: Describes each face, and has no part in its score or in the decision.
-        terms: Under which each of its models may be used.
+        aligner: Finds and crops the faces.
+        scorer: Gives each crop its quality score.
+        calibration: Holds the quality threshold. Without one, no face is accepted or rejected.
+        reference: The scores that percentiles refer to. A calibration's own take their place.
+        components: Measures light, pose and framing, which affect neither score nor decision.
+        terms: The licence terms of its models.
 
     Attributes:
-        max_pixels: A larger image is ``too_large``, and is not decoded.
+        max_pixels: An image with more pixels is not decoded, and gets the status ``too_large``.
+            It is 120 million unless you set it.
+        terms: The terms under which each of its models may be used, by model. The key ``caution``,
+            if it is there, holds a warning against deploying the scorer or the threshold.
     """
 
     max_pixels = MAX_PIXELS
@@ -64,17 +118,26 @@ class BaseAssessor:
         aligner: Aligner,
         scorer: ScoringStep,
         calibration: Calibration | None = None,
-        reference: dict[str, Any] | None = None,
+        reference: ReferenceSet | None = None,
         components: ScoringStep | None = None,
         terms: dict[str, str] | None = None,
     ) -> None:
-        self.components, self.terms = components, terms or {}
-        self.aligner, self.scorer, self.calibration = aligner, scorer, calibration
+        self.aligner = aligner
+        self.scorer = scorer
+        self.calibration = calibration
         self.reference = calibration.reference if calibration else reference
-        self._turn = nullcontext() if scorer.thread_safe else threading.Lock()
+        self.components = components
+        self.terms = terms or {}
+        self._scoring_lock = nullcontext() if scorer.thread_safe else threading.Lock()
 
-    def describe(self) -> dict[str, Any]:
-        """What it is made of, in values that JSON can hold."""
+    def describe(self) -> AssessorDescription:
+        """Returns what the assessor is made of, as a dictionary that JSON can hold.
+
+        Returns:
+            The names of its ``scorer`` and ``aligner``, the SHA-256 of the scorer's ``weights``,
+            the quality ``threshold``, the name of the ``reference`` set behind its percentiles,
+            and its models' ``terms``. Whatever it does not have is ``None``.
+        """
         return {
             "scorer": self.scorer.name,
             "aligner": self.aligner.name,
@@ -84,125 +147,144 @@ class BaseAssessor:
             "terms": self.terms,
         }
 
-    def assess(self, image: Any) -> Assessment:
-        """The prominent face of a path, bytes, a file object, a PIL image or an RGB array.
+    def assess(self, image: ImageLike) -> Assessment:
+        """Assesses the most prominent face of one image, by size, confidence and centrality.
 
-        Of a video's path, the best face in any frame.
+        Args:
+            image: A path, an encoded image's bytes, a binary file, a PIL image, or a ``uint8``
+                array of RGB, ``[H, W, 3]``. OpenCV's arrays are BGR, and must be converted first.
+                For the path of a video, the result is the best face in any of its frames.
+
+        Returns:
+            The face's result, or one whose ``status`` says why there is no score.
+
+        Raises:
+            UserError: If ``image`` is none of those types, such as an array of floats.
         """
-        if (each := image_source(image)).path and is_video(each.path):
-            results = (result for result, _ in self.best_frames(image))
-            return max(results, key=lambda r: -math.inf if r.score is None else r.score)
-        return next(self._stills(iter([each]), False, 1))
+        source = image_source(image)
+        if _is_video_source(source):
+            results = (result for result, _ in self.best_frames(source.name))
+            return max(results, key=_score_or_lowest)
+        return next(self._assess_stills(iter([source]), every_face=False, batch_size=1))
 
-    def assess_all(self, image: Any) -> list[Assessment]:
-        """Every face, the most prominent first. An image without one gives its one status."""
+    def assess_all(self, image: ImageLike) -> list[Assessment]:
+        """Assesses every face of one image.
+
+        Args:
+            image: Anything that ``assess`` takes. A video's path gives all that ``track`` gives.
+
+        Returns:
+            One result for each face, the most prominent first. An image without a face, or one
+            that cannot be read, gives a list of one result with that ``status``.
+
+        Raises:
+            UserError: If ``image`` is of a type that is not supported.
+        """
         return list(self.stream([image_source(image)], faces="all"))
 
     def stream(
-        self, images: Any, faces: str = "central", batch_size: int = 1
+        self, images: ImagesLike, faces: str = "central", batch_size: int = 1
     ) -> Iterator[Assessment]:
-        """Assesses a folder or any iterable in order, taking ``batch_size`` images at a time.
+        """Assesses many images lazily and in order, never reading more than one batch ahead.
 
-        A video among them gives what ``track`` gives.
+        Args:
+            images: A folder, which is searched with its subfolders; any iterable of what ``assess``
+                takes, even an endless one; a DataFrame with a column ``image``; or one image.
+                A folder's skipped files are reported as warnings of the logger ``fiqa_lab``.
+            faces: ``central`` for each image's most prominent face, or ``all`` for every face.
+            batch_size: How many images to read and score together. More is usually faster, but
+                the first result comes later.
+
+        Returns:
+            An iterator over the results. A video among the images gives all that ``track`` gives.
+
+        Raises:
+            UserError: If ``faces`` has another value, a folder holds no images, a table has no
+                column ``image``, or an image is of a type that is not supported.
         """
         if faces not in ("central", "all"):
             raise unknown("value of faces", faces, ("central", "all"))
-        return self._stream(image_sources(images), faces == "all", max(1, batch_size))
+        return self._assess_in_order(image_sources(images), faces == "all", max(1, batch_size))
 
-    def track(self, video: Any, rate: float = RATE) -> Iterator[Assessment]:
-        """Every face of every frame, with its ``image_source``, ``time`` and ``track``.
+    def track(self, video: VideoLike, rate: float = DEFAULT_RATE) -> Iterator[Assessment]:
+        """Assesses every face in every frame of a video file or a live stream, as frames arrive.
+
+        A track is one face's path through the video. It follows a box and recognises nobody, so it
+        ends at a scene cut, or when its face has been gone for a second.
 
         Args:
-            video: A file's path, or a live stream: an iterable of images, or of (seconds, image).
-            rate: The most frames a second to take from a file, and that of a stream without times.
+            video: The path of a video or an animated GIF, or a live stream. A live stream is any
+                iterable of images that ``assess`` takes, or of tuples of (seconds, image).
+            rate: For a file, the most frames a second to assess; the others are skipped. For a
+                live stream without times, how many frames a second it is taken to have.
+
+        Returns:
+            An iterator over the results, each with its ``frame``, ``time`` and ``track``. A frame
+            without a face gives one result with the status ``no_face``. A file that breaks off
+            gives the frames that it has, and then one result with the status ``truncated``.
+
+        Raises:
+            UserError: During iteration, if ``rate`` is not above 0, ``video`` is neither a path
+                nor an iterable of images, or a video file needs the missing package ``av``.
         """
         return (result for result, _ in self.watch(video, rate))
 
-    def best_frames(
-        self, video: Any, count: int = 1, gap: float = GAP, rate: float = RATE
-    ) -> Iterator[AssessedFrame]:
-        """As each track ends, its best results ``gap`` seconds apart, each with its RGB frame."""
-        if count < 1 or gap < 0:
-            raise UserError("count must be 1 or more, and gap 0 or more.")
-        best = BestFrames(count, gap)
-        for shown in self.watch(video, rate):
-            yield from best.add(*shown)
-        yield from best.finish()
-
     def watch(
-        self, video: Any, rate: float = RATE, name: str | None = None
+        self, video: VideoLike, rate: float = DEFAULT_RATE, name: str | None = None
     ) -> Iterator[AssessedFrame]:
-        """What ``track`` gives, each result with its frame."""
+        """Assesses a video as ``track`` does, and gives each result together with its frame.
+
+        Args:
+            video: A video's path or a live stream, as for ``track``.
+            rate: Frames a second, as for ``track``.
+            name: What the results' ``image`` should say. By default it is the path, or
+                ``<stream>`` for a live stream.
+
+        Yields:
+            Tuples of (result, frame). The frame is a ``uint8`` array of RGB, ``[H, W, 3]``, or
+            ``None`` if the result says that a frame or the file could not be read.
+
+        Raises:
+            UserError: As for ``track``.
+        """
         if not rate > 0:
             raise UserError("rate must be above 0.")
-        name = name or (os.fspath(video) if isinstance(video, str | os.PathLike) else "<stream>")
+        if not name:
+            name = os.fspath(video) if isinstance(video, str | os.PathLike) else "<stream>"
         tracker = FaceTracker(self.aligner.detector)
         try:
-            for moment in video_frames(video, rate, self.max_pixels):
-                for result, track in self._followed(name, moment, tracker):
-                    yield (
-                        replace(result, frame=moment.number, time=moment.time, track=track),
-                        moment.pixels,
-                    )
+            for frame in video_frames(video, rate, self.max_pixels):
+                for result, track in self._assess_frame(name, frame, tracker):
+                    in_video = replace(result, frame=frame.number, time=frame.time, track=track)
+                    yield in_video, frame.pixels
         except BadImage as error:
             yield self.decide(Assessment(name, str(error))), None
 
-    def _followed(
-        self, name: str, moment: VideoFrame, tracker: FaceTracker
-    ) -> Iterable[tuple[Assessment, int | None]]:
-        if (pixels := moment.pixels) is None:
-            return [(self.decide(Assessment(name, moment.status)), None)]
-        found = tracker(pixels, moment.time)
-        shot = FaceInPhoto(name, content_hash(pixels[::16, ::16].tobytes()), pixels)
-        results = self._concluded(_items(shot, [face for _, face in found], every_face=True))
-        tracks: list[int | None] = [track for track, _ in found]
-        return zip(results, tracks or [None], strict=True)
+    def best_frames(
+        self, video: VideoLike, count: int = 1, gap: float = DEFAULT_GAP, rate: float = DEFAULT_RATE
+    ) -> Iterator[AssessedFrame]:
+        """Gives the highest-scoring frames of each face in a video, as soon as its track ends.
 
-    def _stream(
-        self, source: Iterator[ImageSource], every_face: bool, size: int
-    ) -> Iterator[Assessment]:
-        for videos, group in groupby(source, lambda each: bool(each.path and is_video(each.path))):
-            if not videos:
-                yield from self._stills(group, every_face, size)
-                continue
-            for each in group:
-                yield from (result for result, _ in self.watch(each.path, name=each.name))
+        Args:
+            video: A video's path or a live stream, as for ``track``.
+            count: How many frames to give for each track, at most.
+            gap: The least time between two of a track's frames, in seconds.
+            rate: Frames a second, as for ``track``.
 
-    def _stills(
-        self, source: Iterator[ImageSource], every_face: bool, size: int
-    ) -> Iterator[Assessment]:
-        for batch in _decoded(source, size, self.max_pixels):
-            photos = [
-                x.source for x in batch if isinstance(x, FaceInPhoto) and x.source is not None
-            ]
-            found = iter(self.aligner.detector(photos, thorough=every_face))
-            items: list[Item] = []
-            for x in batch:
-                items += (
-                    _items(x, next(found), every_face) if isinstance(x, FaceInPhoto) else [(0, x)]
-                )
-            yield from self._concluded(items)
+        Yields:
+            Tuples of (result, frame) as ``watch`` gives them, the best of each track first. If the
+            file is damaged, or no frame shows a face, a last result has that status and no frame.
 
-    def _concluded(self, items: list[Item]) -> Iterator[Assessment]:
-        shots = [item for _, item in items if isinstance(item, FaceInPhoto)]
-        outputs, components = self._rate(self.scorer, shots), self._rate(self.components, shots)
-        for number, item in items:
-            if isinstance(item, FaceInPhoto):
-                yield self.conclude(item.name, item.face, next(outputs), next(components), number)
-            else:
-                yield self.decide(item)
-
-    def _rate(
-        self, step: ScoringStep | None, shots: list[FaceInPhoto]
-    ) -> Iterator[dict[str, float]]:
-        outputs = {}
-        if step:
-            pairs = ((shot.source, shot.face) for shot in shots)
-            crops = [self.aligner.crop(photo, face, step.size) for photo, face in pairs]  # type: ignore[arg-type]
-            with self._turn:
-                outputs = step.outputs_for_crops(np.stack(crops), shots)
-        for row in range(len(shots)):
-            yield {name: values[row] for name, values in outputs.items()}
+        Raises:
+            UserError: During iteration, if ``count`` is below 1 or ``gap`` is negative, or as for
+                ``track``.
+        """
+        if count < 1 or gap < 0:
+            raise UserError("count must be 1 or more, and gap 0 or more.")
+        best = BestFrames(count, gap)
+        for result, pixels in self.watch(video, rate):
+            yield from best.add(result, pixels)
+        yield from best.finish()
 
     def conclude(
         self,
@@ -212,62 +294,122 @@ class BaseAssessor:
         components: Mapping[str, float],
         number: int = 0,
     ) -> Assessment:
-        """The assessment that follows from the steps' results, whoever has run them."""
+        """Builds a face's assessment from its detection and the scorer's outputs.
+
+        It is for the framework's own use: the batch pipeline detects and scores for itself.
+
+        Args:
+            name: The image's name.
+            face: The detected face, which must not be ``None``.
+            outputs: The scorer's outputs by name, with the quality score first.
+            components: The measures of light, pose and framing, by name.
+            number: The face's number in its image.
+        """
         assert face
-        (_, score), *others = ((key, float(value)) for key, value in outputs.items())
-        detected, defined = face.landmarks.any(), math.isfinite(score)
+        other_outputs = {key: float(value) for key, value in outputs.items()}
+        score = other_outputs.pop(next(iter(outputs)))
+        has_score = math.isfinite(score)
+        has_landmarks = face.landmarks.any()  # with aligner=none, no detector has run
         result = Assessment(
             name,
-            "ok" if defined else "undefined",
-            score=score if defined else None,
-            percentile=percentile(score, self.reference) if defined else None,
+            "ok" if has_score else "undefined",
+            score=score if has_score else None,
+            percentile=percentile(score, self.reference) if has_score else None,
             reasons=reasons_of(outputs),
-            outputs=dict(others),
+            outputs=other_outputs,
             face=number,
             box=tuple(face.box.tolist()),
-            landmarks=tuple(map(tuple, face.landmarks.tolist())) if detected else None,
-            confidence=face.confidence if detected else None,
+            landmarks=tuple(map(tuple, face.landmarks.tolist())) if has_landmarks else None,
+            confidence=face.confidence if has_landmarks else None,
             components={key: float(value) for key, value in components.items()},
-            turned=90 * face.quarters if detected else None,
+            turned=90 * face.quarters if has_landmarks else None,
         )
         return self.decide(result)
 
     def decide(self, result: Assessment) -> Assessment:
+        """Returns the result with the calibration's decision, or unchanged if there is none.
+
+        It is for the framework's own use: the other methods' results have the decision already.
+        """
         return self.calibration.decide(result) if self.calibration else result
 
-
-def _items(shot: FaceInPhoto, faces: list[Face], every_face: bool) -> list[Item]:
-    if not faces:
-        assert shot.source is not None
-        return [(0, Assessment(shot.name, "no_face", reasons=why_no_face(shot.source)))]
-    if every_face:
-        return [(number, _of_face(shot, face, number)) for number, face in enumerate(faces)]
-    return [(0, replace(shot, face=faces[0], everyone=faces))]
-
-
-def _of_face(shot: FaceInPhoto, face: Face, number: int) -> FaceInPhoto:
-    """The subject draws the photograph's random numbers, and each other face its own."""
-    digest = content_hash(shot.digest + face.row.tobytes()) if number else shot.digest
-    return replace(shot, face=face, digest=digest)
-
-
-def _decoded(
-    source: Iterator[ImageSource], size: int, max_pixels: int
-) -> Iterator[list[FaceInPhoto | Assessment]]:
-    """Batches of photographs, in which an image that cannot be read is its assessment already."""
-    while True:
-        batch: list[FaceInPhoto | Assessment] = []
-        pixels = 0
-        for each in islice(source, size):
-            try:
-                photo = open_photo(data := each.read(), max_pixels)
-            except (BadImage, OSError) as error:
-                status = str(error) if isinstance(error, BadImage) else "unreadable"
-                batch.append(Assessment(each.name, status))
+    def _assess_in_order(
+        self, sources: Iterator[ImageSource], every_face: bool, batch_size: int
+    ) -> Iterator[Assessment]:
+        """Assesses a mix of images and videos in order, batching each run of still images."""
+        for are_videos, run in groupby(sources, _is_video_source):
+            if not are_videos:
+                yield from self._assess_stills(run, every_face, batch_size)
                 continue
-            batch.append(FaceInPhoto(each.name, content_hash(data), photo))
-            if (pixels := pixels + photo.area) > BATCH_PIXELS:
-                break
-        if not batch:
-            return
-        yield batch
+            for video in run:
+                assert video.path
+                yield from (result for result, _ in self.watch(video.path, name=video.name))
+
+    def _assess_stills(
+        self, sources: Iterator[ImageSource], every_face: bool, batch_size: int
+    ) -> Iterator[Assessment]:
+        """Decodes, detects and scores still images, one batch at a time."""
+        for batch in decoded_batches(sources, batch_size, self.max_pixels):
+            readable = [image for image in batch if isinstance(image, FaceInPhoto)]
+            photos = [image.source for image in readable if image.source is not None]
+            faces_by_photo = iter(self.aligner.detector(photos, thorough=every_face))
+            work: list[FaceOrFailure] = []
+            for image in batch:
+                if isinstance(image, FaceInPhoto):
+                    work += faces_to_score(image, next(faces_by_photo), every_face)
+                else:
+                    work.append((0, image))
+            yield from self._assess_faces(work)
+
+    def _assess_frame(
+        self, name: str, frame: VideoFrame, tracker: FaceTracker
+    ) -> Iterable[tuple[Assessment, int | None]]:
+        """Returns a frame's results, each with its track's number (``None`` without a face)."""
+        if frame.pixels is None:
+            return [(self.decide(Assessment(name, frame.status)), None)]
+        tracked_faces = tracker(frame.pixels, frame.time)
+        digest = content_hash(frame.pixels[::FRAME_HASH_STEP, ::FRAME_HASH_STEP].tobytes())
+        photo = FaceInPhoto(name, digest, frame.pixels)
+        faces = [face for _, face in tracked_faces]
+        results = self._assess_faces(faces_to_score(photo, faces, every_face=True))
+        tracks: list[int | None] = [track for track, _ in tracked_faces]
+        return zip(results, tracks or [None], strict=True)
+
+    def _assess_faces(self, work: list[FaceOrFailure]) -> Iterator[Assessment]:
+        """Scores the faces as one batch, and yields their results in order among the failures."""
+        faces = [item for _, item in work if isinstance(item, FaceInPhoto)]
+        outputs = iter(self._outputs_by_face(self.scorer, faces))
+        components = iter(self._outputs_by_face(self.components, faces))
+        for number, item in work:
+            if isinstance(item, FaceInPhoto):
+                yield self.conclude(item.name, item.face, next(outputs), next(components), number)
+            else:
+                yield self.decide(item)
+
+    def _outputs_by_face(
+        self, scorer: ScoringStep | None, faces: list[FaceInPhoto]
+    ) -> list[dict[str, float]]:
+        """Crops and scores the faces, and returns each one's outputs. No scorer gives none."""
+        outputs = {}
+        if scorer and faces:
+            crops = [self._crop(face, scorer.size) for face in faces]
+            with self._scoring_lock:
+                outputs = scorer.outputs_for_crops(np.stack(crops), faces)
+        return [
+            {name: values[row] for name, values in outputs.items()} for row in range(len(faces))
+        ]
+
+    def _crop(self, located: FaceInPhoto, size: int) -> np.ndarray:
+        """Returns the aligner's crop of a detected face, ``[size, size, 3]``."""
+        assert located.source is not None and located.face is not None
+        return self.aligner.crop(located.source, located.face, size)
+
+
+def _is_video_source(source: ImageSource) -> bool:
+    """Returns whether an input is the file of a video or of an animated GIF."""
+    return source.path is not None and is_video(source.path)
+
+
+def _score_or_lowest(result: Assessment) -> float:
+    """Returns a result's score, or minus infinity if it has none."""
+    return -math.inf if result.score is None else result.score

@@ -1,4 +1,9 @@
-"""A policy: the scorer and aligner that it is for, and the threshold that decides."""
+"""A calibration: a stored quality threshold, with the scorer and aligner that it was chosen for.
+
+A threshold is chosen by what it does to a face recogniser's errors. The FNMR (false non-match
+rate) is the share of same-person pairs that the recogniser fails to match. A fingerprint is the
+record of the settings and files that decide a scorer's or an aligner's results.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,28 +15,47 @@ from fiqa_lab.core.provenance.differences import values_of, with_cause
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 
-#: Stands for the crop of scores that come without images.
+#: The aligner of a calibration whose scores came from a file, so that no image was cropped.
 NO_ALIGNER = Fingerprint("aligner", "none")
+#: The levels at which a reference set's scores are stored: every half a percentile.
 QUANTILES = np.linspace(0, 1, 201)
 
+#: The faces that percentiles refer to, as JSON holds them: the set's ``name``, and ``quantiles``,
+#: its scores at each of ``QUANTILES``.
+ReferenceSet = dict[str, Any]
 
-def reference_set(name: str, scores: np.ndarray) -> dict[str, Any]:
-    """What percentiles refer to: a name, and the quantiles of that set's scores."""
+
+def reference_set(name: str, scores: np.ndarray) -> ReferenceSet:
+    """Returns a reference set that summarises these scores, ignoring any NaN among them."""
     return {"name": name, "quantiles": np.nanquantile(scores, QUANTILES).tolist()}
 
 
-def percentile(score: float, reference: dict[str, Any] | None) -> float | None:
-    return float(np.interp(score, reference["quantiles"], 100 * QUANTILES)) if reference else None
+def percentile(score: float, reference: ReferenceSet | None) -> float | None:
+    """Returns a score's rank in the reference set, from 0 to 100, or ``None`` without a set.
+
+    Example:
+        >>> percentile(2.5, reference_set("mine", np.arange(11)))
+        25.0
+    """
+    if not reference:
+        return None
+    return float(np.interp(score, reference["quantiles"], 100 * QUANTILES))
 
 
 @dataclass
 class Calibration:
-    """A face is accepted when its score is at least ``threshold``.
+    """A quality threshold, with what it was chosen for and what it did there.
 
     Attributes:
-        recognizer: The one whose errors were measured, if any.
-        effects: What the threshold does to each group.
-        files: The files that the user named, by setting, from the calibration's own folder.
+        threshold: A face is accepted if its quality score is at least this.
+        scorer: The fingerprint of the scorer that gave the scores.
+        aligner: The fingerprint of the aligner that made the scorer's crops.
+        recognizer: The name of the recogniser whose errors were measured, if any.
+        target: What the threshold was chosen to achieve, such as ``{"discard": 0.1}``.
+        match_threshold: The similarity that the recogniser needed for a match, if it was used.
+        effects: Rows of what the threshold did: first to everyone, and then to each group.
+        reference: The scores that it was chosen on, which percentiles refer to.
+        files: The files that the user named, by setting, as paths from the calibration's folder.
     """
 
     threshold: float
@@ -41,15 +65,18 @@ class Calibration:
     target: dict[str, float]
     match_threshold: float | None
     effects: list[dict[str, Any]]
-    reference: dict[str, Any]
+    reference: ReferenceSet
     files: dict[str, str] = field(default_factory=dict)
 
     @property
     def caution(self) -> str | None:
-        """Why the threshold is unfit for service, if it raised the FNMR where it was chosen."""
-        # An FNMR target is met by an upper bound, so it needs no such check.
-        everyone = self.effects[0] if self.effects and "discard" in self.target else {}
-        before, after = everyone.get("fnmr_before"), everyone.get("fnmr_after")
+        """Returns a warning if the threshold raised the FNMR on its own data, or else ``None``."""
+        # Only a target share of discards needs this check. A target FNMR is met by an upper bound.
+        if not self.effects or "discard" not in self.target:
+            return None
+        everyone = self.effects[0]
+        before = everyone.get("fnmr_before")
+        after = everyone.get("fnmr_after")
         if before is None or after is None or not after > before:
             return None
         return (
@@ -59,24 +86,31 @@ class Calibration:
         )
 
     def decide(self, assessment: Assessment) -> Assessment:
-        score, (low, *_, high) = assessment.score, self.reference["quantiles"]
+        """Returns the assessment with ``accept`` and ``outside_calibration`` filled in."""
+        score = assessment.score
+        lowest, *_, highest = self.reference["quantiles"]
         return replace(
             assessment,
             accept=score is not None and score >= self.threshold,
-            outside_calibration=score is not None and not low <= score <= high,
+            outside_calibration=score is not None and not lowest <= score <= highest,
         )
 
     def check(self, scorer: Fingerprint, aligner: Fingerprint) -> None:
-        """Refuses another scorer or other crops, on which the threshold would mean nothing."""
-        for theirs, ours in ((self.scorer, scorer), (self.aligner, aligner)):
-            changed = theirs.differences(ours)
-            if changed and theirs.name != ours.name:
+        """Checks that a scorer and an aligner are the ones that the threshold was chosen for.
+
+        Raises:
+            UserError: If either differs, since the threshold would then mean nothing.
+        """
+        for calibrated, current in ((self.scorer, scorer), (self.aligner, aligner)):
+            differences = calibrated.differences(current)
+            if not differences:
+                continue
+            if calibrated.name != current.name:
                 raise UserError(
-                    f"The calibration was made for {theirs.kind}={theirs.name}, not {ours.name}. "
-                    "Use that, or calibrate again."
+                    f"The calibration was made for {calibrated.kind}={calibrated.name}, "
+                    f"not {current.name}. Use that, or calibrate again."
                 )
-            if changed:
-                raise UserError(
-                    f"The calibration was made with {with_cause(changed)}.{values_of(changed)}\n"
-                    "Use the same, or calibrate again."
-                )
+            raise UserError(
+                f"The calibration was made with {with_cause(differences)}."
+                f"{values_of(differences)}\nUse the same, or calibrate again."
+            )

@@ -1,32 +1,46 @@
-"""A network as ONNX data, run in onnxruntime."""
+"""Runs a network that is given as an ONNX graph, with onnxruntime and without PyTorch."""
 
 import os
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 import onnxruntime
 
+#: onnxruntime's log level at which it prints only fatal errors.
+LOG_FATAL_ONLY = 4
+
+#: An onnxruntime execution provider: its name, or its name and its options.
+Provider = str | tuple[str, Mapping[str, object]]
+
 
 class ArrayNetwork(Protocol):
-    """A network with one input. ``device`` is a name that PyTorch knows."""
+    """A network that takes one NumPy array and returns one or more, whatever runs it."""
 
     @property
     def graph(self) -> bytes:
-        """It in ONNX, as a CPU runs it."""
+        """Returns the network as the bytes of an ONNX file, in the form that a CPU runs."""
 
-    def __call__(self, x: np.ndarray, device: str = "cpu") -> Sequence[np.ndarray]: ...
+    def __call__(self, x: np.ndarray, device: str = "cpu") -> Sequence[np.ndarray]:
+        """Returns the network's outputs for the batch ``x``. ``device`` is named as in PyTorch."""
 
 
 def open_session(
-    graph: bytes, threads: int, providers: Sequence[Any] = ("CPUExecutionProvider",)
+    graph: bytes, threads: int, providers: Sequence[Provider] = ("CPUExecutionProvider",)
 ) -> onnxruntime.InferenceSession:
+    """Returns an onnxruntime session for a graph, which is not allowed to read any other file.
+
+    Args:
+        graph: The bytes of an ONNX file.
+        threads: How many threads one run may use.
+        providers: Where to run it, in order of preference.
+    """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.log_severity_level = 4
-    # Several sessions and PyTorch take turns; a pool that spins on would steal their cores.
+    options.log_severity_level = LOG_FATAL_ONLY
+    # Several sessions and PyTorch take turns, so idle threads must not keep their cores busy.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # A graph may name files that hold its weights, and must not read ours that way.
+    # A graph may name files that hold its weights. It must not read the user's files that way.
     options.add_session_config_entry(
         "session.model_external_initializers_file_folder_path", os.devnull
     )
@@ -34,16 +48,25 @@ def open_session(
 
 
 def cores() -> int:
-    """How many this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Returns how many CPU cores this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 class CpuNetwork:
-    """A ``ArrayNetwork`` that needs no framework."""
+    """An ``ArrayNetwork`` that always runs on the CPU, and needs only onnxruntime.
+
+    Args:
+        graph: The bytes of an ONNX file with one input.
+        threads: How many threads one call may use.
+    """
 
     def __init__(self, graph: bytes, threads: int) -> None:
-        self.graph, self._session = graph, open_session(graph, threads)
-        self._input = self._session.get_inputs()[0].name
+        self.graph = graph
+        self._session = open_session(graph, threads)
+        self._input_name = self._session.get_inputs()[0].name
 
     def __call__(self, x: np.ndarray, device: str = "cpu") -> Sequence[np.ndarray]:
-        return self._session.run(None, {self._input: x})
+        """Returns the network's outputs for the batch ``x``. ``device`` is ignored."""
+        return self._session.run(None, {self._input_name: x})

@@ -1,4 +1,8 @@
-"""Why a face is poor, and what the person can do about it."""
+"""The reasons why a face's quality is poor, and the advice that goes with each.
+
+A reason is a fault, such as blur. A scorer that explains itself gives a cost for each fault: how
+much of the quality score the face loses by it.
+"""
 
 from collections.abc import Mapping
 
@@ -6,6 +10,7 @@ import numpy as np
 
 from fiqa_lab.core.media.photo import Photo
 
+#: For each reason, a sentence that tells the person in the photograph what to do.
 ADVICE = {
     "blur": "Hold the camera still, and let it focus on your face.",
     "low_resolution": "Move closer to the camera, or send a larger picture.",
@@ -17,21 +22,42 @@ ADVICE = {
     "pose": "Look straight at the camera, and hold it level with your eyes.",
 }
 REASONS = tuple(ADVICE)
-#: An output named ``cost_blur`` says how much of the score blur takes, and so on.
+#: The start of the names of a scorer's costs: its output ``cost_blur`` is the cost of blur.
 COST = "cost_"
-NOTICEABLE = 0.5  # in deviations of clean faces' scores
+#: The least cost that makes a fault a reason, in standard deviations of undamaged faces' scores.
+MIN_REASON_COST = 0.5
+
+# Judging the exposure of a photograph without a face. Grey levels are from 0 to 255.
+SAMPLES_PER_SIDE = 100  # about this many pixels are read along each side
+DARK_QUANTILE = 0.9  # it is dark if this share of its pixels lies below DARK_LEVEL
+DARK_LEVEL = 45
+BRIGHT_QUANTILE = 0.4  # it is bright if all but this share of its pixels lie above BRIGHT_LEVEL
+BRIGHT_LEVEL = 215
 
 
 def reasons_of(outputs: Mapping[str, float]) -> tuple[str, ...]:
-    """The faults that cost a noticeable part of the score, the costliest first."""
-    costs = {name: outputs[COST + name] for name in REASONS if COST + name in outputs}
-    noticeable = [name for name, cost in costs.items() if cost >= NOTICEABLE]
-    return tuple(sorted(noticeable, key=lambda name: -costs[name]))
+    """Returns the faults whose costs in a scorer's outputs are noticeable, the costliest first.
+
+    Example:
+        >>> reasons_of({"score": -2.0, "cost_blur": 0.7, "cost_dark": 0.1, "cost_pose": 1.2})
+        ('pose', 'blur')
+    """
+    costs = {reason: outputs[COST + reason] for reason in REASONS if COST + reason in outputs}
+    noticeable = [reason for reason, cost in costs.items() if cost >= MIN_REASON_COST]
+    return tuple(sorted(noticeable, key=lambda reason: -costs[reason]))
 
 
 def why_no_face(photo: Photo | np.ndarray) -> tuple[str, ...]:
-    """Without a face, only a nearly black or nearly white photograph tells its fault."""
+    """Returns the reasons for a photograph in which no face was found.
+
+    A nearly black one is ``dark`` and a nearly white one ``bright``. Any other gets no reason.
+    """
     pixels = Photo.of(photo).overview()
-    down, across = (max(1, side // 100) for side in pixels.shape[:2])
-    low, high = np.quantile(pixels[::down, ::across].mean(2), [0.4, 0.9])
-    return ("dark",) if high < 45 else ("bright",) if low > 215 else ()
+    row_step, column_step = (max(1, side // SAMPLES_PER_SIDE) for side in pixels.shape[:2])
+    grey = pixels[::row_step, ::column_step].mean(2)
+    low_level, high_level = np.quantile(grey, [BRIGHT_QUANTILE, DARK_QUANTILE])
+    if high_level < DARK_LEVEL:
+        return ("dark",)
+    if low_level > BRIGHT_LEVEL:
+        return ("bright",)
+    return ()

@@ -1,17 +1,30 @@
-"""Random numbers and keys that follow from content, and from nothing else."""
+"""Random generators and hashes that follow from content alone.
+
+An image then gets the same random numbers whatever its batch, its process or the order of work.
+"""
 
 import hashlib
 
 import numpy as np
 
+CONTENT_HASH_BYTES = 16
 
-def generator(*parts: object) -> np.random.Generator:
-    """A random generator that depends on ``parts`` and on nothing else."""
+
+def generator(*keys: object) -> np.random.Generator:
+    """Returns a random generator that is seeded by ``keys`` and by nothing else.
+
+    An array counts by its bytes, and any other key by its ``repr``.
+
+    Example:
+        >>> generator(0, "a.jpg").random() == generator(0, "a.jpg").random()
+        True
+    """
     digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+    for key in keys:
+        digest.update(key.tobytes() if isinstance(key, np.ndarray) else repr(key).encode())
     return np.random.default_rng(list(digest.digest()))
 
 
 def content_hash(data: bytes | memoryview) -> bytes:
-    return hashlib.sha256(data).digest()[:16]
+    """Returns 16 bytes that identify ``data``: the start of its SHA-256."""
+    return hashlib.sha256(data).digest()[:CONTENT_HASH_BYTES]

@@ -1,4 +1,9 @@
-"""MTCNN with facenet-pytorch's three networks, on batches and on any device."""
+"""The MTCNN face detector (Zhang et al., 2016) on batches of images, on a CPU or a GPU.
+
+MTCNN passes boxes through three small networks, which propose, refine and output faces. The
+algorithm is in ``fiqa_lab.core.detection.cascade``. This module supplies facenet-pytorch's three
+networks, whose results it matches within a pixel, and spreads the work over cores or a GPU.
+"""
 
 from collections.abc import Sequence
 from functools import cache, partial
@@ -9,80 +14,125 @@ import torch
 from torch import Tensor, nn
 
 from fiqa_lab.core.detection import mtcnn
-from fiqa_lab.core.detection.areas import Areas, bins
-from fiqa_lab.core.detection.cascade import Cascade
+from fiqa_lab.core.detection.areas import Areas, pixel_ranges
+from fiqa_lab.core.detection.cascade import OUTPUT_SIDE, REFINEMENT_SIDE, Cascade
 from fiqa_lab.detectors.networks import TorchNetwork
 from fiqa_lab.nets import engine
 
-PIXELS_AT_ONCE = {"cpu": 250_000, "gpu": 16_000_000}
+# How many pixels of images go into one batch. A batch has at least one image.
+CPU_BATCH_PIXELS = 250_000
+GPU_BATCH_PIXELS = 16_000_000
+# How many boxes a network rates in one call.
+BOXES_ON_ONE_CORE = 16
+BOXES_ON_ALL_CORES = mtcnn.BOXES_AT_ONCE
+BOXES_ON_GPU = 1024
 
 
 class MTCNN(mtcnn.MTCNN):
-    def __init__(self, threshold: float = 0.9, min_face: int = 40, max_side: int = 640) -> None:
-        super().__init__(*_networks(), threshold, min_face, max_side)
+    """MTCNN with facenet-pytorch's weights, which searches several images at once on any device.
 
-    def _search(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
-        (height, width, _), cpu = images[0].shape, device == "cpu"
-        step = max(1, PIXELS_AT_ONCE["cpu" if cpu else "gpu"] // (height * width))
-        batches = [np.stack(list(images[at : at + step])) for at in range(0, len(images), step)]
-        # Several batches take a core each, and a lone one takes them all.
-        side_by_side = cpu and len(batches) > 1
-        threads = 1 if side_by_side else None
-        stages = [partial(network, device=device, threads=threads) for network in _networks()]
+    Args:
+        threshold: The confidence threshold, below which a detection is dropped.
+        min_face: The size of the smallest face to seek, in the pixels of the copy that is searched.
+        max_side: A larger photograph is first searched at this many pixels on its longer side.
+    """
+
+    def __init__(self, threshold: float, min_face: int = 40, max_side: int = 640) -> None:
+        super().__init__(*_pretrained_networks(), threshold, min_face, max_side)
+
+    def _run_cascade(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
+        """Returns each image's faces, ``[N, 15]``, searching the images in batches."""
+        on_cpu = device == "cpu"
+        batches = _stack_in_batches(images, CPU_BATCH_PIXELS if on_cpu else GPU_BATCH_PIXELS)
+        # On a CPU, several batches take one core each, and a lone batch takes all cores.
+        one_core_each = on_cpu and len(batches) > 1
+        if one_core_each:
+            boxes_at_once = BOXES_ON_ONE_CORE
+        elif on_cpu:
+            boxes_at_once = BOXES_ON_ALL_CORES
+        else:
+            boxes_at_once = BOXES_ON_GPU
+        threads = 1 if one_core_each else None
+        stages = [
+            partial(network, device=device, threads=threads) for network in _pretrained_networks()
+        ]
 
         def search(batch: np.ndarray) -> list[np.ndarray]:
-            areas = Areas(batch) if cpu else _DeviceAreas(batch, device)
-            at_once = 16 if side_by_side else 64 if cpu else 1024
-            return Cascade(areas, stages, at_once).faces(self.min_face, self.threshold)
+            areas = Areas(batch) if on_cpu else _AreasOnDevice(batch, device)
+            return Cascade(areas, stages, boxes_at_once).faces(self.min_face, self.threshold)
 
-        results = engine.across_cores(search, batches) if side_by_side else map(search, batches)
-        return [faces for batch in results for faces in batch]
+        results = engine.across_cores(search, batches) if one_core_each else map(search, batches)
+        return [faces for faces_by_image in results for faces in faces_by_image]
+
+
+def _stack_in_batches(images: Sequence[np.ndarray], max_pixels: int) -> list[np.ndarray]:
+    """Stacks images of one size into batches of at most ``max_pixels``, or of one image."""
+    height, width, _ = images[0].shape
+    size = max(1, max_pixels // (height * width))
+    return [np.stack(list(images[start : start + size])) for start in range(0, len(images), size)]
 
 
 class _Stage(nn.Module):
+    """One of facenet-pytorch's networks, with the input and the output that the cascade expects."""
+
     def __init__(self, net: nn.Module) -> None:
         super().__init__()
         self.net = net
 
     def forward(self, x: Tensor) -> Tensor:
-        *regressions, classes = self.net((x - 127.5) / 128)
-        return torch.cat([classes[:, 1:], *regressions], 1)
+        """Takes RGB from 0 to 255, and joins confidence, offsets and any landmarks on axis 1."""
+        *regressions, class_probabilities = self.net((x - 127.5) / 128)
+        return torch.cat([class_probabilities[:, 1:], *regressions], 1)
 
 
 @cache
-def _networks() -> tuple[TorchNetwork, TorchNetwork, TorchNetwork]:
-    from facenet_pytorch import ONet, PNet, RNet  # seconds to import
+def _pretrained_networks() -> tuple[TorchNetwork, TorchNetwork, TorchNetwork]:
+    """Returns the proposal, refinement and output networks, which are loaded only once."""
+    from facenet_pytorch import ONet, PNet, RNet  # which takes seconds to import
 
-    # They draw random weights before loading theirs, which must not shift anyone's seed.
+    # They draw random weights before loading their own, which must not shift anyone's seed.
     with torch.random.fork_rng(devices=[]):
-        propose, refine, output = (_Stage(net()) for net in (PNet, RNet, ONet))
-    networks = TorchNetwork(propose), TorchNetwork(refine, 24), TorchNetwork(output, 48)
+        networks = (
+            TorchNetwork(_Stage(PNet())),
+            TorchNetwork(_Stage(RNet()), REFINEMENT_SIDE),
+            TorchNetwork(_Stage(ONet()), OUTPUT_SIDE),
+        )
     for network in networks:
-        network.session(None)  # before threads share them, as an export is not safe among threads
+        network.session(None)  # exports it before threads share it, as an export is not thread-safe
     return networks
 
 
-class _DeviceAreas(Areas):
-    """The same table on a GPU, giving tensors."""
+class _AreasOnDevice(Areas):
+    """Resizes images and boxes as ``Areas`` does, with its summed-area table on a GPU.
+
+    Its methods return tensors on that device instead of arrays.
+    """
 
     def __init__(self, images: np.ndarray, device: str) -> None:
-        (self.count, self.height, self.width, _), self.device = images.shape, device
+        self.count, self.height, self.width, _ = images.shape
+        self.device = device
+        # The table begins with a row and a column of zeros.
         padded = nn.functional.pad(torch.from_numpy(images).to(device), (0, 0, 1, 0, 1, 0))
         self.sums = padded.cumsum(1, dtype=torch.int32).cumsum(2, dtype=torch.int32).reshape(-1, 3)
 
     def whole(self, height: int, width: int) -> Any:
+        """Returns every image resized, ``[N, 3, height, width]``."""
         boxes = np.tile([0, 0, self.width, self.height], (self.count, 1))
-        return self._resized(np.arange(self.count), boxes, height, width)
+        return self._resize(np.arange(self.count), boxes, height, width)
 
-    def boxes(self, which: np.ndarray, boxes: np.ndarray, side: int) -> Any:
-        return self._resized(which, boxes, side, side)
+    def boxes(self, image_indexes: np.ndarray, boxes: np.ndarray, side: int) -> Any:
+        """Returns M boxes, each in the image with its index, as ``[M, 3, side, side]``."""
+        return self._resize(image_indexes, boxes, side, side)
 
-    def _resized(self, which: np.ndarray, boxes: np.ndarray, height: int, width: int) -> Tensor:
-        x, y = bins(boxes[:, 0], boxes[:, 2], width), bins(boxes[:, 1], boxes[:, 3], height)
-        y = (y + (which * (self.height + 1))[:, None]) * (self.width + 1)
-        edges = (*x[:, :, None], *y[..., None])
+    def _resize(
+        self, image_indexes: np.ndarray, boxes: np.ndarray, height: int, width: int
+    ) -> Tensor:
+        """Returns M boxes (x1, y1, x2, y2) resized by averaging, ``[M, 3, height, width]``."""
+        x = pixel_ranges(boxes[:, 0], boxes[:, 2], width)
+        y = pixel_ranges(boxes[:, 1], boxes[:, 3], height)
+        edges = (*x[:, :, None], *self._row_offsets(image_indexes, y)[..., None])
         left, right, upper, lower = (torch.from_numpy(edge).to(self.device) for edge in edges)
-        total = self.sums[lower + right] - self.sums[lower + left]
-        total -= self.sums[upper + right] - self.sums[upper + left]
-        pixels = (right - left) * ((lower - upper) // (self.width + 1))
-        return total.permute(0, 3, 1, 2) / pixels[:, None]
+        sums = self.sums[lower + right] - self.sums[lower + left]
+        sums -= self.sums[upper + right] - self.sums[upper + left]
+        pixel_counts = (right - left) * ((lower - upper) // (self.width + 1))
+        return sums.permute(0, 3, 1, 2) / pixel_counts[:, None]

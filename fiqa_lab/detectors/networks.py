@@ -1,82 +1,119 @@
-"""A detector's network on any device: a PyTorch module, or a publisher's ONNX file."""
+"""Runs a face detector's network on any device, from a PyTorch module or from an ONNX file.
+
+Both classes are an ``ArrayNetwork``: they take a batch of images, return NumPy arrays, and can
+give their graph in ONNX, which is how a detector is exported.
+"""
 
 from collections.abc import Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from fiqa_lab.core.detection.detector import Detector
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets import engine, prelu
 
+#: The side, in pixels, of the example with which a network that takes any size is exported.
+EXAMPLE_SIDE = 128
+#: The first version of ONNX's format in which weights need not be listed as inputs.
+MIN_IR_VERSION = 4
+
 
 class TorchNetwork:
-    """Runs in onnxruntime on a CPU, and in PyTorch elsewhere. ``side`` is its input's, if fixed."""
+    """A PyTorch module that runs in onnxruntime on a CPU, and in PyTorch on any other device.
+
+    Args:
+        module: Takes ``[N, 3, H, W]`` floats, and returns one tensor.
+        side: The side of its square input in pixels, or ``None`` if it takes any size.
+
+    Attributes:
+        session: Returns the onnxruntime session for a number of threads, which is made only once.
+    """
 
     def __init__(self, module: nn.Module, side: int | None = None) -> None:
-        self.module, self.side = module.eval().requires_grad_(False), side
+        self.module = module.eval().requires_grad_(False)
+        self.side = side
         self.session = cache(lambda threads: engine.session(self.graph, threads=threads))
 
     @cached_property
     def graph(self) -> bytes:
-        axes = {"x": {0: "n"} if self.side else {0: "n", 2: "h", 3: "w"}}
-        example = torch.zeros(2, 3, self.side or 128, self.side or 128)
-        graph = engine.to_onnx(self.module.cpu(), example, input_names=["x"], dynamic_axes=axes)
+        """Returns the module exported to ONNX, with its PReLUs in a form that a CPU runs faster."""
+        free_axes = {0: "n"} if self.side else {0: "n", 2: "h", 3: "w"}
+        side = self.side or EXAMPLE_SIDE
+        example = torch.zeros(2, 3, side, side)
+        graph = engine.to_onnx(
+            self.module.cpu(), example, input_names=["x"], dynamic_axes={"x": free_axes}
+        )
         return prelu.as_convolutions(graph)
 
     def __call__(
-        self, x: Any, device: str = "cpu", threads: int | None = None
+        self, x: np.ndarray | Tensor, device: str = "cpu", threads: int | None = None
     ) -> Sequence[np.ndarray]:
+        """Returns the module's output for a batch, in a list of one array.
+
+        Args:
+            x: The batch, ``[N, 3, H, W]``. It may be a tensor unless the device is the CPU.
+            device: A PyTorch device's name.
+            threads: How many threads the CPU may use, or ``None`` for the default.
+        """
         if device != "cpu":
             return [self.module.to(device)(torch.as_tensor(x).to(device)).cpu().numpy()]
         return self.session(threads).run(None, {"x": x})
 
 
 class OnnxNetwork:
-    """A publisher's file. With ``any_size``, the shapes that its exporter fixed are freed."""
+    """A publisher's ONNX file, run by onnxruntime.
 
-    def __init__(self, weights: Path, what: str, any_size: bool = True) -> None:
-        self.refusal = UserError(f"{weights} is not {what} in ONNX.")
+    Args:
+        weights: The file.
+        description: What the file should be, for the error message, as in ``a YuNet detector``.
+        any_size: Whether to remove the input size that the file's exporter fixed.
+
+    Attributes:
+        graph: The graph that is run, as the bytes of an ONNX file.
+        wrong_file_error: The error to raise if the file turns out to be another model.
+
+    Raises:
+        UserError: If the file is not in ONNX.
+    """
+
+    def __init__(self, weights: Path, description: str, any_size: bool = True) -> None:
+        self.wrong_file_error = UserError(f"{weights} is not {description} in ONNX.")
         try:
             model = onnx.load_from_string(weights.read_bytes())
-            self.graph = (_of_any_size(model) if any_size else model).SerializeToString()
+            if any_size:
+                _remove_fixed_shapes(model)
+            self.graph = model.SerializeToString()
         except Exception as error:  # protobuf's errors share no base class with the others
-            raise self.refusal from error
-        self.session = cache(self._open)
+            raise self.wrong_file_error from error
+        self.session = cache(self._open_session)
 
-    def _open(self, device: str) -> onnxruntime.InferenceSession:
+    def _open_session(self, device: str) -> onnxruntime.InferenceSession:
+        """Returns a new onnxruntime session for the graph on that device."""
         return engine.session(self.graph, torch.device(device))
 
     def __call__(self, x: np.ndarray, device: str = "cpu") -> Sequence[np.ndarray]:
+        """Returns the graph's outputs for a batch, ``[N, 3, H, W]``."""
         session = self.session(device)
         return session.run(None, {session.get_inputs()[0].name: x})
 
 
-def runs(detector: Detector) -> bool:
-    """Whether the graph takes an image, and gives what this detector decodes."""
-    try:
-        detector.find([np.zeros((96, 160, 3), "u1")], "cpu")
-    except Exception:  # onnxruntime's errors share no base class
-        return False
-    return True
-
-
-def _of_any_size(model: onnx.ModelProto) -> onnx.ModelProto:
-    body = model.graph
-    constants = {tensor.name for tensor in body.initializer}
-    # Weights that are listed as inputs too would not be folded into the convolutions.
-    (image,) = (value for value in body.input if value.name not in constants)
+def _remove_fixed_shapes(model: onnx.ModelProto) -> None:
+    """Changes a model in place, so that it accepts any number of images of any size."""
+    graph = model.graph
+    weight_names = {tensor.name for tensor in graph.initializer}
+    (image,) = (value for value in graph.input if value.name not in weight_names)
     shape = ["n", 3, "h", "w"]
-    free = onnx.helper.make_tensor_value_info(image.name, onnx.TensorProto.FLOAT, shape)
-    del body.input[:], body.value_info[:]
-    body.input.append(free)
-    for output in body.output:
+    free_input = onnx.helper.make_tensor_value_info(image.name, onnx.TensorProto.FLOAT, shape)
+    # Only the image stays an input. Weights that are listed as inputs too could be replaced at run
+    # time, so onnxruntime would not fold them into the convolutions.
+    del graph.input[:]
+    del graph.value_info[:]
+    graph.input.append(free_input)
+    for output in graph.output:
         output.type.tensor_type.ClearField("shape")
-    model.ir_version = max(model.ir_version, 4)
-    return model
+    model.ir_version = max(model.ir_version, MIN_IR_VERSION)

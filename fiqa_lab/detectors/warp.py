@@ -1,7 +1,13 @@
-"""The warp that makes a crop, on a GPU."""
+"""Cuts a batch of face crops out of their photographs, on a GPU if there is one.
+
+It does with PyTorch what ``fiqa_lab.core.warp`` does with OpenCV: a bilinear affine warp. A face
+that is far larger than the crop is oversampled, which means warped to a crop several times too
+large and then averaged down, so that it does not alias.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,7 +18,19 @@ from torch.nn import functional as F
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.media.photo import Photo
-from fiqa_lab.core.warp import oversampled
+from fiqa_lab.core.warp import oversampled_matrix
+
+
+class _SourceRegion(NamedTuple):
+    """The part of a photograph that one crop reads.
+
+    Attributes:
+        pixels: RGB bytes, ``[H, W, 3]``.
+        from_crop: The affine matrix, ``[2, 3]``, from the crop's pixels to these.
+    """
+
+    pixels: np.ndarray
+    from_crop: np.ndarray
 
 
 def crops_on(
@@ -22,10 +40,15 @@ def crops_on(
     faces: Sequence[Face],
     size: int,
 ) -> np.ndarray | Tensor:
-    """RGB bytes, [N, size, size, 3]. A GPU warps them itself, and keeps them."""
-    if device.type == "cpu" or not size or any(map(aligner.takes_whole, images, faces)):
-        return np.stack([aligner.crop(*pair, size) for pair in zip(images, faces, strict=True)])
-    sources = (aligner.source(*pair, size) for pair in zip(images, faces, strict=True))
+    """Returns the aligner's crop of one face in each image, as RGB bytes, ``[N, size, size, 3]``.
+
+    A GPU warps them itself, and the result is a tensor that stays there. The result is an array if
+    the device is the CPU, if ``size`` is 0, or if any crop is just a whole image resized.
+    """
+    pairs = list(zip(images, faces, strict=True))
+    if device.type == "cpu" or not size or any(map(aligner.crops_whole_image, images, faces)):
+        return np.stack([aligner.crop(image, face, size) for image, face in pairs])
+    sources = [aligner.pixels_and_matrix(image, face, size) for image, face in pairs]
     pixels, matrices = zip(*sources, strict=True)
     return warp_batch(pixels, matrices, size, device)
 
@@ -33,39 +56,54 @@ def crops_on(
 def warp_batch(
     images: Sequence[np.ndarray], matrices: Sequence[np.ndarray], size: int, device: torch.device
 ) -> Tensor:
-    """Crops as bytes, [N, size, size, 3]. Only each face's surroundings are sent."""
-    groups = defaultdict(list)
-    for row, (image, matrix) in enumerate(zip(images, matrices, strict=True)):
-        matrix, k = oversampled(matrix)
-        groups[k].append((row, *_region(image, cv2.invertAffineTransform(matrix), size * k)))
-    order, crops = [], []
-    for k, group in groups.items():
-        rows, regions, inverses = zip(*group, strict=True)
-        order += rows
-        crops.append(F.avg_pool2d(_sample(regions, np.stack(inverses), size * k, device), k))
-    whole = torch.cat(crops)[torch.from_numpy(np.argsort(order)).to(device)]
-    return whole.round().byte().permute(0, 2, 3, 1)
+    """Returns one crop of each image, as RGB bytes on the device, ``[N, size, size, 3]``.
+
+    Only each face's surroundings are sent to the device.
+
+    Args:
+        images: RGB bytes, ``[H, W, 3]``, of any sizes.
+        matrices: For each image, the affine map, ``[2, 3]``, from its pixels to its crop's.
+        size: The crops' side, in pixels.
+        device: Where to warp them.
+    """
+    # Crops that are oversampled by the same factor have the same size, and are warped together.
+    regions_by_factor: dict[int, dict[int, _SourceRegion]] = defaultdict(dict)
+    for index, (image, matrix) in enumerate(zip(images, matrices, strict=True)):
+        matrix, factor = oversampled_matrix(matrix)
+        from_crop = cv2.invertAffineTransform(matrix)
+        regions_by_factor[factor][index] = _source_region(image, from_crop, size * factor)
+    indexes: list[int] = []
+    crops = []
+    for factor, regions in regions_by_factor.items():
+        indexes += regions.keys()
+        oversampled = _sample_crops(list(regions.values()), size * factor, device)
+        crops.append(F.avg_pool2d(oversampled, factor))
+    in_input_order = torch.cat(crops)[torch.from_numpy(np.argsort(indexes)).to(device)]
+    return in_input_order.round().byte().permute(0, 2, 3, 1)
 
 
-def _region(image: np.ndarray, inverse: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """The part of the image that a crop reads, and the map from the crop's pixels into it."""
-    corners = inverse @ [[0, side, 0, side], [0, 0, side, side], [1, 1, 1, 1]]
+def _source_region(image: np.ndarray, from_crop: np.ndarray, side: int) -> _SourceRegion:
+    """Returns the part of an image that a crop reads. ``from_crop`` maps the crop to the image."""
+    corners = from_crop @ [[0, side, 0, side], [0, 0, side, side], [1, 1, 1, 1]]
     left, top = np.floor(corners.min(1)).clip(0).astype(int)
+    # Bilinear sampling reads one pixel further, and a slice excludes its end.
     right, bottom = (np.floor(corners.max(1)) + 2).clip(0).astype(int)
-    return image[top:bottom, left:right], inverse - [[0, 0, left], [0, 0, top]]
+    return _SourceRegion(image[top:bottom, left:right], from_crop - [[0, 0, left], [0, 0, top]])
 
 
-def _sample(
-    regions: Sequence[np.ndarray], inverses: np.ndarray, side: int, device: torch.device
-) -> Tensor:
-    height, width = np.max([(1, 1), *(region.shape[:2] for region in regions)], 0)
-    canvas = np.zeros((len(regions), height, width, 3), np.uint8)
-    for place, region in zip(canvas, regions, strict=True):
-        place[: region.shape[0], : region.shape[1]] = region
-    # grid_sample counts from -1 to 1 between the canvas's outer edges.
-    maps = (2 * inverses + [0, 0, 1]) / [[width], [height]] - [0, 0, 1]
-    m = torch.from_numpy(maps.astype("f4")).to(device)[:, None, None]
-    steps = torch.arange(float(side))[:, None].to(device)
-    grid = m[..., 0] * steps + m[..., 1] * steps[:, None] + m[..., 2]
-    pixels = torch.from_numpy(canvas).to(device).permute(0, 3, 1, 2).float()
-    return F.grid_sample(pixels, grid, align_corners=False)
+def _sample_crops(regions: Sequence[_SourceRegion], side: int, device: torch.device) -> Tensor:
+    """Warps each region to its crop, and returns floats from 0 to 255, ``[N, 3, side, side]``."""
+    # The regions are padded with black to one size, so that they form a batch.
+    height, width = np.max([(1, 1), *(region.pixels.shape[:2] for region in regions)], 0)
+    canvases = np.zeros((len(regions), height, width, 3), np.uint8)
+    for canvas, (pixels, _) in zip(canvases, regions, strict=True):
+        canvas[: pixels.shape[0], : pixels.shape[1]] = pixels
+    # grid_sample's coordinates run from -1 to 1 between the canvas's outer edges.
+    from_crops = np.stack([region.from_crop for region in regions])
+    normalised = (2 * from_crops + [0, 0, 1]) / [[width], [height]] - [0, 0, 1]
+    matrices = torch.from_numpy(normalised.astype("f4")).to(device)[:, None, None]
+    x = torch.arange(float(side))[:, None].to(device)
+    y = x[:, None]
+    grid = matrices[..., 0] * x + matrices[..., 1] * y + matrices[..., 2]
+    batch = torch.from_numpy(canvases).to(device).permute(0, 3, 1, 2).float()
+    return F.grid_sample(batch, grid, align_corners=False)

@@ -1,8 +1,10 @@
-"""The import paths that released YAML files named, and where each class or function is today.
+"""Where to find the classes and functions that earlier releases named by other import paths.
 
-Users copy our YAML files, and stored results record them, so these paths must keep working.
+A YAML file names what builds its part under the key ``_target_``. Users copy our YAML files, and
+stored results record them, so every path that was ever released must keep working.
 """
 
+#: Each released import path that no longer exists, with the path that takes its place.
 MOVED = {
     "fiqa_lab.core.detector.Given": "fiqa_lab.core.detection.detector.Given",
     "fiqa_lab.core.detector.WholeImage": "fiqa_lab.core.detection.detector.WholeImage",
@@ -19,14 +21,19 @@ MOVED = {
     "fiqa_lab.data.recordio.read": "fiqa_lab.data.readers.recordio.read",
     "fiqa_lab.data.scface.read": "fiqa_lab.data.readers.scface.read",
     "fiqa_lab.data.table.read": "fiqa_lab.data.readers.table.read",
-    "fiqa_lab.faces.centerface.CenterFace": "fiqa_lab.detectors.centerface.CenterFace",
-    "fiqa_lab.faces.mtcnn.MTCNN": "fiqa_lab.detectors.mtcnn.MTCNN",
-    "fiqa_lab.faces.retinaface.RetinaFace": "fiqa_lab.detectors.retinaface.RetinaFace",
-    "fiqa_lab.faces.scrfd.SCRFD": "fiqa_lab.detectors.scrfd.SCRFD",
-    "fiqa_lab.faces.yunet.YuNet": "fiqa_lab.detectors.yunet.YuNet",
+    "fiqa_lab.faces.centerface.CenterFace": "fiqa_lab.detectors.loaders.load_centerface",
+    "fiqa_lab.faces.mtcnn.MTCNN": "fiqa_lab.detectors.loaders.load_mtcnn",
+    "fiqa_lab.faces.retinaface.RetinaFace": "fiqa_lab.detectors.loaders.load_retinaface",
+    "fiqa_lab.faces.scrfd.SCRFD": "fiqa_lab.detectors.loaders.load_scrfd",
+    "fiqa_lab.faces.yunet.YuNet": "fiqa_lab.detectors.loaders.load_yunet",
 }
 
 
 def current_path(path: str) -> str:
-    """Today's import path for ``path``: the same, unless its class or function has moved."""
+    """Returns the import path that is valid today: ``path`` itself, unless it has moved.
+
+    Example:
+        >>> current_path("fiqa_lab.faces.yunet.YuNet")
+        'fiqa_lab.detectors.loaders.load_yunet'
+    """
     return MOVED.get(path, path)

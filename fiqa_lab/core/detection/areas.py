@@ -1,4 +1,8 @@
-"""Resizes many boxes of an image at once, with the arithmetic of PyTorch's ``area`` mode."""
+"""Resizes many boxes of an image at once, as the MTCNN face detector needs.
+
+Each output pixel is the mean of a rectangle of input pixels. The rectangles are those of PyTorch's
+``interpolate(mode="area")``, which facenet-pytorch's MTCNN uses, so that our results match its own.
+"""
 
 from functools import lru_cache
 
@@ -6,25 +10,41 @@ import cv2
 import numpy as np
 
 
-def bins(start: np.ndarray, stop: np.ndarray, count: int) -> np.ndarray:
-    """Where each output pixel begins and ends, [2, N, count]. Neighbours may overlap."""
+def pixel_ranges(start: np.ndarray, stop: np.ndarray, count: int) -> np.ndarray:
+    """Returns which input pixels each output pixel averages, along one axis of N boxes.
+
+    Args:
+        start: Each box's first pixel, ``[N]``.
+        stop: The pixel after each box's last, ``[N]``.
+        count: How many output pixels a box becomes.
+
+    Returns:
+        ``[2, N, count]``: the ranges' starts, and their stops. Neighbouring ranges may overlap.
+
+    Example:
+        >>> pixel_ranges(np.array([0]), np.array([5]), 2).tolist()
+        [[[0, 2]], [[3, 5]]]
+    """
     edges = (stop - start)[:, None] * np.arange(count + 1)
-    return start[:, None] + np.array([edges[:, :-1] // count, -(-edges[:, 1:] // count)])
+    rounded_down = edges[:, :-1] // count
+    rounded_up = -(-edges[:, 1:] // count)
+    return start[:, None] + np.array([rounded_down, rounded_up])
 
 
 @lru_cache(maxsize=256)
-def _whole_bins(length: int, count: int) -> np.ndarray:
-    return bins(np.zeros(1, int), np.array([length]), count)[:, 0]
+def _ranges_of_whole_side(length: int, count: int) -> np.ndarray:
+    """Returns ``pixel_ranges`` for a whole side of ``length`` pixels, as ``[2, count]``."""
+    return pixel_ranges(np.zeros(1, int), np.array([length]), count)[:, 0]
 
 
 class Areas:
-    """A summed-area table, in which the mean of any rectangle takes four look-ups.
+    """Resizes a batch of images, or boxes in them, by means of a summed-area table.
 
-    Sums may wrap round in 32 bits: their differences are still right. Results are floats in
-    0..255, [N, 3, height, width].
+    Each entry of the table is the sum of all pixels above and to the left of it, so the mean of any
+    rectangle takes four look-ups. Sums may overflow 32 bits: their differences are still right.
 
     Args:
-        images: RGB bytes, [N, H, W, 3].
+        images: RGB bytes, ``[N, H, W, 3]``.
     """
 
     def __init__(self, images: np.ndarray) -> None:
@@ -35,28 +55,40 @@ class Areas:
         self.table = sums[0][None] if len(sums) == 1 else np.stack(sums)
 
     def whole(self, height: int, width: int) -> np.ndarray:
-        """Every image at this size."""
-        (top, bottom), (left, right) = (
-            _whole_bins(self.height, height),
-            _whole_bins(self.width, width),
-        )
-        rows = self.table.take(bottom, 1) - self.table.take(top, 1)
-        total = rows.take(right, 2) - rows.take(left, 2)
-        return _means(total, (bottom - top)[:, None] * (right - left))
+        """Returns every image resized, as floats from 0 to 255, ``[N, 3, height, width]``."""
+        top, bottom = _ranges_of_whole_side(self.height, height)
+        left, right = _ranges_of_whole_side(self.width, width)
+        row_sums = self.table.take(bottom, 1) - self.table.take(top, 1)
+        sums = row_sums.take(right, 2) - row_sums.take(left, 2)
+        return _means(sums, (bottom - top)[:, None] * (right - left))
 
-    def boxes(self, which: np.ndarray, boxes: np.ndarray, side: int) -> np.ndarray:
-        """Boxes of the images ``which``, as squares. They are x1, y1, x2, y2, ends excluded."""
-        x, y = bins(boxes[:, 0], boxes[:, 2], side), bins(boxes[:, 1], boxes[:, 3], side)
-        upper, lower = ((y + (which * (self.height + 1))[:, None]) * (self.width + 1))[..., None]
-        (left, right), table = x[:, :, None], self.table.reshape(-1, 4)
-        total = table.take(lower + right, 0)
-        total -= table.take(lower + left, 0)
-        total -= table.take(upper + right, 0)
-        total += table.take(upper + left, 0)
-        return _means(total, ((right - left) * (y[1] - y[0])[..., None])[:, None])
+    def boxes(self, image_indexes: np.ndarray, boxes: np.ndarray, side: int) -> np.ndarray:
+        """Returns M boxes resized to squares, as floats from 0 to 255, ``[M, 3, side, side]``.
+
+        Args:
+            image_indexes: The image that each box is in, ``[M]``.
+            boxes: Whole pixels as x1, y1, x2, y2, with x2 and y2 excluded, ``[M, 4]``.
+            side: The squares' side, in pixels.
+        """
+        x = pixel_ranges(boxes[:, 0], boxes[:, 2], side)
+        y = pixel_ranges(boxes[:, 1], boxes[:, 3], side)
+        left, right = x[:, :, None]
+        upper, lower = self._row_offsets(image_indexes, y)[..., None]
+        table = self.table.reshape(-1, 4)
+        sums = table.take(lower + right, 0)
+        sums -= table.take(lower + left, 0)
+        sums -= table.take(upper + right, 0)
+        sums += table.take(upper + left, 0)
+        pixel_counts = (right - left) * (y[1] - y[0])[..., None]
+        return _means(sums, pixel_counts[:, None])
+
+    def _row_offsets(self, image_indexes: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Returns where the rows ``y`` of each box's image begin in the flattened table."""
+        return (y + (image_indexes * (self.height + 1))[:, None]) * (self.width + 1)
 
 
-def _means(total: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    means = total.transpose(0, 3, 1, 2)[:, :3].astype("f4", order="C")
-    means /= pixels.astype("f4")
+def _means(sums: np.ndarray, pixel_counts: np.ndarray) -> np.ndarray:
+    """Turns RGBA sums, ``[N, H, W, 4]``, into RGB means, ``[N, 3, H, W]``."""
+    means = sums.transpose(0, 3, 1, 2)[:, :3].astype("f4", order="C")
+    means /= pixel_counts.astype("f4")
     return means

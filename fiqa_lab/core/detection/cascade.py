@@ -1,7 +1,15 @@
-"""MTCNN's cascade (Zhang et al., 2016), with facenet-pytorch's conventions for boxes.
+"""The three stages of the MTCNN face detector (Zhang et al., 2016).
 
-Each of three networks rates the last one's boxes and corrects them. The candidates of a batch
-are rows of one array: the box, a confidence, the image's number, and the network's other outputs.
+1. The proposal network slides over a pyramid of ever smaller copies of the image, and proposes
+   the 12-pixel windows that may hold a face.
+2. The refinement network rates each proposed box again at 24 pixels.
+3. The output network rates the remaining boxes at 48 pixels, and adds five landmarks.
+
+After each stage, overlapping boxes are dropped and the rest are corrected by the offsets that the
+network predicted. Thresholds and conventions for boxes (their pixels count from 1) are those of
+facenet-pytorch, whose results this matches within a pixel.
+
+The candidates of a whole batch are the rows of one array, with the columns named below.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,100 +17,165 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fiqa_lab.core.detection.areas import Areas
-from fiqa_lab.core.detection.detector import without_overlaps
+from fiqa_lab.core.detection.detector import non_max_suppression
 
-CELL, STRIDE, PYRAMID = 12, 2, 0.709
-BOX, SCORE, IMAGE, OFFSETS, POINTS = slice(4), 4, 5, slice(6, 10), slice(10, 20)
+# The side of each network's input, in pixels.
+PROPOSAL_SIDE = 12
+REFINEMENT_SIDE = 24
+OUTPUT_SIDE = 48
+PROPOSAL_STRIDE = 2  # pixels between two windows of the proposal network
+PYRAMID_STEP = 0.709  # each level's side over the last one's, which halves the area
 
-#: The three networks, each from RGB in 0..255 to confidence, offsets and landmarks in one output.
-Stages = Sequence[Callable[[np.ndarray], Sequence[np.ndarray]]]
+PROPOSAL_THRESHOLD = 0.6  # the confidence that a window needs in stage 1
+RATING_THRESHOLD = 0.7  # the confidence that a box must exceed in stages 2 and 3
+LEVEL_MAX_OVERLAP = 0.5  # intersection over union, among the proposals of one pyramid level
+MAX_OVERLAP = 0.7  # the same after stages 1 and 2; after stage 3, a share of the smaller box
+
+# The columns of a candidate.
+BOX = slice(4)  # x1, y1, x2, y2
+CONFIDENCE = 4
+IMAGE = 5  # the index of its image in the batch
+OFFSETS = slice(6, 10)  # the correction of each edge, as a share of the box's width or height
+LANDMARKS = slice(10, 20)  # only after stage 3
+
+#: One of the three networks. It takes RGB from 0 to 255 as ``[N, 3, H, W]``. Its one output holds
+#: the confidence, the four offsets and any landmarks along the second axis.
+StageNetwork = Callable[[np.ndarray], Sequence[np.ndarray]]
 
 
 class Cascade:
-    """One search of a batch of images, which rates ``at_once`` candidates at a time."""
+    """One run of the three stages on a batch of images of one size.
 
-    def __init__(self, areas: Areas, stages: Stages, at_once: int) -> None:
-        self.count, self.height, self.width = areas.count, areas.height, areas.width
-        self.areas, self.at_once = areas, at_once
-        self.networks = dict(zip((CELL, 24, 48), stages, strict=True))  # by their inputs' side
+    Args:
+        areas: The images, in the form that resizes them and their boxes.
+        stages: The proposal, refinement and output networks.
+        boxes_at_once: How many boxes the later networks rate in one call.
+    """
+
+    def __init__(self, areas: Areas, stages: Sequence[StageNetwork], boxes_at_once: int) -> None:
+        self.areas = areas
+        self.boxes_at_once = boxes_at_once
+        self.proposal_network, self.refinement_network, self.output_network = stages
 
     def faces(self, min_face: int, threshold: float) -> list[np.ndarray]:
-        found = self._run(min_face)
-        found = found[found[:, SCORE] >= threshold]
-        rows = np.delete(found, np.r_[IMAGE, OFFSETS], 1)
-        return [rows[found[:, IMAGE] == number] for number in range(self.count)]
+        """Returns each image's faces as ``[N, 15]``: a box, a confidence and five landmarks.
 
-    def _run(self, min_face: int) -> np.ndarray:
-        scale, levels = CELL / min_face, []
-        while min(self.height, self.width) * scale >= CELL:
-            levels.append(_suppressed(self._propose(scale), 0.5))
-            scale *= PYRAMID
-        found = _squared(_corrected(_suppressed(np.concatenate(levels), 0.7), extra=0))
-        found = _squared(_corrected(_suppressed(self._rate(found, 24), 0.7), extra=1))
-        found = self._rate(found, 48)
-        # Landmarks are shares of the box before its correction: five x, then five y.
-        corner, sides = found[:, None, :2], found[:, None, 2:4] - found[:, None, :2] + 1
-        points = sides * found[:, POINTS].reshape(-1, 2, 5).swapaxes(1, 2) + corner - 1
-        found[:, POINTS] = points.reshape(-1, 10)
-        return _without_nested(_corrected(found, extra=1), 0.7)
+        Args:
+            min_face: The size of the smallest face to seek, in pixels.
+            threshold: The confidence threshold, below which a face is dropped.
+        """
+        candidates = self._output_stage(self._refinement_stage(self._proposal_stage(min_face)))
+        candidates = candidates[candidates[:, CONFIDENCE] >= threshold]
+        rows = np.delete(candidates, np.r_[IMAGE, OFFSETS], 1)
+        return [rows[candidates[:, IMAGE] == index] for index in range(self.areas.count)]
+
+    def _proposal_stage(self, min_face: int) -> np.ndarray:
+        """Stage 1: returns square candidates from all levels of the pyramid."""
+        scale = PROPOSAL_SIDE / min_face
+        levels = []
+        while min(self.areas.height, self.areas.width) * scale >= PROPOSAL_SIDE:
+            levels.append(_drop_overlapping(self._propose(scale), LEVEL_MAX_OVERLAP))
+            scale *= PYRAMID_STEP
+        candidates = _drop_overlapping(np.concatenate(levels), MAX_OVERLAP)
+        return _make_square(_apply_offsets(candidates, end_pixel=0))
+
+    def _refinement_stage(self, candidates: np.ndarray) -> np.ndarray:
+        """Stage 2: returns the candidates that the refinement network keeps, as squares."""
+        candidates = self._rate(candidates, self.refinement_network, REFINEMENT_SIDE)
+        candidates = _drop_overlapping(candidates, MAX_OVERLAP)
+        return _make_square(_apply_offsets(candidates, end_pixel=1))
+
+    def _output_stage(self, candidates: np.ndarray) -> np.ndarray:
+        """Stage 3: returns the final candidates, with their landmarks in pixels."""
+        candidates = self._rate(candidates, self.output_network, OUTPUT_SIDE)
+        # The network gives five x and then five y, as shares of the box before its correction.
+        shares = candidates[:, LANDMARKS].reshape(-1, 2, 5).swapaxes(1, 2)
+        corner = candidates[:, None, :2]
+        sides = candidates[:, None, 2:4] - corner + 1
+        candidates[:, LANDMARKS] = (sides * shares + corner - 1).reshape(-1, 10)
+        return _drop_nested(_apply_offsets(candidates, end_pixel=1), MAX_OVERLAP)
 
     def _propose(self, scale: float) -> np.ndarray:
-        size = int(self.height * scale + 1), int(self.width * scale + 1)
-        (cells,) = self.networks[CELL](self.areas.whole(*size))
-        image, y, x = np.nonzero(cells[:, 0] >= 0.6)
-        corners = (STRIDE * np.column_stack([x, y, x, y]) + [1, 1, CELL, CELL]).astype("f4")
-        return _candidates(np.floor(corners / scale), image, cells[image, :, y, x])
+        """Returns the likely windows of the pyramid's level at ``scale``, as candidates."""
+        height = int(self.areas.height * scale + 1)
+        width = int(self.areas.width * scale + 1)
+        (windows,) = self.proposal_network(self.areas.whole(height, width))
+        image_indexes, y, x = np.nonzero(windows[:, 0] >= PROPOSAL_THRESHOLD)
+        first_window = [1, 1, PROPOSAL_SIDE, PROPOSAL_SIDE]
+        boxes = (PROPOSAL_STRIDE * np.column_stack([x, y, x, y]) + first_window).astype("f4")
+        outputs = windows[image_indexes, :, y, x]
+        return _as_candidates(np.floor(boxes / scale), image_indexes, outputs)
 
-    def _rate(self, found: np.ndarray, side: int) -> np.ndarray:
-        """Boxes count from 1. One that crosses the border is cut there, and stretched."""
-        cut = (found[:, BOX].astype(int) - [1, 1, 0, 0]).clip(0, [self.width, self.height] * 2)
-        inside = (cut[:, 2:] > cut[:, :2]).all(1)
-        boxes, image, cut = found[inside, BOX], found[inside, IMAGE].astype(int), cut[inside]
-        if not len(cut):
-            return np.zeros((0, POINTS.stop), "f4")
-        parts = (slice(start, start + self.at_once) for start in range(0, len(cut), self.at_once))
-        outputs = [
-            self.networks[side](self.areas.boxes(image[part], cut[part], side))[0] for part in parts
-        ]
-        found = _candidates(boxes, image, np.concatenate(outputs))
-        return found[found[:, SCORE] > 0.7]
+    def _rate(self, candidates: np.ndarray, network: StageNetwork, side: int) -> np.ndarray:
+        """Runs a network on each box at ``side`` pixels, and returns the likely ones as candidates.
+
+        A box that crosses the image's edge is cut there, and what is left is stretched.
+        """
+        from_zero = candidates[:, BOX].astype(int) - [1, 1, 0, 0]
+        cut_boxes = from_zero.clip(0, [self.areas.width, self.areas.height] * 2)
+        has_area = (cut_boxes[:, 2:] > cut_boxes[:, :2]).all(1)
+        cut_boxes = cut_boxes[has_area]
+        if not len(cut_boxes):
+            return np.zeros((0, LANDMARKS.stop), "f4")
+        image_indexes = candidates[has_area, IMAGE].astype(int)
+        outputs = []
+        for start in range(0, len(cut_boxes), self.boxes_at_once):
+            batch = slice(start, start + self.boxes_at_once)
+            squares = self.areas.boxes(image_indexes[batch], cut_boxes[batch], side)
+            outputs.append(network(squares)[0])
+        rated = _as_candidates(candidates[has_area, BOX], image_indexes, np.concatenate(outputs))
+        return rated[rated[:, CONFIDENCE] > RATING_THRESHOLD]
 
 
-def _candidates(boxes: np.ndarray, image: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-    return np.column_stack([boxes, outputs[:, 0], image, outputs[:, 1:]]).astype("f4")
+def _as_candidates(boxes: np.ndarray, image_indexes: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """Joins boxes and a network's outputs for them into rows of candidates."""
+    return np.column_stack([boxes, outputs[:, 0], image_indexes, outputs[:, 1:]]).astype("f4")
 
 
-def _corrected(found: np.ndarray, extra: int) -> np.ndarray:
-    """Offsets are shares of the box's sides, which the later stages count ``extra`` longer."""
-    found[:, BOX] += found[:, OFFSETS] * np.tile(found[:, 2:4] - found[:, :2] + extra, 2)
-    return found
+def _apply_offsets(candidates: np.ndarray, end_pixel: int) -> np.ndarray:
+    """Corrects the boxes in place by their offsets, and returns the candidates.
+
+    A box's width counts as ``x2 - x1 + end_pixel``, and its height likewise.
+    """
+    sides = candidates[:, 2:4] - candidates[:, :2] + end_pixel
+    candidates[:, BOX] += candidates[:, OFFSETS] * np.tile(sides, 2)
+    return candidates
 
 
-def _squared(found: np.ndarray) -> np.ndarray:
-    sides = found[:, 2:4] - found[:, :2]
+def _make_square(candidates: np.ndarray) -> np.ndarray:
+    """Widens each box in place to a square about its centre, and returns the candidates."""
+    sides = candidates[:, 2:4] - candidates[:, :2]
     longer = sides.max(1, keepdims=True)
-    found[:, :2] = found[:, :2] + sides / 2 - longer / 2
-    found[:, 2:4] = found[:, :2] + longer
-    return found
+    candidates[:, :2] = candidates[:, :2] + sides / 2 - longer / 2
+    candidates[:, 2:4] = candidates[:, :2] + longer
+    return candidates
 
 
-def _suppressed(found: np.ndarray, overlap: float) -> np.ndarray:
-    """Image by image, without the boxes whose IoU with a surer one exceeds ``overlap``."""
-    kept = [found[:0]]
-    for image in sorted(set(found[:, IMAGE].tolist())):
-        own = found[found[:, IMAGE] == image]
-        kept.append(own[without_overlaps(own[:, BOX], own[:, SCORE], overlap)])
+def _drop_overlapping(candidates: np.ndarray, max_overlap: float) -> np.ndarray:
+    """Returns the candidates that non-maximum suppression keeps, within each image."""
+    kept = [candidates[:0]]
+    for index in sorted(set(candidates[:, IMAGE].tolist())):
+        in_image = candidates[candidates[:, IMAGE] == index]
+        keep = non_max_suppression(in_image[:, BOX], in_image[:, CONFIDENCE], max_overlap)
+        kept.append(in_image[keep])
     return np.concatenate(kept)
 
 
-def _without_nested(found: np.ndarray, overlap: float) -> np.ndarray:
-    """The same, with the overlap as a share of the smaller box."""
-    left, kept = found[np.argsort(found[:, SCORE], kind="stable")[::-1]], [found[:0]]
-    while len(left):
-        low, high = left[:, :2], left[:, 2:4] + 1
-        common = (np.minimum(high, high[0]) - np.maximum(low, low[0])).clip(0).prod(1)
-        area = (high - low).prod(1)
-        apart = (common <= overlap * np.minimum(area, area[0])) | (left[:, IMAGE] != left[0, IMAGE])
-        kept.append(left[:1])
-        left = left[1:][apart[1:]]
+def _drop_nested(candidates: np.ndarray, max_overlap: float) -> np.ndarray:
+    """Returns the candidates without those that overlap a more confident one in their image.
+
+    The overlap is measured as a share of the smaller box, so a box inside another one counts fully.
+    """
+    remaining = candidates[np.argsort(candidates[:, CONFIDENCE], kind="stable")[::-1]]
+    kept = [candidates[:0]]
+    while len(remaining):
+        # The first is the most confident. It is kept, and each of the others is compared with it.
+        starts = remaining[:, :2]
+        stops = remaining[:, 2:4] + 1
+        shared = (np.minimum(stops, stops[0]) - np.maximum(starts, starts[0])).clip(0).prod(1)
+        areas = (stops - starts).prod(1)
+        overlaps_little = shared <= max_overlap * np.minimum(areas, areas[0])
+        in_other_image = remaining[:, IMAGE] != remaining[0, IMAGE]
+        kept.append(remaining[:1])
+        remaining = remaining[1:][(overlaps_little | in_other_image)[1:]]
     return np.concatenate(kept)

@@ -1,86 +1,129 @@
-"""What all detectors share. Inside one, each face is a ``Face.row``."""
+"""The base class of face detectors, and two stand-ins for images that need no detection.
+
+Inside a detector, a face is a row of 15 numbers: a box (x1, y1, x2, y2), a confidence, and x and y
+of five landmarks. A bundle is a zip file that holds a scorer and a detector as ONNX graphs.
+"""
 
 from collections.abc import Sequence
-from typing import Any
 
 import cv2
 import numpy as np
 
 from fiqa_lab.core.detection.face import Face, usable_faces
-from fiqa_lab.core.detection.search import FaceSearch, first_looks
+from fiqa_lab.core.detection.search import FaceSearch, first_detections
 from fiqa_lab.core.graph import ArrayNetwork
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 
+#: A detector's networks and its settings, each by the name of its constructor's argument.
+NetworksAndSettings = tuple[dict[str, ArrayNetwork], dict[str, float]]
 
-def without_overlaps(boxes: np.ndarray, scores: np.ndarray, overlap: float) -> np.ndarray:
-    """The rows of the boxes whose IoU with each surer one is at most ``overlap``, surest first."""
+
+def non_max_suppression(
+    boxes: np.ndarray, confidences: np.ndarray, max_overlap: float
+) -> np.ndarray:
+    """Returns the indexes of the boxes to keep, the most confident first.
+
+    A box is dropped if its intersection over union with a more confident box that is kept exceeds
+    ``max_overlap``. ``boxes`` is ``[N, 4]``, as x1, y1, x2, y2.
+    """
     rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(float)
-    return np.asarray(cv2.dnn.NMSBoxes(rectangles, scores.astype("f4"), 0, overlap), int)
+    return np.asarray(cv2.dnn.NMSBoxes(rectangles, confidences.astype("f4"), 0, max_overlap), int)
 
 
 class Detector:
-    """Finds faces in photographs of any size. A subclass supplies ``find``.
+    """Finds faces in photographs of any size and orientation.
+
+    A subclass supplies ``find``, which runs its networks once. Calling the detector runs ``find``
+    on as many resized and turned copies of each photograph as ``FaceSearch`` needs.
 
     Args:
-        threshold: The least confidence of a face.
-        max_side: Larger photographs are shrunk to this for the first look.
+        threshold: The confidence threshold, below which a detection is dropped.
+        max_side: A larger photograph is first searched at this many pixels on its longer side.
 
     Attributes:
-        kind: Its name in a bundle.
-        sure: A confidence that it hardly ever gives to anything but an upright face.
-        firm: One that most faces keep in a close-up, and few other things do.
-        min_face: The smallest face that it finds reliably, in the pixels that it is shown.
-        canvas: The least side of the first look, which is filled up with black.
+        name: Its name in the config. Set by the builder.
+        fingerprint: The settings and files that decide its results. Set by the builder.
+        kind: The name under which a bundle stores its class.
+        high_confidence: A confidence that it hardly ever gives to anything but an upright face.
+        confirming_confidence: A lower one that most faces reach in a close-up, and little else.
+        min_face: The size of the smallest face that ``find`` detects reliably, in pixels.
+        canvas: The first copy is padded with black to at least this many pixels a side.
     """
 
     name: str
     fingerprint: Fingerprint
     kind: str
-    sure, firm, min_face, canvas = 0.0, 0.0, 24, 0
+    high_confidence = 0.0
+    confirming_confidence = 0.0
+    min_face = 24
+    canvas = 0
 
     def __init__(self, threshold: float = 0, max_side: int = 640) -> None:
-        self.threshold, self.max_side = threshold, max_side
+        self.threshold = threshold
+        self.max_side = max_side
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
-        """The faces in RGB images of one size. ``device`` is a name that PyTorch knows."""
+        """Returns the faces, ``[N, 15]``, that one run of the networks finds in each image.
+
+        Args:
+            images: RGB bytes, ``[H, W, 3]``, all of one size.
+            device: A PyTorch device's name, such as ``cpu`` or ``cuda:0``.
+        """
         raise NotImplementedError
 
-    def parts(self) -> tuple[dict[str, ArrayNetwork], dict[str, Any]]:
-        """Its networks and its settings, as the constructor of its ``kind`` takes them."""
+    def parts(self) -> NetworksAndSettings:
+        """Returns the networks and settings from which a bundle can rebuild this detector."""
         raise UserError("A bundle holds no code, so it can hold only the built-in detectors.")
 
     def __call__(
         self, images: Sequence[np.ndarray | Photo], device: str = "cpu", thorough: bool = False
     ) -> list[list[Face]]:
-        """Each image's faces, the subject first. ``thorough`` seeks all the others too."""
+        """Returns each image's faces, with the subject (the most prominent face) first.
+
+        Args:
+            images: Photographs, or RGB bytes as ``[H, W, 3]``, of any sizes.
+            device: A PyTorch device's name.
+            thorough: Whether to seek and check every other face too, which takes longer.
+        """
         photos = [Photo.of(image) for image in images]
-        firsts = zip(photos, first_looks(self, photos, device), strict=True)
-        searches = (
-            FaceSearch(self, photo, device).faces(first, thorough) for photo, first in firsts
-        )
-        return [usable_faces(rows) for rows in searches]
+        faces_by_photo = []
+        for photo, first_rows in zip(photos, first_detections(self, photos, device), strict=True):
+            rows = FaceSearch(self, photo, device).faces(first_rows, thorough)
+            faces_by_photo.append(usable_faces(rows))
+        return faces_by_photo
 
 
 class WholeImage(Detector):
-    """For ready crops: the image is the face."""
+    """The stand-in detector of ``aligner=none``, for images that are cut to the face already."""
 
     kind = "whole"
 
-    def parts(self) -> tuple[dict[str, ArrayNetwork], dict[str, Any]]:
+    def parts(self) -> NetworksAndSettings:
+        """Returns no networks and no settings, as it has none."""
         return {}, {}
 
     def __call__(
         self, images: Sequence[np.ndarray | Photo], device: str = "cpu", thorough: bool = False
     ) -> list[list[Face]]:
-        return [[Face(np.array([0, 0, *i.shape[1::-1], 1] + [0] * 10, "f4"))] for i in images]
+        """Returns one face for each image: the whole image, with confidence 1 and no landmarks."""
+        faces_by_image = []
+        for image in images:
+            height, width = image.shape[:2]
+            row = np.array([0, 0, width, height, 1] + [0] * 10, "f4")
+            faces_by_image.append([Face(row)])
+        return faces_by_image
 
 
 class Given(Detector):
-    """For data sets that come with their faces located, which the pipeline then uses."""
+    """The stand-in detector of ``aligner=landmarks``, for data sets that list their landmarks.
+
+    The pipeline recognises this class, and takes the data set's faces instead of calling it.
+    """
 
     fingerprint = Fingerprint("aligner", "landmarks")
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
+        """Raises ``UserError``, since it is called only when the images have no landmarks."""
         raise UserError("aligner=landmarks needs a data set that lists them. Choose a detector.")

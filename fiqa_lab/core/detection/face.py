@@ -1,4 +1,16 @@
-"""A face that was found, and the photograph that it is in."""
+"""A detected face, and the photograph that it was found in.
+
+Detectors, the cache and the search all store a face as one row of 15 numbers, in pixels:
+
+====== =====================================================================================
+0-3    The box: x1, y1, x2, y2.
+4      The detector's confidence, from 0 to 1.
+5-14   Five landmarks as x, y, x, y...: the two eyes, the nose and the two corners of the mouth.
+====== =====================================================================================
+
+A ready crop is an image that was cut to the face before it reached us. No detector runs on it,
+so its box is the whole image and its landmarks are all 0.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,48 +20,69 @@ import numpy as np
 
 from fiqa_lab.core.media.photo import Photo
 
-ROW = 15  # the numbers of a face: its box, a confidence and five landmarks
-XS, YS = [0, 2, 5, 7, 9, 11, 13], [1, 3, 6, 8, 10, 12, 14]
-TILT = 60  # degrees; up to here it is the head that leans, and not the photograph
+#: How many numbers a face's row has.
+ROW = 15
+#: The columns of a row that hold x and y coordinates: two of the box, then five of the landmarks.
+X_COLUMNS = [0, 2, 5, 7, 9, 11, 13]
+Y_COLUMNS = [1, 3, 6, 8, 10, 12, 14]
+#: In degrees. A smaller tilt is taken for a leaning head, a larger one for a turned photograph.
+MAX_HEAD_TILT = 60
 NO_FACES = np.zeros((0, ROW), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class Face:
-    """A face, in the pixels of its photograph as a viewer shows it. ``row`` is how it is stored."""
+    """A detected face, in the pixels of its photograph as a viewer shows it.
+
+    Attributes:
+        row: The box, the confidence and the landmarks, ``[15]``.
+    """
 
     row: np.ndarray
 
     @property
     def box(self) -> np.ndarray:
-        """x1, y1, x2, y2."""
+        """Returns the box as x1, y1, x2, y2."""
         return self.row[:4]
 
     @property
     def confidence(self) -> float:
+        """Returns the detector's confidence, from 0 to 1."""
         return float(self.row[4])
 
     @property
     def landmarks(self) -> np.ndarray:
-        """The eyes, the nose and the mouth's corners, [5, 2]. A ready crop has them all at 0."""
+        """Returns x and y of the eyes, the nose and the mouth's corners, ``[5, 2]``."""
         return self.row[5:].reshape(5, 2)
 
     @property
     def quarters(self) -> int:
-        """How many quarter turns anticlockwise stand it upright, by the line from eyes to mouth."""
+        """Returns how many anticlockwise quarter turns, from 0 to 3, make the face upright.
+
+        The face's direction is that of the line from its eyes to its mouth.
+        """
         eye, other_eye, _, corner, other_corner = self.landmarks.tolist()
-        x, y = (corner[k] + other_corner[k] - eye[k] - other_eye[k] for k in (0, 1))
+        x = corner[0] + other_corner[0] - eye[0] - other_eye[0]
+        y = corner[1] + other_corner[1] - eye[1] - other_eye[1]
         degrees = math.degrees(math.atan2(-x, y))
-        return 0 if abs(degrees) < TILT else round(degrees / 90) % 4
+        if abs(degrees) < MAX_HEAD_TILT:
+            return 0
+        return round(degrees / 90) % 4
 
 
 @dataclass(frozen=True)
 class FaceInPhoto:
-    """Where a crop comes from. A scorer that needs no pixels gets no photograph and no face.
+    """A face together with its photograph, for scorers that need more than the cropped face.
+
+    A scorer that needs no pixels gets only ``name`` and ``digest``.
 
     Attributes:
-        digest: Seeds its random numbers. Unlike the crop's pixels, no rounding can change it.
-        everyone: All the photograph's faces, where this one was chosen from among them.
+        name: The image's name, usually its path.
+        digest: A hash that identifies the image, and seeds a scorer's random numbers for it. A
+            hash of the crop would not do, as rounding can change the crop's pixels.
+        source: The photograph, which may not be decoded yet.
+        face: The face that is being scored.
+        everyone: All the photograph's faces, if ``face`` was chosen from them as the subject.
     """
 
     name: str
@@ -60,27 +93,40 @@ class FaceInPhoto:
 
     @property
     def photo(self) -> np.ndarray | None:
-        """RGB bytes at full size, which are decoded only if a scorer asks."""
+        """Returns the full-size photograph as RGB bytes, ``[H, W, 3]``, decoding it if needed."""
         return None if self.source is None else Photo.of(self.source).pixels
 
 
-def turned_rows(rows: np.ndarray, quarters: int, shape: Sequence[int]) -> np.ndarray:
-    """Where faces lie once their image, of this shape, is turned by ``np.rot90``."""
+def turned_rows(rows: np.ndarray, quarter_turns: int, shape: Sequence[int]) -> np.ndarray:
+    """Returns where faces lie after their image is turned by ``np.rot90(image, quarter_turns)``.
+
+    Args:
+        rows: The faces, ``[N, 15]``.
+        quarter_turns: Anticlockwise, or clockwise if negative.
+        shape: The image's shape before it is turned.
+    """
     height, width = shape[:2]
-    for _ in range(quarters % 4):
-        before, rows = rows, rows.copy()
-        rows[:, XS] = before[:, YS]
-        rows[:, [1, 3]] = width - before[:, [2, 0]]  # edges, whereas landmarks are pixels' centres
-        rows[:, YS[2:]] = width - 1 - before[:, XS[2:]]
+    for _ in range(quarter_turns % 4):
+        before = rows
+        rows = before.copy()
+        rows[:, X_COLUMNS] = before[:, Y_COLUMNS]
+        # A box is given by pixels' edges and a landmark by a pixel's centre, hence the - 1.
+        rows[:, [1, 3]] = width - before[:, [2, 0]]
+        rows[:, Y_COLUMNS[2:]] = width - 1 - before[:, X_COLUMNS[2:]]
         height, width = width, height
     return rows
 
 
 def usable_faces(rows: np.ndarray) -> list[Face]:
-    """The rows that can be cropped: landmarks on one spot give no warp."""
+    """Returns the rows of ``[N, 15]`` as faces, leaving out those that cannot be cropped."""
+    return [Face(row) for row in rows if _can_be_cropped(row.tolist())]
 
-    def usable(row: list[float]) -> bool:
-        spread = len(set(row[5::2])) + len(set(row[6::2])) > 2 or not any(row[5:])
-        return math.isfinite(sum(row)) and row[2] > row[0] and row[3] > row[1] and spread
 
-    return [Face(row) for row in rows if usable(row.tolist())]
+def _can_be_cropped(row: list[float]) -> bool:
+    """Returns whether a row is finite, its box has an area, and its landmarks define a warp."""
+    left, top, right, bottom = row[:4]
+    if not (math.isfinite(sum(row)) and right > left and bottom > top):
+        return False
+    is_ready_crop = not any(row[5:])
+    landmarks_coincide = len(set(row[5::2])) == 1 and len(set(row[6::2])) == 1
+    return is_ready_crop or not landmarks_coincide

@@ -1,80 +1,145 @@
-"""One look of a detector at a resized, turned or cut copy of a photograph, and the way back."""
+"""The copies of a photograph that a detector is run on.
+
+A detector finds only upright faces within some range of sizes, so the search shows it copies that
+are cut out, resized, turned and padded. The faces found in a copy are mapped back::
+
+    photograph -> cut out region -> resize -> turn -> pad with black -> detector
+                                                                           |
+    faces      <- add its corner <- rescale <- turn back <- remove the padding
+
+A face is a row of 15 numbers: a box, a confidence and five landmarks.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from fiqa_lab.core.detection.face import NO_FACES, XS, YS, turned_rows
+from fiqa_lab.core.detection.face import NO_FACES, X_COLUMNS, Y_COLUMNS, turned_rows
 from fiqa_lab.core.media.photo import Photo
 
-Find = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+#: In pixels. A narrower photograph has no room for a face, however long it is.
+MIN_PHOTO_SIDE = 8
+#: In pixels. No detector is run on a narrower copy.
+MIN_COPY_SIDE = 24
+
+#: Runs a detector on RGB images of one size, and returns each image's faces as ``[N, 15]``.
+FindFaces = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+
+
+class RenderedInput(NamedTuple):
+    """The pixels of a ``DetectorInput``, and the way back from them to the photograph.
+
+    Attributes:
+        pixels: RGB bytes, ``[H, W, 3]``. Empty if there is nothing to show.
+        to_photo: Maps faces, ``[N, 15]``, from these pixels to the photograph's.
+    """
+
+    pixels: np.ndarray
+    to_photo: Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class DetectorInput:
-    """A copy of a photograph.
+    """A description of one copy of a photograph, for a detector to be run on.
 
     Attributes:
-        quarters: Turns anticlockwise.
-        border: Black pixels on every side.
-        canvas: The least side, reached with black below and to the right.
-        region: x1, y1, x2, y2 of the part that is copied, if not all.
+        photo: The photograph.
+        scale: The copy's pixels for each of the photograph's, along a side. Below 1 it shrinks.
+        quarter_turns: How many times the copy is turned anticlockwise by 90 degrees.
+        border: The width of a black border on every side, in the copy's pixels.
+        canvas: A shorter side is padded to this many pixels, with black below or to the right.
+        region: The part to copy as x1, y1, x2, y2 in the photograph's pixels, or ``None`` for all.
     """
 
     photo: Photo
     scale: float
-    quarters: int = 0
+    quarter_turns: int = 0
     border: int = 0
     canvas: int = 0
     region: tuple[int, int, int, int] | None = None
 
-    def copy(self) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
-        """Its pixels, and what takes faces from them to the photograph."""
-        if min(self.photo.shape[:2]) < 8:  # no room for a face, however long it is
-            return np.zeros((0, 0, 3), "u1"), lambda faces: faces
-        if self.scale == 1 and not (self.quarters or self.border or self.canvas or self.region):
-            return self.photo.pixels, lambda faces: faces[np.isfinite(faces).all(1)].astype("f4")
-        pixels = self.photo.at_least(self.scale)
-        step = np.divide(self.photo.shape[1::-1], pixels.shape[1::-1])
+    def render(self) -> RenderedInput:
+        """Makes the copy's pixels, and the function that maps its faces back to the photograph."""
+        if min(self.photo.shape[:2]) < MIN_PHOTO_SIDE:
+            return _nothing_to_show()
+        is_altered = self.quarter_turns or self.border or self.canvas or self.region
+        if self.scale == 1 and not is_altered:
+            return RenderedInput(self.photo.pixels, lambda faces: _finite(faces).astype("f4"))
+
+        # A large JPEG is decoded at a reduced size. Pairs of numbers below are (x, y).
+        pixels = self.photo.pixels_for_scale(self.scale)
+        reduction = np.divide(self.photo.shape[1::-1], pixels.shape[1::-1])
         corner = np.zeros(2, int)
         if self.region:
-            corner, (right, bottom) = (np.reshape(self.region, (2, 2)) / step).astype(int)
+            corner, (right, bottom) = (np.reshape(self.region, (2, 2)) / reduction).astype(int)
             pixels = pixels[corner[1] : bottom, corner[0] : right]
         if not pixels.size:
-            return pixels, lambda faces: faces
-        extent = step * pixels.shape[1::-1]
-        size = np.maximum(1, (extent * self.scale).round()).astype(int)
-        if tuple(size) != pixels.shape[1::-1]:
-            how = cv2.INTER_AREA if size[0] < pixels.shape[1] else cv2.INTER_LINEAR
-            pixels = cv2.resize(pixels, size.tolist(), interpolation=how)
-        pixels = np.ascontiguousarray(np.rot90(pixels, self.quarters))
-        shape, border = pixels.shape, self.border
-        below, beside = (max(border, self.canvas - side) for side in shape[:2])
-        if below or beside:
-            pixels = cv2.copyMakeBorder(pixels, border, below, border, beside, cv2.BORDER_CONSTANT)
+            return _nothing_to_show()
+        size_in_photo = reduction * pixels.shape[1::-1]
+        size = np.maximum(1, (size_in_photo * self.scale).round()).astype(int)
+        turned = np.ascontiguousarray(np.rot90(_resized(pixels, size), self.quarter_turns))
+        turned_shape = turned.shape
 
-        def back(faces: np.ndarray) -> np.ndarray:
+        def to_photo(faces: np.ndarray) -> np.ndarray:
+            """Undoes the padding, the turn, the resizing and the cut, in that order."""
             faces = faces.astype(np.float32)
-            faces[:, XS + YS] -= border
-            faces = turned_rows(faces, -self.quarters, shape)
-            for columns, ratio, start in zip((XS, YS), extent / size, corner * step, strict=True):
+            faces[:, X_COLUMNS + Y_COLUMNS] -= self.border
+            faces = turned_rows(faces, -self.quarter_turns, turned_shape)
+            ratios = size_in_photo / size
+            starts = corner * reduction
+            for columns, ratio, start in zip((X_COLUMNS, Y_COLUMNS), ratios, starts, strict=True):
+                # Coordinates count from a pixel's centre, and scaling is about its corner.
                 faces[:, columns] = (faces[:, columns] + 0.5) * float(ratio) - 0.5 + float(start)
-            return faces[np.isfinite(faces).all(1)]
+            return _finite(faces)
 
-        return pixels, back
+        return RenderedInput(self._padded(turned), to_photo)
+
+    def _padded(self, pixels: np.ndarray) -> np.ndarray:
+        """Returns the pixels with the black ``border``, and filled up to the ``canvas``."""
+        height, width = pixels.shape[:2]
+        top = left = self.border
+        bottom = max(self.border, self.canvas - height)
+        right = max(self.border, self.canvas - width)
+        if not (bottom or right):
+            return pixels
+        return cv2.copyMakeBorder(pixels, top, bottom, left, right, cv2.BORDER_CONSTANT)
 
 
-def take(looks: Sequence[DetectorInput], find: Find) -> list[np.ndarray]:
-    """The faces that each look shows, in its photograph's pixels. Copies of a size go together."""
-    copies, batches = [look.copy() for look in looks], defaultdict(list)
-    for number, (pixels, _) in enumerate(copies):
-        if min(pixels.shape[:2]) >= 24:
-            batches[pixels.shape].append(number)
-    found = [NO_FACES] * len(looks)
-    for numbers in batches.values():
-        for number, faces in zip(numbers, find([copies[n][0] for n in numbers]), strict=True):
-            found[number] = copies[number][1](faces)
-    return found
+def detect_in(inputs: Sequence[DetectorInput], find: FindFaces) -> list[np.ndarray]:
+    """Runs a detector on each input, and returns its faces in the photograph's pixels.
+
+    Copies of the same size are passed to ``find`` together, as one batch.
+    """
+    copies = [detector_input.render() for detector_input in inputs]
+    indexes_by_shape = defaultdict(list)
+    for index, copy in enumerate(copies):
+        if min(copy.pixels.shape[:2]) >= MIN_COPY_SIDE:
+            indexes_by_shape[copy.pixels.shape].append(index)
+    faces_by_input = [NO_FACES] * len(inputs)
+    for indexes in indexes_by_shape.values():
+        batch = [copies[index].pixels for index in indexes]
+        for index, faces in zip(indexes, find(batch), strict=True):
+            faces_by_input[index] = copies[index].to_photo(faces)
+    return faces_by_input
+
+
+def _nothing_to_show() -> RenderedInput:
+    """Returns an empty copy, which ``detect_in`` skips."""
+    return RenderedInput(np.zeros((0, 0, 3), "u1"), lambda faces: faces)
+
+
+def _resized(pixels: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Returns the pixels at ``size`` (width, height), averaging them when it shrinks them."""
+    if tuple(size) == pixels.shape[1::-1]:
+        return pixels
+    interpolation = cv2.INTER_AREA if size[0] < pixels.shape[1] else cv2.INTER_LINEAR
+    return cv2.resize(pixels, size.tolist(), interpolation=interpolation)
+
+
+def _finite(faces: np.ndarray) -> np.ndarray:
+    """Returns the rows that hold no NaN and no infinity."""
+    return faces[np.isfinite(faces).all(1)]

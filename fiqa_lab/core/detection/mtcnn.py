@@ -1,22 +1,38 @@
-"""MTCNN (Zhang et al., 2016) as a detector: three networks, and the cascade through them."""
+"""The MTCNN face detector (Zhang et al., 2016): three small networks that rate boxes in turn.
+
+``cascade`` holds the algorithm. With facenet-pytorch's weights, it finds that library's faces to
+within a pixel.
+"""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from fiqa_lab.core.detection.areas import Areas
 from fiqa_lab.core.detection.cascade import Cascade
-from fiqa_lab.core.detection.detector import Detector
+from fiqa_lab.core.detection.detector import Detector, NetworksAndSettings
 from fiqa_lab.core.detection.face import NO_FACES
 from fiqa_lab.core.graph import ArrayNetwork
 
+#: How many boxes a network rates in one call on a CPU.
+BOXES_AT_ONCE = 64
+
 
 class MTCNN(Detector):
-    """``min_face`` is in the pixels of the copy that is searched."""
+    """MTCNN on a CPU, one image at a time.
+
+    Args:
+        propose: The network that proposes boxes.
+        refine: The network that rates and corrects them.
+        output: The network that rates them again, and adds the landmarks.
+        threshold: The confidence threshold, below which a detection is dropped.
+        min_face: The size of the smallest face to seek, in the pixels of the copy that is searched.
+        max_side: A larger photograph is first searched at this many pixels on its longer side.
+    """
 
     kind = "mtcnn"
-    sure, firm = 0.998, 0.97
+    high_confidence = 0.998
+    confirming_confidence = 0.97
 
     def __init__(
         self,
@@ -28,18 +44,26 @@ class MTCNN(Detector):
         max_side: int,
     ) -> None:
         super().__init__(threshold, max_side)
-        self.stages, self.min_face = (propose, refine, output), min_face
+        self.stages = (propose, refine, output)
+        self.min_face = min_face
 
-    def parts(self) -> tuple[dict[str, ArrayNetwork], dict[str, Any]]:
+    def parts(self) -> NetworksAndSettings:
+        """Returns the constructor's arguments: the three networks, and the other settings."""
         networks = dict(zip(("propose", "refine", "output"), self.stages, strict=True))
-        settings = "threshold", "min_face", "max_side"
-        return networks, {name: getattr(self, name) for name in settings}
+        settings = {
+            "threshold": self.threshold,
+            "min_face": self.min_face,
+            "max_side": self.max_side,
+        }
+        return networks, settings
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
-        if min(images[0].shape[:2]) <= self.min_face:  # the pyramid would be empty
+        """Returns the faces, ``[N, 15]``, in each of several RGB images of one size."""
+        if min(images[0].shape[:2]) <= self.min_face:  # the image pyramid would have no level
             return [NO_FACES] * len(images)
-        return self._search(images, device)
+        return self._run_cascade(images, device)
 
-    def _search(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
-        cascades = (Cascade(Areas(image[None]), self.stages, 64) for image in images)
+    def _run_cascade(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
+        """Runs the three stages on each image in turn. A subclass may batch them instead."""
+        cascades = (Cascade(Areas(image[None]), self.stages, BOXES_AT_ONCE) for image in images)
         return [cascade.faces(self.min_face, self.threshold)[0] for cascade in cascades]

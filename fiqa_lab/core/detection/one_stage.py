@@ -1,47 +1,77 @@
-"""What the detectors of a single network share."""
+"""The base class of the face detectors that have a single network, and helpers for decoding it.
 
+Such a network lays grids over the image. A grid's stride is the side of its cells, in pixels. For
+each cell the network predicts a confidence, a box and five landmarks, relative to that cell.
+"""
+
+import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from fiqa_lab.core.detection.detector import Detector, without_overlaps
+from fiqa_lab.core.detection.detector import Detector, NetworksAndSettings, non_max_suppression
 from fiqa_lab.core.graph import ArrayNetwork
 
+#: In pixels. The sides of a network's input are padded to a multiple of this.
+SIDE_MULTIPLE = 32
 
-class OneStage(Detector):
-    """One network rates every cell of a grid, and the likely cells are decoded."""
 
-    overlap: float  # the IoU above which two boxes are one face
-    end_pixel = 0  # some published suppressions count both end pixels of a side
+class OneStageDetector(Detector):
+    """A detector whose one network rates every cell of its grids. A subclass decodes the cells.
+
+    Args:
+        network: The network, which takes ``[N, 3, H, W]`` floats.
+        threshold: The confidence threshold, below which a cell is not decoded.
+        max_side: A larger photograph is first searched at this many pixels on its longer side.
+
+    Attributes:
+        max_overlap: The intersection over union above which two boxes are taken for one face.
+        end_pixel: 1 if the authors measure a box's width as ``x2 - x1 + 1`` for that, else 0.
+    """
+
+    max_overlap: float
+    end_pixel = 0
 
     def __init__(self, network: ArrayNetwork, threshold: float, max_side: int = 640) -> None:
         super().__init__(threshold, max_side)
         self.network = network
 
-    def parts(self) -> tuple[dict[str, ArrayNetwork], dict[str, Any]]:
+    def parts(self) -> NetworksAndSettings:
+        """Returns the constructor's arguments: the network, and the other settings."""
         return {"network": self.network}, {"threshold": self.threshold, "max_side": self.max_side}
 
     def candidates(self, image: np.ndarray, device: str) -> np.ndarray:
-        """A face's row for each cell above the threshold."""
+        """Returns a box, a confidence and five landmarks, ``[N, 15]``, for each likely cell."""
         raise NotImplementedError
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
-        return [self.distinct(self.candidates(image, device)) for image in images]
+        """Returns the faces, ``[N, 15]``, in each of several RGB images."""
+        return [self.without_duplicates(self.candidates(image, device)) for image in images]
 
-    def distinct(self, faces: np.ndarray) -> np.ndarray:
-        boxes = faces[:, :4] + [0, 0, self.end_pixel, self.end_pixel]
-        return faces[without_overlaps(boxes, faces[:, 4], self.overlap)]
-
-
-def planes(image: np.ndarray, least: int = 0) -> np.ndarray:
-    """[1, 3, H, W] floats, black below and to the right up to multiples of 32."""
-    height, width = (max(least, -(-side // 32) * 32) for side in image.shape[:2])
-    x = np.zeros((1, 3, height, width), "f4")
-    x[0, :, : image.shape[0], : image.shape[1]] = image.transpose(2, 0, 1)
-    return x
+    def without_duplicates(self, candidates: np.ndarray) -> np.ndarray:
+        """Returns the most confident of each cluster of overlapping candidates, ``[N, 15]``."""
+        boxes = candidates[:, :4] + [0, 0, self.end_pixel, self.end_pixel]
+        return candidates[non_max_suppression(boxes, candidates[:, 4], self.max_overlap)]
 
 
-def cell_corners(cells: np.ndarray, columns: int) -> np.ndarray:
-    """The column and the row of cells that are numbered row by row."""
+def padded_batch(image: np.ndarray, min_side: int = 0) -> np.ndarray:
+    """Returns an ``[H, W, 3]`` image as a network's input: floats, ``[1, 3, H', W']``.
+
+    Black is added below and to the right, up to a multiple of 32 and at least ``min_side`` pixels.
+    """
+    height, width = image.shape[:2]
+    padded_height = max(min_side, math.ceil(height / SIDE_MULTIPLE) * SIDE_MULTIPLE)
+    padded_width = max(min_side, math.ceil(width / SIDE_MULTIPLE) * SIDE_MULTIPLE)
+    batch = np.zeros((1, 3, padded_height, padded_width), "f4")
+    batch[0, :, :height, :width] = image.transpose(2, 0, 1)
+    return batch
+
+
+def cell_positions(cells: np.ndarray, columns: int) -> np.ndarray:
+    """Returns the column and row, ``[N, 2]``, of cells that are numbered row by row in a grid.
+
+    Example:
+        >>> cell_positions(np.array([0, 5]), columns=4).tolist()
+        [[0.0, 0.0], [1.0, 1.0]]
+    """
     return np.column_stack([cells % columns, cells // columns]).astype("f4")

@@ -1,39 +1,71 @@
-"""RetinaFace (Deng et al., 2020), with biubug6's anchors."""
+"""The RetinaFace face detector (Deng et al., 2020), as in biubug6's PyTorch implementation.
 
+Three grids cover the image, and each cell has two anchors: square boxes of fixed sizes, centred on
+the cell. For each anchor the network predicts a confidence, how to move and scale the anchor onto
+a face, and five landmarks. The results match that implementation's to within a pixel.
+"""
+
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from fiqa_lab.core.detection.one_stage import OneStage, cell_corners
+from fiqa_lab.core.detection.one_stage import OneStageDetector, cell_positions
 
-ANCHORS = {8: (16, 32), 16: (64, 128), 32: (256, 512)}
+#: The sides of a cell's anchors, by the side of the grid's cells (its stride). Both are in pixels.
+ANCHOR_SIDES = {8: (16, 32), 16: (64, 128), 32: (256, 512)}
+ANCHORS_PER_CELL = 2
+#: The units in which the network predicts: shifts in anchor sides, and logarithms of sizes.
+SHIFT_UNIT = 0.1
+LOG_SIZE_UNIT = 0.2
+#: Images in one call of the network. A CPU gets few enough to fit in its cache.
+CPU_BATCH_SIZE = 4
+GPU_BATCH_SIZE = 32
 
 
-class RetinaFace(OneStage):
-    """Its output has a row for each anchor, by level, row, column and size."""
+class RetinaFace(OneStageDetector):
+    """Decodes RetinaFace's output into faces.
 
-    kind, overlap, end_pixel = "retinaface", 0.4, 1
-    sure, firm = 0.999, 0.96
+    The output has one row for each anchor, ordered by grid, row, column and anchor size. A row
+    holds the confidence, the centre's shift (2), the log size (2) and the landmarks' shifts (10).
+    """
+
+    kind = "retinaface"
+    max_overlap = 0.4
+    end_pixel = 1
+    high_confidence = 0.999
+    confirming_confidence = 0.96
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
-        step, found = 4 if device == "cpu" else 32, []  # few enough for a processor's cache
-        for start in range(0, len(images), step):
-            x = np.stack(list(images[start : start + step])).transpose(0, 3, 1, 2)
-            (output,) = self.network(x.astype("f4", order="C"), device)
-            found += [self.distinct(self._decoded(rows, *x.shape[2:])) for rows in output]
-        return found
+        """Returns the faces, ``[N, 15]``, in each of several RGB images of one size."""
+        batch_size = CPU_BATCH_SIZE if device == "cpu" else GPU_BATCH_SIZE
+        faces_by_image = []
+        for start in range(0, len(images), batch_size):
+            batch = np.stack(list(images[start : start + batch_size])).transpose(0, 3, 1, 2)
+            (outputs,) = self.network(batch.astype("f4", order="C"), device)
+            for output in outputs:
+                candidates = self._decode(output, *batch.shape[2:])
+                faces_by_image.append(self.without_duplicates(candidates))
+        return faces_by_image
 
-    def _decoded(self, rows: np.ndarray, height: int, width: int) -> np.ndarray:
-        found = []
-        for stride, sides in ANCHORS.items():
-            columns = -(-width // stride)
-            level, rows = np.split(rows, [2 * columns * -(-height // stride)])
-            anchors = np.flatnonzero(level[:, 0] > self.threshold)
-            origin = stride * (cell_corners(anchors // 2, columns) + 0.5)
-            likely, side = level[anchors], np.array(sides, "f4")[anchors % 2, None]
-            centre, size = origin + 0.1 * side * likely[:, 1:3], side * np.exp(0.2 * likely[:, 3:5])
-            landmarks = np.tile(origin, 5) + 0.1 * side * likely[:, 5:]
-            found.append(
-                np.hstack([centre - size / 2, centre + size / 2, likely[:, :1], landmarks])
+    def _decode(self, output: np.ndarray, height: int, width: int) -> np.ndarray:
+        """Returns a box, a confidence and landmarks in pixels for one image's likely anchors."""
+        candidates = []
+        start = 0
+        for stride, anchor_sides in ANCHOR_SIDES.items():
+            columns = math.ceil(width / stride)
+            anchor_count = ANCHORS_PER_CELL * columns * math.ceil(height / stride)
+            grid_output = output[start : start + anchor_count]
+            start += anchor_count
+
+            anchors = np.flatnonzero(grid_output[:, 0] > self.threshold)
+            predicted = grid_output[anchors]
+            anchor_centre = stride * (cell_positions(anchors // ANCHORS_PER_CELL, columns) + 0.5)
+            anchor_side = np.array(anchor_sides, "f4")[anchors % ANCHORS_PER_CELL, None]
+            centre = anchor_centre + SHIFT_UNIT * anchor_side * predicted[:, 1:3]
+            size = anchor_side * np.exp(LOG_SIZE_UNIT * predicted[:, 3:5])
+            landmarks = np.tile(anchor_centre, 5) + SHIFT_UNIT * anchor_side * predicted[:, 5:]
+            candidates.append(
+                np.hstack([centre - size / 2, centre + size / 2, predicted[:, :1], landmarks])
             )
-        return np.concatenate(found)
+        return np.concatenate(candidates)

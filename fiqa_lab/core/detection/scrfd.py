@@ -1,62 +1,102 @@
-"""SCRFD (Guo et al., 2022), decoded as insightface does."""
+"""The SCRFD face detector (Guo et al., 2022), decoded as the insightface library does.
 
+Several grids cover the image, each with cells of another side (its stride). Each cell has one or
+two anchors, which are points at its top left corner. For each anchor the network predicts a
+confidence, the distances to the four edges of a face's box, and five landmarks. The results match
+insightface's to within a pixel. The search of a large image tile by tile is our addition.
+"""
+
+import math
 from itertools import product
-from typing import Any
 
 import numpy as np
 
-from fiqa_lab.core.detection.one_stage import OneStage, cell_corners, planes
+from fiqa_lab.core.detection.detector import NetworksAndSettings
+from fiqa_lab.core.detection.one_stage import OneStageDetector, cell_positions, padded_batch
 from fiqa_lab.core.graph import ArrayNetwork
 
-CANVAS, TILE_MARGIN = 640, 80
-STRIDES = {9: (8, 16, 32), 15: (8, 16, 32, 64, 128)}  # by the number of outputs
+INPUT_SIDE = 640  # pixels; the network's usual input, and the side of a tile
+TILE_MARGIN = 80  # pixels along a tile's inner edge, where faces are left to the next tile
+MARGIN_TOLERANCE = 8  # pixels; a face this close to a margin's boundary is kept by both tiles
+#: The grids' strides in pixels, by how many outputs the network has: three for each grid.
+STRIDES = {9: (8, 16, 32), 15: (8, 16, 32, 64, 128)}
 
 
-class SCRFD(OneStage):
-    """Its outputs are scores, distances to the box's sides and landmarks, each for every stride.
+class SCRFD(OneStageDetector):
+    """Decodes SCRFD's outputs into faces.
+
+    The outputs are every grid's confidences, then every grid's distances to the box's edges, and
+    then every grid's landmarks. Distances and landmarks are in strides.
 
     Args:
-        tiled: For an export that takes 640 pixels and no other size.
+        tiled: Whether to search in overlapping tiles, for an ONNX file that takes only 640 x 640.
     """
 
-    kind, overlap, end_pixel = "scrfd", 0.4, 1
-    sure, firm = 0.8, 0.6
-    canvas = CANVAS
+    kind = "scrfd"
+    max_overlap = 0.4
+    end_pixel = 1
+    high_confidence = 0.8
+    confirming_confidence = 0.6
+    canvas = INPUT_SIDE
 
     def __init__(
-        self, network: ArrayNetwork, threshold: float, max_side: int = CANVAS, tiled: bool = False
+        self,
+        network: ArrayNetwork,
+        threshold: float,
+        max_side: int = INPUT_SIDE,
+        tiled: bool = False,
     ) -> None:
         super().__init__(network, threshold, max_side)
         self.tiled = tiled
 
-    def parts(self) -> tuple[dict[str, ArrayNetwork], dict[str, Any]]:
+    def parts(self) -> NetworksAndSettings:
+        """Returns the constructor's arguments: the network, and the other settings."""
         networks, settings = super().parts()
         return networks, settings | {"tiled": self.tiled}
 
     def candidates(self, image: np.ndarray, device: str) -> np.ndarray:
+        """Returns a box, a confidence and five landmarks, ``[N, 15]``, for each likely anchor."""
         if not self.tiled:
-            return self._decoded(planes(image), device)
-        step, found, size = CANVAS - 2 * TILE_MARGIN, [], np.array(image.shape[1::-1])
-        for x, y in product(*(range(0, max(1, side - 2 * TILE_MARGIN), step) for side in size)):
-            faces = self._decoded(planes(image[y : y + CANVAS, x : x + CANVAS], CANVAS), device)
-            # A face near an inner edge may be cut, and the next tile has it whole.
-            centre, corner = (faces[:, :2] + faces[:, 2:4]) / 2, np.array([x, y])
-            early = (centre < TILE_MARGIN - 8) & (corner > 0)
-            late = (centre > CANVAS - TILE_MARGIN + 8) & (corner + CANVAS < size)
-            found.append(faces[~(early | late).any(1)] + [x, y, x, y, 0, *[x, y] * 5])
-        return np.concatenate(found)
+            return self._run_and_decode(padded_batch(image), device)
+        height, width = image.shape[:2]
+        corners = product(_tile_starts(width), _tile_starts(height))
+        return np.concatenate([self._tile_candidates(image, x, y, device) for x, y in corners])
 
-    def _decoded(self, x: np.ndarray, device: str) -> np.ndarray:
-        outputs = self.network((x - 127.5) / 128, device)
-        strides, found = STRIDES[len(outputs)], []
-        for level, stride in enumerate(strides):
-            scores, sides, points = (
-                o.reshape(-1, o.shape[-1]) for o in outputs[level :: len(strides)]
+    def _tile_candidates(self, image: np.ndarray, x: int, y: int, device: str) -> np.ndarray:
+        """Returns the candidates of the tile whose top left corner is (x, y), in image pixels."""
+        tile = image[y : y + INPUT_SIDE, x : x + INPUT_SIDE]
+        faces = self._run_and_decode(padded_batch(tile, INPUT_SIDE), device)
+        # A face near an inner edge may be cut, and the neighbouring tile has it whole.
+        centre = (faces[:, :2] + faces[:, 2:4]) / 2
+        corner = np.array([x, y])
+        has_tile_before = corner > 0
+        has_tile_after = corner + INPUT_SIDE < image.shape[1::-1]
+        in_first_margin = (centre < TILE_MARGIN - MARGIN_TOLERANCE) & has_tile_before
+        in_last_margin = (centre > INPUT_SIDE - TILE_MARGIN + MARGIN_TOLERANCE) & has_tile_after
+        kept = faces[~(in_first_margin | in_last_margin).any(1)]
+        tile_offset = [x, y, x, y, 0] + [x, y] * 5  # for the box, the confidence and the landmarks
+        return kept + tile_offset
+
+    def _run_and_decode(self, batch: np.ndarray, device: str) -> np.ndarray:
+        """Runs the network on one image, ``[1, 3, H, W]``, and decodes its likely anchors."""
+        outputs = self.network((batch - 127.5) / 128, device)  # from 0..255 to about -1..1
+        strides = STRIDES[len(outputs)]
+        anchors_per_cell = 2 if len(strides) == 3 else 1
+        candidates = []
+        for grid, stride in enumerate(strides):
+            confidences, distances, shifts = (
+                output.reshape(-1, output.shape[-1]) for output in outputs[grid :: len(strides)]
             )
-            anchors = np.flatnonzero(scores >= self.threshold)
-            per_cell = 2 if len(strides) == 3 else 1
-            corner = stride * cell_corners(anchors // per_cell, -(-x.shape[3] // stride))
-            boxes = np.tile(corner, 2) + stride * sides[anchors] * [-1, -1, 1, 1]
-            landmarks = np.tile(corner, 5) + stride * points[anchors]
-            found.append(np.hstack([boxes, scores[anchors], landmarks]))
-        return np.concatenate(found)
+            anchors = np.flatnonzero(confidences >= self.threshold)
+            columns = math.ceil(batch.shape[3] / stride)
+            anchor_points = stride * cell_positions(anchors // anchors_per_cell, columns)
+            boxes = np.tile(anchor_points, 2) + stride * distances[anchors] * [-1, -1, 1, 1]
+            landmarks = np.tile(anchor_points, 5) + stride * shifts[anchors]
+            candidates.append(np.hstack([boxes, confidences[anchors], landmarks]))
+        return np.concatenate(candidates)
+
+
+def _tile_starts(length: int) -> range:
+    """Returns where tiles begin along a side, so that neighbours overlap by both their margins."""
+    overlap = 2 * TILE_MARGIN
+    return range(0, max(1, length - overlap), INPUT_SIDE - overlap)

@@ -1,291 +1,480 @@
-"""The search of a photograph for its subject, at every size and in every quarter turn.
+"""Finds the subject of a photograph, by running a detector at several scales and rotations.
 
-An ordinary photograph takes one look. Further ones are taken only while they could change the
-answer, and a face keeps the landmarks of the first look that showed it well.
+The subject is the most prominent face, by size, confidence and nearness to the centre. One run of
+a detector misses faces that are very large, very small or turned, so further copies of the
+photograph are searched, but only while they could change the answer::
+
+    1. First copy: the whole photograph, shrunk to the detector's max_side.
+       |
+       |-- no confident face of a usual size? --> 2. Bordered copy: small, with a black border.
+       |                                             It shows a face that fills the frame.
+       |-- no confident subject? ---------------> 3. Steps 1 and 2 in other quarter turns. A turned
+       |                                             face must be clearly better to win.
+       |-- no subject, or one that hardly ------> 4. Detailed copy: several times larger. It shows
+       |   stands out?                               small faces, and is turned if a close-up of
+       |                                             its subject looks better turned.
+       |-- every face is wanted? ---------------> 5. The detailed copy, if step 4 was skipped.
+       |                                             It never changes the subject.
+       |-- face small in a shrunk copy? --------> 6. A closer copy of it, for exact landmarks.
+       v
+    The subject, and then the other faces.
+
+An ordinary photograph takes step 1 alone. At any step, a doubtful detection is tested in a
+close-up: a copy of its surroundings, at the size at which detectors work best. A face keeps the
+landmarks from the first copy that showed it well.
+
+Faces are rows of 15 numbers in the photograph's pixels: a box (x1, y1, x2, y2), a confidence, and
+x and y of five landmarks. A face's size is the square root of its box's area. Quarter turns are
+anticlockwise, from 0 to 3.
 """
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
+from fiqa_lab.core.detection.candidates import Candidate, by_prominence, ranked_candidates
 from fiqa_lab.core.detection.face import NO_FACES, Face
-from fiqa_lab.core.detection.inputs import DetectorInput, take
+from fiqa_lab.core.detection.inputs import DetectorInput, detect_in
 from fiqa_lab.core.media.photo import Photo
 
-SMALLEST = 60 / 4000  # of the longer side: the faces that the finest look must show
-SMALL_FACE = 80  # pixels; below this, a shrunk photograph gives coarse landmarks
-LARGE_FACE = 320  # pixels; above this, detectors give loose landmarks, or only fragments
-CLOSE_UP = 72  # pixels; the size at which a doubtful face is looked at again
-FOLLOWED = 88  # pixels; the size at which a face is followed through a video
-CLEARLY = 0.3  # in log odds; what a turned face must gain over an upright one
+# The bordered copy (step 2).
+USUAL_FACES_ACROSS = 5  # a face has a usual size if at most this many fit across the shorter side
+LARGE_FACE = 320  # pixels of a copy; for a larger face, detectors give loose landmarks or fragments
+BORDERED_SIDE = 128  # pixels on the longer side, before the border is added
+BORDERED_BORDER = 64  # pixels
+BORDERED_MAX_SCALE = 4  # times the photograph's size
+
+# Turned photographs (step 3).
+UPSIDE_DOWN = 2  # quarter turns
+TURN_PROMINENCE_RATIO = 2  # a turned face loses to one that is over this many times as prominent
+TURN_MARGIN = 0.6  # log odds, summed over two copies, that a turned face must gain to win
+CONFIDENCE_LIMITS = (1e-4, 1 - 1e-5)  # confidences are clipped to these, to keep log odds finite
+
+# The detailed copy (steps 4 and 5).
+SMALLEST_FACE_SHARE = 60 / 4000  # of the longer side; faces of this size must show
+DETAILED_MIN_ZOOM = 3  # times the detector's max_side
+DETAILED_MAX_SCALE = 2  # times the photograph's size
+
+# Exact landmarks (step 6).
+SMALL_FACE = 80  # pixels of width in a shrunk copy; a narrower face gets coarse landmarks
+REFINED_FACE = 100  # pixels of width in the closer copy
+REFINED_REACH = 1.3  # face widths, from the face's centre to each edge of that copy
+
+# Close-ups of doubtful detections.
+DOMINANT_FACES_ACROSS = 4  # a central face needs no close-up if at most this many fit across
+CLOSE_UP_FACE = 72  # pixels; the face's size in a close-up
+CLOSE_UP_REACH = 0.9  # face sizes, from the face's centre to each edge of the close-up
+TIGHT_FACES_ACROSS = 1.8  # if fewer faces than this fit across, a close-up needs a border
+CLOSE_UP_BORDER = 24  # pixels
+SAME_FACE_SHIFT_DIVISOR = 3  # a face that is found again has moved less than its size over this
+
+# Two boxes on the same spot.
+FRAGMENT_RATIO = 1.6  # a box that is this many times smaller may be a fragment of the other's face
+LANDMARK_SHIFT_DIVISOR = 25  # landmarks disagree if they differ by more than the size over this
+
+# Following a face through a video.
+FOLLOWED_FACE = 88  # pixels; the face's size in the copy around its expected place
+FOLLOWED_MAX_SCALE = 2  # times the frame's size
+FOLLOWED_REACH = 0.95  # face sizes, from the expected centre to each edge of that copy
+FOLLOWED_MAX_SHIFT = 0.6  # face sizes, between the expected centre and the detected one
 
 
-class Finder(Protocol):
-    """What the search needs of a ``Detector``."""
+class SearchableDetector(Protocol):
+    """What the search needs of a ``Detector``.
+
+    Attributes:
+        max_side: The longer side of the first copy is at most this many pixels.
+        min_face: The size of the smallest face that it finds reliably, in a copy's pixels.
+        canvas: The first copy is padded with black to at least this many pixels a side.
+        high_confidence: A confidence that it hardly ever gives to anything but an upright face.
+        confirming_confidence: A lower one that most faces reach in a close-up, and little else.
+    """
 
     max_side: int
     min_face: int
     canvas: int
-    sure: float
-    firm: float
+    high_confidence: float
+    confirming_confidence: float
 
-    def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]: ...
-
-
-def prominence(faces: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Size, times confidence, times nearness to the centre."""
-    size = np.sqrt(np.abs((faces[:, 2:4] - faces[:, :2]).prod(1)))
-    offset = (faces[:, :2] + faces[:, 2:4]) / 2 / shape[1::-1] - 0.5
-    return size * faces[:, 4] * np.exp(-(offset**2).sum(1) / (2 * 0.22**2))
+    def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
+        """Returns the faces, ``[N, 15]``, in each of several RGB images of one size."""
 
 
-def first_looks(detector: Finder, photos: Sequence[Photo], device: str) -> list[np.ndarray]:
-    looks = [_first_look(detector, photo) for photo in photos]
-    return take(looks, partial(detector.find, device=device))
+def first_detections(
+    detector: SearchableDetector, photos: Sequence[Photo], device: str
+) -> list[np.ndarray]:
+    """Runs step 1 on several photographs in batches, and returns each one's faces."""
+    inputs = [_first_input(detector, photo) for photo in photos]
+    return detect_in(inputs, partial(detector.find, device=device))
 
 
-def _first_look(detector: Finder, photo: Photo, quarters: int = 0) -> DetectorInput:
+def _first_input(
+    detector: SearchableDetector, photo: Photo, quarter_turns: int = 0
+) -> DetectorInput:
+    """Describes the first copy: the whole photograph, shrunk to the detector's ``max_side``."""
     scale = min(1, detector.max_side / max(photo.shape[:2]))
-    return DetectorInput(photo, scale, quarters, canvas=detector.canvas)
-
-
-@dataclass(eq=False)
-class Candidate:
-    """What may be a face, and the look that showed it.
-
-    Attributes:
-        close_ups: Its confidence in a close-up, by the quarter turns of that.
-    """
-
-    row: np.ndarray
-    look: DetectorInput
-    prominence: float
-    close_ups: dict[int, float] = field(default_factory=dict)
-
-    @property
-    def confidence(self) -> float:
-        return float(self.row[4])
-
-    @cached_property
-    def size(self) -> float:
-        left, top, right, bottom = self.row[:4].tolist()
-        return math.sqrt(abs((right - left) * (bottom - top)))
-
-    @cached_property
-    def upright(self) -> bool:
-        """Whether its landmarks agree with the way that the copy was turned."""
-        return Face(self.row).quarters == self.look.quarters
-
-    def shared_with(self, other: "Candidate") -> float:
-        """How much of the smaller box lies in the larger one."""
-        sides = np.minimum(self.row[2:4], other.row[2:4]) - np.maximum(self.row[:2], other.row[:2])
-        return float(sides.clip(0).prod()) / max(1, min(self.size, other.size) ** 2)
+    return DetectorInput(photo, scale, quarter_turns, canvas=detector.canvas)
 
 
 class FaceSearch:
-    """Of one photograph."""
+    """Finds the faces of one photograph or video frame, by the steps in the module's diagram.
 
-    def __init__(self, detector: Finder, photo: Photo, device: str) -> None:
-        self.detector, self.photo = detector, photo
+    Args:
+        detector: The detector to run on each copy.
+        photo: The photograph.
+        device: Where the detector runs, such as ``cpu`` or ``cuda:0``.
+    """
+
+    def __init__(self, detector: SearchableDetector, photo: Photo, device: str) -> None:
+        self.detector = detector
+        self.photo = photo
         self.find = partial(detector.find, device=device)
-        self.first = _first_look(detector, photo)
+        self.first_input = _first_input(detector, photo)
         self.short_side, self.long_side = sorted(photo.shape[:2])
 
-    def faces(self, first: np.ndarray | None, thorough: bool) -> np.ndarray:
-        """The subject, which ``thorough`` never changes, and then the others.
+    def faces(self, first_rows: np.ndarray | None, thorough: bool) -> np.ndarray:
+        """Returns the subject and then the other faces, ``[N, 15]``.
 
         Args:
-            first: What the first look showed, if it has been taken.
+            first_rows: The detections in the first copy, or ``None`` if step 1 is still to run.
+            thorough: Whether to seek and check every other face too. The subject stays the same.
         """
-        found = self._see(self.first) if first is None else self._candidates(first, self.first)
-        found = self._with_large(found, 0)
-        quarters, found = self._stood_upright(found)
-        subject, fine = self._subject(found), False
-        # A face too small to be seen so far could yet be more prominent than one at the edge.
-        if not subject or subject.prominence < self.detector.min_face / self.first.scale:
-            found, fine = self._merged(found, self._see(self._fine_look(quarters))), True
-            subject = self._subject(found)
-        if not subject:
+        if first_rows is None:
+            candidates = self._detect(self.first_input)
+        else:
+            candidates = ranked_candidates(first_rows, self.first_input)
+        candidates = self._add_frame_filling_face(candidates, 0)
+        quarter_turns, candidates = self._best_orientation(candidates)
+        subject = self._subject(candidates)
+
+        # A face too small for the first copy could still be more prominent than one at the edge.
+        smallest_visible_face = self.detector.min_face / self.first_input.scale
+        needs_detail = subject is None or subject.prominence < smallest_visible_face
+        if needs_detail:
+            candidates = self._add_small_faces(candidates, quarter_turns)
+            subject = self._subject(candidates)
+        if subject is None:
             return NO_FACES
-        if fine and not quarters and (turn := self._better_close_up(subject)):
-            turned = self._merged([], self._see(self._fine_look(turn)))
-            if (rival := self._subject(turned)) and self._beats(rival, subject):
-                quarters, found, subject = turn, turned, rival
-        if thorough and not fine:
-            found = self._merged(found, self._see(self._fine_look(quarters)))
-        others = [each for each in found if each.shared_with(subject) < 0.5]
-        if not thorough:  # they are only counted, so a first look's word will do
-            others = [
-                each
-                for each in others
-                if each.look.scale == self.first.scale
-                and each.prominence <= subject.prominence
-                or self._is_sure(each)
-            ]
-            return np.stack([self._sharpened(subject), *(each.row for each in others)])
-        return np.stack([self._sharpened(c) for c in (subject, *filter(self._is_face, others))])
+        if needs_detail and quarter_turns == 0:
+            subject, candidates = self._turn_small_subject(subject, candidates)
+        if thorough and not needs_detail:
+            candidates = self._add_small_faces(candidates, quarter_turns)
 
-    def near(self, expected: Sequence[np.ndarray]) -> np.ndarray:
-        """The faces that a close look shows about where they are expected, as in a video."""
-        found = [NO_FACES]
-        for row in expected:
-            face, quarters = Candidate(row, self.first, 0), Face(row).quarters
-            look = self._around(face, 0.95 * face.size, min(2, FOLLOWED / face.size), quarters)
-            if face.size > self.short_side / 1.8:
-                look = replace(look, border=24)
-            if (again := self._again(face, look, 0.6 * face.size)) is not None:
-                found.append(again[None])
-        return self.joined(NO_FACES, np.concatenate(found))
+        others = [candidate for candidate in candidates if not candidate.overlaps(subject)]
+        if thorough:
+            faces = [subject, *filter(self._is_face, others)]
+            return np.stack([self._refined_row(face) for face in faces])
+        other_rows = [other.row for other in others if self._counts_unchecked(other, subject)]
+        return np.stack([self._refined_row(subject), *other_rows])
 
-    def others(self, known: np.ndarray, quarters: int, with_large: bool) -> np.ndarray:
-        """The faces of a first look, but for those that are known."""
-        seen = self._see(_first_look(self.detector, self.photo, quarters))
-        seen = self._with_large(seen, quarters) if with_large and not len(known) else seen
-        old = self._candidates(known, self.first)
-        new = (each for each in seen if all(each.shared_with(face) < 0.5 for face in old))
-        return np.vstack([NO_FACES, *map(self._sharpened, filter(self._is_face, new))])
+    def faces_near(self, expected_rows: Sequence[np.ndarray]) -> np.ndarray:
+        """Returns the faces, ``[N, 15]``, that lie close to where a video's tracks expect them."""
+        rows = [NO_FACES]
+        for expected_row in expected_rows:
+            expected = Candidate(expected_row, self.first_input, prominence=0)
+            surroundings = self._close_up_input(
+                expected,
+                reach=FOLLOWED_REACH * expected.size,
+                scale=min(FOLLOWED_MAX_SCALE, FOLLOWED_FACE / expected.size),
+                quarter_turns=Face(expected_row).quarters,
+            )
+            row = self._find_again(expected, surroundings, FOLLOWED_MAX_SHIFT * expected.size)
+            if row is not None:
+                rows.append(row[None])
+        return self.union(NO_FACES, np.concatenate(rows))
 
-    def joined(self, known: np.ndarray, new: np.ndarray) -> np.ndarray:
-        """Each face once, the most prominent first. On one spot, the known one stays."""
+    def new_faces(
+        self, known_rows: np.ndarray, quarter_turns: int, seek_frame_filling: bool
+    ) -> np.ndarray:
+        """Returns the faces in the first copy, ``[N, 15]``, that overlap none of ``known_rows``.
+
+        Args:
+            known_rows: The faces that were found in this frame already.
+            quarter_turns: How the frame must be turned to be upright.
+            seek_frame_filling: Whether step 2 may run too, when no face is known.
+        """
+        candidates = self._detect(_first_input(self.detector, self.photo, quarter_turns))
+        if seek_frame_filling and len(known_rows) == 0:
+            candidates = self._add_frame_filling_face(candidates, quarter_turns)
+        known = ranked_candidates(known_rows, self.first_input)
+        rows = [NO_FACES]
+        for candidate in candidates:
+            if not any(map(candidate.overlaps, known)) and self._is_face(candidate):
+                rows.append(self._refined_row(candidate))
+        return np.vstack(rows)
+
+    def union(self, known_rows: np.ndarray, new_rows: np.ndarray) -> np.ndarray:
+        """Returns both sets of faces, the most prominent first, keeping one face on each spot.
+
+        Where a known face and a new one overlap, the known one stays.
+        """
+        known = ranked_candidates(known_rows, self.first_input)
+        new = ranked_candidates(new_rows, self.first_input)
         kept: list[Candidate] = []
-        for each in (*self._candidates(known, self.first), *self._candidates(new, self.first)):
-            if all(each.shared_with(other) < 0.5 for other in kept):
-                kept.append(each)
-        return np.vstack([NO_FACES, *(c.row for c in sorted(kept, key=lambda c: -c.prominence))])
+        for candidate in known + new:
+            if not any(map(candidate.overlaps, kept)):
+                kept.append(candidate)
+        return np.vstack([NO_FACES, *(face.row for face in by_prominence(kept))])
 
-    def _see(self, look: DetectorInput) -> list[Candidate]:
-        return self._candidates(take([look], self.find)[0], look)
+    # The steps of the search.
 
-    def _candidates(self, rows: np.ndarray, look: DetectorInput) -> list[Candidate]:
-        weights = prominence(rows, self.photo.shape)
-        return [Candidate(rows[i], look, weights[i]) for i in np.argsort(-weights, kind="stable")]
+    def _detect(self, detector_input: DetectorInput) -> list[Candidate]:
+        """Runs the detector on one copy, and returns its candidates, the most prominent first."""
+        (rows,) = detect_in([detector_input], self.find)
+        return ranked_candidates(rows, detector_input)
 
-    def _fine_look(self, quarters: int) -> DetectorInput:
-        side = max(3 * self.detector.max_side, self.detector.min_face / SMALLEST)
-        return DetectorInput(self.photo, min(2, side / self.long_side), quarters)
+    def _add_frame_filling_face(
+        self, candidates: list[Candidate], quarter_turns: int
+    ) -> list[Candidate]:
+        """Step 2: adds the bordered copy's candidates, unless the best so far is clearly a face."""
+        candidates = self._merge([], candidates)
+        if candidates and self._is_clear_usual_face(candidates[0], quarter_turns):
+            return candidates
+        scale = min(BORDERED_MAX_SCALE, BORDERED_SIDE / self.long_side)
+        bordered = DetectorInput(self.photo, scale, quarter_turns, border=BORDERED_BORDER)
+        return self._merge(candidates, self._detect(bordered))
 
-    def _with_large(self, found: list[Candidate], quarters: int) -> list[Candidate]:
-        """Adds a face that fills the frame, which shows only in a small copy with a border."""
-        found, largest = self._merged([], found), LARGE_FACE / self.first.scale
-        best = found[0] if found and self.short_side / 5 <= found[0].size <= largest else None
-        if best and (self._is_sure(best) or self._close_up(best, quarters) >= self.detector.sure):
-            return found
-        look = DetectorInput(self.photo, min(4, 128 / self.long_side), quarters, border=64)
-        return self._merged(found, self._see(look))
+    def _best_orientation(self, candidates: list[Candidate]) -> tuple[int, list[Candidate]]:
+        """Step 3: returns the quarter turns that make the photograph upright, and its candidates.
 
-    def _merged(self, known: list[Candidate], new: list[Candidate]) -> list[Candidate]:
-        """Each face once, the most prominent first."""
+        Args:
+            candidates: What steps 1 and 2 found in the photograph as it came.
+        """
+        best_subject = self._subject(candidates)
+        best_orientation = (0, candidates)
+        for quarter_turns in self._turns_to_try(best_subject):
+            turned = self._detect(_first_input(self.detector, self.photo, quarter_turns))
+            turned = self._add_frame_filling_face(turned, quarter_turns)
+            turned_subject = self._subject(turned)
+            if turned_subject and self._turned_face_wins(turned_subject, best_subject):
+                best_subject = turned_subject
+                best_orientation = (quarter_turns, turned)
+                if self._is_confident(turned_subject):
+                    break
+        return best_orientation
+
+    def _turns_to_try(self, subject: Candidate | None) -> list[int]:
+        """Returns the other orientations worth searching: all, unless the subject settles it."""
+        if subject is None:
+            return [1, 2, 3]
+        if self._is_confident(subject):
+            return []
+        quarter_turns = self._best_close_up_turns(subject)
+        if self._is_confirmed(subject, quarter_turns):
+            return [quarter_turns] if quarter_turns else []
+        return [1, 2, 3]
+
+    def _add_small_faces(self, candidates: list[Candidate], quarter_turns: int) -> list[Candidate]:
+        """Steps 4 and 5: adds the candidates of the detailed copy."""
+        side = max(
+            DETAILED_MIN_ZOOM * self.detector.max_side,
+            self.detector.min_face / SMALLEST_FACE_SHARE,
+        )
+        scale = min(DETAILED_MAX_SCALE, side / self.long_side)
+        detailed = DetectorInput(self.photo, scale, quarter_turns)
+        return self._merge(candidates, self._detect(detailed))
+
+    def _turn_small_subject(
+        self, subject: Candidate, candidates: list[Candidate]
+    ) -> tuple[Candidate, list[Candidate]]:
+        """Step 4: returns the subject and candidates of a turned detailed copy, if that is better.
+
+        Otherwise it returns its arguments.
+        """
+        quarter_turns = self._best_close_up_turns(subject)
+        if quarter_turns:
+            turned = self._add_small_faces([], quarter_turns)
+            turned_subject = self._subject(turned)
+            if turned_subject and self._turned_face_wins(turned_subject, subject):
+                return turned_subject, turned
+        return subject, candidates
+
+    def _refined_row(self, face: Candidate) -> np.ndarray:
+        """Step 6: returns the face's row, from a closer copy if shrinking left it few pixels."""
+        seen_in = face.seen_in
+        left, top, right, bottom = face.row[:4]
+        lies_sideways = seen_in.quarter_turns % 2 == 1
+        width = float(bottom - top if lies_sideways else right - left)
+        if seen_in.scale >= 1 or not 0 < width * seen_in.scale < SMALL_FACE:
+            return face.row
+        scale = min(1, REFINED_FACE / width)
+        closer = self._input_around(face, REFINED_REACH * width, scale, seen_in.quarter_turns)
+        row = self._find_again(face, closer, width / SAME_FACE_SHIFT_DIVISOR)
+        return face.row if row is None else row
+
+    # Judging one candidate.
+
+    def _subject(self, candidates: list[Candidate]) -> Candidate | None:
+        """Returns the first, and so the most prominent, candidate that is accepted as a face."""
+        return next(filter(self._is_face, candidates), None)
+
+    def _is_face(self, candidate: Candidate) -> bool:
+        """Returns whether to accept a detection as a face.
+
+        One of low confidence is accepted if it dominates the picture, since a poor portrait must
+        still get its score, or else if a close-up confirms it.
+        """
+        if self._is_confident(candidate):
+            return True
+        seen_in = candidate.seen_in
+        from_detailed_copy = seen_in.scale > self.first_input.scale and not seen_in.border
+        if from_detailed_copy:
+            # An enlarged copy is a close-up already, so another one would add nothing.
+            is_enlarged = seen_in.scale > 1
+            if is_enlarged and candidate.confidence < self.detector.confirming_confidence:
+                return False
+        elif candidate.prominence >= candidate.confidence * self.short_side / DOMINANT_FACES_ACROSS:
+            return True
+        return self._is_confirmed(candidate, Face(candidate.row).quarters)
+
+    def _is_confident(self, candidate: Candidate) -> bool:
+        """Returns whether a detection is upright in its copy and has a high confidence."""
+        return candidate.confidence >= self.detector.high_confidence and candidate.is_upright
+
+    def _is_confirmed(self, candidate: Candidate, quarter_turns: int) -> bool:
+        """Returns whether a close-up, turned this way, shows the detection as an upright face."""
+        confidence = self._close_up_confidence(candidate, quarter_turns)
+        return confidence >= self.detector.confirming_confidence
+
+    def _is_clear_usual_face(self, candidate: Candidate, quarter_turns: int) -> bool:
+        """Returns whether a detection has a usual size, and a high confidence as it is or close up.
+
+        A smaller or a larger box could be a fragment of a face that fills the frame.
+        """
+        smallest = self.short_side / USUAL_FACES_ACROSS
+        largest = LARGE_FACE / self.first_input.scale
+        if not smallest <= candidate.size <= largest:
+            return False
+        if self._is_confident(candidate):
+            return True
+        return self._close_up_confidence(candidate, quarter_turns) >= self.detector.high_confidence
+
+    def _counts_unchecked(self, other: Candidate, subject: Candidate) -> bool:
+        """Returns whether to list another face without a close-up, when it is only to be counted.
+
+        The first copy is trusted, except for a detection that is more prominent than the subject:
+        that one has been rejected already.
+        """
+        from_first_copy = other.seen_in.scale == self.first_input.scale
+        if from_first_copy and other.prominence <= subject.prominence:
+            return True
+        return self._is_confident(other)
+
+    # Choosing between two candidates.
+
+    def _merge(self, known: list[Candidate], new: list[Candidate]) -> list[Candidate]:
+        """Returns both lists as one, the most prominent first, with one candidate on each spot."""
         kept = list(known)
-        for each in new:
-            rivals = [other for other in kept if each.shared_with(other) >= 0.5]
-            if all(self._replaces(each, other) for other in rivals):
-                kept = [other for other in kept if other not in rivals] + [each]
-        return sorted(kept, key=lambda each: -each.prominence)
+        for candidate in new:
+            rivals = [other for other in kept if candidate.overlaps(other)]
+            if all(self._replaces(candidate, rival) for rival in rivals):
+                kept = [other for other in kept if other not in rivals]
+                kept.append(candidate)
+        return by_prominence(kept)
 
     def _replaces(self, new: Candidate, old: Candidate) -> bool:
-        """Which of two boxes on one spot stays: the whole face, and else the one seen first."""
-        if new.size < old.size / 1.6:
-            return not self._is_face(old) and self._is_face(new)
-        if new.size > old.size * 1.6:
-            surer = new.confidence >= min(old.confidence, self.detector.firm)
-            return (surer or not self._is_face(old)) and self._is_face(new)
-        if old.size * old.look.scale > LARGE_FACE and new.look.scale < old.look.scale:
-            moved = np.abs(new.row[5:] - old.row[5:]).mean() > old.size / 25
-            return bool(moved) and new.confidence > old.confidence
+        """Returns whether a new detection should replace an old one on the same spot.
+
+        A whole face replaces a fragment of it, and a face replaces what is none. Otherwise the old
+        one stays, unless it was too large in its copy to get good landmarks.
+        """
+        if new.size > old.size * FRAGMENT_RATIO:
+            enough = min(old.confidence, self.detector.confirming_confidence)
+            old_gives_way = new.confidence >= enough or not self._is_face(old)
+            return old_gives_way and self._is_face(new)
+        is_similar_size = new.size >= old.size / FRAGMENT_RATIO
+        old_was_too_large = old.size * old.seen_in.scale > LARGE_FACE
+        if is_similar_size and old_was_too_large and new.seen_in.scale < old.seen_in.scale:
+            landmark_shift = np.abs(new.row[5:] - old.row[5:]).mean()
+            landmarks_disagree = bool(landmark_shift > old.size / LANDMARK_SHIFT_DIVISOR)
+            return landmarks_disagree and new.confidence > old.confidence
         return not self._is_face(old) and self._is_face(new)
 
-    def _subject(self, found: list[Candidate]) -> Candidate | None:
-        return next(filter(self._is_face, found), None)
+    def _turned_face_wins(self, turned: Candidate, best: Candidate | None) -> bool:
+        """Returns whether the subject of a turned copy should replace the best subject so far.
 
-    def _is_sure(self, face: Candidate) -> bool:
-        return face.confidence >= self.detector.sure and face.upright
-
-    def _is_face(self, face: Candidate) -> bool:
-        """A poor face in a portrait must be scored; a doubtful patch elsewhere must show itself."""
-        if self._is_sure(face):
+        Most photographs are upright, so the turned face must be clearly the better one.
+        """
+        if not (turned.is_upright and self._is_confirmed(turned, turned.seen_in.quarter_turns)):
+            return False
+        if best is None:
             return True
-        fine = face.look.scale > self.first.scale and not face.look.border
-        if not fine and face.prominence >= face.confidence * self.short_side / 4:
+        if turned.prominence < best.prominence / TURN_PROMINENCE_RATIO:
+            return False
+        if not best.is_upright:
             return True
-        if fine and face.look.scale > 1 and face.confidence < self.detector.firm:
-            return False  # an enlarged copy is a close-up already
-        return self._close_up(face, Face(face.row).quarters) >= self.detector.firm
+        return self._log_odds(turned) > self._log_odds(best) + TURN_MARGIN
 
-    def _around(self, face: Candidate, reach: float, scale: float, quarters: int) -> DetectorInput:
-        centre = (face.row[:2] + face.row[2:4]) / 2
-        (left, top), (right, bottom) = ((centre + k * reach).clip(0).astype(int) for k in (-1, 1))
-        return DetectorInput(self.photo, scale, quarters, region=(left, top, right, bottom))
+    def _log_odds(self, candidate: Candidate) -> float:
+        """Returns the log odds of a detection's confidence, plus those of its close-up's.
 
-    def _again(self, face: Candidate, look: DetectorInput, within: float) -> np.ndarray | None:
-        """The same face in another look."""
-        (rows,) = take([look], self.find)
-        centres = (rows[:, :2] + rows[:, 2:4] - face.row[:2] - face.row[2:4]) / 2
-        distance = np.abs(centres).max(1)
-        return rows[distance.argmin()] if (distance < within).any() else None
+        If the close-up shows nothing, the detection's own confidence counts twice.
+        """
+        close_up = self._close_up_confidence(candidate, candidate.seen_in.quarter_turns)
+        confidences = [candidate.confidence, close_up or candidate.confidence]
+        p = np.clip(confidences, *CONFIDENCE_LIMITS)
+        return float(np.log(p / (1 - p)).sum())
 
-    def _close_up(self, face: Candidate, quarters: int) -> float:
-        """Its confidence as an upright face, when it is shown at the size that detectors like."""
-        if quarters not in face.close_ups:
-            size = max(1, face.size)
-            look = self._around(face, 0.9 * size, CLOSE_UP / size, quarters)
-            if face.size > self.short_side / 1.8:
-                look = replace(look, border=24)
-            row = self._again(face, look, size / 3)
-            same = row is not None and Face(row).quarters == quarters
-            face.close_ups[quarters] = float(row[4]) if row is not None and same else 0
-        return face.close_ups[quarters]
+    # Close-ups.
 
-    def _better_close_up(self, face: Candidate) -> int:
-        """The quarter turns in which a doubtful face looks best."""
-        if self._is_sure(face):
+    def _close_up_confidence(self, candidate: Candidate, quarter_turns: int) -> float:
+        """Returns a detection's confidence in a close-up that is turned this way.
+
+        It is 0 if the close-up shows no upright face there. Each close-up is made only once.
+        """
+        if quarter_turns not in candidate.close_ups:
+            size = max(1, candidate.size)
+            close_up = self._close_up_input(
+                candidate, CLOSE_UP_REACH * size, CLOSE_UP_FACE / size, quarter_turns
+            )
+            row = self._find_again(candidate, close_up, size / SAME_FACE_SHIFT_DIVISOR)
+            if row is not None and Face(row).quarters == quarter_turns:
+                candidate.close_ups[quarter_turns] = Face(row).confidence
+            else:
+                candidate.close_ups[quarter_turns] = 0
+        return candidate.close_ups[quarter_turns]
+
+    def _best_close_up_turns(self, candidate: Candidate) -> int:
+        """Returns the quarter turns whose close-up is most confident, or 0 for a confident face."""
+        if self._is_confident(candidate):
             return 0
-        # Only a face that is upside down can look this much like an upright one.
-        turns = (0, 2) if self._close_up(face, 0) >= self.detector.sure else range(4)
-        return max(turns, key=lambda quarters: self._close_up(face, quarters))
+        orientations = [0, 1, 2, 3]
+        if self._close_up_confidence(candidate, 0) >= self.detector.high_confidence:
+            # A face on its side never looks this much like an upright one.
+            orientations = [0, UPSIDE_DOWN]
+        return max(orientations, key=lambda turns: self._close_up_confidence(candidate, turns))
 
-    def _stood_upright(self, found: list[Candidate]) -> tuple[int, list[Candidate]]:
-        """The quarter turns that the photograph needs, and its faces then."""
-        best, turns = self._subject(found), [1, 2, 3]
-        if best and self._is_sure(best):
-            return 0, found
-        if best and self._close_up(best, turn := self._better_close_up(best)) >= self.detector.firm:
-            turns = [turn] if turn else []
-        result = 0, found
-        for quarters in turns:
-            seen = self._see(_first_look(self.detector, self.photo, quarters))
-            seen = self._with_large(seen, quarters)
-            if (rival := self._subject(seen)) and self._beats(rival, best):
-                best, result = rival, (quarters, seen)
-                if self._is_sure(rival):
-                    break
-        return result
+    def _close_up_input(
+        self, candidate: Candidate, reach: float, scale: float, quarter_turns: int
+    ) -> DetectorInput:
+        """Describes ``_input_around``'s copy, with a border if the face nearly fills the frame."""
+        close_up = self._input_around(candidate, reach, scale, quarter_turns)
+        if candidate.size > self.short_side / TIGHT_FACES_ACROSS:
+            return replace(close_up, border=CLOSE_UP_BORDER)
+        return close_up
 
-    def _beats(self, turned: Candidate, other: Candidate | None) -> bool:
-        """Most photographs are upright, so a turned face must be clearly the better one."""
-        if not turned.upright or self._close_up(turned, turned.look.quarters) < self.detector.firm:
-            return False
-        if other is None:
-            return True
-        if turned.prominence < other.prominence / 2:
-            return False
-        return not other.upright or self._evidence(turned) > self._evidence(other) + 2 * CLEARLY
+    def _input_around(
+        self, candidate: Candidate, reach: float, scale: float, quarter_turns: int
+    ) -> DetectorInput:
+        """Describes a copy of the square within ``reach`` pixels of a detection's centre."""
+        centre = (candidate.row[:2] + candidate.row[2:4]) / 2
+        left, top = (centre - reach).clip(0).astype(int)
+        right, bottom = (centre + reach).clip(0).astype(int)
+        return DetectorInput(self.photo, scale, quarter_turns, region=(left, top, right, bottom))
 
-    def _evidence(self, face: Candidate) -> float:
-        """The log odds of its own look and of its close-up."""
-        close_up = self._close_up(face, face.look.quarters) or face.confidence
-        odds = np.clip([face.confidence, close_up], 1e-4, 1 - 1e-5)
-        return float(np.log(odds / (1 - odds)).sum())
+    def _find_again(
+        self, candidate: Candidate, detector_input: DetectorInput, max_shift: float
+    ) -> np.ndarray | None:
+        """Runs the detector on another copy, and returns the row nearest to the candidate.
 
-    def _sharpened(self, face: Candidate) -> np.ndarray:
-        """The face from a close look, if shrinking left too few of its pixels."""
-        across = face.look.quarters % 2
-        width = float(face.row[2 + across] - face.row[across])
-        if face.look.scale >= 1 or not 0 < width * face.look.scale < SMALL_FACE:
-            return face.row
-        look = self._around(face, 1.3 * width, min(1, 100 / width), face.look.quarters)
-        row = self._again(face, look, width / 3)
-        return face.row if row is None else row
+        It returns ``None`` if no row's centre is within ``max_shift`` of the photograph's pixels.
+        """
+        (rows,) = detect_in([detector_input], self.find)
+        centre_shifts = (rows[:, :2] + rows[:, 2:4] - candidate.row[:2] - candidate.row[2:4]) / 2
+        distances = np.abs(centre_shifts).max(1)
+        if not (distances < max_shift).any():
+            return None
+        return rows[distances.argmin()]

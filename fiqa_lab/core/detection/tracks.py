@@ -1,4 +1,8 @@
-"""Follows faces from frame to frame by their boxes, and keeps each track's best frames."""
+"""Follows faces from frame to frame of a video, and keeps the best frames of each.
+
+A track is one face's path through a video. It follows a box and recognises nobody: it ends at a
+scene cut or when its face has been gone for a second, and two faces that cross can swap tracks.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,152 +13,259 @@ import numpy as np
 
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.detection.detector import Detector, WholeImage
-from fiqa_lab.core.detection.face import XS, YS, Face, usable_faces
+from fiqa_lab.core.detection.face import X_COLUMNS, Y_COLUMNS, Face, usable_faces
 from fiqa_lab.core.detection.search import FaceSearch
 from fiqa_lab.core.media.photo import Photo
 
-# In seconds: how long a track waits for its face, and how often others are sought.
-PATIENCE, NEW_FACES, ALL_FACES = 1.0, 0.2, 2.0
-CUT = 0.4  # frames that correlate less than this are of two scenes
+TRACK_TIMEOUT = 1.0  # seconds for which a track waits for its face to return
+MAX_EXTRAPOLATION = 0.5  # seconds for which a missing face is assumed to keep moving
+VELOCITY_SMOOTHING = 0.1  # seconds in which a track's velocity adapts to a new one
+MAX_MATCH_DISTANCE = 1  # face sizes, between a track's expected face and one that continues it
+QUICK_SEARCH_INTERVAL = 0.2  # seconds between searches for new faces of a usual size
+FULL_SEARCH_INTERVAL = 2.0  # seconds between searches that also find small and turned faces
+
+# Scene cuts are found by comparing grey thumbnails of successive frames.
+SAMPLED_SIDE = 64  # pixels; a frame is first thinned to about this on its shorter side
+THUMBNAIL_SIZE = (16, 16)  # pixels
+MIN_CONTRAST = 2  # grey levels; a thumbnail with a lower standard deviation is blank
+CUT_CORRELATION = 0.4  # thumbnails that correlate less than this show different scenes
+
+#: A face's assessment, and its frame as RGB bytes, ``[H, W, 3]``, or ``None`` if there is none.
+AssessedFrame = tuple[Assessment, np.ndarray | None]
 
 
 @dataclass
 class Track:
+    """One face that is being followed.
+
+    Attributes:
+        number: The track's number in its video, from 0.
+        face: The face where it was last seen.
+        time: When that was, in seconds.
+        velocity: The smoothed velocity of the box's centre, as (x, y) in pixels a second.
+    """
+
     number: int
     face: Face
     time: float
-    velocity: np.ndarray = field(default_factory=lambda: np.zeros(2))  # pixels a second
+    velocity: np.ndarray = field(default_factory=lambda: np.zeros(2))
 
-    def expected(self, time: float) -> Face:
-        row, (x, y) = self.face.row.copy(), self.velocity * min(time - self.time, PATIENCE / 2)
-        row[XS] += x
-        row[YS] += y
+    def expected_face(self, time: float) -> Face:
+        """Returns the face where it should be at ``time``, if it has kept its velocity."""
+        x, y = self.velocity * min(time - self.time, MAX_EXTRAPOLATION)
+        row = self.face.row.copy()
+        row[X_COLUMNS] += x
+        row[Y_COLUMNS] += y
         return Face(row)
 
-    def move(self, face: Face, time: float) -> None:
-        if (seconds := time - self.time) > 0:
+    def update(self, face: Face, time: float) -> None:
+        """Records that the face was seen again, and adapts the velocity."""
+        seconds = time - self.time
+        if seconds > 0:
             velocity = (_centre(face) - _centre(self.face)) / seconds
-            self.velocity += (velocity - self.velocity) * min(1, seconds / 0.1)
-        self.face, self.time = face, time
+            self.velocity += (velocity - self.velocity) * min(1, seconds / VELOCITY_SMOOTHING)
+        self.face = face
+        self.time = time
 
 
 def _centre(face: Face) -> np.ndarray:
+    """Returns the centre of a face's box, as (x, y)."""
     return (face.box[:2] + face.box[2:]) / 2
 
 
-def _distance(a: Face, b: Face) -> float:
-    """In sizes of a face. Twice the size counts as much as lying 0.7 sizes apart."""
-    one, other = (np.sqrt(np.prod(face.box[2:] - face.box[:2])) for face in (a, b))
-    return float(np.hypot(*(_centre(a) - _centre(b))) / max(one, other) + abs(np.log(one / other)))
+def _distance(face: Face, other: Face) -> float:
+    """Returns how far two boxes differ in place and size, in sizes of the larger one.
+
+    The logarithm of their sizes' ratio is added, so twice the size counts as 0.7 sizes apart.
+    """
+    size = np.sqrt(np.prod(face.box[2:] - face.box[:2]))
+    other_size = np.sqrt(np.prod(other.box[2:] - other.box[:2]))
+    shift = np.hypot(*(_centre(face) - _centre(other))) / max(size, other_size)
+    return float(shift + abs(np.log(size / other_size)))
 
 
 class FaceTracker:
-    """Of one video. Known faces are sought close by, which costs far less than a whole frame."""
+    """Finds the faces in the frames of one video, and gives each the number of its track.
+
+    A known face is sought only near its expected place, which costs far less than a whole frame.
+    The whole frame is searched at intervals, and whenever a face is missing.
+
+    Attributes:
+        tracks: The tracks that have not ended.
+        quarter_turns: The anticlockwise turns that made the last full search's subject upright.
+    """
 
     def __init__(self, detector: Detector) -> None:
-        self.detector, self.numbers = detector, count()
+        self.detector = detector
         self.tracks: list[Track] = []
-        self.quarters = 0
-        self._scene: np.ndarray | None = None
-        self._searched = self._searched_fully = -np.inf
+        self.quarter_turns = 0
+        self._track_numbers = count()
+        self._last_thumbnail: np.ndarray | None = None
+        self._last_search_time = -np.inf
+        self._last_full_search_time = -np.inf
 
     def __call__(self, pixels: np.ndarray, time: float) -> list[tuple[int, Face]]:
-        """The next frame's faces, each after the number of its track."""
+        """Returns the next frame's faces as (track number, face), the most prominent first.
+
+        Args:
+            pixels: The frame as RGB bytes, ``[H, W, 3]``.
+            time: The frame's time, in seconds.
+        """
         if isinstance(self.detector, WholeImage):
-            return [(0, self.detector([pixels])[0][0])]
-        if self._is_cut(pixels):
+            ((whole_frame,),) = self.detector([pixels])
+            return [(0, whole_frame)]
+        if self._starts_new_scene(pixels):
             self.tracks = []
-        self.tracks = [track for track in self.tracks if time - track.time <= PATIENCE]
-        expected = [track.expected(time) for track in self.tracks]
-        faces = self._find(FaceSearch(self.detector, Photo.of(pixels), "cpu"), expected, time)
-        pairs = sorted(
-            (_distance(guess, face), place, number)
-            for place, guess in enumerate(expected)
-            for number, face in enumerate(faces)
-        )
-        owners: dict[int, int] = {}
-        for distance, place, number in pairs:
-            if distance < 1 and number not in owners and place not in owners.values():
-                owners[number] = place
-                self.tracks[place].move(faces[number], time)
-        for number, face in enumerate(faces):
-            if number not in owners:
-                owners[number] = len(self.tracks)
-                self.tracks.append(Track(next(self.numbers), face, time))
-        return [(self.tracks[owners[n]].number, face) for n, face in enumerate(faces)]
+        self.tracks = [track for track in self.tracks if time - track.time <= TRACK_TIMEOUT]
+        expected = [track.expected_face(time) for track in self.tracks]
+        faces = self._find_faces(pixels, expected, time)
+        track_of_face = _match_nearest(expected, faces)
+        numbered_faces = []
+        for index, face in enumerate(faces):
+            if index in track_of_face:
+                track = self.tracks[track_of_face[index]]
+                track.update(face, time)
+            else:
+                track = Track(next(self._track_numbers), face, time)
+                self.tracks.append(track)
+            numbered_faces.append((track.number, face))
+        return numbered_faces
 
-    def _find(self, search: FaceSearch, expected: list[Face], time: float) -> list[Face]:
-        found = search.near([face.row for face in expected])
-        if time - self._searched_fully >= ALL_FACES:
-            self._searched = self._searched_fully = time
-            everyone = search.faces(None, thorough=True)
-            self.quarters = Face(everyone[0]).quarters if len(everyone) else self.quarters
-            return usable_faces(search.joined(found, everyone))
-        if (due := time - self._searched >= NEW_FACES) or len(found) < max(1, len(expected)):
-            self._searched = time if due else self._searched
-            found = search.joined(found, search.others(found, self.quarters, with_large=due))
-        return usable_faces(found)
+    def _find_faces(self, pixels: np.ndarray, expected: list[Face], time: float) -> list[Face]:
+        """Returns the faces near their expected places, and any others if a search is due."""
+        search = FaceSearch(self.detector, Photo.of(pixels), "cpu")
+        rows = search.faces_near([face.row for face in expected])
+        if time - self._last_full_search_time >= FULL_SEARCH_INTERVAL:
+            self._last_search_time = time
+            self._last_full_search_time = time
+            all_rows = search.faces(None, thorough=True)
+            if len(all_rows):
+                self.quarter_turns = Face(all_rows[0]).quarters
+            return usable_faces(search.union(rows, all_rows))
 
-    def _is_cut(self, pixels: np.ndarray) -> bool:
-        step = max(1, min(pixels.shape[:2]) // 64)
-        scene = cv2.resize(pixels[::step, ::step], (16, 16), interpolation=cv2.INTER_AREA).mean(2)
-        if scene.std() < 2:  # a black frame says nothing of what follows it
+        is_due = time - self._last_search_time >= QUICK_SEARCH_INTERVAL
+        if is_due:
+            self._last_search_time = time
+        is_face_missing = len(rows) == 0 or len(rows) < len(expected)
+        if is_due or is_face_missing:
+            new_rows = search.new_faces(rows, self.quarter_turns, seek_frame_filling=is_due)
+            rows = search.union(rows, new_rows)
+        return usable_faces(rows)
+
+    def _starts_new_scene(self, pixels: np.ndarray) -> bool:
+        """Returns whether a frame follows a scene cut, and remembers it for the next call."""
+        step = max(1, min(pixels.shape[:2]) // SAMPLED_SIDE)
+        sampled = pixels[::step, ::step]
+        thumbnail = cv2.resize(sampled, THUMBNAIL_SIZE, interpolation=cv2.INTER_AREA).mean(2)
+        if thumbnail.std() < MIN_CONTRAST:  # a blank frame says nothing of what follows it
             return False
-        before, self._scene = self._scene, (scene - scene.mean()) / scene.std()
-        return before is not None and bool((before * self._scene).mean() < CUT)
+        previous = self._last_thumbnail
+        self._last_thumbnail = (thumbnail - thumbnail.mean()) / thumbnail.std()
+        if previous is None:
+            return False
+        correlation = (previous * self._last_thumbnail).mean()
+        return bool(correlation < CUT_CORRELATION)
 
 
-AssessedFrame = tuple[Assessment, np.ndarray | None]  # a result, and its frame
+def _match_nearest(expected: list[Face], faces: list[Face]) -> dict[int, int]:
+    """Pairs faces with expected faces one to one, the closest pairs first.
+
+    Returns:
+        For the index of each face that has a match, the index of its expected face.
+    """
+    pairs = sorted(
+        (_distance(expected_face, face), expected_index, face_index)
+        for expected_index, expected_face in enumerate(expected)
+        for face_index, face in enumerate(faces)
+    )
+    matches: dict[int, int] = {}
+    for distance, expected_index, face_index in pairs:
+        both_free = face_index not in matches and expected_index not in matches.values()
+        if distance < MAX_MATCH_DISTANCE and both_free:
+            matches[face_index] = expected_index
+    return matches
 
 
 class BestFrames:
-    """Each track's ``count`` best frames, ``gap`` seconds apart, from a bounded number of them.
+    """Chooses the highest-scoring frames of each track, in memory that does not grow with a video.
 
-    It keeps the best frame of each half gap, and of those only as many as can still be chosen.
+    Time is divided into slots of half a ``gap``, and only the best frame of each slot is kept. The
+    worst slots are dropped as soon as they can no longer be chosen.
+
+    Args:
+        count: How many frames to choose from each track, at most.
+        gap: The least time between two chosen frames of a track, in seconds.
     """
 
     def __init__(self, count: int, gap: float) -> None:
-        self.count, self.gap = count, gap
-        self._kept: dict[int, dict[float, AssessedFrame]] = {}  # by track, then by stretch of time
-        self._seen: dict[int, float] = {}
-        self._first: Assessment | None = None
-        self._damage: Assessment | None = None
+        self.count = count
+        self.gap = gap
+        # Each choice but the last uses up its own slot, and rules out two on either side.
+        self._max_slots = 5 * (count - 1) + 1
+        self._slots_by_track: dict[int, dict[float, AssessedFrame]] = {}
+        self._last_time_by_track: dict[int, float] = {}
+        self._first_without_face: Assessment | None = None
+        self._file_failure: Assessment | None = None
         self._had_face = False
 
     def add(self, result: Assessment, pixels: np.ndarray | None) -> Iterator[AssessedFrame]:
-        """Takes the next result, and gives the best of the tracks that have ended by then."""
-        if result.time is None:  # the status of the file as a whole
-            self._damage = result
+        """Takes the video's next result, and yields the best frames of tracks that have ended.
+
+        It is a generator, so the result is taken only when the caller iterates over it.
+        """
+        if result.time is None:  # the status of the file as a whole, such as truncated
+            self._file_failure = result
             return
-        for track in [n for n, time in self._seen.items() if result.time - time > PATIENCE]:
-            yield from self._ended(track)
+        for track, last_time in list(self._last_time_by_track.items()):
+            if result.time - last_time > TRACK_TIMEOUT:
+                yield from self._end_track(track)
         if result.track is None:
-            self._first = self._first or result
+            if self._first_without_face is None:
+                self._first_without_face = result
             return
-        self._had_face, self._seen[result.track] = True, result.time
-        kept = self._kept.setdefault(result.track, {})
-        stretch = result.time // (self.gap / 2) if self.gap else result.time
-        if stretch not in kept or _score((result, None)) > _score(kept[stretch]):
-            kept[stretch] = result, pixels
-        if len(kept) > 5 * self.count - 4:  # a chosen frame rules out four stretches at most
-            del kept[min(reversed(kept), key=lambda key: _score(kept[key]))]
+        self._had_face = True
+        self._last_time_by_track[result.track] = result.time
+        slots = self._slots_by_track.setdefault(result.track, {})
+        slot = result.time // (self.gap / 2) if self.gap else result.time
+        frame = (result, pixels)
+        if slot not in slots or _score(frame) > _score(slots[slot]):
+            slots[slot] = frame
+        if len(slots) > self._max_slots:
+            worst_slot = min(reversed(slots), key=lambda slot: _score(slots[slot]))
+            del slots[worst_slot]
 
     def finish(self) -> Iterator[AssessedFrame]:
-        """The rest; then a damaged file's status, or the first frame's if none had a face."""
-        for track in list(self._seen):
-            yield from self._ended(track)
-        if status := self._damage or (None if self._had_face else self._first):
-            yield status, None
+        """Yields the best frames of the remaining tracks, at the end of the video.
 
-    def _ended(self, track: int) -> list[AssessedFrame]:
-        del self._seen[track]
+        One result without a frame may follow: the status of a damaged file, or else the first
+        frame's status if no frame had a face.
+        """
+        for track in list(self._last_time_by_track):
+            yield from self._end_track(track)
+        if self._file_failure:
+            yield self._file_failure, None
+        elif self._first_without_face and not self._had_face:
+            yield self._first_without_face, None
+
+    def _end_track(self, track: int) -> list[AssessedFrame]:
+        """Forgets a track, and returns its chosen frames, the best first."""
+        del self._last_time_by_track[track]
+        slots = self._slots_by_track.pop(track)
         chosen: list[AssessedFrame] = []
-        for each in sorted(self._kept.pop(track).values(), key=_score, reverse=True):
-            apart = (abs((each[0].time or 0) - (other.time or 0)) for other, _ in chosen)
-            if len(chosen) < self.count and all(seconds >= self.gap for seconds in apart):
-                chosen.append(each)
+        for frame in sorted(slots.values(), key=_score, reverse=True):
+            is_apart = all(abs(_time(frame) - _time(other)) >= self.gap for other in chosen)
+            if is_apart and len(chosen) < self.count:
+                chosen.append(frame)
         return chosen
 
 
-def _score(shown: AssessedFrame) -> float:
-    return -np.inf if shown[0].score is None else shown[0].score
+def _score(frame: AssessedFrame) -> float:
+    """Returns a frame's quality score, or minus infinity if it has none."""
+    result, _ = frame
+    return -np.inf if result.score is None else result.score
+
+
+def _time(frame: AssessedFrame) -> float:
+    """Returns a frame's time, in seconds."""
+    result, _ = frame
+    return result.time or 0

@@ -1,38 +1,57 @@
-"""YuNet (Wu et al., 2023), decoded as OpenCV's ``FaceDetectorYN`` does."""
+"""The YuNet face detector (Wu et al., 2023), decoded as OpenCV's ``FaceDetectorYN`` does.
+
+Three grids cover the image, and a very small network predicts one face for each of their cells.
+The results match OpenCV's to within a pixel.
+"""
 
 from functools import lru_cache
 
 import numpy as np
 
-from fiqa_lab.core.detection.one_stage import OneStage, cell_corners, planes
+from fiqa_lab.core.detection.one_stage import OneStageDetector, cell_positions, padded_batch
 
-STRIDES = (8, 16, 32)
+STRIDES = (8, 16, 32)  # the side of each grid's cells, in pixels
 
 
-class YuNet(OneStage):
-    """Its outputs are class, objectness, box and landmarks, each for the three strides."""
+class YuNet(OneStageDetector):
+    """Decodes YuNet's twelve outputs into faces.
 
-    kind, overlap = "yunet", 0.3
-    sure, firm = 0.915, 0.82
+    They are the class probabilities, the objectness, the boxes and the landmarks, each for the
+    three grids. A cell's confidence is the geometric mean of the first two. A box is its centre's
+    shift from the cell's corner and the logarithm of its size, both in strides.
+    """
+
+    kind = "yunet"
+    max_overlap = 0.3
+    high_confidence = 0.915
+    confirming_confidence = 0.82
 
     def candidates(self, image: np.ndarray, device: str) -> np.ndarray:
-        x = planes(image[..., ::-1])
-        outputs = [output[0] for output in self.network(x, device)]
-        squares = np.concatenate(outputs[:3])[:, 0] * np.concatenate(outputs[3:6])[:, 0]
-        cells = np.flatnonzero(squares >= self.threshold**2)
-        grid = _grid(*x.shape[2:])[cells]
-        corner, stride = grid[:, :2], grid[:, 2:]
-        boxes, points = np.concatenate(outputs[6:9])[cells], np.concatenate(outputs[9:])[cells]
-        centre, half = corner + stride * boxes[:, :2], stride * np.exp(boxes[:, 2:]) / 2
-        landmarks = (corner[:, None] + (stride * points).reshape(-1, 5, 2)).reshape(-1, 10)
-        return np.hstack([centre - half, centre + half, np.sqrt(squares[cells, None]), landmarks])
+        """Returns a box, a confidence and five landmarks, ``[N, 15]``, for each likely cell."""
+        batch = padded_batch(image[..., ::-1])  # the network takes BGR
+        outputs = [output[0] for output in self.network(batch, device)]
+        probability = np.concatenate(outputs[:3])[:, 0]
+        objectness = np.concatenate(outputs[3:6])[:, 0]
+        squared_confidence = probability * objectness
+        cells = np.flatnonzero(squared_confidence >= self.threshold**2)
+        boxes = np.concatenate(outputs[6:9])[cells]
+        landmark_shifts = np.concatenate(outputs[9:])[cells]
+
+        layout = _cell_layout(*batch.shape[2:])[cells]
+        corner = layout[:, :2]
+        stride = layout[:, 2:]
+        centre = corner + stride * boxes[:, :2]
+        half_size = stride * np.exp(boxes[:, 2:]) / 2
+        landmarks = (corner[:, None] + (stride * landmark_shifts).reshape(-1, 5, 2)).reshape(-1, 10)
+        confidence = np.sqrt(squared_confidence[cells, None])
+        return np.hstack([centre - half_size, centre + half_size, confidence, landmarks])
 
 
 @lru_cache(maxsize=16)
-def _grid(height: int, width: int) -> np.ndarray:
-    """Each cell's corner and stride, by stride, row and column."""
-    levels = []
+def _cell_layout(height: int, width: int) -> np.ndarray:
+    """Returns x, y and stride of every cell in pixels, ``[N, 3]``, by grid, row and column."""
+    grids = []
     for stride in STRIDES:
-        corners = cell_corners(np.arange(height * width // stride**2), width // stride)
-        levels.append(stride * np.column_stack([corners, np.ones(len(corners), "f4")]))
-    return np.concatenate(levels)
+        positions = cell_positions(np.arange(height * width // stride**2), width // stride)
+        grids.append(stride * np.column_stack([positions, np.ones(len(positions), "f4")]))
+    return np.concatenate(grids)

@@ -1,4 +1,4 @@
-"""The photographs in a folder tree, and a count of everything else in it."""
+"""Lists the photographs in a folder tree, and says what else is there and why it is skipped."""
 
 import json
 import os
@@ -13,8 +13,9 @@ from fiqa_lab import RECORD
 from fiqa_lab.core.media.images import is_image
 from fiqa_lab.errors import UserError, naming
 
-#: A file with one of these gets a row even if it is damaged. Any other is judged by its content.
-SUFFIXES = {
+#: A file with one of these suffixes is listed even if it is damaged, so that it gets a status.
+#: A file with an unknown suffix is listed if its content begins like an image.
+IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".jpe", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     *(".ppm", ".pgm", ".jp2", ".j2k", ".avif", ".heic", ".heif", ".hif"),
 }
@@ -22,27 +23,34 @@ VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".flv"),
     *(".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".ogv"),
 }
-#: Most open as a TIFF, but only to give a small preview.
-RAW = re.compile(r".*\.(dng|cr[23w]|nef|nrw|arw|sr[2fw]|raf|orf|rw[2l]|pef|3fr|iiq|erf|[kd]cr)")
-#: Where NAS boxes, photo managers and cameras keep small copies.
+# The patterns below match the whole name of a file or a folder, in lower case.
+#: Cameras' raw files. Most of them open as a TIFF, but that gives only a small preview.
+CAMERA_RAW = re.compile(
+    r".*\.(dng|cr[23w]|nef|nrw|arw|sr[2fw]|raf|orf|rw[2l]|pef|3fr|iiq|erf|[kd]cr)"
+)
+#: Where network drives, photo managers and cameras keep small copies.
 THUMBNAILS = re.compile(
     r"@eadir|@__thumb|_*thumb(nail)?s|__thumb|@transcode|.*\.lrdata"
     r"|(eh)?thumbs(_vista)?\.db|.*\.(thm|lrv)|syno(file|photo)[_:](thumb|film).*"
 )
+#: Recycle bins and snapshots.
 DELETED = re.compile(
     r"[#@]recycle|\$recycle\.bin|recycler|network trash folder|#snapshot|@recently-snapshot"
 )
+#: Hidden files, and the folders of operating systems and network drives.
 SYSTEM = re.compile(r"\..*|__macosx|system volume information|lost\+found|@tmp|@sharebin")
 
 
 @dataclass
 class Listing:
-    """Relative paths, sorted.
+    """The images in a folder tree and all that was skipped, as paths from the tree's root.
 
-    A byte that is not UTF-8 becomes its escape, which ``read_file`` undoes: tables need real text.
+    Tables need valid text, so a byte of a name that is not UTF-8 is written as its backslash
+    escape. ``file_path`` and ``read_file`` in the module ``images`` undo that.
 
     Attributes:
-        skipped: Everything else, by the reason. A folder stands for all in it, and ends in ``/``.
+        found: The images, sorted.
+        skipped: Everything else, by the reason. A folder ends in ``/``, and stands for all in it.
     """
 
     found: list[str] = field(default_factory=list)
@@ -50,13 +58,14 @@ class Listing:
 
     @property
     def notes(self) -> list[str]:
+        """Returns a sentence for each reason, saying how much it skipped and naming examples."""
         return [
-            naming(f"Skipped {_count(names)}: {reason}.", sorted(names))
+            naming(f"Skipped {_count_in_words(names)}: {reason}.", sorted(names))
             for reason, names in sorted(self.skipped.items())
         ]
 
     def keep_only(self, pattern: str, reason: str) -> None:
-        """Skips, for that reason, the images whose whole path does not match the pattern."""
+        """Skips, for ``reason``, each image whose whole path fails the regex ``pattern``."""
         images = self.found
         self.found = []
         for name in images:
@@ -66,51 +75,74 @@ class Listing:
                 self.skipped[reason].append(name)
 
 
-def _count(names: list[str]) -> str:
+def _count_in_words(names: list[str]) -> str:
+    """Returns how many of the names are files and folders, as in ``3 files and 1 folder``."""
     folders = sum(name.endswith("/") for name in names)
-    counts = {"file": len(names) - folders, "folder": folders}
-    return " and ".join(f"{n:,} {what}{'s' if n > 1 else ''}" for what, n in counts.items() if n)
+    phrases = []
+    for noun, count in (("file", len(names) - folders), ("folder", folders)):
+        if count:
+            plural = "s" if count > 1 else ""
+            phrases.append(f"{count:,} {noun}{plural}")
+    return " and ".join(phrases)
 
 
 def list_subfolders(root: Path, subfolders: Iterable[str]) -> Listing:
-    """The images of some of ``root``'s folders, one folder after another, as paths from it."""
-    whole = Listing()
+    """Lists the images in the named folders of ``root``, folder by folder, as paths from ``root``.
+
+    Raises:
+        UserError: If one of the folders is missing or holds no images.
+    """
+    combined = Listing()
     for subfolder in subfolders:
-        part = list_folder(root / subfolder)
-        whole.found += [f"{subfolder}/{name}" for name in part.found]
-        for reason, names in part.skipped.items():
-            whole.skipped[reason] += [f"{subfolder}/{name}" for name in names]
-    return whole
+        listing = list_folder(root / subfolder)
+        combined.found += [f"{subfolder}/{name}" for name in listing.found]
+        for reason, names in listing.skipped.items():
+            combined.skipped[reason] += [f"{subfolder}/{name}" for name in names]
+    return combined
 
 
 def list_folder(root: Path, videos: bool = False, pair_list: Path | None = None) -> Listing:
-    """The images below ``root``, and with ``videos`` those too.
+    """Lists the images in a folder and all its subfolders.
 
-    ``pair_list`` is a file that the caller reads itself, and so does not count as skipped.
+    Args:
+        root: The folder.
+        videos: Whether to list videos among the images, instead of skipping them.
+        pair_list: A file that the caller reads itself, and that so does not count as skipped.
+
+    Raises:
+        UserError: If the folder is missing or holds no images.
     """
     if not root.is_dir():
         raise UserError(f"There is no folder {root}.")
-    listing, ours = Listing(), set()
+    listing = Listing()
+    result_paths: set[Path] = set()
     real_pair_list = pair_list.resolve() if pair_list else None
 
-    def walk(folder: Path, prefix: str, above: frozenset[Path]) -> None:
-        if (real := folder.resolve()) in above:
+    def walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> None:
+        """Adds one folder to the listing. ``prefix`` is its path from the root, ending in ``/``."""
+        real_folder = folder.resolve()
+        if real_folder in ancestors:
             listing.skipped["a link to a folder above"].append(prefix)
             return
-        ours.update(_our_results(folder, is_root=not prefix))
+        result_paths.update(_result_paths(folder, is_root=not prefix))
         for entry in os.scandir(folder):
             name = prefix + os.fsencode(entry.name).decode(errors="backslashreplace")
-            name += "/" if os.path.isdir(entry) else ""
-            if entry.name == RECORD or name == "identities.csv":  # both are read
+            is_folder = os.path.isdir(entry)
+            if is_folder:
+                name += "/"
+            # Our own record, a data set's identities and its pair list are read by other code.
+            if entry.name == RECORD or name == "identities.csv":
                 continue
-            if real_pair_list and real / entry.name == real_pair_list:
+            if real_pair_list and real_folder / entry.name == real_pair_list:
                 continue
-            if ours and Path(entry) in ours:
+            if result_paths and Path(entry) in result_paths:
                 listing.skipped["fiqa_lab's own results"].append(name)
-            elif reason := _why_skipped(entry, name.endswith("/"), videos):
+                continue
+            reason = _reason_to_skip(entry, is_folder, videos)
+            if reason:
                 listing.skipped[reason].append(name)
-            elif name.endswith("/"):
-                walk(Path(entry), name, above | {real})
+            elif is_folder:
+                walk(Path(entry), name, ancestors | {real_folder})
             else:
                 listing.found.append(name)
 
@@ -121,7 +153,8 @@ def list_folder(root: Path, videos: bool = False, pair_list: Path | None = None)
     return listing
 
 
-def _why_skipped(entry: os.DirEntry[str], is_folder: bool, videos: bool) -> str | None:
+def _reason_to_skip(entry: os.DirEntry[str], is_folder: bool, videos: bool) -> str | None:
+    """Returns why a file or folder is skipped, in words for the user, or ``None`` to take it."""
     name = entry.name.lower()
     if THUMBNAILS.fullmatch(name):
         return "thumbnails"
@@ -132,21 +165,28 @@ def _why_skipped(entry: os.DirEntry[str], is_folder: bool, videos: bool) -> str 
     if is_folder:
         return None if os.access(entry, os.R_OK | os.X_OK) else "no permission to read"
     if os.path.exists(entry) and not entry.is_file():
-        return "not images"  # reading a pipe would never end
-    if (suffix := os.path.splitext(name)[1]) in SUFFIXES:
+        return "not images"  # such as a pipe, whose reading would never end
+    suffix = os.path.splitext(name)[1]
+    if suffix in IMAGE_SUFFIXES:
         return None
     if suffix in VIDEO_SUFFIXES:
         return None if videos else "videos, which only score takes"
-    if RAW.fullmatch(name):
+    if CAMERA_RAW.fullmatch(name):
         return "camera raw files, which must be developed first"
     return None if is_image(Path(entry)) else "not images"
 
 
-def _our_results(folder: Path, is_root: bool) -> set[Path]:
-    """The figures of a study or a model in this folder, and MLflow's copies, are no photographs."""
-    ours = {folder / "mlruns"} if (folder / "mlflow.db").exists() else set()
+def _result_paths(folder: Path, is_root: bool) -> set[Path]:
+    """Returns the paths in a folder that fiqa_lab wrote as results, and that are no photographs.
+
+    They are MLflow's ``mlruns``, and the files that our ``RECORD`` file there lists, such as a
+    study's figures. Downloads are not results, nor are saved video frames in the ``is_root``
+    folder, which the user has asked for by name.
+    """
+    paths = {folder / "mlruns"} if (folder / "mlflow.db").exists() else set()
     with suppress(OSError, ValueError, KeyError):
         record = json.loads((folder / RECORD).read_bytes())
-        if record["kind"] != "downloads" and not (is_root and record["kind"] == "frames"):
-            ours |= {folder / name for name in record["files"]}
-    return ours
+        are_requested_frames = is_root and record["kind"] == "frames"
+        if record["kind"] != "downloads" and not are_requested_frames:
+            paths |= {folder / name for name in record["files"]}
+    return paths

@@ -1,4 +1,8 @@
-"""The one image loader."""
+"""Decodes image files into RGB bytes. All photographs enter the package through this module.
+
+Every image comes out as a viewer shows it: turned by its EXIF orientation, with 8 bits a channel,
+and with any transparency laid over white.
+"""
 
 import io
 import os
@@ -12,41 +16,73 @@ import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageOps
 
-from fiqa_lab.core.media.photo import OVERVIEW, Photo
+from fiqa_lab.core.media.photo import OVERVIEW_SIDE, REDUCTIONS, Photo
 
+#: An image with more pixels is not decoded, unless the caller sets another limit.
 MAX_PIXELS = 120_000_000
-BATCH_PIXELS = 40_000_000  # closes a batch early, so that large photographs fit in memory
+#: A batch ends early once it holds more pixels than this, so that large photographs fit in memory.
+BATCH_PIXELS = 40_000_000
+#: The formats that are read, by Pillow's names.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
+#: The EXIF orientations that swap an image's width and height.
+SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+WHITE_16_BIT = 65535
+#: The level, of 255, up to which a 16-bit image counts as using only 14 of its bits or fewer.
+UNDERFILLED_MAX_LEVEL = 64
 
 pillow_heif.register_heif_opener()
 
 
 class BadImage(Exception):
-    """Its argument is the image's status."""
+    """Raised for an image or a video that cannot be used.
+
+    Its message is the status to report: ``unreadable``, ``too_large`` or ``truncated``.
+    """
+
+
+def failure_status(error: BadImage | OSError) -> str:
+    """Returns the status of an image whose reading or decoding raised ``error``."""
+    return str(error) if isinstance(error, BadImage) else "unreadable"
 
 
 def open_photo(data: bytes, max_pixels: int = MAX_PIXELS) -> Photo:
-    """An encoded image, decoded far enough to know that it is whole."""
-    with _with_status():
-        image = _opened(data, max_pixels)
-        if image.format not in ("JPEG", "MPO") or max(image.size) < 2 * OVERVIEW:
-            deep = ";16" in f"{image.mode} {getattr(image, 'tile', '')}"
+    """Returns an image file's bytes as a ``Photo``, decoded far enough to know that it is whole.
+
+    A large JPEG is decoded only at a reduced size for now, and any other image in full.
+
+    Raises:
+        BadImage: If the image is unreadable, or has more than ``max_pixels`` pixels.
+    """
+    with _errors_as_bad_image():
+        image = _open_header(data, max_pixels)
+        is_large_jpeg = image.format in ("JPEG", "MPO") and max(image.size) >= 2 * OVERVIEW_SIDE
+        if not is_large_jpeg:
+            # Pillow turns some 16-bit files into 8-bit modes. Only their tiles then tell the depth.
+            has_16_bits = ";16" in f"{image.mode} {getattr(image, 'tile', '')}"
             pixels = to_rgb(image)
-            return Photo.of(pixels, underfilled=deep and 0 < pixels.max() <= 64)
-        sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        height, width = image.size if sideways else image.size[::-1]
-        photo = Photo(height, width, partial(_reduced_jpeg, data), min(8, *image.size))
-        photo.overview()
+            underfilled = has_16_bits and 0 < pixels.max() <= UNDERFILLED_MAX_LEVEL
+            return Photo.of(pixels, underfilled)
+        width, height = image.size
+        if image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS_ORIENTATIONS:
+            width, height = height, width
+        max_reduction = min(max(REDUCTIONS), width, height)
+        photo = Photo(height, width, partial(_reduced_jpeg, data), max_reduction)
+        photo.overview()  # a damaged file fails here, rather than in a later step
         return photo
 
 
 def decode(data: bytes) -> np.ndarray:
-    """An encoded image as upright RGB bytes, [H, W, 3]."""
-    with _with_status():
-        return to_rgb(_opened(data, MAX_PIXELS))
+    """Returns an image file's bytes as RGB bytes at full size, ``[H, W, 3]``.
+
+    Raises:
+        BadImage: If the image is unreadable, or has more than ``MAX_PIXELS`` pixels.
+    """
+    with _errors_as_bad_image():
+        return to_rgb(_open_header(data, MAX_PIXELS))
 
 
-def _opened(data: bytes, max_pixels: int) -> Image.Image:
+def _open_header(data: bytes, max_pixels: int) -> Image.Image:
+    """Opens an image without decoding its pixels, and refuses it if it has too many."""
     image = Image.open(io.BytesIO(data), formats=FORMATS)
     if image.width * image.height > max_pixels:
         raise Image.DecompressionBombError
@@ -54,7 +90,8 @@ def _opened(data: bytes, max_pixels: int) -> Image.Image:
 
 
 @contextmanager
-def _with_status() -> Iterator[None]:
+def _errors_as_bad_image() -> Iterator[None]:
+    """Turns any error in its block into a ``BadImage`` with the fitting status."""
     try:
         yield
     except Image.DecompressionBombError as error:
@@ -64,46 +101,63 @@ def _with_status() -> Iterator[None]:
 
 
 def _reduced_jpeg(data: bytes, reduction: int) -> np.ndarray:
+    """Decodes a JPEG with its sides divided by ``reduction``, which is 1, 2, 4 or 8."""
     image = Image.open(io.BytesIO(data), formats=["JPEG"])
     image.draft(None, (image.width // reduction, image.height // reduction))
     return to_rgb(image)
 
 
 def to_rgb(image: Image.Image) -> np.ndarray:
-    image.load()  # a PNG may have its tags last
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # it copies even an upright one
+    """Returns a PIL image of any mode as RGB bytes, ``[H, W, 3]``, as a viewer shows it."""
+    image.load()  # a PNG may have its EXIF tags after its pixels
+    # exif_transpose would copy even an upright image.
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I") or image.mode == "F":  # convert() would clip these to white
-        values = np.asarray(image, dtype=np.float32)
-        # Only 16-bit modes say where white is; otherwise it is the first usual level that fits.
-        white = next((level for level in (1, 255) if values.max() <= level), 65535)
-        white = 65535 if image.mode.startswith("I;16") else white
-        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+        image = _scaled_to_8_bits(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
+def _scaled_to_8_bits(image: Image.Image) -> Image.Image:
+    """Returns a grey image of wide integers or floats, scaled so that its white becomes 255."""
+    values = np.asarray(image, dtype=np.float32)
+    white = WHITE_16_BIT
+    if not image.mode.startswith("I;16"):
+        # The other modes do not say where white is, so it is the lowest usual level that fits.
+        if values.max() <= 1:
+            white = 1
+        elif values.max() <= 255:
+            white = 255
+    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+
+
 def encode(pixels: np.ndarray) -> bytes:
-    """Lossless bytes for an image that exists only in memory."""
+    """Returns RGB bytes as a lossless image file's bytes, so that they can be treated as a file."""
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "PPM")
     return file.getvalue()
 
 
 def file_path(root: Path, name: str) -> Path:
-    real = re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: os.fsdecode(bytes.fromhex(byte[1])), name)
-    return root / real
+    r"""Returns the path of the image that a listing of the folder ``root`` calls ``name``.
+
+    A listing writes a byte that is not UTF-8 as an escape, such as ``\xe9``. This undoes that.
+    """
+    escaped_byte = r"\\x([89a-f][0-9a-f])"
+    return root / re.sub(escaped_byte, lambda match: os.fsdecode(bytes.fromhex(match[1])), name)
 
 
 def read_file(root: Path, name: str) -> bytes:
+    """Returns the bytes of the image that a listing of the folder ``root`` calls ``name``."""
     return file_path(root, name).read_bytes()
 
 
 def is_image(path: Path) -> bool:
-    """Whether a file begins as an image that can be read."""
+    """Returns whether a file begins like an image in one of ``FORMATS``, however large."""
     try:
-        with _with_status(), Image.open(path, formats=FORMATS):
+        with _errors_as_bad_image(), Image.open(path, formats=FORMATS):
             return True
     except BadImage as error:
         return str(error) == "too_large"

@@ -1,56 +1,77 @@
-"""A photograph that is decoded only as finely as each step needs."""
+"""A photograph that is decoded only as finely as each step needs.
+
+A JPEG decoder can produce an image at a half, a quarter or an eighth of its size far faster than
+at full size. That is enough to detect a face in a large photograph, and often to crop it too.
+"""
 
 from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
-REDUCTIONS = (8, 4, 2, 1)  # that a JPEG decoder makes without computing every pixel
-OVERVIEW = 640  # pixels on the longer side
+#: The factors by which a JPEG decoder can reduce an image's sides, the fastest first.
+REDUCTIONS = (8, 4, 2, 1)
+#: In pixels. No reduced copy has a longer side below this.
+OVERVIEW_SIDE = 640
 
 
 class Photo:
-    """Upright RGB bytes, [H, W, 3], perhaps of a file that is not decoded yet.
+    """A photograph as a viewer shows it, whose pixels are decoded on demand and then kept.
 
     Args:
-        reduced: Gives the pixels at 1/n of the size, where ``most_reduction`` allows n.
-        underfilled: Whether it has 16 bits a value, and leaves the upper ones unused.
+        height: At full size, in pixels.
+        width: At full size, in pixels.
+        decode_reduced: Given n, returns RGB bytes, ``[H, W, 3]``, with sides 1/n of the full ones.
+        max_reduction: The largest n that ``decode_reduced`` may be given.
+        underfilled: Whether the file has 16 bits a value but leaves the upper ones unused, so that
+            the image is nearly black. The command ``score`` warns of such files.
+
+    Attributes:
+        shape: The shape of its pixels at full size, (height, width, 3).
     """
 
     def __init__(
         self,
         height: int,
         width: int,
-        reduced: Callable[[int], np.ndarray],
-        most_reduction: int = 1,
+        decode_reduced: Callable[[int], np.ndarray],
+        max_reduction: int = 1,
         underfilled: bool = False,
     ) -> None:
-        self.shape, self.underfilled = (height, width, 3), underfilled
-        self._reduced, self._most_reduction = cache(reduced), most_reduction
+        self.shape = (height, width, 3)
+        self.underfilled = underfilled
+        self._decode_reduced = cache(decode_reduced)
+        self._max_reduction = max_reduction
 
     @classmethod
     def of(cls, image: "np.ndarray | Photo", underfilled: bool = False) -> "Photo":
+        """Returns an array of RGB bytes as a ``Photo``, and a ``Photo`` as it is."""
         if isinstance(image, Photo):
             return image
         return cls(image.shape[0], image.shape[1], lambda _: image, underfilled=underfilled)
 
     @property
     def pixels(self) -> np.ndarray:
-        return self._reduced(1)
+        """Returns the photograph at full size as RGB bytes, ``[H, W, 3]``."""
+        return self._decode_reduced(1)
 
     @property
     def area(self) -> int:
+        """Returns how many pixels it has at full size."""
         return self.shape[0] * self.shape[1]
 
-    def at_least(self, scale: float) -> np.ndarray:
-        """The smallest copy that has this share of the photograph's width and height.
+    def pixels_for_scale(self, scale: float) -> np.ndarray:
+        """Returns the smallest available copy whose sides are at least ``scale`` of the full ones.
 
-        None is smaller than the overview, as each copy costs a pass through the whole file.
+        It is never smaller than the overview, since every further copy costs a pass through the
+        whole file, and never larger than the photograph.
         """
-        scale = max(scale, OVERVIEW / max(self.shape))
-        fits = (n for n in REDUCTIONS if n <= self._most_reduction and n * scale <= 1)
-        return self._reduced(next(fits, 1))
+        scale = max(scale, OVERVIEW_SIDE / max(self.shape))
+        for reduction in REDUCTIONS:
+            if reduction <= self._max_reduction and reduction * scale <= 1:
+                return self._decode_reduced(reduction)
+        return self.pixels
 
     def overview(self) -> np.ndarray:
-        """The copy that detectors begin with."""
-        return self.at_least(0)
+        """Returns the smallest copy that is ever decoded, which is where detectors begin."""
+        return self.pixels_for_scale(0)

@@ -1,4 +1,7 @@
-"""Images from anywhere, one by one: files, folders, bytes, file objects, PIL images and arrays."""
+"""Brings images of every accepted form into one: an ``ImageSource``, which gives a file's bytes.
+
+Users may pass paths, folders, bytes, file objects, PIL images, arrays and tables of those.
+"""
 
 import logging
 import os
@@ -6,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
@@ -15,15 +18,24 @@ from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.core.media.images import encode, file_path, to_rgb
 from fiqa_lab.errors import UserError, first_few
 
-PATH_KINDS = "OUST"  # NumPy's kinds of array that hold objects, text or bytes
+#: The values of ``dtype.kind`` of NumPy arrays that can hold paths: objects, text and bytes.
+PATH_DTYPE_KINDS = "OUST"
+
+#: One image: a path, an image file's bytes, an open binary file, a PIL image, or a ``uint8`` array
+#: of RGB with shape ``[H, W, 3]``. Grey (``[H, W]``) and RGBA arrays are accepted too.
+ImageLike = (
+    str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | Image.Image | np.ndarray
+)
 
 
 @dataclass(frozen=True)
 class ImageSource:
-    """An image that is not yet read. ``read`` gives it encoded, or raises ``OSError``.
+    """An image that has not been decoded yet, and perhaps not read.
 
     Attributes:
-        path: Its file, if it has one, which may turn out to be a video.
+        name: What results call it: its path, or ``<image n>``.
+        read: Returns the image file's bytes, or raises ``OSError``.
+        path: Its file, if it has one. That file may turn out to be a video.
     """
 
     name: str
@@ -31,42 +43,77 @@ class ImageSource:
     path: Path | None = None
 
 
-def image_source(image: Any, number: int = 0) -> ImageSource:
-    """One image as a frame. Memory is copied at once, since a camera may reuse it."""
+#: Several images: a folder's path, any iterable of images, a DataFrame or a dictionary with those
+#: under ``image``, or an array of shape ``[N, H, W, 3]``. One image alone is accepted too.
+ImagesLike = ImageLike | Iterable[ImageLike | ImageSource]
+
+
+def image_source(image: ImageLike | ImageSource, number: int = 0) -> ImageSource:
+    """Returns one image as an ``ImageSource``.
+
+    A path is read later. Anything else is copied at once, since a camera may reuse its memory.
+
+    Args:
+        image: The image.
+        number: Its place among the inputs, which names an image that has no path.
+
+    Raises:
+        UserError: If the image is of a type that is not supported.
+    """
     if isinstance(image, ImageSource):
         return image
     if isinstance(image, str | os.PathLike):
-        return ImageSource(os.fspath(image), (path := Path(image).expanduser()).read_bytes, path)
-    data = image.read() if hasattr(image, "read") else image
-    if not isinstance(data, bytes | bytearray | memoryview):
+        path = Path(image).expanduser()
+        return ImageSource(os.fspath(image), path.read_bytes, path)
+    content = image.read() if hasattr(image, "read") else image
+    if isinstance(content, bytes | bytearray | memoryview):
+        data = bytes(content)
+    else:
         try:
             data = encode(to_rgb(as_pillow(image, number)))
-        except OSError:  # Pillow decodes a file only now
-            data = b""
-    return ImageSource(f"<image {number}>", partial(bytes, bytes(data)))
+        except OSError:  # a PIL image's file is decoded only now, and may be damaged
+            data = b""  # which will be reported as unreadable
+    return ImageSource(f"<image {number}>", partial(bytes, data))
 
 
-def image_sources(images: Any) -> Iterator[ImageSource]:
-    """The frames of one image, a folder tree, an iterable of images or a table of them, lazily."""
-    images = _image_column(images)
-    if isinstance(images, str | os.PathLike) and (folder := Path(images).expanduser()).is_dir():
-        listing = list_folder(folder, videos=True)
-        log_notes(listing.notes)
-        paths = ((name, file_path(folder, name)) for name in listing.found)
-        return (ImageSource(name, path.read_bytes, path) for name, path in paths)
-    single = isinstance(images, str | bytes | bytearray | memoryview) or hasattr(images, "read")
-    if (
-        single
-        or not isinstance(images, Iterable)
-        or (isinstance(images, np.ndarray) and images.ndim < 4)
-    ):
-        images = [images]
-    return (image_source(image, number) for number, image in enumerate(images))
+def image_sources(images: ImagesLike) -> Iterator[ImageSource]:
+    """Returns a lazy iterator over the images of a folder tree, an iterable or a table.
+
+    A folder is listed at once, with its videos, and what it skips is logged as warnings.
+
+    Raises:
+        UserError: If a folder holds no images, or a table has no column ``image``.
+    """
+    inputs = _image_column(images)
+    if isinstance(inputs, str | os.PathLike):
+        folder = Path(inputs).expanduser()
+        if folder.is_dir():
+            return _folder_sources(folder)
+    if _is_one_image(inputs):
+        inputs = [inputs]
+    return (image_source(image, number) for number, image in enumerate(inputs))
+
+
+def _folder_sources(folder: Path) -> Iterator[ImageSource]:
+    """Returns the images and videos below a folder, each named by its path from that folder."""
+    listing = list_folder(folder, videos=True)
+    log_notes(listing.notes)
+    paths = ((name, file_path(folder, name)) for name in listing.found)
+    return (ImageSource(name, path.read_bytes, path) for name, path in paths)
+
+
+def _is_one_image(value: object) -> bool:
+    """Returns whether a value is to be taken as one image, although many images are iterable."""
+    if isinstance(value, str | bytes | bytearray | memoryview) or hasattr(value, "read"):
+        return True
+    if isinstance(value, np.ndarray):
+        return value.ndim < 4
+    return not isinstance(value, Iterable)
 
 
 def _image_column(images: Any) -> Any:
-    """A table's column ``image``, or an array of paths as a list. Anything else, as it is."""
-    if hasattr(images, "columns"):  # a DataFrame; the light install has no pandas
+    """Returns a table's column ``image``, an array of paths as a list, or else its argument."""
+    if hasattr(images, "columns"):  # a DataFrame, recognised without importing pandas
         if "image" not in images.columns:
             raise UserError(
                 "A table needs a column 'image', with a path or an image in each row. "
@@ -76,27 +123,33 @@ def _image_column(images: Any) -> Any:
         return images["image"]
     if isinstance(images, Mapping) and "image" in images:
         return _image_column(images["image"])
-    if isinstance(images, np.ndarray) and images.ndim == 1 and images.dtype.kind in PATH_KINDS:
+    is_vector = isinstance(images, np.ndarray) and images.ndim == 1
+    if is_vector and images.dtype.kind in PATH_DTYPE_KINDS:
         return images.tolist()
     return images
 
 
 def log_notes(notes: Iterable[str]) -> None:
+    """Logs each sentence as a warning of the logger ``fiqa_lab``."""
     for note in notes:
         logging.getLogger("fiqa_lab").warning(note)
 
 
-def as_pillow(image: Any, number: int) -> Image.Image:
-    """Floats or channels-first arrays would quietly yield no face, so they are refused."""
+def as_pillow(image: object, number: int) -> Image.Image:
+    """Returns a PIL image as it is, and a ``uint8`` array of grey, RGB or RGBA as a PIL image.
+
+    Raises:
+        UserError: For anything else, calling it image ``number``. Floats and channels-first arrays
+            are refused because they would show no face, with no hint of the cause.
+    """
     if isinstance(image, Image.Image):
         return image
-    shaped = (
-        isinstance(image, np.ndarray) and image.shape[2:] in ((), (3,), (4,)) and image.ndim > 1
+    if isinstance(image, np.ndarray):
+        has_image_shape = image.ndim > 1 and image.shape[2:] in ((), (3,), (4,))
+        if has_image_shape and image.dtype == np.uint8 and image.size:
+            return Image.fromarray(image)
+    layout = f"{getattr(image, 'dtype', '')} {tuple(getattr(image, 'shape', ()))}"
+    raise UserError(
+        f"Image {number} is a {type(image).__name__} ({layout.strip()}). Pass a path, bytes, a "
+        "binary file, a PIL image, or a NumPy uint8 array of RGB with shape (height, width, 3)."
     )
-    if not (shaped and image.dtype == np.uint8 and image.size):
-        found = f"{getattr(image, 'dtype', '')} {tuple(getattr(image, 'shape', ()))}"
-        raise UserError(
-            f"Image {number} is a {type(image).__name__} ({found.strip()}). Pass a path, bytes, a "
-            "binary file, a PIL image, or a NumPy uint8 array of RGB with shape (height, width, 3)."
-        )
-    return Image.fromarray(image)

@@ -1,4 +1,7 @@
-"""The frames of a video file, of an animated GIF or of a live stream, one at a time."""
+"""Reads the frames of a video file, an animated GIF or a live stream, one at a time.
+
+Video files are decoded by FFmpeg, through the package ``av``, which is imported only when needed.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -7,21 +10,37 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 from PIL import Image, ImageSequence
 
 from fiqa_lab.core.media.folders import VIDEO_SUFFIXES
-from fiqa_lab.core.media.images import BadImage, open_photo, to_rgb
-from fiqa_lab.core.media.sources import as_pillow, image_source
+from fiqa_lab.core.media.images import BadImage, failure_status, open_photo, to_rgb
+from fiqa_lab.core.media.sources import ImageLike, as_pillow, image_source
 from fiqa_lab.errors import UserError
 
-#: Containers that hold their own frames. A playlist would have FFmpeg open other files, or URLs.
+if TYPE_CHECKING:
+    import av
+
+#: The containers that are read. They hold their own frames, whereas a playlist would make FFmpeg
+#: open other files or URLs.
 CONTAINERS = "mov,matroska,avi,asf,flv,mpeg,mpegts,ogg"
-MISSING = 0.25  # seconds; a file that ends this much before it should is truncated
-Timed = Iterator[tuple[float, Callable[[], np.ndarray]]]  # pixels are made only if they are wanted
+MAX_MISSING_SECONDS = 0.25  # a file that ends earlier than it promises, by more, is truncated
+EARLY_FRAME_TOLERANCE = 0.25  # share of the time between two frames by which one may come early
+TIME_DECIMALS = 4  # of a second
+FALLBACK_FRAME_RATE = 25  # frames a second, for a file that has neither time stamps nor a rate
+MAX_PIXEL_ASPECT = 4  # a frame is stretched to at most this many times its stored width
+FFMPEG_MAX_INT = 2**31 - 1
+# Browsers play a GIF's frame for a default time if its own delay is very short, and so do we.
+GIF_SHORT_DELAY = 10  # milliseconds
+GIF_DEFAULT_SECONDS = 0.1
+
+#: A video: a file's path, or a live stream, which is an iterable of images or of (seconds, image).
+VideoLike = str | os.PathLike[str] | Iterable[ImageLike | tuple[float, ImageLike]]
+#: Each frame's time in seconds, and a function that makes its RGB pixels if they are wanted.
+LazyFrames = Iterator[tuple[float, Callable[[], np.ndarray]]]
 
 
 @dataclass(frozen=True)
@@ -29,8 +48,10 @@ class VideoFrame:
     """A frame as a player shows it, or the status of one that cannot be read.
 
     Attributes:
-        number: Among all the video's frames, from 0.
-        time: In seconds since the first.
+        number: Its place among all the video's frames, skipped ones included, from 0.
+        time: In seconds since the first frame, or as a live stream gives it.
+        pixels: RGB bytes, ``[H, W, 3]``, or ``None`` if the frame cannot be read.
+        status: ``ok``, ``unreadable`` or ``too_large``.
     """
 
     number: int
@@ -40,53 +61,78 @@ class VideoFrame:
 
 
 def is_video(path: Path) -> bool:
+    """Returns whether a file has a video's suffix, or is a GIF with several frames."""
     if path.suffix.lower() != ".gif":
         return path.suffix.lower() in VIDEO_SUFFIXES
-    with suppress(Exception), Image.open(path, formats=["GIF"]) as image:  # else a bad still
+    # A GIF that cannot be opened is treated as a still image, and reported as unreadable there.
+    with suppress(Exception), Image.open(path, formats=["GIF"]) as image:
         return bool(getattr(image, "is_animated", False))
     return False
 
 
-def video_frames(video: Any, rate: float, max_pixels: int) -> Iterator[VideoFrame]:
-    """At most ``rate`` frames a second. A file that breaks off raises ``BadImage`` at its end."""
-    if not isinstance(video, str | os.PathLike):
-        yield from _live(video, rate, max_pixels)
-        return
-    path, due, number = Path(video).expanduser(), 0.0, -1
-    reader = _gif_frames if path.suffix.lower() == ".gif" else _video_frames
+def video_frames(video: VideoLike, rate: float, max_pixels: int) -> Iterator[VideoFrame]:
+    """Yields the frames of a video file or a live stream.
+
+    Args:
+        video: A path, or an iterable of images or of (seconds, image).
+        rate: For a file, the most frames a second to yield. For a stream without times, how many
+            frames a second it is taken to have.
+        max_pixels: The most pixels that an encoded frame may have.
+
+    Raises:
+        BadImage: If a file is unreadable or too large, or, after its last good frame, truncated.
+        UserError: If ``video`` is of the wrong type, or the package ``av`` is needed and missing.
+    """
+    if isinstance(video, str | os.PathLike):
+        yield from _file_frames(Path(video).expanduser(), rate, max_pixels)
+    else:
+        yield from _live_frames(video, rate, max_pixels)
+
+
+def _file_frames(path: Path, rate: float, max_pixels: int) -> Iterator[VideoFrame]:
+    """Yields a file's frames, skipping those that would exceed ``rate`` frames a second."""
+    read_frames = _gif_frames if path.suffix.lower() == ".gif" else _ffmpeg_frames
+    tolerance = EARLY_FRAME_TOLERANCE / rate
+    next_due = 0.0
+    has_frames = False
     try:
-        for number, (time, pixels) in enumerate(reader(path, max_pixels)):
-            if time >= due - 0.25 / rate:
-                due = max(due, time - 0.25 / rate) + 1 / rate
-                yield VideoFrame(number, round(time, 4), pixels())
+        for number, (time, make_pixels) in enumerate(read_frames(path, max_pixels)):
+            has_frames = True
+            if time >= next_due - tolerance:
+                next_due = max(next_due, time - tolerance) + 1 / rate
+                yield VideoFrame(number, round(time, TIME_DECIMALS), make_pixels())
     except (BadImage, UserError):
         raise
     except Exception as error:  # each decoder has its own ways to fail
-        raise BadImage("truncated" if number >= 0 else "unreadable") from error
-    if number < 0:
+        raise BadImage("truncated" if has_frames else "unreadable") from error
+    if not has_frames:
         raise BadImage("unreadable")
 
 
-def _live(images: Iterable[Any], rate: float, max_pixels: int) -> Iterator[VideoFrame]:
-    """Each item is an image, taken ``rate`` times a second, or a pair of seconds and an image."""
-    if isinstance(images, bytes) or hasattr(images, "read") or not isinstance(images, Iterable):
+def _live_frames(
+    stream: Iterable[ImageLike | tuple[float, ImageLike]], rate: float, max_pixels: int
+) -> Iterator[VideoFrame]:
+    """Yields every image of a live stream as a frame. One without a time gets it from ``rate``."""
+    if isinstance(stream, bytes) or hasattr(stream, "read") or not isinstance(stream, Iterable):
         raise UserError("Pass a video's path, or an iterable of its frames.")
-    for number, item in enumerate(images):
+    for number, item in enumerate(stream):
         time, image = item if isinstance(item, tuple) else (number / rate, item)
         try:
-            if isinstance(image, np.ndarray):  # a copy, since a camera may reuse its memory
-                yield VideoFrame(number, time, to_rgb(as_pillow(image, number)))
-            else:
-                yield VideoFrame(
-                    number, time, open_photo(image_source(image, number).read(), max_pixels).pixels
-                )
+            frame = VideoFrame(number, time, _live_pixels(image, number, max_pixels))
         except (BadImage, OSError) as error:
-            yield VideoFrame(
-                number, time, None, str(error) if isinstance(error, BadImage) else "unreadable"
-            )
+            frame = VideoFrame(number, time, None, failure_status(error))
+        yield frame
 
 
-def _gif_frames(path: Path, max_pixels: int) -> Timed:
+def _live_pixels(image: ImageLike, number: int, max_pixels: int) -> np.ndarray:
+    """Returns a live image as RGB bytes. An array is copied, as a camera may reuse its memory."""
+    if isinstance(image, np.ndarray):
+        return to_rgb(as_pillow(image, number))
+    return open_photo(image_source(image, number).read(), max_pixels).pixels
+
+
+def _gif_frames(path: Path, max_pixels: int) -> LazyFrames:
+    """Yields all frames of an animated GIF."""
     with Image.open(path, formats=["GIF"]) as gif:
         time = 0.0
         for picture in ImageSequence.Iterator(gif):
@@ -95,65 +141,93 @@ def _gif_frames(path: Path, max_pixels: int) -> Timed:
             picture.load()
             yield time, partial(to_rgb, picture)
             delay = picture.info.get("duration", 0)
-            time += delay / 1000 if delay > 10 else 0.1  # as browsers play it
+            time += delay / 1000 if delay > GIF_SHORT_DELAY else GIF_DEFAULT_SECONDS
 
 
-def _video_frames(path: Path, max_pixels: int) -> Timed:
+def _ffmpeg_frames(path: Path, max_pixels: int) -> LazyFrames:
+    """Yields all frames of a video file's main video stream."""
     if not find_spec("av"):
         raise UserError(f"{path} is a video, which needs a decoder: pip install av")
     import av
 
     options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "none"}
     with path.open("rb") as file, av.open(file, options=options, metadata_errors="ignore") as media:
-        stream: Any = media.streams.best("video")
+        stream: Any = media.streams.best("video")  # PyAV's hints do not know that it is video
         if stream.width * stream.height > max_pixels:
             raise BadImage("too_large")
         stream.thread_type = "AUTO"
-        stream.codec_context.options = {"max_pixels": str(min(max_pixels, 2**31 - 1))}
-        start, upright, time = None, None, 0.0
-        for picture in _decoded(media, stream):
+        stream.codec_context.options = {"max_pixels": str(min(max_pixels, FFMPEG_MAX_INT))}
+        first_stamp = None
+        convert = None
+        time = 0.0
+        for picture in _decode_stream(media, stream):
             if picture.time is None:
-                time += 1 / float(stream.guessed_rate or 25)
+                time += 1 / float(stream.guessed_rate or FALLBACK_FRAME_RATE)
             else:
-                start = picture.time if start is None else start
-                time = max(time, picture.time - start)  # AVI's stamps are in decoding order
-            upright = upright or _as_shown(picture, float(stream.sample_aspect_ratio or 1))
-            yield time, partial(upright, picture)
+                if first_stamp is None:
+                    first_stamp = picture.time
+                # AVI's stamps are in decoding order, and time must not run backwards.
+                time = max(time, picture.time - first_stamp)
+            if convert is None:
+                convert = _display_converter(picture, float(stream.sample_aspect_ratio or 1))
+            yield time, partial(convert, picture)
 
 
-def _decoded(media: Any, stream: Any) -> Iterator[Any]:
-    """Every picture that can be decoded, and then ``EOFError`` if any were lost."""
+def _decode_stream(media: Any, stream: Any) -> Iterator["av.VideoFrame"]:
+    """Yields each picture that can be decoded, and then raises ``EOFError`` if any were lost.
+
+    ``media`` is PyAV's open container, and ``stream`` its video stream.
+    """
     import av
 
-    whole, end = True, 0.0
-    for packet in media.demux():  # the sound counts too, as it may outlast the pictures
-        if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
-            end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
+    is_damaged = False
+    end_time = 0.0
+    for packet in media.demux():  # the sound counts towards the end, as it may outlast the pictures
+        stamp = packet.dts if packet.pts is None else packet.pts
+        if stamp is not None:
+            end_time = max(end_time, float((stamp + (packet.duration or 0)) * packet.time_base))
         if packet.stream.index == stream.index:
-            whole &= not packet.is_corrupt
+            if packet.is_corrupt:
+                is_damaged = True
             try:
                 yield from packet.decode()
             except av.FFmpegError:
-                whole = False
-    promised = (media.duration or 0) / av.time_base
-    if media.format.name == "avi":  # whose duration FFmpeg cuts to fit the file
-        promised = float(stream.frames * stream.time_base)
-    if not whole or end < promised - MISSING:
+                is_damaged = True
+    promised_seconds = (media.duration or 0) / av.time_base
+    if media.format.name == "avi":  # FFmpeg shortens an AVI's duration to fit a truncated file
+        promised_seconds = float(stream.frames * stream.time_base)
+    if is_damaged or end_time < promised_seconds - MAX_MISSING_SECONDS:
         raise EOFError
 
 
-def _as_shown(first: Any, pixel_aspect: float) -> Callable[[Any], np.ndarray]:
-    """What makes pixels square, and turns or mirrors a picture as its display matrix says."""
-    matrix = first.side_data.get("DISPLAYMATRIX")
-    a, b, _, c, d = np.frombuffer(bytes(matrix), "i4")[:5].tolist() if matrix else (1, 0, 0, 0, 1)
-    sideways = abs(b) > abs(a)
-    across, down = (c, b) if sideways else (a, d)
+def _display_converter(
+    first_picture: "av.VideoFrame", pixel_aspect: float
+) -> Callable[["av.VideoFrame"], np.ndarray]:
+    """Returns a function that converts a video's pictures into RGB bytes as a player shows them.
 
-    def shown(picture: Any) -> np.ndarray:
-        width = round(picture.width * min(pixel_aspect, 4))
+    Args:
+        first_picture: It carries the display matrix, by which phones ask for a turn or a mirror.
+        pixel_aspect: A stored pixel's width over its height. The result has square pixels.
+    """
+    # The matrix takes (x, y) to (a x + c y, b x + d y).
+    a = d = 1
+    b = c = 0
+    display_matrix: Any = first_picture.side_data.get("DISPLAYMATRIX")
+    if display_matrix:
+        a, b, _, c, d = np.frombuffer(bytes(display_matrix), "i4")[:5].tolist()
+    swaps_axes = abs(b) > abs(a)
+    mirrors_x = (c if swaps_axes else a) < 0
+    mirrors_y = (b if swaps_axes else d) < 0
+
+    def convert(picture: "av.VideoFrame") -> np.ndarray:
+        width = round(picture.width * min(pixel_aspect, MAX_PIXEL_ASPECT))
         pixels = picture.to_ndarray(format="rgb24", width=width, height=picture.height)
-        pixels = cv2.transpose(pixels) if sideways else pixels
-        pixels = cv2.flip(pixels, 1) if across < 0 else pixels
-        return cv2.flip(pixels, 0) if down < 0 else pixels
+        if swaps_axes:
+            pixels = cv2.transpose(pixels)
+        if mirrors_x:
+            pixels = cv2.flip(pixels, 1)
+        if mirrors_y:
+            pixels = cv2.flip(pixels, 0)
+        return pixels
 
-    return shown
+    return convert

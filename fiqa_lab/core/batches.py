@@ -1,0 +1,74 @@
+"""Prepares an assessor's work: batches of decoded photographs, and the faces to score in them.
+
+An image that cannot be read or shows no face needs no scoring. It keeps its place among the
+others, as a finished ``Assessment`` with that status, so that results stay in the input's order.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from fiqa_lab.core.assessment import Assessment
+from fiqa_lab.core.detection.face import Face, FaceInPhoto
+from fiqa_lab.core.media.images import BATCH_PIXELS, BadImage, failure_status, open_photo
+from fiqa_lab.core.media.sources import ImageSource
+from fiqa_lab.core.reasons import why_no_face
+from fiqa_lab.core.seeding import content_hash
+
+#: A face's number in its image, with the face to score or else the assessment of a failed image.
+FaceOrFailure = tuple[int, FaceInPhoto | Assessment]
+
+
+def decoded_batches(
+    sources: Iterator[ImageSource], batch_size: int, max_pixels: int
+) -> Iterator[list[FaceInPhoto | Assessment]]:
+    """Yields batches of photographs whose faces are still to be detected.
+
+    Args:
+        sources: The images, which are read no more than one batch ahead.
+        batch_size: The most images in a batch. Very large images end a batch sooner.
+        max_pixels: An image with more pixels is not decoded, and gets the status ``too_large``.
+    """
+    while True:
+        batch: list[FaceInPhoto | Assessment] = []
+        pixels_in_batch = 0
+        for source in islice(sources, batch_size):
+            try:
+                data = source.read()
+                photo = open_photo(data, max_pixels)
+            except (BadImage, OSError) as error:
+                batch.append(Assessment(source.name, failure_status(error)))
+                continue
+            batch.append(FaceInPhoto(source.name, content_hash(data), photo))
+            pixels_in_batch += photo.area
+            if pixels_in_batch > BATCH_PIXELS:
+                break
+        if not batch:
+            return
+        yield batch
+
+
+def faces_to_score(photo: FaceInPhoto, faces: list[Face], every_face: bool) -> list[FaceOrFailure]:
+    """Returns the faces of one photograph that are to be scored, or its ``no_face`` assessment.
+
+    Args:
+        photo: The photograph, with no face set yet.
+        faces: The faces that were detected in it, the most prominent first.
+        every_face: Whether to score them all, instead of only the most prominent.
+    """
+    if not faces:
+        assert photo.source is not None
+        return [(0, Assessment(photo.name, "no_face", reasons=why_no_face(photo.source)))]
+    if every_face:
+        return [(number, _with_face(photo, face, number)) for number, face in enumerate(faces)]
+    return [(0, replace(photo, face=faces[0], everyone=faces))]
+
+
+def _with_face(photo: FaceInPhoto, face: Face, number: int) -> FaceInPhoto:
+    """Returns the photograph with one of its faces set, and a digest to seed that face's scoring.
+
+    Face 0 keeps the photograph's digest, so that its score is the same with or without the others.
+    """
+    if number == 0:
+        return replace(photo, face=face)
+    return replace(photo, face=face, digest=content_hash(photo.digest + face.row.tobytes()))

@@ -1,0 +1,88 @@
+"""Detections that may be faces, and how they rank as the subject of a photograph.
+
+A detection is a row of 15 numbers, in the photograph's pixels: a box (x1, y1, x2, y2), the
+detector's confidence, and x and y of five landmarks.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from fiqa_lab.core.detection.face import Face
+from fiqa_lab.core.detection.inputs import DetectorInput
+
+#: The standard deviation of the Gaussian that favours central faces, as a share of each side.
+CENTRE_SPREAD = 0.22
+#: Two boxes are on the same spot if this share of the smaller one lies inside the larger one.
+SAME_SPOT_OVERLAP = 0.5
+
+
+def prominence(faces: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Returns how much each face stands out: its size x its confidence x its centrality.
+
+    Args:
+        faces: The detections, ``[N, 15]``.
+        shape: The photograph's height and width, and perhaps its channels.
+
+    Returns:
+        ``[N]``, in pixels. A face in the very centre with confidence 1 gets its own size.
+    """
+    size = np.sqrt(np.abs((faces[:, 2:4] - faces[:, :2]).prod(1)))
+    offset_from_centre = (faces[:, :2] + faces[:, 2:4]) / 2 / shape[1::-1] - 0.5
+    centrality = np.exp(-(offset_from_centre**2).sum(1) / (2 * CENTRE_SPREAD**2))
+    return size * faces[:, 4] * centrality
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A detection that the search has yet to accept as a face, or to drop.
+
+    Attributes:
+        row: The detection, ``[15]``.
+        seen_in: The copy of the photograph in which the detector found it.
+        prominence: How much it stands out; see the function ``prominence``.
+        close_ups: Its confidence in each close-up made so far, by that close-up's quarter turns.
+    """
+
+    row: np.ndarray
+    seen_in: DetectorInput
+    prominence: float
+    close_ups: dict[int, float] = field(default_factory=dict)
+
+    @property
+    def confidence(self) -> float:
+        """Returns the detector's confidence, from 0 to 1."""
+        return float(self.row[4])
+
+    @cached_property
+    def size(self) -> float:
+        """Returns the square root of the box's area, in the photograph's pixels."""
+        left, top, right, bottom = self.row[:4].tolist()
+        return math.sqrt(abs((right - left) * (bottom - top)))
+
+    @cached_property
+    def is_upright(self) -> bool:
+        """Returns whether the landmarks show an upright face in the copy where it was found."""
+        return Face(self.row).quarters == self.seen_in.quarter_turns
+
+    def overlaps(self, other: "Candidate") -> bool:
+        """Returns whether the two boxes are on the same spot, and so can be only one face."""
+        sides = np.minimum(self.row[2:4], other.row[2:4]) - np.maximum(self.row[:2], other.row[:2])
+        shared_area = float(sides.clip(0).prod())
+        smaller_area = max(1, min(self.size, other.size) ** 2)
+        return shared_area / smaller_area >= SAME_SPOT_OVERLAP
+
+
+def ranked_candidates(rows: np.ndarray, seen_in: DetectorInput) -> list[Candidate]:
+    """Returns the detections of one copy, ``[N, 15]``, as candidates, the most prominent first."""
+    prominences = prominence(rows, seen_in.photo.shape)
+    order = np.argsort(-prominences, kind="stable")
+    return [Candidate(rows[i], seen_in, prominences[i]) for i in order]
+
+
+def by_prominence(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """Returns the candidates sorted, the most prominent first."""
+    return sorted(candidates, key=lambda candidate: -candidate.prominence)

@@ -1,0 +1,106 @@
+"""Builds each face detector from its publisher's weights.
+
+The YAML files in ``conf/aligner`` name these functions, and their settings are the arguments:
+
+- ``weights``: the publisher's file.
+- ``threshold``: the confidence threshold, from 0 to 1, below which a detection is dropped.
+- ``max_side``: a larger photograph is first searched at this many pixels on its longer side.
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+from fiqa_lab.core.detection.centerface import CenterFace
+from fiqa_lab.core.detection.detector import Detector
+from fiqa_lab.core.detection.retinaface import RetinaFace
+from fiqa_lab.core.detection.scrfd import SCRFD
+from fiqa_lab.core.detection.yunet import YuNet
+from fiqa_lab.core.provenance.hashes import sha256
+from fiqa_lab.detectors.mtcnn import MTCNN
+from fiqa_lab.detectors.networks import OnnxNetwork, TorchNetwork
+from fiqa_lab.errors import UserError
+from fiqa_lab.nets.architectures.retinaface import RetinaFaceNet
+from fiqa_lab.store import checkpoint
+
+#: The start of the SHA-256 of another project's file, Face-Detector-1MB's. It has the name and keys
+#: of RetinaFace's file and would load, but it was trained with other activations and anchors.
+RETINAFACE_LOOKALIKE_HASH = "ed6fa7d45a5179f0"
+#: A blank image on which a new detector is tried. No exporter would have fixed this size.
+TRIAL_IMAGE_SHAPE = (96, 160, 3)
+
+
+def load_mtcnn(threshold: float = 0.9, min_face: int = 40, max_side: int = 640) -> MTCNN:
+    """Returns MTCNN with the weights that come inside the package facenet-pytorch.
+
+    ``min_face`` is the size of the smallest face to seek, in the pixels of the searched copy.
+    """
+    return MTCNN(threshold, min_face, max_side)
+
+
+def load_yunet(weights: Path, threshold: float = 0.7, max_side: int = 640) -> YuNet:
+    """Returns YuNet from its ONNX file.
+
+    Raises:
+        UserError: If the file is not a YuNet detector in ONNX.
+    """
+    network = OnnxNetwork(weights, "a YuNet detector")
+    detector = YuNet(network, threshold, max_side)
+    if not _can_run(detector):
+        raise network.wrong_file_error
+    return detector
+
+
+def load_centerface(weights: Path, threshold: float = 0.35, max_side: int = 640) -> CenterFace:
+    """Returns CenterFace from its ONNX file.
+
+    Raises:
+        UserError: If the file is not a CenterFace detector in ONNX.
+    """
+    network = OnnxNetwork(weights, "a CenterFace detector")
+    detector = CenterFace(network, threshold, max_side)
+    if not _can_run(detector):
+        raise network.wrong_file_error
+    return detector
+
+
+def load_scrfd(weights: Path, threshold: float = 0.5) -> SCRFD:
+    """Returns SCRFD from its ONNX file. A file that runs at only one size searches tile by tile.
+
+    Raises:
+        UserError: If the file is not an SCRFD detector in ONNX, or gives no landmarks.
+    """
+    for tiled in (False, True):
+        network = OnnxNetwork(weights, "an SCRFD detector with landmarks", any_size=not tiled)
+        detector = SCRFD(network, threshold, tiled=tiled)
+        if _can_run(detector):
+            return detector
+    raise network.wrong_file_error
+
+
+def load_retinaface(weights: Path, threshold: float = 0.5, max_side: int = 640) -> RetinaFace:
+    """Returns RetinaFace from a PyTorch file of biubug6's implementation.
+
+    The file's keys decide between the MobileNet and the ResNet-50 body.
+
+    Raises:
+        UserError: If the file holds another network's weights.
+    """
+    if sha256(weights).startswith(RETINAFACE_LOOKALIKE_HASH):
+        raise UserError(
+            f"{weights} is Face-Detector-1MB's file, which needs another network.\n"
+            "Replace it with biubug6/Pytorch_Retinaface's file of the same name."
+        )
+    state = checkpoint.tensors(checkpoint.read(weights))
+    module = RetinaFaceNet("resnet50" if "body.conv1.weight" in state else "mobilenet")
+    checkpoint.load_strictly(module, state, weights, "RetinaFace")
+    return RetinaFace(TorchNetwork(module), threshold, max_side)
+
+
+def _can_run(detector: Detector) -> bool:
+    """Returns whether the detector's network takes an image, and gives outputs that it decodes."""
+    try:
+        detector.find([np.zeros(TRIAL_IMAGE_SHAPE, "u1")], "cpu")
+    except Exception:  # onnxruntime's errors share no base class
+        return False
+    return True
