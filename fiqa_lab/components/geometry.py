@@ -1,69 +1,128 @@
-"""The components that follow from points alone, and the head's pose in degrees."""
+"""The quality components that follow from landmarks alone: the head's pose, and the framing.
+
+Results are native values (each in its own unit), under the names that OFIQ, the reference
+implementation of ISO/IEC 29794-5, gives them. The formulas for framing are OFIQ's. Those for the
+pose are ours, since OFIQ has a network for it. Yaw is a turn to the side, pitch a nod, and roll a
+tilt towards a shoulder.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.linalg import norm
 
-from fiqa_lab.components.landmarks import Landmarks, whole
+from fiqa_lab.components.landmarks import MESH_CHIN, Landmarks, round_like_ofiq
+from fiqa_lab.core.aligner import as_complex
 from fiqa_lab.core.detection.face import Face
 
-LIDS = np.array([[(1, 7), (2, 6), (3, 5)], [(9, 15), (10, 14), (11, 13)]])
-LIPS = np.array([(29, 35), (30, 34), (31, 33)])
+# Indexes into ``Landmarks.features``: pairs of an upper point and the lower one that faces it.
+EYELID_PAIRS = np.array([[(1, 7), (2, 6), (3, 5)], [(9, 15), (10, 14), (11, 13)]])  # for each eye
+LIP_PAIRS = np.array([(29, 35), (30, 34), (31, 33)])
+
+# Indexes into the Face Mesh's points. Left and right are the image's.
+MESH_LEFT_CHEEK = 234
+MESH_RIGHT_CHEEK = 454
+MESH_LEFT_EYE = 33  # the eye's outer corner
+MESH_RIGHT_EYE = 263
+MESH_FOREHEAD = 10
+
+#: In a typical head, the distance between the eyes over how far the nose's tip stands out.
 EYE_DISTANCE_PER_NOSE_DEPTH = 1.3
 
 
 def pose_of_five(five: np.ndarray) -> dict[str, float]:
-    """In a turn the nose moves aside as the sine, and the eyes close up as the cosine."""
-    left, right, nose, *mouth = five.astype(float).view(complex)[:, 0]
-    eyes = (left + right) / 2
-    down = np.mean(mouth) - eyes
-    aside, apart = -((nose - eyes) / down).imag, abs((right - left) / down)
+    """Estimates the head's yaw and roll, in degrees, from a detector's landmarks, ``[5, 2]``.
+
+    As the head turns, the nose moves aside with the sine of the yaw, and the eyes' distance shrinks
+    with its cosine. The ratio of the two gives the angle.
+    """
+    left_eye, right_eye, nose, *mouth_corners = as_complex(five)
+    eyes_midpoint = (left_eye + right_eye) / 2
+    # Dividing by this complex number measures in its length, and relative to its direction.
+    eyes_to_mouth = np.mean(mouth_corners) - eyes_midpoint
+    nose_aside = -((nose - eyes_midpoint) / eyes_to_mouth).imag
+    eye_distance = abs((right_eye - left_eye) / eyes_to_mouth)
+    yaw = np.arctan2(EYE_DISTANCE_PER_NOSE_DEPTH * nose_aside, eye_distance)
     return {
-        "HeadPoseYaw": np.degrees(np.arctan2(EYE_DISTANCE_PER_NOSE_DEPTH * aside, apart)),
-        "HeadPoseRoll": -np.degrees(np.angle(right - left)),
+        "HeadPoseYaw": np.degrees(yaw),
+        "HeadPoseRoll": -np.degrees(np.angle(right_eye - left_eye)),
     }
 
 
 def pose_of_mesh(mesh: np.ndarray) -> dict[str, float]:
-    points = mesh * (1, -1, -1)
-    across = points[454] - points[234] + points[263] - points[33]
+    """Estimates the head's yaw, pitch and roll, in degrees, from the Face Mesh, ``[468, 3]``.
+
+    It builds the head's own three axes from the points, and reads the angles off the rotation
+    matrix that they form. Yaw is positive towards the image's right, and pitch downwards.
+    """
+    points = mesh * (1, -1, -1)  # so that y points up, and z towards the camera
+    between_cheeks = points[MESH_RIGHT_CHEEK] - points[MESH_LEFT_CHEEK]
+    across = between_cheeks + points[MESH_RIGHT_EYE] - points[MESH_LEFT_EYE]
     across /= norm(across)
-    up = points[10] - points[152]
-    up -= (up @ across) * across
+    up = points[MESH_FOREHEAD] - points[MESH_CHIN]
+    up -= (up @ across) * across  # makes it perpendicular to the first axis
     up /= norm(up)
-    u, v, n = np.column_stack([across, up, np.cross(across, up)])
-    angles = np.arcsin(u[2]), -np.arctan2(v[2], n[2]), -np.arctan2(u[1], u[0])
-    return dict(
-        zip(("HeadPoseYaw", "HeadPosePitch", "HeadPoseRoll"), np.degrees(angles), strict=True)
-    )
+    rotation = np.column_stack([across, up, np.cross(across, up)])
+    yaw = np.arcsin(rotation[0, 2])
+    pitch = -np.arctan2(rotation[1, 2], rotation[2, 2])
+    roll = -np.arctan2(rotation[0, 1], rotation[0, 0])
+    return {
+        "HeadPoseYaw": np.degrees(yaw),
+        "HeadPosePitch": np.degrees(pitch),
+        "HeadPoseRoll": np.degrees(roll),
+    }
 
 
-def second_face(faces: Sequence[Face]) -> float:
-    """The second largest face's area over the largest's."""
+def second_face_ratio(faces: Sequence[Face]) -> float:
+    """Returns the second largest face's area over the largest's: 0 for one face, NaN for none."""
+    if not faces:
+        return np.nan
     areas = sorted((float(np.prod(face.box[2:] - face.box[:2])) for face in faces), reverse=True)
-    return [*areas, 0][1] / areas[0] if areas else np.nan
+    second_largest = areas[1] if len(areas) > 1 else 0
+    return second_largest / areas[0]
 
 
-def framing(
+def framing_components(
     points: Landmarks, aligned: Landmarks, shape: tuple[int, ...], yaw: float
 ) -> dict[str, float]:
-    (height, width), (left, right) = shape[:2], points.eyes
-    apart, between = norm(left - right), points.eyes.mean(0)
-    found = {
-        "InterEyeDistance": apart / np.cos(np.radians(yaw)),
-        "LeftwardCropOfTheFaceImage": right[0] / apart,  # the far eye, as in OFIQ
-        "RightwardCropOfTheFaceImage": (width - left[0]) / apart,
+    """Measures the face's size and margins in its photograph, and how open eyes and mouth are.
+
+    Args:
+        points: The landmarks in the photograph.
+        aligned: The same landmarks in OFIQ's aligned image.
+        shape: The photograph's height and width, and perhaps its channels.
+        yaw: The head's yaw in degrees, which the distance between the eyes is corrected for.
+
+    Returns:
+        The distance between the eyes in pixels, and the side margins in that distance. Dense
+        landmarks add the head's size as a share of the photograph's height, and the other margins
+        and the gaps of eyes and mouth in distances from eyes to chin.
+    """
+    height, width = shape[:2]
+    left_eye, right_eye = points.eyes
+    eye_distance = norm(left_eye - right_eye)
+    # As in OFIQ, each side margin reaches from the edge to the farther eye.
+    components = {
+        "InterEyeDistance": eye_distance / np.cos(np.radians(yaw)),
+        "LeftwardCropOfTheFaceImage": right_eye[0] / eye_distance,
+        "RightwardCropOfTheFaceImage": (width - left_eye[0]) / eye_distance,
     }
     if points.features is None or aligned.features is None:
-        return found
-    to_chin, rounded = norm(between - points.chin), norm(whole(between) - points.chin)
-    lids, lips = aligned.features[LIDS], points.features[LIPS]
-    narrower_eye = norm(lids[:, :, 0] - lids[:, :, 1], axis=2).max(1).min()
-    return found | {
-        "EyesOpen": narrower_eye / norm(aligned.eyes.mean(0) - aligned.chin),
-        "MouthClosed": norm(lips[:, 0] - lips[:, 1], axis=1).max() / to_chin,
-        "HeadSize": to_chin / height,
-        "MarginAboveOfTheFaceImage": whole(between)[1] / rounded,
-        "MarginBelowOfTheFaceImage": (height - whole(between)[1]) / rounded,
+        return components
+
+    eyes_midpoint = points.eyes.mean(0)
+    eyes_to_chin = norm(eyes_midpoint - points.chin)
+    # OFIQ rounds the midpoint for the margins, and for nothing else.
+    rounded_midpoint = round_like_ofiq(eyes_midpoint)
+    rounded_eyes_to_chin = norm(rounded_midpoint - points.chin)
+    eyelids = aligned.features[EYELID_PAIRS]
+    eye_gaps = norm(eyelids[:, :, 0] - eyelids[:, :, 1], axis=2).max(1)
+    lips = points.features[LIP_PAIRS]
+    mouth_gap = norm(lips[:, 0] - lips[:, 1], axis=1).max()
+    return components | {
+        "EyesOpen": eye_gaps.min() / norm(aligned.eyes.mean(0) - aligned.chin),
+        "MouthClosed": mouth_gap / eyes_to_chin,
+        "HeadSize": eyes_to_chin / height,
+        "MarginAboveOfTheFaceImage": rounded_midpoint[1] / rounded_eyes_to_chin,
+        "MarginBelowOfTheFaceImage": (height - rounded_midpoint[1]) / rounded_eyes_to_chin,
     }

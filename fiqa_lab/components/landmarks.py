@@ -1,54 +1,79 @@
-"""The points that the components need, from five landmarks, the Face Mesh or OFIQ's own 98."""
+"""The points on a face that the quality components are computed from.
+
+The components follow OFIQ, the reference implementation of ISO/IEC 29794-5, which uses 98 points
+and warps each face to an aligned image of 616 x 616 pixels. In place of its points we have either
+a detector's five landmarks, or the 468 dense points of Google's Face Mesh.
+"""
 
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from fiqa_lab.core.aligner import similarity
+from fiqa_lab.core.aligner import as_complex, similarity
 
-SIDE = 616  # of OFIQ's aligned image
-#: Where the eyes, the nose and the mouth's corners lie in it.
-TEMPLATE = np.array([(251, 272), (364, 272), (308, 336), (262, 402), (355, 402)], float)
-#: The mean outline of a face in it, from brows to chin.
-OUTLINE = np.array([
+#: The side of OFIQ's aligned image, in pixels.
+ALIGNED_SIDE = 616
+#: Where the eyes, the nose and the mouth's corners belong in the aligned image.
+OFIQ_TEMPLATE = np.array([(251, 272), (364, 272), (308, 336), (262, 402), (355, 402)], float)
+#: The mean outline of a face in the aligned image, from the brows to the chin.
+MEAN_OUTLINE = np.array([
     174, 282, 201, 247, 232, 230, 382, 231, 413, 247, 439, 282, 434, 361, 414, 420,
     372, 465, 338, 484, 307, 490, 276, 484, 242, 464, 199, 419, 180, 360,
 ]).reshape(-1, 2)  # fmt: skip
-#: The Face Mesh's points for OFIQ's 60 to 95: both eyes, then the outer and the inner lips.
-MESH_FEATURES = (
+
+# Indexes into the Face Mesh's points.
+#: Those that stand for OFIQ's points 60 to 95: 8 round each eye, 12 outer and 8 inner lip points.
+MESH_FEATURES = [
     33, 160, 159, 158, 133, 153, 145, 144, 362, 385, 386, 387, 263, 373, 374, 380,
     61, 40, 37, 0, 267, 270, 291, 321, 314, 17, 84, 91, 78, 81, 13, 311, 308, 402, 14, 178,
-)  # fmt: skip
-#: Its jaw and brows. The whole mesh would take in the forehead.
-MESH_OUTLINE = (
+]  # fmt: skip
+#: The jaw and the brows. The outline of the whole mesh would take in the forehead.
+MESH_OUTLINE = [
     127, 234, 93, 132, 58, 172, 136, 150, 149, 176, 148, 152, 377, 400, 378, 379, 365,
     397, 288, 361, 323, 454, 356, 70, 63, 105, 66, 107, 336, 296, 334, 293, 300,
-)  # fmt: skip
+]  # fmt: skip
+MESH_NOSE = 1
+MESH_CHIN = 152
+
+# Indexes into ``Landmarks.features``. Left and right are the image's.
+EYE_OUTLINES = slice(16)
+LEFT_EYE_CORNERS = [0, 8]  # the left corner of each eye
+RIGHT_EYE_CORNERS = [4, 12]
+MOUTH_CORNERS = [16, 22]
+INNER_LIP_MIDDLES = [30, 34]
 
 
-def whole(values: np.ndarray) -> np.ndarray:
-    """Rounds halves away from zero, as OFIQ does."""
+def round_like_ofiq(values: np.ndarray) -> np.ndarray:
+    """Rounds to whole numbers, with halves away from zero.
+
+    Example:
+        >>> round_like_ofiq(np.array([-2.5, 0.5, 2.4])).tolist()
+        [-3.0, 1.0, 2.0]
+    """
     return np.trunc(values + np.copysign(0.5, values))
 
 
-def moved(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+def transform_points(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Returns ``[N, 2]`` points after the affine map ``matrix``, ``[2, 3]``."""
     return points @ matrix[:, :2].T + matrix[:, 2]
 
 
-def onto_template(five: np.ndarray) -> np.ndarray:
-    points = np.ascontiguousarray(five, float).view(complex)[:, 0]
-    return similarity(points, TEMPLATE.view(complex)[:, 0])
+def _least_squares_alignment(five: np.ndarray) -> np.ndarray:
+    """Returns the affine matrix that brings five landmarks closest to OFIQ's template."""
+    return similarity(as_complex(five), as_complex(OFIQ_TEMPLATE))
 
 
 @dataclass
 class Landmarks:
-    """A face's points in one image.
+    """A face's points in one image, each as (x, y) in pixels.
 
     Attributes:
-        five: The eyes, the nose and the mouth's corners.
-        outline: Points whose convex hull is the face.
-        features: OFIQ's points 60 to 95, if the landmarks are dense.
+        five: The eyes, the nose and the mouth's corners, ``[5, 2]``.
+        outline: Points whose convex hull is the face, ``[N, 2]``.
+        chin: The tip of the chin, if the landmarks are dense.
+        features: The outlines of the eyes and lips (OFIQ's points 60 to 95), ``[36, 2]``, if the
+            landmarks are dense.
     """
 
     five: np.ndarray
@@ -58,41 +83,58 @@ class Landmarks:
 
     @classmethod
     def of_five(cls, five: np.ndarray) -> "Landmarks":
-        return cls(five, moved(OUTLINE, cv2.invertAffineTransform(onto_template(five))))
+        """Returns a detector's five landmarks, with the mean outline of a face fitted to them."""
+        aligned_to_image = cv2.invertAffineTransform(_least_squares_alignment(five))
+        return cls(five, transform_points(MEAN_OUTLINE, aligned_to_image))
 
     @classmethod
     def dense(
         cls, features: np.ndarray, outline: np.ndarray, nose: np.ndarray, chin: np.ndarray
     ) -> "Landmarks":
-        eyes = whole((features[[0, 8]] + features[[4, 12]]) / 2)
-        five = np.vstack([eyes, nose, features[[16, 22]]])
+        """Returns dense landmarks, with each eye's centre midway between its corners."""
+        eyes = round_like_ofiq((features[LEFT_EYE_CORNERS] + features[RIGHT_EYE_CORNERS]) / 2)
+        five = np.vstack([eyes, nose, features[MOUTH_CORNERS]])
         return cls(five, np.vstack([outline, features, nose]), chin, features)
 
     @classmethod
     def of_mesh(cls, mesh: np.ndarray) -> "Landmarks":
-        points = whole(mesh[:, :2])
-        return cls.dense(points[[*MESH_FEATURES]], points[[*MESH_OUTLINE]], points[1], points[152])
+        """Returns dense landmarks from the Face Mesh's points, ``[468, 3]``, in whole pixels."""
+        points = round_like_ofiq(mesh[:, :2])
+        return cls.dense(
+            points[MESH_FEATURES], points[MESH_OUTLINE], points[MESH_NOSE], points[MESH_CHIN]
+        )
 
     @property
     def eyes(self) -> np.ndarray:
-        """The one on the image's left first."""
+        """Returns the eyes' centres, ``[2, 2]``, with the one on the image's left first."""
         return self.five[:2]
 
     @property
     def mouth(self) -> np.ndarray:
-        return whole((self.five[3:] if self.features is None else self.features[[30, 34]]).mean(0))
+        """Returns the mouth's centre: between the lips if they are known, else its corners."""
+        ends = self.five[3:] if self.features is None else self.features[INNER_LIP_MIDDLES]
+        return round_like_ofiq(ends.mean(0))
 
     def alignment(self) -> np.ndarray:
-        """Maps the image to the aligned one."""
+        """Returns the affine matrix, ``[2, 3]``, from the image to OFIQ's aligned image.
+
+        Dense landmarks are fitted by least median of squares, as in OFIQ. Five landmarks, or dense
+        ones on which that fails, are fitted by least squares.
+        """
         if self.features is not None:
-            matrix = cv2.estimateAffinePartial2D(self.five, TEMPLATE, method=cv2.LMEDS)[0]
+            matrix = cv2.estimateAffinePartial2D(self.five, OFIQ_TEMPLATE, method=cv2.LMEDS)[0]
             if matrix is not None:
                 return matrix
-        return onto_template(self.five)
+        return _least_squares_alignment(self.five)
 
-    def under(self, matrix: np.ndarray) -> "Landmarks":
-        five, outline = (whole(moved(points, matrix)) for points in (self.five, self.outline))
+    def transformed(self, matrix: np.ndarray) -> "Landmarks":
+        """Returns the landmarks after the affine map ``matrix``, in whole pixels."""
+
+        def move(points: np.ndarray) -> np.ndarray:
+            return round_like_ofiq(transform_points(points, matrix))
+
+        five = move(self.five)
+        outline = move(self.outline)
         if self.features is None or self.chin is None:
             return Landmarks(five, outline)
-        features, chin = (whole(moved(points, matrix)) for points in (self.features, self.chin))
-        return Landmarks.dense(features, outline, five[2], chin)
+        return Landmarks.dense(move(self.features), outline, nose=five[2], chin=move(self.chin))

@@ -1,107 +1,178 @@
-"""The components of light and colour, on the aligned image. Luminance is linear light."""
+"""The quality components of light and colour: exposure, evenness, skin colour and background.
+
+They are measured on the aligned image, in which the face is warped to a fixed place in 616 x 616
+pixels. The formulas and their constants are those of OFIQ, the reference implementation of ISO/IEC
+29794-5, except for ``UnclippedFace`` and ``EyeWhiteLevel``, which are ours.
+
+Luminance is linear light from 0 to 255, with sRGB's gamma undone. Grey levels keep that gamma.
+"""
 
 import cv2
 import numpy as np
 from numpy.linalg import norm
 
-from fiqa_lab.components.landmarks import SIDE, Landmarks, whole
+from fiqa_lab.components.landmarks import ALIGNED_SIDE, EYE_OUTLINES, Landmarks, round_like_ofiq
 
+#: The 256 values of a byte, scaled to 0..1.
 _LEVELS = np.arange(256) / 255
-TO_XYZ = np.array(
+#: The shares of red, green and blue in luminance, and a half that makes truncation round.
+LUMINANCE_WEIGHTS = np.array([[0.2126, 0.7152, 0.0722, 0.5]], "f4")
+
+# Exposure. Levels are from 0 to 255, and each limit is included.
+UNDEREXPOSED_MAX_LUMINANCE = 25
+OVEREXPOSED_MIN_LUMINANCE = 247
+CLIPPED_BLACK_MAX_GREY = 12  # beyond these two levels, a camera keeps no detail
+CLIPPED_WHITE_MIN_GREY = 250
+EYE_WHITE_QUANTILE = 0.95  # of the grey levels inside the eyes
+
+# The regions that are measured.
+MIN_EYE_DISTANCE = 4  # pixels of the aligned image; with less, the alignment has failed
+MASK_SIDE = 224  # pixels; OFIQ draws the face's mask at this size, and then enlarges it
+CHEEK_SIDE = 0.3  # share of the distance between the eyes
+BACKGROUND_AREA = np.s_[:406, 62:554]  # rows and columns of the aligned image, around the head
+BACKGROUND_SIZE = (354, 292)  # width and height to which that area is resized, in pixels
+BACKGROUND_EROSION = np.ones((4, 4), "u1")
+
+# Skin colour is judged by a* (green to red) and b* (blue to yellow) of the CIELAB colour space.
+RGB_TO_XYZ = np.array(
     [[0.43605, 0.38508, 0.14309], [0.22249, 0.71689, 0.06062], [0.01393, 0.09710, 0.71419]]
 )
-WHITE = (0.964221, 1, 0.825211)
-CRUSHED, BLOWN = 12, 250  # grey levels beyond which a camera keeps no detail
+WHITE_POINT = (0.964221, 1, 0.825211)  # D50, in XYZ
+LAB_EPSILON = 216 / 24389
+LAB_KAPPA = 24289 / 27  # CIELAB has 24389 here, but this is OFIQ's figure
+SKIN_MIN_A_B = (5, 5)
+SKIN_MAX_A_B = (25, 35)
+NOT_SKIN_DISTANCE = 100  # the distance given to a greenish or bluish colour
 
 
-def _linear(levels: np.ndarray) -> np.ndarray:
+def _srgb_to_linear(levels: np.ndarray) -> np.ndarray:
+    """Undoes sRGB's gamma, for values from 0 to 1."""
     return np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
 
 
-_LINEAR = (255 * _linear(_LEVELS)).astype("f4")
+_LINEAR_LOOKUP = (255 * _srgb_to_linear(_LEVELS)).astype("f4")
+
+
+def light_components(image: np.ndarray, points: Landmarks) -> dict[str, float]:
+    """Measures the light and colour of a face.
+
+    Args:
+        image: The aligned image as RGB bytes, ``[616, 616, 3]``.
+        points: The landmarks in that image.
+
+    Returns:
+        Each component's native value by name, or nothing if the landmarks enclose no face.
+    """
+    mask = face_mask(points.outline)
+    x, y, width, height = cv2.boundingRect(mask)
+    if not width or norm(points.eyes[0] - points.eyes[1]) < MIN_EYE_DISTANCE:
+        return {}
+    face_box = np.s_[y : y + height, x : x + width]
+    luminance_shares = _histogram(luminance(image[face_box]), mask[face_box])
+    mean_luminance = luminance_shares @ _LEVELS
+    nonzero_shares = luminance_shares[luminance_shares > 0]
+
+    cheeks = _cheek_patches(image, mask, points)
+    left_cheek_shares, right_cheek_shares = (_histogram(luminance(cheek)) for cheek in cheeks)
+
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    grey_shares = _histogram(grey, mask)
+    clipped_black = grey_shares[: CLIPPED_BLACK_MAX_GREY + 1].sum()
+    clipped_white = grey_shares[CLIPPED_WHITE_MIN_GREY:].sum()
+    # If red and green both equal the grey level, blue can differ from it by only a few levels.
+    red, green, _ = cv2.split(image)
+    is_monochrome = np.array_equal(grey, red) and np.array_equal(grey, green)
+
+    components = {
+        # How much the two cheeks' histograms overlap, from 0 to 1.
+        "IlluminationUniformity": np.minimum(left_cheek_shares, right_cheek_shares).sum(),
+        "LuminanceMean": mean_luminance,
+        "LuminanceVariance": luminance_shares @ (_LEVELS - mean_luminance) ** 2,
+        "UnderExposurePrevention": luminance_shares[: UNDEREXPOSED_MAX_LUMINANCE + 1].sum(),
+        "OverExposurePrevention": luminance_shares[OVEREXPOSED_MIN_LUMINANCE:].sum(),
+        "DynamicRange": -nonzero_shares @ np.log2(nonzero_shares),  # the entropy, in bits
+        "NaturalColour": 0 if is_monochrome else _distance_from_skin_colours(cheeks),
+        "UnclippedFace": clipped_black + clipped_white,
+    }
+    if points.features is not None:
+        components["EyeWhiteLevel"] = _eye_white_level(grey, points.features)
+    return components
+
+
+def background_gradient(image: np.ndarray, background: np.ndarray) -> float:
+    """Returns the mean gradient of luminance in the background around the head, or NaN if none.
+
+    Args:
+        image: The aligned image as RGB bytes, ``[616, 616, 3]``.
+        background: A mask, ``[616, 616]``, that is set where that image shows the background.
+    """
+    mask = background[BACKGROUND_AREA].astype("u1")
+    mask = cv2.resize(mask, BACKGROUND_SIZE, interpolation=cv2.INTER_NEAREST)
+    mask = cv2.erode(mask, BACKGROUND_EROSION)
+    levels = luminance(cv2.resize(image[BACKGROUND_AREA], BACKGROUND_SIZE))
+    gradient_x = cv2.Scharr(levels, cv2.CV_32F, 1, 0)
+    gradient_y = cv2.Scharr(levels, cv2.CV_32F, 0, 1)
+    magnitudes = cv2.magnitude(gradient_x, gradient_y)
+    return cv2.mean(magnitudes, mask)[0] if mask.any() else np.nan
 
 
 def luminance(image: np.ndarray) -> np.ndarray:
-    weights = np.array([[0.2126, 0.7152, 0.0722, 0.5]], "f4")
-    return cv2.transform(cv2.LUT(image, _LINEAR), weights).astype("u1")
+    """Returns the luminance of RGB bytes, ``[H, W, 3]``, as bytes, ``[H, W]``."""
+    return cv2.transform(cv2.LUT(image, _LINEAR_LOOKUP), LUMINANCE_WEIGHTS).astype("u1")
 
 
-def face_region(outline: np.ndarray) -> np.ndarray:
-    """The hull, drawn as coarsely as OFIQ draws it."""
+def face_mask(outline: np.ndarray) -> np.ndarray:
+    """Returns a mask of the aligned image, ``[616, 616]``, that is 1 in the outline's convex hull.
+
+    To match OFIQ's values, the hull is drawn in a small square, which is then enlarged into place.
+    """
     hull = cv2.convexHull(outline.astype("i4"))[:, 0]
     x, y, width, height = cv2.boundingRect(hull)
-    top, bottom = int(y - 0.05 * height), int(y + 1.05 * height)
-    left, right = (int(x + width / 2 + side * (bottom - top) / 2) for side in (-1, 1))
-    small = np.zeros((224, 224), "u1")
-    cv2.fillConvexPoly(small, (224 * (hull - (left, top)) / (bottom - top)).astype("i4"), [1])
-    drawn = cv2.resize(small, (right - left, bottom - top), interpolation=cv2.INTER_NEAREST)
-    place = np.array([[1, 0, left], [0, 1, top]], float)
-    return cv2.warpAffine(drawn, place, (SIDE, SIDE), flags=cv2.INTER_NEAREST)
+    # The square reaches 5% of the hull's height above and below it.
+    top = int(y - 0.05 * height)
+    bottom = int(y + 1.05 * height)
+    side = bottom - top
+    left = int(x + width / 2 - side / 2)
+    right = int(x + width / 2 + side / 2)
+    small = np.zeros((MASK_SIDE, MASK_SIDE), "u1")
+    cv2.fillConvexPoly(small, (MASK_SIDE * (hull - (left, top)) / side).astype("i4"), [1])
+    enlarged = cv2.resize(small, (right - left, side), interpolation=cv2.INTER_NEAREST)
+    shift = np.array([[1, 0, left], [0, 1, top]], float)
+    return cv2.warpAffine(enlarged, shift, (ALIGNED_SIDE, ALIGNED_SIDE), flags=cv2.INTER_NEAREST)
 
 
 def _histogram(levels: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+    """Returns the share of pixels at each of the 256 levels, within the mask if there is one."""
     counts = cv2.calcHist([levels], [0], mask, [256], [0, 256]).ravel().astype(float)
     return counts / counts.sum()
 
 
-def _cheeks(image: np.ndarray, region: np.ndarray, points: Landmarks) -> list[np.ndarray]:
-    left, right = points.eyes.astype(int)
-    side = int(0.3 * norm(left - right))
-    drop = int(norm(whole(points.eyes.mean(0)) - points.mouth) / 2)
-    corners = np.clip([left + (0, drop), right + (-side, drop)], 0, SIDE - side)
-    squares = (np.s_[y : y + side, x : x + side] for x, y in corners)
-    return [image[square] * region[square][..., None] for square in squares]
+def _cheek_patches(image: np.ndarray, mask: np.ndarray, points: Landmarks) -> list[np.ndarray]:
+    """Returns two RGB squares, one below each eye from halfway to the mouth, black off the face."""
+    left_eye, right_eye = points.eyes.astype(int)
+    side = int(CHEEK_SIDE * norm(left_eye - right_eye))
+    below_eyes = int(norm(round_like_ofiq(points.eyes.mean(0)) - points.mouth) / 2)
+    corners = [left_eye + (0, below_eyes), right_eye + (-side, below_eyes)]
+    patches = []
+    for x, y in np.clip(corners, 0, ALIGNED_SIDE - side):
+        square = np.s_[y : y + side, x : x + side]
+        patches.append(image[square] * mask[square][..., None])
+    return patches
 
 
-def _off_skin_colour(cheeks: list[np.ndarray]) -> float:
-    xyz = TO_XYZ @ _linear(np.mean(cheeks, (0, 1, 2)) / 255) / WHITE
-    x, y, z = np.where(xyz > 216 / 24389, np.cbrt(xyz), (24289 / 27 * xyz + 16) / 116)
-    chroma = np.array([500 * (x - y), 200 * (y - z)])
-    return 100 if chroma.min() < 0 else float(norm(chroma - chroma.clip(5, (25, 35))))
+def _distance_from_skin_colours(cheeks: list[np.ndarray]) -> float:
+    """Returns how far the cheeks' mean colour lies outside the range of skin, in CIELAB's units."""
+    xyz = RGB_TO_XYZ @ _srgb_to_linear(np.mean(cheeks, (0, 1, 2)) / 255) / WHITE_POINT
+    # CIELAB's standard formulas.
+    x, y, z = np.where(xyz > LAB_EPSILON, np.cbrt(xyz), (LAB_KAPPA * xyz + 16) / 116)
+    a_b = np.array([500 * (x - y), 200 * (y - z)])
+    if a_b.min() < 0:
+        return NOT_SKIN_DISTANCE
+    return float(norm(a_b - a_b.clip(SKIN_MIN_A_B, SKIN_MAX_A_B)))
 
 
-def _eye_white(grey: np.ndarray, features: np.ndarray) -> float:
-    eyes = np.zeros_like(grey)
-    cv2.fillPoly(eyes, list(features[:16].reshape(2, 8, 2).astype("i4")), [1])
-    return float(np.searchsorted(_histogram(grey, eyes).cumsum(), 0.95))
-
-
-def light(image: np.ndarray, points: Landmarks) -> dict[str, float]:
-    region = face_region(points.outline)
-    x, y, width, height = cv2.boundingRect(region)
-    if not width or norm(points.eyes[0] - points.eyes[1]) < 4:
-        return {}
-    around = np.s_[y : y + height, x : x + width]
-    shares, cheeks = (
-        _histogram(luminance(image[around]), region[around]),
-        _cheeks(image, region, points),
-    )
-    mean, used = shares @ _LEVELS, shares[shares > 0]
-    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-    greys, colourless = (
-        _histogram(grey, region),
-        all(map(np.array_equal, [grey] * 2, cv2.split(image))),
-    )
-    found = {
-        "IlluminationUniformity": np.minimum(*(_histogram(luminance(c)) for c in cheeks)).sum(),
-        "LuminanceMean": mean,
-        "LuminanceVariance": shares @ (_LEVELS - mean) ** 2,
-        "UnderExposurePrevention": shares[:26].sum(),
-        "OverExposurePrevention": shares[247:].sum(),
-        "DynamicRange": -used @ np.log2(used),
-        "NaturalColour": 0 if colourless else _off_skin_colour(cheeks),
-        "UnclippedFace": greys[: CRUSHED + 1].sum() + greys[BLOWN:].sum(),
-    }
-    if points.features is not None:
-        found["EyeWhiteLevel"] = _eye_white(grey, points.features)
-    return found
-
-
-def background_gradient(image: np.ndarray, background: np.ndarray) -> float:
-    """The mean gradient where the aligned mask ``background`` is set, around the head."""
-    part, size = np.s_[:406, 62:554], (354, 292)
-    mask = cv2.resize(background[part].astype("u1"), size, interpolation=cv2.INTER_NEAREST)
-    mask = cv2.erode(mask, np.ones((4, 4), "u1"))
-    levels = luminance(cv2.resize(image[part], size))
-    lengths = cv2.magnitude(*(cv2.Scharr(levels, cv2.CV_32F, *way) for way in ((1, 0), (0, 1))))
-    return cv2.mean(lengths, mask)[0] if mask.any() else np.nan
+def _eye_white_level(grey: np.ndarray, features: np.ndarray) -> float:
+    """Returns the grey level of the whites of the eyes: a high quantile inside their outlines."""
+    eye_mask = np.zeros_like(grey)
+    cv2.fillPoly(eye_mask, list(features[EYE_OUTLINES].reshape(2, 8, 2).astype("i4")), [1])
+    return float(np.searchsorted(_histogram(grey, eye_mask).cumsum(), EYE_WHITE_QUANTILE))

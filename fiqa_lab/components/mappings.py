@@ -1,34 +1,44 @@
-"""From each component's native value to 0..100, higher being better."""
+"""Maps each quality component from its native value to a scale from 0 to 100, higher being better.
+
+A native value is the measurement in its own unit, such as degrees or pixels. The curves and their
+constants are those of OFIQ 1.0.3, the reference implementation of ISO/IEC 29794-5, and reproduce
+its conformance table exactly. ``expit`` is the logistic function.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 from scipy.special import expit
 
-Mapping = Callable[[np.ndarray], np.ndarray]
+#: Takes native values, and returns them on the scale of 0 to 100, before rounding and clipping.
+ComponentMapping = Callable[[np.ndarray], np.ndarray]
 
 
-def _rising(centre: float, width: float) -> Mapping:
+def _sigmoid(centre: float, width: float) -> ComponentMapping:
+    """Returns an S-shaped mapping that is 50 at ``centre``. A negative ``width`` makes it fall."""
     return lambda x: 100 * expit((x - centre) / width)
 
 
-def _rest(x: np.ndarray) -> np.ndarray:
-    return 100 * (1 - x)
+def _complement(share: np.ndarray) -> np.ndarray:
+    """Maps a share that should be small: 0 gives 100, and 1 gives 0."""
+    return 100 * (1 - share)
 
 
-def _frontal(degrees: np.ndarray) -> np.ndarray:
+def _squared_cosine(degrees: np.ndarray) -> np.ndarray:
+    """Maps an angle of the head: 0 gives 100, and 90 degrees or more either way gives 0."""
     return 100 * np.cos(np.radians(degrees)).clip(0) ** 2
 
 
-def _uncovered(x: np.ndarray) -> np.ndarray:
-    rising = _rising(0.02, 0.1)
-    none, most = rising(np.array([0, 0.95]))
-    return 100 * (most - rising(x)) / (most - none)
+def _head_covering_scale(share: np.ndarray) -> np.ndarray:
+    """Maps the covered share of the head along a falling S: 0 gives 100, and 0.95 gives 0."""
+    curve = _sigmoid(0.02, 0.1)
+    when_bare, when_covered = curve(np.array([0, 0.95]))
+    return 100 * (when_covered - curve(share)) / (when_covered - when_bare)
 
 
-#: In OFIQ's order, under the names of its version 1.0.
-OFIQ: dict[str, Mapping] = {
-    "UnifiedQualityScore": _rising(23, 2.6),
+#: The mapping of each of OFIQ's components, in OFIQ's order and under the names of its version 1.0.
+OFIQ: dict[str, ComponentMapping] = {
+    "UnifiedQualityScore": _sigmoid(23, 2.6),
     "BackgroundUniformity": lambda x: 190 * expit((10 - x) / 100),
     "IlluminationUniformity": lambda x: 100 * x**0.3,
     "LuminanceMean": lambda x: 100 * expit((x - 0.2) / 0.05) * expit((0.8 - x) / 0.05),
@@ -39,25 +49,25 @@ OFIQ: dict[str, Mapping] = {
     "Sharpness": lambda x: 115 * expit((x + 20) / 15) - 14,
     "CompressionArtifacts": lambda x: 103 * expit((x - 0.3308) / 0.092) - 0.0278,
     "NaturalColour": lambda x: 200 * expit(-x / 10),
-    "SingleFacePresent": _rest,
-    "EyesOpen": _rising(0.02, 0.01),
-    "MouthClosed": _rising(0.2, -0.06),
-    "EyesVisible": _rest,
-    "MouthOcclusionPrevention": _rest,
-    "FaceOcclusionPrevention": _rest,
-    "InterEyeDistance": _rising(70, 20),
+    "SingleFacePresent": _complement,
+    "EyesOpen": _sigmoid(0.02, 0.01),
+    "MouthClosed": _sigmoid(0.2, -0.06),
+    "EyesVisible": _complement,
+    "MouthOcclusionPrevention": _complement,
+    "FaceOcclusionPrevention": _complement,
+    "InterEyeDistance": _sigmoid(70, 20),
     "HeadSize": lambda x: 200 * expit(-abs(x - 0.45) / 0.05),
-    "LeftwardCropOfTheFaceImage": _rising(0.9, 0.1),
-    "RightwardCropOfTheFaceImage": _rising(0.9, 0.1),
-    "MarginAboveOfTheFaceImage": _rising(1.4, 0.1),
-    "MarginBelowOfTheFaceImage": _rising(1.8, 0.1),
-    "HeadPoseYaw": _frontal,
-    "HeadPosePitch": _frontal,
-    "HeadPoseRoll": _frontal,
-    "ExpressionNeutrality": _rising(-5000, 5000),
-    "NoHeadCoverings": _uncovered,
+    "LeftwardCropOfTheFaceImage": _sigmoid(0.9, 0.1),
+    "RightwardCropOfTheFaceImage": _sigmoid(0.9, 0.1),
+    "MarginAboveOfTheFaceImage": _sigmoid(1.4, 0.1),
+    "MarginBelowOfTheFaceImage": _sigmoid(1.8, 0.1),
+    "HeadPoseYaw": _squared_cosine,
+    "HeadPosePitch": _squared_cosine,
+    "HeadPoseRoll": _squared_cosine,
+    "ExpressionNeutrality": _sigmoid(-5000, 5000),
+    "NoHeadCoverings": _head_covering_scale,
 }
-#: What its later versions call some of them.
+#: The names that later versions of OFIQ use, each with the name above that it stands for.
 RENAMED = {
     "NoCompressionArtifacts": "CompressionArtifacts",
     "LeftwardCropOfFace": "LeftwardCropOfTheFaceImage",
@@ -68,10 +78,20 @@ RENAMED = {
     "HeadPosePitchFrontal": "HeadPosePitch",
     "HeadPoseRollFrontal": "HeadPoseRoll",
 }
-#: Measures of exposure that do not go by the light that skin reflects.
-OURS: dict[str, Mapping] = {"UnclippedFace": _rest, "EyeWhiteLevel": _rising(50, 12)}
+#: Our own components. They judge exposure without depending on how much light the skin reflects.
+OUR_MAPPINGS: dict[str, ComponentMapping] = {
+    "UnclippedFace": _complement,
+    "EyeWhiteLevel": _sigmoid(50, 12),
+}
 
 
 def mapped(name: str, native: np.ndarray) -> np.ndarray:
-    """Whole numbers, with halves rounded up. What is undefined stays so."""
-    return np.floor((OFIQ | OURS)[name](np.asarray(native, float)) + 0.5).clip(0, 100)
+    """Returns a component's native values as whole numbers from 0 to 100. NaN stays NaN.
+
+    Example:
+        >>> mapped("HeadPoseYaw", np.array([0, 30, 90])).tolist()
+        [100.0, 75.0, 0.0]
+    """
+    mapping = (OFIQ | OUR_MAPPINGS)[name]
+    halves_rounded_up = np.floor(mapping(np.asarray(native, float)) + 0.5)
+    return halves_rounded_up.clip(0, 100)

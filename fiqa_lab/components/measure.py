@@ -1,4 +1,12 @@
-"""Every component of one face, with Google's Face Mesh and selfie segmenter if they are given."""
+"""Measures every quality component of one face: its light, pose and framing.
+
+The components are those of OFIQ, the reference implementation of ISO/IEC 29794-5. Most need only a
+detector's five landmarks. Two optional models from Google's MediaPipe allow more: the Face Mesh,
+which gives 468 points in 3-D, and the selfie segmenter, which tells a person from the background.
+
+Results are native values, each in its own unit. OFIQ's aligned image is the photograph warped so
+that the face lies at a fixed place in 616 x 616 pixels.
+"""
 
 import queue
 from collections.abc import Sequence
@@ -8,111 +16,188 @@ import cv2
 import numpy as np
 
 from fiqa_lab.components import geometry, light
-from fiqa_lab.components.landmarks import SIDE, Landmarks, moved
-from fiqa_lab.components.mappings import OFIQ, OURS
+from fiqa_lab.components.landmarks import ALIGNED_SIDE, Landmarks, transform_points
+from fiqa_lab.components.mappings import OFIQ, OUR_MAPPINGS
 from fiqa_lab.core.detection.face import Face, turned_rows
 from fiqa_lab.core.warp import warp
 from fiqa_lab.errors import UserError
 
+#: The components that can be measured only with the Face Mesh.
 NEED_MESH = (
-    *("EyesOpen", "MouthClosed", "HeadSize", "MarginAboveOfTheFaceImage"),
-    *("MarginBelowOfTheFaceImage", "HeadPosePitch", "EyeWhiteLevel"),
+    "EyesOpen",
+    "MouthClosed",
+    "HeadSize",
+    "MarginAboveOfTheFaceImage",
+    "MarginBelowOfTheFaceImage",
+    "HeadPosePitch",
+    "EyeWhiteLevel",
 )
+#: The components that can be measured only with the segmenter.
 NEED_SEGMENTER = ("BackgroundUniformity",)
-#: These take OFIQ's own networks.
+#: The components that we never measure, because they need OFIQ's own networks.
 NOT_COMPUTED = (
-    *("UnifiedQualityScore", "Sharpness", "CompressionArtifacts", "EyesVisible"),
-    *("MouthOcclusionPrevention", "FaceOcclusionPrevention", "ExpressionNeutrality"),
+    "UnifiedQualityScore",
+    "Sharpness",
+    "CompressionArtifacts",
+    "EyesVisible",
+    "MouthOcclusionPrevention",
+    "FaceOcclusionPrevention",
+    "ExpressionNeutrality",
     "NoHeadCoverings",
 )
-NAMES = tuple(name for name in OFIQ | OURS if name not in NOT_COMPUTED)
+#: All the components that we can measure, in the order of their columns.
+NAMES = tuple(name for name in OFIQ | OUR_MAPPINGS if name not in NOT_COMPUTED)
+
+MESH_POINTS = 468
+MESH_CROP_SCALE = 1.35  # the side of the Face Mesh's input over the longer side of the face's box
+
+# The segmenter sees the aligned image with a margin, which takes in the shoulders.
+SEGMENTER_VIEW_SIDE = 800  # pixels of the aligned image
+SEGMENTER_LEFT_MARGIN = 92  # pixels
+SEGMENTER_TOP_MARGIN = 40  # pixels
+MAX_PERSON_PROBABILITY = 0.05  # a pixel below this counts as background
+#: The segmenter's map is coarse, so the background is eroded to keep clear of the head's edge.
+HEAD_EDGE_EROSION = np.ones((21, 21), "u1")
 
 
 class TfLite:
-    """A network of OpenCV's serves one thread at a time, so there are as many as are in use."""
+    """A TensorFlow Lite model, run by OpenCV, that several threads may call at once.
+
+    One OpenCV network serves one thread at a time, so another copy is loaded when all are busy.
+
+    Args:
+        path: The model's file.
+        side: The side of its square input, in pixels.
+        output: The name of the output to return. By default it is the last.
+
+    Raises:
+        UserError: If the file is not a model that takes such an input and has that output.
+    """
 
     def __init__(self, path: Path, side: int, output: str = "") -> None:
-        self.path, self.side, self.output = path, side, output
-        self._idle: queue.SimpleQueue[cv2.dnn.Net] = queue.SimpleQueue()
+        self.path = path
+        self.side = side
+        self.output = output
+        self._free_networks: queue.SimpleQueue[cv2.dnn.Net] = queue.SimpleQueue()
         try:
             self(np.zeros((side, side, 3), "u1"))
         except cv2.error as error:
             raise UserError(f"{path} is not the MediaPipe model that is expected here.") from error
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
+        """Returns the model's output for one image of RGB bytes, ``[side, side, 3]``."""
         try:
-            network = self._idle.get_nowait()
+            network = self._free_networks.get_nowait()
         except queue.Empty:
             network = cv2.dnn.readNetFromTFLite(np.frombuffer(self.path.read_bytes(), "u1"))
         network.setInput(cv2.dnn.blobFromImage(image, 1 / 255))
         output = network.forward(self.output).copy()
-        self._idle.put(network)
+        self._free_networks.put(network)
         return output
 
-    def on(self, photo: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-        """Its output, where ``matrix`` maps the photograph to its input."""
+    def run_on_crop(self, photo: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+        """Returns the output for the crop that the affine ``matrix`` cuts from a photograph."""
         return self(warp(photo, matrix, self.side, cv2.BORDER_REPLICATE))
-
-
-def face_mesh(network: TfLite, photo: np.ndarray, face: Face) -> np.ndarray:
-    """468 points as x, y and depth, in the photograph's pixels.
-
-    Its square follows the box. One that followed the landmarks would cut a profile in half.
-    """
-    centre, side = (face.box[:2] + face.box[2:]) / 2, 1.35 * max(face.box[2:] - face.box[:2])
-    across, down = face.landmarks[3:].mean(0) - face.landmarks[:2].mean(0)
-    turn = -float(np.degrees(np.arctan2(across, down)))
-    matrix = cv2.getRotationMatrix2D(centre.tolist(), turn, network.side / float(side))
-    matrix[:, 2] += network.side / 2 - centre
-    points = network.on(photo, matrix).reshape(468, 3).astype(float)
-    back = cv2.invertAffineTransform(matrix)
-    return np.c_[moved(points[:, :2] - 0.5, back), points[:, 2] * side / network.side]
-
-
-def _background(segmenter: TfLite, photo: np.ndarray, frame: np.ndarray) -> np.ndarray:
-    """Marks the aligned image's pixels that lie in the photograph, and show no person."""
-    view = np.array([[1, 0, 92], [0, 1, 40]]) * segmenter.side / 800  # with the shoulders
-    person = segmenter.on(photo, view @ np.vstack([frame, [0, 0, 1]])).reshape(segmenter.side, -1)
-    free = cv2.warpAffine(person, cv2.invertAffineTransform(view), (SIDE, SIDE)) < 0.05
-    inside = np.zeros((SIDE, SIDE), "u1")
-    corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * (np.array(photo.shape[1::-1]) - 1)
-    if not free[SIDE // 2, SIDE // 2]:  # else it has missed the person
-        cv2.fillConvexPoly(inside, moved(corners, frame).round().astype("i4"), [1])
-    # Its map is coarse, and the head's own edge must not count.
-    return cv2.erode(inside * free, np.ones((21, 21), "u1"))
-
-
-def from_landmarks(
-    photo: np.ndarray, points: Landmarks, pose: dict[str, float], segmenter: TfLite | None = None
-) -> dict[str, float]:
-    frame = points.alignment()
-    image, aligned = cv2.warpAffine(photo, frame, (SIDE, SIDE)), points.under(frame)
-    with np.errstate(all="ignore"):  # points that coincide leave a ratio undefined
-        found = pose | geometry.framing(points, aligned, photo.shape, pose["HeadPoseYaw"])
-        found |= light.light(image, aligned)
-    if segmenter:
-        background = _background(segmenter, photo, frame)
-        found["BackgroundUniformity"] = light.background_gradient(image, background)
-    return found
 
 
 def native_values(
     photo: np.ndarray,
     face: Face,
-    everyone: Sequence[Face],
+    all_faces: Sequence[Face],
     mesh: TfLite | None,
     segmenter: TfLite | None,
 ) -> dict[str, float]:
-    """Whatever can be measured. A ready crop has no landmarks, and so has nothing."""
+    """Returns every component that can be measured for a face, by name.
+
+    A turned photograph is measured upright. A face without landmarks (``aligner=none``) gives none.
+
+    Args:
+        photo: The whole photograph as RGB bytes, ``[H, W, 3]``.
+        face: The face to measure.
+        all_faces: All faces in the photograph, or none if they are unknown.
+        mesh: The Face Mesh. With it, all components use its points instead of the five landmarks.
+        segmenter: The selfie segmenter.
+    """
     if not face.landmarks.any():
         return {}
-    if quarters := face.quarters:
-        face = Face(turned_rows(face.row[None], quarters, photo.shape)[0])
-        photo = np.ascontiguousarray(np.rot90(photo, quarters))
+    quarter_turns = face.quarters
+    if quarter_turns:
+        face = Face(turned_rows(face.row[None], quarter_turns, photo.shape)[0])
+        photo = np.ascontiguousarray(np.rot90(photo, quarter_turns))
     if mesh:
-        dense = face_mesh(mesh, photo, face)
-        points, pose = Landmarks.of_mesh(dense), geometry.pose_of_mesh(dense)
+        mesh_points = face_mesh(mesh, photo, face)
+        points = Landmarks.of_mesh(mesh_points)
+        pose = geometry.pose_of_mesh(mesh_points)
     else:
-        points, pose = Landmarks.of_five(face.landmarks), geometry.pose_of_five(face.landmarks)
-    found = from_landmarks(photo, points, pose, segmenter)
-    return found | {"SingleFacePresent": geometry.second_face(everyone)}
+        points = Landmarks.of_five(face.landmarks)
+        pose = geometry.pose_of_five(face.landmarks)
+    components = from_landmarks(photo, points, pose, segmenter)
+    return components | {"SingleFacePresent": geometry.second_face_ratio(all_faces)}
+
+
+def from_landmarks(
+    photo: np.ndarray, points: Landmarks, pose: dict[str, float], segmenter: TfLite | None = None
+) -> dict[str, float]:
+    """Returns the components of pose, framing, light and background for given landmarks.
+
+    Args:
+        photo: The whole photograph as RGB bytes, ``[H, W, 3]``.
+        points: The face's landmarks in it.
+        pose: The head's angles in degrees, by component name. It must hold ``HeadPoseYaw``.
+        segmenter: The selfie segmenter, without which the background is not measured.
+    """
+    to_aligned = points.alignment()
+    aligned_image = cv2.warpAffine(photo, to_aligned, (ALIGNED_SIDE, ALIGNED_SIDE))
+    aligned_points = points.transformed(to_aligned)
+    yaw = pose["HeadPoseYaw"]
+    with np.errstate(all="ignore"):  # points that coincide leave a ratio undefined
+        components = pose | geometry.framing_components(points, aligned_points, photo.shape, yaw)
+        components |= light.light_components(aligned_image, aligned_points)
+    if segmenter:
+        background = _background_mask(segmenter, photo, to_aligned)
+        components["BackgroundUniformity"] = light.background_gradient(aligned_image, background)
+    return components
+
+
+def face_mesh(network: TfLite, photo: np.ndarray, face: Face) -> np.ndarray:
+    """Runs the Face Mesh, and returns x, y and depth in the photograph's pixels, ``[468, 3]``.
+
+    The model sees a square around the face's box, turned upright. A square that was fitted to the
+    landmarks instead would cut a profile in half.
+    """
+    centre = (face.box[:2] + face.box[2:]) / 2
+    side = MESH_CROP_SCALE * max(face.box[2:] - face.box[:2])
+    eyes_to_mouth = face.landmarks[3:].mean(0) - face.landmarks[:2].mean(0)
+    degrees = -float(np.degrees(np.arctan2(eyes_to_mouth[0], eyes_to_mouth[1])))
+    to_crop = cv2.getRotationMatrix2D(centre.tolist(), degrees, network.side / float(side))
+    to_crop[:, 2] += network.side / 2 - centre
+    points = network.run_on_crop(photo, to_crop).reshape(MESH_POINTS, 3).astype(float)
+    # The model counts from a pixel's corner, and the matrix from its centre.
+    x_and_y = transform_points(points[:, :2] - 0.5, cv2.invertAffineTransform(to_crop))
+    depth = points[:, 2] * side / network.side
+    return np.c_[x_and_y, depth]
+
+
+def _background_mask(segmenter: TfLite, photo: np.ndarray, to_aligned: np.ndarray) -> np.ndarray:
+    """Returns a mask of the aligned image's pixels that lie in the photograph and show no person.
+
+    ``to_aligned`` is the affine matrix from the photograph to the aligned image. The mask is empty
+    if the segmenter finds no person in that image's centre, where the face is known to be.
+    """
+    add_margins = np.array([[1, 0, SEGMENTER_LEFT_MARGIN], [0, 1, SEGMENTER_TOP_MARGIN]])
+    aligned_to_view = add_margins * segmenter.side / SEGMENTER_VIEW_SIDE
+    photo_to_view = aligned_to_view @ np.vstack([to_aligned, [0, 0, 1]])
+    person_in_view = segmenter.run_on_crop(photo, photo_to_view).reshape(segmenter.side, -1)
+    aligned_size = (ALIGNED_SIDE, ALIGNED_SIDE)
+    view_to_aligned = cv2.invertAffineTransform(aligned_to_view)
+    person = cv2.warpAffine(person_in_view, view_to_aligned, aligned_size)
+    is_background = person < MAX_PERSON_PROBABILITY
+
+    in_photo = np.zeros(aligned_size, "u1")
+    missed_person = is_background[ALIGNED_SIDE // 2, ALIGNED_SIDE // 2]
+    if not missed_person:
+        last_pixel = np.array(photo.shape[1::-1]) - 1
+        corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * last_pixel
+        aligned_corners = transform_points(corners, to_aligned).round().astype("i4")
+        cv2.fillConvexPoly(in_photo, aligned_corners, [1])
+    return cv2.erode(in_photo * is_background, HEAD_EDGE_EROSION)
