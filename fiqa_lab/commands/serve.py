@@ -1,4 +1,9 @@
-"""``serve``: an assessor over HTTP. It reads its own words, as the light install has no Hydra."""
+"""The command ``serve``, which assesses the quality of face images over HTTP.
+
+It usually serves a bundle: a detector, a scorer and a quality threshold in one zip file. It must
+work in the light install, which has neither PyTorch nor Hydra, so it parses its own ``key=value``
+words. Slow imports wait until they are needed.
+"""
 
 import shlex
 import socket
@@ -16,6 +21,11 @@ from fiqa_lab.errors import UserError, unknown
 if TYPE_CHECKING:
     from fiqa_lab.core.assessor import BaseAssessor
 
+MAX_PORT = 65535
+MAX_LIMIT = 2**40  # the largest value of any other numeric setting
+SHUTDOWN_SECONDS = 10  # how long requests in progress may take to finish after Ctrl-C
+
+#: Each setting with its line of help, which begins with its default if that is a fixed value.
 SETTINGS = {
     "bundle": "From 'export out=gate.zip'. Without one, the default scorer and no decision.",
     "host": "127.0.0.1, which only this machine reaches; 0.0.0.0 listens everywhere",
@@ -34,10 +44,11 @@ USAGE = "usage: python -m fiqa_lab serve [key=value ...]\n\n" + "\n".join(
 
 
 def run(words: list[str]) -> None:
+    """Runs the service until Ctrl-C. ``words`` are the ``key=value`` settings after ``serve``."""
     if {"-h", "--help"} & set(words):
         print(USAGE)
         return
-    settings = _settings(words)
+    settings = _parse_settings(words)
     if not (find_spec("fastapi") and find_spec("uvicorn")):
         raise UserError("serve needs two more packages: pip install fastapi uvicorn")
     import uvicorn
@@ -45,31 +56,36 @@ def run(words: list[str]) -> None:
     from fiqa_lab.service.app import create_app
     from fiqa_lab.service.limits import Limits
 
-    warnings.filterwarnings("ignore", module="PIL")  # they tell of what is in users' images
-    stated = (field.name for field in fields(Limits) if field.name in settings)
-    limits = Limits(**{key: _whole(key, settings[key]) for key in stated})
-    certificate, key = _certificate(settings)
-    host, port = settings.get("host", "127.0.0.1"), _whole("port", settings.get("port", "8000"))
-    with _bound(host, port) as listener:
-        assessor = _assessor(settings.get("bundle"), limits.workers)
+    # Pillow's warnings tell of what is in users' images, which must not reach a log.
+    warnings.filterwarnings("ignore", module="PIL")
+    given_limits = [field.name for field in fields(Limits) if field.name in settings]
+    limits = Limits(**{name: _parse_integer(name, settings[name]) for name in given_limits})
+    certificate, private_key = _https_files(settings)
+    host = settings.get("host", "127.0.0.1")
+    port = _parse_integer("port", settings.get("port", "8000"))
+    # The port is taken before the model loads, so that a port in use is reported at once.
+    with _listening_socket(host, port) as listener:
+        assessor = _load_assessor(settings.get("bundle"), limits.workers)
         config = uvicorn.Config(
             create_app(assessor, limits),
             log_level="warning",
             access_log=False,
             server_header=False,
             ssl_certfile=certificate,
-            ssl_keyfile=key,
-            timeout_graceful_shutdown=10,
+            ssl_keyfile=private_key,
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         )
-        _announce(assessor, listener, secure=bool(certificate))
+        _print_startup_message(assessor, listener, uses_https=bool(certificate))
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
 
 
-def _settings(words: list[str]) -> dict[str, str]:
+def _parse_settings(words: list[str]) -> dict[str, str]:
+    """Returns ``key=value`` words as a dictionary, and raises ``UserError`` for any other word."""
     settings = {}
-    for key, equals, value in (word.partition("=") for word in words):
-        if not equals or not value:
+    for word in words:
+        key, _, value = word.partition("=")
+        if not value:
             raise UserError(f"Settings are written key=value, as in bundle=gate.zip, not '{key}'.")
         if key == "calibration":
             export = shlex.join(["export", f"calibration={value}", "out=gate.zip"])
@@ -80,68 +96,81 @@ def _settings(words: list[str]) -> dict[str, str]:
     return settings
 
 
-def _whole(key: str, text: str) -> int:
-    least, most = (0 if key in ("port", "queue") else 1), (65535 if key == "port" else 2**40)
+def _parse_integer(key: str, text: str) -> int:
+    """Returns a setting's text, such as ``25e6``, as a whole number in that setting's range."""
+    least = 0 if key in ("port", "queue") else 1
+    most = MAX_PORT if key == "port" else MAX_LIMIT
     with suppress(ValueError):
-        if (number := float(text)).is_integer() and least <= number <= most:
+        number = float(text)
+        if number.is_integer() and least <= number <= most:
             return int(number)
     raise UserError(f"{key} must be a whole number from {least} to {most:,}, not '{text}'.")
 
 
-def _certificate(settings: dict[str, str]) -> tuple[Path | None, Path | None]:
-    certificate, key = (
-        Path(settings[name]).expanduser() if name in settings else None
-        for name in ("certificate", "key")
-    )
-    if certificate or key:
+def _https_files(settings: dict[str, str]) -> tuple[Path | None, Path | None]:
+    """Returns the paths of the certificate and its private key, having checked that they load.
+
+    Each is ``None`` if it is not set.
+    """
+    certificate = Path(settings["certificate"]).expanduser() if "certificate" in settings else None
+    private_key = Path(settings["key"]).expanduser() if "key" in settings else None
+    if certificate or private_key:
         try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate or "", key)
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate or "", private_key)
         except OSError as error:
             raise UserError(
                 f"certificate and key must name a PEM certificate and its private key ({error})."
             ) from error
-    return certificate, key
+    return certificate, private_key
 
 
-def _bound(host: str, port: int) -> socket.socket:
-    """Before the model loads, so that a port in use shows at once."""
+def _listening_socket(host: str, port: int) -> socket.socket:
+    """Returns a TCP socket that listens on the address, or raises ``UserError`` if it cannot."""
     try:
-        # With its protocol stated, asyncio sends small answers without waiting 40 ms for more.
-        family, kind, protocol, _, address = socket.getaddrinfo(
-            host, port, type=socket.SOCK_STREAM
-        )[0]
+        addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, socket_type, protocol, _, address = addresses[0]
         server = socket.create_server(address[:2], family=family)
-        return socket.socket(family, kind, protocol, server.detach())
+        # The socket is wrapped again to state its protocol. Only then does asyncio send small
+        # answers at once, instead of waiting 40 ms for more.
+        return socket.socket(family, socket_type, protocol, server.detach())
     except (OSError, UnicodeError) as error:
         raise UserError(
             f"Cannot listen on {host}, port {port}: {error}\nChoose another with port= or host=."
         ) from error
 
 
-def _assessor(named: str | None, workers: int) -> "BaseAssessor":
+def _load_assessor(bundle_path: str | None, workers: int) -> "BaseAssessor":
+    """Returns the bundle's assessor, with the cores shared among workers, or else the default."""
     from fiqa_lab.assessor import Assessor
     from fiqa_lab.core.graph import cores
     from fiqa_lab.formats import bundle
 
-    if named:
-        return bundle.load(Path(named).expanduser(), threads=max(1, cores() // workers))
+    if bundle_path:
+        return bundle.load(Path(bundle_path).expanduser(), threads=max(1, cores() // workers))
     if not find_spec("hydra"):
         raise UserError("The light install serves a bundle: serve bundle=gate.zip")
     return Assessor.load()
 
 
-def _announce(assessor: "BaseAssessor", listener: socket.socket, secure: bool) -> None:
+def _print_startup_message(
+    assessor: "BaseAssessor", listener: socket.socket, uses_https: bool
+) -> None:
+    """Prints what is served and where, after any warnings about the model or about exposure."""
     from fiqa_lab.core.assessor import CAUTION
 
     if CAUTION in assessor.terms:
         print(assessor.terms[CAUTION])
-    model, (host, port, *_) = assessor.describe(), listener.getsockname()
-    url = f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+    host, port, *_ = listener.getsockname()
+    if not ip_address(host).is_loopback:
+        unencrypted = "" if uses_https else ", and faces travel unencrypted"
+        print(f"Other machines can reach it. It asks for no login{unencrypted}.")
+
+    scheme = "https" if uses_https else "http"
+    url_host = f"[{host}]" if ":" in host else host  # an IPv6 address needs brackets
+    url = f"{scheme}://{url_host}:{port}"
+    model = assessor.describe()
     threshold = model["threshold"]
     decision = "no threshold" if threshold is None else f"threshold {threshold:.4g}"
-    if not ip_address(host).is_loopback:
-        plain = "" if secure else ", and faces travel unencrypted"
-        print(f"Other machines can reach it. It asks for no login{plain}.")
     print(
         f"Serving {model['scorer']} with {model['aligner']}, {decision}, on {url}\n"
         f"The API is described at {url}/docs. Ctrl-C stops it.",

@@ -1,4 +1,9 @@
-"""The routes. An image lives in memory until it is answered, and is never written or logged."""
+"""The HTTP service's routes, as a FastAPI application around an assessor of face image quality.
+
+``POST /assess`` and ``/assess/all`` take an image, ``GET /health`` describes the model, and ``/``
+and ``/docs`` are pages for people. An image stays in memory until it is answered, and is never
+written or logged.
+"""
 
 import logging
 import re
@@ -17,19 +22,22 @@ from fiqa_lab.service import schema
 from fiqa_lab.service.limits import Intake, Limits, RefusalResponse, Refused
 from fiqa_lab.service.reference import reference_page
 
-#: The browser itself keeps the pages from loading or sending anything elsewhere.
+#: These headers make the browser keep our pages from loading or sending anything elsewhere.
 PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src blob: data:; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
-FILES = {
+#: The demonstration page's files and their media types, by URL path.
+PAGE_FILES = {
     "/": ("page.html", "text/html"),
     "/page.js": ("page.js", "text/javascript"),
     "/page.css": ("page.css", "text/css"),
 }
+#: OpenAPI's schema for raw bytes.
 BINARY = {"type": "string", "format": "binary"}
-UPLOAD: dict[str, Any] = {
+#: The arguments with which FastAPI documents a route that takes an image.
+UPLOAD_ROUTE: dict[str, Any] = {
     "openapi_extra": {
         "requestBody": {
             "required": True,
@@ -53,92 +61,130 @@ UPLOAD: dict[str, Any] = {
     },
     "response_description": "It was assessed, perhaps as having no face",
 }
-MOST_FIELDS = 100
+#: A form is split into at most this many fields, so that a form of millions costs no more.
+MAX_FORM_FIELDS = 100
 
 
 def create_app(assessor: BaseAssessor, limits: Limits | None = None) -> FastAPI:
-    """The ASGI application. It sets the assessor's ``max_pixels`` to the limit."""
+    """Returns the service as an ASGI application, to run or to mount in one of your own.
+
+    Args:
+        assessor: Assesses the uploaded images. Its ``max_pixels`` is set to that of ``limits``.
+        limits: How many and how large the requests may be. By default it is ``Limits()``.
+    """
     limits = limits or Limits()
-    assessor.max_pixels, intake = limits.max_pixels, Intake(limits)
-    # FastAPI's own pages of documentation load their scripts from the internet.
+    assessor.max_pixels = limits.max_pixels
     app = FastAPI(
         title="Face image quality",
         description="Post an image, and get its assessment. No image is stored or logged.",
         version="1",
+        # FastAPI's own pages of documentation would load their scripts from the internet.
         docs_url=None,
         redoc_url=None,
     )
 
     @app.exception_handler(Refused)
-    async def refuse(request: Request, refused: Refused) -> Response:
+    async def answer_refusal(request: Request, refused: Refused) -> Response:
         return RefusalResponse(refused)
 
     @app.exception_handler(ClientDisconnect)
-    async def nobody_listens(request: Request, error: ClientDisconnect) -> Response:
+    async def answer_departed_client(request: Request, error: ClientDisconnect) -> Response:
         return Response(status_code=400)
 
-    async def assessed(
-        request: Request, assess: Callable[[bytes], list[Assessment]]
+    _add_api_routes(app, assessor, limits)
+    _add_page(app, "/docs", reference_page(app.openapi()), "text/html")
+    for path, (file_name, media_type) in PAGE_FILES.items():
+        text = (files("fiqa_lab.service") / file_name).read_text("utf-8")
+        _add_page(app, path, text, media_type)
+    return app
+
+
+def _add_api_routes(app: FastAPI, assessor: BaseAssessor, limits: Limits) -> None:
+    """Adds the routes that answer in JSON.
+
+    The routes have no docstrings, since FastAPI would add those to the OpenAPI description.
+    """
+    intake = Intake(limits)
+
+    async def assess_upload(
+        request: Request, assess_image: Callable[[bytes], list[Assessment]]
     ) -> list[schema.Assessment]:
-        kind = request.headers.get("content-type", "")
-        found = await intake.process(
-            request, lambda body: _checked(assess, _image(body, kind), limits)
-        )
-        return [schema.Assessment.model_validate(each) for each in found]
+        """Reads the upload, waits for a worker to run ``assess_image`` on it, and converts that."""
+        content_type = request.headers.get("content-type", "")
 
-    @app.post("/assess", summary="Assess the most prominent face", **UPLOAD)
+        def work(body: bytes) -> list[Assessment]:
+            return _assess_or_refuse(assess_image, _uploaded_image(body, content_type), limits)
+
+        results = await intake.process(request, work)
+        return [schema.Assessment.model_validate(result) for result in results]
+
+    @app.post("/assess", summary="Assess the most prominent face", **UPLOAD_ROUTE)
     async def assess(request: Request) -> schema.Assessment:
-        return (await assessed(request, lambda image: [assessor.assess(image)]))[0]
+        (result,) = await assess_upload(request, lambda image: [assessor.assess(image)])
+        return result
 
-    @app.post("/assess/all", summary="Assess every face, the most prominent first", **UPLOAD)
+    @app.post("/assess/all", summary="Assess every face, the most prominent first", **UPLOAD_ROUTE)
     async def assess_all(request: Request) -> list[schema.Assessment]:
-        return await assessed(request, assessor.assess_all)
+        return await assess_upload(request, assessor.assess_all)
 
     @app.get("/health", summary="Name the model and the limits", response_description="It is up")
     async def health() -> schema.Health:
         model = schema.Model(**assessor.describe())
         return schema.Health(
-            status="ok", model=model, limits=asdict(limits), in_progress=intake.admitted
+            status="ok", model=model, limits=asdict(limits), in_progress=intake.in_progress
         )
 
-    _add_page(app, "/docs", reference_page(app.openapi()), "text/html")
-    for path, (name, kind) in FILES.items():
-        _add_page(app, path, (files("fiqa_lab.service") / name).read_text("utf-8"), kind)
-    return app
 
+def _add_page(app: FastAPI, path: str, text: str, media_type: str) -> None:
+    """Adds a route that serves a fixed text, and that the OpenAPI description leaves out."""
 
-def _add_page(app: FastAPI, path: str, text: str, kind: str) -> None:
     async def page(request: Request) -> Response:
-        return Response(text, headers=PAGE_HEADERS, media_type=kind)
+        return Response(text, headers=PAGE_HEADERS, media_type=media_type)
 
     app.add_route(path, page, include_in_schema=False)
 
 
-def _image(body: bytes, content_type: str) -> bytes:
-    """The body, or a form's one file. The usual parser of forms spools uploads to disk."""
+def _uploaded_image(body: bytes, content_type: str) -> bytes:
+    """Returns the image in a request: the one file of a multipart form, or else the whole body.
+
+    The form is parsed here because the usual parser writes large uploads to disk.
+
+    Raises:
+        Refused: If the form has no file, or several.
+    """
     boundary = re.search(r'boundary="?([^";]+)', content_type, re.IGNORECASE)
     if not (boundary and content_type.lower().startswith("multipart/")):
         return body
-    fields = (b"\r\n" + body).split(b"\r\n--" + boundary[1].encode("latin-1"), MOST_FIELDS)[1:-1]
-    parts = [field.partition(b"\r\n\r\n") for field in fields]
-    uploads = [content for head, _, content in parts if b"filename" in head.lower()]
+    delimiter = b"\r\n--" + boundary[1].encode("latin-1")
+    # What comes before the first delimiter and after the last is no field.
+    fields = (b"\r\n" + body).split(delimiter, MAX_FORM_FIELDS)[1:-1]
+    uploads = []
+    for field in fields:
+        headers, _, content = field.partition(b"\r\n\r\n")
+        if b"filename" in headers.lower():
+            uploads.append(content)
     if len(uploads) != 1:
         raise Refused(400, "unreadable", f"The form must hold one file, not {len(uploads)}.")
     return uploads[0]
 
 
-def _checked(
-    assess: Callable[[bytes], list[Assessment]], image: bytes, limits: Limits
+def _assess_or_refuse(
+    assess_image: Callable[[bytes], list[Assessment]], image: bytes, limits: Limits
 ) -> list[Assessment]:
+    """Returns the image's results. An image without a face is no error, and has a result too.
+
+    Raises:
+        Refused: If the image is too large or unreadable, or if assessing it raises any error.
+    """
     try:
-        found = assess(image)
+        results = assess_image(image)
     except Exception as error:  # a decoder or a network may fail on an odd image in any way
         logging.getLogger("fiqa_lab").error("An image could not be assessed: %s", type(error))
         raise Refused(400, "unreadable", "This image could not be assessed.") from error
-    if found[0].status == "too_large":
+    if results[0].status == "too_large":
         detail = f"The image is over the limit of {limits.max_pixels:,} pixels."
         raise Refused(413, "too_large", detail)
-    if found[0].status == "unreadable":
+    if results[0].status == "unreadable":
         detail = f"This is not a whole image in one of these formats: {', '.join(FORMATS)}."
         raise Refused(400, "unreadable", detail)
-    return found
+    return results

@@ -1,4 +1,8 @@
-"""What keeps a request from taking more than its share: bytes, time, and a place in the queue."""
+"""Keeps the HTTP service from being overloaded, by limiting uploads' size, time and number.
+
+A request is read into memory, waits in a bounded queue, and is then assessed by one of a few worker
+threads. A request that exceeds a limit is refused at once, with a JSON answer that says why.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -14,17 +18,20 @@ from starlette.types import Receive, Scope, Send
 from fiqa_lab.core.graph import cores
 
 T = TypeVar("T")
-LINGER = 5  # seconds
+#: For how many seconds after a refusal the rest of the upload is still read, and thrown away.
+DRAIN_SECONDS = 5
 
 
 @dataclass
 class Limits:
-    """The service's capacity.
+    """How much the service takes on.
 
     Attributes:
-        workers: Images that are assessed at once.
-        queue: Images that may wait for a worker.
-        timeout: Seconds that an upload may take.
+        workers: How many images are assessed at once. By default, one for each core.
+        queue: How many more images may wait for a worker.
+        max_bytes: The size of the largest upload.
+        max_pixels: The most pixels that an image may have.
+        timeout: How many seconds an upload may take.
     """
 
     workers: int = field(default_factory=cores)
@@ -35,85 +42,119 @@ class Limits:
 
 
 class Refused(Exception):
-    """Becomes a response with an HTTP ``code``, a ``status`` for programs, and a sentence."""
+    """Raised to answer a request with an error instead of an assessment.
+
+    Attributes:
+        code: The HTTP status code.
+        status: The cause as one word, for programs, such as ``busy``.
+        detail: The cause as a sentence, for people.
+        upload_unfinished: Whether the client may still be sending its upload.
+    """
 
     def __init__(self, code: int, status: str, detail: str) -> None:
-        self.code, self.status, self.detail = code, status, detail
-        self.unread = False  #: whether the client may still be sending
+        self.code = code
+        self.status = status
+        self.detail = detail
+        self.upload_unfinished = False
 
 
 class RefusalResponse(JSONResponse):
-    """Goes out at once, and then lingers: closing on a client that still sends would lose it."""
+    """The answer to a refused request, which also reaches a client that is still uploading.
+
+    Closing the connection on such a client would lose the answer. So the answer is sent at once,
+    but is ended only when the upload has ended, or after ``DRAIN_SECONDS``.
+    """
 
     def __init__(self, refused: Refused) -> None:
         content = {"status": refused.status, "accept": False, "detail": refused.detail}
         headers = {"Retry-After": "1"} if refused.code == 503 else {}
         super().__init__(content, refused.code, headers)
-        self.unread = refused.unread
+        self.upload_unfinished = refused.upload_unfinished
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Sends the answer, discards the rest of the upload, and then ends the response."""
         start = {"status": self.status_code, "headers": self.raw_headers}
         await send({"type": "http.response.start", **start})
         await send({"type": "http.response.body", "body": self.body, "more_body": True})
+        more_to_come = self.upload_unfinished
         with suppress(TimeoutError):
-            async with asyncio.timeout(LINGER):
-                while self.unread and (await receive()).get("more_body"):
-                    pass
+            async with asyncio.timeout(DRAIN_SECONDS):
+                while more_to_come:
+                    message = await receive()
+                    more_to_come = message.get("more_body", False)
         await send({"type": "http.response.body"})
 
 
 class Intake:
-    """Reads uploads and gives each its turn. Only the event loop touches its counts.
+    """Reads uploads, queues them, and hands each to a worker thread in its turn.
 
     An upload takes a place in the queue only once it is whole, so that slow clients block nobody.
+    The counts need no lock, since only the event loop's thread changes them.
+
+    Attributes:
+        in_progress: How many whole uploads are being assessed or are waiting.
     """
 
     def __init__(self, limits: Limits) -> None:
-        self.limits, self.admitted, self._arriving = limits, 0, 0
-        self._places = limits.workers + limits.queue
-        self._turns = asyncio.Semaphore(limits.workers)
+        self.limits = limits
+        self.in_progress = 0
+        self._capacity = limits.workers + limits.queue
+        self._bytes_arriving = 0  # of all the uploads that are not yet whole
+        self._free_workers = asyncio.Semaphore(limits.workers)
         self._pool = ThreadPoolExecutor(limits.workers, "assess")
 
     async def process(self, request: Request, work: Callable[[bytes], T]) -> T:
-        """Runs ``work`` on the request's body, in a worker's thread."""
+        """Runs ``work`` on the request's body in a worker thread, and returns its result.
+
+        Raises:
+            Refused: If the service is full, or the upload is too large or too slow.
+            ClientDisconnect: If the client leaves before its turn.
+        """
         try:
-            self._check_room()
-            body = await self._read(request)
+            self._refuse_if_full()
+            body = await self._read_body(request)
         except Refused as refused:
-            refused.unread = True
+            refused.upload_unfinished = True
             raise
-        self._check_room()
-        self.admitted += 1
+        self._refuse_if_full()  # others may have filled the queue during the upload
+        self.in_progress += 1
         try:
-            async with self._turns:
-                if await request.is_disconnected():  # it gave up while it waited
+            async with self._free_workers:
+                if await request.is_disconnected():  # the client gave up while it waited
                     raise ClientDisconnect
                 return await asyncio.get_running_loop().run_in_executor(self._pool, work, body)
         finally:
-            self.admitted -= 1
+            self.in_progress -= 1
 
-    def _check_room(self) -> None:
-        if self.admitted >= self._places:
+    def _refuse_if_full(self) -> None:
+        """Raises ``Refused`` if every worker and every place in the queue is taken."""
+        if self.in_progress >= self._capacity:
             raise Refused(503, "busy", "The queue is full. Try again in a second.")
 
-    def _check_size(self, size: int) -> None:
-        if size > (most := self.limits.max_bytes):
-            raise Refused(413, "too_large", f"The upload is over the limit of {most:,} bytes.")
+    def _refuse_if_too_large(self, size: int) -> None:
+        """Raises ``Refused`` if an upload of ``size`` bytes is over the limit."""
+        max_bytes = self.limits.max_bytes
+        if size > max_bytes:
+            raise Refused(413, "too_large", f"The upload is over the limit of {max_bytes:,} bytes.")
 
-    async def _read(self, request: Request) -> bytes:
-        self._check_size(int(request.headers.get("content-length", 0)))
+    async def _read_body(self, request: Request) -> bytes:
+        """Returns the request's body, or raises ``Refused`` as soon as it breaks a limit.
+
+        All unfinished uploads together may take no more memory than a full queue could.
+        """
+        self._refuse_if_too_large(int(request.headers.get("content-length", 0)))
         body = bytearray()
         try:
             async with asyncio.timeout(self.limits.timeout):
                 async for chunk in request.stream():
                     body += chunk
-                    self._arriving += len(chunk)
-                    self._check_size(len(body))
-                    if self._arriving > self._places * self.limits.max_bytes:
+                    self._bytes_arriving += len(chunk)
+                    self._refuse_if_too_large(len(body))
+                    if self._bytes_arriving > self._capacity * self.limits.max_bytes:
                         raise Refused(503, "busy", "Too many uploads are under way. Try again.")
         except TimeoutError:
             detail = f"The upload took more than {self.limits.timeout} seconds."
             raise Refused(408, "too_slow", detail) from None
         finally:
-            self._arriving -= len(body)
+            self._bytes_arriving -= len(body)
         return bytes(body)

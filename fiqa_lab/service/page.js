@@ -1,130 +1,206 @@
+// The demonstration page of the face image quality service. It posts a photograph, or one camera
+// frame after another, to /assess, and shows the decision, the advice, the score and the face's box.
 "use strict";
 
-const $ = (id) => document.getElementById(id);
-const FRAME_PAUSE = 100; // milliseconds between an answer and the next frame
-const RETRY_PAUSE = 1000;
-const NO_FACE = "Put your whole face in the picture.";
-const NO_REASON = "Try again in good light, close to the camera and looking straight at it.";
-// Browsers give a page the live camera only on HTTPS or on this machine.
+const FRAME_PAUSE = 100; // milliseconds between an answer and the next camera frame
+const RETRY_PAUSE = 1000; // milliseconds, after the server has refused a frame or not answered
+const JPEG_QUALITY = 0.95; // from 0 to 1; stronger compression would lower the score
+const CAMERA_SETTINGS = { facingMode: "user", width: { ideal: 1280 }, height: { ideal: 720 } };
+const NO_FACE_ADVICE = "Put your whole face in the picture.";
+const GENERAL_ADVICE = "Try again in good light, close to the camera and looking straight at it.";
+
+// Browsers give a page the live camera only on HTTPS, or when it comes from this machine.
 const hasLiveCamera = Boolean(navigator.mediaDevices);
 
-let stream = null;
-let turn = 0; // rises with each new source, so that a late answer for an old one is dropped
+let cameraStream = null;
+// Counts the switches between photographs and the camera. Work that began under an earlier count
+// is out of date, and its result is dropped.
+let switchCount = 0;
 
-// An unchanged text is left alone, or a screen reader would repeat it with every frame.
-function say(id, text) {
-  if ($(id).textContent !== text) $(id).textContent = text;
+/** Returns the page's element with this id. */
+function element(id) {
+  return document.getElementById(id);
 }
 
-function tell(headline, advice, tone = "") {
+/** Sets an element's text only if it differs, or a screen reader would repeat it every frame. */
+function setText(id, text) {
+  if (element(id).textContent !== text) element(id).textContent = text;
+}
+
+/** Shows a headline and a list of sentences. The tone ("good", "bad" or "") sets their colour. */
+function showMessage(headline, advice, tone = "") {
   document.body.dataset.tone = tone;
-  $("result").hidden = false;
-  say("decision", headline);
-  if ($("advice").textContent === advice.join("")) return;
-  const items = advice.map((text) => Object.assign(document.createElement("li"), { textContent: text }));
-  $("advice").replaceChildren(...items);
+  element("result").hidden = false;
+  setText("decision", headline);
+  if (element("advice").textContent === advice.join("")) return;
+  const items = advice.map((sentence) => {
+    const item = document.createElement("li");
+    item.textContent = sentence;
+    return item;
+  });
+  element("advice").replaceChildren(...items);
 }
 
+/** Shows a result's score, percentile and box, and hides whichever of them it lacks. */
 function showFigures({ score = null, percentile = null, box = null }) {
-  $("figures").hidden = score === null;
-  say("score", score === null ? "" : score.toFixed(2));
-  $("meter").hidden = percentile === null;
-  $("meter").value = percentile ?? 0;
-  say("percentile", percentile === null ? "" : `Better than ${Math.floor(percentile)}% of the reference faces`);
+  element("figures").hidden = score === null;
+  setText("score", score === null ? "" : score.toFixed(2));
+  element("meter").hidden = percentile === null;
+  element("meter").value = percentile ?? 0;
+  const rank = `Better than ${Math.floor(percentile)}% of the reference faces`;
+  setText("percentile", percentile === null ? "" : rank);
   const [x, y, right, bottom] = box ?? [0, 0, 0, 0];
   for (const [name, value] of Object.entries({ x, y, width: right - x, height: bottom - y })) {
-    $("box").setAttribute(name, value);
+    element("box").setAttribute(name, value);
   }
 }
 
-function show(result) {
+/** Shows the server's answer: an assessment, or a refusal, which has a `detail`. */
+function showResult(result) {
   showFigures(result);
-  if (result.detail) tell("Not assessed", [result.detail], "bad");
-  else if (result.status === "no_face") tell("No face found", [...result.advice, NO_FACE], "bad");
-  else if (result.status !== "ok") tell("This face cannot be rated", [NO_REASON], "bad");
-  else if (result.accept === null) tell("Scored, with no threshold", result.advice);
-  else if (result.accept) tell("✓ Accepted", result.advice, "good");
-  else tell("✗ Rejected", result.advice.length ? result.advice : [NO_REASON], "bad");
+  if (result.detail) {
+    showMessage("Not assessed", [result.detail], "bad");
+  } else if (result.status === "no_face") {
+    showMessage("No face found", [...result.advice, NO_FACE_ADVICE], "bad");
+  } else if (result.status !== "ok") {
+    showMessage("This face cannot be rated", [GENERAL_ADVICE], "bad");
+  } else if (result.accept === null) {
+    showMessage("Scored, with no threshold", result.advice);
+  } else if (result.accept) {
+    showMessage("✓ Accepted", result.advice, "good");
+  } else {
+    showMessage("✗ Rejected", result.advice.length ? result.advice : [GENERAL_ADVICE], "bad");
+  }
 }
 
+/** Posts an image and returns the answer. A failure to get one is returned as a refusal. */
 async function assess(image) {
   try {
-    return await (await fetch("assess", { method: "POST", body: image })).json();
+    const response = await fetch("assess", { method: "POST", body: image });
+    return await response.json();
   } catch {
     return { detail: "The server does not answer." };
   }
 }
 
-// Stops whatever ran, and shows one of "hint", "photo" and "video".
-function switchTo(source) {
+/** Switches off the camera behind a stream, if there is one. */
+function stopStream(stream) {
   stream?.getTracks().forEach((track) => track.stop());
-  stream = $("video").srcObject = null;
-  for (const id of ["hint", "photo", "video"]) $(id).hidden = id !== source;
-  $("stage").classList.toggle("mirrored", source === "video");
-  $("result").hidden = true;
+}
+
+/** Returns what the camera's button should say while this view is shown. */
+function cameraButtonLabel(view) {
+  if (!hasLiveCamera) return "Take a photograph";
+  return view === "video" ? "Stop the camera" : "Start the camera";
+}
+
+/**
+ * Stops the camera, clears the result, and shows one view: "hint", "photo" or "video".
+ * Returns a function that says whether this is still the latest switch.
+ */
+function switchTo(view) {
+  stopStream(cameraStream);
+  cameraStream = null;
+  element("video").srcObject = null;
+  for (const id of ["hint", "photo", "video"]) element(id).hidden = id !== view;
+  element("stage").classList.toggle("mirrored", view === "video");
+  element("result").hidden = true;
   showFigures({});
-  say("camera", !hasLiveCamera ? "Take a photograph" : source === "video" ? "Stop the camera" : "Start the camera");
-  return ++turn;
+  setText("camera", cameraButtonLabel(view));
+  switchCount += 1;
+  const thisSwitch = switchCount;
+  return () => thisSwitch === switchCount;
 }
 
-function fitMarks(width, height) {
-  $("marks").setAttribute("viewBox", `0 0 ${width} ${height}`);
+/** Makes the overlay that draws the face's box use the pixels of an image of this size. */
+function fitOverlay(width, height) {
+  element("marks").setAttribute("viewBox", `0 0 ${width} ${height}`);
 }
 
+/** Shows a photograph's file, has it assessed, and shows the result. */
 async function usePhoto(file) {
   if (!file) return;
-  const mine = switchTo("photo");
-  URL.revokeObjectURL($("photo").src);
-  $("photo").src = URL.createObjectURL(file);
-  tell("Assessing…", []);
-  const shown = $("photo").decode().then(() => true, () => false); // few browsers show HEIC
-  const [result, visible] = await Promise.all([assess(file), shown]);
-  if (mine !== turn) return;
-  $("photo").hidden = !visible;
-  if (visible) fitMarks($("photo").naturalWidth, $("photo").naturalHeight);
-  show(visible ? result : { ...result, box: null });
+  const isCurrent = switchTo("photo");
+  const photo = element("photo");
+  URL.revokeObjectURL(photo.src);
+  photo.src = URL.createObjectURL(file);
+  showMessage("Assessing…", []);
+  // The server reads formats that few browsers can show, such as HEIC.
+  const decoding = photo.decode().then(() => true, () => false);
+  const [result, isVisible] = await Promise.all([assess(file), decoding]);
+  if (!isCurrent()) return;
+  photo.hidden = !isVisible;
+  if (isVisible) fitOverlay(photo.naturalWidth, photo.naturalHeight);
+  showResult(isVisible ? result : { ...result, box: null });
 }
 
+/** Starts the camera and assesses its frames, or says why the camera cannot be used. */
 async function useCamera() {
-  const mine = switchTo("video");
+  const isCurrent = switchTo("video");
   try {
-    const wanted = { facingMode: "user", width: { ideal: 1280 }, height: { ideal: 720 } };
-    const granted = await navigator.mediaDevices.getUserMedia({ video: wanted });
-    if (mine !== turn) return granted.getTracks().forEach((track) => track.stop());
-    stream = $("video").srcObject = granted;
-    granted.getVideoTracks()[0].onended = () => switchTo("hint");
-    await $("video").play();
+    const stream = await navigator.mediaDevices.getUserMedia({ video: CAMERA_SETTINGS });
+    if (!isCurrent()) {
+      stopStream(stream); // the person chose something else while the browser asked permission
+      return;
+    }
+    cameraStream = stream;
+    element("video").srcObject = stream;
+    stream.getVideoTracks()[0].onended = () => switchTo("hint");
+    await element("video").play();
   } catch (error) {
-    if (mine !== turn) return;
+    if (!isCurrent()) return;
     switchTo("hint");
-    const remedy = error.name === "NotAllowedError" ? "Allow this page to use it" : "Check that it is connected and free";
-    return tell("No camera", [`${remedy}, or choose a photograph.`], "bad");
+    const wasDenied = error.name === "NotAllowedError";
+    const remedy = wasDenied ? "Allow this page to use it" : "Check that it is connected and free";
+    showMessage("No camera", [`${remedy}, or choose a photograph.`], "bad");
+    return;
   }
+  await assessFramesWhile(isCurrent);
+}
+
+/** Assesses one camera frame after another, until `isCurrent()` is false. A hidden tab sends none. */
+async function assessFramesWhile(isCurrent) {
   const canvas = document.createElement("canvas");
-  while (mine === turn) {
+  while (isCurrent()) {
     const result = document.hidden ? {} : await assessFrame(canvas);
-    if (mine !== turn) return;
-    if (result.status || result.detail) show(result);
-    await new Promise((resume) => setTimeout(resume, result.detail ? RETRY_PAUSE : FRAME_PAUSE));
+    if (!isCurrent()) return;
+    if (result.status || result.detail) showResult(result);
+    const pause = result.detail ? RETRY_PAUSE : FRAME_PAUSE;
+    await new Promise((resume) => setTimeout(resume, pause));
   }
 }
 
-// The frame goes at its full size and nearly unharmed, as shrinking or compressing lowers a score.
+/**
+ * Returns the answer for the camera's present frame, or {} if there is no frame yet.
+ * The frame is sent at its full size, since shrinking it would lower its score.
+ */
 async function assessFrame(canvas) {
-  const { videoWidth: width, videoHeight: height } = $("video");
+  const { videoWidth: width, videoHeight: height } = element("video");
   if (!width) return {};
-  Object.assign(canvas, { width, height }).getContext("2d").drawImage($("video"), 0, 0);
-  fitMarks(width, height);
-  return assess(await new Promise((done) => canvas.toBlob(done, "image/jpeg", 0.95)));
+  canvas.width = width;
+  canvas.height = height;
+  canvas.getContext("2d").drawImage(element("video"), 0, 0);
+  fitOverlay(width, height);
+  const jpeg = await new Promise((done) => canvas.toBlob(done, "image/jpeg", JPEG_QUALITY));
+  return assess(jpeg);
 }
 
-$("camera").onclick = () => {
-  if (!hasLiveCamera) $("capture").click();
-  else if ($("video").hidden) useCamera();
+/** Shows the names of the served scorer and aligner, and the score that a face needs. */
+async function showModel() {
+  const response = await fetch("health");
+  const { model } = await response.json();
+  setText("model", `Scored by ${model.scorer}, on faces from ${model.aligner}.`);
+  if (model.threshold !== null) setText("threshold", `(needs ${model.threshold.toFixed(2)})`);
+}
+
+// A photograph can come from the camera, the file chooser, the clipboard, or a drop on the page.
+element("camera").onclick = () => {
+  if (!hasLiveCamera) element("capture").click(); // on a phone, this opens its camera app
+  else if (element("video").hidden) useCamera();
   else switchTo("hint");
 };
-$("choose").onclick = () => $("file").click();
-for (const input of [$("file"), $("capture")]) {
+element("choose").onclick = () => element("file").click();
+for (const input of [element("file"), element("capture")]) {
   input.onchange = () => {
     usePhoto(input.files[0]);
     input.value = ""; // so that the same file can be chosen again
@@ -143,7 +219,4 @@ document.ondrop = (event) => {
 };
 
 switchTo("hint");
-fetch("health").then((answer) => answer.json()).then(({ model }) => {
-  say("model", `Scored by ${model.scorer}, on faces from ${model.aligner}.`);
-  if (model.threshold !== null) say("threshold", `(needs ${model.threshold.toFixed(2)})`);
-});
+showModel();

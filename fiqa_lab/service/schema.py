@@ -1,4 +1,8 @@
-"""What the service answers, as its OpenAPI description shows it."""
+"""The JSON answers of the HTTP service.
+
+The classes' names and docstrings, and the fields' descriptions, are shown to users: they make up
+the service's OpenAPI description and its page ``/docs``. Clients may depend on those names.
+"""
 
 from typing import Literal
 
