@@ -76,10 +76,11 @@ def image_source(image: ImageLike | ImageSource, number: int = 0) -> ImageSource
     return ImageSource(f"<image {number}>", partial(bytes, data))
 
 
-def image_sources(images: ImagesLike) -> Iterator[ImageSource]:
+def image_sources(images: object) -> Iterator[ImageSource]:
     """Returns a lazy iterator over the images of a folder tree, an iterable or a table.
 
-    A folder is listed at once, with its videos, and what it skips is logged as warnings.
+    ``images`` is whatever the user passed, and should be an ``ImagesLike``. A folder is listed at
+    once, with its videos, and what it skips is logged as warnings.
 
     Raises:
         UserError: If a folder holds no images, or a table has no column ``image``.
