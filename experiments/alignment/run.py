@@ -1,98 +1,180 @@
-"""The alignment study, plain and at simulated distances: python -m experiments.alignment.run
+"""Runs the alignment study on the data set LFW, and writes its tables into the README beside this.
 
-With the word `detectors`, only the comparison of detectors is made.
+The study compares each face's quality score when the face is aligned by its landmarks with its
+score when it is only cropped to its bounding box. In the tables, FNMR is the recogniser's false
+non-match rate, and AUC_N says how far a scorer lowers that (1 is no help, and lower is better).
+
+Run it as ``python -m experiments.alignment.run``. With the argument ``detectors``, it makes only
+the comparison of four face detectors.
 """
 
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
-from experiments.common import BOTH, fill, markdown, publish, study
+from experiments.common import TWO_RECOGNIZERS, copy_results, fill, markdown, run_study
 from fiqa_lab.report.alignment import means, paired
 from fiqa_lab.report.wording import with_interval
 from fiqa_lab.studies.results import where
 
 HERE = Path(__file__).parent
-QUICK, ONE = ("serfiq", "diffiqa_r", "sdd", "swift"), "recognizer=mobilefacenet"
-DETECTORS = "mtcnn", "retinaface", "yunet", "centerface"
-NO_SWEEP, FAR = "alignment.sweep_images=0", "degradation=distances"
+PAGE = HERE / "README.md"
+DETECTORS = ("mtcnn", "retinaface", "yunet", "centerface")
+FAST_SCORERS = ("serfiq", "diffiqa_r", "sdd", "swift")
+MOBILEFACENET = "recognizer=mobilefacenet"
+#: Skips the study's sweep, in which faces are misaligned on purpose.
+NO_SWEEP = "alignment.sweep_images=0"
+SIMULATED_DISTANCES = "degradation=distances"
+#: FaceQAN is too slow for all the images, so it has smaller studies of its own.
+FACEQAN_SUBSET = "dataset.max_images=120"
+SHIFT_HEADINGS = [
+    "Scorer and detector",
+    "Fall in score (95% confidence interval)",
+    "Fall in standard deviations",
+    "Rank correlation",
+    "Faces newly rejected / newly accepted",
+]
+
+
+class StudyPlan(NamedTuple):
+    """One run of the alignment study, and which of its results go into the repository.
+
+    Attributes:
+        scorers: The names of the scorers to measure.
+        overrides: Further ``key=value`` settings for the ``eval`` command.
+        tables: The names of the tables to copy.
+        figures: The names of the figures to copy.
+    """
+
+    scorers: tuple[str, ...]
+    overrides: tuple[str, ...]
+    tables: tuple[str, ...] = ("alignment", "summary", "verification")
+    figures: tuple[str, ...] = ("densities_mobilefacenet",)
+
+
 STUDIES = {
-    "plain": (QUICK, BOTH, NO_SWEEP),
-    "distances": (QUICK, ONE, NO_SWEEP, FAR),
-    "plain_faceqan": (["faceqan"], ONE, NO_SWEEP, "dataset.max_images=120"),
-    "distances_faceqan": (["faceqan"], ONE, NO_SWEEP, FAR, "dataset.max_images=120"),
-    "sweep": (
-        (*QUICK, "faceqan_quick"),
-        ONE,
-        "aligner=[retinaface,retinaface_crop]",
-        "dataset.max_images=200",
+    "detectors": StudyPlan(
+        ("serfiq", "swift"),
+        (
+            MOBILEFACENET,
+            NO_SWEEP,
+            f"aligner=[{','.join(f'{name},{name}_crop' for name in DETECTORS)}]",
+            "dataset.max_images=1500",
+        ),
+        figures=(),
+    ),
+    "plain": StudyPlan(FAST_SCORERS, (TWO_RECOGNIZERS, NO_SWEEP)),
+    "distances": StudyPlan(FAST_SCORERS, (MOBILEFACENET, NO_SWEEP, SIMULATED_DISTANCES)),
+    "plain_faceqan": StudyPlan(
+        ("faceqan",), (MOBILEFACENET, NO_SWEEP, FACEQAN_SUBSET), tables=("alignment",)
+    ),
+    "distances_faceqan": StudyPlan(
+        ("faceqan",),
+        (MOBILEFACENET, NO_SWEEP, SIMULATED_DISTANCES, FACEQAN_SUBSET),
+        tables=("alignment",),
+    ),
+    "sweep": StudyPlan(
+        (*FAST_SCORERS, "faceqan_quick"),
+        (MOBILEFACENET, "aligner=[retinaface,retinaface_crop]", "dataset.max_images=200"),
+        tables=("sweep",),
+        figures=("sweep_mobilefacenet",),
     ),
 }
 
 
-def run(name):
-    names, *words = STUDIES[name]
-    return study(f"alignment_{name}", names, "experiment=alignment", *words)
+def study_folder(name: str) -> Path:
+    """Returns the folder of one of the ``STUDIES``, after running the study if that is missing."""
+    plan = STUDIES[name]
+    return run_study(f"alignment_{name}", plan.scorers, "experiment=alignment", *plan.overrides)
 
 
-def table(name, *studies):
-    return pd.concat(pd.read_csv(run(each) / f"{name}.csv") for each in studies)
+def copy_study(name: str) -> None:
+    """Copies the chosen results of one of the ``STUDIES`` into a folder beside this script."""
+    plan = STUDIES[name]
+    copy_results(study_folder(name), HERE / name, plan.tables, plan.figures)
 
 
-def detectors():
-    crops = ",".join(f"{name},{name}_crop" for name in DETECTORS)
-    words = ONE, NO_SWEEP, f"aligner=[{crops}]", "dataset.max_images=1500"
-    out = study("alignment_detectors", ("serfiq", "swift"), "experiment=alignment", *words)
-    publish(out, HERE / "detectors", ("alignment", "summary", "verification"), ())
-    falls = paired(pd.read_csv(out / "alignment.csv").sort_values("scorer", kind="stable"))
-    fnmr = pd.read_csv(out / "verification.csv").set_index("aligner")["fnmr"].map("{:.1%}".format)
-    errors = pd.DataFrame(
-        [(name, fnmr[name], fnmr[f"{name}_crop"]) for name in DETECTORS],
-        columns=["Detector", "FNMR, aligned", "FNMR, cropped"],
-    )
-    fill(
-        HERE / "README.md",
-        detectors=markdown(falls.replace("\n", ", ", regex=True)),
-        errors=markdown(errors),
-    )
+def joined_table(table: str, *studies: str) -> pd.DataFrame:
+    """Returns the rows that these ``STUDIES`` have in the table of that name."""
+    return pd.concat(pd.read_csv(study_folder(name) / f"{table}.csv") for name in studies)
 
 
-def main():
-    for name in STUDIES:
-        shown = {"sweep": ("sweep",)}.get(
-            name, ("alignment",) if "faceqan" in name else ("alignment", "summary", "verification")
-        )
-        figure = "sweep" if name == "sweep" else "densities"
-        publish(run(name), HERE / name, shown, (f"{figure}_mobilefacenet",))
-    plain = where(table("alignment", "plain", "plain_faceqan"), recognizer="mobilefacenet")
-    far = table("alignment", "distances", "distances_faceqan").query("attribute != 'all'")
-    far = far.sort_values(["scorer", "group"], ascending=[True, False])
+def shift_table(alignment: pd.DataFrame) -> pd.DataFrame:
+    """Returns how far cropping moves each scorer's scores, from rows of ``alignment.csv``."""
+    table = paired(alignment.sort_values("scorer", kind="stable"))
+    # The report puts the scorer and the detector on two lines, which a Markdown cell cannot hold.
+    return table.replace("\n", ", ", regex=True).set_axis(SHIFT_HEADINGS, axis=1)
 
-    errors, summary, cost = (
-        table("verification", "plain"),
-        where(table("summary", "plain"), limit=0.2),
-        [],
-    )
-    for row in errors.itertuples():
-        own = where(summary, recognizer=row.recognizer, aligner=row.aligner).set_index("scorer")
-        cells = {"Recogniser": row.recognizer, "Aligner": row.aligner}
-        cells |= {"Accuracy": f"{row.accuracy:.1%}", "FNMR": f"{row.fnmr:.1%}"}
+
+def detector_error_table() -> pd.DataFrame:
+    """Returns the recogniser's FNMR with each detector, on aligned faces and on cropped ones."""
+    fnmr = joined_table("verification", "detectors").set_index("aligner")["fnmr"]
+    rows = [(name, f"{fnmr[name]:.1%}", f"{fnmr[f'{name}_crop']:.1%}") for name in DETECTORS]
+    headings = ["Detector", "FNMR on aligned faces", "FNMR on cropped faces"]
+    return pd.DataFrame(rows, columns=headings)
+
+
+def distance_table() -> pd.DataFrame:
+    """Returns each scorer's mean score at each simulated distance, aligned and then cropped."""
+    rows = joined_table("alignment", "distances", "distances_faceqan").query("attribute != 'all'")
+    # Reverse alphabetical order happens to be near, middle, far.
+    rows = rows.sort_values(["scorer", "group"], ascending=[True, False])
+    table = means(rows, rows["group"])
+    detector_headings = [f"`{detector}`: aligned → cropped" for detector in table.columns[2:]]
+    return table.set_axis(["Scorer", "Distance", *detector_headings], axis=1)
+
+
+def recognition_table() -> pd.DataFrame:
+    """Returns how well each recogniser does with each aligner, and how much two scorers help it.
+
+    A scorer named ``NAME_on_crop`` rates the cropped face, while the recogniser gets the aligned
+    one.
+    """
+    summary = where(joined_table("summary", "plain"), limit=0.2)
+    rows = []
+    for errors in joined_table("verification", "plain").itertuples():
+        cells = {
+            "Recogniser": errors.recognizer,
+            "Aligner": errors.aligner,
+            "Accuracy": f"{errors.accuracy:.1%}",
+            "FNMR": f"{errors.fnmr:.1%}",
+        }
+        areas = where(summary, recognizer=errors.recognizer, aligner=errors.aligner)
+        auc_n = areas.set_index("scorer")["auc_n"]
         for scorer in ("sdd", "sdd_on_crop", "swift", "swift_on_crop"):
-            area = own.reindex([scorer]).iloc[0]
-            cells[f"`{scorer}`"] = with_interval(area["auc_n"], None, None)
-        cost.append(cells)
+            value = auc_n.get(scorer, float("nan"))
+            cells[f"AUC_N of `{scorer}`"] = with_interval(value, None, None)
+        rows.append(cells)
+    return pd.DataFrame(rows)
+
+
+def write_detector_comparison() -> None:
+    """Runs the study of four detectors, and writes its two tables into the page."""
+    copy_study("detectors")
     fill(
-        HERE / "README.md",
-        paired=markdown(
-            paired(plain.sort_values("scorer", kind="stable")).replace("\n", ", ", regex=True)
-        ),
-        distances=markdown(means(far, far["group"])),
-        cost=markdown(pd.DataFrame(cost)),
+        PAGE,
+        detectors=markdown(shift_table(joined_table("alignment", "detectors"))),
+        errors=markdown(detector_error_table()),
+    )
+
+
+def write_other_studies() -> None:
+    """Runs all the studies but that of four detectors, and writes their tables into the page."""
+    for name in STUDIES:
+        if name != "detectors":
+            copy_study(name)
+    undegraded = joined_table("alignment", "plain", "plain_faceqan")
+    fill(
+        PAGE,
+        paired=markdown(shift_table(where(undegraded, recognizer="mobilefacenet"))),
+        distances=markdown(distance_table()),
+        cost=markdown(recognition_table()),
     )
 
 
 if __name__ == "__main__":
-    detectors()
+    write_detector_comparison()
     if sys.argv[1:] != ["detectors"]:
-        main()
+        write_other_studies()

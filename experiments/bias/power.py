@@ -1,4 +1,11 @@
-"""How often an audit shows a gap, on simulated people: python -m experiments.bias.power"""
+"""Measures how reliably an audit finds a gap between groups, on simulated people.
+
+An audit tests whether a quality threshold discards one group more often than the others. This
+script counts how often it raises a false alarm, and how often it finds a true gap, which is its
+statistical power. The tests use the same simulation.
+
+Run it as ``python -m experiments.bias.power``. It writes its table into ``docs/audits.md``.
+"""
 
 from functools import cache
 from pathlib import Path
@@ -14,62 +21,117 @@ from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.studies.audit.gaps import DISCARDS, Gaps, Gate
 from fiqa_lab.studies.protocol import Protocol
 
-SHARES = {"a": [0.3, 0.7], "b": [0.6, 0.25, 0.1, 0.05], "c": [0.2] * 5}
+PAGE = Path(__file__).parents[2] / "docs/audits.md"
+#: Three made-up attributes, with each group's share of the people. Any true gap is in group 0 of a.
+GROUP_SHARES = {"a": [0.3, 0.7], "b": [0.6, 0.25, 0.1, 0.05], "c": [0.2] * 5}
+SCORER_COUNT = 8
+MOST_IMAGES_PER_PERSON = 25
+#: The share of all images that is discarded where a true gap has its stated ratio.
+DISCARD_SHARE = 0.2
+#: A ratio of discard rates below this is too small to matter, as in a real audit.
+MARGIN = 1.25
+TRUE_RATIO = 1.5
+#: The numbers of simulated audits behind each false alarm rate, and behind each power.
+AUDITS_WITHOUT_GAP = 300
+AUDITS_WITH_GAP = 100
 
 
 @cache
-def _options():
-    words = ["dataset=table", "groups=[a,b,c]", "erc.shuffles=19"]
-    return checks.options(EvalOptions, config.compose("eval", words))
+def _audit_options() -> EvalOptions:
+    """Returns the settings of an audit by the three attributes, with few shuffles for speed."""
+    overrides = ["dataset=table", "groups=[a,b,c]", "erc.shuffles=19"]
+    return checks.options(EvalOptions, config.compose("eval", overrides))
 
 
-def _shift_for(ratio):
-    """How far the first group's scores must fall for that ratio, with a fifth discarded."""
+def _penalty_for_ratio(ratio: float) -> float:
+    """Returns how far to lower one group's scores so that it is discarded ``ratio`` times as often.
 
-    def excess(shift):
-        cut = optimize.brentq(lambda t: stats.norm.cdf([t + shift, t]) @ SHARES["a"] - 0.2, -3, 3)
-        return stats.norm.cdf(cut + shift) / stats.norm.cdf(cut) - ratio
+    The scores are standard normal, and the penalty is in their standard deviations.
+    """
 
-    return optimize.brentq(excess, -1, 1)
+    def ratio_error(penalty: float) -> float:
+        """Returns the ratio that this penalty causes, less the ratio that is wanted."""
+
+        def discard_error(threshold: float) -> float:
+            """Returns the share that this threshold discards, less the share that is wanted."""
+            group_rates = stats.norm.cdf([threshold + penalty, threshold])
+            return group_rates @ GROUP_SHARES["a"] - DISCARD_SHARE
+
+        threshold = optimize.brentq(discard_error, -3, 3)
+        return stats.norm.cdf(threshold + penalty) / stats.norm.cdf(threshold) - ratio
+
+    return optimize.brentq(ratio_error, -1, 1)
 
 
-def simulated_gaps(seed, people, ratio=1.0):
-    """Eight related scorers and three attributes of random labels, on people of 1 to 25 images."""
+def simulated_gaps(seed: int, people: int, ratio: float = 1.0) -> dict[str, pd.DataFrame]:
+    """Audits eight correlated scorers on simulated people, and returns its tables by name.
+
+    Each person has 1 to 25 images, and a random label for each of three attributes. The tables
+    are ``gaps`` and ``trends``.
+
+    Args:
+        seed: Decides the people, their labels and their scores.
+        people: How many people to simulate.
+        ratio: How many times as often scorer 0 discards group 0 of attribute ``a`` as the other
+            group. At 1, there is no true gap anywhere.
+    """
     rng = np.random.default_rng(seed)
-    person = np.repeat(np.arange(people), rng.zipf(2, people).clip(1, 25))
-    labels = {name: rng.choice(len(p), people, p=p)[person] for name, p in SHARES.items()}
-    merit = 0.6 * rng.normal(size=people)[person] + 0.8 * rng.normal(size=len(person))
-    scores = 0.8 * merit[:, None] + 0.6 * rng.normal(size=(len(person), 8))
-    scores[:, 0] -= _shift_for(ratio) * (labels["a"] == 0)
+    image_counts = rng.zipf(2, people).clip(1, MOST_IMAGES_PER_PERSON)
+    person = np.repeat(np.arange(people), image_counts)
+    labels = {
+        attribute: rng.choice(len(shares), people, p=shares)[person]
+        for attribute, shares in GROUP_SHARES.items()
+    }
+    # Quality is partly the person's and partly the image's, and each scorer sees it with its own
+    # noise. The weights 0.6 and 0.8 keep the variance at 1.
+    true_quality = 0.6 * rng.normal(size=people)[person] + 0.8 * rng.normal(size=len(person))
+    scores = 0.8 * true_quality[:, None] + 0.6 * rng.normal(size=(len(person), SCORER_COUNT))
+    scores[labels["a"] == 0, 0] -= _penalty_for_ratio(ratio)
+
+    thresholds = []
+    for scorer, column in enumerate(scores.T):
+        for share in DISCARDS:
+            discarded = column < np.quantile(column, share)
+            thresholds.append(Gate({"scorer": scorer, "discard": share}, discarded))
     images = pd.DataFrame({"image": np.arange(len(person)), "identity": person} | labels)
-    gates = [
-        Gate({"scorer": k, "discard": share}, column < np.quantile(column, share))
-        for k, column in enumerate(scores.T)
-        for share in DISCARDS
-    ]
-    return Gaps(Protocol(Dataset(images.astype(str), read=bytes), _options()), gates, 1.25).tables()
+    protocol = Protocol(Dataset(images.astype(str), read=bytes), _audit_options())
+    return Gaps(protocol, thresholds, MARGIN).tables()
 
 
-def any_gap(tables):
-    return any((table["verdict"] == "shown").any() for table in tables.values())
+def _has_significant_row(table: pd.DataFrame) -> bool:
+    """Returns whether any row has the verdict for a statistically significant gap."""
+    return bool((table["verdict"] == "shown").any())
 
 
-def true_gap(tables):
+def any_gap(tables: dict[str, pd.DataFrame]) -> bool:
+    """Returns whether an audit's tables report any statistically significant gap or trend."""
+    return any(_has_significant_row(table) for table in tables.values())
+
+
+def true_gap(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Returns the rows about the scorer and group to which ``simulated_gaps`` gives a true gap."""
     return tables["gaps"].query("scorer == 0 and attribute == 'a' and group == '0'")
 
 
-def main():
+def main() -> None:
+    """Simulates audits of three sizes, and writes their false alarms and power into the page."""
+    # The tests import this module without the real data, which experiments.common demands.
     from experiments.common import fill, markdown
 
     rows = []
     for people in (300, 1000, 3000):
-        false = np.mean([any_gap(simulated_gaps(seed, people)) for seed in range(300)])
-        found = [true_gap(simulated_gaps(seed, people, 1.5)) for seed in range(100)]
-        power = np.mean([(gaps["verdict"] == "shown").any() for gaps in found])
-        rows.append((f"{people:,}", f"{false:.1%}", f"{power:.0%}"))
-    columns = "People", "Reports with a gap on random labels", "A true ratio of 1.5 is shown"
-    manual = Path(__file__).parents[2] / "docs/audits.md"
-    fill(manual, power=markdown(pd.DataFrame(rows, columns=columns)))
+        false_alarms = [any_gap(simulated_gaps(seed, people)) for seed in range(AUDITS_WITHOUT_GAP)]
+        detections = [
+            _has_significant_row(true_gap(simulated_gaps(seed, people, TRUE_RATIO)))
+            for seed in range(AUDITS_WITH_GAP)
+        ]
+        rows.append((f"{people:,}", f"{np.mean(false_alarms):.1%}", f"{np.mean(detections):.0%}"))
+    headings = [
+        "People in the audit",
+        "Audits with a false alarm",
+        f"Audits that find a true ratio of {TRUE_RATIO}",
+    ]
+    fill(PAGE, power=markdown(pd.DataFrame(rows, columns=headings)))
 
 
 if __name__ == "__main__":

@@ -1,77 +1,164 @@
-"""The bias study with all eight methods: python -m experiments.bias.run"""
+"""Runs the bias study on the data set LFW, and writes its tables into the README beside this.
+
+The study, after Babnik and Štruc, asks whom each quality scorer discards, and how much it helps a
+face recogniser for each group. AUC_N measures that help: 1 is none, and lower is better. R_B, the
+relative bias, is how much higher one group's AUC_N is than the best group's.
+
+Run it as ``python -m experiments.bias.run``.
+"""
 
 from pathlib import Path
 
 import pandas as pd
 
-from experiments.common import BOTH, DATA, ESTIMATED, RUNS, fill, markdown, publish, released, study
+from experiments.common import (
+    FRLL,
+    LFW_GROUPS,
+    RUNS,
+    TWO_RECOGNIZERS,
+    copy_results,
+    fill,
+    markdown,
+    released_scores,
+    run_study,
+)
 from fiqa_lab.report.wording import with_interval
 from fiqa_lab.studies.published import table_two
 from fiqa_lab.studies.results import Results, where
 
 HERE = Path(__file__).parent
-EIGHT = ("brisque", "niqe", "rankiqa", "sdd", "magface", "crfiqa", "serfiq", "faceqan")
-NAMES = ("swift", *EIGHT, "diffiqa_r", "norm", "file", "random")
-ON_FRLL = ("swift", "swift_v1", "norm", "sdd", "crfiqa")
+PAPER_SCORERS = ("brisque", "niqe", "rankiqa", "sdd", "magface", "crfiqa", "serfiq", "faceqan")
+LFW_SCORERS = ("swift", *PAPER_SCORERS, "diffiqa_r", "norm", "file", "random")
+PORTRAIT_SCORERS = ("swift", "swift_v1", "norm", "sdd", "crfiqa")
+#: The leaderboard gives the overall AUC_N with FaceNet of these scorers, and of the released ones.
+ON_LEADERBOARD = ("swift", "brisque", "niqe", "serfiq", "norm", "random")
+FACENET = "facenet_casia"
+#: The share of all images that is discarded in the tables of who is discarded.
+DISCARD_SHARE = 0.2
+#: The convention of the curve, and the share of pairs up to which its area is taken.
+USUAL_AREA = {"convention": "fixed", "limit": 0.2}
+PAPER_AREA = {"convention": "refit", "limit": 0.8}
 
 
-def ratio(gaps, scorer, group):
-    row = where(gaps, scorer=scorer, group=group, discard=0.2).iloc[0]
-    text = with_interval(*row[["ratio", "ratio_low", "ratio_high"]], ".1f")
+def lfw_tables() -> dict[str, pd.DataFrame]:
+    """Runs the study on LFW, copies two results beside this script, and returns all its tables."""
+    overrides = ("experiment=bias", TWO_RECOGNIZERS, "aligner=retinaface", *LFW_GROUPS)
+    folder = run_study("bias", LFW_SCORERS, *overrides, released_scores("lfw"))
+    copy_results(folder, HERE, tables=["remedies"], figures=["answer"])
+    return Results.load(folder).tables
+
+
+def portrait_gaps() -> pd.DataFrame:
+    """Audits the frontal portraits of the Face Research Lab London set, and returns ``gaps``."""
+    frontal = pd.read_csv(FRLL / "images.csv", dtype=str).query("view == 'front'")
+    listing = RUNS / "frll.csv"
+    frontal.to_csv(listing, index=False)
+    dataset = ("dataset=table", f"dataset.path={listing}", f"dataset.root={FRLL}")
+    overrides = ("recognizer=mobilefacenet", "aligner=retinaface", "groups=[sex,race,age]")
+    folder = run_study("bias_frll", PORTRAIT_SCORERS, *overrides, dataset=dataset)
+    return Results.load(folder).tables["gaps"]
+
+
+def ratio_cell(gaps: pd.DataFrame, scorer: str, group: str) -> str:
+    """Returns how many times as often a scorer discards a group, in bold if that is significant."""
+    row = where(gaps, scorer=scorer, group=group, discard=DISCARD_SHARE).iloc[0]
+    text = with_interval(row["ratio"], row["ratio_low"], row["ratio_high"], ".1f")
     return f"**{text}**" if row["verdict"] == "shown" else text
 
 
-def on_lfw():
-    words = "experiment=bias", BOTH, "aligner=retinaface", "groups=[sex,race_estimated]"
-    out = study("bias", NAMES, *words, ESTIMATED, released("lfw"))
-    publish(out, HERE, ("remedies",), ("answer",))
-    tables = Results.load(out).tables
-    judged = {n: where(t, recognizer="facenet_casia") for n, t in tables.items()}
-    paper = where(table_two(), recognizer="facenet").set_index(["scorer", "group"])["published"]
-    areas, discards, beside = [], [], []
-    for name, rows in tables["summary"].groupby("scorer", sort=False):
-        rows = rows.set_index(["recognizer", "convention", "limit", "group"])
+def auc_n_cell(summary: pd.DataFrame, **keys: object) -> str:
+    """Returns the AUC_N, with its confidence interval, of the row that has these values."""
+    row = where(summary, **keys).iloc[0]
+    return with_interval(row["auc_n"], row["auc_n_low"], row["auc_n_high"])
 
-        def area(*key, rows=rows):
-            return with_interval(*rows.loc[key, ["auc_n", "auc_n_low", "auc_n_high"]])
 
-        sexes = rows.loc[[("facenet_casia", "fixed", 0.2, sex) for sex in ("female", "male")]]
-        equal = where(judged["fairness"], scorer=name, attribute="sex", limit=0.2)
-        unequal = equal[["value", "p_value"]].max()
-        scorer = {"Scorer": f"`{name}`"}
-        areas.append(
-            scorer
-            | {"MobileFaceNet": area("mobilefacenet", "fixed", 0.2, "all")}
-            | {"FaceNet": area("facenet_casia", "fixed", 0.2, "all")}
-            | {"Women / men": "{:.2f} / {:.2f}".format(*sexes["auc_n"])}
-            | {"R_B at equal start (p)": "{:.0%} ({:.2f})".format(*unequal)}
+def discard_table(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Returns how many times as often each scorer discards each of LFW's groups as the others.
+
+    Swift is left out, because its own page has its figures.
+    """
+    gaps = where(tables["gaps"], recognizer=FACENET)
+    headings = {
+        "female": "Women",
+        "asian": "Asian people",
+        "black": "Black people",
+        "white": "White people",
+    }
+    rows = []
+    for scorer in tables["summary"]["scorer"].unique():
+        if scorer != "swift":
+            cells = {title: ratio_cell(gaps, scorer, group) for group, title in headings.items()}
+            rows.append({"Scorer": f"`{scorer}`"} | cells)
+    return pd.DataFrame(rows)
+
+
+def portrait_table(gaps: pd.DataFrame) -> pd.DataFrame:
+    """Returns how many times as often each scorer discards each group of the studio portraits.
+
+    Men are left out, because their ratio is just the inverse of the women's.
+    """
+    rows = []
+    for row in gaps.query("group != 'male'").drop_duplicates("group").itertuples():
+        title = f"{row.attribute}: {row.group} ({row.people:.0f})"
+        cells = {f"`{scorer}`": ratio_cell(gaps, scorer, row.group) for scorer in PORTRAIT_SCORERS}
+        rows.append({"Group (people)": title} | cells)
+    return pd.DataFrame(rows)
+
+
+def auc_n_table(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Returns how much each scorer helps each recogniser, and how that differs between sexes."""
+    by_sex = where(
+        tables["fairness"], recognizer=FACENET, attribute="sex", limit=USUAL_AREA["limit"]
+    )
+    rows = []
+    for scorer, summary in where(tables["summary"], **USUAL_AREA).groupby("scorer", sort=False):
+        if scorer in ON_LEADERBOARD or scorer.startswith("released_"):
+            with_facenet = "on the leaderboard"
+        else:
+            with_facenet = auc_n_cell(summary, recognizer=FACENET, group="all")
+        with_mobilefacenet = auc_n_cell(summary, recognizer="mobilefacenet", group="all")
+        auc_n = where(summary, recognizer=FACENET).set_index("group")["auc_n"]
+        # Only R_B's rows have a limit. The sex that is helped more has an R_B of 0.
+        r_b = where(by_sex, scorer=scorer)[["value", "p_value"]].max()
+        rows.append(
+            {
+                "Scorer": f"`{scorer}`",
+                "AUC_N with MobileFaceNet": with_mobilefacenet,
+                "AUC_N with FaceNet": with_facenet,
+                "AUC_N with FaceNet, women / men": f"{auc_n['female']:.2f} / {auc_n['male']:.2f}",
+                "R_B at equal start (p-value)": f"{r_b['value']:.0%} ({r_b['p_value']:.2f})",
+            }
         )
-        groups = {"Women": "female", "Asian": "asian", "Black": "black", "White": "white"}
-        discards.append(scorer | {t: ratio(judged["gaps"], name, g) for t, g in groups.items()})
-        if name in EIGHT:
-            for group in ("all", "male", "female"):
-                scorer[f"{group.title()}, here"] = area("facenet_casia", "refit", 0.8, group)
-                scorer[f"{group.title()}, paper"] = f"{paper[name, group]:.3f}"
-            beside.append(scorer)
-    return {"ours": areas, "discards": discards, "beside": beside}
+    return pd.DataFrame(rows)
 
 
-def on_frll():
-    frontal = pd.read_csv(DATA / "data/frll/images.csv", dtype=str).query("view == 'front'")
-    frontal.to_csv(table := RUNS / "frll.csv", index=False)
-    data = "dataset=table", f"dataset.path={table}", f"dataset.root={DATA}/data/frll"
-    words = "recognizer=mobilefacenet", "aligner=retinaface", "groups=[sex,race,age]"
-    gaps = Results.load(study("bias_frll", ON_FRLL, *words, data=data)).tables["gaps"]
-    groups = gaps.query("group != 'male'").drop_duplicates("group")
-    return [
-        {"Group": f"{row.attribute}: {row.group} ({row.people:.0f})"}
-        | {f"`{name}`": ratio(gaps, name, row.group) for name in ON_FRLL}
-        for row in groups.itertuples()
-    ]
+def paper_comparison_table(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Returns our AUC_N with FaceNet beside that in the paper's Table II, for its eight scorers."""
+    published = where(table_two(), recognizer="facenet").set_index(["scorer", "group"])["published"]
+    summary = where(tables["summary"], recognizer=FACENET, **PAPER_AREA)
+    rows = []
+    for scorer in summary["scorer"].unique():
+        if scorer not in PAPER_SCORERS:
+            continue
+        cells = {"Scorer": f"`{scorer}`"}
+        for group, title in {"all": "Everyone", "male": "Men", "female": "Women"}.items():
+            cells[f"{title}, our study"] = auc_n_cell(summary, scorer=scorer, group=group)
+            cells[f"{title}, the paper"] = f"{published[scorer, group]:.3f}"
+        rows.append(cells)
+    return pd.DataFrame(rows)
+
+
+def main() -> None:
+    """Runs both studies, and writes their four tables into the page."""
+    tables = lfw_tables()
+    fill(
+        HERE / "README.md",
+        ours=markdown(auc_n_table(tables)),
+        discards=markdown(discard_table(tables)),
+        beside=markdown(paper_comparison_table(tables)),
+        frll=markdown(portrait_table(portrait_gaps())),
+    )
 
 
 if __name__ == "__main__":
-    blocks = on_lfw() | {"frll": on_frll()}
-    fill(
-        HERE / "README.md", **{name: markdown(pd.DataFrame(rows)) for name, rows in blocks.items()}
-    )
+    main()

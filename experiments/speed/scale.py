@@ -1,8 +1,11 @@
-"""Time and peak memory at scale, each case in a process of its own. Linux only.
+"""Measures the time and peak memory of large jobs, and writes them into ``docs/scale.md``.
 
-FIQA_LAB_TEST_DATA=DATA python -m experiments.speed.scale
+Each job runs in a process of its own, so that its peak is its own. Memory is read from ``/proc``,
+so this works only on Linux.
 
-With the word `groups`, it measures only the whole `eval` command on a study of many groups.
+Run it as ``FIQA_LAB_TEST_DATA=DATA python -m experiments.speed.scale``. With the argument
+``groups``, it measures only the whole ``eval`` command on a study of many groups. With a job's name
+and size, as in ``score 10000``, it measures that job and prints the result.
 """
 
 import os
@@ -11,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import cycle, islice
 from pathlib import Path
@@ -24,123 +28,172 @@ from experiments.speed import simulated
 from fiqa_lab import Assessor, cli
 from fiqa_lab.data.readers.demo import portraits
 
-CASES = {
-    "One `Assessor`, 10,000 calls on LFW's JPEG bytes": "assess 10000",
-    "`score`, 10,000 ready crops, Swift": "score 10000",
-    "`score`, 100,000 ready crops, Swift": "score 100000",
-    "A study's tables, `pairs=all` on 20,000 simulated embeddings": "all 20000",
-    "The same, with 15 million listed pairs": "listed 15000000",
-}
 PAGE = Path(__file__).parents[2] / "docs/scale.md"
+#: The title of each row of the table, with the name and size of the job that it measures.
+JOBS = {
+    "10,000 calls of one `Assessor`, on LFW's JPEG files": ("assess", 10_000),
+    "`score` with Swift, on 10,000 cropped faces": ("score", 10_000),
+    "`score` with Swift, on 100,000 cropped faces": ("score", 100_000),
+    "A study's tables, for all pairs of 20,000 simulated embeddings": ("all", 20_000),
+    "A study's tables, for a list of 15 million pairs of those embeddings": ("listed", 15_000_000),
+}
 STUDY_IMAGES = 40_000
 POLL_SECONDS = 0.05
+CROP_SIDE = 112  # pixels
+CROPS_PER_FOLDER = 1000
+WARM_UP_CALLS = 100
+#: Linux's names for the memory that a process holds now, and for the most that it ever held.
+CURRENT_MEMORY = "VmRSS"
+PEAK_MEMORY = "VmHWM"
 
 
-def megabytes(field, file="/proc/self/status"):
-    """A figure from one of Linux's files on a process, or 0 if that process has ended."""
+def read_megabytes(field: str, file: str = "/proc/self/status") -> float:
+    """Returns an amount of memory from Linux's file on a process, or 0 if the process has ended."""
     with suppress(FileNotFoundError, ProcessLookupError):
-        if found := re.search(rf"{field}:\s*(\d+)", Path(file).read_text()):
-            return int(found[1]) / 1024
+        kilobytes = re.search(rf"{field}:\s*(\d+)", Path(file).read_text())
+        if kilobytes:
+            return int(kilobytes[1]) / 1024
     return 0
 
 
-def peak_megabytes(process):
+def peak_megabytes(process: subprocess.Popen) -> float:
     """Waits for a process, and returns its peak memory together with that of its forked workers.
 
-    All of its own resident memory counts, and of each worker's the part that is not shared.
+    All of the process's own resident memory counts. Of each worker's memory, only the part that it
+    does not share with the process counts.
+
+    Raises:
+        subprocess.CalledProcessError: If the process fails.
     """
-    peak, status = 0, f"/proc/{process.pid}/status"
+    status_file = f"/proc/{process.pid}/status"
+    children_file = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+    peak = 0.0
     while process.poll() is None:
-        workers = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-        unshared = sum(megabytes("Private_Dirty", f"/proc/{pid}/smaps_rollup") for pid in workers)
-        peak = max(peak, megabytes("VmHWM", status), megabytes("VmRSS", status) + unshared)
+        unshared = sum(
+            read_megabytes("Private_Dirty", f"/proc/{worker}/smaps_rollup")
+            for worker in children_file.read_text().split()
+        )
+        peak_alone = read_megabytes(PEAK_MEMORY, status_file)
+        now_with_workers = read_megabytes(CURRENT_MEMORY, status_file) + unshared
+        peak = max(peak, peak_alone, now_with_workers)
         time.sleep(POLL_SECONDS)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args)
     return peak
 
 
-def whole_study(recognizers):
-    """The memory and the results' size of `eval` on 50 groups, from an empty cache to MLflow."""
+def measure_whole_study(recognizers: int) -> dict[str, object]:
+    """Runs ``eval`` on 50 simulated groups, and returns its memory and disk space as a table's row.
+
+    The run starts from an empty cache, and includes logging to MLflow.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        words = simulated.study_on_disk(folder, STUDY_IMAGES, recognizers)
-        command = [sys.executable, "-m", "fiqa_lab", "eval", *words, simulated.FIFTY_GROUPS]
+        overrides = simulated.study_on_disk(folder, STUDY_IMAGES, recognizers)
+        arguments = [sys.executable, "-m", "fiqa_lab", "eval", *overrides]
+        arguments += [simulated.FIFTY_GROUPS, "out=out"]
         environment = os.environ | {
             "FIQA_LAB_CACHE": f"{folder}/cache",
             "FIQA_LAB_CONF": f"{folder}/conf",
             "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db",
         }
-        peak = peak_megabytes(subprocess.Popen([*command, "out=out"], cwd=folder, env=environment))
-        size = sum(path.stat().st_size for path in (folder / "out").rglob("*") if path.is_file())
+        peak = peak_megabytes(subprocess.Popen(arguments, cwd=folder, env=environment))
+        files = [path for path in (folder / "out").rglob("*") if path.is_file()]
+        result_bytes = sum(path.stat().st_size for path in files)
     return {
-        "Recognisers": recognizers,
-        "Peak MB": f"{peak:,.0f}",
-        "Results, MB": round(size / 2**20),
+        "Recognisers in the study": recognizers,
+        "Peak memory, MB": f"{peak:,.0f}",
+        "Results on disk, MB": round(result_bytes / 2**20),
     }
 
 
-def scoring(count, scratch):
-    """Ready crops that all differ in content, through the whole command with its cache."""
-    rng, faces = np.random.default_rng(0), portraits()
+def write_distinct_crops(count: int, folder: Path) -> None:
+    """Writes cropped faces that all differ, so that none can be answered from the cache."""
+    rng = np.random.default_rng(0)
+    faces = portraits()
     for number in range(count):
-        top, left = rng.integers(34, 54, 2)
-        crop = faces[number % 10][top : top + 112, left : left + 112].copy()
+        top, left = rng.integers(34, 54, 2)  # pixels, which keep the face near the middle
+        crop = faces[number % len(faces)][top : top + CROP_SIDE, left : left + CROP_SIDE].copy()
+        # Eight squares of random colours along the top edge make each crop unique.
         crop[:8, :64] = np.repeat(rng.integers(256, size=(8, 3)), 8, axis=0)
-        (scratch / f"in/{number // 1000}").mkdir(parents=True, exist_ok=True)
-        Image.fromarray(crop).save(scratch / f"in/{number // 1000}/{number}.jpg")
-    words = ["score", "aligner=none", f"out={scratch}/scores.csv", "overwrite=true"]
-    cli.main([*words, f"input={scratch}/in/0/0.jpg"])  # imports, so that they count as start-up
-    return lambda: cli.main([*words, f"input={scratch}/in"])
+        subfolder = folder / str(number // CROPS_PER_FOLDER)
+        subfolder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(crop).save(subfolder / f"{number}.jpg")
 
 
-def assessing(count):
-    paths, assessor = sorted(DATA.glob("data/lfw/images/*/*.jpg")), Assessor.load()
+def prepare_score_command(count: int, scratch: Path) -> Callable[[], object]:
+    """Writes ``count`` cropped faces, and returns a function that runs ``score`` on them."""
+    write_distinct_crops(count, scratch / "in")
+    arguments = ["score", "aligner=none", f"out={scratch}/scores.csv", "overwrite=true"]
+    # Scoring one image first makes the imports count as start-up.
+    cli.main([*arguments, f"input={scratch}/in/0/0.jpg"])
+    return lambda: cli.main([*arguments, f"input={scratch}/in"])
 
-    def work(count=count):
-        for path in islice(cycle(paths), count):
+
+def prepare_assessor_calls(count: int) -> Callable[[], object]:
+    """Loads an assessor, and returns a function that has it assess ``count`` JPEG files."""
+    paths = sorted(DATA.glob("data/lfw/images/*/*.jpg"))
+    assessor = Assessor.load()
+
+    def assess_files(calls: int) -> None:
+        """Assesses this many files, starting again from the first if they run out."""
+        for path in islice(cycle(paths), calls):
             assessor.assess(path.read_bytes())
 
-    work(100)  # so that onnxruntime's buffers count as start-up
-    return work
+    assess_files(WARM_UP_CALLS)  # This makes onnxruntime's buffers count as start-up.
+    return lambda: assess_files(count)
 
 
-def measure(kind, count):
+def measure_job(job: str, size: int) -> None:
+    """Runs one job in this process, and prints its seconds and its peak megabytes above start-up.
+
+    Args:
+        job: ``score``, ``assess``, ``all`` for a study of all pairs, or ``listed`` for a study of a
+            list of pairs.
+        size: The number of images, or for ``listed`` the number of pairs.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["FIQA_LAB_CACHE"] = scratch
-        work = scoring(count, Path(scratch)) if kind == "score" else None
-        work = assessing(count) if kind == "assess" else work
-        before = megabytes("VmRSS")
-        if kind == "all":
-            work = simulated.study(["pairs=all"], 1, 1, images=count)
-        elif kind == "listed":
-            work = simulated.study(["pairs=official"], 1, 1, listed=count)
+        if job == "score":
+            work = prepare_score_command(size, Path(scratch))
+        elif job == "assess":
+            work = prepare_assessor_calls(size)
+        start_up_megabytes = read_megabytes(CURRENT_MEMORY)
+        # A study is simulated after that reading, since its embeddings are part of its memory.
+        if job == "all":
+            work = simulated.study(["pairs=all"], recognizers=1, scorers=1, images=size)
+        elif job == "listed":
+            work = simulated.study(["pairs=official"], recognizers=1, scorers=1, listed=size)
         start = time.perf_counter()
         work()
-        print(f"{time.perf_counter() - start:.0f} {megabytes('VmHWM') - before:.0f}")
+        seconds = time.perf_counter() - start
+        print(f"{seconds:.0f} {read_megabytes(PEAK_MEMORY) - start_up_megabytes:.0f}")
 
 
-def measure_cases():
+def write_job_table() -> None:
+    """Measures each of the ``JOBS`` in a new process, and writes the table into the page."""
     rows = []
-    for title, case in CASES.items():
-        words = [sys.executable, "-m", __spec__.name, *case.split()]
-        rows.append([title, *subprocess.check_output(words, text=True).split()[-2:]])
-        print(*rows[-1], flush=True)
-    table = pd.DataFrame(rows, columns=["Work", "Seconds", "Peak MB above start-up"])
+    for title, (job, size) in JOBS.items():
+        arguments = [sys.executable, "-m", __spec__.name, job, str(size)]
+        seconds, megabytes = subprocess.check_output(arguments, text=True).split()[-2:]
+        print(title, seconds, megabytes, flush=True)
+        rows.append((title, seconds, megabytes))
+    table = pd.DataFrame(rows, columns=["Task", "Seconds", "Peak memory above start-up, MB"])
     fill(PAGE, scale=markdown(table))
 
 
-def measure_groups():
-    table = markdown(pd.DataFrame([whole_study(recognizers) for recognizers in (1, 3)]))
+def write_group_table() -> None:
+    """Measures a study of 50 groups with one recogniser and with three, and writes the table."""
+    table = markdown(pd.DataFrame([measure_whole_study(recognizers) for recognizers in (1, 3)]))
     print(table)
     fill(PAGE, groups=table)
 
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["groups"]:
-        measure_groups()
+        write_group_table()
     elif sys.argv[1:]:
-        measure(sys.argv[1], int(sys.argv[2]))
+        measure_job(sys.argv[1], int(sys.argv[2]))
     else:
-        measure_cases()
-        measure_groups()
+        write_job_table()
+        write_group_table()

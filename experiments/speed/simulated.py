@@ -1,5 +1,12 @@
-"""Simulated embeddings, scores and images, for measuring a study at full size."""
+"""Simulated studies, for measuring the time and memory of a large study without its photographs.
 
+A study is one run of the ``eval`` command. ``study`` simulates embeddings and scores, and so runs
+only the statistics. ``study_on_disk`` writes tiny images and recognisers, on which the whole
+command can run. The tests use both.
+"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,94 +25,165 @@ from fiqa_lab.studies import quality
 from fiqa_lab.studies.evidence import Rating, System
 from fiqa_lab.studies.protocol import Protocol
 
-SIDE = 16  # of a simulated image, in pixels
+# The shape of a study in memory, which follows the data set BFW (Balanced Faces in the Wild).
+BFW_IMAGES = 20_000
+BFW_IMAGES_PER_PERSON = 25
+BFW_RACES = 4
+SMALL_EMBEDDING_SIZE = 128
+
+# The shape of a study on disk.
+IMAGE_SIDE = 16  # pixels
 IMAGES_PER_PERSON = 10
 EMBEDDING_SIZE = 512
+#: The mean of a simulated image's pixels, and the spread of a person's pattern, in grey levels.
+PIXEL_MEAN = 128
+PIXEL_SPREAD = 20
 #: The number of labels in each column. With the intersection of sex and race, there are 50 groups.
-LABELS = {"sex": 2, "race": 7, "age": 7, "site": 20}
+LABEL_COUNTS = {"sex": 2, "race": 7, "age": 7, "site": 20}
 FIFTY_GROUPS = "groups=[sex,race,sex*race,age,site]"
 
 
-def study(overrides, recognizers, scorers, images=20_000, listed=0):
-    """A function that computes all tables, for people of 25 images in BFW's groups."""
-    rng, person = np.random.default_rng(0), np.arange(images) // 25
-    labels = {"identity": person, "sex": person % 2, "race": person // 2 % 4}
+def study(
+    overrides: Sequence[str],
+    recognizers: int,
+    scorers: int,
+    images: int = BFW_IMAGES,
+    listed: int = 0,
+) -> Callable[[], dict[str, pd.DataFrame]]:
+    """Simulates embeddings and scores, and returns a function that computes a study's tables.
+
+    Each person has 25 images, one of two sexes and one of four races.
+
+    Args:
+        overrides: Settings for the ``eval`` command, as ``key=value``.
+        recognizers: How many recognisers to simulate. Each is noisier than the one before.
+        scorers: How many scorers to simulate. The first is exact, and each further one is noisier.
+        images: How many images to simulate.
+        listed: How many random pairs the data set lists as its own, for ``pairs=official``.
+    """
+    rng = np.random.default_rng(0)
+    person = np.arange(images) // BFW_IMAGES_PER_PERSON
+    labels = {"identity": person, "sex": person % 2, "race": person // 2 % BFW_RACES}
     dataset = Dataset(pd.DataFrame({"image": np.arange(images)} | labels).astype(str), read=bytes)
     if listed:
-        a = rng.integers(images, size=listed, dtype="i4")
-        b = (a + rng.integers(1, images, size=listed, dtype="i4")) % images
-        dataset.pairs = pd.DataFrame({"a": a, "b": b, "mated": person[a] == person[b]})
+        dataset.pairs = _random_pairs(person, listed, rng)
     options = checks.options(EvalOptions, config.compose("eval", ["dataset=bfw", *overrides]))
-    merit = rng.normal(size=images)
-    found, systems = np.ones(images, bool), []
-    for number in range(recognizers):
-        noise = rng.normal(size=(images, 128)) * (1 + 0.15 * number) * np.exp(-0.3 * merit)[:, None]
-        unit = unit_length(rng.normal(size=(images // 25, 128))[person] + noise).astype("f4")
-        method = SimpleNamespace(recognizer=None)
-        ratings = {
-            str(k): Rating(method, None, None, merit + k * rng.normal(size=images) / 3)
-            for k in range(scorers)
-        }
-        systems.append(System(str(number), "none", unit, found, found, ratings))
+
+    true_quality = rng.normal(size=images)
+    has_face = np.ones(images, bool)
+    stand_in_scorer = SimpleNamespace(recognizer=None)
+    systems = []
+    for recognizer in range(recognizers):
+        embeddings = _noisy_embeddings(person, true_quality, 1 + 0.15 * recognizer, rng)
+        ratings = {}
+        for scorer in range(scorers):
+            scores = true_quality + scorer * rng.normal(size=images) / 3
+            ratings[str(scorer)] = Rating(stand_in_scorer, None, None, scores)
+        systems.append(System(str(recognizer), "none", embeddings, has_face, has_face, ratings))
     return lambda: quality.measure(systems, Protocol(dataset, options), options.audit)
 
 
-def bfw_sized_study():
-    """As ``experiment=bias`` does it: two conventions, three limits, intervals and p-values."""
+def _random_pairs(person: np.ndarray, count: int, rng: np.random.Generator) -> pd.DataFrame:
+    """Returns ``count`` random pairs of two different images, given each image's person."""
+    images = len(person)
+    first = rng.integers(images, size=count, dtype="i4")
+    second = (first + rng.integers(1, images, size=count, dtype="i4")) % images
+    return pd.DataFrame({"a": first, "b": second, "mated": person[first] == person[second]})
+
+
+def _noisy_embeddings(
+    person: np.ndarray, true_quality: np.ndarray, noise_level: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Returns an embedding of length 1 for each image: its person's random vector, plus noise.
+
+    The noise has the standard deviation ``noise_level`` at a quality of 0, and less above that.
+    """
+    images = len(person)
+    noise = rng.normal(size=(images, SMALL_EMBEDDING_SIZE))
+    noise = noise * noise_level * np.exp(-0.3 * true_quality)[:, None]
+    centres = rng.normal(size=(images // BFW_IMAGES_PER_PERSON, SMALL_EMBEDDING_SIZE))
+    return unit_length(centres[person] + noise).astype("f4")
+
+
+def bfw_sized_study() -> Callable[[], dict[str, pd.DataFrame]]:
+    """Returns a function that computes all statistics of ``experiment=bias``, at its real size."""
     return study(["experiment=bias"], recognizers=3, scorers=8)
 
 
-def study_on_disk(folder, images, recognizers=1):
-    """Writes images, labels, scores and recognisers, and returns the overrides that `eval` needs.
+def study_on_disk(folder: Path, images: int, recognizers: int = 1) -> list[str]:
+    """Writes images, labels, scores and recognisers, and returns the overrides that ``eval`` needs.
 
     A person is a random pattern, and an image is that pattern under noise. The score in
     ``scores.csv`` follows the noise, and is lower for one sex, so the study has gaps to report.
-    ``FIQA_LAB_CONF`` must name the folder ``conf`` in ``folder``, which describes the recognisers.
+
+    Args:
+        folder: Where to write. Set ``FIQA_LAB_CONF`` to its subfolder ``conf``, which describes the
+            recognisers, before you run ``eval``.
+        images: How many images to write.
+        recognizers: How many recognisers to write.
     """
     rng = np.random.default_rng(0)
     person = np.arange(images) // IMAGES_PER_PERSON
     people = person[-1] + 1
-    patterns = rng.normal(size=(people, SIDE, SIDE, 3))
-    merit = rng.normal(size=images)
-    names = [f"person_{who:05}/photo_{row:06}.png" for row, who in enumerate(person)]
-    for name, who, level in zip(names, person, 1.5 * np.exp(-0.4 * merit), strict=True):
-        pixels = 128 + 20 * (patterns[who] + level * rng.normal(size=(SIDE, SIDE, 3)))
+    patterns = rng.normal(size=(people, IMAGE_SIDE, IMAGE_SIDE, 3))
+    true_quality = rng.normal(size=images)
+    noise_levels = 1.5 * np.exp(-0.4 * true_quality)
+    names = [f"person_{number:05}/photo_{row:06}.png" for row, number in enumerate(person)]
+    for name, number, noise_level in zip(names, person, noise_levels, strict=True):
+        noise = noise_level * rng.normal(size=(IMAGE_SIDE, IMAGE_SIDE, 3))
+        pixels = PIXEL_MEAN + PIXEL_SPREAD * (patterns[number] + noise)
         (folder / name).parent.mkdir(exist_ok=True)
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name)
 
-    table = pd.DataFrame({"image": names, "identity": [f"person_{who}" for who in person]})
-    for column, count in LABELS.items():
+    table = pd.DataFrame({"image": names, "identity": [f"person_{number}" for number in person]})
+    for column, count in LABEL_COUNTS.items():
         labels = np.array([f"{column}_{number}" for number in range(count)])
         table[column] = rng.choice(labels, people)[person]
     table.to_csv(folder / "images.csv", index=False)
-    score = merit + rng.normal(size=images) - 0.3 * (table["sex"] == "sex_0")
-    pd.DataFrame({"image": names, "theirs": score}).to_csv(folder / "scores.csv", index=False)
 
-    words = ["dataset=table", f"dataset.path={folder}/images.csv", "aligner=none"]
-    words += ["scorer=[norm,file,random]", f"scorer.file.path={folder}/scores.csv"]
-    entries = [f"linear{number}" for number in range(recognizers)]
-    (conf := folder / "conf/recognizer").mkdir(parents=True)
-    for entry in entries:
-        weights = folder / f"{entry}.onnx"
+    penalty = np.where(table["sex"] == "sex_0", 0.3, 0.0)
+    scores = true_quality + rng.normal(size=images) - penalty
+    pd.DataFrame({"image": names, "theirs": scores}).to_csv(folder / "scores.csv", index=False)
+
+    recognizer_names = _write_recognizers(folder, recognizers, rng)
+    return [
+        "dataset=table",
+        f"dataset.path={folder}/images.csv",
+        "aligner=none",
+        "scorer=[norm,file,random]",
+        f"scorer.file.path={folder}/scores.csv",
+        f"recognizer=[{','.join(recognizer_names)}]",
+    ]
+
+
+def _write_recognizers(folder: Path, count: int, rng: np.random.Generator) -> list[str]:
+    """Writes linear recognisers, each as an ONNX file with its YAML, and returns their names."""
+    config_folder = folder / "conf/recognizer"
+    config_folder.mkdir(parents=True)
+    names = [f"linear{number}" for number in range(count)]
+    for name in names:
+        weights = folder / f"{name}.onnx"
         onnx.save(linear_recognizer(rng), weights)
-        settings = config.load("recognizer", "onnx") | {"weights": str(weights)}
-        text = yaml.safe_dump(settings | {"mean": 128, "std": 20})
-        (conf / f"{entry}.yaml").write_text(f"# @package recognizer.{entry}\n{text}")
-    return [*words, f"recognizer=[{','.join(entries)}]"]
+        settings = config.load("recognizer", "onnx")
+        settings = settings | {"weights": str(weights), "mean": PIXEL_MEAN, "std": PIXEL_SPREAD}
+        text = f"# @package recognizer.{name}\n{yaml.safe_dump(settings)}"
+        (config_folder / f"{name}.yaml").write_text(text)
+    return names
 
 
-def linear_recognizer(rng):
-    """An ONNX model that embeds a simulated image by a random projection of its pixels."""
-    weights = rng.normal(size=(3 * SIDE * SIDE, EMBEDDING_SIZE)).astype(np.float32)
+def linear_recognizer(rng: np.random.Generator) -> onnx.ModelProto:
+    """Returns an ONNX model that embeds a simulated image by a random projection of its pixels."""
+    weights = rng.normal(size=(3 * IMAGE_SIDE * IMAGE_SIDE, EMBEDDING_SIZE)).astype(np.float32)
     nodes = [
         helper.make_node("Flatten", ["image"], ["pixels"]),
         helper.make_node("MatMul", ["pixels", "weights"], ["embedding"]),
     ]
+    floats = onnx.TensorProto.FLOAT
     graph = helper.make_graph(
         nodes,
         "linear",
-        [helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, ["N", 3, SIDE, SIDE])],
-        [helper.make_tensor_value_info("embedding", onnx.TensorProto.FLOAT, ["N", EMBEDDING_SIZE])],
+        [helper.make_tensor_value_info("image", floats, ["N", 3, IMAGE_SIDE, IMAGE_SIDE])],
+        [helper.make_tensor_value_info("embedding", floats, ["N", EMBEDDING_SIZE])],
         [numpy_helper.from_array(weights, "weights")],
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

@@ -1,89 +1,160 @@
-"""Faults for testing reasons, from Pillow and albumentations. They share no code with training's.
+"""Simulated faults, such as blur, for testing the reasons that Swift gives for a low score.
 
-Each takes a PIL image of an LFW photograph, its assessment, a strength in 0..1 and a generator.
+They are made with Pillow and albumentations, and share no code with the faults that Swift was
+trained on. Their sizes suit the photographs of the data set LFW, which are 250 pixels square.
+
+Every fault is a function of the same four arguments, and returns a degraded copy of the image:
+
+- ``image``: the photograph;
+- ``face``: the assessment of the photograph, whose box and five landmarks say where the face is;
+- ``strength``: from 0 for the mildest form of the fault to 1 for the worst;
+- ``rng``: the source of any random choices.
 """
 
 import io
+from collections.abc import Callable
 
 import numpy as np
+import skimage.data
+from numpy.random import Generator
 from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFilter
-from skimage import data
 
+from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.data.faults.degrade import degrade
 
+Picture = Image.Image
+Fault = Callable[[Picture, Assessment, float, Generator], Picture]
 
-def _degraded(fault):
-    return lambda image, face, s, rng: Image.fromarray(degrade(np.array(image), fault, s, rng))
+#: The nose's place among the five landmarks. The eyes come before it, and the mouth's corners last.
+NOSE = 2
+#: The value of Pillow's radial gradient at the middle of each edge. It is 0 at the centre.
+GRADIENT_AT_EDGE = 181
+MASK_COLOURS = ("lightblue", "white", "black")
+SUNGLASSES_COLOUR = "#181410"
 
 
-def _saved(image, kind, **settings):
-    image.save(file := io.BytesIO(), kind, **settings)
-    return Image.open(file).convert("RGB")
+def _study_fault(name: str) -> Fault:
+    """Returns the fault of this name from among those that a study can lay on its images."""
+
+    def add_fault(image: Picture, face: Assessment, strength: float, rng: Generator) -> Picture:
+        """Returns the image under that fault."""
+        return Image.fromarray(degrade(np.array(image), name, strength, rng))
+
+    return add_fault
 
 
-def _small(image, face, s, rng):
-    side = round(image.width * (0.3 - 0.2 * s))
+def _box_blur(image: Picture, face: Assessment, strength: float, rng: Generator) -> Picture:
+    """Returns the image blurred by a box filter, with a radius of 2 to 7 pixels."""
+    return image.filter(ImageFilter.BoxBlur(2 + 5 * strength))
+
+
+def _downscale(image: Picture, face: Assessment, strength: float, rng: Generator) -> Picture:
+    """Returns the image shrunk to between 30% and 10% of its width, and enlarged again."""
+    side = round(image.width * (0.3 - 0.2 * strength))
     return image.resize((side, side), Image.HAMMING).resize(image.size, Image.BICUBIC)
 
 
-def _flash(image, face, s, rng):
-    side, glow = round(90 + 110 * s), Image.new("L", image.size)
-    spot = Image.radial_gradient("L").point(lambda v: 1.5 * max(0, 181 - v) + 40 * (v < 90))
-    centre = np.array(face.landmarks[rng.integers(3)]) - side / 2
-    glow.paste(spot.resize((side, side)), centre.astype(int).tolist())
-    return ImageChops.screen(image, glow.convert("RGB"))
+def _grain(image: Picture, face: Assessment, strength: float, rng: Generator) -> Picture:
+    """Returns the image with grey Laplace noise, at a scale of 12 to 42 grey levels."""
+    mid_grey = 128  # An image cannot hold negative noise, so this is added and then taken off.
+    noise = mid_grey + rng.laplace(0, 12 + 30 * strength, image.size)
+    grain = Image.fromarray(noise.clip(0, 255).astype("u1"))
+    return ImageChops.add(image, grain.convert("RGB"), offset=-mid_grey)
 
 
-def _object(image, face, s, rng):
-    """Part of another photograph, in the shape of a star."""
-    picture = (data.coffee, data.chelsea, data.brick, data.grass)[rng.integers(4)]()
-    shape, angles = Image.new("L", image.size), np.arange(10) * np.pi / 5 + rng.random()
-    reach = (22 + 26 * s) * np.tile([1.25, 0.8], 5)
-    points = face.landmarks[rng.integers(5)] + (reach * [np.cos(angles), np.sin(angles)]).T
-    ImageDraw.Draw(shape).polygon(points.ravel().tolist(), 255)
-    return Image.composite(Image.fromarray(picture).convert("RGB").resize(image.size), image, shape)
+def _recompressed(image: Picture, file_format: str, **settings: int) -> Picture:
+    """Returns the image after it was saved in a lossy format, with Pillow's ``settings``."""
+    file = io.BytesIO()
+    image.save(file, file_format, **settings)
+    return Image.open(file).convert("RGB")
 
 
-def _worn(image, face, s, rng):
-    (left, _, right, bottom), pen = face.box, ImageDraw.Draw(image := image.copy())
+def _poor_jpeg(image: Picture, face: Assessment, strength: float, rng: Generator) -> Picture:
+    """Returns the image compressed as a JPEG, at a quality of 8 down to 1 out of 100."""
+    return _recompressed(image, "JPEG", quality=round(8 - 7 * strength), subsampling=0)
+
+
+def _poor_avif(image: Picture, face: Assessment, strength: float, rng: Generator) -> Picture:
+    """Returns the image compressed as an AVIF, at a quality of 10 down to 0 out of 100."""
+    return _recompressed(image, "AVIF", quality=round(10 - 10 * strength), speed=10)
+
+
+def _dim(image: Picture, face: Assessment, strength: float, rng: Generator) -> Picture:
+    """Returns the image at between 25% and 5% of its brightness."""
+    return ImageEnhance.Brightness(image).enhance(0.25 - 0.2 * strength)
+
+
+def _dark_gamma(image: Picture, face: Assessment, strength: float, rng: Generator) -> Picture:
+    """Returns the image under a gamma of 2 to 4, with white lowered to grey level 120."""
+    return image.point(lambda level: 120 * (level / 255) ** (2 + 2 * strength))
+
+
+def _overexpose(image: Picture, face: Assessment, strength: float, rng: Generator) -> Picture:
+    """Returns the image at 1.8 to 3.5 times its brightness."""
+    return ImageEnhance.Brightness(image).enhance(1.8 + 1.7 * strength)
+
+
+def _flash(image: Picture, face: Assessment, strength: float, rng: Generator) -> Picture:
+    """Returns the image with a round glare, 90 to 200 pixels wide, on an eye or on the nose."""
+
+    def brightness(distance: int) -> float:
+        """Returns the glare's grey level at a value of the gradient, with a brighter core."""
+        core = 40 if distance < GRADIENT_AT_EDGE // 2 else 0
+        return 1.5 * max(0, GRADIENT_AT_EDGE - distance) + core
+
+    side = round(90 + 110 * strength)
+    spot = Image.radial_gradient("L").point(brightness).resize((side, side))
+    top_left = np.array(face.landmarks[rng.integers(NOSE + 1)]) - side / 2
+    glare = Image.new("L", image.size)
+    glare.paste(spot, top_left.astype(int).tolist())
+    return ImageChops.screen(image, glare.convert("RGB"))
+
+
+def _star_patch(image: Picture, face: Assessment, strength: float, rng: Generator) -> Picture:
+    """Returns the image with a star-shaped piece of another photograph over one landmark.
+
+    The star's radius is about 22 to 48 pixels.
+    """
+    loaders = (skimage.data.coffee, skimage.data.chelsea, skimage.data.brick, skimage.data.grass)
+    load_texture = loaders[rng.integers(len(loaders))]
+    texture = Image.fromarray(load_texture()).convert("RGB").resize(image.size)
+
+    # The star's ten corners are in turn far from its centre and near to it.
+    angles = np.arange(10) * np.pi / 5 + rng.random()
+    radii = (22 + 26 * strength) * np.tile([1.25, 0.8], 5)
+    centre = face.landmarks[rng.integers(len(face.landmarks))]
+    corners = centre + (radii * [np.cos(angles), np.sin(angles)]).T
+    star = Image.new("L", image.size)
+    ImageDraw.Draw(star).polygon(corners.ravel().tolist(), 255)
+    return Image.composite(texture, image, star)
+
+
+def _mask_or_glasses(image: Picture, face: Assessment, strength: float, rng: Generator) -> Picture:
+    """Returns the image with a face mask or sunglasses drawn on it, each half of the time.
+
+    The mask reaches up to 14 pixels above the nose, and the sunglasses are 16 to 32 pixels high.
+    """
+    covered = image.copy()
+    pen = ImageDraw.Draw(covered)
+    left, _, right, bottom = face.box
     if rng.random() < 0.5:
-        area = left, face.landmarks[2][1] - 14 * s, right, bottom + 4
-        pen.rounded_rectangle(area, 18, ("lightblue", "white", "black")[rng.integers(3)])
+        nose_y = face.landmarks[NOSE][1]
+        area = (left, nose_y - 14 * strength, right, bottom + 4)
+        pen.rounded_rectangle(area, radius=18, fill=MASK_COLOURS[rng.integers(len(MASK_COLOURS))])
     else:
-        eyes = np.mean(face.landmarks[:2], 0)[1]
-        pen.rounded_rectangle((left, eyes - 8 - 8 * s, right, eyes + 8 + 8 * s), 8, "#181410")
-    return image
+        eyes_y = np.mean(face.landmarks[:NOSE], axis=0)[1]
+        area = (left, eyes_y - 8 - 8 * strength, right, eyes_y + 8 + 8 * strength)
+        pen.rounded_rectangle(area, radius=8, fill=SUNGLASSES_COLOUR)
+    return covered
 
 
-def _grain(image, face, s, rng):
-    grain = Image.fromarray(
-        (128 + rng.laplace(0, 12 + 30 * s, image.size)).clip(0, 255).astype("u1")
-    )
-    return ImageChops.add(image, grain.convert("RGB"), offset=-128)
-
-
-SPOILERS = {
-    "blur": [
-        _degraded("blur"),
-        _degraded("motion"),
-        lambda image, face, s, rng: image.filter(ImageFilter.BoxBlur(2 + 5 * s)),
-    ],
-    "low_resolution": [_degraded("low_resolution"), _degraded("pixelate"), _small],
-    "noise": [_degraded("noise"), _degraded("impulse"), _grain],
-    "compression": [
-        _degraded("jpeg"),
-        lambda image, face, s, rng: _saved(image, "JPEG", quality=round(8 - 7 * s), subsampling=0),
-        lambda image, face, s, rng: _saved(image, "AVIF", quality=round(10 - 10 * s), speed=10),
-    ],
-    "dark": [
-        _degraded("dark"),
-        lambda image, face, s, rng: ImageEnhance.Brightness(image).enhance(0.25 - 0.2 * s),
-        lambda image, face, s, rng: image.point(lambda v: 120 * (v / 255) ** (2 + 2 * s)),
-    ],
-    "bright": [
-        _degraded("bright"),
-        lambda image, face, s, rng: ImageEnhance.Brightness(image).enhance(1.8 + 1.7 * s),
-        _flash,
-    ],
-    "occlusion": [_degraded("occlusion"), _object, _worn],
+#: For each reason that Swift can give, apart from pose: three faults that should lead to it.
+FAULTS_BY_REASON: dict[str, list[Fault]] = {
+    "blur": [_study_fault("blur"), _study_fault("motion"), _box_blur],
+    "low_resolution": [_study_fault("low_resolution"), _study_fault("pixelate"), _downscale],
+    "noise": [_study_fault("noise"), _study_fault("impulse"), _grain],
+    "compression": [_study_fault("jpeg"), _poor_jpeg, _poor_avif],
+    "dark": [_study_fault("dark"), _dim, _dark_gamma],
+    "bright": [_study_fault("bright"), _overexpose, _flash],
+    "occlusion": [_study_fault("occlusion"), _star_patch, _mask_or_glasses],
 }
