@@ -218,9 +218,7 @@ def compare_faceqan(
     yield TableRow("Swift (baseline: plain FaceQAN)", plain, swift)
 
 
-def compare_networks(
-    builder: Builder, crops: np.ndarray, embedding: Timing
-) -> Iterator[TableRow]:
+def compare_networks(builder: Builder, crops: np.ndarray, embedding: Timing) -> Iterator[TableRow]:
     """Yields the rows for the recogniser, and for each scorer that runs a network.
 
     Args:
