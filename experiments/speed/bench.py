@@ -392,6 +392,11 @@ def save_untrained_diffusion_model(path: Path) -> None:
         aligner=None,
         run_id=None,
         reference=None,
+        provenance={"crop": {}, "seed": None},
+        record=None,
+        recipe=None,
+        held_out={},
+        terms={},
     )
 
 
