@@ -7,5 +7,8 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-out: scorer.onnx  # the scorer alone; NAME.zip is a bundle, from photograph to decision
-calibration: null  # a file from `calibrate`, whose scorer, aligner and threshold the bundle holds
+# The file to write. NAME.onnx holds the scorer alone, which takes face crops. NAME.zip is a bundle,
+# which also holds the face detector, and so goes from a photograph to a decision.
+out: scorer.onnx
+# A file from `calibrate`. The bundle then holds that file's scorer, aligner and quality threshold.
+calibration: null

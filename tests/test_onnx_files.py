@@ -57,8 +57,8 @@ INPUTS = {
 @pytest.mark.parametrize("settings", INPUTS)
 def test_the_scaling_follows_from_behaviour(settings, parts):
     embed = parts().recognizer("tiny").embed
-    found = scaling.establish(lambda x: embed(INPUTS[settings](x))[1], 112, None, None, None)
-    assert scaling.in_words(found) == settings
+    found = scaling.find_preprocess(lambda x: embed(INPUTS[settings](x))[1], 112, None, None, None)
+    assert scaling.as_settings(found) == settings
 
 
 def test_edgeface_gets_its_own_scaling(shared, capsys):
@@ -118,7 +118,7 @@ def test_two_scalings_that_do_equally_well_are_refused(parts):
         return -embed(x / 255)[1] if x.max() > 9 else embed(x)[1]
 
     with pytest.raises(UserError, match="std=1.0 and .*std=255.0 tell sample faces apart equally"):
-        scaling.establish(two_faced, 112, "rgb", None, None)
+        scaling.find_preprocess(two_faced, 112, "rgb", None, None)
 
 
 def unit_and_length(x):

@@ -155,7 +155,7 @@ def test_niqe_fits_a_folder(parts, tmp_path):
     scores = scorer(Faces(np.stack([alike, distort(alike, blur(2), rng)])))
     assert scores[0] > -30 > 3 * scores[1]
     with pytest.raises(UserError, match="at least 37"):
-        niqe.fit(grain[:1])
+        niqe.fit_pristine(grain[:1])
 
 
 def test_norm_refuses_a_graph_that_scales_its_output(parts):

@@ -4,7 +4,7 @@ _target_: fiqa_lab.recognizers.recognizer.FromWeights
 native: retinaface
 weights: null
 source: {train: crfiqa}
-layouts:
+layouts:  # The first layout fits CR-FIQA's published files, and the second fits MagFace's.
   - backbone: {name: iresnet}
     preprocess: {size: 112, order: rgb, mean: 127.5, std: 127.5}
     head: {name: linear}

@@ -6,9 +6,11 @@ licence: MediaPipe's two models are Apache-2.0
 _target_: fiqa_lab.scorers.components.Components
 native: mtcnn
 aligner: null
-mesh: auto  # used if it is on this machine; true downloads it, false does without; or a file
-segmenter: auto  # the same
-only: null  # some of the components
+# Two optional models make more components possible. For each, auto uses it if it is on this machine,
+# true downloads it if need be, false does without it, and a path names its file.
+mesh: auto  # The Face Mesh finds hundreds of landmarks in place of five.
+segmenter: auto  # The segmenter tells the person from the background.
+only: null  # Name one component or a list. By default, all that can be computed are given.
 sources:
   mesh:
     files: [face_landmark.tflite]

@@ -9,7 +9,7 @@ native: retinaface
 aligner: null
 weights: null
 source:
-  files: [181952backbone.pth, 32572backbone.pth]  # L, then S
+  files: [181952backbone.pth, 32572backbone.pth]  # These are the large and the small model.
   page: https://drive.google.com/drive/folders/1siy_3eQSBuIV6U6_9wgGtbZG2GMgVLMy
   train: crfiqa
 layouts:

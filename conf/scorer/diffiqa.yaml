@@ -4,11 +4,12 @@ kind: utility
 range: up to 1
 licence: MIT
 _target_: fiqa_lab.scorers.diffiqa.DifFiqa
-recognizer: null  # by default, the one under evaluation
+recognizer: null  # By default, it reads the recogniser that the run uses.
 aligner: null
-# As a teacher, it takes the student's setting.
+# The score is averaged over this many draws of noise. That is 10, unless this scorer labels the
+# faces for `train`, in which case the setting `repeats` of the model in training applies.
 repeats: ${oc.select:model.repeats,${oc.select:model.presets.${oc.select:preset,none}.repeats,10}}
-step: 5
+step: 5  # The face gets the noise of this diffusion step, out of 1,000.
 seed: ${seed}
 weights: null
 source:

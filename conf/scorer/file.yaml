@@ -4,6 +4,6 @@ kind: external
 range: the tool's
 _target_: fiqa_lab.scorers.file.File
 aligner: null
-path: null
-lower_is_better: []  # columns to negate
-components: false  # of OFIQ's CSV, also each component as a scorer
+path: null  # Give the path of the score file here.
+lower_is_better: []  # The columns that are listed here are negated, so that higher is better.
+components: false  # If true, each component in OFIQ's CSV file is a scorer too.

@@ -6,7 +6,8 @@ licence: University of Texas notice
 _target_: fiqa_lab.scorers.niqe.Niqe
 aligner: null
 size: 112
-weights: null  # the published parameters, or a folder of pristine images to fit
+# By default, the published parameters are used. To fit your own, name a folder of undamaged images.
+weights: null
 source:
   files: [modelparameters.mat]
   url: https://github.com/utlive/niqe/raw/main/modelparameters.mat

@@ -5,12 +5,12 @@ range: the checkpoint's
 licence: MIT
 _target_: fiqa_lab.scorers.rankiqa.RankIqa
 aligner: null
-higher_is_better: null  # a converted Caffe file must state its direction
+higher_is_better: null  # For a converted Caffe file, say whether its scores rise with quality.
 weights: null
 source: {train: rankiqa}
 layouts:
   - backbone: {name: vgg16}
     preprocess: {size: 224, order: bgr, mean: 0.0, std: 1.0}
     head: {name: linear}
-    keys:  # FT_tid2013 calls its dense layers fc6_m and fc7_m
+    keys:  # The authors' file FT_tid2013 calls its dense layers fc6_m and fc7_m.
       [[fc6_m., backbone.fc6.], [fc7_m., backbone.fc7.], [fc8_m., head.], [fc8., head.], ["", backbone.]]

@@ -23,7 +23,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.formats import bundle
 from fiqa_lab.nets import engine, prelu
 from fiqa_lab.nets.heads import ReasonHead
-from fiqa_lab.nets.network import Network, WithCosts
+from fiqa_lab.nets.network import Network, ScoreAndCosts
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.store.outputs import file_output
 
@@ -76,7 +76,7 @@ def _write_bundle(original: BaseAssessor, path: Path) -> str:
     assert isinstance(scorer, Scorer)
     network, names = _one_pass(scorer), scorer.output_names[:1]
     if isinstance(network, Network) and isinstance(network.head, ReasonHead) and scorer.costs:
-        network, names = WithCosts(network), (*names, *scorer.costs)
+        network, names = ScoreAndCosts(network), (*names, *scorer.costs)
     graph = _graph(FromBytes(AllOutputs(network, len(names) > 1)).eval(), scorer.size, "outputs")
     runner, gate = CpuNetwork(prelu.as_convolutions(graph), 1), copy.copy(original)
     weights = scorer.fingerprint.files.get("weights")

@@ -1,4 +1,8 @@
-"""What every recognition network offers, and the preprocessing that travels with its weights."""
+"""The two pieces that every face network here has: its preprocessing and its backbone.
+
+A backbone turns a face crop into an embedding: a vector that is similar for images of one person.
+A raw embedding is one that has not been scaled to length 1.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,37 +10,65 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+#: A module's weights by name, as ``nn.Module.state_dict`` gives them.
 State = dict[str, Tensor]
 
 
 class Backbone(nn.Module):
-    """A network cut in two where dropout belongs: ``tail(trunk(x))`` is the raw embedding."""
+    """A network from preprocessed images to embeddings, cut in two where dropout belongs.
 
-    #: Modules that close the network's four stages, where it has them.
+    A subclass supplies ``trunk`` and ``tail``, and ``tail(trunk(x))`` is the raw embedding. The cut
+    lets a scorer such as SER-FIQ run the costly trunk once, and the cheap tail under many dropout
+    masks. To use your own backbone in a recogniser, put it into a ``Network``.
+
+    Attributes:
+        stages: The names of the submodules that end the network's four stages, as
+            ``get_submodule`` takes them. It is optional: GraFIQs can take its gradient there.
+    """
+
     stages: tuple[str, ...] = ()
 
     def trunk(self, x: Tensor) -> Tensor:
+        """Returns the feature maps that dropout acts on, ``[N, ...]``.
+
+        Args:
+            x: Preprocessed images, ``[N, 3, H, W]``.
+        """
         raise NotImplementedError
 
     def tail(self, features: Tensor) -> Tensor:
+        """Returns the raw embeddings, ``[N, D]``, of the feature maps that ``trunk`` gave."""
         raise NotImplementedError
 
     def forward(self, x: Tensor) -> Tensor:
+        """Returns the raw embeddings, ``[N, D]``, of preprocessed images, ``[N, 3, H, W]``."""
         return self.tail(self.trunk(x))
 
     def masked_tails(self, features: Tensor, masks: Tensor) -> Tensor:
-        """The embedding of each of B feature maps under each of T masks, as [B, T, D]."""
-        return torch.stack([self.tail(masks * one) for one in features])
+        """Returns the embedding of each feature map under each dropout mask, ``[N, T, D]``.
+
+        A subclass may replace this with a faster way to the same result.
+
+        Args:
+            features: ``N`` feature maps from ``trunk``.
+            masks: ``T`` masks in the shape of one feature map, by which each map is multiplied.
+        """
+        return torch.stack([self.tail(masks * feature_map) for feature_map in features])
 
 
 class Preprocess(nn.Module):
-    """Turns RGB in 0..1 into what a set of weights expects.
+    """Turns RGB images in 0..1 into the channel order and scale that a set of weights expects.
 
     Args:
-        size: Side of the square input, in pixels.
-        order: ``rgb`` or ``bgr``.
-        mean: Subtracted on the 0..255 scale, in the network's channel order.
-        std: Divides the result.
+        size: The side of the square input, in pixels. Images are not resized here.
+        order: The network's channel order, ``rgb`` or ``bgr``.
+        mean: What to subtract from the pixels on the 0..255 scale: one number, or three in the
+            network's channel order.
+        std: What to divide the result by, given in the same way.
+
+    Attributes:
+        bgr: Whether the channels are reversed.
+        settings: The four arguments by name, as a checkpoint stores them.
     """
 
     mean: Tensor
@@ -57,14 +89,31 @@ class Preprocess(nn.Module):
         self.register_buffer("std", torch.tensor(std).view(1, -1, 1, 1) / 255, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x.flip(1) if self.bgr else x) - self.mean) / self.std
+        """Returns the backbone's input for RGB images in 0..1, ``[N, 3, H, W]``."""
+        if self.bgr:
+            x = x.flip(1)
+        return (x - self.mean) / self.std
 
 
 def conv(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Conv2d:
-    """A convolution with size-preserving padding and no bias."""
+    """Returns a convolution without bias, padded so that a stride of 1 keeps the map's size.
+
+    Args:
+        inputs: The number of channels that it takes.
+        outputs: The number of channels that it gives.
+        kernel: The side of its square kernel.
+        stride: As in ``nn.Conv2d``.
+        groups: As in ``nn.Conv2d``.
+    """
     return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
 
 
-def under(prefix: str, state: State) -> State:
-    """The entries below ``prefix``, with the prefix removed once."""
+def weights_under(prefix: str, state: State) -> State:
+    """Returns the weights whose names start with ``prefix``, with that prefix taken off.
+
+    Example:
+        >>> state = {"model.bias": torch.zeros(1), "optimiser.step": torch.ones(1)}
+        >>> list(weights_under("model.", state))
+        ['bias']
+    """
     return {key[len(prefix) :]: value for key, value in state.items() if key.startswith(prefix)}

@@ -1,6 +1,11 @@
-"""The fastest exact way to run a frozen network on each device."""
+"""Runs a trained network in the fastest way that keeps its results, on a CPU or a GPU.
+
+On a CPU that means exporting it to ONNX and running it in onnxruntime. ``Engine`` does all of this
+for a PyTorch module. The functions are its steps, for callers that have an ONNX graph of their own.
+"""
 
 import io
+import math
 import sys
 import threading
 import warnings
@@ -17,51 +22,71 @@ from torch import Tensor, nn
 from fiqa_lab.core.graph import open_session
 from fiqa_lab.nets import prelu
 
-T = TypeVar("T")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 CPU = torch.device("cpu")
-_EXPORTING = threading.Lock()  # the exporter keeps global state
-OPSET = 17  # the last one that onnx2torch converts
+#: The version of ONNX's operator set that we export: the last one that onnx2torch converts back.
+OPSET = 17
+_EXPORT_LOCK = threading.Lock()  # PyTorch's exporter keeps global state.
 
 
 def to_tensor(images: Sequence[np.ndarray] | np.ndarray, device: torch.device | str) -> Tensor:
-    """RGB bytes [N, H, W, 3] as floats in 0..1, [N, 3, H, W]."""
+    """Returns RGB bytes, ``[N, H, W, 3]``, as floats in 0..1, ``[N, 3, H, W]``, on ``device``."""
     pixels = np.stack(list(images)).transpose(0, 3, 1, 2)
-    if torch.device(device).type == "cpu":  # in NumPy, which leaves no threads spinning
+    if torch.device(device).type == "cpu":
+        # NumPy divides here, as PyTorch would leave its threads spinning afterwards.
         return torch.from_numpy(np.ascontiguousarray(pixels) / np.float32(255))
     return torch.from_numpy(pixels).to(device) / 255
 
 
-def chunk(device: torch.device) -> int:
-    """How many images a heavy pass should take: few enough for a processor's cache."""
+def images_per_heavy_pass(device: torch.device) -> int:
+    """Returns how many images to take at once in a pass that needs much memory, as gradients do.
+
+    On a CPU, they are few enough for the processor's cache.
+    """
     return 10 if device.type == "cpu" else 80
 
 
-def to_onnx(module: nn.Module, example: Tensor, **names: Any) -> bytes:
-    """One self-contained ONNX graph; ``names`` are the exporter's names and dynamic axes."""
+def to_onnx(module: nn.Module, example: Tensor, **options: Any) -> bytes:
+    """Returns a module as one serialised ONNX graph, which holds its weights too.
+
+    Args:
+        module: What to export.
+        example: An input on which the module is traced.
+        **options: Arguments of ``torch.onnx.export``, such as ``input_names`` and ``dynamic_axes``.
+    """
     file = io.BytesIO()
-    with _EXPORTING, warnings.catch_warnings(action="ignore"):
-        # The newer exporter needs onnxscript and keeps the weights in a second file.
-        torch.onnx.export(module, (example,), file, dynamo=False, opset_version=OPSET, **names)  # type: ignore[arg-type]
+    with _EXPORT_LOCK, warnings.catch_warnings(action="ignore"):
+        # The newer (dynamo) exporter needs onnxscript, and keeps the weights in a second file.
+        torch.onnx.export(module, (example,), file, dynamo=False, opset_version=OPSET, **options)  # type: ignore[arg-type]
     return file.getvalue()
 
 
 def session(
     graph: bytes, device: torch.device = CPU, threads: int | None = None
 ) -> onnxruntime.InferenceSession:
-    """On ``device`` if the installed onnxruntime can use it, and else on the CPU."""
-    providers: list[Any] = ["CPUExecutionProvider"]
+    """Returns an onnxruntime session that runs a serialised ONNX graph.
+
+    Args:
+        graph: The graph.
+        device: Where to run it. If the installed onnxruntime cannot use that device, the CPU
+            serves.
+        threads: How many cores one call may use. By default, as many as PyTorch uses.
+    """
+    providers: list[str | tuple[str, dict[str, int]]] = ["CPUExecutionProvider"]
     if device.type == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-        exact = {"device_id": device.index or 0, "use_tf32": 0}
-        providers.insert(0, ("CUDAExecutionProvider", exact))
+        full_precision = {"device_id": device.index or 0, "use_tf32": 0}
+        providers.insert(0, ("CUDAExecutionProvider", full_precision))
     else:
         if device.type == "cuda":
-            _say_no_cuda()
+            _warn_once_of_no_cuda()
         graph = prelu.as_convolutions(graph)
     return open_session(graph, threads or torch.get_num_threads(), providers)
 
 
 @cache
-def _say_no_cuda() -> None:
+def _warn_once_of_no_cuda() -> None:
     print(
         "onnxruntime has no CUDA here, so ONNX models run on the CPU. Replace it:\n"
         "  pip uninstall onnxruntime && pip install --no-deps onnxruntime-gpu",
@@ -69,40 +94,56 @@ def _say_no_cuda() -> None:
     )
 
 
-def across_cores(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """``map`` in threads. Small networks run faster one to a core than shared among them."""
+def across_cores(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Returns ``work(item)`` for each item, in order, computed in one thread for each core.
+
+    A small network runs faster with one call on each core than with each call spread over them all.
+    """
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         return list(pool.map(work, items))
 
 
-def run(graph: onnxruntime.InferenceSession, x: Tensor, rows: int) -> tuple[Tensor, ...]:
-    """In chunks of ``rows`` images, side by side if the session has only one thread."""
-    name = graph.get_inputs()[0].name
-    # One copy up front: between chunks, PyTorch's threads would wake and spin on our cores.
+def run_in_chunks(
+    onnx_session: onnxruntime.InferenceSession, x: Tensor, chunk_size: int
+) -> tuple[Tensor, ...]:
+    """Returns a session's outputs for the images ``x``, on the images' device.
+
+    The session gets ``chunk_size`` images at a time. If it uses only one thread, several chunks run
+    at once.
+    """
+    input_name = onnx_session.get_inputs()[0].name
+    # Copy once, up front: a copy between chunks would wake PyTorch's threads, which then spin.
     images = np.ascontiguousarray(x.cpu().numpy())
-    each = across_cores if _one_thread(graph) and len(x) > rows else map
-    parts = each(
-        partial(graph.run, None), ({name: images[i : i + rows]} for i in range(0, len(x), rows))
-    )
-    return tuple(
-        torch.from_numpy(np.concatenate(output)).to(x.device) for output in zip(*parts, strict=True)
-    )
+    chunks = ({input_name: images[i : i + chunk_size]} for i in range(0, len(x), chunk_size))
+    run_chunk = partial(onnx_session.run, None)
+    if _has_one_thread(onnx_session) and len(x) > chunk_size:
+        results = across_cores(run_chunk, chunks)
+    else:
+        results = [run_chunk(chunk) for chunk in chunks]
+    outputs = (np.concatenate(pieces) for pieces in zip(*results, strict=True))
+    return tuple(torch.from_numpy(output).to(x.device) for output in outputs)
 
 
-def _one_thread(graph: onnxruntime.InferenceSession) -> bool:
-    return graph.get_session_options().intra_op_num_threads == 1
+def _has_one_thread(onnx_session: onnxruntime.InferenceSession) -> bool:
+    return onnx_session.get_session_options().intra_op_num_threads == 1
 
 
 class Engine:
-    """Runs ``module`` without gradients: in onnxruntime on a CPU, in PyTorch on a GPU.
+    """Runs a module without gradients: in onnxruntime on a CPU, and in PyTorch on a GPU.
+
+    The module is exported at the first call on a CPU, so later changes to it have no effect there.
 
     Args:
-        module: Takes [N, 3, H, W] and returns a tensor or a tuple of them.
-        size: The input's side, or ``None`` where it varies.
+        module: Takes images, ``[N, 3, H, W]``, and returns a tensor or a tuple of tensors.
+        size: The side of its square input in pixels, or ``None`` if the size varies.
     """
 
-    CHUNK = 4  # small batches stay in the processor's cache
-    SMALL = 20_000_000  # bytes; a network below this gets one core for each chunk
+    #: The most images in one call of onnxruntime. Small batches stay in the processor's cache.
+    CHUNK_SIZE = 4
+    #: A graph of fewer bytes than this runs each chunk on one core, and several chunks at once.
+    SMALL_GRAPH_BYTES = 20_000_000
+    #: The side, in pixels, of the example on which a module of varying size is exported.
+    EXAMPLE_SIDE = 128
 
     def __init__(self, module: nn.Module, size: int | None) -> None:
         self.module = module.eval()
@@ -110,15 +151,22 @@ class Engine:
 
     @cached_property
     def _session(self) -> onnxruntime.InferenceSession:
-        axes = {0: "n"} if self.size else {0: "n", 2: "h", 3: "w"}
-        example = torch.zeros(2, 3, self.size or 128, self.size or 128)
-        graph = to_onnx(self.module.cpu(), example, input_names=["x"], dynamic_axes={"x": axes})
-        return session(graph, threads=1 if self.size and len(graph) < self.SMALL else None)
+        """The module, exported and opened in onnxruntime."""
+        free_axes = {0: "n"} if self.size else {0: "n", 2: "h", 3: "w"}
+        side = self.size or self.EXAMPLE_SIDE
+        example = torch.zeros(2, 3, side, side)
+        graph = to_onnx(
+            self.module.cpu(), example, input_names=["x"], dynamic_axes={"x": free_axes}
+        )
+        is_small = self.size and len(graph) < self.SMALL_GRAPH_BYTES
+        return session(graph, threads=1 if is_small else None)
 
     def __call__(self, x: Tensor) -> tuple[Tensor, ...]:
+        """Returns the module's outputs for the images ``x``, as a tuple even if there is one."""
         if x.device.type == "cpu":
-            lanes = torch.get_num_threads() if _one_thread(self._session) else 1
-            return run(self._session, x, min(self.CHUNK, -(-len(x) // lanes)))
+            parallel_calls = torch.get_num_threads() if _has_one_thread(self._session) else 1
+            chunk_size = min(self.CHUNK_SIZE, math.ceil(len(x) / parallel_calls))
+            return run_in_chunks(self._session, x, chunk_size)
         with torch.no_grad():
             output = self.module.to(x.device)(x)
         return output if isinstance(output, tuple) else (output,)

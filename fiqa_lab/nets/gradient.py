@@ -1,4 +1,7 @@
-"""How an embedding's cosine with a target changes with the image, by the fastest exact way."""
+"""Computes how the cosine between an image's embedding and a target changes with the image.
+
+An adversarial attack, such as FaceQAN's, follows this gradient many times for each face.
+"""
 
 import copy
 from functools import cached_property
@@ -12,63 +15,95 @@ from fiqa_lab.nets import backward, engine
 from fiqa_lab.nets.network import Network
 
 
-def _from_onnx(module: nn.Module) -> bool:
-    """Such a graph cannot be traced again, and may not export again."""
+def _was_converted_from_onnx(module: nn.Module) -> bool:
+    """Returns whether a module holds a converted ONNX graph.
+
+    Such a module cannot be traced again, and exporting it again may fail.
+    """
     return any(isinstance(layer, torch.fx.GraphModule) for layer in module.modules())
 
 
-def fold(module: nn.Module) -> nn.Module:
-    """A frozen, channels-last copy with each batch norm folded into the convolution before it."""
+def with_batch_norm_folded(module: nn.Module) -> nn.Module:
+    """Returns a faster copy of a module, with each batch norm merged into its convolution.
+
+    The copy is frozen, and holds its weights in PyTorch's channels-last memory format.
+    """
     from torch.fx.experimental.optimization import fuse
 
     module = copy.deepcopy(module).eval().requires_grad_(False)
-    if not _from_onnx(module):  # whose exporter has done the folding
+    if not _was_converted_from_onnx(module):  # An ONNX exporter has done the folding already.
         module = fuse(module, inplace=True).requires_grad_(False)
     return module.to(memory_format=torch.channels_last)
 
 
 class CosineGradient:
-    """Runs in onnxruntime on a CPU where ``backward`` covers the network, and else in PyTorch."""
+    """Gives the cosine between a network's embedding and a target, and its gradient at the image.
+
+    On a CPU it runs in onnxruntime, if ``backward`` supports all of the network's layers. Otherwise
+    it runs in PyTorch.
+
+    Args:
+        network: A network without a head, so one that returns embeddings.
+    """
 
     def __init__(self, network: Network) -> None:
         self.network = network
 
     def __call__(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """Each image's cosine with its row of ``target``, and that cosine's gradient."""
-        if x.device.type != "cpu" or not (session := self._session):
-            return self._autograd(x, target)
-        images, units = x.contiguous().numpy(), nn.functional.normalize(target).numpy()
-        cosine, gradient = np.empty((len(x), 1), "f4"), np.empty_like(images)
+        """Returns each image's cosine, ``[N]``, and that cosine's gradient, ``[N, 3, H, W]``.
 
-        def fill(row: int) -> None:
-            one = slice(row, row + 1)
-            cosine[one], gradient[one] = session.run(None, {"x": images[one], "target": units[one]})
-
-        engine.across_cores(fill, range(len(x)))
-        return torch.from_numpy(cosine[:, 0]), torch.from_numpy(gradient)
+        Args:
+            x: RGB images in 0..1, ``[N, 3, H, W]``.
+            target: The embedding to compare each image with, ``[N, D]``.
+        """
+        if x.device.type == "cpu" and self._session:
+            return self._in_onnxruntime(self._session, x, target)
+        return self._in_pytorch(x, target)
 
     @cached_property
     def _session(self) -> onnxruntime.InferenceSession | None:
-        if _from_onnx(self.network):
+        """The forward and backward pass of one image, or ``None`` if onnxruntime cannot do them."""
+        if _was_converted_from_onnx(self.network):
             return None
         example = torch.zeros(1, 3, self.network.size, self.network.size)
         graph = engine.to_onnx(self.network.cpu(), example, input_names=["x"])
         try:
             return engine.session(backward.with_cosine_gradient(graph), threads=1)
-        except backward.NoRule:
+        except backward.NoGradientRule:
             return None
 
-    @cached_property
-    def _folded(self) -> nn.Module:
-        return fold(self.network)
+    @staticmethod
+    def _in_onnxruntime(
+        session: onnxruntime.InferenceSession, x: Tensor, target: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the cosines and gradients, computed for one image at a time on each core."""
+        images = x.contiguous().numpy()
+        unit_targets = nn.functional.normalize(target).numpy()
+        cosines = np.empty((len(x), 1), "f4")
+        gradients = np.empty_like(images)
 
-    def _autograd(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        net, rows = self._folded.to(x.device), engine.chunk(x.device)
-        cosines, gradients = [], []
-        for images, targets in zip(x.split(rows), target.split(rows), strict=True):
+        def fill_row(index: int) -> None:
+            row = slice(index, index + 1)
+            inputs = {"x": images[row], "target": unit_targets[row]}
+            cosines[row], gradients[row] = session.run(None, inputs)
+
+        engine.across_cores(fill_row, range(len(x)))
+        return torch.from_numpy(cosines[:, 0]), torch.from_numpy(gradients)
+
+    @cached_property
+    def _folded_network(self) -> nn.Module:
+        return with_batch_norm_folded(self.network)
+
+    def _in_pytorch(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the cosines and gradients, computed by autograd on a few images at a time."""
+        network = self._folded_network.to(x.device)
+        chunk_size = engine.images_per_heavy_pass(x.device)
+        cosines = []
+        gradients: list[Tensor] = []
+        for images, targets in zip(x.split(chunk_size), target.split(chunk_size), strict=True):
             images = images.detach().contiguous(memory_format=torch.channels_last)
             with torch.enable_grad():
-                cosine = torch.cosine_similarity(net(images.requires_grad_()), targets)
+                cosine = torch.cosine_similarity(network(images.requires_grad_()), targets)
                 gradients += torch.autograd.grad(cosine.sum(), images)
             cosines.append(cosine.detach())
         return torch.cat(cosines), torch.cat(gradients)

@@ -1,4 +1,14 @@
-"""Quality heads. Each reads a backbone's feature map or its raw embedding, and gives [N]."""
+"""Quality heads: the last layers of a scorer's network, which give one quality score for each face.
+
+A head follows a backbone, which gives each face a feature map and a raw embedding (a vector that
+has not been scaled to length 1). All heads have the same interface, and most use only half of it:
+
+- The constructor's ``features`` and ``embedding`` are how many values those two hold for one face.
+- ``forward`` takes the feature maps, ``[N, ...]``, and the embeddings, ``[N, D]``, and returns the
+  scores, ``[N]``.
+
+Each head's docstring names the quality methods that use it. Those are trained in ``models/``.
+"""
 
 from torch import Tensor, nn
 
@@ -6,7 +16,7 @@ from fiqa_lab.core.reasons import REASONS
 
 
 class MapHead(nn.Sequential):
-    """SDD-FIQA's head, on the whole feature map."""
+    """A PReLU and a linear layer on the whole feature map, as in SDD-FIQA."""
 
     def __init__(self, features: int, embedding: int, dropout: float = 0.5) -> None:
         super().__init__(
@@ -14,55 +24,75 @@ class MapHead(nn.Sequential):
         )
 
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:  # type: ignore[override]
+        """Returns the scores of the feature maps."""
         return super().forward(features)[:, 0]
 
 
 class LinearHead(nn.Linear):
-    """The head of CR-FIQA, DifFIQA(R) and RankIQA."""
+    """One linear layer on the embedding, as in CR-FIQA, DifFIQA(R) and RankIQA."""
 
     def __init__(self, features: int, embedding: int) -> None:
         super().__init__(embedding, 1)
 
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:  # type: ignore[override]
+        """Returns the scores of the embeddings."""
         return super().forward(embedding)[:, 0]
 
 
 class ReasonHead(nn.Module):
-    """Swift's head: a score, and the logarithm of what each of ``REASONS`` costs the face."""
+    """Swift's head, which gives a score and also says why a face is poor.
+
+    Attributes:
+        costs: Maps embeddings to the logarithm of how much of the score each fault takes away, such
+            as blur or noise. It gives ``[N, faults]``, in the order of ``REASONS``.
+        score: Maps embeddings to scores, ``[N, 1]``.
+    """
+
+    #: The logarithm of each cost before training. It is low, as most faces lack any given fault.
+    INITIAL_LOG_COST = -2
 
     def __init__(self, features: int, embedding: int) -> None:
         super().__init__()
         self.costs = nn.Sequential(nn.Hardswish(), nn.Linear(embedding, len(REASONS)))
         self.score = nn.Linear(embedding, 1)
-        nn.init.constant_(self.costs.get_parameter("1.bias"), -2)  # most faces have no such fault
+        nn.init.constant_(self.costs.get_parameter("1.bias"), self.INITIAL_LOG_COST)
 
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
+        """Returns the scores of the embeddings. For the costs, call ``costs``."""
         return self.score(embedding)[:, 0]
 
 
 class MLPHead(nn.Module):
-    """eDifFIQA's head."""
+    """Two linear layers on the embedding, with a GELU between them, as in eDifFIQA."""
+
+    HIDDEN_WIDTH = 1024
 
     def __init__(self, features: int, embedding: int) -> None:
         super().__init__()
-        self.l1, self.l2 = nn.Linear(embedding, 1024), nn.Linear(1024, 1)
+        self.l1 = nn.Linear(embedding, self.HIDDEN_WIDTH)
+        self.l2 = nn.Linear(self.HIDDEN_WIDTH, 1)
 
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
+        """Returns the scores of the embeddings."""
         return self.l2(nn.functional.gelu(self.l1(embedding)))[:, 0]
 
 
 class NormHead(nn.Module):
-    """MagFace's quality: the embedding's length."""
+    """A head without weights, which takes the embedding's length as the score, as in MagFace."""
 
     def __init__(self, features: int, embedding: int) -> None:
         super().__init__()
 
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
+        """Returns the length of each embedding."""
         return embedding.norm(dim=1)
 
 
 class UncertaintyHead(nn.Module):
-    """PFE's head: a variance for each dimension of the unit embedding."""
+    """The head of PFE (probabilistic face embeddings), which predicts an embedding's uncertainty.
+
+    From the feature map, it predicts a variance for each dimension of the embedding at length 1.
+    """
 
     def __init__(self, features: int, embedding: int, dropout: float = 0.0) -> None:
         super().__init__()
@@ -76,8 +106,9 @@ class UncertaintyHead(nn.Module):
         )
 
     def log_variance(self, features: Tensor) -> Tensor:
+        """Returns the logarithm of each dimension's variance, ``[N, D]``."""
         return self.layers(features)
 
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
-        # The inverse of the harmonic mean of the standard deviations.
+        """Returns each face's score: the mean of ``1 / standard deviation`` over the dimensions."""
         return (-0.5 * self.log_variance(features)).exp().mean(1)

@@ -1,61 +1,86 @@
-"""FROQ's head, which reads a backbone's inner layers."""
+"""The quality head of FROQ, which rates a face by how strongly a few inner layers respond to it.
+
+A layer's norm is the Euclidean length of all that it outputs for one image. It has nothing to do
+with layer normalisation. ``models/froq.py`` chooses the layers.
+"""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-_OBSERVING = threading.Lock()  # a hook would also see another thread's pass
+Measurement = TypeVar("Measurement")
+
+_HOOK_LOCK = threading.Lock()  # Without it, a hook would also see another thread's pass.
 
 
 class LayerNorms(nn.Module):
-    """The mean norm of the outputs of a backbone's ``layers``. It runs the backbone."""
+    """A head whose score is the mean norm of some of a backbone's layers.
+
+    Unlike other heads, it is called with the backbone and the images, and runs the backbone itself.
+
+    Args:
+        *widths: The sizes that every head is given. This head does not need them.
+        layers: The names of the backbone's submodules to read.
+    """
 
     def __init__(self, *widths: int, layers: Sequence[str]) -> None:
         super().__init__()
         self.layers = list(layers)
 
     def norms(self, backbone: nn.Module, x: Tensor) -> Tensor:
-        """[N, layers], for preprocessed images."""
-        # Taken at once, before an in-place activation overwrites the output.
-        seen = _observe(backbone, x, self.layers, lambda output: output.flatten(1).norm(dim=1))
-        return torch.stack([seen[name][0] for name in self.layers], 1)
+        """Returns each layer's norm, ``[N, layers]``, for preprocessed images, ``[N, 3, H, W]``."""
+        norms = _measure_outputs(
+            backbone, x, self.layers, lambda output: output.flatten(1).norm(dim=1)
+        )
+        return torch.stack([norms[name][0] for name in self.layers], 1)
 
     def forward(self, backbone: nn.Module, x: Tensor) -> Tensor:
+        """Returns the scores, ``[N]``, of preprocessed images, ``[N, 3, H, W]``."""
         return self.norms(backbone, x).mean(1)
 
 
 def observable_layers(backbone: nn.Module, size: int) -> list[str]:
-    """The modules that run once in a pass, and give each image several numbers."""
-    x = torch.zeros(5, 3, size, size)
+    """Returns the names of the submodules that ``LayerNorms`` can read.
 
-    def per_image(output: Any) -> bool:
-        floats = isinstance(output, Tensor) and output.is_floating_point()
-        return floats and output.ndim > 1 and len(output) == len(x)
+    Those are the ones that run exactly once in a pass, and give a vector or a map for each image.
+
+    Args:
+        backbone: The network to look into.
+        size: The side of its input, in pixels.
+    """
+    x = torch.zeros(5, 3, size, size)  # No other axis is likely to have this batch's length.
+
+    def has_row_per_image(output: object) -> bool:
+        if not isinstance(output, Tensor):
+            return False
+        return output.is_floating_point() and output.ndim > 1 and len(output) == len(x)
 
     names = [name for name, _ in backbone.named_modules() if name]
-    return [
-        name for name, calls in _observe(backbone, x, names, per_image).items() if calls == [True]
-    ]
+    verdicts = _measure_outputs(backbone, x, names, has_row_per_image)
+    return [name for name in names if verdicts[name] == [True]]
 
 
-def _observe(
-    backbone: nn.Module, x: Tensor, names: Iterable[str], measure: Callable[[Any], Any]
-) -> dict[str, list[Any]]:
-    """Runs the backbone, and measures each output of the named modules."""
-    seen: dict[str, list[Any]] = {name: [] for name in names}
+def _measure_outputs(
+    backbone: nn.Module, x: Tensor, names: Iterable[str], measure: Callable[[Any], Measurement]
+) -> dict[str, list[Measurement]]:
+    """Runs the backbone on ``x``, and returns ``measure(output)`` for each named submodule.
 
-    def record(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
-        seen[name].append(measure(output))
+    A submodule's list has one entry for each time that it ran. An output is measured at once,
+    before an in-place activation can overwrite it.
+    """
+    measurements: dict[str, list[Measurement]] = {name: [] for name in names}
 
-    with _OBSERVING, ExitStack() as hooks:
-        for name in seen:
-            hooks.enter_context(
-                backbone.get_submodule(name).register_forward_hook(partial(record, name))
-            )
+    def record(name: str, module: nn.Module, inputs: object, output: object) -> None:
+        measurements[name].append(measure(output))
+
+    with _HOOK_LOCK, ExitStack() as hooks:
+        for name in measurements:
+            hook = backbone.get_submodule(name).register_forward_hook(partial(record, name))
+            hooks.enter_context(hook)
         backbone(x)
-    return seen
+    return measurements

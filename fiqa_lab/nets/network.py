@@ -1,4 +1,9 @@
-"""Preprocessing, a backbone and perhaps a quality head, built from a plain description."""
+"""A face network that is built from a plain description, which a checkpoint can store.
+
+A network has up to three steps. Preprocessing scales the pixels. A backbone gives a feature map and
+an embedding, which is a vector that is similar for images of one person. An optional head turns
+those into a quality score.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,7 +16,7 @@ from fiqa_lab.nets import heads
 from fiqa_lab.nets.architectures.edgeface import EdgeFace
 from fiqa_lab.nets.architectures.ediffiqa_tiny import EDifFiqaTiny
 from fiqa_lab.nets.architectures.facenet import FaceNet
-from fiqa_lab.nets.architectures.foreign import Timm, Wrapped
+from fiqa_lab.nets.architectures.foreign import Timm, WrappedModule
 from fiqa_lab.nets.architectures.ir import AdaFaceIR, IRTrunk
 from fiqa_lab.nets.architectures.iresnet import IResNet
 from fiqa_lab.nets.architectures.mobilefacenet import MobileFaceNet
@@ -22,11 +27,13 @@ from fiqa_lab.nets.backbone import Backbone, Preprocess
 from fiqa_lab.nets.layer_norms import LayerNorms
 from fiqa_lab.nets.onnx_graph import OnnxBackbone
 
+#: A module described in plain values: its arguments and, for a backbone or a head, its ``name``.
 Spec = dict[str, Any]
-#: Gives the class that the user's config has under a name, or refuses.
+#: A function that returns the user's own backbone or head class for a dotted name, such as
+#: ``mine.Convolutions``. It raises an error unless the user's config allows that class.
 OwnClasses = Callable[[str], Callable[..., nn.Module]]
 
-# Checkpoints store these names. Import paths would let a file choose the code that runs.
+# Checkpoints store the names below. Import paths would let a file choose the code that runs.
 BACKBONES: dict[str, Callable[..., Backbone]] = {
     "adaface": AdaFaceIR,
     "edgeface": EdgeFace,
@@ -52,26 +59,56 @@ HEADS: dict[str, Callable[..., nn.Module]] = {
 }
 
 
-def _make(
-    spec: Spec, ours: Mapping[str, Callable[..., nn.Module]], own: OwnClasses | None, *widths: int
+def _module_from_spec(
+    spec: Spec,
+    built_in: Mapping[str, Callable[..., nn.Module]],
+    own_classes: OwnClasses | None,
+    *widths: int,
 ) -> nn.Module:
-    name, settings = spec["name"], {key: value for key, value in spec.items() if key != "name"}
-    if name in ours:
-        return ours[name](*widths, **settings)
-    if not (own and "." in name):
-        raise unknown("head" if widths else "backbone", name, ours)
-    return own(name)(*widths, **settings)
+    """Returns the backbone or head that ``spec`` describes.
+
+    Args:
+        spec: Its name and its arguments.
+        built_in: ``BACKBONES`` or ``HEADS``, where the name is looked up first.
+        own_classes: Looks up a dotted name that is not built in.
+        *widths: For a head, the sizes of the backbone's feature map and of its embedding.
+    """
+    name = spec["name"]
+    arguments = {key: value for key, value in spec.items() if key != "name"}
+    if name in built_in:
+        return built_in[name](*widths, **arguments)
+    if own_classes and "." in name:
+        return own_classes(name)(*widths, **arguments)
+    raise unknown("head" if widths else "backbone", name, built_in)
 
 
 class Network(nn.Module):
-    """Takes RGB in 0..1. With a head it returns scores; without, raw embeddings.
+    """A backbone with its preprocessing, and perhaps a quality head.
+
+    It takes RGB images in 0..1, ``[N, 3, size, size]``. With a head it returns quality scores,
+    ``[N]``. Without one it returns raw embeddings, ``[N, D]``, which are not scaled to length 1.
+
+    A recogniser of your own needs a network if it is to serve SER-FIQ, FaceQAN or GraFIQs. In its
+    constructor, call ``super().__init__(Network(MyBackbone(), {"size": 112}))``.
 
     Args:
-        backbone: ``name`` and the architecture's arguments, or a user's own module.
-        preprocess: The arguments of ``Preprocess``.
-        head: ``name`` and the head's arguments.
-        scale: Multiplies the head's output, so that training can work near unit scale.
-        offset: Is then added to it.
+        backbone: Your own ``Backbone``, or a dictionary that holds the ``name`` of one of
+            ``BACKBONES`` and that architecture's arguments.
+        preprocess: The arguments of ``Preprocess``: ``size`` in pixels, the channel ``order``, and
+            ``mean`` and ``std`` on the 0..255 scale. The default is 112 pixels of RGB in -1..1.
+        head: A dictionary that holds the ``name`` of one of ``HEADS`` and that head's arguments.
+        scale: Multiplies the head's output, so that a head in training can work near unit scale.
+        offset: Is added to the head's output after ``scale``.
+        own_classes: Looks up the class of a backbone or head whose ``name`` is an import path.
+
+    Attributes:
+        size: The side of the input, in pixels.
+        parts: The ``backbone``, ``preprocess`` and ``head`` arguments, by those names.
+
+    Example:
+        >>> network = Network({"name": "mobilefacenet"}, {"size": 112}).eval()
+        >>> network(torch.zeros(2, 3, 112, 112)).shape
+        torch.Size([2, 128])
     """
 
     def __init__(
@@ -85,9 +122,14 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.preprocess = Preprocess(**preprocess)
-        body = _make(backbone, BACKBONES, own_classes) if isinstance(backbone, dict) else backbone
-        self.backbone = body if isinstance(body, Backbone) else Wrapped(body)
-        self.size, self.scale, self.offset = self.preprocess.size, scale, offset
+        if isinstance(backbone, dict):
+            module = _module_from_spec(backbone, BACKBONES, own_classes)
+        else:
+            module = backbone
+        self.backbone = module if isinstance(module, Backbone) else WrappedModule(module)
+        self.size = self.preprocess.size
+        self.scale = scale
+        self.offset = offset
         self.parts: Spec = {
             "backbone": backbone,
             "preprocess": self.preprocess.settings,
@@ -95,54 +137,65 @@ class Network(nn.Module):
         }
         self.head: nn.Module | None = None
         if head:
-            self.head = _make(head, HEADS, own_classes, *self.widths())
+            self.head = _module_from_spec(head, HEADS, own_classes, *self.widths())
 
     @property
     def spec(self) -> Spec:
-        """The arguments that rebuild this network."""
+        """The constructor's arguments that build this network again, without its weights."""
         return self.parts | {"scale": self.scale, "offset": self.offset}
 
     @torch.no_grad()
     def widths(self) -> tuple[int, int]:
-        """The number of values in one image's feature map, and in its embedding."""
+        """Returns how many values one image's feature map holds, and how many its embedding holds.
+
+        It finds out by running a blank image, which leaves the network in evaluation mode.
+        """
         blank = self.preprocess.mean.new_zeros(1, 3, self.size, self.size)
         features, embedding = self.eval().embed(blank)
         return features.numel(), embedding.numel()
 
     def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the feature maps and the raw embeddings, ``[N, D]``, of RGB images in 0..1."""
         features = self.backbone.trunk(self.preprocess(x))
         return features, self.backbone.tail(features)
 
     def rate(self, features: Tensor, embedding: Tensor) -> Tensor:
+        """Returns the head's quality scores, ``[N]``, for the two outputs of ``embed``."""
         assert self.head is not None
         return self.head(features, embedding).reshape(-1) * self.scale + self.offset
 
     def forward(self, x: Tensor) -> Tensor:
-        if isinstance(self.head, LayerNorms):
+        """Returns the scores of RGB images in 0..1, or their raw embeddings if there is no head."""
+        if isinstance(self.head, LayerNorms):  # This head runs the backbone itself.
             return self.head(self.backbone, self.preprocess(x))
         features, embedding = self.embed(x)
         return embedding if self.head is None else self.rate(features, embedding)
 
 
-class BothOutputs(nn.Module):
-    """A network's feature map and embedding from one pass."""
+class FeaturesAndEmbedding(nn.Module):
+    """A module whose ``forward`` is a network's ``embed``, so that ONNX can export both outputs."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the feature maps and the raw embeddings of RGB images in 0..1."""
         return self.network.embed(x)
 
 
-class WithCosts(nn.Module):
-    """The scores of a network with a ``ReasonHead``, and what each fault costs."""
+class ScoreAndCosts(nn.Module):
+    """A module that gives both outputs of a network whose head is a ``ReasonHead``."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the scores, ``[N]``, and the costs, ``[N, faults]``, of RGB images in 0..1.
+
+        A cost is how much of the score one fault, such as blur, takes away.
+        """
         features, embedding = self.network.embed(x)
         assert isinstance(self.network.head, heads.ReasonHead)
         return self.network.rate(features, embedding), self.network.head.costs(embedding).exp()

@@ -1,4 +1,8 @@
-"""A recogniser's ONNX graph as a PyTorch backbone, cut where dropout belongs."""
+"""Converts a face recogniser's ONNX graph to a PyTorch backbone, for dropout and gradients.
+
+A backbone is cut in two at its dropout point: the feature map that the last linear layers turn into
+the embedding. An exported graph no longer has a dropout layer, so that point must be found.
+"""
 
 import onnx
 import torch
@@ -7,46 +11,63 @@ from torch import Tensor
 from fiqa_lab.nets.backbone import Backbone
 from fiqa_lab.nets.engine import OPSET
 
-LEARNED = {"Conv", "Gemm", "MatMul"}
-POOLING = {"GlobalAveragePool", "AveragePool", "ReduceMean"}
-RESHAPING = {"BatchNormalization", "Flatten", "Reshape", "Squeeze", "Identity", "Dropout"}
+#: The ONNX operators that apply learnt weights.
+LINEAR_OPERATORS = {"Conv", "Gemm", "MatMul"}
+POOLING_OPERATORS = {"GlobalAveragePool", "AveragePool", "ReduceMean"}
+#: Operators that only reshape or rescale, and so may stand within a run of linear layers.
+PASSIVE_OPERATORS = {"BatchNormalization", "Flatten", "Reshape", "Squeeze", "Identity", "Dropout"}
 
 
 def dropout_point(model: onnx.ModelProto) -> str:
-    """The tensor that feeds the graph's last run of linear layers."""
-    maker = {output: node for node in model.graph.node for output in node.output}
-    node = next((n for n in reversed(model.graph.node) if n.op_type in LEARNED | POOLING), None)
-    if node is None:
+    """Returns the name of the tensor that feeds the graph's last unbroken run of linear layers.
+
+    The search starts at the last linear or pooling layer, and walks back until it meets an
+    activation or any other operator that is neither linear nor passive.
+
+    Raises:
+        ValueError: If the graph has no linear or pooling layer.
+    """
+    layers = [
+        node for node in model.graph.node if node.op_type in LINEAR_OPERATORS | POOLING_OPERATORS
+    ]
+    if not layers:
         raise ValueError("the graph has no linear layer")
-    point = tensor = node.input[0]
-    while (node := maker.get(tensor)) and node.op_type in LEARNED | RESHAPING:
-        tensor = node.input[0]
-        if node.op_type in LEARNED:
-            point = tensor
+    producers = {output: node for node in model.graph.node for output in node.output}
+    point = layers[-1].input[0]
+    node = producers.get(point)
+    while node and node.op_type in LINEAR_OPERATORS | PASSIVE_OPERATORS:
+        if node.op_type in LINEAR_OPERATORS:
+            point = node.input[0]
+        node = producers.get(node.input[0])
     return point
 
 
-def data_files(model: onnx.ModelProto) -> list[str]:
-    """The names of the files in which a graph, loaded without them, keeps its tensors."""
+def external_data_files(model: onnx.ModelProto) -> list[str]:
+    """Returns the names of the files beside a graph that hold its weights.
+
+    The model must have been loaded without those files, as loading them erases their names.
+    """
     tensors = onnx.external_data_helper._get_all_tensors(model)
     entries = (entry for tensor in tensors for entry in tensor.external_data)
     return sorted({entry.value for entry in entries if entry.key == "location"})
 
 
-def split(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:
-    """The graph before and after its dropout point."""
-    if max(o.version for o in model.opset_import if o.domain in ("", "ai.onnx")) > OPSET:
+def split_at_dropout_point(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+    """Returns the graph before its dropout point and the graph after it, ready for onnx2torch."""
+    versions = [opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
+    if max(versions) > OPSET:
         model = onnx.version_converter.convert_version(model, OPSET)
-    constants = {tensor.name: tensor for tensor in model.graph.initializer}
-    # Exporters share equal weights through Identity nodes, which the converter cannot follow.
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in list(model.graph.node):
-        while node.input and not node.input[-1]:  # nor can it take an input that is left out
+        # onnx2torch cannot take an optional input that is left out by an empty name.
+        while node.input and not node.input[-1]:
             node.input.pop()
-        if node.op_type == "Identity" and node.input[0] in constants:
-            model.graph.initializer.append(constants[node.input[0]])
+        # Nor can it follow the Identity nodes through which exporters share equal weights.
+        if node.op_type == "Identity" and node.input[0] in weights:
+            model.graph.initializer.append(weights[node.input[0]])
             model.graph.initializer[-1].name = node.output[0]
             model.graph.node.remove(node)
-    image = next(value.name for value in model.graph.input if value.name not in constants)
+    image = next(value.name for value in model.graph.input if value.name not in weights)
     point = dropout_point(model)
     extractor = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(model))
     return (
@@ -56,21 +77,24 @@ def split(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:
 
 
 class OnnxBackbone(Backbone):
-    """An ONNX graph converted to PyTorch.
+    """An ONNX graph from images to embeddings, converted to PyTorch.
 
     Args:
-        graph: The ONNX file's bytes, as a tensor so that a checkpoint can hold them.
+        graph: The ONNX file's bytes, as a ``uint8`` tensor so that a checkpoint can hold them.
     """
 
     def __init__(self, graph: Tensor) -> None:
-        from onnx2torch import convert  # seconds to import
+        from onnx2torch import convert  # It takes seconds to import.
 
         super().__init__()
-        before, after = split(onnx.load_from_string(graph.numpy().tobytes()))
-        self.before, self.after = convert(before).eval(), convert(after).eval()
+        before, after = split_at_dropout_point(onnx.load_from_string(graph.numpy().tobytes()))
+        self.before = convert(before).eval()
+        self.after = convert(after).eval()
 
     def trunk(self, x: Tensor) -> Tensor:
+        """Returns the feature maps at the dropout point, for preprocessed images."""
         return self.before(x)
 
     def tail(self, features: Tensor) -> Tensor:
+        """Returns the embeddings, ``[N, D]``, of the feature maps that ``trunk`` gave."""
         return torch.flatten(self.after(features), 1)

@@ -1,4 +1,8 @@
-"""onnxruntime's PReLU is scalar code outside its blocked layout, so a CPU is better without it."""
+"""Speeds up an ONNX graph on a CPU, by replacing its PReLU activations with equivalent layers.
+
+onnxruntime's PReLU is not vectorised, and does not support the blocked memory layout in which its
+convolutions work. ReLU, Add and depthwise convolutions have neither fault.
+"""
 
 import numpy as np
 import onnx
@@ -6,36 +10,43 @@ from onnx import NodeProto, helper, numpy_helper
 
 
 def as_convolutions(graph: bytes) -> bytes:
-    """Writes each PReLU after a convolution as ``(1 - a) relu(x) + a x``, in two depthwise ones."""
-    model = onnx.load_from_string(graph)
-    body = model.graph
-    constants = {tensor.name: tensor for tensor in body.initializer}
-    maps = {node.output[0] for node in body.node if node.op_type == "Conv"}
+    """Returns a serialised ONNX graph in which the PReLUs that follow a convolution are rewritten.
 
-    def scaled(x: str, factors: np.ndarray, name: str) -> NodeProto:
-        body.initializer.append(numpy_helper.from_array(factors.reshape(-1, 1, 1, 1), f"{name}.w"))
-        return helper.make_node("Conv", [x, f"{name}.w"], [name], group=factors.size)
+    A PReLU with a slope ``a`` for each channel equals ``(1 - a) * relu(x) + a * x``. Each of the
+    two products becomes a depthwise 1 x 1 convolution. Any other PReLU is left as it is.
+    """
+    model = onnx.load_from_string(graph)
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    conv_outputs = {node.output[0] for node in model.graph.node if node.op_type == "Conv"}
+
+    def scale_channels(x: str, factors: np.ndarray, output: str) -> NodeProto:
+        kernel = numpy_helper.from_array(factors.reshape(-1, 1, 1, 1), f"{output}.w")
+        model.graph.initializer.append(kernel)
+        return helper.make_node("Conv", [x, kernel.name], [output], group=factors.size)
 
     nodes = []
-    for node in body.node:
-        slope = constants.get(node.input[1]) if node.op_type == "PRelu" else None
-        if slope is None or node.input[0] not in maps or not _per_channel(slope):
+    for node in model.graph.node:
+        slope = weights.get(node.input[1]) if node.op_type == "PRelu" else None
+        if slope is None or node.input[0] not in conv_outputs or not _is_per_channel(slope):
             nodes.append(node)
             continue
-        x, y, a = node.input[0], node.output[0], numpy_helper.to_array(slope)
+        x = node.input[0]
+        y = node.output[0]
+        a = numpy_helper.to_array(slope)
         nodes += [
             helper.make_node("Relu", [x], [f"{y}/relu"]),
-            scaled(f"{y}/relu", 1 - a, f"{y}/kink"),
-            scaled(x, a, f"{y}/leak"),
+            scale_channels(f"{y}/relu", 1 - a, f"{y}/kink"),
+            scale_channels(x, a, f"{y}/leak"),
             helper.make_node("Add", [f"{y}/kink", f"{y}/leak"], [y]),
         ]
-    if len(nodes) == len(body.node):
+    if len(nodes) == len(model.graph.node):  # Nothing was replaced.
         return graph
-    del body.node[:]
-    body.node.extend(nodes)
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
     return model.SerializeToString()
 
 
-def _per_channel(slope: onnx.TensorProto) -> bool:
+def _is_per_channel(slope: onnx.TensorProto) -> bool:
+    """Returns whether a PReLU has one slope for each of several channels: ``[..., C, 1, 1]``."""
     shape = list(slope.dims)
     return len(shape) >= 3 and shape[-3] == np.prod(shape) > 1

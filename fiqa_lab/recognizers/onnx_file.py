@@ -1,10 +1,15 @@
-"""A recogniser in an ONNX file: insightface's packs, or the user's own."""
+"""A face recogniser that comes as an ONNX file, from the insightface project or from the user.
+
+A recogniser turns a face crop into an embedding, the vector by which faces are compared. ONNX files
+differ in their input's layout and precision, their batch size, their outputs and the preprocessing
+that they expect. All of that is worked out when the file is loaded.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import onnx
 import torch
@@ -19,20 +24,43 @@ from fiqa_lab.recognizers import scaling
 from fiqa_lab.recognizers.onnx_outputs import keep_embedding
 from fiqa_lab.recognizers.recognizer import Recognizer
 
+#: The side of the input, in pixels, if neither the graph nor the user gives one.
+DEFAULT_SIZE = 112
+#: How far an embedding may move with the batch's size, as a share of its largest value.
+BATCH_TOLERANCE = 1e-3
+#: How far, absolutely and relatively, the PyTorch conversion may be from onnxruntime's embeddings.
+CONVERSION_TOLERANCE = 1e-2
+#: The most characters of another library's error that a message quotes.
+MAX_CAUSE_LENGTH = 400
+
 
 class OnnxRecognizer(Recognizer):
-    """Embeds in onnxruntime. Dropout, gradients and training convert the graph to PyTorch.
+    """A recogniser that runs an ONNX file in onnxruntime.
+
+    Dropout, gradients and training need ``network``, which converts the graph to PyTorch.
+
+    Unless both ``mean`` and ``std`` are given, whatever is missing of the preprocessing is found by
+    a trial on sample faces, and printed.
 
     Args:
-        weights: A graph from square images to embeddings.
-        size: Needed only where the graph leaves it free.
-        order: ``rgb`` or ``bgr``. It is ``rgb`` if only ``mean`` and ``std`` are stated.
-        mean: On the 0..255 scale, one number or three. By default it is found by trial.
-        std: Likewise.
-        output: The embedding's name, where the graph gives several vectors.
+        weights: An ONNX file that maps square images to embeddings.
+        size: The side of the input, in pixels. It is needed only if the graph leaves it free.
+        order: The channel order, ``rgb`` or ``bgr``. With ``mean`` and ``std``, the default is
+            ``rgb``.
+        mean: What to subtract from the pixels, on the 0..255 scale: one number or three.
+        std: What to divide the result by: one number or three.
+        output: The name of the embedding's output, if the graph gives several different vectors.
+
+    Attributes:
+        path: The ONNX file.
+        model: Its graph, changed to take floats, ``[N, 3, H, W]``, and to give only the embedding.
+        preprocess: The preprocessing, as given or as found.
+        data_files: The files beside the graph that hold its weights, as PyTorch's exporter may
+            write them. Their hashes join the fingerprint, the record of what decides the results.
+        resolved_settings: The size and preprocessing in use, which join the fingerprint too.
     """
 
-    opaque = True
+    may_normalize = True
 
     def __init__(
         self,
@@ -44,36 +72,70 @@ class OnnxRecognizer(Recognizer):
         output: str | None = None,
     ) -> None:
         self.path = weights
-        with self._running():
+        self._session_on = cache(self._open_session)  # one session for each device
+        with self._as_user_error():
             self.model = onnx.load(weights, load_external_data=False)
-            #: The files beside the graph that hold weights, as PyTorch's exporter writes them.
-            self.data_files = [weights.parent / name for name in onnx_graph.data_files(self.model)]
+            file_names = onnx_graph.external_data_files(self.model)
+            self.data_files = [weights.parent / name for name in file_names]
             onnx.load_external_data_for_model(self.model, str(weights.parent))
-            self.size = self._settle_input(size)
+            self.size = self._standardize_input(size)
             if len(self.model.graph.output) > 1 or output:
-                rows = onnx_form.shape_of(self.model.graph.input[0])[0] or 1
-                keep_embedding(self.model, self._noise(rows), output, weights)
-            self.session = cache(lambda device: engine.session(self._with_features(), device))
-            self.batch = self._fixed_batch(self.session(engine.CPU))
+                images = self._random_images(self._declared_batch_size() or 1)
+                keep_embedding(self.model, images, output, weights)
+            self._fixed_batch_size = self._find_fixed_batch_size()
         if mean is not None and std is not None:
             self.preprocess = Preprocess(self.size, order or "rgb", mean, std)
         else:
-            self.preprocess = self._tried_preprocess(order, mean, std)
-        found = self.preprocess.settings
-        self.resolved_settings = found | {key: _one_if_equal(found[key]) for key in ("mean", "std")}
+            self.preprocess = self._find_preprocess(order, mean, std)
+        self.resolved_settings = self.preprocess.settings | {
+            "mean": _one_number_if_equal(self.preprocess.settings["mean"]),
+            "std": _one_number_if_equal(self.preprocess.settings["std"]),
+        }
+
+    def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the feature maps and embeddings of RGB in 0..1, ``[N, 3, size, size]``."""
+        return self._run_graph(self.preprocess.to(x.device)(x))
+
+    @cached_property
+    def network(self) -> Network:
+        """The graph converted to PyTorch, and checked against onnxruntime.
+
+        Raises:
+            UserError: If the conversion fails, or changes the embeddings.
+        """
+        graph = torch.frombuffer(bytearray(self.model.SerializeToString()), dtype=torch.uint8)
+        x = self._random_images(2)
+        try:
+            network = Network({"name": "onnx", "graph": graph}, self.preprocess.settings)
+            network.eval().requires_grad_(False)
+            torch.testing.assert_close(
+                network(x), self.embed(x)[1], atol=CONVERSION_TOLERANCE, rtol=CONVERSION_TOLERANCE
+            )
+        except Exception as error:  # The converter fails in many ways.
+            raise UserError(
+                f"{self.path} gives embeddings, but dropout, gradients and training need it "
+                f"converted to PyTorch, which failed: {str(error).strip().splitlines()[0]}\n"
+                "Export it with opset 17 and a free batch size, or choose a scorer that needs none."
+            ) from error
+        return network
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def _as_user_error(self) -> Iterator[None]:
+        """Turns any failure to load or run the graph into a message that names the file."""
         try:
             yield
         except UserError:
             raise
-        except Exception as error:  # protobuf's and onnxruntime's errors share no base class
-            cause = " ".join(str(error).split())[:400]
+        except Exception as error:  # The errors of protobuf and onnxruntime share no base class.
+            cause = " ".join(str(error).split())[:MAX_CAUSE_LENGTH]
             raise UserError(f"{self.path} is not an ONNX model that can run: {cause}") from error
 
-    def _settle_input(self, size: int | None) -> int:
-        """Makes the graph take floats, channels first, and gives their side."""
+    def _standardize_input(self, size: int | None) -> int:
+        """Makes the graph take floats, ``[N, 3, H, W]``, and returns the input's side in pixels.
+
+        Args:
+            size: The side that the user asked for, if any.
+        """
         graph = self.model.graph
         onnx_form.drop_weight_inputs(self.model)
         onnx_form.to_single_precision(graph)
@@ -84,98 +146,115 @@ class OnnxRecognizer(Recognizer):
                 "If the others are its weights, export it with them (export_params=True)."
             )
         image = graph.input[0]
-        shape = written = onnx_form.shape_of(image)
-        if len(shape) == 4 and shape[1] != 3 and shape[3] == 3:
+        file_shape = onnx_form.declared_shape(image)
+        if len(file_shape) == 4 and file_shape[1] != 3 and file_shape[3] == 3:
             onnx_form.to_channels_first(graph)
-            shape = onnx_form.shape_of(image)
+        shape = onnx_form.declared_shape(image)
         if len(shape) != 4 or shape[1] not in (3, None):
-            raise UserError(f"{self.path} takes {written}, not [N, 3, H, W] or [N, H, W, 3].")
-        image.type.tensor_type.elem_type = onnx.TensorProto.FLOAT  # one for bytes casts them first
-        if len(sides := {side for side in shape[2:] if side}) > 1:
-            raise UserError(f"{self.path} takes {written}, but only square crops are supported.")
-        if size and sides - {size}:
-            raise UserError(f"{self.path} takes crops of {min(sides)} pixels only, not {size}.")
-        return min(sides, default=size or 112)
+            raise UserError(f"{self.path} takes {file_shape}, not [N, 3, H, W] or [N, H, W, 3].")
+        # A graph that takes bytes begins by casting them to floats, so it can take floats as well.
+        image.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
 
-    def _fixed_batch(self, session: InferenceSession) -> int | None:
-        """``None`` if any size will do. A graph traced at one size may claim so falsely."""
-        if declared := onnx_form.shape_of(self.model.graph.input[0])[0]:
-            _outputs(session, self._noise(declared), declared)
+        fixed_sides = {side for side in shape[2:] if side}
+        if len(fixed_sides) > 1:
+            raise UserError(f"{self.path} takes {file_shape}, but only square crops are supported.")
+        if not fixed_sides:
+            return size or DEFAULT_SIZE
+        (side,) = fixed_sides
+        if size and size != side:
+            raise UserError(f"{self.path} takes crops of {side} pixels only, not {size}.")
+        return side
+
+    def _declared_batch_size(self) -> int | None:
+        """Returns the batch size that the graph's input declares, or ``None`` if that is free."""
+        return onnx_form.declared_shape(self.model.graph.input[0])[0]
+
+    def _find_fixed_batch_size(self) -> int | None:
+        """Returns the only batch size at which the graph works, or ``None`` if any size will do.
+
+        A graph that was traced on one image may declare a free batch size and still fail on more,
+        so this tries it out. It raises an error if the graph does not run at all.
+        """
+        session = self._session_on(engine.CPU)
+        declared = self._declared_batch_size()
+        if declared:
+            _run_session(session, self._random_images(declared), declared)
             return declared
-        x = self._noise(3)
-        with suppress(Exception):  # whatever fails here is raised below, unless it is the batch
-            together, alone = (_outputs(session, x, rows)[0] for rows in (2, 1))
-            if torch.allclose(together, alone, atol=1e-3 * alone.abs().max().item()):
+        x = self._random_images(3)
+        with suppress(Exception):  # A failure that is not due to the batch size comes again below.
+            _, in_pairs = _run_session(session, x, 2)
+            _, singly = _run_session(session, x, 1)
+            if torch.allclose(in_pairs, singly, atol=BATCH_TOLERANCE * singly.abs().max().item()):
                 return None
-        _outputs(session, x, 1)
+        _run_session(session, x, 1)
         return 1
 
-    def _noise(self, count: int) -> Tensor:
-        rng = torch.Generator().manual_seed(0)
-        return torch.rand(count, 3, self.size, self.size, generator=rng)
+    def _random_images(self, count: int) -> Tensor:
+        """Returns images of uniform noise, ``[count, 3, size, size]``, the same at every call."""
+        generator = torch.Generator().manual_seed(0)
+        return torch.rand(count, 3, self.size, self.size, generator=generator)
 
-    def _tried_preprocess(self, *stated: Any) -> Preprocess:
+    def _find_preprocess(
+        self, order: str | None, mean: scaling.PerChannel | None, std: scaling.PerChannel | None
+    ) -> Preprocess:
+        """Returns the preprocessing, with each ``None`` settled by a trial, and prints it."""
         try:
-            found = scaling.establish(lambda x: self._run(x)[1], self.size, *stated)
+            preprocess = scaling.find_preprocess(
+                lambda x: self._run_graph(x)[1], self.size, order, mean, std
+            )
         except UserError as error:
             raise UserError(
                 f"The preprocessing of {self.path} is unclear: {error}.\nState it with "
                 "recognizer.onnx.mean and recognizer.onnx.std, on the 0..255 scale, and "
                 "recognizer.onnx.order=rgb or bgr."
             ) from error
+        settings = scaling.as_settings(preprocess)
         print(
-            f"{self.path.name} tells sample faces apart best with {scaling.in_words(found)}, so it "
+            f"{self.path.name} tells sample faces apart best with {settings}, so it "
             "gets (pixels - mean) / std. State these as recognizer.onnx.KEY to skip the trial."
         )
-        return found
+        return preprocess
 
-    def _with_features(self) -> bytes:
-        """The graph with its dropout point as a last output, so that one pass gives both."""
+    def _open_session(self, device: torch.device) -> InferenceSession:
+        """Returns a session that gives the embedding and the feature map that dropout acts on."""
         outputs = self.model.graph.output
         outputs.add().name = onnx_graph.dropout_point(self.model)
         graph = self.model.SerializeToString()
-        outputs.pop()
-        return graph
+        outputs.pop()  # ``self.model`` keeps its one output.
+        return engine.session(graph, device)
 
-    def _run(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _run_graph(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the feature maps and the embeddings of images that are preprocessed already."""
         count = len(x)
-        if self.batch:  # a fixed batch size is filled up with repeats
-            x = x[torch.arange(count + -count % self.batch) % count]
-        with self._running():
-            embeddings, features = _outputs(self.session(x.device), x, self.batch or 4)
+        if self._fixed_batch_size:  # Fill the last batch up by repeating images.
+            padding = -count % self._fixed_batch_size
+            x = x[torch.arange(count + padding) % count]
+        chunk_size = self._fixed_batch_size or engine.Engine.CHUNK_SIZE
+        with self._as_user_error():
+            features, embeddings = _run_session(self._session_on(x.device), x, chunk_size)
         return features[:count], embeddings[:count]
 
-    def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self._run(self.preprocess.to(x.device)(x))
 
-    @cached_property
-    def network(self) -> Network:
-        graph = torch.frombuffer(bytearray(self.model.SerializeToString()), dtype=torch.uint8)
-        x = self._noise(2)
-        try:
-            network = Network({"name": "onnx", "graph": graph}, self.preprocess.settings)
-            network.eval().requires_grad_(False)
-            torch.testing.assert_close(network(x), self.embed(x)[1], atol=1e-2, rtol=1e-2)
-        except Exception as error:  # the converter fails in many ways
-            raise UserError(
-                f"{self.path} gives embeddings, but dropout, gradients and training need it "
-                f"converted to PyTorch, which failed: {str(error).strip().splitlines()[0]}\n"
-                "Export it with opset 17 and a free batch size, or choose a scorer that needs none."
-            ) from error
-        return network
+def _one_number_if_equal(values: float | Sequence[float]) -> float | list[float]:
+    """Returns one number if all channels have the same value, and otherwise the list of values.
 
-
-def _one_if_equal(values: float | Sequence[float]) -> float | list[float]:
-    """One number where all three channels have the same, so that both spellings compare equal."""
-    numbers = [float(x) for x in values] if isinstance(values, Sequence) else [float(values)]
+    This makes ``127.5`` and ``[127.5, 127.5, 127.5]`` count as the same setting.
+    """
+    if not isinstance(values, Sequence):
+        return float(values)
+    numbers = [float(value) for value in values]
     return numbers[0] if len(set(numbers)) == 1 else numbers
 
 
-def _outputs(session: InferenceSession, x: Tensor, rows: int) -> tuple[Tensor, Tensor]:
-    """Embeddings and feature maps, from ``rows`` images at a time."""
-    embeddings, features = engine.run(session, x, rows)
-    if rows == 1 and embeddings.ndim == 1:  # squeezed
+def _run_session(session: InferenceSession, x: Tensor, chunk_size: int) -> tuple[Tensor, Tensor]:
+    """Returns the feature maps and the embeddings of ``x``, run ``chunk_size`` images at a time.
+
+    Raises:
+        ValueError: If the graph does not give one vector for each image.
+    """
+    embeddings, features = engine.run_in_chunks(session, x, chunk_size)
+    if chunk_size == 1 and embeddings.ndim == 1:  # The graph has squeezed its batch axis away.
         embeddings = embeddings.view(len(x), -1)
     if len(embeddings) != len(x) or embeddings[0].numel() < 2:
         raise ValueError(f"it gives {list(embeddings.shape)} for {len(x)} images, not embeddings")
-    return embeddings.flatten(1), features
+    return features, embeddings.flatten(1)

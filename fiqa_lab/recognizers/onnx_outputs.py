@@ -1,4 +1,8 @@
-"""Which of an ONNX graph's outputs is the embedding."""
+"""Finds the embedding among the several outputs of a face recogniser's ONNX graph.
+
+The embedding is the vector by which faces are compared. We want it raw, that is, not scaled to
+length 1, as some quality scorers read its length.
+"""
 
 from pathlib import Path
 
@@ -8,39 +12,77 @@ from torch import Tensor
 
 from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.nets import engine
-from fiqa_lab.nets.onnx_form import keep_output, makers
-from fiqa_lab.nets.onnx_graph import LEARNED
+from fiqa_lab.nets.onnx_form import keep_output, nodes_needed_for
+from fiqa_lab.nets.onnx_graph import LINEAR_OPERATORS
+
+#: A vector whose length is within this of 1 is taken to have been scaled to length 1.
+UNIT_LENGTH_TOLERANCE = 1e-3
+#: Two vectors with at least this cosine are taken to be one embedding at two scales.
+PARALLEL_COSINE = 0.9999
 
 
-def keep_embedding(model: onnx.ModelProto, x: Tensor, named: str | None, path: Path) -> None:
-    """Leaves it alone in the graph. AdaFace's, which comes apart from its length, gets it back."""
+def keep_embedding(model: onnx.ModelProto, x: Tensor, chosen: str | None, path: Path) -> None:
+    """Changes a graph so that its only output is the embedding, raw if possible.
+
+    Some graphs, such as AdaFace's, give the embedding at length 1 and its former length as a second
+    output. Those two are multiplied together again.
+
+    Args:
+        model: The graph, which is changed in place.
+        x: Any batch of images that it can run, to show what each output looks like.
+        chosen: The name of the embedding's output, if the user gave it.
+        path: The graph's file, for messages.
+
+    Raises:
+        UserError: If no output is a vector, or several are and they point in different directions.
+    """
     graph = model.graph
-    names = [value.name for value in graph.output]
-    arrays = engine.session(model.SerializeToString()).run(None, {graph.input[0].name: x.numpy()})
-    first = {
-        name: array.reshape(len(x), -1)[0]
-        for name, array in zip(names, arrays, strict=True)
-        if array.size // len(x) in (1, *array.shape)  # a number or a vector, and no feature map
-    }
-    vectors = [name for name in first if len(first[name]) > 1 and named in (None, name)]
-    if not vectors or not all(_parallel(first[vectors[0]], first[name]) for name in vectors):
+    outputs = _numbers_and_vectors(model, x)
+    vectors = [name for name, values in outputs.items() if len(values) > 1]
+    if chosen is not None:
+        vectors = [name for name in vectors if name == chosen]
+    if not vectors or not all(
+        _are_parallel(outputs[vectors[0]], outputs[name]) for name in vectors
+    ):
+        names = [value.name for value in graph.output]
         raise UserError(
             f"{path} gives {first_few(names, 8)}. Say which is the embedding, with "
             "recognizer.onnx.output=NAME."
         )
-    if raw := [name for name in vectors if abs(np.linalg.norm(first[name]) - 1) > 1e-3]:
-        keep_output(graph, raw[0])
-        return
-    # A number that needs no further layer is the length, and no quality head's output.
-    layers = _layers(graph, vectors[0])
-    numbers = (name for name, values in first.items() if len(values) == 1 and values[0] > 0)
-    lengths = [name for name in numbers if _layers(graph, name) == layers]
-    keep_output(graph, vectors[0], lengths[0] if len(lengths) == 1 else None)
+    for name in vectors:
+        if abs(np.linalg.norm(outputs[name]) - 1) > UNIT_LENGTH_TOLERANCE:
+            keep_output(graph, name)
+            return
+
+    # Only a unit embedding is left, so look for its length: a positive number that comes from the
+    # same learnt layers. A number that needs a further layer is a quality score instead.
+    embedding = vectors[0]
+    layers = _learnt_layers(graph, embedding)
+    numbers = [name for name, values in outputs.items() if len(values) == 1 and values[0] > 0]
+    lengths = [name for name in numbers if _learnt_layers(graph, name) == layers]
+    keep_output(graph, embedding, lengths[0] if len(lengths) == 1 else None)
 
 
-def _layers(graph: onnx.GraphProto, tensor: str) -> set[str]:
-    return {node.output[0] for node in makers(graph, tensor) if node.op_type in LEARNED}
+def _numbers_and_vectors(model: onnx.ModelProto, x: Tensor) -> dict[str, np.ndarray]:
+    """Runs a graph on ``x``, and returns the first image's outputs by name, except feature maps."""
+    graph = model.graph
+    arrays = engine.session(model.SerializeToString()).run(None, {graph.input[0].name: x.numpy()})
+    outputs = {}
+    for output, array in zip(graph.output, arrays, strict=True):
+        values_per_image = array.size // len(x)
+        if values_per_image == 1 or values_per_image in array.shape:  # They lie along one axis.
+            outputs[output.name] = array.reshape(len(x), -1)[0]
+    return outputs
 
 
-def _parallel(a: np.ndarray, b: np.ndarray) -> bool:
-    return a.shape == b.shape and bool(a @ b >= 0.9999 * np.linalg.norm(a) * np.linalg.norm(b))
+def _learnt_layers(graph: onnx.GraphProto, tensor: str) -> set[str]:
+    """Returns a name for each convolution and linear layer that a tensor depends on."""
+    nodes = nodes_needed_for(graph, tensor)
+    return {node.output[0] for node in nodes if node.op_type in LINEAR_OPERATORS}
+
+
+def _are_parallel(a: np.ndarray, b: np.ndarray) -> bool:
+    """Returns whether two vectors have the same size and point in the same direction."""
+    if a.shape != b.shape:
+        return False
+    return bool(a @ b >= PARALLEL_COSINE * np.linalg.norm(a) * np.linalg.norm(b))

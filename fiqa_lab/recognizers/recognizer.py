@@ -1,4 +1,8 @@
-"""A recognition network with its preprocessing."""
+"""The base class of face recognisers, and the recogniser that loads a PyTorch weights file.
+
+A recogniser turns a face crop into an embedding: a vector whose cosine with another face's vector
+says how alike the two are. A raw embedding is one that has not been scaled to length 1.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,62 +12,112 @@ from torch import Tensor
 
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
+from fiqa_lab.formats.trained_recognizers import was_trained_to_recognize
 from fiqa_lab.nets.engine import Engine
 from fiqa_lab.nets.gradient import CosineGradient
-from fiqa_lab.nets.network import BothOutputs, Network, OwnClasses, Spec
+from fiqa_lab.nets.network import FeaturesAndEmbedding, Network, OwnClasses, Spec
 from fiqa_lab.store.layouts import History, open_network
 
 
 class Recognizer:
-    """Takes RGB in 0..1, [N, 3, size, size].
+    """A face recognition network with its preprocessing, which turns crops into embeddings.
+
+    An ONNX file needs no code: use ``recognizer=onnx``. For a PyTorch network of your own, write a
+    subclass in one of two ways:
+
+    - Set ``self.size`` and supply ``embed``, without calling ``super().__init__``. That serves
+      every study, and scorers that only read embeddings, such as ``norm``.
+    - Write a ``Backbone``, and call ``super().__init__(Network(MyBackbone(), {"size": 112}))``.
+      That also serves the scorers that need the network itself, such as SER-FIQ, FaceQAN and
+      GraFIQs.
+
+    Name the subclass as the ``_target_`` of a YAML file in ``FIQA_LAB_CONF/recognizer``. The file's
+    other settings are the constructor's arguments, and are checked against their types. One called
+    ``weights`` arrives as a ``Path``. After the constructor has run, fiqa_lab sets ``name``,
+    ``native`` and ``fingerprint``.
+
+    Args:
+        network: A network without a quality head.
 
     Attributes:
-        name: Its name in the config.
-        native: The aligner that its weights were trained with.
-        fingerprint: All that decides its results.
+        size: The side of the square crops that it takes, in pixels.
+        name: Its name in the config, as in ``recognizer=NAME``.
+        native: The name of the aligner (a face detector and a way to crop) that its weights were
+            trained with, if that is known.
+        fingerprint: The record of the settings, files and code that decide its results.
+        history: What its checkpoint says of its training. It is empty unless ``train`` made it.
+        may_normalize: Whether the network is a foreign graph that might scale every embedding to
+            one length, in which case a scorer that reads the length must check.
     """
 
+    size: int
     name: str
     native: str
     fingerprint: Fingerprint
     history = History()
-    opaque = False  #: whether the graph is foreign, and may do anything to its output
+    may_normalize = False
 
     def __init__(self, network: Network) -> None:
-        self._network, self.size = network.eval(), network.size
+        self._network = network.eval()
+        self.size = network.size
 
     @property
     def network(self) -> Network:
-        """The PyTorch network as it was published: for dropout, gradients and fine-tuning."""
+        """The PyTorch network with all its layers, for dropout, gradients and fine-tuning.
+
+        Raises:
+            UserError: If this recogniser only supplies ``embed``.
+        """
         if not hasattr(self, "_network"):
             raise UserError(f"{self.name} gives embeddings only, and this needs its network.")
         return self._network
 
     @cached_property
     def cosine_gradient(self) -> CosineGradient:
+        """A function from images and target embeddings to cosines and the cosines' gradients."""
         return CosineGradient(self.network)
 
     @cached_property
     def _engine(self) -> Engine:
-        return Engine(BothOutputs(self.network), self.size)
+        """The fast way to run the network when no gradient is needed."""
+        return Engine(FeaturesAndEmbedding(self.network), self.size)
 
     def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The feature map that dropout acts on, and the raw embedding."""
+        """Returns the feature maps that dropout acts on, ``[N, ...]``, and embeddings, ``[N, D]``.
+
+        The embeddings are raw: they are not scaled to length 1.
+
+        Args:
+            x: Face crops as RGB in 0..1, ``[N, 3, size, size]``.
+        """
         features, embedding = self._engine(x)
         return features, embedding
 
 
 class FromWeights(Recognizer):
-    """A published file in one of ``layouts``, or a checkpoint trained here."""
+    """A recogniser loaded from a publisher's weights file, or from a checkpoint of ``train``.
+
+    Args:
+        weights: The file.
+        layouts: The architectures that a publisher's file may hold, each with its preprocessing and
+            the names of its layers. The first that fits is used.
+        own_classes: Looks up the user's own backbone or head class, if the checkpoint names one.
+
+    Raises:
+        UserError: If the file fits no layout, or holds a model that only rates faces.
+    """
 
     def __init__(
         self, weights: Path, layouts: Sequence[Spec] = (), own_classes: OwnClasses | None = None
     ) -> None:
         network, self.history = open_network(weights, layouts, "this recogniser", own_classes)
-        if self.history.model not in (None, "crfiqa", "magface", "tiny"):
+        model = self.history.model
+        if model is not None and not was_trained_to_recognize(model):
             raise UserError(
-                f"{weights} holds a {self.history.model} model, which rates faces but was not "
-                f"trained to recognise them. Use it as scorer={self.history.model}."
+                f"{weights} holds a {model} model, which rates faces but was not "
+                f"trained to recognise them. Use it as scorer={model}."
             )
-        network.head = network.parts["head"] = None
+        # Some recognisers rate quality too. Without its quality head, the network gives embeddings.
+        network.head = None
+        network.parts["head"] = None
         super().__init__(network)

@@ -1,4 +1,7 @@
-"""Ten people's aligned faces, on which a recogniser's behaviour can be tried without a detector."""
+"""Aligned face crops of ten people, for trying out a recogniser without running a face detector.
+
+The photographs are the portraits that the demo data set reads from other installed packages.
+"""
 
 import numpy as np
 
@@ -6,7 +9,10 @@ from fiqa_lab.core.aligner import TEMPLATE, similarity
 from fiqa_lab.core.warp import warp
 from fiqa_lab.data.readers.demo import portraits
 
-#: RetinaFace's five landmarks in each of the demo's portraits.
+#: The side, in pixels, of the crop on which ``TEMPLATE`` gives the landmarks' standard positions.
+TEMPLATE_SIDE = 112
+#: For each portrait, the x and y in pixels of the eyes, the nose and the mouth corners, as the
+#: detector RetinaFace found them.
 LANDMARKS = (
     (83, 82, 119, 86, 101, 107, 79, 115, 118, 117),
     (82, 87, 121, 85, 103, 104, 84, 123, 119, 122),
@@ -22,7 +28,11 @@ LANDMARKS = (
 
 
 def sample_faces(size: int) -> np.ndarray:
-    """RGB bytes, [10, size, size, 3]."""
-    points = np.array(LANDMARKS, float).view(complex)
-    matrices = [similarity(five, TEMPLATE * size / 112) for five in points]
-    return np.stack([warp(*pair, size) for pair in zip(portraits(), matrices, strict=True)])
+    """Returns the ten aligned crops as RGB bytes, ``[10, size, size, 3]``."""
+    landmarks = np.array(LANDMARKS, float).view(complex)  # Each point becomes x + iy.
+    targets = TEMPLATE * size / TEMPLATE_SIDE
+    crops = [
+        warp(portrait, similarity(points, targets), size)
+        for portrait, points in zip(portraits(), landmarks, strict=True)
+    ]
+    return np.stack(crops)

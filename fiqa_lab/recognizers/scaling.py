@@ -1,6 +1,11 @@
-"""Finds a graph's preprocessing by trial: the right one tells sample faces apart best.
+"""Finds by trial which preprocessing a face recogniser expects, as an ONNX file does not say.
 
-Each face is compared with its mirror image, sharp and coarse, and with the other people's.
+A preprocessing is a channel order and a scaling, ``(pixels - mean) / std``. We embed ten people's
+faces under each of the usual ones, and take the one that tells the people apart best. There is only
+one photograph of each person, so it is compared with its mirror image, both sharp and coarse.
+
+A trial's result is its margin: the mean cosine between two views of one person, less the mean
+cosine between different people.
 """
 
 from collections.abc import Callable
@@ -15,73 +20,141 @@ from fiqa_lab.nets.backbone import Preprocess
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.recognizers.samples import sample_faces
 
-Numbers = float | list[float]
-#: Means and deviations, in RGB order: insightface's, none, 0 to 1, ImageNet's and VGGFace2's.
-SCALINGS: tuple[tuple[Numbers, Numbers], ...] = (
-    (127.5, 127.5),
-    (0.0, 1.0),
-    (0.0, 255.0),
-    ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375]),
-    ([131.0912, 103.8827, 91.4953], 1.0),
+#: One number for all three colour channels, or a number for each.
+PerChannel = float | list[float]
+#: The usual means and standard deviations, on the 0..255 scale and in RGB order, commonest first.
+SCALINGS: tuple[tuple[PerChannel, PerChannel], ...] = (
+    (127.5, 127.5),  # to -1..1, as in insightface
+    (0.0, 1.0),  # none
+    (0.0, 255.0),  # to 0..1
+    ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375]),  # ImageNet's
+    ([131.0912, 103.8827, 91.4953], 1.0),  # VGGFace2's
 )
-#: Recognisers reach a margin of 0.65 to 0.8 on the right input, and under 0.2 on one that is
-#: 127 times too large or too small. A factor of 2, or the other channel order, costs from 0.01.
-LEAST_MARGIN, TIE = 0.4, 0.005
-COARSE = 24  # pixels
+#: The least margin that is accepted. Recognisers reach 0.65 to 0.8 on the right input, and less
+#: than 0.2 on one that is 127 times too large or too small.
+MIN_MARGIN = 0.4
+#: Margins closer than this are a tie. Being out by a factor of 2, or in the other channel order,
+#: costs at least 0.01.
+TIE_WIDTH = 0.005
+#: Two preprocessings whose embeddings have at least this mean cosine are as good as the same.
+EQUIVALENT_COSINE = 0.999
+#: The side, in pixels, to which the coarse view of a face is shrunk before it is enlarged again.
+COARSE_SIDE = 24
 
 
 @dataclass
 class ScalingTrial:
-    """``margin`` is the mean cosine within a person, less that between people."""
+    """How a recogniser did on the sample faces under one preprocessing.
+
+    Attributes:
+        preprocess: What was tried.
+        embeddings: The embedding of every view of every face, at length 1, ``[30, D]``.
+        margin: The mean cosine within a person, less the mean cosine between people.
+    """
 
     preprocess: Preprocess
     embeddings: Tensor
     margin: float
 
 
-def in_words(preprocess: Preprocess) -> str:
-    """As the settings that state it."""
-    settings = preprocess.settings
-    return " ".join(f"{k}={settings[k]}".replace(" ", "") for k in ("order", "mean", "std"))
+def as_settings(preprocess: Preprocess) -> str:
+    """Returns a preprocessing as the settings that a user would type for it.
+
+    Example:
+        >>> as_settings(Preprocess(order="bgr", mean=0.0, std=255.0))
+        'order=bgr mean=0.0 std=255.0'
+    """
+    words = [f"{key}={preprocess.settings[key]}" for key in ("order", "mean", "std")]
+    return " ".join(word.replace(" ", "") for word in words)
 
 
-def establish(
+def find_preprocess(
     embed: Callable[[Tensor], Tensor],
     size: int,
     order: str | None,
-    mean: Numbers | None,
-    std: Numbers | None,
+    mean: PerChannel | None,
+    std: PerChannel | None,
 ) -> Preprocess:
-    """The best preprocessing that agrees with what the user stated. ``embed`` is the bare graph."""
-    faces = to_tensor(sample_faces(size), "cpu")
-    coarse = F.interpolate(F.interpolate(faces, COARSE, mode="area"), size, mode="bilinear")
-    views = torch.cat([faces, faces.flip(3), coarse.flip(3)])
+    """Returns the preprocessing that works best, among those that agree with what the user stated.
 
-    def tried(order: str, usual_mean: Numbers, usual_std: Numbers) -> ScalingTrial:
-        usual = [
-            x[::-1] if isinstance(x, list) and order == "bgr" else x
-            for x in (usual_mean, usual_std)
+    Args:
+        embed: Runs the recogniser on images that are preprocessed already, and returns embeddings.
+        size: The side of the recogniser's input, in pixels.
+        order: ``rgb`` or ``bgr``, or ``None`` to try both.
+        mean: The mean to subtract, or ``None`` to try the usual ones.
+        std: The standard deviation to divide by, or ``None`` to try the usual ones.
+
+    Raises:
+        UserError: If no preprocessing tells the faces apart, or two different ones tie.
+    """
+    views = _sample_views(size)
+
+    def run_trial(trial_order: str, usual_mean: PerChannel, usual_std: PerChannel) -> ScalingTrial:
+        trial_mean = _in_channel_order(usual_mean, trial_order) if mean is None else mean
+        trial_std = std or _in_channel_order(usual_std, trial_order)
+        preprocess = Preprocess(size, trial_order, trial_mean, trial_std)
+        embeddings = F.normalize(embed(preprocess(views)))
+        return ScalingTrial(preprocess, embeddings, _margin(embeddings))
+
+    trials = [run_trial(order or "rgb", *scaling) for scaling in SCALINGS]
+    if not order:
+        # The wrong channel order never ruins a good scaling, so only the promising ones are
+        # retried.
+        promising = [
+            scaling
+            for scaling, trial in zip(SCALINGS, trials, strict=True)
+            if trial.margin > MIN_MARGIN / 2
         ]
-        preprocess = Preprocess(size, order, usual[0] if mean is None else mean, std or usual[1])
-        unit = F.normalize(embed(preprocess(views))).view(3, len(faces), -1)
-        cosines = (unit[0] @ unit[1:].mT).mean(0)
-        others = cosines[~torch.eye(len(faces), dtype=torch.bool)]
-        margin = (cosines.diag().mean() - others.mean()).nan_to_num()
-        return ScalingTrial(preprocess, unit.flatten(0, 1), margin.item())
+        trials += [run_trial("bgr", *scaling) for scaling in promising]
+    return _best_trial(trials).preprocess
 
-    trials = [tried(order or "rgb", *scaling) for scaling in SCALINGS]
-    if not order:  # swapped channels never spoil a scaling altogether
-        hopeful = zip(SCALINGS, list(trials), strict=True)
-        trials += [tried("bgr", *s) for s, trial in hopeful if trial.margin > LEAST_MARGIN / 2]
-    best = max(trial.margin for trial in trials)
-    if best < LEAST_MARGIN:
+
+def _sample_views(size: int) -> Tensor:
+    """Returns one batch of the sample faces, their mirror images, and coarse mirror images."""
+    faces = to_tensor(sample_faces(size), "cpu")
+    shrunk = F.interpolate(faces, COARSE_SIDE, mode="area")
+    coarse = F.interpolate(shrunk, size, mode="bilinear")
+    return torch.cat([faces, faces.flip(3), coarse.flip(3)])
+
+
+def _in_channel_order(rgb_values: PerChannel, order: str) -> PerChannel:
+    """Returns values that are given for red, green and blue, reversed if ``order`` is ``bgr``."""
+    if isinstance(rgb_values, list) and order == "bgr":
+        return rgb_values[::-1]
+    return rgb_values
+
+
+def _margin(embeddings: Tensor) -> float:
+    """Returns the margin that the unit embeddings of ``_sample_views`` show."""
+    by_view = embeddings.view(3, len(embeddings) // 3, -1)
+    # Each original face against each mirror image, averaged over the sharp and the coarse one.
+    cosines = (by_view[0] @ by_view[1:].mT).mean(0)
+    same_person = cosines.diag()
+    different_people = cosines[~torch.eye(len(cosines), dtype=torch.bool)]
+    return (same_person.mean() - different_people.mean()).nan_to_num().item()
+
+
+def _best_trial(trials: list[ScalingTrial]) -> ScalingTrial:
+    """Returns the earliest of the trials that tie for the largest margin.
+
+    A tie is accepted if the very first trial is in it, as that is the commonest preprocessing. It
+    is also accepted between two channel orders, and between scalings that give the same embeddings.
+
+    Raises:
+        UserError: If the best margin is too small, or for any other tie.
+    """
+    best_margin = max(trial.margin for trial in trials)
+    if best_margin < MIN_MARGIN:
         raise UserError("it tells sample faces apart under none of the usual ones")
-    first, *rivals = (trial for trial in trials if trial.margin > best - TIE)
-    for rival in rivals if first is not trials[0] else ():  # a tie goes to the commonest
-        same_order = rival.preprocess.bgr == first.preprocess.bgr
-        if same_order and (rival.embeddings * first.embeddings).sum(1).mean() < 0.999:
+    winner, *rivals = (trial for trial in trials if trial.margin > best_margin - TIE_WIDTH)
+    if winner is trials[0]:
+        return winner
+    for rival in rivals:
+        same_order = rival.preprocess.bgr == winner.preprocess.bgr
+        mean_cosine = (rival.embeddings * winner.embeddings).sum(1).mean()
+        if same_order and mean_cosine < EQUIVALENT_COSINE:
             raise UserError(
-                f"{in_words(first.preprocess)} and {in_words(rival.preprocess)} tell sample "
+                f"{as_settings(winner.preprocess)} and {as_settings(rival.preprocess)} tell sample "
                 "faces apart equally well"
             )
-    return first.preprocess
+    return winner

@@ -1,4 +1,11 @@
-"""BRISQUE (Mittal et al., 2012): LIVE's regressor on 36 scene statistics. Negated."""
+"""BRISQUE (Mittal et al., 2012), a general measure of image quality that knows nothing of faces.
+
+Damage such as blur or compression changes the statistics of an image's local contrast. BRISQUE
+describes those by 36 features, from which a support vector regressor predicts how badly people
+would rate the image. The regressor is the authors' own, from their LIVE laboratory.
+
+We negate the result, so that higher is better. Otherwise it matches the numbers of the piq library.
+"""
 
 from pathlib import Path
 
@@ -7,9 +14,16 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.scorers import scene_statistics as nss
+from fiqa_lab.scorers import scene_statistics
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store import checkpoint
+
+FEATURE_COUNT = 36
+#: The offsets, in rows and columns, of the four neighbours that each pixel is multiplied with.
+NEIGHBOUR_SHIFTS = ((0, 1), (1, 0), (1, 1), (-1, 1))
+# The regressor's two constants, which its file does not hold.
+KERNEL_GAMMA = 0.05
+INTERCEPT = 153.591
 
 # The lowest and highest value of each feature in the regressor's training set.
 # fmt: off
@@ -24,34 +38,54 @@ RANGES = np.array([
     0.222, 1.042, -0.115772, 0.162604, 0.000016, 0.444362, 0.001374, 0.40243,
     0.227, 0.996, -0.117188, 0.098323, 0.00003, 0.531903, 0.001122, 0.369589,
     0.228, 0.99, -0.12243, 0.098658, 0.000028, 0.530092, 0.001118, 0.370399,
-]).reshape(36, 2)
+]).reshape(FEATURE_COUNT, 2)
 # fmt: on
 
 
-def features(images: np.ndarray) -> np.ndarray:
-    """[N, H, W] grey levels to [N, 36]."""
+def brisque_features(images: np.ndarray) -> np.ndarray:
+    """Returns the features, ``[N, 36]``, of grey images in 0..255, ``[N, H, W]``.
+
+    There are 18 at full size and 18 at half size: two describe the contrast-normalised pixels, and
+    four describe their products with each of four neighbours.
+    """
     columns: list[np.ndarray] = []
-    for scaled in (images, nss.halve(images)):
-        maps = np.stack([nss.normalise(image, cv2.BORDER_CONSTANT)[0] for image in scaled])
-        columns += nss.fit_symmetric(maps)
-        for shift in ((0, 1), (1, 0), (1, 1), (-1, 1)):
-            shape, mean, left, right, _ = nss.fit_asymmetric(nss.neighbour_products(maps, shift))
-            columns += [shape, mean, left**2, right**2]
+    for scaled in (images, scene_statistics.halve(images)):
+        normalised = np.stack(
+            [scene_statistics.normalise_contrast(image, cv2.BORDER_CONSTANT)[0] for image in scaled]
+        )
+        columns += scene_statistics.fit_symmetric(normalised)
+        for shift in NEIGHBOUR_SHIFTS:
+            products = scene_statistics.neighbour_products(normalised, shift)
+            fit = scene_statistics.fit_asymmetric(products)
+            columns += [fit.shape, fit.mean, fit.left_deviation**2, fit.right_deviation**2]
     return np.stack(columns, 1)
 
 
 class Brisque(Scorer):
+    """Scores a crop by BRISQUE, negated, from about -100 to 0.
+
+    Args:
+        weights: The regressor's file: a pair of tensors, its coefficients and its support vectors.
+        size: The side of the crops to rate, in pixels.
+    """
+
     def __init__(self, weights: Path, size: int = 112) -> None:
-        pair = checkpoint.read(weights)
-        if not isinstance(pair, tuple | list) or len(pair) != 2 or pair[1].shape[1:] != (36,):
+        content = checkpoint.read(weights)
+        is_pair = isinstance(content, tuple | list) and len(content) == 2
+        if not is_pair or content[1].shape[1:] != (FEATURE_COUNT,):
             raise UserError(f"{weights} does not hold BRISQUE's coefficients and support vectors.")
-        self.coefficients, self.vectors = pair[0].double().numpy().ravel(), pair[1].double().numpy()
+        coefficients, support_vectors = content
+        self.coefficients = coefficients.double().numpy().ravel()
+        self.vectors = support_vectors.double().numpy()
         self.size = size
 
     def __call__(self, faces: Faces) -> np.ndarray:
-        images, (low, high) = nss.grey(faces.pixels), RANGES.T
-        scaled = 2 * (features(images) - low) / (high - low) - 1
-        kernel = np.exp(-0.05 * cdist(scaled, self.vectors, "sqeuclidean"))
-        # The zero border would give even a flat image statistics.
-        flat = np.ptp(images, axis=(1, 2)) == 0
-        return np.where(flat, np.nan, -(kernel @ self.coefficients + 153.591))
+        """Returns each crop's score, or NaN for a crop of a single grey level."""
+        images = scene_statistics.to_grey(faces.pixels)
+        low, high = RANGES.T
+        features = 2 * (brisque_features(images) - low) / (high - low) - 1  # about -1..1
+        kernel = np.exp(-KERNEL_GAMMA * cdist(features, self.vectors, "sqeuclidean"))
+        distortion = kernel @ self.coefficients + INTERCEPT
+        # The filters pad an image with zeros, which would give even a flat one some contrast.
+        is_flat = np.ptp(images, axis=(1, 2)) == 0
+        return np.where(is_flat, np.nan, -distortion)

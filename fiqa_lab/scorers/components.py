@@ -1,5 +1,16 @@
-"""The components of ISO/IEC 29794-5 as a scorer's named outputs. They claim no conformance."""
+"""Offers the quality components of the standard ISO/IEC 29794-5 as the outputs of one scorer.
 
+A component measures one aspect of a portrait, such as its sharpness or the head's yaw. It has a
+native value, in a unit of its own, which is mapped to 0..100 so that higher is better. The formulas
+are in ``fiqa_lab.components``. They follow OFIQ, the standard's reference implementation, and match
+its numbers when given its landmarks. We use other models, so we claim no conformance.
+
+Two of Google's MediaPipe models are optional, and each makes more components possible. The Face
+Mesh finds hundreds of landmarks in place of a detector's five, and the selfie segmenter tells the
+person from the background.
+"""
+
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,79 +25,132 @@ from fiqa_lab.nets.engine import across_cores
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.weights import Source
 
-NATIVE = ".native"
+#: Follows a component's name, to name the output that holds its native value.
+NATIVE_SUFFIX = ".native"
+#: The components whose values depend on the colour of a person's skin.
 FOLLOW_SKIN_TONE = ("LuminanceMean", "LuminanceVariance", "UnderExposurePrevention", "DynamicRange")
-Wanted = bool | Literal["auto"] | Path
+# The side of each optional model's input, in pixels.
+MESH_SIDE = 192
+SEGMENTER_SIDE = 256
+#: The layer of the Face Mesh that gives the landmarks.
+MESH_OUTPUT = "conv2d_21"
+
+#: Whether to use an optional model, or which file of it. ``Components`` explains the values.
+ModelChoice = bool | Literal["auto"] | Path
 
 
-def _file(wanted: Wanted, source: dict[str, Any], key: str) -> Path | None:
-    if wanted == "auto":
+def _model_file(choice: ModelChoice, source: dict[str, Any], setting: str) -> Path | None:
+    """Returns an optional model's file, after a download if need be, or ``None`` to do without it.
+
+    Args:
+        choice: What the user chose.
+        source: Where the model comes from, as the arguments of ``Source``.
+        setting: ``mesh`` or ``segmenter``, for messages.
+    """
+    if not choice:
+        return None
+    if choice == "auto":
         return Source(**source).find()
-    named = None if wanted is True else str(wanted)
-    return Source(**source).locate(named, f"scorer.components.{key}") if wanted else None
+    own_file = None if choice is True else str(choice)
+    return Source(**source).locate(own_file, f"scorer.components.{setting}")
+
+
+def _standard_names(names: Sequence[str]) -> list[str]:
+    """Returns the named components in the standard's upper and lower case, without repeats."""
+    spellings = {name.lower(): name for name in NAMES}
+    for name in names:
+        if name.lower() not in spellings:
+            raise unknown("component", name, NAMES)
+    return list(dict.fromkeys(spellings[name.lower()] for name in names))
 
 
 class Components(Scorer):
-    """Each component from 0 to 100, and its native value, which a study does not rank by.
+    """Gives each component from 0 to 100 as the output ``NAME``, and natively as ``NAME.native``.
+
+    A study ranks faces by each component, but not by the native values.
 
     Args:
-        mesh: The Face Mesh's file; ``true`` fetches it, and ``auto`` uses it if it is here.
-        segmenter: The same for the selfie segmenter.
-        only: The components that are wanted; by default, all that can be computed.
+        mesh: Whether to use the Face Mesh. ``true`` fetches it if need be, ``auto`` uses it if it
+            is on this machine, ``false`` does without it, and a path names its file.
+        segmenter: Whether to use the selfie segmenter, with the same values.
+        only: The components to give. By default, all that the models in use make possible.
+        sources: Where the two models come from, under ``mesh`` and ``segmenter``.
+
+    Attributes:
+        names: The components that it gives.
+        landmarks: What those rest on: ``mesh``, or ``five`` for the detector's landmarks.
+        data_files: The files of the models in use. Their hashes join the fingerprint, the record of
+            what decides the results.
+        resolved_settings: What ``mesh``, ``segmenter`` and ``only`` came to, for the fingerprint.
     """
 
     thread_safe = True
-    size = 0  # it reads the photograph, and no crop
+    size = 0  # It reads the whole photograph, so it needs no crop.
 
     def __init__(
         self,
-        mesh: Wanted,
-        segmenter: Wanted,
+        mesh: ModelChoice,
+        segmenter: ModelChoice,
         only: OneOrMore[str] | None,
         sources: dict[str, dict[str, Any]],
     ) -> None:
-        dense = _file(mesh, sources["mesh"], "mesh")
-        spelling, names = {name.lower(): name for name in NAMES}, []
-        for name in only or ():
-            if name.lower() not in spelling:
-                raise unknown("component", name, NAMES)
-            names.append(spelling[name.lower()])
-        unused = names and NEED_SEGMENTER[0] not in names
-        person = None if unused else _file(segmenter, sources["segmenter"], "segmenter")
-        lacking = dict.fromkeys(() if dense else NEED_MESH, "mesh")
-        lacking |= dict.fromkeys(() if person else NEED_SEGMENTER, "segmenter")
-        if name := next((name for name in names if name in lacking), ""):
-            raise UserError(
-                f"{name} needs a small download: scorer.components.{lacking[name]}=true"
-            )
-        self.names = list(dict.fromkeys(names)) or [name for name in NAMES if name not in lacking]
-        self.unranked = tuple(name + NATIVE for name in self.names)
+        mesh_file = _model_file(mesh, sources["mesh"], "mesh")
+        requested = _standard_names(only or ())
+        segmenter_file = None
+        if not requested or any(name in requested for name in NEED_SEGMENTER):
+            segmenter_file = _model_file(segmenter, sources["segmenter"], "segmenter")
+
+        # The components that cannot be computed, each with the setting that would make it possible.
+        unavailable: dict[str, str] = {}
+        if not mesh_file:
+            unavailable |= dict.fromkeys(NEED_MESH, "mesh")
+        if not segmenter_file:
+            unavailable |= dict.fromkeys(NEED_SEGMENTER, "segmenter")
+        for name in requested:
+            if name in unavailable:
+                raise UserError(
+                    f"{name} needs a small download: scorer.components.{unavailable[name]}=true"
+                )
+
+        self.names = requested or [name for name in NAMES if name not in unavailable]
+        self.unranked = tuple(name + NATIVE_SUFFIX for name in self.names)
         self.output_names = (*self.names, *self.unranked)
-        self.data_files = [path for path in (dense, person) if path]
+        self.data_files = [path for path in (mesh_file, segmenter_file) if path]
         self.resolved_settings = {
-            "mesh": dense is not None,
-            "segmenter": person is not None,
-            "only": self.names if only else None,
+            "mesh": mesh_file is not None,
+            "segmenter": segmenter_file is not None,
+            "only": self.names if requested else None,
         }
-        self.mesh = TfLite(dense, 192, "conv2d_21") if dense else None
-        self.segmenter = TfLite(person, 256) if person else None
-        self.landmarks = "mesh" if dense else "five"
-        note = f"The components rest on {'the Face Mesh' if dense else 'five landmarks'}."
-        if lacking and not only:
-            keys = dict.fromkeys(f"scorer.components.{key}=true" for key in lacking.values())
-            note += f" For {len(lacking)} more, add {' '.join(keys)}"
-        self.notes = (note,)
+        self.mesh = TfLite(mesh_file, MESH_SIDE, MESH_OUTPUT) if mesh_file else None
+        self.segmenter = TfLite(segmenter_file, SEGMENTER_SIDE) if segmenter_file else None
+        self.landmarks = "mesh" if mesh_file else "five"
+        self.notes = self._notes({} if requested else unavailable)
+
+    def _notes(self, left_out: dict[str, str]) -> tuple[str, ...]:
+        """Returns what to tell the user: which landmarks are used, and any advice.
+
+        Args:
+            left_out: The components that the user might miss, each with the setting that it needs.
+        """
+        note = f"The components rest on {'the Face Mesh' if self.mesh else 'five landmarks'}."
+        if left_out:
+            overrides = dict.fromkeys(f"scorer.components.{key}=true" for key in left_out.values())
+            note += f" For {len(left_out)} more, add {' '.join(overrides)}"
         if len(self.names) == 1 and self.names[0] in FOLLOW_SKIN_TONE:
-            self.notes += (
+            warning = (
                 f"{self.names[0]} follows skin tone, so a threshold on it rejects people by their "
-                "skin. To judge exposure, use UnclippedFace or EyeWhiteLevel.",
+                "skin. To judge exposure, use UnclippedFace or EyeWhiteLevel."
             )
+            return note, warning
+        return (note,)
 
     @property
     def output_titles(self) -> list[str]:
+        """The name of each output in tables, ``SCORER.OUTPUT``, as none is the main score."""
         return [f"{self.name}.{output}" for output in self.output_names]
 
     def require_one_score(self) -> None:
+        """Raises a ``UserError`` unless exactly one component was chosen."""
         if len(self.names) > 1:
             raise UserError(
                 "The components make no single score. To list them, use score components=true.\n"
@@ -94,14 +158,22 @@ class Components(Scorer):
             )
 
     def __call__(self, faces: Faces) -> dict[str, np.ndarray]:
-        def measure(shot: FaceInPhoto) -> dict[str, float]:
-            if shot.photo is None or shot.face is None:
-                return {}
-            return native_values(shot.photo, shot.face, shot.everyone, self.mesh, self.segmenter)
+        """Returns each output for each face, with NaN where a component could not be measured."""
+        if len(faces.shots) > 1:
+            measurements = across_cores(self._measure, faces.shots)
+        else:
+            measurements = [self._measure(shot) for shot in faces.shots]
+        scores = {}
+        natives = {}
+        for name in self.names:
+            values = np.array([measured.get(name, np.nan) for measured in measurements])
+            values = np.where(np.isfinite(values), values, np.nan)
+            scores[name] = mapped(name, values)
+            natives[name + NATIVE_SUFFIX] = values
+        return scores | natives
 
-        each = across_cores if len(faces.shots) > 1 else map
-        rows = list(each(measure, faces.shots))
-        native = {name: np.array([row.get(name, np.nan) for row in rows]) for name in self.names}
-        native = {name: np.where(np.isfinite(x), x, np.nan) for name, x in native.items()}
-        outputs = {name: mapped(name, values) for name, values in native.items()}
-        return outputs | {name + NATIVE: values for name, values in native.items()}
+    def _measure(self, shot: FaceInPhoto) -> dict[str, float]:
+        """Returns the native value of each component that can be measured on one face."""
+        if shot.photo is None or shot.face is None:
+            return {}
+        return native_values(shot.photo, shot.face, shot.everyone, self.mesh, self.segmenter)

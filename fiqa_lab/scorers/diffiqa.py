@@ -1,4 +1,11 @@
-"""DifFIQA (Babnik et al., 2023): a good face keeps its embedding through noise and restoration."""
+"""DifFIQA (Babnik et al., 2023), which rates a face by how well it survives a diffusion model.
+
+It adds a little noise to the face, and lets a diffusion model restore it. A good face keeps its
+embedding (the vector that a recogniser gives it) through both steps, and also when it is mirrored.
+
+The network, the noising and the restoration give the outputs of the authors' own classes. We leave
+out passes that their code repeats to no effect, and can read any recogniser.
+"""
 
 from pathlib import Path
 
@@ -9,22 +16,32 @@ from torch.nn.functional import cosine_similarity
 from fiqa_lab.config.options import Count, Whole
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.architectures import unet
-from fiqa_lab.nets.backbone import under
-from fiqa_lab.nets.engine import chunk
+from fiqa_lab.nets.backbone import weights_under
+from fiqa_lab.nets.engine import images_per_heavy_pass
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import History
 
-SIZE = 112
+#: The side of the images that the diffusion model works on, in pixels.
+DIFFUSION_SIZE = 112
+#: The face noisy and restored, its mirror image, and the mirror image noisy and restored.
+VIEW_COUNT = 5
 
 
 class DifFiqa(Probe):
-    """The mean cosine to five views: noisy, restored, mirrored, and the mirror's two.
+    """Scores a face by the mean cosine between its embedding and those of five altered views of it.
+
+    The views are the face noisy and restored, its mirror image, and that noisy and restored. The
+    best possible score is 1.
 
     Args:
-        weights: A checkpoint of ``train model=ddpm``, or the authors' ``diff_pretrain.pt``.
-        step: Noise is added at this step, and restoration starts one below, as in their code.
+        recognizer: Gives the embeddings.
+        weights: A checkpoint from ``train model=ddpm``, or the authors' ``diff_pretrain.pt``.
+        repeats: How many draws of noise to average over.
+        step: The diffusion step, of 1,000, whose amount of noise is added. As in the authors' code,
+            the restoration starts one step lower.
+        seed: Seeds the noise, together with each image.
     """
 
     def __init__(
@@ -39,40 +56,69 @@ class DifFiqa(Probe):
         content = checkpoint.read(weights)
         self.history = History.of(content)
         if self.history.model == "ddpm":
-            self.unet, state = unet.build_unet(**content["architecture"]), content["state_dict"]
-        elif self.history.model is None:
+            self.unet = unet.build_unet(**content["architecture"])
+            state = content["state_dict"]
+        elif self.history.model is None:  # It was not trained here, so it is the authors' file.
             self.unet = unet.OfficialUNet()
-            state = under("model.", checkpoint.tensors(content, inside="model"))
+            state = weights_under("model.", checkpoint.tensors(content, inside="model"))
         else:
             raise UserError(f"{weights} holds a {self.history.model} model, not ddpm.")
         checkpoint.load_strictly(self.unet, state, weights, "DifFIQA's diffusion model")
-        self.steps = unet.scheduler()
-        self.size, self.repeats, self.step, self.seed = SIZE, repeats, step, seed
-
-    def _embed(self, x: Tensor) -> Tensor:
-        if self.recognizer.size != SIZE:
-            x = torch.nn.functional.interpolate(x, self.recognizer.size, mode="bilinear")
-        return self.recognizer.embed(x)[1]
+        self.schedule = unet.scheduler()
+        self.size = DIFFUSION_SIZE
+        self.repeats = repeats
+        self.step = step
+        self.seed = seed
 
     @torch.no_grad()
     def __call__(self, faces: Faces) -> Tensor:
+        """Returns each face's score, ``[N]``."""
         x = faces.tensor
-        clean = faces.embeddings if self.recognizer.size == SIZE else self._embed(x)
-        views, targets = torch.cat([x, x.flip(3)]) * 2 - 1, clean.repeat(2, 1)
-        rows, total = chunk(faces.device), torch.zeros_like(targets[:, 0])
-        shape = (self.step, 2, *x.shape[1:])
+        clean = faces.embeddings if self.recognizer.size == DIFFUSION_SIZE else self._embed(x)
+        # The faces and then their mirror images, in -1..1. Both are compared with the plain face.
+        images = torch.cat([x, x.flip(3)]) * 2 - 1
+        targets = clean.repeat(2, 1)
+        chunk_size = images_per_heavy_pass(faces.device)
+        cosine_sums = torch.zeros_like(targets[:, 0])
         for repeat in range(self.repeats):
-            noise = faces.draw((self.seed, repeat), lambda rng: rng.standard_normal(shape, "f4"))
-            noise = noise.permute(1, 2, 0, 3, 4, 5).flatten(1, 2)  # step, then view
-            parts = zip(views.split(rows), noise.split(rows, 1), targets.split(rows), strict=True)
-            total += torch.cat([self._disturb(*part) for part in parts])
-        mirror = cosine_similarity(clean, self._embed(x.flip(3)))
-        return (total.view(2, -1).sum(0) / self.repeats + mirror) / 5
+            noise = self._draw_noise(faces, repeat)
+            chunks = zip(
+                images.split(chunk_size),
+                noise.split(chunk_size, 1),
+                targets.split(chunk_size),
+                strict=True,
+            )
+            cosine_sums += torch.cat([self._noisy_plus_restored_cosine(*chunk) for chunk in chunks])
+        four_noised_views = cosine_sums.view(2, -1).sum(0) / self.repeats
+        mirror_view = cosine_similarity(clean, self._embed(x.flip(3)))
+        return (four_noised_views + mirror_view) / VIEW_COUNT
 
-    def _disturb(self, x: Tensor, noise: Tensor, target: Tensor) -> Tensor:
-        """The similarity of the noisy image plus that of the restored one."""
-        noisy = self.steps.add_noise(x, noise[0], torch.tensor([self.step]))
+    def _embed(self, x: Tensor) -> Tensor:
+        """Returns the embeddings of RGB images in 0..1, resized to suit the recogniser."""
+        if self.recognizer.size != DIFFUSION_SIZE:
+            x = torch.nn.functional.interpolate(x, self.recognizer.size, mode="bilinear")
+        _, embeddings = self.recognizer.embed(x)
+        return embeddings
+
+    def _draw_noise(self, faces: Faces, repeat: int) -> Tensor:
+        """Returns the noise for the faces and their mirror images, ``[step, 2N, 3, H, W]``."""
+        shape = (self.step, 2, *faces.tensor.shape[1:])
+        by_face = faces.draw((self.seed, repeat), lambda rng: rng.standard_normal(shape, "f4"))
+        return by_face.permute(1, 2, 0, 3, 4, 5).flatten(1, 2)
+
+    def _noisy_plus_restored_cosine(self, x: Tensor, noise: Tensor, target: Tensor) -> Tensor:
+        """Returns the noisy image's cosine with its target plus the restored image's, ``[N]``.
+
+        Args:
+            x: Images in -1..1, ``[N, 3, H, W]``.
+            noise: ``[step, N, 3, H, W]``. The first draw is added, and the restoration uses the
+                rest.
+            target: The embedding to compare each image with, ``[N, D]``.
+        """
+        noisy = self.schedule.add_noise(x, noise[0], torch.tensor([self.step]))
         noisy = noisy.contiguous(memory_format=torch.channels_last)
-        restored = unet.restore(self.unet.to(x.device), self.steps, noisy, self.step - 1, noise[1:])
-        first, second = (self._embed((view + 1) / 2) for view in (noisy, restored))
-        return cosine_similarity(first, target) + cosine_similarity(second, target)
+        denoiser = self.unet.to(x.device)
+        restored = unet.restore(denoiser, self.schedule, noisy, self.step - 1, noise[1:])
+        noisy_cosine = cosine_similarity(self._embed((noisy + 1) / 2), target)
+        restored_cosine = cosine_similarity(self._embed((restored + 1) / 2), target)
+        return noisy_cosine + restored_cosine

@@ -1,4 +1,12 @@
-"""FaceQAN (Babnik et al., 2022): a good face resists adversarial noise and matches its mirror."""
+"""FaceQAN (Babnik et al., 2022), which rates a face by how well it resists an adversarial attack.
+
+The attack changes the pixels slightly, in the direction that most moves the face's embedding (the
+vector that a recogniser gives it). A good face's embedding hardly moves, and is also close to its
+mirror image's, which shows that the face is frontal.
+
+This matches the numbers of the authors' code. It skips their last step, whose result they never
+use.
+"""
 
 import torch
 from torch import Tensor
@@ -8,17 +16,24 @@ from fiqa_lab.config.options import Count, Whole
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
 
-AT_ONCE = 160  # noisy copies
+#: How many noisy copies are attacked in one batch.
+COPIES_PER_BATCH = 160
 
 
 class FaceQan(Probe):
-    """Attacks noisy copies of each face, and sees how far their embeddings move.
+    """Scores a face by attacking noisy copies of it, and seeing how far their embeddings move.
+
+    The score is ``((1 + mean) / 2 * (1 - deviation) * mirror) ** power``, which is at most 1. The
+    mean and the standard deviation are those of the cosines between the face and its copies, over
+    all steps of the attack. ``mirror`` is the cosine between the face and its mirror image.
 
     Args:
-        epsilon: The size of the noise and of each step, on the 0..1 scale.
-        iterations: Similarities recorded per copy; the step after the last is never taken.
-        copies: Noisy starting points per face.
-        power: Spreads the scores, and leaves their order alone.
+        recognizer: The network to attack.
+        epsilon: The size of the starting noise and of each step, on the pixels' 0..1 scale.
+        iterations: How many cosines are recorded for each copy, with a step between each two.
+        copies: How many noisy copies of each face are attacked.
+        power: An exponent that spreads the scores out, and leaves their order alone.
+        seed: Seeds the noise, together with each image.
     """
 
     def __init__(
@@ -31,27 +46,40 @@ class FaceQan(Probe):
         seed: Whole = 0,
     ) -> None:
         super().__init__(recognizer)
-        self.gradient = recognizer.cosine_gradient
-        self.epsilon, self.iterations, self.copies = epsilon, iterations, copies
-        self.power, self.seed = power, seed
+        self.cosine_gradient = recognizer.cosine_gradient
+        self.epsilon = epsilon
+        self.iterations = iterations
+        self.copies = copies
+        self.power = power
+        self.seed = seed
 
     def __call__(self, faces: Faces) -> Tensor:
-        x, clean = faces.tensor, faces.embeddings
+        """Returns each face's score, ``[N]``."""
+        x = faces.tensor
+        clean = faces.embeddings
         shape = (self.copies, *x.shape[1:])
         noise = faces.draw(self.seed, lambda rng: 2 * rng.random(shape, dtype="f4") - 1)
-        starts = (x[:, None] + self.epsilon * noise).flatten(0, 1)
+        copies = (x[:, None] + self.epsilon * noise).flatten(0, 1)
         targets = clean.repeat_interleave(self.copies, 0)
-        attacks = map(self._attack, starts.split(AT_ONCE), targets.split(AT_ONCE))
-        spread, mean = torch.std_mean(torch.cat(list(attacks)).view(len(x), -1), 1, correction=0)
-        mirror = cosine_similarity(clean, self.recognizer.embed(x.flip(3))[1])
-        return ((1 + mean) / 2 * (1 - spread).clamp(0, 1) * mirror) ** self.power
+        batches = zip(copies.split(COPIES_PER_BATCH), targets.split(COPIES_PER_BATCH), strict=True)
+        cosines = torch.cat([self._attack(*batch) for batch in batches]).view(len(x), -1)
+        deviation, mean = torch.std_mean(cosines, 1, correction=0)
+        _, mirrored = self.recognizer.embed(x.flip(3))
+        mirror = cosine_similarity(clean, mirrored)
+        return ((1 + mean) / 2 * (1 - deviation).clamp(0, 1) * mirror) ** self.power
 
     def _attack(self, x: Tensor, target: Tensor) -> Tensor:
-        """Each copy's similarity to the clean embedding before each step, [N, iterations]."""
+        """Steps each image away from its target embedding, and returns ``[N, iterations]`` cosines.
+
+        The first cosine is from before any step, and each later one follows a further step.
+        """
         # The authors clip to -1..1 although the image is in 0..1, so only the upper bound acts.
-        x, seen = x.clamp(-1, 1), []
+        x = x.clamp(-1, 1)
+        cosines = []
         for _ in range(self.iterations - 1):
-            similarity, gradient = self.gradient(x, target)
-            seen.append(similarity)
+            cosine, gradient = self.cosine_gradient(x, target)
+            cosines.append(cosine)
             x.sub_(gradient.sign_(), alpha=self.epsilon).clamp_(-1, 1)
-        return torch.stack([*seen, cosine_similarity(self.recognizer.embed(x)[1], target)], 1)
+        _, embeddings = self.recognizer.embed(x)  # The last cosine needs no gradient.
+        cosines.append(cosine_similarity(embeddings, target))
+        return torch.stack(cosines, 1)

@@ -1,4 +1,8 @@
-"""Another tool's scores, matched to the images by their paths."""
+"""A scorer that computes nothing, but looks up the scores that another tool wrote into a file.
+
+The file's rows are matched to the images by their paths. One such tool is OFIQ, the reference
+implementation of ISO/IEC 29794-5, which writes a unified score and many components of it.
+"""
 
 import re
 import shlex
@@ -12,17 +16,20 @@ from fiqa_lab.data.score_files import read_scores
 from fiqa_lab.errors import UserError, naming, unknown
 from fiqa_lab.scorers.scorer import Faces, Scorer
 
-#: Methods whose own scores are positive, and lower for better images.
-FALLING = "grafiqs|brisque|niqe|piqe"
+#: A pattern for the methods whose original scores are positive, and lower for better images.
+LOWER_IS_BETTER_METHODS = "grafiqs|brisque|niqe|piqe"
 
 
 class File(Scorer):
-    """Looks each image up in a score file.
+    """Looks each image up in a score file, and gives each of the file's score columns as an output.
 
     Args:
         path: The score file.
-        lower_is_better: Columns to negate, such as another tool's BRISQUE.
-        components: Takes every component of OFIQ's file, besides its unified score.
+        lower_is_better: The columns to negate, such as another tool's BRISQUE.
+        components: Whether to take every component from OFIQ's file, besides its unified score.
+
+    Attributes:
+        table: The file's scores, indexed by its paths, and negated where that was asked for.
     """
 
     needs_pixels = False
@@ -34,39 +41,60 @@ class File(Scorer):
         self.table = read_scores(self.path, components).set_index("image")
         if components and not any(name.startswith("ofiq.") for name in self.table):
             raise UserError(f"scorer.file.components is set, but {self.path} has none of OFIQ's.")
+
+        # Names are compared in their folded form, so that the user need not match their case.
         columns = {folded(column): column for column in self.table.columns}
-        for name in {folded(name): name for name in lower_is_better or []}.values():
-            if folded(name) not in columns:
+        to_negate = {folded(name): name for name in lower_is_better or []}
+        for key, name in to_negate.items():
+            if key not in columns:
                 raise unknown(f"column of {self.path.name}", name, self.table.columns)
-            self.table[columns[folded(name)]] *= -1
-        self.doubts = [
+            self.table[columns[key]] *= -1
+        self._direction_warnings = [
             f"{column} is taken as higher is better, but that method's own scores fall with "
             f"quality. If these do, add {shlex.quote(f'scorer.file.lower_is_better=[{column}]')}."
-            for name, column in columns.items()
-            if re.search(FALLING, name) and self.table[column].median() > 0
+            for key, column in columns.items()
+            if re.search(LOWER_IS_BETTER_METHODS, key) and self.table[column].median() > 0
         ]
         self.output_names = tuple(self.table.columns)
 
     @property
     def output_titles(self) -> list[str]:
+        """The name of each output in tables, which is its column's name in the file."""
         return list(self.output_names)
 
     def require_one_score(self) -> None:
+        """Raises a ``UserError`` if the file has more than one column of scores."""
         if len(self.output_names) > 1:
             raise UserError(f"One scorer is needed here, but {self.path} has several columns.")
 
     def __call__(self, faces: Faces) -> dict[str, np.ndarray]:
+        """Returns each column's score for every image of the data set, or NaN if it has none.
+
+        It also sets ``notes``, to tell the user of the rows and images that found no match.
+        """
         names = pd.Series([shot.name for shot in faces.shots])
+        # The file may call an image by an alias. This series maps each alias to the image's name.
         aliases = pd.Series(faces.aliases, dtype=str)
         aliases = aliases[aliases.isin(names)]
-        rows = match_paths(self.table.index, [*names, *aliases.index], self.path)
-        meant = np.array([*names, *aliases])[rows[rows >= 0]]
-        scores = self.table[rows >= 0].groupby(meant).first().reindex(names)
-        strangers, unrated = self.table.index[rows < 0], names[scores.isna().any(axis=1).to_numpy()]
-        findings = {
-            f"Rows of {self.path.name} that match no image in use": strangers,
-            f"Images without a score in {self.path.name}, which are discarded first": unrated,
+        known_paths = [*names, *aliases.index]
+        image_of_path = np.array([*names, *aliases])
+
+        matches = match_paths(self.table.index, known_paths, self.path)  # -1 where a row has none
+        is_matched = matches >= 0
+        image_of_row = image_of_path[matches[is_matched]]
+        scores = self.table[is_matched].groupby(image_of_row).first().reindex(names)
+
+        unmatched_rows = self.table.index[~is_matched]
+        unscored_images = names[scores.isna().any(axis=1).to_numpy()]
+        file_name = self.path.name
+        mismatches = {
+            f"Rows of {file_name} that match no image in use": unmatched_rows,
+            f"Images without a score in {file_name}, which are discarded first": unscored_images,
         }
-        counted = (naming(f"{t}: {len(x):,}.", x) for t, x in findings.items() if len(x))
-        self.notes = (*self.doubts, *counted)
+        mismatch_notes = [
+            naming(f"{title}: {len(paths):,}.", paths)
+            for title, paths in mismatches.items()
+            if len(paths)
+        ]
+        self.notes = (*self._direction_warnings, *mismatch_notes)
         return {str(column): scores[column].to_numpy(dtype=float) for column in scores}

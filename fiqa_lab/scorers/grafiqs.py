@@ -1,32 +1,41 @@
-"""GraFIQs (Kolf et al., 2024): a poor face pulls batch norm's statistics from their trained values.
+"""GraFIQs (Kolf et al., 2024), which rates a face by how unfamiliar it is to a face recogniser.
 
-The score is the negated sum of absolute gradients of that mismatch. Statistics are taken per
-image and losses summed, so a batch gives exactly the scores of its single images.
+Each batch norm layer of the recogniser stores the mean and variance that it saw in training. A poor
+face gives that layer other statistics. GraFIQs takes the mismatch as a loss, and sums the absolute
+values of that loss's gradient at the image.
+
+We negate the sum, so that higher is better. Otherwise it gives the outputs of the authors' code.
+The statistics are taken for each image alone, so a score does not depend on the rest of its batch.
 """
 
 import torch
 from torch import Tensor, nn
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.nets.engine import chunk
+from fiqa_lab.nets.engine import images_per_heavy_pass
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
 
 
 class GraFiqs(Probe):
-    """GraFIQs, on any recogniser whose batch norm is not folded.
+    """Scores a face by GraFIQs, negated, so that every score is below 0.
 
     Args:
-        stage: Where the gradient is taken: 0 is the normalised image, 1 to 4 the stages' outputs.
+        recognizer: The network to read. It must still have its batch norm layers, which most ONNX
+            files have merged ("folded") into their convolutions.
+        stage: Where the gradient is taken. 0 is the preprocessed image, and 1 to 4 are the outputs
+            of the network's stages.
     """
 
     def __init__(self, recognizer: Recognizer, stage: int = 0) -> None:
         super().__init__(recognizer)
         self.network = recognizer.network
-        self.norms = [m for m in self.network.backbone.modules() if isinstance(m, nn.BatchNorm2d)]
-        convolutions = sum(isinstance(m, nn.Conv2d) for m in self.network.backbone.modules())
-        trained = sum(bool(norm.get_buffer("running_mean").any()) for norm in self.norms)
-        if 2 * trained < convolutions or not trained:
+        layers = list(self.network.backbone.modules())
+        self.batch_norms = [layer for layer in layers if isinstance(layer, nn.BatchNorm2d)]
+        convolutions = [layer for layer in layers if isinstance(layer, nn.Conv2d)]
+        # Folding either removes a batch norm, or leaves it with a stored mean of zero.
+        unfolded = [norm for norm in self.batch_norms if norm.get_buffer("running_mean").any()]
+        if not unfolded or len(unfolded) < len(convolutions) / 2:
             raise UserError(
                 f"GraFIQs reads batch norm's statistics, but in {recognizer.name} they are folded "
                 "into the convolutions.\nProbe another network: scorer.grafiqs.recognizer=NAME."
@@ -36,29 +45,50 @@ class GraFiqs(Probe):
             raise UserError(
                 f"scorer.grafiqs.stage must be 0 to {len(stages)} for {recognizer.name}."
             )
-        self.point = f"backbone.{stages[stage - 1]}" if stage else "preprocess"
+        #: The name of the submodule at whose output the gradient is taken.
+        self.gradient_layer = f"backbone.{stages[stage - 1]}" if stage else "preprocess"
 
     def __call__(self, faces: Faces) -> Tensor:
-        rows = chunk(faces.device)
-        return torch.cat([self._score(x) for x in faces.tensor.split(rows)])
+        """Returns each face's score, ``[N]``."""
+        chunks = faces.tensor.split(images_per_heavy_pass(faces.device))
+        return torch.cat([self._score(chunk) for chunk in chunks])
 
     @torch.enable_grad()
     def _score(self, x: Tensor) -> Tensor:
-        network, losses, points = self.network.to(x.device), [], []
+        """Returns the scores of a few RGB images in 0..1, from a forward and a backward pass."""
+        network = self.network.to(x.device)
+        losses: list[Tensor] = []  # one [N] for each batch norm
+        layer_outputs: list[Tensor] = []
 
-        def mismatch(norm: nn.Module, inputs: tuple[Tensor]) -> None:
-            mean = inputs[0].mean((2, 3))
-            variance = (inputs[0] - mean[..., None, None]).square().mean((2, 3))
-            gaps = mean - norm.get_buffer("running_mean"), variance - norm.get_buffer("running_var")
-            losses.append((gaps[0] ** 2 + gaps[1] ** 2).mean(1))
+        def record_loss(batch_norm: nn.Module, inputs: tuple[Tensor]) -> None:
+            losses.append(_statistics_mismatch(batch_norm, inputs[0]))
 
-        hooks = [norm.register_forward_pre_hook(mismatch) for norm in self.norms]
-        point = network.get_submodule(self.point)
-        hooks.append(point.register_forward_hook(lambda _m, _i, output: points.append(output)))
+        def record_output(layer: nn.Module, inputs: object, output: Tensor) -> None:
+            layer_outputs.append(output)
+
+        hooks = [norm.register_forward_pre_hook(record_loss) for norm in self.batch_norms]
+        hooks.append(
+            network.get_submodule(self.gradient_layer).register_forward_hook(record_output)
+        )
         try:
             network(x.clone().requires_grad_())
         finally:
             for hook in hooks:
                 hook.remove()
-        (gradient,) = torch.autograd.grad(torch.stack(losses).mean(0).sum(), points)
+        # Summing over the images gives each of them the gradient of its own loss.
+        total_loss = torch.stack(losses).mean(0).sum()
+        (gradient,) = torch.autograd.grad(total_loss, layer_outputs)
         return -gradient.abs().sum((1, 2, 3))
+
+
+def _statistics_mismatch(batch_norm: nn.Module, maps: Tensor) -> Tensor:
+    """Returns how far each image's statistics are from those that a batch norm stores, ``[N]``.
+
+    That is the squared error of a channel's mean plus that of its variance, averaged over the
+    channels of ``maps``, ``[N, C, H, W]``.
+    """
+    mean = maps.mean((2, 3))
+    variance = (maps - mean[..., None, None]).square().mean((2, 3))
+    mean_error = mean - batch_norm.get_buffer("running_mean")
+    variance_error = variance - batch_norm.get_buffer("running_var")
+    return (mean_error**2 + variance_error**2).mean(1)

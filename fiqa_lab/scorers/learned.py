@@ -1,4 +1,8 @@
-"""Every method that is one pass through a trained network. Its idea is in ``models/``."""
+"""The scorer for every quality method that is one pass through a trained network.
+
+Those methods differ only in their weights and in how they were trained. Each one's idea and paper
+are given in its module in ``fiqa_lab.models``.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,18 +13,24 @@ from fiqa_lab.core.reasons import COST, REASONS
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import Engine
 from fiqa_lab.nets.heads import ReasonHead
-from fiqa_lab.nets.network import OwnClasses, Spec, WithCosts
+from fiqa_lab.nets.network import OwnClasses, ScoreAndCosts, Spec
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.layouts import open_network
 
 
 class Learned(Scorer):
-    """A trained network as a scorer.
+    """Scores a face by running a trained network on it.
+
+    If the network ends in a ``ReasonHead``, there are further outputs such as ``cost_blur``, which
+    say how much of the score each fault takes away.
 
     Args:
-        weights: A checkpoint of ``train model=MODEL``, or the authors' file.
-        model: The method's name.
-        layouts: How the authors' files are laid out.
+        weights: A checkpoint from ``train model=MODEL``, or the file that the method's authors
+            publish.
+        model: The method's name. A checkpoint of any other method is refused.
+        layouts: The architectures that the authors' files may hold, each with its preprocessing and
+            the names of its layers. The first that fits is used.
+        own_classes: Looks up the user's own backbone or head class, if the checkpoint names one.
     """
 
     thread_safe = True
@@ -38,14 +48,20 @@ class Learned(Scorer):
         self.size = self.network.size
         if self.history.caution:
             self.notes = (self.history.caution,)
-        explains = isinstance(self.network.head, ReasonHead)
-        if explains:
-            self.output_names = ("score", *(COST + name for name in REASONS))
-        self.engine = Engine(WithCosts(self.network) if explains else self.network, self.size)
+        if isinstance(self.network.head, ReasonHead):
+            self.output_names = ("score", *(COST + reason for reason in REASONS))
+            self.engine = Engine(ScoreAndCosts(self.network), self.size)
+        else:
+            self.engine = Engine(self.network, self.size)
 
     def __call__(self, faces: Faces) -> dict[str, Tensor]:
-        score, *costs = self.engine(faces.tensor)
-        return dict(zip(self.output_names, [score, *(costs[0].T if costs else ())], strict=True))
+        """Returns the scores, ``[N]``, and any costs, by their output names."""
+        outputs = self.engine(faces.tensor)
+        columns = [outputs[0]]
+        if len(outputs) > 1:
+            columns.extend(outputs[1].T)  # The costs come as one tensor, [N, faults].
+        return dict(zip(self.output_names, columns, strict=True))
 
     def one_pass(self) -> nn.Module:
+        """Returns the trained network, from RGB in 0..1 to scores."""
         return self.network

@@ -1,9 +1,14 @@
-"""NIQE (Mittal et al., 2013): the distance of scene statistics from pristine ones. Negated.
+"""NIQE (Mittal et al., 2013), a general measure of image quality that knows nothing of faces.
 
-A 112-pixel face is a single block, so its own covariance counts as zero, as in IQA-PyTorch.
+It cuts an image into blocks, and describes the statistics of each block's local contrast by 36
+features. The result is the distance between those and the features of pristine (undamaged) images.
+
+We negate the distance, so that higher is better. A crop of 112 pixels holds only one block, whose
+features have no covariance, so we count that as zero. The IQA-PyTorch library does the same, and
+this matches its numbers.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import cv2
@@ -14,55 +19,85 @@ from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.core.media.images import BadImage, decode, read_file
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.errors import UserError
-from fiqa_lab.scorers import scene_statistics as nss
+from fiqa_lab.scorers import scene_statistics
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.checkpoint import short_hashes
 from fiqa_lab.store.layouts import History
 
-BLOCK = 96
+BLOCK_SIDE = 96  # pixels
+FEATURE_COUNT = 36
+#: The offsets, in rows and columns, of the four neighbours that each pixel is multiplied with.
+NEIGHBOUR_SHIFTS = ((0, 1), (1, 0), (1, 1), (1, -1))
+#: A pristine block counts if its sharpness is above this share of its image's sharpest block's.
+MIN_RELATIVE_SHARPNESS = 0.75
 
 
-def features(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[N, H, W] grey levels to each block's 36 features, [N, blocks, 36], and its sharpness."""
-    rows, columns = (side // BLOCK for side in images.shape[1:])
-    images = images[:, : rows * BLOCK, : columns * BLOCK]
+def block_features(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each block's features, ``[N, blocks, 36]``, and its sharpness, ``[N, blocks]``.
 
-    def blocks(x: np.ndarray) -> np.ndarray:
-        side = x.shape[1] // rows
-        tiles = x.reshape(len(x), rows, side, columns, side).swapaxes(2, 3)
-        return tiles.reshape(len(x), -1, side, side)
+    There are 18 features at full size and 18 at half size. Sharpness is the mean local contrast at
+    full size. The pixels at the right and at the bottom that fill no whole block are left out.
 
-    found, sharpness = [], []
-    for scaled in (images, nss.halve(images)):
-        both = np.array([nss.normalise(image, cv2.BORDER_REPLICATE) for image in scaled])
-        maps = blocks(both[:, 0])
-        sharpness.append(blocks(both[:, 1]).mean((2, 3)))
-        shape, _, left, right, to_scale = nss.fit_asymmetric(maps)
-        found += [shape, (left + right) * to_scale / 2]
-        for shift in ((0, 1), (1, 0), (1, 1), (1, -1)):
-            products = nss.neighbour_products(maps, shift)
-            shape, mean, left, right, to_scale = nss.fit_asymmetric(products)
-            found += [shape, mean, left * to_scale, right * to_scale]
-    return np.stack(found, 2), sharpness[0]
+    Args:
+        images: Grey levels in 0..255, ``[N, H, W]``.
+    """
+    rows = images.shape[1] // BLOCK_SIDE
+    columns = images.shape[2] // BLOCK_SIDE
+    images = images[:, : rows * BLOCK_SIDE, : columns * BLOCK_SIDE]
+
+    def split_into_blocks(maps: np.ndarray) -> np.ndarray:
+        side = maps.shape[1] // rows
+        grid = maps.reshape(len(maps), rows, side, columns, side).swapaxes(2, 3)
+        return grid.reshape(len(maps), -1, side, side)
+
+    features = []
+    sharpness_by_scale = []
+    for scaled in (images, scene_statistics.halve(images)):
+        maps = np.array(
+            [scene_statistics.normalise_contrast(image, cv2.BORDER_REPLICATE) for image in scaled]
+        )
+        normalised = split_into_blocks(maps[:, 0])
+        contrast = split_into_blocks(maps[:, 1])
+        sharpness_by_scale.append(contrast.mean((2, 3)))
+        fit = scene_statistics.fit_asymmetric(normalised)
+        mean_scale = (fit.left_deviation + fit.right_deviation) * fit.scale_per_deviation / 2
+        features += [fit.shape, mean_scale]
+        for shift in NEIGHBOUR_SHIFTS:
+            products = scene_statistics.neighbour_products(normalised, shift)
+            fit = scene_statistics.fit_asymmetric(products)
+            left_scale = fit.left_deviation * fit.scale_per_deviation
+            right_scale = fit.right_deviation * fit.scale_per_deviation
+            features += [fit.shape, fit.mean, left_scale, right_scale]
+    return np.stack(features, 2), sharpness_by_scale[0]
 
 
-def fit(images: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and covariance of the sharpest blocks of pristine RGB images."""
-    kept = [np.zeros((0, 36))]
+def fit_pristine(images: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the mean, ``[36]``, and covariance, ``[36, 36]``, of the features of sharp blocks.
+
+    Args:
+        images: Pristine images as RGB bytes, ``[H, W, 3]``. Any smaller than a block are skipped.
+
+    Raises:
+        UserError: If there are too few sharp blocks to estimate the covariance.
+    """
+    sharp_blocks = [np.zeros((0, FEATURE_COUNT))]
     for image in images:
-        if min(image.shape[:2]) >= BLOCK:
-            (blocks,), (sharpness,) = features(nss.grey(image)[None])
-            kept.append(blocks[(sharpness > 0.75 * sharpness.max()) & np.isfinite(blocks).all(1)])
-    pooled = np.concatenate(kept)
-    if len(pooled) <= 36:
+        if min(image.shape[:2]) < BLOCK_SIDE:
+            continue
+        (features,), (sharpness,) = block_features(scene_statistics.to_grey(image)[None])
+        is_sharp = sharpness > MIN_RELATIVE_SHARPNESS * sharpness.max()
+        sharp_blocks.append(features[is_sharp & np.isfinite(features).all(1)])
+    pooled = np.concatenate(sharp_blocks)
+    if len(pooled) <= FEATURE_COUNT:
         raise UserError(
-            f"Fitting NIQE needs at least 37 sharp blocks of {BLOCK} pixels; these images have "
-            f"{len(pooled)}. Add images: hundreds of blocks are better."
+            f"Fitting NIQE needs at least 37 sharp blocks of {BLOCK_SIDE} pixels; these images "
+            f"have {len(pooled)}. Add images: hundreds of blocks are better."
         )
     return pooled.mean(0), np.cov(pooled.T)
 
 
-def _decoded(folder: Path, names: list[str]) -> Iterable[np.ndarray]:
+def _read_pristine_images(folder: Path, names: list[str]) -> Iterator[np.ndarray]:
+    """Yields the named images as RGB bytes, and raises a ``UserError`` at an unreadable one."""
     for name in names:
         try:
             yield decode(read_file(folder, name))
@@ -70,44 +105,58 @@ def _decoded(folder: Path, names: list[str]) -> Iterable[np.ndarray]:
             raise UserError(f"The pristine image {folder / name} is {error}.") from error
 
 
+def _read_published_parameters(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the pristine mean and covariance from the authors' MATLAB file."""
+    try:
+        content = loadmat(path)
+        return content["mu_prisparam"][0], content["cov_prisparam"]
+    except Exception as error:  # SciPy's reader fails in many ways.
+        raise UserError(f"{path} does not hold NIQE's parameters.") from error
+
+
 class Niqe(Scorer):
-    """NIQE, on the crop's grey levels.
+    """Scores a crop's grey levels by NIQE, negated, so that every score is below 0.
 
     Args:
-        weights: LIVE's ``modelparameters.mat``, or a folder of pristine images to fit.
+        weights: The authors' ``modelparameters.mat``, or a folder of pristine images to fit to.
+        size: The side of the crops to rate, in pixels. It must be at least 96.
+
+    Attributes:
+        mean: The mean of pristine blocks' features, ``[36]``.
+        covariance: The covariance of pristine blocks' features, ``[36, 36]``.
     """
 
     def __init__(self, weights: Path, size: int = 112) -> None:
-        if size < BLOCK:
-            raise UserError(f"scorer.niqe.size must be at least {BLOCK}.")
+        if size < BLOCK_SIDE:
+            raise UserError(f"scorer.niqe.size must be at least {BLOCK_SIDE}.")
         self.size = size
         if weights.is_dir():
             listing = list_folder(weights)
             self.notes = tuple(f"NIQE's pristine images: {note}" for note in listing.notes)
-            self.mean, self.covariance = fit(_decoded(weights, listing.found))
-            files = (read_file(weights, name) for name in listing.found)
-            seen = short_hashes(list(map(content_hash, files)))
-            self.history = History(trained_on=seen)
+            self.mean, self.covariance = fit_pristine(_read_pristine_images(weights, listing.found))
+            # With these hashes, a study can refuse to judge the scorer on the images of its fit.
+            hashes = [content_hash(read_file(weights, name)) for name in listing.found]
+            self.history = History(trained_on=short_hashes(hashes))
         else:
-            try:
-                published = loadmat(weights)
-                self.mean, self.covariance = (
-                    published["mu_prisparam"][0],
-                    published["cov_prisparam"],
-                )
-            except Exception as error:  # SciPy's reader fails in many ways
-                raise UserError(f"{weights} does not hold NIQE's parameters.") from error
-        self.precision = np.linalg.pinv(self.covariance / 2)
+            self.mean, self.covariance = _read_published_parameters(weights)
+        self._one_block_precision = np.linalg.pinv(self.covariance / 2)
 
     def __call__(self, faces: Faces) -> np.ndarray:
-        return np.array([-self._distance(b) for b in features(nss.grey(faces.pixels))[0]])
+        """Returns each crop's score, or NaN if no block of it can be fitted, as in a flat one."""
+        features, _ = block_features(scene_statistics.to_grey(faces.pixels))
+        return np.array([-self._distance(blocks) for blocks in features])
 
     def _distance(self, blocks: np.ndarray) -> float:
+        """Returns how far one image's features, ``[blocks, 36]``, are from the pristine ones.
+
+        It is the Mahalanobis distance between the two means, under the mean of the two covariances.
+        """
         blocks = blocks[np.isfinite(blocks).all(1)]
-        if not len(blocks):
+        if len(blocks) == 0:
             return np.nan
-        precision = self.precision
-        if len(blocks) > 1:
+        if len(blocks) == 1:
+            precision = self._one_block_precision
+        else:
             precision = np.linalg.pinv((self.covariance + np.cov(blocks.T)) / 2)
-        gap = self.mean - blocks.mean(0)
-        return np.sqrt(gap @ precision @ gap)
+        difference = self.mean - blocks.mean(0)
+        return np.sqrt(difference @ precision @ difference)

@@ -1,4 +1,9 @@
-"""The length of the raw embedding, which margin-trained recognisers grow with quality."""
+"""Rates a face by the length of its raw embedding: a recogniser's output, before it is normalised.
+
+Recognisers that were trained with an angular margin, such as ArcFace, tend to give longer
+embeddings to better faces. The score costs nothing beyond the embedding, so it is a common
+baseline.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -8,21 +13,39 @@ from fiqa_lab.nets.network import Network
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
 
+#: Lengths with a smaller standard deviation than this count as all the same.
+MIN_LENGTH_DEVIATION = 1e-5
+
 
 class Norm(Probe):
+    """Scores a face by the length of its embedding, on a scale that depends on the recogniser.
+
+    Raises:
+        UserError: If the recogniser scales all its embeddings to one length.
+    """
+
     thread_safe = True
 
     def __init__(self, recognizer: Recognizer) -> None:
         super().__init__(recognizer)
-        greys = torch.tensor([0.2, 0.8]).view(2, 1, 1, 1).expand(2, 3, self.size, self.size)
-        if recognizer.opaque and recognizer.embed(greys)[1].norm(dim=1).std() < 1e-5:
+        if recognizer.may_normalize and _gives_one_length(recognizer):
             raise UserError(
                 f"scorer=norm needs raw embeddings, but {recognizer.name}'s all have one length."
             )
 
     def __call__(self, faces: Faces) -> Tensor:
+        """Returns each face's score, ``[N]``."""
         return faces.embeddings.norm(dim=1)
 
     def one_pass(self) -> nn.Module:
-        source = self.recognizer.network
-        return Network(source.backbone, source.parts["preprocess"], {"name": "norm"})
+        """Returns the recogniser's network, with a head that takes the embedding's length."""
+        network = self.recognizer.network
+        return Network(network.backbone, network.parts["preprocess"], {"name": "norm"})
+
+
+def _gives_one_length(recognizer: Recognizer) -> bool:
+    """Returns whether a dark and a light grey image get embeddings of the same length."""
+    size = recognizer.size
+    greys = torch.tensor([0.2, 0.8]).view(2, 1, 1, 1).expand(2, 3, size, size)
+    _, embeddings = recognizer.embed(greys)
+    return bool(embeddings.norm(dim=1).std() < MIN_LENGTH_DEVIATION)

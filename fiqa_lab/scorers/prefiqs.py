@@ -1,6 +1,11 @@
-"""PreFIQs (Kolf et al., 2026): a good face keeps its embedding when the recogniser is pruned.
+"""PreFIQs (Kolf et al., 2026), which rates a face by how little pruning a recogniser affects it.
 
-The score is ``1 - D / 2``, D being the distance between the two unit embeddings.
+It prunes a copy of the recogniser, by setting its smallest weights to zero. A good face gets nearly
+the same embedding (the recogniser's output vector) from both networks.
+
+This is written from the authors' description. They always prune 40% of the weights, which breaks a
+compact network, so we choose the share to suit the recogniser. In a network whose batch norm is
+merged into its convolutions, as in most ONNX files, other weights are smallest than in the paper.
 """
 
 import copy
@@ -18,47 +23,65 @@ from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.recognizers.samples import sample_faces
 from fiqa_lab.scorers.scorer import Faces, Probe
 
-#: The paper's share first. It suits an iresnet100, and breaks a compact network.
-#: Too small a one is no better: EdgeFace's smallest tenth does not move its embeddings at all.
-SHARES = (0.4, 0.3, 0.2, 0.1)
-#: The least mean cosine between sample faces' two embeddings at which the network still works.
-INTACT = 0.9
+#: The shares of the weights to try pruning, starting with the paper's. The largest one that works
+#: is taken, as pruning too little may not move the embeddings at all.
+CANDIDATE_SHARES = (0.4, 0.3, 0.2, 0.1)
+#: A pruned network still works if, on sample faces, its embeddings have at least this mean cosine
+#: with those of the original.
+MIN_WORKING_COSINE = 0.9
 
 
-def pruned(network: Network, share: float) -> Network:
-    """A copy with the smallest of its convolution and linear weights at zero, by one threshold."""
+def pruned_copy(network: Network, share: float) -> Network:
+    """Returns a copy of a network in which this share of the weights, the smallest ones, is zero.
+
+    Only the weights of convolutions and linear layers count, and one threshold serves them all.
+    """
     network = copy.deepcopy(network).cpu().requires_grad_(False)
-    weights = [m.weight for m in network.backbone.modules() if isinstance(m, nn.Conv2d | nn.Linear)]
+    layers = network.backbone.modules()
+    weights = [layer.weight for layer in layers if isinstance(layer, nn.Conv2d | nn.Linear)]
     if not weights:
         raise UserError("PreFIQs prunes convolutions and linear layers, and this network has none.")
-    sizes = torch.cat([weight.abs().flatten() for weight in weights]).numpy()
-    threshold = float(np.quantile(sizes, share, method="lower", overwrite_input=True))
+    magnitudes = torch.cat([weight.abs().flatten() for weight in weights]).numpy()
+    threshold = float(np.quantile(magnitudes, share, method="lower", overwrite_input=True))
     for weight in weights:
         weight[weight.abs() <= threshold] = 0
     return network
 
 
-def agreement(embeddings: Tensor, others: Tensor) -> Tensor:
+def embedding_agreement(embeddings: Tensor, others: Tensor) -> Tensor:
+    """Returns ``1 - distance / 2`` between two sets of embeddings, ``[N, D]``, taken at length 1.
+
+    Example:
+        >>> embedding_agreement(torch.tensor([[2.0], [2.0]]), torch.tensor([[5.0], [-5.0]]))
+        tensor([1., 0.])
+    """
     return 1 - (F.normalize(embeddings) - F.normalize(others)).norm(dim=1) / 2
 
 
-class BothNetworks(nn.Module):
-    """The whole method, for export."""
+class PreFiqsNetwork(nn.Module):
+    """All of PreFIQs as one module for export, made from a recogniser and its pruned copy."""
 
-    def __init__(self, whole: Network, thinned: Network) -> None:
+    def __init__(self, whole: Network, pruned: Network) -> None:
         super().__init__()
-        self.whole, self.thinned = whole, thinned
+        self.whole = whole
+        self.thinned = pruned  # An exported file's tensors are named after this attribute.
 
     def forward(self, x: Tensor) -> Tensor:
-        return agreement(self.whole(x), self.thinned(x))
+        """Returns the scores, ``[N]``, of RGB crops in 0..1, ``[N, 3, size, size]``."""
+        return embedding_agreement(self.whole(x), self.thinned(x))
 
 
 class PreFiqs(Probe):
-    """PreFIQs, on any recogniser's network.
+    """Scores a face from 0 to 1, by how well its embedding survives the pruning of the recogniser.
 
     Args:
-        share: Of the weights, how many go. By default, the first of ``SHARES`` that leaves the
-            network ``INTACT``.
+        recognizer: The network to prune a copy of.
+        share: The share of the weights to prune. By default, it is the largest of 0.4, 0.3, 0.2 and
+            0.1 that leaves the network working, or 0.1 if none does.
+
+    Attributes:
+        resolved_settings: The share in use, for the fingerprint: the record of what decides the
+            results.
     """
 
     thread_safe = True
@@ -66,16 +89,19 @@ class PreFiqs(Probe):
     def __init__(self, recognizer: Recognizer, share: Share | None = None) -> None:
         super().__init__(recognizer)
         samples = to_tensor(sample_faces(self.size), "cpu")
-        whole = recognizer.network.cpu()(samples).detach()
-        for self.share in [share] if share else SHARES:
-            self.thinned = pruned(recognizer.network, self.share)
-            cosine = F.cosine_similarity(whole, self.thinned(samples)).mean().item()
-            if cosine >= INTACT:
+        original_embeddings = recognizer.network.cpu()(samples).detach()
+        candidates = (share,) if share else CANDIDATE_SHARES
+        for candidate in candidates:
+            pruned = pruned_copy(recognizer.network, candidate)
+            cosine = F.cosine_similarity(original_embeddings, pruned(samples)).mean().item()
+            if cosine >= MIN_WORKING_COSINE:
                 break
+        self.share = candidate
+        self.pruned = pruned
         self.resolved_settings = {"share": self.share}
-        self.engine = Engine(self.thinned, self.size)
+        self.engine = Engine(self.pruned, self.size)
         note = f"PreFIQs prunes {self.share:.0%} of {recognizer.name}'s weights."
-        if cosine < INTACT:
+        if cosine < MIN_WORKING_COSINE:
             note += (
                 f" That breaks it: sample faces keep a cosine of {cosine:.2f} with their own "
                 "embeddings. Lower scorer.prefiqs.share."
@@ -83,7 +109,11 @@ class PreFiqs(Probe):
         self.notes = (note,)
 
     def __call__(self, faces: Faces) -> Tensor:
-        return agreement(faces.embeddings, *self.engine(faces.tensor))
+        """Returns each face's score, ``[N]``."""
+        embeddings = faces.embeddings
+        (pruned_embeddings,) = self.engine(faces.tensor)
+        return embedding_agreement(embeddings, pruned_embeddings)
 
     def one_pass(self) -> nn.Module:
-        return BothNetworks(self.recognizer.network, self.thinned)
+        """Returns both networks and their comparison as one module, from RGB in 0..1 to scores."""
+        return PreFiqsNetwork(self.recognizer.network, self.pruned)

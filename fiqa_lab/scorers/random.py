@@ -1,4 +1,4 @@
-"""A seeded random score: the baseline that every method must beat."""
+"""A scorer that gives random scores: the baseline that every quality method must beat."""
 
 import numpy as np
 
@@ -8,10 +8,14 @@ from fiqa_lab.scorers.scorer import Faces, Scorer
 
 
 class Random(Scorer):
-    needs_pixels, thread_safe = False, True
+    """Gives each face a random number in 0..1, which depends only on its image and ``seed``."""
+
+    needs_pixels = False
+    thread_safe = True
 
     def __init__(self, seed: Whole = 0) -> None:
         self.seed = seed
 
     def __call__(self, faces: Faces) -> np.ndarray:
+        """Returns each face's score, ``[N]``."""
         return np.array([generator(self.seed, shot.digest).random() for shot in faces.shots])

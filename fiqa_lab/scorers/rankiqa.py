@@ -1,4 +1,12 @@
-"""RankIQA (Liu et al., 2017), whose direction belongs to each published file."""
+"""RankIQA (Liu et al., 2017), a general measure of image quality that knows nothing of faces.
+
+Its network learns to rank copies of an image by how badly they were distorted. Some of the authors'
+files give higher scores to better images, and some to worse ones, so the user must say which.
+
+The authors average over 30 random crops of a large image. We resize the face to the network's size,
+where all those crops would be the same, and make one pass. Only the names and shapes of the layers
+have been checked against the authors' files.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +17,16 @@ from fiqa_lab.scorers.learned import Learned
 
 
 class RankIqa(Learned):
-    """The face is resized to the network's size, where the authors' 30 random crops coincide."""
+    """Scores a crop by a RankIQA network, negated if need be so that higher is better.
+
+    Args:
+        weights: A checkpoint from ``train model=rankiqa``, or one of the authors' Caffe files
+            converted to a dictionary of ``<layer>.weight`` and ``<layer>.bias``.
+        layouts: The architecture of such a converted file, with its preprocessing and layer names.
+        higher_is_better: Whether the file's own scores rise with quality. It must be given for a
+            converted file. Those of a checkpoint from ``train`` always do.
+        own_classes: Looks up the user's own backbone or head class, if the checkpoint names one.
+    """
 
     def __init__(
         self,
@@ -19,12 +36,14 @@ class RankIqa(Learned):
         own_classes: OwnClasses | None = None,
     ) -> None:
         super().__init__(weights, "rankiqa", layouts, own_classes)
-        if self.history.model and higher_is_better is False:
-            raise UserError(f"{weights} was trained here, so its higher scores are the better.")
-        if self.history.model is None:
-            if higher_is_better is None:
-                raise UserError(
-                    f"Say which way {weights} runs: scorer.rankiqa.higher_is_better=true for "
-                    "FT_tid2013, and false for FT_live and Rank_live."
-                )
+        was_trained_here = self.history.model is not None
+        if was_trained_here:
+            if higher_is_better is False:
+                raise UserError(f"{weights} was trained here, so its higher scores are the better.")
+        elif higher_is_better is None:
+            raise UserError(
+                f"Say which way {weights} runs: scorer.rankiqa.higher_is_better=true for "
+                "FT_tid2013, and false for FT_live and Rank_live."
+            )
+        else:
             self.network.scale = 1.0 if higher_is_better else -1.0

@@ -1,67 +1,120 @@
-"""The natural-scene statistics that BRISQUE and NIQE share, in double precision.
+"""The natural-scene statistics on which the image quality measures BRISQUE and NIQE both rest.
 
-Samples lie on the last two axes, so a whole batch or all blocks of an image are fitted at once.
+Take each pixel of a grey image, subtract the local mean, and divide by the local contrast. In an
+undamaged photograph, the results follow a bell curve of a typical shape, and so do their products
+with their neighbours. Damage changes these shapes, so we measure them by fitting a generalised
+Gaussian: a bell curve whose ``shape`` is 2 for the normal distribution, and less for a sharper
+peak.
+
+All is in double precision. A fit takes the last two axes of an array as its sample, so it can fit a
+whole batch, or all blocks of an image, at once.
 """
+
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from scipy.ndimage import correlate1d
 from scipy.special import gamma
 
+#: The shapes that a fit chooses from: 0.2 to 10, in steps of 0.001.
 SHAPES = np.arange(200, 10001) / 1000
-RATIOS = gamma(2 / SHAPES) ** 2 / (gamma(1 / SHAPES) * gamma(3 / SHAPES))  # rises with the shape
-# The fits count signs, which on flat ground rounding alone would decide. The reference ports keep
-# this window in single precision, where it sums to 1 + 1.1e-8: flat ground counts as negative.
+#: For each of those shapes, the distribution's ``mean(|x|)**2 / mean(x**2)``. It rises with the
+#: shape.
+MOMENT_RATIOS = gamma(2 / SHAPES) ** 2 / (gamma(1 / SHAPES) * gamma(3 / SHAPES))
+#: One axis of the 7 x 7 Gaussian window that defines "local". The whole window sums to 1 + 1.1e-8,
+#: as it does in the reference implementations, which keep it in single precision. That matters: the
+#: fits count negative and positive pixels, and this makes a flat area count as negative.
 WINDOW = cv2.getGaussianKernel(7, 7 / 6, cv2.CV_64F) * np.sqrt(1 + 1.1e-8)
-BICUBIC = np.array([-3, -9, 29, 111, 111, 29, -9, -3]) / 256
+#: The filter with which MATLAB halves an image along one axis (bicubic, with antialiasing).
+HALVING_FILTER = np.array([-3, -9, 29, 111, 111, 29, -9, -3]) / 256
+#: The share of red, green and blue in a grey level.
+GREY_WEIGHTS = np.array([0.299, 0.587, 0.114])
 
 
-def grey(rgb: np.ndarray) -> np.ndarray:
-    return (rgb @ np.array([0.299, 0.587, 0.114])).round()
+class AsymmetricFit(NamedTuple):
+    """A generalised Gaussian with a different spread on each side of zero, for each sample.
+
+    Attributes:
+        shape: Its shape, from 0.2 to 10.
+        mean: Its mean.
+        left_deviation: The root mean square of the sample's negative values.
+        right_deviation: The root mean square of the sample's positive values.
+        scale_per_deviation: Multiplies a deviation to give that side's scale parameter.
+    """
+
+    shape: np.ndarray
+    mean: np.ndarray
+    left_deviation: np.ndarray
+    right_deviation: np.ndarray
+    scale_per_deviation: np.ndarray
 
 
-def halve(image: np.ndarray) -> np.ndarray:
-    """MATLAB's antialiased bicubic resize by one half."""
-    rows = correlate1d(image, BICUBIC, axis=-2, mode="reflect", origin=-1)[..., ::2, :]
-    return correlate1d(rows, BICUBIC, axis=-1, mode="reflect", origin=-1)[..., ::2]
+def to_grey(rgb: np.ndarray) -> np.ndarray:
+    """Returns the grey levels, rounded to whole numbers, of RGB images in 0..255, ``[..., 3]``."""
+    return (rgb @ GREY_WEIGHTS).round()
 
 
-def normalise(image: np.ndarray, border: int) -> tuple[np.ndarray, np.ndarray]:
-    """One image's mean-subtracted, contrast-normalised map, and its local contrast."""
-    mean, square = (
-        cv2.sepFilter2D(x, -1, WINDOW, WINDOW, borderType=border) for x in (image, image**2)
-    )
-    contrast = np.sqrt(np.abs(square - mean**2))
+def halve(images: np.ndarray) -> np.ndarray:
+    """Returns grey images, ``[..., H, W]``, at half their size, as MATLAB would resize them."""
+    half_height = correlate1d(images, HALVING_FILTER, axis=-2, mode="reflect", origin=-1)[
+        ..., ::2, :
+    ]
+    return correlate1d(half_height, HALVING_FILTER, axis=-1, mode="reflect", origin=-1)[..., ::2]
+
+
+def normalise_contrast(image: np.ndarray, border: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns an image less its local mean and divided by its local contrast, and that contrast.
+
+    Args:
+        image: Grey levels in 0..255, ``[H, W]``.
+        border: How OpenCV is to pad the image, such as ``cv2.BORDER_REPLICATE``.
+    """
+    mean = cv2.sepFilter2D(image, -1, WINDOW, WINDOW, borderType=border)
+    mean_square = cv2.sepFilter2D(image**2, -1, WINDOW, WINDOW, borderType=border)
+    contrast = np.sqrt(np.abs(mean_square - mean**2))
     return (image - mean) / (contrast + 1), contrast
 
 
-def _nearest(table: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The shape whose entry in the rising ``table`` is nearest; NaN stays NaN."""
-    index = np.searchsorted((table[1:] + table[:-1]) / 2, values)
-    return np.where(np.isfinite(values), SHAPES[index], np.nan)
+def neighbour_products(x: np.ndarray, shift: tuple[int, int]) -> np.ndarray:
+    """Returns each pixel times the one ``shift`` rows and columns away. The edges wrap around."""
+    return x * np.roll(x, shift, (-2, -1))
 
 
 def fit_symmetric(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Shape and variance of a generalised Gaussian."""
+    """Returns the shape and the variance of a generalised Gaussian about zero, for each sample."""
     variance = (x**2).mean((-2, -1))
     with np.errstate(all="ignore"):
-        return _nearest(-1 / RATIOS, -variance / np.abs(x).mean((-2, -1)) ** 2), variance
+        inverse_ratio = variance / np.abs(x).mean((-2, -1)) ** 2
+        # This fit is defined by the nearest inverse ratio. Negating both sides makes the table
+        # rise.
+        return _nearest_shape(-1 / MOMENT_RATIOS, -inverse_ratio), variance
 
 
-def fit_asymmetric(x: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Shape, mean, left and right deviation, and the factor that turns those into scales."""
+def fit_asymmetric(x: np.ndarray) -> AsymmetricFit:
+    """Fits an asymmetric generalised Gaussian to each sample. A sample of one sign gives NaN."""
     x = x.reshape(*x.shape[:-2], -1)
-    below, above = np.minimum(x, 0), np.maximum(x, 0)
-    energy = [np.einsum("...i,...i->...", side, side) for side in (below, above)]
+    negatives = np.minimum(x, 0)
+    positives = np.maximum(x, 0)
+    left_squares = np.einsum("...i,...i->...", negatives, negatives)
+    right_squares = np.einsum("...i,...i->...", positives, positives)
     with np.errstate(all="ignore"):
-        left, right = (np.sqrt(e / n.sum(-1)) for e, n in zip(energy, (x < 0, x > 0), strict=True))
-        g = left / right
-        ratio = (above.sum(-1) - below.sum(-1)) ** 2 / (sum(energy) * x.shape[-1])
-        shape = _nearest(RATIOS, ratio * (g**3 + 1) * (g + 1) / (g**2 + 1) ** 2)
-    to_scale = np.sqrt(gamma(1 / shape) / gamma(3 / shape))
-    mean = (right - left) * to_scale * gamma(2 / shape) / gamma(1 / shape)
-    return shape, mean, left, right, to_scale
+        left = np.sqrt(left_squares / (x < 0).sum(-1))
+        right = np.sqrt(right_squares / (x > 0).sum(-1))
+        absolute_sum = positives.sum(-1) - negatives.sum(-1)
+        moment_ratio = absolute_sum**2 / ((left_squares + right_squares) * x.shape[-1])
+        g = left / right  # The moment ratio must be corrected for this asymmetry.
+        corrected_ratio = moment_ratio * (g**3 + 1) * (g + 1) / (g**2 + 1) ** 2
+        shape = _nearest_shape(MOMENT_RATIOS, corrected_ratio)
+    scale_per_deviation = np.sqrt(gamma(1 / shape) / gamma(3 / shape))
+    mean = (right - left) * scale_per_deviation * gamma(2 / shape) / gamma(1 / shape)
+    return AsymmetricFit(shape, mean, left, right, scale_per_deviation)
 
 
-def neighbour_products(x: np.ndarray, shift: tuple[int, int]) -> np.ndarray:
-    return x * np.roll(x, shift, (-2, -1))
+def _nearest_shape(table: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Returns, for each value, the shape whose entry in ``table`` is nearest. NaN stays NaN.
+
+    The table has one entry for each of ``SHAPES``, and must rise.
+    """
+    midpoints = (table[1:] + table[:-1]) / 2
+    return np.where(np.isfinite(values), SHAPES[np.searchsorted(midpoints, values)], np.nan)

@@ -1,4 +1,8 @@
-"""What a quality method must offer, and what it is given."""
+"""The base classes of quality methods, ``Scorer`` and ``Probe``, and the ``Faces`` that they rate.
+
+A crop is a square cut-out of one face. A recogniser is a face recognition network, and an embedding
+is the vector that it gives for a crop.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -18,11 +22,26 @@ from fiqa_lab.store.layouts import History
 
 
 class Faces:
-    """A batch of crops. Each view is made on first use, so a scorer pays for what it reads.
+    """The batch of face crops that a scorer is given.
+
+    A scorer reads them as ``pixels`` or as a ``tensor``. One that reads a recogniser also has their
+    ``embeddings`` and ``features``. Each of these is made on first use, so a scorer pays only for
+    what it reads. For random numbers, use ``draw``.
 
     Args:
-        crops: RGB bytes, [N, size, size, 3].
-        shots: Where each comes from. Without them, a crop's own pixels seed its draws.
+        crops: RGB bytes, ``[N, size, size, 3]``.
+        recognizer: The recogniser that the scorer reads, if any.
+        device: Where the scorer is to compute.
+        shots: Where each crop comes from.
+        aliases: The data set's other names for its images.
+        embeddings: The crops' raw embeddings, ``[N, D]``, if an earlier pass has computed them.
+        recall: Returns the crops' feature maps from an earlier pass, or ``None`` if they are gone.
+
+    Attributes:
+        shots: For each crop, the ``name`` of its image, the whole ``photo`` as RGB bytes, and the
+            ``face`` that was detected in it.
+        device: The device of ``tensor``, and of the other tensors here.
+        aliases: Maps each other name that an image is known by to the name that ``shots`` use.
     """
 
     def __init__(
@@ -31,123 +50,197 @@ class Faces:
         recognizer: Recognizer | None = None,
         device: torch.device | str = "cpu",
         shots: Sequence[FaceInPhoto] = (),
+        *,
+        aliases: Mapping[str, str] | None = None,
+        embeddings: Tensor | None = None,
+        recall: Callable[[], np.ndarray | None] | None = None,
     ) -> None:
-        self.crops, self.recognizer, self.device = crops, recognizer, torch.device(device)
+        self.crops = crops
+        self.recognizer = recognizer
+        self.device = torch.device(device)
         self.shots = shots
-        #: Gives the feature maps of an earlier pass, if they were kept.
-        self.recall: Callable[[], np.ndarray | None] | None = None
-        #: Other names that a data set has for its images, each with the name that ``shots`` use.
-        self.aliases: Mapping[str, str] = {}
+        self.aliases = aliases or {}
+        self.recall = recall
+        if embeddings is not None:
+            self.embeddings = embeddings  # This takes the place of the property below.
 
     @cached_property
     def pixels(self) -> np.ndarray:
-        """RGB bytes, [N, size, size, 3]."""
+        """The crops as RGB bytes, ``[N, size, size, 3]``."""
         return self.crops.cpu().numpy() if isinstance(self.crops, Tensor) else self.crops
 
     @cached_property
     def tensor(self) -> Tensor:
-        """RGB in 0..1, [N, 3, size, size]."""
+        """The crops as RGB in 0..1, ``[N, 3, size, size]``, on the run's device."""
         if isinstance(self.crops, Tensor):
             return self.crops.permute(0, 3, 1, 2) / 255
         return to_tensor(self.crops, self.device)
 
     @cached_property
-    def _pass(self) -> tuple[Tensor, Tensor]:
+    def _features_and_embeddings(self) -> tuple[Tensor, Tensor]:
+        """Both results of one pass through the recogniser."""
         assert self.recognizer is not None
         return self.recognizer.embed(self.tensor)
 
     @cached_property
     def features(self) -> Tensor:
-        """The probed recogniser's feature map, where dropout applies."""
-        kept = self.recall() if self.recall else None
-        return self._pass[0] if kept is None else torch.from_numpy(kept).to(self.device)
+        """The recogniser's feature maps at the point where dropout applies, ``[N, ...]``."""
+        stored = self.recall() if self.recall else None
+        if stored is not None:
+            return torch.from_numpy(stored).to(self.device)
+        features, _ = self._features_and_embeddings
+        return features
 
     @cached_property
     def embeddings(self) -> Tensor:
-        """The probed recogniser's raw embeddings."""
-        return self._pass[1]
+        """The recogniser's raw embeddings, ``[N, D]``, which are not scaled to length 1."""
+        _, embeddings = self._features_and_embeddings
+        return embeddings
 
     def draw(self, seed: object, sample: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
-        """Random numbers for each face that depend on its image and the seed alone."""
-        origins = [shot.digest for shot in self.shots] or list(self.pixels)
-        draws = np.stack([sample(generator(seed, origin)) for origin in origins])
+        """Returns random numbers for each face, ``[N, ...]``, as floats on the run's device.
+
+        A face's numbers depend only on its image and on ``seed``, so its score does not depend on
+        the rest of its batch. Without ``shots``, the crop's own pixels stand for the image.
+
+        Args:
+            seed: Any plain value, such as a number or a tuple of numbers.
+            sample: Draws one face's numbers from a generator, as in ``lambda rng: rng.random(3)``.
+        """
+        images = [shot.digest for shot in self.shots] or list(self.pixels)
+        draws = np.stack([sample(generator(seed, image)) for image in images])
         return torch.from_numpy(draws).float().to(self.device)
 
 
 class Scorer:
-    """Rates crops of ``size`` pixels. Higher is better; NaN means that it cannot rate a face.
+    """A quality method, which gives each face a score. A higher score is better.
 
-    The builder sets its first four attributes from the YAML, so that a subclass's constructor
-    takes its own settings alone.
+    To write your own, subclass this, set ``size`` and supply ``__call__``. To read a recogniser,
+    subclass ``Probe`` instead. Name the subclass as the ``_target_`` of a YAML file in
+    ``FIQA_LAB_CONF/scorer``. The file's other settings are the constructor's arguments, and are
+    checked against their types. One called ``weights`` arrives as a ``Path``.
+
+    The constructor takes only those settings, and need not call ``super().__init__``. After it has
+    run, fiqa_lab sets ``name``, ``described_kind``, ``native`` and ``fingerprint``. A subclass may
+    set any of the other attributes, in its class or in its constructor.
 
     Attributes:
-        output_names: With several, ``__call__`` returns them by name. The first is the score.
-        unranked: Outputs for which higher is not better, so that a study leaves them out. Those
-            named ``cost_blur`` and so on are such too, and give the face its reasons.
-        needs_pixels: If not, it is shown the whole set's ``faces.shots`` at once, and no crop.
-        thread_safe: Whether several threads may call it at once. If not, they take turns.
-        notes: What a reader of its results must know.
+        size: The side of the square crops that it wants, in pixels.
+        output_names: The names of the numbers that it gives for each face. The first is the score.
+            The others become columns of ``score``'s table, and a study ranks by each of them, as
+            ``SCORER.OUTPUT``. Outputs named ``cost_blur``, ``cost_pose`` and so on are not ranked
+            by: from a value of 0.5, they give that fault as a reason why the face is poor.
+        unranked: Further outputs that a study is not to rank by, as higher is not better for them.
+        needs_pixels: Whether it looks at the images. If not, it is given no crops, but the
+            ``faces.shots`` of the whole data set at once.
+        thread_safe: Whether an assessor's threads may call it at once. If not, they take turns.
+        notes: Sentences that ``score``, ``calibrate`` and ``eval`` show with its results.
+        recognizer: The recogniser that it reads, if any.
+        history: What its checkpoint says of its training. It is empty unless ``train`` made it.
+        name: Its name in the config, as in ``scorer=NAME``.
+        described_kind: What it measures, from ``kind`` in its YAML file. Two examples are
+            ``utility`` (for recognition, which is the default) and ``perceptual``.
+        native: The name of the aligner (a face detector and a way to crop) that it was made for.
+        fingerprint: The record of the settings, files and code that decide its results.
+
+    Example:
+        >>> class Contrast(Scorer):
+        ...     size = 64
+        ...
+        ...     def __call__(self, faces):
+        ...         return faces.pixels.std(axis=(1, 2, 3))
+        >>> Contrast()(Faces(np.zeros((2, 64, 64, 3), "uint8")))
+        array([0., 0.])
     """
 
-    name: str
-    described_kind: str
-    native: str | None = None
-    fingerprint: Fingerprint
-    history = History()
-    recognizer: Recognizer | None = None
     size = 112
     output_names: tuple[str, ...] = ("score",)
     unranked: tuple[str, ...] = ()
     needs_pixels = True
     thread_safe = False
     notes: tuple[str, ...] = ()
+    recognizer: Recognizer | None = None
+    history = History()
+
+    name: str
+    described_kind: str
+    native: str | None = None
+    fingerprint: Fingerprint
 
     def __call__(self, faces: Faces) -> Tensor | np.ndarray | Mapping[str, Tensor | np.ndarray]:
+        """Returns one score for each face, ``[N]``, with NaN for a face that it cannot rate.
+
+        A scorer with several ``output_names`` returns a dictionary of such arrays, by those names.
+        """
         raise NotImplementedError
 
     @property
     def output_titles(self) -> list[str]:
-        """What each output is called in results."""
+        """The name of each output in tables: ``SCORER`` for the score, then ``SCORER.OUTPUT``."""
         return [self.name, *(f"{self.name}.{output}" for output in self.output_names[1:])]
 
     @property
     def costs(self) -> list[str]:
-        return [COST + name for name in REASONS if COST + name in self.output_names]
+        """The names of the outputs, such as ``cost_blur``, that say what a fault costs a face."""
+        return [COST + reason for reason in REASONS if COST + reason in self.output_names]
 
     def require_one_score(self) -> None:
-        """Refuses a scorer whose first output is no more its score than the others are."""
+        """Raises a ``UserError`` if none of this scorer's outputs is its main score.
+
+        Commands that need one number for each face call this first. By default it does nothing, as
+        the first output is the score.
+        """
 
     def outputs_for_crops(
         self, crops: np.ndarray, shots: Sequence[FaceInPhoto]
     ) -> dict[str, np.ndarray]:
+        """Returns ``outputs_for`` these crops, RGB bytes ``[N, size, size, 3]``, on the CPU."""
         return self.outputs_for(Faces(crops, self.recognizer, shots=shots))
 
     def outputs_for(self, faces: Faces) -> dict[str, np.ndarray]:
-        """Its results as checked arrays, in the order of ``output_names``."""
+        """Calls the scorer, and returns each output as floats, ``[N]``, in ``output_names``' order.
+
+        Raises:
+            UserError: If it gives other outputs than it declares, or not one number for each face.
+        """
         result = self(faces)
-        named = result if isinstance(result, Mapping) else {self.output_names[0]: result}
-        if set(named) != set(self.output_names):
+        outputs = result if isinstance(result, Mapping) else {self.output_names[0]: result}
+        if set(outputs) != set(self.output_names):
             raise UserError(
-                f"{self.name} gave {list(named)}, but its output_names are {self.output_names}."
+                f"{self.name} gave {list(outputs)}, but its output_names are {self.output_names}."
             )
+        count = len(faces.crops)
         arrays = {}
-        for output in self.output_names:
-            values = named[output]
-            values = values.detach().cpu() if isinstance(values, Tensor) else values
-            arrays[output] = np.asarray(values, float)
-            if (shape := arrays[output].shape) != (len(faces.crops),):
-                raise UserError(f"{self.name} gave {list(shape)} for {len(faces.crops)} faces.")
+        for name in self.output_names:
+            values = outputs[name]
+            if isinstance(values, Tensor):
+                values = values.detach().cpu()
+            array = np.asarray(values, float)
+            if array.shape != (count,):
+                raise UserError(f"{self.name} gave {list(array.shape)} for {count} faces.")
+            arrays[name] = array
         return arrays
 
     def one_pass(self) -> nn.Module | None:
-        """The method as one network from RGB in 0..1 to scores, if it is one."""
+        """Returns the whole method as one network for ``export``, or ``None`` if it cannot be one.
+
+        The network takes RGB in 0..1, ``[N, 3, size, size]``, and returns the scores, ``[N]``.
+        """
         return None
 
 
 class Probe(Scorer):
-    """A scorer that reads a recogniser."""
+    """A scorer that reads a recogniser, through ``faces.embeddings`` and ``faces.features``.
+
+    Put ``recognizer: null`` into its YAML file. It is then given the recogniser under evaluation,
+    unless the user names another, and it shares the pass that a study makes anyway.
+
+    Args:
+        recognizer: The recogniser to read. The scorer takes crops of that recogniser's size.
+    """
 
     recognizer: Recognizer
 
     def __init__(self, recognizer: Recognizer) -> None:
-        self.recognizer, self.size = recognizer, recognizer.size
+        self.recognizer = recognizer
+        self.size = recognizer.size

@@ -1,7 +1,13 @@
-"""SER-FIQ (Terhörst et al., 2020): a good face keeps its embedding under dropout.
+"""SER-FIQ (Terhörst et al., 2020), which rates a face by how stable its embedding is under dropout.
 
-Only the layers after the dropout are random, so the trunk runs once and the masks act on its
-output. One seeded set of masks serves every face, which also lowers the noise between faces.
+The embedding is the vector that a face recogniser gives. With dropout switched on, each pass gives
+a slightly different one, and the less they differ, the better the face. The authors recommend a
+recogniser that was trained with dropout.
+
+Only the layers after the dropout differ between passes, so we run the layers before it once. One
+seeded set of dropout masks serves every face, which also makes faces more comparable. We give the
+paper's raw score: the authors' code later added ``sigmoid(130 * (score - 0.88))``, which suits only
+their own model. The numbers match an independent implementation.
 """
 
 import torch
@@ -13,11 +19,24 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
 
+#: A mean distance between passes below this is only rounding, so dropout had no effect.
+MIN_DISTANCE = 1e-3
+
 
 class SerFiq(Probe):
-    """Gives the raw score ``2 / (1 + exp(d))``, d being the mean distance between passes.
+    """Scores a face by ``2 / (1 + exp(d))``, from 0.24 to 1.
 
-    The authors' later squashing, ``sigmoid(130 (q - 0.88))``, fits one MXNet model only.
+    Here ``d`` is the mean distance between the embeddings, at length 1, of any two passes.
+
+    Args:
+        recognizer: The network to apply dropout to.
+        passes: How many dropout masks each face is embedded under.
+        rate: The share of the feature map that each mask drops.
+        seed: Seeds the masks.
+
+    Attributes:
+        masks: The dropout masks, ``[passes, ...]``. They are drawn at the first call, which shows
+            the shape of the feature map.
     """
 
     def __init__(
@@ -25,22 +44,36 @@ class SerFiq(Probe):
     ) -> None:
         super().__init__(recognizer)
         self.backbone = recognizer.network.backbone
-        self.passes, self.rate, self.seed = passes, rate, seed
+        self.passes = passes
+        self.rate = rate
+        self.seed = seed
         self.masks: Tensor | None = None
 
     @torch.no_grad()
     def __call__(self, faces: Faces) -> Tensor:
+        """Returns each face's score, ``[N]``.
+
+        Raises:
+            UserError: If dropout changes none of the embeddings.
+        """
         features = faces.features
         if self.masks is None:
-            rng = torch.Generator().manual_seed(self.seed)
-            draws = torch.rand(self.passes, *features.shape[1:], generator=rng)
-            self.masks = (draws >= self.rate) / (1 - self.rate)
-        tails = self.backbone.to(faces.device).masked_tails(features, self.masks.to(faces.device))
-        unit = F.normalize(tails, dim=2)
+            self.masks = self._draw_masks(features.shape[1:])
+        backbone = self.backbone.to(faces.device)
+        embeddings = backbone.masked_tails(features, self.masks.to(faces.device))  # [N, passes, D]
+        unit = F.normalize(embeddings, dim=2)
+        # Between unit vectors, the squared distance is 2 - 2 * cosine. triu keeps each pair once.
         distances = (2 - 2 * unit @ unit.mT).clamp(min=0).sqrt().triu(1)
-        mean = distances.sum((1, 2)) / (self.passes * (self.passes - 1) / 2)
-        if (mean < 1e-3).all():
+        pair_count = self.passes * (self.passes - 1) / 2
+        mean_distance = distances.sum((1, 2)) / pair_count
+        if (mean_distance < MIN_DISTANCE).all():
             raise UserError(
                 f"Dropout does not change {self.recognizer.name}, so SER-FIQ cannot work."
             )
-        return 2 / (1 + mean.exp())
+        return 2 / (1 + mean_distance.exp())
+
+    def _draw_masks(self, shape: torch.Size) -> Tensor:
+        """Returns a mask of this shape for each pass: 0 where it drops, else ``1 / (1 - rate)``."""
+        generator = torch.Generator().manual_seed(self.seed)
+        draws = torch.rand(self.passes, *shape, generator=generator)
+        return (draws >= self.rate) / (1 - self.rate)

@@ -1,4 +1,9 @@
-"""EdgeFace (George et al., 2024): timm's EdgeNeXt, whose classifier gives the embedding."""
+"""EdgeFace-XS (George et al., 2024), a small face recogniser that mixes convolution and attention.
+
+It is timm's EdgeNeXt, whose classifier layer gives the embedding: the vector by which faces are
+compared. The published file's 8-bit layers are loaded as floats. The outputs have been checked
+against our own ONNX export only.
+"""
 
 from typing import Any
 
@@ -8,15 +13,18 @@ from fiqa_lab.nets.backbone import Backbone
 
 
 class EdgeFace(Backbone):
+    """EdgeFace-XS, from preprocessed crops, ``[N, 3, 112, 112]``, to embeddings, ``[N, 512]``."""
+
     def __init__(self) -> None:
-        import timm  # seconds to import
+        import timm  # It takes seconds to import.
 
         super().__init__()
         self.model: Any = timm.create_model("edgenext_x_small", num_classes=512)
 
     def trunk(self, x: Tensor) -> Tensor:
-        """Up to the last linear layer, where its dropout is."""
+        """Returns the pooled features that feed the last linear layer, where dropout applies."""
         return self.model.forward_head(self.model.forward_features(x), pre_logits=True)
 
     def tail(self, features: Tensor) -> Tensor:
+        """Returns the embeddings of the features that ``trunk`` gave."""
         return self.model.head.fc(features)

@@ -1,4 +1,8 @@
-"""Backbones from elsewhere: a user's module, or any of timm's."""
+"""Makes a ``Backbone`` of a network from elsewhere: a user's module, or any of the timm library's.
+
+A backbone has a ``trunk``, which gives features, and a ``tail``, which turns them into one vector
+for each image, the embedding. Here the foreign network is the whole trunk.
+"""
 
 from typing import Any
 
@@ -8,40 +12,51 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.nets.backbone import Backbone
 
 
-class Wrapped(Backbone):
-    """A module from images to vectors, or to feature maps, which are averaged."""
+class WrappedModule(Backbone):
+    """A backbone around any module that maps images to vectors or to feature maps."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module = module
 
     def trunk(self, x: Tensor) -> Tensor:
+        """Returns the module's output for preprocessed images, ``[N, 3, H, W]``."""
         return self.module(x)
 
     def tail(self, features: Tensor) -> Tensor:
-        return (
-            features.mean((2, 3)) if features.ndim == 4 else features.reshape(features.shape[0], -1)
-        )
+        """Returns one vector for each image. Maps, ``[N, C, H, W]``, are averaged to ``[N, C]``."""
+        if features.ndim == 4:
+            return features.mean((2, 3))
+        return features.reshape(features.shape[0], -1)
 
 
 def is_timm_model(name: str) -> bool:
-    """Whether timm itself has it. With a colon, it would fetch a description from elsewhere."""
-    import timm  # seconds to import
+    """Returns whether ``name`` is one of the architectures that come with timm.
+
+    A name with a colon does not count, as timm would fetch its description from elsewhere.
+    """
+    import timm  # It takes seconds to import.
 
     return ":" not in name and timm.is_model(name)
 
 
-class Timm(Wrapped):
-    """One of timm's networks, without its classifier, for inputs of ``size`` pixels."""
+class Timm(WrappedModule):
+    """One of timm's networks, without its classifier.
+
+    Args:
+        model: Its name in timm, such as ``resnet18`` or ``resnet18.a1_in1k``.
+        size: The side of the input, in pixels. Only networks with a fixed input size need it.
+        pretrained: Whether to fetch its published weights.
+    """
 
     def __init__(self, model: str, size: int, pretrained: bool = False) -> None:
         import timm
 
         if not is_timm_model(model):
             raise UserError(f"timm has no model '{model}'.")
-        fixed = getattr(timm.get_pretrained_cfg(model), "fixed_input_size", False)
-        sizes: dict[str, Any] = {"img_size": size} if fixed else {}
+        has_fixed_size = getattr(timm.get_pretrained_cfg(model), "fixed_input_size", False)
+        options: dict[str, Any] = {"img_size": size} if has_fixed_size else {}
         try:
-            super().__init__(timm.create_model(model, pretrained, num_classes=0, **sizes))
-        except Exception as error:  # the hub's errors share no base class
+            super().__init__(timm.create_model(model, pretrained, num_classes=0, **options))
+        except Exception as error:  # The model hub's errors share no base class.
             raise UserError(f"timm cannot make or fetch '{model}' ({error!r:.200}).") from error

@@ -1,68 +1,92 @@
-"""The IR networks of AdaFace and SDD-FIQA: iresnet's sizes with other keys and shortcuts."""
+"""The IR ("improved residual") networks of AdaFace and SDD-FIQA.
+
+AdaFace (Kim et al., 2022) is a face recogniser, and SDD-FIQA (Ou et al., 2021) is a quality method.
+Their networks have the depths and widths of ``iresnet.py``, but other layer names and other
+shortcuts. Both give the outputs of the authors' own classes.
+"""
 
 from itertools import accumulate
 
 from torch import Tensor, nn
 
-from fiqa_lab.nets.architectures.iresnet import STAGES, WIDTHS
+from fiqa_lab.nets.architectures.iresnet import BLOCKS_PER_STAGE, STAGE_WIDTHS
 from fiqa_lab.nets.backbone import Backbone, conv
 
 
-class Block(nn.Module):
+class IRBlock(nn.Module):
+    """A residual block of two 3 x 3 convolutions, from ``inputs`` to ``outputs`` channels.
+
+    If ``middle_norm`` is set, there is a batch norm between the convolutions too.
+    """
+
     def __init__(self, inputs: int, outputs: int, stride: int, middle_norm: bool) -> None:
         super().__init__()
-        self.shortcut_layer: nn.Module = nn.MaxPool2d(1, stride)
+        self.shortcut_layer: nn.Module = nn.MaxPool2d(1, stride)  # It only subsamples.
         if inputs != outputs:
             self.shortcut_layer = nn.Sequential(
                 conv(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs)
             )
-        self.res_layer = nn.Sequential(
-            nn.BatchNorm2d(inputs),
-            conv(inputs, outputs, 3),
-            *([nn.BatchNorm2d(outputs)] if middle_norm else []),
-            nn.PReLU(outputs),
-            conv(outputs, outputs, 3, stride),
-            nn.BatchNorm2d(outputs),
-        )
+        self.res_layer = nn.Sequential(nn.BatchNorm2d(inputs), conv(inputs, outputs, 3))
+        if middle_norm:
+            self.res_layer.append(nn.BatchNorm2d(outputs))
+        self.res_layer.append(nn.PReLU(outputs))
+        self.res_layer.append(conv(outputs, outputs, 3, stride))
+        self.res_layer.append(nn.BatchNorm2d(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Returns the block's feature maps, whose sides are ``stride`` times smaller."""
         return self.res_layer(x) + self.shortcut_layer(x)
 
 
 class IRTrunk(Backbone):
-    """SDD-FIQA's network, which ends at the last feature map."""
+    """SDD-FIQA's backbone, which ends at the last feature map and has no embedding layer.
+
+    Args:
+        depth: The number of layers: 18, 34, 50 or 100.
+        middle_norm: Whether each block has a batch norm between its convolutions.
+    """
 
     def __init__(self, depth: int, middle_norm: bool = False) -> None:
         super().__init__()
         self.input_layer = nn.Sequential(conv(3, 64, 3), nn.BatchNorm2d(64), nn.PReLU(64))
         self.body = nn.Sequential()
         inputs = 64
-        for blocks, width in zip(STAGES[depth], WIDTHS, strict=True):
-            for block in range(blocks):
-                self.body.append(Block(inputs, width, 1 if block else 2, middle_norm))
+        for block_count, width in zip(BLOCKS_PER_STAGE[depth], STAGE_WIDTHS, strict=True):
+            for index in range(block_count):
+                stride = 2 if index == 0 else 1
+                self.body.append(IRBlock(inputs, width, stride, middle_norm))
                 inputs = width
-        self.stages = tuple(f"body.{end - 1}" for end in accumulate(STAGES[depth]))
+        self.stages = tuple(f"body.{end - 1}" for end in accumulate(BLOCKS_PER_STAGE[depth]))
 
     def trunk(self, x: Tensor) -> Tensor:
+        """Returns the last feature maps, ``[N, 512, 7, 7]``, of crops, ``[N, 3, 112, 112]``."""
         return self.body(self.input_layer(x))
 
     def tail(self, features: Tensor) -> Tensor:
+        """Returns each feature map as one long vector, which stands in for an embedding."""
         return features.flatten(1)
 
 
 class AdaFaceIR(IRTrunk):
+    """AdaFace's recogniser: an IR trunk of ``depth`` layers, and then an embedding layer."""
+
     def __init__(self, depth: int) -> None:
         super().__init__(depth, middle_norm=True)
         self.output_layer = nn.Sequential(
             nn.BatchNorm2d(512),
-            nn.Identity(),  # dropout's place, which keeps the published numbering
+            nn.Identity(),  # It stands for the dropout layer, to keep the published numbering.
             nn.Flatten(),
             nn.Linear(512 * 7 * 7, 512),
             nn.BatchNorm1d(512, affine=False),
         )
 
     def trunk(self, x: Tensor) -> Tensor:
-        return self.output_layer[0](super().trunk(x))
+        """Returns the feature maps that the authors' dropout layer gets, ``[N, 512, 7, 7]``."""
+        first_norm = self.output_layer[0]
+        return first_norm(super().trunk(x))
 
     def tail(self, features: Tensor) -> Tensor:
-        return self.output_layer[4](self.output_layer[3](features.flatten(1)))
+        """Returns the embeddings, ``[N, 512]``, which we do not scale to length 1."""
+        linear = self.output_layer[3]
+        last_norm = self.output_layer[4]
+        return last_norm(linear(features.flatten(1)))

@@ -1,4 +1,9 @@
-"""MobileFaceNet, keyed as foamliu/MobileFaceNet's checkpoint: ReLU6, no PReLU, no dropout."""
+"""MobileFaceNet (Chen et al., 2018), a face recogniser that is small enough for a phone.
+
+It turns a face crop into an embedding, the vector by which faces are compared. This is the variant
+in the repository foamliu/MobileFaceNet, whose numbers it matches: it has ReLU6 in place of the
+paper's PReLU, and no dropout.
+"""
 
 from collections import OrderedDict
 from typing import Any
@@ -8,7 +13,7 @@ from torch import Tensor, nn
 
 from fiqa_lab.nets.backbone import Backbone, conv
 
-# Hidden width, output width and stride of each block.
+#: The hidden channels, output channels and stride of each block.
 BLOCKS = (
     [(128, 64, 2)]
     + [(128, 64, 1)] * 4
@@ -19,7 +24,10 @@ BLOCKS = (
 )
 
 
-def unit(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Sequential:
+def _conv_unit(
+    inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1
+) -> nn.Sequential:
+    """Returns a convolution followed by batch norm and ReLU6."""
     return nn.Sequential(
         conv(inputs, outputs, kernel, stride, groups),
         nn.BatchNorm2d(outputs),
@@ -28,26 +36,33 @@ def unit(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 
 
 
 class InvertedResidual(nn.Module):
+    """A block that widens to ``hidden`` channels, filters each channel, and narrows again."""
+
     def __init__(self, inputs: int, hidden: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.skip = stride == 1 and inputs == outputs
+        self.keeps_shape = stride == 1 and inputs == outputs
         self.conv = nn.Sequential(
-            unit(inputs, hidden, 1),
-            unit(hidden, hidden, 3, stride, groups=hidden),
+            _conv_unit(inputs, hidden, 1),
+            _conv_unit(hidden, hidden, 3, stride, groups=hidden),
             conv(hidden, outputs, 1),
             nn.BatchNorm2d(outputs),
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.conv(x) if self.skip else self.conv(x)
+        """Returns the block's feature maps, with its input added if their shapes are the same."""
+        if self.keeps_shape:
+            return x + self.conv(x)
+        return self.conv(x)
 
 
 class MobileFaceNet(Backbone):
+    """MobileFaceNet, from preprocessed crops, ``[N, 3, 112, 112]``, to embeddings, ``[N, 128]``."""
+
     stages = ("dw_conv", "features.4", "features.11", "features.14")
 
     def __init__(self) -> None:
         super().__init__()
-        self.conv1 = unit(3, 64, 3, 2)
+        self.conv1 = _conv_unit(3, 64, 3, 2)
         self.dw_conv = nn.Sequential(
             OrderedDict(
                 depthwise=conv(64, 64, 3, groups=64),
@@ -58,11 +73,13 @@ class MobileFaceNet(Backbone):
                 relu2=nn.ReLU(inplace=True),
             )
         )
-        widths = [64] + [outputs for _, outputs, _ in BLOCKS]
-        self.features = nn.Sequential(
-            *(InvertedResidual(width, *block) for width, block in zip(widths, BLOCKS, strict=False))
-        )
-        self.conv2 = unit(128, 512, 1)
+        self.features = nn.Sequential()
+        inputs = 64
+        for hidden, outputs, stride in BLOCKS:
+            self.features.append(InvertedResidual(inputs, hidden, outputs, stride))
+            inputs = outputs
+        self.conv2 = _conv_unit(128, 512, 1)
+        # The global depthwise convolution: its kernel covers the whole map, as a learnt pooling.
         self.gdconv = nn.Sequential(
             OrderedDict(
                 depthwise=nn.Conv2d(512, 512, 7, groups=512, bias=False), bn=nn.BatchNorm2d(512)
@@ -72,24 +89,38 @@ class MobileFaceNet(Backbone):
         self.bn = nn.BatchNorm2d(128)
 
     def trunk(self, x: Tensor) -> Tensor:
+        """Returns the last feature maps, ``[N, 512, 7, 7]``."""
         return self.conv2(self.features(self.dw_conv(self.conv1(x))))
 
     def tail(self, features: Tensor) -> Tensor:
+        """Returns the embeddings of the feature maps that ``trunk`` gave."""
         return self.bn(self.conv3(self.gdconv(features))).flatten(1)
 
     def masked_tails(self, features: Tensor, masks: Tensor) -> Tensor:
-        # The global depthwise convolution is a dot product per channel, so the T masked
-        # copies of the feature map never need to exist.
+        """Returns ``tail(mask * feature_map)`` for each feature map and mask, ``[N, T, 128]``.
+
+        It takes two matrix products, and never makes the masked copies of the feature maps.
+
+        Args:
+            features: Feature maps from ``trunk``, ``[N, 512, 7, 7]``.
+            masks: Dropout masks, ``[T, 512, 7, 7]``.
+        """
+        # The global depthwise convolution is one dot product over the 49 pixels of each channel.
         weighted = features * self.gdconv.get_parameter("depthwise.weight")[:, 0]
-        pooled = weighted.flatten(2).transpose(0, 1) @ masks.flatten(2).permute(1, 2, 0)
-        # What follows is affine, so one matrix does it all.
-        (scale, shift), (last_scale, last_shift) = _affine(self.gdconv[1]), _affine(self.bn)
+        maps_by_channel = weighted.flatten(2).transpose(0, 1)  # [512, N, 49]
+        masks_by_channel = masks.flatten(2).permute(1, 2, 0)  # [512, 49, T]
+        pooled = maps_by_channel @ masks_by_channel  # [512, N, T]
+
+        # Batch norm, conv3 and batch norm follow. All are affine, so they merge into one matrix.
+        first_scale, first_shift = _scale_and_shift(self.gdconv[1])
+        last_scale, last_shift = _scale_and_shift(self.bn)
         matrix = self.conv3.weight.flatten(1) * last_scale[:, None]
-        offset = matrix @ shift + self.conv3.get_parameter("bias") * last_scale + last_shift
-        tails = torch.addmm(offset, pooled.flatten(1).T, (matrix * scale).T)
-        return tails.view(len(features), len(masks), -1)
+        offset = matrix @ first_shift + self.conv3.get_parameter("bias") * last_scale + last_shift
+        embeddings = torch.addmm(offset, pooled.flatten(1).T, (matrix * first_scale).T)
+        return embeddings.view(len(features), len(masks), -1)
 
 
-def _affine(norm: Any) -> tuple[Tensor, Tensor]:
-    scale = norm.weight / (norm.running_var + norm.eps).sqrt()
-    return scale, norm.bias - scale * norm.running_mean
+def _scale_and_shift(batch_norm: Any) -> tuple[Tensor, Tensor]:
+    """Returns what a batch norm in evaluation mode multiplies each channel by, and then adds."""
+    scale = batch_norm.weight / (batch_norm.running_var + batch_norm.eps).sqrt()
+    return scale, batch_norm.bias - scale * batch_norm.running_mean

@@ -1,4 +1,16 @@
-"""RetinaFace with a MobileNet or a ResNet-50 body, keyed as biubug6/Pytorch_Retinaface."""
+"""The network of the face detector RetinaFace (Deng et al., 2020).
+
+A MobileNet or ResNet-50 body gives feature maps at three scales, and a feature pyramid mixes the
+coarser ones into the finer ones. Each pixel of each map has two anchors: square boxes of fixed
+sizes. For each anchor, the network says whether a face is there, and how the face's box and its
+five landmarks (eyes, nose and mouth corners) are offset from the anchor.
+
+The layers are named as in the repository biubug6/Pytorch_Retinaface, whose outputs this matches.
+``core/detection/retinaface.py`` turns the outputs into faces.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -6,91 +18,163 @@ from torch.nn import functional as F
 
 from fiqa_lab.nets.backbone import conv
 
+#: What the network subtracts from the blue, green and red channels, on the 0..255 scale.
+BGR_MEAN = [104, 117, 123]
+ANCHORS_PER_PIXEL = 2
+PYRAMID_LEVELS = 3
+# How many values each head gives for one anchor.
+CLASS_VALUES = 2  # background and face
+BOX_VALUES = 4
+LANDMARK_VALUES = 10
+#: The slope of the leaky ReLUs in the MobileNet variant.
+MOBILENET_SLOPE = 0.1
 
-def unit(
+
+def _conv_unit(
     inputs: int, outputs: int, kernel: int, slope: float | None, stride: int = 1, groups: int = 1
 ) -> nn.Sequential:
+    """Returns a convolution, a batch norm and, unless ``slope`` is ``None``, a leaky ReLU."""
     layers = nn.Sequential(conv(inputs, outputs, kernel, stride, groups), nn.BatchNorm2d(outputs))
-    return layers if slope is None else layers.append(nn.LeakyReLU(slope))
+    if slope is not None:
+        layers.append(nn.LeakyReLU(slope))
+    return layers
 
 
-def mobilenet_body() -> nn.ModuleDict:
-    stages = {
+def _mobilenet_body() -> nn.ModuleDict:
+    """Returns the three stages of a MobileNet at a quarter of its usual width."""
+    widths_and_strides = {
         "stage1": [(16, 1), (32, 2), (32, 1), (64, 2), (64, 1)],
         "stage2": [(128, 2)] + [(128, 1)] * 5,
         "stage3": [(256, 2), (256, 1)],
     }
-    body, inputs = nn.ModuleDict(), 8
-    for name, units in stages.items():
-        layers = [unit(3, 8, 3, 0.1, stride=2)] if name == "stage1" else []
-        for width, stride in units:
-            layers.append(
-                unit(inputs, inputs, 3, 0.1, stride, inputs) + unit(inputs, width, 1, 0.1)
-            )
+    body = nn.ModuleDict()
+    inputs = 8
+    for name, blocks in widths_and_strides.items():
+        layers = []
+        if name == "stage1":
+            layers.append(_conv_unit(3, inputs, 3, MOBILENET_SLOPE, stride=2))
+        for width, stride in blocks:
+            depthwise = _conv_unit(inputs, inputs, 3, MOBILENET_SLOPE, stride, groups=inputs)
+            pointwise = _conv_unit(inputs, width, 1, MOBILENET_SLOPE)
+            layers.append(depthwise + pointwise)
             inputs = width
         body[name] = nn.Sequential(*layers)
     return body
 
 
-def resnet_body() -> nn.ModuleDict:
-    from torchvision.models import resnet50  # seconds to import
+def _resnet_body() -> nn.ModuleDict:
+    """Returns the layers of a ResNet-50, without its pooling and its classifier."""
+    from torchvision.models import resnet50  # It takes seconds to import.
 
-    return nn.ModuleDict(dict(list(resnet50().named_children())[:-2]))
+    layers = list(resnet50().named_children())
+    return nn.ModuleDict(dict(layers[:-2]))
 
 
-class Context(nn.Module):
+class _Variant(NamedTuple):
+    """The choices that go with one body.
+
+    Attributes:
+        make_body: Returns the body's layers.
+        body_widths: The channels of the body's last three feature maps.
+        width: The channels of the feature pyramid.
+        slope: The slope of the leaky ReLUs after the body.
+    """
+
+    make_body: Callable[[], nn.ModuleDict]
+    body_widths: tuple[int, int, int]
+    width: int
+    slope: float
+
+
+_VARIANTS = {
+    "mobilenet": _Variant(_mobilenet_body, (64, 128, 256), 64, MOBILENET_SLOPE),
+    "resnet50": _Variant(_resnet_body, (512, 1024, 2048), 256, 0.0),
+}
+
+
+class ContextModule(nn.Module):
+    """Gives each pixel a wider view, by joining what it sees in 3 x 3, 5 x 5 and 7 x 7 windows.
+
+    Args:
+        width: The channels of its input and of its output.
+        slope: The slope of its leaky ReLUs.
+    """
+
     def __init__(self, width: int, slope: float) -> None:
         super().__init__()
         quarter = width // 4
-        self.conv3X3 = unit(width, width // 2, 3, None)
-        self.conv5X5_1 = unit(width, quarter, 3, slope)
-        self.conv5X5_2 = unit(quarter, quarter, 3, None)
-        self.conv7X7_2 = unit(quarter, quarter, 3, slope)
-        self.conv7x7_3 = unit(quarter, quarter, 3, None)
+        self.conv3X3 = _conv_unit(width, width // 2, 3, None)
+        self.conv5X5_1 = _conv_unit(width, quarter, 3, slope)
+        self.conv5X5_2 = _conv_unit(quarter, quarter, 3, None)
+        self.conv7X7_2 = _conv_unit(quarter, quarter, 3, slope)
+        self.conv7x7_3 = _conv_unit(quarter, quarter, 3, None)
 
     def forward(self, x: Tensor) -> Tensor:
-        shared = self.conv5X5_1(x)
-        wide = self.conv7x7_3(self.conv7X7_2(shared))
-        return torch.cat([self.conv3X3(x), self.conv5X5_2(shared), wide], 1).relu()
+        """Returns feature maps in the same shape as ``x``."""
+        shared = self.conv5X5_1(x)  # The two wider windows both start with this layer.
+        widest = self.conv7x7_3(self.conv7X7_2(shared))
+        return torch.cat([self.conv3X3(x), self.conv5X5_2(shared), widest], 1).relu()
+
+
+def _heads(width: int, values_per_anchor: int) -> nn.ModuleList:
+    """Returns one 1 x 1 convolution for each level of the pyramid."""
+    outputs = ANCHORS_PER_PIXEL * values_per_anchor
+    return nn.ModuleList(
+        nn.ModuleDict({"conv1x1": nn.Conv2d(width, outputs, 1)}) for _ in range(PYRAMID_LEVELS)
+    )
+
+
+def _anchor_rows(heads: nn.ModuleList, levels: list[Tensor], values_per_anchor: int) -> Tensor:
+    """Applies each head to its level's feature maps, and returns ``[N, anchors, values]``."""
+    rows = []
+    for head, level in zip(heads, levels, strict=True):
+        output = head.get_submodule("conv1x1")(level).permute(0, 2, 3, 1)
+        rows.append(output.reshape(output.shape[0], -1, values_per_anchor))
+    return torch.cat(rows, 1)
 
 
 class RetinaFaceNet(nn.Module):
-    """RGB in 0..255 to one row per anchor: score, four box offsets, ten landmark offsets."""
+    """RetinaFace's network, which predicts a face for each anchor.
+
+    Args:
+        body: ``mobilenet`` or ``resnet50``.
+    """
 
     def __init__(self, body: str) -> None:
         super().__init__()
-        make, inputs, width, slope = {
-            "mobilenet": (mobilenet_body, (64, 128, 256), 64, 0.1),
-            "resnet50": (resnet_body, (512, 1024, 2048), 256, 0.0),
-        }[body]
-        self.body = make()
-        self.fpn = nn.ModuleDict(
-            {f"output{i}": unit(n, width, 1, slope) for i, n in enumerate(inputs, 1)}
-            | {f"merge{i}": unit(width, width, 3, slope) for i in (1, 2)}
-        )
-        self.ssh1, self.ssh2, self.ssh3 = (Context(width, slope) for _ in range(3))
-        self.ClassHead, self.BboxHead, self.LandmarkHead = (
-            nn.ModuleList(nn.ModuleDict({"conv1x1": nn.Conv2d(width, 2 * n, 1)}) for _ in range(3))
-            for n in (2, 4, 10)
-        )
+        make_body, body_widths, width, slope = _VARIANTS[body]
+        self.body = make_body()
+        self.fpn = nn.ModuleDict()  # the feature pyramid network
+        for level, inputs in enumerate(body_widths, 1):
+            self.fpn[f"output{level}"] = _conv_unit(inputs, width, 1, slope)
+        self.fpn["merge1"] = _conv_unit(width, width, 3, slope)
+        self.fpn["merge2"] = _conv_unit(width, width, 3, slope)
+        self.ssh1 = ContextModule(width, slope)
+        self.ssh2 = ContextModule(width, slope)
+        self.ssh3 = ContextModule(width, slope)
+        self.ClassHead = _heads(width, CLASS_VALUES)
+        self.BboxHead = _heads(width, BOX_VALUES)
+        self.LandmarkHead = _heads(width, LANDMARK_VALUES)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.flip(1) - x.new_tensor([104, 117, 123]).view(1, 3, 1, 1)
-        maps = []
+        """Returns a row for each anchor, ``[N, anchors, 15]``, for RGB in 0..255, ``[N, 3, H, W]``.
+
+        A row holds the confidence in 0..1 that there is a face, four offsets of the box, and ten
+        offsets of the landmarks.
+        """
+        x = x.flip(1) - x.new_tensor(BGR_MEAN).view(1, 3, 1, 1)
+        body_maps = []
         for layer in self.body.values():
             x = layer(x)
-            maps.append(x)
-        p1, p2, p3 = (self.fpn[f"output{i}"](m) for i, m in enumerate(maps[-3:], 1))
-        p2 = self.fpn["merge2"](p2 + F.interpolate(p3, p2.shape[2:]))
-        p1 = self.fpn["merge1"](p1 + F.interpolate(p2, p1.shape[2:]))
-        levels = [self.ssh1(p1), self.ssh2(p2), self.ssh3(p3)]
+            body_maps.append(x)
+        fine = self.fpn["output1"](body_maps[-3])
+        middle = self.fpn["output2"](body_maps[-2])
+        coarse = self.fpn["output3"](body_maps[-1])
+        middle = self.fpn["merge2"](middle + F.interpolate(coarse, middle.shape[2:]))
+        fine = self.fpn["merge1"](fine + F.interpolate(middle, fine.shape[2:]))
+        levels = [self.ssh1(fine), self.ssh2(middle), self.ssh3(coarse)]
 
-        def rows(heads: nn.ModuleList, columns: int) -> Tensor:
-            outputs = (
-                head.get_submodule("conv1x1")(level).permute(0, 2, 3, 1)
-                for head, level in zip(heads, levels, strict=True)
-            )
-            return torch.cat([out.reshape(out.shape[0], -1, columns) for out in outputs], 1)
-
-        score = rows(self.ClassHead, 2).softmax(2)[..., 1:]
-        return torch.cat([score, rows(self.BboxHead, 4), rows(self.LandmarkHead, 10)], 2)
+        confidence = _anchor_rows(self.ClassHead, levels, CLASS_VALUES).softmax(2)[..., 1:]
+        boxes = _anchor_rows(self.BboxHead, levels, BOX_VALUES)
+        landmarks = _anchor_rows(self.LandmarkHead, levels, LANDMARK_VALUES)
+        return torch.cat([confidence, boxes, landmarks], 2)

@@ -1,51 +1,91 @@
-"""The small network behind Swift, tiny and LightQNet: timm's MobileNetV3 with a new end."""
+"""Our own small backbone: the start of timm's MobileNetV3 (Howard et al., 2019) with a new end.
+
+The scorers Swift and LightQNet use it, and so does the recogniser ``tiny``. It turns a face crop
+into a feature map, and that into a vector, the embedding.
+"""
+
+import math
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from fiqa_lab.nets.backbone import Backbone, State, conv
 
-BODIES = {"small": ("mobilenetv3_small_100", 96, 32), "large": ("mobilenetv3_large_100", 112, 16)}
+#: How many of MobileNetV3's stages are kept.
+KEPT_STAGES = 5
+
+
+class _Body(NamedTuple):
+    """One size of MobileNetV3.
+
+    Attributes:
+        architecture: Its name in timm.
+        channels: How many channels its last kept stage gives.
+        stride: How many times smaller that stage's side is than the image's.
+    """
+
+    architecture: str
+    channels: int
+    stride: int
+
+
+_BODIES = {
+    "small": _Body("mobilenetv3_small_100", channels=96, stride=32),
+    "large": _Body("mobilenetv3_large_100", channels=112, stride=16),
+}
 
 
 class Small(Backbone):
-    """MobileNetV3's first five stages, and a learnt pooling.
+    """MobileNetV3's first five stages, followed by a learnt pooling and a linear layer.
 
     Args:
-        size: The input's side, which fixes the size of the last feature map.
-        width: Channels of that map.
-        embedding: Values in the output.
-        body: MobileNetV3-Small or -Large.
+        size: The side of the input in pixels, which fixes the size of the last feature map.
+        width: The number of channels in that map.
+        embedding: The number of values in the embedding.
+        body: ``small`` for MobileNetV3-Small, or ``large`` for MobileNetV3-Large.
+
+    Attributes:
+        architecture: The body's name in timm.
     """
 
     def __init__(self, size: int, width: int, embedding: int, body: str = "small") -> None:
-        import timm  # seconds to import
+        import timm  # It takes seconds to import.
 
         super().__init__()
-        self.architecture, channels, stride = BODIES[body]
-        source = timm.create_model(self.architecture, num_classes=0)
-        self.conv_stem, self.bn1 = source.get_submodule("conv_stem"), source.get_submodule("bn1")
-        self.blocks = nn.Sequential(*list(source.get_submodule("blocks").children())[:5])
+        self.architecture, channels, stride = _BODIES[body]
+        mobilenet = timm.create_model(self.architecture, num_classes=0)
+        self.conv_stem = mobilenet.get_submodule("conv_stem")
+        self.bn1 = mobilenet.get_submodule("bn1")
+        stages = list(mobilenet.get_submodule("blocks").children())
+        self.blocks = nn.Sequential(*stages[:KEPT_STAGES])
         self.widen = nn.Sequential(conv(channels, width, 1), nn.BatchNorm2d(width), nn.Hardswish())
-        side = -(-size // stride)
-        pool = nn.Conv2d(width, width, side, groups=width, bias=False)
-        nn.init.constant_(pool.weight, 1 / side**2)  # an average, until it learns where to look
+        map_side = math.ceil(size / stride)
+        pool = nn.Conv2d(width, width, map_side, groups=width, bias=False)
+        nn.init.constant_(pool.weight, 1 / map_side**2)  # It averages, until it learns better.
         self.end = nn.Sequential(pool, nn.Flatten(), nn.Linear(width, embedding))
 
     def load_body(self, state: State) -> None:
-        """Takes MobileNetV3's own layers from ``state``, and leaves the new end as it is."""
-        own = self.state_dict()
-        body = (key for key in own if not key.startswith(("widen", "end")))
-        self.load_state_dict(own | {key: state[key] for key in body})
+        """Loads MobileNetV3's own layers from ``state``, and leaves the new end as it is."""
+        current = self.state_dict()
+        body_keys = [key for key in current if not key.startswith(("widen", "end"))]
+        self.load_state_dict(current | {key: state[key] for key in body_keys})
 
     def trunk(self, x: Tensor) -> Tensor:
+        """Returns the last feature maps, of ``width`` channels, for preprocessed crops."""
         return self.widen(self.blocks(self.bn1(self.conv_stem(x))))
 
     def tail(self, features: Tensor) -> Tensor:
+        """Returns the embeddings, ``[N, embedding]``, of the feature maps that ``trunk`` gave."""
         return self.end(features)
 
 
 def imagenet_weights(architecture: str, tag: str) -> State:
-    """timm's weights of this tag, from Hugging Face."""
+    """Returns pretrained weights for one of timm's architectures, fetched from Hugging Face.
+
+    Args:
+        architecture: Its name in timm.
+        tag: timm's name for one set of that architecture's weights, such as ``lamb_in1k``.
+    """
     import timm
 
     return timm.create_model(f"{architecture}.{tag}", pretrained=True).state_dict()
