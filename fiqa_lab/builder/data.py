@@ -1,4 +1,4 @@
-"""The data set that a config names, and the files that a command reads."""
+"""Loads and titles the data set that a config names, and lists the files that a command reads."""
 
 import re
 import shlex
@@ -19,22 +19,29 @@ from fiqa_lab.data.joined import join
 from fiqa_lab.errors import UserError
 from fiqa_lab.studies.sharing import OWN_DATA, shared_title
 
-SHARED = ("attributes", "split", "max_images")
+#: The settings that every data set has. They are applied here, after its reader has run.
+COMMON_SETTINGS = ("attributes", "split", "max_images")
+#: The keys of a data set's YAML file that describe it, and are not arguments of its reader.
+DESCRIPTIVE_KEYS = ("name", "about", "title", "usual_fmr")
+#: The options that name where a command writes.
+OUTPUT_OPTIONS = ("out", "contact_sheet", "save_frames")
 
 
 def load_dataset(cfg: DictConfig) -> Dataset:
+    """Returns the config's data set, with its labels, split, subset and simulated faults.
+
+    If the config lists several data sets, under ``dataset.parts``, they are joined into one.
+    """
     settings = config.to_builtin(cfg.dataset)
-    if parts := settings.get("parts"):
-        dataset = join(
-            {
-                name: _read(
-                    cfg, own | {k: own[k] or settings[k] for k in SHARED}, f"dataset.{name}"
-                )
-                for name, own in parts.items()
-            }
-        )
+    if settings.get("parts"):
+        members = {}
+        for name, member in settings["parts"].items():
+            # A common setting that a member leaves empty is taken from the list as a whole.
+            common = {key: member[key] or settings[key] for key in COMMON_SETTINGS}
+            members[name] = _read_dataset(cfg, member | common, f"dataset.{name}")
+        dataset = join(members)
     else:
-        dataset = _read(cfg, settings, "dataset")
+        dataset = _read_dataset(cfg, settings, "dataset")
     if cfg.get("degradation"):
         if dataset.read is None:
             raise UserError("A degradation needs images, and this data set has none.")
@@ -43,80 +50,105 @@ def load_dataset(cfg: DictConfig) -> Dataset:
     return dataset
 
 
-def _read(cfg: DictConfig, settings: config.Entry, where: str) -> Dataset:
-    attributes, split, most = (settings.pop(key) for key in SHARED)
-    most = checks.checked(Count | None, most, f"{where}.max_images")
+def _read_dataset(cfg: DictConfig, settings: config.Entry, prefix: str) -> Dataset:
+    """Returns one data set with the common settings applied. ``input=`` takes its reader's place.
+
+    Args:
+        cfg: The whole config.
+        settings: This data set's settings.
+        prefix: What the user's overrides call this data set: ``dataset``, or in a list
+            ``dataset.NAME``.
+    """
+    max_images = checks.checked(Count | None, settings["max_images"], f"{prefix}.max_images")
     try:
-        if cfg.get("input"):
-            dataset = from_input(cfg.input)
-        else:
-            reader = imported(settings.pop("_target_"))
-            own = {
-                k: v
-                for k, v in settings.items()
-                if k not in {"name", "about", "title", "usual_fmr"}
-            }
-            dataset = reader(**checks.arguments(reader, own, "dataset"))
-        dataset = labels.label(dataset, attributes)
-        if split:
-            dataset = labels.split(dataset, split)
-    except UserError as error:  # readers name their settings as if they were alone
-        error.args = (
-            re.sub(rf"\bdataset(?=\.({'|'.join([*settings, *SHARED])})\b)", where, str(error)),
-        )
+        dataset = from_input(cfg.input) if cfg.get("input") else _run_reader(settings)
+        dataset = labels.label(dataset, settings["attributes"])
+        if settings["split"]:
+            dataset = labels.split(dataset, settings["split"])
+    except UserError as error:
+        # A reader's message says ``dataset.root``, which in a list must be ``dataset.NAME.root``.
+        keys = "|".join(key for key in settings if key != "_target_")
+        error.args = (re.sub(rf"\bdataset(?=\.({keys})\b)", prefix, str(error)),)
         raise
-    if most and most < len(dataset):
-        pairing = None if "model" in cfg else cfg.pairs.name  # a training compares no list
-        dataset = labels.subset(dataset, most, cfg.pairs.max_per_identity, cfg.seed, pairing)
+    if max_images and max_images < len(dataset):
+        is_training = "model" in cfg
+        pairing = None if is_training else cfg.pairs.name  # A training compares no list of pairs.
+        dataset = labels.subset(dataset, max_images, cfg.pairs.max_per_identity, cfg.seed, pairing)
     return dataset
 
 
+def _run_reader(settings: config.Entry) -> Dataset:
+    """Calls the reader that a data set's ``_target_`` names, with the settings meant for it."""
+    reader = imported(settings["_target_"])
+    not_for_reader = {"_target_", *COMMON_SETTINGS, *DESCRIPTIVE_KEYS}
+    arguments = {key: value for key, value in settings.items() if key not in not_for_reader}
+    return reader(**checks.arguments(reader, arguments, "dataset"))
+
+
 def dataset_name(cfg: DictConfig) -> str:
-    """Without any path, for files that are handed on."""
-    return str(
-        cfg.dataset.get("title") or " and ".join(cfg.dataset.get("parts") or [cfg.dataset.name])
-    )
+    """Returns the user's title for the data set, or else its name, such as ``lfw and cfp``.
+
+    It shows nothing of the data's path, so it suits files that are handed to other people.
+    """
+    if cfg.dataset.get("title"):
+        return str(cfg.dataset.title)
+    return " and ".join(cfg.dataset.get("parts") or [cfg.dataset.name])
 
 
 def dataset_title(cfg: DictConfig, local: bool = True) -> str:
-    """The user's title, or a public set's name, or the end of the path of one's own.
+    """Returns what reports call the data set.
 
-    Unless it is for ``local`` use, a code stands for that end.
+    That is ``dataset_name``, except for the user's own data without a title, where a name such as
+    ``folder`` would say too little. The last two parts of its path serve instead.
+
+    Args:
+        cfg: The config.
+        local: Whether the title stays on this machine. If not, a short code replaces that path.
     """
     path = cfg.dataset.get("path") or cfg.dataset.get("root")
     if cfg.dataset.name in OWN_DATA and path and not cfg.dataset.get("title"):
-        end = "/".join(Path(path).resolve().parts[1:][-2:])
-        return end if local else shared_title(end)
+        below_root = Path(path).resolve().parts[1:]
+        path_end = "/".join(below_root[-2:])
+        return path_end if local else shared_title(path_end)
     return dataset_name(cfg)
 
 
 def training_words(cfg: DictConfig, dataset: Dataset) -> str:
-    """How ``train`` would name this data set's ``train`` people, if a study has none of them."""
+    """Returns the overrides with which ``train`` would learn from the people that a study left out.
+
+    They name the study's data set and its first recogniser, with ``dataset.split=train``, and are
+    quoted for a shell. The text is empty unless the study has images and used the ``test`` split.
+    """
     if not dataset.read or str(cfg.dataset.split).lower() != "test":
         return ""
-    settings = {"dataset": cfg.dataset.name}
-    for group, name in (
-        ("dataset", cfg.dataset.name),
-        ("recognizer", config.selected(cfg, "recognizer")[0]),
-    ):
-        usual, key = (
-            config.load(group, name),
-            "dataset" if group == "dataset" else f"{group}.{name}",
-        )
-        own = (
-            config.to_builtin(cfg.dataset) if group == "dataset" else config.entry(cfg, group, name)
-        )
-        settings[group] = name
-        settings |= {f"{key}.{k}": v for k, v in own.items() if v != usual.get(k) and k != "title"}
-    settings["dataset.split"] = "train"
-    return shlex.join(f"{key}={value}" for key, value in settings.items())
+    recognizer = config.selected(cfg, "recognizer")[0]
+    overrides = {"dataset": cfg.dataset.name}
+    overrides |= _changed_settings(
+        "dataset", config.to_builtin(cfg.dataset), config.load("dataset", cfg.dataset.name)
+    )
+    overrides["recognizer"] = recognizer
+    overrides |= _changed_settings(
+        f"recognizer.{recognizer}",
+        config.entry(cfg, "recognizer", recognizer),
+        config.load("recognizer", recognizer),
+    )
+    overrides["dataset.split"] = "train"
+    return shlex.join(f"{key}={value}" for key, value in overrides.items())
+
+
+def _changed_settings(prefix: str, settings: config.Entry, defaults: config.Entry) -> config.Entry:
+    """Returns the settings that differ from their defaults, but no title, as ``PREFIX.KEY``."""
+    return {
+        f"{prefix}.{key}": value
+        for key, value in settings.items()
+        if value != defaults.get(key) and key != "title"
+    }
 
 
 def input_files(cfg: DictConfig, dataset: Dataset | None = None) -> Iterator[Path]:
-    """The files that a command reads: those that its settings name, and the data set's."""
-    outputs = ("out", "contact_sheet", "save_frames")
-    yield from config.named_files(
-        {k: v for k, v in config.to_builtin(cfg).items() if k not in outputs}
-    )
+    """Yields the files that a command reads: any that its settings name, and the data set's."""
+    settings = config.to_builtin(cfg)
+    inputs = {key: value for key, value in settings.items() if key not in OUTPUT_OPTIONS}
+    yield from config.named_files(inputs)
     if dataset is not None:
         yield from dataset.files()

@@ -1,4 +1,9 @@
-"""Makes the fingerprint of a part from its settings, its files and its code."""
+"""Makes the fingerprint of a part: a scorer, a recogniser, a detector or a model in training.
+
+A fingerprint records all that decides the part's results, and nothing else. It holds the settings,
+whether typed or left at their defaults, and the hashes of the files and of the user's code. It
+holds no file's path, and no import path that fiqa_lab's own YAML files give.
+"""
 
 import inspect
 import json
@@ -12,27 +17,33 @@ from fiqa_lab.config import checks
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.provenance.hashes import sha256
 
-#: These keys of our own YAML files say which class to build and how to read a publisher's file.
-#: They may change between releases, so they count only where the user wrote them.
-WIRING = ("_target_", "layouts", "sources", "labeller", "for_teacher")
+#: The keys of our own YAML files that say which class to build, or how to read a publisher's file.
+#: Their values may change between releases, so they count only where the user wrote another.
+WIRING_KEYS = ("_target_", "layouts", "sources", "labeller", "for_teacher")
 
 
-def defaults_of(*makers: Callable[..., Any]) -> config.Entry:
-    """The default arguments of classes or functions, where those are plain values."""
-    found = {}
-    for maker in makers:
-        for name, parameter in checks.parameters(maker).items():
-            if parameter.default is not inspect.Parameter.empty and _is_plain(parameter.default):
-                found[name] = plain(parameter.default)
-    return found
+def defaults_of(*callables: Callable[..., object]) -> config.Entry:
+    """Returns the default arguments of classes or functions by name, if JSON can hold them.
+
+    Example:
+        >>> def blur(image, radius=2, axes=(0, 1), then=print): ...
+        >>> defaults_of(blur)
+        {'radius': 2, 'axes': [0, 1]}
+    """
+    defaults = {}
+    for function in callables:
+        for name, parameter in checks.parameters(function).items():
+            if parameter.default is not inspect.Parameter.empty and _fits_json(parameter.default):
+                defaults[name] = plain(parameter.default)
+    return defaults
 
 
-def plain(value: Any) -> Any:
-    """The value as a stored record gives it back, so with lists in place of tuples."""
+def plain(value: object) -> Any:
+    """Returns a value as JSON would store it and give it back, so with lists in place of tuples."""
     return json.loads(json.dumps(value))
 
 
-def _is_plain(value: Any) -> bool:
+def _fits_json(value: object) -> bool:
     try:
         plain(value)
     except (TypeError, ValueError):
@@ -50,39 +61,57 @@ def fingerprint_of(
     files: Mapping[str, str],
     reads: Fingerprint | None = None,
 ) -> Fingerprint:
-    """A part's fingerprint.
+    """Returns a part's fingerprint.
 
     Args:
-        given: Its settings in the config.
-        packaged: The same as our own YAML file has them. Empty for a plug-in.
-        defaults: Of its class, for the settings that are not given.
-        resolved: What it worked out for itself, which replaces what was given.
-        files: The hashes of its weights and its code. Other files that it names are added.
+        kind: ``scorer``, ``recognizer``, ``aligner`` or ``model``.
+        name: The name of the part's YAML file.
+        given: The part's settings in the config.
+        packaged: Its settings as fiqa_lab's own YAML file has them. It is empty for a user's file.
+        defaults: Its class's default arguments, which fill in for settings that are not given.
+        resolved: The values that it chose for itself, which replace those that were given.
+        files: The hashes of its weights and of its code. The hash of any other file that the user's
+            settings name is added here.
+        reads: The fingerprint of the recogniser that it reads, if any.
     """
     settings = {**defaults, **given}
     hashes = dict(files)
-    if "weights" in files:  # the hash stands for the path
+    if "weights" in files:  # The hash stands for the path.
         settings.pop("weights", None)
     for key, value in given.items():
-        if key in packaged and value == packaged[key]:
-            if key in WIRING:
+        if _is_as_packaged(key, value, packaged):
+            if key in WIRING_KEYS:
                 del settings[key]
-        elif key in settings and key not in resolved:
-            named = list(config.named_files(value))
-            if named:
-                # A plug-in's setting may have the name of one of our own hashes, such as `code`.
-                hash_key = f"{key} (setting)" if key in files else key
-                hashes[hash_key] = " ".join(map(sha256, named))
-                if isinstance(value, str):
-                    del settings[key]
+            continue
+        if key not in settings or key in resolved:
+            continue
+        paths = list(config.named_files(value))
+        if paths:
+            # A user's setting may have the name of one of our own hashes, such as ``code``.
+            hash_key = f"{key} (setting)" if key in files else key
+            hashes[hash_key] = " ".join(map(sha256, paths))
+            if isinstance(
+                value, str
+            ):  # A list or a dictionary may hold more than paths, so it stays.
+                del settings[key]
     return Fingerprint(kind, name, plain(settings | dict(resolved)), hashes, reads)
 
 
+def _is_as_packaged(key: str, value: object, packaged: Mapping[str, Any]) -> bool:
+    """Returns whether a setting has the value that fiqa_lab's own YAML file gives it."""
+    return key in packaged and value == packaged[key]
+
+
 def named_paths(given: Mapping[str, Any], packaged: Mapping[str, Any]) -> dict[str, Path]:
-    """The files that the user's settings name, by setting. Weights may be a folder."""
-    return {
-        key: Path(value)
-        for key, value in given.items()
-        if isinstance(value, str) and value != packaged.get(key)
-        if key == "weights" or os.path.isfile(value)
-    }
+    """Returns the files that the user's own settings name, by setting. ``weights`` may be a folder.
+
+    Args:
+        given: A part's settings in the config.
+        packaged: Its settings as fiqa_lab's own YAML file has them.
+    """
+    paths = {}
+    for key, value in given.items():
+        is_users_text = isinstance(value, str) and value != packaged.get(key)
+        if is_users_text and (key == "weights" or os.path.isfile(value)):
+            paths[key] = Path(value)
+    return paths

@@ -1,328 +1,233 @@
-"""Builds the aligners, recognisers and scorers that a config names."""
+"""Builds what a command needs from its config: the data set, the parts, and how they go together.
 
-import copy
-import os
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+A part is a scorer (a quality method), a recogniser (a face recognition network) or an aligner (a
+face detector and a way to crop). A study is one run of ``eval``. It uses recognisers as judges: a
+scorer is good if dropping the faces that it rates lowest removes the judge's errors.
+"""
+
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from omegaconf import DictConfig
 
 from fiqa_lab import config
+from fiqa_lab.builder.aligners import AlignerChooser
 from fiqa_lab.builder.data import load_dataset
-from fiqa_lab.builder.fingerprints import defaults_of, fingerprint_of, named_paths
-from fiqa_lab.builder.sources import code_hashes, imported
+from fiqa_lab.builder.factory import PartFactory
+from fiqa_lab.builder.sources import imported
 from fiqa_lab.builder.terms import terms_of_parts
-from fiqa_lab.config import checks
+from fiqa_lab.builder.weights import note_missing_weights, source_of_weights
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessor import CAUTION, BaseAssessor
 from fiqa_lab.core.calibration import Calibration
-from fiqa_lab.core.provenance.fingerprint import FOUND_FILES, BuiltPart
-from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.errors import Problems, UserError, unknown
+from fiqa_lab.data.traits import dataset_traits
+from fiqa_lab.errors import Problems, UserError
 from fiqa_lab.formats import calibration as calibration_format
-from fiqa_lab.nets.network import BACKBONES, HEADS
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
-from fiqa_lab.store.weights import Source
 from fiqa_lab.studies.evidence import Combination
 
-NATIVE = "native"
+#: The scorer behind the option ``components=true``, which adds measures such as sharpness and pose.
+COMPONENTS_SCORER = "components"
 
 
-class Builder:
-    """Each part is built once, however many combinations use it."""
+class Builder(PartFactory):
+    """Builds the objects of one command from its config.
+
+    From ``PartFactory`` it has the methods that make one scorer or recogniser by name. It adds the
+    aligners, the data set, an assessor, and the combinations of parts that a study compares.
+
+    Attributes:
+        scorers: The names of the scorers that the user chose.
+        recognizers: The names of the recognisers that the user chose.
+        aligners: The names of the aligners that the user chose.
+    """
 
     def __init__(self, cfg: DictConfig) -> None:
-        self.cfg, self._part = cfg, cache(self._build)
+        super().__init__(cfg)
         self.scorers = config.selected(cfg, "scorer")
         self.recognizers = config.selected(cfg, "recognizer")
         self.aligners = config.selected(cfg, "aligner")
-        self.own_classes_used: list[Any] = []
-        self.files: list[Path] = []  # the weights that were loaded
-        self._aligners_used = {NATIVE}
-        self._built_by_id: dict[int, BuiltPart] = {}
-
-    def entry(self, group: str, name: str) -> config.Entry:
-        return config.entry(self.cfg, group, name)
-
-    def _check_weights(self, problems: Problems, recognizers: Iterable[str] = ()) -> None:
-        """Notes every file that is missing, before any is fetched or loaded."""
-        scorers = [self.entry("scorer", name) for name in self.scorers]
-        probes = {entry["recognizer"] for entry in scorers if entry.get("recognizer")}
-        crops = {entry["aligner"] for entry in scorers if entry.get("aligner")}
-        wanted = {
-            "recognizer": {*recognizers, *probes},
-            "aligner": {*self.aligners, *crops},
-            "scorer": self.scorers,
-        }
-        for group, names in wanted.items():
-            for name in sorted(names):
-                with problems.note():
-                    name = self.entry(group, name).get("detector", name)
-                    entry = self.entry(group, name)
-                    if "weights" in entry:
-                        _source(entry).check(entry["weights"], f"{group}.{name}.weights")
-
-    def _build(self, group: str, name: str, probe: str | None = None) -> Any:
-        entry, where = self.entry(group, name), f"{group}.{name}"
-        maker = imported(entry["_target_"])
-        accepted = checks.parameters(maker)
-        skipped = {"_target_", *config.DESCRIPTIONS, *(["box"] if group == "aligner" else [])}
-        skipped -= accepted.keys() - {"recognizer"}
-        settings = {key: value for key, value in entry.items() if key not in skipped}
-        arguments = checks.arguments(
-            maker, {k: v for k, v in settings.items() if k != "weights"}, where
-        )
-        files = {}
-        if "weights" in entry:
-            arguments["weights"] = _source(entry).locate(entry["weights"], f"{where}.weights")
-            files["weights"] = sha256(arguments["weights"])
-            self.files.append(arguments["weights"])
-        reads = None
-        if probe:
-            arguments["recognizer"] = self.recognizer(probe)
-            reads = self.built(arguments["recognizer"])
-        if "own_classes" in accepted:
-            arguments["own_classes"] = self.own_class
-        before = len(self.own_classes_used)
-        part = maker(**arguments)
-        files |= code_hashes(maker, *self.own_classes_used[before:])
-        if data_files := getattr(part, "data_files", None):
-            files[FOUND_FILES] = " ".join(map(sha256, data_files))
-            self.files += data_files
-
-        method = config.method_of(self.cfg, group, name)
-        given = {"_target_": entry["_target_"], **settings}
-        packaged = self._packaged(group, method)
-        defaults = defaults_of(maker)
-        for supplied in ("recognizer", "own_classes", "layouts"):
-            defaults.pop(supplied, None)
-        fingerprint = fingerprint_of(
-            kind=group,
-            name=method,
-            given=given,
-            packaged=packaged,
-            defaults=defaults,
-            resolved=getattr(part, "resolved_settings", {}),
-            files=files,
-            reads=reads.fingerprint if reads else None,
-        )
-        # A user's constructor takes its own settings alone, so the rest follows it.
-        part.name, part.fingerprint = name, fingerprint
-        self._built_by_id[id(part)] = BuiltPart(
-            part, fingerprint, given, named_paths(given, packaged), reads
-        )
-        if group == "scorer":
-            part.described_kind = "utility" if "kind" in accepted else entry.get("kind", "utility")
-        if group != "aligner":
-            # A bundled model must not call for a detector that has to be downloaded.
-            bundled = _source(entry).bundled and not entry["weights"]
-            chosen = entry.get("native") != config.defaults(self.cfg, group, name).get("native")
-            part.native = entry.get("native")
-            if part.history.aligner and not (bundled or chosen):
-                part.native = part.history.aligner
-        return part
-
-    @staticmethod
-    def _packaged(group: str, name: str) -> config.Entry:
-        """What we wrote of a part's YAML: all of ours, and the scorer of a user's own model."""
-        is_ours = (
-            config.is_packaged(group, name) or config.choices(group)[name].parent.name != group
-        )
-        return config.load(group, name) if is_ours else {}
-
-    def built(self, part: Scorer | Recognizer | Aligner) -> BuiltPart:
-        """A part that this builder made, with the settings and files behind it."""
-        if isinstance(part, Aligner):
-            return BuiltPart(part, part.fingerprint, reads=self._built_by_id[id(part.detector)])
-        return self._built_by_id[id(part)]
-
-    def check_calibration(
-        self, calibration: Calibration, scorer: Scorer, aligner: Aligner | None
-    ) -> None:
-        """Refuses any other scorer or crop than the one that it was made for."""
-        crop = self.built(aligner) if aligner else None
-        calibration_format.check(calibration, self.built(scorer), crop)
-
-    def recognizer(self, name: str) -> Recognizer:
-        return self._part("recognizer", name)
-
-    def _probes(self, name: str) -> bool:
-        """Whether a scorer would read the recogniser under evaluation."""
-        entry = self.entry("scorer", name)
-        return "recognizer" in entry and not entry["recognizer"]
-
-    def own_class(self, name: str) -> Callable[..., Any]:
-        """The class behind a name in a checkpoint, if the user's own YAML files vouch for it."""
-        group, _, recognizer = name.partition(".")
-        if group == "recognizer" and recognizer in config.choices(group):
-            backbone = self.recognizer(recognizer).network.backbone
-            self.own_classes_used.append(type(backbone))
-            return lambda: copy.deepcopy(backbone)
-        vouched = {
-            path for model in config.own_models() for path in _networks(config.load("model", model))
-        }
-        if name not in vouched:
-            error = unknown("backbone or head", name, {*vouched, *BACKBONES, *HEADS})
-            raise UserError(
-                f"{error}\nA class of your own must be named in a model's YAML in FIQA_LAB_CONF."
-            )
-        self.own_classes_used.append(maker := imported(name))
-        return lambda *widths, **own: maker(*widths, **checks.arguments(maker, own, name))
-
-    def scorer(self, name: str, recognizer: str | None) -> Scorer:
-        """A scorer; one that probes uses ``recognizer`` unless its own setting names another."""
-        probe = recognizer if self._probes(name) else self.entry("scorer", name).get("recognizer")
-        return self._part("scorer", name, probe)
-
-    def aligner(
-        self, name: str, network: Scorer | Recognizer | None = None, ready: str | None = None
-    ) -> Aligner:
-        """``native`` stands for the network's own crop, or for the data set's ``ready`` one."""
-        if name != NATIVE:
-            return self._aligner(name, {})
-        name = (network and network.native) or "mtcnn"
-        # Given landmarks cannot make the box crop that some networks were trained on.
-        if ready and (ready != "landmarks" or self.entry("aligner", name).get("box") is None):
-            return self._aligner(ready, {})
-        trained = network is not None and network.history.aligner == name
-        return self._aligner(name, network.history.crop if network and trained else {})
-
-    def _aligner(self, name: str, crop: config.Entry) -> Aligner:
-        """An aligner with a stored ``box`` and ``square``, unless the user sets them."""
-        own = config.to_builtin((self.cfg.get("aligner") or {}).get(name, {}))
-        entry = config.load("aligner", name) | crop | own
-        self._aligners_used |= {name, entry.get("detector", name)}
-        detector = self._part("aligner", entry.get("detector", name))
-        return Aligner(name, detector, entry.get("box"), entry.get("square", False))
-
-    def refuse_idle_aligners(self) -> None:
-        """Once all crops are known: settings for any other aligner would be ignored."""
-        if idle := set(self.cfg.aligner) - set(self.aligners) - self._aligners_used:
-            name = min(idle)
-            used = ", ".join(sorted(self._aligners_used - {NATIVE})) or "no aligner"
-            raise UserError(
-                f"aligner.{name} has settings, but this run uses {used}. Add aligner={name}."
-            )
-
-    def scorer_aligner(
-        self,
-        scorer: Scorer,
-        name: str,
-        otherwise: Recognizer | None = None,
-        ready: str | None = None,
-    ) -> Aligner:
-        """The crop that a scorer sees in a run with ``aligner=name``."""
-        network = scorer if scorer.native else scorer.recognizer or otherwise
-        return self.aligner(
-            self.entry("scorer", scorer.name).get("aligner") or name, network, ready
-        )
+        self._aligner_chooser = AlignerChooser(self)
 
     def one(self, group: str) -> str:
+        """Returns the one name that the user chose in a group, such as ``scorer``.
+
+        Raises:
+            UserError: If the user chose none, or several.
+        """
         names = config.selected(self.cfg, group)
         if len(names) != 1:
             raise UserError(f"This command takes one {group}, but got {len(names)}: {names}.")
         return names[0]
 
-    def judges(self, has_mates: bool) -> bool:
-        """Whether a study runs the recognisers. Without mated pairs, it fetches none."""
-        entries = [self.entry("recognizer", name) for name in self.recognizers]
-        at_hand = all(e.get("weights") or _source(e).find() for e in entries)
-        return has_mates or at_hand or any(map(self._probes, self.scorers))
+    def aligner(
+        self, name: str, network: Scorer | Recognizer | None = None, ready: str | None = None
+    ) -> Aligner:
+        """Returns the aligner that ``aligner=name`` means for a network.
+
+        Args:
+            name: An aligner's name, or ``native`` for the one that the network was trained with.
+            network: The scorer or recogniser that will see the crops.
+            ready: The aligner that the data set asks for, if any. ``native`` then stands for that.
+        """
+        return self._aligner_chooser.choose(name, network, ready)
+
+    def scorer_aligner(
+        self,
+        scorer: Scorer,
+        name: str,
+        judge: Recognizer | None = None,
+        ready: str | None = None,
+    ) -> Aligner:
+        """Returns the aligner whose crops a scorer sees in a run with ``aligner=name``.
+
+        Args:
+            scorer: The scorer. If its own setting ``aligner`` is given, that replaces ``name``.
+            name: An aligner's name, or ``native``. That means the scorer's own aligner, or failing
+                that the one of the recogniser that it reads, or failing that the judge's.
+            judge: The recogniser that the run uses, if any.
+            ready: The aligner that the data set asks for, if any. ``native`` then stands for that.
+        """
+        network = scorer if scorer.native else (scorer.recognizer or judge)
+        chosen = self.entry("scorer", scorer.name).get("aligner") or name
+        return self.aligner(chosen, network, ready)
+
+    def refuse_idle_aligners(self) -> None:
+        """Raises a ``UserError`` if the user gave settings for an aligner that is not in use.
+
+        Call it once all of the run's aligners have been made.
+        """
+        self._aligner_chooser.refuse_unused_settings()
 
     def dataset(self, with_recognizers: bool = True, if_mated: bool = False) -> Dataset:
-        """The data set, once it and all weights are known to be there; else lists what is not."""
+        """Returns the data set, after checking that the weights of the run's parts can be had too.
+
+        Args:
+            with_recognizers: Whether the run needs the weights of the chosen recognisers.
+            if_mated: Whether it needs them only if the data set has pairs to compare: a list of its
+                own, or two images of one person.
+
+        Raises:
+            UserError: With one list of all that is missing, of the data and of the weights.
+        """
         problems = Problems()
+        needs_recognizers = (
+            with_recognizers and dataset_traits(self.cfg.dataset.name).needs_recognizer
+        )
         with problems.note():
             dataset = load_dataset(self.cfg)
             if if_mated and dataset.pairs is None and np.bincount(dataset.people()).max() < 2:
-                with_recognizers = False
-        compares = with_recognizers and self.cfg.dataset.name != "comparisons"
-        self._check_weights(problems, self.recognizers if compares else [])
+                needs_recognizers = False
+        note_missing_weights(self.cfg, self.recognizers if needs_recognizers else [], problems)
         problems.stop()
         return dataset
 
     def only_scorer(self) -> Scorer:
-        """The one scorer of a command. The recogniser is loaded only if the scorer reads it."""
-        name, problems = self.one("scorer"), Problems()
-        probe = self.one("recognizer") if self._probes(name) else None
-        self._check_weights(problems, [probe] if probe else [])
+        """Returns the scorer of a command that takes exactly one, with one score for each face.
+
+        The chosen recogniser is loaded only if that scorer reads it.
+        """
+        name = self.one("scorer")
+        recognizer = self.one("recognizer") if self.reads_the_runs_recognizer(name) else None
+        problems = Problems()
+        note_missing_weights(self.cfg, [recognizer] if recognizer else [], problems)
         problems.stop()
-        scorer = self.scorer(name, probe)
+        scorer = self.scorer(name, recognizer)
         scorer.require_one_score()
         return scorer
 
-    def assessor(self, calibrated: Path | None, described: bool = False) -> BaseAssessor:
-        """With the threshold in the file ``calibrated``, and if ``described`` the components."""
+    def check_calibration(
+        self, calibration: Calibration, scorer: Scorer, aligner: Aligner | None
+    ) -> None:
+        """Raises a ``UserError`` unless a stored threshold was made for this scorer and aligner."""
+        built_aligner = self.built(aligner) if aligner else None
+        calibration_format.check(calibration, self.built(scorer), built_aligner)
+
+    def assessor(
+        self, calibration_file: Path | None, with_components: bool = False
+    ) -> BaseAssessor:
+        """Returns an assessor, which rates whole photographs with the chosen aligner and scorer.
+
+        Args:
+            calibration_file: A file from ``calibrate``, whose quality threshold decides which faces
+                are accepted. Without one, the assessor makes no decisions.
+            with_components: Whether to report each face's sharpness, pose and so on as well.
+        """
         scorer = self.only_scorer()
         aligner = self.scorer_aligner(scorer, self.one("aligner"))
         self.refuse_idle_aligners()
-        calibration = calibration_format.load(calibrated) if calibrated else None
-        if calibration:
+        calibration = None
+        if calibration_file:
+            calibration = calibration_format.load(calibration_file)
             self.check_calibration(calibration, scorer, aligner)
-        described = described and scorer.name != "components"
-        components = self.scorer("components", None) if described else None
-        parts = filter(None, (scorer, aligner.detector, scorer.recognizer))
-        terms = terms_of_parts(self.cfg, [self._built_by_id[id(part)] for part in parts])
-        cautions = scorer.history.caution, calibration.caution if calibration else None
+        components = None
+        if with_components and scorer.name != COMPONENTS_SCORER:
+            components = self.scorer(COMPONENTS_SCORER, None)
+
+        models = (scorer, aligner.detector, scorer.recognizer)
+        terms = terms_of_parts(self.cfg, [self.built(model) for model in models if model])
+        cautions = [scorer.history.caution, calibration.caution if calibration else None]
         if any(cautions):
-            terms[CAUTION] = " ".join(filter(None, cautions))
+            terms[CAUTION] = " ".join(caution for caution in cautions if caution)
         return BaseAssessor(
             aligner, scorer, calibration, scorer.history.reference, components, terms
         )
 
+    def judges(self, has_mates: bool) -> bool:
+        """Returns whether a study should run the chosen recognisers.
+
+        It always does if a scorer reads them, or if ``has_mates``: if the data set has two images
+        of some person. Otherwise they are not worth a download, and run only if their weights are
+        here.
+        """
+        entries = [self.entry("recognizer", name) for name in self.recognizers]
+        are_here = all(entry.get("weights") or source_of_weights(entry).find() for entry in entries)
+        return has_mates or are_here or any(map(self.reads_the_runs_recognizer, self.scorers))
+
     def combinations(self, dataset: Dataset, judged: bool = True) -> list[Combination]:
-        """Each recogniser with each aligner, and the scorers that it judges."""
+        """Returns what a study compares: each recogniser with each aligner, and all the scorers.
+
+        Args:
+            dataset: The study's data set.
+            judged: Whether recognisers take part. If not, there is one combination for each
+                aligner.
+        """
         if not (self.scorers and self.recognizers and self.aligners):
             raise UserError("A study needs at least one recognizer, one aligner and one scorer.")
-        found = []
         if dataset.read is None:
-            for name in self.scorers:
-                if imported(self.entry("scorer", name)["_target_"]).needs_pixels:
-                    raise UserError(
-                        f"scorer={name} needs images, and a table of comparisons has none.\n"
-                        "Bring your scores with scorer=file scorer.file.path=FILE."
-                    )
-            found.append(Combination("none", [(self.scorer(n, None), None) for n in self.scorers]))
-        elif not judged:
-            scorers = [self.scorer(scorer, None) for scorer in self.scorers]
-            for crop in self.aligners:
-                rated = [(s, self.scorer_aligner(s, crop, None, dataset.aligner)) for s in scorers]
-                found.append(Combination(crop, rated))
+            combinations = [self._combination_without_images()]
+        elif judged:
+            combinations = [
+                self._combination(aligner, recognizer, dataset)
+                for recognizer, aligner in product(self.recognizers, self.aligners)
+            ]
         else:
-            for name, crop in product(self.recognizers, self.aligners):
-                judge, ready = self.recognizer(name), dataset.aligner
-                scorers = [self.scorer(scorer, name) for scorer in self.scorers]
-                rated = [(s, self.scorer_aligner(s, crop, judge, ready)) for s in scorers]
-                found.append(Combination(crop, rated, (judge, self.aligner(crop, judge, ready))))
+            combinations = [self._combination(aligner, None, dataset) for aligner in self.aligners]
         self.refuse_idle_aligners()
-        return found
+        return combinations
 
-    def named_files(self, folder: Path) -> dict[str, str]:
-        """The files that the user named for any part, by setting, as paths from ``folder``."""
-        return {
-            f"{built.fingerprint.kind}.{built.part.name}.{key}": os.path.relpath(path, folder)
-            for built in self._built_by_id.values()
-            for key, path in built.paths.items()
-        }
+    def _combination(self, aligner: str, recognizer: str | None, dataset: Dataset) -> Combination:
+        """Returns the scorers and the recogniser, if any, each with its crop under ``aligner``."""
+        judge = self.recognizer(recognizer) if recognizer else None
+        scorers = [self.scorer(name, recognizer) for name in self.scorers]
+        scorers_with_crops = [
+            (scorer, self.scorer_aligner(scorer, aligner, judge, dataset.aligner))
+            for scorer in scorers
+        ]
+        if judge is None:
+            return Combination(aligner, scorers_with_crops)
+        judge_with_crop = (judge, self.aligner(aligner, judge, dataset.aligner))
+        return Combination(aligner, scorers_with_crops, judge_with_crop)
 
-
-def _source(entry: config.Entry) -> Source:
-    """Where a part's weights come from, unless its class takes a ``source`` of its own."""
-    if "source" in checks.parameters(imported(entry["_target_"])):
-        return Source()
-    return Source(**config.weights_source(entry))
-
-
-def _networks(node: Any) -> Iterator[str]:
-    """The import paths that a model's YAML gives for a backbone or a head."""
-    for key, value in node.items() if isinstance(node, dict) else ():
-        path = value.get("_target_") if isinstance(value, dict) else value
-        if key in ("backbone", "head") and isinstance(path, str):
-            yield path
-        yield from _networks(value)
+    def _combination_without_images(self) -> Combination:
+        """Returns the scorers alone, for a data set that is only a table of similarities."""
+        for name in self.scorers:
+            if imported(self.entry("scorer", name)["_target_"]).needs_pixels:
+                raise UserError(
+                    f"scorer={name} needs images, and a table of comparisons has none.\n"
+                    "Bring your scores with scorer=file scorer.file.path=FILE."
+                )
+        return Combination("none", [(self.scorer(name, None), None) for name in self.scorers])

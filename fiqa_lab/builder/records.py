@@ -1,7 +1,15 @@
-"""What the records of a study and of a training share: the data's hashes, and the settings."""
+"""The pieces that the record of a study and the record of a training have in common.
+
+A run's record holds all that decides its results: hashes of its data, its own settings, and the
+fingerprint (the settings and files' hashes) of each part, that is, each scorer, recogniser and
+detector. A rerun compares records to tell whether its work is done already.
+
+A part is filed under the prefix of its overrides, such as ``scorer.sdd``.
+"""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,29 +28,33 @@ from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError, redacted
 from fiqa_lab.pipeline.photos import Photos
 
-#: These say how or where a command runs, and change no result.
-RUNTIME = {
+#: The options that say how or where a command runs, and change no result.
+RUNTIME_OPTIONS = {
     *("out", "overwrite", "reuse", "mlflow", "cache", "cache_features_gb"),
     *("batch_size", "workers", "memory_gb", "trainer"),
 }
-#: Keys of a data set's YAML that describe it, and keys that say where it lies.
+#: The keys of a data set's YAML file that only describe it, or name its reader.
 DATASET_DESCRIPTIONS = ("about", "licence", "downloads", "usual_fmr", "_target_")
+#: The keys of a data set's YAML file that say where its files lie.
 DATASET_PATHS = ("root", "path", "attributes")
-#: Keys of a part's YAML that the settings for people to read leave out.
-NOT_SHOWN = ("about", "kind", "range", "licence", "source", "_target_", "layouts")
-#: How many images show whether two subsets were drawn from the same data set.
+#: The keys of a part's YAML file that ``readable_settings`` leaves out.
+HIDDEN_PART_KEYS = ("about", "kind", "range", "licence", "source", "_target_", "layouts")
+#: The most images that are hashed to tell whether two subsets were drawn from the same data set.
 SAMPLED_IMAGES = 1000
+#: How many hexadecimal digits of a data set's hash are kept.
+HASH_LENGTH = 16
 
 
 @dataclass(frozen=True)
 class DataHashes:
-    """Hashes of a run's data set.
+    """The hashes of a run's data set.
 
     Attributes:
-        images: Of each image, with its simulated faults.
-        content: Of all of those, and of the labels and pairs.
-        columns: The names of the labels' columns, which ``content`` leaves out.
-        source: Of the data before the seed drew a subset or faults, so the same for every seed.
+        images: A hash for each image, which covers any faults that are simulated on it.
+        content: One hash of all those images, their labels and their pairs.
+        columns: The names of the labels' columns, which ``content`` does not cover.
+        source: A hash of the data as it was before the seed drew a subset or any faults. Runs that
+            differ only in their seed share it.
     """
 
     images: list[bytes]
@@ -52,103 +64,136 @@ class DataHashes:
 
 
 def hash_data(cfg: DictConfig, dataset: Dataset) -> DataHashes:
-    """Reads every image, and leaves the files' hashes in ``dataset`` to spare a second reading."""
+    """Returns the hashes of a data set, for which it reads every image.
+
+    It also stores each file's hash in ``dataset.hashes``, so that later steps need not hash it
+    again.
+    """
     photos = Photos(dataset)
     dataset.hashes = photos.content
-    content = _hash(photos.digests, dataset.images, dataset.pairs, dataset.templates)
-    source = content
-    if dataset.demo:  # which the seed simulates whole
-        source = "demo"
+    content = _combined_hash(photos.digests, dataset.images, dataset.pairs, dataset.templates)
+    if dataset.source_id:
+        source = dataset.source_id
     elif _is_subset(cfg):
         source = _hash_of_whole_set(cfg)
     elif dataset.degradation:
-        source = _hash(photos.content, dataset.images.drop(columns="condition"), dataset.pairs)
+        labels = dataset.images.drop(columns="condition")  # That column names each image's fault.
+        source = _combined_hash(photos.content, labels, dataset.pairs)
+    else:
+        source = content
     return DataHashes(photos.digests, content, list(dataset.images), source)
 
 
-def _hash(images: Iterable[bytes], *tables: pd.DataFrame | None) -> str:
-    digest = hashlib.sha256(b"".join(images))
+def _combined_hash(image_hashes: Iterable[bytes], *tables: pd.DataFrame | None) -> str:
+    """Returns one hash of the images' hashes and of the cells of any tables."""
+    digest = hashlib.sha256(b"".join(image_hashes))
     for table in tables:
         if table is not None:
             digest.update(hash_pandas_object(table, index=False).to_numpy().tobytes())
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()[:HASH_LENGTH]
 
 
 def _is_subset(cfg: DictConfig) -> bool:
+    """Returns whether ``max_images`` is set for the data set, or for any that it is joined from."""
     settings = flattened(config.to_builtin(cfg.dataset))
     return any(value for key, value in settings.items() if key.endswith("max_images"))
 
 
 def _hash_of_whole_set(cfg: DictConfig) -> str:
-    """Of all labels and pairs, but only a fixed sample of the images: a subset is to save time."""
-    whole = cfg.copy()
-    with open_dict(whole):
-        whole.pop("degradation", None)
-        for entry in (whole.dataset, *whole.dataset.get("parts", {}).values()):
-            entry.max_images = None
-    dataset = load_dataset(whole)
-    step = -(-len(dataset) // SAMPLED_IMAGES)
-    sample = dataset.select(np.arange(len(dataset)) % step == 0)
-    return _hash(Photos(sample).content, dataset.images, dataset.pairs)
+    """Returns a hash of the data set that a subset was drawn from, without any simulated faults.
+
+    It covers all labels and pairs, but only evenly spaced images, as a subset is meant to save
+    time.
+    """
+    whole_cfg = cfg.copy()
+    with open_dict(whole_cfg):
+        whole_cfg.pop("degradation", None)
+        for settings in (whole_cfg.dataset, *whole_cfg.dataset.get("parts", {}).values()):
+            settings.max_images = None
+    dataset = load_dataset(whole_cfg)
+    spacing = math.ceil(len(dataset) / SAMPLED_IMAGES)
+    sample = dataset.select(np.arange(len(dataset)) % spacing == 0)
+    return _combined_hash(Photos(sample).content, dataset.images, dataset.pairs)
 
 
 def run_settings(cfg: DictConfig) -> dict[str, Any]:
-    """The settings that change a result, besides the parts' and the paths of the data."""
-    skipped = {*RUNTIME, *config.PARTS, "model"}
-    if cfg.groups is not None:
+    """Returns the run's own settings that change a result, under keys such as ``erc.limits``.
+
+    The parts' settings and the data's paths are left out, as fingerprints and hashes stand for
+    them.
+    """
+    skipped = {*RUNTIME_OPTIONS, *config.PARTS, "model"}
+    if cfg.groups is not None:  # The user's own choice of groups replaces the usual one.
         skipped.add("usual_groups")
     settings = {key: value for key, value in config.to_builtin(cfg).items() if key not in skipped}
-    settings["dataset"] = _without(settings["dataset"], (*DATASET_DESCRIPTIONS, *DATASET_PATHS))
+    settings["dataset"] = _without_keys(
+        settings["dataset"], (*DATASET_DESCRIPTIONS, *DATASET_PATHS)
+    )
     return flattened(settings)
 
 
-def _without(dataset: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-    """A data set's settings less these, and likewise for each data set that it joins."""
-    own = {key: value for key, value in dataset.items() if key not in keys}
-    if "parts" in own:
-        own["parts"] = {name: _without(part, keys) for name, part in own["parts"].items()}
-    return own
+def _without_keys(dataset: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    """Returns a data set's settings without these keys, and likewise those of any that it joins."""
+    kept = {key: value for key, value in dataset.items() if key not in keys}
+    if "parts" in kept:
+        kept["parts"] = {name: _without_keys(part, keys) for name, part in kept["parts"].items()}
+    return kept
 
 
-def crop_settings(aligner: Aligner) -> dict[str, Any]:
-    """A crop as a record holds it. Its detector is a part of its own."""
+def crop_settings(aligner: Aligner) -> dict[str, object]:
+    """Returns how an aligner crops a face, for a record. Its detector is recorded as a part."""
     return {"aligner": aligner.name, "box": aligner.box, "square": aligner.square}
 
 
 def with_what_they_read(parts: Iterable[BuiltPart]) -> dict[str, BuiltPart]:
-    """The parts, their probes and their detectors, each under its overrides' prefix."""
-    found = {}
-    for built in parts:
-        for each in filter(None, (built, built.reads)):
-            if not isinstance(each.part, Aligner):
-                found[f"{each.fingerprint.kind}.{each.part.name}"] = each
-    return found
+    """Returns the parts that a record lists for these scorers, recognisers and aligners, by prefix.
+
+    A scorer brings the recogniser that it reads with it, and an aligner is replaced by its
+    detector.
+    """
+    by_prefix = {}
+    for part in parts:
+        for built in (part, part.reads):
+            if built and not isinstance(built.part, Aligner):
+                by_prefix[f"{built.fingerprint.kind}.{built.part.name}"] = built
+    return by_prefix
 
 
 def own_fingerprints(parts: Mapping[str, BuiltPart]) -> dict[str, Fingerprint]:
-    """Each part's fingerprint less what it reads, which a record lists as a part of its own."""
-    return {key: replace(built.fingerprint, reads=None) for key, built in parts.items()}
+    """Returns each part's fingerprint, less that of any part that it reads, which is listed too."""
+    return {prefix: replace(built.fingerprint, reads=None) for prefix, built in parts.items()}
 
 
 def readable_settings(
     cfg: DictConfig, record: RunRecord, entries: Mapping[str, config.Entry]
 ) -> dict[str, Any]:
-    """A record by override, for people to read, with the paths and choices behind it.
+    """Returns a run's settings for people to read, under the keys of their overrides.
+
+    They are the record's settings and hashes, plus what a record leaves out, such as the paths of
+    the data and of the weights. Passwords are taken out of any address.
 
     Args:
-        entries: The config's entry for each part, by its overrides' prefix.
+        cfg: The run's config.
+        record: The run's record.
+        entries: Each part's settings in the config, by prefix.
     """
-    typed = {"dataset": _without(config.to_builtin(cfg.dataset), DATASET_DESCRIPTIONS)}
+    configured = {"dataset": _without_keys(config.to_builtin(cfg.dataset), DATASET_DESCRIPTIONS)}
     for prefix, entry in entries.items():
-        typed[prefix] = {key: value for key, value in entry.items() if key not in NOT_SHOWN}
+        configured[prefix] = {key: entry[key] for key in entry if key not in HIDDEN_PART_KEYS}
     recorded = {key: value for key, value in record.flat().items() if ".crops." not in key}
-    settings = flattened(typed) | recorded
-    return {k: redacted(v) if isinstance(v, str) else v for k, v in settings.items()}
+    settings = flattened(configured) | recorded
+    return {
+        key: redacted(value) if isinstance(value, str) else value for key, value in settings.items()
+    }
 
 
-def outdated(what: str) -> UserError:
-    """The refusal to replace a result that is not the one asked for."""
+def outdated(explanation: str) -> UserError:
+    """Returns the error for an output folder that holds another result than the one asked for.
+
+    Args:
+        explanation: A sentence on what differs. The advice on what to do is added to it.
+    """
     return UserError(
-        f"{what}\nAdd overwrite=true, which repeats only what is out of date, or choose another "
-        "out=."
+        f"{explanation}\nAdd overwrite=true, which repeats only what is out of date, or choose "
+        "another out=."
     )

@@ -1,4 +1,8 @@
-"""Users' classes, and the source files behind them, so that editing those is never stale."""
+"""Imports the class or function that a config names, and hashes the user's source code behind it.
+
+Those hashes join a fingerprint, the record of what decides a result. So once users edit a class of
+their own, or a module of their own that it imports, cached results from before are not reused.
+"""
 
 import ast
 import inspect
@@ -6,6 +10,7 @@ import site
 import sys
 import sysconfig
 from contextlib import suppress
+from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import ModuleType
@@ -19,8 +24,18 @@ from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats.class_paths import current_path
 
+#: The packages whose classes are not taken for the user's own code.
+TRUSTED_PACKAGES = ("fiqa_lab", "torch")
+
 
 def imported(target: str) -> Any:
+    """Returns the class or function at an import path, such as ``mine.Contrast``.
+
+    The path at which an earlier release kept one of fiqa_lab's own classes works too.
+
+    Raises:
+        UserError: If there is nothing at that path.
+    """
     try:
         return get_object(current_path(target))
     except (ImportError, ValueError) as error:
@@ -28,49 +43,77 @@ def imported(target: str) -> Any:
         raise UserError(f"Cannot import {target}: {cause}. Is it on PYTHONPATH?") from error
 
 
-def code_hashes(*makers: Any) -> dict[str, str]:
-    """Hashes of the users' modules that define these, and of their own that those import."""
-    names = {getattr(maker, "func", maker).__module__ for maker in makers}
-    modules = [
-        sys.modules[n]
-        for n in sorted(filter(None, names))
-        if n.split(".")[0] not in ("fiqa_lab", "torch")
-    ]
-    modules = [module for module in modules if getattr(module, "__file__", None)]
-    hashes = {
-        OWN_CODE: [sha256(Path(inspect.getfile(module))) for module in modules],
-        IMPORTED_CODE: sorted(sha256(p) for module in modules for p in _imported_files(module)),
-    }
+def code_hashes(*definitions: object) -> dict[str, str]:
+    """Returns the hashes of the user's source files behind some classes, functions or partials.
+
+    Returns:
+        Under ``OWN_CODE``, the hashes of the modules that define them. Under ``IMPORTED_CODE``,
+        those of the user's further modules that these import. Several hashes are joined by spaces,
+        and a key with none is left out.
+    """
+    # A ``functools.partial`` keeps the function that it wraps in ``func``.
+    module_names = {getattr(item, "func", item).__module__ for item in definitions}
+    own_hashes = []
+    imported_hashes: list[str] = []
+    for name in sorted(filter(None, module_names)):
+        if name.split(".")[0] in TRUSTED_PACKAGES:
+            continue
+        module = sys.modules[name]
+        if getattr(module, "__file__", None):
+            own_hashes.append(sha256(Path(inspect.getfile(module))))
+            imported_hashes += map(sha256, _user_files_imported_by(module))
+    hashes = {OWN_CODE: own_hashes, IMPORTED_CODE: sorted(imported_hashes)}
     return {key: " ".join(values) for key, values in hashes.items() if values}
 
 
-def _imported_files(module: ModuleType) -> list[Path]:
-    folders = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
-    libraries = [*map(Path, folders), Path(fiqa_lab.__file__).parent]
-    own = Path(inspect.getfile(module))
-    found, waiting = {own}, [(own, module.__package__)]
-    while waiting:
-        for name in _imports(*waiting.pop()):
-            with suppress(ImportError, ValueError):  # `from a import b` need not name a module
-                top = find_spec(name.partition(".")[0])
-                if not top or _within(top.origin, libraries) or not (spec := find_spec(name)):
-                    continue
-                if spec.origin and spec.origin.endswith(".py") and Path(spec.origin) not in found:
-                    found.add(Path(spec.origin))
-                    waiting.append((Path(spec.origin), spec.parent))
-    return sorted(found - {own})
+def _user_files_imported_by(module: ModuleType) -> list[Path]:
+    """Returns the user's own source files that a module imports, directly or through each other."""
+    installed = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
+    library_folders = [*map(Path, installed), Path(fiqa_lab.__file__).parent]
+    start = Path(inspect.getfile(module))
+    seen = {start}
+    to_read = [(start, module.__package__)]
+    while to_read:
+        file, package = to_read.pop()
+        for name in _imported_names(file, package):
+            spec = _find_user_module(name, library_folders)
+            if (
+                spec
+                and spec.origin
+                and spec.origin.endswith(".py")
+                and Path(spec.origin) not in seen
+            ):
+                seen.add(Path(spec.origin))
+                to_read.append((Path(spec.origin), spec.parent))
+    return sorted(seen - {start})
 
 
-def _within(origin: str | None, folders: list[Path]) -> bool:
-    return origin is not None and any(Path(origin).is_relative_to(folder) for folder in folders)
+def _find_user_module(name: str, library_folders: list[Path]) -> ModuleSpec | None:
+    """Returns where the named module is, or ``None`` if it is a library's or no module at all."""
+    with suppress(ImportError, ValueError):  # In ``from a import b``, ``a.b`` need not be a module.
+        # The top-level package is checked first, as looking inside a package imports it.
+        top = find_spec(name.partition(".")[0])
+        if top and not _is_within(top.origin, library_folders):
+            return find_spec(name)
+    return None
 
 
-def _imports(path: Path, package: str | None) -> list[str]:
+def _is_within(file: str | None, folders: list[Path]) -> bool:
+    return file is not None and any(Path(file).is_relative_to(folder) for folder in folders)
+
+
+def _imported_names(file: Path, package: str | None) -> list[str]:
+    """Returns the absolute name of all that a source file imports, without running the file.
+
+    ``from a import b`` gives both ``a`` and ``a.b``. Relative imports start from ``package``, and
+    are skipped if the file is in none.
+    """
     names = []
-    for node in ast.walk(ast.parse(path.read_bytes())):
+    for node in ast.walk(ast.parse(file.read_bytes())):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             module = resolve_name("." * node.level + (node.module or ""), package)
-            names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
+            names.append(module)
+            names += [f"{module}.{alias.name}" for alias in node.names]
     return names

@@ -1,20 +1,32 @@
-"""The terms under which a model may be used: its own, or those of all that it learnt from."""
+"""Lists the terms of use (the licences) of the models that a command uses or trains.
+
+A published model has the terms that its YAML file states. A model that was trained with fiqa_lab
+inherits the terms of all that it learnt from: its data, its recognisers, the scorers that taught
+it, and its starting weights. Terms are a dictionary from a title, such as ``scorer sdd``, to a
+sentence.
+
+Scoring imports this module, so it must not import the training code.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from omegaconf import DictConfig
 
 from fiqa_lab import config
 from fiqa_lab.core.provenance.fingerprint import BuiltPart
 from fiqa_lab.core.provenance.hashes import sha256
-from fiqa_lab.formats.training import TrainingRun
-from fiqa_lab.models.shared.recipe import Architecture
 from fiqa_lab.store.layouts import History
+
+if TYPE_CHECKING:
+    from fiqa_lab.formats.training import TrainingRun
+    from fiqa_lab.models.shared.recipe import Architecture
 
 NOT_STATED = "Not stated: ask its publisher"
 OWN_DATA_TERMS = "Your own data, under the terms of its source"
-#: The terms of the public data sets that have a reader of their own.
+#: The terms of each public data set that has a reader of its own, by the name that checkpoints
+#: record.
 DATA_TERMS = {
     **dict.fromkeys(("lfw", "xqlfw"), "Research use only"),
     **dict.fromkeys(("bfw", "cfp", "ijbb", "ijbc", "scface"), "Its own research agreement"),
@@ -23,46 +35,60 @@ DATA_TERMS = {
 
 
 def terms_of_parts(cfg: DictConfig, parts: Iterable[BuiltPart]) -> dict[str, str]:
-    """The terms of each part that has any, under names such as ``scorer sdd``."""
+    """Returns the terms of these scorers, recognisers and detectors, for each that has any."""
     terms: dict[str, str] = {}
     for built in parts:
-        group, name = built.fingerprint.kind, built.part.name
-        entry, history = config.entry(cfg, group, name), getattr(built.part, "history", History())
-        is_named = "weights" in built.paths
-        if history.model and (is_named or not config.weights_source(entry).get("bundled")):
-            terms |= _of_trained(f"{group} {name}", history, built.fingerprint.files["weights"])
-        elif is_named:
-            published = f" For the published one: {entry['licence']}" if "licence" in entry else ""
-            terms[f"{group} {name}"] = (
-                f"Your own file, under the terms of its source and data.{published}"
-            )
+        group = built.fingerprint.kind
+        title = f"{group} {built.part.name}"
+        entry = config.entry(cfg, group, built.part.name)
+        history = getattr(built.part, "history", History())  # A detector has none.
+        user_named_weights = "weights" in built.paths
+        uses_bundled_weights = (
+            config.weights_source(entry).get("bundled") and not user_named_weights
+        )
+        if history.model and not uses_bundled_weights:
+            terms |= _terms_of_checkpoint(title, history, built.fingerprint.files["weights"])
+        elif user_named_weights:
+            terms[title] = "Your own file, under the terms of its source and data."
+            if "licence" in entry:
+                terms[title] += f" For the published one: {entry['licence']}"
         elif "licence" in entry or "weights" in entry:
-            terms[f"{group} {name}"] = entry.get("licence") or NOT_STATED
+            terms[title] = entry.get("licence") or NOT_STATED
     return terms
 
 
-def _of_trained(title: str, history: History, checksum: str) -> dict[str, str]:
-    """A checkpoint's own line, and one for each thing that it learnt from."""
-    if bundled := _bundled_licence(checksum):
-        return {title: bundled}
+def _terms_of_checkpoint(title: str, history: History, checksum: str) -> dict[str, str]:
+    """Returns the terms of a checkpoint from ``train``, and those of all that it learnt from.
+
+    Args:
+        title: What to call the checkpoint.
+        history: What the checkpoint says of its training.
+        checksum: The file's SHA-256, which shows whether it is a copy of one that ships with
+            fiqa_lab.
+    """
+    licence = _bundled_licence(checksum)
+    if licence:
+        return {title: licence}
     if not history.terms:
         return {title: "Trained with fiqa_lab, under the terms of its data and its teachers"}
     terms = {title: "Trained with fiqa_lab, under the terms of all that it learnt from"}
     for source, text in history.terms.items():
-        terms[f"{title}, from {source}"] = text or _by_name(*source.split(" ", 1))
+        # An older checkpoint has only the title of each source, such as ``dataset lfw``.
+        terms[f"{title}, from {source}"] = text or _terms_by_name(*source.split(" ", 1))
     return terms
 
 
 def _bundled_licence(checksum: str) -> str | None:
-    """The terms of one of our own checkpoints, wherever the user keeps a copy of it."""
+    """Returns the terms of the checkpoint with this SHA-256, if it ships with fiqa_lab."""
     for group in ("scorer", "recognizer"):
-        if name := config.bundled_as(group, checksum):
+        name = config.bundled_as(group, checksum)
+        if name:
             return config.load(group, name)["licence"]
     return None
 
 
-def _by_name(group: str, name: str) -> str:
-    """The terms of a data set or a part of which only the name is known."""
+def _terms_by_name(group: str, name: str) -> str:
+    """Returns the terms of a data set, scorer or recogniser of which only the name is known."""
     if group == "dataset":
         return DATA_TERMS.get(name, OWN_DATA_TERMS)
     entry = config.load(group, name) if name in config.choices(group) else {}
@@ -70,19 +96,35 @@ def _by_name(group: str, name: str) -> str:
 
 
 def terms_of_training(
-    cfg: DictConfig, run: TrainingRun, architecture: Architecture, start: History
+    cfg: DictConfig, run: "TrainingRun", architecture: "Architecture", start: History
 ) -> dict[str, str]:
-    """The terms of the data, recognisers, teachers and starting weights of a training."""
-    data_sets = cfg.dataset.get("parts") or {cfg.dataset.name: cfg.dataset}
-    terms = {f"dataset {name}": _by_name("dataset", own.name) for name, own in data_sets.items()}
-    probes = [teacher.reads for teacher in run.teachers if teacher.reads]
-    terms |= terms_of_parts(cfg, [*run.recognizers, *run.teachers, *probes])
+    """Returns the terms of all that a training learns from, for its checkpoint to store.
+
+    Args:
+        cfg: The config, which names the data.
+        run: The training, with its recognisers and the scorers that teach it.
+        architecture: The network's settings, which say where its starting weights come from.
+        start: The history of the checkpoint that it starts from, if there is one.
+    """
+    datasets = cfg.dataset.get("parts") or {cfg.dataset.name: cfg.dataset}
+    terms = {
+        f"dataset {name}": _terms_by_name("dataset", settings.name)
+        for name, settings in datasets.items()
+    }
+    teachers_recognizers = [teacher.reads for teacher in run.teachers if teacher.reads]
+    terms |= terms_of_parts(cfg, [*run.recognizers, *run.teachers, *teachers_recognizers])
+
     title = "its starting weights"
     layout = architecture.backbone if isinstance(architecture.backbone, dict) else {}
     if architecture.start:
-        terms |= _of_trained(title, start, sha256(Path(architecture.start)))
+        terms |= _terms_of_checkpoint(title, start, sha256(Path(architecture.start)))
     elif "source" in layout:
         terms[title] = "Those of their publisher"
-    elif architecture.imagenet or "." in layout.get("backbone", {}).get("model", ""):
+    elif architecture.imagenet or _names_timm_weights(layout):
         terms[title] = "timm's, as their model card gives them; trained on ImageNet"
     return terms
+
+
+def _names_timm_weights(layout: config.Entry) -> bool:
+    """Returns whether a backbone is timm's with a tag for weights, as in ``resnet18.a1_in1k``."""
+    return "." in layout.get("backbone", {}).get("model", "")

@@ -1,4 +1,11 @@
-"""``export``: a gate as a bundle, or a scorer as an ONNX file, checked against the original."""
+"""The command ``export``, which writes a quality scorer in a form that runs without PyTorch.
+
+With ``out=NAME.onnx`` it writes the scorer alone, as an ONNX file from face crops to scores. With
+``out=NAME.zip`` it writes a bundle, which goes from a photograph to a decision: it also holds the
+face detector, and the quality threshold of any calibration.
+
+Either is checked against the original first, and is not written if their results differ.
+"""
 
 import copy
 from functools import partial
@@ -12,8 +19,9 @@ from omegaconf import DictConfig
 from torch import Tensor, nn
 
 from fiqa_lab import config
+from fiqa_lab.builder.aligners import DEFAULT_ALIGNER, NATIVE
 from fiqa_lab.builder.data import input_files
-from fiqa_lab.builder.parts import NATIVE, Builder
+from fiqa_lab.builder.parts import Builder
 from fiqa_lab.config import checks
 from fiqa_lab.config.options import ExportOptions
 from fiqa_lab.core.assessor import CAUTION, BaseAssessor
@@ -27,99 +35,69 @@ from fiqa_lab.nets.network import Network, ScoreAndCosts
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.store.outputs import file_output
 
+#: An ONNX file is tested on random images of these sides in pixels, each enlarged to the crop's
+#: size. That gives crops from smooth to sharp.
+TEST_NOISE_SIDES = (4, 8, 16, 32, 64)
+
 
 class FromBytes(nn.Module):
-    """Takes crops as image libraries hold them: RGB bytes, [N, size, size, 3]."""
+    """Lets a network for RGB in 0..1 take crops as image libraries hold them, as bytes."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, faces: Tensor) -> Tensor:
+        """Returns the network's output for RGB bytes, ``[N, size, size, 3]``."""
         return self.network(faces.permute(0, 3, 1, 2).float() / 255)
 
 
 class AllOutputs(nn.Module):
-    """The scores, and any costs beside them: [N, outputs]."""
+    """Puts all that a scorer's network gives into one tensor, with a column for each output.
 
-    def __init__(self, network: nn.Module, costs: bool) -> None:
+    Args:
+        network: Returns the scores, ``[N]``, or a pair of those and the costs, ``[N, faults]``. A
+            cost is how much of the score one fault, such as blur, takes away.
+        has_costs: Whether it returns such a pair.
+    """
+
+    def __init__(self, network: nn.Module, has_costs: bool) -> None:
         super().__init__()
-        self.network, self.costs = network, costs
+        self.network = network
+        self.has_costs = has_costs
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.costs:
+        """Returns ``[N, outputs]`` for RGB crops in 0..1: the score, followed by any costs."""
+        if not self.has_costs:
             return self.network(x)[:, None]
         score, costs = self.network(x)
         return torch.cat([score[:, None], costs], 1)
 
 
 def run(cfg: DictConfig) -> None:
-    options, builder = checks.options(ExportOptions, cfg), Builder(cfg)
-    out, inputs = options.out, partial(input_files, cfg)
-    bundled = out.suffix.lower() == ".zip"
-    if options.calibration and not bundled:
+    """Writes the chosen scorer to ``out``, and prints what the file holds and how to use it."""
+    options = checks.options(ExportOptions, cfg)
+    builder = Builder(cfg)
+    out = options.out
+    wants_bundle = out.suffix.lower() == ".zip"
+    if options.calibration and not wants_bundle:
         raise UserError("Only a bundle holds a threshold. Add out=gate.zip.")
-    is_ours = bundle.is_bundle if bundled else _is_export
-    with file_output(out, is_ours, options.overwrite, inputs) as output:
-        if bundled:
+    is_earlier_export = bundle.is_bundle if wants_bundle else _is_exported_onnx
+    with file_output(
+        out, is_earlier_export, options.overwrite, partial(input_files, cfg)
+    ) as output:
+        if wants_bundle:
             description = _write_bundle(builder.assessor(options.calibration), output.draft)
         else:
-            graph, description = _checked_graph(builder)
-            output.draft.write_bytes(graph)
+            description = _write_onnx(builder, output.draft)
         output.publish()
     print(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB); {description}")
 
 
-def _write_bundle(original: BaseAssessor, path: Path) -> str:
-    """Writes it, reads it back to check it, and says what it holds."""
-    scorer = original.scorer
-    assert isinstance(scorer, Scorer)
-    network, names = _one_pass(scorer), scorer.output_names[:1]
-    if isinstance(network, Network) and isinstance(network.head, ReasonHead) and scorer.costs:
-        network, names = ScoreAndCosts(network), (*names, *scorer.costs)
-    graph = _graph(FromBytes(AllOutputs(network, len(names) > 1)).eval(), scorer.size, "outputs")
-    runner, gate = CpuNetwork(prelu.as_convolutions(graph), 1), copy.copy(original)
-    weights = scorer.fingerprint.files.get("weights")
-    gate.scorer = bundle.GraphScorer(runner, scorer.name, weights, scorer.size, names)
-    bundle.save(gate, path)
-    count, error = _compare(original, bundle.load(path))
-    lines = [f"on {count} test photographs it is within {error:.1g} of the original."]
-    lines.append(f"It holds scorer={scorer.name} and aligner={original.aligner.name}, ")
-    if original.calibration:
-        lines[-1] += f"and accepts scores from {original.calibration.threshold:.4g}."
-    else:
-        lines[-1] += "and no threshold. For decisions, add calibration=FILE."
-    terms = (f"  {name}: {text}" for name, text in original.terms.items() if name != CAUTION)
-    lines += ["Terms of its models:", *terms]
-    if CAUTION in original.terms:
-        lines.append(original.terms[CAUTION])
-    return "\n".join(lines)
-
-
-def _compare(original: BaseAssessor, exported: BaseAssessor) -> tuple[int, float]:
-    """From photograph to decision: how many were tried, and the largest difference in a score."""
-    photos = demo.portraits()
-    photos += [cv2.blur(photo, (7, 7)) for photo in photos[:3]] + [photos[0] // 6]
-    photos += [np.rot90(photos[0]), cv2.resize(photos[1], (900, 900)), 0 * photos[0]]
-    threshold, largest = original.calibration.threshold if original.calibration else np.inf, 0.0
-    for theirs, ours in zip(original.stream(photos), exported.stream(photos), strict=True):
-        alike = theirs.status == ours.status
-        if theirs.score is not None and ours.score is not None:
-            expected = np.array([theirs.score, *map(theirs.outputs.get, ours.outputs)], float)
-            error = np.abs([ours.score, *ours.outputs.values()] - expected).max()
-            largest = max(largest, abs(ours.score - theirs.score))
-            alike = error <= bundle.TOLERANCE * max(1, np.abs(expected).max())
-            alike &= theirs.accept == ours.accept or abs(theirs.score - threshold) <= error
-        if not alike:
-            raise UserError(
-                f"The bundle gave {ours.score or ours.status} where the original gave "
-                f"{theirs.score or theirs.status}, so it was not written."
-            )
-    return len(photos), largest
-
-
-def _one_pass(scorer: Scorer) -> nn.Module:
-    if (network := scorer.one_pass()) is None:
+def _network_of(scorer: Scorer) -> nn.Module:
+    """Returns the scorer as one network, or raises a ``UserError`` if it is not one."""
+    network = scorer.one_pass()
+    if network is None:
         raise UserError(
             f"{scorer.name} is not one pass through a network, so it cannot be exported.\n"
             f"Distil it into one: python -m fiqa_lab train model=diffiqa_r scorer={scorer.name}"
@@ -127,49 +105,172 @@ def _one_pass(scorer: Scorer) -> nn.Module:
     return network
 
 
-def _graph(module: nn.Module, size: int, output: str) -> bytes:
+def _to_onnx(module: nn.Module, size: int, output_name: str) -> bytes:
+    """Returns a module as an ONNX graph whose input ``faces`` is bytes, ``[N, size, size, 3]``."""
     example = torch.zeros(2, size, size, 3, dtype=torch.uint8)
-    free = {"faces": {0: "n"}, output: {0: "n"}}
+    free_axes = {"faces": {0: "n"}, output_name: {0: "n"}}
     return engine.to_onnx(
-        module, example, input_names=["faces"], output_names=[output], dynamic_axes=free
+        module, example, input_names=["faces"], output_names=[output_name], dynamic_axes=free_axes
     )
 
 
-def _is_export(path: Path) -> bool:
+def _is_within_tolerance(error: float, expected: np.ndarray) -> bool:
+    """Returns whether an export's largest error is mere rounding, for outputs as large as these."""
+    return error <= bundle.TOLERANCE * max(1, np.abs(expected).max())
+
+
+def _write_bundle(original: BaseAssessor, path: Path) -> str:
+    """Writes an assessor as a bundle, checks it, and returns a text on what it holds."""
+    scorer = original.scorer
+    assert isinstance(scorer, Scorer)
+    gate = copy.copy(original)
+    gate.scorer = _as_graph_scorer(scorer)
+    bundle.save(gate, path)
+    photos = _test_photographs()
+    error = _largest_score_difference(original, bundle.load(path), photos)
+
+    if original.calibration:
+        decision = f"and accepts scores from {original.calibration.threshold:.4g}."
+    else:
+        decision = "and no threshold. For decisions, add calibration=FILE."
+    lines = [
+        f"on {len(photos)} test photographs it is within {error:.1g} of the original.",
+        f"It holds scorer={scorer.name} and aligner={original.aligner.name}, {decision}",
+        "Terms of its models:",
+    ]
+    lines += [f"  {name}: {text}" for name, text in original.terms.items() if name != CAUTION]
+    if CAUTION in original.terms:
+        lines.append(original.terms[CAUTION])
+    return "\n".join(lines)
+
+
+def _as_graph_scorer(scorer: Scorer) -> bundle.GraphScorer:
+    """Returns a scorer as a bundle holds it: an ONNX graph that gives the score and any costs."""
+    network = _network_of(scorer)
+    output_names = scorer.output_names[:1]
+    if isinstance(network, Network) and isinstance(network.head, ReasonHead) and scorer.costs:
+        network = ScoreAndCosts(network)
+        output_names = (*output_names, *scorer.costs)
+    module = FromBytes(AllOutputs(network, has_costs=len(output_names) > 1)).eval()
+    graph = prelu.as_convolutions(_to_onnx(module, scorer.size, "outputs"))
+    runner = CpuNetwork(graph, threads=1)
+    weights_hash = scorer.fingerprint.files.get("weights")
+    return bundle.GraphScorer(runner, scorer.name, weights_hash, scorer.size, output_names)
+
+
+def _test_photographs() -> list[np.ndarray]:
+    """Returns the RGB photographs on which a bundle is checked: portraits and hard cases."""
+    portraits = demo.portraits()
+    blurred = [cv2.blur(portrait, (7, 7)) for portrait in portraits[:3]]
+    dark = portraits[0] // 6
+    sideways = np.rot90(portraits[0])
+    large = cv2.resize(portraits[1], (900, 900))
+    black = 0 * portraits[0]
+    return [*portraits, *blurred, dark, sideways, large, black]
+
+
+def _largest_score_difference(
+    original: BaseAssessor, exported: BaseAssessor, photos: list[np.ndarray]
+) -> float:
+    """Assesses the photographs with both assessors, and returns the largest difference in a score.
+
+    Raises:
+        UserError: If they differ in a status, in an output by more than rounding, or in a decision
+            that is not within rounding of the quality threshold.
+    """
+    threshold = original.calibration.threshold if original.calibration else np.inf
+    largest = 0.0
+    for expected, actual in zip(original.stream(photos), exported.stream(photos), strict=True):
+        if expected.score is None or actual.score is None:
+            agree = expected.status == actual.status
+        else:
+            further = [expected.outputs.get(name) for name in actual.outputs]
+            expected_outputs = np.array([expected.score, *further], float)
+            error = np.abs([actual.score, *actual.outputs.values()] - expected_outputs).max()
+            is_borderline = abs(expected.score - threshold) <= error
+            decisions_agree = expected.accept == actual.accept or is_borderline
+            agree = _is_within_tolerance(error, expected_outputs) and decisions_agree
+            largest = max(largest, abs(actual.score - expected.score))
+        if not agree:
+            raise UserError(
+                f"The bundle gave {actual.score or actual.status} where the original gave "
+                f"{expected.score or expected.status}, so it was not written."
+            )
+    return largest
+
+
+def _is_exported_onnx(path: Path) -> bool:
+    """Returns whether an ONNX file has the metadata that this command writes."""
     model = onnx.load_from_string(path.read_bytes())
     return {"scorer", "aligner", "better"} <= {entry.key for entry in model.metadata_props}
 
 
-def _checked_graph(builder: Builder) -> tuple[bytes, str]:
-    """The scorer's graph, and how to use it."""
+def _write_onnx(builder: Builder, path: Path) -> str:
+    """Checks the scorer's ONNX graph, writes it, and returns a text on how to use it."""
     scorer = builder.only_scorer()
-    size, module = scorer.size, FromBytes(_one_pass(scorer)).eval()
-    rng = np.random.default_rng(0)
-    grains = (rng.integers(256, size=(side, side, 3), dtype="u1") for side in (4, 8, 16, 32, 64))
-    faces = np.stack([cv2.resize(grain, (size, size)) for grain in grains])  # smooth to sharp
-    model = onnx.load_from_string(_graph(module, size, "score"))
-    crop = scorer.native or (scorer.recognizer.native if scorer.recognizer else "mtcnn")
-    crop = crop if builder.one("aligner") == NATIVE else builder.one("aligner")
-    crop = builder.entry("scorer", scorer.name).get("aligner") or crop
-    if crop == scorer.history.aligner and scorer.history.crop:
-        usual = config.load("aligner", crop).get("box")
-        if (box := scorer.history.crop["box"]) != usual:
-            crop += f" aligner.{crop}.box={box}"
-    properties = {"scorer": scorer.name, "aligner": crop, "better": "higher"}
-    if caution := scorer.history.caution:
-        properties[CAUTION] = caution
-    onnx.helper.set_model_props(model, properties)
-
+    module = FromBytes(_network_of(scorer)).eval()
+    model = onnx.load_from_string(_to_onnx(module, scorer.size, "score"))
+    aligner = _aligner_overrides(builder, scorer)
+    caution = scorer.history.caution
+    metadata = {"scorer": scorer.name, "aligner": aligner, "better": "higher"}
+    if caution:
+        metadata[CAUTION] = caution
+    onnx.helper.set_model_props(model, metadata)
     graph = model.SerializeToString()
+    error = _largest_graph_error(graph, module, scorer.size)
+    path.write_bytes(graph)
+
+    shape = f"[N, {scorer.size}, {scorer.size}, 3]"
+    lines = [
+        f"it is within {error:.1g} of the original.",
+        f"Input 'faces': uint8 RGB {shape}, cropped as by aligner={aligner}.",
+        "Output 'score': [N], higher is better.",
+    ]
+    if caution:
+        lines.append(caution)
+    return "\n".join(lines)
+
+
+def _aligner_overrides(builder: Builder, scorer: Scorer) -> str:
+    """Returns what to type after ``aligner=`` to get the crop that the scorer expects.
+
+    That is an aligner's name. If the scorer was trained with that aligner but with another ``box``
+    (the crop's size, relative to the face's box), the override for that follows.
+    """
+    chosen = builder.one("aligner")
+    scorers_setting = builder.entry("scorer", scorer.name).get("aligner")
+    if scorers_setting:
+        name = scorers_setting
+    elif chosen != NATIVE:
+        name = chosen
+    elif scorer.native:
+        name = scorer.native
+    elif scorer.recognizer:
+        name = scorer.recognizer.native
+    else:
+        name = DEFAULT_ALIGNER
+    if name == scorer.history.aligner and scorer.history.crop:
+        box = scorer.history.crop["box"]
+        if box != config.load("aligner", name).get("box"):
+            return f"{name} aligner.{name}.box={box}"
+    return name
+
+
+def _largest_graph_error(graph: bytes, module: nn.Module, size: int) -> float:
+    """Returns the largest difference between a module's scores and its graph's, on random crops.
+
+    Raises:
+        UserError: If that is more than rounding.
+    """
+    rng = np.random.default_rng(0)
+    noise = [rng.integers(256, size=(side, side, 3), dtype="u1") for side in TEST_NOISE_SIDES]
+    crops = np.stack([cv2.resize(image, (size, size)) for image in noise])
     with torch.no_grad():
-        expected = module(torch.from_numpy(faces)).numpy()
-    error = np.abs(engine.session(graph).run(None, {"faces": faces})[0] - expected).max()
-    if not error <= bundle.TOLERANCE * max(1, np.abs(expected).max()):
+        expected = module(torch.from_numpy(crops)).numpy()
+    (actual,) = engine.session(graph).run(None, {"faces": crops})
+    error = np.abs(actual - expected).max()
+    if not _is_within_tolerance(error, expected):
         raise UserError(
             f"The export differs from the original by {error:.3g}, so it was not written."
         )
-    return graph, (
-        f"it is within {error:.1g} of the original.\n"
-        f"Input 'faces': uint8 RGB [N, {size}, {size}, 3], cropped as by aligner={crop}.\n"
-        "Output 'score': [N], higher is better." + (f"\n{caution}" if caution else "")
-    )
+    return error

@@ -1,14 +1,25 @@
-"""``list``: what there is, and where its weights come from."""
+"""The command ``list``, which prints the available data sets, networks and quality methods.
+
+For those that need weights, it also says whether the weights are here, or how to get them.
+"""
 
 from fiqa_lab import config
 from fiqa_lab.errors import unknown
 from fiqa_lab.store.weights import Source
 
+#: The groups of YAML files that can be listed, in the order in which they are printed.
 GROUPS = ("dataset", "recognizer", "aligner", "scorer", "model")
 
 
-def _weights(group: str, entry: config.Entry) -> str:
-    entry = config.load(group, entry["detector"]) if "detector" in entry else entry
+def _state_of_weights(group: str, entry: config.Entry) -> str:
+    """Returns a word or two on whether the weights for a YAML file are here, or how to get them.
+
+    ``ready`` means that they are here or that none are needed, and ``downloads`` that they come at
+    first use. Otherwise the user must ``fetch`` them by hand, ``train`` them, or bring
+    ``your file``.
+    """
+    if "detector" in entry:  # This aligner uses the detector of another.
+        entry = config.load(group, entry["detector"])
     if "weights" not in entry:
         return "ready"
     source = Source(**config.weights_source(entry))
@@ -16,18 +27,26 @@ def _weights(group: str, entry: config.Entry) -> str:
         return "ready"
     if source.url:
         return "downloads"
-    ways = [way for way, open_ in (("fetch", source.page), ("train", source.train)) if open_]
+    ways = []
+    if source.page:
+        ways.append("fetch")
+    if source.train:
+        ways.append("train")
     return " or ".join(ways) or "your file"
 
 
 def run(words: list[str]) -> None:
+    """Prints a line for each choice in the groups that ``words`` name, or in all if it is empty."""
     for group in words or GROUPS:
         if group not in GROUPS:
             raise unknown("group", group, GROUPS)
         print(f"\n{group}=")
         for name in config.choices(group):
             entry = config.load(group, name)
-            state = "" if group in ("dataset", "model") else f"{_weights(group, entry):16}"
-            kind = f"{entry.get('kind', '')!s:12}" if group == "scorer" else ""
-            print(f"  {name:21}{state}{kind}{entry.get('about', '')}")
+            line = f"  {name:21}"
+            if group not in ("dataset", "model"):
+                line += f"{_state_of_weights(group, entry):16}"
+            if group == "scorer":
+                line += f"{entry.get('kind', '')!s:12}"
+            print(f"{line}{entry.get('about', '')}")
     print("\n'fetch': there is no direct link; using the name tells you where to get the file.")

@@ -1,0 +1,85 @@
+"""Chooses the aligner (a face detector and a way to crop) for each scorer and recogniser of a run.
+
+A network works best on the crop that it was trained on. So the default, ``aligner=native``, is no
+aligner in itself: it stands for each network's own.
+"""
+
+from fiqa_lab import config
+from fiqa_lab.builder.factory import PartFactory
+from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.errors import UserError
+from fiqa_lab.recognizers.recognizer import Recognizer
+from fiqa_lab.scorers.scorer import Scorer
+
+#: The name that stands for each network's own aligner.
+NATIVE = "native"
+#: The aligner for a network that has none of its own. It needs no download.
+DEFAULT_ALIGNER = "mtcnn"
+#: The aligner that uses the landmarks that come with a data set, and runs no detector.
+GIVEN_LANDMARKS = "landmarks"
+
+
+class AlignerChooser:
+    """Makes the aligners of one run, and keeps track of which ones it has used.
+
+    Args:
+        factory: Holds the config, and makes the detectors.
+    """
+
+    def __init__(self, factory: PartFactory) -> None:
+        self._factory = factory
+        self._used: set[str] = set()
+
+    def choose(
+        self, name: str, network: Scorer | Recognizer | None, dataset_aligner: str | None
+    ) -> Aligner:
+        """Returns the aligner that ``aligner=name`` means for a network.
+
+        Any name but ``native`` means that very aligner. ``native`` means the data set's aligner if
+        there is one, and otherwise the network's own, with the crop that it was trained on.
+
+        Args:
+            name: The aligner that the user chose.
+            network: The scorer or recogniser that will see the crops, if there is one.
+            dataset_aligner: The aligner that the data set asks for, such as one that takes its
+                images whole because they are cropped already.
+        """
+        if name != NATIVE:
+            return self._make(name)
+        own = network.native if network and network.native else DEFAULT_ALIGNER
+        if dataset_aligner == GIVEN_LANDMARKS:
+            # Some networks were trained on a crop of the face's box, which landmarks cannot give.
+            if self._factory.entry("aligner", own).get("box") is None:
+                return self._make(dataset_aligner)
+        elif dataset_aligner:
+            return self._make(dataset_aligner)
+        if network and network.history.aligner == own:
+            return self._make(own, network.history.crop)
+        return self._make(own)
+
+    def _make(self, name: str, trained_crop: config.Entry | None = None) -> Aligner:
+        """Returns the named aligner.
+
+        Args:
+            name: Its name in the config.
+            trained_crop: The settings ``box`` and ``square`` as a checkpoint records them. They
+                replace those of the YAML file, but the user's overrides replace them in turn.
+        """
+        aligners = self._factory.cfg.get("aligner") or {}
+        overrides = config.to_builtin(aligners.get(name, {}))
+        entry = config.load("aligner", name) | (trained_crop or {}) | overrides
+        detector_name = entry.get("detector", name)
+        self._used |= {name, detector_name}
+        detector = self._factory.detector(detector_name)
+        return Aligner(name, detector, entry.get("box"), entry.get("square", False))
+
+    def refuse_unused_settings(self) -> None:
+        """Raises a ``UserError`` if the user gave settings for an aligner that is not in use."""
+        cfg = self._factory.cfg
+        unused = set(cfg.aligner) - set(config.selected(cfg, "aligner")) - self._used - {NATIVE}
+        if unused:
+            name = min(unused)
+            used = ", ".join(sorted(self._used - {NATIVE})) or "no aligner"
+            raise UserError(
+                f"aligner.{name} has settings, but this run uses {used}. Add aligner={name}."
+            )

@@ -1,0 +1,252 @@
+"""Makes one part (a scorer, a recogniser or a face detector) from its entry in the config.
+
+An entry is a part's YAML file with the user's overrides. It names the class in ``_target_``, and
+holds that class's arguments along with a few keys that only describe the part. Entries come in
+three groups, ``scorer``, ``recognizer`` and ``aligner``, and an aligner's class is its detector.
+
+Each part gets a fingerprint: the record of the settings, files and code that decide its results.
+"""
+
+import copy
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+from torch import nn
+
+from fiqa_lab import config
+from fiqa_lab.builder.fingerprints import defaults_of, fingerprint_of, named_paths
+from fiqa_lab.builder.own_classes import import_own_class
+from fiqa_lab.builder.sources import code_hashes, imported
+from fiqa_lab.builder.weights import source_of_weights
+from fiqa_lab.config import checks
+from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.core.detection.detector import Detector
+from fiqa_lab.core.provenance.fingerprint import FOUND_FILES, BuiltPart, Fingerprint
+from fiqa_lab.core.provenance.hashes import sha256
+from fiqa_lab.recognizers.recognizer import Recognizer
+from fiqa_lab.scorers.scorer import Scorer
+
+#: What a scorer measures unless its entry says otherwise: how useful a face is for recognition.
+DEFAULT_SCORER_KIND = "utility"
+#: Arguments that are supplied by this module or by our own YAML files, and so are no user's
+#: settings. Their default values stay out of a fingerprint.
+SUPPLIED_ARGUMENTS = ("recognizer", "own_classes", "layouts")
+
+
+class PartFactory:
+    """Makes the parts that a config names. Each is made once, however often it is asked for.
+
+    A part's constructor gets only its own settings, so that a user's class can be as plain as
+    ``def __init__(self, size)``. It could not be given its fingerprint anyway, as that depends on
+    what the constructor finds out. So a part is made in three steps:
+
+    1. Its class is called with its settings.
+    2. Its fingerprint is computed. A part may add to that through two optional attributes:
+       ``data_files``, the further files that it read, and ``resolved_settings``, the values that it
+       chose for itself.
+    3. ``_complete`` gives it its name, its fingerprint and what else its entry says of it.
+
+    No other code sees a part before the third step, and none sets those attributes afterwards.
+
+    Attributes:
+        cfg: The config.
+        files: The weights and data files of all parts made so far.
+        own_classes_used: The backbone and head classes that ``own_class`` has handed out so far.
+    """
+
+    def __init__(self, cfg: DictConfig) -> None:
+        self.cfg = cfg
+        self.files: list[Path] = []
+        self.own_classes_used: list[Callable[..., nn.Module]] = []
+        # By group, name, and the name of the recogniser that the part reads.
+        self._parts: dict[tuple[str, str, str | None], BuiltPart] = {}
+
+    def entry(self, group: str, name: str) -> config.Entry:
+        """Returns a part's YAML file with the user's overrides."""
+        return config.entry(self.cfg, group, name)
+
+    def recognizer(self, name: str) -> Recognizer:
+        """Returns the recogniser of this name."""
+        return self._get("recognizer", name).part
+
+    def detector(self, name: str) -> Detector:
+        """Returns the face detector that the aligner of this name defines."""
+        return self._get("aligner", name).part
+
+    def scorer(self, name: str, recognizer: str | None) -> Scorer:
+        """Returns the scorer of this name.
+
+        Args:
+            name: The scorer's name in the config.
+            recognizer: The name of the run's recogniser. A scorer that reads a recogniser is given
+                this one, unless its own settings name another.
+        """
+        if not self.reads_the_runs_recognizer(name):
+            recognizer = self.entry("scorer", name).get("recognizer")
+        return self._get("scorer", name, recognizer).part
+
+    def reads_the_runs_recognizer(self, scorer: str) -> bool:
+        """Returns whether the named scorer needs a recogniser, and its settings name none."""
+        entry = self.entry("scorer", scorer)
+        return "recognizer" in entry and not entry["recognizer"]
+
+    def built(self, part: Scorer | Recognizer | Aligner | Detector) -> BuiltPart:
+        """Returns a part that was made here, together with the settings and files behind it."""
+        if isinstance(part, Aligner):
+            return BuiltPart(part, part.fingerprint, reads=self.built(part.detector))
+        return next(built for built in self._parts.values() if built.part is part)
+
+    def named_files(self, folder: Path) -> dict[str, str]:
+        """Returns the files that the user named for the parts made here, as paths from ``folder``.
+
+        Each is under the key of its override, such as ``scorer.sdd.weights``.
+        """
+        files = {}
+        for built in self._parts.values():
+            prefix = f"{built.fingerprint.kind}.{built.part.name}"
+            for setting, path in built.paths.items():
+                files[f"{prefix}.{setting}"] = os.path.relpath(path, folder)
+        return files
+
+    def own_class(self, name: str) -> Callable[..., nn.Module]:
+        """Returns a function that makes the user's own backbone or head that a checkpoint names.
+
+        Args:
+            name: The class's import path, or ``recognizer.NAME`` for a copy of the backbone of the
+                user's recogniser ``NAME``.
+
+        Raises:
+            UserError: If the user's own YAML files do not name that class.
+        """
+        group, _, recognizer = name.partition(".")
+        if group == "recognizer" and recognizer in config.choices(group):
+            backbone = self.recognizer(recognizer).network.backbone
+            self.own_classes_used.append(type(backbone))
+            return lambda: copy.deepcopy(backbone)
+        module_class = import_own_class(name)
+        self.own_classes_used.append(module_class)
+
+        def make_module(*widths: int, **settings: Any) -> nn.Module:
+            return module_class(*widths, **checks.arguments(module_class, settings, name))
+
+        return make_module
+
+    def _get(self, group: str, name: str, recognizer: str | None = None) -> BuiltPart:
+        """Returns a part, and makes it first if this is the first time that it is asked for."""
+        key = (group, name, recognizer)
+        if key not in self._parts:
+            self._parts[key] = self._make(group, name, recognizer)
+        return self._parts[key]
+
+    def _make(self, group: str, name: str, recognizer: str | None) -> BuiltPart:
+        """Makes a whole part. ``recognizer`` names the recogniser that it is to read, if any."""
+        entry = self.entry(group, name)
+        part_class = imported(entry["_target_"])
+        settings = _constructor_settings(group, entry, part_class)
+
+        # Step 1: call the class.
+        prefix = f"{group}.{name}"
+        without_weights = {key: value for key, value in settings.items() if key != "weights"}
+        arguments = checks.arguments(part_class, without_weights, prefix)
+        hashes = {}
+        if "weights" in entry:
+            weights = source_of_weights(entry).locate(entry["weights"], f"{prefix}.weights")
+            arguments["weights"] = weights
+            hashes["weights"] = sha256(weights)
+            self.files.append(weights)
+        reads = None
+        if recognizer:
+            reads = self._get("recognizer", recognizer)
+            arguments["recognizer"] = reads.part
+        if "own_classes" in checks.parameters(part_class):
+            arguments["own_classes"] = self.own_class
+        classes_before = len(self.own_classes_used)
+        part = part_class(**arguments)
+
+        # Step 2: compute the fingerprint.
+        hashes |= code_hashes(part_class, *self.own_classes_used[classes_before:])
+        data_files = getattr(part, "data_files", None)
+        if data_files:
+            hashes[FOUND_FILES] = " ".join(map(sha256, data_files))
+            self.files += data_files
+        yaml_name = config.method_of(self.cfg, group, name)
+        given = {"_target_": entry["_target_"], **settings}
+        packaged = _packaged_entry(group, yaml_name)
+        defaults = defaults_of(part_class)
+        fingerprint = fingerprint_of(
+            kind=group,
+            name=yaml_name,
+            given=given,
+            packaged=packaged,
+            defaults={key: defaults[key] for key in defaults if key not in SUPPLIED_ARGUMENTS},
+            resolved=getattr(part, "resolved_settings", {}),
+            files=hashes,
+            reads=reads.fingerprint if reads else None,
+        )
+
+        # Step 3: complete the part.
+        self._complete(part, name, fingerprint)
+        return BuiltPart(part, fingerprint, given, named_paths(given, packaged), reads)
+
+    def _complete(
+        self, part: Scorer | Recognizer | Detector, name: str, fingerprint: Fingerprint
+    ) -> None:
+        """Sets the attributes that a part's base class declares and its constructor cannot know."""
+        group = fingerprint.kind
+        entry = self.entry(group, name)
+        part.name = name
+        part.fingerprint = fingerprint
+        if isinstance(part, Scorer | Recognizer):
+            part.native = self._native_aligner(group, name, part.history.aligner)
+        if isinstance(part, Scorer):
+            # If the class takes an argument called ``kind``, then that key is not a description.
+            if "kind" in checks.parameters(imported(entry["_target_"])):
+                part.described_kind = DEFAULT_SCORER_KIND
+            else:
+                part.described_kind = entry.get("kind", DEFAULT_SCORER_KIND)
+
+    def _native_aligner(self, group: str, name: str, trained_with: str | None) -> str | None:
+        """Returns the name of the aligner that suits a scorer or recogniser, if one is known.
+
+        That is ``trained_with``, the aligner that its checkpoint records, or else ``native`` in its
+        entry. The entry also wins if the user has changed it, and for weights that ship with
+        fiqa_lab, which must not call for a detector that has to be downloaded.
+        """
+        entry = self.entry(group, name)
+        uses_bundled_weights = source_of_weights(entry).bundled and not entry["weights"]
+        user_chose = entry.get("native") != config.defaults(self.cfg, group, name).get("native")
+        if trained_with and not uses_bundled_weights and not user_chose:
+            return trained_with
+        return entry.get("native")
+
+
+def _constructor_settings(
+    group: str, entry: config.Entry, part_class: Callable[..., object]
+) -> config.Entry:
+    """Returns the keys of an entry that are arguments of its class, with their values.
+
+    A key that usually describes a part, such as ``kind``, is an argument if the class takes one of
+    that name. The exception is ``recognizer``, which holds a name where the class wants the object.
+    """
+    descriptions = {"_target_", *config.DESCRIPTIONS}
+    if group == "aligner":
+        descriptions.add("box")  # It shapes the crop, and means nothing to the detector.
+    accepted = checks.parameters(part_class).keys() - {"recognizer"}
+    return {
+        key: value for key, value in entry.items() if key in accepted or key not in descriptions
+    }
+
+
+def _packaged_entry(group: str, name: str) -> config.Entry:
+    """Returns a part's YAML as fiqa_lab wrote it, or nothing if the user wrote it.
+
+    A user's own trainable model is a scorer too. Its file is in another group's folder, and
+    fiqa_lab makes up the scorer's entry, so that entry counts as ours.
+    """
+    if config.is_packaged(group, name):
+        return config.load(group, name)
+    is_made_from_model = config.choices(group)[name].parent.name != group
+    return config.load(group, name) if is_made_from_model else {}

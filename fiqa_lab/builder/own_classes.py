@@ -1,0 +1,43 @@
+"""Decides which of a user's own backbone and head classes a checkpoint may load.
+
+A checkpoint stores the import path of such a class, as in ``mine.Convolutions``. Importing whatever
+it names would let a file choose the code that runs. So a class is imported only if one of the
+user's own model files, in the folder ``FIQA_LAB_CONF``, names it too.
+"""
+
+from collections.abc import Callable, Iterator
+
+from torch import nn
+
+from fiqa_lab import config
+from fiqa_lab.builder.sources import imported
+from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.nets.network import BACKBONES, HEADS
+
+
+def import_own_class(path: str) -> Callable[..., nn.Module]:
+    """Returns the backbone or head class at an import path.
+
+    Raises:
+        UserError: If none of the user's model files names that path.
+    """
+    allowed: set[str] = set()
+    for model in config.own_models():
+        allowed.update(_backbones_and_heads(config.load("model", model)))
+    if path not in allowed:
+        error = unknown("backbone or head", path, {*allowed, *BACKBONES, *HEADS})
+        raise UserError(
+            f"{error}\nA class of your own must be named in a model's YAML in FIQA_LAB_CONF."
+        )
+    return imported(path)
+
+
+def _backbones_and_heads(settings: object) -> Iterator[str]:
+    """Yields the name or import path of each backbone and head in a model's YAML, at any depth."""
+    if not isinstance(settings, dict):
+        return
+    for key, value in settings.items():
+        path = value.get("_target_") if isinstance(value, dict) else value
+        if key in ("backbone", "head") and isinstance(path, str):
+            yield path
+        yield from _backbones_and_heads(value)

@@ -1,0 +1,57 @@
+"""Finds out where the weights of a run's parts come from, and whether they can all be had.
+
+A part is a scorer, a recogniser or an aligner, and its entry is its settings in the config.
+"""
+
+from collections.abc import Iterable
+
+from omegaconf import DictConfig
+
+from fiqa_lab import config
+from fiqa_lab.builder.sources import imported
+from fiqa_lab.config import checks
+from fiqa_lab.errors import Problems
+from fiqa_lab.store.weights import Source
+
+
+def source_of_weights(entry: config.Entry) -> Source:
+    """Returns where a part's weights can be found or fetched, from the ``source`` in its entry.
+
+    A user's class may have an argument of its own called ``source``. The entry's value is then
+    meant for that class, and the source that is returned is empty.
+    """
+    if "source" in checks.parameters(imported(entry["_target_"])):
+        return Source()
+    return Source(**config.weights_source(entry))
+
+
+def note_missing_weights(cfg: DictConfig, recognizers: Iterable[str], problems: Problems) -> None:
+    """Adds a problem for each weights file that a run needs, but can neither find nor fetch.
+
+    Nothing is fetched or loaded, so the user learns of every missing file at once.
+
+    Args:
+        cfg: The config. Its chosen scorers and aligners are checked, and so is any recogniser or
+            aligner that a scorer's own settings name.
+        recognizers: The names of further recognisers that the run will use.
+        problems: Collects the messages.
+    """
+    scorers = config.selected(cfg, "scorer")
+    needed = {
+        "recognizer": set(recognizers),
+        "aligner": set(config.selected(cfg, "aligner")),
+        "scorer": set(scorers),
+    }
+    for scorer in scorers:
+        entry = config.entry(cfg, "scorer", scorer)
+        for group in ("recognizer", "aligner"):
+            if entry.get(group):
+                needed[group].add(entry[group])
+    for group, names in needed.items():
+        for name in sorted(names):
+            with problems.note():
+                # An aligner that only changes the crop uses the weights of another one's detector.
+                owner = config.entry(cfg, group, name).get("detector", name)
+                entry = config.entry(cfg, group, owner)
+                if "weights" in entry:
+                    source_of_weights(entry).check(entry["weights"], f"{group}.{owner}.weights")
