@@ -96,6 +96,13 @@ def test_a_fingerprint_has_defaults_and_no_path(parts):
     assert ours.name == "serfiq" and "fiqa_lab" not in json.dumps(ours.to_json())
 
 
+def test_the_released_path_of_a_moved_class_leaves_its_fingerprint_alone(parts):
+    def fingerprint(*words):
+        return parts("aligner=mtcnn", *words).aligner("mtcnn").fingerprint
+
+    assert fingerprint("aligner.mtcnn._target_=fiqa_lab.faces.mtcnn.MTCNN") == fingerprint()
+
+
 def test_a_setting_called_code_is_not_taken_for_the_plug_ins_code(parts):
     Path("signed.py").write_text(SETTINGS_PLUG_IN.replace("about", "code"))
     head = "# @package scorer.signed\nabout: x\n_target_: signed.Signed\naligner: null\n"

@@ -16,6 +16,7 @@ from fiqa_lab import config
 from fiqa_lab.config import checks
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.provenance.hashes import sha256
+from fiqa_lab.formats.class_paths import current_path
 
 #: The keys of our own YAML files that say which class to build, or how to read a publisher's file.
 #: Their values may change between releases, so they count only where the user wrote another.
@@ -98,7 +99,12 @@ def fingerprint_of(
 
 
 def _is_as_packaged(key: str, value: object, packaged: Mapping[str, Any]) -> bool:
-    """Returns whether a setting has the value that fiqa_lab's own YAML file gives it."""
+    """Returns whether a setting has the value that fiqa_lab's own YAML file gives it.
+
+    For an import path, the one at which an earlier release kept the same class counts too.
+    """
+    if key in WIRING_KEYS and isinstance(value, str):
+        value = current_path(value)
     return key in packaged and value == packaged[key]
 
 
