@@ -1,6 +1,7 @@
 """The contract that every scorer keeps, and each against its plain transcription."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from PIL import Image
@@ -210,3 +211,9 @@ def test_seeded_noise_follows_the_image_through_any_batch(people):
         for size in (1, 32)
     )
     assert list(one) == pytest.approx(list(many), abs=5e-3)
+
+
+def test_export_names_the_default_aligner_if_the_recogniser_has_none(run):
+    run("export", "scorer=norm", "recognizer=tiny", "recognizer.tiny.native=null", "out=norm.onnx")
+    metadata = {entry.key: entry.value for entry in onnx.load("norm.onnx").metadata_props}
+    assert metadata["aligner"] == "mtcnn"

@@ -245,7 +245,7 @@ def _aligner_overrides(builder: Builder, scorer: Scorer) -> str:
         name = chosen
     elif scorer.native:
         name = scorer.native
-    elif scorer.recognizer:
+    elif scorer.recognizer and scorer.recognizer.native:
         name = scorer.recognizer.native
     else:
         name = DEFAULT_ALIGNER
