@@ -1,4 +1,16 @@
-"""A gate in one file: a zip archive of ONNX graphs and a manifest in JSON, and never of code."""
+"""Reads and writes a bundle: one zip file with all that is needed to score and accept photographs.
+
+A bundle holds ONNX graphs and JSON, and never Python code, so loading one runs nothing else. Its
+only format so far is 1, whose members are:
+
+- ``scorer.onnx``: the scorer (quality method), as a network from face crops to scores.
+- ``detector/NAME.onnx``: each of the face detector's networks.
+- ``gate.json``: the manifest, with the settings of the detector and the crop, the quality threshold
+  if there is one, reference scores for percentiles, licence terms, and each graph's hash.
+
+A bundle may come from anyone, so its sizes and settings are checked before they are used. This
+module is part of the light install, and must not import PyTorch, pandas, Hydra or pydantic.
+"""
 
 import hashlib
 import json
@@ -26,26 +38,49 @@ from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 
 FORMAT = 1
-MANIFEST, SCORER = "gate.json", "scorer.onnx"
-MAX_BYTES, MAX_MANIFEST_BYTES = 1 << 30, 1 << 20
-MAX_RATIO = 50  # weights hardly compress, so a member that does is something else
-TOLERANCE = 1e-3  # of the scores' size
+MANIFEST_FILE = "gate.json"
+SCORER_FILE = "scorer.onnx"
+
+#: The most that a whole bundle, and its manifest, may unpack to.
+MAX_BYTES = 1 << 30
+MAX_MANIFEST_BYTES = 1 << 20
+#: Weights hardly compress, so a member that unpacks to this many times its size is something else.
+MAX_COMPRESSION_RATIO = 50
+#: A member may exceed that ratio by this much, as small files can compress very well.
+COMPRESSION_ALLOWANCE_BYTES = 1 << 20
+#: How far a score may differ from the original scorer's. Above 1, it is a share of the score.
+TOLERANCE = 1e-3
+#: How many characters of another library's error go into our message.
+MAX_ERROR_LENGTH = 200
+#: The shape of the blank image on which a loaded detector is tried.
+TRIAL_IMAGE_SHAPE = (64, 64, 3)
+
+#: The class of each kind of detector that a manifest may name.
 DETECTORS: dict[str, Callable[..., Detector]] = {
-    each.kind: each for each in (MTCNN, YuNet, RetinaFace, SCRFD, CenterFace, WholeImage)
+    detector.kind: detector
+    for detector in (MTCNN, YuNet, RetinaFace, SCRFD, CenterFace, WholeImage)
 }
-#: What each number may be. A larger side or a smaller face would cost memory without bound.
-RANGES = {
-    "threshold": (0, 1),
-    "max_side": (32, 8192),
-    "min_face": (6, 8192),
-    "tiled": (0, 1),
-    "size": (1, 1024),
-    "box": (0.01, 100),
+#: The lowest and highest value of each numeric setting of the detector, the crop and the scorer.
+#: Without these, a large side or a tiny face could cost memory without bound.
+SETTING_RANGES = {
+    "threshold": (0, 1),  # the detector's confidence threshold
+    "max_side": (32, 8192),  # pixels
+    "min_face": (6, 8192),  # pixels
+    "tiled": (0, 1),  # false or true
+    "size": (1, 1024),  # the side of the scorer's crops, in pixels
+    "box": (0.01, 100),  # the crop's size, as a multiple of the detected box
 }
 
 
 class GraphScorer:
-    """A scorer as a network from RGB bytes, [N, size, size, 3], to [N, outputs]."""
+    """A scorer that is one ONNX network, from RGB bytes ``[N, size, size, 3]`` to ``[N, outputs]``.
+
+    Args:
+        name: The name of the scorer that it was exported from.
+        weights: The hash of that scorer's weights, if it has any.
+        size: The side of the face crops, in pixels.
+        outputs: The name of each of the network's columns. The first is the quality score.
+    """
 
     thread_safe = True
 
@@ -57,34 +92,44 @@ class GraphScorer:
         size: int,
         outputs: Sequence[str],
     ) -> None:
-        self.network, self.size, self.output_names = network, size, tuple(outputs)
+        self.network = network
         self.name = name
-        self.fingerprint = Fingerprint(
-            "scorer", name, files={"weights": weights} if weights else {}
-        )
+        self.size = size
+        self.output_names = tuple(outputs)
+        files = {"weights": weights} if weights else {}
+        self.fingerprint = Fingerprint("scorer", name, files=files)
 
     def outputs_for_crops(
         self, crops: np.ndarray, shots: Sequence[FaceInPhoto]
     ) -> dict[str, np.ndarray]:
+        """Returns each output's ``[N]`` values by its name. Only the crops are looked at."""
         (table,) = self.network(crops)
         return dict(zip(self.output_names, table.T, strict=True))
 
-    def on_pattern(self) -> float:
-        """Its score for a fixed pattern, by which another machine knows that it computes alike."""
+    def score_of_pattern(self) -> float:
+        """Returns the score of a fixed test image, by which two machines can compare their results.
+
+        Bundles store this score, so the image must never change.
+        """
         y, x, channel = np.indices((self.size, self.size, 3))
         pattern = (x * (2 + channel) + y * y // 32) % 256
-        return float(
-            self.outputs_for_crops(pattern[None].astype("u1"), ())[self.output_names[0]][0]
-        )
+        outputs = self.outputs_for_crops(pattern[None].astype(np.uint8), ())
+        return float(outputs[self.output_names[0]][0])
 
 
 def save(assessor: BaseAssessor, path: Path) -> None:
-    """Of a calibration it keeps the decision, and neither its groups' figures nor its paths."""
-    aligner, scorer, calibration = assessor.aligner, assessor.scorer, assessor.calibration
+    """Writes an assessor, whose scorer must be a ``GraphScorer``, as a bundle.
+
+    Of its calibration (a stored quality threshold), only the threshold and its target are kept. The
+    results for groups of people, and all paths, are left out.
+    """
+    aligner = assessor.aligner
+    scorer = assessor.scorer
+    calibration = assessor.calibration
     assert isinstance(scorer, GraphScorer)
     networks, settings = aligner.detector.parts()
-    graphs = {SCORER: scorer.network.graph}
-    graphs |= {f"detector/{name}.onnx": network.graph for name, network in networks.items()}
+    graphs = {SCORER_FILE: scorer.network.graph}
+    graphs |= {_detector_file(name): network.graph for name, network in networks.items()}
     manifest = {
         "format": FORMAT,
         "terms": assessor.terms,
@@ -94,97 +139,170 @@ def save(assessor: BaseAssessor, path: Path) -> None:
             "size": scorer.size,
             "outputs": scorer.output_names,
         },
-        "score_of_pattern": scorer.on_pattern(),
+        "score_of_pattern": scorer.score_of_pattern(),
         "aligner": {"name": aligner.name, "box": aligner.box, "square": aligner.square},
         "detector": {"kind": aligner.detector.kind, "networks": [*networks], "settings": settings},
         "threshold": calibration.threshold if calibration else None,
         "target": calibration.target if calibration else None,
         "reference": assessor.reference,
-        "sha256": {name: hashlib.sha256(graph).hexdigest() for name, graph in graphs.items()},
+        "sha256": {name: _checksum(graph) for name, graph in graphs.items()},
     }
+    members = {MANIFEST_FILE: json.dumps(manifest, indent=1).encode()} | graphs
     with zipfile.ZipFile(path, "w") as archive:
-        for name, data in ({MANIFEST: json.dumps(manifest, indent=1).encode()} | graphs).items():
-            archive.writestr(zipfile.ZipInfo(name), data)  # undated, so that exports are alike
+        for name, content in members.items():
+            # A bare ZipInfo has a fixed date, so the same export always gives the same bytes.
+            archive.writestr(zipfile.ZipInfo(name), content)
 
 
 def is_bundle(path: Path) -> bool:
-    """Whether the archive holds a bundle's manifest, the graphs that it lists, and nothing else."""
+    """Returns whether a zip file holds a manifest, the unchanged graphs it lists, and no more.
+
+    A file that is no zip file, or has no readable manifest, raises an error.
+    """
     with zipfile.ZipFile(path) as archive:
         _refuse_oversized(archive, path)
-        manifest = json.loads(archive.read(MANIFEST))
-        graphs = manifest["sha256"]
-        if sorted(archive.namelist()) != sorted([MANIFEST, *graphs]) or SCORER not in graphs:
+        manifest = json.loads(archive.read(MANIFEST_FILE))
+        checksums = manifest["sha256"]
+        if sorted(archive.namelist()) != sorted([MANIFEST_FILE, *checksums]):
             return False
-        return "score_of_pattern" in manifest and all(
-            hashlib.sha256(archive.read(name)).hexdigest() == checksum
-            for name, checksum in graphs.items()
-        )
+        if SCORER_FILE not in checksums or "score_of_pattern" not in manifest:
+            return False
+        return all(_checksum(archive.read(name)) == checksums[name] for name in checksums)
 
 
 def load(path: Path, threads: int | None = None) -> BaseAssessor:
+    """Returns an assessor that runs the bundle on the CPU.
+
+    Args:
+        threads: The number of threads for each network. By default there is one for each core.
+
+    Raises:
+        UserError: If the file is missing, too large, damaged or from a newer release, or if its
+            scorer gives other scores on this machine.
+    """
     if not path.is_file():
         out = shlex.quote(f"out={path}")
         raise UserError(f"There is no bundle {path}. Make one with: export {out}")
     try:
         with zipfile.ZipFile(path) as archive:
             _refuse_oversized(archive, path)
-            manifest = json.loads(archive.read(MANIFEST))
+            manifest = json.loads(archive.read(MANIFEST_FILE))
             if manifest["format"] > FORMAT:
                 raise UserError(f"{path} is from a newer fiqa_lab. Upgrade this one to load it.")
-            return _assessor(archive, manifest, threads or cores())
+            return _build_assessor(archive, manifest, threads or cores())
     except (UserError, PermissionError):
         raise
-    except Exception as error:  # those of zipfile, json and onnxruntime share no base class
+    except Exception as error:  # the errors of zipfile, json and onnxruntime share no base class
+        cause = str(error)[:MAX_ERROR_LENGTH]
         raise UserError(
-            f"{path} is damaged, or is not from 'fiqa_lab export' ({str(error)[:200]}).\n"
+            f"{path} is damaged, or is not from 'fiqa_lab export' ({cause}).\n"
             "Copy it or export it again."
         ) from error
 
 
+def _detector_file(network_name: str) -> str:
+    return f"detector/{network_name}.onnx"
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
 def _refuse_oversized(archive: zipfile.ZipFile, path: Path) -> None:
-    """By the sizes that it declares, beyond which ``zipfile`` reads nothing."""
+    """Raises an error if unpacking the archive could exhaust memory.
+
+    The sizes that the archive declares can be trusted, as ``zipfile`` reads nothing beyond them.
+    That does not hold for unusual methods of compression, so those are refused too.
+    """
     members = archive.infolist()
     total = sum(member.file_size for member in members)
-    inflated = any(m.file_size > MAX_RATIO * m.compress_size + (1 << 20) for m in members)
-    if total > MAX_BYTES or inflated or archive.getinfo(MANIFEST).file_size > MAX_MANIFEST_BYTES:
+    is_overcompressed = any(
+        member.file_size
+        > MAX_COMPRESSION_RATIO * member.compress_size + COMPRESSION_ALLOWANCE_BYTES
+        for member in members
+    )
+    if (
+        total > MAX_BYTES
+        or is_overcompressed
+        or archive.getinfo(MANIFEST_FILE).file_size > MAX_MANIFEST_BYTES
+    ):
         raise UserError(
             f"{path} is too large: it would unpack to {total / 1e6:,.0f} MB. A bundle holds at "
-            f"most 1 GB, 1 MB of it in the manifest, and nothing compressed {MAX_RATIO} times."
+            "most 1 GB, 1 MB of it in the manifest, and nothing compressed "
+            f"{MAX_COMPRESSION_RATIO} times."
         )
-    if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
-        raise ValueError("an unusual compression")  # whose decoders heed no limit
+    usual_methods = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    if any(member.compress_type not in usual_methods for member in members):
+        raise ValueError("an unusual compression")
 
 
-def _assessor(archive: zipfile.ZipFile, manifest: dict[str, Any], threads: int) -> BaseAssessor:
-    def network(name: str) -> CpuNetwork:
+def _build_assessor(
+    archive: zipfile.ZipFile, manifest: dict[str, Any], threads: int
+) -> BaseAssessor:
+    """Returns the assessor that the manifest describes, having checked that it works here."""
+
+    def load_network(name: str) -> CpuNetwork:
         graph = archive.read(name)
-        if hashlib.sha256(graph).hexdigest() != manifest["sha256"][name]:
+        if _checksum(graph) != manifest["sha256"][name]:
             raise ValueError(f"{name} has another checksum")
         return CpuNetwork(graph, threads)
 
-    finder, crop, reference = manifest["detector"], manifest["aligner"], manifest["reference"]
-    for key, value in (finder["settings"] | crop | manifest["scorer"]).items():
-        if key in RANGES and value is not None and not RANGES[key][0] <= value <= RANGES[key][1]:
-            raise ValueError(f"{key} is {value}")
+    detector_entry = manifest["detector"]
+    aligner_entry = manifest["aligner"]
+    reference = manifest["reference"]
+    _check_ranges(detector_entry["settings"] | aligner_entry | manifest["scorer"])
     if reference is not None:
-        steps = np.diff(np.array(reference["quantiles"], float))
-        if steps.shape != QUANTILES[1:].shape or not (steps >= 0).all() or not reference["name"]:
-            raise ValueError("its percentiles are not in order")
+        _check_reference(reference)
 
-    networks = {name: network(f"detector/{name}.onnx") for name in finder["networks"]}
-    detector = DETECTORS[finder["kind"]](**networks, **finder["settings"])
-    aligner = Aligner(crop["name"], detector, crop["box"], crop["square"])
-    scorer = GraphScorer(network(SCORER), **manifest["scorer"])
-    if networks:  # to try it, and to warm it up
-        detector.find([np.zeros((64, 64, 3), "u1")], "cpu")
+    networks = {name: load_network(_detector_file(name)) for name in detector_entry["networks"]}
+    detector = DETECTORS[detector_entry["kind"]](**networks, **detector_entry["settings"])
+    aligner = Aligner(
+        aligner_entry["name"], detector, aligner_entry["box"], aligner_entry["square"]
+    )
+    scorer = GraphScorer(load_network(SCORER_FILE), **manifest["scorer"])
+    if networks:  # shows that the detector runs, and warms it up
+        detector.find([np.zeros(TRIAL_IMAGE_SHAPE, np.uint8)], "cpu")
     expected = manifest["score_of_pattern"]
-    if not abs(scorer.on_pattern() - expected) <= TOLERANCE * max(1, abs(expected)):
+    score_agrees = abs(scorer.score_of_pattern() - expected) <= TOLERANCE * max(1, abs(expected))
+    if not score_agrees:
         raise ValueError("its scorer gives another score here than where it was exported")
 
-    calibration = None
-    if (threshold := manifest["threshold"]) is not None:
-        if math.isnan(threshold) or reference is None:
-            raise ValueError("its threshold is not whole")
-        parts = scorer.fingerprint, Fingerprint("aligner", aligner.name)
-        calibration = Calibration(threshold, *parts, None, manifest["target"], None, [], reference)
+    calibration = _calibration_of(manifest, scorer, aligner)
     return BaseAssessor(aligner, scorer, calibration, reference, terms=dict(manifest["terms"]))
+
+
+def _check_ranges(settings: dict[str, Any]) -> None:
+    """Raises ``ValueError`` if a setting is outside its entry in ``SETTING_RANGES``."""
+    for key, value in settings.items():
+        if key in SETTING_RANGES and value is not None:
+            lowest, highest = SETTING_RANGES[key]
+            if not lowest <= value <= highest:
+                raise ValueError(f"{key} is {value}")
+
+
+def _check_reference(reference: dict[str, Any]) -> None:
+    """Raises ``ValueError`` unless the reference set has a name and a score for each percentile."""
+    steps = np.diff(np.array(reference["quantiles"], float))
+    if steps.shape != QUANTILES[1:].shape or not (steps >= 0).all() or not reference["name"]:
+        raise ValueError("its percentiles are not in order")
+
+
+def _calibration_of(
+    manifest: dict[str, Any], scorer: GraphScorer, aligner: Aligner
+) -> Calibration | None:
+    """Returns the manifest's quality threshold as a calibration, or ``None`` if it has none."""
+    threshold = manifest["threshold"]
+    if threshold is None:
+        return None
+    if math.isnan(threshold) or manifest["reference"] is None:
+        raise ValueError("its threshold is not whole")
+    return Calibration(
+        threshold=threshold,
+        scorer=scorer.fingerprint,
+        aligner=Fingerprint("aligner", aligner.name),
+        recognizer=None,
+        target=manifest["target"],
+        match_threshold=None,
+        effects=[],
+        reference=manifest["reference"],
+    )

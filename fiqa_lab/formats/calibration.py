@@ -1,8 +1,17 @@
-"""A calibration's file.
+"""Reads and writes a calibration: a JSON file with a quality threshold and the scorer it is for.
 
-Format 3 holds the fingerprints of its scorer and aligner. Formats 1 and 2 hold dictionaries of
-their settings as written. In format 1's ``effects``, ``images`` and ``discard`` leave out the
-images that ``failed``, and the errors are those of the people who chose the threshold.
+A threshold means something only for one scorer (quality method) and one aligner (which finds and
+crops the face). So the file describes both, and ``check`` refuses any others. The formats are:
+
+- Format 3 (release 0.4.0) holds their fingerprints: their settings with all defaults filled in, and
+  the hashes of their files.
+- Format 2 (0.3.0) holds a dictionary of each one's class, settings as written, and hashes.
+- Format 1 (0.1.0 and 0.2.0) is like format 2, with fewer hashes. In its ``effects``, ``images`` and
+  ``discard`` leave out the images that ``failed``, and the error rates are measured on the same
+  people from whom the threshold was chosen.
+
+Loading format 1 or 2 turns each dictionary into a fingerprint, but cannot fill in the defaults. So
+to be checked against it, today's scorer and aligner are first described as 0.3.0 would have.
 """
 
 import json
@@ -22,33 +31,39 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.formats import released
 
 FORMAT = 3
-#: Settings that a class gained after format 1, each with the value that changes nothing.
-ADDED: dict[str, dict[str, Any]] = {
+#: The settings that each class gained after format 1, with the values that change nothing.
+SETTINGS_ADDED_LATER: dict[str, dict[str, Any]] = {
     released.ONNX_RECOGNIZER: {"output": None},
     "fiqa_lab.scorers.file.File": {"components": False},
 }
-COMPONENTS = "fiqa_lab.scorers.components.Components"
-#: The hashes of the files that a plug-in's settings name. They were stored as one list.
+#: The path that the scorer of the quality components of ISO/IEC 29794-5 had.
+COMPONENTS_SCORER = "fiqa_lab.scorers.components.Components"
+#: The key of the list of hashes of the files that the settings of a plug-in (a user's class) name.
 NAMED_FILES = "files"
 
 
 def save(calibration: Calibration, path: Path) -> None:
+    """Writes a calibration in the current format."""
     parts = {"scorer": calibration.scorer.to_json(), "aligner": calibration.aligner.to_json()}
-    # JSON has no NaN, so an undefined figure becomes null.
+    # JSON has no NaN, so an undefined number becomes null.
     effects = json.loads(json.dumps(calibration.effects), parse_constant=lambda _: None)
     content = {"format": FORMAT} | vars(calibration) | parts | {"effects": effects}
     path.write_text(json.dumps(content, indent=2) + "\n")
 
 
 def load(path: Path) -> Calibration:
-    """A calibration of any format."""
+    """Returns the calibration in a file of any format.
+
+    Raises:
+        UserError: If the file is no calibration, or is from a newer release.
+    """
     try:
         content = json.loads(path.read_bytes())
         version = content.pop("format")
         if version > FORMAT:
             raise ValueError(f"format {version}")
         if version < 3:
-            return _from_format_2(content, version)
+            return _from_format_1_or_2(content, version)
         parts = {key: Fingerprint.from_json(content[key]) for key in ("scorer", "aligner")}
         return Calibration(**content | parts)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -58,91 +73,134 @@ def load(path: Path) -> Calibration:
 
 
 def check(calibration: Calibration, scorer: BuiltPart, aligner: BuiltPart | None) -> None:
-    """Refuses any other scorer or aligner than the calibration's, as far as its format tells."""
+    """Checks that a scorer and an aligner are the calibration's, as far as its format records them.
+
+    Raises:
+        UserError: If either differs.
+    """
     if not isinstance(calibration, _EarlierCalibration):
         calibration.check(scorer.fingerprint, aligner.fingerprint if aligner else NO_ALIGNER)
         return
-    probe = scorer.reads.fingerprint.name if scorer.reads else None
-    scorer_now = _part("scorer", scorer.fingerprint.name, released.description(scorer), probe)
-    aligner_now = NO_ALIGNER
+    recognizer = scorer.reads.fingerprint.name if scorer.reads else None
+    description = released.part_description(scorer)
+    todays_scorer = _to_fingerprint("scorer", scorer.fingerprint.name, description, recognizer)
+    todays_aligner = NO_ALIGNER
     if aligner:
-        aligner_now = _aligner(aligner.fingerprint.name, released.description(aligner))
+        description = released.part_description(aligner)
+        todays_aligner = _aligner_fingerprint(aligner.fingerprint.name, description)
     if calibration.version == 1:
-        scorer_now = _as_in_format_1(scorer_now)
-    calibration.check(scorer_now, aligner_now)
+        todays_scorer = _as_in_format_1(todays_scorer)
+    calibration.check(todays_scorer, todays_aligner)
 
 
 @dataclass
 class _EarlierCalibration(Calibration):
-    """Its fingerprints hold the settings as written, so parts are compared in those terms."""
+    """A calibration from format ``version``, whose fingerprints hold the settings as written."""
 
     version: int = 2
 
 
-def _from_format_2(content: dict[str, Any], version: int) -> Calibration:
-    probe = content.pop("probe", None) or content["recognizer"]  # format 1 names only the judge
-    scorer, aligner = content["scorer"], content["aligner"]
-    content["scorer"] = _part("scorer", scorer.pop("name"), scorer, probe)
-    content["aligner"] = _aligner(aligner.pop("name"), aligner)
+def _from_format_1_or_2(content: dict[str, Any], version: int) -> Calibration:
+    """Returns the calibration in the parsed content of an old file, which is changed on the way."""
+    # "probe" is the recogniser that the scorer reads. Format 1 names only the recogniser whose
+    # errors were measured, which is taken to be the same.
+    recognizer = content.pop("probe", None) or content["recognizer"]
+    scorer = content["scorer"]
+    aligner = content["aligner"]
+    content["scorer"] = _to_fingerprint("scorer", scorer.pop("name"), scorer, recognizer)
+    content["aligner"] = _aligner_fingerprint(aligner.pop("name"), aligner)
     return _EarlierCalibration(**content, version=version)
 
 
-def _aligner(name: str, described: dict[str, Any]) -> Fingerprint:
-    """The crop and its detector, whose name was not stored."""
-    if not described:
+def _aligner_fingerprint(name: str, description: dict[str, Any]) -> Fingerprint:
+    """Returns an aligner's fingerprint from its old dictionary, which mixes crop and detector.
+
+    The crop's keys are removed from ``description``.
+    """
+    if not description:
         return NO_ALIGNER
-    crop = {key: described.pop(key) for key in ("box", "square")}
-    del described["fault"]
+    crop = {key: description.pop(key) for key in ("box", "square")}
+    del description["fault"]
+    # The detector's name was not stored, but a built-in detector's is the start of the aligner's.
     detector = name.removesuffix("_crop").removesuffix("_square")
     if f"aligner.{detector}" not in released.wiring():
         detector = name
-    return Fingerprint("aligner", name, crop, reads=_part("aligner", detector, described))
+    return Fingerprint(
+        "aligner", name, crop, reads=_to_fingerprint("aligner", detector, description)
+    )
 
 
-def _part(kind: str, name: str, described: dict[str, Any], probe: str | None = None) -> Fingerprint:
-    """A part's dictionary as a fingerprint."""
-    settings = dict(described)
-    target = settings.pop("class")
-    settings = ADDED.get(target, {}) | settings
-    files = {}
-    for key in ("weights", OWN_CODE, IMPORTED_CODE, FOUND_FILES, NAMED_FILES):
-        is_hash = OWN_CODE in described or key != NAMED_FILES
-        if is_hash and (hashes := settings.pop(key, None)):
-            files[key] = hashes if isinstance(hashes, str) else " ".join(hashes)
-    if not target.startswith("fiqa_lab."):
-        settings["_target_"] = target
-    if target == released.ONNX_RECOGNIZER:
-        settings.pop("embedding", None)  # it follows from the file and from `output`
-    if target == COMPONENTS:
-        settings |= _models_in_use(settings, len(described.get(FOUND_FILES, ())))
+def _to_fingerprint(
+    kind: str, name: str, description: dict[str, Any], recognizer: str | None = None
+) -> Fingerprint:
+    """Returns a part's fingerprint from its old dictionary, without what cannot change a score.
+
+    Args:
+        kind: ``scorer``, ``recognizer`` or ``aligner``.
+        recognizer: The name of the recogniser that the part reads, which the dictionary lacks.
+    """
+    settings = dict(description)
+    class_path = settings.pop("class")
+    settings = SETTINGS_ADDED_LATER.get(class_path, {}) | settings
+    files = _pop_file_hashes(settings, is_plug_in=OWN_CODE in description)
+    if not class_path.startswith("fiqa_lab."):
+        settings["_target_"] = class_path
+    if class_path == released.ONNX_RECOGNIZER:
+        settings.pop("embedding", None)  # it follows from the file and the setting "output"
+    if class_path == COMPONENTS_SCORER:
+        settings |= _resolve_auto_models(settings, len(description.get(FOUND_FILES, ())))
         del settings["sources"]
-    if _are_our_layouts(settings.get("layouts"), f"{kind}.{name}"):
+    if _are_built_in_layouts(settings.get("layouts"), f"{kind}.{name}"):
         del settings["layouts"]
     reads = None
     if "recognizer" in settings:
-        reads = _part("recognizer", probe or "", settings.pop("recognizer"))
+        reads = _to_fingerprint("recognizer", recognizer or "", settings.pop("recognizer"))
     return Fingerprint(kind, name, settings, files, reads)
 
 
-def _models_in_use(settings: dict[str, Any], count: int) -> dict[str, bool]:
-    """What ``auto`` meant for the Face Mesh and the segmenter, from the number of files read."""
-    only = settings["only"] if isinstance(settings["only"], list) else [settings["only"]]
-    segmenter = "backgrounduniformity" in [str(name).lower() for name in only]
-    used = {"mesh": count > segmenter, "segmenter": segmenter}
-    return {key: value for key, value in used.items() if settings[key] == "auto"}
+def _pop_file_hashes(settings: dict[str, Any], is_plug_in: bool) -> dict[str, str]:
+    """Removes the hashes of files from an old dictionary, and returns them with lists joined."""
+    keys = ["weights", OWN_CODE, IMPORTED_CODE, FOUND_FILES]
+    if is_plug_in:  # in any other part, this key would be an ordinary setting
+        keys.append(NAMED_FILES)
+    files = {}
+    for key in keys:
+        hashes = settings.pop(key, None)
+        if hashes:
+            files[key] = hashes if isinstance(hashes, str) else " ".join(hashes)
+    return files
 
 
-def _are_our_layouts(layouts: list[dict[str, Any]] | None, part: str) -> bool:
-    """Releases have added layouts and spellings of keys, which changes no score."""
+def _resolve_auto_models(settings: dict[str, Any], files_read: int) -> dict[str, bool]:
+    """Returns whether the components scorer used each optional network that was set to ``auto``.
 
-    def networks(each: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        return [{key: value for key, value in one.items() if key != "keys"} for one in each]
+    The segmenter ran only if its one component was asked for. Any further file that the scorer read
+    was the face mesh.
+    """
+    components = settings["only"] if isinstance(settings["only"], list) else [settings["only"]]
+    used_segmenter = "backgrounduniformity" in [str(name).lower() for name in components]
+    segmenter_files = 1 if used_segmenter else 0
+    was_used = {"mesh": files_read > segmenter_files, "segmenter": used_segmenter}
+    return {model: used for model, used in was_used.items() if settings[model] == "auto"}
 
-    ours = networks(released.wiring().get(part, {}).get("layouts", []))
-    return bool(layouts) and all(network in ours for network in networks(layouts or []))
+
+def _are_built_in_layouts(layouts: list[dict[str, Any]] | None, part: str) -> bool:
+    """Returns whether a part has network layouts, and all are among those it had in 0.3.0.
+
+    A layout is an architecture to try on a file of weights. Releases have added layouts, and new
+    spellings of the weights' ``keys``, and neither changes a score.
+    """
+
+    def without_keys(layout: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in layout.items() if name != "keys"}
+
+    if not layouts:
+        return False
+    built_in = list(map(without_keys, released.wiring().get(part, {}).get("layouts", [])))
+    return all(without_keys(layout) in built_in for layout in layouts)
 
 
-def _as_in_format_1(part: Fingerprint) -> Fingerprint:
-    """Without the hashes that format 1 did not keep."""
-    reads = _as_in_format_1(part.reads) if part.reads else None
-    return replace(part.without(IMPORTED_CODE, FOUND_FILES, NAMED_FILES), reads=reads)
+def _as_in_format_1(fingerprint: Fingerprint) -> Fingerprint:
+    """Returns the fingerprint without the hashes that format 1 did not keep."""
+    reads = _as_in_format_1(fingerprint.reads) if fingerprint.reads else None
+    return replace(fingerprint.without(IMPORTED_CODE, FOUND_FILES, NAMED_FILES), reads=reads)

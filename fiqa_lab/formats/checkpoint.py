@@ -1,10 +1,16 @@
-"""The fields of a checkpoint that was trained here.
+"""Converts the content of a checkpoint that ``train`` wrote to the current format.
 
-Format 2 adds ``record``, ``recipe``, ``held_out`` and ``terms`` to those of format 1.
+Format 1 was written by releases up to 0.3.0. It describes its training in one loose dictionary,
+``provenance``. Format 2, since 0.4.0, adds four fields, which are filled in where possible:
+
+- ``record``: all that decided the training. This cannot be recovered.
+- ``recipe``: the same without the seed, which tells whether two models differ only by their seeds.
+  Release 0.3.0 stored a hash of it, and earlier releases nothing.
+- ``held_out``: the results on the people who were not trained on. These cannot be recovered.
+- ``terms``: the licence terms of all that the model learnt from. Only the names can be recovered.
 """
 
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +21,19 @@ from fiqa_lab.core.provenance.run_record import Recipe
 from fiqa_lab.errors import UserError
 
 FORMAT = 2
+#: The field of a checkpoint that holds its format.
 FORMAT_KEY = "fiqa_lab_format"
 
 
 def upgraded(content: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    """The content of the checkpoint at ``path``, with every field of the current format."""
+    """Returns a checkpoint's content with every field of the current format.
+
+    Args:
+        path: The file that the content was read from. A ``config.yaml`` beside it is read too.
+
+    Raises:
+        UserError: If the checkpoint is from a newer release.
+    """
     if content[FORMAT_KEY] > FORMAT:
         raise UserError(f"{path} was written by a newer fiqa_lab. Upgrade to read it.")
     if content[FORMAT_KEY] == FORMAT:
@@ -27,28 +41,31 @@ def upgraded(content: Mapping[str, Any], path: Path) -> dict[str, Any]:
     provenance = {"crop": {}, "seed": None} | content.get("provenance", {})
     recipe = None
     if "recipe" in provenance:  # since 0.3.0
-        data = None if _seed_drew_the_data(path) else provenance["dataset_hash"]
-        recipe = Recipe(None, provenance["recipe"], data).to_json()
-    added = {"record": None, "recipe": recipe, "held_out": {}, "terms": _sources(provenance)}
+        # A recipe must not depend on the seed, so it cannot hold the hash of data that a seed drew.
+        data_hash = None if _seed_drew_the_data(path) else provenance["dataset_hash"]
+        recipe = Recipe(record=None, summary=provenance["recipe"], data=data_hash).to_json()
+    added = {"record": None, "recipe": recipe, "held_out": {}, "terms": _unknown_terms(provenance)}
     return {**content, **added, "provenance": provenance}
 
 
-def _seed_drew_the_data(path: Path) -> bool:
-    """Whether the config beside it shows that each seed had its own images or faults."""
-    with suppress(OSError, yaml.YAMLError, AttributeError, KeyError):
-        config = yaml.safe_load(path.with_name("config.yaml").read_bytes())
-        data = flattened(config["dataset"])
-        subset = any(value for key, value in data.items() if key.endswith("max_images"))
-        return subset or "seed" in data or bool(config.get("degradation"))
-    return False
+def _seed_drew_the_data(checkpoint: Path) -> bool:
+    """Returns whether the config beside a checkpoint lets the seed choose its images or faults."""
+    try:
+        config = yaml.safe_load(checkpoint.with_name("config.yaml").read_bytes())
+        dataset = flattened(config["dataset"])
+        is_subset = any(value for key, value in dataset.items() if key.endswith("max_images"))
+        return is_subset or "seed" in dataset or bool(config.get("degradation"))
+    except (OSError, yaml.YAMLError, AttributeError, KeyError):
+        return False
 
 
-def _sources(provenance: Mapping[str, Any]) -> dict[str, None]:
-    """What the model learnt from, by name. Format 1 does not hold their terms."""
+def _unknown_terms(provenance: Mapping[str, Any]) -> dict[str, None]:
+    """Returns ``terms``: the name of each network and data set learnt from, with no licence."""
     if "recognizer" not in provenance:
         return {}
-    recognizers = provenance["recognizer"], *provenance.get("further_recognizers", ())
+    recognizers = [provenance["recognizer"], *provenance.get("further_recognizers", ())]
+    datasets = provenance.get("dataset", "").split(" and ")
     names = [f"recognizer {name}" for name in recognizers]
     names += [f"scorer {name}" for name in provenance.get("teachers", ())]
-    names += [f"dataset {name}" for name in provenance.get("dataset", "").split(" and ") if name]
+    names += [f"dataset {name}" for name in datasets if name]
     return dict.fromkeys(names)

@@ -1,10 +1,18 @@
-"""The list of the files that fiqa_lab wrote into a folder, and how to tell them without one."""
+"""Reads and writes the record of which files fiqa_lab wrote into an output folder.
+
+A command may replace or delete only those files, and never a user's own. The record (format 1)
+gives the kind of folder, such as ``study`` or ``model``, and each file's SHA-256 hash by its name.
+
+Releases up to 0.2.0 wrote no record. In their folders, each file has to be recognised by its
+content, and a file that cannot be is taken for the user's.
+"""
 
 import base64
 import csv
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -13,17 +21,27 @@ from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
 
 FORMAT = 1
+#: Each ``report.html`` of ours holds one of these texts, depending on its release.
+REPORT_MARKERS = (b'<h2 id="reading">How to read this</h2>', b'<meta name="figures" content=')
+#: The sample pictures that the training of a diffusion model saved.
+SAMPLE_PICTURES = ("faces/clean_input_restored_t4.png", "faces/clean_input_restored_t50.png")
+LABELS_HEADER = ["image", "view", "split", "label"]
 
 
 def save(folder: Path, kind: str, files: dict[str, str]) -> None:
+    """Writes the record into a folder. ``files`` gives each file's hash by its relative name."""
     content = {"format": FORMAT, "kind": kind, "files": files}
     (folder / RECORD).write_text(json.dumps(content, indent=1))
 
 
 def load(folder: Path) -> tuple[str, dict[str, str]] | None:
-    """What the folder holds, and each file's hash by name. ``None`` if nothing in it is ours."""
+    """Returns the kind of a folder and the hashes of our files in it, or ``None`` if it has none.
+
+    Raises:
+        UserError: If the record is damaged, or is from a newer release.
+    """
     if not (folder / RECORD).exists():
-        return _by_content(folder)
+        return _recognise_by_content(folder)
     try:
         content = json.loads((folder / RECORD).read_bytes())
         if content["format"] > FORMAT:
@@ -34,72 +52,79 @@ def load(folder: Path) -> tuple[str, dict[str, str]] | None:
 
 
 def passes(test: Callable[..., object], path: Path, *arguments: object) -> bool:
-    """Whether a file passes a test of its content. One that cannot be parsed does not."""
+    """Returns whether the file exists and ``test(path, *arguments)`` is true, without raising."""
     try:
         return path.is_file() and bool(test(path, *arguments))
     except Exception:  # every format's reader has its own ways to fail on a foreign file
         return False
 
 
-def _header(path: Path) -> list[str]:
-    with path.open(encoding="utf-8", newline="") as file:
-        return next(csv.reader(file))
-
-
-def _by_content(folder: Path) -> tuple[str, dict[str, str]] | None:
-    """Folders of 0.2.0 and earlier have no record, so their files must speak for themselves."""
-    for kind, find in (("study", _study_files), ("model", _model_files)):
-        if names := [name for name in find(folder) if not (folder / name).is_symlink()]:
+def _recognise_by_content(folder: Path) -> tuple[str, dict[str, str]] | None:
+    """Returns what ``load`` returns, for a folder without a record. Links are never ours."""
+    for kind, find_files in (("study", _study_files), ("model", _model_files)):
+        names = [name for name in find_files(folder) if not (folder / name).is_symlink()]
+        if names:
             return kind, {name: sha256(folder / name) for name in names}
     return None
 
 
-def _has_keys(path: Path, *keys: str) -> bool:
-    return set(keys) <= yaml.safe_load(path.read_bytes()).keys()
-
-
-def _holds(path: Path, text: bytes) -> bool:
-    return text in path.read_bytes()
-
-
 def _study_files(folder: Path) -> Iterator[str]:
-    def is_table(path: Path, layout: dict) -> bool:
-        with path.open(encoding="utf-8", newline="") as file:
-            rows = sum(1 for _ in csv.reader(file)) - 1
-        return rows == layout["rows"] and set(layout["numbers"]) <= set(_header(path))
-
+    """Yields the names of the files in a folder that an early release's ``eval`` wrote."""
     if not passes(_has_keys, folder / "study.json", "format", "kinds", "trained_by", "tables"):
         return
     yield "study.json"
     for name, layout in json.loads((folder / "study.json").read_bytes())["tables"].items():
-        if name.isalpha() and passes(is_table, folder / f"{name}.csv", layout):
+        if name.isalpha() and passes(_has_layout, folder / f"{name}.csv", layout):
             yield f"{name}.csv"
     if passes(_has_keys, folder / "config.yaml", "study", "erc", "usual_groups", "mlflow"):
         yield "config.yaml"
-    marks = b'<h2 id="reading">How to read this</h2>', b'<meta name="figures" content='
-    if any(passes(_holds, folder / "report.html", mark) for mark in marks):
+    if any(passes(_contains, folder / "report.html", marker) for marker in REPORT_MARKERS):
         yield "report.html"
-        page = (folder / "report.html").read_bytes()  # it holds each picture, or its hash
-        for path in (*folder.glob("figures/*.png"), *folder.glob("faces/gallery.png")):
-            copy = b'base64,%b"' % base64.b64encode(path.read_bytes())
-            if copy in page or sha256(path).encode() in page:
-                yield path.relative_to(folder).as_posix()
+        yield from _pictures_in_report(folder)
+
+
+def _pictures_in_report(folder: Path) -> Iterator[str]:
+    """Yields the names of the pictures of which ``report.html`` holds a copy or the hash."""
+    page = (folder / "report.html").read_bytes()
+    for path in (*folder.glob("figures/*.png"), *folder.glob("faces/gallery.png")):
+        embedded_copy = b'base64,%b"' % base64.b64encode(path.read_bytes())
+        if embedded_copy in page or sha256(path).encode() in page:
+            yield path.relative_to(folder).as_posix()
 
 
 def _model_files(folder: Path) -> Iterator[str]:
-    finished = passes(_holds, folder / "model.ckpt", b"fiqa_lab_format")
-    if finished:
+    """Yields the names of the files in a folder that an early release's ``train`` wrote."""
+    if passes(_contains, folder / "model.ckpt", b"fiqa_lab_format"):
         yield "model.ckpt"
-        for name in ("faces/clean_input_restored_t4.png", "faces/clean_input_restored_t50.png"):
+        for name in SAMPLE_PICTURES:
             if (folder / name).is_file():
                 yield name
     if passes(_has_keys, folder / "config.yaml", "model", "preset", "memory_gb", "mlflow"):
         yield "config.yaml"
     if passes(_has_keys, folder / "labels.json", "format", "images_learnt_from"):
         yield "labels.json"
-        if passes(
-            lambda p: _header(p) == ["image", "view", "split", "label"], folder / "labels.csv"
-        ):
+        if passes(lambda path: _csv_header(path) == LABELS_HEADER, folder / "labels.csv"):
             yield "labels.csv"
-        if passes(_holds, folder / "labels.png", b"Matplotlib"):
+        if passes(_contains, folder / "labels.png", b"Matplotlib"):
             yield "labels.png"
+
+
+def _has_keys(path: Path, *keys: str) -> bool:
+    """Returns whether a YAML or JSON file has all these keys at its top level."""
+    return set(keys) <= yaml.safe_load(path.read_bytes()).keys()
+
+
+def _contains(path: Path, text: bytes) -> bool:
+    return text in path.read_bytes()
+
+
+def _has_layout(path: Path, layout: dict[str, Any]) -> bool:
+    """Returns whether a CSV file has the rows and numeric columns that ``study.json`` lists."""
+    with path.open(encoding="utf-8", newline="") as file:
+        rows = sum(1 for _ in csv.reader(file)) - 1
+    return rows == layout["rows"] and set(layout["numbers"]) <= set(_csv_header(path))
+
+
+def _csv_header(path: Path) -> list[str]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return next(csv.reader(file))

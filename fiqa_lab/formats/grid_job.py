@@ -1,7 +1,11 @@
-"""The file by which a grid marks a study's folder as one of its jobs."""
+"""Reads and writes ``.grid.json``, which marks a study's folder as one job of a grid.
+
+A grid is a command that runs a study (one run of ``eval``) for each combination of some settings.
+The mark lets ``compare`` leave out a study that its grid no longer lists. Marks exist since release
+0.4.0, in format 1. The jobs of a grid of 0.3.0 have none, and are recognised by their other files.
+"""
 
 import json
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,36 +14,52 @@ import yaml
 from fiqa_lab.errors import UserError
 
 FORMAT = 1
-MARK = ".grid.json"
+MARK_FILE = ".grid.json"
+#: The format of the studies that release 0.3.0 wrote.
+STUDY_FORMAT_OF_0_3_0 = 4
 
 
 @dataclass
 class Mark:
-    """Which grid ran the study, or ``""`` if that is unknown, and whether it still lists it."""
+    """The content of ``.grid.json``.
+
+    Attributes:
+        grid: The name of the grid that ran the study, or ``""`` if that is unknown.
+        listed: Whether the study is still one of that grid's jobs.
+    """
 
     grid: str
     listed: bool = True
 
     def save(self, folder: Path) -> None:
-        (folder / MARK).write_text(json.dumps({"format": FORMAT} | vars(self)))
+        """Writes the mark into a study's folder."""
+        (folder / MARK_FILE).write_text(json.dumps({"format": FORMAT} | vars(self)))
 
 
 def load(folder: Path) -> Mark | None:
-    """``None`` for a study that no grid ran."""
-    if not (folder / MARK).exists():
-        return Mark(grid="") if _ran_in_an_unmarked_grid(folder) else None
+    """Returns the mark of a study's folder, or ``None`` if no grid ran the study.
+
+    Raises:
+        UserError: If the mark is damaged, or is from a newer release.
+    """
+    path = folder / MARK_FILE
+    if not path.exists():
+        return Mark(grid="") if _ran_in_grid_of_0_3_0(folder) else None
     try:
-        content = json.loads((folder / MARK).read_bytes())
+        content = json.loads(path.read_bytes())
         if content["format"] > FORMAT:
             raise UserError(f"{folder} was written by a newer fiqa_lab. Upgrade to use it.")
         return Mark(content["grid"], content["listed"])
     except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{folder / MARK} is damaged. Delete it, and try again.") from error
+        raise UserError(f"{path} is damaged. Delete it, and try again.") from error
 
 
-def _ran_in_an_unmarked_grid(folder: Path) -> bool:
-    """0.3.0 left no mark, but its grids set ``reuse`` in studies of format 4."""
-    with suppress(OSError, ValueError, yaml.YAMLError, AttributeError):
-        if json.loads((folder / "study.json").read_bytes()).get("format") == 4:
-            return yaml.safe_load((folder / "config.yaml").read_bytes()).get("reuse") is True
-    return False
+def _ran_in_grid_of_0_3_0(folder: Path) -> bool:
+    """Returns whether the study is from 0.3.0 and has ``reuse=true``, which grids then set."""
+    try:
+        study = json.loads((folder / "study.json").read_bytes())
+        if study.get("format") != STUDY_FORMAT_OF_0_3_0:
+            return False
+        return yaml.safe_load((folder / "config.yaml").read_bytes()).get("reuse") is True
+    except (OSError, ValueError, yaml.YAMLError, AttributeError):
+        return False

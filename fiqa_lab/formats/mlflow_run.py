@@ -1,21 +1,33 @@
-"""How a study's MLflow run shows which stored study it is of.
+"""Tells whether an MLflow run is the log of a stored study (one run of ``eval``).
 
-From format 3, its tag holds the hash of ``study.json``. Earlier runs have only their parameters.
+A study is logged as a parent run with children. From format 3 (release 0.4.0), the parent has a tag
+with the hash of the study's ``study.json``. Runs of formats 1 and 2 lack that tag, and can be
+recognised only by their parameters. Runs are never converted.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
 FORMAT = 3
-FORMAT_TAG, STUDY_TAG = "fiqa_lab.format", "fiqa_lab.study"
+#: The tag that holds a run's format.
+FORMAT_TAG = "fiqa_lab.format"
+#: The tag that holds the hash of ``study.json``.
+STUDY_TAG = "fiqa_lab.study"
 
 
 def is_of_study(
     tags: Mapping[str, str], params: Mapping[str, str], checksum: str, about: Mapping[str, Any]
 ) -> bool:
-    """Whether a run is the parent run of the study with this hash and this ``Results.about``."""
+    """Returns whether the run with these tags and parameters is the parent run of a study.
+
+    Args:
+        checksum: The hash of the study's ``study.json``.
+        about: The study's ``Results.about``.
+    """
     if STUDY_TAG in tags:
         return tags[STUDY_TAG] == checksum
-    if "mlflow.parentRunId" in tags or not about["record"]["partial"]:
+    is_child_run = "mlflow.parentRunId" in tags
+    is_old_study = about["record"]["partial"]  # only an old study can have a run without the tag
+    if is_child_run or not is_old_study:
         return False
     return all(params.get(key) == str(value) for key, value in about["settings"].items())

@@ -1,8 +1,12 @@
-"""Describes today's parts and settings as fiqa_lab 0.3.0 and earlier would have.
+"""Describes today's parts and settings as fiqa_lab 0.3.0 and earlier would have described them.
 
-Those releases kept no fingerprints, and mostly only a hash of what they knew. To tell whether one
-of their results came from the run at hand, that run is described in their terms, and the two
-descriptions are compared. What is written here must therefore never change.
+A part is a scorer, a recogniser or an aligner. Today each has a fingerprint, which records the
+settings and files that decide its results. Those releases kept no fingerprints, and mostly stored
+only a hash of what they knew. To tell whether one of their results came from the same run as
+today's, today's run is described in their terms, and the two descriptions or hashes are compared.
+What these functions return must therefore never change.
+
+A plug-in is a user's own class. ``_target_`` is the config key that names a part's class.
 """
 
 import json
@@ -10,7 +14,7 @@ import os
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fiqa_lab.core.provenance.differences import flattened
 from fiqa_lab.core.provenance.fingerprint import (
@@ -23,117 +27,157 @@ from fiqa_lab.core.provenance.fingerprint import (
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import redacted
 
-CACHE_VERSION = 4  # of 0.3.0, which it put into every hash
-#: The keys that those releases left out of a run's settings: at the top, and at any depth.
-RUNTIME = {
+if TYPE_CHECKING:
+    from onnx import GraphProto
+
+#: The version of the cache in 0.3.0, which that release put into every hash.
+CACHE_VERSION = 4
+#: The top-level keys that those releases did not record, as they do not change results.
+RUNTIME_KEYS = {
     *("out", "overwrite", "reuse", "mlflow", "cache", "cache_features_gb"),
     *("batch_size", "workers", "memory_gb", "trainer", "usual_groups"),
 }
-DESCRIPTIVE = {"about", "kind", "range", "licence", "source", "layouts", "downloads", "usual_fmr"}
+#: The keys that they left out at any depth, taking them for mere descriptions.
+DESCRIPTIVE_KEYS = {
+    *("about", "kind", "range", "licence", "source", "layouts", "downloads", "usual_fmr"),
+}
+#: The path that the class for a user's ONNX recogniser had.
 ONNX_RECOGNIZER = "fiqa_lab.recognizers.onnx_file.OnnxRecognizer"
+#: How many of an ONNX graph's first operators 0.1.0 searched for a built-in scaling of pixels.
+OPERATORS_SEARCHED = 8
 
 
 @cache
 def wiring() -> dict[str, dict[str, Any]]:
-    """The class, layouts and sources in each of 0.3.0's YAML files, by ``group.name``."""
+    """Returns, by ``KIND.NAME``, the keys of 0.3.0's YAML files that wired up each built-in part.
+
+    These are its class, the network layouts that it tried on a file of weights, and its sources.
+    """
     return json.loads(Path(__file__).with_name("wiring_0.3.0.json").read_bytes())
 
 
-def key(*values: object, version: int = CACHE_VERSION) -> str:
-    """The hash that those releases made of these values."""
+def versioned_hash(*values: object, version: int = CACHE_VERSION) -> str:
+    """Returns the hash that those releases made of these values, given their cache's version."""
     return digest(version, *values)
 
 
-def flat_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that they recorded of a config, under dotted keys."""
-    return flat({name: value for name, value in config.items() if name not in RUNTIME})
+def recorded_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings that those releases recorded of a whole config, under dotted keys."""
+    return _recorded_branch({key: config[key] for key in config if key not in RUNTIME_KEYS})
 
 
-def flat(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The same of one branch, whose keys then begin with ``prefix``."""
-    found: dict[str, Any] = {}
-    for name, value in node.items():
-        if name in DESCRIPTIVE or (name == "_target_" and value.startswith("fiqa_lab.")):
+def _recorded_branch(branch: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Returns what they recorded of a branch of a config, under dotted keys after ``prefix``."""
+    settings: dict[str, Any] = {}
+    for key, value in branch.items():
+        names_built_in_class = key == "_target_" and value.startswith("fiqa_lab.")
+        if key in DESCRIPTIVE_KEYS or names_built_in_class:
             continue
         if isinstance(value, Mapping):
-            found |= flat(value, f"{prefix}{name}.")
+            settings |= _recorded_branch(value, f"{prefix}{key}.")
         else:
-            found[f"{prefix}{name}"] = redacted(value) if isinstance(value, str) else value
-    return found
+            settings[f"{prefix}{key}"] = redacted(value) if isinstance(value, str) else value
+    return settings
 
 
-def named_files(node: Any) -> Iterator[Path]:
-    """The existing files that any value below ``node`` names."""
-    if isinstance(node, Mapping | list):
-        for value in node.values() if isinstance(node, Mapping) else node:
-            yield from named_files(value)
+def unrecorded_settings(built: BuiltPart, config: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the part's settings in ``config`` that those releases did not record, by dotted key.
+
+    A plug-in may have a real setting whose name is in ``DESCRIPTIVE_KEYS``, such as ``kind``.
+    """
+    part_kind = built.fingerprint.kind
+    name = built.part.name
+    entry = (config.get(part_kind) or {}).get(name, {})
+    settings = {key: entry[key] for key in built.fingerprint.settings if key in entry}
+    prefix = f"{part_kind}.{name}"
+    recorded = _recorded_branch(settings, f"{prefix}.")
+    return {key: value for key, value in flattened(settings, prefix).items() if key not in recorded}
+
+
+def files_named_in(node: object) -> Iterator[Path]:
+    """Yields each existing file whose path is a value in a config's node, at any depth."""
+    if isinstance(node, Mapping):
+        for value in node.values():
+            yield from files_named_in(value)
+    elif isinstance(node, list):
+        for value in node:
+            yield from files_named_in(value)
     elif isinstance(node, str) and os.path.isfile(node):
         yield Path(node)
 
 
-def description(built: BuiltPart) -> dict[str, Any]:
-    """The dictionary by which they knew a part: its class, settings as written, and hashes."""
-    now = built.fingerprint
-    if now.kind == "aligner" and built.reads:
-        crop = {"box": now.settings["box"], "square": now.settings["square"], "fault": None}
-        return description(built.reads) | crop
-    # Wiring is in a fingerprint only where the user wrote it.
-    ours = wiring().get(f"{now.kind}.{now.name}", {})
-    found = {**built.given, **{k: v for k, v in ours.items() if k not in now.settings}}
-    found["class"] = found.pop("_target_")
-    if OWN_CODE in now.files:
-        found |= code(now.files) | {"files": list(map(sha256, named_files(built.given)))}
-    if "weights" in now.files:
-        found["weights"] = now.files["weights"]
-    if FOUND_FILES in now.files:
-        found[FOUND_FILES] = now.files[FOUND_FILES].split()
+def part_description(built: BuiltPart) -> dict[str, Any]:
+    """Returns the dictionary by which those releases knew a part.
+
+    It holds the part's class, its settings as the config gives them, the hashes of its files, and
+    the description of any recogniser that it reads.
+    """
+    fingerprint = built.fingerprint
+    files = fingerprint.files
+    if fingerprint.kind == "aligner" and built.reads:  # it was known as its detector, plus a crop
+        settings = fingerprint.settings
+        crop = {"box": settings["box"], "square": settings["square"], "fault": None}
+        return part_description(built.reads) | crop
+
+    description = dict(built.given)
+    # The wiring is 0.3.0's, except what the user changed. Only that appears in a fingerprint.
+    for key, value in wiring().get(f"{fingerprint.kind}.{fingerprint.name}", {}).items():
+        if key not in fingerprint.settings:
+            description[key] = value
+    description["class"] = description.pop("_target_")
+    if OWN_CODE in files:  # a plug-in
+        description |= plug_in_hashes(files)
+        description["files"] = [sha256(path) for path in files_named_in(built.given)]
+    if "weights" in files:
+        description["weights"] = files["weights"]
+    if FOUND_FILES in files:
+        description[FOUND_FILES] = files[FOUND_FILES].split()
     if built.reads:
-        found["recognizer"] = description(built.reads)
-    if found["class"] == ONNX_RECOGNIZER:
-        found |= _onnx_findings(built)
-    return found
+        description["recognizer"] = part_description(built.reads)
+    if description["class"] == ONNX_RECOGNIZER:
+        description |= _inferred_onnx_settings(built)
+    return description
 
 
-def code(files: Mapping[str, str]) -> dict[str, Any]:
-    """The hashes of a plug-in's modules, from its fingerprint's ``files``."""
-    found: dict[str, Any] = {}
+def plug_in_hashes(files: Mapping[str, str]) -> dict[str, Any]:
+    """Returns the hashes of a plug-in's module and imports, from its fingerprint's ``files``."""
+    hashes: dict[str, Any] = {}
     if OWN_CODE in files:
-        found[OWN_CODE] = files[OWN_CODE]
+        hashes[OWN_CODE] = files[OWN_CODE]
     if IMPORTED_CODE in files:
-        found[IMPORTED_CODE] = files[IMPORTED_CODE].split()
-    return found
+        hashes[IMPORTED_CODE] = files[IMPORTED_CODE].split()
+    return hashes
 
 
-def _onnx_findings(built: BuiltPart) -> dict[str, Any]:
-    """The output that was chosen, and the scaling where it is not what 0.1.0 would have guessed."""
+def _inferred_onnx_settings(built: BuiltPart) -> dict[str, Any]:
+    """Returns the settings that an ONNX recogniser worked out for itself, as they were recorded.
+
+    The output that holds the embedding was recorded if there was a choice. The scaling of the
+    pixels, which is found by trial, was recorded only where it differs from 0.1.0's guess.
+    """
     import onnx  # which the light install lacks
 
     graph = onnx.load(built.part.path, load_external_data=False).graph
-    stated = {name: built.given.get(name) for name in ("order", "mean", "std")}
-    findings: dict[str, Any] = {}
+    inferred: dict[str, Any] = {}
     if len(graph.output) > 1 or built.given.get("output"):
-        findings["embedding"] = built.part.model.graph.output[0].name
-    if stated["mean"] is None or stated["std"] is None:
-        assumed = _guessed_scaling(graph) | {k: v for k, v in stated.items() if v is not None}
-        tried = {name: built.part.preprocess.settings[name] for name in stated}
-        if tried != assumed:
-            findings |= tried
-    return findings
+        inferred["embedding"] = built.part.model.graph.output[0].name
+    given = {name: built.given.get(name) for name in ("order", "mean", "std")}
+    if given["mean"] is None or given["std"] is None:
+        stated = {name: value for name, value in given.items() if value is not None}
+        in_use = {name: built.part.preprocess.settings[name] for name in given}
+        if in_use != _guessed_scaling(graph) | stated:
+            inferred |= in_use
+    return inferred
 
 
-def _guessed_scaling(graph: Any) -> dict[str, Any]:
-    """What an unstated scaling meant before there was a trial: a guess from the first operators."""
-    kinds = {node.op_type for node in graph.node[:8] if node.op_type != "Constant"}
-    first = next(node.op_type for node in graph.node if node.op_type != "Constant")
-    raw = first != "Conv" and "Sub" in kinds and bool(kinds & {"Mul", "Div"})
-    return {"order": "rgb", "mean": 0.0 if raw else 127.5, "std": 1.0 if raw else 127.5}
+def _guessed_scaling(graph: "GraphProto") -> dict[str, Any]:
+    """Returns the channel order and scaling of pixels that 0.1.0 guessed for an ONNX graph.
 
-
-def hidden_settings(built: BuiltPart, config: Mapping[str, Any]) -> dict[str, Any]:
-    """A plug-in's settings that ``flat`` takes for descriptions, as ``config`` has them."""
-    group, name = built.fingerprint.kind, built.part.name
-    entry = (config.get(group) or {}).get(name, {})
-    own = {key: entry[key] for key in built.fingerprint.settings if key in entry}
-    prefix = f"{group}.{name}"
-    recorded = flat(own, f"{prefix}.")
-    return {key: value for key, value in flattened(own, prefix).items() if key not in recorded}
+    A graph that begins by subtracting and scaling got raw pixels. Any other got -1 to 1.
+    """
+    early_operators = {node.op_type for node in graph.node[:OPERATORS_SEARCHED]}
+    first_operator = next(node.op_type for node in graph.node if node.op_type != "Constant")
+    subtracts_and_scales = "Sub" in early_operators and bool(early_operators & {"Mul", "Div"})
+    if first_operator != "Conv" and subtracts_and_scales:
+        return {"order": "rgb", "mean": 0.0, "std": 1.0}
+    return {"order": "rgb", "mean": 127.5, "std": 127.5}

@@ -1,7 +1,9 @@
-"""Stand-ins for the resamples of people that studies of formats 1 to 3 did not keep.
+"""Makes up the table ``resamples`` for studies of formats 1 to 3, which did not store it.
 
-The intervals of each scorer and of each paired difference give the scorers' covariance, and the
-stand-ins are normal draws with it.
+That table holds each scorer's AUC_N (the measure of how much a quality method helps) in each
+bootstrap resample of the people, and ``compare`` needs it for its tests. The old studies do hold
+the 95% confidence interval of each scorer's AUC_N, and of the difference between each two scorers.
+Those give the scorers' covariance, and the stand-ins are normal draws with that covariance.
 """
 
 from collections.abc import Mapping
@@ -13,41 +15,61 @@ import pandas as pd
 
 from fiqa_lab.core.seeding import generator
 
-AREA = ["recognizer", "aligner", "convention", "limit"]
+#: Scorers were resampled together if their rows agree in these columns.
+SHARED_COLUMNS = ["recognizer", "aligner", "convention", "limit"]
+#: The columns of the table ``resamples``.
 COLUMNS = ["recognizer", "aligner", "scorer", "convention", "limit", "resample", "auc_n", "pauc"]
-WIDTH = 2 * 1.96  # of a 95% interval, in standard deviations
+#: The width of a 95% interval, in standard deviations.
+INTERVAL_WIDTH = 2 * 1.96
 DRAWS = 2000
 
 
-def stand_in_resamples(tables: Mapping[str, pd.DataFrame], data: dict[str, Any]) -> pd.DataFrame:
-    """The table ``resamples``, without pAUC. ``data`` are the study's hashes, which seed it."""
+def stand_in_resamples(
+    tables: Mapping[str, pd.DataFrame], data_hashes: dict[str, Any]
+) -> pd.DataFrame:
+    """Returns a table ``resamples`` whose spread matches the intervals in a study's tables.
+
+    Its column ``pauc`` is NaN, as that measure had no interval. Where an interval is missing, the
+    scorers that were resampled together get no rows.
+
+    Args:
+        data_hashes: The hashes of the study's data. They seed the draws.
+    """
     summary = tables["summary"].query("attribute == 'all'").dropna(subset="auc_n")
-    paired = tables["differences"].query("attribute == 'all'")
-    found = []
-    for area, rows in summary.groupby(AREA, sort=False):
-        keys = dict(zip(AREA, area, strict=True))
-        pairs = paired[(paired[AREA] == list(area)).all(axis=1)]
-        covariance = _covariance(rows, pairs)
+    differences = tables["differences"].query("attribute == 'all'")
+    pieces = []
+    for values, rows in summary.groupby(SHARED_COLUMNS, sort=False):
+        is_among_these = (differences[SHARED_COLUMNS] == list(values)).all(axis=1)
+        covariance = _covariance(rows, differences[is_among_these])
         if not np.isfinite(covariance).all():
             continue
-        sizes, axes = np.linalg.eigh(covariance)
-        normal = generator(data, area[:2]).normal(size=(DRAWS, len(rows)))
-        errors = normal * np.sqrt(sizes.clip(0)) @ axes.T
-        drawn = pd.DataFrame(errors + rows["auc_n"].to_numpy(float), columns=list(rows["scorer"]))
-        drawn = drawn.reset_index(names="resample").melt("resample", None, "scorer", "auc_n")
-        found.append(drawn.assign(pauc=np.nan, **keys)[COLUMNS])
-    return pd.concat(found, ignore_index=True) if found else pd.DataFrame(columns=COLUMNS)
+        recognizer_and_aligner = values[:2]
+        normal = generator(data_hashes, recognizer_and_aligner).normal(size=(DRAWS, len(rows)))
+        # Intervals only approximate a covariance, so an eigenvalue may be negative.
+        eigenvalues, eigenvectors = np.linalg.eigh(covariance)
+        deviations = (normal * np.sqrt(eigenvalues.clip(0))) @ eigenvectors.T
+        auc_n = deviations + rows["auc_n"].to_numpy(float)
+        by_scorer = pd.DataFrame(auc_n, columns=list(rows["scorer"])).reset_index(names="resample")
+        piece = by_scorer.melt(id_vars="resample", var_name="scorer", value_name="auc_n")
+        shared = dict(zip(SHARED_COLUMNS, values, strict=True))
+        pieces.append(piece.assign(pauc=np.nan, **shared)[COLUMNS])
+    return pd.concat(pieces, ignore_index=True) if pieces else pd.DataFrame(columns=COLUMNS)
 
 
-def _covariance(rows: pd.DataFrame, pairs: pd.DataFrame) -> np.ndarray:
-    """Of the AUC_N of the scorers in ``rows``. It holds NaN where an interval is missing."""
-    variance = ((rows["auc_n_high"] - rows["auc_n_low"]).to_numpy(float) / WIDTH) ** 2
-    names, covariance = list(rows["scorer"]), np.diag(variance)
-    of_difference = {
-        frozenset((a, b)): ((high - low) / WIDTH) ** 2
-        for a, b, low, high in pairs[["scorer", "other_scorer", "low", "high"]].to_numpy()
+def _covariance(summary: pd.DataFrame, differences: pd.DataFrame) -> np.ndarray:
+    """Returns the ``[scorers, scorers]`` covariance of AUC_N, with NaN for a missing interval.
+
+    It uses ``cov(a, b) = (var(a) + var(b) - var(a - b)) / 2``.
+    """
+    widths = (summary["auc_n_high"] - summary["auc_n_low"]).to_numpy(float)
+    variances = (widths / INTERVAL_WIDTH) ** 2
+    variance_of_difference = {
+        frozenset((a, b)): ((high - low) / INTERVAL_WIDTH) ** 2
+        for a, b, low, high in differences[["scorer", "other_scorer", "low", "high"]].to_numpy()
     }
-    for i, j in combinations(range(len(names)), 2):
-        between = of_difference.get(frozenset((names[i], names[j])), np.nan)
-        covariance[i, j] = covariance[j, i] = (variance[i] + variance[j] - between) / 2
+    scorers = list(summary["scorer"])
+    covariance = np.diag(variances)
+    for i, j in combinations(range(len(scorers)), 2):
+        of_difference = variance_of_difference.get(frozenset((scorers[i], scorers[j])), np.nan)
+        covariance[i, j] = covariance[j, i] = (variances[i] + variances[j] - of_difference) / 2
     return covariance

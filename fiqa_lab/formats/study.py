@@ -1,20 +1,26 @@
-"""A study's folder, and whether a stored study is the one at hand.
+"""Converts a stored study to the current format, and tells whether it is the study about to run.
 
-| Format | Adds |
-|---|---|
-| 2 | The share that each threshold discarded, with the images that failed |
-| 3 | Corrected tests, and the tables of an audit |
-| 4 | Its settings and hashes, the resamples, and the interval of pAUC |
-| 5 | Its ``RunRecord``, and the recipe of each trained scorer |
+A study is one run of ``eval``. Its folder holds ``study.json``, ``config.yaml``, and a CSV file for
+each table. Each format added something:
 
-A copy that an earlier release sent to a server has that release's number and the original's
-tables, so most steps here go by what the study lacks.
+- Format 1 is that of releases 0.1.0 and 0.2.0.
+- Format 2 added the share that each threshold really discarded, counting the images that failed.
+- Format 3 added tests that are corrected for their number, and the tables of an audit of which
+  groups are rejected. Formats 2 and 3 were written only between 0.2.0 and 0.3.0.
+- Format 4 (0.3.0) added the study's settings and hashes, its bootstrap resamples, and the interval
+  of pAUC, the area under the error curve.
+- Format 5 (0.4.0) added the ``RunRecord`` of all that decided the results, and the recipe by which
+  each trained scorer was made.
+
+The conversion happens in memory, and fills in what can be recovered. Other values are left empty.
+Where an earlier release sent a copy of an older study to a server, the copy has that release's
+format number but the original's tables. So several steps go by which tables a study lacks.
 """
 
 import csv
 import re
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from math import nan
 from pathlib import Path
 from typing import Any
@@ -23,112 +29,129 @@ import pandas as pd
 import yaml
 
 from fiqa_lab.core.provenance.differences import CODE, WEIGHTS, Difference, differing
-from fiqa_lab.core.provenance.fingerprint import FOUND_FILES, HASH, OWN_CODE, BuiltPart, Fingerprint
+from fiqa_lab.core.provenance.fingerprint import FOUND_FILES, HASH, OWN_CODE, BuiltPart
 from fiqa_lab.core.provenance.hashes import names_hash, sha256
-from fiqa_lab.core.provenance.run_record import Recipe, RunRecord, data_differences
+from fiqa_lab.core.provenance.run_record import RunRecord, data_differences
 from fiqa_lab.errors import NAMES_FOLLOW, UserError
 from fiqa_lab.formats import released
 from fiqa_lab.formats.resamples import stand_in_resamples
+from fiqa_lab.formats.study_format_4 import RecipeReader, upgrade_from_format_4
 
 FORMAT = 5
+#: A study's tables, by name.
 Tables = dict[str, pd.DataFrame]
-#: Gives the recipe in a checkpoint's file, if it has one.
-RecipeReader = Callable[[Path], Recipe | None]
 
-PART_PREFIXES = ("aligner.", "recognizer.", "scorer.")
-#: Keys of a part's stored settings that say where it is used or found, and not what it does.
-NOT_ITS_SETTINGS = ("aligner", "recognizer", "native", "detector", "variant_of", "weights")
-ONNX_SETTINGS = ("size", "order", "mean", "std")
-#: The settings that a part works out for itself, so a stored ``None`` says nothing of them.
-UNRESOLVED = {*(f"recognizer.onnx.{key}" for key in ONNX_SETTINGS), "scorer.prefiqs.share"}
-KEYS = "recognizer aligner scorer attribute"
-#: The tables and columns that format 3 added, as far as the report reads them.
-ADDED_IN_FORMAT_3 = {
+#: The columns that format 3 added to each older table, as far as the report reads them.
+TEST_COLUMNS = {
     "summary": "gain_low gain_high gain_p_value gain_verdict",
     "differences": "p_value verdict",
     "fairness": "verdict",
     "alignment": "steadiest p_value",
 }
-AUDIT_TABLES = {
-    "gaps": f"{KEYS} group discard people rate rate_others ratio ratio_low ratio_high p_value "
-    "verdict images achieved threshold set_by",
-    "trends": f"{KEYS} discard slope slope_low slope_high p_value verdict achieved "
+_AUDIT_KEYS = "recognizer aligner scorer attribute"
+#: The columns of each table that format 3 added.
+AUDIT_COLUMNS = {
+    "gaps": f"{_AUDIT_KEYS} group discard people rate rate_others ratio ratio_low ratio_high "
+    "p_value verdict images achieved threshold set_by",
+    "trends": f"{_AUDIT_KEYS} discard slope slope_low slope_high p_value verdict achieved "
     "threshold set_by",
-    "reasons": f"{KEYS} group discard set_by reasons_by reason rejected share_of_rejected "
+    "reasons": f"{_AUDIT_KEYS} group discard set_by reasons_by reason rejected share_of_rejected "
     "share_of_images",
-    "remedies": f"{KEYS} group discard measure before after change_low change_high",
+    "remedies": f"{_AUDIT_KEYS} group discard measure before after change_low change_high",
 }
+#: Matches the start of a note of format 1 that goes on to name images or people.
+NOTE_WITH_NAMES = r"^((?:Rows of|Without a row in|Images without a score in) .*?): "
 
 
 def needs_every_table(stored: Collection[str]) -> bool:
-    """Whether a study with these tables can be migrated only as a whole."""
+    """Returns whether ``upgrade`` needs every table loaded, given the stored tables' names."""
     return "resamples" not in stored
 
 
 def upgrade(
     content: dict[str, Any], tables: Tables, folder: Path, read_recipe: RecipeReader
 ) -> None:
-    """Brings ``study.json``'s content and the loaded tables to the current format, in place."""
-    version, stored = content["format"], content["tables"]
+    """Converts a study to the current format, by changing ``content`` and ``tables`` in place.
+
+    Args:
+        content: The parsed ``study.json``.
+        tables: Those of the study's tables that were loaded.
+        read_recipe: Returns how the checkpoint in a file was trained, if it says.
+    """
+    version = content["format"]
+    stored_tables = content["tables"]
     if version == FORMAT:
         return
     about = content.setdefault("about", {})
     if version < 2:
-        _from_format_1(content, tables)
+        _upgrade_from_format_1(content, tables)
     if version < 3:
         content["notes"].append(
             f"This study is of format {version}: its tests are not corrected for their number, "
             "so no claim is made from them. Run it again for verdicts."
         )
-    about["tested"] = "gaps" in stored
-    _add_empty_tests(tables, about["tested"])
+    about["tested"] = "gaps" in stored_tables
+    _add_empty_tests(tables, has_audit=about["tested"])
     if version < 4:
-        _from_format_3(content, tables, folder / "config.yaml")
-    about["stand_in_resamples"] = "resamples" not in stored
+        _upgrade_from_format_3(content, tables, folder / "config.yaml")
+    about["stand_in_resamples"] = "resamples" not in stored_tables
     if about["stand_in_resamples"]:
         tables["resamples"] = stand_in_resamples(tables, about["data"])
-    _from_format_4(content, folder, read_recipe)
+    upgrade_from_format_4(content, folder, read_recipe)
 
 
-def _from_format_1(content: dict[str, Any], tables: Tables) -> None:
-    """Marks where its notes name people, and adds the share that each threshold discarded."""
-    naming = r"^((?:Rows of|Without a row in|Images without a score in) .*?): "
-    notes = [re.sub(naming, rf"\1.{NAMES_FOLLOW}", note) for note in content["notes"]]
+def _upgrade_from_format_1(content: dict[str, Any], tables: Tables) -> None:
+    """Marks where notes start to name people, and adds the share that each threshold discarded."""
+    notes = [re.sub(NOTE_WITH_NAMES, rf"\1.{NAMES_FOLLOW}", note) for note in content["notes"]]
     notes.append("This study is of format 1: its discard rates leave out the images that failed.")
     content["notes"] = notes
-    fairness, keys = tables["fairness"], ["recognizer", "aligner", "scorer", "discard"]
+
+    fairness = tables["fairness"]
+    keys = ["recognizer", "aligner", "scorer", "discard"]
     overall = fairness.query("attribute == 'all' and measure == 'discarded'")[[*keys, "value"]]
-    tables["fairness"] = fairness.merge(overall.rename(columns={"value": "achieved"}), "left", keys)
-    if "images" in tables:  # its rates counted the paired images alone
+    achieved = overall.rename(columns={"value": "achieved"})
+    tables["fairness"] = fairness.merge(achieved, how="left", on=keys)
+    if "images" in tables:  # format 1's rates counted only the images that are in a pair
         tables["images"] = tables["images"].assign(counted=tables["images"]["paired"])
 
 
 def _add_empty_tests(tables: Tables, has_audit: bool) -> None:
-    """Later formats, too, lack a column where no row had a test."""
-    for name in ADDED_IN_FORMAT_3.keys() & tables.keys():
-        lacking = [key for key in ADDED_IN_FORMAT_3[name].split() if key not in tables[name]]
-        tables[name] = tables[name].assign(**dict.fromkeys(lacking, nan))
+    """Adds any of format 3's columns and tables that are missing, without values.
+
+    Formats 3 and 4 can lack such a column too, if no row had a test.
+    """
+    for name in TEST_COLUMNS.keys() & tables.keys():
+        missing = [column for column in TEST_COLUMNS[name].split() if column not in tables[name]]
+        tables[name] = tables[name].assign(**dict.fromkeys(missing, nan))
     if not has_audit:
-        tables |= {name: pd.DataFrame(columns=keys.split()) for name, keys in AUDIT_TABLES.items()}
+        for name, columns in AUDIT_COLUMNS.items():
+            tables[name] = pd.DataFrame(columns=columns.split())
 
 
-def _from_format_3(content: dict[str, Any], tables: Tables, config_file: Path) -> None:
-    """Its settings are in its config. It has no hash of its data, and no interval of pAUC."""
-    config = _config(config_file)
-    settings, chosen = released.flat_settings(config), list(config.get("scorer", ()))
+def _upgrade_from_format_3(content: dict[str, Any], tables: Tables, config_file: Path) -> None:
+    """Adds the settings from the study's config. The data's hash and pAUC's interval stay empty."""
+    config = _read_config(config_file)
+    settings = released.recorded_settings(config)
+    configured_scorers = list(config.get("scorer", ()))
 
-    def entry_of(title: str) -> str:
-        # A file's scores are called after their columns, and further outputs `scorer.output`.
-        from_file = content["kinds"][title] == "external" and "file" in chosen
-        return "file" if from_file else title.partition(".")[0]
+    def name_in_config(title: str) -> str:
+        # In the tables, scores from a file are titled by their column in that file, and a scorer's
+        # further outputs are titled "SCORER.OUTPUT".
+        is_from_file = content["kinds"][title] == "external" and "file" in configured_scorers
+        return "file" if is_from_file else title.partition(".")[0]
 
-    names = tables["images"]["image"] if "images" in tables else []
+    image_names = tables["images"]["image"] if "images" in tables else []
     content["about"] |= {
         "title": settings.get("dataset.title"),
-        "data": {"hash": None, "names": names_hash(names)},
+        "data": {"hash": None, "names": names_hash(image_names)},
         "settings": settings,
         "scorers": {
-            title: {"name": entry_of(title), "changed": {}, "origin": None, "train_seed": None}
+            title: {
+                "name": name_in_config(title),
+                "changed": {},
+                "origin": None,
+                "train_seed": None,
+            }
             for title in content["kinds"]
         },
     }
@@ -136,109 +159,24 @@ def _from_format_3(content: dict[str, Any], tables: Tables, config_file: Path) -
     tables["summary"] = tables["summary"].assign(pauc_low=nan, pauc_high=nan)
 
 
-def _config(path: Path) -> dict[str, Any]:
+def _read_config(path: Path) -> dict[str, Any]:
+    """Returns the content of a study's ``config.yaml``, which is empty if the file is gone."""
     try:
         return dict(yaml.safe_load(path.read_bytes())) if path.exists() else {}
     except (yaml.YAMLError, TypeError, ValueError) as error:
         raise UserError(f"{path} is damaged.") from error
 
 
-def _from_format_4(content: dict[str, Any], folder: Path, read_recipe: RecipeReader) -> None:
-    """Rebuilds as much of its record as its settings hold."""
-    about, settings = content["about"], content["about"]["settings"]
-    for key in ("date", "version", "margin", "auc_margin", "arithmetic", "run_id"):
-        about.setdefault(key, None)
-    about.setdefault("training_data", "")
-    drawn = any(key.startswith(("degradation.", "dataset.seed")) for key in settings)
-    drawn = drawn or bool(settings.get("dataset.max_images"))
-    about["data"]["source"] = None if drawn else about["data"]["hash"]
-
-    prefixes = {".".join(key.split(".")[:2]) for key in settings if key.startswith(PART_PREFIXES)}
-    prefixes |= {f"scorer.{scorer['name']}" for scorer in about["scorers"].values()}
-    parts = {prefix: _part(prefix, settings) for prefix in sorted(prefixes)}
-    for title, scorer in about["scorers"].items():
-        prefix = f"scorer.{scorer['name']}"
-        weights = _still_there(folder, f"{prefix}.weights", settings) if scorer["origin"] else None
-        _add_origin(scorer, prefix, settings, read_recipe(weights) if weights else None)
-        parts[prefix] = _with_named_file(
-            parts[prefix], prefix, settings, content["trained_by"].get(title)
-        )
-    others = {key: value for key, value in settings.items() if not key.startswith(PART_PREFIXES)}
-    about["record"] = RunRecord(parts, about["data"]["hash"], None, others, partial=True).to_json()
-
-
-def _part(prefix: str, stored: Mapping[str, Any]) -> Fingerprint:
-    kind, name = prefix.split(".")
-    own = {k.removeprefix(f"{prefix}."): v for k, v in stored.items() if k.startswith(f"{prefix}.")}
-    name = own.get("variant_of", name)
-    files = {key.removesuffix(HASH): value for key, value in own.items() if key.endswith(HASH)}
-    skipped = {*NOT_ITS_SETTINGS, *files, *(key + HASH for key in files)}
-    if name == "file":
-        skipped.add("path")
-    if name == "components":
-        skipped |= {
-            "mesh",
-            "segmenter",
-            "only",
-            *(key for key in own if key.startswith("sources.")),
-        }
-    settings = {
-        key: value
-        for key, value in own.items()
-        if key not in skipped and not (value is None and f"{kind}.{name}.{key}" in UNRESOLVED)
-    }
-    if OWN_CODE in files:  # one hash of its code and its data files, unlike either of today's
-        files["code and data"] = files.pop(OWN_CODE)
-    return Fingerprint(kind, name, settings, files, partial=True)
-
-
-def _with_named_file(
-    part: Fingerprint, prefix: str, settings: Mapping[str, Any], run_id: str | None
-) -> Fingerprint:
-    """Before format 4, a checkpoint is known by its MLflow run, and any other file by its path."""
-    files = dict(part.files)
-    for key in ("weights", "path"):
-        if path := settings.get(f"{prefix}.{key}"):
-            files.setdefault(key, run_id or path)
-    if run_id and not settings:  # its config is gone
-        files["weights"] = run_id
-    return replace(part, files=files)
-
-
-def _still_there(folder: Path, key: str, settings: Mapping[str, Any]) -> Path | None:
-    """The file that a setting named, by its path from here or from any folder above the study."""
-    for start in (Path(), *folder.resolve().parents):
-        path = start / (settings.get(key) or "")
-        if path.is_file() and sha256(path) == settings.get(key + HASH):
-            return path
-    return None
-
-
-def _add_origin(
-    scorer: dict[str, Any], prefix: str, settings: Mapping[str, Any], recipe: Recipe | None
-) -> None:
-    """Replaces ``origin``: a path with a placeholder, or else a recipe's hash without its data's.
-
-    Args:
-        recipe: From the checkpoint itself, which says more than either.
-    """
-    origin = scorer.pop("origin")
-    is_template = origin is not None and "${" in origin
-    if origin and not is_template and not recipe:
-        recipe = Recipe(None, origin, None)
-    files = [key for key in scorer["changed"] if f"{prefix}.{key}{HASH}" in settings]
-    scorer["templates"] = {files[-1]: origin} if is_template else {}
-    scorer["recipe"] = recipe.to_json() if recipe else None
-
-
 @dataclass(frozen=True)
 class StudyRun:
-    """The study at hand: its record, and what earlier formats knew a study by.
+    """The study that is about to run, with all that is needed to compare it with a stored one.
 
     Attributes:
-        config: The whole of it, resolved, with the entries of the parts that are only implied.
-        parts: By their overrides' prefix.
-        has_image_rows: Whether ``images.csv`` lists the images, and not templates of them.
+        record: All that decides its results. Format 5 is compared by this alone.
+        config: Its whole config, resolved, including the parts that other settings only imply.
+        parts: Its scorers, recognisers and aligners, by ``KIND.NAME``.
+        has_image_rows: Whether the rows of its ``images.csv`` are single images, and not templates
+            (sets of images that are compared as one).
     """
 
     record: RunRecord
@@ -248,43 +186,56 @@ class StudyRun:
 
 
 def differences(about: Mapping[str, Any], folder: Path, now: StudyRun) -> list[Difference]:
-    """What has changed since the study in ``folder`` ran. ``about`` is its ``Results.about``."""
+    """Returns how the study about to run differs from the one in ``folder``: empty if it does not.
+
+    A study from before format 4 always differs, as it recorded too little to tell.
+
+    Args:
+        about: The stored study's ``Results.about``, converted to the current format.
+    """
     record = RunRecord.from_json(about["record"])
-    if not record.partial:
+    if not record.partial:  # format 5
         return record.differences(now.record)
-    if record.data is None:
+    if record.data is None:  # formats 1 to 3
         return [Difference("a release that did not record them", WEIGHTS)]
-    found = list(map(_in_words, differing(about["settings"], _settings_of_format_4(now))))
-    config = _config(folder / "config.yaml")
+
+    changed_settings = differing(about["settings"], _settings_as_in_format_4(now))
+    changes = [_describe_changed_hash(difference) for difference in changed_settings]
+    stored_config = _read_config(folder / "config.yaml")
     for built in now.parts.values():
-        before = released.hidden_settings(built, config)
-        found += differing(before, released.hidden_settings(built, now.config))
-    columns = now.record.columns
+        before = released.unrecorded_settings(built, stored_config)
+        changes += differing(before, released.unrecorded_settings(built, now.config))
+
+    # Format 4 did not record the names of the data set's columns, but its images.csv has them.
+    stored_columns = now.record.columns
     if now.has_image_rows and (folder / "images.csv").exists():
-        columns = _columns(folder / "images.csv")[: len(columns or ())]
-    return found + data_differences((record.data, columns), (now.record.data, now.record.columns))
+        stored_columns = _column_names(folder / "images.csv")[: len(now.record.columns or ())]
+    stored_data = (record.data, stored_columns)
+    return changes + data_differences(stored_data, (now.record.data, now.record.columns))
 
 
-def _settings_of_format_4(now: StudyRun) -> dict[str, Any]:
-    settings = released.flat_settings(now.config)
+def _settings_as_in_format_4(now: StudyRun) -> dict[str, Any]:
+    """Returns the settings and the hashes of files that 0.3.0 would have stored for this study."""
+    settings = released.recorded_settings(now.config)
     for prefix, built in now.parts.items():
         files = built.fingerprint.files
         if "weights" in files:
             settings[f"{prefix}.weights{HASH}"] = files["weights"]
-        code = list(released.code(files).values())
+        # One hash stood for a part's code and for the data files that it found for itself.
+        code_and_data = list(released.plug_in_hashes(files).values())
         if FOUND_FILES in files:
-            code.append(files[FOUND_FILES].split())
-        if code:
-            settings[f"{prefix}.{OWN_CODE}{HASH}"] = released.key(code)
+            code_and_data.append(files[FOUND_FILES].split())
+        if code_and_data:
+            settings[f"{prefix}.{OWN_CODE}{HASH}"] = released.versioned_hash(code_and_data)
     for key, value in list(settings.items()):
         if isinstance(value, str) and not key.startswith("dataset."):
-            for path in released.named_files(value):
+            for path in released.files_named_in(value):
                 settings.setdefault(key + HASH, sha256(path))
     return settings
 
 
-def _in_words(difference: Difference) -> Difference:
-    """Names the file or the code, where it is a hash that differs."""
+def _describe_changed_hash(difference: Difference) -> Difference:
+    """Rewords a difference in a hash as one in a file or in code. Any other stays as it is."""
     if not difference.what.endswith(HASH):
         return difference
     key = difference.what.removesuffix(HASH)
@@ -294,7 +245,11 @@ def _in_words(difference: Difference) -> Difference:
     return Difference(f"the file of {key}", WEIGHTS)
 
 
-def _columns(path: Path) -> list[str]:
-    """The data set's own columns come first, some of them renamed to make way for ours."""
+def _column_names(path: Path) -> list[str]:
+    """Returns the header of an ``images.csv``, which starts with the data set's own columns.
+
+    Those get their original names back: the suffix that avoided a clash with one of our columns,
+    and the apostrophe that kept a spreadsheet from running a name as a formula, are removed.
+    """
     with path.open(encoding="utf-8", newline="") as file:
         return [name.removesuffix(" (column)").removeprefix("'") for name in next(csv.reader(file))]

@@ -1,7 +1,16 @@
-"""A training's folder: the state of a killed run, and whether a stored run is the one at hand.
+"""Tells whether a stored training, finished or killed, is the same as the one about to run.
 
-``run.json`` of format 3 holds the run's record. Format 2 holds its config and four hashes, and
-format 1 its config alone. A finished model of 0.3.0 holds one hash of everything.
+If it is, ``train`` resumes or reuses it. What the comparison can go by depends on the release.
+
+A killed training leaves the file ``unfinished/run.json``, in one of three formats:
+
+- Format 3 (release 0.4.0) holds the run's record: all the settings, hashes and data that decide it.
+- Format 2 (0.3.0) holds its config, and four hashes: of its images, identities, weights and files.
+- Format 1 (0.2.0 and earlier) holds only its config. Its data is checked by its saved labels.
+
+A finished model of 0.4.0 holds the record too. One of 0.3.0 holds a single hash of everything, and
+an earlier one holds too little to tell. Old files are never converted. Instead, today's training is
+described as the old release would have, so those descriptions must never change.
 """
 
 import json
@@ -28,22 +37,31 @@ from fiqa_lab.core.provenance.run_record import RunRecord
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import released
 
+#: The format of ``run.json``.
 FORMAT = 3
+#: The format of ``labels.json``, which describes the training labels that a run computed.
 LABELS_FORMAT = 1
-HARDWARE = ("accelerator", "devices", "num_nodes", "strategy")
-#: The versions of the cache that went into the hashes of format 2.
+#: The trainer's settings that 0.3.0 left out of its hashes.
+HARDWARE_SETTINGS = ("accelerator", "devices", "num_nodes", "strategy")
+#: The hashes of format 2 include the version of the cache, which may be either of these.
 CACHE_VERSIONS = (released.CACHE_VERSION, 3)
+#: How far a recomputed label may lie from the saved one.
+LABEL_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
 class TrainingRun:
-    """The training at hand: its record, and what earlier formats knew a training by.
+    """The training that is about to run, with all that is needed to compare it with a stored one.
 
     Attributes:
-        config: The whole of it, resolved.
-        defaults: Of the model's settings, as its classes have them.
-        images: The hash of each image with its simulated faults.
-        people: Each image's person, as a number.
+        record: All that decides its result. The current formats are compared by this alone.
+        config: Its whole config, resolved.
+        defaults: The default of each of the model's settings, as its classes define them.
+        recognizers: The recognisers that it learns from, the main one first.
+        aligner: What finds and crops its faces.
+        teachers: The scorers that it learns from.
+        images: The hash of each image, with its simulated faults.
+        people: ``[images]``: each image's person, as a number.
     """
 
     record: RunRecord
@@ -58,12 +76,13 @@ class TrainingRun:
 
 @dataclass(frozen=True)
 class KilledRun:
-    """A training that did not finish, set against the one at hand.
+    """A training that did not finish, compared with the one about to run.
 
     Attributes:
-        run_id: Its MLflow run, which is in ``store``.
-        differences: What has changed since it began.
-        labels: Where its record says nothing of its data, the labels that it saved instead.
+        run_id: The id of its MLflow run.
+        store: The MLflow store that holds that run.
+        differences: What has changed since it began. It may be resumed only if nothing has.
+        labels: For format 1, which says nothing of its data, the file of the labels that it saved.
     """
 
     run_id: str
@@ -72,8 +91,14 @@ class KilledRun:
     labels: Path | None = None
 
     def confirm(self, labels: pd.DataFrame | None) -> None:
-        """Refuses to resume unless the data is known, or gives the labels that it gave then."""
-        if self.labels and not _same_labels(self.labels, labels):
+        """Checks that a run of format 1 had the same data, by the labels computed from today's.
+
+        Later formats always pass, as ``differences`` covers their data.
+
+        Raises:
+            UserError: If these labels differ from the saved ones, or either is missing.
+        """
+        if self.labels and not _are_saved_labels(labels, self.labels):
             raise UserError(
                 f"Nothing shows that the run in {self.labels.parent} saw these images and no "
                 "others.\nFinish it with fiqa_lab 0.2.0, or delete its folder 'unfinished' to "
@@ -82,22 +107,28 @@ class KilledRun:
 
 
 def state_text(run_id: str, store: str, record: RunRecord) -> str:
-    """The content of ``run.json``."""
+    """Returns the text of ``run.json`` for a training logged to this MLflow run and store."""
     state = {"format": FORMAT, "run_id": run_id, "store": store, "record": record.to_json()}
     return json.dumps(state)
 
 
 def is_state(path: Path) -> bool:
+    """Returns whether a JSON file has the keys of a ``run.json`` of any format."""
     keys = json.loads(path.read_bytes()).keys()
-    return {"run_id", "store"} <= keys and bool({"record", "config"} & keys)
+    return {"run_id", "store"} <= keys and ("record" in keys or "config" in keys)
 
 
 def load_killed(path: Path, now: TrainingRun) -> KilledRun:
-    """Reads ``run.json`` of any format."""
+    """Reads a ``run.json`` of any format, and compares its training with the one about to run.
+
+    Raises:
+        UserError: If the file is from a newer release.
+    """
     state = json.loads(path.read_bytes())
-    version, labels = state.get("format", 1), None
+    version = state.get("format", 1)
     if version > FORMAT:
         raise UserError(f"{path.parent} was written by a newer fiqa_lab. Upgrade to resume it.")
+    labels = None
     if version == FORMAT:
         differences = RunRecord.from_json(state["record"]).differences(now.record)
     else:
@@ -112,117 +143,174 @@ def load_killed(path: Path, now: TrainingRun) -> KilledRun:
 def finished_differences(
     checkpoint: Mapping[str, Any], folder: Path, now: TrainingRun
 ) -> list[Difference]:
-    """What has changed since the model in ``folder`` was trained."""
+    """Returns how the training about to run differs from a finished one: empty if it does not.
+
+    Args:
+        checkpoint: The content of the finished model's checkpoint, in the current format.
+        folder: The finished training's folder.
+    """
     if checkpoint["record"]:
         return RunRecord.from_json(checkpoint["record"]).differences(now.record)
-    provenance = checkpoint["provenance"]
-    if "key" not in provenance:
+    if "key" not in checkpoint["provenance"]:  # before 0.3.0
         return [Difference("a release that did not record them", WEIGHTS)]
-    config = now.config
-    if (folder / "config.yaml").exists():
-        config = yaml.safe_load((folder / "config.yaml").read_bytes())
-    if changed := _changed_settings(config, now):
-        return changed
+    return _differences_from_0_3_0(checkpoint["provenance"], folder / "config.yaml", now)
+
+
+def _differences_from_0_3_0(
+    provenance: Mapping[str, Any], config_file: Path, now: TrainingRun
+) -> list[Difference]:
+    """Returns what has changed since release 0.3.0 trained a model, as exactly as can be told.
+
+    ``provenance["key"]`` is one hash of the settings, the files and the data. If it differs, the
+    checkpoint's other fields and its config narrow down the cause.
+    """
+    has_config = config_file.exists()
+    config = yaml.safe_load(config_file.read_bytes()) if has_config else now.config
+    changed_settings = _changed_settings(config, now)
+    if changed_settings:
+        return changed_settings
     if provenance["dataset_hash"] != now.record.data:
         return [Difference("the data", DATA)]
-    if provenance["key"] == released.key(_settings(config), _contents(now), now.record.data):
+    key = released.versioned_hash(_hashed_settings(config), _content_hashes(now), now.record.data)
+    if provenance["key"] == key:
         return []
     if provenance["recognizer_sha256"] != now.recognizers[0].fingerprint.files.get("weights"):
         return [Difference(f"the file of recognizer.{provenance['recognizer']}.weights", WEIGHTS)]
-    if config is now.config:
+    if not has_config:
         return [Difference("its config.yaml is gone, and would tell which", WEIGHTS)]
-    return [_files_or_code(now, list(now.record.parts))]
+    return [_changed_file_or_code(now, list(now.record.parts))]
 
 
 def recipe_summary(now: TrainingRun) -> str:
-    """0.3.0's hash of a training without its seeds, so that its models and ours can be seeds."""
-    settings = {k: v for k, v in _settings(now.config).items() if k.rpartition(".")[2] != "seed"}
-    recognizers = list(map(released.description, now.recognizers))
-    return digest(settings, recognizers, released.code(now.record.parts["model"].files))
+    """Returns 0.3.0's hash of how a model is trained, which leaves out the seeds and the data.
+
+    New checkpoints store it too, so that an old and a new model can be seeds of one training.
+    """
+    settings = {
+        key: value
+        for key, value in _hashed_settings(now.config).items()
+        if key.rpartition(".")[2] != "seed"
+    }
+    recognizers = [released.part_description(recognizer) for recognizer in now.recognizers]
+    return digest(settings, recognizers, released.plug_in_hashes(now.record.parts["model"].files))
 
 
-def _model(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The chosen preset's settings under the model's own."""
-    model = {k: v for k, v in config["model"].items() if k not in ("name", "about", "kind")}
-    preset = model.pop("presets", {config["preset"]: {}})[config["preset"]]
-    settings = preset | model
-    model.pop("fine_tuning", None)
+def _model_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the model's settings as 0.3.0 merged them.
+
+    The chosen preset gives the base, and the settings directly under ``model`` override it. If the
+    model is trained on human ``opinions``, the settings under ``fine_tuning`` come between the two.
+    """
+    explicit = {
+        key: value for key, value in config["model"].items() if key not in ("name", "about", "kind")
+    }
+    presets = explicit.pop("presets", {config["preset"]: {}})
+    settings = presets[config["preset"]] | explicit
+    explicit.pop("fine_tuning", None)
     fine_tuning = settings.pop("fine_tuning", {})
-    return settings | fine_tuning | model if settings.get("opinions") else settings
+    if settings.get("opinions"):
+        return settings | fine_tuning | explicit
+    return settings
 
 
-def _decisive_model(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Those, with the labeller's and without the classes' paths."""
-    model = _model(config) | {"name": config["model"]["name"]}
-    if isinstance(model.get("labeller"), dict):
-        model |= model["labeller"]
-    if model.get("head_lr"):
-        model.pop("head_lr_sum", None)
-    return {k: v for k, v in model.items() if k not in ("_target_", "labeller", "for_teacher")}
+def _hashed_model_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the model's settings that 0.3.0 hashed.
+
+    They include the model's name and the settings of its labeller, which computes its training
+    labels. They leave out the paths of classes, and a learning rate that another one overrides.
+    """
+    settings = _model_settings(config) | {"name": config["model"]["name"]}
+    if isinstance(settings.get("labeller"), dict):
+        settings |= settings["labeller"]
+    if settings.get("head_lr"):
+        settings.pop("head_lr_sum", None)
+    left_out = ("_target_", "labeller", "for_teacher")
+    return {key: value for key, value in settings.items() if key not in left_out}
 
 
-def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that 0.3.0 hashed."""
-    trainer = {f"trainer.{k}": v for k, v in config["trainer"].items() if k not in HARDWARE}
-    return released.flat_settings({**config, "model": _decisive_model(config)}) | trainer
+def _hashed_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns all the settings of a training that 0.3.0 hashed, under dotted keys."""
+    trainer = {
+        f"trainer.{key}": value
+        for key, value in config["trainer"].items()
+        if key not in HARDWARE_SETTINGS
+    }
+    return released.recorded_settings({**config, "model": _hashed_model_settings(config)}) | trainer
 
 
-def _changed_settings(before: Mapping[str, Any], now: TrainingRun) -> list[Difference]:
-    """Compares two configs. A setting that one of them lacks has its default there."""
+def _changed_settings(stored_config: Mapping[str, Any], now: TrainingRun) -> list[Difference]:
+    """Returns the settings in which a stored config differs from today's.
 
-    def complete(config: Mapping[str, Any]) -> dict[str, Any]:
-        settings = _settings(config) | flattened(
-            {**now.defaults, **_decisive_model(config)}, "model"
-        )
-        if all("labeller" in _model(each) for each in (before, now.config)):
-            settings["model.labeller"] = _model(config)["labeller"]
+    A model's setting that a config lacks counts as its default, and ``None`` counts as absent.
+    """
+    configs = (stored_config, now.config)
+
+    def comparable_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+        model_with_defaults = {**now.defaults, **_hashed_model_settings(config)}
+        settings = _hashed_settings(config) | flattened(model_with_defaults, "model")
+        # The rest are settings that 0.3.0 did not hash, although they can change the result.
+        if all("labeller" in _model_settings(either) for either in configs):
+            settings["model.labeller"] = _model_settings(config)["labeller"]
         if "kind" in now.defaults:
             settings["model.kind"] = config["model"].get("kind", now.defaults["kind"])
         for built in (*now.recognizers, *now.teachers):
-            settings |= released.hidden_settings(built, config)
+            settings |= released.unrecorded_settings(built, config)
         return {key: value for key, value in settings.items() if value is not None}
 
-    return differing(complete(before), complete(now.config))
+    return differing(comparable_settings(stored_config), comparable_settings(now.config))
 
 
-def _contents(now: TrainingRun, version: int = released.CACHE_VERSION) -> dict[str, str]:
-    """The four hashes of what the settings only point to."""
-    first, *further = map(released.description, now.recognizers)
-    teachers = list(map(released.description, now.teachers))
-    named = released.named_files([_model(now.config), now.config.get("scorer")])
-    values = {
+def _content_hashes(now: TrainingRun, version: int = released.CACHE_VERSION) -> dict[str, str]:
+    """Returns 0.3.0's four hashes of the data and the files to which the settings point."""
+    main_recognizer, *other_recognizers = map(released.part_description, now.recognizers)
+    teachers = [released.part_description(teacher) for teacher in now.teachers]
+    aligner = released.part_description(now.aligner)
+    named_files = released.files_named_in([_model_settings(now.config), now.config.get("scorer")])
+    model_code = released.plug_in_hashes(now.record.parts["model"].files)
+    contents = {
         "images": [b"".join(now.images).hex()],
         "identities": [now.people.tolist()],
-        "weights": [first, released.description(now.aligner), teachers + further],
-        "model's files": [list(map(sha256, named)), released.code(now.record.parts["model"].files)],
+        "weights": [main_recognizer, aligner, teachers + other_recognizers],
+        "model's files": [[sha256(path) for path in named_files], model_code],
     }
-    return {name: released.key(*each, version=version) for name, each in values.items()}
+    return {
+        name: released.versioned_hash(*values, version=version) for name, values in contents.items()
+    }
 
 
-def _changed_contents(before: Mapping[str, str], now: TrainingRun) -> list[Difference]:
-    candidates = [_contents(now, version) for version in CACHE_VERSIONS]
-    changed = [name for name in before if all(before[name] != each[name] for each in candidates)]
-    others = [key for key in now.record.parts if key != "model"]
-    words = {
+def _changed_contents(stored_hashes: Mapping[str, str], now: TrainingRun) -> list[Difference]:
+    """Returns a difference for each of format 2's four hashes that is not the same today."""
+    candidates = [_content_hashes(now, version) for version in CACHE_VERSIONS]
+    other_parts = [key for key in now.record.parts if key != "model"]
+    difference_of = {
         "images": Difference("the images", DATA),
         "identities": Difference("the identities", DATA),
-        "weights": _files_or_code(now, others),
-        "model's files": _files_or_code(now, ["model"]),
+        "weights": _changed_file_or_code(now, other_parts),
+        "model's files": _changed_file_or_code(now, ["model"]),
     }
-    return [words[name] for name in changed]
+    return [
+        difference_of[name]
+        for name, stored in stored_hashes.items()
+        if all(stored != hashes[name] for hashes in candidates)
+    ]
 
 
-def _files_or_code(now: TrainingRun, parts: list[str]) -> Difference:
-    """For a hash that stands for several parts' files and code, and cannot tell which changed."""
-    if plug_ins := [key for key in parts if OWN_CODE in now.record.parts[key].files]:
+def _changed_file_or_code(now: TrainingRun, parts: list[str]) -> Difference:
+    """Returns the difference to report when one hash of these parts' files and code has changed.
+
+    The hash cannot tell which of them changed, so each part that is a user's own class is named.
+    """
+    plug_ins = [key for key in parts if OWN_CODE in now.record.parts[key].files]
+    if plug_ins:
         return Difference(f"the code of {' or '.join(plug_ins)}, or a file that is read", CODE)
     return Difference("a file that is read, such as weights", WEIGHTS)
 
 
-def _same_labels(path: Path, labels: pd.DataFrame | None) -> bool:
+def _are_saved_labels(labels: pd.DataFrame | None, path: Path) -> bool:
+    """Returns whether the CSV file holds the same images, with the same labels up to rounding."""
     if labels is None or not path.exists():
         return False
     saved = pd.read_csv(path, dtype={"image": str})
-    return list(saved["image"]) == list(labels["image"]) and np.allclose(
-        saved["label"], labels["label"], atol=1e-3, equal_nan=True
-    )
+    if list(saved["image"]) != list(labels["image"]):
+        return False
+    return np.allclose(saved["label"], labels["label"], atol=LABEL_TOLERANCE, equal_nan=True)
