@@ -3,16 +3,16 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-input: null  # a folder: every study below it is compared
-out: comparison
-overwrite: false
-metric: auc_n  # or pauc
-convention: fixed
-limit: 0.2
-fmr: null  # takes only the studies at this FMR
-scorers: null  # the rows, in this order; by default all, the best first
-curves: null  # the scorers that the curves show; by default the best seven, and random
-names: []  # what to call a scorer, recogniser or data set, as in 'names.sdd=SDD-FIQA'
+input: null  # The folder of studies. Every study below it is compared.
+out: comparison  # The folder to which the tables and figures are written.
+overwrite: false  # Whether to replace an earlier comparison in that folder.
+metric: auc_n  # The number in each cell: pauc is the area under the error curve, and auc_n normalises it.
+convention: fixed  # How the error curve was computed: fixed, refit or images.
+limit: 0.2  # The share discarded up to which the area is taken.
+fmr: null  # If this is set, only the studies at this false match rate are compared.
+scorers: null  # The table's rows, in order. By default it has every scorer, the best first.
+curves: null  # The scorers whose curves are drawn. By default they are the best seven, and random.
+names: []  # New names for scorers, recognisers or data sets, as in 'names.sdd=SDD-FIQA'.
 
 hydra:
   output_subdir: null

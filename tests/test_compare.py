@@ -12,8 +12,9 @@ import pandas as pd
 import pytest
 
 from fiqa_lab import cli
-from fiqa_lab.papers.typeset import latex_text
-from fiqa_lab.report import style
+from fiqa_lab.papers.typeset import escape_latex
+from fiqa_lab.report.known_scorers import known_scorers
+from fiqa_lab.report.line_styles import scorer_styles
 from fiqa_lab.studies.results import Results
 
 SAMPLES = Path(__file__).parent / "formats"
@@ -171,7 +172,7 @@ def test_figures_and_awkward_names(studies, run):
         assert b"/Type3" not in Path(f"c/figures/{name}.pdf").read_bytes()
     if not shutil.which("pdflatex"):
         pytest.skip("needs pdflatex, with booktabs")
-    latin = latex_text("".join(map(chr, range(1, 0x400))))
+    latin = escape_latex("".join(map(chr, range(1, 0x400))))
     body = rf"\input{{c/table}} \raggedright {latin} \includegraphics{{c/figures/erc}}"
     start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     Path("paper.tex").write_text(start + body + r"\end{document}")
@@ -182,9 +183,9 @@ def test_figures_and_awkward_names(studies, run):
 
 
 def test_a_scorer_has_one_style_that_tells_it_in_grey():
-    names = [*style.OUR_SCORERS, "random", "mine", "theirs", "serfiq (rate=0.1)"]
-    styles = style.scorer_styles(names)
-    assert all(style.scorer_styles([name])[name] == styles[name] for name in names)
+    names = [*known_scorers().style_order, "random", "mine", "theirs", "serfiq (rate=0.1)"]
+    styles = scorer_styles(names)
+    assert all(scorer_styles([name])[name] == styles[name] for name in names)
     grey = {
         repr([value for key, value in s.items() if key != "color"][:3]) for s in styles.values()
     }

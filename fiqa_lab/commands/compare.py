@@ -1,18 +1,26 @@
-"""``compare``: the studies below a folder, as a paper's table and figures."""
+"""The command ``compare``, which turns the studies below a folder into a paper's table and figures.
+
+A study is one run of ``eval``. The package ``fiqa_lab.papers`` does the work.
+"""
+
+from pathlib import Path
 
 from omegaconf import DictConfig
 
 from fiqa_lab.config import checks
 from fiqa_lab.config.options import CompareOptions
-from fiqa_lab.papers.comparison import FILES, Comparison
+from fiqa_lab.papers.comparison import OUTPUT_FILES, StudyComparison
 from fiqa_lab.report.terminal import say
 from fiqa_lab.store.outputs import folder_output
 
 
 def run(cfg: DictConfig) -> None:
+    """Writes the comparison to the folder ``cfg.out``, and prints its table."""
     options = checks.options(CompareOptions, cfg)
-    comparison = Comparison(options)
-    with folder_output(options.out, "comparison", FILES, options.overwrite, list) as output:
+    comparison = StudyComparison(options)
+    with folder_output(
+        options.out, "comparison", OUTPUT_FILES, options.overwrite, _no_input_files
+    ) as output:
         comparison.save(output.draft)
         output.publish()
     print(f"\n{comparison.markdown}")
@@ -20,3 +28,8 @@ def run(cfg: DictConfig) -> None:
         say(note, "Note: ")
     print(f"Wrote the tables and figures to {options.out}.")
     print(f"Report: {(options.out / 'report.html').resolve()}")
+
+
+def _no_input_files() -> list[Path]:
+    """Returns the files that ``folder_output`` must protect as this command's inputs: none."""
+    return []

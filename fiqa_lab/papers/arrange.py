@@ -1,46 +1,70 @@
-"""Which entries share a cell of the table: those that differ by a seed, and by nothing else."""
+"""Sorts scorers' results into the cells of a paper's table.
+
+A row is a scorer (quality method), and a column is a data set with a recogniser. The results in one
+cell differ in their random seeds and in nothing else, so they can be averaged.
+"""
 
 import numpy as np
 
 from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.papers.collect import ScorerResult
-from fiqa_lab.papers.columns import Column, columns_of
-from fiqa_lab.papers.grouping import grouped
-from fiqa_lab.papers.rows import agree, rows_of
+from fiqa_lab.papers.columns import TableColumn, assign_columns
+from fiqa_lab.papers.grouping import group_by
+from fiqa_lab.papers.rows import agree_within_rounding, assign_rows
 
-Cells = dict[tuple[str, Column], list[ScorerResult]]
+#: The results in each cell, by the label of its row and by its column.
+ResultsByCell = dict[tuple[str, TableColumn], list[ScorerResult]]
 
 
-def arrange(entries: list[ScorerResult]) -> Cells:
-    """Each scorer's entries in each column, one for each pair of seeds."""
-    column = columns_of(entries)
-    cells: Cells = {}
-    for namesakes in grouped(entries, lambda entry: (entry.scorer, entry.external)):
-        name = namesakes[0].scorer
-        if namesakes[0].external and any(e.scorer == name and not e.external for e in entries):
+def arrange_in_cells(results: list[ScorerResult]) -> ResultsByCell:
+    """Returns the results in each cell: one for each combination of study seed and training seed.
+
+    Raises:
+        UserError: If results that claim the same cell cannot be compared or averaged.
+    """
+    column_of = assign_columns(results)
+    computed_scorers = {result.scorer for result in results if not result.is_third_party}
+    cells: ResultsByCell = {}
+    for same_name in group_by(results, lambda result: (result.scorer, result.is_third_party)):
+        name = same_name[0].scorer
+        if same_name[0].is_third_party and name in computed_scorers:
             name += " (file)"
-        for label, row in rows_of(name, namesakes, column).items():
-            for own in grouped(row, column.get):
-                cells[label, column[own[0]]] = _each_run_once(label, own)
+        for label, row in assign_rows(name, same_name, column_of).items():
+            for cell in group_by(row, column_of.get):
+                kept = _without_repeats(label, cell)
+                _require_same_arithmetic(label, kept)
+                cells[label, column_of[cell[0]]] = kept
     return cells
 
 
-def _each_run_once(label: str, entries: list[ScorerResult]) -> list[ScorerResult]:
-    """One entry for each pair of seeds, as a scorer may stand in the study of each checkpoint."""
-    runs = grouped(entries, lambda entry: entry.seeds)
-    for run in runs:
-        if not agree(run):
+def _without_repeats(label: str, results: list[ScorerResult]) -> list[ScorerResult]:
+    """Returns one of a cell's results for each combination of seeds.
+
+    Repeats are usual: an untrained scorer may be run again in the study of each of another scorer's
+    checkpoints. The repeat with the most stored resamples is kept, as it gives the best test.
+
+    Raises:
+        UserError: If the repeats disagree.
+    """
+    kept = []
+    for repeats in group_by(results, lambda result: result.seeds):
+        if not agree_within_rounding(repeats):
             raise UserError(
-                f"{first_few(entry.study.folder for entry in run)} give {label} different results "
-                "with the same settings and seed, as two releases can. Move the older one away."
+                f"{first_few(result.study.folder for result in repeats)} give {label} different "
+                "results with the same settings and seed, as two releases can. Move the older one "
+                "away."
             )
-    # The one with the most resamples of its own has the best test.
-    kept = [max(run, key=lambda entry: np.isfinite(entry.pauc_errors).sum()) for run in runs]
-    releases = {entry.study.results.about["arithmetic"]: entry.study.folder for entry in kept}
-    releases.pop(None, None)
-    if len(releases) > 1:
+        kept.append(max(repeats, key=lambda result: np.isfinite(result.pauc_deviations).sum()))
+    return kept
+
+
+def _require_same_arithmetic(label: str, results: list[ScorerResult]) -> None:
+    """Raises ``UserError`` if a cell's results are from releases that compute differently."""
+    # "arithmetic" is a number that is raised whenever a release changes a computation.
+    folders = {result.study.results.about["arithmetic"]: result.study.folder for result in results}
+    folders.pop(None, None)  # old studies did not record it
+    if len(folders) > 1:
         raise UserError(
-            f"{first_few(releases.values())} come from releases that compute {label} differently, "
+            f"{first_few(folders.values())} come from releases that compute {label} differently, "
             "so they are no seeds of each other. Run the older one again, or move it away."
         )
-    return kept

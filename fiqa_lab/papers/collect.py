@@ -1,10 +1,22 @@
-"""Finds the studies below a folder, and reads each one's figures for one convention and limit."""
+"""Finds the studies below a folder, and reads each scorer's result from them.
+
+A study is one run of ``eval``. In it, a scorer (quality method) discards the worst images, and a
+recogniser's false non-match rate (FNMR) falls. The terms are:
+
+- The error curve is the FNMR against the share discarded. A convention is one way to compute it.
+- pAUC is the area under that curve up to a limit on the share. AUC_N is the same area, normalised
+  so that 1 is no help.
+- The operating point is the rule that sets the recogniser's match threshold: a false match rate
+  (FMR), or a starting FNMR.
+- A resample is a bootstrap draw of the people, from which confidence intervals and tests are made.
+- A fingerprint records the settings and files that decide a scorer's or recogniser's results.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,171 +30,243 @@ from fiqa_lab.store.study_folders import MANIFEST, is_listed, study_folders
 from fiqa_lab.studies.alignment import ON_CROP
 from fiqa_lab.studies.results import Results, where
 
-NEEDED = ("summary", "verification", "erc", "resamples")
-SYSTEM = ["recognizer", "aligner"]
+#: The only tables of a study that a comparison loads.
+NEEDED_TABLES = ("summary", "verification", "erc", "resamples")
+#: How many of a path's last components a label shows.
+PATH_PARTS_IN_LABEL = 3
 
 
 @dataclass(eq=False)
-class Stored:
-    """A finished study."""
+class StoredStudy:
+    """A finished study, and the folder that it was loaded from."""
 
     folder: Path
     results: Results
 
     @property
     def settings(self) -> dict[str, Any]:
+        """The study's settings under dotted keys, with the paths of files as the user gave them."""
         return self.results.about["settings"]
 
     def settings_of(self, prefix: str) -> dict[str, Any]:
-        """The settings below a prefix, as ``scorer.serfiq`` gives ``{"rate": 0.4, ...}``."""
+        """Returns the settings below a prefix such as ``dataset``, with the prefix taken off."""
         start = f"{prefix}."
-        return {k.removeprefix(start): v for k, v in self.settings.items() if k.startswith(start)}
+        return {
+            key.removeprefix(start): value
+            for key, value in self.settings.items()
+            if key.startswith(start)
+        }
 
     @cached_property
     def record(self) -> RunRecord:
+        """The record of all that decided the results: fingerprints, the data's hash, settings."""
         return self.results.record
 
     @property
     def fmr(self) -> float:
+        """The FMR at which the match threshold was set, or NaN if an FNMR set it."""
         return self.results.tables["verification"]["target_fmr"].iloc[0]
 
     @property
     def operating_point(self) -> str:
+        """The operating point in words, as in "an FMR of 0.001"."""
         if np.isfinite(self.fmr):
             return f"an FMR of {self.fmr:g}"
         start = self.settings.get("erc.starting_fnmr") or self.results.tables["summary"]["fnmr0"][0]
         return f"a starting FNMR of {start:g}"
 
 
-@dataclass(eq=False)
-class ScorerResult:
-    """One scorer, judged by one recogniser in one study.
+class ResultSeeds(NamedTuple):
+    """The random seeds behind a result. Either is ``None`` if it is unknown or does not apply.
 
     Attributes:
-        row: Of the study's summary.
-        errors: How its AUC_N strays in each resample of the people. Empty if that is unknown.
-        pauc_errors: The same for its pAUC.
+        evaluation: The study's seed, which drew the pairs of images and the resamples.
+        training: The seed with which the scorer was trained.
     """
 
-    study: Stored
+    evaluation: int | None
+    training: int | None
+
+
+@dataclass(eq=False)
+class ScorerResult:
+    """The result of one scorer, judged by one recogniser and aligner in one study.
+
+    Attributes:
+        row: Its row about everyone in the study's table ``summary``.
+        curve: Its error curve, if the study has one.
+        auc_n_deviations: ``[resamples]``: its AUC_N in each resample, less its AUC_N on all the
+            people. It is empty if the study has no resamples.
+        pauc_deviations: The same for its pAUC. It holds NaN where the study did not keep those.
+    """
+
+    study: StoredStudy
     row: pd.Series
     curve: Curve | None
-    errors: np.ndarray
-    pauc_errors: np.ndarray
+    auc_n_deviations: np.ndarray
+    pauc_deviations: np.ndarray
 
     @property
     def scorer(self) -> str:
+        """The scorer's title in the study's tables."""
         return self.row["scorer"]
 
     @cached_property
     def about(self) -> dict[str, Any]:
-        """What the study says of this scorer, as ``Results.about`` describes it."""
+        """The scorer's entry under ``scorers`` in the study's ``Results.about``."""
         scorers = self.study.results.about["scorers"]
+        # The alignment study adds a variant of each scorer, which has no entry of its own.
         return scorers.get(self.scorer) or scorers[self.scorer.removesuffix(ON_CROP)]
+
+    @property
+    def settings_prefix(self) -> str:
+        """The key under which the study's settings and record hold this scorer: ``scorer.NAME``."""
+        return f"scorer.{self.about['name']}"
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """For people to read, with the paths of its files."""
-        return self.study.settings_of(f"scorer.{self.about['name']}")
+        """The scorer's settings, with the paths of its files as the user gave them."""
+        return self.study.settings_of(self.settings_prefix)
 
     @property
     def fingerprint(self) -> Fingerprint:
-        return self.study.record.parts[f"scorer.{self.about['name']}"]
+        """The scorer's fingerprint, which knows files by their hashes and not by their paths."""
+        return self.study.record.parts[self.settings_prefix]
 
     @cached_property
     def recipe(self) -> Recipe | None:
-        """How its checkpoint was trained, if that was done here."""
-        return self.about["recipe"] and Recipe.from_json(self.about["recipe"])
+        """How the scorer was trained, apart from the seed. ``None`` unless fiqa_lab trained it."""
+        stored = self.about["recipe"]
+        return Recipe.from_json(stored) if stored else None
 
     @property
-    def templates(self) -> dict[str, str]:
-        """Its paths that hold a placeholder, as they were typed, by setting."""
+    def path_templates(self) -> dict[str, str]:
+        """The scorer's paths that were typed with a placeholder such as ``${seed}``, by setting."""
         return self.about["templates"]
 
     @cached_property
-    def probe(self) -> str:
-        """The recogniser that it read, or nothing."""
+    def recognizer_read(self) -> str:
+        """The name of the recogniser from which the scorer computed its scores, or ``""``."""
         return self.row.fillna("")["probe"]
 
     @cached_property
-    def crop(self) -> str:
-        """The aligner whose crops it rated, or nothing."""
+    def aligner_read(self) -> str:
+        """The name of the aligner whose crops the scorer rated, or ``""``."""
         return self.row.fillna("")["scorer_aligner"]
 
     @property
-    def box(self) -> Mapping[str, Any] | None:
-        """That aligner's ``box`` and ``square``, if the study recorded them."""
-        crops = self.study.record.settings.get(f"scorer.{self.about['name']}.crops", {})
-        return crops.get(self.crop)
+    def crop_settings(self) -> Mapping[str, Any] | None:
+        """The settings ``box`` and ``square`` of ``aligner_read``, if the study recorded them."""
+        crops = self.study.record.settings.get(f"{self.settings_prefix}.crops", {})
+        return crops.get(self.aligner_read)
 
     @property
-    def external(self) -> bool:
+    def is_third_party(self) -> bool:
+        """Whether the scores were read from a file, and not computed by fiqa_lab."""
         return self.study.results.kinds.get(self.scorer) == "external"
 
     @property
-    def seeds(self) -> tuple[int | None, int | None]:
-        """Of the evaluation, and of the scorer's training."""
-        return self.study.results.about["seed"], self.about["train_seed"]
+    def seeds(self) -> ResultSeeds:
+        """The seeds of the study and of the scorer's training."""
+        return ResultSeeds(self.study.results.about["seed"], self.about["train_seed"])
 
 
 def short_path(path: str | None) -> str | None:
-    """As much of a file's path as a label needs."""
-    return path and "/".join(PurePath(path.removesuffix("/model.ckpt")).parts[-3:])
+    """Returns the end of a path, for a label. A checkpoint of ours is named by its folder.
+
+    Example:
+        >>> short_path("/home/me/runs/mine/seed_0/model.ckpt")
+        'runs/mine/seed_0'
+    """
+    if not path:
+        return path
+    return "/".join(PurePath(path.removesuffix("/model.ckpt")).parts[-PATH_PARTS_IN_LABEL:])
 
 
-def find_studies(root: Path) -> tuple[list[Stored], list[Path]]:
-    """The studies at or below ``root``, and the folders of those that their grid has dropped."""
+def find_studies(root: Path) -> tuple[list[StoredStudy], list[Path]]:
+    """Returns the studies at or below ``root``, and the folders of the studies that are left out.
+
+    A study is left out if the grid (batch of jobs) that ran it no longer lists it, unless that is
+    true of all of them.
+
+    Raises:
+        UserError: If there is no such folder, or no study in it.
+    """
     if not root.is_dir():
         raise UserError(f"There is no folder {root}. Set input= to one that holds studies.")
     folders = list(study_folders(root))
     if not folders:
         raise UserError(f"There is no finished study below {root}: none has a {MANIFEST}.")
     listed = [folder for folder in folders if is_listed(folder)] or folders
-    studies = [Stored(folder, Results.load(folder, NEEDED)) for folder in listed]
+    studies = [StoredStudy(folder, Results.load(folder, NEEDED_TABLES)) for folder in listed]
     return studies, [folder for folder in folders if folder not in listed]
 
 
-def alike(studies: list[Stored], convention: str, limit: float, fmr: float | None) -> list[Stored]:
-    """The studies that have errors to compare. Unlike conventions are refused, never averaged."""
-    studies = [s for s in studies if s.results.tables["summary"]["auc_n"].notna().any()]
+def comparable_studies(
+    studies: list[StoredStudy], convention: str, limit: float, fmr: float | None
+) -> list[StoredStudy]:
+    """Returns the studies that have an AUC_N and, if ``fmr`` is given, are at that FMR.
+
+    Raises:
+        UserError: If none is left, if they differ in their operating point, or if one lacks this
+            convention and limit. Such results must never be averaged.
+    """
+    studies = [study for study in studies if study.results.tables["summary"]["auc_n"].notna().any()]
     if not studies:
         raise UserError("None of these studies has an error of recognition to compare scorers by.")
-    points = {study.operating_point: study.folder for study in studies}
-    listed = "; ".join(f"{folder} is at {point}" for point, folder in points.items())
-    if fmr and not (studies := [study for study in studies if np.isclose(study.fmr, fmr, atol=0)]):
-        raise UserError(f"No study is at an FMR of {fmr:g}: {listed}.")
-    if len(points) > 1 and not fmr:
-        raise UserError(
-            f"These studies set their thresholds differently, and cannot share a table: {listed}.\n"
-            "Choose some with fmr=, or with a narrower input=."
-        )
-    if lacking := [s for s in studies if _area(s, "summary", convention, limit).empty]:
+    studies = _at_one_operating_point(studies, fmr)
+    lacking = [study for study in studies if _summary_rows(study, convention, limit).empty]
+    if lacking:
         areas = lacking[0].results.tables["summary"][["convention", "limit"]].drop_duplicates()
-        has = ", ".join(f"convention={name} limit={to:g}" for name, to in areas.to_numpy())
+        available = ", ".join(f"convention={name} limit={end:g}" for name, end in areas.to_numpy())
         raise UserError(
             f"Unlike conventions cannot share a table, and convention={convention} limit={limit:g} "
             f"is missing from {first_few(study.folder for study in lacking)}.\n{lacking[0].folder} "
-            f"has {has}. Choose one that all have, or run eval again with erc.convention= and "
-            "erc.limits=."
+            f"has {available}. Choose one that all have, or run eval again with erc.convention= "
+            "and erc.limits=."
         )
     return studies
 
 
-def _area(study: Stored, table: str, convention: str, limit: float) -> pd.DataFrame:
-    rows = where(study.results.tables[table], convention=convention, limit=limit)
-    return where(rows, attribute="all") if "attribute" in rows else rows
+def _at_one_operating_point(studies: list[StoredStudy], fmr: float | None) -> list[StoredStudy]:
+    """Returns the studies at ``fmr``, or without it all, provided they share an operating point."""
+    folder_at = {study.operating_point: study.folder for study in studies}
+    examples = "; ".join(f"{folder} is at {point}" for point, folder in folder_at.items())
+    if fmr:
+        studies = [study for study in studies if np.isclose(study.fmr, fmr, atol=0)]
+        if not studies:
+            raise UserError(f"No study is at an FMR of {fmr:g}: {examples}.")
+    elif len(folder_at) > 1:
+        raise UserError(
+            "These studies set their thresholds differently, and cannot share a table: "
+            f"{examples}.\nChoose some with fmr=, or with a narrower input=."
+        )
+    return studies
 
 
-def entries_of(study: Stored, convention: str, limit: float) -> list[ScorerResult]:
-    tables, found = study.results.tables, []
-    curves = where(tables["erc"], convention=convention, attribute="all")
-    for system, rows in _area(study, "summary", convention, limit).groupby(SYSTEM, sort=False):
-        keys, rows = dict(zip(SYSTEM, system, strict=True)), rows.dropna(subset="auc_n")
-        drawn = where(_area(study, "resamples", convention, limit), **keys)
-        for _, row in rows.iterrows():
-            own, points = (where(t, scorer=row["scorer"]) for t in (drawn, where(curves, **keys)))
-            errors, paucs = (own[key].to_numpy(float) - row[key] for key in ("auc_n", "pauc"))
-            found.append(
-                ScorerResult(study, row, curve_of(points) if len(points) else None, errors, paucs)
+def _summary_rows(study: StoredStudy, convention: str, limit: float) -> pd.DataFrame:
+    """Returns the study's results about everyone, at this convention and limit."""
+    return study.results.where("summary", convention=convention, limit=limit, attribute="all")
+
+
+def scorer_results(study: StoredStudy, convention: str, limit: float) -> list[ScorerResult]:
+    """Returns a result for each scorer, recogniser and aligner that has an AUC_N in the study."""
+    curves = study.results.where("erc", convention=convention, attribute="all")
+    resamples = study.results.where("resamples", convention=convention, limit=limit)
+    systems = _summary_rows(study, convention, limit).groupby(["recognizer", "aligner"], sort=False)
+    results = []
+    for (recognizer, aligner), rows in systems:
+        system_curves = where(curves, recognizer=recognizer, aligner=aligner)
+        system_resamples = where(resamples, recognizer=recognizer, aligner=aligner)
+        for _, row in rows.dropna(subset="auc_n").iterrows():
+            points = where(system_curves, scorer=row["scorer"])
+            draws = where(system_resamples, scorer=row["scorer"])
+            result = ScorerResult(
+                study,
+                row,
+                curve=None if points.empty else curve_of(points),
+                auc_n_deviations=draws["auc_n"].to_numpy(float) - row["auc_n"],
+                pauc_deviations=draws["pauc"].to_numpy(float) - row["pauc"],
             )
-    return found
+            results.append(result)
+    return results

@@ -1,111 +1,180 @@
-"""Everything that ``compare`` writes."""
+"""Compares the studies below a folder, and writes the table, figures and page of ``compare``.
+
+A study is one run of ``eval``. The table has a row for each scorer (quality method), and a column
+for each data set and recogniser. Where one scorer was run with different settings, it has several
+rows, called variants, with labels such as ``mine (rate=0.1)``.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
-
-import jinja2
 
 from fiqa_lab.config.options import CompareOptions
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.errors import UserError, first_few, unknown
-from fiqa_lab.papers import typeset
-from fiqa_lab.papers.arrange import Cells, arrange
-from fiqa_lab.papers.board import Board
-from fiqa_lab.papers.collect import alike, entries_of, find_studies
+from fiqa_lab.papers.arrange import ResultsByCell, arrange_in_cells
+from fiqa_lab.papers.collect import comparable_studies, find_studies, scorer_results
 from fiqa_lab.papers.figures import Figures
-from fiqa_lab.papers.layout import Layout
+from fiqa_lab.papers.layout import TableLayout
+from fiqa_lab.papers.leaderboard import Leaderboard
+from fiqa_lab.papers.typeset import latex_table, markdown_table
+from fiqa_lab.report.page import load_template
 
-FILES = ("table.tex", "table.md", "table.csv", "report.html")
+#: The files that a comparison writes, beside its folder ``figures``.
+OUTPUT_FILES = ("table.tex", "table.md", "table.csv", "report.html")
 
 
-class Comparison:
-    """The studies below a folder, as one table."""
+class _StudyLink(NamedTuple):
+    """A link from the comparison's page to one study's report."""
+
+    text: str
+    address: str
+    description: str
+
+
+class StudyComparison:
+    """The studies below ``options.input``, combined into one table.
+
+    Attributes:
+        all_studies: The studies that were loaded.
+        studies: The studies that are in the table.
+        unlisted_folders: The studies that were not loaded, because the grid (batch of jobs) that
+            ran them no longer lists them.
+        curve_scorers: The rows whose curves the user asked for. It is empty for the default.
+
+    Raises:
+        UserError: If there are no studies, if they cannot share a table, or if an option names a
+            scorer that they do not have.
+    """
 
     def __init__(self, options: CompareOptions) -> None:
         if options.input is None:
             raise UserError("Set input= to a folder that holds studies, such as a grid's out.")
         self.options = options
-        self.found, self.dropped = find_studies(options.input)
-        area = options.convention, options.limit
-        self.studies = alike(self.found, *area, options.fmr)
-        if not (entries := [e for study in self.studies for e in entries_of(study, *area)]):
-            raise UserError(f"No scorer has a figure for convention={area[0]} limit={area[1]:g}.")
-        cells = arrange(entries)
-        names = _new_names(options.names, cells)
-        if rows := _chosen("scorer", options.scorers, [scorer for scorer, _ in cells]):
-            cells = {key: own for key, own in cells.items() if key[0] in rows}
-        self.layout = Layout(Board(cells, options.metric, rows), names)
-        self.curves = _chosen("scorer of the table", options.curves, self.layout.board.scorers)
+        self.all_studies, self.unlisted_folders = find_studies(options.input)
+        convention = options.convention
+        limit = options.limit
+        self.studies = comparable_studies(self.all_studies, convention, limit, options.fmr)
+        results = []
+        for study in self.studies:
+            results += scorer_results(study, convention, limit)
+        if not results:
+            raise UserError(f"No scorer has a figure for convention={convention} limit={limit:g}.")
+
+        cells = arrange_in_cells(results)
+        new_names = _parse_new_names(options.names, cells)
+        chosen_rows = _matching_rows("scorer", options.scorers, [scorer for scorer, _ in cells])
+        if chosen_rows:
+            cells = {key: cells[key] for key in cells if key[0] in chosen_rows}
+        board = Leaderboard(cells, options.metric, chosen_rows)
+        self.layout = TableLayout(board, new_names)
+        self.curve_scorers = _matching_rows("scorer of the table", options.curves, board.scorers)
+
+    @property
+    def _prints_intervals(self) -> bool:
+        """Whether the LaTeX and Markdown tables give each cell's confidence interval."""
+        return self.options.metric == "pauc"
 
     @property
     def markdown(self) -> str:
-        return typeset.markdown(self.layout, self.options.metric == "pauc")
+        """The table and its caption, as Markdown."""
+        return markdown_table(self.layout, self._prints_intervals)
 
     def notes(self) -> Iterator[str]:
-        if unused := [study.folder for study in self.found if study not in self.studies]:
+        """Yields remarks on the studies that were left out, or whose tests are approximate."""
+        unused = [study.folder for study in self.all_studies if study not in self.studies]
+        if unused:
             yield f"Left out, for another FMR or for having no error: {first_few(unused)}."
-        if self.dropped:
+        if self.unlisted_folders:
             yield (
-                f"Left out, as their grid no longer lists them: {first_few(self.dropped)}. To have "
-                "them back, list them and run the grid again."
+                "Left out, as their grid no longer lists them: "
+                f"{first_few(self.unlisted_folders)}. To have them back, list them and run the "
+                "grid again."
             )
-        rough = [s.folder for s in self.studies if s.results.about["stand_in_resamples"]]
-        if rough:
+        approximate = [
+            study.folder for study in self.studies if study.results.about["stand_in_resamples"]
+        ]
+        if approximate:
             yield (
-                f"Some studies kept no resamples ({first_few(rough)}). They have no interval of "
-                "pAUC, and are tested by a normal approximation of their paired intervals."
+                f"Some studies kept no resamples ({first_few(approximate)}). They have no interval "
+                "of pAUC, and are tested by a normal approximation of their paired intervals."
             )
 
-    def save(self, draft: Path) -> None:
-        tex = typeset.latex(self.layout, self.options.metric == "pauc")
-        (draft / "table.tex").write_text(tex, encoding="utf-8")
-        (draft / "table.md").write_text(self.markdown, encoding="utf-8")
-        write_table(self.layout.tidy(), draft / "table.csv")
-        loader = jinja2.FileSystemLoader(Path(__file__).parent)
-        page = jinja2.Environment(loader=loader, autoescape=True).get_template("comparison.html")
-        text = page.render(
+    def save(self, folder: Path) -> None:
+        """Writes the ``OUTPUT_FILES`` and the figures into a folder.
+
+        The page's links to the studies are relative to ``options.out``, where the files end up.
+        """
+        latex = latex_table(self.layout, self._prints_intervals)
+        (folder / "table.tex").write_text(latex, encoding="utf-8")
+        (folder / "table.md").write_text(self.markdown, encoding="utf-8")
+        write_table(self.layout.to_frame(), folder / "table.csv")
+        pictures = Figures(self.layout, self.curve_scorers).save(folder / "figures")
+        page = load_template(Path(__file__).with_name("comparison.html")).render(
             layout=self.layout,
             notes=list(self.notes()),
-            pictures=Figures(self.layout, self.curves).save(draft / "figures"),
-            studies=list(self._links()),
+            pictures=pictures,
+            studies=list(self._study_links()),
         )
-        (draft / "report.html").write_text(text, encoding="utf-8")
+        (folder / "report.html").write_text(page, encoding="utf-8")
 
-    def _links(self) -> Iterator[tuple[str, str, str]]:
+    def _study_links(self) -> Iterator[_StudyLink]:
         for study in self.studies:
             report = Path(os.path.relpath(study.folder / "report.html", self.options.out))
+            description = study.results.dataset
             seed = study.results.about["seed"]
-            about = study.results.dataset + ("" if seed is None else f", seed {seed}")
-            name = os.path.relpath(study.folder, self.options.input)
-            yield name, quote(report.as_posix()), about
+            if seed is not None:
+                description += f", seed {seed}"
+            text = os.path.relpath(study.folder, self.options.input)
+            yield _StudyLink(text, quote(report.as_posix()), description)
 
 
-def _chosen(what: str, wanted: Sequence[str] | None, known: Sequence[str]) -> list[str]:
-    """``serfiq`` stands for each of its variants too."""
-    found = []
-    for name in wanted or ():
-        if not (own := [k for k in known if k == name or k.startswith((f"{name} (", f"{name} ["))]):
-            raise unknown(what, name, set(known))
-        found += own
-    return list(dict.fromkeys(found))
+def _matching_rows(noun: str, names: Sequence[str] | None, labels: Sequence[str]) -> list[str]:
+    """Returns the row labels that the user's names select. A scorer's name selects its variants.
+
+    Args:
+        noun: What an error message calls a name that selects nothing.
+    """
+    selected = []
+    for name in names or ():
+        variant_prefixes = (f"{name} (", f"{name} [")
+        matches = [label for label in labels if label == name or label.startswith(variant_prefixes)]
+        if not matches:
+            raise unknown(noun, name, set(labels))
+        selected += matches
+    return list(dict.fromkeys(selected))
 
 
-def _new_names(words: Sequence[str], cells: Cells) -> dict[str, str]:
-    """From ``OLD=NEW``. The old name may hold ``=`` too, and a variant follows its scorer."""
-    scorers = {scorer for scorer, _ in cells}
-    known = scorers | {name for _, column in cells for name in column[:2]}
-    stems = {name.partition(" (")[0] for name in scorers}
-    names = {}
-    for word in words:
-        if not (fitting := [name for name in known | stems if word.startswith(f"{name}=")]):
-            raise unknown("name", word.rpartition("=")[0], known)
-        old = max(fitting, key=len)
-        names[old] = word[len(old) + 1 :]
-    for name in scorers - names.keys():
-        if (stem := name.partition(" (")[0]) in names:
-            names[name] = names[stem] + name.removeprefix(stem)
-    if len({names.get(name, name) for name in scorers}) < len(scorers):
+def _parse_new_names(assignments: Sequence[str], cells: ResultsByCell) -> dict[str, str]:
+    """Returns each new name of a scorer, data set or recogniser by its old name, from ``OLD=NEW``.
+
+    Renaming a scorer renames its variants too.
+    """
+    row_labels = {scorer for scorer, _ in cells}
+    labels = set(row_labels)
+    for _, column in cells:
+        labels |= {column.dataset, column.recognizer}
+    renameable = labels | {_without_settings(label) for label in row_labels}
+
+    new_names = {}
+    for assignment in assignments:
+        # A variant's label holds "=" too, so the old name is the longest one that fits.
+        candidates = [name for name in renameable if assignment.startswith(f"{name}=")]
+        if not candidates:
+            raise unknown("name", assignment.rpartition("=")[0], labels)
+        old_name = max(candidates, key=len)
+        new_names[old_name] = assignment.removeprefix(f"{old_name}=")
+    for label in row_labels - new_names.keys():
+        scorer = _without_settings(label)
+        if scorer in new_names:
+            new_names[label] = new_names[scorer] + label.removeprefix(scorer)
+    if len({new_names.get(label, label) for label in row_labels}) < len(row_labels):
         raise UserError("Two scorers would have the same name. Give each its own.")
-    return names
+    return new_names
+
+
+def _without_settings(label: str) -> str:
+    """Returns a scorer's name from a variant's label, so ``mine`` from ``mine (rate=0.1)``."""
+    return label.partition(" (")[0]

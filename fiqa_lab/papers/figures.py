@@ -1,5 +1,11 @@
-"""A paper's figures, at the size at which they are printed."""
+"""Draws the figures of a paper, at the size at which they are printed.
 
+An error-versus-reject curve (ERC) plots a recogniser's false non-match rate (FNMR) against the
+share that a scorer (quality method) has discarded, worst first. Each column of the paper's table,
+which is a data set with a recogniser, gets a panel of such curves. Sizes are in inches.
+"""
+
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,123 +15,218 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fiqa_lab.papers.arrange import Column
-from fiqa_lab.papers.board import WORSE, system_title
-from fiqa_lab.papers.layout import THIRD_PARTY, Layout
-from fiqa_lab.report import style
+from fiqa_lab.papers.columns import TableColumn
+from fiqa_lab.papers.layout import THIRD_PARTY_MARK, TableLayout
+from fiqa_lab.papers.leaderboard import WORSE, system_title
+from fiqa_lab.report.figures import discard_axis_label
+from fiqa_lab.report.known_scorers import known_scorers
+from fiqa_lab.report.line_styles import scorer_styles
+from fiqa_lab.report.style import (
+    add_legend,
+    figure_style,
+    label_as_percent,
+    save_vector,
+    svg_data_uri,
+)
+from fiqa_lab.report.wording import shorten_middle
 from fiqa_lab.store.tracking import safe_name
 
-COLUMN, PAGE = 3.25, 6.875  # inches, as at CVPR; IEEE's are a little wider
-PRINT: dict[str, float] = {
+#: The table's columns, arranged as the rows of a figure's panels. ``None`` is an empty place.
+PanelGrid = list[list[TableColumn | None]]
+
+#: Matplotlib's settings for print, in points.
+PRINT_SETTINGS = {
     "font.size": 7,
     "axes.titlesize": 8,
+    "axes.linewidth": 0.6,
+    "grid.linewidth": 0.5,
     "lines.linewidth": 1,
     "lines.markersize": 4,
+    "lines.markeredgewidth": 0.6,
 }
-PRINT |= {"lines.markeredgewidth": 0.6, "axes.linewidth": 0.6, "grid.linewidth": 0.5}
-MOST_CURVES = 8
-Grid = list[list[Column | None]]
+#: The figures that the comparison's web page shows.
+FIGURES_ON_PAGE = ("erc", "ranking")
+
+# Sizes in inches. The widths are those of a paper at the conference CVPR; IEEE's are a little more.
+TEXT_COLUMN_WIDTH = 3.25
+PAGE_WIDTH = 6.875
+MAX_PLOT_HEIGHT = 1.8
+PLOT_LABELS_HEIGHT = 0.5
+LEGEND_SAMPLE_WIDTH = 0.5
+LEGEND_CHARACTER_WIDTH = 0.06
+LEGEND_ROW_HEIGHT = 0.15
+LEGEND_PADDING = 0.1
+RANKING_ROW_HEIGHT = 0.13
+RANKING_LABELS_HEIGHT = 0.9
+#: A plot's height over its width.
+PLOT_ASPECT = 0.8
+
+# Lengths in characters.
+MAX_SCORER_LABEL = 34
+TITLE_CHARACTERS_PER_PAGE = 100
+MIN_TITLE_LINE = 14
+MAX_TITLE_LINE = 46
+
+MAX_DEFAULT_CURVES = 8
+MAX_PANELS_ACROSS = 4
+CURVE_POINTS = 201
+#: A curve is drawn to this multiple of the table's limit, but not past ``MAX_DISCARD``.
+LIMIT_MULTIPLE = 2.5
+MAX_DISCARD = 0.9
 
 
 class Figures:
-    """``curves`` are the scorers to draw: by default the best few, and chance."""
+    """The figures that go with a paper's table: the error curves, and the ranking of the scorers.
 
-    def __init__(self, layout: Layout, curves: Sequence[str] | None) -> None:
-        self.layout, self.board = layout, layout.board
-        ranked = [name for name in self.board.scorers if name != "random"]
-        chance = [name for name in self.board.scorers if name == "random"]
-        self.curves = list(curves or ranked[: MOST_CURVES - len(chance)] + chance)
-        self.styles = style.scorer_styles(name for name, _ in self.board.entries)
-        self.discards = np.linspace(0, min(0.9, 2.5 * layout.limit), 201)
+    Args:
+        curve_scorers: The scorers whose curves are drawn. If there are none, the table's first few
+            are drawn, with the random baseline if the table has it.
+    """
+
+    def __init__(self, layout: TableLayout, curve_scorers: Sequence[str] | None) -> None:
+        self.layout = layout
+        self.board = layout.board
+        self.curve_scorers = list(curve_scorers or _default_curve_scorers(self.board.scorers))
+        self.styles = scorer_styles(scorer for scorer, _ in self.board.results)
+        last_discard = min(MAX_DISCARD, LIMIT_MULTIPLE * layout.limit)
+        self.discards = np.linspace(0, last_discard, CURVE_POINTS)
 
     def save(self, folder: Path) -> list[tuple[str, str]]:
-        """Writes them all. Gives the name and the picture of those that the page shows."""
+        """Saves every figure into the folder, as PDF and as SVG.
+
+        Returns:
+            The name and the ``data:`` address of each of the ``FIGURES_ON_PAGE``.
+        """
         folder.mkdir(exist_ok=True)
-        columns, shown = self.board.columns, []
-        names = [*map(self._label, self.board.scorers), *map(self._title, columns)]
-        with style.styled("".join(names)), rc_context(PRINT):
-            for name, sheet in self._sheets():
-                style.save_vector(sheet, folder / f"{name}.pdf", ("pdf", "svg"))
-                if name in ("erc", "ranking"):
-                    shown.append((name, style.address(sheet)))
-        return shown
+        texts = [self._scorer_label(scorer) for scorer in self.board.scorers]
+        texts += [self._panel_title(column) for column in self.board.columns]
+        on_page = []
+        with figure_style("".join(texts)), rc_context(PRINT_SETTINGS):
+            for name, figure in self._named_figures():
+                save_vector(figure, folder / f"{name}.pdf", ("pdf", "svg"))
+                if name in FIGURES_ON_PAGE:
+                    on_page.append((name, svg_data_uri(figure)))
+        return on_page
 
-    def _sheets(self) -> Iterator[tuple[str, Figure]]:
-        yield "erc", self._curves(self._grid(), normalised=False)
-        yield "erc_normalised", self._curves(self._grid(), normalised=True)
-        yield "ranking", self._ranking()
-        for column in self.board.columns if len(self.board.columns) > 1 else ():
-            parts = column.dataset, system_title(column, self.board.columns)
-            name = "_".join(["erc", *map(safe_name, parts)]).replace(" ", "_")
-            yield name.replace(".", "_"), self._curves([[column]], normalised=False)
+    def _named_figures(self) -> Iterator[tuple[str, Figure]]:
+        """Yields each figure with its file name: the grids, the ranking, and the single panels."""
+        yield "erc", self._curves_figure(self._panel_grid(), normalised=False)
+        yield "erc_normalised", self._curves_figure(self._panel_grid(), normalised=True)
+        yield "ranking", self._ranking_figure()
+        if len(self.board.columns) > 1:
+            for column in self.board.columns:
+                system = system_title(column, self.board.columns)
+                name = f"erc_{safe_name(column.dataset)}_{safe_name(system)}"
+                name = name.replace(" ", "_").replace(".", "_")
+                yield name, self._curves_figure([[column]], normalised=False)
 
-    def _grid(self) -> Grid:
-        """A row for each recogniser and a column for each data set, unless most would be empty."""
+    def _panel_grid(self) -> PanelGrid:
+        """Returns a row of panels for each block of the table, or for one block, even rows."""
         if len(self.board.blocks) > 1:
             return [list(block.columns) for block in self.board.blocks]
         columns = self.board.columns
-        across = -(-len(columns) // -(-len(columns) // 4))
-        padded = [*columns, *[None] * (-len(columns) % across)]
+        row_count = math.ceil(len(columns) / MAX_PANELS_ACROSS)
+        across = math.ceil(len(columns) / row_count)
+        empty_places = -len(columns) % across
+        padded = [*columns, *[None] * empty_places]
         return [padded[start : start + across] for start in range(0, len(padded), across)]
 
-    def _label(self, scorer: str) -> str:
-        mark = f" {THIRD_PARTY}" if self.board.external(scorer) else ""
-        return style.shortened(self.layout.name(scorer), 34) + mark
+    def _scorer_label(self, scorer: str) -> str:
+        label = shorten_middle(self.layout.display_name(scorer), MAX_SCORER_LABEL)
+        return f"{label} {THIRD_PARTY_MARK}" if self.board.is_third_party(scorer) else label
 
-    def _title(self, column: Column, across: int = 1) -> str:
-        width = max(14, min(46, 100 // across))
-        lines = textwrap.wrap(style.shortened(self.layout.name(column.dataset), 2 * width), width)
-        return "\n".join([*lines, style.shortened(self.layout.system(column), width)])
+    def _panel_title(self, column: TableColumn, panels_across: int = 1) -> str:
+        """Returns a column's data set, on about two lines at most, above its recogniser."""
+        width = max(MIN_TITLE_LINE, min(MAX_TITLE_LINE, TITLE_CHARACTERS_PER_PAGE // panels_across))
+        dataset = shorten_middle(self.layout.display_name(column.dataset), 2 * width)
+        system = shorten_middle(self.layout.system_name(column), width)
+        return "\n".join([*textwrap.wrap(dataset, width), system])
 
-    def _curves(self, grid: Grid, normalised: bool) -> Figure:
+    def _curves_figure(self, grid: PanelGrid, normalised: bool) -> Figure:
+        """Returns a grid of error curves above their legend.
+
+        Args:
+            normalised: Whether each curve is divided by its starting value.
+        """
         across = len(grid[0])
-        width = COLUMN if across == 1 else PAGE
-        legend = {self._label(scorer): self.styles[scorer] for scorer in self.curves}
-        abreast = int(np.clip(width // (0.5 + 0.06 * max(map(len, legend))), 1, len(legend)))
-        height = len(grid) * (0.5 + min(1.8, 0.8 * width / across))
-        sheet = Figure(
-            (width, height + 0.15 * -(-len(legend) // abreast) + 0.1), layout="constrained"
-        )
-        axes = sheet.subplots(len(grid), across, squeeze=False)
-        for row, columns in zip(axes, grid, strict=True):
-            row[0].set_ylabel("FNMR over its start" if normalised else "FNMR")
-            for ax, column in zip(row, columns, strict=True):
+        width = TEXT_COLUMN_WIDTH if across == 1 else PAGE_WIDTH
+        legend = {self._scorer_label(scorer): self.styles[scorer] for scorer in self.curve_scorers}
+        entry_width = LEGEND_SAMPLE_WIDTH + LEGEND_CHARACTER_WIDTH * max(map(len, legend))
+        legend_columns = int(np.clip(width // entry_width, 1, len(legend)))
+        legend_height = LEGEND_ROW_HEIGHT * math.ceil(len(legend) / legend_columns)
+        panel_height = PLOT_LABELS_HEIGHT + min(MAX_PLOT_HEIGHT, PLOT_ASPECT * width / across)
+        height = len(grid) * panel_height + legend_height + LEGEND_PADDING
+
+        figure = Figure((width, height), layout="constrained")
+        axes = figure.subplots(len(grid), across, squeeze=False)
+        for row_axes, columns in zip(axes, grid, strict=True):
+            row_axes[0].set_ylabel("FNMR over its start" if normalised else "FNMR")
+            for ax, column in zip(row_axes, columns, strict=True):
                 if column is None:
                     ax.remove()
                 else:
                     self._draw_curves(ax, column, normalised)
-                    ax.set_title(self._title(column, across))
-        style.add_legend(sheet, legend, loc="outside lower center", ncols=abreast, columnspacing=1)
-        return sheet
+                    ax.set_title(self._panel_title(column, across))
+        add_legend(
+            figure, legend, loc="outside lower center", ncols=legend_columns, columnspacing=1
+        )
+        return figure
 
-    def _draw_curves(self, ax: Axes, column: Column, normalised: bool) -> None:
-        """Each is the mean over its seeds. A line marks the table's limit."""
-        for scorer in self.curves:
-            curves = [e.curve for e in self.board.entries.get((scorer, column), ()) if e.curve]
+    def _draw_curves(self, ax: Axes, column: TableColumn, normalised: bool) -> None:
+        """Draws each scorer's mean curve over seeds, and a vertical line at the table's limit."""
+        for scorer in self.curve_scorers:
+            curves = []
+            for result in self.board.results.get((scorer, column), ()):
+                if result.curve:
+                    fnmr = result.curve.at(self.discards)
+                    curves.append(fnmr / result.curve.fnmr[0] if normalised else fnmr)
             if curves:
-                each = [c.at(self.discards) / (c.fnmr[0] if normalised else 1) for c in curves]
-                ax.plot(self.discards, np.mean(each, 0), **self.styles[scorer])
+                ax.plot(self.discards, np.mean(curves, axis=0), **self.styles[scorer])
         ax.axvline(self.layout.limit, color="#aaaaaa", linewidth=0.6, zorder=1)
-        what = "Images" if self.layout.convention == "images" else "Pairs"
-        ax.set(xlabel=f"{what} discarded", xlim=(0, self.discards[-1]), ylim=(0, None))
+        xlabel = discard_axis_label(self.layout.convention)
+        ax.set(xlabel=xlabel, xlim=(0, self.discards[-1]), ylim=(0, None))
         ax.locator_params(nbins=5)
-        style.percent(*([ax.xaxis] if normalised else [ax.xaxis, ax.yaxis]))
+        label_as_percent(ax.xaxis)
+        if not normalised:
+            label_as_percent(ax.yaxis)
 
-    def _ranking(self) -> Figure:
-        """Every scorer with its interval. One shown to be worse than the best is hollow."""
-        blocks, scorers = self.board.blocks, self.board.scorers
-        columns = [block.mean for block in blocks] if len(blocks) > 1 else self.board.columns
-        width = COLUMN if len(columns) == 1 else PAGE
-        sheet = Figure((width, 0.9 + 0.13 * len(scorers)), layout="constrained")
-        axes = sheet.subplots(1, len(columns), sharey=True, squeeze=False)[0]
+    def _ranking_figure(self) -> Figure:
+        """Returns a plot of each scorer's value with its interval, one scorer to a row.
+
+        It has a panel for each block's mean, or if there is only one block, for each column.
+        """
+        scorers = self.board.scorers
+        columns = self.board.columns
+        if len(self.board.blocks) > 1:
+            columns = [block.mean_column for block in self.board.blocks]
+        width = TEXT_COLUMN_WIDTH if len(columns) == 1 else PAGE_WIDTH
+        height = RANKING_LABELS_HEIGHT + RANKING_ROW_HEIGHT * len(scorers)
+        figure = Figure((width, height), layout="constrained")
+        axes = figure.subplots(1, len(columns), sharey=True, squeeze=False)[0]
         for ax, column in zip(axes, columns, strict=True):
-            for scorer, cell in self.board.column(column).items():
-                value, low, high = self.layout.scale * np.array([cell.value, cell.low, cell.high])
-                place, inside = scorers.index(scorer), "white" if cell.verdict == WORSE else "black"
-                ax.plot([low, high], [place] * 2, color="black", linewidth=0.7)
-                ax.plot(value, place, "o", color="black", mfc=inside)
-            ax.set(title=self._title(column, len(columns) + 1), xlabel=self.layout.measure)
+            self._draw_ranking(ax, column)
+            # The scorers' names take about as much room as one more panel.
+            title = self._panel_title(column, len(columns) + 1)
+            ax.set(title=title, xlabel=self.layout.metric_title)
             ax.locator_params(axis="x", nbins=4)
-        axes[0].set_yticks(range(len(scorers)), map(self._label, scorers))
+        axes[0].set_yticks(range(len(scorers)), map(self._scorer_label, scorers))
         axes[0].set_ylim(len(scorers) - 0.5, -0.5)
-        return sheet
+        return figure
+
+    def _draw_ranking(self, ax: Axes, column: TableColumn) -> None:
+        """Draws a column's values as dots, hollow if significantly worse than the best."""
+        for scorer, cell in self.board.cells_in(column).items():
+            value, low, high = self.layout.scale * np.array([cell.value, cell.low, cell.high])
+            row = self.board.scorers.index(scorer)
+            fill = "white" if cell.verdict == WORSE else "black"
+            ax.plot([low, high], [row, row], color="black", linewidth=0.7)
+            ax.plot(value, row, "o", color="black", markerfacecolor=fill)
+
+
+def _default_curve_scorers(scorers: list[str]) -> list[str]:
+    """Returns the first few scorers, and last the random baseline if it is among ``scorers``."""
+    baseline = known_scorers().baseline
+    others = [scorer for scorer in scorers if scorer != baseline]
+    if baseline in scorers:
+        return [*others[: MAX_DEFAULT_CURVES - 1], baseline]
+    return others[:MAX_DEFAULT_CURVES]

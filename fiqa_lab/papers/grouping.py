@@ -1,24 +1,35 @@
-"""Sorting things into groups, and giving groups of one name labels that tell them apart."""
+"""Sorts items into groups, and gives things that share a name labels that tell them apart."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from fiqa_lab.report.wording import described
 
 T = TypeVar("T")
+Settings = Mapping[str, object]
 
 
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    """The items that share a key, in the order in which they came."""
-    found = defaultdict(list)
+def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """Returns the lists of the items that share a key, all in their order of appearance.
+
+    Example:
+        >>> group_by(["a", "bb", "c"], len)
+        [['a', 'c'], ['bb']]
+    """
+    groups = defaultdict(list)
     for item in items:
-        found[key(item)].append(item)
-    return list(found.values())
+        groups[key(item)].append(item)
+    return list(groups.values())
 
 
-def matched(items: Iterable[T], match: Callable[[T, T], bool]) -> list[list[T]]:
-    """Groups in which all items match each other. Each item joins the first that it can."""
+def group_matching(items: Iterable[T], match: Callable[[T, T], bool]) -> list[list[T]]:
+    """Returns groups in which all items match each other. Each item joins the first that it can.
+
+    Example:
+        >>> group_matching([1, 2, 3], lambda a, b: abs(a - b) <= 1)
+        [[1, 2], [3]]
+    """
     groups: list[list[T]] = []
     for item in items:
         for group in groups:
@@ -31,25 +42,38 @@ def matched(items: Iterable[T], match: Callable[[T, T], bool]) -> list[list[T]]:
 
 
 def distinct_labels(
-    name: str, details: Sequence[Sequence[Mapping[str, Any]]], last_resort: Sequence[str]
+    name: str, details: Sequence[Sequence[Settings]], last_resort: Sequence[str]
 ) -> list[str]:
-    """A label for each of several things of one name, such as ``serfiq (rate=0.1)``.
+    """Returns a different label for each of several things that share a name.
+
+    A label is the name followed by the settings in which the things differ.
 
     Args:
-        details: For each thing, its settings in order of preference. Later ones are shown only
-            if the earlier ones leave two labels equal.
-        last_resort: For each thing, a text that no other has.
+        details: For each thing, some dictionaries of settings, the most informative first. A later
+            dictionary is used only if the earlier ones leave two labels equal.
+        last_resort: For each thing, a text that no other has. It is added if no settings suffice.
+
+    Example:
+        >>> distinct_labels("mine", [[{"rate": 0.1, "n": 5}], [{"rate": 0.4, "n": 5}]], ["a", "b"])
+        ['mine (rate=0.1)', 'mine (rate=0.4)']
     """
     if len(details) == 1:
         return [name]
-    shown: list[dict[str, Any]] = [{} for _ in details]
+    label_settings: list[dict[str, object]] = [{} for _ in details]
     labels = [name] * len(details)
-    for level in zip(*details, strict=True):
-        shared = [key for key in level[0] if all(key in each for each in level)]
-        keys = [key for key in shared if any(each[key] != level[0][key] for each in level)]
-        for own, settings in zip(shown, level, strict=True):
-            own |= {key.rpartition(".")[2]: settings[key] for key in keys}
-        labels = [described(name, own) for own in shown]
+    for settings_of_all in zip(*details, strict=True):
+        keys = _differing_keys(settings_of_all)
+        for chosen, settings in zip(label_settings, settings_of_all, strict=True):
+            # A dotted key such as "model.lr" is shown by its last word.
+            chosen |= {key.rpartition(".")[2]: settings[key] for key in keys}
+        labels = [described(name, chosen) for chosen in label_settings]
         if len(set(labels)) == len(labels):
             return labels
-    return [f"{label} [{more}]" for label, more in zip(labels, last_resort, strict=True)]
+    return [f"{label} [{text}]" for label, text in zip(labels, last_resort, strict=True)]
+
+
+def _differing_keys(dictionaries: Sequence[Settings]) -> list[str]:
+    """Returns the keys that every dictionary has, but not with the same value."""
+    first = dictionaries[0]
+    common = [key for key in first if all(key in other for other in dictionaries)]
+    return [key for key in common if any(other[key] != first[key] for other in dictionaries)]

@@ -1,149 +1,234 @@
-"""The table as a reader sees it, before it is LaTeX, Markdown or a page."""
+"""Lays a paper's table out as text, ready to be written as LaTeX, Markdown or a web page.
+
+A row is a scorer (quality method), and a column is a data set with a recogniser. The metric is
+pAUC, the area under the curve of the recogniser's error rate against the share discarded, or AUC_N,
+which is that area normalised so that 1 is no help.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.papers.board import BEST, MEAN, TIED, UNTESTED, Block, Board, Cell, system_title
-from fiqa_lab.papers.columns import Column
-from fiqa_lab.report.wording import MISSING, listing
+from fiqa_lab.papers.columns import TableColumn
+from fiqa_lab.papers.leaderboard import (
+    BEST,
+    MEAN,
+    TIED,
+    UNTESTED,
+    ColumnBlock,
+    Leaderboard,
+    LeaderboardCell,
+    system_title,
+)
+from fiqa_lab.report.wording import MISSING, join_names
 
-METRICS = {"auc_n": "AUC_N", "pauc": "pAUC"}
-TIE, THIRD_PARTY = "†", "‡"
-STATISTICS = ("value", "sd", "seeds", "low", "high", "rank", "verdict", "p_value")
+METRIC_TITLES = {"auc_n": "AUC_N", "pauc": "pAUC"}
+#: Papers give pAUC multiplied by this.
+PAUC_SCALE = 1000
+#: Follows a value that is not significantly worse than the best in its column.
+TIE_MARK = "†"
+#: Follows a scorer whose scores were read from a file.
+THIRD_PARTY_MARK = "‡"
+#: The fields of a ``LeaderboardCell`` that go into ``table.csv``.
+CSV_STATISTICS = ("value", "sd", "seeds", "low", "high", "rank", "verdict", "p_value")
 
 
 @dataclass
-class Figure:
-    """A cell's text. ``interval`` is for the formats that have room for it."""
+class CellText:
+    """The text of one cell. The defaults are those of an empty cell.
+
+    Attributes:
+        spread: The standard deviation over seeds.
+        interval: The confidence interval, for the formats that have room for it.
+        is_best: Whether the value is set in bold.
+        is_tied: Whether the value gets ``TIE_MARK``.
+    """
 
     value: str = MISSING
     spread: str = ""
     interval: str = ""
-    best: bool = False
-    tied: bool = False
+    is_best: bool = False
+    is_tied: bool = False
+
+
+class ColumnHeading(NamedTuple):
+    """The two lines above a column: a data set or "Mean", and a recogniser or ``""``."""
+
+    upper: str
+    lower: str = ""
+
+
+class RowText(NamedTuple):
+    """One row: a scorer's name, whether it gets ``THIRD_PARTY_MARK``, and its cells."""
+
+    scorer: str
+    is_third_party: bool
+    cells: list[CellText]
 
 
 @dataclass
-class Part:
-    """A block of rows. Each heading has a data set, and below it a recogniser or nothing."""
+class TableSection:
+    """The rows for one recogniser, or the whole table if it is not divided by recogniser.
+
+    Attributes:
+        title: The recogniser's name, or ``""`` if this is the whole table.
+    """
 
     title: str
-    headings: list[tuple[str, str]]
-    rows: list[tuple[str, bool, list[Figure]]]  # a scorer, whether a third party's, and its cells
+    headings: list[ColumnHeading]
+    rows: list[RowText]
 
 
-class Layout:
-    """``names`` renames scorers, recognisers and data sets."""
+class TableLayout:
+    """A leaderboard as text: its sections of rows, and its caption.
 
-    def __init__(self, board: Board, names: Mapping[str, str]) -> None:
-        self.board, self.names = board, names
-        first = next(iter(board.entries.values()))[0]
-        self.convention, self.limit = first.row["convention"], first.row["limit"]
-        self.operating_point = first.study.operating_point
-        self.scale = 1000 if board.metric == "pauc" else 1  # as papers give it
-        self.parts = [self._part(block) for block in board.blocks]
+    Args:
+        board: The numbers.
+        new_names: What to call some scorers, recognisers or data sets, by their present names.
 
-    def name(self, text: str) -> str:
-        return self.names.get(text, text)
+    Attributes:
+        convention: The way in which the error curves were computed.
+        limit: The share discarded, from 0 to 1, up to which the area is taken.
+        operating_point: How the recognisers' match thresholds were set, in words.
+        scale: The factor by which the values are multiplied for display.
+    """
 
-    def system(self, column: Column) -> str:
-        title = system_title(column, self.board.columns)
-        return self.name(column.recognizer) + title.removeprefix(column.recognizer)
+    def __init__(self, board: Leaderboard, new_names: Mapping[str, str]) -> None:
+        self.board = board
+        self.new_names = new_names
+        any_result = next(iter(board.results.values()))[0]
+        self.convention = any_result.row["convention"]
+        self.limit = any_result.row["limit"]
+        self.operating_point = any_result.study.operating_point
+        self.scale = PAUC_SCALE if board.metric == "pauc" else 1
+        self.sections = [self._section(block) for block in board.blocks]
+
+    def display_name(self, name: str) -> str:
+        """Returns what the table calls a scorer, a recogniser or a data set."""
+        return self.new_names.get(name, name)
+
+    def system_name(self, column: TableColumn) -> str:
+        """Returns what the table calls a column's recogniser, with its aligner where needed."""
+        aligner_suffix = system_title(column, self.board.columns).removeprefix(column.recognizer)
+        return self.display_name(column.recognizer) + aligner_suffix
 
     @property
-    def measure(self) -> str:
-        return METRICS[self.board.metric] + (" × 1000" if self.scale > 1 else "")
+    def metric_title(self) -> str:
+        """The name of the metric, with the factor by which it is multiplied."""
+        title = METRIC_TITLES[self.board.metric]
+        return f"{title} × {self.scale}" if self.scale > 1 else title
 
-    def _part(self, block: Block) -> Part:
-        board, columns = self.board, block.columns
-        headings = [(self.name(c.dataset), "" if block.title else self.system(c)) for c in columns]
-        averaged = len(columns) > 1
-        if averaged:
-            headings += [("Mean", ""), ("Mean rank", "")]
-        means = board.column(block.mean)
-        first = min((cell.rank for cell in means.values()), default=np.nan)
+    def _section(self, block: ColumnBlock) -> TableSection:
+        """Returns the text of one block of columns. A scorer without a value in it has no row."""
+        headings = []
+        for column in block.columns:
+            system = "" if block.title else self.system_name(column)
+            headings.append(ColumnHeading(self.display_name(column.dataset), system))
+        has_means = len(block.columns) > 1
+        if has_means:
+            headings += [ColumnHeading("Mean"), ColumnHeading("Mean rank")]
+
         rows = []
-        for scorer in board.scorers:
-            figures = [self._figure(board.cells.get((scorer, column))) for column in columns]
-            if mean := means.get(scorer):
-                figures += [self._figure(mean), Figure(f"{mean.rank:.1f}", best=mean.rank == first)]
-            elif averaged:
-                figures += [Figure(), Figure()]
-            if any(figure.value != MISSING for figure in figures):
-                rows.append((self.name(scorer), board.external(scorer), figures))
-        return Part(block.title and self.system(columns[0]), headings, rows)
+        for scorer in self.board.scorers:
+            cells = [self.board.cells.get((scorer, column)) for column in block.columns]
+            texts = [self._cell_text(cell) for cell in cells]
+            if has_means:
+                texts += self._mean_and_rank_texts(scorer, block)
+            if any(text.value != MISSING for text in texts):
+                is_third_party = self.board.is_third_party(scorer)
+                rows.append(RowText(self.display_name(scorer), is_third_party, texts))
+        title = self.system_name(block.columns[0]) if block.title else ""
+        return TableSection(title, headings, rows)
 
-    def _figure(self, cell: Cell | None) -> Figure:
+    def _mean_and_rank_texts(self, scorer: str, block: ColumnBlock) -> list[CellText]:
+        """Returns the last two cells of a row, which are empty unless it has all its values."""
+        means = self.board.cells_in(block.mean_column)
+        if scorer not in means:
+            return [CellText(), CellText()]
+        rank = means[scorer].rank
+        best_rank = min(cell.rank for cell in means.values())
+        return [self._cell_text(means[scorer]), CellText(f"{rank:.1f}", is_best=rank == best_rank)]
+
+    def _cell_text(self, cell: LeaderboardCell | None) -> CellText:
         if cell is None:
-            return Figure()
-        value, sd, low, high = (
-            f"{self.scale * x:.3f}" if np.isfinite(x) else ""
-            for x in (cell.value, cell.sd, cell.low, cell.high)
+            return CellText()
+        low = self._format(cell.low)
+        return CellText(
+            value=self._format(cell.value),
+            spread=self._format(cell.sd),
+            interval=f"{low}–{self._format(cell.high)}" if low else "",
+            is_best=cell.verdict == BEST,
+            is_tied=cell.verdict in (TIED, UNTESTED),
         )
-        return Figure(
-            value,
-            sd,
-            low and f"{low}–{high}",
-            cell.verdict == BEST,
-            cell.verdict in (TIED, UNTESTED),
-        )
+
+    def _format(self, value: float) -> str:
+        """Returns a value of the metric, scaled and rounded, or ``""`` if it is undefined."""
+        return f"{self.scale * value:.3f}" if np.isfinite(value) else ""
 
     @property
     def caption(self) -> str:
-        return " ".join(self._sentences())
+        """The table's caption, which says what was measured and explains each mark."""
+        return " ".join(self._caption_sentences())
 
-    def _sentences(self) -> Iterator[str]:
+    def _caption_sentences(self) -> Iterator[str]:
         board = self.board
-        cells = [cell for (scorer, _), cell in board.cells.items() if scorer in board.scorers]
-        what = "images" if self.convention == "images" else "pairs"
+        discarded = "images" if self.convention == "images" else "pairs"
         yield (
-            f"{self.measure} up to {100 * self.limit:g}% of {what} discarded, at "
+            f"{self.metric_title} up to {100 * self.limit:g}% of {discarded} discarded, at "
             f"{self.operating_point} (convention: {self.convention}). Lower is better."
         )
         yield (
-            f"The best is in bold, and {TIE} marks those that cannot be told from it (paired "
+            f"The best is in bold, and {TIE_MARK} marks those that cannot be told from it (paired "
             "resampling of people, corrected for all pairs, at the 5% level)."
         )
-        if seeds := sorted({cell.seeds for cell in cells if np.isfinite(cell.sd)}):
-            yield f"± is the standard deviation over {listing(seeds).replace(' and', ' or')} seeds."
-        if any(board.external(scorer) for scorer in board.scorers):
-            yield f"{THIRD_PARTY} marks a third party's scores, read from a file."
-        averaged = (block for block in board.blocks if len(block.columns) > 1)
-        if any(len(board.column(block.mean)) < len(board.scorers) for block in averaged):
+        cells = [cell for (scorer, _), cell in board.cells.items() if scorer in board.scorers]
+        seed_counts = sorted({cell.seeds for cell in cells if np.isfinite(cell.sd)})
+        if seed_counts:
+            counts = join_names(seed_counts).replace(" and", " or")
+            yield f"± is the standard deviation over {counts} seeds."
+        if any(board.is_third_party(scorer) for scorer in board.scorers):
+            yield f"{THIRD_PARTY_MARK} marks a third party's scores, read from a file."
+        mean_columns = [block.mean_column for block in board.blocks if len(block.columns) > 1]
+        if any(len(board.cells_in(column)) < len(board.scorers) for column in mean_columns):
             yield "Means and mean ranks are among the scorers that stand in every column."
         untested = [
-            f"{self.name(column.dataset)} by {self.system(column)}"
+            f"{self.display_name(column.dataset)} by {self.system_name(column)}"
             for column in board.columns
-            if any(cell.verdict == UNTESTED for cell in board.column(column).values())
+            if any(cell.verdict == UNTESTED for cell in board.cells_in(column).values())
         ]
         if untested:
-            yield f"Too few errors or resamples for a test: {listing(untested)}."
+            yield f"Too few errors or resamples for a test: {join_names(untested)}."
 
-    def tidy(self) -> pd.DataFrame:
-        """One row for each cell, with every digit, and pAUC unscaled."""
-        board, rows = self.board, []
-        for block in board.blocks:
-            for column in (*block.columns, block.mean):
-                for scorer, cell in board.column(column).items():
-                    entries = board.entries.get((scorer, column), [])
-                    system = block.columns[0] if column.dataset == MEAN and block.title else column
-                    rows.append(
-                        {"scorer": self.name(scorer), "dataset": self.name(column.dataset)}
-                        | {"recognizer": self.name(system.recognizer), "aligner": system.aligner}
-                        | {
-                            "metric": board.metric,
-                            "convention": self.convention,
-                            "limit": self.limit,
-                        }
-                        | {key: getattr(cell, key) for key in STATISTICS}
-                        | {"third_party": board.external(scorer)}
-                        | {
-                            "fnmr0": pd.Series(
-                                [e.row["fnmr0"] for e in entries], dtype=float
-                            ).mean()
-                        }
-                    )
-        return pd.DataFrame(rows)
+    def to_frame(self) -> pd.DataFrame:
+        """Returns the content of ``table.csv``: a row for each cell, neither rounded nor scaled."""
+        records = []
+        for block in self.board.blocks:
+            for column in (*block.columns, block.mean_column):
+                for scorer in self.board.cells_in(column):
+                    records.append(self._csv_record(scorer, column, block))
+        return pd.DataFrame(records)
+
+    def _csv_record(
+        self, scorer: str, column: TableColumn, block: ColumnBlock
+    ) -> dict[str, object]:
+        """Returns one cell's row of ``table.csv``."""
+        cell = self.board.cells[scorer, column]
+        results = self.board.results.get((scorer, column), [])  # a column of means has none
+        starting_error_rates = pd.Series([result.row["fnmr0"] for result in results], dtype=float)
+        # A mean over one recogniser's data sets takes that recogniser and its aligner.
+        system = block.columns[0] if column.dataset == MEAN and block.title else column
+        return {
+            "scorer": self.display_name(scorer),
+            "dataset": self.display_name(column.dataset),
+            "recognizer": self.display_name(system.recognizer),
+            "aligner": system.aligner,
+            "metric": self.board.metric,
+            "convention": self.convention,
+            "limit": self.limit,
+            **{name: getattr(cell, name) for name in CSV_STATISTICS},
+            "third_party": self.board.is_third_party(scorer),
+            "fnmr0": starting_error_rates.mean(),
+        }

@@ -1,171 +1,243 @@
-"""Which row of the table each entry stands in. Only what differs by a seed alone shares one."""
+"""Decides in which row of a paper's table each scorer's result stands.
+
+A row is one scorer (quality method), and its cells are averaged over random seeds. So results may
+share a row only if they differ in nothing but a seed, or in the data set and recogniser that make
+the column. Any other difference under one name gives rows such as ``mine (rate=0.1)``.
+
+Results are compared by their fingerprints, which record a scorer's settings and the hashes of its
+files, and by their recipes, which record how a checkpoint was trained apart from the seed.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from fiqa_lab.core.provenance.differences import certain
 from fiqa_lab.core.provenance.fingerprint import HASH, Fingerprint
 from fiqa_lab.papers.collect import ScorerResult, short_path
-from fiqa_lab.papers.columns import Column
-from fiqa_lab.papers.grouping import distinct_labels, grouped, matched
+from fiqa_lab.papers.columns import TableColumn
+from fiqa_lab.papers.grouping import Settings, distinct_labels, group_by, group_matching
+
+#: The results that stand in one row of the table.
+RowResults = list[ScorerResult]
+#: The column of each result.
+ColumnOf = Mapping[ScorerResult, TableColumn]
 
 #: The settings whose file may differ within a row: a checkpoint, or another tool's scores.
-MAIN_FILES = ("weights", "path")
-SEED_IN_PATH, DATA_SET_IN_PATH = r"\$\{(train_)?seed\}", "${dataset.name}"
-OWN_JUDGE, USUAL_CROP = "its judge", "usual"
-#: Two runs of one scorer on two processors give an AUC_N within this.
-ROUNDING = 2e-3
+MAIN_FILE_SETTINGS = ("weights", "path")
+SEED_PLACEHOLDER = re.compile(r"\$\{(train_)?seed\}")
+DATASET_PLACEHOLDER = "${dataset.name}"
+#: What a label says of a scorer that reads whichever recogniser judges it.
+JUDGING_RECOGNIZER = "its judge"
+#: What a label says of a scorer that rates the crops that it would get by default.
+USUAL_ALIGNER = "usual"
+#: Two runs of one scorer on different processors give an AUC_N that differs by less than this.
+ROUNDING_TOLERANCE = 2e-3
+#: How many characters of a hash a label shows.
+HASH_LENGTH_IN_LABEL = 8
 
 
-def rows_of(
-    name: str, entries: list[ScorerResult], column: Mapping[ScorerResult, Column]
-) -> dict[str, list[ScorerResult]]:
-    """The rows of the scorers that have this name, by their labels."""
-    inputs = _Inputs.of(entries, column)
+def assign_rows(
+    name: str, results: list[ScorerResult], column_of: ColumnOf
+) -> dict[str, RowResults]:
+    """Splits the results of scorers with one name into rows, and returns the rows by label."""
+    inputs = _ChosenInputs.among(results, column_of)
     rows = []
-    for one_method in matched(entries, inputs.same_method):
-        by_file = [
-            row
-            for seeds in matched(one_method, _are_seeds)
-            for row in _without_rivals(seeds, column)
-        ]
-        rows += _joined_across_data_sets(by_file, column)
-    details = [_details(row[0], inputs) for row in rows]
+    for same_method in group_matching(results, inputs.are_same_method):
+        method_rows = []
+        for seeds in group_matching(same_method, _files_differ_only_by_seed):
+            method_rows += _split_conflicting_files(seeds, column_of)
+        method_rows = _join_across_datasets(method_rows, _per_dataset_path_key, column_of)
+        rows += _join_across_datasets(method_rows, _score_file_key, column_of)
+    details = [_label_details(row[0], inputs) for row in rows]
     labels = distinct_labels(name, details, [str(row[0].study.folder) for row in rows])
     return dict(zip(labels, rows, strict=True))
 
 
-def agree(entries: list[ScorerResult]) -> bool:
-    """Whether their figures differ by no more than rounding."""
-    return bool(np.ptp([entry.row["auc_n"] for entry in entries]) < ROUNDING)
+def agree_within_rounding(results: list[ScorerResult]) -> bool:
+    """Returns whether the results' AUC_N, which rates the scorer, differs only by rounding."""
+    return bool(np.ptp([result.row["auc_n"] for result in results]) < ROUNDING_TOLERANCE)
 
 
 @dataclass
-class _Inputs:
-    """The recognisers and crops that set a scorer's rows apart, by what it did read.
+class _ChosenInputs:
+    """The recognisers and aligners that the user chose as a scorer's input, each making a row.
 
-    A scorer that reads whichever recogniser judges it keeps one row across recognisers, and so
-    does one whose crop follows the study's.
+    Many scorers read a recogniser, and by default that is the one that judges them. Such a scorer
+    keeps one row across all recognisers. Likewise, a scorer keeps one row if it rates the crops of
+    whichever aligner the study gives it. Only an input that departs from these makes another row.
 
     Attributes:
-        probes: Those that some entry read while another recogniser judged it.
-        crops: Those that some entry was told to take in place of the one that it would have had.
+        recognizers: Those that the scorer read in some result while another recogniser judged it.
+        aligners: Those that it was told to use in some result, in place of its usual one.
     """
 
-    probes: set[str]
-    crops: set[str]
+    recognizers: set[str]
+    aligners: set[str]
 
     @classmethod
-    def of(cls, entries: list[ScorerResult], column: Mapping[ScorerResult, Column]) -> "_Inputs":
-        probes = {e.probe for e in entries if e.probe and e.probe != e.row["recognizer"]}
-        told = [entry for entry in entries if entry.settings.get("aligner")]
-        usual = {(column[e], e.crop) for e in entries if not e.settings.get("aligner")}
-        usual |= {(each, each.aligner) for each in column.values()}
-        return cls(probes, {e.crop for e in told if (column[e], e.crop) not in usual})
+    def among(cls, results: list[ScorerResult], column_of: ColumnOf) -> "_ChosenInputs":
+        """Returns the inputs that were chosen in any of these results of one scorer."""
+        recognizers = {
+            result.recognizer_read
+            for result in results
+            if result.recognizer_read and result.recognizer_read != result.row["recognizer"]
+        }
+        # In a column, the usual aligners are its own, and any that the scorer gets by default.
+        usual = {(column, column.aligner) for column in column_of.values()}
+        requested = set()
+        for result in results:
+            column_and_aligner = (column_of[result], result.aligner_read)
+            if result.settings.get("aligner"):
+                requested.add(column_and_aligner)
+            else:
+                usual.add(column_and_aligner)
+        return cls(recognizers, {aligner for _, aligner in requested - usual})
 
-    def probe(self, entry: ScorerResult) -> str:
-        return entry.probe if entry.probe in self.probes else OWN_JUDGE
+    def recognizer(self, result: ScorerResult) -> str:
+        """Returns the recogniser that was read if it was chosen, or ``JUDGING_RECOGNIZER``."""
+        if result.recognizer_read in self.recognizers:
+            return result.recognizer_read
+        return JUDGING_RECOGNIZER
 
-    def crop(self, entry: ScorerResult) -> str:
-        return entry.crop if entry.crop in self.crops else USUAL_CROP
+    def aligner(self, result: ScorerResult) -> str:
+        """Returns the aligner that the scorer used if it was chosen, or ``USUAL_ALIGNER``."""
+        return result.aligner_read if result.aligner_read in self.aligners else USUAL_ALIGNER
 
-    def same_method(self, a: ScorerResult, b: ScorerResult) -> bool:
-        """Whether they differ in nothing but a seed and their checkpoint or file of scores."""
-        if (self.probe(a), self.crop(a)) != (self.probe(b), self.crop(b)):
+    def are_same_method(self, a: ScorerResult, b: ScorerResult) -> bool:
+        """Returns whether two scorers differ at most in a seed, a checkpoint or a score file."""
+        if self.recognizer(a) != self.recognizer(b) or self.aligner(a) != self.aligner(b):
             return False
-        if a.crop == b.crop and a.box and b.box and a.box != b.box:
+        crops_are_known = a.aligner_read == b.aligner_read and a.crop_settings and b.crop_settings
+        if crops_are_known and a.crop_settings != b.crop_settings:
             return False
-        left_out = "seed", *MAIN_FILES, *a.templates, *b.templates
-        pairs = [(a.fingerprint.without(*left_out), b.fingerprint.without(*left_out))]
-        if a.probe in self.probes:
-            pairs.append((_probe_of(a), _probe_of(b)))
-        return not any(certain(first.differences(second)) for first, second in pairs)
-
-
-def _probe_of(entry: ScorerResult) -> Fingerprint:
-    unknown = Fingerprint("recognizer", entry.probe, partial=True)
-    return entry.study.record.parts.get(f"recognizer.{entry.probe}", unknown)
-
-
-def _are_seeds(a: ScorerResult, b: ScorerResult) -> bool:
-    """Whether their files are the same, or differ by the seed of their training alone."""
-    return all(_same_file(a, b, key) for key in {*MAIN_FILES, *a.templates, *b.templates})
-
-
-def _same_file(a: ScorerResult, b: ScorerResult, key: str) -> bool:
-    first, second = a.fingerprint.files.get(key), b.fingerprint.files.get(key)
-    if first == second:
+        ignored = ["seed", *_variable_file_settings(a, b)]
+        if certain(a.fingerprint.without(*ignored).differences(b.fingerprint.without(*ignored))):
+            return False
+        if a.recognizer_read in self.recognizers:
+            return not certain(_recognizer_fingerprint(a).differences(_recognizer_fingerprint(b)))
         return True
-    if first is None or second is None:  # a study that does not say read the published file
-        return not (a.settings.get(key) or b.settings.get(key))
-    if key == "weights" and (a.recipe or b.recipe):
+
+
+def _variable_file_settings(a: ScorerResult, b: ScorerResult) -> list[str]:
+    """Returns the settings that may name a different file in two results of one row."""
+    return [*MAIN_FILE_SETTINGS, *a.path_templates, *b.path_templates]
+
+
+def _recognizer_fingerprint(result: ScorerResult) -> Fingerprint:
+    """Returns the fingerprint of the recogniser that the scorer read, or a blank one."""
+    blank = Fingerprint("recognizer", result.recognizer_read, partial=True)
+    return result.study.record.parts.get(f"recognizer.{result.recognizer_read}", blank)
+
+
+def _files_differ_only_by_seed(a: ScorerResult, b: ScorerResult) -> bool:
+    """Returns whether two scorers' files are the same, or differ only by a training's seed."""
+    return all(_file_differs_only_by_seed(a, b, key) for key in _variable_file_settings(a, b))
+
+
+def _file_differs_only_by_seed(a: ScorerResult, b: ScorerResult, setting: str) -> bool:
+    """Returns whether a setting names one file in both results, or two seeds of one training."""
+    hash_a = a.fingerprint.files.get(setting)
+    hash_b = b.fingerprint.files.get(setting)
+    if hash_a == hash_b:
+        return True
+    if hash_a is None or hash_b is None:
+        # An old study has no hash. If neither names a file, both read the published one.
+        return not (a.settings.get(setting) or b.settings.get(setting))
+    if setting == "weights" and (a.recipe or b.recipe):
         return a.recipe is not None and b.recipe is not None and a.recipe.matches(b.recipe)
-    # Of a file from elsewhere, only its path can say that it is one of several seeds.
-    template = a.templates.get(key, "")
-    return template == b.templates.get(key) and re.search(SEED_IN_PATH, template) is not None
+    # If a file was made elsewhere, only a seed in its path can say that it is one of several.
+    template = a.path_templates.get(setting, "")
+    return template == b.path_templates.get(setting) and bool(SEED_PLACEHOLDER.search(template))
 
 
-def _without_rivals(
-    entries: list[ScorerResult], column: Mapping[ScorerResult, Column]
-) -> list[list[ScorerResult]]:
-    """One row, unless two files claim the same seed and disagree. Then each file is a row."""
+def _split_conflicting_files(results: RowResults, column_of: ColumnOf) -> list[RowResults]:
+    """Returns the results as one row, or as a row for each file if they cannot all be seeds.
 
-    def files(entry: ScorerResult) -> str:
-        return repr(sorted(entry.fingerprint.files.items()))
-
-    for run in grouped(entries, lambda entry: (column[entry], entry.seeds)):
-        if len(set(map(files, run))) > 1 and not agree(run):
-            return grouped(entries, files)
-    return [entries]
-
-
-def _joined_across_data_sets(
-    rows: list[list[ScorerResult]], column: Mapping[ScorerResult, Column]
-) -> list[list[ScorerResult]]:
-    """Joins rows that are one scorer with a file for each data set.
-
-    Those are checkpoints from one path with ``${dataset.name}``, and score files under one name.
-    Two rows that meet on any data set are two scorers.
+    They cannot if two files have the same seeds, and yet give different results in one column.
     """
 
-    def by_path(row: list[ScorerResult]) -> object:
-        templates = list(row[0].templates.values())
-        is_per_set = any(DATA_SET_IN_PATH in template for template in templates)
-        return (row[0].about["name"], *templates) if is_per_set else id(row)
+    def file_hashes(result: ScorerResult) -> str:
+        return repr(sorted(result.fingerprint.files.items()))
 
-    def by_name(row: list[ScorerResult]) -> object:
-        return row[0].about["name"] if row[0].external else id(row)
-
-    for key in (by_path, by_name):
-        joined = []
-        for candidates in grouped(rows, key):
-            sets = [name for row in candidates for name in {column[e].dataset for e in row}]
-            if len(set(sets)) == len(sets):
-                joined.append([entry for row in candidates for entry in row])
-            else:
-                joined += candidates
-        rows = joined
-    return rows
+    for repeats in group_by(results, lambda result: (column_of[result], result.seeds)):
+        has_several_files = len(set(map(file_hashes, repeats))) > 1
+        if has_several_files and not agree_within_rounding(repeats):
+            return group_by(results, file_hashes)
+    return [results]
 
 
-def _details(entry: ScorerResult, inputs: _Inputs) -> list[dict[str, Any]]:
-    """What a row's label may say, the most telling first."""
-    own = {"variant_of": entry.fingerprint.name, **entry.fingerprint.without("seed").settings}
-    own |= {"recognizer": inputs.probe(entry), "aligner": inputs.crop(entry)}
-    path = next(filter(None, map(entry.settings.get, MAIN_FILES)), None)
-    template = next(iter(entry.templates.values()), None)
-    training = entry.recipe.record.flat() if entry.recipe and entry.recipe.record else {}
-    data = entry.recipe and (entry.recipe.record.data if entry.recipe.record else entry.recipe.data)
-    hashes = entry.fingerprint.flat() | _probe_of(entry).flat()
+def _join_across_datasets(
+    rows: list[RowResults], key: Callable[[RowResults], Hashable], column_of: ColumnOf
+) -> list[RowResults]:
+    """Joins the rows that share a key, since they are one scorer with a file for each data set.
+
+    If two of those rows have results on the same data set, they are different scorers, and none of
+    the rows with that key are joined.
+    """
+    joined = []
+    for candidates in group_by(rows, key):
+        datasets: list[str] = []
+        for row in candidates:
+            datasets += {column_of[result].dataset for result in row}
+        if len(set(datasets)) == len(datasets):
+            joined.append([result for row in candidates for result in row])
+        else:
+            joined += candidates
+    return joined
+
+
+def _per_dataset_path_key(row: RowResults) -> Hashable:
+    """Returns a key that rows share only if their files have one path with ``${dataset.name}``."""
+    templates = list(row[0].path_templates.values())
+    if any(DATASET_PLACEHOLDER in template for template in templates):
+        return (row[0].about["name"], *templates)
+    return id(row)
+
+
+def _score_file_key(row: RowResults) -> Hashable:
+    """Returns a key that rows share only if they are files of scores under one scorer's name."""
+    return row[0].about["name"] if row[0].is_third_party else id(row)
+
+
+def _label_details(result: ScorerResult, inputs: _ChosenInputs) -> list[Settings]:
+    """Returns the facts by which a label can tell a row from others, the most informative first."""
+    paths = [result.settings.get(setting) for setting in MAIN_FILE_SETTINGS]
+    path = next((path for path in paths if path), None)
+    template = next(iter(result.path_templates.values()), None)
+    scorer_settings = {
+        "variant_of": result.fingerprint.name,
+        **result.fingerprint.without("seed").settings,
+        "recognizer": inputs.recognizer(result),
+        "aligner": inputs.aligner(result),
+        "from": short_path(template or path),
+    }
+
+    training_settings = {}
+    data_hash = None
+    if result.recipe and result.recipe.record:
+        recorded = result.recipe.record.flat()
+        training_settings = {k: v for k, v in recorded.items() if not k.endswith(HASH)}
+        data_hash = result.recipe.record.data
+    elif result.recipe:
+        data_hash = result.recipe.data
+
+    recognizer_settings = result.study.settings_of(f"recognizer.{inputs.recognizer(result)}")
+    input_settings = dict(result.crop_settings or {}) | recognizer_settings
+
+    fingerprints = result.fingerprint.flat() | _recognizer_fingerprint(result).flat()
+    file_hashes = {
+        key.removesuffix(HASH): value[:HASH_LENGTH_IN_LABEL]
+        for key, value in fingerprints.items()
+        if key.endswith(HASH)
+    }
     return [
-        own | {"from": short_path(template or path)},
-        {key: value for key, value in training.items() if not key.endswith(HASH)},
-        dict(entry.box or {}) | entry.study.settings_of(f"recognizer.{inputs.probe(entry)}"),
-        {"training data": data and data[:8]},
+        scorer_settings,
+        training_settings,
+        input_settings,
+        {"training data": data_hash[:HASH_LENGTH_IN_LABEL] if data_hash else None},
         {"from": short_path(path)},
-        {key.removesuffix(HASH): value[:8] for key, value in hashes.items() if key.endswith(HASH)},
+        file_hashes,
     ]

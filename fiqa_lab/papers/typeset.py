@@ -1,16 +1,58 @@
-"""The table as LaTeX and as Markdown. In both, a name is text, whatever it holds."""
+"""Writes a paper's table as LaTeX and as Markdown.
+
+The names in the table come from users, so they are escaped: whatever a name holds, it is printed
+as text and never run as a command.
+"""
 
 import re
 import unicodedata
 from itertools import groupby
 
-from fiqa_lab.papers.layout import THIRD_PARTY, TIE, Figure, Layout, Part
+from fiqa_lab.papers.layout import (
+    THIRD_PARTY_MARK,
+    TIE_MARK,
+    CellText,
+    ColumnHeading,
+    TableLayout,
+)
 from fiqa_lab.report.wording import MISSING
 
-#: What pdfLaTeX would run, or set as another sign, with its default font.
-SIGNS = {
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[]*-`"},  # after \\ or beside each other, they mean more
+#: LaTeX's name for each small Greek letter. It has none for omicron.
+GREEK_NAMES = {
+    "α": "alpha",
+    "β": "beta",
+    "γ": "gamma",
+    "δ": "delta",
+    "ε": "epsilon",
+    "ζ": "zeta",
+    "η": "eta",
+    "θ": "theta",
+    "ι": "iota",
+    "κ": "kappa",
+    "λ": "lambda",
+    "μ": "mu",
+    "ν": "nu",
+    "ξ": "xi",
+    "π": "pi",
+    "ρ": "rho",
+    "ς": "varsigma",
+    "σ": "sigma",
+    "τ": "tau",
+    "υ": "upsilon",
+    "φ": "phi",
+    "χ": "chi",
+    "ψ": "psi",
+    "ω": "omega",
+}
+#: The Greek letters whose capitals have a LaTeX command, as they are unlike any Latin capital.
+GREEK_WITH_CAPITALS = "γδθλξπσυφψω"
+#: The LaTeX for each character that pdfLaTeX would run, misprint or refuse in its default font.
+LATEX_ESCAPES = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    # These have a meaning after a line break or beside each other, which braces prevent.
+    **{character: f"{{{character}}}" for character in "[]*-`"},
+    **{letter: f"$\\{name}$" for letter, name in GREEK_NAMES.items()},
+    **{letter.upper(): f"$\\{GREEK_NAMES[letter].title()}$" for letter in GREEK_WITH_CAPITALS},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -18,8 +60,8 @@ SIGNS = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
-    TIE: r"$\dagger$",
-    THIRD_PARTY: r"$\ddagger$",
+    TIE_MARK: r"$\dagger$",
+    THIRD_PARTY_MARK: r"$\ddagger$",
     "±": r"$\pm$",
     "×": r"$\times$",
     "−": "$-$",
@@ -28,126 +70,171 @@ SIGNS = {
     "–": "--",
     "—": "---",
 }
-GREEK = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi _ pi rho
-varsigma sigma tau upsilon phi chi psi omega"""
-SIGNS |= {chr(ord("α") + n): f"$\\{name}$" for n, name in enumerate(GREEK.split()) if name != "_"}
-SIGNS |= {name.upper(): SIGNS[name].title() for name in "γδθλξπσυφψω"}
-#: Letters that the default font lacks, though they are Latin.
-BEYOND_THE_FONT = "ÐðÞþĐđĦħĸĿŀŉŊŋŦŧſĄąĘęĮįŲų«»"
-WIDEST = 60  # characters that fit one column of a two-column page
+#: The characters from Unicode's Latin blocks that pdfLaTeX's default font lacks.
+NOT_IN_DEFAULT_FONT = "ÐðÞþĐđĦħĸĿŀŉŊŋŦŧſĄąĘęĮįŲų«»"
+
+# Estimated widths, in characters.
+CELL_WIDTH = 9
+CELL_WIDTH_WITH_INTERVAL = 20
+PAGE_COLUMN_WIDTH = 60  # one column of a two-column page
 
 
-def latex_text(text: str) -> str:
-    """A letter that pdfLaTeX cannot set would stop it, so that appears as its code point."""
+def escape_latex(text: str) -> str:
+    r"""Returns LaTeX source that prints the text.
 
-    def sign(character: str) -> str:
-        if character.isspace():
-            return " "
-        latin = character.isascii() or "¡" <= character <= "ž" or character in "‘’“”…"
-        if character in SIGNS or (
-            latin and character.isprintable() and character not in BEYOND_THE_FONT
-        ):
-            return SIGNS.get(character, character)
-        return (
-            f"\\fiqachar{{{character if character.isprintable() else ''}}}{{{ord(character):04X}}}"
-        )
+    A character that pdfLaTeX cannot set would stop it. Such a character is wrapped in the macro
+    ``\fiqachar``, which by default prints its Unicode code point.
 
-    # One hyphen between letters is safe, and keeps the source readable.
-    return re.sub(
-        r"(?<=\w)\{-\}(?=\w)", "-", "".join(map(sign, unicodedata.normalize("NFC", text)))
-    )
+    Example:
+        >>> print(escape_latex("a_b & 5%"))
+        a\_b \& 5\%
+    """
+    escaped = "".join(map(_escape_latex_character, unicodedata.normalize("NFC", text)))
+    # One hyphen between letters needs no braces, and the source reads better without them.
+    return re.sub(r"(?<=\w)\{-\}(?=\w)", "-", escaped)
 
 
-def _latex_figure(figure: Figure, with_interval: bool) -> str:
-    text = "--" if figure.value == MISSING else figure.value
-    if figure.best:
-        text = f"\\textbf{{{text}}}"
-    if figure.tied:
-        text += r"$^\dagger$"
-    if figure.spread:
-        text += f"\\,{{\\scriptsize$\\pm${figure.spread}}}"
-    if with_interval and figure.interval:
-        text += f" {{\\scriptsize({latex_text(figure.interval)})}}"
-    return text
+def _escape_latex_character(character: str) -> str:
+    if character.isspace():
+        return " "
+    if character in LATEX_ESCAPES:
+        return LATEX_ESCAPES[character]
+    is_latin = character.isascii() or "¡" <= character <= "ž" or character in "‘’“”…"
+    if is_latin and character.isprintable() and character not in NOT_IN_DEFAULT_FONT:
+        return character
+    printable = character if character.isprintable() else ""
+    return f"\\fiqachar{{{printable}}}{{{ord(character):04X}}}"
 
 
-def _latex_headings(part: Part) -> list[str]:
-    above, rules, place = ["Scorer"], [], 2
-    for name, same in groupby(part.headings, key=lambda heading: heading[0]):
-        span = len(list(same))
-        text = latex_text(name)
-        above.append(f"\\multicolumn{{{span}}}{{c}}{{{text}}}" if span > 1 else text)
-        if part.headings[place - 2][1]:
-            rules.append(f"\\cmidrule(lr){{{place}-{place + span - 1}}}")
-        place += span
-    lines = [" & ".join(above) + r" \\"]
+def latex_table(layout: TableLayout, with_intervals: bool) -> str:
+    r"""Returns the table and its caption as a LaTeX float, to be included with ``\input``.
+
+    It needs the package booktabs. If graphicx is loaded, a wide table shrinks to fit the page.
+    """
+    tabular = _latex_tabular(layout, with_intervals)
+    caption = escape_latex(layout.caption).replace(r"AUC\_N", r"AUC$_\mathrm{N}$")
+    environment = "table" if _fits_one_page_column(layout, with_intervals) else "table*"
+    lines = [r"% Needs \usepackage{booktabs}. With graphicx, it shrinks to fit the page."]
+    if r"\fiqachar" in tabular + caption:
+        lines += [
+            "% Shows a character's code. With a font that has it, first define it as {#1}.",
+            r"\providecommand{\fiqachar}[2]{[U+#2]}",
+        ]
+    lines += [
+        f"\\begin{{{environment}}}",
+        r"\centering\small",
+        f"\\caption{{{caption}}}",
+        r"\label{tab:fiqa}",
+        r"\smallskip",
+        # The table is set in a box, which is scaled down if it is wider than the line.
+        f"\\setbox0=\\hbox{{{tabular}}}",
+        r"\ifdim\wd0>\linewidth\ifdefined\resizebox\resizebox{\linewidth}{!}{\usebox0}"
+        r"\else\usebox0\fi\else\usebox0\fi",
+        f"\\end{{{environment}}}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _fits_one_page_column(layout: TableLayout, with_intervals: bool) -> bool:
+    """Returns whether the table is likely to fit into one column of a two-column page."""
+    name_width = max(len(row.scorer) for section in layout.sections for row in section.rows)
+    cell_width = CELL_WIDTH_WITH_INTERVAL if with_intervals else CELL_WIDTH
+    return name_width + len(layout.sections[0].headings) * cell_width <= PAGE_COLUMN_WIDTH
+
+
+def _latex_tabular(layout: TableLayout, with_intervals: bool) -> str:
+    """Returns the ``tabular`` environment, with all the sections under one set of headings."""
+    headings = layout.sections[0].headings
+    column_count = 1 + len(headings)
+    lines = [f"\\begin{{tabular}}{{{'l' * column_count}}}", r"\toprule", *_latex_headings(headings)]
+    for section in layout.sections:
+        lines.append(r"\midrule")
+        if section.title:
+            title = f"\\textit{{{escape_latex(section.title)}}}"
+            lines.append(_latex_row([f"\\multicolumn{{{column_count}}}{{l}}{{{title}}}"]))
+        for row in section.rows:
+            scorer = escape_latex(row.scorer)
+            if row.is_third_party:
+                scorer += r"$^\ddagger$"
+            cells = [_latex_cell(cell, with_intervals) for cell in row.cells]
+            lines.append(_latex_row([scorer, *cells]))
+    lines += [r"\bottomrule", r"\end{tabular}"]
+    return "\n".join(lines)
+
+
+def _latex_row(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _latex_headings(headings: list[ColumnHeading]) -> list[str]:
+    """Returns the lines of the headings. A data set spans its recognisers, with a rule between."""
+    upper_cells = ["Scorer"]
+    rules = []
+    first_column = 2  # LaTeX counts from 1, and the scorers stand in the first column
+    for upper, neighbours in groupby(headings, key=lambda heading: heading.upper):
+        spanned = list(neighbours)
+        text = escape_latex(upper)
+        if len(spanned) > 1:
+            text = f"\\multicolumn{{{len(spanned)}}}{{c}}{{{text}}}"
+        upper_cells.append(text)
+        if spanned[0].lower:
+            rules.append(f"\\cmidrule(lr){{{first_column}-{first_column + len(spanned) - 1}}}")
+        first_column += len(spanned)
+    lines = [_latex_row(upper_cells)]
     if rules:
-        below = (latex_text(name) for _, name in part.headings)
-        lines += [" ".join(rules), " & ".join(["", *below]) + r" \\"]
+        lower_cells = [escape_latex(heading.lower) for heading in headings]
+        lines += [" ".join(rules), _latex_row(["", *lower_cells])]
     return lines
 
 
-def latex(layout: Layout, with_intervals: bool) -> str:
-    """A float for ``\\input``. It needs booktabs, and with graphicx it shrinks to fit the page."""
-    count = len(layout.parts[0].headings)
-    lines = [
-        f"\\begin{{tabular}}{{l{'l' * count}}}",
-        r"\toprule",
-        *_latex_headings(layout.parts[0]),
-    ]
-    for part in layout.parts:
-        lines.append(r"\midrule")
-        if part.title:
-            lines.append(
-                f"\\multicolumn{{{count + 1}}}{{l}}{{\\textit{{{latex_text(part.title)}}}}} \\\\"
-            )
-        for name, external, figures in part.rows:
-            scorer = latex_text(name) + (r"$^\ddagger$" if external else "")
-            cells = (_latex_figure(figure, with_intervals) for figure in figures)
-            lines.append(" & ".join([scorer, *cells]) + r" \\")
-    lines += [r"\bottomrule", r"\end{tabular}"]
-    width = max(len(row[0]) for part in layout.parts for row in part.rows)
-    width += count * (20 if with_intervals else 9)
-    kind = "table" if width <= WIDEST else "table*"
-    body = "\n".join(lines)
-    caption = latex_text(layout.caption).replace(r"AUC\_N", r"AUC$_\mathrm{N}$")
-    fallback = ""
-    if r"\fiqachar" in body + caption:
-        fallback = (
-            "% Shows a character's code. With a font that has it, first define it as {#1}.\n"
-            "\\providecommand{\\fiqachar}[2]{[U+#2]}\n"
-        )
-    return (
-        f"% Needs \\usepackage{{booktabs}}. With graphicx, it shrinks to fit the page.\n{fallback}"
-        f"\\begin{{{kind}}}\n\\centering\\small\n\\caption{{{caption}}}\n\\label{{tab:fiqa}}\n\\smallskip\n"
-        f"\\setbox0=\\hbox{{{body}}}\n"
-        "\\ifdim\\wd0>\\linewidth\\ifdefined\\resizebox\\resizebox{\\linewidth}{!}{\\usebox0}"
-        "\\else\\usebox0\\fi\\else\\usebox0\\fi\n"
-        f"\\end{{{kind}}}\n"
-    )
+def _latex_cell(cell: CellText, with_interval: bool) -> str:
+    text = "--" if cell.value == MISSING else cell.value
+    if cell.is_best:
+        text = f"\\textbf{{{text}}}"
+    if cell.is_tied:
+        text += r"$^\dagger$"
+    if cell.spread:
+        text += f"\\,{{\\scriptsize$\\pm${cell.spread}}}"
+    if with_interval and cell.interval:
+        text += f" {{\\scriptsize({escape_latex(cell.interval)})}}"
+    return text
 
 
-def markdown_text(text: str) -> str:
-    """An underscore within a word is no emphasis, and is left as it is."""
-    return re.sub(r"[\\`*\[\]<>|~&$]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
+def escape_markdown(text: str) -> str:
+    """Returns Markdown source that shows the text on one line.
+
+    An underscore inside a word does not start emphasis, so it is left as it is.
+    """
+    one_line = " ".join(text.split())
+    return re.sub(r"[\\`*\[\]<>|~&$]|\b_|_\b", r"\\\g<0>", one_line)
 
 
-def _markdown_figure(figure: Figure, with_interval: bool) -> str:
-    text = f"**{figure.value}**" if figure.best else figure.value
-    text += TIE if figure.tied else ""
-    text += f" ± {figure.spread}" if figure.spread else ""
-    return f"{text} ({figure.interval})" if with_interval and figure.interval else text
+def markdown_table(layout: TableLayout, with_intervals: bool) -> str:
+    """Returns Markdown with a table for each section, followed by the caption."""
+    paragraphs = []
+    for section in layout.sections:
+        headings = ["Scorer"]
+        for heading in section.headings:
+            headings.append(escape_markdown(", ".join(line for line in heading if line)))
+        rows = [headings, ["---"] * len(headings)]
+        for row in section.rows:
+            scorer = escape_markdown(row.scorer)
+            if row.is_third_party:
+                scorer += f" {THIRD_PARTY_MARK}"
+            rows.append([scorer, *(_markdown_cell(cell, with_intervals) for cell in row.cells)])
+        if section.title:
+            paragraphs.append(f"**{escape_markdown(section.title)}**")
+        paragraphs.append("\n".join(f"| {' | '.join(cells)} |" for cells in rows))
+    paragraphs.append(escape_markdown(layout.caption))
+    return "\n\n".join(paragraphs) + "\n"
 
 
-def markdown(layout: Layout, with_intervals: bool) -> str:
-    blocks = []
-    for part in layout.parts:
-        headings = (", ".join(filter(None, heading)) for heading in part.headings)
-        rows = [["Scorer", *map(markdown_text, headings)], ["---"] * (len(part.headings) + 1)]
-        for name, external, figures in part.rows:
-            scorer = markdown_text(name) + (f" {THIRD_PARTY}" if external else "")
-            rows.append([scorer, *(_markdown_figure(figure, with_intervals) for figure in figures)])
-        if part.title:
-            blocks.append(f"**{markdown_text(part.title)}**")
-        blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
-    return "\n\n".join([*blocks, markdown_text(layout.caption)]) + "\n"
+def _markdown_cell(cell: CellText, with_interval: bool) -> str:
+    text = f"**{cell.value}**" if cell.is_best else cell.value
+    if cell.is_tied:
+        text += TIE_MARK
+    if cell.spread:
+        text += f" ± {cell.spread}"
+    if with_interval and cell.interval:
+        text += f" ({cell.interval})"
+    return text

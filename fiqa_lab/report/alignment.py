@@ -1,4 +1,18 @@
-"""The alignment study's tables and figures. A shift is always the fall from the aligned score."""
+"""The sentences, tables, charts and MLflow metrics that only the alignment study has.
+
+That study (after Onaran et al.) scores each face twice with each detector: aligned, which means
+warped so that the eyes, nose and mouth lie at standard positions, and merely cropped. Its table
+``alignment`` has a row for each recogniser, detector, scorer (quality method) and group of people:
+
+- ``difference`` is the mean aligned score less the mean cropped score, so a positive value is a
+  fall. ``shift_sd`` is the same in standard deviations.
+- ``spearman`` is the rank correlation of the two scores, which is 1 if the faces keep their order.
+- ``flipped`` is the share of the decisions to accept or reject that change.
+- ``steadiest`` names the scorer with the highest rank correlation, and ``p_value`` tests this row's
+  scorer against that one. ``steadiest`` is empty in the rows that take no part in this ranking.
+
+Its table ``sweep`` has ``shift_sd`` and ``spearman`` for faces that were misaligned on purpose.
+"""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -8,134 +22,243 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.stats import gaussian_kde
 
-from fiqa_lab.report.figures import dots
-from fiqa_lab.report.style import Chart, Style, line_styles, scorer_styles, shortened
-from fiqa_lab.report.system import SystemResults
-from fiqa_lab.report.tables import DisplayTable, text
-from fiqa_lab.report.wording import with_intervals
-from fiqa_lab.store.tracking import safe_name
+from fiqa_lab.metrics.families import LEVEL
+from fiqa_lab.report.line_styles import LineStyle, scorer_styles, styles_in_order
+from fiqa_lab.report.style import Chart, Panel, dot_plot_height, draw_dot_plot, scorer_tick_labels
+from fiqa_lab.report.system_results import SystemResults
+from fiqa_lab.report.tables import DisplayTable
+from fiqa_lab.report.wording import column_with_intervals, format_column, join_names
+from fiqa_lab.store.tracking import metric_name, safe_name
 from fiqa_lab.studies.alignment import CROP
 from fiqa_lab.studies.results import Results, where
 
-FAULTS = {
+#: The axis label for each way in which the sweep misaligns a face.
+MISALIGNMENT_LABELS = {
     "shift": "Shift, as a share of the side",
     "rotation": "Rotation, degrees",
     "scale": "Scale",
     "landmark_noise": "Landmark noise, in eye distances",
 }
+#: The axis label for each measure of the sweep.
+SWEEP_MEASURE_LABELS = {"shift_sd": "Fall of the mean, SD", "spearman": "Rank correlation"}
+#: The number of points on a density curve.
+DENSITY_POINTS = 150
+#: A density is estimated from a random sample of at most this many scores.
+MAX_DENSITY_SAMPLE = 20_000
 
 
-def overview(results: Results) -> Iterator[Chart]:
-    rows = where(results.tables["alignment"], attribute="all")
+def _ranked_rows(rows: pd.DataFrame) -> pd.DataFrame:
+    """Returns the first recogniser's rows that take part in the ranking by rank correlation."""
     rows = where(rows, recognizer=rows["recognizer"].iloc[0])
-    rows = rows[rows["steadiest"].fillna("") != ""].sort_values("spearman", ascending=False)
+    return rows[rows["steadiest"].fillna("") != ""]
 
-    def draw(own: pd.DataFrame, ax: Axes) -> None:
-        spans = np.c_[own["spearman"], np.zeros(len(own)), own["spearman"]]
-        names = [shortened(name, 20) for name in own["scorer"]]
-        dots(ax, names, spans, [True] * len(own), xlabel="Rank correlation")
-        ax.set_xlim(min(0, spans.min() - 0.05), 1.04)
 
-    if len(rows):
-        yield Chart(
-            "answer",
-            f"Cropped against aligned, on {results.dataset}",
-            f"How well each scorer keeps its order of {rows['images'].max():,.0f} faces when they "
-            "are cropped and not aligned. 1 is unchanged.",
-            [(f"With {name}", partial(draw, own)) for name, own in rows.groupby("detector")],
-            height=1 + 0.23 * rows["scorer"].nunique(),
-            labels=" ".join(rows["scorer"]),
-        )
+def cropping_sentences(results: Results) -> Iterator[str]:
+    """Yields, for each detector, which scorer is disturbed least by cropping without alignment."""
+    overall = results.where("alignment", attribute="all").dropna(subset="shift_sd")
+    if overall.empty:
+        yield "Too few images have a score in every variant, or their scores do not vary."
+        return
+    for detector, rows in _ranked_rows(overall).groupby("detector", sort=False):
+        yield _steadiest_scorer_text(str(detector), rows)
+    first = overall.iloc[0]
+    yield f"{first['images']:,.0f} images are compared; {first['left_out']:,.0f} failed somewhere."
+
+
+def _steadiest_scorer_text(detector: str, rows: pd.DataFrame) -> str:
+    """Returns how cropping affects the steadiest scorer, and which others it affects more."""
+    best = where(rows, scorer=rows["steadiest"].iloc[0]).iloc[0]
+    direction = "falls" if best["shift_sd"] > 0 else "rises"
+    text = (
+        f"With {detector}, {best['scorer']} minds least. Without alignment it keeps the order of "
+        f"the faces with a rank correlation of {best['spearman']:.2f} (1 is unchanged), "
+        f"{best['flipped']:.0%} of its decisions flip, and its mean score {direction} by "
+        f"{abs(best['shift_sd']):.2f} standard deviations."
+    )
+    rivals = rows[rows["scorer"] != best["scorer"]].sort_values("spearman", ascending=False)
+    labels = rivals["scorer"] + rivals["spearman"].map(" ({:.2f})".format).astype(str)
+    is_less_steady = rivals["p_value"] <= LEVEL
+    if is_less_steady.any():
+        text += f" Shown to mind more: {join_names(labels[is_less_steady])}."
+    if not is_less_steady.all():
+        text += f" It cannot be told apart from {join_names(labels[~is_less_steady])}."
+    return text
+
+
+def cropping_metrics(
+    results: Results, recognizer: str, detector: str, scorer: str
+) -> Iterator[tuple[str, float]]:
+    """Yields the MLflow name and the value of each measure of how cropping affects the scorer."""
+    rows = results.where("alignment", attribute="all", scorer=scorer)
+    for _, row in where(rows, recognizer=recognizer, detector=detector).iterrows():
+        for measure in ("shift_sd", "spearman", "flipped"):
+            yield metric_name("alignment", measure), row[measure]
 
 
 def paired(alignment: pd.DataFrame) -> pd.DataFrame:
+    """Returns, as text, how cropping changes each scorer's scores and decisions on the same faces.
+
+    Args:
+        alignment: Rows of the table ``alignment``. Only those about everyone are used.
+    """
     rows = where(alignment, attribute="all").dropna(subset="mean_aligned")
-    flips = text(rows["newly_rejected"], ",.0f") + " / " + text(rows["newly_accepted"], ",.0f")
+    newly_rejected = format_column(rows["newly_rejected"], ",.0f")
+    newly_accepted = format_column(rows["newly_accepted"], ",.0f")
     return pd.DataFrame(
         {
             "Scorer": rows["scorer"] + "\n" + rows["detector"],
-            "Fall when cropped": with_intervals(rows, "difference", ".3g"),
-            "Fall, SD": text(rows["shift_sd"], ".2f"),
-            "Rank correlation": text(rows["spearman"], ".2f"),
-            "Newly rejected / accepted": flips,
+            "Fall when cropped": column_with_intervals(rows, "difference", ".3g"),
+            "Fall, SD": format_column(rows["shift_sd"], ".2f"),
+            "Rank correlation": format_column(rows["spearman"], ".2f"),
+            "Newly rejected / accepted": newly_rejected + " / " + newly_accepted,
         }
     )
 
 
 def means(alignment: pd.DataFrame, groups: Iterable[str]) -> pd.DataFrame:
-    """The paper's Table 1: each mean aligned, and then cropped."""
-    cell = text(alignment["mean_aligned"], "#.3g") + " → " + text(alignment["mean_cropped"], "#.3g")
-    rows = alignment.assign(Scorer=alignment["scorer"], Group=list(groups), cell=cell.to_numpy())
-    return rows.pivot_table(
-        "cell", ["Scorer", "Group"], "detector", "first", sort=False
-    ).reset_index()
+    """Returns the mean scores as "ALIGNED → CROPPED", laid out as Table 1 of Onaran et al.
+
+    The result has a row for each scorer and group, and a column for each detector.
+
+    Args:
+        alignment: Rows of the table ``alignment``.
+        groups: The name to show for the group of each of those rows.
+    """
+    aligned = format_column(alignment["mean_aligned"], "#.3g")
+    cropped = format_column(alignment["mean_cropped"], "#.3g")
+    cells = (aligned + " → " + cropped).to_numpy()
+    rows = alignment.assign(Scorer=alignment["scorer"], Group=list(groups), cell=cells)
+    table = rows.pivot_table(
+        values="cell", index=["Scorer", "Group"], columns="detector", aggfunc="first", sort=False
+    )
+    return table.reset_index()
 
 
-def tables(results: Results) -> Iterator[DisplayTable]:
-    sizes = SystemResults.all_of(results)[0]
-    known = {(a, g) for a, g in sizes("verification")[["attribute", "group"]].to_numpy()}
-    note = " ".join(sizes.coverage(a, [g for _, g in known]) for a in sizes.attributes)
+def alignment_tables(results: Results) -> Iterator[DisplayTable]:
+    """Yields two tables for each recogniser: the changes that cropping makes, and mean scores."""
+    system = SystemResults.all_of(results)[0]  # any system knows the groups' sizes
+    counted = system.rows("verification")
+    counted_groups = set(zip(counted["attribute"], counted["group"], strict=True))
+    note = " ".join(
+        system.coverage_note(attribute, list(counted["group"])) for attribute in system.attributes
+    )
+
+    def label(attribute: str, group: str) -> str:
+        has_size = (attribute, group) in counted_groups
+        return system.group_label(attribute, group) if has_size else group
+
     for recognizer, rows in results.tables["alignment"].groupby("recognizer", sort=False):
         if rows["images"].any():
             title = f"The same faces, paired, with {recognizer}"
             yield DisplayTable(title, paired(rows), "A negative fall is a rise.")
-            groups = rows[["attribute", "group"]].itertuples(index=False, name=None)
-            names = [sizes.label(*group) if group in known else group[1] for group in groups]
             title = f"Mean scores, aligned and then cropped, with {recognizer}"
-            yield DisplayTable(title, means(rows, names), note)
+            labels = map(label, rows["attribute"], rows["group"])
+            yield DisplayTable(title, means(rows, labels), note)
 
 
-def densities(results: Results) -> Iterator[Chart]:
-    if "scores" not in results.tables:
+def rank_correlation_chart(results: Results) -> Iterator[Chart]:
+    """Yields the chart of each scorer's rank correlation, with a panel for each detector."""
+    rows = _ranked_rows(results.where("alignment", attribute="all"))
+    rows = rows.sort_values("spearman", ascending=False)
+    if rows.empty:
         return
-    for recognizer, compared in results.tables["alignment"].groupby("recognizer", sort=False):
-        scores = where(results.tables["scores"], recognizer=recognizer)
-        failed = scores[~scores["status"].isin(["ok", "undefined"])]["image"]
-        scores = scores[~scores["image"].isin(failed)].dropna(subset="score")
-        legend: dict[str, Style] = {}
-        for detector, style in line_styles(compared["detector"]).items():
-            legend |= {detector: style, detector + CROP: style | {"linestyle": ":"}}
+    yield Chart(
+        name="answer",
+        title=f"Cropped against aligned, on {results.dataset}",
+        caption=f"How well each scorer keeps its order of {rows['images'].max():,.0f} faces when "
+        "they are cropped and not aligned. 1 is unchanged.",
+        panels=[
+            Panel(f"With {detector}", partial(_draw_rank_correlations, detector_rows))
+            for detector, detector_rows in rows.groupby("detector")
+        ],
+        height=dot_plot_height(rows["scorer"].nunique()),
+        tick_text=" ".join(rows["scorer"]),
+    )
+
+
+def _draw_rank_correlations(rows: pd.DataFrame, ax: Axes) -> None:
+    """Draws each scorer's rank correlation as a dot at the end of a line from zero."""
+    stems = np.column_stack([rows["spearman"], np.zeros(len(rows)), rows["spearman"]])
+    draw_dot_plot(ax, scorer_tick_labels(rows["scorer"]), stems)
+    ax.set_xlabel("Rank correlation")
+    ax.set_xlim(min(0, stems.min() - 0.05), 1.04)  # with room for the outermost dots
+
+
+def density_charts(results: Results) -> Iterator[Chart]:
+    """Yields, for each recogniser, the distributions of the aligned and the cropped scores.
+
+    Only the images whose face every aligner found are counted.
+    """
+    if "scores" not in results.tables:  # a copy for sharing has no row for each image
+        return
+    for recognizer, rows in results.tables["alignment"].groupby("recognizer", sort=False):
+        scores = results.where("scores", recognizer=recognizer)
+        failed_images = scores[~scores["status"].isin(["ok", "undefined"])]["image"]
+        scores = scores[~scores["image"].isin(failed_images)].dropna(subset="score")
+        legend = {}
+        for detector, style in styles_in_order(rows["detector"]).items():
+            legend[detector] = style
+            legend[detector + CROP] = style | {"linestyle": ":"}
         yield Chart(
-            f"densities_{safe_name(recognizer)}",
-            f"Scores on {results.dataset}",
-            f"Score distributions, dotted for cropped faces. Scorers that probe read {recognizer}.",
-            [
-                (scorer, partial(_densities, where(scores, scorer=scorer), legend))
-                for scorer in compared["scorer"].unique()
+            name=f"densities_{safe_name(recognizer)}",
+            title=f"Scores on {results.dataset}",
+            caption="Score distributions, dotted for cropped faces. Scorers that probe read "
+            f"{recognizer}.",
+            panels=[
+                Panel(scorer, partial(_draw_densities, where(scores, scorer=scorer), legend))
+                for scorer in rows["scorer"].unique()
             ],
-            legend,
+            legend=legend,
         )
 
 
-def _densities(rows: pd.DataFrame, legend: dict[str, Style], ax: Axes) -> None:
-    for aligner, style in legend.items():
-        if (scores := where(rows, aligner=aligner)["score"]).nunique() > 1:
-            x = np.linspace(scores.min(), scores.max(), 150)
-            density = gaussian_kde(scores.sample(min(len(scores), 20_000), random_state=0))
-            ax.plot(x, density(x), **style)
+def _draw_densities(rows: pd.DataFrame, styles: dict[str, LineStyle], ax: Axes) -> None:
+    """Draws the distribution of one scorer's scores under each aligner in ``styles``."""
+    for aligner, style in styles.items():
+        scores = where(rows, aligner=aligner)["score"]
+        if scores.nunique() > 1:
+            sample = scores.sample(min(len(scores), MAX_DENSITY_SAMPLE), random_state=0)
+            x = np.linspace(scores.min(), scores.max(), DENSITY_POINTS)
+            ax.plot(x, gaussian_kde(sample)(x), **style)
     ax.set(xlabel="Score", ylabel="Density", yticks=[], ylim=(0, None))
 
 
-def sweep(results: Results) -> Iterator[Chart]:
-    def draw(rows: pd.DataFrame, fault: str, column: str, ax: Axes) -> None:
-        for scorer, own in where(rows, fault=fault).groupby("scorer", sort=False):
-            ax.plot(own["amount"], own[column], **legend[str(scorer)] | {"markevery": 1})
-        low, high = rows[column].min(), rows[column].max()
-        if high > low:
-            ax.set_ylim(low - (high - low) / 20, high + (high - low) / 20)
-        ax.set(xlabel=FAULTS[fault], ylabel=measures[column])
+def sweep_charts(results: Results) -> Iterator[Chart]:
+    """Yields, for each recogniser, how the scores respond to growing amounts of misalignment.
 
-    measures = {"shift_sd": "Fall of the mean, SD", "spearman": "Rank correlation"}
-    for recognizer, rows in results.tables.get(
-        "sweep", pd.DataFrame(columns=["recognizer"])
-    ).groupby("recognizer", sort=False):
-        legend, faults = scorer_styles(rows["scorer"]), rows["fault"].unique()
+    A chart has a row of panels for each measure, and a column for each kind of misalignment.
+    """
+    if "sweep" not in results.tables:
+        return
+    for recognizer, rows in results.tables["sweep"].groupby("recognizer", sort=False):
+        styles = scorer_styles(rows["scorer"])
+        faults = rows["fault"].unique()
+        image_count = f"{rows['images'].max():,.0f}"
         yield Chart(
-            f"sweep_{safe_name(recognizer)}",
-            f"Controlled misalignment of {rows['images'].max():,.0f} images of {results.dataset}",
-            f"How each score of {rows['images'].max():,.0f} faces falls, and how well it keeps its "
+            name=f"sweep_{safe_name(recognizer)}",
+            title=f"Controlled misalignment of {image_count} images of {results.dataset}",
+            caption=f"How each score of {image_count} faces falls, and how well it keeps its "
             "order, against the aligned face's.",
-            [("", partial(draw, rows, fault, column)) for column in measures for fault in faults],
-            legend,
-            len(faults),
+            panels=[
+                Panel("", partial(_draw_sweep, rows, fault, measure, styles))
+                for measure in SWEEP_MEASURE_LABELS
+                for fault in faults
+            ],
+            legend=styles,
+            columns=len(faults),
         )
+
+
+def _draw_sweep(
+    rows: pd.DataFrame, fault: str, measure: str, styles: dict[str, LineStyle], ax: Axes
+) -> None:
+    """Draws one measure against the amount of one kind of misalignment, for each scorer."""
+    for scorer, points in where(rows, fault=fault).groupby("scorer", sort=False):
+        ax.plot(points["amount"], points[measure], **styles[str(scorer)] | {"markevery": 1})
+    # The panels of one measure share a range, which covers every kind of misalignment.
+    low = rows[measure].min()
+    high = rows[measure].max()
+    if high > low:
+        padding = (high - low) / 20
+        ax.set_ylim(low - padding, high + padding)
+    ax.set(xlabel=MISALIGNMENT_LABELS[fault], ylabel=SWEEP_MEASURE_LABELS[measure])

@@ -1,51 +1,66 @@
-"""What ``calibrate`` prints: what a threshold does to these images, and to new people's."""
+"""Prints what the command ``calibrate`` found: a quality threshold, and its effect on each group.
+
+A calibration is a quality threshold that is stored with its scorer (quality method). The FNMR is
+the share of mated pairs, which are two images of one person, that the recogniser fails to match.
+"""
 
 import pandas as pd
 
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.metrics.support import LEAST_PAIRS
-from fiqa_lab.report import tables
+from fiqa_lab.report.tables import DisplayColumns, group_names
 from fiqa_lab.report.terminal import say
-from fiqa_lab.report.wording import with_intervals
+from fiqa_lab.report.wording import column_with_intervals, format_column
 
 
 def describe(calibration: Calibration) -> None:
-    rows = pd.DataFrame(calibration.effects)
-    everyone, target = rows.iloc[0], calibration.target
+    """Prints the threshold, how much of each group it discards, and the FNMR if it was measured."""
+    effects = pd.DataFrame(calibration.effects)
+    say(_threshold_summary(calibration, everyone=effects.iloc[0]))
+    _print_table(
+        {
+            "Group": group_names(effects),
+            "People": effects["people"],
+            "Images": effects["images"],
+            "Failed": format_column(effects["failed_share"], ".1%"),
+            "Discarded": column_with_intervals(effects, "discard", ".1%"),
+        }
+    )
+    if calibration.recognizer:
+        _print_fnmr(calibration, effects)
+
+
+def _threshold_summary(calibration: Calibration, everyone: pd.Series) -> str:
+    """Returns the threshold and the share that it discards, given its effects on everyone."""
     text = (
         f"Accept a face when {calibration.scorer.name} is at least {calibration.threshold:.6g}. "
         f"That discards {everyone['discard']:.1%} of these {everyone['images']:,} images"
     )
     if everyone["failed"]:
         text += f", including the {everyone['failed_share']:.1%} without a face or a score"
-    if target.get("discard", 0) - everyone["discard"] >= 1 / everyone["images"]:
-        text += (
-            f". Equal scores leave together, and the next step would pass {target['discard']:.1%}"
-        )
-    text += ". Brackets are 95% intervals for new people."
-    columns = {
-        "Group": tables.group_names(rows),
-        "People": rows["people"],
-        "Images": rows["images"],
-        "Failed": tables.text(rows["failed_share"], ".1%"),
-        "Discarded": with_intervals(rows, "discard", ".1%"),
-    }
-    say(text)
-    _print(columns)
-    if not calibration.recognizer:
-        return
+    # If the threshold falls short of its target by a whole image or more, tied scores are why.
+    target_share = calibration.target.get("discard", 0)
+    if target_share - everyone["discard"] >= 1 / everyone["images"]:
+        text += f". Equal scores leave together, and the next step would pass {target_share:.1%}"
+    return f"{text}. Brackets are 95% intervals for new people."
 
+
+def _print_fnmr(calibration: Calibration, effects: pd.DataFrame) -> None:
+    """Prints each group's FNMR before and after the images below the threshold are discarded."""
     text = f"The FNMR of {calibration.recognizer}, at similarity {calibration.match_threshold:.3f}"
-    if "fnmr" in target:
+    if "fnmr" in calibration.target:
         text += ", with each tenth of the people judged at the threshold that the others chose"
     say(f"{text}:")
-    errors = {
-        when.title(): with_intervals(rows, f"fnmr_{when}", ".2%") for when in ("before", "after")
-    }
-    _print({"Group": columns["Group"]} | errors)
-    if rows[["fnmr_before", "fnmr_after"]].isna().any(axis=None):
+    _print_table(
+        {
+            "Group": group_names(effects),
+            "Before": column_with_intervals(effects, "fnmr_before", ".2%"),
+            "After": column_with_intervals(effects, "fnmr_after", ".2%"),
+        }
+    )
+    if effects[["fnmr_before", "fnmr_after"]].isna().any(axis=None):
         say(f"An FNMR over fewer than {LEAST_PAIRS} mated pairs is undefined.")
 
 
-def _print(columns: dict[str, object]) -> None:
+def _print_table(columns: DisplayColumns) -> None:
     print(pd.DataFrame(columns).to_string(index=False), end="\n\n")

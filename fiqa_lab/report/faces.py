@@ -1,87 +1,160 @@
-"""Everything that shows faces. Reports for sharing or for a server go without it."""
+"""The parts of a study's report that show faces. A report for sharing goes without them.
 
-import base64
+They need the images, so unlike the rest of a report they are made from the running study, and not
+from its stored tables. An aligner finds a face and crops it, and a scorer rates its quality. A
+system is a recogniser with an aligner, and holds each scorer's ``Rating`` of all the images.
+"""
+
 import io
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.report.contact_sheet import crop
-from fiqa_lab.report.style import figure
-from fiqa_lab.studies.alignment import AlignmentStudy, found_by_all
+from fiqa_lab.pipeline.pipeline import Pipeline
+from fiqa_lab.report.contact_sheet import SIZE
+from fiqa_lab.report.findings import report_class
+from fiqa_lab.report.style import data_uri, saved_figure
+from fiqa_lab.studies.alignment import found_by_all
+from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.study import Study
 
-SHOWN = 6
+#: How many of its best faces, and how many of its worst, are shown for each scorer.
+EXTREME_FACES = 6
+JPEG_QUALITY = 90
+#: How many photographs the gallery shows.
+GALLERY_ROWS = 4
+# The size of each picture in the gallery, in inches. Each score below it adds a line.
+GALLERY_WIDTH = 1.9
+GALLERY_HEIGHT = 1.7
+GALLERY_LINE_HEIGHT = 0.16
 
 
 @dataclass
 class Portrait:
+    """A face that is ready for the report's page.
+
+    Attributes:
+        image: The name of its photograph.
+        score: Its quality score.
+        source: The cropped face, as a ``data:`` address.
+        reasons: Its faults, in words.
+    """
+
     image: str
     score: float
-    source: str  # a data URI
+    source: str
     reasons: str
 
 
-def extremes(study: Study) -> dict[str, tuple[list[Portrait], list[Portrait]]]:
-    """Each scorer's best and worst faces, under the first aligner."""
-    systems, pipeline = study.systems, study.pipeline
+class BestAndWorst(NamedTuple):
+    """The faces that one scorer rates highest and lowest, each led by the most extreme."""
 
-    def portrait(aligner: Aligner, row: int, score: float, reasons: str) -> Portrait:
-        Image.fromarray(crop(pipeline, aligner, row)).save(file := io.BytesIO(), "JPEG", quality=90)
-        encoded = base64.b64encode(file.getvalue()).decode()
-        source, words = (
-            f"data:image/jpeg;base64,{encoded}",
-            reasons.replace(";", ", ").replace("_", " "),
-        )
-        return Portrait(pipeline.photos.names[row], score, source, words)
+    best: list[Portrait]
+    worst: list[Portrait]
 
-    found = {}
-    for system in (s for s in systems if s.aligner == systems[0].aligner):
-        explained = (r.reasons for r in system.ratings.values() if r.reasons is not None)
-        borrowed = next(explained, np.full(len(pipeline.photos.names), ""))
-        for name, rating in system.ratings.items():
-            why = borrowed if rating.reasons is None else rating.reasons
-            title = f"{name}, probing {probe}" if (probe := rating.origin["probe"]) else name
-            if rating.aligner and title not in found:
-                values = rating.scores.values
-                order = np.argsort(values)[: np.isfinite(values).sum()]
-                best, worst = (
-                    [portrait(rating.aligner, row, values[row], why[row]) for row in rows[:SHOWN]]
-                    for rows in (order[::-1], order)
-                )
-                found[title] = best, worst
-    return found
+
+def extremes(study: Study) -> dict[str, BestAndWorst]:
+    """Returns each scorer's best and worst faces under the study's first aligner, by a title.
+
+    A scorer that reads a recogniser has an entry for each one. A scorer that names no faults is
+    shown with those of the first scorer that does.
+    """
+    pipeline = study.pipeline
+    first_aligner = study.systems[0].aligner
+    faces_by_title = {}
+    for system in study.systems:
+        if system.aligner != first_aligner:
+            continue
+        fallback_reasons = _first_reasons(system, len(pipeline.photos.names))
+        for scorer, rating in system.ratings.items():
+            recognizer = rating.origin["probe"]  # the recogniser that the scorer reads, if any
+            title = f"{scorer}, probing {recognizer}" if recognizer else scorer
+            if rating.aligner and title not in faces_by_title:
+                reasons = fallback_reasons if rating.reasons is None else rating.reasons
+                scores = rating.scores.values
+                faces_by_title[title] = _best_and_worst(pipeline, rating.aligner, scores, reasons)
+    return faces_by_title
+
+
+def _first_reasons(system: System, image_count: int) -> np.ndarray:
+    """Returns each image's faults from the first scorer that names any, or else empty strings."""
+    for rating in system.ratings.values():
+        if rating.reasons is not None:
+            return rating.reasons
+    return np.full(image_count, "")
+
+
+def _best_and_worst(
+    pipeline: Pipeline, aligner: Aligner, scores: np.ndarray, reasons: np.ndarray
+) -> BestAndWorst:
+    """Returns the extreme faces, given each image's score and its faults joined by semicolons."""
+
+    def portrait(row: int) -> Portrait:
+        file = io.BytesIO()
+        Image.fromarray(_face_crop(pipeline, aligner, row)).save(file, "JPEG", quality=JPEG_QUALITY)
+        source = data_uri(file.getvalue(), "image/jpeg")
+        faults = reasons[row].replace(";", ", ").replace("_", " ")
+        return Portrait(pipeline.photos.names[row], scores[row], source, faults)
+
+    # Images without a score sort last, and are cut off.
+    worst_first = np.argsort(scores)[: np.isfinite(scores).sum()]
+    best_first = worst_first[::-1]
+    return BestAndWorst(
+        best=[portrait(row) for row in best_first[:EXTREME_FACES]],
+        worst=[portrait(row) for row in worst_first[:EXTREME_FACES]],
+    )
+
+
+def _face_crop(pipeline: Pipeline, aligner: Aligner, row: int) -> np.ndarray:
+    """Returns the main face of the photograph with this index, as ``[SIZE, SIZE, 3]`` RGB."""
+    photo = pipeline.photos.load(row)
+    face = pipeline.detect(aligner).faces(row)[0]
+    return aligner.crop(photo, face, SIZE)
 
 
 def gallery(study: Study, title: str, out: Path) -> Path | None:
-    """The alignment paper's figure: an original, and its variants with their scores."""
-    if not isinstance(study, AlignmentStudy):
+    """Saves a figure of a few random photographs, each beside its crops and their scores.
+
+    The figure follows one in the paper behind the alignment study (Onaran et al.).
+
+    Returns:
+        The path of the PNG file below ``out``. ``None`` if this kind of study has no gallery, or if
+        there is no photograph in which every aligner found a face.
+    """
+    if not report_class(study.table_names).has_gallery:
         return None
-    systems, pipeline, seed = study.systems, study.pipeline, study.options.seed
-    path = out / "faces" / "gallery.png"
-    variants = [system for system in systems if system.recognizer == systems[0].recognizer]
-    rows = np.random.default_rng(seed).permutation(np.flatnonzero(found_by_all(systems)))[:4]
+    candidates = np.flatnonzero(found_by_all(study.systems))
+    rows = np.random.default_rng(study.options.seed).permutation(candidates)[:GALLERY_ROWS]
     if not len(rows):
         return None
-    panel = (1.9, 1.7 + 0.16 * len(variants[0].ratings))
-    with figure(path, title, len(rows), 1 + len(variants), panel=panel) as axes:
-        for line, row in zip(axes, rows, strict=True):
-            line[0].imshow(pipeline.photos.load(row))
-            for ax, system in zip(line[1:], variants, strict=True):
-                aligner = next(
-                    rating.aligner for rating in system.ratings.values() if rating.aligner
-                )
-                ax.imshow(crop(pipeline, aligner, row))
-                ax.set_xlabel(
-                    "\n".join(f"{n} {r.scores.values[row]:.3g}" for n, r in system.ratings.items())
-                )
+    first_recognizer = study.systems[0].recognizer
+    systems = [system for system in study.systems if system.recognizer == first_recognizer]
+    headings = ["original", *(system.aligner for system in systems)]
+    size = (GALLERY_WIDTH, GALLERY_HEIGHT + GALLERY_LINE_HEIGHT * len(systems[0].ratings))
+    path = out / "faces" / "gallery.png"
+    with saved_figure(path, title, len(rows), len(headings), panel_size=size) as axes:
+        for row_axes, row in zip(axes, rows, strict=True):
+            _draw_gallery_row(row_axes, study.pipeline, systems, row)
         for ax in axes.flat:
             ax.set(xticks=[], yticks=[], frame_on=False)
-        for ax, name in zip(
-            axes[0], ["original", *(system.aligner for system in variants)], strict=True
-        ):
-            ax.set_title(name)
+        for ax, heading in zip(axes[0], headings, strict=True):
+            ax.set_title(heading)
     return path
+
+
+def _draw_gallery_row(
+    axes: np.ndarray, pipeline: Pipeline, systems: list[System], row: int
+) -> None:
+    """Draws one photograph on the first axes, and each system's crop and scores on the others."""
+    axes[0].imshow(pipeline.photos.load(row))
+    for ax, system in zip(axes[1:], systems, strict=True):
+        aligner = next(rating.aligner for rating in system.ratings.values() if rating.aligner)
+        ax.imshow(_face_crop(pipeline, aligner, row))
+        scores = [
+            f"{scorer} {rating.scores.values[row]:.3g}" for scorer, rating in system.ratings.items()
+        ]
+        ax.set_xlabel("\n".join(scores))

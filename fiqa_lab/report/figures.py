@@ -1,8 +1,21 @@
-"""The figures of every study."""
+"""The charts that every study's report has.
+
+Each public ``*_chart`` function yields nothing when it has nothing to draw. The terms are:
+
+- A system is a recogniser with an aligner, and a scorer is a quality method.
+- FNMR is the share of pairs of one person that the recogniser rejects, and FMR is the share of
+  pairs of two people that it accepts.
+- An error-versus-reject curve (ERC) plots the FNMR against the share that a scorer has discarded,
+  worst first. A convention is one way to compute that curve.
+- AUC_N is the curve's mean height up to a limit, over its height at the start. So 1 is no help, and
+  1 - AUC_N is the scorer's gain.
+- An attribute (sex) divides people into groups (female). The attribute ``all`` means everyone.
+- The verdict ``SHOWN`` means statistically significant.
+"""
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,224 +24,326 @@ from matplotlib.ticker import NullLocator
 
 from fiqa_lab.metrics.erc import Curve
 from fiqa_lab.metrics.families import SHOWN
+from fiqa_lab.report.line_styles import REFERENCE_STYLE, scorer_styles, styles_in_order
 from fiqa_lab.report.style import (
-    BASELINE,
-    COLOURS,
     Chart,
-    line_styles,
-    percent,
-    scorer_styles,
-    shortened,
+    Panel,
+    dot_plot_height,
+    draw_dot_plot,
+    label_as_percent,
+    scorer_tick_labels,
 )
-from fiqa_lab.report.system import SystemResults
-from fiqa_lab.report.wording import headline
+from fiqa_lab.report.system_results import SystemResults, gap_rows, headline_area
+from fiqa_lab.report.wording import shorten_middle
 from fiqa_lab.store.tracking import safe_name
 from fiqa_lab.studies.results import where
 
-DRAWN = np.linspace(0, 0.8, 161)
-MOST_GROUPS_DRAWN = 8
-RATIOS = (1 / 64, 64)
+#: The shares discarded at which an error curve is drawn: 0 to 80%, in steps of 0.5%.
+CURVE_DISCARDS = np.linspace(0, 0.8, 161)
+#: The limits at which AUC_N is drawn: 2% to 80%, in steps of 2%.
+AUC_N_LIMITS = CURVE_DISCARDS[4::4]
+#: The most groups that get a panel each in one chart.
+MAX_GROUPS_DRAWN = 8
+#: A ratio of two groups' rejection rates is clipped to between 1/64 and 64.
+MAX_RATIO_POWER = 6
+MAX_RATIO = 2**MAX_RATIO_POWER
+#: The length in characters beyond which a group's name beside an axis is shortened.
+MAX_GROUP_NAME = 16
+#: An axis of error rates ends at this multiple of the highest rate...
+HEADROOM = 1.05
+#: ...or at this rate, if there are no errors.
+RATE_WITHOUT_ERRORS = 0.01
 
 
 def curve_of(points: pd.DataFrame) -> Curve:
-    steps = points["convention"].iloc[0] == "fixed"
-    return Curve(points["discard"].to_numpy(float), points["fnmr"].to_numpy(float), steps)
+    """Returns the error curve that these rows of a study's table ``erc`` describe."""
+    has_steps = points["convention"].iloc[0] == "fixed"
+    return Curve(points["discard"].to_numpy(float), points["fnmr"].to_numpy(float), has_steps)
 
 
-def _name(kind: str, system: SystemResults, *more: str) -> str:
-    return "_".join([kind, *map(safe_name, (system.recognizer, system.aligner, *more))])
+def _file_name(prefix: str, system: SystemResults, *details: str) -> str:
+    """Returns a chart's file name, as in ``erc_RECOGNISER_ALIGNER_fixed``."""
+    names = (system.recognizer, system.aligner, *details)
+    return "_".join([prefix, *map(safe_name, names)])
 
 
-def _title(system: SystemResults) -> str:
+def _chart_title(system: SystemResults) -> str:
     return f"{system.title}, on {system.results.dataset}"
 
 
-def dots(ax: Axes, names: Any, spans: np.ndarray, shown: Any, **settings: Any) -> None:
-    """A row for each value and its interval. A full dot is shown, and a hollow one is not."""
-    for place, ((value, low, high), full) in enumerate(zip(spans, shown, strict=True)):
-        colour = COLOURS[0] if full else "#59636e"
-        ax.plot([low, high], [place] * 2, color=colour)
-        ax.plot(value, place, "o", color=colour, ms=6, mfc=colour if full else "white")
-    ax.set_yticks(range(len(spans)), names)
-    ax.set(ylim=(len(spans) - 0.5, -0.5), **settings)
+def overview_chart(system: SystemResults) -> Iterator[Chart]:
+    """Yields the chart under the answer: how much each scorer helps, and whom it rejects most."""
+    panels = []
+    captions = ["A line is the range that the data allow; a full dot is a shown result."]
+    tick_labels = list(system.ranking["scorer"])
+    row_count = len(system.ranking)
+    if not system.ranking.empty:
+        panels.append(Panel("How much each scorer helps", partial(_draw_gains, system.ranking)))
+        captions.append(f"The gain for {system.recognizer}. {system.group_label('all', 'all')}.")
+
+    tested_gaps = system.rows_to_report("gaps").dropna(subset=["p_value", "rate_others"])
+    if not tested_gaps.empty:
+        gaps = _clearest_gap_of_each_scorer(system, tested_gaps)
+        labels = _gap_labels(gaps)
+        margin = system.results.about["margin"]
+        panels.append(Panel("Whom each rejects most", partial(_draw_ratios, labels, gaps, margin)))
+        captions += _ratio_captions(system, margin)
+        tick_labels += labels
+        row_count = round(1.5 * len(gaps))  # these labels have two lines
+
+    if panels:
+        yield Chart(
+            name="answer",
+            title=_chart_title(system),
+            caption=" ".join(captions),
+            panels=panels,
+            height=dot_plot_height(row_count),
+            tick_text=" ".join(tick_labels),
+        )
 
 
-def _gains(rows: pd.DataFrame, ax: Axes) -> None:
-    spans = rows.assign(gain=1 - rows["auc_n"])[["gain", "gain_low", "gain_high"]]
-    shown = rows["gain_verdict"] == SHOWN
-    dots(ax, [shortened(name, 20) for name in rows["scorer"]], spans.to_numpy(float), shown)
-    ax.axvline(0, **BASELINE)
+def _clearest_gap_of_each_scorer(system: SystemResults, gaps: pd.DataFrame) -> pd.DataFrame:
+    """Returns each scorer's row of ``gaps`` with the highest lower bound, the best scorer first."""
+    gaps = gaps.assign(is_significant=gaps["verdict"] == SHOWN)
+    gaps = gaps.sort_values(["ratio_low", "is_significant"], ascending=False)
+    gaps = gaps.drop_duplicates("scorer").set_index("scorer")
+    best_first = dict.fromkeys([*system.ranking["scorer"], *system.scorers])
+    return gaps.loc[[scorer for scorer in best_first if scorer in gaps.index]].reset_index()
+
+
+def _gap_labels(gaps: pd.DataFrame) -> list[str]:
+    """Returns each row's scorer, above its group and the group's number of people."""
+    scorers = scorer_tick_labels(gaps["scorer"])
+    return [
+        f"{scorer}\n{shorten_middle(str(gap.group), MAX_GROUP_NAME)} ({gap.people:,})"
+        for scorer, gap in zip(scorers, gap_rows(gaps), strict=True)
+    ]
+
+
+def _ratio_captions(system: SystemResults, margin: float) -> Iterator[str]:
+    """Yields the sentences that explain the panel of ratios, and say whom it leaves out."""
+    yield (
+        "For each scorer, the group (and its number of people) that it most surely rejects "
+        f"more often than the others. The grey band, from {1 / margin:.2f} to {margin:g}, is "
+        "the margin that this study allows."
+    )
+    for attribute in system.attributes:
+        yield system.coverage_note(attribute, system.large_groups(attribute))
+    # A copy for sharing may hide groups, or withhold their ratios.
+    if system.attributes_with_hidden_groups or system.results.about.get("without_comparisons"):
+        yield "Only groups whose ratio this copy gives are considered."
+
+
+def _draw_gains(ranking: pd.DataFrame, ax: Axes) -> None:
+    """Draws each scorer's gain with its interval. A significant gain has a filled dot."""
+    gains = ranking.assign(gain=1 - ranking["auc_n"])[["gain", "gain_low", "gain_high"]]
+    names = scorer_tick_labels(ranking["scorer"])
+    draw_dot_plot(ax, names, gains.to_numpy(float), ranking["gain_verdict"] == SHOWN)
+    ax.axvline(0, **REFERENCE_STYLE)
     ax.set_xlabel("Fall in false rejections")
     ax.locator_params(axis="x", nbins=4)
-    percent(ax.xaxis)
+    label_as_percent(ax.xaxis)
 
 
-def _ratios(names: list[str], rows: pd.DataFrame, margin: float, ax: Axes) -> None:
-    spans = rows[["ratio", "ratio_low", "ratio_high"]].fillna(np.inf).to_numpy(float).clip(*RATIOS)
+def _draw_ratios(labels: list[str], gaps: pd.DataFrame, margin: float, ax: Axes) -> None:
+    """Draws how many times as often each group is rejected as the others, on a logarithmic axis.
+
+    Args:
+        margin: The greatest ratio that counts as equal treatment. It is drawn as a grey band.
+    """
+    ratios = gaps[["ratio", "ratio_low", "ratio_high"]].fillna(np.inf).to_numpy(float)
+    ratios = ratios.clip(1 / MAX_RATIO, MAX_RATIO)
     ax.axvspan(1 / margin, margin, color="#e9edf0", zorder=0)
-    dots(ax, names, spans, rows["verdict"] == SHOWN, xscale="log", xlabel="Times as often")
-    ax.axvline(1, **BASELINE)
-    step = 1 if spans.max() / spans.min() < 64 else 2
-    powers = range(-6, 7, step)
-    ax.set_xticks([2.0**n for n in powers], [f"1/{2**-n}" if n < 0 else str(2**n) for n in powers])
+    draw_dot_plot(ax, labels, ratios, gaps["verdict"] == SHOWN)
+    ax.set(xscale="log", xlabel="Times as often")
+    ax.axvline(1, **REFERENCE_STYLE)
+
+    # There is a tick at every power of two, or at every second one if the range is wide.
+    step = 1 if ratios.max() / ratios.min() < MAX_RATIO else 2
+    powers = range(-MAX_RATIO_POWER, MAX_RATIO_POWER + 1, step)
+    tick_labels = [f"1/{2**-n}" if n < 0 else str(2**n) for n in powers]
+    ax.set_xticks([2.0**n for n in powers], tick_labels)
     ax.xaxis.set_minor_locator(NullLocator())
-    ax.set_xlim(min(0.48, spans.min() / 1.1), max(2.1, spans.max() * 1.1))
+    # The axis always includes 1/2 and 2, and leaves a tenth of room around the data.
+    ax.set_xlim(min(0.48, ratios.min() / 1.1), max(2.1, ratios.max() * 1.1))
 
 
-def overview(system: SystemResults) -> Iterator[Chart]:
-    """The answer's picture: how much each scorer helps, and whom it rejects most."""
-    panels: list[tuple[str, Any]] = []
-    captions, names, count = [], list(system.ranking["scorer"]), len(system.ranking)
-    if count:
-        panels.append(("How much each scorer helps", partial(_gains, system.ranking)))
-        people = system.label("all", "all")
-        captions.append(f"The gain for {system.recognizer}. {people}.")
-    gaps = system.telling("gaps").dropna(subset=["p_value", "rate_others"])
-    if len(gaps):
-        worst = gaps.assign(shown=gaps["verdict"] == SHOWN)
-        worst = worst.sort_values(["ratio_low", "shown"], ascending=False).drop_duplicates("scorer")
-        order = [s for s in dict.fromkeys([*names, *system.scorers]) if s in set(worst["scorer"])]
-        worst = worst.set_index("scorer").loc[order]
-        labels = [
-            f"{shortened(str(row.Index), 20)}\n{shortened(str(row.group), 16)} ({row.people:,})"
-            for row in worst.itertuples()
-        ]
-        margin, count = system.results.about["margin"], round(1.5 * len(worst))
-        panels.append(("Whom each rejects most", partial(_ratios, labels, worst, margin)))
-        captions.append(
-            "For each scorer, the group (and its number of people) that it most surely rejects "
-            f"more often than the others. The grey band, from {1 / margin:.2f} to {margin:g}, is "
-            "the margin that this study allows."
-        )
-        captions += [system.coverage(a, system.large_groups(a)) for a in system.attributes]
-        if system.with_hidden_groups or system.results.about.get("without_comparisons"):
-            captions.append("Only groups whose ratio this copy gives are considered.")
-        names += labels
-    if panels:
-        captions.insert(0, "A line is the range that the data allow; a full dot is a shown result.")
-        title, height = _title(system), 1 + 0.23 * count
-        yield Chart(
-            "answer", title, " ".join(captions), panels, height=height, labels=" ".join(names)
-        )
-
-
-def ranking(system: SystemResults) -> Iterator[Chart]:
-    area, rows = headline(system.results), system.ranking
+def ranking_chart(system: SystemResults) -> Iterator[Chart]:
+    """Yields the chart of each scorer's AUC_N with its confidence interval, the best first."""
+    area = headline_area(system.results)
+    rows = system.ranking
 
     def draw(ax: Axes) -> None:
-        spans = rows[["auc_n", "auc_n_low", "auc_n_high"]].to_numpy(float)
-        dots(ax, [shortened(name, 20) for name in rows["scorer"]], spans, [True] * len(rows))
-        ax.axvline(1, **BASELINE)
-        ax.set_xlabel(f"AUC_N ({area['convention']}, limit {area['limit']:g})")
+        estimates = rows[["auc_n", "auc_n_low", "auc_n_high"]].to_numpy(float)
+        draw_dot_plot(ax, scorer_tick_labels(rows["scorer"]), estimates)
+        ax.axvline(1, **REFERENCE_STYLE)
+        ax.set_xlabel(f"AUC_N ({area.convention}, limit {area.limit:g})")
 
-    if len(rows):
-        panels: Any = [(system.label("all", "all"), draw)]
-        height, labels = 1 + 0.23 * len(rows), " ".join(rows["scorer"])
+    if not rows.empty:
         yield Chart(
-            _name("ranking", system), _title(system), "", panels, height=height, labels=labels
+            name=_file_name("ranking", system),
+            title=_chart_title(system),
+            caption="",
+            panels=[Panel(system.group_label("all", "all"), draw)],
+            height=dot_plot_height(len(rows)),
+            tick_text=" ".join(rows["scorer"]),
         )
 
 
-def _panel_groups(system: SystemResults, rows: pd.DataFrame) -> tuple[list[Any], pd.DataFrame]:
-    """The largest groups that have rows, in their own order: as panels, and as a table."""
-    sizes = system("verification").merge(rows[["attribute", "group"]].drop_duplicates())
-    chosen = sizes.nlargest(MOST_GROUPS_DRAWN, "people").sort_index()
-    groups = [
-        (
-            system.label(a, g) if a == "all" else f"{a}: {system.label(a, g)}",
-            where(rows, attribute=a, group=g),
-        )
-        for a, g in chosen[["attribute", "group"]].to_numpy()
-    ]
-    return groups, chosen
+class _DrawnGroup(NamedTuple):
+    """A group that gets a panel, with the panel's title and the rows to draw in it."""
+
+    attribute: str
+    name: str
+    title: str
+    rows: pd.DataFrame
 
 
-def _coverage(system: SystemResults, attributes: list[str], chosen: pd.DataFrame) -> str:
-    why = "too little data" if len(chosen) < MOST_GROUPS_DRAWN else "room, or for too little data"
-    return " ".join(
-        system.coverage(a, list(where(chosen, attribute=a)["group"]), why) for a in attributes
-    )
+def _groups_to_draw(system: SystemResults, rows: pd.DataFrame) -> list[_DrawnGroup]:
+    """Splits the rows by group, and returns the largest groups in the study's order."""
+    sizes = system.rows("verification").merge(rows[["attribute", "group"]].drop_duplicates())
+    largest = sizes.nlargest(MAX_GROUPS_DRAWN, "people").sort_index()
+    groups = []
+    for attribute, name in largest[["attribute", "group"]].to_numpy():
+        title = system.group_label(attribute, name)
+        if attribute != "all":
+            title = f"{attribute}: {title}"
+        group_rows = where(rows, attribute=attribute, group=name)
+        groups.append(_DrawnGroup(attribute, name, title, group_rows))
+    return groups
 
 
-def curves(system: SystemResults) -> Iterator[Chart]:
+def _undrawn_groups_note(
+    system: SystemResults, attributes: list[str], drawn: list[_DrawnGroup]
+) -> str:
+    """Returns a note on which groups of these attributes have no panel, and why."""
+    reason = "too little data" if len(drawn) < MAX_GROUPS_DRAWN else "room, or for too little data"
+    notes = []
+    for attribute in attributes:
+        included = [group.name for group in drawn if group.attribute == attribute]
+        notes.append(system.coverage_note(attribute, included, reason))
+    return " ".join(notes)
+
+
+def error_curve_charts(system: SystemResults) -> Iterator[Chart]:
+    """Yields a chart for each convention, with a line for each scorer and a column for each group.
+
+    The upper panels show the error curves, and the lower ones AUC_N as its limit grows.
+    """
     styles = scorer_styles(system.results.tables["summary"]["scorer"])
 
-    def draw(own: pd.DataFrame, normalised: bool, top: float, ax: Axes) -> None:
-        for scorer, rows in own.groupby("scorer", sort=False):
-            curve, x = curve_of(rows), DRAWN[4::4] if normalised else DRAWN
-            ax.plot(
-                x, list(map(curve.auc_n, x)) if normalised else curve.at(x), **styles[str(scorer)]
-            )
-        what = "Images" if own["convention"].iloc[0] == "images" else "Pairs"
-        ax.set(xlabel=f"{what} discarded", ylabel="AUC_N up to here" if normalised else "FNMR")
-        percent(ax.xaxis)
-        if not normalised:
-            ax.set_ylim(0, 1.05 * top)
-            percent(ax.yaxis)
+    def draw_fnmr(points: pd.DataFrame, highest_fnmr: float, ax: Axes) -> None:
+        for scorer, rows in points.groupby("scorer", sort=False):
+            ax.plot(CURVE_DISCARDS, curve_of(rows).at(CURVE_DISCARDS), **styles[str(scorer)])
+        ax.set(xlabel=discard_axis_label(points["convention"].iloc[0]), ylabel="FNMR")
+        ax.set_ylim(0, HEADROOM * highest_fnmr)
+        label_as_percent(ax.xaxis, ax.yaxis)
 
-    for convention, points in system("erc").dropna(subset="fnmr").groupby("convention", sort=False):
-        groups, chosen = _panel_groups(system, points)
-        top = max(own["fnmr"][own["discard"] <= DRAWN[-1]].max() for _, own in groups) or 0.01
+    def draw_auc_n(points: pd.DataFrame, ax: Axes) -> None:
+        for scorer, rows in points.groupby("scorer", sort=False):
+            curve = curve_of(rows)
+            areas = [curve.auc_n(limit) for limit in AUC_N_LIMITS]
+            ax.plot(AUC_N_LIMITS, areas, **styles[str(scorer)])
+        ax.set(xlabel=discard_axis_label(points["convention"].iloc[0]), ylabel="AUC_N up to here")
+        label_as_percent(ax.xaxis)
+
+    all_points = system.rows("erc").dropna(subset="fnmr")
+    for convention, points in all_points.groupby("convention", sort=False):
+        groups = _groups_to_draw(system, points)
+        highest = max(_highest_drawn_fnmr(group.rows) for group in groups) or RATE_WITHOUT_ERRORS
+        panels = [Panel(group.title, partial(draw_fnmr, group.rows, highest)) for group in groups]
+        panels += [Panel(group.title, partial(draw_auc_n, group.rows)) for group in groups]
+        note = _undrawn_groups_note(system, system.attributes, groups)
         yield Chart(
-            _name("erc", system, str(convention)),
-            f"{_title(system)}: {convention}",
-            f"Error against discard ({convention}), each group at its own threshold, and then the "
-            f"normalised area up to each share. {_coverage(system, system.attributes, chosen)}",
-            [(t, partial(draw, own, area, top)) for area in (False, True) for t, own in groups],
-            {name: styles[name] for name in points["scorer"].unique()},
-            max(2, len(groups)),
+            name=_file_name("erc", system, str(convention)),
+            title=f"{_chart_title(system)}: {convention}",
+            caption=f"Error against discard ({convention}), each group at its own threshold, and "
+            f"then the normalised area up to each share. {note}",
+            panels=panels,
+            legend={name: styles[name] for name in points["scorer"].unique()},
+            columns=max(2, len(groups)),
         )
 
 
-def discarded(system: SystemResults, attribute: str) -> Iterator[Chart]:
-    rows = system("fairness", attribute=attribute, measure="discarded")
+def discard_axis_label(convention: str) -> str:
+    """Returns the label of an error curve's horizontal axis, which counts images or pairs."""
+    return "Images discarded" if convention == "images" else "Pairs discarded"
+
+
+def _highest_drawn_fnmr(points: pd.DataFrame) -> float:
+    return points["fnmr"][points["discard"] <= CURVE_DISCARDS[-1]].max()
+
+
+def discarded_chart(system: SystemResults, attribute: str) -> Iterator[Chart]:
+    """Yields the chart of each group's share of discarded images against everyone's share.
+
+    It has a panel for each scorer, and a line for each large group of the attribute.
+    """
     groups = system.large_groups(attribute)
-    styles, rows = line_styles(groups), rows[rows["group"].isin(groups)]
+    styles = styles_in_order(groups)
+    rows = system.rows("fairness", attribute=attribute, measure="discarded")
+    rows = rows[rows["group"].isin(groups)]
 
     def draw(scorer: str, ax: Axes) -> None:
-        for group, own in where(rows, scorer=scorer).groupby("group"):
-            style, x = styles[str(group)], own["achieved"]
-            ax.plot(x, own["value"], **style)
-            ax.fill_between(x, own["low"], own["high"], color=style["color"], alpha=0.12, lw=0)
-        ax.plot([0, 0.5], [0, 0.5], **BASELINE)
+        for group, points in where(rows, scorer=scorer).groupby("group"):
+            style = styles[str(group)]
+            overall_share = points["achieved"]
+            ax.plot(overall_share, points["value"], **style)
+            ax.fill_between(
+                overall_share, points["low"], points["high"], color=style["color"], alpha=0.12, lw=0
+            )
+        # The diagonal is equal treatment. The vertical axis leaves a tenth of room above it, and
+        # above the data.
+        ax.plot([0, 0.5], [0, 0.5], **REFERENCE_STYLE)
         top = min(1, max(0.55, 1.1 * rows["value"].max()))
         ax.set(xlabel="All images discarded", ylabel="The group's discarded", ylim=(0, top))
-        percent(ax.xaxis, ax.yaxis)
+        label_as_percent(ax.xaxis, ax.yaxis)
 
     if groups:
         yield Chart(
-            _name("discarded", system, attribute),
-            f"{_title(system)}: discarded, by {attribute}",
-            "Who is discarded, failures included. Equal treatment is the dotted line, and a band "
-            f"is one group's own 95% interval. {system.coverage(attribute, groups)}",
-            [(scorer, partial(draw, scorer)) for scorer in system.scorers],
-            {system.label(attribute, group): styles[group] for group in groups},
+            name=_file_name("discarded", system, attribute),
+            title=f"{_chart_title(system)}: discarded, by {attribute}",
+            caption="Who is discarded, failures included. Equal treatment is the dotted line, and "
+            f"a band is one group's own 95% interval. {system.coverage_note(attribute, groups)}",
+            panels=[Panel(scorer, partial(draw, scorer)) for scorer in system.scorers],
+            legend={system.group_label(attribute, group): styles[group] for group in groups},
         )
 
 
-def deployed(system: SystemResults, attribute: str) -> Iterator[Chart]:
-    rows = system("fairness").dropna(subset="discard")
-    own = (rows["attribute"] == attribute) & rows["group"].isin(system.large_groups(attribute))
-    rows = rows[(own | (rows["attribute"] == "all")) & rows["value"].notna()]
+def common_threshold_chart(system: SystemResults, attribute: str) -> Iterator[Chart]:
+    """Yields the chart of each group's FNMR and FMR when all groups share the same thresholds.
+
+    That is what a deployment would see, whereas an error curve gives each group its own thresholds.
+    """
+    rows = system.rows("fairness").dropna(subset=["discard", "value"])
+    is_large = rows["group"].isin(system.large_groups(attribute))
+    is_everyone = rows["attribute"] == "all"
+    rows = rows[((rows["attribute"] == attribute) & is_large) | is_everyone]
     measures = [measure for measure in ("fnmr", "fmr") if measure in set(rows["measure"])]
+    if not measures:
+        return
     rows = rows[rows["measure"].isin(measures)]
     styles = scorer_styles(system.results.tables["summary"]["scorer"])
 
-    def draw(own: pd.DataFrame, measure: str, ax: Axes) -> None:
-        for scorer, points in where(own, measure=measure).groupby("scorer", sort=False):
+    def draw(group_rows: pd.DataFrame, measure: str, ax: Axes) -> None:
+        for scorer, points in where(group_rows, measure=measure).groupby("scorer", sort=False):
             ax.plot(points["achieved"], points["value"], **styles[str(scorer)])
-        top = 1.05 * where(rows, measure=measure)["value"].max() or 0.01
+        highest = where(rows, measure=measure)["value"].max()
+        top = HEADROOM * highest if highest else RATE_WITHOUT_ERRORS
         ax.set(xlabel="All images discarded", ylabel=measure.upper(), ylim=(0, top))
-        percent(ax.xaxis, ax.yaxis)
+        label_as_percent(ax.xaxis, ax.yaxis)
 
-    if measures:
-        groups, chosen = _panel_groups(system, rows)
-        yield Chart(
-            _name("deployed", system, attribute),
-            f"{_title(system)}: at the common threshold",
-            "What a deployment would see: one match threshold and one quality threshold for "
-            f"everyone. {_coverage(system, [] if attribute == 'all' else [attribute], chosen)}",
-            [(t, partial(draw, own, measure)) for measure in measures for t, own in groups],
-            {name: styles[name] for name in system.scorers},
-            max(2, len(groups)),
-        )
+    groups = _groups_to_draw(system, rows)
+    panels = []
+    for measure in measures:
+        panels += [Panel(group.title, partial(draw, group.rows, measure)) for group in groups]
+    note = "" if attribute == "all" else _undrawn_groups_note(system, [attribute], groups)
+    yield Chart(
+        name=_file_name("deployed", system, attribute),
+        title=f"{_chart_title(system)}: at the common threshold",
+        caption="What a deployment would see: one match threshold and one quality threshold for "
+        f"everyone. {note}",
+        panels=panels,
+        legend={name: styles[name] for name in system.scorers},
+        columns=max(2, len(groups)),
+    )

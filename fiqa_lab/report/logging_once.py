@@ -1,7 +1,11 @@
-"""Logs a finished study to MLflow, and tells whether a store has it already."""
+"""Logs a finished study to MLflow, and tells whether MLflow holds it already.
+
+A study (one run of ``eval``) is logged as a parent run with several child runs. When all of it has
+been logged, the parent is tagged with the hash of the study's ``study.json``, by which it can be
+found again.
+"""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from mlflow.entities import Run as StoredRun
@@ -11,50 +15,62 @@ from mlflow.exceptions import MlflowException
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.formats.mlflow_run import STUDY_TAG, is_of_study
 from fiqa_lab.report.mlflow_runs import log_study, parent_name
+from fiqa_lab.store.study_folders import MANIFEST
 from fiqa_lab.store.tracking import MlflowRun, MlflowTracker
-from fiqa_lab.studies.results import MANIFEST, Results
+from fiqa_lab.studies.results import Results
 
 
 def log_into(parent: MlflowRun, results: Results, folder: Path) -> None:
-    """Logs the study, and then marks the run as holding all of it."""
+    """Logs the study stored in ``folder`` into an open run, and tags the run as complete."""
     log_study(results, folder, parent)
     parent.client.set_tag(parent.id, STUDY_TAG, sha256(folder / MANIFEST))
 
 
 def log_stored(tracker: MlflowTracker, results: Results, folder: Path) -> MlflowRun:
-    """Logs a study's folder. If its own run was cut short, that run is completed."""
-    own = results.about["run_id"]
-    resume = own if own and is_unfinished(tracker, own) else None
-    if resume:
-        for child in list(_runs(tracker, f"tags.`mlflow.parentRunId` = '{resume}'")):
+    """Logs the study that is stored in ``folder``, and returns its parent run.
+
+    If the run in which the study was computed did not finish, that run is reused, and its children
+    are replaced. Otherwise a new run is made.
+    """
+    original_id = results.about["run_id"]
+    resumed_id = None
+    if original_id and is_unfinished(tracker, original_id):
+        resumed_id = original_id
+        children = list(_search_runs(tracker, f"tags.`mlflow.parentRunId` = '{resumed_id}'"))
+        for child in children:
             tracker.client.delete_run(child.info.run_id)
-    with tracker.run(parent_name(results.study, results.dataset, results.about), resume) as parent:
+    name = parent_name(results.study, results.dataset, results.about)
+    with tracker.run(name, resumed_id) as parent:
         log_into(parent, results, folder)
     return parent
 
 
 def is_logged(tracker: MlflowTracker, folder: Path) -> bool:
-    """Whether the experiment has a finished run of this study, even one that the user deleted."""
-    about, checksum = Results.load(folder, only=()).about, sha256(folder / MANIFEST)
-    wanted = f"attributes.status = 'FINISHED' and params.dataset_hash = '{about['data']['hash']}'"
-    candidates = _runs(tracker, wanted, ViewType.ALL)
+    """Returns whether the experiment has a finished run of this study, even a deleted one."""
+    about = Results.load(folder, only=()).about
+    checksum = sha256(folder / MANIFEST)
+    query = f"attributes.status = 'FINISHED' and params.dataset_hash = '{about['data']['hash']}'"
+    candidates = _search_runs(tracker, query, ViewType.ALL)
     return any(is_of_study(run.data.tags, run.data.params, checksum, about) for run in candidates)
 
 
 def is_unfinished(tracker: MlflowTracker, run_id: str) -> bool:
-    """Whether the store has this run, and it was killed or failed."""
-    with suppress(MlflowException):  # the store may have been replaced since
+    """Returns whether MLflow has this run, not deleted, and it failed or never ended."""
+    try:
         info = tracker.client.get_run(run_id).info
-        return info.status != "FINISHED" and info.lifecycle_stage == "active"
-    return False
+    except MlflowException:  # the store may have been replaced since
+        return False
+    return info.status != "FINISHED" and info.lifecycle_stage == "active"
 
 
-def _runs(
-    tracker: MlflowTracker, wanted: str, view: int = ViewType.ACTIVE_ONLY
+def _search_runs(
+    tracker: MlflowTracker, query: str, view: int = ViewType.ACTIVE_ONLY
 ) -> Iterator[StoredRun]:
+    """Yields the experiment's runs that match an MLflow filter, from every page of results."""
     token = None
     while True:
-        page = tracker.client.search_runs([tracker.experiment], wanted, view, page_token=token)
+        page = tracker.client.search_runs([tracker.experiment], query, view, page_token=token)
         yield from page
-        if not (token := page.token):
+        token = page.token
+        if not token:
             return

@@ -1,137 +1,122 @@
-"""``report.html``: one self-contained page that opens with the answer."""
+"""Writes ``report.html``: one self-contained page that opens with a study's conclusions.
+
+``findings`` decides what the page says, and the template ``report.html`` beside this file lays it
+out. Every picture is embedded, so the page can be sent or viewed alone.
+"""
 
 import base64
 import hashlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import anonymous
-from fiqa_lab.report import alignment, figures, tables
-from fiqa_lab.report.faces import Portrait
-from fiqa_lab.report.findings import answer, audited, judges
-from fiqa_lab.report.style import Chart
-from fiqa_lab.report.system import SystemResults
+from fiqa_lab.report.faces import BestAndWorst
+from fiqa_lab.report.figures import ranking_chart
+from fiqa_lab.report.findings import report_for
+from fiqa_lab.report.style import Chart, EmbeddedChart, data_uri
+from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.tables import DisplayTable
-from fiqa_lab.report.wording import listing
+from fiqa_lab.report.wording import join_names
 from fiqa_lab.studies.results import Results
 
-TITLES = {"quality": "Quality study", "bias": "Bias study", "alignment": "Alignment study"}
-#: MLflow shows the page in a frame that may not follow links, not even to its own parts.
-SCRIPT = (
+#: JavaScript that scrolls to the target of a clicked link. MLflow shows the page in a frame that
+#: may not follow links, not even to the page's own sections.
+SCROLL_SCRIPT = (
     "onclick=e=>{const a=e.target.closest('a');"
     "if(a){e.preventDefault();document.getElementById(a.hash.slice(1)).scrollIntoView()}}"
 )
 
 
-@dataclass
-class Section:
-    title: str
-    parts: Iterable[DisplayTable | Chart]
-
-
-def cautions(results: Results) -> list[str]:
-    """The study's notes, and once for each recogniser, what it has too little data for."""
-    found = list(map(anonymous, results.notes))
-    for system in judges(results):
-        rows = system("summary", convention=results.tables["summary"]["convention"].iloc[0])
-        rows = rows[rows["reason"].fillna("") != ""].drop_duplicates(["attribute", "group"])
-        if not system.overall["mated"]:
-            continue
-        for row in rows[rows["attribute"] == "all"].itertuples():
-            found.append(f"With {system.title}, read AUC_N with care: {row.reason}.")
-        if len(small := rows[rows["attribute"] != "all"]):
-            names = listing(tables.group_names(small), len(small))
-            found.append(f"With {system.title}, too few pairs or errors for an AUC_N: {names}.")
-    return found
-
-
-def _sections(results: Results) -> Iterator[Section]:
-    if "alignment" in results.tables:
-        drawn = alignment.tables, alignment.densities, alignment.sweep
-        yield Section("Alignment", chain.from_iterable(each(results) for each in drawn))
-    systems = SystemResults.all_of(results)
-    for system in systems:
-        parts: list[Iterable[Any]] = [tables.verification(system), tables.scorers(system)]
-        parts += [tables.areas(system, "all"), figures.curves(system)]
-        parts += [tables.reasons(system, "all")]
-        if not system.attributes:
-            parts.append(figures.deployed(system, "all"))
-        yield Section(system.title, chain(*parts))
-        for attribute in system.attributes:
-            kinds = (
-                *(tables.gaps, figures.discarded, tables.reasons, tables.remedies, tables.errors),
-                *(figures.deployed, tables.unequal_help, tables.areas),
-            )
-            title = f"By {attribute}" + (f": {system.title}" if len(systems) > 1 else "")
-            yield Section(title, [part for kind in kinds for part in kind(system, attribute)])
-    if (published := results.tables.get("published")) is not None:
-        note = (
-            "Weights, pair lists and scales may differ from the authors', so expect the direction "
-            "and the order to agree, not the digits."
-        )
-        cells = tables.rounded(published).rename(columns=lambda name: name.replace("_", " "))
-        yield Section("Beside the paper", [DisplayTable("Our figures and theirs", cells, note)])
-
-
-def _about(results: Results) -> dict[str, str]:
-    systems, about = SystemResults.all_of(results), results.about
-    people, images = systems[0].overall[["people", "images"]]
-    scorers = []
-    for scorer, rows in results.tables["summary"].groupby("scorer", sort=False):
-        kind = [results.kinds[str(scorer)]] if scorer in results.kinds else []
-        probes = [f"reads {listing(p)}"] if (p := set(rows["probe"].dropna()) - {""}) else []
-        scorers.append(f"{scorer} ({', '.join(kind + probes)})" if kind + probes else str(scorer))
-    found = {
-        "Data": f"{results.dataset}: {images:,.0f} images of {people:,.0f} people",
-        "Recognisers": "; ".join(system.title for system in systems),
-        "Scorers": ", ".join(scorers),
-    }
-    if about["date"]:
-        found["Run"] = f"{about['date']}, fiqa_lab {about['version']}, seed {about['seed']}"
-    return found
+def load_template(path: Path) -> jinja2.Template:
+    """Returns the Jinja template in a file, set to escape every value as HTML."""
+    loader = jinja2.FileSystemLoader(path.parent)
+    return jinja2.Environment(loader=loader, autoescape=True).get_template(path.name)
 
 
 def write_report(
-    results: Results,
-    out: Path,
-    extremes: dict[str, tuple[list[Portrait], list[Portrait]]],
-    gallery: Path | None,
+    results: Results, out: Path, extremes: dict[str, BestAndWorst], gallery: Path | None
 ) -> None:
-    def shown(part: DisplayTable | Chart) -> Any:
-        if isinstance(part, DisplayTable):
-            return part
-        part.save(out / "figures")
-        return part.for_page()
+    """Writes ``report.html`` into the folder ``out``, and each chart into ``out/figures``.
 
+    Args:
+        extremes: The faces that each scorer rates best and worst. Empty for a page without faces.
+        gallery: A PNG file that shows a few faces as each aligner crops them, if there is one.
+    """
+    report = report_for(results)
+    figures_folder = out / "figures"
     for system in SystemResults.all_of(results):
-        for chart in figures.ranking(system):
-            chart.save(out / "figures")
-    if "alignment" in results.tables:
-        picture = alignment.overview(results)
-    else:
-        picture = figures.overview(audited(results))
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    template = jinja2.Environment(loader=loader, autoescape=True).get_template("report.html")
-    page = template.render(
-        title=TITLES[results.study],
+        for chart in ranking_chart(system):  # saved as files, but not shown on the page
+            chart.save(figures_folder)
+    overview = _save_and_embed(report.overview_charts(), figures_folder)
+    sections = [
+        (section.title, _save_and_embed(section.contents, figures_folder))
+        for section in report.sections()
+    ]
+    # The page lists its charts' hashes, by which their files can later be recognised as ours.
+    chart_hashes = sorted(sha256(path) for path in figures_folder.glob("*.png"))
+    # The page's content security policy allows only the script with this hash.
+    script_hash = base64.b64encode(hashlib.sha256(SCROLL_SCRIPT.encode()).digest()).decode()
+
+    page = load_template(Path(__file__).with_name("report.html")).render(
+        title=report.purpose.title,
         results=results,
-        about=_about(results),
-        answer=answer(results),
-        picture=list(map(shown, picture)),
-        cautions=cautions(results),
-        sections=[(s.title, list(map(shown, s.parts))) for s in _sections(results)],
-        named=[note for note in results.notes if note != anonymous(note)],
-        hashes=sorted(map(sha256, out.glob("figures/*.png"))),  # after all are drawn
+        header=_header_lines(results),
+        answer=report.answer(),
+        overview=overview,
+        cautions=report.cautions(),
+        extra_definition=report.extra_definition,
+        sections=sections,
+        notes_with_names=[note for note in results.notes if note != anonymous(note)],
+        chart_hashes=chart_hashes,
         extremes=extremes,
-        gallery=gallery
-        and "data:image/png;base64," + base64.b64encode(gallery.read_bytes()).decode(),
-        script=SCRIPT,
-        script_hash=base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode(),
+        gallery=data_uri(gallery.read_bytes(), "image/png") if gallery else None,
+        script=SCROLL_SCRIPT,
+        script_hash=script_hash,
     )
     (out / "report.html").write_text(page, encoding="utf-8")
+
+
+def _save_and_embed(
+    contents: Iterable[DisplayTable | Chart], folder: Path
+) -> list[DisplayTable | EmbeddedChart]:
+    """Saves each chart into the folder, and returns the contents as the template takes them."""
+    embedded: list[DisplayTable | EmbeddedChart] = []
+    for item in contents:
+        if isinstance(item, Chart):
+            item.save(folder)
+            embedded.append(item.for_page())
+        else:
+            embedded.append(item)
+    return embedded
+
+
+def _header_lines(results: Results) -> dict[str, str]:
+    """Returns the lines under the page's title, by their labels: what was studied, and when."""
+    systems = SystemResults.all_of(results)
+    people, images = systems[0].overall[["people", "images"]]
+    scorers = results.tables["summary"]["scorer"].unique()
+    lines = {
+        "Data": f"{results.dataset}: {images:,.0f} images of {people:,.0f} people",
+        "Recognisers": "; ".join(system.title for system in systems),
+        "Scorers": ", ".join(_scorer_with_details(results, scorer) for scorer in scorers),
+    }
+    about = results.about
+    if about["date"]:
+        lines["Run"] = f"{about['date']}, fiqa_lab {about['version']}, seed {about['seed']}"
+    return lines
+
+
+def _scorer_with_details(results: Results, scorer: str) -> str:
+    """Returns a scorer's name, with its kind and the recognisers that it reads in brackets."""
+    details = []
+    if scorer in results.kinds:
+        details.append(results.kinds[scorer])
+    summary = results.tables["summary"]
+    # The column "probe" names the recogniser that a scorer reads, if any.
+    recognizers = set(summary["probe"][summary["scorer"] == scorer].dropna()) - {""}
+    if recognizers:
+        details.append(f"reads {join_names(recognizers)}")
+    return f"{scorer} ({', '.join(details)})" if details else scorer

@@ -1,124 +1,149 @@
-"""What a reader can do about a study's findings."""
+"""The sentences that answer the question "What to do", and the command that retrains a scorer.
+
+A scorer (quality method) has a gap if it rejects one group's images more often than the other
+groups', and a trend if its rejections follow ordered groups, such as age bands. For each one that
+is statistically significant (the verdict ``SHOWN``), a study's table ``remedies`` gives measures
+``before`` and ``after`` the scores are equalised, so that every group is rejected equally often.
+"""
 
 import shlex
 from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from fiqa_lab.metrics.families import SHOWN, WITHIN
-from fiqa_lab.report.system import SystemResults, is_rejected_more
-from fiqa_lab.report.wording import listing, number
-from fiqa_lab.studies.audit.reasons import FAILED, NONE
+from fiqa_lab.report.gap_causes import gap_cause
+from fiqa_lab.report.known_scorers import known_scorers
+from fiqa_lab.report.rejections import significant_gaps
+from fiqa_lab.report.scorer_choice import leading_scorers
+from fiqa_lab.report.system_results import SystemResults, gap_rows, of_scorer, trend_rows
+from fiqa_lab.report.wording import format_number, join_names
 from fiqa_lab.studies.results import where
 
-OTHER_PEOPLE = "dataset=table dataset.path=OTHER_PEOPLE.csv"
-RETRAINED = ("swift", "sdd", "faceqnet")
+#: Stands in a command for the training data, where the study cannot name any.
+PLACEHOLDER_DATA = "dataset=table dataset.path=OTHER_PEOPLE.csv"
+#: If faults in the photographs explain this share of a gap, the advice is to take better ones.
+MIN_SHARE_TO_BLAME_PHOTOGRAPHS = 0.5
 
 
 def train_command(system: SystemResults, scorer: str, attributes: list[str]) -> str:
-    """Retrains the scorer, or distils it, or else puts a Swift in its place."""
-    model = [f"model={scorer if scorer in RETRAINED else 'swift'}"]
-    if system("summary", scorer=scorer)["probe"].fillna("").iloc[0] and scorer != "diffiqa":
-        model = ["model=diffiqa_r", f"scorer={scorer}"]
-    data = system.results.about["training_data"] or OTHER_PEOPLE
-    words = shlex.join([*model, f"model.equalize=[{','.join(attributes)}]"])
-    return f"python -m fiqa_lab train {words} {data}"  # the data's words are quoted already
+    """Returns the shell command that trains a scorer which rejects these attributes' groups alike.
+
+    A scorer that reads a recogniser becomes the teacher of a new model. Any other is trained again
+    if it can be, and is otherwise replaced. ``known_scorers.yaml`` names the models.
+    """
+    known = known_scorers()
+    # The column "probe" names the recogniser that a scorer reads, if any.
+    reads_recognizer = bool(system.rows("summary", scorer=scorer)["probe"].fillna("").iloc[0])
+    if reads_recognizer and scorer not in known.never_teachers:
+        overrides = [f"model={known.student_model}", f"scorer={scorer}"]
+    elif scorer in known.retrainable:
+        overrides = [f"model={scorer}"]
+    else:
+        overrides = [f"model={known.replacement_model}"]
+    overrides.append(f"model.equalize=[{','.join(attributes)}]")
+    quoted_data = system.results.about["training_data"] or PLACEHOLDER_DATA
+    return f"python -m fiqa_lab train {shlex.join(overrides)} {quoted_data}"
 
 
-def in_photographs(system: SystemResults, gap: Any) -> tuple[float, str]:
-    """How much of a group's excess of rejections has a reason, and the chief one, if known."""
-    keys = {key: getattr(gap, key) for key in ("scorer", "attribute", "discard", "set_by")}
-    faults = system("reasons", **keys)
-    if faults.empty or not hasattr(gap, "rate") or not is_rejected_more(gap):
-        return 0, ""
-    if gap.attribute in system.with_hidden_groups or np.isnan(gap.rate_others):
-        return _against_everyone_else(system, gap)
-    others = system("gaps", **keys)["images"].sum() - gap.images
-    weights = np.where(faults["group"] == gap.group, 1 / gap.images, -1 / others)
-    excess = (
-        (faults["rejected"] * weights * (faults["reason"] != NONE)).groupby(faults["reason"]).sum()
-    )
-    return _explained(excess, gap.rate - gap.rate_others)
+def advice_sentences(system: SystemResults, scorer: str | None) -> Iterator[str]:
+    """Yields what to do about the clearest gap or trend, or else which scorer to rely on.
 
+    A warning follows if the scorer that was advised on raises the rate of false matches.
 
-def _against_everyone_else(system: SystemResults, gap: Any) -> tuple[float, str]:
-    """The same in a copy that lacks some other groups, from everyone's reasons less the group's."""
-    keys = {key: getattr(gap, key) for key in ("scorer", "discard", "set_by")}
-    everyone = system("reasons", attribute="all", **keys).set_index("reason")["rejected"]
-    rows = system("reasons", attribute=gap.attribute, group=gap.group, **keys)
-    own = rows.set_index("reason")["rejected"].reindex(everyone.index, fill_value=0)
-    excess = own / gap.images - (everyone - own) / (system.overall["images"] - gap.images)
-    if not excess.sum() > 0:
-        return 0, ""
-    return _explained(excess.where(excess.index != NONE, 0), excess.sum())
-
-
-def _explained(excess: pd.Series, gap: float) -> tuple[float, str]:
-    """The share of a gap that each reason's excess of rejections adds up to, and the chief one."""
-    chief = str(excess.idxmax()).replace(FAILED, "no face found").replace("_", " ")
-    return float(np.clip(excess.sum() / gap, 0, 1)), chief
-
-
-def advice(system: SystemResults, scorer: str | None, equals: list[str], gap: Any) -> Iterator[str]:
-    """``equals`` are the scorers that may be the best; ``gap`` is a row of the gaps or trends."""
-    if gap and (cause := in_photographs(system, gap))[0] >= 0.5:
+    Args:
+        scorer: The scorer to advise on, or ``None`` for whichever has the clearest gap.
+    """
+    gaps = gap_rows(of_scorer(significant_gaps(system), scorer))
+    trends = trend_rows(of_scorer(system.rows("trends", verdict=SHOWN), scorer))
+    hidden_gaps = system.hidden_gaps(scorer)
+    if gaps:
+        gap = gaps[0]
         scorer = gap.scorer
-        yield (
-            f"Mend how the photographs of {gap.group} are taken, starting with '{cause[1]}'. "
-            "Equalising the scores would only let the poor ones through."
-        )
-    elif gap:
-        scorer, unequal, lead = gap.scorer, set(system("remedies")["scorer"]), "Retrain"
-        if spare := [name for name in equals if name not in unequal]:
-            yield f"Prefer {spare[0]}: it is not shown to help less, nor to reject unequally."
-            lead = "Or retrain"
-        yield f"{lead} {_price(system, gap.scorer, gap.attribute)}"
-    elif hidden := system.hidden_gaps(scorer):
-        scorer, attribute = hidden[0]
+        cause = gap_cause(system, gap)
+        if cause.share >= MIN_SHARE_TO_BLAME_PHOTOGRAPHS:
+            yield (
+                f"Mend how the photographs of {gap.group} are taken, starting with "
+                f"'{cause.main_fault}'. Equalising the scores would only let the poor ones through."
+            )
+        else:
+            yield from _replace_or_retrain_sentences(system, scorer, gap.attribute)
+    elif trends:
+        scorer = trends[0].scorer
+        yield from _replace_or_retrain_sentences(system, scorer, trends[0].attribute)
+    elif hidden_gaps:  # this is a copy for sharing, which hides the groups concerned
+        scorer, attribute = hidden_gaps[0]
         yield (
             f"Before relying on {scorer}, ask for the full results, which say whom it rejects "
             f"unequally by {attribute}, and what a repair would cost."
         )
-    elif scorer and scorer in equals:
-        gaps = system.in_service("gaps", scorer=scorer)
-        settled = gaps.empty or (gaps["verdict"] == WITHIN).all()
-        settled = settled and not system.with_hidden_groups
-        yield f"Use {scorer}, with a threshold that 'calibrate' sets on your own images." + (
-            "" if settled else " To settle whether it treats groups equally, audit more people."
-        )
-    elif scorer and equals:
-        yield f"Consider {listing(equals, 3)} in place of {scorer}."
-    elif system.overall["mated"]:
-        yield "Measure on more people, with several images of each, before relying on a scorer."
     else:
-        yield "To learn whether rejecting helps recognition, add a second image of many people."
-    raised = system("fairness", measure="fmr_ratio", verdict=SHOWN)
-    raised = raised[raised["value"] > 1]
-    if len(own := where(raised, scorer=scorer) if scorer else raised):
-        row = own.iloc[-1]
+        yield _advice_without_gap(system, scorer)
+    yield from _false_match_warning(system, scorer)
+
+
+def _replace_or_retrain_sentences(
+    system: SystemResults, scorer: str, attribute: str
+) -> Iterator[str]:
+    """Yields the advice to retrain, after naming any top scorer that has no gap or trend."""
+    unequal_scorers = set(system.rows("remedies")["scorer"])
+    alternatives = [name for name in leading_scorers(system) if name not in unequal_scorers]
+    retraining = _retraining_effects(system, scorer, attribute)
+    if alternatives:
+        yield f"Prefer {alternatives[0]}: it is not shown to help less, nor to reject unequally."
+        yield f"Or retrain {retraining}"
+    else:
+        yield f"Retrain {retraining}"
+
+
+def _retraining_effects(system: SystemResults, scorer: str, attribute: str) -> str:
+    """Returns the text after "Retrain": what equalising would do to the most rejected group."""
+    rows = system.rows("remedies", scorer=scorer, attribute=attribute)
+    text = f"{scorer} for equal rejections by {attribute}"
+    rejected = where(rows, measure="discarded").set_index("group")
+    rejected = rejected[rejected.index.isin(system.large_groups(attribute))]
+    if rejected.empty:
+        return f"{text}."
+    group = rejected["before"].idxmax()
+    before, after = rejected.loc[group, ["before", "after"]]
+    text += f": those of {group} would go from {before:.0%} to {after:.0%}"
+
+    # FNMR is the rate of false rejections, and 1 - AUC_N is its mean fall through discarding.
+    fnmr = where(rows, measure="fnmr", group=group).iloc[0][["before", "after"]]
+    auc_n = where(rows, measure="auc_n").iloc[0][["before", "after"]]
+    if fnmr.notna().all() and auc_n.notna().all():
+        fall_before = format_number(1 - auc_n["before"], ".0%")
+        fall_after = format_number(1 - auc_n["after"], ".0%")
+        text += (
+            f", their false rejections among the images kept from {fnmr['before']:.1%} to "
+            f"{fnmr['after']:.1%}, and the overall fall in false rejections from "
+            f"{fall_before} to {fall_after}"
+        )
+    return f"{text}. The report gives the command."
+
+
+def _advice_without_gap(system: SystemResults, scorer: str | None) -> str:
+    """Returns which scorer to use, or which data to gather if none is known to help."""
+    leaders = leading_scorers(system)
+    if scorer and scorer in leaders:
+        text = f"Use {scorer}, with a threshold that 'calibrate' sets on your own images."
+        gaps = system.rows_at_audited_threshold("gaps", scorer=scorer)
+        all_within_margin = (gaps["verdict"] == WITHIN).all()
+        if not all_within_margin or system.attributes_with_hidden_groups:
+            text += " To settle whether it treats groups equally, audit more people."
+        return text
+    if scorer and leaders:
+        return f"Consider {join_names(leaders, at_most=3)} in place of {scorer}."
+    if system.overall["mated"]:  # the number of pairs of images of one person
+        return "Measure on more people, with several images of each, before relying on a scorer."
+    return "To learn whether rejecting helps recognition, add a second image of many people."
+
+
+def _false_match_warning(system: SystemResults, scorer: str | None) -> Iterator[str]:
+    """Yields a warning if discarding significantly raises the false match rate (FMR)."""
+    changes = of_scorer(system.rows("fairness", measure="fmr_ratio", verdict=SHOWN), scorer)
+    rises = changes[changes["value"] > 1]
+    if not rises.empty:
+        row = rises.iloc[-1]
         yield (
             f"Discarding {row['achieved']:.0%} by {row['scorer']} raises false matches (two people "
             f"taken for one) by {row['value'] - 1:.0%}, so set the match threshold afterwards."
         )
-
-
-def _price(system: SystemResults, scorer: str, attribute: str) -> str:
-    rows = system("remedies", scorer=scorer, attribute=attribute)
-    text = f"{scorer} for equal rejections by {attribute}"
-    area = where(rows, measure="auc_n").iloc[0]
-    rates = where(rows, measure="discarded").set_index("group")
-    if (rates := rates[rates.index.isin(system.large_groups(attribute))]).empty:
-        return f"{text}."
-    group = rates["before"].idxmax()
-    before, after = rates.loc[group, ["before", "after"]]
-    text += f": those of {group} would go from {before:.0%} to {after:.0%}"
-    errors = where(rows, measure="fnmr", group=group).iloc[0]
-    if errors[["before", "after"]].notna().all() and area[["before", "after"]].notna().all():
-        text += (
-            f", their false rejections among the images kept from {errors['before']:.1%} to "
-            f"{errors['after']:.1%}, and the overall fall in false rejections from "
-            f"{number(1 - area['before'], '.0%')} to {number(1 - area['after'], '.0%')}"
-        )
-    return f"{text}. The report gives the command."

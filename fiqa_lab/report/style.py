@@ -1,30 +1,37 @@
-"""How figures look. A chart is drawn whole as files, and panel by panel for the page."""
+"""Draws and saves Matplotlib figures in the project's style.
+
+A ``Chart`` describes a figure as a list of panels. It can be saved whole, as image files, or drawn
+panel by panel for the report's page. Sizes are in inches.
+"""
 
 import base64
 import io
+import math
 import re
 import warnings
-import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import cycle, product
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import matplotlib
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-STYLE = {
+from fiqa_lab.report.line_styles import COLOURS, LineStyle
+from fiqa_lab.report.wording import shorten_middle
+
+MATPLOTLIB_SETTINGS = {
     "text.parse_math": False,  # a label with dollar signs is text
     "svg.fonttype": "none",  # the browser sets the text, in any script that it has a font for
-    "svg.hashsalt": "fiqa_lab",
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "svg.hashsalt": "fiqa_lab",  # otherwise the ids in an SVG file are random
+    "pdf.fonttype": 42,  # TrueType, as publishers refuse Type 3 fonts
     "font.size": 9,
     "axes.titlesize": 10,
     "axes.spines.top": False,
@@ -36,206 +43,273 @@ STYLE = {
     "legend.handlelength": 3.5,
     "lines.markersize": 4,
 }
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4e9c", "#7a5230")
-#: Their numbers share no factor, so that styles differ in grey too.
-DASHES, MARKERS = ("-", "--", "-."), "os^Dvx+"
-#: A scorer's place here sets its style, so new ones go at the end.
-OUR_SCORERS = (
-    *("swift", "norm", "serfiq", "crfiqa", "sdd", "magface", "faceqan", "diffiqa_r"),
-    *("brisque", "grafiqs", "ediffiqa", "faceqan_quick", "niqe", "pfe", "faceqnet", "rankiqa"),
-    *("pcnet", "lightqnet", "diffiqa", "swift_v1", "prefiqs", "froq", "carpm", "components"),
-)
-SCORER_DASHES: tuple[Any, ...] = (
-    "-",
-    (0, (4, 1.5)),
-    (0, (5, 1.2, 1, 1.2)),
-    (0, (2, 1)),
-    (0, (9, 2)),
-)
-SCORER_MARKERS = "os^DvP<X>*p"
-#: Any other name has hollow markers, on a broken line.
-OTHER_DASHES = (*SCORER_DASHES[1:], (0, (5, 1, 1, 1, 1, 1)), (0, (3, 3)))
-OTHER_LOOKS = list(product(OTHER_DASHES, SCORER_MARKERS))
+MAIN_FONT = "DejaVu Sans"
+#: The vector formats in which a chart is saved, beside PNG.
 VECTOR = ("pdf", "svg")
-BASELINE: dict[str, Any] = {"color": "#777777", "linestyle": ":"}
-PANEL = (3.4, 2.5)  # inches: at its own size, it fits a phone
-Style = dict[str, Any]
+#: The key of the date in each vector format's metadata.
+DATE_KEYS = {"pdf": "CreationDate", "svg": "Date"}
+PNG_DPI = 110
+
+# Sizes in inches. One panel fits a phone's screen without being scaled.
+PANEL_WIDTH = 3.4
+PANEL_HEIGHT = 2.5
+MIN_FIGURE_WIDTH = 6.5
+TITLE_HEIGHT = 0.4
+LEGEND_WIDTH = 2.2
+LEGEND_ROW_HEIGHT = 0.2
+LEGEND_PADDING = 0.8
+LEGEND_SAMPLE_SIZE = (0.5, 0.14)
+DOT_PLOT_ROW_HEIGHT = 0.23
+
+# Lengths in characters, beyond which a text is shortened.
+MAX_PANEL_TITLE = 38
+MAX_SCORER_NAME = 20
+
+HOLLOW_DOT_COLOUR = "#59636e"
+HISTOGRAM_BINS = 40
 
 
-def scorer_styles(names: Iterable[str]) -> dict[str, Style]:
-    """A scorer's style follows from its name alone, and its dash and marker tell it in grey.
-
-    Only if two of the user's own names draw the same does the later one take the next.
-    """
-    found = {"random": BASELINE}
-    taken: set[int] = set()
-    for name in sorted(set(names := list(names)) - found.keys()):
-        if name in OUR_SCORERS:
-            place = OUR_SCORERS.index(name)
-            marker, fill = SCORER_MARKERS[place % len(SCORER_MARKERS)], "auto"
-            dash = SCORER_DASHES[place % len(SCORER_DASHES)]
-        else:
-            place = zlib.crc32(name.encode()) % len(OTHER_LOOKS)
-            while place in taken and len(taken) < len(OTHER_LOOKS):
-                place = (place + 1) % len(OTHER_LOOKS)
-            taken.add(place)
-            (dash, marker), fill = OTHER_LOOKS[place], "white"
-        found[name] = {
-            "color": COLOURS[place % len(COLOURS)],
-            "linestyle": dash,
-            "marker": marker,
-            "markerfacecolor": fill,
-            "markevery": (0.05 + 0.03 * (place % 5), 0.2),  # so that close curves' markers differ
-        }
-    return {name: found[name] for name in names}
-
-
-def line_styles(names: Iterable[str]) -> dict[str, Style]:
-    """A colour, a dash and a marker for each group. The whole set is grey."""
-    names = list(dict.fromkeys(names))
-    coloured = [name for name in names if name != "all"]
-    found = {
-        name: {"color": colour, "linestyle": dash, "marker": marker, "markevery": 0.2}
-        for name, colour, dash, marker in zip(
-            coloured, *map(cycle, (COLOURS, DASHES, MARKERS)), strict=False
-        )
-    }
-    return {name: found.get(name, BASELINE) for name in names}
-
-
-def percent(*axes: Any) -> None:
+def label_as_percent(*axes: Axis) -> None:
+    """Labels the ticks of each axis as percentages, so that 0.2 reads "20%"."""
     for axis in axes:
+        # Rounding removes floating-point noise, and adding 0 turns -0.0 into 0.0.
         axis.set_major_formatter(lambda value, _: f"{round(100 * value, 9) + 0:g}%")
 
 
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"
+def scorer_tick_labels(names: Iterable[str]) -> list[str]:
+    """Returns the names of scorers, shortened to fit beside an axis."""
+    return [shorten_middle(name, MAX_SCORER_NAME) for name in names]
+
+
+def draw_dot_plot(
+    ax: Axes, names: Sequence[str], estimates: np.ndarray, filled: Iterable[bool] | None = None
+) -> None:
+    """Draws a row for each name, from the top down: a dot at its value, on a line for its interval.
+
+    Args:
+        estimates: ``[N, 3]``: each value, and the low and the high end of its interval.
+        filled: Whether each dot is filled and coloured, or hollow and grey. By default all are
+            filled.
+    """
+    if filled is None:
+        filled = [True] * len(estimates)
+    for row, (estimate, is_filled) in enumerate(zip(estimates, filled, strict=True)):
+        value, low, high = estimate
+        colour = COLOURS[0] if is_filled else HOLLOW_DOT_COLOUR
+        fill = colour if is_filled else "white"
+        ax.plot([low, high], [row, row], color=colour)
+        ax.plot(value, row, "o", color=colour, markersize=6, markerfacecolor=fill)
+    ax.set_yticks(range(len(estimates)), names)
+    ax.set_ylim(len(estimates) - 0.5, -0.5)
+
+
+def dot_plot_height(rows: int) -> float:
+    """Returns the height in inches of a dot plot with this many rows, its title and its axis."""
+    return 1 + DOT_PLOT_ROW_HEIGHT * rows
 
 
 @cache
-def _fonts_for(character: str) -> tuple[str, ...]:
-    """The first installed font that has it."""
-    fonts = sorted(
-        font_manager.fontManager.ttflist, key=lambda f: (f.name != "DejaVu Sans", f.name)
-    )
-    having = (
-        f.name for f in fonts if font_manager.get_font(f.fname).get_char_index(ord(character))
-    )
-    return tuple(name for name in [next((n for n in having if "Last Resort" not in n), "")] if name)
+def _font_with(character: str) -> str | None:
+    """Returns the name of an installed font that has the character, preferring the main font."""
+    fonts = font_manager.fontManager.ttflist
+    for font in sorted(fonts, key=lambda font: (font.name != MAIN_FONT, font.name)):
+        has_character = font_manager.get_font(font.fname).get_char_index(ord(character))
+        # The font "Last Resort" has only a placeholder for each character.
+        if has_character and "Last Resort" not in font.name:
+            return font.name
+    return None
 
 
 @contextmanager
-def styled(text: str = "") -> Iterator[None]:
-    more = {
-        name for character in set(text) if not character.isascii() for name in _fonts_for(character)
-    }
-    fonts = {"font.family": ["DejaVu Sans", *sorted(more), "sans-serif"]}
-    with matplotlib.rc_context(STYLE | fonts), warnings.catch_warnings():
+def figure_style(text: str = "") -> Iterator[None]:
+    """Applies the project's Matplotlib settings within a ``with`` block.
+
+    Args:
+        text: The text that will be drawn, so that fonts can be found for its scripts. A character
+            that no installed font has causes no warning.
+    """
+    needed_fonts = {_font_with(character) for character in set(text) if not character.isascii()}
+    fallback_fonts = sorted(name for name in needed_fonts if name)
+    fonts = {"font.family": [MAIN_FONT, *fallback_fonts, "sans-serif"]}
+    with matplotlib.rc_context(MATPLOTLIB_SETTINGS | fonts), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
 @contextmanager
-def figure(
+def saved_figure(
     path: Path,
     title: str,
     rows: int,
     columns: int,
-    legend: dict[str, Style] | None = None,
-    panel: tuple[float, float] = PANEL,
-    labels: str = "",
-    vector: bool = False,
+    *,
+    legend: dict[str, LineStyle] | None = None,
+    panel_size: tuple[float, float] = (PANEL_WIDTH, PANEL_HEIGHT),
+    other_text: str = "",
+    also_as_vector: bool = False,
 ) -> Iterator[np.ndarray]:
-    """Yields a grid of axes, then drops the unused ones and saves the figure."""
-    with styled(title + labels + "".join(legend or ())):
-        width = max(panel[0] * columns + (2.2 if legend else 0), 6.5)
-        height = max(panel[1] * rows + 0.4, 0.2 * len(legend or ()) + 0.8)
-        sheet = Figure((width, height), layout="constrained")
-        axes = sheet.subplots(rows, columns, squeeze=False)
+    """Yields a ``[rows, columns]`` array of axes to draw on, and then saves the figure to ``path``.
+
+    Axes that were left empty are removed.
+
+    Args:
+        legend: The style of each line, by its name in the legend.
+        panel_size: The width and height of each of the axes, in inches.
+        other_text: Any further text that will be drawn, so that fonts can be found for it.
+        also_as_vector: Whether to save the formats in ``VECTOR`` too, under the same name.
+    """
+    legend = legend or {}
+    panel_width, panel_height = panel_size
+    legend_width = LEGEND_WIDTH if legend else 0
+    legend_height = LEGEND_ROW_HEIGHT * len(legend) + LEGEND_PADDING
+    width = max(panel_width * columns + legend_width, MIN_FIGURE_WIDTH)
+    height = max(panel_height * rows + TITLE_HEIGHT, legend_height)
+    with figure_style(title + other_text + "".join(legend)):
+        figure = Figure((width, height), layout="constrained")
+        axes = figure.subplots(rows, columns, squeeze=False)
         yield axes
-        for unused in (ax for ax in axes.flat if not ax.has_data()):
-            unused.remove()
-        sheet.suptitle(title, x=0.01, ha="left", fontweight="bold", wrap=True)
+        for ax in axes.flat:
+            if not ax.has_data():
+                ax.remove()
+        figure.suptitle(title, x=0.01, ha="left", fontweight="bold", wrap=True)
         if legend:
-            add_legend(sheet, legend, loc="outside right center")
+            add_legend(figure, legend, loc="outside right center")
         path.parent.mkdir(parents=True, exist_ok=True)
-        sheet.savefig(path, dpi=110)
-        sheet.set_layout_engine("none")  # it is laid out, which is most of the time
-        save_vector(sheet, path, VECTOR if vector else ())
+        figure.savefig(path, dpi=PNG_DPI)
+        if also_as_vector:
+            figure.set_layout_engine("none")  # keeps the layout, which took most of the time
+            save_vector(figure, path, VECTOR)
 
 
-def add_legend(sheet: Figure, legend: dict[str, Style], **settings: Any) -> None:
-    handles = [Line2D([], [], **style | {"markevery": None}) for style in legend.values()]
-    # Matplotlib hides a label that starts with an underscore.
-    sheet.legend(handles, [re.sub("^_", " _", name) for name in legend], **settings)
+def add_legend(figure: Figure, legend: dict[str, LineStyle], **settings: object) -> None:
+    """Adds a legend of named line styles. ``settings`` go to Matplotlib's ``Figure.legend``."""
+    samples = [Line2D([], [], **style | {"markevery": None}) for style in legend.values()]
+    # Matplotlib hides a label that starts with an underscore, so a space goes before it.
+    labels = [re.sub("^_", " _", name) for name in legend]
+    figure.legend(samples, labels, **settings)
 
 
-def save_vector(sheet: Figure, path: Path, formats: Iterable[str]) -> None:
-    """Undated, so that the same figure is the same file."""
-    for kind in formats:
-        undated = {"pdf": "CreationDate", "svg": "Date"}[kind]
-        sheet.savefig(path.with_suffix(f".{kind}"), metadata={undated: None})
+def save_vector(figure: Figure, path: Path, suffixes: Iterable[str]) -> None:
+    """Saves the figure once for each of the suffixes (``pdf``, ``svg``), in place of the path's.
+
+    The files hold no date, so the same figure always gives the same bytes.
+    """
+    for suffix in suffixes:
+        figure.savefig(path.with_suffix(f".{suffix}"), metadata={DATE_KEYS[suffix]: None})
 
 
-def address(sheet: Figure) -> str:
-    sheet.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+def data_uri(content: bytes, media_type: str) -> str:
+    """Returns a file's content as a ``data:`` address, by which a web page can embed it."""
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def svg_data_uri(figure: Figure) -> str:
+    """Returns the figure as an SVG image in a ``data:`` address."""
+    file = io.BytesIO()
+    figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+    return data_uri(file.getvalue(), "image/svg+xml")
 
 
 @cache
-def _swatch(style: tuple[tuple[str, Any], ...]) -> str:
-    with styled():
-        sheet = Figure((0.5, 0.14))
-        sheet.add_artist(Line2D([0, 0.5, 1], [0.5] * 3, **dict(style) | {"markevery": [1]}))
-        return address(sheet)
+def _legend_sample(style_items: tuple[tuple[str, object], ...]) -> str:
+    """Returns the ``data:`` address of a short line in the given style, with one marker."""
+    style = dict(style_items) | {"markevery": [1]}
+    with figure_style():
+        figure = Figure(LEGEND_SAMPLE_SIZE)
+        figure.add_artist(Line2D([0, 0.5, 1], [0.5, 0.5, 0.5], **style))
+        return svg_data_uri(figure)
+
+
+class Panel(NamedTuple):
+    """One plot of a chart: its title, and the function that draws it on empty axes."""
+
+    title: str
+    draw: Callable[[Axes], None]
+
+
+class EmbeddedChart(TypedDict):
+    """A chart as the page's template takes it.
+
+    Attributes:
+        panels: Each panel's title, and its picture as a ``data:`` address.
+        legend: Each line's name, and a sample of the line as a ``data:`` address.
+    """
+
+    caption: str
+    panels: list[tuple[str, str]]
+    legend: list[tuple[str, str]]
 
 
 @dataclass
 class Chart:
-    """Panels that each stand alone, so that a page can set them as its width allows.
+    """A figure whose panels can each stand alone, so that a page can wrap them to its width.
 
     Attributes:
-        name: Its file's, in ``figures/``.
-        panels: The title of each, and what draws it.
-        labels: The names along their axes, which need room and a font.
+        name: The name of its files, without a suffix.
+        title: Stands above the panels in the files.
+        caption: Stands below the panels on the page.
+        legend: The style of each line, by its name.
+        columns: The most panels side by side in the files.
+        height: The height of one panel, in inches.
+        tick_text: Any names along the panels' axes, joined. They need a wider margin, and a font.
     """
 
     name: str
     title: str
     caption: str
-    panels: list[tuple[str, Callable[[Axes], None]]]
-    legend: dict[str, Style] = field(default_factory=dict)
+    panels: list[Panel]
+    legend: dict[str, LineStyle] = field(default_factory=dict)
     columns: int = 4
-    height: float = PANEL[1]
-    labels: str = ""
+    height: float = PANEL_HEIGHT
+    tick_text: str = ""
 
     def save(self, folder: Path) -> None:
-        rows = -(-len(self.panels) // self.columns)
-        shape, labels = (rows, -(-len(self.panels) // rows)), self.labels + self.caption
-        labels += "".join(title for title, _ in self.panels)
-        path, size = folder / f"{self.name}.png", (PANEL[0], self.height)
-        with figure(path, self.title, *shape, self.legend, size, labels, vector=True) as axes:
+        """Saves the whole chart into the folder, as PNG and in the vector formats."""
+        rows = math.ceil(len(self.panels) / self.columns)
+        columns = math.ceil(len(self.panels) / rows)
+        panel_titles = "".join(panel.title for panel in self.panels)
+        with saved_figure(
+            folder / f"{self.name}.png",
+            self.title,
+            rows,
+            columns,
+            legend=self.legend,
+            panel_size=(PANEL_WIDTH, self.height),
+            other_text=self.tick_text + self.caption + panel_titles,
+            also_as_vector=True,
+        ) as axes:
             for ax, panel in zip(axes.flat, self.panels, strict=False):
-                self._draw(ax, *panel)
+                self._draw_panel(ax, panel)
 
-    def _draw(self, ax: Axes, title: str, draw: Callable[[Axes], None]) -> None:
-        draw(ax)
-        ax.set_title(shortened(title, 38), loc="right" if self.labels else "center")
-
-    def for_page(self) -> dict[str, Any]:
-        panels = []
-        for title, draw in self.panels:
-            with styled(self.labels + title):
-                sheet = Figure((PANEL[0], self.height), layout="tight" if self.labels else None)
-                if not self.labels:  # fixed margins take half the time
-                    sheet.subplots_adjust(0.2, 0.18, 0.95, 0.89)
-                self._draw(sheet.subplots(), title, draw)
-                panels.append((title, address(sheet)))
-        legend = [(name, _swatch(tuple(style.items()))) for name, style in self.legend.items()]
+    def for_page(self) -> EmbeddedChart:
+        """Returns the chart as a separate small picture for each panel and each legend entry."""
+        panels = [(panel.title, self._panel_picture(panel)) for panel in self.panels]
+        legend = [
+            (name, _legend_sample(tuple(style.items()))) for name, style in self.legend.items()
+        ]
         return {"caption": self.caption, "panels": panels, "legend": legend}
+
+    def _panel_picture(self, panel: Panel) -> str:
+        """Returns one panel, drawn alone, as a ``data:`` address."""
+        size = (PANEL_WIDTH, self.height)
+        with figure_style(self.tick_text + panel.title):
+            if self.tick_text:
+                figure = Figure(size, layout="tight")
+            else:  # fixed margins take half the time
+                figure = Figure(size)
+                figure.subplots_adjust(left=0.2, bottom=0.18, right=0.95, top=0.89)
+            self._draw_panel(figure.subplots(), panel)
+            return svg_data_uri(figure)
+
+    def _draw_panel(self, ax: Axes, panel: Panel) -> None:
+        panel.draw(ax)
+        position = "right" if self.tick_text else "center"
+        ax.set_title(shorten_middle(panel.title, MAX_PANEL_TITLE), loc=position)
 
 
 def histogram(values: np.ndarray, title: str, path: Path) -> None:
-    with figure(path, title, 1, 1) as ((ax,),):
-        ax.hist(values[np.isfinite(values)], 40, color=COLOURS[0])
+    """Saves a histogram of training labels, one for each image. Undefined labels are left out."""
+    with saved_figure(path, title, rows=1, columns=1) as axes:
+        ax = axes[0, 0]
+        ax.hist(values[np.isfinite(values)], HISTOGRAM_BINS, color=COLOURS[0])
         ax.set(xlabel="Label", ylabel="Images")

@@ -1,4 +1,8 @@
-"""What the commands print."""
+"""Prints to the terminal: wrapped text, the summary of a study, and where to find it in MLflow.
+
+The summary ends with each scorer's AUC_N: the mean error rate while the scorer's worst images are
+discarded, over the rate before. A system is a recogniser with an aligner.
+"""
 
 import shlex
 import shutil
@@ -6,66 +10,116 @@ import textwrap
 
 from fiqa_lab.errors import anonymous
 from fiqa_lab.report.findings import answer
-from fiqa_lab.report.style import shortened
-from fiqa_lab.report.system import SystemResults
-from fiqa_lab.report.tables import baseline, text
-from fiqa_lab.report.wording import headline, with_intervals
+from fiqa_lab.report.system_results import SystemResults, headline_area
+from fiqa_lab.report.tables import baseline_summary
+from fiqa_lab.report.wording import column_with_intervals, format_column, shorten_middle
 from fiqa_lab.store.tracking import MlflowRun
 from fiqa_lab.studies.results import Results
 
+# Widths in characters.
+MAX_LINE_WIDTH = 110
+MAX_NAMES_IN_NOTE_WIDTH = 140
+MAX_HEADING_WIDTH = 16
+MIN_SCORER_WIDTH = 8
+COLUMN_SEPARATOR = "  "
+#: With more systems than this, their error rates before discarding are left to the report.
+MAX_SYSTEMS_WITH_BASELINE = 2
+
 
 def say(text: str, bullet: str = "") -> None:
-    width = min(shutil.get_terminal_size().columns, 110)
-    print(
-        textwrap.fill(
-            bullet + text, width, subsequent_indent=" " * len(bullet), break_long_words=False
-        )
-    )
+    """Prints a paragraph, wrapped to the terminal's width.
+
+    Args:
+        bullet: Goes before the first line. The other lines are indented by its length.
+    """
+    width = min(shutil.get_terminal_size().columns, MAX_LINE_WIDTH)
+    indent = " " * len(bullet)
+    print(textwrap.fill(bullet + text, width, subsequent_indent=indent, break_long_words=False))
 
 
 def summarise(results: Results) -> None:
+    """Prints a study's notes, its conclusions, its error rates and each scorer's AUC_N."""
     for note in results.notes:
-        names = note[len(anonymous(note)) :]
-        say(anonymous(note) + textwrap.shorten(f".{names}", 140, placeholder=" …")[1:], "Note: ")
+        say(_with_fewer_names(note), "Note: ")
     for question, sentences in answer(results).items():
         print(f"\n{question}")
         say(" ".join(sentences), "  ")
+
     systems = SystemResults.all_of(results)
-    if len(systems) <= 2:
+    if len(systems) <= MAX_SYSTEMS_WITH_BASELINE:
         print()
-        for system in (system for system in systems if baseline(system)):
-            say(f"{system.title}. {baseline(system)}")
-    if judged := [system for system in systems if len(system.ranking)]:
-        area = headline(results)
-        say(f"AUC_N ({area['convention']}, limit {area['limit']:g}); lower is better, 1 is chance")
-        print(_areas(judged, shutil.get_terminal_size().columns))
+        for system in systems:
+            baseline = baseline_summary(system)
+            if baseline:
+                say(f"{system.title}. {baseline}")
+
+    ranked_systems = [system for system in systems if not system.ranking.empty]
+    if ranked_systems:
+        area = headline_area(results)
+        say(f"AUC_N ({area.convention}, limit {area.limit:g}); lower is better, 1 is chance")
+        print(_fitted_auc_n_table(ranked_systems, shutil.get_terminal_size().columns))
 
 
-def _areas(systems: list[SystemResults], width: int) -> str:
-    """With intervals if they fit, else without, and else for as many systems as fit."""
-    names = list(dict.fromkeys(name for system in systems for name in system.ranking["scorer"]))
-    tries = [(len(systems), True), *((count, False) for count in range(len(systems), 0, -1))]
-    for count, spans in tries:
-        columns = [["", "", *(shortened(name, max(8, width - 18)) for name in names)]]
-        for system in systems[:count]:
-            rows = system.ranking.set_index("scorer").reindex(names)
-            cells = with_intervals(rows, "auc_n") if spans else text(rows["auc_n"], ".2f")
-            columns.append(
-                [*(shortened(x, 16) for x in (system.recognizer, system.aligner)), *cells]
-            )
-        padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
-        lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+def _with_fewer_names(note: str) -> str:
+    """Returns a note, with any list of people or images at its end cut short."""
+    message = anonymous(note)
+    names = note[len(message) :]
+    # The temporary full stop keeps the space before the names, which ``shorten`` would strip.
+    shortened = textwrap.shorten(f".{names}", MAX_NAMES_IN_NOTE_WIDTH, placeholder=" …")
+    return message + shortened[1:]
+
+
+def _fitted_auc_n_table(systems: list[SystemResults], width: int) -> str:
+    """Returns the table of AUC_N, with a column for each system, in lines of ``width`` characters.
+
+    If the table is too wide, it loses its confidence intervals, and then its last systems.
+    """
+    ranked = (scorer for system in systems for scorer in system.ranking["scorer"])
+    scorers = list(dict.fromkeys(ranked))
+    lines = _auc_n_lines(systems, scorers, width, with_intervals=True)
+    if max(map(len, lines)) <= width:
+        return "\n".join(lines)
+    for count in range(len(systems), 0, -1):
+        lines = _auc_n_lines(systems[:count], scorers, width, with_intervals=False)
         if max(map(len, lines)) <= width:
             break
-    return "\n".join(lines + (["The report has the rest."] if count < len(systems) else []))
+    if count < len(systems):
+        lines.append("The report has the rest.")
+    return "\n".join(lines)
+
+
+def _auc_n_lines(
+    systems: list[SystemResults], scorers: list[str], width: int, with_intervals: bool
+) -> list[str]:
+    """Returns the lines of the table: the recognisers, the aligners, and one for each scorer."""
+    room_for_scorers = width - MAX_HEADING_WIDTH - len(COLUMN_SEPARATOR)
+    scorer_width = max(MIN_SCORER_WIDTH, room_for_scorers)
+    columns = [["", "", *(shorten_middle(scorer, scorer_width) for scorer in scorers)]]
+    for system in systems:
+        rows = system.ranking.set_index("scorer").reindex(scorers)
+        if with_intervals:
+            cells = column_with_intervals(rows, "auc_n")
+        else:
+            cells = list(format_column(rows["auc_n"], ".2f"))
+        recognizer = shorten_middle(system.recognizer, MAX_HEADING_WIDTH)
+        aligner = shorten_middle(system.aligner, MAX_HEADING_WIDTH)
+        columns.append([recognizer, aligner, *cells])
+    padded_columns = []
+    for column in columns:
+        column_width = max(map(len, column))
+        padded_columns.append([cell.ljust(column_width) for cell in column])
+    return [COLUMN_SEPARATOR.join(row).rstrip() for row in zip(*padded_columns, strict=True)]
 
 
 def point_to_mlflow(run: MlflowRun) -> None:
-    """The link opens the experiment's runs. MLflow's front page is about tracing."""
+    """Prints the link to a run's experiment, and for a local store the command that serves it.
+
+    The link leads to the experiment's list of runs, because MLflow's front page is about tracing.
+    """
     address = run.tracker.address
-    if not address.startswith(("http://", "https://")):
+    if address.startswith(("http://", "https://")):
+        print(f"MLflow: {address.rstrip('/')}/{run.experiment_page}")
+    else:
         store = f"--backend-store-uri {shlex.quote(address)}"
         print(f"MLflow: MLFLOW_DISABLE_TELEMETRY=true mlflow ui {store}")
         print(f"  then open http://127.0.0.1:5000/{run.experiment_page}")
-    else:
-        print(f"MLflow: {address.rstrip('/')}/{run.experiment_page}")

@@ -1,64 +1,118 @@
-"""Numbers and lists as a reader sees them."""
+"""Writes numbers, confidence intervals, lists and test results as text for people to read.
 
-from collections.abc import Mapping
-from typing import Any
+Wherever a function takes ``spec``, that is a format specification such as ``".2f"`` or ``".0%"``.
+"""
+
+from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
 from fiqa_lab.metrics.families import NOT_SHOWN, WITHIN
-from fiqa_lab.studies.results import Results
 
+#: Stands for a number that is undefined.
 MISSING = "–"
+#: A smaller share would be rounded to 0%.
+SMALLEST_SHARE = 0.005
+#: A smaller p-value is written as "< 0.001".
+SMALLEST_P_VALUE = 0.001
 
 
-def listing(names: Any, most: int = 6) -> str:
-    names = list(map(str, dict.fromkeys(names)))
-    if len(names) > most:
-        names[most - 1 :] = [f"{len(names) - most + 1} more"]
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
+def join_names(names: Iterable[object], at_most: int = 6) -> str:
+    """Returns one or more names as an English list, without repeats.
+
+    Args:
+        at_most: The greatest number of items. In a longer list, the last item counts the rest.
+
+    Example:
+        >>> join_names(["a", "b", "a", "c"])
+        'a, b and c'
+        >>> join_names(["a", "b", "c", "d"], at_most=3)
+        'a, b and 2 more'
+    """
+    items = [str(name) for name in dict.fromkeys(names)]
+    if len(items) > at_most:
+        items[at_most - 1 :] = [f"{len(items) - at_most + 1} more"]
+    if len(items) > 1:
+        return f"{', '.join(items[:-1])} and {items[-1]}"
+    return items[0]
 
 
-def described(name: str, settings: Mapping[str, Any]) -> str:
-    """A name with its settings, as in ``serfiq (rate=0.1)``."""
+def described(name: str, settings: Mapping[str, object]) -> str:
+    """Returns a name followed by its settings in brackets, as in ``mine (rate=0.1)``."""
     details = ", ".join(f"{key}={value}" for key, value in settings.items())
     return f"{name} ({details})" if details else name
 
 
-def number(value: Any, form: str) -> str:
+def shorten_middle(text: str, max_length: int) -> str:
+    """Returns the text, with its middle replaced by an ellipsis if it is too long.
+
+    Example:
+        >>> shorten_middle("abcdefghij", 6)
+        'ab…hij'
+    """
+    if len(text) <= max_length:
+        return text
+    half = max_length // 2
+    return f"{text[: half - 1]}…{text[-half:]}"
+
+
+def format_number(value: float, spec: str) -> str:
+    """Returns a number as text with a typographic minus sign, or a dash if it is undefined.
+
+    A negative number that rounds to zero loses its sign.
+    """
     if pd.isna(value):
         return MISSING
-    text = f"{value:{form}}"
-    return text.replace("-", "−", 1) if text[0] == "-" and text.strip("-0.%") else text.lstrip("-")
+    text = f"{value:{spec}}"
+    rounds_to_zero = not text.strip("-0.%")
+    if text.startswith("-") and not rounds_to_zero:
+        return text.replace("-", "−", 1)
+    return text.lstrip("-")
 
 
-def share(value: float) -> str:
-    return "under 1%" if 0 < value < 0.005 else f"{value:.0%}"
+def format_column(values: pd.Series, spec: str) -> pd.Series:
+    """Returns a column of numbers as text, each written by ``format_number``."""
+    return values.map(lambda value: format_number(value, spec)).astype("str")
 
 
-def with_interval(value: float, low: float, high: float, form: str = ".2f") -> str:
-    text = number(value, form)
+def format_share(value: float) -> str:
+    """Returns a share from 0 to 1 as a whole percentage, or "under 1%" if that would hide it."""
+    return "under 1%" if 0 < value < SMALLEST_SHARE else f"{value:.0%}"
+
+
+def with_interval(value: float, low: float, high: float, spec: str = ".2f") -> str:
+    """Returns a number followed by its confidence interval, as far as that is defined.
+
+    Example:
+        >>> with_interval(1.5, 1.2, 1.9)
+        '1.50 (1.20 to 1.90)'
+        >>> with_interval(1.5, 1.2, float("nan"))
+        '1.50 (1.20 or more)'
+    """
+    text = format_number(value, spec)
     if pd.isna(low) or pd.isna(value):
         return text
     if pd.isna(high):
-        return f"{text} ({number(low, form)} or more)"
-    return f"{text} ({number(low, form)} to {number(high, form)})"
+        return f"{text} ({format_number(low, spec)} or more)"
+    return f"{text} ({format_number(low, spec)} to {format_number(high, spec)})"
 
 
-def with_intervals(rows: pd.DataFrame, key: str, form: str = ".2f") -> list[str]:
-    spans = rows[[key, f"{key}_low", f"{key}_high"]].to_numpy()
-    return [with_interval(value, low, high, form) for value, low, high in spans]
+def column_with_intervals(rows: pd.DataFrame, column: str, spec: str = ".2f") -> list[str]:
+    """Returns each value of a column with its interval, from ``COLUMN_low`` and ``COLUMN_high``."""
+    estimates = rows[[column, f"{column}_low", f"{column}_high"]].to_numpy()
+    return [with_interval(value, low, high, spec) for value, low, high in estimates]
 
 
-def verdict(name: Any, p_value: float) -> str:
-    """With its own p-value, and never another test's."""
+def format_verdict(verdict: str, p_value: float) -> str:
+    """Returns the outcome of a statistical test as a table cell, with the p-value on a second line.
+
+    The verdict that a difference lies within the allowed margin gets no p-value, because
+    ``p_value`` belongs to another test: of whether there is any difference at all.
+    """
     if pd.isna(p_value):
         return f"{NOT_SHOWN}\ntoo little data to test"
-    if name == WITHIN:
+    if verdict == WITHIN:
         return "shown to be within the margin"
-    return f"{name}\np {'< 0.001' if p_value < 0.001 else f'= {p_value:.3f}'}"
-
-
-def headline(results: Results) -> dict[str, Any]:
-    """The convention and limit that the words speak of: the first of each."""
-    first = results.tables["summary"].iloc[0]
-    return {"convention": first["convention"], "limit": first["limit"]}
+    if p_value < SMALLEST_P_VALUE:
+        return f"{verdict}\np < {SMALLEST_P_VALUE}"
+    return f"{verdict}\np = {p_value:.3f}"

@@ -1,0 +1,329 @@
+"""Computes the numbers of a paper's table: means over seeds and data sets, ranks, and tests.
+
+A row is a scorer (quality method), and a column is a data set with a recogniser. The table shows
+one of two metrics, for both of which lower is better. pAUC is the area under the curve of the
+recogniser's error rate against the share of images discarded. AUC_N is that area normalised by the
+starting error rate, so that 1 is no better than chance.
+
+Uncertainty comes from bootstrap resamples of the people. A deviation is a metric's value in one
+resample, less its value on all the people. Scorers in one column share their resamples, so the
+tests between them are paired.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.core.seeding import generator
+from fiqa_lab.metrics.bias import LEAST_ERRORS
+from fiqa_lab.metrics.families import LEVEL, Claims
+from fiqa_lab.metrics.resampling import interval
+from fiqa_lab.papers.arrange import ResultsByCell
+from fiqa_lab.papers.collect import ScorerResult
+from fiqa_lab.papers.columns import TableColumn
+from fiqa_lab.papers.grouping import group_by
+from fiqa_lab.studies.differences import LEAST_SPREAD
+
+#: Stands in place of the data set's name in a column of means.
+MEAN = "mean"
+
+# How a cell compares with the best one in its column. These words are written to table.csv.
+BEST = "best"
+TIED = "not told from the best"
+WORSE = "worse"
+UNTESTED = "untested"
+
+
+@dataclass(eq=False)
+class LeaderboardCell:
+    """One scorer's mean result in one column.
+
+    Attributes:
+        value: The mean of the table's metric.
+        value_deviations: ``[resamples]``: the deviations of ``value``.
+        auc_n: The mean AUC_N. Every test is of AUC_N, since on the same pairs of images, scorers
+            differ in pAUC exactly when they differ in AUC_N.
+        auc_n_deviations: The deviations of ``auc_n``. It is empty if the cell cannot be tested.
+        seeds: The number of results in the mean.
+        sd: Their standard deviation, or NaN for one result and for a mean over columns.
+        low: The low end of the 95% confidence interval of ``value``.
+        high: The high end of that interval.
+        rank: The position in the column, from 1. In a column of means, it is the mean rank.
+        verdict: ``BEST``, ``TIED``, ``WORSE`` (significantly) or ``UNTESTED``.
+        p_value: Of the test against the column's best cell, corrected for the number of tests.
+    """
+
+    value: float
+    value_deviations: np.ndarray
+    auc_n: float
+    auc_n_deviations: np.ndarray
+    seeds: int
+    sd: float
+    low: float
+    high: float
+    rank: float = np.nan
+    verdict: str = UNTESTED
+    p_value: float = np.nan
+
+
+@dataclass
+class ColumnBlock:
+    """Columns that are averaged together: one recogniser's data sets, or else all the columns.
+
+    Attributes:
+        title: The recogniser's name, or ``""`` for the block of all the columns.
+    """
+
+    title: str
+    columns: list[TableColumn]
+
+    @property
+    def mean_column(self) -> TableColumn:
+        """The extra column that holds the block's means."""
+        return TableColumn(MEAN, self.title, "")
+
+
+class Leaderboard:
+    """The numbers of the whole table, ranked and tested.
+
+    Args:
+        results: The results in each cell.
+        metric: ``auc_n`` or ``pauc``.
+        scorers: The order of the rows. By default the best comes first.
+
+    Attributes:
+        columns: The columns, without those of means.
+        blocks: The columns, grouped for averaging.
+        cells: Each cell by its scorer and column, including the ``mean_column`` of every block that
+            has several columns.
+    """
+
+    def __init__(
+        self, results: ResultsByCell, metric: str, scorers: Sequence[str] | None = None
+    ) -> None:
+        self.results = results
+        self.metric = metric
+        self.columns = list(dict.fromkeys(column for _, column in results))
+        self.scorers = list(scorers or dict.fromkeys(scorer for scorer, _ in results))
+        self.blocks = _column_blocks(self.columns)
+        self.cells = {
+            (scorer, column): _mean_over_seeds(scorer, cell_results, metric)
+            for (scorer, column), cell_results in results.items()
+        }
+        # All the tests on one data set are corrected together, as in a study's own report.
+        for same_dataset in group_by(self.columns, lambda column: column.dataset):
+            self._set_verdicts(same_dataset)
+        for column in self.columns:
+            self._set_ranks(column)
+        for block in self.blocks:
+            if len(block.columns) > 1:
+                self._add_mean_column(block)
+        if not scorers:
+            self.scorers = sorted(self.scorers, key=self._mean_relative_rank)
+
+    def cells_in(self, column: TableColumn) -> dict[str, LeaderboardCell]:
+        """Returns a column's cells by scorer, in the order of the rows."""
+        return {
+            scorer: self.cells[scorer, column]
+            for scorer in self.scorers
+            if (scorer, column) in self.cells
+        }
+
+    def is_third_party(self, scorer: str) -> bool:
+        """Returns whether a row's scores were read from a file, and not computed by fiqa_lab."""
+        return any(
+            cell_results[0].is_third_party
+            for (name, _), cell_results in self.results.items()
+            if name == scorer
+        )
+
+    def _values_in(self, column: TableColumn) -> pd.Series:
+        """Returns the values of a column's cells, indexed by scorer."""
+        values = {scorer: cell.value for scorer, cell in self.cells_in(column).items()}
+        return pd.Series(values, dtype=float)
+
+    def _mean_relative_rank(self, scorer: str) -> float:
+        """Returns a scorer's mean rank, with each rank scaled to between 0 and 1.
+
+        The scaling keeps it fair where columns hold different numbers of scorers.
+        """
+        relative_ranks = [
+            (self.cells[scorer, column].rank - 0.5) / len(self.cells_in(column))
+            for column in self.columns
+            if (scorer, column) in self.cells
+        ]
+        return float(np.mean(relative_ranks))
+
+    def _set_ranks(self, column: TableColumn) -> None:
+        ranks = self._values_in(column).rank()
+        for cell, rank in zip(self.cells_in(column).values(), ranks, strict=True):
+            cell.rank = rank
+
+    def _add_mean_column(self, block: ColumnBlock) -> None:
+        """Adds a block's means and mean ranks, among the scorers that stand in all its columns."""
+        values = pd.concat([self._values_in(column) for column in block.columns], axis=1).dropna()
+        # Tests are of AUC_N. To stand for a mean of pAUC, each column is weighted by its scale.
+        scales = [self._metric_per_auc_n(column) for column in block.columns]
+        weights = np.array(scales) / np.sum(scales)
+        for scorer, mean_rank in values.rank().mean(axis=1).items():
+            cells = [self.cells[str(scorer), column] for column in block.columns]
+            self.cells[str(scorer), block.mean_column] = _mean_over_columns(
+                cells, weights, mean_rank
+            )
+        self._set_verdicts([block.mean_column])
+
+    def _metric_per_auc_n(self, column: TableColumn) -> float:
+        """Returns the factor from AUC_N to the table's metric in a column.
+
+        For pAUC, that factor grows with the column's starting error rate.
+        """
+        ratios = [cell.value / cell.auc_n for cell in self.cells_in(column).values() if cell.auc_n]
+        return float(np.mean(ratios)) if ratios else 1.0
+
+    def _set_verdicts(self, columns: list[TableColumn]) -> None:
+        """Tests each cell against its column's best, correcting for all these columns' tests."""
+        cells_by_column = [list(self.cells_in(column).values()) for column in columns]
+        p_values = _pairwise_p_values(cells_by_column)
+        for cells in cells_by_column:
+            if not cells:
+                continue
+            best = min(cells, key=lambda cell: cell.value)
+            for cell in cells:
+                cell.p_value = p_values.get(frozenset((cell, best)), np.nan)
+                if cell.value == best.value:
+                    cell.verdict = BEST
+                elif np.isfinite(cell.p_value):
+                    cell.verdict = WORSE if cell.p_value <= LEVEL else TIED
+
+
+def _pairwise_p_values(
+    cells_by_column: list[list[LeaderboardCell]],
+) -> dict[frozenset[LeaderboardCell | None], float]:
+    """Returns a p-value for each two cells in a column, and for each against chance (``None``).
+
+    Only the tests against the best are shown. But the best is chosen on the same data, so the
+    correction for the number of tests has to count every pair.
+    """
+    pairs: list[tuple[LeaderboardCell, LeaderboardCell | None]] = []
+    for cells in cells_by_column:
+        testable = [cell for cell in cells if len(cell.auc_n_deviations)]
+        pairs += combinations(testable, 2)
+        pairs += [(cell, None) for cell in testable]
+    if not pairs:
+        return {}
+    resamples = min(len(cell.auc_n_deviations) for cell, _ in pairs)
+    differences = []
+    deviations = []
+    for cell, other in pairs:
+        if other is None:  # chance has an AUC_N of exactly 1
+            differences.append(cell.auc_n - 1)
+            deviations.append(cell.auc_n_deviations[:resamples])
+        else:
+            differences.append(cell.auc_n - other.auc_n)
+            deviations.append(
+                cell.auc_n_deviations[:resamples] - other.auc_n_deviations[:resamples]
+            )
+    estimates = np.array(differences)
+    claims = Claims.of(estimates, estimates + np.column_stack(deviations), LEAST_SPREAD)
+    return dict(zip(map(frozenset, pairs), claims.p_value, strict=True))
+
+
+def _column_blocks(columns: list[TableColumn]) -> list[ColumnBlock]:
+    """Returns a block for each recogniser if each has the same several data sets, or else one."""
+    systems = group_by(columns, lambda column: (column.recognizer, column.aligner))
+    datasets = list(dict.fromkeys(column.dataset for column in columns))
+    has_gaps = len(columns) < len(systems) * len(datasets)
+    if len(systems) == 1 or len(datasets) == 1 or has_gaps:
+        return [ColumnBlock("", columns)]
+    blocks = []
+    for system_columns in systems:
+        ordered = sorted(system_columns, key=lambda column: datasets.index(column.dataset))
+        blocks.append(ColumnBlock(system_title(system_columns[0], columns), ordered))
+    return blocks
+
+
+def system_title(column: TableColumn, all_columns: list[TableColumn]) -> str:
+    """Returns a column's recogniser, and its aligner too if that recogniser has several."""
+    aligners = {other.aligner for other in all_columns if other.recognizer == column.recognizer}
+    return f"{column.recognizer}, {column.aligner}" if len(aligners) > 1 else column.recognizer
+
+
+def _stack_to_shortest(arrays: list[np.ndarray]) -> np.ndarray:
+    """Returns the arrays as the rows of a matrix, each cut to the length of the shortest."""
+    length = min(map(len, arrays))
+    return np.array([array[:length] for array in arrays])
+
+
+def _mean_over_columns(
+    cells: list[LeaderboardCell], weights: np.ndarray, mean_rank: float
+) -> LeaderboardCell:
+    """Returns the mean of one scorer's cells. ``weights`` apply only to the tested AUC_N."""
+    value = float(np.mean([cell.value for cell in cells]))
+    value_deviations = _stack_to_shortest([cell.value_deviations for cell in cells]).mean(0)
+    low, high = interval(value + value_deviations, value)
+    return LeaderboardCell(
+        value=value,
+        value_deviations=value_deviations,
+        auc_n=float(weights @ [cell.auc_n for cell in cells]),
+        auc_n_deviations=weights @ _stack_to_shortest([cell.auc_n_deviations for cell in cells]),
+        seeds=min(cell.seeds for cell in cells),
+        sd=np.nan,
+        low=low,
+        high=high,
+        rank=mean_rank,
+    )
+
+
+def _mean_over_seeds(scorer: str, results: list[ScorerResult], metric: str) -> LeaderboardCell:
+    """Returns the cell that averages one scorer's results in one column."""
+    values = np.array([result.row[metric] for result in results], float)
+    value = float(values.mean())
+    value_deviations = _deviations_of_mean(scorer, results, metric)
+    auc_n_deviations = _deviations_of_mean(scorer, results, "auc_n")
+    if min(result.row["errors"] for result in results) < LEAST_ERRORS:
+        auc_n_deviations = np.empty(0)  # too few false rejections to test, as in a study's report
+    if len(results) == 1:  # the interval is then exactly the study's own
+        sd = np.nan
+        low, high = results[0].row[[f"{metric}_low", f"{metric}_high"]]
+    else:
+        sd = float(values.std(ddof=1))
+        low, high = interval(value + value_deviations, value)
+    return LeaderboardCell(
+        value=value,
+        value_deviations=value_deviations,
+        auc_n=float(np.mean([result.row["auc_n"] for result in results])),
+        auc_n_deviations=auc_n_deviations,
+        seeds=len(results),
+        sd=sd,
+        low=low,
+        high=high,
+    )
+
+
+def _deviations_of_mean(scorer: str, results: list[ScorerResult], metric: str) -> np.ndarray:
+    """Returns ``[resamples]`` deviations of the results' mean, due to people and to training."""
+
+    def deviations_of(result: ScorerResult) -> np.ndarray:
+        return result.auc_n_deviations if metric == "auc_n" else result.pauc_deviations
+
+    # Studies with the same seed draw the same resamples, so their deviations are averaged.
+    by_study_seed = group_by(results, lambda result: result.seeds.evaluation)
+    by_study_seed.sort(key=lambda group: str(group[0].seeds.evaluation))
+    per_seed = [
+        _stack_to_shortest(list(map(deviations_of, group))).mean(0) for group in by_study_seed
+    ]
+    # Another seed resamples the same people afresh. An average over seeds would shrink the
+    # deviations as if there were more people, so the sum is scaled to keep one seed's variance.
+    deviations = _stack_to_shortest(per_seed).sum(0) / np.sqrt(len(per_seed))
+
+    trainings = group_by(results, lambda result: result.seeds.training)
+    if len(trainings) > 1:
+        means = [np.mean([result.row[metric] for result in training]) for training in trainings]
+        # Normal noise adds the standard error over trainings. The same trainings stand in every
+        # column, so the noise is seeded by the scorer's name alone.
+        noise = generator(scorer).normal(size=len(deviations))
+        deviations = deviations + noise * np.std(means, ddof=1) / np.sqrt(len(trainings))
+    return deviations

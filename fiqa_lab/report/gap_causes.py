@@ -1,0 +1,79 @@
+"""Works out how much of a gap between groups is explained by faults in the photographs.
+
+A gap is the amount by which one group's share of rejected images exceeds the other groups'. A
+study's table ``reasons`` counts the rejected images by their first fault, such as blur, or under
+``NONE`` if no fault was found. So a gap can be split into one excess for each reason.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.report.system_results import GapRow, SystemResults, is_rejected_more
+from fiqa_lab.studies.audit.reasons import FAILED, NONE
+
+
+class GapCause(NamedTuple):
+    """The part of a gap that lies in photographs with a fault.
+
+    Attributes:
+        share: That part, from 0 to 1.
+        main_fault: The fault with the greatest excess, in words. Empty if nothing is known.
+    """
+
+    share: float
+    main_fault: str
+
+
+UNKNOWN_CAUSE = GapCause(0, "")
+
+
+def gap_cause(system: SystemResults, gap: GapRow) -> GapCause:
+    """Returns how far faults explain why a group is rejected more often than the others.
+
+    The cause is unknown if the study has no reasons, or if the group is not rejected more often.
+    """
+    keys = _threshold_keys(gap) | {"attribute": gap.attribute}
+    reasons = system.rows("reasons", **keys)
+    if reasons.empty or not is_rejected_more(gap):
+        return UNKNOWN_CAUSE
+    if gap.attribute in system.attributes_with_hidden_groups or np.isnan(gap.rate_others):
+        return _cause_against_everyone_else(system, gap)
+    other_images = system.rows("gaps", **keys)["images"].sum() - gap.images
+    # With these weights, a sum of counts is the group's rate less the other groups' rate.
+    weights = np.where(reasons["group"] == gap.group, 1 / gap.images, -1 / other_images)
+    weighted = (reasons["rejected"] * weights).where(reasons["reason"] != NONE, 0)
+    excess = weighted.groupby(reasons["reason"]).sum()
+    return _cause_from_excess(excess, gap.rate - gap.rate_others)
+
+
+def _threshold_keys(gap: GapRow) -> dict[str, object]:
+    """Returns the column values that select the rows at this gap's scorer and quality threshold."""
+    return {"scorer": gap.scorer, "discard": gap.discard, "set_by": gap.set_by}
+
+
+def _cause_against_everyone_else(system: SystemResults, gap: GapRow) -> GapCause:
+    """Returns a gap's cause in a copy for sharing, which hides some of the other groups.
+
+    The others' counts are then taken as everyone's counts less the group's.
+    """
+
+    def counts_by_reason(**values: object) -> pd.Series:
+        rows = system.rows("reasons", **values, **_threshold_keys(gap))
+        return rows.set_index("reason")["rejected"]
+
+    of_everyone = counts_by_reason(attribute="all")
+    of_group = counts_by_reason(attribute=gap.attribute, group=gap.group)
+    of_group = of_group.reindex(of_everyone.index, fill_value=0)
+    other_images = system.overall["images"] - gap.images
+    excess = of_group / gap.images - (of_everyone - of_group) / other_images
+    if excess.sum() > 0:
+        return _cause_from_excess(excess.where(excess.index != NONE, 0), excess.sum())
+    return UNKNOWN_CAUSE
+
+
+def _cause_from_excess(excess: pd.Series, gap_size: float) -> GapCause:
+    """Returns the cause, given the group's excess rate of rejection by fault, and in total."""
+    main_fault = str(excess.idxmax()).replace(FAILED, "no face found").replace("_", " ")
+    return GapCause(float(np.clip(excess.sum() / gap_size, 0, 1)), main_fault)

@@ -1,0 +1,231 @@
+"""The report's tables on how each scorer (quality method) treats groups of people.
+
+An attribute is a column of labels, such as sex, and a group is one of its values. A system is a
+recogniser with an aligner. A function yields no table when it has nothing to show. The terms are:
+
+- A gap is a difference between one group's share of rejected images and the other groups'. A trend
+  is a steady change of that share along ordered groups, such as age bands.
+- The audited threshold is the quality threshold of the scorer's calibration if the study was given
+  one, and otherwise the threshold that rejects ``DEFAULT_DISCARD`` of all images.
+- FNMR is the share of pairs of one person that the recogniser rejects, and FMR is the share of
+  pairs of two people that it accepts. Total failure is the share of pairs of one person that are
+  either discarded or rejected by the recogniser.
+- AUC_N is the mean FNMR while the worst images are discarded, over the FNMR before.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.report.remedy import train_command
+from fiqa_lab.report.system_results import DEFAULT_DISCARD, SystemResults, headline_area
+from fiqa_lab.report.tables import (
+    DisplayColumns,
+    DisplayTable,
+    group_labels,
+    pivot_cells,
+    verdict_cells,
+)
+from fiqa_lab.report.wording import (
+    column_with_intervals,
+    format_column,
+    format_share,
+    with_interval,
+)
+from fiqa_lab.studies.audit.gaps import CALIBRATION
+from fiqa_lab.studies.audit.reasons import FAILED, NONE
+from fiqa_lab.studies.results import where
+
+#: The heading and the number format of each error rate, by its name in the table ``fairness``.
+ERROR_COLUMNS = {
+    "fnmr": ("FNMR", ".1%"),
+    "fmr": ("FMR", ".3%"),
+    "total_failure": ("Total failure", ".1%"),
+}
+#: The headings of the published fairness measures, each of which sums up all of an attribute's
+#: groups in one number. The page defines them.
+STANDARD_MEASURES = {
+    "fta_dd": "FTA-DD",
+    "fdr": "FDR",
+    "inequity_rate": "Inequity rate",
+    "garbe": "GARBE",
+    "sqfr": "SQFR",
+    "mdg": "MDG",
+}
+#: The headings of the measures for each group in the table ``remedies``.
+REMEDY_HEADINGS = {"discarded": "Rejected", "fnmr": "FNMR", "total_failure": "Total failure"}
+
+
+def gap_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
+    """Yields the table of gaps between the attribute's groups, and then the table of trends."""
+    gaps = system.rows_to_report("gaps", attribute=attribute)
+    if gaps.empty:
+        return
+    gaps = gaps.sort_values(
+        "scorer", key=lambda names: names.map(system.scorers.index), kind="stable"
+    )
+    rates = format_column(gaps["rate"], ".1%")
+    columns: DisplayColumns = {
+        "Scorer": _scorers_with_thresholds(gaps),
+        "Group": group_labels(system, gaps),
+        "Rejected": rates + "\nothers " + format_column(gaps["rate_others"], ".1%"),
+        "Times as often": column_with_intervals(gaps, "ratio"),
+        "A gap is": verdict_cells(gaps),
+    }
+    note = system.coverage_note(attribute, list(gaps["group"]))
+    yield DisplayTable("Is any group rejected more often?", pd.DataFrame(columns), note)
+
+    trends = system.rows_to_report("trends", attribute=attribute)
+    if not trends.empty:
+        columns = {
+            "Scorer": _scorers_with_thresholds(trends),
+            "From each group to the next": column_with_intervals(trends, "slope", "+.1%"),
+            "A trend is": verdict_cells(trends),
+        }
+        yield DisplayTable(f"Do rejections follow {attribute}?", pd.DataFrame(columns), note)
+
+
+def _scorers_with_thresholds(rows: pd.DataFrame) -> list[str]:
+    """Returns each row's scorer, above the share of all images that its threshold rejects."""
+    return [
+        f"{scorer}\nrejecting {achieved:.0%}{', calibrated' if set_by == CALIBRATION else ''}"
+        for scorer, achieved, set_by in rows[["scorer", "achieved", "set_by"]].to_numpy()
+    ]
+
+
+def reasons_table(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
+    """Yields the table of which faults, such as blur, each group's rejected images have."""
+    rows = system.rows_at_audited_threshold("reasons", attribute=attribute)
+    if rows.empty:
+        return
+    special_reasons = {NONE: "no fault named", FAILED: "no face or score"}
+    lines = []
+    for (scorer, group), reasons in rows.groupby(["scorer", "group"], sort=False):
+        reasons = reasons.sort_values("rejected", ascending=False)
+        label = system.group_label(attribute, str(group))
+        names = reasons["reason"].replace(special_reasons).str.replace("_", " ")
+        shares = reasons["share_of_rejected"].map(format_share)
+        lines.append(
+            {
+                "Scorer": scorer,
+                "Rejected": f"{reasons['rejected'].sum():,.0f} images\n{label}",
+                "Of which": ", ".join(shares + " " + names),
+            }
+        )
+    note = (
+        f"By each image's first reason, as {rows['reasons_by'].iloc[0]} estimates it. Where a "
+        "gap lies in those with no fault named, the photographs do not visibly explain it."
+    )
+    if attribute != "all":
+        all_groups = list(system.rows("verification")["group"])
+        note += f" {system.coverage_note(attribute, all_groups)}"
+    yield DisplayTable("Why are they rejected?", pd.DataFrame(lines), note)
+
+
+def remaining_error_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
+    """Yields each group's error rates at the audited threshold, then the standard measures."""
+    rows = system.rows("fairness", attribute=attribute)
+    gaps = system.rows_at_audited_threshold("gaps", attribute=attribute)
+    discard_of_scorer = dict(gaps[["scorer", "discard"]].to_numpy())
+    audited_discards = [discard_of_scorer.get(name, DEFAULT_DISCARD) for name in rows["scorer"]]
+    is_audited = np.isclose(rows["discard"].astype(float), audited_discards)
+
+    note = f"With {DEFAULT_DISCARD:.0%} of all images discarded"
+    if set(discard_of_scorer.values()) - {DEFAULT_DISCARD}:
+        note += ", or at a calibration's threshold"
+    note += f". {system.coverage_note(attribute, system.large_groups(attribute))}"
+
+    yield from _error_rate_table(system, attribute, rows[is_audited], note)
+    # The measures that compare scores do not depend on a threshold, and so have no "discard".
+    yield from _standard_measures_table(rows[is_audited | rows["discard"].isna()], note)
+
+
+def _error_rate_table(
+    system: SystemResults, attribute: str, rows: pd.DataFrame, note: str
+) -> Iterator[DisplayTable]:
+    """Yields the error rates of the large groups, from rows of the table ``fairness``."""
+    rates = rows.pivot_table("value", ["scorer", "group"], "measure", sort=False).reset_index()
+    rates = rates.reindex(columns=["scorer", "group", *rows["measure"].unique()])
+    rates = rates[rates["group"].isin(system.large_groups(attribute))]
+    rate_columns = {}
+    for measure, (heading, spec) in ERROR_COLUMNS.items():
+        if measure in rates and rates[measure].notna().any():
+            rate_columns[heading] = format_column(rates[measure], spec)
+    if rate_columns:
+        labels = group_labels(system, rates.assign(attribute=attribute))
+        columns = {"Scorer": rates["scorer"], "Group": labels, **rate_columns}
+        yield DisplayTable("Which errors are left?", pd.DataFrame(columns), note)
+
+
+def _standard_measures_table(rows: pd.DataFrame, note: str) -> Iterator[DisplayTable]:
+    """Yields each scorer's ``STANDARD_MEASURES``, from rows of the table ``fairness``."""
+    rows = where(rows, group="all").dropna(subset="value")
+    rows = rows.assign(Scorer=rows["scorer"], heading=rows["measure"].map(STANDARD_MEASURES))
+    rows = rows.dropna(subset="heading")
+    if not rows.empty:
+        values = rows.pivot_table("value", "Scorer", "heading", sort=False)
+        cells = values.apply(format_column, spec=".3f").reset_index()
+        note = f"These describe, and test nothing. {note}"
+        yield DisplayTable("The standard measures", cells, note)
+
+
+def unequal_help_table(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
+    """Yields the table of the group whose errors each scorer lowers least.
+
+    The measure is R_B, a group's AUC_N over the best group's, less one. "At equal start" means that
+    every group's match threshold is set to give the same FNMR before any discarding.
+    """
+    if not system.results.about["tested"]:
+        return
+    limit = headline_area(system.results).limit
+    rows = system.rows("fairness", attribute=attribute, measure="r_b_equal_start", limit=limit)
+    rows = rows.dropna(subset="value")
+    if rows.empty:
+        return
+    helped_least = rows.loc[rows.groupby("scorer", sort=False)["value"].idxmax()]
+    columns = {
+        "Scorer": helped_least["scorer"],
+        "Helped least": group_labels(system, helped_least),
+        "R_B at equal start": format_column(helped_least["value"], ".0%"),
+        "Unequal help is": verdict_cells(helped_least),
+    }
+    note = "This is about recognition errors, and says nothing of who is rejected. "
+    note += system.coverage_note(attribute, list(rows["group"]))
+    yield DisplayTable("Does a scorer help one group less?", pd.DataFrame(columns), note)
+
+
+def remedy_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
+    """Yields, for each scorer with a significant gap or trend, what equal rejections would change.
+
+    Each table comes with the command that trains such a scorer.
+    """
+    remedies = system.rows("remedies", attribute=attribute)
+    large_groups = system.large_groups(attribute)
+    for scorer, rows in remedies.groupby("scorer", sort=False):
+        groups = rows[rows["group"].isin(large_groups)].dropna(subset="before")
+        before = format_column(groups["before"], ".1%")
+        after = format_column(groups["after"], ".1%")
+        groups = groups.assign(
+            Group=group_labels(system, groups),
+            heading=groups["measure"].map(REMEDY_HEADINGS),
+            cell=before + " → " + after,
+        )
+        note = _auc_n_change_note(where(rows, measure="auc_n").iloc[0])
+        note += system.coverage_note(attribute, large_groups)
+        yield DisplayTable(
+            title=f"What would equal rejections cost {scorer}?",
+            cells=pivot_cells(groups, ["Group"], "heading"),
+            note=f"{note} To train such a model, on other people:",
+            command=train_command(system, str(scorer), [attribute]),
+        )
+
+
+def _auc_n_change_note(row: pd.Series) -> str:
+    """Returns a remedy's threshold and its effect on AUC_N in words, ending with a space."""
+    note = f"Now, and with equal rejections, at {row['discard']:.0%} of all images. "
+    if pd.notna(row["before"]):
+        difference = row["after"] - row["before"]
+        change = with_interval(difference, row["change_low"], row["change_high"], "+.3f")
+        note += f"AUC_N would go from {row['before']:.3f} to {row['after']:.3f}: {change}. "
+    return note

@@ -1,0 +1,45 @@
+# What reports know about the scorers that come with fiqa_lab, by name.
+# A report is made from a study's stored tables, which hold a scorer's name but not its class, so
+# these facts cannot be attributes of the classes. A scorer that is not named here still works.
+
+# The scorer that stands for chance. It is drawn as a grey dotted line.
+baseline: random
+
+# A scorer's position in this list decides its colour, dash and marker in every figure.
+# Add new scorers at the end, so that the others keep their look.
+style_order:
+  - swift
+  - norm
+  - serfiq
+  - crfiqa
+  - sdd
+  - magface
+  - faceqan
+  - diffiqa_r
+  - brisque
+  - grafiqs
+  - ediffiqa
+  - faceqan_quick
+  - niqe
+  - pfe
+  - faceqnet
+  - rankiqa
+  - pcnet
+  - lightqnet
+  - diffiqa
+  - swift_v1
+  - prefiqs
+  - froq
+  - carpm
+  - components
+
+# The rest decides which training a report proposes when a scorer rejects groups unequally.
+
+# A scorer that reads a recogniser becomes the teacher of this model, which learns to copy it...
+student_model: diffiqa_r
+# ...unless the scorer is one of these.
+never_teachers: [diffiqa]
+# These scorers are trained again, by the model of the same name.
+retrainable: [swift, sdd, faceqnet]
+# Every other scorer is replaced by this model.
+replacement_model: swift

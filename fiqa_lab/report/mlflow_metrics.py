@@ -1,0 +1,133 @@
+"""Turns a study's tables into the MLflow metrics of one recogniser, aligner and scorer.
+
+Only the few numbers that people compare between runs become metrics. The rest stay in the study's
+files. The terms are:
+
+- FNMR is the share of pairs of one person that the recogniser rejects, and FMR is the share of
+  pairs of two people that it accepts.
+- The error-versus-reject curve (ERC) is the FNMR against the share discarded by the scorer (quality
+  method). A convention is one way to compute it.
+- pAUC is the area under that curve up to a limit, and AUC_N is that area normalised so that 1 is no
+  help. R_B is a group's AUC_N over the best group's, less one.
+
+MLflow's steps are integers, so the step of a curve's point is the share discarded in thousandths.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.report.figures import curve_of
+from fiqa_lab.report.findings import StudyReport
+from fiqa_lab.report.system_results import DEFAULT_DISCARD, SystemResults
+from fiqa_lab.store.tracking import MlflowRun, metric_name
+from fiqa_lab.studies.audit.gaps import CALIBRATION
+from fiqa_lab.studies.results import where
+
+#: The step at which everything is discarded.
+FULL_STEP = 1000
+#: The steps of an error curve: every 1% up to 95%. The file ``erc.csv`` has the exact curves.
+FINE_STEPS = np.arange(0, 951, 10)
+#: The steps for the conventions that are computed only at every 5%.
+COARSE_STEPS = FINE_STEPS[::5]
+#: The distance between the steps of a normalised curve: 0.5%.
+NORMALISED_STEP = 5
+#: The columns of the table ``summary`` that are logged for each group, and for everyone.
+GROUP_AREA_COLUMNS = ("auc_n", "auc_n_low", "auc_n_high", "pauc", "r_b")
+OVERALL_AREA_COLUMNS = (*GROUP_AREA_COLUMNS, "pauc_low", "pauc_high")
+#: The measures in the table ``fairness`` that a deployment would see, where all groups share one
+#: quality threshold and one match threshold.
+DEPLOYED_MEASURES = ("discarded", "fmr", "fnmr")
+GROUP_PREFIX = "by_"
+
+
+class MetricPoint(NamedTuple):
+    """One value of an MLflow metric. A metric that is no curve has only the step 0."""
+
+    name: str
+    value: float
+    step: int = 0
+
+
+def log_metrics(run: MlflowRun, report: StudyReport, system: SystemResults, scorer: str) -> None:
+    """Logs the metrics of one scorer, as judged by one recogniser and aligner, into a run.
+
+    MLflow lists metrics in the order of logging. So the headline AUC_N comes first, then its curve,
+    then the other numbers about everyone, and then those about groups.
+    """
+    headline, *others = _single_values(system, scorer)
+    for name, value in report.extra_metrics(system.recognizer, system.aligner, scorer):
+        others.append(MetricPoint(name, value))
+    run.metrics([headline])
+    run.metrics(_normalised_curves(system, scorer))
+    run.metrics(sorted(others, key=lambda point: point.name.startswith(GROUP_PREFIX)))
+    run.curves(_whole_curves(system, scorer), end=FULL_STEP)
+
+
+def _name_for_group(row: pd.Series, *words: object) -> str:
+    """Joins words into a metric's name, after the row's group unless the row is about everyone.
+
+    Examples are ``auc_n/fixed/0.2`` and ``by_sex/female/auc_n/fixed/0.2``.
+    """
+    if row["attribute"] == "all":
+        return metric_name(*words)
+    return metric_name(f"{GROUP_PREFIX}{row['attribute']}", row["group"], *words)
+
+
+def _single_values(system: SystemResults, scorer: str) -> Iterator[MetricPoint]:
+    """Yields the metrics that are not curves, starting with the headline AUC_N."""
+    for _, row in system.rows("summary", scorer=scorer).iterrows():
+        columns = OVERALL_AREA_COLUMNS if row["attribute"] == "all" else GROUP_AREA_COLUMNS
+        for column in columns:
+            name = _name_for_group(row, column, row["convention"], f"{row['limit']:g}")
+            yield MetricPoint(name, row[column])
+    for column in ("fmr", "fnmr", "accuracy", "failed"):
+        yield MetricPoint(column, system.overall[column])
+    for _, row in where(_deployed_rows(system, scorer), discard=DEFAULT_DISCARD).iterrows():
+        name = _name_for_group(row, "at_discard", f"{DEFAULT_DISCARD:g}", row["measure"])
+        yield MetricPoint(name, row["value"])
+    for _, row in system.rows("gaps", scorer=scorer).iterrows():
+        threshold = "calibration" if row["set_by"] == CALIBRATION else f"{row['discard']:g}"
+        yield MetricPoint(_name_for_group(row, "discard_ratio", threshold), row["ratio"])
+
+
+def _deployed_rows(system: SystemResults, scorer: str) -> pd.DataFrame:
+    rows = system.rows("fairness", scorer=scorer)
+    return rows[rows["measure"].isin(DEPLOYED_MEASURES)]
+
+
+def _normalised_curves(system: SystemResults, scorer: str) -> Iterator[MetricPoint]:
+    """Yields everyone's FNMR divided by its starting value, for each convention.
+
+    MLflow shows a curve's last point as its value, so each curve ends at the limit in its name.
+    """
+    limit = system.rows("summary", scorer=scorer)["limit"].iloc[0]
+    last_step = FULL_STEP * limit
+    steps = np.unique(np.append(np.arange(0, last_step, NORMALISED_STEP), last_step).round())
+    points = system.rows("erc", scorer=scorer, attribute="all")
+    for convention, rows in points.groupby("convention", sort=False):
+        curve = curve_of(rows)
+        starting_fnmr = curve.fnmr[0]
+        if starting_fnmr > 0:
+            fnmr = curve.at(steps / FULL_STEP)
+            if np.isfinite(fnmr).all():
+                name = metric_name("erc_normalised", convention, f"{limit:g}")
+                yield from _curve_points(name, fnmr / starting_fnmr, steps)
+
+
+def _whole_curves(system: SystemResults, scorer: str) -> Iterator[MetricPoint]:
+    """Yields each group's error curves, and its ``DEPLOYED_MEASURES`` at each share discarded."""
+    points = system.rows("erc", scorer=scorer)
+    for (convention, _, _), rows in points.groupby(["convention", "attribute", "group"]):
+        steps = FINE_STEPS if convention == "fixed" else COARSE_STEPS
+        name = _name_for_group(rows.iloc[0], "erc", convention)
+        yield from _curve_points(name, curve_of(rows).at(steps / FULL_STEP), steps)
+    for _, row in _deployed_rows(system, scorer).iterrows():
+        name = _name_for_group(row, "deployed", row["measure"])
+        yield MetricPoint(name, row["value"], round(FULL_STEP * row["discard"]))
+
+
+def _curve_points(name: str, values: np.ndarray, steps: np.ndarray) -> list[MetricPoint]:
+    return [MetricPoint(name, value, step) for value, step in zip(values, steps, strict=True)]

@@ -1,0 +1,127 @@
+"""The sentences that answer the question "Which scorer to use".
+
+A scorer (quality method) helps if discarding the images that it rates worst lowers the recogniser's
+false rejections. AUC_N measures that: it is the mean error rate during the discarding, over the
+rate before. So 1 is no help, and 1 - AUC_N is the scorer's gain. The verdict ``SHOWN`` means
+statistically significant, and ``WITHIN`` means that a difference is too small to matter.
+
+A scorer whose name ends in ``ON_CROP`` is an experimental variant in the alignment study, and is
+never recommended. A system is a recogniser with an aligner.
+"""
+
+from collections.abc import Iterator
+
+from fiqa_lab.metrics.families import SHOWN, WITHIN
+from fiqa_lab.report.system_results import SystemResults
+from fiqa_lab.report.wording import join_names, with_interval
+from fiqa_lab.studies.alignment import ON_CROP
+from fiqa_lab.studies.audit.gaps import CALIBRATION
+from fiqa_lab.studies.results import where
+
+
+def helpful_scorers(system: SystemResults) -> list[str]:
+    """Returns the scorers that are significantly better than chance, the best first."""
+    rows = where(system.ranking, gain_verdict=SHOWN)
+    return [name for name in rows[rows["auc_n"] < 1]["scorer"] if not name.endswith(ON_CROP)]
+
+
+def leading_scorers(system: SystemResults) -> list[str]:
+    """Returns the best helpful scorer, and the helpful ones that are not significantly worse."""
+    helpful = helpful_scorers(system)
+    if not helpful:
+        return []
+    tests = system.tests_against(helpful[0])
+    return [name for name in helpful if name not in tests or tests[name]["verdict"] != SHOWN]
+
+
+def main_scorer(system: SystemResults) -> str | None:
+    """Returns the scorer that the answer is about, or ``None`` if no scorer stands out.
+
+    That is the scorer whose calibration (stored quality threshold) is audited, or else the best
+    helpful scorer, or else the only one.
+    """
+    calibrated = system.rows("gaps", set_by=CALIBRATION)
+    if not calibrated.empty:
+        return str(calibrated["scorer"].iloc[0])
+    helpful = helpful_scorers(system)
+    if helpful:
+        return helpful[0]
+    return system.scorers[0] if len(system.scorers) == 1 else None
+
+
+def choice_sentences(lead: SystemResults, others: list[SystemResults]) -> Iterator[str]:
+    """Yields which scorer is best with the lead system, and which other systems disagree."""
+    yield from _ranking_sentences(lead)
+    leaders = leading_scorers(lead)
+    if not leaders:
+        return
+    for system in others:
+        other_leaders = leading_scorers(system)
+        if other_leaders and leaders[0] not in other_leaders:
+            yield f"With {system.title}, {other_leaders[0]} does best instead."
+
+
+def _ranking_sentences(system: SystemResults) -> Iterator[str]:
+    """Yields which scorer helps most and which do harm, or why the study cannot say."""
+    ranking = system.ranking
+    if not system.overall["mated"]:
+        yield (
+            "These images cannot tell. No person appears twice, so no error of recognition can be "
+            "measured: only who is rejected."
+        )
+        return
+    if ranking.empty:
+        yield f"No scorer can be judged: {system.rows('summary')['reason'].iloc[0]}."
+        return
+    if not system.results.about["tested"]:
+        yield f"{ranking['scorer'].iloc[0]} has the lowest error, but this study holds no test."
+        return
+
+    helpful = helpful_scorers(system)
+    if ranking["auc_n_low"].isna().all():
+        yield "Nothing was tested, as there are too few resamples or people for an interval."
+    elif not helpful:
+        errors = system.overall["errors"]
+        yield (
+            f"No scorer is shown to help {system.recognizer} here, which makes {errors:,.0f} false "
+            "rejections (failing to match two images of one person)."
+        )
+    else:
+        yield _gain_sentence(system, helpful[0])
+        yield from _rival_sentence(system, helpful[0])
+
+    harmful = where(ranking, gain_verdict=SHOWN).query("auc_n > 1")["scorer"]
+    if not harmful.empty:
+        yield (
+            f"Worse than chance: {join_names(harmful)}. Discarding by such a score adds errors. "
+            "Most likely its lower values are the better ones."
+        )
+
+
+def _gain_sentence(system: SystemResults, best: str) -> str:
+    """Returns by how much the best scorer lowers the false rejections."""
+    row = where(system.ranking, scorer=best).iloc[0]
+    gain = with_interval(1 - row["auc_n"], row["gain_low"], row["gain_high"], ".0%")
+    discarded = "images" if row["convention"] == "images" else "pairs"
+    return (
+        f"{best} does best. As it discards up to {row['limit']:.0%} of the worst {discarded}, "
+        f"{system.recognizer}'s false rejections (failing to match two images of one person) fall "
+        f"by {gain} on average. Brackets give the range that the data allow."
+    )
+
+
+def _rival_sentence(system: SystemResults, best: str) -> Iterator[str]:
+    """Yields how the best scorer compares with each of the others, if there are any."""
+    tests = system.tests_against(best)
+    rivals_by_verdict: dict[str, list[str]] = {}
+    for name in system.ranking["scorer"]:
+        if name in tests and not name.endswith(ON_CROP):
+            rivals_by_verdict.setdefault(tests[name]["verdict"], []).append(name)
+    margin = system.results.about["auc_margin"]
+    phrases = {SHOWN: "is shown to beat", WITHIN: f"is within {100 * margin:g} points of"}
+    clauses = [
+        f"{phrases.get(verdict, 'cannot be told apart from')} {join_names(rivals)}"
+        for verdict, rivals in rivals_by_verdict.items()
+    ]
+    if clauses:
+        yield f"It {'; it '.join(clauses)}."
