@@ -1,7 +1,8 @@
 """The base classes of quality methods, ``Scorer`` and ``Probe``, and the ``Faces`` that they rate.
 
 A crop is a square cut-out of one face. A recogniser is a face recognition network, and an embedding
-is the vector that it gives for a crop.
+is the vector that it gives for a crop. A study is one run of ``eval``, which
+compares scorers.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -234,6 +235,9 @@ class Probe(Scorer):
 
     Put ``recognizer: null`` into its YAML file. It is then given the recogniser under evaluation,
     unless the user names another, and it shares the pass that a study makes anyway.
+
+    The name means that it probes a network. It has nothing to do with a probe image, which in face
+    recognition is the image that is being searched for.
 
     Args:
         recognizer: The recogniser to read. The scorer takes crops of that recogniser's size.
