@@ -68,6 +68,6 @@ def test_scores_equal_the_cpus(scorer, aligner, tolerance, device, shared, portr
         )
 
     expected = scores()
-    monkeypatch.setattr(pipeline._Carrier, "device", device)
+    monkeypatch.setattr(pipeline._PlaceholderModule, "device", device)
     monkeypatch.setattr("fiqa_lab.api._one_processor", lambda options: False)
     assert scores() == pytest.approx(expected, rel=tolerance)

@@ -1,1 +1,7 @@
-"""Turns a table of images into faces, embeddings and scores."""
+"""Turns a data set's images into faces, embeddings and quality scores, in one pass with a cache.
+
+Start with ``pipeline.py``, which collects what is wanted and runs the pass. ``photos.py`` reads and
+decodes the images, and ``stages.py`` has the steps that work on them. ``row_file.py`` keeps large
+results on disk, and ``copies.py`` finds photographs that occur more than once. ``scoring.py`` and
+``videos.py`` make the table of the command ``score``.
+"""

@@ -1,4 +1,9 @@
-"""Copies of one photograph, which would pass for easy mated pairs or for false matches."""
+"""Finds photographs that occur more than once in a data set.
+
+Copies distort a study of face recognition. Under one identity, they pass for a pair of images that
+is very easy to match. Under two identities, they count as a false match. Exact copies are left out.
+Near copies, such as a resized or re-saved image, are only reported.
+"""
 
 from collections.abc import Iterator
 
@@ -8,78 +13,111 @@ import pandas as pd
 from fiqa_lab.errors import naming
 from fiqa_lab.pipeline.pipeline import Pipeline
 
-NEAR = 0.95  # the similarity above which two images are taken for one photograph
-SEARCHED_ACROSS_PEOPLE = 50_000  # images; the search is square in their number
-SIMILARITIES_AT_ONCE = 2_000_000
-NAMED = 10
+NEAR_COPY_SIMILARITY = 0.95  # the cosine of two embeddings above which they are of one photograph
+#: Up to this many images, each is compared with every other. The time grows with their square.
+MAX_IMAGES_FOR_FULL_SEARCH = 50_000
+SIMILARITIES_AT_ONCE = 2_000_000  # this bounds the search's memory
+EXAMPLES_IN_NOTE = 10
 
 
 def distinct_images(pipeline: Pipeline) -> tuple[np.ndarray, list[str]]:
-    """Marks the images that count, after a run with ``Pipeline.pixel_hashes``, and says why not.
+    """Returns a mask of the images that remain once exact copies are left out, and notes on those.
 
-    Images with the same file or the same pixels count once. Under two identities they do not
-    count at all. Those without a face all count: each is a failure, such as a blank placeholder.
+    Images are copies if they have the same file or the same pixels. Of the copies under one
+    identity, the first remains. If they stand under several identities, none does. Images without
+    a face all remain, since each is a failure of its own, even if they are one blank placeholder.
+
+    Args:
+        pipeline: A pipeline that was asked for ``pixel_hashes`` and for faces, and has run.
+    """
+    copies = _images_with_copies(pipeline)
+    by_photograph = copies.groupby("pixels", sort=False)
+    copies["original"] = by_photograph["image"].transform("first")
+    has_several_identities = by_photograph["person"].transform("nunique") > 1
+    repeats = copies[~has_several_identities & copies.duplicated("pixels")]
+    conflicts = copies[has_several_identities]
+
+    notes = []
+    if len(repeats):
+        note = f"Copies of an image count once: {len(repeats):,} left out."
+        notes.append(naming(note, repeats["image"] + " = " + repeats["original"], EXAMPLES_IN_NOTE))
+    if len(conflicts):
+        notes.append(_conflict_note(conflicts))
+    remains = np.ones(len(pipeline.photos.names), bool)
+    remains[repeats.index] = False
+    remains[conflicts.index] = False
+    return remains, notes
+
+
+def _images_with_copies(pipeline: Pipeline) -> pd.DataFrame:
+    """Returns the images that have a face and a copy, indexed by their rows in the data set.
+
+    The columns are ``image``, ``person``, and the hashes ``file`` and ``pixels``. Copies of one
+    photograph have the same ``pixels``.
     """
     images = pipeline.photos.dataset.images
     table = pd.DataFrame({"image": images["image"], "person": images.get("identity", "")})
     table = table.assign(file=pipeline.photos.content, pixels=pipeline.pixel_hashes().values)
     table = table[pipeline.has_face()]
-    # A degradation can give two copies of one file different pixels.
+    # Simulated damage can give two copies of one file different pixels, but they are still copies.
     table["pixels"] = table.groupby("file")["pixels"].transform("first")
-    table = table[table.duplicated("pixels", keep=False)]
-    by_photograph = table.groupby("pixels", sort=False)
-    table["original"] = by_photograph["image"].transform("first")
-    shared = by_photograph["person"].transform("nunique") > 1
-    repeats = table[~shared & table.duplicated("pixels")]
-
-    notes = []
-    if len(repeats):
-        note = f"Copies of an image count once: {len(repeats):,} left out."
-        notes.append(naming(note, repeats["image"] + " = " + repeats["original"], NAMED))
-    if shared.any():
-        owners = table[shared].groupby("pixels", sort=False)
-        cases = owners.agg(people=("person", _joined), files=("image", _joined))
-        cases = cases.drop_duplicates("people")
-        note = (
-            f"{shared.sum():,} images are left out, as each also stands under another identity. "
-            "If those identities are one person, merge them."
-        )
-        notes.append(naming(note, cases["people"] + " (" + cases["files"] + ")", NAMED))
-    counted = np.ones(len(images), bool)
-    counted[repeats.index] = counted[table.index[shared]] = False
-    return counted, notes
+    return table[table.duplicated("pixels", keep=False)]
 
 
-def _joined(names: pd.Series) -> str:
-    return " = ".join(names.unique())
+def _conflict_note(conflicts: pd.DataFrame) -> str:
+    """Returns a note on copies under several identities, with an example for each set of people."""
+
+    def joined(names: pd.Series) -> str:
+        return " = ".join(names.unique())
+
+    by_photograph = conflicts.groupby("pixels", sort=False)
+    cases = by_photograph.agg(people=("person", joined), files=("image", joined))
+    cases = cases.drop_duplicates("people")
+    note = (
+        f"{len(conflicts):,} images are left out, as each also stands under another identity. "
+        "If those identities are one person, merge them."
+    )
+    return naming(note, cases["people"] + " (" + cases["files"] + ")", EXAMPLES_IN_NOTE)
 
 
 def near_copy_notes(unit: np.ndarray, person: np.ndarray, names: np.ndarray) -> list[str]:
-    """Reports the images whose embeddings nearly coincide, as a resized or re-saved copy's do."""
+    """Returns notes on the images whose embeddings nearly coincide, as those of near copies do.
+
+    Args:
+        unit: The vector that a face recognition network gives each image, at length 1, ``[N, D]``.
+        person: The number of each image's person, ``[N]``.
+        names: The name of each image, ``[N]``.
+    """
     notes = []
-    if len(person) <= SEARCHED_ACROSS_PEOPLE:
-        found = list(_nearest_earlier(unit))
+    if len(person) <= MAX_IMAGES_FOR_FULL_SEARCH:
+        pairs = list(_near_copy_pairs(unit))
     else:
         notes.append(
-            f"Above {SEARCHED_ACROSS_PEOPLE:,} images, near copies are sought only within a person."
+            f"Above {MAX_IMAGES_FOR_FULL_SEARCH:,} images, near copies are sought only within a "
+            "person."
         )
-        by_person = pd.Series(person).groupby(person).indices.values()
-        found = [(rows[a], rows[b]) for rows in by_person for a, b in _nearest_earlier(unit[rows])]
-    for same, note in (
-        (True, "Near copies within a person, which make recognition look easier"),
-        (False, "Near copies under two identities, which count as false matches"),
+        pairs = []
+        for rows in pd.Series(person).groupby(person).indices.values():
+            pairs += [(rows[a], rows[b]) for a, b in _near_copy_pairs(unit[rows])]
+
+    within_person = [f"{names[a]} ~ {names[b]}" for a, b in pairs if person[a] == person[b]]
+    across_people = [f"{names[a]} ~ {names[b]}" for a, b in pairs if person[a] != person[b]]
+    for note, examples in (
+        ("Near copies within a person, which make recognition look easier", within_person),
+        ("Near copies under two identities, which count as false matches", across_people),
     ):
-        pairs = [f"{names[a]} ~ {names[b]}" for a, b in found if (person[a] == person[b]) == same]
-        if pairs:
-            notes.append(naming(f"{note}: {len(pairs):,}.", pairs, NAMED))
+        if examples:
+            notes.append(naming(f"{note}: {len(examples):,}.", examples, EXAMPLES_IN_NOTE))
     return notes
 
 
-def _nearest_earlier(unit: np.ndarray) -> Iterator[tuple[int, int]]:
-    """Each row that is nearly a copy of an earlier one, after the nearest of those."""
-    step = max(1, SIMILARITIES_AT_ONCE // max(1, len(unit)))
-    for start in range(0, len(unit), step):
-        block = unit[start : start + step] @ unit[: start + step].T
-        block[:, start:] = np.tril(block[:, start:], -1)
-        for later in np.flatnonzero(block.max(1) > NEAR):
-            yield int(block[later].argmax()), start + int(later)
+def _near_copy_pairs(unit: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Yields ``(earlier row, row)`` for each row whose most similar earlier row is a near copy."""
+    block_size = max(1, SIMILARITIES_AT_ONCE // max(1, len(unit)))
+    for start in range(0, len(unit), block_size):
+        end = start + block_size
+        similarities = unit[start:end] @ unit[:end].T
+        # Within the block, this clears each row's similarity to itself and to the later rows.
+        similarities[:, start:] = np.tril(similarities[:, start:], -1)
+        for offset in np.flatnonzero(similarities.max(1) > NEAR_COPY_SIMILARITY):
+            yield int(similarities[offset].argmax()), start + int(offset)

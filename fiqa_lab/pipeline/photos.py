@@ -1,8 +1,11 @@
-"""Streams a data set's images: hashed first, then decoded once, a few batches ahead."""
+"""Reads a data set's images: it hashes every file first, and later decodes the images in batches.
+
+The hashes say which results are in the cache already, so only the other images need decoding.
+"""
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -14,11 +17,21 @@ from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.data.dataset import Dataset
 
-THREADS = min(8, os.cpu_count() or 1)
+DECODING_THREADS = min(8, os.cpu_count() or 1)
+MIN_READ_AHEAD = 2  # images
+STDERR = 2  # its file descriptor
+TERMINAL_REFRESH = 0.2  # seconds between two updates of a progress bar in a terminal
+LOG_FILE_REFRESH = 30  # seconds between them anywhere else
 
 
 class PhotoBatch:
-    """Decoded images by row, and what the stages share while they work on them."""
+    """Decoded images that go through the pipeline's stages (its steps of work) together.
+
+    Attributes:
+        photos: The images, by their rows in the data set.
+        shared: What one stage has made of these images and another can reuse, such as crops, under
+            keys that the stages choose.
+    """
 
     def __init__(self) -> None:
         self.photos: dict[int, Photo] = {}
@@ -28,14 +41,20 @@ class PhotoBatch:
 class Photos:
     """A data set's images, by row.
 
+    Making this object reads and hashes every file, unless the data set has the hashes already.
+
     Attributes:
+        dataset: The data set.
+        names: Each image's name.
         content: The hash of each image's file.
-        digests: That, with whatever else decides its pixels and its face: the cache's key.
-        failed: The status of each row that could not be decoded.
+        digests: Each image's key in the cache. It is the file's hash, combined with any simulated
+            damage and any position of the face that the data set gives.
+        failed: The status, such as ``unreadable``, of each row that ``batches`` could not decode.
     """
 
     def __init__(self, dataset: Dataset) -> None:
-        self.dataset, self.names = dataset, dataset.images["image"].tolist()
+        self.dataset = dataset
+        self.names = dataset.images["image"].tolist()
         self.failed: dict[int, str] = {}
         self.content = dataset.hashes or [
             self._hash(name) for name in progress(self.names, "Reading", delay=2)
@@ -45,62 +64,109 @@ class Photos:
             self.digests = [self._digest(row) for row in range(len(dataset))]
 
     def _read(self, name: str) -> bytes:
-        """A missing file reads as its name, which hashes apart from others and does not decode."""
+        """Returns an image's file, or the bytes of its name if there is no file to read.
+
+        The name gives a missing image a hash of its own, and later fails to decode.
+        """
         try:
             return self.dataset.read(name) if self.dataset.read else os.fsencode(name)
         except OSError:
             return os.fsencode(name)
 
     def _hash(self, name: str) -> bytes:
+        """Returns the hash of an image's file."""
         return content_hash(self._read(name))
 
     def _digest(self, row: int) -> bytes:
-        faults, faces = self.dataset.degradation, self.dataset.faces
-        extra = repr(faults.recipe(self.names[row])).encode() if faults else b""
-        extra += b"" if faces is None else faces[row].tobytes()
-        return content_hash(self.content[row] + extra)
+        """Returns a hash of a row's file, its simulated damage and its face's given position."""
+        dataset = self.dataset
+        identifying = self.content[row]
+        if dataset.degradation:
+            identifying += repr(dataset.degradation.recipe(self.names[row])).encode()
+        if dataset.faces is not None:
+            identifying += dataset.faces[row].tobytes()
+        return content_hash(identifying)
 
     def _checked(self, row: int) -> bytes:
+        """Returns a row's file, or raises ``BadImage`` if it has changed since it was hashed.
+
+        The results of a changed file would be cached under the hash of the old one.
+        """
         data = self._read(self.names[row])
         if content_hash(data) != self.content[row]:
-            raise BadImage("unreadable")  # it changed under us, and would poison the cache
+            raise BadImage("unreadable")
         return data
 
     def load(self, row: int) -> np.ndarray:
-        pixels, faults = decode(self._checked(row)), self.dataset.degradation
-        return faults(pixels, self.names[row]) if faults else pixels
+        """Returns a row's whole image as RGB bytes, ``[H, W, 3]``, with any simulated damage.
+
+        Raises:
+            BadImage: If the file cannot be read or decoded.
+        """
+        pixels = decode(self._checked(row))
+        degradation = self.dataset.degradation
+        return degradation(pixels, self.names[row]) if degradation else pixels
 
     def open(self, row: int) -> Photo:
+        """Returns the image that ``load`` would, as a ``Photo``, which may put off some decoding.
+
+        Raises:
+            BadImage: If the file cannot be read or decoded.
+        """
         if self.dataset.degradation:
             return Photo.of(self.load(row))
         return open_photo(self._checked(row))
 
     def batches(self, rows: Sequence[int], size: int) -> Iterator[PhotoBatch]:
-        batch, pixels, ahead = PhotoBatch(), 0, 2
-        waiting: deque[tuple[int, Future[Photo]]] = deque()
-        coming = iter(rows)
-        with ThreadPoolExecutor(THREADS) as pool:
-            for _ in progress(rows, "Faces", delay=1):
-                while len(waiting) < ahead and (row := next(coming, None)) is not None:
-                    waiting.append((row, pool.submit(self.open, row)))
-                row, future = waiting.popleft()
+        """Yields these rows' images in order and in batches, while threads decode the next ones.
+
+        An image that cannot be decoded is left out, and is entered in ``failed``.
+
+        Args:
+            rows: The rows to decode.
+            size: The most images in a batch. A batch also ends once it exceeds ``BATCH_PIXELS``,
+                so that large photographs do not fill the memory.
+        """
+        batch = PhotoBatch()
+        batch_pixels = 0
+        read_ahead = MIN_READ_AHEAD
+        decoding: deque[Future[Photo]] = deque()
+        submitted = 0
+        with ThreadPoolExecutor(DECODING_THREADS) as pool:
+            for row in progress(rows, "Faces", delay=1):
+                while len(decoding) < read_ahead and submitted < len(rows):
+                    decoding.append(pool.submit(self.open, rows[submitted]))
+                    submitted += 1
+                future = decoding.popleft()
                 try:
-                    image = batch.photos[row] = future.result()
+                    image = future.result()
                 except BadImage as error:
                     self.failed[row] = str(error)
                     continue
-                pixels += image.area
-                ahead = int(np.clip(BATCH_PIXELS // image.area, 2, min(size + 1, 2 * ahead)))
-                if len(batch.photos) == size or pixels > BATCH_PIXELS:
+                batch.photos[row] = image
+                batch_pixels += image.area
+                # Read about one batch of such images ahead, but at most twice as far as before,
+                # since one small image does not mean that the next ones are small.
+                most_ahead = min(size + 1, 2 * read_ahead)
+                read_ahead = int(np.clip(BATCH_PIXELS // image.area, MIN_READ_AHEAD, most_ahead))
+                if len(batch.photos) == size or batch_pixels > BATCH_PIXELS:
                     yield batch
-                    batch, pixels = PhotoBatch(), 0
+                    batch = PhotoBatch()
+                    batch_pixels = 0
         if batch.photos:
             yield batch
 
 
-def progress(items: Any, what: str, unit: str = " images", delay: float = 0) -> tqdm:
-    """A progress bar, which in a log file writes a line only now and then."""
-    interval = 0.2 if os.isatty(2) else 30
+def progress(items: Iterable[object], title: str, unit: str = " images", delay: float = 0) -> tqdm:
+    """Wraps ``items`` in a progress bar, which writes only now and then if it goes to a log file.
+
+    Args:
+        items: What to iterate over.
+        title: The text before the bar.
+        unit: What the items are called, with a leading space.
+        delay: How many seconds pass before the bar is shown, so that a short task shows none.
+    """
+    interval = TERMINAL_REFRESH if os.isatty(STDERR) else LOG_FILE_REFRESH
     return tqdm(
-        items, what, unit=unit, leave=False, mininterval=interval, delay=delay, maxinterval=60
+        items, title, unit=unit, leave=False, mininterval=interval, delay=delay, maxinterval=60
     )

@@ -1,9 +1,18 @@
-"""Gathers everything that is wanted of a data set, then makes one pass over its images."""
+"""Collects everything that is wanted of a data set, and computes it in one pass over the images.
+
+The results come from three kinds of part. An aligner finds a face with its detector, and crops it.
+A recogniser (a face recognition network) turns a crop into an embedding vector. A scorer gives a
+crop a quality score. Each computation is a stage (see ``stages.py``), whose results are cached
+under its parts' fingerprints, which are the settings and files that decide those results.
+
+The pass is Lightning's predict loop, which chooses the device and can share the images among
+several processes.
+"""
 
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
@@ -23,41 +32,84 @@ from fiqa_lab.store.cache import Cache, cache_key
 from fiqa_lab.store.checkpoint import short_hashes
 from fiqa_lab.store.feature_maps import FeatureMaps
 
-S = TypeVar("S", bound=Stage)
+StageT = TypeVar("StageT", bound=Stage)
+ValueT = TypeVar("ValueT")
+
+SIGTERM_EXIT_CODE = 128 + signal.SIGTERM  # as a shell reports a process that the signal ended
 
 
 def is_main_process() -> bool:
-    """Under DDP every process runs the whole command, and only this one may write."""
+    """Returns whether this is the only process, or the first of several.
+
+    In a distributed run every process runs the whole command, but only the first may write files.
+    """
     return rank_zero_only.rank == 0  # type: ignore[attr-defined]
 
 
 @dataclass
 class Scores:
-    """One scorer's results. ``values`` is NaN wherever ``status`` is not ``ok``."""
+    """One output of a scorer, for each of N images.
+
+    Attributes:
+        values: The scores, ``[N]``. A score is NaN wherever the status is not ``ok``.
+        status: ``ok``, or why the image has no score, such as ``no_face``, ``[N]``.
+    """
 
     values: np.ndarray
     status: np.ndarray
 
     @classmethod
     def of(cls, values: np.ndarray, status: np.ndarray) -> "Scores":
+        """Returns scores whose values and statuses agree.
+
+        An ``ok`` image whose value is not finite becomes ``undefined``, and the value of every
+        image that is not ``ok`` becomes NaN.
+        """
         status = np.where((status == "ok") & ~np.isfinite(values), "undefined", status)
         return cls(np.where(status == "ok", values, np.nan), status)
 
 
-class _Carrier(LightningModule):
-    """Lightning needs a module to choose the device for. The callbacks do the work."""
+class _PlaceholderModule(LightningModule):
+    """A module that computes nothing, since the stages do the work as callbacks.
+
+    Lightning needs one to run its loop, and its device tells the stages where to compute.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.anchor = torch.nn.Parameter(torch.zeros(1))
+        self.anchor = torch.nn.Parameter(torch.zeros(1))  # a distributed run needs a parameter
 
     def predict_step(self, batch: PhotoBatch) -> None:
-        if self.trainer.received_sigterm:  # Lightning traps the signal, but heeds it only in fit
-            raise SystemExit(128 + signal.SIGTERM)
+        """Exits if the process got SIGTERM, which Lightning traps but acts on only in training."""
+        if self.trainer.received_sigterm:
+            raise SystemExit(SIGTERM_EXIT_CODE)
 
 
 class Pipeline:
-    """Ask with ``detect``, ``embed`` and ``score``; then ``run``; then read what they returned."""
+    """Computes faces, embeddings and scores for a data set, and decodes each image only once.
+
+    First ask for everything that you want, then call ``run``, and then read what the requests
+    returned. Asking twice for the same thing adds no work::
+
+        pipeline = Pipeline(dataset, runtime)
+        embedding = pipeline.embed(recognizer, aligner)
+        read_scores = pipeline.score(scorer, aligner)
+        pipeline.run()
+        vectors = embedding.array()
+        scores = read_scores()
+
+    Args:
+        dataset: The images.
+        runtime: The settings that say how to run: the hardware, the batch size and the cache.
+        thorough: Whether detectors search for every face in an image. Even so, only the most
+            prominent one is embedded and scored.
+        embeddings_on_disk: Whether embeddings wait in a temporary file, and so take no memory
+            until they are read.
+
+    Attributes:
+        photos: Reads the images, and holds their names and hashes.
+        stages: The requested stages by their cache keys. Each comes after those that it needs.
+    """
 
     def __init__(
         self,
@@ -66,79 +118,121 @@ class Pipeline:
         thorough: bool = False,
         embeddings_on_disk: bool = False,
     ) -> None:
-        """With ``thorough``, detectors seek every face. It is still the subject that is scored.
-
-        With ``embeddings_on_disk``, no recogniser's embeddings take memory until they are read.
-        """
-        self.runtime, self.photos, self.thorough = runtime, Photos(dataset), thorough
+        self.runtime = runtime
+        self.photos = Photos(dataset)
+        self.thorough = thorough
         self.embeddings_on_disk = embeddings_on_disk
-        self.stages: dict[str, Any] = {}
+        self.stages: dict[str, Stage] = {}
 
-    def _stage(self, make: Callable[[], S], *inputs: object) -> S:
+    def _stage(self, make: Callable[[Cache | None], StageT], *inputs: object) -> StageT:
+        """Returns the stage for a computation, and adds it if this is the first request for it.
+
+        Args:
+            make: Makes the stage, given its cache, or ``None`` if the cache is switched off.
+            *inputs: The computation's name and the fingerprints of its parts, which form its key.
+        """
         key = cache_key(*inputs, "every face") if self.thorough else cache_key(*inputs)
         if key not in self.stages:
-            self.stages[key] = stage = make()
-            if self.runtime.cache:
-                stage.resume(Cache(key))
-        return self.stages[key]
+            self.stages[key] = make(Cache(key) if self.runtime.cache else None)
+        return cast(StageT, self.stages[key])
 
     def detect(self, aligner: Aligner) -> Detection:
+        """Asks for the faces that an aligner's detector finds, and returns their stage."""
         detector = aligner.detector
-        return self._stage(
-            lambda: Detection(self.photos, detector, self.thorough), "faces", detector.fingerprint
-        )
+
+        def make(cache: Cache | None) -> Detection:
+            return Detection(self.photos, cache, detector, self.thorough)
+
+        return self._stage(make, "faces", detector.fingerprint)
 
     def exposure(self, aligner: Aligner) -> Exposure:
+        """Asks whether the images in which an aligner finds no face are too dark or too bright."""
         detection = self.detect(aligner)
-        return self._stage(lambda: Exposure(detection), "exposure", aligner.detector.fingerprint)
+        fingerprint = aligner.detector.fingerprint
+        return self._stage(lambda cache: Exposure(detection, cache), "exposure", fingerprint)
 
     def pixel_hashes(self) -> PixelHash:
-        return self._stage(lambda: PixelHash(self.photos), "pixels")
+        """Asks for a hash of each image's decoded pixels, and returns their stage."""
+        return self._stage(lambda cache: PixelHash(self.photos, cache), "pixels")
+
+    def embed(self, recognizer: Recognizer, aligner: Aligner) -> Embedding:
+        """Asks for a recogniser's embeddings of an aligner's crops, and returns their stage."""
+        detection = self.detect(aligner)
+        inputs = "embedding", recognizer.fingerprint, aligner.fingerprint
+
+        def make(cache: Cache | None) -> Embedding:
+            feature_maps = None
+            gigabytes = self.runtime.cache_features_gb
+            if cache and gigabytes:
+                feature_maps = FeatureMaps(cache_key(*inputs), gigabytes, self.stages)
+            return Embedding(
+                detection, cache, aligner, recognizer, feature_maps, self.embeddings_on_disk
+            )
+
+        return self._stage(make, *inputs)
+
+    def score(self, scorer: Scorer, aligner: Aligner | None) -> Callable[[], dict[str, Scores]]:
+        """Asks for a scorer's results on an aligner's crops.
+
+        A scorer that needs no pixels, such as one that reads its scores from a file, is run at
+        once. With an aligner, it too gives no score to an image without a face.
+
+        Returns:
+            A function to call after ``run``. It returns each of the scorer's outputs under its
+            title, with the quality score first.
+        """
+        detection = self.detect(aligner) if aligner else None
+        read_columns: Callable[[], Iterable[np.ndarray]]
+        if scorer.needs_pixels and aligner:
+            stage = self._scoring_stage(scorer, aligner)
+
+            def read_columns() -> Iterable[np.ndarray]:
+                return stage.array(len(scorer.output_names)).T
+        else:
+            read_columns = self._score_without_pixels(scorer).values
+
+        def read_outputs() -> dict[str, Scores]:
+            if detection is None:
+                status = np.full(len(self.photos.names), "ok", object)
+            else:
+                status = detection.status()
+            columns = zip(scorer.output_titles, read_columns(), strict=True)
+            return {title: Scores.of(values, status) for title, values in columns}
+
+        return read_outputs
+
+    def _scoring_stage(self, scorer: Scorer, aligner: Aligner) -> Scoring:
+        """Returns a scorer's stage. If it reads a recogniser, the embeddings get a stage too."""
+        detection = self.detect(aligner)
+        recognizer = scorer.recognizer
+        embedding = None
+        if recognizer and recognizer.size == scorer.size:  # then both see the same crops
+            embedding = self.embed(recognizer, aligner)
+
+        def make(cache: Cache | None) -> Scoring:
+            return Scoring(detection, cache, aligner, scorer, embedding)
+
+        return self._stage(make, "score", scorer.fingerprint, aligner.fingerprint)
+
+    def _score_without_pixels(self, scorer: Scorer) -> Mapping[str, np.ndarray]:
+        """Returns a scorer's outputs by name, given only the names and hashes of all the images."""
+        images = list(map(FaceInPhoto, self.photos.names, self.photos.digests))
+        faces = Faces(np.empty((len(images), 0)), shots=images)
+        faces.aliases = self.photos.dataset.aliases
+        return scorer.outputs_for(faces)
 
     def has_face(self) -> np.ndarray:
-        """After ``run``, marks the images in which any detector found a face."""
+        """Returns a mask of the images in which any detector found a face during ``run``."""
         detections = [stage for stage in self.stages.values() if isinstance(stage, Detection)]
         return np.any([detection.status() == "ok" for detection in detections], axis=0)
 
-    def embed(self, recognizer: Recognizer, aligner: Aligner) -> Embedding:
-        detection = self.detect(aligner)
-        inputs = "embedding", recognizer.fingerprint, aligner.fingerprint
-        stage = self._stage(
-            lambda: Embedding(detection, aligner, recognizer, self.embeddings_on_disk), *inputs
-        )
-        if self.runtime.cache and (gigabytes := self.runtime.cache_features_gb):
-            stage.maps = FeatureMaps(cache_key(*inputs), gigabytes, self.stages)
-        return stage
-
-    def score(self, scorer: Scorer, aligner: Aligner | None) -> Callable[[], dict[str, Scores]]:
-        """Returns a function that, after ``run``, gives each output under its title."""
-        everything = np.full(len(self.photos.names), "ok", object)
-        status = self.detect(aligner).status if aligner else lambda: everything
-        if scorer.needs_pixels and aligner:
-            stage = self._scoring(scorer, aligner)
-
-            def columns() -> Iterable[np.ndarray]:
-                return stage.array(len(scorer.output_names)).T
-        else:
-            shots = list(map(FaceInPhoto, self.photos.names, self.photos.digests))
-            faces = Faces(np.empty((len(shots), 0)), shots=shots)
-            faces.aliases = self.photos.dataset.aliases
-            columns = scorer.outputs_for(faces).values
-        return lambda: {
-            title: Scores.of(values, status())
-            for title, values in zip(scorer.output_titles, columns(), strict=True)
-        }
-
-    def _scoring(self, scorer: Scorer, aligner: Aligner) -> Scoring:
-        detection, probe = self.detect(aligner), scorer.recognizer
-        embedding = self.embed(probe, aligner) if probe and probe.size == scorer.size else None
-        inputs = "score", scorer.fingerprint, aligner.fingerprint
-        return self._stage(lambda: Scoring(detection, aligner, scorer, embedding), *inputs)
-
     def refuse_seen(self, part: Scorer | Recognizer) -> None:
-        """A model that is measured on its own training images looks better than it is."""
+        """Raises ``UserError`` if a scorer or a recogniser was trained on any of these images.
+
+        A model that is measured on its own training images looks better than it is.
+        """
         seen = np.isin(short_hashes(self.photos.content), part.history.trained_on)
-        if seen.any() and not self.photos.dataset.demo:
+        if seen.any() and not self.photos.dataset.allows_training_images:
             raise UserError(
                 f"{part.name} was trained on {seen.sum():,} of these {len(seen):,} images, such as "
                 f"{self.photos.names[seen.argmax()]}, so measuring it here would flatter it.\n"
@@ -146,12 +240,15 @@ class Pipeline:
             )
 
     def run(self) -> None:
+        """Computes every requested result that is not in the cache.
+
+        Identical images are computed once. Several processes divide the images among them, and
+        each process ends up with all the results.
+        """
         stages = list(self.stages.values())
-        first: dict[bytes, int] = {}
-        twin = [first.setdefault(digest, row) for row, digest in enumerate(self.photos.digests)]
         trainer = Trainer(
             **{key: self.runtime.trainer[key] for key in HARDWARE},
-            callbacks=list(stages),  # Lightning adds its own to the list
+            callbacks=list(stages),  # a copy, since Lightning adds its own callbacks to the list
             inference_mode=False,  # some scorers take gradients
             logger=False,
             enable_checkpointing=False,
@@ -159,30 +256,48 @@ class Pipeline:
             enable_model_summary=False,
             use_distributed_sampler=False,
         )
-        # Processes read the cache at different moments, so shares are cut before looking at it.
-        share = list(first.values())[trainer.global_rank :: trainer.world_size]
-        pending = [row for row in share if any(stage.values[row] is None for stage in stages)]
-        if pending or trainer.world_size > 1:
+        first_rows: dict[bytes, int] = {}  # by digest, which identical images have in common
+        for row, digest in enumerate(self.photos.digests):
+            first_rows.setdefault(digest, row)
+        # Processes read the cache at different moments, and may disagree on what is missing. So
+        # the rows are divided first, and then each process looks at what its own rows lack.
+        own_rows = list(first_rows.values())[trainer.global_rank :: trainer.world_size]
+        pending = [row for row in own_rows if any(stage.values[row] is None for stage in stages)]
+
+        is_distributed = trainer.world_size > 1
+        if pending or is_distributed:  # a process with nothing to do must still join the others
             batches = self.photos.batches(pending, self.runtime.batch_size)
-            # A GPU would otherwise convolve with 10-bit mantissas, too few for FaceQAN.
+            # A GPU would otherwise convolve with 10-bit mantissas (TF32), which are too coarse for
+            # scorers that measure tiny changes of an embedding.
             with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-                trainer.predict(_Carrier(), batches, return_predictions=False)
-        if trainer.world_size > 1:
-            self._gather(share, trainer.world_size)
-        for row, original in enumerate(twin):
-            if row != original:
-                for stage in stages:
-                    stage.values[row] = stage.values[original]
-                if original in self.photos.failed:
-                    self.photos.failed[row] = self.photos.failed[original]
+                trainer.predict(_PlaceholderModule(), batches, return_predictions=False)
+        if is_distributed:
+            self._exchange_results(own_rows, trainer.world_size)
+        self._copy_to_identical_images(first_rows)
 
-    def _gather(self, share: list[int], processes: int) -> None:
-        def from_all(mine: dict[int, Any]) -> dict[int, Any]:
-            everyone: list[Any] = [None] * processes
-            torch.distributed.all_gather_object(everyone, mine)
-            return {row: value for part in everyone for row, value in part.items()}
-
-        self.photos.failed = from_all(self.photos.failed)
+    def _exchange_results(self, own_rows: list[int], processes: int) -> None:
+        """Sends the results for this process's rows to the other processes, and receives theirs."""
+        self.photos.failed = _merge_across_processes(self.photos.failed, processes)
         for stage in self.stages.values():
-            for row, value in from_all({row: stage.values[row] for row in share}).items():
+            own_values = {row: stage.values[row] for row in own_rows}
+            for row, value in _merge_across_processes(own_values, processes).items():
                 stage.values[row] = value
+
+    def _copy_to_identical_images(self, first_rows: dict[bytes, int]) -> None:
+        """Gives each repeated image the results or failure of the first row with its digest."""
+        failed = self.photos.failed
+        for row, digest in enumerate(self.photos.digests):
+            original = first_rows[digest]
+            if row == original:
+                continue
+            for stage in self.stages.values():
+                stage.values[row] = stage.values[original]
+            if original in failed:
+                failed[row] = failed[original]
+
+
+def _merge_across_processes(by_row: dict[int, ValueT], processes: int) -> dict[int, ValueT]:
+    """Returns the union of every process's dictionary. All processes must call it together."""
+    gathered: list[dict[int, ValueT]] = [{} for _ in range(processes)]
+    torch.distributed.all_gather_object(gathered, by_row)
+    return {row: value for of_process in gathered for row, value in of_process.items()}

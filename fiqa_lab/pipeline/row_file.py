@@ -1,4 +1,4 @@
-"""A stage's results in a temporary file, for those that are too large to keep in memory."""
+"""Keeps one result for each image in a temporary file, for results too large to fit in memory."""
 
 import tempfile
 import weakref
@@ -8,14 +8,24 @@ import numpy as np
 
 from fiqa_lab.errors import UserError
 
-NOT_COMPUTED = -1  # in place of a row's length
+NOT_COMPUTED = -1  # stands in place of the length of an item that is ``None``
 
 
 class RowFile:
-    """Stands in for a list that holds bytes or ``None`` for each row.
+    """A list of fixed length whose items, bytes or ``None``, are kept in a temporary file.
 
-    Only its owner can read the file, which vanishes however the process ends. The cache cannot
-    serve for this: it may be switched off, or be cleared while a study runs.
+    Setting an item appends its bytes to the file, and only its start and length stay in memory.
+    Only the user can read the file, and it vanishes however the process ends. fiqa_lab's cache
+    could not do this job, since it may be switched off, or be cleared during a run.
+
+    Args:
+        rows: The number of items. All start as ``None``.
+
+    Example:
+        >>> values = RowFile(2)
+        >>> values[1] = b"abc"
+        >>> list(values)
+        [None, b'abc']
     """
 
     def __init__(self, rows: int) -> None:
@@ -46,9 +56,10 @@ class RowFile:
         self._lengths[row] = len(value)
 
     def _append(self, data: bytes) -> None:
+        """Writes bytes at the end of the file, and raises ``UserError`` if the disk is full."""
         self._file.seek(self._end)
         try:
-            while data:  # a disk that is nearly full takes only a part
+            while data:  # a disk that is nearly full may take only a part
                 written = self._file.write(data)
                 self._end += written
                 data = data[written:]

@@ -1,13 +1,19 @@
-"""Lightning callbacks that run an assessor's steps, and embedding, over a data set."""
+"""The stages of a ``Pipeline``. Each computes one kind of result for every image of a data set.
+
+A stage is a callback of Lightning's predict loop, so all the stages work on a batch of images in
+turn, and a later one can read an earlier one's results. ``Detection`` finds faces. An aligner then
+crops the most prominent face, ``Embedding`` has a recogniser (a face recognition network) turn that
+crop into a vector, and ``Scoring`` has a scorer rate its quality.
+"""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import compress
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from fiqa_lab.core.aligner import Aligner
@@ -24,58 +30,84 @@ from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.cache import Cache
 from fiqa_lab.store.feature_maps import FeatureMaps
 
-RESUMED_AT_ONCE = 5_000  # rows read from the cache
+CACHE_READ_SIZE = 5_000  # rows that are read from the cache at once
+
+#: What a stage has computed for some images, by their rows in the data set.
+RowResults = Mapping[int, ArrayLike]
 
 
 class Stage(Callback):
-    """Computes one array for each image that lacks it, and caches it at once.
+    """Computes one array for each image that lacks it. A subclass supplies ``compute``.
+
+    It starts with whatever its cache holds, and caches each batch's results at once, so a killed
+    run loses little. ``stage[row]`` is one image's result, as a flat array.
+
+    Args:
+        photos: The data set's images.
+        cache: The cache of this computation, or ``None`` to use none.
+        on_disk: Whether the results are kept in a temporary file, in place of memory.
 
     Attributes:
-        values: The arrays' bytes by row: ``None`` until computed, empty where there is no face.
+        values: The bytes of each row's array. They are ``None`` until they are computed, and stay
+            so for an image that cannot be decoded. They are empty if the image has no result, for
+            example because it has no face.
+        dtype: A class attribute with the type of the arrays' numbers.
     """
 
     dtype: type = np.float32
-    cache: Cache | None = None
 
-    def __init__(self, photos: Photos) -> None:
+    def __init__(self, photos: Photos, cache: Cache | None, on_disk: bool = False) -> None:
         self.photos = photos
-        self.values: list[bytes | None] | RowFile = [None] * len(photos.digests)
-
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> dict[int, Any]:
-        raise NotImplementedError
-
-    def resume(self, cache: Cache) -> None:
         self.cache = cache
-        for start in range(0, len(self.values), RESUMED_AT_ONCE):
-            digests = self.photos.digests[start : start + RESUMED_AT_ONCE]
-            found = cache.get(digests)
+        rows = len(photos.digests)
+        self.values: list[bytes | None] | RowFile = RowFile(rows) if on_disk else [None] * rows
+        if cache:
+            self._read_cached(cache)
+
+    def _read_cached(self, cache: Cache) -> None:
+        """Fills ``values`` with the results that earlier runs left in the cache."""
+        for start in range(0, len(self.values), CACHE_READ_SIZE):
+            digests = self.photos.digests[start : start + CACHE_READ_SIZE]
+            cached = cache.get(digests)
             for row, digest in enumerate(digests, start):
-                self.values[row] = found.get(digest)
+                self.values[row] = cached.get(digest)
+
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> RowResults:
+        """Returns the results for these rows of a batch. A row that is left out has no result."""
+        raise NotImplementedError
 
     def on_predict_batch_end(
         self,
         trainer: Trainer,
         pl_module: LightningModule,
-        outputs: Any,
+        outputs: object,
         batch: PhotoBatch,
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if rows := [row for row in batch.photos if self.values[row] is None]:
-            results = self.compute(batch, rows, pl_module.device)
-            fresh = {row: np.asarray(results.get(row, ()), self.dtype).tobytes() for row in rows}
-            if self.cache:
-                self.cache.put({self.photos.digests[row]: value for row, value in fresh.items()})
-            for row, value in fresh.items():
-                self.values[row] = value
+        """Computes and caches the results that a batch's images lack. Lightning calls this."""
+        rows = [row for row in batch.photos if self.values[row] is None]
+        if not rows:
+            return
+        results = self.compute(batch, rows, pl_module.device)
+        encoded = {row: np.asarray(results.get(row, ()), self.dtype).tobytes() for row in rows}
+        if self.cache:
+            self.cache.put({self.photos.digests[row]: value for row, value in encoded.items()})
+        for row, value in encoded.items():
+            self.values[row] = value
 
     def __getitem__(self, row: int) -> np.ndarray:
         return np.frombuffer(self.values[row] or b"", self.dtype)
 
     def array(self, least_width: int = 1) -> np.ndarray:
-        """One row per image, NaN where there is no result."""
-        width = max(len(value or b"") for value in self.values) // np.dtype(self.dtype).itemsize
-        table: np.ndarray = np.full((len(self.values), max(width, least_width)), np.nan, self.dtype)
+        """Returns all the results as ``[images, width]``, with NaN for an image that has none.
+
+        Args:
+            least_width: The fewest columns to return, which matters if no image has a result.
+        """
+        longest = max(len(value or b"") for value in self.values)
+        width = max(longest // np.dtype(self.dtype).itemsize, least_width)
+        table: np.ndarray = np.full((len(self.values), width), np.nan, self.dtype)
         for row, value in enumerate(self.values):
             if value:
                 table[row] = self[row]
@@ -83,86 +115,144 @@ class Stage(Callback):
 
 
 class PixelHash(Stage):
-    """A hash of an image's pixels, which a copy in another format or without its tags shares."""
+    """Hashes each image's pixels, to find copies that differ only in file format or metadata."""
 
     dtype = np.uint8
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> dict[int, Any]:
-        images = {row: np.ascontiguousarray(batch.photos[row].pixels) for row in rows}
-        return {row: list(content_hash(x.data)) for row, x in images.items()}
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> RowResults:
+        """Returns the bytes of each image's hash."""
+        hashes = {}
+        for row in rows:
+            pixels = np.ascontiguousarray(batch.photos[row].pixels)
+            hashes[row] = list(content_hash(pixels.data))
+        return hashes
 
 
 class Detection(Stage):
-    """Every face of an image, the most prominent first."""
+    """Finds the faces in each image, with the most prominent one first.
 
-    def __init__(self, photos: Photos, detector: Detector, thorough: bool) -> None:
-        super().__init__(photos)
-        self.detector, self.thorough = detector, thorough
+    Args:
+        photos: The data set's images.
+        cache: The cache of this computation, if any.
+        detector: Finds the faces. With the detector ``Given``, the data set's own positions of the
+            faces are taken, if it has any.
+        thorough: Whether to search for every face, or to stop once the prominent one is known.
+    """
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> dict[int, Any]:
-        if isinstance(self.detector, Given) and (given := self.photos.dataset.faces) is not None:
-            found = [usable_faces(face[None]) for face in given[rows]]
+    def __init__(
+        self, photos: Photos, cache: Cache | None, detector: Detector, thorough: bool
+    ) -> None:
+        super().__init__(photos, cache)
+        self.detector = detector
+        self.thorough = thorough
+
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> RowResults:
+        """Returns each image's faces, each as a box, a confidence and five landmarks."""
+        given_faces = self.photos.dataset.faces
+        if isinstance(self.detector, Given) and given_faces is not None:
+            faces_by_image = [usable_faces(face[None]) for face in given_faces[rows]]
         else:
-            found = self.detector([batch.photos[row] for row in rows], str(device), self.thorough)
-        return {row: [face.row for face in faces] for row, faces in zip(rows, found, strict=True)}
+            images = [batch.photos[row] for row in rows]
+            faces_by_image = self.detector(images, str(device), self.thorough)
+        return {
+            row: [face.row for face in faces]
+            for row, faces in zip(rows, faces_by_image, strict=True)
+        }
 
     def faces(self, row: int) -> list[Face]:
+        """Returns the faces of one image, with the most prominent one first."""
         return [Face(numbers) for numbers in self[row].reshape(-1, ROW)]
 
     def status(self) -> np.ndarray:
+        """Returns each image's status: ``ok``, ``no_face``, or why it could not be decoded."""
         status = np.array(["ok" if value else "no_face" for value in self.values], object)
-        status[list(self.photos.failed)] = list(self.photos.failed.values())
+        failed = self.photos.failed
+        status[list(failed)] = list(failed.values())
         return status
 
     def nothing_scored(self) -> UserError:
+        """Returns the error to raise if none of these images got a result, with their statuses."""
         return nothing_scored(self.status())
 
 
 def nothing_scored(statuses: Iterable[str], notes: Sequence[str] = ()) -> UserError:
+    """Returns the error for a run in which no image could be scored.
+
+    Args:
+        statuses: Each image's status, which the message counts. ``ok`` is shown as ``undefined``,
+            since such an image had a face and still got no score.
+        notes: Further lines for the message.
+    """
     counts = Counter(statuses)
-    found = ", ".join(f"{n:,} {status.replace('ok', 'undefined')}" for status, n in counts.items())
-    hint = "\nIf the images are ready crops of faces, use aligner=none."
-    message = f"No image could be scored ({found}).{hint if 'no_face' in counts else ''}"
-    return UserError("\n".join([message, *notes]))
+    summary = ", ".join(
+        f"{count:,} {status.replace('ok', 'undefined')}" for status, count in counts.items()
+    )
+    lines = [f"No image could be scored ({summary})."]
+    if "no_face" in counts:
+        lines.append("If the images are ready crops of faces, use aligner=none.")
+    return UserError("\n".join([*lines, *notes]))
 
 
 class Exposure(Stage):
-    """Whether an image without a face is dark or bright, and whether any has unused bits."""
+    """Checks each image's brightness, to help explain why no face was found in it.
+
+    Each image's result is a list of flags. The first says whether it is a 16-bit image that leaves
+    its top bits unused, and so looks nearly black. One flag follows for each of ``REASONS``, the
+    names of what can be wrong with a photograph. Of those, ``dark`` or ``bright`` may be set for an
+    image without a face.
+    """
 
     dtype = np.uint8
 
-    def __init__(self, detection: Detection) -> None:
-        super().__init__(detection.photos)
+    def __init__(self, detection: Detection, cache: Cache | None) -> None:
+        super().__init__(detection.photos, cache)
         self.detection = detection
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> dict[int, Any]:
-        def flags(row: int) -> list[bool]:
-            reasons = () if self.detection.values[row] else why_no_face(batch.photos[row])
-            return [batch.photos[row].underfilled, *(reason in reasons for reason in REASONS)]
-
-        return {row: flags(row) for row in rows}
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> RowResults:
+        """Returns each image's flags."""
+        flags = {}
+        for row in rows:
+            photo = batch.photos[row]
+            has_face = bool(self.detection.values[row])
+            reasons = () if has_face else why_no_face(photo)
+            flags[row] = [photo.underfilled, *(reason in reasons for reason in REASONS)]
+        return flags
 
     def reasons(self, row: int) -> tuple[str, ...]:
+        """Returns why an image may have no face: ``("dark",)``, ``("bright",)`` or nothing."""
         return tuple(compress(REASONS, self[row][1:]))
 
     def notes(self) -> list[str]:
+        """Returns a note on the 16-bit images that leave their top bits unused, if any do."""
         names = [name for row, name in enumerate(self.photos.names) if self[row][:1].any()]
+        if not names:
+            return []
         note = (
             f"{len(names):,} images are nearly black: they have 16 bits a value, and use 14 at "
             "most. If they hold a camera's 10, 12 or 14 bits, scale them so that white is 65,535."
         )
-        return [naming(note, names)] if names else []
+        return [naming(note, names)]
 
 
-class _OnCrops(Stage):
-    def __init__(self, detection: Detection, aligner: Aligner) -> None:
-        super().__init__(detection.photos)
-        self.detection, self.aligner = detection, aligner
+class _CropStage(Stage):
+    """A stage that works on an aligner's crop of the most prominent face in each image."""
+
+    def __init__(
+        self, detection: Detection, cache: Cache | None, aligner: Aligner, on_disk: bool = False
+    ) -> None:
+        super().__init__(detection.photos, cache, on_disk)
+        self.detection = detection
+        self.aligner = aligner
+
+    def _rows_with_face(self, rows: list[int]) -> list[int]:
+        """Returns those of the rows in whose image a face was found."""
+        return [row for row in rows if self.detection.values[row]]
 
     def _digests(self, rows: Sequence[int]) -> list[bytes]:
+        """Returns the keys of these rows' images in the cache."""
         return [self.photos.digests[row] for row in rows]
 
-    def _faces(
+    def _cropped_faces(
         self,
         batch: PhotoBatch,
         rows: Sequence[int],
@@ -170,69 +260,111 @@ class _OnCrops(Stage):
         recognizer: Recognizer | None,
         device: torch.device,
     ) -> Faces:
-        """Stages that want the same crops get one object, and so one pass of the recogniser."""
+        """Returns these rows' faces, cropped to ``size`` pixels on ``device``.
+
+        Stages that ask for the same crops and recogniser get the same object. That object keeps
+        the recogniser's output, so the recogniser runs only once for all of them.
+        """
         key = (repr(self.aligner.fingerprint), size, id(recognizer), tuple(rows))
-        if key not in batch.shared:
-            images = [batch.photos[row] for row in rows]
-            found = [self.detection.faces(row) for row in rows]
-            faces = [each[0] for each in found]
-            # A face that is given, or is one of many, was not chosen from among the others.
-            if isinstance(self.detection.detector, Given) or self.detection.thorough:
-                found = [[] for _ in rows]
-            crops = crops_on(device, self.aligner, images, faces, size)
-            names = [self.photos.names[row] for row in rows]
-            shots = list(map(FaceInPhoto, names, self._digests(rows), images, faces, found))
-            batch.shared[key] = Faces(crops, recognizer, device, shots)
+        if key in batch.shared:
+            return batch.shared[key]
+        images = [batch.photos[row] for row in rows]
+        candidates = [self.detection.faces(row) for row in rows]
+        prominent = [faces[0] for faces in candidates]
+        # A scorer is told of an image's other faces only if this one was chosen from among them.
+        # It was not if the data set gave it, or if every face is scored in its own right.
+        if isinstance(self.detection.detector, Given) or self.detection.thorough:
+            candidates = [[] for _ in rows]
+        crops = crops_on(device, self.aligner, images, prominent, size)
+        names = [self.photos.names[row] for row in rows]
+        origins = list(map(FaceInPhoto, names, self._digests(rows), images, prominent, candidates))
+        batch.shared[key] = Faces(crops, recognizer, device, origins)
         return batch.shared[key]
 
 
-class Embedding(_OnCrops):
-    """A recogniser's embeddings. With ``on_disk`` they wait in a temporary file."""
+class Embedding(_CropStage):
+    """Computes a recogniser's embedding of the most prominent face in each image.
 
-    maps: FeatureMaps | None = None
+    Args:
+        detection: The stage that finds the faces.
+        cache: The cache of this computation, if any.
+        aligner: Crops the faces.
+        recognizer: Embeds the crops.
+        feature_maps: Where to cache the recogniser's feature maps, if anywhere. A scorer that
+            reads them in a later run then needs no second pass of the recogniser.
+        on_disk: Whether the embeddings are kept in a temporary file, in place of memory.
+    """
 
     def __init__(
-        self, detection: Detection, aligner: Aligner, recognizer: Recognizer, on_disk: bool
+        self,
+        detection: Detection,
+        cache: Cache | None,
+        aligner: Aligner,
+        recognizer: Recognizer,
+        feature_maps: FeatureMaps | None,
+        on_disk: bool,
     ) -> None:
-        super().__init__(detection, aligner)
+        super().__init__(detection, cache, aligner, on_disk)
         self.recognizer = recognizer
-        if on_disk:
-            self.values = RowFile(len(self.values))
+        self.feature_maps = feature_maps
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> dict[int, Any]:
-        if not (rows := [row for row in rows if self.detection.values[row]]):
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> RowResults:
+        """Returns the embedding, not scaled to length 1, of each image that has a face."""
+        rows = self._rows_with_face(rows)
+        if not rows:
             return {}
-        faces = self._faces(batch, rows, self.recognizer.size, self.recognizer, device)
-        if self.maps:
-            self.maps.put(self._digests(rows), faces.features.cpu().numpy())
+        faces = self._cropped_faces(batch, rows, self.recognizer.size, self.recognizer, device)
+        if self.feature_maps:
+            self.feature_maps.put(self._digests(rows), faces.features.cpu().numpy())
         return dict(zip(rows, faces.embeddings.cpu().numpy(), strict=True))
 
     def status(self) -> np.ndarray:
-        status, lengths = self.detection.status(), np.linalg.norm(self.array(), axis=1)
-        return np.where(
-            (status == "ok") & ~(np.isfinite(lengths) & (lengths > 0)), "undefined", status
-        )
+        """Returns each image's detection status, or ``undefined`` if its embedding is unusable.
+
+        An embedding is unusable if it is zero or is not finite, since it then has no direction.
+        """
+        status = self.detection.status()
+        lengths = np.linalg.norm(self.array(), axis=1)
+        has_direction = np.isfinite(lengths) & (lengths > 0)
+        return np.where((status == "ok") & ~has_direction, "undefined", status)
 
 
-class Scoring(_OnCrops):
-    """Runs one scorer. ``embedding`` holds its recogniser's view of the same crops, if any."""
+class Scoring(_CropStage):
+    """Computes a scorer's outputs for the most prominent face in each image.
+
+    Args:
+        detection: The stage that finds the faces.
+        cache: The cache of this computation, if any.
+        aligner: Crops the faces.
+        scorer: Rates the crops.
+        embedding: If the scorer reads a recogniser, the stage with that recogniser's embeddings of
+            the same crops. The scorer is handed those, which may have come from the cache.
+    """
 
     dtype = np.float64
 
     def __init__(
-        self, detection: Detection, aligner: Aligner, scorer: Scorer, embedding: Embedding | None
+        self,
+        detection: Detection,
+        cache: Cache | None,
+        aligner: Aligner,
+        scorer: Scorer,
+        embedding: Embedding | None,
     ) -> None:
-        super().__init__(detection, aligner)
-        self.scorer, self.embedding = scorer, embedding
+        super().__init__(detection, cache, aligner)
+        self.scorer = scorer
+        self.embedding = embedding
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> dict[int, Any]:
-        if not (rows := [row for row in rows if self.detection.values[row]]):
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> RowResults:
+        """Returns all the scorer's outputs, the quality score first, for each image with a face."""
+        rows = self._rows_with_face(rows)
+        if not rows:
             return {}
-        faces = self._faces(batch, rows, self.scorer.size, self.scorer.recognizer, device)
+        faces = self._cropped_faces(batch, rows, self.scorer.size, self.scorer.recognizer, device)
         if self.embedding:
             embeddings = np.stack([self.embedding[row] for row in rows])
             faces.embeddings = torch.from_numpy(embeddings).to(device)
-            if self.embedding.maps:
-                faces.recall = partial(self.embedding.maps.get, self._digests(rows))
+            if self.embedding.feature_maps:
+                faces.recall = partial(self.embedding.feature_maps.get, self._digests(rows))
         outputs = np.column_stack(list(self.scorer.outputs_for(faces).values()))
         return dict(zip(rows, outputs, strict=True))
