@@ -1,4 +1,8 @@
-"""A trained scorer as an MLflow model. Stored models name this module, so it must not move."""
+"""Logs a trained quality model as an MLflow model, and loads it again for MLflow.
+
+MLflow can then register the model, serve it, and load it with ``mlflow.pyfunc.load_model``. Every
+logged model names this module as its loader, so the module must not be moved or renamed.
+"""
 
 import shutil
 from pathlib import Path
@@ -14,40 +18,60 @@ import fiqa_lab
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.tracking import MlflowRun
 
-NAME = "model"
+MODEL_NAME = "model"  # under which MLflow lists it in its run
 
 
 class LoggedScorer:
-    """Scores photographs as ``fiqa_lab.score`` does with this checkpoint."""
+    """The object that MLflow loads. It scores photographs with one trained checkpoint.
+
+    Args:
+        weights: The checkpoint that ``train`` wrote.
+    """
 
     def __init__(self, weights: Path) -> None:
         name = checkpoint.read(weights)["model"]
         self.overrides = f"scorer={name}", f"scorer.{name}.weights={weights}"
 
-    def predict(self, images: Any, params: Any = None) -> pd.DataFrame:
-        """Takes what ``fiqa_lab.score`` takes, and a table of one column by any name."""
+    def predict(self, images: Any, params: object = None) -> pd.DataFrame:
+        """Returns the table of ``fiqa_lab.score``, with a row for each image.
+
+        Args:
+            images: Anything that ``fiqa_lab.score`` takes, such as a folder or a list of images.
+                It may also be a table with a single column, of any name.
+            params: Ignored. MLflow's interface has it.
+        """
         if isinstance(images, pd.DataFrame | dict):
             table = pd.DataFrame(images)
-            # MLflow's server and Spark pass a plain list as a table with the one column 0.
+            # MLflow's server and Spark pass a plain list as a table whose one column is named 0.
             images = table.iloc[:, 0] if len(table.columns) == 1 else table
         return fiqa_lab.score(images, *self.overrides)
 
 
 def _load_pyfunc(path: str) -> LoggedScorer:
-    """MLflow's way in."""
+    """Loads a logged model from the path of its checkpoint. MLflow calls this by its name."""
     return LoggedScorer(Path(path))
 
 
 def log_model(run: MlflowRun, weights: Path, method: str) -> None:
-    """The model holds the checkpoint and no code, so it loads wherever fiqa_lab is installed."""
-    logged = run.client.create_logged_model(run.experiment, NAME, run.id, {"method": method})
+    """Logs a checkpoint as an MLflow model that is the output of a run.
+
+    The model holds the checkpoint and no code, so it loads wherever fiqa_lab is installed.
+
+    Args:
+        run: The MLflow run that trained it.
+        weights: The checkpoint.
+        method: The name of the method that was trained, which becomes a tag of the model.
+    """
+    logged = run.client.create_logged_model(run.experiment, MODEL_NAME, run.id, {"method": method})
     with TemporaryDirectory() as scratch:
+        folder = Path(scratch, MODEL_NAME)
         pyfunc.save_model(
-            folder := Path(scratch, NAME),
+            folder,
             loader_module=__name__,
             data_path=shutil.copy(weights, scratch),
             mlflow_model=Model(run_id=run.id, model_id=logged.model_id),
-            # Naming fiqa_lab would have MLflow install whatever an index holds under that name.
+            # If fiqa_lab were listed, MLflow would install whichever package has that name in a
+            # public index.
             pip_requirements=[],
         )
         run.client.log_model_artifacts(logged.model_id, str(folder))

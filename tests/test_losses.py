@@ -23,7 +23,7 @@ from fiqa_lab.models import (
     swift,
     tiny,
 )
-from fiqa_lab.models.loading import Order, Samples, balancing_weights
+from fiqa_lab.models.loading import EpochOrder, SeededSamples, balancing_probabilities
 from fiqa_lab.nets.architectures import unet
 
 T = torch.tensor
@@ -167,13 +167,13 @@ def test_swifts_cost_loss():
 
 def test_each_epoch_and_process_draws_its_own_but_repeatably():
     def epoch(number, rank=0, processes=1):
-        return list(Order(np.arange(10, 20), 10, 0, rank, processes, epoch=number))
+        return list(EpochOrder(np.arange(10, 20), 10, 0, rank, processes, epoch=number))
 
     assert epoch(1) == epoch(1) != epoch(2)
     assert sorted(epoch(1, 0, 2) + epoch(1, 1, 2)) == epoch(1) and {
         key[2] for key in epoch(1)
     } == set(range(10, 20))
-    samples = Samples(lambda row, rng: {"draw": rng.random()}, seed=0)
+    samples = SeededSamples(lambda row, rng: {"draw": rng.random()}, seed=0)
 
     def draws(number, workers):
         return [
@@ -184,4 +184,4 @@ def test_each_epoch_and_process_draws_its_own_but_repeatably():
         ]
 
     assert draws(1, 2) == draws(1, 0) and len({*draws(1, 2), *draws(2, 2)}) == 20
-    assert balancing_weights(np.array([0, 0, 0, 1.0])) == pytest.approx([1 / 6] * 3 + [1 / 2])
+    assert balancing_probabilities(np.array([0, 0, 0, 1.0])) == pytest.approx([1 / 6] * 3 + [1 / 2])

@@ -21,7 +21,7 @@ from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.metrics.quantiles import QuantileRepair
 from fiqa_lab.models.shared import views
 from fiqa_lab.models.shared.costs import fault_costs, pose_costs
-from fiqa_lab.models.swift_labels import nearness, ridge
+from fiqa_lab.models.swift_labels import nearness, ridge_regression
 from fiqa_lab.store import checkpoint
 
 QUICK = "recognizer=tiny", "model.epochs=1", "model.epoch_size=16", "model.batch_size=8"
@@ -44,7 +44,7 @@ def test_the_ridges_folds_are_those_of_separate_fits():
     def fit(rows):
         return torch.linalg.solve(x[rows].T @ x[rows] + damping, x[rows].T @ y[rows])
 
-    weights, unseen = ridge(x, y, fold, 2)
+    weights, unseen = ridge_regression(x, y, fold, 2)
     torch.testing.assert_close(weights, fit(fold >= 0))
     torch.testing.assert_close(unseen[fold == 1], x[fold == 1] @ fit(fold != 1))
 

@@ -123,7 +123,7 @@ def test_a_killed_run_resumes_into_the_same_run_and_the_same_model(
 ):
     words = train("sdd", "model.epochs=3", "model.batch_size=4")
     monkeypatch.setattr(
-        Model, "rates_faces", False
+        Model, "is_scorer", False
     )  # so that the best epoch is the one of least loss
     run(*words, "out=unbroken")
     with monkeypatch.context() as patch, pytest.raises(SystemExit):

@@ -1,4 +1,9 @@
-"""The folder that lets a killed training continue, if nothing that decides the model changed."""
+"""Lets a killed training continue, provided that nothing that decides the model has changed.
+
+While it runs, a training keeps a work folder inside its output folder. That holds Lightning's
+checkpoints, and a state file with the training's record (its settings, and the hashes of its data
+and weights) and its MLflow run. The folder is removed once the training has finished.
+"""
 
 import pandas as pd
 
@@ -11,65 +16,94 @@ from fiqa_lab.store import outputs
 from fiqa_lab.store.files import private
 from fiqa_lab.store.tracking import MlflowRun
 
-WORK = "unfinished"
-STATE = "run.json"  # which shows that the other files are ours
-FILES = ("best.ckpt", "last.ckpt", STATE)
+WORK_FOLDER_NAME = "unfinished"
+STATE_FILE = "run.json"  # it also proves that the other files are fiqa_lab's, and may be deleted
+WORK_FILES = ("best.ckpt", "last.ckpt", STATE_FILE)
 
 
-class Unfinished:
-    """Takes up the killed run in an output folder, or makes way for a new one.
+class WorkFolder:
+    """The folder in which a training keeps what it needs to resume.
+
+    Making this object decides what becomes of a killed training that it finds there. One with the
+    same record is resumed. One that never finished an epoch is deleted, and so is one with another
+    record if ``overwrite`` is set.
 
     Args:
-        store: The address of the MLflow store that this run logs to.
+        output: The training's output folder.
+        training: The training that is about to start.
+        store: The address of the MLflow store that this training logs to.
+        overwrite: Whether a killed training with another record may be deleted.
+
+    Attributes:
+        path: The work folder.
+
+    Raises:
+        UserError: If something that fiqa_lab did not write has the folder's name, or if the folder
+            holds a killed training with another record and ``overwrite`` is not set.
     """
 
     def __init__(
-        self, output: outputs.FolderOutput, now: TrainingRun, store: str, overwrite: bool
+        self, output: outputs.FolderOutput, training: TrainingRun, store: str, overwrite: bool
     ) -> None:
-        self.folder = output.path / WORK
-        self._record, self._store, self._draft = now.record, store, output.draft
-        self._killed: KilledRun | None = None
-        outputs.refuse_inputs([self.folder / name for name in FILES], output.inputs)
-        if not passes(training_format.is_state, self.folder / STATE):
-            if self.folder.is_file() or any(self.folder.glob("*")):
+        self.path = output.path / WORK_FOLDER_NAME
+        self._record = training.record
+        self._store = store
+        self._draft_folder = output.draft
+        outputs.refuse_inputs([self.path / name for name in WORK_FILES], output.inputs)
+        self._killed = self._find_resumable_run(training, overwrite)
+
+    def _find_resumable_run(self, training: TrainingRun, overwrite: bool) -> KilledRun | None:
+        """Returns the killed training to resume, if any. It deletes one that is not resumed."""
+        state_file = self.path / STATE_FILE
+        if not passes(training_format.is_state, state_file):
+            if self.path.is_file() or any(self.path.glob("*")):
                 raise UserError(
-                    f"{self.folder} is not from fiqa_lab, and training needs that name for its "
+                    f"{self.path} is not from fiqa_lab, and training needs that name for its "
                     "own work. Choose another out=."
                 )
-            return
+            return None
 
-        killed = training_format.load_killed(self.folder / STATE, now)
-        changed = killed.differences
-        if changed and self.resumes and not overwrite:
+        killed = training_format.load_killed(state_file, training)
+        differences = killed.differences
+        if self.has_checkpoint and not differences:
+            return killed
+        if self.has_checkpoint and not overwrite:
             raise UserError(
-                f"{output.path} holds an unfinished run with {with_cause(changed)}."
-                f"{values_of(changed)}\nUndo the change to resume it, choose another out=, or add "
-                "overwrite=true to start afresh."
+                f"{self.path.parent} holds an unfinished run with {with_cause(differences)}."
+                f"{values_of(differences)}\nUndo the change to resume it, choose another out=, or "
+                "add overwrite=true to start afresh."
             )
-        if changed or not self.resumes:
-            self.remove()
-        else:
-            self._killed = killed
+        self.remove()
+        return None
 
     @property
-    def resumes(self) -> bool:
-        return (self.folder / "last.ckpt").exists()
+    def has_checkpoint(self) -> bool:
+        """Whether the folder holds a finished epoch that training can resume from."""
+        return (self.path / "last.ckpt").exists()
 
     @property
     def run_id(self) -> str | None:
-        """The MLflow run to continue, if it is in this run's store."""
-        return self._killed.run_id if self._killed and self._killed.store == self._store else None
+        """The MLflow run to continue: the killed training's, if it logged to the same store."""
+        if self._killed and self._killed.store == self._store:
+            return self._killed.run_id
+        return None
 
-    def confirm(self, labels: pd.DataFrame | None) -> None:
-        """Refuses to resume if the labels show that the data has changed."""
+    def require_same_data(self, labels: pd.DataFrame | None) -> None:
+        """Raises ``UserError`` unless the killed training is known to have had this one's data.
+
+        This matters only for a training that an old release started. Its record has no hash of
+        the data, so the labels that it saved are compared with ``labels`` instead.
+        """
         if self._killed:
             self._killed.confirm(labels)
 
-    def mark(self, run: MlflowRun) -> None:
-        """Claims the folder for this run."""
-        state = training_format.state_text(run.id, self._store, self._record)
-        (self._draft / STATE).write_text(state)
-        (self._draft / STATE).replace(private(self.folder) / STATE)
+    def write_state(self, run: MlflowRun) -> None:
+        """Creates the folder with its state file, which makes this training resumable."""
+        # The file is written elsewhere and then moved, so that a kill cannot leave half of it.
+        draft = self._draft_folder / STATE_FILE
+        draft.write_text(training_format.state_text(run.id, self._store, self._record))
+        draft.replace(private(self.path) / STATE_FILE)
 
     def remove(self) -> None:
-        outputs.remove(self.folder, FILES)
+        """Deletes the checkpoints and the state file, and the folder if nothing else is in it."""
+        outputs.remove(self.path, WORK_FILES)

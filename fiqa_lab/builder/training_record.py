@@ -1,5 +1,16 @@
-"""What a training records of what made it, and whether a folder holds that very model."""
+"""Records everything that decides a trained model, so that two trainings can be compared.
 
+A training's record holds a hash of its data, its settings, and the fingerprint of each part that it
+uses: the model, its recognisers (face recognition networks), its teachers (other quality methods)
+and their face detectors. A fingerprint is the settings and files that decide a part's results.
+Trainings with equal records give the same model, so a finished one can be reused, and a killed one
+resumed.
+
+A training's recipe is its record without any seed. Models with the same recipe are repeats of one
+experiment.
+"""
+
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +22,7 @@ from fiqa_lab.builder import records
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.config.options import HARDWARE
 from fiqa_lab.core.provenance.differences import values_of, with_cause
-from fiqa_lab.core.provenance.fingerprint import Fingerprint, digest
+from fiqa_lab.core.provenance.fingerprint import BuiltPart, Fingerprint, digest
 from fiqa_lab.core.provenance.run_record import Recipe, RunRecord
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.formats import training as training_format
@@ -20,54 +31,44 @@ from fiqa_lab.models.shared.method import Method
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import History
 
+#: Trainings that differ only in these settings have the same recipe.
+SETTINGS_OUTSIDE_RECIPE = ("seed", "dataset.seed", "dataset.title")
+
 
 def describe_training(
     builder: Builder, dataset: Dataset, method: Method
 ) -> tuple[TrainingRun, Recipe]:
-    """The training's record, and its recipe, which is the same for every seed."""
+    """Returns a description of the training that holds its record, and the training's recipe.
+
+    It reads every image of the data set, in order to hash it.
+    """
     cfg = builder.cfg
-    data = records.hash_data(cfg, dataset)
+    hashes = records.hash_data(cfg, dataset)
     recognizers = [builder.built(recognizer) for recognizer in method.recognizers]
     teachers = [builder.built(teacher.scorer) for teacher in method.teachers]
     aligner = builder.built(method.aligner)
-    their_crops = [builder.built(teacher.aligner) for teacher in method.teachers]
-    parts = records.with_what_they_read([*recognizers, aligner, *teachers, *their_crops])
+    teacher_aligners = [builder.built(teacher.aligner) for teacher in method.teachers]
+    parts = records.with_what_they_read([*recognizers, aligner, *teachers, *teacher_aligners])
     fingerprints = records.own_fingerprints(parts)
     fingerprints["model"] = method.fingerprint
-    record = RunRecord(fingerprints, data.content, data.columns, _settings(cfg, method))
     run = TrainingRun(
-        record=record,
+        record=RunRecord(fingerprints, hashes.content, hashes.columns, _run_settings(cfg, method)),
         config=config.to_builtin(cfg),
         defaults=method.defaults,
         recognizers=recognizers,
         aligner=aligner,
         teachers=teachers,
-        images=data.images,
+        images=hashes.images,
         people=dataset.people(),
     )
-
-    unseeded = {
-        key: _without_seed(fingerprints[key], "weights", built.part.history)
-        for key, built in parts.items()
-        if built.fingerprint.kind != "aligner"
-    }
-    unseeded["model"] = _without_seed(method.fingerprint, "start", method.start_history)
-    settings = {
-        key: value
-        for key, value in record.settings.items()
-        if key not in ("seed", "dataset.seed", "dataset.title")
-    }
-    recipe = RunRecord(fingerprints | unseeded, data.source, data.columns, settings)
-    return run, Recipe(recipe, training_format.recipe_summary(run), _data_of_recipe(data))
+    return run, _recipe(run, parts, method, hashes)
 
 
-def _data_of_recipe(data: records.DataHashes) -> str | None:
-    """Comparable with the hash in any checkpoint, which is of the data as the seed drew it."""
-    return data.content if data.source == data.content else None
+def _run_settings(cfg: DictConfig, method: Method) -> dict[str, Any]:
+    """Returns the settings that decide the model but belong to no one part, by their dotted keys.
 
-
-def _settings(cfg: DictConfig, method: Method) -> dict[str, Any]:
-    """The run's own settings, and which crops and recognisers each part was given."""
+    They include which crops each part was given, and which recogniser each teacher read.
+    """
     settings = records.run_settings(cfg)
     for key, value in config.to_builtin(cfg.trainer).items():
         if key not in HARDWARE:
@@ -76,25 +77,66 @@ def _settings(cfg: DictConfig, method: Method) -> dict[str, Any]:
     settings["scorers"] = [teacher.scorer.name for teacher in method.teachers]
     settings["model.crops"] = records.crop_settings(method.aligner)
     for teacher in method.teachers:
-        prefix, probe = f"scorer.{teacher.scorer.name}", teacher.scorer.recognizer
+        prefix = f"scorer.{teacher.scorer.name}"
         settings[f"{prefix}.crops"] = records.crop_settings(teacher.aligner)
-        if probe not in (None, method.recognizers[0]):
-            settings[f"{prefix}.recognizer"] = probe.name
+        recognizer = teacher.scorer.recognizer
+        if recognizer not in (None, method.recognizers[0]):
+            settings[f"{prefix}.recognizer"] = recognizer.name
     return settings
 
 
-def _without_seed(part: Fingerprint, file: str, history: History) -> Fingerprint:
-    """Less its own seed. A ``file`` that was trained here is then known by its recipe."""
-    part = part.without("seed")
-    if history.recipe:
-        return replace(
-            part, files={**part.files, file: digest(history.recipe.record or history.recipe)}
-        )
-    return part
+def _recipe(
+    run: TrainingRun, parts: Mapping[str, BuiltPart], method: Method, hashes: records.DataHashes
+) -> Recipe:
+    """Returns the training's record with every seed taken out.
+
+    Args:
+        run: The training.
+        parts: Its recognisers, teachers and detectors, under the keys that its record uses.
+        method: The method that it trains.
+        hashes: The hashes of its data. ``source`` is of the data before a seed drew from it.
+    """
+    fingerprints = dict(run.record.parts)
+    for key, built in parts.items():
+        if built.fingerprint.kind != "aligner":
+            fingerprints[key] = _without_seed(fingerprints[key], "weights", built.part.history)
+    fingerprints["model"] = _without_seed(method.fingerprint, "start", method.start_history)
+    settings = {
+        key: value
+        for key, value in run.record.settings.items()
+        if key not in SETTINGS_OUTSIDE_RECIPE
+    }
+    record = RunRecord(fingerprints, hashes.source, hashes.columns, settings)
+
+    # A checkpoint without a record has only a hash of the data as its seed drew it. That can be
+    # compared with this recipe's data only if the seed drew nothing.
+    comparable_hash = hashes.content if hashes.source == hashes.content else None
+    return Recipe(record, training_format.recipe_summary(run), comparable_hash)
 
 
-def readable_settings(builder: Builder, run: TrainingRun) -> dict[str, Any]:
-    """The training's settings by override, but for the model's own."""
+def _without_seed(fingerprint: Fingerprint, file_setting: str, history: History) -> Fingerprint:
+    """Returns a part's fingerprint without its own seed, and without the seed of its weights.
+
+    Weights that fiqa_lab trained differ from seed to seed, so the hash of their file is replaced
+    by a hash of their recipe.
+
+    Args:
+        fingerprint: The part's fingerprint.
+        file_setting: The setting that names the part's file of weights.
+        history: How those weights were trained. It is empty for a published file.
+    """
+    fingerprint = fingerprint.without("seed")
+    if not history.recipe:
+        return fingerprint
+    recipe_hash = digest(history.recipe.record or history.recipe)
+    return replace(fingerprint, files={**fingerprint.files, file_setting: recipe_hash})
+
+
+def settings_to_log(builder: Builder, run: TrainingRun) -> dict[str, Any]:
+    """Returns the training's settings for people to read, by their keys on the command line.
+
+    The model's own settings are left out, since ``Method.settings`` has them.
+    """
     keys = [key for key in run.record.parts if key != "model"]
     keys.append(f"aligner.{run.aligner.part.name}")
     entries = {key: builder.entry(*key.split(".")) for key in keys}
@@ -102,20 +144,21 @@ def readable_settings(builder: Builder, run: TrainingRun) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if not key.startswith("model.")}
 
 
-def holds_model(out: Path, now: TrainingRun, overwrite: bool) -> bool:
-    """Whether ``out`` holds this very model.
+def holds_same_model(out: Path, run: TrainingRun, overwrite: bool) -> bool:
+    """Returns whether the folder ``out`` already holds the finished model that ``run`` would make.
 
     Raises:
-        UserError: If it holds another model, unless that may be overwritten.
+        UserError: If it holds a model that was made differently, unless ``overwrite`` is set.
     """
-    if not (path := out / "model.ckpt").exists():
+    path = out / "model.ckpt"
+    if not path.exists():
         return False
-    content = checkpoint.read(path)
-    if not checkpoint.is_ours(content):
-        return False  # and the output refuses to replace it
-    changed = training_format.finished_differences(content, out, now)
-    if changed and not overwrite:
+    saved = checkpoint.read(path)
+    if not checkpoint.is_ours(saved):
+        return False  # the code that writes the output will refuse to replace someone else's file
+    differences = training_format.finished_differences(saved, out, run)
+    if differences and not overwrite:
         raise records.outdated(
-            f"{out} holds a model made with {with_cause(changed)}.{values_of(changed)}"
+            f"{out} holds a model made with {with_cause(differences)}.{values_of(differences)}"
         )
-    return not changed
+    return not differences

@@ -1,4 +1,11 @@
-"""``train``: labels, training, and a checkpoint that ``eval`` and ``score`` load."""
+"""The command ``train``: labels a data set's faces, trains a model on them, and saves it.
+
+The output folder gets ``model.ckpt``, which ``eval`` and ``score`` load, the config, and any labels
+that were computed. The run is logged to MLflow. If it is killed, the same command resumes it.
+
+The run's provenance is a few facts about how the model was made, such as its data set, face
+recognition network and seed. It goes into the checkpoint, beside the labels, and to MLflow.
+"""
 
 import json
 import shlex
@@ -14,9 +21,9 @@ from fiqa_lab import config
 from fiqa_lab.builder.data import dataset_name, dataset_title, input_files
 from fiqa_lab.builder.method import build_method
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.builder.resuming import WORK, Unfinished
+from fiqa_lab.builder.resuming import WORK_FOLDER_NAME, WorkFolder
 from fiqa_lab.builder.terms import terms_of_training
-from fiqa_lab.builder.training_record import describe_training, holds_model, readable_settings
+from fiqa_lab.builder.training_record import describe_training, holds_same_model, settings_to_log
 from fiqa_lab.config import checks
 from fiqa_lab.config.options import TrainOptions
 from fiqa_lab.data.groups import LEAST_SHARED_PEOPLE
@@ -24,10 +31,11 @@ from fiqa_lab.data.tables import write_table
 from fiqa_lab.formats.training import LABELS_FORMAT, TrainingRun
 from fiqa_lab.metrics.bias import LEAST_PEOPLE
 from fiqa_lab.mlflow_model import log_model
-from fiqa_lab.models import examples
 from fiqa_lab.models.model import Model
-from fiqa_lab.models.shared import training
 from fiqa_lab.models.shared.method import Method
+from fiqa_lab.models.shared.preparation import require_trainable
+from fiqa_lab.models.shared.saving import count_leaked_images, save_model, training_provenance
+from fiqa_lab.models.shared.training import train_model
 from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.report.logging_once import is_unfinished
 from fiqa_lab.report.style import histogram
@@ -39,160 +47,237 @@ from fiqa_lab.store.outputs import folder_output
 from fiqa_lab.store.ownership import recorded, unchanged
 from fiqa_lab.store.tracking import MlflowRun, MlflowTracker
 
-FILES = ("model.ckpt", "config.yaml", "labels.csv", "labels.json", "labels.png")
+OUTPUT_FILES = ("model.ckpt", "config.yaml", "labels.csv", "labels.json", "labels.png")
 
 
 def run(cfg: DictConfig) -> bool:
-    """Returns whether there was anything to do."""
-    options, builder = checks.options(TrainOptions, cfg), Builder(cfg)
-    dataset, out = builder.dataset(), options.out
+    """Runs the command, and returns whether there was anything to do.
+
+    There is nothing to do if ``reuse`` is set and the output folder holds this very model.
+    """
+    options = checks.options(TrainOptions, cfg)
+    out = options.out
+    builder = Builder(cfg)
+    dataset = builder.dataset()
     method = build_method(builder, dataset.aligner)
-    examples.check(dataset, method.sampling.views, method.with_groups(dataset, options))
-    now, recipe = describe_training(builder, dataset, method)
-    if options.reuse and holds_model(out, now, options.overwrite):
+    require_trainable(
+        dataset, method.sampling.views, method.with_equalized_groups(dataset, options)
+    )
+    training, recipe = describe_training(builder, dataset, method)
+    if options.reuse and holds_same_model(out, training, options.overwrite):
         return _finish_logging(cfg, options)
-    if not is_main_process():
-        training.fit(method.model_for(dataset, options), out / WORK, None)
+    if not is_main_process():  # in distributed training, the others train but write nothing
+        train_model(method.model_for(dataset, options), out / WORK_FOLDER_NAME, None)
         return True
 
     inputs = partial(input_files, cfg, dataset)
-    with folder_output(out, "model", FILES, options.overwrite, inputs) as output:
+    with folder_output(out, "model", OUTPUT_FILES, options.overwrite, inputs) as output:
         tracker = MlflowTracker(**vars(options.mlflow))
-        unfinished = Unfinished(output, now, tracker.address, options.overwrite)
+        work = WorkFolder(output, training, tracker.address, options.overwrite)
         model = method.model_for(dataset, options)
-        labels = _labels(model) if method.labellers else None
-        unfinished.confirm(labels)
-        origin = {"dataset": dataset_name(cfg), "split": cfg.dataset.split}
-        origin |= training.provenance(method, model) | {"dataset_hash": now.record.data}
-        _describe(model, origin)
-        if unfinished.resumes:
+        labels = _label_table(model) if method.labellers else None
+        work.require_same_data(labels)
+        provenance = _provenance(cfg, training, method, model)
+        _print_data_summary(model, provenance)
+        if work.has_checkpoint:
             print("Resuming the unfinished run.")
-        with tracker.run(_run_name(cfg, tracker.local), resume=unfinished.run_id) as tracked:
-            unfinished.mark(tracked)
-            if not tracked.takes_rows:
+
+        with tracker.run(_run_name(cfg, tracker.local), resume=work.run_id) as mlflow_run:
+            work.write_state(mlflow_run)
+            if not mlflow_run.takes_rows:  # others can read it, so it gets nothing about a person
                 model.examples.least_reported_people = LEAST_SHARED_PEOPLE
-            _introduce(tracked, builder, now, method, origin)
-            (output.draft / "config.yaml").write_text(config.as_text(cfg), encoding="utf-8")
-            if labels is not None:
-                _save_labels(labels, method.name, origin, output.draft)
-            for path in output.draft.iterdir():
-                if path.name != "labels.csv" or tracked.takes_rows:
-                    tracked.file(path)
-            training.fit(model, unfinished.folder, tracked)
-            training.save(
+            _log_settings(mlflow_run, builder, training, method, provenance)
+            _save_config_and_labels(cfg, labels, provenance, output.draft, mlflow_run)
+            train_model(model, work.path, mlflow_run)
+            save_model(
                 method,
                 model,
-                origin,
+                provenance,
                 output.draft / "model.ckpt",
-                run_id=tracked.id,
-                record=now.record.to_json(),
+                run_id=mlflow_run.id,
+                record=training.record.to_json(),
                 recipe=recipe.to_json(),
-                terms=terms_of_training(cfg, now, method.architecture, method.start_history),
+                terms=terms_of_training(cfg, training, method.architecture, method.start_history),
             )
-            output.publish()
-            unfinished.remove()
+            output.publish()  # this moves the files from the draft folder into ``out``
+            work.remove()
             saved = checkpoint.read(out / "model.ckpt")
-            _log_result(tracked, saved, out)
-    point_to_mlflow(tracked)
-    _conclude(method, model, saved, out / "model.ckpt")
+            _log_result(mlflow_run, saved, out)
+    point_to_mlflow(mlflow_run)
+    _print_figures(method, model, saved)
+    _print_how_to_use(method, model, saved, out / "model.ckpt")
     return True
 
 
-def _log_result(run: MlflowRun, saved: dict[str, Any], out: Path) -> None:
-    """Logs the finished model in ``out``, whose checkpoint holds ``saved``."""
-    run.metrics((f"best/{name}", value, 0) for name, value in saved["held_out"].items())
-    run.file(out / "model.ckpt")
-    if saved["reference"]:  # which only a scorer has
-        with run.sendable_file(out / "model.ckpt") as weights:
-            log_model(run, weights, saved["model"])
-    if run.takes_faces and (record := recorded(out)):
-        for name, checksum in record.files.items():
+def _provenance(
+    cfg: DictConfig, training: TrainingRun, method: Method, model: Model
+) -> dict[str, Any]:
+    """Returns the run's provenance, with the data set's name, split and hash."""
+    return {
+        "dataset": dataset_name(cfg),
+        "split": cfg.dataset.split,
+        **training_provenance(method, model),
+        "dataset_hash": training.record.data,
+    }
+
+
+def _label_table(model: Model) -> pd.DataFrame:
+    """Returns the table of ``labels.csv``.
+
+    Its column ``view`` is 0 for an image, and k for the image's k-th degraded copy.
+    """
+    examples = model.examples
+    image_count = examples.clean.sum()
+    return pd.DataFrame(
+        {
+            "image": examples.names,
+            "view": np.arange(len(examples)) // image_count,
+            "split": np.where(examples.held_out, "validation", "train"),
+            "label": model.labels,
+        }
+    )
+
+
+def _save_config_and_labels(
+    cfg: DictConfig,
+    labels: pd.DataFrame | None,
+    provenance: dict[str, Any],
+    folder: Path,
+    mlflow_run: MlflowRun,
+) -> None:
+    """Writes the config and any labels into ``folder``, and logs the files to MLflow.
+
+    ``labels.csv`` names each image, so it is logged only to a run that may hold personal data.
+    """
+    (folder / "config.yaml").write_text(config.as_text(cfg), encoding="utf-8")
+    if labels is not None:
+        write_table(labels, folder / "labels.csv")
+        description = {"format": LABELS_FORMAT} | provenance
+        (folder / "labels.json").write_text(json.dumps(description, indent=2) + "\n")
+        title = f"Pseudo-labels of {cfg.model.name}"
+        histogram(labels["label"].to_numpy(), title, folder / "labels.png")
+    for path in folder.iterdir():
+        if path.name != "labels.csv" or mlflow_run.takes_rows:
+            mlflow_run.file(path)
+
+
+def _run_name(cfg: DictConfig, local: bool) -> str:
+    """Returns the MLflow run's name: the model, the user's changes to it, the data and the seed.
+
+    Args:
+        cfg: The command's config.
+        local: Whether the MLflow store is the user's own. If not, the name holds no path.
+    """
+    yaml_keys = {"name", *config.load("model", cfg.model.name)}
+    # The YAML keeps its settings inside presets, so any other key is a change by the user.
+    changes = {
+        key: value for key, value in config.to_builtin(cfg.model).items() if key not in yaml_keys
+    }
+    title = dataset_title(cfg, local)
+    return f"train {described(cfg.model.name, changes)} | {title} | seed {cfg.seed}"
+
+
+def _log_settings(
+    mlflow_run: MlflowRun,
+    builder: Builder,
+    training: TrainingRun,
+    method: Method,
+    provenance: dict[str, Any],
+) -> None:
+    """Logs the training's settings, provenance and data set to MLflow."""
+    title = dataset_title(builder.cfg, mlflow_run.local)
+    names = {"model": method.name, "dataset.title": title}
+    mlflow_run.params(settings_to_log(builder, training) | names | method.settings | provenance)
+    mlflow_run.dataset(title, provenance["dataset_hash"], "training")
+
+
+def _log_result(mlflow_run: MlflowRun, saved: dict[str, Any], out: Path) -> None:
+    """Logs a finished model to MLflow: its figures, its checkpoint and any pictures of faces.
+
+    Args:
+        mlflow_run: The run to log to.
+        saved: The content of the model's checkpoint.
+        out: The folder that holds the model.
+    """
+    mlflow_run.metrics((f"best/{name}", value, 0) for name, value in saved["held_out"].items())
+    mlflow_run.file(out / "model.ckpt")
+    is_scorer = bool(saved["reference"])  # only a scorer has reference scores for its percentiles
+    if is_scorer:
+        with mlflow_run.sendable_file(out / "model.ckpt") as weights:
+            log_model(mlflow_run, weights, saved["model"])
+
+    # Only the pictures that fiqa_lab wrote are sent, and nothing that the user has put there.
+    written = recorded(out) if mlflow_run.takes_faces else None
+    if written:
+        for name, checksum in written.files.items():
             if name.startswith("faces/") and unchanged(out, name, checksum):
-                run.file(out / name, "faces")
+                mlflow_run.file(out / name, "faces")
 
 
 def _finish_logging(cfg: DictConfig, options: TrainOptions) -> bool:
     """Completes a finished model's MLflow run if a kill cut it short. Returns whether it did."""
     out = options.out
     if is_main_process():
-        saved, tracker = checkpoint.read(out / "model.ckpt"), MlflowTracker(**vars(options.mlflow))
+        saved = checkpoint.read(out / "model.ckpt")
+        tracker = MlflowTracker(**vars(options.mlflow))
         if is_unfinished(tracker, saved["run_id"]):
             print(f"{out} is finished, but its MLflow run is not. Logging the rest.")
-            with tracker.run(_run_name(cfg, tracker.local), resume=saved["run_id"]) as tracked:
-                _log_result(tracked, saved, out)
+            with tracker.run(_run_name(cfg, tracker.local), resume=saved["run_id"]) as mlflow_run:
+                _log_result(mlflow_run, saved, out)
             return True
     print(f"{out} is done already.")
     return False
 
 
-def _run_name(cfg: DictConfig, local: bool) -> str:
-    """With the settings that the user has added to the model's YAML."""
-    usual = config.load("model", cfg.model.name)
-    changed = {k: v for k, v in config.to_builtin(cfg.model).items() if k not in ("name", *usual)}
-    title = dataset_title(cfg, local)
-    return f"train {described(cfg.model.name, changed)} | {title} | seed {cfg.seed}"
-
-
-def _introduce(
-    run: MlflowRun, builder: Builder, now: TrainingRun, method: Method, origin: dict[str, Any]
-) -> None:
-    title = dataset_title(builder.cfg, run.local)
-    names = {"model": method.name, "dataset.title": title}
-    run.params(readable_settings(builder, now) | names | method.settings | origin)
-    run.dataset(title, origin["dataset_hash"], "training")
-
-
-def _labels(model: Model) -> pd.DataFrame:
-    data = model.examples
-    view = np.arange(len(data.names)) // data.clean.sum()
-    split = np.where(data.held_out, "validation", "train")
-    return pd.DataFrame({"image": data.names, "view": view, "split": split, "label": model.labels})
-
-
-def _describe(model: Model, origin: dict[str, Any]) -> None:
+def _print_data_summary(model: Model, provenance: dict[str, Any]) -> None:
+    """Prints the notes on the data, and how many images and people are used or left out."""
     for note in model.examples.notes:
         say(note, "Note: ")
     print(
-        f"{origin['images']:,} images of {origin['people']:,} people; {origin['failed_images']:,} "
-        f"failed. {origin['people_with_one_image']:,} people have one image, and "
-        f"{origin['validation_people']:,} are held out. This model learns from "
-        f"{origin['images_learnt_from']:,} images."
+        f"{provenance['images']:,} images of {provenance['people']:,} people; "
+        f"{provenance['failed_images']:,} failed. "
+        f"{provenance['people_with_one_image']:,} people have one image, and "
+        f"{provenance['validation_people']:,} are held out. "
+        f"This model learns from {provenance['images_learnt_from']:,} images."
     )
-    for key in ("unmatched_references", "unmatched_opinions"):
-        if origin.get(key):
-            print(f"{origin[key]:,} rows of your table match no usable image.")
+    # A labeller that reads a user's table counts the rows that it could not use.
+    for name, count in model.examples.counts.items():
+        if name.startswith("unmatched_") and count:
+            print(f"{count:,} rows of your table match no usable image.")
 
 
-def _save_labels(labels: pd.DataFrame, name: str, origin: dict[str, Any], folder: Path) -> None:
-    write_table(labels, folder / "labels.csv")
-    (folder / "labels.json").write_text(
-        json.dumps({"format": LABELS_FORMAT} | origin, indent=2) + "\n"
-    )
-    histogram(labels["label"].to_numpy(), f"Pseudo-labels of {name}", folder / "labels.png")
-
-
-def _conclude(method: Method, model: Model, saved: dict[str, Any], path: Path) -> None:
+def _print_figures(method: Method, model: Model, saved: dict[str, Any]) -> None:
+    """Prints the checkpoint's figures on the held-out people, and any reason to doubt them."""
     figures = saved["held_out"]
+    if not figures:
+        return
     for name, value in figures.items():
-        print(f"Held-out people, {name}: {'undefined' if np.isnan(value) else f'{value:.3f}'}")
+        shown = "undefined" if np.isnan(value) else f"{value:.3f}"
+        print(f"Held-out people, {name}: {shown}")
     people = saved["provenance"]["validation_people"]
-    if figures and people < LEAST_PEOPLE:
+    if people < LEAST_PEOPLE:
         say(
             f"Only {people} people were held out. That can choose an epoch, but is too few to "
             "quote: measure the model on more with 'eval'."
         )
-    if figures and (seen := training.held_out_but_seen(method, model)):
+    leaked = count_leaked_images(method, model)
+    if leaked:
         say(
-            f"Its teacher, recogniser or starting weights were trained on {seen:,} of those "
+            f"Its teacher, recogniser or starting weights were trained on {leaked:,} of those "
             "people's images, which flatters it. Measure it on others with 'eval'."
         )
+
+
+def _print_how_to_use(method: Method, model: Model, saved: dict[str, Any], path: Path) -> None:
+    """Prints the settings that load the checkpoint, and a warning if it does not beat chance."""
     group, name = model.used_as or ("scorer", method.name)
-    words = shlex.join([f"{group}={name}", f"{group}.{name}.weights={path}"])
-    if caution := History.of(saved).caution:
+    overrides = shlex.join([f"{group}={name}", f"{group}.{name}.weights={path}"])
+    caution = History.of(saved).caution
+    if caution:
         say(
             f"{caution} The likely causes are too few people or epochs, and labels or a teacher "
             "for which lower is better."
         )
-        print(f"To examine it: {words}")
+        print(f"To examine it: {overrides}")
     else:
-        print(f"Use it with: {words}")
+        print(f"Use it with: {overrides}")

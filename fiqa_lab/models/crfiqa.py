@@ -1,6 +1,22 @@
-"""CR-FIQA (Boutros et al., 2023): learn how much nearer a face is to its class than to others.
+"""CR-FIQA (Boutros et al., 2023): a good face is much nearer its own person than any other.
 
-CARPM-FIQA (Ozgur et al., 2026) is the same with a running label.
+A face recognition network is trained as a classifier, with a centre vector for each person. A head
+on the same network learns to predict each face's certainty ratio, and that prediction is the
+quality score. With CCS the cosine between the face's embedding vector and its own centre, and NNCCS
+the largest cosine with any other centre::
+
+    ratio = CCS / (NNCCS + 1 + 1e-9)
+    loss  = ArcFace loss + weight * SmoothL1(score, ratio)
+
+The ArcFace loss is a cross-entropy on the cosines, with a margin added to the angle to the own
+centre. CARPM-FIQA (Ozgur et al., 2026) is the same method with a running label: the target is each
+image's mean ratio over the epochs so far.
+
+The loss is written from the authors' description. Where we depart from the authors:
+
+- The "+ 1" is in the paper but not in their code. ``shifted=false`` gives the code's ratio.
+- The preset ``laptop`` fine-tunes an already trained network with fixed centres. Its head reads the
+  feature map in place of the embedding, some faces are degraded, and ``weight`` is far higher.
 """
 
 import torch
@@ -9,26 +25,61 @@ from torch.nn.functional import smooth_l1_loss
 
 from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import ModelInputs
-from fiqa_lab.models.shared.classifier import Classifier, add_angle, margin_loss
+from fiqa_lab.models.shared.classifier import Classifier, add_angle, margin_loss, true_class_cosine
+
+SMOOTH_L1_BETA = 0.5  # the error at which the regression loss turns from quadratic to linear
 
 
-def certainty_ratio(cosines: Tensor, person: Tensor, shifted: bool = True) -> Tensor:
-    """The paper adds 1 below the line. Their code does not, and blows up with few people."""
-    own = cosines.gather(1, person[:, None])[:, 0]
-    nearest_other = cosines.scatter(1, person[:, None], -torch.inf).amax(1)
-    return (own / (nearest_other + shifted + 1e-9)).detach()
+def certainty_ratio(cosines: Tensor, true_class: Tensor, shifted: bool = True) -> Tensor:
+    """Returns each face's cosine with its own centre over that with the nearest other, ``[B]``.
+
+    The result is a training target, so it carries no gradient.
+
+    Args:
+        cosines: Each face's cosine with each class centre, ``[B, classes]``.
+        true_class: The class of each face's own person, ``[B]``.
+        shifted: Whether to add 1 to the denominator, as the paper does. Without it, the ratio
+            explodes when there are few people, as the nearest other cosine can then be near 0.
+    """
+    own_cosine = true_class_cosine(cosines, true_class)
+    nearest_other = cosines.scatter(1, true_class[:, None], -torch.inf).amax(1)
+    shift = 1 if shifted else 0
+    return (own_cosine / (nearest_other + shift + 1e-9)).detach()
 
 
 def crfiqa_loss(
-    quality: Tensor, label: Tensor, cosines: Tensor, person: Tensor, margin: float, weight: float
+    quality: Tensor,
+    label: Tensor,
+    cosines: Tensor,
+    true_class: Tensor,
+    margin: float,
+    weight: float,
 ) -> Tensor:
-    own = cosines.gather(1, person[:, None])[:, 0]
-    regression = smooth_l1_loss(quality, label, beta=0.5)
-    return margin_loss(cosines, person, add_angle(own, margin)) + weight * regression
+    """Returns the ArcFace loss plus the weighted error of the predicted quality.
+
+    Args:
+        quality: The predicted scores, ``[B]``.
+        label: The certainty ratios that they should match, ``[B]``.
+        cosines: Each face's cosine with each class centre, ``[B, classes]``.
+        true_class: The class of each face's own person, ``[B]``.
+        margin: ArcFace's margin, in radians.
+        weight: Multiplies the error of the quality.
+    """
+    own_cosine = true_class_cosine(cosines, true_class)
+    regression = smooth_l1_loss(quality, label, beta=SMOOTH_L1_BETA)
+    classification = margin_loss(cosines, true_class, add_angle(own_cosine, margin))
+    return classification + weight * regression
 
 
 class RunningLabel(nn.Module):
-    """Each image's mean ratio over the times that it was drawn. Being buffers, they resume."""
+    """CARPM-FIQA's label: each image's mean certainty ratio over all the times that it was drawn.
+
+    Its two tables are buffers, so Lightning saves them, and a resumed run carries on with them.
+
+    Attributes:
+        mean: Each image's mean ratio so far, ``[images]``.
+        draws: How often each image has been drawn, ``[images]``.
+    """
 
     mean: Tensor
     draws: Tensor
@@ -39,13 +90,27 @@ class RunningLabel(nn.Module):
         self.register_buffer("draws", torch.zeros(images))
 
     def update(self, rows: Tensor, ratios: Tensor) -> None:
+        """Adds one new ratio to the mean of each image in ``rows``. Both are ``[B]``."""
         # The authors' code raises a negative mean to 0 between epochs.
-        before, draws = self.mean[rows].clamp(min=0), self.draws[rows]
-        self.mean[rows], self.draws[rows] = (ratios + draws * before) / (draws + 1), draws + 1
+        old_mean = self.mean[rows].clamp(min=0)
+        draws = self.draws[rows]
+        self.mean[rows] = (ratios + draws * old_mean) / (draws + 1)
+        self.draws[rows] = draws + 1
 
 
 class CrFiqa(Classifier):
-    """CR-FIQA or, with ``running_label``, CARPM-FIQA."""
+    """The model that trains CR-FIQA or, with ``running_label``, CARPM-FIQA.
+
+    Args:
+        inputs: The examples, network and shared settings.
+        margin: ArcFace's margin, in radians.
+        weight: The weight of the quality's error in the loss.
+        shifted: Whether the certainty ratio has 1 added to its denominator.
+        least_images: People with fewer images than this are left out.
+        train_centres: Whether the class centres learn.
+        dropout: The probability of dropout on the feature map.
+        running_label: Whether the target is each image's mean ratio so far, or its present one.
+    """
 
     def __init__(
         self,
@@ -59,15 +124,19 @@ class CrFiqa(Classifier):
         running_label: bool = False,
     ) -> None:
         super().__init__(inputs, least_images, train_centres, dropout)
-        self.margin, self.weight, self.shifted = margin, weight, shifted
+        self.margin = margin
+        self.weight = weight
+        self.shifted = shifted
         self.running = RunningLabel(len(self.examples)) if running_label else None
 
     def loss(self, batch: Batch) -> Tensor:
-        quality, cosines, person = self.classified(batch)
-        label = certainty_ratio(cosines, person, self.shifted)
+        """Returns the batch's ``crfiqa_loss``, after updating the running label if there is one."""
+        quality, cosines, true_class = self.classified(batch)
+        label = certainty_ratio(cosines, true_class, self.shifted)
         if self.running and self.training:
-            # An image goes to another process in each epoch, so each keeps the whole table.
+            # An image may go to another process in the next epoch, so every process records the
+            # ratios of all the processes' batches.
             gather = self.trainer.strategy.all_gather
             self.running.update(gather(batch.row).flatten(), gather(label.float()).flatten())
             label = self.running.mean[batch.row]
-        return crfiqa_loss(quality, label, cosines, person, self.margin, self.weight)
+        return crfiqa_loss(quality, label, cosines, true_class, self.margin, self.weight)

@@ -1,80 +1,157 @@
-"""DifFIQA's diffusion model (Babnik et al., 2023), which learns to undo noise and degradation."""
+"""The denoising diffusion model (DDPM) behind DifFIQA (Babnik et al., 2023).
+
+DifFIQA rates a face by how little a face recognition network's view of it changes when the face is
+noised and then restored. This module trains the network that restores, a UNet, and the result is
+loaded as ``scorer=diffiqa``. The UNet learns to undo both noise and damage. With x a clean face in
+-1..1, D(x) the face under random blur, shrinking, noise and JPEG (as in BSRGAN), and t a random
+diffusion step from 0 to 99::
+
+    w    = sin(pi * t / 200)
+    y    = (1 - w) * x + w * D(x), with the diffusion noise of step t added
+    loss = mean((UNet(y, t) - x)^2)
+
+The loss is written from the authors' description. Where we depart from the authors:
+
+- D works at the face's own size. They first enlarge the face to 512 pixels.
+- We keep no moving average of the weights, since the authors do not use theirs.
+- The preset ``laptop`` has a far smaller UNet, which predicts a correction to its input.
+"""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import mse_loss
+from torch.utils.data import default_collate
 
 from fiqa_lab.core.seeding import generator
 from fiqa_lab.data.faults.degrade import bsrgan
-from fiqa_lab.models.loading import Batch, as_faces
+from fiqa_lab.models.loading import Batch, Sample, as_network_input
 from fiqa_lab.models.model import Model, ModelInputs
 from fiqa_lab.nets.architectures import unet
 
-SIZE, STEPS = 112, 100
-CHECKED_STEPS, CHECKED_FACES = (4, 50), 32
+if TYPE_CHECKING:
+    from diffusers import DDIMScheduler  # takes seconds to import
+
+FACE_SIZE = 112  # pixels
+TRAINED_STEPS = 100  # the first, least noisy steps of the diffusion's 1,000
+CHECKED_STEPS = (4, 50)  # from which faces are restored after training; the scorer starts at 4
+CHECKED_FACES = 32  # that are restored after training
+PICTURED_FACES = 8  # of those, that are saved as a picture
 
 
-def corrupt(scheduler: Any, clean: Tensor, degraded: Tensor, t: Tensor, noise: Tensor) -> Tensor:
-    """The later the step, the more of the degraded image is blended in before the noise."""
-    share = torch.sin(torch.pi * t / (2 * STEPS)).view(-1, 1, 1, 1)
-    return scheduler.add_noise(torch.lerp(clean, degraded, share), noise, t)
+def corrupt(
+    scheduler: "DDIMScheduler", clean: Tensor, degraded: Tensor, t: Tensor, noise: Tensor
+) -> Tensor:
+    """Returns the UNet's input: a blend of the clean and the degraded faces, with noise added.
+
+    The later the step, the more of the degraded face is in the blend, and the stronger the noise.
+
+    Args:
+        scheduler: Knows how much noise each step has.
+        clean: The faces in -1..1, ``[B, 3, H, W]``.
+        degraded: The same faces with simulated damage.
+        t: Each face's diffusion step, from 0 to 99, ``[B]``.
+        noise: Standard normal noise, in the shape of the faces.
+    """
+    degraded_share = torch.sin(torch.pi * t / (2 * TRAINED_STEPS)).view(-1, 1, 1, 1)
+    return scheduler.add_noise(torch.lerp(clean, degraded, degraded_share), noise, t)
 
 
 class Ddpm(Model):
+    """The model that trains DifFIQA's UNet. Its network restores faces, and gives no score.
+
+    Args:
+        inputs: The examples, network and shared settings.
+        widths: The number of channels at each level of a small UNet, or ``None`` for the authors'.
+    """
+
     used_as = "scorer", "diffiqa"
 
-    def __init__(self, inputs: ModelInputs) -> None:
-        super().__init__(inputs)
-        self.scheduler = unet.scheduler()
-
     @staticmethod
-    def build_network(widths: list[int] | None) -> Any:
-        network: Any = unet.build_unet(widths)
-        network.size, network.spec = SIZE, {"widths": widths}
+    def build_network(widths: list[int] | None) -> nn.Module:
+        """Returns a UNet of these widths with random weights."""
+        network = unet.build_unet(widths)
         return network.to(memory_format=torch.channels_last)
 
-    def sample(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
-        clean = self.face(row, rng)
-        noise = rng.standard_normal((3, SIZE, SIZE), "f4")
-        return {
-            "image": clean,
-            "degraded": bsrgan(clean, rng),
-            "t": rng.integers(STEPS),
-            "noise": noise,
-        }
+    def __init__(self, inputs: ModelInputs, widths: list[int] | None) -> None:
+        super().__init__(inputs)
+        self.widths = widths
+        self.scheduler = unet.scheduler()
 
-    def _corrupted(self, image: Tensor, drawn: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        clean, degraded = (2 * as_faces(pixels) - 1 for pixels in (image, drawn["degraded"]))
-        return clean, corrupt(self.scheduler, clean, degraded, drawn["t"], drawn["noise"])
+    @property
+    def crop_size(self) -> int:
+        """The side of the faces that the UNet learns on, in pixels."""
+        return FACE_SIZE
+
+    @property
+    def network_spec(self) -> dict[str, Any]:
+        """The arguments from which the UNet is rebuilt when its checkpoint is loaded."""
+        return {"widths": self.widths}
+
+    def sample(self, row: int, rng: np.random.Generator) -> Sample:
+        """Returns a clean ``image``, a ``degraded`` copy, a diffusion step ``t`` and ``noise``."""
+        clean = self.augmented_crop(row, rng)
+        noise = rng.standard_normal((3, FACE_SIZE, FACE_SIZE), np.float32)
+        degraded = bsrgan(clean, rng)
+        t = rng.integers(TRAINED_STEPS)
+        return {"image": clean, "degraded": degraded, "t": t, "noise": noise}
 
     def loss(self, batch: Batch) -> Tensor:
-        clean, corrupted = self._corrupted(batch.image, batch.extra)
-        return mse_loss(self.network(corrupted, batch.extra["t"]), clean)
+        """Returns the mean squared error between the UNet's output and the clean faces."""
+        clean = _to_signed_range(batch.image)
+        degraded = _to_signed_range(batch.extra["degraded"])
+        t = batch.extra["t"]
+        corrupted = corrupt(self.scheduler, clean, degraded, t, batch.extra["noise"])
+        return mse_loss(self.network(corrupted, t), clean)
 
-    def finish(self, folder: Path) -> dict[str, float]:
-        """Restores held-out faces, and compares input and result with the clean face."""
+    def final_figures(self, folder: Path) -> dict[str, float]:
+        """Corrupts and restores some held-out faces, and saves pictures of them in ``folder``.
+
+        Returns:
+            For each of ``CHECKED_STEPS``, how near the corrupted and the restored faces are to the
+            clean ones, as a peak signal-to-noise ratio (PSNR) in decibels. Higher is nearer.
+        """
         rows = np.random.default_rng(self.seed).permutation(self.examples.validation_rows())
         samples = [self.sample(row, generator(self.seed, int(row))) for row in rows[:CHECKED_FACES]]
-        batch = {k: v.to(self.device) for k, v in torch.utils.data.default_collate(samples).items()}
-        figures, rng = {}, torch.Generator().manual_seed(self.seed)
-        for t in CHECKED_STEPS:
-            batch["t"] = torch.full_like(batch["t"], t)
-            clean, corrupted = self._corrupted(batch["image"], batch)
-            noise = torch.randn(t, *clean.shape, generator=rng).to(self.device)
-            restored = unet.restore(self.network, self.scheduler, corrupted, t, noise)
-            for name, images in (("input", corrupted), ("restored", restored)):
-                error = (images.clamp(-1, 1) - clean).square().mean((1, 2, 3))
-                figures[f"psnr_t{t}/{name}"] = (10 * (4 / error).log10()).mean().item()
-            rows_of_faces = [
-                torch.cat(list(images[:8]), 2) for images in (clean, corrupted, restored)
-            ]
-            sheet = (torch.cat(rows_of_faces, 1).clamp(-1, 1) + 1) * 127.5
-            folder.mkdir(exist_ok=True)
-            picture = Image.fromarray(sheet.byte().permute(1, 2, 0).cpu().numpy())
-            picture.save(folder / f"clean_input_restored_t{t}.png")
+        batch = {name: values.to(self.device) for name, values in default_collate(samples).items()}
+        clean = _to_signed_range(batch["image"])
+        degraded = _to_signed_range(batch["degraded"])
+        rng = torch.Generator().manual_seed(self.seed)
+        folder.mkdir(exist_ok=True)
+
+        figures = {}
+        for step in CHECKED_STEPS:
+            t = torch.full_like(batch["t"], step)
+            corrupted = corrupt(self.scheduler, clean, degraded, t, batch["noise"])
+            # Each step back towards the clean face adds fresh noise of its own.
+            step_noise = torch.randn(step, *clean.shape, generator=rng).to(self.device)
+            restored = unet.restore(self.network, self.scheduler, corrupted, step, step_noise)
+            figures[f"psnr_t{step}/input"] = _mean_psnr(corrupted, clean)
+            figures[f"psnr_t{step}/restored"] = _mean_psnr(restored, clean)
+            _save_picture(
+                [clean, corrupted, restored], folder / f"clean_input_restored_t{step}.png"
+            )
         return figures
+
+
+def _to_signed_range(pixels: Tensor) -> Tensor:
+    """Converts bytes of shape ``[B, H, W, 3]`` to floats in -1..1 of shape ``[B, 3, H, W]``."""
+    return 2 * as_network_input(pixels) - 1
+
+
+def _mean_psnr(faces: Tensor, clean: Tensor) -> float:
+    """Returns the mean peak signal-to-noise ratio, in decibels, of faces against the clean ones."""
+    squared_peak = 4  # the values span 2, from -1 to 1
+    squared_error = (faces.clamp(-1, 1) - clean).square().mean((1, 2, 3))
+    return (10 * (squared_peak / squared_error).log10()).mean().item()
+
+
+def _save_picture(batches: list[Tensor], path: Path) -> None:
+    """Saves a picture with one line of faces from each batch, ``[B, 3, H, W]`` in -1..1."""
+    lines = [torch.cat(list(faces[:PICTURED_FACES]), dim=2) for faces in batches]
+    pixels = (torch.cat(lines, dim=1).clamp(-1, 1) + 1) * 127.5
+    Image.fromarray(pixels.byte().permute(1, 2, 0).cpu().numpy()).save(path)

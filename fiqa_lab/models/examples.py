@@ -1,25 +1,22 @@
-"""The faces that a model learns from: who is held out, their embeddings, and degraded views."""
+"""The table of faces that a model learns from, which labellers and models read.
+
+A recogniser is a face recognition network, and a face's embedding is the vector that it gives for
+the face. A view is a copy of an image with simulated damage, such as blur or darkness. An aligner
+finds a face in a photograph and crops it. ``shared/preparation.py`` builds the table.
+"""
 
 import io
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import compress
 
 import numpy as np
-import pandas as pd
 
 from fiqa_lab.config.options import TrainOptions
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detection.face import Face
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.data.faults.training_faults import FAULTS
 from fiqa_lab.data.pairs import draw_per_person
-from fiqa_lab.data.population import Population
-from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import unit_length
-from fiqa_lab.models.shared.views import with_views
-from fiqa_lab.pipeline.copies import distinct_images, near_copy_notes
 from fiqa_lab.pipeline.photos import Photos
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.recognizers.recognizer import Recognizer
@@ -29,209 +26,217 @@ from fiqa_lab.store.cache import Cache, cache_key
 
 @dataclass
 class Teacher:
-    """A scorer that labels the examples, and the crop that it sees."""
+    """An existing quality method whose scores a new model learns from.
+
+    A labeller with an argument ``teacher`` is given one, and passes it to ``Examples.scores``.
+
+    Attributes:
+        scorer: The quality method that the run names with ``scorer=``.
+        aligner: Crops the faces for that scorer, which may need other crops than the model.
+    """
 
     scorer: Scorer
     aligner: Aligner
 
 
 class Crops:
-    """Cuts faces from their photographs, and keeps up to ``memory`` gigabytes of those decoded."""
+    """Cuts the faces out of their photographs on demand: ``crops(row, size)`` gives one.
 
-    def __init__(self, photos: Photos, faces: np.ndarray, aligner: Aligner, memory: float) -> None:
-        self.photos, self.faces, self.aligner = photos, faces, aligner
-        self._kept: dict[int, np.ndarray] = {}
-        self._room = memory * 1e9
+    Args:
+        photos: The photograph of each row.
+        faces: Where each row's face is in its photograph, ``[N, 15]``: a box, the detector's
+            confidence and five landmarks.
+        aligner: Decides how a face is cropped.
+        memory_gb: How many gigabytes of decoded photographs to keep. Once these are full, each
+            further photograph is decoded whenever it is needed.
+    """
+
+    def __init__(
+        self, photos: Photos, faces: np.ndarray, aligner: Aligner, memory_gb: float
+    ) -> None:
+        self.photos = photos
+        self.faces = faces
+        self.aligner = aligner
+        self._decoded: dict[int, np.ndarray] = {}
+        self._free_bytes = memory_gb * 1e9
 
     def photo(self, row: int) -> np.ndarray:
-        if (image := self._kept.get(row)) is None:
+        """Returns the uncropped image of a row as RGB bytes, ``[H, W, 3]``."""
+        image = self._decoded.get(row)
+        if image is None:
             image = self.photos.load(row)
-            if image.nbytes < self._room:
-                self._kept[row], self._room = image, self._room - image.nbytes
+            if image.nbytes < self._free_bytes:
+                self._decoded[row] = image
+                self._free_bytes -= image.nbytes
         return image
 
     def __call__(self, row: int, size: int) -> np.ndarray:
+        """Returns the face of a row as RGB bytes, ``[size, size, 3]``."""
         return self.aligner.crop(self.photo(row), Face(self.faces[row]), size)
 
 
 @dataclass
 class Examples:
-    """One row per view of each usable image. The first rows are the images themselves.
+    """The faces of a training run, as a table with a row for each image and each degraded view.
+
+    The images come first. With ``model.views=k``, k blocks of views follow, each in the order of
+    the images. Images without a face, and repeated copies of an image, have no row. Each array
+    below has one entry for each of the N rows, and N is ``len(examples)``.
+
+    A labeller is a function that takes this table and returns one label for each row, higher being
+    better, or NaN where it has none::
+
+        def contrast(examples: Examples) -> np.ndarray:
+            return np.array([examples.crops(row, 64).std() for row in range(len(examples))])
 
     Attributes:
-        source: The row of the undegraded image that each row shows.
-        held_out: Marks the rows of the validation people.
-        embeddings: The recogniser's raw embeddings.
-        further: The other recognisers, if several teach, each with its embeddings.
-        part: The place of each row's data set, if several were joined.
-        faults: The strength of each of ``faults.FAULTS`` in each row.
-        groups: For each attribute, the place of each row's label in sorted order, or -1.
-        counts: How many images and people were used or left out, and why.
-        least_reported_people: A smaller group has no part in validation's figures by group.
+        names: The name of each row's image, ``[N]``. A view has the name of its image.
+        person: The number of each row's person, from 0, ``[N]``.
+        source: The row of the undegraded image that each row shows, ``[N]``. For an image, that
+            is its own row.
+        clean: Whether each row is an undegraded image, ``[N]``.
+        has_mate: Whether each row's person has another image, not counting views, ``[N]``.
+        held_out: Whether each row's person is kept out of training, for validation, ``[N]``.
+        embeddings: The recogniser's embeddings as it gives them, ``[N, D]``.
+        unit: The embeddings scaled to length 1, ``[N, D]``. The dot product of two rows is their
+            cosine similarity.
+        groups: Each row's group under each attribute, ``[N]``. ``groups["sex"]`` holds the place
+            of the row's label in ``group_names["sex"]``, or -1 if it has none.
+        group_names: Each attribute's labels, sorted, such as ``{"sex": ["female", "male"]}``.
+        crops: Gives pixels. ``crops(row, size)`` is a row's face as RGB bytes,
+            ``[size, size, 3]``.
+        fault_strengths: The strength of each kind of simulated damage in each row, from 0 to 1,
+            ``[N, kinds]``. The columns are in the order of ``training_faults.FAULTS``.
+        dataset_number: Which of several joined data sets each row is from, ``[N]``. With a single
+            data set, all are 0.
+        dataset_names: The names of the joined data sets. With a single one, it is empty.
+        dataset: A data set whose images are these rows.
+        recognizer: The recogniser that gave ``embeddings``. If the run has several, the first.
+        other_recognizers: The run's other recognisers, each with its own embeddings, ``[N, D]``.
+        options: The settings of the ``train`` command, such as ``seed``.
+        counts: How many images and people were used or left out, by name. They are stored in the
+            checkpoint, and a labeller may add its own.
+        notes: Sentences that are printed before training. A labeller or a model may add its own.
+        equalized: For each attribute by which the labels were equalised (``model.equalize``), the
+            number of people in each group. It is empty until the labels are made.
+        least_reported_people: Validation leaves a group with fewer people than this out of its
+            figures by group, so that they reveal nothing about an individual. ``train`` raises it
+            once it knows that the figures go to a shared MLflow server.
     """
 
-    options: TrainOptions
-    recognizer: Recognizer
-    dataset: Dataset
-    crops: Crops
     names: np.ndarray
     person: np.ndarray
     source: np.ndarray
+    clean: np.ndarray = field(init=False)
+    has_mate: np.ndarray = field(init=False)
     held_out: np.ndarray
     embeddings: np.ndarray
+    unit: np.ndarray = field(init=False)
     groups: dict[str, np.ndarray]
+    group_names: dict[str, list[str]]
+    crops: Crops
+    fault_strengths: np.ndarray
+    dataset_number: np.ndarray
+    dataset_names: list[str]
+    dataset: Dataset
+    recognizer: Recognizer
+    other_recognizers: list[tuple[Recognizer, np.ndarray]]
+    options: TrainOptions
     counts: dict[str, int]
     notes: list[str]
-    further: list[tuple[Recognizer, np.ndarray]]
-    part: np.ndarray
-    part_names: list[str]
-    faults: np.ndarray
-    group_names: dict[str, list[str]]
     equalized: dict[str, dict[str, int]] = field(default_factory=dict)
     least_reported_people: int = 1
 
     def __post_init__(self) -> None:
         self.unit = unit_length(self.embeddings)
         self.clean = self.source == np.arange(len(self.source))
-        self.has_mate = np.bincount(self.person[self.clean])[self.person] > 1
+        self.has_mate = self.images_of_person() > 1
 
     def __len__(self) -> int:
         return len(self.source)
 
+    def images_of_person(self) -> np.ndarray:
+        """Returns how many images each row's person has, not counting views, ``[N]``."""
+        return np.bincount(self.person[self.clean])[self.person]
+
     def by_recognizer(self) -> list["Examples"]:
-        """The same examples as each recogniser sees them."""
-        seen = [(self.recognizer, self.embeddings), *self.further]
-        return [replace(self, recognizer=r, embeddings=e, further=[]) for r, e in seen]
+        """Returns one copy of the table for each recogniser, with that recogniser's embeddings."""
+        recognizers = [(self.recognizer, self.embeddings), *self.other_recognizers]
+        return [
+            replace(self, recognizer=recognizer, embeddings=embeddings, other_recognizers=[])
+            for recognizer, embeddings in recognizers
+        ]
 
     def scores(self, teacher: Teacher, rows: np.ndarray | None = None) -> np.ndarray:
-        """A teacher's scores for the marked rows, through the cache; NaN elsewhere."""
-        rows = np.ones(len(self), bool) if rows is None else rows
+        """Returns a teacher's quality score for each row, ``[N]``. The scores are cached on disk.
+
+        Args:
+            teacher: The quality method to run.
+            rows: A mask of the rows to score, ``[N]``. By default, all are scored.
+
+        Returns:
+            The scores, with NaN outside the mask and wherever the teacher gives no score.
+        """
+        if rows is None:
+            rows = np.ones(len(self), bool)
+        aligner = teacher.aligner
+        if not self.clean.all():
+            # A view keeps the face that was found in its image, and is not searched again.
+            aligner = aligner.on_given_faces()
         pipeline = Pipeline(self.dataset.select(rows), self.options)
-        # A degraded view keeps the face that was found in its image.
-        crop = teacher.aligner if self.clean.all() else teacher.aligner.on_given_faces()
-        results = pipeline.score(teacher.scorer, crop)
+        read_outputs = pipeline.score(teacher.scorer, aligner)
         pipeline.run()
+        first_output = next(iter(read_outputs().values()))
         scores = np.full(len(rows), np.nan)
-        scores[rows] = next(iter(results().values())).values
+        scores[rows] = first_output.values
         return scores
 
-    def cached(self, make: Callable[[], np.ndarray], *recipe: object) -> np.ndarray:
-        """An array that depends on the whole set of examples, by all that decides it."""
+    def cached(self, compute: Callable[[], np.ndarray], *settings: object) -> np.ndarray:
+        """Returns the result of ``compute()``, from the disk cache if an earlier run stored it.
+
+        Use it for a slow array that depends on the whole table. The result is stored under the
+        images, their people, who is held out, the recognisers, the aligner and the seed.
+
+        Args:
+            compute: Computes the array.
+            *settings: A name for the array, and every other value that it depends on.
+        """
         if not self.options.cache:
-            return make()
-        everything = b"".join(self.crops.photos.digests).hex(), self.person.tolist()
-        recipe += tuple(recognizer.fingerprint for recognizer, _ in self.further)
+            return compute()
         cache = Cache(
             cache_key("labels", self.recognizer.fingerprint, self.crops.aligner.fingerprint)
         )
-        key = cache_key(*everything, self.held_out.tolist(), self.options.seed, *recipe).encode()
-        if key not in (found := cache.get([key])):
-            np.save(file := io.BytesIO(), make())
-            cache.put(found := {key: file.getvalue()})
-        return np.load(io.BytesIO(found[key]))
+        key = cache_key(
+            b"".join(self.crops.photos.digests).hex(),
+            self.person.tolist(),
+            self.held_out.tolist(),
+            self.options.seed,
+            *settings,
+            *(recognizer.fingerprint for recognizer, _ in self.other_recognizers),
+        ).encode()
+        stored = cache.get([key]).get(key)
+        if stored is None:
+            file = io.BytesIO()
+            np.save(file, compute())
+            stored = file.getvalue()
+            cache.put({key: stored})
+        return np.load(io.BytesIO(stored))
 
     def validation_rows(self) -> np.ndarray:
-        """A seeded draw of the held-out images, each also in one degraded view if there are any."""
-        images, options = np.flatnonzero(self.clean & self.held_out), self.options
-        most = options.pairs.max_per_identity
-        images = images[draw_per_person(self.person[images], most, options.seed)]
-        turn = np.random.default_rng(options.seed).permutation(self.person.max() + 1)
-        images = images[np.argsort(turn[self.person[images]], kind="stable")]
+        """Returns the rows to validate on: held-out images, then the first view of each, if any.
+
+        The seed draws at most ``pairs.max_per_identity`` images of each person. The people are
+        shuffled, and the list is cut at ``validation.max_images``. A person's images stay
+        together, so that the cut leaves pairs of the same person to compare.
+        """
+        options = self.options
+        images = np.flatnonzero(self.clean & self.held_out)
+        drawn = draw_per_person(self.person[images], options.pairs.max_per_identity, options.seed)
+        images = images[drawn]
+        place_of_person = np.random.default_rng(options.seed).permutation(self.person.max() + 1)
+        images = images[np.argsort(place_of_person[self.person[images]], kind="stable")]
         images = images[: options.validation.max_images]
-        return images if self.clean.all() else np.r_[images, images + self.clean.sum()]
-
-
-def check(dataset: Dataset, views: int, options: TrainOptions) -> None:
-    """Refuses a data set that cannot be trained on, before any work."""
-    if dataset.read is None or dataset.templates is not None:
-        raise UserError("Training needs images labelled by person, as in dataset=folder.")
-    if views and dataset.degradation:
-        raise UserError(
-            "This model degrades images itself: set model.views=0 or drop degradation=."
-        )
-    Population(dataset, options)
-    _hold_out(dataset.people(), dataset.part_numbers(), options)
-
-
-def prepare(
-    dataset: Dataset,
-    recognizers: list[Recognizer],
-    aligner: Aligner,
-    views: int,
-    options: TrainOptions,
-) -> Examples:
-    person, population = dataset.people(), Population(dataset, options)
-    pipeline = Pipeline(dataset, options)
-    stages = [pipeline.embed(recognizer, aligner) for recognizer in recognizers]
-    pipeline.pixel_hashes()
-    pipeline.run()
-    found, detection = np.all([s.status() == "ok" for s in stages], 0), stages[0].detection
-    if not found.any():
-        raise detection.nothing_scored()
-    distinct, notes = distinct_images(pipeline)
-    usable = found & distinct
-    try:
-        _hold_out(person[usable], dataset.part_numbers()[usable], options)
-    except UserError as error:
-        raise UserError("\n".join([str(error), *notes])) from error
-    faces = np.stack([detection.faces(row)[0].row for row in np.flatnonzero(usable).tolist()])
-    hashes = list(compress(pipeline.photos.content, usable))
-    dataset = replace(dataset.select(usable), hashes=hashes)
-    person = pd.factorize(person[usable])[0]
-    embeddings, held_out = (
-        [stage.array()[usable] for stage in stages],
-        _hold_out(person, dataset.part_numbers(), options),
-    )
-    counts = {
-        "images": len(dataset),
-        "failed_images": int(np.sum(~found)),
-        "people": int(person.max() + 1),
-        "people_with_one_image": int(np.sum(np.bincount(person) == 1)),
-        "validation_people": len(np.unique(person[held_out])),
-    }
-
-    names, source = dataset.images["image"].to_numpy(), np.tile(np.arange(len(dataset)), views + 1)
-    notes = [*dataset.notes, *notes]
-    if not dataset.demo:
-        notes += near_copy_notes(unit_length(embeddings[0]), person, names)
-    part, faults = dataset.part_numbers()[source], np.zeros((len(source), len(FAULTS)))
-    part_names = list(dataset.parts)
-    if views:
-        dataset, faults = with_views(dataset, faces, aligner, views, options.seed)
-        degraded = Pipeline(dataset.select(np.arange(len(source)) >= len(names)), options)
-        stages = [degraded.embed(each, aligner.on_given_faces()) for each in recognizers]
-        degraded.run()
-        embeddings = [np.r_[e, stage.array()] for e, stage in zip(embeddings, stages, strict=True)]
-        faces = np.asarray(dataset.faces)
-    attributes = population.attributes
-    return Examples(
-        options=options,
-        recognizer=recognizers[0],
-        dataset=dataset,
-        crops=Crops(Photos(dataset), faces, aligner, options.memory_gb),
-        names=names[source],
-        person=person[source],
-        source=source,
-        held_out=held_out[source],
-        embeddings=embeddings[0],
-        groups={name: population.numbers(name)[usable][source] for name in attributes},
-        counts=counts,
-        notes=notes,
-        further=list(zip(recognizers, embeddings, strict=True))[1:],
-        part=part,
-        part_names=part_names,
-        faults=faults,
-        group_names=population.order,
-    )
-
-
-def _hold_out(person: np.ndarray, part: np.ndarray, options: TrainOptions) -> np.ndarray:
-    """From the first data set alone, so that figures and percentiles are of one kind of image."""
-    paired = np.flatnonzero(np.bincount(person[part == 0]) > 1)
-    count = math.ceil(options.validation.people * len(paired))
-    if len(paired) - count < 2:
-        raise UserError(
-            f"There are {len(paired)} people with two or more usable images. Training needs two, "
-            "and more to hold out for validation."
-        )
-    return np.isin(person, np.random.default_rng(options.seed).permutation(paired)[:count])
+        if self.clean.all():
+            return images
+        first_views = images + self.clean.sum()
+        return np.concatenate([images, first_views])

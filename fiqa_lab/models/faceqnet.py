@@ -1,7 +1,15 @@
-"""FaceQnet (Hernandez-Ortega et al., 2019): quality is the similarity to the person's best image.
+"""FaceQnet (Hernandez-Ortega et al., 2019): a face is good if it resembles its person's best image.
 
-The original picks that image with ICAO-compliance software. Here it is listed in a table
-(``model.references``) or is the one that another scorer rates highest.
+If the best image, the reference, is nearly perfect, then a low similarity to it must be the other
+image's fault. This module holds only the labels, and ``Regressor`` fits them by the squared error.
+With f(x) the embedding vector that a face recognition network gives for the face x::
+
+    label = cos(f(x), f(reference)), scaled to 0..1 over the data set
+
+This is our variant. The authors pick each reference with software that checks the ICAO's rules for
+passport photographs. Here it is listed in a table (``model.references``), or is the image that
+another quality method rates highest. The preset ``laptop`` also adds degraded copies of the images,
+lets the network's last layers learn, and has a head that reads the network's feature map.
 """
 
 import numpy as np
@@ -10,15 +18,27 @@ import pandas as pd
 from fiqa_lab.data.keys import match_paths
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.models.examples import Examples, Teacher
-from fiqa_lab.models.regressor import min_max
+from fiqa_lab.models.regressor import min_max_scaled
 
 
 def similarity_to_best(
     unit: np.ndarray, person: np.ndarray, source: np.ndarray, merit: np.ndarray
 ) -> np.ndarray:
-    """NaN for the best image and its views, which would be compared with themselves."""
-    best = pd.Series(merit).dropna().groupby(person[~np.isnan(merit)]).idxmax()
-    reference = best.reindex(person, fill_value=-1).to_numpy()
+    """Returns each row's cosine with the best image of its person, ``[N]``.
+
+    The result is NaN for a person who has no best image. It is also NaN for the best image and its
+    degraded copies, which would be compared with themselves.
+
+    Args:
+        unit: The embeddings at length 1, ``[N, D]``.
+        person: The number of each row's person, ``[N]``.
+        source: The row of the undegraded image that each row shows, ``[N]``.
+        merit: A person's best image is their row with the highest of these, ``[N]``. A row with
+            NaN cannot be chosen.
+    """
+    candidates = pd.Series(merit).dropna()
+    best_row_of_person = candidates.groupby(person[~np.isnan(merit)]).idxmax()
+    reference = best_row_of_person.reindex(person, fill_value=-1).to_numpy()
     similarity = np.einsum("ij,ij->i", unit, unit[reference])
     return np.where((reference >= 0) & (reference != source), similarity, np.nan)
 
@@ -26,14 +46,31 @@ def similarity_to_best(
 def faceqnet_labels(
     examples: Examples, teacher: Teacher | None, references: str | None = None
 ) -> np.ndarray:
+    """Returns FaceQnet's label for each row, in 0..1 or NaN, ``[N]``.
+
+    Args:
+        examples: The table of training faces.
+        teacher: The quality method that picks each person's best image, if there is no table.
+        references: The path of a table whose column ``image`` names each person's best image.
+    """
     if references:
-        table = read_table(references, ["image"])
-        rows = match_paths(table.paths("image"), examples.names[examples.clean], references)
-        twice = pd.Series(examples.person[rows], table.cells.index).where(rows >= 0).dropna()
-        table.fail(twice.duplicated(), "is a second reference for its person", "image")
-        examples.counts["unmatched_references"] = int(np.sum(rows < 0))
-        merit = np.where(np.isin(np.arange(len(examples)), rows), 1.0, np.nan)
+        merit = np.where(_listed_references(examples, references), 1.0, np.nan)
     else:
         assert teacher
         merit = examples.scores(teacher, examples.clean & examples.has_mate)
-    return min_max(similarity_to_best(examples.unit, examples.person, examples.source, merit))
+    similarity = similarity_to_best(examples.unit, examples.person, examples.source, merit)
+    return min_max_scaled(similarity)
+
+
+def _listed_references(examples: Examples, path: str) -> np.ndarray:
+    """Returns a mask of the rows that a table names, and counts its lines that match no image.
+
+    Raises:
+        UserError: If the table names two images of one person.
+    """
+    table = read_table(path, ["image"])
+    rows = match_paths(table.paths("image"), examples.names[examples.clean], path)  # -1: no match
+    person_of_line = pd.Series(examples.person[rows], table.cells.index).where(rows >= 0).dropna()
+    table.fail(person_of_line.duplicated(), "is a second reference for its person", "image")
+    examples.counts["unmatched_references"] = int(np.sum(rows < 0))
+    return np.isin(np.arange(len(examples)), rows)

@@ -1,6 +1,19 @@
-"""FROQ (Babnik et al., 2025): quality is the mean norm of a few of the recogniser's layers.
+"""FROQ (Babnik et al., 2025): quality is the mean output norm of a few of a network's layers.
 
-No weight changes. Fitting it is choosing the layers whose norms follow a pseudo-label.
+The network is a recogniser (a face recognition network), and none of its weights change. Fitting
+FROQ means choosing the layers whose norms best follow a pseudo-label, which measures how little the
+face's embedding vector f(x) moves when the face x is disturbed::
+
+    label = (cos(f(x), f(mirrored x))
+             + mean cos(f(x), f(x with faint noise))       over 10 fixed draws of noise
+             + mean cos(f(x), f(x with a black square))    over the 64 squares of an 8 x 8 grid
+            ) / 3
+
+The layers are ranked by the Spearman correlation of their norm with the label, and the best are
+then combined greedily.
+
+It is written from the authors' description. The preset ``laptop`` departs from them in labelling
+only 500 images.
 """
 
 from dataclasses import fields
@@ -24,88 +37,137 @@ from fiqa_lab.nets.layer_norms import LayerNorms, observable_layers
 from fiqa_lab.nets.network import Network, OwnClasses
 from fiqa_lab.recognizers.recognizer import Recognizer
 
-NOISE, DRAWS, GRID = 0.001, 10, 8
+NOISE_SHARE = 0.001  # of a noisy copy, whose pixels are in -1..1
+NOISE_DRAWS = 10
+GRID = 8  # squares along each side of a face
+NORM_BATCH_SIZE = 8  # faces
+#: A layer counts as constant if the range of its norms is below this share of their mean.
+CONSTANT_NORM_TOLERANCE = 1e-5
 
 
 def pseudo_label(recognizer: Recognizer, face: Tensor, noise: Tensor) -> float:
-    """The mean of a face's cosines with its mirror, its noisy copies and its occluded copies."""
-    noisy = ((1 - NOISE) * (2 * face - 1) + NOISE * noise + 1) / 2
+    """Returns how well a face's embedding withstands mirroring, noise and occlusion, up to 1.
+
+    Args:
+        recognizer: The network that embeds the face and its disturbed copies.
+        face: One face as RGB in 0..1, ``[1, 3, size, size]``.
+        noise: Standard normal noise for each noisy copy, ``[draws, 3, size, size]``.
+    """
+    # The noise is mixed in on a scale of -1..1, and the result is scaled back to 0..1.
+    noisy = ((1 - NOISE_SHARE) * (2 * face - 1) + NOISE_SHARE * noise + 1) / 2
     side = face.shape[-1] // GRID
     occluded = face.repeat(GRID**2, 1, 1, 1)
     for copy, (y, x) in zip(occluded, np.ndindex(GRID, GRID), strict=True):
         copy[:, y * side : (y + 1) * side, x * side : (x + 1) * side] = 0
-    embeddings = recognizer.embed(torch.cat([face, face.flip(3), noisy, occluded]))[1]
-    cosines = cosine_similarity(embeddings[:1], embeddings[1:]).split([1, len(noise), GRID**2])
-    return sum(part.mean().item() for part in cosines) / 3
+
+    _, embeddings = recognizer.embed(torch.cat([face, face.flip(3), noisy, occluded]))
+    cosines = cosine_similarity(embeddings[:1], embeddings[1:])
+    by_disturbance = cosines.split([1, len(noisy), len(occluded)])
+    return sum(values.mean().item() for values in by_disturbance) / len(by_disturbance)
 
 
 def robustness(examples: Examples, label_images: Count | None = None) -> np.ndarray:
-    """The pseudo-label of a seeded ``label_images`` of the training faces."""
-    recognizer, rng = examples.recognizer, np.random.default_rng(examples.options.seed)
-    rows = rng.permutation(np.flatnonzero(~examples.held_out))[:label_images]
-    noise = torch.from_numpy(rng.standard_normal((DRAWS, 3, *[recognizer.size] * 2), "f4"))
+    """Returns FROQ's pseudo-label for each training row, and NaN for held-out rows, ``[N]``.
 
-    def labelled() -> np.ndarray:
+    Args:
+        examples: The table of training faces.
+        label_images: How many rows to label, drawn by the seed. The others get NaN. Each costs
+            75 passes of the recogniser beyond its own embedding. With ``None``, all are labelled.
+    """
+    recognizer = examples.recognizer
+    size = recognizer.size
+    rng = np.random.default_rng(examples.options.seed)
+    rows = rng.permutation(np.flatnonzero(~examples.held_out))[:label_images]
+    noise = torch.from_numpy(rng.standard_normal((NOISE_DRAWS, 3, size, size), np.float32))
+
+    def compute_labels() -> np.ndarray:
         on_gpu = torch.cuda.is_available() and examples.options.trainer["accelerator"] != "cpu"
-        device, labels = "cuda" if on_gpu else "cpu", np.full(len(examples), np.nan)
+        device = "cuda" if on_gpu else "cpu"
+        labels = np.full(len(examples), np.nan)
         for row in tqdm(rows, "Labelling", disable=None):
-            face = to_tensor([examples.crops(row, recognizer.size)], device)
+            face = to_tensor([examples.crops(row, size)], device)
             labels[row] = pseudo_label(recognizer, face, noise.to(device))
         return labels
 
-    return examples.cached(labelled, "froq", label_images)
+    return examples.cached(compute_labels, "froq", label_images)
 
 
 def choose_layers(norms: np.ndarray, labels: np.ndarray, candidates: int) -> list[int]:
-    """Columns of ``norms``, added greedily from the best ``candidates``, up to the best mean."""
+    """Returns the columns of ``norms`` whose mean follows the labels best, by a greedy search.
+
+    The search keeps the best single layers, and adds them one at a time, always the one that gives
+    the highest Spearman correlation. It returns the best of the sets that it passed through, or an
+    empty list if no layer's norm varies.
+
+    Args:
+        norms: The norm of each layer's output for each face, ``[N, layers]``.
+        labels: Each face's pseudo-label, ``[N]``.
+        candidates: How many of the best single layers to keep.
+    """
 
     def correlation(columns: list[int]) -> float:
         return float(spearmanr(norms[:, columns].mean(1), labels).statistic)
 
-    varying = np.flatnonzero(np.ptp(norms, axis=0) > 1e-5 * norms.mean(0)).tolist()
-    left = sorted(varying, key=lambda column: -correlation([column]))[:candidates]
-    chosen: list[int] = []
-    while left:
-        chosen.append(max(left, key=lambda column: correlation([*chosen, column])))
-        left.remove(chosen[-1])
-    return max((chosen[: n + 1] for n in range(len(chosen))), key=correlation, default=[])
+    varies = np.ptp(norms, axis=0) > CONSTANT_NORM_TOLERANCE * norms.mean(0)
+    ranked = sorted(np.flatnonzero(varies).tolist(), key=lambda column: -correlation([column]))
+    remaining = ranked[:candidates]
+    added: list[int] = []
+    while remaining:
+        best = max(remaining, key=lambda column: correlation([*added, column]))
+        added.append(best)
+        remaining.remove(best)
+    sets_passed = [added[:count] for count in range(1, len(added) + 1)]
+    return max(sets_passed, key=correlation, default=[])
 
 
 class Froq(Model):
-    """Is complete once it is made, so the Trainer has nothing to do.
+    """The model that fits FROQ. Its constructor chooses the layers, so there is nothing to train.
 
     Args:
+        inputs: The examples, their pseudo-labels, and a copy of the recogniser as the network.
         candidates: How many of the best single layers the search may combine.
+
+    Raises:
+        UserError: If no layer's norm varies from face to face.
     """
 
     needs_labels = True
-    ignores = tuple(field.name for shared in (Sampling, Schedule) for field in fields(shared))
+    ignores = tuple(field.name for field in fields(Sampling) + fields(Schedule))
 
     @staticmethod
     def build_network(recognizer: Recognizer, own_classes: OwnClasses) -> Network:
+        """Returns a copy of the recogniser. It gets its head once the layers are chosen."""
         return starting_network(Architecture(head=None), recognizer, own_classes)
 
     @torch.no_grad()
     def __init__(self, inputs: ModelInputs, candidates: Count) -> None:
         super().__init__(inputs)
-        network, crops = self.network, self.examples.crops
+        network = self.network
         self.usable = np.isfinite(self.labels) & ~self.examples.held_out
         rows = np.flatnonzero(self.usable)
-        every = LayerNorms(layers=observable_layers(network.backbone, network.size))
-        norms = []
-        for batch in np.split(rows, range(8, len(rows), 8)):
-            faces = to_tensor([crops(row, network.size) for row in batch], "cpu")
-            norms.append(every.norms(network.backbone, network.preprocess(faces)).numpy())
-        chosen = choose_layers(np.concatenate(norms), self.labels[rows], candidates)
-        if not chosen:
+        all_layers = LayerNorms(layers=observable_layers(network.backbone, network.size))
+        columns = choose_layers(self._norms(all_layers, rows), self.labels[rows], candidates)
+        if not columns:
             raise UserError(f"No layer of {self.examples.recognizer.name} has a norm that varies.")
-        layers = [every.layers[column] for column in chosen]
+
+        layers = [all_layers.layers[column] for column in columns]
         network.head = LayerNorms(layers=layers)
-        network.parts["head"] = {"name": "layer_norms", "layers": layers}
+        network.parts["head"] = {"name": "layer_norms", "layers": layers}  # for the checkpoint
         self.examples.notes.append(f"FROQ observes {', '.join(layers)}.")
 
+    def _norms(self, observer: LayerNorms, rows: np.ndarray) -> np.ndarray:
+        """Returns the norm of each observed layer's output for these rows, ``[rows, layers]``."""
+        network = self.network
+        norms = []
+        for batch_rows in np.split(rows, range(NORM_BATCH_SIZE, len(rows), NORM_BATCH_SIZE)):
+            faces = to_tensor([self.examples.crops(row, network.size) for row in batch_rows], "cpu")
+            norms.append(observer.norms(network.backbone, network.preprocess(faces)).numpy())
+        return np.concatenate(norms)
+
     def configure_optimizers(self) -> OptimizerLRScheduler:
+        """Returns no optimiser, since no weight changes."""
         return None
 
     def on_fit_start(self) -> None:
+        """Tells Lightning to stop before the first epoch."""
         self.trainer.should_stop = True

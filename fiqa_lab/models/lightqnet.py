@@ -1,7 +1,19 @@
-"""LightQNet (Chen et al., 2021): a small network that minds the pairs near the decision threshold.
+"""LightQNet (Chen et al., 2021): a small network that learns most from borderline pairs of faces.
 
-Written from a description of the method, not from its code. The exact target and weight below
-are our own reading.
+A recogniser (a face recognition network) matches two faces if their similarity is above a match
+threshold. Quality matters most where a mated pair, two images of one person, lies near that
+threshold. So the lower of a pair's two scores learns to say on which side the pair falls, and pairs
+near the threshold weigh most. The network also imitates a teacher, another quality method::
+
+    d      = (similarity - threshold) / width
+    weight = 0.1 + exp(-d^2 / 2)
+    loss   = weighted mean((min(score1, score2) - sigmoid(d))^2)
+             + distillation * mean((score - teacher's rank)^2)
+
+It is written from a brief description of the method, not from its code, and the target and the
+weight above are our own reading. The authors' code differs: it uses a cross-entropy with a fixed
+threshold of 0.4, and its teacher is a head that is trained on the recogniser with the same loss.
+The network and the optimiser's settings are ours too.
 """
 
 import numpy as np
@@ -14,34 +26,66 @@ from fiqa_lab.config.options import Share
 from fiqa_lab.models.examples import Examples, Teacher
 from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import ModelInputs
-from fiqa_lab.models.shared.pairwise import Pairwise
+from fiqa_lab.models.shared.pairwise import PairwiseModel
+
+FAR_PAIR_WEIGHT = 0.1  # of a pair far from the match threshold; one on it weighs 1 more
+MAX_THRESHOLD_PAIRS = 20_000  # mated pairs from which the match threshold is estimated
 
 
 def threshold_loss(quality: Tensor, similarity: Tensor, threshold: float, width: float) -> Tensor:
-    """The worse of each pair in [pairs, 2] should say on which side of the threshold it falls."""
+    """Returns the error with which each pair's lower score predicts whether the pair matches.
+
+    Args:
+        quality: The predicted scores of both faces of each mated pair, ``[pairs, 2]``.
+        similarity: The cosine between each pair's embedding vectors, ``[pairs]``.
+        threshold: The similarity above which a pair matches.
+        width: The distance from the threshold, in similarity, within which a pair is borderline.
+    """
     distance = (similarity - threshold) / width
-    weight = 0.1 + torch.exp(-(distance**2) / 2)
-    return (weight * (quality.amin(1) - distance.sigmoid()) ** 2).sum() / weight.sum()
+    weight = FAR_PAIR_WEIGHT + torch.exp(-(distance**2) / 2)
+    squared_error = (quality.amin(1) - distance.sigmoid()) ** 2
+    return (weight * squared_error).sum() / weight.sum()
 
 
 def teacher_ranks(examples: Examples, teacher: Teacher) -> np.ndarray:
-    return pd.Series(examples.scores(teacher, examples.has_mate)).rank(pct=True).to_numpy()
+    """Returns the rank of each row's score by the teacher, from near 0 to 1 for the best, ``[N]``.
+
+    A person with a single image is in no pair, and gets NaN.
+    """
+    scores = examples.scores(teacher, examples.has_mate)
+    return pd.Series(scores).rank(pct=True).to_numpy()
 
 
-class LightQNet(Pairwise):
+class LightQNet(PairwiseModel):
+    """The model that trains LightQNet.
+
+    Args:
+        inputs: The examples, the teacher's ranks as labels, the network and the shared settings.
+        threshold_fnmr: Sets the match threshold: this share of the mated training pairs falls
+            below it. The share is called the false non-match rate, or FNMR.
+        width: The distance from the threshold, in similarity, within which a pair is borderline.
+        distillation: The weight of the error against the teacher's ranks.
+    """
+
     def __init__(
         self, inputs: ModelInputs, threshold_fnmr: Share, width: float, distillation: float
     ) -> None:
         super().__init__(inputs)
-        self.width, self.distillation = width, distillation
-        unit, rng = self.examples.unit, np.random.default_rng(self.seed)
-        rows = np.flatnonzero(self.usable & ~self.examples.held_out)[:20_000]
-        mated = [unit[row] @ unit[self.mate(row, rng)] for row in rows]
-        self.threshold = float(np.quantile(mated, threshold_fnmr))
+        self.width = width
+        self.distillation = distillation
+        unit = self.examples.unit
+        rng = np.random.default_rng(self.seed)
+        rows = np.flatnonzero(self.usable & ~self.examples.held_out)[:MAX_THRESHOLD_PAIRS]
+        mated_similarities = [unit[row] @ unit[self.draw_mate(row, rng)] for row in rows]
+        self.threshold = float(np.quantile(mated_similarities, threshold_fnmr))
 
     def loss(self, batch: Batch) -> Tensor:
+        """Returns the batch's ``threshold_loss`` plus its weighted error against the teacher."""
         quality = self.network(batch.faces).view(-1, 2)
-        taught = torch.stack([batch.label, self.look_up(self.labels, batch.extra["mate"])], 1)
-        distillation = mse_loss(quality, torch.where(taught.isnan(), quality.detach(), taught))
-        pairs = threshold_loss(quality, self.similarity(batch), self.threshold, self.width)
-        return pairs + self.distillation * distillation
+        mate_labels = self.look_up(self.labels, batch.extra["mate"])
+        labels = torch.stack([batch.label, mate_labels], dim=1)
+        # A face that the teacher could not score is its own target, and so has no error.
+        targets = torch.where(labels.isnan(), quality.detach(), labels)
+        teacher_loss = mse_loss(quality, targets)
+        pair_loss = threshold_loss(quality, self.pair_similarity(batch), self.threshold, self.width)
+        return pair_loss + self.distillation * teacher_loss

@@ -1,17 +1,18 @@
-"""Batches whose order and augmentation follow from the seed and the epoch alone.
+"""Turns the rows of ``Examples``, the table of training faces, into batches.
 
-Each sample gets its own generator, so draws differ between workers and epochs, and a resumed run
-sees what an unbroken one would have.
+The order of the rows and every random augmentation follow from the seed and the epoch alone. Each
+sample gets a random generator of its own, so its draws differ from epoch to epoch, do not depend on
+the worker that loads it, and are the same in a resumed run as in an unbroken one.
 """
 
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, Sampler, default_collate
@@ -22,19 +23,38 @@ from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.shared.recipe import Sampling
 
 CAN_FORK = sys.platform == "linux"  # Windows cannot, and on macOS a forked process may crash
-Key = tuple[int, int, int]  # epoch, position in it, and row
-Sample = Callable[[int, np.random.Generator], dict[str, Any]]
+MAX_VALIDATION_BATCH_SIZE = 32  # rows
+VALIDATION_EPOCH = -1  # in every validation key, so that each epoch validates on the same samples
+
+#: Names one sample: the epoch, the sample's position in that epoch, and its row. The key's ``repr``
+#: seeds the sample's random generator, so it must stay a plain tuple of Python integers.
+SampleKey = tuple[int, int, int]
+#: What a batch holds of one row, by name. The pixels are under ``image``.
+Sample = dict[str, ArrayLike]
+#: Makes the sample of a row, with a random generator for its augmentation.
+SampleMaker = Callable[[int, np.random.Generator], Sample]
 
 
 @dataclass
 class Batch:
-    """Examples, with all that is known of them.
+    """B training examples, with all that is known of them. A model's ``loss`` is given one.
+
+    Pass ``faces`` to the network: it holds the pixels of ``image`` as RGB in 0..1.
 
     Attributes:
-        image: RGB bytes, [N, ..., size, size, 3].
-        embedding: The recogniser's raw embeddings.
-        groups: For each attribute, the place of each label in sorted order, or -1.
-        extra: Whatever else the model's ``sample`` gave.
+        image: The faces as RGB bytes, ``[B, size, size, 3]``. If the model's ``sample`` gives
+            several faces for one example, their dimensions follow the first, as in
+            ``[B, 2, size, size, 3]`` for pairs.
+        row: Each example's row in ``Examples``, ``[B]``.
+        label: Each example's label, ``[B]``. Higher is better, and a missing label is NaN.
+        person: The number of each example's person, ``[B]``.
+        embedding: The vector by which the recogniser (the face recognition network) describes
+            each face, ``[B, D]``. It is not scaled to length 1, and is of the face before any
+            augmentation by ``sample``.
+        groups: Each example's group under each attribute, ``[B]``. ``groups["sex"]`` holds the
+            place of the example's label among the sorted labels, such as 0 for female and 1 for
+            male, or -1 if it has none.
+        extra: Whatever the model's ``sample`` gave besides ``image``, stacked, by name.
     """
 
     image: Tensor
@@ -47,27 +67,46 @@ class Batch:
 
     @property
     def faces(self) -> Tensor:
-        """The images as networks take them: RGB in 0..1, [all of them, 3, size, size]."""
-        return as_faces(self.image)
+        """The images as networks take them: RGB in 0..1, ``[B, 3, size, size]``.
 
-    def select(self, marks: Tensor) -> "Batch":
-        def chosen(x: Any) -> Any:
-            return {k: v[marks] for k, v in x.items()} if isinstance(x, dict) else x[marks]
+        If each example has several faces, they follow one another, so B pairs give 2B faces.
+        """
+        return as_network_input(self.image)
 
-        return Batch(*map(chosen, vars(self).values()))
+    def select(self, mask: Tensor) -> "Batch":
+        """Returns a batch of the examples for which ``mask``, of shape ``[B]``, is true."""
+        return Batch(
+            image=self.image[mask],
+            row=self.row[mask],
+            label=self.label[mask],
+            person=self.person[mask],
+            embedding=self.embedding[mask],
+            groups={name: values[mask] for name, values in self.groups.items()},
+            extra={name: values[mask] for name, values in self.extra.items()},
+        )
 
 
-def as_faces(pixels: Tensor) -> Tensor:
+def as_network_input(pixels: Tensor) -> Tensor:
+    """Converts bytes of shape ``[..., H, W, 3]`` to floats in 0..1 of shape ``[N, 3, H, W]``."""
     return pixels.flatten(0, -4).permute(0, 3, 1, 2) / 255
 
 
 @dataclass
-class Order(Sampler[Key]):
-    """One process's share of each epoch.
+class EpochOrder(Sampler[SampleKey]):
+    """A sampler that yields the keys of one process's share of an epoch.
+
+    The rows form an endless stream of one shuffle after another, and each epoch takes the next
+    ``length`` of them. So even with short epochs, no row repeats until all have had a turn.
 
     Attributes:
-        length: Samples per epoch over all processes. Rows repeat only once all have had a turn.
-        weights: Draws rows with these probabilities instead.
+        rows: The rows to draw from.
+        length: The number of samples in an epoch, over all processes.
+        seed: Decides the shuffles.
+        rank: This process's number, from 0. The processes take samples in turn.
+        processes: The number of training processes.
+        probabilities: If given, each sample is instead drawn independently, with these
+            probabilities for ``rows``.
+        epoch: The current epoch, from 0.
     """
 
     rows: np.ndarray
@@ -75,114 +114,182 @@ class Order(Sampler[Key]):
     seed: int
     rank: int = 0
     processes: int = 1
-    weights: np.ndarray | None = None
+    probabilities: np.ndarray | None = None
     epoch: int = 0
 
     def set_epoch(self, epoch: int) -> None:
+        """Moves on to an epoch. Lightning calls this as each one starts."""
         self.epoch = epoch
 
     def __len__(self) -> int:
         return self.length // self.processes
 
-    def __iter__(self) -> Iterator[Key]:
+    def __iter__(self) -> Iterator[SampleKey]:
         positions = np.arange(len(self)) * self.processes + self.rank
-        if self.weights is None:
-            turns, places = np.divmod(self.epoch * self.length + positions, len(self.rows))
-            orders = {t: generator(self.seed, int(t)).permutation(self.rows) for t in set(turns)}
-            rows = [orders[turn][place] for turn, place in zip(turns, places, strict=True)]
+        if self.probabilities is None:
+            rows = self._shuffled_rows(positions)
         else:
-            drawn = generator(self.seed, self.epoch).choice(self.rows, self.length, p=self.weights)
+            rng = generator(self.seed, self.epoch)
+            drawn = rng.choice(self.rows, self.length, p=self.probabilities)
             rows = list(drawn[positions])
-        return ((self.epoch, int(at), int(row)) for at, row in zip(positions, rows, strict=True))
+        return (
+            (self.epoch, int(position), int(row))
+            for position, row in zip(positions, rows, strict=True)
+        )
+
+    def _shuffled_rows(self, positions: np.ndarray) -> list[int]:
+        """Returns the rows that the stream of shuffles has at these positions of this epoch."""
+        shuffle_numbers, places = np.divmod(self.epoch * self.length + positions, len(self.rows))
+        shuffles = {
+            number: generator(self.seed, int(number)).permutation(self.rows)
+            for number in set(shuffle_numbers)
+        }
+        return [
+            shuffles[number][place] for number, place in zip(shuffle_numbers, places, strict=True)
+        ]
 
 
 @dataclass
-class Samples(Dataset[dict[str, Any]]):
-    """``threads`` stand in for worker processes where those cannot be forked."""
+class SeededSamples(Dataset[Sample]):
+    """A PyTorch data set that makes each sample with a random generator seeded by its key.
 
-    sample: Sample
+    Attributes:
+        make_sample: Makes the sample of a row. The row itself is added under ``row``.
+        seed: The run's seed.
+        threads: How many threads make a batch's samples, or 0 to make them in the calling thread.
+            Threads stand in for worker processes where those cannot be forked.
+    """
+
+    make_sample: SampleMaker
     seed: int
     threads: int = 0
 
-    def __getitem__(self, key: Key) -> dict[str, Any]:
-        return {"row": key[2]} | self.sample(key[2], generator(self.seed, key))
+    def __getitem__(self, key: SampleKey) -> Sample:
+        _, _, row = key
+        return {"row": row, **self.make_sample(row, generator(self.seed, key))}
 
-    def __getitems__(self, keys: list[Key]) -> list[dict[str, Any]]:
+    def __getitems__(self, keys: list[SampleKey]) -> list[Sample]:
+        """Returns all the samples of a batch. PyTorch's loader prefers this to ``__getitem__``."""
         if not self.threads:
             return [self[key] for key in keys]
         with ThreadPoolExecutor(self.threads) as pool:
             return list(pool.map(self.__getitem__, keys))
 
 
-def balancing_weights(labels: np.ndarray, bins: int = 10) -> np.ndarray:
-    """Probabilities under which each tenth of the labels' range is drawn equally often."""
-    which = np.digitize(labels, np.histogram_bin_edges(labels, bins)[1:-1])
-    weights = 1 / np.bincount(which)[which]
+def balancing_probabilities(labels: np.ndarray, bins: int = 10) -> np.ndarray:
+    """Returns a probability for each label, under which rare values are drawn as often as common.
+
+    The labels' range is cut into ``bins`` equal parts, and each part that holds any label gets the
+    same total probability.
+
+    Example:
+        >>> balancing_probabilities(np.array([0.0, 0.0, 1.0])).tolist()
+        [0.25, 0.25, 0.5]
+    """
+    inner_edges = np.histogram_bin_edges(labels, bins)[1:-1]
+    bin_of_label = np.digitize(labels, inner_edges)
+    weights = 1 / np.bincount(bin_of_label)[bin_of_label]
     return weights / weights.sum()
 
 
 @dataclass(eq=False)
-class FaceData(LightningDataModule):
-    """Batches of the ``usable`` examples, each made by ``sample``."""
+class FaceDataModule(LightningDataModule):
+    """Gives Lightning the training batches, and validation batches of the held-out people.
+
+    Attributes:
+        examples: The table of faces, with N rows.
+        labels: Each row's label, ``[N]``.
+        usable: A mask of the rows that the model can learn from, ``[N]``.
+        make_sample: Makes the sample of a row.
+        sampling: The settings that describe the batches.
+        draw_weights: How often each row is drawn in relation to the others, ``[N]``, if not
+            equally. The setting ``balanced`` takes precedence.
+    """
 
     examples: Examples
     labels: np.ndarray
     usable: np.ndarray
-    sample: Sample
+    make_sample: SampleMaker
     sampling: Sampling
-    weights: np.ndarray | None = None
+    draw_weights: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        super().__init__()
+        super().__init__()  # a dataclass does not call its base class's constructor
 
     def train_dataloader(self) -> DataLoader:
+        """Returns a loader of this process's share of the usable rows that are not held out.
+
+        Raises:
+            UserError: If there are fewer than two such rows for each process.
+        """
         assert self.trainer
-        rows, sampling = np.flatnonzero(self.usable & ~self.examples.held_out), self.sampling
-        rank, processes = self.trainer.global_rank, self.trainer.world_size
+        processes = self.trainer.world_size
+        rows = np.flatnonzero(self.usable & ~self.examples.held_out)
         if len(rows) < 2 * processes:
             raise UserError(f"Only {len(rows)} images are left for this model to learn from.")
-        seed = self.examples.options.seed
-        order = Order(rows, sampling.epoch_size or len(rows), seed, rank, processes)
-        if sampling.balanced:
-            order.weights = balancing_weights(np.nan_to_num(self.labels[rows]))
-        elif self.weights is not None:
-            order.weights = self.weights[rows] / self.weights[rows].sum()
-        # The recipe's batch is shared among processes, and batch norm cannot take a rest of one.
-        size = min(max(1, sampling.batch_size // processes), len(order))
-        return self._loader(order, size, drop_last=True)
+        order = EpochOrder(
+            rows,
+            length=self.sampling.epoch_size or len(rows),
+            seed=self.examples.options.seed,
+            rank=self.trainer.global_rank,
+            processes=processes,
+            probabilities=self._draw_probabilities(rows),
+        )
+        # The setting is the batch size over all processes.
+        batch_size = max(1, self.sampling.batch_size // processes)
+        # A last, smaller batch might hold a single sample, which batch norm cannot train on.
+        return self._loader(order, min(batch_size, len(order)), drop_last=True)
+
+    def _draw_probabilities(self, rows: np.ndarray) -> np.ndarray | None:
+        """Returns the probability of drawing each of these rows, or ``None`` to shuffle them."""
+        if self.sampling.balanced:
+            return balancing_probabilities(np.nan_to_num(self.labels[rows]))
+        if self.draw_weights is not None:
+            return self.draw_weights[rows] / self.draw_weights[rows].sum()
+        return None
 
     def val_dataloader(self) -> DataLoader:
-        """Every process validates on everything: shares would have to be padded with repeats."""
+        """Returns a loader of the held-out faces.
+
+        Every process validates on all of them, since equal shares would need padding with repeats.
+        """
         rows = self.examples.validation_rows()[: self.sampling.validation_size]
-        keys = [(-1, 0, int(row)) for row in rows]
-        return self._loader(keys, min(32, self.sampling.batch_size), drop_last=False)
+        keys = [(VALIDATION_EPOCH, 0, int(row)) for row in rows]
+        batch_size = min(MAX_VALIDATION_BATCH_SIZE, self.sampling.batch_size)
+        return self._loader(keys, batch_size, drop_last=False)
 
-    def collate(self, samples: list[dict[str, Any]]) -> Batch:
-        extra, examples = default_collate(samples), self.examples
-        rows = extra.pop("row").numpy()
-        known = (
-            rows,
-            self.labels[rows].astype("f4"),
-            examples.person[rows],
-            examples.embeddings[rows],
+    def collate(self, samples: list[Sample]) -> Batch:
+        """Stacks samples into a batch, and adds their labels, people, embeddings and groups."""
+        examples = self.examples
+        stacked = default_collate(samples)
+        rows = stacked.pop("row").numpy()
+        image = stacked.pop("image")
+        return Batch(
+            image=image,
+            row=torch.from_numpy(rows),
+            label=torch.from_numpy(self.labels[rows].astype(np.float32)),
+            person=torch.from_numpy(examples.person[rows]),
+            embedding=torch.from_numpy(examples.embeddings[rows]),
+            groups={name: torch.from_numpy(group[rows]) for name, group in examples.groups.items()},
+            extra=stacked,
         )
-        groups = {
-            name: torch.from_numpy(numbers[rows]) for name, numbers in examples.groups.items()
-        }
-        row, label, person, embedding = map(torch.from_numpy, known)
-        return Batch(extra.pop("image"), row, label, person, embedding, groups, extra)
 
-    def _loader(self, keys: Any, size: int, drop_last: bool) -> DataLoader:
+    def _loader(
+        self, keys: EpochOrder | list[SampleKey], batch_size: int, drop_last: bool
+    ) -> DataLoader:
+        """Returns a loader of the samples with these keys, with processes or threads as workers."""
         options = self.examples.options
         processes = options.workers if CAN_FORK else 0
+        threads = 0 if CAN_FORK else options.workers
         return DataLoader(
-            Samples(self.sample, options.seed, threads=options.workers - processes),
-            size,
+            SeededSamples(self.make_sample, options.seed, threads),
+            batch_size,
             sampler=keys,
             num_workers=processes,
             collate_fn=self.collate,
             drop_last=drop_last,
-            generator=torch.Generator(),  # or starting an epoch would shift the dropout's draws
-            # Workers inherit the decoded data and the networks, which could not be pickled.
+            # Otherwise the loader would draw from PyTorch's global generator, and shift dropout.
+            generator=torch.Generator(),
+            # Forked workers inherit the decoded images and the networks, which cannot be pickled.
             multiprocessing_context="fork" if processes else None,
         )

@@ -1,32 +1,80 @@
-"""MagFace (Meng et al., 2021): the margin grows with the norm, which so becomes a quality."""
+"""MagFace (Meng et al., 2021): the length of a face's embedding vector becomes its quality.
+
+A face recognition network is trained as a classifier, with a centre vector for each person. As in
+ArcFace, a margin is added to the angle between a face's embedding and its own centre. Here the
+margin grows with the embedding's length, its norm, while a regulariser rewards a large norm. Only
+a face that is easy to recognise can afford the larger margin, so good faces get long embeddings.
+With a the norm, clamped to the bounds [low, high]::
+
+    margin      = m_low + (m_high - m_low) * (a - low) / (high - low)
+    regulariser = a / high^2 + 1 / a
+    loss        = ArcFace loss with that margin + weight * mean(regulariser)
+
+The loss is written from the authors' description. The preset ``laptop`` departs from them: it
+fine-tunes an already trained network with fixed centres, scales that network's norms to suit the
+bounds, and degrades some of the faces.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import dropout2d
 
+from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import ModelInputs
-from fiqa_lab.models.shared.classifier import Classifier, add_angle, margin_loss
+from fiqa_lab.models.shared.classifier import Classifier, add_angle, margin_loss, true_class_cosine
 
-TYPICAL_NORM = 25  # of the official model, whose bounds are 10 and 110
+TYPICAL_NORM = 25  # of the authors' trained model, whose bounds are 10 and 110
 
 
 def magface_loss(
     norm: Tensor,
     cosines: Tensor,
-    person: Tensor,
+    true_class: Tensor,
     bounds: tuple[float, float],
     margins: tuple[float, float],
     weight: float,
 ) -> Tensor:
-    (low, high), own = bounds, cosines.gather(1, person[:, None])[:, 0]
+    """Returns the mean of the loss that the module's docstring gives.
+
+    Args:
+        norm: The length of each face's embedding, ``[B]``.
+        cosines: Each face's cosine with each class centre, ``[B, classes]``.
+        true_class: The class of each face's own person, ``[B]``.
+        bounds: The lowest and the highest norm. A norm outside them gets no gradient.
+        margins: The margins at those two norms, in radians.
+        weight: Multiplies the regulariser.
+    """
+    low, high = bounds
+    low_margin, high_margin = margins
+    own_cosine = true_class_cosine(cosines, true_class)
     norm = norm.clamp(low, high)
-    margin = margins[0] + (margins[1] - margins[0]) * (norm - low) / (high - low)
-    shifted = torch.where(own > 0, add_angle(own, margin), own)
-    return margin_loss(cosines, person, shifted) + weight * (norm / high**2 + 1 / norm).mean()
+    margin = low_margin + (high_margin - low_margin) * (norm - low) / (high - low)
+    # As in the authors' code, a face at 90 degrees or more from its centre gets no margin.
+    with_margin = torch.where(own_cosine > 0, add_angle(own_cosine, margin), own_cosine)
+    classification = margin_loss(cosines, true_class, with_margin)
+    regulariser = (norm / high**2 + 1 / norm).mean()
+    return classification + weight * regulariser
 
 
 class MagFace(Classifier):
+    """The model that trains MagFace.
+
+    Args:
+        inputs: The examples, network and shared settings.
+        bounds: The lowest and the highest norm, on the scale of the authors' model.
+        margins: The margins at those two norms, in radians.
+        weight: The weight of the regulariser in the loss.
+        least_images: People with fewer images than this are left out.
+        train_centres: Whether the class centres learn.
+        dropout: The probability of dropout on each channel of the feature map.
+
+    Attributes:
+        norm_scale: The loss divides the network's norms by this. An already trained network may
+            have norms outside the bounds, where they would get no gradient, so its median norm is
+            brought to ``TYPICAL_NORM``. For a new network, the scale is 1.
+    """
+
     def __init__(
         self,
         inputs: ModelInputs,
@@ -38,18 +86,23 @@ class MagFace(Classifier):
         dropout: float,
     ) -> None:
         super().__init__(inputs, least_images, train_centres, dropout)
-        self.constants = bounds, margins, weight
-        # Norms outside the bounds get no gradient. Scaling the bounds and the regulariser's weight
-        # to a recogniser's own norms leaves the loss what it would be for the official model.
-        self.unit = 1.0
+        self.bounds = bounds
+        self.margins = margins
+        self.weight = weight
+        self.norm_scale = 1.0
         if self.fine_tunes:
             norms = np.linalg.norm(self.examples.embeddings, axis=1)
-            self.unit = float(np.median(norms)) / TYPICAL_NORM
+            self.norm_scale = float(np.median(norms)) / TYPICAL_NORM
 
-    def drop(self, features: Tensor) -> Tensor:
+    def apply_dropout(self, features: Tensor) -> Tensor:
+        """Drops whole channels of ``[B, C, H, W]``, as the authors do, or else single values."""
         if features.ndim < 4:
-            return super().drop(features)
+            return super().apply_dropout(features)
         return dropout2d(features, self.dropout, self.training)
 
-    def class_loss(self, quality: Tensor, cosines: Tensor, person: Tensor) -> Tensor:
-        return magface_loss(quality / self.unit, cosines, person, *self.constants)
+    def loss(self, batch: Batch) -> Tensor:
+        """Returns the batch's ``magface_loss``. The network's score is its embedding's norm."""
+        norm, cosines, true_class = self.classified(batch)
+        return magface_loss(
+            norm / self.norm_scale, cosines, true_class, self.bounds, self.margins, self.weight
+        )

@@ -1,5 +1,11 @@
-"""What every trainable method shares: its optimiser, its steps and its validation."""
+"""The base class of every trainable method: its optimiser, its training step and its validation.
 
+A method subclasses ``Model`` and supplies a loss. The model's network usually learns to give a face
+a quality score, which says how useful the face is to a recogniser (a face recognition network).
+Some people are held out from training, and each epoch is validated on their faces.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
@@ -14,17 +21,34 @@ from fiqa_lab.core.seeding import generator
 from fiqa_lab.data.faults.degrade import degrade_at_random
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Examples
-from fiqa_lab.models.loading import Batch
+from fiqa_lab.models.loading import Batch, Sample
 from fiqa_lab.models.shared.held_out import held_out_figures
 from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
 from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.nets.network import Network
 
+#: The name of the logged figure by which the best epoch is kept. Lower is better.
+SELECTION_METRIC = "selection"
+HELD_OUT_BATCH_SIZE = 32  # faces
+WARM_UP_SHARE = 0.05  # of all training steps
+
 
 @dataclass
 class ModelInputs:
-    """What a model is made from, besides its own settings. A missing label is NaN."""
+    """Everything that a model is made from, besides its own settings.
+
+    A subclass of ``Model`` takes this as its first argument, and passes it on to ``Model``.
+
+    Attributes:
+        examples: The faces to learn from and to validate on.
+        labels: One label for each row of ``examples``, ``[N]``. Higher is better, and a missing
+            label is NaN. All are NaN if the method has no labeller.
+        network: The network to train, as the model's ``build_network`` made it.
+        architecture: The settings that describe the network.
+        sampling: The settings that describe the batches.
+        schedule: The settings that describe the optimisation.
+    """
 
     examples: Examples
     labels: np.ndarray
@@ -35,76 +59,170 @@ class ModelInputs:
 
 
 class Model(LightningModule):
-    """A subclass supplies ``loss``. Its constructor's further arguments are its settings.
+    """A trainable method: a LightningModule that holds a ``network`` and the ``examples``.
+
+    Subclass it when your loss needs more than a score and a label, and name the subclass as
+    ``_target_`` in the model's YAML. Otherwise the default, ``Regressor``, will do.
+
+    - Supply ``loss(batch)``.
+    - Let the constructor take ``inputs``, to pass on, and then your own settings. Each key of the
+      YAML goes to the argument of its name, and is checked against that argument's type.
+    - If the loss reads the embedding (the backbone's output vector), set
+      ``build_network = staticmethod(fiqa_lab.models.start.embedding_network)``, so that the layers
+      that make the embedding learn too.
+
+    For example, this model learns to predict the length of the recogniser's embedding::
+
+        class PredictsLength(Model):
+            def __init__(self, inputs: ModelInputs, weight: float = 1.0) -> None:
+                super().__init__(inputs)
+                self.weight = weight
+
+            def loss(self, batch: Batch) -> Tensor:
+                errors = self.network(batch.faces) - batch.embedding.norm(dim=1)
+                return self.weight * errors.square().mean()
+
+    Args:
+        inputs: The examples, labels, network and shared settings, which become attributes.
 
     Attributes:
-        usable: Marks the examples that it can learn from.
-        weights: How often each is drawn, if not equally.
-        ignores: Shared settings that mean nothing to it, and so are refused.
-        used_as: A group and name, if the result is not the scorer of its own name.
+        network: The network that is trained and saved. It takes RGB faces in 0..1,
+            ``[B, 3, size, size]``, and returns scores, ``[B]``, or embeddings if it has no head.
+        examples: The table of faces, with N rows.
+        labels: Each row's label, ``[N]``, or NaN where it has none.
+        seed: The run's random seed.
+        usable: A mask of the rows that the loss can be computed on, ``[N]``. By default, all.
+        draw_weights: How often each row is drawn in relation to the others, ``[N]``. With
+            ``None``, all are drawn equally often.
+        needs_labels: A class attribute that says whether the YAML must name a labeller.
+        ignores: A class attribute with the shared settings that mean nothing to this model. A user
+            who sets one gets an error.
+        used_as: A class attribute with the config group and name under which the checkpoint is
+            loaded, such as ``("recognizer", "checkpoint")``. With ``None``, the checkpoint is
+            loaded as the scorer that has the model's own name.
+        build_network: A static method that makes ``network``. It may take ``architecture``,
+            ``recognizer``, ``own_classes`` and any settings of the YAML.
     """
 
     needs_labels = False
-    weights: np.ndarray | None = None
+    draw_weights: np.ndarray | None = None
     ignores: tuple[str, ...] = ()
     used_as: tuple[str, str] | None = None
-    build_network: Any = staticmethod(starting_network)
+    build_network: Callable[..., nn.Module] = staticmethod(starting_network)
 
     def __init__(self, inputs: ModelInputs) -> None:
         super().__init__()
-        self.examples, self.labels, self.network = inputs.examples, inputs.labels, inputs.network
-        self.architecture, self.sampling = inputs.architecture, inputs.sampling
-        self.schedule, self.seed = inputs.schedule, inputs.examples.options.seed
+        self.examples = inputs.examples
+        self.labels = inputs.labels
+        self.network = inputs.network
+        self.architecture = inputs.architecture
+        self.sampling = inputs.sampling
+        self.schedule = inputs.schedule
+        self.seed = inputs.examples.options.seed
         self.usable = np.ones(len(self.examples), bool)
+        # Each validation batch of the current epoch adds its loss and its number of rows.
+        self._validation_losses: list[tuple[float, int]] = []
 
     def loss(self, batch: Batch) -> Tensor:
+        """Returns the mean loss of a batch as a scalar. Every subclass that learns supplies it."""
         raise NotImplementedError
 
-    def sample(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
-        """An example's ``image`` as bytes. Any other key goes to the batch's ``extra``."""
-        return {"image": self.face(row, rng)}
+    def sample(self, row: int, rng: np.random.Generator) -> Sample:
+        """Returns what a batch holds of one row. Override it for other crops or further data.
 
-    def face(self, row: int, rng: np.random.Generator) -> np.ndarray:
-        """A row's crop, mirrored and degraded as often as the settings say."""
-        crop = self.examples.crops(row, self.network.size)
+        Args:
+            row: A row of ``examples``.
+            rng: The source of every random choice, which makes the sample repeatable.
+
+        Returns:
+            A dictionary whose ``image`` is RGB bytes, ``[..., size, size, 3]``. The values of any
+            other key are stacked into the batch's ``extra``.
+        """
+        return {"image": self.augmented_crop(row, rng)}
+
+    def augmented_crop(self, row: int, rng: np.random.Generator) -> np.ndarray:
+        """Returns a row's face as RGB bytes, ``[size, size, 3]``, perhaps degraded and mirrored.
+
+        The settings ``degrade`` and ``mirror`` say how often each of the two happens.
+        """
+        crop = self.examples.crops(row, self.crop_size)
         if rng.random() < self.sampling.degrade:
             crop = degrade_at_random(crop, rng)
-        mirrored = self.sampling.mirror and rng.random() < 0.5
-        return np.ascontiguousarray(crop[:, ::-1] if mirrored else crop)
+        if self.sampling.mirror and rng.random() < 0.5:
+            crop = crop[:, ::-1]
+        return np.ascontiguousarray(crop)
 
     def look_up(self, table: np.ndarray, rows: Tensor) -> Tensor:
+        """Returns ``table[rows]`` as a tensor on the model's device, with floats as float32."""
         values = torch.from_numpy(table[rows.cpu().numpy()])
-        return (values.float() if values.is_floating_point() else values).to(self.device)
+        if values.is_floating_point():
+            values = values.float()
+        return values.to(self.device)
 
-    def finish(self, folder: Path) -> dict[str, float]:
-        """Final figures of the best weights. Pictures of faces may go to ``folder``."""
+    def final_figures(self, folder: Path) -> dict[str, float]:
+        """Returns any further figures to store in the checkpoint, by name. By default, none.
+
+        It is called once after training, when the model holds the weights of its best epoch.
+
+        Args:
+            folder: Where it may write pictures of faces. The folder may not exist yet.
+        """
         return {}
 
     @property
-    def rates_faces(self) -> bool:
+    def crop_size(self) -> int:
+        """The side of the square faces that the network takes, in pixels."""
+        return self.network.size
+
+    @property
+    def network_spec(self) -> dict[str, Any]:
+        """The plain description, stored in the checkpoint, from which the network is rebuilt."""
+        return self.network.spec
+
+    @property
+    def is_scorer(self) -> bool:
+        """Whether the network gives quality scores, which it does if it has a head."""
         return getattr(self.network, "head", None) is not None
 
-    def configure_optimizers(self) -> Any:
-        schedule, trained = self.schedule, dict(self.named_parameters())
-        trained = {name: value for name, value in trained.items() if value.requires_grad}
-        backbone = [value for name, value in trained.items() if name.startswith("network.backbone")]
-        rest = [value for name, value in trained.items() if not name.startswith("network.backbone")]
-        head_lr = schedule.head_lr
-        if not head_lr and schedule.head_lr_sum:
-            head_lr = schedule.head_lr_sum / self.network.widths()[0]
-        groups: list[dict[str, Any]] = [
-            {"params": backbone, "lr": schedule.lr},
-            {"params": rest, "lr": head_lr or schedule.lr},
-        ]
-        optimizer = schedule.optimizer_for([group for group in groups if group["params"]])
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        """Returns the optimiser and the schedule of its learning rates, for Lightning.
+
+        With ``milestones``, the rates drop at those epochs. Without, they follow ``warm_cosine``.
+        """
+        schedule = self.schedule
+        optimizer = schedule.optimizer_for(self._parameter_groups())
         if schedule.milestones is not None:
             drops = lr_scheduler.MultiStepLR(optimizer, schedule.milestones, schedule.gamma)
-            return [optimizer], [{"scheduler": drops, "interval": "epoch"}]
+            return {
+                "optimizer": optimizer,
+                "lr_scheduler": {"scheduler": drops, "interval": "epoch"},
+            }
         steps = self.trainer.estimated_stepping_batches
         cosine = lr_scheduler.LambdaLR(optimizer, lambda step: warm_cosine(step / steps, steps))
-        return [optimizer], [{"scheduler": cosine, "interval": "step"}]
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": cosine, "interval": "step"}}
+
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        """Splits the trainable parameters into the backbone's and the rest, each with its rate."""
+        backbone: list[nn.Parameter] = []
+        rest: list[nn.Parameter] = []
+        for name, parameter in self.named_parameters():
+            if parameter.requires_grad:
+                group = backbone if name.startswith("network.backbone") else rest
+                group.append(parameter)
+
+        schedule = self.schedule
+        head_lr = schedule.head_lr
+        if not head_lr and schedule.head_lr_sum:
+            feature_map_size, _ = self.network.widths()
+            head_lr = schedule.head_lr_sum / feature_map_size
+        groups = [(backbone, schedule.lr), (rest, head_lr or schedule.lr)]
+        return [{"params": parameters, "lr": rate} for parameters, rate in groups if parameters]
 
     def on_train_epoch_start(self) -> None:
+        """Seeds PyTorch for this epoch and, with ``freeze_norm``, fixes the backbone's batch norm.
+
+        A seed for each epoch gives a resumed run the same dropout as an unbroken one.
+        """
         rng = generator(self.seed, self.current_epoch, self.global_rank)
         torch.manual_seed(int(rng.integers(2**31)))
         self.train()
@@ -114,6 +232,11 @@ class Model(LightningModule):
                     layer.eval()
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
+        """Returns the loss of a batch, and logs it.
+
+        Raises:
+            UserError: If the loss is NaN or infinite.
+        """
         loss = self.loss(batch)
         if not loss.isfinite():
             raise UserError(
@@ -125,36 +248,68 @@ class Model(LightningModule):
         return loss
 
     def on_validation_epoch_start(self) -> None:
-        self._losses: list[tuple[float, int]] = []
+        """Forgets the validation losses of the previous epoch."""
+        self._validation_losses = []
 
     def validation_step(self, batch: Batch, index: int) -> None:
+        """Records the loss on the ``usable`` rows of a batch of held-out faces."""
         usable = self.look_up(self.usable, batch.row)
         if usable.any():
-            self._losses.append((self.loss(batch.select(usable)).item(), int(usable.sum())))
+            loss = self.loss(batch.select(usable))
+            self._validation_losses.append((loss.item(), int(usable.sum())))
 
     def on_held_out(self) -> tuple[Tensor, dict[str, float]]:
-        """The network's output for the held-out faces, as ``score`` crops them, and its figures."""
-        examples, outputs = self.examples, []
+        """Runs the network on the held-out faces, and measures how well it does.
+
+        The faces are undegraded, and are cropped as the command ``score`` would crop them.
+
+        Returns:
+            The network's output for each face, on the CPU, and the figures by name.
+        """
+        examples = self.examples
         rows = examples.validation_rows()
         rows = rows[examples.clean[rows]]
-        for start in range(0, len(rows), 32):
-            crops = [examples.crops(row, self.network.size) for row in rows[start : start + 32]]
+        outputs = []
+        for start in range(0, len(rows), HELD_OUT_BATCH_SIZE):
+            batch_rows = rows[start : start + HELD_OUT_BATCH_SIZE]
+            crops = [examples.crops(row, self.crop_size) for row in batch_rows]
             outputs.append(self.network(to_tensor(crops, self.device)).float().cpu())
         output = torch.cat(outputs)
         return output, held_out_figures(examples, rows, output)
 
     def on_validation_epoch_end(self) -> None:
-        losses, sizes = zip(*self._losses, strict=True) if self._losses else ((np.nan,), (1,))
-        figures = {"loss": float(np.average(losses, weights=sizes))}
-        if isinstance(self.network, Network):
-            figures |= self.on_held_out()[1]
+        """Logs the epoch's validation figures, and the one by which the best epoch is kept."""
+        figures = {"loss": self._mean_validation_loss()}
+        if isinstance(self.network, Network):  # any other gives neither scores nor embeddings
+            _, measured = self.on_held_out()
+            figures |= measured
         figures = {name: value for name, value in figures.items() if np.isfinite(value)}
-        # With neither figure, the latest epoch counts as the best.
-        choice = figures.get(self.schedule.select, figures.get("loss", -self.current_epoch))
         self.log_dict({f"val/{name}": float(value) for name, value in figures.items()})
-        self.log("selection", float(choice), logger=False)
+
+        # If the chosen figure is undefined, the loss decides. Without that, the last epoch wins.
+        fallback = figures.get("loss", -self.current_epoch)
+        selection = figures.get(self.schedule.select, fallback)
+        self.log(SELECTION_METRIC, float(selection), logger=False)
+
+    def _mean_validation_loss(self) -> float:
+        """Returns this epoch's mean loss per validation row, or NaN if no row was usable."""
+        if not self._validation_losses:
+            return np.nan
+        losses, sizes = zip(*self._validation_losses, strict=True)
+        return float(np.average(losses, weights=sizes))
 
 
 def warm_cosine(progress: float, steps: float) -> float:
-    """Rises over the first twentieth of the run, then falls to zero."""
-    return min(1, (progress + 1 / steps) / 0.05) * (1 + np.cos(np.pi * min(progress, 1)).item()) / 2
+    """Returns the factor on the learning rate: a short linear rise, then a cosine fall to 0.
+
+    Args:
+        progress: The share of the training steps that are done, from 0 to 1.
+        steps: The number of steps in the whole run. The rise is one step ahead, so that the first
+            step's rate is not 0.
+
+    Example:
+        >>> warm_cosine(0.5, steps=1000)
+        0.5
+    """
+    rise = min(1, (progress + 1 / steps) / WARM_UP_SHARE)
+    return rise * (1 + np.cos(np.pi * min(progress, 1)).item()) / 2

@@ -1,20 +1,37 @@
-"""PCNet (Xie et al., 2020): the worse face of a mated pair decides its similarity.
+"""PCNet (Xie et al., 2020): two images of one person are only as similar as the worse one allows.
 
-Written from a description of the method, not from its code.
+A network gives each face a score, which the paper calls its predictive confidence. It learns from
+mated pairs, which are two images of one person. With the similarity being the cosine between the
+embedding vectors that a face recognition network gives for the two::
+
+    loss = mean((min(score1, score2) - similarity)^2)
+
+It is written from a brief, partly unconfirmed description of the method, not from its code, and the
+optimiser's settings are ours. The paper trains a ResNet-18. The preset ``paper`` has an iresnet18
+in its place, and the preset ``laptop`` fine-tunes the face recognition network itself.
 """
 
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from fiqa_lab.models.loading import Batch
-from fiqa_lab.models.shared.pairwise import Pairwise
+from fiqa_lab.models.shared.pairwise import PairwiseModel
 
 
-def pcnet_loss(confidence: Tensor, similarity: Tensor) -> Tensor:
-    """``confidence`` is [pairs, 2]."""
-    return mse_loss(confidence.amin(1), similarity)
+def pcnet_loss(quality: Tensor, similarity: Tensor) -> Tensor:
+    """Returns the mean squared gap between each pair's lower score and its similarity.
+
+    Args:
+        quality: The predicted scores of both faces of each mated pair, ``[pairs, 2]``.
+        similarity: The cosine between each pair's embeddings, ``[pairs]``.
+    """
+    return mse_loss(quality.amin(1), similarity)
 
 
-class PcNet(Pairwise):
+class PcNet(PairwiseModel):
+    """The model that trains PCNet. It has no settings of its own."""
+
     def loss(self, batch: Batch) -> Tensor:
-        return pcnet_loss(self.network(batch.faces).view(-1, 2), self.similarity(batch))
+        """Returns the ``pcnet_loss`` of a batch of mated pairs."""
+        quality = self.network(batch.faces).view(-1, 2)
+        return pcnet_loss(quality, self.pair_similarity(batch))

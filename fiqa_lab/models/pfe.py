@@ -1,9 +1,19 @@
-"""PFE (Shi and Jain, 2019): an embedding is a Gaussian, and a head learns its variance.
+"""PFE, probabilistic face embeddings (Shi and Jain, 2019): a poor face has an uncertain embedding.
 
-Written from a description of the method, not from its code.
+A frozen face recognition network gives each face an embedding vector, mu. PFE takes that as the
+mean of a Gaussian, and a new head learns its variance, sigma^2, in each dimension. The head learns
+from mated pairs, two images of one person, by making it likely that both show the same point::
+
+    loss = mean over pairs, of the sum over dimensions, of
+           (mu1 - mu2)^2 / (sigma1^2 + sigma2^2) + log(sigma1^2 + sigma2^2)
+
+The quality score is the inverse of the harmonic mean of sigma.
+
+It is written from a brief, partly unconfirmed description of the method, not from its code, and the
+optimiser's settings are ours. The preset ``laptop`` adds degraded copies of the images.
 """
 
-from typing import Any
+from typing import cast
 
 import numpy as np
 from torch import Tensor, nn
@@ -11,28 +21,49 @@ from torch import Tensor, nn
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import ModelInputs
-from fiqa_lab.models.shared.pairwise import Pairwise
+from fiqa_lab.models.shared.pairwise import PairwiseModel
 from fiqa_lab.nets.heads import UncertaintyHead
+
+#: The head's first variances add up to this, which suits embeddings of length 1 whose mated pairs
+#: have a cosine of one half.
+INITIAL_TOTAL_VARIANCE = 0.5
 
 
 def mutual_likelihood_loss(first: Tensor, second: Tensor, log_variance: Tensor) -> Tensor:
-    """Twice the negated mutual likelihood score, less a constant. The last is [pairs, 2, D]."""
-    variance = log_variance.exp().sum(1)
-    return ((first - second) ** 2 / variance + variance.log()).sum(1).mean()
+    """Returns the loss that the module's docstring gives.
+
+    That is the paper's mutual likelihood score times -2, without its constant term.
+
+    Args:
+        first: The embedding of each pair's first face, ``[pairs, D]``.
+        second: The embedding of each pair's second face, ``[pairs, D]``.
+        log_variance: The logarithms of both faces' predicted variances, ``[pairs, 2, D]``.
+    """
+    pair_variance = log_variance.exp().sum(1)
+    return ((first - second) ** 2 / pair_variance + pair_variance.log()).sum(1).mean()
 
 
-class Pfe(Pairwise):
+class Pfe(PairwiseModel):
+    """The model that trains PFE. It has no settings of its own.
+
+    Raises:
+        UserError: If the network's head is not the one named ``uncertainty``.
+    """
+
     def __init__(self, inputs: ModelInputs) -> None:
         super().__init__(inputs)
-        if not isinstance(self.network.head, UncertaintyHead):
+        head = self.network.head
+        if not isinstance(head, UncertaintyHead):
             raise UserError("PFE needs model.head={name:uncertainty}.")
-        self.variances = self.network.head.log_variance
-        # Start near the variance of unit embeddings whose mated cosine is one half.
-        last: Any = self.network.head.layers[-1]
-        nn.init.constant_(last.bias, np.log(0.5 / last.out_features))
-        nn.init.zeros_(last.weight)
+        self._predict_log_variance = head.log_variance
+        # The head starts by giving every face, and every dimension, the same variance.
+        last_layer = cast(nn.Linear, head.layers[-1])
+        nn.init.constant_(last_layer.bias, np.log(INITIAL_TOTAL_VARIANCE / last_layer.out_features))
+        nn.init.zeros_(last_layer.weight)
 
     def loss(self, batch: Batch) -> Tensor:
+        """Returns the ``mutual_likelihood_loss`` of a batch of mated pairs."""
         features, _ = self.network.embed(batch.faces)
-        log_variance = self.variances(features).unflatten(0, (-1, 2))
-        return mutual_likelihood_loss(*self.embeddings(batch), log_variance)
+        log_variance = self._predict_log_variance(features).unflatten(0, (-1, 2))
+        first, second = self.pair_embeddings(batch)
+        return mutual_likelihood_loss(first, second, log_variance)

@@ -1,10 +1,25 @@
-"""RankIQA (Liu et al., 2017): learn to rank synthetic distortions, then fit opinion scores.
+"""RankIQA (Liu et al., 2017): learn to rank synthetic distortions, then fit people's opinions.
 
-The authors' ranking models rise with distortion. Ours fall, so that higher is better.
+It rates how good an image looks, not how useful it is for recognition. Training has two stages.
+
+1. ``Ranking`` needs no labels, since more blur, noise or compression is known to be worse. Over all
+   pairs of images with unequal levels of the same distortion::
+
+       loss = sum(max(0, margin - (milder image's score - harsher image's score))) / images
+
+2. With ``model.opinions=``, a ``Regressor`` fine-tunes the result on the scores that people gave
+   to images, which ``opinion_labels`` reads.
+
+It is written from the authors' description. Where we depart from the authors:
+
+- Their ranking models' scores rise with distortion. Ours fall, so that higher is better.
+- Our blur and JPEG 2000 are milder, since faces are smaller than their photographs.
+- The preset ``laptop`` fine-tunes a face recognition network in place of VGG-16, with a head that
+  reads its feature map.
 """
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -14,11 +29,12 @@ from fiqa_lab.data.faults import degrade
 from fiqa_lab.data.keys import match_paths
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.models.examples import Examples
-from fiqa_lab.models.loading import Batch
+from fiqa_lab.models.loading import Batch, Sample
 from fiqa_lab.models.model import Model, ModelInputs
 
 Distortion = Literal["blur", "noise", "jpeg", "jpeg2000"]
-STEPS: dict[str, Callable[[float], degrade.Step]] = {
+#: For each distortion but JPEG 2000, the function that makes its transform for a given amount.
+TRANSFORMS: dict[str, Callable[[float], degrade.Step]] = {
     "blur": degrade.blur,
     "noise": degrade.noise,
     "jpeg": degrade.jpeg,
@@ -26,48 +42,85 @@ STEPS: dict[str, Callable[[float], degrade.Step]] = {
 
 
 def ranking_loss(scores: Tensor, margin: float) -> Tensor:
-    """A hinge on all pairs of unequal level within a distortion, across source images too.
+    """Returns the hinge loss on all pairs with unequal levels of one distortion, for each score.
 
-    ``scores`` is [images, distortions, levels], with level 0 the clean image.
+    The two images of a pair may also come from different source images.
+
+    Args:
+        scores: The predicted scores, ``[source images, distortions, levels]``. Level 0 is the
+            clean image, and each further level is harsher.
+        margin: How far the milder image's score should lie above the harsher one's.
     """
     images, _, levels = scores.shape
+    by_distortion = scores.transpose(0, 1).flatten(1)  # [distortions, images * levels]
     level = torch.arange(levels, device=scores.device).repeat(images)
-    within = scores.transpose(0, 1).flatten(1)
-    lead = within[:, :, None] - within[:, None, :]
-    return (margin - lead[:, level[:, None] < level]).relu().sum() / scores.numel()
+    lead = by_distortion[:, :, None] - by_distortion[:, None, :]  # of each image over each other
+    first_is_milder = level[:, None] < level
+    return (margin - lead[:, first_is_milder]).relu().sum() / scores.numel()
 
 
 class Ranking(Model):
-    """The Siamese stage. Each image passes once, however many pairs it is in."""
+    """The model of RankIQA's first stage, which learns to rank the levels of each distortion.
+
+    Each distorted image passes through the network once, however many pairs it is in.
+
+    Args:
+        inputs: The examples, network and shared settings.
+        levels: The amounts of each distortion, from mild to harsh, and equally many for each. The
+            unit is a standard deviation in pixels for ``blur`` and in grey levels for ``noise``,
+            the quality setting for ``jpeg``, and bits per pixel for ``jpeg2000``.
+        margin: How far a milder image's score should lie above a harsher one's.
+    """
 
     def __init__(
         self, inputs: ModelInputs, levels: dict[Distortion, list[float]], margin: float
     ) -> None:
         super().__init__(inputs)
-        self.levels, self.margin = levels, margin
+        self.levels = levels
+        self.margin = margin
 
-    def sample(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
-        clean = self.face(row, rng)
+    def sample(self, row: int, rng: np.random.Generator) -> Sample:
+        """Returns one face at every level of every distortion, with the clean face as level 0.
 
-        def distorted(kind: str, amount: float) -> np.ndarray:
-            if kind == "jpeg2000":
-                return degrade.jpeg2000(clean, amount)
-            return degrade.distort(clean, STEPS[kind](amount), rng)
-
-        levels = self.levels.items()
-        return {"image": np.array([[clean, *(distorted(k, x) for x in xs)] for k, xs in levels])}
+        Its ``image`` is ``[distortions, levels, size, size, 3]``.
+        """
+        clean = self.augmented_crop(row, rng)
+        images = []
+        for distortion, amounts in self.levels.items():
+            distorted = [_distort(clean, distortion, amount, rng) for amount in amounts]
+            images.append([clean, *distorted])
+        return {"image": np.array(images)}
 
     def loss(self, batch: Batch) -> Tensor:
-        scores = self.network(batch.faces)
-        return ranking_loss(scores.view(batch.image.shape[:3]), self.margin)
+        """Returns the batch's ``ranking_loss``."""
+        images, distortions, levels = batch.image.shape[:3]
+        scores = self.network(batch.faces).view(images, distortions, levels)
+        return ranking_loss(scores, self.margin)
+
+
+def _distort(
+    image: np.ndarray, distortion: Distortion, amount: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Returns a copy of an RGB image with this amount of one distortion."""
+    if distortion == "jpeg2000":
+        return degrade.jpeg2000(image, amount)
+    return degrade.distort(image, TRANSFORMS[distortion](amount), rng)
 
 
 def opinion_labels(examples: Examples, opinions: str) -> np.ndarray:
-    """For the fine-tuning stage: a table of ``image`` and ``score`` (or ``dmos``, lower better)."""
+    """Returns the labels of the second stage: each image's score in a table, or NaN, ``[N]``.
+
+    Args:
+        examples: The table of training faces.
+        opinions: The path of a table with the column ``image``, and either ``score`` (higher is
+            better) or ``dmos``. That is a difference mean opinion score, for which lower is
+            better, so it is negated.
+    """
     table = read_table(opinions, ["image", "score"], ["image", "dmos"])
     rows = match_paths(table.paths("image"), examples.names[examples.clean], table.path)
-    values = table.numbers("score") if "score" in table.cells else -table.numbers("dmos")
-    examples.counts["unmatched_opinions"] = int(np.sum(rows < 0))
+    scores = table.numbers("score") if "score" in table.cells else -table.numbers("dmos")
+    is_matched = rows >= 0
+    examples.counts["unmatched_opinions"] = int(np.sum(~is_matched))
     labels = np.full(len(examples), np.nan)
-    labels[rows[rows >= 0]] = values[rows >= 0]
+    labels[rows[is_matched]] = scores[is_matched]
     return labels

@@ -1,4 +1,9 @@
-"""Learning one label per image: SDD-FIQA, DifFIQA(R), FaceQnet, and any labeller of your own."""
+"""The default model, which learns to predict one label for each face.
+
+The labels come from a labeller, a function that computes a quality for each training face. Several
+published methods differ only in their labeller, and so share this model: see ``sdd.py``,
+``diffiqa_r.py`` and ``faceqnet.py``.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +17,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import Model, ModelInputs
 
+#: A loss function. It takes the predicted scores and the labels, both ``[B]``.
 Criterion = Callable[[Tensor, Tensor], Tensor]
 Loss = Literal["l1", "l2", "smooth_l1"] | Criterion
 LOSSES: dict[str, Criterion] = {
@@ -21,19 +27,40 @@ LOSSES: dict[str, Criterion] = {
 }
 
 
-def min_max(values: np.ndarray) -> np.ndarray:
-    low, high = np.nanmin(values), np.nanmax(values)
+def min_max_scaled(values: np.ndarray) -> np.ndarray:
+    """Returns the values scaled so that the lowest is 0 and the highest is 1. NaN stays NaN.
+
+    Raises:
+        UserError: If the values do not vary.
+
+    Example:
+        >>> min_max_scaled(np.array([2.0, 3.0, 6.0])).tolist()
+        [0.0, 0.25, 1.0]
+    """
+    low = np.nanmin(values)
+    high = np.nanmax(values)
     if not high > low:
         raise UserError("The labels do not vary, so there is nothing to learn from them.")
     return (values - low) / (high - low)
 
 
 class Regressor(Model):
-    """Fits the labeller's labels.
+    """The default ``Model``, whose network learns to predict the labeller's labels.
+
+    A model's YAML that names no ``_target_`` gets this class, and must name a ``labeller``. Faces
+    whose label is NaN are left out.
 
     Args:
-        loss: One of ``LOSSES``, or a function of the scores and the labels.
-        standardise: Starts the head at the labels' mean and scale, so that no steps go on that.
+        inputs: The examples, labels, network and shared settings.
+        loss: ``l2`` (the squared error), ``l1``, ``smooth_l1``, or any function of the predicted
+            scores and the labels, both ``[B]``. Its result is averaged. A YAML names a function or
+            a class by its import path, or as ``{_target_: mine.loss, weight: 3}``.
+        standardise: Whether to scale the network's output by the labels' standard deviation and
+            add their mean, so that no training steps are spent on learning those two. A new head
+            then starts by predicting the mean for every face.
+
+    Raises:
+        UserError: If the training labels do not take at least two different values.
     """
 
     needs_labels = True
@@ -42,15 +69,23 @@ class Regressor(Model):
         super().__init__(inputs)
         self.criterion = LOSSES[loss] if isinstance(loss, str) else loss
         self.usable = np.isfinite(self.labels)
-        known = self.labels[self.usable & ~self.examples.held_out]
-        if len(known) < 2 or not np.ptp(known):
+        training_labels = self.labels[self.usable & ~self.examples.held_out]
+        if len(training_labels) < 2 or not np.ptp(training_labels):
             raise UserError("Fewer than two training images have labels that differ.")
         if standardise and self.network.head is not None:
-            self.network.offset, self.network.scale = float(known.mean()), float(known.std())
-            layers = [m for m in self.network.head.modules() if isinstance(m, nn.Linear)]
-            if layers and not self.architecture.start:
-                for parameter in layers[-1].parameters():
-                    nn.init.zeros_(parameter)
+            self.network.offset = float(training_labels.mean())
+            self.network.scale = float(training_labels.std())
+            if not self.architecture.start:  # a head from a checkpoint keeps what it has learnt
+                _zero_last_linear_layer(self.network.head)
 
     def loss(self, batch: Batch) -> Tensor:
+        """Returns the mean of the loss function over the batch's predicted scores and labels."""
         return self.criterion(self.network(batch.faces), batch.label).mean()
+
+
+def _zero_last_linear_layer(head: nn.Module) -> None:
+    """Sets the weights and bias of the head's last linear layer to 0, if it has such a layer."""
+    linear_layers = [layer for layer in head.modules() if isinstance(layer, nn.Linear)]
+    if linear_layers:
+        for parameter in linear_layers[-1].parameters():
+            nn.init.zeros_(parameter)

@@ -1,4 +1,19 @@
-"""The network that a training run starts from."""
+"""Builds the network that a training run starts from, and chooses which of its layers learn.
+
+A network is a backbone, which turns a face into a feature map and then into an embedding vector,
+and usually a head, which turns one of those two into a quality score. The backbone and its first
+weights come from the first of these that applies:
+
+1. the checkpoint in ``model.start``;
+2. the run's recogniser (its face recognition network), if ``model.backbone`` is ``recognizer``;
+3. the published file that ``model.backbone`` names as its ``source``;
+4. the description in ``model.backbone``, with ImageNet weights from the library timm if the
+   settings name a tag, and else with random weights.
+
+The backbone ``Small`` is an exception. It is a standard MobileNetV3 body followed by a few layers
+of our own, and only the body is ever loaded. Those last layers always follow the settings and start
+from random weights, so one ``Small`` network can start from another of a different size.
+"""
 
 import torch
 
@@ -8,7 +23,7 @@ from fiqa_lab.nets.architectures.foreign import Timm
 from fiqa_lab.nets.architectures.small import Small, imagenet_weights
 from fiqa_lab.nets.engine import Engine
 from fiqa_lab.nets.heads import MapHead
-from fiqa_lab.nets.network import BACKBONES, HEADS, Network, OwnClasses
+from fiqa_lab.nets.network import BACKBONES, HEADS, Network, OwnClasses, Spec
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store.layouts import open_network
 from fiqa_lab.store.weights import Source
@@ -17,88 +32,171 @@ from fiqa_lab.store.weights import Source
 def starting_network(
     architecture: Architecture, recognizer: Recognizer, own_classes: OwnClasses
 ) -> Network:
-    """Builds the ``backbone`` and ``head``, and leaves the last ``tune`` tensors trainable.
+    """Returns the network to train, for a loss that reads the network's output.
 
-    A layout starts from random weights, from its ``source``, or from timm's weights of a tag.
+    This is the default ``build_network`` of a ``Model``. The head learns, and so do the last
+    ``tune`` of the backbone's tensors that the output depends on.
+
+    Args:
+        architecture: The settings that describe the network.
+        recognizer: The run's recogniser, which is copied if it is the backbone.
+        own_classes: Returns a user's own backbone or head class by its name.
+
+    Raises:
+        UserError: If the settings do not make a network, its weights cannot be fetched, or it
+            cannot be exported to ONNX.
     """
-    return _network(architecture, recognizer, own_classes, embeds=False)
+    return _trainable_network(architecture, recognizer, own_classes, loss_reads_embedding=False)
 
 
 def embedding_network(
     architecture: Architecture, recognizer: Recognizer, own_classes: OwnClasses
 ) -> Network:
-    """The same for a loss on the embedding, which trains layers that the head may not read."""
-    return _network(architecture, recognizer, own_classes, embeds=True)
+    """Returns the network to train, for a loss that reads the network's embedding.
+
+    It takes the same arguments as ``starting_network``, and differs in one way: the layers between
+    the feature map and the embedding learn even if the head does not read them. To use it, give
+    your ``Model`` the attribute ``build_network = staticmethod(embedding_network)``.
+    """
+    return _trainable_network(architecture, recognizer, own_classes, loss_reads_embedding=True)
 
 
-def _network(
-    architecture: Architecture, recognizer: Recognizer, own_classes: OwnClasses, embeds: bool
+def _trainable_network(
+    architecture: Architecture,
+    recognizer: Recognizer,
+    own_classes: OwnClasses,
+    loss_reads_embedding: bool,
 ) -> Network:
-    layout, source, head = architecture.backbone, None, architecture.head
-    if start := architecture.start:
-        path = Source().locate(start, "model.start")
-        source = open_network(path, [], "model.start", own_classes)[0]
-    elif not isinstance(layout, dict):
-        source = recognizer.network
-    elif "source" in layout:
+    """Builds the network, loads its first weights, and freezes the tensors that do not learn."""
+    pretrained = _pretrained_network(architecture, recognizer, own_classes)
+    network = _new_network(architecture, pretrained, recognizer, own_classes)
+    _load_first_weights(network, architecture, pretrained)
+    if _has_foreign_code(network):
+        _require_exportable(network)
+
+    tuned_tensors = architecture.tune
+    if _asks_for_small(architecture) and not (pretrained or architecture.imagenet):
+        tuned_tensors = None  # every layer is random, so every layer must learn
+    _freeze_all_but_last(network, tuned_tensors, loss_reads_embedding)
+    return network.to(memory_format=torch.channels_last)
+
+
+def _asks_for_small(architecture: Architecture) -> bool:
+    """Whether the settings themselves describe a ``Small`` backbone."""
+    layout = architecture.backbone
+    return isinstance(layout, dict) and BACKBONES.get(str(layout["backbone"].get("name"))) is Small
+
+
+def _pretrained_network(
+    architecture: Architecture, recognizer: Recognizer, own_classes: OwnClasses
+) -> Network | None:
+    """Returns the network to copy weights from: a checkpoint's, the recogniser's, or none."""
+    layout = architecture.backbone
+    if architecture.start:
+        path = Source().locate(architecture.start, "model.start")
+        return open_network(path, [], "model.start", own_classes)[0]
+    if not isinstance(layout, dict):
+        return recognizer.network
+    if "source" in layout:
         path = Source(**layout["source"]).locate(None, "model.backbone")
-        source = open_network(path, [layout], "the starting network")[0]
-    parts = layout if isinstance(layout, dict) else {"backbone": {}}
-    small = parts["backbone"].get("name") == "small"
-    if source and not small:
-        parts = source.parts
-    body = parts["backbone"]
-    if source and small and isinstance(source.backbone, Small):  # only its end is new
-        body = body | {"body": source.parts["backbone"].get("body", "small")}
-    if not isinstance(body, dict):  # a class of the user's, which their recogniser's YAML names
-        body = {"name": f"recognizer.{recognizer.name}"}
+        return open_network(path, [layout], "the starting network")[0]
+    return None
+
+
+def _new_network(
+    architecture: Architecture,
+    pretrained: Network | None,
+    recognizer: Recognizer,
+    own_classes: OwnClasses,
+) -> Network:
+    """Builds the network with random weights, in a shape that ``pretrained`` can be loaded into."""
+    layout: Spec = {"backbone": {}}
+    if pretrained and not _asks_for_small(architecture):
+        layout = pretrained.parts
+    elif isinstance(architecture.backbone, dict):
+        layout = architecture.backbone
+
+    backbone = layout["backbone"]
+    if pretrained and _asks_for_small(architecture) and isinstance(pretrained.backbone, Small):
+        # The body must be the checkpoint's. A description that names none has the default body.
+        backbone = backbone | {"body": pretrained.parts["backbone"].get("body", "small")}
+    if not isinstance(backbone, dict):
+        # The recogniser is a user's own module. Under this name, ``own_classes`` copies it.
+        backbone = {"name": f"recognizer.{recognizer.name}"}
+
+    scale, offset = architecture.output
     try:
-        network = Network(body, parts["preprocess"], head, *architecture.output, own_classes)
-        network.widths()
+        network = Network(
+            backbone, layout["preprocess"], architecture.head, scale, offset, own_classes
+        )
+        network.widths()  # this runs the backbone once, so that a wrong shape fails here
     except (TypeError, KeyError, RuntimeError) as error:
         raise UserError(
             f"model.backbone and model.head do not make a network: {error!r}"
         ) from error
-    if not source and "." in body.get("model", ""):
-        tagged = Timm(body["model"], body["size"], pretrained=True)
-        network.backbone.load_state_dict(tagged.state_dict())
-    if isinstance(network.head, MapHead):  # a short run could not unlearn so many random weights
+    return network
+
+
+def _load_first_weights(
+    network: Network, architecture: Architecture, pretrained: Network | None
+) -> None:
+    """Gives a new network the weights of ``pretrained`` or of ImageNet, where there are any."""
+    backbone = network.parts["backbone"]
+    has_timm_tag = "." in backbone.get("model", "")  # as in resnet18.a1_in1k
+    if has_timm_tag and not pretrained:
+        published = Timm(backbone["model"], backbone["size"], pretrained=True)
+        network.backbone.load_state_dict(published.state_dict())
+    if isinstance(network.head, MapHead):
+        # Its last layer has a weight for each value of the feature map. A short run could not
+        # unlearn so many random ones.
         torch.nn.init.zeros_(network.head.get_parameter("3.weight"))
-    if isinstance(network.backbone, Small) and small:
-        _start_small(network.backbone, source, architecture.imagenet)
-    elif source:
-        network.backbone.load_state_dict(source.backbone.state_dict())
-        if source.head and network.head and source.parts["head"] == head:
-            network.head.load_state_dict(source.head.state_dict())
 
-    if (
-        body["name"] not in BACKBONES
-        or body["name"] == "timm"
-        or (head and head["name"] not in HEADS)
-    ):
-        _refuse_unless_exportable(network)
-
-    # A head on the feature map leaves the layers after it unused, which DDP would refuse.
-    network.eval().requires_grad_(True)
-    faces = torch.rand(2, 3, network.size, network.size)
-    (network.embed(faces)[1] if embeds else network(faces)).sum().backward()
-    used = [p for p in network.backbone.parameters() if p.grad is not None]
-    network.zero_grad()
-    network.backbone.requires_grad_(False)
-    tune = architecture.tune
-    if small and not (source or architecture.imagenet):  # random layers must not stay as they are
-        tune = None
-    for parameter in used if tune is None else used[max(0, len(used) - tune) :]:
-        parameter.requires_grad_(True)
-    return network.to(memory_format=torch.channels_last)
+    if isinstance(network.backbone, Small) and _asks_for_small(architecture):
+        _load_mobilenet_body(network.backbone, pretrained, architecture.imagenet)
+    elif pretrained:
+        network.backbone.load_state_dict(pretrained.backbone.state_dict())
+        if pretrained.head and network.head and pretrained.parts["head"] == architecture.head:
+            network.head.load_state_dict(pretrained.head.state_dict())
 
 
-def _refuse_unless_exportable(network: Network) -> None:
-    """Scoring runs it in onnxruntime, and that must not first fail after the training."""
-    x = torch.rand(3, 3, network.size, network.size, generator=torch.Generator().manual_seed(0))
+def _load_mobilenet_body(
+    backbone: Small, pretrained: Network | None, imagenet_tag: str | None
+) -> None:
+    """Loads the MobileNetV3 layers from ``pretrained``, or else from timm if a tag is given."""
+    if pretrained and not isinstance(pretrained.backbone, Small):
+        raise UserError(
+            "For this model, model.start must be a tiny, swift or lightqnet checkpoint."
+        )
+    if pretrained:
+        backbone.load_body(pretrained.backbone.state_dict())
+    elif imagenet_tag:
+        try:
+            backbone.load_body(imagenet_weights(backbone.architecture, imagenet_tag))
+        except Exception as error:  # the errors of Hugging Face's client share no base class
+            raise UserError(
+                f"Could not fetch the ImageNet weights '{imagenet_tag}' from huggingface.co "
+                f"({type(error).__name__}).\nmodel.imagenet=null starts from random weights."
+            ) from error
+
+
+def _has_foreign_code(network: Network) -> bool:
+    """Whether the backbone or the head is timm's or a user's, and so may not export to ONNX."""
+    head = network.parts["head"]
+    if head and head["name"] not in HEADS:
+        return True
+    return network.parts["backbone"]["name"] not in BACKBONES or isinstance(network.backbone, Timm)
+
+
+def _require_exportable(network: Network) -> None:
+    """Raises ``UserError`` unless the network gives the same output once exported to ONNX.
+
+    Scoring runs the export, and a user should learn that it fails before training, not after.
+    """
+    rng = torch.Generator().manual_seed(0)
+    faces = torch.rand(3, 3, network.size, network.size, generator=rng)
     try:
-        (exported,) = Engine(network, network.size)(x)
-        torch.testing.assert_close(exported, network(x).detach(), atol=1e-3, rtol=1e-2)
+        (exported,) = Engine(network, network.size)(faces)
+        torch.testing.assert_close(exported, network(faces).detach(), atol=1e-3, rtol=1e-2)
     except Exception as error:  # the exporter and onnxruntime fail in many ways
         raise UserError(
             "This network does not export to ONNX with a free batch size, which scoring needs: "
@@ -106,18 +204,24 @@ def _refuse_unless_exportable(network: Network) -> None:
         ) from error
 
 
-def _start_small(backbone: Small, source: Network | None, imagenet: str | None) -> None:
-    if source and not isinstance(source.backbone, Small):
-        raise UserError(
-            "For this model, model.start must be a tiny, swift or lightqnet checkpoint."
-        )
-    if source:
-        backbone.load_body(source.backbone.state_dict())
-    elif imagenet:
-        try:
-            backbone.load_body(imagenet_weights(backbone.architecture, imagenet))
-        except Exception as error:  # the hub's errors share no base class
-            raise UserError(
-                f"Could not fetch the ImageNet weights '{imagenet}' from huggingface.co "
-                f"({type(error).__name__}).\nmodel.imagenet=null starts from random weights."
-            ) from error
+def _freeze_all_but_last(network: Network, count: int | None, loss_reads_embedding: bool) -> None:
+    """Freezes the backbone, except the last ``count`` (or all) of its tensors that get a gradient.
+
+    A head that reads the feature map leaves the later layers unused, and distributed training
+    refuses a trainable tensor without a gradient. One trial backward pass finds the used ones.
+    """
+    network.eval().requires_grad_(True)
+    faces = torch.rand(2, 3, network.size, network.size)
+    if loss_reads_embedding:
+        _, output = network.embed(faces)
+    else:
+        output = network(faces)
+    output.sum().backward()
+    trainable = [tensor for tensor in network.backbone.parameters() if tensor.grad is not None]
+    network.zero_grad()
+
+    if count is not None:
+        trainable = trainable[max(0, len(trainable) - count) :]
+    network.backbone.requires_grad_(False)
+    for tensor in trainable:
+        tensor.requires_grad_(True)

@@ -1,54 +1,111 @@
 """Swift: a small network that rates a face as it would be once aligned, and says why it is poor.
 
-It fits the labels of ``swift_labels.py``, and what each fault costs by ``costs.py``. Neither the
-crop's geometry nor a slight change of colour moves a label. While it learns, it also predicts the
-recognisers' embeddings, which keeps it from memorising the labels of so few faces.
+It is our own method, and has no paper. It fits the quality labels of ``swift_labels.py``, which are
+in standard deviations of undegraded faces' quality. Each face is shown in a randomly misaligned
+crop with slightly changed colours, but keeps its label, so the network learns to ignore both::
+
+    loss = regression loss(score, label)
+           + imitation * (1 - cos(predicted embedding, recognisers' embedding))
+           + reasons * Poisson loss(predicted costs, costs)
+
+- A recogniser is a face recognition network, and an embedding is the vector that it gives a face.
+  Predicting the embeddings keeps Swift from memorising the labels of so few faces. The layer that
+  predicts them is dropped after training.
+- A face's costs say how much of its label it loses to each reason, such as blur or pose. They come
+  from ``shared/costs.py``.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.special import expit
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from fiqa_lab.core.reasons import REASONS
-from fiqa_lab.models.loading import Batch
+from fiqa_lab.models.examples import Examples
+from fiqa_lab.models.loading import Batch, Sample
 from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.regressor import Loss, Regressor
-from fiqa_lab.models.shared.costs import costs_of
-from fiqa_lab.models.shared.misalign import jittered
+from fiqa_lab.models.shared.costs import reason_costs
+from fiqa_lab.models.shared.misalign import jittered_crop
 from fiqa_lab.nets.heads import ReasonHead
 
-MOST_PER_PERSON = 15  # images' worth of draws
-IMITATED = 128  # principal components of the embeddings
-POOR = -1.5  # deviations
+MAX_IMAGES_PER_PERSON = 15  # a person with more is drawn only as often as one with this many
+POOR_LABEL = -1.5  # images with labels below about this are drawn more often
+UNEXPLAINED_LABEL = -1  # an image at or below this, even allowing for pose, has an unknown fault
+UNEXPLAINED_WEIGHT = 0.2  # of such an image's costs of 0 in the loss, where other costs weigh 1
+IMITATED_COMPONENTS = 128  # principal components of the recognisers' embeddings
+
+# The standard deviations of the random changes of colour, each in the logarithm of a factor.
+SATURATION_STD = 0.25
+BRIGHTNESS_STD = 0.08
+TINT_STD = 0.04  # for each of red, green and blue
+
+
+class _CropStyle(NamedTuple):
+    """One way to crop a training face.
+
+    Attributes:
+        probability: How often it is chosen.
+        jitter: How far the crop is randomly moved. At 1, it shifts by about 5% of its side.
+        from_box: Whether the crop starts from the detector's box, in place of the aligned face.
+    """
+
+    probability: float
+    jitter: float
+    from_box: bool
+
+
+CROP_STYLES = (
+    _CropStyle(probability=0.62, jitter=0.35, from_box=False),
+    _CropStyle(probability=0.08, jitter=1.0, from_box=False),
+    _CropStyle(probability=0.3, jitter=0.5, from_box=True),
+)
 
 
 def recoloured(crop: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    saturation, brightness, *tint = rng.standard_normal(5, "f4")
-    grey = crop.mean(2, "f4", keepdims=True)
-    gain = np.exp(0.08 * brightness + 0.04 * np.array(tint))
-    return ((grey + (crop - grey) * np.exp(0.25 * saturation)) * gain).clip(0, 255).astype("u1")
+    """Returns RGB bytes, ``[H, W, 3]``, with saturation, brightness and tint slightly changed."""
+    saturation, brightness, *tint = rng.standard_normal(5, np.float32)
+    grey = crop.mean(2, np.float32, keepdims=True)
+    saturated = grey + (crop - grey) * np.exp(SATURATION_STD * saturation)
+    gain = np.exp(BRIGHTNESS_STD * brightness + TINT_STD * np.array(tint))
+    return (saturated * gain).clip(0, 255).astype(np.uint8)
 
 
-def cost_loss(logarithms: Tensor, costs: Tensor, trust: Tensor) -> Tensor:
-    """Poisson's likelihood, under which a face's costs compete as classes do."""
-    each = nn.functional.poisson_nll_loss(logarithms, costs, reduction="none")
-    return (trust * (each - costs + torch.xlogy(costs, costs))).sum(1).mean()
+def cost_loss(log_predictions: Tensor, costs: Tensor, weights: Tensor) -> Tensor:
+    """Returns the Poisson loss of the predicted costs, summed over reasons and averaged over faces.
+
+    The loss is 0 for a perfect prediction. It amounts to a loss on a face's total cost plus a
+    cross-entropy on how that total is divided, so the reasons compete as classes do.
+
+    Args:
+        log_predictions: The logarithms of the predicted costs, ``[B, reasons]``.
+        costs: The true costs, which are 0 or more, ``[B, reasons]``.
+        weights: The weight of each of those in the loss, ``[B, reasons]``.
+    """
+    negative_log_likelihood = F.poisson_nll_loss(log_predictions, costs, reduction="none")
+    above_minimum = negative_log_likelihood - costs + torch.xlogy(costs, costs)
+    return (weights * above_minimum).sum(1).mean()
 
 
 class Swift(Regressor):
-    """A regressor with its own draws and crops, and with costs if its head is ``reasons``.
+    """The model that trains Swift. It learns the costs only with the head named ``reasons``.
 
     Args:
-        clean_share: Of the draws. The fine differences among clean faces are the hardest to learn.
-        focus: How many times more often again the poor faces are drawn.
-        reasons: The weight of the costs' loss.
-        imitation: That of the embeddings'.
+        inputs: The examples, labels, network and shared settings.
+        loss: The regression loss on the scores, as for ``Regressor``.
+        standardise: Whether the head starts at the labels' mean and scale.
+        clean_share: The share of the draws that are undegraded images, if there are degraded views
+            too. The fine differences among undegraded faces are the hardest to learn.
+        focus: A very poor image, and each view of it, is drawn ``1 + focus`` times as often as a
+            good one.
+        reasons: The weight of the loss on the costs.
+        imitation: The weight of the loss on the predicted embeddings.
     """
 
-    ignores = ("mirror", "degrade")
+    ignores = ("mirror", "degrade")  # ``sample`` does its own augmentation
 
     def __init__(
         self,
@@ -61,47 +118,77 @@ class Swift(Regressor):
         imitation: float,
     ) -> None:
         super().__init__(inputs, loss, standardise)
-        examples, self.reasons = self.examples, reasons
-        clean = np.nan_to_num(self.labels[examples.source])
-        sizes = np.bincount(examples.person[examples.clean])[examples.person]
-        self.weights = np.minimum(1, MOST_PER_PERSON / sizes) * (
-            1 + focus * expit(2 * (POOR - clean))
-        )
-        if views := self.sampling.views:
-            self.weights *= np.where(examples.clean, clean_share, (1 - clean_share) / views)
+        self.reasons_weight = reasons
+        self.imitation_weight = imitation
+        examples = self.examples
+        image_labels = np.nan_to_num(self.labels[examples.source])  # a view gets its image's
+        self.draw_weights = self._draw_weights(image_labels, clean_share, focus)
+        self.costs = reason_costs(examples, self.labels)
+        self.cost_weights = _cost_weights(self.costs, image_labels)
 
-        self.costs = costs_of(examples, self.labels)
-        # A face that is poor for no known cause may well be blurred or covered in truth.
-        explained = (clean + self.costs[:, REASONS.index("pose")] > -1)[:, None]
-        self.trust = np.where((self.costs > 0) | explained, 1, 0.2)
+        self.imitation_targets = _principal_components(examples)
+        feature_map_size, _ = self.network.widths()
+        self.imitator = nn.Linear(feature_map_size, self.imitation_targets.shape[1])
 
-        unit = np.hstack([each.unit for each in examples.by_recognizer()])
-        axes = np.linalg.eigh(np.cov(unit[examples.clean].T))[1][:, -IMITATED:]
-        self.imitated, self.imitation = (
-            (unit - unit[examples.clean].mean(0)) @ axes.astype("f4"),
-            imitation,
-        )
-        self.imitator = nn.Linear(self.network.widths()[0], axes.shape[1])
+    def _draw_weights(
+        self, image_labels: np.ndarray, clean_share: float, focus: float
+    ) -> np.ndarray:
+        """Returns how often each row is drawn, by its person's images, its label and its kind."""
+        person_weight = np.minimum(1, MAX_IMAGES_PER_PERSON / self.examples.images_of_person())
+        poorness = expit(2 * (POOR_LABEL - image_labels))  # a soft step, from 0 (good) to 1 (poor)
+        weights = person_weight * (1 + focus * poorness)
+        views = self.sampling.views
+        if views:
+            weights *= np.where(self.examples.clean, clean_share, (1 - clean_share) / views)
+        return weights
 
     def on_train_epoch_start(self) -> None:
+        """Starts an epoch as ``Model`` does, and fixes frozen batch norm layers' statistics."""
         super().on_train_epoch_start()
         for layer in self.network.modules():
             if isinstance(layer, nn.BatchNorm2d) and not layer.weight.requires_grad:
                 layer.eval()
 
-    def sample(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
-        amount, boxed = [(0.35, False), (1.0, False), (0.5, True)][
-            rng.choice(3, p=[0.62, 0.08, 0.3])
-        ]
-        crop = jittered(self.examples.crops, row, self.network.size, rng, amount, boxed)
+    def sample(self, row: int, rng: np.random.Generator) -> Sample:
+        """Returns a row's face in a random one of ``CROP_STYLES``, with its colours changed."""
+        probabilities = [style.probability for style in CROP_STYLES]
+        style = CROP_STYLES[rng.choice(len(CROP_STYLES), p=probabilities)]
+        crop = jittered_crop(
+            self.examples.crops, row, self.crop_size, rng, style.jitter, style.from_box
+        )
         return {"image": recoloured(crop, rng)}
 
     def loss(self, batch: Batch) -> Tensor:
+        """Returns the batch's loss on the scores, the predicted embeddings and the costs."""
         features, embedding = self.network.embed(batch.faces)
         loss = self.criterion(self.network.rate(features, embedding), batch.label).mean()
-        imitated = self.imitator(features.flatten(1)), self.look_up(self.imitated, batch.row)
-        loss = loss + self.imitation * (1 - nn.functional.cosine_similarity(*imitated)).mean()
-        if isinstance(head := self.network.head, ReasonHead):
-            costs, trust = (self.look_up(table, batch.row) for table in (self.costs, self.trust))
-            loss = loss + self.reasons * cost_loss(head.costs(embedding), costs, trust)
+
+        predicted = self.imitator(features.flatten(1))
+        target = self.look_up(self.imitation_targets, batch.row)
+        loss = loss + self.imitation_weight * (1 - F.cosine_similarity(predicted, target)).mean()
+
+        head = self.network.head
+        if isinstance(head, ReasonHead):
+            costs = self.look_up(self.costs, batch.row)
+            weights = self.look_up(self.cost_weights, batch.row)
+            loss = loss + self.reasons_weight * cost_loss(head.costs(embedding), costs, weights)
         return loss
+
+
+def _cost_weights(costs: np.ndarray, image_labels: np.ndarray) -> np.ndarray:
+    """Returns the weight of each row's cost for each reason in the loss, ``[N, reasons]``.
+
+    Only pose and simulated damage have known costs. An image that is poor for no known reason may
+    really be blurred or covered, so its costs of 0 are doubtful, and weigh less.
+    """
+    label_if_frontal = image_labels + costs[:, REASONS.index("pose")]
+    is_explained = label_if_frontal > UNEXPLAINED_LABEL
+    return np.where((costs > 0) | is_explained[:, None], 1, UNEXPLAINED_WEIGHT)
+
+
+def _principal_components(examples: Examples) -> np.ndarray:
+    """Returns all the recognisers' embeddings, joined and reduced by PCA, ``[N, components]``."""
+    joined = np.hstack([table.unit for table in examples.by_recognizer()])
+    of_images = joined[examples.clean]
+    _, axes = np.linalg.eigh(np.cov(of_images.T))  # in order of rising variance
+    return (joined - of_images.mean(0)) @ axes[:, -IMITATED_COMPONENTS:].astype(np.float32)

@@ -1,10 +1,23 @@
-"""Swift's labels: how near a face lies to its person's centre, for any number of recognisers.
+"""Swift's training labels: how near each face lies to the centre of its person.
 
-That is known only where a person has several images, and is noisy there. So what the recognisers
-show of one image alone is fitted to it, and the fit labels every face. A degraded view's label is
-its image's, lowered by how far the fault moved the embeddings.
+A recogniser (a face recognition network) gives each face an embedding vector, which it computes
+from a feature map. A good face's embedding lies near its person's centre. The method is our own,
+and works with any number of recognisers. It has four steps.
+
+1. Each face's nearness, its cosine with that centre, is estimated from the person's other images.
+   The recognisers' estimates are added up into one target.
+2. The target is known only for people with several images, and is noisy even there. So it is
+   predicted from what the recognisers show of the one image alone: their feature maps and the
+   lengths of their embeddings. This prediction gives every image a label::
+
+       label = prediction + own_share * (target - prediction)
+
+3. A view, which is a copy of an image with simulated damage, gets its image's label, lowered by how
+   far the damage moved the embeddings.
+4. The labels are standardised, and the very low ones are drawn closer together.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -19,108 +32,214 @@ from fiqa_lab.models.examples import Examples
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.pipeline.photos import progress
 
-MOST_FITTED = 8000  # images in the ridge regression, whose kernel is square in their number
-FOLDS = 5
+MAX_FITTED_IMAGES = 8000  # in a ridge regression, whose memory grows with their square
+MAX_FITTED_PER_PERSON = 25  # images
+FOLDS = 5  # into which the people are divided for cross-validation
+MIN_MEAN_SIMILARITY = 0.05  # a floor under a person's mean similarity, whose root is a divisor
+COMPRESSION_SCALE = 5  # standard deviations below the mean, from where labels grow logarithmically
+FEATURE_BATCH_SIZE = 32  # faces
 
 
 def nearness(unit: np.ndarray, person: np.ndarray, source: np.ndarray) -> np.ndarray:
-    """Each row's cosine to its person's true centre; NaN for a person's only image.
+    """Estimates each row's cosine with its person's true centre, ``[N]``.
 
-    If two images' similarity is the product of their cosines to the centre, that is the row's mean
-    similarity to the person's other images, over the root of the person's mean.
+    The estimate assumes that two images' similarity is the product of their cosines with the
+    centre. A row's cosine is then its mean similarity to the person's other images, divided by the
+    square root of the mean similarity among all that person's images. It is NaN for a person with
+    a single image.
+
+    Args:
+        unit: The embeddings at length 1, ``[N, D]``.
+        person: The number of each row's person, ``[N]``.
+        source: The row of the undegraded image that each row shows, ``[N]``.
     """
     clean = source == np.arange(len(source))
-    sums = np.zeros((person.max() + 1, unit.shape[1]), "f4")
+    sums = np.zeros((person.max() + 1, unit.shape[1]), np.float32)
     np.add.at(sums, person[clean], unit[clean])
-    sizes = np.bincount(person[clean])
-    others = np.where(sizes > 1, sizes - 1, np.nan)[person]
-    mated = np.einsum("ij,ij->i", unit, sums[person] - unit[source]) / others
-    usual = np.bincount(person[clean], mated[clean]) / sizes
-    return mated / np.sqrt(usual.clip(0.05))[person]
+    image_counts = np.bincount(person[clean])
+    other_counts = np.where(image_counts > 1, image_counts - 1, np.nan)[person]
+    sum_of_others = sums[person] - unit[source]
+    row_similarity = np.einsum("ij,ij->i", unit, sum_of_others) / other_counts
+    person_similarity = np.bincount(person[clean], row_similarity[clean]) / image_counts
+    return row_similarity / np.sqrt(person_similarity.clip(MIN_MEAN_SIMILARITY))[person]
 
 
-def ridge(features: Tensor, labels: Tensor, fold: Tensor, strength: float) -> tuple[Tensor, Tensor]:
-    """Weights for centred features and labels, and each row's fit by the other folds alone.
+def ridge_regression(
+    features: Tensor, labels: Tensor, fold: Tensor, strength: float
+) -> tuple[Tensor, Tensor]:
+    """Fits a ridge regression without an intercept, and cross-validates it.
 
-    ``strength`` is relative to the features' mean squared length.
+    It is solved in the dual form, with an N x N matrix, as there may be more features than rows.
+
+    Args:
+        features: The inputs with their mean subtracted, ``[N, F]``.
+        labels: The targets with their mean subtracted, ``[N]``.
+        fold: The number of each row's fold, ``[N]``.
+        strength: The penalty on the weights, as a multiple of the rows' mean squared length.
+
+    Returns:
+        The weights, ``[F]``, and each row's prediction by a fit to the other folds alone, ``[N]``.
     """
     kernel = features @ features.T
-    damping = strength * kernel.diagonal().mean() * torch.eye(len(kernel))
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel + damping))
-    dual, unseen = inverse @ labels, labels.clone()
-    for rows in (fold == each for each in fold.unique()):
-        unseen[rows] -= torch.linalg.solve(inverse[rows][:, rows], dual[rows])
-    return features.T @ dual, unseen
+    penalty = strength * kernel.diagonal().mean() * torch.eye(len(kernel))
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel + penalty))
+    dual_weights = inverse @ labels
+    cross_validated = labels.clone()
+    for number in fold.unique():
+        rows = fold == number
+        # This gives the errors that a fit without these rows makes on them, without refitting.
+        cross_validated[rows] -= torch.linalg.solve(inverse[rows][:, rows], dual_weights[rows])
+    return features.T @ dual_weights, cross_validated
 
 
-def compressed(quality: np.ndarray) -> np.ndarray:
-    """Among hopeless faces, order matters little."""
-    return np.where(quality < 0, 5 * np.arcsinh(quality / 5), quality)
+def compress_low_labels(labels: np.ndarray) -> np.ndarray:
+    """Draws very negative labels closer together, as the order of hopeless faces matters little."""
+    compressed = COMPRESSION_SCALE * np.arcsinh(labels / COMPRESSION_SCALE)
+    return np.where(labels < 0, compressed, labels)
 
 
 @dataclass
 class SwiftLabeller:
-    """Labels in deviations of the first data set's clean faces.
+    """The labeller that gives each training face its label for Swift.
+
+    The labels are in standard deviations from the mean of the undegraded images. If several data
+    sets were joined, the first one sets that scale.
 
     Attributes:
-        ridge: Smooths the fit.
-        own_share: How much of a face's own nearness stays in its label, beside the fit.
+        ridge: The strength of the ridge regression's penalty. More gives a smoother prediction.
+        own_share: How much of an image's own measured nearness stays in its label, from 0 (the
+            prediction alone) to 1 (the measurement alone).
         first_weight: How many times as much the first recogniser counts as each of the others.
     """
 
     ridge: Positive
     own_share: float
     first_weight: Positive
-    combines_recognizers = True
+    combines_recognizers = True  # so it is called once, and not once for each recogniser
 
     def __call__(self, examples: Examples) -> np.ndarray:
-        teachers, source = examples.by_recognizer(), examples.source
-        first = examples.clean & (examples.part == examples.part.min())
-        near = np.array([nearness(each.unit, examples.person, source) for each in teachers])
-        shares = np.r_[self.first_weight, np.ones(len(teachers) - 1)]
-        target = shares @ (near / np.nanstd(near[:, examples.clean], 1, keepdims=True))
-        known = examples.clean & ~examples.held_out & np.isfinite(target)
-        known[known] = draw_per_person(examples.person[known], 25, examples.options.seed)
-
-        fit = examples.cached(
-            lambda: self._fit(examples, target, known), "swift fit", self.ridge, shares.tolist()
+        """Returns each row's label, ``[N]``, by the four steps in the module's docstring."""
+        tables = examples.by_recognizer()
+        recognizer_weights = np.r_[self.first_weight, np.ones(len(tables) - 1)]
+        nearnesses = np.array(
+            [nearness(table.unit, table.person, table.source) for table in tables]
         )
-        own = np.nan_to_num(target[examples.clean] - fit)
-        quality = (fit + self.own_share * own)[source]
+        spreads = np.nanstd(nearnesses[:, examples.clean], axis=1, keepdims=True)
+        target = recognizer_weights @ (nearnesses / spreads)
 
-        moved = np.array([1 - np.einsum("ij,ij->i", e.unit, e.unit[source]) for e in teachers]).T
-        moved = np.c_[moved, moved**2]
-        if (views := known[source] & ~examples.clean).any():
-            quality -= moved @ nnls(moved[views], (target[source] - target)[views])[0]
-        return compressed((quality - quality[first].mean()) / quality[first].std())
+        fit_on = examples.clean & ~examples.held_out & np.isfinite(target)
+        fit_on[fit_on] = draw_per_person(
+            examples.person[fit_on], MAX_FITTED_PER_PERSON, examples.options.seed
+        )
+        prediction = examples.cached(
+            lambda: self._predict_target(examples, target, fit_on),
+            "swift fit",
+            self.ridge,
+            recognizer_weights.tolist(),
+        )
+        residual = np.nan_to_num(target[examples.clean] - prediction)
+        image_labels = prediction + self.own_share * residual
 
-    def _fit(self, examples: Examples, target: np.ndarray, known: np.ndarray) -> np.ndarray:
-        """Each recogniser offers a ridge regression on its feature map, and its norm.
+        labels = image_labels[examples.source] - _drops_of_views(examples, tables, target, fit_on)
 
-        They are weighed on people whom the regressions did not see, so a useless one gets nothing.
+        in_first_dataset = examples.dataset_number == examples.dataset_number.min()
+        reference = labels[examples.clean & in_first_dataset]
+        return compress_low_labels((labels - reference.mean()) / reference.std())
+
+    def _predict_target(
+        self, examples: Examples, target: np.ndarray, fit_on: np.ndarray
+    ) -> np.ndarray:
+        """Returns each undegraded image's target as predicted from that image alone.
+
+        Each recogniser gives two predictors: a ridge regression on its feature map, and the length
+        of its embedding. The result is their weighted sum. The weights are fitted to predictions
+        for people whom the regressions did not see, so a useless predictor gets none.
+
+        Args:
+            examples: The table of training faces.
+            target: Each row's measured nearness, ``[N]``.
+            fit_on: A mask of the images that may be fitted to, ``[N]``.
         """
         rng = np.random.default_rng(examples.options.seed)
-        fitted = rng.permutation(np.flatnonzero(known))[:MOST_FITTED]
-        rest = np.setdiff1d(np.flatnonzero(examples.clean), fitted)
-        fold = torch.from_numpy(rng.permutation(examples.person.max() + 1) % FOLDS)
-        labels = torch.from_numpy(target[fitted] - target[fitted].mean()).float()
-        offers, unseen = [], []
-        for teacher in examples.by_recognizer():
-            maps = torch.cat(list(_feature_maps(teacher, fitted)))
-            maps -= (centre := maps.mean(0))
-            weights, by_others = ridge(maps, labels, fold[examples.person[fitted]], self.ridge)
-            offer = np.zeros(examples.clean.sum())
-            offer[fitted] = maps @ weights
-            offer[rest] = torch.cat([(m - centre) @ weights for m in _feature_maps(teacher, rest)])
-            norm = np.linalg.norm(teacher.embeddings[examples.clean], axis=1)
-            offers += [offer, norm := norm - norm[fitted].mean()]
-            unseen += [by_others.numpy(), norm[fitted]]
-        return nnls(np.transpose(unseen), labels.numpy())[0] @ offers + target[fitted].mean()
+        fitted_rows = rng.permutation(np.flatnonzero(fit_on))[:MAX_FITTED_IMAGES]
+        fold_of_person = torch.from_numpy(rng.permutation(examples.person.max() + 1) % FOLDS)
+        fold = fold_of_person[examples.person[fitted_rows]]
+        mean_target = target[fitted_rows].mean()
+        centred_target = torch.from_numpy(target[fitted_rows] - mean_target).float()
+
+        predictors = []  # each has a value for every image
+        cross_validated = []  # the same predictors, for the fitted rows as if they were unseen
+        for table in examples.by_recognizer():
+            from_maps, from_other_folds = self._regress_on_feature_maps(
+                table, fitted_rows, centred_target, fold
+            )
+            length = np.linalg.norm(table.embeddings[examples.clean], axis=1)
+            centred_length = length - length[fitted_rows].mean()
+            predictors += [from_maps, centred_length]
+            cross_validated += [from_other_folds, centred_length[fitted_rows]]
+        weights, _ = nnls(np.transpose(cross_validated), centred_target.numpy())
+        return weights @ predictors + mean_target
+
+    def _regress_on_feature_maps(
+        self, examples: Examples, fitted_rows: np.ndarray, centred_target: Tensor, fold: Tensor
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Fits a ridge regression from one recogniser's feature maps to the fitted rows' target.
+
+        Returns:
+            Its prediction for every undegraded image, and its cross-validated prediction for each
+            of ``fitted_rows``.
+        """
+        maps = torch.cat(list(_feature_maps(examples, fitted_rows)))
+        mean_map = maps.mean(0)
+        maps -= mean_map
+        weights, cross_validated = ridge_regression(maps, centred_target, fold, self.ridge)
+
+        prediction = np.zeros(examples.clean.sum())
+        prediction[fitted_rows] = maps @ weights
+        # The other images' maps are large, and are never all in memory at once.
+        other_rows = np.setdiff1d(np.flatnonzero(examples.clean), fitted_rows)
+        prediction[other_rows] = torch.cat(
+            [(batch - mean_map) @ weights for batch in _feature_maps(examples, other_rows)]
+        )
+        return prediction, cross_validated.numpy()
+
+
+def _drops_of_views(
+    examples: Examples, tables: list[Examples], target: np.ndarray, fit_on: np.ndarray
+) -> np.ndarray:
+    """Returns how far each view's label lies below its image's, ``[N]``. For an image it is 0.
+
+    A view's movement is 1 minus the cosine between its embedding and its image's. The drop is a
+    weighted sum of each recogniser's movement and its square, fitted to the drops in ``target``.
+
+    Args:
+        examples: The table of training faces.
+        tables: That table with each recogniser's embeddings.
+        target: Each row's measured nearness, ``[N]``.
+        fit_on: A mask of the images whose views may be fitted to, ``[N]``.
+    """
+    source = examples.source
+    fitted_views = fit_on[source] & ~examples.clean
+    if not fitted_views.any():
+        return np.zeros(len(examples))
+    movements = np.array(
+        [1 - np.einsum("ij,ij->i", table.unit, table.unit[source]) for table in tables]
+    ).T
+    terms = np.c_[movements, movements**2]
+    measured_drops = target[source] - target
+    weights, _ = nnls(terms[fitted_views], measured_drops[fitted_views])
+    return terms @ weights
 
 
 def _feature_maps(examples: Examples, rows: np.ndarray) -> Iterator[Tensor]:
-    """Summed over each face and its mirror image."""
+    """Yields the recogniser's flattened feature maps of these rows, in batches of ``[B, F]``.
+
+    Each is the sum of the maps of the face and of its mirror image.
+    """
     recognizer = examples.recognizer
-    for part in progress(np.array_split(rows, -(-len(rows) // 32)), "Teachers", " batches"):
-        x = to_tensor([examples.crops(row, recognizer.size) for row in part], "cpu")
-        yield (recognizer.embed(x)[0] + recognizer.embed(x.flip(3))[0]).flatten(1)
+    batches = np.array_split(rows, math.ceil(len(rows) / FEATURE_BATCH_SIZE))
+    for batch_rows in progress(batches, "Teachers", " batches"):
+        faces = to_tensor([examples.crops(row, recognizer.size) for row in batch_rows], "cpu")
+        maps, _ = recognizer.embed(faces)
+        mirrored_maps, _ = recognizer.embed(faces.flip(3))
+        yield (maps + mirrored_maps).flatten(1)

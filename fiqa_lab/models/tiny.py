@@ -1,7 +1,16 @@
-"""tiny: a small recogniser that imitates a larger one's embeddings."""
+"""tiny: a small face recognition network that learns to imitate a larger one.
+
+It is our own, has no paper, and is not a quality method: it makes the bundled recogniser that the
+demo and the tests use. The small network is the student, and the run's recogniser is its teacher.
+With s and t their embedding vectors of the faces of a batch, scaled to length 1::
+
+    loss = mean(1 - s_i . t_i) + relations * mean((s_i . s_j - t_i . t_j)^2)
+
+The first term matches each face's direction. The second matches the similarity of each pair of
+faces, which is what decides whether two faces are taken for one person.
+"""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,47 +18,74 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.models.loading import Batch
+from fiqa_lab.models.loading import Batch, Sample
 from fiqa_lab.models.model import Model, ModelInputs
-from fiqa_lab.models.shared.misalign import jittered
+from fiqa_lab.models.shared.misalign import jittered_crop
 from fiqa_lab.models.shared.recipe import Architecture
 from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.network import Network, OwnClasses
 from fiqa_lab.recognizers.recognizer import Recognizer
 
+#: Of a person with more images than this, a random share is kept that leaves about this many.
+#: Many images of a few people would teach little about telling people apart.
+MAX_IMAGES_PER_PERSON = 10
+
 
 def imitation_loss(student: Tensor, teacher: Tensor, relations: float) -> Tensor:
-    """Matches each direction, and the similarities within the batch, which verification reads."""
-    student, teacher = F.normalize(student), F.normalize(teacher)
-    directions = 1 - (student * teacher).sum(1).mean()
-    return directions + relations * F.mse_loss(student @ student.T, teacher @ teacher.T)
+    """Returns the loss that the module's docstring gives.
+
+    Args:
+        student: The small network's embeddings, of any length, ``[B, D]``.
+        teacher: The larger network's embeddings of the same faces, ``[B, D]``.
+        relations: The weight of the term on the similarities of pairs.
+    """
+    student = F.normalize(student)
+    teacher = F.normalize(teacher)
+    direction_loss = 1 - (student * teacher).sum(1).mean()
+    similarity_loss = F.mse_loss(student @ student.T, teacher @ teacher.T)
+    return direction_loss + relations * similarity_loss
 
 
 class Tiny(Model):
+    """The model that trains tiny. Its checkpoint is loaded as ``recognizer=checkpoint``.
+
+    Args:
+        inputs: The examples, network and shared settings.
+        jitter: How far each crop is randomly moved. At 1, it shifts by about 5% of its side.
+        relations: The weight of the loss on the similarities of pairs.
+    """
+
     used_as = "recognizer", "checkpoint"
-    ignores = ("mirror", "degrade")
+    ignores = ("mirror", "degrade")  # ``sample`` does its own augmentation
 
     @staticmethod
     def build_network(
         architecture: Architecture, recognizer: Recognizer, own_classes: OwnClasses
     ) -> Network:
-        """Its embedding is as long as the recogniser's."""
+        """Returns the student network, with as many values in its embedding as the teacher has.
+
+        Raises:
+            UserError: If the backbone is not the one named ``small``.
+        """
         layout = architecture.backbone
         if not isinstance(layout, dict) or layout["backbone"]["name"] != "small":
             raise UserError("tiny's backbone must be the one named small.")
-        length = recognizer.embed(torch.zeros(1, 3, recognizer.size, recognizer.size))[1].numel()
-        layout = layout | {"backbone": layout["backbone"] | {"embedding": length}}
-        return starting_network(replace(architecture, backbone=layout), recognizer, own_classes)
+        _, embedding = recognizer.embed(torch.zeros(1, 3, recognizer.size, recognizer.size))
+        backbone = layout["backbone"] | {"embedding": embedding.numel()}
+        architecture = replace(architecture, backbone=layout | {"backbone": backbone})
+        return starting_network(architecture, recognizer, own_classes)
 
     def __init__(self, inputs: ModelInputs, jitter: float, relations: float) -> None:
         super().__init__(inputs)
-        examples, self.jitter, self.relations = self.examples, jitter, relations
-        # Many images of a few people would teach little about telling people apart.
-        sizes = np.bincount(examples.person[examples.clean])[examples.person]
-        self.usable = np.random.default_rng(self.seed).random(len(sizes)) * sizes < 10
+        self.jitter = jitter
+        self.relations = relations
+        draws = np.random.default_rng(self.seed).random(len(self.examples))
+        self.usable = draws * self.examples.images_of_person() < MAX_IMAGES_PER_PERSON
 
-    def sample(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
-        return {"image": jittered(self.examples.crops, row, self.network.size, rng, self.jitter)}
+    def sample(self, row: int, rng: np.random.Generator) -> Sample:
+        """Returns a row's face, slightly moved and perhaps mirrored."""
+        return {"image": jittered_crop(self.examples.crops, row, self.crop_size, rng, self.jitter)}
 
     def loss(self, batch: Batch) -> Tensor:
+        """Returns the batch's ``imitation_loss`` against the recogniser's embeddings."""
         return imitation_loss(self.network(batch.faces), batch.embedding, self.relations)

@@ -1,4 +1,14 @@
-"""Learning to tell people apart: the common ground of CR-FIQA and MagFace."""
+"""The base of methods that learn quality while they learn to tell people apart.
+
+Such a network is trained as a classifier in which each training person is a class. It turns a face
+into a vector, the embedding, and each class has a vector of its own, its centre. A face's logit for
+a class is 64 times the cosine of the angle between the two. As in ArcFace, a margin is added to the
+angle to the face's own centre, which pulls each person's faces closer together.
+
+``crfiqa.py`` and ``magface.py`` build on this.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,20 +19,66 @@ from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import Model, ModelInputs
 from fiqa_lab.models.start import embedding_network
 
-SCALE = 64
+LOGIT_SCALE = 64  # turns a cosine into a logit
+RANDOM_CENTRE_STD = 0.01  # the standard deviation of each value of a new class centre
+COSINE_MARGIN = 1e-7  # keeps a cosine away from -1 and 1, where acos has an infinite slope
 
 
-def margin_loss(cosines: Tensor, person: Tensor, shifted: Tensor) -> Tensor:
-    """Cross-entropy with each face's own cosine replaced by ``shifted``."""
-    return F.cross_entropy(SCALE * cosines.scatter(1, person[:, None], shifted[:, None]), person)
+class Classification(NamedTuple):
+    """What the network makes of a batch of B faces.
+
+    Attributes:
+        quality: Each face's predicted quality score, ``[B]``.
+        cosines: Each face's cosine with each class centre, ``[B, classes]``.
+        true_class: The class of each face's own person, ``[B]``.
+    """
+
+    quality: Tensor
+    cosines: Tensor
+    true_class: Tensor
+
+
+def true_class_cosine(cosines: Tensor, true_class: Tensor) -> Tensor:
+    """Picks each face's cosine with its own centre, ``[B]``, from ``cosines``, ``[B, classes]``."""
+    return cosines.gather(1, true_class[:, None])[:, 0]
 
 
 def add_angle(cosine: Tensor, margin: Tensor | float) -> Tensor:
-    return (cosine.clamp(-1 + 1e-7, 1 - 1e-7).acos() + margin).cos()
+    """Returns ``cos(angle + margin)``, given ``cos(angle)`` and a margin in radians."""
+    angle = cosine.clamp(-1 + COSINE_MARGIN, 1 - COSINE_MARGIN).acos()
+    return (angle + margin).cos()
+
+
+def margin_loss(cosines: Tensor, true_class: Tensor, with_margin: Tensor) -> Tensor:
+    """Returns the mean cross-entropy, with each face's cosine with its own centre replaced.
+
+    Args:
+        cosines: Each face's cosine with each class centre, ``[B, classes]``.
+        true_class: The class of each face's own person, ``[B]``.
+        with_margin: What replaces each face's own cosine, ``[B]``: that cosine after a margin.
+    """
+    logits = LOGIT_SCALE * cosines.scatter(1, true_class[:, None], with_margin[:, None])
+    return F.cross_entropy(logits, true_class)
 
 
 class Classifier(Model):
-    """A subclass supplies ``class_loss`` or ``loss``. It omits people under ``least_images``."""
+    """A model with a class centre for each training person. A subclass supplies ``loss``.
+
+    A network that is trained from scratch gets random centres. If the run's recogniser (an already
+    trained face recognition network) is fine-tuned, random centres would undo what it has learnt.
+    Each centre then starts in the direction of its person's mean embedding.
+
+    Args:
+        inputs: The examples, network and shared settings.
+        least_images: People with fewer images than this, degraded views included, are left out.
+        train_centres: Whether the centres learn, or stay as they start.
+        dropout: The probability of dropout on the feature map, from which the embedding is made.
+
+    Attributes:
+        fine_tunes: Whether the backbone is the run's recogniser.
+        class_of_row: The class of each row of ``examples``, or -1 for a row that is left out.
+        centres: The class centres, ``[classes, D]``. Only their directions matter to the cosines.
+    """
 
     build_network = staticmethod(embedding_network)
 
@@ -30,41 +86,40 @@ class Classifier(Model):
         self, inputs: ModelInputs, least_images: int, train_centres: bool, dropout: float
     ) -> None:
         super().__init__(inputs)
-        examples, self.dropout = self.examples, dropout
+        examples = self.examples
+        self.dropout = dropout
         self.fine_tunes = self.architecture.backbone == "recognizer"
-        sizes = np.bincount(examples.person)[examples.person]
-        self.usable = (sizes >= least_images) & ~examples.held_out
+        rows_of_person = np.bincount(examples.person)[examples.person]
+        self.usable = (rows_of_person >= least_images) & ~examples.held_out
         people, classes = np.unique(examples.person[self.usable], return_inverse=True)
-        self.classes = np.full(len(self.usable), -1)
-        self.classes[self.usable] = classes
-        centres = 0.01 * torch.randn(len(people), self.network.widths()[1])
-        if self.fine_tunes:  # random centres would undo what it has learnt
+        self.class_of_row = np.full(len(self.usable), -1)
+        self.class_of_row[self.usable] = classes
+
+        _, embedding_size = self.network.widths()
+        centres = RANDOM_CENTRE_STD * torch.randn(len(people), embedding_size)
+        if self.fine_tunes:
+            # Fixed centres stay plain sums, so that ``classified`` can subtract a face from one.
             unit = torch.from_numpy(examples.unit[self.usable])
             centres = torch.zeros_like(centres).index_add(0, torch.from_numpy(classes), unit)
-        if train_centres and self.fine_tunes:
-            centres = F.normalize(centres)
+            if train_centres:
+                centres = F.normalize(centres)
         self.centres = nn.Parameter(centres, requires_grad=train_centres)
 
-    def class_loss(self, quality: Tensor, cosines: Tensor, person: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def drop(self, features: Tensor) -> Tensor:
+    def apply_dropout(self, features: Tensor) -> Tensor:
+        """Returns the backbone's feature maps with dropout applied, if the model is training."""
         return F.dropout(features, self.dropout, self.training)
 
-    def loss(self, batch: Batch) -> Tensor:
-        return self.class_loss(*self.classified(batch))
-
-    def classified(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Each face's quality, its cosines with the classes, and its own class."""
+    def classified(self, batch: Batch) -> Classification:
+        """Runs the network on a batch, and compares each face with every class centre."""
         network = self.network
-        features = self.drop(network.backbone.trunk(network.preprocess(batch.faces)))
+        features = self.apply_dropout(network.backbone.trunk(network.preprocess(batch.faces)))
         embedding = network.backbone.tail(features)
         cosines = F.normalize(embedding) @ F.normalize(self.centres).T
-        person = self.look_up(self.classes, batch.row)
+        true_class = self.look_up(self.class_of_row, batch.row)
         if self.fine_tunes and not self.centres.requires_grad:
-            # A face is a large part of a small class's mean, so its own share is taken out.
-            others = self.centres[person] - F.normalize(batch.embedding)
-            cosines = cosines.scatter(
-                1, person[:, None], F.cosine_similarity(embedding, others)[:, None]
-            )
-        return network.rate(features, embedding), cosines, person
+            # In a small class, even a poor face lies near the centre, as it is a large part of
+            # it. So each face is compared with the sum of its person's other faces instead.
+            other_faces = self.centres[true_class] - F.normalize(batch.embedding)
+            own_cosine = F.cosine_similarity(embedding, other_faces)
+            cosines = cosines.scatter(1, true_class[:, None], own_cosine[:, None])
+        return Classification(network.rate(features, embedding), cosines, true_class)

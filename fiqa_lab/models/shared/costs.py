@@ -1,4 +1,12 @@
-"""What each fault costs each training face, from the labels of any labeller."""
+"""Estimates how much quality each training face loses to each cause, such as blur or pose.
+
+A model learns to predict these losses, called costs, so that it can say why a face is poor. They
+are derived from the faces' quality labels, whichever labeller made those, and are in the same unit.
+
+- A view is a copy of an image with one or two simulated faults of known strength. Its label is
+  lower than its image's, and that drop is shared among its faults.
+- Pose is not simulated. Its cost comes from fitting the images' labels to their heads' poses.
+"""
 
 import numpy as np
 from scipy.optimize import nnls
@@ -7,47 +15,98 @@ from fiqa_lab.core.reasons import REASONS
 from fiqa_lab.data.faults.training_faults import FAULTS
 from fiqa_lab.models.examples import Examples
 
+# The cost of pose is a weighted sum of ramps. Each ramp is 0 up to its start, rises over its
+# length, and is then level.
+TURN_RAMP_LENGTH = 0.2  # radians
+TURN_RAMP_STARTS = np.arange(0.3, 1.3, TURN_RAMP_LENGTH)  # radians
+NOD_RAMP_LENGTH = 0.1  # in distances from the eyes to the mouth
+NOD_RAMP_STARTS = (0.1, 0.2)  # in the same unit, away from the median nod
+#: The typical cost of a fault is a weighted sum of these powers of its strength.
+STRENGTH_POWERS = (0.5, 1, 2, 4)
+
 
 def turn_and_nod(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How far each head is turned, in radians, and where its nose lies between eyes and mouth."""
-    points = faces[:, 5:].astype(float).view(complex)
-    eyes = points[:, :2].mean(1)
-    with np.errstate(all="ignore"):  # a ready crop has no landmarks
-        down = points[:, 3:].mean(1) - eyes
-        nose, width = (points[:, 2] - eyes) / down, abs((points[:, 1] - points[:, 0]) / down)
-    # Towards a profile the nose stops moving, but the eyes still close up.
-    return np.arctan2(2 * abs(nose.imag), width), nose.real
+    """Estimates each head's pose from its five landmarks.
+
+    Args:
+        faces: One row for each face, ``[N, 15]``. The last ten values are the x and y of the two
+            eyes, the nose and the two corners of the mouth.
+
+    Returns:
+        Two arrays of shape ``[N]``, with NaN for a face that has no landmarks. The turn is the
+        angle to the left or right in radians, with 0 for a frontal face. The nod is the height of
+        the nose, from 0 at the eyes to 1 at the mouth.
+    """
+    landmarks = faces[:, 5:].astype(float).view(complex)  # each as x + iy
+    between_eyes = landmarks[:, :2].mean(1)
+    with np.errstate(all="ignore"):  # an image that came cropped has all its landmarks at 0
+        eyes_to_mouth = landmarks[:, 3:].mean(1) - between_eyes
+        # Dividing by that line removes the face's size and tilt. The real part of a result then
+        # runs down the face, and the imaginary part across it.
+        nose = (landmarks[:, 2] - between_eyes) / eyes_to_mouth
+        eye_distance = abs((landmarks[:, 1] - landmarks[:, 0]) / eyes_to_mouth)
+    # Towards a profile the nose stops moving sideways, but the eyes still draw closer together.
+    turn = np.arctan2(2 * abs(nose.imag), eye_distance)
+    return turn, nose.real
 
 
-def pose_costs(faces: np.ndarray, labels: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    """A rising function of the pose, fitted to the labels. It is 0 for the more frontal half."""
+def pose_costs(faces: np.ndarray, labels: np.ndarray, fit_on: np.ndarray) -> np.ndarray:
+    """Returns how much of its label each face loses to its pose, ``[N]``.
+
+    The cost is fitted to the labels by least squares. It is 0 for a nearly frontal face and for
+    one without landmarks, and never falls as the head turns or nods further.
+
+    Args:
+        faces: Each face's box, confidence and landmarks, ``[N, 15]``.
+        labels: Each face's quality label, ``[N]``.
+        fit_on: A mask of the faces to fit the cost to, ``[N]``.
+    """
     turn, nod = turn_and_nod(faces)
-    if not (fitted := fitted & np.isfinite(turn)).any():
+    fit_on = fit_on & np.isfinite(turn)
+    if not fit_on.any():
         return np.zeros(len(faces))
-    nod = abs(nod - np.median(nod[fitted]))
-    ramps = [(turn - start).clip(0, 0.2) for start in np.arange(0.3, 1.3, 0.2)]
-    ramps += [(nod - start).clip(0, 0.1) for start in (0.1, 0.2)]
-    basis = np.nan_to_num(np.transpose(ramps))
-    centred = basis[fitted] - basis[fitted].mean(0), labels[fitted].mean() - labels[fitted]
-    return basis @ nnls(*centred)[0]
+    nod = abs(nod - np.median(nod[fit_on]))
+    turn_ramps = [(turn - start).clip(0, TURN_RAMP_LENGTH) for start in TURN_RAMP_STARTS]
+    nod_ramps = [(nod - start).clip(0, NOD_RAMP_LENGTH) for start in NOD_RAMP_STARTS]
+    ramps = np.nan_to_num(np.transpose(turn_ramps + nod_ramps))
+
+    centred_ramps = ramps[fit_on] - ramps[fit_on].mean(0)
+    shortfall = labels[fit_on].mean() - labels[fit_on]
+    weights, _ = nnls(centred_ramps, shortfall)  # least squares without negative weights
+    return ramps @ weights
 
 
-def fault_costs(strengths: np.ndarray, drops: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    """Shares each view's drop among its faults, by what each costs alone at its strength."""
-    alone, usual = fitted & (np.count_nonzero(strengths, axis=1) == 1), np.zeros(strengths.shape)
-    for kind, strength in enumerate(strengths.T):
-        powers = np.transpose([strength**power for power in (0.5, 1, 2, 4)])
-        if (rows := alone & (strength > 0)).any():
-            usual[:, kind] = powers @ nnls(powers[rows], drops[rows])[0]
-    usual += 1e-6 * strengths
-    return drops.clip(0)[:, None] * usual / usual.sum(1, keepdims=True).clip(1e-12)
+def fault_costs(strengths: np.ndarray, drops: np.ndarray, fit_on: np.ndarray) -> np.ndarray:
+    """Shares each view's drop in label among its faults, and returns the shares, ``[N, faults]``.
+
+    The views with a single fault show what each fault typically costs at each strength. A view
+    with several faults has its drop divided in proportion to their typical costs.
+
+    Args:
+        strengths: The strength of each fault in each row, from 0 to 1, ``[N, faults]``.
+        drops: How far each row's label lies below its image's, ``[N]``. A rise counts as no drop.
+        fit_on: A mask of the rows from which the typical costs are estimated, ``[N]``.
+    """
+    has_one_fault = fit_on & (np.count_nonzero(strengths, axis=1) == 1)
+    typical = np.zeros(strengths.shape)
+    for fault, strength in enumerate(strengths.T):
+        powers = np.transpose([strength**power for power in STRENGTH_POWERS])
+        rows = has_one_fault & (strength > 0)
+        if rows.any():
+            weights, _ = nnls(powers[rows], drops[rows])
+            typical[:, fault] = powers @ weights
+    typical += 1e-6 * strengths  # if no fault of a view has a typical cost, the strengths decide
+    total = typical.sum(1, keepdims=True).clip(1e-12)  # a row without faults has a total of 0
+    return drops.clip(0)[:, None] * typical / total
 
 
-def costs_of(examples: Examples, labels: np.ndarray) -> np.ndarray:
-    """[rows, ``REASONS``], in the labels' unit."""
-    clean, source = examples.clean, examples.source
-    fitted = ~examples.held_out & np.isfinite(labels + labels[source])
-    faults = fault_costs(examples.faults, np.nan_to_num(labels[source] - labels), fitted)
-    pose = pose_costs(examples.crops.faces[clean], labels[clean], fitted[clean])
-    costs = dict(zip(FAULTS, faults.T, strict=True)) | {"pose": pose[source]}
+def reason_costs(examples: Examples, labels: np.ndarray) -> np.ndarray:
+    """Returns what each of ``REASONS``, the faults and pose, costs each row, ``[N, reasons]``."""
+    clean = examples.clean
+    image_labels = labels[examples.source]
+    fit_on = ~examples.held_out & np.isfinite(labels + image_labels)
+    by_fault = fault_costs(examples.fault_strengths, np.nan_to_num(image_labels - labels), fit_on)
+    by_pose = pose_costs(examples.crops.faces[clean], labels[clean], fit_on[clean])
+    costs = dict(zip(FAULTS, by_fault.T, strict=True))
+    costs["pose"] = by_pose[examples.source]  # a view has the pose of its image
     return np.transpose([costs[name] for name in REASONS])

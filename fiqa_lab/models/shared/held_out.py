@@ -1,4 +1,26 @@
-"""How a network does on the held-out people, overall and by group."""
+"""Measures a network on the people who were held out from its training.
+
+A recogniser (a face recognition network) compares two faces by their embedding vectors. Its FNMR,
+or false non-match rate, is the share of same-person pairs that it fails to match. Its FMR, or false
+match rate, is the share of different-person pairs that it matches.
+
+A network that gives quality scores is good if the FNMR falls fast as the lowest-scored images are
+discarded. Its figures are:
+
+- ``pauc``: the area under that curve of FNMR, up to a fifth discarded. Lower is better.
+- ``auc_n``: that area, normalised so that chance is 1. Lower is better.
+- ``ATTRIBUTE/r_b``, such as ``sex/r_b``: the relative bias, which is the worst group's ``auc_n``
+  over the best group's, less one. Lower is better.
+- ``ATTRIBUTE/sqfr``: the sample quality fairness rate, which is 1 if all groups score alike on
+  average. Higher is better.
+- ``ATTRIBUTE/mdg``: the mean discard gap, which is the largest gap between the groups' discarded
+  shares, averaged over quality thresholds. Lower is better.
+
+A network that gives embeddings is itself a recogniser, and its figures are ``fnmr`` and
+``accuracy``.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -10,46 +32,81 @@ from fiqa_lab.metrics import validation
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.store.tracking import safe_name
 
+DISCARD_LIMIT = 0.2  # the discarded share at which the area under the curve ends
+FMR = 1e-3  # at which a recogniser's FNMR is measured
+ACCURACY_FOLDS = 5
+#: Every process validates on all the faces, so a metric must not gather from the other processes.
+NO_SYNC = {"sync_on_compute": False}
+
 
 def held_out_figures(examples: Examples, rows: np.ndarray, output: Tensor) -> dict[str, float]:
-    """For scores, how they serve the recogniser. For embeddings, how well they recognise."""
+    """Returns a network's validation figures by name. A figure that is undefined is NaN.
 
-    def measure(metric: Metric, *values: Tensor) -> float:
-        metric.update(*values)
-        return float(np.fmax.reduce(metric.compute().numpy(), axis=None))
-
-    embeddings, person = (torch.from_numpy(x[rows]) for x in (examples.embeddings, examples.person))
-    alone = {"sync_on_compute": False}  # every process validates on everything
+    Args:
+        examples: The table of faces, with the recogniser's embeddings.
+        rows: The N rows to measure on, with each person's rows next to each other.
+        output: The network's quality scores for those rows, ``[N]``, or its embeddings, ``[N, D]``.
+    """
     if output.ndim > 1:
-        # Neighbouring rows are mostly mated, and rows half the set apart are not.
-        a = torch.arange(len(rows)).repeat(2)
-        b = torch.cat([a[: len(rows)].roll(step) for step in (1, len(rows) // 2)])
-        pairs = torch.cosine_similarity(output[a], output[b]), person[a] == person[b], person[a] % 5
-        return {
-            "fnmr": measure(validation.FNMRAtFMR(1e-3, None, **alone), output, person),
-            "accuracy": measure(validation.FoldAccuracy(**alone), *pairs),
-        }
-    start = {"starting_fnmr": examples.options.validation.starting_fnmr, **alone}
-    figures = {
-        "auc_n": measure(
-            validation.NormalizedAUC(0.2, "fixed", **start), embeddings, person, output
-        ),
-        "pauc": measure(validation.PartialAUC(0.2, "fixed", **start), embeddings, person, output),
+        return _recognition_figures(output, torch.from_numpy(examples.person[rows]))
+    return _quality_figures(examples, rows, output)
+
+
+def _recognition_figures(embeddings: Tensor, person: Tensor) -> dict[str, float]:
+    """Returns the embeddings' FNMR on all pairs, and their accuracy on a balanced list of pairs."""
+    # Each row is paired with the row before it, which mostly shows the same person, and with the
+    # row half the list away, which does not.
+    rows = torch.arange(len(person))
+    first = rows.repeat(2)
+    second = torch.cat([rows.roll(1), rows.roll(len(rows) // 2)])
+    similarity = torch.cosine_similarity(embeddings[first], embeddings[second])
+    mated = person[first] == person[second]
+    fold = person[first] % ACCURACY_FOLDS
+    return {
+        "fnmr": _measure(validation.FNMRAtFMR(FMR, None, **NO_SYNC), embeddings, person),
+        "accuracy": _measure(validation.FoldAccuracy(**NO_SYNC), similarity, mated, fold),
     }
-    for attribute, numbers in examples.groups.items():
-        group = torch.from_numpy(_without_small_groups(examples, numbers, rows))
+
+
+def _quality_figures(examples: Examples, rows: np.ndarray, scores: Tensor) -> dict[str, float]:
+    """Returns how well the scores find the recogniser's errors, and how they treat groups."""
+    embeddings = torch.from_numpy(examples.embeddings[rows])
+    person = torch.from_numpy(examples.person[rows])
+
+    def curve_metric(metric_class: Callable[..., Metric]) -> Metric:
+        """Makes a metric whose match threshold gives the starting FNMR, and then stays fixed."""
+        starting_fnmr = examples.options.validation.starting_fnmr
+        return metric_class(DISCARD_LIMIT, "fixed", starting_fnmr=starting_fnmr, **NO_SYNC)
+
+    figures = {
+        "auc_n": _measure(curve_metric(validation.NormalizedAUC), embeddings, person, scores),
+        "pauc": _measure(curve_metric(validation.PartialAUC), embeddings, person, scores),
+    }
+    for attribute, group_of_row in examples.groups.items():
+        group = torch.from_numpy(_without_small_groups(examples, group_of_row, rows))
+        in_group = group >= 0
+        if len(group[in_group].unique()) < 2:
+            continue
+        faces = embeddings[in_group], person[in_group]
+        scores_and_groups = scores[in_group], group[in_group]
         name = safe_name(attribute)
-        known = [values[group >= 0] for values in (embeddings, person, output, group)]
-        if len(known[3].unique()) > 1:
-            figures |= {
-                f"{name}/r_b": measure(validation.RelativeBias(0.2, "fixed", **start), *known),
-                f"{name}/sqfr": measure(validation.SQFR(**alone), *known[2:]),
-                f"{name}/mdg": measure(validation.MeanDiscardGap(**alone), *known[2:]),
-            }
+        relative_bias = curve_metric(validation.RelativeBias)
+        figures[f"{name}/r_b"] = _measure(relative_bias, *faces, *scores_and_groups)
+        figures[f"{name}/sqfr"] = _measure(validation.SQFR(**NO_SYNC), *scores_and_groups)
+        figures[f"{name}/mdg"] = _measure(validation.MeanDiscardGap(**NO_SYNC), *scores_and_groups)
     return figures
 
 
-def _without_small_groups(examples: Examples, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Each row's group, or -1 where that has fewer people in these rows than may be reported."""
-    people = pd.Series(examples.person[rows]).groupby(groups[rows]).transform("nunique")
-    return np.where(people >= examples.least_reported_people, groups[rows], -1)
+def _measure(metric: Metric, *inputs: Tensor) -> float:
+    """Returns a metric's value, or the largest defined one if it has a value for each group."""
+    metric.update(*inputs)
+    return float(np.fmax.reduce(metric.compute().numpy(), axis=None))
+
+
+def _without_small_groups(
+    examples: Examples, group_of_row: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """Returns the group of each of ``rows``, or -1 if too few of their people are in it."""
+    group = group_of_row[rows]
+    people_in_group = pd.Series(examples.person[rows]).groupby(group).transform("nunique")
+    return np.where(people_in_group >= examples.least_reported_people, group, -1)

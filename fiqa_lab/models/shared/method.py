@@ -1,4 +1,9 @@
-"""A trainable method with all its parts, before it has seen any data."""
+"""A trainable method with all its parts, before it has seen any data.
+
+``builder/method.py`` makes a ``Method`` from a model's YAML. Given a data set, the method labels
+the faces and makes the ``Model`` that learns from them. A labeller is a function that computes a
+quality label for each face, and a teacher is an existing quality method whose scores it may use.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy.stats import zscore
 
 from fiqa_lab.config.options import TrainOptions
@@ -16,31 +22,48 @@ from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.population import Population
 from fiqa_lab.errors import UserError
-from fiqa_lab.models.examples import Examples, Teacher, prepare
+from fiqa_lab.models.examples import Examples, Teacher
 from fiqa_lab.models.model import Model, ModelInputs
 from fiqa_lab.models.shared.equalize import Equalizer
+from fiqa_lab.models.shared.preparation import prepare_examples
 from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
 from fiqa_lab.nets.network import Network
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import History
 
+#: Gives each row of the examples a label, higher being better, or NaN. It is called once for each
+#: recogniser, unless it has a teacher or has the attribute ``combines_recognizers = True``.
+Labeller = Callable[[Examples], ArrayLike]
+
 
 @dataclass
 class Method:
-    """What ``train`` is to train.
+    """Everything that the command ``train`` needs to train one method on any data set.
 
     Attributes:
-        labellers: One for each of ``teachers``, or one alone. Each gives every example a label,
-            higher being better, or NaN.
-        settings: All its settings, for people to read.
-        defaults: What its classes take where a setting is not given.
+        name: The name by which ``model=`` chooses it.
+        make_model: The model's class, with its own settings filled in.
+        network: The network to train, with its first weights.
+        labellers: The labeller, once for each teacher or once if there is none. The list is empty
+            for a method that needs no labels.
+        teachers: The quality methods that the labellers read.
+        recognizers: The face recognition networks that embed the faces. The first is the one that
+            may be fine-tuned, and that validation measures with.
+        equalizer: Adjusts the labels so that groups of people are rejected equally often.
+        aligner: Finds and crops the faces.
+        architecture: The settings that describe the network.
+        sampling: The settings that describe the batches.
+        schedule: The settings that describe the optimisation.
+        settings: Its shared and its own settings by name, to be logged for people to read.
+        defaults: The value that each setting takes if the YAML does not give it.
+        fingerprint: The record of the settings and of the user's code that decide its results.
     """
 
     name: str
     make_model: Callable[[ModelInputs], Model]
     network: Network
-    labellers: list[Callable[[Examples], Any]]
+    labellers: list[Labeller]
     teachers: list[Teacher]
     recognizers: list[Recognizer]
     equalizer: Equalizer
@@ -54,39 +77,58 @@ class Method:
 
     @cached_property
     def start_history(self) -> History:
-        """What the checkpoint in ``model.start`` says about itself. Empty if there is none."""
+        """How the checkpoint in ``model.start`` was trained. It is empty if there is none."""
         start = self.architecture.start
         return History.of(checkpoint.read(Path(start))) if start else History()
 
     def model_for(self, dataset: Dataset, options: TrainOptions) -> Model:
-        """Embeds and labels the data set, and gives the model that is to learn from it."""
-        options = self.with_groups(dataset, options)
-        examples = prepare(dataset, self.recognizers, self.aligner, self.sampling.views, options)
+        """Embeds and labels a data set's faces, and returns a model that is ready to train."""
+        options = self.with_equalized_groups(dataset, options)
+        examples = prepare_examples(
+            dataset, self.recognizers, self.aligner, self.sampling.views, options
+        )
         labels = np.full(len(examples), np.nan)
         if self.labellers:
             labels = self.equalizer(examples, self._labels(examples))
-        torch.manual_seed(options.seed)
-        parts = self.network, self.architecture, self.sampling, self.schedule
-        return self.make_model(ModelInputs(examples, labels, *parts))
+        torch.manual_seed(options.seed)  # a model's constructor may draw weights of its own
+        return self.make_model(
+            ModelInputs(
+                examples, labels, self.network, self.architecture, self.sampling, self.schedule
+            )
+        )
 
-    def with_groups(self, dataset: Dataset, options: TrainOptions) -> TrainOptions:
-        """Batches carry the equalised columns too, and validation compares their groups."""
+    def with_equalized_groups(self, dataset: Dataset, options: TrainOptions) -> TrainOptions:
+        """Returns the options with the attributes in ``model.equalize`` added to ``groups``.
+
+        The examples and the batches then carry those attributes, and validation compares their
+        groups.
+        """
         if not self.equalizer.columns:
             return options
-        groups = Population(dataset, options).attributes
-        return replace(options, groups=[*groups, *self.equalizer.columns])
+        attributes = Population(dataset, options).attributes
+        return replace(options, groups=[*attributes, *self.equalizer.columns])
 
     def _labels(self, examples: Examples) -> np.ndarray:
-        """Several teachers' labels are averaged in deviations, and given on the first's scale."""
-        found = []
+        """Returns one label for each row, averaged over the teachers or over the recognisers.
+
+        Each set of labels is standardised before the average, so that all count equally. The
+        average is then put back on the scale of the first set.
+        """
+        label_sets = []
         for labeller in self.labellers:
-            combines = getattr(labeller, "combines_recognizers", False) or self.teachers
-            for seen in [examples] if combines else examples.by_recognizer():
-                found.append(labels := np.asarray(labeller(seen), float))
-                if labels.shape != (len(examples),):
-                    shape = list(labels.shape)
-                    raise UserError(f"The labeller gave {shape} for {len(examples)} examples.")
-        if len(found) == 1:
-            return found[0]
-        mean = zscore(found, axis=1, nan_policy="omit").mean(0)
-        return mean * np.nanstd(found[0]) + np.nanmean(found[0])
+            labels_once = self.teachers or getattr(labeller, "combines_recognizers", False)
+            tables = [examples] if labels_once else examples.by_recognizer()
+            label_sets += [_run_labeller(labeller, table) for table in tables]
+        first = label_sets[0]
+        if len(label_sets) == 1:
+            return first
+        mean = zscore(label_sets, axis=1, nan_policy="omit").mean(0)
+        return mean * np.nanstd(first) + np.nanmean(first)
+
+
+def _run_labeller(labeller: Labeller, examples: Examples) -> np.ndarray:
+    """Returns a labeller's labels as floats, or raises ``UserError`` unless each row has one."""
+    labels = np.asarray(labeller(examples), float)
+    if labels.shape != (len(examples),):
+        raise UserError(f"The labeller gave {list(labels.shape)} for {len(examples)} examples.")
+    return labels

@@ -1,4 +1,8 @@
-"""Crops of one face that differ only in their geometry."""
+"""Randomly misaligned crops of a face, from which a model learns to ignore how a face was cropped.
+
+An aligned crop is rotated and scaled so that the eyes, nose and mouth lie at fixed places. A box
+crop is just the face detector's box.
+"""
 
 from dataclasses import replace
 
@@ -9,19 +13,46 @@ from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.warp import warp
 from fiqa_lab.models.examples import Crops
 
+# The standard deviations of the random movements, at an ``amount`` of 1.
+SHIFT_STD = 0.05  # as a share of the crop's side
+ROTATION_STD = 6  # degrees
+ZOOM_STD = 0.07  # in the logarithm of the scale, so about 7%
+BOX_SCALES = (0.95, 1.3)  # the range of a box crop's size, as a multiple of the detector's box
 
-def jittered(
-    crops: Crops, row: int, size: int, rng: np.random.Generator, amount: float, boxed: bool = False
+
+def jittered_crop(
+    crops: Crops,
+    row: int,
+    size: int,
+    rng: np.random.Generator,
+    amount: float,
+    from_box: bool = False,
 ) -> np.ndarray:
-    """The aligned crop, or the detector's box, perhaps mirrored and slightly moved.
+    """Returns a face that is randomly shifted, rotated and zoomed, and half of the time mirrored.
 
-    At ``amount`` 1, the deviations are 5% of the side, 6 degrees and 7% in scale.
+    Args:
+        crops: The training faces.
+        row: Which of them to crop.
+        size: The side of the crop, in pixels.
+        rng: The source of the random choices.
+        amount: Multiplies the standard deviations of the movements. At 0, the face does not move.
+        from_box: Whether to start from a box crop of random size, in place of the usual crop.
+
+    Returns:
+        RGB bytes, ``[size, size, 3]``.
     """
-    aligner = replace(crops.aligner, box=rng.uniform(0.95, 1.3)) if boxed else crops.aligner
-    centre, (dx, dy, turn, zoom) = (size - 1) / 2, amount * rng.standard_normal(4)
-    move = cv2.getRotationMatrix2D((centre, centre), 6 * turn, np.exp(0.07 * zoom))
-    move[:, 2] += 0.05 * size * np.array([dx, dy])
+    aligner = crops.aligner
+    if from_box:
+        aligner = replace(aligner, box=rng.uniform(*BOX_SCALES))
+    shift_x, shift_y, rotation, zoom = amount * rng.standard_normal(4)
+    centre = (size - 1) / 2
+    movement = cv2.getRotationMatrix2D(
+        (centre, centre), ROTATION_STD * rotation, np.exp(ZOOM_STD * zoom)
+    )
+    movement[:, 2] += SHIFT_STD * size * np.array([shift_x, shift_y])
     if rng.random() < 0.5:
-        move[0] = [0, 0, size - 1] - move[0]
-    matrix = move @ np.vstack([aligner.matrix(Face(crops.faces[row]), size), [0, 0, 1]])
-    return warp(crops.photo(row), matrix, size)
+        movement[0] = [0, 0, size - 1] - movement[0]  # mirrors: x becomes (size - 1) - x
+
+    # One matrix does both steps, so that the photograph is resampled only once.
+    photo_to_crop = np.vstack([aligner.matrix(Face(crops.faces[row]), size), [0, 0, 1]])
+    return warp(crops.photo(row), movement @ photo_to_crop, size)

@@ -1,37 +1,54 @@
-"""Learning from mated pairs: the common ground of PFE, PCNet and LightQNet."""
+"""The base of methods that learn from mated pairs, which are two images of the same person.
 
-from typing import Any
+A recogniser (a face recognition network) gives each face an embedding vector. If the two embeddings
+of a mated pair are far apart, at least one of the faces is poor, so these methods need no quality
+labels. ``pfe.py``, ``pcnet.py`` and ``lightqnet.py`` build on this.
+"""
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from fiqa_lab.models.loading import Batch
+from fiqa_lab.models.loading import Batch, Sample
 from fiqa_lab.models.model import Model, ModelInputs
 
 
-class Pairwise(Model):
-    """Each sample is a face and any view of another image of its person."""
+class PairwiseModel(Model):
+    """A model whose every sample is a mated pair. A subclass supplies ``loss``.
+
+    In a batch of B pairs, ``faces`` holds 2B faces, with the two of each pair next to each other.
+    ``row`` is the row of each pair's first face, and ``extra["mate"]`` that of its second. People
+    with a single image are left out.
+    """
 
     def __init__(self, inputs: ModelInputs) -> None:
         super().__init__(inputs)
-        examples = self.examples
-        self.usable = examples.has_mate
-        self.rows_of = pd.Series(examples.person).groupby(examples.person).indices
+        person = self.examples.person
+        self.usable = self.examples.has_mate
+        self._rows_of_person = pd.Series(person).groupby(person).indices
 
-    def mate(self, row: int, rng: np.random.Generator) -> int:
-        rows, source = self.rows_of[self.examples.person[row]], self.examples.source
-        return int(rng.choice(rows[source[rows] != source[row]]))
+    def draw_mate(self, row: int, rng: np.random.Generator) -> int:
+        """Returns a random row that shows another image of this row's person, degraded or not."""
+        source = self.examples.source
+        same_person = self._rows_of_person[self.examples.person[row]]
+        other_images = same_person[source[same_person] != source[row]]
+        return int(rng.choice(other_images))
 
-    def sample(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
-        mate = self.mate(row, rng)
-        return {"mate": mate, "image": np.stack([self.face(row, rng), self.face(mate, rng)])}
+    def sample(self, row: int, rng: np.random.Generator) -> Sample:
+        """Returns a row's face and a random mate's, ``[2, size, size, 3]``, and the mate's row."""
+        mate = self.draw_mate(row, rng)
+        faces = [self.augmented_crop(row, rng), self.augmented_crop(mate, rng)]
+        return {"mate": mate, "image": np.stack(faces)}
 
-    def embeddings(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The recogniser's unit embeddings of both sides."""
+    def pair_embeddings(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Returns the recogniser's embeddings of the first faces and of their mates.
+
+        Each is ``[B, D]``, with rows of length 1.
+        """
         unit = self.examples.unit
         return self.look_up(unit, batch.row), self.look_up(unit, batch.extra["mate"])
 
-    def similarity(self, batch: Batch) -> Tensor:
-        first, second = self.embeddings(batch)
+    def pair_similarity(self, batch: Batch) -> Tensor:
+        """Returns the cosine between the recogniser's two embeddings of each pair, ``[B]``."""
+        first, second = self.pair_embeddings(batch)
         return (first * second).sum(1)

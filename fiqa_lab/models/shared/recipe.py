@@ -1,5 +1,10 @@
-"""The settings that all trainable methods share. A YAML gives only those that differ."""
+"""The settings that all trainable methods share, with their defaults.
 
+A model's YAML gives only the settings that differ, and a user changes any of them with
+``model.KEY=VALUE``.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -8,7 +13,7 @@ import torch
 from fiqa_lab.config.options import Count, Whole
 from fiqa_lab.errors import UserError, unknown
 
-OPTIMIZERS: dict[str, Any] = {
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": torch.optim.Adam,
     "adamw": torch.optim.AdamW,
     "sgd": torch.optim.SGD,
@@ -17,15 +22,23 @@ OPTIMIZERS: dict[str, Any] = {
 
 @dataclass
 class Architecture:
-    """The network.
+    """The settings that describe the network: a backbone, and a head that gives the quality score.
 
     Attributes:
-        backbone: ``recognizer`` to fine-tune that, or a layout: ``backbone`` and ``preprocess``.
-        start: A checkpoint to continue from.
-        imagenet: The tag of timm's weights that the ``small`` backbone starts from.
-        tune: How many of the backbone's last tensors learn; by default all.
-        output: The spread and centre of the scores, so that the head works at unit scale.
-        half: Whether kernels are stored in half precision.
+        backbone: ``recognizer`` to fine-tune the run's face recognition network. Otherwise a
+            dictionary with ``backbone`` (an architecture's ``name`` and arguments), ``preprocess``
+            (the input's size and scaling) and perhaps ``source`` (a published file of weights).
+        head: The head's ``name`` and arguments. With ``None``, the network gives the backbone's
+            output vector, the embedding, in place of a score.
+        start: The path of a checkpoint whose weights to start from.
+        imagenet: The tag of the ImageNet weights, from the library timm, that the backbone named
+            ``small`` starts from. With ``None``, it starts from random weights.
+        tune: How many of the backbone's last parameter tensors learn. With ``None``, all do.
+        freeze_norm: Whether the backbone's batch norm layers keep their running statistics.
+        output: A scale and an offset. The score is the head's output times the scale, plus the
+            offset, so that the head itself can work with values near 0 and a spread near 1.
+        half: Whether the checkpoint stores weight matrices and convolution kernels as 16-bit
+            floats, which halves its size.
     """
 
     backbone: Literal["recognizer"] | dict[str, Any] = "recognizer"
@@ -40,13 +53,19 @@ class Architecture:
 
 @dataclass
 class Sampling:
-    """The batches.
+    """The settings that describe which faces are drawn into batches, and how they are augmented.
 
     Attributes:
-        views: Degraded views of each image, which are embedded and labelled like images.
-        degrade: The share of faces that get a random fault, and keep their label.
-        balanced: Draws evenly across the labels' range.
-        validation_size: The most images behind the validation loss.
+        views: How many copies with simulated damage to make of each image before training. Each
+            gets an embedding and a label of its own, as an image does.
+        mirror: Whether half of the faces, at random, are mirrored from left to right.
+        degrade: The share of faces that get random damage as they are drawn. Unlike a view, such
+            a face keeps the label and the embedding of the undamaged one.
+        balanced: Whether to draw evenly across the labels' range, so that rare labels come up as
+            often as common ones.
+        batch_size: The number of examples in a batch, over all processes together.
+        epoch_size: The number of examples in an epoch. With ``None``, as many as there are.
+        validation_size: The most examples to compute the validation loss on, if there is a limit.
     """
 
     views: Whole = 0
@@ -60,14 +79,25 @@ class Sampling:
 
 @dataclass
 class Schedule:
-    """The optimisation.
+    """The settings that describe the optimisation.
 
     Attributes:
-        optimizer: ``name`` (``adam``, ``adamw`` or ``sgd``) and its arguments.
-        head_lr_sum: Without ``head_lr``, the head's rate is this over the number of values in the
-            feature map, which is 192 for EdgeFace and 25,088 for ArcFace.
-        milestones: The epochs at which the rates fall by ``gamma``; by default, a cosine.
-        select: The validation figure by which the best epoch is kept.
+        optimizer: ``name`` (``adam``, ``adamw`` or ``sgd``) and PyTorch's arguments for it.
+        lr: The learning rate of the backbone.
+        head_lr: The learning rate of the head, and of all else outside the backbone. Without this
+            and ``head_lr_sum``, it is ``lr``.
+        head_lr_sum: Sets the head's rate if ``head_lr`` does not: it is this value divided by the
+            number of values in the backbone's feature map. One setting then suits backbones as
+            different as EdgeFace (192 values) and ArcFace (25,088).
+        clip: The norm at which the gradients are clipped, if they are.
+        accumulate: How many batches make one step of the optimiser.
+        epochs: The number of epochs.
+        milestones: The epochs after which the rates are multiplied by ``gamma``. With an empty
+            list the rates are constant, and with ``None`` they warm up and then follow a cosine.
+        gamma: The factor on the rates at each milestone.
+        select: The validation figure whose lowest value marks the epoch to keep. ``loss`` is the
+            model's own loss. ``auc_n`` measures how many recognition errors remain as the faces
+            with the lowest scores are discarded.
     """
 
     optimizer: dict[str, Any] = field(default_factory=lambda: {"name": "adamw"})
@@ -82,13 +112,20 @@ class Schedule:
     select: Literal["auc_n", "loss"] = "auc_n"
 
     def __post_init__(self) -> None:
-        self.optimizer_for([{"params": [torch.zeros(1)]}])  # so that a mistake shows at once
+        # Making a throw-away optimiser reports a mistaken setting before any image is read.
+        self.optimizer_for([{"params": [torch.zeros(1)]}])
 
-    def optimizer_for(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        options = dict(self.optimizer)
-        if (name := options.pop("name", "")) not in OPTIMIZERS:
+    def optimizer_for(self, parameter_groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        """Returns the configured optimiser for these PyTorch parameter groups.
+
+        Raises:
+            UserError: If the optimiser's name or one of its arguments is wrong.
+        """
+        arguments = dict(self.optimizer)
+        name = arguments.pop("name", "")
+        if name not in OPTIMIZERS:
             raise unknown("model.optimizer.name", name, OPTIMIZERS)
         try:
-            return OPTIMIZERS[name](groups, **options)
+            return OPTIMIZERS[name](parameter_groups, **arguments)
         except (TypeError, ValueError) as error:
             raise UserError(f"model.optimizer: {error}") from error

@@ -1,6 +1,15 @@
-"""Degraded views of faces. A fault is sized by the face, however large its photograph is."""
+"""Makes views of the training images: copies with simulated damage, such as blur or darkness.
+
+Each kind of damage is called a fault. A fault is sized by the face and not by the photograph, so
+the same blur does the same harm to a portrait and to a small face in a large scene. For that, sizes
+are measured in the pixels of the face's standard crop, which is 112 pixels wide.
+
+A view is never stored. It is made again whenever it is read, from the seed, its number and the
+hash of its image.
+"""
 
 from functools import partial
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -13,79 +22,139 @@ from fiqa_lab.data.dataset import Dataset, Reader
 from fiqa_lab.data.faults.degrade import Degradation
 from fiqa_lab.data.faults.training_faults import FacePosition, draw_strengths, spoil
 
-REACH = 82  # from a crop's centre, in its pixels: enough for every misaligned crop of training
+CROP_SIZE = 112  # pixels
+#: How far a view reaches from the crop's centre, in the crop's pixels. That leaves room for the
+#: randomly misaligned crops that some models train on.
+REACH = 82
+#: A large face is shrunk until it has this range of pixels for each pixel of its crop.
+OVERSAMPLING = (1, 1.5)
 
 
-class Views(Degradation):
-    """The image ``k/name`` is the k-th view of ``name``.
+class _ViewPlan(NamedTuple):
+    """The random choices behind one view, which are all made without reading its pixels.
 
-    View 0 is the photograph. The others are the part around the face, under random faults.
+    Attributes:
+        face: The face, in the pixels of the photograph.
+        region: The left, top, right and bottom of the region around the face, in those pixels.
+        scale: The factor by which that region is resized, at most 1.
+        strengths: The strength of each fault, from 0 to 1. All are 0 for the undamaged photograph.
+        rng: The view's random generator, which goes on to draw the details of the faults.
+    """
+
+    face: Face
+    region: np.ndarray
+    scale: float
+    strengths: np.ndarray
+    rng: np.random.Generator
+
+
+class ViewDegradation(Degradation):
+    """Turns a photograph into one of its views. The name ``k/name`` means view k of ``name``.
+
+    View 0 is the whole photograph, unchanged. Every other view is the region around the face,
+    shrunk if it is large, under one or two random faults.
+
+    Args:
+        dataset: The images, with the hashes of their files.
+        faces: Where the face is in each image, ``[N, 15]``: a box, a confidence, five landmarks.
+        aligner: Decides how a face is cropped, and so how large it counts as.
+        seed: The run's seed.
     """
 
     def __init__(self, dataset: Dataset, faces: np.ndarray, aligner: Aligner, seed: int) -> None:
         super().__init__([], seed=seed)
         assert dataset.hashes
         self.aligner = aligner
-        self._images = dict(
-            zip(dataset.images["image"], zip(dataset.hashes, faces, strict=True), strict=True)
-        )
+        names = dataset.images["image"]
+        self._file_hashes = dict(zip(names, dataset.hashes, strict=True))
+        self._faces = dict(zip(names, faces, strict=True))
 
     def recipe(self, name: str) -> tuple[object, ...]:
-        return "face view", name.split("/")[0], self.seed
-
-    def _plan(self, name: str) -> tuple[Face, np.ndarray, float, np.ndarray, np.random.Generator]:
-        """The face, the part's corners, its scale, and its faults: all known without the pixels."""
-        view, _, image = name.partition("/")
-        digest, row = self._images[image]
-        rng, face = generator(self.seed, view, digest), Face(row)
-        frame = self._frame(face)
-        centre, reach = frame.matrix @ [56, 56, 1], REACH * frame.unit
-        corners = np.r_[centre - reach, centre + reach].clip(0).round().astype(int)
-        strengths = draw_strengths(rng) * (view != "0")
-        return face, corners, min(1, rng.uniform(1, 1.5) / frame.unit), strengths, rng
-
-    def _frame(self, face: Face) -> FacePosition:
-        return FacePosition(cv2.invertAffineTransform(self.aligner.matrix(face, 112)))
+        """Returns what decides a view's pixels besides its photograph, for the cache's key."""
+        view_number, _, _ = name.partition("/")
+        return "face view", view_number, self.seed
 
     def strengths(self, name: str) -> np.ndarray:
-        return self._plan(name)[3]
+        """Returns the strength of each fault in a view, from 0 to 1."""
+        return self._plan(name).strengths
 
-    def face(self, name: str) -> np.ndarray:
-        """The face's row, in the view's own pixels."""
-        face, corners, scale, strengths, _ = self._plan(name)
-        row = face.row.copy()
-        if strengths.any():
-            row[:4] = (face.box - np.tile(corners[:2], 2)) * scale
-            if face.landmarks.any():
-                row[5:] = ((face.landmarks - corners[:2] + 0.5) * scale - 0.5).ravel()
-        return row
+    def face_in_view(self, name: str) -> np.ndarray:
+        """Returns the face's box, confidence and landmarks in the view's own pixels, ``[15]``."""
+        plan = self._plan(name)
+        values = plan.face.row.copy()
+        if not plan.strengths.any():
+            return values
+        top_left = plan.region[:2]
+        values[:4] = (plan.face.box - np.tile(top_left, 2)) * plan.scale
+        if plan.face.landmarks.any():  # an image that came cropped has them all at 0
+            # Landmarks count from the centres of pixels, but resizing scales from their edges.
+            values[5:] = ((plan.face.landmarks - top_left + 0.5) * plan.scale - 0.5).ravel()
+        return values
 
     def __call__(self, image: np.ndarray, name: str) -> np.ndarray:
-        _, (left, top, right, bottom), scale, strengths, rng = self._plan(name)
-        if not strengths.any():
+        """Returns the named view, given its photograph. Both are RGB bytes, ``[H, W, 3]``."""
+        plan = self._plan(name)
+        if not plan.strengths.any():
             return image
-        part = image[top:bottom, left:right]
-        part = cv2.resize(part, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-        return spoil(part, strengths, self._frame(Face(self.face(name))), rng)
+        left, top, right, bottom = plan.region
+        region = image[top:bottom, left:right]
+        region = cv2.resize(
+            region, None, fx=plan.scale, fy=plan.scale, interpolation=cv2.INTER_AREA
+        )
+        position = self._position(Face(self.face_in_view(name)))
+        return spoil(region, plan.strengths, position, plan.rng)
+
+    def _plan(self, name: str) -> _ViewPlan:
+        """Draws a view's random choices. The same name always gives the same ones."""
+        view_number, _, image_name = name.partition("/")
+        rng = generator(self.seed, view_number, self._file_hashes[image_name])
+        face = Face(self._faces[image_name])
+        position = self._position(face)
+        centre = position.matrix @ [CROP_SIZE // 2, CROP_SIZE // 2, 1]
+        reach = REACH * position.unit  # ``unit`` is the photograph's pixels in one of the crop's
+        region = np.concatenate([centre - reach, centre + reach]).clip(0).round().astype(int)
+        strengths = draw_strengths(rng)
+        if view_number == "0":
+            strengths = np.zeros_like(strengths)
+        scale = min(1, rng.uniform(*OVERSAMPLING) / position.unit)
+        return _ViewPlan(face, region, scale, strengths, rng)
+
+    def _position(self, face: Face) -> FacePosition:
+        """Returns the mapping from the face's standard crop to the image that it is in."""
+        return FacePosition(cv2.invertAffineTransform(self.aligner.matrix(face, CROP_SIZE)))
 
 
-def _read_view(read: Reader, name: str) -> bytes:
-    return read(name.split("/", 1)[1])
+def _read_photograph(read: Reader, view_name: str) -> bytes:
+    """Returns the file of the photograph behind the view ``k/name``."""
+    _, _, image_name = view_name.partition("/")
+    return read(image_name)
 
 
 def with_views(
     dataset: Dataset, faces: np.ndarray, aligner: Aligner, count: int, seed: int
 ) -> tuple[Dataset, np.ndarray]:
-    """The images and then ``count`` views of each, and the strengths of every row's faults."""
+    """Returns a data set of the images and their degraded views, and the faults in each.
+
+    Args:
+        dataset: N images, with the hashes of their files.
+        faces: Where the face is in each image, ``[N, 15]``: a box, a confidence, five landmarks.
+        aligner: Decides how a face is cropped.
+        count: How many views to make of each image.
+        seed: The run's seed.
+
+    Returns:
+        A data set that holds the N images and then ``count`` blocks of N views, with their faces
+        already located; and the strength of each fault in each of its rows, ``[rows, faults]``.
+    """
     assert dataset.read and dataset.hashes
-    views = Views(dataset, faces, aligner, seed)
-    names = [f"{k}/{name}" for k in range(count + 1) for name in dataset.images["image"]]
-    shown = Dataset(
+    degradation = ViewDegradation(dataset, faces, aligner, seed)
+    names = [f"{view}/{name}" for view in range(count + 1) for name in dataset.images["image"]]
+    views = Dataset(
         pd.DataFrame({"image": names}),
-        partial(_read_view, dataset.read),
-        faces=np.stack([views.face(name) for name in names]),
+        partial(_read_photograph, dataset.read),
+        faces=np.stack([degradation.face_in_view(name) for name in names]),
         aligner="landmarks",
-        degradation=views,
+        degradation=degradation,
         hashes=dataset.hashes * (count + 1),
     )
-    return shown, np.stack([views.strengths(name) for name in names])
+    return views, np.stack([degradation.strengths(name) for name in names])

@@ -1,0 +1,193 @@
+"""Builds ``Examples``, the table of training faces, from a data set.
+
+It finds the face in each image, and has each recogniser (face recognition network) compute the
+face's embedding vector. It drops the images without a face and repeated copies, holds some people
+out for validation, and adds views, which are copies of the images with simulated damage.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.config.options import TrainOptions
+from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.data.faults.training_faults import FAULTS
+from fiqa_lab.data.population import Population
+from fiqa_lab.errors import UserError
+from fiqa_lab.metrics.comparisons import unit_length
+from fiqa_lab.models.examples import Crops, Examples
+from fiqa_lab.models.shared.views import with_views
+from fiqa_lab.pipeline.copies import distinct_images, near_copy_notes
+from fiqa_lab.pipeline.photos import Photos
+from fiqa_lab.pipeline.pipeline import Pipeline
+from fiqa_lab.recognizers.recognizer import Recognizer
+
+
+@dataclass
+class _EmbeddedFaces:
+    """The N faces of a data set, located and embedded.
+
+    Attributes:
+        dataset: The images, one for each face.
+        faces: Where each face is in its image, ``[N, 15]``: a box, a confidence, five landmarks.
+        embeddings: An array ``[N, D]`` for each recogniser.
+        fault_strengths: How strong each kind of simulated damage is in each image, ``[N, kinds]``.
+    """
+
+    dataset: Dataset
+    faces: np.ndarray
+    embeddings: list[np.ndarray]
+    fault_strengths: np.ndarray
+
+
+def require_trainable(dataset: Dataset, views: int, options: TrainOptions) -> None:
+    """Raises ``UserError`` if a data set cannot be trained on, without reading any image.
+
+    Args:
+        dataset: The data set to check.
+        views: How many degraded views of each image the model wants.
+        options: The settings of the ``train`` command.
+    """
+    if dataset.read is None or dataset.templates is not None:
+        raise UserError("Training needs images labelled by person, as in dataset=folder.")
+    if views and dataset.degradation:
+        raise UserError(
+            "This model degrades images itself: set model.views=0 or drop degradation=."
+        )
+    Population(dataset, options)  # this raises if ``groups`` names a column that is not there
+    _draw_held_out(
+        dataset.people(), dataset.part_numbers(), options
+    )  # and this, for too few people
+
+
+def prepare_examples(
+    dataset: Dataset,
+    recognizers: list[Recognizer],
+    aligner: Aligner,
+    views: int,
+    options: TrainOptions,
+) -> Examples:
+    """Returns the table of a data set's usable faces and their degraded views.
+
+    Args:
+        dataset: Images that are labelled by person.
+        recognizers: Each embeds every face. The first is the main one.
+        aligner: Finds and crops the faces.
+        views: How many degraded views of each image to add.
+        options: The settings of the ``train`` command.
+
+    Raises:
+        UserError: If too few people have two usable images.
+    """
+    population = Population(dataset, options)
+    pipeline = Pipeline(dataset, options)
+    stages = [pipeline.embed(recognizer, aligner) for recognizer in recognizers]
+    pipeline.pixel_hashes()  # by which copies are found
+    pipeline.run()
+
+    detection = stages[0].detection
+    is_embedded = np.all([stage.status() == "ok" for stage in stages], axis=0)
+    if not is_embedded.any():
+        raise detection.nothing_scored()
+    is_distinct, copy_notes = distinct_images(pipeline)
+    usable = is_embedded & is_distinct
+
+    person = pd.factorize(dataset.people()[usable])[0]
+    dataset_number = dataset.part_numbers()[usable]
+    try:
+        held_out = _draw_held_out(person, dataset_number, options)
+    except UserError as error:  # dropped copies may be why there are too few people
+        raise UserError("\n".join([str(error), *copy_notes])) from error
+
+    file_hashes = list(compress(pipeline.photos.content, usable))
+    images = _EmbeddedFaces(
+        dataset=replace(dataset.select(usable), hashes=file_hashes),
+        faces=np.stack([detection.faces(row)[0].row for row in np.flatnonzero(usable).tolist()]),
+        embeddings=[stage.array()[usable] for stage in stages],
+        fault_strengths=np.zeros((len(person), len(FAULTS))),
+    )
+    names = images.dataset.images["image"].to_numpy()
+    notes = [*dataset.notes, *copy_notes]
+    if not dataset.demo:
+        notes += near_copy_notes(unit_length(images.embeddings[0]), person, names)
+
+    rows = _add_views(images, recognizers, aligner, views, options) if views else images
+    source = np.tile(np.arange(len(names)), views + 1)
+    return Examples(
+        names=names[source],
+        person=person[source],
+        source=source,
+        held_out=held_out[source],
+        embeddings=rows.embeddings[0],
+        groups={name: population.numbers(name)[usable][source] for name in population.attributes},
+        group_names=population.order,
+        crops=Crops(Photos(rows.dataset), rows.faces, aligner, options.memory_gb),
+        fault_strengths=rows.fault_strengths,
+        dataset_number=dataset_number[source],
+        dataset_names=list(dataset.parts),
+        dataset=rows.dataset,
+        recognizer=recognizers[0],
+        other_recognizers=list(zip(recognizers[1:], rows.embeddings[1:], strict=True)),
+        options=options,
+        counts=_counts(person, held_out, failed_images=int(np.sum(~is_embedded))),
+        notes=notes,
+    )
+
+
+def _add_views(
+    images: _EmbeddedFaces,
+    recognizers: list[Recognizer],
+    aligner: Aligner,
+    views: int,
+    options: TrainOptions,
+) -> _EmbeddedFaces:
+    """Returns the images followed by ``views`` degraded views of each, which it embeds."""
+    dataset, fault_strengths = with_views(
+        images.dataset, images.faces, aligner, views, options.seed
+    )
+    is_view = np.arange(len(dataset)) >= len(images.dataset)
+    pipeline = Pipeline(dataset.select(is_view), options)
+    stages = [pipeline.embed(recognizer, aligner.on_given_faces()) for recognizer in recognizers]
+    pipeline.run()
+    embeddings = [
+        np.concatenate([of_images, stage.array()])
+        for of_images, stage in zip(images.embeddings, stages, strict=True)
+    ]
+    return _EmbeddedFaces(dataset, np.asarray(dataset.faces), embeddings, fault_strengths)
+
+
+def _counts(person: np.ndarray, held_out: np.ndarray, failed_images: int) -> dict[str, int]:
+    """Counts the usable images and their people, for the printed summary and the checkpoint."""
+    return {
+        "images": len(person),
+        "failed_images": failed_images,
+        "people": int(person.max() + 1),
+        "people_with_one_image": int(np.sum(np.bincount(person) == 1)),
+        "validation_people": len(np.unique(person[held_out])),
+    }
+
+
+def _draw_held_out(
+    person: np.ndarray, dataset_number: np.ndarray, options: TrainOptions
+) -> np.ndarray:
+    """Draws the validation people, and returns a mask of their images.
+
+    They are a share of the people with two or more images. If several data sets were joined, they
+    come from the first alone, so that the validation figures are of one kind of image.
+
+    Raises:
+        UserError: If fewer than two such people would be left to train on.
+    """
+    candidates = np.flatnonzero(np.bincount(person[dataset_number == 0]) > 1)
+    count = math.ceil(options.validation.people * len(candidates))
+    if len(candidates) - count < 2:
+        raise UserError(
+            f"There are {len(candidates)} people with two or more usable images. Training needs "
+            "two, and more to hold out for validation."
+        )
+    chosen = np.random.default_rng(options.seed).permutation(candidates)[:count]
+    return np.isin(person, chosen)

@@ -1,0 +1,121 @@
+"""Writes a trained model's checkpoint, with the facts about how it was made.
+
+Besides the weights, the checkpoint holds the model's figures on the people who were held out from
+training, and short hashes of all the images that shaped it. By those hashes, ``eval`` can refuse to
+measure the model on images that it has seen.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fiqa_lab.core.calibration import reference_set
+from fiqa_lab.models.model import Model
+from fiqa_lab.models.shared.method import Method
+from fiqa_lab.store import checkpoint
+
+#: These aligners detect nothing: they rely on crops or landmarks that came with the data set. So
+#: they say nothing of how to crop a new photograph for the model.
+DATASET_ALIGNERS = ("none", "landmarks")
+
+
+@torch.no_grad()
+def save_model(
+    method: Method, model: Model, provenance: dict[str, Any], path: Path, **fields: object
+) -> None:
+    """Measures a trained model, and writes the checkpoint that ``eval`` and ``score`` load.
+
+    Args:
+        method: The method that was trained.
+        model: The trained model, with the weights of its best epoch.
+        provenance: The result of ``training_provenance``, and the data set's name as ``dataset``.
+        path: The file to write. Any pictures go into the folder ``faces`` beside it.
+        **fields: Further entries of the checkpoint.
+    """
+    examples = model.examples
+    figures = model.final_figures(path.parent / "faces")
+    reference = None  # the scores against which a new face's percentile is found
+    if model.is_scorer:
+        scores, measured = model.on_held_out()
+        figures["auc_n"] = measured["auc_n"]
+        # Of several joined data sets, only the first has held-out people.
+        dataset = examples.dataset_names[0] if examples.dataset_names else provenance["dataset"]
+        description = f"{len(scores):,} faces of held-out people in {dataset}"
+        reference = reference_set(description, scores.cpu().numpy())
+
+    aligner = method.aligner.name
+    if aligner in DATASET_ALIGNERS:
+        aligner = examples.recognizer.native  # the aligner that the recogniser was made for
+    own_images = checkpoint.short_hashes(examples.crops.photos.content)
+    checkpoint.save(
+        path,
+        trained_on=np.concatenate([own_images, _images_seen_indirectly(method)]),
+        model=method.name,
+        architecture=model.network_spec,
+        state_dict=_stored_weights(model),
+        aligner=aligner,
+        reference=reference,
+        provenance=provenance,
+        held_out={name: float(value) for name, value in figures.items()},
+        **fields,
+    )
+
+
+def _stored_weights(model: Model) -> dict[str, Tensor]:
+    """Returns the network's state on the CPU. With ``half``, matrices and kernels are 16-bit."""
+    weights = {}
+    for name, tensor in model.network.state_dict().items():
+        weights[name] = tensor.cpu().contiguous()
+        if model.architecture.half and tensor.ndim > 1:
+            weights[name] = weights[name].half()
+    return weights
+
+
+def _images_seen_indirectly(method: Method) -> np.ndarray:
+    """Returns the hashes of the images that trained the recognisers, teachers and first weights."""
+    scorers = [teacher.scorer for teacher in method.teachers]
+    their_recognizers = [scorer.recognizer for scorer in scorers if scorer.recognizer]
+    histories = [recognizer.history for recognizer in method.recognizers]
+    histories += [scorer.history for scorer in scorers]
+    histories += [recognizer.history for recognizer in their_recognizers]
+    histories.append(method.start_history)
+    return np.concatenate([history.trained_on for history in histories])
+
+
+def count_leaked_images(method: Method, model: Model) -> int:
+    """Counts the held-out images that trained the model's recogniser, teacher or first weights.
+
+    Such images make the validation figures look better than they are.
+    """
+    examples = model.examples
+    hashes = checkpoint.short_hashes(examples.crops.photos.content)
+    held_out = hashes[examples.clean & examples.held_out]
+    return int(np.isin(held_out, _images_seen_indirectly(method)).sum())
+
+
+def training_provenance(method: Method, model: Model) -> dict[str, Any]:
+    """Returns the recogniser, crop, teachers, seed and counts behind a model and its labels.
+
+    The result goes into files that are handed on, so it holds no person's name and no path.
+    """
+    examples = model.examples
+    aligner = method.aligner
+    crop = {}
+    if aligner.name not in DATASET_ALIGNERS:
+        crop = {"box": aligner.box, "square": aligner.square}
+    return {
+        "preset": examples.options.preset,
+        "seed": model.seed,
+        "recognizer": examples.recognizer.name,
+        "recognizer_sha256": examples.recognizer.fingerprint.files.get("weights"),
+        "aligner": aligner.name,
+        "crop": crop,
+        "teachers": [teacher.scorer.name for teacher in method.teachers],
+        "further_recognizers": [recognizer.name for recognizer, _ in examples.other_recognizers],
+        "equalized": examples.equalized,
+        "images_learnt_from": int(np.sum(model.usable & examples.clean & ~examples.held_out)),
+        **examples.counts,
+    }
