@@ -1,10 +1,11 @@
+# The settings of the command 'train'. Change any of them on the command line with KEY=VALUE.
 defaults:
   - common
   - tracking
   - _self_
   - recognizer: [arcface]
   - aligner: [native]
-  - scorer: null  # the teacher, for models that have one
+  - scorer: null  # The quality method that a model learns from, if it takes a teacher.
   - pairs: auto
   - degradation: null
   - dataset: demo
@@ -12,17 +13,21 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-out: runs/${model.name}
-reuse: false  # leave a finished model of the same settings and inputs as it is; grids set it
-preset: laptop  # or paper. Change one of its settings with model.KEY=VALUE
-groups: null  # columns that batches carry and validation compares; by default as below
+out: runs/${model.name}  # The folder for the checkpoint and the labels.
+# With true, nothing is trained if out already holds a model of the same settings and inputs.
+# A grid of several trainings sets this.
+reuse: false
+preset: laptop  # 'laptop' is a short run, and 'paper' the published recipe. model.KEY=VALUE changes either.
+# The data set's columns, such as sex, whose groups validation compares and batches carry.
+# With null, they are those of usual_groups that the data set has.
+groups: null
 usual_groups: [sex, race]
 validation:
-  people: 0.2  # the share of people with pairs who are held out
-  max_images: 5000
-  starting_fnmr: 0.1
-workers: 0  # that load batches: processes on Linux, and elsewhere threads
-memory_gb: 2  # decoded images are kept up to this size
-trainer:
-  max_epochs: null  # by default, the preset's
+  people: 0.2  # This share of the people with two or more images is held out from training.
+  max_images: 5000  # At most this many of their images are validated on.
+  starting_fnmr: 0.1  # The match threshold is set to reject this share of their same-person pairs.
+workers: 0  # How many workers load batches. They are processes on Linux, and threads elsewhere.
+memory_gb: 2  # Up to this many gigabytes of decoded images are kept in memory.
+trainer:  # These are arguments of Lightning's Trainer.
+  max_epochs: null  # With null, model.epochs decides.
   precision: 32

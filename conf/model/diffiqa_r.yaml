@@ -1,21 +1,24 @@
+# DifFIQA(R) learns to imitate a slow quality method, its teacher, which scorer= names.
+# The preset 'paper' follows the published recipe. 'laptop', the default, is a short run for a CPU.
+# Change a setting with model.KEY=VALUE. Those that all models share are listed in docs/training.md.
 defaults:
-  - override /scorer@_global_.scorer: [diffiqa]
+  - override /scorer@_global_.scorer: [diffiqa]  # This is the teacher, unless scorer= names another.
 
 name: diffiqa_r
 about: DifFIQA(R), a regressor distilled from DifFIQA or from any scorer
 _target_: fiqa_lab.models.regressor.Regressor
 labeller: fiqa_lab.models.diffiqa_r.teacher_scores
-for_teacher: [repeats]  # its YAML reads this
+for_teacher: [repeats]  # These settings are read by the teacher's YAML, not by the model.
 presets:
   paper: &paper
-    repeats: 10  # of the DifFIQA teacher
-    label_images: null
+    repeats: 10  # How many draws of noise scorer=diffiqa averages for each label.
+    label_images: null  # How many images the teacher labels. With null, it labels all.
     backbone: recognizer
     head: {name: linear}
     tune: 100
     freeze_norm: false
     loss: l1
-    standardise: false
+    standardise: false  # Whether the head starts at the labels' mean and scale.
     balanced: false
     mirror: false
     optimizer: {name: adam}
@@ -30,13 +33,13 @@ presets:
   laptop:
     <<: *paper
     optimizer: {name: adamw, weight_decay: 0.01}
-    milestones: null  # a cosine schedule
+    milestones: null  # Without milestones, the learning rates follow a cosine.
     freeze_norm: true
     batch_size: 32
     repeats: 1
     label_images: 2000
-    head: {name: map, dropout: 0.5}  # so few labels cannot reshape an embedding for a linear head
-    tune: 45  # the whole of EdgeFace's last stage
+    head: {name: map, dropout: 0.5}  # So few labels cannot reshape the embedding for a linear head.
+    tune: 45  # This many of the backbone's last tensors learn. It is EdgeFace's whole last stage.
     standardise: true
     mirror: true
     lr: 3.0e-4

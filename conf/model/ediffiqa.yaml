@@ -1,22 +1,25 @@
+# eDifFIQA imitates a teacher (scorer=), with lower labels for faces far from their person's centre.
+# The preset 'paper' follows the published recipe. 'laptop', the default, is a short run for a CPU.
+# Change a setting with model.KEY=VALUE. Those that all models share are listed in docs/training.md.
 defaults:
-  - override /scorer@_global_.scorer: [diffiqa]
+  - override /scorer@_global_.scorer: [diffiqa]  # This is the teacher, unless scorer= names another.
 
 name: ediffiqa
 about: eDifFIQA, distilled labels corrected by class centres
 _target_: fiqa_lab.models.ediffiqa.EDifFiqa
 labeller: fiqa_lab.models.diffiqa_r.teacher_scores
-for_teacher: [repeats]  # its YAML reads this
+for_teacher: [repeats]  # These settings are read by the teacher's YAML, not by the model.
 presets:
   paper: &paper
-    repeats: 10  # of the DifFIQA teacher
-    label_images: null
-    top: 0.2
-    least_images: 10
+    repeats: 10  # How many draws of noise scorer=diffiqa averages for each label.
+    label_images: null  # How many images the teacher labels. With null, it labels all.
+    top: 0.2  # People's centres are made from this share of the images, from the best label down.
+    least_images: 10  # People with fewer of those images than this are left out.
     backbone: recognizer
     head: {name: mlp}
     tune: 100
     freeze_norm: false
-    standardise: false
+    standardise: false  # Whether the head starts at the labels' mean and scale.
     balanced: false
     mirror: false
     optimizer: {name: adam}
@@ -31,15 +34,15 @@ presets:
   laptop:
     <<: *paper
     optimizer: {name: adamw, weight_decay: 0.01}
-    milestones: null  # a cosine schedule
+    milestones: null  # Without milestones, the learning rates follow a cosine.
     freeze_norm: true
     batch_size: 32
     repeats: 1
     label_images: 2000
-    top: 1.0  # with few images a person, any stricter choice would drop all the poor faces
+    top: 1.0  # With few images of each person, a smaller share would drop all the poor faces.
     least_images: 1
     head: {name: map, dropout: 0.5}
-    tune: 45  # the whole of EdgeFace's last stage
+    tune: 45  # This many of the backbone's last tensors learn. It is EdgeFace's whole last stage.
     standardise: true
     lr: 3.0e-4
     head_lr: null

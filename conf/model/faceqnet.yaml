@@ -1,20 +1,23 @@
+# FaceQnet learns to predict each face's similarity to the best image of its person.
+# The preset 'paper' follows the published recipe. 'laptop', the default, is a short run for a CPU.
+# Change a setting with model.KEY=VALUE. Those that all models share are listed in docs/training.md.
 defaults:
-  - override /scorer@_global_.scorer: [norm]
+  - override /scorer@_global_.scorer: [norm]  # This is the teacher, unless scorer= names another.
 
 name: faceqnet
 about: FaceQnet, a regressor on the similarity to each person's best image
 _target_: fiqa_lab.models.regressor.Regressor
 labeller: fiqa_lab.models.faceqnet.faceqnet_labels
 presets:
-  paper: &paper  # a new head on a frozen recogniser; the optimiser's settings are ours
-    references: null  # a table of each person's best image; by default the scorer picks it
+  paper: &paper  # A new head learns on a frozen recogniser. The optimiser's settings are ours.
+    references: null  # A table that names each person's best image. With null, scorer= picks it.
     views: 0
     backbone: recognizer
     head: {name: mlp}
     tune: 0
     freeze_norm: true
     loss: l2
-    standardise: true
+    standardise: true  # Whether the head starts at the labels' mean and scale.
     balanced: false
     mirror: true
     optimizer: {name: adam}
@@ -29,7 +32,7 @@ presets:
     <<: *paper
     views: 1
     head: {name: map, dropout: 0.5}
-    tune: 45  # the whole of EdgeFace's last stage
+    tune: 45  # This many of the backbone's last tensors learn. It is EdgeFace's whole last stage.
     lr: 3.0e-4
     head_lr: null
     head_lr_sum: 0.6

@@ -1,18 +1,21 @@
+# MagFace trains a recogniser so that the length (norm) of a face's embedding is its quality.
+# The preset 'paper' follows the published recipe. 'laptop', the default, is a short run for a CPU.
+# Change a setting with model.KEY=VALUE. Those that all models share are listed in docs/training.md.
 name: magface
 about: MagFace, classification with a magnitude-aware margin
 _target_: fiqa_lab.models.magface.MagFace
 presets:
   paper: &paper
-    bounds: [10, 110]
-    margins: [0.45, 0.8]
-    weight: 35
-    least_images: 1
-    train_centres: true
+    bounds: [10, 110]  # The lowest and the highest norm.
+    margins: [0.45, 0.8]  # The margins at those two norms, in radians.
+    weight: 35  # The weight of the term that rewards a large norm.
+    least_images: 1  # People with fewer images than this are left out.
+    train_centres: true  # Whether each person's centre vector learns.
     backbone:
       backbone: {name: iresnet, depth: 100, eps: 2.0e-5}
       preprocess: {size: 112, order: bgr, mean: 0.0, std: 255.0}
     head: {name: norm}
-    dropout: 0.4
+    dropout: 0.4  # The probability of dropout on the feature map.
     tune: null
     freeze_norm: false
     mirror: true
@@ -29,7 +32,7 @@ presets:
   laptop:
     <<: *paper
     optimizer: {name: adamw, weight_decay: 0.01}
-    milestones: null  # a cosine schedule
+    milestones: null  # Without milestones, the learning rates follow a cosine.
     freeze_norm: true
     batch_size: 32
     backbone: recognizer

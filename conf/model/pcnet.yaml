@@ -1,8 +1,12 @@
+# PCNet learns scores whose lower one predicts the similarity of two images of one person.
+# The preset 'paper' follows the published recipe. 'laptop', the default, is a short run for a CPU.
+# Change a setting with model.KEY=VALUE. Those that all models share are listed in docs/training.md.
 name: pcnet
 about: PCNet, the pairwise minimum loss on mated pairs
 _target_: fiqa_lab.models.pcnet.PcNet
 presets:
-  paper: &paper  # from a description, with iresnet18 for its ResNet-18; the optimiser's settings are ours
+  # This follows a description, with iresnet18 for ResNet-18. The optimiser's settings are ours.
+  paper: &paper
     views: 4
     backbone:
       backbone: {name: iresnet, depth: 18}
@@ -22,13 +26,13 @@ presets:
   laptop:
     <<: *paper
     optimizer: {name: adamw, weight_decay: 0.01}
-    milestones: null  # a cosine schedule
+    milestones: null  # Without milestones, the learning rates follow a cosine.
     freeze_norm: true
     views: 1
     backbone: recognizer
     head: {name: map, dropout: 0.3}
     output: [0.15, 0.55]
-    tune: 45  # the whole of EdgeFace's last stage
+    tune: 45  # This many of the backbone's last tensors learn. It is EdgeFace's whole last stage.
     lr: 3.0e-4
     head_lr: null
     head_lr_sum: 0.6

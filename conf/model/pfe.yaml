@@ -1,8 +1,11 @@
+# PFE learns how uncertain a frozen recogniser's embedding of each face is.
+# The preset 'paper' follows the published recipe. 'laptop', the default, is a short run for a CPU.
+# Change a setting with model.KEY=VALUE. Those that all models share are listed in docs/training.md.
 name: pfe
 about: PFE, an uncertainty head on a frozen recogniser
 _target_: fiqa_lab.models.pfe.Pfe
 presets:
-  paper: &paper  # from a description; the optimiser's settings are ours
+  paper: &paper  # This follows a description. The optimiser's settings are ours.
     views: 0
     backbone: recognizer
     head: {name: uncertainty}
@@ -20,7 +23,7 @@ presets:
   laptop:
     <<: *paper
     optimizer: {name: adamw, weight_decay: 0.01}
-    milestones: null  # a cosine schedule
+    milestones: null  # Without milestones, the learning rates follow a cosine.
     freeze_norm: true
     views: 1
     head: {name: uncertainty, dropout: 0.3}

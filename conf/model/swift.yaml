@@ -1,27 +1,30 @@
+# Swift, our own method, is a small network that also learns why a face is poor.
+# The preset 'laptop', the default, made the bundled model. There is no paper: 'paper' is for more data.
+# Change a setting with model.KEY=VALUE. Those that all models share are listed in docs/training.md.
 name: swift
 about: Swift, a small quality model that tolerates misalignment and gives reasons
 _target_: fiqa_lab.models.swift.Swift
 labeller: fiqa_lab.models.swift_labels.SwiftLabeller
 presets:
-  laptop: &laptop  # the recipe of the bundled model
+  laptop: &laptop
     start: null
     views: 6
-    ridge: 1.0
-    own_share: 0.25
-    first_weight: 10.0
-    clean_share: 0.7
-    focus: 2.0
-    reasons: 0.15
-    imitation: 2.0
+    ridge: 1.0  # The strength of the ridge regression that smooths the labels.
+    own_share: 0.25  # This share of each image's own, noisy measurement stays in its label.
+    first_weight: 10.0  # The first recogniser counts this many times as much as each other one.
+    clean_share: 0.7  # This share of the training faces is undegraded.
+    focus: 2.0  # Very poor faces are drawn 1 + focus times as often as good ones.
+    reasons: 0.15  # The weight of the loss on why a face is poor.
+    imitation: 2.0  # The weight of the loss on predicting the recognisers' embeddings.
     backbone:
       backbone: {name: small, body: large, size: 112, width: 192, embedding: 128}
       preprocess: {size: 112, order: rgb, mean: [123.675, 116.28, 103.53], std: [58.395, 57.12, 57.375]}
-    imagenet: ra_in1k  # null starts from random weights
-    tune: 107  # all but the first two stages, which would double the time
+    imagenet: ra_in1k  # The tag of timm's ImageNet weights. With null, the weights start random.
+    tune: 107  # These last tensors learn. The first two stages do not, as they would double the time.
     half: true
     head: {name: reasons}
     loss: smooth_l1
-    standardise: false
+    standardise: false  # Whether the head starts at the labels' mean and scale.
     select: loss
     optimizer: {name: adamw, weight_decay: 0.05}
     lr: 8.0e-4
@@ -31,7 +34,7 @@ presets:
     epochs: 6
     epoch_size: 10000
     milestones: null
-  paper:  # there is no paper; this is the same for larger data
+  paper:
     <<: *laptop
     tune: null
     batch_size: 256
