@@ -217,8 +217,7 @@ class Pipeline:
     def _score_without_pixels(self, scorer: Scorer) -> Mapping[str, np.ndarray]:
         """Returns a scorer's outputs by name, given only the names and hashes of all the images."""
         images = list(map(FaceInPhoto, self.photos.names, self.photos.digests))
-        faces = Faces(np.empty((len(images), 0)), shots=images)
-        faces.aliases = self.photos.dataset.aliases
+        faces = Faces(np.empty((len(images), 0)), shots=images, aliases=self.photos.dataset.aliases)
         return scorer.outputs_for(faces)
 
     def has_face(self) -> np.ndarray:

@@ -362,6 +362,8 @@ class Scoring(_CropStage):
             return {}
         faces = self._cropped_faces(batch, rows, self.scorer.size, self.scorer.recognizer, device)
         if self.embedding:
+            # These are set on the object that the stages share. A new one would not hold the
+            # feature maps that another stage has computed, and would run the recogniser again.
             embeddings = np.stack([self.embedding[row] for row in rows])
             faces.embeddings = torch.from_numpy(embeddings).to(device)
             if self.embedding.feature_maps:

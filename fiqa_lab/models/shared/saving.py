@@ -46,7 +46,7 @@ def save_model(
         description = f"{len(scores):,} faces of held-out people in {dataset}"
         reference = reference_set(description, scores.cpu().numpy())
 
-    aligner = method.aligner.name
+    aligner: str | None = method.aligner.name
     if aligner in DATASET_ALIGNERS:
         aligner = examples.recognizer.native  # the aligner that the recogniser was made for
     own_images = checkpoint.short_hashes(examples.crops.photos.content)
