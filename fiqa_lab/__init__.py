@@ -1,10 +1,16 @@
-"""Train, run and measure face image quality assessment methods."""
+"""Train, run and measure face image quality assessment (FIQA) methods.
+
+A FIQA method scores how useful a face image is for face recognition. From Python, ``score`` gives a
+table of scores for many images, and an ``Assessor`` rates one image at a time. Everything else is a
+command: see ``python -m fiqa_lab --help``.
+"""
 
 import os
 from importlib import import_module
 from typing import Any
 
-# Several dependencies phone home on import, so these come before any of them.
+#: The environment variables that stop dependencies from contacting their makers. Several do that
+#: when they are imported, so these are set before any of them is.
 NO_TELEMETRY = {
     "ORT_DISABLE_TELEMETRY": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -16,7 +22,9 @@ NO_TELEMETRY = {
 for _name, _value in NO_TELEMETRY.items():
     os.environ.setdefault(_name, _value)
 
-RECORD = ".fiqa_lab.json"  # lists the files that fiqa_lab wrote into a folder
+#: The name of the file that lists what fiqa_lab wrote into a folder.
+RECORD = ".fiqa_lab.json"
+#: Each public name, and the module that defines it.
 PUBLIC = {
     "Assessor": "assessor",
     "Assessment": "core.assessment",
@@ -26,7 +34,7 @@ PUBLIC = {
 
 
 def __getattr__(name: str) -> Any:
-    """Loads a public name on first use, so that importing the package stays instant."""
+    """Imports a public name on its first use, so that importing the package takes no time."""
     if name in PUBLIC:
         return getattr(import_module(f"fiqa_lab.{PUBLIC[name]}"), name)
     raise AttributeError(f"module 'fiqa_lab' has no attribute {name!r}")

@@ -1,158 +1,155 @@
-"""``fiqa_lab.score``, and the loading of an ``Assessor``."""
+"""``fiqa_lab.score``, and the building of an assessor from the ``score`` command's settings."""
 
-import logging
 import os
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from fiqa_lab import config
 from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.chatter import only_users_warnings
-from fiqa_lab.config import checks
+from fiqa_lab.config import Override
 from fiqa_lab.config.options import ScoreOptions
-from fiqa_lab.config.overrides import prepared
 from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.core.detection.face import FaceInPhoto
-from fiqa_lab.core.media.sources import ImageSource, log_notes
+from fiqa_lab.core.media.sources import log_notes
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.data.inputs import ScoreInputs
 from fiqa_lab.devices import choose_accelerator
 from fiqa_lab.errors import UserError
-from fiqa_lab.pipeline.scoring import ScoringPass, best_of_each_folder, score_table, scorers_notes
-from fiqa_lab.pipeline.videos import with_videos
-from fiqa_lab.scorers.scorer import Scorer
+from fiqa_lab.pipeline.isolation import isolated
+from fiqa_lab.pipeline.score_run import is_one_cpu_process, score_inputs, scorers_notes
 
-Loaded = tuple[BaseAssessor, ScoreOptions, dict[Path, str]]  # and the hashes of the files behind it
-_LAST: dict[object, Loaded] = {}
-_TURN = threading.Lock()
+#: The settings of ``score`` that an assessor takes, by the first part of their keys.
+ASSESSOR_SETTINGS = (*config.PARTS, "calibration", "components", "seed")
+WARM_UP_SIDE = 64  # pixels
 
 
-def score(images: Any, *overrides: str, **settings: Any) -> pd.DataFrame:
-    """Scores faces as ``python -m fiqa_lab score`` does, and returns its table.
+@dataclass(frozen=True)
+class _LoadedAssessor:
+    """An assessor, with the settings and the hashes of the files that it was built from."""
+
+    assessor: BaseAssessor
+    options: ScoreOptions
+    file_hashes: dict[Path, str]
+
+    def is_up_to_date(self) -> bool:
+        """Returns whether all its files still have the same content."""
+        return all(
+            path.exists() and sha256(path) == checksum
+            for path, checksum in self.file_hashes.items()
+        )
+
+
+#: The assessor of the last call of ``score``, under all that decided how it was built.
+_LAST: dict[object, _LoadedAssessor] = {}
+
+
+def score(images: Any, *overrides: str, **settings: object) -> pd.DataFrame:
+    """Scores the faces in some images, as the ``score`` command does.
+
+    The networks of the last call are kept, and used again if the settings and their files are the
+    same. They are not kept if ``FIQA_LAB_CONF`` is set. Notes, such as on files that were skipped,
+    are logged as warnings of the logger ``fiqa_lab``.
 
     Args:
-        images: A folder, a video, or whatever ``Assessor.assess`` takes, or a list of those.
-            The list may be a Series, or the column ``image`` of a table.
+        images: A folder, a video, or one image: a path, bytes, a binary file, a PIL image or an RGB
+            ``uint8`` array. It may also be a list or a Series of those, or a DataFrame that has
+            them in a column ``image``.
         overrides: Any of the command's overrides, such as ``"scorer.sdd.weights=model.ckpt"``.
-        settings: The same for keys without a dot, such as ``scorer="norm"`` or ``faces="all"``.
+        settings: Overrides whose keys have no dot, such as ``scorer="norm"`` or ``faces="all"``.
             Nothing is kept on disk unless ``cache=True``.
 
+    Returns:
+        A table with a row for each image, in order, or with ``faces="all"`` for each face. It has
+        the columns of the command's file, such as ``image``, ``status``, ``score`` and ``reasons``.
+
     Raises:
-        UserError: With the cause and the remedy. An image that fails only gets a status.
+        UserError: If a setting is wrong, or a model's file is missing. An image that cannot be
+            read or has no face raises nothing, and its ``status`` says what happened.
     """
     inputs = ScoreInputs.of(images)
-    assessor, options = _last_or_load(_words(["cache=false", *overrides], settings))
-    if options.save_frames:
+    loaded = _last_or_new(_as_overrides(["cache=false", *overrides], settings))
+    if loaded.options.save_frames:
         raise UserError("save_frames is the command's. In Python, use Assessor.best_frames.")
-    log_notes(inputs.dataset.notes)
-    every_face, stills = options.faces == "all", inputs.stills
-    assert isinstance(assessor.scorer, Scorer) and stills.read
-    live = not options.cache and _one_processor(options) and assessor.scorer.needs_pixels
-    if live or not len(stills):
-        frames = (ImageSource(name, partial(stills.read, name)) for name in stills.images["image"])
-        results = assessor.stream(frames, options.faces, options.batch_size)
-    else:
-        with _framework():
-            scored = ScoringPass(assessor, stills, options, every_face)
-        results = scored.assessments()
-        log_notes(scored.notes)
-    results = with_videos(results, inputs, assessor, options)
-    table = score_table(assessor, results, every_face, bool(inputs.videos))
-    log_notes(scorers_notes(assessor))
-    return best_of_each_folder(table, inputs.videos) if options.best else table
+    run = score_inputs(loaded.assessor, inputs, loaded.options, in_users_program=True)
+    table = run.table()
+    log_notes(run.notes())
+    return table
 
 
-def load_assessor(*words: Any, **settings: Any) -> BaseAssessor:
-    overrides = list(map(os.fspath, words))
-    if overrides and ("=" not in overrides[0] or os.path.exists(overrides[0])):
-        overrides[0] = f"calibration={overrides[0]}"
-    for key in (*settings, *(override.partition("=")[0] for override in overrides)):
-        if key.lstrip("+").partition(".")[0] not in (
-            *config.PARTS,
-            "calibration",
-            "components",
-            "seed",
-        ):
+def load_assessor(*words: str, **settings: object) -> BaseAssessor:
+    """Returns an assessor on the CPU, built from the ``score`` command's settings.
+
+    Args:
+        words: Overrides. The first may instead be the path of a calibration's file.
+        settings: Overrides whose keys have no dot.
+    """
+    if words and ("=" not in words[0] or os.path.exists(words[0])):
+        words = (f"calibration={words[0]}", *words[1:])
+    overrides = _as_overrides(words, settings)
+    for override in overrides:
+        if override.key_parts[0] not in ASSESSOR_SETTINGS:
             raise UserError(
-                f"An Assessor takes no {key}, only a calibration, scorer, recognizer, aligner, "
-                "components and seed. For faces and batch_size, see its stream()."
+                f"An Assessor takes no {override.signed_key}, only a calibration, scorer, "
+                "recognizer, aligner, components and seed. For faces and batch_size, see its "
+                "stream()."
             )
-    # An assessor runs on the CPU, so no GPU is looked at.
-    assessor = _load([*_words(overrides, settings), "trainer.accelerator=cpu"])[0]
+    assessor = _load([*overrides, Override("trainer.accelerator", "cpu")]).assessor
     log_notes(scorers_notes(assessor))
     return assessor
 
 
-def _words(overrides: Sequence[str], settings: dict[str, Any]) -> list[str]:
-    return [*overrides, *(f"{k}={'null' if v is None else v}" for k, v in settings.items())]
+def _as_overrides(words: Sequence[str], settings: Mapping[str, object]) -> list[Override]:
+    """Returns ``key=value`` words and keyword arguments as one list of overrides."""
+    keyword_words = [
+        f"{key}={'null' if value is None else value}" for key, value in settings.items()
+    ]
+    return config.parse_overrides([*words, *keyword_words])
 
 
-def _last_or_load(words: list[str]) -> tuple[BaseAssessor, ScoreOptions]:
-    """The last call's networks serve again, unless a setting or a file behind them has changed."""
-    key = (*words, os.getcwd(), os.getenv("FIQA_LAB_WEIGHTS"), os.getenv("FIQA_LAB_CACHE"))
-    loaded = None if os.getenv("FIQA_LAB_CONF") else _LAST.get(key)
-    if not (loaded and all(path.exists() and sha256(path) == h for path, h in loaded[2].items())):
+def _last_or_new(overrides: list[Override]) -> _LoadedAssessor:
+    """Returns the last call's assessor, or a new one if a setting or a file has changed since."""
+    key = (*overrides, os.getcwd(), os.getenv("FIQA_LAB_WEIGHTS"), os.getenv("FIQA_LAB_CACHE"))
+    loaded = _LAST.get(key)
+    # The user's own YAML files and code may have been edited, which no hash here would show.
+    if loaded is None or os.getenv("FIQA_LAB_CONF") or not loaded.is_up_to_date():
         _LAST.clear()
-        loaded = _LAST[key] = _load(words)
-    return loaded[:2]
+        loaded = _load(overrides)
+        _LAST[key] = loaded
+    return loaded
 
 
-def _load(words: list[str]) -> Loaded:
-    with _framework():
-        cfg = config.compose("score", overrides := prepared(words))
-        checks.check("score", cfg, overrides)
-        options, builder = checks.options(ScoreOptions, cfg), Builder(cfg)
-        if note := choose_accelerator(options.trainer):
-            log_notes([note])
+def _load(overrides: list[Override]) -> _LoadedAssessor:
+    """Builds the assessor that these overrides of ``score`` describe."""
+    with isolated():
+        checked = config.configure("score", overrides)
+        options = checked.options
+        assert isinstance(options, ScoreOptions)
+        gpu_note = choose_accelerator(options.trainer)
+        if gpu_note:
+            log_notes([gpu_note])
+        builder = Builder(checked.cfg)
         assessor = builder.assessor(options.calibration, options.components)
-        if _one_processor(options):
+        if is_one_cpu_process(options):
             _warm_up(assessor)
-    return assessor, options, {path: sha256(path) for path in (*builder.files, *input_files(cfg))}
+    files = [*builder.files, *input_files(checked.cfg)]
+    return _LoadedAssessor(assessor, options, {path: sha256(path) for path in files})
 
 
 def _warm_up(assessor: BaseAssessor) -> None:
-    """Networks are converted on first use, which must not fall to a call that others wait for."""
-    size, scorer = assessor.scorer.size, assessor.scorer
-    assessor.aligner.detector([np.zeros((64, 64, 3), "u1")])
-    noise = np.random.default_rng(0).integers(256, size=(size, size, 3), dtype="u1")
-    if scorer.thread_safe:
-        scorer.outputs_for_crops(noise[None], [FaceInPhoto("", b"")])
+    """Runs the networks once, so that the first real call is as quick as the others.
 
-
-def _one_processor(options: ScoreOptions) -> bool:
-    """Whether the settings mean this process and its CPU, which need no Trainer."""
-    gpu = torch.cuda.is_available() or torch.backends.mps.is_available()
-    accelerator, processes = options.trainer["accelerator"], options.trainer["devices"]
-    on_cpu = accelerator == "cpu" or (accelerator == "auto" and not gpu)
-    return on_cpu and processes == options.trainer["num_nodes"] == 1
-
-
-@contextmanager
-def _framework() -> Iterator[None]:
-    """Threads take turns in PyTorch's and Lightning's set-up, which is left as it was.
-
-    Their warnings and Lightning's announcements are dropped. A plug-in's are not.
+    A network is converted to ONNX on its first use. A scorer that is not thread-safe is skipped.
     """
-    caller, logger = (
-        threading.get_ident(),
-        logging.getLogger("pytorch_lightning.utilities.rank_zero"),
-    )
-
-    def from_elsewhere(record: logging.LogRecord) -> bool:
-        return record.thread != caller
-
-    with _TURN, only_users_warnings(), torch.random.fork_rng(devices=[]):
-        logger.addFilter(from_elsewhere)
-        try:
-            yield
-        finally:
-            logger.removeFilter(from_elsewhere)
+    assessor.aligner.detector([np.zeros((WARM_UP_SIDE, WARM_UP_SIDE, 3), "u1")])
+    scorer = assessor.scorer
+    if scorer.thread_safe:
+        crop = np.random.default_rng(0).integers(
+            256, size=(scorer.size, scorer.size, 3), dtype="u1"
+        )
+        scorer.outputs_for_crops(crop[None], [FaceInPhoto("", b"")])

@@ -1,4 +1,8 @@
-"""Keeps dependencies' warnings and log messages from the user, and lets plug-ins' through."""
+"""Hides the warnings and log messages of our dependencies, and shows those of the user's own code.
+
+A user can do nothing about a warning from PyTorch or Lightning, and many would bury the one from
+their own scorer. So each message is sorted by the package that it comes from.
+"""
 
 import inspect
 import logging
@@ -7,9 +11,11 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple, TextIO
 
-#: What fiqa_lab imports, and then what those import and may warn or log. Any other is heard.
+#: The packages that fiqa_lab imports, followed by those that they import and that may warn or log.
+#: A package that is not listed counts as the user's own.
 DEPENDENCIES = {
     *("albumentations", "av", "cv2", "diffusers", "facenet_pytorch", "fastapi", "filelock"),
     *("hydra", "insightface", "jinja2", "matplotlib", "mlflow", "numpy", "omegaconf", "onnx"),
@@ -24,6 +30,15 @@ DEPENDENCIES = {
 NOT_THE_USERS = {*DEPENDENCIES, *sys.stdlib_module_names, "fiqa_lab"}
 
 
+class _HeldWarning(NamedTuple):
+    """The arguments with which ``warnings.warn_explicit`` issues a warning again."""
+
+    message: Any  # text or a Warning
+    category: type[Warning]
+    filename: str
+    lineno: int
+
+
 def silence_dependencies() -> None:
     """Drops dependencies' warnings, and their log messages below errors, for the whole process.
 
@@ -31,7 +46,7 @@ def silence_dependencies() -> None:
     """
     if not sys.warnoptions:
         warnings.showwarning = _show_if_the_users
-    # Levels would not do: several dependencies set their own when they are imported.
+    # Loggers get a filter, since several dependencies would undo a level when they are imported.
     logging.setLoggerClass(_FilteredLogger)
     for logger in list(logging.root.manager.loggerDict.values()):
         if isinstance(logger, logging.Logger):
@@ -41,17 +56,18 @@ def silence_dependencies() -> None:
 
 @contextmanager
 def only_users_warnings() -> Iterator[None]:
-    """Drops the block's warnings, but for the user's own, which are issued again as it ends.
+    """Drops dependencies' warnings within the block. The user's own are issued when it ends.
 
-    So the calling program's filters apply to those, and cannot make an error of any other.
+    The calling program's warning filters so apply to the user's warnings alone. Even a filter that
+    turns warnings into errors cannot make a dependency's warning stop the block.
     """
-    held: list[tuple[Any, type[Warning], str, int]] = []
+    held: list[_HeldWarning] = []
 
     def hold(
-        message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any
+        message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object
     ) -> None:
         if _is_the_users(filename):
-            held.append((message, category, filename, lineno))
+            held.append(_HeldWarning(message, category, filename, lineno))
 
     try:
         with warnings.catch_warnings(action="default"):
@@ -67,27 +83,36 @@ def _show_if_the_users(
     category: type[Warning],
     filename: str,
     lineno: int,
-    file: Any = None,
+    file: TextIO | None = None,
     line: str | None = None,
 ) -> None:
+    """Prints a warning only if it is the user's. It replaces ``warnings.showwarning``."""
     if _is_the_users(filename):
         text = warnings.formatwarning(message, category, filename, lineno, line)
         print(text, end="", file=file or sys.stderr)
 
 
 def _is_the_users(filename: str) -> bool:
-    """Whether the user's code issued the warning being shown, or is the file that it points at.
+    """Returns whether the warning that is being shown concerns the user's own code.
 
-    The file alone cannot tell: with ``stacklevel=2``, a plug-in's warning points at our call.
+    It does if their code called ``warnings.warn``, or if ``filename``, the file that the warning
+    blames, is theirs. The file alone cannot tell: a warning with ``stacklevel=2`` blames the caller
+    of the user's function, which is our code.
     """
     stack = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
-    issuer = next(f for f in stack if f.f_globals.get("__name__") not in (__name__, "warnings"))
-    pointed_at = [frame for frame in stack if frame.f_code.co_filename == filename]
-    modules = [frame.f_globals.get("__name__") for frame in (issuer, *pointed_at)]
+    issuer = next(frame for frame in stack if _module(frame) not in (__name__, "warnings"))
+    blamed = [frame for frame in stack if frame.f_code.co_filename == filename]
+    modules = [_module(frame) for frame in (issuer, *blamed)]
     return any(module and _package(module) not in NOT_THE_USERS for module in modules)
 
 
+def _module(frame: FrameType) -> str | None:
+    """Returns the name of the module whose code a stack frame is running."""
+    return frame.f_globals.get("__name__")
+
+
 def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Returns whether a log message is an error, or comes from anything but a dependency."""
     return record.levelno >= logging.ERROR or _package(record.name) not in DEPENDENCIES
 
 
@@ -96,7 +121,10 @@ def _package(module: str) -> str:
 
 
 class _FilteredLogger(logging.Logger):
-    """A logger that has the filter from the start, as a parent's filter does not reach it."""
+    """The class of every logger that is made after ``silence_dependencies``.
+
+    Each needs its own filter, because Python does not apply a parent logger's filter to its child.
+    """
 
     def __init__(self, name: str, level: int = logging.NOTSET) -> None:
         super().__init__(name, level)

@@ -1,7 +1,8 @@
 """Chooses between a GPU and the CPU.
 
-Lightning takes any GPU that the driver lists, even one that PyTorch cannot use. Once Lightning is
-imported, ``torch.cuda.is_available()`` reads the same list, so it cannot tell either.
+With ``trainer.accelerator=auto``, a GPU that cannot be used is passed over for the CPU. That needs
+a check of our own, because Lightning takes any GPU that the driver lists, even one that PyTorch
+cannot use. Once Lightning is imported, ``torch.cuda.is_available()`` reads that same list.
 """
 
 import os
@@ -15,11 +16,12 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from fiqa_lab.errors import UserError
 
+#: The arguments of Lightning's Trainer, such as ``accelerator`` and ``devices``.
 TrainerSettings = MutableMapping[str, Any]
 
 
 def choose_accelerator(trainer: TrainerSettings) -> str | None:
-    """Sets ``accelerator`` to ``cpu`` where ``auto`` would take a GPU that cannot be used.
+    """Sets ``trainer["accelerator"]`` to ``cpu`` if ``auto`` would take a GPU that cannot be used.
 
     Returns:
         A line that tells the user why a GPU was passed over, if one was.
@@ -50,15 +52,19 @@ def choose_accelerator(trainer: TrainerSettings) -> str | None:
 
 
 def keep_off_a_broken_driver() -> None:
-    """Makes ``torch.cuda.is_available()`` try the driver, as it does without Lightning.
+    """Makes ``torch.cuda.is_available()`` try the driver, so that a broken one gives ``False``.
 
-    Even on the CPU, Lightning's fit loop and PyTorch's Adam start CUDA if it is said to be there.
+    Importing Lightning makes it only count the cards. Lightning's fit loop and PyTorch's Adam would
+    then start CUDA, and crash, even in a run on the CPU.
     """
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "0"
 
 
 def _setting_that_asks_for_a_gpu(trainer: TrainerSettings) -> str | None:
-    """The setting that rules out the CPU, if any. Only GPUs are picked as ``[0,2]`` or ``-1``."""
+    """Returns the name of the setting by which the user demands a GPU, if there is one.
+
+    ``trainer.devices`` does so if it is a list such as ``[0,2]``, or ``-1``, which only GPUs take.
+    """
     if trainer.get("accelerator", "auto") != "auto":
         return "trainer.accelerator"
     devices = str(trainer["devices"])
@@ -72,17 +78,17 @@ def _refusal(setting: str, problem: str) -> UserError:
 
 
 def _driver_problem() -> str | None:
-    """Why CUDA does not start, if it does not. Asking about a card runs nothing on it."""
+    """Returns the reason why CUDA cannot start, or ``None`` if it can."""
     try:
-        torch.cuda.get_device_capability(0)
+        torch.cuda.get_device_capability(0)  # starts CUDA, but runs nothing on the card
     except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
         first_sentence = re.split(r"\.\s|\n", str(error))[0].rstrip(".")
         return f"PyTorch {torch.__version__} cannot start CUDA: {first_sentence}"
     return None
 
 
-def _card_problem(devices: Any) -> str | None:
-    """Why one of the cards that ``trainer.devices`` picks cannot run PyTorch, if one cannot."""
+def _card_problem(devices: int | str | list[int]) -> str | None:
+    """Returns why one of the chosen cards cannot run PyTorch, or ``None`` if all of them can."""
     try:
         cards = CUDAAccelerator.parse_devices(-1 if devices == "auto" else devices)
     except MisconfigurationException as error:
@@ -101,7 +107,7 @@ def _card_problem(devices: Any) -> str | None:
 
 
 def _has_kernels(major: int, minor: int) -> bool:
-    """Whether this build of PyTorch runs on a card of that compute capability.
+    """Returns whether this build of PyTorch runs on a card of compute capability major.minor.
 
     Kernels for ``sm_86`` run on cards from 8.6 to 8.9, and those for ``compute_86`` on any from
     8.6. A build for AMD's cards names neither, and is trusted.

@@ -1,19 +1,29 @@
-"""Mistakes that the user can mend."""
+"""The error for a user's mistake, and helpers that word messages without leaking private data."""
 
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+#: In a note, this comes before the names of the people or images that the note is about.
 NAMES_FOLLOW = " By name: "
 
 
 class UserError(Exception):
-    """Shown as a few lines that name the cause and the remedy, without a traceback."""
+    """A mistake that the user can mend, such as a missing file or an unknown setting.
+
+    Its message names the cause and the remedy. A command prints it without a traceback.
+    """
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
-    """The error for a name that does not exist, with the nearest one that does."""
+    """Returns the error for a name that does not exist, which suggests the nearest one that does.
+
+    Args:
+        what: The kind of thing that was asked for, such as ``scorer``.
+        name: The name that the user gave.
+        known: The names that exist.
+    """
     names = sorted(known)
     nearest = get_close_matches(name.lower(), names, n=1)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
@@ -21,51 +31,73 @@ def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
 
 
 def first_few(items: Iterable[object], most: int = 3) -> str:
-    """The first few of many things, for a message."""
+    """Returns the first ``most`` items as text for a message, with a count of the rest.
+
+    Example:
+        >>> first_few("abcde")
+        'a, b, c and 2 more'
+    """
     names = [str(item) for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 
 
 def naming(note: str, names: Iterable[object], most: int = 3) -> str:
-    """A note followed by the people or images that it is about, which ``anonymous`` drops."""
+    """Returns a note, followed by the first few of the people or images that it is about.
+
+    The names are added in a fixed form, so that ``anonymous`` can take them off again.
+    """
     return f"{note}{NAMES_FOLLOW}{first_few(names, most)}."
 
 
 def anonymous(note: str) -> str:
+    """Returns a note without the names that ``naming`` added, so that it can be shared."""
     return note.partition(NAMES_FOLLOW)[0]
 
 
 def without_password(uri: str) -> str:
-    """The address alone. A password may hold any character, and may stand among the options."""
-    if uri.startswith("sqlite:///"):
+    """Returns a server's address without its user, its password and its options after ``?``.
+
+    A password may hold any character. So if the address cannot be split with certainty, the words
+    "the address given" are returned in its place.
+    """
+    if uri.startswith("sqlite:///"):  # a file's path
         return uri
-    parsed = re.fullmatch(r"([\w+]+://)(?:[^?]*@)?([\w.\-]*(?::\d+)?(?:/[^?@]*)?)(?:\?.*)?", uri)
+    scheme = r"[\w+]+://"
+    credentials = r"[^?]*@"
+    host_and_path = r"[\w.\-]*(?::\d+)?(?:/[^?@]*)?"
+    parsed = re.fullmatch(rf"({scheme})(?:{credentials})?({host_and_path})(?:\?.*)?", uri)
     return parsed[1] + parsed[2] if parsed else "the address given"
 
 
 def redacted(text: str) -> str:
-    """The text with each address in it less its user, its password and its options."""
+    """Returns any text with the secrets taken out of the addresses in it.
+
+    Each address loses its user and password, and also its options if those seem to hold a secret.
+    """
     text = re.sub(r"://(?!/)\S*@", "://", text)
     return re.sub(r"(://\S*?)\?\S*(?:pass|pwd|token|secret)\S*", r"\1", text, flags=re.IGNORECASE)
 
 
 class Problems:
-    """Gathers mistakes, so that one message can list them all."""
+    """Gathers a user's mistakes, so that one message can list them all."""
 
     def __init__(self) -> None:
-        self.messages: dict[str, None] = {}
+        self.messages: list[str] = []
 
     @contextmanager
     def note(self) -> Iterator[None]:
+        """Catches a ``UserError`` that the block raises, and keeps its message for ``stop``."""
         try:
             yield
         except UserError as error:
-            self.messages[str(error)] = None
+            if str(error) not in self.messages:
+                self.messages.append(str(error))
 
     def stop(self) -> None:
+        """Raises one ``UserError`` with all the messages, if any were gathered."""
         if len(self.messages) > 1:
             listed = "\n\n".join(f"{n}. {text}" for n, text in enumerate(self.messages, 1))
             raise UserError(f"{len(self.messages)} things must be mended first.\n\n{listed}")
         if self.messages:
-            raise UserError(*self.messages)
+            raise UserError(self.messages[0])

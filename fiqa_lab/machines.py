@@ -1,33 +1,45 @@
-"""Where this process stands among those of a run: on one machine, on several, or under SLURM."""
+"""Finds this process's place in a run that uses several devices or several machines.
+
+Such a run has one process for each device, which Lightning joins by distributed data parallel
+(DDP). A process's *rank* is its number, and only rank 0 writes results. On a SLURM cluster, the
+program ``srun`` starts the processes, and calls each a *task*, and each machine a *node*.
+"""
 
 import os
 import sys
+from collections.abc import MutableMapping
 from typing import Any
 
 from fiqa_lab.errors import UserError
 
-#: Set by torchrun, Kubeflow, LSF and MPI, which Lightning reads by itself.
+#: The environment variables of torchrun, Kubeflow, LSF and MPI, which Lightning reads by itself.
 OTHER_LAUNCHERS = {"RANK", "JSM_NAMESPACE_RANK", "OMPI_COMM_WORLD_RANK"}
+#: A SLURM job's processes meet on one of these ports.
+PORTS = range(15000, 30000)
 
 
 def is_a_task() -> bool:
-    """Whether srun has started several copies of this command."""
+    """Returns whether this process is one of several that ``srun`` started together."""
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
 
 
 def is_first_task() -> bool:
+    """Returns whether this is the first of SLURM's tasks, or is not under SLURM at all."""
     return os.environ.get("SLURM_PROCID", "0") == "0"
 
 
-def settle(trainer: Any) -> None:
-    """Fits the Trainer's settings to this machine: this process's rank, and its device."""
+def settle(trainer: MutableMapping[str, Any]) -> None:
+    """Tells Lightning this process's rank, and fits the Trainer's settings to this machine.
+
+    It changes ``trainer`` and the environment, and must be called before Lightning is imported.
+    """
     _settle_rank(trainer)
     _settle_device(trainer)
 
 
-def _settle_device(trainer: Any) -> None:
-    """Passes over a GPU that cannot be used. The first process of each node says why."""
-    from fiqa_lab import devices  # it imports Lightning, which then reads the rank
+def _settle_device(trainer: MutableMapping[str, Any]) -> None:
+    """Switches to the CPU if the GPU cannot be used. The first process of each node says why."""
+    from fiqa_lab import devices  # not earlier: it imports Lightning, which reads the rank
 
     note = devices.choose_accelerator(trainer)
     if note and os.environ.get("LOCAL_RANK", "0") == "0":
@@ -36,22 +48,23 @@ def _settle_device(trainer: Any) -> None:
         devices.keep_off_a_broken_driver()
 
 
-def _settle_rank(trainer: Any) -> None:
+def _settle_rank(trainer: MutableMapping[str, Any]) -> None:
     """Gives Lightning this process's rank before any Trainer exists, so that only one writes.
 
-    Lightning's own reading of SLURM is switched off. It refuses ``--ntasks``, and starts no
-    further process within a single task.
+    Lightning's own support for SLURM is switched off, because it refuses ``srun --ntasks``, and
+    cannot start further processes from within a single task.
     """
     if OTHER_LAUNCHERS & os.environ.keys():
         return
     if "SLURM_JOB_ID" in os.environ:
-        os.environ["SLURM_JOB_NAME"] = "interactive"
+        os.environ["SLURM_JOB_NAME"] = "interactive"  # by this name, Lightning ignores SLURM
         if is_a_task():
             _join_tasks(trainer)
     if trainer["num_nodes"] == 1:
         os.environ.pop("NODE_RANK", None)  # left by a cluster that runs separate jobs
         return
-    if not (node := os.environ.get("NODE_RANK")):
+    node = os.environ.get("NODE_RANK")
+    if not node:
         raise UserError(
             "With trainer.num_nodes, start the command by srun on that many nodes, or on each node "
             "with MASTER_ADDR, MASTER_PORT and NODE_RANK set."
@@ -63,12 +76,18 @@ def _settle_rank(trainer: Any) -> None:
         rank_zero_only.rank = int(node)  # type: ignore[attr-defined]
 
 
-def _join_tasks(trainer: Any) -> None:
-    """Each task is one process of DDP. A task that has a node to itself may start more."""
+def _join_tasks(trainer: MutableMapping[str, Any]) -> None:
+    """Makes the tasks that ``srun`` started into the processes of one DDP run.
+
+    Each task drives one device. A task that has a node to itself may instead start a process for
+    each of ``trainer.devices``.
+    """
     from pytorch_lightning.plugins.environments import SLURMEnvironment
 
-    tasks, nodes = (int(os.environ[f"SLURM_STEP_NUM_{what}"]) for what in ("TASKS", "NODES"))
-    if "," in (spread := os.environ["SLURM_STEP_TASKS_PER_NODE"]):  # 3,1 and not 2(x2)
+    tasks = int(os.environ["SLURM_STEP_NUM_TASKS"])
+    nodes = int(os.environ["SLURM_STEP_NUM_NODES"])
+    spread = os.environ["SLURM_STEP_TASKS_PER_NODE"]
+    if "," in spread:  # SLURM writes unequal counts as "3,1", and equal ones as "2(x2)"
         raise UserError(f"The nodes have unequal tasks ({spread}). Use --ntasks-per-node.")
     counts = {"num_nodes": nodes}
     if tasks > nodes or trainer["devices"] == 1:
@@ -84,8 +103,9 @@ def _join_tasks(trainer: Any) -> None:
             )
         if asked != count:
             trainer[key] = count
-    first = SLURMEnvironment.resolve_root_node_address(os.environ["SLURM_STEP_NODELIST"])
-    os.environ.setdefault("MASTER_ADDR", first if nodes > 1 else "127.0.0.1")
-    # Jobs of an array share a node, and so must not share a port.
-    os.environ.setdefault("MASTER_PORT", str(15000 + int(os.environ["SLURM_JOB_ID"]) % 15000))
+    first_node = SLURMEnvironment.resolve_root_node_address(os.environ["SLURM_STEP_NODELIST"])
+    os.environ.setdefault("MASTER_ADDR", first_node if nodes > 1 else "127.0.0.1")
+    # Several jobs may share a node, so each takes a port by its own number.
+    port = PORTS[int(os.environ["SLURM_JOB_ID"]) % len(PORTS)]
+    os.environ.setdefault("MASTER_PORT", str(port))
     os.environ["NODE_RANK"] = os.environ["SLURM_NODEID"]

@@ -1,21 +1,35 @@
-"""How much freed memory the process keeps at hand. Only glibc can be told."""
+"""Tells the C library's allocator whether to keep freed memory, or to return it to the system.
+
+Only glibc, the usual C library on Linux, takes such instructions. Elsewhere they are skipped.
+"""
 
 import ctypes
 import gc
 import platform
 
-TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # mallopt's numbers for these settings
+MEBIBYTE = 1 << 20
+#: The numbers by which glibc's ``mallopt`` knows two of its settings.
+TRIM_THRESHOLD = -1  # how much free memory it keeps
+MMAP_THRESHOLD = -3  # the size above which a block goes straight back to the system when freed
 
 
 def keep_freed_memory() -> None:
-    """Keeps it for reuse. Mapping and zeroing each large tensor afresh costs a fifth of a pass."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(TRIM_THRESHOLD, 256 << 20)
-        ctypes.CDLL(None).mallopt(MMAP_THRESHOLD, 32 << 20)
+    """Makes the allocator keep freed memory for reuse.
+
+    Otherwise the system maps and zeroes each large tensor afresh, which takes a fifth of the time
+    of a network's forward pass.
+    """
+    if _has_glibc():
+        ctypes.CDLL(None).mallopt(TRIM_THRESHOLD, 256 * MEBIBYTE)
+        ctypes.CDLL(None).mallopt(MMAP_THRESHOLD, 32 * MEBIBYTE)
 
 
 def release_freed_memory() -> None:
-    """Hands it back to the system."""
+    """Collects garbage, and returns all freed memory to the system."""
     gc.collect()
-    if platform.libc_ver()[0] == "glibc":
+    if _has_glibc():
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def _has_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"

@@ -15,7 +15,6 @@ from PIL.ImageFilter import GaussianBlur
 
 from fiqa_lab import cli, config  # first, as the package switches telemetry off
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.config.overrides import prepared
 from fiqa_lab.core.media.images import decode
 from fiqa_lab.data.readers import demo
 from fiqa_lab.models.model import Model
@@ -142,7 +141,7 @@ def killed(run, monkeypatch):
 
 @pytest.fixture
 def parts():
-    return lambda *words: Builder(config.compose("eval", prepared(words)))
+    return lambda *words: Builder(config.compose("eval", words))
 
 
 @pytest.fixture(scope="session")

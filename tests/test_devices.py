@@ -69,5 +69,5 @@ def test_scores_equal_the_cpus(scorer, aligner, tolerance, device, shared, portr
 
     expected = scores()
     monkeypatch.setattr(pipeline._PlaceholderModule, "device", device)
-    monkeypatch.setattr("fiqa_lab.api._one_processor", lambda options: False)
+    monkeypatch.setattr("fiqa_lab.pipeline.score_run.is_one_cpu_process", lambda options: False)
     assert scores() == pytest.approx(expected, rel=tolerance)

@@ -20,7 +20,6 @@ from PIL import Image, ImageOps
 
 from fiqa_lab import config
 from fiqa_lab.config import grid
-from fiqa_lab.config.overrides import prepared
 from fiqa_lab.nets.engine import to_onnx
 
 PROJECT = Path(__file__).parents[1]
@@ -61,15 +60,15 @@ def parse_only(command, words):
     """Checks that a command's settings exist, without running it."""
     if command in ("grid", "serve"):  # these take no Hydra overrides
         return
-    lists = grid.from_words(command, words, False)
+    lists = grid.settings_if_grid(command, config.parse_overrides(words), False)
     if lists:
-        words = grid.jobs(command, lists)[0].words
+        words = list(map(str, grid.jobs(command, lists)[0].overrides))
     overrides = []
     for word in words:
         is_sweep = "," in word and "[" not in word
         if not is_sweep and not word.startswith("-"):
             overrides.append(word)
-    config.compose(command, prepared(overrides))
+    config.compose(command, overrides)
 
 
 def wording(text):

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from fiqa_lab.core.detection.areas import Areas
 from fiqa_lab.core.media.images import decode
-from fiqa_lab.detectors.mtcnn import MTCNN
+from fiqa_lab.detectors.loaders import load_mtcnn
 from fiqa_lab.nets import engine, prelu
 from fiqa_lab.nets.architectures.mobilefacenet import InvertedResidual
 from fiqa_lab.nets.backbone import Backbone
@@ -99,7 +99,7 @@ def assert_finds_what_facenet_pytorch_finds(images):
     import facenet_pytorch
 
     theirs = facenet_pytorch.MTCNN(min_face_size=40)
-    for image, ours in zip(images, MTCNN(threshold=0).find(images, "cpu"), strict=True):
+    for image, ours in zip(images, load_mtcnn(threshold=0).find(images, "cpu"), strict=True):
         boxes, scores, points = theirs.detect(image, landmarks=True)
         faces = np.zeros((0, 15)) if boxes is None else np.c_[boxes, scores, points.reshape(-1, 10)]
         assert ours[ours[:, 0].argsort()] == pytest.approx(

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+import fiqa_lab
 from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.data.readers import folder
 from fiqa_lab.pipeline.photos import Photos
@@ -56,6 +57,17 @@ def test_unused_bits_and_skipped_files_are_told_also_from_the_cache(run, portrai
     monkeypatch.delattr(Photos, "_checked")
     assert run("score", "input=in", "overwrite=true") == first
     pd.testing.assert_frame_equal(pd.read_csv("scores.csv"), table)
+
+
+def test_python_gives_the_commands_table_and_notes(run, portraits, caplog):
+    Path("in").mkdir()
+    Image.fromarray(portraits[0]).save("in/face.png")
+    Image.fromarray(np.array(Image.fromarray(portraits[0]).convert("L"), "u2")).save("in/raw.png")
+    Path("in/notes.txt").touch()
+    printed = " ".join(run("score", "input=in", "out=scores.parquet").split())
+    table = fiqa_lab.score("in")
+    pd.testing.assert_frame_equal(table, pd.read_parquet("scores.parquet"), atol=1e-4)
+    assert len(caplog.messages) == 2 and all(note in printed for note in caplog.messages)
 
 
 def test_niqe_says_what_it_skipped_among_its_pristine_images(parts):

@@ -9,16 +9,16 @@ from PIL import Image
 
 from fiqa_lab import config
 from fiqa_lab.config import grid
-from fiqa_lab.config.overrides import prepared
+from fiqa_lab.config.grid_file import read_steps
 from fiqa_lab.errors import UserError
 
 QUICK = ("recognizer=tiny", "erc.resamples=0", "erc.fmr=0.05", "report.faces=false")
 
 
 def jobs(command, *words, sweeping=False):
-    settings = grid.from_words(command, words, sweeping)
+    settings = grid.settings_if_grid(command, config.parse_overrides(words), sweeping)
     found = grid.jobs(command, settings) if settings else []
-    return {job.name: config.compose(command, prepared(job.words)) for job in found}
+    return {job.name: config.configure(command, job.overrides).cfg for job in found}
 
 
 def test_each_job_has_its_own_settings_and_folder():
@@ -64,10 +64,10 @@ def test_commas_in_a_sweep_of_data_sets():
 
 
 def test_only_the_named_placeholders_are_filled_in():
-    cfg = config.compose("eval", prepared(["seed=3", "out=${seed}/${oc.env:HOME}/${x}"]))
+    cfg = config.compose("eval", ["seed=3", "out=${seed}/${oc.env:HOME}/${x}"])
     assert cfg.out == "3/${oc.env:HOME}/${x}"
     Path("${seed}").mkdir()
-    assert config.compose("eval", prepared(["out=${seed}"])).out == "${seed}"
+    assert config.compose("eval", ["out=${seed}"]).out == "${seed}"
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_mistakes_are_refused_before_any_job(words, message, refused):
 def test_mistakes_in_a_file(text, message):
     Path("g.yaml").write_text(text)
     with pytest.raises(UserError, match=message):
-        list(grid.from_file(Path("g.yaml"), []))
+        read_steps(Path("g.yaml"), [])
 
 
 def test_a_rerun_does_only_what_is_missing_or_out_of_date(run, refused, people, mlflow):

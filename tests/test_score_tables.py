@@ -15,7 +15,6 @@ import pyarrow.parquet
 import pytest
 
 import fiqa_lab
-from fiqa_lab.commands import score
 from fiqa_lab.errors import UserError
 from fiqa_lab.mlflow_model import LoggedScorer
 from fiqa_lab.store.files import packaged
@@ -60,7 +59,7 @@ def words(people):
 def test_the_suffix_names_the_format(name, words, run, refused, monkeypatch):
     run(*words, "faces=all")
     expected = delimited(",")(Path("scores.csv"))
-    monkeypatch.setattr(score, "ROWS_AT_ONCE", 2)
+    monkeypatch.setattr("fiqa_lab.pipeline.score_run.ROWS_IN_A_PART", 2)
     run(*words, "faces=all", f"out={name}")
     found = READERS[name](Path(name))
     assert list(found[0]) == list(expected[0]) and expected[-1]["score"]
@@ -76,7 +75,7 @@ def test_decisions_and_components_keep_their_types(words, run, people, monkeypat
     words = *words[:2], "calibration=calibration.json", "components=true", "overwrite=true"
     run(*words)
     expected = [row["accept"] == "True" for row in delimited(",")(Path("scores.csv"))]
-    monkeypatch.setattr(score, "ROWS_AT_ONCE", 2)
+    monkeypatch.setattr("fiqa_lab.pipeline.score_run.ROWS_IN_A_PART", 2)
     for name in ("x.parquet", "x.feather", "x.json") * 2:
         run(*words, f"out={name}")
         assert [row["accept"] for row in READERS[name](Path(name))] == expected

@@ -19,7 +19,6 @@ from PIL import Image
 import fiqa_lab
 from fiqa_lab import config
 from fiqa_lab.config import options
-from fiqa_lab.config.overrides import prepared
 from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
 from fiqa_lab.nets.engine import to_onnx
 from fiqa_lab.store.files import packaged
@@ -72,7 +71,7 @@ def train(people):
 
 def test_model_settings_reach_the_teacher_the_loss_and_fine_tuning(train, run, mlflow):
     for model in ("diffiqa_r", "ediffiqa"):
-        words = prepared([f"model={model}", "model.repeats=7"])
+        words = [f"model={model}", "model.repeats=7"]
         assert config.compose("train", words).scorer.diffiqa.repeats == 7
     for loss in ("l1", "smooth_l1"):
         swift = "model=swift", "model.imagenet=null", "model.views=0", f"model.loss={loss}"
@@ -105,13 +104,22 @@ def test_no_means_no(people, run, refused):
     assert "exists already" in refused("score", f"input={people}/p0", "overwrite=off")
 
 
+def code_of(source):
+    """The source without its comments and docstrings, which name settings without using them."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = ""
+    return ast.unparse(tree) + "\n"
+
+
 @pytest.mark.parametrize("preset", ["laptop", "paper"])
 @pytest.mark.parametrize("name", config.choices("model"))
 def test_every_key_of_a_preset_is_an_argument_that_its_class_uses(name, preset):
     chosen = config.model_settings({"model": config.load("model", name), "preset": preset})
     makers = [get_object(chosen.pop(key)) for key in ("_target_", "labeller") if key in chosen]
     shared = {f.name for kind in (Architecture, Sampling, Schedule) for f in fields(kind)}
-    source = "".join(map(inspect.getsource, makers))
+    source = "".join(code_of(inspect.getsource(maker)) for maker in makers)
     for key in (
         chosen.keys()
         - shared
@@ -119,7 +127,7 @@ def test_every_key_of_a_preset_is_an_argument_that_its_class_uses(name, preset):
     ):
         assert len(re.findall(rf"\b{key}\b", source)) > 1, key  # declared, and then read
     models = "".join(
-        file.read_text() for file in Path(fiqa_lab.__path__[0]).rglob("models/**/*.py")
+        code_of(file.read_text()) for file in Path(fiqa_lab.__path__[0]).glob("models/**/*.py")
     )
     for key in shared:
         assert re.search(rf"(architecture|sampling|schedule|settings|self)\.{key}\b", models), key
@@ -159,7 +167,7 @@ def test_every_key_of_a_command_is_read(train, run, monkeypatch):
         "score": {"seed"},  # interpolated into the scorers that draw
     }
     for command, *words in commands:
-        cfg = config.to_builtin(config.compose(command, prepared(words)))
+        cfg = config.to_builtin(config.compose(command, words))
         read.clear()
         monkeypatch.setenv("FIQA_LAB_CACHE", command)
         run(command, *words)

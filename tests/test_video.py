@@ -14,7 +14,6 @@ from PIL import Image
 
 import fiqa_lab
 from fiqa_lab import Assessment, Assessor
-from fiqa_lab.commands import score
 from fiqa_lab.core.detection.tracks import BestFrames
 from fiqa_lab.core.media.images import BadImage
 from fiqa_lab.core.media.video import video_frames
@@ -63,7 +62,7 @@ def test_score_follows_each_face_and_saves_its_best_frame(run, two_people, portr
     write("in/b.mp4", two_people)
     for name in "ac":
         Image.fromarray(portraits[0]).save(f"in/{name}.png")
-    monkeypatch.setattr(score, "ROWS_AT_ONCE", 7)
+    monkeypatch.setattr("fiqa_lab.pipeline.score_run.ROWS_IN_A_PART", 7)
     run("score", "input=in")
     table = pd.read_csv("scores.csv")
     assert list(table["image"].drop_duplicates()) == ["a.png", "b.mp4", "c.png"]

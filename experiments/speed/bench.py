@@ -26,7 +26,7 @@ from torch import Tensor
 
 from experiments.common import DATA, fill, markdown
 from experiments.speed import baselines, simulated
-from fiqa_lab import Assessor, cli, config
+from fiqa_lab import Assessor, config
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.config import checks
 from fiqa_lab.config.options import Options
@@ -38,7 +38,9 @@ from fiqa_lab.nets.architectures import unet
 from fiqa_lab.nets.engine import Engine, to_onnx, to_tensor
 from fiqa_lab.nets.network import Network
 from fiqa_lab.pipeline.pipeline import Pipeline
-from fiqa_lab.pipeline.scoring import ScoringPass, score_table
+from fiqa_lab.pipeline.score_table import score_table
+from fiqa_lab.pipeline.scoring import ScoringPass
+from fiqa_lab.process import prepare_process
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store import checkpoint
@@ -447,7 +449,7 @@ def measure_all_rows(scratch: Path) -> Iterator[TableRow]:
 
 def main() -> None:
     """Prints each row as it is measured, and then writes the table into the page."""
-    cli.settle_process()
+    prepare_process()
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for row in measure_all_rows(Path(scratch)):

@@ -22,7 +22,7 @@ def import_own_class(path: str) -> Callable[..., nn.Module]:
         UserError: If none of the user's model files names that path.
     """
     allowed: set[str] = set()
-    for model in config.own_models():
+    for model in config.users_models():
         allowed.update(_backbones_and_heads(config.load("model", model)))
     if path not in allowed:
         error = unknown("backbone or head", path, {*allowed, *BACKBONES, *HEADS})

@@ -29,9 +29,6 @@ from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.studies.evidence import Combination
 
-#: The scorer behind the option ``components=true``, which adds measures such as sharpness and pose.
-COMPONENTS_SCORER = "components"
-
 
 class Builder(PartFactory):
     """Builds the objects of one command from its config.
@@ -164,8 +161,8 @@ class Builder(PartFactory):
             calibration = calibration_format.load(calibration_file)
             self.check_calibration(calibration, scorer, aligner)
         components = None
-        if with_components and scorer.name != COMPONENTS_SCORER:
-            components = self.scorer(COMPONENTS_SCORER, None)
+        if with_components and scorer.name != config.COMPONENTS_SCORER:
+            components = self.scorer(config.COMPONENTS_SCORER, None)
 
         models = (scorer, aligner.detector, scorer.recognizer)
         terms = terms_of_parts(self.cfg, [self.built(model) for model in models if model])

@@ -81,7 +81,7 @@ def _terms_of_checkpoint(title: str, history: History, checksum: str) -> dict[st
 def _bundled_licence(checksum: str) -> str | None:
     """Returns the terms of the checkpoint with this SHA-256, if it ships with fiqa_lab."""
     for group in ("scorer", "recognizer"):
-        name = config.bundled_as(group, checksum)
+        name = config.name_of_bundled_weights(group, checksum)
         if name:
             return config.load(group, name)["licence"]
     return None

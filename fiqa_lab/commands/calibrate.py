@@ -17,7 +17,6 @@ from omegaconf import DictConfig
 from fiqa_lab import config
 from fiqa_lab.builder.data import dataset_name, input_files
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.config import checks
 from fiqa_lab.config.options import CalibrateOptions
 from fiqa_lab.core.calibration import NO_ALIGNER, Calibration, reference_set
 from fiqa_lab.data.dataset import Dataset
@@ -50,9 +49,8 @@ class _ScoredData(NamedTuple):
     trial: Trial | None
 
 
-def run(cfg: DictConfig) -> None:
+def run(cfg: DictConfig, options: CalibrateOptions) -> None:
     """Chooses the threshold, writes the calibration to ``out``, and prints its effects."""
-    options = checks.options(CalibrateOptions, cfg)
     builder = Builder(cfg)
     target = _single_target(options)
     for group in config.PARTS:

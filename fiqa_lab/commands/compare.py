@@ -7,16 +7,14 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from fiqa_lab.config import checks
 from fiqa_lab.config.options import CompareOptions
 from fiqa_lab.papers.comparison import OUTPUT_FILES, StudyComparison
 from fiqa_lab.report.terminal import say
 from fiqa_lab.store.outputs import folder_output
 
 
-def run(cfg: DictConfig) -> None:
+def run(cfg: DictConfig, options: CompareOptions) -> None:
     """Writes the comparison to the folder ``cfg.out``, and prints its table."""
-    options = checks.options(CompareOptions, cfg)
     comparison = StudyComparison(options)
     with folder_output(
         options.out, "comparison", OUTPUT_FILES, options.overwrite, _no_input_files

@@ -16,7 +16,6 @@ from fiqa_lab import config
 from fiqa_lab.builder.data import dataset_title, input_files, training_words
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.builder.study_record import describe_study, holds_study, is_whole
-from fiqa_lab.config import checks
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.data.dataset import Dataset
@@ -38,12 +37,11 @@ from fiqa_lab.studies.sharing import for_sharing
 from fiqa_lab.studies.study import Study
 
 
-def run(cfg: DictConfig) -> bool:
+def run(cfg: DictConfig, options: EvalOptions) -> bool:
     """Runs the study that ``cfg`` describes, and returns whether there was anything to do.
 
     There is nothing to do if ``reuse`` is set, and ``out`` and MLflow hold this study already.
     """
-    options = checks.options(EvalOptions, cfg)
     builder = Builder(cfg)
     if options.alignment:
         aligners_with_crop(builder.aligners)  # refuses a wrong choice before weights are sought
@@ -175,6 +173,6 @@ def _report(results: Results, study: Study, folder: Path) -> None:
 def _title_with_details(cfg: DictConfig, dataset: Dataset) -> str:
     """Returns the data set's title, followed by details such as ``(test, simulated faults)``."""
     details = [cfg.dataset.split] if cfg.dataset.split else []
-    if cfg.get("degradation") or dataset.demo:
+    if dataset.has_simulated_faults:
         details.append("simulated faults")
     return dataset_title(cfg) + (f" ({', '.join(details)})" if details else "")

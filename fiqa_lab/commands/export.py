@@ -22,7 +22,6 @@ from fiqa_lab import config
 from fiqa_lab.builder.aligners import DEFAULT_ALIGNER, NATIVE
 from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.config import checks
 from fiqa_lab.config.options import ExportOptions
 from fiqa_lab.core.assessor import CAUTION, BaseAssessor
 from fiqa_lab.core.graph import CpuNetwork
@@ -74,9 +73,8 @@ class AllOutputs(nn.Module):
         return torch.cat([score[:, None], costs], 1)
 
 
-def run(cfg: DictConfig) -> None:
+def run(cfg: DictConfig, options: ExportOptions) -> None:
     """Writes the chosen scorer to ``out``, and prints what the file holds and how to use it."""
-    options = checks.options(ExportOptions, cfg)
     builder = Builder(cfg)
     out = options.out
     wants_bundle = out.suffix.lower() == ".zip"

@@ -1,214 +1,162 @@
-"""``score``: one scorer's results for an image, a video, a folder or a list of paths."""
+"""``score``: writes one scorer's results for an image, a video, a folder or a list of paths."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from omegaconf import DictConfig
-from PIL import Image
 
+from fiqa_lab import config
 from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.config import checks
 from fiqa_lab.config.options import ScoreOptions
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor
-from fiqa_lab.core.media.images import open_photo
-from fiqa_lab.core.reasons import ADVICE
 from fiqa_lab.data.inputs import ScoreInputs
 from fiqa_lab.data.score_tables import check_suffix, read_first_row, write_parts
-from fiqa_lab.data.tables import write_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats.folder import passes
 from fiqa_lab.formats.score_table import row_readers
 from fiqa_lab.pipeline.pipeline import is_main_process
-from fiqa_lab.pipeline.scoring import (
-    BOX,
-    DECISION,
-    MOMENT,
-    ScoringPass,
-    best_of_each_folder,
-    score_table,
-    scorers_notes,
-)
+from fiqa_lab.pipeline.score_run import score_inputs
+from fiqa_lab.pipeline.score_table import has_score_columns
 from fiqa_lab.pipeline.stages import nothing_scored
-from fiqa_lab.pipeline.videos import with_videos
-from fiqa_lab.report.contact_sheet import SIZE, draw_contact_sheet, is_contact_sheet
+from fiqa_lab.report.best_frames import KeptFrames
+from fiqa_lab.report.contact_sheet import draw_contact_sheet, is_contact_sheet
+from fiqa_lab.report.score_summary import ScoreSummary
 from fiqa_lab.report.terminal import say
-from fiqa_lab.store.outputs import MARKERS, file_output, folder_output
+from fiqa_lab.store.outputs import MARKERS, FileOutput, FolderOutput, file_output, folder_output
 
-COLUMNS = {"image", "status", "score", "percentile", "scorer", "aligner", "probe"}
-OPTIONAL_COLUMNS = {"face", *BOX, *DECISION, *MOMENT, "confidence", "reasons", "turned"}
-ROWS_AT_ONCE = 5000  # so that an hour of video takes no more memory than three minutes
+SHEET_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 
-def run(cfg: DictConfig) -> None:
-    options = checks.options(ScoreOptions, cfg)
+@dataclass
+class _Outputs:
+    """What ``score`` writes. Each is written as a draft, and put in place once all are complete.
+
+    Attributes:
+        table: The table of scores.
+        sheet: The contact sheet, which is one picture of all the faces, if it was asked for.
+        frames: The folder of videos' best frames, if it was asked for.
+    """
+
+    table: FileOutput
+    sheet: FileOutput | None
+    frames: FolderOutput | None
+
+
+def run(cfg: DictConfig, options: ScoreOptions) -> None:
+    """Scores ``options.input``, writes the results, and prints a summary of them."""
     check_suffix(options.out)
-    inputs, out, sheet = ScoreInputs.at(options.input), options.out, options.contact_sheet
-    if sheet and sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
-        raise UserError("contact_sheet must be a .jpg or .png file.")
-    if sheet and sheet.resolve() == out.resolve():
-        raise UserError("out and contact_sheet must be two files.")
-    if options.save_frames and not inputs.videos:
-        raise UserError(
-            f"save_frames saves the best frames of videos, and {options.input} has none."
-        )
+    inputs = ScoreInputs.at(options.input)
+    _check_options(options, inputs)
     builder = Builder(cfg)
-    if not is_main_process():
-        _stills(builder.assessor(options.calibration, options.components), inputs, options)
+    if not is_main_process():  # it scores its share of the images, and writes nothing
+        score_inputs(builder.assessor(options.calibration, options.components), inputs, options)
         return
 
-    read, overwrite = partial(input_files, cfg, inputs.dataset), options.overwrite
-    with ExitStack() as claims:
-        table = claims.enter_context(file_output(out, _is_score_table, overwrite, read))
-        picture = saved = None
-        if sheet:
-            picture = claims.enter_context(file_output(sheet, is_contact_sheet, overwrite, read))
-        if options.save_frames:
-            claim = folder_output(
-                options.save_frames, "frames", [MARKERS["frames"]], overwrite, read
-            )
-            saved = claims.enter_context(claim)
+    with ExitStack() as stack:
+        outputs = _claim_outputs(stack, cfg, inputs, options)
         assessor = builder.assessor(options.calibration, options.components)
-        scored, tally = _stills(assessor, inputs, options), _Tally()
-        frames = _KeptFrames(assessor, inputs, saved.draft if saved else None)
-        keep = frames.keep if sheet or saved else None
-        results = with_videos(
-            scored.assessments() if scored else (), inputs, assessor, options, keep
-        )
-        write_parts(_table_parts(tally.counted(results), assessor, inputs, options), table.draft)
-        notes = [*inputs.dataset.notes, *(scored.notes if scored else ()), *scorers_notes(assessor)]
-        if not tally.statuses["ok"]:
-            raise nothing_scored(tally.statuses.elements(), notes)
-        if picture:
-            shown = [*(scored.assessments() if scored else ()), *frames.results]
-            draw_contact_sheet(shown, frames.crop, picture.draft)
-        if saved:
-            frames.write_index()
-        for output in (saved, table, picture):
-            if output:
-                output.publish()
+        summary, notes = _score_and_write(assessor, inputs, options, outputs)
 
-    tally.summarise(out, decided=assessor.calibration is not None)
-    if not getattr(assessor.scorer, "recognizer", None) and builder.recognizers != ["arcface"]:
+    summary.show(options.out, has_threshold=assessor.calibration is not None)
+    chose_recognizer = builder.recognizers != [config.default_choice("score", "recognizer")]
+    if chose_recognizer and not getattr(assessor.scorer, "recognizer", None):
         print(f"{builder.scorers[0]} reads no recogniser, so recognizer= has no part in this.")
     if assessor.reference:
         print(f"Percentiles are against {assessor.reference['name']}.")
     for note in notes:
         say(note)
-    if sheet:
-        print(f"Contact sheet: {sheet}")
-    if saved:
-        print(f"Best frames: {saved.path}, listed in {MARKERS['frames']}")
+    if outputs.sheet:
+        print(f"Contact sheet: {options.contact_sheet}")
+    if outputs.frames:
+        print(f"Best frames: {outputs.frames.path}, listed in {MARKERS['frames']}")
 
 
-def _stills(
-    assessor: BaseAssessor, inputs: ScoreInputs, options: ScoreOptions
-) -> ScoringPass | None:
-    stills = inputs.stills
-    return ScoringPass(assessor, stills, options, options.faces == "all") if len(stills) else None
+def _check_options(options: ScoreOptions, inputs: ScoreInputs) -> None:
+    """Raises if the contact sheet or the best frames could not be written as asked."""
+    sheet = options.contact_sheet
+    if sheet and sheet.suffix.lower() not in SHEET_SUFFIXES:
+        raise UserError("contact_sheet must be a .jpg or .png file.")
+    if sheet and sheet.resolve() == options.out.resolve():
+        raise UserError("out and contact_sheet must be two files.")
+    if options.save_frames and not inputs.videos:
+        raise UserError(
+            f"save_frames saves the best frames of videos, and {options.input} has none."
+        )
 
 
-def _table_parts(
-    results: Iterator[Assessment],
-    assessor: BaseAssessor,
-    inputs: ScoreInputs,
-    options: ScoreOptions,
-) -> Iterator[pd.DataFrame]:
-    """The table of results, a few thousand rows at a time."""
-    tabled = partial(
-        score_table, assessor, every_face=options.faces == "all", videos=bool(inputs.videos)
-    )
-    if options.best:
-        yield best_of_each_folder(tabled(results), inputs.videos)
-        return
-    yield tabled(islice(results, ROWS_AT_ONCE))
-    while rows := list(islice(results, ROWS_AT_ONCE)):
-        yield tabled(rows)
+def _claim_outputs(
+    stack: ExitStack, cfg: DictConfig, inputs: ScoreInputs, options: ScoreOptions
+) -> _Outputs:
+    """Reserves each output until ``stack`` closes, and raises if one may not be written.
+
+    This comes before any work, so that an hour's scoring does not end in "the file exists".
+    """
+    overwrite = options.overwrite
+    list_inputs = partial(input_files, cfg, inputs.dataset)  # none of which may be replaced
+    table = stack.enter_context(file_output(options.out, _is_score_table, overwrite, list_inputs))
+    sheet = None
+    if options.contact_sheet:
+        claim = file_output(options.contact_sheet, is_contact_sheet, overwrite, list_inputs)
+        sheet = stack.enter_context(claim)
+    frames = None
+    if options.save_frames:
+        markers = [MARKERS["frames"]]
+        frames = stack.enter_context(
+            folder_output(options.save_frames, "frames", markers, overwrite, list_inputs)
+        )
+    return _Outputs(table, sheet, frames)
+
+
+def _score_and_write(
+    assessor: BaseAssessor, inputs: ScoreInputs, options: ScoreOptions, outputs: _Outputs
+) -> tuple[ScoreSummary, list[str]]:
+    """Scores the inputs, and puts every output in place.
+
+    Returns:
+        The counts of the results, and the notes to show the user.
+
+    Raises:
+        UserError: If no face could be scored. Nothing is written then.
+    """
+    summary = ScoreSummary()
+    kept_frames = KeptFrames(assessor, inputs, outputs.frames.draft if outputs.frames else None)
+    stills_for_sheet: list[Assessment] = []
+
+    def observed(results: Iterator[Assessment]) -> Iterator[Assessment]:
+        for result in results:
+            summary.add(result)
+            if outputs.sheet and result.image not in inputs.videos:
+                stills_for_sheet.append(result)
+            yield result
+
+    on_best_frame = kept_frames.keep if outputs.sheet or outputs.frames else None
+    scored = score_inputs(assessor, inputs, options, on_best_frame=on_best_frame)
+    scored.results = observed(scored.results)
+    write_parts(scored.table_in_parts(), outputs.table.draft)
+    if not summary.statuses["ok"]:
+        raise nothing_scored(summary.statuses.elements(), scored.notes())
+
+    if outputs.sheet:
+        faces = [*stills_for_sheet, *kept_frames.results]
+        draw_contact_sheet(faces, kept_frames.crop, outputs.sheet.draft)
+    if outputs.frames:
+        kept_frames.write_index()
+    for output in (outputs.frames, outputs.table, outputs.sheet):
+        if output:
+            output.publish()
+    return summary, scored.notes()
 
 
 def _is_score_table(path: Path) -> bool:
-    """Whether ``score`` wrote this file."""
-    return any(passes(_has_our_columns, path, reader) for reader in row_readers(read_first_row))
+    """Returns whether ``score`` wrote this file, in any release. Only then may it be replaced."""
 
+    def has_our_columns(file: Path, read_row: Callable[[Path], pd.DataFrame]) -> bool:
+        return has_score_columns(read_row(file))
 
-def _has_our_columns(path: Path, read_row: Callable[[Path], pd.DataFrame]) -> bool:
-    first = read_row(path)
-    outputs = f"{first['scorer'].item()}.", "components."
-    own = {name for name in first if not name.startswith(outputs)}
-    return COLUMNS <= own <= COLUMNS | OPTIONAL_COLUMNS
-
-
-class _KeptFrames:
-    """The tracks' best frames: as crops for a sheet, and as files in any ``folder``."""
-
-    def __init__(self, assessor: BaseAssessor, inputs: ScoreInputs, folder: Path | None) -> None:
-        self.assessor, self.inputs, self.folder = assessor, inputs, folder
-        self.results: list[Assessment] = []
-        self._crops: dict[int, np.ndarray] = {}
-
-    def keep(self, result: Assessment, pixels: np.ndarray) -> None:
-        self.results.append(result)
-        self._crops[id(result)] = self.assessor.aligner.crop(pixels, result.as_face(), SIZE)
-        if self.folder:
-            (path := self.folder / self._file(result)).parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(pixels).save(path, compress_level=1)
-
-    def _file(self, result: Assessment) -> str:
-        """A listed path may begin anywhere, and its frames must still lie inside the folder."""
-        path = Path(result.image)
-        parts = ("up" if part == ".." else part for part in path.parts[bool(path.anchor) :])
-        return f"{'/'.join(parts)}_track{result.track}_frame{result.frame}.png"
-
-    def crop(self, result: Assessment, size: int) -> np.ndarray:
-        if id(result) in self._crops:
-            return self._crops[id(result)]
-        assert self.inputs.dataset.read
-        photo = open_photo(self.inputs.dataset.read(result.image))
-        return self.assessor.aligner.crop(photo, result.as_face(), size)
-
-    def write_index(self) -> None:
-        assert self.folder
-        table = score_table(self.assessor, self.results, every_face=True, videos=True)
-        table.insert(0, "file", list(map(self._file, self.results)))
-        write_table(table, self.folder / MARKERS["frames"])
-
-
-class _Tally:
-    """What is said of the results, counted as they pass."""
-
-    def __init__(self) -> None:
-        self.statuses: Counter[str] = Counter()
-        self.reasons: Counter[str] = Counter()
-        self.scores: set[float] = set()  # no more than tells whether all are the same
-        self.accepted = self.turned = 0
-
-    def counted(self, results: Iterable[Assessment]) -> Iterator[Assessment]:
-        for result in results:
-            self.statuses[result.status] += 1
-            self.reasons.update(() if result.accept else result.reasons[:1])
-            self.accepted += bool(result.accept)
-            self.turned += bool(result.turned)
-            if result.score is not None and len(self.scores) < 2:
-                self.scores.add(result.score)
-            yield result
-
-    def summarise(self, out: Path, decided: bool) -> None:
-        counts = ", ".join(f"{n:,} {status}" for status, n in self.statuses.most_common())
-        print(f"Wrote {out}: {counts}. Higher is better.")
-        if self.statuses["ok"] > 9 and len(self.scores) == 1:
-            print("Every face has the same score: check the images and the scorer's weights.")
-        if self.turned:
-            print(f"Sideways or upside down, and scored upright: {self.turned:,}.")
-        if decided:
-            print(f"Accepted: {self.accepted:,} of {self.statuses.total():,}.")
-        if self.reasons:
-            print(f"First reasons{' of those rejected' if decided else ''}:")
-            for reason, count in self.reasons.most_common():
-                print(f"{count:>7,} {reason:<15}{ADVICE[reason]}")
+    return any(passes(has_our_columns, path, reader) for reader in row_readers(read_first_row))

@@ -24,7 +24,6 @@ from fiqa_lab.builder.parts import Builder
 from fiqa_lab.builder.resuming import WORK_FOLDER_NAME, WorkFolder
 from fiqa_lab.builder.terms import terms_of_training
 from fiqa_lab.builder.training_record import describe_training, holds_same_model, settings_to_log
-from fiqa_lab.config import checks
 from fiqa_lab.config.options import TrainOptions
 from fiqa_lab.data.groups import LEAST_SHARED_PEOPLE
 from fiqa_lab.data.tables import write_table
@@ -50,12 +49,11 @@ from fiqa_lab.store.tracking import MlflowRun, MlflowTracker
 OUTPUT_FILES = ("model.ckpt", "config.yaml", "labels.csv", "labels.json", "labels.png")
 
 
-def run(cfg: DictConfig) -> bool:
+def run(cfg: DictConfig, options: TrainOptions) -> bool:
     """Runs the command, and returns whether there was anything to do.
 
     There is nothing to do if ``reuse`` is set and the output folder holds this very model.
     """
-    options = checks.options(TrainOptions, cfg)
     out = options.out
     builder = Builder(cfg)
     dataset = builder.dataset()

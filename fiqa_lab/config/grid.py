@@ -1,4 +1,11 @@
-"""Grids: lists of data sets, seeds, checkpoints and settings, as jobs that each have a name."""
+"""Grids: commands in which some settings are lists, and which so stand for many jobs.
+
+In ``eval 'dataset=[lfw,cfp]' 'seed=[0,1]'``, each of the two lists is an *axis*. The grid has one
+*job* for each combination of their values, with a folder named after them, such as ``lfw/seed_0``.
+Not every list is an axis: ``scorer=[norm,serfiq]`` compares two scorers within one study.
+
+A *sweep* is Hydra's own way to run many jobs, written as ``seed=0,1 --multirun``.
+"""
 
 import csv
 import hashlib
@@ -6,253 +13,319 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Any
 
-import yaml
-
-from fiqa_lab import config
-from fiqa_lab.config.overrides import TEXT, prepared
+from fiqa_lab.config import catalogue
+from fiqa_lab.config.override import Choice, Override, by_key, unquoted
+from fiqa_lab.config.quoting import PLACEHOLDER, keys_in_placeholders
 from fiqa_lab.errors import UserError, unknown
 
-#: A value as typed, or the values that a grid runs through.
-Settings = dict[str, str | list[str]]
-COMMANDS = ("train", "eval", "compare")
 MOST_JOBS = 1000
+LONGEST_FOLDER_NAME = 100  # characters
+#: The values of ``degradation`` that leave the images as they are.
 NO_DEGRADATION = ("null", "none")
-#: Besides these, any setting of a scorer, recogniser, aligner or model that takes one value.
-AXES = {
+#: A list is always an axis for these keys. ``is_axis`` has the rules for the others.
+AXIS_KEYS = {
     *("seed", "train_seed", "model", "preset", "degradation", "pairs"),
     *("erc.fmr", "erc.starting_fnmr", "dataset.root", "dataset.path", "dataset.split"),
 }
-#: These values say what they are, so their jobs' names need no key.
+#: The keys whose values explain themselves, so that a folder is ``lfw`` and not ``dataset_lfw``.
 NAMED_BY_VALUE = ("dataset", "model", "preset", "degradation", "pairs")
+#: A part's settings that take one number, or a list with one for each colour channel.
+PER_CHANNEL = ("mean", "std")
+#: The settings that all models share, and that take a list.
+MODEL_LISTS = ("equalize", "milestones", "output")
 
 
-@dataclass
+@dataclass(frozen=True)
+class Axis:
+    """A setting that takes another value in each job.
+
+    Attributes:
+        override: The setting as the user wrote it.
+        values: The values that it takes in turn.
+    """
+
+    override: Override
+    values: list[str]
+
+
+#: A grid's settings by key. Each is an override for all the jobs, or an axis.
+GridSettings = dict[str, Override | Axis]
+
+
+@dataclass(frozen=True)
 class Job:
+    """One run of a command within a grid.
+
+    Attributes:
+        command: ``train``, ``eval`` or ``compare``.
+        name: Its place in the grid, such as ``lfw/seed_0``.
+        overrides: All its settings, with its own folder as ``out``.
+    """
+
     command: str
     name: str
-    words: list[str]
+    overrides: list[Override]
 
 
-def from_words(command: str, words: Sequence[str], sweeping: bool) -> Settings | None:
-    """A command's settings, if a list among them makes it a grid."""
-    typed = dict(word.partition("=")[::2] for word in words)
-    settings: Settings = dict(typed)
-    for key, value in typed.items():
-        if _is_list(value) and _is_axis(command, key, typed):
-            settings[key] = _items(value[1:-1])
-    # Hydra's own sweep could not give each data set its own settings.
-    own_settings = any(re.match(r"\+*dataset\.[^.]+\.", key) for key in typed)
-    by_name = command == "eval" and own_settings and "," in typed.get("dataset", "")
-    if settings == typed and not (sweeping and by_name):
+def settings_if_grid(
+    command: str, overrides: Sequence[Override], is_sweep: bool
+) -> GridSettings | None:
+    """Returns the grid that a command line describes, or ``None`` if it is not a grid.
+
+    Args:
+        command: The command's name.
+        overrides: The settings on the command line.
+        is_sweep: Whether ``--multirun`` was given. In a grid, ``key=a,b`` is then an axis too.
+    """
+    typed = by_key(overrides)
+    settings: GridSettings = dict(typed)
+    for key, override in typed.items():
+        if _is_list(override) and is_axis(command, override, typed.values()):
+            settings[key] = Axis(override, split_values(override.value[1:-1]))
+
+    has_axis = any(isinstance(setting, Axis) for setting in settings.values())
+    if not has_axis and not (is_sweep and _sweeps_datasets_with_own_settings(command, typed)):
         return None
-    for key, value in typed.items():
-        if sweeping and settings[key] == value and (swept := comma_sweep(key, value)):
-            settings[key] = swept
+    if is_sweep:
+        for key, override in typed.items():
+            values = swept_values(override)
+            if values and not isinstance(settings[key], Axis):
+                settings[key] = Axis(override, values)
     return settings
 
 
-def comma_sweep(key: str, value: str) -> list[str] | None:
-    """The values of ``key=a,b`` in a sweep. A path may hold a comma of its own."""
-    if "," not in value or value[0] in "[{'\"" or key == "mlflow.uri" or "(" in value:
+def swept_values(override: Override) -> list[str] | None:
+    """Returns the values of ``key=a,b`` in a sweep, or ``None`` if it has only one value.
+
+    A path may hold a comma of its own. So a path is split only if each piece is an existing file
+    or holds a placeholder, and ``out`` is never split.
+    """
+    value = override.value
+    if "," not in value or override.names_a_file or override.key == "mlflow.uri":
         return None
-    values = _items(value)
-    files = all(os.path.exists(os.path.expanduser(v)) or "${" in v for v in values)
-    if os.path.exists(value) or (TEXT.fullmatch(key) and (key == "out" or not files)):
+    if value[0] in "[{'\"" or "(" in value:  # a list, a dictionary, quoted text or `range(...)`
         return None
+    values = split_values(value)
+    if override.has_text_key:
+        all_files = all(os.path.exists(os.path.expanduser(v)) or "${" in v for v in values)
+        if override.key == "out" or not all_files:
+            return None
     return values
 
 
-def _is_list(value: str) -> bool:
-    return value.startswith("[") and value.endswith("]") and not os.path.exists(value)
-
-
-def _items(text: str) -> list[str]:
+def split_values(text: str) -> list[str]:
+    """Returns the values in ``a, b, 'c,d'``: the text is split at each comma outside quotes."""
     cells = next(csv.reader([text], quotechar="'", skipinitialspace=True), [])
-    return [config.unquoted(cell.strip()) for cell in cells]
+    return [unquoted(cell.strip()) for cell in cells]
 
 
-def _is_axis(command: str, key: str, typed: Mapping[str, Any]) -> bool:
-    """Whether a list here means a job for each value, and is not itself the value."""
-    group, *rest = key.lstrip("+").split(".")
+def is_axis(command: str, override: Override, others: Iterable[Override]) -> bool:
+    """Returns whether a list for this override's key means a job for each of its values.
+
+    That is so for a setting that takes one value. For one that takes a list, the list is the value.
+
+    Args:
+        command: The command's name.
+        override: The setting that is given a list.
+        others: The command's other overrides, which may name a part, as in ``scorer=[a:sdd]``.
+    """
     if command not in ("train", "eval"):
         return False
-    if key in AXES or (key == "dataset" and command == "eval"):
+    if override.signed_key in AXIS_KEYS:
         return True
-    if group in config.PARTS and len(rest) == 2:
-        methods = dict(re.findall(r"([\w-]+):\s*([\w-]+)", str(typed.get(group, ""))))
-        usual = config.load(group, methods.get(rest[0], rest[0])).get(rest[1], [])
-        # A list of means or deviations is one for each colour channel.
-        single = isinstance(usual, str | int | float) and rest[1] not in ("mean", "std")
-        return single or bool(TEXT.fullmatch(key)) or rest[1] in ("recognizer", "aligner")
+    if override.signed_key == "dataset":
+        return command == "eval"  # `train` joins several data sets into one
+    group, *rest = override.key_parts
+    if group in catalogue.PARTS and len(rest) == 2:
+        name, setting = rest
+        if override.has_text_key:
+            return True
+        return _part_takes_one_value(group, _kind_of(group, name, others), setting)
     if group == "model" and len(rest) == 1 and command == "train":
-        return rest[0] not in ("equalize", "milestones", "output") and not any(
-            isinstance(preset.get(rest[0]), list)
-            for name in config.choices("model")
-            for model in [config.load("model", name)]
-            for preset in (model, *model.get("presets", {}).values())
-        )
+        return _model_takes_one_value(rest[0])
     return False
 
 
-def jobs(command: str, settings: Settings, case: str = "") -> list[Job]:
-    """Every combination of the lists, each with a folder of its own below ``out``."""
-    fixed = {key: value for key, value in settings.items() if isinstance(value, str)}
-    axes = {key: value for key, value in settings.items() if isinstance(value, list)}
-    axes = dict(sorted(axes.items(), key=lambda axis: (axis[0] not in NAMED_BY_VALUE, axis[0])))
-    if empty := [key for key, values in axes.items() if not values]:
-        raise UserError(f"The list of {empty[0]} is empty.")
-    if (count := math.prod(map(len, axes.values()))) > MOST_JOBS:
-        raise UserError(f"This grid has {count:,} jobs, and the most is {MOST_JOBS:,}.")
-    out, names = folder_of(settings), {key: _names(key, values) for key, values in axes.items()}
-    in_out = {name.removesuffix(".name") for name in re.findall(config.PLACEHOLDER, out)}
-    if "dataset" in axes and any(":" in value for value in axes["dataset"]):
-        in_out.discard("dataset")  # ${dataset.name} is their kind, which they may share
-    found = []
-    for values in product(*axes.values()):
+def jobs(command: str, settings: GridSettings, case: str = "") -> list[Job]:
+    """Returns one job for each combination of the axes' values.
+
+    Args:
+        command: The command that each job runs.
+        settings: The grid.
+        case: The name of a further folder between ``out`` and the jobs' own, if any.
+    """
+    fixed = {key: setting for key, setting in settings.items() if isinstance(setting, Override)}
+    axes = _ordered_axes(settings)
+    _refuse_empty_or_huge(axes)
+    folder_names = {key: _folder_names(axis) for key, axis in axes.items()}
+
+    out = output_folder(settings)
+    # An axis that has a placeholder in `out` needs no folder below it.
+    keys_in_out = keys_in_placeholders(out)
+    if "dataset" in axes and any(Choice.parse(value).is_named for value in axes["dataset"].values):
+        keys_in_out.discard("dataset")  # ${dataset.name} is the kind, which two data sets may share
+
+    all_jobs = []
+    for values in product(*(axis.values for axis in axes.values())):
         chosen = dict(zip(axes, values, strict=True))
-        steps = {key: names[key][value] for key, value in chosen.items()}
-        folder = Path(out, case, *(step for key, step in steps.items() if key not in in_out))
-        own = fixed | chosen | {"out": str(folder), "reuse": "true"}
+        names = {key: folder_names[key][value] for key, value in chosen.items()}
+        folder = Path(out, case, *(name for key, name in names.items() if key not in keys_in_out))
+
+        overrides = fixed | {key: axes[key].override.with_value(chosen[key]) for key in axes}
+        overrides |= by_key([Override("out", str(folder)), Override("reuse", "true")])
         if "dataset" in axes:
-            own = _of_dataset(own, list(names["dataset"].values()))
-        if own.get("degradation") in NO_DEGRADATION:
-            del own["degradation"]
-        name = "/".join(filter(None, (case, *steps.values())))
-        found.append(Job(command, name, [f"{key}={value}" for key, value in own.items()]))
-    return found
+            overrides = _for_one_dataset(overrides, list(folder_names["dataset"].values()))
+        if "degradation" in overrides and overrides["degradation"].value in NO_DEGRADATION:
+            del overrides["degradation"]
+        job_name = "/".join(name for name in (case, *names.values()) if name)
+        all_jobs.append(Job(command, job_name, list(overrides.values())))
+    return all_jobs
 
 
-def folder_of(settings: Settings) -> str:
-    """Without ``out``, one that the same command finds again, even if its lists have grown."""
-    if isinstance(out := settings.get("out"), str):
-        return os.path.expanduser(config.unquoted(out))
-    decisive = sorted(
-        (key, value if isinstance(value, str) else "")
-        for key, value in settings.items()
+def output_folder(settings: GridSettings) -> str:
+    """Returns the folder that holds a grid's jobs: ``out``, or else one named by a hash.
+
+    The hash leaves out the axes' values, so that a grid whose lists have grown finds the jobs that
+    it has already run.
+    """
+    out = settings.get("out")
+    if isinstance(out, Override):
+        return os.path.expanduser(out.text)
+    hashed = sorted(
+        (key, setting.value if isinstance(setting, Override) else "")
+        for key, setting in settings.items()
         if key != "overwrite"
     )
-    return f"runs/grid-{hashlib.sha256(ascii(decisive).encode()).hexdigest()[:8]}"
+    return f"runs/grid-{hashlib.sha256(ascii(hashed).encode()).hexdigest()[:8]}"
 
 
-def _names(key: str, values: list[str]) -> dict[str, str]:
-    """A folder's name for each value, which stays the same when the list grows."""
-    names = []
-    for value in values:
-        if key == "dataset":
-            name = value.partition(":")[0]
-        elif key in NAMED_BY_VALUE:
-            name = "clean" if key == "degradation" and value in NO_DEGRADATION else value
-        elif TEXT.fullmatch(key) and key != "dataset.split":
-            path = re.sub(config.PLACEHOLDER, "", value).removesuffix("/model.ckpt")
-            name = "_".join(part for part in Path(path).parts if part not in ("/", ".", ".."))
-        else:
-            name = f"{key.rpartition('.')[2]}_{value}"
-        names.append(re.sub(r"[^\w.+-]", "_", name).lstrip(".")[-100:] or "_")
-    if twice := [name for name, count in Counter(map(str.casefold, names)).items() if count > 1]:
-        hint = " Name each, as in 'dataset=[old:folder,new:folder]'." if key == "dataset" else ""
-        raise UserError(f"Two values of {key} would both be called '{twice[0]}'.{hint}")
-    return dict(zip(values, names, strict=True))
+def _is_list(override: Override) -> bool:
+    """Returns whether the value is a list in brackets, and not the name of a file."""
+    value = override.value
+    return value.startswith("[") and value.endswith("]") and not override.names_a_file
 
 
-def _of_dataset(settings: dict[str, str], listed: list[str]) -> dict[str, str]:
-    """``dataset.lfw.root`` is the root of ``lfw`` alone, and ``dataset.split`` is everyone's."""
-    name, _, kind = settings["dataset"].partition(":")
-    shared, own = {"dataset.title": name} if kind else {}, {"dataset": kind or name}
-    for key, value in settings.items():
-        if not (match := re.fullmatch(r"(\+*dataset\.)([^.]+)\.(.+)", key)):
-            shared[key] = value
-        elif match[2] not in listed:
-            raise unknown("data set of this grid", match[2], listed)
-        elif match[2] == name:
-            own[match[1] + match[3]] = value
-    return shared | own
+def _sweeps_datasets_with_own_settings(command: str, typed: dict[str, Override]) -> bool:
+    """Returns whether this is like ``eval dataset=lfw,cfp dataset.cfp.root=DIR``.
+
+    Hydra's sweep cannot give each data set its own settings, so such a sweep is run as a grid.
+    """
+    sweeps_datasets = command == "eval" and "dataset" in typed and "," in typed["dataset"].value
+    return sweeps_datasets and any(_dataset_addressed(override) for override in typed.values())
 
 
-def from_file(path: Path, words: Sequence[str]) -> Iterator[tuple[Path, list[Job]]]:
-    """Each step's folder and jobs. ``words`` choose ``steps``, or go to trainings and studies."""
-    try:
-        content = yaml.load(path.read_bytes(), _Text)
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {error}") from error
-    typed = dict(word.partition("=")[::2] for word in words)
-    content = _mapping(content, str(path))
-    if strange := content.keys() - {"out", "steps"}:
-        raise unknown(f"key of {path}", min(strange), ("out", "steps"))
-    out = _filled(typed.pop("out", content.get("out", f"runs/{path.stem}")), "")
-    out = os.path.expanduser(out)
-    steps = _mapping(content.get("steps"), f"{path}: steps")
-    chosen = _items(typed.pop("steps").strip("[]")) if "steps" in typed else list(steps)
-    if strange := set(chosen) - steps.keys():
-        raise unknown("step", min(strange), steps)
-    for name in (name for name in steps if name in chosen):
-        step = dict(_mapping(steps[name], f"{path}: step {name}"))
-        if (command := step.pop("command", "")) not in COMMANDS:
-            raise unknown(f"command of step {name}", str(command), COMMANDS)
-        folder, found = Path(out, _plain_name(name)), []
-        cases = _mapping(step.pop("cases", {"": {}}), f"{path}: cases of step {name}")
-        for case, own in cases.items():
-            if "mlflow.uri" in (own := step | _mapping(own, f"{path}: case {case}", True)):
-                raise UserError("Give mlflow.uri on the command line, or as MLFLOW_TRACKING_URI.")
-            settings = {"out": str(folder)} | _settings(command, own, out)
-            if command == "compare":  # its table is made anew from the studies each time
-                settings = {"input": out, "overwrite": "true"} | settings
-                settings["out"] = str(Path(folder_of(settings), case and _plain_name(case)))
-                found.append(Job(command, case, [f"{k}={v}" for k, v in settings.items()]))
-            else:
-                settings |= typed
-                found += jobs(command, settings, case and _plain_name(case))
-        for job in found:
-            job.name = "/".join(filter(None, (name, job.name)))
-        yield folder, found
+def _dataset_addressed(override: Override) -> str | None:
+    """Returns ``lfw`` for a key such as ``dataset.lfw.root``, and ``None`` for any other key."""
+    group, *rest = override.key_parts
+    return rest[0] if group == "dataset" and len(rest) > 1 else None
 
 
-class _Text(yaml.SafeLoader):
-    """Leaves every value as it was written, as on the command line: 007 stays 007."""
-
-    yaml_implicit_resolvers = {"<": yaml.SafeLoader.yaml_implicit_resolvers["<"]}  # for <<
-
-
-def _mapping(node: Any, where: str, may_be_empty: bool = False) -> dict[str, Any]:
-    if not (isinstance(node, dict) and node) and not (may_be_empty and not node):
-        raise UserError(f"{where} must hold names with their settings.")
-    return node or {}
-
-
-def _plain_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.+ -]*", name):
-        raise UserError(f"'{name}' cannot name a folder. Use letters, digits, _ and -.")
+def _kind_of(group: str, name: str, overrides: Iterable[Override]) -> str:
+    """Returns the name of a part's YAML file, which is ``name`` unless it is a ``NAME:KIND``."""
+    for override in overrides:
+        if override.signed_key == group:
+            for choice in override.choices:
+                if choice.name == name:
+                    return choice.kind.strip()
     return name
 
 
-def _filled(text: str, out: str) -> str:
-    def variable(match: re.Match[str]) -> str:
-        if match[1] not in os.environ:
-            raise UserError(f"This grid needs the environment variable {match[1]}.")
-        return os.environ[match[1]]
-
-    return re.sub(r"\$\{oc\.env:(\w+)\}", variable, text).replace("${out}", out)
-
-
-def _settings(command: str, step: dict[str, Any], out: str) -> Settings:
-    found: Settings = {}
-    for key, value in step.items():
-        if isinstance(value, dict):
-            found |= _settings(command, {f"{key}.{k}": v for k, v in value.items()}, out)
-        elif not isinstance(value, list):
-            found[key] = _filled(value, out) or "null"
-        elif _is_axis(command, key, step):
-            found[key] = [_filled(str(each), out) for each in value]
-        else:
-            found[key] = f"[{','.join(map(str, value))}]"
-    return found
+def _part_takes_one_value(group: str, kind: str, setting: str) -> bool:
+    """Returns whether a part's setting takes one value, to judge by its default."""
+    default = catalogue.load(group, kind).get(setting)
+    if setting in ("recognizer", "aligner"):
+        return True
+    return isinstance(default, str | int | float) and setting not in PER_CHANNEL
 
 
-def without_password(words: Sequence[str]) -> list[str]:
-    """A launcher saves its jobs on disk, so the address of MLflow travels in the environment."""
-    return [prepared([word])[0] if word.startswith("mlflow.uri=") else word for word in words]
+def _model_takes_one_value(setting: str) -> bool:
+    """Returns whether ``model.SETTING`` takes one value: no model has a list as its default."""
+    if setting in MODEL_LISTS:
+        return False
+    for name in catalogue.choices("model"):
+        model = catalogue.load("model", name)
+        for defaults in (model, *model.get("presets", {}).values()):
+            if isinstance(defaults.get(setting), list):
+                return False
+    return True
+
+
+def _ordered_axes(settings: GridSettings) -> dict[str, Axis]:
+    """Returns the axes in the order of their folders: ``NAMED_BY_VALUE`` first, then by key."""
+    axes = {key: setting for key, setting in settings.items() if isinstance(setting, Axis)}
+    order = sorted(axes, key=lambda key: (key not in NAMED_BY_VALUE, key))
+    return {key: axes[key] for key in order}
+
+
+def _refuse_empty_or_huge(axes: dict[str, Axis]) -> None:
+    for key, axis in axes.items():
+        if not axis.values:
+            raise UserError(f"The list of {key} is empty.")
+    count = math.prod(len(axis.values) for axis in axes.values())
+    if count > MOST_JOBS:
+        raise UserError(f"This grid has {count:,} jobs, and the most is {MOST_JOBS:,}.")
+
+
+def _folder_names(axis: Axis) -> dict[str, str]:
+    """Returns the name of a folder for each of an axis's values, or raises if two would clash."""
+    key = axis.override.signed_key
+    names = [_folder_name(axis.override.with_value(value)) for value in axis.values]
+    # Some file systems ignore case.
+    for name, count in Counter(name.casefold() for name in names).items():
+        if count > 1:
+            message = f"Two values of {key} would both be called '{name}'."
+            if key == "dataset":
+                message += " Name each, as in 'dataset=[old:folder,new:folder]'."
+            raise UserError(message)
+    return dict(zip(axis.values, names, strict=True))
+
+
+def _folder_name(override: Override) -> str:
+    """Returns the name of the folder for one value of an axis, such as ``lfw`` or ``seed_0``.
+
+    The name does not depend on the axis's other values, so it stays the same when the list grows.
+    """
+    key = override.signed_key
+    value = override.value
+    if key == "dataset":
+        name = Choice.parse(value).name
+    elif key == "degradation" and value in NO_DEGRADATION:
+        name = "clean"
+    elif key in NAMED_BY_VALUE:
+        name = value
+    elif override.has_text_key and not override.prefix and key != "dataset.split":  # a path
+        path = re.sub(PLACEHOLDER, "", value).removesuffix("/model.ckpt")
+        name = "_".join(part for part in Path(path).parts if part not in ("/", ".", ".."))
+    else:
+        name = f"{key.rpartition('.')[2]}_{value}"
+    safe_name = re.sub(r"[^\w.+-]", "_", name).lstrip(".")
+    return safe_name[-LONGEST_FOLDER_NAME:] or "_"
+
+
+def _for_one_dataset(overrides: dict[str, Override], datasets: list[str]) -> dict[str, Override]:
+    """Returns a job's overrides, without those that are addressed to the grid's other data sets.
+
+    In the job for ``lfw``, ``dataset.lfw.root`` becomes ``dataset.root``, and ``dataset.cfp.root``
+    is dropped. A setting without a name, such as ``dataset.split``, holds for every data set.
+
+    Args:
+        overrides: The job's overrides, of which ``dataset`` has this job's value.
+        datasets: The names of all the grid's data sets.
+    """
+    dataset = Choice.parse(overrides["dataset"].value)
+    shared = [Override("dataset.title", dataset.name)] if dataset.is_named else []
+    specific = [Override("dataset", dataset.kind)]
+    for override in overrides.values():
+        addressed = _dataset_addressed(override)
+        if addressed is None:
+            shared.append(override)
+        elif addressed not in datasets:
+            raise unknown("data set of this grid", addressed, datasets)
+        elif addressed == dataset.name:
+            specific.append(replace(override, key=".".join(["dataset", *override.key_parts[2:]])))
+    return by_key([*shared, *specific])

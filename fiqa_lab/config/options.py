@@ -1,4 +1,9 @@
-"""The commands' settings as typed objects. Their defaults and meanings are in ``conf/``."""
+"""Each command's own settings, as typed objects.
+
+A field has the name of a key in the command's YAML file in ``conf/``, which gives its default and
+says what it means. The types here say which values are allowed. This is the one module of
+``config/`` that the layers below the builder may import.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,17 +13,27 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator
 
 T = TypeVar("T")
-#: The Trainer's settings that detection, embedding and scoring take.
+#: The settings of Lightning's Trainer that apply outside training too.
 HARDWARE = ("accelerator", "devices", "num_nodes", "strategy")
 
 
-def _number(what: str, test: Callable[[float], bool]) -> BeforeValidator:
-    def check(value: Any) -> Any:
-        if not (isinstance(value, int | float) and test(value)):
-            raise ValueError(what)
+def _number(description: str, is_allowed: Callable[[float], bool]) -> BeforeValidator:
+    """Returns a validator that refuses all but the allowed numbers, with their description."""
+
+    def check(value: object) -> object:
+        if not (isinstance(value, int | float) and is_allowed(value)):
+            raise ValueError(description)
         return value
 
     return BeforeValidator(check)
+
+
+def _as_list(value: object) -> list[object]:
+    """Returns a list as it is, and a single value in a list.
+
+    An empty list is treated as a single value, so that the check of the items refuses it.
+    """
+    return value if isinstance(value, list) and value else [value]
 
 
 Whole = Annotated[int, _number("a whole number from 0", lambda x: x >= 0)]
@@ -27,13 +42,21 @@ Several = Annotated[int, _number("a whole number from 2", lambda x: x >= 2)]
 Share = Annotated[float, _number("a share between 0 and 1", lambda x: 0 < x < 1)]
 Limit = Annotated[float, _number("a share above 0 and up to 1", lambda x: 0 < x <= 1)]
 Positive = Annotated[float, _number("a number above 0", lambda x: x > 0)]
+Seconds = Annotated[float, _number("seconds from 0", lambda x: x >= 0)]
 Gigabytes = Annotated[float, _number("a number of gigabytes from 0", lambda x: x >= 0)]
-OneOrMore = Annotated[list[T], BeforeValidator(lambda x: x if isinstance(x, list) and x else [x])]
+OneOrMore = Annotated[list[T], BeforeValidator(_as_list)]
 
 
 @dataclass(kw_only=True)
 class Runtime:
-    """How networks are run. None of it changes a result."""
+    """How networks are run. None of these settings changes a result.
+
+    Attributes:
+        cache: Whether detections, embeddings and scores are kept on disk for later runs.
+        batch_size: The number of images in one step.
+        trainer: The arguments of Lightning's Trainer.
+        cache_features_gb: The disk space for recognisers' feature maps. 0 keeps none.
+    """
 
     cache: bool
     batch_size: Count
@@ -43,6 +66,14 @@ class Runtime:
 
 @dataclass(kw_only=True)
 class Options(Runtime):
+    """The settings of every command that runs a network.
+
+    Attributes:
+        seed: Seeds everything random.
+        overwrite: Whether an earlier result in ``out`` may be replaced.
+        out: The file or folder to write.
+    """
+
     seed: Whole
     overwrite: bool
     out: Path
@@ -50,13 +81,34 @@ class Options(Runtime):
 
 @dataclass
 class Video:
+    """How ``score`` treats a video. A track is one face, followed from frame to frame.
+
+    Attributes:
+        rate: The most frames a second to assess.
+        best_frames: How many best frames to keep of each track.
+        gap: The least time between two of those, in seconds.
+    """
+
     rate: Positive
     best_frames: Count
-    gap: Annotated[float, _number("seconds from 0", lambda x: x >= 0)]
+    gap: Seconds
 
 
 @dataclass(kw_only=True)
 class ScoreOptions(Options):
+    """The settings of ``score``.
+
+    Attributes:
+        input: An image, a video, a folder, or a text file of paths.
+        faces: Whether to score each image's most prominent face, or all its faces.
+        best: Whether to keep only each folder's best image, and each track's best frames.
+        components: Whether to add the quality components of ISO/IEC 29794-5, such as pose.
+        calibration: A file with a quality threshold, by which each face is accepted or rejected.
+        contact_sheet: An image file in which to draw the faces, sorted by score.
+        save_frames: A folder in which to save each track's best frames.
+        video: The settings for videos.
+    """
+
     input: str | None
     faces: Literal["central", "all"]
     best: bool
@@ -69,11 +121,23 @@ class ScoreOptions(Options):
 
 @dataclass(kw_only=True)
 class ExportOptions(Options):
+    """The settings of ``export``. ``calibration`` is the file of a quality threshold to include."""
+
     calibration: Path | None
 
 
 @dataclass
 class Pairing:
+    """Which pairs of images are compared.
+
+    Attributes:
+        name: ``all`` pairs, a ``sampled`` subset, the data set's ``official`` list, or ``auto`` to
+            choose among those by the data set.
+        max_per_identity: The most images of one person that are paired.
+        mated: How many pairs of the same person to sample.
+        non_mated: How many pairs of different people to sample.
+    """
+
     name: Literal["auto", "all", "sampled", "official"]
     max_per_identity: Several
     mated: Count = 100_000
@@ -82,6 +146,14 @@ class Pairing:
 
 @dataclass(kw_only=True)
 class DataOptions(Options):
+    """The settings of every command that reads a labelled data set.
+
+    Attributes:
+        pairs: Which pairs of images are compared.
+        groups: The attributes, such as ``sex``, whose groups are compared with each other.
+        usual_groups: The attributes to take if ``groups`` is not set, where the data set has them.
+    """
+
     pairs: Pairing
     groups: list[str] | None
     usual_groups: list[str]
@@ -89,6 +161,19 @@ class DataOptions(Options):
 
 @dataclass
 class Erc:
+    """How error-versus-reject curves (ERC) are computed.
+
+    Such a curve shows how the false non-match rate (FNMR) falls as poor images are discarded.
+
+    Attributes:
+        fmr: The false match rate at which the match threshold is set.
+        starting_fnmr: If given, the match threshold is set to give this FNMR instead.
+        resamples: The number of bootstrap resamples of people, for confidence intervals.
+        convention: Which definitions of the curve to use (see ``metrics/erc.py``).
+        limits: The shares discarded up to which the area under the curve is taken.
+        shuffles: The number of times that group labels are shuffled, for p-values.
+    """
+
     fmr: Share
     starting_fnmr: Share | None
     resamples: Whole
@@ -99,23 +184,43 @@ class Erc:
 
 @dataclass(kw_only=True)
 class StudyOptions(DataOptions):
+    """The settings that ``eval`` and ``calibrate`` share, as both measure recognition errors."""
+
     erc: Erc
 
 
 @dataclass
 class Target:
+    """What a quality threshold must achieve. The user sets one of the two.
+
+    Attributes:
+        discard: The largest share of the images that it may reject.
+        fnmr: The false non-match rate that is to hold among the images that it keeps.
+    """
+
     discard: Share | None
     fnmr: Share | None
 
 
 @dataclass(kw_only=True)
 class CalibrateOptions(StudyOptions):
+    """The settings of ``calibrate``. ``input`` gives unlabelled images in place of a data set."""
+
     input: str | None
     target: Target
 
 
 @dataclass
 class Tracking:
+    """Where results are logged in MLflow, and what a server may be sent.
+
+    Attributes:
+        uri: The address of the database or server, if not the default one.
+        experiment: The name of the MLflow experiment.
+        upload_rows: Whether a server may get the tables that name images and people.
+        upload_faces: Whether a server may get the report that shows faces.
+    """
+
     uri: str | None
     experiment: str
     upload_rows: bool
@@ -124,17 +229,35 @@ class Tracking:
 
 @dataclass
 class Report:
+    """The settings of a study's report. ``faces`` says whether it shows any."""
+
     faces: bool
 
 
 @dataclass
 class Audit:
+    """How large a difference must be to matter.
+
+    Attributes:
+        margin: A ratio of two groups' rates between this and its inverse is too small to matter.
+        auc_margin: A smaller difference than this in AUC_N, the normalised area under the
+            error-versus-reject curve, is too small to matter.
+    """
+
     margin: Annotated[float, _number("a ratio above 1", lambda x: x > 1)]
     auc_margin: Share
 
 
 @dataclass
 class Alignment:
+    """The settings of the alignment study, which scores each face both aligned and only cropped.
+
+    Attributes:
+        discard: Decisions are compared at the threshold that rejects this share of aligned faces.
+        sweep_images: The number of images that are also misaligned on purpose. 0 skips that.
+        sweep: The amounts of each kind of misalignment to try.
+    """
+
     discard: Share
     sweep_images: Whole
     sweep: dict[Literal["shift", "rotation", "scale", "landmark_noise"], list[float]]
@@ -142,6 +265,19 @@ class Alignment:
 
 @dataclass(kw_only=True)
 class EvalOptions(StudyOptions):
+    """The settings of ``eval``.
+
+    Attributes:
+        mlflow: Where the results are logged.
+        study: The kind of study.
+        report: The settings of its report.
+        audit: How large a difference must be to matter.
+        calibration: A file with a quality threshold, which is then audited too.
+        alignment: The settings of the alignment study, if this is one.
+        train_seed: The value of ``${train_seed}`` in the paths of checkpoints.
+        reuse: Whether to leave a finished study of the same settings and inputs as it is.
+    """
+
     mlflow: Tracking
     study: Literal["quality", "bias", "alignment"]
     report: Report
@@ -154,6 +290,14 @@ class EvalOptions(StudyOptions):
 
 @dataclass
 class Validation:
+    """How a model is checked while it trains.
+
+    Attributes:
+        people: The share of the people with two or more images who are held out of training.
+        max_images: The most images to validate on.
+        starting_fnmr: The false non-match rate at which the match threshold is set.
+    """
+
     people: Annotated[float, _number("at least 0.2 and below 1", lambda x: 0.2 <= x < 1)]
     max_images: Count
     starting_fnmr: Share
@@ -161,6 +305,17 @@ class Validation:
 
 @dataclass(kw_only=True)
 class TrainOptions(DataOptions):
+    """The settings of ``train``, apart from the model's own.
+
+    Attributes:
+        mlflow: Where the training is logged.
+        preset: Which of the model's sets of settings to use, such as ``laptop`` or ``paper``.
+        reuse: Whether to leave a finished model of the same settings and inputs as it is.
+        validation: How the model is checked while it trains.
+        workers: The number of processes or threads that load batches.
+        memory_gb: The memory in which decoded images are kept between epochs.
+    """
+
     mlflow: Tracking
     preset: str
     reuse: bool
@@ -171,6 +326,21 @@ class TrainOptions(DataOptions):
 
 @dataclass(kw_only=True)
 class CompareOptions:
+    """The settings of ``compare``, which makes one table of scorers from many studies.
+
+    Attributes:
+        input: The folder below which the studies lie.
+        out: The folder to write.
+        overwrite: Whether an earlier comparison in ``out`` may be replaced.
+        metric: The area under the error-versus-reject curve: normalised, or plain.
+        convention: The definition of the curve (see ``metrics/erc.py``).
+        limit: The share discarded up to which the area is taken.
+        fmr: If given, only the studies at this false match rate are taken.
+        scorers: The table's rows in order, if not all.
+        curves: The scorers that the figures show, if not the best few.
+        names: Other names to show, each as ``OLD=NEW``.
+    """
+
     input: Path | None
     out: Path
     overwrite: bool
@@ -183,7 +353,8 @@ class CompareOptions:
     names: list[str]
 
 
-OPTIONS: dict[str, type] = {
+#: The class of each command's settings.
+OPTIONS: dict[str, type[Options | CompareOptions]] = {
     "eval": EvalOptions,
     "train": TrainOptions,
     "score": ScoreOptions,

@@ -39,6 +39,8 @@ def decoded_batches(
             except (BadImage, OSError) as error:
                 batch.append(Assessment(source.name, failure_status(error)))
                 continue
+            if source.on_open:
+                source.on_open(source.name, photo)
             batch.append(FaceInPhoto(source.name, content_hash(data), photo))
             pixels_in_batch += photo.area
             if pixels_in_batch > BATCH_PIXELS:

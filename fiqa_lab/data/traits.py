@@ -16,18 +16,15 @@ class DatasetTraits:
             need not if the data set brings the similarities itself.
         preselects_scorers: Whether its YAML file selects several scorers as an example. Training
             must not take those for the user's choice of teachers.
-        can_be_joined: Whether it may stand in a list of data sets, as in ``dataset=[lfw,cfp]``.
     """
 
     needs_recognizer: bool = True
     preselects_scorers: bool = False
-    can_be_joined: bool = True
 
 
 _TRAITS = {
     "comparisons": DatasetTraits(needs_recognizer=False),
-    "demo": DatasetTraits(preselects_scorers=True, can_be_joined=False),
-    "several": DatasetTraits(can_be_joined=False),
+    "demo": DatasetTraits(preselects_scorers=True),
 }
 
 

@@ -37,7 +37,7 @@ class MTCNN(mtcnn.MTCNN):
         max_side: A larger photograph is first searched at this many pixels on its longer side.
     """
 
-    def __init__(self, threshold: float, min_face: int = 40, max_side: int = 640) -> None:
+    def __init__(self, threshold: float, min_face: int, max_side: int) -> None:
         super().__init__(*_pretrained_networks(), threshold, min_face, max_side)
 
     def _run_cascade(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:

@@ -1,11 +1,13 @@
-"""An assessor's steps through the cache and Lightning, and assessments as ``score``'s table."""
+"""Assesses all the images of a data set through the pipeline, in place of one at a time.
 
-from collections.abc import Callable, Iterable, Iterator
+The results are those of the assessor itself. The pipeline runs its detector and scorers as
+Lightning callbacks, which adds the cache, a progress bar, GPUs and several processes.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from fiqa_lab.config.options import Runtime
 from fiqa_lab.core.aligner import Aligner
@@ -13,131 +15,113 @@ from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor, ScoringStep
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.pipeline.pipeline import Pipeline, Scores
-from fiqa_lab.scorers.components import Components
 from fiqa_lab.scorers.scorer import Scorer
-
-BOX = ["x1", "y1", "x2", "y2"]
-MOMENT = ["frame", "time", "track"]
-DECISION = ["accept", "outside_calibration"]
-
-
-class _Rated:
-    """An assessor's steps on the first face of each of a pipeline's images."""
-
-    def __init__(self, assessor: BaseAssessor, pipeline: Pipeline, aligner: Aligner) -> None:
-        self.assessor, self.pipeline, self.aligner = assessor, pipeline, aligner
-        self.detection, self.exposure = pipeline.detect(aligner), pipeline.exposure(aligner)
-        outputs, components = self._ask(assessor.scorer), self._ask(assessor.components)
-        pipeline.run()
-        self.outputs, self.components = outputs(), components()
-        self.status = self.detection.status()
-
-    def _ask(self, step: ScoringStep | None) -> Callable[[], dict[str, Scores]]:
-        if not isinstance(step, Scorer):
-            return dict
-        by_title = self.pipeline.score(step, self.aligner)
-        return lambda: dict(zip(step.output_names, by_title().values(), strict=True))
-
-    def assessment(self, row: int, number: int = 0) -> Assessment:
-        name, status = self.pipeline.photos.names[row], self.status[row]
-        if status != "ok":
-            reasons = self.exposure.reasons(row)
-            return self.assessor.decide(Assessment(name, status, reasons=reasons))
-        outputs, components = (
-            {output: scores.values[row] for output, scores in step.items()}
-            for step in (self.outputs, self.components)
-        )
-        face = self.detection.faces(row)[0]
-        return self.assessor.conclude(name, face, outputs, components, number)
 
 
 class ScoringPass:
-    """One pass over a data set's subjects, and with ``every_face`` a second over the others."""
+    """The assessments of a data set's images. Making this object runs the networks.
+
+    A first pass scores each image's subject, which is its most prominent face. With ``every_face``,
+    a second pass scores the other faces that the first one found.
+
+    Args:
+        assessor: Supplies the aligner, the scorers and any quality threshold.
+        dataset: The images.
+        runtime: The settings of the cache and the hardware.
+        every_face: Whether to score all the faces of each image.
+
+    Attributes:
+        subjects: The results of the first pass.
+        detection: The pipeline's stage that holds the faces found in each image.
+        photos: The images, with the hashes of their files.
+        notes: Sentences for the user about the images, such as that some are nearly black.
+    """
 
     def __init__(
         self, assessor: BaseAssessor, dataset: Dataset, runtime: Runtime, every_face: bool
     ) -> None:
-        aligner = assessor.aligner
-        self.subjects = _Rated(assessor, Pipeline(dataset, runtime, every_face), aligner)
-        self.detection, self.notes = self.subjects.detection, self.subjects.exposure.notes()
+        pipeline = Pipeline(dataset, runtime, thorough=every_face)
+        self.subjects = _FirstFaces(assessor, pipeline, assessor.aligner)
+        self.detection = self.subjects.detection
         self.photos = self.detection.photos
-        self.counts = np.zeros(len(dataset), int)  # of each image's other faces
+        self.notes = self.subjects.exposure.notes()
+
+        self._other_counts = np.zeros(len(dataset), int)  # of the other faces in each image
         if every_face:
-            others = [self.detection.faces(row)[1:] for row in range(len(dataset))]
-            self.counts[:] = list(map(len, others))
-        if self.counts.any():
-            rows = np.repeat(range(len(dataset)), self.counts)
-            given = replace(
-                dataset,
-                images=dataset.images.iloc[rows].reset_index(drop=True),
-                faces=np.stack([face.row for faces in others for face in faces]),
-                hashes=[self.photos.content[row] for row in rows],
-            )
-            self.others = _Rated(assessor, Pipeline(given, runtime), aligner.on_given_faces())
+            self._other_counts[:] = [
+                len(self.detection.faces(row)[1:]) for row in range(len(dataset))
+            ]
+        self._others = None
+        if self._other_counts.any():
+            pipeline = Pipeline(self._dataset_of_other_faces(dataset), runtime)
+            self._others = _FirstFaces(assessor, pipeline, assessor.aligner.on_given_faces())
 
     def assessments(self) -> Iterator[Assessment]:
-        for row, start in enumerate(self.counts.cumsum() - self.counts):
+        """Yields each image's subject in the data set's order, followed by its other faces."""
+        other_row = 0
+        for row, count in enumerate(self._other_counts):
             yield self.subjects.assessment(row)
-            for number in range(self.counts[row]):
-                yield self.others.assessment(start + number, number + 1)
+            for face_number in range(1, count + 1):
+                assert self._others
+                yield self._others.assessment(other_row, face_number)
+                other_row += 1
+
+    def _dataset_of_other_faces(self, dataset: Dataset) -> Dataset:
+        """Returns a data set with a row for each face that is not its image's subject."""
+        rows = np.repeat(range(len(dataset)), self._other_counts)
+        faces = [face for row in range(len(dataset)) for face in self.detection.faces(row)[1:]]
+        return replace(
+            dataset,
+            images=dataset.images.iloc[rows].reset_index(drop=True),
+            faces=np.stack([face.row for face in faces]),
+            hashes=[self.photos.content[row] for row in rows],
+        )
 
 
-def scorers_notes(assessor: BaseAssessor) -> list[str]:
-    """The notes of the scorer and of the components. A scorer may add some as it scores."""
-    steps = (assessor.scorer, assessor.components)
-    return [note for step in steps if isinstance(step, Scorer) for note in step.notes]
+class _FirstFaces:
+    """The results for the first face of each of a pipeline's images. Making it runs the pipeline.
 
-
-def score_table(
-    assessor: BaseAssessor, results: Iterable[Assessment], every_face: bool, videos: bool = False
-) -> pd.DataFrame:
-    every_face |= videos
-    scorer = assessor.scorer
-    assert isinstance(scorer, Scorer)
-    further = dict(zip(scorer.output_titles[1:], scorer.output_names[1:], strict=True))
-    further = {title: name for title, name in further.items() if name not in scorer.costs}
-    components, described = assessor.components, {}
-    if isinstance(components, Components):
-        described = dict(zip(components.output_titles, components.output_names, strict=True))
-
-    def row(result: Assessment) -> tuple[object, ...]:
-        cells: list[object] = [result.image, result.status, result.score, result.percentile]
-        if videos:
-            cells += [result.frame, result.time, result.track]
-        if every_face:
-            cells += [result.face, *(round(x, 1) for x in result.box or [np.nan] * 4)]
-        if assessor.calibration:
-            cells += [result.accept, result.outside_calibration]
-        cells += [result.confidence, ";".join(result.reasons), result.turned]
-        cells += map(result.outputs.get, further.values())
-        return (*cells, *map(result.components.get, described.values()))
-
-    columns = ["image", "status", "score", "percentile"]
-    columns += MOMENT if videos else []
-    columns += ["face", *BOX] if every_face else []
-    columns += DECISION if assessor.calibration else []
-    later = ["confidence", "reasons", "turned", *further, *described]
-    table = pd.DataFrame(map(row, results), columns=[*columns, *later])
-    numbers = ["score", "percentile", "confidence", *further, *described]
-    table = table.astype(dict.fromkeys(numbers, float) | {"turned": "Int64"})
-    if every_face:
-        table["face"] = table["face"].astype("Int64")
-    if videos:
-        table = table.astype({"frame": "Int64", "time": float, "track": "Int64"})
-    probe = scorer.recognizer.name if scorer.recognizer else ""
-    origin = {"scorer": scorer.name, "aligner": assessor.aligner.name, "probe": probe}
-    table = table.assign(**origin)[[*columns, *origin, *later]]
-    if isinstance(components, Components):
-        table[f"{components.name}.landmarks"] = components.landmarks
-    return table
-
-
-def best_of_each_folder(table: pd.DataFrame, videos: Iterable[str] = ()) -> pd.DataFrame:
-    """A folder in which nothing could be scored keeps its first row, with that row's status.
-
-    The rows of ``videos`` are their tracks' best already, and stay.
+    Attributes:
+        detection: The stage that holds the faces found in each image.
+        exposure: The stage that knows whether an image without a face is too dark or too bright.
+        outputs: The scorer's outputs for all images, by name.
+        components: The same for the quality components, such as pose, if the assessor has them.
+        status: For each image, ``ok`` or why no face was scored.
     """
-    stills = table[~(stays := table["image"].isin(videos))]
-    folders = stills["image"].map(lambda name: Path(name).parent)
-    best = stills["score"].fillna(-np.inf).groupby(folders, sort=False).idxmax()
-    return table[stays | table.index.isin(best)]
+
+    def __init__(self, assessor: BaseAssessor, pipeline: Pipeline, aligner: Aligner) -> None:
+        self.assessor = assessor
+        self.pipeline = pipeline
+        self.detection = pipeline.detect(aligner)
+        self.exposure = pipeline.exposure(aligner)
+        read_outputs = _request_outputs(pipeline, assessor.scorer, aligner)
+        read_components = _request_outputs(pipeline, assessor.components, aligner)
+        pipeline.run()
+        self.outputs = read_outputs()
+        self.components = read_components()
+        self.status = self.detection.status()
+
+    def assessment(self, row: int, face_number: int = 0) -> Assessment:
+        """Returns the assessment of one row. ``face_number`` is its place among its image's."""
+        name = self.pipeline.photos.names[row]
+        if self.status[row] != "ok":
+            failure = Assessment(name, self.status[row], reasons=self.exposure.reasons(row))
+            return self.assessor.decide(failure)
+        outputs = {output: scores.values[row] for output, scores in self.outputs.items()}
+        components = {output: scores.values[row] for output, scores in self.components.items()}
+        face = self.detection.faces(row)[0]
+        return self.assessor.conclude(name, face, outputs, components, face_number)
+
+
+def _request_outputs(
+    pipeline: Pipeline, scorer: ScoringStep | None, aligner: Aligner
+) -> Callable[[], dict[str, Scores]]:
+    """Adds a scorer, if there is one, to the pipeline.
+
+    Returns:
+        A function that gives the scorer's outputs by name, once the pipeline has run.
+    """
+    if not isinstance(scorer, Scorer):
+        return dict
+    read_scores = pipeline.score(scorer, aligner)
+    return lambda: dict(zip(scorer.output_names, read_scores().values(), strict=True))

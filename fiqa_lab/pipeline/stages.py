@@ -225,13 +225,18 @@ class Exposure(Stage):
     def notes(self) -> list[str]:
         """Returns a note on the 16-bit images that leave their top bits unused, if any do."""
         names = [name for row, name in enumerate(self.photos.names) if self[row][:1].any()]
-        if not names:
-            return []
-        note = (
-            f"{len(names):,} images are nearly black: they have 16 bits a value, and use 14 at "
-            "most. If they hold a camera's 10, 12 or 14 bits, scale them so that white is 65,535."
-        )
-        return [naming(note, names)]
+        return notes_on_unused_bits(names)
+
+
+def notes_on_unused_bits(names: Sequence[str]) -> list[str]:
+    """Returns a note on the named 16-bit images that leave their top bits unused, if any."""
+    if not names:
+        return []
+    note = (
+        f"{len(names):,} images are nearly black: they have 16 bits a value, and use 14 at "
+        "most. If they hold a camera's 10, 12 or 14 bits, scale them so that white is 65,535."
+    )
+    return [naming(note, names)]
 
 
 class _CropStage(Stage):
@@ -362,11 +367,10 @@ class Scoring(_CropStage):
             return {}
         faces = self._cropped_faces(batch, rows, self.scorer.size, self.scorer.recognizer, device)
         if self.embedding:
-            # These are set on the object that the stages share. A new one would not hold the
-            # feature maps that another stage has computed, and would run the recogniser again.
             embeddings = np.stack([self.embedding[row] for row in rows])
-            faces.embeddings = torch.from_numpy(embeddings).to(device)
+            load_features = None
             if self.embedding.feature_maps:
-                faces.recall = partial(self.embedding.feature_maps.get, self._digests(rows))
+                load_features = partial(self.embedding.feature_maps.get, self._digests(rows))
+            faces.reuse_earlier_pass(torch.from_numpy(embeddings).to(device), load_features)
         outputs = np.column_stack(list(self.scorer.outputs_for(faces).values()))
         return dict(zip(rows, outputs, strict=True))

@@ -1,5 +1,10 @@
-"""Videos among ``score``'s inputs. They run on the CPU, frame after frame, and are not cached."""
+"""Scores the videos among the inputs of ``score``.
 
+A video runs on the CPU, frame after frame, and is not cached. Each face in it is followed from
+frame to frame as a *track*.
+"""
+
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -11,47 +16,62 @@ from fiqa_lab.core.detection.tracks import AssessedFrame, BestFrames
 from fiqa_lab.data.inputs import ScoreInputs
 from fiqa_lab.pipeline.photos import progress
 
-#: Is shown each track's best frames.
-Keeper = Callable[[Assessment, np.ndarray], None]
+#: A function that is called with each of a track's best results, and that frame's RGB pixels.
+BestFrameCallback = Callable[[Assessment, np.ndarray], None]
 
 
 def with_videos(
-    stills: Iterable[Assessment],
+    still_results: Iterable[Assessment],
     inputs: ScoreInputs,
     assessor: BaseAssessor,
     options: ScoreOptions,
-    keep: Keeper | None = None,
+    on_best_frame: BestFrameCallback | None = None,
 ) -> Iterator[Assessment]:
-    """The results of the stills, and those of the videos in their places among them."""
-    waiting = iter(stills)
-    result = next(waiting, None)
+    """Yields the results of all the inputs in order, scoring each video when its turn comes.
+
+    Args:
+        still_results: The results of the inputs that are not videos, in order.
+        inputs: All the inputs.
+        assessor: Scores the videos.
+        options: With ``best``, only each track's best frames are yielded.
+        on_best_frame: If given, it is called for each track's best frames.
+    """
+    remaining = iter(still_results)
+    upcoming = next(remaining, None)
     for name in inputs.dataset.images["image"]:
         if name in inputs.videos:
-            shown = assessor.watch(inputs.videos[name], options.video.rate, name)
-            yield from _of_video(progress(shown, "Video", " rows", delay=2), options, keep)
+            frames = assessor.watch(inputs.videos[name], options.video.rate, name)
+            frames_with_bar = progress(frames, "Video", " rows", delay=2)
+            yield from _video_results(frames_with_bar, options, on_best_frame)
             continue
-        while result:
-            yield result
-            if not ((result := next(waiting, None)) and result.face):  # the next image begins
+        # An image has one result for each face. A result without a face number above 0 is the
+        # first of the next image.
+        while upcoming:
+            yield upcoming
+            upcoming = next(remaining, None)
+            if upcoming is None or not upcoming.face:
                 break
 
 
-def _of_video(
-    shown: Iterable[AssessedFrame], options: ScoreOptions, keep: Keeper | None
+def _video_results(
+    frames: Iterable[AssessedFrame], options: ScoreOptions, on_best_frame: BestFrameCallback | None
 ) -> Iterator[Assessment]:
-    best, chosen = BestFrames(options.video.best_frames, options.video.gap), []
+    """Yields one video's results: all of them, or with ``options.best`` each track's best."""
+    best_frames = BestFrames(options.video.best_frames, options.video.gap)
+    best_results = []
 
-    def choose(ended: Iterable[AssessedFrame]) -> None:
-        for result, pixels in ended:
-            chosen.append(result)
-            if keep and pixels is not None:
-                keep(result, pixels)
+    def collect(of_ended_tracks: Iterable[AssessedFrame]) -> None:
+        for result, pixels in of_ended_tracks:
+            best_results.append(result)
+            if on_best_frame and pixels is not None:
+                on_best_frame(result, pixels)
 
-    for result, pixels in shown:
-        if options.best or keep:
-            choose(best.add(result, pixels))
+    for result, pixels in frames:
+        if options.best or on_best_frame:
+            collect(best_frames.add(result, pixels))
         if not options.best:
             yield result
-    choose(best.finish())
+    collect(best_frames.finish())
     if options.best:
-        yield from sorted(chosen, key=lambda r: np.inf if r.track is None else r.track)
+        # A result without a track is a failure, such as a truncated file, and comes last.
+        yield from sorted(best_results, key=lambda r: math.inf if r.track is None else r.track)

@@ -52,7 +52,7 @@ class Recognizer:
 
     size: int
     name: str
-    native: str
+    native: str | None
     fingerprint: Fingerprint
     history = History()
     may_normalize = False

@@ -35,8 +35,6 @@ class Faces:
         device: Where the scorer is to compute.
         shots: Where each crop comes from.
         aliases: The data set's other names for its images.
-        embeddings: The crops' raw embeddings, ``[N, D]``, if an earlier pass has computed them.
-        recall: Returns the crops' feature maps from an earlier pass, or ``None`` if they are gone.
 
     Attributes:
         shots: For each crop, the ``name`` of its image, the whole ``photo`` as RGB bytes, and the
@@ -53,17 +51,26 @@ class Faces:
         shots: Sequence[FaceInPhoto] = (),
         *,
         aliases: Mapping[str, str] | None = None,
-        embeddings: Tensor | None = None,
-        recall: Callable[[], np.ndarray | None] | None = None,
     ) -> None:
         self.crops = crops
         self.recognizer = recognizer
         self.device = torch.device(device)
         self.shots = shots
         self.aliases = aliases or {}
-        self.recall = recall
-        if embeddings is not None:
-            self.embeddings = embeddings  # This takes the place of the property below.
+        self._load_features: Callable[[], np.ndarray | None] | None = None
+
+    def reuse_earlier_pass(
+        self, embeddings: Tensor, load_features: Callable[[], np.ndarray | None] | None
+    ) -> None:
+        """Takes the recogniser's results for these crops from an earlier pass, to save running it.
+
+        Args:
+            embeddings: The raw embeddings, ``[N, D]``.
+            load_features: If the feature maps were stored, a function that returns them, or
+                ``None`` once they are gone.
+        """
+        self.embeddings = embeddings  # takes the place of the property below
+        self._load_features = load_features
 
     @cached_property
     def pixels(self) -> np.ndarray:
@@ -86,7 +93,7 @@ class Faces:
     @cached_property
     def features(self) -> Tensor:
         """The recogniser's feature maps at the point where dropout applies, ``[N, ...]``."""
-        stored = self.recall() if self.recall else None
+        stored = self._load_features() if self._load_features else None
         if stored is not None:
             return torch.from_numpy(stored).to(self.device)
         features, _ = self._features_and_embeddings

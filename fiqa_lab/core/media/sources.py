@@ -16,6 +16,7 @@ from PIL import Image
 
 from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.core.media.images import encode, file_path, to_rgb
+from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.errors import UserError, first_few
 
 #: The values of ``dtype.kind`` of NumPy arrays that can hold paths: objects, text and bytes.
@@ -36,11 +37,13 @@ class ImageSource:
         name: What results call it: its path, or ``<image n>``.
         read: Returns the image file's bytes, or raises ``OSError``.
         path: Its file, if it has one. That file may turn out to be a video.
+        on_open: If given, an assessor calls it with the name and the photograph once that is open.
     """
 
     name: str
     read: Callable[[], bytes]
     path: Path | None = None
+    on_open: Callable[[str, Photo], None] | None = None
 
 
 #: Several images: a folder's path, any iterable of images, a DataFrame or a dictionary with those

@@ -1,0 +1,141 @@
+"""The YAML files that a user can choose from: ours in ``conf/``, and theirs in ``FIQA_LAB_CONF``.
+
+A *group* is a folder of alternatives, such as ``scorer/``. An *entry* is one file's content, such
+as that of ``scorer/norm.yaml``, which ``scorer=norm`` chooses. A *part* is an aligner, a recogniser
+or a scorer. Its entry names a class in ``_target_``, and most other keys are that class's
+arguments.
+"""
+
+import os
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from omegaconf import OmegaConf
+
+from fiqa_lab.core.provenance.hashes import sha256
+from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.store.files import packaged
+
+#: The keys and values of one YAML file.
+Entry = dict[str, Any]
+
+#: The groups of parts. A run can choose several entries from each.
+PARTS = ("aligner", "recognizer", "scorer")
+GROUPS = ("experiment", "dataset", "degradation", "pairs", *PARTS, "model")
+#: The keys of an entry that describe it, and are not arguments of its class.
+DESCRIPTIONS = {"about", "kind", "range", "licence", "source", "native", "aligner", "recognizer"}
+#: The scorer that ``components=true`` runs beside the chosen one.
+COMPONENTS_SCORER = "components"
+
+
+def users_folder() -> Path | None:
+    """Returns the folder of the user's own YAML files, if ``FIQA_LAB_CONF`` names one."""
+    folder = os.environ.get("FIQA_LAB_CONF")
+    return Path(folder).expanduser().resolve() if folder else None
+
+
+def users_models() -> dict[str, Path]:
+    """Returns the YAML files of the user's own trainable methods, by name."""
+    packaged_models = _packaged_files("model")
+    return {
+        name: file for name, file in _users_files("model").items() if name not in packaged_models
+    }
+
+
+def choices(group: str) -> dict[str, Path]:
+    """Returns a group's YAML files by name, in alphabetical order.
+
+    Where a user's file has the name of one of ours, ours is taken. Each of the user's trainable
+    methods counts as a scorer too.
+    """
+    files = users_models() if group == "scorer" else {}
+    files |= _users_files(group)
+    files |= _packaged_files(group)
+    return dict(sorted(files.items()))
+
+
+def load(group: str, name: str) -> Entry:
+    """Returns one entry of a group as its file has it, with no ``${...}`` filled in.
+
+    Raises:
+        UserError: If the group has no such entry, or the file is not valid YAML.
+    """
+    files = choices(group)
+    if name not in files:
+        raise unknown(group, name, files)
+    content = _read_yaml(files[name])
+    if files[name].parent.name != group:  # a user's model, asked for as a scorer
+        return _scorer_for_model(name, content)
+    return content
+
+
+def default_choice(command: str, group: str) -> str | list[str] | None:
+    """Returns the entry or entries that a command takes from a group, unless told otherwise."""
+    for item in _read_yaml(packaged("conf") / f"{command}.yaml")["defaults"]:
+        if isinstance(item, dict) and group in item:
+            return item[group]
+    return None
+
+
+def is_packaged(group: str, name: str) -> bool:
+    """Returns whether an entry ships with fiqa_lab, as opposed to being the user's own."""
+    return name in _packaged_files(group)
+
+
+def weights_source(entry: Entry) -> Entry:
+    """Returns the entry's ``source``, which says where its weights file comes from.
+
+    The result is empty for a part without weights. A user's class may have an argument of its own
+    called ``source``, which is not meant here.
+    """
+    source = entry.get("source")
+    if "weights" in entry and isinstance(source, dict):
+        return source
+    return {}
+
+
+def name_of_bundled_weights(group: str, checksum: str | None) -> str | None:
+    """Returns the name of the entry whose weights ship with fiqa_lab and have this SHA-256."""
+    if not checksum:
+        return None
+    for name in _packaged_files(group):
+        source = weights_source(load(group, name))
+        if not source.get("bundled"):
+            continue
+        if any(sha256(packaged("checkpoints") / file) == checksum for file in source["files"]):
+            return name
+    return None
+
+
+def _packaged_files(group: str) -> dict[str, Path]:
+    return _yaml_files(packaged("conf") / group)
+
+
+def _users_files(group: str) -> dict[str, Path]:
+    folder = users_folder()
+    return _yaml_files(folder / group) if folder else {}
+
+
+def _yaml_files(folder: Path) -> dict[str, Path]:
+    return {file.stem: file for file in folder.glob("*.yaml")}
+
+
+def _read_yaml(file: Path) -> Entry:
+    try:
+        return cast(Entry, OmegaConf.to_container(OmegaConf.load(file)))
+    except yaml.YAMLError as error:
+        raise UserError(f"{file} is not valid YAML: {error}") from error
+
+
+def _scorer_for_model(name: str, model: Entry) -> Entry:
+    """Returns the entry of a scorer that runs the checkpoints of a user's trainable method."""
+    return {
+        "about": model.get("about", "A method of your own"),
+        "kind": model.get("kind", "utility"),
+        "_target_": "fiqa_lab.scorers.learned.Learned",
+        "model": name,
+        "source": {"train": name},
+        "aligner": None,
+        "weights": None,
+    }

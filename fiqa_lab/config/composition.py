@@ -1,0 +1,140 @@
+"""Composes a command's config from its YAML files and the user's overrides, and checks it.
+
+Composing is Hydra's word for merging the command's file, the chosen entries and the overrides into
+one tree of settings.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_store import ConfigStore
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from fiqa_lab.config import catalogue, checks
+from fiqa_lab.config.catalogue import GROUPS, PARTS
+from fiqa_lab.config.options import OPTIONS, CompareOptions, Options
+from fiqa_lab.config.override import Override, parse_overrides
+from fiqa_lab.config.quoting import quoted
+from fiqa_lab.config.translation import to_hydra
+from fiqa_lab.config.unused import refuse_unused_settings
+from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.store.files import packaged
+
+COMPOSITION_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError)
+#: The keys of an entry that are not suggested in place of a mistyped one.
+NOT_SUGGESTED = {"_target_", "about", "range", "licence"}
+
+
+@dataclass(frozen=True)
+class CheckedConfig:
+    """All that a command needs to start.
+
+    Attributes:
+        command: The command's name, such as ``eval``.
+        cfg: The whole composed config, from which data sets, parts and models are built.
+        options: The command's own settings, as a typed object.
+    """
+
+    command: str
+    cfg: DictConfig
+    options: Options | CompareOptions
+
+
+def configure(command: str, overrides: Sequence[Override]) -> CheckedConfig:
+    """Returns a command's checked config, from the overrides as the user typed them.
+
+    Raises:
+        UserError: If a setting is unknown, has the wrong type, or would have no effect.
+    """
+    translated = to_hydra(overrides)
+    return check(command, _compose(command, translated), translated)
+
+
+def compose(command: str, words: Sequence[str]) -> DictConfig:
+    """Returns a command's config, unchecked, from ``key=value`` words as a user types them."""
+    return _compose(command, to_hydra(parse_overrides(words)))
+
+
+def check(command: str, cfg: DictConfig, overrides: Sequence[Override]) -> CheckedConfig:
+    """Checks a config that was composed from ``overrides``, and returns it with typed options.
+
+    A part's settings are checked later, against its class, since importing that takes seconds.
+    """
+    options = checks.options(OPTIONS[command], cfg)
+    if command != "compare":  # which runs no network
+        refuse_unused_settings(command, cfg, overrides)
+    return CheckedConfig(command, cfg, options)
+
+
+def register_users_configs() -> list[str]:
+    """Tells Hydra of the user's YAML files, and returns the override that it needs to find them.
+
+    Each of the user's trainable methods is registered as a scorer too. The list is empty if
+    ``FIQA_LAB_CONF`` is not set.
+    """
+    for name in catalogue.users_models():
+        entry = catalogue.load("scorer", name)
+        ConfigStore.instance().store(name, entry, group="scorer", package=f"scorer.{name}")
+    folder = catalogue.users_folder()
+    return [f"hydra.searchpath=[{quoted(f'file://{folder}')}]"] if folder else []
+
+
+def _compose(command: str, overrides: Sequence[Override]) -> DictConfig:
+    """Returns the config for overrides in Hydra's syntax, or raises a ``UserError`` to say why."""
+    try:
+        cfg = _run_hydras_loader(command, overrides)
+        OmegaConf.to_container(cfg, resolve=True)  # finds any ${...} that cannot be filled in
+    except COMPOSITION_ERRORS as error:
+        _refuse_unknown_keys(command, overrides)
+        first_paragraph = str(error).strip().partition("\n\n")[0]
+        raise UserError(first_paragraph) from error
+    return cfg
+
+
+def _run_hydras_loader(command: str, overrides: Sequence[Override]) -> DictConfig:
+    """Returns the composed config, without Hydra's own settings."""
+    # hydra.compose would take over the one global Hydra, which the calling program may be using.
+    setup_globals()
+    loader = ConfigLoaderImpl(create_config_search_path(str(packaged("conf"))))
+    words = [*map(str, overrides), *register_users_configs()]
+    cfg = loader.load_configuration(command, words, RunMode.RUN, from_shell=False)
+    return OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
+
+
+def _refuse_unknown_keys(command: str, overrides: Sequence[Override]) -> None:
+    """Raises a clearer error than Hydra's, if composing failed because of a mistyped key.
+
+    The keys that exist are found by composing again, with only the overrides that choose entries.
+    """
+    choosing = [each for each in overrides if each.signed_key in GROUPS or "@" in each.key]
+    try:
+        settings = OmegaConf.to_container(_run_hydras_loader(command, choosing))
+    except COMPOSITION_ERRORS:
+        return
+    for override in overrides:
+        is_setting = override.key not in GROUPS and not override.key.startswith("hydra")
+        if is_setting and not override.prefix:
+            _refuse_unknown_key(command, override, settings)
+
+
+def _refuse_unknown_key(command: str, override: Override, settings: object) -> None:
+    """Follows the override's dotted key down through ``settings``, and raises where it ends."""
+    parts = override.key_parts
+    branch = settings
+    for depth, name in enumerate(parts):
+        children = branch if isinstance(branch, dict) else {}
+        if name in children:
+            branch = children[name]
+            continue
+        group = parts[0]
+        if depth == 1 and group in PARTS and name in catalogue.choices(group):
+            raise UserError(f"{override.key} is set, but {group}={name} is not chosen.")
+        what = f"setting of {'.'.join(parts[:depth])}" if depth else f"option of {command}"
+        raise unknown(what, name, {str(key) for key in children} - NOT_SUGGESTED)

@@ -1,0 +1,36 @@
+"""Quotes paths and other text, so that Hydra takes them exactly as the user typed them."""
+
+import os
+import re
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from fiqa_lab.config.override import unquoted
+
+#: The settings that a path may refer to, as in ``runs/${seed}/model.ckpt``.
+PLACEHOLDER = r"\$\{(seed|train_seed|preset|model\.name|dataset\.name)\}"
+
+
+def quoted(text: str) -> str:
+    """Returns the text in Hydra's quotes, with a leading ``~`` expanded.
+
+    Hydra fills in ``${...}`` even inside quotes, so each one is escaped. The exception is a
+    ``PLACEHOLDER``, which is left to be filled in unless a file has that very name.
+    """
+    text = os.path.expanduser(unquoted(text))
+    is_a_file = os.path.exists(text)
+
+    def escape(match: re.Match[str]) -> str:
+        backslashes = 2 * match[1]  # those before the ``$`` must be escaped themselves
+        is_placeholder = re.match(PLACEHOLDER, text[match.end(1) :])
+        if is_placeholder and not is_a_file:
+            return backslashes + "${"
+        return backslashes + "\\${"
+
+    escaped = re.sub(r"(\\*)\$\{", escape, text)
+    return QuotedString(escaped, Quote.single).with_quotes()
+
+
+def keys_in_placeholders(path: str) -> set[str]:
+    """Returns the keys whose values a path holds: ``{"model"}`` for ``runs/${model.name}``."""
+    return {name.removesuffix(".name") for name in re.findall(PLACEHOLDER, path)}

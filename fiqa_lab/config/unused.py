@@ -1,0 +1,151 @@
+"""Refuses settings that are valid by themselves, but that this run would never read.
+
+Ignoring one in silence would let the user believe that a result was made with it.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from omegaconf import DictConfig
+
+from fiqa_lab.config import catalogue, entries
+from fiqa_lab.config.catalogue import COMPONENTS_SCORER, PARTS, Entry
+from fiqa_lab.config.options import HARDWARE
+from fiqa_lab.config.override import Override
+from fiqa_lab.errors import UserError
+
+
+class UnusedKey(NamedTuple):
+    """A key that the run will not read, with all the keys below it, and the reason for the user."""
+
+    key: str
+    reason: str
+
+
+def refuse_unused_settings(command: str, cfg: DictConfig, overrides: Sequence[Override]) -> None:
+    """Raises a ``UserError`` for the first of the user's settings that would have no effect."""
+    takes_named_scorers = command in ("eval", "train")  # as in scorer=[small:sdd]
+    if not takes_named_scorers and any(entries.METHOD in each for each in cfg.scorer.values()):
+        raise UserError(f"{command} takes a scorer by its own name, as in scorer=sdd.")
+    _refuse_settings_of_unused_parts(cfg)
+    _refuse_joined_datasets_outside_training(cfg)
+
+    set_keys = [override.key for override in overrides if "~" not in override.prefix]
+    for unused in list(_unused_keys(cfg)):
+        for key in set_keys:
+            if key == unused.key or key.startswith(f"{unused.key}."):
+                raise UserError(f"{key} would have no effect: {unused.reason}.")
+
+
+def _refuse_settings_of_unused_parts(cfg: DictConfig) -> None:
+    """Raises if an aligner, a recogniser or a scorer has settings, and nothing uses it."""
+    scorers = [entries.entry(cfg, "scorer", name) for name in entries.selected(cfg, "scorer")]
+    for group in PARTS:
+        used = set(entries.selected(cfg, group))
+        used |= {scorer[group] for scorer in scorers if scorer.get(group)}
+        if group == "scorer" and cfg.get("components"):
+            used.add(COMPONENTS_SCORER)
+        used |= {entries.defaults(cfg, group, name).get("detector", name) for name in used}
+        # `native` means each network's own aligner, which is known only once they are loaded.
+        if "native" in used:
+            continue
+        unused = set(cfg.get(group) or {}) - used
+        if unused:
+            name = min(unused)
+            raise UserError(f"{group}.{name} has settings, but {group}={name} is not chosen.")
+
+
+def _refuse_joined_datasets_outside_training(cfg: DictConfig) -> None:
+    """Raises unless a data set of several parts has some, and is for training."""
+    parts = cfg.get("dataset", {}).get("parts")
+    if parts is None:
+        return
+    if not parts or "model" not in cfg:
+        raise UserError(
+            "A list such as 'dataset=[lfw,cfp]' is for train, which joins them, and for eval, "
+            "which runs each."
+        )
+
+
+def _unused_keys(cfg: DictConfig) -> Iterator[UnusedKey]:
+    """Yields the keys that the config's other settings leave unread."""
+    if "model" in cfg:
+        yield from _unused_in_training(cfg)
+    else:
+        reason = f"outside training, Lightning takes {', '.join(HARDWARE)}"
+        for key in set(cfg.trainer) - set(HARDWARE):
+            yield UnusedKey(f"trainer.{key}", reason)
+    if cfg.get("input") and "dataset" in cfg:
+        reason = "input= takes unlabelled photographs in place of a data set"
+        for key in ("dataset.root", "dataset.path", "pairs", "erc.fmr", "erc.starting_fnmr"):
+            yield UnusedKey(key, reason)
+        if cfg.dataset.name != "folder":
+            yield UnusedKey("dataset", reason)
+    if "train_seed" in cfg and not entries.uses_train_seed(cfg):
+        reason = "no path holds ${train_seed}, which a shell leaves in single quotes"
+        yield UnusedKey("train_seed", reason)
+    if cfg.get("alignment") and not cfg.alignment.sweep_images:
+        yield UnusedKey("alignment.sweep", "alignment.sweep_images is 0")
+
+
+def _unused_in_training(cfg: DictConfig) -> Iterator[UnusedKey]:
+    """Yields the keys that a training with this config leaves unread."""
+    model = entries.model_settings(cfg)
+    for preset in set(cfg.model.get("presets", ())) - {cfg.preset}:
+        yield UnusedKey(f"model.presets.{preset}", f"the preset is {cfg.preset}")
+    if "presets" not in cfg.model:
+        yield UnusedKey("preset", f"{cfg.model.name} has no presets")
+
+    reason = "training validates on all pairs"
+    if cfg.pairs.name in ("auto", "all"):
+        yield UnusedKey("pairs.mated", reason)
+        yield UnusedKey("pairs.non_mated", reason)
+    else:
+        yield UnusedKey("pairs", reason)
+
+    if model.get("references"):
+        yield UnusedKey("scorer", "model.references names the best images")
+    yield from _unused_by_the_teacher(cfg, model)
+    yield from _unused_by_the_model(model)
+
+
+def _unused_by_the_teacher(cfg: DictConfig, model: Entry) -> Iterator[UnusedKey]:
+    """Yields the keys that a model holds for its teacher, if this teacher does not take them.
+
+    The teacher is the scorer that labels the training faces. A model lists such keys under
+    ``for_teacher``, and a teacher takes one by referring to ``model.KEY`` in its YAML file.
+    """
+    for key in model.get("for_teacher", ()):
+        takers = [
+            name
+            for name in catalogue.choices("scorer")
+            if catalogue.is_packaged("scorer", name)
+            and f"model.{key}" in str(catalogue.load("scorer", name).get(key))
+        ]
+        if not takers:
+            continue
+        teachers = entries.selected(cfg, "scorer")
+        if len(teachers) != 1 or teachers[0] not in takers:
+            yield UnusedKey(f"model.{key}", f"only scorer={' or '.join(takers)} has {key}")
+        elif cfg.scorer[teachers[0]][key] != model[key]:
+            yield UnusedKey(f"model.{key}", f"scorer.{teachers[0]}.{key} is set too")
+
+
+def _unused_by_the_model(model: Entry) -> Iterator[UnusedKey]:
+    """Yields the model's settings that another of its settings makes pointless."""
+    if not model.get("milestones"):
+        yield UnusedKey("model.gamma", "model.milestones names no epoch")
+    if model.get("tune") == 0 and (model.get("head_lr") or model.get("head_lr_sum")):
+        yield UnusedKey("model.lr", "model.tune is 0, so only the head learns, at model.head_lr")
+    if model.get("head_lr"):
+        yield UnusedKey("model.head_lr_sum", "model.head_lr is set too")
+    if model.get("standardise"):
+        yield UnusedKey("model.output", "model.standardise sets the scale from the labels")
+    if model.get("start") and model.get("imagenet"):
+        yield UnusedKey("model.imagenet", "model.start gives the weights")
+    if model.get("start") and "imagenet" not in model:
+        yield UnusedKey("model.backbone", "model.start gives the network")
+    if "imagenet" in model and not (model["imagenet"] or model.get("start")):
+        yield UnusedKey("model.tune", "from random weights, every layer must learn")
+    if not model.get("opinions"):
+        yield UnusedKey("model.fine_tuning", "model.opinions is not set")

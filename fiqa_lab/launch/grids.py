@@ -1,0 +1,189 @@
+"""Runs the jobs of a grid: a command with lists of values, or a file of several such steps.
+
+The jobs of one step are handed to Hydra as a sweep over their numbers, so that a Hydra launcher can
+send them to a cluster. A job that is finished already is left as it is, so the same command again
+runs only what is missing.
+"""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from fiqa_lab import RECORD, config, machines
+from fiqa_lab.config import Override, grid
+from fiqa_lab.config.grid import GridSettings, Job
+from fiqa_lab.config.grid_file import Step, read_steps
+from fiqa_lab.config.override import by_key
+from fiqa_lab.config.quoting import PLACEHOLDER, quoted
+from fiqa_lab.errors import Problems, UserError, redacted
+from fiqa_lab.launch.single import run_checked
+from fiqa_lab.launch.sweeps import call_hydra
+from fiqa_lab.store.study_folders import mark_jobs
+
+#: The file, among a job's logs, that holds its outcome. A job on another machine has no other way
+#: to report back.
+OUTCOME_FILE = "outcome.txt"
+#: The two good outcomes. Any other is the text of an error.
+RAN = "ran"
+REUSED = "done already"
+
+
+def run_grid(command: str, settings: GridSettings, hydra_overrides: list[Override]) -> None:
+    """Runs the grid that one command line describes."""
+    # The grid's folder is the part of `out` that all jobs share: the one above any placeholder.
+    before_placeholder = re.split(PLACEHOLDER, f"{grid.output_folder(settings)}/", maxsplit=1)[0]
+    folder = Path(before_placeholder.rpartition("/")[0])
+    jobs = grid.jobs(command, settings)
+    _run_steps([Step(folder, jobs)], hydra_overrides, lambda: _mark_studies(folder, jobs))
+    if command == "eval":
+        print(f"For the table: python -m fiqa_lab compare {shlex.quote(f'input={folder}')}")
+
+
+def run_grid_file(file: Path, overrides: list[Override], hydra_overrides: list[Override]) -> None:
+    """Runs the steps of a grid file, or those that ``steps=`` among the overrides chooses."""
+
+    def mark_studies_of_every_step() -> None:
+        """Marks the studies of the whole file, since steps that are not run now still count."""
+        without_choice = [override for override in overrides if override.signed_key != "steps"]
+        with suppress(UserError):  # a step that is not run may lack its environment variables
+            steps = read_steps(file, without_choice)
+            jobs = [job for step in steps for job in step.jobs]
+            _mark_studies(steps[0].folder.parent, jobs, grid_name=file.name)
+
+    _run_steps(read_steps(file, overrides), hydra_overrides, mark_studies_of_every_step)
+
+
+def _mark_studies(root: Path, jobs: Sequence[Job], grid_name: str | None = None) -> None:
+    """Records which study folders below ``root`` are this grid's jobs today.
+
+    ``compare`` then leaves out the studies of jobs that were taken out of the grid.
+    """
+    folders = []
+    for job in jobs:
+        if job.command == "eval":
+            out = by_key(job.overrides)["out"].value
+            folders.append(_configure(job).options.out if "${" in out else Path(out))
+    if (folders or grid_name) and machines.is_first_task():
+        mark_jobs(root, folders, grid_name)
+
+
+def _configure(job: Job) -> config.CheckedConfig:
+    return config.configure(job.command, job.overrides)
+
+
+def _run_steps(
+    steps: Sequence[Step], hydra_overrides: list[Override], mark_studies: Callable[[], None]
+) -> None:
+    """Checks every job's settings, and then runs the steps one after another.
+
+    Args:
+        steps: What to run. If a job fails, its step finishes and the later ones do not start.
+        hydra_overrides: The settings of Hydra's launcher.
+        mark_studies: Records the grid's studies. It is called first, and after each step.
+    """
+    problems = Problems()
+    for step in steps:
+        for job in step.jobs:
+            with problems.note():
+                _configure(job)
+    problems.stop()
+
+    os.environ.pop("MLFLOW_RUN_ID", None)  # `mlflow run` made one run, but each job needs its own
+    outcomes: dict[str, str] = {}
+    mark_studies()
+    for step in steps:
+        if step.jobs[0].command == "compare":
+            _make_tables(step)
+            continue
+        outcomes |= _launch(step, hydra_overrides)
+        mark_studies()
+        _stop_if_any_failed(outcomes)
+    counts = Counter(outcomes.values())
+    print(f"\nJobs: {counts[RAN]} ran, and {counts[REUSED]} were done already.")
+
+
+def _make_tables(step: Step) -> None:
+    """Runs a step of ``compare`` in this process, as it is too quick to be worth a launcher."""
+    if machines.is_first_task():
+        for job in step.jobs:
+            run_checked(_configure(job))
+
+
+def _stop_if_any_failed(outcomes: dict[str, str]) -> None:
+    failures = [
+        f"{name}: {outcome}" for name, outcome in outcomes.items() if outcome not in (RAN, REUSED)
+    ]
+    if failures:
+        heading = f"{len(failures)} of {len(outcomes)} jobs failed."
+        raise UserError("\n".join([heading, *failures, "The same command runs what is missing."]))
+
+
+def _launch(step: Step, hydra_overrides: list[Override]) -> dict[str, str]:
+    """Runs a step's jobs through Hydra's launcher, and returns their outcomes by name."""
+    jobs = step.jobs
+    logs = step.folder / ".jobs" / time.strftime("%Y-%m-%d_%H-%M-%S")
+    for stale in logs.glob(f"*/{OUTCOME_FILE}"):  # left by a run within the same second
+        stale.unlink()
+
+    def task(cfg: DictConfig) -> None:
+        job = jobs[cfg.job]
+        print(f"\n== {job.name} ({cfg.job + 1} of {len(jobs)}) ==", flush=True)
+        outcome_file = Path(HydraConfig.get().runtime.output_dir, OUTCOME_FILE)
+        outcome_file.write_text(_run_job(job), "utf-8")
+
+    overrides = [
+        Override("job", f"range({len(jobs)})"),
+        *hydra_overrides,
+        Override("hydra.sweep.dir", quoted(str(logs))),
+    ]
+    call_hydra("grid", overrides, ["--multirun"], task)
+
+    outcomes = {}
+    for number, job in enumerate(jobs):
+        file = logs / str(number) / OUTCOME_FILE
+        outcomes[job.name] = (
+            file.read_text("utf-8") if file.exists() else f"it stopped; see {logs}."
+        )
+    return outcomes
+
+
+def _run_job(job: Job) -> str:
+    """Runs one job, and returns its outcome: ``RAN``, ``REUSED`` or the text of an error."""
+    try:
+        checked = _configure(job)
+        trainer = checked.cfg.trainer
+        if trainer.devices == trainer.num_nodes == 1 and not machines.is_a_task():
+            return RAN if run_checked(checked) else REUSED
+        # Lightning can start further processes only once, and only by repeating a command line.
+        return _run_in_subprocess(job, checked.options.out)
+    except (UserError, OSError) as error:
+        message = redacted(str(error))
+        print(f"Error: {message}", file=sys.stderr)
+        return message
+
+
+def _run_in_subprocess(job: Job, out: Path) -> str:
+    """Runs a job as a command of its own, and returns its outcome."""
+    written_before = _last_written(out)
+    words = [str(override) for override in job.overrides]
+    status = subprocess.call([sys.executable, "-m", "fiqa_lab", job.command, *words])
+    if status:
+        return f"it ended with status {status}."
+    is_untouched = written_before is not None and written_before == _last_written(out)
+    return REUSED if is_untouched else RAN
+
+
+def _last_written(out: Path) -> int | None:
+    """Returns when a result was last put into this folder, in nanoseconds, if one ever was."""
+    record = out / RECORD
+    return record.stat().st_mtime_ns if record.exists() else None

@@ -1,0 +1,26 @@
+"""Runs one command, once its config is checked."""
+
+from importlib import import_module
+
+from fiqa_lab import config, machines
+from fiqa_lab.config.options import Options
+from fiqa_lab.memory import release_freed_memory
+from fiqa_lab.process import prepare_process
+
+
+def run_checked(checked: config.CheckedConfig) -> bool:
+    """Runs a command, and returns whether it did any work.
+
+    A command does none if ``reuse=true`` finds its result finished already.
+    """
+    prepare_process()
+    if isinstance(checked.options, Options):
+        machines.settle(checked.cfg.trainer)
+        checked.options.trainer = config.to_builtin(checked.cfg.trainer)
+    # Only now is the command imported, and with it PyTorch, so that a typo is reported at once.
+    command = import_module(f"fiqa_lab.commands.{checked.command}")
+    did_work = command.run(checked.cfg, checked.options) is not False
+    if checked.command == "eval":
+        # A study frees much memory. A grid's next job, or PyTorch's exit, would add to it.
+        release_freed_memory()
+    return did_work

@@ -1,0 +1,36 @@
+"""Lets PyTorch and Lightning run inside a user's program, without changing that program's state."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from fiqa_lab.chatter import only_users_warnings
+
+#: The logger on which Lightning announces the devices that it has found.
+LIGHTNING_ANNOUNCEMENTS = "pytorch_lightning.utilities.rank_zero"
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Runs a block that builds networks or a Trainer, and hides its effects from the caller.
+
+    - Only one thread is in such a block at a time, as the set-up touches global state.
+    - PyTorch's random number generator is put back afterwards.
+    - Dependencies' warnings and Lightning's announcements are dropped. The user's own are not.
+    """
+    this_thread = threading.get_ident()
+    logger = logging.getLogger(LIGHTNING_ANNOUNCEMENTS)
+
+    def is_from_another_thread(record: logging.LogRecord) -> bool:
+        return record.thread != this_thread
+
+    with _ONE_AT_A_TIME, only_users_warnings(), torch.random.fork_rng(devices=[]):
+        logger.addFilter(is_from_another_thread)
+        try:
+            yield
+        finally:
+            logger.removeFilter(is_from_another_thread)

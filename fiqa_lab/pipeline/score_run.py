@@ -1,0 +1,153 @@
+"""``score_inputs``, the one function behind both the ``score`` command and ``fiqa_lab.score``."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+import pandas as pd
+import torch
+
+from fiqa_lab.config.options import Runtime, ScoreOptions
+from fiqa_lab.core.assessment import Assessment
+from fiqa_lab.core.assessor import BaseAssessor
+from fiqa_lab.core.media.photo import Photo
+from fiqa_lab.core.media.sources import ImageSource
+from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.data.inputs import ScoreInputs
+from fiqa_lab.pipeline.isolation import isolated
+from fiqa_lab.pipeline.score_table import best_of_each_folder, score_table
+from fiqa_lab.pipeline.scoring import ScoringPass
+from fiqa_lab.pipeline.stages import notes_on_unused_bits
+from fiqa_lab.pipeline.videos import BestFrameCallback, with_videos
+from fiqa_lab.scorers.scorer import Scorer
+
+#: A table is made in parts of this many rows, so that a long video takes no more memory.
+ROWS_IN_A_PART = 5000
+
+
+@dataclass
+class ScoreRun:
+    """The results of scoring some inputs. They can be read once, since videos are scored lazily.
+
+    Attributes:
+        assessor: What scores them.
+        inputs: The images and videos.
+        options: The settings of ``score``.
+        results: One for each face, or for each image that has none, in the inputs' order.
+        image_notes: Sentences for the user about the still images.
+    """
+
+    assessor: BaseAssessor
+    inputs: ScoreInputs
+    options: ScoreOptions
+    results: Iterator[Assessment]
+    image_notes: list[str]
+
+    def table(self) -> pd.DataFrame:
+        """Returns the whole table of results, or with ``options.best`` only the best rows."""
+        table = self._tabulate(self.results)
+        return best_of_each_folder(table, self.inputs.videos) if self.options.best else table
+
+    def table_in_parts(self) -> Iterator[pd.DataFrame]:
+        """Yields the same table a few thousand rows at a time, in one part at least."""
+        if self.options.best:  # the best of a folder is known only at the end
+            yield self.table()
+            return
+        yield self._tabulate(islice(self.results, ROWS_IN_A_PART))
+        while results := list(islice(self.results, ROWS_IN_A_PART)):
+            yield self._tabulate(results)
+
+    def notes(self) -> list[str]:
+        """Returns all that the user should be told, such as which files were skipped.
+
+        Call it after the results are read, as a scorer may add notes while it scores.
+        """
+        return [*self.inputs.dataset.notes, *self.image_notes, *scorers_notes(self.assessor)]
+
+    def _tabulate(self, results: Iterable[Assessment]) -> pd.DataFrame:
+        every_face = self.options.faces == "all"
+        return score_table(self.assessor, results, every_face, videos=bool(self.inputs.videos))
+
+
+def score_inputs(
+    assessor: BaseAssessor,
+    inputs: ScoreInputs,
+    options: ScoreOptions,
+    *,
+    in_users_program: bool = False,
+    on_best_frame: BestFrameCallback | None = None,
+) -> ScoreRun:
+    """Scores images and videos.
+
+    Args:
+        assessor: Finds, scores and judges the faces.
+        inputs: The images and videos.
+        options: The settings of ``score``.
+        in_users_program: Whether this is a call from Python, and not a command. Lightning's
+            Trainer is then left out unless the settings need it, as starting one takes longer than
+            scoring an image, and makes other threads wait. The results are the same.
+        on_best_frame: If given, it is called for the best frames of each face in a video.
+    """
+    stills = inputs.stills
+    scored: ScoringPass | _DirectPass
+    if not len(stills) or (in_users_program and not _needs_trainer(assessor, options)):
+        scored = _DirectPass(assessor, stills, options)
+    else:
+        with isolated() if in_users_program else nullcontext():
+            scored = ScoringPass(assessor, stills, options, options.faces == "all")
+    results = with_videos(scored.assessments(), inputs, assessor, options, on_best_frame)
+    return ScoreRun(assessor, inputs, options, results, scored.notes)
+
+
+class _DirectPass:
+    """The assessments of a data set's images, made by the assessor itself without Lightning.
+
+    Making this object runs the networks.
+
+    Attributes:
+        notes: Sentences for the user about the images.
+    """
+
+    def __init__(self, assessor: BaseAssessor, dataset: Dataset, options: ScoreOptions) -> None:
+        nearly_black = []
+
+        def on_open(name: str, photo: Photo) -> None:
+            if photo.underfilled:
+                nearly_black.append(name)
+
+        assert dataset.read
+        sources = (
+            ImageSource(name, partial(dataset.read, name), on_open=on_open)
+            for name in dataset.images["image"]
+        )
+        self._results = list(assessor.stream(sources, options.faces, options.batch_size))
+        self.notes = notes_on_unused_bits(nearly_black)
+
+    def assessments(self) -> Iterator[Assessment]:
+        """Returns an iterator over the results, in the data set's order."""
+        return iter(self._results)
+
+
+def scorers_notes(assessor: BaseAssessor) -> list[str]:
+    """Returns the sentences that the assessor's scorers want to be shown with their results."""
+    scorers = (assessor.scorer, assessor.components)
+    return [note for scorer in scorers if isinstance(scorer, Scorer) for note in scorer.notes]
+
+
+def is_one_cpu_process(options: Runtime) -> bool:
+    """Returns whether the settings come to one process, on the CPU."""
+    trainer = options.trainer
+    has_gpu = torch.cuda.is_available() or torch.backends.mps.is_available()
+    on_cpu = trainer["accelerator"] == "cpu" or (trainer["accelerator"] == "auto" and not has_gpu)
+    return on_cpu and trainer["devices"] == trainer["num_nodes"] == 1
+
+
+def _needs_trainer(assessor: BaseAssessor, options: ScoreOptions) -> bool:
+    """Returns whether the settings ask for something that only the Lightning pipeline offers.
+
+    That is the cache, a GPU, several processes, or a scorer that looks its scores up by name.
+    """
+    assert isinstance(assessor.scorer, Scorer)
+    return options.cache or not is_one_cpu_process(options) or not assessor.scorer.needs_pixels

@@ -1,0 +1,119 @@
+"""Turns assessments into the table that ``score`` writes, which has one row for each face."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.core.assessment import Assessment
+from fiqa_lab.core.assessor import BaseAssessor
+from fiqa_lab.scorers.components import Components
+from fiqa_lab.scorers.scorer import Scorer
+
+RESULT_COLUMNS = ["image", "status", "score", "percentile"]
+VIDEO_COLUMNS = ["frame", "time", "track"]
+FACE_COLUMNS = ["face", "x1", "y1", "x2", "y2"]
+DECISION_COLUMNS = ["accept", "outside_calibration"]
+#: What made the scores. ``probe`` is the recogniser that the scorer reads, if it reads one.
+ORIGIN_COLUMNS = ["scorer", "aligner", "probe"]
+DETAIL_COLUMNS = ["confidence", "reasons", "turned"]
+
+
+def score_table(
+    assessor: BaseAssessor, results: Iterable[Assessment], every_face: bool, videos: bool = False
+) -> pd.DataFrame:
+    """Returns the results as a table.
+
+    Args:
+        assessor: What made the results. If it has a quality threshold, the decision is included.
+        results: One for each row.
+        every_face: Whether to include each face's number and box.
+        videos: Whether to include those, and also the frame, the time and the track.
+    """
+    scorer = assessor.scorer
+    assert isinstance(scorer, Scorer)
+    has_boxes = every_face or videos
+    outputs = _further_outputs(scorer)
+    components = _component_outputs(assessor)
+
+    def cells(result: Assessment) -> tuple[object, ...]:
+        row: list[object] = [result.image, result.status, result.score, result.percentile]
+        if videos:
+            row += [result.frame, result.time, result.track]
+        if has_boxes:
+            box = [round(x, 1) for x in result.box] if result.box else [np.nan] * 4
+            row += [result.face, *box]
+        if assessor.calibration:
+            row += [result.accept, result.outside_calibration]
+        row += [result.confidence, ";".join(result.reasons), result.turned]
+        row += map(result.outputs.get, outputs.values())
+        row += map(result.components.get, components.values())
+        return tuple(row)
+
+    first_columns = list(RESULT_COLUMNS)
+    last_columns = [*DETAIL_COLUMNS, *outputs, *components]
+    numbers = ["score", "percentile", "confidence", *outputs, *components]
+    # Int64 is the type of whole numbers that may be missing.
+    dtypes: dict[str, object] = {**dict.fromkeys(numbers, float), "turned": "Int64"}
+    if videos:
+        first_columns += VIDEO_COLUMNS
+        dtypes |= {"frame": "Int64", "time": float, "track": "Int64"}
+    if has_boxes:
+        first_columns += FACE_COLUMNS
+        dtypes["face"] = "Int64"
+    if assessor.calibration:
+        first_columns += DECISION_COLUMNS
+
+    table = pd.DataFrame(map(cells, results), columns=[*first_columns, *last_columns])
+    table = table.astype(dtypes).assign(
+        scorer=scorer.name,
+        aligner=assessor.aligner.name,
+        probe=scorer.recognizer.name if scorer.recognizer else "",
+    )
+    table = table[[*first_columns, *ORIGIN_COLUMNS, *last_columns]]
+    if isinstance(assessor.components, Components):
+        table[f"{assessor.components.name}.landmarks"] = assessor.components.landmarks
+    return table
+
+
+def best_of_each_folder(table: pd.DataFrame, videos: Iterable[str] = ()) -> pd.DataFrame:
+    """Returns the table with only the best-scored image of each folder.
+
+    A folder in which nothing could be scored keeps its first row, whose status says why.
+
+    Args:
+        table: From ``score_table``.
+        videos: The names of the videos. Their rows are all kept, as those are the best already.
+    """
+    is_video = table["image"].isin(videos)
+    stills = table[~is_video]
+    folders = stills["image"].map(lambda name: Path(name).parent)
+    best_rows = stills["score"].fillna(-np.inf).groupby(folders, sort=False).idxmax()
+    return table[is_video | table.index.isin(best_rows)]
+
+
+def has_score_columns(first_row: pd.DataFrame) -> bool:
+    """Returns whether a table has the columns that ``score_table`` makes, and no others."""
+    output_prefixes = (f"{first_row['scorer'].item()}.", "components.")
+    columns = {name for name in first_row if not name.startswith(output_prefixes)}
+    required = {*RESULT_COLUMNS, *ORIGIN_COLUMNS}
+    optional = {*VIDEO_COLUMNS, *FACE_COLUMNS, *DECISION_COLUMNS, *DETAIL_COLUMNS}
+    return required <= columns <= required | optional
+
+
+def _further_outputs(scorer: Scorer) -> dict[str, str]:
+    """Returns the names of the scorer's outputs that get a column, by that column's name.
+
+    The first output is the score, and the costs of faults are shown as ``reasons`` instead.
+    """
+    outputs = zip(scorer.output_titles[1:], scorer.output_names[1:], strict=True)
+    return {column: name for column, name in outputs if name not in scorer.costs}
+
+
+def _component_outputs(assessor: BaseAssessor) -> dict[str, str]:
+    """Returns the names of the assessor's quality components, by their columns' names."""
+    components = assessor.components
+    if not isinstance(components, Components):
+        return {}
+    return dict(zip(components.output_titles, components.output_names, strict=True))

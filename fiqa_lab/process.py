@@ -1,0 +1,49 @@
+"""How a command's process behaves: what it prints for a mistake, and how it is set up."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fiqa_lab.chatter import silence_dependencies
+from fiqa_lab.errors import UserError, redacted
+from fiqa_lab.memory import keep_freed_memory
+
+MISTAKE_STATUS = 2
+INTERRUPTED_STATUS = 130  # what a shell reports for Ctrl-C
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Ends the process with a short message, and no traceback, on a user's mistake or on Ctrl-C.
+
+    ``HYDRA_FULL_ERROR=1`` in the environment brings a mistake's traceback back.
+    """
+    try:
+        yield
+    except (UserError, OSError) as error:
+        if os.environ.get("HYDRA_FULL_ERROR"):
+            raise
+        print(f"Error: {redacted(str(error))}", file=sys.stderr)
+        sys.exit(MISTAKE_STATUS)
+    except (KeyboardInterrupt, SystemExit) as stop:
+        if not _is_interrupt(stop):
+            raise
+        print("\nStopped. Run the same command again to resume.", file=sys.stderr)
+        sys.exit(INTERRUPTED_STATUS)
+
+
+def _is_interrupt(stop: KeyboardInterrupt | SystemExit) -> bool:
+    """Returns whether the user pressed Ctrl-C. Lightning turns that into a silent ``exit(1)``."""
+    if isinstance(stop, KeyboardInterrupt):
+        return True
+    return stop.code == 1 and isinstance(stop.__context__, KeyboardInterrupt)
+
+
+def prepare_process() -> None:
+    """Hides dependencies' warnings, and has the allocator keep freed memory for reuse.
+
+    Both affect the whole process, so only commands call this, and the Python API never does.
+    """
+    silence_dependencies()
+    keep_freed_memory()

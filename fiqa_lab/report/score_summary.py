@@ -1,0 +1,60 @@
+"""The summary that the ``score`` command prints."""
+
+from collections import Counter
+from pathlib import Path
+
+from fiqa_lab.core.assessment import Assessment
+from fiqa_lab.core.reasons import ADVICE
+
+#: With this many faces or more, it is suspicious if they all have the same score.
+MANY_FACES = 10
+
+
+class ScoreSummary:
+    """Counts results as they are written, so that none has to be kept.
+
+    Attributes:
+        statuses: The number of results with each status, such as ``ok`` or ``no_face``.
+        first_reasons: How often each fault is the main one, among the results not accepted.
+        accepted: The number of faces that passed the quality threshold.
+        turned: The number of faces that were sideways or upside down.
+    """
+
+    def __init__(self) -> None:
+        self.statuses: Counter[str] = Counter()
+        self.first_reasons: Counter[str] = Counter()
+        self.accepted = 0
+        self.turned = 0
+        self._distinct_scores: set[float] = set()  # two are enough to show that scores differ
+
+    def add(self, result: Assessment) -> None:
+        """Counts one result."""
+        self.statuses[result.status] += 1
+        if result.accept:
+            self.accepted += 1
+        elif result.reasons:
+            self.first_reasons[result.reasons[0]] += 1
+        if result.turned:
+            self.turned += 1
+        if result.score is not None and len(self._distinct_scores) < 2:
+            self._distinct_scores.add(result.score)
+
+    def show(self, out: Path, has_threshold: bool) -> None:
+        """Prints the counts.
+
+        Args:
+            out: The file to which the results were written.
+            has_threshold: Whether a quality threshold accepted or rejected each face.
+        """
+        counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.most_common())
+        print(f"Wrote {out}: {counts}. Higher is better.")
+        if self.statuses["ok"] >= MANY_FACES and len(self._distinct_scores) == 1:
+            print("Every face has the same score: check the images and the scorer's weights.")
+        if self.turned:
+            print(f"Sideways or upside down, and scored upright: {self.turned:,}.")
+        if has_threshold:
+            print(f"Accepted: {self.accepted:,} of {self.statuses.total():,}.")
+        if self.first_reasons:
+            print(f"First reasons{' of those rejected' if has_threshold else ''}:")
+            for reason, count in self.first_reasons.most_common():
+                print(f"{count:>7,} {reason:<15}{ADVICE[reason]}")
