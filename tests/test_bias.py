@@ -1,5 +1,8 @@
 """Fairness measures against published values, and the statistics against simulations."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -156,7 +159,19 @@ def write_study(harder, worse_scorer):
 
 def test_words_do_not_blame_a_scorer_for_the_recognisers_gap(run):
     words = " ".join(run(*write_study(harder=1.2, worse_scorer=False)).split())
-    assert "helps south less" not in words
+    # The groups' AUC_N differ significantly, so there is a gap for which to blame the scorer...
+    between = pd.read_csv("study/differences.csv").query("limit == 0.2").iloc[0]
+    assert (between["group"], between["other_group"]) == ("north", "south")
+    assert between["verdict"] == "shown" and between["high"] < -0.1
+    # ...but it is gone once each group starts from the same error rate.
+    equal_start = pd.read_csv("study/fairness.csv").query(
+        "measure == 'r_b_equal_start' and group != 'tiny'"
+    )
+    assert len(equal_start) == 4
+    assert (equal_start["value"] < 0.02).all() and (equal_start["p_value"] > 0.5).all()
+    assert "Use mine" in words
+    for text in (words, " ".join(Path("study/report.html").read_text().split())):
+        assert not re.search(r"mine helps \w+ less", text)
     rows = pd.read_csv("study/summary.csv").query("limit == 0.2").set_index("group")
     assert rows.at["south", "r_b"] == pytest.approx(
         rows.at["south", "auc_n"] / rows.at["north", "auc_n"] - 1
@@ -168,6 +183,7 @@ def test_words_do_not_blame_a_scorer_for_the_recognisers_gap(run):
 def test_words_name_a_scorer_that_fails_one_group(run):
     words = " ".join(run(*write_study(harder=0, worse_scorer=True)).split())
     assert "mine helps south less than north" in words
+    assert "mine helps south less" in " ".join(Path("study/report.html").read_text().split())
     between = pd.read_csv("study/differences.csv").query(
         "group == 'north' and other_group == 'south'"
     )

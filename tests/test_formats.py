@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
@@ -28,6 +29,25 @@ def test_a_calibration(people):
     table = fiqa_lab.score(people, scorer="random", calibration=SAMPLES / "calibration.json")
     threshold = json.loads((SAMPLES / "calibration.json").read_text())["threshold"]
     assert table["accept"].equals(table["score"] >= threshold) and table["percentile"].notna().all()
+
+
+@pytest.mark.parametrize("scorer", ["swift", "norm", "serfiq", "faceqan_quick", "grafiqs"])
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_calibrations_scorer_keeps_its_scale_and_its_decisions(version, scorer):
+    """A stored threshold means the same only while its scorer gives the scores that it gave."""
+    samples = SAMPLES.with_name(version) / "scores"
+    stored = pd.read_csv(samples / f"{scorer}.csv")
+    now = fiqa_lab.score(
+        SAMPLES.parent / "inputs/patterns", calibration=samples / f"{scorer}.json", aligner="none"
+    )
+    tolerance = 0.02 * stored["score"].std()
+    assert list(now["image"]) == list(stored["image"])
+    assert list(now["score"]) == pytest.approx(list(stored["score"]), abs=tolerance)
+
+    threshold = json.loads((samples / f"{scorer}.json").read_text())["threshold"]
+    is_clear = (stored["score"] - threshold).abs() > tolerance
+    assert set(stored["accept"][is_clear]) == {True, False}
+    assert now["accept"][is_clear].equals(stored["accept"][is_clear])
 
 
 def test_a_checkpoint(portraits):

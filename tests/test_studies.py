@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from mlflow.artifacts import download_artifacts
 from PIL import Image
-from scipy.stats import spearmanr
+from scipy.stats import spearmanr, ttest_ind, ttest_rel
 
 from fiqa_lab.store.tracking import safe_name
 from fiqa_lab.studies import quality
@@ -226,6 +226,37 @@ def test_the_alignment_study_on_scfaces_layout(run, mlflow, shots, tmp_path):
     assert set(pd.read_csv("study/published.csv")["group"]) == {"1.0m", "2.6m", "4.2m"}
     (parent,) = (r for r in mlflow.runs() if "mlflow.parentRunId" not in r.data.tags)
     assert Path(download_artifacts(f"{parent.info.artifact_uri}/faces/gallery.png")).exists()
+
+
+def test_the_alignment_studys_interval_is_paired_and_resamples_people(run, shared):
+    """Each person has one photograph four times over, so only people count as evidence."""
+    identities = pd.read_csv(shared / "data/lfw/identities.csv").query("split == 'test'")
+    for name in identities["identity"][:40]:
+        Path("faces", name).mkdir(parents=True)
+        photo = Image.open(min((shared / "data/lfw/images" / name).iterdir()))
+        for copy in range(4):
+            photo.crop((copy, 0, 246 + copy, 250)).save(f"faces/{name}/{copy}.png")
+    study = "experiment=alignment", "aligner=[mtcnn,mtcnn_crop]", "alignment.sweep_images=0"
+    data = "dataset=folder", "dataset.root=faces", "recognizer=tiny", "erc.starting_fnmr=0.2"
+    run("eval", *study, *data, "scorer=swift", "erc.resamples=400", "report.faces=false", "out=s")
+
+    scores = pd.read_csv("s/scores.csv").query("scorer == 'swift'")
+    scores = scores.pivot(index="image", columns="aligner", values="score").dropna()
+    by_person = scores.groupby(lambda image: Path(image).parent.name).mean()
+    aligned, cropped = by_person["mtcnn"], by_person["mtcnn_crop"]
+    expected = ttest_rel(aligned, cropped).confidence_interval()
+    width = expected.high - expected.low
+
+    row = pd.read_csv("s/alignment.csv").query("scorer == 'swift' and group == 'all'").iloc[0]
+    assert row["difference_low"] < row["difference"] < row["difference_high"]
+    assert row["difference_low"] == pytest.approx(expected.low, abs=0.12 * width)
+    assert row["difference_high"] == pytest.approx(expected.high, abs=0.12 * width)
+
+    # The two ways to get it wrong would both fail that comparison.
+    unpaired = ttest_ind(aligned, cropped).confidence_interval()
+    by_image = ttest_rel(scores["mtcnn"], scores["mtcnn_crop"]).confidence_interval()
+    assert unpaired.high - unpaired.low > 1.3 * width
+    assert by_image.high - by_image.low < 0.7 * width
 
 
 def test_templates_in_both_studies(run, shots, tmp_path):

@@ -198,7 +198,8 @@ def test_the_bundled_model_says_why(run, portraits):
     grain = np.random.default_rng(0).normal(0, 35, portraits[0].shape)
     spoilt = {
         "blur": clean.filter(ImageFilter.GaussianBlur((x2 - x1) / 35)),
-        "bright": Image.blend(clean, Image.new("RGB", clean.size, "white"), 0.82),
+        # The first portrait is so pale that overexposing it leaves no face to find.
+        "bright": ImageEnhance.Brightness(Image.fromarray(portraits[1])).enhance(2.4),
         "compression": saved(clean, 3),
         "dark": ImageEnhance.Brightness(clean).enhance(0.12),
         "noise": Image.fromarray((portraits[0] + grain).clip(0, 255).astype("u1")),
@@ -214,10 +215,30 @@ def test_the_bundled_model_says_why(run, portraits):
     assert list(table["reasons"].str.partition(";")[0].replace("low_resolution", "blur")) == [
         Path(n).stem.strip("2") for n in table["image"]
     ]
+    # A plain picture has no face, so only the others show what the model itself says.
+    statuses = table.set_index("image")["status"]
+    assert set(statuses.drop(["bright2.png", "dark2.png"])) == {"ok"}
     results = list(assessor.stream("in"))
     assert [";".join(result.reasons) for result in results] == list(table["reasons"])
     assert results[0].advice[0] in printed and found.reasons == ()
     assert assessor.assess(Image.new("L", (99, 99), 128)).reasons == ()
+
+
+def test_the_bundled_model_knows_a_face_whose_highlights_are_burnt_out(shared):
+    """Overexposure multiplies the light and clips it, which fading towards white does not."""
+    people = pd.read_csv(shared / "data/lfw/identities.csv").query("split == 'test'")["identity"]
+    photos = [
+        Image.open(min((shared / "data/lfw/images" / name).iterdir())) for name in people[:40]
+    ]
+    assessor = Assessor.load()
+    assert not any("bright" in result.reasons for result in assessor.stream(photos))
+
+    overexposed = assessor.stream(ImageEnhance.Brightness(photo).enhance(2.4) for photo in photos)
+    first_reasons = [result.reasons[:1] for result in overexposed if result.status == "ok"]
+    with_a_reason = [reasons for reasons in first_reasons if reasons]
+    assert len(first_reasons) >= 25
+    assert first_reasons.count(("bright",)) >= 0.6 * len(first_reasons)
+    assert first_reasons.count(("bright",)) >= 0.9 * len(with_a_reason)
 
 
 @pytest.mark.parametrize("named", [{}, {"scorer": "swift"}, {"scorer": "swift_v1"}])
