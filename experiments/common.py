@@ -46,7 +46,7 @@ FRLL = DATA / "data/frll"
 TAUGHT_BY_DIFFIQA = ("diffiqa_r", "ediffiqa")
 
 
-def command(*arguments: str) -> None:
+def run_command(*arguments: str) -> None:
     """Runs ``python -m fiqa_lab`` with these arguments in a new process, and raises if it fails."""
     subprocess.run([sys.executable, "-m", "fiqa_lab", *arguments], check=True)
 
@@ -63,7 +63,7 @@ def trained_checkpoint(model: str) -> Path:
     overrides = [f"model={model}", *LFW, "dataset.split=train", "recognizer=mobilefacenet"]
     if model in TAUGHT_BY_DIFFIQA:
         overrides.append(f"scorer.diffiqa.weights={trained_checkpoint('ddpm')}")
-    command("train", *overrides)
+    run_command("train", *overrides)
     return path
 
 
@@ -107,7 +107,7 @@ def run_study(
     folder = RUNS / name
     if not (folder / "study.json").exists():
         selected = scorer_overrides(scorers)
-        command("eval", *dataset, "pairs=all", *selected, *overrides, f"out={folder}")
+        run_command("eval", *dataset, "pairs=all", *selected, *overrides, f"out={folder}")
     return folder
 
 
@@ -136,13 +136,13 @@ def copy_results(
             shutil.copy(path, target)
 
 
-def markdown(table: pd.DataFrame) -> str:
+def markdown_table(table: pd.DataFrame) -> str:
     """Returns a table's headings and rows as Markdown, without its index."""
     rows = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
     return "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
 
 
-def fill(page: Path, **blocks: str) -> None:
+def fill_blocks(page: Path, **blocks: str) -> None:
     """Rewrites the generated blocks of a Markdown page.
 
     Args:

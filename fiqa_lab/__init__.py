@@ -23,7 +23,7 @@ for _name, _value in NO_TELEMETRY.items():
     os.environ.setdefault(_name, _value)
 
 #: The name of the file that lists what fiqa_lab wrote into a folder.
-RECORD = ".fiqa_lab.json"
+FILE_LIST = ".fiqa_lab.json"
 #: Each public name, and the module that defines it.
 PUBLIC = {
     "Assessor": "assessor",

@@ -72,7 +72,7 @@ def score(images: Any, *overrides: str, **settings: object) -> pd.DataFrame:
         UserError: If a setting is wrong, or a model's file is missing. An image that cannot be
             read or has no face raises nothing, and its ``status`` says what happened.
     """
-    inputs = ScoreInputs.of(images)
+    inputs = ScoreInputs.from_images(images)
     loaded = _last_or_new(_as_overrides(["cache=false", *overrides], settings))
     if loaded.options.save_frames:
         raise UserError("save_frames is the command's. In Python, use Assessor.best_frames.")
@@ -137,7 +137,7 @@ def _load(overrides: list[Override]) -> _LoadedAssessor:
         assessor = builder.assessor(options.calibration, options.components)
         if is_one_cpu_process(options):
             _warm_up(assessor)
-    files = [*builder.files, *input_files(checked.cfg)]
+    files = [*builder.loaded_files, *input_files(checked.cfg)]
     return _LoadedAssessor(assessor, options, {path: sha256(path) for path in files})
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
 
-from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.errors import UserError, unknown_name_error
 from fiqa_lab.process import plain_errors, prepare_process
 
 #: The commands that have a YAML file in ``conf/``, and take overrides of its settings.
@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _run(command: str, words: list[str]) -> None:
     """Runs one command with the words that follow its name."""
     if command not in COMMANDS:
-        raise unknown("command", command, COMMANDS)
+        raise unknown_name_error("command", command, COMMANDS)
     # `serve` is the one command of the light install, which has neither Hydra nor PyTorch.
     if command == "serve":
         from fiqa_lab.commands import serve

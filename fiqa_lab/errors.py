@@ -16,7 +16,7 @@ class UserError(Exception):
     """
 
 
-def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
+def unknown_name_error(what: str, name: str, known: Iterable[str]) -> UserError:
     """Returns the error for a name that does not exist, which suggests the nearest one that does.
 
     Args:
@@ -42,16 +42,16 @@ def first_few(items: Iterable[object], most: int = 3) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def naming(note: str, names: Iterable[object], most: int = 3) -> str:
+def with_names(note: str, names: Iterable[object], most: int = 3) -> str:
     """Returns a note, followed by the first few of the people or images that it is about.
 
-    The names are added in a fixed form, so that ``anonymous`` can take them off again.
+    The names are added in a fixed form, so that ``without_names`` can take them off again.
     """
     return f"{note}{NAMES_FOLLOW}{first_few(names, most)}."
 
 
-def anonymous(note: str) -> str:
-    """Returns a note without the names that ``naming`` added, so that it can be shared."""
+def without_names(note: str) -> str:
+    """Returns a note without the names that ``with_names`` added, so that it can be shared."""
     return note.partition(NAMES_FOLLOW)[0]
 
 
@@ -86,15 +86,15 @@ class Problems:
         self.messages: list[str] = []
 
     @contextmanager
-    def note(self) -> Iterator[None]:
-        """Catches a ``UserError`` that the block raises, and keeps its message for ``stop``."""
+    def collect(self) -> Iterator[None]:
+        """Catches a ``UserError`` that the block raises, and keeps its message for ``raise_if_any``."""
         try:
             yield
         except UserError as error:
             if str(error) not in self.messages:
                 self.messages.append(str(error))
 
-    def stop(self) -> None:
+    def raise_if_any(self) -> None:
         """Raises one ``UserError`` with all the messages, if any were gathered."""
         if len(self.messages) > 1:
             listed = "\n\n".join(f"{n}. {text}" for n, text in enumerate(self.messages, 1))

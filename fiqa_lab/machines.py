@@ -18,7 +18,7 @@ OTHER_LAUNCHERS = {"RANK", "JSM_NAMESPACE_RANK", "OMPI_COMM_WORLD_RANK"}
 PORTS = range(15000, 30000)
 
 
-def is_a_task() -> bool:
+def is_one_of_several_tasks() -> bool:
     """Returns whether this process is one of several that ``srun`` started together."""
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
 
@@ -28,16 +28,16 @@ def is_first_task() -> bool:
     return os.environ.get("SLURM_PROCID", "0") == "0"
 
 
-def settle(trainer: MutableMapping[str, Any]) -> None:
+def fit_trainer_to_machine(trainer: MutableMapping[str, Any]) -> None:
     """Tells Lightning this process's rank, and fits the Trainer's settings to this machine.
 
     It changes ``trainer`` and the environment, and must be called before Lightning is imported.
     """
-    _settle_rank(trainer)
-    _settle_device(trainer)
+    _set_rank(trainer)
+    _choose_device(trainer)
 
 
-def _settle_device(trainer: MutableMapping[str, Any]) -> None:
+def _choose_device(trainer: MutableMapping[str, Any]) -> None:
     """Switches to the CPU if the GPU cannot be used. The first process of each node says why."""
     from fiqa_lab import devices  # not earlier: it imports Lightning, which reads the rank
 
@@ -48,7 +48,7 @@ def _settle_device(trainer: MutableMapping[str, Any]) -> None:
         devices.keep_off_a_broken_driver()
 
 
-def _settle_rank(trainer: MutableMapping[str, Any]) -> None:
+def _set_rank(trainer: MutableMapping[str, Any]) -> None:
     """Gives Lightning this process's rank before any Trainer exists, so that only one writes.
 
     Lightning's own support for SLURM is switched off, because it refuses ``srun --ntasks``, and
@@ -58,7 +58,7 @@ def _settle_rank(trainer: MutableMapping[str, Any]) -> None:
         return
     if "SLURM_JOB_ID" in os.environ:
         os.environ["SLURM_JOB_NAME"] = "interactive"  # by this name, Lightning ignores SLURM
-        if is_a_task():
+        if is_one_of_several_tasks():
             _join_tasks(trainer)
     if trainer["num_nodes"] == 1:
         os.environ.pop("NODE_RANK", None)  # left by a cluster that runs separate jobs

@@ -15,7 +15,7 @@ from PIL.ImageFilter import GaussianBlur
 
 from fiqa_lab import cli, config  # first, as the package switches telemetry off
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.core.media.images import decode
+from fiqa_lab.core.media.images import decode_image
 from fiqa_lab.data.readers import demo
 from fiqa_lab.models.model import Model
 from fiqa_lab.store.tracking import MlflowTracker
@@ -53,7 +53,7 @@ def _stay_on_this_machine(monkeypatch, tmp_path):
 def _one_format_of_figure():
     """Drawing every study's figures three times would add minutes. One test asks for all."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fiqa_lab.report.style.VECTOR", ())
+        patch.setattr("fiqa_lab.report.style.VECTOR_FORMATS", ())
         yield
 
 
@@ -157,7 +157,9 @@ def shots():
     return [
         [
             np.array(
-                Image.fromarray(decode(dataset.read(names.iloc[n % 4]))).filter(GaussianBlur(r))
+                Image.fromarray(decode_image(dataset.read(names.iloc[n % 4]))).filter(
+                    GaussianBlur(r)
+                )
             )
             for n, r in enumerate((0, 1, 0, 1.8, 2))
         ]

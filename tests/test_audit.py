@@ -10,11 +10,11 @@ import pytest
 from PIL import Image
 from scipy import optimize, stats
 
-from experiments.bias.power import any_gap, simulated_gaps, true_gap
-from fiqa_lab.data.groups import attribute
+from experiments.bias.power import has_significant_gap, rows_with_true_gap, simulated_gaps
+from fiqa_lab.data.groups import build_attribute
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics import bias, resampling
-from fiqa_lab.metrics.discards import Rates
+from fiqa_lab.metrics.discards import DiscardRates
 from fiqa_lab.metrics.families import Claims, step_down
 from tests.test_bias import simulate
 
@@ -31,7 +31,7 @@ def test_an_interval_leaves_out_zero_just_where_its_test_fires():
     for _ in range(300):
         truth = np.r_[np.zeros(10), 2, 3, 4]
         estimates = truth + rng.normal(size=13)
-        claims = Claims.of(estimates, estimates + rng.normal(size=(199, 13)))
+        claims = Claims.from_resamples(estimates, estimates + rng.normal(size=(199, 13)))
         assert list(claims.p_value <= 0.05) == list((claims.low > 0) | (claims.high < 0))
         alarms.append((claims.p_value[:10] <= 0.05).any())
     assert 0.02 <= np.mean(alarms) <= 0.08
@@ -42,14 +42,14 @@ def test_a_difference_of_rare_jumps_does_not_hide_the_others():
     draws = np.c_[0.07 + 0.02 * rng.normal(size=400), 0.002 * np.eye(400)[:, :40]]
     estimates = np.r_[0.07, np.zeros(40)]
     assert (
-        Claims.of(estimates, draws, 0.005).p_value[0]
+        Claims.from_resamples(estimates, draws, 0.005).p_value[0]
         < 0.05
-        < Claims.of(estimates, draws).p_value[0]
+        < Claims.from_resamples(estimates, draws).p_value[0]
     )
 
 
 def test_the_ratios_interval_is_the_profile_likelihoods():
-    rates = Rates(*np.array([[0.3], [0.15], [80], [200]]))
+    rates = DiscardRates(*np.array([[0.3], [0.15], [80], [200]]))
 
     def deviance(ratio):
         def lost(base):
@@ -73,7 +73,7 @@ def test_the_auditors_measures_by_hand():
 def test_one_report_in_twenty_claims_a_gap_on_random_labels():
     alarms = []
     for seed in range(200):
-        alarms.append(any_gap(tables := simulated_gaps(seed, 300)))
+        alarms.append(has_significant_gap(tables := simulated_gaps(seed, 300)))
         gaps = tables["gaps"]
         tested = gaps.dropna(subset="p_value")
         apart = (tested["ratio_low"] > 1) | (tested["ratio_high"] < 1)
@@ -87,7 +87,7 @@ def test_one_report_in_twenty_claims_a_gap_on_random_labels():
 def test_a_ratio_of_one_and_a_half_is_found_among_enough_people():
     found, covered = [], []
     for seed in range(20):
-        row = true_gap(simulated_gaps(seed, 3000, 1.5)).query("discard == 0.2")
+        row = rows_with_true_gap(simulated_gaps(seed, 3000, 1.5)).query("discard == 0.2")
         found.append(row["verdict"].item() == "shown")
         covered.append(row["ratio_low"].item() <= 1.5 <= row["ratio_high"].item())
     assert np.mean(found) >= 0.9 and np.mean(covered) >= 0.9
@@ -109,13 +109,13 @@ def test_numbers_are_binned_and_codes_are_not():
     table = pd.DataFrame({"age": ages, "sex": ["f", "m"] * 51, "cam": ["07", "08", "10"] * 34})
 
     def order(name):
-        return attribute(name, table, np.arange(102)).order
+        return build_attribute(name, table, np.arange(102)).order
 
     assert order("age") == ["5 to 29", "30 to 54", "55 to 79", "80 to 104"]
     assert order("age:10:100") == ["5 to 9", "10 to 99", "100 to 104"]
     assert order("sex*age:50") == ["f & 5 to 49", "f & 50 to 104", "m & 5 to 49", "m & 50 to 104"]
     assert order("cam") == ["07", "08", "10"]
-    assert list(attribute("sex*age", table, np.arange(102)).labels[-2:]) == ["", ""]
+    assert list(build_attribute("sex*age", table, np.arange(102)).labels[-2:]) == ["", ""]
     table.loc[0, "age"] = "60+"
     for name, message in {"age": "also 60", "age:each": "limit", "cam:9:3": "numbers"}.items():
         with pytest.raises(UserError, match=message):
@@ -224,7 +224,7 @@ def test_one_photograph_a_person_and_a_calibration(run, refused, people):
 
 
 def test_an_estimate_lies_inside_its_interval():
-    assert resampling.interval(np.linspace(1, 2, 100), 0.5)[0] == 0.5
+    assert resampling.percentile_interval(np.linspace(1, 2, 100), 0.5)[0] == 0.5
 
 
 def test_a_gap_that_lies_in_the_photographs_is_not_equalised_away(run, shots):

@@ -145,7 +145,9 @@ def test_grafiqs(stage, authors, parts):
 def test_retinaface_with_the_resnet_body(authors):
     crops, expected = authors("retinaface_r50")
     net, path = RetinaFaceNet("resnet50"), Path("weights.pth")
-    checkpoint.load_strictly(net, checkpoint.tensors(checkpoint.read(path)), path, "RetinaFace")
+    checkpoint.load_strictly(
+        net, checkpoint.published_state_dict(checkpoint.read(path)), path, "RetinaFace"
+    )
     rows = net(255 * to_tensor(crops, "cpu"))
     assert rows.shape[1] == expected["anchors"]
     assert_same(rows.mean(1), expected["mean_over_anchors_of_score_box4_landmarks10"])

@@ -10,16 +10,16 @@ import torch
 
 from experiments.speed import simulated
 from fiqa_lab.metrics import bias, resampling, validation
-from fiqa_lab.metrics.comparisons import Comparisons, Pairs, all_pairs, unit_length
-from fiqa_lab.metrics.erc import Rejection
+from fiqa_lab.metrics.comparisons import Comparisons, Pairs, compare_all_pairs, unit_length
+from fiqa_lab.metrics.erc import CurveCalculator
 from fiqa_lab.metrics.families import step_down
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.metrics.verification import OperatingPoint
-from fiqa_lab.studies.published import table_two
+from fiqa_lab.studies.published import bias_paper_areas
 
 
 def test_r_b_of_table_two():
-    table = table_two().set_index(["recognizer", "scorer", "group"])["published"]
+    table = bias_paper_areas().set_index(["recognizer", "scorer", "group"])["published"]
     races = ["white", "black", "asian", "indian"]
     for cell, groups, printed in [
         (("arcface_r100", "crfiqa"), races, [0, 40.2, 36.2, 31.1]),
@@ -71,17 +71,17 @@ def simulate(rng, people, per_person=5):
 def test_intervals_cover_90_to_98_percent(convention):
     def statistics(seed, people):
         pairs, mated, person, (good, poor) = simulate(np.random.default_rng(seed), people)
-        everyone = resampling.damped(Comparisons.listed(pairs, mated, person), 0.05)
+        everyone = resampling.with_damping(Comparisons.listed(pairs, mated, person), 0.05)
         halves = [(person[pairs.a] % 2 == k) & (person[pairs.b] % 2 == k) for k in (0, 1)]
         groups = [
-            resampling.damped(Comparisons.listed(pairs[half], mated[half], person), 0.05)
+            resampling.with_damping(Comparisons.listed(pairs[half], mated[half], person), 0.05)
             for half in halves
         ]
         rejections = [
-            Rejection(everyone, good),
-            Rejection(everyone, poor),
-            Rejection(groups[0], good),
-            Rejection(groups[1], poor),
+            CurveCalculator(everyone, good),
+            CurveCalculator(everyone, poor),
+            CurveCalculator(groups[0], good),
+            CurveCalculator(groups[1], poor),
         ]
 
         def measure(weights):
@@ -96,7 +96,7 @@ def test_intervals_cover_90_to_98_percent(convention):
     truth, covered = statistics(0, 100_000)[0](None), []
     for seed in range(1, 201):
         draws = resampling.bootstrap(*statistics(seed, 160), resamples=100, seed=seed)
-        low, high = np.array([resampling.interval(column) for column in draws.T]).T
+        low, high = np.array([resampling.percentile_interval(column) for column in draws.T]).T
         covered.append((low <= truth) & (truth <= high))
     coverage = np.mean(covered, axis=0)
     print("coverage", convention, coverage)
@@ -109,12 +109,12 @@ def p_value(seed, broken=False):
     group = (rng.random(150) < 0.3).astype(int)[person]
     if broken:
         quality = np.where(group == 1, -quality, quality)
-    rejection = Rejection(Comparisons.listed(pairs, mated, person), quality)
+    rejection = CurveCalculator(Comparisons.listed(pairs, mated, person), quality)
 
     def auc_n(weights):
         return [rejection.curve("fixed", OperatingPoint(0.05), weights).auc_n(0.2)]
 
-    statistics = resampling.shuffled_gaps(auc_n, person, group, 39, seed)
+    statistics = resampling.shuffled_bias_statistics(auc_n, person, group, 39, seed)
     return step_down(statistics[0], statistics[1:])[0][0]
 
 
@@ -201,8 +201,8 @@ def test_torchmetrics_classes_gather_batches():
         return metric.compute().numpy()
 
     def curve(members):
-        compared = all_pairs(unit_length(embeddings), person, members, 10**6)
-        return Rejection(compared, quality).curve("fixed", OperatingPoint(0.01))
+        compared = compare_all_pairs(unit_length(embeddings), person, members, 10**6)
+        return CurveCalculator(compared, quality).curve("fixed", OperatingPoint(0.01))
 
     similarity = unit_length(embeddings) @ unit_length(embeddings).T
     same, upper = person[:, None] == person, np.triu(np.ones((600, 600), bool), 1)
@@ -227,7 +227,7 @@ def test_torchmetrics_classes_gather_batches():
 
 
 def test_several_cores_give_the_same_tables(monkeypatch):
-    study = simulated.study(
+    study = simulated.study_in_memory(
         ["experiment=bias", "erc.resamples=20", "erc.shuffles=5"], 1, 3, images=1000
     )
     tables = []

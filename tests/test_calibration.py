@@ -87,10 +87,12 @@ def test_a_target_holds_on_new_people_nine_times_in_ten(design):
 
 
 def test_independent_pairs_get_nearly_poissons_exact_bounds():
-    from fiqa_lab.metrics.targets import Errors
+    from fiqa_lab.metrics.targets import MatedOutcomes
 
     for count in (0, 3, 30):
-        errors = Errors(np.arange(10_000), np.arange(10_000) < count, np.zeros(10_000, bool), 1)
+        errors = MatedOutcomes(
+            np.arange(10_000), np.arange(10_000) < count, np.zeros(10_000, bool), 1
+        )
         _, low, high = errors.rate(errors.moments(np.ones(10_000, bool), 10_000).sum(1), 0.975)
         exact = np.nan_to_num(stats.chi2.ppf([0.025, 0.975], [2 * count, 2 * count + 2])) / 2e4
         assert [float(low), float(high)] == pytest.approx(list(exact), rel=0.01)

@@ -10,17 +10,17 @@ from PIL import Image
 import fiqa_lab
 from fiqa_lab import Assessor
 from fiqa_lab.components.landmarks import Landmarks
-from fiqa_lab.components.mappings import OFIQ, RENAMED, mapped
-from fiqa_lab.components.measure import NEED_MESH, NOT_COMPUTED, from_landmarks
-from fiqa_lab.core.media.images import decode
+from fiqa_lab.components.mappings import LATER_OFIQ_NAMES, OFIQ_MAPPINGS, to_quality_scale
+from fiqa_lab.components.measure import NEED_MESH, NOT_COMPUTED, values_from_landmarks
+from fiqa_lab.core.media.images import decode_image
 from fiqa_lab.data.score_files import read_scores
 from fiqa_lab.errors import UserError
 
 
 def test_every_mapping_gives_the_conformance_tables_values(shared):
     table = pd.read_csv(shared / "expected/ofiq/ofiq_expected_results.csv", sep=";")
-    for name in OFIQ:
-        assert list(mapped(name, table[name])) == list(table[f"{name}.scalar"]), name
+    for name in OFIQ_MAPPINGS:
+        assert list(to_quality_scale(name, table[name])) == list(table[f"{name}.scalar"]), name
 
 
 def test_mappings_by_hand():
@@ -32,8 +32,8 @@ def test_mappings_by_hand():
         ("HeadPoseYaw", 120, 0),
         ("NoHeadCoverings", 0.1, 56),
     ]:
-        assert mapped(name, native) == value
-    assert np.isnan(mapped("HeadSize", np.nan))
+        assert to_quality_scale(name, native) == value
+    assert np.isnan(to_quality_scale("HeadSize", np.nan))
 
 
 def test_formulas_match_ofiqs_library_on_its_landmarks(shared):
@@ -44,15 +44,15 @@ def test_formulas_match_ofiqs_library_on_its_landmarks(shared):
     rows = []
     for name, row in expected.iterrows():
         p = points.loc[name].dropna().to_numpy(float).reshape(98, 2)
-        photo = decode((shared / "data/lfw/images" / name).read_bytes())
+        photo = decode_image((shared / "data/lfw/images" / name).read_bytes())
         pose = row[["HeadPoseYaw", "HeadPosePitch", "HeadPoseRoll"]].to_dict()
-        rows.append(from_landmarks(photo, Landmarks.dense(p[60:96], p, p[54], p[16]), pose))
+        rows.append(values_from_landmarks(photo, Landmarks.dense(p[60:96], p, p[54], p[16]), pose))
     ours = pd.DataFrame(rows, expected.index)
     tolerances = {"IlluminationUniformity": 0.02, "NaturalColour": 0.01, "DynamicRange": 1e-3}
     for name in expected.columns[:18]:
         usual = 1e-4 if "Luminance" in name else 1e-3 if "Exposure" in name else 2e-6
         assert abs(ours[name] - expected[name]).max() <= tolerances.get(name, usual), name
-        assert abs(mapped(name, ours[name]) - expected[f"{name}.scalar"]).max() <= 1, name
+        assert abs(to_quality_scale(name, ours[name]) - expected[f"{name}.scalar"]).max() <= 1, name
 
 
 def test_five_landmarks_need_no_download_and_decide_nothing(run, portraits):
@@ -89,7 +89,7 @@ def test_a_second_face_is_measured(portraits):
 
 def test_the_mesh_and_the_segmenter_follow_real_ofiq(shared):
     theirs = pd.read_csv(shared / "expected/ofiq/frll.csv").iloc[::12]
-    theirs.columns = [RENAMED.get(n := name.removesuffix(".mapped"), n) for name in theirs]
+    theirs.columns = [LATER_OFIQ_NAMES.get(n := name.removesuffix(".mapped"), n) for name in theirs]
     ours = fiqa_lab.score([shared / "data/frll" / n for n in theirs["image"]], components=True)
     assert len(ours.filter(like=".native").columns) == 22
     for name, least in {"LuminanceMean": 0.9, "HeadPoseYaw": 0.85, "DynamicRange": 0.7}.items():
@@ -98,7 +98,7 @@ def test_the_mesh_and_the_segmenter_follow_real_ofiq(shared):
 
 
 def test_a_busy_background_scores_lower(shared):
-    photo = decode((shared / "data/frll/images/001/001_03.jpg").read_bytes())
+    photo = decode_image((shared / "data/frll/images/001/001_03.jpg").read_bytes())
     busy = photo.copy()
     busy[:, :90] = busy[:, -90:] = 255 * (np.arange(len(photo)) // 6 % 2)[:, None, None]
     plain, striped = fiqa_lab.score([photo, busy], components=True)[

@@ -13,11 +13,11 @@ import torch
 
 from fiqa_lab.data.readers import lfw
 from fiqa_lab.errors import UserError
-from fiqa_lab.store.files import packaged
-from fiqa_lab.store.outputs import downloads
-from fiqa_lab.store.weights import Source
+from fiqa_lab.store.files import packaged_folder
+from fiqa_lab.store.outputs import downloads_output
+from fiqa_lab.store.weights import WeightsSource
 
-WEIGHTS = (packaged("checkpoints") / "tiny.ckpt").read_bytes()
+WEIGHTS = (packaged_folder("checkpoints") / "tiny.ckpt").read_bytes()
 PAGE = b"\xef\xbb\xbf\n<!DOCTYPE html>\n<html><body>Blocked by your proxy</body></html>"
 NOT_WEIGHTS = {
     "web page": PAGE,
@@ -53,7 +53,7 @@ def files(folder):
 def test_a_bad_download_is_not_kept(name, fault, server, fresh_cache):
     folder, url = server
     good, bad = (WEIGHTS, NOT_WEIGHTS) if name == "net.pt" else (PACK, NOT_PACKS)
-    source = Source(["net.pt"], f"{url}/{name}")
+    source = WeightsSource(["net.pt"], f"{url}/{name}")
     (folder / name).write_bytes(bad[fault])
     with pytest.raises(UserError, match=f"{url}/{name} .*{fault}.*not kept"):
         source.locate(None, "key")
@@ -66,10 +66,10 @@ def test_a_bad_download_is_not_kept(name, fault, server, fresh_cache):
 @pytest.mark.parametrize("fault", NOT_WEIGHTS)
 def test_a_bad_file_in_the_cache_is_downloaded_again(fault, recorded, server, fresh_cache, run):
     folder, url = server
-    with downloads(fresh_cache / "weights") as output:
+    with downloads_output(fresh_cache / "weights") as output:
         ((output.draft if recorded else output.path) / "net.pt").write_bytes(NOT_WEIGHTS[fault])
         output.publish()
-    source = Source(["net.pt"], f"{url}/net.pt")
+    source = WeightsSource(["net.pt"], f"{url}/net.pt")
     with pytest.raises(UserError, match=f"(?s)Could not download.*there now is .*{fault}"):
         source.locate(None, "key")
     (folder / "net.pt").write_bytes(WEIGHTS)
@@ -94,7 +94,7 @@ def onnx_file():
 def test_a_cut_file_that_is_no_archive(name, make, length, server, fresh_cache):
     folder, url = server
     whole = make()
-    source = Source([name], f"{url}/{name}")
+    source = WeightsSource([name], f"{url}/{name}")
     (folder / name).write_bytes(whole[:length])
     with pytest.raises(UserError, match="cut short"):
         source.locate(None, "key")
@@ -108,7 +108,7 @@ def test_an_archive_in_the_cache(server, fresh_cache):
     folder, url = server
     (folder / "pack.zip").write_bytes(PACK)
     (kept := fresh_cache / "weights").mkdir(parents=True)
-    source = Source(["net.pt"], f"{url}/pack.zip")
+    source = WeightsSource(["net.pt"], f"{url}/pack.zip")
     (kept / "pack.zip").write_bytes(NOT_PACKS["is damaged"])
     with pytest.raises(UserError, match=r"(?s)weights.pack.zip is damaged.*Delete it"):
         source.locate(None, "key")
@@ -124,7 +124,7 @@ def test_sound_files_of_every_kind_are_kept(server, fresh_cache):
     (folder / "cascade.xml").write_text('<?xml version="1.0"?>\n<opencv_storage/>')
     (folder / "svm.json").write_text('{"gamma": 0.05}')
     for name in os.listdir(folder):
-        found = Source([name], f"{url}/{name}").locate(None, "key")
+        found = WeightsSource([name], f"{url}/{name}").locate(None, "key")
         assert found.read_bytes() == (folder / name).read_bytes()
 
 
@@ -133,7 +133,7 @@ def test_the_published_weights_are_sound(shared, fresh_cache, monkeypatch):
     monkeypatch.delenv("FIQA_LAB_WEIGHTS")
     for path in (shared / "weights").glob("*.*"):
         (link := fresh_cache / "weights" / path.name).symlink_to(path)
-        assert Source([path.name], "http://127.0.0.1/unused").find(thorough=True) == link
+        assert WeightsSource([path.name], "http://127.0.0.1/unused").find(thorough=True) == link
 
 
 @pytest.fixture

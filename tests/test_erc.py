@@ -8,8 +8,8 @@ import pytest
 
 from fiqa_lab.data.pairs import sample_pairs
 from fiqa_lab.metrics import comparisons as module
-from fiqa_lab.metrics.comparisons import Comparisons, Pairs, all_pairs, unit_length
-from fiqa_lab.metrics.erc import Rejection, best_pauc
+from fiqa_lab.metrics.comparisons import Comparisons, Pairs, compare_all_pairs, unit_length
+from fiqa_lab.metrics.erc import CurveCalculator, best_pauc
 from fiqa_lab.metrics.resampling import resample_people
 from fiqa_lab.metrics.verification import OperatingPoint, fold_accuracy, rank_one, true_accept_rate
 
@@ -36,13 +36,13 @@ WORKED = Comparisons.listed(
     ],
 )
 def test_worked_example(convention, errors, area, auc_n):
-    curve = Rejection(WORKED, QUALITY).curve(convention, OperatingPoint(0.2), step=0.2)
-    assert curve.at(np.array([0, 0.2, 0.4])) == pytest.approx(errors)
+    curve = CurveCalculator(WORKED, QUALITY).curve(convention, OperatingPoint(0.2), step=0.2)
+    assert curve.fnmr_at(np.array([0, 0.2, 0.4])) == pytest.approx(errors)
     assert (curve.pauc(0.4), curve.auc_n(0.4)) == pytest.approx((area, auc_n))
 
 
 def test_worked_example_in_full():
-    curve = Rejection(WORKED, QUALITY).curve("fixed", OperatingPoint(0.2))
+    curve = CurveCalculator(WORKED, QUALITY).curve("fixed", OperatingPoint(0.2))
     assert curve.discard == pytest.approx([0, 0.2, 0.4, 0.8, 1])
     assert list(curve.mated) == [5, 4, 3, 1, 0]
     assert [curve.pauc(x) for x in (0.2, 0.3, 1)] == pytest.approx(
@@ -52,7 +52,7 @@ def test_worked_example_in_full():
     assert OperatingPoint(0.2).threshold(WORKED) == 0.5
     assert OperatingPoint(starting_fnmr=0.4).threshold(WORKED) == pytest.approx(0.51)
     assert np.isnan(
-        Rejection(WORKED, QUALITY).curve("images", OperatingPoint(0.2), step=0.2).fnmr[3]
+        CurveCalculator(WORKED, QUALITY).curve("images", OperatingPoint(0.2), step=0.2).fnmr[3]
     )
 
 
@@ -87,9 +87,9 @@ def test_against_the_obvious_version_in_any_order_and_scale(convention, seed):
     expected = [obvious(pairs, mated, quality, convention, 0.05, r) for r in grid]
     order = np.random.default_rng(seed).permutation(len(pairs))
     for rows, scores in ((slice(None), quality), (order, np.exp(quality / 3) - 7)):
-        rejection = Rejection(Comparisons.listed(pairs[rows], mated[rows], person), scores)
+        rejection = CurveCalculator(Comparisons.listed(pairs[rows], mated[rows], person), scores)
         curve = rejection.curve(convention, OperatingPoint(0.05))
-        found = curve.at(grid) if curve.steps else curve.fnmr[:17]
+        found = curve.fnmr_at(grid) if curve.steps else curve.fnmr[:17]
         assert found == pytest.approx(expected, nan_ok=True)
 
 
@@ -97,7 +97,7 @@ def test_against_the_obvious_version_in_any_order_and_scale(convention, seed):
 def test_weights_equal_really_repeating_people(convention):
     pairs, mated, person, quality = random_case(1)
     counts = np.array([2, 0, 1, 3, 1, 0, 1, 1, 0, 1])
-    weighted = Rejection(Comparisons.listed(pairs, mated, person), quality)
+    weighted = CurveCalculator(Comparisons.listed(pairs, mated, person), quality)
     copies = [(p, copy) for p, count in enumerate(counts) for copy in range(count)]
     origin = np.concatenate([np.flatnonzero(person == p) for p, _ in copies])
     matrix = np.zeros((40, 40))
@@ -109,7 +109,9 @@ def test_weights_equal_really_repeating_people(convention):
         Pairs(a, b, matrix[origin[a], origin[b]])[keep], same[keep], origin // 4
     )
     expected = (
-        Rejection(repeated, quality[origin]).curve(convention, OperatingPoint(0.05)).auc_n(0.3)
+        CurveCalculator(repeated, quality[origin])
+        .curve(convention, OperatingPoint(0.05))
+        .auc_n(0.3)
     )
     found = weighted.curve(convention, OperatingPoint(0.05), counts[person].astype(float)).auc_n(
         0.3
@@ -122,11 +124,11 @@ def test_long_lists_and_several_conventions_at_once(seed):
     pairs, mated, person, quality = random_case(seed, images=120)
     pairs.similarity[:] += np.random.default_rng(seed).random(len(pairs)) / 10
     compared, grid = Comparisons.listed(pairs, mated, person), np.arange(17) / 20
-    curves = Rejection(compared, quality).curves(CONVENTIONS, OperatingPoint(0.1))
+    curves = CurveCalculator(compared, quality).curves(CONVENTIONS, OperatingPoint(0.1))
     for convention, curve in curves.items():
         expected = [obvious(pairs, mated, quality, convention, 0.1, r) for r in grid]
-        assert curve.at(grid) == pytest.approx(expected, nan_ok=True)
-    rejection = Rejection(replace(compared, damping=0.6), quality)
+        assert curve.fnmr_at(grid) == pytest.approx(expected, nan_ok=True)
+    rejection = CurveCalculator(replace(compared, damping=0.6), quality)
     for weights in resample_people(person, 20, seed):
         alone = rejection.curve("fixed", OperatingPoint(0.1), weights)
         beside = rejection.curves(CONVENTIONS, OperatingPoint(0.1), weights)
@@ -148,7 +150,7 @@ def test_a_starting_fnmr_under_weights_equals_repeating_the_pairs():
 @pytest.mark.parametrize("convention", CONVENTIONS)
 def test_a_constant_scorer_is_no_help(convention):
     pairs, mated, person, _ = random_case(0)
-    curve = Rejection(Comparisons.listed(pairs, mated, person), np.ones(40)).curve(
+    curve = CurveCalculator(Comparisons.listed(pairs, mated, person), np.ones(40)).curve(
         convention, OperatingPoint(0.05)
     )
     assert curve.auc_n(0.3) == pytest.approx(1)
@@ -162,10 +164,11 @@ def test_keeping_only_the_hardest_pairs_changes_nothing(convention, monkeypatch)
     members, quality = rng.random(200) < 0.9, rng.random(200)
     a, b = (np.flatnonzero(members)[side] for side in np.triu_indices(members.sum(), 1))
     full = Comparisons.listed(Pairs(a, b, (unit @ unit.T)[a, b]), person[a] == person[b], person)
-    top = all_pairs(unit, person, members, keep=1500)
-    assert not top.complete and top.non_mated == full.non_mated
+    top = compare_all_pairs(unit, person, members, keep=1500)
+    assert not top.holds_every_pair and top.non_mated_count == full.non_mated_count
     one, other = (
-        Rejection(c, quality).curve(convention, OperatingPoint(0.01), upto=0.6) for c in (full, top)
+        CurveCalculator(c, quality).curve(convention, OperatingPoint(0.01), upto=0.6)
+        for c in (full, top)
     )
     assert other.fnmr == pytest.approx(one.fnmr)
     assert top.rates(0.7, quality > 0.3) == pytest.approx(full.rates(0.7, quality > 0.3))

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from fiqa_lab.core.detection.areas import Areas
-from fiqa_lab.core.media.images import decode
+from fiqa_lab.core.detection.areas import AreaResizer
+from fiqa_lab.core.media.images import decode_image
 from fiqa_lab.detectors.loaders import load_mtcnn
 from fiqa_lab.nets import engine, prelu
 from fiqa_lab.nets.architectures.mobilefacenet import InvertedResidual
@@ -77,7 +77,7 @@ def test_prelu_as_convolutions_is_the_same_function():
     layers = nn.Conv2d(3, 16, 3), nn.PReLU(16), nn.Flatten(), nn.Linear(576, 5), nn.PReLU(5)
     network, x = nn.Sequential(*layers).requires_grad_(False), torch.randn(2, 3, 8, 8)
     network[1].weight.uniform_(-2, 2)
-    graph = prelu.as_convolutions(engine.to_onnx(network, x, input_names=["x"]))
+    graph = prelu.with_prelu_rewritten(engine.to_onnx(network, x, input_names=["x"]))
     assert [node.op_type for node in onnx.load_from_string(graph).graph.node].count("PRelu") == 1
     (found,) = onnxruntime.InferenceSession(graph).run(None, {"x": x.numpy()})
     assert found == pytest.approx(network(x).numpy(), abs=1e-5)
@@ -86,10 +86,10 @@ def test_prelu_as_convolutions_is_the_same_function():
 def test_area_resizing_equals_pytorchs():
     images = np.random.default_rng(0).integers(256, size=(2, 40, 70, 3), dtype="u1")
     which, boxes = np.array([1, 0, 1]), np.array([[0, 0, 70, 40], [3, 9, 8, 31], [69, 39, 70, 40]])
-    pixels, areas = torch.from_numpy(images).permute(0, 3, 1, 2).float(), Areas(images)
+    pixels, areas = torch.from_numpy(images).permute(0, 3, 1, 2).float(), AreaResizer(images)
     whole = F.interpolate(pixels, (12, 24), mode="area")
-    assert areas.whole(12, 24) == pytest.approx(whole.numpy(), abs=1e-3)
-    found = areas.boxes(which, boxes, 12)
+    assert areas.resize_images(12, 24) == pytest.approx(whole.numpy(), abs=1e-3)
+    found = areas.resize_boxes(which, boxes, 12)
     for ours, image, (left, top, right, bottom) in zip(found, pixels[which], boxes, strict=True):
         part = F.interpolate(image[None, :, top:bottom, left:right], 12, mode="area")
         assert ours == pytest.approx(part[0].numpy(), abs=1e-3)
@@ -115,4 +115,4 @@ def test_mtcnn_on_crowds_cut_faces_and_no_face(portraits):
 
 def test_mtcnn_on_photographs(shared):
     paths = sorted(shared.glob("data/lfw/images/B*/*.jpg"))[:200:5]
-    assert_finds_what_facenet_pytorch_finds([decode(path.read_bytes()) for path in paths])
+    assert_finds_what_facenet_pytorch_finds([decode_image(path.read_bytes()) for path in paths])

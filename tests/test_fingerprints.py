@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 
 import fiqa_lab
-from fiqa_lab.core.provenance.differences import flattened
+from fiqa_lab.core.provenance.differences import flatten_settings
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.model import Model
@@ -44,8 +44,8 @@ def _inputs(monkeypatch, tmp_path):
     shutil.copytree(INPUTS, tmp_path, dirs_exist_ok=True)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("FIQA_LAB_CONF", "my_conf")
-    monkeypatch.setattr("fiqa_lab.papers.figures.Figures.save", lambda *_: [])
-    monkeypatch.setattr("fiqa_lab.commands.eval._report", lambda *_: None)  # for speed
+    monkeypatch.setattr("fiqa_lab.papers.figures.PaperFigures.save", lambda *_: [])
+    monkeypatch.setattr("fiqa_lab.commands.eval._write_report", lambda *_: None)  # for speed
     yield
     for module in ("sample_plugins", "signed"):
         sys.modules.pop(module, None)
@@ -78,7 +78,7 @@ def test_fingerprints_differ_just_where_a_plain_comparison_says():
 
     for _ in range(500):
         a, b = (Fingerprint("scorer", "s", drawn()) for _ in range(2))
-        left, right = (flattened(each.settings, "scorer.s") for each in (a, b))
+        left, right = (flatten_settings(each.settings, "scorer.s") for each in (a, b))
         expected = {key for key in left | right if left.get(key, ...) != right.get(key, ...)}
         assert {each.what for each in a.differences(b)} == expected
         assert Fingerprint.from_json(json.loads(json.dumps(a.to_json()))) == a
@@ -220,7 +220,7 @@ def test_a_calibration_keeps_its_landmarks_on_another_machine(shared, run, peopl
         patch.delenv("FIQA_LAB_WEIGHTS")
         run(*words, "out=five.json")
         without = fiqa_lab.score(people, calibration="five.json")
-        patch.setattr("fiqa_lab.store.weights.Source._fetch", no_download)
+        patch.setattr("fiqa_lab.store.weights.WeightsSource._fetch", no_download)
         with pytest.raises(UserError, match="no download"):
             fiqa_lab.score(people, calibration="mesh.json")
     assert not without["score"].equals(fiqa_lab.score(people, calibration="mesh.json")["score"])
@@ -355,13 +355,13 @@ def test_export_replaces_only_a_bundle_as_it_wrote_it(run, refused):
 
 @pytest.mark.parametrize("auc_n", [0.7, 1.04])
 def test_a_model_that_does_not_beat_chance_says_so_wherever_it_goes(auc_n, run, monkeypatch):
-    measure = Model.on_held_out
+    measure = Model.evaluate_held_out
 
     def with_area(model):
         scores, figures = measure(model)
         return scores, figures | {"auc_n": auc_n}
 
-    monkeypatch.setattr(Model, "on_held_out", with_area)
+    monkeypatch.setattr(Model, "evaluate_held_out", with_area)
     use = "scorer=student", "scorer.student.weights=m/model.ckpt", "aligner=none"
     printed = [
         run(*TRAIN, "out=m"),

@@ -28,10 +28,10 @@ def test_images_are_known_by_content_and_the_rest_is_counted():
     Path("in/BMW.txt").write_text("BMW, which begins as a bitmap does")
     os.mkfifo("in/pipe.jpg")
     listing = list_folder(Path("in"))
-    assert listing.found == list(images)
+    assert listing.images == list(images)
     assert sum(map(len, listing.skipped.values())) == 7
     assert any(note.startswith("Skipped 1 file and 1 folder: thumb") for note in listing.notes)
-    assert list_folder(Path("in/#recycle")).found == ["b.jpg"]
+    assert list_folder(Path("in/#recycle")).images == ["b.jpg"]
 
 
 def test_a_nas_adds_no_photographs_to_a_person():
@@ -54,7 +54,7 @@ def test_unused_bits_and_skipped_files_are_told_also_from_the_cache(run, portrai
     assert "2 images are nearly black" in first and "Skipped 1 file: not images" in first
     table = pd.read_csv("scores.csv")
     assert list(table.loc[0, ["status", "reasons"]]) == ["no_face", "dark"]
-    monkeypatch.delattr(Photos, "_checked")
+    monkeypatch.delattr(Photos, "_read_unchanged")
     assert run("score", "input=in", "overwrite=true") == first
     pd.testing.assert_frame_equal(pd.read_csv("scores.csv"), table)
 

@@ -11,7 +11,7 @@ import torch
 
 import fiqa_lab
 from fiqa_lab.errors import UserError
-from fiqa_lab.store.ownership import written
+from fiqa_lab.store.ownership import load_verified_record
 from fiqa_lab.studies.results import Results
 from fiqa_lab.studies.sharing import for_sharing
 
@@ -81,7 +81,7 @@ def test_format_2(run, mlflow, people):
     run("log", samples / "study")
     first = mlflow.get_metric_history(mlflow.runs()[0].info.run_id, "deployed/discarded")[0]
     assert first.value == 0.25  # one of four has no score
-    assert "summary.csv" in written(samples / "study").files
+    assert "summary.csv" in load_verified_record(samples / "study").files
     table = fiqa_lab.score(people, scorer="random", calibration=samples / "calibration.json")
     threshold = json.loads((samples / "calibration.json").read_text())["threshold"]
     assert table["accept"].equals(table["score"] >= threshold)

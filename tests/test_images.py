@@ -12,11 +12,11 @@ import torch
 from PIL import Image, ImageFile
 
 import fiqa_lab
-from fiqa_lab.core.aligner import TEMPLATE, Aligner, Misalignment, similarity
+from fiqa_lab.core.aligner import TEMPLATE, Aligner, Misalignment, similarity_transform
 from fiqa_lab.core.detection.candidates import prominence
 from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.media.folders import list_folder
-from fiqa_lab.core.media.images import decode
+from fiqa_lab.core.media.images import decode_image
 from fiqa_lab.data.faults import degrade
 from fiqa_lab.errors import UserError
 
@@ -101,7 +101,7 @@ def test_clutter_is_not_an_image_and_a_link_loop_ends(tmp_path):
         (tmp_path / "in" / name).touch()
     os.symlink(tmp_path / "in", "in/a/loop")
     os.symlink("self", "in/self")
-    assert list_folder(tmp_path / "in").found == ["a/1.JPG"]
+    assert list_folder(tmp_path / "in").images == ["a/1.JPG"]
 
 
 def test_paths_pil_images_and_arrays_agree(portraits):
@@ -153,11 +153,11 @@ def test_the_similarity_fit_matches_scikit_image():
     expected = SimilarityTransform.from_estimate(
         *(p.view(float).reshape(5, 2) for p in (points, TEMPLATE))
     )
-    assert similarity(points, TEMPLATE) == pytest.approx(expected.params[:2])
+    assert similarity_transform(points, TEMPLATE) == pytest.approx(expected.params[:2])
 
 
 def test_a_box_crop_and_a_controlled_misalignment_move_what_they_say():
-    image = decode((INSIGHTFACE / "t1.jpg").read_bytes())
+    image = decode_image((INSIGHTFACE / "t1.jpg").read_bytes())
     face = Face(np.r_[110, 210, 210, 310, 1, TEMPLATE.view(float)].astype("f4"))
     assert (Aligner("box", None, box=1.2).crop(image, face, 120) == image[200:320, 100:220]).all()
 
@@ -190,4 +190,4 @@ def test_a_greater_distance_loses_more(portraits):
 
 def test_a_dark_16_bit_image_stays_dark():
     Image.fromarray(np.full((4, 4), 200, "u2")).save("dark.png")
-    assert decode(Path("dark.png").read_bytes()).max() == 1
+    assert decode_image(Path("dark.png").read_bytes()).max() == 1

@@ -16,7 +16,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.row_file import RowFile
 from fiqa_lab.studies import pairs, quality
 from fiqa_lab.studies.pairs import drawn_pairs
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.results import Results, where
 from fiqa_lab.studies.study import Study
 
@@ -30,13 +30,13 @@ def one_core(monkeypatch):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr("fiqa_lab.commands.eval._report", lambda *_: None)
+    monkeypatch.setattr("fiqa_lab.commands.eval._write_report", lambda *_: None)
     monkeypatch.setattr("fiqa_lab.commands.eval.log_into", lambda *_: None)
 
 
 @pytest.mark.parametrize("mode", ["sampled", "all"])
 def test_the_pairs_of_only_the_whole_set_and_one_group_are_held(mode, one_core, monkeypatch):
-    compare, made, held = Protocol.compare, [], []
+    compare, made, held = StudyProtocol.compare, [], []
 
     def watched(*arguments):
         gc.collect(0)
@@ -45,8 +45,10 @@ def test_the_pairs_of_only_the_whole_set_and_one_group_are_held(mode, one_core, 
         held.append(sum(reference() is not None for reference in made))
         return found
 
-    monkeypatch.setattr(Protocol, "compare", watched)
-    simulated.study([f"pairs={mode}", "groups=[sex,race,sex*race]", *QUICK], 2, 2, images=400)()
+    monkeypatch.setattr(StudyProtocol, "compare", watched)
+    simulated.study_in_memory(
+        [f"pairs={mode}", "groups=[sex,race,sex*race]", *QUICK], 2, 2, images=400
+    )()
     assert len(made) == 2 * 15 and max(held) == 2  # and no group is compared twice
 
 
@@ -115,7 +117,7 @@ def test_every_groups_pairs_can_be_had_when_they_are_not_listed(
 
 
 def test_thinned_curves_agree_at_every_thousandth_and_change_no_figure(monkeypatch):
-    study = simulated.study(["groups=[sex]", "pairs=sampled", *QUICK], 1, 1, images=4000)
+    study = simulated.study_in_memory(["groups=[sex]", "pairs=sampled", *QUICK], 1, 1, images=4000)
     whole = study()
     monkeypatch.setattr(quality, "MOST_GROUP_POINTS", 1000)
     thin = study()

@@ -111,7 +111,7 @@ def test_ranking():
 
 def test_the_diffusion_input():
     one = torch.ones(2, 1, 1, 1)
-    found = ddpm.corrupt(unet.scheduler(), one, -one, T([0, 99]), 2 * one).flatten()
+    found = ddpm.corrupt(unet.noise_schedule(), one, -one, T([0, 99]), 2 * one).flatten()
     blends, levels = (1, 1 - 2 * math.sin(math.pi * 99 / 200)), (0.99995872, 0.97209274)
     assert found.tolist() == pytest.approx(
         [a**0.5 * x + 2 * (1 - a) ** 0.5 for x, a in zip(blends, levels, strict=True)], abs=1e-4

@@ -27,7 +27,7 @@ def started(monkeypatch):
         slurm |= {"STEP_NUM_TASKS": tasks, "STEP_NUM_NODES": nodes, "STEP_NODELIST": "n[03-04]"}
         os.environ.update({f"SLURM_{key}": str(value) for key, value in slurm.items()})
         os.environ["SLURM_STEP_TASKS_PER_NODE"] = spread
-        machines.settle(settings := {"devices": 1, "num_nodes": 1} | settings)
+        machines.fit_trainer_to_machine(settings := {"devices": 1, "num_nodes": 1} | settings)
         return is_main_process(), Trainer(accelerator="cpu", logger=False, **settings)
 
     return trainer

@@ -14,7 +14,7 @@ from PIL import Image
 import fiqa_lab
 from fiqa_lab import api
 from fiqa_lab.errors import UserError
-from fiqa_lab.store.weights import Source
+from fiqa_lab.store.weights import WeightsSource
 
 PLUG_IN = """
 import logging, warnings
@@ -123,5 +123,5 @@ def test_the_export_that_serve_advises_runs_as_printed(run, refused, people):
 
 def test_the_advice_to_train_quotes_a_models_name():
     with pytest.raises(UserError) as error:
-        Source(["a.ckpt"], train="Ann's model").check(None, "scorer.mine.weights")
+        WeightsSource(["a.ckpt"], train="Ann's model").check(None, "scorer.mine.weights")
     assert shlex.split(str(error.value).partition("fiqa_lab ")[2]) == ["train", "model=Ann's model"]

@@ -39,7 +39,7 @@ def test_an_ablation_and_a_degradation_can_be_told_apart(run, mlflow, data):
 
 
 def test_every_value_on_a_page_is_as_labelled(run, mlflow, data, monkeypatch):
-    monkeypatch.setattr(style, "VECTOR", ("pdf", "svg"))
+    monkeypatch.setattr(style, "VECTOR_FORMATS", ("pdf", "svg"))
     printed = run("eval", *data, "scorer=norm", "groups=[team]", "erc.starting_fnmr=0.3", "out=o")
     child, parent = mlflow.runs()
     shown = {name: x for name, x in child.data.metrics.items() if not math.isnan(x)}

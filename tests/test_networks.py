@@ -261,7 +261,7 @@ def test_attention_against_its_definition(full):
 
 
 def test_the_diffusion_schedule_and_its_reverse_step():
-    steps = unet.scheduler()
+    steps = unet.noise_schedule()
     level = steps.alphas_cumprod.double()
     assert level[[0, 5, 99]].tolist() == pytest.approx(
         [0.99995872, 0.99967947, 0.97209274], abs=1e-6

@@ -29,7 +29,7 @@ def test_prefiqs_equals_pytorchs_global_pruning(parts):
     cosine = F.cosine_similarity(whole(faces.tensor), thinned(faces.tensor))
     expected = (1 - (2 - 2 * cosine).sqrt() / 2).numpy()
     assert scorer(faces).numpy() == pytest.approx(expected, abs=2e-3)
-    assert scorer.one_pass()(faces.tensor).numpy() == pytest.approx(expected, abs=2e-3)
+    assert scorer.as_network()(faces.tensor).numpy() == pytest.approx(expected, abs=2e-3)
     assert "breaks it" in scorer.notes[0]
 
 
@@ -82,7 +82,7 @@ def test_froq_scores_by_the_norms_of_the_unchanged_recogniser(training, run, ref
 
 def test_carpm_regresses_on_the_mean_of_each_images_ratios(training, run, monkeypatch):
     ratios, labels = {}, {}
-    classified, loss = crfiqa.CrFiqa.classified, crfiqa.crfiqa_loss
+    classified, loss = crfiqa.CrFiqa.classify, crfiqa.crfiqa_loss
     batches = []
 
     def watched_loss(quality, label, cosines, person, *constants):
@@ -93,7 +93,7 @@ def test_carpm_regresses_on_the_mean_of_each_images_ratios(training, run, monkey
         return loss(quality, label, cosines, person, *constants)
 
     monkeypatch.setattr(
-        crfiqa.CrFiqa, "classified", lambda *a: batches.append(a[1]) or classified(*a)
+        crfiqa.CrFiqa, "classify", lambda *a: batches.append(a[1]) or classified(*a)
     )
     monkeypatch.setattr(crfiqa, "crfiqa_loss", watched_loss)
     small = "model.epochs=3", "model.epoch_size=null", "model.views=0", "model.batch_size=4"

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from fiqa_lab.store.weights import Source
+from fiqa_lab.store.weights import WeightsSource
 from fiqa_lab.studies import quality
 
 SAMPLES = Path(__file__).parent / "formats"
@@ -244,7 +244,7 @@ def test_clearing_and_trimming_the_cache_spare_the_users_files(run, people, fres
         os.utime(f"cache/{name}", (0, 0))
     before = sorted(fresh_cache.rglob("*"))
     for name in ("a.pt", "b.pt"):
-        Source([name], f"{url}/net.pt").locate(None, "key")
+        WeightsSource([name], f"{url}/net.pt").locate(None, "key")
     data = "dataset=folder", f"dataset.root={people}", "recognizer=tiny", "scorer=norm"
     run("eval", *data, "cache_features_gb=0.002", "erc.resamples=0")
     ours = set(fresh_cache.rglob("*.sqlite")) - set(before)

@@ -13,7 +13,7 @@ import pytest
 
 from fiqa_lab.data import labels
 from fiqa_lab.data.readers import bfw, bin_pack, cfp, ijb, lfw, pair_list, recordio, scface, table
-from fiqa_lab.errors import UserError, anonymous
+from fiqa_lab.errors import UserError, without_names
 from fiqa_lab.studies import templates
 
 
@@ -31,7 +31,7 @@ def test_lfw_is_downloaded_checked_and_split(server, shots, tmp_path, fresh_cach
         lfw.read(None, good | {"images": good["images"] | {"sha256": "0"}})
     lfw.read(None, good)
     shutil.rmtree(folder)
-    dataset = labels.split(lfw.read(None, good), "test")
+    dataset = labels.select_split(lfw.read(None, good), "test")
     assert set(dataset.images["identity"]) == {"P_4", "P_8"}
     named = dataset.images["image"].to_numpy()[dataset.pairs[["a", "b"]]].tolist()
     assert named == [
@@ -42,7 +42,7 @@ def test_lfw_is_downloaded_checked_and_split(server, shots, tmp_path, fresh_cach
 
 def test_the_split_rule_gives_the_shared_split(shared):
     dataset = lfw.read(shared / "data/lfw", {})
-    assert (dataset.images["split"] == labels.label(dataset, None).images["split"]).all()
+    assert (dataset.images["split"] == labels.with_attributes(dataset, None).images["split"]).all()
     assert (dataset.images["split"] == "test").sum() == 3451
 
 
@@ -194,7 +194,7 @@ def test_ijb_pools_by_medium_and_keeps_the_norm(tmp_path, shots):
     ]
     raw = np.random.default_rng(0).normal(size=(8, 5)).astype("f4")
     raw[[5, 7]] = np.nan
-    pooled = templates.pool(raw, dataset.templates)
+    pooled = templates.pool_embeddings(raw, dataset.templates)
     assert pooled[0] == pytest.approx(0.5 * raw[0] + (0.6 * raw[1] + 0.7 * raw[2]) / 2, abs=1e-6)
     assert (
         pooled[2] == pytest.approx(0.5 * raw[4] + 0.7 * raw[6], abs=1e-6)
@@ -362,7 +362,7 @@ def test_readers_say_what_they_skipped_and_shared_copies_name_nobody(layout, tmp
     build(root := tmp_path / "set", shots)
     clean = read(root)
     infrared = ["Skipped 27 files: neither frontal mugshots nor from cameras 1 to 5."]
-    said = [anonymous(note) for note in clean.notes if note.startswith("Skipped")]
+    said = [without_names(note) for note in clean.notes if note.startswith("Skipped")]
     assert said == (infrared if layout == "scface" else [])
     (root / inside / "Ann.CR2").write_bytes(b"raw")
     layouts.put(root / inside / "@eaDir/small.jpg", shots[0][0])
@@ -373,7 +373,7 @@ def test_readers_say_what_they_skipped_and_shared_copies_name_nobody(layout, tmp
     notes = " ".join(dataset.notes)
     assert "Skipped 1 file: camera raw" in notes and "Skipped 1 folder: thumbnails" in notes
     assert f"{Path(inside).name}/Ann.CR2" in notes and ("0Ann.jpg" in notes) == bool(astray)
-    assert "Ann" not in " ".join(map(anonymous, dataset.notes))
+    assert "Ann" not in " ".join(map(without_names, dataset.notes))
 
 
 @pytest.mark.parametrize("layout", ["lfw", "cfp", "bfw", "pairs"])

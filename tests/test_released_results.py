@@ -32,7 +32,7 @@ def release(request, monkeypatch, tmp_path):
         shutil.copytree(SAMPLES / folder, tmp_path, dirs_exist_ok=True)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("FIQA_LAB_CONF", "my_conf")
-    monkeypatch.setattr("fiqa_lab.papers.figures.Figures.save", lambda *_: [])
+    monkeypatch.setattr("fiqa_lab.papers.figures.PaperFigures.save", lambda *_: [])
     yield request.param
     sys.modules.pop("sample_plugins", None)
 

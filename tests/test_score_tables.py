@@ -17,7 +17,7 @@ import pytest
 import fiqa_lab
 from fiqa_lab.errors import UserError
 from fiqa_lab.mlflow_model import LoggedScorer
-from fiqa_lab.store.files import packaged
+from fiqa_lab.store.files import packaged_folder
 
 
 def delimited(separator, unpack=bytes):
@@ -114,7 +114,7 @@ def test_a_table_of_images_scores_as_their_list_does(people):
 def test_any_other_table_is_refused(people):
     path = str(people / "p0/0.png")
     table = pd.DataFrame({"who": ["a"], "path": [path]})
-    model = LoggedScorer(packaged("checkpoints") / "swift.ckpt")
+    model = LoggedScorer(packaged_folder("checkpoints") / "swift.ckpt")
     model.overrides += ("aligner=mtcnn",)  # the checkpoint's own detector is a download
     for scoring in (fiqa_lab.score, model.predict):
         with pytest.raises(UserError, match="needs a column 'image'.*has: who, path"):

@@ -11,8 +11,8 @@ from experiments.speed import baselines
 from fiqa_lab import config
 from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.core.media.photo import Photo
-from fiqa_lab.core.seeding import generator
-from fiqa_lab.data.faults.degrade import blur, distort
+from fiqa_lab.core.seeding import seeded_generator
+from fiqa_lab.data.faults.degrade import apply_step, blur_step
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import to_onnx, to_tensor
 from fiqa_lab.nets.network import Network
@@ -69,7 +69,7 @@ def test_a_score_depends_on_its_image_alone(name, parts, crops, portraits, reque
 def test_heavy_blur_lowers_the_score(name, parts, reference_crops):
     crops, _ = reference_crops
     scorer = parts(f"scorer={name}").scorer(name, "mobilefacenet")
-    blurred = np.stack([distort(crop, blur(4), generator(0)) for crop in crops])
+    blurred = np.stack([apply_step(crop, blur_step(4), seeded_generator(0)) for crop in crops])
     sharp, soft = (scores(scorer, x) for x in (crops, blurred))
     assert np.sum(soft < sharp) >= 9
 
@@ -147,13 +147,14 @@ def test_scene_statistics_against_their_transcriptions_and_on_flat_images(shared
 def test_niqe_fits_a_folder(parts, tmp_path):
     rng = np.random.default_rng(0)
     grain = [
-        distort(rng.integers(256, size=(384, 384, 3), dtype="u1"), blur(0.7), rng) for _ in range(5)
+        apply_step(rng.integers(256, size=(384, 384, 3), dtype="u1"), blur_step(0.7), rng)
+        for _ in range(5)
     ]
     for number, image in enumerate(grain[:4]):
         Image.fromarray(image).save(f"{number}.png")
     scorer = parts("scorer=niqe", f"scorer.niqe.weights={tmp_path}").scorer("niqe", None)
     alike = grain[4][:112, :112]
-    scores = scorer(Faces(np.stack([alike, distort(alike, blur(2), rng)])))
+    scores = scorer(Faces(np.stack([alike, apply_step(alike, blur_step(2), rng)])))
     assert scores[0] > -30 > 3 * scores[1]
     with pytest.raises(UserError, match="at least 37"):
         niqe.fit_pristine(grain[:1])

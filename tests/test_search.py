@@ -16,7 +16,7 @@ from PIL import Image
 
 import fiqa_lab
 from fiqa_lab import Assessor, config
-from fiqa_lab.builder.sources import imported
+from fiqa_lab.builder.sources import import_target
 from fiqa_lab.core.aligner import TEMPLATE, Aligner
 from fiqa_lab.core.detection.centerface import CenterFace
 from fiqa_lab.core.detection.face import Face, turned_rows
@@ -141,7 +141,7 @@ def test_a_large_jpeg_is_never_decoded_whole(orientation, portraits, monkeypatch
     data = jpeg(np.rot90(photo) if orientation == 6 else photo, exif=tags)
     monkeypatch.setattr(images, "_reduced_jpeg", lambda d, n: reductions.append(n) or reduced(d, n))
     assessor = _LOADED.get("mtcnn") or Assessor.load()
-    quick, whole = assessor.assess(data), assessor.assess(images.decode(data))
+    quick, whole = assessor.assess(data), assessor.assess(images.decode_image(data))
     assert reductions == [4]
     assert np.abs(np.subtract(quick.landmarks, whole.landmarks)).max() < 12
     crops = (
@@ -204,7 +204,7 @@ def test_centerface_reads_its_maps_with_y_first():
 
 @pytest.mark.parametrize("old_path", MOVED)
 def test_every_released_import_path_still_imports(old_path):
-    assert callable(imported(old_path))
+    assert callable(import_target(old_path))
 
 
 @pytest.mark.parametrize("name", ["mtcnn", "yunet", "retinaface", "scrfd", "none"])

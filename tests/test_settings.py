@@ -21,7 +21,7 @@ from fiqa_lab import config
 from fiqa_lab.config import options
 from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
 from fiqa_lab.nets.engine import to_onnx
-from fiqa_lab.store.files import packaged
+from fiqa_lab.store.files import packaged_folder
 
 
 @pytest.mark.parametrize(
@@ -202,7 +202,7 @@ def test_training_images_are_refused_through_a_probe_and_through_its_student(tra
 
 @pytest.mark.parametrize("change", ["other face", "fewer images", "other person", "other weights"])
 def test_a_killed_run_resumes_on_the_same_data_only(change, train, run, refused, killed):
-    shutil.copy(packaged("checkpoints") / "tiny.ckpt", "mine.ckpt")
+    shutil.copy(packaged_folder("checkpoints") / "tiny.ckpt", "mine.ckpt")
     words = *train, "model.epochs=2", "recognizer.tiny.weights=mine.ckpt", "aligner=mtcnn", "out=m"
     killed(*words)
     assert [path.name for path in Path("m").iterdir()] == ["unfinished"]

@@ -15,8 +15,8 @@ import pytest
 import torch
 from PIL import Image
 
-from fiqa_lab.builder.data import training_words
-from fiqa_lab.report.findings import answer
+from fiqa_lab.builder.data import training_overrides
+from fiqa_lab.report.findings import study_answer
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.tracking import MlflowTracker
 from fiqa_lab.studies.privacy.disclosure import choose_disclosure
@@ -190,7 +190,9 @@ def test_a_gap_of_a_hidden_group_is_not_denied(run):
     run("eval", *data(site=HALVES), "groups=[site]", "out=o")
     results = Results.load(Path("o"))
     del results.tables["images"]  # so that no group can be shown to be safe
-    text = " ".join(sentence for part in answer(for_sharing(results)).values() for sentence in part)
+    text = " ".join(
+        sentence for part in study_answer(for_sharing(results)).values() for sentence in part
+    )
     assert "a gap is shown for q by site" in text and "ask for the full results" in text
     assert "No groups were compared" not in text and "south" not in text
 
@@ -296,7 +298,7 @@ def test_the_local_store_keeps_paths_and_a_shared_report_has_none(run, mlflow, t
 
 
 def test_downloaded_studies_load_and_are_compared(run, as_server, tmp_path, monkeypatch):
-    monkeypatch.setattr("fiqa_lab.papers.figures.Figures.save", lambda *_: [])
+    monkeypatch.setattr("fiqa_lab.papers.figures.PaperFigures.save", lambda *_: [])
     for name, step in (("Homefolder1", 2), ("Homefolder2", 3)):
         words = data(tmp_path / name, PERSON % step, site=changed(HALVES, lone=[0]))
         for seed in (0, 1):
@@ -334,9 +336,11 @@ def test_every_way_to_write_a_path(as_server):
     paths += ["/home/Jo Username", "/home/O'Username, Jo/a.pt", "sqlite:////home/Username/m.db"]
     kept = ["runs/sdd/model.ckpt", "https://example.org/a/b", "a / b", "auc_n/fixed/0.2", "1/2"]
     with MlflowTracker().run("train (start=/home/Jo Username/m.ckpt, lr=1) | set") as tracked:
-        tracked.params({f"path{n}": path for n, path in enumerate(paths)})
-        tracked.params({f"kept{n}": text for n, text in enumerate(kept)})
-        tracked.params({"nested": {"a": [(Path("/home/Username"),)]}, "file": "/a/Username/q.csv"})
+        tracked.log_params({f"path{n}": path for n, path in enumerate(paths)})
+        tracked.log_params({f"kept{n}": text for n, text in enumerate(kept)})
+        tracked.log_params(
+            {"nested": {"a": [(Path("/home/Username"),)]}, "file": "/a/Username/q.csv"}
+        )
     (stored,) = as_server.runs()
     params = stored.data.params
     assert b"Username" not in received(as_server) and stored.info.run_name.endswith("lr=1) | set")
@@ -351,7 +355,7 @@ def test_a_checkpoints_provenance_is_sent_without_its_paths(as_server):
     weights = {"w": torch.arange(3.0)}
     checkpoint.save(Path("model.ckpt"), trained_on=np.arange(2), state_dict=weights, **made)
     with MlflowTracker().run("train") as tracked:
-        tracked.file(Path("model.ckpt"))
+        tracked.log_file(Path("model.ckpt"))
     sent = checkpoint.read(artifacts(as_server.runs()[0]) / "model.ckpt")
     assert b"Username" not in received(as_server) and sent["provenance"]["seed"] == 3
     assert sent["state_dict"]["w"].equal(weights["w"]) and sent["trained_on"].tolist() == [0, 1]
@@ -362,7 +366,7 @@ def test_a_run_that_was_sent_a_path_before_can_be_resumed(as_server):
     earlier = as_server.create_run(tracker.experiment).info.run_id
     as_server.log_param(earlier, "dataset.title", "Username/faces")
     with tracker.run("train", resume=earlier) as tracked:
-        tracked.params({"dataset.title": "own data", "seed": 0})
+        tracked.log_params({"dataset.title": "own data", "seed": 0})
     assert as_server.get_run(earlier).data.params["seed"] == "0"
 
 
@@ -371,4 +375,4 @@ def test_the_retraining_command_survives_a_shell(people, parts):
     builder = parts(
         "dataset=folder", f"dataset.root={root}", "dataset.split=test", "recognizer=tiny"
     )
-    assert f"dataset.root={root}" in shlex.split(training_words(builder.cfg, builder.dataset()))
+    assert f"dataset.root={root}" in shlex.split(training_overrides(builder.cfg, builder.dataset()))

@@ -13,8 +13,8 @@ from fiqa_lab.data import labels
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.metrics import validation
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs
-from fiqa_lab.metrics.erc import Rejection
-from fiqa_lab.metrics.targets import Errors
+from fiqa_lab.metrics.erc import CurveCalculator
+from fiqa_lab.metrics.targets import MatedOutcomes
 from fiqa_lab.metrics.verification import OperatingPoint, fold_accuracy, rank_one
 from fiqa_lab.studies.results import Results, where
 
@@ -57,7 +57,7 @@ def test_a_threshold_is_given_only_where_it_is_near_its_fmr_on_new_pairs(pairs, 
 def test_a_refitted_curve_ends_where_too_few_pairs_are_left():
     rng = np.random.default_rng(0)
     compared, quality = listed(rng.random(200), rng.random(200)), rng.random(800)
-    curve = Rejection(compared, quality).curve("refit", OperatingPoint(0.01))
+    curve = CurveCalculator(compared, quality).curve("refit", OperatingPoint(0.01))
     worse = np.minimum(quality[::2], quality[1::2])
     cuts = np.sort(worse)[np.arange(20) * 20]
     left = [np.sum(worse[200:] >= cut) for cut in cuts]
@@ -65,7 +65,7 @@ def test_a_refitted_curve_ends_where_too_few_pairs_are_left():
 
 
 def test_no_fnmr_is_promised_without_a_threshold():
-    errors = Errors.of(listed(np.ones(500), [0.1]), np.nan)
+    errors = MatedOutcomes.at_threshold(listed(np.ones(500), [0.1]), np.nan)
     sums = errors.moments(np.ones(500, bool), 1002).sum(1)
     assert np.isnan(errors.rate(sums, 0.975)).all()
 
@@ -104,8 +104,8 @@ def sparse_list(identities):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_subset_of_a_list_keeps_both_kinds_of_pairs_in_every_fold(seed):
-    anonymous = labels.subset(sparse_list(identities=False), 300, 25, seed)
-    official = labels.subset(sparse_list(identities=True), 300, 25, seed, "official")
+    anonymous = labels.seeded_subset(sparse_list(identities=False), 300, 25, seed)
+    official = labels.seeded_subset(sparse_list(identities=True), 300, 25, seed, "official")
     for chosen in (anonymous, official):
         shares = chosen.pairs.groupby("fold")["mated"].mean()
         assert len(chosen) == 300 and len(shares) == 10 and shares.between(0.3, 0.7).all()
@@ -113,7 +113,7 @@ def test_a_subset_of_a_list_keeps_both_kinds_of_pairs_in_every_fold(seed):
 
 def test_a_subset_stays_one_of_people_where_the_list_is_not_compared():
     for identities, pairing in ((True, "auto"), (False, None)):
-        chosen = labels.subset(sparse_list(identities), 300, 25, 0, pairing)
+        chosen = labels.seeded_subset(sparse_list(identities), 300, 25, 0, pairing)
         assert chosen.pairs["mated"].sum() == 150
 
 

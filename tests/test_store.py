@@ -18,7 +18,7 @@ from fiqa_lab.pipeline import photos
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store import cache
 from fiqa_lab.store.feature_maps import FeatureMaps
-from fiqa_lab.store.weights import Source
+from fiqa_lab.store.weights import WeightsSource
 
 
 @pytest.fixture
@@ -187,12 +187,12 @@ def test_weights_come_from_the_folder_the_cache_or_the_publisher(
         pack.writestr("pack/net.onnx", "published")
         pack.writestr("pack/b.onnx", "altered")
     (folder / "net.pt").write_text("published")
-    source = Source(["net.onnx", "other.onnx"], f"{url}/pack.zip")
+    source = WeightsSource(["net.onnx", "other.onnx"], f"{url}/pack.zip")
     assert source.locate(None, "key").read_text() == "published"
     for wrong, message in (
-        (Source(["a"], f"{url}/net.pt", "0"), "checksum"),
-        (Source(["a"], f"{url}/gone"), "another way"),
-        (Source(["b.onnx"], f"{url}/pack.zip", member_sha256="0"), "checksum"),
+        (WeightsSource(["a"], f"{url}/net.pt", "0"), "checksum"),
+        (WeightsSource(["a"], f"{url}/gone"), "another way"),
+        (WeightsSource(["b.onnx"], f"{url}/pack.zip", member_sha256="0"), "checksum"),
     ):
         with pytest.raises(UserError, match=message):
             wrong.locate(None, "key")

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from experiments.common import TWO_RECOGNIZERS, copy_results, fill, markdown, run_study
-from fiqa_lab.report.alignment import means, paired
+from experiments.common import TWO_RECOGNIZERS, copy_results, fill_blocks, markdown_table, run_study
+from fiqa_lab.report.alignment import mean_scores_table, paired_changes_table
 from fiqa_lab.report.wording import with_interval
 from fiqa_lab.studies.results import where
 
@@ -103,7 +103,7 @@ def joined_table(table: str, *studies: str) -> pd.DataFrame:
 
 def shift_table(alignment: pd.DataFrame) -> pd.DataFrame:
     """Returns how far cropping moves each scorer's scores, from rows of ``alignment.csv``."""
-    table = paired(alignment.sort_values("scorer", kind="stable"))
+    table = paired_changes_table(alignment.sort_values("scorer", kind="stable"))
     # The report puts the scorer and the detector on two lines, which a Markdown cell cannot hold.
     return table.replace("\n", ", ", regex=True).set_axis(SHIFT_HEADINGS, axis=1)
 
@@ -121,7 +121,7 @@ def distance_table() -> pd.DataFrame:
     rows = joined_table("alignment", "distances", "distances_faceqan").query("attribute != 'all'")
     # Reverse alphabetical order happens to be near, middle, far.
     rows = rows.sort_values(["scorer", "group"], ascending=[True, False])
-    table = means(rows, rows["group"])
+    table = mean_scores_table(rows, rows["group"])
     detector_headings = [f"`{detector}`: aligned → cropped" for detector in table.columns[2:]]
     return table.set_axis(["Scorer", "Distance", *detector_headings], axis=1)
 
@@ -153,10 +153,10 @@ def recognition_table() -> pd.DataFrame:
 def write_detector_comparison() -> None:
     """Runs the study of four detectors, and writes its two tables into the page."""
     copy_study("detectors")
-    fill(
+    fill_blocks(
         PAGE,
-        detectors=markdown(shift_table(joined_table("alignment", "detectors"))),
-        errors=markdown(detector_error_table()),
+        detectors=markdown_table(shift_table(joined_table("alignment", "detectors"))),
+        errors=markdown_table(detector_error_table()),
     )
 
 
@@ -166,11 +166,11 @@ def write_other_studies() -> None:
         if name != "detectors":
             copy_study(name)
     undegraded = joined_table("alignment", "plain", "plain_faceqan")
-    fill(
+    fill_blocks(
         PAGE,
-        paired=markdown(shift_table(where(undegraded, recognizer="mobilefacenet"))),
-        distances=markdown(distance_table()),
-        cost=markdown(recognition_table()),
+        paired=markdown_table(shift_table(where(undegraded, recognizer="mobilefacenet"))),
+        distances=markdown_table(distance_table()),
+        cost=markdown_table(recognition_table()),
     )
 
 

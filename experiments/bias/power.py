@@ -18,8 +18,8 @@ from fiqa_lab import config
 from fiqa_lab.config import checks
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.studies.audit.gaps import DISCARDS, Gaps, Gate
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.audit.gaps import AUDITED_SHARES, AuditedThreshold, GapTests
+from fiqa_lab.studies.protocol import StudyProtocol
 
 PAGE = Path(__file__).parents[2] / "docs/audits.md"
 #: Three made-up attributes, with each group's share of the people. Any true gap is in group 0 of a.
@@ -90,12 +90,12 @@ def simulated_gaps(seed: int, people: int, ratio: float = 1.0) -> dict[str, pd.D
 
     thresholds = []
     for scorer, column in enumerate(scores.T):
-        for share in DISCARDS:
+        for share in AUDITED_SHARES:
             discarded = column < np.quantile(column, share)
-            thresholds.append(Gate({"scorer": scorer, "discard": share}, discarded))
+            thresholds.append(AuditedThreshold({"scorer": scorer, "discard": share}, discarded))
     images = pd.DataFrame({"image": np.arange(len(person)), "identity": person} | labels)
-    protocol = Protocol(Dataset(images.astype(str), read=bytes), _audit_options())
-    return Gaps(protocol, thresholds, MARGIN).tables()
+    protocol = StudyProtocol(Dataset(images.astype(str), read=bytes), _audit_options())
+    return GapTests(protocol, thresholds, MARGIN).tables()
 
 
 def _has_significant_row(table: pd.DataFrame) -> bool:
@@ -103,12 +103,12 @@ def _has_significant_row(table: pd.DataFrame) -> bool:
     return bool((table["verdict"] == "shown").any())
 
 
-def any_gap(tables: dict[str, pd.DataFrame]) -> bool:
+def has_significant_gap(tables: dict[str, pd.DataFrame]) -> bool:
     """Returns whether an audit's tables report any statistically significant gap or trend."""
     return any(_has_significant_row(table) for table in tables.values())
 
 
-def true_gap(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+def rows_with_true_gap(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """Returns the rows about the scorer and group to which ``simulated_gaps`` gives a true gap."""
     return tables["gaps"].query("scorer == 0 and attribute == 'a' and group == '0'")
 
@@ -116,13 +116,15 @@ def true_gap(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
 def main() -> None:
     """Simulates audits of three sizes, and writes their false alarms and power into the page."""
     # The tests import this module without the real data, which experiments.common demands.
-    from experiments.common import fill, markdown
+    from experiments.common import fill_blocks, markdown_table
 
     rows = []
     for people in (300, 1000, 3000):
-        false_alarms = [any_gap(simulated_gaps(seed, people)) for seed in range(AUDITS_WITHOUT_GAP)]
+        false_alarms = [
+            has_significant_gap(simulated_gaps(seed, people)) for seed in range(AUDITS_WITHOUT_GAP)
+        ]
         detections = [
-            _has_significant_row(true_gap(simulated_gaps(seed, people, TRUE_RATIO)))
+            _has_significant_row(rows_with_true_gap(simulated_gaps(seed, people, TRUE_RATIO)))
             for seed in range(AUDITS_WITH_GAP)
         ]
         rows.append((f"{people:,}", f"{np.mean(false_alarms):.1%}", f"{np.mean(detections):.0%}"))
@@ -131,7 +133,7 @@ def main() -> None:
         "Audits with a false alarm",
         f"Audits that find a true ratio of {TRUE_RATIO}",
     ]
-    fill(PAGE, power=markdown(pd.DataFrame(rows, columns=headings)))
+    fill_blocks(PAGE, power=markdown_table(pd.DataFrame(rows, columns=headings)))
 
 
 if __name__ == "__main__":

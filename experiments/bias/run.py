@@ -17,13 +17,13 @@ from experiments.common import (
     RUNS,
     TWO_RECOGNIZERS,
     copy_results,
-    fill,
-    markdown,
+    fill_blocks,
+    markdown_table,
     released_scores,
     run_study,
 )
 from fiqa_lab.report.wording import with_interval
-from fiqa_lab.studies.published import table_two
+from fiqa_lab.studies.published import bias_paper_areas
 from fiqa_lab.studies.results import Results, where
 
 HERE = Path(__file__).parent
@@ -134,7 +134,9 @@ def auc_n_table(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
 
 def paper_comparison_table(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """Returns our AUC_N with FaceNet beside that in the paper's Table II, for its eight scorers."""
-    published = where(table_two(), recognizer="facenet").set_index(["scorer", "group"])["published"]
+    published = where(bias_paper_areas(), recognizer="facenet").set_index(["scorer", "group"])[
+        "published"
+    ]
     summary = where(tables["summary"], recognizer=FACENET, **PAPER_AREA)
     rows = []
     for scorer in summary["scorer"].unique():
@@ -151,12 +153,12 @@ def paper_comparison_table(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
 def main() -> None:
     """Runs both studies, and writes their four tables into the page."""
     tables = lfw_tables()
-    fill(
+    fill_blocks(
         HERE / "README.md",
-        ours=markdown(auc_n_table(tables)),
-        discards=markdown(discard_table(tables)),
-        beside=markdown(paper_comparison_table(tables)),
-        frll=markdown(portrait_table(portrait_gaps())),
+        ours=markdown_table(auc_n_table(tables)),
+        discards=markdown_table(discard_table(tables)),
+        beside=markdown_table(paper_comparison_table(tables)),
+        frll=markdown_table(portrait_table(portrait_gaps())),
     )
 
 

@@ -16,9 +16,17 @@ import pandas as pd
 from PIL import Image
 
 import fiqa_lab
-from experiments.common import CFP_TEST, DATA, FRLL, LFW_GROUPS, fill, markdown, run_study
-from fiqa_lab.components.mappings import RENAMED
-from fiqa_lab.components.measure import NAMES
+from experiments.common import (
+    CFP_TEST,
+    DATA,
+    FRLL,
+    LFW_GROUPS,
+    fill_blocks,
+    markdown_table,
+    run_study,
+)
+from fiqa_lab.components.mappings import LATER_OFIQ_NAMES
+from fiqa_lab.components.measure import COMPONENT_NAMES
 from fiqa_lab.studies.results import Results, where
 
 PAGE = Path(__file__).parent / "README.md"
@@ -103,7 +111,7 @@ def ofiq_values() -> pd.DataFrame:
     def our_name(heading: str) -> str:
         """Returns our name of the component in one of OFIQ's columns."""
         name = heading.removesuffix(".mapped")
-        return RENAMED.get(name, name)
+        return LATER_OFIQ_NAMES.get(name, name)
 
     values = pd.read_csv(DATA / "expected/ofiq/frll.csv", index_col="image")
     return values.where(values >= 0).rename(columns=our_name)
@@ -134,7 +142,7 @@ def agreement_table() -> pd.DataFrame:
     rows: dict[str, dict[str, str]] = {}
     for heading, overrides in variants.items():
         measured = measure_components(paths, *overrides).set_axis(reference.index)
-        for name in NAMES:
+        for name in COMPONENT_NAMES:
             if name in measured and name in reference:
                 rows.setdefault(name, {})[heading] = agreement_cell(measured[name], reference[name])
     return pd.DataFrame(rows).T.fillna("").rename_axis("Component").reset_index()
@@ -156,9 +164,9 @@ def exposure_table() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    fill(
+    fill_blocks(
         PAGE,
-        errors=markdown(error_table()),
-        agreement=markdown(agreement_table()),
-        exposure=markdown(exposure_table()),
+        errors=markdown_table(error_table()),
+        agreement=markdown_table(agreement_table()),
+        exposure=markdown_table(exposure_table()),
     )

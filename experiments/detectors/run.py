@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from experiments.common import DATA, fill, markdown
+from experiments.common import DATA, fill_blocks, markdown_table
 from fiqa_lab import Assessor
 from fiqa_lab.core.detection.detector import Detector
 from fiqa_lab.core.detection.face import Face
-from fiqa_lab.core.media.images import decode
+from fiqa_lab.core.media.images import decode_image
 
 PAGE = Path(__file__).parents[2] / "docs/faces.md"
 DETECTORS = ("mtcnn", "yunet", "retinaface", "scrfd", "centerface")
@@ -44,7 +44,7 @@ class Detections(NamedTuple):
 
 def read_photos(folder: str, names: Iterable[str]) -> list[np.ndarray]:
     """Returns the named images of a folder in the test data, as RGB arrays."""
-    return [decode((DATA / "data" / folder / name).read_bytes()) for name in names]
+    return [decode_image((DATA / "data" / folder / name).read_bytes()) for name in names]
 
 
 def detect(detectors: Mapping[str, Detector], photos: Sequence[np.ndarray]) -> Detections:
@@ -102,7 +102,7 @@ def reported_as_turned(upright_sets: Sequence[Detections]) -> pd.DataFrame:
     wrong = {name: [] for name in DETECTORS}
     for detections in upright_sets:
         for name, faces in detections.faces.items():
-            wrong[name] += [face is not None and face.quarters != 0 for face in faces]
+            wrong[name] += [face is not None and face.quarter_turns != 0 for face in faces]
     return pd.DataFrame(wrong)
 
 
@@ -113,7 +113,7 @@ def turns_missed(detectors: Mapping[str, Detector], photos: Sequence[np.ndarray]
     missed = {}
     for name, faces in detect(detectors, turned).faces.items():
         pairs = zip(faces, turns, strict=True)
-        missed[name] = [face is None or face.quarters != turn for face, turn in pairs]
+        missed[name] = [face is None or face.quarter_turns != turn for face, turn in pairs]
     return pd.DataFrame(missed)
 
 
@@ -139,7 +139,7 @@ def main() -> None:
         time_row("CFP's profiles", profiles),
     ]
     headings = ["Failure or time", "Images", *(f"`{name}`" for name in DETECTORS)]
-    fill(PAGE, failures=markdown(pd.DataFrame(rows, columns=headings)))
+    fill_blocks(PAGE, failures=markdown_table(pd.DataFrame(rows, columns=headings)))
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fiqa_lab import Assessor
-from fiqa_lab.core.graph import cores
+from fiqa_lab.core.graph import available_cores
 
 SECONDS_PER_ROUND = 4
 ROUNDS = 3  # the fastest round of each case is reported
@@ -139,8 +139,10 @@ def main(bundle: str, folder: str) -> None:
         try:
             address = re.search(r"http://(\S+)", service.stdout.readline())[1]
             over_http = partial(post_image, address, threading.local())
-            cases = [LoadCase("Assessor", directly, clients) for clients in (1, cores())]
-            cases += [LoadCase("serve", over_http, clients) for clients in (1, cores(), 16, 64)]
+            cases = [LoadCase("Assessor", directly, clients) for clients in (1, available_cores())]
+            cases += [
+                LoadCase("serve", over_http, clients) for clients in (1, available_cores(), 16, 64)
+            ]
             # The cases take turns, so that a busy moment of the machine does not fall on one alone.
             rounds = [[measure_round(case, images) for case in cases] for _ in range(ROUNDS)]
             peak = peak_megabytes(service.pid)

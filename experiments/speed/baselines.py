@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fiqa_lab.nets.network import Network
-from fiqa_lab.scorers.brisque import RANGES, Brisque
+from fiqa_lab.scorers.brisque import FEATURE_RANGES, Brisque
 from fiqa_lab.scorers.niqe import Niqe
 
 #: The step of the diffusion process, out of 1,000, to which DifFIQA adds noise.
@@ -266,7 +266,7 @@ def brisque(scorer: Brisque, rgb: np.ndarray) -> float:
         for neighbour in ((0, 1), (1, 0), (1, 1), (-1, 1)):
             fit = _fit_asymmetric(contrast * np.roll(contrast, neighbour, (0, 1)))
             features += [fit.shape, fit.mean, fit.left_deviation**2, fit.right_deviation**2]
-    lowest, highest = RANGES.T
+    lowest, highest = FEATURE_RANGES.T
     scaled = -1 + 2 * (features - lowest) / (highest - lowest)
     kernel = np.exp(-BRISQUE_GAMMA * ((scaled - scorer.vectors) ** 2).sum(1))
     return -(scorer.coefficients @ kernel + BRISQUE_INTERCEPT)

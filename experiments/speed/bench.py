@@ -24,7 +24,7 @@ from PIL import Image
 from scipy.stats import spearmanr
 from torch import Tensor
 
-from experiments.common import DATA, fill, markdown
+from experiments.common import DATA, fill_blocks, markdown_table
 from experiments.speed import baselines, simulated
 from fiqa_lab import Assessor, config
 from fiqa_lab.builder.parts import Builder
@@ -32,7 +32,7 @@ from fiqa_lab.config import checks
 from fiqa_lab.config.options import Options
 from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.media.folders import list_folder
-from fiqa_lab.core.media.images import decode
+from fiqa_lab.core.media.images import decode_image
 from fiqa_lab.data.inputs import ScoreInputs
 from fiqa_lab.nets.architectures import unet
 from fiqa_lab.nets.engine import Engine, to_onnx, to_tensor
@@ -302,7 +302,9 @@ def compare_file_scoring(
 
     def score_in_pipeline(files: Sequence[str]) -> object:
         """Scores photographs as our commands do, writes a CSV, and returns the faces found."""
-        pipeline = Pipeline(ScoreInputs.of(files).dataset, checks.options(Options, builder.cfg))
+        pipeline = Pipeline(
+            ScoreInputs.from_images(files).dataset, checks.options(Options, builder.cfg)
+        )
         get_scores = pipeline.score(swift, aligner)
         pipeline.run()
         pd.DataFrame({"image": files, "score": get_scores()["swift"].values}).to_csv(os.devnull)
@@ -356,7 +358,7 @@ def compare_optional_features(
         """Returns the table that the ``score`` command makes of the photographs."""
         assessor = Assessor(builder.aligner("mtcnn"), scorer, components=components)
         options = checks.options(Options, builder.cfg)
-        scoring = ScoringPass(assessor, ScoreInputs.of(paths).dataset, options, False)
+        scoring = ScoringPass(assessor, ScoreInputs.from_images(paths).dataset, options, False)
         return score_table(assessor, scoring.assessments(), False)
 
     variants = (
@@ -375,7 +377,7 @@ def sample_photographs() -> list[str]:
     """Returns the path of every seventh photograph of LFW's ``test`` people."""
     root = DATA / "data/lfw/images"
     split_of = pd.read_csv(DATA / "data/lfw/identities.csv").set_index("identity")["split"]
-    names = [name for name in list_folder(root).found if split_of[name.split("/")[0]] == "test"]
+    names = [name for name in list_folder(root).images if split_of[name.split("/")[0]] == "test"]
     return [str(root / name) for name in names[::7]]
 
 
@@ -430,7 +432,7 @@ def measure_all_rows(scratch: Path) -> Iterator[TableRow]:
         "cache=false",
     ]
     builder = Builder(config.compose("eval", overrides))
-    images = [decode(Path(path).read_bytes()) for path in paths[::3][:CROP_COUNT]]
+    images = [decode_image(Path(path).read_bytes()) for path in paths[::3][:CROP_COUNT]]
     crops = aligned_crops(builder, images)
 
     embedding = time_in_batches(Embedder(builder.recognizer(RECOGNIZER)), crops, repeats=5)
@@ -455,7 +457,7 @@ def main() -> None:
         for row in measure_all_rows(Path(scratch)):
             rows.append(row.cells())
             print(*rows[-1], sep=" | ", flush=True)
-    fill(PAGE, ratios=markdown(pd.DataFrame(rows, columns=HEADINGS)))
+    fill_blocks(PAGE, ratios=markdown_table(pd.DataFrame(rows, columns=HEADINGS)))
     print(f"{torch.get_num_threads()} threads")
 
 

@@ -25,7 +25,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from experiments.common import DATA, command, fill, markdown
+from experiments.common import DATA, fill_blocks, markdown_table, run_command
 from fiqa_lab import Assessor
 from fiqa_lab.core.media import images
 from fiqa_lab.core.media.photo import Photo
@@ -140,7 +140,7 @@ def phone_photograph(path: Path, rng: np.random.Generator) -> bytes:
 
 def score_at_full_size(gate: Assessor, jpeg: bytes) -> float:
     """Returns a JPEG's score after decoding all its pixels, which ``assess`` avoids."""
-    photo = Photo.of(images.decode(jpeg))
+    photo = Photo.of(images.decode_image(jpeg))
     face = gate.aligner.detector([photo])[0][0]
     crop = gate.aligner.crop(photo, face, gate.scorer.size)
     return gate.scorer.outputs_for_crops(crop[None], ())["score"][0]
@@ -178,7 +178,7 @@ def measure_stills(photos: Sequence[Path], bundles: Mapping[str, Path]) -> None:
     print(f"  peak MB: {cost.peak_megabytes:.0f}")
 
     table = pd.DataFrame(rows, columns=["Work", "Baseline", "Bundle", "Ratio"])
-    fill(DOCS / "scale.md", bundle=markdown(table))
+    fill_blocks(DOCS / "scale.md", bundle=markdown_table(table))
 
 
 def write_clip(path: Path, photos: Sequence[Path], width: int, height: int) -> None:
@@ -218,7 +218,7 @@ def measure_video(photos: Sequence[Path], bundles: Mapping[str, Path]) -> None:
         rows.append([face_count, *(f"{speed:.1f}" for speed in speeds)])
         print(rows[-1], flush=True)
     table = pd.DataFrame(rows, columns=["Faces in the video", *(f"`{name}`" for name in bundles)])
-    fill(DOCS / "video.md", speed=markdown(table))
+    fill_blocks(DOCS / "video.md", speed=markdown_table(table))
 
 
 def write_repeated(path: Path, clip: Path, repeats: int) -> None:
@@ -266,7 +266,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bundles = {name: Path(scratch, f"{name}.zip") for name in DETECTORS}
         for name, bundle in bundles.items():
-            command("export", f"aligner={name}", f"out={bundle}")
+            run_command("export", f"aligner={name}", f"out={bundle}")
         for word in sys.argv[1:] or ("stills", "video"):
             measurements[word](photos, bundles)
 

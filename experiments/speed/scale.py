@@ -23,7 +23,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from experiments.common import DATA, fill, markdown
+from experiments.common import DATA, fill_blocks, markdown_table
 from experiments.speed import simulated
 from fiqa_lab import Assessor, cli
 from fiqa_lab.data.readers.demo import portraits
@@ -161,9 +161,11 @@ def measure_job(job: str, size: int) -> None:
         start_up_megabytes = read_megabytes(CURRENT_MEMORY)
         # A study is simulated after that reading, since its embeddings are part of its memory.
         if job == "all":
-            work = simulated.study(["pairs=all"], recognizers=1, scorers=1, images=size)
+            work = simulated.study_in_memory(["pairs=all"], recognizers=1, scorers=1, images=size)
         elif job == "listed":
-            work = simulated.study(["pairs=official"], recognizers=1, scorers=1, listed=size)
+            work = simulated.study_in_memory(
+                ["pairs=official"], recognizers=1, scorers=1, listed=size
+            )
         start = time.perf_counter()
         work()
         seconds = time.perf_counter() - start
@@ -179,14 +181,16 @@ def write_job_table() -> None:
         print(title, seconds, megabytes, flush=True)
         rows.append((title, seconds, megabytes))
     table = pd.DataFrame(rows, columns=["Task", "Seconds", "Peak memory above start-up, MB"])
-    fill(PAGE, scale=markdown(table))
+    fill_blocks(PAGE, scale=markdown_table(table))
 
 
 def write_group_table() -> None:
     """Measures a study of 50 groups with one recogniser and with three, and writes the table."""
-    table = markdown(pd.DataFrame([measure_whole_study(recognizers) for recognizers in (1, 3)]))
+    table = markdown_table(
+        pd.DataFrame([measure_whole_study(recognizers) for recognizers in (1, 3)])
+    )
     print(table)
-    fill(PAGE, groups=table)
+    fill_blocks(PAGE, groups=table)
 
 
 if __name__ == "__main__":

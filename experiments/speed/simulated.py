@@ -1,8 +1,8 @@
 """Simulated studies, for measuring the time and memory of a large study without its photographs.
 
-A study is one run of the ``eval`` command. ``study`` simulates embeddings and scores, and so runs
-only the statistics. ``study_on_disk`` writes tiny images and recognisers, on which the whole
-command can run. The tests use both.
+A study is one run of the ``eval`` command. ``study_in_memory`` simulates embeddings and scores, and
+so runs only the statistics. ``study_on_disk`` writes tiny images and recognisers, on which the
+whole command can run. The tests use both.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.studies import quality
 from fiqa_lab.studies.evidence import Rating, System
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.protocol import StudyProtocol
 
 # The shape of a study in memory, which follows the data set BFW (Balanced Faces in the Wild).
 BFW_IMAGES = 20_000
@@ -43,7 +43,7 @@ LABEL_COUNTS = {"sex": 2, "race": 7, "age": 7, "site": 20}
 FIFTY_GROUPS = "groups=[sex,race,sex*race,age,site]"
 
 
-def study(
+def study_in_memory(
     overrides: Sequence[str],
     recognizers: int,
     scorers: int,
@@ -80,7 +80,7 @@ def study(
             scores = true_quality + scorer * rng.normal(size=images) / 3
             ratings[str(scorer)] = Rating(stand_in_scorer, None, None, scores)
         systems.append(System(str(recognizer), "none", embeddings, has_face, has_face, ratings))
-    return lambda: quality.measure(systems, Protocol(dataset, options), options.audit)
+    return lambda: quality.measure(systems, StudyProtocol(dataset, options), options.audit)
 
 
 def _random_pairs(person: np.ndarray, count: int, rng: np.random.Generator) -> pd.DataFrame:
@@ -107,7 +107,7 @@ def _noisy_embeddings(
 
 def bfw_sized_study() -> Callable[[], dict[str, pd.DataFrame]]:
     """Returns a function that computes all statistics of ``experiment=bias``, at its real size."""
-    return study(["experiment=bias"], recognizers=3, scorers=8)
+    return study_in_memory(["experiment=bias"], recognizers=3, scorers=8)
 
 
 def study_on_disk(folder: Path, images: int, recognizers: int = 1) -> list[str]:

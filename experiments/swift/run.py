@@ -25,8 +25,8 @@ from experiments.common import (
     FRLL,
     LFW_GROUPS,
     LFW_TEST,
-    fill,
-    markdown,
+    fill_blocks,
+    markdown_table,
     released_scores,
     run_study,
 )
@@ -225,12 +225,12 @@ def main() -> None:
     cfp = study_tables("swift_cfp", AUDITED_SCORERS, *cfp_overrides, dataset=CFP_TEST)
     lfw = study_tables("swift_lfw", AUDITED_SCORERS, *lfw_overrides)
     unseen_faults = study_tables("swift_unseen", SWIFT_VERSIONS, *unseen_overrides)
-    fill(
+    fill_blocks(
         PAGE,
-        areas=markdown(auc_n_table(unseen_faults["summary"])),
-        discards=markdown(discard_table({"LFW": lfw["gaps"], "CFP": cfp["gaps"]})),
-        price=markdown(errors_by_sex_table(lfw["fairness"])),
-        reasons=markdown(reason_table()),
+        areas=markdown_table(auc_n_table(unseen_faults["summary"])),
+        discards=markdown_table(discard_table({"LFW": lfw["gaps"], "CFP": cfp["gaps"]})),
+        price=markdown_table(errors_by_sex_table(lfw["fairness"])),
+        reasons=markdown_table(reason_table()),
     )
 
 

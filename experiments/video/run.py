@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from experiments.common import DATA, fill, markdown
+from experiments.common import DATA, fill_blocks, markdown_table
 from fiqa_lab import Assessor, config
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.core.media.images import decode
-from fiqa_lab.core.seeding import generator
+from fiqa_lab.core.media.images import decode_image
+from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.data.faults.degrade import FAULTS, degrade
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces
@@ -103,9 +103,9 @@ def film_people(
         files = sorted((DATA / "data/lfw/images" / name).iterdir())
         if len(files) <= PHOTOS_PER_VIDEO or len(people) >= max_people:
             continue
-        rng = generator(0, name)
+        rng = seeded_generator(0, name)
         chosen = rng.permutation(files)[: PHOTOS_PER_VIDEO + MAX_STILLS]
-        photos = [decode(path.read_bytes()) for path in chosen]
+        photos = [decode_image(path.read_bytes()) for path in chosen]
         video = rate_images(simulated_frames(photos[:PHOTOS_PER_VIDEO], rng), assessor, recognizers)
         stills = rate_images(photos[PHOTOS_PER_VIDEO:], assessor, recognizers)
         if video is not None and stills is not None:
@@ -203,7 +203,7 @@ def main() -> None:
         f"\nThe test has {len(people)} people and {mated_pairs} same-person comparisons. "
         f"β is {beta}, chosen on the `train` people.\n"
     )
-    fill(PAGE, gains=markdown(fnmr_table(people, beta)) + sizes)
+    fill_blocks(PAGE, gains=markdown_table(fnmr_table(people, beta)) + sizes)
 
 
 if __name__ == "__main__":

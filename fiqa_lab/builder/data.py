@@ -8,16 +8,16 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from fiqa_lab import config
-from fiqa_lab.builder.sources import imported
+from fiqa_lab.builder.sources import import_target
 from fiqa_lab.config import checks
-from fiqa_lab.config.options import Count
+from fiqa_lab.config.options import WholeFromOne
 from fiqa_lab.data import labels
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.faults.degrade import Degradation
-from fiqa_lab.data.inputs import from_input
-from fiqa_lab.data.joined import join
+from fiqa_lab.data.inputs import dataset_from_input
+from fiqa_lab.data.joined import join_datasets
 from fiqa_lab.errors import UserError
-from fiqa_lab.studies.sharing import OWN_DATA, shared_title
+from fiqa_lab.studies.sharing import OWN_DATA_KINDS, stand_in_title
 
 #: The settings that every data set has. They are applied here, after its reader has run.
 COMMON_SETTINGS = ("attributes", "split", "max_images")
@@ -39,14 +39,14 @@ def load_dataset(cfg: DictConfig) -> Dataset:
             # A common setting that a member leaves empty is taken from the list as a whole.
             common = {key: member[key] or settings[key] for key in COMMON_SETTINGS}
             members[name] = _read_dataset(cfg, member | common, f"dataset.{name}")
-        dataset = join(members)
+        dataset = join_datasets(members)
     else:
         dataset = _read_dataset(cfg, settings, "dataset")
     if cfg.get("degradation"):
         if dataset.read is None:
             raise UserError("A degradation needs images, and this data set has none.")
         faults = checks.arguments(Degradation, config.to_builtin(cfg.degradation), "degradation")
-        dataset = labels.degraded(dataset, Degradation(**faults, seed=cfg.seed))
+        dataset = labels.with_degradation(dataset, Degradation(**faults, seed=cfg.seed))
     return dataset
 
 
@@ -59,12 +59,12 @@ def _read_dataset(cfg: DictConfig, settings: config.Entry, prefix: str) -> Datas
         prefix: What the user's overrides call this data set: ``dataset``, or in a list
             ``dataset.NAME``.
     """
-    max_images = checks.checked(Count | None, settings["max_images"], f"{prefix}.max_images")
+    max_images = checks.checked(WholeFromOne | None, settings["max_images"], f"{prefix}.max_images")
     try:
-        dataset = from_input(cfg.input) if cfg.get("input") else _run_reader(settings)
-        dataset = labels.label(dataset, settings["attributes"])
+        dataset = dataset_from_input(cfg.input) if cfg.get("input") else _run_reader(settings)
+        dataset = labels.with_attributes(dataset, settings["attributes"])
         if settings["split"]:
-            dataset = labels.split(dataset, settings["split"])
+            dataset = labels.select_split(dataset, settings["split"])
     except UserError as error:
         # A reader's message says ``dataset.root``, which in a list must be ``dataset.NAME.root``.
         keys = "|".join(key for key in settings if key != "_target_")
@@ -73,13 +73,15 @@ def _read_dataset(cfg: DictConfig, settings: config.Entry, prefix: str) -> Datas
     if max_images and max_images < len(dataset):
         is_training = "model" in cfg
         pairing = None if is_training else cfg.pairs.name  # A training compares no list of pairs.
-        dataset = labels.subset(dataset, max_images, cfg.pairs.max_per_identity, cfg.seed, pairing)
+        dataset = labels.seeded_subset(
+            dataset, max_images, cfg.pairs.max_per_identity, cfg.seed, pairing
+        )
     return dataset
 
 
 def _run_reader(settings: config.Entry) -> Dataset:
     """Calls the reader that a data set's ``_target_`` names, with the settings meant for it."""
-    reader = imported(settings["_target_"])
+    reader = import_target(settings["_target_"])
     not_for_reader = {"_target_", *COMMON_SETTINGS, *DESCRIPTIVE_KEYS}
     arguments = {key: value for key, value in settings.items() if key not in not_for_reader}
     return reader(**checks.arguments(reader, arguments, "dataset"))
@@ -106,14 +108,14 @@ def dataset_title(cfg: DictConfig, local: bool = True) -> str:
         local: Whether the title stays on this machine. If not, a short code replaces that path.
     """
     path = cfg.dataset.get("path") or cfg.dataset.get("root")
-    if cfg.dataset.name in OWN_DATA and path and not cfg.dataset.get("title"):
+    if cfg.dataset.name in OWN_DATA_KINDS and path and not cfg.dataset.get("title"):
         below_root = Path(path).resolve().parts[1:]
         path_end = "/".join(below_root[-2:])
-        return path_end if local else shared_title(path_end)
+        return path_end if local else stand_in_title(path_end)
     return dataset_name(cfg)
 
 
-def training_words(cfg: DictConfig, dataset: Dataset) -> str:
+def training_overrides(cfg: DictConfig, dataset: Dataset) -> str:
     """Returns the overrides with which ``train`` would learn from the people that a study left out.
 
     They name the study's data set and its first recogniser, with ``dataset.split=train``, and are

@@ -17,9 +17,9 @@ from omegaconf import DictConfig
 from torch import nn
 
 from fiqa_lab import config
-from fiqa_lab.builder.fingerprints import defaults_of, fingerprint_of, named_paths
+from fiqa_lab.builder.fingerprints import default_arguments, fingerprint_of, named_paths
 from fiqa_lab.builder.own_classes import import_own_class
-from fiqa_lab.builder.sources import code_hashes, imported
+from fiqa_lab.builder.sources import code_hashes, import_target
 from fiqa_lab.builder.weights import source_of_weights
 from fiqa_lab.config import checks
 from fiqa_lab.core.aligner import Aligner
@@ -53,13 +53,13 @@ class PartFactory:
 
     Attributes:
         cfg: The config.
-        files: The weights and data files of all parts made so far.
+        loaded_files: The weights and data files of all parts made so far.
         own_classes_used: The backbone and head classes that ``own_class`` has handed out so far.
     """
 
     def __init__(self, cfg: DictConfig) -> None:
         self.cfg = cfg
-        self.files: list[Path] = []
+        self.loaded_files: list[Path] = []
         self.own_classes_used: list[Callable[..., nn.Module]] = []
         # By group, name, and the name of the recogniser that the part reads.
         self._parts: dict[tuple[str, str, str | None], BuiltPart] = {}
@@ -93,10 +93,10 @@ class PartFactory:
         entry = self.entry("scorer", scorer)
         return "recognizer" in entry and not entry["recognizer"]
 
-    def built(self, part: Scorer | Recognizer | Aligner | Detector) -> BuiltPart:
+    def built_part(self, part: Scorer | Recognizer | Aligner | Detector) -> BuiltPart:
         """Returns a part that was made here, together with the settings and files behind it."""
         if isinstance(part, Aligner):
-            return BuiltPart(part, part.fingerprint, reads=self.built(part.detector))
+            return BuiltPart(part, part.fingerprint, reads=self.built_part(part.detector))
         return next(built for built in self._parts.values() if built.part is part)
 
     def named_files(self, folder: Path) -> dict[str, str]:
@@ -144,7 +144,7 @@ class PartFactory:
     def _make(self, group: str, name: str, recognizer: str | None) -> BuiltPart:
         """Makes a whole part. ``recognizer`` names the recogniser that it is to read, if any."""
         entry = self.entry(group, name)
-        part_class = imported(entry["_target_"])
+        part_class = import_target(entry["_target_"])
         settings = _constructor_settings(group, entry, part_class)
 
         # Step 1: call the class.
@@ -156,7 +156,7 @@ class PartFactory:
             weights = source_of_weights(entry).locate(entry["weights"], f"{prefix}.weights")
             arguments["weights"] = weights
             hashes["weights"] = sha256(weights)
-            self.files.append(weights)
+            self.loaded_files.append(weights)
         reads = None
         if recognizer:
             reads = self._get("recognizer", recognizer)
@@ -171,11 +171,11 @@ class PartFactory:
         data_files = getattr(part, "data_files", None)
         if data_files:
             hashes[FOUND_FILES] = " ".join(map(sha256, data_files))
-            self.files += data_files
+            self.loaded_files += data_files
         yaml_name = config.method_of(self.cfg, group, name)
         given = {"_target_": entry["_target_"], **settings}
         packaged = _packaged_entry(group, yaml_name)
-        defaults = defaults_of(part_class)
+        defaults = default_arguments(part_class)
         fingerprint = fingerprint_of(
             kind=group,
             name=yaml_name,
@@ -203,10 +203,10 @@ class PartFactory:
             part.native = self._native_aligner(group, name, part.history.aligner)
         if isinstance(part, Scorer):
             # If the class takes an argument called ``kind``, then that key is not a description.
-            if "kind" in checks.parameters(imported(entry["_target_"])):
-                part.described_kind = DEFAULT_SCORER_KIND
+            if "kind" in checks.parameters(import_target(entry["_target_"])):
+                part.kind_of_quality = DEFAULT_SCORER_KIND
             else:
-                part.described_kind = entry.get("kind", DEFAULT_SCORER_KIND)
+                part.kind_of_quality = entry.get("kind", DEFAULT_SCORER_KIND)
 
     def _native_aligner(self, group: str, name: str, trained_with: str | None) -> str | None:
         """Returns the name of the aligner that suits a scorer or recogniser, if one is known.

@@ -23,30 +23,30 @@ from fiqa_lab.formats.class_paths import current_path
 WIRING_KEYS = ("_target_", "layouts", "sources", "labeller", "for_teacher")
 
 
-def defaults_of(*callables: Callable[..., object]) -> config.Entry:
+def default_arguments(*callables: Callable[..., object]) -> config.Entry:
     """Returns the default arguments of classes or functions by name, if JSON can hold them.
 
     Example:
         >>> def blur(image, radius=2, axes=(0, 1), then=print): ...
-        >>> defaults_of(blur)
+        >>> default_arguments(blur)
         {'radius': 2, 'axes': [0, 1]}
     """
     defaults = {}
     for function in callables:
         for name, parameter in checks.parameters(function).items():
             if parameter.default is not inspect.Parameter.empty and _fits_json(parameter.default):
-                defaults[name] = plain(parameter.default)
+                defaults[name] = as_json_value(parameter.default)
     return defaults
 
 
-def plain(value: object) -> Any:
+def as_json_value(value: object) -> Any:
     """Returns a value as JSON would store it and give it back, so with lists in place of tuples."""
     return json.loads(json.dumps(value))
 
 
 def _fits_json(value: object) -> bool:
     try:
-        plain(value)
+        as_json_value(value)
     except (TypeError, ValueError):
         return False
     return True
@@ -95,7 +95,7 @@ def fingerprint_of(
                 value, str
             ):  # A list or a dictionary may hold more than paths, so it stays.
                 del settings[key]
-    return Fingerprint(kind, name, plain(settings | dict(resolved)), hashes, reads)
+    return Fingerprint(kind, name, as_json_value(settings | dict(resolved)), hashes, reads)
 
 
 def _is_as_packaged(key: str, value: object, packaged: Mapping[str, Any]) -> bool:

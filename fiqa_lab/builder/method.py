@@ -12,7 +12,7 @@ import torch
 from omegaconf import DictConfig
 
 from fiqa_lab import config
-from fiqa_lab.builder.fingerprints import defaults_of, fingerprint_of, plain
+from fiqa_lab.builder.fingerprints import as_json_value, default_arguments, fingerprint_of
 from fiqa_lab.builder.model_settings import ModelSettings
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.builder.sources import code_hashes
@@ -56,7 +56,7 @@ def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
     recognizers = _recognizers(builder, allow_several=bool(settings.labeller) and not needs_teacher)
     aligner = _common_aligner(builder, recognizers, dataset_aligner)
     teachers = _teachers(builder, recognizers[0], dataset_aligner) if needs_teacher else []
-    builder.refuse_idle_aligners()
+    builder.refuse_unused_aligner_settings()
     labellers = _labellers(settings, teachers)
 
     torch.manual_seed(builder.cfg.seed)
@@ -91,27 +91,31 @@ def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
 def _scorers_are_preselected(builder: Builder) -> bool:
     """Whether the config's scorers are a list that came with the data set, and not the user's."""
     traits = dataset_traits(builder.cfg.dataset.name)
-    return traits.preselects_scorers and len(builder.scorers) > 1
+    return traits.preselects_scorers and len(builder.scorer_names) > 1
 
 
 def _refuse_unused_scorers(builder: Builder, settings: ModelSettings) -> None:
     """Raises ``UserError`` if the user names a scorer for a model that takes no teacher."""
-    if builder.scorers and not settings.takes("teacher") and not _scorers_are_preselected(builder):
+    if (
+        builder.scorer_names
+        and not settings.takes("teacher")
+        and not _scorers_are_preselected(builder)
+    ):
         raise UserError(f"scorer would have no effect: {settings.name} has no teacher.")
 
 
 def _recognizers(builder: Builder, allow_several: bool) -> list[Recognizer]:
     """Builds the config's recognisers, and raises ``UserError`` for none, or for too many."""
-    if allow_several and builder.recognizers:
-        return [builder.recognizer(name) for name in builder.recognizers]
-    return [builder.recognizer(builder.one("recognizer"))]
+    if allow_several and builder.recognizer_names:
+        return [builder.recognizer(name) for name in builder.recognizer_names]
+    return [builder.recognizer(builder.only_name("recognizer"))]
 
 
 def _common_aligner(
     builder: Builder, recognizers: list[Recognizer], dataset_aligner: str | None
 ) -> Aligner:
     """Returns the aligner of the training faces, which must be the same for every recogniser."""
-    name = builder.one("aligner")
+    name = builder.only_name("aligner")
     first, *others = [
         builder.aligner(name, recognizer, dataset_aligner) for recognizer in recognizers
     ]
@@ -127,15 +131,15 @@ def _teachers(
 
     A scorer that reads a recogniser gets ``recognizer``, unless its own settings name another.
     """
-    if not builder.scorers:
+    if not builder.scorer_names:
         raise UserError(
             f"model={builder.cfg.model.name} needs a teacher. Name one, as in scorer=norm."
         )
     if _scorers_are_preselected(builder):
-        builder.one("scorer")  # this raises, and so asks the user to choose one
-    aligner_name = builder.one("aligner")
+        builder.only_name("scorer")  # this raises, and so asks the user to choose one
+    aligner_name = builder.only_name("aligner")
     teachers = []
-    for name in builder.scorers:
+    for name in builder.scorer_names:
         scorer = builder.scorer(name, recognizer.name)
         scorer.require_one_score()
         aligner = builder.scorer_aligner(scorer, aligner_name, recognizer, dataset_aligner)
@@ -159,10 +163,10 @@ def _labellers(settings: ModelSettings, teachers: list[Teacher]) -> list[Labelle
 
 def _default_settings(settings: ModelSettings) -> dict[str, Any]:
     """Returns the value that each of the model's settings takes if the YAML does not give it."""
-    defaults = defaults_of(*settings.receivers)
+    defaults = default_arguments(*settings.receivers)
     # A dataclass's signature does not show a default that a factory makes, but an object does.
     for shared in (Sampling(), Schedule(), Architecture()):
-        defaults |= {key: plain(value) for key, value in vars(shared).items()}
+        defaults |= {key: as_json_value(value) for key, value in vars(shared).items()}
     return defaults
 
 

@@ -14,9 +14,9 @@ from typing import Any
 from omegaconf import DictConfig
 
 from fiqa_lab import config
-from fiqa_lab.builder.sources import imported
+from fiqa_lab.builder.sources import import_target
 from fiqa_lab.config import checks
-from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.errors import UserError, unknown_name_error
 from fiqa_lab.models.model import Model
 from fiqa_lab.models.shared.equalize import Equalizer
 from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
@@ -131,12 +131,12 @@ class ModelSettings:
             # A preset may hold a null for a setting that only another stage of training takes.
             is_placeholder = value is None and key not in cfg.model
             if key not in known and not is_placeholder:
-                raise unknown(f"setting of model {self.name}", key, known)
+                raise unknown_name_error(f"setting of model {self.name}", key, known)
 
 
 def _model_class(import_path: str) -> type[Model]:
     """Imports a model's class, and raises ``UserError`` unless it is a subclass of ``Model``."""
-    model_class = imported(import_path)
+    model_class = import_target(import_path)
     if not (inspect.isclass(model_class) and issubclass(model_class, Model)):
         raise UserError("model._target_ must be a subclass of fiqa_lab.models.model.Model.")
     return model_class
@@ -154,7 +154,7 @@ def _import_target(value: str | config.Entry | None) -> tuple[Receiver | None, c
     settings = {"_target_": value} if isinstance(value, str) else dict(value)
     if "_target_" not in settings:
         raise UserError(f"{value} must name its class or function with _target_.")
-    return imported(settings.pop("_target_")), settings
+    return import_target(settings.pop("_target_")), settings
 
 
 def _resolved_value(key: str, value: Any) -> Any:

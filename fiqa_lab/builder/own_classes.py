@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from torch import nn
 
 from fiqa_lab import config
-from fiqa_lab.builder.sources import imported
-from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.builder.sources import import_target
+from fiqa_lab.errors import UserError, unknown_name_error
 from fiqa_lab.nets.network import BACKBONES, HEADS
 
 
@@ -25,11 +25,11 @@ def import_own_class(path: str) -> Callable[..., nn.Module]:
     for model in config.users_models():
         allowed.update(_backbones_and_heads(config.load("model", model)))
     if path not in allowed:
-        error = unknown("backbone or head", path, {*allowed, *BACKBONES, *HEADS})
+        error = unknown_name_error("backbone or head", path, {*allowed, *BACKBONES, *HEADS})
         raise UserError(
             f"{error}\nA class of your own must be named in a model's YAML in FIQA_LAB_CONF."
         )
-    return imported(path)
+    return import_target(path)
 
 
 def _backbones_and_heads(settings: object) -> Iterator[str]:

@@ -15,7 +15,7 @@ from fiqa_lab import config
 from fiqa_lab.builder.aligners import AlignerChooser
 from fiqa_lab.builder.data import load_dataset
 from fiqa_lab.builder.factory import PartFactory
-from fiqa_lab.builder.sources import imported
+from fiqa_lab.builder.sources import import_target
 from fiqa_lab.builder.terms import terms_of_parts
 from fiqa_lab.builder.weights import note_missing_weights, source_of_weights
 from fiqa_lab.core.aligner import Aligner
@@ -37,19 +37,19 @@ class Builder(PartFactory):
     aligners, the data set, an assessor, and the combinations of parts that a study compares.
 
     Attributes:
-        scorers: The names of the scorers that the user chose.
-        recognizers: The names of the recognisers that the user chose.
-        aligners: The names of the aligners that the user chose.
+        scorer_names: The names of the scorers that the user chose.
+        recognizer_names: The names of the recognisers that the user chose.
+        aligner_names: The names of the aligners that the user chose.
     """
 
     def __init__(self, cfg: DictConfig) -> None:
         super().__init__(cfg)
-        self.scorers = config.selected(cfg, "scorer")
-        self.recognizers = config.selected(cfg, "recognizer")
-        self.aligners = config.selected(cfg, "aligner")
+        self.scorer_names = config.selected(cfg, "scorer")
+        self.recognizer_names = config.selected(cfg, "recognizer")
+        self.aligner_names = config.selected(cfg, "aligner")
         self._aligner_chooser = AlignerChooser(self)
 
-    def one(self, group: str) -> str:
+    def only_name(self, group: str) -> str:
         """Returns the one name that the user chose in a group, such as ``scorer``.
 
         Raises:
@@ -61,23 +61,27 @@ class Builder(PartFactory):
         return names[0]
 
     def aligner(
-        self, name: str, network: Scorer | Recognizer | None = None, ready: str | None = None
+        self,
+        name: str,
+        network: Scorer | Recognizer | None = None,
+        dataset_aligner: str | None = None,
     ) -> Aligner:
         """Returns the aligner that ``aligner=name`` means for a network.
 
         Args:
             name: An aligner's name, or ``native`` for the one that the network was trained with.
             network: The scorer or recogniser that will see the crops.
-            ready: The aligner that the data set asks for, if any. ``native`` then stands for that.
+            dataset_aligner: The aligner that the data set asks for, if any. ``native`` then stands
+                for that.
         """
-        return self._aligner_chooser.choose(name, network, ready)
+        return self._aligner_chooser.choose(name, network, dataset_aligner)
 
     def scorer_aligner(
         self,
         scorer: Scorer,
         name: str,
         judge: Recognizer | None = None,
-        ready: str | None = None,
+        dataset_aligner: str | None = None,
     ) -> Aligner:
         """Returns the aligner whose crops a scorer sees in a run with ``aligner=name``.
 
@@ -86,26 +90,27 @@ class Builder(PartFactory):
             name: An aligner's name, or ``native``. That means the scorer's own aligner, or failing
                 that the one of the recogniser that it reads, or failing that the judge's.
             judge: The recogniser that the run uses, if any.
-            ready: The aligner that the data set asks for, if any. ``native`` then stands for that.
+            dataset_aligner: The aligner that the data set asks for, if any. ``native`` then stands
+                for that.
         """
         network = scorer if scorer.native else (scorer.recognizer or judge)
         chosen = self.entry("scorer", scorer.name).get("aligner") or name
-        return self.aligner(chosen, network, ready)
+        return self.aligner(chosen, network, dataset_aligner)
 
-    def refuse_idle_aligners(self) -> None:
+    def refuse_unused_aligner_settings(self) -> None:
         """Raises a ``UserError`` if the user gave settings for an aligner that is not in use.
 
         Call it once all of the run's aligners have been made.
         """
         self._aligner_chooser.refuse_unused_settings()
 
-    def dataset(self, with_recognizers: bool = True, if_mated: bool = False) -> Dataset:
+    def dataset(self, with_recognizers: bool = True, only_if_pairs: bool = False) -> Dataset:
         """Returns the data set, after checking that the weights of the run's parts can be had too.
 
         Args:
             with_recognizers: Whether the run needs the weights of the chosen recognisers.
-            if_mated: Whether it needs them only if the data set has pairs to compare: a list of its
-                own, or two images of one person.
+            only_if_pairs: Whether it needs them only if the data set has pairs to compare: a list
+                of its own, or two images of one person.
 
         Raises:
             UserError: With one list of all that is missing, of the data and of the weights.
@@ -114,12 +119,16 @@ class Builder(PartFactory):
         needs_recognizers = (
             with_recognizers and dataset_traits(self.cfg.dataset.name).needs_recognizer
         )
-        with problems.note():
+        with problems.collect():
             dataset = load_dataset(self.cfg)
-            if if_mated and dataset.pairs is None and np.bincount(dataset.people()).max() < 2:
+            if (
+                only_if_pairs
+                and dataset.pairs is None
+                and np.bincount(dataset.person_numbers()).max() < 2
+            ):
                 needs_recognizers = False
-        note_missing_weights(self.cfg, self.recognizers if needs_recognizers else [], problems)
-        problems.stop()
+        note_missing_weights(self.cfg, self.recognizer_names if needs_recognizers else [], problems)
+        problems.raise_if_any()
         return dataset
 
     def only_scorer(self) -> Scorer:
@@ -127,11 +136,11 @@ class Builder(PartFactory):
 
         The chosen recogniser is loaded only if that scorer reads it.
         """
-        name = self.one("scorer")
-        recognizer = self.one("recognizer") if self.reads_the_runs_recognizer(name) else None
+        name = self.only_name("scorer")
+        recognizer = self.only_name("recognizer") if self.reads_the_runs_recognizer(name) else None
         problems = Problems()
         note_missing_weights(self.cfg, [recognizer] if recognizer else [], problems)
-        problems.stop()
+        problems.raise_if_any()
         scorer = self.scorer(name, recognizer)
         scorer.require_one_score()
         return scorer
@@ -140,8 +149,8 @@ class Builder(PartFactory):
         self, calibration: Calibration, scorer: Scorer, aligner: Aligner | None
     ) -> None:
         """Raises a ``UserError`` unless a stored threshold was made for this scorer and aligner."""
-        built_aligner = self.built(aligner) if aligner else None
-        calibration_format.check(calibration, self.built(scorer), built_aligner)
+        built_aligner = self.built_part(aligner) if aligner else None
+        calibration_format.check(calibration, self.built_part(scorer), built_aligner)
 
     def assessor(
         self, calibration_file: Path | None, with_components: bool = False
@@ -154,8 +163,8 @@ class Builder(PartFactory):
             with_components: Whether to report each face's sharpness, pose and so on as well.
         """
         scorer = self.only_scorer()
-        aligner = self.scorer_aligner(scorer, self.one("aligner"))
-        self.refuse_idle_aligners()
+        aligner = self.scorer_aligner(scorer, self.only_name("aligner"))
+        self.refuse_unused_aligner_settings()
         calibration = None
         if calibration_file:
             calibration = calibration_format.load(calibration_file)
@@ -165,7 +174,7 @@ class Builder(PartFactory):
             components = self.scorer(config.COMPONENTS_SCORER, None)
 
         models = (scorer, aligner.detector, scorer.recognizer)
-        terms = terms_of_parts(self.cfg, [self.built(model) for model in models if model])
+        terms = terms_of_parts(self.cfg, [self.built_part(model) for model in models if model])
         cautions = [scorer.history.caution, calibration.caution if calibration else None]
         if any(cautions):
             terms[CAUTION] = " ".join(caution for caution in cautions if caution)
@@ -173,16 +182,16 @@ class Builder(PartFactory):
             aligner, scorer, calibration, scorer.history.reference, components, terms
         )
 
-    def judges(self, has_mates: bool) -> bool:
+    def should_run_recognizers(self, has_mates: bool) -> bool:
         """Returns whether a study should run the chosen recognisers.
 
         It always does if a scorer reads them, or if ``has_mates``: if the data set has two images
         of some person. Otherwise they are not worth a download, and run only if their weights are
         here.
         """
-        entries = [self.entry("recognizer", name) for name in self.recognizers]
+        entries = [self.entry("recognizer", name) for name in self.recognizer_names]
         are_here = all(entry.get("weights") or source_of_weights(entry).find() for entry in entries)
-        return has_mates or are_here or any(map(self.reads_the_runs_recognizer, self.scorers))
+        return has_mates or are_here or any(map(self.reads_the_runs_recognizer, self.scorer_names))
 
     def combinations(self, dataset: Dataset, judged: bool = True) -> list[Combination]:
         """Returns what a study compares: each recogniser with each aligner, and all the scorers.
@@ -192,24 +201,26 @@ class Builder(PartFactory):
             judged: Whether recognisers take part. If not, there is one combination for each
                 aligner.
         """
-        if not (self.scorers and self.recognizers and self.aligners):
+        if not (self.scorer_names and self.recognizer_names and self.aligner_names):
             raise UserError("A study needs at least one recognizer, one aligner and one scorer.")
         if dataset.read is None:
             combinations = [self._combination_without_images()]
         elif judged:
             combinations = [
                 self._combination(aligner, recognizer, dataset)
-                for recognizer, aligner in product(self.recognizers, self.aligners)
+                for recognizer, aligner in product(self.recognizer_names, self.aligner_names)
             ]
         else:
-            combinations = [self._combination(aligner, None, dataset) for aligner in self.aligners]
-        self.refuse_idle_aligners()
+            combinations = [
+                self._combination(aligner, None, dataset) for aligner in self.aligner_names
+            ]
+        self.refuse_unused_aligner_settings()
         return combinations
 
     def _combination(self, aligner: str, recognizer: str | None, dataset: Dataset) -> Combination:
         """Returns the scorers and the recogniser, if any, each with its crop under ``aligner``."""
         judge = self.recognizer(recognizer) if recognizer else None
-        scorers = [self.scorer(name, recognizer) for name in self.scorers]
+        scorers = [self.scorer(name, recognizer) for name in self.scorer_names]
         scorers_with_crops = [
             (scorer, self.scorer_aligner(scorer, aligner, judge, dataset.aligner))
             for scorer in scorers
@@ -221,10 +232,10 @@ class Builder(PartFactory):
 
     def _combination_without_images(self) -> Combination:
         """Returns the scorers alone, for a data set that is only a table of similarities."""
-        for name in self.scorers:
-            if imported(self.entry("scorer", name)["_target_"]).needs_pixels:
+        for name in self.scorer_names:
+            if import_target(self.entry("scorer", name)["_target_"]).needs_pixels:
                 raise UserError(
                     f"scorer={name} needs images, and a table of comparisons has none.\n"
                     "Bring your scores with scorer=file scorer.file.path=FILE."
                 )
-        return Combination("none", [(self.scorer(name, None), None) for name in self.scorers])
+        return Combination("none", [(self.scorer(name, None), None) for name in self.scorer_names])

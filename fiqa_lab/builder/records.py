@@ -21,7 +21,7 @@ from pandas.util import hash_pandas_object
 from fiqa_lab import config
 from fiqa_lab.builder.data import load_dataset
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.provenance.differences import flattened
+from fiqa_lab.core.provenance.differences import flatten_settings
 from fiqa_lab.core.provenance.fingerprint import BuiltPart, Fingerprint
 from fiqa_lab.core.provenance.run_record import RunRecord
 from fiqa_lab.data.dataset import Dataset
@@ -70,7 +70,7 @@ def hash_data(cfg: DictConfig, dataset: Dataset) -> DataHashes:
     again.
     """
     photos = Photos(dataset)
-    dataset.hashes = photos.content
+    dataset.hashes = photos.file_hashes
     content = _combined_hash(photos.digests, dataset.images, dataset.pairs, dataset.templates)
     if dataset.source_id:
         source = dataset.source_id
@@ -78,7 +78,7 @@ def hash_data(cfg: DictConfig, dataset: Dataset) -> DataHashes:
         source = _hash_of_whole_set(cfg)
     elif dataset.degradation:
         labels = dataset.images.drop(columns="condition")  # That column names each image's fault.
-        source = _combined_hash(photos.content, labels, dataset.pairs)
+        source = _combined_hash(photos.file_hashes, labels, dataset.pairs)
     else:
         source = content
     return DataHashes(photos.digests, content, list(dataset.images), source)
@@ -95,7 +95,7 @@ def _combined_hash(image_hashes: Iterable[bytes], *tables: pd.DataFrame | None) 
 
 def _is_subset(cfg: DictConfig) -> bool:
     """Returns whether ``max_images`` is set for the data set, or for any that it is joined from."""
-    settings = flattened(config.to_builtin(cfg.dataset))
+    settings = flatten_settings(config.to_builtin(cfg.dataset))
     return any(value for key, value in settings.items() if key.endswith("max_images"))
 
 
@@ -113,7 +113,7 @@ def _hash_of_whole_set(cfg: DictConfig) -> str:
     dataset = load_dataset(whole_cfg)
     spacing = math.ceil(len(dataset) / SAMPLED_IMAGES)
     sample = dataset.select(np.arange(len(dataset)) % spacing == 0)
-    return _combined_hash(Photos(sample).content, dataset.images, dataset.pairs)
+    return _combined_hash(Photos(sample).file_hashes, dataset.images, dataset.pairs)
 
 
 def run_settings(cfg: DictConfig) -> dict[str, Any]:
@@ -129,7 +129,7 @@ def run_settings(cfg: DictConfig) -> dict[str, Any]:
     settings["dataset"] = _without_keys(
         settings["dataset"], (*DATASET_DESCRIPTIONS, *DATASET_PATHS)
     )
-    return flattened(settings)
+    return flatten_settings(settings)
 
 
 def _without_keys(dataset: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
@@ -145,7 +145,7 @@ def crop_settings(aligner: Aligner) -> dict[str, object]:
     return {"aligner": aligner.name, "box": aligner.box, "square": aligner.square}
 
 
-def with_what_they_read(parts: Iterable[BuiltPart]) -> dict[str, BuiltPart]:
+def parts_for_record(parts: Iterable[BuiltPart]) -> dict[str, BuiltPart]:
     """Returns the parts that a record lists for these scorers, recognisers and aligners, by prefix.
 
     A scorer brings the recogniser that it reads with it, and an aligner is replaced by its
@@ -159,7 +159,7 @@ def with_what_they_read(parts: Iterable[BuiltPart]) -> dict[str, BuiltPart]:
     return by_prefix
 
 
-def own_fingerprints(parts: Mapping[str, BuiltPart]) -> dict[str, Fingerprint]:
+def fingerprints_for_record(parts: Mapping[str, BuiltPart]) -> dict[str, Fingerprint]:
     """Returns each part's fingerprint, less that of any part that it reads, which is listed too."""
     return {prefix: replace(built.fingerprint, reads=None) for prefix, built in parts.items()}
 
@@ -181,13 +181,13 @@ def readable_settings(
     for prefix, entry in entries.items():
         configured[prefix] = {key: entry[key] for key in entry if key not in HIDDEN_PART_KEYS}
     recorded = {key: value for key, value in record.flat().items() if ".crops." not in key}
-    settings = flattened(configured) | recorded
+    settings = flatten_settings(configured) | recorded
     return {
         key: redacted(value) if isinstance(value, str) else value for key, value in settings.items()
     }
 
 
-def outdated(explanation: str) -> UserError:
+def outdated_result_error(explanation: str) -> UserError:
     """Returns the error for an output folder that holds another result than the one asked for.
 
     Args:

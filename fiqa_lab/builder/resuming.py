@@ -7,13 +7,13 @@ and weights) and its MLflow run. The folder is removed once the training has fin
 
 import pandas as pd
 
-from fiqa_lab.core.provenance.differences import values_of, with_cause
+from fiqa_lab.core.provenance.differences import cause_and_names, changed_value_lines
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import training as training_format
-from fiqa_lab.formats.folder import passes
+from fiqa_lab.formats.folder import file_passes
 from fiqa_lab.formats.training import KilledRun, TrainingRun
 from fiqa_lab.store import outputs
-from fiqa_lab.store.files import private
+from fiqa_lab.store.files import make_private_folder
 from fiqa_lab.store.tracking import MlflowRun
 
 WORK_FOLDER_NAME = "unfinished"
@@ -55,7 +55,7 @@ class WorkFolder:
     def _find_resumable_run(self, training: TrainingRun, overwrite: bool) -> KilledRun | None:
         """Returns the killed training to resume, if any. It deletes one that is not resumed."""
         state_file = self.path / STATE_FILE
-        if not passes(training_format.is_state, state_file):
+        if not file_passes(training_format.is_run_file, state_file):
             if self.path.is_file() or any(self.path.glob("*")):
                 raise UserError(
                     f"{self.path} is not from fiqa_lab, and training needs that name for its "
@@ -69,8 +69,8 @@ class WorkFolder:
             return killed
         if self.has_checkpoint and not overwrite:
             raise UserError(
-                f"{self.path.parent} holds an unfinished run with {with_cause(differences)}."
-                f"{values_of(differences)}\nUndo the change to resume it, choose another out=, or "
+                f"{self.path.parent} holds an unfinished run with {cause_and_names(differences)}."
+                f"{changed_value_lines(differences)}\nUndo the change to resume it, choose another out=, or "
                 "add overwrite=true to start afresh."
             )
         self.remove()
@@ -95,14 +95,14 @@ class WorkFolder:
         the data, so the labels that it saved are compared with ``labels`` instead.
         """
         if self._killed:
-            self._killed.confirm(labels)
+            self._killed.require_same_data(labels)
 
     def write_state(self, run: MlflowRun) -> None:
         """Creates the folder with its state file, which makes this training resumable."""
         # The file is written elsewhere and then moved, so that a kill cannot leave half of it.
         draft = self._draft_folder / STATE_FILE
-        draft.write_text(training_format.state_text(run.id, self._store, self._record))
-        draft.replace(private(self.path) / STATE_FILE)
+        draft.write_text(training_format.run_file_text(run.id, self._store, self._record))
+        draft.replace(make_private_folder(self.path) / STATE_FILE)
 
     def remove(self) -> None:
         """Deletes the checkpoints and the state file, and the folder if nothing else is in it."""

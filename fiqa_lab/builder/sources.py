@@ -28,7 +28,7 @@ from fiqa_lab.formats.class_paths import current_path
 TRUSTED_PACKAGES = ("fiqa_lab", "torch")
 
 
-def imported(target: str) -> Any:
+def import_target(target: str) -> Any:
     """Returns the class or function at an import path, such as ``mine.Contrast``.
 
     The path at which an earlier release kept one of fiqa_lab's own classes works too.

@@ -17,8 +17,13 @@ from fiqa_lab import config
 from fiqa_lab.builder import records
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.provenance.differences import WEIGHTS, Difference, names_of, values_of
-from fiqa_lab.core.provenance.fingerprint import HASH, BuiltPart
+from fiqa_lab.core.provenance.differences import (
+    WEIGHTS,
+    Difference,
+    changed_value_lines,
+    difference_names,
+)
+from fiqa_lab.core.provenance.fingerprint import HASH_SUFFIX, BuiltPart
 from fiqa_lab.core.provenance.hashes import names_hash, sha256
 from fiqa_lab.core.provenance.run_record import RunRecord
 from fiqa_lab.formats import study as study_format
@@ -26,7 +31,7 @@ from fiqa_lab.formats.study import StudyRun
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.store import cache
-from fiqa_lab.store.ownership import recorded, unchanged
+from fiqa_lab.store.ownership import is_unchanged, load_record
 from fiqa_lab.store.study_folders import MANIFEST
 from fiqa_lab.studies.results import Results
 from fiqa_lab.studies.study import Study
@@ -43,9 +48,9 @@ def describe_study(builder: Builder, study: Study) -> tuple[StudyRun, dict[str, 
     cfg = builder.cfg
     dataset = study.protocol.dataset
     hashes = records.hash_data(cfg, dataset)
-    used = [builder.built(part) for part in _parts_of(study)]
-    parts = records.with_what_they_read(used)
-    fingerprints = records.own_fingerprints(parts)
+    used = [builder.built_part(part) for part in _parts_of(study)]
+    parts = records.parts_for_record(used)
+    fingerprints = records.fingerprints_for_record(parts)
     record = RunRecord(fingerprints, hashes.content, hashes.columns, _study_settings(cfg, study))
 
     aligners = [f"aligner.{built.part.name}" for built in used if isinstance(built.part, Aligner)]
@@ -79,8 +84,8 @@ def _parts_of(study: Study) -> Iterator[Scorer | Recognizer | Aligner]:
             yield scorer
             if aligner is not None:
                 yield aligner
-        if combination.judge:
-            yield from combination.judge
+        if combination.recognizer_and_aligner:
+            yield from combination.recognizer_and_aligner
 
 
 def _entry_of(cfg: DictConfig, prefix: str) -> config.Entry:
@@ -125,12 +130,12 @@ def _study_settings(cfg: DictConfig, study: Study) -> dict[str, Any]:
         del settings["train_seed"]
     del settings["calibration"]  # The file's content counts, and its path does not.
     if cfg.calibration:
-        settings[f"calibration{HASH}"] = sha256(Path(cfg.calibration))
+        settings[f"calibration{HASH_SUFFIX}"] = sha256(Path(cfg.calibration))
     crops: dict[str, dict[str, object]] = defaultdict(dict)
     for combination in study.combinations:
         recognizer = None
-        if combination.judge:
-            recognizer, its_aligner = combination.judge
+        if combination.recognizer_and_aligner:
+            recognizer, its_aligner = combination.recognizer_and_aligner
             key = f"recognizer.{recognizer.name}.crops"
             crops[key][combination.aligner] = records.crop_settings(its_aligner)
         for scorer, aligner in combination.scorers:
@@ -197,24 +202,24 @@ def holds_study(out: Path, current: StudyRun, overwrite: bool) -> bool:
     if not (out / MANIFEST).exists():
         return False
     about = Results.load(out, only=()).about
-    differences = study_format.differences(about, out, current)
+    differences = study_format.study_differences(about, out, current)
     if about["arithmetic"] != cache.VERSION:
         differences.append(Difference("fiqa_lab's version", WEIGHTS))
     if differences and not overwrite:
-        raise records.outdated(
-            f"{out} holds a study that differs in {names_of(differences)}.{values_of(differences)}"
+        raise records.outdated_result_error(
+            f"{out} holds a study that differs in {difference_names(differences)}.{changed_value_lines(differences)}"
         )
     return not differences
 
 
-def is_whole(out: Path) -> bool:
+def is_folder_intact(out: Path) -> bool:
     """Returns whether a folder still has every file written into it, with no table edited."""
-    written = recorded(out)
+    written = load_record(out)
     if written is None:
         return False
     for name, checksum in written.files.items():
         is_intact = (
-            unchanged(out, name, checksum) if name.endswith(".csv") else (out / name).exists()
+            is_unchanged(out, name, checksum) if name.endswith(".csv") else (out / name).exists()
         )
         if not is_intact:
             return False

@@ -17,7 +17,7 @@ from omegaconf import DictConfig
 from fiqa_lab import config
 from fiqa_lab.core.provenance.fingerprint import BuiltPart
 from fiqa_lab.core.provenance.hashes import sha256
-from fiqa_lab.store.layouts import History
+from fiqa_lab.store.layouts import TrainingHistory
 
 if TYPE_CHECKING:
     from fiqa_lab.formats.training import TrainingRun
@@ -41,7 +41,7 @@ def terms_of_parts(cfg: DictConfig, parts: Iterable[BuiltPart]) -> dict[str, str
         group = built.fingerprint.kind
         title = f"{group} {built.part.name}"
         entry = config.entry(cfg, group, built.part.name)
-        history = getattr(built.part, "history", History())  # A detector has none.
+        history = getattr(built.part, "history", TrainingHistory())  # A detector has none.
         user_named_weights = "weights" in built.paths
         uses_bundled_weights = (
             config.weights_source(entry).get("bundled") and not user_named_weights
@@ -57,7 +57,7 @@ def terms_of_parts(cfg: DictConfig, parts: Iterable[BuiltPart]) -> dict[str, str
     return terms
 
 
-def _terms_of_checkpoint(title: str, history: History, checksum: str) -> dict[str, str]:
+def _terms_of_checkpoint(title: str, history: TrainingHistory, checksum: str) -> dict[str, str]:
     """Returns the terms of a checkpoint from ``train``, and those of all that it learnt from.
 
     Args:
@@ -96,7 +96,7 @@ def _terms_by_name(group: str, name: str) -> str:
 
 
 def terms_of_training(
-    cfg: DictConfig, run: "TrainingRun", architecture: "Architecture", start: History
+    cfg: DictConfig, run: "TrainingRun", architecture: "Architecture", start: TrainingHistory
 ) -> dict[str, str]:
     """Returns the terms of all that a training learns from, for its checkpoint to store.
 

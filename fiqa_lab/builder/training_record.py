@@ -21,15 +21,15 @@ from fiqa_lab import config
 from fiqa_lab.builder import records
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.config.options import HARDWARE
-from fiqa_lab.core.provenance.differences import values_of, with_cause
-from fiqa_lab.core.provenance.fingerprint import BuiltPart, Fingerprint, digest
+from fiqa_lab.core.provenance.differences import cause_and_names, changed_value_lines
+from fiqa_lab.core.provenance.fingerprint import BuiltPart, Fingerprint, stable_hash
 from fiqa_lab.core.provenance.run_record import Recipe, RunRecord
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.formats import training as training_format
 from fiqa_lab.formats.training import TrainingRun
 from fiqa_lab.models.shared.method import Method
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.layouts import History
+from fiqa_lab.store.layouts import TrainingHistory
 
 #: Trainings that differ only in these settings have the same recipe.
 SETTINGS_OUTSIDE_RECIPE = ("seed", "dataset.seed", "dataset.title")
@@ -44,12 +44,12 @@ def describe_training(
     """
     cfg = builder.cfg
     hashes = records.hash_data(cfg, dataset)
-    recognizers = [builder.built(recognizer) for recognizer in method.recognizers]
-    teachers = [builder.built(teacher.scorer) for teacher in method.teachers]
-    aligner = builder.built(method.aligner)
-    teacher_aligners = [builder.built(teacher.aligner) for teacher in method.teachers]
-    parts = records.with_what_they_read([*recognizers, aligner, *teachers, *teacher_aligners])
-    fingerprints = records.own_fingerprints(parts)
+    recognizers = [builder.built_part(recognizer) for recognizer in method.recognizers]
+    teachers = [builder.built_part(teacher.scorer) for teacher in method.teachers]
+    aligner = builder.built_part(method.aligner)
+    teacher_aligners = [builder.built_part(teacher.aligner) for teacher in method.teachers]
+    parts = records.parts_for_record([*recognizers, aligner, *teachers, *teacher_aligners])
+    fingerprints = records.fingerprints_for_record(parts)
     fingerprints["model"] = method.fingerprint
     run = TrainingRun(
         record=RunRecord(fingerprints, hashes.content, hashes.columns, _run_settings(cfg, method)),
@@ -59,7 +59,7 @@ def describe_training(
         aligner=aligner,
         teachers=teachers,
         images=hashes.images,
-        people=dataset.people(),
+        people=dataset.person_numbers(),
     )
     return run, _recipe(run, parts, method, hashes)
 
@@ -114,7 +114,9 @@ def _recipe(
     return Recipe(record, training_format.recipe_summary(run), comparable_hash)
 
 
-def _without_seed(fingerprint: Fingerprint, file_setting: str, history: History) -> Fingerprint:
+def _without_seed(
+    fingerprint: Fingerprint, file_setting: str, history: TrainingHistory
+) -> Fingerprint:
     """Returns a part's fingerprint without its own seed, and without the seed of its weights.
 
     Weights that fiqa_lab trained differ from seed to seed, so the hash of their file is replaced
@@ -128,7 +130,7 @@ def _without_seed(fingerprint: Fingerprint, file_setting: str, history: History)
     fingerprint = fingerprint.without("seed")
     if not history.recipe:
         return fingerprint
-    recipe_hash = digest(history.recipe.record or history.recipe)
+    recipe_hash = stable_hash(history.recipe.record or history.recipe)
     return replace(fingerprint, files={**fingerprint.files, file_setting: recipe_hash})
 
 
@@ -158,7 +160,7 @@ def holds_same_model(out: Path, run: TrainingRun, overwrite: bool) -> bool:
         return False  # the code that writes the output will refuse to replace someone else's file
     differences = training_format.finished_differences(saved, out, run)
     if differences and not overwrite:
-        raise records.outdated(
-            f"{out} holds a model made with {with_cause(differences)}.{values_of(differences)}"
+        raise records.outdated_result_error(
+            f"{out} holds a model made with {cause_and_names(differences)}.{changed_value_lines(differences)}"
         )
     return not differences

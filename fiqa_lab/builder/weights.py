@@ -8,21 +8,21 @@ from collections.abc import Iterable
 from omegaconf import DictConfig
 
 from fiqa_lab import config
-from fiqa_lab.builder.sources import imported
+from fiqa_lab.builder.sources import import_target
 from fiqa_lab.config import checks
 from fiqa_lab.errors import Problems
-from fiqa_lab.store.weights import Source
+from fiqa_lab.store.weights import WeightsSource
 
 
-def source_of_weights(entry: config.Entry) -> Source:
+def source_of_weights(entry: config.Entry) -> WeightsSource:
     """Returns where a part's weights can be found or fetched, from the ``source`` in its entry.
 
     A user's class may have an argument of its own called ``source``. The entry's value is then
     meant for that class, and the source that is returned is empty.
     """
-    if "source" in checks.parameters(imported(entry["_target_"])):
-        return Source()
-    return Source(**config.weights_source(entry))
+    if "source" in checks.parameters(import_target(entry["_target_"])):
+        return WeightsSource()
+    return WeightsSource(**config.weights_source(entry))
 
 
 def note_missing_weights(cfg: DictConfig, recognizers: Iterable[str], problems: Problems) -> None:
@@ -49,7 +49,7 @@ def note_missing_weights(cfg: DictConfig, recognizers: Iterable[str], problems: 
                 needed[group].add(entry[group])
     for group, names in needed.items():
         for name in sorted(names):
-            with problems.note():
+            with problems.collect():
                 # An aligner that only changes the crop uses the weights of another one's detector.
                 owner = config.entry(cfg, group, name).get("detector", name)
                 entry = config.entry(cfg, group, owner)

@@ -6,12 +6,12 @@ fiqa_lab cannot show to be its own is never deleted.
 
 from pathlib import Path
 
-from fiqa_lab import RECORD
+from fiqa_lab import FILE_LIST
 from fiqa_lab.errors import UserError
 from fiqa_lab.store import outputs
 from fiqa_lab.store.cache import cache_files
 from fiqa_lab.store.files import cache_folder
-from fiqa_lab.store.ownership import written
+from fiqa_lab.store.ownership import load_verified_record
 
 #: What each folder of the cache holds, in the words that are printed.
 FOLDERS = {
@@ -53,7 +53,7 @@ def _result_files(folder: Path) -> list[str]:
 
 def _downloaded_files(folder: Path) -> list[str]:
     """Returns the names of the unchanged downloads in a folder, and of the file that lists them."""
-    record = written(folder)
+    record = load_verified_record(folder)
     if record and record.kind == "downloads":
-        return [*record.files, RECORD]
+        return [*record.files, FILE_LIST]
     return []

@@ -26,12 +26,12 @@ from fiqa_lab.formats import calibration as calibration_format
 from fiqa_lab.pipeline.copies import distinct_images
 from fiqa_lab.pipeline.pipeline import Pipeline, is_main_process
 from fiqa_lab.report import terminal
-from fiqa_lab.report.calibration import describe
+from fiqa_lab.report.calibration import print_calibration
 from fiqa_lab.store.outputs import file_output
 from fiqa_lab.studies.calibration import Calibrator, calibration_for_sharing
 from fiqa_lab.studies.evidence import Rating, gather_systems, ratings_of
 from fiqa_lab.studies.measures.verification import Trial
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.undefined import no_threshold_note
 
 
@@ -54,9 +54,9 @@ def run(cfg: DictConfig, options: CalibrateOptions) -> None:
     builder = Builder(cfg)
     target = _single_target(options)
     for group in config.PARTS:
-        builder.one(group)  # refuses a list of several scorers, recognisers or aligners
+        builder.only_name(group)  # refuses a list of several scorers, recognisers or aligners
     dataset = builder.dataset(with_recognizers=not options.input)
-    has_mates = dataset.pairs is not None or np.bincount(dataset.people()).max() > 1
+    has_mates = dataset.pairs is not None or np.bincount(dataset.person_numbers()).max() > 1
     measures_errors = "fnmr" in target or (has_mates and not options.input)
     run_networks = _score_and_compare if measures_errors else _score_only
     if not is_main_process():  # with several GPUs, the other processes only help with this step
@@ -71,7 +71,7 @@ def run(cfg: DictConfig, options: CalibrateOptions) -> None:
         caution = rating.scorer.history.caution
         for note in (*population.notes, *rating.scorer.notes):
             if note != caution:  # that one is printed last, where it will be seen
-                terminal.say(note, "Note: ")
+                terminal.print_wrapped(note, "Note: ")
         calibrator = Calibrator(
             name, rating.quality, population, trial, options.erc.resamples, options.seed
         )
@@ -94,7 +94,7 @@ def run(cfg: DictConfig, options: CalibrateOptions) -> None:
         calibration_format.save(calibration_for_sharing(calibration, population), output.draft)
         output.publish()
 
-    describe(calibration)
+    print_calibration(calibration)
     _print_advice(options.out, calibrator, choice.threshold, caution)
 
 
@@ -118,12 +118,12 @@ def _score_and_compare(
 
     Too few pairs for a match threshold are an error if the target is an FNMR, and otherwise a note.
     """
-    protocol = Protocol(dataset, options, whole_set=True)
+    protocol = StudyProtocol(dataset, options, whole_set=True)
     (system,) = gather_systems(builder.combinations(dataset), Pipeline(dataset, options), protocol)
     trial = Trial.run(system, protocol)
     if not np.isnan(trial.threshold):
         return _ScoredData(system.ratings, protocol, trial)
-    note = no_threshold_note(trial.comparisons[EVERYONE].non_mated, trial.operating_point.fmr)
+    note = no_threshold_note(trial.comparisons[EVERYONE].non_mated_count, trial.operating_point.fmr)
     if options.target.fnmr is not None:
         raise UserError(note)
     protocol.notes.append(note)
@@ -134,14 +134,16 @@ def _score_only(dataset: Dataset, builder: Builder, options: CalibrateOptions) -
     """Scores the images as ``score`` would. No recogniser is loaded unless the scorer reads one."""
     population = Population(dataset, options)
     scorer = builder.only_scorer()
-    aligner = builder.scorer_aligner(scorer, builder.one("aligner"), ready=dataset.aligner)
-    builder.refuse_idle_aligners()
+    aligner = builder.scorer_aligner(
+        scorer, builder.only_name("aligner"), dataset_aligner=dataset.aligner
+    )
+    builder.refuse_unused_aligner_settings()
     pipeline = Pipeline(dataset, options)
     collect_scores = pipeline.score(scorer, aligner)
     pipeline.pixel_hashes()  # orders them, so that duplicate images can be found after the run
     pipeline.run()
     if not pipeline.has_face().any():
-        raise pipeline.detect(aligner).nothing_scored()
+        raise pipeline.detect(aligner).nothing_scored_error()
     counted, notes = distinct_images(pipeline)
     population.count_only(counted)
     population.notes += [*notes, "Without mated pairs, no recogniser's errors are measured."]
@@ -155,9 +157,9 @@ def _print_advice(out: Path, calibrator: Calibrator, threshold: float, caution: 
         caution: A warning from the scorer's training, if that did not show it to help.
     """
     if caution:
-        terminal.say(f"Wrote {out}, but for trials only. {caution}")
+        terminal.print_wrapped(f"Wrote {out}, but for trials only. {caution}")
     elif calibrator.raises_fnmr(threshold):
-        terminal.say(
+        terminal.print_wrapped(
             f"Wrote {out}, but it lowers no error rate here, and there are too few errors to tell "
             f"whether {calibrator.scorer} helps. Calibrate on more people before you rely on it."
         )

@@ -9,7 +9,7 @@ from omegaconf import DictConfig
 
 from fiqa_lab.config.options import CompareOptions
 from fiqa_lab.papers.comparison import OUTPUT_FILES, StudyComparison
-from fiqa_lab.report.terminal import say
+from fiqa_lab.report.terminal import print_wrapped
 from fiqa_lab.store.outputs import folder_output
 
 
@@ -23,7 +23,7 @@ def run(cfg: DictConfig, options: CompareOptions) -> None:
         output.publish()
     print(f"\n{comparison.markdown}")
     for note in comparison.notes():
-        say(note, "Note: ")
+        print_wrapped(note, "Note: ")
     print(f"Wrote the tables and figures to {options.out}.")
     print(f"Report: {(options.out / 'report.html').resolve()}")
 

@@ -13,9 +13,9 @@ from typing import Any
 from omegaconf import DictConfig
 
 from fiqa_lab import config
-from fiqa_lab.builder.data import dataset_title, input_files, training_words
+from fiqa_lab.builder.data import dataset_title, input_files, training_overrides
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.builder.study_record import describe_study, holds_study, is_whole
+from fiqa_lab.builder.study_record import describe_study, holds_study, is_folder_intact
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.data.dataset import Dataset
@@ -23,15 +23,15 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.formats import calibration as calibration_format
 from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.report import faces, terminal
-from fiqa_lab.report.logging_once import is_logged, log_into, log_stored
-from fiqa_lab.report.mlflow_runs import parent_name
+from fiqa_lab.report.logging_once import is_logged, log_into_run, log_stored_study
+from fiqa_lab.report.mlflow_runs import parent_run_name
 from fiqa_lab.report.page import write_report
 from fiqa_lab.store.outputs import folder_output
 from fiqa_lab.store.study_folders import MANIFEST
 from fiqa_lab.store.tracking import MlflowOutage, MlflowTracker
 from fiqa_lab.studies.alignment import AlignmentStudy, aligners_with_crop
 from fiqa_lab.studies.evidence import CalibratedScorer, Combination
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.results import Results
 from fiqa_lab.studies.sharing import for_sharing
 from fiqa_lab.studies.study import Study
@@ -44,13 +44,15 @@ def run(cfg: DictConfig, options: EvalOptions) -> bool:
     """
     builder = Builder(cfg)
     if options.alignment:
-        aligners_with_crop(builder.aligners)  # refuses a wrong choice before weights are sought
-    dataset = builder.dataset(if_mated=True)
+        aligners_with_crop(
+            builder.aligner_names
+        )  # refuses a wrong choice before weights are sought
+    dataset = builder.dataset(only_if_pairs=True)
     study = _build_study(dataset, builder, options)
     this_run, about = describe_study(builder, study)
     overwrite = options.overwrite
     if options.reuse and holds_study(options.out, this_run, overwrite):
-        if is_whole(options.out):
+        if is_folder_intact(options.out):
             return _log_if_missing(options)
         print(f"{options.out} has lost or changed some of its files, so the study runs again.")
         overwrite = True
@@ -63,8 +65,8 @@ def run(cfg: DictConfig, options: EvalOptions) -> bool:
 
 def _build_study(dataset: Dataset, builder: Builder, options: EvalOptions) -> Study:
     """Loads the chosen recognisers, aligners and scorers, and returns a study that has not run."""
-    protocol = Protocol(dataset, options, needs_mates=bool(options.alignment))
-    runs_recognizers = builder.judges(protocol.has_mates)
+    protocol = StudyProtocol(dataset, options, needs_mates=bool(options.alignment))
+    runs_recognizers = builder.should_run_recognizers(protocol.has_mates)
     combinations = builder.combinations(dataset, runs_recognizers)
     calibrated = None
     if options.calibration:
@@ -99,21 +101,24 @@ def _run_and_publish(
     inputs = partial(input_files, cfg, dataset)
     with folder_output(out, "study", files, overwrite, inputs) as output:
         tracker = MlflowTracker(**vars(options.mlflow))
-        run_name = parent_name(options.study, title, about | {"seed": options.seed})
+        run_name = parent_run_name(options.study, title, about | {"seed": options.seed})
         published = False
         try:
             with tracker.run(run_name) as mlflow_run:
                 study.infer()
-                about |= {"training_data": training_words(cfg, dataset), "run_id": mlflow_run.id}
+                about |= {
+                    "training_data": training_overrides(cfg, dataset),
+                    "run_id": mlflow_run.id,
+                }
                 results = study.results(title, whole_set, about)
                 results.save(output.draft)
                 (output.draft / "config.yaml").write_text(config.as_text(cfg), encoding="utf-8")
-                _report(results, study, output.draft)
+                _write_report(results, study, output.draft)
                 output.publish()
                 published = True
-                terminal.summarise(results)
+                terminal.print_summary(results)
                 print(f"\nReport: {(out / 'report.html').resolve()}")
-                log_into(mlflow_run, results, out)
+                log_into_run(mlflow_run, results, out)
         except MlflowOutage as error:
             if not published:
                 raise
@@ -121,7 +126,7 @@ def _run_and_publish(
                 f"{error}\nThe results are in {out}. "
                 f"Log them later with: python -m fiqa_lab log {shlex.quote(str(out))}"
             ) from error
-    terminal.point_to_mlflow(mlflow_run)
+    terminal.print_mlflow_link(mlflow_run)
 
 
 def _log_if_missing(options: EvalOptions) -> bool:
@@ -130,7 +135,9 @@ def _log_if_missing(options: EvalOptions) -> bool:
         tracker = MlflowTracker(**vars(options.mlflow))
         if not is_logged(tracker, options.out):
             print(f"{options.out} is finished, but not in MLflow. Logging it.")
-            terminal.point_to_mlflow(log_stored(tracker, Results.load(options.out), options.out))
+            terminal.print_mlflow_link(
+                log_stored_study(tracker, Results.load(options.out), options.out)
+            )
             return True
     print(f"{options.out} is done already.")
     return False
@@ -160,11 +167,11 @@ def _find_calibrated_scorer(
     raise mismatches[0]
 
 
-def _report(results: Results, study: Study, folder: Path) -> None:
+def _write_report(results: Results, study: Study, folder: Path) -> None:
     """Writes the report with example faces or, with ``report.faces=false``, one for sharing."""
     if study.options.report.faces:
-        best_and_worst = faces.extremes(study)
-        gallery = faces.gallery(study, results.dataset, folder)
+        best_and_worst = faces.best_and_worst_faces(study)
+        gallery = faces.save_gallery(study, results.dataset, folder)
         write_report(results, folder, best_and_worst, gallery)
     else:
         write_report(for_sharing(results), folder, {}, None)

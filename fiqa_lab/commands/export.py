@@ -94,7 +94,7 @@ def run(cfg: DictConfig, options: ExportOptions) -> None:
 
 def _network_of(scorer: Scorer) -> nn.Module:
     """Returns the scorer as one network, or raises a ``UserError`` if it is not one."""
-    network = scorer.one_pass()
+    network = scorer.as_network()
     if network is None:
         raise UserError(
             f"{scorer.name} is not one pass through a network, so it cannot be exported.\n"
@@ -114,7 +114,7 @@ def _to_onnx(module: nn.Module, size: int, output_name: str) -> bytes:
 
 def _is_within_tolerance(error: float, expected: np.ndarray) -> bool:
     """Returns whether an export's largest error is mere rounding, for outputs as large as these."""
-    return error <= bundle.TOLERANCE * max(1, np.abs(expected).max())
+    return error <= bundle.SCORE_TOLERANCE * max(1, np.abs(expected).max())
 
 
 def _write_bundle(original: BaseAssessor, path: Path) -> str:
@@ -146,11 +146,11 @@ def _as_graph_scorer(scorer: Scorer) -> bundle.GraphScorer:
     """Returns a scorer as a bundle holds it: an ONNX graph that gives the score and any costs."""
     network = _network_of(scorer)
     output_names = scorer.output_names[:1]
-    if isinstance(network, Network) and isinstance(network.head, ReasonHead) and scorer.costs:
+    if isinstance(network, Network) and isinstance(network.head, ReasonHead) and scorer.cost_names:
         network = ScoreAndCosts(network)
-        output_names = (*output_names, *scorer.costs)
+        output_names = (*output_names, *scorer.cost_names)
     module = FromBytes(AllOutputs(network, has_costs=len(output_names) > 1)).eval()
-    graph = prelu.as_convolutions(_to_onnx(module, scorer.size, "outputs"))
+    graph = prelu.with_prelu_rewritten(_to_onnx(module, scorer.size, "outputs"))
     runner = CpuNetwork(graph, threads=1)
     weights_hash = scorer.fingerprint.files.get("weights")
     return bundle.GraphScorer(runner, scorer.name, weights_hash, scorer.size, output_names)
@@ -235,7 +235,7 @@ def _aligner_overrides(builder: Builder, scorer: Scorer) -> str:
     That is an aligner's name. If the scorer was trained with that aligner but with another ``box``
     (the crop's size, relative to the face's box), the override for that follows.
     """
-    chosen = builder.one("aligner")
+    chosen = builder.only_name("aligner")
     scorers_setting = builder.entry("scorer", scorer.name).get("aligner")
     if scorers_setting:
         name = scorers_setting
@@ -265,7 +265,7 @@ def _largest_graph_error(graph: bytes, module: nn.Module, size: int) -> float:
     crops = np.stack([cv2.resize(image, (size, size)) for image in noise])
     with torch.no_grad():
         expected = module(torch.from_numpy(crops)).numpy()
-    (actual,) = engine.session(graph).run(None, {"faces": crops})
+    (actual,) = engine.session_on_device(graph).run(None, {"faces": crops})
     error = np.abs(actual - expected).max()
     if not _is_within_tolerance(error, expected):
         raise UserError(

@@ -4,8 +4,8 @@ For those that need weights, it also says whether the weights are here, or how t
 """
 
 from fiqa_lab import config
-from fiqa_lab.errors import unknown
-from fiqa_lab.store.weights import Source
+from fiqa_lab.errors import unknown_name_error
+from fiqa_lab.store.weights import WeightsSource
 
 #: The groups of YAML files that can be listed, in the order in which they are printed.
 GROUPS = ("dataset", "recognizer", "aligner", "scorer", "model")
@@ -22,7 +22,7 @@ def _state_of_weights(group: str, entry: config.Entry) -> str:
         entry = config.load(group, entry["detector"])
     if "weights" not in entry:
         return "ready"
-    source = Source(**config.weights_source(entry))
+    source = WeightsSource(**config.weights_source(entry))
     if source.find():
         return "ready"
     if source.url:
@@ -39,7 +39,7 @@ def run(words: list[str]) -> None:
     """Prints a line for each choice in the groups that ``words`` name, or in all if it is empty."""
     for group in words or GROUPS:
         if group not in GROUPS:
-            raise unknown("group", group, GROUPS)
+            raise unknown_name_error("group", group, GROUPS)
         print(f"\n{group}=")
         for name in config.choices(group):
             entry = config.load(group, name)

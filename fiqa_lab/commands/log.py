@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.report.logging_once import log_stored
-from fiqa_lab.report.terminal import point_to_mlflow
+from fiqa_lab.report.logging_once import log_stored_study
+from fiqa_lab.report.terminal import print_mlflow_link
 from fiqa_lab.store.tracking import DEFAULT_EXPERIMENT, MlflowTracker
 from fiqa_lab.studies.results import Results
 
@@ -22,4 +22,4 @@ def run(words: list[str]) -> None:
     experiment = words[1] if len(words) == 2 else DEFAULT_EXPERIMENT
     results = Results.load(folder)  # first, so that a wrong folder creates no database
     tracker = MlflowTracker(experiment=experiment)
-    point_to_mlflow(log_stored(tracker, results, folder))
+    print_mlflow_link(log_stored_study(tracker, results, folder))

@@ -16,18 +16,18 @@ from fiqa_lab.config.options import ScoreOptions
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.data.inputs import ScoreInputs
-from fiqa_lab.data.score_tables import check_suffix, read_first_row, write_parts
+from fiqa_lab.data.score_tables import check_suffix, read_first_row, write_chunks
 from fiqa_lab.errors import UserError
-from fiqa_lab.formats.folder import passes
+from fiqa_lab.formats.folder import file_passes
 from fiqa_lab.formats.score_table import row_readers
 from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.pipeline.score_run import score_inputs
 from fiqa_lab.pipeline.score_table import has_score_columns
-from fiqa_lab.pipeline.stages import nothing_scored
+from fiqa_lab.pipeline.stages import nothing_scored_error
 from fiqa_lab.report.best_frames import KeptFrames
 from fiqa_lab.report.contact_sheet import draw_contact_sheet, is_contact_sheet
 from fiqa_lab.report.score_summary import ScoreSummary
-from fiqa_lab.report.terminal import say
+from fiqa_lab.report.terminal import print_wrapped
 from fiqa_lab.store.outputs import MARKERS, FileOutput, FolderOutput, file_output, folder_output
 
 SHEET_SUFFIXES = (".jpg", ".jpeg", ".png")
@@ -51,7 +51,7 @@ class _Outputs:
 def run(cfg: DictConfig, options: ScoreOptions) -> None:
     """Scores ``options.input``, writes the results, and prints a summary of them."""
     check_suffix(options.out)
-    inputs = ScoreInputs.at(options.input)
+    inputs = ScoreInputs.from_path(options.input)
     _check_options(options, inputs)
     builder = Builder(cfg)
     if not is_main_process():  # it scores its share of the images, and writes nothing
@@ -64,13 +64,13 @@ def run(cfg: DictConfig, options: ScoreOptions) -> None:
         summary, notes = _score_and_write(assessor, inputs, options, outputs)
 
     summary.show(options.out, has_threshold=assessor.calibration is not None)
-    chose_recognizer = builder.recognizers != [config.default_choice("score", "recognizer")]
+    chose_recognizer = builder.recognizer_names != [config.default_choice("score", "recognizer")]
     if chose_recognizer and not getattr(assessor.scorer, "recognizer", None):
-        print(f"{builder.scorers[0]} reads no recogniser, so recognizer= has no part in this.")
+        print(f"{builder.scorer_names[0]} reads no recogniser, so recognizer= has no part in this.")
     if assessor.reference:
         print(f"Percentiles are against {assessor.reference['name']}.")
     for note in notes:
-        say(note)
+        print_wrapped(note)
     if outputs.sheet:
         print(f"Contact sheet: {options.contact_sheet}")
     if outputs.frames:
@@ -138,9 +138,9 @@ def _score_and_write(
     on_best_frame = kept_frames.keep if outputs.sheet or outputs.frames else None
     scored = score_inputs(assessor, inputs, options, on_best_frame=on_best_frame)
     scored.results = observed(scored.results)
-    write_parts(scored.table_in_parts(), outputs.table.draft)
+    write_chunks(scored.table_in_parts(), outputs.table.draft)
     if not summary.statuses["ok"]:
-        raise nothing_scored(summary.statuses.elements(), scored.notes())
+        raise nothing_scored_error(summary.statuses.elements(), scored.notes())
 
     if outputs.sheet:
         faces = [*stills_for_sheet, *kept_frames.results]
@@ -159,4 +159,4 @@ def _is_score_table(path: Path) -> bool:
     def has_our_columns(file: Path, read_row: Callable[[Path], pd.DataFrame]) -> bool:
         return has_score_columns(read_row(file))
 
-    return any(passes(has_our_columns, path, reader) for reader in row_readers(read_first_row))
+    return any(file_passes(has_our_columns, path, reader) for reader in row_readers(read_first_row))

@@ -16,7 +16,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.errors import UserError, unknown_name_error
 
 if TYPE_CHECKING:
     from fiqa_lab.core.assessor import BaseAssessor
@@ -91,7 +91,7 @@ def _parse_settings(words: list[str]) -> dict[str, str]:
             export = shlex.join(["export", f"calibration={value}", "out=gate.zip"])
             raise UserError(f"serve takes a bundle. Make one: python -m fiqa_lab {export}")
         if key not in SETTINGS:
-            raise unknown("option of serve", key, SETTINGS)
+            raise unknown_name_error("option of serve", key, SETTINGS)
         settings[key] = value
     return settings
 
@@ -142,11 +142,13 @@ def _listening_socket(host: str, port: int) -> socket.socket:
 def _load_assessor(bundle_path: str | None, workers: int) -> "BaseAssessor":
     """Returns the bundle's assessor, with the cores shared among workers, or else the default."""
     from fiqa_lab.assessor import Assessor
-    from fiqa_lab.core.graph import cores
+    from fiqa_lab.core.graph import available_cores
     from fiqa_lab.formats import bundle
 
     if bundle_path:
-        return bundle.load(Path(bundle_path).expanduser(), threads=max(1, cores() // workers))
+        return bundle.load(
+            Path(bundle_path).expanduser(), threads=max(1, available_cores() // workers)
+        )
     if not find_spec("hydra"):
         raise UserError("The light install serves a bundle: serve bundle=gate.zip")
     return Assessor.load()

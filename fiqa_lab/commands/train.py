@@ -25,10 +25,10 @@ from fiqa_lab.builder.resuming import WORK_FOLDER_NAME, WorkFolder
 from fiqa_lab.builder.terms import terms_of_training
 from fiqa_lab.builder.training_record import describe_training, holds_same_model, settings_to_log
 from fiqa_lab.config.options import TrainOptions
-from fiqa_lab.data.groups import LEAST_SHARED_PEOPLE
+from fiqa_lab.data.groups import MIN_SHARED_PEOPLE
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.formats.training import LABELS_FORMAT, TrainingRun
-from fiqa_lab.metrics.bias import LEAST_PEOPLE
+from fiqa_lab.metrics.bias import MIN_PEOPLE
 from fiqa_lab.mlflow_model import log_model
 from fiqa_lab.models.model import Model
 from fiqa_lab.models.shared.method import Method
@@ -37,13 +37,13 @@ from fiqa_lab.models.shared.saving import count_leaked_images, save_model, train
 from fiqa_lab.models.shared.training import train_model
 from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.report.logging_once import is_unfinished
-from fiqa_lab.report.style import histogram
-from fiqa_lab.report.terminal import point_to_mlflow, say
-from fiqa_lab.report.wording import described
+from fiqa_lab.report.style import save_label_histogram
+from fiqa_lab.report.terminal import print_mlflow_link, print_wrapped
+from fiqa_lab.report.wording import with_settings
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.layouts import History
+from fiqa_lab.store.layouts import TrainingHistory
 from fiqa_lab.store.outputs import folder_output
-from fiqa_lab.store.ownership import recorded, unchanged
+from fiqa_lab.store.ownership import is_unchanged, load_record
 from fiqa_lab.store.tracking import MlflowRun, MlflowTracker
 
 OUTPUT_FILES = ("model.ckpt", "config.yaml", "labels.csv", "labels.json", "labels.png")
@@ -83,7 +83,7 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
         with tracker.run(_run_name(cfg, tracker.local), resume=work.run_id) as mlflow_run:
             work.write_state(mlflow_run)
             if not mlflow_run.takes_rows:  # others can read it, so it gets nothing about a person
-                model.examples.least_reported_people = LEAST_SHARED_PEOPLE
+                model.examples.least_reported_people = MIN_SHARED_PEOPLE
             _log_settings(mlflow_run, builder, training, method, provenance)
             _save_config_and_labels(cfg, labels, provenance, output.draft, mlflow_run)
             train_model(model, work.path, mlflow_run)
@@ -101,7 +101,7 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
             work.remove()
             saved = checkpoint.read(out / "model.ckpt")
             _log_result(mlflow_run, saved, out)
-    point_to_mlflow(mlflow_run)
+    print_mlflow_link(mlflow_run)
     _print_figures(method, model, saved)
     _print_how_to_use(method, model, saved, out / "model.ckpt")
     return True
@@ -153,10 +153,10 @@ def _save_config_and_labels(
         description = {"format": LABELS_FORMAT} | provenance
         (folder / "labels.json").write_text(json.dumps(description, indent=2) + "\n")
         title = f"Pseudo-labels of {cfg.model.name}"
-        histogram(labels["label"].to_numpy(), title, folder / "labels.png")
+        save_label_histogram(labels["label"].to_numpy(), title, folder / "labels.png")
     for path in folder.iterdir():
         if path.name != "labels.csv" or mlflow_run.takes_rows:
-            mlflow_run.file(path)
+            mlflow_run.log_file(path)
 
 
 def _run_name(cfg: DictConfig, local: bool) -> str:
@@ -172,7 +172,7 @@ def _run_name(cfg: DictConfig, local: bool) -> str:
         key: value for key, value in config.to_builtin(cfg.model).items() if key not in yaml_keys
     }
     title = dataset_title(cfg, local)
-    return f"train {described(cfg.model.name, changes)} | {title} | seed {cfg.seed}"
+    return f"train {with_settings(cfg.model.name, changes)} | {title} | seed {cfg.seed}"
 
 
 def _log_settings(
@@ -185,8 +185,8 @@ def _log_settings(
     """Logs the training's settings, provenance and data set to MLflow."""
     title = dataset_title(builder.cfg, mlflow_run.local)
     names = {"model": method.name, "dataset.title": title}
-    mlflow_run.params(settings_to_log(builder, training) | names | method.settings | provenance)
-    mlflow_run.dataset(title, provenance["dataset_hash"], "training")
+    mlflow_run.log_params(settings_to_log(builder, training) | names | method.settings | provenance)
+    mlflow_run.log_dataset(title, provenance["dataset_hash"], "training")
 
 
 def _log_result(mlflow_run: MlflowRun, saved: dict[str, Any], out: Path) -> None:
@@ -197,19 +197,19 @@ def _log_result(mlflow_run: MlflowRun, saved: dict[str, Any], out: Path) -> None
         saved: The content of the model's checkpoint.
         out: The folder that holds the model.
     """
-    mlflow_run.metrics((f"best/{name}", value, 0) for name, value in saved["held_out"].items())
-    mlflow_run.file(out / "model.ckpt")
+    mlflow_run.log_metrics((f"best/{name}", value, 0) for name, value in saved["held_out"].items())
+    mlflow_run.log_file(out / "model.ckpt")
     is_scorer = bool(saved["reference"])  # only a scorer has reference scores for its percentiles
     if is_scorer:
         with mlflow_run.sendable_file(out / "model.ckpt") as weights:
             log_model(mlflow_run, weights, saved["model"])
 
     # Only the pictures that fiqa_lab wrote are sent, and nothing that the user has put there.
-    written = recorded(out) if mlflow_run.takes_faces else None
+    written = load_record(out) if mlflow_run.takes_faces else None
     if written:
         for name, checksum in written.files.items():
-            if name.startswith("faces/") and unchanged(out, name, checksum):
-                mlflow_run.file(out / name, "faces")
+            if name.startswith("faces/") and is_unchanged(out, name, checksum):
+                mlflow_run.log_file(out / name, "faces")
 
 
 def _finish_logging(cfg: DictConfig, options: TrainOptions) -> bool:
@@ -230,7 +230,7 @@ def _finish_logging(cfg: DictConfig, options: TrainOptions) -> bool:
 def _print_data_summary(model: Model, provenance: dict[str, Any]) -> None:
     """Prints the notes on the data, and how many images and people are used or left out."""
     for note in model.examples.notes:
-        say(note, "Note: ")
+        print_wrapped(note, "Note: ")
     print(
         f"{provenance['images']:,} images of {provenance['people']:,} people; "
         f"{provenance['failed_images']:,} failed. "
@@ -253,14 +253,14 @@ def _print_figures(method: Method, model: Model, saved: dict[str, Any]) -> None:
         shown = "undefined" if np.isnan(value) else f"{value:.3f}"
         print(f"Held-out people, {name}: {shown}")
     people = saved["provenance"]["validation_people"]
-    if people < LEAST_PEOPLE:
-        say(
+    if people < MIN_PEOPLE:
+        print_wrapped(
             f"Only {people} people were held out. That can choose an epoch, but is too few to "
             "quote: measure the model on more with 'eval'."
         )
     leaked = count_leaked_images(method, model)
     if leaked:
-        say(
+        print_wrapped(
             f"Its teacher, recogniser or starting weights were trained on {leaked:,} of those "
             "people's images, which flatters it. Measure it on others with 'eval'."
         )
@@ -270,9 +270,9 @@ def _print_how_to_use(method: Method, model: Model, saved: dict[str, Any], path:
     """Prints the settings that load the checkpoint, and a warning if it does not beat chance."""
     group, name = model.used_as or ("scorer", method.name)
     overrides = shlex.join([f"{group}={name}", f"{group}.{name}.weights={path}"])
-    caution = History.of(saved).caution
+    caution = TrainingHistory.from_content(saved).caution
     if caution:
-        say(
+        print_wrapped(
             f"{caution} The likely causes are too few people or epochs, and labels or a teacher "
             "for which lower is better."
         )

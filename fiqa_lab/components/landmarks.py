@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from fiqa_lab.core.aligner import as_complex, similarity
+from fiqa_lab.core.aligner import as_complex, similarity_transform
 
 #: The side of OFIQ's aligned image, in pixels.
 ALIGNED_SIDE = 616
@@ -61,7 +61,7 @@ def transform_points(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 def _least_squares_alignment(five: np.ndarray) -> np.ndarray:
     """Returns the affine matrix that brings five landmarks closest to OFIQ's template."""
-    return similarity(as_complex(five), as_complex(OFIQ_TEMPLATE))
+    return similarity_transform(as_complex(five), as_complex(OFIQ_TEMPLATE))
 
 
 @dataclass

@@ -37,7 +37,7 @@ def _head_covering_scale(share: np.ndarray) -> np.ndarray:
 
 
 #: The mapping of each of OFIQ's components, in OFIQ's order and under the names of its version 1.0.
-OFIQ: dict[str, ComponentMapping] = {
+OFIQ_MAPPINGS: dict[str, ComponentMapping] = {
     "UnifiedQualityScore": _sigmoid(23, 2.6),
     "BackgroundUniformity": lambda x: 190 * expit((10 - x) / 100),
     "IlluminationUniformity": lambda x: 100 * x**0.3,
@@ -68,7 +68,7 @@ OFIQ: dict[str, ComponentMapping] = {
     "NoHeadCoverings": _head_covering_scale,
 }
 #: The names that later versions of OFIQ use, each with the name above that it stands for.
-RENAMED = {
+LATER_OFIQ_NAMES = {
     "NoCompressionArtifacts": "CompressionArtifacts",
     "LeftwardCropOfFace": "LeftwardCropOfTheFaceImage",
     "RightwardCropOfFace": "RightwardCropOfTheFaceImage",
@@ -85,13 +85,13 @@ OUR_MAPPINGS: dict[str, ComponentMapping] = {
 }
 
 
-def mapped(name: str, native: np.ndarray) -> np.ndarray:
+def to_quality_scale(name: str, native: np.ndarray) -> np.ndarray:
     """Returns a component's native values as whole numbers from 0 to 100. NaN stays NaN.
 
     Example:
-        >>> mapped("HeadPoseYaw", np.array([0, 30, 90])).tolist()
+        >>> to_quality_scale("HeadPoseYaw", np.array([0, 30, 90])).tolist()
         [100.0, 75.0, 0.0]
     """
-    mapping = (OFIQ | OUR_MAPPINGS)[name]
+    mapping = (OFIQ_MAPPINGS | OUR_MAPPINGS)[name]
     halves_rounded_up = np.floor(mapping(np.asarray(native, float)) + 0.5)
     return halves_rounded_up.clip(0, 100)

@@ -17,7 +17,7 @@ import numpy as np
 
 from fiqa_lab.components import geometry, light
 from fiqa_lab.components.landmarks import ALIGNED_SIDE, Landmarks, transform_points
-from fiqa_lab.components.mappings import OFIQ, OUR_MAPPINGS
+from fiqa_lab.components.mappings import OFIQ_MAPPINGS, OUR_MAPPINGS
 from fiqa_lab.core.detection.face import Face, turned_rows
 from fiqa_lab.core.warp import warp
 from fiqa_lab.errors import UserError
@@ -46,7 +46,7 @@ NOT_COMPUTED = (
     "NoHeadCoverings",
 )
 #: All the components that we can measure, in the order of their columns.
-NAMES = tuple(name for name in OFIQ | OUR_MAPPINGS if name not in NOT_COMPUTED)
+COMPONENT_NAMES = tuple(name for name in OFIQ_MAPPINGS | OUR_MAPPINGS if name not in NOT_COMPUTED)
 
 MESH_POINTS = 468
 MESH_CROP_SCALE = 1.35  # the side of the Face Mesh's input over the longer side of the face's box
@@ -60,7 +60,7 @@ MAX_PERSON_PROBABILITY = 0.05  # a pixel below this counts as background
 HEAD_EDGE_EROSION = np.ones((21, 21), "u1")
 
 
-class TfLite:
+class TfLiteModel:
     """A TensorFlow Lite model, run by OpenCV, that several threads may call at once.
 
     One OpenCV network serves one thread at a time, so another copy is loaded when all are busy.
@@ -104,8 +104,8 @@ def native_values(
     photo: np.ndarray,
     face: Face,
     all_faces: Sequence[Face],
-    mesh: TfLite | None,
-    segmenter: TfLite | None,
+    mesh: TfLiteModel | None,
+    segmenter: TfLiteModel | None,
 ) -> dict[str, float]:
     """Returns every component that can be measured for a face, by name.
 
@@ -120,7 +120,7 @@ def native_values(
     """
     if not face.landmarks.any():
         return {}
-    quarter_turns = face.quarters
+    quarter_turns = face.quarter_turns
     if quarter_turns:
         face = Face(turned_rows(face.row[None], quarter_turns, photo.shape)[0])
         photo = np.ascontiguousarray(np.rot90(photo, quarter_turns))
@@ -131,12 +131,15 @@ def native_values(
     else:
         points = Landmarks.of_five(face.landmarks)
         pose = geometry.pose_of_five(face.landmarks)
-    components = from_landmarks(photo, points, pose, segmenter)
+    components = values_from_landmarks(photo, points, pose, segmenter)
     return components | {"SingleFacePresent": geometry.second_face_ratio(all_faces)}
 
 
-def from_landmarks(
-    photo: np.ndarray, points: Landmarks, pose: dict[str, float], segmenter: TfLite | None = None
+def values_from_landmarks(
+    photo: np.ndarray,
+    points: Landmarks,
+    pose: dict[str, float],
+    segmenter: TfLiteModel | None = None,
 ) -> dict[str, float]:
     """Returns the components of pose, framing, light and background for given landmarks.
 
@@ -159,7 +162,7 @@ def from_landmarks(
     return components
 
 
-def face_mesh(network: TfLite, photo: np.ndarray, face: Face) -> np.ndarray:
+def face_mesh(network: TfLiteModel, photo: np.ndarray, face: Face) -> np.ndarray:
     """Runs the Face Mesh, and returns x, y and depth in the photograph's pixels, ``[468, 3]``.
 
     The model sees a square around the face's box, turned upright. A square that was fitted to the
@@ -178,7 +181,9 @@ def face_mesh(network: TfLite, photo: np.ndarray, face: Face) -> np.ndarray:
     return np.c_[x_and_y, depth]
 
 
-def _background_mask(segmenter: TfLite, photo: np.ndarray, to_aligned: np.ndarray) -> np.ndarray:
+def _background_mask(
+    segmenter: TfLiteModel, photo: np.ndarray, to_aligned: np.ndarray
+) -> np.ndarray:
     """Returns a mask of the aligned image's pixels that lie in the photograph and show no person.
 
     ``to_aligned`` is the affine matrix from the photograph to the aligned image. The mask is empty

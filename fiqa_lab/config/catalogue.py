@@ -14,8 +14,8 @@ import yaml
 from omegaconf import OmegaConf
 
 from fiqa_lab.core.provenance.hashes import sha256
-from fiqa_lab.errors import UserError, unknown
-from fiqa_lab.store.files import packaged
+from fiqa_lab.errors import UserError, unknown_name_error
+from fiqa_lab.store.files import packaged_folder
 
 #: The keys and values of one YAML file.
 Entry = dict[str, Any]
@@ -63,7 +63,7 @@ def load(group: str, name: str) -> Entry:
     """
     files = choices(group)
     if name not in files:
-        raise unknown(group, name, files)
+        raise unknown_name_error(group, name, files)
     content = _read_yaml(files[name])
     if files[name].parent.name != group:  # a user's model, asked for as a scorer
         return _scorer_for_model(name, content)
@@ -72,7 +72,7 @@ def load(group: str, name: str) -> Entry:
 
 def default_choice(command: str, group: str) -> str | list[str] | None:
     """Returns the entry or entries that a command takes from a group, unless told otherwise."""
-    for item in _read_yaml(packaged("conf") / f"{command}.yaml")["defaults"]:
+    for item in _read_yaml(packaged_folder("conf") / f"{command}.yaml")["defaults"]:
         if isinstance(item, dict) and group in item:
             return item[group]
     return None
@@ -103,13 +103,15 @@ def name_of_bundled_weights(group: str, checksum: str | None) -> str | None:
         source = weights_source(load(group, name))
         if not source.get("bundled"):
             continue
-        if any(sha256(packaged("checkpoints") / file) == checksum for file in source["files"]):
+        if any(
+            sha256(packaged_folder("checkpoints") / file) == checksum for file in source["files"]
+        ):
             return name
     return None
 
 
 def _packaged_files(group: str) -> dict[str, Path]:
-    return _yaml_files(packaged("conf") / group)
+    return _yaml_files(packaged_folder("conf") / group)
 
 
 def _users_files(group: str) -> dict[str, Path]:

@@ -10,7 +10,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from fiqa_lab.config.catalogue import Entry
 from fiqa_lab.config.entries import to_builtin
-from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.errors import UserError, unknown_name_error
 
 T = TypeVar("T")
 #: What a value must be, in plain words, by the first word of pydantic's type of error.
@@ -43,7 +43,7 @@ def arguments(function: Callable[..., object], settings: Entry, where: str) -> E
     converted = {}
     for key, value in settings.items():
         if key not in declared and not takes_any_key:
-            raise unknown(f"setting of {where.replace('.', ' ')}", key, declared)
+            raise unknown_name_error(f"setting of {where.replace('.', ' ')}", key, declared)
         is_annotated = key in declared and declared[key].annotation is not inspect.Parameter.empty
         # Users' classes often leave the None out of an optional argument's type.
         is_users_none = value is None and not function.__module__.startswith("fiqa_lab.")
@@ -94,7 +94,7 @@ def _in_plain_words(errors: ValidationError, value: object, key: str) -> UserErr
             value = value[name]
     if error["type"] == "literal_error":
         allowed = re.findall("'(.*?)'", error["ctx"]["expected"])
-        return unknown(key, str(error["input"]), allowed)
+        return unknown_name_error(key, str(error["input"]), allowed)
     # Our own validators raise an error whose text says what they expect.
     expected = error.get("ctx", {}).get("error") or EXPECTED.get(error["type"].partition("_")[0])
     if expected:

@@ -24,8 +24,8 @@ from fiqa_lab.config.override import Override, parse_overrides
 from fiqa_lab.config.quoting import quoted
 from fiqa_lab.config.translation import to_hydra
 from fiqa_lab.config.unused import refuse_unused_settings
-from fiqa_lab.errors import UserError, unknown
-from fiqa_lab.store.files import packaged
+from fiqa_lab.errors import UserError, unknown_name_error
+from fiqa_lab.store.files import packaged_folder
 
 COMPOSITION_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError)
 #: The keys of an entry that are not suggested in place of a mistyped one.
@@ -102,7 +102,7 @@ def _run_hydras_loader(command: str, overrides: Sequence[Override]) -> DictConfi
     """Returns the composed config, without Hydra's own settings."""
     # hydra.compose would take over the one global Hydra, which the calling program may be using.
     setup_globals()
-    loader = ConfigLoaderImpl(create_config_search_path(str(packaged("conf"))))
+    loader = ConfigLoaderImpl(create_config_search_path(str(packaged_folder("conf"))))
     words = [*map(str, overrides), *register_users_configs()]
     cfg = loader.load_configuration(command, words, RunMode.RUN, from_shell=False)
     return OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
@@ -137,4 +137,4 @@ def _refuse_unknown_key(command: str, override: Override, settings: object) -> N
         if depth == 1 and group in PARTS and name in catalogue.choices(group):
             raise UserError(f"{override.key} is set, but {group}={name} is not chosen.")
         what = f"setting of {'.'.join(parts[:depth])}" if depth else f"option of {command}"
-        raise unknown(what, name, {str(key) for key in children} - NOT_SUGGESTED)
+        raise unknown_name_error(what, name, {str(key) for key in children} - NOT_SUGGESTED)

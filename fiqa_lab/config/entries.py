@@ -12,7 +12,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from fiqa_lab.config.catalogue import Entry, load
-from fiqa_lab.errors import unknown, without_password
+from fiqa_lab.errors import unknown_name_error, without_password
 
 #: The key that holds ``sdd`` in the entry of a scorer that the user named, as in ``small:sdd``.
 METHOD = "variant_of"
@@ -64,7 +64,7 @@ def model_settings(cfg: DictConfig | Entry) -> Entry:
     outside_presets = {key: value for key, value in model.items() if key not in MODEL_DESCRIPTIONS}
     presets = outside_presets.pop("presets", {cfg["preset"]: {}})
     if cfg["preset"] not in presets:
-        raise unknown("preset", cfg["preset"], presets)
+        raise unknown_name_error("preset", cfg["preset"], presets)
     settings = presets[cfg["preset"]] | outside_presets
     fine_tuning = settings.pop("fine_tuning", {})
     if not settings.get("opinions"):

@@ -21,7 +21,7 @@ from pathlib import Path
 from fiqa_lab.config import catalogue
 from fiqa_lab.config.override import Choice, Override, by_key, unquoted
 from fiqa_lab.config.quoting import PLACEHOLDER, keys_in_placeholders
-from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.errors import UserError, unknown_name_error
 
 MOST_JOBS = 1000
 LONGEST_FOLDER_NAME = 100  # characters
@@ -325,7 +325,7 @@ def _for_one_dataset(overrides: dict[str, Override], datasets: list[str]) -> dic
         if addressed is None:
             shared.append(override)
         elif addressed not in datasets:
-            raise unknown("data set of this grid", addressed, datasets)
+            raise unknown_name_error("data set of this grid", addressed, datasets)
         elif addressed == dataset.name:
             specific.append(replace(override, key=".".join(["dataset", *override.key_parts[2:]])))
     return by_key([*shared, *specific])

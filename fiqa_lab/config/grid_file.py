@@ -28,7 +28,7 @@ import yaml
 from fiqa_lab.config import grid
 from fiqa_lab.config.grid import Axis, GridSettings, Job
 from fiqa_lab.config.override import Override, by_key
-from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.errors import UserError, unknown_name_error
 
 STEP_COMMANDS = ("train", "eval", "compare")
 FILE_KEYS = ("out", "steps")
@@ -73,7 +73,7 @@ def read_steps(path: Path, overrides: Sequence[Override]) -> list[Step]:
         chosen = grid.split_values(typed.pop("steps").value.strip("[]"))
     missing = set(chosen) - written_steps.keys()
     if missing:
-        raise unknown("step", min(missing), written_steps)
+        raise unknown_name_error("step", min(missing), written_steps)
     return [
         _read_step(path, name, written, out, typed)
         for name, written in written_steps.items()
@@ -89,7 +89,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not valid YAML: {error}") from error
     extra_keys = content.keys() - set(FILE_KEYS)
     if extra_keys:
-        raise unknown(f"key of {path}", min(extra_keys), FILE_KEYS)
+        raise unknown_name_error(f"key of {path}", min(extra_keys), FILE_KEYS)
     return content
 
 
@@ -108,7 +108,7 @@ def _read_step(
     shared = dict(_require_mapping(written, f"{path}: step {name}"))
     command = shared.pop("command", "")
     if command not in STEP_COMMANDS:
-        raise unknown(f"command of step {name}", str(command), STEP_COMMANDS)
+        raise unknown_name_error(f"command of step {name}", str(command), STEP_COMMANDS)
     folder = Path(out, _require_folder_name(name))
     cases = _require_mapping(shared.pop("cases", {"": {}}), f"{path}: cases of step {name}")
 

@@ -36,11 +36,11 @@ def _as_list(value: object) -> list[object]:
     return value if isinstance(value, list) and value else [value]
 
 
-Whole = Annotated[int, _number("a whole number from 0", lambda x: x >= 0)]
-Count = Annotated[int, _number("a whole number from 1", lambda x: x >= 1)]
-Several = Annotated[int, _number("a whole number from 2", lambda x: x >= 2)]
+WholeFromZero = Annotated[int, _number("a whole number from 0", lambda x: x >= 0)]
+WholeFromOne = Annotated[int, _number("a whole number from 1", lambda x: x >= 1)]
+WholeFromTwo = Annotated[int, _number("a whole number from 2", lambda x: x >= 2)]
 Share = Annotated[float, _number("a share between 0 and 1", lambda x: 0 < x < 1)]
-Limit = Annotated[float, _number("a share above 0 and up to 1", lambda x: 0 < x <= 1)]
+ShareUpToOne = Annotated[float, _number("a share above 0 and up to 1", lambda x: 0 < x <= 1)]
 Positive = Annotated[float, _number("a number above 0", lambda x: x > 0)]
 Seconds = Annotated[float, _number("seconds from 0", lambda x: x >= 0)]
 Gigabytes = Annotated[float, _number("a number of gigabytes from 0", lambda x: x >= 0)]
@@ -48,7 +48,7 @@ OneOrMore = Annotated[list[T], BeforeValidator(_as_list)]
 
 
 @dataclass(kw_only=True)
-class Runtime:
+class RuntimeOptions:
     """How networks are run. None of these settings changes a result.
 
     Attributes:
@@ -59,13 +59,13 @@ class Runtime:
     """
 
     cache: bool
-    batch_size: Count
+    batch_size: WholeFromOne
     trainer: dict[str, Any]
     cache_features_gb: Gigabytes = 0
 
 
 @dataclass(kw_only=True)
-class Options(Runtime):
+class Options(RuntimeOptions):
     """The settings of every command that runs a network.
 
     Attributes:
@@ -74,13 +74,13 @@ class Options(Runtime):
         out: The file or folder to write.
     """
 
-    seed: Whole
+    seed: WholeFromZero
     overwrite: bool
     out: Path
 
 
 @dataclass
-class Video:
+class VideoOptions:
     """How ``score`` treats a video. A track is one face, followed from frame to frame.
 
     Attributes:
@@ -90,7 +90,7 @@ class Video:
     """
 
     rate: Positive
-    best_frames: Count
+    best_frames: WholeFromOne
     gap: Seconds
 
 
@@ -116,7 +116,7 @@ class ScoreOptions(Options):
     calibration: Path | None
     contact_sheet: Path | None
     save_frames: Path | None
-    video: Video
+    video: VideoOptions
 
 
 @dataclass(kw_only=True)
@@ -127,7 +127,7 @@ class ExportOptions(Options):
 
 
 @dataclass
-class Pairing:
+class PairOptions:
     """Which pairs of images are compared.
 
     Attributes:
@@ -139,9 +139,9 @@ class Pairing:
     """
 
     name: Literal["auto", "all", "sampled", "official"]
-    max_per_identity: Several
-    mated: Count = 100_000
-    non_mated: Whole = 300_000
+    max_per_identity: WholeFromTwo
+    mated: WholeFromOne = 100_000
+    non_mated: WholeFromZero = 300_000
 
 
 @dataclass(kw_only=True)
@@ -154,13 +154,13 @@ class DataOptions(Options):
         usual_groups: The attributes to take if ``groups`` is not set, where the data set has them.
     """
 
-    pairs: Pairing
+    pairs: PairOptions
     groups: list[str] | None
     usual_groups: list[str]
 
 
 @dataclass
-class Erc:
+class ErcOptions:
     """How error-versus-reject curves (ERC) are computed.
 
     Such a curve shows how the false non-match rate (FNMR) falls as poor images are discarded.
@@ -176,21 +176,21 @@ class Erc:
 
     fmr: Share
     starting_fnmr: Share | None
-    resamples: Whole
+    resamples: WholeFromZero
     convention: OneOrMore[Literal["fixed", "refit", "images"]] = field(default_factory=list)
-    limits: OneOrMore[Limit] = field(default_factory=list)
-    shuffles: Whole = 0
+    limits: OneOrMore[ShareUpToOne] = field(default_factory=list)
+    shuffles: WholeFromZero = 0
 
 
 @dataclass(kw_only=True)
 class StudyOptions(DataOptions):
     """The settings that ``eval`` and ``calibrate`` share, as both measure recognition errors."""
 
-    erc: Erc
+    erc: ErcOptions
 
 
 @dataclass
-class Target:
+class TargetOptions:
     """What a quality threshold must achieve. The user sets one of the two.
 
     Attributes:
@@ -207,11 +207,11 @@ class CalibrateOptions(StudyOptions):
     """The settings of ``calibrate``. ``input`` gives unlabelled images in place of a data set."""
 
     input: str | None
-    target: Target
+    target: TargetOptions
 
 
 @dataclass
-class Tracking:
+class MlflowOptions:
     """Where results are logged in MLflow, and what a server may be sent.
 
     Attributes:
@@ -228,14 +228,14 @@ class Tracking:
 
 
 @dataclass
-class Report:
+class ReportOptions:
     """The settings of a study's report. ``faces`` says whether it shows any."""
 
     faces: bool
 
 
 @dataclass
-class Audit:
+class AuditOptions:
     """How large a difference must be to matter.
 
     Attributes:
@@ -249,7 +249,7 @@ class Audit:
 
 
 @dataclass
-class Alignment:
+class AlignmentOptions:
     """The settings of the alignment study, which scores each face both aligned and only cropped.
 
     Attributes:
@@ -259,7 +259,7 @@ class Alignment:
     """
 
     discard: Share
-    sweep_images: Whole
+    sweep_images: WholeFromZero
     sweep: dict[Literal["shift", "rotation", "scale", "landmark_noise"], list[float]]
 
 
@@ -278,18 +278,18 @@ class EvalOptions(StudyOptions):
         reuse: Whether to leave a finished study of the same settings and inputs as it is.
     """
 
-    mlflow: Tracking
+    mlflow: MlflowOptions
     study: Literal["quality", "bias", "alignment"]
-    report: Report
-    audit: Audit
+    report: ReportOptions
+    audit: AuditOptions
     calibration: Path | None
-    alignment: Alignment | None
-    train_seed: Whole
+    alignment: AlignmentOptions | None
+    train_seed: WholeFromZero
     reuse: bool
 
 
 @dataclass
-class Validation:
+class ValidationOptions:
     """How a model is checked while it trains.
 
     Attributes:
@@ -299,7 +299,7 @@ class Validation:
     """
 
     people: Annotated[float, _number("at least 0.2 and below 1", lambda x: 0.2 <= x < 1)]
-    max_images: Count
+    max_images: WholeFromOne
     starting_fnmr: Share
 
 
@@ -316,11 +316,11 @@ class TrainOptions(DataOptions):
         memory_gb: The memory in which decoded images are kept between epochs.
     """
 
-    mlflow: Tracking
+    mlflow: MlflowOptions
     preset: str
     reuse: bool
-    validation: Validation
-    workers: Whole
+    validation: ValidationOptions
+    workers: WholeFromZero
     memory_gb: Gigabytes
 
 
@@ -346,7 +346,7 @@ class CompareOptions:
     overwrite: bool
     metric: Literal["auc_n", "pauc"]
     convention: Literal["fixed", "refit", "images"]
-    limit: Limit
+    limit: ShareUpToOne
     fmr: Share | None
     scorers: list[str] | None
     curves: list[str] | None

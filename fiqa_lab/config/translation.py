@@ -16,7 +16,7 @@ from fiqa_lab.config.catalogue import COMPONENTS_SCORER, DESCRIPTIONS, GROUPS, P
 from fiqa_lab.config.entries import METHOD
 from fiqa_lab.config.override import Choice, Override, by_key
 from fiqa_lab.config.quoting import quoted
-from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.errors import UserError, unknown_name_error
 
 #: The branches of a config to which ``+`` may add a key. There a class receives the key, and
 #: refuses it if it is unknown. Anywhere else, nothing would read it.
@@ -223,7 +223,9 @@ def _hydra_prefix(override: Override) -> str:
         group, name, setting = parts
         entry = catalogue.load(group, name)
         if setting not in entry:
-            raise unknown(f"setting of {group} {name}", setting, entry.keys() - DESCRIPTIONS)
+            raise unknown_name_error(
+                f"setting of {group} {name}", setting, entry.keys() - DESCRIPTIONS
+            )
         return "++"
 
     # These keys are not in the YAML file: a model's are inside its presets, or have defaults.

@@ -12,11 +12,11 @@ from dataclasses import asdict, dataclass, replace
 import cv2
 import numpy as np
 
-from fiqa_lab.core.detection.detector import Detector, Given
+from fiqa_lab.core.detection.detector import Detector, GivenFaces
 from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
-from fiqa_lab.core.seeding import generator
+from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.core.warp import warp
 
 #: The side of the crop for which the template is given, in pixels.
@@ -41,13 +41,13 @@ def as_complex(points: np.ndarray) -> np.ndarray:
     return np.array(points, float, order="C").view(complex)[:, 0]
 
 
-def similarity(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def similarity_transform(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Returns the rotation, scaling and shift that best map points onto targets, by least squares.
 
     Both are ``[N]`` complex numbers. The result is an affine matrix, ``[2, 3]``.
 
     Example:
-        >>> matrix = similarity(np.array([0, 1j]), np.array([5, 5 + 2j]))
+        >>> matrix = similarity_transform(np.array([0, 1j]), np.array([5, 5 + 2j]))
         >>> (matrix @ [0, 1, 1]).tolist()
         [5.0, 2.0]
     """
@@ -84,7 +84,7 @@ class Misalignment:
 
     def __call__(self, face: Face, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the face's five ``points`` with noise, and the displaced template for them."""
-        rng = generator(self.seed, face.row.round())
+        rng = seeded_generator(self.seed, face.row.round())
         eye_distance = abs(points[1] - points[0])
         noise = rng.normal(size=10).view(complex) * self.landmark_noise * eye_distance
         turn_and_zoom = self.scale * np.exp(1j * np.radians(self.rotation) * rng.choice([-1, 1]))
@@ -147,7 +147,7 @@ class Aligner:
         targets = TEMPLATE
         if self.misalignment:
             points, targets = self.misalignment(face, points)
-        return similarity(points, targets * size / TEMPLATE_SIDE)
+        return similarity_transform(points, targets * size / TEMPLATE_SIDE)
 
     def _box_matrix(self, face: Face, size: int, enlargement: float) -> np.ndarray:
         """Returns the matrix that fills the crop with the enlarged box, turned upright."""
@@ -158,7 +158,7 @@ class Aligner:
         zoom = size / sides
         # The halves convert between the box's pixel edges and the matrix's pixel centres.
         matrix = np.column_stack([np.diag(zoom), (0.5 - corner) * zoom - 0.5])
-        for _ in range(face.quarters):  # each quarter turn takes (x, y) to (y, size - 1 - x)
+        for _ in range(face.quarter_turns):  # each quarter turn takes (x, y) to (y, size - 1 - x)
             matrix = np.array([matrix[1], [0, 0, size - 1] - matrix[0]])
         return matrix
 
@@ -187,4 +187,4 @@ class Aligner:
 
     def on_given_faces(self) -> "Aligner":
         """Returns an aligner that crops in the same way, but takes its faces from the data set."""
-        return replace(self, detector=Given())
+        return replace(self, detector=GivenFaces())

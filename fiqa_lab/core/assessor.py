@@ -34,7 +34,7 @@ from fiqa_lab.core.media.video import VideoFrame, VideoLike, is_video, video_fra
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.reasons import reasons_of
 from fiqa_lab.core.seeding import content_hash
-from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.errors import UserError, unknown_name_error
 
 #: The key, in an assessor's ``terms``, of a warning against deploying its scorer or threshold.
 CAUTION = "caution"
@@ -203,7 +203,7 @@ class BaseAssessor:
                 column ``image``, or an image is of a type that is not supported.
         """
         if faces not in ("central", "all"):
-            raise unknown("value of faces", faces, ("central", "all"))
+            raise unknown_name_error("value of faces", faces, ("central", "all"))
         return self._assess_in_order(image_sources(images), faces == "all", max(1, batch_size))
 
     def track(self, video: VideoLike, rate: float = DEFAULT_RATE) -> Iterator[Assessment]:
@@ -286,7 +286,7 @@ class BaseAssessor:
             yield from best.add(result, pixels)
         yield from best.finish()
 
-    def conclude(
+    def assessment_from_outputs(
         self,
         name: str,
         face: Face | None,
@@ -322,7 +322,7 @@ class BaseAssessor:
             landmarks=tuple(map(tuple, face.landmarks.tolist())) if has_landmarks else None,
             confidence=face.confidence if has_landmarks else None,
             components={key: float(value) for key, value in components.items()},
-            turned=90 * face.quarters if has_landmarks else None,
+            turned=90 * face.quarter_turns if has_landmarks else None,
         )
         return self.decide(result)
 
@@ -382,7 +382,9 @@ class BaseAssessor:
         components = iter(self._outputs_by_face(self.components, faces))
         for number, item in work:
             if isinstance(item, FaceInPhoto):
-                yield self.conclude(item.name, item.face, next(outputs), next(components), number)
+                yield self.assessment_from_outputs(
+                    item.name, item.face, next(outputs), next(components), number
+                )
             else:
                 yield self.decide(item)
 

@@ -63,7 +63,7 @@ def faces_to_score(photo: FaceInPhoto, faces: list[Face], every_face: bool) -> l
         return [(0, Assessment(photo.name, "no_face", reasons=why_no_face(photo.source)))]
     if every_face:
         return [(number, _with_face(photo, face, number)) for number, face in enumerate(faces)]
-    return [(0, replace(photo, face=faces[0], everyone=faces))]
+    return [(0, replace(photo, face=faces[0], all_faces=faces))]
 
 
 def _with_face(photo: FaceInPhoto, face: Face, number: int) -> FaceInPhoto:

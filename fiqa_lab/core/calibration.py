@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fiqa_lab.core.assessment import Assessment
-from fiqa_lab.core.provenance.differences import values_of, with_cause
+from fiqa_lab.core.provenance.differences import cause_and_names, changed_value_lines
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 
@@ -111,6 +111,6 @@ class Calibration:
                     f"not {current.name}. Use that, or calibrate again."
                 )
             raise UserError(
-                f"The calibration was made with {with_cause(differences)}."
-                f"{values_of(differences)}\nUse the same, or calibrate again."
+                f"The calibration was made with {cause_and_names(differences)}."
+                f"{changed_value_lines(differences)}\nUse the same, or calibrate again."
             )

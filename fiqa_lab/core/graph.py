@@ -47,7 +47,7 @@ def open_session(
     return onnxruntime.InferenceSession(graph, options, providers=providers)
 
 
-def cores() -> int:
+def available_cores() -> int:
     """Returns how many CPU cores this process may use."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))

@@ -23,7 +23,7 @@ ADVICE = {
 }
 REASONS = tuple(ADVICE)
 #: The start of the names of a scorer's costs: its output ``cost_blur`` is the cost of blur.
-COST = "cost_"
+COST_PREFIX = "cost_"
 #: The least cost that makes a fault a reason, in standard deviations of undamaged faces' scores.
 MIN_REASON_COST = 0.5
 
@@ -42,7 +42,11 @@ def reasons_of(outputs: Mapping[str, float]) -> tuple[str, ...]:
         >>> reasons_of({"score": -2.0, "cost_blur": 0.7, "cost_dark": 0.1, "cost_pose": 1.2})
         ('pose', 'blur')
     """
-    costs = {reason: outputs[COST + reason] for reason in REASONS if COST + reason in outputs}
+    costs = {
+        reason: outputs[COST_PREFIX + reason]
+        for reason in REASONS
+        if COST_PREFIX + reason in outputs
+    }
     noticeable = [reason for reason, cost in costs.items() if cost >= MIN_REASON_COST]
     return tuple(sorted(noticeable, key=lambda reason: -costs[reason]))
 

@@ -10,13 +10,13 @@ import numpy as np
 CONTENT_HASH_BYTES = 16
 
 
-def generator(*keys: object) -> np.random.Generator:
+def seeded_generator(*keys: object) -> np.random.Generator:
     """Returns a random generator that is seeded by ``keys`` and by nothing else.
 
     An array counts by its bytes, and any other key by its ``repr``.
 
     Example:
-        >>> generator(0, "a.jpg").random() == generator(0, "a.jpg").random()
+        >>> seeded_generator(0, "a.jpg").random() == seeded_generator(0, "a.jpg").random()
         True
     """
     digest = hashlib.sha256()

@@ -2,7 +2,7 @@
 
 A column of numbers is cut into *bins*, each labelled by the lowest and the highest value in it, as
 in ``61 to 93``. But 93 may be one person's age. So a label keeps an end only if that is a *common*
-value: one that at least ``LEAST_SHARED_PEOPLE`` people have. This bin might become ``61 or more``.
+value: one that at least ``MIN_SHARED_PEOPLE`` people have. This bin might become ``61 or more``.
 
 An *attribute* is what the user groups by: a column (``age``), a column with cuts (``age:18:40``),
 or an intersection of several of those (``sex*age``), whose labels are joined with `` & ``.
@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.groups import LABEL_SEPARATOR, LEAST_SHARED_PEOPLE, as_numbers, parts_of
+from fiqa_lab.data.groups import LABEL_SEPARATOR, MIN_SHARED_PEOPLE, as_numbers, crossed_attributes
 from fiqa_lab.data.population import Group
 
 NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]\d+)?"
@@ -32,7 +32,7 @@ class _Bin:
     high: float
 
 
-def shared_names(
+def shareable_labels(
     groups: Iterable[Group], table: pd.DataFrame | None = None, person: np.ndarray | None = None
 ) -> dict[Group, str]:
     """Returns a label for each group that is safe to share. Only the names of bins change.
@@ -83,12 +83,12 @@ class _Columns:
         return as_numbers(self._texts(attribute)).map(lambda value: float(f"{value:.10g}"))
 
     def common_values(self, attribute: str) -> set[float]:
-        """Returns the numbers that at least ``LEAST_SHARED_PEOPLE`` people have."""
+        """Returns the numbers that at least ``MIN_SHARED_PEOPLE`` people have."""
         values = self.values(attribute)
         if self.person is None or values.empty:
             return set()
         people = pd.Series(self.person).groupby(values.to_numpy()).nunique()
-        return set(people.index[people >= LEAST_SHARED_PEOPLE])
+        return set(people.index[people >= MIN_SHARED_PEOPLE])
 
     def _user_wrote(self, attribute: str, text: str) -> bool:
         """Returns whether a cell of the attribute's column holds exactly this text."""
@@ -113,7 +113,7 @@ class _Columns:
         """
         words = label.split(LABEL_SEPARATOR)
         pieces: list[_Bin | str] = []
-        for column in parts_of(attribute):
+        for column in crossed_attributes(attribute):
             count = self._words_in_piece(column, words)
             piece = LABEL_SEPARATOR.join(words[:count])
             words = words[count:]

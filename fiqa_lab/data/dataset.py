@@ -19,7 +19,7 @@ from fiqa_lab.data.faults.degrade import Degradation
 from fiqa_lab.errors import UserError
 
 #: A function that takes an image's name, and returns the bytes of its file, such as a JPEG.
-Reader = Callable[[str], bytes]
+ImageReader = Callable[[str], bytes]
 #: The file of people's attributes that is read without being named, if it lies in the root folder.
 IDENTITIES_FILE = "identities.csv"
 
@@ -48,19 +48,20 @@ class Dataset:
         degradation: The simulated faults that are laid on each image after it is read.
         notes: Sentences about the data that anyone who reads the results must know.
         root: The folder in which an ``identities.csv`` of attributes may lie.
-        demo: Whether the seed simulates every image, faults included, from a few photographs.
+        simulated: Whether the seed simulates every image, faults included, from a few photographs.
             Such images resemble each other by design, so they are not searched for copies.
         allows_training_images: Whether a model may be measured on this data set although it was
             trained on it.
         source_id: A fixed text that identifies the data in a run's record, whatever the seed. If
             it is ``None``, the images are hashed instead.
         hashes: The hash of each image's file, if an earlier pass has read them.
-        parts: The data sets that this one was joined from, by the prefix of their images' names.
+        constituents: The data sets that this one was joined from, by the prefix of their images'
+            names.
         aliases: Maps other tools' names for some images to our names for them.
     """
 
     images: pd.DataFrame
-    read: Reader | None = None
+    read: ImageReader | None = None
     pairs: pd.DataFrame | None = None
     templates: pd.DataFrame | None = None
     faces: np.ndarray | None = None
@@ -69,11 +70,11 @@ class Dataset:
     degradation: Degradation | None = None
     notes: list[str] = field(default_factory=list)
     root: Path | None = None
-    demo: bool = False
+    simulated: bool = False
     allows_training_images: bool = False
     source_id: str | None = None
     hashes: list[bytes] | None = None
-    parts: dict[str, "Dataset"] = field(default_factory=dict)
+    constituents: dict[str, "Dataset"] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -87,21 +88,21 @@ class Dataset:
     @property
     def has_simulated_faults(self) -> bool:
         """Whether the images' faults are simulated, by a degradation or by the data set itself."""
-        return self.degradation is not None or self.demo
+        return self.degradation is not None or self.simulated
 
     def files(self) -> Iterator[Path]:
         """Yields the path where an ``identities.csv`` would lie, and those of the images.
 
         Images that have no file of their own, as in a packed data set, are left out.
         """
-        for constituent in self.parts.values():
+        for constituent in self.constituents.values():
             yield from constituent.files()
         if self.root:
             yield self.root / IDENTITIES_FILE
         if isinstance(self.read, FolderReader):
             yield from (file_path(self.read.root, name) for name in self.images["image"])
 
-    def people(self) -> np.ndarray:
+    def person_numbers(self) -> np.ndarray:
         """Returns the number of each image's person, from 0, ``[images]``.
 
         Without identities, the images that a chain of mated pairs connects are one person. If there
@@ -115,12 +116,12 @@ class Dataset:
         links = coo_array((np.ones(len(mated)), (mated["a"], mated["b"])), (len(self), len(self)))
         return connected_components(links, directed=False)[1]
 
-    def part_numbers(self) -> np.ndarray:
-        """Returns the index in ``parts`` of each image's data set, or all 0 if none were joined."""
-        if not self.parts:
+    def constituent_numbers(self) -> np.ndarray:
+        """Returns the index in ``constituents`` of each image's data set, or all 0 if none were joined."""
+        if not self.constituents:
             return np.zeros(len(self), int)
         prefixes = self.images["image"].str.partition("/")[0]
-        return pd.Index(self.parts).get_indexer(prefixes)
+        return pd.Index(self.constituents).get_indexer(prefixes)
 
     def select(self, keep: np.ndarray) -> "Dataset":
         """Returns the data set of the images marked in ``keep``, with the pairs among them.

@@ -16,11 +16,11 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.data.tables import MISSING_VALUES
-from fiqa_lab.errors import UserError, first_few, unknown
+from fiqa_lab.errors import UserError, first_few, unknown_name_error
 
 MAX_GROUPS = 50
 #: The fewest people behind a figure that is shared. With fewer, it would describe an individual.
-LEAST_SHARED_PEOPLE = 3
+MIN_SHARED_PEOPLE = 3
 #: Joins the labels of an intersection.
 LABEL_SEPARATOR = " & "
 #: A column with more than ``MAX_UNBINNED_VALUES`` distinct numbers is cut into ``BIN_COUNT`` bins.
@@ -47,7 +47,7 @@ class Attribute:
     ordered: bool = False
 
 
-def parts_of(name: str) -> list[str]:
+def crossed_attributes(name: str) -> list[str]:
     """Returns the attributes that an intersection crosses, such as the two of ``sex*age:40``."""
     return [part.strip() for part in name.split("*")]
 
@@ -58,7 +58,7 @@ def as_numbers(labels: pd.Series) -> pd.Series:
     return text.where(text.str.fullmatch(NUMBER)).str.replace(",", ".").astype(float)
 
 
-def attribute(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribute:
+def build_attribute(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribute:
     """Returns the groups into which the named attribute divides the images.
 
     Args:
@@ -69,7 +69,7 @@ def attribute(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribute:
     Raises:
         UserError: If a column is unknown or malformed, or there are over ``MAX_GROUPS`` groups.
     """
-    names = [name] if name in table else parts_of(name)
+    names = [name] if name in table else crossed_attributes(name)
     combined, *others = (_from_column(column, table, person) for column in names)
     for other in others:
         combined = _intersection(combined, other)
@@ -95,7 +95,7 @@ def _from_column(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribut
     column, *cuts = [name] if name in table else name.split(":")
     known_columns = table.columns.difference(["image", "identity"])
     if column not in known_columns:
-        error = unknown("group column", column, known_columns)
+        error = unknown_name_error("group column", column, known_columns)
         raise UserError(f"{error} Add columns with dataset.attributes=FILE.")
     labels = table[column]
     labels = labels.mask(labels.str.upper().str.fullmatch(SPREADSHEET_ERROR), "")

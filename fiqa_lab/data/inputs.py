@@ -21,7 +21,7 @@ from fiqa_lab.errors import UserError
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 
 
-def from_input(value: str | None, videos: bool = False) -> Dataset:
+def dataset_from_input(value: str | None, videos: bool = False) -> Dataset:
     """Returns the data set, without labels, of what the ``input=`` setting names.
 
     Args:
@@ -36,7 +36,7 @@ def from_input(value: str | None, videos: bool = False) -> Dataset:
     path = existing_path(value, "input", "an image, a video, a folder, or a text file of paths")
     if path.is_dir():
         listing = list_folder(path, videos)
-        images = pd.DataFrame({"image": listing.found})
+        images = pd.DataFrame({"image": listing.images})
         return Dataset(images, FolderReader(path), notes=listing.notes)
     root = path.parent
     names = [path.name]
@@ -62,16 +62,16 @@ class ScoreInputs:
     videos: dict[str, Path]
 
     @classmethod
-    def at(cls, value: str | None) -> "ScoreInputs":
+    def from_path(cls, value: str | None) -> "ScoreInputs":
         """Returns the inputs at a path: an image, a video, a folder, or a text file of paths."""
-        dataset = from_input(value, videos=True)
+        dataset = dataset_from_input(value, videos=True)
         reader = dataset.read
         assert isinstance(reader, FolderReader)
         paths = ((name, file_path(reader.root, name)) for name in dataset.images["image"])
         return cls(dataset, {name: path for name, path in paths if is_video(path)})
 
     @classmethod
-    def of(cls, images: object) -> "ScoreInputs":
+    def from_images(cls, images: object) -> "ScoreInputs":
         """Returns the inputs that a Python caller passes: a path, an image, or many of either.
 
         An image may be bytes, a file object, a PIL image or an array.
@@ -80,7 +80,7 @@ class ScoreInputs:
             UserError: If there are no images.
         """
         if isinstance(images, str | os.PathLike):
-            return cls.at(os.path.expanduser(images))
+            return cls.from_path(os.path.expanduser(images))
         sources = list(image_sources(images))
         if not sources:
             raise UserError("There are no images to score.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, Reader
+from fiqa_lab.data.dataset import Dataset, ImageReader
 from fiqa_lab.data.labels import unify_spellings
 from fiqa_lab.errors import UserError
 
@@ -18,7 +18,7 @@ class JoinedReader:
         readers: Each data set's function for reading an image, by the data set's name.
     """
 
-    readers: dict[str, Reader]
+    readers: dict[str, ImageReader]
 
     def __call__(self, name: str) -> bytes:
         """Returns the named image's encoded bytes."""
@@ -26,7 +26,7 @@ class JoinedReader:
         return self.readers[dataset_name](image_name)
 
 
-def join(datasets: dict[str, Dataset]) -> Dataset:
+def join_datasets(datasets: dict[str, Dataset]) -> Dataset:
     """Returns one data set with the images of all the given ones, and without their pairs.
 
     Images and people are renamed to ``DATASET/NAME``, so nobody is taken to be in two data sets.
@@ -46,7 +46,9 @@ def join(datasets: dict[str, Dataset]) -> Dataset:
             raise UserError(f"{name} has no images labelled by person, which training needs.")
         readers[name] = dataset.read
         images = dataset.images
-        people = images["identity"] if dataset.has_identities else dataset.people().astype(str)
+        people = (
+            images["identity"] if dataset.has_identities else dataset.person_numbers().astype(str)
+        )
         prefix = f"{name}/"
         tables.append(
             images.assign(image=prefix + images["image"], identity=prefix + pd.Series(people))
@@ -64,5 +66,5 @@ def join(datasets: dict[str, Dataset]) -> Dataset:
         faces=np.concatenate(faces) if len(faces) == len(datasets) else None,
         aligner=aligners.pop(),
         notes=notes,
-        parts=datasets,
+        constituents=datasets,
     )

@@ -18,11 +18,11 @@ class AmbiguousPath(UserError):
     """A path in a user's file matches several images of the data set."""
 
 
-def folded(label: str) -> str:
+def normalize_label(label: str) -> str:
     """Returns a label in a normal form, which ignores letter case, spacing and Unicode variants.
 
     Example:
-        >>> folded(" Mary  ANN ")
+        >>> normalize_label(" Mary  ANN ")
         'mary ann'
     """
     return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
@@ -35,7 +35,7 @@ def _strict_form(path: str) -> str:
 
 def _loose_form(path: str) -> str:
     """Returns a path in lower case and without its file type, which converting an image changes."""
-    return re.sub(r"\.[a-z]\w{1,3}$", ".", folded(_strict_form(path)))
+    return re.sub(r"\.[a-z]\w{1,3}$", ".", normalize_label(_strict_form(path)))
 
 
 def _endings(path: str) -> list[str]:

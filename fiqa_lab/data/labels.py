@@ -12,10 +12,10 @@ import pandas as pd
 
 from fiqa_lab.data.dataset import IDENTITIES_FILE, Dataset
 from fiqa_lab.data.faults.degrade import Degradation
-from fiqa_lab.data.keys import folded, match_paths
+from fiqa_lab.data.keys import match_paths, normalize_label
 from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.data.tables import TextTable, read_table
-from fiqa_lab.errors import UserError, first_few, naming, unknown
+from fiqa_lab.errors import UserError, first_few, unknown_name_error, with_names
 
 #: The columns that name an image or a person. All others are attributes.
 KEY_COLUMNS = ("image", "identity")
@@ -24,7 +24,7 @@ KEY_COLUMNS = ("image", "identity")
 MIN_SHARE_RATIO = 0.75
 
 
-def label(dataset: Dataset, attributes: str | None) -> Dataset:
+def with_attributes(dataset: Dataset, attributes: str | None) -> Dataset:
     """Returns the data set with the attributes from its ``identities.csv`` and the user's file.
 
     Where both files have a column, the user's wins. Each label's spellings are then unified.
@@ -58,7 +58,7 @@ def _commonest_spelling(labels: pd.Series) -> pd.Series:
     chosen: dict[str, str] = {}
     replacements = {}
     for spelling in commonest_first:
-        normal_form = folded(spelling).removesuffix(".")
+        normal_form = normalize_label(spelling).removesuffix(".")
         replacements[spelling] = chosen.setdefault(normal_form, spelling)
     return labels.map(replacements)
 
@@ -88,10 +88,10 @@ def _join_attributes(dataset: Dataset, path: Path) -> Dataset:
     notes = list(dataset.notes)
     if len(unmatched):
         note = f"Rows of {path.name} that match nothing: {len(unmatched):,}."
-        notes.append(naming(note, unmatched))
+        notes.append(with_names(note, unmatched))
     if len(unlabelled):
         note = f"Without a row in {path.name}, so in no group: {len(unlabelled):,}."
-        notes.append(naming(note, unlabelled))
+        notes.append(with_names(note, unlabelled))
 
     columns = table.cells.drop(columns=key).set_index(file_keys).reindex(dataset_keys).fillna("")
     if "identity" in columns and (columns["identity"] == "").any():
@@ -115,12 +115,12 @@ def _match_identities(table: TextTable, identities: pd.Series) -> pd.Series:
     """
     written = table.text("identity")
     table.require_unique(written, "identity")
-    by_normal_form = {folded(identity): identity for identity in identities.unique()}
-    respelt = written.map(folded).map(by_normal_form)
+    by_normal_form = {normalize_label(identity): identity for identity in identities.unique()}
+    respelt = written.map(normalize_label).map(by_normal_form)
     matched = written.where(written.isin(identities), respelt).fillna(written)
     table.require_unique(matched, "identity")
     unlabelled_without_zeros = set(identities[~identities.isin(matched)].str.lstrip("0"))
-    table.fail(
+    table.refuse_rows(
         ~matched.isin(identities) & matched.isin(unlabelled_without_zeros),
         "matches nobody, but would with leading zeros, which spreadsheets drop",
         "identity",
@@ -128,8 +128,8 @@ def _match_identities(table: TextTable, identities: pd.Series) -> pd.Series:
     return matched
 
 
-def split(dataset: Dataset, name: str) -> Dataset:
-    """Returns the data set of the images whose ``split`` column holds ``name``, such as ``test``.
+def select_split(dataset: Dataset, name: str) -> Dataset:
+    """Returns the data set of the images whose ``select_split`` column holds ``name``, such as ``test``.
 
     Raises:
         UserError: If there is no such column, or no image has that split in any letter case.
@@ -140,11 +140,11 @@ def split(dataset: Dataset, name: str) -> Dataset:
         )
     keep = dataset.images["split"].str.casefold() == name.casefold()
     if not keep.any():
-        raise unknown("split", name, set(dataset.images["split"]) - {""})
+        raise unknown_name_error("split", name, set(dataset.images["split"]) - {""})
     return dataset.select(keep.to_numpy())
 
 
-def subset(
+def seeded_subset(
     dataset: Dataset, most: int, per_person: int, seed: int, pairing: str | None = "auto"
 ) -> Dataset:
     """Returns a random subset of the images, chosen person by person.
@@ -174,7 +174,7 @@ def subset(
 
 def _choose_by_person(dataset: Dataset, most: int, per_person: int, seed: int) -> np.ndarray:
     """Returns a mask of up to ``most`` images, taking one random person after another."""
-    person = dataset.people()
+    person = dataset.person_numbers()
     is_candidate = draw_per_person(person, per_person, seed)
     image_counts = np.bincount(person[is_candidate])
     sort_key = np.random.default_rng(seed).random(len(image_counts))
@@ -205,7 +205,7 @@ def _choose_by_pair(dataset: Dataset, most: int, seed: int) -> np.ndarray:
     return np.isin(np.arange(len(dataset)), pd.unique(pair_rows.ravel())[:most])
 
 
-def degraded(dataset: Dataset, degradation: Degradation) -> Dataset:
+def with_degradation(dataset: Dataset, degradation: Degradation) -> Dataset:
     """Returns the data set with simulated faults, and each image's in the column ``condition``.
 
     No image is changed here: the faults are applied whenever an image is loaded.

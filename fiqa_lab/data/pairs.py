@@ -7,7 +7,7 @@ holds the number of each image's person, ``[images]``.
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.core.seeding import generator
+from fiqa_lab.core.seeding import seeded_generator
 
 
 def draw_per_person(person: np.ndarray, most: int, seed: int) -> np.ndarray:
@@ -19,7 +19,9 @@ def draw_per_person(person: np.ndarray, most: int, seed: int) -> np.ndarray:
     return is_drawn
 
 
-def compared_within(label: str, labels: np.ndarray, gallery: np.ndarray | None) -> np.ndarray:
+def images_compared_for_group(
+    label: str, labels: np.ndarray, gallery: np.ndarray | None
+) -> np.ndarray:
     """Returns a mask of the images that are compared to measure one group.
 
     Those are the group's own images, and any gallery images that are in no group. For example, one
@@ -42,7 +44,7 @@ def seeded_pairs(
 
     The same arguments always give the same pairs, whatever else has been drawn before.
     """
-    return sample_pairs(person, members, mated, non_mated, generator(seed, members))
+    return sample_pairs(person, members, mated, non_mated, seeded_generator(seed, members))
 
 
 def sample_pairs(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fiqa_lab.config.options import DataOptions
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.data.groups import attribute
+from fiqa_lab.data.groups import build_attribute
 
 #: A group is named by its attribute and its label, such as ``("sex", "female")``.
 Group = tuple[str, str]
@@ -45,10 +45,10 @@ class Population:
     ) -> None:
         self.samples = samples
         self.notes = list(samples.notes)
-        self.person = samples.people()
+        self.person = samples.person_numbers()
         self.labels = samples.images.rename(columns={EVERYONE[0]: COLUMN_CALLED_ALL})
         by_name = {
-            name: attribute(name, self.labels, self.person)
+            name: build_attribute(name, self.labels, self.person)
             for name in _attribute_names(options, self.labels)
         }
         self.attributes = list(by_name)
@@ -70,7 +70,7 @@ class Population:
                 if members.any():
                     self.groups[name, label] = members
 
-    def numbers(self, name: str) -> np.ndarray:
+    def group_numbers(self, name: str) -> np.ndarray:
         """Returns the index of each sample's label in ``order[name]``, or -1 if it has none."""
         return pd.Index(self.order[name], dtype=object).get_indexer(self.labels[name])
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.components.mappings import OFIQ, RENAMED
+from fiqa_lab.components.mappings import LATER_OFIQ_NAMES, OFIQ_MAPPINGS
 from fiqa_lab.data.tables import NoHeader, TextTable, read_lines, read_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.pickles import read_pickle
@@ -39,7 +39,9 @@ ROUNDING_DEVIATIONS = 10
 MIN_EMBEDDING_SIZE = 16
 
 #: The name that we use for each of OFIQ's measures, by its lower-case name in any version of OFIQ.
-OFIQ_NAMES = {name.lower(): RENAMED.get(name, name) for name in (*OFIQ, *RENAMED)}
+OFIQ_NAMES = {
+    name.lower(): LATER_OFIQ_NAMES.get(name, name) for name in (*OFIQ_MAPPINGS, *LATER_OFIQ_NAMES)
+}
 #: The scale of one of OFIQ's columns, by the ending that follows the measure's name.
 OFIQ_SCALES = {"": "native", "native": "native", "scalar": "mapped", "mapped": "mapped"}
 UNIFIED = "UnifiedQualityScore"
@@ -100,7 +102,7 @@ def _one_row_per_image(
     row_differs = cell_differs.any(axis=1)
     if row_differs.any():
         image = images[row_differs].iloc[0]
-        table.fail(row_differs, f"'{image}' stands on an earlier line, with another score")
+        table.refuse_rows(row_differs, f"'{image}' stands on an earlier line, with another score")
     return pd.DataFrame({"image": images} | columns)[~images.duplicated()]
 
 
@@ -203,9 +205,11 @@ def _from_list(path: Path, header_error: UserError) -> pd.DataFrame:
     cells = pd.DataFrame(rows, index=line_numbers, columns=["image", "score", "count"])
     table = TextTable(path, cells, separator=" ")
     counts = cells["count"]
-    table.fail(counts != counts.iloc[0], f"expected {counts.iloc[0]} numbers, as on the first line")
+    table.refuse_rows(
+        counts != counts.iloc[0], f"expected {counts.iloc[0]} numbers, as on the first line"
+    )
     is_neither = (counts > 1) & (counts < MIN_EMBEDDING_SIZE)
-    table.fail(is_neither, "expected one score or a whole embedding")
+    table.refuse_rows(is_neither, "expected one score or a whole embedding")
     scores = table.numbers("score", required=False)
     if counts.iloc[0] > 1 and np.allclose(scores, 1, atol=1e-3):
         raise UserError(f"The embeddings in {path} have unit length, so their quality is lost.")

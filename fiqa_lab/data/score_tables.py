@@ -92,7 +92,7 @@ def check_suffix(path: Path) -> None:
         )
 
 
-def write_parts(chunks: Iterable[pd.DataFrame], path: Path) -> None:
+def write_chunks(chunks: Iterable[pd.DataFrame], path: Path) -> None:
     """Writes one table, given as successive chunks of its rows.
 
     For CSV and TSV, only one chunk is in memory at a time.
@@ -110,7 +110,7 @@ def write_parts(chunks: Iterable[pd.DataFrame], path: Path) -> None:
 
 
 def read_first_row(path: Path) -> pd.DataFrame:
-    """Returns the first row of a table that ``write_parts`` wrote, with its columns' names."""
+    """Returns the first row of a table that ``write_chunks`` wrote, with its columns' names."""
     suffix, _ = _split_suffixes(path)
     if suffix in FORMATS:
         return FORMATS[suffix].read(path).head(1)

@@ -59,7 +59,7 @@ class TextTable:
     cells: pd.DataFrame
     separator: str = ","
 
-    def fail(self, wrong: pd.Series, cause: str, column: str | None = None) -> None:
+    def refuse_rows(self, wrong: pd.Series, cause: str, column: str | None = None) -> None:
         """Raises ``UserError`` if any row is marked, naming the line of the first.
 
         Args:
@@ -75,7 +75,7 @@ class TextTable:
 
     def text(self, column: str) -> pd.Series:
         """Returns a column as text, and refuses an empty cell."""
-        self.fail(self.cells[column] == "", f"{column} is empty")
+        self.refuse_rows(self.cells[column] == "", f"{column} is empty")
         return self.cells[column]
 
     def paths(self, column: str) -> pd.Series:
@@ -105,24 +105,26 @@ class TextTable:
             may_be_thousands = text[has_comma].str.fullmatch(AMBIGUOUS_COMMA).all()
             # Spreadsheets separate cells by semicolons where the comma is the decimal sign.
             if has_points_too or (may_be_thousands and self.separator != ";"):
-                self.fail(has_comma, "may hold a decimal comma or a thousands separator", column)
+                self.refuse_rows(
+                    has_comma, "may hold a decimal comma or a thousands separator", column
+                )
         text = text.str.replace(",", ".").str.replace("−", "-")
         is_missing = text.str.lower().isin(MISSING_VALUES)
         is_wrong = ~text.str.fullmatch(PLAIN_NUMBER)
         if not required:
             is_wrong &= ~is_missing
-        self.fail(is_wrong, "is not a number", column)
+        self.refuse_rows(is_wrong, "is not a number", column)
         return text.mask(is_missing, "nan").to_numpy(dtype=object).astype(float)
 
     def flags(self, column: str) -> np.ndarray:
         """Returns a column of 1 and 0, true and false, or yes and no, as booleans."""
         words = self.text(column).str.lower().str.replace(FLAG_PADDING, "", regex=True)
-        self.fail(~words.isin(list(FLAGS)), "is neither 1 nor 0", column)
+        self.refuse_rows(~words.isin(list(FLAGS)), "is neither 1 nor 0", column)
         return words.map(FLAGS).to_numpy(dtype=bool)
 
     def require_unique(self, keys: pd.Series, column: str) -> None:
         """Refuses the file if two rows have the same key. The message quotes ``column``."""
-        self.fail(keys.duplicated(), "stands on an earlier line too", column)
+        self.refuse_rows(keys.duplicated(), "stands on an earlier line too", column)
 
 
 class _Header(NamedTuple):
@@ -198,7 +200,9 @@ def read_table(path: str | Path, *required: Sequence[str]) -> TextTable:
     table = TextTable(path, cells[(cells != "").any(axis=1)], separator)
     if table.cells.empty:
         raise UserError(f"{path} has a header but no rows.")
-    table.fail(table.cells[spare_column] != "", "there are more cells than the header has columns")
+    table.refuse_rows(
+        table.cells[spare_column] != "", "there are more cells than the header has columns"
+    )
 
     name_by_position = {position: name for position, name in enumerate(names) if name}
     for name in name_by_position.values():

@@ -17,7 +17,7 @@ from fiqa_lab.core.detection.retinaface import RetinaFace
 from fiqa_lab.core.detection.scrfd import SCRFD
 from fiqa_lab.core.detection.yunet import YuNet
 from fiqa_lab.core.provenance.hashes import sha256
-from fiqa_lab.detectors.mtcnn import MTCNN
+from fiqa_lab.detectors.mtcnn import BatchedMTCNN
 from fiqa_lab.detectors.networks import OnnxNetwork, TorchNetwork
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.architectures.retinaface import RetinaFaceNet
@@ -30,12 +30,12 @@ RETINAFACE_LOOKALIKE_HASH = "ed6fa7d45a5179f0"
 TRIAL_IMAGE_SHAPE = (96, 160, 3)
 
 
-def load_mtcnn(threshold: float = 0.9, min_face: int = 40, max_side: int = 640) -> MTCNN:
+def load_mtcnn(threshold: float = 0.9, min_face: int = 40, max_side: int = 640) -> BatchedMTCNN:
     """Returns MTCNN with the weights that come inside the package facenet-pytorch.
 
     ``min_face`` is the size of the smallest face to seek, in the pixels of the searched copy.
     """
-    return MTCNN(threshold, min_face, max_side)
+    return BatchedMTCNN(threshold, min_face, max_side)
 
 
 def load_yunet(weights: Path, threshold: float = 0.7, max_side: int = 640) -> YuNet:
@@ -91,7 +91,7 @@ def load_retinaface(weights: Path, threshold: float = 0.5, max_side: int = 640) 
             f"{weights} is Face-Detector-1MB's file, which needs another network.\n"
             "Replace it with biubug6/Pytorch_Retinaface's file of the same name."
         )
-    state = checkpoint.tensors(checkpoint.read(weights))
+    state = checkpoint.published_state_dict(checkpoint.read(weights))
     module = RetinaFaceNet("resnet50" if "body.conv1.weight" in state else "mobilenet")
     checkpoint.load_strictly(module, state, weights, "RetinaFace")
     return RetinaFace(TorchNetwork(module), threshold, max_side)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from fiqa_lab.core.detection import mtcnn
-from fiqa_lab.core.detection.areas import Areas, pixel_ranges
+from fiqa_lab.core.detection.areas import AreaResizer, pixel_ranges
 from fiqa_lab.core.detection.cascade import OUTPUT_SIDE, REFINEMENT_SIDE, Cascade
 from fiqa_lab.detectors.networks import TorchNetwork
 from fiqa_lab.nets import engine
@@ -28,7 +28,7 @@ BOXES_ON_ALL_CORES = mtcnn.BOXES_AT_ONCE
 BOXES_ON_GPU = 1024
 
 
-class MTCNN(mtcnn.MTCNN):
+class BatchedMTCNN(mtcnn.MTCNN):
     """MTCNN with facenet-pytorch's weights, which searches several images at once on any device.
 
     Args:
@@ -58,10 +58,10 @@ class MTCNN(mtcnn.MTCNN):
         ]
 
         def search(batch: np.ndarray) -> list[np.ndarray]:
-            areas = Areas(batch) if on_cpu else _AreasOnDevice(batch, device)
+            areas = AreaResizer(batch) if on_cpu else _AreasOnDevice(batch, device)
             return Cascade(areas, stages, boxes_at_once).faces(self.min_face, self.threshold)
 
-        results = engine.across_cores(search, batches) if one_core_each else map(search, batches)
+        results = engine.map_in_threads(search, batches) if one_core_each else map(search, batches)
         return [faces for faces_by_image in results for faces in faces_by_image]
 
 
@@ -102,8 +102,8 @@ def _pretrained_networks() -> tuple[TorchNetwork, TorchNetwork, TorchNetwork]:
     return networks
 
 
-class _AreasOnDevice(Areas):
-    """Resizes images and boxes as ``Areas`` does, with its summed-area table on a GPU.
+class _AreasOnDevice(AreaResizer):
+    """Resizes images and boxes as ``AreaResizer`` does, with its summed-area table on a GPU.
 
     Its methods return tensors on that device instead of arrays.
     """
@@ -115,12 +115,12 @@ class _AreasOnDevice(Areas):
         padded = nn.functional.pad(torch.from_numpy(images).to(device), (0, 0, 1, 0, 1, 0))
         self.sums = padded.cumsum(1, dtype=torch.int32).cumsum(2, dtype=torch.int32).reshape(-1, 3)
 
-    def whole(self, height: int, width: int) -> Any:
+    def resize_images(self, height: int, width: int) -> Any:
         """Returns every image resized, ``[N, 3, height, width]``."""
         boxes = np.tile([0, 0, self.width, self.height], (self.count, 1))
         return self._resize(np.arange(self.count), boxes, height, width)
 
-    def boxes(self, image_indexes: np.ndarray, boxes: np.ndarray, side: int) -> Any:
+    def resize_boxes(self, image_indexes: np.ndarray, boxes: np.ndarray, side: int) -> Any:
         """Returns M boxes, each in the image with its index, as ``[M, 3, side, side]``."""
         return self._resize(image_indexes, boxes, side, side)
 

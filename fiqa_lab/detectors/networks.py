@@ -37,7 +37,7 @@ class TorchNetwork:
     def __init__(self, module: nn.Module, side: int | None = None) -> None:
         self.module = module.eval().requires_grad_(False)
         self.side = side
-        self.session = cache(lambda threads: engine.session(self.graph, threads=threads))
+        self.session = cache(lambda threads: engine.session_on_device(self.graph, threads=threads))
 
     @cached_property
     def graph(self) -> bytes:
@@ -48,7 +48,7 @@ class TorchNetwork:
         graph = engine.to_onnx(
             self.module.cpu(), example, input_names=["x"], dynamic_axes={"x": free_axes}
         )
-        return prelu.as_convolutions(graph)
+        return prelu.with_prelu_rewritten(graph)
 
     def __call__(
         self, x: np.ndarray | Tensor, device: str = "cpu", threads: int | None = None
@@ -94,7 +94,7 @@ class OnnxNetwork:
 
     def _open_session(self, device: str) -> onnxruntime.InferenceSession:
         """Returns a new onnxruntime session for the graph on that device."""
-        return engine.session(self.graph, torch.device(device))
+        return engine.session_on_device(self.graph, torch.device(device))
 
     def __call__(self, x: np.ndarray, device: str = "cpu") -> Sequence[np.ndarray]:
         """Returns the graph's outputs for a batch, ``[N, 3, H, W]``."""

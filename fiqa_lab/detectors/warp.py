@@ -33,7 +33,7 @@ class _SourceRegion(NamedTuple):
     from_crop: np.ndarray
 
 
-def crops_on(
+def crop_batch(
     device: torch.device,
     aligner: Aligner,
     images: Sequence[np.ndarray | Photo],

@@ -33,7 +33,7 @@ from fiqa_lab.core.detection.mtcnn import MTCNN
 from fiqa_lab.core.detection.retinaface import RetinaFace
 from fiqa_lab.core.detection.scrfd import SCRFD
 from fiqa_lab.core.detection.yunet import YuNet
-from fiqa_lab.core.graph import ArrayNetwork, CpuNetwork, cores
+from fiqa_lab.core.graph import ArrayNetwork, CpuNetwork, available_cores
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 
@@ -49,7 +49,7 @@ MAX_COMPRESSION_RATIO = 50
 #: A member may exceed that ratio by this much, as small files can compress very well.
 COMPRESSION_ALLOWANCE_BYTES = 1 << 20
 #: How far a score may differ from the original scorer's. Above 1, it is a share of the score.
-TOLERANCE = 1e-3
+SCORE_TOLERANCE = 1e-3
 #: How many characters of another library's error go into our message.
 MAX_ERROR_LENGTH = 200
 #: The shape of the blank image on which a loaded detector is tried.
@@ -127,7 +127,7 @@ def save(assessor: BaseAssessor, path: Path) -> None:
     scorer = assessor.scorer
     calibration = assessor.calibration
     assert isinstance(scorer, GraphScorer)
-    networks, settings = aligner.detector.parts()
+    networks, settings = aligner.detector.networks_and_settings()
     graphs = {SCORER_FILE: scorer.network.graph}
     graphs |= {_detector_file(name): network.graph for name, network in networks.items()}
     manifest = {
@@ -189,7 +189,7 @@ def load(path: Path, threads: int | None = None) -> BaseAssessor:
             manifest = json.loads(archive.read(MANIFEST_FILE))
             if manifest["format"] > FORMAT:
                 raise UserError(f"{path} is from a newer fiqa_lab. Upgrade this one to load it.")
-            return _build_assessor(archive, manifest, threads or cores())
+            return _build_assessor(archive, manifest, threads or available_cores())
     except (UserError, PermissionError):
         raise
     except Exception as error:  # the errors of zipfile, json and onnxruntime share no base class
@@ -263,7 +263,9 @@ def _build_assessor(
     if networks:  # shows that the detector runs, and warms it up
         detector.find([np.zeros(TRIAL_IMAGE_SHAPE, np.uint8)], "cpu")
     expected = manifest["score_of_pattern"]
-    score_agrees = abs(scorer.score_of_pattern() - expected) <= TOLERANCE * max(1, abs(expected))
+    score_agrees = abs(scorer.score_of_pattern() - expected) <= SCORE_TOLERANCE * max(
+        1, abs(expected)
+    )
     if not score_agrees:
         raise ValueError("its scorer gives another score here than where it was exported")
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import yaml
 
-from fiqa_lab.core.provenance.differences import flattened
+from fiqa_lab.core.provenance.differences import flatten_settings
 from fiqa_lab.core.provenance.run_record import Recipe
 from fiqa_lab.errors import UserError
 
@@ -25,7 +25,7 @@ FORMAT = 2
 FORMAT_KEY = "fiqa_lab_format"
 
 
-def upgraded(content: Mapping[str, Any], path: Path) -> dict[str, Any]:
+def upgrade_content(content: Mapping[str, Any], path: Path) -> dict[str, Any]:
     """Returns a checkpoint's content with every field of the current format.
 
     Args:
@@ -52,7 +52,7 @@ def _seed_drew_the_data(checkpoint: Path) -> bool:
     """Returns whether the config beside a checkpoint lets the seed choose its images or faults."""
     try:
         config = yaml.safe_load(checkpoint.with_name("config.yaml").read_bytes())
-        dataset = flattened(config["dataset"])
+        dataset = flatten_settings(config["dataset"])
         is_subset = any(value for key, value in dataset.items() if key.endswith("max_images"))
         return is_subset or "seed" in dataset or bool(config.get("degradation"))
     except (OSError, yaml.YAMLError, AttributeError, KeyError):

@@ -6,7 +6,7 @@ stored results record them, so every path that was ever released must keep worki
 
 #: Each released import path that no longer exists, with the path that takes its place.
 MOVED = {
-    "fiqa_lab.core.detector.Given": "fiqa_lab.core.detection.detector.Given",
+    "fiqa_lab.core.detector.Given": "fiqa_lab.core.detection.detector.GivenFaces",
     "fiqa_lab.core.detector.WholeImage": "fiqa_lab.core.detection.detector.WholeImage",
     "fiqa_lab.data.bfw.read": "fiqa_lab.data.readers.bfw.read",
     "fiqa_lab.data.bin_pack.read": "fiqa_lab.data.readers.bin_pack.read",

@@ -16,7 +16,7 @@ from typing import Any
 
 import yaml
 
-from fiqa_lab import RECORD
+from fiqa_lab import FILE_LIST
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
 
@@ -31,7 +31,7 @@ LABELS_HEADER = ["image", "view", "split", "label"]
 def save(folder: Path, kind: str, files: dict[str, str]) -> None:
     """Writes the record into a folder. ``files`` gives each file's hash by its relative name."""
     content = {"format": FORMAT, "kind": kind, "files": files}
-    (folder / RECORD).write_text(json.dumps(content, indent=1))
+    (folder / FILE_LIST).write_text(json.dumps(content, indent=1))
 
 
 def load(folder: Path) -> tuple[str, dict[str, str]] | None:
@@ -40,18 +40,18 @@ def load(folder: Path) -> tuple[str, dict[str, str]] | None:
     Raises:
         UserError: If the record is damaged, or is from a newer release.
     """
-    if not (folder / RECORD).exists():
+    if not (folder / FILE_LIST).exists():
         return _recognise_by_content(folder)
     try:
-        content = json.loads((folder / RECORD).read_bytes())
+        content = json.loads((folder / FILE_LIST).read_bytes())
         if content["format"] > FORMAT:
             raise UserError(f"{folder} was written by a newer fiqa_lab. Upgrade to use it.")
         return content["kind"], dict(content["files"])
     except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{folder / RECORD} is damaged. Delete it, and try again.") from error
+        raise UserError(f"{folder / FILE_LIST} is damaged. Delete it, and try again.") from error
 
 
-def passes(test: Callable[..., object], path: Path, *arguments: object) -> bool:
+def file_passes(test: Callable[..., object], path: Path, *arguments: object) -> bool:
     """Returns whether the file exists and ``test(path, *arguments)`` is true, without raising."""
     try:
         return path.is_file() and bool(test(path, *arguments))
@@ -70,15 +70,15 @@ def _recognise_by_content(folder: Path) -> tuple[str, dict[str, str]] | None:
 
 def _study_files(folder: Path) -> Iterator[str]:
     """Yields the names of the files in a folder that an early release's ``eval`` wrote."""
-    if not passes(_has_keys, folder / "study.json", "format", "kinds", "trained_by", "tables"):
+    if not file_passes(_has_keys, folder / "study.json", "format", "kinds", "trained_by", "tables"):
         return
     yield "study.json"
     for name, layout in json.loads((folder / "study.json").read_bytes())["tables"].items():
-        if name.isalpha() and passes(_has_layout, folder / f"{name}.csv", layout):
+        if name.isalpha() and file_passes(_has_layout, folder / f"{name}.csv", layout):
             yield f"{name}.csv"
-    if passes(_has_keys, folder / "config.yaml", "study", "erc", "usual_groups", "mlflow"):
+    if file_passes(_has_keys, folder / "config.yaml", "study", "erc", "usual_groups", "mlflow"):
         yield "config.yaml"
-    if any(passes(_contains, folder / "report.html", marker) for marker in REPORT_MARKERS):
+    if any(file_passes(_contains, folder / "report.html", marker) for marker in REPORT_MARKERS):
         yield "report.html"
         yield from _pictures_in_report(folder)
 
@@ -94,18 +94,18 @@ def _pictures_in_report(folder: Path) -> Iterator[str]:
 
 def _model_files(folder: Path) -> Iterator[str]:
     """Yields the names of the files in a folder that an early release's ``train`` wrote."""
-    if passes(_contains, folder / "model.ckpt", b"fiqa_lab_format"):
+    if file_passes(_contains, folder / "model.ckpt", b"fiqa_lab_format"):
         yield "model.ckpt"
         for name in SAMPLE_PICTURES:
             if (folder / name).is_file():
                 yield name
-    if passes(_has_keys, folder / "config.yaml", "model", "preset", "memory_gb", "mlflow"):
+    if file_passes(_has_keys, folder / "config.yaml", "model", "preset", "memory_gb", "mlflow"):
         yield "config.yaml"
-    if passes(_has_keys, folder / "labels.json", "format", "images_learnt_from"):
+    if file_passes(_has_keys, folder / "labels.json", "format", "images_learnt_from"):
         yield "labels.json"
-        if passes(lambda path: _csv_header(path) == LABELS_HEADER, folder / "labels.csv"):
+        if file_passes(lambda path: _csv_header(path) == LABELS_HEADER, folder / "labels.csv"):
             yield "labels.csv"
-        if passes(_contains, folder / "labels.png", b"Matplotlib"):
+        if file_passes(_contains, folder / "labels.png", b"Matplotlib"):
             yield "labels.png"
 
 

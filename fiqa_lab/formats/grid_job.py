@@ -20,7 +20,7 @@ STUDY_FORMAT_OF_0_3_0 = 4
 
 
 @dataclass
-class Mark:
+class GridMark:
     """The content of ``.grid.json``.
 
     Attributes:
@@ -36,7 +36,7 @@ class Mark:
         (folder / MARK_FILE).write_text(json.dumps({"format": FORMAT} | vars(self)))
 
 
-def load(folder: Path) -> Mark | None:
+def load(folder: Path) -> GridMark | None:
     """Returns the mark of a study's folder, or ``None`` if no grid ran the study.
 
     Raises:
@@ -44,12 +44,12 @@ def load(folder: Path) -> Mark | None:
     """
     path = folder / MARK_FILE
     if not path.exists():
-        return Mark(grid="") if _ran_in_grid_of_0_3_0(folder) else None
+        return GridMark(grid="") if _ran_in_grid_of_0_3_0(folder) else None
     try:
         content = json.loads(path.read_bytes())
         if content["format"] > FORMAT:
             raise UserError(f"{folder} was written by a newer fiqa_lab. Upgrade to use it.")
-        return Mark(content["grid"], content["listed"])
+        return GridMark(content["grid"], content["listed"])
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged. Delete it, and try again.") from error
 

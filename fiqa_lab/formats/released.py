@@ -16,13 +16,13 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fiqa_lab.core.provenance.differences import flattened
+from fiqa_lab.core.provenance.differences import flatten_settings
 from fiqa_lab.core.provenance.fingerprint import (
     FOUND_FILES,
     IMPORTED_CODE,
     OWN_CODE,
     BuiltPart,
-    digest,
+    stable_hash,
 )
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import redacted
@@ -58,7 +58,7 @@ def wiring() -> dict[str, dict[str, Any]]:
 
 def versioned_hash(*values: object, version: int = CACHE_VERSION) -> str:
     """Returns the hash that those releases made of these values, given their cache's version."""
-    return digest(version, *values)
+    return stable_hash(version, *values)
 
 
 def recorded_settings(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -91,7 +91,11 @@ def unrecorded_settings(built: BuiltPart, config: Mapping[str, Any]) -> dict[str
     settings = {key: entry[key] for key in built.fingerprint.settings if key in entry}
     prefix = f"{part_kind}.{name}"
     recorded = _recorded_branch(settings, f"{prefix}.")
-    return {key: value for key, value in flattened(settings, prefix).items() if key not in recorded}
+    return {
+        key: value
+        for key, value in flatten_settings(settings, prefix).items()
+        if key not in recorded
+    }
 
 
 def files_named_in(node: object) -> Iterator[Path]:

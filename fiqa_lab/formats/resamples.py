@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.core.seeding import generator
+from fiqa_lab.core.seeding import seeded_generator
 
 #: Scorers were resampled together if their rows agree in these columns.
 SHARED_COLUMNS = ["recognizer", "aligner", "convention", "limit"]
@@ -44,7 +44,9 @@ def stand_in_resamples(
         if not np.isfinite(covariance).all():
             continue
         recognizer_and_aligner = values[:2]
-        normal = generator(data_hashes, recognizer_and_aligner).normal(size=(DRAWS, len(rows)))
+        normal = seeded_generator(data_hashes, recognizer_and_aligner).normal(
+            size=(DRAWS, len(rows))
+        )
         # Intervals only approximate a covariance, so an eigenvalue may be negative.
         eigenvalues, eigenvectors = np.linalg.eigh(covariance)
         deviations = (normal * np.sqrt(eigenvalues.clip(0))) @ eigenvectors.T

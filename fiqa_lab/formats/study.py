@@ -28,8 +28,8 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from fiqa_lab.core.provenance.differences import CODE, WEIGHTS, Difference, differing
-from fiqa_lab.core.provenance.fingerprint import FOUND_FILES, HASH, OWN_CODE, BuiltPart
+from fiqa_lab.core.provenance.differences import CODE, WEIGHTS, Difference, setting_differences
+from fiqa_lab.core.provenance.fingerprint import FOUND_FILES, HASH_SUFFIX, OWN_CODE, BuiltPart
 from fiqa_lab.core.provenance.hashes import names_hash, sha256
 from fiqa_lab.core.provenance.run_record import RunRecord, data_differences
 from fiqa_lab.errors import NAMES_FOLLOW, UserError
@@ -185,7 +185,7 @@ class StudyRun:
     has_image_rows: bool
 
 
-def differences(about: Mapping[str, Any], folder: Path, now: StudyRun) -> list[Difference]:
+def study_differences(about: Mapping[str, Any], folder: Path, now: StudyRun) -> list[Difference]:
     """Returns how the study about to run differs from the one in ``folder``: empty if it does not.
 
     A study from before format 4 always differs, as it recorded too little to tell.
@@ -199,12 +199,12 @@ def differences(about: Mapping[str, Any], folder: Path, now: StudyRun) -> list[D
     if record.data is None:  # formats 1 to 3
         return [Difference("a release that did not record them", WEIGHTS)]
 
-    changed_settings = differing(about["settings"], _settings_as_in_format_4(now))
+    changed_settings = setting_differences(about["settings"], _settings_as_in_format_4(now))
     changes = [_describe_changed_hash(difference) for difference in changed_settings]
     stored_config = _read_config(folder / "config.yaml")
     for built in now.parts.values():
         before = released.unrecorded_settings(built, stored_config)
-        changes += differing(before, released.unrecorded_settings(built, now.config))
+        changes += setting_differences(before, released.unrecorded_settings(built, now.config))
 
     # Format 4 did not record the names of the data set's columns, but its images.csv has them.
     stored_columns = now.record.columns
@@ -220,25 +220,25 @@ def _settings_as_in_format_4(now: StudyRun) -> dict[str, Any]:
     for prefix, built in now.parts.items():
         files = built.fingerprint.files
         if "weights" in files:
-            settings[f"{prefix}.weights{HASH}"] = files["weights"]
+            settings[f"{prefix}.weights{HASH_SUFFIX}"] = files["weights"]
         # One hash stood for a part's code and for the data files that it found for itself.
         code_and_data = list(released.plug_in_hashes(files).values())
         if FOUND_FILES in files:
             code_and_data.append(files[FOUND_FILES].split())
         if code_and_data:
-            settings[f"{prefix}.{OWN_CODE}{HASH}"] = released.versioned_hash(code_and_data)
+            settings[f"{prefix}.{OWN_CODE}{HASH_SUFFIX}"] = released.versioned_hash(code_and_data)
     for key, value in list(settings.items()):
         if isinstance(value, str) and not key.startswith("dataset."):
             for path in released.files_named_in(value):
-                settings.setdefault(key + HASH, sha256(path))
+                settings.setdefault(key + HASH_SUFFIX, sha256(path))
     return settings
 
 
 def _describe_changed_hash(difference: Difference) -> Difference:
     """Rewords a difference in a hash as one in a file or in code. Any other stays as it is."""
-    if not difference.what.endswith(HASH):
+    if not difference.what.endswith(HASH_SUFFIX):
         return difference
-    key = difference.what.removesuffix(HASH)
+    key = difference.what.removesuffix(HASH_SUFFIX)
     part, _, name = key.rpartition(".")
     if name == OWN_CODE:
         return Difference(f"the code or the data files of {part}", CODE)

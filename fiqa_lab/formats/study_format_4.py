@@ -2,7 +2,7 @@
 
 Format 4 described a study (one run of ``eval``) by one flat dictionary of settings. A part, which
 is a scorer, recogniser or aligner, has keys such as ``scorer.NAME.weights`` in it, and a file's
-hash stands under its setting's key followed by ``HASH``.
+hash stands under its setting's key followed by ``HASH_SUFFIX``.
 
 Format 5 has a fingerprint for each part, which keeps its settings apart from its files' hashes, and
 a recipe for each trained scorer, which says how it was trained apart from the seed. This module
@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fiqa_lab.core.provenance.fingerprint import HASH, OWN_CODE, Fingerprint
+from fiqa_lab.core.provenance.fingerprint import HASH_SUFFIX, OWN_CODE, Fingerprint
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.core.provenance.run_record import Recipe, RunRecord
 
@@ -80,9 +80,13 @@ def _partial_fingerprint(prefix: str, study_settings: Mapping[str, Any]) -> Fing
         if key.startswith(f"{prefix}.")
     }
     name = stored.get("variant_of", name)  # the built-in part behind a name of the user's
-    files = {key.removesuffix(HASH): value for key, value in stored.items() if key.endswith(HASH)}
+    files = {
+        key.removesuffix(HASH_SUFFIX): value
+        for key, value in stored.items()
+        if key.endswith(HASH_SUFFIX)
+    }
 
-    skipped = {*NOT_IN_FINGERPRINT, *files, *(key + HASH for key in files)}
+    skipped = {*NOT_IN_FINGERPRINT, *files, *(key + HASH_SUFFIX for key in files)}
     if name == "file":
         skipped.add("path")
     if name == "components":
@@ -126,7 +130,7 @@ def _find_unchanged_file(folder: Path, key: str, settings: Mapping[str, Any]) ->
     """
     for start in (Path(), *folder.resolve().parents):
         path = start / (settings.get(key) or "")
-        if path.is_file() and sha256(path) == settings.get(key + HASH):
+        if path.is_file() and sha256(path) == settings.get(key + HASH_SUFFIX):
             return path
     return None
 
@@ -146,6 +150,6 @@ def _replace_origin(
     is_template = origin is not None and "${" in origin
     if origin and not is_template and not recipe:
         recipe = Recipe(record=None, summary=origin, data=None)
-    file_settings = [key for key in scorer["changed"] if f"{prefix}.{key}{HASH}" in settings]
+    file_settings = [key for key in scorer["changed"] if f"{prefix}.{key}{HASH_SUFFIX}" in settings]
     scorer["templates"] = {file_settings[-1]: origin} if is_template else {}
     scorer["recipe"] = recipe.to_json() if recipe else None

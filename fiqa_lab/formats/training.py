@@ -28,10 +28,10 @@ from fiqa_lab.core.provenance.differences import (
     DATA,
     WEIGHTS,
     Difference,
-    differing,
-    flattened,
+    flatten_settings,
+    setting_differences,
 )
-from fiqa_lab.core.provenance.fingerprint import OWN_CODE, BuiltPart, digest
+from fiqa_lab.core.provenance.fingerprint import OWN_CODE, BuiltPart, stable_hash
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.core.provenance.run_record import RunRecord
 from fiqa_lab.errors import UserError
@@ -90,7 +90,7 @@ class KilledRun:
     differences: list[Difference]
     labels: Path | None = None
 
-    def confirm(self, labels: pd.DataFrame | None) -> None:
+    def require_same_data(self, labels: pd.DataFrame | None) -> None:
         """Checks that a run of format 1 had the same data, by the labels computed from today's.
 
         Later formats always pass, as ``differences`` covers their data.
@@ -106,13 +106,13 @@ class KilledRun:
             )
 
 
-def state_text(run_id: str, store: str, record: RunRecord) -> str:
+def run_file_text(run_id: str, store: str, record: RunRecord) -> str:
     """Returns the text of ``run.json`` for a training logged to this MLflow run and store."""
     state = {"format": FORMAT, "run_id": run_id, "store": store, "record": record.to_json()}
     return json.dumps(state)
 
 
-def is_state(path: Path) -> bool:
+def is_run_file(path: Path) -> bool:
     """Returns whether a JSON file has the keys of a ``run.json`` of any format."""
     keys = json.loads(path.read_bytes()).keys()
     return {"run_id", "store"} <= keys and ("record" in keys or "config" in keys)
@@ -192,7 +192,9 @@ def recipe_summary(now: TrainingRun) -> str:
         if key.rpartition(".")[2] != "seed"
     }
     recognizers = [released.part_description(recognizer) for recognizer in now.recognizers]
-    return digest(settings, recognizers, released.plug_in_hashes(now.record.parts["model"].files))
+    return stable_hash(
+        settings, recognizers, released.plug_in_hashes(now.record.parts["model"].files)
+    )
 
 
 def _model_settings(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -247,7 +249,7 @@ def _changed_settings(stored_config: Mapping[str, Any], now: TrainingRun) -> lis
 
     def comparable_settings(config: Mapping[str, Any]) -> dict[str, Any]:
         model_with_defaults = {**now.defaults, **_hashed_model_settings(config)}
-        settings = _hashed_settings(config) | flattened(model_with_defaults, "model")
+        settings = _hashed_settings(config) | flatten_settings(model_with_defaults, "model")
         # The rest are settings that 0.3.0 did not hash, although they can change the result.
         if all("labeller" in _model_settings(either) for either in configs):
             settings["model.labeller"] = _model_settings(config)["labeller"]
@@ -257,7 +259,7 @@ def _changed_settings(stored_config: Mapping[str, Any], now: TrainingRun) -> lis
             settings |= released.unrecorded_settings(built, config)
         return {key: value for key, value in settings.items() if value is not None}
 
-    return differing(comparable_settings(stored_config), comparable_settings(now.config))
+    return setting_differences(comparable_settings(stored_config), comparable_settings(now.config))
 
 
 def _content_hashes(now: TrainingRun, version: int = released.CACHE_VERSION) -> dict[str, str]:

@@ -19,7 +19,7 @@ from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from fiqa_lab import RECORD, config, machines
+from fiqa_lab import FILE_LIST, config, machines
 from fiqa_lab.config import Override, grid
 from fiqa_lab.config.grid import GridSettings, Job
 from fiqa_lab.config.grid_file import Step, read_steps
@@ -94,9 +94,9 @@ def _run_steps(
     problems = Problems()
     for step in steps:
         for job in step.jobs:
-            with problems.note():
+            with problems.collect():
                 _configure(job)
-    problems.stop()
+    problems.raise_if_any()
 
     os.environ.pop("MLFLOW_RUN_ID", None)  # `mlflow run` made one run, but each job needs its own
     outcomes: dict[str, str] = {}
@@ -162,7 +162,7 @@ def _run_job(job: Job) -> str:
     try:
         checked = _configure(job)
         trainer = checked.cfg.trainer
-        if trainer.devices == trainer.num_nodes == 1 and not machines.is_a_task():
+        if trainer.devices == trainer.num_nodes == 1 and not machines.is_one_of_several_tasks():
             return RAN if run_checked(checked) else REUSED
         # Lightning can start further processes only once, and only by repeating a command line.
         return _run_in_subprocess(job, checked.options.out)
@@ -185,5 +185,5 @@ def _run_in_subprocess(job: Job, out: Path) -> str:
 
 def _last_written(out: Path) -> int | None:
     """Returns when a result was last put into this folder, in nanoseconds, if one ever was."""
-    record = out / RECORD
+    record = out / FILE_LIST
     return record.stat().st_mtime_ns if record.exists() else None

@@ -15,7 +15,7 @@ def run_checked(checked: config.CheckedConfig) -> bool:
     """
     prepare_process()
     if isinstance(checked.options, Options):
-        machines.settle(checked.cfg.trainer)
+        machines.fit_trainer_to_machine(checked.cfg.trainer)
         checked.options.trainer = config.to_builtin(checked.cfg.trainer)
     # Only now is the command imported, and with it PyTorch, so that a typo is reported at once.
     command = import_module(f"fiqa_lab.commands.{checked.command}")

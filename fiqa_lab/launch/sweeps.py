@@ -21,7 +21,7 @@ from fiqa_lab.config.quoting import keys_in_placeholders, quoted
 from fiqa_lab.config.translation import to_hydra
 from fiqa_lab.launch.single import run_checked
 from fiqa_lab.process import plain_errors
-from fiqa_lab.store.files import packaged
+from fiqa_lab.store.files import packaged_folder
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
 
@@ -42,7 +42,7 @@ def call_hydra(
     """
     words = [*map(str, overrides), *composition.register_users_configs(), *flags]
     sys.argv = [sys.argv[0], *words]  # the only place from which Hydra takes them
-    hydra.main(str(packaged("conf")), config_name, version_base="1.3")(task)()
+    hydra.main(str(packaged_folder("conf")), config_name, version_base="1.3")(task)()
 
 
 def run_through_hydra(command: str, typed: Sequence[Override], flags: Sequence[str]) -> None:

@@ -14,11 +14,11 @@ from fiqa_lab.metrics.support import people_with_an_error
 from fiqa_lab.metrics.verification import ROUNDING, OperatingPoint
 
 #: The fewest false non-matches that support a group's AUC_N, or a test of an AUC_N.
-LEAST_ERRORS = 20
+MIN_ERRORS = 20
 #: The fewest people who support a figure for a group, or a confidence interval.
-LEAST_PEOPLE = 10
+MIN_PEOPLE = 10
 #: The fewest false matches that a group must be expected to have at the target FMR.
-LEAST_FALSE_MATCHES = 10
+MIN_FALSE_MATCHES = 10
 
 
 def relative_bias(auc_n: np.ndarray) -> np.ndarray:
@@ -42,20 +42,20 @@ def relative_bias(auc_n: np.ndarray) -> np.ndarray:
     return auc_n / np.nanmin(auc_n) - 1
 
 
-def too_few(comparisons: Comparisons, operating: OperatingPoint) -> str:
+def why_auc_n_is_unsupported(comparisons: Comparisons, operating: OperatingPoint) -> str:
     """Returns the reason why the comparisons are too few for an AUC_N, or "" if they suffice."""
     if not len(comparisons.mated):
         return "no mated pairs"
-    expected = comparisons.non_mated * operating.fmr
-    if operating.starting_fnmr is None and expected + ROUNDING < LEAST_FALSE_MATCHES:
-        return f"only {expected:.2g} false matches expected, and {LEAST_FALSE_MATCHES} are needed"
+    expected = comparisons.non_mated_count * operating.fmr
+    if operating.starting_fnmr is None and expected + ROUNDING < MIN_FALSE_MATCHES:
+        return f"only {expected:.2g} false matches expected, and {MIN_FALSE_MATCHES} are needed"
     threshold = operating.threshold(comparisons)
     errors = (comparisons.mated.similarity <= np.float64(threshold)).sum()
-    if errors < LEAST_ERRORS:
-        return f"only {errors} errors, and {LEAST_ERRORS} are needed"
+    if errors < MIN_ERRORS:
+        return f"only {errors} errors, and {MIN_ERRORS} are needed"
     people = people_with_an_error(comparisons, threshold)
-    if people < LEAST_PEOPLE:
-        return f"only {people} people with an error, and {LEAST_PEOPLE} are needed"
+    if people < MIN_PEOPLE:
+        return f"only {people} people with an error, and {MIN_PEOPLE} are needed"
     return ""
 
 
@@ -68,7 +68,7 @@ def supports_interval(comparisons: Comparisons, threshold: float) -> bool:
         comparisons: The pairs that the AUC_N is measured on.
         threshold: The match threshold.
     """
-    return people_with_an_error(comparisons, threshold) >= LEAST_PEOPLE
+    return people_with_an_error(comparisons, threshold) >= MIN_PEOPLE
 
 
 def group_proportions(kept: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray:

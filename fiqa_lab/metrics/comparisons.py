@@ -50,17 +50,20 @@ class Pairs:
 class Comparisons:
     """The mated and non-mated pairs of one set of images.
 
-    Make one with ``listed`` from a list of pairs, or with ``all_pairs`` from embeddings.
+    Make one with ``listed`` from a list of pairs, or with ``compare_all_pairs`` from embeddings.
 
     Attributes:
         mated: Every mated pair, by rising similarity.
-        hardest: Non-mated pairs, by falling similarity: all of them, or only the most similar.
-        non_mated: How many non-mated pairs there are, those left out of ``hardest`` included.
+        top_non_mated: Non-mated pairs, by falling similarity: all of them, or only the most
+            similar.
+        non_mated_count: How many non-mated pairs there are, those left out of ``top_non_mated``
+            included.
         person: The number of each image's person, ``[images]``.
         members: Marks the images that take part, ``[images]``.
         damping: A factor from 0 to 1 on how far a bootstrap resample moves a non-mated pair's
             weight from 1. ``resampling.damped`` computes it.
-        lost: How many further pairs could not be compared, because an image gave no embedding.
+        failed_pairs: How many further pairs could not be compared, because an image gave no
+            embedding.
 
     Example:
         >>> person = np.array([0, 0, 1, 1])
@@ -74,12 +77,12 @@ class Comparisons:
     """
 
     mated: Pairs
-    hardest: Pairs
-    non_mated: int
+    top_non_mated: Pairs
+    non_mated_count: int
     person: np.ndarray
     members: np.ndarray
     damping: float = 1.0
-    lost: int = 0
+    failed_pairs: int = 0
 
     @classmethod
     def listed(cls, pairs: Pairs, mated: np.ndarray, person: np.ndarray) -> "Comparisons":
@@ -97,12 +100,12 @@ class Comparisons:
         return cls(pairs[mated].ascending(), non_mated, len(non_mated), person, members)
 
     @property
-    def complete(self) -> bool:
-        """Whether ``hardest`` holds every non-mated pair.
+    def holds_every_pair(self) -> bool:
+        """Whether ``top_non_mated`` holds every non-mated pair.
 
         If not, every member was compared with every other, so the rest can still be counted.
         """
-        return len(self.hardest) == self.non_mated
+        return len(self.top_non_mated) == self.non_mated_count
 
     def non_mated_at_or_above(self, level: np.ndarray, level_count: int) -> np.ndarray:
         """Counts, for each level, the non-mated pairs whose two images are both at or above it.
@@ -111,8 +114,8 @@ class Comparisons:
             level: An integer from 0 for each image, such as its rank by quality, ``[images]``.
             level_count: How many levels there are, and so the length of the result.
         """
-        if self.complete:
-            pair_level = np.minimum(level[self.hardest.a], level[self.hardest.b])
+        if self.holds_every_pair:
+            pair_level = np.minimum(level[self.top_non_mated.a], level[self.top_non_mated.b])
             return suffix_sums(np.bincount(pair_level, minlength=level_count))
         images = suffix_sums(np.bincount(level[self.members], minlength=level_count))
         mated_level = np.minimum(level[self.mated.a], level[self.mated.b])
@@ -126,9 +129,13 @@ class Comparisons:
         The sample stands for all non-mated pairs where a resample needs only their total weight.
         """
         rng = np.random.default_rng(0)
-        if self.complete:
-            rows = rng.choice(self.non_mated, min(SAMPLE_SIZE, self.non_mated), replace=False)
-            return self.hardest.a[rows].astype(np.intp), self.hardest.b[rows].astype(np.intp)
+        if self.holds_every_pair:
+            rows = rng.choice(
+                self.non_mated_count, min(SAMPLE_SIZE, self.non_mated_count), replace=False
+            )
+            return self.top_non_mated.a[rows].astype(np.intp), self.top_non_mated.b[rows].astype(
+                np.intp
+            )
         a, b = rng.choice(np.flatnonzero(self.members), (2, SAMPLE_SIZE))
         is_non_mated = self.person[a] != self.person[b]
         return a[is_non_mated], b[is_non_mated]
@@ -152,7 +159,7 @@ class Comparisons:
             kept: Marks the images whose pairs count, ``[images]``. By default, all do.
         """
         if kept is None:
-            return self.non_mated, len(self.mated)
+            return self.non_mated_count, len(self.mated)
         mated = np.count_nonzero(kept[self.mated.a] & kept[self.mated.b])
         return int(self._non_mated_among(kept)), int(mated)
 
@@ -160,7 +167,7 @@ class Comparisons:
         """Returns the FMR and the FNMR when pairs above the match threshold are accepted.
 
         A rate is NaN if the threshold is NaN, or if there is no pair of its kind. The FMR is also
-        NaN if pairs that were left out of ``hardest`` may lie above the threshold.
+        NaN if pairs that were left out of ``top_non_mated`` may lie above the threshold.
 
         Args:
             threshold: The match threshold.
@@ -172,9 +179,9 @@ class Comparisons:
             kept = self.members
         threshold = np.float64(threshold)  # so that it is not rounded to the similarities' float32
 
-        accepted = self.hardest[: np.count_nonzero(self.hardest.similarity > threshold)]
-        non_mated = self.non_mated if kept is self.members else self._non_mated_among(kept)
-        holds_all_false_matches = self.complete or len(accepted) < len(self.hardest)
+        accepted = self.top_non_mated[: np.count_nonzero(self.top_non_mated.similarity > threshold)]
+        non_mated = self.non_mated_count if kept is self.members else self._non_mated_among(kept)
+        holds_all_false_matches = self.holds_every_pair or len(accepted) < len(self.top_non_mated)
         fmr = np.nan
         if non_mated and holds_all_false_matches:
             fmr = np.count_nonzero(kept[accepted.a] & kept[accepted.b]) / non_mated
@@ -220,7 +227,9 @@ def cosines(unit: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return similarity
 
 
-def all_pairs(unit: np.ndarray, person: np.ndarray, members: np.ndarray, keep: int) -> Comparisons:
+def compare_all_pairs(
+    unit: np.ndarray, person: np.ndarray, members: np.ndarray, keep: int
+) -> Comparisons:
     """Compares every member with every other, one block of the similarity matrix at a time.
 
     Args:

@@ -24,24 +24,24 @@ def _log_likelihood(observed: np.ndarray, size: np.ndarray, true_rate: np.ndarra
 
 
 @dataclass
-class Rates:
+class DiscardRates:
     """Each group's discard rate beside that of all other groups, for a test of their ratio.
 
     All arrays are ``[..., groups, thresholds]``, with one column for each quality threshold.
 
     Attributes:
-        own: The share of the group's images that are discarded.
-        others: The share of the other groups' images that are discarded.
+        group_rate: The share of the group's images that are discarded.
+        others_rate: The share of the other groups' images that are discarded.
         group_size: The group's effective size, in images.
         others_size: The other groups' effective size, in images.
     """
 
-    own: np.ndarray
-    others: np.ndarray
+    group_rate: np.ndarray
+    others_rate: np.ndarray
     group_size: np.ndarray
     others_size: np.ndarray
 
-    def distance(self, ratio: np.ndarray | float = 1.0) -> np.ndarray:
+    def z_score(self, ratio: np.ndarray | float = 1.0) -> np.ndarray:
         """Returns how many standard errors the observed rates lie from a supposed true ratio.
 
         This is the square root of the likelihood-ratio statistic, so it is never negative.
@@ -49,8 +49,8 @@ class Rates:
         Args:
             ratio: The supposed ratio of the group's rate to the others'. 1 means equal rates.
         """
-        p = self.own
-        q = self.others
+        p = self.group_rate
+        q = self.others_rate
         m = self.group_size
         n = self.others_size
         # Given the ratio, the others' most likely rate is the smaller root of a quadratic.
@@ -73,7 +73,7 @@ class Rates:
                 observed rates. Where it is NaN, so are both ends.
         """
         with np.errstate(all="ignore"):
-            observed = np.nan_to_num(np.log(self.own / self.others))
+            observed = np.nan_to_num(np.log(self.group_rate / self.others_rate))
             observed = observed.clip(-MAX_LOG_RATIO, MAX_LOG_RATIO)
             low = self._interval_end(observed, -MAX_LOG_RATIO, critical, if_unbounded=0)
             high = self._interval_end(observed, MAX_LOG_RATIO, critical, if_unbounded=np.inf)
@@ -85,10 +85,10 @@ class Rates:
         """Finds one end of the interval, by bisection from the observed ratio towards a limit."""
         inside = log_ratio
         outside = np.full(log_ratio.shape, log_limit)
-        is_unbounded = self.distance(np.exp(outside)) <= critical
+        is_unbounded = self.z_score(np.exp(outside)) <= critical
         for _ in range(BISECTION_STEPS):
             middle = (inside + outside) / 2
-            middle_is_inside = self.distance(np.exp(middle)) <= critical
+            middle_is_inside = self.z_score(np.exp(middle)) <= critical
             inside = np.where(middle_is_inside, middle, inside)
             outside = np.where(middle_is_inside, outside, middle)
         end = np.where(is_unbounded, if_unbounded, np.exp(inside))
@@ -103,7 +103,7 @@ class _Totals(NamedTuple):
     variance: np.ndarray
 
 
-class Cells:
+class DiscardCounts:
     """Counts of images and of discards, in one *cell* for each person within each group.
 
     Cells are taken to be independent, and a permutation test moves whole cells between groups.
@@ -166,7 +166,7 @@ class Cells:
         same_person_pairs = sums[..., 1:2]
         return _Totals(images, sums[..., 2:], images + self.correlation * same_person_pairs)
 
-    def rates(self, sums: np.ndarray) -> Rates:
+    def rates(self, sums: np.ndarray) -> DiscardRates:
         """Returns each group's discard rate and the other groups', with their effective sizes.
 
         Args:
@@ -175,7 +175,7 @@ class Cells:
         group = self._totals(sums)
         rest = self._totals(self._counts.sum(0) - sums)
         with np.errstate(all="ignore"):  # a lone group has no others
-            return Rates(
+            return DiscardRates(
                 group.discards / group.images,
                 rest.discards / rest.images,
                 group.images**2 / group.variance,

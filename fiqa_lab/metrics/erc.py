@@ -51,14 +51,14 @@ class Curve:
     steps: bool
     mated: np.ndarray | None = None
 
-    def step_at(self, discard: np.ndarray) -> np.ndarray:
+    def point_index_at(self, discard: np.ndarray) -> np.ndarray:
         """Returns the index of the last point at or before each of the discarded shares."""
         return self.discard.searchsorted(discard + ROUNDING**2, "right") - 1
 
-    def at(self, discard: np.ndarray) -> np.ndarray:
+    def fnmr_at(self, discard: np.ndarray) -> np.ndarray:
         """Returns the FNMR at each discarded share. Past the end of straight lines, it is NaN."""
         if self.steps:
-            return self.fnmr[self.step_at(discard)]
+            return self.fnmr[self.point_index_at(discard)]
         return np.interp(discard, self.discard, self.fnmr, right=np.nan)
 
     @cached_property
@@ -70,7 +70,9 @@ class Curve:
     def pauc(self, limit: float) -> float:
         """Returns the partial area under the curve, from no discards to the share ``limit``."""
         last = self.discard.searchsorted(limit) - 1
-        height = self.fnmr[last] if self.steps else (self.fnmr[last] + self.at(np.array(limit))) / 2
+        height = (
+            self.fnmr[last] if self.steps else (self.fnmr[last] + self.fnmr_at(np.array(limit))) / 2
+        )
         return float(self._strip_areas[:last].sum() + (limit - self.discard[last]) * height)
 
     def auc_n(self, limit: float) -> float:
@@ -128,7 +130,7 @@ def _grid(upto: float, step: float) -> np.ndarray:
     return (np.arange(np.ceil(upto / step - ROUNDING) + 1) * step).round(10)
 
 
-class Rejection:
+class CurveCalculator:
     """Computes one scorer's error-versus-reject curves on one set of comparisons.
 
     The images are ranked once, so that the curves of many bootstrap resamples cost little. An
@@ -286,8 +288,8 @@ class Rejection:
     def _non_mated_by_level(self, weights: np.ndarray | None) -> np.ndarray:
         """Counts the non-mated pairs at each level. With weights, a sample gives an estimate."""
         comparisons = self.comparisons
-        if weights is None or not comparisons.non_mated:
+        if weights is None or not comparisons.non_mated_count:
             return self._unweighted_non_mated_by_level
         sample_weights = comparisons.non_mated_weights(weights, *comparisons.non_mated_sample)
-        sample_weights *= comparisons.non_mated / len(sample_weights)
+        sample_weights *= comparisons.non_mated_count / len(sample_weights)
         return np.bincount(self._sample_levels, sample_weights, self._level_count)

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 #: A claim is statistically significant if its corrected p-value is at most this.
-LEVEL = 0.05
+SIGNIFICANCE_LEVEL = 0.05
 
 #: The verdicts on a claim, as they stand in the result tables.
-SHOWN = "shown"  # statistically significant
-NOT_SHOWN = "not shown either way"  # not significant, and not known to be small
-WITHIN = "within margin"  # known to be too small to matter
+SIGNIFICANT = "shown"  # statistically significant
+NOT_SIGNIFICANT = "not shown either way"  # not significant, and not known to be small
+WITHIN_MARGIN = "within margin"  # known to be too small to matter
 
 #: An estimate needs this many bootstrap resamples in which it is defined, and this share of all.
 MIN_DEFINED_RESAMPLES = 20
@@ -26,8 +26,9 @@ MIN_DEFINED_SHARE = 0.9
 def step_down(observed: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns each claim's corrected p-value and its critical value, both ``[claims]``.
 
-    A statistic exceeds its critical value exactly when its p-value is at most ``LEVEL``. The
-    critical values are NaN if there are too few draws to reach so small a p-value.
+    A statistic exceeds its critical value exactly when its p-value is at most
+    ``SIGNIFICANCE_LEVEL``. The critical values are NaN if there are too few draws to reach so small
+    a p-value.
 
     Args:
         observed: Each claim's test statistic, where larger is stronger evidence, ``[claims]``. A
@@ -51,10 +52,14 @@ def step_down(observed: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, np.nd
     draws_as_large = (null_maxima >= observed[strongest_first]).sum(0)
     p_values[strongest_first] = np.maximum.accumulate((1 + draws_as_large) / (len(null) + 1))
 
-    critical_rank = int(LEVEL * (len(null) + 1) + 1e-9)  # the addend guards against rounding down
+    critical_rank = int(
+        SIGNIFICANCE_LEVEL * (len(null) + 1) + 1e-9
+    )  # the addend guards against rounding down
     if critical_rank:
         # The procedure stops at the first claim that is not significant. Later ones share its step.
-        steps = np.minimum(np.arange(len(strongest_first)), np.count_nonzero(p_values <= LEVEL))
+        steps = np.minimum(
+            np.arange(len(strongest_first)), np.count_nonzero(p_values <= SIGNIFICANCE_LEVEL)
+        )
         critical[strongest_first] = np.sort(null_maxima, axis=0)[-critical_rank, steps]
     return p_values, critical
 
@@ -62,10 +67,10 @@ def step_down(observed: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, np.nd
 def verdicts(
     p: np.ndarray, low: np.ndarray, high: np.ndarray, margin: tuple[float, float]
 ) -> np.ndarray:
-    """Returns each claim's verdict: ``WITHIN``, ``SHOWN`` or ``NOT_SHOWN``.
+    """Returns each claim's verdict: ``WITHIN_MARGIN``, ``SIGNIFICANT`` or ``NOT_SIGNIFICANT``.
 
     A difference whose confidence interval lies wholly inside the margin is too small to matter, so
-    its verdict is ``WITHIN`` even if it is statistically significant.
+    its verdict is ``WITHIN_MARGIN`` even if it is statistically significant.
 
     Args:
         p: The corrected p-values.
@@ -74,7 +79,9 @@ def verdicts(
         margin: The lowest and the highest value that count as too small to matter.
     """
     inside_margin = (low >= margin[0]) & (high <= margin[1])
-    return np.select([inside_margin, p <= LEVEL], [WITHIN, SHOWN], NOT_SHOWN)
+    return np.select(
+        [inside_margin, p <= SIGNIFICANCE_LEVEL], [WITHIN_MARGIN, SIGNIFICANT], NOT_SIGNIFICANT
+    )
 
 
 @dataclass
@@ -92,7 +99,9 @@ class Claims:
     p_value: np.ndarray
 
     @classmethod
-    def of(cls, estimates: np.ndarray, draws: np.ndarray, least_spread: float = 1e-9) -> "Claims":
+    def from_resamples(
+        cls, estimates: np.ndarray, draws: np.ndarray, least_spread: float = 1e-9
+    ) -> "Claims":
         """Tests the estimates against the way that they vary over bootstrap resamples.
 
         Args:

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import stats
 
-from fiqa_lab.metrics.bias import LEAST_PEOPLE, relative_bias
+from fiqa_lab.metrics.bias import MIN_PEOPLE, relative_bias
 from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.families import MIN_DEFINED_RESAMPLES, MIN_DEFINED_SHARE
 
@@ -38,7 +38,7 @@ def resample_people(person: np.ndarray, resamples: int, seed: int) -> Iterator[n
         yield np.bincount(drawn, minlength=person_count).astype(float)[person]
 
 
-def damped(comparisons: Comparisons, fmr: float) -> Comparisons:
+def with_damping(comparisons: Comparisons, fmr: float) -> Comparisons:
     """Returns the comparisons with a ``damping`` that stops bootstrap intervals being too wide.
 
     A pair of two different people is resampled through both of them. That counts three times the
@@ -51,7 +51,7 @@ def damped(comparisons: Comparisons, fmr: float) -> Comparisons:
         fmr: The target false match rate. This share of the non-mated pairs, the most similar
             ones, is taken as the false matches.
     """
-    false_matches = comparisons.hardest[: int(fmr * comparisons.non_mated)]
+    false_matches = comparisons.top_non_mated[: int(fmr * comparisons.non_mated_count)]
     if not len(false_matches):
         return comparisons
     person = comparisons.person
@@ -79,7 +79,7 @@ def bootstrap(statistic: Statistic, person: np.ndarray, resamples: int, seed: in
     return np.array([statistic(weights) for weights in resample_people(person, resamples, seed)])
 
 
-def interval(draws: np.ndarray, estimate: float = np.nan) -> tuple[float, float]:
+def percentile_interval(draws: np.ndarray, estimate: float = np.nan) -> tuple[float, float]:
     """Returns the low and the high end of a figure's 95% percentile confidence interval.
 
     Both are NaN if the figure is defined in fewer than 20 resamples, or in under nine in ten.
@@ -108,10 +108,10 @@ def mean_interval(
 
     Returns:
         The low ends and the high ends, both ``[columns]``. They are NaN with fewer than
-        ``LEAST_PEOPLE`` people, or without resamples.
+        ``MIN_PEOPLE`` people, or without resamples.
     """
     people, person_index = np.unique(person, return_inverse=True)
-    if len(people) < LEAST_PEOPLE or not resamples:
+    if len(people) < MIN_PEOPLE or not resamples:
         return np.full(values.shape[1], np.nan), np.full(values.shape[1], np.nan)
     sums = _sums_by_person(values, person_index)
     sizes = np.bincount(person_index)
@@ -120,7 +120,7 @@ def mean_interval(
         return person_weights @ sums / (person_weights @ sizes)
 
     draws = bootstrap(means, np.arange(len(people)), resamples, seed)
-    low, high = np.array(list(map(interval, draws.T, values.mean(0)))).T
+    low, high = np.array(list(map(percentile_interval, draws.T, values.mean(0)))).T
     return low, high
 
 
@@ -128,7 +128,7 @@ def share_interval(marks: np.ndarray, person: np.ndarray) -> tuple[np.ndarray, n
     """Returns Korn and Graubard's 95% confidence interval for a share, such as a discard rate.
 
     It is Clopper and Pearson's binomial interval at an effective size: the number of independent
-    images whose share would vary as much as that of these people does. Fewer than ``LEAST_PEOPLE``
+    images whose share would vary as much as that of these people does. Fewer than ``MIN_PEOPLE``
     people cannot show how much that is, so each of them then counts as about one image.
 
     Args:
@@ -144,7 +144,7 @@ def share_interval(marks: np.ndarray, person: np.ndarray) -> tuple[np.ndarray, n
     share = marks.mean(0)
     # The effective size is smallest if all images of a person always agree.
     effective_size = np.full(len(share), len(marks) ** 2 / np.square(sizes).sum())
-    if people >= LEAST_PEOPLE:
+    if people >= MIN_PEOPLE:
         sums = _sums_by_person(marks, person_index)
         share_without_person = (sums.sum(0) - sums) / (len(marks) - sizes)
         variance = (people - 1) * share_without_person.var(0)  # the jackknife's estimate
@@ -159,7 +159,7 @@ def share_interval(marks: np.ndarray, person: np.ndarray) -> tuple[np.ndarray, n
     return low, high
 
 
-def shuffled_gaps(
+def shuffled_bias_statistics(
     auc_n: Statistic, person: np.ndarray, group: np.ndarray, shuffles: int, seed: int
 ) -> np.ndarray:
     """Returns the statistics of a permutation test of whether a scorer serves some group worse.

@@ -11,17 +11,17 @@ from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.verification import OperatingPoint, pairs_to_resolve
 
 #: The fewest pairs for an error rate of a group, or of what is left after discarding.
-LEAST_PAIRS = 10
+MIN_PAIRS = 10
 #: The fewest images for a figure on the ranks or the spread of scores. Two rankings of four images
 #: agree perfectly by chance one time in 24.
-LEAST_IMAGES = 5
+MIN_IMAGES = 5
 
 
-def least_non_mated(operating: OperatingPoint) -> int:
+def min_non_mated(operating: OperatingPoint) -> int:
     """Returns the fewest non-mated pairs that support an FMR at this operating point."""
     if operating.starting_fnmr is not None:
-        return LEAST_PAIRS
-    return max(LEAST_PAIRS, pairs_to_resolve(operating.fmr))
+        return MIN_PAIRS
+    return max(MIN_PAIRS, pairs_to_resolve(operating.fmr))
 
 
 def supported_rates(
@@ -41,8 +41,8 @@ def supported_rates(
     fmr, fnmr = comparisons.rates(threshold, kept)
     non_mated, mated = comparisons.counts(kept)
     return (
-        fmr if non_mated >= least_non_mated(operating) else np.nan,
-        fnmr if mated >= LEAST_PAIRS else np.nan,
+        fmr if non_mated >= min_non_mated(operating) else np.nan,
+        fnmr if mated >= MIN_PAIRS else np.nan,
     )
 
 
@@ -62,9 +62,9 @@ def whole_set_rates(
 
     If those pairs were too few, the threshold is NaN already, and so are both rates. One further
     check is needed: a threshold for a starting FNMR is set by the mated pairs alone, so the FMR is
-    then NaN with fewer than ``LEAST_PAIRS`` non-mated pairs.
+    then NaN with fewer than ``MIN_PAIRS`` non-mated pairs.
     """
     fmr, fnmr = comparisons.rates(threshold)
-    if operating.starting_fnmr is not None and comparisons.non_mated < LEAST_PAIRS:
+    if operating.starting_fnmr is not None and comparisons.non_mated_count < MIN_PAIRS:
         return np.nan, fnmr
     return fmr, fnmr

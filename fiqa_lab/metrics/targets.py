@@ -50,7 +50,7 @@ def candidate_thresholds(quality: np.ndarray) -> np.ndarray:
 
 
 @dataclass
-class Errors:
+class MatedOutcomes:
     """The outcome of each mated pair at one match threshold, from which the FNMR is bounded.
 
     Errors come in clusters, since one bad image fails in all of its pairs. To get an FNMR, call
@@ -58,7 +58,7 @@ class Errors:
 
     Attributes:
         person: The number of each pair's person, ``[pairs]``.
-        wrong: Marks the false non-matches, ``[pairs]``.
+        is_error: Marks the false non-matches, ``[pairs]``.
         near_threshold: Marks the pairs within one standard error of the match threshold,
             ``[pairs]``.
         pairs_per_image: How many pairs one image is typically in, and so can make fail.
@@ -66,13 +66,15 @@ class Errors:
     """
 
     person: np.ndarray
-    wrong: np.ndarray
+    is_error: np.ndarray
     near_threshold: np.ndarray
     pairs_per_image: float
     is_defined: bool = True
 
     @classmethod
-    def of(cls, comparisons: Comparisons, threshold: float, threshold_error: float = 0) -> "Errors":
+    def at_threshold(
+        cls, comparisons: Comparisons, threshold: float, threshold_error: float = 0
+    ) -> "MatedOutcomes":
         """Judges the mated pairs at a match threshold, whose standard error may be given."""
         mated = comparisons.mated
         margin = mated.similarity - np.float64(threshold)
@@ -99,7 +101,7 @@ class Errors:
             ``e``, ``e * e``, ``e * n``, ``n * n``, and the pairs near the match threshold.
         """
         n = np.bincount(self.person, kept, people)
-        e = np.bincount(self.person, kept & self.wrong, people)
+        e = np.bincount(self.person, kept & self.is_error, people)
         near = np.bincount(self.person, kept & self.near_threshold, people)
         return np.array([n, e, e * e, e * n, n * n, near])
 
@@ -133,7 +135,7 @@ class Errors:
 
 
 def fnmr_bounds(
-    errors: Errors, pair_quality: np.ndarray, thresholds: np.ndarray, fold: np.ndarray
+    errors: MatedOutcomes, pair_quality: np.ndarray, thresholds: np.ndarray, fold: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns upper confidence bounds on the FNMR of the pairs that each quality threshold keeps.
 
@@ -158,12 +160,12 @@ def fnmr_bounds(
     return bounds[0], bounds[1:]
 
 
-def first_within(bounds: np.ndarray, target: float) -> int:
+def first_meeting_target(bounds: np.ndarray, target: float) -> int:
     """Returns the index of the first bound that is at most ``target``, or else of the lowest."""
     return int(np.maximum(bounds, target).argmin())
 
 
-def runs_backwards(quality: np.ndarray, similarity: np.ndarray, person: np.ndarray) -> bool:
+def is_worse_than_chance(quality: np.ndarray, similarity: np.ndarray, person: np.ndarray) -> bool:
     """Returns whether mated pairs of higher quality are significantly *less* similar.
 
     Such a scorer is worse than chance. The test is a one-sided t-test of the rank correlation

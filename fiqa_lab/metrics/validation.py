@@ -22,9 +22,9 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from fiqa_lab.metrics import bias
-from fiqa_lab.metrics.comparisons import Comparisons, all_pairs, unit_length
-from fiqa_lab.metrics.erc import Curve, Rejection
-from fiqa_lab.metrics.support import LEAST_IMAGES
+from fiqa_lab.metrics.comparisons import Comparisons, compare_all_pairs, unit_length
+from fiqa_lab.metrics.erc import Curve, CurveCalculator
+from fiqa_lab.metrics.support import MIN_IMAGES
 from fiqa_lab.metrics.verification import OperatingPoint, fold_accuracy
 
 #: Of the non-mated pairs, only the most similar are kept: this many times the false matches that
@@ -81,7 +81,7 @@ class _AllPairsMetric(_BufferedMetric):
             members = np.ones(len(person), bool)
         needed = int(KEPT_PER_FALSE_MATCH * self.operating.fmr * members.sum() ** 2 / 2)
         keep = max(MIN_KEPT_PAIRS, needed)
-        return all_pairs(unit_length(embeddings), pd.factorize(person)[0], members, keep)
+        return compare_all_pairs(unit_length(embeddings), pd.factorize(person)[0], members, keep)
 
 
 class _CurveMetric(_AllPairsMetric):
@@ -102,7 +102,7 @@ class _CurveMetric(_AllPairsMetric):
 
     def _curve(self, comparisons: Comparisons, quality: np.ndarray) -> Curve:
         """Returns the curve of the comparisons when images are discarded by ``quality``."""
-        return Rejection(comparisons, quality).curve(self.convention, self.operating)
+        return CurveCalculator(comparisons, quality).curve(self.convention, self.operating)
 
 
 class FoldAccuracy(_BufferedMetric):
@@ -275,7 +275,7 @@ class RelativeBias(_CurveMetric):
         areas = []
         for number in np.unique(group):
             comparisons = self._compare(embeddings, person, group == number)
-            if bias.too_few(comparisons, self.operating):
+            if bias.why_auc_n_is_unsupported(comparisons, self.operating):
                 areas.append(np.nan)
             else:
                 areas.append(self._curve(comparisons, quality).auc_n(self.limit))
@@ -300,7 +300,7 @@ class _GroupRankMetric(_BufferedMetric):
         """Returns the percentile ranks, among all images, of each group that is large enough."""
         ranks = 100 * rankdata(quality) / len(quality)
         numbers, sizes = np.unique(group, return_counts=True)
-        return [ranks[group == number] for number in numbers[sizes >= LEAST_IMAGES]]
+        return [ranks[group == number] for number in numbers[sizes >= MIN_IMAGES]]
 
 
 class SQFR(_GroupRankMetric):

@@ -17,7 +17,7 @@ ROUNDING = 1e-7
 #: How many pairs ``_first_excess`` adds up at once.
 CHUNK_SIZE = 64
 #: For an accuracy, mated and non-mated pairs must each be at least this share of every fold.
-LEAST_SHARE_OF_FOLD = 0.2
+MIN_SHARE_OF_FOLD = 0.2
 #: A pair that could not be compared gets this similarity. The lowest match threshold lies above
 #: it, and below any cosine, so that such a pair is always rejected.
 FAILED_SIMILARITY = -9
@@ -59,7 +59,7 @@ class OperatingPoint:
         """
         if self.starting_fnmr is not None:
             return threshold_for_fnmr(comparisons, self.starting_fnmr, weights)
-        total = float(comparisons.non_mated)
+        total = float(comparisons.non_mated_count)
         if weights is not None and total:
             total *= comparisons.non_mated_weights(weights, *comparisons.non_mated_sample).mean()
         return thresholds_for_fmr(comparisons, self.fmr, np.array([total]), weights)[0]
@@ -129,8 +129,10 @@ def thresholds_for_fmr(
     # Weights can add up to exactly the number allowed, and rounding must not decide then.
     allowed_false_matches = np.floor(totals * fmr + ROUNDING) + ROUNDING
     thresholds = np.full(len(totals), np.nan)
-    for length in _growing_lengths(fmr * comparisons.non_mated, len(comparisons.hardest)):
-        most_similar = comparisons.hardest[:length]
+    for length in _growing_lengths(
+        fmr * comparisons.non_mated_count, len(comparisons.top_non_mated)
+    ):
+        most_similar = comparisons.top_non_mated[:length]
         if weights is None:
             pair_weights = np.ones(length)
         else:
@@ -181,7 +183,7 @@ def true_accept_rate(comparisons: Comparisons, far: float) -> float:
     These are other names for ``1 - FNMR`` and the FMR. The result is NaN if there are too few
     non-mated pairs to hold one false accept at that rate.
     """
-    if comparisons.non_mated * far + ROUNDING < 1:
+    if comparisons.non_mated_count * far + ROUNDING < 1:
         return np.nan
     _, fnmr = comparisons.rates(OperatingPoint(far).threshold(comparisons))
     return 1 - fnmr
@@ -192,7 +194,7 @@ def _folds_are_balanced(mated: np.ndarray, fold: np.ndarray) -> bool:
     _, fold_index, sizes = np.unique(fold, return_inverse=True, return_counts=True)
     mated_counts = np.bincount(fold_index, mated)
     rarer_counts = np.minimum(mated_counts, sizes - mated_counts)
-    return len(sizes) > 1 and bool(np.all(rarer_counts / sizes >= LEAST_SHARE_OF_FOLD))
+    return len(sizes) > 1 and bool(np.all(rarer_counts / sizes >= MIN_SHARE_OF_FOLD))
 
 
 def fold_accuracy(similarity: np.ndarray, mated: np.ndarray, fold: np.ndarray) -> float:
@@ -208,7 +210,7 @@ def fold_accuracy(similarity: np.ndarray, mated: np.ndarray, fold: np.ndarray) -
 
     Returns:
         The accuracy, from 0 to 1. It is NaN unless there are two folds, and each kind of pair is at
-        least ``LEAST_SHARE_OF_FOLD`` of every fold. On a lopsided list, giving all pairs the same
+        least ``MIN_SHARE_OF_FOLD`` of every fold. On a lopsided list, giving all pairs the same
         answer would look accurate.
 
     Example:

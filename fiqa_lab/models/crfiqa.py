@@ -131,7 +131,7 @@ class CrFiqa(Classifier):
 
     def loss(self, batch: Batch) -> Tensor:
         """Returns the batch's ``crfiqa_loss``, after updating the running label if there is one."""
-        quality, cosines, true_class = self.classified(batch)
+        quality, cosines, true_class = self.classify(batch)
         label = certainty_ratio(cosines, true_class, self.shifted)
         if self.running and self.training:
             # An image may go to another process in the next epoch, so every process records the

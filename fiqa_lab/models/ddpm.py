@@ -27,7 +27,7 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 from torch.utils.data import default_collate
 
-from fiqa_lab.core.seeding import generator
+from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.data.faults.degrade import bsrgan
 from fiqa_lab.models.loading import Batch, Sample, as_network_input
 from fiqa_lab.models.model import Model, ModelInputs
@@ -80,7 +80,7 @@ class Ddpm(Model):
     def __init__(self, inputs: ModelInputs, widths: list[int] | None) -> None:
         super().__init__(inputs)
         self.widths = widths
-        self.scheduler = unet.scheduler()
+        self.scheduler = unet.noise_schedule()
 
     @property
     def crop_size(self) -> int:
@@ -116,7 +116,9 @@ class Ddpm(Model):
             clean ones, as a peak signal-to-noise ratio (PSNR) in decibels. Higher is nearer.
         """
         rows = np.random.default_rng(self.seed).permutation(self.examples.validation_rows())
-        samples = [self.sample(row, generator(self.seed, int(row))) for row in rows[:CHECKED_FACES]]
+        samples = [
+            self.sample(row, seeded_generator(self.seed, int(row))) for row in rows[:CHECKED_FACES]
+        ]
         batch = {name: values.to(self.device) for name, values in default_collate(samples).items()}
         clean = _to_signed_range(batch["image"])
         degraded = _to_signed_range(batch["degraded"])

@@ -14,13 +14,13 @@ place of its embedding vector.
 
 import numpy as np
 
-from fiqa_lab.config.options import Count
+from fiqa_lab.config.options import WholeFromOne
 from fiqa_lab.models.examples import Examples, Teacher
 from fiqa_lab.models.regressor import min_max_scaled
 
 
 def teacher_scores(
-    examples: Examples, teacher: Teacher, label_images: Count | None = None
+    examples: Examples, teacher: Teacher, label_images: WholeFromOne | None = None
 ) -> np.ndarray:
     """Returns the teacher's scores, scaled to 0..1, as one label for each row, ``[N]``.
 

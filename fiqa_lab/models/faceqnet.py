@@ -71,6 +71,6 @@ def _listed_references(examples: Examples, path: str) -> np.ndarray:
     table = read_table(path, ["image"])
     rows = match_paths(table.paths("image"), examples.names[examples.clean], path)  # -1: no match
     person_of_line = pd.Series(examples.person[rows], table.cells.index).where(rows >= 0).dropna()
-    table.fail(person_of_line.duplicated(), "is a second reference for its person", "image")
+    table.refuse_rows(person_of_line.duplicated(), "is a second reference for its person", "image")
     examples.counts["unmatched_references"] = int(np.sum(rows < 0))
     return np.isin(np.arange(len(examples)), rows)

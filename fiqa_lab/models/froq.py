@@ -26,7 +26,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 from tqdm import tqdm
 
-from fiqa_lab.config.options import Count
+from fiqa_lab.config.options import WholeFromOne
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.model import Model, ModelInputs
@@ -34,7 +34,7 @@ from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
 from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.nets.layer_norms import LayerNorms, observable_layers
-from fiqa_lab.nets.network import Network, OwnClasses
+from fiqa_lab.nets.network import Network, OwnClassLookup
 from fiqa_lab.recognizers.recognizer import Recognizer
 
 NOISE_SHARE = 0.001  # of a noisy copy, whose pixels are in -1..1
@@ -66,7 +66,7 @@ def pseudo_label(recognizer: Recognizer, face: Tensor, noise: Tensor) -> float:
     return sum(values.mean().item() for values in by_disturbance) / len(by_disturbance)
 
 
-def robustness(examples: Examples, label_images: Count | None = None) -> np.ndarray:
+def robustness(examples: Examples, label_images: WholeFromOne | None = None) -> np.ndarray:
     """Returns FROQ's pseudo-label for each training row, and NaN for held-out rows, ``[N]``.
 
     Args:
@@ -135,12 +135,12 @@ class Froq(Model):
     ignores = tuple(field.name for field in fields(Sampling) + fields(Schedule))
 
     @staticmethod
-    def build_network(recognizer: Recognizer, own_classes: OwnClasses) -> Network:
+    def build_network(recognizer: Recognizer, own_classes: OwnClassLookup) -> Network:
         """Returns a copy of the recogniser. It gets its head once the layers are chosen."""
         return starting_network(Architecture(head=None), recognizer, own_classes)
 
     @torch.no_grad()
-    def __init__(self, inputs: ModelInputs, candidates: Count) -> None:
+    def __init__(self, inputs: ModelInputs, candidates: WholeFromOne) -> None:
         super().__init__(inputs)
         network = self.network
         self.usable = np.isfinite(self.labels) & ~self.examples.held_out
@@ -152,7 +152,10 @@ class Froq(Model):
 
         layers = [all_layers.layers[column] for column in columns]
         network.head = LayerNorms(layers=layers)
-        network.parts["head"] = {"name": "layer_norms", "layers": layers}  # for the checkpoint
+        network.module_specs["head"] = {
+            "name": "layer_norms",
+            "layers": layers,
+        }  # for the checkpoint
         self.examples.notes.append(f"FROQ observes {', '.join(layers)}.")
 
     def _norms(self, observer: LayerNorms, rows: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, Sampler, default_collate
 
-from fiqa_lab.core.seeding import generator
+from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.shared.recipe import Sampling
@@ -129,7 +129,7 @@ class EpochOrder(Sampler[SampleKey]):
         if self.probabilities is None:
             rows = self._shuffled_rows(positions)
         else:
-            rng = generator(self.seed, self.epoch)
+            rng = seeded_generator(self.seed, self.epoch)
             drawn = rng.choice(self.rows, self.length, p=self.probabilities)
             rows = list(drawn[positions])
         return (
@@ -141,7 +141,7 @@ class EpochOrder(Sampler[SampleKey]):
         """Returns the rows that the stream of shuffles has at these positions of this epoch."""
         shuffle_numbers, places = np.divmod(self.epoch * self.length + positions, len(self.rows))
         shuffles = {
-            number: generator(self.seed, int(number)).permutation(self.rows)
+            number: seeded_generator(self.seed, int(number)).permutation(self.rows)
             for number in set(shuffle_numbers)
         }
         return [
@@ -166,7 +166,7 @@ class SeededSamples(Dataset[Sample]):
 
     def __getitem__(self, key: SampleKey) -> Sample:
         _, _, row = key
-        return {"row": row, **self.make_sample(row, generator(self.seed, key))}
+        return {"row": row, **self.make_sample(row, seeded_generator(self.seed, key))}
 
     def __getitems__(self, keys: list[SampleKey]) -> list[Sample]:
         """Returns all the samples of a batch. PyTorch's loader prefers this to ``__getitem__``."""

@@ -102,7 +102,7 @@ class MagFace(Classifier):
 
     def loss(self, batch: Batch) -> Tensor:
         """Returns the batch's ``magface_loss``. The network's score is its embedding's norm."""
-        norm, cosines, true_class = self.classified(batch)
+        norm, cosines, true_class = self.classify(batch)
         return magface_loss(
             norm / self.norm_scale, cosines, true_class, self.bounds, self.margins, self.weight
         )

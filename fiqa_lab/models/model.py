@@ -17,7 +17,7 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
-from fiqa_lab.core.seeding import generator
+from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.data.faults.degrade import degrade_at_random
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Examples
@@ -223,7 +223,7 @@ class Model(LightningModule):
 
         A seed for each epoch gives a resumed run the same dropout as an unbroken one.
         """
-        rng = generator(self.seed, self.current_epoch, self.global_rank)
+        rng = seeded_generator(self.seed, self.current_epoch, self.global_rank)
         torch.manual_seed(int(rng.integers(2**31)))
         self.train()
         if self.architecture.freeze_norm:
@@ -258,7 +258,7 @@ class Model(LightningModule):
             loss = self.loss(batch.select(usable))
             self._validation_losses.append((loss.item(), int(usable.sum())))
 
-    def on_held_out(self) -> tuple[Tensor, dict[str, float]]:
+    def evaluate_held_out(self) -> tuple[Tensor, dict[str, float]]:
         """Runs the network on the held-out faces, and measures how well it does.
 
         The faces are undegraded, and are cropped as the command ``score`` would crop them.
@@ -281,7 +281,7 @@ class Model(LightningModule):
         """Logs the epoch's validation figures, and the one by which the best epoch is kept."""
         figures = {"loss": self._mean_validation_loss()}
         if isinstance(self.network, Network):  # any other gives neither scores nor embeddings
-            _, measured = self.on_held_out()
+            _, measured = self.evaluate_held_out()
             figures |= measured
         figures = {name: value for name, value in figures.items() if np.isfinite(value)}
         self.log_dict({f"val/{name}": float(value) for name, value in figures.items()})

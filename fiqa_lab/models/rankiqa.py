@@ -34,10 +34,10 @@ from fiqa_lab.models.model import Model, ModelInputs
 
 Distortion = Literal["blur", "noise", "jpeg", "jpeg2000"]
 #: For each distortion but JPEG 2000, the function that makes its transform for a given amount.
-TRANSFORMS: dict[str, Callable[[float], degrade.Step]] = {
-    "blur": degrade.blur,
-    "noise": degrade.noise,
-    "jpeg": degrade.jpeg,
+TRANSFORMS: dict[str, Callable[[float], degrade.TransformStep]] = {
+    "blur": degrade.blur_step,
+    "noise": degrade.noise_step,
+    "jpeg": degrade.jpeg_step,
 }
 
 
@@ -104,7 +104,7 @@ def _distort(
     """Returns a copy of an RGB image with this amount of one distortion."""
     if distortion == "jpeg2000":
         return degrade.jpeg2000(image, amount)
-    return degrade.distort(image, TRANSFORMS[distortion](amount), rng)
+    return degrade.apply_step(image, TRANSFORMS[distortion](amount), rng)
 
 
 def opinion_labels(examples: Examples, opinions: str) -> np.ndarray:

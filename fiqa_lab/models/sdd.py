@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fiqa_lab.config.options import Count
+from fiqa_lab.config.options import WholeFromOne
 from fiqa_lab.metrics.comparisons import cosines
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.regressor import min_max_scaled
@@ -102,8 +102,8 @@ class SddLabeller:
         repeats: How many draws are averaged.
     """
 
-    samples: Count = 24
-    repeats: Count = 12
+    samples: WholeFromOne = 24
+    repeats: WholeFromOne = 12
     # This shared setting is refused: a degraded copy would count its own image among its mates.
     ignores = ("views",)
 

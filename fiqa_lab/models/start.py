@@ -10,27 +10,28 @@ weights come from the first of these that applies:
 4. the description in ``model.backbone``, with ImageNet weights from the library timm if the
    settings name a tag, and else with random weights.
 
-The backbone ``Small`` is an exception. It is a standard MobileNetV3 body followed by a few layers
-of our own, and only the body is ever loaded. Those last layers always follow the settings and start
-from random weights, so one ``Small`` network can start from another of a different size.
+The backbone ``SmallBackbone`` is an exception. It is a standard MobileNetV3 body followed by a few
+layers of our own, and only the body is ever loaded. Those last layers always follow the settings
+and start from random weights, so one ``SmallBackbone`` network can start from another of a
+different size.
 """
 
 import torch
 
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.shared.recipe import Architecture
-from fiqa_lab.nets.architectures.foreign import Timm
-from fiqa_lab.nets.architectures.small import Small, imagenet_weights
+from fiqa_lab.nets.architectures.foreign import TimmBackbone
+from fiqa_lab.nets.architectures.small import SmallBackbone, imagenet_weights
 from fiqa_lab.nets.engine import Engine
 from fiqa_lab.nets.heads import MapHead
-from fiqa_lab.nets.network import BACKBONES, HEADS, Network, OwnClasses, Spec
+from fiqa_lab.nets.network import BACKBONES, HEADS, ModuleSpecification, Network, OwnClassLookup
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store.layouts import open_network
-from fiqa_lab.store.weights import Source
+from fiqa_lab.store.weights import WeightsSource
 
 
 def starting_network(
-    architecture: Architecture, recognizer: Recognizer, own_classes: OwnClasses
+    architecture: Architecture, recognizer: Recognizer, own_classes: OwnClassLookup
 ) -> Network:
     """Returns the network to train, for a loss that reads the network's output.
 
@@ -50,7 +51,7 @@ def starting_network(
 
 
 def embedding_network(
-    architecture: Architecture, recognizer: Recognizer, own_classes: OwnClasses
+    architecture: Architecture, recognizer: Recognizer, own_classes: OwnClassLookup
 ) -> Network:
     """Returns the network to train, for a loss that reads the network's embedding.
 
@@ -64,7 +65,7 @@ def embedding_network(
 def _trainable_network(
     architecture: Architecture,
     recognizer: Recognizer,
-    own_classes: OwnClasses,
+    own_classes: OwnClassLookup,
     loss_reads_embedding: bool,
 ) -> Network:
     """Builds the network, loads its first weights, and freezes the tensors that do not learn."""
@@ -82,23 +83,26 @@ def _trainable_network(
 
 
 def _asks_for_small(architecture: Architecture) -> bool:
-    """Whether the settings themselves describe a ``Small`` backbone."""
+    """Whether the settings themselves describe a ``SmallBackbone`` backbone."""
     layout = architecture.backbone
-    return isinstance(layout, dict) and BACKBONES.get(str(layout["backbone"].get("name"))) is Small
+    return (
+        isinstance(layout, dict)
+        and BACKBONES.get(str(layout["backbone"].get("name"))) is SmallBackbone
+    )
 
 
 def _pretrained_network(
-    architecture: Architecture, recognizer: Recognizer, own_classes: OwnClasses
+    architecture: Architecture, recognizer: Recognizer, own_classes: OwnClassLookup
 ) -> Network | None:
     """Returns the network to copy weights from: a checkpoint's, the recogniser's, or none."""
     layout = architecture.backbone
     if architecture.start:
-        path = Source().locate(architecture.start, "model.start")
+        path = WeightsSource().locate(architecture.start, "model.start")
         return open_network(path, [], "model.start", own_classes)[0]
     if not isinstance(layout, dict):
         return recognizer.network
     if "source" in layout:
-        path = Source(**layout["source"]).locate(None, "model.backbone")
+        path = WeightsSource(**layout["source"]).locate(None, "model.backbone")
         return open_network(path, [layout], "the starting network")[0]
     return None
 
@@ -107,19 +111,23 @@ def _new_network(
     architecture: Architecture,
     pretrained: Network | None,
     recognizer: Recognizer,
-    own_classes: OwnClasses,
+    own_classes: OwnClassLookup,
 ) -> Network:
     """Builds the network with random weights, in a shape that ``pretrained`` can be loaded into."""
-    layout: Spec = {"backbone": {}}
+    layout: ModuleSpecification = {"backbone": {}}
     if pretrained and not _asks_for_small(architecture):
-        layout = pretrained.parts
+        layout = pretrained.module_specs
     elif isinstance(architecture.backbone, dict):
         layout = architecture.backbone
 
     backbone = layout["backbone"]
-    if pretrained and _asks_for_small(architecture) and isinstance(pretrained.backbone, Small):
+    if (
+        pretrained
+        and _asks_for_small(architecture)
+        and isinstance(pretrained.backbone, SmallBackbone)
+    ):
         # The body must be the checkpoint's. A description that names none has the default body.
-        backbone = backbone | {"body": pretrained.parts["backbone"].get("body", "small")}
+        backbone = backbone | {"body": pretrained.module_specs["backbone"].get("body", "small")}
     if not isinstance(backbone, dict):
         # The recogniser is a user's own module. Under this name, ``own_classes`` copies it.
         backbone = {"name": f"recognizer.{recognizer.name}"}
@@ -141,29 +149,33 @@ def _load_first_weights(
     network: Network, architecture: Architecture, pretrained: Network | None
 ) -> None:
     """Gives a new network the weights of ``pretrained`` or of ImageNet, where there are any."""
-    backbone = network.parts["backbone"]
+    backbone = network.module_specs["backbone"]
     has_timm_tag = "." in backbone.get("model", "")  # as in resnet18.a1_in1k
     if has_timm_tag and not pretrained:
-        published = Timm(backbone["model"], backbone["size"], pretrained=True)
+        published = TimmBackbone(backbone["model"], backbone["size"], pretrained=True)
         network.backbone.load_state_dict(published.state_dict())
     if isinstance(network.head, MapHead):
         # Its last layer has a weight for each value of the feature map. A short run could not
         # unlearn so many random ones.
         torch.nn.init.zeros_(network.head.get_parameter("3.weight"))
 
-    if isinstance(network.backbone, Small) and _asks_for_small(architecture):
+    if isinstance(network.backbone, SmallBackbone) and _asks_for_small(architecture):
         _load_mobilenet_body(network.backbone, pretrained, architecture.imagenet)
     elif pretrained:
         network.backbone.load_state_dict(pretrained.backbone.state_dict())
-        if pretrained.head and network.head and pretrained.parts["head"] == architecture.head:
+        if (
+            pretrained.head
+            and network.head
+            and pretrained.module_specs["head"] == architecture.head
+        ):
             network.head.load_state_dict(pretrained.head.state_dict())
 
 
 def _load_mobilenet_body(
-    backbone: Small, pretrained: Network | None, imagenet_tag: str | None
+    backbone: SmallBackbone, pretrained: Network | None, imagenet_tag: str | None
 ) -> None:
     """Loads the MobileNetV3 layers from ``pretrained``, or else from timm if a tag is given."""
-    if pretrained and not isinstance(pretrained.backbone, Small):
+    if pretrained and not isinstance(pretrained.backbone, SmallBackbone):
         raise UserError(
             "For this model, model.start must be a tiny, swift or lightqnet checkpoint."
         )
@@ -181,10 +193,12 @@ def _load_mobilenet_body(
 
 def _has_foreign_code(network: Network) -> bool:
     """Whether the backbone or the head is timm's or a user's, and so may not export to ONNX."""
-    head = network.parts["head"]
+    head = network.module_specs["head"]
     if head and head["name"] not in HEADS:
         return True
-    return network.parts["backbone"]["name"] not in BACKBONES or isinstance(network.backbone, Timm)
+    return network.module_specs["backbone"]["name"] not in BACKBONES or isinstance(
+        network.backbone, TimmBackbone
+    )
 
 
 def _require_exportable(network: Network) -> None:

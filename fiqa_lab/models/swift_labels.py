@@ -30,7 +30,7 @@ from fiqa_lab.config.options import Positive
 from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.nets.engine import to_tensor
-from fiqa_lab.pipeline.photos import progress
+from fiqa_lab.pipeline.photos import progress_bar
 
 MAX_FITTED_IMAGES = 8000  # in a ridge regression, whose memory grows with their square
 MAX_FITTED_PER_PERSON = 25  # images
@@ -238,7 +238,7 @@ def _feature_maps(examples: Examples, rows: np.ndarray) -> Iterator[Tensor]:
     """
     recognizer = examples.recognizer
     batches = np.array_split(rows, math.ceil(len(rows) / FEATURE_BATCH_SIZE))
-    for batch_rows in progress(batches, "Teachers", " batches"):
+    for batch_rows in progress_bar(batches, "Teachers", " batches"):
         faces = to_tensor([examples.crops(row, recognizer.size) for row in batch_rows], "cpu")
         maps, _ = recognizer.embed(faces)
         mirrored_maps, _ = recognizer.embed(faces.flip(3))

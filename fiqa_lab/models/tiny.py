@@ -23,7 +23,7 @@ from fiqa_lab.models.model import Model, ModelInputs
 from fiqa_lab.models.shared.misalign import jittered_crop
 from fiqa_lab.models.shared.recipe import Architecture
 from fiqa_lab.models.start import starting_network
-from fiqa_lab.nets.network import Network, OwnClasses
+from fiqa_lab.nets.network import Network, OwnClassLookup
 from fiqa_lab.recognizers.recognizer import Recognizer
 
 #: Of a person with more images than this, a random share is kept that leaves about this many.
@@ -60,7 +60,7 @@ class Tiny(Model):
 
     @staticmethod
     def build_network(
-        architecture: Architecture, recognizer: Recognizer, own_classes: OwnClasses
+        architecture: Architecture, recognizer: Recognizer, own_classes: OwnClassLookup
     ) -> Network:
         """Returns the student network, with as many values in its embedding as the teacher has.
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 #: A module's weights by name, as ``nn.Module.state_dict`` gives them.
-State = dict[str, Tensor]
+StateDict = dict[str, Tensor]
 
 
 class Backbone(nn.Module):
@@ -108,7 +108,7 @@ def conv(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 
     return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
 
 
-def weights_under(prefix: str, state: State) -> State:
+def weights_under(prefix: str, state: StateDict) -> StateDict:
     """Returns the weights whose names start with ``prefix``, with that prefix taken off.
 
     Example:

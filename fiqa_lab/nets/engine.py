@@ -63,7 +63,7 @@ def to_onnx(module: nn.Module, example: Tensor, **options: Any) -> bytes:
     return file.getvalue()
 
 
-def session(
+def session_on_device(
     graph: bytes, device: torch.device = CPU, threads: int | None = None
 ) -> onnxruntime.InferenceSession:
     """Returns an onnxruntime session that runs a serialised ONNX graph.
@@ -81,7 +81,7 @@ def session(
     else:
         if device.type == "cuda":
             _warn_once_of_no_cuda()
-        graph = prelu.as_convolutions(graph)
+        graph = prelu.with_prelu_rewritten(graph)
     return open_session(graph, threads or torch.get_num_threads(), providers)
 
 
@@ -94,7 +94,7 @@ def _warn_once_of_no_cuda() -> None:
     )
 
 
-def across_cores(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def map_in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Returns ``work(item)`` for each item, in order, computed in one thread for each core.
 
     A small network runs faster with one call on each core than with each call spread over them all.
@@ -117,7 +117,7 @@ def run_in_chunks(
     chunks = ({input_name: images[i : i + chunk_size]} for i in range(0, len(x), chunk_size))
     run_chunk = partial(onnx_session.run, None)
     if _has_one_thread(onnx_session) and len(x) > chunk_size:
-        results = across_cores(run_chunk, chunks)
+        results = map_in_threads(run_chunk, chunks)
     else:
         results = [run_chunk(chunk) for chunk in chunks]
     outputs = (np.concatenate(pieces) for pieces in zip(*results, strict=True))
@@ -159,7 +159,7 @@ class Engine:
             self.module.cpu(), example, input_names=["x"], dynamic_axes={"x": free_axes}
         )
         is_small = self.size and len(graph) < self.SMALL_GRAPH_BYTES
-        return session(graph, threads=1 if is_small else None)
+        return session_on_device(graph, threads=1 if is_small else None)
 
     def __call__(self, x: Tensor) -> tuple[Tensor, ...]:
         """Returns the module's outputs for the images ``x``, as a tuple even if there is one."""

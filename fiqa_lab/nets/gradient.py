@@ -68,7 +68,7 @@ class CosineGradient:
         example = torch.zeros(1, 3, self.network.size, self.network.size)
         graph = engine.to_onnx(self.network.cpu(), example, input_names=["x"])
         try:
-            return engine.session(backward.with_cosine_gradient(graph), threads=1)
+            return engine.session_on_device(backward.with_cosine_gradient(graph), threads=1)
         except backward.NoGradientRule:
             return None
 
@@ -87,7 +87,7 @@ class CosineGradient:
             inputs = {"x": images[row], "target": unit_targets[row]}
             cosines[row], gradients[row] = session.run(None, inputs)
 
-        engine.across_cores(fill_row, range(len(x)))
+        engine.map_in_threads(fill_row, range(len(x)))
         return torch.from_numpy(cosines[:, 0]), torch.from_numpy(gradients)
 
     @cached_property

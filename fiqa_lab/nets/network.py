@@ -11,27 +11,27 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fiqa_lab.errors import unknown
+from fiqa_lab.errors import unknown_name_error
 from fiqa_lab.nets import heads
 from fiqa_lab.nets.architectures.edgeface import EdgeFace
 from fiqa_lab.nets.architectures.ediffiqa_tiny import EDifFiqaTiny
 from fiqa_lab.nets.architectures.facenet import FaceNet
-from fiqa_lab.nets.architectures.foreign import Timm, WrappedModule
+from fiqa_lab.nets.architectures.foreign import TimmBackbone, WrappedModule
 from fiqa_lab.nets.architectures.ir import AdaFaceIR, IRTrunk
 from fiqa_lab.nets.architectures.iresnet import IResNet
 from fiqa_lab.nets.architectures.mobilefacenet import MobileFaceNet
 from fiqa_lab.nets.architectures.senet import SENet50
-from fiqa_lab.nets.architectures.small import Small
+from fiqa_lab.nets.architectures.small import SmallBackbone
 from fiqa_lab.nets.architectures.vgg import VGG16
 from fiqa_lab.nets.backbone import Backbone, Preprocess
 from fiqa_lab.nets.layer_norms import LayerNorms
 from fiqa_lab.nets.onnx_graph import OnnxBackbone
 
 #: A module described in plain values: its arguments and, for a backbone or a head, its ``name``.
-Spec = dict[str, Any]
+ModuleSpecification = dict[str, Any]
 #: A function that returns the user's own backbone or head class for a dotted name, such as
 #: ``mine.Convolutions``. It raises an error unless the user's config allows that class.
-OwnClasses = Callable[[str], Callable[..., nn.Module]]
+OwnClassLookup = Callable[[str], Callable[..., nn.Module]]
 
 # Checkpoints store the names below. Import paths would let a file choose the code that runs.
 BACKBONES: dict[str, Callable[..., Backbone]] = {
@@ -44,8 +44,8 @@ BACKBONES: dict[str, Callable[..., Backbone]] = {
     "mobilefacenet": MobileFaceNet,
     "onnx": OnnxBackbone,
     "senet50": SENet50,
-    "small": Small,
-    "timm": Timm,
+    "small": SmallBackbone,
+    "timm": TimmBackbone,
     "vgg16": VGG16,
 }
 HEADS: dict[str, Callable[..., nn.Module]] = {
@@ -60,9 +60,9 @@ HEADS: dict[str, Callable[..., nn.Module]] = {
 
 
 def _module_from_spec(
-    spec: Spec,
+    spec: ModuleSpecification,
     built_in: Mapping[str, Callable[..., nn.Module]],
-    own_classes: OwnClasses | None,
+    own_classes: OwnClassLookup | None,
     *widths: int,
 ) -> nn.Module:
     """Returns the backbone or head that ``spec`` describes.
@@ -79,7 +79,7 @@ def _module_from_spec(
         return built_in[name](*widths, **arguments)
     if own_classes and "." in name:
         return own_classes(name)(*widths, **arguments)
-    raise unknown("head" if widths else "backbone", name, built_in)
+    raise unknown_name_error("head" if widths else "backbone", name, built_in)
 
 
 class Network(nn.Module):
@@ -103,7 +103,7 @@ class Network(nn.Module):
 
     Attributes:
         size: The side of the input, in pixels.
-        parts: The ``backbone``, ``preprocess`` and ``head`` arguments, by those names.
+        module_specs: The ``backbone``, ``preprocess`` and ``head`` arguments, by those names.
 
     Example:
         >>> network = Network({"name": "mobilefacenet"}, {"size": 112}).eval()
@@ -113,12 +113,12 @@ class Network(nn.Module):
 
     def __init__(
         self,
-        backbone: Spec | Backbone,
-        preprocess: Spec,
-        head: Spec | None = None,
+        backbone: ModuleSpecification | Backbone,
+        preprocess: ModuleSpecification,
+        head: ModuleSpecification | None = None,
         scale: float = 1.0,
         offset: float = 0.0,
-        own_classes: OwnClasses | None = None,
+        own_classes: OwnClassLookup | None = None,
     ) -> None:
         super().__init__()
         self.preprocess = Preprocess(**preprocess)
@@ -130,7 +130,7 @@ class Network(nn.Module):
         self.size = self.preprocess.size
         self.scale = scale
         self.offset = offset
-        self.parts: Spec = {
+        self.module_specs: ModuleSpecification = {
             "backbone": backbone,
             "preprocess": self.preprocess.settings,
             "head": head,
@@ -140,9 +140,9 @@ class Network(nn.Module):
             self.head = _module_from_spec(head, HEADS, own_classes, *self.widths())
 
     @property
-    def spec(self) -> Spec:
+    def spec(self) -> ModuleSpecification:
         """The constructor's arguments that build this network again, without its weights."""
-        return self.parts | {"scale": self.scale, "offset": self.offset}
+        return self.module_specs | {"scale": self.scale, "offset": self.offset}
 
     @torch.no_grad()
     def widths(self) -> tuple[int, int]:

@@ -9,7 +9,7 @@ import onnx
 from onnx import NodeProto, helper, numpy_helper
 
 
-def as_convolutions(graph: bytes) -> bytes:
+def with_prelu_rewritten(graph: bytes) -> bytes:
     """Returns a serialised ONNX graph in which the PReLUs that follow a convolution are rewritten.
 
     A PReLU with a slope ``a`` for each channel equals ``(1 - a) * relu(x) + a * x``. Each of the

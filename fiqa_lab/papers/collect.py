@@ -26,8 +26,8 @@ from fiqa_lab.core.provenance.run_record import Recipe, RunRecord
 from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.metrics.erc import Curve
 from fiqa_lab.report.figures import curve_of
-from fiqa_lab.store.study_folders import MANIFEST, is_listed, study_folders
-from fiqa_lab.studies.alignment import ON_CROP
+from fiqa_lab.store.study_folders import MANIFEST, find_study_folders, is_listed
+from fiqa_lab.studies.alignment import ON_CROP_SUFFIX
 from fiqa_lab.studies.results import Results, where
 
 #: The only tables of a study that a comparison loads.
@@ -116,7 +116,7 @@ class ScorerResult:
         """The scorer's entry under ``scorers`` in the study's ``Results.about``."""
         scorers = self.study.results.about["scorers"]
         # The alignment study adds a variant of each scorer, which has no entry of its own.
-        return scorers.get(self.scorer) or scorers[self.scorer.removesuffix(ON_CROP)]
+        return scorers.get(self.scorer) or scorers[self.scorer.removesuffix(ON_CROP_SUFFIX)]
 
     @property
     def settings_prefix(self) -> str:
@@ -194,7 +194,7 @@ def find_studies(root: Path) -> tuple[list[StoredStudy], list[Path]]:
     """
     if not root.is_dir():
         raise UserError(f"There is no folder {root}. Set input= to one that holds studies.")
-    folders = list(study_folders(root))
+    folders = list(find_study_folders(root))
     if not folders:
         raise UserError(f"There is no finished study below {root}: none has a {MANIFEST}.")
     listed = [folder for folder in folders if is_listed(folder)] or folders

@@ -15,7 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fiqa_lab.core.provenance.differences import Difference, certain, differing, names_of
+from fiqa_lab.core.provenance.differences import (
+    Difference,
+    certain_differences,
+    difference_names,
+    setting_differences,
+)
 from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.papers.collect import ScorerResult, StoredStudy, short_path
 from fiqa_lab.papers.grouping import Settings, distinct_labels, group_by, group_matching
@@ -177,7 +182,7 @@ def _require_same_comparisons(column: TableColumn, results: list[ScorerResult]) 
 
 def _conflict(first: ScorerResult, second: ScorerResult) -> str:
     """Returns, in words, what keeps two results out of one column, or ``""`` if nothing does."""
-    recorded = names_of(certain(_differences_in_judging(first, second)))
+    recorded = difference_names(certain_differences(_differences_in_judging(first, second)))
     if recorded:
         return recorded
     if first.seeds.evaluation != second.seeds.evaluation:
@@ -203,7 +208,9 @@ def _differences_in_judging(first: ScorerResult, second: ScorerResult) -> list[D
         return settings
 
     is_partial = first.study.record.partial or second.study.record.partial
-    differences = differing(judging_settings(first), judging_settings(second), partial=is_partial)
+    differences = setting_differences(
+        judging_settings(first), judging_settings(second), partial=is_partial
+    )
     second_parts = second.study.record.parts
     for key, fingerprint in first.study.record.parts.items():
         if key in second_parts and (key == recognizer_key or fingerprint.kind == "aligner"):
@@ -227,7 +234,7 @@ def _recognizer_labels(columns: list[list[ScorerResult]]) -> dict[ScorerResult, 
         second = other[0].study.record.parts.get(key)
         if first is None or second is None:
             return True
-        return not certain(first.differences(second))
+        return not certain_differences(first.differences(second))
 
     recognizers = []  # each is the list of the results that one recogniser judged
     for matching_columns in group_matching(columns, have_same_recognizer):

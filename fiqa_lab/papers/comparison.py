@@ -13,10 +13,10 @@ from urllib.parse import quote
 
 from fiqa_lab.config.options import CompareOptions
 from fiqa_lab.data.tables import write_table
-from fiqa_lab.errors import UserError, first_few, unknown
+from fiqa_lab.errors import UserError, first_few, unknown_name_error
 from fiqa_lab.papers.arrange import ResultsByCell, arrange_in_cells
 from fiqa_lab.papers.collect import comparable_studies, find_studies, scorer_results
-from fiqa_lab.papers.figures import Figures
+from fiqa_lab.papers.figures import PaperFigures
 from fiqa_lab.papers.layout import TableLayout
 from fiqa_lab.papers.leaderboard import Leaderboard
 from fiqa_lab.papers.typeset import latex_table, markdown_table
@@ -111,7 +111,7 @@ class StudyComparison:
         (folder / "table.tex").write_text(latex, encoding="utf-8")
         (folder / "table.md").write_text(self.markdown, encoding="utf-8")
         write_table(self.layout.to_frame(), folder / "table.csv")
-        pictures = Figures(self.layout, self.curve_scorers).save(folder / "figures")
+        pictures = PaperFigures(self.layout, self.curve_scorers).save(folder / "figures")
         page = load_template(Path(__file__).with_name("comparison.html")).render(
             layout=self.layout,
             notes=list(self.notes()),
@@ -142,7 +142,7 @@ def _matching_rows(noun: str, names: Sequence[str] | None, labels: Sequence[str]
         variant_prefixes = (f"{name} (", f"{name} [")
         matches = [label for label in labels if label == name or label.startswith(variant_prefixes)]
         if not matches:
-            raise unknown(noun, name, set(labels))
+            raise unknown_name_error(noun, name, set(labels))
         selected += matches
     return list(dict.fromkeys(selected))
 
@@ -163,7 +163,7 @@ def _parse_new_names(assignments: Sequence[str], cells: ResultsByCell) -> dict[s
         # A variant's label holds "=" too, so the old name is the longest one that fits.
         candidates = [name for name in renameable if assignment.startswith(f"{name}=")]
         if not candidates:
-            raise unknown("name", assignment.rpartition("=")[0], labels)
+            raise unknown_name_error("name", assignment.rpartition("=")[0], labels)
         old_name = max(candidates, key=len)
         new_names[old_name] = assignment.removeprefix(f"{old_name}=")
     for label in row_labels - new_names.keys():

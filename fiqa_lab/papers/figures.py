@@ -75,7 +75,7 @@ LIMIT_MULTIPLE = 2.5
 MAX_DISCARD = 0.9
 
 
-class Figures:
+class PaperFigures:
     """The figures that go with a paper's table: the error curves, and the ranking of the scorers.
 
     Args:
@@ -178,7 +178,7 @@ class Figures:
             curves = []
             for result in self.board.results.get((scorer, column), ()):
                 if result.curve:
-                    fnmr = result.curve.at(self.discards)
+                    fnmr = result.curve.fnmr_at(self.discards)
                     curves.append(fnmr / result.curve.fnmr[0] if normalised else fnmr)
             if curves:
                 ax.plot(self.discards, np.mean(curves, axis=0), **self.styles[scorer])

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from fiqa_lab.report.wording import described
+from fiqa_lab.report.wording import with_settings
 
 T = TypeVar("T")
 Settings = Mapping[str, object]
@@ -66,7 +66,7 @@ def distinct_labels(
         for chosen, settings in zip(label_settings, settings_of_all, strict=True):
             # A dotted key such as "model.lr" is shown by its last word.
             chosen |= {key.rpartition(".")[2]: settings[key] for key in keys}
-        labels = [described(name, chosen) for chosen in label_settings]
+        labels = [with_settings(name, chosen) for chosen in label_settings]
         if len(set(labels)) == len(labels):
             return labels
     return [f"{label} [{text}]" for label, text in zip(labels, last_resort, strict=True)]

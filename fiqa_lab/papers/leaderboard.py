@@ -17,15 +17,15 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.core.seeding import generator
-from fiqa_lab.metrics.bias import LEAST_ERRORS
-from fiqa_lab.metrics.families import LEVEL, Claims
-from fiqa_lab.metrics.resampling import interval
+from fiqa_lab.core.seeding import seeded_generator
+from fiqa_lab.metrics.bias import MIN_ERRORS
+from fiqa_lab.metrics.families import SIGNIFICANCE_LEVEL, Claims
+from fiqa_lab.metrics.resampling import percentile_interval
 from fiqa_lab.papers.arrange import ResultsByCell
 from fiqa_lab.papers.collect import ScorerResult
 from fiqa_lab.papers.columns import TableColumn
 from fiqa_lab.papers.grouping import group_by
-from fiqa_lab.studies.differences import LEAST_SPREAD
+from fiqa_lab.studies.differences import LEAST_STANDARD_ERROR
 
 #: Stands in place of the data set's name in a column of means.
 MEAN = "mean"
@@ -196,7 +196,7 @@ class Leaderboard:
                 if cell.value == best.value:
                     cell.verdict = BEST
                 elif np.isfinite(cell.p_value):
-                    cell.verdict = WORSE if cell.p_value <= LEVEL else TIED
+                    cell.verdict = WORSE if cell.p_value <= SIGNIFICANCE_LEVEL else TIED
 
 
 def _pairwise_p_values(
@@ -227,7 +227,9 @@ def _pairwise_p_values(
                 cell.auc_n_deviations[:resamples] - other.auc_n_deviations[:resamples]
             )
     estimates = np.array(differences)
-    claims = Claims.of(estimates, estimates + np.column_stack(deviations), LEAST_SPREAD)
+    claims = Claims.from_resamples(
+        estimates, estimates + np.column_stack(deviations), LEAST_STANDARD_ERROR
+    )
     return dict(zip(map(frozenset, pairs), claims.p_value, strict=True))
 
 
@@ -263,7 +265,7 @@ def _mean_over_columns(
     """Returns the mean of one scorer's cells. ``weights`` apply only to the tested AUC_N."""
     value = float(np.mean([cell.value for cell in cells]))
     value_deviations = _stack_to_shortest([cell.value_deviations for cell in cells]).mean(0)
-    low, high = interval(value + value_deviations, value)
+    low, high = percentile_interval(value + value_deviations, value)
     return LeaderboardCell(
         value=value,
         value_deviations=value_deviations,
@@ -283,14 +285,14 @@ def _mean_over_seeds(scorer: str, results: list[ScorerResult], metric: str) -> L
     value = float(values.mean())
     value_deviations = _deviations_of_mean(scorer, results, metric)
     auc_n_deviations = _deviations_of_mean(scorer, results, "auc_n")
-    if min(result.row["errors"] for result in results) < LEAST_ERRORS:
+    if min(result.row["errors"] for result in results) < MIN_ERRORS:
         auc_n_deviations = np.empty(0)  # too few false rejections to test, as in a study's report
     if len(results) == 1:  # the interval is then exactly the study's own
         sd = np.nan
         low, high = results[0].row[[f"{metric}_low", f"{metric}_high"]]
     else:
         sd = float(values.std(ddof=1))
-        low, high = interval(value + value_deviations, value)
+        low, high = percentile_interval(value + value_deviations, value)
     return LeaderboardCell(
         value=value,
         value_deviations=value_deviations,
@@ -324,6 +326,6 @@ def _deviations_of_mean(scorer: str, results: list[ScorerResult], metric: str) -
         means = [np.mean([result.row[metric] for result in training]) for training in trainings]
         # Normal noise adds the standard error over trainings. The same trainings stand in every
         # column, so the noise is seeded by the scorer's name alone.
-        noise = generator(scorer).normal(size=len(deviations))
+        noise = seeded_generator(scorer).normal(size=len(deviations))
         deviations = deviations + noise * np.std(means, ddof=1) / np.sqrt(len(trainings))
     return deviations

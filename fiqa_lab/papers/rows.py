@@ -14,8 +14,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fiqa_lab.core.provenance.differences import certain
-from fiqa_lab.core.provenance.fingerprint import HASH, Fingerprint
+from fiqa_lab.core.provenance.differences import certain_differences
+from fiqa_lab.core.provenance.fingerprint import HASH_SUFFIX, Fingerprint
 from fiqa_lab.papers.collect import ScorerResult, short_path
 from fiqa_lab.papers.columns import TableColumn
 from fiqa_lab.papers.grouping import Settings, distinct_labels, group_by, group_matching
@@ -114,10 +114,14 @@ class _ChosenInputs:
         if crops_are_known and a.crop_settings != b.crop_settings:
             return False
         ignored = ["seed", *_variable_file_settings(a, b)]
-        if certain(a.fingerprint.without(*ignored).differences(b.fingerprint.without(*ignored))):
+        if certain_differences(
+            a.fingerprint.without(*ignored).differences(b.fingerprint.without(*ignored))
+        ):
             return False
         if a.recognizer_read in self.recognizers:
-            return not certain(_recognizer_fingerprint(a).differences(_recognizer_fingerprint(b)))
+            return not certain_differences(
+                _recognizer_fingerprint(a).differences(_recognizer_fingerprint(b))
+            )
         return True
 
 
@@ -219,7 +223,7 @@ def _label_details(result: ScorerResult, inputs: _ChosenInputs) -> list[Settings
     data_hash = None
     if result.recipe and result.recipe.record:
         recorded = result.recipe.record.flat()
-        training_settings = {k: v for k, v in recorded.items() if not k.endswith(HASH)}
+        training_settings = {k: v for k, v in recorded.items() if not k.endswith(HASH_SUFFIX)}
         data_hash = result.recipe.record.data
     elif result.recipe:
         data_hash = result.recipe.data
@@ -229,9 +233,9 @@ def _label_details(result: ScorerResult, inputs: _ChosenInputs) -> list[Settings
 
     fingerprints = result.fingerprint.flat() | _recognizer_fingerprint(result).flat()
     file_hashes = {
-        key.removesuffix(HASH): value[:HASH_LENGTH_IN_LABEL]
+        key.removesuffix(HASH_SUFFIX): value[:HASH_LENGTH_IN_LABEL]
         for key, value in fingerprints.items()
-        if key.endswith(HASH)
+        if key.endswith(HASH_SUFFIX)
     }
     return [
         scorer_settings,

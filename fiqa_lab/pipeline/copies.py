@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.errors import naming
+from fiqa_lab.errors import with_names
 from fiqa_lab.pipeline.pipeline import Pipeline
 
 NEAR_COPY_SIMILARITY = 0.95  # the cosine of two embeddings above which they are of one photograph
@@ -40,7 +40,9 @@ def distinct_images(pipeline: Pipeline) -> tuple[np.ndarray, list[str]]:
     notes = []
     if len(repeats):
         note = f"Copies of an image count once: {len(repeats):,} left out."
-        notes.append(naming(note, repeats["image"] + " = " + repeats["original"], EXAMPLES_IN_NOTE))
+        notes.append(
+            with_names(note, repeats["image"] + " = " + repeats["original"], EXAMPLES_IN_NOTE)
+        )
     if len(conflicts):
         notes.append(_conflict_note(conflicts))
     remains = np.ones(len(pipeline.photos.names), bool)
@@ -57,7 +59,7 @@ def _images_with_copies(pipeline: Pipeline) -> pd.DataFrame:
     """
     images = pipeline.photos.dataset.images
     table = pd.DataFrame({"image": images["image"], "person": images.get("identity", "")})
-    table = table.assign(file=pipeline.photos.content, pixels=pipeline.pixel_hashes().values)
+    table = table.assign(file=pipeline.photos.file_hashes, pixels=pipeline.pixel_hashes().values)
     table = table[pipeline.has_face()]
     # Simulated damage can give two copies of one file different pixels, but they are still copies.
     table["pixels"] = table.groupby("file")["pixels"].transform("first")
@@ -77,7 +79,7 @@ def _conflict_note(conflicts: pd.DataFrame) -> str:
         f"{len(conflicts):,} images are left out, as each also stands under another identity. "
         "If those identities are one person, merge them."
     )
-    return naming(note, cases["people"] + " (" + cases["files"] + ")", EXAMPLES_IN_NOTE)
+    return with_names(note, cases["people"] + " (" + cases["files"] + ")", EXAMPLES_IN_NOTE)
 
 
 def near_copy_notes(unit: np.ndarray, person: np.ndarray, names: np.ndarray) -> list[str]:
@@ -107,7 +109,7 @@ def near_copy_notes(unit: np.ndarray, person: np.ndarray, names: np.ndarray) -> 
         ("Near copies under two identities, which count as false matches", across_people),
     ):
         if examples:
-            notes.append(naming(f"{note}: {len(examples):,}.", examples, EXAMPLES_IN_NOTE))
+            notes.append(with_names(f"{note}: {len(examples):,}.", examples, EXAMPLES_IN_NOTE))
     return notes
 
 

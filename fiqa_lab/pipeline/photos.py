@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from fiqa_lab.core.media.images import BATCH_PIXELS, BadImage, decode, open_photo
+from fiqa_lab.core.media.images import BATCH_PIXELS, BadImage, decode_image, open_photo
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.data.dataset import Dataset
@@ -46,7 +46,7 @@ class Photos:
     Attributes:
         dataset: The data set.
         names: Each image's name.
-        content: The hash of each image's file.
+        file_hashes: The hash of each image's file.
         digests: Each image's key in the cache. It is the file's hash, combined with any simulated
             damage and any position of the face that the data set gives.
         failed: The status, such as ``unreadable``, of each row that ``batches`` could not decode.
@@ -56,10 +56,10 @@ class Photos:
         self.dataset = dataset
         self.names = dataset.images["image"].tolist()
         self.failed: dict[int, str] = {}
-        self.content = dataset.hashes or [
-            self._hash(name) for name in progress(self.names, "Reading", delay=2)
+        self.file_hashes = dataset.hashes or [
+            self._hash(name) for name in progress_bar(self.names, "Reading", delay=2)
         ]
-        self.digests = self.content
+        self.digests = self.file_hashes
         if dataset.degradation or dataset.faces is not None:
             self.digests = [self._digest(row) for row in range(len(dataset))]
 
@@ -80,20 +80,20 @@ class Photos:
     def _digest(self, row: int) -> bytes:
         """Returns a hash of a row's file, its simulated damage and its face's given position."""
         dataset = self.dataset
-        identifying = self.content[row]
+        identifying = self.file_hashes[row]
         if dataset.degradation:
-            identifying += repr(dataset.degradation.recipe(self.names[row])).encode()
+            identifying += repr(dataset.degradation.fault_settings(self.names[row])).encode()
         if dataset.faces is not None:
             identifying += dataset.faces[row].tobytes()
         return content_hash(identifying)
 
-    def _checked(self, row: int) -> bytes:
+    def _read_unchanged(self, row: int) -> bytes:
         """Returns a row's file, or raises ``BadImage`` if it has changed since it was hashed.
 
         The results of a changed file would be cached under the hash of the old one.
         """
         data = self._read(self.names[row])
-        if content_hash(data) != self.content[row]:
+        if content_hash(data) != self.file_hashes[row]:
             raise BadImage("unreadable")
         return data
 
@@ -103,7 +103,7 @@ class Photos:
         Raises:
             BadImage: If the file cannot be read or decoded.
         """
-        pixels = decode(self._checked(row))
+        pixels = decode_image(self._read_unchanged(row))
         degradation = self.dataset.degradation
         return degradation(pixels, self.names[row]) if degradation else pixels
 
@@ -115,7 +115,7 @@ class Photos:
         """
         if self.dataset.degradation:
             return Photo.of(self.load(row))
-        return open_photo(self._checked(row))
+        return open_photo(self._read_unchanged(row))
 
     def batches(self, rows: Sequence[int], size: int) -> Iterator[PhotoBatch]:
         """Yields these rows' images in order and in batches, while threads decode the next ones.
@@ -133,7 +133,7 @@ class Photos:
         decoding: deque[Future[Photo]] = deque()
         submitted = 0
         with ThreadPoolExecutor(DECODING_THREADS) as pool:
-            for row in progress(rows, "Faces", delay=1):
+            for row in progress_bar(rows, "Faces", delay=1):
                 while len(decoding) < read_ahead and submitted < len(rows):
                     decoding.append(pool.submit(self.open, rows[submitted]))
                     submitted += 1
@@ -157,7 +157,9 @@ class Photos:
             yield batch
 
 
-def progress(items: Iterable[object], title: str, unit: str = " images", delay: float = 0) -> tqdm:
+def progress_bar(
+    items: Iterable[object], title: str, unit: str = " images", delay: float = 0
+) -> tqdm:
     """Wraps ``items`` in a progress bar, which writes only now and then if it goes to a log file.
 
     Args:

@@ -19,13 +19,20 @@ import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.utilities import rank_zero_only
 
-from fiqa_lab.config.options import HARDWARE, Runtime
+from fiqa_lab.config.options import HARDWARE, RuntimeOptions
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.photos import PhotoBatch, Photos
-from fiqa_lab.pipeline.stages import Detection, Embedding, Exposure, PixelHash, Scoring, Stage
+from fiqa_lab.pipeline.stages import (
+    DetectionStage,
+    EmbeddingStage,
+    ExposureStage,
+    PixelHashStage,
+    ScoringStage,
+    Stage,
+)
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.cache import Cache, cache_key
@@ -114,7 +121,7 @@ class Pipeline:
     def __init__(
         self,
         dataset: Dataset,
-        runtime: Runtime,
+        runtime: RuntimeOptions,
         thorough: bool = False,
         embeddings_on_disk: bool = False,
     ) -> None:
@@ -136,36 +143,36 @@ class Pipeline:
             self.stages[key] = make(Cache(key) if self.runtime.cache else None)
         return cast(StageT, self.stages[key])
 
-    def detect(self, aligner: Aligner) -> Detection:
+    def detect(self, aligner: Aligner) -> DetectionStage:
         """Asks for the faces that an aligner's detector finds, and returns their stage."""
         detector = aligner.detector
 
-        def make(cache: Cache | None) -> Detection:
-            return Detection(self.photos, cache, detector, self.thorough)
+        def make(cache: Cache | None) -> DetectionStage:
+            return DetectionStage(self.photos, cache, detector, self.thorough)
 
         return self._stage(make, "faces", detector.fingerprint)
 
-    def exposure(self, aligner: Aligner) -> Exposure:
+    def exposure(self, aligner: Aligner) -> ExposureStage:
         """Asks whether the images in which an aligner finds no face are too dark or too bright."""
         detection = self.detect(aligner)
         fingerprint = aligner.detector.fingerprint
-        return self._stage(lambda cache: Exposure(detection, cache), "exposure", fingerprint)
+        return self._stage(lambda cache: ExposureStage(detection, cache), "exposure", fingerprint)
 
-    def pixel_hashes(self) -> PixelHash:
+    def pixel_hashes(self) -> PixelHashStage:
         """Asks for a hash of each image's decoded pixels, and returns their stage."""
-        return self._stage(lambda cache: PixelHash(self.photos, cache), "pixels")
+        return self._stage(lambda cache: PixelHashStage(self.photos, cache), "pixels")
 
-    def embed(self, recognizer: Recognizer, aligner: Aligner) -> Embedding:
+    def embed(self, recognizer: Recognizer, aligner: Aligner) -> EmbeddingStage:
         """Asks for a recogniser's embeddings of an aligner's crops, and returns their stage."""
         detection = self.detect(aligner)
         inputs = "embedding", recognizer.fingerprint, aligner.fingerprint
 
-        def make(cache: Cache | None) -> Embedding:
+        def make(cache: Cache | None) -> EmbeddingStage:
             feature_maps = None
             gigabytes = self.runtime.cache_features_gb
             if cache and gigabytes:
                 feature_maps = FeatureMaps(cache_key(*inputs), gigabytes, self.stages)
-            return Embedding(
+            return EmbeddingStage(
                 detection, cache, aligner, recognizer, feature_maps, self.embeddings_on_disk
             )
 
@@ -201,7 +208,7 @@ class Pipeline:
 
         return read_outputs
 
-    def _scoring_stage(self, scorer: Scorer, aligner: Aligner) -> Scoring:
+    def _scoring_stage(self, scorer: Scorer, aligner: Aligner) -> ScoringStage:
         """Returns a scorer's stage. If it reads a recogniser, the embeddings get a stage too."""
         detection = self.detect(aligner)
         recognizer = scorer.recognizer
@@ -209,8 +216,8 @@ class Pipeline:
         if recognizer and recognizer.size == scorer.size:  # then both see the same crops
             embedding = self.embed(recognizer, aligner)
 
-        def make(cache: Cache | None) -> Scoring:
-            return Scoring(detection, cache, aligner, scorer, embedding)
+        def make(cache: Cache | None) -> ScoringStage:
+            return ScoringStage(detection, cache, aligner, scorer, embedding)
 
         return self._stage(make, "score", scorer.fingerprint, aligner.fingerprint)
 
@@ -222,15 +229,15 @@ class Pipeline:
 
     def has_face(self) -> np.ndarray:
         """Returns a mask of the images in which any detector found a face during ``run``."""
-        detections = [stage for stage in self.stages.values() if isinstance(stage, Detection)]
+        detections = [stage for stage in self.stages.values() if isinstance(stage, DetectionStage)]
         return np.any([detection.status() == "ok" for detection in detections], axis=0)
 
-    def refuse_seen(self, part: Scorer | Recognizer) -> None:
+    def refuse_if_trained_on(self, part: Scorer | Recognizer) -> None:
         """Raises ``UserError`` if a scorer or a recogniser was trained on any of these images.
 
         A model that is measured on its own training images looks better than it is.
         """
-        seen = np.isin(short_hashes(self.photos.content), part.history.trained_on)
+        seen = np.isin(short_hashes(self.photos.file_hashes), part.history.trained_on)
         if seen.any() and not self.photos.dataset.allows_training_images:
             raise UserError(
                 f"{part.name} was trained on {seen.sum():,} of these {len(seen):,} images, such as "

@@ -9,7 +9,7 @@ from itertools import islice
 import pandas as pd
 import torch
 
-from fiqa_lab.config.options import Runtime, ScoreOptions
+from fiqa_lab.config.options import RuntimeOptions, ScoreOptions
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.core.media.photo import Photo
@@ -136,7 +136,7 @@ def scorers_notes(assessor: BaseAssessor) -> list[str]:
     return [note for scorer in scorers if isinstance(scorer, Scorer) for note in scorer.notes]
 
 
-def is_one_cpu_process(options: Runtime) -> bool:
+def is_one_cpu_process(options: RuntimeOptions) -> bool:
     """Returns whether the settings come to one process, on the CPU."""
     trainer = options.trainer
     has_gpu = torch.cuda.is_available() or torch.backends.mps.is_available()

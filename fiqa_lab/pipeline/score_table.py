@@ -108,7 +108,7 @@ def _further_outputs(scorer: Scorer) -> dict[str, str]:
     The first output is the score, and the costs of faults are shown as ``reasons`` instead.
     """
     outputs = zip(scorer.output_titles[1:], scorer.output_names[1:], strict=True)
-    return {column: name for column, name in outputs if name not in scorer.costs}
+    return {column: name for column, name in outputs if name not in scorer.cost_names}
 
 
 def _component_outputs(assessor: BaseAssessor) -> dict[str, str]:

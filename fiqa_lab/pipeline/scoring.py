@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fiqa_lab.config.options import Runtime
+from fiqa_lab.config.options import RuntimeOptions
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor, ScoringStep
@@ -38,7 +38,7 @@ class ScoringPass:
     """
 
     def __init__(
-        self, assessor: BaseAssessor, dataset: Dataset, runtime: Runtime, every_face: bool
+        self, assessor: BaseAssessor, dataset: Dataset, runtime: RuntimeOptions, every_face: bool
     ) -> None:
         pipeline = Pipeline(dataset, runtime, thorough=every_face)
         self.subjects = _FirstFaces(assessor, pipeline, assessor.aligner)
@@ -74,7 +74,7 @@ class ScoringPass:
             dataset,
             images=dataset.images.iloc[rows].reset_index(drop=True),
             faces=np.stack([face.row for face in faces]),
-            hashes=[self.photos.content[row] for row in rows],
+            hashes=[self.photos.file_hashes[row] for row in rows],
         )
 
 
@@ -110,7 +110,7 @@ class _FirstFaces:
         outputs = {output: scores.values[row] for output, scores in self.outputs.items()}
         components = {output: scores.values[row] for output, scores in self.components.items()}
         face = self.detection.faces(row)[0]
-        return self.assessor.conclude(name, face, outputs, components, face_number)
+        return self.assessor.assessment_from_outputs(name, face, outputs, components, face_number)
 
 
 def _request_outputs(

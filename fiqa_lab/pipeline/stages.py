@@ -1,9 +1,9 @@
 """The stages of a ``Pipeline``. Each computes one kind of result for every image of a data set.
 
 A stage is a callback of Lightning's predict loop, so all the stages work on a batch of images in
-turn, and a later one can read an earlier one's results. ``Detection`` finds faces. An aligner then
-crops the most prominent face, ``Embedding`` has a recogniser (a face recognition network) turn that
-crop into a vector, and ``Scoring`` has a scorer rate its quality.
+turn, and a later one can read an earlier one's results. ``DetectionStage`` finds faces. An aligner
+then crops the most prominent face, ``EmbeddingStage`` has a recogniser (a face recognition network)
+turn that crop into a vector, and ``ScoringStage`` has a scorer rate its quality.
 """
 
 from collections import Counter
@@ -17,12 +17,12 @@ from numpy.typing import ArrayLike
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.detection.detector import Detector, Given
-from fiqa_lab.core.detection.face import ROW, Face, FaceInPhoto, usable_faces
+from fiqa_lab.core.detection.detector import Detector, GivenFaces
+from fiqa_lab.core.detection.face import ROW_LENGTH, Face, FaceInPhoto, usable_faces
 from fiqa_lab.core.reasons import REASONS, why_no_face
 from fiqa_lab.core.seeding import content_hash
-from fiqa_lab.detectors.warp import crops_on
-from fiqa_lab.errors import UserError, naming
+from fiqa_lab.detectors.warp import crop_batch
+from fiqa_lab.errors import UserError, with_names
 from fiqa_lab.pipeline.photos import PhotoBatch, Photos
 from fiqa_lab.pipeline.row_file import RowFile
 from fiqa_lab.recognizers.recognizer import Recognizer
@@ -114,7 +114,7 @@ class Stage(Callback):
         return table
 
 
-class PixelHash(Stage):
+class PixelHashStage(Stage):
     """Hashes each image's pixels, to find copies that differ only in file format or metadata."""
 
     dtype = np.uint8
@@ -128,14 +128,14 @@ class PixelHash(Stage):
         return hashes
 
 
-class Detection(Stage):
+class DetectionStage(Stage):
     """Finds the faces in each image, with the most prominent one first.
 
     Args:
         photos: The data set's images.
         cache: The cache of this computation, if any.
-        detector: Finds the faces. With the detector ``Given``, the data set's own positions of the
-            faces are taken, if it has any.
+        detector: Finds the faces. With the detector ``GivenFaces``, the data set's own positions of
+            the faces are taken, if it has any.
         thorough: Whether to search for every face, or to stop once the prominent one is known.
     """
 
@@ -149,7 +149,7 @@ class Detection(Stage):
     def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> RowResults:
         """Returns each image's faces, each as a box, a confidence and five landmarks."""
         given_faces = self.photos.dataset.faces
-        if isinstance(self.detector, Given) and given_faces is not None:
+        if isinstance(self.detector, GivenFaces) and given_faces is not None:
             faces_by_image = [usable_faces(face[None]) for face in given_faces[rows]]
         else:
             images = [batch.photos[row] for row in rows]
@@ -161,7 +161,7 @@ class Detection(Stage):
 
     def faces(self, row: int) -> list[Face]:
         """Returns the faces of one image, with the most prominent one first."""
-        return [Face(numbers) for numbers in self[row].reshape(-1, ROW)]
+        return [Face(numbers) for numbers in self[row].reshape(-1, ROW_LENGTH)]
 
     def status(self) -> np.ndarray:
         """Returns each image's status: ``ok``, ``no_face``, or why it could not be decoded."""
@@ -170,12 +170,12 @@ class Detection(Stage):
         status[list(failed)] = list(failed.values())
         return status
 
-    def nothing_scored(self) -> UserError:
+    def nothing_scored_error(self) -> UserError:
         """Returns the error to raise if none of these images got a result, with their statuses."""
-        return nothing_scored(self.status())
+        return nothing_scored_error(self.status())
 
 
-def nothing_scored(statuses: Iterable[str], notes: Sequence[str] = ()) -> UserError:
+def nothing_scored_error(statuses: Iterable[str], notes: Sequence[str] = ()) -> UserError:
     """Returns the error for a run in which no image could be scored.
 
     Args:
@@ -193,7 +193,7 @@ def nothing_scored(statuses: Iterable[str], notes: Sequence[str] = ()) -> UserEr
     return UserError("\n".join([*lines, *notes]))
 
 
-class Exposure(Stage):
+class ExposureStage(Stage):
     """Checks each image's brightness, to help explain why no face was found in it.
 
     Each image's result is a list of flags. The first says whether it is a 16-bit image that leaves
@@ -204,7 +204,7 @@ class Exposure(Stage):
 
     dtype = np.uint8
 
-    def __init__(self, detection: Detection, cache: Cache | None) -> None:
+    def __init__(self, detection: DetectionStage, cache: Cache | None) -> None:
         super().__init__(detection.photos, cache)
         self.detection = detection
 
@@ -236,14 +236,18 @@ def notes_on_unused_bits(names: Sequence[str]) -> list[str]:
         f"{len(names):,} images are nearly black: they have 16 bits a value, and use 14 at "
         "most. If they hold a camera's 10, 12 or 14 bits, scale them so that white is 65,535."
     )
-    return [naming(note, names)]
+    return [with_names(note, names)]
 
 
 class _CropStage(Stage):
     """A stage that works on an aligner's crop of the most prominent face in each image."""
 
     def __init__(
-        self, detection: Detection, cache: Cache | None, aligner: Aligner, on_disk: bool = False
+        self,
+        detection: DetectionStage,
+        cache: Cache | None,
+        aligner: Aligner,
+        on_disk: bool = False,
     ) -> None:
         super().__init__(detection.photos, cache, on_disk)
         self.detection = detection
@@ -278,16 +282,16 @@ class _CropStage(Stage):
         prominent = [faces[0] for faces in candidates]
         # A scorer is told of an image's other faces only if this one was chosen from among them.
         # It was not if the data set gave it, or if every face is scored in its own right.
-        if isinstance(self.detection.detector, Given) or self.detection.thorough:
+        if isinstance(self.detection.detector, GivenFaces) or self.detection.thorough:
             candidates = [[] for _ in rows]
-        crops = crops_on(device, self.aligner, images, prominent, size)
+        crops = crop_batch(device, self.aligner, images, prominent, size)
         names = [self.photos.names[row] for row in rows]
         origins = list(map(FaceInPhoto, names, self._digests(rows), images, prominent, candidates))
         batch.shared[key] = Faces(crops, recognizer, device, origins)
         return batch.shared[key]
 
 
-class Embedding(_CropStage):
+class EmbeddingStage(_CropStage):
     """Computes a recogniser's embedding of the most prominent face in each image.
 
     Args:
@@ -302,7 +306,7 @@ class Embedding(_CropStage):
 
     def __init__(
         self,
-        detection: Detection,
+        detection: DetectionStage,
         cache: Cache | None,
         aligner: Aligner,
         recognizer: Recognizer,
@@ -334,7 +338,7 @@ class Embedding(_CropStage):
         return np.where((status == "ok") & ~has_direction, "undefined", status)
 
 
-class Scoring(_CropStage):
+class ScoringStage(_CropStage):
     """Computes a scorer's outputs for the most prominent face in each image.
 
     Args:
@@ -350,11 +354,11 @@ class Scoring(_CropStage):
 
     def __init__(
         self,
-        detection: Detection,
+        detection: DetectionStage,
         cache: Cache | None,
         aligner: Aligner,
         scorer: Scorer,
-        embedding: Embedding | None,
+        embedding: EmbeddingStage | None,
     ) -> None:
         super().__init__(detection, cache, aligner)
         self.scorer = scorer

@@ -14,7 +14,7 @@ from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.core.detection.tracks import AssessedFrame, BestFrames
 from fiqa_lab.data.inputs import ScoreInputs
-from fiqa_lab.pipeline.photos import progress
+from fiqa_lab.pipeline.photos import progress_bar
 
 #: A function that is called with each of a track's best results, and that frame's RGB pixels.
 BestFrameCallback = Callable[[Assessment, np.ndarray], None]
@@ -41,7 +41,7 @@ def with_videos(
     for name in inputs.dataset.images["image"]:
         if name in inputs.videos:
             frames = assessor.watch(inputs.videos[name], options.video.rate, name)
-            frames_with_bar = progress(frames, "Video", " rows", delay=2)
+            frames_with_bar = progress_bar(frames, "Video", " rows", delay=2)
             yield from _video_results(frames_with_bar, options, on_best_frame)
             continue
         # An image has one result for each face. A result without a face number above 0 is the

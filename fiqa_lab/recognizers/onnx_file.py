@@ -221,7 +221,7 @@ class OnnxRecognizer(Recognizer):
         outputs.add().name = onnx_graph.dropout_point(self.model)
         graph = self.model.SerializeToString()
         outputs.pop()  # ``self.model`` keeps its one output.
-        return engine.session(graph, device)
+        return engine.session_on_device(graph, device)
 
     def _run_graph(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the feature maps and the embeddings of images that are preprocessed already."""

@@ -66,7 +66,9 @@ def keep_embedding(model: onnx.ModelProto, x: Tensor, chosen: str | None, path: 
 def _numbers_and_vectors(model: onnx.ModelProto, x: Tensor) -> dict[str, np.ndarray]:
     """Runs a graph on ``x``, and returns the first image's outputs by name, except feature maps."""
     graph = model.graph
-    arrays = engine.session(model.SerializeToString()).run(None, {graph.input[0].name: x.numpy()})
+    arrays = engine.session_on_device(model.SerializeToString()).run(
+        None, {graph.input[0].name: x.numpy()}
+    )
     outputs = {}
     for output, array in zip(graph.output, arrays, strict=True):
         values_per_image = array.size // len(x)

@@ -15,8 +15,8 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.formats.trained_recognizers import was_trained_to_recognize
 from fiqa_lab.nets.engine import Engine
 from fiqa_lab.nets.gradient import CosineGradient
-from fiqa_lab.nets.network import FeaturesAndEmbedding, Network, OwnClasses, Spec
-from fiqa_lab.store.layouts import History, open_network
+from fiqa_lab.nets.network import FeaturesAndEmbedding, ModuleSpecification, Network, OwnClassLookup
+from fiqa_lab.store.layouts import TrainingHistory, open_network
 
 
 class Recognizer:
@@ -54,7 +54,7 @@ class Recognizer:
     name: str
     native: str | None
     fingerprint: Fingerprint
-    history = History()
+    history = TrainingHistory()
     may_normalize = False
 
     def __init__(self, network: Network) -> None:
@@ -108,7 +108,10 @@ class FromWeights(Recognizer):
     """
 
     def __init__(
-        self, weights: Path, layouts: Sequence[Spec] = (), own_classes: OwnClasses | None = None
+        self,
+        weights: Path,
+        layouts: Sequence[ModuleSpecification] = (),
+        own_classes: OwnClassLookup | None = None,
     ) -> None:
         network, self.history = open_network(weights, layouts, "this recogniser", own_classes)
         model = self.history.model
@@ -119,5 +122,5 @@ class FromWeights(Recognizer):
             )
         # Some recognisers rate quality too. Without its quality head, the network gives embeddings.
         network.head = None
-        network.parts["head"] = None
+        network.module_specs["head"] = None
         super().__init__(network)

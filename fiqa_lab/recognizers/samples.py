@@ -5,7 +5,7 @@ The photographs are the portraits that the demo data set reads from other instal
 
 import numpy as np
 
-from fiqa_lab.core.aligner import TEMPLATE, similarity
+from fiqa_lab.core.aligner import TEMPLATE, similarity_transform
 from fiqa_lab.core.warp import warp
 from fiqa_lab.data.readers.demo import portraits
 
@@ -32,7 +32,7 @@ def sample_faces(size: int) -> np.ndarray:
     landmarks = np.array(LANDMARKS, float).view(complex)  # Each point becomes x + iy.
     targets = TEMPLATE * size / TEMPLATE_SIDE
     crops = [
-        warp(portrait, similarity(points, targets), size)
+        warp(portrait, similarity_transform(points, targets), size)
         for portrait, points in zip(portraits(), landmarks, strict=True)
     ]
     return np.stack(crops)

@@ -22,14 +22,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.stats import gaussian_kde
 
-from fiqa_lab.metrics.families import LEVEL
+from fiqa_lab.metrics.families import SIGNIFICANCE_LEVEL
 from fiqa_lab.report.line_styles import LineStyle, scorer_styles, styles_in_order
 from fiqa_lab.report.style import Chart, Panel, dot_plot_height, draw_dot_plot, scorer_tick_labels
 from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.tables import DisplayTable
 from fiqa_lab.report.wording import column_with_intervals, format_column, join_names
 from fiqa_lab.store.tracking import metric_name, safe_name
-from fiqa_lab.studies.alignment import CROP
+from fiqa_lab.studies.alignment import CROP_SUFFIX
 from fiqa_lab.studies.results import Results, where
 
 #: The axis label for each way in which the sweep misaligns a face.
@@ -77,7 +77,7 @@ def _steadiest_scorer_text(detector: str, rows: pd.DataFrame) -> str:
     )
     rivals = rows[rows["scorer"] != best["scorer"]].sort_values("spearman", ascending=False)
     labels = rivals["scorer"] + rivals["spearman"].map(" ({:.2f})".format).astype(str)
-    is_less_steady = rivals["p_value"] <= LEVEL
+    is_less_steady = rivals["p_value"] <= SIGNIFICANCE_LEVEL
     if is_less_steady.any():
         text += f" Shown to mind more: {join_names(labels[is_less_steady])}."
     if not is_less_steady.all():
@@ -95,7 +95,7 @@ def cropping_metrics(
             yield metric_name("alignment", measure), row[measure]
 
 
-def paired(alignment: pd.DataFrame) -> pd.DataFrame:
+def paired_changes_table(alignment: pd.DataFrame) -> pd.DataFrame:
     """Returns, as text, how cropping changes each scorer's scores and decisions on the same faces.
 
     Args:
@@ -115,7 +115,7 @@ def paired(alignment: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def means(alignment: pd.DataFrame, groups: Iterable[str]) -> pd.DataFrame:
+def mean_scores_table(alignment: pd.DataFrame, groups: Iterable[str]) -> pd.DataFrame:
     """Returns the mean scores as "ALIGNED → CROPPED", laid out as Table 1 of Onaran et al.
 
     The result has a row for each scorer and group, and a column for each detector.
@@ -150,10 +150,10 @@ def alignment_tables(results: Results) -> Iterator[DisplayTable]:
     for recognizer, rows in results.tables["alignment"].groupby("recognizer", sort=False):
         if rows["images"].any():
             title = f"The same faces, paired, with {recognizer}"
-            yield DisplayTable(title, paired(rows), "A negative fall is a rise.")
+            yield DisplayTable(title, paired_changes_table(rows), "A negative fall is a rise.")
             title = f"Mean scores, aligned and then cropped, with {recognizer}"
             labels = map(label, rows["attribute"], rows["group"])
-            yield DisplayTable(title, means(rows, labels), note)
+            yield DisplayTable(title, mean_scores_table(rows, labels), note)
 
 
 def rank_correlation_chart(results: Results) -> Iterator[Chart]:
@@ -198,7 +198,7 @@ def density_charts(results: Results) -> Iterator[Chart]:
         legend = {}
         for detector, style in styles_in_order(rows["detector"]).items():
             legend[detector] = style
-            legend[detector + CROP] = style | {"linestyle": ":"}
+            legend[detector + CROP_SUFFIX] = style | {"linestyle": ":"}
         yield Chart(
             name=f"densities_{safe_name(recognizer)}",
             title=f"Scores on {results.dataset}",

@@ -11,7 +11,7 @@ from fiqa_lab.core.media.images import open_photo
 from fiqa_lab.data.inputs import ScoreInputs
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.pipeline.score_table import score_table
-from fiqa_lab.report.contact_sheet import SIZE
+from fiqa_lab.report.contact_sheet import FACE_SIZE
 from fiqa_lab.store.outputs import MARKERS
 
 
@@ -40,7 +40,7 @@ class KeptFrames:
     def keep(self, result: Assessment, pixels: np.ndarray) -> None:
         """Keeps one best frame, whose ``pixels`` are RGB bytes of shape ``[H, W, 3]``."""
         self.results.append(result)
-        self._crops[id(result)] = self.assessor.aligner.crop(pixels, result.as_face(), SIZE)
+        self._crops[id(result)] = self.assessor.aligner.crop(pixels, result.as_face(), FACE_SIZE)
         if self.folder:
             path = self.folder / _file_name(result)
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,16 +7,16 @@ the share of mated pairs, which are two images of one person, that the recognise
 import pandas as pd
 
 from fiqa_lab.core.calibration import Calibration
-from fiqa_lab.metrics.support import LEAST_PAIRS
+from fiqa_lab.metrics.support import MIN_PAIRS
 from fiqa_lab.report.tables import DisplayColumns, group_names
-from fiqa_lab.report.terminal import say
+from fiqa_lab.report.terminal import print_wrapped
 from fiqa_lab.report.wording import column_with_intervals, format_column
 
 
-def describe(calibration: Calibration) -> None:
+def print_calibration(calibration: Calibration) -> None:
     """Prints the threshold, how much of each group it discards, and the FNMR if it was measured."""
     effects = pd.DataFrame(calibration.effects)
-    say(_threshold_summary(calibration, everyone=effects.iloc[0]))
+    print_wrapped(_threshold_summary(calibration, everyone=effects.iloc[0]))
     _print_table(
         {
             "Group": group_names(effects),
@@ -50,7 +50,7 @@ def _print_fnmr(calibration: Calibration, effects: pd.DataFrame) -> None:
     text = f"The FNMR of {calibration.recognizer}, at similarity {calibration.match_threshold:.3f}"
     if "fnmr" in calibration.target:
         text += ", with each tenth of the people judged at the threshold that the others chose"
-    say(f"{text}:")
+    print_wrapped(f"{text}:")
     _print_table(
         {
             "Group": group_names(effects),
@@ -59,7 +59,7 @@ def _print_fnmr(calibration: Calibration, effects: pd.DataFrame) -> None:
         }
     )
     if effects[["fnmr_before", "fnmr_after"]].isna().any(axis=None):
-        say(f"An FNMR over fewer than {LEAST_PAIRS} mated pairs is undefined.")
+        print_wrapped(f"An FNMR over fewer than {MIN_PAIRS} mated pairs is undefined.")
 
 
 def _print_table(columns: DisplayColumns) -> None:

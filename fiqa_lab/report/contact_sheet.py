@@ -10,13 +10,13 @@ from PIL import ExifTags, Image, ImageDraw
 from fiqa_lab.core.assessment import Assessment
 
 #: The side of each face, in pixels.
-SIZE = 112
+FACE_SIZE = 112
 # The layout of the cell around each face, in pixels. Three lines of text stand below the face.
 MARGIN = 3
-CELL_WIDTH = SIZE + 2 * MARGIN
-CELL_HEIGHT = SIZE + 44
-SCORE_TOP = SIZE + 1
-REASONS_TOP = SIZE + 24
+CELL_WIDTH = FACE_SIZE + 2 * MARGIN
+CELL_HEIGHT = FACE_SIZE + 44
+SCORE_TOP = FACE_SIZE + 1
+REASONS_TOP = FACE_SIZE + 24
 
 MAX_FACES = 600
 MAX_COLUMNS = 12
@@ -48,7 +48,7 @@ def draw_contact_sheet(
         row, column = divmod(position, columns)
         x = column * CELL_WIDTH + MARGIN
         y = row * CELL_HEIGHT + MARGIN
-        sheet.paste(Image.fromarray(crop_of(scored[index], SIZE)), (x, y))
+        sheet.paste(Image.fromarray(crop_of(scored[index], FACE_SIZE)), (x, y))
         _write_caption(sheet, scored[index], x, y)
     tags = Image.Exif()
     tags[ExifTags.Base.Software] = SIGNATURE

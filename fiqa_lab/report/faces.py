@@ -15,10 +15,10 @@ from PIL import Image
 
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.pipeline.pipeline import Pipeline
-from fiqa_lab.report.contact_sheet import SIZE
+from fiqa_lab.report.contact_sheet import FACE_SIZE
 from fiqa_lab.report.findings import report_class
 from fiqa_lab.report.style import data_uri, saved_figure
-from fiqa_lab.studies.alignment import found_by_all
+from fiqa_lab.studies.alignment import has_face_in_all
 from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.study import Study
 
@@ -57,7 +57,7 @@ class BestAndWorst(NamedTuple):
     worst: list[Portrait]
 
 
-def extremes(study: Study) -> dict[str, BestAndWorst]:
+def best_and_worst_faces(study: Study) -> dict[str, BestAndWorst]:
     """Returns each scorer's best and worst faces under the study's first aligner, by a title.
 
     A scorer that reads a recogniser has an entry for each one. A scorer that names no faults is
@@ -71,7 +71,9 @@ def extremes(study: Study) -> dict[str, BestAndWorst]:
             continue
         fallback_reasons = _first_reasons(system, len(pipeline.photos.names))
         for scorer, rating in system.ratings.items():
-            recognizer = rating.origin["probe"]  # the recogniser that the scorer reads, if any
+            recognizer = rating.input_columns[
+                "probe"
+            ]  # the recogniser that the scorer reads, if any
             title = f"{scorer}, probing {recognizer}" if recognizer else scorer
             if rating.aligner and title not in faces_by_title:
                 reasons = fallback_reasons if rating.reasons is None else rating.reasons
@@ -113,10 +115,10 @@ def _face_crop(pipeline: Pipeline, aligner: Aligner, row: int) -> np.ndarray:
     """Returns the main face of the photograph with this index, as ``[SIZE, SIZE, 3]`` RGB."""
     photo = pipeline.photos.load(row)
     face = pipeline.detect(aligner).faces(row)[0]
-    return aligner.crop(photo, face, SIZE)
+    return aligner.crop(photo, face, FACE_SIZE)
 
 
-def gallery(study: Study, title: str, out: Path) -> Path | None:
+def save_gallery(study: Study, title: str, out: Path) -> Path | None:
     """Saves a figure of a few random photographs, each beside its crops and their scores.
 
     The figure follows one in the paper behind the alignment study (Onaran et al.).
@@ -127,7 +129,7 @@ def gallery(study: Study, title: str, out: Path) -> Path | None:
     """
     if not report_class(study.table_names).has_gallery:
         return None
-    candidates = np.flatnonzero(found_by_all(study.systems))
+    candidates = np.flatnonzero(has_face_in_all(study.systems))
     rows = np.random.default_rng(study.options.seed).permutation(candidates)[:GALLERY_ROWS]
     if not len(rows):
         return None

@@ -10,7 +10,7 @@ Each public ``*_chart`` function yields nothing when it has nothing to draw. The
 - AUC_N is the curve's mean height up to a limit, over its height at the start. So 1 is no help, and
   1 - AUC_N is the scorer's gain.
 - An attribute (sex) divides people into groups (female). The attribute ``all`` means everyone.
-- The verdict ``SHOWN`` means statistically significant.
+- The verdict ``SIGNIFICANT`` means statistically significant.
 """
 
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from fiqa_lab.metrics.erc import Curve
-from fiqa_lab.metrics.families import SHOWN
+from fiqa_lab.metrics.families import SIGNIFICANT
 from fiqa_lab.report.line_styles import REFERENCE_STYLE, scorer_styles, styles_in_order
 from fiqa_lab.report.style import (
     Chart,
@@ -104,7 +104,7 @@ def overview_chart(system: SystemResults) -> Iterator[Chart]:
 
 def _clearest_gap_of_each_scorer(system: SystemResults, gaps: pd.DataFrame) -> pd.DataFrame:
     """Returns each scorer's row of ``gaps`` with the highest lower bound, the best scorer first."""
-    gaps = gaps.assign(is_significant=gaps["verdict"] == SHOWN)
+    gaps = gaps.assign(is_significant=gaps["verdict"] == SIGNIFICANT)
     gaps = gaps.sort_values(["ratio_low", "is_significant"], ascending=False)
     gaps = gaps.drop_duplicates("scorer").set_index("scorer")
     best_first = dict.fromkeys([*system.ranking["scorer"], *system.scorers])
@@ -138,7 +138,7 @@ def _draw_gains(ranking: pd.DataFrame, ax: Axes) -> None:
     """Draws each scorer's gain with its interval. A significant gain has a filled dot."""
     gains = ranking.assign(gain=1 - ranking["auc_n"])[["gain", "gain_low", "gain_high"]]
     names = scorer_tick_labels(ranking["scorer"])
-    draw_dot_plot(ax, names, gains.to_numpy(float), ranking["gain_verdict"] == SHOWN)
+    draw_dot_plot(ax, names, gains.to_numpy(float), ranking["gain_verdict"] == SIGNIFICANT)
     ax.axvline(0, **REFERENCE_STYLE)
     ax.set_xlabel("Fall in false rejections")
     ax.locator_params(axis="x", nbins=4)
@@ -154,7 +154,7 @@ def _draw_ratios(labels: list[str], gaps: pd.DataFrame, margin: float, ax: Axes)
     ratios = gaps[["ratio", "ratio_low", "ratio_high"]].fillna(np.inf).to_numpy(float)
     ratios = ratios.clip(1 / MAX_RATIO, MAX_RATIO)
     ax.axvspan(1 / margin, margin, color="#e9edf0", zorder=0)
-    draw_dot_plot(ax, labels, ratios, gaps["verdict"] == SHOWN)
+    draw_dot_plot(ax, labels, ratios, gaps["verdict"] == SIGNIFICANT)
     ax.set(xscale="log", xlabel="Times as often")
     ax.axvline(1, **REFERENCE_STYLE)
 
@@ -234,7 +234,7 @@ def error_curve_charts(system: SystemResults) -> Iterator[Chart]:
 
     def draw_fnmr(points: pd.DataFrame, highest_fnmr: float, ax: Axes) -> None:
         for scorer, rows in points.groupby("scorer", sort=False):
-            ax.plot(CURVE_DISCARDS, curve_of(rows).at(CURVE_DISCARDS), **styles[str(scorer)])
+            ax.plot(CURVE_DISCARDS, curve_of(rows).fnmr_at(CURVE_DISCARDS), **styles[str(scorer)])
         ax.set(xlabel=discard_axis_label(points["convention"].iloc[0]), ylabel="FNMR")
         ax.set_ylim(0, HEADROOM * highest_fnmr)
         label_as_percent(ax.xaxis, ax.yaxis)

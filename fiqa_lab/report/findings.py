@@ -12,15 +12,15 @@ images of two groups of people. A calibration is a stored quality threshold that
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from fiqa_lab.errors import anonymous
+from fiqa_lab.errors import without_names
 from fiqa_lab.report import alignment, figures, rejections, remedy, scorer_choice
 from fiqa_lab.report.sections import ReportSection, detail_sections
 from fiqa_lab.report.style import Chart
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.tables import group_names
 from fiqa_lab.report.wording import join_names
-from fiqa_lab.studies.alignment import CROP
-from fiqa_lab.studies.audit.gaps import CALIBRATION
+from fiqa_lab.studies.alignment import CROP_SUFFIX
+from fiqa_lab.studies.audit.gaps import SET_BY_CALIBRATION
 from fiqa_lab.studies.results import Results
 
 #: The sentences that answer each question, in the order of reading.
@@ -86,7 +86,7 @@ class StudyReport:
 
     def cautions(self) -> list[str]:
         """Returns the study's notes without personal names, and where it has too little data."""
-        cautions = [anonymous(note) for note in self.results.notes]
+        cautions = [without_names(note) for note in self.results.notes]
         for system in self._systems_by_relevance():
             if system.overall["mated"]:  # without two images of one person, there are no errors
                 cautions += _small_sample_cautions(system)
@@ -156,7 +156,11 @@ class AlignmentReport(StudyReport):
 
     def judging_systems(self) -> list[SystemResults]:
         """Returns the systems that align faces, as a recogniser fed mere crops is no fair judge."""
-        return [system for system in super().judging_systems() if not system.aligner.endswith(CROP)]
+        return [
+            system
+            for system in super().judging_systems()
+            if not system.aligner.endswith(CROP_SUFFIX)
+        ]
 
 
 def report_class(table_names: Collection[str]) -> type[StudyReport]:
@@ -169,13 +173,13 @@ def report_for(results: Results) -> StudyReport:
     return report_class(results.tables)(results)
 
 
-def answer(results: Results) -> Answer:
+def study_answer(results: Results) -> Answer:
     """Returns a study's conclusions: a few plain sentences under each of a few questions."""
     return report_for(results).answer()
 
 
 def _has_calibration(system: SystemResults) -> bool:
-    return not system.rows("gaps", set_by=CALIBRATION).empty
+    return not system.rows("gaps", set_by=SET_BY_CALIBRATION).empty
 
 
 def _small_sample_cautions(system: SystemResults) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 A gap is the amount by which one group's share of rejected images exceeds the other groups'. A
 study's table ``reasons`` counts the rejected images by their first fault, such as blur, or under
-``NONE`` if no fault was found. So a gap can be split into one excess for each reason.
+``NO_REASON`` if no fault was found. So a gap can be split into one excess for each reason.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.report.system_results import GapRow, SystemResults, is_rejected_more
-from fiqa_lab.studies.audit.reasons import FAILED, NONE
+from fiqa_lab.studies.audit.reasons import FAILED, NO_REASON
 
 
 class GapCause(NamedTuple):
@@ -43,7 +43,7 @@ def gap_cause(system: SystemResults, gap: GapRow) -> GapCause:
     other_images = system.rows("gaps", **keys)["images"].sum() - gap.images
     # With these weights, a sum of counts is the group's rate less the other groups' rate.
     weights = np.where(reasons["group"] == gap.group, 1 / gap.images, -1 / other_images)
-    weighted = (reasons["rejected"] * weights).where(reasons["reason"] != NONE, 0)
+    weighted = (reasons["rejected"] * weights).where(reasons["reason"] != NO_REASON, 0)
     excess = weighted.groupby(reasons["reason"]).sum()
     return _cause_from_excess(excess, gap.rate - gap.rate_others)
 
@@ -69,7 +69,7 @@ def _cause_against_everyone_else(system: SystemResults, gap: GapRow) -> GapCause
     other_images = system.overall["images"] - gap.images
     excess = of_group / gap.images - (of_everyone - of_group) / other_images
     if excess.sum() > 0:
-        return _cause_from_excess(excess.where(excess.index != NONE, 0), excess.sum())
+        return _cause_from_excess(excess.where(excess.index != NO_REASON, 0), excess.sum())
     return UNKNOWN_CAUSE
 
 

@@ -33,8 +33,8 @@ from fiqa_lab.report.wording import (
     format_share,
     with_interval,
 )
-from fiqa_lab.studies.audit.gaps import CALIBRATION
-from fiqa_lab.studies.audit.reasons import FAILED, NONE
+from fiqa_lab.studies.audit.gaps import SET_BY_CALIBRATION
+from fiqa_lab.studies.audit.reasons import FAILED, NO_REASON
 from fiqa_lab.studies.results import where
 
 #: The heading and the number format of each error rate, by its name in the table ``fairness``.
@@ -89,7 +89,7 @@ def gap_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
 def _scorers_with_thresholds(rows: pd.DataFrame) -> list[str]:
     """Returns each row's scorer, above the share of all images that its threshold rejects."""
     return [
-        f"{scorer}\nrejecting {achieved:.0%}{', calibrated' if set_by == CALIBRATION else ''}"
+        f"{scorer}\nrejecting {achieved:.0%}{', calibrated' if set_by == SET_BY_CALIBRATION else ''}"
         for scorer, achieved, set_by in rows[["scorer", "achieved", "set_by"]].to_numpy()
     ]
 
@@ -99,7 +99,7 @@ def reasons_table(system: SystemResults, attribute: str) -> Iterator[DisplayTabl
     rows = system.rows_at_audited_threshold("reasons", attribute=attribute)
     if rows.empty:
         return
-    special_reasons = {NONE: "no fault named", FAILED: "no face or score"}
+    special_reasons = {NO_REASON: "no fault named", FAILED: "no face or score"}
     lines = []
     for (scorer, group), reasons in rows.groupby(["scorer", "group"], sort=False):
         reasons = reasons.sort_values("rejected", ascending=False)

@@ -14,19 +14,19 @@ from mlflow.exceptions import MlflowException
 
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.formats.mlflow_run import STUDY_TAG, is_of_study
-from fiqa_lab.report.mlflow_runs import log_study, parent_name
+from fiqa_lab.report.mlflow_runs import log_study, parent_run_name
 from fiqa_lab.store.study_folders import MANIFEST
 from fiqa_lab.store.tracking import MlflowRun, MlflowTracker
 from fiqa_lab.studies.results import Results
 
 
-def log_into(parent: MlflowRun, results: Results, folder: Path) -> None:
+def log_into_run(parent: MlflowRun, results: Results, folder: Path) -> None:
     """Logs the study stored in ``folder`` into an open run, and tags the run as complete."""
     log_study(results, folder, parent)
     parent.client.set_tag(parent.id, STUDY_TAG, sha256(folder / MANIFEST))
 
 
-def log_stored(tracker: MlflowTracker, results: Results, folder: Path) -> MlflowRun:
+def log_stored_study(tracker: MlflowTracker, results: Results, folder: Path) -> MlflowRun:
     """Logs the study that is stored in ``folder``, and returns its parent run.
 
     If the run in which the study was computed did not finish, that run is reused, and its children
@@ -39,9 +39,9 @@ def log_stored(tracker: MlflowTracker, results: Results, folder: Path) -> Mlflow
         children = list(_search_runs(tracker, f"tags.`mlflow.parentRunId` = '{resumed_id}'"))
         for child in children:
             tracker.client.delete_run(child.info.run_id)
-    name = parent_name(results.study, results.dataset, results.about)
+    name = parent_run_name(results.study, results.dataset, results.about)
     with tracker.run(name, resumed_id) as parent:
-        log_into(parent, results, folder)
+        log_into_run(parent, results, folder)
     return parent
 
 

@@ -23,7 +23,7 @@ from fiqa_lab.report.figures import curve_of
 from fiqa_lab.report.findings import StudyReport
 from fiqa_lab.report.system_results import DEFAULT_DISCARD, SystemResults
 from fiqa_lab.store.tracking import MlflowRun, metric_name
-from fiqa_lab.studies.audit.gaps import CALIBRATION
+from fiqa_lab.studies.audit.gaps import SET_BY_CALIBRATION
 from fiqa_lab.studies.results import where
 
 #: The step at which everything is discarded.
@@ -60,10 +60,10 @@ def log_metrics(run: MlflowRun, report: StudyReport, system: SystemResults, scor
     headline, *others = _single_values(system, scorer)
     for name, value in report.extra_metrics(system.recognizer, system.aligner, scorer):
         others.append(MetricPoint(name, value))
-    run.metrics([headline])
-    run.metrics(_normalised_curves(system, scorer))
-    run.metrics(sorted(others, key=lambda point: point.name.startswith(GROUP_PREFIX)))
-    run.curves(_whole_curves(system, scorer), end=FULL_STEP)
+    run.log_metrics([headline])
+    run.log_metrics(_normalised_curves(system, scorer))
+    run.log_metrics(sorted(others, key=lambda point: point.name.startswith(GROUP_PREFIX)))
+    run.log_curves(_whole_curves(system, scorer), end=FULL_STEP)
 
 
 def _name_for_group(row: pd.Series, *words: object) -> str:
@@ -89,7 +89,7 @@ def _single_values(system: SystemResults, scorer: str) -> Iterator[MetricPoint]:
         name = _name_for_group(row, "at_discard", f"{DEFAULT_DISCARD:g}", row["measure"])
         yield MetricPoint(name, row["value"])
     for _, row in system.rows("gaps", scorer=scorer).iterrows():
-        threshold = "calibration" if row["set_by"] == CALIBRATION else f"{row['discard']:g}"
+        threshold = "calibration" if row["set_by"] == SET_BY_CALIBRATION else f"{row['discard']:g}"
         yield MetricPoint(_name_for_group(row, "discard_ratio", threshold), row["ratio"])
 
 
@@ -111,7 +111,7 @@ def _normalised_curves(system: SystemResults, scorer: str) -> Iterator[MetricPoi
         curve = curve_of(rows)
         starting_fnmr = curve.fnmr[0]
         if starting_fnmr > 0:
-            fnmr = curve.at(steps / FULL_STEP)
+            fnmr = curve.fnmr_at(steps / FULL_STEP)
             if np.isfinite(fnmr).all():
                 name = metric_name("erc_normalised", convention, f"{limit:g}")
                 yield from _curve_points(name, fnmr / starting_fnmr, steps)
@@ -123,7 +123,7 @@ def _whole_curves(system: SystemResults, scorer: str) -> Iterator[MetricPoint]:
     for (convention, _, _), rows in points.groupby(["convention", "attribute", "group"]):
         steps = FINE_STEPS if convention == "fixed" else COARSE_STEPS
         name = _name_for_group(rows.iloc[0], "erc", convention)
-        yield from _curve_points(name, curve_of(rows).at(steps / FULL_STEP), steps)
+        yield from _curve_points(name, curve_of(rows).fnmr_at(steps / FULL_STEP), steps)
     for _, row in _deployed_rows(system, scorer).iterrows():
         name = _name_for_group(row, "deployed", row["measure"])
         yield MetricPoint(name, row["value"], round(FULL_STEP * row["discard"]))

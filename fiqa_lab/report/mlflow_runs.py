@@ -21,13 +21,18 @@ from fiqa_lab.report.findings import PURPOSES, StudyReport, report_for
 from fiqa_lab.report.mlflow_metrics import log_metrics
 from fiqa_lab.report.page import write_report
 from fiqa_lab.report.system_results import SystemResults
-from fiqa_lab.report.wording import described, shorten_middle
-from fiqa_lab.store.ownership import written
+from fiqa_lab.report.wording import shorten_middle, with_settings
+from fiqa_lab.store.ownership import load_verified_record
 from fiqa_lab.store.paths import without_paths
 from fiqa_lab.store.tracking import MlflowRun, RunName
-from fiqa_lab.studies.pairs import MARKS_WITH_DRAWS
+from fiqa_lab.studies.pairs import ADDED_COLUMNS_WITH_DRAWS
 from fiqa_lab.studies.results import Results
-from fiqa_lab.studies.sharing import AGGREGATES, for_sharing, title_for_sharing, without_local_paths
+from fiqa_lab.studies.sharing import (
+    AGGREGATE_TABLES,
+    for_sharing,
+    title_for_sharing,
+    without_local_paths,
+)
 
 #: The columns that tell one child run from another.
 CHILD_COLUMNS = ["recognizer", "aligner", "scorer"]
@@ -46,7 +51,7 @@ METRICS_HELP = (
 )
 
 
-def parent_name(study: str, dataset: str, about: dict[str, Any]) -> RunName:
+def parent_run_name(study: str, dataset: str, about: dict[str, Any]) -> RunName:
     """Returns the name of a study's parent run, for a local store and, without paths, for a server.
 
     Args:
@@ -66,7 +71,7 @@ def _study_name(study: str, dataset: str, about: dict[str, Any]) -> str:
         if scorer["changed"]
     }
     parts = [f"{PURPOSES[study].title}: {dataset}"]
-    parts += [described(scorer, settings) for scorer, settings in changed_settings.items()]
+    parts += [with_settings(scorer, settings) for scorer, settings in changed_settings.items()]
     return _with_seed(shorten_middle(" | ".join(parts), MAX_STUDY_NAME), about)
 
 
@@ -83,7 +88,7 @@ def log_study(results: Results, folder: Path, parent: MlflowRun) -> None:
         results = without_local_paths(results)
     report = report_for(results)
 
-    link = f"[Open the report]({parent.page('artifacts/report.html')})"
+    link = f"[Open the report]({parent.page_link('artifacts/report.html')})"
     paragraphs = [link]
     for question, sentences in report.answer().items():
         paragraphs.append(f"**{question}.** {_escape_markdown(' '.join(sentences))}")
@@ -108,9 +113,9 @@ def _log_overview(
     data_hash = results.about["data"]["hash"]
     if data_hash:
         study_params["dataset_hash"] = data_hash
-        run.dataset(results.dataset, data_hash, "evaluation")
-    run.params(params | study_params)
-    run.describe(description)
+        run.log_dataset(results.dataset, data_hash, "evaluation")
+    run.log_params(params | study_params)
+    run.set_description(description)
 
 
 def _log_child(parent: MlflowRun, report: StudyReport, row: pd.Series, description: str) -> None:
@@ -118,7 +123,7 @@ def _log_child(parent: MlflowRun, report: StudyReport, row: pd.Series, descripti
     results = report.results
     recognizer, aligner, scorer = row[CHILD_COLUMNS]
     changed_settings = results.about["scorers"].get(scorer, {}).get("changed", {})
-    scorer_name = shorten_middle(described(scorer, changed_settings), MAX_SCORER_NAME)
+    scorer_name = shorten_middle(with_settings(scorer, changed_settings), MAX_SCORER_NAME)
     name = " | ".join([scorer_name, recognizer, aligner, results.dataset])
 
     params = _child_settings(row, results.about)
@@ -153,7 +158,9 @@ def _child_settings(row: pd.Series, about: dict[str, Any]) -> dict[str, Any]:
 
 def _log_files(results: Results, folder: Path, parent: MlflowRun) -> None:
     """Uploads the study's files or, to a server, a copy with only what the server may have."""
-    record = written(folder)  # lists the files that fiqa_lab wrote, and none of the user's
+    record = load_verified_record(
+        folder
+    )  # lists the files that fiqa_lab wrote, and none of the user's
     study_files = {name: folder / name for name in record.files} if record else {}
     if parent.local:
         _upload(study_files, parent)
@@ -162,7 +169,7 @@ def _log_files(results: Results, folder: Path, parent: MlflowRun) -> None:
         copy = Path(scratch)
         replace(results, tables=_tables_for_server(results, parent.takes_rows)).save(copy)
         if "config.yaml" in study_files:
-            parent.file(study_files["config.yaml"])
+            parent.log_file(study_files["config.yaml"])
         if parent.takes_faces:
             report_files = {
                 name: path for name, path in study_files.items() if name.endswith(REPORT_SUFFIXES)
@@ -183,13 +190,18 @@ def _tables_for_server(results: Results, takes_rows: bool) -> dict[str, pd.DataF
     """
     tables = results.tables
     if takes_rows and "images" in tables:
-        used = ["image", "identity", *tables["verification"]["attribute"], *MARKS_WITH_DRAWS]
+        used = [
+            "image",
+            "identity",
+            *tables["verification"]["attribute"],
+            *ADDED_COLUMNS_WITH_DRAWS,
+        ]
         return tables | {"images": tables["images"].filter(dict.fromkeys(used))}
-    return {name: table for name, table in tables.items() if name in AGGREGATES}
+    return {name: table for name, table in tables.items() if name in AGGREGATE_TABLES}
 
 
 def _upload(files: dict[str, Path], run: MlflowRun) -> None:
     """Uploads files, given by their relative names, each into the subfolder in its name."""
     for name, path in files.items():
         subfolder = name.rpartition("/")[0]
-        run.file(path, subfolder or None)
+        run.log_file(path, subfolder or None)

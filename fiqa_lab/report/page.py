@@ -12,7 +12,7 @@ from pathlib import Path
 import jinja2
 
 from fiqa_lab.core.provenance.hashes import sha256
-from fiqa_lab.errors import anonymous
+from fiqa_lab.errors import without_names
 from fiqa_lab.report.faces import BestAndWorst
 from fiqa_lab.report.figures import ranking_chart
 from fiqa_lab.report.findings import report_for
@@ -69,7 +69,7 @@ def write_report(
         cautions=report.cautions(),
         extra_definition=report.extra_definition,
         sections=sections,
-        notes_with_names=[note for note in results.notes if note != anonymous(note)],
+        notes_with_names=[note for note in results.notes if note != without_names(note)],
         chart_hashes=chart_hashes,
         extremes=extremes,
         gallery=data_uri(gallery.read_bytes(), "image/png") if gallery else None,

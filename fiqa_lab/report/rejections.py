@@ -5,8 +5,9 @@ is a column of labels, such as sex, and a group is one of its values. A gap is a
 one group's share of rejected images and the other groups'. A trend is a steady rise or fall of that
 share along ordered groups, such as age bands.
 
-The verdict ``SHOWN`` means statistically significant, and ``WITHIN`` means that a gap is too small
-to matter. A copy for sharing hides the groups and numbers that could identify a person.
+The verdict ``SIGNIFICANT`` means statistically significant, and ``WITHIN_MARGIN`` means that a gap
+is too small to matter. A copy for sharing hides the groups and numbers that could identify a
+person.
 
 Wherever a function takes ``scorer``, that is the scorer to speak of, and ``None`` means any scorer.
 """
@@ -15,7 +16,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from fiqa_lab.metrics.families import SHOWN, WITHIN
+from fiqa_lab.metrics.families import SIGNIFICANT, WITHIN_MARGIN
 from fiqa_lab.report.gap_causes import gap_cause
 from fiqa_lab.report.system_results import (
     GapRow,
@@ -28,7 +29,7 @@ from fiqa_lab.report.system_results import (
     trend_rows,
 )
 from fiqa_lab.report.wording import SMALLEST_SHARE, join_names, with_interval
-from fiqa_lab.studies.audit.gaps import CALIBRATION
+from fiqa_lab.studies.audit.gaps import SET_BY_CALIBRATION
 from fiqa_lab.studies.results import where
 
 #: The most gaps that one sentence lists.
@@ -45,7 +46,7 @@ def significant_gaps(system: SystemResults) -> pd.DataFrame:
     A group that is rejected less often than the others is included only if, for that scorer and
     attribute, no group is rejected significantly more often.
     """
-    gaps = where(system.rows_to_report("gaps"), verdict=SHOWN)
+    gaps = where(system.rows_to_report("gaps"), verdict=SIGNIFICANT)
     if gaps.empty:
         return gaps
     is_harmed = pd.Series([is_rejected_more(gap) for gap in gap_rows(gaps)], gaps.index)
@@ -77,7 +78,7 @@ def rejection_sentences(system: SystemResults, scorer: str | None) -> Iterator[s
 
 def _threshold_phrase(gap: GapRow) -> str:
     """Returns the start of a sentence, which says at which quality threshold the gap is."""
-    if gap.set_by == CALIBRATION:
+    if gap.set_by == SET_BY_CALIBRATION:
         return f"At your calibration's threshold, which rejects {gap.achieved:.0%} of all images"
     return f"Set to reject {gap.achieved:.0%} of all images"
 
@@ -162,7 +163,7 @@ def _no_gap_sentence(system: SystemResults, scorer: str | None) -> str:
     if tested.empty:
         return f"Nothing is shown either way: the groups by {attributes} are too small to test."
 
-    if (tested["verdict"] == WITHIN).all():
+    if (tested["verdict"] == WITHIN_MARGIN).all():
         margin = system.results.about["margin"]
         text = (
             f"With {who}, each group by {attributes} is shown to be rejected between "
@@ -197,7 +198,7 @@ def _hidden_group_sentences(system: SystemResults) -> Iterator[str]:
 
 def _trend_sentences(system: SystemResults, scorer: str | None) -> Iterator[str]:
     """Yields a sentence for each of the first few significant trends."""
-    trends = of_scorer(where(system.rows_to_report("trends"), verdict=SHOWN), scorer)
+    trends = of_scorer(where(system.rows_to_report("trends"), verdict=SIGNIFICANT), scorer)
     for trend in trend_rows(trends.head(MAX_TRENDS)):
         direction = "more" if is_rising(trend) else "less"
         yield f"{trend.scorer} is shown to reject {direction} as {trend.attribute} rises."
@@ -210,7 +211,7 @@ def _unequal_help_sentence(system: SystemResults) -> Iterator[str]:
     starts from the same error rate.
     """
     limit = headline_area(system.results).limit
-    rows = system.rows("fairness", measure="r_b_equal_start", limit=limit, verdict=SHOWN)
+    rows = system.rows("fairness", measure="r_b_equal_start", limit=limit, verdict=SIGNIFICANT)
     clauses = []
     for (scorer, _), groups in rows.groupby(["scorer", "attribute"], sort=False):
         helped_least = groups["group"][groups["value"].idxmax()]

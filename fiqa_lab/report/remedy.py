@@ -2,14 +2,15 @@
 
 A scorer (quality method) has a gap if it rejects one group's images more often than the other
 groups', and a trend if its rejections follow ordered groups, such as age bands. For each one that
-is statistically significant (the verdict ``SHOWN``), a study's table ``remedies`` gives measures
-``before`` and ``after`` the scores are equalised, so that every group is rejected equally often.
+is statistically significant (the verdict ``SIGNIFICANT``), a study's table ``remedies`` gives
+measures ``before`` and ``after`` the scores are equalised, so that every group is rejected equally
+often.
 """
 
 import shlex
 from collections.abc import Iterator
 
-from fiqa_lab.metrics.families import SHOWN, WITHIN
+from fiqa_lab.metrics.families import SIGNIFICANT, WITHIN_MARGIN
 from fiqa_lab.report.gap_causes import gap_cause
 from fiqa_lab.report.known_scorers import known_scorers
 from fiqa_lab.report.rejections import significant_gaps
@@ -53,7 +54,7 @@ def advice_sentences(system: SystemResults, scorer: str | None) -> Iterator[str]
         scorer: The scorer to advise on, or ``None`` for whichever has the clearest gap.
     """
     gaps = gap_rows(of_scorer(significant_gaps(system), scorer))
-    trends = trend_rows(of_scorer(system.rows("trends", verdict=SHOWN), scorer))
+    trends = trend_rows(of_scorer(system.rows("trends", verdict=SIGNIFICANT), scorer))
     hidden_gaps = system.hidden_gaps(scorer)
     if gaps:
         gap = gaps[0]
@@ -126,7 +127,7 @@ def _advice_without_gap(system: SystemResults, scorer: str | None) -> str:
     if scorer and scorer in leaders:
         text = f"Use {scorer}, with a threshold that 'calibrate' sets on your own images."
         gaps = system.rows_at_audited_threshold("gaps", scorer=scorer)
-        all_within_margin = (gaps["verdict"] == WITHIN).all()
+        all_within_margin = (gaps["verdict"] == WITHIN_MARGIN).all()
         if not all_within_margin or system.attributes_with_hidden_groups:
             text += " To settle whether it treats groups equally, audit more people."
         return text
@@ -139,7 +140,7 @@ def _advice_without_gap(system: SystemResults, scorer: str | None) -> str:
 
 def _false_match_warning(system: SystemResults, scorer: str | None) -> Iterator[str]:
     """Yields a warning if discarding significantly raises the false match rate (FMR)."""
-    changes = of_scorer(system.rows("fairness", measure="fmr_ratio", verdict=SHOWN), scorer)
+    changes = of_scorer(system.rows("fairness", measure="fmr_ratio", verdict=SIGNIFICANT), scorer)
     rises = changes[changes["value"] > 1]
     if not rises.empty:
         row = rises.iloc[-1]

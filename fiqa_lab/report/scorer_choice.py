@@ -2,27 +2,27 @@
 
 A scorer (quality method) helps if discarding the images that it rates worst lowers the recogniser's
 false rejections. AUC_N measures that: it is the mean error rate during the discarding, over the
-rate before. So 1 is no help, and 1 - AUC_N is the scorer's gain. The verdict ``SHOWN`` means
-statistically significant, and ``WITHIN`` means that a difference is too small to matter.
+rate before. So 1 is no help, and 1 - AUC_N is the scorer's gain. The verdict ``SIGNIFICANT`` means
+statistically significant, and ``WITHIN_MARGIN`` means that a difference is too small to matter.
 
-A scorer whose name ends in ``ON_CROP`` is an experimental variant in the alignment study, and is
-never recommended. A system is a recogniser with an aligner.
+A scorer whose name ends in ``ON_CROP_SUFFIX`` is an experimental variant in the alignment study,
+and is never recommended. A system is a recogniser with an aligner.
 """
 
 from collections.abc import Iterator
 
-from fiqa_lab.metrics.families import SHOWN, WITHIN
+from fiqa_lab.metrics.families import SIGNIFICANT, WITHIN_MARGIN
 from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.wording import join_names, with_interval
-from fiqa_lab.studies.alignment import ON_CROP
-from fiqa_lab.studies.audit.gaps import CALIBRATION
+from fiqa_lab.studies.alignment import ON_CROP_SUFFIX
+from fiqa_lab.studies.audit.gaps import SET_BY_CALIBRATION
 from fiqa_lab.studies.results import where
 
 
 def helpful_scorers(system: SystemResults) -> list[str]:
     """Returns the scorers that are significantly better than chance, the best first."""
-    rows = where(system.ranking, gain_verdict=SHOWN)
-    return [name for name in rows[rows["auc_n"] < 1]["scorer"] if not name.endswith(ON_CROP)]
+    rows = where(system.ranking, gain_verdict=SIGNIFICANT)
+    return [name for name in rows[rows["auc_n"] < 1]["scorer"] if not name.endswith(ON_CROP_SUFFIX)]
 
 
 def leading_scorers(system: SystemResults) -> list[str]:
@@ -31,7 +31,7 @@ def leading_scorers(system: SystemResults) -> list[str]:
     if not helpful:
         return []
     tests = system.tests_against(helpful[0])
-    return [name for name in helpful if name not in tests or tests[name]["verdict"] != SHOWN]
+    return [name for name in helpful if name not in tests or tests[name]["verdict"] != SIGNIFICANT]
 
 
 def main_scorer(system: SystemResults) -> str | None:
@@ -40,7 +40,7 @@ def main_scorer(system: SystemResults) -> str | None:
     That is the scorer whose calibration (stored quality threshold) is audited, or else the best
     helpful scorer, or else the only one.
     """
-    calibrated = system.rows("gaps", set_by=CALIBRATION)
+    calibrated = system.rows("gaps", set_by=SET_BY_CALIBRATION)
     if not calibrated.empty:
         return str(calibrated["scorer"].iloc[0])
     helpful = helpful_scorers(system)
@@ -90,7 +90,7 @@ def _ranking_sentences(system: SystemResults) -> Iterator[str]:
         yield _gain_sentence(system, helpful[0])
         yield from _rival_sentence(system, helpful[0])
 
-    harmful = where(ranking, gain_verdict=SHOWN).query("auc_n > 1")["scorer"]
+    harmful = where(ranking, gain_verdict=SIGNIFICANT).query("auc_n > 1")["scorer"]
     if not harmful.empty:
         yield (
             f"Worse than chance: {join_names(harmful)}. Discarding by such a score adds errors. "
@@ -115,10 +115,13 @@ def _rival_sentence(system: SystemResults, best: str) -> Iterator[str]:
     tests = system.tests_against(best)
     rivals_by_verdict: dict[str, list[str]] = {}
     for name in system.ranking["scorer"]:
-        if name in tests and not name.endswith(ON_CROP):
+        if name in tests and not name.endswith(ON_CROP_SUFFIX):
             rivals_by_verdict.setdefault(tests[name]["verdict"], []).append(name)
     margin = system.results.about["auc_margin"]
-    phrases = {SHOWN: "is shown to beat", WITHIN: f"is within {100 * margin:g} points of"}
+    phrases = {
+        SIGNIFICANT: "is shown to beat",
+        WITHIN_MARGIN: f"is within {100 * margin:g} points of",
+    }
     clauses = [
         f"{phrases.get(verdict, 'cannot be told apart from')} {join_names(rivals)}"
         for verdict, rivals in rivals_by_verdict.items()

@@ -45,7 +45,7 @@ MATPLOTLIB_SETTINGS = {
 }
 MAIN_FONT = "DejaVu Sans"
 #: The vector formats in which a chart is saved, beside PNG.
-VECTOR = ("pdf", "svg")
+VECTOR_FORMATS = ("pdf", "svg")
 #: The key of the date in each vector format's metadata.
 DATE_KEYS = {"pdf": "CreationDate", "svg": "Date"}
 PNG_DPI = 110
@@ -156,7 +156,7 @@ def saved_figure(
         legend: The style of each line, by its name in the legend.
         panel_size: The width and height of each of the axes, in inches.
         other_text: Any further text that will be drawn, so that fonts can be found for it.
-        also_as_vector: Whether to save the formats in ``VECTOR`` too, under the same name.
+        also_as_vector: Whether to save the formats in ``VECTOR_FORMATS`` too, under the same name.
     """
     legend = legend or {}
     panel_width, panel_height = panel_size
@@ -178,7 +178,7 @@ def saved_figure(
         figure.savefig(path, dpi=PNG_DPI)
         if also_as_vector:
             figure.set_layout_engine("none")  # keeps the layout, which took most of the time
-            save_vector(figure, path, VECTOR)
+            save_vector(figure, path, VECTOR_FORMATS)
 
 
 def add_legend(figure: Figure, legend: dict[str, LineStyle], **settings: object) -> None:
@@ -307,7 +307,7 @@ class Chart:
         ax.set_title(shorten_middle(panel.title, MAX_PANEL_TITLE), loc=position)
 
 
-def histogram(values: np.ndarray, title: str, path: Path) -> None:
+def save_label_histogram(values: np.ndarray, title: str, path: Path) -> None:
     """Saves a histogram of training labels, one for each image. Undefined labels are left out."""
     with saved_figure(path, title, rows=1, columns=1) as axes:
         ax = axes[0, 0]

@@ -14,7 +14,7 @@ crops the faces). A study judges each scorer (quality method) with each system, 
 - ``fairness``: further measures for each group, one a row.
 
 An attribute is a column of labels, such as sex, and a group is one of its values, such as female.
-The rows about everyone have the attribute ``all``. The verdict ``SHOWN`` means statistically
+The rows about everyone have the attribute ``all``. The verdict ``SIGNIFICANT`` means statistically
 significant. A copy for sharing hides the groups and numbers that could identify a person.
 """
 
@@ -24,17 +24,17 @@ from typing import NamedTuple, Protocol, cast
 
 import pandas as pd
 
-from fiqa_lab.metrics.bias import LEAST_PEOPLE
-from fiqa_lab.metrics.families import SHOWN
+from fiqa_lab.metrics.bias import MIN_PEOPLE
+from fiqa_lab.metrics.families import SIGNIFICANT
 from fiqa_lab.report.wording import format_share, join_names
-from fiqa_lab.studies.audit.gaps import CALIBRATION, DISCARDS
+from fiqa_lab.studies.audit.gaps import AUDITED_SHARES, SET_BY_CALIBRATION
 from fiqa_lab.studies.evidence import NO_RECOGNIZER
 from fiqa_lab.studies.results import Results, where
-from fiqa_lab.studies.sharing import DIRECTION
+from fiqa_lab.studies.sharing import DIRECTION_COLUMN
 
 #: The share of all images discarded at which a scorer is reported, unless it has a calibration (a
 #: stored quality threshold).
-DEFAULT_DISCARD = DISCARDS[-1]
+DEFAULT_DISCARD = AUDITED_SHARES[-1]
 
 
 class GapRow(Protocol):
@@ -43,7 +43,7 @@ class GapRow(Protocol):
     Attributes:
         discard: The share of all images that the threshold was meant to reject.
         achieved: The share of all images that it did reject.
-        set_by: How the threshold was chosen. It is ``CALIBRATION`` for a calibration's.
+        set_by: How the threshold was chosen. It is ``SET_BY_CALIBRATION`` for a calibration's.
         people: The number of people in the group.
         images: The number of images in the group.
         rate: The share of the group's images that are rejected.
@@ -93,7 +93,7 @@ def is_rejected_more(gap: GapRow) -> bool:
 
     A copy for sharing may withhold the others' rate, and give only the sign of the difference.
     """
-    return bool(gap.rate > gap.rate_others or getattr(gap, DIRECTION, 0) > 0)
+    return bool(gap.rate > gap.rate_others or getattr(gap, DIRECTION_COLUMN, 0) > 0)
 
 
 def is_rising(trend: TrendRow) -> bool:
@@ -101,7 +101,7 @@ def is_rising(trend: TrendRow) -> bool:
 
     A copy for sharing may withhold the slope, and give only its sign.
     """
-    return bool(trend.slope > 0 or getattr(trend, DIRECTION, 0) > 0)
+    return bool(trend.slope > 0 or getattr(trend, DIRECTION_COLUMN, 0) > 0)
 
 
 def of_scorer(rows: pd.DataFrame, scorer: str | None) -> pd.DataFrame:
@@ -182,7 +182,7 @@ class SystemResults:
         remedies = of_scorer(self.rows("remedies", measure="auc_n"), scorer)
         hidden = []
         for row in remedies.itertuples():
-            significant = {"scorer": row.scorer, "attribute": row.attribute, "verdict": SHOWN}
+            significant = {"scorer": row.scorer, "attribute": row.attribute, "verdict": SIGNIFICANT}
             if self.rows("gaps", **significant).empty and self.rows("trends", **significant).empty:
                 hidden.append((str(row.scorer), str(row.attribute)))
         return hidden
@@ -211,7 +211,7 @@ class SystemResults:
     def large_groups(self, attribute: str) -> list[str]:
         """Returns the attribute's groups that have enough people to be compared."""
         rows = self.rows("verification", attribute=attribute)
-        return list(rows["group"][rows["people"] >= LEAST_PEOPLE])
+        return list(rows["group"][rows["people"] >= MIN_PEOPLE])
 
     def group_label(self, attribute: str, group: str) -> str:
         """Returns a group's name with its size, as in ``female (120 people)``."""
@@ -253,7 +253,7 @@ class SystemResults:
         rows = self.rows(table, **values)
         if rows.empty:
             return rows
-        is_calibrated = rows["set_by"] == CALIBRATION
+        is_calibrated = rows["set_by"] == SET_BY_CALIBRATION
         has_calibration = rows["scorer"].isin(rows["scorer"][is_calibrated])
         is_default = (rows["discard"] == DEFAULT_DISCARD) & ~has_calibration
         return rows[is_calibrated | is_default]
@@ -268,8 +268,8 @@ class SystemResults:
         if audited.empty:
             return audited
         keys = [key for key in ("scorer", "attribute", "group") if key in audited]
-        significant = self.rows(table, verdict=SHOWN, **values)
+        significant = self.rows(table, verdict=SIGNIFICANT, **values)
         significant = significant.sort_values("p_value", kind="stable")
         # The audited rows come first, so that they win over a duplicate at another threshold.
-        chosen = pd.concat([where(audited, verdict=SHOWN), significant]).drop_duplicates(keys)
+        chosen = pd.concat([where(audited, verdict=SIGNIFICANT), significant]).drop_duplicates(keys)
         return self.rows(table).loc[audited.index.union(chosen.index)]

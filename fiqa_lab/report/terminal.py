@@ -8,8 +8,8 @@ import shlex
 import shutil
 import textwrap
 
-from fiqa_lab.errors import anonymous
-from fiqa_lab.report.findings import answer
+from fiqa_lab.errors import without_names
+from fiqa_lab.report.findings import study_answer
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.tables import baseline_summary
 from fiqa_lab.report.wording import column_with_intervals, format_column, shorten_middle
@@ -26,7 +26,7 @@ COLUMN_SEPARATOR = "  "
 MAX_SYSTEMS_WITH_BASELINE = 2
 
 
-def say(text: str, bullet: str = "") -> None:
+def print_wrapped(text: str, bullet: str = "") -> None:
     """Prints a paragraph, wrapped to the terminal's width.
 
     Args:
@@ -37,13 +37,13 @@ def say(text: str, bullet: str = "") -> None:
     print(textwrap.fill(bullet + text, width, subsequent_indent=indent, break_long_words=False))
 
 
-def summarise(results: Results) -> None:
+def print_summary(results: Results) -> None:
     """Prints a study's notes, its conclusions, its error rates and each scorer's AUC_N."""
     for note in results.notes:
-        say(_with_fewer_names(note), "Note: ")
-    for question, sentences in answer(results).items():
+        print_wrapped(_with_fewer_names(note), "Note: ")
+    for question, sentences in study_answer(results).items():
         print(f"\n{question}")
-        say(" ".join(sentences), "  ")
+        print_wrapped(" ".join(sentences), "  ")
 
     systems = SystemResults.all_of(results)
     if len(systems) <= MAX_SYSTEMS_WITH_BASELINE:
@@ -51,18 +51,20 @@ def summarise(results: Results) -> None:
         for system in systems:
             baseline = baseline_summary(system)
             if baseline:
-                say(f"{system.title}. {baseline}")
+                print_wrapped(f"{system.title}. {baseline}")
 
     ranked_systems = [system for system in systems if not system.ranking.empty]
     if ranked_systems:
         area = headline_area(results)
-        say(f"AUC_N ({area.convention}, limit {area.limit:g}); lower is better, 1 is chance")
+        print_wrapped(
+            f"AUC_N ({area.convention}, limit {area.limit:g}); lower is better, 1 is chance"
+        )
         print(_fitted_auc_n_table(ranked_systems, shutil.get_terminal_size().columns))
 
 
 def _with_fewer_names(note: str) -> str:
     """Returns a note, with any list of people or images at its end cut short."""
-    message = anonymous(note)
+    message = without_names(note)
     names = note[len(message) :]
     # The temporary full stop keeps the space before the names, which ``shorten`` would strip.
     shortened = textwrap.shorten(f".{names}", MAX_NAMES_IN_NOTE_WIDTH, placeholder=" …")
@@ -111,15 +113,15 @@ def _auc_n_lines(
     return [COLUMN_SEPARATOR.join(row).rstrip() for row in zip(*padded_columns, strict=True)]
 
 
-def point_to_mlflow(run: MlflowRun) -> None:
+def print_mlflow_link(run: MlflowRun) -> None:
     """Prints the link to a run's experiment, and for a local store the command that serves it.
 
     The link leads to the experiment's list of runs, because MLflow's front page is about tracing.
     """
     address = run.tracker.address
     if address.startswith(("http://", "https://")):
-        print(f"MLflow: {address.rstrip('/')}/{run.experiment_page}")
+        print(f"MLflow: {address.rstrip('/')}/{run.experiment_link}")
     else:
         store = f"--backend-store-uri {shlex.quote(address)}"
         print(f"MLflow: MLFLOW_DISABLE_TELEMETRY=true mlflow ui {store}")
-        print(f"  then open http://127.0.0.1:5000/{run.experiment_page}")
+        print(f"  then open http://127.0.0.1:5000/{run.experiment_link}")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
-from fiqa_lab.metrics.families import NOT_SHOWN, WITHIN
+from fiqa_lab.metrics.families import NOT_SIGNIFICANT, WITHIN_MARGIN
 
 #: Stands for a number that is undefined.
 MISSING = "–"
@@ -37,7 +37,7 @@ def join_names(names: Iterable[object], at_most: int = 6) -> str:
     return items[0]
 
 
-def described(name: str, settings: Mapping[str, object]) -> str:
+def with_settings(name: str, settings: Mapping[str, object]) -> str:
     """Returns a name followed by its settings in brackets, as in ``mine (rate=0.1)``."""
     details = ", ".join(f"{key}={value}" for key, value in settings.items())
     return f"{name} ({details})" if details else name
@@ -110,8 +110,8 @@ def format_verdict(verdict: str, p_value: float) -> str:
     ``p_value`` belongs to another test: of whether there is any difference at all.
     """
     if pd.isna(p_value):
-        return f"{NOT_SHOWN}\ntoo little data to test"
-    if verdict == WITHIN:
+        return f"{NOT_SIGNIFICANT}\ntoo little data to test"
+    if verdict == WITHIN_MARGIN:
         return "shown to be within the margin"
     if p_value < SMALLEST_P_VALUE:
         return f"{verdict}\np < {SMALLEST_P_VALUE}"

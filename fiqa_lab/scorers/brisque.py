@@ -27,7 +27,7 @@ INTERCEPT = 153.591
 
 # The lowest and highest value of each feature in the regressor's training set.
 # fmt: off
-RANGES = np.array([
+FEATURE_RANGES = np.array([
     0.338, 10, 0.017204, 0.806612,
     0.236, 1.642, -0.123884, 0.20293, 0.000155, 0.712298, 0.001122, 0.470257,
     0.244, 1.641, -0.123586, 0.179083, 0.000152, 0.710456, 0.000975, 0.470984,
@@ -82,7 +82,7 @@ class Brisque(Scorer):
     def __call__(self, faces: Faces) -> np.ndarray:
         """Returns each crop's score, or NaN for a crop of a single grey level."""
         images = scene_statistics.to_grey(faces.pixels)
-        low, high = RANGES.T
+        low, high = FEATURE_RANGES.T
         features = 2 * (brisque_features(images) - low) / (high - low) - 1  # about -1..1
         kernel = np.exp(-KERNEL_GAMMA * cdist(features, self.vectors, "sqeuclidean"))
         distortion = kernel @ self.coefficients + INTERCEPT

@@ -16,14 +16,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fiqa_lab.components.mappings import mapped
-from fiqa_lab.components.measure import NAMES, NEED_MESH, NEED_SEGMENTER, TfLite, native_values
+from fiqa_lab.components.mappings import to_quality_scale
+from fiqa_lab.components.measure import (
+    COMPONENT_NAMES,
+    NEED_MESH,
+    NEED_SEGMENTER,
+    TfLiteModel,
+    native_values,
+)
 from fiqa_lab.config.options import OneOrMore
 from fiqa_lab.core.detection.face import FaceInPhoto
-from fiqa_lab.errors import UserError, unknown
-from fiqa_lab.nets.engine import across_cores
+from fiqa_lab.errors import UserError, unknown_name_error
+from fiqa_lab.nets.engine import map_in_threads
 from fiqa_lab.scorers.scorer import Faces, Scorer
-from fiqa_lab.store.weights import Source
+from fiqa_lab.store.weights import WeightsSource
 
 #: Follows a component's name, to name the output that holds its native value.
 NATIVE_SUFFIX = ".native"
@@ -44,23 +50,23 @@ def _model_file(choice: ModelChoice, source: dict[str, Any], setting: str) -> Pa
 
     Args:
         choice: What the user chose.
-        source: Where the model comes from, as the arguments of ``Source``.
+        source: Where the model comes from, as the arguments of ``WeightsSource``.
         setting: ``mesh`` or ``segmenter``, for messages.
     """
     if not choice:
         return None
     if choice == "auto":
-        return Source(**source).find()
+        return WeightsSource(**source).find()
     own_file = None if choice is True else str(choice)
-    return Source(**source).locate(own_file, f"scorer.components.{setting}")
+    return WeightsSource(**source).locate(own_file, f"scorer.components.{setting}")
 
 
 def _standard_names(names: Sequence[str]) -> list[str]:
     """Returns the named components in the standard's upper and lower case, without repeats."""
-    spellings = {name.lower(): name for name in NAMES}
+    spellings = {name.lower(): name for name in COMPONENT_NAMES}
     for name in names:
         if name.lower() not in spellings:
-            raise unknown("component", name, NAMES)
+            raise unknown_name_error("component", name, COMPONENT_NAMES)
     return list(dict.fromkeys(spellings[name.lower()] for name in names))
 
 
@@ -112,7 +118,7 @@ class Components(Scorer):
                     f"{name} needs a small download: scorer.components.{unavailable[name]}=true"
                 )
 
-        self.names = requested or [name for name in NAMES if name not in unavailable]
+        self.names = requested or [name for name in COMPONENT_NAMES if name not in unavailable]
         self.unranked = tuple(name + NATIVE_SUFFIX for name in self.names)
         self.output_names = (*self.names, *self.unranked)
         self.data_files = [path for path in (mesh_file, segmenter_file) if path]
@@ -121,8 +127,8 @@ class Components(Scorer):
             "segmenter": segmenter_file is not None,
             "only": self.names if requested else None,
         }
-        self.mesh = TfLite(mesh_file, MESH_SIDE, MESH_OUTPUT) if mesh_file else None
-        self.segmenter = TfLite(segmenter_file, SEGMENTER_SIDE) if segmenter_file else None
+        self.mesh = TfLiteModel(mesh_file, MESH_SIDE, MESH_OUTPUT) if mesh_file else None
+        self.segmenter = TfLiteModel(segmenter_file, SEGMENTER_SIDE) if segmenter_file else None
         self.landmarks = "mesh" if mesh_file else "five"
         self.notes = self._notes({} if requested else unavailable)
 
@@ -160,7 +166,7 @@ class Components(Scorer):
     def __call__(self, faces: Faces) -> dict[str, np.ndarray]:
         """Returns each output for each face, with NaN where a component could not be measured."""
         if len(faces.shots) > 1:
-            measurements = across_cores(self._measure, faces.shots)
+            measurements = map_in_threads(self._measure, faces.shots)
         else:
             measurements = [self._measure(shot) for shot in faces.shots]
         scores = {}
@@ -168,7 +174,7 @@ class Components(Scorer):
         for name in self.names:
             values = np.array([measured.get(name, np.nan) for measured in measurements])
             values = np.where(np.isfinite(values), values, np.nan)
-            scores[name] = mapped(name, values)
+            scores[name] = to_quality_scale(name, values)
             natives[name + NATIVE_SUFFIX] = values
         return scores | natives
 
@@ -176,4 +182,4 @@ class Components(Scorer):
         """Returns the native value of each component that can be measured on one face."""
         if shot.photo is None or shot.face is None:
             return {}
-        return native_values(shot.photo, shot.face, shot.everyone, self.mesh, self.segmenter)
+        return native_values(shot.photo, shot.face, shot.all_faces, self.mesh, self.segmenter)

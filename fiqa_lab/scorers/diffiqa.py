@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from fiqa_lab.config.options import Count, Whole
+from fiqa_lab.config.options import WholeFromOne, WholeFromZero
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.architectures import unet
 from fiqa_lab.nets.backbone import weights_under
@@ -21,7 +21,7 @@ from fiqa_lab.nets.engine import images_per_heavy_pass
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.layouts import History
+from fiqa_lab.store.layouts import TrainingHistory
 
 #: The side of the images that the diffusion model works on, in pixels.
 DIFFUSION_SIZE = 112
@@ -48,23 +48,25 @@ class DifFiqa(Probe):
         self,
         recognizer: Recognizer,
         weights: Path,
-        repeats: Count = 10,
-        step: Count = 5,
-        seed: Whole = 0,
+        repeats: WholeFromOne = 10,
+        step: WholeFromOne = 5,
+        seed: WholeFromZero = 0,
     ) -> None:
         super().__init__(recognizer)
         content = checkpoint.read(weights)
-        self.history = History.of(content)
+        self.history = TrainingHistory.from_content(content)
         if self.history.model == "ddpm":
             self.unet = unet.build_unet(**content["architecture"])
             state = content["state_dict"]
         elif self.history.model is None:  # It was not trained here, so it is the authors' file.
             self.unet = unet.OfficialUNet()
-            state = weights_under("model.", checkpoint.tensors(content, inside="model"))
+            state = weights_under(
+                "model.", checkpoint.published_state_dict(content, inside="model")
+            )
         else:
             raise UserError(f"{weights} holds a {self.history.model} model, not ddpm.")
         checkpoint.load_strictly(self.unet, state, weights, "DifFIQA's diffusion model")
-        self.schedule = unet.scheduler()
+        self.schedule = unet.noise_schedule()
         self.size = DIFFUSION_SIZE
         self.repeats = repeats
         self.step = step

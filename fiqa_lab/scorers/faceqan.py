@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from fiqa_lab.config.options import Count, Whole
+from fiqa_lab.config.options import WholeFromOne, WholeFromZero
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
 
@@ -40,10 +40,10 @@ class FaceQan(Probe):
         self,
         recognizer: Recognizer,
         epsilon: float = 0.001,
-        iterations: Count = 5,
-        copies: Count = 10,
+        iterations: WholeFromOne = 5,
+        copies: WholeFromOne = 10,
         power: float = 5,
-        seed: Whole = 0,
+        seed: WholeFromZero = 0,
     ) -> None:
         super().__init__(recognizer)
         self.cosine_gradient = recognizer.cosine_gradient

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.data.dataset import existing_path
-from fiqa_lab.data.keys import folded, match_paths
+from fiqa_lab.data.keys import match_paths, normalize_label
 from fiqa_lab.data.score_files import read_scores
-from fiqa_lab.errors import UserError, naming, unknown
+from fiqa_lab.errors import UserError, unknown_name_error, with_names
 from fiqa_lab.scorers.scorer import Faces, Scorer
 
 #: A pattern for the methods whose original scores are positive, and lower for better images.
@@ -43,11 +43,11 @@ class File(Scorer):
             raise UserError(f"scorer.file.components is set, but {self.path} has none of OFIQ's.")
 
         # Names are compared in their folded form, so that the user need not match their case.
-        columns = {folded(column): column for column in self.table.columns}
-        to_negate = {folded(name): name for name in lower_is_better or []}
+        columns = {normalize_label(column): column for column in self.table.columns}
+        to_negate = {normalize_label(name): name for name in lower_is_better or []}
         for key, name in to_negate.items():
             if key not in columns:
-                raise unknown(f"column of {self.path.name}", name, self.table.columns)
+                raise unknown_name_error(f"column of {self.path.name}", name, self.table.columns)
             self.table[columns[key]] *= -1
         self._direction_warnings = [
             f"{column} is taken as higher is better, but that method's own scores fall with "
@@ -92,7 +92,7 @@ class File(Scorer):
             f"Images without a score in {file_name}, which are discarded first": unscored_images,
         }
         mismatch_notes = [
-            naming(f"{title}: {len(paths):,}.", paths)
+            with_names(f"{title}: {len(paths):,}.", paths)
             for title, paths in mismatches.items()
             if len(paths)
         ]

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from fiqa_lab.core.reasons import COST, REASONS
+from fiqa_lab.core.reasons import COST_PREFIX, REASONS
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import Engine
 from fiqa_lab.nets.heads import ReasonHead
-from fiqa_lab.nets.network import OwnClasses, ScoreAndCosts, Spec
+from fiqa_lab.nets.network import ModuleSpecification, OwnClassLookup, ScoreAndCosts
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.layouts import open_network
 
@@ -39,8 +39,8 @@ class Learned(Scorer):
         self,
         weights: Path,
         model: str,
-        layouts: Sequence[Spec] = (),
-        own_classes: OwnClasses | None = None,
+        layouts: Sequence[ModuleSpecification] = (),
+        own_classes: OwnClassLookup | None = None,
     ) -> None:
         self.network, self.history = open_network(weights, layouts, model, own_classes)
         if self.history.model not in (None, model):
@@ -49,7 +49,7 @@ class Learned(Scorer):
         if self.history.caution:
             self.notes = (self.history.caution,)
         if isinstance(self.network.head, ReasonHead):
-            self.output_names = ("score", *(COST + reason for reason in REASONS))
+            self.output_names = ("score", *(COST_PREFIX + reason for reason in REASONS))
             self.engine = Engine(ScoreAndCosts(self.network), self.size)
         else:
             self.engine = Engine(self.network, self.size)
@@ -62,6 +62,6 @@ class Learned(Scorer):
             columns.extend(outputs[1].T)  # The costs come as one tensor, [N, faults].
         return dict(zip(self.output_names, columns, strict=True))
 
-    def one_pass(self) -> nn.Module:
+    def as_network(self) -> nn.Module:
         """Returns the trained network, from RGB in 0..1 to scores."""
         return self.network

@@ -16,13 +16,13 @@ import numpy as np
 from scipy.io import loadmat
 
 from fiqa_lab.core.media.folders import list_folder
-from fiqa_lab.core.media.images import BadImage, decode, read_file
+from fiqa_lab.core.media.images import BadImage, decode_image, read_file
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.errors import UserError
 from fiqa_lab.scorers import scene_statistics
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.checkpoint import short_hashes
-from fiqa_lab.store.layouts import History
+from fiqa_lab.store.layouts import TrainingHistory
 
 BLOCK_SIDE = 96  # pixels
 FEATURE_COUNT = 36
@@ -100,7 +100,7 @@ def _read_pristine_images(folder: Path, names: list[str]) -> Iterator[np.ndarray
     """Yields the named images as RGB bytes, and raises a ``UserError`` at an unreadable one."""
     for name in names:
         try:
-            yield decode(read_file(folder, name))
+            yield decode_image(read_file(folder, name))
         except BadImage as error:
             raise UserError(f"The pristine image {folder / name} is {error}.") from error
 
@@ -133,10 +133,12 @@ class Niqe(Scorer):
         if weights.is_dir():
             listing = list_folder(weights)
             self.notes = tuple(f"NIQE's pristine images: {note}" for note in listing.notes)
-            self.mean, self.covariance = fit_pristine(_read_pristine_images(weights, listing.found))
+            self.mean, self.covariance = fit_pristine(
+                _read_pristine_images(weights, listing.images)
+            )
             # With these hashes, a study can refuse to judge the scorer on the images of its fit.
-            hashes = [content_hash(read_file(weights, name)) for name in listing.found]
-            self.history = History(trained_on=short_hashes(hashes))
+            hashes = [content_hash(read_file(weights, name)) for name in listing.images]
+            self.history = TrainingHistory(trained_on=short_hashes(hashes))
         else:
             self.mean, self.covariance = _read_published_parameters(weights)
         self._one_block_precision = np.linalg.pinv(self.covariance / 2)

@@ -37,10 +37,10 @@ class Norm(Probe):
         """Returns each face's score, ``[N]``."""
         return faces.embeddings.norm(dim=1)
 
-    def one_pass(self) -> nn.Module:
+    def as_network(self) -> nn.Module:
         """Returns the recogniser's network, with a head that takes the embedding's length."""
         network = self.recognizer.network
-        return Network(network.backbone, network.parts["preprocess"], {"name": "norm"})
+        return Network(network.backbone, network.module_specs["preprocess"], {"name": "norm"})
 
 
 def _gives_one_length(recognizer: Recognizer) -> bool:

@@ -114,6 +114,6 @@ class PreFiqs(Probe):
         (pruned_embeddings,) = self.engine(faces.tensor)
         return embedding_agreement(embeddings, pruned_embeddings)
 
-    def one_pass(self) -> nn.Module:
+    def as_network(self) -> nn.Module:
         """Returns both networks and their comparison as one module, from RGB in 0..1 to scores."""
         return PreFiqsNetwork(self.recognizer.network, self.pruned)

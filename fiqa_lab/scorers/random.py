@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fiqa_lab.config.options import Whole
-from fiqa_lab.core.seeding import generator
+from fiqa_lab.config.options import WholeFromZero
+from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.scorers.scorer import Faces, Scorer
 
 
@@ -13,9 +13,9 @@ class Random(Scorer):
     needs_pixels = False
     thread_safe = True
 
-    def __init__(self, seed: Whole = 0) -> None:
+    def __init__(self, seed: WholeFromZero = 0) -> None:
         self.seed = seed
 
     def __call__(self, faces: Faces) -> np.ndarray:
         """Returns each face's score, ``[N]``."""
-        return np.array([generator(self.seed, shot.digest).random() for shot in faces.shots])
+        return np.array([seeded_generator(self.seed, shot.digest).random() for shot in faces.shots])

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.nets.network import OwnClasses, Spec
+from fiqa_lab.nets.network import ModuleSpecification, OwnClassLookup
 from fiqa_lab.scorers.learned import Learned
 
 
@@ -31,9 +31,9 @@ class RankIqa(Learned):
     def __init__(
         self,
         weights: Path,
-        layouts: Sequence[Spec],
+        layouts: Sequence[ModuleSpecification],
         higher_is_better: bool | None = None,
-        own_classes: OwnClasses | None = None,
+        own_classes: OwnClassLookup | None = None,
     ) -> None:
         super().__init__(weights, "rankiqa", layouts, own_classes)
         was_trained_here = self.history.model is not None

@@ -14,12 +14,12 @@ from torch import Tensor, nn
 
 from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
-from fiqa_lab.core.reasons import COST, REASONS
-from fiqa_lab.core.seeding import generator
+from fiqa_lab.core.reasons import COST_PREFIX, REASONS
+from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.recognizers.recognizer import Recognizer
-from fiqa_lab.store.layouts import History
+from fiqa_lab.store.layouts import TrainingHistory
 
 
 class Faces:
@@ -116,7 +116,7 @@ class Faces:
             sample: Draws one face's numbers from a generator, as in ``lambda rng: rng.random(3)``.
         """
         images = [shot.digest for shot in self.shots] or list(self.pixels)
-        draws = np.stack([sample(generator(seed, image)) for image in images])
+        draws = np.stack([sample(seeded_generator(seed, image)) for image in images])
         return torch.from_numpy(draws).float().to(self.device)
 
 
@@ -129,7 +129,7 @@ class Scorer:
     checked against their types. One called ``weights`` arrives as a ``Path``.
 
     The constructor takes only those settings, and need not call ``super().__init__``. After it has
-    run, fiqa_lab sets ``name``, ``described_kind``, ``native`` and ``fingerprint``. A subclass may
+    run, fiqa_lab sets ``name``, ``kind_of_quality``, ``native`` and ``fingerprint``. A subclass may
     set any of the other attributes, in its class or in its constructor.
 
     Attributes:
@@ -146,7 +146,7 @@ class Scorer:
         recognizer: The recogniser that it reads, if any.
         history: What its checkpoint says of its training. It is empty unless ``train`` made it.
         name: Its name in the config, as in ``scorer=NAME``.
-        described_kind: What it measures, from ``kind`` in its YAML file. Two examples are
+        kind_of_quality: What it measures, from ``kind`` in its YAML file. Two examples are
             ``utility`` (for recognition, which is the default) and ``perceptual``.
         native: The name of the aligner (a face detector and a way to crop) that it was made for.
         fingerprint: The record of the settings, files and code that decide its results.
@@ -168,10 +168,10 @@ class Scorer:
     thread_safe = False
     notes: tuple[str, ...] = ()
     recognizer: Recognizer | None = None
-    history = History()
+    history = TrainingHistory()
 
     name: str
-    described_kind: str
+    kind_of_quality: str
     native: str | None = None
     fingerprint: Fingerprint
 
@@ -188,9 +188,11 @@ class Scorer:
         return [self.name, *(f"{self.name}.{output}" for output in self.output_names[1:])]
 
     @property
-    def costs(self) -> list[str]:
+    def cost_names(self) -> list[str]:
         """The names of the outputs, such as ``cost_blur``, that say what a fault costs a face."""
-        return [COST + reason for reason in REASONS if COST + reason in self.output_names]
+        return [
+            COST_PREFIX + reason for reason in REASONS if COST_PREFIX + reason in self.output_names
+        ]
 
     def require_one_score(self) -> None:
         """Raises a ``UserError`` if none of this scorer's outputs is its main score.
@@ -229,7 +231,7 @@ class Scorer:
             arrays[name] = array
         return arrays
 
-    def one_pass(self) -> nn.Module | None:
+    def as_network(self) -> nn.Module | None:
         """Returns the whole method as one network for ``export``, or ``None`` if it cannot be one.
 
         The network takes RGB in 0..1, ``[N, 3, size, size]``, and returns the scores, ``[N]``.

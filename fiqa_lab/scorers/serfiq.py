@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fiqa_lab.config.options import Several, Share, Whole
+from fiqa_lab.config.options import Share, WholeFromTwo, WholeFromZero
 from fiqa_lab.errors import UserError
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
@@ -40,7 +40,11 @@ class SerFiq(Probe):
     """
 
     def __init__(
-        self, recognizer: Recognizer, passes: Several = 100, rate: Share = 0.4, seed: Whole = 0
+        self,
+        recognizer: Recognizer,
+        passes: WholeFromTwo = 100,
+        rate: Share = 0.4,
+        seed: WholeFromZero = 0,
     ) -> None:
         super().__init__(recognizer)
         self.backbone = recognizer.network.backbone

@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from fiqa_lab.core.graph import cores
+from fiqa_lab.core.graph import available_cores
 
 T = TypeVar("T")
 #: For how many seconds after a refusal the rest of the upload is still read, and thrown away.
@@ -34,7 +34,7 @@ class Limits:
         timeout: How many seconds an upload may take.
     """
 
-    workers: int = field(default_factory=cores)
+    workers: int = field(default_factory=available_cores)
     queue: int = 16
     max_bytes: int = 25_000_000
     max_pixels: int = 25_000_000

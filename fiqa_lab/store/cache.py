@@ -11,10 +11,10 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
-from fiqa_lab.core.provenance.fingerprint import digest
+from fiqa_lab.core.provenance.fingerprint import stable_hash
 from fiqa_lab.errors import UserError
-from fiqa_lab.formats.folder import passes
-from fiqa_lab.store.files import cache_folder, private
+from fiqa_lab.formats.folder import file_passes
+from fiqa_lab.store.files import cache_folder, make_private_folder
 
 #: Part of every key. Raise it with any change to decoding, detection, cropping or a method's
 #: arithmetic, so that earlier results are no longer found.
@@ -34,7 +34,7 @@ def cache_key(*inputs: object) -> str:
         inputs: Everything that decides its results besides the image: plain values, and
             fingerprints, which record a network's settings and files.
     """
-    return digest(VERSION, *inputs)
+    return stable_hash(VERSION, *inputs)
 
 
 def cache_files(folder: Path) -> list[Path]:
@@ -45,7 +45,9 @@ def cache_files(folder: Path) -> list[Path]:
             return TABLE_DEFINITION.encode() in file.read(FIRST_PAGE_BYTES)
 
     candidates = folder.glob("[0-9a-f]" * KEY_LENGTH + ".sqlite")
-    return [path for path in candidates if not path.is_symlink() and passes(has_our_table, path)]
+    return [
+        path for path in candidates if not path.is_symlink() and file_passes(has_our_table, path)
+    ]
 
 
 class Cache:
@@ -60,7 +62,7 @@ class Cache:
     """
 
     def __init__(self, key: str, folder: str = "results") -> None:
-        self.path = private(cache_folder(folder)) / f"{key}.sqlite"
+        self.path = make_private_folder(cache_folder(folder)) / f"{key}.sqlite"
 
     def get(self, images: Sequence[bytes]) -> dict[bytes, bytes]:
         """Returns the stored results for these image hashes, by hash. Others are left out."""

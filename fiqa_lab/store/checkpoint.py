@@ -16,9 +16,9 @@ from torch import nn
 from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
 from fiqa_lab.errors import UserError, first_few
-from fiqa_lab.formats.checkpoint import FORMAT, FORMAT_KEY, upgraded
-from fiqa_lab.nets.backbone import State
-from fiqa_lab.nets.network import Network, OwnClasses
+from fiqa_lab.formats.checkpoint import FORMAT, FORMAT_KEY, upgrade_content
+from fiqa_lab.nets.backbone import StateDict
+from fiqa_lab.nets.network import Network, OwnClassLookup
 
 SHORT_HASH_BYTES = 8
 #: Ends the key under which PyTorch packs the weight and bias of an 8-bit linear layer.
@@ -56,7 +56,7 @@ def read(path: Path) -> Any:
             f"{path} is not a weights file that can be read safely: it is damaged, of another "
             "kind, or holds Python objects besides tensors. Download or save it again."
         ) from error
-    return upgraded(content, path) if is_ours(content) else content
+    return upgrade_content(content, path) if is_ours(content) else content
 
 
 def is_ours(content: object) -> bool:
@@ -64,7 +64,7 @@ def is_ours(content: object) -> bool:
     return isinstance(content, Mapping) and FORMAT_KEY in content
 
 
-def tensors(content: object, inside: str = "state_dict") -> State:
+def published_state_dict(content: object, inside: str = "state_dict") -> StateDict:
     """Returns the state dict in a published file, with any 8-bit linear layers as floats.
 
     The prefix ``module.``, which training on several GPUs adds, is removed from the keys.
@@ -86,7 +86,7 @@ def tensors(content: object, inside: str = "state_dict") -> State:
     return {key.removeprefix("module."): value for key, value in state.items()}
 
 
-def load_strictly(module: nn.Module, state: State, path: Path, description: str) -> None:
+def load_strictly(module: nn.Module, state: StateDict, path: Path, description: str) -> None:
     """Loads a state dict into a module, and freezes the module for inference.
 
     Either every tensor is loaded or none. Only batch norm's step counters may be absent.
@@ -140,7 +140,7 @@ def save(path: Path, *, trained_on: np.ndarray, **fields: object) -> None:
 
 
 def rebuild_network(
-    content: Mapping[str, Any], path: Path, own_classes: OwnClasses | None
+    content: Mapping[str, Any], path: Path, own_classes: OwnClassLookup | None
 ) -> Network:
     """Rebuilds the network in one of our checkpoints, with its weights.
 

@@ -48,7 +48,7 @@ def fetch(url: str, name: str, output: FolderOutput, checksum: str | None = None
     return downloaded
 
 
-def bad_archive(path: Path, url: str, output: FolderOutput, defect: str) -> UserError:
+def bad_archive_error(path: Path, url: str, output: FolderOutput, defect: str) -> UserError:
     """Returns the error to raise when an archive from ``fetch`` cannot be unpacked.
 
     The advice depends on whether the archive was just downloaded, or was in the cache already.

@@ -15,7 +15,7 @@ def cache_folder(name: str) -> Path:
     return Path(root).expanduser() / name
 
 
-def private(folder: Path) -> Path:
+def make_private_folder(folder: Path) -> Path:
     """Creates a folder that only its owner can enter, for personal data, and returns its path.
 
     A folder that exists already keeps its permissions.
@@ -24,7 +24,7 @@ def private(folder: Path) -> Path:
     return folder
 
 
-def packaged(folder: str) -> Path:
+def packaged_folder(folder: str) -> Path:
     """Returns the path of a folder that ships with fiqa_lab, such as ``conf`` or ``checkpoints``.
 
     It lies inside the package when that was installed from a wheel, and beside it in a git clone.

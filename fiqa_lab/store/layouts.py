@@ -14,9 +14,9 @@ import numpy as np
 
 from fiqa_lab.core.provenance.run_record import Recipe
 from fiqa_lab.errors import UserError
-from fiqa_lab.nets.architectures.iresnet import depth_of
-from fiqa_lab.nets.backbone import State
-from fiqa_lab.nets.network import Network, OwnClasses, Spec
+from fiqa_lab.nets.architectures.iresnet import depth_from_weights
+from fiqa_lab.nets.backbone import StateDict
+from fiqa_lab.nets.network import ModuleSpecification, Network, OwnClassLookup
 from fiqa_lab.store import checkpoint
 
 #: These backbones come in several depths. Each of their blocks has one tensor whose key ends so,
@@ -31,7 +31,7 @@ DEFAULT_RENAMING = [["", "backbone."]]
 
 
 @dataclass
-class History:
+class TrainingHistory:
     """What one of our checkpoints says about its training. For a published file, it is empty.
 
     Attributes:
@@ -62,7 +62,7 @@ class History:
     terms: dict[str, str | None] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, content: Any) -> "History":
+    def from_content(cls, content: Any) -> "TrainingHistory":
         """Returns the history in a weights file's content, as ``checkpoint.read`` gives it."""
         if not checkpoint.is_ours(content):
             return cls()
@@ -94,7 +94,7 @@ class History:
         return f"Do not deploy this {self.model} model: {finding}."
 
 
-def rename_keys(state: State, rules: Sequence[Sequence[str | None]]) -> State:
+def rename_keys(state: StateDict, rules: Sequence[Sequence[str | None]]) -> StateDict:
     """Returns a state dict whose keys are renamed, each by the first rule that fits it.
 
     A rule is ``[old prefix, new prefix]``. A new prefix of ``None`` drops the tensor. A key that no
@@ -122,8 +122,11 @@ def _renamed_key(key: str, rules: Sequence[Sequence[str | None]]) -> str | None:
 
 
 def open_network(
-    path: Path, layouts: Sequence[Spec], description: str, own_classes: OwnClasses | None = None
-) -> tuple[Network, History]:
+    path: Path,
+    layouts: Sequence[ModuleSpecification],
+    description: str,
+    own_classes: OwnClassLookup | None = None,
+) -> tuple[Network, TrainingHistory]:
     """Returns the network in a weights file, ready for inference, and the file's history.
 
     Args:
@@ -137,7 +140,9 @@ def open_network(
     """
     content = checkpoint.read(path)
     if checkpoint.is_ours(content):
-        return checkpoint.rebuild_network(content, path, own_classes), History.of(content)
+        return checkpoint.rebuild_network(content, path, own_classes), TrainingHistory.from_content(
+            content
+        )
     if not layouts:
         raise UserError(
             f"{path} was not made by 'fiqa_lab train', as the weights of {description} must be."
@@ -145,7 +150,7 @@ def open_network(
     mismatches = []
     for layout in layouts:
         try:
-            return _build_published_network(content, layout, path, description), History()
+            return _build_published_network(content, layout, path, description), TrainingHistory()
         except UserError as error:
             mismatches.append(error)
     raise mismatches[0]
@@ -155,10 +160,12 @@ def _build_published_network(
     content: object, layout: Mapping[str, Any], path: Path, description: str
 ) -> Network:
     """Builds the network that a layout describes, and loads a published file's tensors into it."""
-    state = rename_keys(checkpoint.tensors(content), layout.get("keys", DEFAULT_RENAMING))
+    state = rename_keys(
+        checkpoint.published_state_dict(content), layout.get("keys", DEFAULT_RENAMING)
+    )
     backbone = dict(layout["backbone"])
     if backbone["name"] in BLOCK_KEY:
-        backbone["depth"] = depth_of(state, BLOCK_KEY[backbone["name"]])
+        backbone["depth"] = depth_from_weights(state, BLOCK_KEY[backbone["name"]])
     network = Network(backbone, layout["preprocess"], layout.get("head"))
     checkpoint.load_strictly(network, state, path, description)
     return network

@@ -23,12 +23,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fiqa_lab import RECORD
+from fiqa_lab import FILE_LIST
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
-from fiqa_lab.formats.folder import passes
-from fiqa_lab.store.files import private
-from fiqa_lab.store.ownership import FolderRecord, unchanged, written
+from fiqa_lab.formats.folder import file_passes
+from fiqa_lab.store.files import make_private_folder
+from fiqa_lab.store.ownership import FolderRecord, is_unchanged, load_verified_record
 
 #: A function that lists the files a run reads. It is called only if there is something to replace.
 Inputs = Callable[[], Iterable[Path]]
@@ -67,7 +67,7 @@ class FileOutput:
         if not self.path.exists():
             return
         empty = self.path.is_file() and not self.path.stat().st_size  # as mktemp leaves it
-        if not (empty or passes(self._is_ours, self.path)):
+        if not (empty or file_passes(self._is_ours, self.path)):
             raise _not_ours_error(self.path)
         if not self._overwrite:
             raise _exists_error(self.path)
@@ -82,7 +82,7 @@ class FolderOutput:
     """Files that are to appear together in a folder. Write below ``draft``, then ``publish``.
 
     Any files of the user's in that folder stay as they are. Get one from ``folder_output``, which
-    explains the arguments, or from ``downloads``.
+    explains the arguments, or from ``downloads_output``.
 
     Attributes:
         path: The folder in which the files are to appear.
@@ -107,7 +107,7 @@ class FolderOutput:
             UserError: If writing them would replace a file that is not ours, an input of this run,
                 or a result of another kind.
         """
-        record = written(self.path) or FolderRecord(self.kind, {})
+        record = load_verified_record(self.path) or FolderRecord(self.kind, {})
         if record.files and record.kind != self.kind:
             raise UserError(f"{self.path} holds a {record.kind}. Choose another out=.")
         refuse_inputs([self.path / name for name in {*record.files, *names}], self.inputs)
@@ -133,9 +133,9 @@ class FolderOutput:
             kept = {name: checksum for name, checksum in old.items() if name not in new}
         to_remove = [name for name in old if name not in kept]
         FolderRecord(self.kind, kept | new).save(self.draft)
-        new[RECORD] = sha256(self.draft / RECORD)
-        if (self.path / RECORD).exists():
-            to_remove.append(RECORD)
+        new[FILE_LIST] = sha256(self.draft / FILE_LIST)
+        if (self.path / FILE_LIST).exists():
+            to_remove.append(FILE_LIST)
         marker = MARKERS.get(self.kind)
         journal = self._scratch / "journal"
         journal.write_text(json.dumps(new))
@@ -200,9 +200,11 @@ def folder_output(
 
 
 @contextmanager
-def downloads(folder: Path) -> Iterator[FolderOutput]:
+def downloads_output(folder: Path) -> Iterator[FolderOutput]:
     """Locks a folder of the cache, and yields its output. It waits for any run that holds it."""
-    with _locked_scratch(private(folder), FOLDER_SCRATCH_NAME, folder, wait=True) as scratch:
+    with _locked_scratch(
+        make_private_folder(folder), FOLDER_SCRATCH_NAME, folder, wait=True
+    ) as scratch:
         yield FolderOutput(folder, scratch, "downloads", inputs=list)
 
 
@@ -285,7 +287,7 @@ def _undo_publication(scratch: Path, folder: Path) -> None:
     new = json.loads(journal.read_bytes())
     moved = [name for name in new if not (scratch / "new" / name).exists()]
     for name in sorted(moved, key=lambda name: name not in MARKERS.values()):  # the marker first
-        if unchanged(folder, name, new[name]):
+        if is_unchanged(folder, name, new[name]):
             _move(folder / name, scratch / "new" / name)
     _remove_empty_parents(folder, new)
     old = (path for path in (scratch / "old").rglob("*") if path.is_file())

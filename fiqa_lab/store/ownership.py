@@ -28,26 +28,26 @@ class FolderRecord:
         folder_format.save(folder, self.kind, self.files)
 
 
-def recorded(folder: Path) -> FolderRecord | None:
+def load_record(folder: Path) -> FolderRecord | None:
     """Returns the folder's record as it was stored, or ``None`` if fiqa_lab wrote nothing there."""
     kind_and_files = folder_format.load(folder)
     return FolderRecord(*kind_and_files) if kind_and_files else None
 
 
-def written(folder: Path) -> FolderRecord | None:
+def load_verified_record(folder: Path) -> FolderRecord | None:
     """Returns the folder's record, if any, without the files that were changed or removed since."""
-    record = recorded(folder)
+    record = load_record(folder)
     if record is None:
         return None
     files = {
         name: checksum
         for name, checksum in record.files.items()
-        if unchanged(folder, name, checksum)
+        if is_unchanged(folder, name, checksum)
     }
     return FolderRecord(record.kind, files)
 
 
-def unchanged(folder: Path, name: str, checksum: str) -> bool:
+def is_unchanged(folder: Path, name: str, checksum: str) -> bool:
     """Returns whether ``name`` is a file inside the folder that has this SHA-256.
 
     A symbolic link never counts, whatever it points to, since only the user can have made it.

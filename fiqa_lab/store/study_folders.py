@@ -11,9 +11,9 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from fiqa_lab.core.provenance.fingerprint import digest
+from fiqa_lab.core.provenance.fingerprint import stable_hash
 from fiqa_lab.formats import grid_job
-from fiqa_lab.formats.grid_job import Mark
+from fiqa_lab.formats.grid_job import GridMark
 
 #: The file that describes a study, and whose presence shows that the study is finished.
 MANIFEST = "study.json"
@@ -21,7 +21,7 @@ MANIFEST = "study.json"
 MLFLOW_FOLDERS = ("mlruns", "mlartifacts")
 
 
-def study_folders(root: Path) -> Iterator[Path]:
+def find_study_folders(root: Path) -> Iterator[Path]:
     """Yields the folder of each finished study at or below ``root``, once even if it has links.
 
     MLflow's copies are skipped, and so are hidden folders, which hold unfinished drafts.
@@ -55,9 +55,9 @@ def mark_jobs(root: Path, jobs: Collection[Path], name: str | None = None) -> No
     from_file = name is not None
     if not name:
         # A typed grid takes over an earlier name, or else is named by a hash of its jobs.
-        name = next(filter(None, earlier_names), None) or digest(sorted(map(str, jobs)))
+        name = next(filter(None, earlier_names), None) or stable_hash(sorted(map(str, jobs)))
     job_paths = {os.path.realpath(job) for job in jobs}
-    for folder in study_folders(root):
+    for folder in find_study_folders(root):
         mark = grid_job.load(folder)
         if not mark or mark.grid not in (name, *earlier_names):
             continue
@@ -66,9 +66,9 @@ def mark_jobs(root: Path, jobs: Collection[Path], name: str | None = None) -> No
         # A study from an early release has a mark without a name, so it may be another command's.
         # A typed grid drops it only if it differs from one of the jobs in nothing but its seed.
         if mark.grid or from_file or _without_seeds(folder) in map(_without_seeds, job_paths):
-            Mark(name, listed=False).save(folder)
+            GridMark(name, listed=False).save(folder)
     for job in finished_jobs:
-        Mark(name).save(job)
+        GridMark(name).save(job)
 
 
 def _without_seeds(folder: str | Path) -> str:

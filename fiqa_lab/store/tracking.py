@@ -257,11 +257,11 @@ class MlflowRun:
         self.takes_rows = local or tracker.upload_rows
 
     @property
-    def experiment_page(self) -> str:
+    def experiment_link(self) -> str:
         """The link to the experiment's list of runs, relative to the root of MLflow's UI."""
         return f"#/experiments/{self.experiment}/runs?{TRAINING_VIEW_QUERY}"
 
-    def page(self, below: str = "") -> str:
+    def page_link(self, below: str = "") -> str:
         """Returns the link to this run's page, relative to the root of MLflow's UI.
 
         Args:
@@ -273,12 +273,12 @@ class MlflowRun:
         """Returns the value as this run may get it: without paths, unless the run is local."""
         return value if self.local else without_paths(value)
 
-    def describe(self, markdown: str) -> None:
+    def set_description(self, markdown: str) -> None:
         """Sets the description at the top of the run's page."""
         text = self._sendable(markdown)[:MAX_DESCRIPTION_LENGTH]
         self.client.set_tag(self.id, "mlflow.note.content", text)
 
-    def dataset(self, title: str, content_hash: str, use: str) -> None:
+    def log_dataset(self, title: str, content_hash: str, use: str) -> None:
         """Logs a data set as an input of the run, without saying where it lies.
 
         Args:
@@ -291,7 +291,7 @@ class MlflowRun:
             self.id, [DatasetInput(data, [InputTag("mlflow.data.context", use)])]
         )
 
-    def params(self, values: Mapping[str, object]) -> None:
+    def log_params(self, values: Mapping[str, object]) -> None:
         """Logs the parameters that the run lacks. MLflow refuses to change one that it has."""
         logged = self.client.get_run(self.id).data.params
         batch = []
@@ -301,11 +301,11 @@ class MlflowRun:
                 batch.append(Param(name, self._sendable(str(value))[:MAX_PARAM_LENGTH]))
         self.client.log_batch(self.id, params=batch)
 
-    def metrics(self, points: Iterable[MetricPoint]) -> None:
+    def log_metrics(self, points: Iterable[MetricPoint]) -> None:
         """Logs values of metrics. Those that are NaN or infinite are left out."""
         self._log_points(_finite_points(points))
 
-    def curves(self, points: Iterable[MetricPoint], end: int) -> None:
+    def log_curves(self, points: Iterable[MetricPoint], end: int) -> None:
         """Logs curves as metrics, and closes each with a NaN at the step ``end``.
 
         Without that, the run's page would show a curve's last point as if it were a result.
@@ -322,7 +322,7 @@ class MlflowRun:
         ]
         self.client.log_batch(self.id, metrics=batch)
 
-    def file(self, path: Path, folder: str | None = None) -> None:
+    def log_file(self, path: Path, folder: str | None = None) -> None:
         """Logs a file as an artifact of the run, optionally inside a folder of that name."""
         with self.sendable_file(path) as sent:
             self.client.log_artifact(self.id, str(sent), folder)

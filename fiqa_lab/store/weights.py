@@ -14,14 +14,14 @@ from pathlib import Path
 
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
-from fiqa_lab.store.download import bad_archive, fetch
+from fiqa_lab.store.download import bad_archive_error, fetch
 from fiqa_lab.store.failed_downloads import download_defect
-from fiqa_lab.store.files import cache_folder, packaged
-from fiqa_lab.store.outputs import FolderOutput, downloads
+from fiqa_lab.store.files import cache_folder, packaged_folder
+from fiqa_lab.store.outputs import FolderOutput, downloads_output
 
 
 @dataclass
-class Source:
+class WeightsSource:
     """Where a set of weights comes from, as the ``source`` key of its YAML gives it.
 
     Attributes:
@@ -51,7 +51,7 @@ class Source:
         """
         folders = [os.environ.get("FIQA_LAB_WEIGHTS"), cache_folder("weights")]
         if self.bundled:
-            folders = [packaged("checkpoints")]
+            folders = [packaged_folder("checkpoints")]
         for folder in filter(None, folders):
             for name in self.files:
                 path = Path(folder).expanduser() / name
@@ -105,7 +105,7 @@ class Source:
     def _fetch(self, url: str) -> Path:
         """Downloads the file into the cache, and returns its path there."""
         name = self.files[0]
-        with downloads(cache_folder("weights")) as output:
+        with downloads_output(cache_folder("weights")) as output:
             existing = self.find(thorough=True)
             if existing:  # another run fetched it while this one waited for the lock
                 return existing
@@ -123,11 +123,13 @@ class Source:
         try:
             _extract(archive, path)
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise bad_archive(archive, url, output, "is damaged, or is no zip archive") from error
+            raise bad_archive_error(
+                archive, url, output, "is damaged, or is no zip archive"
+            ) from error
         if not path.exists():
-            raise bad_archive(archive, url, output, f"does not hold {name}")
+            raise bad_archive_error(archive, url, output, f"does not hold {name}")
         if self.member_sha256 and sha256(path) != self.member_sha256:
-            raise bad_archive(
+            raise bad_archive_error(
                 archive, url, output, f"holds a {name} that does not match its checksum"
             )
         (output.path / name).unlink(missing_ok=True)  # anything there is a failed download

@@ -20,15 +20,15 @@ from fiqa_lab.studies import quality
 from fiqa_lab.studies.evidence import CalibratedScorer, Combination, System
 from fiqa_lab.studies.measures.cropping import AlignedAndCropped, alignment_table
 from fiqa_lab.studies.measures.sweep import sweep_table
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.schema import Tables
 from fiqa_lab.studies.study import Study
 from fiqa_lab.studies.undefined import undefined_figure_notes
 
 #: Ends the name of an aligner that only crops.
-CROP = "_crop"
+CROP_SUFFIX = "_crop"
 #: Ends the title of a scorer that sees the cropped face while the recogniser sees the aligned one.
-ON_CROP = "_on_crop"
+ON_CROP_SUFFIX = "_on_crop"
 
 
 def aligners_with_crop(aligners: Collection[str]) -> list[str]:
@@ -41,7 +41,7 @@ def aligners_with_crop(aligners: Collection[str]) -> list[str]:
         >>> aligners_with_crop(["mtcnn", "mtcnn_crop", "yunet"])
         ['mtcnn']
     """
-    names = [name for name in aligners if name + CROP in aligners]
+    names = [name for name in aligners if name + CROP_SUFFIX in aligners]
     if not names:
         raise UserError(
             "The alignment study needs a detector both aligned and cropped, as in "
@@ -65,18 +65,18 @@ class AlignmentStudy(Study):
     def __init__(
         self,
         combinations: list[Combination],
-        protocol: Protocol,
+        protocol: StudyProtocol,
         options: EvalOptions,
         calibrated: CalibratedScorer | None = None,
     ) -> None:
         super().__init__(combinations, protocol, options, calibrated)
         chosen = {}
         for combination in combinations:
-            if combination.judge:
-                _, chosen[combination.aligner] = combination.judge
+            if combination.recognizer_and_aligner:
+                _, chosen[combination.aligner] = combination.recognizer_and_aligner
         self.aligners = {name: chosen[name] for name in aligners_with_crop(chosen)}
         for combination in combinations:
-            if combination.aligner.removesuffix(CROP) in self.aligners:
+            if combination.aligner.removesuffix(CROP_SUFFIX) in self.aligners:
                 _refuse_scorers_with_own_aligner(combination)
 
     @property
@@ -88,7 +88,7 @@ class AlignmentStudy(Study):
     def sweep(self) -> pd.DataFrame:
         """The scores under deliberate misalignment of the last aligner. The first use scores."""
         aligner = list(self.aligners.values())[-1]
-        has_face = found_by_all(self.systems)
+        has_face = has_face_in_all(self.systems)
         return sweep_table(self.systems, has_face, aligner, self.protocol.dataset, self.options)
 
     def infer(self) -> None:
@@ -99,7 +99,7 @@ class AlignmentStudy(Study):
     def measure(self) -> Tables:
         """Computes the tables, on the images that every aligner could use."""
         variants = pair_variants(self.systems, self.aligners)
-        has_face = found_by_all(self.systems)
+        has_face = has_face_in_all(self.systems)
         tables = {"alignment": alignment_table(variants, has_face, self.protocol, self.options)}
         if len(self.sweep):
             tables["sweep"] = self.sweep
@@ -111,7 +111,7 @@ class AlignmentStudy(Study):
 
         That recognition suffers on cropped faces is what this study shows, and no cause for doubt.
         """
-        aligned = [system for system in self.systems if not system.aligner.endswith(CROP)]
+        aligned = [system for system in self.systems if not system.aligner.endswith(CROP_SUFFIX)]
         return [*undefined_figure_notes(self.protocol, tables), *quality.cautions(aligned, tables)]
 
 
@@ -128,13 +128,13 @@ def pair_variants(systems: list[System], aligners: Collection[str]) -> list[Alig
     """Pairs each system that has one of these aligners with the system that only crops."""
     by_names = {(system.recognizer, system.aligner): system for system in systems}
     return [
-        AlignedAndCropped(system, by_names[system.recognizer, system.aligner + CROP])
+        AlignedAndCropped(system, by_names[system.recognizer, system.aligner + CROP_SUFFIX])
         for system in systems
         if system.aligner in aligners
     ]
 
 
-def found_by_all(systems: list[System]) -> np.ndarray:
+def has_face_in_all(systems: list[System]) -> np.ndarray:
     """Marks the images in which every aligner found a face, whether or not it got a score."""
     statuses = [rating.scores.status for system in systems for rating in system.ratings.values()]
     return np.all([np.isin(status, ["ok", "undefined"]) for status in statuses], axis=0)
@@ -148,7 +148,7 @@ def _with_crop_ratings(systems: list[System], variants: list[AlignedAndCropped])
     extended = {}
     for aligned, cropped in variants:
         crop_ratings = {
-            name + ON_CROP: replace(rating, calibrated_threshold=None)
+            name + ON_CROP_SUFFIX: replace(rating, calibrated_threshold=None)
             for name, rating in cropped.ratings.items()
         }
         extended[id(aligned)] = replace(aligned, ratings=aligned.ratings | crop_ratings)

@@ -15,11 +15,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fiqa_lab.core.calibration import Calibration
-from fiqa_lab.data.bin_names import shared_names
+from fiqa_lab.data.bin_names import shareable_labels
 from fiqa_lab.data.population import EVERYONE, Group, Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics import bias, resampling, targets
-from fiqa_lab.metrics.targets import Errors
+from fiqa_lab.metrics.targets import MatedOutcomes
 from fiqa_lab.studies.measures.verification import Trial
 from fiqa_lab.studies.privacy.disclosure import choose_disclosure
 from fiqa_lab.studies.schema import Row
@@ -89,7 +89,7 @@ class Calibrator:
         if trial:
             mated = trial.comparisons[EVERYONE].mated
             person = population.person[mated.a]
-            if targets.runs_backwards(self._mated_pair_quality(), mated.similarity, person):
+            if targets.is_worse_than_chance(self._mated_pair_quality(), mated.similarity, person):
                 raise UserError(
                     f"{scorer} is worse than chance: the images that it prefers match less well, "
                     f"so a threshold on it would raise the FNMR.\n{BACKWARDS_ADVICE}"
@@ -124,16 +124,20 @@ class Calibrator:
         """
         assert self.trial
         comparisons = self.trial.comparisons[EVERYONE]
-        errors = Errors.of(comparisons, self.trial.threshold, self._match_threshold_error())
+        errors = MatedOutcomes.at_threshold(
+            comparisons, self.trial.threshold, self._match_threshold_error()
+        )
         candidates = targets.candidate_thresholds(self.scores)
         bounds, bounds_without_fold = targets.fnmr_bounds(
             errors, self._mated_pair_quality(), candidates, self.fold_of_person
         )
-        threshold = candidates[targets.first_within(bounds, target)]
+        threshold = candidates[targets.first_meeting_target(bounds, target)]
         if bounds.min() > target:
             raise self._out_of_reach(target, threshold, bounds.min())
         self._refuse_if_fnmr_rises(threshold)
-        by_fold = candidates[[targets.first_within(row, target) for row in bounds_without_fold]]
+        by_fold = candidates[
+            [targets.first_meeting_target(row, target) for row in bounds_without_fold]
+        ]
         fold_of_sample = self.fold_of_person[self.population.person]
         return ThresholdChoice(float(threshold), by_fold[fold_of_sample])
 
@@ -178,7 +182,7 @@ class Calibrator:
         """Returns the standard error of the recogniser's match threshold, by resampling people."""
         assert self.trial
         operating_point = self.trial.operating_point
-        damped = resampling.damped(self.trial.comparisons[EVERYONE], operating_point.fmr)
+        damped = resampling.with_damping(self.trial.comparisons[EVERYONE], operating_point.fmr)
         match_thresholds = resampling.bootstrap(
             lambda weights: [operating_point.threshold(damped, weights)],
             damped.person,
@@ -217,8 +221,8 @@ class Calibrator:
         """
         if self.trial is None or not self.raises_fnmr(threshold):
             return
-        errors = Errors.of(self.trial.comparisons[EVERYONE], self.trial.threshold)
-        if errors.wrong.sum() >= bias.LEAST_ERRORS:
+        errors = MatedOutcomes.at_threshold(self.trial.comparisons[EVERYONE], self.trial.threshold)
+        if errors.is_error.sum() >= bias.MIN_ERRORS:
             before = self._fnmr_at(ACCEPT_EVERY_SCORE)
             after = self._fnmr_at(threshold)
             raise UserError(
@@ -233,7 +237,7 @@ class Calibrator:
         if not self.trial:
             return {}
         comparisons = self.trial.comparisons[group]
-        errors = Errors.of(comparisons, self.trial.threshold)
+        errors = MatedOutcomes.at_threshold(comparisons, self.trial.threshold)
         mated = comparisons.mated
         people = len(self.fold_of_person)
         columns: Row = {}
@@ -262,7 +266,7 @@ def calibration_for_sharing(calibration: Calibration, population: Population) ->
     person = population.person[population.counted]
     people = {group: row["people"] for group, row in rows.items()}
     allowed = choose_disclosure(labels[population.attributes], person, people)
-    names = shared_names(rows, labels, person)
+    names = shareable_labels(rows, labels, person)
     effects = []
     for group, row in rows.items():
         if group not in allowed.groups:

@@ -19,14 +19,14 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.data.population import EVERYONE, Group
-from fiqa_lab.metrics.bias import LEAST_ERRORS
+from fiqa_lab.metrics.bias import MIN_ERRORS
 from fiqa_lab.metrics.families import Claims, verdicts
 from fiqa_lab.studies.schema import Row, table_from_rows
 
 CHANCE_AUC_N = 1
 #: The least standard error that a difference in AUC_N is given. Two nearly equal scorers differ
 #: only in rare jumps, which would otherwise set the bar for every other test in their family.
-LEAST_SPREAD = 0.005
+LEAST_STANDARD_ERROR = 0.005
 #: The columns that identify an area.
 AREA_KEYS = ("recognizer", "aligner", "scorer", "convention", "attribute", "group", "limit")
 
@@ -135,9 +135,9 @@ def _test_family(contrasts: list[_Contrast], margin: float) -> list[Row]:
     values = np.array([contrast.value() for contrast in contrasts])
     draws = np.column_stack([contrast.draws() for contrast in contrasts])
     # Resampling a handful of errors says little of how they vary, so those are not tested.
-    has_few_errors = [contrast.first.row["errors"] < LEAST_ERRORS for contrast in contrasts]
+    has_few_errors = [contrast.first.row["errors"] < MIN_ERRORS for contrast in contrasts]
     draws[:, has_few_errors] = np.nan
-    claims = Claims.of(values, draws, LEAST_SPREAD)
+    claims = Claims.from_resamples(values, draws, LEAST_STANDARD_ERROR)
     verdict = verdicts(claims.p_value, claims.low, claims.high, (-margin, margin))
     return [
         {

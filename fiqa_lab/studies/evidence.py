@@ -18,11 +18,11 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.pipeline.copies import distinct_images, near_copy_notes
 from fiqa_lab.pipeline.pipeline import Pipeline, Scores
-from fiqa_lab.pipeline.stages import Embedding
+from fiqa_lab.pipeline.stages import EmbeddingStage
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.studies import templates
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.protocol import StudyProtocol
 
 #: The recogniser's name where the data set is a table of similarities from another tool.
 EXTERNAL_RECOGNIZER = "external"
@@ -39,13 +39,13 @@ class Combination:
         aligner: The aligner's name as the user chose it. It may be ``native``, which gives each
             network the crop that it was trained on.
         scorers: Each scorer with its aligner, which is ``None`` if the data set has no images.
-        judge: The recogniser with its aligner. It is ``None`` if the data set is a table of
-            similarities, or if only rejections are audited.
+        recognizer_and_aligner: The recogniser with its aligner. It is ``None`` if the data set is a
+            table of similarities, or if only rejections are audited.
     """
 
     aligner: str
     scorers: Sequence[tuple[Scorer, Aligner | None]]
-    judge: tuple[Recognizer, Aligner] | None = None
+    recognizer_and_aligner: tuple[Recognizer, Aligner] | None = None
 
 
 class CalibratedScorer(NamedTuple):
@@ -79,7 +79,7 @@ class Rating:
     calibrated_threshold: float | None = None
 
     @property
-    def origin(self) -> dict[str, str]:
+    def input_columns(self) -> dict[str, str]:
         """The columns that name the scorer's inputs. ``probe`` is the recogniser that it reads."""
         recognizer = self.scorer.recognizer
         return {
@@ -111,13 +111,13 @@ class StoredEmbeddings:
         template_table: Says which template each image belongs to, if the samples are templates.
     """
 
-    stage: Embedding
+    stage: EmbeddingStage
     template_table: pd.DataFrame | None
 
     def __array__(self, dtype: None = None, copy: bool | None = None) -> np.ndarray:
         embeddings = self.stage.array()
         if self.template_table is not None:
-            embeddings = templates.pool(embeddings, self.template_table)
+            embeddings = templates.pool_embeddings(embeddings, self.template_table)
         # Scaling in place, a block at a time, spares a copy of the whole array.
         for start in range(0, len(embeddings), EMBEDDINGS_PER_BLOCK):
             rows = slice(start, start + EMBEDDINGS_PER_BLOCK)
@@ -164,10 +164,10 @@ def ratings_of(
         scores_by_title: All the scorer's outputs, in the order of its ``output_names``.
     """
     scores_by_output = dict(zip(scorer.output_names, scores_by_title.values(), strict=True))
-    reasons = _joined_reasons(scorer, scores_by_output) if scorer.costs else None
+    reasons = _joined_reasons(scorer, scores_by_output) if scorer.cost_names else None
     ratings = {}
     for title, (output, scores) in zip(scores_by_title, scores_by_output.items(), strict=True):
-        if output not in (*scorer.unranked, *scorer.costs):
+        if output not in (*scorer.unranked, *scorer.cost_names):
             ratings[title] = Rating(scorer, aligner, scores, scores.values, reasons)
             reasons = None
     return ratings
@@ -175,10 +175,10 @@ def ratings_of(
 
 def _joined_reasons(scorer: Scorer, scores_by_output: dict[str, Scores]) -> np.ndarray:
     """Returns each image's noticeable faults as one text, such as ``"blur;dark"``."""
-    cost_columns = [scores_by_output[name].values for name in scorer.costs]
+    cost_columns = [scores_by_output[name].values for name in scorer.cost_names]
     reasons = []
     for image_costs in zip(*cost_columns, strict=True):
-        costs = dict(zip(scorer.costs, image_costs, strict=True))
+        costs = dict(zip(scorer.cost_names, image_costs, strict=True))
         reasons.append(";".join(reasons_of(costs)))
     return np.array(reasons, object)
 
@@ -203,20 +203,20 @@ class _PendingSystem:
         self.aligner_name = combination.aligner
         self.recognizer_name = NO_RECOGNIZER if self.has_images else EXTERNAL_RECOGNIZER
         self.embedding_stage = None
-        if combination.judge:
-            recognizer, recognizer_aligner = combination.judge
-            pipeline.refuse_seen(recognizer)
+        if combination.recognizer_and_aligner:
+            recognizer, recognizer_aligner = combination.recognizer_and_aligner
+            pipeline.refuse_if_trained_on(recognizer)
             self.recognizer_name = recognizer.name
             self.embedding_stage = pipeline.embed(recognizer, recognizer_aligner)
         self.pending_scores = []
         for scorer, aligner in combination.scorers:
-            pipeline.refuse_seen(scorer)
+            pipeline.refuse_if_trained_on(scorer)
             if scorer.recognizer:
-                pipeline.refuse_seen(scorer.recognizer)
+                pipeline.refuse_if_trained_on(scorer.recognizer)
             collect = pipeline.score(scorer, aligner)
             self.pending_scores.append(_PendingScores(scorer, aligner, collect))
 
-    def collect(self, protocol: Protocol, calibrated: CalibratedScorer | None) -> System:
+    def collect(self, protocol: StudyProtocol, calibrated: CalibratedScorer | None) -> System:
         """Returns the system, once the pipeline has run. It fails if every image failed."""
         template_table = protocol.dataset.templates
         embeddings = None
@@ -224,13 +224,13 @@ class _PendingSystem:
             embeddings = StoredEmbeddings(self.embedding_stage, template_table)
             succeeded = np.isfinite(np.asarray(embeddings)).all(1)
             if not succeeded.any():
-                raise self.embedding_stage.detection.nothing_scored()
+                raise self.embedding_stage.detection.nothing_scored_error()
         elif self.has_images:
             succeeded = self.pipeline.has_face()
             if not succeeded.any():
                 aligner = self.pending_scores[0].aligner
                 assert aligner is not None
-                raise self.pipeline.detect(aligner).nothing_scored()
+                raise self.pipeline.detect(aligner).nothing_scored_error()
         else:
             succeeded = np.ones(len(protocol.samples), bool)
         ratings = self._collect_ratings(template_table, calibrated)
@@ -260,7 +260,7 @@ class _PendingSystem:
 def gather_systems(
     combinations: list[Combination],
     pipeline: Pipeline,
-    protocol: Protocol,
+    protocol: StudyProtocol,
     calibrated: CalibratedScorer | None = None,
 ) -> list[System]:
     """Runs every recogniser, aligner and scorer in one pass, and returns a system per combination.
@@ -269,7 +269,7 @@ def gather_systems(
     """
     pending = [_PendingSystem(combination, pipeline) for combination in combinations]
     dataset = protocol.dataset
-    seeks_copies = dataset.read is not None and dataset.templates is None and not dataset.demo
+    seeks_copies = dataset.read is not None and dataset.templates is None and not dataset.simulated
     if seeks_copies:
         pipeline.pixel_hashes()  # orders them, so that the pass computes them too
     pipeline.run()
@@ -279,7 +279,7 @@ def gather_systems(
     return systems
 
 
-def _count_copies_once(pipeline: Pipeline, protocol: Protocol, system: System) -> None:
+def _count_copies_once(pipeline: Pipeline, protocol: StudyProtocol, system: System) -> None:
     """Drops duplicate images from the protocol, and notes near-duplicates by their embeddings."""
     counted, notes = distinct_images(pipeline)
     if notes and protocol.mode == "official":
@@ -296,7 +296,7 @@ def _count_copies_once(pipeline: Pipeline, protocol: Protocol, system: System) -
         protocol.notes += near_copy_notes(embeddings, protocol.person[rows], names[rows])
 
 
-def scores_table(systems: list[System], protocol: Protocol) -> pd.DataFrame:
+def scores_table(systems: list[System], protocol: StudyProtocol) -> pd.DataFrame:
     """Returns the table ``scores``, with a row for each image under each system and scorer."""
     return pd.concat(
         pd.DataFrame(
@@ -304,7 +304,7 @@ def scores_table(systems: list[System], protocol: Protocol) -> pd.DataFrame:
                 "image": protocol.dataset.images["image"],
                 **system.key_columns,
                 "scorer": name,
-                **rating.origin,
+                **rating.input_columns,
                 "status": rating.scores.status,
                 "score": rating.scores.values,
                 "reasons": "" if rating.reasons is None else rating.reasons,

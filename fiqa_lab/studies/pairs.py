@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.core.seeding import content_hash
-from fiqa_lab.data.pairs import compared_within, seeded_pairs
+from fiqa_lab.data.pairs import images_compared_for_group, seeded_pairs
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.errors import UserError
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.results import Results
 from fiqa_lab.studies.schema import Row, Tables, table_from_rows
 
@@ -25,14 +25,14 @@ PAIR_TABLES = ("pairs", "draws")
 #: The columns that every study adds to the data set's own in ``images.csv``.
 ADDED_COLUMNS = ("paired", "counted")
 #: The added columns of a large study, which include what is needed to repeat a draw.
-MARKS_WITH_DRAWS = (*ADDED_COLUMNS, "person_number", "in_gallery")
+ADDED_COLUMNS_WITH_DRAWS = (*ADDED_COLUMNS, "person_number", "in_gallery")
 NOT_LISTED_NOTE = (
     "pairs.csv lists only the whole set's pairs, as there are too many with the groups'. "
     "fiqa_lab.studies.pairs.drawn_pairs(folder, attribute, group) gives any group's."
 )
 
 
-def protocol_tables(protocol: Protocol) -> Tables:
+def protocol_tables(protocol: StudyProtocol) -> Tables:
     """Returns the tables with which the study can be repeated elsewhere.
 
     ``images`` is always among them, and ``pairs`` if pairs were drawn. A large study also has
@@ -47,7 +47,7 @@ def protocol_tables(protocol: Protocol) -> Tables:
         tables = {"images": _images_table(protocol, ADDED_COLUMNS)}
     else:
         listed_groups = [EVERYONE]
-        tables = {"images": _images_table(protocol, MARKS_WITH_DRAWS), "draws": draws}
+        tables = {"images": _images_table(protocol, ADDED_COLUMNS_WITH_DRAWS), "draws": draws}
         protocol.notes.append(NOT_LISTED_NOTE)
     names = protocol.labels["image"]
     tables["pairs"] = pd.concat(
@@ -97,7 +97,7 @@ def stored_heading(column: str, added_columns: tuple[str, ...]) -> str:
     return f"{column} (column)" if column in added_columns else column
 
 
-def _images_table(protocol: Protocol, added_columns: tuple[str, ...]) -> pd.DataFrame:
+def _images_table(protocol: StudyProtocol, added_columns: tuple[str, ...]) -> pd.DataFrame:
     """Returns the table ``images``: the data set's labels, followed by ``added_columns``."""
     gallery = protocol.samples.gallery
     values = {
@@ -110,7 +110,7 @@ def _images_table(protocol: Protocol, added_columns: tuple[str, ...]) -> pd.Data
     return labels.assign(**{name: values[name].astype(int) for name in added_columns})
 
 
-def _draw_row(protocol: Protocol, group: Group) -> Row:
+def _draw_row(protocol: StudyProtocol, group: Group) -> Row:
     """Returns a group's row of the table ``draws``."""
     attribute, label = group
     pairs = protocol.pairs(group)
@@ -150,9 +150,9 @@ def _draw_again(draw: pd.Series, images: pd.DataFrame, seed: int) -> pd.DataFram
     label = draw["group"]
     members = images["paired"].to_numpy(bool)
     if (attribute, label) != EVERYONE:
-        labels = images[stored_heading(attribute, MARKS_WITH_DRAWS)].to_numpy()
+        labels = images[stored_heading(attribute, ADDED_COLUMNS_WITH_DRAWS)].to_numpy()
         gallery = images["in_gallery"].to_numpy(bool)
-        members = members & compared_within(label, labels, gallery)
+        members = members & images_compared_for_group(label, labels, gallery)
     person = images["person_number"].to_numpy(int)
     pairs = seeded_pairs(person, members, int(draw["mated"]), int(draw["non_mated"]), seed)
     if _checksum(pairs) != draw["checksum"]:

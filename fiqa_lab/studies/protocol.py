@@ -12,12 +12,12 @@ from functools import cache, lru_cache
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.config.options import Pairing, StudyOptions
+from fiqa_lab.config.options import PairOptions, StudyOptions
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.data.pairs import compared_within, draw_per_person, seeded_pairs
+from fiqa_lab.data.pairs import draw_per_person, images_compared_for_group, seeded_pairs
 from fiqa_lab.data.population import EVERYONE, Group, Population
 from fiqa_lab.errors import UserError
-from fiqa_lab.metrics.comparisons import Comparisons, Pairs, all_pairs, cosines
+from fiqa_lab.metrics.comparisons import Comparisons, Pairs, compare_all_pairs, cosines
 from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.templates import template_dataset
 
@@ -30,7 +30,7 @@ FEWEST_KEPT_PAIRS = 2e6
 MOST_KEPT_PAIRS = 2e7
 
 
-class Protocol(Population):
+class StudyProtocol(Population):
     """A data set's samples and groups, with the rule for which pairs of samples are compared.
 
     Args:
@@ -73,7 +73,7 @@ class Protocol(Population):
             super().__init__(templates, options, _in_official_pairs(templates))
         self._review_pair_settings(options.pairs)
 
-    def _review_pair_settings(self, pairing: Pairing) -> None:
+    def _review_pair_settings(self, pairing: PairOptions) -> None:
         """Notes where the pairs are not what a user might expect, and refuses ignored settings."""
         if self.mode == "official" and pairing.name in ("all", "sampled"):
             self.notes.append(f"pairs={pairing.name} does not apply: the set's own list is used.")
@@ -82,7 +82,7 @@ class Protocol(Population):
                 f"Pairs use up to {pairing.max_per_identity} images of each person, drawn by "
                 "the seed. Discard rates count every image."
             )
-        differs_from_default = pairing != Pairing("auto", pairing.max_per_identity)
+        differs_from_default = pairing != PairOptions("auto", pairing.max_per_identity)
         if self.mode != "sampled" and pairing.name == "auto" and differs_from_default:
             raise UserError(
                 f"pairs=auto means pairs={self.mode} here, so pairs.mated and pairs.non_mated "
@@ -138,7 +138,7 @@ class Protocol(Population):
             return self.paired
         attribute, label = group
         labels = self.labels[attribute].to_numpy()
-        return self.paired & compared_within(label, labels, self.samples.gallery)
+        return self.paired & images_compared_for_group(label, labels, self.samples.gallery)
 
     def _list_pairs(self, group: Group) -> pd.DataFrame:
         """Returns a group's pairs, as the row numbers ``a`` and ``b`` and the flag ``mated``.
@@ -189,8 +189,8 @@ class Protocol(Population):
         possible = _count_pairs_among(members & usable)
         wanted = KEPT_PER_FALSE_MATCH * self.options.erc.fmr * possible
         keep = int(np.clip(wanted, FEWEST_KEPT_PAIRS, MOST_KEPT_PAIRS))
-        comparisons = all_pairs(embeddings, self.person, members & usable, keep)
-        return replace(comparisons, lost=planned - possible)
+        comparisons = compare_all_pairs(embeddings, self.person, members & usable, keep)
+        return replace(comparisons, failed_pairs=planned - possible)
 
     def _compare_listed_pairs(
         self, embeddings: np.ndarray | None, usable: np.ndarray, group: Group
@@ -206,7 +206,7 @@ class Protocol(Population):
             similarity = cosines(embeddings, a, b)
         mated = pairs["mated"].to_numpy()
         comparisons = Comparisons.listed(Pairs(a, b, similarity), mated, self.person)
-        return replace(comparisons, lost=len(planned) - len(pairs))
+        return replace(comparisons, failed_pairs=len(planned) - len(pairs))
 
     def paired_group_numbers(self, groups: Sequence[Group]) -> np.ndarray:
         """Returns each sample's index in ``groups``, or -1 if it is in none or is not paired."""
@@ -215,7 +215,7 @@ class Protocol(Population):
 
     def counted_group_numbers(self, attribute: str) -> np.ndarray:
         """Returns the index of each sample's label, or -1 if it has none or is not counted."""
-        return np.where(self.counted, self.numbers(attribute), -1)
+        return np.where(self.counted, self.group_numbers(attribute), -1)
 
 
 def _choose_mode(dataset: Dataset, requested: str) -> str:

@@ -23,7 +23,7 @@ BIAS_PAPER_CONVENTION = "refit"
 BIAS_PAPER_LIMIT = 0.8  # the discarded share up to which the area is taken
 
 
-def table_two() -> pd.DataFrame:
+def bias_paper_areas() -> pd.DataFrame:
     """Returns Babnik and Štruc's Table II, with a row for each recogniser, scorer and group."""
     wide = pd.read_csv(Path(__file__).with_name("published_bias.csv"))
     return wide.melt(["recognizer", "scorer"], var_name="group", value_name="published")
@@ -50,7 +50,9 @@ def published_table(dataset: str, tables: Tables) -> pd.DataFrame | None:
 def _beside_bfw_areas(summary: pd.DataFrame) -> pd.DataFrame:
     """Joins our AUC_N on BFW to the paper's, and ranks the scorers by each."""
     measured = where(summary, convention=BIAS_PAPER_CONVENTION, limit=BIAS_PAPER_LIMIT)
-    table = measured[["recognizer", "aligner", "scorer", "group", "auc_n"]].merge(table_two())
+    table = measured[["recognizer", "aligner", "scorer", "group", "auc_n"]].merge(
+        bias_paper_areas()
+    )
     ranks = table.groupby(["recognizer", "aligner", "group"])[["auc_n", "published"]].rank()
     return table.assign(rank=ranks["auc_n"], published_rank=ranks["published"])
 

@@ -11,11 +11,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.config.options import Audit
+from fiqa_lab.config.options import AuditOptions
 from fiqa_lab.data.population import Group
 from fiqa_lab.errors import first_few
-from fiqa_lab.pipeline.photos import progress
-from fiqa_lab.studies.audit.gaps import Gaps, Gate, audited_thresholds
+from fiqa_lab.pipeline.photos import progress_bar
+from fiqa_lab.studies.audit.gaps import AuditedThreshold, GapTests, audited_thresholds
 from fiqa_lab.studies.audit.reasons import reason_rows
 from fiqa_lab.studies.audit.remedies import remedy_rows
 from fiqa_lab.studies.differences import compare_areas
@@ -30,7 +30,7 @@ from fiqa_lab.studies.measures.curves import (
 from fiqa_lab.studies.measures.false_matches import FmrRatio, fmr_ratios, tested_fmr_rows
 from fiqa_lab.studies.measures.verification import Trial, verification_row
 from fiqa_lab.studies.pairs import protocol_tables
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.results import where
 from fiqa_lab.studies.schema import Row, Tables, table_from_rows
 from fiqa_lab.studies.workers import run_jobs
@@ -59,7 +59,7 @@ class _Measurements:
     fmr_ratios: list[FmrRatio] = field(default_factory=list)
 
 
-def measure(systems: list[System], protocol: Protocol, audit: Audit) -> Tables:
+def measure(systems: list[System], protocol: StudyProtocol, audit: AuditOptions) -> Tables:
     """Returns the tables that every study has, apart from ``scores``.
 
     Where a large study stores less of a table, a note that says so is added to ``protocol``.
@@ -80,7 +80,7 @@ def measure(systems: list[System], protocol: Protocol, audit: Audit) -> Tables:
     differences, test_columns = compare_areas(estimates, audit.auc_margin)
     summary = [estimate.row | test_columns.get(estimate, {}) for estimate in estimates]
 
-    gap_tests = Gaps(
+    gap_tests = GapTests(
         protocol,
         [threshold for thresholds in thresholds_by_system for threshold in thresholds],
         audit.margin,
@@ -116,8 +116,8 @@ def measure(systems: list[System], protocol: Protocol, audit: Audit) -> Tables:
 def _measure_system(
     measured: _Measurements,
     system: System,
-    protocol: Protocol,
-    thresholds: list[Gate],
+    protocol: StudyProtocol,
+    thresholds: list[AuditedThreshold],
     settings: CurveSettings,
 ) -> None:
     """Adds to ``measured`` everything that is measured on one system's pairs.
@@ -129,7 +129,7 @@ def _measure_system(
     scorers = [ScorerCurves(trial, name, settings) for name in system.ratings]
     figures: dict[ScorerCurves, dict[Group, GroupFigures]] = {scorer: {} for scorer in scorers}
     title = f"Curves of {system.recognizer}, {system.aligner}"
-    for group in progress(protocol.groups, title, " groups", delay=PROGRESS_DELAY):
+    for group in progress_bar(protocol.groups, title, " groups", delay=PROGRESS_DELAY):
         # This row comes first because it compares the group's pairs, which the workers inherit.
         measured.verification.append(verification_row(trial, group))
         results = run_jobs([partial(scorer.measure_group, group) for scorer in scorers])
@@ -140,7 +140,7 @@ def _measure_system(
         scorer.add_relative_bias(by_group)
         measured.curves += [group_figures.curves for group_figures in by_group.values()]
     jobs = [partial(scorer.measure_fairness, by_group) for scorer, by_group in figures.items()]
-    measured.fairness += progress(run_jobs(jobs), title, " scorers", delay=PROGRESS_DELAY)
+    measured.fairness += progress_bar(run_jobs(jobs), title, " scorers", delay=PROGRESS_DELAY)
     measured.fmr_ratios += fmr_ratios(trial, thresholds)
 
 
@@ -164,7 +164,7 @@ def _with_test_columns(
     return all_rows
 
 
-def _has_too_many_points(systems: list[System], protocol: Protocol) -> bool:
+def _has_too_many_points(systems: list[System], protocol: StudyProtocol) -> bool:
     """Returns whether the groups' curves would make ``erc.csv`` too large if stored whole.
 
     Only a curve of the ``fixed`` convention is long, as it has a point for each image.

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.bin_names import shared_names
-from fiqa_lab.data.groups import LEAST_SHARED_PEOPLE
+from fiqa_lab.data.bin_names import shareable_labels
+from fiqa_lab.data.groups import MIN_SHARED_PEOPLE
 from fiqa_lab.data.population import EVERYONE, Group
-from fiqa_lab.errors import anonymous
-from fiqa_lab.metrics.bias import LEAST_PEOPLE
-from fiqa_lab.metrics.families import SHOWN
+from fiqa_lab.errors import without_names
+from fiqa_lab.metrics.bias import MIN_PEOPLE
+from fiqa_lab.metrics.families import SIGNIFICANT
 from fiqa_lab.store.paths import short_code, without_paths
 from fiqa_lab.studies.audit.fairness import SCORE_MEASURES
 from fiqa_lab.studies.pairs import ADDED_COLUMNS, stored_heading
@@ -26,9 +26,9 @@ from fiqa_lab.studies.privacy.disclosure import Disclosure, choose_disclosure
 from fiqa_lab.studies.results import AUDIT_TABLES, MEASURE_TABLES, Results
 
 #: The tables that hold no row about an image or a person. Only these are ever shared unasked.
-AGGREGATES = (*MEASURE_TABLES, *AUDIT_TABLES, "alignment", "sweep", "published")
+AGGREGATE_TABLES = (*MEASURE_TABLES, *AUDIT_TABLES, "alignment", "sweep", "published")
 #: The kinds of data set that hold a user's own data, and are titled by the end of their path.
-OWN_DATA = ("pairs", "folder", "table", "comparisons", "bin", "recordio")
+OWN_DATA_KINDS = ("pairs", "folder", "table", "comparisons", "bin", "recordio")
 OWN_DATA_TITLE = "own data"
 #: The measures in the table ``fairness`` that depend on all of an attribute's large groups.
 ACROSS_GROUPS = (*SCORE_MEASURES, "fta_dd", "fdr", "inequity_rate", "garbe", "r_b_equal_start")
@@ -36,10 +36,10 @@ ACROSS_GROUPS = (*SCORE_MEASURES, "fta_dd", "fdr", "inequity_rate", "garbe", "r_
 ERROR_MEASURES = ("fnmr", "total_failure")
 #: The column that a copy adds to ``gaps`` and ``trends`` when it withholds a difference's size.
 #: It holds the sign of each significant difference.
-DIRECTION = "direction"
+DIRECTION_COLUMN = "direction"
 
 
-def shared_title(title: str) -> str:
+def stand_in_title(title: str) -> str:
     """Returns a stand-in such as ``own data 3fa9c1`` for a title that is the end of a path.
 
     Different titles get different stand-ins.
@@ -56,14 +56,14 @@ def title_for_sharing(title: str, about: dict[str, Any]) -> str:
         about: The study's ``Results.about``.
     """
     settings = about["settings"]
-    from_path = "/" in title or settings.get("dataset.name") in OWN_DATA
+    from_path = "/" in title or settings.get("dataset.name") in OWN_DATA_KINDS
     replaced_already = title.startswith(f"{OWN_DATA_TITLE} ") and "/" not in title
     if about.get("title") or replaced_already or not from_path:
         return without_paths(title)
     split = re.escape(str(settings.get("dataset.split") or ""))
     ending = re.search(rf"( \(({split})?(, )?(simulated faults)?\))?$", title)
     assert ending  # the pattern also matches an empty ending
-    return shared_title(title[: ending.start()]) + ending[0]
+    return stand_in_title(title[: ending.start()]) + ending[0]
 
 
 def without_local_paths(results: Results) -> Results:
@@ -77,18 +77,18 @@ def without_local_paths(results: Results) -> Results:
 
 
 def for_sharing(results: Results) -> Results:
-    """Returns a copy without paths, whose notes and ``AGGREGATES`` tables single nobody out.
+    """Returns a copy without paths, whose notes and ``AGGREGATE_TABLES`` tables single nobody out.
 
     The other tables, which list images, are unchanged: the caller decides whether to send them.
     Notes, and two keys of ``about``, say what was left out.
     """
-    notes_without_names = [anonymous(note) for note in results.notes]
+    notes_without_names = [without_names(note) for note in results.notes]
     results = without_local_paths(replace(results, notes=notes_without_names))
     if "without_comparisons" in results.about:  # it is such a copy, downloaded from a server
         return results
     plan = _SharingPlan.for_results(results)
     tables = dict(results.tables)
-    for name in tables.keys() & AGGREGATES:
+    for name in tables.keys() & AGGREGATE_TABLES:
         tables[name] = _shared_table(name, tables[name], plan)
     about = results.about | {
         "with_hidden_groups": sorted(plan.attributes_with_hidden_groups),
@@ -129,7 +129,7 @@ class _SharingPlan:
                 labels[attribute] = images[column]
         preferred = _groups_rejected_more_often(results)
         allowed = choose_disclosure(pd.DataFrame(labels), person, people, preferred)
-        return cls(people, allowed, shared_names(people, images, person))
+        return cls(people, allowed, shareable_labels(people, images, person))
 
     @property
     def attributes(self) -> set[str]:
@@ -168,7 +168,7 @@ def _is_about(table: pd.DataFrame, groups: set[Group], label_column: str = "grou
 
 def _groups_rejected_more_often(results: Results) -> list[Group]:
     """Returns the groups that are rejected significantly more often, which an audit must report."""
-    significant = results.where("gaps", verdict=SHOWN)
+    significant = results.where("gaps", verdict=SIGNIFICANT)
     return _group_of_each_row(significant[significant["rate"] > significant["rate_others"]])
 
 
@@ -209,7 +209,9 @@ def _with_direction(
     """Adds the sign of each significant difference, if any row's difference is to be withheld."""
     if not withheld.any():
         return table
-    return table.assign(**{DIRECTION: np.sign(difference).where(table["verdict"] == SHOWN)})
+    return table.assign(
+        **{DIRECTION_COLUMN: np.sign(difference).where(table["verdict"] == SIGNIFICANT)}
+    )
 
 
 def _withhold_from_gaps(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
@@ -236,8 +238,8 @@ def _withhold_from_fairness(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataF
     """Drops the measures that depend on something hidden, and the reasons that would reveal it."""
     reason = table["reason"].fillna("").astype(str)
     concealed = plan.hidden_groups | plan.groups_with_hidden_errors
-    with_large_concealed = [group[0] for group in concealed if plan.people[group] >= LEAST_PEOPLE]
-    with_small_concealed = [group[0] for group in concealed if plan.people[group] < LEAST_PEOPLE]
+    with_large_concealed = [group[0] for group in concealed if plan.people[group] >= MIN_PEOPLE]
+    with_small_concealed = [group[0] for group in concealed if plan.people[group] < MIN_PEOPLE]
     # A measure across groups counts every large group. Its reason says if it leaves out the small
     # ones, and r_b_equal_start never counts them.
     counts_small = ~reason.str.startswith("leaves out") & (table["measure"] != "r_b_equal_start")
@@ -289,11 +291,11 @@ _WITHHOLD_BY_TABLE = {
 
 def _omission_notes(plan: _SharingPlan) -> list[str]:
     """Returns the notes that tell a reader what this copy leaves out."""
-    small = [group for group in plan.hidden_groups if plan.people[group] < LEAST_SHARED_PEOPLE]
+    small = [group for group in plan.hidden_groups if plan.people[group] < MIN_SHARED_PEOPLE]
     notes = []
     if small:
         notes.append(
-            f"Groups of under {LEAST_SHARED_PEOPLE} people are left out of this copy, as they "
+            f"Groups of under {MIN_SHARED_PEOPLE} people are left out of this copy, as they "
             f"could identify someone: {len(small)}."
         )
     if len(plan.hidden_groups) > len(small):

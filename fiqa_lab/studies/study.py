@@ -22,7 +22,7 @@ from fiqa_lab.studies.evidence import (
     scores_table,
 )
 from fiqa_lab.studies.pairs import PAIR_TABLES
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.published import published_table
 from fiqa_lab.studies.results import COMMON_TABLES, Results
 from fiqa_lab.studies.schema import Tables, check_tables
@@ -46,7 +46,7 @@ class Study:
     def __init__(
         self,
         combinations: list[Combination],
-        protocol: Protocol,
+        protocol: StudyProtocol,
         options: EvalOptions,
         calibrated: CalibratedScorer | None = None,
     ) -> None:
@@ -119,7 +119,7 @@ class Study:
             dataset=title,
             pairs=self.protocol.mode,
             notes=self.protocol.notes + self.cautions(tables),
-            kinds={name: scorer.described_kind for name, scorer in scorers.items()},
+            kinds={name: scorer.kind_of_quality for name, scorer in scorers.items()},
             trained_by=self._training_runs(scorers),
             about={
                 "seed": self.options.seed,
@@ -137,8 +137,8 @@ class Study:
         """Returns the MLflow run of each recogniser and scorer that fiqa_lab trained, by name."""
         histories = {}
         for combination in self.combinations:
-            if combination.judge:
-                recognizer, _ = combination.judge
+            if combination.recognizer_and_aligner:
+                recognizer, _ = combination.recognizer_and_aligner
                 histories[recognizer.name] = recognizer.history
         histories |= {name: scorer.history for name, scorer in scorers.items()}
         return {name: history.run_id for name, history in histories.items() if history.run_id}

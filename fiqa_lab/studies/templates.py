@@ -24,7 +24,7 @@ def template_dataset(dataset: Dataset) -> Dataset:
     return Dataset(labels.assign(image=names).reset_index(drop=True), pairs=dataset.pairs)
 
 
-def pool(embeddings: np.ndarray, templates: pd.DataFrame) -> np.ndarray:
+def pool_embeddings(embeddings: np.ndarray, templates: pd.DataFrame) -> np.ndarray:
     """Combines the images' embeddings ``[images, D]`` into the templates' ``[templates, D]``.
 
     Each raw embedding is weighted by the detector's confidence. The frames of one video are

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 import pandas as pd
 
 from fiqa_lab.metrics import support
-from fiqa_lab.metrics.bias import LEAST_PEOPLE
-from fiqa_lab.metrics.verification import LEAST_SHARE_OF_FOLD, pairs_to_resolve
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.metrics.bias import MIN_PEOPLE
+from fiqa_lab.metrics.verification import MIN_SHARE_OF_FOLD, pairs_to_resolve
+from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.results import where
 from fiqa_lab.studies.schema import Tables
 
 
-def undefined_figure_notes(protocol: Protocol, tables: Tables) -> Iterator[str]:
+def undefined_figure_notes(protocol: StudyProtocol, tables: Tables) -> Iterator[str]:
     """Yields a note for each kind of figure that is undefined. None names a group or a person."""
     if protocol.has_mates:
         yield from _accuracy_notes(protocol, tables["verification"])
@@ -37,7 +37,7 @@ def no_threshold_note(non_mated: int, fmr: float) -> str:
     )
 
 
-def _accuracy_notes(protocol: Protocol, verification: pd.DataFrame) -> Iterator[str]:
+def _accuracy_notes(protocol: StudyProtocol, verification: pd.DataFrame) -> Iterator[str]:
     """Explains an undefined accuracy, if the data set's pairs come in cross-validation folds."""
     pairs = protocol.samples.pairs
     if pairs is None or "fold" not in pairs:
@@ -47,7 +47,7 @@ def _accuracy_notes(protocol: Protocol, verification: pd.DataFrame) -> Iterator[
         mated = int(pairs["mated"].sum())
         yield (
             "Fold accuracy is undefined unless there are several folds, each with at least "
-            f"{LEAST_SHARE_OF_FOLD:.0%} of both kinds of pairs. Among these images, the set's own "
+            f"{MIN_SHARE_OF_FOLD:.0%} of both kinds of pairs. Among these images, the set's own "
             f"list has {mated:,} mated and {len(pairs) - mated:,} non-mated."
         )
 
@@ -58,7 +58,7 @@ def _rank_one_notes(verification: pd.DataFrame) -> Iterator[str]:
         yield "Rank 1 is undefined without two people in the gallery, and a probe of one of them."
 
 
-def _error_rate_notes(protocol: Protocol, tables: Tables) -> Iterator[str]:
+def _error_rate_notes(protocol: StudyProtocol, tables: Tables) -> Iterator[str]:
     """Explains an undefined match threshold, and any FMR or FNMR that is undefined despite one."""
     operating_point = protocol.operating_point
     overall = where(tables["verification"], attribute="all")
@@ -69,25 +69,25 @@ def _error_rate_notes(protocol: Protocol, tables: Tables) -> Iterator[str]:
     rows = tables["fairness"].merge(systems_with_threshold)
     if where(rows, measure="fmr")["value"].isna().any():
         yield (
-            f"An FMR is undefined where under {support.least_non_mated(operating_point):,} "
+            f"An FMR is undefined where under {support.min_non_mated(operating_point):,} "
             "non-mated pairs are in a group or are left after discarding, and so is any measure "
             "that needs it."
         )
     if where(rows, measure="fnmr")["value"].isna().any():
         yield (
-            f"An FNMR is undefined where under {support.LEAST_PAIRS} mated pairs are in a group "
+            f"An FNMR is undefined where under {support.MIN_PAIRS} mated pairs are in a group "
             "or are left after discarding, and so is any measure that needs it."
         )
 
 
-def _area_interval_notes(protocol: Protocol, summary: pd.DataFrame) -> Iterator[str]:
+def _area_interval_notes(protocol: StudyProtocol, summary: pd.DataFrame) -> Iterator[str]:
     """Explains an area under an error curve (AUC_N) that has no confidence interval."""
     if not protocol.options.erc.resamples:  # the user asked for no intervals
         return
     overall = where(summary, attribute="all").dropna(subset="threshold")
     if (overall["auc_n"].notna() & overall["auc_n_low"].isna()).any():
         yield (
-            f"An AUC_N has no interval and no test unless {LEAST_PEOPLE} people have a false "
+            f"An AUC_N has no interval and no test unless {MIN_PEOPLE} people have a false "
             "rejection. It then describes these pairs, and says little of any others."
         )
 
@@ -97,15 +97,15 @@ def _discard_ratio_notes(gaps: pd.DataFrame) -> Iterator[str]:
     if (gaps["ratio"].isna() & (gaps["rate_others"] > 0)).any():
         yield (
             "A ratio of discard rates is undefined where the group, or all the others together, "
-            f"have under {LEAST_PEOPLE} people."
+            f"have under {MIN_PEOPLE} people."
         )
 
 
 def _alignment_notes(tables: Tables) -> Iterator[str]:
     """Explains the figures that the alignment study leaves undefined for very few images."""
     image_counts = [tables[name]["images"] for name in ("alignment", "sweep") if name in tables]
-    if any((counts < support.LEAST_IMAGES).any() for counts in image_counts):
+    if any((counts < support.MIN_IMAGES).any() for counts in image_counts):
         yield (
             "A rank correlation, a shift in standard deviations and a share of flipped decisions "
-            f"are undefined for under {support.LEAST_IMAGES} images."
+            f"are undefined for under {support.MIN_IMAGES} images."
         )

@@ -37,7 +37,7 @@ def _ranges_of_whole_side(length: int, count: int) -> np.ndarray:
     return pixel_ranges(np.zeros(1, int), np.array([length]), count)[:, 0]
 
 
-class Areas:
+class AreaResizer:
     """Resizes a batch of images, or boxes in them, by means of a summed-area table.
 
     Each entry of the table is the sum of all pixels above and to the left of it, so the mean of any
@@ -54,7 +54,7 @@ class Areas:
         sums = [cv2.integral(image, sdepth=cv2.CV_32S) for image in padded]
         self.table = sums[0][None] if len(sums) == 1 else np.stack(sums)
 
-    def whole(self, height: int, width: int) -> np.ndarray:
+    def resize_images(self, height: int, width: int) -> np.ndarray:
         """Returns every image resized, as floats from 0 to 255, ``[N, 3, height, width]``."""
         top, bottom = _ranges_of_whole_side(self.height, height)
         left, right = _ranges_of_whole_side(self.width, width)
@@ -62,7 +62,7 @@ class Areas:
         sums = row_sums.take(right, 2) - row_sums.take(left, 2)
         return _means(sums, (bottom - top)[:, None] * (right - left))
 
-    def boxes(self, image_indexes: np.ndarray, boxes: np.ndarray, side: int) -> np.ndarray:
+    def resize_boxes(self, image_indexes: np.ndarray, boxes: np.ndarray, side: int) -> np.ndarray:
         """Returns M boxes resized to squares, as floats from 0 to 255, ``[M, 3, side, side]``.
 
         Args:

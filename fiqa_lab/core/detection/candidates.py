@@ -66,7 +66,7 @@ class Candidate:
     @cached_property
     def is_upright(self) -> bool:
         """Returns whether the landmarks show an upright face in the copy where it was found."""
-        return Face(self.row).quarters == self.seen_in.quarter_turns
+        return Face(self.row).quarter_turns == self.seen_in.quarter_turns
 
     def overlaps(self, other: "Candidate") -> bool:
         """Returns whether the two boxes are on the same spot, and so can be only one face."""

@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fiqa_lab.core.detection.areas import Areas
+from fiqa_lab.core.detection.areas import AreaResizer
 from fiqa_lab.core.detection.detector import non_max_suppression
 
 # The side of each network's input, in pixels.
@@ -52,7 +52,9 @@ class Cascade:
         boxes_at_once: How many boxes the later networks rate in one call.
     """
 
-    def __init__(self, areas: Areas, stages: Sequence[StageNetwork], boxes_at_once: int) -> None:
+    def __init__(
+        self, areas: AreaResizer, stages: Sequence[StageNetwork], boxes_at_once: int
+    ) -> None:
         self.areas = areas
         self.boxes_at_once = boxes_at_once
         self.proposal_network, self.refinement_network, self.output_network = stages
@@ -99,7 +101,7 @@ class Cascade:
         """Returns the likely windows of the pyramid's level at ``scale``, as candidates."""
         height = int(self.areas.height * scale + 1)
         width = int(self.areas.width * scale + 1)
-        (windows,) = self.proposal_network(self.areas.whole(height, width))
+        (windows,) = self.proposal_network(self.areas.resize_images(height, width))
         image_indexes, y, x = np.nonzero(windows[:, 0] >= PROPOSAL_THRESHOLD)
         first_window = [1, 1, PROPOSAL_SIDE, PROPOSAL_SIDE]
         boxes = (PROPOSAL_STRIDE * np.column_stack([x, y, x, y]) + first_window).astype("f4")
@@ -121,7 +123,7 @@ class Cascade:
         outputs = []
         for start in range(0, len(cut_boxes), self.boxes_at_once):
             batch = slice(start, start + self.boxes_at_once)
-            squares = self.areas.boxes(image_indexes[batch], cut_boxes[batch], side)
+            squares = self.areas.resize_boxes(image_indexes[batch], cut_boxes[batch], side)
             outputs.append(network(squares)[0])
         rated = _as_candidates(candidates[has_area, BOX], image_indexes, np.concatenate(outputs))
         return rated[rated[:, CONFIDENCE] > RATING_THRESHOLD]

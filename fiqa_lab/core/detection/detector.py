@@ -73,7 +73,7 @@ class Detector:
         """
         raise NotImplementedError
 
-    def parts(self) -> NetworksAndSettings:
+    def networks_and_settings(self) -> NetworksAndSettings:
         """Returns the networks and settings from which a bundle can rebuild this detector."""
         raise UserError("A bundle holds no code, so it can hold only the built-in detectors.")
 
@@ -100,7 +100,7 @@ class WholeImage(Detector):
 
     kind = "whole"
 
-    def parts(self) -> NetworksAndSettings:
+    def networks_and_settings(self) -> NetworksAndSettings:
         """Returns no networks and no settings, as it has none."""
         return {}, {}
 
@@ -116,7 +116,7 @@ class WholeImage(Detector):
         return faces_by_image
 
 
-class Given(Detector):
+class GivenFaces(Detector):
     """The stand-in detector of ``aligner=landmarks``, for data sets that list their landmarks.
 
     The pipeline recognises this class, and takes the data set's faces instead of calling it.

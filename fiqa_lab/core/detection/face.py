@@ -21,13 +21,13 @@ import numpy as np
 from fiqa_lab.core.media.photo import Photo
 
 #: How many numbers a face's row has.
-ROW = 15
+ROW_LENGTH = 15
 #: The columns of a row that hold x and y coordinates: two of the box, then five of the landmarks.
 X_COLUMNS = [0, 2, 5, 7, 9, 11, 13]
 Y_COLUMNS = [1, 3, 6, 8, 10, 12, 14]
 #: In degrees. A smaller tilt is taken for a leaning head, a larger one for a turned photograph.
 MAX_HEAD_TILT = 60
-NO_FACES = np.zeros((0, ROW), np.float32)
+NO_FACES = np.zeros((0, ROW_LENGTH), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ class Face:
         return self.row[5:].reshape(5, 2)
 
     @property
-    def quarters(self) -> int:
+    def quarter_turns(self) -> int:
         """Returns how many anticlockwise quarter turns, from 0 to 3, make the face upright.
 
         The face's direction is that of the line from its eyes to its mouth.
@@ -82,14 +82,14 @@ class FaceInPhoto:
             hash of the crop would not do, as rounding can change the crop's pixels.
         source: The photograph, which may not be decoded yet.
         face: The face that is being scored.
-        everyone: All the photograph's faces, if ``face`` was chosen from them as the subject.
+        all_faces: All the photograph's faces, if ``face`` was chosen from them as the subject.
     """
 
     name: str
     digest: bytes
     source: Photo | np.ndarray | None = None
     face: Face | None = None
-    everyone: Sequence[Face] = ()
+    all_faces: Sequence[Face] = ()
 
     @property
     def photo(self) -> np.ndarray | None:

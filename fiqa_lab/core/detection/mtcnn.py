@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fiqa_lab.core.detection.areas import Areas
+from fiqa_lab.core.detection.areas import AreaResizer
 from fiqa_lab.core.detection.cascade import Cascade
 from fiqa_lab.core.detection.detector import Detector, NetworksAndSettings
 from fiqa_lab.core.detection.face import NO_FACES
@@ -47,7 +47,7 @@ class MTCNN(Detector):
         self.stages = (propose, refine, output)
         self.min_face = min_face
 
-    def parts(self) -> NetworksAndSettings:
+    def networks_and_settings(self) -> NetworksAndSettings:
         """Returns the constructor's arguments: the three networks, and the other settings."""
         networks = dict(zip(("propose", "refine", "output"), self.stages, strict=True))
         settings = {
@@ -65,5 +65,7 @@ class MTCNN(Detector):
 
     def _run_cascade(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
         """Runs the three stages on each image in turn. A subclass may batch them instead."""
-        cascades = (Cascade(Areas(image[None]), self.stages, BOXES_AT_ONCE) for image in images)
+        cascades = (
+            Cascade(AreaResizer(image[None]), self.stages, BOXES_AT_ONCE) for image in images
+        )
         return [cascade.faces(self.min_face, self.threshold)[0] for cascade in cascades]

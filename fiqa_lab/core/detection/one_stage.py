@@ -36,7 +36,7 @@ class OneStageDetector(Detector):
         super().__init__(threshold, max_side)
         self.network = network
 
-    def parts(self) -> NetworksAndSettings:
+    def networks_and_settings(self) -> NetworksAndSettings:
         """Returns the constructor's arguments: the network, and the other settings."""
         return {"network": self.network}, {"threshold": self.threshold, "max_side": self.max_side}
 

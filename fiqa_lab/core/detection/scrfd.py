@@ -49,9 +49,9 @@ class SCRFD(OneStageDetector):
         super().__init__(network, threshold, max_side)
         self.tiled = tiled
 
-    def parts(self) -> NetworksAndSettings:
+    def networks_and_settings(self) -> NetworksAndSettings:
         """Returns the constructor's arguments: the network, and the other settings."""
-        networks, settings = super().parts()
+        networks, settings = super().networks_and_settings()
         return networks, settings | {"tiled": self.tiled}
 
     def candidates(self, image: np.ndarray, device: str) -> np.ndarray:

@@ -179,7 +179,7 @@ class FaceSearch:
                 expected,
                 reach=FOLLOWED_REACH * expected.size,
                 scale=min(FOLLOWED_MAX_SCALE, FOLLOWED_FACE / expected.size),
-                quarter_turns=Face(expected_row).quarters,
+                quarter_turns=Face(expected_row).quarter_turns,
             )
             row = self._find_again(expected, surroundings, FOLLOWED_MAX_SHIFT * expected.size)
             if row is not None:
@@ -328,7 +328,7 @@ class FaceSearch:
                 return False
         elif candidate.prominence >= candidate.confidence * self.short_side / DOMINANT_FACES_ACROSS:
             return True
-        return self._is_confirmed(candidate, Face(candidate.row).quarters)
+        return self._is_confirmed(candidate, Face(candidate.row).quarter_turns)
 
     def _is_confident(self, candidate: Candidate) -> bool:
         """Returns whether a detection is upright in its copy and has a high confidence."""
@@ -431,7 +431,7 @@ class FaceSearch:
                 candidate, CLOSE_UP_REACH * size, CLOSE_UP_FACE / size, quarter_turns
             )
             row = self._find_again(candidate, close_up, size / SAME_FACE_SHIFT_DIVISOR)
-            if row is not None and Face(row).quarters == quarter_turns:
+            if row is not None and Face(row).quarter_turns == quarter_turns:
                 candidate.close_ups[quarter_turns] = Face(row).confidence
             else:
                 candidate.close_ups[quarter_turns] = 0

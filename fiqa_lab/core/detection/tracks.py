@@ -140,7 +140,7 @@ class FaceTracker:
             self._last_full_search_time = time
             all_rows = search.faces(None, thorough=True)
             if len(all_rows):
-                self.quarter_turns = Face(all_rows[0]).quarters
+                self.quarter_turns = Face(all_rows[0]).quarter_turns
             return usable_faces(search.union(rows, all_rows))
 
         is_due = time - self._last_search_time >= QUICK_SEARCH_INTERVAL

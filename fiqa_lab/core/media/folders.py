@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fiqa_lab import RECORD
+from fiqa_lab import FILE_LIST
 from fiqa_lab.core.media.images import is_image
-from fiqa_lab.errors import UserError, naming
+from fiqa_lab.errors import UserError, with_names
 
 #: A file with one of these suffixes is listed even if it is damaged, so that it gets a status.
 #: A file with an unknown suffix is listed if its content begins like an image.
@@ -49,28 +49,28 @@ class Listing:
     escape. ``file_path`` and ``read_file`` in the module ``images`` undo that.
 
     Attributes:
-        found: The images, sorted.
+        images: The images, sorted.
         skipped: Everything else, by the reason. A folder ends in ``/``, and stands for all in it.
     """
 
-    found: list[str] = field(default_factory=list)
+    images: list[str] = field(default_factory=list)
     skipped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     @property
     def notes(self) -> list[str]:
         """Returns a sentence for each reason, saying how much it skipped and naming examples."""
         return [
-            naming(f"Skipped {_count_in_words(names)}: {reason}.", sorted(names))
+            with_names(f"Skipped {_count_in_words(names)}: {reason}.", sorted(names))
             for reason, names in sorted(self.skipped.items())
         ]
 
     def keep_only(self, pattern: str, reason: str) -> None:
         """Skips, for ``reason``, each image whose whole path fails the regex ``pattern``."""
-        images = self.found
-        self.found = []
+        images = self.images
+        self.images = []
         for name in images:
             if re.fullmatch(pattern, name):
-                self.found.append(name)
+                self.images.append(name)
             else:
                 self.skipped[reason].append(name)
 
@@ -95,7 +95,7 @@ def list_subfolders(root: Path, subfolders: Iterable[str]) -> Listing:
     combined = Listing()
     for subfolder in subfolders:
         listing = list_folder(root / subfolder)
-        combined.found += [f"{subfolder}/{name}" for name in listing.found]
+        combined.images += [f"{subfolder}/{name}" for name in listing.images]
         for reason, names in listing.skipped.items():
             combined.skipped[reason] += [f"{subfolder}/{name}" for name in names]
     return combined
@@ -131,7 +131,7 @@ def list_folder(root: Path, videos: bool = False, pair_list: Path | None = None)
             if is_folder:
                 name += "/"
             # Our own record, a data set's identities and its pair list are read by other code.
-            if entry.name == RECORD or name == "identities.csv":
+            if entry.name == FILE_LIST or name == "identities.csv":
                 continue
             if real_pair_list and real_folder / entry.name == real_pair_list:
                 continue
@@ -144,12 +144,12 @@ def list_folder(root: Path, videos: bool = False, pair_list: Path | None = None)
             elif is_folder:
                 walk(Path(entry), name, ancestors | {real_folder})
             else:
-                listing.found.append(name)
+                listing.images.append(name)
 
     walk(root, "", frozenset())
-    if not listing.found:
+    if not listing.images:
         raise UserError("\n".join([f"There are no images in {root}.", *listing.notes]))
-    listing.found.sort()
+    listing.images.sort()
     return listing
 
 
@@ -179,13 +179,13 @@ def _reason_to_skip(entry: os.DirEntry[str], is_folder: bool, videos: bool) -> s
 def _result_paths(folder: Path, is_root: bool) -> set[Path]:
     """Returns the paths in a folder that fiqa_lab wrote as results, and that are no photographs.
 
-    They are MLflow's ``mlruns``, and the files that our ``RECORD`` file there lists, such as a
+    They are MLflow's ``mlruns``, and the files that our ``FILE_LIST`` file there lists, such as a
     study's figures. Downloads are not results, nor are saved video frames in the ``is_root``
     folder, which the user has asked for by name.
     """
     paths = {folder / "mlruns"} if (folder / "mlflow.db").exists() else set()
     with suppress(OSError, ValueError, KeyError):
-        record = json.loads((folder / RECORD).read_bytes())
+        record = json.loads((folder / FILE_LIST).read_bytes())
         are_requested_frames = is_root and record["kind"] == "frames"
         if record["kind"] != "downloads" and not are_requested_frames:
             paths |= {folder / name for name in record["files"]}

@@ -71,7 +71,7 @@ def open_photo(data: bytes, max_pixels: int = MAX_PIXELS) -> Photo:
         return photo
 
 
-def decode(data: bytes) -> np.ndarray:
+def decode_image(data: bytes) -> np.ndarray:
     """Returns an image file's bytes as RGB bytes at full size, ``[H, W, 3]``.
 
     Raises:
@@ -133,7 +133,7 @@ def _scaled_to_8_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
 
 
-def encode(pixels: np.ndarray) -> bytes:
+def encode_image(pixels: np.ndarray) -> bytes:
     """Returns RGB bytes as a lossless image file's bytes, so that they can be treated as a file."""
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "PPM")

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from fiqa_lab.core.media.folders import list_folder
-from fiqa_lab.core.media.images import encode, file_path, to_rgb
+from fiqa_lab.core.media.images import encode_image, file_path, to_rgb
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.errors import UserError, first_few
 
@@ -73,7 +73,7 @@ def image_source(image: ImageLike | ImageSource, number: int = 0) -> ImageSource
         data = bytes(content)
     else:
         try:
-            data = encode(to_rgb(as_pillow(image, number)))
+            data = encode_image(to_rgb(as_pillow(image, number)))
         except OSError:  # a PIL image's file is decoded only now, and may be damaged
             data = b""  # which will be reported as unreadable
     return ImageSource(f"<image {number}>", partial(bytes, data))
@@ -102,7 +102,7 @@ def _folder_sources(folder: Path) -> Iterator[ImageSource]:
     """Returns the images and videos below a folder, each named by its path from that folder."""
     listing = list_folder(folder, videos=True)
     log_notes(listing.notes)
-    paths = ((name, file_path(folder, name)) for name in listing.found)
+    paths = ((name, file_path(folder, name)) for name in listing.images)
     return (ImageSource(name, path.read_bytes, path) for name, path in paths)
 
 

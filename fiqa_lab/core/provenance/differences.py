@@ -49,24 +49,24 @@ class Difference:
     certain: bool = True
 
 
-def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Returns nested settings as one dictionary with dotted keys, each beginning with ``prefix``.
 
     Example:
-        >>> flattened({"erc": {"fmr": 0.1}, "seed": 0})
+        >>> flatten_settings({"erc": {"fmr": 0.1}, "seed": 0})
         {'erc.fmr': 0.1, 'seed': 0}
     """
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         dotted = f"{prefix}.{key}" if prefix else str(key)
         if isinstance(value, Mapping) and value:
-            flat |= flattened(value, dotted)
+            flat |= flatten_settings(value, dotted)
         else:
             flat[dotted] = value
     return flat
 
 
-def differing(
+def setting_differences(
     before: Mapping[str, Any], now: Mapping[str, Any], prefix: str = "", partial: bool = False
 ) -> list[Difference]:
     """Returns the differences between two sets of settings, counting a key that only one has.
@@ -78,8 +78,8 @@ def differing(
         partial: Whether either side is an incomplete record. A key that only one side has is then
             not a certain difference.
     """
-    before = flattened(before, prefix)
-    now = flattened(now, prefix)
+    before = flatten_settings(before, prefix)
+    now = flatten_settings(now, prefix)
     differences = []
     for key in before | now:
         old = before.get(key, NOT_SET)
@@ -91,23 +91,23 @@ def differing(
     return differences
 
 
-def certain(differences: Sequence[Difference]) -> list[Difference]:
+def certain_differences(differences: Sequence[Difference]) -> list[Difference]:
     """Returns the differences that are certain, because both sides recorded the thing."""
     return [difference for difference in differences if difference.certain]
 
 
-def names_of(differences: Sequence[Difference]) -> str:
+def difference_names(differences: Sequence[Difference]) -> str:
     """Returns the first few differences' names for a message, as in ``model.lr, the data``."""
     return first_few(dict.fromkeys(difference.what for difference in differences), MAX_LISTED)
 
 
-def with_cause(differences: Sequence[Difference]) -> str:
+def cause_and_names(differences: Sequence[Difference]) -> str:
     """Returns the chief cause and the names, as in ``other settings (model.lr, the data)``."""
     cause = min((difference.cause for difference in differences), key=CAUSES.index)
-    return f"other {cause} ({names_of(differences)})"
+    return f"other {cause} ({difference_names(differences)})"
 
 
-def values_of(differences: Sequence[Difference]) -> str:
+def changed_value_lines(differences: Sequence[Difference]) -> str:
     """Returns the old and new values of the first few changed settings, to follow a sentence.
 
     Each setting gets a new, indented line, such as ``model.lr was 0.1, and is now 0.2``.

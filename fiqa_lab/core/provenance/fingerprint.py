@@ -12,10 +12,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fiqa_lab.core.provenance.differences import CODE, WEIGHTS, Difference, differing, flattened
+from fiqa_lab.core.provenance.differences import (
+    CODE,
+    WEIGHTS,
+    Difference,
+    flatten_settings,
+    setting_differences,
+)
 
 #: Among flat settings, the hash of the file that ``weights`` names has the key ``weights_sha256``.
-HASH = "_sha256"
+HASH_SUFFIX = "_sha256"
 # The keys of ``Fingerprint.files`` that are not the names of settings.
 OWN_CODE = "code"  # the modules that define a plug-in
 IMPORTED_CODE = "imports"  # the user's other modules that those import
@@ -23,7 +29,7 @@ FOUND_FILES = "weights_data"  # files that the part found for itself, such as an
 DIGEST_DIGITS = 32
 
 
-def digest(*values: object) -> str:
+def stable_hash(*values: object) -> str:
     """Returns a hexadecimal hash of JSON values and fingerprints, the same in every release."""
     text = json.dumps(values, sort_keys=True, default=lambda value: value.to_json())
     return hashlib.sha256(text.encode()).hexdigest()[:DIGEST_DIGITS]
@@ -70,8 +76,8 @@ class Fingerprint:
             return [Difference(self.kind, before=self.name, now=other.name)]
         prefix = prefix or f"{other.kind}.{other.name}"
         partial = self.partial or other.partial
-        differences = differing(self.settings, other.settings, prefix, partial)
-        for changed_file in differing(self.files, other.files, partial=partial):
+        differences = setting_differences(self.settings, other.settings, prefix, partial)
+        for changed_file in setting_differences(self.files, other.files, partial=partial):
             what, cause = _file_description_and_cause(changed_file.what, prefix)
             differences.append(Difference(what, cause, certain=changed_file.certain))
         if self.reads and other.reads:
@@ -93,8 +99,8 @@ class Fingerprint:
             >>> Fingerprint("scorer", "mine", {"rate": 0.4}, {"weights": "ab12"}).flat("scorer")
             {'scorer.rate': 0.4, 'scorer.weights_sha256': 'ab12'}
         """
-        hashes = {key + HASH: value for key, value in self.files.items()}
-        return flattened({**self.settings, **hashes}, prefix)
+        hashes = {key + HASH_SUFFIX: value for key, value in self.files.items()}
+        return flatten_settings({**self.settings, **hashes}, prefix)
 
     def to_json(self) -> dict[str, Any]:
         """Returns the fingerprint as a dictionary that JSON can hold."""

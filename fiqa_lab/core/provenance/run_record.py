@@ -8,7 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fiqa_lab.core.provenance.differences import DATA, Difference, differing, flattened
+from fiqa_lab.core.provenance.differences import (
+    DATA,
+    Difference,
+    flatten_settings,
+    setting_differences,
+)
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 
 #: A data set's hash, and the names of its label columns. Either is ``None`` if it is unknown.
@@ -48,7 +53,7 @@ class RunRecord:
         # A part that only one run has is reported once, and not again for each of its settings.
         reported_prefixes = tuple(f"{key}." for key in self.parts.keys() ^ other.parts.keys())
         partial = self.partial or other.partial
-        for difference in differing(self.settings, other.settings, partial=partial):
+        for difference in setting_differences(self.settings, other.settings, partial=partial):
             if not difference.what.startswith(reported_prefixes):
                 differences.append(difference)
         differences += data_differences((self.data, self.columns), (other.data, other.columns))
@@ -56,7 +61,7 @@ class RunRecord:
 
     def flat(self) -> dict[str, Any]:
         """Returns the run's settings, and every part's settings and files' hashes, by override."""
-        settings = flattened(self.settings)
+        settings = flatten_settings(self.settings)
         for key, part in self.parts.items():
             settings |= part.flat(key)
         return settings

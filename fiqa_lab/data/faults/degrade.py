@@ -13,11 +13,11 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from fiqa_lab.core.seeding import generator
-from fiqa_lab.errors import unknown
+from fiqa_lab.core.seeding import seeded_generator
+from fiqa_lab.errors import unknown_name_error
 
 #: The name of an albumentations transform, and its arguments.
-Step = tuple[str, dict[str, object]]
+TransformStep = tuple[str, dict[str, object]]
 
 RGB_BITS_PER_PIXEL = 24
 #: An occlusion takes the face to be this share of the image's shorter side. The face is no smaller
@@ -28,7 +28,9 @@ CROP_SIZE = 112
 SECOND_FAULT_CHANCE = 0.3
 
 
-def _apply_steps(image: np.ndarray, steps: Sequence[Step], rng: np.random.Generator) -> np.ndarray:
+def _apply_steps(
+    image: np.ndarray, steps: Sequence[TransformStep], rng: np.random.Generator
+) -> np.ndarray:
     """Returns the image after each of the steps in turn.
 
     The transforms are built anew at each call, with a seed from ``rng``. A shared ``Compose`` would
@@ -46,13 +48,13 @@ def _exactly(value: float) -> tuple[float, float]:
     return value, value
 
 
-def blur(sigma: float) -> Step:
+def blur_step(sigma: float) -> TransformStep:
     """Returns a step of Gaussian blur, with a standard deviation of ``sigma`` pixels."""
     kernel_size = 2 * round(3 * sigma) + 1
     return "GaussianBlur", {"sigma_limit": _exactly(sigma), "blur_limit": kernel_size}
 
 
-def noise(grey_levels: float, colour: bool = True) -> Step:
+def noise_step(grey_levels: float, colour: bool = True) -> TransformStep:
     """Returns a step of Gaussian noise.
 
     Args:
@@ -62,18 +64,18 @@ def noise(grey_levels: float, colour: bool = True) -> Step:
     return "GaussNoise", {"std_range": _exactly(grey_levels / 255), "per_channel": colour}
 
 
-def jpeg(quality: float) -> Step:
+def jpeg_step(quality: float) -> TransformStep:
     """Returns a step of JPEG compression, at a quality from 1 (worst) to 100."""
     return "ImageCompression", {"quality_range": _exactly(round(quality))}
 
 
-def _downscale_step(scale: float, upscale_method: int = cv2.INTER_LINEAR) -> Step:
+def _downscale_step(scale: float, upscale_method: int = cv2.INTER_LINEAR) -> TransformStep:
     """Returns a step that shrinks the image to ``scale`` times its size, and enlarges it again."""
     methods = {"downscale": cv2.INTER_AREA, "upscale": upscale_method}
     return "Downscale", {"scale_range": _exactly(scale), "interpolation_pair": methods}
 
 
-def _tone_step(gain: float, lift: float) -> Step:
+def _tone_step(gain: float, lift: float) -> TransformStep:
     """Returns a step that multiplies the pixels by ``gain``, and adds ``lift`` times white."""
     limits: dict[str, object] = {
         "contrast_limit": _exactly(gain - 1),
@@ -82,17 +84,17 @@ def _tone_step(gain: float, lift: float) -> Step:
     return "RandomBrightnessContrast", limits
 
 
-def _motion_step(length: int) -> Step:
+def _motion_step(length: int) -> TransformStep:
     """Returns a step of motion blur over an odd ``length`` in pixels."""
     return "MotionBlur", {"blur_limit": _exactly(length)}
 
 
-def _impulse_step(share: float) -> Step:
+def _impulse_step(share: float) -> TransformStep:
     """Returns a step that turns a share of the pixels black or white."""
     return "SaltAndPepper", {"amount": _exactly(share)}
 
 
-def _rain_step(strength: float) -> Step:
+def _rain_step(strength: float) -> TransformStep:
     """Returns a step that draws streaks of rain, without darkening the image."""
     return "RandomRain", {
         "rain_type": "torrential" if strength > 0.6 else "heavy",
@@ -103,15 +105,18 @@ def _rain_step(strength: float) -> Step:
 
 
 #: Each fault's steps at a strength ``s``. The amounts suit a face that is about 100 pixels wide.
-FAULTS: dict[str, Callable[[float], list[Step]]] = {
-    "blur": lambda s: [blur(sigma=0.6 + 3.4 * s)],
+FAULTS: dict[str, Callable[[float], list[TransformStep]]] = {
+    "blur": lambda s: [blur_step(sigma=0.6 + 3.4 * s)],
     "motion": lambda s: [_motion_step(length=3 + 2 * round(10 * s))],
-    "noise": lambda s: [noise(grey_levels=4 + 40 * s)],
-    "jpeg": lambda s: [jpeg(quality=40 * 0.1**s)],
+    "noise": lambda s: [noise_step(grey_levels=4 + 40 * s)],
+    "jpeg": lambda s: [jpeg_step(quality=40 * 0.1**s)],
     "low_resolution": lambda s: [_downscale_step(scale=0.6 * 0.2**s)],
-    "dark": lambda s: [_tone_step(gain=0.6 * 0.15**s, lift=0), noise(grey_levels=1 + 3 * s)],
+    "dark": lambda s: [_tone_step(gain=0.6 * 0.15**s, lift=0), noise_step(grey_levels=1 + 3 * s)],
     "bright": lambda s: [_tone_step(gain=1.2 + 0.8 * s, lift=0.3 * s)],
-    "haze": lambda s: [_tone_step(gain=0.6 - 0.48 * s, lift=0.25 + 0.3 * s), noise(grey_levels=2)],
+    "haze": lambda s: [
+        _tone_step(gain=0.6 - 0.48 * s, lift=0.25 + 0.3 * s),
+        noise_step(grey_levels=2),
+    ],
     "pixelate": lambda s: [_downscale_step(scale=0.4 * 0.35**s, upscale_method=cv2.INTER_NEAREST)],
     "impulse": lambda s: [_impulse_step(share=0.01 + 0.14 * s)],
     # No model is trained on the faults below, so they test a model on what it has not seen.
@@ -161,7 +166,9 @@ def _film_from_distance(image: np.ndarray, distance: str, rng: np.random.Generat
     height, width = image.shape[:2]
     small_size = (max(1, round(width * scale)), max(1, round(height * scale)))
     small = cv2.resize(image, small_size, interpolation=cv2.INTER_AREA)
-    small = _apply_steps(small, [blur(sigma=0.5), noise(grey_levels), jpeg(quality)], rng)
+    small = _apply_steps(
+        small, [blur_step(sigma=0.5), noise_step(grey_levels), jpeg_step(quality)], rng
+    )
     return cv2.resize(small, (width, height), interpolation=cv2.INTER_CUBIC)
 
 
@@ -207,13 +214,13 @@ def bsrgan(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return image
 
 
-def _draw_bsrgan_round(rng: np.random.Generator) -> list[Step]:
+def _draw_bsrgan_round(rng: np.random.Generator) -> list[TransformStep]:
     """Draws the steps of one round of ``bsrgan``, in random order but with JPEG at the end."""
     shrink_factor = rng.uniform(1, 8)
     steps = [_downscale_step(scale=min(0.99, 4 / shrink_factor))]
     for _ in range(2):
         if rng.random() < 0.5:
-            steps.append(blur(sigma=rng.uniform(0.2, 0.7)))
+            steps.append(blur_step(sigma=rng.uniform(0.2, 0.7)))
         else:  # a blur of different widths in two directions, with all sizes in pixels
             kernel: dict[str, object] = {
                 "blur_limit": (3, 7),
@@ -221,12 +228,12 @@ def _draw_bsrgan_round(rng: np.random.Generator) -> list[Step]:
                 "sigma_y_limit": (0.1, 0.7),
             }
             steps.append(("AdvancedBlur", kernel))
-    steps.append(noise(grey_levels=rng.uniform(2, 25), colour=rng.random() < 0.6))
-    early_compression = jpeg(quality=rng.uniform(30, 95))
+    steps.append(noise_step(grey_levels=rng.uniform(2, 25), colour=rng.random() < 0.6))
+    early_compression = jpeg_step(quality=rng.uniform(30, 95))
     if rng.random() < 0.9:
         steps.append(early_compression)
     shuffled = [steps[index] for index in rng.permutation(len(steps))]
-    return [*shuffled, jpeg(quality=rng.uniform(30, 95))]
+    return [*shuffled, jpeg_step(quality=rng.uniform(30, 95))]
 
 
 def jpeg2000(image: np.ndarray, bits_per_pixel: float) -> np.ndarray:
@@ -237,8 +244,8 @@ def jpeg2000(image: np.ndarray, bits_per_pixel: float) -> np.ndarray:
     return np.array(Image.open(file))
 
 
-def distort(image: np.ndarray, step: Step, rng: np.random.Generator) -> np.ndarray:
-    """Returns the image after a single step, such as one that ``blur`` or ``jpeg`` returns."""
+def apply_step(image: np.ndarray, step: TransformStep, rng: np.random.Generator) -> np.ndarray:
+    """Returns the image after a single step, such as one that ``blur_step`` or ``jpeg_step`` returns."""
     return _apply_steps(image, [step], rng)
 
 
@@ -264,18 +271,18 @@ class Degradation:
         known = {"clean", "occlusion", *FAULTS, *DISTANCES}
         unknown_conditions = set(self.conditions) - known
         if unknown_conditions:
-            raise unknown("degradation", min(unknown_conditions), known)
+            raise unknown_name_error("degradation", min(unknown_conditions), known)
 
     def condition(self, name: str) -> str:
         """Returns the condition that is drawn for the image called ``name``."""
-        return self.conditions[generator(self.seed, name).integers(len(self.conditions))]
+        return self.conditions[seeded_generator(self.seed, name).integers(len(self.conditions))]
 
-    def recipe(self, name: str) -> tuple[object, ...]:
+    def fault_settings(self, name: str) -> tuple[object, ...]:
         """Returns all that decides the named image's fault besides its pixels, for a cache key."""
         return self.condition(name), tuple(self.strength), self.seed
 
     def __call__(self, image: np.ndarray, name: str) -> np.ndarray:
         """Returns the image called ``name`` under its condition."""
-        rng = generator(self.seed, image)
+        rng = seeded_generator(self.seed, image)
         strength = rng.uniform(self.strength[0], self.strength[1])
         return degrade(image, self.condition(name), strength, rng)

@@ -48,7 +48,7 @@ class FacePosition:
     matrix: np.ndarray
 
     @property
-    def unit(self) -> float:
+    def scale(self) -> float:
         """The length of one crop pixel, in pixels of the image."""
         return float(np.sqrt(abs(np.linalg.det(self.matrix[:, :2]))))
 
@@ -59,7 +59,7 @@ class FacePosition:
         """
         height, width = image.shape[:2]
         centre_x, centre_y = self.matrix @ [*rng.normal(SPOT_CENTRE, SPOT_SCATTER), 1]
-        sigma_x, sigma_y = radius * self.unit * rng.uniform(0.7, 1.4, 2)
+        sigma_x, sigma_y = radius * self.scale * rng.uniform(0.7, 1.4, 2)
         across = _bell_curve(width, centre_x, sigma_x)
         down = _bell_curve(height, centre_y, sigma_y)
         return np.outer(down, across)[..., None]
@@ -112,7 +112,7 @@ def _motion_path(radius: int, shaky: bool, rng: Rng) -> np.ndarray:
 
 def _blur(image: np.ndarray, strength: float, face: FacePosition, rng: Rng) -> np.ndarray:
     """Returns the image out of focus, smoothed by a filter, or smeared by the camera's motion."""
-    sigma = (0.7 + 4 * strength) * face.unit  # pixels; every way's size is a multiple of it
+    sigma = (0.7 + 4 * strength) * face.scale  # pixels; every way's size is a multiple of it
     way = rng.choice(["gaussian", "defocus", "box", "motion", "motion", "shake", "median"])
     if way == "gaussian":
         return cv2.GaussianBlur(image, (0, 0), sigma, sigmaY=sigma * rng.uniform(0.7, 1.2))
@@ -136,7 +136,7 @@ def _low_resolution(image: np.ndarray, strength: float, face: FacePosition, rng:
     down = rng.choice([cv2.INTER_AREA] * 4 + [cv2.INTER_LINEAR, cv2.INTER_NEAREST])
     up = rng.choice([cv2.INTER_LINEAR, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4, cv2.INTER_NEAREST])
     resolution = 0.55 * 0.2**strength  # the pixels that are left for each crop pixel of length
-    small = _resized(image, min(0.9, resolution / face.unit), int(down))
+    small = _resized(image, min(0.9, resolution / face.scale), int(down))
     if rng.random() < 0.35:
         small = _compressed(small, quality=rng.uniform(75, 98))
     return cv2.resize(small, _width_and_height(image), interpolation=int(up))
@@ -145,7 +145,7 @@ def _low_resolution(image: np.ndarray, strength: float, face: FacePosition, rng:
 def _noise(image: np.ndarray, strength: float, face: FacePosition, rng: Rng) -> np.ndarray:
     """Returns the image with grey or coloured noise of one of several kinds."""
     # The standard deviation, in grey levels. A large face gets more, as cropping averages it out.
-    level = (5 + 55 * strength) * max(1, face.unit)
+    level = (5 + 55 * strength) * max(1, face.scale)
     colour = rng.random() < 0.65
     way = rng.choice(["even", "even", "shot", "speckle", "coarse", "impulse"])
     grain = _grain(image, rng, colour)
@@ -231,7 +231,7 @@ def _occlusion(image: np.ndarray, strength: float, face: FacePosition, rng: Rng)
 
 
 #: The faults by name, in the order in which they are applied: from the scene to the saved file.
-FAULTS: dict[str, Callable[[np.ndarray, float, FacePosition, Rng], np.ndarray]] = {
+TRAINING_FAULTS: dict[str, Callable[[np.ndarray, float, FacePosition, Rng], np.ndarray]] = {
     "occlusion": _occlusion,
     "bright": _bright,
     "blur": _blur,
@@ -243,26 +243,28 @@ FAULTS: dict[str, Callable[[np.ndarray, float, FacePosition, Rng], np.ndarray]] 
 
 
 def draw_strengths(rng: Rng) -> np.ndarray:
-    """Draws a strength for each of ``FAULTS``: above 0 for one or sometimes two, and else 0."""
-    odds = np.array([OCCLUSION_ODDS if name == "occlusion" else 1 for name in FAULTS])
+    """Draws a strength for each of ``TRAINING_FAULTS``: above 0 for one or sometimes two, and else 0."""
+    odds = np.array([OCCLUSION_ODDS if name == "occlusion" else 1 for name in TRAINING_FAULTS])
     count = 2 if rng.random() < SECOND_FAULT_CHANCE else 1
-    chosen = rng.choice(len(FAULTS), count, replace=False, p=odds / odds.sum())
-    strengths = np.zeros(len(FAULTS))
+    chosen = rng.choice(len(TRAINING_FAULTS), count, replace=False, p=odds / odds.sum())
+    strengths = np.zeros(len(TRAINING_FAULTS))
     strengths[chosen] = 1 - rng.random(len(chosen))  # never exactly 0
     return strengths
 
 
-def spoil(image: np.ndarray, strengths: np.ndarray, face: FacePosition, rng: Rng) -> np.ndarray:
+def apply_faults(
+    image: np.ndarray, strengths: np.ndarray, face: FacePosition, rng: Rng
+) -> np.ndarray:
     """Returns the image under the given faults, and half of the time saved as a camera's JPEG.
 
     Args:
         image: RGB ``uint8``, ``[H, W, 3]``. The result has the same shape and type.
-        strengths: A strength for each of ``FAULTS``, where 0 leaves the fault out.
+        strengths: A strength for each of ``TRAINING_FAULTS``, where 0 leaves the fault out.
         face: Where the face lies in the image.
         rng: The source of all random choices.
     """
     pixels = image.astype("f4")
-    for fault, strength in zip(FAULTS.values(), strengths.tolist(), strict=True):
+    for fault, strength in zip(TRAINING_FAULTS.values(), strengths.tolist(), strict=True):
         if strength:
             pixels = fault(pixels, strength, face, rng).clip(0, 255).astype("f4")
     if rng.random() < CAMERA_JPEG_CHANCE:

@@ -60,7 +60,7 @@ def read(root: str | None, path: str | None = None) -> Dataset:
         raise incomplete_error(f"the subgroups {first_few(absent, len(SUBGROUPS))}", folder, PAGE)
     listing = list_subfolders(folder, SUBGROUPS)
     listing.keep_only(IMAGE_PATH, "in no person's folder")
-    names = pd.Series(listing.found, dtype=str)
+    names = pd.Series(listing.images, dtype=str)
     images = names.str.extract(IMAGE_PATH)
     images.insert(0, "image", names)
 

@@ -42,7 +42,7 @@ def read(root: str | None) -> Dataset:
     folder = protocol_folder.parent
     listing = list_subfolders(folder, ["Data/Images"])
     listing.keep_only(IMAGE_PATH, "in no person's frontal or profile folder")
-    names = pd.Series(listing.found, dtype=str)
+    names = pd.Series(listing.images, dtype=str)
     images = names.str.extract(IMAGE_PATH)
     images.insert(0, "image", names)
 

@@ -35,8 +35,8 @@ def read(path: str | None) -> Dataset:
     # Each pair gets one number, which is the same in either order of its images.
     pair_keys = np.minimum(a, b) * np.int64(len(names)) + np.maximum(a, b)
     is_repeat = pd.Series(pair_keys, line_numbers).duplicated()
-    table.fail(is_repeat, "this pair stands on an earlier line too")
-    table.fail(pd.Series(a == b, line_numbers), "an image is compared with itself")
+    table.refuse_rows(is_repeat, "this pair stands on an earlier line too")
+    table.refuse_rows(pd.Series(a == b, line_numbers), "an image is compared with itself")
 
     mated = table.flags("mated")
     similarity = table.numbers("similarity")

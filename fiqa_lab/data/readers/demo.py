@@ -17,8 +17,8 @@ import cv2
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.core.media.images import decode, encode
-from fiqa_lab.core.seeding import generator
+from fiqa_lab.core.media.images import decode_image, encode_image
+from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.faults.degrade import degrade
 
@@ -61,7 +61,7 @@ def portraits() -> list[np.ndarray]:
     for face in SAMPLE_FACES:
         spec = find_spec(face.package)  # locates the package without importing it
         assert spec and spec.origin
-        photo = decode((Path(spec.origin).parent / face.file).read_bytes())
+        photo = decode_image((Path(spec.origin).parent / face.file).read_bytes())
         square = cv2.getRectSubPix(photo, (face.side, face.side), face.centre)
         images.append(cv2.resize(square, (SIZE, SIZE), interpolation=cv2.INTER_AREA))
     return images
@@ -89,13 +89,15 @@ def read(seed: int = 0) -> Dataset:
         for condition, fault in CONDITIONS.items():
             for shot in range(SHOTS_PER_CONDITION):
                 name = f"person_{person}/{condition}_{shot}"
-                files[name] = encode(_simulate_shot(portrait, fault, generator(seed, name)))
+                files[name] = encode_image(
+                    _simulate_shot(portrait, fault, seeded_generator(seed, name))
+                )
                 rows.append((name, f"person_{person}", f"simulated {condition}"))
     return Dataset(
         pd.DataFrame(rows, columns=["image", "identity", "condition"]),
         files.__getitem__,
         notes=[NOTE],
-        demo=True,
+        simulated=True,
         allows_training_images=True,
         source_id="demo",
     )

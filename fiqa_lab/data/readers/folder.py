@@ -26,7 +26,7 @@ def read(root: str | None) -> Dataset:
     """
     folder = existing_path(root, "dataset.root", "a folder that holds one folder per person")
     listing = list_folder(folder)
-    names = listing.found
+    names = listing.images
     without_person = [name for name in names if "/" not in name]
     if without_person:
         raise UserError(

@@ -30,7 +30,7 @@ from fiqa_lab.data.readers.shared import (
 from fiqa_lab.data.tables import read_lines, split_words
 from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.store import outputs
-from fiqa_lab.store.download import bad_archive, fetch
+from fiqa_lab.store.download import bad_archive_error, fetch
 from fiqa_lab.store.files import cache_folder
 
 #: LFW's own web page is gone, so errors point to the archive that ``conf/dataset/lfw.yaml`` names.
@@ -84,7 +84,7 @@ def _download_lfw(downloads: dict[str, dict[str, str]]) -> Path:
     """Returns the cache folder of LFW, after fetching and unpacking whatever it still lacks."""
     pairs = downloads["pairs"]
     images = downloads["images"]
-    with outputs.downloads(cache_folder("lfw")) as output:
+    with outputs.downloads_output(cache_folder("lfw")) as output:
         # New files go into a draft folder, and move into the cache only when they are whole.
         fetch(pairs["url"], "pairs.txt", output, pairs["sha256"])
         if not (output.path / "images").exists():
@@ -94,7 +94,7 @@ def _download_lfw(downloads: dict[str, dict[str, str]]) -> Path:
                     tar.extractall(output.draft / "images", filter="data")
             except tarfile.TarError as error:
                 problem = "is damaged, or is no tar archive"
-                raise bad_archive(archive, images["url"], output, problem) from error
+                raise bad_archive_error(archive, images["url"], output, problem) from error
             (output.draft / archive.name).unlink(missing_ok=True)
         if any(output.draft.iterdir()):
             output.publish(keep_earlier=True)
@@ -116,7 +116,7 @@ def _read_layout(root: Path, search_folder: Path, pair_list: Path | None, page: 
     folder = some_image.parents[1]
     listing = list_folder(folder, pair_list=pair_list)
     listing.keep_only(r"[^/]+/[^/]+", "not directly in a person's folder")
-    names = listing.found
+    names = listing.images
     images = pd.DataFrame({"image": names, "identity": [name.split("/")[0] for name in names]})
 
     notes = list(listing.notes)

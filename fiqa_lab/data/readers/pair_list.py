@@ -74,7 +74,7 @@ def read(path: str | None, root: str | None = None) -> Dataset:
     name_numbers, listed_names = pd.factorize(pd.concat([pairs["a"], pairs["b"]]))
 
     listing = list_folder(folder, pair_list=file)
-    folder_images = np.array(listing.found)
+    folder_images = np.array(listing.images)
     try:
         matches = match_paths(listed_names, folder_images, file)
     except AmbiguousPath as error:
@@ -130,7 +130,7 @@ def _read_list_without_header(path: Path) -> pd.DataFrame:
         if cells.iloc[0].notna().all():
             break
     table = TextTable(path, cells)
-    table.fail(
+    table.refuse_rows(
         cells["a"].isna(),
         "expected 'image image 1' or 'image image 0' throughout, or two lines of 'image number' "
         "for each pair, or a header with a, b and mated",
@@ -151,7 +151,7 @@ def _pair_up_lines(table: TextTable) -> pd.DataFrame:
     if len(names) % 2:
         raise UserError(f"{table.path} has an odd number of lines, and a pair takes two.")
     differs = pd.Series(labels[::2] != labels[1::2], names.index[1::2])
-    table.fail(differs, "differs from the line above, which is its pair", "label")
+    table.refuse_rows(differs, "differs from the line above, which is its pair", "label")
     mated = labels[::2] > 0
     pairs = pd.DataFrame({"a": names.array[::2], "b": names.array[1::2], "mated": mated})
     # If the mated and the non-mated pairs fill ten equal folds, each kind is listed fold by fold.

@@ -59,7 +59,7 @@ def read(root: str | None) -> Dataset:
     listing.keep_only(
         f"{MUGSHOT_PATH}|{SURVEILLANCE_PATH}", "neither frontal mugshots nor from cameras 1 to 5"
     )
-    rows = [(name, *_labels_in_path(name)) for name in listing.found]
+    rows = [(name, *_labels_in_path(name)) for name in listing.images]
     images = pd.DataFrame(rows, columns=["image", "identity", "distance", "camera"])
     gallery = (images["camera"] == "").to_numpy()
     without_mugshot = sorted(set(images["identity"]) - set(images["identity"][gallery]))

@@ -13,7 +13,7 @@ are attributes, by which groups of people can be compared.
 import re
 
 from fiqa_lab.data.dataset import Dataset, FolderReader, existing_path
-from fiqa_lab.data.keys import folded
+from fiqa_lab.data.keys import normalize_label
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.errors import UserError
 
@@ -48,8 +48,8 @@ def read(path: str | None, root: str | None = None) -> Dataset:
         identities = table.paths("image")
     images = table.cells.assign(image=table.paths("image"), identity=identities)
     table.require_unique(images["image"], "image")
-    first_spelling = identities.groupby(identities.map(folded)).transform("first")
-    table.fail(
+    first_spelling = identities.groupby(identities.map(normalize_label)).transform("first")
+    table.refuse_rows(
         identities != first_spelling,
         "differs from an earlier identity only in letter case or spacing: one person or two?",
         "identity",

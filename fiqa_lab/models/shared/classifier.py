@@ -98,7 +98,7 @@ class Classifier(Model):
         _, embedding_size = self.network.widths()
         centres = RANDOM_CENTRE_STD * torch.randn(len(people), embedding_size)
         if self.fine_tunes:
-            # Fixed centres stay plain sums, so that ``classified`` can subtract a face from one.
+            # Fixed centres stay plain sums, so that ``classify`` can subtract a face from one.
             unit = torch.from_numpy(examples.unit[self.usable])
             centres = torch.zeros_like(centres).index_add(0, torch.from_numpy(classes), unit)
             if train_centres:
@@ -109,7 +109,7 @@ class Classifier(Model):
         """Returns the backbone's feature maps with dropout applied, if the model is training."""
         return F.dropout(features, self.dropout, self.training)
 
-    def classified(self, batch: Batch) -> Classification:
+    def classify(self, batch: Batch) -> Classification:
         """Runs the network on a batch, and compares each face with every class centre."""
         network = self.network
         features = self.apply_dropout(network.backbone.trunk(network.preprocess(batch.faces)))

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from fiqa_lab.core.reasons import REASONS
-from fiqa_lab.data.faults.training_faults import FAULTS
+from fiqa_lab.data.faults.training_faults import TRAINING_FAULTS
 from fiqa_lab.models.examples import Examples
 
 # The cost of pose is a weighted sum of ramps. Each ramp is 0 up to its start, rises over its
@@ -107,6 +107,6 @@ def reason_costs(examples: Examples, labels: np.ndarray) -> np.ndarray:
     fit_on = ~examples.held_out & np.isfinite(labels + image_labels)
     by_fault = fault_costs(examples.fault_strengths, np.nan_to_num(image_labels - labels), fit_on)
     by_pose = pose_costs(examples.crops.faces[clean], labels[clean], fit_on[clean])
-    costs = dict(zip(FAULTS, by_fault.T, strict=True))
+    costs = dict(zip(TRAINING_FAULTS, by_fault.T, strict=True))
     costs["pose"] = by_pose[examples.source]  # a view has the pose of its image
     return np.transpose([costs[name] for name in REASONS])

@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 
 from fiqa_lab.config.options import OneOrMore, Positive
-from fiqa_lab.data.bin_names import shared_names
+from fiqa_lab.data.bin_names import shareable_labels
 from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.quantiles import QuantileRepair
@@ -122,7 +122,7 @@ def _note_group_sizes(
     """Records how many people each repaired group has, for the checkpoint and for the terminal."""
     # A checkpoint is handed on to others, and the ends of a range in a group's name, such as a
     # range of ages, could be one person's own value. So it gets names that are safe to share.
-    safe_names = shared_names((column, name) for name in examples.group_names[column])
+    safe_names = shareable_labels((column, name) for name in examples.group_names[column])
     examples.equalized[column] = {
         safe_names[column, name]: size for name, size in group_sizes.items()
     }

@@ -30,7 +30,7 @@ from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
 from fiqa_lab.nets.network import Network
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.layouts import History
+from fiqa_lab.store.layouts import TrainingHistory
 
 #: Gives each row of the examples a label, higher being better, or NaN. It is called once for each
 #: recogniser, unless it has a teacher or has the attribute ``combines_recognizers = True``.
@@ -76,10 +76,14 @@ class Method:
     fingerprint: Fingerprint
 
     @cached_property
-    def start_history(self) -> History:
+    def start_history(self) -> TrainingHistory:
         """How the checkpoint in ``model.start`` was trained. It is empty if there is none."""
         start = self.architecture.start
-        return History.of(checkpoint.read(Path(start))) if start else History()
+        return (
+            TrainingHistory.from_content(checkpoint.read(Path(start)))
+            if start
+            else TrainingHistory()
+        )
 
     def model_for(self, dataset: Dataset, options: TrainOptions) -> Model:
         """Embeds and labels a data set's faces, and returns a model that is ready to train."""

@@ -15,7 +15,7 @@ import pandas as pd
 from fiqa_lab.config.options import TrainOptions
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.data.faults.training_faults import FAULTS
+from fiqa_lab.data.faults.training_faults import TRAINING_FAULTS
 from fiqa_lab.data.population import Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import unit_length
@@ -60,7 +60,7 @@ def require_trainable(dataset: Dataset, views: int, options: TrainOptions) -> No
         )
     Population(dataset, options)  # this raises if ``groups`` names a column that is not there
     _draw_held_out(
-        dataset.people(), dataset.part_numbers(), options
+        dataset.person_numbers(), dataset.constituent_numbers(), options
     )  # and this, for too few people
 
 
@@ -92,27 +92,27 @@ def prepare_examples(
     detection = stages[0].detection
     is_embedded = np.all([stage.status() == "ok" for stage in stages], axis=0)
     if not is_embedded.any():
-        raise detection.nothing_scored()
+        raise detection.nothing_scored_error()
     is_distinct, copy_notes = distinct_images(pipeline)
     usable = is_embedded & is_distinct
 
-    person = pd.factorize(dataset.people()[usable])[0]
-    dataset_number = dataset.part_numbers()[usable]
+    person = pd.factorize(dataset.person_numbers()[usable])[0]
+    dataset_number = dataset.constituent_numbers()[usable]
     try:
         held_out = _draw_held_out(person, dataset_number, options)
     except UserError as error:  # dropped copies may be why there are too few people
         raise UserError("\n".join([str(error), *copy_notes])) from error
 
-    file_hashes = list(compress(pipeline.photos.content, usable))
+    file_hashes = list(compress(pipeline.photos.file_hashes, usable))
     images = _EmbeddedFaces(
         dataset=replace(dataset.select(usable), hashes=file_hashes),
         faces=np.stack([detection.faces(row)[0].row for row in np.flatnonzero(usable).tolist()]),
         embeddings=[stage.array()[usable] for stage in stages],
-        fault_strengths=np.zeros((len(person), len(FAULTS))),
+        fault_strengths=np.zeros((len(person), len(TRAINING_FAULTS))),
     )
     names = images.dataset.images["image"].to_numpy()
     notes = [*dataset.notes, *copy_notes]
-    if not dataset.demo:
+    if not dataset.simulated:
         notes += near_copy_notes(unit_length(images.embeddings[0]), person, names)
 
     rows = _add_views(images, recognizers, aligner, views, options) if views else images
@@ -123,12 +123,14 @@ def prepare_examples(
         source=source,
         held_out=held_out[source],
         embeddings=rows.embeddings[0],
-        groups={name: population.numbers(name)[usable][source] for name in population.attributes},
+        groups={
+            name: population.group_numbers(name)[usable][source] for name in population.attributes
+        },
         group_names=population.order,
         crops=Crops(Photos(rows.dataset), rows.faces, aligner, options.memory_gb),
         fault_strengths=rows.fault_strengths,
         dataset_number=dataset_number[source],
-        dataset_names=list(dataset.parts),
+        dataset_names=list(dataset.constituents),
         dataset=rows.dataset,
         recognizer=recognizers[0],
         other_recognizers=list(zip(recognizers[1:], rows.embeddings[1:], strict=True)),

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import torch
 
-from fiqa_lab.config.options import Count, Whole
-from fiqa_lab.errors import UserError, unknown
+from fiqa_lab.config.options import WholeFromOne, WholeFromZero
+from fiqa_lab.errors import UserError, unknown_name_error
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": torch.optim.Adam,
@@ -45,7 +45,7 @@ class Architecture:
     head: dict[str, Any] | None = field(default_factory=lambda: {"name": "linear"})
     start: str | None = None
     imagenet: str | None = None
-    tune: Whole | None = None
+    tune: WholeFromZero | None = None
     freeze_norm: bool = False
     output: tuple[float, float] = (1.0, 0.0)
     half: bool = False
@@ -68,13 +68,13 @@ class Sampling:
         validation_size: The most examples to compute the validation loss on, if there is a limit.
     """
 
-    views: Whole = 0
+    views: WholeFromZero = 0
     mirror: bool = True
     degrade: float = 0.0
     balanced: bool = False
-    batch_size: Count = 32
-    epoch_size: Count | None = None
-    validation_size: Count | None = None
+    batch_size: WholeFromOne = 32
+    epoch_size: WholeFromOne | None = None
+    validation_size: WholeFromOne | None = None
 
 
 @dataclass
@@ -105,8 +105,8 @@ class Schedule:
     head_lr: float | None = None
     head_lr_sum: float | None = None
     clip: float | None = None
-    accumulate: Count = 1
-    epochs: Count = 3
+    accumulate: WholeFromOne = 1
+    epochs: WholeFromOne = 3
     milestones: list[int] | None = None
     gamma: float = 0.1
     select: Literal["auc_n", "loss"] = "auc_n"
@@ -124,7 +124,7 @@ class Schedule:
         arguments = dict(self.optimizer)
         name = arguments.pop("name", "")
         if name not in OPTIMIZERS:
-            raise unknown("model.optimizer.name", name, OPTIMIZERS)
+            raise unknown_name_error("model.optimizer.name", name, OPTIMIZERS)
         try:
             return OPTIMIZERS[name](parameter_groups, **arguments)
         except (TypeError, ValueError) as error:

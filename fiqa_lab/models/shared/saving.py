@@ -39,7 +39,7 @@ def save_model(
     figures = model.final_figures(path.parent / "faces")
     reference = None  # the scores against which a new face's percentile is found
     if model.is_scorer:
-        scores, measured = model.on_held_out()
+        scores, measured = model.evaluate_held_out()
         figures["auc_n"] = measured["auc_n"]
         # Of several joined data sets, only the first has held-out people.
         dataset = examples.dataset_names[0] if examples.dataset_names else provenance["dataset"]
@@ -49,7 +49,7 @@ def save_model(
     aligner: str | None = method.aligner.name
     if aligner in DATASET_ALIGNERS:
         aligner = examples.recognizer.native  # the aligner that the recogniser was made for
-    own_images = checkpoint.short_hashes(examples.crops.photos.content)
+    own_images = checkpoint.short_hashes(examples.crops.photos.file_hashes)
     checkpoint.save(
         path,
         trained_on=np.concatenate([own_images, _images_seen_indirectly(method)]),
@@ -91,7 +91,7 @@ def count_leaked_images(method: Method, model: Model) -> int:
     Such images make the validation figures look better than they are.
     """
     examples = model.examples
-    hashes = checkpoint.short_hashes(examples.crops.photos.content)
+    hashes = checkpoint.short_hashes(examples.crops.photos.file_hashes)
     held_out = hashes[examples.clean & examples.held_out]
     return int(np.isin(held_out, _images_seen_indirectly(method)).sum())
 

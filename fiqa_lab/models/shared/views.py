@@ -17,10 +17,10 @@ import pandas as pd
 
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detection.face import Face
-from fiqa_lab.core.seeding import generator
-from fiqa_lab.data.dataset import Dataset, Reader
+from fiqa_lab.core.seeding import seeded_generator
+from fiqa_lab.data.dataset import Dataset, ImageReader
 from fiqa_lab.data.faults.degrade import Degradation
-from fiqa_lab.data.faults.training_faults import FacePosition, draw_strengths, spoil
+from fiqa_lab.data.faults.training_faults import FacePosition, apply_faults, draw_strengths
 
 CROP_SIZE = 112  # pixels
 #: How far a view reaches from the crop's centre, in the crop's pixels. That leaves room for the
@@ -69,7 +69,7 @@ class ViewDegradation(Degradation):
         self._file_hashes = dict(zip(names, dataset.hashes, strict=True))
         self._faces = dict(zip(names, faces, strict=True))
 
-    def recipe(self, name: str) -> tuple[object, ...]:
+    def fault_settings(self, name: str) -> tuple[object, ...]:
         """Returns what decides a view's pixels besides its photograph, for the cache's key."""
         view_number, _, _ = name.partition("/")
         return "face view", view_number, self.seed
@@ -102,21 +102,21 @@ class ViewDegradation(Degradation):
             region, None, fx=plan.scale, fy=plan.scale, interpolation=cv2.INTER_AREA
         )
         position = self._position(Face(self.face_in_view(name)))
-        return spoil(region, plan.strengths, position, plan.rng)
+        return apply_faults(region, plan.strengths, position, plan.rng)
 
     def _plan(self, name: str) -> _ViewPlan:
         """Draws a view's random choices. The same name always gives the same ones."""
         view_number, _, image_name = name.partition("/")
-        rng = generator(self.seed, view_number, self._file_hashes[image_name])
+        rng = seeded_generator(self.seed, view_number, self._file_hashes[image_name])
         face = Face(self._faces[image_name])
         position = self._position(face)
         centre = position.matrix @ [CROP_SIZE // 2, CROP_SIZE // 2, 1]
-        reach = REACH * position.unit  # ``unit`` is the photograph's pixels in one of the crop's
+        reach = REACH * position.scale  # ``unit`` is the photograph's pixels in one of the crop's
         region = np.concatenate([centre - reach, centre + reach]).clip(0).round().astype(int)
         strengths = draw_strengths(rng)
         if view_number == "0":
             strengths = np.zeros_like(strengths)
-        scale = min(1, rng.uniform(*OVERSAMPLING) / position.unit)
+        scale = min(1, rng.uniform(*OVERSAMPLING) / position.scale)
         return _ViewPlan(face, region, scale, strengths, rng)
 
     def _position(self, face: Face) -> FacePosition:
@@ -124,7 +124,7 @@ class ViewDegradation(Degradation):
         return FacePosition(cv2.invertAffineTransform(self.aligner.matrix(face, CROP_SIZE)))
 
 
-def _read_photograph(read: Reader, view_name: str) -> bytes:
+def _read_photograph(read: ImageReader, view_name: str) -> bytes:
     """Returns the file of the photograph behind the view ``k/name``."""
     _, _, image_name = view_name.partition("/")
     return read(image_name)

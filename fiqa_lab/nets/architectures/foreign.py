@@ -40,7 +40,7 @@ def is_timm_model(name: str) -> bool:
     return ":" not in name and timm.is_model(name)
 
 
-class Timm(WrappedModule):
+class TimmBackbone(WrappedModule):
     """One of timm's networks, without its classifier.
 
     Args:

@@ -6,7 +6,7 @@ MagFace, CR-FIQA and DifFIQA(R) use it too. It gives the outputs of the authors'
 
 from torch import Tensor, nn
 
-from fiqa_lab.nets.backbone import Backbone, State, conv
+from fiqa_lab.nets.backbone import Backbone, StateDict, conv
 
 #: For each depth in layers, the number of residual blocks in each of the four stages.
 BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 14, 3), 100: (3, 13, 30, 3)}
@@ -14,7 +14,7 @@ BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 14, 3), 100: 
 STAGE_WIDTHS = (64, 128, 256, 512)
 
 
-def depth_of(state: State, block_key: str) -> int:
+def depth_from_weights(state: StateDict, block_key: str) -> int:
     """Returns the depth (18, 34, 50 or 100) whose number of blocks best fits a set of weights.
 
     Args:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from fiqa_lab.nets.backbone import Backbone, State, conv
+from fiqa_lab.nets.backbone import Backbone, StateDict, conv
 
 #: How many of MobileNetV3's stages are kept.
 KEPT_STAGES = 5
@@ -35,7 +35,7 @@ _BODIES = {
 }
 
 
-class Small(Backbone):
+class SmallBackbone(Backbone):
     """MobileNetV3's first five stages, followed by a learnt pooling and a linear layer.
 
     Args:
@@ -64,7 +64,7 @@ class Small(Backbone):
         nn.init.constant_(pool.weight, 1 / map_side**2)  # It averages, until it learns better.
         self.end = nn.Sequential(pool, nn.Flatten(), nn.Linear(width, embedding))
 
-    def load_body(self, state: State) -> None:
+    def load_body(self, state: StateDict) -> None:
         """Loads MobileNetV3's own layers from ``state``, and leaves the new end as it is."""
         current = self.state_dict()
         body_keys = [key for key in current if not key.startswith(("widen", "end"))]
@@ -79,7 +79,7 @@ class Small(Backbone):
         return self.end(features)
 
 
-def imagenet_weights(architecture: str, tag: str) -> State:
+def imagenet_weights(architecture: str, tag: str) -> StateDict:
     """Returns pretrained weights for one of timm's architectures, fetched from Hugging Face.
 
     Args:

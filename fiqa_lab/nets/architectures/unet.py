@@ -5,7 +5,8 @@ again. A higher step ``t`` means more noise. Both networks here are UNets that t
 and its step, and predict the clean image rather than the noise. Images are RGB in -1..1.
 
 ``OfficialUNet`` loads the authors' file and gives the outputs of their classes. ``SmallUNet`` is
-our own variant. ``scheduler`` gives the amount of noise at each step, and ``restore`` removes it.
+our own variant. ``noise_schedule`` gives the amount of noise at each step, and ``restore`` removes
+it.
 """
 
 import math
@@ -236,7 +237,7 @@ def build_unet(widths: list[int] | None) -> nn.Module:
     return SmallUNet(widths) if widths else OfficialUNet()
 
 
-def scheduler() -> Any:
+def noise_schedule() -> Any:
     """Returns DifFIQA's noise schedule, a cosine of 1,000 steps, as a diffusers ``DDIMScheduler``.
 
     Its ``add_noise`` takes a clean image to any step, and its ``step`` goes back by one.
@@ -259,7 +260,7 @@ def restore(
 
     Args:
         unet: Predicts the clean images from noisy ones and their steps.
-        schedule: What ``scheduler`` returned.
+        schedule: What ``noise_schedule`` returned.
         noisy: The images to restore, ``[N, 3, H, W]``.
         start: The step at which those images are.
         noise: The standard normal noise that each step back mixes in, ``[start, N, 3, H, W]``.

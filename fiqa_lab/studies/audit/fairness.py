@@ -15,7 +15,7 @@ from scipy.stats import rankdata
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics import bias
 from fiqa_lab.metrics.resampling import share_interval
-from fiqa_lab.metrics.support import LEAST_PAIRS
+from fiqa_lab.metrics.support import MIN_PAIRS
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.studies.evidence import Rating
 from fiqa_lab.studies.measures.verification import Trial
@@ -37,7 +37,7 @@ def group_outcomes(trial: Trial, group: Group, kept: np.ndarray) -> dict[str, fl
     fmr, fnmr = trial.error_rates(group, kept)
     passed = kept[mated.a] & kept[mated.b] & (mated.similarity > np.float64(trial.threshold))
     planned = trial.protocol.count_mated_pairs(group)  # with those that could not be compared
-    has_enough_pairs = planned >= LEAST_PAIRS and not np.isnan(trial.threshold)
+    has_enough_pairs = planned >= MIN_PAIRS and not np.isnan(trial.threshold)
     return {
         "discarded": float(np.mean(~kept[trial.protocol.groups[group]])),
         "fmr": fmr,
@@ -126,9 +126,9 @@ class _FairnessRowMaker:
         """
         members = self.protocol.groups
         people = {group: len(np.unique(self.protocol.person[members[group]])) for group in groups}
-        large = [group for group in groups if people[group] >= bias.LEAST_PEOPLE]
-        small = ", ".join(group[1] for group in groups if people[group] < bias.LEAST_PEOPLE)
-        reason = f"leaves out groups of under {bias.LEAST_PEOPLE} people: {small}" if small else ""
+        large = [group for group in groups if people[group] >= bias.MIN_PEOPLE]
+        small = ", ".join(group[1] for group in groups if people[group] < bias.MIN_PEOPLE)
+        reason = f"leaves out groups of under {bias.MIN_PEOPLE} people: {small}" if small else ""
         all_groups = (attribute, EVERYONE[1])
 
         percentiles = [self.percentile[members[group]] for group in large]

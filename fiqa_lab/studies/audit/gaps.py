@@ -16,25 +16,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fiqa_lab.core.seeding import generator
-from fiqa_lab.metrics.bias import LEAST_PEOPLE
-from fiqa_lab.metrics.discards import Cells
-from fiqa_lab.metrics.families import LEVEL, NOT_SHOWN, SHOWN, step_down, verdicts
+from fiqa_lab.core.seeding import seeded_generator
+from fiqa_lab.metrics.bias import MIN_PEOPLE
+from fiqa_lab.metrics.discards import DiscardCounts
+from fiqa_lab.metrics.families import (
+    NOT_SIGNIFICANT,
+    SIGNIFICANCE_LEVEL,
+    SIGNIFICANT,
+    step_down,
+    verdicts,
+)
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.studies.evidence import System
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.schema import Row, Tables, table_from_rows
 
 #: The shares of all images at which every scorer is audited, in rising order.
-DISCARDS = (0.05, 0.1, 0.2)
+AUDITED_SHARES = (0.05, 0.1, 0.2)
 #: The value of the column ``set_by`` for a stored quality threshold that ``calibrate`` chose.
-CALIBRATION = "calibration"
+SET_BY_CALIBRATION = "calibration"
 #: Shuffling is far cheaper for discard rates than for curves, so they get this many times as many.
 SHUFFLE_FACTOR = 10
 
 
 @dataclass
-class Gate:
+class AuditedThreshold:
     """One quality threshold on one scorer, at which the groups are compared.
 
     Attributes:
@@ -46,25 +52,29 @@ class Gate:
     discarded: np.ndarray
 
 
-def audited_thresholds(system: System, protocol: Protocol) -> list[Gate]:
-    """Returns each scorer's thresholds: one for each of ``DISCARDS``, and any calibrated one."""
+def audited_thresholds(system: System, protocol: StudyProtocol) -> list[AuditedThreshold]:
+    """Returns each scorer's thresholds: one for each of ``AUDITED_SHARES``, and any calibrated one."""
     thresholds = []
     for scorer, rating in system.ratings.items():
         scores = rating.quality[protocol.counted]
         targets: list[Row] = [
             {"set_by": "share", "discard": share, "threshold": discard_threshold(scores, share)}
-            for share in DISCARDS
+            for share in AUDITED_SHARES
         ]
         if rating.calibrated_threshold is not None:
             share = rating.calibrated_share(protocol.counted)
             targets.append(
-                {"set_by": CALIBRATION, "discard": share, "threshold": rating.calibrated_threshold}
+                {
+                    "set_by": SET_BY_CALIBRATION,
+                    "discard": share,
+                    "threshold": rating.calibrated_threshold,
+                }
             )
         for target in targets:
             discarded = ~(rating.quality >= target["threshold"])  # so that NaN is discarded too
             achieved = discarded[protocol.counted].mean()
             columns = {**system.key_columns, "scorer": scorer, **target, "achieved": achieved}
-            thresholds.append(Gate(columns, discarded))
+            thresholds.append(AuditedThreshold(columns, discarded))
     return thresholds
 
 
@@ -106,7 +116,7 @@ class _AttributeCounts:
 
     attribute: str
     labels: Sequence[str]
-    cells: Cells
+    cells: DiscardCounts
     sums: np.ndarray
     shuffled_sums: np.ndarray
 
@@ -121,24 +131,26 @@ class _GapTest:
         self.rates = counts.cells.rates(counts.sums)  # each of its arrays is [groups, thresholds]
         people = counts.cells.people
         # Both the group and the rest must have enough people.
-        self.is_tested = (np.minimum(people, people.sum() - people) >= LEAST_PEOPLE)[:, None]
-        observed = np.where(self.is_tested, self.rates.distance(), np.nan)
-        shuffled = counts.cells.rates(counts.shuffled_sums).distance()
+        self.is_tested = (np.minimum(people, people.sum() - people) >= MIN_PEOPLE)[:, None]
+        observed = np.where(self.is_tested, self.rates.z_score(), np.nan)
+        shuffled = counts.cells.rates(counts.shuffled_sums).z_score()
         self.statistics = _Statistics(
             observed.ravel(), shuffled.reshape(len(counts.shuffled_sums), observed.size)
         )
 
-    def rows(self, result: _Significance, thresholds: Sequence[Gate], margin: float) -> list[Row]:
+    def rows(
+        self, result: _Significance, thresholds: Sequence[AuditedThreshold], margin: float
+    ) -> list[Row]:
         """Returns a row of the table ``gaps`` for each threshold and group."""
         counts = self.counts
         rates = self.rates
-        p_value = result.p_value.reshape(rates.own.shape)
-        low, high = rates.interval(result.critical.reshape(rates.own.shape))
+        p_value = result.p_value.reshape(rates.group_rate.shape)
+        low, high = rates.interval(result.critical.reshape(rates.group_rate.shape))
         with np.errstate(all="ignore"):
-            ratio = np.where(self.is_tested, rates.own / rates.others, np.nan)
+            ratio = np.where(self.is_tested, rates.group_rate / rates.others_rate, np.nan)
         columns = {
-            "rate": rates.own,
-            "rate_others": rates.others,
+            "rate": rates.group_rate,
+            "rate_others": rates.others_rate,
             "ratio": _finite_or_nan(ratio),
             "ratio_low": _finite_or_nan(low),
             "ratio_high": _finite_or_nan(high),
@@ -173,7 +185,9 @@ class _TrendTest:
                 abs(self.slope / self.standard_error), abs(shuffled_slope / shuffled_error)
             )
 
-    def rows(self, result: _Significance, thresholds: Sequence[Gate], margin: float) -> list[Row]:
+    def rows(
+        self, result: _Significance, thresholds: Sequence[AuditedThreshold], margin: float
+    ) -> list[Row]:
         """Returns a row of the table ``trends`` for each threshold."""
         cells = self.counts.cells
         low = self.slope - result.critical * self.standard_error
@@ -196,7 +210,7 @@ class _TrendTest:
         ]
 
 
-class Gaps:
+class GapTests:
     """Runs all of a study's tests of unequal treatment, with one correction for their number.
 
     Args:
@@ -209,8 +223,8 @@ class Gaps:
 
     def __init__(
         self,
-        protocol: Protocol,
-        thresholds: Sequence[Gate],
+        protocol: StudyProtocol,
+        thresholds: Sequence[AuditedThreshold],
         margin: float,
         curve_statistics: Sequence[np.ndarray] = (),
     ) -> None:
@@ -237,13 +251,16 @@ class Gaps:
         """Returns the ``p_value`` and ``verdict`` for each of ``curve_statistics``, in order."""
         p_values = [result.p_value[0] for result in self._curve_results]
         return [
-            {"p_value": p_value, "verdict": SHOWN if p_value <= LEVEL else NOT_SHOWN}
+            {
+                "p_value": p_value,
+                "verdict": SIGNIFICANT if p_value <= SIGNIFICANCE_LEVEL else NOT_SIGNIFICANT,
+            }
             for p_value in p_values
         ]
 
 
 def _rate_tests(
-    protocol: Protocol, thresholds: Sequence[Gate], shuffles: int
+    protocol: StudyProtocol, thresholds: Sequence[AuditedThreshold], shuffles: int
 ) -> list[_GapTest | _TrendTest]:
     """Prepares a test of gaps for each attribute, and one of a trend where that makes sense."""
     discarded = np.column_stack([threshold.discarded for threshold in thresholds])
@@ -252,13 +269,13 @@ def _rate_tests(
         group_numbers = protocol.counted_group_numbers(attribute)
         if not (group_numbers >= 0).any():
             continue
-        cells = Cells(discarded, protocol.person, group_numbers)
+        cells = DiscardCounts(discarded, protocol.person, group_numbers)
         sums = cells.sums()
-        rng = generator(protocol.options.seed, attribute)
+        rng = seeded_generator(protocol.options.seed, attribute)
         shuffled_sums = np.array(list(cells.shuffled(shuffles, rng))).reshape(-1, *sums.shape)
         counts = _AttributeCounts(attribute, protocol.order[attribute], cells, sums, shuffled_sums)
         tests.append(_GapTest(counts))
-        large_groups = np.count_nonzero(cells.people >= LEAST_PEOPLE)
+        large_groups = np.count_nonzero(cells.people >= MIN_PEOPLE)
         if attribute in protocol.ordered and len(cells.groups) > 2 and large_groups > 1:
             tests.append(_TrendTest(counts))
     return tests

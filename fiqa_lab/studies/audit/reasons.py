@@ -10,20 +10,22 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.core.reasons import REASONS
-from fiqa_lab.studies.audit.gaps import Gate
+from fiqa_lab.studies.audit.gaps import AuditedThreshold
 from fiqa_lab.studies.evidence import System
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.schema import Row
 
 #: The reason of an image that has no score.
 FAILED = "failed"
 #: The reason of an image in which the scorer names no fault.
-NONE = "none"
+NO_REASON = "none"
 #: The columns that identify a quality threshold in the table ``reasons``.
 THRESHOLD_KEYS = ("recognizer", "aligner", "scorer", "discard", "set_by")
 
 
-def reason_rows(system: System, protocol: Protocol, thresholds: Sequence[Gate]) -> Iterator[Row]:
+def reason_rows(
+    system: System, protocol: StudyProtocol, thresholds: Sequence[AuditedThreshold]
+) -> Iterator[Row]:
     """Yields the rows of the table ``reasons``, for each quality threshold, group and reason.
 
     An image counts under its worst fault only. A scorer that names no faults borrows them from the
@@ -47,7 +49,7 @@ def reason_rows(system: System, protocol: Protocol, thresholds: Sequence[Gate]) 
         worst = _worst_reasons(reasons_by_scorer[explainer], system.ratings[scorer].quality)
         for (attribute, label), members in protocol.groups.items():
             counts = pd.Series(worst[members & threshold.discarded]).value_counts()
-            for reason in (*REASONS, FAILED, NONE):
+            for reason in (*REASONS, FAILED, NO_REASON):
                 if reason in counts.index:
                     yield keys | {
                         "attribute": attribute,
@@ -62,5 +64,5 @@ def reason_rows(system: System, protocol: Protocol, thresholds: Sequence[Gate]) 
 
 def _worst_reasons(reasons: np.ndarray, quality: np.ndarray) -> np.ndarray:
     """Returns one reason for each image: the first of those joined by semicolons in ``reasons``."""
-    first = pd.Series(reasons).str.partition(";")[0].replace("", NONE).to_numpy()
+    first = pd.Series(reasons).str.partition(";")[0].replace("", NO_REASON).to_numpy()
     return np.where(np.isnan(quality), FAILED, first)

@@ -12,17 +12,17 @@ import pandas as pd
 
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics import resampling
-from fiqa_lab.metrics.bias import LEAST_PEOPLE, supports_interval
-from fiqa_lab.metrics.erc import Rejection
-from fiqa_lab.metrics.families import SHOWN
+from fiqa_lab.metrics.bias import MIN_PEOPLE, supports_interval
+from fiqa_lab.metrics.erc import CurveCalculator
+from fiqa_lab.metrics.families import SIGNIFICANT
 from fiqa_lab.metrics.quantiles import QuantileRepair
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.studies.audit.fairness import group_outcomes
-from fiqa_lab.studies.audit.gaps import DISCARDS
+from fiqa_lab.studies.audit.gaps import AUDITED_SHARES
 from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.measures.curves import CurveSettings
 from fiqa_lab.studies.measures.verification import Trial
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.results import where
 from fiqa_lab.studies.schema import Row, Tables
 
@@ -46,7 +46,7 @@ def equalised_scores(
     fold_of_person = np.random.default_rng(seed).permutation(person.max() + 1) % FOLDS
     labelled = group >= 0
     people_by_group = pd.Series(person[labelled]).groupby(group[labelled]).nunique()
-    large_groups = people_by_group.index[people_by_group >= LEAST_PEOPLE]
+    large_groups = people_by_group.index[people_by_group >= MIN_PEOPLE]
     usable = np.isfinite(quality) & np.isin(group, large_groups)
     equalised = quality.copy()
     for fold in range(FOLDS):
@@ -59,7 +59,7 @@ def equalised_scores(
 
 
 def remedy_rows(
-    system: System, protocol: Protocol, gap_tables: Tables, settings: CurveSettings
+    system: System, protocol: StudyProtocol, gap_tables: Tables, settings: CurveSettings
 ) -> Iterator[Row]:
     """Yields the rows of the table ``remedies`` for one recogniser and aligner.
 
@@ -69,7 +69,7 @@ def remedy_rows(
     """
     scorers_and_attributes: list[tuple[str, str]] = []
     for table in gap_tables.values():
-        significant = where(table, verdict=SHOWN, **system.key_columns)
+        significant = where(table, verdict=SIGNIFICANT, **system.key_columns)
         scorers_and_attributes += zip(significant["scorer"], significant["attribute"], strict=True)
     if not scorers_and_attributes:
         return
@@ -106,7 +106,7 @@ class _Remedy:
         after = equalised_scores(before, group_numbers, protocol.person, settings.seed)
         share = rating.calibrated_share(protocol.counted)
         if share is None:
-            share = DISCARDS[-1]
+            share = AUDITED_SHARES[-1]
         self.kept_before = before >= discard_threshold(before[protocol.counted], share)
         self.kept_after = after >= discard_threshold(after[protocol.counted], share)
         self.keys = trial.key_columns((attribute, EVERYONE[1]), scorer=scorer) | {"discard": share}
@@ -132,8 +132,8 @@ def _auc_n_change(
     comparisons = trial.comparisons[EVERYONE]
     if not len(comparisons.mated) or np.isnan(trial.threshold):
         return {"measure": "auc_n"}
-    damped = resampling.damped(comparisons, settings.operating_point.fmr)
-    rejections = [Rejection(damped, scores_before), Rejection(damped, scores_after)]
+    damped = resampling.with_damping(comparisons, settings.operating_point.fmr)
+    rejections = [CurveCalculator(damped, scores_before), CurveCalculator(damped, scores_after)]
     convention, limit = settings.areas[0]
 
     def auc_n_before_and_after(weights: np.ndarray | None) -> list[float]:
@@ -148,7 +148,7 @@ def _auc_n_change(
     ).reshape(-1, 2)
     if not supports_interval(comparisons, trial.threshold):
         draws[:] = np.nan
-    low, high = resampling.interval(draws[:, 1] - draws[:, 0], after - before)
+    low, high = resampling.percentile_interval(draws[:, 1] - draws[:, 0], after - before)
     return {
         "measure": "auc_n",
         "before": before,

@@ -16,13 +16,13 @@ from scipy.stats import rankdata, spearmanr
 
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.data.population import EVERYONE, Group, Population
-from fiqa_lab.metrics.bias import LEAST_PEOPLE
+from fiqa_lab.metrics.bias import MIN_PEOPLE
 from fiqa_lab.metrics.families import Claims
 from fiqa_lab.metrics.resampling import bootstrap, mean_interval
-from fiqa_lab.metrics.support import LEAST_IMAGES
+from fiqa_lab.metrics.support import MIN_IMAGES
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.studies.evidence import System
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.schema import Row
 
 
@@ -54,7 +54,7 @@ class _Contender(NamedTuple):
 def alignment_table(
     variants: list[AlignedAndCropped],
     has_face: np.ndarray,
-    protocol: Protocol,
+    protocol: StudyProtocol,
     options: EvalOptions,
 ) -> pd.DataFrame:
     """Returns the table ``alignment``, with a row for each recogniser, detector, scorer and group.
@@ -102,7 +102,7 @@ def alignment_table(
 
 
 def _people_and_groups_of_images(
-    protocol: Protocol, options: EvalOptions
+    protocol: StudyProtocol, options: EvalOptions
 ) -> tuple[np.ndarray, dict[Group, np.ndarray]]:
     """Returns each image's person, and for each group the marks of its images.
 
@@ -118,7 +118,7 @@ def _people_and_groups_of_images(
 
 def _depends_on_crop(scorer: Scorer) -> bool:
     """Returns whether a scorer looks at the face. Stored or random scores would seem steadiest."""
-    return scorer.needs_pixels and scorer.described_kind != "baseline"
+    return scorer.needs_pixels and scorer.kind_of_quality != "baseline"
 
 
 def score_changes(
@@ -140,7 +140,7 @@ def score_changes(
         return {}
     difference = aligned - cropped
     low, high = mean_interval(difference[:, None], person, options.erc.resamples, options.seed)
-    has_enough_images = len(aligned) >= LEAST_IMAGES
+    has_enough_images = len(aligned) >= MIN_IMAGES
     has_spread = has_enough_images and np.ptp(aligned) > 0 and np.ptp(cropped) > 0
     passes_aligned = aligned >= threshold
     passes_cropped = cropped >= threshold
@@ -191,7 +191,7 @@ def _correlation_p_values(
         (i, j)
         for i, j in combinations(range(len(contenders)), 2)
         if contenders[i].setting == contenders[j].setting
-        and min(people[i], people[j]) >= LEAST_PEOPLE
+        and min(people[i], people[j]) >= MIN_PEOPLE
     ]
     if not pairs:
         return {}
@@ -206,7 +206,9 @@ def _correlation_p_values(
     draws = draws.reshape(-1, len(contenders))
     values = np.array([contender.spearman for contender in contenders])
     first, second = np.transpose(pairs)
-    claims = Claims.of(values[first] - values[second], draws[:, first] - draws[:, second])
+    claims = Claims.from_resamples(
+        values[first] - values[second], draws[:, first] - draws[:, second]
+    )
     return dict(zip(map(frozenset, pairs), claims.p_value, strict=True))
 
 

@@ -22,13 +22,13 @@ import pandas as pd
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics import bias, resampling, support
 from fiqa_lab.metrics.comparisons import Comparisons
-from fiqa_lab.metrics.erc import Curve, Rejection, best_pauc
-from fiqa_lab.metrics.families import NOT_SHOWN
+from fiqa_lab.metrics.erc import Curve, CurveCalculator, best_pauc
+from fiqa_lab.metrics.families import NOT_SIGNIFICANT
 from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.audit.fairness import discard_steps, fairness_rows, group_outcomes
 from fiqa_lab.studies.differences import AreaEstimate
 from fiqa_lab.studies.measures.verification import Trial
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.schema import Row
 
 #: The columns of the table ``resamples`` that say which area was resampled.
@@ -60,7 +60,7 @@ class CurveSettings:
     thin_group_curves: bool
 
     @classmethod
-    def from_protocol(cls, protocol: Protocol, thin_group_curves: bool) -> "CurveSettings":
+    def from_protocol(cls, protocol: StudyProtocol, thin_group_curves: bool) -> "CurveSettings":
         """Returns the settings that the user gave under ``erc``, which the protocol holds."""
         erc = protocol.options.erc
         return cls(
@@ -78,7 +78,7 @@ class CurveSettings:
         """The areas to measure, as every combination of a convention and a limit."""
         return list(product(self.conventions, self.limits))
 
-    def auc_n(self, rejection: Rejection, weights: np.ndarray | None = None) -> list[float]:
+    def auc_n(self, rejection: CurveCalculator, weights: np.ndarray | None = None) -> list[float]:
         """Returns the AUC_N for each of ``areas``.
 
         Args:
@@ -88,7 +88,7 @@ class CurveSettings:
         curves = rejection.curves(self.conventions, self.operating_point, weights, max(self.limits))
         return [curves[convention].auc_n(limit) for convention, limit in self.areas]
 
-    def auc_n_and_pauc(self, rejection: Rejection, weights: np.ndarray) -> np.ndarray:
+    def auc_n_and_pauc(self, rejection: CurveCalculator, weights: np.ndarray) -> np.ndarray:
         """Returns AUC_N and pAUC as ``[areas, 2]``. The arguments are those of ``auc_n``."""
         curves = rejection.curves(self.conventions, self.operating_point, weights, max(self.limits))
         return np.array(
@@ -181,10 +181,12 @@ class ScorerCurves:
         if len(comparisons.mated) and np.isnan(self.overall_fnmr):
             reason = "there is no overall FNMR to start from"
         else:
-            reason = bias.too_few(comparisons, self.equal_start_settings.operating_point)
+            reason = bias.why_auc_n_is_unsupported(
+                comparisons, self.equal_start_settings.operating_point
+            )
         at_equal_start = []
         if group != EVERYONE and not reason:
-            rejection = Rejection(comparisons, self.rating.quality)
+            rejection = CurveCalculator(comparisons, self.rating.quality)
             at_equal_start = self.equal_start_settings.auc_n(rejection)
         return GroupFigures(self._measure_curves(group), outcomes, at_equal_start, reason)
 
@@ -218,8 +220,8 @@ class ScorerCurves:
             return GroupCurves([AreaEstimate(row, None) for row in rows])
 
         # Damping keeps the resamples of non-mated pairs from making the intervals too wide.
-        damped = resampling.damped(comparisons, settings.operating_point.fmr)
-        rejection = Rejection(damped, self.rating.quality)
+        damped = resampling.with_damping(comparisons, settings.operating_point.fmr)
+        rejection = CurveCalculator(damped, self.rating.quality)
         curves = rejection.curves(settings.conventions, settings.operating_point)
         measured = GroupCurves()
         for convention, curve in curves.items():
@@ -254,7 +256,7 @@ class ScorerCurves:
         errors = np.count_nonzero(comparisons.mated.similarity <= np.float64(threshold))
         rates = support.whole_set_rates if group == EVERYONE else support.supported_rates
         _, starting_fnmr = rates(comparisons, threshold, operating_point)
-        reason = bias.too_few(comparisons, operating_point)
+        reason = bias.why_auc_n_is_unsupported(comparisons, operating_point)
         # The whole set gets its curves from a single error, with the reason as a caution.
         has_curves = not reason or (group == EVERYONE and errors > 0)
         if has_curves and not np.isfinite(self.rating.quality[comparisons.members]).any():
@@ -264,14 +266,16 @@ class ScorerCurves:
             {
                 **self.trial.key_columns(group, scorer=self.scorer, convention=convention),
                 "limit": limit,
-                **self.rating.origin,
+                **self.rating.input_columns,
                 "threshold": threshold,
                 "mated": len(comparisons.mated),
                 "errors": np.nan if np.isnan(threshold) else errors,
                 "fnmr0": starting_fnmr,
                 "auc_n": np.nan,
                 "reason": reason,
-                "gain_verdict": NOT_SHOWN if group == EVERYONE else "",  # unless a test decides
+                "gain_verdict": NOT_SIGNIFICANT
+                if group == EVERYONE
+                else "",  # unless a test decides
             }
             for convention, limit in self.settings.areas
         ]
@@ -284,7 +288,7 @@ class ScorerCurves:
             keys | {"discard": curve.discard, "fnmr": curve.fnmr, "mated": curve.mated}
         )
         if self.settings.thin_group_curves and curve.steps and group != EVERYONE:
-            return points.iloc[np.unique(curve.step_at(THOUSANDTHS))]
+            return points.iloc[np.unique(curve.point_index_at(THOUSANDTHS))]
         return points
 
     def _area_columns(
@@ -305,8 +309,10 @@ class ScorerCurves:
             lacks_fmr = self.settings.operating_point.starting_fnmr is not None
             reason = "refitting needs an FMR" if lacks_fmr else "too few pairs at this limit"
             return columns | {"reason": reason}
-        columns["auc_n_low"], columns["auc_n_high"] = resampling.interval(auc_n_draws, auc_n)
-        columns["pauc_low"], columns["pauc_high"] = resampling.interval(pauc_draws, pauc)
+        columns["auc_n_low"], columns["auc_n_high"] = resampling.percentile_interval(
+            auc_n_draws, auc_n
+        )
+        columns["pauc_low"], columns["pauc_high"] = resampling.percentile_interval(pauc_draws, pauc)
         if curve.steps:  # the bound assumes the fixed convention, which alone is drawn in steps
             columns["auc_n_best"] = best_pauc(row["fnmr0"], limit) / (row["fnmr0"] * limit)
         return columns
@@ -346,8 +352,8 @@ class ScorerCurves:
         group_numbers = protocol.paired_group_numbers(groups)
         # True and shuffled labels must draw on the same pairs, so the test uses the whole set's.
         comparisons = _without_mates_across_groups(self.trial.comparisons[EVERYONE], group_numbers)
-        rejection = Rejection(comparisons, self.rating.quality)
-        return resampling.shuffled_gaps(
+        rejection = CurveCalculator(comparisons, self.rating.quality)
+        return resampling.shuffled_bias_statistics(
             lambda weights: settings.auc_n(rejection, weights),
             protocol.person,
             group_numbers,

@@ -15,10 +15,10 @@ import numpy as np
 
 from fiqa_lab.data.population import EVERYONE
 from fiqa_lab.metrics import resampling
-from fiqa_lab.metrics.bias import LEAST_FALSE_MATCHES
+from fiqa_lab.metrics.bias import MIN_FALSE_MATCHES
 from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.families import Claims, verdicts
-from fiqa_lab.studies.audit.gaps import DISCARDS, Gate
+from fiqa_lab.studies.audit.gaps import AUDITED_SHARES, AuditedThreshold
 from fiqa_lab.studies.measures.curves import CurveSettings
 from fiqa_lab.studies.measures.verification import Trial
 from fiqa_lab.studies.schema import Row
@@ -36,7 +36,7 @@ class FmrRatio(NamedTuple):
     influence: np.ndarray
 
 
-def fmr_ratios(trial: Trial, thresholds: list[Gate]) -> Iterator[FmrRatio]:
+def fmr_ratios(trial: Trial, thresholds: list[AuditedThreshold]) -> Iterator[FmrRatio]:
     """Yields the ratio at each quality threshold, except at the smaller standard discard shares.
 
     That leaves each scorer's largest share, and any calibrated threshold. A ratio is left out if
@@ -45,11 +45,11 @@ def fmr_ratios(trial: Trial, thresholds: list[Gate]) -> Iterator[FmrRatio]:
     comparisons = trial.comparisons[EVERYONE]
     fmr_before, _ = comparisons.rates(trial.threshold)
     for threshold in thresholds:
-        if threshold.columns["discard"] in DISCARDS[:-1]:
+        if threshold.columns["discard"] in AUDITED_SHARES[:-1]:
             continue
         kept = ~threshold.discarded
         fmr_after, _ = comparisons.rates(trial.threshold, kept)
-        if fmr_after > 0 and fmr_before * comparisons.non_mated >= LEAST_FALSE_MATCHES:
+        if fmr_after > 0 and fmr_before * comparisons.non_mated_count >= MIN_FALSE_MATCHES:
             row = trial.key_columns(EVERYONE)
             row |= {key: threshold.columns[key] for key in ("scorer", "discard", "achieved")}
             row |= {"measure": "fmr_ratio", "value": fmr_after / fmr_before}
@@ -66,9 +66,9 @@ def fmr_influence(comparisons: Comparisons, threshold: float, kept: np.ndarray) 
         threshold: The match threshold, on similarity.
         kept: Marks the images that are not discarded.
     """
-    non_mated = comparisons.hardest
+    non_mated = comparisons.top_non_mated
     false_matches = non_mated[non_mated.similarity > np.float64(threshold)]
-    if comparisons.complete:
+    if comparisons.holds_every_pair:
         on_all_pairs = _influence_on_kept_share(non_mated.a, non_mated.b, kept)
     else:
         # Only the most similar pairs are listed, but every image is paired with every other. The
@@ -110,7 +110,7 @@ def tested_fmr_rows(
         settings.resamples,
         settings.seed,
     )
-    claims = Claims.of(log_ratios, draws.reshape(-1, len(ratios)))
+    claims = Claims.from_resamples(log_ratios, draws.reshape(-1, len(ratios)))
     low = np.exp(claims.low)
     high = np.exp(claims.high)
     verdict = verdicts(claims.p_value, low, high, (1 / margin, margin))

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.config.options import Alignment, EvalOptions
+from fiqa_lab.config.options import AlignmentOptions, EvalOptions
 from fiqa_lab.core.aligner import Aligner, Misalignment
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.pipeline.pipeline import Pipeline
@@ -63,7 +63,7 @@ def sweep_table(
     pipeline.run()
 
     rows = []
-    person = sample.people()
+    person = sample.person_numbers()
     for (recognizer, name, fault, amount), faulty_order in faulty_orders.items():
         clean = clean_orders[recognizer, name]()[name].values
         faulty = faulty_order()[name].values
@@ -85,7 +85,7 @@ def sweep_table(
     return table_from_rows("sweep", rows)
 
 
-def _faults_and_amounts(settings: Alignment) -> Iterator[tuple[str, float]]:
+def _faults_and_amounts(settings: AlignmentOptions) -> Iterator[tuple[str, float]]:
     """Yields each fault at each amount in rising order, including the amount that does nothing."""
     for fault, amounts in settings.sweep.items():
         for amount in sorted({NO_FAULT[fault], *amounts}):

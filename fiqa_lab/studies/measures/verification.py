@@ -16,7 +16,7 @@ import pandas as pd
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import Comparisons, cosines
-from fiqa_lab.metrics.support import LEAST_PAIRS, supported_rates, whole_set_rates
+from fiqa_lab.metrics.support import MIN_PAIRS, supported_rates, whole_set_rates
 from fiqa_lab.metrics.verification import (
     OperatingPoint,
     fold_accuracy,
@@ -25,7 +25,7 @@ from fiqa_lab.metrics.verification import (
     true_accept_rate,
 )
 from fiqa_lab.studies.evidence import System
-from fiqa_lab.studies.protocol import Protocol
+from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.schema import Row
 
 #: The FMRs at which the true accept rate (1 - FNMR) is reported, as they stand in columns' names.
@@ -44,7 +44,7 @@ class ComparisonsByGroup(Mapping[Group, Comparisons]):
     """
 
     def __init__(
-        self, protocol: Protocol, embeddings: np.ndarray | None, usable: np.ndarray
+        self, protocol: StudyProtocol, embeddings: np.ndarray | None, usable: np.ndarray
     ) -> None:
         self._protocol = protocol
         self._compare = partial(protocol.compare, embeddings, usable)
@@ -80,14 +80,14 @@ class Trial:
     """
 
     system: System
-    protocol: Protocol
+    protocol: StudyProtocol
     operating_point: OperatingPoint
     comparisons: Mapping[Group, Comparisons]
     embeddings: np.ndarray | None
     threshold: float
 
     @classmethod
-    def run(cls, system: System, protocol: Protocol) -> "Trial":
+    def run(cls, system: System, protocol: StudyProtocol) -> "Trial":
         """Loads a system's embeddings, compares the whole set's pairs, and sets the threshold.
 
         Raises:
@@ -99,7 +99,7 @@ class Trial:
         everyone = comparisons[EVERYONE]
         threshold = operating_point.threshold(everyone)
         # A sample that is merely too small for the target FMR is no error: a note explains it.
-        merely_small = 0 < everyone.non_mated < pairs_to_resolve(operating_point.fmr)
+        merely_small = 0 < everyone.non_mated_count < pairs_to_resolve(operating_point.fmr)
         lacks_pairs = not len(everyone.mated) or (np.isnan(threshold) and not merely_small)
         if protocol.has_mates and lacks_pairs:
             raise UserError(
@@ -142,9 +142,9 @@ def verification_row(trial: Trial, group: Group) -> Row:
         "images": members.sum(),
         "people": len(np.unique(protocol.person[members])),
         "failed": np.sum(members & ~trial.system.succeeded),
-        "failed_pairs": comparisons.lost,
+        "failed_pairs": comparisons.failed_pairs,
         "mated": len(comparisons.mated),
-        "non_mated": comparisons.non_mated,
+        "non_mated": comparisons.non_mated_count,
         "threshold": trial.threshold,
         "target_fmr": trial.operating_point.fmr if set_by_fmr else np.nan,
         "fmr": fmr,
@@ -157,7 +157,7 @@ def verification_row(trial: Trial, group: Group) -> Row:
         row |= _accuracy_columns(trial)
     for target in TRUE_ACCEPT_FMRS:
         rate = true_accept_rate(comparisons, float(target))
-        row[f"tar_at_{target}"] = rate if len(comparisons.mated) >= LEAST_PAIRS else np.nan
+        row[f"tar_at_{target}"] = rate if len(comparisons.mated) >= MIN_PAIRS else np.nan
     gallery = protocol.samples.gallery
     if gallery is not None and trial.embeddings is not None:
         queries = members & ~gallery

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.groups import LEAST_SHARED_PEOPLE, parts_of
+from fiqa_lab.data.groups import MIN_SHARED_PEOPLE, crossed_attributes
 from fiqa_lab.data.population import EVERYONE, Group
 
 #: No figure tells apart the people of one cell, so this many can stand for them all.
@@ -69,11 +69,16 @@ def choose_disclosure(
         """
         attribute, label = group
         size = people.get(group, 0)
-        return group not in preferred, len(parts_of(attribute)), label != UNLABELLED, -size
+        return (
+            group not in preferred,
+            len(crossed_attributes(attribute)),
+            label != UNLABELLED,
+            -size,
+        )
 
     candidates = [(str(attribute), UNLABELLED) for attribute in labels]
     candidates += [
-        group for group in people if group[0] in labels and people[group] >= LEAST_SHARED_PEOPLE
+        group for group in people if group[0] in labels and people[group] >= MIN_SHARED_PEOPLE
     ]
     safe = _safe_groups(labels, person, sorted(candidates, key=priority))
     groups = [(attribute, label) for attribute, label in safe if label != UNLABELLED]
@@ -104,7 +109,7 @@ def _safe_groups(labels: pd.DataFrame, person: np.ndarray, candidates: list[Grou
     labels = labels.iloc[entries.index]
     # No combination can split a cell, so only the people in small cells can be singled out.
     people_in_cell = entries.groupby("cell")["person"].transform("size")
-    at_risk = (people_in_cell < LEAST_SHARED_PEOPLE).to_numpy()
+    at_risk = (people_in_cell < MIN_SHARED_PEOPLE).to_numpy()
     person_at_risk, _ = pd.factorize(entries["person"][at_risk])
 
     # An orthonormal basis of that span, which starts with the group of everyone.
