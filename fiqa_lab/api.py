@@ -19,10 +19,10 @@ from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.core.media.sources import log_notes
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.data.inputs import ScoreInputs
-from fiqa_lab.devices import choose_accelerator
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.isolation import isolated
 from fiqa_lab.pipeline.score_run import is_one_cpu_process, score_inputs, scorers_notes
+from fiqa_lab.process.devices import choose_accelerator
 
 #: The settings of ``score`` that an assessor takes, by the first part of their keys.
 ASSESSOR_SETTINGS = (*config.PARTS, "calibration", "components", "seed")

@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from fiqa_lab.errors import UserError, unknown_name_error
-from fiqa_lab.process import plain_errors, prepare_process
+from fiqa_lab.process.setup import plain_errors, prepare_process
 
 #: The commands that have a YAML file in ``conf/``, and take overrides of its settings.
 CONFIGURED_COMMANDS = {

@@ -87,7 +87,7 @@ class Problems:
 
     @contextmanager
     def collect(self) -> Iterator[None]:
-        """Catches a ``UserError`` that the block raises, and keeps its message for ``raise_if_any``."""
+        """Catches a ``UserError`` in the block, and keeps its message for ``raise_if_any``."""
         try:
             yield
         except UserError as error:

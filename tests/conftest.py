@@ -53,7 +53,7 @@ def _stay_on_this_machine(monkeypatch, tmp_path):
 def _one_format_of_figure():
     """Drawing every study's figures three times would add minutes. One test asks for all."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fiqa_lab.report.style.VECTOR_FORMATS", ())
+        patch.setattr("fiqa_lab.report.drawing.VECTOR_FORMATS", ())
         yield
 
 

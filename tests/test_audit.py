@@ -15,7 +15,7 @@ from fiqa_lab.data.groups import build_attribute
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics import bias, resampling
 from fiqa_lab.metrics.discards import DiscardRates
-from fiqa_lab.metrics.families import Claims, step_down
+from fiqa_lab.metrics.multiple_testing import Claims, step_down
 from tests.test_bias import simulate
 
 

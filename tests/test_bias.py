@@ -12,7 +12,7 @@ from experiments.speed import simulated
 from fiqa_lab.metrics import bias, resampling, validation
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs, compare_all_pairs, unit_length
 from fiqa_lab.metrics.erc import CurveCalculator
-from fiqa_lab.metrics.families import step_down
+from fiqa_lab.metrics.multiple_testing import step_down
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.published import bias_paper_areas

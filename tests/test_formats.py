@@ -12,8 +12,8 @@ import torch
 import fiqa_lab
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.ownership import load_verified_record
+from fiqa_lab.studies.privacy.sharing import for_sharing
 from fiqa_lab.studies.results import Results
-from fiqa_lab.studies.sharing import for_sharing
 
 SAMPLES = Path(__file__).parent / "formats/1"
 

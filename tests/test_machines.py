@@ -11,9 +11,9 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.utilities import rank_zero_only
 from test_processes import free_port
 
-from fiqa_lab import machines
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.pipeline import is_main_process
+from fiqa_lab.process import machines
 
 
 @pytest.fixture

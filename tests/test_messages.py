@@ -87,7 +87,7 @@ def test_a_program_that_makes_errors_of_warnings_gets_none_from_dependencies(por
 
 
 def test_every_library_that_is_imported_is_known_as_a_dependency():
-    from fiqa_lab.chatter import NOT_THE_USERS
+    from fiqa_lab.process.dependency_warnings import NOT_THE_USERS
 
     modules = set()
     for file in Path(fiqa_lab.__file__).parent.rglob("*.py"):

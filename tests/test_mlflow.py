@@ -10,7 +10,7 @@ from mlflow.exceptions import MlflowException
 
 import fiqa_lab
 from fiqa_lab.errors import UserError
-from fiqa_lab.report import style
+from fiqa_lab.report import drawing
 from fiqa_lab.store.tracking import MlflowTracker
 
 
@@ -39,7 +39,7 @@ def test_an_ablation_and_a_degradation_can_be_told_apart(run, mlflow, data):
 
 
 def test_every_value_on_a_page_is_as_labelled(run, mlflow, data, monkeypatch):
-    monkeypatch.setattr(style, "VECTOR_FORMATS", ("pdf", "svg"))
+    monkeypatch.setattr(drawing, "VECTOR_FORMATS", ("pdf", "svg"))
     printed = run("eval", *data, "scorer=norm", "groups=[team]", "erc.starting_fnmr=0.3", "out=o")
     child, parent = mlflow.runs()
     shown = {name: x for name, x in child.data.metrics.items() if not math.isnan(x)}

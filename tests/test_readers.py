@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fiqa_lab.data import labels
+from fiqa_lab.data import preparation
 from fiqa_lab.data.readers import bfw, bin_pack, cfp, ijb, lfw, pair_list, recordio, scface, table
 from fiqa_lab.errors import UserError, without_names
 from fiqa_lab.studies import templates
@@ -31,7 +31,7 @@ def test_lfw_is_downloaded_checked_and_split(server, shots, tmp_path, fresh_cach
         lfw.read(None, good | {"images": good["images"] | {"sha256": "0"}})
     lfw.read(None, good)
     shutil.rmtree(folder)
-    dataset = labels.select_split(lfw.read(None, good), "test")
+    dataset = preparation.select_split(lfw.read(None, good), "test")
     assert set(dataset.images["identity"]) == {"P_4", "P_8"}
     named = dataset.images["image"].to_numpy()[dataset.pairs[["a", "b"]]].tolist()
     assert named == [
@@ -42,7 +42,9 @@ def test_lfw_is_downloaded_checked_and_split(server, shots, tmp_path, fresh_cach
 
 def test_the_split_rule_gives_the_shared_split(shared):
     dataset = lfw.read(shared / "data/lfw", {})
-    assert (dataset.images["split"] == labels.with_attributes(dataset, None).images["split"]).all()
+    assert (
+        dataset.images["split"] == preparation.with_attributes(dataset, None).images["split"]
+    ).all()
     assert (dataset.images["split"] == "test").sum() == 3451
 
 

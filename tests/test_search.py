@@ -16,7 +16,7 @@ from PIL import Image
 
 import fiqa_lab
 from fiqa_lab import Assessor, config
-from fiqa_lab.builder.sources import import_target
+from fiqa_lab.builder.source_code import import_target
 from fiqa_lab.core.aligner import TEMPLATE, Aligner
 from fiqa_lab.core.detection.centerface import CenterFace
 from fiqa_lab.core.detection.face import Face, turned_rows

@@ -19,7 +19,7 @@ from PIL import Image
 import fiqa_lab
 from fiqa_lab import config
 from fiqa_lab.config import options
-from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
+from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.nets.engine import to_onnx
 from fiqa_lab.store.files import packaged_folder
 

@@ -16,12 +16,12 @@ import torch
 from PIL import Image
 
 from fiqa_lab.builder.data import training_overrides
-from fiqa_lab.report.findings import study_answer
+from fiqa_lab.report.study_report import study_answer
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.tracking import MlflowTracker
 from fiqa_lab.studies.privacy.disclosure import choose_disclosure
+from fiqa_lab.studies.privacy.sharing import for_sharing
 from fiqa_lab.studies.results import Results
-from fiqa_lab.studies.sharing import for_sharing
 
 PEOPLE = 120
 PERSON = np.arange(PEOPLE)
@@ -38,8 +38,8 @@ def as_server(mlflow, monkeypatch):
 @pytest.fixture(autouse=True)
 def _no_figures(monkeypatch):
     """They are drawn from the tables that these tests read, and take most of the time."""
-    monkeypatch.setattr("fiqa_lab.report.style.Chart.save", lambda *_: None)
-    monkeypatch.setattr("fiqa_lab.report.style.Chart.for_page", lambda c: {"caption": c.caption})
+    monkeypatch.setattr("fiqa_lab.report.drawing.Chart.save", lambda *_: None)
+    monkeypatch.setattr("fiqa_lab.report.drawing.Chart.for_page", lambda c: {"caption": c.caption})
 
 
 def changed(labels, **people):

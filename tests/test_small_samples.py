@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from experiments.speed import simulated
-from fiqa_lab.data import labels
+from fiqa_lab.data import preparation
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.metrics import validation
 from fiqa_lab.metrics.comparisons import Comparisons, Pairs
@@ -104,8 +104,8 @@ def sparse_list(identities):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_subset_of_a_list_keeps_both_kinds_of_pairs_in_every_fold(seed):
-    anonymous = labels.seeded_subset(sparse_list(identities=False), 300, 25, seed)
-    official = labels.seeded_subset(sparse_list(identities=True), 300, 25, seed, "official")
+    anonymous = preparation.seeded_subset(sparse_list(identities=False), 300, 25, seed)
+    official = preparation.seeded_subset(sparse_list(identities=True), 300, 25, seed, "official")
     for chosen in (anonymous, official):
         shares = chosen.pairs.groupby("fold")["mated"].mean()
         assert len(chosen) == 300 and len(shares) == 10 and shares.between(0.3, 0.7).all()
@@ -113,7 +113,7 @@ def test_a_subset_of_a_list_keeps_both_kinds_of_pairs_in_every_fold(seed):
 
 def test_a_subset_stays_one_of_people_where_the_list_is_not_compared():
     for identities, pairing in ((True, "auto"), (False, None)):
-        chosen = labels.seeded_subset(sparse_list(identities), 300, 25, 0, pairing)
+        chosen = preparation.seeded_subset(sparse_list(identities), 300, 25, 0, pairing)
         assert chosen.pairs["mated"].sum() == 150
 
 

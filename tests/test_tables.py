@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 from fiqa_lab.core.detection.face import FaceInPhoto
-from fiqa_lab.data import labels
+from fiqa_lab.data import preparation
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.groups import build_attribute
-from fiqa_lab.data.keys import match_paths
+from fiqa_lab.data.matching import match_paths
 from fiqa_lab.data.readers import comparisons
 from fiqa_lab.data.score_files import read_scores
 from fiqa_lab.data.tables import read_table, write_table
@@ -85,7 +85,7 @@ def faces():
 
 
 def test_attributes_unify_spellings_and_report_what_is_unmatched():
-    dataset = labels.with_attributes(
+    dataset = preparation.with_attributes(
         faces(), saved("Identity;Sex\n007;male\nann; MALE\nBo;male\nDee;female\n")
     )
     assert list(dataset.images["sex"]) == ["male", "male", "male", ""]
@@ -103,7 +103,7 @@ def test_attributes_unify_spellings_and_report_what_is_unmatched():
 )
 def test_attribute_mistakes(text, message):
     with pytest.raises(UserError, match=message):
-        labels.with_attributes(faces(), saved(text))
+        preparation.with_attributes(faces(), saved(text))
 
 
 def test_paths_match_by_their_longest_ending():
@@ -145,7 +145,7 @@ def test_ofiqs_header_after_another_program_has_rewritten_it():
 
 def test_labels_and_numbers_in_other_spellings_form_the_same_groups():
     rows = "007;male;2,05e+01;1.0e+00\nAnn;male.;２０,５;0\nBo;male;#DIV/0!;01\nCy;f;30;0.0\n"
-    images = labels.with_attributes(faces(), saved("identity;sex;age;ok\n" + rows)).images
+    images = preparation.with_attributes(faces(), saved("identity;sex;age;ok\n" + rows)).images
     found = [list(build_attribute(name, images, np.arange(4)).labels) for name in ("sex", "age")]
     assert found == [["male", "male", "male", "f"], ["20.5", "20.5", "", "30"]]
     assert list(read_table("t.csv", ["ok"]).flags("ok")) == [True, False, True, False]

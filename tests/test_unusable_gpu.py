@@ -49,7 +49,7 @@ def cards(monkeypatch):
 
 
 def chosen(**settings):
-    from fiqa_lab.devices import choose_accelerator
+    from fiqa_lab.process.devices import choose_accelerator
 
     trainer = {"accelerator": "auto", "devices": 1} | settings
     choose_accelerator(trainer)

@@ -10,7 +10,6 @@ import re
 import tomllib
 from pathlib import Path
 
-from pygments.lexers.special import TextLexer
 from sphinx.application import Sphinx
 
 PROJECT = Path(__file__).parents[2]
@@ -115,4 +114,3 @@ def adapt_page(app: Sphinx, page: str, source: list[str]) -> None:
 def setup(app: Sphinx) -> None:
     """Registers this file's additions. Sphinx calls it once, before it reads any page."""
     app.connect("source-read", adapt_page)
-    app.add_lexer("mermaid", TextLexer)  # drawing such a diagram would need a script from the web

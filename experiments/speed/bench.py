@@ -40,7 +40,7 @@ from fiqa_lab.nets.network import Network
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.pipeline.score_table import score_table
 from fiqa_lab.pipeline.scoring import ScoringPass
-from fiqa_lab.process import prepare_process
+from fiqa_lab.process.setup import prepare_process
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store import checkpoint

@@ -5,6 +5,6 @@ detectors through ``factory``, chooses their crops through ``aligners``, and rea
 through ``data``. ``method`` builds a trainable method.
 
 The rest record what decides a result, so that a rerun can tell whether anything has changed:
-``fingerprints`` and ``sources`` for one part, and ``records``, ``study_record`` and
+``fingerprints`` and ``source_code`` for one part, and ``records``, ``study_record`` and
 ``training_record`` for a whole run.
 """

@@ -8,16 +8,16 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from fiqa_lab import config
-from fiqa_lab.builder.sources import import_target
+from fiqa_lab.builder.source_code import import_target
 from fiqa_lab.config import checks
 from fiqa_lab.config.options import WholeFromOne
-from fiqa_lab.data import labels
+from fiqa_lab.data import preparation
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.faults.degrade import Degradation
 from fiqa_lab.data.inputs import dataset_from_input
 from fiqa_lab.data.joined import join_datasets
 from fiqa_lab.errors import UserError
-from fiqa_lab.studies.sharing import OWN_DATA_KINDS, stand_in_title
+from fiqa_lab.studies.privacy.sharing import OWN_DATA_KINDS, stand_in_title
 
 #: The settings that every data set has. They are applied here, after its reader has run.
 COMMON_SETTINGS = ("attributes", "split", "max_images")
@@ -46,7 +46,7 @@ def load_dataset(cfg: DictConfig) -> Dataset:
         if dataset.read is None:
             raise UserError("A degradation needs images, and this data set has none.")
         faults = checks.arguments(Degradation, config.to_builtin(cfg.degradation), "degradation")
-        dataset = labels.with_degradation(dataset, Degradation(**faults, seed=cfg.seed))
+        dataset = preparation.with_degradation(dataset, Degradation(**faults, seed=cfg.seed))
     return dataset
 
 
@@ -62,9 +62,9 @@ def _read_dataset(cfg: DictConfig, settings: config.Entry, prefix: str) -> Datas
     max_images = checks.checked(WholeFromOne | None, settings["max_images"], f"{prefix}.max_images")
     try:
         dataset = dataset_from_input(cfg.input) if cfg.get("input") else _run_reader(settings)
-        dataset = labels.with_attributes(dataset, settings["attributes"])
+        dataset = preparation.with_attributes(dataset, settings["attributes"])
         if settings["split"]:
-            dataset = labels.select_split(dataset, settings["split"])
+            dataset = preparation.select_split(dataset, settings["split"])
     except UserError as error:
         # A reader's message says ``dataset.root``, which in a list must be ``dataset.NAME.root``.
         keys = "|".join(key for key in settings if key != "_target_")
@@ -73,7 +73,7 @@ def _read_dataset(cfg: DictConfig, settings: config.Entry, prefix: str) -> Datas
     if max_images and max_images < len(dataset):
         is_training = "model" in cfg
         pairing = None if is_training else cfg.pairs.name  # A training compares no list of pairs.
-        dataset = labels.seeded_subset(
+        dataset = preparation.seeded_subset(
             dataset, max_images, cfg.pairs.max_per_identity, cfg.seed, pairing
         )
     return dataset

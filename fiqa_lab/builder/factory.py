@@ -19,7 +19,7 @@ from torch import nn
 from fiqa_lab import config
 from fiqa_lab.builder.fingerprints import default_arguments, fingerprint_of, named_paths
 from fiqa_lab.builder.own_classes import import_own_class
-from fiqa_lab.builder.sources import code_hashes, import_target
+from fiqa_lab.builder.source_code import code_hashes, import_target
 from fiqa_lab.builder.weights import source_of_weights
 from fiqa_lab.config import checks
 from fiqa_lab.core.aligner import Aligner

@@ -15,7 +15,7 @@ from fiqa_lab import config
 from fiqa_lab.builder.fingerprints import as_json_value, default_arguments, fingerprint_of
 from fiqa_lab.builder.model_settings import ModelSettings
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.builder.sources import code_hashes
+from fiqa_lab.builder.source_code import code_hashes
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.data.traits import dataset_traits
@@ -23,7 +23,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Teacher
 from fiqa_lab.models.shared.equalize import Equalizer
 from fiqa_lab.models.shared.method import Labeller, Method
-from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
+from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.recognizers.recognizer import Recognizer
 
 

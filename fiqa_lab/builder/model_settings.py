@@ -14,12 +14,12 @@ from typing import Any
 from omegaconf import DictConfig
 
 from fiqa_lab import config
-from fiqa_lab.builder.sources import import_target
+from fiqa_lab.builder.source_code import import_target
 from fiqa_lab.config import checks
 from fiqa_lab.errors import UserError, unknown_name_error
 from fiqa_lab.models.model import Model
 from fiqa_lab.models.shared.equalize import Equalizer
-from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
+from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.nets.architectures.foreign import is_timm_model
 
 #: A class or function whose arguments are filled from the settings.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from torch import nn
 
 from fiqa_lab import config
-from fiqa_lab.builder.sources import import_target
+from fiqa_lab.builder.source_code import import_target
 from fiqa_lab.errors import UserError, unknown_name_error
 from fiqa_lab.nets.network import BACKBONES, HEADS
 

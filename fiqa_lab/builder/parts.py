@@ -15,7 +15,7 @@ from fiqa_lab import config
 from fiqa_lab.builder.aligners import AlignerChooser
 from fiqa_lab.builder.data import load_dataset
 from fiqa_lab.builder.factory import PartFactory
-from fiqa_lab.builder.sources import import_target
+from fiqa_lab.builder.source_code import import_target
 from fiqa_lab.builder.terms import terms_of_parts
 from fiqa_lab.builder.weights import note_missing_weights, source_of_weights
 from fiqa_lab.core.aligner import Aligner

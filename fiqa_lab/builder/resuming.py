@@ -70,7 +70,8 @@ class WorkFolder:
         if self.has_checkpoint and not overwrite:
             raise UserError(
                 f"{self.path.parent} holds an unfinished run with {cause_and_names(differences)}."
-                f"{changed_value_lines(differences)}\nUndo the change to resume it, choose another out=, or "
+                f"{changed_value_lines(differences)}\n"
+                "Undo the change to resume it, choose another out=, or "
                 "add overwrite=true to start afresh."
             )
         self.remove()

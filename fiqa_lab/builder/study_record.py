@@ -207,7 +207,8 @@ def holds_study(out: Path, current: StudyRun, overwrite: bool) -> bool:
         differences.append(Difference("fiqa_lab's version", WEIGHTS))
     if differences and not overwrite:
         raise records.outdated_result_error(
-            f"{out} holds a study that differs in {difference_names(differences)}.{changed_value_lines(differences)}"
+            f"{out} holds a study that differs in {difference_names(differences)}."
+            f"{changed_value_lines(differences)}"
         )
     return not differences
 

@@ -21,7 +21,7 @@ from fiqa_lab.store.layouts import TrainingHistory
 
 if TYPE_CHECKING:
     from fiqa_lab.formats.training import TrainingRun
-    from fiqa_lab.models.shared.recipe import Architecture
+    from fiqa_lab.models.shared.settings import Architecture
 
 NOT_STATED = "Not stated: ask its publisher"
 OWN_DATA_TERMS = "Your own data, under the terms of its source"

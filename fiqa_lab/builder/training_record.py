@@ -161,6 +161,7 @@ def holds_same_model(out: Path, run: TrainingRun, overwrite: bool) -> bool:
     differences = training_format.finished_differences(saved, out, run)
     if differences and not overwrite:
         raise records.outdated_result_error(
-            f"{out} holds a model made with {cause_and_names(differences)}.{changed_value_lines(differences)}"
+            f"{out} holds a model made with {cause_and_names(differences)}."
+            f"{changed_value_lines(differences)}"
         )
     return not differences

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from omegaconf import DictConfig
 
 from fiqa_lab import config
-from fiqa_lab.builder.sources import import_target
+from fiqa_lab.builder.source_code import import_target
 from fiqa_lab.config import checks
 from fiqa_lab.errors import Problems
 from fiqa_lab.store.weights import WeightsSource

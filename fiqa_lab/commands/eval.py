@@ -31,9 +31,9 @@ from fiqa_lab.store.study_folders import MANIFEST
 from fiqa_lab.store.tracking import MlflowOutage, MlflowTracker
 from fiqa_lab.studies.alignment import AlignmentStudy, aligners_with_crop
 from fiqa_lab.studies.evidence import CalibratedScorer, Combination
+from fiqa_lab.studies.privacy.sharing import for_sharing
 from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.results import Results
-from fiqa_lab.studies.sharing import for_sharing
 from fiqa_lab.studies.study import Study
 
 

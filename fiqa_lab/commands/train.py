@@ -36,8 +36,8 @@ from fiqa_lab.models.shared.preparation import require_trainable
 from fiqa_lab.models.shared.saving import count_leaked_images, save_model, training_provenance
 from fiqa_lab.models.shared.training import train_model
 from fiqa_lab.pipeline.pipeline import is_main_process
+from fiqa_lab.report.drawing import save_label_histogram
 from fiqa_lab.report.logging_once import is_unfinished
-from fiqa_lab.report.style import save_label_histogram
 from fiqa_lab.report.terminal import print_mlflow_link, print_wrapped
 from fiqa_lab.report.wording import with_settings
 from fiqa_lab.store import checkpoint

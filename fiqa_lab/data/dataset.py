@@ -117,7 +117,7 @@ class Dataset:
         return connected_components(links, directed=False)[1]
 
     def constituent_numbers(self) -> np.ndarray:
-        """Returns the index in ``constituents`` of each image's data set, or all 0 if none were joined."""
+        """Returns each image's index in ``constituents``, or all 0 if no data sets were joined."""
         if not self.constituents:
             return np.zeros(len(self), int)
         prefixes = self.images["image"].str.partition("/")[0]

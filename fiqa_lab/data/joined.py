@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.data.dataset import Dataset, ImageReader
-from fiqa_lab.data.labels import unify_spellings
+from fiqa_lab.data.preparation import unify_spellings
 from fiqa_lab.errors import UserError
 
 

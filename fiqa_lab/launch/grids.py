@@ -19,7 +19,7 @@ from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from fiqa_lab import FILE_LIST, config, machines
+from fiqa_lab import FILE_LIST, config
 from fiqa_lab.config import Override, grid
 from fiqa_lab.config.grid import GridSettings, Job
 from fiqa_lab.config.grid_file import Step, read_steps
@@ -28,6 +28,7 @@ from fiqa_lab.config.quoting import PLACEHOLDER, quoted
 from fiqa_lab.errors import Problems, UserError, redacted
 from fiqa_lab.launch.single import run_checked
 from fiqa_lab.launch.sweeps import call_hydra
+from fiqa_lab.process import machines
 from fiqa_lab.store.study_folders import mark_jobs
 
 #: The file, among a job's logs, that holds its outcome. A job on another machine has no other way

@@ -2,10 +2,11 @@
 
 from importlib import import_module
 
-from fiqa_lab import config, machines
+from fiqa_lab import config
 from fiqa_lab.config.options import Options
-from fiqa_lab.memory import release_freed_memory
-from fiqa_lab.process import prepare_process
+from fiqa_lab.process import machines
+from fiqa_lab.process.memory import release_freed_memory
+from fiqa_lab.process.setup import prepare_process
 
 
 def run_checked(checked: config.CheckedConfig) -> bool:

@@ -20,7 +20,7 @@ from fiqa_lab.config.override import by_key
 from fiqa_lab.config.quoting import keys_in_placeholders, quoted
 from fiqa_lab.config.translation import to_hydra
 from fiqa_lab.launch.single import run_checked
-from fiqa_lab.process import plain_errors
+from fiqa_lab.process.setup import plain_errors
 from fiqa_lab.store.files import packaged_folder
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")

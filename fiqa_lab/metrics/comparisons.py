@@ -61,7 +61,7 @@ class Comparisons:
         person: The number of each image's person, ``[images]``.
         members: Marks the images that take part, ``[images]``.
         damping: A factor from 0 to 1 on how far a bootstrap resample moves a non-mated pair's
-            weight from 1. ``resampling.damped`` computes it.
+            weight from 1. ``resampling.with_damping`` computes it.
         failed_pairs: How many further pairs could not be compared, because an image gave no
             embedding.
 

@@ -14,7 +14,7 @@ from scipy import stats
 
 from fiqa_lab.metrics.bias import MIN_PEOPLE, relative_bias
 from fiqa_lab.metrics.comparisons import Comparisons
-from fiqa_lab.metrics.families import MIN_DEFINED_RESAMPLES, MIN_DEFINED_SHARE
+from fiqa_lab.metrics.multiple_testing import MIN_DEFINED_RESAMPLES, MIN_DEFINED_SHARE
 
 #: A function that takes the images' weights, ``[images]``, and returns one or more figures.
 Statistic = Callable[[np.ndarray], Sequence[float] | np.ndarray]

@@ -106,7 +106,7 @@ class Examples:
         crops: Gives pixels. ``crops(row, size)`` is a row's face as RGB bytes,
             ``[size, size, 3]``.
         fault_strengths: The strength of each kind of simulated damage in each row, from 0 to 1,
-            ``[N, kinds]``. The columns are in the order of ``training_faults.FAULTS``.
+            ``[N, kinds]``. The columns are in the order of ``TRAINING_FAULTS``.
         dataset_number: Which of several joined data sets each row is from, ``[N]``. With a single
             data set, all are 0.
         dataset_names: The names of the joined data sets. With a single one, it is empty.

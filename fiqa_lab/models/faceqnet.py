@@ -15,7 +15,7 @@ lets the network's last layers learn, and has a head that reads the network's fe
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.keys import match_paths
+from fiqa_lab.data.matching import match_paths
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.models.examples import Examples, Teacher
 from fiqa_lab.models.regressor import min_max_scaled

@@ -30,7 +30,7 @@ from fiqa_lab.config.options import WholeFromOne
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.model import Model, ModelInputs
-from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
+from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.nets.layer_norms import LayerNorms, observable_layers

@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader, Dataset, Sampler, default_collate
 from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Examples
-from fiqa_lab.models.shared.recipe import Sampling
+from fiqa_lab.models.shared.settings import Sampling
 
 CAN_FORK = sys.platform == "linux"  # Windows cannot, and on macOS a forked process may crash
 MAX_VALIDATION_BATCH_SIZE = 32  # rows

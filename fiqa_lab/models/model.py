@@ -23,7 +23,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.loading import Batch, Sample
 from fiqa_lab.models.shared.held_out import held_out_figures
-from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
+from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.nets.network import Network

@@ -26,7 +26,7 @@ import torch
 from torch import Tensor
 
 from fiqa_lab.data.faults import degrade
-from fiqa_lab.data.keys import match_paths
+from fiqa_lab.data.matching import match_paths
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.loading import Batch, Sample

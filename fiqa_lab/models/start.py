@@ -19,7 +19,7 @@ different size.
 import torch
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.models.shared.recipe import Architecture
+from fiqa_lab.models.shared.settings import Architecture
 from fiqa_lab.nets.architectures.foreign import TimmBackbone
 from fiqa_lab.nets.architectures.small import SmallBackbone, imagenet_weights
 from fiqa_lab.nets.engine import Engine

@@ -21,7 +21,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.models.loading import Batch, Sample
 from fiqa_lab.models.model import Model, ModelInputs
 from fiqa_lab.models.shared.misalign import jittered_crop
-from fiqa_lab.models.shared.recipe import Architecture
+from fiqa_lab.models.shared.settings import Architecture
 from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.network import Network, OwnClassLookup
 from fiqa_lab.recognizers.recognizer import Recognizer

@@ -18,16 +18,16 @@ from matplotlib.figure import Figure
 from fiqa_lab.papers.columns import TableColumn
 from fiqa_lab.papers.layout import THIRD_PARTY_MARK, TableLayout
 from fiqa_lab.papers.leaderboard import WORSE, system_title
-from fiqa_lab.report.figures import discard_axis_label
-from fiqa_lab.report.known_scorers import known_scorers
-from fiqa_lab.report.line_styles import scorer_styles
-from fiqa_lab.report.style import (
+from fiqa_lab.report.drawing import (
     add_legend,
     figure_style,
     label_as_percent,
     save_vector,
     svg_data_uri,
 )
+from fiqa_lab.report.figures import discard_axis_label
+from fiqa_lab.report.known_scorers import known_scorers
+from fiqa_lab.report.line_styles import scorer_styles
 from fiqa_lab.report.wording import shorten_middle
 from fiqa_lab.store.tracking import safe_name
 

@@ -19,13 +19,13 @@ import pandas as pd
 
 from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.metrics.bias import MIN_ERRORS
-from fiqa_lab.metrics.families import SIGNIFICANCE_LEVEL, Claims
+from fiqa_lab.metrics.multiple_testing import SIGNIFICANCE_LEVEL, Claims
 from fiqa_lab.metrics.resampling import percentile_interval
 from fiqa_lab.papers.arrange import ResultsByCell
 from fiqa_lab.papers.collect import ScorerResult
 from fiqa_lab.papers.columns import TableColumn
 from fiqa_lab.papers.grouping import group_by
-from fiqa_lab.studies.differences import LEAST_STANDARD_ERROR
+from fiqa_lab.studies.measures.differences import LEAST_STANDARD_ERROR
 
 #: Stands in place of the data set's name in a column of means.
 MEAN = "mean"

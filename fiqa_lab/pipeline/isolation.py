@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from fiqa_lab.chatter import only_users_warnings
+from fiqa_lab.process.dependency_warnings import only_users_warnings
 
 #: The logger on which Lightning announces the devices that it has found.
 LIGHTNING_ANNOUNCEMENTS = "pytorch_lightning.utilities.rank_zero"

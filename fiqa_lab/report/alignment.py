@@ -22,9 +22,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.stats import gaussian_kde
 
-from fiqa_lab.metrics.families import SIGNIFICANCE_LEVEL
+from fiqa_lab.metrics.multiple_testing import SIGNIFICANCE_LEVEL
+from fiqa_lab.report.drawing import Chart, Panel, dot_plot_height, draw_dot_plot, scorer_tick_labels
 from fiqa_lab.report.line_styles import LineStyle, scorer_styles, styles_in_order
-from fiqa_lab.report.style import Chart, Panel, dot_plot_height, draw_dot_plot, scorer_tick_labels
 from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.tables import DisplayTable
 from fiqa_lab.report.wording import column_with_intervals, format_column, join_names

@@ -16,8 +16,8 @@ from PIL import Image
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.report.contact_sheet import FACE_SIZE
-from fiqa_lab.report.findings import report_class
-from fiqa_lab.report.style import data_uri, saved_figure
+from fiqa_lab.report.drawing import data_uri, saved_figure
+from fiqa_lab.report.study_report import report_class
 from fiqa_lab.studies.alignment import has_face_in_all
 from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.study import Study

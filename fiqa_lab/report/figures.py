@@ -23,9 +23,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from fiqa_lab.metrics.erc import Curve
-from fiqa_lab.metrics.families import SIGNIFICANT
-from fiqa_lab.report.line_styles import REFERENCE_STYLE, scorer_styles, styles_in_order
-from fiqa_lab.report.style import (
+from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
+from fiqa_lab.report.drawing import (
     Chart,
     Panel,
     dot_plot_height,
@@ -33,6 +32,7 @@ from fiqa_lab.report.style import (
     label_as_percent,
     scorer_tick_labels,
 )
+from fiqa_lab.report.line_styles import REFERENCE_STYLE, scorer_styles, styles_in_order
 from fiqa_lab.report.system_results import SystemResults, gap_rows, headline_area
 from fiqa_lab.report.wording import shorten_middle
 from fiqa_lab.store.tracking import safe_name

@@ -88,10 +88,11 @@ def gap_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
 
 def _scorers_with_thresholds(rows: pd.DataFrame) -> list[str]:
     """Returns each row's scorer, above the share of all images that its threshold rejects."""
-    return [
-        f"{scorer}\nrejecting {achieved:.0%}{', calibrated' if set_by == SET_BY_CALIBRATION else ''}"
-        for scorer, achieved, set_by in rows[["scorer", "achieved", "set_by"]].to_numpy()
-    ]
+    labels = []
+    for scorer, achieved, set_by in rows[["scorer", "achieved", "set_by"]].to_numpy():
+        calibrated = ", calibrated" if set_by == SET_BY_CALIBRATION else ""
+        labels.append(f"{scorer}\nrejecting {achieved:.0%}{calibrated}")
+    return labels
 
 
 def reasons_table(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:

@@ -17,22 +17,22 @@ from typing import Any
 
 import pandas as pd
 
-from fiqa_lab.report.findings import PURPOSES, StudyReport, report_for
 from fiqa_lab.report.mlflow_metrics import log_metrics
 from fiqa_lab.report.page import write_report
+from fiqa_lab.report.study_report import PURPOSES, StudyReport, report_for
 from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.wording import shorten_middle, with_settings
 from fiqa_lab.store.ownership import load_verified_record
 from fiqa_lab.store.paths import without_paths
 from fiqa_lab.store.tracking import MlflowRun, RunName
 from fiqa_lab.studies.pairs import ADDED_COLUMNS_WITH_DRAWS
-from fiqa_lab.studies.results import Results
-from fiqa_lab.studies.sharing import (
+from fiqa_lab.studies.privacy.sharing import (
     AGGREGATE_TABLES,
     for_sharing,
     title_for_sharing,
     without_local_paths,
 )
+from fiqa_lab.studies.results import Results
 
 #: The columns that tell one child run from another.
 CHILD_COLUMNS = ["recognizer", "aligner", "scorer"]

@@ -1,7 +1,7 @@
 """Writes ``report.html``: one self-contained page that opens with a study's conclusions.
 
-``findings`` decides what the page says, and the template ``report.html`` beside this file lays it
-out. Every picture is embedded, so the page can be sent or viewed alone.
+``study_report`` decides what the page says, and the template ``report.html`` beside this file lays
+it out. Every picture is embedded, so the page can be sent or viewed alone.
 """
 
 import base64
@@ -13,10 +13,10 @@ import jinja2
 
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import without_names
+from fiqa_lab.report.drawing import Chart, EmbeddedChart, data_uri
 from fiqa_lab.report.faces import BestAndWorst
 from fiqa_lab.report.figures import ranking_chart
-from fiqa_lab.report.findings import report_for
-from fiqa_lab.report.style import Chart, EmbeddedChart, data_uri
+from fiqa_lab.report.study_report import report_for
 from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.tables import DisplayTable
 from fiqa_lab.report.wording import join_names

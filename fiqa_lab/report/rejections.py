@@ -16,7 +16,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from fiqa_lab.metrics.families import SIGNIFICANT, WITHIN_MARGIN
+from fiqa_lab.metrics.multiple_testing import SIGNIFICANT, WITHIN_MARGIN
 from fiqa_lab.report.gap_causes import gap_cause
 from fiqa_lab.report.system_results import (
     GapRow,

@@ -10,7 +10,7 @@ often.
 import shlex
 from collections.abc import Iterator
 
-from fiqa_lab.metrics.families import SIGNIFICANT, WITHIN_MARGIN
+from fiqa_lab.metrics.multiple_testing import SIGNIFICANT, WITHIN_MARGIN
 from fiqa_lab.report.gap_causes import gap_cause
 from fiqa_lab.report.known_scorers import known_scorers
 from fiqa_lab.report.rejections import significant_gaps

@@ -11,7 +11,7 @@ and is never recommended. A system is a recogniser with an aligner.
 
 from collections.abc import Iterator
 
-from fiqa_lab.metrics.families import SIGNIFICANT, WITHIN_MARGIN
+from fiqa_lab.metrics.multiple_testing import SIGNIFICANT, WITHIN_MARGIN
 from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.wording import join_names, with_interval
 from fiqa_lab.studies.alignment import ON_CROP_SUFFIX

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from fiqa_lab.report import figures, group_tables, tables
-from fiqa_lab.report.style import Chart
+from fiqa_lab.report.drawing import Chart
 from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.tables import DisplayTable
 from fiqa_lab.report.wording import format_column

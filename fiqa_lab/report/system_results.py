@@ -25,12 +25,12 @@ from typing import NamedTuple, Protocol, cast
 import pandas as pd
 
 from fiqa_lab.metrics.bias import MIN_PEOPLE
-from fiqa_lab.metrics.families import SIGNIFICANT
+from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
 from fiqa_lab.report.wording import format_share, join_names
 from fiqa_lab.studies.audit.gaps import AUDITED_SHARES, SET_BY_CALIBRATION
 from fiqa_lab.studies.evidence import NO_RECOGNIZER
+from fiqa_lab.studies.privacy.sharing import DIRECTION_COLUMN
 from fiqa_lab.studies.results import Results, where
-from fiqa_lab.studies.sharing import DIRECTION_COLUMN
 
 #: The share of all images discarded at which a scorer is reported, unless it has a calibration (a
 #: stored quality threshold).

@@ -9,7 +9,7 @@ import shutil
 import textwrap
 
 from fiqa_lab.errors import without_names
-from fiqa_lab.report.findings import study_answer
+from fiqa_lab.report.study_report import study_answer
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.tables import baseline_summary
 from fiqa_lab.report.wording import column_with_intervals, format_column, shorten_middle

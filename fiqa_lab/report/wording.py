@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
-from fiqa_lab.metrics.families import NOT_SIGNIFICANT, WITHIN_MARGIN
+from fiqa_lab.metrics.multiple_testing import NOT_SIGNIFICANT, WITHIN_MARGIN
 
 #: Stands for a number that is undefined.
 MISSING = "–"

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.data.dataset import existing_path
-from fiqa_lab.data.keys import match_paths, normalize_label
+from fiqa_lab.data.matching import match_paths, normalize_label
 from fiqa_lab.data.score_files import read_scores
 from fiqa_lab.errors import UserError, unknown_name_error, with_names
 from fiqa_lab.scorers.scorer import Faces, Scorer

@@ -18,7 +18,6 @@ from fiqa_lab.pipeline.photos import progress_bar
 from fiqa_lab.studies.audit.gaps import AuditedThreshold, GapTests, audited_thresholds
 from fiqa_lab.studies.audit.reasons import reason_rows
 from fiqa_lab.studies.audit.remedies import remedy_rows
-from fiqa_lab.studies.differences import compare_areas
 from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.measures.curves import (
     CurveSettings,
@@ -27,6 +26,7 @@ from fiqa_lab.studies.measures.curves import (
     GroupFigures,
     ScorerCurves,
 )
+from fiqa_lab.studies.measures.differences import compare_areas
 from fiqa_lab.studies.measures.false_matches import FmrRatio, fmr_ratios, tested_fmr_rows
 from fiqa_lab.studies.measures.verification import Trial, verification_row
 from fiqa_lab.studies.pairs import protocol_tables

@@ -245,7 +245,7 @@ def jpeg2000(image: np.ndarray, bits_per_pixel: float) -> np.ndarray:
 
 
 def apply_step(image: np.ndarray, step: TransformStep, rng: np.random.Generator) -> np.ndarray:
-    """Returns the image after a single step, such as one that ``blur_step`` or ``jpeg_step`` returns."""
+    """Returns the image after a single step, such as one that ``blur_step`` returns."""
     return _apply_steps(image, [step], rng)
 
 

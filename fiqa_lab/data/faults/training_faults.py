@@ -243,7 +243,7 @@ TRAINING_FAULTS: dict[str, Callable[[np.ndarray, float, FacePosition, Rng], np.n
 
 
 def draw_strengths(rng: Rng) -> np.ndarray:
-    """Draws a strength for each of ``TRAINING_FAULTS``: above 0 for one or sometimes two, and else 0."""
+    """Draws a strength for each of ``TRAINING_FAULTS``. One or two are above 0, and the rest 0."""
     odds = np.array([OCCLUSION_ODDS if name == "occlusion" else 1 for name in TRAINING_FAULTS])
     count = 2 if rng.random() < SECOND_FAULT_CHANCE else 1
     chosen = rng.choice(len(TRAINING_FAULTS), count, replace=False, p=odds / odds.sum())

@@ -28,7 +28,7 @@ import pandas as pd
 
 from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.data.dataset import Dataset, FolderReader, existing_path
-from fiqa_lab.data.keys import AmbiguousPath, match_paths
+from fiqa_lab.data.matching import AmbiguousPath, match_paths
 from fiqa_lab.data.readers.lfw import parse_pairs
 from fiqa_lab.data.readers.shared import redundant_pairs
 from fiqa_lab.data.tables import FLAGS, NoHeader, TextTable, read_lines, read_table, split_words

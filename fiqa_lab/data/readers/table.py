@@ -13,7 +13,7 @@ are attributes, by which groups of people can be compared.
 import re
 
 from fiqa_lab.data.dataset import Dataset, FolderReader, existing_path
-from fiqa_lab.data.keys import normalize_label
+from fiqa_lab.data.matching import normalize_label
 from fiqa_lab.data.tables import read_table
 from fiqa_lab.errors import UserError
 

@@ -26,7 +26,7 @@ from fiqa_lab.models.examples import Examples, Teacher
 from fiqa_lab.models.model import Model, ModelInputs
 from fiqa_lab.models.shared.equalize import Equalizer
 from fiqa_lab.models.shared.preparation import prepare_examples
-from fiqa_lab.models.shared.recipe import Architecture, Sampling, Schedule
+from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.nets.network import Network
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store import checkpoint

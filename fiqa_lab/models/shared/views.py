@@ -111,7 +111,7 @@ class ViewDegradation(Degradation):
         face = Face(self._faces[image_name])
         position = self._position(face)
         centre = position.matrix @ [CROP_SIZE // 2, CROP_SIZE // 2, 1]
-        reach = REACH * position.scale  # ``unit`` is the photograph's pixels in one of the crop's
+        reach = REACH * position.scale  # in the photograph's pixels
         region = np.concatenate([centre - reach, centre + reach]).clip(0).round().astype(int)
         strengths = draw_strengths(rng)
         if view_number == "0":

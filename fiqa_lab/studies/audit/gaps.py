@@ -19,7 +19,7 @@ import numpy as np
 from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.metrics.bias import MIN_PEOPLE
 from fiqa_lab.metrics.discards import DiscardCounts
-from fiqa_lab.metrics.families import (
+from fiqa_lab.metrics.multiple_testing import (
     NOT_SIGNIFICANT,
     SIGNIFICANCE_LEVEL,
     SIGNIFICANT,
@@ -53,7 +53,7 @@ class AuditedThreshold:
 
 
 def audited_thresholds(system: System, protocol: StudyProtocol) -> list[AuditedThreshold]:
-    """Returns each scorer's thresholds: one for each of ``AUDITED_SHARES``, and any calibrated one."""
+    """Returns each scorer's thresholds: those for ``AUDITED_SHARES``, and any calibrated one."""
     thresholds = []
     for scorer, rating in system.ratings.items():
         scores = rating.quality[protocol.counted]

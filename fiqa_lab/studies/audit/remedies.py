@@ -14,7 +14,7 @@ from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics import resampling
 from fiqa_lab.metrics.bias import MIN_PEOPLE, supports_interval
 from fiqa_lab.metrics.erc import CurveCalculator
-from fiqa_lab.metrics.families import SIGNIFICANT
+from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
 from fiqa_lab.metrics.quantiles import QuantileRepair
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.studies.audit.fairness import group_outcomes

@@ -17,7 +17,7 @@ from scipy.stats import rankdata, spearmanr
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.data.population import EVERYONE, Group, Population
 from fiqa_lab.metrics.bias import MIN_PEOPLE
-from fiqa_lab.metrics.families import Claims
+from fiqa_lab.metrics.multiple_testing import Claims
 from fiqa_lab.metrics.resampling import bootstrap, mean_interval
 from fiqa_lab.metrics.support import MIN_IMAGES
 from fiqa_lab.scorers.scorer import Scorer

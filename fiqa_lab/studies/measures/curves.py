@@ -23,10 +23,10 @@ from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics import bias, resampling, support
 from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.erc import Curve, CurveCalculator, best_pauc
-from fiqa_lab.metrics.families import NOT_SIGNIFICANT
+from fiqa_lab.metrics.multiple_testing import NOT_SIGNIFICANT
 from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.audit.fairness import discard_steps, fairness_rows, group_outcomes
-from fiqa_lab.studies.differences import AreaEstimate
+from fiqa_lab.studies.measures.differences import AreaEstimate
 from fiqa_lab.studies.measures.verification import Trial
 from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.schema import Row

@@ -17,7 +17,7 @@ from fiqa_lab.data.population import EVERYONE
 from fiqa_lab.metrics import resampling
 from fiqa_lab.metrics.bias import MIN_FALSE_MATCHES
 from fiqa_lab.metrics.comparisons import Comparisons
-from fiqa_lab.metrics.families import Claims, verdicts
+from fiqa_lab.metrics.multiple_testing import Claims, verdicts
 from fiqa_lab.studies.audit.gaps import AUDITED_SHARES, AuditedThreshold
 from fiqa_lab.studies.measures.curves import CurveSettings
 from fiqa_lab.studies.measures.verification import Trial

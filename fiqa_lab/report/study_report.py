@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from fiqa_lab.errors import without_names
 from fiqa_lab.report import alignment, figures, rejections, remedy, scorer_choice
+from fiqa_lab.report.drawing import Chart
 from fiqa_lab.report.sections import ReportSection, detail_sections
-from fiqa_lab.report.style import Chart
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.tables import group_names
 from fiqa_lab.report.wording import join_names

@@ -18,7 +18,7 @@ from fiqa_lab.data.groups import MIN_SHARED_PEOPLE
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.errors import without_names
 from fiqa_lab.metrics.bias import MIN_PEOPLE
-from fiqa_lab.metrics.families import SIGNIFICANT
+from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
 from fiqa_lab.store.paths import short_code, without_paths
 from fiqa_lab.studies.audit.fairness import SCORE_MEASURES
 from fiqa_lab.studies.pairs import ADDED_COLUMNS, stored_heading

@@ -20,7 +20,7 @@ import pandas as pd
 
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics.bias import MIN_ERRORS
-from fiqa_lab.metrics.families import Claims, verdicts
+from fiqa_lab.metrics.multiple_testing import Claims, verdicts
 from fiqa_lab.studies.schema import Row, table_from_rows
 
 CHANCE_AUC_N = 1

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fiqa_lab.chatter import silence_dependencies
 from fiqa_lab.errors import UserError, redacted
-from fiqa_lab.memory import keep_freed_memory
+from fiqa_lab.process.dependency_warnings import silence_dependencies
+from fiqa_lab.process.memory import keep_freed_memory
 
 MISTAKE_STATUS = 2
 INTERRUPTED_STATUS = 130  # what a shell reports for Ctrl-C

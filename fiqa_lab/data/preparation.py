@@ -12,7 +12,7 @@ import pandas as pd
 
 from fiqa_lab.data.dataset import IDENTITIES_FILE, Dataset
 from fiqa_lab.data.faults.degrade import Degradation
-from fiqa_lab.data.keys import match_paths, normalize_label
+from fiqa_lab.data.matching import match_paths, normalize_label
 from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.data.tables import TextTable, read_table
 from fiqa_lab.errors import UserError, first_few, unknown_name_error, with_names
@@ -129,7 +129,7 @@ def _match_identities(table: TextTable, identities: pd.Series) -> pd.Series:
 
 
 def select_split(dataset: Dataset, name: str) -> Dataset:
-    """Returns the data set of the images whose ``select_split`` column holds ``name``, such as ``test``.
+    """Returns the data set of the images whose ``split`` column holds ``name``, such as ``test``.
 
     Raises:
         UserError: If there is no such column, or no image has that split in any letter case.
