@@ -4,6 +4,10 @@ Results are native values (each in its own unit), under the names that OFIQ, the
 implementation of ISO/IEC 29794-5, gives them. The formulas for framing are OFIQ's. Those for the
 pose are ours, since OFIQ has a network for it. Yaw is a turn to the side, pitch a nod, and roll a
 tilt towards a shoulder.
+
+Landmarks are points on the face, from one of two sources. A face detector gives five: the eyes, the
+nose and the mouth's corners. Google's Face Mesh gives 468 *dense* ones in 3-D. The *aligned image*
+is the photograph warped so that the face lies upright at a fixed place and size.
 """
 
 from collections.abc import Sequence
@@ -33,12 +37,14 @@ EYE_DISTANCE_PER_NOSE_DEPTH = 1.3
 def pose_of_five(five: np.ndarray) -> dict[str, float]:
     """Estimates the head's yaw and roll, in degrees, from a detector's landmarks, ``[5, 2]``.
 
-    As the head turns, the nose moves aside with the sine of the yaw, and the eyes' distance shrinks
-    with its cosine. The ratio of the two gives the angle.
+    Roll is the slope of the line between the eyes. For the yaw, take a head whose nose stands out
+    by D, and whose eyes are E apart. In the image, the nose then lies D sin(yaw) off the face's
+    midline, and the eyes lie E cos(yaw) apart. So tan(yaw) is E / D times the ratio of those two.
     """
     left_eye, right_eye, nose, *mouth_corners = as_complex(five)
     eyes_midpoint = (left_eye + right_eye) / 2
-    # Dividing by this complex number measures in its length, and relative to its direction.
+    # Points are complex numbers x + iy. Dividing by the midline turns it onto the real axis, so
+    # that the imaginary part is the distance off the midline, however the head is tilted.
     eyes_to_mouth = np.mean(mouth_corners) - eyes_midpoint
     nose_aside = -((nose - eyes_midpoint) / eyes_to_mouth).imag
     eye_distance = abs((right_eye - left_eye) / eyes_to_mouth)
@@ -52,8 +58,9 @@ def pose_of_five(five: np.ndarray) -> dict[str, float]:
 def pose_of_mesh(mesh: np.ndarray) -> dict[str, float]:
     """Estimates the head's yaw, pitch and roll, in degrees, from the Face Mesh, ``[468, 3]``.
 
-    It builds the head's own three axes from the points, and reads the angles off the rotation
-    matrix that they form. Yaw is positive towards the image's right, and pitch downwards.
+    The head's own axes point across (cheek to cheek), up (chin to forehead) and forwards. As
+    columns they form the head's rotation matrix, whose Euler angles are the result. Yaw is positive
+    towards the image's right, and pitch downwards.
     """
     points = mesh * (1, -1, -1)  # so that y points up, and z towards the camera
     between_cheeks = points[MESH_RIGHT_CHEEK] - points[MESH_LEFT_CHEEK]
@@ -94,9 +101,12 @@ def framing_components(
         yaw: The head's yaw in degrees, which the distance between the eyes is corrected for.
 
     Returns:
-        The distance between the eyes in pixels, and the side margins in that distance. Dense
-        landmarks add the head's size as a share of the photograph's height, and the other margins
-        and the gaps of eyes and mouth in distances from eyes to chin.
+        The measures by name. The distance between the eyes is in pixels, and the left and right
+        margins are multiples of the eyes' distance in the photograph.
+
+        Dense landmarks give five more, which use the length from the eyes to the chin. The head's
+        size is that length over the photograph's height. The margins above and below the eyes, and
+        the openings of the narrower eye and of the mouth, are multiples of that length.
     """
     height, width = shape[:2]
     left_eye, right_eye = points.eyes

@@ -1,8 +1,12 @@
-"""The points on a face that the quality components are computed from.
+"""The points on a face from which its quality components (light, pose and framing) are measured.
 
-The components follow OFIQ, the reference implementation of ISO/IEC 29794-5, which uses 98 points
-and warps each face to an aligned image of 616 x 616 pixels. In place of its points we have either
-a detector's five landmarks, or the 468 dense points of Google's Face Mesh.
+The measures follow OFIQ, the reference implementation of the standard ISO/IEC 29794-5. OFIQ finds
+98 points on a face, and warps the photograph to an *aligned image* of 616 x 616 pixels, in which
+the eyes, nose and mouth lie near fixed places (the *template*).
+
+We lack OFIQ's network for the points. In its place we have either a face detector's five landmarks
+(the eyes, the nose and the mouth's corners), or the 468 points of Google's Face Mesh. Only the
+latter are *dense*: they also outline the eyes, the lips and the jaw.
 """
 
 from dataclasses import dataclass
@@ -83,7 +87,10 @@ class Landmarks:
 
     @classmethod
     def of_five(cls, five: np.ndarray) -> "Landmarks":
-        """Returns a detector's five landmarks, with the mean outline of a face fitted to them."""
+        """Returns the points of a face of which only a detector's five landmarks are known.
+
+        The outline is a guess: an average face's outline, moved, turned and scaled to fit them.
+        """
         aligned_to_image = cv2.invertAffineTransform(_least_squares_alignment(five))
         return cls(five, transform_points(MEAN_OUTLINE, aligned_to_image))
 
@@ -91,7 +98,10 @@ class Landmarks:
     def dense(
         cls, features: np.ndarray, outline: np.ndarray, nose: np.ndarray, chin: np.ndarray
     ) -> "Landmarks":
-        """Returns dense landmarks, with each eye's centre midway between its corners."""
+        """Returns the points of a face whose eyes, lips and jaw are outlined.
+
+        The five landmarks are derived from them, with each eye's centre midway between its corners.
+        """
         eyes = round_like_ofiq((features[LEFT_EYE_CORNERS] + features[RIGHT_EYE_CORNERS]) / 2)
         five = np.vstack([eyes, nose, features[MOUTH_CORNERS]])
         return cls(five, np.vstack([outline, features, nose]), chin, features)
@@ -111,15 +121,16 @@ class Landmarks:
 
     @property
     def mouth(self) -> np.ndarray:
-        """Returns the mouth's centre: between the lips if they are known, else its corners."""
+        """Returns the point midway between the inner lips, or else between the mouth's corners."""
         ends = self.five[3:] if self.features is None else self.features[INNER_LIP_MIDDLES]
         return round_like_ofiq(ends.mean(0))
 
     def alignment(self) -> np.ndarray:
         """Returns the affine matrix, ``[2, 3]``, from the image to OFIQ's aligned image.
 
-        Dense landmarks are fitted by least median of squares, as in OFIQ. Five landmarks, or dense
-        ones on which that fails, are fitted by least squares.
+        The matrix turns, scales and shifts ``five`` onto the template. With dense landmarks it is
+        fitted as in OFIQ, by least median of squares, which ignores a stray point. Without them, or
+        if that fit fails, it is fitted by least squares.
         """
         if self.features is not None:
             matrix = cv2.estimateAffinePartial2D(self.five, OFIQ_TEMPLATE, method=cv2.LMEDS)[0]

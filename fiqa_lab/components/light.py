@@ -4,7 +4,8 @@ They are measured on the aligned image, in which the face is warped to a fixed p
 pixels. The formulas and their constants are those of OFIQ, the reference implementation of ISO/IEC
 29794-5, except for ``UnclippedFace`` and ``EyeWhiteLevel``, which are ours.
 
-Luminance is linear light from 0 to 255, with sRGB's gamma undone. Grey levels keep that gamma.
+Two scales of brightness are used, both from 0 to 255. *Luminance* is proportional to the physical
+light, as sRGB's gamma curve is undone. *Grey levels* are the image's own values, with that curve.
 """
 
 import cv2
@@ -15,7 +16,8 @@ from fiqa_lab.components.landmarks import ALIGNED_SIDE, EYE_OUTLINES, Landmarks,
 
 #: The 256 values of a byte, scaled to 0..1.
 _LEVELS = np.arange(256) / 255
-#: The shares of red, green and blue in luminance, and a half that makes truncation round.
+#: The weights of red, green and blue in luminance. The 0.5 is added to their sum, so that cutting
+#: off the fraction rounds to the nearest level.
 LUMINANCE_WEIGHTS = np.array([[0.2126, 0.7152, 0.0722, 0.5]], "f4")
 
 # Exposure. Levels are from 0 to 255, and each limit is included.
@@ -61,7 +63,10 @@ def light_components(image: np.ndarray, points: Landmarks) -> dict[str, float]:
         points: The landmarks in that image.
 
     Returns:
-        Each component's native value by name, or nothing if the landmarks enclose no face.
+        Each component's raw measurement by name, or an empty dictionary if the landmarks enclose no
+        face. A name says what is wanted, so some measure its opposite. ``UnderExposurePrevention``
+        is the share of the face that is too dark, and ``UnclippedFace`` the share that is nearly
+        pure black or white. Another module maps them all to scales on which higher is better.
     """
     mask = face_mask(points.outline)
     x, y, width, height = cv2.boundingRect(mask)
@@ -79,7 +84,7 @@ def light_components(image: np.ndarray, points: Landmarks) -> dict[str, float]:
     grey_shares = _histogram(grey, mask)
     clipped_black = grey_shares[: CLIPPED_BLACK_MAX_GREY + 1].sum()
     clipped_white = grey_shares[CLIPPED_WHITE_MIN_GREY:].sum()
-    # If red and green both equal the grey level, blue can differ from it by only a few levels.
+    # Blue needs no test: if red and green both equal the grey level, blue is within a few levels.
     red, green, _ = cv2.split(image)
     is_monochrome = np.array_equal(grey, red) and np.array_equal(grey, green)
 
@@ -100,7 +105,9 @@ def light_components(image: np.ndarray, points: Landmarks) -> dict[str, float]:
 
 
 def background_gradient(image: np.ndarray, background: np.ndarray) -> float:
-    """Returns the mean gradient of luminance in the background around the head, or NaN if none.
+    """Returns how busy the background around the head is, as its mean gradient of luminance.
+
+    A plain wall gives nearly 0. The result is NaN if no background is visible.
 
     Args:
         image: The aligned image as RGB bytes, ``[616, 616, 3]``.
@@ -148,7 +155,11 @@ def _histogram(levels: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray
 
 
 def _cheek_patches(image: np.ndarray, mask: np.ndarray, points: Landmarks) -> list[np.ndarray]:
-    """Returns two RGB squares, one below each eye from halfway to the mouth, black off the face."""
+    """Returns a square of RGB pixels from each cheek, with pixels outside the face's mask black.
+
+    Each square lies below one eye, on the side towards the nose. Its top edge is halfway down from
+    the eyes to the mouth.
+    """
     left_eye, right_eye = points.eyes.astype(int)
     side = int(CHEEK_SIDE * norm(left_eye - right_eye))
     below_eyes = int(norm(round_like_ofiq(points.eyes.mean(0)) - points.mouth) / 2)
@@ -161,7 +172,11 @@ def _cheek_patches(image: np.ndarray, mask: np.ndarray, points: Landmarks) -> li
 
 
 def _distance_from_skin_colours(cheeks: list[np.ndarray]) -> float:
-    """Returns how far the cheeks' mean colour lies outside the range of skin, in CIELAB's units."""
+    """Returns how far the cheeks' mean colour lies outside the range of natural skin colours.
+
+    The colour is converted to CIELAB, and its lightness is ignored. Skin is a rectangle in the
+    other two coordinates, a* and b*. The result is the distance to that rectangle, so 0 inside it.
+    """
     xyz = RGB_TO_XYZ @ _srgb_to_linear(np.mean(cheeks, (0, 1, 2)) / 255) / WHITE_POINT
     # CIELAB's standard formulas.
     x, y, z = np.where(xyz > LAB_EPSILON, np.cbrt(xyz), (LAB_KAPPA * xyz + 16) / 116)

@@ -1,8 +1,9 @@
 """Maps each quality component from its native value to a scale from 0 to 100, higher being better.
 
-A native value is the measurement in its own unit, such as degrees or pixels. The curves and their
-constants are those of OFIQ 1.0.3, the reference implementation of ISO/IEC 29794-5, and reproduce
-its conformance table exactly. ``expit`` is the logistic function.
+A quality component is one measure of a face image, such as the head's angle. Its native value is
+the measurement in its own unit, such as degrees or pixels. The curves and their constants are those
+of OFIQ 1.0.3, the reference implementation of the standard ISO/IEC 29794-5, and reproduce its
+published test values exactly. ``expit`` is the logistic function.
 """
 
 from collections.abc import Callable
@@ -30,7 +31,10 @@ def _squared_cosine(degrees: np.ndarray) -> np.ndarray:
 
 
 def _head_covering_scale(share: np.ndarray) -> np.ndarray:
-    """Maps the covered share of the head along a falling S: 0 gives 100, and 0.95 gives 0."""
+    """Maps the share of the head that a hat or the like covers: 0 gives 100, and 0.95 gives 0.
+
+    It is an S-shaped curve, turned over and rescaled to pass through those two points.
+    """
     curve = _sigmoid(0.02, 0.1)
     when_bare, when_covered = curve(np.array([0, 0.95]))
     return 100 * (when_covered - curve(share)) / (when_covered - when_bare)
@@ -78,7 +82,8 @@ LATER_OFIQ_NAMES = {
     "HeadPosePitchFrontal": "HeadPosePitch",
     "HeadPoseRollFrontal": "HeadPoseRoll",
 }
-#: Our own components. They judge exposure without depending on how much light the skin reflects.
+#: Our own measures of exposure. Unlike OFIQ's, they do not go by the brightness of the skin, which
+#: would count dark skin as poor light.
 OUR_MAPPINGS: dict[str, ComponentMapping] = {
     "UnclippedFace": _complement,
     "EyeWhiteLevel": _sigmoid(50, 12),

@@ -1,11 +1,12 @@
 """Measures every quality component of one face: its light, pose and framing.
 
 The components are those of OFIQ, the reference implementation of ISO/IEC 29794-5. Most need only a
-detector's five landmarks. Two optional models from Google's MediaPipe allow more: the Face Mesh,
-which gives 468 points in 3-D, and the selfie segmenter, which tells a person from the background.
+detector's five landmarks (the eyes, the nose and the mouth's corners). Two optional models from
+Google's MediaPipe allow more: the Face Mesh, which gives 468 points in 3-D, and the selfie
+segmenter, which tells a person from the background.
 
-Results are native values, each in its own unit. OFIQ's aligned image is the photograph warped so
-that the face lies at a fixed place in 616 x 616 pixels.
+Results are *native values*: raw measurements, each in its own unit, such as degrees. The *aligned
+image* is the photograph warped so that the face lies at a fixed place in 616 x 616 pixels.
 """
 
 import queue
@@ -109,12 +110,14 @@ def native_values(
 ) -> dict[str, float]:
     """Returns every component that can be measured for a face, by name.
 
-    A turned photograph is measured upright. A face without landmarks (``aligner=none``) gives none.
+    A photograph that lies on its side or upside down is turned upright first. If the face has no
+    landmarks, because no detector was run, the result is empty.
 
     Args:
         photo: The whole photograph as RGB bytes, ``[H, W, 3]``.
         face: The face to measure.
-        all_faces: All faces in the photograph, or none if they are unknown.
+        all_faces: All faces in the photograph, for judging whether it shows a single person. It
+            is empty if they are unknown.
         mesh: The Face Mesh. With it, all components use its points instead of the five landmarks.
         segmenter: The selfie segmenter.
     """
@@ -165,8 +168,9 @@ def values_from_landmarks(
 def face_mesh(network: TfLiteModel, photo: np.ndarray, face: Face) -> np.ndarray:
     """Runs the Face Mesh, and returns x, y and depth in the photograph's pixels, ``[468, 3]``.
 
-    The model sees a square around the face's box, turned upright. A square that was fitted to the
-    landmarks instead would cut a profile in half.
+    The model sees a square around the face's box, turned upright. The square is sized by the box
+    because a face in profile has its landmarks bunched together, and a square around those would
+    cut it in half.
     """
     centre = (face.box[:2] + face.box[2:]) / 2
     side = MESH_CROP_SCALE * max(face.box[2:] - face.box[:2])
@@ -186,9 +190,11 @@ def _background_mask(
 ) -> np.ndarray:
     """Returns a mask of the aligned image's pixels that lie in the photograph and show no person.
 
-    ``to_aligned`` is the affine matrix from the photograph to the aligned image. The mask is empty
-    if the segmenter finds no person in that image's centre, where the face is known to be.
+    ``to_aligned`` is the affine matrix from the photograph to the aligned image. The face is known
+    to be in that image's centre. If the segmenter finds no person there, it has failed, and the
+    mask is all zeros.
     """
+    # The "view" is the segmenter's input: the aligned image with margins, shrunk to fit.
     add_margins = np.array([[1, 0, SEGMENTER_LEFT_MARGIN], [0, 1, SEGMENTER_TOP_MARGIN]])
     aligned_to_view = add_margins * segmenter.side / SEGMENTER_VIEW_SIDE
     photo_to_view = aligned_to_view @ np.vstack([to_aligned, [0, 0, 1]])

@@ -4,5 +4,6 @@ Start with ``assessor``, which runs the steps in order: ``media`` reads the imag
 finds the face, ``aligner`` crops it, a scorer rates the crop, and ``calibration`` decides. The
 result is an ``assessment``. ``provenance`` records which settings and files made a result.
 
-This package needs only NumPy, onnxruntime, OpenCV and Pillow, so that it runs without PyTorch.
+This package needs no PyTorch: only NumPy, onnxruntime, OpenCV, Pillow with pillow-heif, and for
+videos PyAV.
 """

@@ -5,6 +5,7 @@ that its five landmarks (the eyes, the nose and the mouth's corners) lie as clos
 fixed places, the template. Others just cut out the detector's box.
 
 Points are complex numbers x + iy here, since one multiplication then both turns and scales them.
+An image is an array or a ``Photo``, which can decode a large JPEG faster at a reduced size.
 """
 
 from dataclasses import asdict, dataclass, replace
@@ -22,7 +23,7 @@ from fiqa_lab.core.warp import warp
 #: The side of the crop for which the template is given, in pixels.
 TEMPLATE_SIDE = 112
 TEMPLATE_CENTRE = 56 + 56j
-#: Where the five landmarks belong in that crop: the places that ArcFace made the usual ones.
+#: Where the five landmarks belong in that crop, as for the face recogniser ArcFace and most others.
 TEMPLATE = np.array(
     [
         38.2946 + 51.6963j,
@@ -32,7 +33,8 @@ TEMPLATE = np.array(
         70.7299 + 92.2041j,
     ]
 )
-#: A large JPEG is decoded finely enough to have this many pixels for each of the crop's, per side.
+#: A large JPEG is decoded at a reduced size, but with the face at least this many times as wide as
+#: it will be in the crop.
 SOURCE_PIXELS_PER_CROP_PIXEL = 2
 
 
@@ -55,7 +57,8 @@ def similarity_transform(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
     targets_centre = targets.mean()
     p = points - points_centre
     q = targets - targets_centre
-    # The map is z -> a z + b.
+    # The map is z -> a z + b, where a turns and scales, and b shifts. As in linear regression, the
+    # best a is the covariance of p and q over the variance of p.
     a = np.vdot(p, q) / np.vdot(p, p)
     b = targets_centre - a * points_centre
     return np.array([[a.real, -a.imag, b.real], [a.imag, a.real, b.imag]])
@@ -83,10 +86,19 @@ class Misalignment:
     seed: int = 0
 
     def __call__(self, face: Face, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the face's five ``points`` with noise, and the displaced template for them."""
+        """Returns the two sets of points from which a faulty alignment is computed.
+
+        Args:
+            face: The detected face. Its coordinates seed the random numbers, so that the same face
+                always gets the same error.
+            points: Its five landmarks, as complex numbers.
+
+        Returns:
+            The landmarks with noise added, and the template after shifting, turning and scaling.
+        """
         rng = seeded_generator(self.seed, face.row.round())
         eye_distance = abs(points[1] - points[0])
-        noise = rng.normal(size=10).view(complex) * self.landmark_noise * eye_distance
+        noise = rng.normal(size=10).view(complex) * self.landmark_noise * eye_distance  # 5 points
         turn_and_zoom = self.scale * np.exp(1j * np.radians(self.rotation) * rng.choice([-1, 1]))
         shift = TEMPLATE_SIDE * self.shift * np.exp(2j * np.pi * rng.random())
         template = (TEMPLATE - TEMPLATE_CENTRE) * turn_and_zoom + TEMPLATE_CENTRE + shift
@@ -114,7 +126,7 @@ class Aligner:
 
     @property
     def fingerprint(self) -> Fingerprint:
-        """Returns the record of the settings and files that decide its crops."""
+        """Returns a record of its settings and its detector's, by which changes are noticed."""
         settings: dict[str, object] = {"box": self.box, "square": self.square}
         if self.misalignment:
             settings["misalignment"] = asdict(self.misalignment)
@@ -123,7 +135,7 @@ class Aligner:
     def crop(self, image: np.ndarray | Photo, face: Face, size: int) -> np.ndarray:
         """Returns the face's crop as RGB bytes, ``[size, size, 3]``, taken from the original image.
 
-        A scorer that needs no pixels has ``size`` 0, and gets an empty crop.
+        ``size`` 0 gives an empty crop, for a quality method that needs none.
         """
         if not size:
             return np.zeros((0, 0, 3), "u1")
@@ -156,7 +168,8 @@ class Aligner:
             sides[:] = sides.min()
         corner = (face.box[:2] + face.box[2:]) / 2 - sides / 2
         zoom = size / sides
-        # The halves convert between the box's pixel edges and the matrix's pixel centres.
+        # For a box, 0 is the first pixel's edge, but for the matrix it is that pixel's centre. So
+        # x goes to (x + 0.5 - corner) * zoom - 0.5, and y likewise.
         matrix = np.column_stack([np.diag(zoom), (0.5 - corner) * zoom - 0.5])
         for _ in range(face.quarter_turns):  # each quarter turn takes (x, y) to (y, size - 1 - x)
             matrix = np.array([matrix[1], [0, 0, size - 1] - matrix[0]])
@@ -170,21 +183,26 @@ class Aligner:
     def pixels_and_matrix(
         self, image: np.ndarray | Photo, face: Face, size: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the smallest copy of the image that suffices for the crop, and its matrix.
+        """Returns the pixels to crop from, and the affine matrix from them to the crop.
 
-        The copy has at least two pixels for each of the crop's, or else is the image itself. The
-        affine matrix, ``[2, 3]``, maps the copy's pixels to the crop's.
+        To save time, a large JPEG is decoded at a half, a quarter or an eighth of its size, if the
+        face then is still twice as wide as in the crop. Any other image is returned at full size.
         """
         matrix = self.matrix(face, size)
         photo = Photo.of(image)
-        crop_scale = np.hypot(*matrix[:, :2].T).max()
+        crop_scale = np.hypot(*matrix[:, :2].T).max()  # the factor by which the matrix resizes
         pixels = photo.pixels_for_scale(SOURCE_PIXELS_PER_CROP_PIXEL * crop_scale)
         if pixels.shape != photo.shape:
+            # x and y are the reduction's factors. A reduced pixel stands for a block of x by y
+            # full-size pixels, and lies at that block's centre.
             x, y = np.divide(photo.shape[1::-1], pixels.shape[1::-1])
             copy_to_photo = [[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]
             matrix = matrix @ copy_to_photo
         return pixels, matrix
 
     def on_given_faces(self) -> "Aligner":
-        """Returns an aligner that crops in the same way, but takes its faces from the data set."""
+        """Returns an aligner that crops in the same way, but runs no detector.
+
+        It is for faces whose boxes and landmarks are known already, such as a data set's own.
+        """
         return replace(self, detector=GivenFaces())

@@ -1,4 +1,8 @@
-"""The result of assessing one face, or one image in which no face could be assessed."""
+"""The result of assessing one face, or one image in which no face could be assessed.
+
+An assessor produces it: a detector finds the face, a scorer (a quality method) rates it, and a
+calibration (a stored threshold on that score), if there is one, accepts or rejects it.
+"""
 
 from dataclasses import dataclass, field
 
@@ -22,12 +26,14 @@ class Assessment:
             rate this face), or ``truncated`` (in one result after a damaged video's last frame).
         score: The quality score, on the scorer's own scale. Higher is better for recognition,
             which need not mean prettier.
-        percentile: The score's rank from 0 to 100 in the reference set: the calibration's faces,
-            or else a trained model's held-out faces. ``None`` if there is no reference set.
+        percentile: The percentage of reference faces that score lower, from 0 to 100. Those are the
+            faces that the quality threshold was chosen on, or else the faces that were held out
+            when the scorer was trained. ``None`` if there are neither.
         accept: Whether the score reaches the calibration's quality threshold, or ``None`` without
             a calibration. An image that has no score is never accepted.
         outside_calibration: Whether the score is below or above every score that the quality
-            threshold was chosen on, or ``None`` without a calibration.
+            threshold was chosen on, so that the face is unlike those. ``None`` without a
+            calibration.
         reasons: Why the face is poor, with the fault that costs the most score first: any of
             ``blur``, ``low_resolution``, ``noise``, ``compression``, ``dark``, ``bright``,
             ``occlusion`` and ``pose``. A face can be poor with no reason, and can have one yet be
@@ -40,8 +46,9 @@ class Assessment:
             ``None`` with ``aligner=none``, which detects nothing.
         confidence: The detector's confidence that this is a face, from 0 to 1.
         components: Measures of light, pose and framing after ISO/IEC 29794-5, if the assessor was
-            loaded with ``components=True``. Each is given as ``NAME``, from 0 to 100 with higher
-            better, and as ``NAME.native``, in its own unit. They do not affect ``accept``.
+            loaded with ``components=True``. Each is given twice: ``HeadPoseYaw``, for instance,
+            runs from 0 to 100 with higher better, and ``HeadPoseYaw.native`` is in degrees. They
+            do not affect ``accept``.
         turned: 90, 180 or 270 if the face lay turned clockwise by that many degrees, and 0 if it
             was upright. A turned face is scored upright.
         frame: In a video, the frame's number, from 0.
@@ -68,7 +75,10 @@ class Assessment:
     track: int | None = None
 
     def as_face(self) -> Face:
-        """Returns the detection in the form that ``Aligner.crop`` takes. ``box`` must be set."""
+        """Returns the box, confidence and landmarks as a ``Face``, which an aligner can crop.
+
+        ``box`` must be set. Missing landmarks become zeros, and a missing confidence becomes 1.
+        """
         assert self.box
         points = np.ravel(self.landmarks or np.zeros(10))
         return Face(np.array([*self.box, self.confidence or 1, *points], "f4"))

@@ -3,6 +3,9 @@
 An aligner finds each face and crops it, and a scorer gives the crop a quality score. A calibration,
 if there is one, holds the quality threshold that the score must reach. Users get an assessor from
 ``fiqa_lab.Assessor.load``, and that class inherits all the methods here.
+
+A *reference set* holds the scores of many faces, among which a new score gets its percentile. A
+*track* is one face's path through a video. *Terms* are the licences of the models in use.
 """
 
 import math
@@ -76,7 +79,7 @@ class AssessorDescription(TypedDict):
         scorer: The scorer's name.
         aligner: The aligner's name.
         weights: The SHA-256 of the scorer's weights, or ``None`` if it has none.
-        threshold: The quality threshold, or ``None`` without a calibration.
+        threshold: The score that a face needs to be accepted, or ``None`` without a calibration.
         reference: The name of the set of faces that percentiles refer to, or ``None``.
         terms: The licence terms of its models.
     """
@@ -100,15 +103,17 @@ class BaseAssessor:
         aligner: Finds and crops the faces.
         scorer: Gives each crop its quality score.
         calibration: Holds the quality threshold. Without one, no face is accepted or rejected.
-        reference: The scores that percentiles refer to. A calibration's own take their place.
-        components: Measures light, pose and framing, which affect neither score nor decision.
+        reference: The scores among which a new score is ranked, to give its percentile. If there
+            is a calibration, the scores that its threshold was chosen on are used instead.
+        components: A second scorer, which measures light, pose and framing. Its outputs are
+            reported, but affect neither the score nor the decision.
         terms: The licence terms of its models.
 
     Attributes:
         max_pixels: An image with more pixels is not decoded, and gets the status ``too_large``.
             It is 120 million unless you set it.
-        terms: The terms under which each of its models may be used, by model. The key ``caution``,
-            if it is there, holds a warning against deploying the scorer or the threshold.
+        terms: A sentence on the licence of each of its models, by the model's title. The key
+            ``caution``, if it is there, warns against deploying the scorer or the threshold.
     """
 
     max_pixels = MAX_PIXELS
@@ -296,7 +301,8 @@ class BaseAssessor:
     ) -> Assessment:
         """Builds a face's assessment from its detection and the scorer's outputs.
 
-        It is for the framework's own use: the batch pipeline detects and scores for itself.
+        Users do not need it. It is public for the code that scores whole data sets, which runs
+        the detector and the scorer itself.
 
         Args:
             name: The image's name.
@@ -327,16 +333,16 @@ class BaseAssessor:
         return self.decide(result)
 
     def decide(self, result: Assessment) -> Assessment:
-        """Returns the result with the calibration's decision, or unchanged if there is none.
+        """Returns the result with ``accept`` filled in, or unchanged without a calibration.
 
-        It is for the framework's own use: the other methods' results have the decision already.
+        Users do not need it, as the other methods' results have the decision already.
         """
         return self.calibration.decide(result) if self.calibration else result
 
     def _assess_in_order(
         self, sources: Iterator[ImageSource], every_face: bool, batch_size: int
     ) -> Iterator[Assessment]:
-        """Assesses a mix of images and videos in order, batching each run of still images."""
+        """Assesses a mix of images and videos in order, batching consecutive still images."""
         for are_videos, run in groupby(sources, _is_video_source):
             if not are_videos:
                 yield from self._assess_stills(run, every_face, batch_size)
@@ -350,6 +356,7 @@ class BaseAssessor:
     ) -> Iterator[Assessment]:
         """Decodes, detects and scores still images, one batch at a time."""
         for batch in decoded_batches(sources, batch_size, self.max_pixels):
+            # An image that could not be decoded is in the batch as a finished Assessment.
             readable = [image for image in batch if isinstance(image, FaceInPhoto)]
             photos = [image.source for image in readable if image.source is not None]
             faces_by_photo = iter(self.aligner.detector(photos, thorough=every_face))
@@ -368,15 +375,20 @@ class BaseAssessor:
         if frame.pixels is None:
             return [(self.decide(Assessment(name, frame.status)), None)]
         tracked_faces = tracker(frame.pixels, frame.time)
+        # The hash seeds any random numbers that the scorer draws for this frame.
         digest = content_hash(frame.pixels[::FRAME_HASH_STEP, ::FRAME_HASH_STEP].tobytes())
         photo = FaceInPhoto(name, digest, frame.pixels)
         faces = [face for _, face in tracked_faces]
         results = self._assess_faces(faces_to_score(photo, faces, every_face=True))
         tracks: list[int | None] = [track for track, _ in tracked_faces]
-        return zip(results, tracks or [None], strict=True)
+        return zip(results, tracks or [None], strict=True)  # no face still gives one result
 
     def _assess_faces(self, work: list[FaceOrFailure]) -> Iterator[Assessment]:
-        """Scores the faces as one batch, and yields their results in order among the failures."""
+        """Scores the faces in ``work`` as one batch, and yields each item's result, in order.
+
+        Each item is a face's number in its image, with either the face to score or the finished
+        assessment of an image that was unreadable or had no face.
+        """
         faces = [item for _, item in work if isinstance(item, FaceInPhoto)]
         outputs = iter(self._outputs_by_face(self.scorer, faces))
         components = iter(self._outputs_by_face(self.components, faces))
@@ -391,7 +403,10 @@ class BaseAssessor:
     def _outputs_by_face(
         self, scorer: ScoringStep | None, faces: list[FaceInPhoto]
     ) -> list[dict[str, float]]:
-        """Crops and scores the faces, and returns each one's outputs. No scorer gives none."""
+        """Crops and scores the faces, and returns a dictionary of outputs for each face.
+
+        The dictionaries are empty if ``scorer`` is ``None``.
+        """
         outputs = {}
         if scorer and faces:
             crops = [self._crop(face, scorer.size) for face in faces]

@@ -1,7 +1,8 @@
-"""Prepares an assessor's work: batches of decoded photographs, and the faces to score in them.
+"""Prepares images for quality scoring: decodes them in batches, and picks the faces to score.
 
-An image that cannot be read or shows no face needs no scoring. It keeps its place among the
-others, as a finished ``Assessment`` with that status, so that results stay in the input's order.
+Each item is one of two things. A ``FaceInPhoto`` is a photograph that is still to be scored, with
+its face once that has been detected. An ``Assessment`` is a finished result, for an image that
+cannot be read or shows no face. Both stay in one list, so that results keep the input's order.
 """
 
 from collections.abc import Iterator
@@ -67,9 +68,11 @@ def faces_to_score(photo: FaceInPhoto, faces: list[Face], every_face: bool) -> l
 
 
 def _with_face(photo: FaceInPhoto, face: Face, number: int) -> FaceInPhoto:
-    """Returns the photograph with one of its faces set, and a digest to seed that face's scoring.
+    """Returns a copy of the photograph's record that points to one of its faces.
 
-    Face 0 keeps the photograph's digest, so that its score is the same with or without the others.
+    A scorer that draws random numbers seeds them with the record's ``digest``, a hash of the image.
+    Each further face gets a digest of its own, so that the faces do not share those numbers. Face 0
+    keeps the image's digest, so that it scores the same whether or not the others are scored.
     """
     if number == 0:
         return replace(photo, face=face)

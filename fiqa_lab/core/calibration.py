@@ -1,8 +1,12 @@
 """A calibration: a stored quality threshold, with the scorer and aligner that it was chosen for.
 
-A threshold is chosen by what it does to a face recogniser's errors. The FNMR (false non-match
-rate) is the share of same-person pairs that the recogniser fails to match. A fingerprint is the
-record of the settings and files that decide a scorer's or an aligner's results.
+An aligner finds and crops a face, a scorer gives the crop a quality score, and a face below the
+threshold is discarded. The aim is that a face recogniser then makes fewer errors. The error that
+counts here is the FNMR (false non-match rate): the share of pairs of images of the same person that
+the recogniser fails to match.
+
+A fingerprint is the record of the settings and files that decide a scorer's or an aligner's
+results. A reference set is a summary of many faces' scores, among which a new score is ranked.
 """
 
 from dataclasses import dataclass, field, replace
@@ -51,11 +55,14 @@ class Calibration:
         scorer: The fingerprint of the scorer that gave the scores.
         aligner: The fingerprint of the aligner that made the scorer's crops.
         recognizer: The name of the recogniser whose errors were measured, if any.
-        target: What the threshold was chosen to achieve, such as ``{"discard": 0.1}``.
+        target: What the threshold was chosen to achieve. ``{"discard": 0.1}`` means to discard 10%
+            of the images, and ``{"fnmr": 0.01}`` to bring the FNMR down to 1%.
         match_threshold: The similarity that the recogniser needed for a match, if it was used.
-        effects: Rows of what the threshold did: first to everyone, and then to each group.
+        effects: What the threshold did on its own data, such as ``fnmr_before`` and ``fnmr_after``
+            discarding. The first row is for all people, and the others for groups, such as women.
         reference: The scores that it was chosen on, which percentiles refer to.
-        files: The files that the user named, by setting, as paths from the calibration's folder.
+        files: The user's own files, such as the scorer's weights, so that they can be loaded again.
+            Each key is a setting's name, and its value a path from the calibration's folder.
     """
 
     threshold: float
@@ -71,7 +78,8 @@ class Calibration:
     @property
     def caution(self) -> str | None:
         """Returns a warning if the threshold raised the FNMR on its own data, or else ``None``."""
-        # Only a target share of discards needs this check. A target FNMR is met by an upper bound.
+        # A threshold for a target FNMR needs no check: it was chosen so that even the upper end of
+        # the FNMR's confidence interval meets the target. One for a share of discards was not.
         if not self.effects or "discard" not in self.target:
             return None
         everyone = self.effects[0]

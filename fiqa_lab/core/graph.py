@@ -38,9 +38,11 @@ def open_session(
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = LOG_FATAL_ONLY
-    # Several sessions and PyTorch take turns, so idle threads must not keep their cores busy.
+    # By default, idle threads spin while they wait for work. That would take the cores from the
+    # other sessions and from PyTorch, which run in between.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # A graph may name files that hold its weights. It must not read the user's files that way.
+    # A graph may name other files as its weights, and a hostile one could read private files that
+    # way. So such names are looked up under the null device, where nothing exists.
     options.add_session_config_entry(
         "session.model_external_initializers_file_folder_path", os.devnull
     )

@@ -1,7 +1,7 @@
 """The reasons why a face's quality is poor, and the advice that goes with each.
 
-A reason is a fault, such as blur. A scorer that explains itself gives a cost for each fault: how
-much of the quality score the face loses by it.
+A reason is a fault, such as blur. Some scorers (quality methods) output a *cost* for each fault
+beside the quality score: how much of that score the face loses by the fault.
 """
 
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ MIN_REASON_COST = 0.5
 SAMPLES_PER_SIDE = 100  # about this many pixels are read along each side
 DARK_QUANTILE = 0.9  # it is dark if this share of its pixels lies below DARK_LEVEL
 DARK_LEVEL = 45
-BRIGHT_QUANTILE = 0.4  # it is bright if all but this share of its pixels lie above BRIGHT_LEVEL
+BRIGHT_QUANTILE = 0.4  # it is bright if the other 60% of its pixels lie above BRIGHT_LEVEL
 BRIGHT_LEVEL = 215
 
 

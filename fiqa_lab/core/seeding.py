@@ -1,6 +1,6 @@
-"""Random generators and hashes that follow from content alone.
+"""Random generators that are seeded by data, such as an image's hash, and not by a global state.
 
-An image then gets the same random numbers whatever its batch, its process or the order of work.
+An image so gets the same random numbers whatever its batch, its process or the order of work.
 """
 
 import hashlib

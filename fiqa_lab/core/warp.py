@@ -17,7 +17,8 @@ MAX_OVERSAMPLING = 48
 def oversampled_matrix(matrix: np.ndarray) -> tuple[np.ndarray, int]:
     """Returns the matrix to the oversampled crop, and by what factor that crop's side is larger.
 
-    ``matrix``, ``[2, 3]``, maps the image to the final crop. The factor is 1 if none is needed.
+    ``matrix``, ``[2, 3]``, maps the image to the final crop. If it shrinks the face 3.5 times, for
+    instance, the factor is 4. If it shrinks the face less than 2 times, the factor is 1.
     """
     shrink = 1 / np.sqrt(abs(np.linalg.det(matrix[:, :2])))
     factor = 1 if shrink < MIN_OVERSAMPLED_SHRINK else min(int(np.ceil(shrink)), MAX_OVERSAMPLING)

@@ -1,10 +1,11 @@
 """Builds each face detector from its publisher's weights.
 
-The YAML files in ``conf/aligner`` name these functions, and their settings are the arguments:
+MTCNN, YuNet, CenterFace, SCRFD and RetinaFace are five published face detectors. Each has a YAML
+file in ``conf/aligner``, which names one of these functions and gives its arguments:
 
 - ``weights``: the publisher's file.
 - ``threshold``: the confidence threshold, from 0 to 1, below which a detection is dropped.
-- ``max_side``: a larger photograph is first searched at this many pixels on its longer side.
+- ``max_side``: a larger photograph is first shrunk to this many pixels on its longer side.
 """
 
 from pathlib import Path
@@ -26,14 +27,15 @@ from fiqa_lab.store import checkpoint
 #: The start of the SHA-256 of another project's file, Face-Detector-1MB's. It has the name and keys
 #: of RetinaFace's file and would load, but it was trained with other activations and anchors.
 RETINAFACE_LOOKALIKE_HASH = "ed6fa7d45a5179f0"
-#: A blank image on which a new detector is tried. No exporter would have fixed this size.
+#: The shape of a blank image on which each ONNX detector is tested as it is loaded. The size is
+#: unusual on purpose, so that a network that takes only one size fails the test.
 TRIAL_IMAGE_SHAPE = (96, 160, 3)
 
 
 def load_mtcnn(threshold: float = 0.9, min_face: int = 40, max_side: int = 640) -> BatchedMTCNN:
     """Returns MTCNN with the weights that come inside the package facenet-pytorch.
 
-    ``min_face`` is the size of the smallest face to seek, in the pixels of the searched copy.
+    ``min_face`` is the size of the smallest face to seek, in pixels after any shrinking.
     """
     return BatchedMTCNN(threshold, min_face, max_side)
 
@@ -65,7 +67,10 @@ def load_centerface(weights: Path, threshold: float = 0.35, max_side: int = 640)
 
 
 def load_scrfd(weights: Path, threshold: float = 0.5) -> SCRFD:
-    """Returns SCRFD from its ONNX file. A file that runs at only one size searches tile by tile.
+    """Returns SCRFD from its ONNX file.
+
+    Some files take images of any size, and that is tried first. Others take only 640 x 640 pixels.
+    The detector then cuts a larger image into tiles of that size.
 
     Raises:
         UserError: If the file is not an SCRFD detector in ONNX, or gives no landmarks.
@@ -79,9 +84,9 @@ def load_scrfd(weights: Path, threshold: float = 0.5) -> SCRFD:
 
 
 def load_retinaface(weights: Path, threshold: float = 0.5, max_side: int = 640) -> RetinaFace:
-    """Returns RetinaFace from a PyTorch file of biubug6's implementation.
+    """Returns RetinaFace from a weights file of GitHub's biubug6/Pytorch_Retinaface.
 
-    The file's keys decide between the MobileNet and the ResNet-50 body.
+    The names of the file's tensors tell whether its backbone is MobileNet or ResNet-50.
 
     Raises:
         UserError: If the file holds another network's weights.

@@ -3,6 +3,8 @@
 MTCNN passes boxes through three small networks, which propose, refine and output faces. The
 algorithm is in ``fiqa_lab.core.detection.cascade``. This module supplies facenet-pytorch's three
 networks, whose results it matches within a pixel, and spreads the work over cores or a GPU.
+
+A face is a row of 15 numbers: a box, a confidence, and x and y of five landmarks such as the eyes.
 """
 
 from collections.abc import Sequence
@@ -33,8 +35,8 @@ class BatchedMTCNN(mtcnn.MTCNN):
 
     Args:
         threshold: The confidence threshold, below which a detection is dropped.
-        min_face: The size of the smallest face to seek, in the pixels of the copy that is searched.
-        max_side: A larger photograph is first searched at this many pixels on its longer side.
+        min_face: The size of the smallest face to seek, in pixels after any shrinking.
+        max_side: A larger photograph is first shrunk to this many pixels on its longer side.
     """
 
     def __init__(self, threshold: float, min_face: int, max_side: int) -> None:
@@ -80,7 +82,11 @@ class _Stage(nn.Module):
         self.net = net
 
     def forward(self, x: Tensor) -> Tensor:
-        """Takes RGB from 0 to 255, and joins confidence, offsets and any landmarks on axis 1."""
+        """Takes RGB from 0 to 255, and returns the network's outputs joined along axis 1.
+
+        The probability of a face comes first. Then come four corrections to the box's edges, and,
+        from the last network only, the landmarks.
+        """
         *regressions, class_probabilities = self.net((x - 127.5) / 128)
         return torch.cat([class_probabilities[:, 1:], *regressions], 1)
 
@@ -90,7 +96,8 @@ def _pretrained_networks() -> tuple[TorchNetwork, TorchNetwork, TorchNetwork]:
     """Returns the proposal, refinement and output networks, which are loaded only once."""
     from facenet_pytorch import ONet, PNet, RNet  # which takes seconds to import
 
-    # They draw random weights before loading their own, which must not shift anyone's seed.
+    # Building a network draws random initial weights. fork_rng restores PyTorch's generator
+    # afterwards, so that loading the detector does not change anyone else's random numbers.
     with torch.random.fork_rng(devices=[]):
         networks = (
             TorchNetwork(_Stage(PNet())),
@@ -98,14 +105,17 @@ def _pretrained_networks() -> tuple[TorchNetwork, TorchNetwork, TorchNetwork]:
             TorchNetwork(_Stage(ONet()), OUTPUT_SIDE),
         )
     for network in networks:
-        network.session(None)  # exports it before threads share it, as an export is not thread-safe
+        # The first session exports the network to ONNX, which is not thread-safe. So do it now.
+        network.session(None)
     return networks
 
 
 class _AreasOnDevice(AreaResizer):
-    """Resizes images and boxes as ``AreaResizer`` does, with its summed-area table on a GPU.
+    """Resizes images and boxes on a GPU. Each output pixel is the mean of a rectangle of pixels.
 
-    Its methods return tensors on that device instead of arrays.
+    Like its base class, it uses a summed-area table: each entry is the sum of all pixels above and
+    to the left, so a rectangle's sum follows from the entries at its four corners. Its methods
+    return tensors on the device instead of arrays.
     """
 
     def __init__(self, images: np.ndarray, device: str) -> None:
@@ -128,8 +138,10 @@ class _AreasOnDevice(AreaResizer):
         self, image_indexes: np.ndarray, boxes: np.ndarray, height: int, width: int
     ) -> Tensor:
         """Returns M boxes (x1, y1, x2, y2) resized by averaging, ``[M, 3, height, width]``."""
+        # For each output column and row, the start and stop of the input pixels that it averages.
         x = pixel_ranges(boxes[:, 0], boxes[:, 2], width)
         y = pixel_ranges(boxes[:, 1], boxes[:, 3], height)
+        # The table is flattened, so a row's offset plus a column is the index of a corner.
         edges = (*x[:, :, None], *self._row_offsets(image_indexes, y)[..., None])
         left, right, upper, lower = (torch.from_numpy(edge).to(self.device) for edge in edges)
         sums = self.sums[lower + right] - self.sums[lower + left]

@@ -1,7 +1,7 @@
 """Runs a face detector's network on any device, from a PyTorch module or from an ONNX file.
 
-Both classes are an ``ArrayNetwork``: they take a batch of images, return NumPy arrays, and can
-give their graph in ONNX, which is how a detector is exported.
+Both classes have the same interface. Calling one with a batch of images returns NumPy arrays, and
+its ``graph`` is the network as the bytes of an ONNX file, which is how a detector is exported.
 """
 
 from collections.abc import Sequence
@@ -31,7 +31,8 @@ class TorchNetwork:
         side: The side of its square input in pixels, or ``None`` if it takes any size.
 
     Attributes:
-        session: Returns the onnxruntime session for a number of threads, which is made only once.
+        session: A function that takes a number of threads (or ``None`` for the default), and
+            returns an onnxruntime session. Each session is made once, and then reused.
     """
 
     def __init__(self, module: nn.Module, side: int | None = None) -> None:
@@ -41,7 +42,7 @@ class TorchNetwork:
 
     @cached_property
     def graph(self) -> bytes:
-        """Returns the module exported to ONNX, with its PReLUs in a form that a CPU runs faster."""
+        """Returns the module in ONNX, with its PReLU activations rewritten to be fast on a CPU."""
         free_axes = {0: "n"} if self.side else {0: "n", 2: "h", 3: "w"}
         side = self.side or EXAMPLE_SIDE
         example = torch.zeros(2, 3, side, side)
@@ -71,7 +72,7 @@ class OnnxNetwork:
     Args:
         weights: The file.
         description: What the file should be, for the error message, as in ``a YuNet detector``.
-        any_size: Whether to remove the input size that the file's exporter fixed.
+        any_size: Whether to make it accept images of any size, even if the file declares one size.
 
     Attributes:
         graph: The graph that is run, as the bytes of an ONNX file.

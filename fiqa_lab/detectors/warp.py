@@ -3,6 +3,9 @@
 It does with PyTorch what ``fiqa_lab.core.warp`` does with OpenCV: a bilinear affine warp. A face
 that is far larger than the crop is oversampled, which means warped to a crop several times too
 large and then averaged down, so that it does not alias.
+
+An aligner supplies each face's affine matrix, which brings the eyes, nose and mouth to fixed places
+in the crop.
 """
 
 from collections import defaultdict
@@ -84,6 +87,7 @@ def warp_batch(
 
 def _source_region(image: np.ndarray, from_crop: np.ndarray, side: int) -> _SourceRegion:
     """Returns the part of an image that a crop reads. ``from_crop`` maps the crop to the image."""
+    # The crop's four corners, as columns of (x, y, 1), mapped into the image.
     corners = from_crop @ [[0, side, 0, side], [0, 0, side, side], [1, 1, 1, 1]]
     left, top = np.floor(corners.min(1)).clip(0).astype(int)
     # Bilinear sampling reads one pixel further, and a slice excludes its end.
@@ -98,12 +102,14 @@ def _sample_crops(regions: Sequence[_SourceRegion], side: int, device: torch.dev
     canvases = np.zeros((len(regions), height, width, 3), np.uint8)
     for canvas, (pixels, _) in zip(canvases, regions, strict=True):
         canvas[: pixels.shape[0], : pixels.shape[1]] = pixels
-    # grid_sample's coordinates run from -1 to 1 between the canvas's outer edges.
+    # grid_sample's coordinates run from -1 to 1 between the canvas's outer edges, so pixel x lies
+    # at (2 x + 1) / width - 1. That conversion is folded into the matrices.
     from_crops = np.stack([region.from_crop for region in regions])
     normalised = (2 * from_crops + [0, 0, 1]) / [[width], [height]] - [0, 0, 1]
     matrices = torch.from_numpy(normalised.astype("f4")).to(device)[:, None, None]
     x = torch.arange(float(side))[:, None].to(device)
     y = x[:, None]
+    # For every pixel (x, y) of every crop, the place in its canvas to read: [N, side, side, 2].
     grid = matrices[..., 0] * x + matrices[..., 1] * y + matrices[..., 2]
     batch = torch.from_numpy(canvases).to(device).permute(0, 3, 1, 2).float()
     return F.grid_sample(batch, grid, align_corners=False)

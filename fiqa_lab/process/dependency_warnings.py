@@ -1,7 +1,7 @@
 """Hides the warnings and log messages of our dependencies, and shows those of the user's own code.
 
-A user can do nothing about a warning from PyTorch or Lightning, and many would bury the one from
-their own scorer. So each message is sorted by the package that it comes from.
+A user can do nothing about a warning from PyTorch or Lightning, and many such warnings would bury
+one from their own code. So each message is kept or dropped by the package that it comes from.
 """
 
 import inspect
@@ -46,20 +46,22 @@ def silence_dependencies() -> None:
     """
     if not sys.warnoptions:
         warnings.showwarning = _show_if_the_users
-    # Loggers get a filter, since several dependencies would undo a level when they are imported.
+    # Setting the loggers' levels would not last, as several dependencies set their own on import.
+    # So every logger, present or future, gets a filter.
     logging.setLoggerClass(_FilteredLogger)
     for logger in list(logging.root.manager.loggerDict.values()):
         if isinstance(logger, logging.Logger):
             logger.addFilter(_is_worth_logging)
-    logging.getLogger("mlflow.store").setLevel(logging.CRITICAL)  # it logs what it then raises
+    logging.getLogger("mlflow.store").setLevel(logging.CRITICAL)  # it logs errors it also raises
 
 
 @contextmanager
 def only_users_warnings() -> Iterator[None]:
     """Drops dependencies' warnings within the block. The user's own are issued when it ends.
 
-    The calling program's warning filters so apply to the user's warnings alone. Even a filter that
-    turns warnings into errors cannot make a dependency's warning stop the block.
+    Inside the block, the program's warning filters are suspended and all warnings are intercepted.
+    The filters see only the user's warnings, when those are issued again. So even under
+    ``-W error``, a dependency's warning cannot stop the block.
     """
     held: list[_HeldWarning] = []
 
@@ -97,7 +99,8 @@ def _is_the_users(filename: str) -> bool:
 
     It does if their code called ``warnings.warn``, or if ``filename``, the file that the warning
     blames, is theirs. The file alone cannot tell: a warning with ``stacklevel=2`` blames the caller
-    of the user's function, which is our code.
+    of the user's function, which is our code. This function runs inside the call of ``warn``, so it
+    finds both on the current stack.
     """
     stack = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
     issuer = next(frame for frame in stack if _module(frame) not in (__name__, "warnings"))

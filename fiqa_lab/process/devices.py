@@ -1,4 +1,4 @@
-"""Chooses between a GPU and the CPU.
+"""Chooses between a GPU and the CPU, by adjusting the settings of PyTorch Lightning's Trainer.
 
 With ``trainer.accelerator=auto``, a GPU that cannot be used is passed over for the CPU. That needs
 a check of our own, because Lightning takes any GPU that the driver lists, even one that PyTorch
@@ -52,10 +52,11 @@ def choose_accelerator(trainer: TrainerSettings) -> str | None:
 
 
 def keep_off_a_broken_driver() -> None:
-    """Makes ``torch.cuda.is_available()`` try the driver, so that a broken one gives ``False``.
+    """Makes ``torch.cuda.is_available()`` return ``False`` if the GPU's driver does not work.
 
-    Importing Lightning makes it only count the cards. Lightning's fit loop and PyTorch's Adam would
-    then start CUDA, and crash, even in a run on the CPU.
+    On import, Lightning sets this variable to 1, with which that function only counts the cards. It
+    then says ``True`` despite a broken driver. Lightning's training loop and PyTorch's Adam would
+    believe it, start CUDA and crash, even in a run on the CPU.
     """
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "0"
 
@@ -63,7 +64,8 @@ def keep_off_a_broken_driver() -> None:
 def _setting_that_asks_for_a_gpu(trainer: TrainerSettings) -> str | None:
     """Returns the name of the setting by which the user demands a GPU, if there is one.
 
-    ``trainer.devices`` does so if it is a list such as ``[0,2]``, or ``-1``, which only GPUs take.
+    ``trainer.devices`` demands one if it is ``-1`` (all GPUs) or a list such as ``[0,2]``. A plain
+    count such as ``2`` does not, since it could also mean two processes on the CPU.
     """
     if trainer.get("accelerator", "auto") != "auto":
         return "trainer.accelerator"
@@ -109,8 +111,10 @@ def _card_problem(devices: int | str | list[int]) -> str | None:
 def _has_kernels(major: int, minor: int) -> bool:
     """Returns whether this build of PyTorch runs on a card of compute capability major.minor.
 
-    Kernels for ``sm_86`` run on cards from 8.6 to 8.9, and those for ``compute_86`` on any from
-    8.6. A build for AMD's cards names neither, and is trusted.
+    The compute capability is NVIDIA's version number of a card's design. PyTorch lists the versions
+    that it was compiled for. ``sm_86`` in that list covers cards from 8.6 to 8.9, and
+    ``compute_86`` covers 8.6 and all later ones. A build for AMD's cards lists neither form, and is
+    assumed to work.
     """
     builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     for kind, built_major, built_minor in builds:

@@ -3,6 +3,10 @@
 Such a run has one process for each device, which Lightning joins by distributed data parallel
 (DDP). A process's *rank* is its number, and only rank 0 writes results. On a SLURM cluster, the
 program ``srun`` starts the processes, and calls each a *task*, and each machine a *node*.
+
+``trainer`` is the dictionary of arguments for PyTorch Lightning's Trainer. Lightning learns each
+process's place from environment variables, such as ``NODE_RANK`` (the machine's number) and
+``LOCAL_RANK`` (the process's number on that machine).
 """
 
 import os
@@ -12,7 +16,7 @@ from typing import Any
 
 from fiqa_lab.errors import UserError
 
-#: The environment variables of torchrun, Kubeflow, LSF and MPI, which Lightning reads by itself.
+#: Variables that show that torchrun, Kubeflow, LSF or MPI started us. Lightning handles those.
 OTHER_LAUNCHERS = {"RANK", "JSM_NAMESPACE_RANK", "OMPI_COMM_WORLD_RANK"}
 #: A SLURM job's processes meet on one of these ports.
 PORTS = range(15000, 30000)
@@ -49,10 +53,12 @@ def _choose_device(trainer: MutableMapping[str, Any]) -> None:
 
 
 def _set_rank(trainer: MutableMapping[str, Any]) -> None:
-    """Gives Lightning this process's rank before any Trainer exists, so that only one writes.
+    """Tells Lightning this process's rank before any Trainer exists.
 
-    Lightning's own support for SLURM is switched off, because it refuses ``srun --ntasks``, and
-    cannot start further processes from within a single task.
+    Otherwise every process would take itself for rank 0 until then, and write the same files.
+
+    Lightning's own support for SLURM is switched off and replaced by ``_join_tasks``. It would
+    refuse ``srun --ntasks``, and could not start further processes from within a single task.
     """
     if OTHER_LAUNCHERS & os.environ.keys():
         return
@@ -79,8 +85,14 @@ def _set_rank(trainer: MutableMapping[str, Any]) -> None:
 def _join_tasks(trainer: MutableMapping[str, Any]) -> None:
     """Makes the tasks that ``srun`` started into the processes of one DDP run.
 
-    Each task drives one device. A task that has a node to itself may instead start a process for
-    each of ``trainer.devices``.
+    It translates SLURM's environment variables into Lightning's, and sets ``num_nodes`` and
+    ``devices`` to match. Usually each task drives one device, so 8 tasks on 2 nodes give
+    ``num_nodes=2`` and ``devices=4``. But with one task on each node, ``devices`` is left as the
+    user set it, and Lightning starts a process for each of those devices.
+
+    Raises:
+        UserError: If the nodes have unequal numbers of tasks, or the user's settings contradict
+            what ``srun`` started.
     """
     from pytorch_lightning.plugins.environments import SLURMEnvironment
 
@@ -96,7 +108,7 @@ def _join_tasks(trainer: MutableMapping[str, Any]) -> None:
     for key, count in counts.items():
         value = trainer[key]
         asked = value if isinstance(value, int | str) else len(value)
-        if asked not in (1, -1, "auto", count):
+        if asked not in (1, -1, "auto", count):  # the default, "all" and "any" fit every count
             raise UserError(
                 f"trainer.{key} is {value}, but srun started {tasks} tasks on {nodes} node(s), one "
                 f"for each device. Leave trainer.{key} out."

@@ -16,8 +16,8 @@ MMAP_THRESHOLD = -3  # the size above which a block goes straight back to the sy
 def keep_freed_memory() -> None:
     """Makes the allocator keep freed memory for reuse.
 
-    Otherwise the system maps and zeroes each large tensor afresh, which takes a fifth of the time
-    of a network's forward pass.
+    Otherwise each large tensor's memory is returned to the operating system, and must be requested
+    and zeroed again for the next one. That takes about a fifth of a network's forward pass.
     """
     if _has_glibc():
         ctypes.CDLL(None).mallopt(TRIM_THRESHOLD, 256 * MEBIBYTE)

@@ -17,7 +17,7 @@ INTERRUPTED_STATUS = 130  # what a shell reports for Ctrl-C
 def plain_errors() -> Iterator[None]:
     """Ends the process with a short message, and no traceback, on a user's mistake or on Ctrl-C.
 
-    ``HYDRA_FULL_ERROR=1`` in the environment brings a mistake's traceback back.
+    ``HYDRA_FULL_ERROR=1`` in the environment shows a mistake's traceback after all.
     """
     try:
         yield
@@ -34,7 +34,11 @@ def plain_errors() -> Iterator[None]:
 
 
 def _is_interrupt(stop: KeyboardInterrupt | SystemExit) -> bool:
-    """Returns whether the user pressed Ctrl-C. Lightning turns that into a silent ``exit(1)``."""
+    """Returns whether the process is stopping because the user pressed Ctrl-C.
+
+    During training, PyTorch Lightning catches the ``KeyboardInterrupt`` and calls ``exit(1)``. The
+    interrupt is then found as that exit's context.
+    """
     if isinstance(stop, KeyboardInterrupt):
         return True
     return stop.code == 1 and isinstance(stop.__context__, KeyboardInterrupt)

@@ -3,6 +3,9 @@
 ``POST /assess`` and ``/assess/all`` take an image, ``GET /health`` describes the model, and ``/``
 and ``/docs`` are pages for people. An image stays in memory until it is answered, and is never
 written or logged.
+
+The assessor finds the faces in an image, scores their quality, and returns an ``Assessment`` for
+each. Raising ``Refused`` anywhere answers the request with an error in JSON.
 """
 
 import logging
@@ -61,7 +64,7 @@ UPLOAD_ROUTE: dict[str, Any] = {
     },
     "response_description": "It was assessed, perhaps as having no face",
 }
-#: A form is split into at most this many fields, so that a form of millions costs no more.
+#: A form is split into at most this many fields, so that millions of tiny ones cannot stall us.
 MAX_FORM_FIELDS = 100
 
 
@@ -104,12 +107,12 @@ def _add_api_routes(app: FastAPI, assessor: BaseAssessor, limits: Limits) -> Non
 
     The routes have no docstrings, since FastAPI would add those to the OpenAPI description.
     """
-    intake = Intake(limits)
+    intake = Intake(limits)  # reads uploads within the limits, and queues them for the workers
 
     async def assess_upload(
         request: Request, assess_image: Callable[[bytes], list[Assessment]]
     ) -> list[schema.Assessment]:
-        """Reads the upload, waits for a worker to run ``assess_image`` on it, and converts that."""
+        """Runs ``assess_image`` on the upload in a worker thread, and returns the JSON answers."""
         content_type = request.headers.get("content-type", "")
 
         def work(body: bytes) -> list[Assessment]:

@@ -61,8 +61,9 @@ class Refused(Exception):
 class RefusalResponse(JSONResponse):
     """The answer to a refused request, which also reaches a client that is still uploading.
 
-    Closing the connection on such a client would lose the answer. So the answer is sent at once,
-    but is ended only when the upload has ended, or after ``DRAIN_SECONDS``.
+    If the server closed the connection during the upload, the client would see a broken connection
+    instead of the answer. So the answer is sent at once, but the response is kept open until the
+    upload has ended, or for ``DRAIN_SECONDS`` at most.
     """
 
     def __init__(self, refused: Refused) -> None:
@@ -140,7 +141,8 @@ class Intake:
     async def _read_body(self, request: Request) -> bytes:
         """Returns the request's body, or raises ``Refused`` as soon as it breaks a limit.
 
-        All unfinished uploads together may take no more memory than a full queue could.
+        Uploads that are still arriving have no place in the queue, so their memory has a limit of
+        its own: together, ``max_bytes`` for each worker and each place in the queue.
         """
         self._refuse_if_too_large(int(request.headers.get("content-length", 0)))
         body = bytearray()

@@ -1,5 +1,5 @@
 // The demonstration page of the face image quality service. It posts a photograph, or one camera
-// frame after another, to /assess, and shows the decision, the advice, the score and the face's box.
+// frame after another, to /assess, and shows the decision, advice, score and face's box.
 "use strict";
 
 const FRAME_PAUSE = 100; // milliseconds between an answer and the next camera frame
@@ -96,7 +96,8 @@ function cameraButtonLabel(view) {
 
 /**
  * Stops the camera, clears the result, and shows one view: "hint", "photo" or "video".
- * Returns a function that says whether this is still the latest switch.
+ * Returns a function that is true until switchTo is called again. Callers check it after each
+ * await, so that a late answer is dropped if the person has moved on.
  */
 function switchTo(view) {
   stopStream(cameraStream);
@@ -112,7 +113,7 @@ function switchTo(view) {
   return () => thisSwitch === switchCount;
 }
 
-/** Makes the overlay that draws the face's box use the pixels of an image of this size. */
+/** Scales the SVG overlay to an image of this size, so that the box is drawn in its pixels. */
 function fitOverlay(width, height) {
   element("marks").setAttribute("viewBox", `0 0 ${width} ${height}`);
 }
@@ -158,7 +159,7 @@ async function useCamera() {
   await assessFramesWhile(isCurrent);
 }
 
-/** Assesses one camera frame after another, until `isCurrent()` is false. A hidden tab sends none. */
+/** Assesses camera frames one by one, until `isCurrent()` is false. A hidden tab sends none. */
 async function assessFramesWhile(isCurrent) {
   const canvas = document.createElement("canvas");
   while (isCurrent()) {

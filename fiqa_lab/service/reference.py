@@ -22,7 +22,7 @@ PAGE_TEMPLATE = """<!doctype html>
 
 
 class _Definition(NamedTuple):
-    """One entry of a section: a route's status code or a schema's field, with its type."""
+    """One item of a list on the page: a route's status code, or a field of a JSON answer."""
 
     name: str
     type_name: str

@@ -1,7 +1,7 @@
 """Resizes many boxes of an image at once, as the MTCNN face detector needs.
 
 Each output pixel is the mean of a rectangle of input pixels. The rectangles are those of PyTorch's
-``interpolate(mode="area")``, which facenet-pytorch's MTCNN uses, so that our results match its own.
+``interpolate(mode="area")``, which facenet-pytorch's MTCNN uses, so that the two agree.
 """
 
 from functools import lru_cache
@@ -20,6 +20,7 @@ def pixel_ranges(start: np.ndarray, stop: np.ndarray, count: int) -> np.ndarray:
 
     Returns:
         ``[2, N, count]``: the ranges' starts, and their stops. Neighbouring ranges may overlap.
+        In the example, 5 pixels become 2: the means of the slices ``0:3`` and ``2:5``.
 
     Example:
         >>> pixel_ranges(np.array([0]), np.array([5]), 2).tolist()
@@ -40,8 +41,10 @@ def _ranges_of_whole_side(length: int, count: int) -> np.ndarray:
 class AreaResizer:
     """Resizes a batch of images, or boxes in them, by means of a summed-area table.
 
-    Each entry of the table is the sum of all pixels above and to the left of it, so the mean of any
-    rectangle takes four look-ups. Sums may overflow 32 bits: their differences are still right.
+    Each entry of the table is the sum of all pixels above and to the left of it. The sum of any
+    rectangle then takes only the entries at its four corners: lower right - lower left - upper
+    right + upper left. An entry may overflow 32 bits and wrap round, but that cancels in the
+    subtraction.
 
     Args:
         images: RGB bytes, ``[N, H, W, 3]``.
@@ -49,7 +52,7 @@ class AreaResizer:
 
     def __init__(self, images: np.ndarray) -> None:
         self.count, self.height, self.width, _ = images.shape
-        # With a fourth channel, NumPy fetches a pixel in one move.
+        # The unused fourth channel makes each entry 16 bytes, which NumPy copies faster than 12.
         padded = (cv2.cvtColor(image, cv2.COLOR_RGB2RGBA) for image in images)
         sums = [cv2.integral(image, sdepth=cv2.CV_32S) for image in padded]
         self.table = sums[0][None] if len(sums) == 1 else np.stack(sums)
@@ -72,6 +75,7 @@ class AreaResizer:
         """
         x = pixel_ranges(boxes[:, 0], boxes[:, 2], side)
         y = pixel_ranges(boxes[:, 1], boxes[:, 3], side)
+        # Columns are [M, 1, side] and rows [M, side, 1], so row + column indexes every corner.
         left, right = x[:, :, None]
         upper, lower = self._row_offsets(image_indexes, y)[..., None]
         table = self.table.reshape(-1, 4)
@@ -83,7 +87,10 @@ class AreaResizer:
         return _means(sums, pixel_counts[:, None])
 
     def _row_offsets(self, image_indexes: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Returns where the rows ``y`` of each box's image begin in the flattened table."""
+        """Returns where the rows ``y`` of each box's image begin in the flattened table.
+
+        The table is ``[N, H + 1, W + 1]`` entries, as it begins with a row and a column of zeros.
+        """
         return (y + (image_indexes * (self.height + 1))[:, None]) * (self.width + 1)
 
 

@@ -1,7 +1,12 @@
-"""Detections that may be faces, and how they rank as the subject of a photograph.
+"""Detections that may be faces, and how much each one stands out in its photograph.
+
+A face detector finds only upright faces of middling size. So the module ``search`` runs it on
+several *copies* of one photograph, each resized, and perhaps cut or rotated by some *quarter turns*
+(steps of 90 degrees anticlockwise). Whatever the detector reports in any copy is a *candidate*. A
+doubtful candidate is checked in a *close-up*: a further copy that shows only its surroundings.
 
 A detection is a row of 15 numbers, in the photograph's pixels: a box (x1, y1, x2, y2), the
-detector's confidence, and x and y of five landmarks.
+detector's confidence, and x and y of five landmarks (the eyes, the nose and the mouth's corners).
 """
 
 import math
@@ -38,13 +43,15 @@ def prominence(faces: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 @dataclass(eq=False)
 class Candidate:
-    """A detection that the search has yet to accept as a face, or to drop.
+    """One detection that may be a face, with what is known about it so far.
 
     Attributes:
         row: The detection, ``[15]``.
-        seen_in: The copy of the photograph in which the detector found it.
+        seen_in: The resized or rotated copy of the photograph in which the detector found it.
         prominence: How much it stands out; see the function ``prominence``.
-        close_ups: Its confidence in each close-up made so far, by that close-up's quarter turns.
+        close_ups: The detector's confidence in each close-up of it, by the close-up's rotation in
+            quarter turns. ``{0: 0.4, 2: 0.98}`` means that it looks far more like a face after a
+            half turn. The module ``search`` fills this in, so as to run no close-up twice.
     """
 
     row: np.ndarray
@@ -65,7 +72,10 @@ class Candidate:
 
     @cached_property
     def is_upright(self) -> bool:
-        """Returns whether the landmarks show an upright face in the copy where it was found."""
+        """Returns whether the face stood upright in the (perhaps rotated) copy that showed it.
+
+        It did if the rotation that its landmarks call for is the rotation that the copy was given.
+        """
         return Face(self.row).quarter_turns == self.seen_in.quarter_turns
 
     def overlaps(self, other: "Candidate") -> bool:

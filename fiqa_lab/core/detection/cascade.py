@@ -1,15 +1,22 @@
 """The three stages of the MTCNN face detector (Zhang et al., 2016).
 
-1. The proposal network slides over a pyramid of ever smaller copies of the image, and proposes
-   the 12-pixel windows that may hold a face.
-2. The refinement network rates each proposed box again at 24 pixels.
-3. The output network rates the remaining boxes at 48 pixels, and adds five landmarks.
+1. The proposal network slides a window of 12 x 12 pixels over the image, and proposes the windows
+   that may hold a face. To find larger faces, it also runs on ever smaller copies of the image,
+   which are the levels of a *pyramid*.
+2. The refinement network rates each proposed box again, resized to 24 x 24 pixels.
+3. The output network rates the remaining boxes at 48 x 48 pixels, and adds five landmarks (the
+   eyes, the nose and the mouth's corners).
 
-After each stage, overlapping boxes are dropped and the rest are corrected by the offsets that the
-network predicted. Thresholds and conventions for boxes (their pixels count from 1) are those of
-facenet-pytorch, whose results this matches within a pixel.
+Each network also predicts *offsets*: how to move a box's four edges so that it fits the face
+better. After each stage, the boxes are moved so, and of several boxes that overlap, only the most
+confident is kept (non-maximum suppression).
 
-The candidates of a whole batch are the rows of one array, with the columns named below.
+The thresholds and the arithmetic are those of the library facenet-pytorch, whose results this
+matches within a pixel. Its boxes count pixels from 1 and include their last pixel, which is the
+reason for each ``+ 1`` and ``- 1`` below.
+
+A *candidate* is a box that may still be a face. The candidates of a whole batch are the rows of one
+array, with the columns named below.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,8 +35,9 @@ PYRAMID_STEP = 0.709  # each level's side over the last one's, which halves the 
 
 PROPOSAL_THRESHOLD = 0.6  # the confidence that a window needs in stage 1
 RATING_THRESHOLD = 0.7  # the confidence that a box must exceed in stages 2 and 3
-LEVEL_MAX_OVERLAP = 0.5  # intersection over union, among the proposals of one pyramid level
-MAX_OVERLAP = 0.7  # the same after stages 1 and 2; after stage 3, a share of the smaller box
+# Of two boxes that overlap by more than this, the less confident one is dropped.
+LEVEL_MAX_OVERLAP = 0.5  # among the proposals of one level of the pyramid
+MAX_OVERLAP = 0.7  # at the end of each stage
 
 # The columns of a candidate.
 BOX = slice(4)  # x1, y1, x2, y2
@@ -47,7 +55,7 @@ class Cascade:
     """One run of the three stages on a batch of images of one size.
 
     Args:
-        areas: The images, in the form that resizes them and their boxes.
+        areas: Holds the images, and resizes them or any boxes in them.
         stages: The proposal, refinement and output networks.
         boxes_at_once: How many boxes the later networks rate in one call.
     """
@@ -73,7 +81,7 @@ class Cascade:
 
     def _proposal_stage(self, min_face: int) -> np.ndarray:
         """Stage 1: returns square candidates from all levels of the pyramid."""
-        scale = PROPOSAL_SIDE / min_face
+        scale = PROPOSAL_SIDE / min_face  # at which the smallest face just fills a window
         levels = []
         while min(self.areas.height, self.areas.width) * scale >= PROPOSAL_SIDE:
             levels.append(_drop_overlapping(self._propose(scale), LEVEL_MAX_OVERLAP))
@@ -98,9 +106,13 @@ class Cascade:
         return _drop_nested(_apply_offsets(candidates, end_pixel=1), MAX_OVERLAP)
 
     def _propose(self, scale: float) -> np.ndarray:
-        """Returns the likely windows of the pyramid's level at ``scale``, as candidates."""
+        """Runs the proposal network on the images shrunk by ``scale``, and returns likely windows.
+
+        The windows are returned as candidates, in the pixels of the full-size images.
+        """
         height = int(self.areas.height * scale + 1)
         width = int(self.areas.width * scale + 1)
+        # [N, 5, rows, columns]: a confidence and four offsets for each place of the window.
         (windows,) = self.proposal_network(self.areas.resize_images(height, width))
         image_indexes, y, x = np.nonzero(windows[:, 0] >= PROPOSAL_THRESHOLD)
         first_window = [1, 1, PROPOSAL_SIDE, PROPOSAL_SIDE]
@@ -137,7 +149,8 @@ def _as_candidates(boxes: np.ndarray, image_indexes: np.ndarray, outputs: np.nda
 def _apply_offsets(candidates: np.ndarray, end_pixel: int) -> np.ndarray:
     """Corrects the boxes in place by their offsets, and returns the candidates.
 
-    A box's width counts as ``x2 - x1 + end_pixel``, and its height likewise.
+    An offset is a share of the box's width or height. The width is ``x2 - x1 + end_pixel``, as
+    facenet-pytorch counts the last pixel in stages 2 and 3 (1), but not in stage 1 (0).
     """
     sides = candidates[:, 2:4] - candidates[:, :2] + end_pixel
     candidates[:, BOX] += candidates[:, OFFSETS] * np.tile(sides, 2)
@@ -154,7 +167,10 @@ def _make_square(candidates: np.ndarray) -> np.ndarray:
 
 
 def _drop_overlapping(candidates: np.ndarray, max_overlap: float) -> np.ndarray:
-    """Returns the candidates that non-maximum suppression keeps, within each image."""
+    """Returns the candidates without those that overlap a more confident one in their image.
+
+    The overlap is measured as intersection over union.
+    """
     kept = [candidates[:0]]
     for index in sorted(set(candidates[:, IMAGE].tolist())):
         in_image = candidates[candidates[:, IMAGE] == index]
@@ -164,9 +180,10 @@ def _drop_overlapping(candidates: np.ndarray, max_overlap: float) -> np.ndarray:
 
 
 def _drop_nested(candidates: np.ndarray, max_overlap: float) -> np.ndarray:
-    """Returns the candidates without those that overlap a more confident one in their image.
+    """Returns the candidates without those that lie largely inside or around a more confident one.
 
-    The overlap is measured as a share of the smaller box, so a box inside another one counts fully.
+    Unlike in ``_drop_overlapping``, the overlap is the intersection over the smaller box's area. So
+    a small box inside a large one overlaps it fully. Only boxes of the same image are compared.
     """
     remaining = candidates[np.argsort(candidates[:, CONFIDENCE], kind="stable")[::-1]]
     kept = [candidates[:0]]

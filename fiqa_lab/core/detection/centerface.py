@@ -1,7 +1,10 @@
 """The CenterFace face detector (Xu et al., 2020), which finds faces by their centres.
 
-Its network gives a heat map of how likely each cell of a grid is to hold a face's centre. The
-decoding here is written from a description, and was checked only against YuNet's landmarks.
+Its network divides the image into cells of 4 x 4 pixels, and gives a heat map of how likely each
+cell is to hold a face's centre. A face's five landmarks are its eyes, nose and mouth's corners.
+
+The decoding here is written from a description, and not compared with the authors' code. It was
+checked only by comparing its landmarks with those of another detector, YuNet.
 """
 
 import numpy as np
@@ -14,11 +17,13 @@ STRIDE = 4  # the side of a cell, in pixels
 class CenterFace(OneStageDetector):
     """Decodes CenterFace's four maps into faces.
 
-    For each cell they hold the confidence, the logarithm of the box's size, the centre's offset in
-    the cell, and the landmarks as shares of the box. The network gives y before x in each pair.
+    For each cell, the maps hold the confidence, the logarithm of the box's size in cells, the
+    centre's offset in the cell, and the landmarks' places as shares of the box's height and width.
+    The network gives y before x in each pair, so ``::-1`` swaps them.
     """
 
     kind = "centerface"
+    # The base classes ``OneStageDetector`` and ``Detector`` explain these.
     max_overlap = 0.3
     high_confidence = 0.9
     confirming_confidence = 0.55

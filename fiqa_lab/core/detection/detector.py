@@ -1,7 +1,10 @@
 """The base class of face detectors, and two stand-ins for images that need no detection.
 
 Inside a detector, a face is a row of 15 numbers: a box (x1, y1, x2, y2), a confidence, and x and y
-of five landmarks. A bundle is a zip file that holds a scorer and a detector as ONNX graphs.
+of five landmarks (the eyes, the nose and the mouth's corners).
+
+The user chooses a detector by the setting ``aligner``, as in ``aligner=yunet``. A detector can be
+exported in a *bundle*: a zip file of networks (in ONNX) and settings, which runs without PyTorch.
 """
 
 from collections.abc import Sequence
@@ -35,19 +38,23 @@ def non_max_suppression(
 class Detector:
     """Finds faces in photographs of any size and orientation.
 
-    A subclass supplies ``find``, which runs its networks once. Calling the detector runs ``find``
-    on as many resized and turned copies of each photograph as ``FaceSearch`` needs.
+    A subclass supplies ``find``, which runs its networks once, and so finds only upright faces of
+    middling size. Calling the detector finds the others too. It runs ``find`` on a first copy of
+    each photograph, shrunk if need be, and then on other resized or rotated copies if the result is
+    in doubt. A doubtful detection is checked in a close-up, a copy of its surroundings alone.
 
     Args:
         threshold: The confidence threshold, below which a detection is dropped.
-        max_side: A larger photograph is first searched at this many pixels on its longer side.
+        max_side: The first copy has at most this many pixels on its longer side.
 
     Attributes:
-        name: Its name in the config. Set by the builder.
-        fingerprint: The settings and files that decide its results. Set by the builder.
-        kind: The name under which a bundle stores its class.
-        high_confidence: A confidence that it hardly ever gives to anything but an upright face.
-        confirming_confidence: A lower one that most faces reach in a close-up, and little else.
+        name: Its name in the config, such as ``yunet``. The code that builds it sets this.
+        fingerprint: A record of its settings and its weights' hash, which is set in the same way.
+        kind: The name by which a bundle says which class to rebuild.
+        high_confidence: An upright detection with this confidence is accepted without a check. The
+            detector hardly ever gives it to anything but a face.
+        confirming_confidence: A doubtful detection is accepted if its close-up reaches this lower
+            confidence. Most faces do, and little else does.
         min_face: The size of the smallest face that ``find`` detects reliably, in pixels.
         canvas: The first copy is padded with black to at least this many pixels a side.
     """
@@ -74,18 +81,22 @@ class Detector:
         raise NotImplementedError
 
     def networks_and_settings(self) -> NetworksAndSettings:
-        """Returns the networks and settings from which a bundle can rebuild this detector."""
+        """Returns the networks and settings from which a bundle can rebuild this detector.
+
+        The built-in detectors override this. A user's own detector cannot be exported.
+        """
         raise UserError("A bundle holds no code, so it can hold only the built-in detectors.")
 
     def __call__(
         self, images: Sequence[np.ndarray | Photo], device: str = "cpu", thorough: bool = False
     ) -> list[list[Face]]:
-        """Returns each image's faces, with the subject (the most prominent face) first.
+        """Returns each image's faces, the most prominent (large, confident and central) first.
 
         Args:
             images: Photographs, or RGB bytes as ``[H, W, 3]``, of any sizes.
             device: A PyTorch device's name.
-            thorough: Whether to seek and check every other face too, which takes longer.
+            thorough: Whether to seek and check all the faces, which takes longer. Otherwise only
+                the first face is checked, and the rest are those that were seen along the way.
         """
         photos = [Photo.of(image) for image in images]
         faces_by_photo = []
@@ -119,7 +130,8 @@ class WholeImage(Detector):
 class GivenFaces(Detector):
     """The stand-in detector of ``aligner=landmarks``, for data sets that list their landmarks.
 
-    The pipeline recognises this class, and takes the data set's faces instead of calling it.
+    It detects nothing, and is only a marker. The code that processes a data set checks for this
+    class, and then takes each face's landmarks from the data set instead of calling the detector.
     """
 
     fingerprint = Fingerprint("aligner", "landmarks")

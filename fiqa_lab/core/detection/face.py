@@ -1,6 +1,6 @@
 """A detected face, and the photograph that it was found in.
 
-Detectors, the cache and the search all store a face as one row of 15 numbers, in pixels:
+Throughout the package, a detected face is stored as one row of 15 numbers, in pixels:
 
 ====== =====================================================================================
 0-3    The box: x1, y1, x2, y2.
@@ -10,6 +10,8 @@ Detectors, the cache and the search all store a face as one row of 15 numbers, i
 
 A ready crop is an image that was cut to the face before it reached us. No detector runs on it,
 so its box is the whole image and its landmarks are all 0.
+
+Positions are those in the photograph as a viewer shows it, so after any EXIF rotation.
 """
 
 import math
@@ -32,7 +34,7 @@ NO_FACES = np.zeros((0, ROW_LENGTH), np.float32)
 
 @dataclass(frozen=True, eq=False)
 class Face:
-    """A detected face, in the pixels of its photograph as a viewer shows it.
+    """A detected face: its row of 15 numbers, with names for the row's parts.
 
     Attributes:
         row: The box, the confidence and the landmarks, ``[15]``.
@@ -59,7 +61,8 @@ class Face:
     def quarter_turns(self) -> int:
         """Returns how many anticlockwise quarter turns, from 0 to 3, make the face upright.
 
-        The face's direction is that of the line from its eyes to its mouth.
+        The line from the eyes to the mouth points straight down in an upright face. A tilt of less
+        than ``MAX_HEAD_TILT`` from that gives 0, and a larger one is rounded to quarter turns.
         """
         eye, other_eye, _, corner, other_corner = self.landmarks.tolist()
         x = corner[0] + other_corner[0] - eye[0] - other_eye[0]
@@ -72,17 +75,20 @@ class Face:
 
 @dataclass(frozen=True)
 class FaceInPhoto:
-    """A face together with its photograph, for scorers that need more than the cropped face.
+    """A face together with its photograph, as it is passed to a scorer (a quality method).
 
-    A scorer that needs no pixels gets only ``name`` and ``digest``.
+    Most scorers look only at the cropped face, but some need the whole photograph. ``face`` is
+    ``None`` until detection has run. For a scorer that needs no pixels at all, such as one that
+    draws random scores, only ``name`` and ``digest`` are set.
 
     Attributes:
         name: The image's name, usually its path.
-        digest: A hash that identifies the image, and seeds a scorer's random numbers for it. A
-            hash of the crop would not do, as rounding can change the crop's pixels.
+        digest: A hash that identifies the image. A scorer that draws random numbers seeds them with
+            it, so that the image always gets the same score. A hash of the cropped face would not
+            do, as rounding errors can change the crop's pixels.
         source: The photograph, which may not be decoded yet.
         face: The face that is being scored.
-        all_faces: All the photograph's faces, if ``face`` was chosen from them as the subject.
+        all_faces: All the photograph's faces, if only the most prominent one is being scored.
     """
 
     name: str
@@ -123,7 +129,11 @@ def usable_faces(rows: np.ndarray) -> list[Face]:
 
 
 def _can_be_cropped(row: list[float]) -> bool:
-    """Returns whether a row is finite, its box has an area, and its landmarks define a warp."""
+    """Returns whether a row is finite, its box has an area, and its landmarks are not on one spot.
+
+    Landmarks on one spot say nothing of the face's size or tilt. Those of a ready crop are all 0,
+    but are not used, so they pass.
+    """
     left, top, right, bottom = row[:4]
     if not (math.isfinite(sum(row)) and right > left and bottom > top):
         return False

@@ -1,13 +1,14 @@
-"""The copies of a photograph that a detector is run on.
+"""Makes the altered copies of a photograph that a face detector is run on.
 
-A detector finds only upright faces within some range of sizes, so the search shows it copies that
-are cut out, resized, turned and padded. The faces found in a copy are mapped back::
+A detector finds only upright faces within some range of sizes. So it is shown copies that are cut
+out, resized, rotated and padded, and the faces found in a copy are mapped back::
 
     photograph -> cut out region -> resize -> turn -> pad with black -> detector
                                                                            |
     faces      <- add its corner <- rescale <- turn back <- remove the padding
 
-A face is a row of 15 numbers: a box, a confidence and five landmarks.
+A ``DetectorInput`` describes such a copy, and a ``RenderedInput`` holds its pixels. A face is a row
+of 15 numbers: a box, a confidence, and x and y of five landmarks such as the eyes.
 """
 
 from collections import defaultdict
@@ -34,7 +35,7 @@ class RenderedInput(NamedTuple):
     """The pixels of a ``DetectorInput``, and the way back from them to the photograph.
 
     Attributes:
-        pixels: RGB bytes, ``[H, W, 3]``. Empty if there is nothing to show.
+        pixels: RGB bytes, ``[H, W, 3]``. Empty if the photograph is tiny or the region empty.
         to_photo: Maps faces, ``[N, 15]``, from these pixels to the photograph's.
     """
 
@@ -48,10 +49,10 @@ class DetectorInput:
 
     Attributes:
         photo: The photograph.
-        scale: The copy's pixels for each of the photograph's, along a side. Below 1 it shrinks.
+        scale: The factor by which to resize it. For instance, 0.5 halves the width and height.
         quarter_turns: How many times the copy is turned anticlockwise by 90 degrees.
         border: The width of a black border on every side, in the copy's pixels.
-        canvas: A shorter side is padded to this many pixels, with black below or to the right.
+        canvas: The copy's least width and height. Black is added below and to the right to fill it.
         region: The part to copy as x1, y1, x2, y2 in the photograph's pixels, or ``None`` for all.
     """
 
@@ -70,7 +71,8 @@ class DetectorInput:
         if self.scale == 1 and not is_altered:
             return RenderedInput(self.photo.pixels, lambda faces: _finite(faces).astype("f4"))
 
-        # A large JPEG is decoded at a reduced size. Pairs of numbers below are (x, y).
+        # To save time, a large JPEG may come back already shrunk, by the factor ``reduction`` (such
+        # as 4). The region is then divided by that factor too. Pairs of numbers below are (x, y).
         pixels = self.photo.pixels_for_scale(self.scale)
         reduction = np.divide(self.photo.shape[1::-1], pixels.shape[1::-1])
         corner = np.zeros(2, int)
@@ -92,7 +94,7 @@ class DetectorInput:
             ratios = size_in_photo / size
             starts = corner * reduction
             for columns, ratio, start in zip((X_COLUMNS, Y_COLUMNS), ratios, starts, strict=True):
-                # Coordinates count from a pixel's centre, and scaling is about its corner.
+                # 0 is the first pixel's centre, but resizing keeps its corner, at -0.5, in place.
                 faces[:, columns] = (faces[:, columns] + 0.5) * float(ratio) - 0.5 + float(start)
             return _finite(faces)
 

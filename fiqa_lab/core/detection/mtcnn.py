@@ -1,7 +1,10 @@
 """The MTCNN face detector (Zhang et al., 2016): three small networks that rate boxes in turn.
 
-``cascade`` holds the algorithm. With facenet-pytorch's weights, it finds that library's faces to
-within a pixel.
+The first network proposes boxes in ever smaller copies of the image (a pyramid), and the other two
+weed them out and correct them. The module ``cascade`` holds that algorithm. With the weights of the
+library facenet-pytorch, it finds that library's faces to within a pixel.
+
+A face is a row of 15 numbers: a box, a confidence, and x and y of five landmarks such as the eyes.
 """
 
 from collections.abc import Sequence
@@ -26,11 +29,12 @@ class MTCNN(Detector):
         refine: The network that rates and corrects them.
         output: The network that rates them again, and adds the landmarks.
         threshold: The confidence threshold, below which a detection is dropped.
-        min_face: The size of the smallest face to seek, in the pixels of the copy that is searched.
-        max_side: A larger photograph is first searched at this many pixels on its longer side.
+        min_face: The size of the smallest face to seek, in pixels after any shrinking.
+        max_side: A larger photograph is first shrunk to this many pixels on its longer side.
     """
 
     kind = "mtcnn"
+    # The base class ``Detector`` explains these.
     high_confidence = 0.998
     confirming_confidence = 0.97
 
@@ -59,7 +63,7 @@ class MTCNN(Detector):
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
         """Returns the faces, ``[N, 15]``, in each of several RGB images of one size."""
-        if min(images[0].shape[:2]) <= self.min_face:  # the image pyramid would have no level
+        if min(images[0].shape[:2]) <= self.min_face:  # too small to hold such a face
             return [NO_FACES] * len(images)
         return self._run_cascade(images, device)
 

@@ -2,6 +2,8 @@
 
 Such a network lays grids over the image. A grid's stride is the side of its cells, in pixels. For
 each cell the network predicts a confidence, a box and five landmarks, relative to that cell.
+The landmarks are the eyes, the nose and the mouth's corners. *Decoding* turns the predictions into
+rows of 15 numbers, in pixels: x1, y1, x2, y2, the confidence, and the landmarks' x and y.
 """
 
 import math
@@ -22,11 +24,12 @@ class OneStageDetector(Detector):
     Args:
         network: The network, which takes ``[N, 3, H, W]`` floats.
         threshold: The confidence threshold, below which a cell is not decoded.
-        max_side: A larger photograph is first searched at this many pixels on its longer side.
+        max_side: A larger photograph is first shrunk to this many pixels on its longer side.
 
     Attributes:
         max_overlap: The intersection over union above which two boxes are taken for one face.
-        end_pixel: 1 if the authors measure a box's width as ``x2 - x1 + 1`` for that, else 0.
+        end_pixel: Is added to each box's width and height when overlaps are computed. It is 1 if
+            the detector's authors take a width to be ``x2 - x1 + 1``, and otherwise 0.
     """
 
     max_overlap: float
@@ -41,7 +44,10 @@ class OneStageDetector(Detector):
         return {"network": self.network}, {"threshold": self.threshold, "max_side": self.max_side}
 
     def candidates(self, image: np.ndarray, device: str) -> np.ndarray:
-        """Returns a box, a confidence and five landmarks, ``[N, 15]``, for each likely cell."""
+        """Runs the network on one RGB image, and decodes each cell that passes ``threshold``.
+
+        A subclass implements this. Several of the rows, ``[N, 15]``, may show the same face.
+        """
         raise NotImplementedError
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:

@@ -1,8 +1,11 @@
-"""The RetinaFace face detector (Deng et al., 2020), as in biubug6's PyTorch implementation.
+"""The RetinaFace face detector (Deng et al., 2020), as in GitHub's biubug6/Pytorch_Retinaface.
 
 Three grids cover the image, and each cell has two anchors: square boxes of fixed sizes, centred on
-the cell. For each anchor the network predicts a confidence, how to move and scale the anchor onto
-a face, and five landmarks. The results match that implementation's to within a pixel.
+the cell. For each anchor the network predicts a confidence, how to move and scale the anchor onto a
+face, and five landmarks (the eyes, the nose and the mouth's corners). The results match that
+implementation's to within a pixel.
+
+A face is returned as 15 numbers: its box (x1, y1, x2, y2), confidence, and landmarks' x and y.
 """
 
 import math
@@ -15,7 +18,8 @@ from fiqa_lab.core.detection.one_stage import OneStageDetector, cell_positions
 #: The sides of a cell's anchors, by the side of the grid's cells (its stride). Both are in pixels.
 ANCHOR_SIDES = {8: (16, 32), 16: (64, 128), 32: (256, 512)}
 ANCHORS_PER_CELL = 2
-#: The units in which the network predicts: shifts in anchor sides, and logarithms of sizes.
+#: The network was trained on scaled targets. A predicted shift of 1 means 0.1 of the anchor's side,
+#: and a predicted log size of 1 means a box that is exp(0.2) times as large as the anchor.
 SHIFT_UNIT = 0.1
 LOG_SIZE_UNIT = 0.2
 #: Images in one call of the network. A CPU gets few enough to fit in its cache.
@@ -31,6 +35,7 @@ class RetinaFace(OneStageDetector):
     """
 
     kind = "retinaface"
+    # The base classes ``OneStageDetector`` and ``Detector`` explain these.
     max_overlap = 0.4
     end_pixel = 1
     high_confidence = 0.999

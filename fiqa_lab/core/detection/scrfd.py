@@ -1,9 +1,15 @@
 """The SCRFD face detector (Guo et al., 2022), decoded as the insightface library does.
 
-Several grids cover the image, each with cells of another side (its stride). Each cell has one or
-two anchors, which are points at its top left corner. For each anchor the network predicts a
-confidence, the distances to the four edges of a face's box, and five landmarks. The results match
-insightface's to within a pixel. The search of a large image tile by tile is our addition.
+Several grids cover the image. A grid's *stride* is the side of its cells, in pixels. Each cell
+makes one or two predictions, called *anchors*, which both measure from the cell's top left corner.
+An anchor has a confidence, the distances to the four edges of a face's box, and the shifts to five
+landmarks (the eyes, the nose and the mouth's corners). The results match insightface's to within a
+pixel.
+
+Some ONNX files of SCRFD take only 640 x 640 pixels. For those, we cut a larger image into
+overlapping *tiles* of that size, which insightface does not do.
+
+A face is returned as 15 numbers: its box (x1, y1, x2, y2), confidence, and landmarks' x and y.
 """
 
 import math
@@ -16,7 +22,7 @@ from fiqa_lab.core.detection.one_stage import OneStageDetector, cell_positions, 
 from fiqa_lab.core.graph import ArrayNetwork
 
 INPUT_SIDE = 640  # pixels; the network's usual input, and the side of a tile
-TILE_MARGIN = 80  # pixels along a tile's inner edge, where faces are left to the next tile
+TILE_MARGIN = 80  # pixels; a face centred this near a tile's edge is left to the neighbouring tile
 MARGIN_TOLERANCE = 8  # pixels; a face this close to a margin's boundary is kept by both tiles
 #: The grids' strides in pixels, by how many outputs the network has: three for each grid.
 STRIDES = {9: (8, 16, 32), 15: (8, 16, 32, 64, 128)}
@@ -33,6 +39,7 @@ class SCRFD(OneStageDetector):
     """
 
     kind = "scrfd"
+    # The base classes ``OneStageDetector`` and ``Detector`` explain these.
     max_overlap = 0.4
     end_pixel = 1
     high_confidence = 0.8
@@ -66,7 +73,8 @@ class SCRFD(OneStageDetector):
         """Returns the candidates of the tile whose top left corner is (x, y), in image pixels."""
         tile = image[y : y + INPUT_SIDE, x : x + INPUT_SIDE]
         faces = self._run_and_decode(padded_batch(tile, INPUT_SIDE), device)
-        # A face near an inner edge may be cut, and the neighbouring tile has it whole.
+        # A face near the tile's edge may be cut, so it is dropped if another tile lies on that
+        # side. The arrays below hold one value for x and one for y.
         centre = (faces[:, :2] + faces[:, 2:4]) / 2
         corner = np.array([x, y])
         has_tile_before = corner > 0
@@ -84,6 +92,7 @@ class SCRFD(OneStageDetector):
         anchors_per_cell = 2 if len(strides) == 3 else 1
         candidates = []
         for grid, stride in enumerate(strides):
+            # With three grids, grid 0 has the outputs 0, 3 and 6.
             confidences, distances, shifts = (
                 output.reshape(-1, output.shape[-1]) for output in outputs[grid :: len(strides)]
             )
@@ -97,6 +106,9 @@ class SCRFD(OneStageDetector):
 
 
 def _tile_starts(length: int) -> range:
-    """Returns where tiles begin along a side, so that neighbours overlap by both their margins."""
+    """Returns where the tiles begin along a side of ``length`` pixels.
+
+    Neighbouring tiles overlap by two margins, so a side of 1,200 has tiles at 0, 480 and 960.
+    """
     overlap = 2 * TILE_MARGIN
     return range(0, max(1, length - overlap), INPUT_SIDE - overlap)

@@ -1,8 +1,21 @@
-"""Finds the subject of a photograph, by running a detector at several scales and rotations.
+"""Finds the main face of a photograph, by running a face detector at several scales and rotations.
 
-The subject is the most prominent face, by size, confidence and nearness to the centre. One run of
-a detector misses faces that are very large, very small or turned, so further copies of the
-photograph are searched, but only while they could change the answer::
+The words used here:
+
+- A *candidate* is a detection that may or may not be a face. It is a row of 15 numbers in the
+  photograph's pixels: a box (x1, y1, x2, y2), a confidence, and x and y of five *landmarks* (the
+  eyes, the nose and the mouth's corners). Its *size* is the square root of its box's area.
+- Its *prominence* is its size x its confidence x its nearness to the centre (from 0 to 1).
+- The *subject* is the most prominent candidate that is accepted as a face.
+- A *copy* (a ``DetectorInput``) is the photograph resized, and perhaps cut, padded with black, or
+  turned anticlockwise by 1 to 3 *quarter turns*.
+- A *close-up* is a copy of one candidate's surroundings, at the size at which detectors work best.
+  Running the detector on it is a second opinion on a doubtful candidate.
+- A candidate is *confident* if it is upright in its copy, and has the detector's high_confidence.
+- A *fragment* is a false detection on part of a very large face.
+
+One run of a detector misses faces that are very large, very small or turned. So further copies are
+searched, but only while they could change the answer::
 
     1. First copy: the whole photograph, shrunk to the detector's max_side.
        |
@@ -19,13 +32,8 @@ photograph are searched, but only while they could change the answer::
        v
     The subject, and then the other faces.
 
-An ordinary photograph takes step 1 alone. At any step, a doubtful detection is tested in a
-close-up: a copy of its surroundings, at the size at which detectors work best. A face keeps the
-landmarks from the first copy that showed it well.
-
-Faces are rows of 15 numbers in the photograph's pixels: a box (x1, y1, x2, y2), a confidence, and
-x and y of five landmarks. A face's size is the square root of its box's area. Quarter turns are
-anticlockwise, from 0 to 3.
+An ordinary photograph takes step 1 alone. A face keeps the landmarks from the first copy that
+showed it well.
 """
 
 from collections.abc import Sequence
@@ -50,7 +58,7 @@ BORDERED_MAX_SCALE = 4  # times the photograph's size
 # Turned photographs (step 3).
 UPSIDE_DOWN = 2  # quarter turns
 TURN_PROMINENCE_RATIO = 2  # a turned face loses to one that is over this many times as prominent
-TURN_MARGIN = 0.6  # log odds, summed over two copies, that a turned face must gain to win
+TURN_MARGIN = 0.6  # by how much a turned face's ``_log_odds`` must exceed its rival's
 CONFIDENCE_LIMITS = (1e-4, 1 - 1e-5)  # confidences are clipped to these, to keep log odds finite
 
 # The detailed copy (steps 4 and 5).
@@ -64,16 +72,16 @@ REFINED_FACE = 100  # pixels of width in the closer copy
 REFINED_REACH = 1.3  # face widths, from the face's centre to each edge of that copy
 
 # Close-ups of doubtful detections.
-DOMINANT_FACES_ACROSS = 4  # a central face needs no close-up if at most this many fit across
+DOMINANT_FACES_ACROSS = 4  # a central face of 1/4 of the shorter side or more needs no close-up
 CLOSE_UP_FACE = 72  # pixels; the face's size in a close-up
 CLOSE_UP_REACH = 0.9  # face sizes, from the face's centre to each edge of the close-up
 TIGHT_FACES_ACROSS = 1.8  # if fewer faces than this fit across, a close-up needs a border
 CLOSE_UP_BORDER = 24  # pixels
-SAME_FACE_SHIFT_DIVISOR = 3  # a face that is found again has moved less than its size over this
+SAME_FACE_SHIFT_DIVISOR = 3  # a face that is found again has moved under 1/3 of its size
 
 # Two boxes on the same spot.
 FRAGMENT_RATIO = 1.6  # a box that is this many times smaller may be a fragment of the other's face
-LANDMARK_SHIFT_DIVISOR = 25  # landmarks disagree if they differ by more than the size over this
+LANDMARK_SHIFT_DIVISOR = 25  # landmarks disagree if they differ by over 1/25 of the face's size
 
 # Following a face through a video.
 FOLLOWED_FACE = 88  # pixels; the face's size in the copy around its expected place
@@ -89,8 +97,8 @@ class SearchableDetector(Protocol):
         max_side: The longer side of the first copy is at most this many pixels.
         min_face: The size of the smallest face that it finds reliably, in a copy's pixels.
         canvas: The first copy is padded with black to at least this many pixels a side.
-        high_confidence: A confidence that it hardly ever gives to anything but an upright face.
-        confirming_confidence: A lower one that most faces reach in a close-up, and little else.
+        high_confidence: An upright candidate with this confidence is accepted without a close-up.
+        confirming_confidence: A candidate is accepted if its close-up has this lower confidence.
     """
 
     max_side: int
@@ -140,7 +148,8 @@ class FaceSearch:
 
         Args:
             first_rows: The detections in the first copy, or ``None`` if step 1 is still to run.
-            thorough: Whether to seek and check every other face too. The subject stays the same.
+            thorough: Whether to seek and check all the other faces too. Otherwise they are only
+                those that were seen along the way. The subject is the same in both cases.
         """
         if first_rows is None:
             candidates = self._detect(self.first_input)
@@ -150,7 +159,8 @@ class FaceSearch:
         quarter_turns, candidates = self._best_orientation(candidates)
         subject = self._subject(candidates)
 
-        # A face too small for the first copy could still be more prominent than one at the edge.
+        # The first copy misses faces below this size. A face's prominence is at most its size, so
+        # a missed face can outrank the subject only if the subject's prominence is below it too.
         smallest_visible_face = self.detector.min_face / self.first_input.scale
         needs_detail = subject is None or subject.prominence < smallest_visible_face
         if needs_detail:
@@ -167,11 +177,18 @@ class FaceSearch:
         if thorough:
             faces = [subject, *filter(self._is_face, others)]
             return np.stack([self._refined_row(face) for face in faces])
-        other_rows = [other.row for other in others if self._counts_unchecked(other, subject)]
+        other_rows = [
+            other.row for other in others if self._is_listed_without_close_up(other, subject)
+        ]
         return np.stack([self._refined_row(subject), *other_rows])
 
     def faces_near(self, expected_rows: Sequence[np.ndarray]) -> np.ndarray:
-        """Returns the faces, ``[N, 15]``, that lie close to where a video's tracks expect them."""
+        """Finds a video's known faces again in this frame, and returns those found, ``[N, 15]``.
+
+        Args:
+            expected_rows: Where each face should be now, judging by earlier frames. The detector
+                runs only on a small copy around each of these places.
+        """
         rows = [NO_FACES]
         for expected_row in expected_rows:
             expected = Candidate(expected_row, self.first_input, prominence=0)
@@ -194,7 +211,8 @@ class FaceSearch:
         Args:
             known_rows: The faces that were found in this frame already.
             quarter_turns: How the frame must be turned to be upright.
-            seek_frame_filling: Whether step 2 may run too, when no face is known.
+            seek_frame_filling: Whether to seek a face that fills the frame too (step 2), which is
+                done only if no face is known.
         """
         candidates = self._detect(_first_input(self.detector, self.photo, quarter_turns))
         if seek_frame_filling and len(known_rows) == 0:
@@ -230,7 +248,7 @@ class FaceSearch:
         self, candidates: list[Candidate], quarter_turns: int
     ) -> list[Candidate]:
         """Step 2: adds the bordered copy's candidates, unless the best so far is clearly a face."""
-        candidates = self._merge([], candidates)
+        candidates = self._merge([], candidates)  # leaves one candidate on each spot
         if candidates and self._is_clear_usual_face(candidates[0], quarter_turns):
             return candidates
         scale = min(BORDERED_MAX_SCALE, BORDERED_SIDE / self.long_side)
@@ -257,7 +275,12 @@ class FaceSearch:
         return best_orientation
 
     def _turns_to_try(self, subject: Candidate | None) -> list[int]:
-        """Returns the other orientations worth searching: all, unless the subject settles it."""
+        """Returns the quarter turns in which the whole photograph is worth searching again.
+
+        There are none if the subject is confident as it is. If a close-up confirms the subject,
+        only the rotation of its best close-up is worth trying, unless that is 0. Otherwise all
+        three are.
+        """
         if subject is None:
             return [1, 2, 3]
         if self._is_confident(subject):
@@ -280,9 +303,13 @@ class FaceSearch:
     def _turn_small_subject(
         self, subject: Candidate, candidates: list[Candidate]
     ) -> tuple[Candidate, list[Candidate]]:
-        """Step 4: returns the subject and candidates of a turned detailed copy, if that is better.
+        """Step 4: checks whether a photograph with only small or faint faces is turned.
 
-        Otherwise it returns its arguments.
+        Step 3 cannot see small faces. So if a close-up of the subject looks best when turned, the
+        detailed copy is searched again, turned that way.
+
+        Returns:
+            The turned copy's subject and candidates if that subject wins, or else the arguments.
         """
         quarter_turns = self._best_close_up_turns(subject)
         if quarter_turns:
@@ -293,7 +320,11 @@ class FaceSearch:
         return subject, candidates
 
     def _refined_row(self, face: Candidate) -> np.ndarray:
-        """Step 6: returns the face's row, from a closer copy if shrinking left it few pixels."""
+        """Step 6: returns the face's row, detected again at a larger scale if it was seen small.
+
+        Landmarks are coarse if shrinking left the face under ``SMALL_FACE`` pixels wide. Any other
+        face keeps its row, and so does one that is not found again.
+        """
         seen_in = face.seen_in
         left, top, right, bottom = face.row[:4]
         lies_sideways = seen_in.quarter_turns % 2 == 1
@@ -312,21 +343,26 @@ class FaceSearch:
         return next(filter(self._is_face, candidates), None)
 
     def _is_face(self, candidate: Candidate) -> bool:
-        """Returns whether to accept a detection as a face.
+        """Returns whether to accept a candidate as a face.
 
-        One of low confidence is accepted if it dominates the picture, since a poor portrait must
-        still get its score, or else if a close-up confirms it.
+        There are three ways to be accepted:
+
+        1. It is confident.
+        2. It is large and central, however low its confidence, since a poor portrait must still get
+           a quality score. This does not hold for candidates from the detailed copy.
+        3. A close-up confirms it.
         """
         if self._is_confident(candidate):
             return True
         seen_in = candidate.seen_in
         from_detailed_copy = seen_in.scale > self.first_input.scale and not seen_in.border
         if from_detailed_copy:
-            # An enlarged copy is a close-up already, so another one would add nothing.
+            # An enlarged copy is as good as a close-up, so a low confidence there settles it.
             is_enlarged = seen_in.scale > 1
             if is_enlarged and candidate.confidence < self.detector.confirming_confidence:
                 return False
         elif candidate.prominence >= candidate.confidence * self.short_side / DOMINANT_FACES_ACROSS:
+            # The confidence cancels: size x nearness to the centre is 1/4 of the side or more.
             return True
         return self._is_confirmed(candidate, Face(candidate.row).quarter_turns)
 
@@ -352,11 +388,13 @@ class FaceSearch:
             return True
         return self._close_up_confidence(candidate, quarter_turns) >= self.detector.high_confidence
 
-    def _counts_unchecked(self, other: Candidate, subject: Candidate) -> bool:
-        """Returns whether to list another face without a close-up, when it is only to be counted.
+    def _is_listed_without_close_up(self, other: Candidate, subject: Candidate) -> bool:
+        """Returns whether a search that is not ``thorough`` lists a candidate beside the subject.
 
-        The first copy is trusted, except for a detection that is more prominent than the subject:
-        that one has been rejected already.
+        Such a search scores only the subject and merely counts the other faces, so it spends no
+        close-ups on them. It lists those from the first copy, and confident ones from other copies.
+        A doubtful candidate that outranks the subject is left out: it must have failed
+        ``_is_face``, or it would be the subject.
         """
         from_first_copy = other.seen_in.scale == self.first_input.scale
         if from_first_copy and other.prominence <= subject.prominence:
@@ -376,10 +414,13 @@ class FaceSearch:
         return by_prominence(kept)
 
     def _replaces(self, new: Candidate, old: Candidate) -> bool:
-        """Returns whether a new detection should replace an old one on the same spot.
+        """Returns whether a new candidate should replace an old one on the same spot.
 
-        A whole face replaces a fragment of it, and a face replaces what is none. Otherwise the old
-        one stays, unless it was too large in its copy to get good landmarks.
+        - If the new box is much larger, the old one may be a fragment. The new one wins if it is
+          accepted as a face, and either is confident enough or the old one is not accepted.
+        - If the boxes are alike, but the old face was too large in its copy for good landmarks, a
+          new one from a smaller copy wins if it is more confident and its landmarks differ.
+        - Otherwise the new one wins only if it is accepted as a face and the old one is not.
         """
         if new.size > old.size * FRAGMENT_RATIO:
             enough = min(old.confidence, self.detector.confirming_confidence)
@@ -409,9 +450,10 @@ class FaceSearch:
         return self._log_odds(turned) > self._log_odds(best) + TURN_MARGIN
 
     def _log_odds(self, candidate: Candidate) -> float:
-        """Returns the log odds of a detection's confidence, plus those of its close-up's.
+        """Returns the evidence that a candidate is a face, from its own copy and from a close-up.
 
-        If the close-up shows nothing, the detection's own confidence counts twice.
+        It is the sum of log(p / (1 - p)) over the two confidences p. Unlike p itself, that tells
+        0.99 clearly from 0.999. If the close-up shows no face, the first confidence counts twice.
         """
         close_up = self._close_up_confidence(candidate, candidate.seen_in.quarter_turns)
         confidences = [candidate.confidence, close_up or candidate.confidence]
@@ -438,19 +480,26 @@ class FaceSearch:
         return candidate.close_ups[quarter_turns]
 
     def _best_close_up_turns(self, candidate: Candidate) -> int:
-        """Returns the quarter turns whose close-up is most confident, or 0 for a confident face."""
+        """Returns the rotation, in quarter turns, in which a close-up looks most like a face.
+
+        A confident candidate is upright already, and gets 0 without any close-up.
+        """
         if self._is_confident(candidate):
             return 0
         orientations = [0, 1, 2, 3]
         if self._close_up_confidence(candidate, 0) >= self.detector.high_confidence:
-            # A face on its side never looks this much like an upright one.
+            # Detectors can be this sure of an upside-down face, but not of one on its side.
             orientations = [0, UPSIDE_DOWN]
         return max(orientations, key=lambda turns: self._close_up_confidence(candidate, turns))
 
     def _close_up_input(
         self, candidate: Candidate, reach: float, scale: float, quarter_turns: int
     ) -> DetectorInput:
-        """Describes ``_input_around``'s copy, with a border if the face nearly fills the frame."""
+        """Describes a copy of a candidate's surroundings, padded if the photograph has too few.
+
+        A face that nearly fills the photograph gets a black border, as detectors need room round
+        it. The arguments are those of ``_input_around``.
+        """
         close_up = self._input_around(candidate, reach, scale, quarter_turns)
         if candidate.size > self.short_side / TIGHT_FACES_ACROSS:
             return replace(close_up, border=CLOSE_UP_BORDER)
@@ -470,7 +519,8 @@ class FaceSearch:
     ) -> np.ndarray | None:
         """Runs the detector on another copy, and returns the row nearest to the candidate.
 
-        It returns ``None`` if no row's centre is within ``max_shift`` of the photograph's pixels.
+        It returns ``None`` if no row's centre is within ``max_shift`` of the candidate's centre,
+        in both x and y. ``max_shift`` is in the photograph's pixels.
         """
         (rows,) = detect_in([detector_input], self.find)
         centre_shifts = (rows[:, :2] + rows[:, 2:4] - candidate.row[:2] - candidate.row[2:4]) / 2

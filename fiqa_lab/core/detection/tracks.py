@@ -2,6 +2,9 @@
 
 A track is one face's path through a video. It follows a box and recognises nobody: it ends at a
 scene cut or when its face has been gone for a second, and two faces that cross can swap tracks.
+
+A face's size is the square root of its box's area. A face's ``row`` holds its box, confidence and
+landmarks as 15 numbers. An assessment is one face's result, with its quality score.
 """
 
 from collections.abc import Iterator
@@ -74,9 +77,10 @@ def _centre(face: Face) -> np.ndarray:
 
 
 def _distance(face: Face, other: Face) -> float:
-    """Returns how far two boxes differ in place and size, in sizes of the larger one.
+    """Returns how unlike two faces' boxes are, in place and in size. Equal boxes give 0.
 
-    The logarithm of their sizes' ratio is added, so twice the size counts as 0.7 sizes apart.
+    It is the distance between their centres over the larger face's size, plus the logarithm of the
+    ratio of their sizes. So a shift by half a face gives 0.5, and twice the size gives 0.7.
     """
     size = np.sqrt(np.prod(face.box[2:] - face.box[:2]))
     other_size = np.sqrt(np.prod(other.box[2:] - other.box[:2]))
@@ -88,11 +92,14 @@ class FaceTracker:
     """Finds the faces in the frames of one video, and gives each the number of its track.
 
     A known face is sought only near its expected place, which costs far less than a whole frame.
-    The whole frame is searched at intervals, and whenever a face is missing.
+    New faces are found in two ways. A *quick search* runs the detector on the whole frame, five
+    times a second and whenever a face is missing. A *full search*, every two seconds, also tries
+    the frame enlarged and rotated.
 
     Attributes:
         tracks: The tracks that have not ended.
-        quarter_turns: The anticlockwise turns that made the last full search's subject upright.
+        quarter_turns: By how many anticlockwise steps of 90 degrees the frames must be turned to be
+            upright, judging by the main face of the last full search.
     """
 
     def __init__(self, detector: Detector) -> None:
@@ -111,7 +118,7 @@ class FaceTracker:
             pixels: The frame as RGB bytes, ``[H, W, 3]``.
             time: The frame's time, in seconds.
         """
-        if isinstance(self.detector, WholeImage):
+        if isinstance(self.detector, WholeImage):  # it takes each whole frame for one face
             ((whole_frame,),) = self.detector([pixels])
             return [(0, whole_frame)]
         if self._starts_new_scene(pixels):
@@ -163,6 +170,7 @@ class FaceTracker:
         self._last_thumbnail = (thumbnail - thumbnail.mean()) / thumbnail.std()
         if previous is None:
             return False
+        # Both have mean 0 and standard deviation 1, so this is their correlation coefficient.
         correlation = (previous * self._last_thumbnail).mean()
         return bool(correlation < CUT_CORRELATION)
 
@@ -189,8 +197,9 @@ def _match_nearest(expected: list[Face], faces: list[Face]) -> dict[int, int]:
 class BestFrames:
     """Chooses the highest-scoring frames of each track, in memory that does not grow with a video.
 
-    Time is divided into slots of half a ``gap``, and only the best frame of each slot is kept. The
-    worst slots are dropped as soon as they can no longer be chosen.
+    Chosen frames must lie ``gap`` seconds apart, so that they are not near duplicates. To save
+    memory, a track's time is divided into *slots* of half a ``gap``, and only the best frame of
+    each slot is kept. Only the best few slots are kept too: as many as ``count`` choices can need.
 
     Args:
         count: How many frames to choose from each track, at most.
@@ -200,7 +209,8 @@ class BestFrames:
     def __init__(self, count: int, gap: float) -> None:
         self.count = count
         self.gap = gap
-        # Each choice but the last uses up its own slot, and rules out two on either side.
+        # A chosen frame can rule out five slots: its own, and the two within a gap on either side.
+        # With this many slots, one is therefore still left for the last choice.
         self._max_slots = 5 * (count - 1) + 1
         self._slots_by_track: dict[int, dict[float, AssessedFrame]] = {}
         self._last_time_by_track: dict[int, float] = {}

@@ -1,7 +1,10 @@
 """The YuNet face detector (Wu et al., 2023), decoded as OpenCV's ``FaceDetectorYN`` does.
 
-Three grids cover the image, and a very small network predicts one face for each of their cells.
-The results match OpenCV's to within a pixel.
+Three grids cover the image, and a very small network predicts one face for each of their cells. A
+grid's *stride* is the side of its cells, in pixels. The results match OpenCV's to within a pixel.
+
+A face is returned as 15 numbers: its box (x1, y1, x2, y2), its confidence, and x and y of five
+landmarks (the eyes, the nose and the mouth's corners).
 """
 
 from functools import lru_cache
@@ -16,12 +19,16 @@ STRIDES = (8, 16, 32)  # the side of each grid's cells, in pixels
 class YuNet(OneStageDetector):
     """Decodes YuNet's twelve outputs into faces.
 
-    They are the class probabilities, the objectness, the boxes and the landmarks, each for the
-    three grids. A cell's confidence is the geometric mean of the first two. A box is its centre's
-    shift from the cell's corner and the logarithm of its size, both in strides.
+    Each of four quantities has three outputs, one for each grid. In their order, they are:
+
+    - The probability that the cell shows a face.
+    - The *objectness*, a second such estimate. The confidence is the geometric mean of the two.
+    - The box: its centre's shift from the cell's corner, and the log of its size, both in strides.
+    - The landmarks' shifts from the cell's corner, in strides.
     """
 
     kind = "yunet"
+    # The base classes ``OneStageDetector`` and ``Detector`` explain these.
     max_overlap = 0.3
     high_confidence = 0.915
     confirming_confidence = 0.82
@@ -49,7 +56,7 @@ class YuNet(OneStageDetector):
 
 @lru_cache(maxsize=16)
 def _cell_layout(height: int, width: int) -> np.ndarray:
-    """Returns x, y and stride of every cell in pixels, ``[N, 3]``, by grid, row and column."""
+    """Returns each cell's corner (x, y) and stride, ``[N, 3]``, in the order of the outputs."""
     grids = []
     for stride in STRIDES:
         positions = cell_positions(np.arange(height * width // stride**2), width // stride)

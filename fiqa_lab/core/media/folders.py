@@ -43,14 +43,16 @@ SYSTEM = re.compile(r"\..*|__macosx|system volume information|lost\+found|@tmp|@
 
 @dataclass
 class Listing:
-    """The images in a folder tree and all that was skipped, as paths from the tree's root.
+    r"""The images in a folder tree and all that was skipped, as paths from the tree's root.
 
-    Tables need valid text, so a byte of a name that is not UTF-8 is written as its backslash
-    escape. ``file_path`` and ``read_file`` in the module ``images`` undo that.
+    A file's name may hold bytes that are not valid UTF-8, which a table of results could not store.
+    Each such byte is written as an escape, as in ``caf\xe9.jpg``. ``file_path`` and ``read_file``
+    in the module ``images`` undo that.
 
     Attributes:
-        images: The images, sorted.
-        skipped: Everything else, by the reason. A folder ends in ``/``, and stands for all in it.
+        images: The images' paths.
+        skipped: The other paths, by the reason for skipping them, such as ``thumbnails``. A folder
+            that is skipped whole is listed once, ending in ``/``.
     """
 
     images: list[str] = field(default_factory=list)
@@ -65,7 +67,7 @@ class Listing:
         ]
 
     def keep_only(self, pattern: str, reason: str) -> None:
-        """Skips, for ``reason``, each image whose whole path fails the regex ``pattern``."""
+        """Moves each image whose path does not match the regex ``pattern`` to ``skipped``."""
         images = self.images
         self.images = []
         for name in images:
@@ -102,12 +104,13 @@ def list_subfolders(root: Path, subfolders: Iterable[str]) -> Listing:
 
 
 def list_folder(root: Path, videos: bool = False, pair_list: Path | None = None) -> Listing:
-    """Lists the images in a folder and all its subfolders.
+    """Lists the images in a folder and all its subfolders, sorted by path.
 
     Args:
         root: The folder.
         videos: Whether to list videos among the images, instead of skipping them.
-        pair_list: A file that the caller reads itself, and that so does not count as skipped.
+        pair_list: A data set's file that lists the pairs of images to compare. The caller reads
+            it, so it is not reported as skipped.
 
     Raises:
         UserError: If the folder is missing or holds no images.
@@ -119,7 +122,11 @@ def list_folder(root: Path, videos: bool = False, pair_list: Path | None = None)
     real_pair_list = pair_list.resolve() if pair_list else None
 
     def walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> None:
-        """Adds one folder to the listing. ``prefix`` is its path from the root, ending in ``/``."""
+        """Adds a folder and its subfolders to the listing.
+
+        ``prefix`` is its path from the root, such as ``a/b/``. ``ancestors`` are the real paths of
+        the folders above it, so that a symbolic link back to one of them is not followed for ever.
+        """
         real_folder = folder.resolve()
         if real_folder in ancestors:
             listing.skipped["a link to a folder above"].append(prefix)
@@ -130,7 +137,8 @@ def list_folder(root: Path, videos: bool = False, pair_list: Path | None = None)
             is_folder = os.path.isdir(entry)
             if is_folder:
                 name += "/"
-            # Our own record, a data set's identities and its pair list are read by other code.
+            # Other code reads these, so they are not reported as skipped: fiqa_lab's list of the
+            # files that it wrote here, the table of who is in each image, and the pair list.
             if entry.name == FILE_LIST or name == "identities.csv":
                 continue
             if real_pair_list and real_folder / entry.name == real_pair_list:
@@ -177,11 +185,14 @@ def _reason_to_skip(entry: os.DirEntry[str], is_folder: bool, videos: bool) -> s
 
 
 def _result_paths(folder: Path, is_root: bool) -> set[Path]:
-    """Returns the paths in a folder that fiqa_lab wrote as results, and that are no photographs.
+    """Returns the paths in a folder that are fiqa_lab's own results, and so are not to be scored.
 
-    They are MLflow's ``mlruns``, and the files that our ``FILE_LIST`` file there lists, such as a
-    study's figures. Downloads are not results, nor are saved video frames in the ``is_root``
-    folder, which the user has asked for by name.
+    Wherever fiqa_lab writes files, it lists them in a hidden file (``FILE_LIST``), together with
+    their ``kind``. Listed files, such as a report's figures, are results. So is MLflow's folder
+    ``mlruns``. There are two exceptions, which may well be photographs to score:
+
+    - Files that fiqa_lab downloaded.
+    - Frames that it saved from a video, if the user named that very folder (``is_root``).
     """
     paths = {folder / "mlruns"} if (folder / "mlflow.db").exists() else set()
     with suppress(OSError, ValueError, KeyError):

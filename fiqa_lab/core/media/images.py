@@ -1,7 +1,8 @@
 """Decodes image files into RGB bytes. All photographs enter the package through this module.
 
 Every image comes out as a viewer shows it: turned by its EXIF orientation, with 8 bits a channel,
-and with any transparency laid over white.
+and with any transparency laid over white. "RGB bytes" means an array of ``uint8``. A ``Photo``
+holds such pixels, but can put off decoding a large JPEG at full size until that is needed.
 """
 
 import io
@@ -27,7 +28,8 @@ FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF
 #: The EXIF orientations that swap an image's width and height.
 SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 WHITE_16_BIT = 65535
-#: The level, of 255, up to which a 16-bit image counts as using only 14 of its bits or fewer.
+#: Some cameras store 10 to 14 bits in a 16-bit file, which then looks nearly black. A 16-bit file
+#: counts as *underfilled* in that way if its brightest value, on a scale to 255, is at most this.
 UNDERFILLED_MAX_LEVEL = 64
 
 pillow_heif.register_heif_opener()
@@ -57,7 +59,8 @@ def open_photo(data: bytes, max_pixels: int = MAX_PIXELS) -> Photo:
         image = _open_header(data, max_pixels)
         is_large_jpeg = image.format in ("JPEG", "MPO") and max(image.size) >= 2 * OVERVIEW_SIDE
         if not is_large_jpeg:
-            # Pillow turns some 16-bit files into 8-bit modes. Only their tiles then tell the depth.
+            # Pillow gives some 16-bit files an 8-bit mode. The file's own mode, such as "RGB;16B",
+            # then shows only in ``tile``, which holds Pillow's instructions for decoding it.
             has_16_bits = ";16" in f"{image.mode} {getattr(image, 'tile', '')}"
             pixels = to_rgb(image)
             underfilled = has_16_bits and 0 < pixels.max() <= UNDERFILLED_MAX_LEVEL
@@ -125,7 +128,8 @@ def _scaled_to_8_bits(image: Image.Image) -> Image.Image:
     values = np.asarray(image, dtype=np.float32)
     white = WHITE_16_BIT
     if not image.mode.startswith("I;16"):
-        # The other modes do not say where white is, so it is the lowest usual level that fits.
+        # 32-bit modes do not say which value is white. It is taken to be the first of 1, 255 and
+        # 65535 that no pixel exceeds, or else 65535.
         if values.max() <= 1:
             white = 1
         elif values.max() <= 255:
@@ -141,16 +145,17 @@ def encode_image(pixels: np.ndarray) -> bytes:
 
 
 def file_path(root: Path, name: str) -> Path:
-    r"""Returns the path of the image that a listing of the folder ``root`` calls ``name``.
+    r"""Returns the real path of an image, from its folder and its name in a table of images.
 
-    A listing writes a byte that is not UTF-8 as an escape, such as ``\xe9``. This undoes that.
+    In such names, a byte that is not valid UTF-8 is written as an escape, as in ``caf\xe9.jpg``.
+    This turns each escape back into its byte.
     """
     escaped_byte = r"\\x([89a-f][0-9a-f])"
     return root / re.sub(escaped_byte, lambda match: os.fsdecode(bytes.fromhex(match[1])), name)
 
 
 def read_file(root: Path, name: str) -> bytes:
-    """Returns the bytes of the image that a listing of the folder ``root`` calls ``name``."""
+    """Returns the bytes of the file that ``file_path`` finds for these arguments."""
     return file_path(root, name).read_bytes()
 
 

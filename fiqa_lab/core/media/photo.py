@@ -2,6 +2,7 @@
 
 A JPEG decoder can produce an image at a half, a quarter or an eighth of its size far faster than
 at full size. That is enough to detect a face in a large photograph, and often to crop it too.
+The smallest such copy that is still at least 640 pixels long is called the *overview*.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 
 #: The factors by which a JPEG decoder can reduce an image's sides, the fastest first.
 REDUCTIONS = (8, 4, 2, 1)
-#: In pixels. No reduced copy has a longer side below this.
+#: A reduced copy keeps at least this many pixels on its longer side.
 OVERVIEW_SIDE = 640
 
 
@@ -63,8 +64,9 @@ class Photo:
     def pixels_for_scale(self, scale: float) -> np.ndarray:
         """Returns the smallest available copy whose sides are at least ``scale`` of the full ones.
 
-        It is never smaller than the overview, since every further copy costs a pass through the
-        whole file, and never larger than the photograph.
+        For a JPEG 4,000 pixels wide, a ``scale`` of 0.2 gives the quarter-size copy. The result is
+        never larger than the photograph. Nor is it smaller than the overview: that is decoded
+        anyway, and a smaller copy would cost another pass through the whole file.
         """
         scale = max(scale, OVERVIEW_SIDE / max(self.shape))
         for reduction in REDUCTIONS:

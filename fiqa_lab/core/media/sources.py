@@ -1,4 +1,4 @@
-"""Brings images of every accepted form into one: an ``ImageSource``, which gives a file's bytes.
+"""Wraps images of every accepted type as an ``ImageSource``, which gives an image file's bytes.
 
 Users may pass paths, folders, bytes, file objects, PIL images, arrays and tables of those.
 """
@@ -34,10 +34,11 @@ class ImageSource:
     """An image that has not been decoded yet, and perhaps not read.
 
     Attributes:
-        name: What results call it: its path, or ``<image n>``.
+        name: The image's name in the results: its path, or ``<image 3>`` if it has none.
         read: Returns the image file's bytes, or raises ``OSError``.
         path: Its file, if it has one. That file may turn out to be a video.
-        on_open: If given, an assessor calls it with the name and the photograph once that is open.
+        on_open: A function to call with the name and the photograph once that has been decoded. It
+            lets a caller inspect each photograph without decoding it again.
     """
 
     name: str
@@ -116,7 +117,11 @@ def _is_one_image(value: object) -> bool:
 
 
 def _image_column(images: Any) -> Any:
-    """Returns a table's column ``image``, an array of paths as a list, or else its argument."""
+    """Returns the images from a table, and anything that is no table as it is.
+
+    A DataFrame or a dictionary gives its column ``image``. A NumPy array of paths becomes a list,
+    so that it is not mistaken for one image's pixels.
+    """
     if hasattr(images, "columns"):  # a DataFrame, recognised without importing pandas
         if "image" not in images.columns:
             raise UserError(
@@ -142,9 +147,13 @@ def log_notes(notes: Iterable[str]) -> None:
 def as_pillow(image: object, number: int) -> Image.Image:
     """Returns a PIL image as it is, and a ``uint8`` array of grey, RGB or RGBA as a PIL image.
 
+    Args:
+        image: The image.
+        number: Its place among the inputs, for the error message.
+
     Raises:
-        UserError: For anything else, calling it image ``number``. Floats and channels-first arrays
-            are refused because they would show no face, with no hint of the cause.
+        UserError: For anything else. Arrays of floats or with channels first are refused, because
+            they would otherwise just get the status ``no_face``, with no hint of the cause.
     """
     if isinstance(image, Image.Image):
         return image

@@ -1,6 +1,7 @@
 """Reads the frames of a video file, an animated GIF or a live stream, one at a time.
 
 Video files are decoded by FFmpeg, through the package ``av``, which is imported only when needed.
+A *picture* is a frame as the decoder gives it, before it is converted to an array of RGB bytes.
 """
 
 import os
@@ -24,10 +25,10 @@ from fiqa_lab.errors import UserError
 if TYPE_CHECKING:
     import av
 
-#: The containers that are read. They hold their own frames, whereas a playlist would make FFmpeg
-#: open other files or URLs.
+#: The file formats that FFmpeg may open. Playlists are left out, as they would make it open other
+#: files or URLs.
 CONTAINERS = "mov,matroska,avi,asf,flv,mpeg,mpegts,ogg"
-MAX_MISSING_SECONDS = 0.25  # a file that ends earlier than it promises, by more, is truncated
+MAX_MISSING_SECONDS = 0.25  # a file is truncated if it lacks more of its stated duration
 EARLY_FRAME_TOLERANCE = 0.25  # share of the time between two frames by which one may come early
 TIME_DECIMALS = 4  # of a second
 FALLBACK_FRAME_RATE = 25  # frames a second, for a file that has neither time stamps nor a rate
@@ -92,6 +93,8 @@ def video_frames(video: VideoLike, rate: float, max_pixels: int) -> Iterator[Vid
 def _file_frames(path: Path, rate: float, max_pixels: int) -> Iterator[VideoFrame]:
     """Yields a file's frames, skipping those that would exceed ``rate`` frames a second."""
     read_frames = _gif_frames if path.suffix.lower() == ".gif" else _ffmpeg_frames
+    # A frame is taken when it is due, which is 1 / rate seconds after the last one was. Time stamps
+    # are inexact, so one that is slightly early is taken too.
     tolerance = EARLY_FRAME_TOLERANCE / rate
     next_due = 0.0
     has_frames = False
@@ -99,6 +102,7 @@ def _file_frames(path: Path, rate: float, max_pixels: int) -> Iterator[VideoFram
         for number, (time, make_pixels) in enumerate(read_frames(path, max_pixels)):
             has_frames = True
             if time >= next_due - tolerance:
+                # After a gap in the video, the schedule restarts from this frame.
                 next_due = max(next_due, time - tolerance) + 1 / rate
                 yield VideoFrame(number, round(time, TIME_DECIMALS), make_pixels())
     except (BadImage, UserError):
@@ -132,7 +136,7 @@ def _live_pixels(image: ImageLike, number: int, max_pixels: int) -> np.ndarray:
 
 
 def _gif_frames(path: Path, max_pixels: int) -> LazyFrames:
-    """Yields all frames of an animated GIF."""
+    """Yields the time of each frame of an animated GIF, and a function that makes its pixels."""
     with Image.open(path, formats=["GIF"]) as gif:
         time = 0.0
         for picture in ImageSequence.Iterator(gif):
@@ -145,7 +149,7 @@ def _gif_frames(path: Path, max_pixels: int) -> LazyFrames:
 
 
 def _ffmpeg_frames(path: Path, max_pixels: int) -> LazyFrames:
-    """Yields all frames of a video file's main video stream."""
+    """Yields the time of each frame of a video file, and a function that makes its pixels."""
     if not find_spec("av"):
         raise UserError(f"{path} is a video, which needs a decoder: pip install av")
     import av
@@ -166,7 +170,7 @@ def _ffmpeg_frames(path: Path, max_pixels: int) -> LazyFrames:
             else:
                 if first_stamp is None:
                     first_stamp = picture.time
-                # AVI's stamps are in decoding order, and time must not run backwards.
+                # An AVI file's time stamps can be out of order, but time must not run backwards.
                 time = max(time, picture.time - first_stamp)
             if convert is None:
                 convert = _display_converter(picture, float(stream.sample_aspect_ratio or 1))
@@ -176,7 +180,8 @@ def _ffmpeg_frames(path: Path, max_pixels: int) -> LazyFrames:
 def _decode_stream(media: Any, stream: Any) -> Iterator["av.VideoFrame"]:
     """Yields each picture that can be decoded, and then raises ``EOFError`` if any were lost.
 
-    ``media`` is PyAV's open container, and ``stream`` its video stream.
+    Pictures were lost if a packet is damaged, or if the file ends before the duration that its
+    header states. ``media`` is the file as ``av`` opened it, and ``stream`` its video stream.
     """
     import av
 
@@ -206,10 +211,12 @@ def _display_converter(
     """Returns a function that converts a video's pictures into RGB bytes as a player shows them.
 
     Args:
-        first_picture: It carries the display matrix, by which phones ask for a turn or a mirror.
+        first_picture: The video's first picture. Phones store a video as the sensor saw it, and
+            attach a *display matrix* that tells the player how to turn or mirror it.
         pixel_aspect: A stored pixel's width over its height. The result has square pixels.
     """
-    # The matrix takes (x, y) to (a x + c y, b x + d y).
+    # The matrix takes (x, y) to (a x + c y, b x + d y). Only quarter turns and mirrors are applied:
+    # a swap of the axes if b outweighs a, and then a flip of each axis whose factor is negative.
     a = d = 1
     b = c = 0
     display_matrix: Any = first_picture.side_data.get("DISPLAYMATRIX")

@@ -1,6 +1,7 @@
 """Finds what differs between the settings behind two results, and words it for the user.
 
-A setting is named by its override: the dotted key that sets it on the command line.
+It is used when a stored result is about to be reused, to say why it no longer holds. A setting is
+named by the dotted key that sets it on the command line, such as ``model.lr``.
 """
 
 import json
@@ -13,7 +14,7 @@ from fiqa_lab.errors import first_few
 # What a difference can lie in, in the words that messages use.
 SETTINGS = "settings"
 CODE = "code"
-WEIGHTS = "data or weights"  # a file that a scorer, recogniser or aligner reads
+WEIGHTS = "data or weights"  # a file that a network or method loads
 DATA = "data"  # the data set
 #: A message about several differences names the first of these that is among them.
 CAUSES = (SETTINGS, CODE, WEIGHTS, DATA)
@@ -35,11 +36,11 @@ class Difference:
     """One thing that is not the same in an earlier result and a present one.
 
     Attributes:
-        what: A setting's override, such as ``model.lr``, or words such as ``the data``.
+        what: A setting's key, such as ``model.lr``, or words such as ``the data``.
         cause: One of ``CAUSES``. Only a difference in ``SETTINGS`` has values worth showing.
         before: The earlier value.
         now: The present value.
-        certain: False if one side did not record it, so that it may be the same after all.
+        certain: False if one of the results did not record the value, which may then be the same.
     """
 
     what: str
@@ -74,9 +75,9 @@ def setting_differences(
     Args:
         before: The earlier settings, which may be nested.
         now: The present settings.
-        prefix: Is put before each key, with a dot.
-        partial: Whether either side is an incomplete record. A key that only one side has is then
-            not a certain difference.
+        prefix: Is put before each key, so that ``model`` turns ``lr`` into ``model.lr``.
+        partial: Whether ``before`` or ``now`` may lack settings that were in fact used, as records
+            from older releases do. A key that only one has is then not a ``certain`` difference.
     """
     before = flatten_settings(before, prefix)
     now = flatten_settings(now, prefix)
@@ -102,7 +103,11 @@ def difference_names(differences: Sequence[Difference]) -> str:
 
 
 def cause_and_names(differences: Sequence[Difference]) -> str:
-    """Returns the chief cause and the names, as in ``other settings (model.lr, the data)``."""
+    """Returns a phrase that sums up the differences, such as ``other settings (model.lr)``.
+
+    It completes a sentence like "The calibration was made with...". Of several causes, it names the
+    one that comes first in ``CAUSES``. The brackets list what differs, whatever its cause.
+    """
     cause = min((difference.cause for difference in differences), key=CAUSES.index)
     return f"other {cause} ({difference_names(differences)})"
 

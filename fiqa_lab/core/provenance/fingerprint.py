@@ -1,8 +1,15 @@
 """The fingerprint: a record of the settings and files that decide the results of one part.
 
-A part is a scorer, a recogniser, an aligner (a face detector plus a way to crop) or a model in
-training. Fingerprints are the keys of the cache, and are stored with calibrations and studies so
-that a change can be noticed and named. A plug-in is a part whose class the user wrote.
+A *part* is one of the things that a user chooses in the config, each by the name of a YAML file:
+
+- A scorer, which rates the quality of a face image.
+- A recogniser, which is a face recognition network. Some scorers compute their score from a
+  recogniser's outputs, and are said to *read* it.
+- An aligner, which finds and crops faces. It *reads* its face detector in the same sense.
+- A model that is being trained.
+
+Fingerprints are the keys of the cache. They are also stored with results, so that a later change
+can be noticed and named. A *plug-in* is a part whose class the user wrote.
 """
 
 import hashlib
@@ -20,9 +27,9 @@ from fiqa_lab.core.provenance.differences import (
     setting_differences,
 )
 
-#: Among flat settings, the hash of the file that ``weights`` names has the key ``weights_sha256``.
+#: ``Fingerprint.flat`` adds this to the key of a file's hash, as in ``weights_sha256``.
 HASH_SUFFIX = "_sha256"
-# The keys of ``Fingerprint.files`` that are not the names of settings.
+# Most keys of ``Fingerprint.files`` are the names of settings. These three are not.
 OWN_CODE = "code"  # the modules that define a plug-in
 IMPORTED_CODE = "imports"  # the user's other modules that those import
 FOUND_FILES = "weights_data"  # files that the part found for itself, such as an ONNX file's data
@@ -44,11 +51,12 @@ class Fingerprint:
 
     Attributes:
         kind: ``scorer``, ``recognizer``, ``aligner`` or ``model``.
-        name: The name of the part's YAML file. It is ``sdd`` even where ``scorer=[small:sdd]``
-            calls that scorer ``small``.
+        name: The name of the part's YAML file, such as ``sdd``, even if the user gave the part
+            another name for one run.
         settings: Its settings, including the defaults and whatever it worked out for itself, such
             as an ONNX file's input scaling. A setting that names a file is in ``files`` instead.
-        files: The SHA-256 of each file that it reads, by setting. Several are joined by spaces.
+        files: The SHA-256 of each file that it loads, by the setting that names the file, such as
+            ``weights``. If one key stands for several files, their hashes are joined by spaces.
         reads: The fingerprint of the part that it depends on: the recogniser that a scorer reads,
             or the detector of an aligner.
         partial: Whether it was rebuilt from an older release's record, which lacks some of this.
@@ -64,11 +72,13 @@ class Fingerprint:
     def differences(self, other: "Fingerprint", prefix: str | None = None) -> list[Difference]:
         """Returns all that changed from this part to ``other``, or an empty list if nothing did.
 
-        Parts of different names are different altogether, unless they have the same weights.
+        If the two have different names, that is reported as the only difference. The exception is
+        one file of weights under two names: the parts are then compared setting by setting.
 
         Args:
             other: The present part.
-            prefix: What the user's overrides call the part. By default it is like ``scorer.sdd``.
+            prefix: What to put before each setting's name, so that it reads as on the command line.
+                By default it is the part's kind and name, such as ``scorer.sdd``.
         """
         weights = self.files.get("weights")
         same_weights = bool(weights) and weights == other.files.get("weights")
@@ -121,7 +131,11 @@ class Fingerprint:
 
 
 def _file_description_and_cause(key: str, prefix: str) -> tuple[str, str]:
-    """Returns what a message calls one of a part's ``files``, and the cause that it counts as."""
+    """Returns how a message names a changed file, and whether that counts as code or as weights.
+
+    For instance, the key ``weights`` and the prefix ``scorer.sdd`` give "the file of
+    scorer.sdd.weights".
+    """
     if key == OWN_CODE:
         return f"the code of {prefix}", CODE
     if key == IMPORTED_CODE:
@@ -138,8 +152,8 @@ class BuiltPart:
     Attributes:
         part: The object itself. It may be a plug-in of any class.
         fingerprint: The part's fingerprint.
-        given: Its ``_target_`` (the import path of what builds it) and the arguments for that, as
-            the config has them.
+        given: Its entry in the config: the import path of the class or function that builds it,
+            under the key ``_target_``, and the arguments for that.
         paths: The files that its settings name, by setting.
         reads: The part that it depends on: a scorer's recogniser, or an aligner's detector.
     """

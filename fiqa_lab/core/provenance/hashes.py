@@ -11,7 +11,8 @@ NAMES_HASH_DIGITS = 16
 def sha256(path: Path) -> str:
     """Returns the SHA-256 of a file's content, or one hash of all the files below a folder.
 
-    Names do not count. A file is read again only if its size or its time of change is new.
+    The files' names do not affect the hash. Hashes are cached, so a file is read again only if its
+    size or its time of last change is new.
     """
     if path.is_dir():
         file_hashes = sorted(sha256(file) for file in path.rglob("*") if file.is_file())

@@ -1,7 +1,10 @@
-"""Records of what made a study (one run of ``eval``) or a trained model.
+"""Records of what went into one run of the command ``eval`` or ``train``.
 
-A part is a scorer, a recogniser, an aligner or a model, and its fingerprint records the settings
-and files that decide its results. An override is a setting's dotted key on the command line.
+Comparing two records tells whether a stored result can be reused, and if not, what has changed.
+
+A *part* is a quality scorer, a face recogniser, an aligner (which finds and crops faces) or a model
+in training. Its *fingerprint* records the settings and files that decide its results. Settings go
+by the dotted keys that set them on the command line, such as ``model.lr``.
 """
 
 from collections.abc import Mapping
@@ -25,11 +28,13 @@ class RunRecord:
     """The parts, data and settings of one run. Two runs with equal records give equal results.
 
     Attributes:
-        parts: Each part's fingerprint, by the prefix of its overrides, such as ``scorer.small``,
-            ``aligner.mtcnn`` or ``model``. A part that another one reads has its own entry.
-        data: The hash of the images, their simulated faults, their labels and their pairs.
+        parts: Each part's fingerprint, by the prefix of its settings, such as ``aligner.mtcnn`` or
+            ``model``. A recogniser that a scorer uses internally is listed as a part too.
+        data: One hash of the data set: its images, any simulated damage to them, their labels,
+            and the pairs of images to compare.
         columns: The names of the labels' columns, in the order in which they were hashed.
-        settings: All else that changes a result, by override, and the crops that each part saw.
+        settings: All other settings that affect the result, by dotted key. They include how the
+            faces were cropped for each part.
         partial: Whether it was rebuilt from an older release's record, which lacks some of this.
     """
 
@@ -60,7 +65,7 @@ class RunRecord:
         return differences
 
     def flat(self) -> dict[str, Any]:
-        """Returns the run's settings, and every part's settings and files' hashes, by override."""
+        """Returns the run's settings, and every part's settings and files' hashes, by key."""
         settings = flatten_settings(self.settings)
         for key, part in self.parts.items():
             settings |= part.flat(key)
@@ -95,10 +100,12 @@ class Recipe:
     Models with matching recipes are repeats of one experiment, so their results can be pooled.
 
     Attributes:
-        record: The training's record without its seeds, and with the data as it was before any
-            random choice from it. ``None`` if the checkpoint does not hold one.
-        summary: A hash of the settings, which is always known.
-        data: The hash of the data, if it is known.
+        record: The training's record, with all that depends on the seed left out. So if the run
+            drew a random subset of a data set, this has the hash of the whole set. ``None`` for
+            an older checkpoint, which has no record.
+        summary: A hash of the settings, for comparing with a checkpoint that has no record.
+        data: The hash of the data, for the same purpose. ``None`` if it is unknown, or if it
+            depends on the seed.
     """
 
     record: RunRecord | None
@@ -108,7 +115,8 @@ class Recipe:
     def matches(self, other: "Recipe") -> bool:
         """Returns whether two models were trained alike, but for their seeds.
 
-        Unless both have a full record, the hashes decide, and unknown data matches any data.
+        If both have a ``record``, those are compared. Otherwise ``summary`` must be equal, and so
+        must ``data`` unless either model's is ``None``.
         """
         if self.record and other.record:
             return not self.record.differences(other.record)
