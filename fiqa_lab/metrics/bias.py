@@ -1,8 +1,13 @@
 """Measures of how unequally a quality scorer, or a recogniser, treats groups of people.
 
-The FMR (false match rate) is the share of pairs of different people that a recogniser accepts, and
-the FNMR (false non-match rate) is the share of *mated* pairs, of one person, that it rejects. AUC_N
-says how much discarding low-quality images lowers the FNMR: 1 is no help, and lower is better.
+A face recogniser accepts a pair of images if their similarity lies above the *match threshold*. A
+*false match* is an accepted pair of two different people, and the FMR is their rate. A *false
+non-match*, or just an *error*, is a rejected *mated* pair, which shows one person. The FNMR is
+their rate.
+
+A scorer gives each image a quality score, and images below a *quality threshold* are discarded.
+AUC_N says how much that lowers the FNMR. It is the mean FNMR as more and more images are discarded,
+divided by the FNMR before any are. So 1 is no help, and lower is better.
 """
 
 from collections.abc import Sequence
@@ -43,7 +48,13 @@ def relative_bias(auc_n: np.ndarray) -> np.ndarray:
 
 
 def why_auc_n_is_unsupported(comparisons: Comparisons, operating: OperatingPoint) -> str:
-    """Returns the reason why the comparisons are too few for an AUC_N, or "" if they suffice."""
+    """Returns the reason why the pairs are too few for an AUC_N, or "" if they suffice.
+
+    Args:
+        comparisons: The compared pairs, with their similarities.
+        operating: The rule for the match threshold. If that is a target FMR, there must be enough
+            false matches to set the threshold by. If it is a ``starting_fnmr``, none are needed.
+    """
     if not len(comparisons.mated):
         return "no mated pairs"
     expected = comparisons.non_mated_count * operating.fmr
@@ -62,7 +73,8 @@ def why_auc_n_is_unsupported(comparisons: Comparisons, operating: OperatingPoint
 def supports_interval(comparisons: Comparisons, threshold: float) -> bool:
     """Returns whether enough people have a false non-match for a confidence interval of AUC_N.
 
-    With fewer, the bootstrap resamples repeat the same few errors, and the interval is too narrow.
+    The interval comes from drawing people at random with replacement (the bootstrap). With fewer
+    people, every draw repeats the same few errors, and the interval is too narrow.
 
     Args:
         comparisons: The pairs that the AUC_N is measured on.
@@ -92,9 +104,9 @@ def group_proportions(kept: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndar
 def gini(values: Sequence[float] | np.ndarray) -> float:
     """Returns the Gini coefficient of ``n`` values: 0 if all are equal, 1 if only one is above 0.
 
-    It is ``sum(|x_i - x_j|) / (2 n (n - 1) mean(x))``, over all ``i`` and ``j``, and is NaN unless
-    there are two values with a sum above 0. The draft of ISO/IEC 29794-1 calls the coefficient of
-    the groups' discard rates FTA-DD.
+    It is the mean absolute difference between two of the values, divided by twice their mean. It is
+    NaN with fewer than two values, or unless their sum is above 0. Applied to the groups' discard
+    rates, it is the fairness measure that the draft of ISO/IEC 29794-1 calls FTA-DD.
 
     Example:
         >>> round(gini([35, 95, 89]), 3)
@@ -118,11 +130,12 @@ def error_inequity(fmr: np.ndarray, fnmr: np.ndarray) -> dict[str, float]:
     Returns:
         The measures below, which are all NaN with fewer than two groups or an undefined rate.
 
-        - ``fdr``, the fairness discrepancy rate: 1 less the mean of the two rates' ranges.
-          1 is even.
-        - ``inequity_rate``: the geometric mean of the two ratios of the largest rate to the
-          smallest. 1 is even, and it is NaN if any rate is 0.
-        - ``garbe``: the mean of the two rates' Gini coefficients. 0 is even.
+        - ``fdr``, the fairness discrepancy rate: ``1 - (FMR's range + FNMR's range) / 2``, where
+          a range is the highest group's rate less the lowest group's. 1 is fair.
+        - ``inequity_rate``: ``sqrt(highest FMR / lowest FMR * highest FNMR / lowest FNMR)``.
+          1 is fair, and it is NaN if any rate is 0.
+        - ``garbe``, the Gini aggregation rate for biometric equitability:
+          ``(gini(fmr) + gini(fnmr)) / 2``. 0 is fair.
     """
     rates = np.array([fmr, fnmr])
     if len(fmr) < 2 or not np.isfinite(rates).all():
@@ -154,7 +167,9 @@ def sqfr(values: Sequence[float] | np.ndarray) -> float:
 def low_weighted_means(groups: Sequence[np.ndarray]) -> np.ndarray:
     """Returns each group's mean quality score, weighted towards its low scores, ``[groups]``.
 
-    A score's weight is its distance below the highest score of all groups (Dörsch et al., 2024).
+    Low scores matter most, as those images are discarded. So a score's weight is its distance below
+    the highest score of all groups (Dörsch et al., 2024). If that is 100, a score of 20 has the
+    weight 80, and a score of 90 the weight 10.
 
     Args:
         groups: Each group's quality scores.
@@ -168,8 +183,9 @@ def low_weighted_means(groups: Sequence[np.ndarray]) -> np.ndarray:
 def mean_discard_gap(groups: Sequence[np.ndarray]) -> float:
     """Returns the largest gap between the groups' discard rates, averaged over quality thresholds.
 
-    The thresholds run from the lowest score to the highest. The average is an integral, which on
-    integer scores equals the sum that Dörsch et al. (2024) define.
+    At one threshold, the gap is the highest share of any group's images that is discarded, less the
+    lowest share. The thresholds run evenly from the lowest score to the highest. On integer scores,
+    this average equals the one that Dörsch et al. (2024) define.
 
     Args:
         groups: Each group's quality scores.
@@ -189,4 +205,5 @@ def mean_discard_gap(groups: Sequence[np.ndarray]) -> float:
     discard_rates = [
         np.sort(scores).searchsorted(distinct[:-1], "right") / len(scores) for scores in groups
     ]
+    # The rates change only at a distinct score, so each gap is weighted by the step to the next.
     return float(np.ptp(discard_rates, axis=0) @ np.diff(distinct) / np.ptp(distinct))

@@ -4,6 +4,11 @@ A pair is *mated* if both images show one person. A recogniser accepts a pair wh
 above the match threshold. The FMR (false match rate) is the share of non-mated pairs accepted, and
 the FNMR (false non-match rate) is the share of mated pairs rejected. Only the most similar
 non-mated pairs can be false matches at a useful threshold, so the others need only be counted.
+
+An *embedding* is the vector that the recogniser computes for a face, and a pair's similarity is the
+cosine of its two embeddings. For confidence intervals, the rates are computed again on *bootstrap
+resamples*: random draws of people with replacement. In a resample, an image's *weight* is the
+number of times that its person was drawn.
 """
 
 from dataclasses import dataclass
@@ -59,9 +64,11 @@ class Comparisons:
         non_mated_count: How many non-mated pairs there are, those left out of ``top_non_mated``
             included.
         person: The number of each image's person, ``[images]``.
-        members: Marks the images that take part, ``[images]``.
-        damping: A factor from 0 to 1 on how far a bootstrap resample moves a non-mated pair's
-            weight from 1. ``resampling.with_damping`` computes it.
+        members: Marks the *members*: the images that take part in these pairs, such as the women's
+            images, ``[images]``.
+        damping: A factor from 0 to 1 that keeps the non-mated pairs' weights in a resample closer
+            to 1. Without it, confidence intervals are too wide. ``resampling.with_damping``
+            computes it.
         failed_pairs: How many further pairs could not be compared, because an image gave no
             embedding.
 
@@ -103,12 +110,16 @@ class Comparisons:
     def holds_every_pair(self) -> bool:
         """Whether ``top_non_mated`` holds every non-mated pair.
 
-        If not, every member was compared with every other, so the rest can still be counted.
+        If not, these comparisons came from ``compare_all_pairs``, which pairs every member with
+        every other. The number of non-mated pairs then follows from the number of images.
         """
         return len(self.top_non_mated) == self.non_mated_count
 
     def non_mated_at_or_above(self, level: np.ndarray, level_count: int) -> np.ndarray:
         """Counts, for each level, the non-mated pairs whose two images are both at or above it.
+
+        If the levels rank the images by quality, entry ``k`` of the result is the number of
+        non-mated pairs that remain once all images below rank ``k`` are discarded.
 
         Args:
             level: An integer from 0 for each image, such as its rank by quality, ``[images]``.
@@ -117,6 +128,7 @@ class Comparisons:
         if self.holds_every_pair:
             pair_level = np.minimum(level[self.top_non_mated.a], level[self.top_non_mated.b])
             return suffix_sums(np.bincount(pair_level, minlength=level_count))
+        # n images make n * (n - 1) / 2 pairs, and all that are not mated are non-mated.
         images = suffix_sums(np.bincount(level[self.members], minlength=level_count))
         mated_level = np.minimum(level[self.mated.a], level[self.mated.b])
         mated = suffix_sums(np.bincount(mated_level, minlength=level_count))
@@ -124,31 +136,35 @@ class Comparisons:
 
     @cached_property
     def non_mated_sample(self) -> tuple[np.ndarray, np.ndarray]:
-        """The first and the second images' rows of a fixed random sample of non-mated pairs.
+        """A fixed random sample of the non-mated pairs, as the image rows ``a`` and ``b``.
 
-        The sample stands for all non-mated pairs where a resample needs only their total weight.
+        Adding up the weights of millions of pairs in every resample would be slow, so their total
+        is estimated from this sample.
         """
         rng = np.random.default_rng(0)
         if self.holds_every_pair:
             rows = rng.choice(
                 self.non_mated_count, min(SAMPLE_SIZE, self.non_mated_count), replace=False
             )
-            return self.top_non_mated.a[rows].astype(np.intp), self.top_non_mated.b[rows].astype(
-                np.intp
-            )
+            sample = self.top_non_mated[rows]
+            return sample.a.astype(np.intp), sample.b.astype(np.intp)
         a, b = rng.choice(np.flatnonzero(self.members), (2, SAMPLE_SIZE))
         is_non_mated = self.person[a] != self.person[b]
         return a[is_non_mated], b[is_non_mated]
 
     @cached_property
     def mated_per_image(self) -> np.ndarray:
-        """The number of mated pairs in which each image is the first, ``[images]``."""
+        """For each image, the number of mated pairs that have it as ``a``, ``[images]``.
+
+        So every mated pair is counted once, and not at both of its images.
+        """
         return np.bincount(self.mated.a, minlength=len(self.person)).astype(float)
 
     def non_mated_weights(self, weights: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """Returns the weight of each non-mated pair ``(a, b)`` in a bootstrap resample.
 
-        It is the product of its two images' ``weights``, drawn towards 1 by ``damping``.
+        The weight is the product of the two images' ``weights``, pulled towards 1 by ``damping``.
+        With a damping of 0.5, the image weights 2 and 3 give 3.5 in place of 6.
         """
         return 1 + self.damping * (weights.take(a) * weights.take(b) - 1)
 
@@ -181,6 +197,7 @@ class Comparisons:
 
         accepted = self.top_non_mated[: np.count_nonzero(self.top_non_mated.similarity > threshold)]
         non_mated = self.non_mated_count if kept is self.members else self._non_mated_among(kept)
+        # If even the least similar stored pair is accepted, some that were not stored may be too.
         holds_all_false_matches = self.holds_every_pair or len(accepted) < len(self.top_non_mated)
         fmr = np.nan
         if non_mated and holds_all_false_matches:
@@ -232,6 +249,9 @@ def compare_all_pairs(
 ) -> Comparisons:
     """Compares every member with every other, one block of the similarity matrix at a time.
 
+    A block is a few rows of the matrix, from the diagonal rightwards, so no pair is seen twice.
+    Non-mated pairs that can no longer be among the ``keep`` most similar are dropped on the way.
+
     Args:
         unit: Embeddings of length 1, ``[images, dimensions]``.
         person: The number of each image's person, ``[images]``.
@@ -259,8 +279,8 @@ def compare_all_pairs(
             lowest_kept = non_mated_parts[0].similarity.min()
     mated = _concatenate(mated_parts).ascending()
     non_mated_count = len(rows) * (len(rows) - 1) // 2 - len(mated)
-    hardest = _most_similar(_concatenate(non_mated_parts), keep).ascending()[::-1]
-    return Comparisons(mated, hardest, non_mated_count, person, members)
+    top_non_mated = _most_similar(_concatenate(non_mated_parts), keep).ascending()[::-1]
+    return Comparisons(mated, top_non_mated, non_mated_count, person, members)
 
 
 def _concatenate(parts: list[Pairs]) -> Pairs:

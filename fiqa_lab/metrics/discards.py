@@ -1,9 +1,12 @@
 """Tests of whether a quality threshold discards one group's images more often than the others'.
 
-One person's images tend to be discarded together, so they are not independent. Each group therefore
-gets an *effective size*: the number of independent images whose discard rate would vary as much.
-The correlation within people is measured on all groups together, so that a small group's rate
-cannot look precise by chance.
+An image is *discarded* if its quality score lies below the threshold. One person's images tend to
+be discarded together, so they are not independent. Each group therefore gets an *effective size*:
+the number of independent images that would give an equally precise discard rate. If a person's
+images always share their fate, 1,000 images of 100 people have an effective size of 100.
+
+The effective size follows from the correlation between one person's images. That correlation is
+measured on all groups together, so that a small group's rate cannot look precise by chance.
 """
 
 from collections.abc import Iterator
@@ -19,7 +22,10 @@ BISECTION_STEPS = 40
 
 
 def _log_likelihood(observed: np.ndarray, size: np.ndarray, true_rate: np.ndarray) -> np.ndarray:
-    """Returns the binomial log-likelihood of a rate that was observed in ``size`` trials."""
+    """Returns how likely a discard rate of ``observed`` among ``size`` images is, as a logarithm.
+
+    This is the binomial log-likelihood, if each image is discarded with the chance ``true_rate``.
+    """
     return size * (xlogy(observed, true_rate) + xlogy(1 - observed, 1 - true_rate))
 
 
@@ -44,7 +50,10 @@ class DiscardRates:
     def z_score(self, ratio: np.ndarray | float = 1.0) -> np.ndarray:
         """Returns how many standard errors the observed rates lie from a supposed true ratio.
 
-        This is the square root of the likelihood-ratio statistic, so it is never negative.
+        This is a likelihood-ratio test. It compares the best fit to the data (the observed rates
+        themselves) with the best fit by two rates that have the supposed ratio. The result is
+        ``sqrt(2 * (first log-likelihood - second log-likelihood))``. It is never negative, and
+        above about 2 it is evidence against the supposed ratio.
 
         Args:
             ratio: The supposed ratio of the group's rate to the others'. 1 means equal rates.
@@ -53,7 +62,9 @@ class DiscardRates:
         q = self.others_rate
         m = self.group_size
         n = self.others_size
-        # Given the ratio, the others' most likely rate is the smaller root of a quadratic.
+        # Find the most likely rates with fitted_p = ratio * fitted_q. Setting the likelihood's
+        # derivative to 0 gives square * x**2 - linear * x + constant = 0, with fitted_q as its
+        # smaller root.
         square = (m + n) * ratio
         linear = (m + n * q) * ratio + n + m * p
         constant = m * p + n * q
@@ -69,8 +80,8 @@ class DiscardRates:
         An end that the data do not bound is 0 or infinity.
 
         Args:
-            critical: The interval holds the ratios within this many standard errors of the
-                observed rates. Where it is NaN, so are both ends.
+            critical: The interval holds each ratio whose ``z_score`` is at most this, such as 1.96
+                for a single 95% interval. Where it is NaN, so are both ends.
         """
         with np.errstate(all="ignore"):
             observed = np.nan_to_num(np.log(self.group_rate / self.others_rate))
@@ -82,7 +93,11 @@ class DiscardRates:
     def _interval_end(
         self, log_ratio: np.ndarray, log_limit: float, critical: np.ndarray, if_unbounded: float
     ) -> np.ndarray:
-        """Finds one end of the interval, by bisection from the observed ratio towards a limit."""
+        """Returns the ratio at which ``z_score`` reaches ``critical``, on one side of the interval.
+
+        The search is a bisection on the ratio's logarithm, from the observed ``log_ratio`` towards
+        ``log_limit``. If even that limit is inside the interval, the result is ``if_unbounded``.
+        """
         inside = log_ratio
         outside = np.full(log_ratio.shape, log_limit)
         is_unbounded = self.z_score(np.exp(outside)) <= critical
@@ -96,7 +111,11 @@ class DiscardRates:
 
 
 class _Totals(NamedTuple):
-    """Each group's images, its discards, and their variance in units of a single image's."""
+    """Each group's number of images, its number of discards, and the variance of the latter.
+
+    The variance is in units of ``rate * (1 - rate)``, which is that of a single image. So it equals
+    the number of images if they are independent, and is larger if they are correlated.
+    """
 
     images: np.ndarray
     discards: np.ndarray
@@ -104,10 +123,13 @@ class _Totals(NamedTuple):
 
 
 class DiscardCounts:
-    """Counts of images and of discards, in one *cell* for each person within each group.
+    """Counts images and discards by person, so that groups' discard rates can be compared.
 
-    Cells are taken to be independent, and a permutation test moves whole cells between groups.
-    Pass the result of ``sums`` (the true groups) or of ``shuffled`` to ``rates`` or ``trend``.
+    A *cell* is one person's images in one group. Most people have one cell, but somebody who was
+    photographed in two age bands has two. Cells are taken to be independent of each other.
+
+    ``rates(sums())`` gives the groups' real discard rates. For a permutation test, ``shuffled``
+    deals the cells to the groups at random, which shows how far the rates differ by chance alone.
 
     Args:
         discarded: Marks the images that each quality threshold discards, ``[images, thresholds]``.
@@ -135,7 +157,9 @@ class DiscardCounts:
         rate = discards.sum(0) / size.sum()
         self.rate = rate
 
-        # Over each ordered pair of a cell's images, the product of their deviations from the rate.
+        # An image deviates from the rate by 1 - rate if it is discarded, and else by -rate. For
+        # each cell, add up the product of two images' deviations over all ordered pairs of its
+        # images. That equals the square of the summed deviations, less the sum of their squares.
         cross_products = (
             (discards - rate * size) ** 2 - discards * (1 - rate) ** 2 - (size - discards) * rate**2
         )
@@ -161,7 +185,10 @@ class DiscardCounts:
             yield np.add.reduceat(self._counts[order], self._group_starts)
 
     def _totals(self, sums: np.ndarray) -> _Totals:
-        """Splits summed counts into images and discards, and adds the discards' variance."""
+        """Unpacks the columns of ``sums``, and works out the variance of the number of discards.
+
+        Each image adds 1 to it, and each ordered pair of one person's images adds the correlation.
+        """
         images = sums[..., :1]
         same_person_pairs = sums[..., 1:2]
         return _Totals(images, sums[..., 2:], images + self.correlation * same_person_pairs)
@@ -174,6 +201,7 @@ class DiscardCounts:
         """
         group = self._totals(sums)
         rest = self._totals(self._counts.sum(0) - sums)
+        # The effective size is images**2 / variance, which is `images` if they are independent.
         with np.errstate(all="ignore"):  # a lone group has no others
             return DiscardRates(
                 group.discards / group.images,
@@ -185,12 +213,14 @@ class DiscardCounts:
     def trend(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Fits a straight line to the discard rates of ordered groups, such as age bands.
 
+        The line is a least-squares fit of discards against the group's number, over all images.
+
         Args:
             sums: The result of ``sums``, or a stack of those of ``shuffled``.
 
         Returns:
-            The change of the rate from one group to the next, and the standard error that it has
-            if there is no true trend. Both are ``[..., thresholds]``.
+            The slope, and its standard error if there is no true trend, both ``[..., thresholds]``.
+            A slope of 0.02 means that the rate rises by two percentage points from group to group.
         """
         images, discards, variance = self._totals(sums)
         position = self.groups[:, None].astype(float)

@@ -1,18 +1,28 @@
-"""Error-versus-reject curves (ERC), which show how much a quality scorer helps a recogniser.
+"""Error-versus-reject curves (ERC), which show how much a quality scorer helps a face recogniser.
 
-A curve gives the FNMR (false non-match rate: the share of *mated* pairs, of one person, that the
-recogniser rejects) as more and more of the lowest-quality data is discarded. A pair's quality is
+A recogniser accepts a pair of images if their similarity lies above the *match threshold*. A pair
+is *mated* if both images show one person, and *non-mated* otherwise. The FNMR (false non-match
+rate) is the share of mated pairs that are wrongly rejected. The FMR (false match rate) is the share
+of non-mated pairs that are wrongly accepted.
+
+A curve gives the FNMR as more and more of the lowest-quality data is discarded. A pair's quality is
 that of its worse image. An image without a score is discarded first. Equal qualities are always
 discarded together, so no result depends on the order of the pairs.
 
-Papers draw the curve under different conventions:
+Papers draw the curve in different ways, which we call *conventions*:
 
 - ``fixed``: The match threshold is set once. The discarded share counts mated pairs, and the curve
-  has a step at each distinct quality. This follows ISO/IEC 29794-1 and the code that the dasec
-  research group published for it.
-- ``refit``: At each point of a grid of shares, the match threshold is set again for the target FMR
-  (false match rate). The share counts all pairs, and straight lines join the points.
+  has a step at each distinct quality. This follows the standard ISO/IEC 29794-1.
+- ``refit``: At each point of a grid of shares (0%, 5%, 10% and so on), the match threshold is set
+  again, to hold the FMR at a target. The share counts all pairs, and lines join the points.
 - ``images``: Like ``refit``, but the share counts images.
+
+The code works with ranks. An image's *level* is its rank among the distinct quality scores, and a
+pair has the level of its worse image. A *cut* is a level below which everything is discarded. For
+instance, the scores 0.2, 0.9 and 0.5 have the levels 0, 2 and 1, and a cut of 1 discards the first.
+
+For confidence intervals, curves are also computed on *bootstrap resamples*: random draws of people
+with replacement. A resample is given as ``weights``, the number of times that each image counts.
 """
 
 from collections.abc import Collection
@@ -85,9 +95,11 @@ class Curve:
 
 
 def best_pauc(fnmr0: float, limit: float) -> float:
-    """Returns dasec's lower bound on the partial area under a ``fixed`` curve.
+    """Returns a lower bound on any scorer's partial area under a ``fixed`` curve.
 
-    It is the area under the line ``max(fnmr0 - discard, 0)``, on which each discard is an error.
+    At best, a scorer discards the wrongly rejected pairs before all others. Its FNMR then still
+    cannot fall below the line ``max(fnmr0 - discard, 0)``, so the bound is the area under that
+    line. It comes from the code that the dasec research group published for ISO/IEC 29794-1.
 
     Args:
         fnmr0: The FNMR before anything is discarded.
@@ -108,8 +120,10 @@ def _quality_levels(quality: np.ndarray) -> np.ndarray:
 def _cuts_for_shares(remaining: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Returns, for each share, the highest cut that discards no more than that share.
 
+    For instance, if 10, 8 and 5 pairs remain at the cuts 0, 1 and 2, a share of 0.3 gives cut 1.
+
     Args:
-        remaining: How many pairs or images lie at or above each quality level.
+        remaining: How many pairs or images lie at or above each level.
         shares: The shares to discard.
     """
     discarded = remaining[0] - remaining
@@ -117,7 +131,11 @@ def _cuts_for_shares(remaining: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 def _remaining_at_cuts(counts: np.ndarray, cuts: np.ndarray) -> np.ndarray:
-    """Returns ``suffix_sums(counts)[cuts]``, without a running sum over every quality level."""
+    """Returns how many items lie at or above each cut, given the ``counts`` of items by level.
+
+    For instance, the counts ``[2, 3, 5]`` and the cuts ``[0, 2]`` give ``[10, 5]``. There are far
+    more levels than cuts, so the counts between each two cuts are added up first.
+    """
     between_cuts = np.add.reduceat(counts, cuts)
     # For two equal cuts, reduceat returns the element at the cut and not the empty sum.
     between_cuts[:-1][cuts[:-1] == cuts[1:]] = 0
@@ -131,20 +149,18 @@ def _grid(upto: float, step: float) -> np.ndarray:
 
 
 class CurveCalculator:
-    """Computes one scorer's error-versus-reject curves on one set of comparisons.
+    """Computes one scorer's error-versus-reject curves on one set of compared pairs.
 
-    The images are ranked once, so that the curves of many bootstrap resamples cost little. An
-    image's *level* is its rank among the distinct quality scores, from 0, and a pair has the level
-    of its worse image. A *cut* is a level below which everything is discarded.
+    The images are ranked once, so that the curves of many bootstrap resamples cost little.
 
     Args:
-        comparisons: The compared pairs.
+        comparisons: The compared pairs, with their similarities.
         quality: Each image's quality score, or NaN if it has none, ``[images]``.
     """
 
     def __init__(self, comparisons: Comparisons, quality: np.ndarray) -> None:
         self.comparisons = comparisons
-        member_rows = np.flatnonzero(comparisons.members)
+        member_rows = np.flatnonzero(comparisons.members)  # the images that take part in pairs
         self._level = np.zeros(len(quality), np.int32)
         self._level[member_rows] = _quality_levels(quality[member_rows])
         self._level_count = int(self._level.max()) + 1
@@ -155,7 +171,8 @@ class CurveCalculator:
         self._mated_level = self._level[self._worse_image]
         self._mated_similarity = mated.similarity.astype(float)
 
-        # Multiplied by the images' weights, these matrices count mated pairs or images by level.
+        # Two sparse matrices, [levels, images]. `matrix @ weights` gives a resample's number of
+        # mated pairs, or of images, at each level. A pair is counted at its worse image.
         entries = (self._level[member_rows], member_rows)
         shape = (self._level_count, len(quality))
         pair_counts = np.bincount(self._worse_image, minlength=len(quality))[member_rows]
@@ -185,8 +202,9 @@ class CurveCalculator:
 
         Args:
             conventions: Any of ``fixed``, ``refit`` and ``images``.
-            operating: How the match threshold is set. ``refit`` and ``images`` need a target FMR,
-                so their curves are all NaN if it is set by a starting FNMR.
+            operating: The rule for the match threshold: either a target FMR, or a
+                ``starting_fnmr``, the FNMR to have before anything is discarded. ``refit`` and
+                ``images`` need a target FMR, so under the other rule their curves are all NaN.
             weights: How many times each image counts, as in a bootstrap resample, ``[images]``.
                 The two images of a mated pair must have the same weight. By default, all are 1.
             upto: The discarded share that the grid of ``refit`` and ``images`` must reach.
@@ -207,7 +225,8 @@ class CurveCalculator:
             else:
                 counted_by_level = self._image_counter @ image_weights
             cuts = _cuts_for_shares(suffix_sums(counted_by_level), grid)
-            cuts[0] = 0  # so that the first match threshold is also that of the fixed curve
+            # The first point discards nothing, so `fixed` can reuse its match threshold below.
+            cuts[0] = 0
             thresholds = self._refit_thresholds(operating.fmr, cuts, non_mated_by_level, weights)
             first_threshold = thresholds[0]
 
@@ -229,13 +248,15 @@ class CurveCalculator:
         non_mated_by_level: np.ndarray,
         weights: np.ndarray | None,
     ) -> np.ndarray:
-        """Returns, for each cut, the match threshold that gives the pairs left the target FMR."""
+        """Returns, for each cut, the match threshold at which the kept pairs' FMR is ``fmr``."""
 
         def last_cut_survived(pairs: Pairs) -> np.ndarray:
-            """Returns the index of the last cut that each pair is kept by."""
+            """Returns, for each pair, the index of the highest cut that still keeps the pair."""
             pair_level = np.minimum(self._level.take(pairs.a), self._level.take(pairs.b))
             return cuts[1:].searchsorted(pair_level, "right")
 
+        # `thresholds_for_fmr` reads only as many of the non-mated pairs as it needs. So it gets the
+        # function above, to find out for just those pairs when they are discarded.
         non_mated_left = _remaining_at_cuts(non_mated_by_level, cuts)
         return thresholds_for_fmr(self.comparisons, fmr, non_mated_left, weights, last_cut_survived)
 
@@ -243,16 +264,19 @@ class CurveCalculator:
         self, thresholds: np.ndarray, cuts: np.ndarray, image_weights: np.ndarray
     ) -> np.ndarray:
         """Counts, for each cut, the mated pairs that are left and fail its match threshold."""
-        # The pairs are sorted by similarity. Those before `low` fail every threshold and those
-        # from `high` on fail none, so only the pairs between are checked against each cut.
-        ends = self._mated_similarity.searchsorted(thresholds, "right")
-        low = ends.min()
-        high = ends.max()
+        # The pairs are sorted by rising similarity, so a threshold rejects the list's start.
+        rejected_counts = self._mated_similarity.searchsorted(thresholds, "right")
+        low = rejected_counts.min()
+        high = rejected_counts.max()
         weight = image_weights.take(self._worse_image[:high])
-        level = self._mated_level[:high]
-        always_failing = np.bincount(level[:low], weight[:low], self._level_count)
-        is_error = (level[low:] >= cuts[:, None]) & (np.arange(low, high) < ends[:, None])
-        sometimes_failing = np.einsum("ij,j->i", is_error, weight[low:])
+
+        # The pairs before `low` fail every threshold, and those from `high` on fail none.
+        always_failing = np.bincount(self._mated_level[:low], weight[:low], self._level_count)
+
+        # Each pair between the two is checked against each cut, in arrays of [cuts, pairs].
+        is_kept = self._mated_level[low:high] >= cuts[:, None]
+        is_rejected = np.arange(low, high) < rejected_counts[:, None]
+        sometimes_failing = np.einsum("ij,j->i", is_kept & is_rejected, weight[low:high])
         return _remaining_at_cuts(always_failing, cuts) + sometimes_failing
 
     def _fixed_curve(
@@ -281,12 +305,15 @@ class CurveCalculator:
 
     @cached_property
     def _sample_levels(self) -> np.ndarray:
-        """The level of each pair in the sample that stands for all non-mated pairs."""
+        """The level of each pair in a fixed random sample of the non-mated pairs.
+
+        There can be millions of non-mated pairs, so a resample weights only this sample.
+        """
         a, b = self.comparisons.non_mated_sample
         return np.minimum(self._level[a], self._level[b]).astype(np.intp)
 
     def _non_mated_by_level(self, weights: np.ndarray | None) -> np.ndarray:
-        """Counts the non-mated pairs at each level. With weights, a sample gives an estimate."""
+        """Counts the non-mated pairs at each level: exactly, or with weights from a sample."""
         comparisons = self.comparisons
         if weights is None or not comparisons.non_mated_count:
             return self._unweighted_non_mated_by_level

@@ -1,9 +1,18 @@
-"""Tests a family of claims at once, so that the chance of any false finding stays at 5%.
+"""Tests many claims at once, so that the chance of even one false finding stays at 5%.
 
-The method is Romano and Wolf's step-down max-T. The largest statistic is compared with the largest
-of all claims' statistics under the null hypothesis, the second with the largest of the rest, and so
-on. Each claim's confidence interval uses the critical value of its own step, and so agrees with its
-p-value.
+A *claim* is a statement such as "scorer A differs from scorer B". Of twenty false claims that are
+tested separately, one on average would look significant by chance. Romano and Wolf's step-down
+max-T method corrects for that:
+
+1. Each claim has a *statistic*, such as its difference divided by its standard error.
+2. Many random *draws* show what all the statistics would be if no claim were true (the null
+   hypothesis). They come from shuffling labels, or from the bootstrap, which resamples the people.
+3. The strongest claim's corrected p-value is the share of draws in which *any* claim's statistic is
+   as large as the one observed for it.
+4. That claim is set aside, and step 3 is repeated with the rest.
+
+A claim's *critical value* is the size that its statistic must exceed to be significant. Confidence
+intervals are built from the critical values, and so agree with the p-values.
 """
 
 from dataclasses import dataclass
@@ -50,13 +59,14 @@ def step_down(observed: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, np.nd
     weakest_first = np.nan_to_num(null[:, strongest_first[::-1]])
     null_maxima = np.maximum.accumulate(weakest_first, axis=1)[:, ::-1]
     draws_as_large = (null_maxima >= observed[strongest_first]).sum(0)
+    # The observed data count as one more draw. No claim gets a lower p-value than a stronger one.
     p_values[strongest_first] = np.maximum.accumulate((1 + draws_as_large) / (len(null) + 1))
 
-    critical_rank = int(
-        SIGNIFICANCE_LEVEL * (len(null) + 1) + 1e-9
-    )  # the addend guards against rounding down
+    # With 99 draws, the critical value is the 5th largest maximum. 1e-9 stops 4.999... becoming 4.
+    critical_rank = int(SIGNIFICANCE_LEVEL * (len(null) + 1) + 1e-9)
     if critical_rank:
-        # The procedure stops at the first claim that is not significant. Later ones share its step.
+        # Testing stops at the first claim that is not significant. All weaker claims get the same
+        # critical value as that one.
         steps = np.minimum(
             np.arange(len(strongest_first)), np.count_nonzero(p_values <= SIGNIFICANCE_LEVEL)
         )
@@ -76,7 +86,8 @@ def verdicts(
         p: The corrected p-values.
         low: The low ends of the confidence intervals.
         high: The high ends of the confidence intervals.
-        margin: The lowest and the highest value that count as too small to matter.
+        margin: The lowest and the highest difference that count as too small to matter, such as
+            ``(-0.01, 0.01)``.
     """
     inside_margin = (low >= margin[0]) & (high <= margin[1])
     return np.select(
@@ -108,8 +119,9 @@ class Claims:
             estimates: The observed values, such as differences between scorers, ``[claims]``.
             draws: The same values in each resample, ``[resamples, claims]``.
             least_spread: A lower limit on each estimate's standard error. Two nearly equal scorers
-                differ only in rare jumps, which are many times their standard error. Without a
-                limit, those jumps would set the critical value for every other claim.
+                give the same result in most resamples, so their standard error is tiny. In the few
+                other resamples, their statistic would be huge, and would raise every other claim's
+                critical value.
         """
         draws = np.where(np.isfinite(draws), draws, np.nan)
         needed = max(MIN_DEFINED_RESAMPLES, MIN_DEFINED_SHARE * len(draws))
@@ -118,5 +130,6 @@ class Claims:
         if testable.any():
             error[testable] = np.nanstd(draws[:, testable], axis=0, ddof=1)
         error = np.maximum(error, least_spread)
+        # A draw's distance from the estimate shows how far chance alone moves an estimate from 0.
         p_values, critical = step_down(abs(estimates) / error, abs(draws - estimates) / error)
         return cls(estimates - critical * error, estimates + critical * error, p_values)

@@ -1,8 +1,11 @@
 """Confidence intervals and permutation tests that treat people, not images, as independent.
 
-One person's images and pairs resemble each other, so the bootstrap draws whole people. A resample
-is given as one weight for each image: the number of times that its person was drawn. Throughout,
-``person`` holds the number of each image's person, ``[images]``.
+One person's images resemble each other, so the bootstrap draws whole people, with replacement. A
+*resample* is one such draw. It is given as a *weight* for each image: the number of times that the
+image's person was drawn. Throughout, ``person`` holds the number of each image's person.
+
+A pair of images is *non-mated* if it shows two different people. It is a *false match* if a face
+recogniser takes them for one person. An image is *discarded* if its quality score is too low.
 """
 
 import warnings
@@ -22,7 +25,7 @@ Statistic = Callable[[np.ndarray], Sequence[float] | np.ndarray]
 #: The quantiles that enclose a 95% confidence interval.
 LOW_QUANTILE = 0.025
 HIGH_QUANTILE = 0.975
-#: The two quantiles at which a permutation distribution is matched to the half-normal one.
+#: The median and the 90th percentile, by which ``_scale_to_half_normal`` sets its scale.
 SCALING_QUANTILES = (0.5, 0.9)
 
 
@@ -41,10 +44,22 @@ def resample_people(person: np.ndarray, resamples: int, seed: int) -> Iterator[n
 def with_damping(comparisons: Comparisons, fmr: float) -> Comparisons:
     """Returns the comparisons with a ``damping`` that stops bootstrap intervals being too wide.
 
-    A pair of two different people is resampled through both of them. That counts three times the
-    random variation that belongs to those two people as a pair. Damping the pairs' weights brings
-    the bootstrap's variance of the number of false matches down to the usual estimate for dyadic
-    (paired) data, which counts it once.
+    In a resample, a non-mated pair has the weight ``w_a * w_b``, the product of its two people's
+    weights. That makes the number of false matches vary more than it would between real samples of
+    people. So the pair's weight becomes ``1 + damping * (w_a * w_b - 1)``, which multiplies the
+    variance by ``damping ** 2``. The damping, at most 1, is found in four steps:
+
+    1. Call two different people a *couple*. Count each couple's false matches. ``couple_part`` is
+       the sum of the squares of those counts.
+    2. Count each person's false matches, less the number expected from how many pairs the person is
+       in. ``person_part`` is the sum of the squares of those excesses. A couple's false matches
+       count for both its people, so ``person_part`` already holds ``couple_part`` twice.
+    3. The bootstrap's variance is ``person_part + couple_part``: the first term comes from each
+       person's weight, and the second from the products of weights. So it counts each couple three
+       times. The right variance counts each couple once, and is ``person_part - couple_part``.
+    4. ``damping`` is the square root of the right variance over the bootstrap's.
+
+    Statisticians know the right variance as the estimate for dyadic data, that is, data on pairs.
 
     Args:
         comparisons: The compared pairs.
@@ -58,20 +73,21 @@ def with_damping(comparisons: Comparisons, fmr: float) -> Comparisons:
     person_count = person.max() + 1
     pair_people = np.sort([person[false_matches.a], person[false_matches.b]], axis=0)
 
-    # The variance that belongs to pairs of people, from the false matches between each two.
+    # Step 1. Each couple gets one number as its key.
     couple_keys = pair_people[0] * person_count + pair_people[1]
     couple_part = np.square(np.unique(couple_keys, return_counts=True)[1]).sum()
 
-    # The variance between people, from each one's false matches beyond the number expected.
+    # Step 2. A random sample of the non-mated pairs shows how many pairs each person is in.
     sampled_people = person[np.concatenate(comparisons.non_mated_sample)]
     pairs_per_person = np.bincount(sampled_people, minlength=person_count)
     expected = 2 * len(false_matches) * pairs_per_person / pairs_per_person.sum()
     excess = np.bincount(pair_people.ravel(), minlength=person_count) - expected
     person_part = excess @ excess
 
-    dyadic_variance = max(person_part - couple_part, couple_part)
+    # Steps 3 and 4. The variance cannot be less than the couples' own part of it.
+    right_variance = max(person_part - couple_part, couple_part)
     bootstrap_variance = person_part + couple_part
-    return replace(comparisons, damping=min(1, np.sqrt(dyadic_variance / bootstrap_variance)))
+    return replace(comparisons, damping=min(1, np.sqrt(right_variance / bootstrap_variance)))
 
 
 def bootstrap(statistic: Statistic, person: np.ndarray, resamples: int, seed: int) -> np.ndarray:
@@ -125,14 +141,25 @@ def mean_interval(
 
 
 def share_interval(marks: np.ndarray, person: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns Korn and Graubard's 95% confidence interval for a share, such as a discard rate.
+    """Returns a 95% confidence interval for a share of the images, such as a discard rate.
 
-    It is Clopper and Pearson's binomial interval at an effective size: the number of independent
-    images whose share would vary as much as that of these people does. Fewer than ``MIN_PEOPLE``
-    people cannot show how much that is, so each of them then counts as about one image.
+    A plain binomial interval would be too narrow, because one person's images tend to be discarded
+    together. If they always are, 1,000 images of 100 people say no more than 100 images would. So
+    the exact binomial (Clopper-Pearson) interval is computed for a smaller number of images, the
+    *effective size*. This is Korn and Graubard's method:
+
+    1. Measure the share's ``variance`` by the jackknife, which leaves out one person at a time.
+    2. A share of ``n`` independent images has the variance ``share * (1 - share) / n``. Solve that
+       for ``n``, the effective size.
+    3. Reduce it by ``t_correction``, since a variance from few people is itself uncertain. This
+       widens the interval as Student's t distribution would, in place of the normal one.
+
+    Fewer than ``MIN_PEOPLE`` people cannot show the variance. The worst case is then assumed, in
+    which all images of a person are discarded together.
 
     Args:
-        marks: Marks the images that count towards each share, ``[images, shares]``.
+        marks: True for each image that counts towards a share, such as each discarded image. There
+            is one column for each share, ``[images, shares]``.
         person: The number of each image's person, ``[images]``.
 
     Returns:
@@ -142,7 +169,7 @@ def share_interval(marks: np.ndarray, person: np.ndarray) -> tuple[np.ndarray, n
     sizes = np.bincount(person_index)[:, None]
     people = len(sizes)
     share = marks.mean(0)
-    # The effective size is smallest if all images of a person always agree.
+    # The worst case. It equals the number of people if each has equally many images.
     effective_size = np.full(len(share), len(marks) ** 2 / np.square(sizes).sum())
     if people >= MIN_PEOPLE:
         sums = _sums_by_person(marks, person_index)
@@ -154,6 +181,7 @@ def share_interval(marks: np.ndarray, person: np.ndarray) -> tuple[np.ndarray, n
             effective_size = np.fmax(measured_size, effective_size).clip(max=len(marks))
     marked = share * effective_size
     unmarked = effective_size - marked
+    # The ends of the exact binomial interval are quantiles of beta distributions.
     low = np.where(share > 0, stats.beta.ppf(LOW_QUANTILE, marked, unmarked + 1), 0)
     high = np.where(share < 1, stats.beta.ppf(HIGH_QUANTILE, marked + 1, unmarked), 1)
     return low, high
@@ -162,18 +190,24 @@ def share_interval(marks: np.ndarray, person: np.ndarray) -> tuple[np.ndarray, n
 def shuffled_bias_statistics(
     auc_n: Statistic, person: np.ndarray, group: np.ndarray, shuffles: int, seed: int
 ) -> np.ndarray:
-    """Returns the statistics of a permutation test of whether a scorer serves some group worse.
+    """Returns the statistics for a permutation test of whether a scorer helps groups unequally.
 
-    The statistic is the largest relative bias: the worst group's AUC_N (the normalised area under
-    its error-versus-reject curve) over the best group's, less 1. It is rescaled to resemble the
-    absolute value of a standard normal variable, so that it can join other tests in one family.
+    AUC_N says how much a recogniser's errors fall when low-quality images are discarded, and lower
+    is better. The statistic is ``log(highest AUC_N of any group / lowest AUC_N of any group)``. It
+    is above 0 by chance alone. To show how far, it is computed again after each random shuffle of
+    the group labels among the people.
+
+    Last, the statistics are brought to the scale of ``abs(z)``, for a standard normal ``z``. Other
+    tests use that scale too, so one correction for multiple testing can cover them all.
 
     Args:
-        auc_n: Returns one or more AUC_N values of the images whose weight is 1.
+        auc_n: Given a weight of 1 for a group's images and 0 for all others, returns that group's
+            AUC_N. It may return several values, such as one for each scorer.
         person: The number of each image's person, ``[images]``.
         group: The number of each image's group from 0, or -1 to leave it out, ``[images]``.
-        shuffles: How many times the group labels are shuffled among people. A person whose images
-            have several labels moves as one unit for each label.
+        shuffles: How many times the labels are shuffled. A person's images get a new label
+            together. If they have several labels, such as two age bands, each band's images do so
+            separately.
         seed: Seeds the shuffles.
 
     Returns:
@@ -181,10 +215,12 @@ def shuffled_bias_statistics(
     """
     has_group = group >= 0
     group_count = group.max() + 1
+    # A unit is what a shuffle relabels as a whole: one person's images in one group.
     unit_keys = person[has_group] * group_count + group[has_group]
     units, image_unit = np.unique(unit_keys, return_inverse=True)
 
     def largest_bias(unit_groups: np.ndarray) -> np.ndarray:
+        """Returns ``highest AUC_N / lowest AUC_N - 1``, with each unit in the given group."""
         image_group = np.full(len(group), -1)
         image_group[has_group] = unit_groups[image_unit]
         areas = [auc_n((image_group == number).astype(float)) for number in range(group_count)]
@@ -197,10 +233,12 @@ def shuffled_bias_statistics(
 
 
 def _scale_to_half_normal(statistics: np.ndarray) -> np.ndarray:
-    """Shifts and scales each column so that two of its quantiles match the half-normal's.
+    """Shifts and scales each column to have the median and 90th percentile of ``abs(z)``.
 
-    For the test to be valid, the true labels' row must take part in the scale like any other.
-    Quantiles are used so that a real gap in that row cannot stretch the scale.
+    Here ``z`` is standard normal. Row 0 comes from the true group labels, and the other rows from
+    shuffled labels. A permutation test is valid only if it treats all rows alike, so row 0 is
+    included in the quantiles. If the groups really differ, row 0 is an outlier. It would inflate a
+    standard deviation, but hardly moves a quantile.
     """
     with warnings.catch_warnings(action="ignore"):  # a column may be all NaN
         middle, high = np.nanquantile(statistics, SCALING_QUANTILES, axis=0)

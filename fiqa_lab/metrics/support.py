@@ -2,7 +2,10 @@
 
 The FMR (false match rate) is the share of *non-mated* pairs, of two people, whose similarity lies
 above the match threshold. The FNMR (false non-match rate) is the share of *mated* pairs, of one
-person, whose similarity does not. An operating point is the rule that sets that threshold.
+person, whose similarity does not. Such a mated pair is a *false non-match*, or an error.
+
+An *operating point* is the rule that sets the match threshold. It aims either at a target FMR, such
+as 0.001, or at a *starting FNMR*: the FNMR before any image is discarded for low quality.
 """
 
 import numpy as np
@@ -18,7 +21,10 @@ MIN_IMAGES = 5
 
 
 def min_non_mated(operating: OperatingPoint) -> int:
-    """Returns the fewest non-mated pairs that support an FMR at this operating point."""
+    """Returns the fewest non-mated pairs from which an FMR is reported.
+
+    A lower target FMR needs more pairs: 500 for 0.001. Without a target, ``MIN_PAIRS`` are enough.
+    """
     if operating.starting_fnmr is not None:
         return MIN_PAIRS
     return max(MIN_PAIRS, pairs_to_resolve(operating.fmr))
@@ -49,7 +55,8 @@ def supported_rates(
 def people_with_an_error(comparisons: Comparisons, threshold: float) -> int:
     """Counts the people who have a false non-match at the match threshold.
 
-    One person's errors are not independent, so this measures the evidence better than their number.
+    One bad image can cause many errors, so this measures the evidence better than a count of
+    errors.
     """
     is_error = comparisons.mated.similarity <= np.float64(threshold)
     return len(np.unique(comparisons.person[comparisons.mated.a[is_error]]))
@@ -58,11 +65,11 @@ def people_with_an_error(comparisons: Comparisons, threshold: float) -> int:
 def whole_set_rates(
     comparisons: Comparisons, threshold: float, operating: OperatingPoint
 ) -> tuple[float, float]:
-    """Returns the FMR and the FNMR of the very pairs on which the match threshold was set.
+    """Returns the FMR and the FNMR of all pairs, at a threshold that was set on those same pairs.
 
-    If those pairs were too few, the threshold is NaN already, and so are both rates. One further
-    check is needed: a threshold for a starting FNMR is set by the mated pairs alone, so the FMR is
-    then NaN with fewer than ``MIN_PAIRS`` non-mated pairs.
+    Unlike ``supported_rates``, this needs few checks: too few pairs give a threshold of NaN, which
+    makes both rates NaN. But a threshold for a starting FNMR is set by the mated pairs alone, and
+    says nothing of the others. The FMR is then NaN with fewer than ``MIN_PAIRS`` non-mated pairs.
     """
     fmr, fnmr = comparisons.rates(threshold)
     if operating.starting_fnmr is not None and comparisons.non_mated_count < MIN_PAIRS:

@@ -3,6 +3,10 @@
 An image is accepted if its quality score is at least the quality threshold. An image without a
 score (NaN) never is. The target is either a share of images to discard, or an FNMR (false non-match
 rate): the share of *mated* pairs, two accepted images of one person, that the recogniser rejects.
+
+The recogniser rejects a pair if its similarity is at or below the *match threshold*, which is not
+the quality threshold. A rejected mated pair is a *false non-match*, or an *error*. A pair's quality
+is the lower of its two images' scores.
 """
 
 from dataclasses import dataclass
@@ -13,8 +17,9 @@ from scipy import stats
 from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.verification import ROUNDING
 
-#: The one-sided confidence level of the FNMR's upper bound. Many thresholds are tried, and new
-#: people vary by chance too, so a target then holds for them about nine times in ten.
+#: The one-sided confidence level of the FNMR's upper bound. A threshold chosen by that bound meets
+#: its target on new people only about nine times in ten, for two reasons: it is the first of many
+#: that were tried, and the new people's FNMR varies by chance too.
 CONFIDENCE = 0.975
 #: The largest share of the scored images that a candidate threshold discards.
 MAX_DISCARD = 0.9
@@ -51,16 +56,17 @@ def candidate_thresholds(quality: np.ndarray) -> np.ndarray:
 
 @dataclass
 class MatedOutcomes:
-    """The outcome of each mated pair at one match threshold, from which the FNMR is bounded.
+    """Which mated pairs are errors at one match threshold, for an FNMR with confidence bounds.
 
-    Errors come in clusters, since one bad image fails in all of its pairs. To get an FNMR, call
-    ``moments``, sum them over the people of interest, and pass the sums to ``rate``.
+    Errors come in clusters, since one bad image fails in all of its pairs. So they are counted by
+    person. To get an FNMR, call ``moments``, sum its result over the people of interest, and pass
+    the sums to ``rate``.
 
     Attributes:
         person: The number of each pair's person, ``[pairs]``.
         is_error: Marks the false non-matches, ``[pairs]``.
-        near_threshold: Marks the pairs within one standard error of the match threshold,
-            ``[pairs]``.
+        near_threshold: Marks the pairs whose similarity is within one standard error of the match
+            threshold, ``[pairs]``. That threshold is only an estimate, so they could go either way.
         pairs_per_image: How many pairs one image is typically in, and so can make fail.
         is_defined: False if the match threshold is NaN, which makes every rate NaN.
     """
@@ -75,11 +81,18 @@ class MatedOutcomes:
     def at_threshold(
         cls, comparisons: Comparisons, threshold: float, threshold_error: float = 0
     ) -> "MatedOutcomes":
-        """Judges the mated pairs at a match threshold, whose standard error may be given."""
+        """Returns the outcomes of the mated pairs at a match threshold.
+
+        Args:
+            comparisons: The compared pairs, with their similarities.
+            threshold: The match threshold.
+            threshold_error: Its standard error, or 0 to take the threshold as exact.
+        """
         mated = comparisons.mated
         margin = mated.similarity - np.float64(threshold)
         pair_counts = np.bincount(np.r_[mated.a, mated.b])
-        # The mean number of pairs of an image, where each image counts once for each of its pairs.
+        # The mean of `pair_counts`, weighted by itself, as an image in more pairs is met more
+        # often.
         pairs_per_image = float(pair_counts @ pair_counts) / max(1, int(pair_counts.sum()))
         return cls(
             comparisons.person[mated.a],
@@ -90,7 +103,7 @@ class MatedOutcomes:
         )
 
     def moments(self, kept: np.ndarray, people: int) -> np.ndarray:
-        """Returns six figures for each person, which can be summed over people for ``rate``.
+        """Returns each person's counts, from whose sums ``rate`` gets the FNMR and its variance.
 
         Args:
             kept: Marks the pairs that count, ``[pairs]``.
@@ -108,9 +121,14 @@ class MatedOutcomes:
     def rate(self, sums: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns the FNMR, its lower confidence bound, and its upper confidence bound.
 
-        The number of errors is taken as gamma-distributed. Its variance is that seen between
-        people, plus that from the match threshold's own uncertainty. As in Fay and Feuer's
-        interval, the upper bound allows for one more cluster of errors than was seen.
+        Binomial bounds would be too narrow, because errors come in clusters. So the bounds are
+        quantiles of a gamma distribution for the number of errors, as in Fay and Feuer's interval:
+
+        1. Its mean is the number of errors that were seen.
+        2. Its ``variance`` is ``sum((e - fnmr * n) ** 2)`` over people with ``n`` pairs and ``e``
+           errors, plus a term for the uncertainty of the match threshold.
+        3. For the upper bound, one more cluster of errors is added than was seen. So even a sample
+           without any error gives a bound above 0.
 
         Args:
             sums: The result of ``moments``, summed over people, ``[6, ...]``.
@@ -123,7 +141,10 @@ class MatedOutcomes:
             fnmr = errors / pairs
             between_people = sum_ee - 2 * fnmr * sum_en + fnmr**2 * sum_nn
             variance = np.maximum(between_people, errors * (1 - fnmr))  # at least the binomial's
+            # variance / errors estimates a cluster's size. One imagined bad image is added to both,
+            # so that with no errors the size is that image's number of pairs.
             cluster_size = (variance + self.pairs_per_image**2) / (errors + self.pairs_per_image)
+            # Moving the match threshold by one standard error flips about half of the near pairs.
             variance = variance + (near / 2) ** 2
             low = stats.gamma.ppf(1 - level, errors**2 / variance, scale=variance / errors)
 
@@ -139,6 +160,9 @@ def fnmr_bounds(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns upper confidence bounds on the FNMR of the pairs that each quality threshold keeps.
 
+    For cross-validation, the people are divided into *folds*. Bounds are also computed without each
+    fold, so that a threshold can be chosen by them and then tested on that fold.
+
     Args:
         errors: The outcomes of the mated pairs.
         pair_quality: The lower of each mated pair's two quality scores, ``[pairs]``.
@@ -149,6 +173,7 @@ def fnmr_bounds(
         The bounds from all people, ``[thresholds]``, and those with each fold left out in turn,
         ``[folds, thresholds]``. A bound that is undefined is given as 1.
     """
+    # in_fold is one-hot, [people, folds], so multiplying by it sums over each fold's people.
     in_fold = np.eye(fold.max() + 1)[fold]
     by_threshold = [
         errors.moments(pair_quality >= threshold, len(fold)) @ in_fold for threshold in thresholds
@@ -162,14 +187,16 @@ def fnmr_bounds(
 
 def first_meeting_target(bounds: np.ndarray, target: float) -> int:
     """Returns the index of the first bound that is at most ``target``, or else of the lowest."""
+    # All bounds that meet the target tie at the target, and argmin takes the first of a tie.
     return int(np.maximum(bounds, target).argmin())
 
 
 def is_worse_than_chance(quality: np.ndarray, similarity: np.ndarray, person: np.ndarray) -> bool:
     """Returns whether mated pairs of higher quality are significantly *less* similar.
 
-    Such a scorer is worse than chance. The test is a one-sided t-test of the rank correlation
-    between quality and similarity, with people as the independent units.
+    Such a scorer would discard the good images, and so is worse than chance. The pairs are ranked
+    by quality and by similarity. Each person contributes a part of the covariance of the two
+    rankings, and a one-sided t-test asks whether the mean of those parts is below 0.
 
     Args:
         quality: Each mated pair's quality, or NaN to leave it out, ``[pairs]``.

@@ -2,13 +2,16 @@
 
 Each metric keeps the batches that ``update`` is given, and ``compute`` measures them all together.
 It returns a float32 tensor, which is NaN if the data are too few to support the figure. No metric
-is differentiable. Those that take embeddings compare every image with every other, by cosine
-similarity, so their time grows with the square of the number of images.
+is differentiable. Some take *embeddings*, the vectors that a face recogniser computes for images.
+These compare all pairs by cosine similarity, so their time grows with the square of the images.
 
 A pair of images is *mated* if both show one person, and is accepted if its similarity lies above
 the match threshold. The FMR (false match rate) is the share of non-mated pairs accepted, and the
 FNMR (false non-match rate) is the share of mated pairs rejected. An error-versus-reject curve gives
 the FNMR as more and more of the lowest-quality data is discarded.
+
+The match threshold is set to give a target FMR or, if ``starting_fnmr`` is given, to give that FNMR
+before anything is discarded. A *group* is a set of people to compare with others, such as women.
 """
 
 from typing import Any
@@ -79,6 +82,7 @@ class _AllPairsMetric(_BufferedMetric):
         """Compares all pairs of the images marked in ``members``, or by default of all images."""
         if members is None:
             members = np.ones(len(person), bool)
+        # n images make about n**2 / 2 pairs, of which the share `fmr` are false matches.
         needed = int(KEPT_PER_FALSE_MATCH * self.operating.fmr * members.sum() ** 2 / 2)
         keep = max(MIN_KEPT_PAIRS, needed)
         return compare_all_pairs(unit_length(embeddings), pd.factorize(person)[0], members, keep)
@@ -108,9 +112,10 @@ class _CurveMetric(_AllPairsMetric):
 class FoldAccuracy(_BufferedMetric):
     """Computes the cross-validated accuracy of telling mated pairs from non-mated ones.
 
-    As in the protocol of the LFW data set, each fold is judged at the match threshold that is best
-    on the other folds. The result is the mean over the folds, from 0 to 1. It is NaN unless there
-    are two folds, each with at least 20% mated and 20% non-mated pairs.
+    The pairs are divided into parts called *folds*. Each fold is classified with the match
+    threshold that is most accurate on the other folds. The result is the mean accuracy, from 0 to
+    1. It is NaN unless there are at least two folds, each with at least 20% mated and 20% non-mated
+    pairs.
 
     Args:
         **kwargs: Settings of ``torchmetrics.Metric``.
@@ -166,7 +171,8 @@ class FNMRAtFMR(_AllPairsMetric):
         """Adds a batch of ``N`` images.
 
         Args:
-            embeddings: The recogniser's embeddings, of any length, ``[N, dimensions]``.
+            embeddings: The recogniser's embeddings, ``[N, dimensions]``. They need not be
+                normalised.
             person: A number that identifies each image's person, ``[N]``.
         """
         self._keep(embeddings, person)
@@ -187,9 +193,10 @@ class NormalizedAUC(_CurveMetric):
 
     Args:
         limit: The discarded share at which the area ends.
-        convention: How the curve is drawn. ``fixed`` sets the match threshold once, and counts
-            discarded mated pairs. ``refit`` sets it again after each 5% of all pairs, and
-            ``images`` after each 5% of the images.
+        convention: How the curve is drawn. With ``fixed``, the match threshold is set once, and the
+            discarded share counts mated pairs. With ``refit``, the share counts all pairs, and the
+            threshold is set again after each 5% of them. ``images`` is like ``refit``, but its
+            share counts images.
         fmr: The target FMR that sets the match threshold.
         starting_fnmr: If given, the match threshold is set instead to give this FNMR before
             anything is discarded. Only ``fixed`` is defined then.
@@ -213,7 +220,8 @@ class NormalizedAUC(_CurveMetric):
         """Adds a batch of ``N`` images.
 
         Args:
-            embeddings: The recogniser's embeddings, of any length, ``[N, dimensions]``.
+            embeddings: The recogniser's embeddings, ``[N, dimensions]``. They need not be
+                normalised.
             person: A number that identifies each image's person, ``[N]``.
             quality: Each image's quality score, where higher is better, ``[N]``. An image with
                 NaN is discarded first.
@@ -253,8 +261,9 @@ class RelativeBias(_CurveMetric):
     Face Image Quality Assessment". The constructor's arguments are those of ``NormalizedAUC``.
 
     The result has one value for each group, by rising group number, and is 0 for the group that is
-    served best. A group gets NaN if it has fewer than 20 false non-matches, 10 people with one, or
-    (at a target FMR) 10 expected false matches. All get NaN unless two groups have enough.
+    served best. A group needs 20 wrongly rejected mated pairs, from at least 10 people. At a target
+    FMR, it also needs enough non-mated pairs to expect 10 false matches. A group with less gets
+    NaN, and all groups get NaN unless at least two have enough.
     """
 
     fields = ("embeddings", "person", "quality", "group")
@@ -263,7 +272,8 @@ class RelativeBias(_CurveMetric):
         """Adds a batch of ``N`` images.
 
         Args:
-            embeddings: The recogniser's embeddings, of any length, ``[N, dimensions]``.
+            embeddings: The recogniser's embeddings, ``[N, dimensions]``. They need not be
+                normalised.
             person: A number that identifies each image's person, ``[N]``.
             quality: Each image's quality score, where higher is better, ``[N]``.
             group: A number that identifies each image's group, such as its person's sex, ``[N]``.
@@ -306,8 +316,9 @@ class _GroupRankMetric(_BufferedMetric):
 class SQFR(_GroupRankMetric):
     """Computes the sample quality fairness rate: how alike the groups' mean quality scores are.
 
-    ``SQFR = 1 - G``, with ``G`` the Gini coefficient of the groups' means (Dörsch et al., 2024).
-    1 is fair. Scores are first turned into percentile ranks, so that their scale does not matter.
+    ``SQFR = 1 - G`` (Dörsch et al., 2024). ``G`` is the Gini coefficient of the groups' means, a
+    measure of inequality that is 0 if all are equal. So an SQFR of 1 is fair, and lower is worse.
+    Scores are first turned into percentile ranks, so that their scale does not matter.
     Groups of fewer than 5 images are left out, and the result is NaN unless two groups remain.
 
     Call ``update(quality, group)`` with each image's score and group number, both ``[N]``.
@@ -331,9 +342,10 @@ class SQFR(_GroupRankMetric):
 class MeanDiscardGap(_GroupRankMetric):
     """Computes the largest gap between groups' discard rates, averaged over quality thresholds.
 
-    The result lies from 0, which is fair, to 1 (Dörsch et al., 2024). Scores are first turned into
-    percentile ranks, so that their scale does not matter. Groups of fewer than 5 images are left
-    out, and the result is NaN unless two groups remain.
+    A quality threshold discards the images that score below it. The gap is the highest share that
+    any group loses, less the lowest share. The result lies from 0, which is fair, to 1 (Dörsch et
+    al., 2024). Scores are first turned into percentile ranks, so that their scale does not matter.
+    Groups of fewer than 5 images are left out, and the result is NaN unless two groups remain.
 
     Call ``update(quality, group)`` with each image's score and group number, both ``[N]``.
 

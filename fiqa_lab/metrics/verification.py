@@ -3,6 +3,10 @@
 A pair of images is *mated* if both show one person. It is accepted if its similarity lies above the
 match threshold. The FMR (false match rate) is the share of non-mated pairs accepted, and the FNMR
 (false non-match rate) is the share of mated pairs rejected.
+
+An image's *weight* is the number of times that it counts in a *bootstrap resample*: a random draw
+of people with replacement, from which confidence intervals are made. Some measures discard more and
+more low-quality images, in *steps* numbered from 0, and need a match threshold at each step.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,8 +31,9 @@ LOWEST_THRESHOLD = -2
 def pairs_to_resolve(fmr: float) -> int:
     """Returns the fewest non-mated pairs that can set a match threshold for this FMR.
 
-    Measuring an FMR near it takes as many. A threshold at the highest of n similarities has, on
-    average, an FMR of 1 / (n + 1) on new pairs. With fewer pairs, that is twice the target or more.
+    With few pairs, the best that can be done is a threshold at the highest of their ``n``
+    similarities. On new pairs, that gives an FMR of ``1 / (n + 1)`` on average. The result is the
+    ``n`` at which this is about twice the target. As many pairs are needed to measure such an FMR.
 
     Example:
         >>> pairs_to_resolve(1e-3)
@@ -59,6 +64,7 @@ class OperatingPoint:
         """
         if self.starting_fnmr is not None:
             return threshold_for_fnmr(comparisons, self.starting_fnmr, weights)
+        # In a resample, the pairs' total weight is estimated from a random sample of the pairs.
         total = float(comparisons.non_mated_count)
         if weights is not None and total:
             total *= comparisons.non_mated_weights(weights, *comparisons.non_mated_sample).mean()
@@ -68,9 +74,10 @@ class OperatingPoint:
 def threshold_for_fnmr(comparisons: Comparisons, fnmr: float, weights: np.ndarray | None) -> float:
     """Returns the match threshold that rejects the share ``fnmr`` of the mated pairs.
 
-    It is the interpolated quantile of their similarities, as in the dasec research group's code for
-    ISO/IEC 29794-1. That code accepts a similarity equal to the threshold and we do not, so the
-    result is the next float below the quantile. It is NaN if there is no mated pair.
+    This is the ``fnmr`` quantile of their similarities, interpolated between two neighbours. The
+    dasec research group's code for ISO/IEC 29794-1 does the same, but accepts a pair that lies
+    exactly at the threshold, which we reject. To accept the same pairs, we return the next float
+    below the quantile. The result is NaN if there is no mated pair.
 
     Args:
         comparisons: The compared pairs.
@@ -83,6 +90,7 @@ def threshold_for_fnmr(comparisons: Comparisons, fnmr: float, weights: np.ndarra
     total = (weights * comparisons.mated_per_image).sum()
     if not total:
         return np.nan
+    # The quantile's index in the sorted pairs, if each pair were repeated as often as its weight.
     position = fnmr * (total - 1)
     for length in _growing_lengths(fnmr * len(mated), len(mated)):
         running_weight = weights.take(mated.a[:length]).cumsum()
@@ -94,9 +102,10 @@ def threshold_for_fnmr(comparisons: Comparisons, fnmr: float, weights: np.ndarra
 
 
 def _growing_lengths(expected: float, full_length: int) -> Iterator[int]:
-    """Yields ever longer lengths at which to search a sorted list, ending with its full length.
+    """Yields how many items of a sorted list to search: a few at first, then more, and last all.
 
-    A threshold usually lies near the ``expected`` index, so most of the list need not be read.
+    The caller stops once it finds its threshold, which usually lies near the index ``expected``.
+    For instance, ``expected=100`` and ``full_length=2000`` give 264, 792 and 2000.
     """
     length = int(2 * expected) + 64  # a generous first guess, which affects only the speed
     while length < full_length:
@@ -114,19 +123,24 @@ def thresholds_for_fmr(
 ) -> np.ndarray:
     """Returns the lowest match threshold whose FMR is at most ``fmr``, at each step of discarding.
 
+    With 10,000 non-mated pairs and a target of 0.001, ten false matches are allowed. The threshold
+    is then the similarity of the eleventh most similar pair, since only pairs above it are
+    accepted.
+
     Args:
         comparisons: The compared pairs.
         fmr: The target FMR.
         totals: The number, or the total weight, of the non-mated pairs left at each step.
         weights: How many times each image counts in a bootstrap resample, ``[images]``.
-        last_step: Returns the last step, from 0, at which each of some pairs is still left.
-            Without it, no pair is ever discarded.
+        last_step: A function that takes non-mated pairs, and returns for each the last step at
+            which it is not yet discarded. Without it, no pair is ever discarded.
 
     Returns:
         One threshold for each step, or NaN where fewer pairs are left than ``pairs_to_resolve``
-        asks. A resample is exempt from that rule, as it only shows how far a threshold could move.
+        asks. That minimum does not apply to a resample, whose job is only to show how much a
+        threshold from the real data would vary.
     """
-    # Weights can add up to exactly the number allowed, and rounding must not decide then.
+    # The second ROUNDING lets weights that add up to 10.0000000001 count as the 10 allowed.
     allowed_false_matches = np.floor(totals * fmr + ROUNDING) + ROUNDING
     thresholds = np.full(len(totals), np.nan)
     for length in _growing_lengths(
@@ -152,11 +166,14 @@ def thresholds_for_fmr(
 
 
 def _first_excess(weight: np.ndarray, last_step: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """Returns, for each step, the index of the first pair that takes a running sum over its limit.
+    """Returns, for each step, the index of the pair that would be one false match too many.
 
-    At step ``k``, the sum runs over the weights of the pairs with ``last_step >= k``, and its limit
-    is ``allowed[k]``. If the sum never exceeds it, the index lies past the last pair. For speed,
-    whole chunks of pairs are summed first, and only the deciding chunk is added up pair by pair.
+    The pairs come most similar first. At step ``k``, those with ``last_step >= k`` are left. Their
+    weights are added up in order, until the sum exceeds ``allowed[k]``. If it never does, the index
+    lies past the last pair.
+
+    For speed, the pairs are cut into chunks. The chunks' totals show in which chunk the limit is
+    passed, and only that chunk is added up pair by pair.
     """
     steps = np.arange(len(allowed))
     chunk_count = len(weight) // CHUNK_SIZE + 1
@@ -171,6 +188,7 @@ def _first_excess(weight: np.ndarray, last_step: np.ndarray, allowed: np.ndarray
     # before[c, k] is the weight of the pairs in the chunks before c that are left at step k.
     before = sums[:-1, ::-1].cumsum(1)[:, ::-1].cumsum(0)
 
+    # For each step: the chunk in which the limit is passed, and then the position within it.
     chunk = (before[1:] <= allowed).sum(0)
     running_sum = (weight[chunk] * (last_step[chunk] >= steps[:, None])).cumsum(1)
     still_allowed = allowed - before[chunk, steps]
@@ -200,8 +218,9 @@ def _folds_are_balanced(mated: np.ndarray, fold: np.ndarray) -> bool:
 def fold_accuracy(similarity: np.ndarray, mated: np.ndarray, fold: np.ndarray) -> float:
     """Returns the cross-validated accuracy of telling mated pairs from non-mated ones.
 
-    As in the protocol of the LFW data set, each fold is judged at the match threshold that is best
-    on the other folds, and the folds' accuracies are averaged.
+    The pairs are divided into parts called *folds*. Each fold is classified with the match
+    threshold that is most accurate on the other folds, and the folds' accuracies are averaged. This
+    is the usual measure on the LFW data set.
 
     Args:
         similarity: Each pair's cosine similarity, ``[pairs]``. A pair with NaN is rejected.
@@ -209,9 +228,9 @@ def fold_accuracy(similarity: np.ndarray, mated: np.ndarray, fold: np.ndarray) -
         fold: Each pair's fold, ``[pairs]``.
 
     Returns:
-        The accuracy, from 0 to 1. It is NaN unless there are two folds, and each kind of pair is at
-        least ``MIN_SHARE_OF_FOLD`` of every fold. On a lopsided list, giving all pairs the same
-        answer would look accurate.
+        The accuracy, from 0 to 1. It is NaN with fewer than two folds, or if mated or non-mated
+        pairs are under ``MIN_SHARE_OF_FOLD`` of any fold. If nearly all pairs were of one kind,
+        giving them all the same answer would look accurate.
 
     Example:
         >>> similarity = np.array([0.9, 0.1, 0.8, 0.6])
@@ -229,6 +248,7 @@ def fold_accuracy(similarity: np.ndarray, mated: np.ndarray, fold: np.ndarray) -
         # Raising the threshold past a non-mated pair gains a right answer. A mated one loses one.
         gain = np.bincount(rank, np.where(mated[~held_out], -1, 1)).cumsum()
         best = gain.argmax()
+        # The threshold lies midway between the best similarity to reject and the next higher one.
         threshold = max(values[best : best + 2].mean(), LOWEST_THRESHOLD)
         accuracies.append(np.mean((similarity[held_out] > threshold) == mated[held_out]))
     return float(np.mean(accuracies))
@@ -239,8 +259,10 @@ def rank_one(
 ) -> float:
     """Returns the share of query images whose most similar gallery image shows the same person.
 
-    A query image without an embedding is a miss. Those of people who are not in the gallery are
-    left out. The result is NaN unless the gallery has two people, since with one no query can miss.
+    The *gallery* is a set of images of known people, in which each query image is looked up. A
+    query for which the recogniser gave no embedding (its vector for a face) is a miss. Queries of
+    people who are not in the gallery are left out. The result is NaN if the gallery has fewer than
+    two people, since no query could then pick the wrong one.
 
     Args:
         unit: Embeddings of length 1, with a row of NaN for a failure, ``[images, dimensions]``.
