@@ -4,8 +4,9 @@ A column of numbers is cut into *bins*, each labelled by the lowest and the high
 in ``61 to 93``. But 93 may be one person's age. So a label keeps an end only if that is a *common*
 value: one that at least ``MIN_SHARED_PEOPLE`` people have. This bin might become ``61 or more``.
 
-An *attribute* is what the user groups by: a column (``age``), a column with cuts (``age:18:40``),
-or an intersection of several of those (``sex*age``), whose labels are joined with `` & ``.
+An *attribute* is what the user groups by. It is a column (``age``), a column with *cuts* at which
+bins start (``age:18:40``), or a combination of those (``sex*age``). A combination has labels such
+as ``female & 61 to 93``, with one *piece* from each column.
 """
 
 import re
@@ -38,8 +39,9 @@ def shareable_labels(
     """Returns a label for each group that is safe to share. Only the names of bins change.
 
     Args:
-        groups: Each group's attribute and label.
-        table: Each image's labels and values, as ``Population.labels`` holds them.
+        groups: Each group's attribute and label, such as ``("age", "61 to 93")``.
+        table: One row for each image. A column that was cut into bins, such as ``age``, holds the
+            bins' labels, and the original numbers are in ``age (value)``.
         person: The number of each image's person. Without this and the table, no value is taken
             to be common.
     """
@@ -73,6 +75,7 @@ class _Columns:
     def _texts(self, attribute: str) -> pd.Series:
         """Returns the attribute's column as the user wrote it, or no rows if it is unknown."""
         column = attribute.partition(":")[0]
+        # Where bin labels have replaced a column's values, those were moved to "NAME (value)".
         for name in (f"{attribute} (value)", f"{column} (value)", column, attribute):
             if name in self.table:
                 return self.table[name].astype(str)
@@ -97,9 +100,10 @@ class _Columns:
         return text in self._distinct_texts[attribute]
 
     def _words_in_piece(self, attribute: str, words: list[str]) -> int:
-        """Returns how many of the leading words make up the attribute's piece of a label.
+        """Returns how many of the leading ``words`` make up the attribute's piece of a label.
 
-        That is usually one, but a label that the user wrote may itself hold `` & ``.
+        The words are the label, split at each ``&``. A piece is usually one word, but it is two if
+        the user wrote a value such as ``R & D``.
         """
         for count in range(len(words), 0, -1):
             if self._user_wrote(attribute, LABEL_SEPARATOR.join(words[:count])):
@@ -109,7 +113,9 @@ class _Columns:
     def split_label(self, attribute: str, label: str) -> list[_Bin | str]:
         """Splits a group's label into one piece for each column, such as ``female`` and a bin.
 
-        A range that the user wrote as a label is not a bin, and stays text.
+        For ``sex*age``, the label ``female & 61 to 93`` gives the text ``female`` and a ``_Bin``
+        from 61 to 93. But if the user's own table holds the text ``61 to 93``, that is no bin, and
+        stays text.
         """
         words = label.split(LABEL_SEPARATOR)
         pieces: list[_Bin | str] = []
@@ -129,7 +135,14 @@ class _Columns:
 
 
 def _rename_bins(bins: list[_Bin], values: pd.Series, common: set[float]) -> dict[_Bin, str]:
-    """Names each of one attribute's bins by its common ends, by the user's cuts, or by its rank.
+    """Returns a name for each of one attribute's bins that shows no value of too few people.
+
+    The bin from 61 to 93 gets the first of these names that applies:
+
+    1. ``61 to 93``, if both ends are common.
+    2. ``60 to under 100``, if the user cut the column at 60 and 100.
+    3. ``up to 93`` for the lowest bin, or ``61 or more`` for the highest, if that end is common.
+    4. ``age bin 4``, by its rank among the bins.
 
     Args:
         bins: The attribute's bins, in rising order.

@@ -1,7 +1,8 @@
-"""The ``Dataset`` class, in which every reader returns its images, labels and pairs.
+"""The ``Dataset`` class, which holds face images with their labels and any pairs to compare.
 
 A pair of images is *mated* if both show one person. Some data sets compare *templates* instead of
-single images: a template is a set of images of one person, whose embeddings are pooled into one.
+single images. A template is a set of images of one person. A face recogniser computes a vector for
+each image, and those vectors are *pooled* (averaged) into one for the template.
 """
 
 from collections.abc import Callable, Iterator
@@ -41,23 +42,26 @@ class Dataset:
             from 0), ``media`` (the photograph or video that it is from) and ``weight`` (its weight
             in pooling).
         faces: Each image's face, if faces were located in advance, ``[images, 15]``. A row holds
-            the box, a confidence and five landmarks, as a ``Face`` stores them.
+            the box (4 numbers), the detector's confidence, and ``x, y`` of five landmarks.
         gallery: Marks the enrolled images, such as mugshots, that all others are matched against.
-        aligner: The name of the aligner that the images call for, such as ``none`` for ready-made
-            crops. Under ``aligner=native``, it replaces each network's own aligner.
-        degradation: The simulated faults that are laid on each image after it is read.
+        aligner: The name of the *aligner*, the way to find and crop faces, that these images need.
+            For instance, it is ``none`` if they are crops already. It is ignored if the user
+            chooses a particular aligner.
+        degradation: Applies simulated faults, such as blur, to each image after it is read.
         notes: Sentences about the data that anyone who reads the results must know.
         root: The folder in which an ``identities.csv`` of attributes may lie.
-        simulated: Whether the seed simulates every image, faults included, from a few photographs.
-            Such images resemble each other by design, so they are not searched for copies.
+        simulated: Whether all images are random variations of a few photographs, as in the demo.
+            They resemble each other by design, so they are not searched for duplicates.
         allows_training_images: Whether a model may be measured on this data set although it was
             trained on it.
-        source_id: A fixed text that identifies the data in a run's record, whatever the seed. If
-            it is ``None``, the images are hashed instead.
+        source_id: A fixed name by which runs with different seeds are known to have used the same
+            data, for a data set whose images depend on the seed. If it is ``None``, a hash serves
+            for that.
         hashes: The hash of each image's file, if an earlier pass has read them.
-        constituents: The data sets that this one was joined from, by the prefix of their images'
-            names.
-        aliases: Maps other tools' names for some images to our names for them.
+        constituents: If several data sets were joined into this one, each of them by its name. The
+            images' names then start with that name, as in ``lfw/Ann_Lee/Ann_Lee_0001.jpg``.
+        aliases: Further names under which other tools' score files may list an image, each with the
+            image's name here.
     """
 
     images: pd.DataFrame
@@ -93,7 +97,8 @@ class Dataset:
     def files(self) -> Iterator[Path]:
         """Yields the path where an ``identities.csv`` would lie, and those of the images.
 
-        Images that have no file of their own, as in a packed data set, are left out.
+        These are the files that a command must never overwrite. Images without a file of their own,
+        such as those inside one large archive, are left out.
         """
         for constituent in self.constituents.values():
             yield from constituent.files()
@@ -105,8 +110,9 @@ class Dataset:
     def person_numbers(self) -> np.ndarray:
         """Returns the number of each image's person, from 0, ``[images]``.
 
-        Without identities, the images that a chain of mated pairs connects are one person. If there
-        are no pairs of images either, each image is a person of its own.
+        Without an ``identity`` column, people are inferred from the mated pairs: if A is mated with
+        B, and B with C, all three are one person. If there are no pairs of images either, each
+        image counts as a different person.
         """
         if self.has_identities:
             return pd.factorize(self.images["identity"], sort=True)[0]
@@ -136,6 +142,7 @@ class Dataset:
         if templates is not None:
             is_kept = np.bincount(templates["template"], keep) > 0
             templates = templates[keep].reset_index(drop=True)
+            # A kept item's new number is the count of kept items before it.
             templates["template"] = (np.cumsum(is_kept) - 1)[templates["template"]]
         if pairs is not None:
             pairs = pairs[is_kept[pairs["a"]] & is_kept[pairs["b"]]].reset_index(drop=True)

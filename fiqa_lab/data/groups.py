@@ -39,7 +39,8 @@ class Attribute:
     Attributes:
         labels: Each image's group label, or "" if it is in no group.
         order: The distinct labels, sorted.
-        ordered: Whether the labels stand for numbers and are sorted by those, not as text.
+        ordered: Whether the groups have a natural order, as age bands do. ``order`` is then by
+            number, and otherwise alphabetical.
     """
 
     labels: pd.Series
@@ -48,7 +49,7 @@ class Attribute:
 
 
 def crossed_attributes(name: str) -> list[str]:
-    """Returns the attributes that an intersection crosses, such as the two of ``sex*age:40``."""
+    """Returns the attributes in an intersection: ``sex*age:40`` gives ``sex`` and ``age:40``."""
     return [part.strip() for part in name.split("*")]
 
 
@@ -91,7 +92,12 @@ def _intersection(first: Attribute, second: Attribute) -> Attribute:
 
 
 def _from_column(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribute:
-    """Returns the groups of a single column, whose name may be followed by cuts or by ``:each``."""
+    """Returns the groups of a single column, given as ``age``, ``age:18:40`` or ``age:each``.
+
+    Without cuts or ``:each``, the values decide. If at most half are numbers, each label is a
+    group. A few distinct numbers are one group each too, and more are cut at their quartiles. Text
+    among numbers that would be cut into bins is refused, as a likely typing mistake.
+    """
     column, *cuts = [name] if name in table else name.split(":")
     known_columns = table.columns.difference(["image", "identity"])
     if column not in known_columns:
@@ -127,7 +133,8 @@ def _from_column(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribut
 def _one_group_per_number(values: pd.Series, spellings: pd.Series) -> Attribute:
     """Returns a group for each distinct number, labelled as that number is first spelt.
 
-    A spelling with an exponent or a decimal comma is replaced by the number's usual form.
+    So ``2`` and a later ``2.0`` are one group, called ``2``. A spelling with an exponent or a
+    decimal comma is replaced by the usual one: ``2,5`` becomes ``2.5``.
     """
     label_of = spellings.groupby(values).first()
     label_of = label_of.mask(label_of.str.contains("[eE,]"), label_of.index.map("{:.10g}".format))
@@ -145,7 +152,7 @@ def _parse_cuts(name: str, cuts: list[str]) -> list[float]:
 def _quartiles(values: pd.Series, person: np.ndarray) -> list[float]:
     """Returns the three quartiles of the values, counting each value once for each person.
 
-    Counted by image, somebody with many images could fill a bin alone.
+    A person with 500 images at the age of 30 thus counts once, and cannot fill a bin alone.
     """
     distinct = pd.DataFrame({"value": values, "person": person}).dropna().drop_duplicates()
     shares = np.arange(1, BIN_COUNT) / BIN_COUNT

@@ -29,14 +29,15 @@ class JoinedReader:
 def join_datasets(datasets: dict[str, Dataset]) -> Dataset:
     """Returns one data set with the images of all the given ones, and without their pairs.
 
-    Images and people are renamed to ``DATASET/NAME``, so nobody is taken to be in two data sets.
+    Images and people are renamed to ``DATASET/NAME``. So if two data sets each have a person
+    ``001``, those stay two people.
 
     Args:
         datasets: The data sets, by the names that become those prefixes.
 
     Raises:
-        UserError: If a data set has no images labelled by person, or if the data sets call for
-            different aligners, as when only some of them are ready-made crops.
+        UserError: If a data set has no images labelled by person, or if the data sets need
+            different aligners (ways to crop a face), as when only some hold ready-made crops.
     """
     readers = {}
     tables = []

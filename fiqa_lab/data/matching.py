@@ -34,7 +34,7 @@ def _strict_form(path: str) -> str:
 
 
 def _loose_form(path: str) -> str:
-    """Returns a path in lower case and without its file type, which converting an image changes."""
+    """Returns a path in lower case and without its suffix, so that ``A.JPG`` matches ``a.png``."""
     return re.sub(r"\.[a-z]\w{1,3}$", ".", normalize_label(_strict_form(path)))
 
 
@@ -47,8 +47,11 @@ def _endings(path: str) -> list[str]:
 def _match_by_ending(paths: Iterable[str], names: Iterable[str]) -> list[list[int]]:
     """Returns, for each path, the indexes of the names that match it best.
 
-    Best are names equal to the path, then names that end with it, and then the longest names with
-    which the path ends.
+    For the path ``ann/1.jpg``, the first of these that exists is taken:
+
+    1. Names equal to the path.
+    2. Names that end with the path, such as ``train/ann/1.jpg``.
+    3. The longest names with which the path ends, such as ``1.jpg``.
     """
     rows_by_name = defaultdict(list)
     rows_by_ending = defaultdict(list)
@@ -71,10 +74,12 @@ def _match_by_ending(paths: Iterable[str], names: Iterable[str]) -> list[list[in
 
 
 def _match_flattened_copy(paths: list[str], names: list[str]) -> list[list[int]]:
-    """Matches by file name alone, if the paths are of a copy of the images in one single folder.
+    """Matches by file name alone, for a tool that copied all images into one folder.
 
-    The CR-FIQA tool makes such a copy of the XQLFW data set. The matches must reach several of the
-    data set's folders: a stranger's folder may share its file names with one of them by chance.
+    For instance, the CR-FIQA tool turns ``Ann/Ann_0001.jpg`` into ``images/Ann_0001.jpg``. Nothing
+    matches unless all paths share one folder, and the matched images lie in several. Otherwise, an
+    unrelated folder with ``1.jpg`` and ``2.jpg`` could pass for one person's folder of the data
+    set.
     """
     split_paths = [_loose_form(path).rpartition("/") for path in paths]
     path_folders = {folder for folder, _, _ in split_paths}
@@ -89,10 +94,10 @@ def _match_flattened_copy(paths: list[str], names: list[str]) -> list[list[int]]
 def match_paths(paths: Iterable[str], names: Iterable[str], source: object) -> np.ndarray:
     """Returns, for each path, the index of the image that it names, or -1 if it names none.
 
-    A path and a name match if one is the end of the other, and the longest such end wins. A shared
-    file name alone is no match, as many data sets use the same file names in every folder. Only if
-    nothing at all matches are letter case and file types overlooked. If that fails too, the paths
-    are tried as those of a copy of the images in one folder.
+    A path and a name match if one is the end of the other, and the longest such end wins. So
+    ``cy/1.jpg`` does not match ``bo/1.jpg``, although their file names are equal. If no path at all
+    matches, letter case and suffixes are overlooked. If that fails too, and all paths lie in one
+    folder, they are matched by their file names alone.
 
     Args:
         paths: The paths in the user's file.

@@ -24,13 +24,14 @@ def images_compared_for_group(
 ) -> np.ndarray:
     """Returns a mask of the images that are compared to measure one group.
 
-    Those are the group's own images, and any gallery images that are in no group. For example, one
-    camera's images are compared with the mugshots, which belong to no camera.
+    Some data sets have a *gallery*: reference images, such as mugshots, with which all others are
+    compared. The mask holds the group's own images, and any gallery images that are in no group.
+    For example, if the groups are cameras, each camera needs the mugshots, which have no camera.
 
     Args:
         label: The group's label.
         labels: Each image's label, or "" if it is in no group, ``[images]``.
-        gallery: Marks the enrolled images that all others are matched against, if there are any.
+        gallery: Marks the gallery's images, ``[images]``, or is ``None`` if there is no gallery.
     """
     if gallery is None:
         return labels == label
@@ -83,9 +84,12 @@ def _draw_partners(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draws up to ``count`` pairs ``(a, b)`` of positions with ``start[a] <= b < stop[a]``.
 
-    All possible pairs are numbered. Distinct numbers are drawn, and turned back into pairs.
+    The possible pairs are numbered without being listed. If position 0 has three partners and
+    position 1 has two, their pairs are the numbers 0 to 2 and 3 to 4. Distinct numbers are drawn,
+    and each is turned back into its pair.
     """
-    first_number = np.concatenate([[0], np.cumsum(stop - start)])  # of each position's pairs
+    # The number of each position's first pair, followed by the count of all pairs.
+    first_number = np.concatenate([[0], np.cumsum(stop - start)])
     total = first_number[-1]
     drawn = np.sort(rng.choice(total, min(count, total), replace=False))
     a = first_number.searchsorted(drawn, "right") - 1

@@ -1,4 +1,4 @@
-"""Sorts a data set's images into the groups whose discard rates and error rates are compared.
+"""Sorts a data set's images into groups, so that their results can be compared.
 
 An *attribute*, such as sex, divides the images into *groups*, such as female and male.
 """
@@ -18,26 +18,29 @@ COLUMN_CALLED_ALL = "all (column)"
 
 
 class Population:
-    """The samples over which a rate is counted, and the groups to which they belong.
+    """The samples of a data set, and the groups to which each belongs.
 
-    A sample is an image or, in a data set that pools several images into templates, a template.
+    A *sample* is usually an image. In a data set that merges several images of a person into one
+    *template* before comparing them, a sample is a template.
 
     Args:
         samples: A data set with one row for each sample.
-        options: Names the attributes to compare.
-        counted: Marks the samples that count. By default, all do.
+        options: The user's settings, whose ``groups`` names the attributes to compare.
+        counted: Marks the samples to include in the groups, for instance to leave out duplicates.
+            By default, all are included.
 
     Attributes:
-        notes: The data set's notes for a reader of the results, to which a study may add.
+        notes: Remarks on the data that are shown with the results. Callers may add more.
         person: The number of each sample's person, ``[samples]``.
-        labels: The data set's table, with a column of group labels for each attribute. Where those
-            replace a column's own values, as age bands do, the values stay in ``NAME (value)``.
+        labels: The data set's table, with a column of group labels for each attribute. If the
+            column ``age`` now holds labels such as ``18 to 39``, the ages themselves are in
+            ``age (value)``.
         attributes: The names of the attributes.
         order: Each attribute's labels, sorted.
-        ordered: The attributes whose labels stand for numbers, and so are sorted by number.
+        ordered: The names of the attributes whose groups have a natural order, as age bands do.
         counted: Marks the samples that count, ``[samples]``.
-        groups: For ``EVERYONE`` and each group that is not empty, a mask of its counted samples.
-            A sample counts even if no face is found in it.
+        groups: A mask of each group's counted samples, by the group. It has ``EVERYONE``, and no
+            empty groups. A sample counts even if no face is found in it.
     """
 
     def __init__(
@@ -76,7 +79,11 @@ class Population:
 
 
 def _attribute_names(options: DataOptions, labels: pd.DataFrame) -> list[str]:
-    """Returns the attributes that the user names, or else the usual ones that the table has."""
+    """Returns the attributes that the user lists in ``groups``.
+
+    If there is no list, they are those of ``usual_groups``, such as sex and race, that ``labels``
+    has.
+    """
     if options.groups is None:
         return [name for name in options.usual_groups if name in labels]
     names = [str(name).strip().lower() for name in options.groups]

@@ -1,7 +1,12 @@
-"""The steps that prepare any data set after it is read: attributes, a split, a subset, and faults.
+"""The steps that prepare any data set after it is read. Each returns a new ``Dataset``.
 
-Each step returns a new ``Dataset``. An *attribute* is a column of labels, such as sex or age. A
-pair of images is *mated* if both show one person, and *non-mated* otherwise.
+The steps add *attributes* (columns of labels, such as sex or age), select a split or a random
+subset, and add *faults* (simulated image damage, such as blur). An *identity* is a person's name.
+
+Some data sets come with their own *pair list*: the pairs of images that a face recogniser should
+compare. A pair is *mated* if both images show one person, and *non-mated* otherwise. Each pair may
+belong to a ``fold`` for cross-validation, and to a ``protocol``, if the data set has several lists.
+A few data sets pair *templates*, which are sets of images of one person, in place of images.
 """
 
 from dataclasses import replace
@@ -111,7 +116,8 @@ def _match_images(table: TextTable, names: pd.Series) -> pd.Series:
 def _match_identities(table: TextTable, identities: pd.Series) -> pd.Series:
     """Returns the table's identities, each replaced by the one of ``identities`` that it matches.
 
-    Letter case and spacing are overlooked. Lost leading zeros are reported as a mistake.
+    Letter case and spacing are overlooked. The table is refused if it has lost leading zeros, as
+    when it says ``7`` for the person ``007``.
     """
     written = table.text("identity")
     table.require_unique(written, "identity")
@@ -151,18 +157,19 @@ def seeded_subset(
 
     People with several images come first, since only they give mated pairs.
 
-    A tenth of the people keep a tenth of a list's mated pairs, but a hundredth of its non-mated
-    ones. So if a study compares only the data set's own list of pairs, and a choice of people would
-    leave that list lopsided, the images are chosen pair by pair instead.
+    Choosing by person can make the pair list lopsided. If one person in ten is kept, so is one
+    mated pair in ten. But a non-mated pair needs both of its people, so only one in a hundred is
+    kept. If that happens, and the pair list is what will be compared, the images are chosen pair by
+    pair instead. A list of templates is exempt, as its pairs do not name images.
 
     Args:
         dataset: The whole data set.
         most: The most images to keep.
         per_person: The most images to keep of one person, when people are chosen.
         seed: Seeds the choice.
-        pairing: The name of the study's ``pairs`` setting, where ``official`` means the data set's
-            own list. Without identities, every study uses that list. Pass ``None`` if no list is
-            compared, as in training.
+        pairing: The value of the ``pairs`` setting, such as ``official``, which compares the pair
+            list, or ``all``, which compares all images. A data set without identities always uses
+            its list. Pass ``None`` if no list is compared, as in training.
     """
     chosen = dataset.select(_choose_by_person(dataset, most, per_person, seed))
     uses_list = pairing == "official" or (pairing is not None and not dataset.has_identities)
@@ -195,7 +202,8 @@ def _is_lopsided(subset_pairs: pd.DataFrame | None, all_pairs: pd.DataFrame | No
 def _choose_by_pair(dataset: Dataset, most: int, seed: int) -> np.ndarray:
     """Returns a mask of up to ``most`` images, taking one random listed pair after another.
 
-    The mated and the non-mated pairs of each fold take turns, so that the list stays balanced.
+    The pairs are sorted into piles by protocol, by fold, and by whether they are mated. One pair is
+    taken from each pile in turn, so that the subset's list stays balanced.
     """
     assert dataset.pairs is not None
     shuffled = dataset.pairs.sample(frac=1, random_state=np.random.default_rng(seed))
@@ -206,9 +214,10 @@ def _choose_by_pair(dataset: Dataset, most: int, seed: int) -> np.ndarray:
 
 
 def with_degradation(dataset: Dataset, degradation: Degradation) -> Dataset:
-    """Returns the data set with simulated faults, and each image's in the column ``condition``.
+    """Returns the data set with a simulated fault for each image.
 
-    No image is changed here: the faults are applied whenever an image is loaded.
+    The new column ``condition`` names each image's fault, as in ``simulated blur``. No image is
+    changed here: ``degradation`` is stored, and is applied whenever an image is loaded.
     """
     conditions = [degradation.condition(name) for name in dataset.images["image"]]
     distinct_conditions = dict.fromkeys(degradation.conditions)

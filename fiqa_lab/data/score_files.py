@@ -1,13 +1,13 @@
 """Reads the files of quality scores that other face quality tools write.
 
-These formats are recognised:
+A *scorer* is a method that gives each image a quality score. These formats are recognised:
 
 - A table with a column of image paths, in which each column of numbers is one scorer.
 - The table that comes with the XQLFW data set, with the columns ``ID``, ``Num`` and ``Score``.
 - The table that the OFIQ tool writes. It has a unified quality score, and *components* such as
   sharpness. Each has a *native* (raw) value, and a value *mapped* to a scale from 0 to 100.
-- A list without a header. Each line has a path and then a score, as CR-FIQA writes, or an embedding
-  whose length is the score, as MagFace writes.
+- A list without a header. Each line has a path and then a score, as CR-FIQA writes, or a path and
+  an *embedding* (a vector for the face) whose Euclidean norm is the score, as MagFace writes.
 - A pickled dictionary from path to score, as FaceQAN and DifFIQA write.
 """
 
@@ -31,8 +31,10 @@ WRAPPED_NUMBER = re.compile(rf"^(?:[a-z][\w.]*\()?[\[\s\"]*({NUMBER})[\]\s\"]*\)
 #: In a list, the suffix of the image's path, followed by a comma, a semicolon or a bar.
 SEPARATOR_AFTER_PATH = r'(\.[A-Za-z]\w{1,3}"?)\s*[,;|](?=[^/\\]*$)'
 
-#: Half precision, or another batch, moves a score slightly. So two scores of one image agree if
-#: they lie within ``ROUNDING_SHARE * (|score| + ROUNDING_DEVIATIONS * std(all scores))``.
+#: Scoring an image twice can give slightly different numbers, for instance in half precision. Two
+#: scores agree if they lie within
+#: ``ROUNDING_SHARE * (|score| + ROUNDING_DEVIATIONS * std(all scores))``. The second term keeps the
+#: tolerance from vanishing for a score near 0.
 ROUNDING_SHARE = 1e-3
 ROUNDING_DEVIATIONS = 10
 #: A line with several numbers must have at least this many to be an embedding.
@@ -107,7 +109,10 @@ def _one_row_per_image(
 
 
 def _find_ofiq_columns(table: TextTable) -> dict[str, dict[str, str]]:
-    """Returns, for each of OFIQ's measures in the table, its columns' names by their scale."""
+    """Returns the table's columns for each of OFIQ's measures, by their scale.
+
+    For instance: ``{"Sharpness": {"native": "sharpness", "mapped": "sharpness.scalar"}}``.
+    """
     columns: dict[str, dict[str, str]] = {}
     for column in table.cells:
         letters = re.sub(r"[\W_]", "", str(column))  # some programs rewrite a header's dots
@@ -148,8 +153,9 @@ def _ofiq_mapped_values(table: TextTable, column: str) -> np.ndarray:
 def _ofiq_unified_score(table: TextTable, by_scale: dict[str, str]) -> np.ndarray:
     """Returns the unified score, with NaN for a failure.
 
-    The native value is preferred, as it has fewer ties. It means nothing where the mapped value
-    marks a failure. Without a mapped column, a native value of 0 is taken for a failure.
+    ``by_scale`` names the table's ``native`` column, its ``mapped`` column, or both. The native
+    value is preferred, because the mapped one is rounded and so has many ties. But only the mapped
+    value marks a failure clearly. Without that column, a native value of 0 is taken for a failure.
     """
     if "mapped" not in by_scale:
         native = table.numbers(by_scale["native"], required=False)
@@ -164,7 +170,8 @@ def _ofiq_unified_score(table: TextTable, by_scale: dict[str, str]) -> np.ndarra
 def _trailing_numbers(line: str) -> list[str]:
     """Returns the numbers that end a line, as text, the last one first.
 
-    The line's first word is never one of them, since it belongs to the path.
+    For instance, ``a.jpg 0.1 0.2`` gives ``["0.2", "0.1"]``. The line's first word is never taken
+    as a number, since it belongs to the path.
     """
     numbers = []
     for word in reversed(line.split()[1:]):
@@ -176,10 +183,10 @@ def _trailing_numbers(line: str) -> list[str]:
 
 
 def _from_list(path: Path, header_error: UserError) -> pd.DataFrame:
-    """Reads lines of a path and its score, or of a path and an embedding whose length is the score.
+    """Reads a list in which each line has a path, and then either a score or an embedding.
 
-    The scorer is named after the file. If even the first line is not of this form, the file was
-    probably meant as a table, and ``header_error`` is raised.
+    The scorer is named after the file. ``header_error`` is the error from trying to read the file
+    as a table. It is raised if the first line does not fit a list either.
     """
     rows: list[tuple[str, str, int]] = []
     line_numbers = []

@@ -118,7 +118,10 @@ def read_first_row(path: Path) -> pd.DataFrame:
 
 
 def _split_suffixes(path: Path) -> tuple[str, str]:
-    """Returns the format's suffix and the compression's, as in ``(".csv", ".gz")``, or else ""."""
+    """Returns the suffixes of the format and of the compression, with "" for a missing one.
+
+    For instance, ``a.csv.gz`` gives ``(".csv", ".gz")``, and ``a.csv`` gives ``(".csv", "")``.
+    """
     name = Path(path.name.lower())
     if name.suffix in COMPRESSED_OPENERS:
         return Path(name.stem).suffix, name.suffix

@@ -91,7 +91,11 @@ class TextTable:
         return bool(filled.str.fullmatch(LOOKS_LIKE_NUMBER).mean() > 0.5)
 
     def numbers(self, column: str, required: bool = True) -> np.ndarray:
-        """Returns a column as floats. A decimal comma is accepted if it can mean nothing else.
+        """Returns a column as floats.
+
+        A decimal comma, as in ``0,5``, is accepted unless the column has decimal points too. If all
+        of its commas could separate thousands, as in ``1,234``, they are accepted only in a file
+        whose cells are separated by semicolons.
 
         Args:
             column: The column's name.
@@ -123,7 +127,12 @@ class TextTable:
         return words.map(FLAGS).to_numpy(dtype=bool)
 
     def require_unique(self, keys: pd.Series, column: str) -> None:
-        """Refuses the file if two rows have the same key. The message quotes ``column``."""
+        """Refuses the file if two rows have the same key.
+
+        Args:
+            keys: Each row's key, such as its image's path, indexed by line number.
+            column: The column whose cell the error message quotes.
+        """
         self.refuse_rows(keys.duplicated(), "stands on an earlier line too", column)
 
 
@@ -168,7 +177,8 @@ def read_table(path: str | Path, *required: Sequence[str]) -> TextTable:
 
     Args:
         path: The file.
-        *required: Sets of column names, in lower case. The header must hold all of one set.
+        *required: Sets of column names, in lower case. The header must hold all of one set. With
+            ``["image"], ["id", "num"]``, it needs ``image``, or else both ``id`` and ``num``.
 
     Raises:
         NoHeader: If no line near the start is such a header.
@@ -241,7 +251,10 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 
 def escape_formulas(table: pd.DataFrame) -> pd.DataFrame:
-    """Returns a copy with an apostrophe before any text that a spreadsheet would run."""
+    """Returns a copy with an apostrophe before any text that a spreadsheet would run.
+
+    For instance, ``=1+1`` becomes ``'=1+1``, which stays text. ``read_table`` undoes this.
+    """
     safe = table.copy()
     for column in table.select_dtypes(include=["str", "object"]):
         safe[column] = table[column].astype("str").str.replace(NEEDS_ESCAPE, r"'\1", regex=True)

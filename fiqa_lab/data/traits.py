@@ -14,8 +14,9 @@ class DatasetTraits:
     Attributes:
         needs_recognizer: Whether a face recognition network must run to compare its images. It
             need not if the data set brings the similarities itself.
-        preselects_scorers: Whether its YAML file selects several scorers as an example. Training
-            must not take those for the user's choice of teachers.
+        preselects_scorers: Whether its YAML file selects several quality scorers by itself, as the
+            demo's does. Training can learn from the scorers that the user selects, and must not
+            mistake these for such a choice.
     """
 
     needs_recognizer: bool = True

@@ -1,4 +1,4 @@
-"""Keeps what was computed for each image, such as its embedding, so that no run repeats the work.
+"""Keeps what was computed for each image, such as its quality score, so that no run repeats it.
 
 Each computation has a *key*, a hash of everything that it depends on besides the image. The key
 names a database file. Inside it, a result is found by the hash of its image's content.
@@ -31,14 +31,17 @@ def cache_key(*inputs: object) -> str:
     """Returns the key of a computation.
 
     Args:
-        inputs: Everything that decides its results besides the image: plain values, and
-            fingerprints, which record a network's settings and files.
+        inputs: Everything that decides its results besides the image, such as a network's settings
+            and the hash of its weights file.
     """
     return stable_hash(VERSION, *inputs)
 
 
 def cache_files(folder: Path) -> list[Path]:
-    """Returns the cache's own databases in a folder, known by their names and by their table."""
+    """Returns the cache's databases in a folder, and no file that a user may have put there.
+
+    A database is ours if its name is a key, and the start of the file holds ``TABLE_DEFINITION``.
+    """
 
     def has_our_table(path: Path) -> bool:
         with path.open("rb") as file:
@@ -122,5 +125,9 @@ class _DatabaseLost(Exception):
 
 
 def _checksum(image: bytes, value: object) -> int:
-    """Returns an entry's CRC-32, or -1 (which matches none) if damage changed the value's type."""
+    """Returns an entry's CRC-32.
+
+    In a damaged file, a value may no longer be bytes. It then gets -1, which no stored checksum
+    equals.
+    """
     return zlib.crc32(image + value) if isinstance(value, bytes) else -1

@@ -23,8 +23,8 @@ from fiqa_lab.nets.network import Network, OwnClassLookup
 SHORT_HASH_BYTES = 8
 #: Ends the key under which PyTorch packs the weight and bias of an 8-bit linear layer.
 PACKED_SUFFIX = "._packed_params._packed_params"
-#: PyTorch cannot list the classes that a file of its older, non-zip format names. This is the one
-#: that published files of that format need.
+#: ``read`` asks PyTorch which classes a file names, to replace each with a placeholder. That works
+#: only for zip files. Of the published files in the older format, some name this one class.
 OLD_FORMAT_CLASS = "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint"
 
 
@@ -48,6 +48,7 @@ def read(path: Path) -> Any:
         UserError: If the file is damaged, or holds any other Python object.
     """
     try:
+        # `weights_only` refuses a file that names any unknown class, so each gets a placeholder.
         classes = get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
         with safe_globals([(_ClassPlaceholder, name) for name in (*classes, OLD_FORMAT_CLASS)]):
             content = torch.load(path, map_location="cpu", weights_only=True)
@@ -65,9 +66,10 @@ def is_ours(content: object) -> bool:
 
 
 def published_state_dict(content: object, inside: str = "state_dict") -> StateDict:
-    """Returns the state dict in a published file, with any 8-bit linear layers as floats.
+    """Returns the state dict in a weights file that someone else published.
 
-    The prefix ``module.``, which training on several GPUs adds, is removed from the keys.
+    Linear layers that were quantised to 8 bits are turned back into a float weight and bias. The
+    prefix ``module.``, which training on several GPUs adds, is removed from the keys.
 
     Args:
         content: The file's content, from ``read``.
@@ -147,10 +149,12 @@ def rebuild_network(
     Args:
         content: The checkpoint's content, from ``read``.
         path: Its file, for error messages.
-        own_classes: Gives any of the user's own classes that the architecture names.
+        own_classes: For an architecture that uses a class of the user's, a function that returns
+            the class for its name, such as ``mine.Convolutions``.
 
     Raises:
-        UserError: If the checkpoint holds a diffusion model, the one kind without a backbone.
+        UserError: If the architecture has no ``backbone`` (feature extractor). That is so only for
+            the diffusion model of the DifFIQA scorer, which loads its file by itself.
     """
     if "backbone" not in content["architecture"]:
         raise UserError(f"{path} holds a {content['model']} model, which is for scorer=diffiqa.")

@@ -1,6 +1,7 @@
 """Downloads files into the cache, with a progress bar. Only a file that passes its checks is kept.
 
-A download goes into an output's *draft*, a hidden folder whose files the caller later publishes.
+The caller passes an *output*, which stands for a folder of the cache. A download first goes into
+``output.draft``, a hidden folder. The caller then moves it into place with ``output.publish``.
 """
 
 from pathlib import Path

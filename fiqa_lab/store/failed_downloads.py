@@ -31,7 +31,7 @@ ONNX_START = b"\x08"
 def download_defect(path: Path, thorough: bool = True) -> str | None:
     """Returns what shows a file to be a failed download, or ``None`` if nothing does.
 
-    The words can follow the file's name in a message, as ``"is cut short"`` does.
+    The result is a phrase to put after the file's name in a message, such as ``"is cut short"``.
 
     Args:
         thorough: Whether to read the whole file, if only that can show that it is cut short.
@@ -40,7 +40,7 @@ def download_defect(path: Path, thorough: bool = True) -> str | None:
         start = file.read(START_BYTES)
     if not start:
         return "is empty"
-    if not CONTROL_BYTE.search(start):
+    if not CONTROL_BYTE.search(start):  # the file is text
         if WEB_PAGE.search(start):
             return "is a web page, perhaps a proxy's"
         if path.suffix.lower() in BINARY_SUFFIXES and SPACE_OR_PUNCTUATION.search(start):
@@ -78,7 +78,7 @@ def _is_whole_pytorch(path: Path) -> bool:
 
     try:
         torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:  # it holds more than tensors, which is for its reader to judge
+    except pickle.UnpicklingError:  # it holds other objects, which is no sign of a cut download
         return True
     except (EOFError, IndexError, RuntimeError, struct.error):
         return False

@@ -1,8 +1,8 @@
-"""Caches feature maps: the activations that a face recogniser computes on its way to an embedding.
+"""Caches feature maps: the activations of an inner layer of a face recognition network.
 
-Some quality scorers work from them. With the maps cached, such a scorer can be added to a study
-later without running the recogniser again. They are hundreds of times an embedding's size, so
-unlike other cached results they have a budget.
+Some quality scorers work from them. With the maps cached, such a scorer can be run later without
+running the network again. A map is hundreds of times larger than the network's output vector, the
+*embedding*. So unlike other cached results, the maps have a *budget* of disk space.
 """
 
 import io
@@ -21,9 +21,9 @@ class FeatureMaps:
     """One recogniser's feature maps in the cache.
 
     Args:
-        key: The cache key of the embeddings that the maps belong to.
+        key: The hash under which the network's embeddings are cached. It names the maps' file too.
         gigabytes: The budget for all feature maps in the cache together.
-        in_use: The cache keys that this run uses. Their maps are never deleted to make room.
+        in_use: The keys of all the networks in this run. Their maps are never deleted to make room.
     """
 
     def __init__(self, key: str, gigabytes: float, in_use: Collection[str]) -> None:
@@ -46,7 +46,8 @@ class FeatureMaps:
     def _make_room(self, new_bytes: int) -> bool:
         """Deletes other runs' maps, oldest first, and returns whether the new ones fit the budget.
 
-        So as never to fill a disk, it refuses unless a whole budget's space would still be free.
+        It also returns false if the disk is nearly full: with a budget of 10 GB, at least 10 GB
+        must stay free after the new maps are written.
         """
         folder = self.cache.path.parent
         if new_bytes > self.budget_bytes:

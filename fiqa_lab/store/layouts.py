@@ -1,8 +1,12 @@
 """Opens a network's weights file, whether fiqa_lab trained it or someone else published it.
 
 Our own checkpoints describe their architecture and their history. A published file holds only
-tensors, so it needs a *layout* from a YAML file. That gives the network's ``backbone``,
-``preprocess`` and ``head``, and under ``keys`` the rules that rename the file's tensors to ours.
+tensors, so it needs a *layout*, a description from a YAML file with these entries:
+
+- ``backbone``: the architecture that turns an image into features.
+- ``preprocess``: how pixels are prepared for it.
+- ``head``: any layers that turn the features into a quality score.
+- ``keys``: the rules for ``rename_keys``, which give the file's tensors the names that we use.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,8 +23,8 @@ from fiqa_lab.nets.backbone import StateDict
 from fiqa_lab.nets.network import ModuleSpecification, Network, OwnClassLookup
 from fiqa_lab.store import checkpoint
 
-#: These backbones come in several depths. Each of their blocks has one tensor whose key ends so,
-#: and counting those in a file gives its depth.
+#: These backbones come in several depths, such as 50 or 100 layers. Each residual block has exactly
+#: one tensor whose key has this ending, so counting those keys in a file gives its depth.
 BLOCK_KEY = {
     "iresnet": ".bn3.weight",
     "ir": ".res_layer.1.weight",
@@ -39,13 +43,14 @@ class TrainingHistory:
         aligner: The name of the aligner (the way to find and crop faces) that it was trained with.
         trained_on: Short hashes of the images that it saw.
         run_id: The MLflow run that made it.
-        reference: The ``name`` and the score ``quantiles`` of the set of images against which its
-            scores are turned into percentiles.
-        crop: The aligner's settings ``box`` and ``square``, where the file has them.
-        recipe: How it was trained, apart from the seed.
+        reference: The ``name`` of a set of images, and the ``quantiles`` of the model's scores on
+            it. With them, a new score can be given as a percentile.
+        crop: The aligner's settings, where the file has them: ``box``, the factor by which the
+            face's box is enlarged, and ``square``, whether the crop is made square.
+        recipe: The settings and the data of its training, apart from the seed.
         seed: The seed of its training.
-        auc_n: For a quality scorer, the normalised area under its error-versus-reject curve on the
-            people held out of training. Chance gives 1, and lower is better.
+        auc_n: For a quality scorer, how much discarding its lowest-scored images reduced a
+            recogniser's errors, on people held out of training. 1 is no help, and lower is better.
         terms: The licence terms of each data set and model that it learnt from, or ``None`` where
             they are unknown.
     """
@@ -133,16 +138,16 @@ def open_network(
         layouts: The layouts to try, in order, if the file is not one of our checkpoints. Every
             tensor must fit. With none, only our checkpoints are accepted.
         description: What the file should hold, for error messages, such as ``"this recogniser"``.
-        own_classes: Gives any of the user's own classes that one of our checkpoints names.
+        own_classes: For a checkpoint that uses a class of the user's, a function that returns the
+            class for its name, such as ``mine.Convolutions``.
 
     Raises:
         UserError: If the file fits no layout. The message says how it differs from the first.
     """
     content = checkpoint.read(path)
     if checkpoint.is_ours(content):
-        return checkpoint.rebuild_network(content, path, own_classes), TrainingHistory.from_content(
-            content
-        )
+        network = checkpoint.rebuild_network(content, path, own_classes)
+        return network, TrainingHistory.from_content(content)
     if not layouts:
         raise UserError(
             f"{path} was not made by 'fiqa_lab train', as the weights of {description} must be."

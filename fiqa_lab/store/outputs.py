@@ -1,8 +1,10 @@
 """The one way in which results and downloads are put in place, replaced or deleted.
 
-A run locks its output, writes into a hidden *draft*, and *publishes* the draft by renaming. It
-replaces only what fiqa_lab can show that it wrote, and never one of its own inputs. In a folder,
-the proof is the *record*: a hidden file that lists the hash of each file written there.
+A *run* is one execution of a command, and its *output* is the file or folder that it writes. A run
+locks its output, writes into a hidden *draft*, and *publishes* the draft by renaming. It never
+replaces a file that it reads. It replaces only files that are *ours*: those that fiqa_lab can show
+that it wrote. In a folder, the proof is the *record*, a hidden file (``FILE_LIST``) that lists the
+hash of each file written there.
 
 While a folder is being published, the run's hidden *scratch* folder holds:
 
@@ -98,7 +100,10 @@ class FolderOutput:
         self.draft.mkdir()
 
     def earlier_files(self, names: Iterable[str] = ()) -> dict[str, str]:
-        """Returns the hash of each unchanged file of the folder's earlier result, by name.
+        """Checks that ``names`` may be written, and returns the files that an earlier run left.
+
+        The result maps each such file's name to its hash. A file that was changed since is left
+        out, as it now belongs to the user.
 
         Args:
             names: The files that are about to be written, relative to the folder.
@@ -133,6 +138,7 @@ class FolderOutput:
             kept = {name: checksum for name, checksum in old.items() if name not in new}
         to_remove = [name for name in old if name not in kept]
         FolderRecord(self.kind, kept | new).save(self.draft)
+        # The record is replaced along with the files that it lists.
         new[FILE_LIST] = sha256(self.draft / FILE_LIST)
         if (self.path / FILE_LIST).exists():
             to_remove.append(FILE_LIST)
@@ -205,11 +211,15 @@ def downloads_output(folder: Path) -> Iterator[FolderOutput]:
     with _locked_scratch(
         make_private_folder(folder), FOLDER_SCRATCH_NAME, folder, wait=True
     ) as scratch:
+        # A download reads no files, so its function for listing them is `list`, which gives [].
         yield FolderOutput(folder, scratch, "downloads", inputs=list)
 
 
 def remove(folder: Path, names: Iterable[str]) -> None:
-    """Deletes files that the caller has shown to be ours, and the folders that this empties."""
+    """Deletes the named files of a folder, and any folders that this empties.
+
+    Nothing is checked here, so the caller must have made sure that the files are ours.
+    """
     names = list(names)
     for name in names:
         (folder / name).unlink(missing_ok=True)
@@ -242,7 +252,10 @@ def _file_identity(path: Path) -> tuple[int, int] | None:
 
 @contextmanager
 def _locked_scratch(folder: Path, name: str, output: Path, wait: bool = False) -> Iterator[Path]:
-    """Yields the new, locked folder ``folder / name``, which is removed however the block ends.
+    """Takes a lock, and yields the new scratch folder ``folder / name``.
+
+    However the block ends, an unfinished publication is undone, the scratch folder is deleted, and
+    the lock is released. Any folders that were created for it are removed if they are still empty.
 
     Args:
         output: The path that error messages name.
@@ -271,7 +284,7 @@ def _locked_scratch(folder: Path, name: str, output: Path, wait: bool = False) -
 
 
 def _discard_scratch(scratch: Path, folder: Path) -> None:
-    """Deletes a scratch folder, after undoing any publication into ``folder`` that stopped."""
+    """Deletes a scratch folder, after undoing any half-finished publication into ``folder``."""
     with suppress(FileNotFoundError, json.JSONDecodeError):  # without a journal, nothing to undo
         _undo_publication(scratch, folder)
     if scratch.exists():
@@ -285,6 +298,7 @@ def _undo_publication(scratch: Path, folder: Path) -> None:
     """
     journal = scratch / "journal"
     new = json.loads(journal.read_bytes())
+    # A new file that has left the draft was moved into place.
     moved = [name for name in new if not (scratch / "new" / name).exists()]
     for name in sorted(moved, key=lambda name: name not in MARKERS.values()):  # the marker first
         if is_unchanged(folder, name, new[name]):
@@ -317,7 +331,7 @@ def _remove_if_empty(folder: Path) -> None:
 
 
 def _unlink_if_possible(path: Path) -> None:
-    with suppress(OSError):  # Windows refuses while it is open, and filelock then does it
+    with suppress(OSError):  # Windows cannot delete an open lock file; filelock does it later
         path.unlink()
 
 

@@ -25,7 +25,8 @@ PATH_START = "|".join(
 PATH_IN_TEXT = re.compile(
     rf"(?<![^\s=(\[,'\"])(?:{PATH_START}).*?(?=, [\w.]+=|\)? \| |$)", re.MULTILINE
 )
-#: Only these endings show that a name is a file's: ``j.smith`` may be a home folder.
+#: A path's last part is kept only if it has one of these endings. A dot alone does not show that it
+#: is a file: ``/home/j.smith`` is a folder, and would reveal a name.
 FILE_ENDINGS = {
     *(".csv", ".tsv", ".txt", ".json", ".yaml", ".zip", ".bin", ".rec", ".db"),
     *(".ckpt", ".pt", ".pth", ".onnx", ".safetensors", ".pb", ".tflite", ".mat"),
@@ -61,7 +62,10 @@ def without_paths(value: Any) -> Any:
 
 
 def _stand_in(text: str) -> str:
-    """Returns what replaces one path: a code for its folder, and its file's name if it has one."""
+    """Returns ``folder-CODE/NAME`` for a file's path, or just ``folder-CODE`` for any other path.
+
+    A path counts as a file's only if it has one of ``FILE_ENDINGS``.
+    """
     path = PureWindowsPath(text)  # which reads both kinds of slash
     if path.suffix.lower() in FILE_ENDINGS:
         return f"folder-{short_code(str(path.parent))}/{path.name}"

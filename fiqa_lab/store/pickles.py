@@ -1,7 +1,8 @@
 """Reads other tools' pickles of plain values and NumPy arrays, without running their code.
 
-A pickle can name any function to be called as it loads. Here it may name only the few that NumPy's
-own pickles need, and each of them is replaced by a version that accepts nothing but numbers.
+A pickle can name any function to be called as it loads. Here it may name only the few that are
+needed for bytes and for NumPy's values. Each gets a safe *stand-in*, which builds nothing but
+bytes, numbers, or arrays of numbers.
 """
 
 import codecs
@@ -28,13 +29,18 @@ class _Dtype:
             raise pickle.UnpicklingError(f"it holds an array of type {self.dtype}")
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        byte_order = state[1]  # the rest of the state is ignored
+        """Takes the byte order from the state that pickle restores, and ignores the rest."""
+        byte_order = state[1]
         if byte_order in (">", b">"):
             self.dtype = self.dtype.newbyteorder(">")
 
 
 class _Array(np.ndarray):
-    """An array that takes a ``_Dtype`` where its pickled state would hold a real dtype."""
+    """Stands in for ``np.ndarray`` while a pickle is loaded.
+
+    An array's pickled state includes its dtype, which by then has been loaded as a ``_Dtype``. This
+    class takes the real dtype out of that, and lets NumPy restore the rest.
+    """
 
     def __setstate__(self, state: Any) -> None:
         version, shape, stand_in, is_fortran_order, data = state

@@ -1,9 +1,12 @@
 """Finds the stored studies below a folder, and tracks which of them still belong to a grid.
 
-A *study* is one run of ``eval``. A *grid* is a batch of such runs, called its *jobs*, each with a
-folder of its own. If a grid is edited and run again, the folders of the jobs that it dropped stay
-on disk. A *mark* in each folder names its grid, and says whether that grid still lists it, so that
-``compare`` can leave the dropped ones out.
+A *study* is one run of the command ``eval``, stored in a folder. A *grid* is a batch of studies,
+called its *jobs*, such as one for each of three seeds. A grid is either defined in a file, or
+*typed* on the command line.
+
+If a grid is edited and run again, the folders of the jobs that it dropped stay on disk. So a
+*mark*, a small file in each folder, names the grid and says whether the grid still lists that job.
+The command ``compare`` then leaves the dropped jobs out.
 """
 
 import os
@@ -43,8 +46,9 @@ def find_study_folders(root: Path) -> Iterator[Path]:
 def mark_jobs(root: Path, jobs: Collection[Path], name: str | None = None) -> None:
     """Marks a grid's finished jobs as listed, and its earlier jobs below ``root`` as dropped.
 
-    A grid counts as the same as an earlier one if it has the same name, or shares a job with it. So
-    two different grids may fill one folder, each with jobs of its own.
+    For instance, if a grid ran the seeds 0, 1 and 2, and is now run with 0 and 1, the study of seed
+    2 is marked as dropped. An earlier study belongs to this grid if its mark has this grid's name,
+    or the name in the mark of one of ``jobs``. Other grids' studies below ``root`` are left alone.
 
     Args:
         jobs: The folders of all the jobs that the grid has now.
@@ -63,8 +67,9 @@ def mark_jobs(root: Path, jobs: Collection[Path], name: str | None = None) -> No
             continue
         if os.path.realpath(folder) in job_paths:
             continue
-        # A study from an early release has a mark without a name, so it may be another command's.
-        # A typed grid drops it only if it differs from one of the jobs in nothing but its seed.
+        # The mark of a study from release 0.3.0 has the name "", which does not tell grids apart.
+        # To be safe, a typed grid drops such a study only if its path differs from a job's in
+        # nothing but the seed.
         if mark.grid or from_file or _without_seeds(folder) in map(_without_seeds, job_paths):
             GridMark(name, listed=False).save(folder)
     for job in finished_jobs:

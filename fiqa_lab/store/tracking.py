@@ -2,7 +2,8 @@
 
 MLflow's *store* is where runs are kept. It is *local* if it is the user's own SQLite database, with
 its files on this machine. Any other store is treated as a shared server: it gets no paths of this
-machine, and gets faces or rows about people only if the user allows it.
+machine, and gets pictures of faces, or *rows* (tables with a line for each person or image), only
+if the user allows it.
 """
 
 import json
@@ -159,7 +160,8 @@ class MlflowTracker:
     def _is_local(self, artifacts: str) -> bool:
         """Returns whether both the store and the files at the URI ``artifacts`` are local.
 
-        A server can name a plain folder for its files, so that URI alone proves nothing.
+        The URI alone proves nothing: a server may keep its files under a plain path such as
+        ``/data``, which looks local but is on the server.
         """
         return self.uri.startswith(SQLITE) and _on_this_machine(artifacts)
 
@@ -195,7 +197,7 @@ class MlflowTracker:
             MlflowOutage: If the store stops answering.
         """
         if parent is None:
-            resume = resume or os.environ.get("MLFLOW_RUN_ID")  # `mlflow run` has made one
+            resume = resume or os.environ.get("MLFLOW_RUN_ID")  # set if `mlflow run` started us
         names = name if isinstance(name, RunName) else RunName(name, name)
         name = names.local if self.local else without_paths(names.shared)
         info = None
@@ -292,7 +294,7 @@ class MlflowRun:
         )
 
     def log_params(self, values: Mapping[str, object]) -> None:
-        """Logs the parameters that the run lacks. MLflow refuses to change one that it has."""
+        """Logs parameters, except those that the run has already, which MLflow cannot change."""
         logged = self.client.get_run(self.id).data.params
         batch = []
         for key, value in self._sendable(values).items():
@@ -306,16 +308,18 @@ class MlflowRun:
         self._log_points(_finite_points(points))
 
     def log_curves(self, points: Iterable[MetricPoint], end: int) -> None:
-        """Logs curves as metrics, and closes each with a NaN at the step ``end``.
+        """Logs each curve as a metric, with the curve's x axis as the step.
 
-        Without that, the run's page would show a curve's last point as if it were a result.
+        MLflow shows a metric's last value on the run's page, where a curve's last point would look
+        like a result. So each curve is closed with a NaN at the step ``end``.
         """
         finite = _finite_points(points)
         names = sorted({name for name, _, _ in finite})
         self._log_points(finite + [(name, np.nan, end) for name in names])
 
     def _log_points(self, points: list[MetricPoint]) -> None:
-        # A metric's page plots against time at first, so each step is also dated a millisecond on.
+        # MLflow's charts plot against time by default. Adding a millisecond for each step to the
+        # timestamp gives a curve the same shape there as against the step.
         now = int(time.time() * 1000)
         batch = [
             Metric(name, float(value), now + int(step), int(step)) for name, value, step in points
@@ -345,8 +349,8 @@ def _finite_points(points: Iterable[MetricPoint]) -> list[MetricPoint]:
 def _copy_without_paths(path: Path, copy: Path) -> bool:
     """Writes a copy without paths if the file holds any, and returns whether it did so.
 
-    Only checkpoints, JSON and YAML files are searched. A file without paths must be sent byte for
-    byte, because a stored quality threshold recognises its model's checkpoint by its hash.
+    Only checkpoints, JSON and YAML files are searched. A file without paths is not rewritten, since
+    that could change its hash, and other files refer to a checkpoint by its hash.
     """
     if path.suffix == ".ckpt":
         content = checkpoint.read(path)

@@ -29,7 +29,8 @@ class WeightsSource:
         url: A direct link to the file, or to a zip archive that holds it.
         sha256: The checksum of what ``url`` gives. Only a new download is checked against it.
         page: The web page where a user can get the file, when there is no direct link.
-        train: The ``model`` with which a user can train a replacement.
+        train: The name of the method with which a user can train a replacement, as in
+            ``fiqa_lab train model=NAME``.
         bundled: Whether the file ships with fiqa_lab, in ``checkpoints/``.
         member_sha256: The checksum of the file inside the archive. It is checked on unpacking, and
             so also covers an archive that the user fetched by hand.
@@ -82,11 +83,12 @@ class WeightsSource:
             raise UserError(self._advice(key))
 
     def locate(self, user_path: str | None, key: str) -> Path:
-        """Returns the file's path, after a download if need be. The arguments are ``check``'s."""
+        """Returns the file's path, after a download if need be. See ``check`` for the arguments."""
         self.check(user_path, key)
         if user_path:
             return Path(user_path)
-        # With a checksum, no incomplete download can be in the cache, so a quick look is enough.
+        # A download with a checksum was verified before it entered the cache. Any other may be cut
+        # short, so it is read through.
         return self.find(thorough=not self.sha256) or self._fetch(str(self.url))
 
     def _advice(self, key: str) -> str:

@@ -1,8 +1,9 @@
-"""Simulated image faults, for degrading a study's data set and for augmenting training crops.
+"""Simulated image faults, such as blur, for testing quality scorers and for augmenting training.
 
-Images are RGB ``uint8`` arrays, ``[H, W, 3]``, and every fault keeps their size. A *strength* runs
-from 0, the mildest form of a fault, to 1. Most faults are a short list of *steps*, each of which
-describes one transform of the albumentations library. No other module uses that library.
+Images are RGB ``uint8`` arrays, ``[H, W, 3]``, on a scale of 0 to 255 *grey levels*. Every fault
+keeps their size. A *strength* runs from 0, the mildest form of a fault, to 1. Most faults are a
+short list of *steps*, each of which describes one transform of the albumentations library. No other
+module uses that library.
 """
 
 import io
@@ -20,8 +21,8 @@ from fiqa_lab.errors import unknown_name_error
 TransformStep = tuple[str, dict[str, object]]
 
 RGB_BITS_PER_PIXEL = 24
-#: An occlusion takes the face to be this share of the image's shorter side. The face is no smaller
-#: than an aligned crop, whose side is given in pixels, unless the image itself is.
+#: To place an occlusion, the face's size is guessed as this share of the image's shorter side, but
+#: at least ``CROP_SIZE`` pixels, the usual side of a ready-made face crop.
 FACE_SHARE = 0.45
 CROP_SIZE = 112
 #: The chance that augmentation applies a second fault.
@@ -201,9 +202,10 @@ def degrade_at_random(image: np.ndarray, rng: np.random.Generator) -> np.ndarray
 def bsrgan(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Returns the image after one to three rounds of blur, shrinking, noise and JPEG compression.
 
-    This follows the degradation model known as BSRGAN, as the DifFIQA method uses it. Its authors
-    enlarge the face to 512 pixels and shrink it by four in each round. We work at the face's own
-    size, with their blur widths and shrink factors divided by four.
+    This imitates the damage in real photographs by the recipe known as BSRGAN, which the quality
+    method DifFIQA uses in training. DifFIQA's authors first enlarge the face to 512 pixels, about
+    four times its size. We work at the face's own size, so we divide their blur widths and shrink
+    factors by four.
     """
     rounds = 1
     for chance_of_another in (0.2, 0.01):
@@ -217,6 +219,7 @@ def bsrgan(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _draw_bsrgan_round(rng: np.random.Generator) -> list[TransformStep]:
     """Draws the steps of one round of ``bsrgan``, in random order but with JPEG at the end."""
     shrink_factor = rng.uniform(1, 8)
+    # The authors' factor is divided by four, so only a factor above 4 shrinks the face noticeably.
     steps = [_downscale_step(scale=min(0.99, 4 / shrink_factor))]
     for _ in range(2):
         if rng.random() < 0.5:
@@ -251,15 +254,16 @@ def apply_step(image: np.ndarray, step: TransformStep, rng: np.random.Generator)
 
 @dataclass
 class Degradation:
-    """Lays a simulated condition on each image of a data set, the same one in every run.
+    """Applies a simulated fault to each image of a data set, the same fault in every run.
 
-    The image's name and the seed decide the condition. Its pixels and the seed decide the strength
-    and the other random details.
+    An image's *condition* is the name of its fault, or ``clean`` for none. The condition is drawn
+    from the image's name and the seed, so it is known without reading the image. The strength and
+    the other random details are drawn from the image's pixels and the seed.
 
     Attributes:
         conditions: The faults to draw from, as ``degrade`` names them. One that is listed twice is
             drawn twice as often, and ``clean`` leaves an image as it is.
-        strength: The lowest and the highest strength, between which each image's is drawn.
+        strength: The lowest and the highest strength. Each image's strength is drawn between them.
         seed: Seeds every draw.
     """
 
@@ -278,7 +282,11 @@ class Degradation:
         return self.conditions[seeded_generator(self.seed, name).integers(len(self.conditions))]
 
     def fault_settings(self, name: str) -> tuple[object, ...]:
-        """Returns all that decides the named image's fault besides its pixels, for a cache key."""
+        """Returns the condition, the range of strengths and the seed for the named image.
+
+        With its pixels, these decide the degraded image, so they go into the key of its cached
+        results.
+        """
         return self.condition(name), tuple(self.strength), self.seed
 
     def __call__(self, image: np.ndarray, name: str) -> np.ndarray:

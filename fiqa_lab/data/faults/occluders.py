@@ -13,7 +13,7 @@ Rng = np.random.Generator
 CROP_SIZE = 112
 #: Places in the aligned crop, in pixels.
 MIDDLE_X = 56
-MIDDLE_Y = 66  # on the nose
+MIDDLE_Y = 66  # the middle of the face, a little above the nose's tip
 EYES_X = (37, 75)
 EYES_Y = 52
 NOSE_Y = 72
@@ -74,7 +74,7 @@ def _draw_band(canvas: np.ndarray, strength: float, rng: Rng) -> None:
 
 
 def _draw_from_edge(canvas: np.ndarray, strength: float, rng: Rng) -> None:
-    """Covers all beyond a straight line, like a hat, a scarf or something from one side."""
+    """Covers everything on one side of a straight line, as a hat or a scarf would."""
     direction = np.radians(rng.choice([0, 90, 180, 270]) + rng.normal(0, 12))
     y, x = np.mgrid[:CROP_SIZE, :CROP_SIZE]
     distance_from_middle = (x - MIDDLE_X) * np.cos(direction) + (y - MIDDLE_Y) * np.sin(direction)
@@ -130,7 +130,11 @@ def _random_colour(skin: np.ndarray, rng: Rng) -> np.ndarray:
 
 
 def _clouds(image: np.ndarray, cells: int, channels: int, rng: Rng) -> np.ndarray:
-    """Returns standard normal noise on a square grid of ``cells`` a side, enlarged to the image."""
+    """Returns cloudy noise of the image's size, ``[H, W, channels]``, with values around 0.
+
+    Standard normal values on a grid of ``cells`` by ``cells`` are enlarged to the image, so fewer
+    cells give larger clouds.
+    """
     height, width = image.shape[:2]
     values = rng.standard_normal((cells, cells, channels), "f4")
     method = cv2.INTER_CUBIC if rng.random() < 0.8 else cv2.INTER_NEAREST  # smooth, or blocky
@@ -152,7 +156,10 @@ def _pattern(image: np.ndarray, skin: np.ndarray, rng: Rng) -> np.ndarray:
 
 
 def _enlarged_corner(image: np.ndarray, rng: Rng) -> np.ndarray:
-    """Returns a corner of the image, usually background, turned and enlarged to fill it."""
+    """Returns a corner of the image, turned and enlarged to the image's size.
+
+    A corner usually shows background, so this gives an object the texture of a real scene.
+    """
     height, width = image.shape[:2]
     top, left = rng.integers(2, size=2) * (height * 2 // 3, width * 2 // 3)
     corner = image[top : top + height // 3 + 1, left : left + width // 3 + 1]
@@ -200,6 +207,7 @@ def random_occluder(
     height, width = image.shape[:2]
     shape = _random_shape(strength, rng).astype("f4") / 255
     shape = cv2.GaussianBlur(shape, (0, 0), rng.choice(OUTLINE_BLURS))
+    # Move the shape from the crop onto the face in the image.
     cover = cv2.warpAffine(shape, crop_to_image, (width, height), borderMode=cv2.BORDER_REPLICATE)
     opacity = 1 if rng.random() < OPAQUE_CHANCE else rng.uniform(MIN_OPACITY, 1)
 

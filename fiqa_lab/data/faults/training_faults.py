@@ -1,15 +1,15 @@
 """The simulated image faults from which quality models learn.
 
-Each fault is made in several ways, drawn at random, so that a network learns the fault and not one
-way of faking it. A way that is listed twice is drawn twice as often. Studies degrade their images
-with the module ``degrade`` instead, which shares no code with this one.
+A *fault* is a kind of damage, such as blur. Each is made in several *ways*, drawn at random, so
+that a network learns the fault and not one way of faking it. A way that is listed twice is drawn
+twice as often. Evaluations use the module ``degrade`` instead, which shares no code with this one.
 
 Every fault has the same arguments, and returns an image of the same shape, not yet clipped:
 
 - ``image``: RGB floats on a scale of 0 to 255 *grey levels*, ``[H, W, 3]``.
 - ``strength``: from 0, the mildest form of the fault, to 1.
 - ``face``: where the face is, so that sizes follow the face's size and not the image's. Sizes are
-  given in *crop pixels*: those of the face's aligned crop, a square of 112 pixels.
+  given in *crop pixels*: the pixels of a standard cut-out of the face, 112 by 112.
 - ``rng``: the source of all random choices.
 """
 
@@ -99,7 +99,12 @@ def _grain(image: np.ndarray, rng: Rng, colour: bool = True) -> np.ndarray:
 
 
 def _motion_path(radius: int, shaky: bool, rng: Rng) -> np.ndarray:
-    """Returns the points ``(x, y)`` of a camera's path through a blur kernel of that radius."""
+    """Returns the points ``(x, y)`` of a camera's path through a blur kernel of that radius.
+
+    The kernel is a square of ``2 * radius + 1`` pixels. The path has ``PATH_PIECES`` pieces of
+    equal length, and is centred in it. It is straight, unless ``shaky`` bends it at random after
+    each piece.
+    """
     turns = rng.normal(0, 0.5 if shaky else 0, PATH_PIECES).cumsum()  # radians
     # The direction is arbitrary, or sometimes exactly level or upright.
     half_turns = rng.random() if rng.random() < 0.7 else rng.choice([0, 0.5])
@@ -112,7 +117,7 @@ def _motion_path(radius: int, shaky: bool, rng: Rng) -> np.ndarray:
 
 def _blur(image: np.ndarray, strength: float, face: FacePosition, rng: Rng) -> np.ndarray:
     """Returns the image out of focus, smoothed by a filter, or smeared by the camera's motion."""
-    sigma = (0.7 + 4 * strength) * face.scale  # pixels; every way's size is a multiple of it
+    sigma = (0.7 + 4 * strength) * face.scale  # the blur's width, in the image's pixels
     way = rng.choice(["gaussian", "defocus", "box", "motion", "motion", "shake", "median"])
     if way == "gaussian":
         return cv2.GaussianBlur(image, (0, 0), sigma, sigmaY=sigma * rng.uniform(0.7, 1.2))
@@ -135,7 +140,7 @@ def _low_resolution(image: np.ndarray, strength: float, face: FacePosition, rng:
     """Returns the image shrunk, sometimes saved as a JPEG, and enlarged to its old size again."""
     down = rng.choice([cv2.INTER_AREA] * 4 + [cv2.INTER_LINEAR, cv2.INTER_NEAREST])
     up = rng.choice([cv2.INTER_LINEAR, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4, cv2.INTER_NEAREST])
-    resolution = 0.55 * 0.2**strength  # the pixels that are left for each crop pixel of length
+    resolution = 0.55 * 0.2**strength  # the face shrinks to 55% down to 11% of 112 pixels
     small = _resized(image, min(0.9, resolution / face.scale), int(down))
     if rng.random() < 0.35:
         small = _compressed(small, quality=rng.uniform(75, 98))

@@ -2,11 +2,14 @@
 
 The layout is::
 
-    bfw-v0.1.5-datatable.csv        the pairs, with the columns fold, p1, p2 and label
+    bfw-v0.1.5-datatable.csv        the pairs of images to compare
     uncropped-face-samples/         or bfw-cropped-aligned/, the edition of ready-made crops
         asian_females/              one of eight subgroups, each called RACE_SEXs
             n000009/                a person
                 0010_01.jpg
+
+In the table, ``p1`` and ``p2`` are two images' paths, ``label`` is 1 if they show one person (the
+pair is *mated*), and ``fold`` is the pair's fold for cross-validation.
 """
 
 from pathlib import Path
@@ -41,8 +44,8 @@ IMAGE_PATH = r"(?P<subgroup>(?P<race>\w+)_(?P<sex>\w+)s)/(?P<identity>[^/]+)/.+"
 def read(root: str | None, path: str | None = None) -> Dataset:
     """Returns BFW's images, labelled by ``subgroup``, ``race`` and ``sex``, and any pairs.
 
-    If both editions are there, the uncropped one is used, because only that can give each network
-    the crop that it was trained on.
+    BFW comes in two editions: whole photographs, and faces that are cropped already. If both are
+    there, the photographs are used, so that each face can be cropped as a network expects it.
 
     Args:
         root: The unpacked data set.
@@ -96,7 +99,8 @@ def read(root: str | None, path: str | None = None) -> Dataset:
 def _read_pairs(path: Path, names: pd.Series, folder: Path, skip_notes: list[str]) -> pd.DataFrame:
     """Returns the table of pairs, with each image as its row number in ``names``.
 
-    If an image is missing, the error names ``folder`` and quotes the notes on skipped files.
+    ``folder`` and ``skip_notes`` (remarks on files that were skipped) serve only for the error
+    message, if the table names an image that is not in ``names``.
     """
     table = read_table(path, ["fold", "p1", "p2", "label"])
     first_paths = table.paths("p1")

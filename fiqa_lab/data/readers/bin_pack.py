@@ -23,8 +23,9 @@ FOLD_COUNT = 10
 def read(path: str | None) -> Dataset:
     """Returns the distinct images and the pairs of the pack at ``path``.
 
-    Tools that unpack a pack name each image by its position, as in ``00012.jpg``. So an image here
-    is named by its first position, and its later positions are aliases of that name.
+    Tools that unpack a pack name each image by its position. We keep a repeated image only once. If
+    it stands at the positions 12 and 40, it is called ``00012.jpg``. ``00040.jpg`` becomes an alias
+    for it, so that those tools' files of quality scores still match.
 
     Raises:
         UserError: If the file is missing, or is not such a pack.

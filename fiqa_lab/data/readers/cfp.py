@@ -29,7 +29,10 @@ IMAGE_PATH = r"Data/Images/(?P<identity>\d+)/(?P<pose>frontal|profile)/[^/]+"
 
 
 def read(root: str | None) -> Dataset:
-    """Returns CFP's images, labelled by ``pose`` and ``split``, and the pairs of both protocols.
+    """Returns CFP's images and the pairs of both protocols.
+
+    Each image is labelled by its ``pose``, frontal or profile, and by its ``split``. That is
+    ``test`` for the people of the later folds, and ``train`` for the others.
 
     Args:
         root: The unpacked data set.
@@ -73,9 +76,10 @@ def _read_protocols(protocol_folder: Path) -> pd.DataFrame:
 
 
 def _read_image_numbers(path: Path) -> dict[str, str]:
-    """Returns each image's path from the data set's folder, by the number that pairs use for it.
+    """Reads a list of images, and returns each image's path by the number that pairs use for it.
 
-    The number must be looked up like this: it need not be the image's position in the list.
+    The line ``7 ../Data/Images/001/frontal/07.jpg`` gives that path, without ``../``, under
+    ``"7"``. The number need not be the line's position in the list.
     """
     rows = (line.replace("\\", "/").split(maxsplit=1) for _, line in read_lines(path))
     return {row[0]: row[-1].removeprefix("../") for row in rows}

@@ -82,7 +82,7 @@ def _simulate_shot(portrait: np.ndarray, fault: str, rng: np.random.Generator) -
 
 
 def read(seed: int = 0) -> Dataset:
-    """Returns the 160 images that the seed gives, labelled by ``condition``."""
+    """Returns the 160 images, labelled by ``condition``. The seed decides how they vary."""
     files = {}
     rows = []
     for person, portrait in enumerate(portraits()):

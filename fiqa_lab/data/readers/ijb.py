@@ -1,7 +1,8 @@
 """Reads the IJB-B and IJB-C benchmarks, as the insightface project releases them.
 
-These compare *templates*: sets of images of one person, whose embeddings are pooled into one. The
-images of a template are grouped by *medium*, the photograph or video that they come from.
+These compare *templates*: sets of images of one person. A face recogniser computes a vector for
+each image, and a template's vectors are *pooled* (averaged) into one. The images of a template are
+grouped by *medium*, the photograph or video that they come from.
 
 The layout is this, with ``ijbb`` in place of ``ijbc`` for IJB-B::
 
@@ -71,6 +72,8 @@ def read(root: str | None, edition: str) -> Dataset:
         ),
         faces=_as_detections(faces),
         aligner="landmarks",
+        # insightface's own evaluation also pools the vector of each image flipped left to right,
+        # which we do not. We give a template the lowest quality score of any of its images.
         notes=[
             "Templates are pooled without mirror images, and take their lowest image's quality."
         ],

@@ -43,7 +43,10 @@ XQLFW_EDITIONS = ("lfw_original_imgs_min_qual*/", "xqlfw_aligned_112/")
 
 
 def read(root: str | None, downloads: dict[str, dict[str, str]]) -> Dataset:
-    """Returns LFW's images and, if ``pairs.txt`` is found, its pairs and a ``split`` column.
+    """Returns LFW's images and, if ``pairs.txt`` is found, its pairs.
+
+    With the pairs comes a ``split`` column. It is ``test`` for the people of the later folds, and
+    ``train`` for the others.
 
     Args:
         root: The unpacked data set. Without it, LFW is downloaded into the cache, once.
@@ -61,7 +64,7 @@ def read(root: str | None, downloads: dict[str, dict[str, str]]) -> Dataset:
 
 
 def read_xqlfw(root: str | None, path: str | None = None) -> Dataset:
-    """Returns XQLFW's images, with its pairs and a ``split`` column.
+    """Returns XQLFW's images and pairs, with a ``split`` column as in ``read``.
 
     Args:
         root: The unpacked data set.

@@ -87,7 +87,8 @@ def read(path: str | None, root: str | None = None) -> Dataset:
         )
         raise UserError("\n".join([message, *listing.notes]))
 
-    # The data set keeps only the listed images, in the folder's order.
+    # The data set keeps only the listed images, in the folder's order. So each pair's two names are
+    # turned into row numbers among those images.
     used, row_of_name = np.unique(matches, return_inverse=True)
     images = pd.DataFrame({"image": folder_images[used]})
     a, b = row_of_name[name_numbers].reshape(2, -1)
@@ -144,7 +145,9 @@ def _read_list_without_header(path: Path) -> pd.DataFrame:
 def _pair_up_lines(table: TextTable) -> pd.DataFrame:
     """Returns the pairs of a list in which two lines, each an image and a number, make one pair.
 
-    The number is 0 for a non-mated pair. For a mated pair, it is 1 in CPLFW and the fold in CALFW.
+    The number is 0 for a non-mated pair. For a mated pair, it is 1 in CPLFW, and from 1 to 10 in
+    CALFW. Both lists have ten equal *folds* for cross-validation, so any list with equally many
+    mated and non-mated pairs that divide by ten is given such folds.
     """
     names = table.paths("a")
     labels = table.numbers("label")
@@ -154,7 +157,7 @@ def _pair_up_lines(table: TextTable) -> pd.DataFrame:
     table.refuse_rows(differs, "differs from the line above, which is its pair", "label")
     mated = labels[::2] > 0
     pairs = pd.DataFrame({"a": names.array[::2], "b": names.array[1::2], "mated": mated})
-    # If the mated and the non-mated pairs fill ten equal folds, each kind is listed fold by fold.
+    # The first tenth of the mated pairs and the first tenth of the others make fold 1, and so on.
     per_fold_and_kind, left_over = divmod(len(pairs), 2 * FOLD_COUNT)
     if not left_over and 2 * mated.sum() == len(pairs):
         pairs["fold"] = pairs.groupby("mated").cumcount() // per_fold_and_kind + 1

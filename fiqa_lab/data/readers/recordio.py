@@ -5,9 +5,10 @@ The layout is::
     train.rec       records one after another, each with a person's number and a ready-made crop
     train.idx       a text file with a line "key offset" for each record, the offset in bytes
 
-A record is stored in one or more *pieces*. Each piece has four ``MAGIC`` bytes, a 32-bit number
-with the piece's position and its length, and then its data, padded to a multiple of four bytes. The
-pieces' data together hold a ``HEADER``, perhaps a list of labels, and the encoded image.
+A record is stored in one or more *pieces*. Each piece starts with the four ``MAGIC`` bytes. A
+32-bit number follows, with the piece's length and its *position*: first, middle, last, or the whole
+record. Then comes its data, padded to a multiple of four bytes. The pieces' data together hold a
+``HEADER``, perhaps a list of *labels* (numbers that describe the image), and the encoded image.
 """
 
 import os
@@ -31,7 +32,8 @@ PIECE_START = struct.Struct("<4sI")
 LENGTH_BITS = 29
 #: A piece's position in its record.
 WHOLE, FIRST, MIDDLE, LAST = range(4)
-#: How many labels follow, a single label for when none follow, and two ids that we do not use.
+#: A record's header: the count of labels that follow it, the label to use if that count is 0, and
+#: two ids that we ignore.
 HEADER = struct.Struct("<IfQQ")
 BYTES_PER_LABEL = 4
 

@@ -39,8 +39,9 @@ SEX_CODES = {"0": "male", "1": "female"}
 def read(root: str | None) -> Dataset:
     """Returns SCFace's images, labelled by ``distance``, ``camera`` and, if it is known, ``sex``.
 
-    The mugshots are the gallery: every surveillance image is paired with every one of them. They
-    have empty labels for the distance and the camera.
+    The mugshots are the *gallery*, the reference images: every surveillance image is paired with
+    every mugshot. A pair is ``mated`` if it shows one person. Mugshots have empty labels for the
+    distance and the camera.
 
     Args:
         root: The unpacked data set.
