@@ -21,7 +21,7 @@ from fiqa_lab.core.media.images import decode_image
 
 PAGE = Path(__file__).parents[2] / "docs/faces.md"
 DETECTORS = ("mtcnn", "yunet", "retinaface", "scrfd", "centerface")
-MIN_PEOPLE_OF_RACE = 5  # races with fewer people are reported together, as "other"
+MIN_PEOPLE_OF_RACE = 5  # races with fewer people are reported together, as "other races"
 
 
 class Detections(NamedTuple):
@@ -88,7 +88,7 @@ def studio_rows(studio: Detections, labels: pd.DataFrame) -> list[list[str]]:
     """Returns a row of missed faces for each view, sex and race of FRLL's portraits."""
     view = labels["view"].str.replace("left_|right_", "", regex=True)
     people_of_race = labels.groupby("race")["identity"].transform("nunique")
-    race = labels["race"].where(people_of_race >= MIN_PEOPLE_OF_RACE, "other")
+    race = labels["race"].where(people_of_race >= MIN_PEOPLE_OF_RACE, "other races")
     rows = []
     for attribute in (view, labels["sex"], race):
         for group, missed in studio.missed().groupby(attribute):
@@ -133,8 +133,8 @@ def main() -> None:
     rows = [
         failure_row("No face found: CFP's profiles", profiles.missed()),
         *studio_rows(studio, frll),
-        failure_row("An upright face is reported as turned: all three sets", falsely_turned),
-        failure_row("A turned face is not set upright: LFW, turned by us", left_turned),
+        failure_row("An upright face is reported as rotated: all three sets", falsely_turned),
+        failure_row("A rotated photograph is not set upright: LFW", left_turned),
         time_row("LFW, 250 pixels wide", news),
         time_row("CFP's profiles", profiles),
     ]

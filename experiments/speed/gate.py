@@ -1,4 +1,8 @@
-"""Measures the speed and memory of a bundle: a detector and a scorer, exported as one zip file.
+"""Measures the speed and memory of a bundle, which scores photographs without PyTorch.
+
+A bundle is one zip file that holds a face detector and a scorer (a model that rates a face's
+quality). Loading it gives an ``Assessor``, the object that finds and scores faces. The photographs
+are from LFW, a data set of news photographs of 250 by 250 pixels. Run this as::
 
     FIQA_LAB_TEST_DATA=DATA python -m experiments.speed.gate [stills] [video] [hour]
 
@@ -34,8 +38,17 @@ DOCS = Path(__file__).parents[2] / "docs"
 DETECTORS = ("mtcnn", "yunet")  # a bundle is made with each
 FRAME_RATE = 30  # frames a second, in the simulated videos
 CLIP_SECONDS = 10
+PHOTO_TABLE_HEADINGS = [
+    "What is measured",
+    "Detector",
+    "Baseline",
+    "Baseline's figure",
+    "Bundle's figure",
+    "Speed-up",
+]
 
 # These programs run in a new process, so that their time and memory include the imports.
+# FIRST_SCORE takes a photograph's path, and then the arguments of Assessor.load.
 FIRST_SCORE = """import sys
 from fiqa_lab import Assessor
 assert Assessor.load(*sys.argv[2:]).assess(sys.argv[1]).status == "ok"
@@ -44,6 +57,7 @@ SCORE_COMMAND = """import sys
 from fiqa_lab import cli
 cli.main(['score', *sys.argv[1:]])
 """
+# This is appended to each program. VmHWM is Linux's name for a process's peak memory, in KiB.
 PRINT_PEAK_MEGABYTES = """import re
 print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024)"""
 
@@ -58,7 +72,7 @@ class ProcessCost(NamedTuple):
 
 
 def measure_process(program: str, *arguments: str | Path, repeats: int = 1) -> ProcessCost:
-    """Runs a Python program in a new process, and returns the least costs of its repeats."""
+    """Runs a Python program in a new process, and returns its best time and memory over repeats."""
     words = [sys.executable, "-c", program + PRINT_PEAK_MEGABYTES, *map(str, arguments)]
     seconds = []
     megabytes = []
@@ -87,40 +101,50 @@ def least_milliseconds(
     return milliseconds.min(0)
 
 
-def time_row(title: str, baseline: float, bundle: float) -> list[str]:
-    """Prints and returns a table's row with two times, and how many times faster the bundle is."""
-    row = [title, f"{baseline:,.3g}", f"{bundle:,.3g}", f"{baseline / bundle:.3g}"]
+def time_row(labels: Sequence[str], baseline: float, bundle: float) -> list[str]:
+    """Prints and returns a table's row with two times, and how many times faster the bundle is.
+
+    Args:
+        labels: The row's first three cells: what is measured, the detector, and the baseline.
+        baseline: The baseline's time.
+        bundle: The bundle's time, in the same unit.
+    """
+    row = [*labels, f"{baseline:,.3g}", f"{bundle:,.3g}", f"{baseline / bundle:.3g}"]
     print(*row, sep=" | ", flush=True)
     return row
 
 
 def start_up_rows(photo: Path, bundles: Mapping[str, Path]) -> list[list[str]]:
-    """Returns rows for the time and memory until the first score, beside the whole framework's."""
+    """Returns rows for the time and memory until the first score, with and without a bundle."""
     rows = []
     for name, bundle in bundles.items():
-        framework = measure_process(FIRST_SCORE, photo, f"aligner={name}", repeats=2)
+        with_pytorch = measure_process(FIRST_SCORE, photo, f"aligner={name}", repeats=2)
         bundled = measure_process(FIRST_SCORE, photo, bundle, repeats=5)
-        title = f"Seconds to the first score, `{name}`, against the framework"
-        rows.append(time_row(title, framework.seconds, bundled.seconds))
-        peaks = [f"{cost.peak_megabytes:,.0f}" for cost in (framework, bundled)]
-        rows.append([f"Peak MB until then, `{name}`", *peaks, ""])
+        detector_and_baseline = (f"`{name}`", "fiqa_lab with PyTorch")
+        labels = ("Seconds from starting Python to the first score", *detector_and_baseline)
+        rows.append(time_row(labels, with_pytorch.seconds, bundled.seconds))
+        peaks = [f"{cost.peak_megabytes:,.0f}" for cost in (with_pytorch, bundled)]
+        rows.append(
+            ["Peak memory up to the first score, in MB", *detector_and_baseline, *peaks, ""]
+        )
     return rows
 
 
-def small_photo_rows(photos: Sequence[Path], gates: Mapping[str, Assessor]) -> list[list[str]]:
+def small_photo_rows(photos: Sequence[Path], assessors: Mapping[str, Assessor]) -> list[list[str]]:
     """Returns rows for assessing a small JPEG, beside OpenCV merely decoding it and detecting."""
     yunet = cv2.FaceDetectorYN.create(DATA / "weights/yunet_n_dynamic.onnx", "", (250, 250))
 
     def detect_with_opencv(jpeg: bytes) -> None:
         yunet.detect(cv2.imdecode(np.frombuffer(jpeg, "u1"), cv2.IMREAD_COLOR))
 
-    functions = [detect_with_opencv, *(gate.assess for gate in gates.values())]
+    functions = [detect_with_opencv, *(assessor.assess for assessor in assessors.values())]
     jpegs = [path.read_bytes() for path in photos]
     baseline, *times = least_milliseconds(functions, jpegs, rounds=9)
     rows = []
-    for name, milliseconds in zip(gates, times, strict=True):
-        title = f"ms for a 250-pixel JPEG, `{name}`, against OpenCV's decoder and YuNet"
-        rows.append(time_row(title, baseline, milliseconds))
+    for name, milliseconds in zip(assessors, times, strict=True):
+        measured = "Milliseconds for a JPEG of 250 by 250 pixels"
+        labels = (measured, f"`{name}`", "OpenCV, only finding the face")
+        rows.append(time_row(labels, baseline, milliseconds))
     return rows
 
 
@@ -138,25 +162,26 @@ def phone_photograph(path: Path, rng: np.random.Generator) -> bytes:
     return file.getvalue()
 
 
-def score_at_full_size(gate: Assessor, jpeg: bytes) -> float:
+def score_at_full_size(assessor: Assessor, jpeg: bytes) -> float:
     """Returns a JPEG's score after decoding all its pixels, which ``assess`` avoids."""
     photo = Photo.of(images.decode_image(jpeg))
-    face = gate.aligner.detector([photo])[0][0]
-    crop = gate.aligner.crop(photo, face, gate.scorer.size)
-    return gate.scorer.outputs_for_crops(crop[None], ())["score"][0]
+    face = assessor.aligner.detector([photo])[0][0]
+    crop = assessor.aligner.crop(photo, face, assessor.scorer.size)
+    return assessor.scorer.outputs_for_crops(crop[None], ())["score"][0]
 
 
-def large_photo_rows(jpegs: Sequence[bytes], gates: Mapping[str, Assessor]) -> list[list[str]]:
+def large_photo_rows(jpegs: Sequence[bytes], assessors: Mapping[str, Assessor]) -> list[list[str]]:
     """Returns rows for assessing a large JPEG, beside decoding it at full size first.
 
     It also prints how far the reduced decoding moves the scores.
     """
     rows = []
-    for name, gate in gates.items():
-        at_full_size = partial(score_at_full_size, gate)
-        times = least_milliseconds([at_full_size, gate.assess], jpegs, rounds=3)
-        rows.append(time_row(f"ms for 12 megapixels, `{name}`, against decoding it whole", *times))
-        shifts = [abs(at_full_size(jpeg) - gate.assess(jpeg).score) for jpeg in jpegs]
+    for name, assessor in assessors.items():
+        at_full_size = partial(score_at_full_size, assessor)
+        times = least_milliseconds([at_full_size, assessor.assess], jpegs, rounds=3)
+        labels = ("Milliseconds for a JPEG of 12 megapixels", f"`{name}`", "Decoding at full size")
+        rows.append(time_row(labels, *times))
+        shifts = [abs(at_full_size(jpeg) - assessor.assess(jpeg).score) for jpeg in jpegs]
         print(f"  scores move by {np.mean(shifts):.3f}, at most {max(shifts):.3f}")
     return rows
 
@@ -164,12 +189,12 @@ def large_photo_rows(jpegs: Sequence[bytes], gates: Mapping[str, Assessor]) -> l
 def measure_stills(photos: Sequence[Path], bundles: Mapping[str, Path]) -> None:
     """Measures the bundles on photographs, and writes the table into ``docs/scale.md``."""
     rows = start_up_rows(photos[0], bundles)
-    gates = {name: Assessor.load(bundle) for name, bundle in bundles.items()}
-    rows += small_photo_rows(photos[:100], gates)
+    assessors = {name: Assessor.load(bundle) for name, bundle in bundles.items()}
+    rows += small_photo_rows(photos[:100], assessors)
 
     rng = np.random.default_rng(0)
     large_jpegs = [phone_photograph(path, rng) for path in photos[:6]]
-    rows += large_photo_rows(large_jpegs, gates)
+    rows += large_photo_rows(large_jpegs, assessors)
     (decoding,) = least_milliseconds([images.open_photo], large_jpegs, rounds=3)
     print(f"  of that, decoding: {decoding:.1f} ms")
     large_file = bundles["mtcnn"].with_name("large.jpg")
@@ -177,7 +202,7 @@ def measure_stills(photos: Sequence[Path], bundles: Mapping[str, Path]) -> None:
     cost = measure_process(FIRST_SCORE, large_file, bundles["mtcnn"])
     print(f"  peak MB: {cost.peak_megabytes:.0f}")
 
-    table = pd.DataFrame(rows, columns=["Work", "Baseline", "Bundle", "Ratio"])
+    table = pd.DataFrame(rows, columns=PHOTO_TABLE_HEADINGS)
     fill_blocks(DOCS / "scale.md", bundle=markdown_table(table))
 
 
@@ -202,9 +227,9 @@ def write_clip(path: Path, photos: Sequence[Path], width: int, height: int) -> N
         file.mux(stream.encode())
 
 
-def track_whole_video(gate: Assessor, video: Path) -> None:
+def track_whole_video(assessor: Assessor, video: Path) -> None:
     """Assesses every face in every frame of a video, and drops the results."""
-    list(gate.track(video))
+    list(assessor.track(video))
 
 
 def measure_video(photos: Sequence[Path], bundles: Mapping[str, Path]) -> None:
@@ -231,6 +256,7 @@ def write_repeated(path: Path, clip: Path, repeats: int) -> None:
                 for packet in source.demux():
                     if not packet.size:  # the empty packet that ends a stream
                         continue
+                    # Each repeat's packets must be shown (pts) and decoded (dts) one clip later.
                     delay = int(CLIP_SECONDS * repeat / packet.time_base)
                     packet.pts += delay
                     packet.dts += delay
@@ -262,6 +288,7 @@ def main() -> None:
     """Exports a bundle with each detector, and takes the measurements that the arguments name."""
     measurements = {"stills": measure_stills, "video": measure_video, "hour": measure_hour}
     people = pd.read_csv(DATA / "data/lfw/identities.csv").query("split == 'test'")["identity"]
+    # The first photograph of each of 100 people.
     photos = [min((DATA / "data/lfw/images" / name).iterdir()) for name in people[:700:7]]
     with tempfile.TemporaryDirectory() as scratch:
         bundles = {name: Path(scratch, f"{name}.zip") for name in DETECTORS}
