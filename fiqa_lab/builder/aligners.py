@@ -1,7 +1,11 @@
-"""Chooses the aligner (a face detector and a way to crop) for each scorer and recogniser of a run.
+"""Chooses the aligner (a face detector and a way to crop) for each network that a run uses.
 
-A network works best on the crop that it was trained on. So the default, ``aligner=native``, is no
-aligner in itself: it stands for each network's own.
+A network here is a scorer, which rates a face's quality, or a recogniser, which compares faces. An
+aligner cuts a face out either along the detector's box, or by its landmarks (the positions of the
+eyes, nose and mouth). The user can name one for all networks, as in ``aligner=mtcnn``.
+
+A network works best on the kind of crop that it was trained on, though. So the default,
+``aligner=native``, gives each network the aligner that it was trained with.
 """
 
 from fiqa_lab import config
@@ -35,8 +39,13 @@ class AlignerChooser:
     ) -> Aligner:
         """Returns the aligner that ``aligner=name`` means for a network.
 
-        Any name but ``native`` means that very aligner. ``native`` means the data set's aligner if
-        there is one, and otherwise the network's own, with the crop that it was trained on.
+        Any name but ``native`` means the aligner of that name. ``native`` means the first of these
+        that there is:
+
+        1. ``dataset_aligner``, unless that uses the data set's landmarks and the network needs a
+           box;
+        2. the network's own aligner, with the crop settings that it had in the network's training;
+        3. ``DEFAULT_ALIGNER``.
 
         Args:
             name: The aligner that the user chose.
@@ -46,36 +55,43 @@ class AlignerChooser:
         """
         if name != NATIVE:
             return self._make(name)
-        own = network.native if network and network.native else DEFAULT_ALIGNER
+        native = network.native if network and network.native else DEFAULT_ALIGNER
         if dataset_aligner == GIVEN_LANDMARKS:
             # Some networks were trained on a crop of the face's box, which landmarks cannot give.
-            if self._factory.entry("aligner", own).get("box") is None:
+            if self._factory.entry("aligner", native).get("box") is None:
                 return self._make(dataset_aligner)
         elif dataset_aligner:
             return self._make(dataset_aligner)
-        if network and network.history.aligner == own:
-            return self._make(own, network.history.crop)
-        return self._make(own)
+        if network and network.history.aligner == native:  # Its checkpoint records the crop.
+            return self._make(native, network.history.crop)
+        return self._make(native)
 
     def _make(self, name: str, trained_crop: config.Entry | None = None) -> Aligner:
         """Returns the named aligner.
 
         Args:
             name: Its name in the config.
-            trained_crop: The settings ``box`` and ``square`` as a checkpoint records them. They
-                replace those of the YAML file, but the user's overrides replace them in turn.
+            trained_crop: The crop settings that a network was trained with: ``box``, the factor by
+                which the detector's box is enlarged, and ``square``, whether that box is made
+                square. They win over the aligner's YAML file, and the user's overrides win over
+                both.
         """
         aligners = self._factory.cfg.get("aligner") or {}
         overrides = config.to_builtin(aligners.get(name, {}))
         entry = config.load("aligner", name) | (trained_crop or {}) | overrides
-        detector_name = entry.get("detector", name)
+        detector_name = entry.get("detector", name)  # An aligner may borrow another's detector.
         self._used |= {name, detector_name}
         detector = self._factory.detector(detector_name)
         return Aligner(name, detector, entry.get("box"), entry.get("square", False))
 
     def refuse_unused_settings(self) -> None:
-        """Raises a ``UserError`` if the user gave settings for an aligner that is not in use."""
+        """Raises a ``UserError`` if the user gave settings for an aligner that is not in use.
+
+        For instance, ``aligner.yunet.box=1.2`` would have no effect in a run that only uses
+        ``mtcnn``.
+        """
         cfg = self._factory.cfg
+        # ``cfg.aligner`` has a key for each aligner that the user chose or gave a setting for.
         unused = set(cfg.aligner) - set(config.selected(cfg, "aligner")) - self._used - {NATIVE}
         if unused:
             name = min(unused)

@@ -1,4 +1,9 @@
-"""Loads and titles the data set that a config names, and lists the files that a command reads."""
+"""Loads and titles the data set that a config names, and lists the files that a command reads.
+
+The config (``cfg``) is a command's settings: its YAML files, with the overrides that the user
+typed, such as ``dataset.split=test``. A data set's YAML file names a reader in ``_target_``, which
+is the function that lists the data set's images and their labels.
+"""
 
 import re
 import shlex
@@ -28,15 +33,18 @@ OUTPUT_OPTIONS = ("out", "contact_sheet", "save_frames")
 
 
 def load_dataset(cfg: DictConfig) -> Dataset:
-    """Returns the config's data set, with its labels, split, subset and simulated faults.
+    """Returns the config's data set, prepared as its settings ask.
 
-    If the config lists several data sets, under ``dataset.parts``, they are joined into one.
+    The settings can add labels (``attributes``), keep one split, keep a random subset
+    (``max_images``), and simulate faults such as blur (``degradation``). If the user names several
+    data sets, as in ``dataset=[lfw,cfp]``, the config holds them under ``dataset.parts``, and they
+    are joined into one.
     """
     settings = config.to_builtin(cfg.dataset)
     if settings.get("parts"):
         members = {}
         for name, member in settings["parts"].items():
-            # A common setting that a member leaves empty is taken from the list as a whole.
+            # ``dataset.split``, say, applies to each member without a ``dataset.NAME.split``.
             common = {key: member[key] or settings[key] for key in COMMON_SETTINGS}
             members[name] = _read_dataset(cfg, member | common, f"dataset.{name}")
         dataset = join_datasets(members)
@@ -51,13 +59,15 @@ def load_dataset(cfg: DictConfig) -> Dataset:
 
 
 def _read_dataset(cfg: DictConfig, settings: config.Entry, prefix: str) -> Dataset:
-    """Returns one data set with the common settings applied. ``input=`` takes its reader's place.
+    """Returns one data set, with its ``attributes``, ``split`` and ``max_images`` applied.
+
+    If the user named images directly, as in ``input=photos``, those are read and no reader runs.
 
     Args:
         cfg: The whole config.
         settings: This data set's settings.
-        prefix: What the user's overrides call this data set: ``dataset``, or in a list
-            ``dataset.NAME``.
+        prefix: How the overrides of this data set's settings start, for error messages. It is
+            ``dataset``, or for one of several joined data sets, say, ``dataset.lfw``.
     """
     max_images = checks.checked(WholeFromOne | None, settings["max_images"], f"{prefix}.max_images")
     try:
@@ -66,13 +76,14 @@ def _read_dataset(cfg: DictConfig, settings: config.Entry, prefix: str) -> Datas
         if settings["split"]:
             dataset = preparation.select_split(dataset, settings["split"])
     except UserError as error:
-        # A reader's message says ``dataset.root``, which in a list must be ``dataset.NAME.root``.
+        # Correct the settings that the message names: ``dataset.root`` becomes ``PREFIX.root``.
         keys = "|".join(key for key in settings if key != "_target_")
         error.args = (re.sub(rf"\bdataset(?=\.({keys})\b)", prefix, str(error)),)
         raise
     if max_images and max_images < len(dataset):
         is_training = "model" in cfg
-        pairing = None if is_training else cfg.pairs.name  # A training compares no list of pairs.
+        # An evaluation's subset must suit the way that it pairs images. A training has no pairs.
+        pairing = None if is_training else cfg.pairs.name
         dataset = preparation.seeded_subset(
             dataset, max_images, cfg.pairs.max_per_identity, cfg.seed, pairing
         )
@@ -100,12 +111,14 @@ def dataset_name(cfg: DictConfig) -> str:
 def dataset_title(cfg: DictConfig, local: bool = True) -> str:
     """Returns what reports call the data set.
 
-    That is ``dataset_name``, except for the user's own data without a title, where a name such as
-    ``folder`` would say too little. The last two parts of its path serve instead.
+    That is usually ``dataset_name``. For the user's own data without a title, though, the name
+    would just be ``folder`` or the like. So the end of its path is used: ``/data/visa/2024`` is
+    called ``visa/2024``.
 
     Args:
         cfg: The config.
-        local: Whether the title stays on this machine. If not, a short code replaces that path.
+        local: Whether the title stays on this machine. If not, a stand-in such as
+            ``own data 3fa9c1`` replaces the end of the path, which may be private.
     """
     path = cfg.dataset.get("path") or cfg.dataset.get("root")
     if cfg.dataset.name in OWN_DATA_KINDS and path and not cfg.dataset.get("title"):
@@ -116,10 +129,14 @@ def dataset_title(cfg: DictConfig, local: bool = True) -> str:
 
 
 def training_overrides(cfg: DictConfig, dataset: Dataset) -> str:
-    """Returns the overrides with which ``train`` would learn from the people that a study left out.
+    """Returns command-line arguments for training on the people that an evaluation left out.
 
-    They name the study's data set and its first recogniser, with ``dataset.split=train``, and are
-    quoted for a shell. The text is empty unless the study has images and used the ``test`` split.
+    After an evaluation on the ``test`` split, these let the user train on the ``train`` split of
+    the same data, with the evaluation's first face recogniser. An example is
+    ``dataset=lfw dataset.root=/data/lfw dataset.split=train recognizer=arcface``.
+
+    The text is quoted for a shell. It is empty if the evaluation used another split, or had no
+    images.
     """
     if not dataset.read or str(cfg.dataset.split).lower() != "test":
         return ""
@@ -139,7 +156,10 @@ def training_overrides(cfg: DictConfig, dataset: Dataset) -> str:
 
 
 def _changed_settings(prefix: str, settings: config.Entry, defaults: config.Entry) -> config.Entry:
-    """Returns the settings that differ from their defaults, but no title, as ``PREFIX.KEY``."""
+    """Returns the settings that differ from their defaults, each under the key ``PREFIX.KEY``.
+
+    The setting ``title`` is always left out.
+    """
     return {
         f"{prefix}.{key}": value
         for key, value in settings.items()

@@ -1,10 +1,15 @@
-"""Makes one part (a scorer, a recogniser or a face detector) from its entry in the config.
+"""Makes one part of a run from the config, which holds the YAML files and the user's overrides.
 
-An entry is a part's YAML file with the user's overrides. It names the class in ``_target_``, and
-holds that class's arguments along with a few keys that only describe the part. Entries come in
-three groups, ``scorer``, ``recognizer`` and ``aligner``, and an aligner's class is its detector.
+A part is a scorer (a method that rates a face's quality), a recogniser (a face recognition network)
+or a face detector. The config has a group for each: ``scorer``, ``recognizer`` and ``aligner``. An
+aligner is a detector with a way to crop, and only its detector is made here.
 
-Each part gets a fingerprint: the record of the settings, files and code that decide its results.
+A part's entry is its YAML file with the user's overrides applied. The entry names the part's class
+in ``_target_``. It also holds that class's arguments, and a few keys that only describe the part,
+such as ``about`` and ``licence``.
+
+Some scorers "read" a recogniser, which means that they compute their score from that network. Each
+part gets a fingerprint: the record of the settings, files and code that decide its results.
 """
 
 import copy
@@ -31,30 +36,31 @@ from fiqa_lab.scorers.scorer import Scorer
 
 #: What a scorer measures unless its entry says otherwise: how useful a face is for recognition.
 DEFAULT_SCORER_KIND = "utility"
-#: Arguments that are supplied by this module or by our own YAML files, and so are no user's
-#: settings. Their default values stay out of a fingerprint.
+#: The arguments that fiqa_lab fills in itself. A user does not set them, so their default values
+#: stay out of a fingerprint.
 SUPPLIED_ARGUMENTS = ("recognizer", "own_classes", "layouts")
 
 
 class PartFactory:
     """Makes the parts that a config names. Each is made once, however often it is asked for.
 
-    A part's constructor gets only its own settings, so that a user's class can be as plain as
-    ``def __init__(self, size)``. It could not be given its fingerprint anyway, as that depends on
-    what the constructor finds out. So a part is made in three steps:
+    A part's constructor gets only the part's own settings, so that a user's class can be as plain
+    as ``def __init__(self, size)``. Its name and fingerprint are attached afterwards, in three
+    steps:
 
-    1. Its class is called with its settings.
-    2. Its fingerprint is computed. A part may add to that through two optional attributes:
-       ``data_files``, the further files that it read, and ``resolved_settings``, the values that it
-       chose for itself.
-    3. ``_complete`` gives it its name, its fingerprint and what else its entry says of it.
+    1. The part's class is called with its settings.
+    2. The fingerprint is computed. It includes two attributes that the constructor may have set:
+       ``data_files``, a list of further files that the part read, and ``resolved_settings``, the
+       values that it chose for settings that the user left open, such as ``{"share": 0.2}``.
+    3. ``_complete`` sets the part's ``name``, its ``fingerprint`` and a few other attributes.
 
     No other code sees a part before the third step, and none sets those attributes afterwards.
 
     Attributes:
         cfg: The config.
         loaded_files: The weights and data files of all parts made so far.
-        own_classes_used: The backbone and head classes that ``own_class`` has handed out so far.
+        own_classes_used: The user's own network classes that ``own_class`` has looked up so far.
+            Their source code goes into fingerprints.
     """
 
     def __init__(self, cfg: DictConfig) -> None:
@@ -89,13 +95,17 @@ class PartFactory:
         return self._get("scorer", name, recognizer).part
 
     def reads_the_runs_recognizer(self, scorer: str) -> bool:
-        """Returns whether the named scorer needs a recogniser, and its settings name none."""
+        """Returns whether the named scorer needs a recogniser, and its settings name none.
+
+        That is so if its entry says ``recognizer: null``. A scorer that needs no recogniser has no
+        such key.
+        """
         entry = self.entry("scorer", scorer)
         return "recognizer" in entry and not entry["recognizer"]
 
     def built_part(self, part: Scorer | Recognizer | Aligner | Detector) -> BuiltPart:
-        """Returns a part that was made here, together with the settings and files behind it."""
-        if isinstance(part, Aligner):
+        """Returns a part that was made here, along with its fingerprint, settings and files."""
+        if isinstance(part, Aligner):  # Aligners are made elsewhere, around a detector from here.
             return BuiltPart(part, part.fingerprint, reads=self.built_part(part.detector))
         return next(built for built in self._parts.values() if built.part is part)
 
@@ -112,11 +122,15 @@ class PartFactory:
         return files
 
     def own_class(self, name: str) -> Callable[..., nn.Module]:
-        """Returns a function that makes the user's own backbone or head that a checkpoint names.
+        """Returns a function that makes a piece of a network whose class the user wrote.
+
+        A checkpoint can name such a class as its backbone (the body of the network) or as its head
+        (the last layers, which give the score). The returned function takes that class's arguments.
 
         Args:
-            name: The class's import path, or ``recognizer.NAME`` for a copy of the backbone of the
-                user's recogniser ``NAME``.
+            name: The class's import path, such as ``mine.Convolutions``. Or it is
+                ``recognizer.NAME``, and the function then returns a copy of the backbone of the
+                recogniser ``NAME``.
 
         Raises:
             UserError: If the user's own YAML files do not name that class.
@@ -130,6 +144,7 @@ class PartFactory:
         self.own_classes_used.append(module_class)
 
         def make_module(*widths: int, **settings: Any) -> nn.Module:
+            """Makes the module. A head gets ``widths``, the sizes of the backbone's outputs."""
             return module_class(*widths, **checks.arguments(module_class, settings, name))
 
         return make_module
@@ -147,7 +162,8 @@ class PartFactory:
         part_class = import_target(entry["_target_"])
         settings = _constructor_settings(group, entry, part_class)
 
-        # Step 1: call the class.
+        # Step 1: call the class. Besides its checked settings, it may get the path of its weights,
+        # the recogniser that it reads, and the means to load the user's own classes.
         prefix = f"{group}.{name}"
         without_weights = {key: value for key, value in settings.items() if key != "weights"}
         arguments = checks.arguments(part_class, without_weights, prefix)
@@ -166,12 +182,14 @@ class PartFactory:
         classes_before = len(self.own_classes_used)
         part = part_class(**arguments)
 
-        # Step 2: compute the fingerprint.
+        # Step 2: compute the fingerprint. If the constructor called ``own_class``, that appended to
+        # ``own_classes_used``, and the code of those classes counts too.
         hashes |= code_hashes(part_class, *self.own_classes_used[classes_before:])
         data_files = getattr(part, "data_files", None)
         if data_files:
             hashes[FOUND_FILES] = " ".join(map(sha256, data_files))
             self.loaded_files += data_files
+        # The user may have renamed the part: ``scorer=[small:sdd]`` has the YAML file ``sdd``.
         yaml_name = config.method_of(self.cfg, group, name)
         given = {"_target_": entry["_target_"], **settings}
         packaged = _packaged_entry(group, yaml_name)
@@ -194,7 +212,12 @@ class PartFactory:
     def _complete(
         self, part: Scorer | Recognizer | Detector, name: str, fingerprint: Fingerprint
     ) -> None:
-        """Sets the attributes that a part's base class declares and its constructor cannot know."""
+        """Sets the attributes that a part's constructor cannot know.
+
+        Every part gets ``name`` and ``fingerprint``. A scorer or recogniser gets ``native``, the
+        name of the aligner that suits it. A scorer gets ``kind_of_quality``, from the ``kind`` in
+        its entry.
+        """
         group = fingerprint.kind
         entry = self.entry(group, name)
         part.name = name
@@ -202,7 +225,7 @@ class PartFactory:
         if isinstance(part, Scorer | Recognizer):
             part.native = self._native_aligner(group, name, part.history.aligner)
         if isinstance(part, Scorer):
-            # If the class takes an argument called ``kind``, then that key is not a description.
+            # If the class takes an argument called ``kind``, the entry's value is meant for that.
             if "kind" in checks.parameters(import_target(entry["_target_"])):
                 part.kind_of_quality = DEFAULT_SCORER_KIND
             else:
@@ -211,9 +234,12 @@ class PartFactory:
     def _native_aligner(self, group: str, name: str, trained_with: str | None) -> str | None:
         """Returns the name of the aligner that suits a scorer or recogniser, if one is known.
 
-        That is ``trained_with``, the aligner that its checkpoint records, or else ``native`` in its
-        entry. The entry also wins if the user has changed it, and for weights that ship with
-        fiqa_lab, which must not call for a detector that has to be downloaded.
+        There are two sources: ``trained_with``, the aligner that the part's checkpoint was trained
+        with, and the key ``native`` in the part's entry. The checkpoint wins, with two exceptions:
+
+        - The user has overridden ``native``.
+        - The weights ship with fiqa_lab. They must work offline, but their checkpoint may name a
+          detector that has to be downloaded.
         """
         entry = self.entry(group, name)
         uses_bundled_weights = source_of_weights(entry).bundled and not entry["weights"]
@@ -228,8 +254,9 @@ def _constructor_settings(
 ) -> config.Entry:
     """Returns the keys of an entry that are arguments of its class, with their values.
 
-    A key that usually describes a part, such as ``kind``, is an argument if the class takes one of
-    that name. The exception is ``recognizer``, which holds a name where the class wants the object.
+    That is every key but those that only describe the part, such as ``about`` and ``kind``. Even
+    such a key is kept if the class has an argument of that name. ``recognizer`` is always left out:
+    the entry holds a recogniser's name, and the class is given the recogniser itself later.
     """
     descriptions = {"_target_", *config.DESCRIPTIONS}
     if group == "aligner":
@@ -241,12 +268,16 @@ def _constructor_settings(
 
 
 def _packaged_entry(group: str, name: str) -> config.Entry:
-    """Returns a part's YAML as fiqa_lab wrote it, or nothing if the user wrote it.
+    """Returns a part's settings before any override, or ``{}`` if the user wrote its YAML file.
 
-    A user's own trainable model is a scorer too. Its file is in another group's folder, and
-    fiqa_lab makes up the scorer's entry, so that entry counts as ours.
+    A fingerprint uses the result to tell fiqa_lab's own values from the user's.
+
+    There is one special case. When users define a trainable model in ``model/NAME.yaml``, fiqa_lab
+    generates the entry of ``scorer=NAME`` from that file. The user did not write that entry, so it
+    is returned too.
     """
     if config.is_packaged(group, name):
         return config.load(group, name)
-    is_made_from_model = config.choices(group)[name].parent.name != group
+    yaml_file = config.choices(group)[name]
+    is_made_from_model = yaml_file.parent.name != group  # It lies in ``model/``, not ``scorer/``.
     return config.load(group, name) if is_made_from_model else {}

@@ -1,8 +1,12 @@
-"""Makes the fingerprint of a part: a scorer, a recogniser, a detector or a model in training.
+"""Makes the fingerprint of a part, such as a quality scorer, a face recogniser or a face detector.
 
-A fingerprint records all that decides the part's results, and nothing else. It holds the settings,
-whether typed or left at their defaults, and the hashes of the files and of the user's code. It
-holds no file's path, and no import path that fiqa_lab's own YAML files give.
+A fingerprint records all that decides the part's results, so that a stored result is reused only
+while it is still right. It holds the part's settings, including those left at their defaults, and
+the hashes of its files and of the user's code.
+
+It leaves out what can change without changing a result. A file is recorded by its hash, so the user
+can move it. The import paths in the YAML files that ship with fiqa_lab (the "packaged" files) are
+left out, so a release can move a class.
 """
 
 import inspect
@@ -18,8 +22,8 @@ from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.formats.class_paths import current_path
 
-#: The keys of our own YAML files that say which class to build, or how to read a publisher's file.
-#: Their values may change between releases, so they count only where the user wrote another.
+#: The YAML keys that say which class to build, or how to read a publisher's file. Their packaged
+#: values may change between releases, so a fingerprint holds one only if the user has changed it.
 WIRING_KEYS = ("_target_", "layouts", "sources", "labeller", "for_teacher")
 
 
@@ -64,36 +68,48 @@ def fingerprint_of(
 ) -> Fingerprint:
     """Returns a part's fingerprint.
 
+    Its settings are ``defaults``, updated by ``given`` and then by ``resolved``. Two kinds of
+    setting are taken out: one of ``WIRING_KEYS`` that still has its packaged value, and the path of
+    a file, for which the file's hash is recorded.
+
     Args:
         kind: ``scorer``, ``recognizer``, ``aligner`` or ``model``.
         name: The name of the part's YAML file.
-        given: The part's settings in the config.
-        packaged: Its settings as fiqa_lab's own YAML file has them. It is empty for a user's file.
-        defaults: Its class's default arguments, which fill in for settings that are not given.
-        resolved: The values that it chose for itself, which replace those that were given.
-        files: The hashes of its weights and of its code. The hash of any other file that the user's
-            settings name is added here.
-        reads: The fingerprint of the recogniser that it reads, if any.
+        given: The part's settings in this run: its YAML file with the user's overrides.
+        packaged: That YAML file without the overrides, which shows what the user changed. It is
+            empty if the user wrote the file.
+        defaults: The default arguments of the part's class.
+        resolved: The values that the part chose for settings that were left open. For instance, a
+            scorer that is given ``share: null`` may settle on ``{"share": 0.2}``.
+        files: The hashes that are known already, under keys such as ``weights`` and ``code``.
+        reads: For a scorer that computes its score from a recogniser, that recogniser's
+            fingerprint.
     """
     settings = {**defaults, **given}
     hashes = dict(files)
-    if "weights" in files:  # The hash stands for the path.
+    if "weights" in files:  # The weights' hash is recorded, so their path is not.
         settings.pop("weights", None)
+
+    changed_by_user = {}
     for key, value in given.items():
-        if _is_as_packaged(key, value, packaged):
-            if key in WIRING_KEYS:
-                del settings[key]
-            continue
-        if key not in settings or key in resolved:
+        if not _is_as_packaged(key, value, packaged):
+            changed_by_user[key] = value
+        elif key in WIRING_KEYS:
+            del settings[key]
+
+    # Record the hash of each file that the user's settings name.
+    for key, value in changed_by_user.items():
+        is_hashed_already = key == "weights" and "weights" in files
+        will_be_replaced = key in resolved
+        if is_hashed_already or will_be_replaced:
             continue
         paths = list(config.named_files(value))
         if paths:
-            # A user's setting may have the name of one of our own hashes, such as ``code``.
+            # A setting called ``code``, say, must not overwrite the hash of that name in ``files``.
             hash_key = f"{key} (setting)" if key in files else key
             hashes[hash_key] = " ".join(map(sha256, paths))
-            if isinstance(
-                value, str
-            ):  # A list or a dictionary may hold more than paths, so it stays.
+            # A lone path is dropped. A list or a dictionary may hold other values too, so it stays.
+            if isinstance(value, str):
                 del settings[key]
     return Fingerprint(kind, name, as_json_value(settings | dict(resolved)), hashes, reads)
 
@@ -101,7 +117,8 @@ def fingerprint_of(
 def _is_as_packaged(key: str, value: object, packaged: Mapping[str, Any]) -> bool:
     """Returns whether a setting has the value that fiqa_lab's own YAML file gives it.
 
-    For an import path, the one at which an earlier release kept the same class counts too.
+    A class may have moved since an earlier release, and a saved config may still give its old
+    import path. So an import path is brought up to date before it is compared.
     """
     if key in WIRING_KEYS and isinstance(value, str):
         value = current_path(value)

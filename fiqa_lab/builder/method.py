@@ -1,8 +1,15 @@
-"""Builds the trainable method that a config describes, with all the parts that it learns from.
+"""Builds the quality method that the ``train`` command is to train, with all that it learns from.
 
-Those parts are the recognisers (face recognition networks), an aligner that finds and crops faces,
-and perhaps teachers. A teacher is an existing scorer (quality method), from whose scores the
-method's labeller computes the training labels. ``model_settings.py`` reads the method's settings.
+The user chooses the method with ``model=NAME``, so it is also called the model. It learns from:
+
+- recognisers, which are face recognition networks;
+- an aligner, which finds the faces in the training images and crops them;
+- perhaps a labeller, a function that computes the quality label of each training image;
+- perhaps teachers: existing scorers (quality methods), whose scores the labeller turns into labels.
+
+``model_settings.py`` reads the method's settings. Its ``settings.bind(f)`` returns ``f`` with the
+settings that match its arguments filled in, like ``functools.partial``. So
+``settings.bind(Schedule)()`` makes a ``Schedule`` from the settings.
 """
 
 import inspect
@@ -47,13 +54,16 @@ def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
     sampling = settings.bind(Sampling)()
     schedule = settings.bind(Schedule)()
     architecture = settings.bind(Architecture)()
+    # The head is the layers that give the score. A model with ``used_as`` gives no score itself.
     if architecture.head is None and not model_class.used_as:
         raise UserError("A scorer needs a model.head. After one output, 'linear' only rescales it.")
 
-    # A table of each person's best image, ``references``, does the teacher's job.
+    # One method uses a teacher only to find each person's best image. It needs no teacher if the
+    # user lists those images in the setting ``references``.
     needs_teacher = settings.takes("teacher") and not settings.values.get("references")
-    # Several recognisers are of use only to a labeller that computes labels from their embeddings.
-    recognizers = _recognizers(builder, allow_several=bool(settings.labeller) and not needs_teacher)
+    # Only a labeller that works from recognisers, and not from a teacher, can use more than one.
+    labels_from_recognizers = bool(settings.labeller) and not needs_teacher
+    recognizers = _recognizers(builder, allow_several=labels_from_recognizers)
     aligner = _common_aligner(builder, recognizers, dataset_aligner)
     teachers = _teachers(builder, recognizers[0], dataset_aligner) if needs_teacher else []
     builder.refuse_unused_aligner_settings()
@@ -67,8 +77,9 @@ def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
         own_classes=builder.own_class,
     )
     network = build_network()
-    # Only now does the builder know which of the user's classes the network is made of.
     defaults = _default_settings(settings)
+    # This must follow ``build_network``, during which the builder notes which of the user's own
+    # classes the network uses. The fingerprint holds the hashes of their code.
     fingerprint = _fingerprint(builder, settings, defaults)
     return Method(
         name=settings.name,
@@ -89,7 +100,12 @@ def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
 
 
 def _scorers_are_preselected(builder: Builder) -> bool:
-    """Whether the config's scorers are a list that came with the data set, and not the user's."""
+    """Returns whether the chosen scorers seem to come from the data set, and not from the user.
+
+    The demo data set's YAML file lists several scorers as an example, which must not be mistaken
+    for the user's choice of teachers. With such a data set, only a single scorer counts as a
+    choice.
+    """
     traits = dataset_traits(builder.cfg.dataset.name)
     return traits.preselects_scorers and len(builder.scorer_names) > 1
 
@@ -105,7 +121,11 @@ def _refuse_unused_scorers(builder: Builder, settings: ModelSettings) -> None:
 
 
 def _recognizers(builder: Builder, allow_several: bool) -> list[Recognizer]:
-    """Builds the config's recognisers, and raises ``UserError`` for none, or for too many."""
+    """Builds the recognisers that the user chose.
+
+    Raises:
+        UserError: If there is none, or if there are several and ``allow_several`` is not set.
+    """
     if allow_several and builder.recognizer_names:
         return [builder.recognizer(name) for name in builder.recognizer_names]
     return [builder.recognizer(builder.only_name("recognizer"))]
@@ -129,14 +149,15 @@ def _teachers(
 ) -> list[Teacher]:
     """Builds each of the config's scorers as a teacher, with the aligner that it needs.
 
-    A scorer that reads a recogniser gets ``recognizer``, unless its own settings name another.
+    Some scorers compute their score from a recogniser. Those get ``recognizer``, unless their own
+    settings name another.
     """
     if not builder.scorer_names:
         raise UserError(
             f"model={builder.cfg.model.name} needs a teacher. Name one, as in scorer=norm."
         )
     if _scorers_are_preselected(builder):
-        builder.only_name("scorer")  # this raises, and so asks the user to choose one
+        builder.only_name("scorer")  # There are several, so this raises and asks the user for one.
     aligner_name = builder.only_name("aligner")
     teachers = []
     for name in builder.scorer_names:
@@ -148,7 +169,11 @@ def _teachers(
 
 
 def _labellers(settings: ModelSettings, teachers: list[Teacher]) -> list[Labeller]:
-    """Returns the labeller with its settings filled in: once for each teacher, or else once."""
+    """Returns the functions that compute the training labels, with their settings filled in.
+
+    There is one function for each teacher, or a single function if there are no teachers. The list
+    is empty if the method has no labeller.
+    """
     labeller = settings.labeller
     if labeller is None:
         return []
@@ -156,7 +181,7 @@ def _labellers(settings: ModelSettings, teachers: list[Teacher]) -> list[Labelle
         bound = [settings.bind(labeller, teacher=teacher) for teacher in teachers]
     else:
         bound = [settings.bind(labeller, teacher=None)]
-    if inspect.isclass(labeller):
+    if inspect.isclass(labeller):  # Its instances are the functions, so make them.
         return [make_labeller() for make_labeller in bound]
     return bound
 
@@ -164,7 +189,7 @@ def _labellers(settings: ModelSettings, teachers: list[Teacher]) -> list[Labelle
 def _default_settings(settings: ModelSettings) -> dict[str, Any]:
     """Returns the value that each of the model's settings takes if the YAML does not give it."""
     defaults = default_arguments(*settings.receivers)
-    # A dataclass's signature does not show a default that a factory makes, but an object does.
+    # A dataclass's signature does not show the value of a ``default_factory``, so read instances.
     for shared in (Sampling(), Schedule(), Architecture()):
         defaults |= {key: as_json_value(value) for key, value in vars(shared).items()}
     return defaults
@@ -173,9 +198,9 @@ def _default_settings(settings: ModelSettings) -> dict[str, Any]:
 def _fingerprint(
     builder: Builder, settings: ModelSettings, defaults: dict[str, Any]
 ) -> Fingerprint:
-    """Returns the record of the settings, and of the user's own code, that decide the model."""
+    """Returns the model's fingerprint: its settings, and the hashes of the user's code in it."""
     code = [settings.model_class, settings.labeller, *builder.own_classes_used]
-    code += [value for value in settings.values.values() if callable(value)]
+    code += [value for value in settings.values.values() if callable(value)]  # such as a loss
     return fingerprint_of(
         kind="model",
         name=settings.name,
@@ -190,12 +215,15 @@ def _fingerprint(
 def _packaged_settings(cfg: DictConfig) -> config.Entry:
     """Returns the model's settings as fiqa_lab's own YAML has them, without the user's changes.
 
-    They are those of the chosen preset. For a user's own model, the result is empty.
+    The YAML file has several presets (sets of settings, such as ``paper`` and ``laptop``), and the
+    one that the user chose is taken. The result is empty if the user wrote the model's YAML file.
     """
     if not config.is_packaged("model", cfg.model.name):
         return {}
     model = config.load("model", cfg.model.name)
-    model.pop("defaults", None)
+    model.pop("defaults", None)  # This key is Hydra's list of further files to load, not a setting.
+    # If the user gave ``opinions`` (people's ratings of images), the run uses the preset's
+    # ``fine_tuning`` settings. Setting that key here selects the same ones.
     if config.model_settings(cfg).get("opinions"):
-        model["opinions"] = True  # any value switches to the preset's ``fine_tuning`` settings
+        model["opinions"] = True
     return config.model_settings({"model": model, "preset": cfg.preset})

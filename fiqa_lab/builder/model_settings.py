@@ -1,9 +1,16 @@
-"""Reads the settings of a trainable method, and hands each to the code that takes it.
+"""Reads the settings of a model that is to be trained, and hands each to the code that takes it.
 
-A model's YAML is one flat list of settings, but they are meant for several receivers: the model's
-class, the function that builds its network, its labeller (the function that computes the training
-labels), and the dataclasses of settings that all models share. A setting goes to every receiver
-that has an argument of its name. A setting that none of them takes is an error.
+A model's YAML file is one flat list of settings, but they are meant for several "receivers":
+
+- the model's class, and its method ``build_network``;
+- its labeller, the function that computes the training labels;
+- the classes that all models share: ``Sampling``, ``Schedule``, ``Architecture`` and ``Equalizer``.
+
+A setting goes to every receiver that has an argument of its name. For instance, ``epochs`` goes to
+``Schedule``. A setting that no receiver takes is an error.
+
+Two settings describe the network. ``backbone`` is its body, and ``head`` is the last layers, which
+give the quality score. In a YAML file, ``_target_`` holds the import path of a class or function.
 """
 
 import inspect
@@ -48,9 +55,10 @@ class ModelSettings:
         model_class: The class that the YAML names as ``_target_``.
         labeller: The function or class that the YAML names as ``labeller``, if any.
         as_written: The settings as the YAML and the command line give them.
-        labeller_settings: The settings that stand inside ``labeller``, beside its ``_target_``.
-        values: The settings as the receivers get them, with a loss made into an object and with
-            the backbone and the head written out in full.
+        labeller_settings: The labeller's own settings, if the YAML gives it as a dictionary, as in
+            ``labeller: {_target_: mine.labels, repeats: 3}``.
+        values: The settings as the receivers get them. An import path, such as that of a loss, has
+            become an object, and a backbone's or head's name has become a dictionary.
         receivers: The classes and functions that take the settings.
 
     Raises:
@@ -63,7 +71,9 @@ class ModelSettings:
         values = dict(self.as_written)
         self.model_class = _model_class(values.pop("_target_", DEFAULT_MODEL))
         self.labeller, self.labeller_settings = _import_target(values.pop("labeller", None))
-        for key in values.pop("for_teacher", ()):  # the teacher's own YAML reads these settings
+        # ``for_teacher`` lists settings that are for no receiver, but for the teacher: the existing
+        # quality method whose scores become the labels. The teacher's own YAML file refers to them.
+        for key in values.pop("for_teacher", ()):
             del values[key]
         self.values = {
             key: _resolved_value(key, value)
@@ -80,7 +90,8 @@ class ModelSettings:
             self.receivers += [self.labeller, Equalizer]
         if self.takes("architecture"):
             self.receivers.append(Architecture)
-        # ``kind`` normally describes the trained scorer. It is a setting if a receiver takes it.
+        # ``kind`` normally just says what sort of quality the model measures, so it was left out
+        # above. Put it back if a receiver has an argument of that name.
         if self.takes("kind") and "kind" in cfg.model:
             self.values["kind"] = cfg.model.kind
             self.as_written["kind"] = cfg.model.kind
@@ -91,11 +102,14 @@ class ModelSettings:
         return any(argument in checks.parameters(receiver) for receiver in self.receivers)
 
     def bind(self, receiver: Receiver, **supplied: object) -> Callable[..., Any]:
-        """Returns the receiver with its settings filled in, after checking them against its types.
+        """Returns a ``functools.partial`` of the receiver, with its settings filled in.
+
+        The settings are first checked against the types of the receiver's arguments.
 
         Args:
             receiver: The class or function to fill in.
-            **supplied: Objects that are passed too, each only if the receiver has such an argument.
+            **supplied: Objects that are not settings, as in ``teacher=...``. Each is filled in too,
+                if the receiver has an argument of that name.
 
         Raises:
             UserError: If a setting that it requires is missing, or has the wrong type.
@@ -109,7 +123,7 @@ class ModelSettings:
         ]
         is_labelling_function = receiver is self.labeller and not inspect.isclass(receiver)
         if receiver is self.model_class or is_labelling_function:
-            # The first argument, whatever its name, gets the inputs or the examples later.
+            # Their first argument is no setting: the training code passes its data there later.
             required = required[1:]
         missing = set(required) - SUPPLIED_ARGUMENTS - given.keys()
         if missing:
@@ -118,7 +132,11 @@ class ModelSettings:
         return partial(receiver, **checks.arguments(receiver, given, "model"), **objects)
 
     def _refuse_unknown_settings(self, cfg: DictConfig) -> None:
-        """Raises ``UserError`` for a setting that no receiver takes, or that one ``ignores``."""
+        """Raises ``UserError`` for a setting that would have no effect.
+
+        That is a setting that no receiver takes, or a shared setting that the model lists in its
+        class attribute ``ignores``.
+        """
         known: set[str] = set()
         ignored: set[str] = set()
         for receiver in self.receivers:
@@ -126,9 +144,11 @@ class ModelSettings:
             ignored.update(getattr(receiver, "ignores", ()))
         known -= SUPPLIED_ARGUMENTS | ignored
         if self.labeller is None:
-            known.discard("balanced")  # it draws by the labels
+            known.discard("balanced")  # That setting draws images by their labels.
         for key, value in self.values.items():
-            # A preset may hold a null for a setting that only another stage of training takes.
+            # A preset (a named set of settings in the YAML) may serve two stages of training, and
+            # hold a null for a setting that only the other stage takes. That is no mistake. What
+            # the user typed stands directly in ``cfg.model``, and not in a preset.
             is_placeholder = value is None and key not in cfg.model
             if key not in known and not is_placeholder:
                 raise unknown_name_error(f"setting of model {self.name}", key, known)
@@ -158,7 +178,12 @@ def _import_target(value: str | config.Entry | None) -> tuple[Receiver | None, c
 
 
 def _resolved_value(key: str, value: Any) -> Any:
-    """Returns a setting as its receiver wants it: written out in full, or made into an object."""
+    """Returns a setting's value in the form that its receiver takes.
+
+    A backbone or a head becomes a dictionary. The exception is ``backbone: recognizer``, which
+    stays as it is, and means the face recogniser's backbone. A value that names a class or
+    function, such as ``loss: mine.Loss``, is imported. Any other value is returned unchanged.
+    """
     if key == "backbone" and value != "recognizer":
         return _full_backbone(value)
     if key == "head" and value:
@@ -171,7 +196,9 @@ def _resolved_value(key: str, value: Any) -> Any:
 
 
 def _make_object(key: str, value: str | config.Entry) -> object:
-    """Returns an object of the class that a setting names, or its function with settings filled in.
+    """Imports the class or function that a setting names, and gives it its own settings.
+
+    A class gives an instance, and a function gives a ``functools.partial``.
 
     Raises:
         UserError: If the object cannot be made, or is a loss that does not take two arguments.
@@ -182,7 +209,7 @@ def _make_object(key: str, value: str | config.Entry) -> object:
     try:
         made = with_settings() if inspect.isclass(target) else with_settings
         if key == "loss":
-            inspect.signature(made).bind("scores", "labels")
+            inspect.signature(made).bind("scores", "labels")  # It fails unless two arguments fit.
     except TypeError as error:
         raise UserError(f"model.{key}: {error}") from error
     return made
@@ -191,7 +218,11 @@ def _make_object(key: str, value: str | config.Entry) -> object:
 def _named_spec(value: Any) -> config.Entry:
     """Returns a backbone or a head as a checkpoint stores it: a ``name`` and plain settings.
 
-    The YAML may give just the name, or give a user's class as ``_target_``.
+    Example:
+        >>> _named_spec("linear")
+        {'name': 'linear'}
+        >>> _named_spec({"_target_": "mine.Head", "hidden": 64})
+        {'name': 'mine.Head', 'hidden': 64}
     """
     if not isinstance(value, dict):
         return {"name": str(value)}
@@ -199,9 +230,11 @@ def _named_spec(value: Any) -> config.Entry:
 
 
 def _full_backbone(value: Any) -> config.Entry:
-    """Expands any short form of ``model.backbone`` to a ``backbone`` and its ``preprocess``.
+    """Returns the setting ``backbone`` in its full form, ``{"backbone": ..., "preprocess": ...}``.
 
-    The short forms are a name, such as that of a model in the library timm, and a user's class.
+    The user may give just the inner value, and then gets ``DEFAULT_PREPROCESS``. That value may be
+    a name: ``resnet18``, a network of the library timm, becomes
+    ``{"name": "timm", "model": "resnet18", "size": 112}``.
     """
     is_full_form = isinstance(value, dict) and "backbone" in value
     layout = dict(value) if is_full_form else {"backbone": value}

@@ -1,5 +1,7 @@
 """Decides which of a user's own backbone and head classes a checkpoint may load.
 
+A backbone is the body of a network, and a head is its last layers, which give the quality score.
+
 A checkpoint stores the import path of such a class, as in ``mine.Convolutions``. Importing whatever
 it names would let a file choose the code that runs. So a class is imported only if one of the
 user's own model files, in the folder ``FIQA_LAB_CONF``, names it too.

@@ -1,8 +1,16 @@
 """Builds what a command needs from its config: the data set, the parts, and how they go together.
 
-A part is a scorer (a quality method), a recogniser (a face recognition network) or an aligner (a
-face detector and a way to crop). A study is one run of ``eval``. It uses recognisers as judges: a
-scorer is good if dropping the faces that it rates lowest removes the judge's errors.
+The config holds the command's YAML files and the user's overrides. It names three kinds of part:
+
+- A scorer rates the quality of a face. Some scorers "read" a recogniser: they compute their score
+  from that network.
+- A recogniser is a face recognition network.
+- An aligner is a face detector with a way to crop. The name ``native`` stands for the aligner that
+  each network was trained with. A data set may ask for an aligner too, for instance because its
+  images are cropped already.
+
+A study is one run of ``eval``. It uses a recogniser as the judge of the scorers: a scorer is good
+if the recogniser makes fewer errors once the faces with the lowest scores are dropped.
 """
 
 from itertools import product
@@ -71,8 +79,8 @@ class Builder(PartFactory):
         Args:
             name: An aligner's name, or ``native`` for the one that the network was trained with.
             network: The scorer or recogniser that will see the crops.
-            dataset_aligner: The aligner that the data set asks for, if any. ``native`` then stands
-                for that.
+            dataset_aligner: The aligner that the data set asks for, if any. Under ``native``, it is
+                usually preferred to the network's own.
         """
         return self._aligner_chooser.choose(name, network, dataset_aligner)
 
@@ -85,13 +93,16 @@ class Builder(PartFactory):
     ) -> Aligner:
         """Returns the aligner whose crops a scorer sees in a run with ``aligner=name``.
 
+        If the scorer has a setting of its own, ``scorer.NAME.aligner``, that is used instead of
+        ``name``. ``native`` means the aligner that the scorer was trained with. A scorer without
+        such an aligner uses that of the recogniser that it reads, or if it reads none, that of the
+        judge.
+
         Args:
-            scorer: The scorer. If its own setting ``aligner`` is given, that replaces ``name``.
-            name: An aligner's name, or ``native``. That means the scorer's own aligner, or failing
-                that the one of the recogniser that it reads, or failing that the judge's.
+            scorer: The scorer that will see the crops.
+            name: An aligner's name, or ``native``.
             judge: The recogniser that the run uses, if any.
-            dataset_aligner: The aligner that the data set asks for, if any. ``native`` then stands
-                for that.
+            dataset_aligner: As in ``aligner``.
         """
         network = scorer if scorer.native else (scorer.recognizer or judge)
         chosen = self.entry("scorer", scorer.name).get("aligner") or name
@@ -105,36 +116,37 @@ class Builder(PartFactory):
         self._aligner_chooser.refuse_unused_settings()
 
     def dataset(self, with_recognizers: bool = True, only_if_pairs: bool = False) -> Dataset:
-        """Returns the data set, after checking that the weights of the run's parts can be had too.
+        """Returns the data set, and checks that all the run's weights are here or can be fetched.
+
+        The two are done together so that one error can tell the user of everything that is missing.
 
         Args:
-            with_recognizers: Whether the run needs the weights of the chosen recognisers.
-            only_if_pairs: Whether it needs them only if the data set has pairs to compare: a list
-                of its own, or two images of one person.
+            with_recognizers: Whether to check the weights of the chosen recognisers too.
+            only_if_pairs: Whether to skip the recognisers' weights if the data set gives them
+                nothing to compare: it has no list of pairs, and no two images of one person.
 
         Raises:
-            UserError: With one list of all that is missing, of the data and of the weights.
+            UserError: If the data or any weights are missing.
         """
         problems = Problems()
         needs_recognizers = (
             with_recognizers and dataset_traits(self.cfg.dataset.name).needs_recognizer
         )
-        with problems.collect():
+        with problems.collect():  # A UserError in here is kept, and raised with the others below.
             dataset = load_dataset(self.cfg)
-            if (
-                only_if_pairs
-                and dataset.pairs is None
-                and np.bincount(dataset.person_numbers()).max() < 2
-            ):
-                needs_recognizers = False
+            if only_if_pairs and dataset.pairs is None:
+                images_per_person = np.bincount(dataset.person_numbers())
+                if images_per_person.max() < 2:
+                    needs_recognizers = False
         note_missing_weights(self.cfg, self.recognizer_names if needs_recognizers else [], problems)
         problems.raise_if_any()
         return dataset
 
     def only_scorer(self) -> Scorer:
-        """Returns the scorer of a command that takes exactly one, with one score for each face.
+        """Returns the chosen scorer, for a command that needs exactly one score for each face.
 
-        The chosen recogniser is loaded only if that scorer reads it.
+        It raises a ``UserError`` if the user chose several scorers, or a scorer without a single
+        main score. The chosen recogniser is loaded only if the scorer reads it.
         """
         name = self.only_name("scorer")
         recognizer = self.only_name("recognizer") if self.reads_the_runs_recognizer(name) else None
@@ -148,7 +160,10 @@ class Builder(PartFactory):
     def check_calibration(
         self, calibration: Calibration, scorer: Scorer, aligner: Aligner | None
     ) -> None:
-        """Raises a ``UserError`` unless a stored threshold was made for this scorer and aligner."""
+        """Raises a ``UserError`` unless a calibration was made for this scorer and aligner.
+
+        A calibration is a stored quality threshold, below which faces are rejected.
+        """
         built_aligner = self.built_part(aligner) if aligner else None
         calibration_format.check(calibration, self.built_part(scorer), built_aligner)
 
@@ -173,6 +188,8 @@ class Builder(PartFactory):
         if with_components and scorer.name != config.COMPONENTS_SCORER:
             components = self.scorer(config.COMPONENTS_SCORER, None)
 
+        # The assessor shows the models' licences ("terms"), and any warning that was stored with
+        # the scorer's checkpoint or with the calibration.
         models = (scorer, aligner.detector, scorer.recognizer)
         terms = terms_of_parts(self.cfg, [self.built_part(model) for model in models if model])
         cautions = [scorer.history.caution, calibration.caution if calibration else None]
@@ -185,16 +202,19 @@ class Builder(PartFactory):
     def should_run_recognizers(self, has_mates: bool) -> bool:
         """Returns whether a study should run the chosen recognisers.
 
-        It always does if a scorer reads them, or if ``has_mates``: if the data set has two images
-        of some person. Otherwise they are not worth a download, and run only if their weights are
-        here.
+        A study needs them if a scorer reads them, or if the data set has two images of the same
+        person to compare (``has_mates``). Otherwise they add little, so they run only if all their
+        weights are on this machine already.
         """
         entries = [self.entry("recognizer", name) for name in self.recognizer_names]
         are_here = all(entry.get("weights") or source_of_weights(entry).find() for entry in entries)
         return has_mates or are_here or any(map(self.reads_the_runs_recognizer, self.scorer_names))
 
     def combinations(self, dataset: Dataset, judged: bool = True) -> list[Combination]:
-        """Returns what a study compares: each recogniser with each aligner, and all the scorers.
+        """Returns the combinations of parts that a study runs: one for each recogniser and aligner.
+
+        Each combination holds all the scorers. For instance, two recognisers, three aligners and
+        five scorers make six combinations, each with five scorers.
 
         Args:
             dataset: The study's data set.
@@ -218,20 +238,28 @@ class Builder(PartFactory):
         return combinations
 
     def _combination(self, aligner: str, recognizer: str | None, dataset: Dataset) -> Combination:
-        """Returns the scorers and the recogniser, if any, each with its crop under ``aligner``."""
+        """Returns the combination of one aligner, one recogniser (or none) and all the scorers.
+
+        Each scorer and the recogniser is paired with its own ``Aligner``, because the name
+        ``native`` can mean a different aligner for each.
+        """
         judge = self.recognizer(recognizer) if recognizer else None
         scorers = [self.scorer(name, recognizer) for name in self.scorer_names]
-        scorers_with_crops = [
+        scorers_with_aligners = [
             (scorer, self.scorer_aligner(scorer, aligner, judge, dataset.aligner))
             for scorer in scorers
         ]
         if judge is None:
-            return Combination(aligner, scorers_with_crops)
-        judge_with_crop = (judge, self.aligner(aligner, judge, dataset.aligner))
-        return Combination(aligner, scorers_with_crops, judge_with_crop)
+            return Combination(aligner, scorers_with_aligners)
+        judge_with_aligner = (judge, self.aligner(aligner, judge, dataset.aligner))
+        return Combination(aligner, scorers_with_aligners, judge_with_aligner)
 
     def _combination_without_images(self) -> Combination:
-        """Returns the scorers alone, for a data set that is only a table of similarities."""
+        """Returns a combination of just the scorers, for a data set that has no images.
+
+        Such a data set is a table of similarities that another system computed, so no recogniser or
+        aligner runs. Only scorers that need no pixels are allowed, such as one that reads a file.
+        """
         for name in self.scorer_names:
             if import_target(self.entry("scorer", name)["_target_"]).needs_pixels:
                 raise UserError(

@@ -1,10 +1,15 @@
-"""The pieces that the record of a study and the record of a training have in common.
+"""Helps to make the record of a run, whether that is a study (a run of ``eval``) or a training.
 
-A run's record holds all that decides its results: hashes of its data, its own settings, and the
-fingerprint (the settings and files' hashes) of each part, that is, each scorer, recogniser and
-detector. A rerun compares records to tell whether its work is done already.
+A record holds all that decides the run's results, so that a rerun can compare records and tell
+whether its work is done already. It has hashes of the data, the run's own settings, and a
+fingerprint of each part.
 
-A part is filed under the prefix of its overrides, such as ``scorer.sdd``.
+A part is a scorer (a quality method), a recogniser (a face recognition network) or a face detector.
+Its fingerprint is its settings and the hashes of its files. Its prefix, such as ``scorer.sdd``, is
+how its settings start on the command line, and is its key in the record.
+
+Some scorers compute their score from a recogniser, and an aligner (a way to crop faces) uses a
+detector. Their field ``reads`` holds that recogniser or detector.
 """
 
 import hashlib
@@ -50,11 +55,13 @@ class DataHashes:
     """The hashes of a run's data set.
 
     Attributes:
-        images: A hash for each image, which covers any faults that are simulated on it.
-        content: One hash of all those images, their labels and their pairs.
+        images: A hash for each image. It changes if a fault, such as blur, is simulated on the
+            image.
+        content: One hash of all those images, their labels, and any list of pairs to compare.
         columns: The names of the labels' columns, which ``content`` does not cover.
-        source: A hash of the data as it was before the seed drew a subset or any faults. Runs that
-            differ only in their seed share it.
+        source: A hash of the data before any random step: before a subset was drawn, and before
+            faults were simulated. So two runs that differ only in their seed have the same
+            ``source``, even if their ``content`` differs.
     """
 
     images: list[bytes]
@@ -72,7 +79,7 @@ def hash_data(cfg: DictConfig, dataset: Dataset) -> DataHashes:
     photos = Photos(dataset)
     dataset.hashes = photos.file_hashes
     content = _combined_hash(photos.digests, dataset.images, dataset.pairs, dataset.templates)
-    if dataset.source_id:
+    if dataset.source_id:  # A generated data set, such as the demo, names its own source.
         source = dataset.source_id
     elif _is_subset(cfg):
         source = _hash_of_whole_set(cfg)
@@ -102,11 +109,11 @@ def _is_subset(cfg: DictConfig) -> bool:
 def _hash_of_whole_set(cfg: DictConfig) -> str:
     """Returns a hash of the data set that a subset was drawn from, without any simulated faults.
 
-    It covers all labels and pairs, but only evenly spaced images, as a subset is meant to save
-    time.
+    It covers all labels and pairs, but at most ``SAMPLED_IMAGES`` evenly spaced images. The user
+    asked for a subset to save time, and reading every image would undo that saving.
     """
     whole_cfg = cfg.copy()
-    with open_dict(whole_cfg):
+    with open_dict(whole_cfg):  # This allows keys to be removed from the config.
         whole_cfg.pop("degradation", None)
         for settings in (whole_cfg.dataset, *whole_cfg.dataset.get("parts", {}).values()):
             settings.max_images = None
@@ -117,13 +124,15 @@ def _hash_of_whole_set(cfg: DictConfig) -> str:
 
 
 def run_settings(cfg: DictConfig) -> dict[str, Any]:
-    """Returns the run's own settings that change a result, under keys such as ``erc.limits``.
+    """Returns the run's settings that can change a result, under keys such as ``dataset.split``.
 
-    The parts' settings and the data's paths are left out, as fingerprints and hashes stand for
-    them.
+    The settings of the parts are left out, as their fingerprints hold those. So are the paths of
+    the data, as the data's hashes are recorded instead.
     """
     skipped = {*RUNTIME_OPTIONS, *config.PARTS, "model"}
-    if cfg.groups is not None:  # The user's own choice of groups replaces the usual one.
+    # Results can be split by groups of people, such as by sex. ``usual_groups`` is the default for
+    # that, so it has no effect once the user sets ``groups``.
+    if cfg.groups is not None:
         skipped.add("usual_groups")
     settings = {key: value for key, value in config.to_builtin(cfg).items() if key not in skipped}
     settings["dataset"] = _without_keys(
@@ -133,7 +142,11 @@ def run_settings(cfg: DictConfig) -> dict[str, Any]:
 
 
 def _without_keys(dataset: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
-    """Returns a data set's settings without these keys, and likewise those of any that it joins."""
+    """Returns a data set's settings without these keys.
+
+    A data set that is joined from several has their settings under the key ``parts``, and the keys
+    are removed there too.
+    """
     kept = {key: value for key, value in dataset.items() if key not in keys}
     if "parts" in kept:
         kept["parts"] = {name: _without_keys(part, keys) for name, part in kept["parts"].items()}
@@ -141,15 +154,16 @@ def _without_keys(dataset: Mapping[str, Any], keys: Collection[str]) -> dict[str
 
 
 def crop_settings(aligner: Aligner) -> dict[str, object]:
-    """Returns how an aligner crops a face, for a record. Its detector is recorded as a part."""
+    """Returns the settings by which an aligner crops a face. Its detector is recorded apart."""
     return {"aligner": aligner.name, "box": aligner.box, "square": aligner.square}
 
 
 def parts_for_record(parts: Iterable[BuiltPart]) -> dict[str, BuiltPart]:
-    """Returns the parts that a record lists for these scorers, recognisers and aligners, by prefix.
+    """Returns the parts that a record lists for some scorers, recognisers and aligners, by prefix.
 
-    A scorer brings the recogniser that it reads with it, and an aligner is replaced by its
-    detector.
+    A scorer's recogniser is listed besides the scorer, and an aligner's detector is listed instead
+    of the aligner. For instance, the scorer ``norm`` alone might give the keys ``scorer.norm`` and
+    ``recognizer.arcface``.
     """
     by_prefix = {}
     for part in parts:
@@ -160,7 +174,11 @@ def parts_for_record(parts: Iterable[BuiltPart]) -> dict[str, BuiltPart]:
 
 
 def fingerprints_for_record(parts: Mapping[str, BuiltPart]) -> dict[str, Fingerprint]:
-    """Returns each part's fingerprint, less that of any part that it reads, which is listed too."""
+    """Returns each part's fingerprint, by prefix, with its field ``reads`` emptied.
+
+    That field holds the fingerprint of a scorer's recogniser, which the record has under the
+    recogniser's own prefix already.
+    """
     return {prefix: replace(built.fingerprint, reads=None) for prefix, built in parts.items()}
 
 
@@ -180,6 +198,7 @@ def readable_settings(
     configured = {"dataset": _without_keys(config.to_builtin(cfg.dataset), DATASET_DESCRIPTIONS)}
     for prefix, entry in entries.items():
         configured[prefix] = {key: entry[key] for key in entry if key not in HIDDEN_PART_KEYS}
+    # Leave out the record's ``crops`` keys, which say how the faces were cropped for each network.
     recorded = {key: value for key, value in record.flat().items() if ".crops." not in key}
     settings = flatten_settings(configured) | recorded
     return {

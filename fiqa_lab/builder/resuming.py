@@ -1,8 +1,10 @@
 """Lets a killed training continue, provided that nothing that decides the model has changed.
 
-While it runs, a training keeps a work folder inside its output folder. That holds Lightning's
-checkpoints, and a state file with the training's record (its settings, and the hashes of its data
-and weights) and its MLflow run. The folder is removed once the training has finished.
+While it runs, a training keeps a work folder inside its output folder. The work folder holds
+PyTorch Lightning's checkpoints and a state file, and is removed once the training has finished.
+
+The state file holds the training's record: its settings, and the hashes of its data and weights. It
+also names the training's run in MLflow, the service in which the metrics are logged.
 """
 
 import pandas as pd
@@ -24,9 +26,12 @@ WORK_FILES = ("best.ckpt", "last.ckpt", STATE_FILE)
 class WorkFolder:
     """The folder in which a training keeps what it needs to resume.
 
-    Making this object decides what becomes of a killed training that it finds there. One with the
-    same record is resumed. One that never finished an epoch is deleted, and so is one with another
-    record if ``overwrite`` is set.
+    If the folder holds a killed training, the constructor decides what becomes of it:
+
+    - If it never finished an epoch, it is deleted.
+    - If its record equals the new training's record, it is kept, to be resumed.
+    - If the records differ, it is deleted when ``overwrite`` is set, and otherwise that is an
+      error.
 
     Args:
         output: The training's output folder.
@@ -49,13 +54,15 @@ class WorkFolder:
         self._record = training.record
         self._store = store
         self._draft_folder = output.draft
+        # The work files get overwritten and deleted, so none may be an input of this training.
         outputs.refuse_inputs([self.path / name for name in WORK_FILES], output.inputs)
         self._killed = self._find_resumable_run(training, overwrite)
 
     def _find_resumable_run(self, training: TrainingRun, overwrite: bool) -> KilledRun | None:
         """Returns the killed training to resume, if any. It deletes one that is not resumed."""
         state_file = self.path / STATE_FILE
-        if not file_passes(training_format.is_run_file, state_file):
+        has_state_file = file_passes(training_format.is_run_file, state_file)
+        if not has_state_file:
             if self.path.is_file() or any(self.path.glob("*")):
                 raise UserError(
                     f"{self.path} is not from fiqa_lab, and training needs that name for its "
@@ -90,10 +97,11 @@ class WorkFolder:
         return None
 
     def require_same_data(self, labels: pd.DataFrame | None) -> None:
-        """Raises ``UserError`` unless the killed training is known to have had this one's data.
+        """Raises ``UserError`` if the training to resume may have used other data than this one.
 
-        This matters only for a training that an old release started. Its record has no hash of
-        the data, so the labels that it saved are compared with ``labels`` instead.
+        This matters only if an old release of fiqa_lab started that training, as its record then
+        has no hash of the data. The training labels that it saved are compared with ``labels``, the
+        new training's, instead.
         """
         if self._killed:
             self._killed.require_same_data(labels)

@@ -31,7 +31,7 @@ TRUSTED_PACKAGES = ("fiqa_lab", "torch")
 def import_target(target: str) -> Any:
     """Returns the class or function at an import path, such as ``mine.Contrast``.
 
-    The path at which an earlier release kept one of fiqa_lab's own classes works too.
+    If one of fiqa_lab's classes has moved since an earlier release, its old path still works.
 
     Raises:
         UserError: If there is nothing at that path.
@@ -46,10 +46,12 @@ def import_target(target: str) -> Any:
 def code_hashes(*definitions: object) -> dict[str, str]:
     """Returns the hashes of the user's source files behind some classes, functions or partials.
 
+    Classes and functions of fiqa_lab and of PyTorch are skipped.
+
     Returns:
-        Under ``OWN_CODE``, the hashes of the modules that define them. Under ``IMPORTED_CODE``,
-        those of the user's further modules that these import. Several hashes are joined by spaces,
-        and a key with none is left out.
+        Up to two items, each a text of hashes joined by spaces. ``OWN_CODE`` is the key for the
+        files that hold the definitions. ``IMPORTED_CODE`` is the key for the user's other files
+        that those files import. A key without any hash is left out.
     """
     # A ``functools.partial`` keeps the function that it wraps in ``func``.
     module_names = {getattr(item, "func", item).__module__ for item in definitions}
@@ -77,19 +79,20 @@ def _user_files_imported_by(module: ModuleType) -> list[Path]:
         file, package = to_read.pop()
         for name in _imported_names(file, package):
             spec = _find_user_module(name, library_folders)
-            if (
-                spec
-                and spec.origin
-                and spec.origin.endswith(".py")
-                and Path(spec.origin) not in seen
-            ):
-                seen.add(Path(spec.origin))
-                to_read.append((Path(spec.origin), spec.parent))
+            if not (spec and spec.origin and spec.origin.endswith(".py")):
+                continue
+            imported_file = Path(spec.origin)
+            if imported_file not in seen:
+                seen.add(imported_file)
+                to_read.append((imported_file, spec.parent))
     return sorted(seen - {start})
 
 
 def _find_user_module(name: str, library_folders: list[Path]) -> ModuleSpec | None:
-    """Returns where the named module is, or ``None`` if it is a library's or no module at all."""
+    """Returns the import spec of the named module, if it is one of the user's own.
+
+    The result is ``None`` for a module in ``library_folders``, and for a name that is no module.
+    """
     with suppress(ImportError, ValueError):  # In ``from a import b``, ``a.b`` need not be a module.
         # The top-level package is checked first, as looking inside a package imports it.
         top = find_spec(name.partition(".")[0])
@@ -105,8 +108,8 @@ def _is_within(file: str | None, folders: list[Path]) -> bool:
 def _imported_names(file: Path, package: str | None) -> list[str]:
     """Returns the absolute name of all that a source file imports, without running the file.
 
-    ``from a import b`` gives both ``a`` and ``a.b``. Relative imports start from ``package``, and
-    are skipped if the file is in none.
+    ``from a import b`` gives both ``a`` and ``a.b``. A relative import is resolved from
+    ``package``, the file's own package, and is skipped if the file is not in a package.
     """
     names = []
     for node in ast.walk(ast.parse(file.read_bytes())):

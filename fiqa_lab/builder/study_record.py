@@ -1,8 +1,16 @@
 """Makes the record of a study (one run of ``eval``), and compares it with a folder of results.
 
-The record holds all that decides the study's results: a hash of its data, its own settings, and the
-fingerprint (the settings and files' hashes) of each part, that is, each scorer, recogniser and
-detector. A part is filed under the prefix of its overrides, such as ``scorer.sdd``.
+A study compares scorers, which are methods that rate a face's quality. It also uses recognisers
+(face recognition networks) and aligners (face detectors with a way to crop). All three are called
+parts. A part's prefix, such as ``scorer.sdd``, is how its settings start on the command line, and
+its entry is its YAML file with the user's overrides.
+
+The record holds all that decides the study's results: a hash of the data, the study's own settings,
+and each part's fingerprint (its settings, and the hashes of its files). If an output folder holds
+an equal record, the study need not run again.
+
+A path in a setting may hold a placeholder, as in ``runs/${train_seed}/model.ckpt``. That lets one
+command evaluate the models that were trained with several seeds.
 """
 
 import re
@@ -41,9 +49,9 @@ def describe_study(builder: Builder, study: Study) -> tuple[StudyRun, dict[str, 
     """Describes a study before it runs. This reads every image, to hash it.
 
     Returns:
-        The study's record with its config and its parts, to compare with an earlier study; and the
-        entries of ``Results.about``, the description that is saved with the results, that are known
-        at this point.
+        Two things. The ``StudyRun`` holds the study's record, config and parts, for a comparison
+        with an earlier study. The dictionary is the start of ``Results.about``, the description
+        that is saved with the results.
     """
     cfg = builder.cfg
     dataset = study.protocol.dataset
@@ -73,6 +81,7 @@ def describe_study(builder: Builder, study: Study) -> tuple[StudyRun, dict[str, 
         "arithmetic": cache.VERSION,  # It rises when a release computes its figures differently.
         "scorers": scorers,
     }
+    # A template is a set of images that is compared as one. It then takes an image's row in tables.
     has_image_rows = dataset.templates is None
     return StudyRun(record, _whole_config(cfg, entries), parts, has_image_rows), about
 
@@ -89,10 +98,10 @@ def _parts_of(study: Study) -> Iterator[Scorer | Recognizer | Aligner]:
 
 
 def _entry_of(cfg: DictConfig, prefix: str) -> config.Entry:
-    """Returns a part's settings in the config.
+    """Returns the entry of the part with this prefix.
 
-    If the user gave a scorer a name of their own, as in ``scorer=[small:sdd]``, they also say which
-    scorer it is.
+    The user can rename a scorer: ``scorer=[small:sdd]`` runs ``sdd`` under the name ``small``. The
+    entry then gets a further key, which holds the original name.
     """
     group, name = prefix.split(".")
     entry = config.entry(cfg, group, name)
@@ -106,9 +115,11 @@ def _chosen_names(cfg: DictConfig) -> dict[str, list[str]]:
 
 
 def _whole_config(cfg: DictConfig, entries: Mapping[str, config.Entry]) -> dict[str, Any]:
-    """Returns the config with the settings of just the parts in use, taken from ``entries``.
+    """Returns the config as a dictionary, with a section for each part that the study really uses.
 
-    Those include parts that the user did not choose, such as a network's own aligner.
+    The sections come from ``entries``, which is keyed by prefix. They include parts that the user
+    did not name, such as the aligner that a recogniser uses by default. ``train_seed`` is left out
+    if no setting refers to it.
     """
     whole = config.to_builtin(cfg) | {group: {} for group in config.PARTS} | _chosen_names(cfg)
     for prefix, entry in entries.items():
@@ -122,11 +133,15 @@ def _whole_config(cfg: DictConfig, entries: Mapping[str, config.Entry]) -> dict[
 def _study_settings(cfg: DictConfig, study: Study) -> dict[str, Any]:
     """Returns the settings for a study's record.
 
-    They are the run's own settings, the crops that each part saw, and the recogniser of any scorer
-    that reads another one than the recogniser under evaluation.
+    They are the run's own settings, with three additions:
+
+    - the hash of the calibration file (a stored quality threshold), in place of its path;
+    - how the faces were cropped for each scorer and recogniser, under ``PREFIX.crops``;
+    - for a scorer that computes its score from another recogniser than the one under evaluation,
+      that recogniser's name.
     """
     settings = records.run_settings(cfg) | _chosen_names(cfg)
-    if not config.uses_train_seed(cfg):
+    if not config.uses_train_seed(cfg):  # It only fills placeholders, so here it has no effect.
         del settings["train_seed"]
     del settings["calibration"]  # The file's content counts, and its path does not.
     if cfg.calibration:
@@ -147,13 +162,19 @@ def _study_settings(cfg: DictConfig, study: Study) -> dict[str, Any]:
 
 
 def _about_scorer(cfg: DictConfig, built: BuiltPart) -> dict[str, Any]:
-    """Returns what MLflow needs to name a scorer's run, and ``compare`` needs to average its seeds.
+    """Returns a description of one scorer, to be saved with the results.
+
+    MLflow names the scorer's run from it. The ``compare`` command uses it to find the models that
+    differ only in their training seed, and to average their results.
 
     Returns:
-        ``name``, the scorer's name; ``changed``, its settings that differ from its YAML file;
-        ``recipe``, how its checkpoint was trained apart from the seed; ``train_seed``, that seed;
-        and ``templates``, its paths that hold a placeholder such as ``${seed}``, as they were
-        typed.
+        A dictionary with these keys.
+
+        - ``name``: the scorer's name.
+        - ``changed``: its settings that differ from its YAML file, apart from ``seed``.
+        - ``recipe``: how its weights were trained, leaving out the seed, if that is known.
+        - ``train_seed``: the seed of that training, if that is known.
+        - ``templates``: its paths that hold a placeholder, with the placeholder not filled in.
     """
     name = built.part.name
     history = built.part.history
@@ -167,6 +188,7 @@ def _about_scorer(cfg: DictConfig, built: BuiltPart) -> dict[str, Any]:
             changed[key] = entry[key]
     paths = {key: str(as_typed[key]) for key in built.paths}
     templates = {key: path for key, path in paths.items() if re.search(config.PLACEHOLDER, path)}
+    # Trust the seed that the user's checkpoint records, and otherwise infer it from the paths.
     train_seed = history.seed if "weights" in paths else None
     if train_seed is None:
         train_seed = _seed_in_paths(cfg, templates)
@@ -180,7 +202,11 @@ def _about_scorer(cfg: DictConfig, built: BuiltPart) -> dict[str, Any]:
 
 
 def _seed_in_paths(cfg: DictConfig, paths: Mapping[str, str]) -> int | None:
-    """Returns the seed that fills the paths' ``${train_seed}``, or else their ``${seed}``."""
+    """Returns the value of the seed that some paths have as a placeholder, or ``None``.
+
+    That is ``cfg.train_seed`` if a path holds ``${train_seed}``, and otherwise ``cfg.seed`` if a
+    path holds ``${seed}``.
+    """
     placeholders = re.findall(config.PLACEHOLDER, " ".join(paths.values()))
     for key in ("train_seed", "seed"):
         if key in placeholders:
@@ -203,7 +229,7 @@ def holds_study(out: Path, current: StudyRun, overwrite: bool) -> bool:
         return False
     about = Results.load(out, only=()).about
     differences = study_format.study_differences(about, out, current)
-    if about["arithmetic"] != cache.VERSION:
+    if about["arithmetic"] != cache.VERSION:  # That release computed its figures differently.
         differences.append(Difference("fiqa_lab's version", WEIGHTS))
     if differences and not overwrite:
         raise records.outdated_result_error(
@@ -214,8 +240,8 @@ def holds_study(out: Path, current: StudyRun, overwrite: bool) -> bool:
 
 
 def is_folder_intact(out: Path) -> bool:
-    """Returns whether a folder still has every file written into it, with no table edited."""
-    written = load_record(out)
+    """Returns whether a folder still has every file that we wrote, with no CSV file edited."""
+    written = load_record(out)  # the folder's list of its files, with their checksums
     if written is None:
         return False
     for name, checksum in written.files.items():

@@ -1,11 +1,16 @@
 """Lists the terms of use (the licences) of the models that a command uses or trains.
 
-A published model has the terms that its YAML file states. A model that was trained with fiqa_lab
-inherits the terms of all that it learnt from: its data, its recognisers, the scorers that taught
-it, and its starting weights. Terms are a dictionary from a title, such as ``scorer sdd``, to a
-sentence.
+The models are scorers (which rate a face's quality), recognisers (face recognition networks) and
+face detectors. All three are called parts. Terms are a dictionary from a title to a sentence, as in
+``{"dataset lfw": "Research use only"}``.
 
-Scoring imports this module, so it must not import the training code.
+A published model has the terms that its YAML file states, and so does a "bundled" model, one that
+ships with fiqa_lab. A checkpoint that the user trained inherits the terms of all that it learnt
+from: its data, its recognisers, its teachers (the scorers that gave its labels) and its starting
+weights.
+
+Scoring uses this module too, and must not load the training code. So that code is imported for type
+checks only.
 """
 
 from collections.abc import Iterable
@@ -35,7 +40,14 @@ DATA_TERMS = {
 
 
 def terms_of_parts(cfg: DictConfig, parts: Iterable[BuiltPart]) -> dict[str, str]:
-    """Returns the terms of these scorers, recognisers and detectors, for each that has any."""
+    """Returns the terms of these scorers, recognisers and detectors, for each that has any.
+
+    They depend on where a part's weights come from:
+
+    - A checkpoint from ``train`` has the terms of what it learnt from, unless it is bundled.
+    - Any other file that the user named has terms that we cannot know, and the sentence says so.
+    - The part's usual weights have the ``licence`` in its YAML file.
+    """
     terms: dict[str, str] = {}
     for built in parts:
         group = built.fingerprint.kind
@@ -46,7 +58,8 @@ def terms_of_parts(cfg: DictConfig, parts: Iterable[BuiltPart]) -> dict[str, str
         uses_bundled_weights = (
             config.weights_source(entry).get("bundled") and not user_named_weights
         )
-        if history.model and not uses_bundled_weights:
+        is_from_train = bool(history.model)
+        if is_from_train and not uses_bundled_weights:
             terms |= _terms_of_checkpoint(title, history, built.fingerprint.files["weights"])
         elif user_named_weights:
             terms[title] = "Your own file, under the terms of its source and data."
@@ -116,9 +129,9 @@ def terms_of_training(
 
     title = "its starting weights"
     layout = architecture.backbone if isinstance(architecture.backbone, dict) else {}
-    if architecture.start:
+    if architecture.start:  # the path of a checkpoint from an earlier training
         terms |= _terms_of_checkpoint(title, start, sha256(Path(architecture.start)))
-    elif "source" in layout:
+    elif "source" in layout:  # The backbone's settings name a published file to start from.
         terms[title] = "Those of their publisher"
     elif architecture.imagenet or _names_timm_weights(layout):
         terms[title] = "timm's, as their model card gives them; trained on ImageNet"
@@ -126,5 +139,9 @@ def terms_of_training(
 
 
 def _names_timm_weights(layout: config.Entry) -> bool:
-    """Returns whether a backbone is timm's with a tag for weights, as in ``resnet18.a1_in1k``."""
+    """Returns whether the settings of a backbone (a network's body) name pretrained timm weights.
+
+    In the library timm, ``resnet18`` is just an architecture, and a name with a dot, such as
+    ``resnet18.a1_in1k``, also picks a set of weights.
+    """
     return "." in layout.get("backbone", {}).get("model", "")

@@ -1,13 +1,14 @@
 """Records everything that decides a trained model, so that two trainings can be compared.
 
-A training's record holds a hash of its data, its settings, and the fingerprint of each part that it
-uses: the model, its recognisers (face recognition networks), its teachers (other quality methods)
-and their face detectors. A fingerprint is the settings and files that decide a part's results.
-Trainings with equal records give the same model, so a finished one can be reused, and a killed one
-resumed.
+A training uses several parts: the model itself, recognisers (face recognition networks), teachers
+(existing quality scorers that give its labels) and aligners (face detectors with a way to crop).
 
-A training's recipe is its record without any seed. Models with the same recipe are repeats of one
-experiment.
+Its record holds a hash of its data, its settings, and each part's fingerprint, which is the part's
+own settings and the hashes of its files. Trainings with equal records count as the same, so a
+finished training can be reused, and a killed training can be resumed.
+
+Its recipe is its record without any seed. Two models with the same recipe, trained with ``seed=0``
+and ``seed=1``, say, are repeats of one experiment, and their results can be averaged.
 """
 
 from collections.abc import Mapping
@@ -65,9 +66,11 @@ def describe_training(
 
 
 def _run_settings(cfg: DictConfig, method: Method) -> dict[str, Any]:
-    """Returns the settings that decide the model but belong to no one part, by their dotted keys.
+    """Returns the settings that affect the model but are in no part's fingerprint, by dotted key.
 
-    They include which crops each part was given, and which recogniser each teacher read.
+    They include the options of Lightning's trainer, apart from the choice of hardware, and how the
+    faces were cropped for the model and for each teacher. If a teacher computes its scores from
+    another recogniser than the training's first, that recogniser's name is included too.
     """
     settings = records.run_settings(cfg)
     for key, value in config.to_builtin(cfg.trainer).items():
@@ -94,12 +97,15 @@ def _recipe(
         run: The training.
         parts: Its recognisers, teachers and detectors, under the keys that its record uses.
         method: The method that it trains.
-        hashes: The hashes of its data. ``source`` is of the data before a seed drew from it.
+        hashes: The hashes of its data. ``content`` covers the data as it was used. ``source``
+            covers it before any random step, such as drawing a subset, so it does not depend on the
+            seed.
     """
     fingerprints = dict(run.record.parts)
     for key, built in parts.items():
-        if built.fingerprint.kind != "aligner":
+        if built.fingerprint.kind != "aligner":  # fiqa_lab never trains a detector.
             fingerprints[key] = _without_seed(fingerprints[key], "weights", built.part.history)
+    # The model's setting ``start`` names the checkpoint that its training starts from.
     fingerprints["model"] = _without_seed(method.fingerprint, "start", method.start_history)
     settings = {
         key: value
@@ -108,8 +114,9 @@ def _recipe(
     }
     record = RunRecord(fingerprints, hashes.source, hashes.columns, settings)
 
-    # A checkpoint without a record has only a hash of the data as its seed drew it. That can be
-    # compared with this recipe's data only if the seed drew nothing.
+    # An old checkpoint has no record, so recipes also carry two hashes to compare with it: one of
+    # the settings, and ``content``. If ``content`` differs from ``source``, though, it depends on
+    # the seed, and must be left out.
     comparable_hash = hashes.content if hashes.source == hashes.content else None
     return Recipe(record, training_format.recipe_summary(run), comparable_hash)
 
@@ -117,10 +124,11 @@ def _recipe(
 def _without_seed(
     fingerprint: Fingerprint, file_setting: str, history: TrainingHistory
 ) -> Fingerprint:
-    """Returns a part's fingerprint without its own seed, and without the seed of its weights.
+    """Returns a part's fingerprint, changed so that it does not depend on any seed.
 
-    Weights that fiqa_lab trained differ from seed to seed, so the hash of their file is replaced
-    by a hash of their recipe.
+    The part's setting ``seed`` is removed. Its weights may depend on a seed too, if fiqa_lab
+    trained them. The hash of their file is then replaced by a hash of their recipe, which is the
+    same for every seed.
 
     Args:
         fingerprint: The part's fingerprint.
@@ -130,6 +138,7 @@ def _without_seed(
     fingerprint = fingerprint.without("seed")
     if not history.recipe:
         return fingerprint
+    # An old checkpoint's recipe has no record, so the recipe itself is hashed.
     recipe_hash = stable_hash(history.recipe.record or history.recipe)
     return replace(fingerprint, files={**fingerprint.files, file_setting: recipe_hash})
 

@@ -1,6 +1,8 @@
 """Finds out where the weights of a run's parts come from, and whether they can all be had.
 
-A part is a scorer, a recogniser or an aligner, and its entry is its settings in the config.
+A part is a scorer (a quality method), a recogniser (a face recognition network) or an aligner (a
+face detector with a way to crop). Its entry is its YAML file with the user's overrides. In an
+entry, ``_target_`` names the part's class, and ``source`` says where its weights are published.
 """
 
 from collections.abc import Iterable
@@ -17,8 +19,8 @@ from fiqa_lab.store.weights import WeightsSource
 def source_of_weights(entry: config.Entry) -> WeightsSource:
     """Returns where a part's weights can be found or fetched, from the ``source`` in its entry.
 
-    A user's class may have an argument of its own called ``source``. The entry's value is then
-    meant for that class, and the source that is returned is empty.
+    A user's class may happen to have an argument called ``source``. The entry's ``source`` is then
+    that argument and says nothing about weights, so an empty ``WeightsSource`` is returned.
     """
     if "source" in checks.parameters(import_target(entry["_target_"])):
         return WeightsSource()
@@ -50,7 +52,8 @@ def note_missing_weights(cfg: DictConfig, recognizers: Iterable[str], problems: 
     for group, names in needed.items():
         for name in sorted(names):
             with problems.collect():
-                # An aligner that only changes the crop uses the weights of another one's detector.
+                # An aligner may borrow another's detector, and then needs that one's weights. For
+                # instance, the entry of ``mtcnn_square`` says ``detector: mtcnn``.
                 owner = config.entry(cfg, group, name).get("detector", name)
                 entry = config.entry(cfg, group, owner)
                 if "weights" in entry:

@@ -15,15 +15,19 @@ StateDict = dict[str, Tensor]
 
 
 class Backbone(nn.Module):
-    """A network from preprocessed images to embeddings, cut in two where dropout belongs.
+    """A network from preprocessed images to embeddings, cut in two just before its last layers.
 
-    A subclass supplies ``trunk`` and ``tail``, and ``tail(trunk(x))`` is the raw embedding. The cut
-    lets a scorer such as SER-FIQ run the costly trunk once, and the cheap tail under many dropout
-    masks. To use your own backbone in a recogniser, put it into a ``Network``.
+    A subclass supplies ``trunk``, which is most of the network, and ``tail``, which is the last few
+    layers. ``tail(trunk(x))`` is the raw embedding.
+
+    The cut lies where dropout would be applied. The quality method SER-FIQ embeds each face under
+    many dropout masks, and the cut lets it run the costly trunk once, and only the cheap tail for
+    each mask. To use your own backbone for face recognition, put it into a ``Network``.
 
     Attributes:
-        stages: The names of the submodules that end the network's four stages, as
-            ``get_submodule`` takes them. It is optional: GraFIQs can take its gradient there.
+        stages: Optionally, the name of the last submodule of each of the network's four stages, as
+            in ``("layer1", "layer2", "layer3", "layer4")``. The quality method GraFIQs can take a
+            gradient at their outputs.
     """
 
     stages: tuple[str, ...] = ()

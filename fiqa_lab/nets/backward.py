@@ -1,12 +1,16 @@
 """Appends the backward pass to a network's ONNX graph, as onnxruntime cannot derive it.
 
-This lets ``gradient.CosineGradient`` compute gradients in onnxruntime. Each supported operator has
-a rule, which appends the nodes that turn the gradient at its output into the gradient at its input.
-The rules cover networks like MobileFaceNet. On a large ResNet, PyTorch is as fast anyway.
+The network turns a face image into a vector, its embedding. ``gradient.CosineGradient`` needs the
+gradient, with respect to the image, of the cosine between that embedding and a target vector. This
+module writes that gradient as further nodes of the graph, so that onnxruntime can compute it.
 
-On a CPU, onnxruntime holds feature maps in a special blocked memory layout, which only a few
-operators support, and converting to or from it costs as much as a convolution. So the rules keep
-to those operators where they can: Conv, Add, Mul, HardSigmoid and Resize.
+Each supported operator has a rule: a function that appends the nodes which turn the gradient at the
+operator's output into the gradient at its input. The rules cover small networks like MobileFaceNet.
+On a large ResNet, PyTorch is as fast anyway.
+
+The rules use only Conv, Add, Mul, HardSigmoid and Resize where they can. On a CPU, onnxruntime
+keeps feature maps in a special memory layout that few other operators support, and converting to or
+from that layout costs as much as a convolution.
 """
 
 from collections.abc import Callable
@@ -16,7 +20,8 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper
 
-#: A slope that turns HardSigmoid's ramp into a step. As a power of two, it scales without rounding.
+#: HardSigmoid is ``clip(alpha * x + beta, 0, 1)``, so with this huge ``alpha`` it is a step from 0
+#: to 1. It is a power of two, so that multiplying by it causes no rounding.
 STEP_SLOPE = 2.0**100
 
 
@@ -39,8 +44,10 @@ def with_cosine_gradient(graph: bytes) -> bytes:
     """
     model = onnx.shape_inference.infer_shapes(onnx.load_from_string(graph))
     tape = _Tape(model.graph)
+    # The embedding stops being an output. A copy of its declaration becomes the input ``target``,
+    # which has the same type and shape.
     embedding = model.graph.output.pop()
-    model.graph.input.append(embedding)  # The target has the embedding's type and shape.
+    model.graph.input.append(embedding)
     model.graph.input[-1].name = "target"
 
     length = tape.append("ReduceL2", embedding.name)
@@ -123,8 +130,15 @@ class _Tape:
     def _suits_the_rules(self, node: NodeProto, variables: list[str]) -> bool:
         """Returns whether a node has the simple form that the rules assume.
 
-        Its shapes must be known, and no variable may be broadcast. Only its first input may be a
-        variable, unless it is a sum.
+        A variable is an input that depends on the image, as opposed to a weight or another
+        constant. A rule returns just one gradient, which is used for all of the node's variables.
+        So:
+
+        - Only the node's first input may be a variable. An Add may have two, as both get the same
+          gradient.
+        - The shapes of the variables and of the output must be known.
+        - No variable may be broadcast, so each must have as many values as the output. A Conv is
+          exempt, as its rule deals with the change of size.
 
         Args:
             node: A node of the forward pass.
@@ -140,8 +154,15 @@ class _Tape:
 def _conv_rule(tape: _Tape, node: NodeProto, gradient: str) -> str:
     """Returns the gradient at a convolution's input.
 
-    In general that is the output's gradient, convolved with the kernel rotated by 180 degrees and
-    with its input and output channels swapped.
+    That gradient is a transposed convolution of the output's gradient. It is computed in the
+    fastest of three ways that applies:
+
+    1. If the kernel covers the whole map, and each channel is filtered alone, a multiplication does
+       it.
+    2. With a stride above 1, ONNX's ConvTranspose does it. Grouped convolutions avoid this if they
+       can.
+    3. All others use a plain Conv, whose kernel is the original rotated by 180 degrees, with its
+       input and output channels swapped.
     """
     attributes = {entry.name: helper.get_attribute_value(entry) for entry in node.attribute}
     weight = tape.constants[node.input[1]]
@@ -157,20 +178,23 @@ def _conv_rule(tape: _Tape, node: NodeProto, gradient: str) -> str:
 
     is_depthwise = groups == input_shape[1] == output_shape[1]
     if is_depthwise and (kernel == input_size).all() and not pads.any():
-        # The kernel covers the whole map, so the convolution is one dot product for each channel.
+        # Way 1. Each output is one channel's dot product with its kernel.
         return tape.append("Mul", gradient, weight[None, :, 0])
 
-    # How far into the input the output's pixels reach, once they are spread out by the stride.
+    # The height and width of the input that the output covers, if each output pixel stands for
+    # ``strides`` input pixels and the padding at the top and left is not counted.
     reach = output_shape[2:] * strides - pads[:2]
     if strides.max() > 1:
         if groups == 1 or (reach > input_size).any():
+            # Way 2. ``unread`` counts the last rows and columns, which the kernel never reached.
             unread = input_size - (reach - strides + kernel - pads[2:])
             return tape.append(
                 "ConvTranspose", gradient, weight, output_padding=unread, **attributes
             )
-        # A grouped ConvTranspose is slow, so undo the stride and use a plain convolution.
+        # A grouped ConvTranspose is slow. Putting zeros between the pixels lets way 3 do the job.
         gradient = _spread_out(tape, gradient, output_shape, strides)
 
+    # Way 3. The padding is chosen so that the result has the input's size.
     swapped = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
     rotated = swapped[..., ::-1, ::-1].reshape(input_shape[1], -1, *kernel)
     backward_pads = np.r_[kernel - 1 - pads[:2], input_size - reach]
@@ -178,7 +202,11 @@ def _conv_rule(tape: _Tape, node: NodeProto, gradient: str) -> str:
 
 
 def _spread_out(tape: _Tape, x: str, shape: np.ndarray, strides: np.ndarray) -> str:
-    """Returns the map ``x``, of this shape, with its pixels ``strides`` apart and zeros between."""
+    """Returns the feature map ``x`` with zeros inserted, so that its pixels are ``strides`` apart.
+
+    With a stride of 2, the row ``[a, b]`` is first enlarged to ``[a, a, b, b]``, and then masked to
+    ``[a, 0, b, 0]``. ``shape`` is the shape of ``x``.
+    """
     grid = np.zeros((1, 1, *shape[2:] * strides), "f4")
     grid[..., :: strides[0], :: strides[1]] = 1
     nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
@@ -212,7 +240,7 @@ def _reshape_rule(tape: _Tape, node: NodeProto, gradient: str) -> str:
 
 
 def _sum_rule(tape: _Tape, node: NodeProto, gradient: str) -> str:
-    """Returns the output's gradient as it is, which suits adding, and subtracting a constant."""
+    """Returns the gradient at the input of an Add or a Sub, which equals that at the output."""
     return gradient
 
 

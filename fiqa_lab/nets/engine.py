@@ -35,7 +35,7 @@ def to_tensor(images: Sequence[np.ndarray] | np.ndarray, device: torch.device | 
     """Returns RGB bytes, ``[N, H, W, 3]``, as floats in 0..1, ``[N, 3, H, W]``, on ``device``."""
     pixels = np.stack(list(images)).transpose(0, 3, 1, 2)
     if torch.device(device).type == "cpu":
-        # NumPy divides here, as PyTorch would leave its threads spinning afterwards.
+        # Divide in NumPy. PyTorch's threads would busy-wait afterwards, and slow onnxruntime down.
         return torch.from_numpy(np.ascontiguousarray(pixels) / np.float32(255))
     return torch.from_numpy(pixels).to(device) / 255
 

@@ -1,6 +1,8 @@
 """Computes how the cosine between an image's embedding and a target changes with the image.
 
-An adversarial attack, such as FaceQAN's, follows this gradient many times for each face.
+An embedding is the vector that a face recognition network gives for an image. The quality method
+FaceQAN follows this gradient many times for each face, to see how easily the embedding can be
+moved.
 """
 
 import copy
@@ -39,11 +41,11 @@ def with_batch_norm_folded(module: nn.Module) -> nn.Module:
 class CosineGradient:
     """Gives the cosine between a network's embedding and a target, and its gradient at the image.
 
-    On a CPU it runs in onnxruntime, if ``backward`` supports all of the network's layers. Otherwise
-    it runs in PyTorch.
+    On a CPU it runs in onnxruntime, provided that our module ``nets/backward.py`` can write the
+    gradient of each of the network's layers in ONNX. Otherwise it runs in PyTorch.
 
     Args:
-        network: A network without a head, so one that returns embeddings.
+        network: A network that returns embeddings, not quality scores.
     """
 
     def __init__(self, network: Network) -> None:

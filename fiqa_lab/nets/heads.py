@@ -1,9 +1,11 @@
-"""Quality heads: the last layers of a scorer's network, which give one quality score for each face.
+"""Quality heads: the last layers of a network that gives one quality score for each face.
 
-A head follows a backbone, which gives each face a feature map and a raw embedding (a vector that
-has not been scaled to length 1). All heads have the same interface, and most use only half of it:
+A head follows a backbone, the body of the network. For each face, the backbone gives a feature map
+and an embedding (a vector, which has not been scaled to length 1). Most heads use only one of the
+two, but all have the same interface, so that they can be swapped:
 
-- The constructor's ``features`` and ``embedding`` are how many values those two hold for one face.
+- The constructor takes ``features``, the number of values in one face's feature map, and
+  ``embedding``, the number of values in its embedding.
 - ``forward`` takes the feature maps, ``[N, ...]``, and the embeddings, ``[N, D]``, and returns the
   scores, ``[N]``.
 
@@ -40,11 +42,14 @@ class LinearHead(nn.Linear):
 
 
 class ReasonHead(nn.Module):
-    """Swift's head, which gives a score and also says why a face is poor.
+    """The head of our quality method Swift, which gives a score and also says why a face is poor.
+
+    For each fault in ``REASONS``, such as blur or noise, it predicts a cost: how much higher the
+    score would be without that fault.
 
     Attributes:
-        costs: Maps embeddings to the logarithm of how much of the score each fault takes away, such
-            as blur or noise. It gives ``[N, faults]``, in the order of ``REASONS``.
+        costs: Maps embeddings to the logarithms of the costs, ``[N, faults]``, in the order of
+            ``REASONS``.
         score: Maps embeddings to scores, ``[N, 1]``.
     """
 
@@ -91,7 +96,8 @@ class NormHead(nn.Module):
 class UncertaintyHead(nn.Module):
     """The head of PFE (probabilistic face embeddings), which predicts an embedding's uncertainty.
 
-    From the feature map, it predicts a variance for each dimension of the embedding at length 1.
+    From the feature map, it predicts a variance for each dimension of the normalised embedding. The
+    smaller those variances are, the higher the score.
     """
 
     def __init__(self, features: int, embedding: int, dropout: float = 0.0) -> None:

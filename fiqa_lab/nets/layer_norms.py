@@ -1,7 +1,11 @@
 """The quality head of FROQ, which rates a face by how strongly a few inner layers respond to it.
 
+A head is the piece of a network that gives the quality score. It follows the backbone, which here
+is a trained face recognition network. ``models/froq.py`` chooses the backbone's layers whose
+response best follows quality.
+
 A layer's norm is the Euclidean length of all that it outputs for one image. It has nothing to do
-with layer normalisation. ``models/froq.py`` chooses the layers.
+with layer normalisation.
 """
 
 import threading
@@ -24,7 +28,7 @@ class LayerNorms(nn.Module):
     Unlike other heads, it is called with the backbone and the images, and runs the backbone itself.
 
     Args:
-        *widths: The sizes that every head is given. This head does not need them.
+        *widths: Unused. ``Network`` passes the sizes of the backbone's outputs to every head.
         layers: The names of the backbone's submodules to read.
     """
 
@@ -37,6 +41,7 @@ class LayerNorms(nn.Module):
         norms = _measure_outputs(
             backbone, x, self.layers, lambda output: output.flatten(1).norm(dim=1)
         )
+        # Each layer runs once, so its list holds one measurement.
         return torch.stack([norms[name][0] for name in self.layers], 1)
 
     def forward(self, backbone: nn.Module, x: Tensor) -> Tensor:
@@ -53,7 +58,7 @@ def observable_layers(backbone: nn.Module, size: int) -> list[str]:
         backbone: The network to look into.
         size: The side of its input, in pixels.
     """
-    x = torch.zeros(5, 3, size, size)  # No other axis is likely to have this batch's length.
+    x = torch.zeros(5, 3, size, size)  # An axis of length 5 is unlikely to be any but the batch's.
 
     def has_row_per_image(output: object) -> bool:
         if not isinstance(output, Tensor):
@@ -62,6 +67,7 @@ def observable_layers(backbone: nn.Module, size: int) -> list[str]:
 
     names = [name for name, _ in backbone.named_modules() if name]
     verdicts = _measure_outputs(backbone, x, names, has_row_per_image)
+    # A submodule has one verdict for each time that it ran, so ``[True]`` also means "ran once".
     return [name for name in names if verdicts[name] == [True]]
 
 

@@ -68,7 +68,7 @@ def _module_from_spec(
     """Returns the backbone or head that ``spec`` describes.
 
     Args:
-        spec: Its name and its arguments.
+        spec: Its name and its arguments, as in ``{"name": "iresnet", "depth": 50}``.
         built_in: ``BACKBONES`` or ``HEADS``, where the name is looked up first.
         own_classes: Looks up a dotted name that is not built in.
         *widths: For a head, the sizes of the backbone's feature map and of its embedding.
@@ -88,8 +88,9 @@ class Network(nn.Module):
     It takes RGB images in 0..1, ``[N, 3, size, size]``. With a head it returns quality scores,
     ``[N]``. Without one it returns raw embeddings, ``[N, D]``, which are not scaled to length 1.
 
-    A recogniser of your own needs a network if it is to serve SER-FIQ, FaceQAN or GraFIQs. In its
-    constructor, call ``super().__init__(Network(MyBackbone(), {"size": 112}))``.
+    Some quality methods, such as SER-FIQ, need the layers of a face recogniser and not just its
+    output. To offer those from your own ``Recognizer`` subclass, call
+    ``super().__init__(Network(MyBackbone(), {"size": 112}))`` in its constructor.
 
     Args:
         backbone: Your own ``Backbone``, or a dictionary that holds the ``name`` of one of
@@ -97,9 +98,12 @@ class Network(nn.Module):
         preprocess: The arguments of ``Preprocess``: ``size`` in pixels, the channel ``order``, and
             ``mean`` and ``std`` on the 0..255 scale. The default is 112 pixels of RGB in -1..1.
         head: A dictionary that holds the ``name`` of one of ``HEADS`` and that head's arguments.
-        scale: Multiplies the head's output, so that a head in training can work near unit scale.
+        scale: Multiplies the head's output. With ``offset``, it lets a head learn values of about
+            unit size, even if the scores are to run from 0 to 100.
         offset: Is added to the head's output after ``scale``.
-        own_classes: Looks up the class of a backbone or head whose ``name`` is an import path.
+        own_classes: A function that returns the user's own class for an import path, such as
+            ``mine.Convolutions``. It is needed only if a backbone's or head's ``name`` is such a
+            path.
 
     Attributes:
         size: The side of the input, in pixels.
@@ -185,17 +189,20 @@ class FeaturesAndEmbedding(nn.Module):
 
 
 class ScoreAndCosts(nn.Module):
-    """A module that gives both outputs of a network whose head is a ``ReasonHead``."""
+    """A module that gives a network's scores together with the faults that explain them.
+
+    The network's head must be a ``ReasonHead``, which predicts a cost for each fault, such as blur:
+    how much of the score that fault takes away.
+    """
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the scores, ``[N]``, and the costs, ``[N, faults]``, of RGB images in 0..1.
-
-        A cost is how much of the score one fault, such as blur, takes away.
-        """
+        """Returns the scores, ``[N]``, and the costs, ``[N, faults]``, of RGB images in 0..1."""
         features, embedding = self.network.embed(x)
         assert isinstance(self.network.head, heads.ReasonHead)
-        return self.network.rate(features, embedding), self.network.head.costs(embedding).exp()
+        scores = self.network.rate(features, embedding)
+        log_costs = self.network.head.costs(embedding)
+        return scores, log_costs.exp()

@@ -1,7 +1,8 @@
 """Edits that bring a face recogniser's ONNX graph into the one form that we run.
 
-That form has one input, of single-precision images ``[N, 3, H, W]``, and one output, the raw
-embedding (which is not scaled to length 1). The edits change the graph in place.
+A recogniser turns a face image into a vector, its embedding. In our form, the graph has one input,
+of single-precision images ``[N, 3, H, W]``, and one output, the raw embedding (which is not scaled
+to length 1). The edits change the graph in place.
 """
 
 from collections.abc import Iterable, Iterator
@@ -88,11 +89,12 @@ def keep_output(graph: GraphProto, embedding: str, length: str | None = None) ->
     Args:
         graph: The graph to change.
         embedding: The name of the output to keep.
-        length: If the graph scales the embedding to length 1 and gives its former length as another
-            output, that output's name. The two are then multiplied, to restore the raw embedding.
+        length: Some graphs scale the embedding to length 1, and give its original length as a
+            second output. For such a graph, this is the name of that second output. The embedding
+            is multiplied by it, to restore the raw embedding.
     """
     output = embedding
-    if length:
+    if length:  # Append ``output = embedding * length``, with the shapes [N, D] and [N, 1].
         output = f"{embedding}/raw"
         rows = f"{embedding}/row"
         column = f"{length}/column"

@@ -1,7 +1,11 @@
 """Converts a face recogniser's ONNX graph to a PyTorch backbone, for dropout and gradients.
 
-A backbone is cut in two at its dropout point: the feature map that the last linear layers turn into
-the embedding. An exported graph no longer has a dropout layer, so that point must be found.
+A recogniser turns a face image into a vector, its embedding. Some quality methods apply dropout
+inside the recogniser, or take gradients through it, and onnxruntime can do neither.
+
+A ``Backbone`` is a network that is cut in two at its dropout point. That point is the feature map
+which the last linear layers turn into the embedding. An exported graph usually has no dropout layer
+any more, so the point must be found.
 """
 
 import onnx
@@ -14,15 +18,19 @@ from fiqa_lab.nets.engine import OPSET
 #: The ONNX operators that apply learnt weights.
 LINEAR_OPERATORS = {"Conv", "Gemm", "MatMul"}
 POOLING_OPERATORS = {"GlobalAveragePool", "AveragePool", "ReduceMean"}
-#: Operators that only reshape or rescale, and so may stand within a run of linear layers.
+#: The operators that only reshape or rescale. A chain of linear layers may have these in it.
 PASSIVE_OPERATORS = {"BatchNormalization", "Flatten", "Reshape", "Squeeze", "Identity", "Dropout"}
 
 
 def dropout_point(model: onnx.ModelProto) -> str:
-    """Returns the name of the tensor that feeds the graph's last unbroken run of linear layers.
+    """Returns the name of the tensor that feeds the graph's last chain of linear layers.
 
-    The search starts at the last linear or pooling layer, and walks back until it meets an
-    activation or any other operator that is neither linear nor passive.
+    Convolutions count as linear layers. The search starts at the last linear or pooling layer, and
+    walks backwards through linear layers and ``PASSIVE_OPERATORS``. It stops at anything else, such
+    as an activation.
+
+    For instance, if a graph ends in ``Relu, Conv, BatchNormalization, Flatten, Gemm``, the result
+    is the input of that ``Conv``.
 
     Raises:
         ValueError: If the graph has no linear or pooling layer.
@@ -53,16 +61,21 @@ def external_data_files(model: onnx.ModelProto) -> list[str]:
 
 
 def split_at_dropout_point(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onnx.ModelProto]:
-    """Returns the graph before its dropout point and the graph after it, ready for onnx2torch."""
+    """Returns two graphs: the layers before the dropout point, and the layers after it.
+
+    The graph is first tidied so that the converter onnx2torch accepts it. That may change
+    ``model``.
+    """
     versions = [opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
-    if max(versions) > OPSET:
+    if max(versions) > OPSET:  # onnx2torch does not know the newer versions of the operators.
         model = onnx.version_converter.convert_version(model, OPSET)
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in list(model.graph.node):
-        # onnx2torch cannot take an optional input that is left out by an empty name.
+        # ONNX marks an unused optional input by an empty name, which onnx2torch cannot take.
         while node.input and not node.input[-1]:
             node.input.pop()
-        # Nor can it follow the Identity nodes through which exporters share equal weights.
+        # An exporter stores two equal weights once, and makes the second an Identity of the first.
+        # onnx2torch cannot follow that, so replace the Identity node by a copy of the weight.
         if node.op_type == "Identity" and node.input[0] in weights:
             model.graph.initializer.append(weights[node.input[0]])
             model.graph.initializer[-1].name = node.output[0]

@@ -1,7 +1,8 @@
 """Speeds up an ONNX graph on a CPU, by replacing its PReLU activations with equivalent layers.
 
-onnxruntime's PReLU is not vectorised, and does not support the blocked memory layout in which its
-convolutions work. ReLU, Add and depthwise convolutions have neither fault.
+onnxruntime's PReLU is slow for two reasons. It works on one number at a time, and it does not
+support the special memory layout that the convolutions use, so each feature map must be converted
+and converted back. ReLU, Add and depthwise convolutions have neither fault.
 """
 
 import numpy as np
@@ -20,6 +21,7 @@ def with_prelu_rewritten(graph: bytes) -> bytes:
     conv_outputs = {node.output[0] for node in model.graph.node if node.op_type == "Conv"}
 
     def scale_channels(x: str, factors: np.ndarray, output: str) -> NodeProto:
+        """Returns a node that multiplies each channel of the tensor ``x`` by its own factor."""
         kernel = numpy_helper.from_array(factors.reshape(-1, 1, 1, 1), f"{output}.w")
         model.graph.initializer.append(kernel)
         return helper.make_node("Conv", [x, kernel.name], [output], group=factors.size)
@@ -49,4 +51,7 @@ def with_prelu_rewritten(graph: bytes) -> bytes:
 def _is_per_channel(slope: onnx.TensorProto) -> bool:
     """Returns whether a PReLU has one slope for each of several channels: ``[..., C, 1, 1]``."""
     shape = list(slope.dims)
-    return len(shape) >= 3 and shape[-3] == np.prod(shape) > 1
+    if len(shape) < 3:
+        return False
+    channels = shape[-3]
+    return channels > 1 and channels == np.prod(shape)  # All the other sizes are then 1.

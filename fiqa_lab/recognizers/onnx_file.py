@@ -37,16 +37,18 @@ MAX_CAUSE_LENGTH = 400
 class OnnxRecognizer(Recognizer):
     """A recogniser that runs an ONNX file in onnxruntime.
 
-    Dropout, gradients and training need ``network``, which converts the graph to PyTorch.
+    onnxruntime cannot apply dropout, take gradients or train. Code that needs to uses the property
+    ``network``, which converts the graph to PyTorch.
 
-    Unless both ``mean`` and ``std`` are given, whatever is missing of the preprocessing is found by
-    a trial on sample faces, and printed.
+    The preprocessing is ``order``, ``mean`` and ``std``. If ``mean`` or ``std`` is not given, the
+    usual values are tried on sample faces. Those that tell the faces apart best are used, and
+    printed.
 
     Args:
         weights: An ONNX file that maps square images to embeddings.
         size: The side of the input, in pixels. It is needed only if the graph leaves it free.
-        order: The channel order, ``rgb`` or ``bgr``. With ``mean`` and ``std``, the default is
-            ``rgb``.
+        order: The channel order, ``rgb`` or ``bgr``. If it is not given, it is ``rgb`` when both
+            ``mean`` and ``std`` are given, and otherwise both orders are tried.
         mean: What to subtract from the pixels, on the 0..255 scale: one number or three.
         std: What to divide the result by: one number or three.
         output: The name of the embedding's output, if the graph gives several different vectors.
@@ -55,12 +57,12 @@ class OnnxRecognizer(Recognizer):
         path: The ONNX file.
         model: Its graph, changed to take floats, ``[N, 3, H, W]``, and to give only the embedding.
         preprocess: The preprocessing, as given or as found.
-        data_files: The files beside the graph that hold its weights, as PyTorch's exporter may
-            write them. Their hashes join the fingerprint, the record of what decides the results.
-        resolved_settings: The size and preprocessing in use, which join the fingerprint too.
+        data_files: The files beside the graph that hold its weights, if it has any. Their hashes go
+            into the recogniser's fingerprint, the record by which cached results are matched to it.
+        resolved_settings: The size and preprocessing in use, which go into the fingerprint too.
     """
 
-    may_normalize = True
+    may_normalize = True  # The graph might scale every embedding to length 1.
 
     def __init__(
         self,
@@ -93,7 +95,11 @@ class OnnxRecognizer(Recognizer):
         }
 
     def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the feature maps and embeddings of RGB in 0..1, ``[N, 3, size, size]``."""
+        """Returns the feature maps before the last linear layers, and the embeddings.
+
+        Args:
+            x: Face crops as RGB in 0..1, ``[N, 3, size, size]``.
+        """
         return self._run_graph(self.preprocess.to(x.device)(x))
 
     @cached_property
@@ -172,21 +178,23 @@ class OnnxRecognizer(Recognizer):
     def _find_fixed_batch_size(self) -> int | None:
         """Returns the only batch size at which the graph works, or ``None`` if any size will do.
 
-        A graph that was traced on one image may declare a free batch size and still fail on more,
-        so this tries it out. It raises an error if the graph does not run at all.
+        A graph that was exported with one example image may declare a free batch size, and still
+        fail or give wrong results on more images. So it is run in batches of two and of one, and
+        unless both give the same embeddings, the answer is 1. This raises an error if the graph
+        does not run at all.
         """
         session = self._session_on(engine.CPU)
         declared = self._declared_batch_size()
         if declared:
-            _run_session(session, self._random_images(declared), declared)
+            _run_session(session, self._random_images(declared), declared)  # to check that it runs
             return declared
         x = self._random_images(3)
-        with suppress(Exception):  # A failure that is not due to the batch size comes again below.
+        with suppress(Exception):  # The graph may fail only because it got two images.
             _, in_pairs = _run_session(session, x, 2)
             _, singly = _run_session(session, x, 1)
             if torch.allclose(in_pairs, singly, atol=BATCH_TOLERANCE * singly.abs().max().item()):
                 return None
-        _run_session(session, x, 1)
+        _run_session(session, x, 1)  # If it fails on single images too, that error is raised here.
         return 1
 
     def _random_images(self, count: int) -> Tensor:
@@ -197,7 +205,10 @@ class OnnxRecognizer(Recognizer):
     def _find_preprocess(
         self, order: str | None, mean: scaling.PerChannel | None, std: scaling.PerChannel | None
     ) -> Preprocess:
-        """Returns the preprocessing, with each ``None`` settled by a trial, and prints it."""
+        """Returns the preprocessing that tells sample faces apart best, and prints it.
+
+        The usual values are tried for each argument that is ``None``. The others are kept as given.
+        """
         try:
             preprocess = scaling.find_preprocess(
                 lambda x: self._run_graph(x)[1], self.size, order, mean, std
@@ -216,7 +227,11 @@ class OnnxRecognizer(Recognizer):
         return preprocess
 
     def _open_session(self, device: torch.device) -> InferenceSession:
-        """Returns a session that gives the embedding and the feature map that dropout acts on."""
+        """Returns an onnxruntime session with two outputs: the embedding, and a feature map.
+
+        The feature map is the input of the last linear layers, to which some quality methods apply
+        dropout. It is made an output just for this session.
+        """
         outputs = self.model.graph.output
         outputs.add().name = onnx_graph.dropout_point(self.model)
         graph = self.model.SerializeToString()
@@ -226,7 +241,8 @@ class OnnxRecognizer(Recognizer):
     def _run_graph(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the feature maps and the embeddings of images that are preprocessed already."""
         count = len(x)
-        if self._fixed_batch_size:  # Fill the last batch up by repeating images.
+        # Fill the last batch up with repeats. Five images in batches of four run as 0123 4012.
+        if self._fixed_batch_size:
             padding = -count % self._fixed_batch_size
             x = x[torch.arange(count + padding) % count]
         chunk_size = self._fixed_batch_size or engine.Engine.CHUNK_SIZE

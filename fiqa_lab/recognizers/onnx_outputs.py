@@ -24,8 +24,12 @@ PARALLEL_COSINE = 0.9999
 def keep_embedding(model: onnx.ModelProto, x: Tensor, chosen: str | None, path: Path) -> None:
     """Changes a graph so that its only output is the embedding, raw if possible.
 
-    Some graphs, such as AdaFace's, give the embedding at length 1 and its former length as a second
-    output. Those two are multiplied together again.
+    The graph is run once, to see which outputs are vectors. If there are several, they must be one
+    embedding at different scales, or else the user must choose. A vector whose length is not 1 is
+    the raw embedding, and is kept.
+
+    Some graphs, such as AdaFace's, give only the embedding at length 1, and its original length as
+    a second output. Those two are multiplied, to restore the raw embedding.
 
     Args:
         model: The graph, which is changed in place.
@@ -54,8 +58,9 @@ def keep_embedding(model: onnx.ModelProto, x: Tensor, chosen: str | None, path: 
             keep_output(graph, name)
             return
 
-    # Only a unit embedding is left, so look for its length: a positive number that comes from the
-    # same learnt layers. A number that needs a further layer is a quality score instead.
+    # The embedding has length 1, so look for an output that holds its original length. That is a
+    # positive number which depends on exactly the same learnt layers as the embedding. (A number
+    # that depends on a further layer is something else, such as a quality score.)
     embedding = vectors[0]
     layers = _learnt_layers(graph, embedding)
     numbers = [name for name, values in outputs.items() if len(values) == 1 and values[0] > 0]
@@ -64,7 +69,10 @@ def keep_embedding(model: onnx.ModelProto, x: Tensor, chosen: str | None, path: 
 
 
 def _numbers_and_vectors(model: onnx.ModelProto, x: Tensor) -> dict[str, np.ndarray]:
-    """Runs a graph on ``x``, and returns the first image's outputs by name, except feature maps."""
+    """Runs a graph on ``x``, and returns the first image's values of each output, by name.
+
+    Only outputs that are one number or one vector for each image are returned, and no feature maps.
+    """
     graph = model.graph
     arrays = engine.session_on_device(model.SerializeToString()).run(
         None, {graph.input[0].name: x.numpy()}
@@ -72,7 +80,8 @@ def _numbers_and_vectors(model: onnx.ModelProto, x: Tensor) -> dict[str, np.ndar
     outputs = {}
     for output, array in zip(graph.output, arrays, strict=True):
         values_per_image = array.size // len(x)
-        if values_per_image == 1 or values_per_image in array.shape:  # They lie along one axis.
+        # A vector's values lie along one axis, as in [N, 512] or [N, 512, 1, 1]. A map's do not.
+        if values_per_image == 1 or values_per_image in array.shape:
             outputs[output.name] = array.reshape(len(x), -1)[0]
     return outputs
 

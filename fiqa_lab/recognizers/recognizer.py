@@ -25,19 +25,20 @@ class Recognizer:
     An ONNX file needs no code: use ``recognizer=onnx``. For a PyTorch network of your own, write a
     subclass in one of two ways:
 
-    - Set ``self.size`` and supply ``embed``, without calling ``super().__init__``. That serves
-      every study, and scorers that only read embeddings, such as ``norm``.
+    - Set ``self.size`` and supply ``embed``, without calling ``super().__init__``. That is enough
+      to compare faces, and for the quality methods that only use embeddings, such as ``norm``.
     - Write a ``Backbone``, and call ``super().__init__(Network(MyBackbone(), {"size": 112}))``.
-      That also serves the scorers that need the network itself, such as SER-FIQ, FaceQAN and
-      GraFIQs.
+      That also serves the quality methods that need the network's layers, such as SER-FIQ, FaceQAN
+      and GraFIQs.
 
-    Name the subclass as the ``_target_`` of a YAML file in ``FIQA_LAB_CONF/recognizer``. The file's
-    other settings are the constructor's arguments, and are checked against their types. One called
+    Then write a file ``recognizer/NAME.yaml`` in the folder that the environment variable
+    ``FIQA_LAB_CONF`` names, with the subclass's import path as its ``_target_``. The file's other
+    settings are the constructor's arguments, and are checked against their types. A setting called
     ``weights`` arrives as a ``Path``. After the constructor has run, fiqa_lab sets ``name``,
     ``native`` and ``fingerprint``.
 
     Args:
-        network: A network without a quality head.
+        network: A network that returns embeddings, not quality scores.
 
     Attributes:
         size: The side of the square crops that it takes, in pixels.
@@ -46,8 +47,8 @@ class Recognizer:
             trained with, if that is known.
         fingerprint: The record of the settings, files and code that decide its results.
         history: What its checkpoint says of its training. It is empty unless ``train`` made it.
-        may_normalize: Whether the network is a foreign graph that might scale every embedding to
-            one length, in which case a scorer that reads the length must check.
+        may_normalize: Whether the network might scale every embedding to the same length, as an
+            unknown ONNX file might. A quality method that uses the length then checks that first.
     """
 
     size: int
@@ -83,9 +84,10 @@ class Recognizer:
         return Engine(FeaturesAndEmbedding(self.network), self.size)
 
     def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the feature maps that dropout acts on, ``[N, ...]``, and embeddings, ``[N, D]``.
+        """Returns the crops' feature maps, ``[N, ...]``, and their raw embeddings, ``[N, D]``.
 
-        The embeddings are raw: they are not scaled to length 1.
+        The feature maps are the input of the network's last layers. Some quality methods apply
+        dropout to them.
 
         Args:
             x: Face crops as RGB in 0..1, ``[N, 3, size, size]``.
@@ -99,9 +101,11 @@ class FromWeights(Recognizer):
 
     Args:
         weights: The file.
-        layouts: The architectures that a publisher's file may hold, each with its preprocessing and
-            the names of its layers. The first that fits is used.
-        own_classes: Looks up the user's own backbone or head class, if the checkpoint names one.
+        layouts: Descriptions of the networks that a publisher's file may hold, since such a file
+            has only weights. Each gives an architecture, its preprocessing and the names of its
+            layers. The first description that fits the file is used.
+        own_classes: A function that returns the user's own network class for an import path. It is
+            called only if the checkpoint names such a class.
 
     Raises:
         UserError: If the file fits no layout, or holds a model that only rates faces.
@@ -114,7 +118,7 @@ class FromWeights(Recognizer):
         own_classes: OwnClassLookup | None = None,
     ) -> None:
         network, self.history = open_network(weights, layouts, "this recogniser", own_classes)
-        model = self.history.model
+        model = self.history.model  # the NAME in ``train model=NAME``, or None for a published file
         if model is not None and not was_trained_to_recognize(model):
             raise UserError(
                 f"{weights} holds a {model} model, which rates faces but was not "

@@ -1,6 +1,8 @@
 """Aligned face crops of ten people, for trying out a recogniser without running a face detector.
 
-The photographs are the portraits that the demo data set reads from other installed packages.
+The photographs are the portraits that the demo data set reads from other installed packages. To
+align a face is to rotate, scale and shift it so that its five landmarks (the eyes, the nose and the
+mouth corners) lie as close as possible to standard positions.
 """
 
 import numpy as np

@@ -1,11 +1,15 @@
 """Finds by trial which preprocessing a face recogniser expects, as an ONNX file does not say.
 
-A preprocessing is a channel order and a scaling, ``(pixels - mean) / std``. We embed ten people's
-faces under each of the usual ones, and take the one that tells the people apart best. There is only
-one photograph of each person, so it is compared with its mirror image, both sharp and coarse.
+A recogniser turns a face into a vector, its embedding. Its preprocessing is a channel order and a
+scaling, ``(pixels - mean) / std``. We embed ten people's faces under each usual preprocessing, and
+take the preprocessing that tells the people apart best.
 
-A trial's result is its margin: the mean cosine between two views of one person, less the mean
-cosine between different people.
+There is only one photograph of each person, so we make three views of it: the original, its mirror
+image, and a coarse (low-resolution) mirror image.
+
+A trial tests one preprocessing, and its result is a margin. That is the mean cosine between an
+original and the same person's other views, minus the mean cosine between an original and other
+people's. For instance, cosines of 0.8 and 0.05 give a margin of 0.75.
 """
 
 from collections.abc import Callable
@@ -30,11 +34,11 @@ SCALINGS: tuple[tuple[PerChannel, PerChannel], ...] = (
     ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375]),  # ImageNet's
     ([131.0912, 103.8827, 91.4953], 1.0),  # VGGFace2's
 )
-#: The least margin that is accepted. Recognisers reach 0.65 to 0.8 on the right input, and less
-#: than 0.2 on one that is 127 times too large or too small.
+#: The least margin that is accepted. Recognisers reach 0.65 to 0.8 under the right preprocessing,
+#: and less than 0.2 if, say, they get pixels in 0..255 where they expect -1..1.
 MIN_MARGIN = 0.4
-#: Margins closer than this are a tie. Being out by a factor of 2, or in the other channel order,
-#: costs at least 0.01.
+#: Margins closer than this are a tie. A real mistake, such as the wrong channel order or a scale
+#: that is out by a factor of 2, lowers the margin by at least 0.01.
 TIE_WIDTH = 0.005
 #: Two preprocessings whose embeddings have at least this mean cosine are as good as the same.
 EQUIVALENT_COSINE = 0.999
@@ -90,6 +94,7 @@ def find_preprocess(
     views = _sample_views(size)
 
     def run_trial(trial_order: str, usual_mean: PerChannel, usual_std: PerChannel) -> ScalingTrial:
+        """Tries one of ``SCALINGS``, but with the user's ``mean`` or ``std`` if one is given."""
         trial_mean = _in_channel_order(usual_mean, trial_order) if mean is None else mean
         trial_std = std or _in_channel_order(usual_std, trial_order)
         preprocess = Preprocess(size, trial_order, trial_mean, trial_std)
@@ -98,8 +103,8 @@ def find_preprocess(
 
     trials = [run_trial(order or "rgb", *scaling) for scaling in SCALINGS]
     if not order:
-        # The wrong channel order never ruins a good scaling, so only the promising ones are
-        # retried.
+        # Try BGR too. The right scaling does fairly well even in the wrong channel order, so a
+        # scaling that did very badly in RGB need not be tried again.
         promising = [
             scaling
             for scaling, trial in zip(SCALINGS, trials, strict=True)
@@ -125,7 +130,11 @@ def _in_channel_order(rgb_values: PerChannel, order: str) -> PerChannel:
 
 
 def _margin(embeddings: Tensor) -> float:
-    """Returns the margin that the unit embeddings of ``_sample_views`` show."""
+    """Returns the margin: how much more alike one person's views are than different people's.
+
+    Args:
+        embeddings: ``[30, D]``, at length 1: ten originals, ten mirror images, and ten coarse ones.
+    """
     by_view = embeddings.view(3, len(embeddings) // 3, -1)
     # Each original face against each mirror image, averaged over the sharp and the coarse one.
     cosines = (by_view[0] @ by_view[1:].mT).mean(0)
@@ -135,10 +144,13 @@ def _margin(embeddings: Tensor) -> float:
 
 
 def _best_trial(trials: list[ScalingTrial]) -> ScalingTrial:
-    """Returns the earliest of the trials that tie for the largest margin.
+    """Returns the trial with the largest margin, or the earliest of those that tie for it.
 
-    A tie is accepted if the very first trial is in it, as that is the commonest preprocessing. It
-    is also accepted between two channel orders, and between scalings that give the same embeddings.
+    After a tie we may be choosing the wrong preprocessing. So a tie is allowed in three cases only:
+
+    - The winner is ``trials[0]``, the commonest preprocessing, and so the likeliest.
+    - The rival has the other channel order. The winner is then RGB, which is tried first.
+    - The rival gives nearly the same embeddings as the winner, so the choice does not matter.
 
     Raises:
         UserError: If the best margin is too small, or for any other tie.

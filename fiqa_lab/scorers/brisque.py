@@ -45,8 +45,13 @@ FEATURE_RANGES = np.array([
 def brisque_features(images: np.ndarray) -> np.ndarray:
     """Returns the features, ``[N, 36]``, of grey images in 0..255, ``[N, H, W]``.
 
-    There are 18 at full size and 18 at half size: two describe the contrast-normalised pixels, and
-    four describe their products with each of four neighbours.
+    Each image is described at full size and at half size, by 18 features each time. A feature is a
+    parameter of a bell curve that is fitted to a histogram:
+
+    - Two features (shape and variance) come from the pixels, after normalising their local
+      contrast.
+    - Four features (shape, mean, and the variance on each side of zero) come from the products of
+      those pixels with a neighbour. There are four directions of neighbour, which makes 16.
     """
     columns: list[np.ndarray] = []
     for scaled in (images, scene_statistics.halve(images)):
@@ -84,8 +89,10 @@ class Brisque(Scorer):
         images = scene_statistics.to_grey(faces.pixels)
         low, high = FEATURE_RANGES.T
         features = 2 * (brisque_features(images) - low) / (high - low) - 1  # about -1..1
+        # The regressor's prediction: a weighted sum of Gaussian kernels at its support vectors.
         kernel = np.exp(-KERNEL_GAMMA * cdist(features, self.vectors, "sqeuclidean"))
         distortion = kernel @ self.coefficients + INTERCEPT
-        # The filters pad an image with zeros, which would give even a flat one some contrast.
+        # A flat image has no statistics to rate. It would still get a number, as the filters pad
+        # it with zeros and so create an edge.
         is_flat = np.ptp(images, axis=(1, 2)) == 0
         return np.where(is_flat, np.nan, -distortion)

@@ -1,12 +1,16 @@
-"""Offers the quality components of the standard ISO/IEC 29794-5 as the outputs of one scorer.
+"""A scorer whose outputs are the quality components of the standard ISO/IEC 29794-5.
 
 A component measures one aspect of a portrait, such as its sharpness or the head's yaw. It has a
-native value, in a unit of its own, which is mapped to 0..100 so that higher is better. The formulas
-are in ``fiqa_lab.components``. They follow OFIQ, the standard's reference implementation, and match
-its numbers when given its landmarks. We use other models, so we claim no conformance.
+native value in a unit of its own, such as degrees, which is mapped to 0..100 so that higher is
+better.
+
+The formulas are in ``fiqa_lab.components``. They follow OFIQ, the standard's reference
+implementation, and match its numbers when given the same landmarks (points on the face, such as the
+eyes' corners). We find the landmarks with other models than OFIQ, so we do not claim to conform to
+the standard.
 
 Two of Google's MediaPipe models are optional, and each makes more components possible. The Face
-Mesh finds hundreds of landmarks in place of a detector's five, and the selfie segmenter tells the
+Mesh finds hundreds of landmarks, where a face detector finds five. The selfie segmenter tells the
 person from the background.
 """
 
@@ -49,7 +53,8 @@ def _model_file(choice: ModelChoice, source: dict[str, Any], setting: str) -> Pa
     """Returns an optional model's file, after a download if need be, or ``None`` to do without it.
 
     Args:
-        choice: What the user chose.
+        choice: ``False`` for no model, ``"auto"`` to use it only if it is on this machine, ``True``
+            to download it if need be, or the path of the user's own file.
         source: Where the model comes from, as the arguments of ``WeightsSource``.
         setting: ``mesh`` or ``segmenter``, for messages.
     """
@@ -62,7 +67,10 @@ def _model_file(choice: ModelChoice, source: dict[str, Any], setting: str) -> Pa
 
 
 def _standard_names(names: Sequence[str]) -> list[str]:
-    """Returns the named components in the standard's upper and lower case, without repeats."""
+    """Returns components' names as the standard spells them, without repeats.
+
+    For instance, ``headposeyaw`` becomes ``HeadPoseYaw``. An unknown name is an error.
+    """
     spellings = {name.lower(): name for name in COMPONENT_NAMES}
     for name in names:
         if name.lower() not in spellings:
@@ -71,23 +79,26 @@ def _standard_names(names: Sequence[str]) -> list[str]:
 
 
 class Components(Scorer):
-    """Gives each component from 0 to 100 as the output ``NAME``, and natively as ``NAME.native``.
+    """Measures the components, and gives two outputs for each.
 
-    A study ranks faces by each component, but not by the native values.
+    For instance, ``HeadPoseYaw`` runs from 0 to 100, and ``HeadPoseYaw.native`` is the native value
+    behind it. An evaluation treats the first as a quality score. It ignores the second, for which
+    higher need not be better.
 
     Args:
         mesh: Whether to use the Face Mesh. ``true`` fetches it if need be, ``auto`` uses it if it
             is on this machine, ``false`` does without it, and a path names its file.
         segmenter: Whether to use the selfie segmenter, with the same values.
         only: The components to give. By default, all that the models in use make possible.
-        sources: Where the two models come from, under ``mesh`` and ``segmenter``.
+        sources: Where to download the two models from, under the keys ``mesh`` and ``segmenter``.
 
     Attributes:
         names: The components that it gives.
-        landmarks: What those rest on: ``mesh``, or ``five`` for the detector's landmarks.
-        data_files: The files of the models in use. Their hashes join the fingerprint, the record of
-            what decides the results.
-        resolved_settings: What ``mesh``, ``segmenter`` and ``only`` came to, for the fingerprint.
+        landmarks: Which landmarks are in use: ``mesh``, or ``five`` for the face detector's.
+        data_files: The files of the models in use. Their hashes go into the scorer's fingerprint,
+            the record by which cached results are matched to it.
+        resolved_settings: Whether each model is really in use, and the components that ``only``
+            chose. These go into the fingerprint too.
     """
 
     thread_safe = True
@@ -136,7 +147,8 @@ class Components(Scorer):
         """Returns what to tell the user: which landmarks are used, and any advice.
 
         Args:
-            left_out: The components that the user might miss, each with the setting that it needs.
+            left_out: Maps each component that cannot be computed to the model that it lacks,
+                ``mesh`` or ``segmenter``.
         """
         note = f"The components rest on {'the Face Mesh' if self.mesh else 'five landmarks'}."
         if left_out:

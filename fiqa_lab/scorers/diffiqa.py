@@ -1,10 +1,11 @@
 """DifFIQA (Babnik et al., 2023), which rates a face by how well it survives a diffusion model.
 
-It adds a little noise to the face, and lets a diffusion model restore it. A good face keeps its
-embedding (the vector that a recogniser gives it) through both steps, and also when it is mirrored.
+It adds a little noise to the face, and lets a diffusion model (a network that removes noise step by
+step) restore it. A face recogniser then turns each version into a vector, its embedding. A good
+face keeps nearly the same embedding when it is noisy, restored or mirrored.
 
-The network, the noising and the restoration give the outputs of the authors' own classes. We leave
-out passes that their code repeats to no effect, and can read any recogniser.
+Our diffusion network, noising and restoration give the same outputs as the authors' own classes. We
+skip the passes that their code repeats to no effect, and we allow any recogniser.
 """
 
 from pathlib import Path
@@ -25,22 +26,23 @@ from fiqa_lab.store.layouts import TrainingHistory
 
 #: The side of the images that the diffusion model works on, in pixels.
 DIFFUSION_SIZE = 112
-#: The face noisy and restored, its mirror image, and the mirror image noisy and restored.
+#: How many altered versions ("views") of a face are compared with it. ``DifFiqa`` lists them.
 VIEW_COUNT = 5
 
 
 class DifFiqa(Probe):
     """Scores a face by the mean cosine between its embedding and those of five altered views of it.
 
-    The views are the face noisy and restored, its mirror image, and that noisy and restored. The
-    best possible score is 1.
+    The five views are the noisy face, the restored face, the mirror image, the noisy mirror image
+    and the restored mirror image. The best possible score is 1.
 
     Args:
         recognizer: Gives the embeddings.
-        weights: A checkpoint from ``train model=ddpm``, or the authors' ``diff_pretrain.pt``.
+        weights: The diffusion model: a checkpoint from ``train model=ddpm``, or the authors'
+            ``diff_pretrain.pt``.
         repeats: How many draws of noise to average over.
-        step: The diffusion step, of 1,000, whose amount of noise is added. As in the authors' code,
-            the restoration starts one step lower.
+        step: How much noise is added, as a step from 1 (hardly any) to 999 (only noise). As in the
+            authors' code, the restoration starts one step lower.
         seed: Seeds the noise, together with each image.
     """
 
@@ -76,6 +78,7 @@ class DifFiqa(Probe):
     def __call__(self, faces: Faces) -> Tensor:
         """Returns each face's score, ``[N]``."""
         x = faces.tensor
+        # ``faces.embeddings`` passes the crops on as they are, so it needs the sizes to agree.
         clean = faces.embeddings if self.recognizer.size == DIFFUSION_SIZE else self._embed(x)
         # The faces and then their mirror images, in -1..1. Both are compared with the plain face.
         images = torch.cat([x, x.flip(3)]) * 2 - 1
@@ -91,6 +94,7 @@ class DifFiqa(Probe):
                 strict=True,
             )
             cosine_sums += torch.cat([self._noisy_plus_restored_cosine(*chunk) for chunk in chunks])
+        # Add each mirror image's two cosines to its face's two, and average over the repeats.
         four_noised_views = cosine_sums.view(2, -1).sum(0) / self.repeats
         mirror_view = cosine_similarity(clean, self._embed(x.flip(3)))
         return (four_noised_views + mirror_view) / VIEW_COUNT
@@ -106,15 +110,19 @@ class DifFiqa(Probe):
         """Returns the noise for the faces and their mirror images, ``[step, 2N, 3, H, W]``."""
         shape = (self.step, 2, *faces.tensor.shape[1:])
         by_face = faces.draw((self.seed, repeat), lambda rng: rng.standard_normal(shape, "f4"))
+        # From [N, step, 2, ...] to [step, 2, N, ...], so that all faces precede all mirror images.
         return by_face.permute(1, 2, 0, 3, 4, 5).flatten(1, 2)
 
     def _noisy_plus_restored_cosine(self, x: Tensor, noise: Tensor, target: Tensor) -> Tensor:
-        """Returns the noisy image's cosine with its target plus the restored image's, ``[N]``.
+        """Adds noise to images, restores them, and returns a sum of two cosines for each, ``[N]``.
+
+        One cosine is between the noisy image's embedding and ``target``. The other is between the
+        restored image's embedding and ``target``.
 
         Args:
             x: Images in -1..1, ``[N, 3, H, W]``.
-            noise: ``[step, N, 3, H, W]``. The first draw is added, and the restoration uses the
-                rest.
+            noise: ``[step, N, 3, H, W]``. ``noise[0]`` is added to the images. The rest is the
+                fresh noise that the restoration mixes in as it steps back.
             target: The embedding to compare each image with, ``[N, D]``.
         """
         noisy = self.schedule.add_noise(x, noise[0], torch.tensor([self.step]))

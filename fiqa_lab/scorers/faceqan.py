@@ -1,11 +1,11 @@
 """FaceQAN (Babnik et al., 2022), which rates a face by how well it resists an adversarial attack.
 
 The attack changes the pixels slightly, in the direction that most moves the face's embedding (the
-vector that a recogniser gives it). A good face's embedding hardly moves, and is also close to its
-mirror image's, which shows that the face is frontal.
+vector that a face recogniser gives it). A good face's embedding hardly moves. It is also close to
+the embedding of the mirror image, as happens when the face looks straight at the camera.
 
-This matches the numbers of the authors' code. It skips their last step, whose result they never
-use.
+This matches the numbers of the authors' code. It skips their last step of the attack, whose result
+they never use.
 """
 
 import torch
@@ -23,14 +23,19 @@ COPIES_PER_BATCH = 160
 class FaceQan(Probe):
     """Scores a face by attacking noisy copies of it, and seeing how far their embeddings move.
 
-    The score is ``((1 + mean) / 2 * (1 - deviation) * mirror) ** power``, which is at most 1. The
-    mean and the standard deviation are those of the cosines between the face and its copies, over
-    all steps of the attack. ``mirror`` is the cosine between the face and its mirror image.
+    Each copy starts as the face plus a little random noise, and is then attacked in several steps.
+    Before the first step and after each step, we record the cosine between the copy's embedding and
+    the face's. The score, which is at most 1, is::
+
+        ((1 + mean) / 2 * (1 - deviation) * mirror) ** power
+
+    ``mean`` and ``deviation`` are the mean and the standard deviation of all the recorded cosines.
+    ``mirror`` is the cosine between the embeddings of the face and of its mirror image.
 
     Args:
         recognizer: The network to attack.
         epsilon: The size of the starting noise and of each step, on the pixels' 0..1 scale.
-        iterations: How many cosines are recorded for each copy, with a step between each two.
+        iterations: How many cosines are recorded for each copy. The attack takes one step fewer.
         copies: How many noisy copies of each face are attacked.
         power: An exponent that spreads the scores out, and leaves their order alone.
         seed: Seeds the noise, together with each image.
@@ -58,7 +63,7 @@ class FaceQan(Probe):
         x = faces.tensor
         clean = faces.embeddings
         shape = (self.copies, *x.shape[1:])
-        noise = faces.draw(self.seed, lambda rng: 2 * rng.random(shape, dtype="f4") - 1)
+        noise = faces.draw(self.seed, lambda rng: 2 * rng.random(shape, dtype="f4") - 1)  # -1..1
         copies = (x[:, None] + self.epsilon * noise).flatten(0, 1)
         targets = clean.repeat_interleave(self.copies, 0)
         batches = zip(copies.split(COPIES_PER_BATCH), targets.split(COPIES_PER_BATCH), strict=True)
@@ -79,6 +84,7 @@ class FaceQan(Probe):
         for _ in range(self.iterations - 1):
             cosine, gradient = self.cosine_gradient(x, target)
             cosines.append(cosine)
+            # Move each pixel by ``epsilon``, in whichever direction lowers the cosine.
             x.sub_(gradient.sign_(), alpha=self.epsilon).clamp_(-1, 1)
         _, embeddings = self.recognizer.embed(x)  # The last cosine needs no gradient.
         cosines.append(cosine_similarity(embeddings, target))

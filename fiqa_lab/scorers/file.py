@@ -42,13 +42,15 @@ class File(Scorer):
         if components and not any(name.startswith("ofiq.") for name in self.table):
             raise UserError(f"scorer.file.components is set, but {self.path} has none of OFIQ's.")
 
-        # Names are compared in their folded form, so that the user need not match their case.
+        # Names are compared in a normal form, so that the user need not match their case.
         columns = {normalize_label(column): column for column in self.table.columns}
         to_negate = {normalize_label(name): name for name in lower_is_better or []}
         for key, name in to_negate.items():
             if key not in columns:
                 raise unknown_name_error(f"column of {self.path.name}", name, self.table.columns)
             self.table[columns[key]] *= -1
+        # Warn of a column that is named after such a method and is still mostly positive, as the
+        # user has probably forgotten to have it negated.
         self._direction_warnings = [
             f"{column} is taken as higher is better, but that method's own scores fall with "
             f"quality. If these do, add {shlex.quote(f'scorer.file.lower_is_better=[{column}]')}."
@@ -70,18 +72,22 @@ class File(Scorer):
     def __call__(self, faces: Faces) -> dict[str, np.ndarray]:
         """Returns each column's score for every image of the data set, or NaN if it has none.
 
-        It also sets ``notes``, to tell the user of the rows and images that found no match.
+        ``faces.shots`` lists the whole data set, since this scorer needs no pixels. The call also
+        sets ``notes``, to tell the user of the rows and images that found no match.
         """
         names = pd.Series([shot.name for shot in faces.shots])
         # The file may call an image by an alias. This series maps each alias to the image's name.
         aliases = pd.Series(faces.aliases, dtype=str)
         aliases = aliases[aliases.isin(names)]
+        # Two parallel lists: every path that a row may give, and the image that each path means.
         known_paths = [*names, *aliases.index]
         image_of_path = np.array([*names, *aliases])
 
-        matches = match_paths(self.table.index, known_paths, self.path)  # -1 where a row has none
+        # For each row of the file, the position of its path in ``known_paths``, or -1.
+        matches = match_paths(self.table.index, known_paths, self.path)
         is_matched = matches >= 0
         image_of_row = image_of_path[matches[is_matched]]
+        # If several rows mean one image, the first score counts. Then order the rows as the images.
         scores = self.table[is_matched].groupby(image_of_row).first().reindex(names)
 
         unmatched_rows = self.table.index[~is_matched]

@@ -2,7 +2,7 @@
 
 Each batch norm layer of the recogniser stores the mean and variance that it saw in training. A poor
 face gives that layer other statistics. GraFIQs takes the mismatch as a loss, and sums the absolute
-values of that loss's gradient at the image.
+values of that loss's gradient at the image. The poorer the face, the larger that sum.
 
 We negate the sum, so that higher is better. Otherwise it gives the outputs of the authors' code.
 The statistics are taken for each image alone, so a score does not depend on the rest of its batch.
@@ -33,7 +33,8 @@ class GraFiqs(Probe):
         layers = list(self.network.backbone.modules())
         self.batch_norms = [layer for layer in layers if isinstance(layer, nn.BatchNorm2d)]
         convolutions = [layer for layer in layers if isinstance(layer, nn.Conv2d)]
-        # Folding either removes a batch norm, or leaves it with a stored mean of zero.
+        # Folding either removes a batch norm, or leaves it with a stored mean of zero. Normally
+        # almost every convolution has a batch norm, so fewer than half as many means folding.
         unfolded = [norm for norm in self.batch_norms if norm.get_buffer("running_mean").any()]
         if not unfolded or len(unfolded) < len(convolutions) / 2:
             raise UserError(
@@ -66,6 +67,7 @@ class GraFiqs(Probe):
         def record_output(layer: nn.Module, inputs: object, output: Tensor) -> None:
             layer_outputs.append(output)
 
+        # During the forward pass, these hooks fill the two lists above.
         hooks = [norm.register_forward_pre_hook(record_loss) for norm in self.batch_norms]
         hooks.append(
             network.get_submodule(self.gradient_layer).register_forward_hook(record_output)
@@ -75,7 +77,8 @@ class GraFiqs(Probe):
         finally:
             for hook in hooks:
                 hook.remove()
-        # Summing over the images gives each of them the gradient of its own loss.
+        # Average over the layers, and sum over the images. An image affects only its own loss, so
+        # one backward pass gives every image its own gradient.
         total_loss = torch.stack(losses).mean(0).sum()
         (gradient,) = torch.autograd.grad(total_loss, layer_outputs)
         return -gradient.abs().sum((1, 2, 3))

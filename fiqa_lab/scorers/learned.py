@@ -21,16 +21,18 @@ from fiqa_lab.store.layouts import open_network
 class Learned(Scorer):
     """Scores a face by running a trained network on it.
 
-    If the network ends in a ``ReasonHead``, there are further outputs such as ``cost_blur``, which
-    say how much of the score each fault takes away.
+    Some networks also say why a face is poor, as they end in a ``ReasonHead``. The scorer then has
+    a further output for each fault. For instance, ``cost_blur`` is how much blur lowers the score.
 
     Args:
         weights: A checkpoint from ``train model=MODEL``, or the file that the method's authors
             publish.
         model: The method's name. A checkpoint of any other method is refused.
-        layouts: The architectures that the authors' files may hold, each with its preprocessing and
-            the names of its layers. The first that fits is used.
-        own_classes: Looks up the user's own backbone or head class, if the checkpoint names one.
+        layouts: Descriptions of the networks that the authors' file may hold, since such a file has
+            only weights. Each gives an architecture, its preprocessing and the names of its layers.
+            The first description that fits the file is used.
+        own_classes: A function that returns the user's own network class for an import path. It is
+            called only if the checkpoint names such a class.
     """
 
     thread_safe = True
@@ -43,10 +45,10 @@ class Learned(Scorer):
         own_classes: OwnClassLookup | None = None,
     ) -> None:
         self.network, self.history = open_network(weights, layouts, model, own_classes)
-        if self.history.model not in (None, model):
+        if self.history.model not in (None, model):  # It is None for the authors' own file.
             raise UserError(f"{weights} holds a {self.history.model} model, not {model}.")
         self.size = self.network.size
-        if self.history.caution:
+        if self.history.caution:  # a warning that the training stored for the model's users
             self.notes = (self.history.caution,)
         if isinstance(self.network.head, ReasonHead):
             self.output_names = ("score", *(COST_PREFIX + reason for reason in REASONS))

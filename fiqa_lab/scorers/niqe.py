@@ -1,11 +1,12 @@
 """NIQE (Mittal et al., 2013), a general measure of image quality that knows nothing of faces.
 
-It cuts an image into blocks, and describes the statistics of each block's local contrast by 36
-features. The result is the distance between those and the features of pristine (undamaged) images.
+It cuts an image into blocks of 96 x 96 pixels, and describes the statistics of each block's local
+contrast by 36 features. It then measures how far those features are from the features of pristine
+(undamaged) images. We negate that distance, so that higher is better.
 
-We negate the distance, so that higher is better. A crop of 112 pixels holds only one block, whose
-features have no covariance, so we count that as zero. The IQA-PyTorch library does the same, and
-this matches its numbers.
+The distance uses the covariance of the features across the image's blocks. A face crop of 112
+pixels holds only one block, so we take that covariance as zero. The IQA-PyTorch library does the
+same, and this matches its numbers.
 """
 
 from collections.abc import Iterable, Iterator
@@ -35,8 +36,15 @@ MIN_RELATIVE_SHARPNESS = 0.75
 def block_features(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns each block's features, ``[N, blocks, 36]``, and its sharpness, ``[N, blocks]``.
 
-    There are 18 features at full size and 18 at half size. Sharpness is the mean local contrast at
-    full size. The pixels at the right and at the bottom that fill no whole block are left out.
+    Each block is described at full size and at half size, by 18 features each time. A feature is a
+    parameter of a bell curve that is fitted to a histogram:
+
+    - Two features (shape and scale) come from the pixels, after normalising their local contrast.
+    - Four features (shape, mean, and the scale on each side of zero) come from the products of
+      those pixels with a neighbour. There are four directions of neighbour, which makes 16.
+
+    Sharpness is the mean local contrast at full size. The pixels at the right and at the bottom
+    that fill no whole block are left out.
 
     Args:
         images: Grey levels in 0..255, ``[N, H, W]``.
@@ -46,6 +54,7 @@ def block_features(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     images = images[:, : rows * BLOCK_SIDE, : columns * BLOCK_SIDE]
 
     def split_into_blocks(maps: np.ndarray) -> np.ndarray:
+        """Returns ``[N, H, W]`` as ``[N, blocks, side, side]``, at full size or at half size."""
         side = maps.shape[1] // rows
         grid = maps.reshape(len(maps), rows, side, columns, side).swapaxes(2, 3)
         return grid.reshape(len(maps), -1, side, side)
@@ -136,11 +145,12 @@ class Niqe(Scorer):
             self.mean, self.covariance = fit_pristine(
                 _read_pristine_images(weights, listing.images)
             )
-            # With these hashes, a study can refuse to judge the scorer on the images of its fit.
+            # Record the images' hashes, so that an evaluation can refuse to test on these images.
             hashes = [content_hash(read_file(weights, name)) for name in listing.images]
             self.history = TrainingHistory(trained_on=short_hashes(hashes))
         else:
             self.mean, self.covariance = _read_published_parameters(weights)
+        # What ``_distance`` needs for an image of one block, whose own covariance counts as zero.
         self._one_block_precision = np.linalg.pinv(self.covariance / 2)
 
     def __call__(self, faces: Faces) -> np.ndarray:
@@ -151,7 +161,9 @@ class Niqe(Scorer):
     def _distance(self, blocks: np.ndarray) -> float:
         """Returns how far one image's features, ``[blocks, 36]``, are from the pristine ones.
 
-        It is the Mahalanobis distance between the two means, under the mean of the two covariances.
+        It is the distance between the image's mean features and the pristine mean, measured in
+        units of how much the features vary (the Mahalanobis distance). The covariance for that is
+        the average of the image's and the pristine one, and ``precision`` is its inverse.
         """
         blocks = blocks[np.isfinite(blocks).all(1)]
         if len(blocks) == 0:

@@ -1,8 +1,9 @@
 """Rates a face by the length of its raw embedding: a recogniser's output, before it is normalised.
 
-Recognisers that were trained with an angular margin, such as ArcFace, tend to give longer
-embeddings to better faces. The score costs nothing beyond the embedding, so it is a common
-baseline.
+A recogniser is a face recognition network, and its embedding is the vector by which faces are
+compared. Many recognisers, such as ArcFace, tend to give longer embeddings to better faces,
+although their training looks only at the direction. The score costs nothing beyond the embedding,
+so it is a common baseline.
 """
 
 import torch
@@ -44,7 +45,10 @@ class Norm(Probe):
 
 
 def _gives_one_length(recognizer: Recognizer) -> bool:
-    """Returns whether a dark and a light grey image get embeddings of the same length."""
+    """Returns whether a dark and a light grey image get embeddings of the same length.
+
+    If two such different images do, the recogniser must be scaling every embedding to one length.
+    """
     size = recognizer.size
     greys = torch.tensor([0.2, 0.8]).view(2, 1, 1, 1).expand(2, 3, size, size)
     _, embeddings = recognizer.embed(greys)

@@ -1,11 +1,14 @@
 """PreFIQs (Kolf et al., 2026), which rates a face by how little pruning a recogniser affects it.
 
-It prunes a copy of the recogniser, by setting its smallest weights to zero. A good face gets nearly
-the same embedding (the recogniser's output vector) from both networks.
+It prunes a copy of a face recogniser, by setting the smallest weights to zero. A good face gets
+nearly the same embedding (the recogniser's output vector) from both networks.
 
-This is written from the authors' description. They always prune 40% of the weights, which breaks a
-compact network, so we choose the share to suit the recogniser. In a network whose batch norm is
-merged into its convolutions, as in most ONNX files, other weights are smallest than in the paper.
+This is written from the authors' description, and departs from it in two ways:
+
+- They prune 40% of the weights. That suits their large network, but breaks a compact one, so we
+  choose the share to suit the recogniser.
+- Most ONNX files have each batch norm merged into its convolution, which rescales the weights. In
+  such a file, different weights are pruned than in the authors' method.
 """
 
 import copy
@@ -23,8 +26,9 @@ from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.recognizers.samples import sample_faces
 from fiqa_lab.scorers.scorer import Faces, Probe
 
-#: The shares of the weights to try pruning, starting with the paper's. The largest one that works
-#: is taken, as pruning too little may not move the embeddings at all.
+#: The shares of the weights to try pruning, starting with the paper's. The largest share that
+#: leaves the network working is taken, as too small a share says nothing: pruning a tenth of the
+#: recogniser EdgeFace does not move its embeddings at all.
 CANDIDATE_SHARES = (0.4, 0.3, 0.2, 0.1)
 #: A pruned network still works if, on sample faces, its embeddings have at least this mean cosine
 #: with those of the original.
@@ -49,7 +53,10 @@ def pruned_copy(network: Network, share: float) -> Network:
 
 
 def embedding_agreement(embeddings: Tensor, others: Tensor) -> Tensor:
-    """Returns ``1 - distance / 2`` between two sets of embeddings, ``[N, D]``, taken at length 1.
+    """Returns how well each pair of embeddings agrees, from 0 (opposite) to 1 (same direction).
+
+    Both arguments are ``[N, D]``. Each row is scaled to length 1, so two rows are at most 2 apart,
+    and the result is ``1 - distance / 2``.
 
     Example:
         >>> embedding_agreement(torch.tensor([[2.0], [2.0]]), torch.tensor([[5.0], [-5.0]]))
@@ -77,7 +84,8 @@ class PreFiqs(Probe):
     Args:
         recognizer: The network to prune a copy of.
         share: The share of the weights to prune. By default, it is the largest of 0.4, 0.3, 0.2 and
-            0.1 that leaves the network working, or 0.1 if none does.
+            0.1 that leaves the network working, or 0.1 if none does. It counts as working if sample
+            faces' embeddings keep a mean cosine of 0.9 with their embeddings before the pruning.
 
     Attributes:
         resolved_settings: The share in use, for the fingerprint: the record of what decides the
@@ -96,6 +104,7 @@ class PreFiqs(Probe):
             cosine = F.cosine_similarity(original_embeddings, pruned(samples)).mean().item()
             if cosine >= MIN_WORKING_COSINE:
                 break
+        # If no candidate worked, the loop has left the last and smallest one in these variables.
         self.share = candidate
         self.pruned = pruned
         self.resolved_settings = {"share": self.share}

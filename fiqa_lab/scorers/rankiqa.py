@@ -1,11 +1,12 @@
 """RankIQA (Liu et al., 2017), a general measure of image quality that knows nothing of faces.
 
 Its network learns to rank copies of an image by how badly they were distorted. Some of the authors'
-files give higher scores to better images, and some to worse ones, so the user must say which.
+weights files give higher scores to better images, and some to worse images, so the user must say
+which kind a file is.
 
-The authors average over 30 random crops of a large image. We resize the face to the network's size,
-where all those crops would be the same, and make one pass. Only the names and shapes of the layers
-have been checked against the authors' files.
+The authors average the score over 30 random crops of a large image. We resize the face to the
+network's input size, so there is only one possible crop, and one pass is enough. We have checked
+the layers' names and shapes against the authors' files, but not the scores.
 """
 
 from collections.abc import Sequence
@@ -23,9 +24,9 @@ class RankIqa(Learned):
         weights: A checkpoint from ``train model=rankiqa``, or one of the authors' Caffe files
             converted to a dictionary of ``<layer>.weight`` and ``<layer>.bias``.
         layouts: The architecture of such a converted file, with its preprocessing and layer names.
-        higher_is_better: Whether the file's own scores rise with quality. It must be given for a
-            converted file. Those of a checkpoint from ``train`` always do.
-        own_classes: Looks up the user's own backbone or head class, if the checkpoint names one.
+        higher_is_better: Whether the network's own scores rise with quality. It must be given for a
+            converted file. A checkpoint from ``train`` needs no value, as its scores always rise.
+        own_classes: As in ``Learned``.
     """
 
     def __init__(

@@ -1,13 +1,16 @@
 """The natural-scene statistics on which the image quality measures BRISQUE and NIQE both rest.
 
 Take each pixel of a grey image, subtract the local mean, and divide by the local contrast. In an
-undamaged photograph, the results follow a bell curve of a typical shape, and so do their products
-with their neighbours. Damage changes these shapes, so we measure them by fitting a generalised
-Gaussian: a bell curve whose ``shape`` is 2 for the normal distribution, and less for a sharper
-peak.
+undamaged photograph, the histogram of the results is a bell curve of a typical shape. So is the
+histogram of their products with their neighbours. Damage changes these shapes.
 
-All is in double precision. A fit takes the last two axes of an array as its sample, so it can fit a
-whole batch, or all blocks of an image, at once.
+We measure a shape by fitting a generalised Gaussian, ``exp(-|x / scale| ** shape)``. Its ``shape``
+is 2 for the normal distribution, and less for a sharper peak. Each shape has its own "moment
+ratio", ``mean(|x|)**2 / mean(x**2)``. So a fit computes that ratio for the data, and looks up the
+shape with the nearest ratio in a table.
+
+A fit takes the last two axes of an array as one sample of values. So an array ``[N, H, W]`` gives
+``N`` fits at once. All is in double precision.
 """
 
 from typing import NamedTuple
@@ -22,9 +25,10 @@ SHAPES = np.arange(200, 10001) / 1000
 #: For each of those shapes, the distribution's ``mean(|x|)**2 / mean(x**2)``. It rises with the
 #: shape.
 MOMENT_RATIOS = gamma(2 / SHAPES) ** 2 / (gamma(1 / SHAPES) * gamma(3 / SHAPES))
-#: One axis of the 7 x 7 Gaussian window that defines "local". The whole window sums to 1 + 1.1e-8,
-#: as it does in the reference implementations, which keep it in single precision. That matters: the
-#: fits count negative and positive pixels, and this makes a flat area count as negative.
+#: One axis of the 7 x 7 Gaussian window that defines "local". The fits count negative and positive
+#: pixels, and in a flat area, a pixel minus its local mean would get its sign from rounding alone.
+#: So the window sums to 1 + 1.1e-8, which makes such a pixel negative. The implementations that we
+#: match have the same excess, because they keep the window in single precision.
 WINDOW = cv2.getGaussianKernel(7, 7 / 6, cv2.CV_64F) * np.sqrt(1 + 1.1e-8)
 #: The filter with which MATLAB halves an image along one axis (bicubic, with antialiasing).
 HALVING_FILTER = np.array([-3, -9, 29, 111, 111, 29, -9, -3]) / 256
@@ -40,7 +44,8 @@ class AsymmetricFit(NamedTuple):
         mean: Its mean.
         left_deviation: The root mean square of the sample's negative values.
         right_deviation: The root mean square of the sample's positive values.
-        scale_per_deviation: Multiplies a deviation to give that side's scale parameter.
+        scale_per_deviation: The factor from either of those two deviations to that side's
+            ``scale``, in the formula at the top of this module.
     """
 
     shape: np.ndarray
@@ -57,10 +62,10 @@ def to_grey(rgb: np.ndarray) -> np.ndarray:
 
 def halve(images: np.ndarray) -> np.ndarray:
     """Returns grey images, ``[..., H, W]``, at half their size, as MATLAB would resize them."""
-    half_height = correlate1d(images, HALVING_FILTER, axis=-2, mode="reflect", origin=-1)[
-        ..., ::2, :
-    ]
-    return correlate1d(half_height, HALVING_FILTER, axis=-1, mode="reflect", origin=-1)[..., ::2]
+    smoothed = correlate1d(images, HALVING_FILTER, axis=-2, mode="reflect", origin=-1)
+    half_height = smoothed[..., ::2, :]
+    smoothed = correlate1d(half_height, HALVING_FILTER, axis=-1, mode="reflect", origin=-1)
+    return smoothed[..., ::2]
 
 
 def normalise_contrast(image: np.ndarray, border: int) -> tuple[np.ndarray, np.ndarray]:
@@ -86,24 +91,33 @@ def fit_symmetric(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     variance = (x**2).mean((-2, -1))
     with np.errstate(all="ignore"):
         inverse_ratio = variance / np.abs(x).mean((-2, -1)) ** 2
-        # This fit is defined by the nearest inverse ratio. Negating both sides makes the table
-        # rise.
+        # BRISQUE looks up the nearest inverse of the moment ratio. The inverses fall as the shape
+        # grows, but ``_nearest_shape`` needs a rising table, so the table and value are negated.
         return _nearest_shape(-1 / MOMENT_RATIOS, -inverse_ratio), variance
 
 
 def fit_asymmetric(x: np.ndarray) -> AsymmetricFit:
-    """Fits an asymmetric generalised Gaussian to each sample. A sample of one sign gives NaN."""
+    """Fits a generalised Gaussian with a different spread on each side of zero, to each sample.
+
+    1. The spread of each side is the root mean square of the values on that side.
+    2. Unequal spreads distort the moment ratio, so it is corrected by a factor that depends on
+       ``g = left / right``. The factor is 1 if the spreads are equal.
+    3. The shape is looked up by the corrected ratio, and the mean follows from the shape and the
+       spreads.
+
+    A sample without negative values, or without positive values, gives NaN.
+    """
     x = x.reshape(*x.shape[:-2], -1)
     negatives = np.minimum(x, 0)
     positives = np.maximum(x, 0)
-    left_squares = np.einsum("...i,...i->...", negatives, negatives)
+    left_squares = np.einsum("...i,...i->...", negatives, negatives)  # the sum of their squares
     right_squares = np.einsum("...i,...i->...", positives, positives)
     with np.errstate(all="ignore"):
         left = np.sqrt(left_squares / (x < 0).sum(-1))
         right = np.sqrt(right_squares / (x > 0).sum(-1))
         absolute_sum = positives.sum(-1) - negatives.sum(-1)
         moment_ratio = absolute_sum**2 / ((left_squares + right_squares) * x.shape[-1])
-        g = left / right  # The moment ratio must be corrected for this asymmetry.
+        g = left / right
         corrected_ratio = moment_ratio * (g**3 + 1) * (g + 1) / (g**2 + 1) ** 2
         shape = _nearest_shape(MOMENT_RATIOS, corrected_ratio)
     scale_per_deviation = np.sqrt(gamma(1 / shape) / gamma(3 / shape))

@@ -1,8 +1,12 @@
 """The base classes of quality methods, ``Scorer`` and ``Probe``, and the ``Faces`` that they rate.
 
-A crop is a square cut-out of one face. A recogniser is a face recognition network, and an embedding
-is the vector that it gives for a crop. A study is one run of ``eval``, which
-compares scorers.
+A scorer gives each face a quality score. It gets the faces as crops: square cut-outs of one face
+each. Some scorers "read" a recogniser (a face recognition network), which means that they compute
+their score from that network's outputs. Those outputs are an embedding, the vector by which faces
+are compared, and the feature map from which the last layers compute it.
+
+A study is one run of the ``eval`` command. It ranks the faces by each scorer's scores, and measures
+whether dropping the lowest-ranked faces removes recognition errors.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -25,22 +29,23 @@ from fiqa_lab.store.layouts import TrainingHistory
 class Faces:
     """The batch of face crops that a scorer is given.
 
-    A scorer reads them as ``pixels`` or as a ``tensor``. One that reads a recogniser also has their
-    ``embeddings`` and ``features``. Each of these is made on first use, so a scorer pays only for
-    what it reads. For random numbers, use ``draw``.
+    A scorer takes the crops from ``pixels`` (NumPy) or from ``tensor`` (PyTorch). A scorer that
+    reads a recogniser can also use ``embeddings`` and ``features``. Each of the four is computed on
+    first use, so a scorer pays only for what it uses. For random numbers, call ``draw``.
 
     Args:
         crops: RGB bytes, ``[N, size, size, 3]``.
         recognizer: The recogniser that the scorer reads, if any.
         device: Where the scorer is to compute.
-        shots: Where each crop comes from.
-        aliases: The data set's other names for its images.
+        shots: The photograph and the detected face behind each crop.
+        aliases: Other tools' names for the data set's images, each mapped to our name for that
+            image.
 
     Attributes:
         shots: For each crop, the ``name`` of its image, the whole ``photo`` as RGB bytes, and the
             ``face`` that was detected in it.
         device: The device of ``tensor``, and of the other tensors here.
-        aliases: Maps each other name that an image is known by to the name that ``shots`` use.
+        aliases: As given. Only a scorer that looks scores up in another tool's file needs them.
     """
 
     def __init__(
@@ -62,14 +67,15 @@ class Faces:
     def reuse_earlier_pass(
         self, embeddings: Tensor, load_features: Callable[[], np.ndarray | None] | None
     ) -> None:
-        """Takes the recogniser's results for these crops from an earlier pass, to save running it.
+        """Stores the recogniser's earlier results for these crops, so that it need not run again.
 
         Args:
             embeddings: The raw embeddings, ``[N, D]``.
-            load_features: If the feature maps were stored, a function that returns them, or
-                ``None`` once they are gone.
+            load_features: A function that fetches the feature maps from a cache, and returns
+                ``None`` if the cache has dropped them. Pass ``None`` itself if there is no such
+                cache.
         """
-        self.embeddings = embeddings  # takes the place of the property below
+        self.embeddings = embeddings  # This fills the cached property, so its code never runs.
         self._load_features = load_features
 
     @cached_property
@@ -92,7 +98,7 @@ class Faces:
 
     @cached_property
     def features(self) -> Tensor:
-        """The recogniser's feature maps at the point where dropout applies, ``[N, ...]``."""
+        """The recogniser's feature maps, ``[N, ...]``, from just before its last layers."""
         stored = self._load_features() if self._load_features else None
         if stored is not None:
             return torch.from_numpy(stored).to(self.device)
@@ -108,8 +114,9 @@ class Faces:
     def draw(self, seed: object, sample: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
         """Returns random numbers for each face, ``[N, ...]``, as floats on the run's device.
 
-        A face's numbers depend only on its image and on ``seed``, so its score does not depend on
-        the rest of its batch. Without ``shots``, the crop's own pixels stand for the image.
+        Each face gets a generator of its own, seeded by ``seed`` and the hash of its image. So its
+        score does not depend on the rest of its batch. If there are no ``shots`` to give that hash,
+        the crop's pixels seed the generator instead.
 
         Args:
             seed: Any plain value, such as a number or a tuple of numbers.
@@ -123,26 +130,34 @@ class Faces:
 class Scorer:
     """A quality method, which gives each face a score. A higher score is better.
 
-    To write your own, subclass this, set ``size`` and supply ``__call__``. To read a recogniser,
-    subclass ``Probe`` instead. Name the subclass as the ``_target_`` of a YAML file in
-    ``FIQA_LAB_CONF/scorer``. The file's other settings are the constructor's arguments, and are
-    checked against their types. One called ``weights`` arrives as a ``Path``.
+    To write your own, subclass this, set ``size`` and supply ``__call__``. If it needs a
+    recogniser, subclass ``Probe`` instead.
 
-    The constructor takes only those settings, and need not call ``super().__init__``. After it has
-    run, fiqa_lab sets ``name``, ``kind_of_quality``, ``native`` and ``fingerprint``. A subclass may
-    set any of the other attributes, in its class or in its constructor.
+    Then write a file ``scorer/NAME.yaml`` in the folder that the environment variable
+    ``FIQA_LAB_CONF`` names, with the subclass's import path as its ``_target_``. The file's other
+    settings are the constructor's arguments, and are checked against their types. A setting called
+    ``weights`` arrives as a ``Path``.
+
+    The constructor need not call ``super().__init__``. After it has run, fiqa_lab sets ``name``,
+    ``kind_of_quality``, ``native`` and ``fingerprint``. A subclass may set any of the other
+    attributes, in its class or in its constructor.
+
+    A scorer can give further numbers besides its score, by listing them in ``output_names``. The
+    ``score`` command writes each as a column, and a study evaluates each as if it were a scorer of
+    its own, called ``SCORER.OUTPUT``. Outputs named ``cost_blur``, ``cost_pose`` and so on are
+    special. Each says how much of the score one fault takes away. A study does not evaluate those,
+    and a cost of 0.5 or more is reported as a reason why the face is poor.
 
     Attributes:
         size: The side of the square crops that it wants, in pixels.
         output_names: The names of the numbers that it gives for each face. The first is the score.
-            The others become columns of ``score``'s table, and a study ranks by each of them, as
-            ``SCORER.OUTPUT``. Outputs named ``cost_blur``, ``cost_pose`` and so on are not ranked
-            by: from a value of 0.5, they give that fault as a reason why the face is poor.
-        unranked: Further outputs that a study is not to rank by, as higher is not better for them.
+        unranked: The names of any outputs that a study must not evaluate, because a higher value
+            does not mean a better face. An angle is an example.
         needs_pixels: Whether it looks at the images. If not, it is given no crops, but the
             ``faces.shots`` of the whole data set at once.
-        thread_safe: Whether an assessor's threads may call it at once. If not, they take turns.
-        notes: Sentences that ``score``, ``calibrate`` and ``eval`` show with its results.
+        thread_safe: Whether several threads, such as a server's, may call it at once. If not, they
+            take turns.
+        notes: Sentences for the user, such as warnings, which the commands show with its results.
         recognizer: The recogniser that it reads, if any.
         history: What its checkpoint says of its training. It is empty unless ``train`` made it.
         name: Its name in the config, as in ``scorer=NAME``.
@@ -204,7 +219,12 @@ class Scorer:
     def outputs_for_crops(
         self, crops: np.ndarray, shots: Sequence[FaceInPhoto]
     ) -> dict[str, np.ndarray]:
-        """Returns ``outputs_for`` these crops, RGB bytes ``[N, size, size, 3]``, on the CPU."""
+        """Scores crops on the CPU, and returns each output as floats, ``[N]``, by its name.
+
+        Args:
+            crops: RGB bytes, ``[N, size, size, 3]``.
+            shots: The photograph and the detected face behind each crop.
+        """
         return self.outputs_for(Faces(crops, self.recognizer, shots=shots))
 
     def outputs_for(self, faces: Faces) -> dict[str, np.ndarray]:
@@ -242,8 +262,9 @@ class Scorer:
 class Probe(Scorer):
     """A scorer that reads a recogniser, through ``faces.embeddings`` and ``faces.features``.
 
-    Put ``recognizer: null`` into its YAML file. It is then given the recogniser under evaluation,
-    unless the user names another, and it shares the pass that a study makes anyway.
+    Put ``recognizer: null`` into its YAML file. The scorer is then given the run's recogniser,
+    unless the user names another with ``scorer.NAME.recognizer=``. A study computes that
+    recogniser's embeddings anyway, so the scorer gets them at no extra cost.
 
     The name means that it probes a network. It has nothing to do with a probe image, which in face
     recognition is the image that is being searched for.

@@ -1,13 +1,15 @@
 """SER-FIQ (Terhörst et al., 2020), which rates a face by how stable its embedding is under dropout.
 
-The embedding is the vector that a face recogniser gives. With dropout switched on, each pass gives
-a slightly different one, and the less they differ, the better the face. The authors recommend a
-recogniser that was trained with dropout.
+The embedding is the vector that a face recogniser gives. With dropout switched on, each pass
+through the recogniser gives a slightly different embedding. The less those differ, the better the
+face. The authors recommend a recogniser that was trained with dropout.
 
-Only the layers after the dropout differ between passes, so we run the layers before it once. One
-seeded set of dropout masks serves every face, which also makes faces more comparable. We give the
-paper's raw score: the authors' code later added ``sigmoid(130 * (score - 0.88))``, which suits only
-their own model. The numbers match an independent implementation.
+Only the layers after the dropout differ between passes, so we run the layers before it once. Every
+face gets the same seeded dropout masks, so that no face is luckier in its masks than another.
+
+We give the raw score. The authors' code later rescaled it by ``sigmoid(130 * (score - 0.88))``, but
+those numbers suit only their own recogniser. Our scores match an independent implementation, and
+have not been compared with the authors' code.
 """
 
 import torch
@@ -24,9 +26,11 @@ MIN_DISTANCE = 1e-3
 
 
 class SerFiq(Probe):
-    """Scores a face by ``2 / (1 + exp(d))``, from 0.24 to 1.
+    """Scores a face by how close its embeddings stay to each other under different dropout masks.
 
-    Here ``d`` is the mean distance between the embeddings, at length 1, of any two passes.
+    The embeddings are scaled to length 1, and ``d`` is the mean distance between any two of them.
+    The score is ``2 / (1 + exp(d))``. As ``d`` lies between 0 and 2, the score lies between 1 and
+    0.24.
 
     Args:
         recognizer: The network to apply dropout to.
@@ -63,6 +67,7 @@ class SerFiq(Probe):
         features = faces.features
         if self.masks is None:
             self.masks = self._draw_masks(features.shape[1:])
+        # ``features`` is the dropout's input. ``masked_tails`` runs the layers after the dropout.
         backbone = self.backbone.to(faces.device)
         embeddings = backbone.masked_tails(features, self.masks.to(faces.device))  # [N, passes, D]
         unit = F.normalize(embeddings, dim=2)

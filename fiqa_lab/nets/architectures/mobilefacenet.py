@@ -99,7 +99,9 @@ class MobileFaceNet(Backbone):
     def masked_tails(self, features: Tensor, masks: Tensor) -> Tensor:
         """Returns ``tail(mask * feature_map)`` for each feature map and mask, ``[N, T, 128]``.
 
-        It takes two matrix products, and never makes the masked copies of the feature maps.
+        There are ``N`` maps and ``T`` masks. The base class would make all ``N * T`` masked maps,
+        and run ``tail`` on them. But ``tail`` has no activation, so two matrix products give the
+        same result much faster.
 
         Args:
             features: Feature maps from ``trunk``, ``[N, 512, 7, 7]``.

@@ -56,7 +56,7 @@ def _mobilenet_body() -> nn.ModuleDict:
         for width, stride in blocks:
             depthwise = _conv_unit(inputs, inputs, 3, MOBILENET_SLOPE, stride, groups=inputs)
             pointwise = _conv_unit(inputs, width, 1, MOBILENET_SLOPE)
-            layers.append(depthwise + pointwise)
+            layers.append(depthwise + pointwise)  # ``+`` joins two Sequentials into one.
             inputs = width
         body[name] = nn.Sequential(*layers)
     return body
@@ -117,7 +117,7 @@ class ContextModule(nn.Module):
 
 
 def _heads(width: int, values_per_anchor: int) -> nn.ModuleList:
-    """Returns one 1 x 1 convolution for each level of the pyramid."""
+    """Returns a 1 x 1 convolution for each level of the pyramid, to give its anchors' values."""
     outputs = ANCHORS_PER_PIXEL * values_per_anchor
     return nn.ModuleList(
         nn.ModuleDict({"conv1x1": nn.Conv2d(width, outputs, 1)}) for _ in range(PYRAMID_LEVELS)
@@ -125,7 +125,10 @@ def _heads(width: int, values_per_anchor: int) -> nn.ModuleList:
 
 
 def _anchor_rows(heads: nn.ModuleList, levels: list[Tensor], values_per_anchor: int) -> Tensor:
-    """Applies each head to its level's feature maps, and returns ``[N, anchors, values]``."""
+    """Returns one row of values for each anchor of all three levels, ``[N, anchors, values]``.
+
+    Each head is applied to the feature maps of its own level of the pyramid.
+    """
     rows = []
     for head, level in zip(heads, levels, strict=True):
         output = head.get_submodule("conv1x1")(level).permute(0, 2, 3, 1)
@@ -149,6 +152,7 @@ class RetinaFaceNet(nn.Module):
             self.fpn[f"output{level}"] = _conv_unit(inputs, width, 1, slope)
         self.fpn["merge1"] = _conv_unit(width, width, 3, slope)
         self.fpn["merge2"] = _conv_unit(width, width, 3, slope)
+        # One context module for each level of the pyramid. The published weights call them "ssh".
         self.ssh1 = ContextModule(width, slope)
         self.ssh2 = ContextModule(width, slope)
         self.ssh3 = ContextModule(width, slope)

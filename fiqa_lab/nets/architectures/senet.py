@@ -10,7 +10,8 @@ from torch.nn import functional as F
 
 from fiqa_lab.nets.backbone import Backbone, conv
 
-#: By each stage's number in the layers' names: how many blocks it has, and their inner channels.
+#: For each stage, its number of blocks and their inner channels. The layers' names number the
+#: stages from 2, as ``conv1`` is the first convolution.
 STAGES = {2: (3, 64), 3: (4, 128), 4: (6, 256), 5: (3, 512)}
 
 

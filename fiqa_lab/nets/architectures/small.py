@@ -1,7 +1,7 @@
 """Our own small backbone: the start of timm's MobileNetV3 (Howard et al., 2019) with a new end.
 
-The scorers Swift and LightQNet use it, and so does the recogniser ``tiny``. It turns a face crop
-into a feature map, and that into a vector, the embedding.
+A backbone turns a face crop into a feature map, and that map into a vector, the embedding. The
+quality methods Swift and LightQNet use this one, and so does our small face recogniser, ``tiny``.
 """
 
 import math
@@ -60,12 +60,13 @@ class SmallBackbone(Backbone):
         self.blocks = nn.Sequential(*stages[:KEPT_STAGES])
         self.widen = nn.Sequential(conv(channels, width, 1), nn.BatchNorm2d(width), nn.Hardswish())
         map_side = math.ceil(size / stride)
+        # The learnt pooling: a weighted sum over the whole map, for each channel alone.
         pool = nn.Conv2d(width, width, map_side, groups=width, bias=False)
         nn.init.constant_(pool.weight, 1 / map_side**2)  # It averages, until it learns better.
         self.end = nn.Sequential(pool, nn.Flatten(), nn.Linear(width, embedding))
 
     def load_body(self, state: StateDict) -> None:
-        """Loads MobileNetV3's own layers from ``state``, and leaves the new end as it is."""
+        """Loads MobileNetV3's own layers from ``state``, and leaves the layers that we added."""
         current = self.state_dict()
         body_keys = [key for key in current if not key.startswith(("widen", "end"))]
         self.load_state_dict(current | {key: state[key] for key in body_keys})

@@ -118,10 +118,13 @@ class Attention(nn.Module):
         projected = self.to_qkv(x).reshape(count, 3, ATTENTION_HEADS, HEAD_WIDTH, -1)
         queries, keys, values = projected.unbind(1)  # each [N, heads, channels, pixels]
         if self.full:
+            # As in the authors' code, queries and keys are normalised along the pixel axis.
             scaled_queries = FULL_ATTENTION_SCALE * F.normalize(queries, dim=-1).mT
             logits = scaled_queries @ F.normalize(keys, dim=-1)
             attended = values @ logits.softmax(-1).mT
         else:
+            # Sum the values over all pixels, weighted by the keys, into one small matrix of
+            # [channels, channels]. Each pixel's query then reads from that matrix.
             context = (values / (height * width)) @ keys.softmax(-1).mT
             attended = context @ (queries.softmax(-2) * HEAD_WIDTH**-0.5)
         return self.to_out(attended.reshape(count, -1, height, width))
@@ -200,8 +203,12 @@ class OfficialUNet(nn.Module):
 class SmallUNet(nn.Module):
     """A UNet that trains in minutes on a CPU, made from the diffusers library's ``UNet2DModel``.
 
-    It takes each 2 x 2 block of pixels as one pixel of 12 channels. It predicts a correction to its
-    input, which starts at zero, as a short training could not even learn to copy the image.
+    For speed, it halves the image's sides, by taking each 2 x 2 block of pixels as one pixel of 12
+    channels.
+
+    It does not predict the clean image directly, as a short training could not even learn to copy
+    the input. It predicts a correction that is added to the input, and before training that
+    correction is zero.
 
     Args:
         widths: The channels at each level.
@@ -228,7 +235,9 @@ class SmallUNet(nn.Module):
         """Returns the predicted clean images for noisy ones, ``[N, 3, H, W]``, at steps ``t``."""
         blocks = F.pixel_unshuffle(x, 2)
         correction = F.pixel_shuffle(self.unet(blocks, t).sample, 2)
-        scale = 0.02 + 0.002 * t  # The damage to be removed grows with the step.
+        # A later step has more damage to remove, so the correction is scaled up with the step: by
+        # 0.02 at step 0, and by 0.22 at step 100.
+        scale = 0.02 + 0.002 * t
         return x + correction * scale.view(-1, 1, 1, 1)
 
 
@@ -238,9 +247,11 @@ def build_unet(widths: list[int] | None) -> nn.Module:
 
 
 def noise_schedule() -> Any:
-    """Returns DifFIQA's noise schedule, a cosine of 1,000 steps, as a diffusers ``DDIMScheduler``.
+    """Returns DifFIQA's noise schedule, which says how much noise each of the 1,000 steps has.
 
-    Its ``add_noise`` takes a clean image to any step, and its ``step`` goes back by one.
+    It is the usual cosine schedule, as a ``DDIMScheduler`` of the diffusers library. The method
+    ``add_noise`` makes a clean image as noisy as any step, and the method ``step`` takes a noisy
+    image one step back.
     """
     from diffusers import DDIMScheduler
 
@@ -268,7 +279,7 @@ def restore(
     for t in range(start, -1, -1):
         steps = torch.full((len(noisy),), t, device=noisy.device)
         clean = unet(noisy, steps).clamp(-1, 1)
-        if t > 0:
+        if t > 0:  # Move to step t - 1: towards ``clean``, with some fresh noise (``eta=1.0``).
             stepped = schedule.step(clean, t, noisy, eta=1.0, variance_noise=noise[t - 1])
             noisy = stepped.prev_sample
     return clean

@@ -1,7 +1,8 @@
 """VGG-16 (Simonyan and Zisserman, 2015), as the quality method RankIQA (Liu et al., 2017) uses it.
 
-The layers are named as in the authors' Caffe files. Only those names and the shapes have been
-checked against them. VGG's output layer is not here, as it is the scorer's quality head.
+The layers are named as in the RankIQA authors' Caffe files. We have checked the layers' names and
+shapes, but not the outputs. VGG's last layer is not here: it gives the quality score, so it is
+added separately, as the network's head.
 """
 
 from torch import Tensor, nn
