@@ -43,7 +43,8 @@ def bfw(root, shots, edition="uncropped-face-samples"):
                 root / "BFW" / edition / "faces" / subgroup / f"n00000{person}/000{number}_01.jpg",
                 image,
             )
-    one, two = "asian_females/n000000/000", "asian_males/n000001/000"
+    one = "asian_females/n000000/000"
+    two = "asian_males/n000001/000"
     rows = [
         f"1,{one}0_01.jpg,{one}1_01.jpg,1",
         f"1,{one}0_01.jpg,{two}1_01.jpg,0",
@@ -58,7 +59,9 @@ def bfw(root, shots, edition="uncropped-face-samples"):
 
 def ijb(root, shots, edition="ijbb"):
     """Each person has two templates: a still with a two-frame video, and a still."""
-    folder, points, members = root / "ijb" / edition.upper(), [], []
+    folder = root / "ijb" / edition.upper()
+    points = []
+    members = []
     landmarks = " ".join(f"{x:.2f}" for x in (TEMPLATE + 44 + 40j).view(float))
     for person, images in enumerate(shots):
         for number, (template, media) in enumerate([(10, 1), (10, 2), (10, 2), (15, 3)]):

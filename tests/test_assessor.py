@@ -39,7 +39,8 @@ def test_every_kind_of_input_gives_one_result(assessor, portraits):
     kinds = "a.png", Path("a.png"), data, bytearray(data), io.BytesIO(data), Image.open("a.png")
     results = [assessor.assess(image) for image in (*kinds, portraits[0])]
     assert len({(r.status, r.score, r.percentile, r.box, r.landmarks) for r in results}) == 1
-    (left, top, right, bottom), result = results[0].box, results[0]
+    (left, top, right, bottom) = results[0].box
+    result = results[0]
     assert all(left < x < right and top < y < bottom for x, y in result.landmarks)
     assert 0.9 < result.confidence <= 1 and result.accept is None
     assert fiqa_lab.score(data)["score"].item() == result.score
@@ -82,7 +83,8 @@ def test_every_face_agrees_with_the_command(assessor, portraits, run):
 
 
 def test_a_stream_reads_no_further_than_it_must(assessor, portraits):
-    taken, buffer = [], np.empty_like(portraits[0])
+    taken = []
+    buffer = np.empty_like(portraits[0])
 
     def camera():
         for number in itertools.count():
@@ -98,7 +100,8 @@ def test_a_stream_reads_no_further_than_it_must(assessor, portraits):
 
 @pytest.mark.parametrize("scorer", ["swift", "grafiqs"])
 def test_threads_share_it(scorer, portraits):
-    shared, photos = Assessor.load(scorer=scorer, recognizer="tiny"), portraits[:2] * 10
+    shared = Assessor.load(scorer=scorer, recognizer="tiny")
+    photos = portraits[:2] * 10
     with ThreadPoolExecutor(8) as pool:
         together = list(pool.map(shared.assess, photos))
     assert together == [shared.assess(photo) for photo in photos[:2]] * 10

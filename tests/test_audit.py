@@ -27,7 +27,8 @@ def test_step_down_by_hand():
 
 
 def test_an_interval_leaves_out_zero_just_where_its_test_fires():
-    rng, alarms = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    alarms = []
     for _ in range(300):
         truth = np.r_[np.zeros(10), 2, 3, 4]
         estimates = truth + rng.normal(size=13)
@@ -85,7 +86,8 @@ def test_one_report_in_twenty_claims_a_gap_on_random_labels():
 
 
 def test_a_ratio_of_one_and_a_half_is_found_among_enough_people():
-    found, covered = [], []
+    found = []
+    covered = []
     for seed in range(20):
         row = rows_with_true_gap(simulated_gaps(seed, 3000, 1.5)).query("discard == 0.2")
         found.append(row["verdict"].item() == "shown")
@@ -95,7 +97,8 @@ def test_a_ratio_of_one_and_a_half_is_found_among_enough_people():
 
 @pytest.mark.parametrize("people", [2, 5, 12, 40])
 def test_a_small_groups_interval_covers(people):
-    rng, covered = np.random.default_rng(people), []
+    rng = np.random.default_rng(people)
+    covered = []
     for _ in range(400):
         person = np.repeat(np.arange(people), rng.zipf(1.7, people).clip(1, 25))
         score = 0.7 * rng.normal(size=people)[person] + np.sqrt(0.51) * rng.normal(size=len(person))
@@ -151,7 +154,8 @@ def test_the_words_are_the_tables(run, unequal, monkeypatch):
         pd.read_csv(f"o/{n}.csv") for n in ("gaps", "trends", "remedies", "fairness")
     )
 
-    quality, labels = pd.read_csv("q.csv")["mine"], pd.read_csv("labels.csv")
+    quality = pd.read_csv("q.csv")["mine"]
+    labels = pd.read_csv("labels.csv")
     gone = quality < np.sort(quality)[900]
     row = gaps.query("scorer == 'mine' and group == '南方' and discard == 0.2").iloc[0]
     others = labels["site"].isin(["north", "<b>tiny"])
@@ -187,7 +191,8 @@ def test_the_words_are_the_tables(run, unequal, monkeypatch):
 
 
 def test_a_rise_in_false_matches_is_said(run, unequal):
-    quality, pairs = pd.read_csv("q.csv")["mine"].to_numpy(), pd.read_csv("p.csv")
+    quality = pd.read_csv("q.csv")["mine"].to_numpy()
+    pairs = pd.read_csv("p.csv")
     worse = np.minimum(quality[pairs["a"]], quality[pairs["b"]])
     pairs["similarity"] += 1.5 * (1 - pairs["mated"]) * (worse > np.quantile(quality, 0.2))
     pairs.to_csv("p.csv", index=False)

@@ -144,7 +144,8 @@ def test_grafiqs(stage, authors, parts):
 
 def test_retinaface_with_the_resnet_body(authors):
     crops, expected = authors("retinaface_r50")
-    net, path = RetinaFaceNet("resnet50"), Path("weights.pth")
+    net = RetinaFaceNet("resnet50")
+    path = Path("weights.pth")
     checkpoint.load_strictly(
         net, checkpoint.published_state_dict(checkpoint.read(path)), path, "RetinaFace"
     )

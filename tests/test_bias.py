@@ -93,7 +93,8 @@ def test_intervals_cover_90_to_98_percent(convention):
 
         return measure, person
 
-    truth, covered = statistics(0, 100_000)[0](None), []
+    truth = statistics(0, 100_000)[0](None)
+    covered = []
     for seed in range(1, 201):
         draws = resampling.bootstrap(*statistics(seed, 160), resamples=100, seed=seed)
         low, high = np.array([resampling.percentile_interval(column) for column in draws.T]).T
@@ -191,9 +192,11 @@ def test_words_name_a_scorer_that_fails_one_group(run):
 
 
 def test_torchmetrics_classes_gather_batches():
-    rng, person = np.random.default_rng(0), np.arange(600) // 6
+    rng = np.random.default_rng(0)
+    person = np.arange(600) // 6
     embeddings = rng.normal(size=(100, 8))[person] + 0.7 * rng.normal(size=(600, 8))
-    quality, group = rng.random(600), person % 2
+    quality = rng.random(600)
+    group = person % 2
 
     def measure(metric, *arrays):
         for rows in np.array_split(np.arange(600), 7):
@@ -205,7 +208,8 @@ def test_torchmetrics_classes_gather_batches():
         return CurveCalculator(compared, quality).curve("fixed", OperatingPoint(0.01))
 
     similarity = unit_length(embeddings) @ unit_length(embeddings).T
-    same, upper = person[:, None] == person, np.triu(np.ones((600, 600), bool), 1)
+    same = person[:, None] == person
+    upper = np.triu(np.ones((600, 600), bool), 1)
     others = np.sort(similarity[upper & ~same])[::-1]
     fnmr = np.mean(similarity[upper & same] <= others[len(others) // 100])
     assert measure(validation.FNMRAtFMR(0.01), embeddings, person) == pytest.approx(fnmr, abs=1e-6)

@@ -77,7 +77,8 @@ def test_it_decides_as_score_does_without_the_framework(gate, run, people, portr
 )
 def test_other_detectors_crops_and_scorers(words, shared, run, portraits):
     printed = run("export", *words, "out=gate.zip")
-    light, whole = Assessor.load("gate.zip", threads=1), Assessor.load(*words)
+    light = Assessor.load("gate.zip", threads=1)
+    whole = Assessor.load(*words)
     for photo in (portraits[4][::-1, ::-1], np.hstack(portraits[:2])):
         for ours, theirs in zip(light.assess_all(photo), whole.assess_all(photo), strict=True):
             assert ours.score == pytest.approx(theirs.score, abs=2e-3) and ours.accept is None

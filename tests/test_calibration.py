@@ -47,12 +47,16 @@ def test_a_target_holds_on_new_people_nine_times_in_ten(design):
     from fiqa_lab.studies.calibration import Calibrator
     from fiqa_lab.studies.measures.verification import Trial
 
-    rng, target, everyone, rows = np.random.default_rng(0), 0.01, ("all", "all"), []
+    rng = np.random.default_rng(0)
+    target = 0.01
+    everyone = ("all", "all")
+    rows = []
     world = simulate(rng, SIZES[design](rng, 40))
     for _ in range(100):
         pairs, person, quality = simulate(rng, SIZES[design](rng, 1))
         compared = Comparisons.listed(pairs, person[pairs.a] == person[pairs.b], person)
-        operating, counted = OperatingPoint(0.01), np.ones(len(person), bool)
+        operating = OperatingPoint(0.01)
+        counted = np.ones(len(person), bool)
         trial = Trial(
             None, None, operating, {everyone: compared}, {}, operating.threshold(compared)
         )
@@ -67,7 +71,8 @@ def test_a_target_holds_on_new_people_nine_times_in_ten(design):
         again = fnmr(*simulate(rng, SIZES[design](rng, 1), 1), choice.threshold, trial.threshold)
         discard = np.mean(world[2] < choice.threshold)
         by_share = calibrator.by_discard(0.1)
-        share, near = next(calibrator.effects(by_share)), np.mean(world[2] < by_share.threshold)
+        share = next(calibrator.effects(by_share))
+        near = np.mean(world[2] < by_share.threshold)
         rows.append(
             {
                 "holds": true <= target,

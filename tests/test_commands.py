@@ -55,10 +55,8 @@ def test_calibrate_by_discard_then_apply(run, refused, people):
     words = ("calibrate", f"dataset.root={people}", "recognizer=tiny", "groups=[team]")
     assert "team: b" in run(*words, "target.discard=0.25")
     run("score", f"input={people}", "calibration=calibration.json")
-    table, effects = (
-        pd.read_csv("scores.csv"),
-        json.loads(Path("calibration.json").read_text())["effects"],
-    )
+    table = pd.read_csv("scores.csv")
+    effects = json.loads(Path("calibration.json").read_text())["effects"]
     assert table["accept"].sum() == 27 and not table["outside_calibration"].any()
     assert effects[2]["discard"] == pytest.approx(
         1 - table["accept"][table["image"].str[1].isin(list("1357"))].mean()

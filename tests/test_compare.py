@@ -24,8 +24,10 @@ AWKWARD = r"[a_b] & 50% #1 $x^2$ {~\input} <i>|*--* é ą α 日本"
 def simulate(name, seed):
     """Pairs whose similarity follows a true quality, which the scorers see through noise."""
     rng = np.random.default_rng(seed)
-    quality, names = rng.normal(size=1200), np.array([f"{name}{n}" for n in range(1200)])
-    a, others = np.arange(0, 1200, 2), rng.integers(600, size=(2, 3000)) * 2
+    quality = rng.normal(size=1200)
+    names = np.array([f"{name}{n}" for n in range(1200)])
+    a = np.arange(0, 1200, 2)
+    others = rng.integers(600, size=(2, 3000)) * 2
     others = others[:, others[0] < others[1]]
     mated = 2.9 + np.minimum(quality[a], quality[a + 1]) + 0.7 * rng.normal(size=600)
     pairs = pd.DataFrame(

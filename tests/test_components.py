@@ -64,7 +64,8 @@ def test_five_landmarks_need_no_download_and_decide_nothing(run, portraits):
     Image.new("RGB", (90, 90), "grey").save("in/e.png")
     run("score", "input=in", "out=plain.csv")
     assert "mesh=true" in run("score", "input=in", "components=true", "out=all.csv")
-    plain, table = pd.read_csv("plain.csv"), pd.read_csv("all.csv")
+    plain = pd.read_csv("plain.csv")
+    table = pd.read_csv("all.csv")
     pd.testing.assert_frame_equal(table[plain.columns], plain)
     assert not [name for name in table if name.split(".")[-1] in (*NEED_MESH, *NOT_COMPUTED)]
 

@@ -123,7 +123,8 @@ def test_weights_equal_really_repeating_people(convention):
 def test_long_lists_and_several_conventions_at_once(seed):
     pairs, mated, person, quality = random_case(seed, images=120)
     pairs.similarity[:] += np.random.default_rng(seed).random(len(pairs)) / 10
-    compared, grid = Comparisons.listed(pairs, mated, person), np.arange(17) / 20
+    compared = Comparisons.listed(pairs, mated, person)
+    grid = np.arange(17) / 20
     curves = CurveCalculator(compared, quality).curves(CONVENTIONS, OperatingPoint(0.1))
     for convention, curve in curves.items():
         expected = [obvious(pairs, mated, quality, convention, 0.1, r) for r in grid]
@@ -159,9 +160,11 @@ def test_a_constant_scorer_is_no_help(convention):
 @pytest.mark.parametrize("convention", CONVENTIONS)
 def test_keeping_only_the_hardest_pairs_changes_nothing(convention, monkeypatch):
     monkeypatch.setattr(module, "SIMILARITIES_PER_BLOCK", 3000)
-    rng, person = np.random.default_rng(0), np.arange(200) // 5
+    rng = np.random.default_rng(0)
+    person = np.arange(200) // 5
     unit = unit_length(rng.normal(size=(40, 8))[person] + rng.normal(size=(200, 8)))
-    members, quality = rng.random(200) < 0.9, rng.random(200)
+    members = rng.random(200) < 0.9
+    quality = rng.random(200)
     a, b = (np.flatnonzero(members)[side] for side in np.triu_indices(members.sum(), 1))
     full = Comparisons.listed(Pairs(a, b, (unit @ unit.T)[a, b]), person[a] == person[b], person)
     top = compare_all_pairs(unit, person, members, keep=1500)
@@ -197,7 +200,8 @@ def test_dasec_results_through_the_command(shared, run):
 
 def test_fold_accuracy_takes_its_threshold_from_the_other_folds():
     similarity = np.array([0.9, 0.8, 0.1, 0.2, 0.4, np.nan, 0.3, np.nan])
-    mated, fold = np.array([1, 1, 0, 0] * 2, bool), np.repeat([1, 2], 4)
+    mated = np.array([1, 1, 0, 0] * 2, bool)
+    fold = np.repeat([1, 2], 4)
     # Fold 2 gives 0.35, which is right on all of fold 1. Fold 1 gives 0.5, which rejects all of 2.
     assert fold_accuracy(similarity, mated, fold) == pytest.approx((1 + 0.5) / 2)
 
@@ -213,7 +217,8 @@ def test_true_accept_rate_and_rank_one():
 @pytest.mark.parametrize("wanted", [30, 10_000])
 def test_sampled_pairs_are_distinct_and_rightly_labelled(wanted):
     rng = np.random.default_rng(0)
-    person, members = rng.integers(8, size=60), rng.random(60) < 0.8
+    person = rng.integers(8, size=60)
+    members = rng.random(60) < 0.8
     pairs = sample_pairs(person, members, wanted, wanted, rng)
     rows = np.flatnonzero(members)
     possible = {(a, b): person[a] == person[b] for a in rows for b in rows if a < b}

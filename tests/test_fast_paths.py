@@ -75,7 +75,8 @@ def test_the_cosines_gradient_equals_autograds(name, size):
 def test_prelu_as_convolutions_is_the_same_function():
     torch.manual_seed(0)
     layers = nn.Conv2d(3, 16, 3), nn.PReLU(16), nn.Flatten(), nn.Linear(576, 5), nn.PReLU(5)
-    network, x = nn.Sequential(*layers).requires_grad_(False), torch.randn(2, 3, 8, 8)
+    network = nn.Sequential(*layers).requires_grad_(False)
+    x = torch.randn(2, 3, 8, 8)
     network[1].weight.uniform_(-2, 2)
     graph = prelu.with_prelu_rewritten(engine.to_onnx(network, x, input_names=["x"]))
     assert [node.op_type for node in onnx.load_from_string(graph).graph.node].count("PRelu") == 1
@@ -85,8 +86,10 @@ def test_prelu_as_convolutions_is_the_same_function():
 
 def test_area_resizing_equals_pytorchs():
     images = np.random.default_rng(0).integers(256, size=(2, 40, 70, 3), dtype="u1")
-    which, boxes = np.array([1, 0, 1]), np.array([[0, 0, 70, 40], [3, 9, 8, 31], [69, 39, 70, 40]])
-    pixels, areas = torch.from_numpy(images).permute(0, 3, 1, 2).float(), AreaResizer(images)
+    which = np.array([1, 0, 1])
+    boxes = np.array([[0, 0, 70, 40], [3, 9, 8, 31], [69, 39, 70, 40]])
+    pixels = torch.from_numpy(images).permute(0, 3, 1, 2).float()
+    areas = AreaResizer(images)
     whole = F.interpolate(pixels, (12, 24), mode="area")
     assert areas.resize_images(12, 24) == pytest.approx(whole.numpy(), abs=1e-3)
     found = areas.resize_boxes(which, boxes, 12)

@@ -70,7 +70,8 @@ def area(folder, scorer):
 
 
 def test_fingerprints_differ_just_where_a_plain_comparison_says():
-    rng, values = np.random.default_rng(0), [None, False, 2, 0.5, "a", [1], {"x": 0}, {"x": None}]
+    rng = np.random.default_rng(0)
+    values = [None, False, 2, 0.5, "a", [1], {"x": 0}, {"x": None}]
 
     def drawn():
         keys = [key for key in ("kind", "range", "source") if rng.random() < 0.6]

@@ -34,7 +34,8 @@ def test_each_job_has_its_own_settings_and_folder():
         "out=o",
     )
     assert list(found) == [f"{d}/train_seed_{s}" for d in ("lfw", "gate") for s in (1, 2)]
-    first, last = found["lfw/train_seed_1"], found["gate/train_seed_2"]
+    first = found["lfw/train_seed_1"]
+    last = found["gate/train_seed_2"]
     assert (first.dataset.root, last.dataset.root, last.dataset.title) == ("L", "a, b", "gate")
     assert first.dataset.split == last.dataset.split == "test" and first.seed == last.seed == 0
     assert last.scorer.ours.weights == "m/2/model.ckpt" and last.out == "o/gate/train_seed_2"

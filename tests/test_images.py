@@ -25,7 +25,8 @@ INSIGHTFACE = Path(find_spec("insightface").origin).parent / "data/images"
 
 def test_one_face_scores_alike_in_every_format(portraits):
     face = Image.fromarray(portraits[0])
-    grey, exif = face.convert("L"), Image.Exif()
+    grey = face.convert("L")
+    exif = Image.Exif()
     exif[0x0112] = 6
     Path("in").mkdir()
     face.save("in/plain.png")
@@ -130,7 +131,8 @@ def test_every_face_and_the_best_of_each_folder(people):
     table = fiqa_lab.score([INSIGHTFACE / "t1.jpg", np.zeros((99, 99, 3), "u1")], faces="all")
     assert list(table["status"]) == ["ok"] * 6 + ["no_face"] and table["score"].nunique() == 6
     assert list(table["face"][:6]) == list(range(6)) and table["face"].isna().iloc[6]
-    everything, best = fiqa_lab.score(people), fiqa_lab.score(people, best=True)
+    everything = fiqa_lab.score(people)
+    best = fiqa_lab.score(people, best=True)
     assert list(best["score"]) == list(
         everything.groupby(everything["image"].str[:2])["score"].max()
     )

@@ -36,7 +36,9 @@ def no_report(monkeypatch):
 
 @pytest.mark.parametrize("mode", ["sampled", "all"])
 def test_the_pairs_of_only_the_whole_set_and_one_group_are_held(mode, one_core, monkeypatch):
-    compare, made, held = StudyProtocol.compare, [], []
+    compare = StudyProtocol.compare
+    made = []
+    held = []
 
     def watched(*arguments):
         gc.collect(0)
@@ -53,7 +55,9 @@ def test_the_pairs_of_only_the_whole_set_and_one_group_are_held(mode, one_core, 
 
 
 def test_one_recognisers_embeddings_are_held_at_a_time(refused, tmp_path, monkeypatch):
-    images, infer, held = 1000, Study.infer, []
+    images = 1000
+    infer = Study.infer
+    held = []
     words = simulated.study_on_disk(tmp_path, images, recognizers=3)
     monkeypatch.setenv("FIQA_LAB_CONF", str(tmp_path / "conf"))
 
@@ -77,7 +81,9 @@ def test_one_recognisers_embeddings_are_held_at_a_time(refused, tmp_path, monkey
 
 
 def test_a_row_file_is_like_a_list():
-    rng, ours, plain = np.random.default_rng(0), RowFile(20), [None] * 20
+    rng = np.random.default_rng(0)
+    ours = RowFile(20)
+    plain = [None] * 20
     for row in rng.integers(20, size=60):
         ours[row] = plain[row] = rng.choice([None, b"", rng.bytes(rng.integers(1, 50))])
         assert list(ours) == plain

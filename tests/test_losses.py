@@ -27,7 +27,8 @@ from fiqa_lab.models.loading import EpochOrder, SeededSamples, balancing_probabi
 from fiqa_lab.nets.architectures import unet
 
 T = torch.tensor
-COSINES, PERSON = T([[0.8, 0.1, -0.2], [0.3, -0.4, 0.5], [-0.3, -0.1, 0.6]]), T([0, 1, 2])
+COSINES = T([[0.8, 0.1, -0.2], [0.3, -0.4, 0.5], [-0.3, -0.1, 0.6]])
+PERSON = T([0, 1, 2])
 
 
 def cross_entropy(row, own, logit):
@@ -64,7 +65,8 @@ def test_crfiqa():
     assert crfiqa.certainty_ratio(COSINES, PERSON).tolist() == pytest.approx(targets)
     assert crfiqa.certainty_ratio(COSINES, PERSON, shifted=False)[0] == pytest.approx(8)
     assert not crfiqa.certainty_ratio(COSINES.clone().requires_grad_(), PERSON).requires_grad
-    quality, total = [0.5, 0.9, 0.6], 0
+    quality = [0.5, 0.9, 0.6]
+    total = 0
     for own, (row, q, target) in enumerate(zip(COSINES.tolist(), quality, targets, strict=True)):
         gap = abs(q - target)
         total += cross_entropy(row, own, math.cos(math.acos(row[own]) + 0.5)) + 10 * (
@@ -85,7 +87,8 @@ def test_carpms_running_label_is_each_images_mean_ratio():
 
 
 def test_magface():
-    norms, total = T([30.0, 5, 90], requires_grad=True), 0
+    norms = T([30.0, 5, 90], requires_grad=True)
+    total = 0
     for own, (row, a) in enumerate(zip(COSINES.tolist(), (30, 10, 90), strict=True)):
         logit = (
             math.cos(math.acos(row[own]) + 0.45 + 0.35 * (a - 10) / 100)
@@ -112,7 +115,8 @@ def test_ranking():
 def test_the_diffusion_input():
     one = torch.ones(2, 1, 1, 1)
     found = ddpm.corrupt(unet.noise_schedule(), one, -one, T([0, 99]), 2 * one).flatten()
-    blends, levels = (1, 1 - 2 * math.sin(math.pi * 99 / 200)), (0.99995872, 0.97209274)
+    blends = (1, 1 - 2 * math.sin(math.pi * 99 / 200))
+    levels = (0.99995872, 0.97209274)
     assert found.tolist() == pytest.approx(
         [a**0.5 * x + 2 * (1 - a) ** 0.5 for x, a in zip(blends, levels, strict=True)], abs=1e-4
     )
@@ -131,7 +135,8 @@ def test_ediffiqa():
 
 def test_faceqnet_labels():
     unit = np.array([[1, 0], [0.6, 0.8], [0, 1], [1, 0], [0.8, 0.6]])
-    person, source = np.array([0, 0, 0, 1, 0]), np.array([0, 1, 2, 3, 1])
+    person = np.array([0, 0, 0, 1, 0])
+    source = np.array([0, 1, 2, 3, 1])
     labels = faceqnet.similarity_to_best(unit, person, source, np.array([1, 5, 2, np.nan, np.nan]))
     assert labels == pytest.approx([0.6, np.nan, 0.8, np.nan, np.nan], nan_ok=True)
 
@@ -141,7 +146,9 @@ def test_pairwise_losses():
         (0.01 + 0.09) / 2
     )
 
-    a, b, variance = torch.randn(3, 4), torch.randn(3, 4), torch.rand(3, 2, 4) + 0.1
+    a = torch.randn(3, 4)
+    b = torch.randn(3, 4)
+    variance = torch.rand(3, 2, 4) + 0.1
     likelihood = (
         torch.distributions.Normal(b, variance.sum(1).sqrt()).log_prob(a).sum(1).mean().item()
     )
@@ -160,7 +167,8 @@ def test_imitation():
 
 
 def test_swifts_cost_loss():
-    logarithms, costs = T([[1.0, 2]]).log(), T([[0.0, 4]])
+    logarithms = T([[1.0, 2]]).log()
+    costs = T([[0.0, 4]])
     loss = swift.cost_loss(logarithms, costs, T([[0.2, 1]]))
     assert loss.item() == pytest.approx(0.2 * 1 + (2 - 4 + 4 * math.log(4 / 2)))
 

@@ -85,7 +85,8 @@ def adaface():
 
 
 def senet():
-    keys, inputs = conv("conv1_7x7_s2", 64, 3, 7) | bn("conv1_7x7_s2_bn", 64), 64
+    keys = conv("conv1_7x7_s2", 64, 3, 7) | bn("conv1_7x7_s2_bn", 64)
+    inputs = 64
     for stage, count, w in ((2, 3, 64), (3, 4, 128), (4, 6, 256), (5, 3, 512)):
         for block in range(1, count + 1):
             at = f"conv{stage}_{block}_"
@@ -100,7 +101,8 @@ def senet():
 
 
 def vgg():
-    keys, inputs = {}, 3
+    keys = {}
+    inputs = 3
     for group, (count, width) in enumerate(((2, 64), (2, 128), (3, 256), (3, 512), (3, 512)), 1):
         for layer in range(1, count + 1):
             keys |= conv(f"conv{group}_{layer}", width, inputs, 3, True)
@@ -135,7 +137,8 @@ def official_unet():
         | linear("time_mlp.3", 512, 512)
     )
     for level, (a, b) in enumerate(((128, 128), (128, 256), (256, 512), (512, 1024))):
-        down, up = f"downs.{level}", f"ups.{3 - level}"
+        down = f"downs.{level}"
+        up = f"ups.{3 - level}"
         keys |= res(f"{down}.0", a, a) | res(f"{down}.1", a, a) | attention(f"{down}.2", a)
         keys |= conv(f"{down}.3", b, a, 3 if level == 3 else 4, True)
         keys |= res(f"{up}.0", a + b, b) | res(f"{up}.1", a + b, b) | attention(f"{up}.2", b)
@@ -248,7 +251,8 @@ def test_the_official_unet(parts):
 
 @pytest.mark.parametrize("full", [False, True])
 def test_attention_against_its_definition(full):
-    layer, x = unet.Attention(8, full), torch.randn(2, 8, 3, 5)
+    layer = unet.Attention(8, full)
+    x = torch.randn(2, 8, 3, 5)
     q, k, v = (part.reshape(2, 4, 32, 15) for part in layer.to_qkv(x).chunk(3, 1))
     if full:
         weights = (
@@ -266,10 +270,14 @@ def test_the_diffusion_schedule_and_its_reverse_step():
     assert level[[0, 5, 99]].tolist() == pytest.approx(
         [0.99995872, 0.99967947, 0.97209274], abs=1e-6
     )
-    y, noise, times = torch.rand(1, 3, 4, 4), torch.randn(4, 1, 3, 4, 4), []
+    y = torch.rand(1, 3, 4, 4)
+    noise = torch.randn(4, 1, 3, 4, 4)
+    times = []
     found = unet.restore(lambda x, t: times.append(t.item()) or 1.5 * x, steps, y, 4, noise)
     for t in range(4, 0, -1):
-        clean, now, before = (1.5 * y).clamp(-1, 1), level[t], level[t - 1]
+        clean = (1.5 * y).clamp(-1, 1)
+        now = level[t]
+        before = level[t - 1]
         variance = (1 - now / before) * (1 - before) / (1 - now)
         direction = (y - now.sqrt() * clean) / (1 - now).sqrt()
         y = (

@@ -22,7 +22,8 @@ def training(people):
 
 def test_prefiqs_equals_pytorchs_global_pruning(parts):
     scorer = parts("scorer=prefiqs", "scorer.prefiqs.share=0.4").scorer("prefiqs", "tiny")
-    faces, whole = Faces(sample_faces(112)[:3], scorer.recognizer), scorer.recognizer.network
+    faces = Faces(sample_faces(112)[:3], scorer.recognizer)
+    whole = scorer.recognizer.network
     thinned = copy.deepcopy(whole)
     layers = [m for m in thinned.modules() if isinstance(m, torch.nn.Conv2d | torch.nn.Linear)]
     prune.global_unstructured([(m, "weight") for m in layers], prune.L1Unstructured, amount=0.4)
@@ -40,7 +41,8 @@ def test_prefiqs_prunes_no_more_than_a_compact_network_bears(parts, shared):
 
 def test_froqs_label_is_the_mean_of_three_cosines(parts):
     recognizer = parts().recognizer("tiny")
-    x, noise = to_tensor(sample_faces(112)[:1], "cpu"), torch.randn(2, 3, 112, 112)
+    x = to_tensor(sample_faces(112)[:1], "cpu")
+    noise = torch.randn(2, 3, 112, 112)
 
     def cosine(image):  # in -1..1
         return F.cosine_similarity(*(recognizer.network(v) for v in (x, (image + 1) / 2))).item()
@@ -69,7 +71,9 @@ def test_froq_scores_by_the_norms_of_the_unchanged_recogniser(training, run, ref
     labels = pd.read_csv("model/labels.csv").dropna()
     assert list(labels["split"]) == ["train"] * 8
     scorer = parts("scorer=froq", "scorer.froq.weights=model/model.ckpt").scorer("froq", None)
-    layers, network, norms = scorer.network.head.layers, parts().recognizer("tiny").network, []
+    layers = scorer.network.head.layers
+    network = parts().recognizer("tiny").network
+    norms = []
     for name in layers:
         module = network.backbone.get_submodule(name)
         module.register_forward_hook(lambda _, __, out: norms.append(out.square().sum().sqrt()))
@@ -81,8 +85,10 @@ def test_froq_scores_by_the_norms_of_the_unchanged_recogniser(training, run, ref
 
 
 def test_carpm_regresses_on_the_mean_of_each_images_ratios(training, run, monkeypatch):
-    ratios, labels = {}, {}
-    classified, loss = crfiqa.CrFiqa.classify, crfiqa.crfiqa_loss
+    ratios = {}
+    labels = {}
+    classified = crfiqa.CrFiqa.classify
+    loss = crfiqa.crfiqa_loss
     batches = []
 
     def watched_loss(quality, label, cosines, person, *constants):

@@ -33,7 +33,8 @@ def faces():
 
 def exported(network, function, example=None, free=True, **more):
     module = torch.nn.Module()
-    module.network, module.forward = network, function
+    module.network = network
+    module.forward = function
     example = torch.rand(1, 3, 112, 112) if example is None else example
     axes = {"x": {0: "n"}} if free else None
     graph = to_onnx(module.eval(), example, input_names=["x"], dynamic_axes=axes, **more)

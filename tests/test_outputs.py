@@ -173,7 +173,9 @@ def test_a_failed_sheet_leaves_the_earlier_table(people, run, refused, monkeypat
 
 def test_a_write_past_the_file_size_limit_keeps_the_earlier_study(study, run, refused, monkeypatch):
     run(*study, "out=o")
-    before, measure, limits = contents(), quality.measure, resource.getrlimit(resource.RLIMIT_FSIZE)
+    before = contents()
+    measure = quality.measure
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def then_limit(*arguments):
         resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
@@ -220,7 +222,8 @@ def test_a_kill_at_any_move_shows_no_half_study_and_loses_none():
 
 
 def test_of_two_runs_with_one_out_the_second_is_refused(study, run, monkeypatch):
-    measure, second = quality.measure, []
+    measure = quality.measure
+    second = []
 
     def meanwhile(*arguments):
         words = [sys.executable, "-m", "fiqa_lab", *study, "out=./o/", "erc.limits=[0.1]"]

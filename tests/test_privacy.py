@@ -89,7 +89,8 @@ def test_no_byte_that_a_server_gets_tells_of_a_folder_or_a_person(
     training = "model.epochs=1", "model.epoch_size=8"
     run("train", *data, *training, f"out={home.parent}/m")
 
-    sent, send = [], requests.Session.send
+    sent = []
+    send = requests.Session.send
 
     def record(session, request, **settings):
         body = request.body or b""

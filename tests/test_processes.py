@@ -46,10 +46,8 @@ def test_two_processes_score_every_image_once_and_quietly(people, fresh_cache):
     shutil.copytree(people, "set")
     Path("set/p3/broken.jpg").touch()
     done = command("score", "input=set", "scorer=serfiq", "recognizer=tiny", *TWO)
-    expected, found = (
-        fiqa_lab.score("set", scorer="serfiq", recognizer="tiny"),
-        pd.read_csv("scores.csv"),
-    )
+    expected = fiqa_lab.score("set", scorer="serfiq", recognizer="tiny")
+    found = pd.read_csv("scores.csv")
     assert (
         found[["image", "status"]].to_numpy().tolist()
         == expected[["image", "status"]].to_numpy().tolist()
@@ -188,7 +186,8 @@ def postgres():
 def test_a_server_gets_no_faces_unasked_and_may_go_away(
     postgres, run, refused, people, tmp_path, monkeypatch
 ):
-    port, words = free_port(), " ".join(COMPOSE["mlflow"]["entrypoint"])
+    port = free_port()
+    words = " ".join(COMPOSE["mlflow"]["entrypoint"])
     for old, new in {
         "db:5432": f"127.0.0.1:{postgres}",
         "=/artifacts": f"={tmp_path}/artifacts",

@@ -136,7 +136,8 @@ def test_calibrate_and_eval_give_each_network_its_own_crop(shared, people, run):
     words = "dataset=folder", f"dataset.root={people}", "recognizer=facenet_casia", "scorer=norm"
     run("eval", *words, "erc.resamples=0", "out=o")
     run("calibrate", *words, "target.discard=0.25")
-    row, saved = pd.read_csv("o/verification.csv").iloc[0], Path("calibration.json").read_text()
+    row = pd.read_csv("o/verification.csv").iloc[0]
+    saved = Path("calibration.json").read_text()
     assert json.loads(saved)["match_threshold"] == pytest.approx(row["threshold"])
     assert effects().at["all", "fnmr_before"] == pytest.approx(row["fnmr"])
     assert rejected(people).sum() == 9

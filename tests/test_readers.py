@@ -61,9 +61,11 @@ def test_xqlfw_and_a_partial_copy(tmp_path, shots):
 def test_pair_lists_round_trip_and_damage_is_named(seed):
     rng = np.random.default_rng(seed)
     folds, size = rng.integers(1, 5, 2)
-    rows, lines = [], [f"{folds} {size}"]
+    rows = []
+    lines = [f"{folds} {size}"]
     for index in range(2 * folds * size):
-        (i, j), mated = rng.integers(1, 600, 2), index // size % 2 == 0
+        (i, j) = rng.integers(1, 600, 2)
+        mated = index // size % 2 == 0
         rows.append(
             [f"A_b_{i:04}", f"{'A_b' if mated else 'C'}_{j:04}", mated, index // (2 * size) + 1]
         )
@@ -180,7 +182,8 @@ def test_a_packs_scores_are_named_by_position(run, shots):
     layouts.write(Path("crfiqa.txt"), lines)
     words = "dataset=bin", "dataset.path=a.bin", "scorer=file", "scorer.file.path=crfiqa.txt"
     printed = run("eval", *words, "recognizer=tiny", "erc.resamples=0", "out=o")
-    dataset, scores = bin_pack.read("a.bin"), pd.read_csv("o/scores.csv")
+    dataset = bin_pack.read("a.bin")
+    scores = pd.read_csv("o/scores.csv")
     shown = [order[images.index(dataset.read(name))] for name in scores["image"]]
     assert list(scores["score"]) == [10 * p + n for p, n in shown] and len(shown) == 5
     assert "match no image" not in printed
@@ -227,7 +230,8 @@ def test_scface(tmp_path, shots):
 def test_packs_round_trip(seed, tmp_path):
     rng = np.random.default_rng(seed)
     distinct = [rng.bytes(rng.integers(1, 40)) for _ in range(12)]
-    images, flags = [distinct[i] for i in rng.integers(12, size=40)], rng.random(20) < 0.5
+    images = [distinct[i] for i in rng.integers(12, size=40)]
+    flags = rng.random(20) < 0.5
     stored = [np.frombuffer(image, "u1").copy() for image in images] if seed % 2 else images
     path = layouts.pack(
         tmp_path / "a.bin", stored, flags if seed % 3 else flags.tolist(), 2 + seed // 2
@@ -317,7 +321,9 @@ def test_a_pack_and_a_record_set_run_through_eval(run, shots, tmp_path):
 def test_cfp_agrees_with_its_table_and_looks_its_numbers_up(shared):
     dataset = cfp.read(shared / "data")
     expected = pd.read_csv(shared / "data/cfp/images.csv", dtype=str).sort_values("image")
-    columns, images, pairs = ["image", "identity", "pose"], dataset.images, dataset.pairs
+    columns = ["image", "identity", "pose"]
+    images = dataset.images
+    pairs = dataset.pairs
     assert images[columns].to_numpy().tolist() == expected[columns].to_numpy().tolist()
     known = expected["split"].notna().to_numpy()
     assert list(images["split"][known]) == list(expected["split"][known])

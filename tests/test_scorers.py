@@ -192,10 +192,8 @@ def test_an_arcface_shaped_onnx_file_supports_dropout_and_gradients(
         "scorer=[serfiq,faceqan_quick]",
         "scorer.serfiq.passes=4",
     )
-    faces, dropout = (
-        Faces(crops[:1], chosen.recognizer("arcface")),
-        chosen.scorer("serfiq", "arcface"),
-    )
+    faces = Faces(crops[:1], chosen.recognizer("arcface"))
+    dropout = chosen.scorer("serfiq", "arcface")
     found = dropout(faces).item()
     assert found == pytest.approx(
         baselines.serfiq(network, faces.tensor, dropout.masks.view(4, 512, 7, 7)), abs=1e-4

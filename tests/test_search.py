@@ -63,7 +63,8 @@ def centre(result):
 def test_each_face_is_found_once_whatever_its_size(assessor, portraits):
     places = [(1900, 1600, 1300), (3700, 350, 260), (250, 2700, 70)]
     photo = jpeg(scene((4000, 3000), *((portraits[1], *place) for place in places)))
-    subject, everyone = assessor.assess(photo), assessor.assess_all(photo)
+    subject = assessor.assess(photo)
+    everyone = assessor.assess_all(photo)
     assert len(everyone) == 3 and everyone[0] == subject
     for x, y, width in places:
         assert min(np.abs(centre(found) - (x, y)).max() for found in everyone) < width / 3
@@ -97,7 +98,8 @@ def test_things_are_no_faces(assessor):
 
 
 def test_an_ordinary_photograph_takes_one_whole_look(assessor, portraits, monkeypatch):
-    detector, looks = assessor.aligner.detector, []
+    detector = assessor.aligner.detector
+    looks = []
     find = detector.find
     monkeypatch.setattr(detector, "find", lambda x, device: looks.extend(x) or find(x, device))
     assert assessor.assess(scene((640, 480), (portraits[0], 320, 240, 130))).status == "ok"
@@ -126,7 +128,8 @@ def test_score_says_that_it_turned_and_measures_upright(run, portraits):
 
 @pytest.mark.parametrize("quarters", [1, 2, 3])
 def test_a_box_is_cropped_upright(quarters, portraits):
-    photo, aligner = portraits[0][:, 30:], Aligner("box", None, box=1.1)
+    photo = portraits[0][:, 30:]
+    aligner = Aligner("box", None, box=1.1)
     row = np.r_[20, 30, 110, 150, 1, TEMPLATE.view(float)].astype("f4")
     turned = Face(turned_rows(row[None], quarters, photo.shape)[0])
     crop = aligner.crop(np.ascontiguousarray(np.rot90(photo, quarters)), turned, 112)
@@ -136,12 +139,15 @@ def test_a_box_is_cropped_upright(quarters, portraits):
 @pytest.mark.parametrize("orientation", [1, 6])
 def test_a_large_jpeg_is_never_decoded_whole(orientation, portraits, monkeypatch):
     photo = scene((3001, 4003), (portraits[1], 1500, 2000, 1700))
-    tags, reductions, reduced = Image.Exif(), [], images._reduced_jpeg
+    tags = Image.Exif()
+    reductions = []
+    reduced = images._reduced_jpeg
     tags[0x0112] = orientation
     data = jpeg(np.rot90(photo) if orientation == 6 else photo, exif=tags)
     monkeypatch.setattr(images, "_reduced_jpeg", lambda d, n: reductions.append(n) or reduced(d, n))
     assessor = _LOADED.get("mtcnn") or Assessor.load()
-    quick, whole = assessor.assess(data), assessor.assess(images.decode_image(data))
+    quick = assessor.assess(data)
+    whole = assessor.assess(images.decode_image(data))
     assert reductions == [4]
     assert np.abs(np.subtract(quick.landmarks, whole.landmarks)).max() < 12
     crops = (
@@ -179,7 +185,8 @@ def test_scrfd_matches_insightface_and_tiles_an_export_of_one_size(shared, portr
     onnx.save(model, "fixed.onnx")
     fixed = load_scrfd(Path("fixed.onnx"))
     wide = scene((1500, 700), *((portraits[1], x, 560, 70) for x in (200, 560, 1040, 1400)))
-    (expected,), (tiled,) = free.find([wide], "cpu"), fixed.find([wide], "cpu")
+    (expected,) = free.find([wide], "cpu")
+    (tiled,) = fixed.find([wide], "cpu")
     assert fixed.tiled and not free.tiled and len(expected) == 4
     assert np.sort(tiled[:, 0]) == pytest.approx(np.sort(expected[:, 0]), abs=3)
 
@@ -195,7 +202,9 @@ def test_another_models_file_is_refused(name, shared):
 def test_centerface_reads_its_maps_with_y_first():
     """Worked by hand: a face 40 high and 24 wide, from the cell in row 5 and column 10."""
     heat, size, offset, points = (np.zeros((1, n, 16, 24), "f4") for n in (1, 2, 2, 10))
-    heat[0, 0, 5, 10], size[0, :, 5, 10], offset[0, :, 5, 10] = 0.9, np.log([10, 6]), (0.5, -0.25)
+    heat[0, 0, 5, 10] = 0.9
+    size[0, :, 5, 10] = np.log([10, 6])
+    offset[0, :, 5, 10] = (0.5, -0.25)
     points[0, :2, 5, 10] = 0.5, 0.25
     detector = CenterFace(lambda x, device: (heat, size, offset, points), threshold=0.35)
     ((face,),) = detector.find([np.zeros((60, 90, 3), "u1")], "cpu")

@@ -84,7 +84,8 @@ def pictures(portraits):
 
 
 def test_it_answers_as_the_assessor_does(url, gate, pictures, portraits):
-    assessor, decisions = Assessor.load(gate), []
+    assessor = Assessor.load(gate)
+    decisions = []
     for pixels in pictures.values():
         found = requests.post(f"{url}/assess", (data := encoded(pixels))).json()
         expected = assessor.assess(data)
@@ -118,7 +119,8 @@ def test_too_many_bytes_or_pixels(url):
 
 
 def test_bad_input_never_gives_a_500_and_nothing_is_kept_or_logged(gate, pictures, tmp_path):
-    rng, face = np.random.default_rng(0), pictures["good"][::2, ::2]
+    rng = np.random.default_rng(0)
+    face = pictures["good"][::2, ::2]
     whole = [encoded(face, kind) for kind in ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP")]
     unreadable = [b"", b"{}", str(gate).encode(), rng.bytes(999), *(x[:200] for x in whole)]
     odd = [encoded(np.zeros(shape, "u1"), "PNG") for shape in ((1, 1), (1, 30000), (9000, 2, 4))]
@@ -163,7 +165,9 @@ GREY = encoded(np.full((8, 8, 3), 200, "u1"), "PNG")
 
 
 def test_a_full_queue_is_refused_while_the_health_check_answers():
-    assessor, release, seen = Assessor.load(GREY_GATE), threading.Event(), []
+    assessor = Assessor.load(GREY_GATE)
+    release = threading.Event()
+    seen = []
     assess = assessor.assess
     assessor.assess = lambda data: (seen.append(data), release.wait(30), assess(data))[-1]
     with in_a_thread(assessor, workers=1, queue=2) as url, ThreadPoolExecutor() as pool:
@@ -251,7 +255,8 @@ def phone(url, pictures):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET + camera)
         page = browser.new_page(viewport={"width": 360, "height": 640}, is_mobile=True)
-        asked, errors = [], []
+        asked = []
+        errors = []
         page.on("request", lambda request: asked.append(request.url))
         page.on("pageerror", lambda error: errors.append(error))
         page.on(

@@ -89,7 +89,8 @@ def test_every_key_of_a_part_is_an_argument_that_its_class_uses(group):
     elsewhere |= {"defaults", "box", "square", "detector", *config.DESCRIPTIONS}
     for name in config.choices(group):
         entry = config.load(group, name)
-        keys, used = entry.keys() - elsewhere, set()
+        keys = entry.keys() - elsewhere
+        used = set()
         if keys:
             maker = get_object(entry["_target_"])
             source = inspect.getsource(maker.__init__ if inspect.isclass(maker) else maker)
@@ -180,7 +181,8 @@ def test_a_checkpoint_is_scored_on_the_crop_that_it_was_trained_on(train, run):
     crop = "aligner=mtcnn_crop", "aligner.mtcnn_crop.box=1.6"
     run(*train, *crop, "model.head_lr=0.01")
     use = "scorer=sdd", "scorer.sdd.weights=runs/sdd/model.ckpt"
-    found, expected = fiqa_lab.score("set/p0", *use), fiqa_lab.score("set/p0", *use, *crop)
+    found = fiqa_lab.score("set/p0", *use)
+    expected = fiqa_lab.score("set/p0", *use, *crop)
     assert found.equals(expected)
     for other in ("aligner=mtcnn", "aligner=mtcnn_crop"):
         assert not np.allclose(fiqa_lab.score("set/p0", *use, other)["score"], found["score"])

@@ -53,7 +53,8 @@ def changed(labels, **people):
 def data(folder=Path(), marked_down=PERSON % 2, named=True, **columns):
     """Two images a person, with a matcher's results and a score that marks some people down."""
     folder.mkdir(parents=True, exist_ok=True)
-    rng, first = np.random.default_rng(0), 2 * PERSON
+    rng = np.random.default_rng(0)
+    first = 2 * PERSON
     quality = rng.normal(size=2 * PEOPLE) - 1.2 * np.repeat(marked_down, 2)
     worse = np.minimum(quality[first], quality[first + 1])
     mated = {

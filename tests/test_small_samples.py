@@ -22,7 +22,8 @@ from fiqa_lab.studies.results import Results, where
 def listed(mated, non_mated):
     """Comparisons with these similarities, in which no image is used twice."""
     similarity = np.r_[mated, non_mated]
-    rows, same = np.arange(len(similarity)), np.arange(len(similarity)) < len(mated)
+    rows = np.arange(len(similarity))
+    same = np.arange(len(similarity)) < len(mated)
     person = np.c_[2 * rows, 2 * rows + ~same].ravel()
     return Comparisons.listed(Pairs(2 * rows, 2 * rows + 1, similarity), same, person)
 
@@ -56,7 +57,8 @@ def test_a_threshold_is_given_only_where_it_is_near_its_fmr_on_new_pairs(pairs, 
 
 def test_a_refitted_curve_ends_where_too_few_pairs_are_left():
     rng = np.random.default_rng(0)
-    compared, quality = listed(rng.random(200), rng.random(200)), rng.random(800)
+    compared = listed(rng.random(200), rng.random(200))
+    quality = rng.random(800)
     curve = CurveCalculator(compared, quality).curve("refit", OperatingPoint(0.01))
     worse = np.minimum(quality[::2], quality[1::2])
     cuts = np.sort(worse)[np.arange(20) * 20]
@@ -71,7 +73,8 @@ def test_no_fnmr_is_promised_without_a_threshold():
 
 
 def test_rank_one_needs_a_rival_and_counts_only_enrolled_people():
-    unit, person = np.eye(3)[[0, 1, 0, 1, 2]], np.array([0, 1, 0, 1, 2])
+    unit = np.eye(3)[[0, 1, 0, 1, 2]]
+    person = np.array([0, 1, 0, 1, 2])
     probes = np.arange(5) >= 2
     assert rank_one(unit, person, np.arange(5) < 2, probes) == 1  # person 2 could match nobody
     assert np.isnan(rank_one(unit, person, np.arange(5) < 1, probes))
@@ -85,7 +88,8 @@ def test_validation_figures_of_a_handful_of_faces():
     embeddings = np.random.default_rng(0).normal(size=(12, 4))
     assert np.isnan(measure(validation.FNMRAtFMR(1e-3), embeddings, np.arange(12) // 4))
     # Two groups are scored alike. A third, of one face, must not make that look unfair.
-    quality, group = np.r_[1:21, 1:21, 0], np.r_[[0] * 20, [1] * 20, 2]
+    quality = np.r_[1:21, 1:21, 0]
+    group = np.r_[[0] * 20, [1] * 20, 2]
     assert measure(validation.SQFR(), quality, group) == 1
     assert measure(validation.MeanDiscardGap(), quality, group) == 0
     assert np.isnan(measure(validation.MeanDiscardGap(), quality[:20], group[:20]))
@@ -93,7 +97,8 @@ def test_validation_figures_of_a_handful_of_faces():
 
 def sparse_list(identities):
     """Like LFW's: ten folds of 300 mated and 300 non-mated pairs, which share few images."""
-    rng, person = np.random.default_rng(0), np.arange(6000) // 2
+    rng = np.random.default_rng(0)
+    person = np.arange(6000) // 2
     first = np.arange(0, 6000, 2)
     strangers = (first + 2 * rng.integers(1, 3000, 3000) + 1) % 6000
     pairs = pd.DataFrame({"a": np.r_[first, first], "b": np.r_[first + 1, strangers]})

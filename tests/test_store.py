@@ -78,7 +78,8 @@ def test_a_scorer_added_later_reads_the_kept_feature_maps(run, people, passes, f
 
 
 def test_feature_maps_keep_to_their_budget(fresh_cache):
-    maps, images = np.random.default_rng(0).random((4, 100, 250), "f4"), [b"a", b"b", b"c", b"d"]
+    maps = np.random.default_rng(0).random((4, 100, 250), "f4")
+    images = [b"a", b"b", b"c", b"d"]
     old, recent, mine = (FeatureMaps(key, 1e-3, [key]) for key in map(cache.cache_key, "abc"))
     for age, store in enumerate((old, recent, mine)):
         store.put(images, maps)  # 0.4 of the 1 MB
@@ -92,7 +93,8 @@ def test_feature_maps_keep_to_their_budget(fresh_cache):
 
 
 def test_a_file_that_another_run_deletes_counts_as_absent(fresh_cache, monkeypatch):
-    store, connect = cache.Cache("key"), sqlite3.connect
+    store = cache.Cache("key")
+    connect = sqlite3.connect
     store.put({b"a": b"1"})
 
     def then_delete(*args, **kwargs):
@@ -107,7 +109,8 @@ def test_a_file_that_another_run_deletes_counts_as_absent(fresh_cache, monkeypat
 
 
 def test_training_hashes_each_file_once(run, people, monkeypatch):
-    hashed, original = Counter(), photos.Photos._hash
+    hashed = Counter()
+    original = photos.Photos._hash
     monkeypatch.setattr(
         photos.Photos, "_hash", lambda self, name: hashed.update([name]) or original(self, name)
     )
@@ -149,7 +152,8 @@ def test_an_interrupted_run_resumes(people, passes, monkeypatch):
 
 
 def test_damage_is_recomputed_and_the_cache_is_private(people, fresh_cache, run):
-    expected, folder = serfiq(people / "p0"), fresh_cache / "results"
+    expected = serfiq(people / "p0")
+    folder = fresh_cache / "results"
     assert folder.stat().st_mode & 0o077 == 0
     for file in folder.iterdir():
         with sqlite3.connect(file) as database:

@@ -194,9 +194,11 @@ def test_the_alignment_study_on_scfaces_layout(run, mlflow, shots, tmp_path):
         .pivot(index="image", columns="aligner", values="score")
         .dropna()
     )
-    aligned, cropped = scores["mtcnn"], scores["mtcnn_crop"]
+    aligned = scores["mtcnn"]
+    cropped = scores["mtcnn_crop"]
     rows = pd.read_csv("study/alignment.csv").query("scorer == 'norm'").set_index("group")
-    row, threshold = rows.loc["all"], aligned.quantile(0.2)
+    row = rows.loc["all"]
+    threshold = aligned.quantile(0.2)
     assert (row["images"], row["left_out"]) == (len(scores), 36 - len(scores)) and rows.at[
         "2.6m", "left_out"
     ] == 1
@@ -243,7 +245,8 @@ def test_the_alignment_studys_interval_is_paired_and_resamples_people(run, share
     scores = pd.read_csv("s/scores.csv").query("scorer == 'swift'")
     scores = scores.pivot(index="image", columns="aligner", values="score").dropna()
     by_person = scores.groupby(lambda image: Path(image).parent.name).mean()
-    aligned, cropped = by_person["mtcnn"], by_person["mtcnn_crop"]
+    aligned = by_person["mtcnn"]
+    cropped = by_person["mtcnn_crop"]
     expected = ttest_rel(aligned, cropped).confidence_interval()
     width = expected.high - expected.low
 

@@ -28,7 +28,8 @@ QUICK = "recognizer=tiny", "model.epochs=1", "model.epoch_size=16", "model.batch
 
 
 def test_nearness_recovers_the_cosine_to_the_true_centre():
-    rng, person = np.random.default_rng(0), np.repeat(np.arange(60), 20)
+    rng = np.random.default_rng(0)
+    person = np.repeat(np.arange(60), 20)
     centres = unit_length(rng.normal(size=(60, 512)))[person]
     unit = unit_length(centres + rng.uniform(0.01, 0.08, (1200, 1)) * rng.normal(size=(1200, 512)))
     assert nearness(unit, person, np.arange(1200)) == pytest.approx(
@@ -38,8 +39,10 @@ def test_nearness_recovers_the_cosine_to_the_true_centre():
 
 
 def test_the_ridges_folds_are_those_of_separate_fits():
-    x, y = torch.randn(40, 90, generator=torch.manual_seed(0)).double(), torch.randn(40).double()
-    fold, damping = torch.arange(40) % 4, 2 * x.square().sum(1).mean() * torch.eye(90)
+    x = torch.randn(40, 90, generator=torch.manual_seed(0)).double()
+    y = torch.randn(40).double()
+    fold = torch.arange(40) % 4
+    damping = 2 * x.square().sum(1).mean() * torch.eye(90)
 
     def fit(rows):
         return torch.linalg.solve(x[rows].T @ x[rows] + damping, x[rows].T @ y[rows])
@@ -57,9 +60,12 @@ def test_costs_are_those_that_were_put_in():
         truth, abs=1e-3
     )
 
-    yaw, faces = rng.uniform(0, 1.4, 500), np.zeros((500, 15))
+    yaw = rng.uniform(0, 1.4, 500)
+    faces = np.zeros((500, 15))
     faces[:, [5, 7, 11, 13]] = np.cos(yaw)[:, None] * [-20, 20, -15, 15]
-    faces[:, 9], faces[:, 10], faces[:, [12, 14]] = 20 * np.sin(yaw), 22, 40
+    faces[:, 9] = 20 * np.sin(yaw)
+    faces[:, 10] = 22
+    faces[:, [12, 14]] = 40
     cost = 4 * (yaw - 0.5).clip(0, 0.8)
     found = pose_costs(faces, rng.normal(0, 0.3, 500) - cost, np.ones(500, bool))
     assert found == pytest.approx(cost, abs=0.2)
@@ -72,7 +78,8 @@ def test_a_view_shows_the_same_face_at_any_size(scale, portraits, monkeypatch):
         Image.fromarray(portraits[0]).resize([scale * n for n in portraits[0].shape[1::-1]])
     )
     found = Assessor.load().assess(photo)
-    row, aligner = np.r_[found.box, 1, np.ravel(found.landmarks)].astype("f4"), Aligner("", None)
+    row = np.r_[found.box, 1, np.ravel(found.landmarks)].astype("f4")
+    aligner = Aligner("", None)
     dataset = Dataset(pd.DataFrame({"image": ["a"]}), bytes, hashes=[content_hash(b"a")])
     shown, strengths = views.with_views(dataset, row[None], aligner, 40, 0)
 
@@ -89,7 +96,8 @@ def test_a_view_shows_the_same_face_at_any_size(scale, portraits, monkeypatch):
 
 
 def test_repaired_scores_are_discarded_equally_and_keep_their_order():
-    rng, group = np.random.default_rng(0), np.arange(9000) % 3 - 1
+    rng = np.random.default_rng(0)
+    group = np.arange(9000) % 3 - 1
     values = rng.normal(size=9000) * (1 + (group == 1)) - group
     repaired = values + QuantileRepair.fit(values[group >= 0], group[group >= 0]).shift(
         values, group
@@ -191,8 +199,10 @@ def saved(image, quality):
 
 
 def test_the_bundled_model_says_why(run, portraits):
-    assessor, clean = Assessor.load(), Image.fromarray(portraits[0])
-    found, masked = assessor.assess(clean), clean.copy()
+    assessor = Assessor.load()
+    clean = Image.fromarray(portraits[0])
+    found = assessor.assess(clean)
+    masked = clean.copy()
     x1, y1, x2, y2 = found.box
     ImageDraw.Draw(masked).rectangle((x1, found.landmarks[2][1], x2, y2), "steelblue")
     grain = np.random.default_rng(0).normal(0, 35, portraits[0].shape)

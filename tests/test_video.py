@@ -87,7 +87,8 @@ def test_score_follows_each_face_and_saves_its_best_frame(run, two_people, portr
 
 @pytest.mark.parametrize("rotation", [90, 180, 270])
 def test_a_phones_rotation_and_uneven_times(rotation, portraits, assessor):
-    upright, times = picture((portraits[0], 20)), [0, 0.05, 0.4, 0.45, 1.2]
+    upright = picture((portraits[0], 20))
+    times = [0, 0.05, 0.4, 0.45, 1.2]
     write("phone.mov", [np.rot90(upright, -rotation // 90)] * 5, times, rotation)
     shown = list(assessor.watch("phone.mov"))
     assert [result.time for result, _ in shown] == pytest.approx(times, abs=1e-3)
@@ -140,7 +141,8 @@ def test_bad_videos_get_a_status(portraits, two_people):
 
 
 def test_a_track_outlasts_a_blink_but_not_an_absence_or_a_cut(portraits, assessor):
-    here, empty = picture((portraits[0], 100)), picture()
+    here = picture((portraits[0], 100))
+    empty = picture()
     other_scene = 255 - empty
     other_scene[30:190, 100:230] = portraits[1][20:180, 35:165]
     live = [(0, here), (0.1, empty), (0.2, b"junk"), (0.3, here), (2, here), (2.1, other_scene)]
@@ -157,7 +159,8 @@ def test_an_endless_stream_is_read_lazily(portraits, assessor):
 
 
 def test_best_frames_are_apart_and_take_flat_memory():
-    scores, best = np.random.default_rng(0).normal(size=6000), BestFrames(3, gap=2)
+    scores = np.random.default_rng(0).normal(size=6000)
+    best = BestFrames(3, gap=2)
     tracemalloc.start()
     for n, value in enumerate(scores):
         result = Assessment("v", "ok", value, frame=n, time=n / 10, track=0)
