@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ from fiqa_lab.errors import UserError, redacted
 from fiqa_lab.process.dependency_warnings import silence_dependencies
 from fiqa_lab.process.memory import keep_freed_memory
 
+CRASH_STATUS = 1
 MISTAKE_STATUS = 2
 INTERRUPTED_STATUS = 130  # what a shell reports for Ctrl-C
 
@@ -17,7 +19,8 @@ INTERRUPTED_STATUS = 130  # what a shell reports for Ctrl-C
 def plain_errors() -> Iterator[None]:
     """Ends the process with a short message, and no traceback, on a user's mistake or on Ctrl-C.
 
-    ``HYDRA_FULL_ERROR=1`` in the environment shows a mistake's traceback after all.
+    ``HYDRA_FULL_ERROR=1`` in the environment shows a mistake's traceback after all. Any other error
+    is a fault in the code, and its traceback is printed without the passwords in any address.
     """
     try:
         yield
@@ -31,6 +34,11 @@ def plain_errors() -> Iterator[None]:
             raise
         print("\nStopped. Run the same command again to resume.", file=sys.stderr)
         sys.exit(INTERRUPTED_STATUS)
+    except Exception:
+        if os.environ.get("HYDRA_FULL_ERROR"):
+            raise
+        print(redacted(traceback.format_exc()), end="", file=sys.stderr)
+        sys.exit(CRASH_STATUS)
 
 
 def _is_interrupt(stop: KeyboardInterrupt | SystemExit) -> bool:
