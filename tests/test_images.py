@@ -176,7 +176,7 @@ def test_a_box_crop_and_a_controlled_misalignment_move_what_they_say():
 def test_faults_are_seeded_and_grow_with_their_strength(fault, portraits):
     image = portraits[0]
     weak, strong, again = (
-        degrade.degrade(image, fault, s, degrade.generator(1)) for s in (0, 1, 1)
+        degrade.degrade(image, fault, s, degrade.seeded_generator(1)) for s in (0, 1, 1)
     )
     assert strong.shape == image.shape and (strong == again).all()
     assert 0 < np.abs(weak - image.astype(int)).mean() < np.abs(strong - image.astype(int)).mean()
@@ -184,7 +184,7 @@ def test_faults_are_seeded_and_grow_with_their_strength(fault, portraits):
 
 def test_a_greater_distance_loses_more(portraits):
     filmed = [
-        degrade.degrade(portraits[0], name, 0, degrade.generator(0))
+        degrade.degrade(portraits[0], name, 0, degrade.seeded_generator(0))
         for name in ("near", "middle", "far")
     ]
     assert np.all(np.diff([np.abs(shot - portraits[0].astype(int)).mean() for shot in filmed]) > 0)

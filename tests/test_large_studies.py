@@ -31,7 +31,7 @@ def one_core(monkeypatch):
 @pytest.fixture
 def no_report(monkeypatch):
     monkeypatch.setattr("fiqa_lab.commands.eval._write_report", lambda *_: None)
-    monkeypatch.setattr("fiqa_lab.commands.eval.log_into", lambda *_: None)
+    monkeypatch.setattr("fiqa_lab.commands.eval.log_into_run", lambda *_: None)
 
 
 @pytest.mark.parametrize("mode", ["sampled", "all"])

@@ -91,7 +91,7 @@ def test_a_view_shows_the_same_face_at_any_size(scale, portraits, monkeypatch):
         ]
 
     assert not strengths[0].any() and strengths.any(0).all() and np.median(differences()) > 8
-    monkeypatch.setattr(views, "spoil", lambda part, *_: part)
+    monkeypatch.setattr(views, "apply_faults", lambda part, *_: part)
     assert max(differences()) < 4
 
 
