@@ -1,22 +1,27 @@
 """CR-FIQA (Boutros et al., 2023): a good face is much nearer its own person than any other.
 
-A face recognition network is trained as a classifier, with a centre vector for each person. A head
-on the same network learns to predict each face's certainty ratio, and that prediction is the
-quality score. With CCS the cosine between the face's embedding vector and its own centre, and NNCCS
-the largest cosine with any other centre::
+A face recognition network turns a face into a vector, its embedding. The network is trained as a
+classifier, in which each person is a class with a vector of its own, its centre. A head (a small
+output layer) on the same network learns to predict each face's *certainty ratio*, and that
+prediction is the quality score. Let CCS be the cosine between the face's embedding and its own
+centre, and NNCCS the largest cosine with any other centre::
 
     ratio = CCS / (NNCCS + 1 + 1e-9)
     loss  = ArcFace loss + weight * SmoothL1(score, ratio)
 
-The ArcFace loss is a cross-entropy on the cosines, with a margin added to the angle to the own
-centre. CARPM-FIQA (Ozgur et al., 2026) is the same method with a running label: the target is each
-image's mean ratio over the epochs so far.
+For example, a clear face with CCS 0.8 and NNCCS 0.2 has a ratio of 0.67, and a blurred one with 0.3
+and 0.3 has 0.23. The ArcFace loss is a cross-entropy on the cosines. It first widens the angle
+between a face and its own centre by a margin, so that the face must get closer to be classed right.
+
+CARPM-FIQA (Ozgur et al., 2026) is the same method with a steadier target: each image's mean ratio
+over the epochs so far.
 
 The loss is written from the authors' description. Where we depart from the authors:
 
 - The "+ 1" is in the paper but not in their code. ``shifted=false`` gives the code's ratio.
-- The preset ``laptop`` fine-tunes an already trained network with fixed centres. Its head reads the
-  feature map in place of the embedding, some faces are degraded, and ``weight`` is far higher.
+- The default settings (the preset ``laptop``) are a short run for a CPU. They fine-tune an already
+  trained network with fixed centres, on faces of which some are artificially damaged. The head
+  reads the network's last feature map in place of the embedding, and ``weight`` is far higher.
 """
 
 import torch
@@ -31,7 +36,7 @@ SMOOTH_L1_BETA = 0.5  # the error at which the regression loss turns from quadra
 
 
 def certainty_ratio(cosines: Tensor, true_class: Tensor, shifted: bool = True) -> Tensor:
-    """Returns each face's cosine with its own centre over that with the nearest other, ``[B]``.
+    """Returns the certainty ratio, as the module's docstring defines it, of each of B faces.
 
     The result is a training target, so it carries no gradient.
 
@@ -72,13 +77,14 @@ def crfiqa_loss(
 
 
 class RunningLabel(nn.Module):
-    """CARPM-FIQA's label: each image's mean certainty ratio over all the times that it was drawn.
+    """CARPM-FIQA's label: each image's mean certainty ratio over all the batches that held it.
 
-    Its two tables are buffers, so Lightning saves them, and a resumed run carries on with them.
+    The two attributes are PyTorch buffers, so they are saved with the weights, and a resumed run
+    carries on with them.
 
     Attributes:
         mean: Each image's mean ratio so far, ``[images]``.
-        draws: How often each image has been drawn, ``[images]``.
+        draws: How often each image has been in a batch, ``[images]``.
     """
 
     mean: Tensor
@@ -90,7 +96,7 @@ class RunningLabel(nn.Module):
         self.register_buffer("draws", torch.zeros(images))
 
     def update(self, rows: Tensor, ratios: Tensor) -> None:
-        """Adds one new ratio to the mean of each image in ``rows``. Both are ``[B]``."""
+        """Adds a batch's ``ratios`` to the means of its images, whose indices are in ``rows``."""
         # The authors' code raises a negative mean to 0 between epochs.
         old_mean = self.mean[rows].clamp(min=0)
         draws = self.draws[rows]
@@ -109,7 +115,8 @@ class CrFiqa(Classifier):
         least_images: People with fewer images than this are left out.
         train_centres: Whether the class centres learn.
         dropout: The probability of dropout on the feature map.
-        running_label: Whether the target is each image's mean ratio so far, or its present one.
+        running_label: If true, the target is each image's mean ratio so far. If false, it is the
+            ratio in the present batch.
     """
 
     def __init__(
@@ -134,8 +141,9 @@ class CrFiqa(Classifier):
         quality, cosines, true_class = self.classify(batch)
         label = certainty_ratio(cosines, true_class, self.shifted)
         if self.running and self.training:
-            # An image may go to another process in the next epoch, so every process records the
-            # ratios of all the processes' batches.
+            # With several GPUs, each process has its own copy of the means, and an image may go to
+            # another process in the next epoch. So every process records the ratios of all the
+            # processes' batches. ``batch.row`` holds the images' indices.
             gather = self.trainer.strategy.all_gather
             self.running.update(gather(batch.row).flatten(), gather(label.float()).flatten())
             label = self.running.mean[batch.row]

@@ -1,10 +1,12 @@
 """The denoising diffusion model (DDPM) behind DifFIQA (Babnik et al., 2023).
 
-DifFIQA rates a face by how little a face recognition network's view of it changes when the face is
-noised and then restored. This module trains the network that restores, a UNet, and the result is
-loaded as ``scorer=diffiqa``. The UNet learns to undo both noise and damage. With x a clean face in
--1..1, D(x) the face under random blur, shrinking, noise and JPEG (as in BSRGAN), and t a random
-diffusion step from 0 to 99::
+DifFIQA adds noise to a face and restores it. The less this changes the output of a face recognition
+network, the better the face. This module trains the network that restores, a UNet, which
+``scorer=diffiqa`` then loads.
+
+The UNet learns to undo both noise and damage. Let x be a clean face with pixels in -1..1, and D(x)
+that face after random blur, shrinking, noise and JPEG compression (the recipe of BSRGAN). Let t be
+a random diffusion step from 0 to 99, where a later step has more noise::
 
     w    = sin(pi * t / 200)
     y    = (1 - w) * x + w * D(x), with the diffusion noise of step t added
@@ -14,7 +16,8 @@ The loss is written from the authors' description. Where we depart from the auth
 
 - D works at the face's own size. They first enlarge the face to 512 pixels.
 - We keep no moving average of the weights, since the authors do not use theirs.
-- The preset ``laptop`` has a far smaller UNet, which predicts a correction to its input.
+- The default settings (the preset ``laptop``) are a short run for a CPU. They use a far smaller
+  UNet, which predicts a correction to its input.
 """
 
 from pathlib import Path
@@ -38,9 +41,11 @@ if TYPE_CHECKING:
 
 FACE_SIZE = 112  # pixels
 TRAINED_STEPS = 100  # the first, least noisy steps of the diffusion's 1,000
-CHECKED_STEPS = (4, 50)  # from which faces are restored after training; the scorer starts at 4
-CHECKED_FACES = 32  # that are restored after training
-PICTURED_FACES = 8  # of those, that are saved as a picture
+#: After training, the UNet is checked by restoring faces from the noise of these diffusion steps.
+#: DifFIQA itself restores from step 4.
+CHECKED_STEPS = (4, 50)
+CHECKED_FACES = 32  # how many faces that check restores
+PICTURED_FACES = 8  # how many of those faces are saved in a picture
 
 
 def corrupt(
@@ -69,7 +74,7 @@ class Ddpm(Model):
         widths: The number of channels at each level of a small UNet, or ``None`` for the authors'.
     """
 
-    used_as = "scorer", "diffiqa"
+    used_as = "scorer", "diffiqa"  # the trained weights are loaded with scorer=diffiqa
 
     @staticmethod
     def build_network(widths: list[int] | None) -> nn.Module:
@@ -93,7 +98,11 @@ class Ddpm(Model):
         return {"widths": self.widths}
 
     def sample(self, row: int, rng: np.random.Generator) -> Sample:
-        """Returns a clean ``image``, a ``degraded`` copy, a diffusion step ``t`` and ``noise``."""
+        """Returns one training sample, made from the face with the index ``row``.
+
+        It holds the clean ``image``, a ``degraded`` copy, a diffusion step ``t`` and its ``noise``.
+        ``loss`` finds the last three in ``batch.extra``.
+        """
         clean = self.augmented_crop(row, rng)
         noise = rng.standard_normal((3, FACE_SIZE, FACE_SIZE), np.float32)
         degraded = bsrgan(clean, rng)
@@ -109,7 +118,7 @@ class Ddpm(Model):
         return mse_loss(self.network(corrupted, t), clean)
 
     def final_figures(self, folder: Path) -> dict[str, float]:
-        """Corrupts and restores some held-out faces, and saves pictures of them in ``folder``.
+        """Corrupts and restores some validation faces, and saves pictures in ``folder``.
 
         Returns:
             For each of ``CHECKED_STEPS``, how near the corrupted and the restored faces are to the
@@ -153,7 +162,7 @@ def _mean_psnr(faces: Tensor, clean: Tensor) -> float:
 
 
 def _save_picture(batches: list[Tensor], path: Path) -> None:
-    """Saves a picture with one line of faces from each batch, ``[B, 3, H, W]`` in -1..1."""
+    """Saves a grid with a line of faces for each batch, which is ``[B, 3, H, W]`` in -1..1."""
     lines = [torch.cat(list(faces[:PICTURED_FACES]), dim=2) for faces in batches]
     pixels = (torch.cat(lines, dim=1).clamp(-1, 1) + 1) * 127.5
     Image.fromarray(pixels.byte().permute(1, 2, 0).cpu().numpy()).save(path)

@@ -1,15 +1,16 @@
 """DifFIQA(R) (Babnik et al., 2023): a network that imitates a slow quality method in one pass.
 
 The slow method is called the teacher. In the paper it is DifFIQA, which runs a diffusion model
-about a hundred times for each face. Here ``scorer=`` may name any method. This module holds only
-the labels, and ``Regressor`` fits them::
+about a hundred times for each face. Here ``scorer=`` may name any method. This module only computes
+the training labels, and the model ``Regressor`` learns to predict them::
 
     label = (teacher's score - lowest score) / (highest score - lowest score)
-    loss  = mean(|score - label|)
+    loss  = mean(|predicted score - label|)
 
-It is written from the authors' description. The preset ``laptop`` departs from them: it labels only
-2,000 images, with one of DifFIQA's ten repeats, and its head reads the network's feature map in
-place of its embedding vector.
+It is written from the authors' description. The default settings (the preset ``laptop``) are a
+short run for a CPU. They label only 2,000 images, and run DifFIQA once on each, where the authors
+average ten runs. They also predict the score from the network's last feature map, and not from its
+output vector.
 """
 
 import numpy as np
@@ -22,15 +23,15 @@ from fiqa_lab.models.regressor import min_max_scaled
 def teacher_scores(
     examples: Examples, teacher: Teacher, label_images: WholeFromOne | None = None
 ) -> np.ndarray:
-    """Returns the teacher's scores, scaled to 0..1, as one label for each row, ``[N]``.
+    """Returns the teacher's score for each of the N training faces, scaled to 0..1, ``[N]``.
 
-    Any model that fits labels can use it, with
+    Any model that learns from labels can take them from this function, with
     ``model.labeller=fiqa_lab.models.diffiqa_r.teacher_scores scorer=NAME``.
 
     Args:
         examples: The table of training faces.
         teacher: The quality method to imitate.
-        label_images: How many rows to label, drawn by the seed. The others get NaN. With ``None``,
+        label_images: How many faces to label, chosen at random. The others get NaN. With ``None``,
             all are labelled.
     """
     shuffled_rows = np.random.default_rng(examples.options.seed).permutation(len(examples))

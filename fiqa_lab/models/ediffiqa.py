@@ -1,18 +1,24 @@
 """eDifFIQA (Babnik et al., 2024): DifFIQA's scores, lowered for faces far from their own person.
 
-A recogniser (a face recognition network) is fine-tuned, with a new head, to imitate the slow
-quality method DifFIQA. Let q be DifFIQA's score scaled to 0..1, f(x) the network's embedding vector
-of the face x, f0(x) the embedding that the recogniser gave before training, and c the person's
-centre, which is the mean of f0 over their best images::
+A recogniser (a face recognition network) turns a face into a vector, its embedding. Here a
+recogniser gets a head, a small network that outputs a quality score, and is fine-tuned to imitate
+the slow quality method DifFIQA. For a face x:
+
+- q is DifFIQA's score, scaled to 0..1. It is the face's label.
+- f(x) is the network's present embedding, and f0(x) is the embedding before fine-tuning.
+- c is the centre of the face's person: the mean of f0 over that person's best images.
+
+The loss is::
 
     target = clamp(q - 0.5 * (1 - cos(f(x), c)), 0, 1)
     loss   = 0.5 * |score - target| + 0.5 * (1 - cos(f(x), f0(x)))
 
 The second term keeps the embeddings where they were, so that the centres stay valid.
 
-It is written from the authors' description. The preset ``laptop`` departs from them: it labels only
-2,000 images, with one of DifFIQA's ten repeats; a centre is the mean of all a person's labelled
-images; and the head reads the network's feature map in place of its embedding.
+It is written from the authors' description. The default settings (the preset ``laptop``) are a
+short run for a CPU. They label only 2,000 images, and run DifFIQA once on each, where the authors
+average ten runs. A centre is then the mean of all a person's labelled images, and the head reads
+the network's last feature map in place of the embedding.
 """
 
 import numpy as np
@@ -35,7 +41,8 @@ def class_centres(
         embeddings: The recogniser's embedding of each image, ``[N, D]``.
         person: The number of each image's person, ``[N]``.
         labels: Each image's quality label, or NaN, ``[N]``.
-        top: An image is among the best if its label is in this top share of everyone's labels.
+        top: Says which images are the best. With 0.2, they are the fifth of the whole data set that
+            has the highest labels.
         least_images: A person with fewer such images gets a centre of NaN.
     """
     is_best = labels >= np.nanquantile(labels, 1 - top)
@@ -70,9 +77,10 @@ class EDifFiqa(Regressor):
 
     Args:
         inputs: The examples, labels, network and shared settings.
-        top: The share of all labelled images, from the best down, that the centres are made from.
+        top: The centres are made from this share of all the labelled images, the highest labels
+            first.
         least_images: How many of those images a person needs to get a centre.
-        standardise: Whether the head starts at the labels' mean and scale.
+        standardise: Whether to scale and shift the head's output to the labels' spread and mean.
 
     Raises:
         UserError: If nobody gets a centre.

@@ -1,8 +1,15 @@
-"""The table of faces that a model learns from, which labellers and models read.
+"""``Examples``, the table of faces that a model learns from.
 
-A recogniser is a face recognition network, and a face's embedding is the vector that it gives for
-the face. A view is a copy of an image with simulated damage, such as blur or darkness. An aligner
-finds a face in a photograph and crops it. ``shared/preparation.py`` builds the table.
+These terms are used:
+
+- A *recogniser* is a face recognition network, and a face's *embedding* is the vector of D values
+  that the recogniser gives for it.
+- An *aligner* finds a face in a photograph and crops it.
+- A *view* is a copy of an image with simulated damage, such as blur or darkness.
+- A *labeller* is a function that reads the table, and computes a quality for each face. That
+  quality is the face's *label*, which a model learns to predict.
+
+``shared/preparation.py`` builds the table.
 """
 
 import io
@@ -28,7 +35,8 @@ from fiqa_lab.store.cache import Cache, cache_key
 class Teacher:
     """An existing quality method whose scores a new model learns from.
 
-    A labeller with an argument ``teacher`` is given one, and passes it to ``Examples.scores``.
+    If your labeller has an argument named ``teacher``, it is given a ``Teacher``. Call
+    ``examples.scores(teacher)`` to get the teacher's scores.
 
     Attributes:
         scorer: The quality method that the run names with ``scorer=``.
@@ -79,9 +87,10 @@ class Crops:
 class Examples:
     """The faces of a training run, as a table with a row for each image and each degraded view.
 
-    The images come first. With ``model.views=k``, k blocks of views follow, each in the order of
-    the images. Images without a face, and repeated copies of an image, have no row. Each array
-    below has one entry for each of the N rows, and N is ``len(examples)``.
+    The images come first. The setting ``model.views=k`` adds k views of each image. For example,
+    with 100 images and two views of each, image 7 is in row 7, and its views are in rows 107 and
+    207. Images without a face, and duplicates of an image, have no row. Each array below has one
+    entry for each of the N rows, and N is ``len(examples)``.
 
     A labeller is a function that takes this table and returns one label for each row, higher being
     better, or NaN where it has none::
@@ -100,16 +109,18 @@ class Examples:
         embeddings: The recogniser's embeddings as it gives them, ``[N, D]``.
         unit: The embeddings scaled to length 1, ``[N, D]``. The dot product of two rows is their
             cosine similarity.
-        groups: Each row's group under each attribute, ``[N]``. ``groups["sex"]`` holds the place
-            of the row's label in ``group_names["sex"]``, or -1 if it has none.
-        group_names: Each attribute's labels, sorted, such as ``{"sex": ["female", "male"]}``.
+        groups: For each attribute of people, such as sex, the group of each row, ``[N]``.
+            ``groups["sex"]`` holds indices into ``group_names["sex"]``, or -1 where the sex is
+            unknown.
+        group_names: The sorted names of each attribute's groups, such as
+            ``{"sex": ["female", "male"]}``.
         crops: Gives pixels. ``crops(row, size)`` is a row's face as RGB bytes,
             ``[size, size, 3]``.
         fault_strengths: The strength of each kind of simulated damage in each row, from 0 to 1,
             ``[N, kinds]``. The columns are in the order of ``TRAINING_FAULTS``.
-        dataset_number: Which of several joined data sets each row is from, ``[N]``. With a single
-            data set, all are 0.
-        dataset_names: The names of the joined data sets. With a single one, it is empty.
+        dataset_number: If the run trains on several data sets at once, the index of the one that
+            each row is from, ``[N]``. With a single data set, all are 0.
+        dataset_names: The names of those data sets. With a single data set, the list is empty.
         dataset: A data set whose images are these rows.
         recognizer: The recogniser that gave ``embeddings``. If the run has several, the first.
         other_recognizers: The run's other recognisers, each with its own embeddings, ``[N, D]``.
@@ -117,11 +128,12 @@ class Examples:
         counts: How many images and people were used or left out, by name. They are stored in the
             checkpoint, and a labeller may add its own.
         notes: Sentences that are printed before training. A labeller or a model may add its own.
-        equalized: For each attribute by which the labels were equalised (``model.equalize``), the
-            number of people in each group. It is empty until the labels are made.
-        least_reported_people: Validation leaves a group with fewer people than this out of its
-            figures by group, so that they reveal nothing about an individual. ``train`` raises it
-            once it knows that the figures go to a shared MLflow server.
+        equalized: The setting ``model.equalize=sex`` adjusts the labels so that they are alike for
+            each sex. This records how many people the adjustment was fitted to, such as
+            ``{"sex": {"female": 120, "male": 310}}``. It is empty until the labels are made.
+        least_reported_people: When validation compares groups, it leaves out any group with fewer
+            people than this, so as to reveal nothing about an individual. ``train`` increases this
+            number if the results go to a shared MLflow server.
     """
 
     names: np.ndarray
@@ -181,21 +193,23 @@ class Examples:
             rows = np.ones(len(self), bool)
         aligner = teacher.aligner
         if not self.clean.all():
-            # A view keeps the face that was found in its image, and is not searched again.
+            # No face is detected in a view. The face's position in the undamaged image is reused.
             aligner = aligner.on_given_faces()
         pipeline = Pipeline(self.dataset.select(rows), self.options)
-        read_outputs = pipeline.score(teacher.scorer, aligner)
+        read_outputs = pipeline.score(teacher.scorer, aligner)  # call it after ``run``
         pipeline.run()
-        first_output = next(iter(read_outputs().values()))
+        quality = next(iter(read_outputs().values()))  # a scorer's first output is its score
         scores = np.full(len(rows), np.nan)
-        scores[rows] = first_output.values
+        scores[rows] = quality.values
         return scores
 
     def cached(self, compute: Callable[[], np.ndarray], *settings: object) -> np.ndarray:
         """Returns the result of ``compute()``, from the disk cache if an earlier run stored it.
 
-        Use it for a slow array that depends on the whole table. The result is stored under the
-        images, their people, who is held out, the recognisers, the aligner and the seed.
+        Use it for a slow array that depends on the whole table, as in
+        ``examples.cached(compute_labels, "my labels", power)``. The array is computed again if
+        ``settings`` change. It is also computed again if the images, their people, the held-out
+        people, the recognisers, the aligner or the seed change.
 
         Args:
             compute: Computes the array.
@@ -225,9 +239,10 @@ class Examples:
     def validation_rows(self) -> np.ndarray:
         """Returns the rows to validate on: held-out images, then the first view of each, if any.
 
-        The seed draws at most ``pairs.max_per_identity`` images of each person. The people are
-        shuffled, and the list is cut at ``validation.max_images``. A person's images stay
-        together, so that the cut leaves pairs of the same person to compare.
+        Two settings limit their number. First, at most ``pairs.max_per_identity`` images of each
+        person are chosen at random. Then the images are listed person by person, with the people in
+        random order, and only the first ``validation.max_images`` are kept. Cutting the list in
+        this way keeps several images of each remaining person, which validation needs to compare.
         """
         options = self.options
         images = np.flatnonzero(self.clean & self.held_out)

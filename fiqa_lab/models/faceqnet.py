@@ -1,15 +1,22 @@
 """FaceQnet (Hernandez-Ortega et al., 2019): a face is good if it resembles its person's best image.
 
-If the best image, the reference, is nearly perfect, then a low similarity to it must be the other
-image's fault. This module holds only the labels, and ``Regressor`` fits them by the squared error.
-With f(x) the embedding vector that a face recognition network gives for the face x::
+A person's best image is called their reference. If the reference is nearly perfect, then a low
+similarity to it must be the other image's fault. With f(x) the embedding vector that a face
+recognition network gives for the face x::
 
     label = cos(f(x), f(reference)), scaled to 0..1 over the data set
 
+This module only computes these labels. The model ``Regressor`` learns to predict them, by the
+squared error. A *row* is one of the N training faces, which is either an image or an artificially
+degraded copy of one.
+
 This is our variant. The authors pick each reference with software that checks the ICAO's rules for
-passport photographs. Here it is listed in a table (``model.references``), or is the image that
-another quality method rates highest. The preset ``laptop`` also adds degraded copies of the images,
-lets the network's last layers learn, and has a head that reads the network's feature map.
+passport photographs. Here the references are listed in a file (``model.references``), or else each
+is the image that another quality method, the teacher, rates highest.
+
+The default settings (the preset ``laptop``) are a short run for a CPU. They add the degraded
+copies, let the network's last layers learn, and predict the score from the network's last feature
+map.
 """
 
 import numpy as np
@@ -33,8 +40,8 @@ def similarity_to_best(
         unit: The embeddings at length 1, ``[N, D]``.
         person: The number of each row's person, ``[N]``.
         source: The row of the undegraded image that each row shows, ``[N]``.
-        merit: A person's best image is their row with the highest of these, ``[N]``. A row with
-            NaN cannot be chosen.
+        merit: A rating of each row, ``[N]``. A person's best image is their highest-rated row. A
+            row that is rated NaN cannot be chosen.
     """
     candidates = pd.Series(merit).dropna()
     best_row_of_person = candidates.groupby(person[~np.isnan(merit)]).idxmax()
@@ -50,8 +57,10 @@ def faceqnet_labels(
 
     Args:
         examples: The table of training faces.
-        teacher: The quality method that picks each person's best image, if there is no table.
-        references: The path of a table whose column ``image`` names each person's best image.
+        teacher: The quality method that picks each person's best image. It is needed only without
+            ``references``.
+        references: The path of a table, such as a CSV file, whose column ``image`` names each
+            person's best image.
     """
     if references:
         merit = np.where(_listed_references(examples, references), 1.0, np.nan)
@@ -63,10 +72,12 @@ def faceqnet_labels(
 
 
 def _listed_references(examples: Examples, path: str) -> np.ndarray:
-    """Returns a mask of the rows that a table names, and counts its lines that match no image.
+    """Returns a mask of the rows whose images are named in the file at ``path``.
+
+    The number of the file's lines that match no image is added to ``examples.counts``.
 
     Raises:
-        UserError: If the table names two images of one person.
+        UserError: If the file names two images of one person.
     """
     table = read_table(path, ["image"])
     rows = match_paths(table.paths("image"), examples.names[examples.clean], path)  # -1: no match

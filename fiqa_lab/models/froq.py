@@ -1,8 +1,9 @@
 """FROQ (Babnik et al., 2025): quality is the mean output norm of a few of a network's layers.
 
 The network is a recogniser (a face recognition network), and none of its weights change. Fitting
-FROQ means choosing the layers whose norms best follow a pseudo-label, which measures how little the
-face's embedding vector f(x) moves when the face x is disturbed::
+FROQ only chooses the layers: those whose output norms correlate best with a pseudo-label. The
+pseudo-label is a slow estimate of a face's quality. It measures how little the recogniser's output
+vector f(x), the embedding, moves when the face x is disturbed::
 
     label = (cos(f(x), f(mirrored x))
              + mean cos(f(x), f(x with faint noise))       over 10 fixed draws of noise
@@ -12,8 +13,8 @@ face's embedding vector f(x) moves when the face x is disturbed::
 The layers are ranked by the Spearman correlation of their norm with the label, and the best are
 then combined greedily.
 
-It is written from the authors' description. The preset ``laptop`` departs from them in labelling
-only 500 images.
+It is written from the authors' description. The default settings (the preset ``laptop``) label only
+500 images, to suit a CPU.
 """
 
 from dataclasses import fields
@@ -37,8 +38,8 @@ from fiqa_lab.nets.layer_norms import LayerNorms, observable_layers
 from fiqa_lab.nets.network import Network, OwnClassLookup
 from fiqa_lab.recognizers.recognizer import Recognizer
 
-NOISE_SHARE = 0.001  # of a noisy copy, whose pixels are in -1..1
-NOISE_DRAWS = 10
+NOISE_SHARE = 0.001  # a noisy copy is 0.999 * face + 0.001 * noise, with pixels in -1..1
+NOISE_DRAWS = 10  # noisy copies of each face
 GRID = 8  # squares along each side of a face
 NORM_BATCH_SIZE = 8  # faces
 #: A layer counts as constant if the range of its norms is below this share of their mean.
@@ -46,7 +47,7 @@ CONSTANT_NORM_TOLERANCE = 1e-5
 
 
 def pseudo_label(recognizer: Recognizer, face: Tensor, noise: Tensor) -> float:
-    """Returns how well a face's embedding withstands mirroring, noise and occlusion, up to 1.
+    """Returns one face's pseudo-label. It is 1 if no disturbance moves the face's embedding.
 
     Args:
         recognizer: The network that embeds the face and its disturbed copies.
@@ -67,12 +68,13 @@ def pseudo_label(recognizer: Recognizer, face: Tensor, noise: Tensor) -> float:
 
 
 def robustness(examples: Examples, label_images: WholeFromOne | None = None) -> np.ndarray:
-    """Returns FROQ's pseudo-label for each training row, and NaN for held-out rows, ``[N]``.
+    """Returns FROQ's pseudo-label for each of the N faces, and NaN for those kept for validation.
 
     Args:
         examples: The table of training faces.
-        label_images: How many rows to label, drawn by the seed. The others get NaN. Each costs
-            75 passes of the recogniser beyond its own embedding. With ``None``, all are labelled.
+        label_images: How many faces to label, chosen at random. The others get NaN. Each face needs
+            75 disturbed copies to be embedded: 1 mirrored, 10 noisy and 64 occluded. With ``None``,
+            all are labelled.
     """
     recognizer = examples.recognizer
     size = recognizer.size
@@ -93,16 +95,17 @@ def robustness(examples: Examples, label_images: WholeFromOne | None = None) -> 
 
 
 def choose_layers(norms: np.ndarray, labels: np.ndarray, candidates: int) -> list[int]:
-    """Returns the columns of ``norms`` whose mean follows the labels best, by a greedy search.
+    """Returns the columns of ``norms`` whose mean correlates best with the labels.
 
-    The search keeps the best single layers, and adds them one at a time, always the one that gives
-    the highest Spearman correlation. It returns the best of the sets that it passed through, or an
-    empty list if no layer's norm varies.
+    The search is greedy. It shortlists the layers that are best on their own. It then adds them to
+    a set one at a time, always the layer that gives the set the highest Spearman correlation. If it
+    adds 7, 2 and 5 in that order, it returns the best of ``[7]``, ``[7, 2]`` and ``[7, 2, 5]``. The
+    result is empty if no layer's norm varies from face to face.
 
     Args:
         norms: The norm of each layer's output for each face, ``[N, layers]``.
         labels: Each face's pseudo-label, ``[N]``.
-        candidates: How many of the best single layers to keep.
+        candidates: How many layers to shortlist.
     """
 
     def correlation(columns: list[int]) -> float:
@@ -132,11 +135,12 @@ class Froq(Model):
     """
 
     needs_labels = True
+    # Nothing is trained, so the settings for batches and for the optimiser are refused.
     ignores = tuple(field.name for field in fields(Sampling) + fields(Schedule))
 
     @staticmethod
     def build_network(recognizer: Recognizer, own_classes: OwnClassLookup) -> Network:
-        """Returns a copy of the recogniser. It gets its head once the layers are chosen."""
+        """Returns a copy of the recogniser. The constructor adds the head that gives the score."""
         return starting_network(Architecture(head=None), recognizer, own_classes)
 
     @torch.no_grad()
@@ -152,14 +156,12 @@ class Froq(Model):
 
         layers = [all_layers.layers[column] for column in columns]
         network.head = LayerNorms(layers=layers)
-        network.module_specs["head"] = {
-            "name": "layer_norms",
-            "layers": layers,
-        }  # for the checkpoint
+        # The checkpoint stores this description, from which the head is rebuilt.
+        network.module_specs["head"] = {"name": "layer_norms", "layers": layers}
         self.examples.notes.append(f"FROQ observes {', '.join(layers)}.")
 
     def _norms(self, observer: LayerNorms, rows: np.ndarray) -> np.ndarray:
-        """Returns the norm of each observed layer's output for these rows, ``[rows, layers]``."""
+        """Returns the norms of ``observer``'s layers for the given faces, ``[faces, layers]``."""
         network = self.network
         norms = []
         for batch_rows in np.split(rows, range(NORM_BATCH_SIZE, len(rows), NORM_BATCH_SIZE)):

@@ -2,8 +2,10 @@
 
 A recogniser (a face recognition network) matches two faces if their similarity is above a match
 threshold. Quality matters most where a mated pair, two images of one person, lies near that
-threshold. So the lower of a pair's two scores learns to say on which side the pair falls, and pairs
-near the threshold weigh most. The network also imitates a teacher, another quality method::
+threshold. So the network scores both faces of a mated pair, and the lower score learns to be near 1
+if the pair matches and near 0 if it does not. Pairs near the threshold weigh most. The network also
+imitates a teacher, which is another quality method, whose scores are turned into ranks from 0 to
+1::
 
     d      = (similarity - threshold) / width
     weight = 0.1 + exp(-d^2 / 2)
@@ -28,7 +30,7 @@ from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.shared.pairwise import PairwiseModel
 
-FAR_PAIR_WEIGHT = 0.1  # of a pair far from the match threshold; one on it weighs 1 more
+FAR_PAIR_WEIGHT = 0.1  # a pair far from the match threshold weighs this, and a pair on it 1.1
 MAX_THRESHOLD_PAIRS = 20_000  # mated pairs from which the match threshold is estimated
 
 
@@ -48,9 +50,9 @@ def threshold_loss(quality: Tensor, similarity: Tensor, threshold: float, width:
 
 
 def teacher_ranks(examples: Examples, teacher: Teacher) -> np.ndarray:
-    """Returns the rank of each row's score by the teacher, from near 0 to 1 for the best, ``[N]``.
+    """Returns the rank of the teacher's score for each training face, from near 0 to 1 (the best).
 
-    A person with a single image is in no pair, and gets NaN.
+    The only image of a person can be in no mated pair, so it is not scored, and gets NaN.
     """
     scores = examples.scores(teacher, examples.has_mate)
     return pd.Series(scores).rank(pct=True).to_numpy()
@@ -81,7 +83,8 @@ class LightQNet(PairwiseModel):
 
     def loss(self, batch: Batch) -> Tensor:
         """Returns the batch's ``threshold_loss`` plus its weighted error against the teacher."""
-        quality = self.network(batch.faces).view(-1, 2)
+        quality = self.network(batch.faces).view(-1, 2)  # a pair's two faces are adjacent
+        # ``batch.label`` is for each pair's first face. ``mate`` is the index of its second face.
         mate_labels = self.look_up(self.labels, batch.extra["mate"])
         labels = torch.stack([batch.label, mate_labels], dim=1)
         # A face that the teacher could not score is its own target, and so has no error.

@@ -1,8 +1,11 @@
 """Turns the rows of ``Examples``, the table of training faces, into batches.
 
+A *sample* is what is loaded for one row: its pixels after random augmentation, and whatever else
+the model's method ``sample`` adds. A row's *label* is the quality that the model should predict.
+
 The order of the rows and every random augmentation follow from the seed and the epoch alone. Each
-sample gets a random generator of its own, so its draws differ from epoch to epoch, do not depend on
-the worker that loads it, and are the same in a resumed run as in an unbroken one.
+sample gets a random generator of its own. So its augmentation differs from epoch to epoch, does not
+depend on the worker that loads it, and is the same in a resumed run as in an unbroken one.
 """
 
 import sys
@@ -24,7 +27,8 @@ from fiqa_lab.models.shared.settings import Sampling
 
 CAN_FORK = sys.platform == "linux"  # Windows cannot, and on macOS a forked process may crash
 MAX_VALIDATION_BATCH_SIZE = 32  # rows
-VALIDATION_EPOCH = -1  # in every validation key, so that each epoch validates on the same samples
+#: Validation samples are seeded with this in place of the epoch, so they are the same every time.
+VALIDATION_EPOCH = -1
 
 #: Names one sample: the epoch, the sample's position in that epoch, and its row. The key's ``repr``
 #: seeds the sample's random generator, so it must stay a plain tuple of Python integers.
@@ -43,7 +47,7 @@ class Batch:
 
     Attributes:
         image: The faces as RGB bytes, ``[B, size, size, 3]``. If the model's ``sample`` gives
-            several faces for one example, their dimensions follow the first, as in
+            several faces for one example, there are more dimensions, as in
             ``[B, 2, size, size, 3]`` for pairs.
         row: Each example's row in ``Examples``, ``[B]``.
         label: Each example's label, ``[B]``. Higher is better, and a missing label is NaN.
@@ -51,9 +55,9 @@ class Batch:
         embedding: The vector by which the recogniser (the face recognition network) describes
             each face, ``[B, D]``. It is not scaled to length 1, and is of the face before any
             augmentation by ``sample``.
-        groups: Each example's group under each attribute, ``[B]``. ``groups["sex"]`` holds the
-            place of the example's label among the sorted labels, such as 0 for female and 1 for
-            male, or -1 if it has none.
+        groups: For each attribute of people, such as sex, the group of each example, ``[B]``.
+            Groups are numbered in the order of their names, so ``groups["sex"]`` holds 0 for female
+            and 1 for male, or -1 where the sex is unknown.
         extra: Whatever the model's ``sample`` gave besides ``image``, stacked, by name.
     """
 
@@ -93,10 +97,12 @@ def as_network_input(pixels: Tensor) -> Tensor:
 
 @dataclass
 class EpochOrder(Sampler[SampleKey]):
-    """A sampler that yields the keys of one process's share of an epoch.
+    """A sampler that yields a ``SampleKey`` for each sample that one process loads in an epoch.
 
     The rows form an endless stream of one shuffle after another, and each epoch takes the next
-    ``length`` of them. So even with short epochs, no row repeats until all have had a turn.
+    ``length`` of them. So even with short epochs, no row repeats until all have had a turn. With 10
+    rows and a length of 4, the third epoch takes the last 2 rows of the first shuffle and the first
+    2 of the second.
 
     Attributes:
         rows: The rows to draw from.
@@ -177,7 +183,7 @@ class SeededSamples(Dataset[Sample]):
 
 
 def balancing_probabilities(labels: np.ndarray, bins: int = 10) -> np.ndarray:
-    """Returns a probability for each label, under which rare values are drawn as often as common.
+    """Returns a probability of drawing each label, such that rare values come up more often.
 
     The labels' range is cut into ``bins`` equal parts, and each part that holds any label gets the
     same total probability.
@@ -203,7 +209,8 @@ class FaceDataModule(LightningDataModule):
         make_sample: Makes the sample of a row.
         sampling: The settings that describe the batches.
         draw_weights: How often each row is drawn in relation to the others, ``[N]``, if not
-            equally. The setting ``balanced`` takes precedence.
+            equally. They are ignored if ``sampling.balanced`` asks to draw evenly across the
+            labels' range.
     """
 
     examples: Examples
@@ -251,7 +258,8 @@ class FaceDataModule(LightningDataModule):
     def val_dataloader(self) -> DataLoader:
         """Returns a loader of the held-out faces.
 
-        Every process validates on all of them, since equal shares would need padding with repeats.
+        With several GPUs, every process validates on all of these faces. Dividing the faces equally
+        among the processes would mean repeating some, which would bias the results.
         """
         rows = self.examples.validation_rows()[: self.sampling.validation_size]
         keys = [(VALIDATION_EPOCH, 0, int(row)) for row in rows]
@@ -288,7 +296,8 @@ class FaceDataModule(LightningDataModule):
             num_workers=processes,
             collate_fn=self.collate,
             drop_last=drop_last,
-            # Otherwise the loader would draw from PyTorch's global generator, and shift dropout.
+            # Without a generator of its own, the loader would draw from PyTorch's global one, and
+            # so change the random masks of dropout.
             generator=torch.Generator(),
             # Forked workers inherit the decoded images and the networks, which cannot be pickled.
             multiprocessing_context="fork" if processes else None,

@@ -1,18 +1,22 @@
 """MagFace (Meng et al., 2021): the length of a face's embedding vector becomes its quality.
 
-A face recognition network is trained as a classifier, with a centre vector for each person. As in
-ArcFace, a margin is added to the angle between a face's embedding and its own centre. Here the
-margin grows with the embedding's length, its norm, while a regulariser rewards a large norm. Only
-a face that is easy to recognise can afford the larger margin, so good faces get long embeddings.
-With a the norm, clamped to the bounds [low, high]::
+A face recognition network turns a face into a vector, its embedding. The network is trained as a
+classifier, in which each person is a class with a vector of its own, its centre. The loss is
+ArcFace's: a cross-entropy on the cosines between the embedding and the centres. It first widens the
+angle to the face's own centre by a margin, which makes the task harder.
+
+In MagFace the margin grows with the embedding's length, its norm, while a regulariser rewards a
+large norm. Only a face that is easy to recognise can afford the larger margin, so good faces get
+long embeddings. Let ``a`` be the norm, clamped to the bounds [low, high], and let m_low and m_high
+be the margins at those bounds::
 
     margin      = m_low + (m_high - m_low) * (a - low) / (high - low)
     regulariser = a / high^2 + 1 / a
     loss        = ArcFace loss with that margin + weight * mean(regulariser)
 
-The loss is written from the authors' description. The preset ``laptop`` departs from them: it
-fine-tunes an already trained network with fixed centres, scales that network's norms to suit the
-bounds, and degrades some of the faces.
+The loss is written from the authors' description. The default settings (the preset ``laptop``) are
+a short run for a CPU. They fine-tune an already trained network with fixed centres, scale that
+network's norms to suit the bounds, and artificially damage some of the faces.
 """
 
 import numpy as np
@@ -24,7 +28,7 @@ from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.shared.classifier import Classifier, add_angle, margin_loss, true_class_cosine
 
-TYPICAL_NORM = 25  # of the authors' trained model, whose bounds are 10 and 110
+TYPICAL_NORM = 25  # a usual norm in the authors' trained model, whose bounds are 10 and 110
 
 
 def magface_loss(
@@ -95,7 +99,10 @@ class MagFace(Classifier):
             self.norm_scale = float(np.median(norms)) / TYPICAL_NORM
 
     def apply_dropout(self, features: Tensor) -> Tensor:
-        """Drops whole channels of ``[B, C, H, W]``, as the authors do, or else single values."""
+        """Drops whole channels of a feature map, ``[B, C, H, W]``, as the authors do.
+
+        Features with fewer dimensions get ordinary dropout.
+        """
         if features.ndim < 4:
             return super().apply_dropout(features)
         return dropout2d(features, self.dropout, self.training)

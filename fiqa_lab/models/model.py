@@ -2,7 +2,16 @@
 
 A method subclasses ``Model`` and supplies a loss. The model's network usually learns to give a face
 a quality score, which says how useful the face is to a recogniser (a face recognition network).
-Some people are held out from training, and each epoch is validated on their faces.
+These terms are used:
+
+- The network has a *backbone*, which turns a face into a feature map and then into a vector, the
+  *embedding*. Usually a *head* follows, which turns one of those two into the score.
+- A *row* is one face in ``Examples``, the table of training faces.
+- A *label* is the quality that a face should get. A function called the *labeller* computes it.
+- Some people are *held out* from training, and each epoch is validated on their faces.
+- A *figure* is a named number that measures the model, such as its validation loss.
+- The *shared settings* are those that every method has, such as ``lr`` and ``batch_size``. A
+  method's YAML file in ``conf/model/`` gives them, beside the method's own settings.
 """
 
 from collections.abc import Callable
@@ -95,13 +104,16 @@ class Model(LightningModule):
         draw_weights: How often each row is drawn in relation to the others, ``[N]``. With
             ``None``, all are drawn equally often.
         needs_labels: A class attribute that says whether the YAML must name a labeller.
-        ignores: A class attribute with the shared settings that mean nothing to this model. A user
-            who sets one gets an error.
-        used_as: A class attribute with the config group and name under which the checkpoint is
-            loaded, such as ``("recognizer", "checkpoint")``. With ``None``, the checkpoint is
-            loaded as the scorer that has the model's own name.
-        build_network: A static method that makes ``network``. It may take ``architecture``,
-            ``recognizer``, ``own_classes`` and any settings of the YAML.
+        ignores: A class attribute with the shared settings that mean nothing to this model, such as
+            ``("mirror",)``. A user who sets one gets an error.
+        used_as: A class attribute that says how users load the trained weights, and must be set if
+            the network has no head. ``("recognizer", "checkpoint")`` stands for
+            ``recognizer=checkpoint``. ``None`` stands for ``scorer=NAME``, with the model's own
+            name.
+        build_network: A static method that makes ``network``. It is given the arguments that it
+            names. These may be ``architecture`` (the settings of the network), ``recognizer``,
+            ``own_classes`` (a function that returns a user's backbone or head class by name), and
+            any settings of the YAML.
     """
 
     needs_labels = False
@@ -143,7 +155,8 @@ class Model(LightningModule):
     def augmented_crop(self, row: int, rng: np.random.Generator) -> np.ndarray:
         """Returns a row's face as RGB bytes, ``[size, size, 3]``, perhaps degraded and mirrored.
 
-        The settings ``degrade`` and ``mirror`` say how often each of the two happens.
+        The setting ``degrade`` is the share of faces that get random damage, such as blur. With the
+        setting ``mirror``, half of the faces are mirrored.
         """
         crop = self.examples.crops(row, self.crop_size)
         if rng.random() < self.sampling.degrade:
@@ -187,7 +200,8 @@ class Model(LightningModule):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         """Returns the optimiser and the schedule of its learning rates, for Lightning.
 
-        With ``milestones``, the rates drop at those epochs. Without, they follow ``warm_cosine``.
+        If the setting ``milestones`` lists epochs, the rates drop at each of them. If it is
+        ``None``, the rates follow ``warm_cosine``.
         """
         schedule = self.schedule
         optimizer = schedule.optimizer_for(self._parameter_groups())
@@ -213,13 +227,14 @@ class Model(LightningModule):
         schedule = self.schedule
         head_lr = schedule.head_lr
         if not head_lr and schedule.head_lr_sum:
+            # A head with more inputs needs a lower rate, so this setting is divided among them.
             feature_map_size, _ = self.network.widths()
             head_lr = schedule.head_lr_sum / feature_map_size
         groups = [(backbone, schedule.lr), (rest, head_lr or schedule.lr)]
         return [{"params": parameters, "lr": rate} for parameters, rate in groups if parameters]
 
     def on_train_epoch_start(self) -> None:
-        """Seeds PyTorch for this epoch and, with ``freeze_norm``, fixes the backbone's batch norm.
+        """Seeds PyTorch and, with ``freeze_norm``, freezes the backbone's batch norm statistics.
 
         A seed for each epoch gives a resumed run the same dropout as an unbroken one.
         """
@@ -278,15 +293,18 @@ class Model(LightningModule):
         return output, held_out_figures(examples, rows, output)
 
     def on_validation_epoch_end(self) -> None:
-        """Logs the epoch's validation figures, and the one by which the best epoch is kept."""
+        """Logs the epoch's validation figures, and the figure that picks the best epoch."""
         figures = {"loss": self._mean_validation_loss()}
-        if isinstance(self.network, Network):  # any other gives neither scores nor embeddings
+        # Another kind of network, such as one that restores images, has only its loss.
+        if isinstance(self.network, Network):
             _, measured = self.evaluate_held_out()
             figures |= measured
         figures = {name: value for name, value in figures.items() if np.isfinite(value)}
         self.log_dict({f"val/{name}": float(value) for name, value in figures.items()})
 
-        # If the chosen figure is undefined, the loss decides. Without that, the last epoch wins.
+        # The epoch with the lowest ``selection`` is kept. That is the figure named in the setting
+        # ``select``, or the loss if that figure is undefined. If the loss is undefined too, it is
+        # minus the epoch's number, so that the last epoch wins.
         fallback = figures.get("loss", -self.current_epoch)
         selection = figures.get(self.schedule.select, fallback)
         self.log(SELECTION_METRIC, float(selection), logger=False)

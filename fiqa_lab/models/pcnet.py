@@ -1,14 +1,15 @@
 """PCNet (Xie et al., 2020): two images of one person are only as similar as the worse one allows.
 
 A network gives each face a score, which the paper calls its predictive confidence. It learns from
-mated pairs, which are two images of one person. With the similarity being the cosine between the
-embedding vectors that a face recognition network gives for the two::
+mated pairs, which are two images of one person. A face recognition network turns each of the two
+into a vector, its embedding, and the pair's similarity is the cosine between those vectors::
 
     loss = mean((min(score1, score2) - similarity)^2)
 
 It is written from a brief, partly unconfirmed description of the method, not from its code, and the
-optimiser's settings are ours. The paper trains a ResNet-18. The preset ``paper`` has an iresnet18
-in its place, and the preset ``laptop`` fine-tunes the face recognition network itself.
+optimiser's settings are ours. The paper trains a ResNet-18. With ``preset=paper`` we train
+iresnet18, a variant of it for faces. The default, ``preset=laptop``, fine-tunes the face
+recognition network itself.
 """
 
 from torch import Tensor
@@ -33,5 +34,5 @@ class PcNet(PairwiseModel):
 
     def loss(self, batch: Batch) -> Tensor:
         """Returns the ``pcnet_loss`` of a batch of mated pairs."""
-        quality = self.network(batch.faces).view(-1, 2)
+        quality = self.network(batch.faces).view(-1, 2)  # a pair's two faces are adjacent
         return pcnet_loss(quality, self.pair_similarity(batch))

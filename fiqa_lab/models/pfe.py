@@ -10,7 +10,8 @@ from mated pairs, two images of one person, by making it likely that both show t
 The quality score is the inverse of the harmonic mean of sigma.
 
 It is written from a brief, partly unconfirmed description of the method, not from its code, and the
-optimiser's settings are ours. The preset ``laptop`` adds degraded copies of the images.
+optimiser's settings are ours. The default settings (the preset ``laptop``) add artificially
+degraded copies of the images.
 """
 
 from typing import cast
@@ -24,8 +25,8 @@ from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.shared.pairwise import PairwiseModel
 from fiqa_lab.nets.heads import UncertaintyHead
 
-#: The head's first variances add up to this, which suits embeddings of length 1 whose mated pairs
-#: have a cosine of one half.
+#: Before training, a face's variances add up to this. Two embeddings of length 1 with a cosine of
+#: 0.5, as a mated pair might have, lie a squared distance of 1 apart, which is 0.5 for each face.
 INITIAL_TOTAL_VARIANCE = 0.5
 
 

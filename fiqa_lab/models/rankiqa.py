@@ -2,20 +2,21 @@
 
 It rates how good an image looks, not how useful it is for recognition. Training has two stages.
 
-1. ``Ranking`` needs no labels, since more blur, noise or compression is known to be worse. Over all
-   pairs of images with unequal levels of the same distortion::
+1. The model ``Ranking`` needs no labels, since more blur, noise or compression is known to be
+   worse. Each face is distorted at several levels. The loss sums over all pairs of a batch's images
+   that have unequal levels of the same distortion::
 
        loss = sum(max(0, margin - (milder image's score - harsher image's score))) / images
 
-2. With ``model.opinions=``, a ``Regressor`` fine-tunes the result on the scores that people gave
-   to images, which ``opinion_labels`` reads.
+2. The model ``Regressor`` fine-tunes the result on the scores that people gave to images. This
+   stage runs if ``model.opinions`` names a file of such scores, which ``opinion_labels`` reads.
 
 It is written from the authors' description. Where we depart from the authors:
 
 - Their ranking models' scores rise with distortion. Ours fall, so that higher is better.
-- Our blur and JPEG 2000 are milder, since faces are smaller than their photographs.
-- The preset ``laptop`` fine-tunes a face recognition network in place of VGG-16, with a head that
-  reads its feature map.
+- Our blur and JPEG 2000 are milder, since our faces are smaller than the authors' photographs.
+- The default settings (the preset ``laptop``) are a short run for a CPU. They fine-tune a face
+  recognition network in place of VGG-16, and predict the score from its last feature map.
 """
 
 from collections.abc import Callable
@@ -42,9 +43,10 @@ TRANSFORMS: dict[str, Callable[[float], degrade.TransformStep]] = {
 
 
 def ranking_loss(scores: Tensor, margin: float) -> Tensor:
-    """Returns the hinge loss on all pairs with unequal levels of one distortion, for each score.
+    """Returns the loss of the first stage, as the module's docstring gives it.
 
-    The two images of a pair may also come from different source images.
+    A pair may show two different faces: one face with mild blur must also outscore another face
+    with harsh blur. The sum over the pairs is divided by the number of scores.
 
     Args:
         scores: The predicted scores, ``[source images, distortions, levels]``. Level 0 is the
@@ -54,7 +56,8 @@ def ranking_loss(scores: Tensor, margin: float) -> Tensor:
     images, _, levels = scores.shape
     by_distortion = scores.transpose(0, 1).flatten(1)  # [distortions, images * levels]
     level = torch.arange(levels, device=scores.device).repeat(images)
-    lead = by_distortion[:, :, None] - by_distortion[:, None, :]  # of each image over each other
+    # lead[d, i, j] is how far image i outscores image j under the distortion d.
+    lead = by_distortion[:, :, None] - by_distortion[:, None, :]
     first_is_milder = level[:, None] < level
     return (margin - lead[:, first_is_milder]).relu().sum() / scores.numel()
 
@@ -108,7 +111,7 @@ def _distort(
 
 
 def opinion_labels(examples: Examples, opinions: str) -> np.ndarray:
-    """Returns the labels of the second stage: each image's score in a table, or NaN, ``[N]``.
+    """Returns the score that people gave to each training face, or NaN if the file has none.
 
     Args:
         examples: The table of training faces.

@@ -1,7 +1,8 @@
 """The default model, which learns to predict one label for each face.
 
-The labels come from a labeller, a function that computes a quality for each training face. Several
-published methods differ only in their labeller, and so share this model: see ``sdd.py``,
+A label is the quality that a training face should get, and a function called the labeller computes
+it. The network is a backbone, followed by a head: the last few layers, which output the score.
+Several published methods differ only in their labeller, and so share this model: see ``sdd.py``,
 ``diffiqa_r.py`` and ``faceqnet.py``.
 """
 
@@ -47,14 +48,15 @@ def min_max_scaled(values: np.ndarray) -> np.ndarray:
 class Regressor(Model):
     """The default ``Model``, whose network learns to predict the labeller's labels.
 
-    A model's YAML that names no ``_target_`` gets this class, and must name a ``labeller``. Faces
-    whose label is NaN are left out.
+    This class is used if a model's YAML file names no other class under ``_target_``. That file
+    must then name a ``labeller``. Faces whose label is NaN are left out.
 
     Args:
         inputs: The examples, labels, network and shared settings.
         loss: ``l2`` (the squared error), ``l1``, ``smooth_l1``, or any function of the predicted
-            scores and the labels, both ``[B]``. Its result is averaged. A YAML names a function or
-            a class by its import path, or as ``{_target_: mine.loss, weight: 3}``.
+            scores and the labels, both ``[B]``. Its result is averaged. In YAML, give a function or
+            a class by its import path, as in ``loss: mine.loss``, or with further arguments, as in
+            ``loss: {_target_: mine.loss, weight: 3}``.
         standardise: Whether to scale the network's output by the labels' standard deviation and
             add their mean, so that no training steps are spent on learning those two. A new head
             then starts by predicting the mean for every face.

@@ -7,11 +7,13 @@ other images of its person (mated) and with some images of other people (non-mat
     distance = Wasserstein distance(mated similarities, non-mated similarities)
     label    = the distance scaled to 0..100 over the data set, averaged over several draws
 
-This module holds only the labels, and ``Regressor`` fits them by the smooth L1 loss.
+The Wasserstein distance says how far apart two sets of numbers lie. A *draw* is one random choice
+of the images to compare with, which are called *partners*. This module only computes the labels.
+The model ``Regressor`` learns to predict them, by the smooth L1 loss.
 
 It is written from the authors' description. Their script stops at a person with a single image,
-whereas we leave that image unlabelled. The preset ``laptop`` is a shorter run, in which only the
-network's last layers learn.
+whereas we leave that image unlabelled. The default settings (the preset ``laptop``) are a short run
+for a CPU, in which only the network's last layers learn.
 """
 
 from dataclasses import dataclass
@@ -27,8 +29,9 @@ from fiqa_lab.models.regressor import min_max_scaled
 def wasserstein(u: np.ndarray, v: np.ndarray) -> np.ndarray:
     """Returns the Wasserstein distance between each row of ``u`` and that row of ``v``, ``[N]``.
 
-    Each row is a sample of numbers: ``u`` is ``[N, m]`` and ``v`` is ``[N, n]``. The distance is
-    the area between the two samples' quantile functions.
+    Each row is a sample of numbers: ``u`` is ``[N, m]`` and ``v`` is ``[N, n]``. If m equals n, the
+    distance is the mean gap between the two sorted samples, element by element. In general, it is
+    the area between their quantile functions.
 
     Example:
         >>> wasserstein(np.array([[0.0, 1.0]]), np.array([[2.0, 3.0]])).tolist()
@@ -36,8 +39,9 @@ def wasserstein(u: np.ndarray, v: np.ndarray) -> np.ndarray:
     """
     m = u.shape[1]
     n = v.shape[1]
-    # The quantile functions step at multiples of 1/m and of 1/n, so both are constant between
-    # these edges, which are counted in units of 1/(m * n).
+    # Stretch both sorted samples over a line of length m * n, so that each value of u covers n
+    # units and each value of v covers m. Between two neighbouring edges, neither value changes. The
+    # result is the mean gap over these stretches, weighted by their lengths.
     edges = np.union1d(np.arange(m + 1) * n, np.arange(n + 1) * m)
     gaps = np.sort(u)[:, edges[:-1] // n] - np.sort(v)[:, edges[:-1] // m]
     return np.abs(gaps) @ np.diff(edges) / (m * n)
@@ -57,7 +61,8 @@ def sdd_labels(
         repeats: How many draws are averaged.
         rng: The source of the draws.
     """
-    # In this order, each person's images form one block. A "place" is an index into the order.
+    # Sorting by person puts each person's images in one block. A "place" is an index into this
+    # sorted order, and a "mate" is another image of the same person.
     order = np.argsort(person, kind="stable")
     _, starts, sizes = np.unique(person[order], return_index=True, return_counts=True)
     distances = np.full((repeats, len(person)), np.nan)
@@ -65,10 +70,11 @@ def sdd_labels(
         # There is one draw for each repeat of each of this person's images.
         place_in_block = np.tile(np.arange(size), repeats)[:, None]
         draws = len(place_in_block)
-        # Mates are drawn from one place fewer than the block has, and then step over the image.
+        # An image must not be its own mate. So numbers are drawn below size - 1, and those at or
+        # above the image's own place get 1 added. For place 1 of 4, 0, 1, 2 become 0, 2, 3.
         mates = _draw_distinct(samples, size - 1, draws, rng)
         mate_places = start + np.where(mates >= place_in_block, mates + 1, mates)
-        # Other people's images are drawn likewise, and step over the whole block.
+        # Other people's images are drawn in the same way, skipping this person's whole block.
         others = _draw_distinct(samples, len(person) - size, draws, rng)
         other_places = np.where(others >= start, others + size, others)
 
@@ -81,7 +87,10 @@ def sdd_labels(
 
 
 def _draw_distinct(count: int, limit: int, draws: int, rng: np.random.Generator) -> np.ndarray:
-    """Returns ``draws`` rows of ``count`` distinct numbers below ``limit``, or of all, if fewer."""
+    """Returns an array of ``draws`` rows, each with ``count`` distinct numbers below ``limit``.
+
+    If there are not more than ``count`` such numbers, each row holds all of them.
+    """
     if limit <= count:
         return np.tile(np.arange(limit), (draws, 1))
     return np.stack([rng.choice(limit, count, replace=False) for _ in range(draws)])
@@ -95,7 +104,7 @@ def _similarities(unit: np.ndarray, images: np.ndarray, partners: np.ndarray) ->
 
 @dataclass
 class SddLabeller:
-    """The labeller that gives each training face its SDD-FIQA label.
+    """A callable that gives each training face its SDD-FIQA label.
 
     Attributes:
         samples: The most mated partners, and the most non-mated ones, in each draw.
@@ -104,11 +113,12 @@ class SddLabeller:
 
     samples: WholeFromOne = 24
     repeats: WholeFromOne = 12
-    # This shared setting is refused: a degraded copy would count its own image among its mates.
+    # The setting ``model.views``, which adds degraded copies of the images, is refused. Such a copy
+    # would be compared with its own original, as if that were another image of the person.
     ignores = ("views",)
 
     def __call__(self, examples: Examples) -> np.ndarray:
-        """Returns each row's label in 0..100 or NaN, ``[N]``. The labels are cached on disk."""
+        """Returns each face's label in 0..100 or NaN, ``[N]``. The labels are cached on disk."""
 
         def compute_labels() -> np.ndarray:
             rng = np.random.default_rng(examples.options.seed)

@@ -10,10 +10,14 @@ weights come from the first of these that applies:
 4. the description in ``model.backbone``, with ImageNet weights from the library timm if the
    settings name a tag, and else with random weights.
 
-The backbone ``SmallBackbone`` is an exception. It is a standard MobileNetV3 body followed by a few
-layers of our own, and only the body is ever loaded. Those last layers always follow the settings
-and start from random weights, so one ``SmallBackbone`` network can start from another of a
-different size.
+There is one exception, if ``model.backbone`` describes the backbone named ``small``. That is
+``SmallBackbone``: a standard MobileNetV3, its *body*, followed by a few layers of our own. Only the
+body is then loaded. The last layers follow the settings and start from random weights, so a small
+network can start from another that has, say, a shorter embedding.
+
+In the code, a *layout* is a dictionary that describes a network, such as
+``{"backbone": {"name": "iresnet", "depth": 18}, "preprocess": {...}}``. The argument
+``architecture`` holds the settings, so ``architecture.start`` is ``model.start``.
 """
 
 import torch
@@ -35,8 +39,9 @@ def starting_network(
 ) -> Network:
     """Returns the network to train, for a loss that reads the network's output.
 
-    This is the default ``build_network`` of a ``Model``. The head learns, and so do the last
-    ``tune`` of the backbone's tensors that the output depends on.
+    This is the default ``build_network`` of a ``Model``. The head always learns. In the backbone,
+    only the last ``architecture.tune`` parameter tensors learn, counting those that the output
+    depends on.
 
     Args:
         architecture: The settings that describe the network.
@@ -126,10 +131,11 @@ def _new_network(
         and _asks_for_small(architecture)
         and isinstance(pretrained.backbone, SmallBackbone)
     ):
-        # The body must be the checkpoint's. A description that names none has the default body.
+        # The body must be the checkpoint's. A layout that names no body means MobileNetV3-Small.
         backbone = backbone | {"body": pretrained.module_specs["backbone"].get("body", "small")}
     if not isinstance(backbone, dict):
-        # The recogniser is a user's own module. Under this name, ``own_classes`` copies it.
+        # The backbone is the recogniser, and that is a user's own class with no layout. ``Network``
+        # passes this special name to ``own_classes``, which then supplies a copy.
         backbone = {"name": f"recognizer.{recognizer.name}"}
 
     scale, offset = architecture.output
@@ -150,13 +156,14 @@ def _load_first_weights(
 ) -> None:
     """Gives a new network the weights of ``pretrained`` or of ImageNet, where there are any."""
     backbone = network.module_specs["backbone"]
-    has_timm_tag = "." in backbone.get("model", "")  # as in resnet18.a1_in1k
+    # In timm, a name with a dot asks for published weights: resnet18.a1_in1k has the tag a1_in1k.
+    has_timm_tag = "." in backbone.get("model", "")
     if has_timm_tag and not pretrained:
         published = TimmBackbone(backbone["model"], backbone["size"], pretrained=True)
         network.backbone.load_state_dict(published.state_dict())
     if isinstance(network.head, MapHead):
-        # Its last layer has a weight for each value of the feature map. A short run could not
-        # unlearn so many random ones.
+        # This head's last layer (number 3) has a weight for each value of the feature map. A short
+        # run could not unlearn so many random weights, so they start at 0.
         torch.nn.init.zeros_(network.head.get_parameter("3.weight"))
 
     if isinstance(network.backbone, SmallBackbone) and _asks_for_small(architecture):
@@ -204,7 +211,8 @@ def _has_foreign_code(network: Network) -> bool:
 def _require_exportable(network: Network) -> None:
     """Raises ``UserError`` unless the network gives the same output once exported to ONNX.
 
-    Scoring runs the export, and a user should learn that it fails before training, not after.
+    A trained network is run through ONNX to score faces. If that cannot work, the user should be
+    told before the training, not after it.
     """
     rng = torch.Generator().manual_seed(0)
     faces = torch.rand(3, 3, network.size, network.size, generator=rng)
@@ -219,10 +227,12 @@ def _require_exportable(network: Network) -> None:
 
 
 def _freeze_all_but_last(network: Network, count: int | None, loss_reads_embedding: bool) -> None:
-    """Freezes the backbone, except the last ``count`` (or all) of its tensors that get a gradient.
+    """Freezes the backbone, except the last ``count`` of the parameter tensors that the loss uses.
 
-    A head that reads the feature map leaves the later layers unused, and distributed training
-    refuses a trainable tensor without a gradient. One trial backward pass finds the used ones.
+    With ``None`` for ``count``, all the used tensors learn. A tensor may be unused: a head that
+    reads the feature map skips the layers that make the embedding. Those must be frozen, as
+    distributed training refuses a trainable tensor that gets no gradient. One backward pass on
+    random faces shows which tensors are used.
     """
     network.eval().requires_grad_(True)
     faces = torch.rand(2, 3, network.size, network.size)

@@ -1,18 +1,22 @@
-"""Swift: a small network that rates a face as it would be once aligned, and says why it is poor.
+"""Swift: a small network that rates a face even in a misplaced crop, and says why it is poor.
 
-It is our own method, and has no paper. It fits the quality labels of ``swift_labels.py``, which are
-in standard deviations of undegraded faces' quality. Each face is shown in a randomly misaligned
-crop with slightly changed colours, but keeps its label, so the network learns to ignore both::
+It is our own method, and has no paper. It learns to predict the quality labels of
+``swift_labels.py``. A label of 0 is an average undamaged face, and -1 is one standard deviation
+worse. The labels are computed on aligned crops, in which the eyes, nose and mouth lie at fixed
+places. Swift sees each face in a randomly moved crop with slightly changed colours, but with the
+same label, so it learns to ignore both changes::
 
     loss = regression loss(score, label)
            + imitation * (1 - cos(predicted embedding, recognisers' embedding))
            + reasons * Poisson loss(predicted costs, costs)
 
 - A recogniser is a face recognition network, and an embedding is the vector that it gives a face.
-  Predicting the embeddings keeps Swift from memorising the labels of so few faces. The layer that
-  predicts them is dropped after training.
-- A face's costs say how much of its label it loses to each reason, such as blur or pose. They come
-  from ``shared/costs.py``.
+  Predicting the embeddings keeps Swift from memorising the labels of a small training set. The
+  layer that predicts them is dropped after training.
+- A face's *costs* say how much quality it loses to each *reason*, such as 1.2 to blur and 0.3 to
+  pose. They come from ``shared/costs.py``.
+- A *row* is one of the N training faces. It is either an original image or a *view*, which is a
+  copy of an image with simulated damage.
 """
 
 from typing import NamedTuple
@@ -35,7 +39,7 @@ from fiqa_lab.nets.heads import ReasonHead
 MAX_IMAGES_PER_PERSON = 15  # a person with more is drawn only as often as one with this many
 POOR_LABEL = -1.5  # images with labels below about this are drawn more often
 UNEXPLAINED_LABEL = -1  # an image at or below this, even allowing for pose, has an unknown fault
-UNEXPLAINED_WEIGHT = 0.2  # of such an image's costs of 0 in the loss, where other costs weigh 1
+UNEXPLAINED_WEIGHT = 0.2  # the weight of a doubtful cost in the loss, where other costs weigh 1
 IMITATED_COMPONENTS = 128  # principal components of the recognisers' embeddings
 
 # The standard deviations of the random changes of colour, each in the logarithm of a factor.
@@ -77,13 +81,14 @@ def recoloured(crop: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def cost_loss(log_predictions: Tensor, costs: Tensor, weights: Tensor) -> Tensor:
     """Returns the Poisson loss of the predicted costs, summed over reasons and averaged over faces.
 
-    The loss is 0 for a perfect prediction. It amounts to a loss on a face's total cost plus a
-    cross-entropy on how that total is divided, so the reasons compete as classes do.
+    For a true cost c and a prediction p, the loss is ``p - c + c * log(c / p)``, which is 0 if p
+    equals c. It rises steeply as p nears 0 for a real cost, so it punishes blaming the wrong
+    reason.
 
     Args:
         log_predictions: The logarithms of the predicted costs, ``[B, reasons]``.
         costs: The true costs, which are 0 or more, ``[B, reasons]``.
-        weights: The weight of each of those in the loss, ``[B, reasons]``.
+        weights: The weight of each cost in the loss, ``[B, reasons]``.
     """
     negative_log_likelihood = F.poisson_nll_loss(log_predictions, costs, reduction="none")
     above_minimum = negative_log_likelihood - costs + torch.xlogy(costs, costs)
@@ -91,14 +96,17 @@ def cost_loss(log_predictions: Tensor, costs: Tensor, weights: Tensor) -> Tensor
 
 
 class Swift(Regressor):
-    """The model that trains Swift. It learns the costs only with the head named ``reasons``.
+    """The model that trains Swift.
+
+    It learns the costs only if the network's head (its output layers) is a ``ReasonHead``, as it is
+    by default.
 
     Args:
         inputs: The examples, labels, network and shared settings.
         loss: The regression loss on the scores, as for ``Regressor``.
-        standardise: Whether the head starts at the labels' mean and scale.
-        clean_share: The share of the draws that are undegraded images, if there are degraded views
-            too. The fine differences among undegraded faces are the hardest to learn.
+        standardise: Whether to scale and shift the head's output to the labels' spread and mean.
+        clean_share: The share of the training samples that are original images, and not views. The
+            fine differences among undamaged faces are the hardest to learn.
         focus: A very poor image, and each view of it, is drawn ``1 + focus`` times as often as a
             good one.
         reasons: The weight of the loss on the costs.
@@ -121,7 +129,8 @@ class Swift(Regressor):
         self.reasons_weight = reasons
         self.imitation_weight = imitation
         examples = self.examples
-        image_labels = np.nan_to_num(self.labels[examples.source])  # a view gets its image's
+        # For each row, the label of the original image that the row shows.
+        image_labels = np.nan_to_num(self.labels[examples.source])
         self.draw_weights = self._draw_weights(image_labels, clean_share, focus)
         self.costs = reason_costs(examples, self.labels)
         self.cost_weights = _cost_weights(self.costs, image_labels)
@@ -133,13 +142,19 @@ class Swift(Regressor):
     def _draw_weights(
         self, image_labels: np.ndarray, clean_share: float, focus: float
     ) -> np.ndarray:
-        """Returns how often each row is drawn, by its person's images, its label and its kind."""
+        """Returns how often each row is drawn into a batch, in relation to the other rows, ``[N]``.
+
+        The weight is lower if the row's person has very many images, and higher if the row's
+        original image is poor. An image then keeps ``clean_share`` of its weight, and its views
+        divide the rest.
+        """
         person_weight = np.minimum(1, MAX_IMAGES_PER_PERSON / self.examples.images_of_person())
         poorness = expit(2 * (POOR_LABEL - image_labels))  # a soft step, from 0 (good) to 1 (poor)
         weights = person_weight * (1 + focus * poorness)
-        views = self.sampling.views
-        if views:
-            weights *= np.where(self.examples.clean, clean_share, (1 - clean_share) / views)
+        views_per_image = self.sampling.views
+        if views_per_image:
+            view_share = (1 - clean_share) / views_per_image
+            weights *= np.where(self.examples.clean, clean_share, view_share)
         return weights
 
     def on_train_epoch_start(self) -> None:
@@ -178,8 +193,9 @@ class Swift(Regressor):
 def _cost_weights(costs: np.ndarray, image_labels: np.ndarray) -> np.ndarray:
     """Returns the weight of each row's cost for each reason in the loss, ``[N, reasons]``.
 
-    Only pose and simulated damage have known costs. An image that is poor for no known reason may
-    really be blurred or covered, so its costs of 0 are doubtful, and weigh less.
+    Only pose and simulated damage are measured, so an original image has a cost of 0 for blur even
+    if it really is blurred. Such a 0 is doubtful if the image is poor and its pose does not explain
+    that. A doubtful 0 gets the weight ``UNEXPLAINED_WEIGHT``, and every other cost gets 1.
     """
     label_if_frontal = image_labels + costs[:, REASONS.index("pose")]
     is_explained = label_if_frontal > UNEXPLAINED_LABEL

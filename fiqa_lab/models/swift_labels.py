@@ -1,20 +1,23 @@
 """Swift's training labels: how near each face lies to the centre of its person.
 
-A recogniser (a face recognition network) gives each face an embedding vector, which it computes
-from a feature map. A good face's embedding lies near its person's centre. The method is our own,
-and works with any number of recognisers. It has four steps.
+A recogniser (a face recognition network) turns a face into a feature map, and that into a vector,
+the embedding. A person's centre is the direction around which their embeddings scatter, and a good
+face lies near it. A *row* is one of the N training faces. It is either an original image or a
+*view*, which is a copy of an image with simulated damage.
 
-1. Each face's nearness, its cosine with that centre, is estimated from the person's other images.
-   The recognisers' estimates are added up into one target.
-2. The target is known only for people with several images, and is noisy even there. So it is
-   predicted from what the recognisers show of the one image alone: their feature maps and the
-   lengths of their embeddings. This prediction gives every image a label::
+The method is our own, and works with any number of recognisers. It has four steps.
+
+1. Each face's *nearness*, its cosine with its person's centre, is estimated from the person's other
+   images. The recognisers' estimates are added up into one *target*.
+2. The target is known only for people with several images, and is noisy even there. So a regression
+   predicts it from the image alone, by the recognisers' feature maps and the lengths of their
+   embeddings. This gives every image a label. Where the target is known, it corrects the prediction
+   a little::
 
        label = prediction + own_share * (target - prediction)
 
-3. A view, which is a copy of an image with simulated damage, gets its image's label, lowered by how
-   far the damage moved the embeddings.
-4. The labels are standardised, and the very low ones are drawn closer together.
+3. A view gets its image's label, lowered by how far the damage moved the embeddings.
+4. The labels are standardised, and the very low ones are pressed closer together.
 """
 
 import math
@@ -35,7 +38,7 @@ from fiqa_lab.pipeline.photos import progress_bar
 MAX_FITTED_IMAGES = 8000  # in a ridge regression, whose memory grows with their square
 MAX_FITTED_PER_PERSON = 25  # images
 FOLDS = 5  # into which the people are divided for cross-validation
-MIN_MEAN_SIMILARITY = 0.05  # a floor under a person's mean similarity, whose root is a divisor
+MIN_MEAN_SIMILARITY = 0.05  # keeps ``nearness`` from dividing by nearly 0
 COMPRESSION_SCALE = 5  # standard deviations below the mean, from where labels grow logarithmically
 FEATURE_BATCH_SIZE = 32  # faces
 
@@ -43,10 +46,11 @@ FEATURE_BATCH_SIZE = 32  # faces
 def nearness(unit: np.ndarray, person: np.ndarray, source: np.ndarray) -> np.ndarray:
     """Estimates each row's cosine with its person's true centre, ``[N]``.
 
-    The estimate assumes that two images' similarity is the product of their cosines with the
-    centre. A row's cosine is then its mean similarity to the person's other images, divided by the
-    square root of the mean similarity among all that person's images. It is NaN for a person with
-    a single image.
+    The centre itself is unknown, so this assumes that two images' similarity (the cosine between
+    them) is the product of their cosines with the centre. If a person's images have a mean
+    similarity of 0.64, a typical one then has a cosine of 0.8, the square root. A row whose mean
+    similarity to the person's other images is 0.4 has a cosine of 0.4 / 0.8 = 0.5. The result is
+    NaN for a person with a single image.
 
     Args:
         unit: The embeddings at length 1, ``[N, D]``.
@@ -87,23 +91,29 @@ def ridge_regression(
     cross_validated = labels.clone()
     for number in fold.unique():
         rows = fold == number
-        # This gives the errors that a fit without these rows makes on them, without refitting.
+        # By a standard identity of ridge regression, the solution of this system is the errors that
+        # a fit to the other folds would make on these rows. So no fold needs a new fit.
         cross_validated[rows] -= torch.linalg.solve(inverse[rows][:, rows], dual_weights[rows])
     return features.T @ dual_weights, cross_validated
 
 
 def compress_low_labels(labels: np.ndarray) -> np.ndarray:
-    """Draws very negative labels closer together, as the order of hopeless faces matters little."""
+    """Presses very negative labels closer together, as the order of hopeless faces matters little.
+
+    Example:
+        >>> compress_low_labels(np.array([-20.0, -1.0, 2.0])).round(1).tolist()
+        [-10.5, -1.0, 2.0]
+    """
     compressed = COMPRESSION_SCALE * np.arcsinh(labels / COMPRESSION_SCALE)
     return np.where(labels < 0, compressed, labels)
 
 
 @dataclass
 class SwiftLabeller:
-    """The labeller that gives each training face its label for Swift.
+    """A callable that gives each training face its label for Swift.
 
-    The labels are in standard deviations from the mean of the undegraded images. If several data
-    sets were joined, the first one sets that scale.
+    The labels are in standard deviations from the mean of the undegraded images. If the run trains
+    on several data sets, only the first one's images set that scale.
 
     Attributes:
         ridge: The strength of the ridge regression's penalty. More gives a smoother prediction.
@@ -119,6 +129,7 @@ class SwiftLabeller:
 
     def __call__(self, examples: Examples) -> np.ndarray:
         """Returns each row's label, ``[N]``, by the four steps in the module's docstring."""
+        # Step 1. Each of the tables holds the same faces, with one recogniser's embeddings.
         tables = examples.by_recognizer()
         recognizer_weights = np.r_[self.first_weight, np.ones(len(tables) - 1)]
         nearnesses = np.array(
@@ -127,6 +138,7 @@ class SwiftLabeller:
         spreads = np.nanstd(nearnesses[:, examples.clean], axis=1, keepdims=True)
         target = recognizer_weights @ (nearnesses / spreads)
 
+        # Step 2. The regression is fitted to original images, without the validation people.
         fit_on = examples.clean & ~examples.held_out & np.isfinite(target)
         fit_on[fit_on] = draw_per_person(
             examples.person[fit_on], MAX_FITTED_PER_PERSON, examples.options.seed
@@ -140,8 +152,10 @@ class SwiftLabeller:
         residual = np.nan_to_num(target[examples.clean] - prediction)
         image_labels = prediction + self.own_share * residual
 
+        # Step 3. ``source`` is the row of the original image that each row shows.
         labels = image_labels[examples.source] - _drops_of_views(examples, tables, target, fit_on)
 
+        # Step 4.
         in_first_dataset = examples.dataset_number == examples.dataset_number.min()
         reference = labels[examples.clean & in_first_dataset]
         return compress_low_labels((labels - reference.mean()) / reference.std())
@@ -152,8 +166,9 @@ class SwiftLabeller:
         """Returns each undegraded image's target as predicted from that image alone.
 
         Each recogniser gives two predictors: a ridge regression on its feature map, and the length
-        of its embedding. The result is their weighted sum. The weights are fitted to predictions
-        for people whom the regressions did not see, so a useless predictor gets none.
+        of its embedding. The result is their weighted sum. The weights of that sum are fitted to
+        cross-validated predictions, so a regression that has only memorised its training images
+        gets a weight near 0.
 
         Args:
             examples: The table of training faces.
@@ -209,8 +224,10 @@ def _drops_of_views(
 ) -> np.ndarray:
     """Returns how far each view's label lies below its image's, ``[N]``. For an image it is 0.
 
-    A view's movement is 1 minus the cosine between its embedding and its image's. The drop is a
-    weighted sum of each recogniser's movement and its square, fitted to the drops in ``target``.
+    A view's movement is 1 minus the cosine between its embedding and its original image's
+    embedding. The drop is a weighted sum of each recogniser's movement and of that movement
+    squared. The weights are fitted by least squares, so that the drop matches how far the view's
+    ``target`` lies below its image's.
 
     Args:
         examples: The table of training faces.

@@ -1,8 +1,10 @@
 """tiny: a small face recognition network that learns to imitate a larger one.
 
-It is our own, has no paper, and is not a quality method: it makes the bundled recogniser that the
-demo and the tests use. The small network is the student, and the run's recogniser is its teacher.
-With s and t their embedding vectors of the faces of a batch, scaled to length 1::
+It is our own, has no paper, and is not a quality method: it makes the recogniser (face recognition
+network) that comes with fiqa_lab, for the demo and the tests. The small network is the student, and
+the larger one, which ``recognizer=`` names, is its teacher. Each turns a face into a vector, its
+embedding. Let s_i and t_i be the student's and the teacher's embeddings of face i in a batch,
+scaled to length 1, and let a dot be the dot product::
 
     loss = mean(1 - s_i . t_i) + relations * mean((s_i . s_j - t_i . t_j)^2)
 
@@ -26,8 +28,8 @@ from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.network import Network, OwnClassLookup
 from fiqa_lab.recognizers.recognizer import Recognizer
 
-#: Of a person with more images than this, a random share is kept that leaves about this many.
-#: Many images of a few people would teach little about telling people apart.
+#: If a person has more images than this, only about this many are used, chosen at random. Many
+#: images of a few people would teach little about telling people apart.
 MAX_IMAGES_PER_PERSON = 10
 
 
@@ -80,6 +82,7 @@ class Tiny(Model):
         self.jitter = jitter
         self.relations = relations
         draws = np.random.default_rng(self.seed).random(len(self.examples))
+        # For a person with 40 images, each is used with a probability of 10 / 40.
         self.usable = draws * self.examples.images_of_person() < MAX_IMAGES_PER_PERSON
 
     def sample(self, row: int, rng: np.random.Generator) -> Sample:

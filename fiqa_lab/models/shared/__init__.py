@@ -1,9 +1,13 @@
-"""The steps of a training run, and the code that several methods share.
+"""The steps of a training run, and the code that several quality methods share.
 
-A run goes through these in order. ``method.py`` holds a method's parts, with the settings of
-``settings.py``. ``preparation.py`` builds the table of faces, and ``views.py`` adds degraded copies
-to it. ``equalize.py`` adjusts the labels by group. ``training.py`` trains, ``held_out.py``
-validates, and ``saving.py`` writes the checkpoint.
+A run goes through these modules in order:
+
+1. ``method.py`` gathers all that a method needs, including the settings of ``settings.py``.
+2. ``preparation.py`` builds the table of training faces, and ``views.py`` adds artificially damaged
+   copies to it.
+3. ``equalize.py`` can adjust the quality labels, so that groups such as women and men get the same
+   distribution of them.
+4. ``training.py`` trains, ``held_out.py`` validates, and ``saving.py`` writes the checkpoint.
 
 ``classifier.py`` and ``pairwise.py`` are base classes of models. ``misalign.py`` makes shifted
 crops, and ``costs.py`` makes the labels from which a model learns why a face is poor.

@@ -2,8 +2,9 @@
 
 Such a network is trained as a classifier in which each training person is a class. It turns a face
 into a vector, the embedding, and each class has a vector of its own, its centre. A face's logit for
-a class is 64 times the cosine of the angle between the two. As in ArcFace, a margin is added to the
-angle to the face's own centre, which pulls each person's faces closer together.
+a class is 64 times the cosine of the angle between the two. As in the method ArcFace, the angle to
+the face's own centre is first widened by a margin. The face must then lie closer to that centre to
+be classed right, which pulls each person's faces together.
 
 ``crfiqa.py`` and ``magface.py`` build on this.
 """
@@ -50,12 +51,13 @@ def add_angle(cosine: Tensor, margin: Tensor | float) -> Tensor:
 
 
 def margin_loss(cosines: Tensor, true_class: Tensor, with_margin: Tensor) -> Tensor:
-    """Returns the mean cross-entropy, with each face's cosine with its own centre replaced.
+    """Returns the mean cross-entropy of the classification, made harder by a margin.
 
     Args:
         cosines: Each face's cosine with each class centre, ``[B, classes]``.
         true_class: The class of each face's own person, ``[B]``.
-        with_margin: What replaces each face's own cosine, ``[B]``: that cosine after a margin.
+        with_margin: Each face's cosine with its own centre, lowered by the margin, ``[B]``. It
+            takes the place of that entry of ``cosines``.
     """
     logits = LOGIT_SCALE * cosines.scatter(1, true_class[:, None], with_margin[:, None])
     return F.cross_entropy(logits, true_class)
@@ -70,12 +72,13 @@ class Classifier(Model):
 
     Args:
         inputs: The examples, network and shared settings.
-        least_images: People with fewer images than this, degraded views included, are left out.
+        least_images: People with fewer images than this, artificially degraded copies included, are
+            left out.
         train_centres: Whether the centres learn, or stay as they start.
         dropout: The probability of dropout on the feature map, from which the embedding is made.
 
     Attributes:
-        fine_tunes: Whether the backbone is the run's recogniser.
+        fine_tunes: Whether the backbone (the network up to the embedding) is the run's recogniser.
         class_of_row: The class of each row of ``examples``, or -1 for a row that is left out.
         centres: The class centres, ``[classes, D]``. Only their directions matter to the cosines.
     """
@@ -98,7 +101,8 @@ class Classifier(Model):
         _, embedding_size = self.network.widths()
         centres = RANDOM_CENTRE_STD * torch.randn(len(people), embedding_size)
         if self.fine_tunes:
-            # Fixed centres stay plain sums, so that ``classify`` can subtract a face from one.
+            # Each centre is the sum of its person's embeddings at length 1. A centre that does not
+            # learn is left unscaled, so that ``classify`` can take one face out of the sum.
             unit = torch.from_numpy(examples.unit[self.usable])
             centres = torch.zeros_like(centres).index_add(0, torch.from_numpy(classes), unit)
             if train_centres:
@@ -112,13 +116,15 @@ class Classifier(Model):
     def classify(self, batch: Batch) -> Classification:
         """Runs the network on a batch, and compares each face with every class centre."""
         network = self.network
+        # The trunk gives the feature map, and the tail turns that into the embedding.
         features = self.apply_dropout(network.backbone.trunk(network.preprocess(batch.faces)))
         embedding = network.backbone.tail(features)
         cosines = F.normalize(embedding) @ F.normalize(self.centres).T
         true_class = self.look_up(self.class_of_row, batch.row)
         if self.fine_tunes and not self.centres.requires_grad:
-            # In a small class, even a poor face lies near the centre, as it is a large part of
-            # it. So each face is compared with the sum of its person's other faces instead.
+            # If a person has two images, each makes up half of the centre, so even a poor one lies
+            # near it. Each face is therefore compared with the sum of its person's other faces.
+            # ``batch.embedding`` is the face's embedding from before the training.
             other_faces = self.centres[true_class] - F.normalize(batch.embedding)
             own_cosine = F.cosine_similarity(embedding, other_faces)
             cosines = cosines.scatter(1, true_class[:, None], own_cosine[:, None])

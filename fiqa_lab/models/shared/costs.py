@@ -1,7 +1,8 @@
 """Estimates how much quality each training face loses to each cause, such as blur or pose.
 
 A model learns to predict these losses, called costs, so that it can say why a face is poor. They
-are derived from the faces' quality labels, whichever labeller made those, and are in the same unit.
+are derived from the faces' labels (the qualities that the model learns), and are in the same unit.
+A *row* is one of the N training faces, and is either an original image or a view.
 
 - A view is a copy of an image with one or two simulated faults of known strength. Its label is
   lower than its image's, and that drop is shared among its faults.
@@ -41,11 +42,14 @@ def turn_and_nod(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     between_eyes = landmarks[:, :2].mean(1)
     with np.errstate(all="ignore"):  # an image that came cropped has all its landmarks at 0
         eyes_to_mouth = landmarks[:, 3:].mean(1) - between_eyes
-        # Dividing by that line removes the face's size and tilt. The real part of a result then
-        # runs down the face, and the imaginary part across it.
+        # Dividing by a complex number rotates and scales. Here it gives coordinates in which the
+        # point between the eyes is 0 and the mouth is 1, whatever the face's size and tilt. So the
+        # real part runs down the face, and the imaginary part across it.
         nose = (landmarks[:, 2] - between_eyes) / eyes_to_mouth
         eye_distance = abs((landmarks[:, 1] - landmarks[:, 0]) / eyes_to_mouth)
-    # Towards a profile the nose stops moving sideways, but the eyes still draw closer together.
+    # As a head turns, the nose moves sideways with sin(turn), and the eyes' distance shrinks with
+    # cos(turn). The ratio of the two is tan(turn) / 2, if the nose sticks out by half the eyes'
+    # true distance. The nose alone would not do, as it hardly moves near a profile.
     turn = np.arctan2(2 * abs(nose.imag), eye_distance)
     return turn, nose.real
 
@@ -101,12 +105,17 @@ def fault_costs(strengths: np.ndarray, drops: np.ndarray, fit_on: np.ndarray) ->
 
 
 def reason_costs(examples: Examples, labels: np.ndarray) -> np.ndarray:
-    """Returns what each of ``REASONS``, the faults and pose, costs each row, ``[N, reasons]``."""
-    clean = examples.clean
-    image_labels = labels[examples.source]
+    """Returns how much quality each row loses to each reason, ``[N, reasons]``.
+
+    The reasons are the simulated faults and pose, in the order of ``REASONS``. Their costs are
+    estimated without the people who are held out for validation.
+    """
+    is_original = examples.clean
+    image_labels = labels[examples.source]  # ``source`` is the row of each row's original image
     fit_on = ~examples.held_out & np.isfinite(labels + image_labels)
     by_fault = fault_costs(examples.fault_strengths, np.nan_to_num(image_labels - labels), fit_on)
-    by_pose = pose_costs(examples.crops.faces[clean], labels[clean], fit_on[clean])
+    faces = examples.crops.faces
+    by_pose = pose_costs(faces[is_original], labels[is_original], fit_on[is_original])
     costs = dict(zip(TRAINING_FAULTS, by_fault.T, strict=True))
     costs["pose"] = by_pose[examples.source]  # a view has the pose of its image
     return np.transpose([costs[name] for name in REASONS])

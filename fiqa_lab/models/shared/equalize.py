@@ -1,9 +1,13 @@
 """Adjusts training labels so that the trained model rejects the same share of every group.
 
-An attribute, such as sex, divides people into groups, such as female and male. If one group's
-quality labels run lower, a model that learns them rejects that group's images more often. The
-repair moves each group's quantiles to their common mean, which keeps the order within each group.
-The model then needs no group at run time.
+A label is the quality that a model learns to predict for a face, and faces of low predicted quality
+are rejected. An attribute, such as sex, divides people into groups, such as female and male. If one
+group's labels run lower, the model rejects that group's images more often.
+
+The *repair* moves each quantile of each group's labels to that quantile's mean over the groups. For
+example, if two equally large groups have median labels of 0.4 and 0.6, both medians become 0.5. The
+order within each group is kept. The model learns the repaired labels, so it need not be told a
+face's group when it scores.
 """
 
 from dataclasses import dataclass
@@ -19,7 +23,8 @@ from fiqa_lab.metrics.quantiles import QuantileRepair
 from fiqa_lab.models.examples import Examples
 
 FEWEST_PEOPLE_TO_REPAIR = 10  # in a group; a smaller group keeps its labels
-#: How often several attributes are repaired in turn. Repairing one disturbs any correlated other.
+#: With several attributes, each is repaired in turn, and the whole round is done this many times.
+#: Once is not enough, since repairing sex partly undoes the repair of age if the two correlate.
 ROUNDS = 3
 
 
@@ -27,11 +32,12 @@ ROUNDS = 3
 class Equalizer:
     """Gives the groups of some attributes the same distribution of labels.
 
-    Where several data sets were joined, each is repaired by itself, since two sets may rightly
+    If the run trains on several data sets, each is repaired by itself, since two sets may rightly
     differ in quality.
 
     Attributes:
-        equalize: The attributes to repair, as columns of the data set. With none, it does nothing.
+        equalize: The attributes to repair, such as ``["sex"]``. Each is a column of the data set.
+            Without any, the labels stay as they are.
         equalize_strength: Multiplies every label's shift. A model may learn only part of the
             shift, and a value above 1 makes up for that.
     """
@@ -47,15 +53,16 @@ class Equalizer:
     def __call__(self, examples: Examples, labels: np.ndarray) -> np.ndarray:
         """Returns the repaired labels, ``[N]``, and notes the groups' sizes in ``examples``.
 
-        The repair is fitted to undegraded training images alone, or the simulated damage would
-        decide the quantiles. A degraded view of an image is shifted by as much as that image.
+        ``examples`` may include copies of the images with simulated damage. The repair is fitted to
+        the original training images alone, or that damage would decide the quantiles. A copy's
+        label is then shifted by as much as its original's label.
 
         Raises:
             UserError: If an attribute does not have two groups that are large enough.
         """
         if not self.columns:
             return labels
-        image_labels = labels[examples.source]
+        image_labels = labels[examples.source]  # for a damaged copy, its original's label
         before = np.where(np.isfinite(image_labels), image_labels, labels)
         fit_on = {column: _rows_to_fit(examples, labels, column) for column in self.columns}
 
@@ -74,8 +81,9 @@ class Equalizer:
 def _rows_to_fit(examples: Examples, labels: np.ndarray, column: str) -> np.ndarray:
     """Returns a mask of the images to fit one attribute's repair to, and notes the groups' sizes.
 
-    They are the labelled, undegraded training images of the groups that are large enough, with at
-    most ``pairs.max_per_identity`` of any one person.
+    These are the original training images that have a label, and whose group is large enough. The
+    setting ``pairs.max_per_identity`` limits how many are taken of any one person. ``column`` names
+    the attribute.
     """
     options = examples.options
     candidates = examples.clean & ~examples.held_out & np.isfinite(labels)
@@ -120,8 +128,8 @@ def _note_group_sizes(
     examples: Examples, column: str, group_sizes: dict[str, int], people_left_out: int
 ) -> None:
     """Records how many people each repaired group has, for the checkpoint and for the terminal."""
-    # A checkpoint is handed on to others, and the ends of a range in a group's name, such as a
-    # range of ages, could be one person's own value. So it gets names that are safe to share.
+    # A group may be named for a range, such as the ages 61 to 93, where 93 is one person's own age.
+    # The checkpoint is handed on to others, so it gets names that reveal no such value.
     safe_names = shareable_labels((column, name) for name in examples.group_names[column])
     examples.equalized[column] = {
         safe_names[column, name]: size for name, size in group_sizes.items()

@@ -1,20 +1,26 @@
 """Measures a network on the people who were held out from its training.
 
-A recogniser (a face recognition network) compares two faces by their embedding vectors. Its FNMR,
-or false non-match rate, is the share of same-person pairs that it fails to match. Its FMR, or false
-match rate, is the share of different-person pairs that it matches.
+A recogniser (a face recognition network) turns each face into a vector, its embedding. It *matches*
+two faces if the cosine of their embeddings lies above a *match threshold*. Its FNMR, or false
+non-match rate, is the share of same-person pairs that it fails to match. Its FMR, or false match
+rate, is the share of different-person pairs that it matches.
 
-A network that gives quality scores is good if the FNMR falls fast as the lowest-scored images are
-discarded. Its figures are:
+A network that gives quality scores is good if the FNMR falls fast as the pairs with the
+lowest-scored images are discarded. The FNMR before any discarding is the *starting FNMR*. The
+network's figures are:
 
 - ``pauc``: the area under that curve of FNMR, up to a fifth discarded. Lower is better.
-- ``auc_n``: that area, normalised so that chance is 1. Lower is better.
-- ``ATTRIBUTE/r_b``, such as ``sex/r_b``: the relative bias, which is the worst group's ``auc_n``
-  over the best group's, less one. Lower is better.
-- ``ATTRIBUTE/sqfr``: the sample quality fairness rate, which is 1 if all groups score alike on
-  average. Higher is better.
-- ``ATTRIBUTE/mdg``: the mean discard gap, which is the largest gap between the groups' discarded
-  shares, averaged over quality thresholds. Lower is better.
+- ``auc_n``: that area, scaled so that discarding at random gives 1. Lower is better.
+
+Three more figures compare the groups of an attribute, such as women and men for ``sex``:
+
+- ``sex/r_b``: the relative bias, which is ``highest auc_n / lowest auc_n - 1`` among the groups.
+  Lower is better.
+- ``sex/sqfr``: the sample quality fairness rate, which is 1 if all groups score alike on average.
+  Higher is better.
+- ``sex/mdg``: the mean discard gap. Discarding all faces below some score removes a different share
+  of each group. This is the largest gap between those shares, averaged over such scores. Lower is
+  better.
 
 A network that gives embeddings is itself a recogniser, and its figures are ``fnmr`` and
 ``accuracy``.
@@ -53,18 +59,26 @@ def held_out_figures(examples: Examples, rows: np.ndarray, output: Tensor) -> di
 
 
 def _recognition_figures(embeddings: Tensor, person: Tensor) -> dict[str, float]:
-    """Returns the embeddings' FNMR on all pairs, and their accuracy on a balanced list of pairs."""
+    """Returns how well the embeddings tell people apart, as ``fnmr`` and ``accuracy``.
+
+    The FNMR is over all pairs of faces, at the match threshold that gives ``FMR``. The accuracy is
+    the share of right decisions on a list of pairs, about half of which show one person twice. The
+    list is split into folds, and each fold is decided at the match threshold that is best on the
+    other folds.
+    """
     # Each row is paired with the row before it, which mostly shows the same person, and with the
     # row half the list away, which does not.
     rows = torch.arange(len(person))
     first = rows.repeat(2)
     second = torch.cat([rows.roll(1), rows.roll(len(rows) // 2)])
     similarity = torch.cosine_similarity(embeddings[first], embeddings[second])
-    mated = person[first] == person[second]
+    same_person = person[first] == person[second]
     fold = person[first] % ACCURACY_FOLDS
     return {
-        "fnmr": _measure(validation.FNMRAtFMR(FMR, None, **NO_SYNC), embeddings, person),
-        "accuracy": _measure(validation.FoldAccuracy(**NO_SYNC), similarity, mated, fold),
+        "fnmr": _measure(
+            validation.FNMRAtFMR(FMR, starting_fnmr=None, **NO_SYNC), embeddings, person
+        ),
+        "accuracy": _measure(validation.FoldAccuracy(**NO_SYNC), similarity, same_person, fold),
     }
 
 
@@ -74,7 +88,11 @@ def _quality_figures(examples: Examples, rows: np.ndarray, scores: Tensor) -> di
     person = torch.from_numpy(examples.person[rows])
 
     def curve_metric(metric_class: Callable[..., Metric]) -> Metric:
-        """Makes a metric whose match threshold gives the starting FNMR, and then stays fixed."""
+        """Makes a metric of the curve of FNMR against the share discarded.
+
+        The match threshold is chosen so that the curve starts at ``validation.starting_fnmr``.
+        ``fixed`` means that this threshold stays the same while pairs are discarded.
+        """
         starting_fnmr = examples.options.validation.starting_fnmr
         return metric_class(DISCARD_LIMIT, "fixed", starting_fnmr=starting_fnmr, **NO_SYNC)
 

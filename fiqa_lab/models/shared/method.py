@@ -1,8 +1,9 @@
-"""A trainable method with all its parts, before it has seen any data.
+"""``Method``, which holds all that is needed to train a quality method, except the data.
 
 ``builder/method.py`` makes a ``Method`` from a model's YAML. Given a data set, the method labels
 the faces and makes the ``Model`` that learns from them. A labeller is a function that computes a
-quality label for each face, and a teacher is an existing quality method whose scores it may use.
+quality label for each face, and a teacher is an existing quality method whose scores it may use. A
+recogniser is a face recognition network, which *embeds* a face: it turns the face into a vector.
 """
 
 from collections.abc import Callable
@@ -32,8 +33,9 @@ from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import TrainingHistory
 
-#: Gives each row of the examples a label, higher being better, or NaN. It is called once for each
-#: recogniser, unless it has a teacher or has the attribute ``combines_recognizers = True``.
+#: Gives each row of the examples a label, higher being better, or NaN. If a run has several
+#: recognisers, it is called once for each, with that recogniser's vectors. It is called only once
+#: if it uses a teacher, or if it has the attribute ``combines_recognizers = True``.
 Labeller = Callable[[Examples], ArrayLike]
 
 
@@ -45,17 +47,19 @@ class Method:
         name: The name by which ``model=`` chooses it.
         make_model: The model's class, with its own settings filled in.
         network: The network to train, with its first weights.
-        labellers: The labeller, once for each teacher or once if there is none. The list is empty
-            for a method that needs no labels.
+        labellers: The method's labeller, with its settings filled in. If there are teachers, the
+            list has one copy of the labeller for each teacher. It is empty for a method that needs
+            no labels.
         teachers: The quality methods that the labellers read.
         recognizers: The face recognition networks that embed the faces. The first is the one that
             may be fine-tuned, and that validation measures with.
-        equalizer: Adjusts the labels so that groups of people are rejected equally often.
+        equalizer: Adjusts the labels so that groups of people, such as women and men, get the same
+            distribution of them.
         aligner: Finds and crops the faces.
         architecture: The settings that describe the network.
         sampling: The settings that describe the batches.
         schedule: The settings that describe the optimisation.
-        settings: Its shared and its own settings by name, to be logged for people to read.
+        settings: All the method's settings by name, to be logged for people to read.
         defaults: The value that each setting takes if the YAML does not give it.
         fingerprint: The record of the settings and of the user's code that decide its results.
     """
@@ -104,8 +108,9 @@ class Method:
     def with_equalized_groups(self, dataset: Dataset, options: TrainOptions) -> TrainOptions:
         """Returns the options with the attributes in ``model.equalize`` added to ``groups``.
 
-        The examples and the batches then carry those attributes, and validation compares their
-        groups.
+        ``options.groups`` lists the attributes of people that are loaded with the faces, and by
+        which validation compares them. With ``model.equalize=sex``, each face's sex is needed, so
+        ``sex`` is added to that list.
         """
         if not self.equalizer.columns:
             return options
@@ -115,8 +120,9 @@ class Method:
     def _labels(self, examples: Examples) -> np.ndarray:
         """Returns one label for each row, averaged over the teachers or over the recognisers.
 
-        Each set of labels is standardised before the average, so that all count equally. The
-        average is then put back on the scale of the first set.
+        Each teacher or recogniser gives one set of labels. Each set is standardised before the
+        average, so that all count equally. The average is then multiplied by the first set's
+        standard deviation, and the first set's mean is added.
         """
         label_sets = []
         for labeller in self.labellers:

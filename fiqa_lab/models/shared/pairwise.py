@@ -16,9 +16,10 @@ from fiqa_lab.models.model import Model, ModelInputs
 class PairwiseModel(Model):
     """A model whose every sample is a mated pair. A subclass supplies ``loss``.
 
-    In a batch of B pairs, ``faces`` holds 2B faces, with the two of each pair next to each other.
-    ``row`` is the row of each pair's first face, and ``extra["mate"]`` that of its second. People
-    with a single image are left out.
+    In a batch of B pairs, ``batch.faces`` holds 2B faces, with the two of each pair next to each
+    other. ``batch.row`` says where each pair's first face is in ``examples``, the table of training
+    faces. ``batch.extra["mate"]`` says where its second face, the mate, is. People with a single
+    image are left out.
     """
 
     def __init__(self, inputs: ModelInputs) -> None:
@@ -28,7 +29,11 @@ class PairwiseModel(Model):
         self._rows_of_person = pd.Series(person).groupby(person).indices
 
     def draw_mate(self, row: int, rng: np.random.Generator) -> int:
-        """Returns a random row that shows another image of this row's person, degraded or not."""
+        """Returns a random row that shows another image of this row's person.
+
+        The table may also hold degraded copies of the images, and ``source`` gives each row's
+        original. The mate may be such a copy, but never shares its original with ``row``.
+        """
         source = self.examples.source
         same_person = self._rows_of_person[self.examples.person[row]]
         other_images = same_person[source[same_person] != source[row]]

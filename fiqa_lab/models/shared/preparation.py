@@ -1,8 +1,8 @@
 """Builds ``Examples``, the table of training faces, from a data set.
 
 It finds the face in each image, and has each recogniser (face recognition network) compute the
-face's embedding vector. It drops the images without a face and repeated copies, holds some people
-out for validation, and adds views, which are copies of the images with simulated damage.
+face's embedding vector. It drops duplicates and the images without a face, and holds some people
+out for validation. It then adds views, which are copies of the images with simulated damage.
 """
 
 import math
@@ -52,16 +52,17 @@ def require_trainable(dataset: Dataset, views: int, options: TrainOptions) -> No
         views: How many degraded views of each image the model wants.
         options: The settings of the ``train`` command.
     """
+    # A data set may have no image files, or may compare whole sets of images, called templates.
     if dataset.read is None or dataset.templates is not None:
         raise UserError("Training needs images labelled by person, as in dataset=folder.")
     if views and dataset.degradation:
         raise UserError(
             "This model degrades images itself: set model.views=0 or drop degradation=."
         )
-    Population(dataset, options)  # this raises if ``groups`` names a column that is not there
-    _draw_held_out(
-        dataset.person_numbers(), dataset.constituent_numbers(), options
-    )  # and this, for too few people
+    # These two are called only for their errors. The first raises if the setting ``groups`` names
+    # a column that the data set lacks, and the second if there are too few people.
+    Population(dataset, options)
+    _draw_held_out(dataset.person_numbers(), dataset.constituent_numbers(), options)
 
 
 def prepare_examples(
@@ -84,9 +85,11 @@ def prepare_examples(
         UserError: If too few people have two usable images.
     """
     population = Population(dataset, options)
+    # The pipeline takes requests, and computes them all in ``run``. Each stage then holds the
+    # results of one request.
     pipeline = Pipeline(dataset, options)
     stages = [pipeline.embed(recognizer, aligner) for recognizer in recognizers]
-    pipeline.pixel_hashes()  # by which copies are found
+    pipeline.pixel_hashes()  # ``distinct_images`` finds duplicates by these
     pipeline.run()
 
     detection = stages[0].detection
@@ -100,7 +103,7 @@ def prepare_examples(
     dataset_number = dataset.constituent_numbers()[usable]
     try:
         held_out = _draw_held_out(person, dataset_number, options)
-    except UserError as error:  # dropped copies may be why there are too few people
+    except UserError as error:  # dropped duplicates may be why there are too few people
         raise UserError("\n".join([str(error), *copy_notes])) from error
 
     file_hashes = list(compress(pipeline.photos.file_hashes, usable))
@@ -112,10 +115,11 @@ def prepare_examples(
     )
     names = images.dataset.images["image"].to_numpy()
     notes = [*dataset.notes, *copy_notes]
-    if not dataset.simulated:
+    if not dataset.simulated:  # the demo's images are near copies by design
         notes += near_copy_notes(unit_length(images.embeddings[0]), person, names)
 
     rows = _add_views(images, recognizers, aligner, views, options) if views else images
+    # The image behind each row. For three images with one view each, it is 0, 1, 2, 0, 1, 2.
     source = np.tile(np.arange(len(names)), views + 1)
     return Examples(
         names=names[source],
@@ -147,7 +151,7 @@ def _add_views(
     views: int,
     options: TrainOptions,
 ) -> _EmbeddedFaces:
-    """Returns the images followed by ``views`` degraded views of each, which it embeds."""
+    """Makes and embeds ``views`` views of each image, and returns the images followed by them."""
     dataset, fault_strengths = with_views(
         images.dataset, images.faces, aligner, views, options.seed
     )
@@ -178,8 +182,10 @@ def _draw_held_out(
 ) -> np.ndarray:
     """Draws the validation people, and returns a mask of their images.
 
-    They are a share of the people with two or more images. If several data sets were joined, they
-    come from the first alone, so that the validation figures are of one kind of image.
+    The setting ``validation.people`` says what share of the people with two or more images is
+    drawn. If the run trains on several data sets, ``dataset_number`` says which one each image is
+    from. Only the first data set's people are drawn then, so that the validation figures, and the
+    percentiles that the model later reports, describe one kind of image.
 
     Raises:
         UserError: If fewer than two such people would be left to train on.

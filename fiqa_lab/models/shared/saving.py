@@ -1,8 +1,12 @@
 """Writes a trained model's checkpoint, with the facts about how it was made.
 
-Besides the weights, the checkpoint holds the model's figures on the people who were held out from
-training, and short hashes of all the images that shaped it. By those hashes, ``eval`` can refuse to
-measure the model on images that it has seen.
+Besides the weights, the checkpoint holds the model's validation results, measured on people who
+were held out from training, and short hashes of all the images that shaped it. By those hashes,
+``eval`` can refuse to measure the model on images that it has seen.
+
+A model may also have been shaped by images that other networks were trained on. Those networks are
+its recognisers (the face recognition networks whose outputs it learnt from), its teachers (the
+quality methods that it imitates), and any checkpoint that gave its first weights.
 """
 
 from pathlib import Path
@@ -17,8 +21,8 @@ from fiqa_lab.models.model import Model
 from fiqa_lab.models.shared.method import Method
 from fiqa_lab.store import checkpoint
 
-#: These aligners detect nothing: they rely on crops or landmarks that came with the data set. So
-#: they say nothing of how to crop a new photograph for the model.
+#: An aligner finds and crops faces. These two detect nothing: they rely on crops or landmarks that
+#: came with the data set. So they say nothing of how to crop a new photograph for the model.
 DATASET_ALIGNERS = ("none", "landmarks")
 
 
@@ -37,15 +41,18 @@ def save_model(
     """
     examples = model.examples
     figures = model.final_figures(path.parent / "faces")
-    reference = None  # the scores against which a new face's percentile is found
+    # The held-out faces' scores are stored, so that a new face's score can be given a percentile.
+    reference = None
     if model.is_scorer:
         scores, measured = model.evaluate_held_out()
+        # ``auc_n`` is below 1 if discarding the lowest-scored faces reduces recognition errors.
         figures["auc_n"] = measured["auc_n"]
-        # Of several joined data sets, only the first has held-out people.
+        # If the run trained on several data sets, only the first has held-out people.
         dataset = examples.dataset_names[0] if examples.dataset_names else provenance["dataset"]
         description = f"{len(scores):,} faces of held-out people in {dataset}"
         reference = reference_set(description, scores.cpu().numpy())
 
+    # The checkpoint names the aligner with which new photographs should be cropped.
     aligner: str | None = method.aligner.name
     if aligner in DATASET_ALIGNERS:
         aligner = examples.recognizer.native  # the aligner that the recogniser was made for
@@ -65,7 +72,7 @@ def save_model(
 
 
 def _stored_weights(model: Model) -> dict[str, Tensor]:
-    """Returns the network's state on the CPU. With ``half``, matrices and kernels are 16-bit."""
+    """Returns the network's weights on the CPU. The setting ``half`` makes the matrices 16-bit."""
     weights = {}
     for name, tensor in model.network.state_dict().items():
         weights[name] = tensor.cpu().contiguous()

@@ -1,7 +1,8 @@
 """The settings that all trainable methods share, with their defaults.
 
-A model's YAML gives only the settings that differ, and a user changes any of them with
-``model.KEY=VALUE``.
+A method's YAML file gives only the settings that differ from these defaults, and a user changes any
+of them with ``model.KEY=VALUE``. Below, a face's *label* is the quality that the model learns to
+predict, and its *embedding* is the vector that a face recognition network gives for it.
 """
 
 from collections.abc import Callable
@@ -28,11 +29,13 @@ class Architecture:
         backbone: ``recognizer`` to fine-tune the run's face recognition network. Otherwise a
             dictionary with ``backbone`` (an architecture's ``name`` and arguments), ``preprocess``
             (the input's size and scaling) and perhaps ``source`` (a published file of weights).
-        head: The head's ``name`` and arguments. With ``None``, the network gives the backbone's
-            output vector, the embedding, in place of a score.
+        head: The head's ``name`` and arguments, such as ``{name: map, dropout: 0.5}``. With
+            ``None``, the network gives the backbone's output vector, the embedding, in place of a
+            score.
         start: The path of a checkpoint whose weights to start from.
-        imagenet: The tag of the ImageNet weights, from the library timm, that the backbone named
-            ``small`` starts from. With ``None``, it starts from random weights.
+        imagenet: Applies only to the backbone named ``small``. It names the ImageNet weights to
+            start from by their tag in the library timm, such as ``ra_in1k``. With ``None``, the
+            weights start random.
         tune: How many of the backbone's last parameter tensors learn. With ``None``, all do.
         freeze_norm: Whether the backbone's batch norm layers keep their running statistics.
         output: A scale and an offset. The score is the head's output times the scale, plus the
@@ -59,8 +62,8 @@ class Sampling:
         views: How many copies with simulated damage to make of each image before training. Each
             gets an embedding and a label of its own, as an image does.
         mirror: Whether half of the faces, at random, are mirrored from left to right.
-        degrade: The share of faces that get random damage as they are drawn. Unlike a view, such
-            a face keeps the label and the embedding of the undamaged one.
+        degrade: The share of faces that get random damage as they are drawn. Unlike the copies that
+            ``views`` makes, such a face keeps the label and the embedding of the undamaged one.
         balanced: Whether to draw evenly across the labels' range, so that rare labels come up as
             often as common ones.
         batch_size: The number of examples in a batch, over all processes together.
@@ -87,8 +90,9 @@ class Schedule:
         head_lr: The learning rate of the head, and of all else outside the backbone. Without this
             and ``head_lr_sum``, it is ``lr``.
         head_lr_sum: Sets the head's rate if ``head_lr`` does not: it is this value divided by the
-            number of values in the backbone's feature map. One setting then suits backbones as
-            different as EdgeFace (192 values) and ArcFace (25,088).
+            number of values in the backbone's feature map. A head with more inputs needs a lower
+            rate, so one value then suits backbones as different as EdgeFace (192 values) and
+            ArcFace (25,088).
         clip: The norm at which the gradients are clipped, if they are.
         accumulate: How many batches make one step of the optimiser.
         epochs: The number of epochs.

@@ -44,9 +44,10 @@ class _MovableCheckpoint(ModelCheckpoint):
 
     @property
     def state_key(self) -> str:
-        """The key of this callback's state in a checkpoint, which is that of Lightning's own class.
+        """The key under which a checkpoint stores this callback's state.
 
-        Runs that were killed under an earlier release stored the state under that key.
+        Lightning builds the key from the class's name. This puts ``ModelCheckpoint`` in place of
+        that name, so that runs which were killed under an earlier release can still be resumed.
         """
         return super().state_key.replace(type(self).__qualname__, ModelCheckpoint.__name__)
 
@@ -77,8 +78,8 @@ def train_model(model: Model, work_folder: Path, run: MlflowRun | None) -> None:
         model: The model to train.
         work_folder: Where Lightning's checkpoints go. If it holds a ``last.ckpt``, training
             resumes from that.
-        run: The MLflow run to log to. Of several processes, only the main one has a run, and only
-            the main one gets the best weights back.
+        run: The MLflow run to log to. With several GPUs, every process calls this function. All but
+            the main process pass ``None``, and keep the weights of the last epoch.
     """
     trainer = _make_trainer(model, work_folder, run)
     data = FaceDataModule(
@@ -95,7 +96,7 @@ def train_model(model: Model, work_folder: Path, run: MlflowRun | None) -> None:
 
 
 def _make_trainer(model: Model, work_folder: Path, run: MlflowRun | None) -> Trainer:
-    """Returns a Trainer for the model's schedule. The user's ``trainer.KEY`` overrides it."""
+    """Returns Lightning's Trainer for the model. A user's ``trainer.KEY=VALUE`` has precedence."""
     shows_progress = sys.stdout.isatty()
     callbacks: list[Callback] = [_EpochPrinter()]
     if shows_progress:

@@ -2,10 +2,11 @@
 
 Each kind of damage is called a fault. A fault is sized by the face and not by the photograph, so
 the same blur does the same harm to a portrait and to a small face in a large scene. For that, sizes
-are measured in the pixels of the face's standard crop, which is 112 pixels wide.
+are measured in the pixels of the face's *standard crop*: the 112 x 112 image of the face that a
+face recognition network would be given. The object that makes such crops is the *aligner*.
 
-A view is never stored. It is made again whenever it is read, from the seed, its number and the
-hash of its image.
+A view is never stored. It is made again whenever it is read, and comes out the same, as its random
+choices are seeded by the run's seed, the view's number and the image's hash.
 """
 
 from functools import partial
@@ -23,10 +24,10 @@ from fiqa_lab.data.faults.degrade import Degradation
 from fiqa_lab.data.faults.training_faults import FacePosition, apply_faults, draw_strengths
 
 CROP_SIZE = 112  # pixels
-#: How far a view reaches from the crop's centre, in the crop's pixels. That leaves room for the
-#: randomly misaligned crops that some models train on.
+#: How far a view reaches from the crop's centre, in the crop's pixels. The crop itself reaches 56,
+#: and the rest leaves room for the randomly shifted crops that some models train on.
 REACH = 82
-#: A large face is shrunk until it has this range of pixels for each pixel of its crop.
+#: A large face is shrunk, so that its crop spans a random 1 to 1.5 times 112 of the view's pixels.
 OVERSAMPLING = (1, 1.5)
 
 
@@ -49,15 +50,16 @@ class _ViewPlan(NamedTuple):
 
 
 class ViewDegradation(Degradation):
-    """Turns a photograph into one of its views. The name ``k/name`` means view k of ``name``.
+    """Turns a photograph into one of its views, given a name such as ``2/anna/01.jpg``.
 
-    View 0 is the whole photograph, unchanged. Every other view is the region around the face,
-    shrunk if it is large, under one or two random faults.
+    That name means view 2 of the image ``anna/01.jpg``. View 0 is the whole photograph, unchanged.
+    Every other view is the region around the face, shrunk if it is large, under one or two random
+    faults.
 
     Args:
         dataset: The images, with the hashes of their files.
         faces: Where the face is in each image, ``[N, 15]``: a box, a confidence, five landmarks.
-        aligner: Decides how a face is cropped, and so how large it counts as.
+        aligner: Gives each face's standard crop, by which the faults are sized.
         seed: The run's seed.
     """
 
@@ -87,7 +89,8 @@ class ViewDegradation(Degradation):
         top_left = plan.region[:2]
         values[:4] = (plan.face.box - np.tile(top_left, 2)) * plan.scale
         if plan.face.landmarks.any():  # an image that came cropped has them all at 0
-            # Landmarks count from the centres of pixels, but resizing scales from their edges.
+            # A landmark at 0 lies at the first pixel's centre, but resizing scales about that
+            # pixel's corner. So half a pixel is added before scaling, and taken off after it.
             values[5:] = ((plan.face.landmarks - top_left + 0.5) * plan.scale - 0.5).ravel()
         return values
 
@@ -109,7 +112,7 @@ class ViewDegradation(Degradation):
         view_number, _, image_name = name.partition("/")
         rng = seeded_generator(self.seed, view_number, self._file_hashes[image_name])
         face = Face(self._faces[image_name])
-        position = self._position(face)
+        position = self._position(face)  # its ``scale`` is photograph pixels for each crop pixel
         centre = position.matrix @ [CROP_SIZE // 2, CROP_SIZE // 2, 1]
         reach = REACH * position.scale  # in the photograph's pixels
         region = np.concatenate([centre - reach, centre + reach]).clip(0).round().astype(int)
@@ -153,7 +156,7 @@ def with_views(
         pd.DataFrame({"image": names}),
         partial(_read_photograph, dataset.read),
         faces=np.stack([degradation.face_in_view(name) for name in names]),
-        aligner="landmarks",
+        aligner="landmarks",  # crops at the given faces, and runs no detector
         degradation=degradation,
         hashes=dataset.hashes * (count + 1),
     )
