@@ -1,7 +1,8 @@
 """The command ``cache``, which shows the cache's size or deletes what fiqa_lab put in it.
 
-``cache clear`` deletes computed results, and ``cache clear all`` deletes downloads too. A file that
-fiqa_lab cannot show to be its own is never deleted.
+``cache clear`` deletes computed results, and ``cache clear all`` deletes downloads too. Any other
+file that lies in the cache's folders is never deleted, and neither is a download that was changed
+since.
 """
 
 from pathlib import Path

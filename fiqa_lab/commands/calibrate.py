@@ -1,9 +1,16 @@
 """The command ``calibrate``, which chooses a quality threshold on the user's own face images.
 
-The target is a share of images to discard, or an FNMR (false non-match rate): the share of *mated*
-pairs, which show one person twice, that a face recogniser fails to match. The threshold is stored
-with its scorer and its measured effects, in a JSON file called a *calibration*.
-``conf/calibrate.yaml`` lists the settings.
+An *aligner* finds and crops each face, and a *scorer* rates its quality. Faces that score below the
+quality threshold are to be discarded. The user sets one of two targets for that threshold:
+
+- ``target.discard=0.1`` discards a tenth of the images.
+- ``target.fnmr=0.01`` discards enough to bring the FNMR (false non-match rate) down to 1%. That is
+  the share of *mated* pairs, which show one person twice, that a *recogniser* (a face recognition
+  network) fails to match. It matches two faces if their similarity is above a *match threshold*.
+
+The images are either ``dataset=``, which says who is in each image, or ``input=``, which is
+photographs without any such labels. The quality threshold is stored with its scorer and its
+measured effects, in a JSON file called a *calibration*. ``conf/calibrate.yaml`` lists the settings.
 """
 
 import shlex
@@ -39,9 +46,12 @@ class _ScoredData(NamedTuple):
     """What the networks found in the data set.
 
     Attributes:
-        ratings: The scorer's scores, by the title of each of its outputs.
-        population: The images' people and groups, and which images count.
-        trial: The recogniser's compared pairs, or ``None`` if its errors cannot be measured.
+        ratings: The scorer's results, by name. A scorer may have several outputs, of which the
+            quality score is the first.
+        population: Who is in each image, their groups (such as their sex), and which images remain
+            once duplicates are left out.
+        trial: The recogniser's similarities for pairs of the images, with its match threshold. It
+            is ``None`` if the recogniser's errors cannot be measured.
     """
 
     ratings: dict[str, Rating]
@@ -59,18 +69,20 @@ def run(cfg: DictConfig, options: CalibrateOptions) -> None:
     has_mates = dataset.pairs is not None or np.bincount(dataset.person_numbers()).max() > 1
     measures_errors = "fnmr" in target or (has_mates and not options.input)
     run_networks = _score_and_compare if measures_errors else _score_only
-    if not is_main_process():  # with several GPUs, the other processes only help with this step
+    if not is_main_process():  # with several GPUs, the other processes write nothing
         run_networks(dataset, builder, options)
         return
 
+    # The file is written as a draft, which ``publish`` moves to ``out``. That may replace an
+    # earlier calibration, but never one of this run's inputs.
     inputs = partial(input_files, cfg, dataset)
     with file_output(options.out, calibration_format.load, options.overwrite, inputs) as output:
         ratings, population, trial = run_networks(dataset, builder, options)
         name, rating = next(iter(ratings.items()))
         rating.scorer.require_one_score()
-        caution = rating.scorer.history.caution
+        caution = rating.scorer.history.caution  # a warning, if the scorer failed its validation
         for note in (*population.notes, *rating.scorer.notes):
-            if note != caution:  # that one is printed last, where it will be seen
+            if note != caution:  # the caution is printed last, where it will be seen
                 terminal.print_wrapped(note, "Note: ")
         calibrator = Calibrator(
             name, rating.quality, population, trial, options.erc.resamples, options.seed
@@ -116,8 +128,11 @@ def _score_and_compare(
 ) -> _ScoredData:
     """Scores the images, and compares their pairs with the recogniser to measure its errors.
 
-    Too few pairs for a match threshold are an error if the target is an FNMR, and otherwise a note.
+    The match threshold is set from pairs of different people, and there may be too few of those.
+    Then a target FNMR raises ``UserError``. With the other target, the user only gets a note.
     """
+    # The protocol is a ``Population`` that also says which pairs to compare. The system holds the
+    # outputs of the one recogniser and the one scorer for all the images.
     protocol = StudyProtocol(dataset, options, whole_set=True)
     (system,) = gather_systems(builder.combinations(dataset), Pipeline(dataset, options), protocol)
     trial = Trial.run(system, protocol)
@@ -131,7 +146,7 @@ def _score_and_compare(
 
 
 def _score_only(dataset: Dataset, builder: Builder, options: CalibrateOptions) -> _ScoredData:
-    """Scores the images as ``score`` would. No recogniser is loaded unless the scorer reads one."""
+    """Scores the images without comparing any. A recogniser runs only if the scorer needs it."""
     population = Population(dataset, options)
     scorer = builder.only_scorer()
     aligner = builder.scorer_aligner(
@@ -139,8 +154,8 @@ def _score_only(dataset: Dataset, builder: Builder, options: CalibrateOptions) -
     )
     builder.refuse_unused_aligner_settings()
     pipeline = Pipeline(dataset, options)
-    collect_scores = pipeline.score(scorer, aligner)
-    pipeline.pixel_hashes()  # orders them, so that duplicate images can be found after the run
+    collect_scores = pipeline.score(scorer, aligner)  # a request, which ``run`` carries out
+    pipeline.pixel_hashes()  # another request, so that duplicate images can be found
     pipeline.run()
     if not pipeline.has_face().any():
         raise pipeline.detect(aligner).nothing_scored_error()
@@ -154,7 +169,8 @@ def _print_advice(out: Path, calibrator: Calibrator, threshold: float, caution: 
     """Prints how to apply the calibration in ``out``, or else why not to rely on it.
 
     Args:
-        caution: A warning from the scorer's training, if that did not show it to help.
+        caution: A warning, if the scorer's validation after training did not show that discarding
+            by its scores reduces errors.
     """
     if caution:
         terminal.print_wrapped(f"Wrote {out}, but for trials only. {caution}")

@@ -1,6 +1,7 @@
 """The command ``compare``, which turns the studies below a folder into a paper's table and figures.
 
-A study is one run of ``eval``. The package ``fiqa_lab.papers`` does the work.
+A study is the stored result of one run of ``eval``, which measures quality methods on one data set.
+The package ``fiqa_lab.papers`` does the work.
 """
 
 from pathlib import Path
@@ -14,7 +15,7 @@ from fiqa_lab.store.outputs import folder_output
 
 
 def run(cfg: DictConfig, options: CompareOptions) -> None:
-    """Writes the comparison to the folder ``cfg.out``, and prints its table."""
+    """Writes the comparison to the folder ``options.out``, and prints its table."""
     comparison = StudyComparison(options)
     with folder_output(
         options.out, "comparison", OUTPUT_FILES, options.overwrite, _no_input_files
@@ -29,5 +30,5 @@ def run(cfg: DictConfig, options: CompareOptions) -> None:
 
 
 def _no_input_files() -> list[Path]:
-    """Returns the files that ``folder_output`` must protect as this command's inputs: none."""
+    """Returns no files. ``folder_output`` asks for the input files that it must not overwrite."""
     return []

@@ -1,8 +1,13 @@
-"""The command ``eval``, which runs a study: it judges quality scorers on one data set.
+"""The command ``eval``, which measures how well face quality methods work on one data set.
 
-Every chosen face recogniser is tried with every chosen aligner (a way to find and crop faces) and
-every chosen scorer. The tables and a report are written to the folder ``out``, and logged to
-MLflow. ``conf/eval.yaml`` lists the settings.
+One run of it is a *study*. An *aligner* finds and crops faces, a *recogniser* (a face recognition
+network) compares them, and a *scorer* rates their quality. A scorer is good if the recogniser makes
+fewer errors once the lowest-scored faces are discarded. Every chosen recogniser is tried with every
+chosen aligner and every chosen scorer, and each recogniser with one aligner and its scorers is a
+*combination*.
+
+The tables and a report are written to the folder ``out``, and logged to MLflow. ``conf/eval.yaml``
+lists the settings.
 """
 
 import shlex
@@ -44,11 +49,13 @@ def run(cfg: DictConfig, options: EvalOptions) -> bool:
     """
     builder = Builder(cfg)
     if options.alignment:
-        aligners_with_crop(
-            builder.aligner_names
-        )  # refuses a wrong choice before weights are sought
+        # This kind of study compares aligned faces with plain box crops. The call raises if the
+        # chosen aligners do not give both, before any weights are downloaded.
+        aligners_with_crop(builder.aligner_names)
     dataset = builder.dataset(only_if_pairs=True)
     study = _build_study(dataset, builder, options)
+    # Both describe the study's settings and files. ``this_run`` is compared with any earlier study
+    # in ``out``, and ``about`` is stored with the results.
     this_run, about = describe_study(builder, study)
     overwrite = options.overwrite
     if options.reuse and holds_study(options.out, this_run, overwrite):
@@ -65,6 +72,7 @@ def run(cfg: DictConfig, options: EvalOptions) -> bool:
 
 def _build_study(dataset: Dataset, builder: Builder, options: EvalOptions) -> Study:
     """Loads the chosen recognisers, aligners and scorers, and returns a study that has not run."""
+    # The protocol says which pairs of images are compared. Mates are two images of one person.
     protocol = StudyProtocol(dataset, options, needs_mates=bool(options.alignment))
     runs_recognizers = builder.should_run_recognizers(protocol.has_mates)
     combinations = builder.combinations(dataset, runs_recognizers)
@@ -88,7 +96,7 @@ def _run_and_publish(
     The files are put in place before they are logged, so that they survive an outage of MLflow.
 
     Args:
-        about: The record of what made the study, for ``Results.about``.
+        about: A description of the study's settings and files, which is stored with the results.
         overwrite: Whether an earlier study in ``out`` may be replaced.
     """
     options = study.options
@@ -96,9 +104,10 @@ def _run_and_publish(
     title = _title_with_details(cfg, dataset)
     files = [MANIFEST, "config.yaml", "report.html"]
     files += [f"{name}.csv" for name in study.table_names]
-    # Only a whole and undegraded data set can be compared with a paper's figures.
+    # The report quotes published results for the data set named in ``whole_set``. Those apply only
+    # if all of its images are used, without simulated damage.
     whole_set = None if dataset.degradation or cfg.dataset.max_images else cfg.dataset.name
-    inputs = partial(input_files, cfg, dataset)
+    inputs = partial(input_files, cfg, dataset)  # lists the files that must not be overwritten
     with folder_output(out, "study", files, overwrite, inputs) as output:
         tracker = MlflowTracker(**vars(options.mlflow))
         run_name = parent_run_name(options.study, title, about | {"seed": options.seed})
@@ -114,7 +123,7 @@ def _run_and_publish(
                 results.save(output.draft)
                 (output.draft / "config.yaml").write_text(config.as_text(cfg), encoding="utf-8")
                 _write_report(results, study, output.draft)
-                output.publish()
+                output.publish()  # moves the files from the draft folder into ``out``
                 published = True
                 terminal.print_summary(results)
                 print(f"\nReport: {(out / 'report.html').resolve()}")
@@ -148,10 +157,12 @@ def _find_calibrated_scorer(
 ) -> CalibratedScorer:
     """Finds the scorer and aligner that a stored quality threshold was chosen for.
 
-    On any other scorer or crop, the threshold means nothing.
+    A calibration is the file in which the command ``calibrate`` stores such a threshold. For any
+    other scorer or aligner, the threshold means nothing.
 
     Raises:
-        UserError: If the study has no such pair. It says how the likeliest one differs.
+        UserError: If the study lacks that scorer with that aligner. The message says how one of the
+            study's scorers differs, if possible one with the right name.
     """
     candidates = [pair for combination in combinations for pair in combination.scorers]
     # Scorers of the right name come first, since the first mismatch is the one that is reported.
@@ -168,7 +179,7 @@ def _find_calibrated_scorer(
 
 
 def _write_report(results: Results, study: Study, folder: Path) -> None:
-    """Writes the report with example faces or, with ``report.faces=false``, one for sharing."""
+    """Writes the HTML report. With ``report.faces=false`` it shows no faces, for sharing."""
     if study.options.report.faces:
         best_and_worst = faces.best_and_worst_faces(study)
         gallery = faces.save_gallery(study, results.dataset, folder)

@@ -1,10 +1,13 @@
 """The command ``export``, which writes a quality scorer in a form that runs without PyTorch.
 
-With ``out=NAME.onnx`` it writes the scorer alone, as an ONNX file from face crops to scores. With
-``out=NAME.zip`` it writes a bundle, which goes from a photograph to a decision: it also holds the
-face detector, and the quality threshold of any calibration.
+A *scorer* rates the quality of a face crop, and an *aligner* finds the face in a photograph and
+makes that crop. An *assessor* holds both. It may also hold a *calibration*, which is a stored
+quality threshold, and then it accepts or rejects each face.
 
-Either is checked against the original first, and is not written if their results differ.
+With ``out=NAME.onnx`` the command writes the scorer alone, as an ONNX file from face crops to
+scores. With ``out=NAME.zip`` it writes a whole assessor, and that file is called a *bundle*.
+
+Either file is checked against the original first, and is not written if their results differ.
 """
 
 import copy
@@ -80,6 +83,7 @@ def run(cfg: DictConfig, options: ExportOptions) -> None:
     wants_bundle = out.suffix.lower() == ".zip"
     if options.calibration and not wants_bundle:
         raise UserError("Only a bundle holds a threshold. Add out=gate.zip.")
+    # This test recognises an existing ``out`` as a file that this command wrote.
     is_earlier_export = bundle.is_bundle if wants_bundle else _is_exported_onnx
     with file_output(
         out, is_earlier_export, options.overwrite, partial(input_files, cfg)
@@ -113,7 +117,7 @@ def _to_onnx(module: nn.Module, size: int, output_name: str) -> bytes:
 
 
 def _is_within_tolerance(error: float, expected: np.ndarray) -> bool:
-    """Returns whether an export's largest error is mere rounding, for outputs as large as these."""
+    """Returns whether ``error`` is mere rounding. Outputs larger than 1 are allowed more error."""
     return error <= bundle.SCORE_TOLERANCE * max(1, np.abs(expected).max())
 
 
@@ -121,9 +125,9 @@ def _write_bundle(original: BaseAssessor, path: Path) -> str:
     """Writes an assessor as a bundle, checks it, and returns a text on what it holds."""
     scorer = original.scorer
     assert isinstance(scorer, Scorer)
-    gate = copy.copy(original)
-    gate.scorer = _as_graph_scorer(scorer)
-    bundle.save(gate, path)
+    exportable = copy.copy(original)
+    exportable.scorer = _as_graph_scorer(scorer)
+    bundle.save(exportable, path)
     photos = _test_photographs()
     error = _largest_score_difference(original, bundle.load(path), photos)
 
@@ -136,6 +140,7 @@ def _write_bundle(original: BaseAssessor, path: Path) -> str:
         f"It holds scorer={scorer.name} and aligner={original.aligner.name}, {decision}",
         "Terms of its models:",
     ]
+    # ``terms`` holds each model's licence and, under ``CAUTION``, any warning against using it.
     lines += [f"  {name}: {text}" for name, text in original.terms.items() if name != CAUTION]
     if CAUTION in original.terms:
         lines.append(original.terms[CAUTION])
@@ -150,6 +155,7 @@ def _as_graph_scorer(scorer: Scorer) -> bundle.GraphScorer:
         network = ScoreAndCosts(network)
         output_names = (*output_names, *scorer.cost_names)
     module = FromBytes(AllOutputs(network, has_costs=len(output_names) > 1)).eval()
+    # PReLU layers are replaced by equivalent operations that run faster on a CPU.
     graph = prelu.with_prelu_rewritten(_to_onnx(module, scorer.size, "outputs"))
     runner = CpuNetwork(graph, threads=1)
     weights_hash = scorer.fingerprint.files.get("weights")
@@ -173,8 +179,9 @@ def _largest_score_difference(
     """Assesses the photographs with both assessors, and returns the largest difference in a score.
 
     Raises:
-        UserError: If they differ in a status, in an output by more than rounding, or in a decision
-            that is not within rounding of the quality threshold.
+        UserError: If the two disagree on a photograph: in its status (such as ``no_face``), in an
+            output by more than rounding, or in whether they accept it. The last is allowed if the
+            score lies within rounding of the quality threshold.
     """
     threshold = original.calibration.threshold if original.calibration else np.inf
     largest = 0.0
@@ -232,9 +239,13 @@ def _write_onnx(builder: Builder, path: Path) -> str:
 def _aligner_overrides(builder: Builder, scorer: Scorer) -> str:
     """Returns what to type after ``aligner=`` to get the crop that the scorer expects.
 
-    That is an aligner's name. If the scorer was trained with that aligner but with another ``box``
-    (the crop's size, relative to the face's box), the override for that follows.
+    That is an aligner's name, such as ``mtcnn_crop``. An aligner's setting ``box`` is the crop's
+    size, relative to the detected box. If the scorer was trained with an unusual ``box``, the
+    result also sets that, as in ``mtcnn_crop aligner.mtcnn_crop.box=1.3``.
     """
+    # The user's choice comes first, whether made for this scorer or for the run. Otherwise the
+    # ``native`` aligner is taken: the one that the scorer was made for or, failing that, the one
+    # that its face recognition network was made for.
     chosen = builder.only_name("aligner")
     scorers_setting = builder.entry("scorer", scorer.name).get("aligner")
     if scorers_setting:

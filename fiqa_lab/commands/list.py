@@ -1,6 +1,8 @@
 """The command ``list``, which prints the available data sets, networks and quality methods.
 
-For those that need weights, it also says whether the weights are here, or how to get them.
+Each choice is a YAML file, and each kind of choice, such as ``scorer``, is a *group* of such files.
+If a choice needs a file of network weights, the command also says whether that file is on this
+machine, or how to get it.
 """
 
 from fiqa_lab import config
@@ -12,13 +14,13 @@ GROUPS = ("dataset", "recognizer", "aligner", "scorer", "model")
 
 
 def _state_of_weights(group: str, entry: config.Entry) -> str:
-    """Returns a word or two on whether the weights for a YAML file are here, or how to get them.
+    """Returns a word or two on the weights that a YAML file, read into ``entry``, asks for.
 
-    ``ready`` means that they are here or that none are needed, and ``downloads`` that they come at
-    first use. Otherwise the user must ``fetch`` them by hand, ``train`` them, or bring
-    ``your file``.
+    ``ready`` means that the weights are on this machine, or that none are needed. ``downloads``
+    means that they are downloaded at first use. ``fetch`` means that the user must download them by
+    hand, ``train`` that the user can train them, and ``your file`` that there is no known source.
     """
-    if "detector" in entry:  # This aligner uses the detector of another.
+    if "detector" in entry:  # It shares the face detector, and the weights, of another file.
         entry = config.load(group, entry["detector"])
     if "weights" not in entry:
         return "ready"

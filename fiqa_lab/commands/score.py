@@ -1,4 +1,10 @@
-"""``score``: writes one scorer's results for an image, a video, a folder or a list of paths."""
+"""The command ``score``, which rates the faces in an image, a video, a folder or a list of paths.
+
+An *assessor* does the work. It finds each face, and has its *scorer* rate the face's quality. Some
+scorers compute that from the output of a *recogniser*, which is a face recognition network. Two
+settings add to the assessor. ``calibration`` names a stored quality threshold, by which faces are
+accepted or rejected. ``components`` adds measures of single aspects, such as sharpness.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -54,7 +60,7 @@ def run(cfg: DictConfig, options: ScoreOptions) -> None:
     inputs = ScoreInputs.from_path(options.input)
     _check_options(options, inputs)
     builder = Builder(cfg)
-    if not is_main_process():  # it scores its share of the images, and writes nothing
+    if not is_main_process():  # with several GPUs, the other processes score but write nothing
         score_inputs(builder.assessor(options.calibration, options.components), inputs, options)
         return
 
@@ -67,7 +73,7 @@ def run(cfg: DictConfig, options: ScoreOptions) -> None:
     chose_recognizer = builder.recognizer_names != [config.default_choice("score", "recognizer")]
     if chose_recognizer and not getattr(assessor.scorer, "recognizer", None):
         print(f"{builder.scorer_names[0]} reads no recogniser, so recognizer= has no part in this.")
-    if assessor.reference:
+    if assessor.reference:  # the stored scores of other faces, among which each score is ranked
         print(f"Percentiles are against {assessor.reference['name']}.")
     for note in notes:
         print_wrapped(note)
@@ -128,7 +134,8 @@ def _score_and_write(
     kept_frames = KeptFrames(assessor, inputs, outputs.frames.draft if outputs.frames else None)
     stills_for_sheet: list[Assessment] = []
 
-    def observed(results: Iterator[Assessment]) -> Iterator[Assessment]:
+    def recorded(results: Iterator[Assessment]) -> Iterator[Assessment]:
+        """Passes the results on, and adds each to ``summary`` and perhaps to the sheet."""
         for result in results:
             summary.add(result)
             if outputs.sheet and result.image not in inputs.videos:
@@ -137,7 +144,10 @@ def _score_and_write(
 
     on_best_frame = kept_frames.keep if outputs.sheet or outputs.frames else None
     scored = score_inputs(assessor, inputs, options, on_best_frame=on_best_frame)
-    scored.results = observed(scored.results)
+    # The results can be read only once, and videos are scored as they are read. So writing the
+    # table also fills ``summary`` and ``stills_for_sheet`` through ``recorded``, and fills
+    # ``kept_frames`` through ``on_best_frame``.
+    scored.results = recorded(scored.results)
     write_chunks(scored.table_in_parts(), outputs.table.draft)
     if not summary.statuses["ok"]:
         raise nothing_scored_error(summary.statuses.elements(), scored.notes())
@@ -159,4 +169,8 @@ def _is_score_table(path: Path) -> bool:
     def has_our_columns(file: Path, read_row: Callable[[Path], pd.DataFrame]) -> bool:
         return has_score_columns(read_row(file))
 
-    return any(file_passes(has_our_columns, path, reader) for reader in row_readers(read_first_row))
+    # There are two ways to read the first row: in the format of the file's suffix, and as CSV,
+    # which old releases wrote whatever the suffix. ``file_passes`` calls
+    # ``has_our_columns(path, reader)``, and gives False if that fails.
+    readers = row_readers(read_first_row)
+    return any(file_passes(has_our_columns, path, reader) for reader in readers)

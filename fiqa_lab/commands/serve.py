@@ -1,8 +1,11 @@
 """The command ``serve``, which assesses the quality of face images over HTTP.
 
-It usually serves a bundle: a detector, a scorer and a quality threshold in one zip file. It must
-work in the light install, which has neither PyTorch nor Hydra, so it parses its own ``key=value``
-words. Slow imports wait until they are needed.
+It serves an *assessor*: a face detector, a scorer that rates each face, and perhaps a quality
+threshold. That usually comes from a *bundle*, the zip file that the command ``export`` writes.
+
+The command must also work in the *light install* of fiqa_lab, which has neither PyTorch nor the
+config library Hydra. So it parses its own ``key=value`` words. Slow imports wait until they are
+needed.
 """
 
 import shlex
@@ -56,7 +59,7 @@ def run(words: list[str]) -> None:
     from fiqa_lab.service.app import create_app
     from fiqa_lab.service.limits import Limits
 
-    # Pillow's warnings tell of what is in users' images, which must not reach a log.
+    # Pillow's warnings can describe an uploaded image, and nothing about one may reach a log.
     warnings.filterwarnings("ignore", module="PIL")
     given_limits = [field.name for field in fields(Limits) if field.name in settings]
     limits = Limits(**{name: _parse_integer(name, settings[name]) for name in given_limits})
@@ -130,8 +133,9 @@ def _listening_socket(host: str, port: int) -> socket.socket:
         addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, socket_type, protocol, _, address = addresses[0]
         server = socket.create_server(address[:2], family=family)
-        # The socket is wrapped again to state its protocol. Only then does asyncio send small
-        # answers at once, instead of waiting 40 ms for more.
+        # ``create_server`` leaves the socket's protocol unstated, so the socket is wrapped again as
+        # TCP. Only then does asyncio turn off Nagle's algorithm, which can delay a small answer by
+        # 40 ms.
         return socket.socket(family, socket_type, protocol, server.detach())
     except (OSError, UnicodeError) as error:
         raise UserError(
@@ -140,7 +144,10 @@ def _listening_socket(host: str, port: int) -> socket.socket:
 
 
 def _load_assessor(bundle_path: str | None, workers: int) -> "BaseAssessor":
-    """Returns the bundle's assessor, with the cores shared among workers, or else the default."""
+    """Returns the assessor in a bundle or, without a bundle, the one with the default settings.
+
+    ``workers`` images are assessed at once, so a bundle gets that fraction of the cores for each.
+    """
     from fiqa_lab.assessor import Assessor
     from fiqa_lab.core.graph import available_cores
     from fiqa_lab.formats import bundle
@@ -160,7 +167,7 @@ def _print_startup_message(
     """Prints what is served and where, after any warnings about the model or about exposure."""
     from fiqa_lab.core.assessor import CAUTION
 
-    if CAUTION in assessor.terms:
+    if CAUTION in assessor.terms:  # a warning against deploying this scorer or threshold
         print(assessor.terms[CAUTION])
     host, port, *_ = listener.getsockname()
     if not ip_address(host).is_loopback:

@@ -1,10 +1,15 @@
 """The command ``train``: labels a data set's faces, trains a model on them, and saves it.
 
-The output folder gets ``model.ckpt``, which ``eval`` and ``score`` load, the config, and any labels
-that were computed. The run is logged to MLflow. If it is killed, the same command resumes it.
+A *method* is the quality method that ``model=`` names, and its *model* is the LightningModule that
+learns. A face's *label* is the quality that the model should predict, and the method's *labellers*
+compute it. Some people are held out for validation, and the model's results on them are its
+*figures*.
 
-The run's provenance is a few facts about how the model was made, such as its data set, face
-recognition network and seed. It goes into the checkpoint, beside the labels, and to MLflow.
+The output folder gets the config, any labels, and ``model.ckpt``, which the commands ``eval`` and
+``score`` load. The run is logged to MLflow. If it is killed, the same command resumes it.
+
+The run's *provenance* is a few facts about how the model was made, such as its data set, face
+recognition network and seed. It is stored in the checkpoint, in ``labels.json`` and in MLflow.
 """
 
 import json
@@ -61,16 +66,19 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
     require_trainable(
         dataset, method.sampling.views, method.with_equalized_groups(dataset, options)
     )
+    # Both describe the run's settings. ``training`` tells whether ``out`` holds the same run, and
+    # ``recipe`` is stored so that models which were trained alike can be recognised later.
     training, recipe = describe_training(builder, dataset, method)
     if options.reuse and holds_same_model(out, training, options.overwrite):
         return _finish_logging(cfg, options)
-    if not is_main_process():  # in distributed training, the others train but write nothing
+    if not is_main_process():  # with several GPUs, the other processes train but write nothing
         train_model(method.model_for(dataset, options), out / WORK_FOLDER_NAME, None)
         return True
 
-    inputs = partial(input_files, cfg, dataset)
+    inputs = partial(input_files, cfg, dataset)  # lists the files that must not be overwritten
     with folder_output(out, "model", OUTPUT_FILES, options.overwrite, inputs) as output:
         tracker = MlflowTracker(**vars(options.mlflow))
+        # The work folder holds the state of an unfinished run, from which it is resumed.
         work = WorkFolder(output, training, tracker.address, options.overwrite)
         model = method.model_for(dataset, options)
         labels = _label_table(model) if method.labellers else None
@@ -82,7 +90,8 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
 
         with tracker.run(_run_name(cfg, tracker.local), resume=work.run_id) as mlflow_run:
             work.write_state(mlflow_run)
-            if not mlflow_run.takes_rows:  # others can read it, so it gets nothing about a person
+            if not mlflow_run.takes_rows:
+                # This MLflow server must not get personal data, so tiny groups are not reported.
                 model.examples.least_reported_people = MIN_SHARED_PEOPLE
             _log_settings(mlflow_run, builder, training, method, provenance)
             _save_config_and_labels(cfg, labels, provenance, output.draft, mlflow_run)
@@ -120,9 +129,10 @@ def _provenance(
 
 
 def _label_table(model: Model) -> pd.DataFrame:
-    """Returns the table of ``labels.csv``.
+    """Returns the table of ``labels.csv``, with the label of each training and validation face.
 
-    Its column ``view`` is 0 for an image, and k for the image's k-th degraded copy.
+    The faces are all the images, and then any artificially degraded copies of them. The column
+    ``view`` is 0 for an image, and k for the image's k-th copy.
     """
     examples = model.examples
     image_count = examples.clean.sum()
@@ -167,7 +177,8 @@ def _run_name(cfg: DictConfig, local: bool) -> str:
         local: Whether the MLflow store is the user's own. If not, the name holds no path.
     """
     yaml_keys = {"name", *config.load("model", cfg.model.name)}
-    # The YAML keeps its settings inside presets, so any other key is a change by the user.
+    # The model's YAML file nests its settings under the key ``presets``. A user's ``model.lr=0.01``
+    # adds ``lr`` at the top level, so any key that the file lacks there is a user's change.
     changes = {
         key: value for key, value in config.to_builtin(cfg.model).items() if key not in yaml_keys
     }
@@ -199,12 +210,15 @@ def _log_result(mlflow_run: MlflowRun, saved: dict[str, Any], out: Path) -> None
     """
     mlflow_run.log_metrics((f"best/{name}", value, 0) for name, value in saved["held_out"].items())
     mlflow_run.log_file(out / "model.ckpt")
-    is_scorer = bool(saved["reference"])  # only a scorer has reference scores for its percentiles
+    # Only a model that gives quality scores stores the held-out faces' scores, as ``reference``.
+    # Only such a model can be served by MLflow.
+    is_scorer = bool(saved["reference"])
     if is_scorer:
         with mlflow_run.sendable_file(out / "model.ckpt") as weights:
             log_model(mlflow_run, weights, saved["model"])
 
     # Only the pictures that fiqa_lab wrote are sent, and nothing that the user has put there.
+    # The folder's record lists each file that fiqa_lab wrote, with its checksum.
     written = load_record(out) if mlflow_run.takes_faces else None
     if written:
         for name, checksum in written.files.items():
@@ -267,7 +281,7 @@ def _print_figures(method: Method, model: Model, saved: dict[str, Any]) -> None:
 
 
 def _print_how_to_use(method: Method, model: Model, saved: dict[str, Any], path: Path) -> None:
-    """Prints the settings that load the checkpoint, and a warning if it does not beat chance."""
+    """Prints the settings that load the checkpoint, and warns if it failed its validation."""
     group, name = model.used_as or ("scorer", method.name)
     overrides = shlex.join([f"{group}={name}", f"{group}.{name}.weights={path}"])
     caution = TrainingHistory.from_content(saved).caution

@@ -1,8 +1,12 @@
 """Finds photographs that occur more than once in a data set.
 
-Copies distort a study of face recognition. Under one identity, they pass for a pair of images that
-is very easy to match. Under two identities, they count as a false match. Exact copies are left out.
-Near copies, such as a resized or re-saved image, are only reported.
+A data set files each image under an *identity*, the name of the person in it. Copies distort any
+measurement of face recognition. Two copies under one identity pass for two photographs that are
+very easy to match. Two copies under different identities are matched too, and that counts as an
+error of the face recognition network.
+
+Exact copies are left out. Near copies, such as a resized or re-saved image, are only reported. They
+are found by their *embeddings*, the vectors that the face recognition network gives them.
 """
 
 from collections.abc import Iterator
@@ -13,7 +17,7 @@ import pandas as pd
 from fiqa_lab.errors import with_names
 from fiqa_lab.pipeline.pipeline import Pipeline
 
-NEAR_COPY_SIMILARITY = 0.95  # the cosine of two embeddings above which they are of one photograph
+NEAR_COPY_SIMILARITY = 0.95  # two images are near copies if their embeddings' cosine is above this
 #: Up to this many images, each is compared with every other. The time grows with their square.
 MAX_IMAGES_FOR_FULL_SEARCH = 50_000
 SIMILARITIES_AT_ONCE = 2_000_000  # this bounds the search's memory
@@ -21,14 +25,16 @@ EXAMPLES_IN_NOTE = 10
 
 
 def distinct_images(pipeline: Pipeline) -> tuple[np.ndarray, list[str]]:
-    """Returns a mask of the images that remain once exact copies are left out, and notes on those.
+    """Returns a mask of the images that are kept, and notes on the exact copies that are not.
 
-    Images are copies if they have the same file or the same pixels. Of the copies under one
-    identity, the first remains. If they stand under several identities, none does. Images without
-    a face all remain, since each is a failure of its own, even if they are one blank placeholder.
+    Images are exact copies if they have the same file or the same pixels. If all the copies of a
+    photograph have one identity, the first is kept. If they have several identities, none is kept.
+    An image without a face is always kept, so that it counts as a failure. For example, ten copies
+    of one blank placeholder are ten failures.
 
     Args:
-        pipeline: A pipeline that was asked for ``pixel_hashes`` and for faces, and has run.
+        pipeline: The object that has processed the images. Before its ``run``, it must have been
+            asked to detect faces and to compute ``pixel_hashes``.
     """
     copies = _images_with_copies(pipeline)
     by_photograph = copies.groupby("pixels", sort=False)
@@ -61,7 +67,8 @@ def _images_with_copies(pipeline: Pipeline) -> pd.DataFrame:
     table = pd.DataFrame({"image": images["image"], "person": images.get("identity", "")})
     table = table.assign(file=pipeline.photos.file_hashes, pixels=pipeline.pixel_hashes().values)
     table = table[pipeline.has_face()]
-    # Simulated damage can give two copies of one file different pixels, but they are still copies.
+    # If random damage is simulated, two copies of one file can get different pixels. They are still
+    # copies, so all the images of one file get the same hash of pixels.
     table["pixels"] = table.groupby("file")["pixels"].transform("first")
     return table[table.duplicated("pixels", keep=False)]
 

@@ -20,7 +20,8 @@ def isolated() -> Iterator[None]:
 
     - Only one thread is in such a block at a time, as the set-up touches global state.
     - PyTorch's random number generator is put back afterwards.
-    - Dependencies' warnings and Lightning's announcements are dropped. The user's own are not.
+    - Warnings from fiqa_lab's dependencies are dropped, as are Lightning's messages about the
+      devices that it found. Warnings from the user's own code still show.
     """
     this_thread = threading.get_ident()
     logger = logging.getLogger(LIGHTNING_ANNOUNCEMENTS)
@@ -29,7 +30,7 @@ def isolated() -> Iterator[None]:
         return record.thread != this_thread
 
     with _ONE_AT_A_TIME, only_users_warnings(), torch.random.fork_rng(devices=[]):
-        logger.addFilter(is_from_another_thread)
+        logger.addFilter(is_from_another_thread)  # so only other threads' messages pass
         try:
             yield
         finally:

@@ -1,6 +1,8 @@
 """Reads a data set's images: it hashes every file first, and later decodes the images in batches.
 
-The hashes say which results are in the cache already, so only the other images need decoding.
+Results such as faces and scores are cached under an image's hash, so an image whose results are all
+in the cache need not be decoded. An image's *row* is its index in the data set. A data set may ask
+for *simulated damage*, such as blur, which is applied after decoding.
 """
 
 import os
@@ -47,8 +49,9 @@ class Photos:
         dataset: The data set.
         names: Each image's name.
         file_hashes: The hash of each image's file.
-        digests: Each image's key in the cache. It is the file's hash, combined with any simulated
-            damage and any position of the face that the data set gives.
+        digests: Each image's key in the cache. It is the file's hash, combined with whatever else
+            changes the results: the settings of any simulated damage, and the face's position if
+            the data set supplies that.
         failed: The status, such as ``unreadable``, of each row that ``batches`` could not decode.
     """
 
@@ -66,7 +69,8 @@ class Photos:
     def _read(self, name: str) -> bytes:
         """Returns an image's file, or the bytes of its name if there is no file to read.
 
-        The name gives a missing image a hash of its own, and later fails to decode.
+        With its name as a stand-in, each missing image gets a different hash. The name is no valid
+        image, so decoding it later marks the image as unreadable.
         """
         try:
             return self.dataset.read(name) if self.dataset.read else os.fsencode(name)
@@ -78,7 +82,7 @@ class Photos:
         return content_hash(self._read(name))
 
     def _digest(self, row: int) -> bytes:
-        """Returns a hash of a row's file, its simulated damage and its face's given position."""
+        """Returns a row's key in the cache. The class's docstring describes it as ``digests``."""
         dataset = self.dataset
         identifying = self.file_hashes[row]
         if dataset.degradation:
@@ -108,7 +112,7 @@ class Photos:
         return degradation(pixels, self.names[row]) if degradation else pixels
 
     def open(self, row: int) -> Photo:
-        """Returns the image that ``load`` would, as a ``Photo``, which may put off some decoding.
+        """Returns a row's image as a ``Photo``, which may decode its full size only on demand.
 
         Raises:
             BadImage: If the file cannot be read or decoded.
@@ -145,8 +149,9 @@ class Photos:
                     continue
                 batch.photos[row] = image
                 batch_pixels += image.area
-                # Read about one batch of such images ahead, but at most twice as far as before,
-                # since one small image does not mean that the next ones are small.
+                # Decode about one batch ahead, supposing that the next images are as large as this
+                # one. The number may at most double each time, since one small image does not mean
+                # that the next ones are small.
                 most_ahead = min(size + 1, 2 * read_ahead)
                 read_ahead = int(np.clip(BATCH_PIXELS // image.area, MIN_READ_AHEAD, most_ahead))
                 if len(batch.photos) == size or batch_pixels > BATCH_PIXELS:

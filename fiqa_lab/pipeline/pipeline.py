@@ -1,9 +1,14 @@
 """Collects everything that is wanted of a data set, and computes it in one pass over the images.
 
-The results come from three kinds of part. An aligner finds a face with its detector, and crops it.
-A recogniser (a face recognition network) turns a crop into an embedding vector. A scorer gives a
-crop a quality score. Each computation is a stage (see ``stages.py``), whose results are cached
-under its parts' fingerprints, which are the settings and files that decide those results.
+Three kinds of object do the work. An *aligner* finds a face with its detector, and crops it. A
+*recogniser* (a face recognition network) turns a crop into a vector, its embedding. A *scorer*
+gives a crop a quality score. Each of them has a *fingerprint*: a record of the settings and files
+that decide its results.
+
+Each computation, such as one recogniser's embeddings of one aligner's crops, is a *stage* (see
+``stages.py``). A stage's results are cached on disk, under the fingerprints of the objects that
+made them. An image's *row* is its index in the data set, and its *digest* is the hash that
+identifies it in the cache.
 
 The pass is Lightning's predict loop, which chooses the device and can share the images among
 several processes.
@@ -136,7 +141,8 @@ class Pipeline:
 
         Args:
             make: Makes the stage, given its cache, or ``None`` if the cache is switched off.
-            *inputs: The computation's name and the fingerprints of its parts, which form its key.
+            *inputs: The computation's name, such as ``"faces"``, and the fingerprints of the
+                objects that it uses. Together they form its key in the cache.
         """
         key = cache_key(*inputs, "every face") if self.thorough else cache_key(*inputs)
         if key not in self.stages:
@@ -181,12 +187,13 @@ class Pipeline:
     def score(self, scorer: Scorer, aligner: Aligner | None) -> Callable[[], dict[str, Scores]]:
         """Asks for a scorer's results on an aligner's crops.
 
-        A scorer that needs no pixels, such as one that reads its scores from a file, is run at
-        once. With an aligner, it too gives no score to an image without a face.
+        Some scorers need no pixels, such as one that reads its scores from a file. Such a scorer is
+        run at once, and ``aligner`` may be ``None``. If an aligner is given, an image in which it
+        finds no face gets no score, whatever the scorer.
 
         Returns:
-            A function to call after ``run``. It returns each of the scorer's outputs under its
-            title, with the quality score first.
+            A function to call after ``run``. It returns a dictionary with an entry for each of the
+            scorer's outputs, under that output's column name. The quality score comes first.
         """
         detection = self.detect(aligner) if aligner else None
         read_columns: Callable[[], Iterable[np.ndarray]]
@@ -196,7 +203,7 @@ class Pipeline:
             def read_columns() -> Iterable[np.ndarray]:
                 return stage.array(len(scorer.output_names)).T
         else:
-            read_columns = self._score_without_pixels(scorer).values
+            read_columns = self._score_without_pixels(scorer).values  # the dictionary's method
 
         def read_outputs() -> dict[str, Scores]:
             if detection is None:
@@ -209,7 +216,11 @@ class Pipeline:
         return read_outputs
 
     def _scoring_stage(self, scorer: Scorer, aligner: Aligner) -> ScoringStage:
-        """Returns a scorer's stage. If it reads a recogniser, the embeddings get a stage too."""
+        """Returns a scorer's stage.
+
+        Some scorers compute their score from a recogniser's output. That recogniser's embeddings
+        then get a stage too, so that they are cached and shared.
+        """
         detection = self.detect(aligner)
         recognizer = scorer.recognizer
         embedding = None
@@ -224,6 +235,7 @@ class Pipeline:
     def _score_without_pixels(self, scorer: Scorer) -> Mapping[str, np.ndarray]:
         """Returns a scorer's outputs by name, given only the names and hashes of all the images."""
         images = list(map(FaceInPhoto, self.photos.names, self.photos.digests))
+        # The array of crops is empty. The aliases are other names by which an image may be listed.
         faces = Faces(np.empty((len(images), 0)), shots=images, aliases=self.photos.dataset.aliases)
         return scorer.outputs_for(faces)
 
@@ -290,7 +302,7 @@ class Pipeline:
                 stage.values[row] = value
 
     def _copy_to_identical_images(self, first_rows: dict[bytes, int]) -> None:
-        """Gives each repeated image the results or failure of the first row with its digest."""
+        """Gives each repeated image the results, or the failure, of its first occurrence."""
         failed = self.photos.failed
         for row, digest in enumerate(self.photos.digests):
             original = first_rows[digest]

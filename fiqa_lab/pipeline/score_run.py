@@ -1,4 +1,9 @@
-"""``score_inputs``, the one function behind both the ``score`` command and ``fiqa_lab.score``."""
+"""``score_inputs``, the one function behind both the ``score`` command and ``fiqa_lab.score``.
+
+An *assessor* does the work: it finds the faces in an image, has its *scorer* rate their quality,
+and may accept or reject them. Its result for one face is an ``Assessment``. *Stills* are the inputs
+that are images, and not videos.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
@@ -107,15 +112,16 @@ class _DirectPass:
     Making this object runs the networks.
 
     Attributes:
-        notes: Sentences for the user about the images.
+        notes: Sentences for the user. They name any 16-bit images whose values are all so low that
+            they look nearly black, as when a camera's 12 bits are stored unscaled.
     """
 
     def __init__(self, assessor: BaseAssessor, dataset: Dataset, options: ScoreOptions) -> None:
-        nearly_black = []
+        with_unused_bits = []
 
         def on_open(name: str, photo: Photo) -> None:
-            if photo.underfilled:
-                nearly_black.append(name)
+            if photo.underfilled:  # a 16-bit image that leaves its top bits unused
+                with_unused_bits.append(name)
 
         assert dataset.read
         sources = (
@@ -123,7 +129,7 @@ class _DirectPass:
             for name in dataset.images["image"]
         )
         self._results = list(assessor.stream(sources, options.faces, options.batch_size))
-        self.notes = notes_on_unused_bits(nearly_black)
+        self.notes = notes_on_unused_bits(with_unused_bits)
 
     def assessments(self) -> Iterator[Assessment]:
         """Returns an iterator over the results, in the data set's order."""
@@ -147,7 +153,8 @@ def is_one_cpu_process(options: RuntimeOptions) -> bool:
 def _needs_trainer(assessor: BaseAssessor, options: ScoreOptions) -> bool:
     """Returns whether the settings ask for something that only the Lightning pipeline offers.
 
-    That is the cache, a GPU, several processes, or a scorer that looks its scores up by name.
+    That is the cache, a GPU, several processes, or a scorer that needs no pixels, such as one that
+    looks up each image's name in a file of ready-made scores.
     """
     assert isinstance(assessor.scorer, Scorer)
     return options.cache or not is_one_cpu_process(options) or not assessor.scorer.needs_pixels

@@ -1,4 +1,9 @@
-"""Turns assessments into the table that ``score`` writes, which has one row for each face."""
+"""Turns assessments into the table that the command ``score`` writes, with one row for each face.
+
+An *assessor* finds faces and has its *scorer* rate their quality, and an *assessment* is its result
+for one face. Besides the score, a scorer may give further outputs. The assessor may also measure
+*quality components*, which are single aspects such as sharpness or pose.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,7 +20,8 @@ RESULT_COLUMNS = ["image", "status", "score", "percentile"]
 VIDEO_COLUMNS = ["frame", "time", "track"]
 FACE_COLUMNS = ["face", "x1", "y1", "x2", "y2"]
 DECISION_COLUMNS = ["accept", "outside_calibration"]
-#: What made the scores. ``probe`` is the recogniser that the scorer reads, if it reads one.
+#: What made the scores. ``aligner`` found and cropped the faces. Some scorers compute their score
+#: from the output of a face recognition network, and ``probe`` names that network.
 ORIGIN_COLUMNS = ["scorer", "aligner", "probe"]
 DETAIL_COLUMNS = ["confidence", "reasons", "turned"]
 
@@ -29,7 +35,8 @@ def score_table(
         assessor: What made the results. If it has a quality threshold, the decision is included.
         results: One for each row.
         every_face: Whether to include each face's number and box.
-        videos: Whether to include those, and also the frame, the time and the track.
+        videos: Whether to include each face's number and box, and also its frame, its time and its
+            track. A track is one face, followed from frame to frame.
     """
     scorer = assessor.scorer
     assert isinstance(scorer, Scorer)
@@ -72,7 +79,7 @@ def score_table(
         probe=scorer.recognizer.name if scorer.recognizer else "",
     )
     table = table[[*first_columns, *ORIGIN_COLUMNS, *last_columns]]
-    if isinstance(assessor.components, Components):
+    if isinstance(assessor.components, Components):  # say which landmarks they were measured on
         table[f"{assessor.components.name}.landmarks"] = assessor.components.landmarks
     return table
 
@@ -84,7 +91,8 @@ def best_of_each_folder(table: pd.DataFrame, videos: Iterable[str] = ()) -> pd.D
 
     Args:
         table: From ``score_table``.
-        videos: The names of the videos. Their rows are all kept, as those are the best already.
+        videos: The names of the videos. Their rows are all kept, as the caller has already reduced
+            each video to its best frames.
     """
     is_video = table["image"].isin(videos)
     stills = table[~is_video]
@@ -95,6 +103,7 @@ def best_of_each_folder(table: pd.DataFrame, videos: Iterable[str] = ()) -> pd.D
 
 def has_score_columns(first_row: pd.DataFrame) -> bool:
     """Returns whether a table has the columns that ``score_table`` makes, and no others."""
+    # Further outputs and components have columns such as ``components.sharpness``. Any are allowed.
     output_prefixes = (f"{first_row['scorer'].item()}.", "components.")
     columns = {name for name in first_row if not name.startswith(output_prefixes)}
     required = {*RESULT_COLUMNS, *ORIGIN_COLUMNS}
@@ -103,16 +112,18 @@ def has_score_columns(first_row: pd.DataFrame) -> bool:
 
 
 def _further_outputs(scorer: Scorer) -> dict[str, str]:
-    """Returns the names of the scorer's outputs that get a column, by that column's name.
+    """Maps a column's name to the output's name, for each of the scorer's further outputs.
 
-    The first output is the score, and the costs of faults are shown as ``reasons`` instead.
+    The first output is left out, as it is the score. So are any *costs*, the outputs that say how
+    much a fault such as blur lowers the score. The column ``reasons`` names the main faults
+    instead.
     """
     outputs = zip(scorer.output_titles[1:], scorer.output_names[1:], strict=True)
     return {column: name for column, name in outputs if name not in scorer.cost_names}
 
 
 def _component_outputs(assessor: BaseAssessor) -> dict[str, str]:
-    """Returns the names of the assessor's quality components, by their columns' names."""
+    """Maps a column's name to the component's name, for each of the assessor's components."""
     components = assessor.components
     if not isinstance(components, Components):
         return {}

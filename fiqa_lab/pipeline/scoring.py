@@ -1,7 +1,13 @@
-"""Assesses all the images of a data set through the pipeline, in place of one at a time.
+"""Assesses all the images of a data set together, in place of one at a time.
 
-The results are those of the assessor itself. The pipeline runs its detector and scorers as
-Lightning callbacks, which adds the cache, a progress bar, GPUs and several processes.
+An *assessor* holds an *aligner*, which finds and crops faces, and a *scorer*, which rates their
+quality. It may hold a second scorer for *components*, which are single aspects such as pose. Its
+result for one face is an ``Assessment``.
+
+This module gives the same results as the assessor, but runs its aligner and scorers through a
+``Pipeline``. That adds the cache, a progress bar, GPUs and several processes. A pipeline takes
+requests, and computes them all in ``run``. The results of each request are then held by a *stage*,
+by row: by the image's index in the data set.
 """
 
 from collections.abc import Callable, Iterator
@@ -53,6 +59,8 @@ class ScoringPass:
             ]
         self._others = None
         if self._other_counts.any():
+            # A pipeline scores one face for each row, so each other face gets a row of its own.
+            # Its position is known by now, and no detector runs again.
             pipeline = Pipeline(self._dataset_of_other_faces(dataset), runtime)
             self._others = _FirstFaces(assessor, pipeline, assessor.aligner.on_given_faces())
 
@@ -102,7 +110,7 @@ class _FirstFaces:
         self.status = self.detection.status()
 
     def assessment(self, row: int, face_number: int = 0) -> Assessment:
-        """Returns the assessment of one row. ``face_number`` is its place among its image's."""
+        """Returns one row's assessment. ``face_number`` is 0 for an image's most prominent face."""
         name = self.pipeline.photos.names[row]
         if self.status[row] != "ok":
             failure = Assessment(name, self.status[row], reasons=self.exposure.reasons(row))
@@ -122,6 +130,6 @@ def _request_outputs(
         A function that gives the scorer's outputs by name, once the pipeline has run.
     """
     if not isinstance(scorer, Scorer):
-        return dict
+        return dict  # calling it gives no outputs
     read_scores = pipeline.score(scorer, aligner)
     return lambda: dict(zip(scorer.output_names, read_scores().values(), strict=True))

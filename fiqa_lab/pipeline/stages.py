@@ -4,6 +4,10 @@ A stage is a callback of Lightning's predict loop, so all the stages work on a b
 turn, and a later one can read an earlier one's results. ``DetectionStage`` finds faces. An aligner
 then crops the most prominent face, ``EmbeddingStage`` has a recogniser (a face recognition network)
 turn that crop into a vector, and ``ScoringStage`` has a scorer rate its quality.
+
+An image's *row* is its index in the data set, and its *digest* is the hash under which its results
+are cached. A recogniser's vector is called an *embedding*, and its *feature map* is the layer
+output from which it makes that vector.
 """
 
 from collections import Counter
@@ -134,8 +138,8 @@ class DetectionStage(Stage):
     Args:
         photos: The data set's images.
         cache: The cache of this computation, if any.
-        detector: Finds the faces. With the detector ``GivenFaces``, the data set's own positions of
-            the faces are taken, if it has any.
+        detector: Finds the faces. If it is ``GivenFaces``, and the data set says where its faces
+            are, nothing is detected and those positions are used.
         thorough: Whether to search for every face, or to stop once the prominent one is known.
     """
 
@@ -196,10 +200,11 @@ def nothing_scored_error(statuses: Iterable[str], notes: Sequence[str] = ()) -> 
 class ExposureStage(Stage):
     """Checks each image's brightness, to help explain why no face was found in it.
 
-    Each image's result is a list of flags. The first says whether it is a 16-bit image that leaves
-    its top bits unused, and so looks nearly black. One flag follows for each of ``REASONS``, the
-    names of what can be wrong with a photograph. Of those, ``dark`` or ``bright`` may be set for an
-    image without a face.
+    Each image's result is a list of flags. The first flag says whether the image has 16 bits a
+    value but leaves the top bits unused, and so looks nearly black. ``Photo`` calls that
+    ``underfilled``. Then comes one flag for each of ``REASONS``, the names of what can be wrong
+    with a photograph. Only the flags ``dark`` and ``bright`` are ever set, and only for an image
+    without a face.
     """
 
     dtype = np.uint8
@@ -280,8 +285,9 @@ class _CropStage(Stage):
         images = [batch.photos[row] for row in rows]
         candidates = [self.detection.faces(row) for row in rows]
         prominent = [faces[0] for faces in candidates]
-        # A scorer is told of an image's other faces only if this one was chosen from among them.
-        # It was not if the data set gave it, or if every face is scored in its own right.
+        # A scorer may take into account that other faces compete with the prominent one, so it is
+        # given all the image's faces as ``candidates``. There was no such competition if the data
+        # set gave the face, or if every face is scored in its own right.
         if isinstance(self.detection.detector, GivenFaces) or self.detection.thorough:
             candidates = [[] for _ in rows]
         crops = crop_batch(device, self.aligner, images, prominent, size)
@@ -346,8 +352,9 @@ class ScoringStage(_CropStage):
         cache: The cache of this computation, if any.
         aligner: Crops the faces.
         scorer: Rates the crops.
-        embedding: If the scorer reads a recogniser, the stage with that recogniser's embeddings of
-            the same crops. The scorer is handed those, which may have come from the cache.
+        embedding: Some scorers compute their score from a recogniser's output. For such a scorer,
+            this is the stage that holds the recogniser's embeddings of the same crops. The scorer
+            is handed those embeddings, so that they are not computed twice.
     """
 
     dtype = np.float64

@@ -1,7 +1,9 @@
-"""Scores the videos among the inputs of ``score``.
+"""Scores the videos among the inputs of the command ``score``.
 
-A video runs on the CPU, frame after frame, and is not cached. Each face in it is followed from
-frame to frame as a *track*.
+An *assessor* finds faces and rates their quality, and gives one result, an ``Assessment``, for each
+face in each frame. A video runs on the CPU, frame after frame, and is not cached. Each face in it
+is followed from frame to frame as a *track*, and a track's *best frames* are those in which that
+face scores highest.
 """
 
 import math
@@ -44,8 +46,8 @@ def with_videos(
             frames_with_bar = progress_bar(frames, "Video", " rows", delay=2)
             yield from _video_results(frames_with_bar, options, on_best_frame)
             continue
-        # An image has one result for each face. A result without a face number above 0 is the
-        # first of the next image.
+        # Yield all the results of this image, one for each face. Its further faces are numbered 1,
+        # 2 and so on, so a result whose ``face`` is 0 or None begins the next image.
         while upcoming:
             yield upcoming
             upcoming = next(remaining, None)
@@ -68,6 +70,7 @@ def _video_results(
 
     for result, pixels in frames:
         if options.best or on_best_frame:
+            # ``add`` returns the best frames of any tracks that have just ended.
             collect(best_frames.add(result, pixels))
         if not options.best:
             yield result
