@@ -1,4 +1,9 @@
-"""``fiqa_lab.score``, and the building of an assessor from the ``score`` command's settings."""
+"""``fiqa_lab.score``, and the building of an assessor from the ``score`` command's settings.
+
+An *assessor* finds a face with its *aligner* and gives it a quality score with its *scorer*. A
+*calibration* is a file with a quality threshold, by which the assessor accepts or rejects the face.
+An *override* is a ``key=value`` word that changes a setting, as on the command line.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -24,9 +29,9 @@ from fiqa_lab.pipeline.isolation import isolated
 from fiqa_lab.pipeline.score_run import is_one_cpu_process, score_inputs, scorers_notes
 from fiqa_lab.process.devices import choose_accelerator
 
-#: The settings of ``score`` that an assessor takes, by the first part of their keys.
+#: The settings of ``score`` that an assessor takes, by the first word of their dotted keys.
 ASSESSOR_SETTINGS = (*config.PARTS, "calibration", "components", "seed")
-WARM_UP_SIDE = 64  # pixels
+WARM_UP_SIDE = 64  # pixels, of the blank image on which the face detector is first run
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class _LoadedAssessor:
         )
 
 
-#: The assessor of the last call of ``score``, under all that decided how it was built.
+#: A cache of one item: the last call's assessor, keyed by the settings that it was built from.
 _LAST: dict[object, _LoadedAssessor] = {}
 
 
@@ -53,8 +58,9 @@ def score(images: Any, *overrides: str, **settings: object) -> pd.DataFrame:
     """Scores the faces in some images, as the ``score`` command does.
 
     The networks of the last call are kept, and used again if the settings and their files are the
-    same. They are not kept if ``FIQA_LAB_CONF`` is set. Notes, such as on files that were skipped,
-    are logged as warnings of the logger ``fiqa_lab``.
+    same. They are always loaded anew if the environment variable ``FIQA_LAB_CONF`` names a folder
+    of your own YAML files. Notes, such as on files that were skipped, are logged as warnings of the
+    logger ``fiqa_lab``.
 
     Args:
         images: A folder, a video, or one image: a path, bytes, a binary file, a PIL image or an RGB
@@ -93,7 +99,7 @@ def load_assessor(*words: str, **settings: object) -> BaseAssessor:
         words = (f"calibration={words[0]}", *words[1:])
     overrides = _as_overrides(words, settings)
     for override in overrides:
-        if override.key_parts[0] not in ASSESSOR_SETTINGS:
+        if override.key_segments[0] not in ASSESSOR_SETTINGS:
             raise UserError(
                 f"An Assessor takes no {override.signed_key}, only a calibration, scorer, "
                 "recognizer, aligner, components and seed. For faces and batch_size, see its "
@@ -116,7 +122,8 @@ def _last_or_new(overrides: list[Override]) -> _LoadedAssessor:
     """Returns the last call's assessor, or a new one if a setting or a file has changed since."""
     key = (*overrides, os.getcwd(), os.getenv("FIQA_LAB_WEIGHTS"), os.getenv("FIQA_LAB_CACHE"))
     loaded = _LAST.get(key)
-    # The user's own YAML files and code may have been edited, which no hash here would show.
+    # FIQA_LAB_CONF holds the user's own YAML files. Those, or the code that they name, may have
+    # been edited, which no hash here would show.
     if loaded is None or os.getenv("FIQA_LAB_CONF") or not loaded.is_up_to_date():
         _LAST.clear()
         loaded = _load(overrides)
@@ -126,7 +133,7 @@ def _last_or_new(overrides: list[Override]) -> _LoadedAssessor:
 
 def _load(overrides: list[Override]) -> _LoadedAssessor:
     """Builds the assessor that these overrides of ``score`` describe."""
-    with isolated():
+    with isolated():  # leaves the calling program's random state and logging as they were
         checked = config.configure("score", overrides)
         options = checked.options
         assert isinstance(options, ScoreOptions)

@@ -1,4 +1,10 @@
-"""``fiqa_lab.Assessor``, which rates faces, and the ways to load one."""
+"""``fiqa_lab.Assessor``, which rates faces, and the ways to load one.
+
+A *scorer* is a method that gives a face a quality score. A *calibration* is a file with a threshold
+on that score. A *bundle* is a zip file from the ``export`` command, which holds all the networks
+and the threshold. The *light install* is fiqa_lab without PyTorch and Hydra, and loads only
+bundles.
+"""
 
 import os
 import zipfile
@@ -47,19 +53,25 @@ class Assessor(BaseAssessor):
 
 
 def _is_bundle(word: str) -> bool:
-    """Whether this word names a bundle. A missing zip file counts, so that it is reported."""
+    """Returns whether this argument of ``Assessor.load`` is the path of a bundle.
+
+    A path that ends in ``.zip`` counts even if the file is missing, so that the error speaks of a
+    missing bundle. An override such as ``calibration=a.zip`` does not count.
+    """
     path = Path(word).expanduser()
     named_like_one = path.suffix.lower() == ".zip" and "=" not in word
     return zipfile.is_zipfile(path) or named_like_one
 
 
 def _from_bundle(words: list[str], settings: dict[str, object]) -> BaseAssessor:
+    """Loads the bundle whose path is the only word, and refuses any setting but ``threads``."""
     if len(words) > 1 or settings.keys() - {"threads"}:
         raise UserError("A bundle takes no setting but threads. To change it, export again.")
     return bundle.load(Path(words[0]).expanduser(), cast(int | None, settings.get("threads")))
 
 
 def _from_settings(words: list[str], settings: dict[str, object]) -> BaseAssessor:
+    """Builds an assessor from ``key=value`` words and keywords, which needs the full install."""
     if not find_spec("hydra"):
         raise UserError(
             "The light install loads only bundles, as in Assessor.load('gate.zip').\n"

@@ -55,7 +55,7 @@ def _run(command: str, words: list[str]) -> None:
     """Runs one command with the words that follow its name."""
     if command not in COMMANDS:
         raise unknown_name_error("command", command, COMMANDS)
-    # `serve` is the one command of the light install, which has neither Hydra nor PyTorch.
+    # The light install is fiqa_lab without Hydra and PyTorch. Only `serve` works in it.
     if command == "serve":
         from fiqa_lab.commands import serve
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
-#: In a note, this comes before the names of the people or images that the note is about.
+#: A note is a remark for the user. In one, this comes before the names of any people or images.
 NAMES_FOLLOW = " By name: "
 
 
@@ -60,6 +60,10 @@ def without_password(uri: str) -> str:
 
     A password may hold any character. So if the address cannot be split with certainty, the words
     "the address given" are returned in its place.
+
+    Example:
+        >>> without_password("postgresql://ann:secret@db:5432/runs?ssl=1")
+        'postgresql://db:5432/runs'
     """
     if uri.startswith("sqlite:///"):  # a file's path
         return uri

@@ -7,8 +7,10 @@
                   --composition.py-->  a config, merged with the YAML files of catalogue.py
                   --checks.py, unused.py-->  CheckedConfig, with typed options (options.py)
 
-``entries.py`` reads a part's settings out of the result. ``grid.py`` and ``grid_file.py`` come
-before all this: they turn lists of values into jobs, each with overrides of its own.
+An *override* is one ``key=value`` word. A *part* is a quality scorer, a face recogniser or a face
+aligner, and ``entries.py`` reads a part's settings out of the config. ``grid.py`` and
+``grid_file.py`` come before all this: they turn lists of values, such as ``seed=[0,1]``, into jobs
+that each have overrides of their own.
 """
 
 from fiqa_lab.config.catalogue import (

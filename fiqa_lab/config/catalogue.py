@@ -2,8 +2,11 @@
 
 A *group* is a folder of alternatives, such as ``scorer/``. An *entry* is one file's content, such
 as that of ``scorer/norm.yaml``, which ``scorer=norm`` chooses. A *part* is an aligner, a recogniser
-or a scorer. Its entry names a class in ``_target_``, and most other keys are that class's
-arguments.
+or a scorer: these crop a face, embed it, and rate its quality. A part's entry names a class in
+``_target_``, and most other keys are that class's arguments.
+
+The group ``model`` holds the methods that ``train`` can train. A user's own model is offered as a
+scorer too, so that ``scorer=NAME`` runs what ``train model=NAME`` made.
 """
 
 import os
@@ -25,7 +28,8 @@ PARTS = ("aligner", "recognizer", "scorer")
 GROUPS = ("experiment", "dataset", "degradation", "pairs", *PARTS, "model")
 #: The keys of an entry that describe it, and are not arguments of its class.
 DESCRIPTIONS = {"about", "kind", "range", "licence", "source", "native", "aligner", "recognizer"}
-#: The scorer that ``components=true`` runs beside the chosen one.
+#: The scorer that measures single aspects of quality, such as pose and sharpness. The setting
+#: ``components=true`` runs it beside the chosen scorer.
 COMPONENTS_SCORER = "components"
 
 
@@ -65,13 +69,16 @@ def load(group: str, name: str) -> Entry:
     if name not in files:
         raise unknown_name_error(group, name, files)
     content = _read_yaml(files[name])
-    if files[name].parent.name != group:  # a user's model, asked for as a scorer
+    if files[name].parent.name != group:  # it is in the user's model/, but a scorer was asked for
         return _scorer_for_model(name, content)
     return content
 
 
 def default_choice(command: str, group: str) -> str | list[str] | None:
-    """Returns the entry or entries that a command takes from a group, unless told otherwise."""
+    """Returns the name or names that a command takes from a group, unless the user chooses others.
+
+    They stand in the ``defaults`` list of the command's YAML file, such as ``conf/score.yaml``.
+    """
     for item in _read_yaml(packaged_folder("conf") / f"{command}.yaml")["defaults"]:
         if isinstance(item, dict) and group in item:
             return item[group]
@@ -84,10 +91,10 @@ def is_packaged(group: str, name: str) -> bool:
 
 
 def weights_source(entry: Entry) -> Entry:
-    """Returns the entry's ``source``, which says where its weights file comes from.
+    """Returns the entry's ``source``, a dictionary that says where its weights file comes from.
 
-    The result is empty for a part without weights. A user's class may have an argument of its own
-    called ``source``, which is not meant here.
+    The result is empty unless the entry also has the key ``weights``. That keeps out a user's class
+    which happens to take an argument called ``source``.
     """
     source = entry.get("source")
     if "weights" in entry and isinstance(source, dict):

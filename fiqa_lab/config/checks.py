@@ -45,7 +45,7 @@ def arguments(function: Callable[..., object], settings: Entry, where: str) -> E
         if key not in declared and not takes_any_key:
             raise unknown_name_error(f"setting of {where.replace('.', ' ')}", key, declared)
         is_annotated = key in declared and declared[key].annotation is not inspect.Parameter.empty
-        # Users' classes often leave the None out of an optional argument's type.
+        # A user's class often declares `size: int = None`, so None is let through unchecked.
         is_users_none = value is None and not function.__module__.startswith("fiqa_lab.")
         if is_annotated and not is_users_none:
             converted[key] = checked(declared[key].annotation, value, f"{where}.{key}")
@@ -57,7 +57,8 @@ def arguments(function: Callable[..., object], settings: Entry, where: str) -> E
 def parameters(function: Callable[..., object]) -> dict[str, inspect.Parameter]:
     """Returns the parameters of a class or a function by name, with their annotations evaluated.
 
-    If an annotation names a type that is imported only for type checkers, all are left out.
+    An annotation cannot be evaluated if its type is imported only under ``TYPE_CHECKING``. Then all
+    the parameters are returned without annotations.
     """
     try:
         return dict(inspect.signature(function, eval_str=True).parameters)

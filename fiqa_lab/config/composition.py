@@ -1,7 +1,9 @@
 """Composes a command's config from its YAML files and the user's overrides, and checks it.
 
-Composing is Hydra's word for merging the command's file, the chosen entries and the overrides into
-one tree of settings.
+An *override* is a ``key=value`` word. It either changes a setting, as ``seed=1`` does, or chooses a
+YAML file (an *entry*) from a folder of alternatives (a *group*), as ``scorer=norm`` does.
+*Composing* is Hydra's word for merging the command's own file, the chosen entries and the overrides
+into one tree of settings. A *part* is a quality scorer, a face recogniser or a face aligner.
 """
 
 from collections.abc import Sequence
@@ -65,7 +67,8 @@ def compose(command: str, words: Sequence[str]) -> DictConfig:
 def check(command: str, cfg: DictConfig, overrides: Sequence[Override]) -> CheckedConfig:
     """Checks a config that was composed from ``overrides``, and returns it with typed options.
 
-    A part's settings are checked later, against its class, since importing that takes seconds.
+    The settings of parts are not checked here. That needs their classes, which take seconds to
+    import, so it is done when the parts are built.
     """
     options = checks.options(OPTIONS[command], cfg)
     if command != "compare":  # which runs no network
@@ -74,10 +77,14 @@ def check(command: str, cfg: DictConfig, overrides: Sequence[Override]) -> Check
 
 
 def register_users_configs() -> list[str]:
-    """Tells Hydra of the user's YAML files, and returns the override that it needs to find them.
+    """Lets Hydra find the user's own YAML files, in the folder that ``FIQA_LAB_CONF`` names.
 
-    Each of the user's trainable methods is registered as a scorer too. The list is empty if
-    ``FIQA_LAB_CONF`` is not set.
+    Each trainable method in the user's ``model/`` is also registered with Hydra as a scorer, so
+    that ``scorer=NAME`` can run it.
+
+    Returns:
+        The override that adds the folder to Hydra's search path, in a list. The list is empty if
+        the environment variable is not set.
     """
     for name in catalogue.users_models():
         entry = catalogue.load("scorer", name)
@@ -113,28 +120,35 @@ def _refuse_unknown_keys(command: str, overrides: Sequence[Override]) -> None:
 
     The keys that exist are found by composing again, with only the overrides that choose entries.
     """
-    choosing = [each for each in overrides if each.signed_key in GROUPS or "@" in each.key]
+    # A key with @, as in +scorer@scorer.small=sdd, chooses an entry under another name.
+    choosing = [
+        override for override in overrides if override.signed_key in GROUPS or "@" in override.key
+    ]
     try:
         settings = OmegaConf.to_container(_run_hydras_loader(command, choosing))
     except COMPOSITION_ERRORS:
         return
     for override in overrides:
         is_setting = override.key not in GROUPS and not override.key.startswith("hydra")
-        if is_setting and not override.prefix:
+        if is_setting and not override.prefix:  # a key with + or ~ before it need not exist
             _refuse_unknown_key(command, override, settings)
 
 
 def _refuse_unknown_key(command: str, override: Override, settings: object) -> None:
-    """Follows the override's dotted key down through ``settings``, and raises where it ends."""
-    parts = override.key_parts
+    """Raises if the override's dotted key is not in the nested dictionary ``settings``.
+
+    The error names the first segment of the key that is missing, and suggests the nearest one. For
+    ``erc.fmrr=0.01``, it says that ``erc`` has no ``fmrr``, and suggests ``fmr``.
+    """
+    segments = override.key_segments
     branch = settings
-    for depth, name in enumerate(parts):
+    for depth, name in enumerate(segments):
         children = branch if isinstance(branch, dict) else {}
         if name in children:
             branch = children[name]
             continue
-        group = parts[0]
+        group = segments[0]
         if depth == 1 and group in PARTS and name in catalogue.choices(group):
             raise UserError(f"{override.key} is set, but {group}={name} is not chosen.")
-        what = f"setting of {'.'.join(parts[:depth])}" if depth else f"option of {command}"
+        what = f"setting of {'.'.join(segments[:depth])}" if depth else f"option of {command}"
         raise unknown_name_error(what, name, {str(key) for key in children} - NOT_SUGGESTED)

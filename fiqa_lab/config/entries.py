@@ -1,7 +1,10 @@
 """Reads settings out of a composed config: the one that Hydra made from YAML files and overrides.
 
-In such a config, each chosen part (an aligner, a recogniser or a scorer) has an *entry*, which is a
-dictionary of its settings under ``cfg[group][name]``.
+A *part* is a face aligner, a face recogniser or a quality scorer, and its *group* says which of the
+three. Each chosen part has an *entry*, the dictionary of its settings, as in
+``cfg["scorer"]["sdd"]``. An entry starts as a copy of the part's YAML file, and the user's
+``key=value`` words (*overrides*) change it. With ``scorer=[small:sdd]``, the user makes a scorer
+called ``small`` from the file of ``sdd``.
 """
 
 import os
@@ -27,7 +30,8 @@ def to_builtin(node: Any) -> Any:
 
 def selected(cfg: DictConfig, group: str) -> list[str]:
     """Returns the names that are chosen in a group, such as those in ``scorer=[norm,swift]``."""
-    # A name that only has an override, and was not chosen, lacks its YAML file's `about`.
+    # Every part's YAML file has the key `about`. An entry without it was not chosen: it exists only
+    # because an override such as aligner.mtcnn.KEY=VALUE made it.
     return [name for name, settings in (cfg.get(group) or {}).items() if "about" in settings]
 
 
@@ -44,7 +48,7 @@ def defaults(cfg: DictConfig, group: str, name: str) -> Entry:
 def entry(cfg: DictConfig, group: str, name: str) -> Entry:
     """Returns a part's settings, with the user's overrides.
 
-    The part need not be chosen: it may be one that another needs, such as an aligner's detector.
+    It also works for a part that the user did not choose, but that another part needs.
     """
     composed = to_builtin((cfg.get(group) or {}).get(name, {}))
     settings = {key: value for key, value in composed.items() if key != METHOD}
@@ -52,13 +56,15 @@ def entry(cfg: DictConfig, group: str, name: str) -> Entry:
 
 
 def model_settings(cfg: DictConfig | Entry) -> Entry:
-    """Returns the settings of the model that is to be trained.
+    """Returns the settings of the model that is to be trained, as one flat dictionary.
 
-    They come from up to three layers, of which the later ones win:
+    A model's YAML file may have ``presets``: named sets of settings, such as ``laptop`` and
+    ``paper``. The result is merged from up to three layers, of which the later ones win:
 
-    1. the chosen preset;
-    2. the preset's ``fine_tuning`` settings, if the model is given ``opinions`` (human scores);
-    3. the keys beside ``presets`` in the model's YAML file, and the user's ``model.KEY=VALUE``.
+    1. the preset that ``cfg["preset"]`` names;
+    2. the settings under ``fine_tuning``, but only if the model is to learn from human ratings,
+       whose file the setting ``opinions`` names;
+    3. the keys outside ``presets`` in the YAML file, and the user's ``model.KEY=VALUE``.
     """
     model = to_builtin(cfg["model"])
     outside_presets = {key: value for key, value in model.items() if key not in MODEL_DESCRIPTIONS}

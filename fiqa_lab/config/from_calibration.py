@@ -1,8 +1,13 @@
-"""The overrides that ``calibration=FILE`` implies.
+"""Turns ``calibration=FILE`` into the overrides (``key=value`` words) that it implies.
 
-A calibration is a quality threshold, which is valid only for the scorer and the aligner that it was
-made with. Its file holds their fingerprints: their names, their settings and their files' hashes.
-Here those become overrides, so that the user need not type them again.
+A *calibration* is a threshold on a quality score. It is valid only for the *parts* that it was made
+with: the *scorer* that gave the scores, any face *recogniser* that the scorer uses, and the
+*aligner* that found and cropped the faces. Its file holds a *fingerprint* of each part, which is
+the part's name, its settings and its files' hashes. Here those become overrides such as
+``scorer=sdd``, so that the user need not type them again.
+
+A fingerprint's ``reads`` is the fingerprint of what the part itself uses: a scorer's recogniser, or
+an aligner's face detector. Hydra's prefix ``++`` sets a key whether or not it exists.
 """
 
 import json
@@ -37,7 +42,8 @@ def with_calibrations_parts(overrides: Sequence[Override], path: Path) -> list[O
         implied.append(choice)
         parts += fingerprints
     for part in parts:
-        # The user's `seed` reaches each part through its YAML file, and must not be overridden.
+        # A part's YAML file says `seed: ${seed}`. If the user typed a seed, the stored one is left
+        # out, as it would replace that reference.
         settings = _settings_of(part.without("seed") if "seed" in typed else part)
         files = _files_of(part, calibration, path.parent)
         implied += [override for override in (*settings, *files) if override.key not in typed_keys]
@@ -47,10 +53,14 @@ def with_calibrations_parts(overrides: Sequence[Override], path: Path) -> list[O
 def _follow_renamed_scorer(
     calibration: Calibration, overrides: Sequence[Override]
 ) -> list[Override]:
-    """Renames the calibration's scorer, if its weights now ship under another name.
+    """Renames the calibration's scorer in place, if its weights now ship under another name.
 
-    When a bundled scorer gets new weights, the old ones stay under a new name. Returns the user's
-    overrides, without one that chooses the scorer by its old name.
+    When a scorer that ships with fiqa_lab gets new weights, the old weights stay available under a
+    new name. An older calibration needs those, so they are looked up by their hash. Nothing is
+    renamed if the user gave a weights file.
+
+    Returns:
+        The user's overrides, without a ``scorer=OLD_NAME`` that would choose the new weights.
     """
     typed = by_key(overrides)
     old_name = calibration.scorer.name
@@ -69,6 +79,9 @@ def _parts_to_restore(
     """Yields the calibration's scorer, recogniser and aligner, unless the user chose others.
 
     Each comes as the override that chooses it, and the fingerprints that hold its settings.
+
+    Args:
+        typed: The value of each override that the user typed, by its key.
     """
     scorer = calibration.scorer
     if typed.get("scorer", scorer.name) == scorer.name:
@@ -80,10 +93,12 @@ def _parts_to_restore(
 
     aligner = calibration.aligner
     detector = aligner.reads
-    # Ready crops belonged to the calibration's data set. The new images need a detector.
+    # If the calibration's data set came with its faces located, there is no detector to restore.
+    # The new images then get the default aligner.
     if detector is None or aligner.name in READY_ALIGNERS:
         return
     if typed.get("aligner", aligner.name) == aligner.name:
+        # A detector's settings live in an aligner's YAML file: mtcnn_crop uses those of mtcnn.
         detector_name = catalogue.load("aligner", aligner.name).get("detector", aligner.name)
         yield Override("aligner", aligner.name), [aligner, replace(detector, name=detector_name)]
 
@@ -92,7 +107,7 @@ def _settings_of(part: Fingerprint) -> Iterator[Override]:
     """Yields an override for each of a part's settings that differs from its YAML file's."""
     defaults = catalogue.load(part.kind, part.name)
     if part.kind == "aligner":
-        defaults.setdefault("square", False)
+        defaults.setdefault("square", False)  # the class's default, which most files leave out
     for key, value in part.settings.items():
         text = json.dumps(value, ensure_ascii=False)
         # A calibration may come from anyone, so it must not bring in a ${...} or name a class.
@@ -102,9 +117,11 @@ def _settings_of(part: Fingerprint) -> Iterator[Override]:
 
 
 def _files_of(part: Fingerprint, calibration: Calibration, folder: Path) -> Iterator[Override]:
-    """Yields an override for each file of a part that is still where the calibration says.
+    """Yields an override for each of a part's files, such as its weights, that still exists.
 
-    The calibration gives each path relative to ``folder``, which holds its own file.
+    Args:
+        calibration: Its ``files`` maps a key such as ``scorer.sdd.weights`` to a relative path.
+        folder: The folder of the calibration's file, from which those paths start.
     """
     for key, relative_path in calibration.files.items():
         file = folder / relative_path

@@ -1,10 +1,16 @@
-"""Grids: commands in which some settings are lists, and which so stand for many jobs.
+"""Expands a grid, which is a command with lists of values, into one job for each combination.
 
-In ``eval 'dataset=[lfw,cfp]' 'seed=[0,1]'``, each of the two lists is an *axis*. The grid has one
-*job* for each combination of their values, with a folder named after them, such as ``lfw/seed_0``.
-Not every list is an axis: ``scorer=[norm,serfiq]`` compares two scorers within one study.
+In ``eval 'dataset=[lfw,cfp]' 'seed=[0,1]'``, each of the two lists is an *axis*. The grid has four
+*jobs*, each with a folder such as ``lfw/seed_0`` below the folder that the setting ``out`` names.
+Not every list is an axis: ``scorer=[norm,serfiq]`` compares two scorers within one job.
 
-A *sweep* is Hydra's own way to run many jobs, written as ``seed=0,1 --multirun``.
+- An *override* is one ``key=value`` word.
+- A *sweep* is Hydra's own way to run many jobs, written as ``seed=0,1 --multirun``.
+- A *part* is a quality scorer, a face recogniser or a face aligner, and its *group* says which. Its
+  settings have keys such as ``scorer.sdd.weights``.
+- A part or a data set can be given a name, as in ``small:sdd``. Its *kind*, here ``sdd``, is the
+  YAML file that it is made from.
+- A *placeholder* is a setting's name within a path, as in ``runs/${seed}``.
 """
 
 import csv
@@ -102,8 +108,8 @@ def settings_if_grid(
 def swept_values(override: Override) -> list[str] | None:
     """Returns the values of ``key=a,b`` in a sweep, or ``None`` if it has only one value.
 
-    A path may hold a comma of its own. So a path is split only if each piece is an existing file
-    or holds a placeholder, and ``out`` is never split.
+    A path may hold a comma of its own, as ``input=Smith,John`` does. So a path is split only if
+    each piece is an existing file or holds a placeholder, and ``out`` is never split.
     """
     value = override.value
     if "," not in value or override.names_a_file or override.key == "mlflow.uri":
@@ -111,7 +117,7 @@ def swept_values(override: Override) -> list[str] | None:
     if value[0] in "[{'\"" or "(" in value:  # a list, a dictionary, quoted text or `range(...)`
         return None
     values = split_values(value)
-    if override.has_text_key:
+    if override.takes_text:
         all_files = all(os.path.exists(os.path.expanduser(v)) or "${" in v for v in values)
         if override.key == "out" or not all_files:
             return None
@@ -127,7 +133,8 @@ def split_values(text: str) -> list[str]:
 def is_axis(command: str, override: Override, others: Iterable[Override]) -> bool:
     """Returns whether a list for this override's key means a job for each of its values.
 
-    That is so for a setting that takes one value. For one that takes a list, the list is the value.
+    It does if the setting normally takes one value, as in ``model.lr=[0.1,0.01]``. If the setting
+    takes a list anyway, as in ``model.milestones=[10,20]``, the list is simply its value.
 
     Args:
         command: The command's name.
@@ -140,10 +147,10 @@ def is_axis(command: str, override: Override, others: Iterable[Override]) -> boo
         return True
     if override.signed_key == "dataset":
         return command == "eval"  # `train` joins several data sets into one
-    group, *rest = override.key_parts
+    group, *rest = override.key_segments
     if group in catalogue.PARTS and len(rest) == 2:
         name, setting = rest
-        if override.has_text_key:
+        if override.takes_text:
             return True
         return _part_takes_one_value(group, _kind_of(group, name, others), setting)
     if group == "model" and len(rest) == 1 and command == "train":
@@ -157,7 +164,8 @@ def jobs(command: str, settings: GridSettings, case: str = "") -> list[Job]:
     Args:
         command: The command that each job runs.
         settings: The grid.
-        case: The name of a further folder between ``out`` and the jobs' own, if any.
+        case: The name of a further folder between ``out`` and the jobs' folders. A grid file uses
+            it to keep the variants of one step apart.
     """
     fixed = {key: setting for key, setting in settings.items() if isinstance(setting, Override)}
     axes = _ordered_axes(settings)
@@ -165,10 +173,11 @@ def jobs(command: str, settings: GridSettings, case: str = "") -> list[Job]:
     folder_names = {key: _folder_names(axis) for key, axis in axes.items()}
 
     out = output_folder(settings)
-    # An axis that has a placeholder in `out` needs no folder below it.
+    # Each axis adds a level of folders below `out`, unless `out` holds its placeholder already.
     keys_in_out = keys_in_placeholders(out)
     if "dataset" in axes and any(Choice.parse(value).is_named for value in axes["dataset"].values):
-        keys_in_out.discard("dataset")  # ${dataset.name} is the kind, which two data sets may share
+        # For both of [old:folder,new:folder], ${dataset.name} is "folder", so the level is needed.
+        keys_in_out.discard("dataset")
 
     all_jobs = []
     for values in product(*(axis.values for axis in axes.values())):
@@ -190,8 +199,8 @@ def jobs(command: str, settings: GridSettings, case: str = "") -> list[Job]:
 def output_folder(settings: GridSettings) -> str:
     """Returns the folder that holds a grid's jobs: ``out``, or else one named by a hash.
 
-    The hash leaves out the axes' values, so that a grid whose lists have grown finds the jobs that
-    it has already run.
+    The hash is of the settings, without the axes' values. So ``seed=[0,1,2]`` gets the same folder
+    as an earlier ``seed=[0,1]``, and finds two of its jobs finished.
     """
     out = settings.get("out")
     if isinstance(out, Override):
@@ -221,12 +230,12 @@ def _sweeps_datasets_with_own_settings(command: str, typed: dict[str, Override])
 
 def _dataset_addressed(override: Override) -> str | None:
     """Returns ``lfw`` for a key such as ``dataset.lfw.root``, and ``None`` for any other key."""
-    group, *rest = override.key_parts
+    group, *rest = override.key_segments
     return rest[0] if group == "dataset" and len(rest) > 1 else None
 
 
 def _kind_of(group: str, name: str, overrides: Iterable[Override]) -> str:
-    """Returns the name of a part's YAML file, which is ``name`` unless it is a ``NAME:KIND``."""
+    """Returns ``sdd`` for the name ``small`` if an override says ``small:sdd``, else the name."""
     for override in overrides:
         if override.signed_key == group:
             for choice in override.choices:
@@ -238,13 +247,17 @@ def _kind_of(group: str, name: str, overrides: Iterable[Override]) -> str:
 def _part_takes_one_value(group: str, kind: str, setting: str) -> bool:
     """Returns whether a part's setting takes one value, to judge by its default."""
     default = catalogue.load(group, kind).get(setting)
+    # These two name one other part. Their default may be null, which shows nothing.
     if setting in ("recognizer", "aligner"):
         return True
     return isinstance(default, str | int | float) and setting not in PER_CHANNEL
 
 
 def _model_takes_one_value(setting: str) -> bool:
-    """Returns whether ``model.SETTING`` takes one value: no model has a list as its default."""
+    """Returns whether ``model.SETTING`` takes one value.
+
+    It is taken to, unless some model's YAML file gives it a list, at the top or in a preset.
+    """
     if setting in MODEL_LISTS:
         return False
     for name in catalogue.choices("model"):
@@ -298,9 +311,10 @@ def _folder_name(override: Override) -> str:
         name = "clean"
     elif key in NAMED_BY_VALUE:
         name = value
-    elif override.has_text_key and not override.prefix and key != "dataset.split":  # a path
+    elif override.takes_text and not override.prefix and key != "dataset.split":  # a path
+        # For instance, runs/small/${seed}/model.ckpt becomes runs_small.
         path = re.sub(PLACEHOLDER, "", value).removesuffix("/model.ckpt")
-        name = "_".join(part for part in Path(path).parts if part not in ("/", ".", ".."))
+        name = "_".join(piece for piece in Path(path).parts if piece not in ("/", ".", ".."))
     else:
         name = f"{key.rpartition('.')[2]}_{value}"
     safe_name = re.sub(r"[^\w.+-]", "_", name).lstrip(".")
@@ -327,5 +341,7 @@ def _for_one_dataset(overrides: dict[str, Override], datasets: list[str]) -> dic
         elif addressed not in datasets:
             raise unknown_name_error("data set of this grid", addressed, datasets)
         elif addressed == dataset.name:
-            specific.append(replace(override, key=".".join(["dataset", *override.key_parts[2:]])))
+            specific.append(
+                replace(override, key=".".join(["dataset", *override.key_segments[2:]]))
+            )
     return by_key([*shared, *specific])

@@ -1,8 +1,10 @@
 """Reads the YAML file of the ``grid`` command, which lists trainings, studies and tables to make.
 
-The file has *steps*, which run in order. Each step is one command with its settings, of which the
-lists may be a grid's axes (see ``grid.py``). A step may also have *cases*: named sets of further
-settings, for variants that are not a plain combination of lists::
+The file has *steps*, which run in order. Each step is one command with its settings: ``train``,
+``eval`` (whose result is a *study*), or ``compare``, which makes a table of studies. A list such as
+``seed: [0, 1]`` is an *axis*: the command is run once for each value, and each run is a *job*. A
+step may also have *cases*, which are named sets of further settings. Settings become *overrides*,
+the ``key=value`` words of a command line. Here the first step has four jobs::
 
     out: runs/paper
     steps:
@@ -110,6 +112,7 @@ def _read_step(
     if command not in STEP_COMMANDS:
         raise unknown_name_error(f"command of step {name}", str(command), STEP_COMMANDS)
     folder = Path(out, _require_folder_name(name))
+    # A step without cases is treated as having one, with no name and no further settings.
     cases = _require_mapping(shared.pop("cases", {"": {}}), f"{path}: cases of step {name}")
 
     jobs = []
@@ -131,9 +134,14 @@ def _read_step(
 
 
 def _compare_job(settings: GridSettings, case: str, out: str) -> Job:
-    """Returns a job that makes a table, by default of all the studies below ``out``.
+    """Returns a job of ``compare``, which by default makes a table of all the studies in the grid.
 
-    The table is made anew from the studies each time, so it replaces the earlier one.
+    The table is made anew each time, so it may overwrite the earlier one.
+
+    Args:
+        settings: The step's settings, whose ``out`` is the step's folder.
+        case: The name of the job's folder within the step's, or an empty text.
+        out: The folder of the whole grid.
     """
     folder = Path(grid.output_folder(settings), case)
     defaults = [Override("input", out), Override("overwrite", "true")]
@@ -143,7 +151,11 @@ def _compare_job(settings: GridSettings, case: str, out: str) -> Job:
 
 
 def _grid_settings(command: str, values: dict[str, Any], out: str) -> GridSettings:
-    """Returns a step's YAML values as overrides, with each list that is an axis as an ``Axis``."""
+    """Returns a step's YAML values as overrides, with each list that is an axis as an ``Axis``.
+
+    Args:
+        out: The folder of the whole grid, which replaces ``${out}`` in a value.
+    """
     flat = dict(_with_dotted_keys(values))
     as_typed = {key: _as_override(key, value) for key, value in flat.items()}
     settings: GridSettings = {}

@@ -1,8 +1,14 @@
 """Each command's own settings, as typed objects.
 
-A field has the name of a key in the command's YAML file in ``conf/``, which gives its default and
-says what it means. The types here say which values are allowed. This is the one module of
-``config/`` that the layers below the builder may import.
+A field has the name of a key in the command's YAML file in ``conf/``, which gives its default. The
+types here say which values are allowed. Code that computes results may import this module, but no
+other of ``config/``.
+
+A *scorer* gives a face image a quality score, and images below a *quality threshold* are discarded.
+A *recogniser* says that two faces match if their similarity is above a *match threshold*. The *FMR*
+(false match rate) is the share of pairs of different people that match. The *FNMR* (false non-match
+rate) is the share of pairs of one person that do not. A *study*, one run of ``eval``, measures how
+the FNMR falls as a scorer's worst images are discarded.
 """
 
 from collections.abc import Callable
@@ -18,7 +24,11 @@ HARDWARE = ("accelerator", "devices", "num_nodes", "strategy")
 
 
 def _number(description: str, is_allowed: Callable[[float], bool]) -> BeforeValidator:
-    """Returns a validator that refuses all but the allowed numbers, with their description."""
+    """Returns a pydantic validator that accepts only the numbers for which ``is_allowed`` is true.
+
+    Args:
+        description: Completes the error message "KEY must be ...", as "a number above 0" does.
+    """
 
     def check(value: object) -> object:
         if not (isinstance(value, int | float) and is_allowed(value)):
@@ -55,7 +65,8 @@ class RuntimeOptions:
         cache: Whether detections, embeddings and scores are kept on disk for later runs.
         batch_size: The number of images in one step.
         trainer: The arguments of Lightning's Trainer.
-        cache_features_gb: The disk space for recognisers' feature maps. 0 keeps none.
+        cache_features_gb: The disk space for keeping the outputs of recognisers' inner layers,
+            which some scorers use. 0 keeps none.
     """
 
     cache: bool
@@ -150,8 +161,9 @@ class DataOptions(Options):
 
     Attributes:
         pairs: Which pairs of images are compared.
-        groups: The attributes, such as ``sex``, whose groups are compared with each other.
-        usual_groups: The attributes to take if ``groups`` is not set, where the data set has them.
+        groups: The columns of labels, such as ``sex``, by which people are divided into groups that
+            are compared with each other.
+        usual_groups: The columns to take if ``groups`` is not set, where the data set has them.
     """
 
     pairs: PairOptions
@@ -169,9 +181,11 @@ class ErcOptions:
         fmr: The false match rate at which the match threshold is set.
         starting_fnmr: If given, the match threshold is set to give this FNMR instead.
         resamples: The number of bootstrap resamples of people, for confidence intervals.
-        convention: Which definitions of the curve to use (see ``metrics/erc.py``).
-        limits: The shares discarded up to which the area under the curve is taken.
-        shuffles: The number of times that group labels are shuffled, for p-values.
+        convention: The ways to draw the curve. ``fixed`` sets the match threshold once. ``refit``
+            sets it again after each step of discarding pairs, and ``images`` does the same but
+            counts discarded images.
+        limits: For each area under the curve, the discarded share at which it ends, such as 0.2.
+        shuffles: How often group labels are shuffled among people, to test whether groups differ.
     """
 
     fmr: Share
@@ -239,9 +253,11 @@ class AuditOptions:
     """How large a difference must be to matter.
 
     Attributes:
-        margin: A ratio of two groups' rates between this and its inverse is too small to matter.
-        auc_margin: A smaller difference than this in AUC_N, the normalised area under the
-            error-versus-reject curve, is too small to matter.
+        margin: Two groups' rates count as practically equal if their ratio lies between
+            ``1 / margin`` and ``margin``, such as 0.8 and 1.25.
+        auc_margin: Two scorers or groups count as practically equal if their AUC_N differs by less
+            than this. AUC_N is the area under the curve of the FNMR, where 1 means that discarding
+            does not help.
     """
 
     margin: Annotated[float, _number("a ratio above 1", lambda x: x > 1)]
@@ -251,6 +267,8 @@ class AuditOptions:
 @dataclass
 class AlignmentOptions:
     """The settings of the alignment study, which scores each face both aligned and only cropped.
+
+    An aligned face is turned and scaled so that its eyes, nose and mouth lie at standard places.
 
     Attributes:
         discard: Decisions are compared at the threshold that rejects this share of aligned faces.
@@ -272,9 +290,11 @@ class EvalOptions(StudyOptions):
         study: The kind of study.
         report: The settings of its report.
         audit: How large a difference must be to matter.
-        calibration: A file with a quality threshold, which is then audited too.
+        calibration: A file with a quality threshold. The study then also tests whether that
+            threshold treats groups of people equally.
         alignment: The settings of the alignment study, if this is one.
-        train_seed: The value of ``${train_seed}`` in the paths of checkpoints.
+        train_seed: The value of ``${train_seed}`` in a path such as
+            ``runs/${train_seed}/model.ckpt``, which picks one of several trainings of a scorer.
         reuse: Whether to leave a finished study of the same settings and inputs as it is.
     """
 
@@ -332,8 +352,9 @@ class CompareOptions:
         input: The folder below which the studies lie.
         out: The folder to write.
         overwrite: Whether an earlier comparison in ``out`` may be replaced.
-        metric: The area under the error-versus-reject curve: normalised, or plain.
-        convention: The definition of the curve (see ``metrics/erc.py``).
+        metric: The area under the curve of the FNMR: ``pauc`` is the plain area, and ``auc_n`` is
+            scaled so that 1 means no help.
+        convention: How the curve is drawn, as in ``ErcOptions``.
         limit: The share discarded up to which the area is taken.
         fmr: If given, only the studies at this false match rate are taken.
         scorers: The table's rows in order, if not all.

@@ -73,8 +73,8 @@ class Override:
         return self.prefix + self.key
 
     @property
-    def key_parts(self) -> list[str]:
-        """The key, split at its dots."""
+    def key_segments(self) -> list[str]:
+        """The key split at its dots, such as ``["scorer", "sdd", "weights"]``."""
         return self.key.split(".")
 
     @property
@@ -94,7 +94,7 @@ class Override:
         return [Choice.parse(item) for item in self.items]
 
     @property
-    def has_text_key(self) -> bool:
+    def takes_text(self) -> bool:
         """Whether this is one of our settings that take a path or free text."""
         return TEXT_KEYS.fullmatch(self.key) is not None
 

@@ -14,8 +14,9 @@ PLACEHOLDER = r"\$\{(seed|train_seed|preset|model\.name|dataset\.name)\}"
 def quoted(text: str) -> str:
     """Returns the text in Hydra's quotes, with a leading ``~`` expanded.
 
-    Hydra fills in ``${...}`` even inside quotes, so each one is escaped. The exception is a
-    ``PLACEHOLDER``, which is left to be filled in unless a file has that very name.
+    Hydra replaces ``${...}`` by a setting's value even inside quotes. That is wanted for a
+    ``PLACEHOLDER`` such as ``${seed}``. Any other ``${`` gets a backslash before it, so that it
+    stays as typed. If the text is the path of an existing file, every ``${`` does.
     """
     text = os.path.expanduser(unquoted(text))
     is_a_file = os.path.exists(text)
@@ -32,5 +33,9 @@ def quoted(text: str) -> str:
 
 
 def keys_in_placeholders(path: str) -> set[str]:
-    """Returns the keys whose values a path holds: ``{"model"}`` for ``runs/${model.name}``."""
+    """Returns the keys of the settings that a path refers to.
+
+    For ``runs/${seed}/${model.name}`` they are ``seed`` and ``model``. The ``.name`` is dropped
+    because the user sets that value by typing ``model=NAME``.
+    """
     return {name.removesuffix(".name") for name in re.findall(PLACEHOLDER, path)}

@@ -1,8 +1,18 @@
-"""Translates the overrides that a user types into those that Hydra needs.
+"""Translates the overrides (``key=value`` words) that a user types into those that Hydra needs.
 
-Our command line is more forgiving than Hydra's. A path needs no quotes, a model's setting needs no
-``+``, and there are shorthands such as ``scorer=[small:sdd]`` and ``calibration=FILE``. First each
-shorthand is expanded, and then each override gets the quotes and the prefix that Hydra asks for.
+Our command line is more forgiving than Hydra's. ``to_hydra`` first expands our shorthands, and then
+gives each override the quotes and the prefix that Hydra asks for.
+
+A *group* is a folder of alternative YAML files, such as ``scorer/``. ``scorer=sdd`` chooses one
+file, whose content is called an *entry*. A *part* is a quality scorer, a face recogniser or a face
+aligner, and its settings have keys such as ``scorer.sdd.weights``. In a list, ``small:sdd`` is an
+item with the *name* ``small``, made from the file (the *kind*) ``sdd``.
+
+In Hydra's syntax:
+
+- a plain ``key=value`` must name a key that exists;
+- the prefix ``+`` adds a new key, ``++`` adds or replaces one, and ``~`` deletes one;
+- ``+group@place=file`` loads a group's file at another place in the config.
 """
 
 import os
@@ -25,12 +35,19 @@ OPEN_BRANCHES = (*PARTS, "dataset", "model", "trainer", "hydra")
 LABEL_LISTS = ("groups", "model.equalize", "scorers", "curves")
 #: The environment variable that carries ``mlflow.uri``, which may hold a password.
 URI_VARIABLE = "FIQA_LAB_URI_OVERRIDE"
-#: The data set whose ``parts`` are the data sets in a list such as ``dataset=[lfw,cfp]``.
+#: The YAML file of a data set that joins others, its *members*, as in ``dataset=[lfw,cfp]``.
 JOINED_DATASET = "several"
 
 
 def to_hydra(overrides: Sequence[Override]) -> list[Override]:
-    """Returns the overrides as Hydra must get them.
+    """Returns the overrides in Hydra's syntax, with these shorthands expanded.
+
+    - ``calibration=FILE``, a stored quality threshold, also chooses the parts that it was made
+      with.
+    - ``model=NAME``, for a user's own model, also sets ``model.name``.
+    - ``dataset=[lfw,cfp]`` becomes one joined data set.
+    - Each ``names.OLD=NEW`` goes into one list.
+    - ``scorer=[small:sdd]`` becomes a copy of ``sdd`` under the name ``small``.
 
     Raises:
         UserError: If an override names a scorer, a data set or a setting that does not exist.
@@ -46,9 +63,9 @@ def to_hydra(overrides: Sequence[Override]) -> list[Override]:
     if "model" in typed and typed["model"].text in catalogue.users_models():
         overrides.insert(0, Override("model.name", typed["model"].text))
     if "dataset" in typed and typed["dataset"].text.startswith("["):
-        datasets = typed["dataset"].choices
-        if len(datasets) > 1:
-            overrides = list(_expand_joined_datasets(overrides, datasets))
+        members = typed["dataset"].choices
+        if len(members) > 1:
+            overrides = list(_expand_joined_datasets(overrides, members))
     overrides = _gather_display_names(overrides)
     if "scorer" in typed and ":" in typed["scorer"].value:
         overrides = list(_expand_named_scorers(overrides, typed["scorer"].choices))
@@ -70,42 +87,51 @@ def hide_mlflow_uri(override: Override) -> Override:
 
 
 def _expand_joined_datasets(
-    overrides: Sequence[Override], datasets: list[Choice]
+    overrides: Sequence[Override], members: list[Choice]
 ) -> Iterator[Override]:
-    """Yields the overrides, with ``dataset=[lfw,mine:folder]`` written as one data set of parts.
+    """Yields the overrides, with a list of data sets rewritten as one data set that joins them.
 
-    A setting such as ``dataset.mine.root`` becomes ``dataset.parts.mine.root``.
+    For instance, ``dataset=[lfw,mine:folder] dataset.mine.root=photos`` lists LFW and a data set
+    called ``mine``, of the kind ``folder``. It becomes::
+
+        dataset=several
+        +dataset@dataset.parts.lfw=lfw
+        +dataset@dataset.parts.mine=folder
+        dataset.parts.mine.root=photos
     """
-    names = [dataset.name for dataset in datasets]
+    names = [member.name for member in members]
     if len(set(names)) < len(names) or not all(name.isidentifier() for name in names):
         raise UserError("Give each data set a name of its own: 'dataset=[old:folder,new:folder]'.")
     shared_settings = {"title", *catalogue.load("dataset", JOINED_DATASET)}
     for override in overrides:
-        group, *rest = override.key_parts
+        group, *rest = override.key_segments
         if group != "dataset" or "~" in override.prefix:
             yield override
-        elif not rest:
+        elif not rest:  # the list itself
             yield Override("dataset", JOINED_DATASET)
-            for name, kind, _ in datasets:
+            for name, kind, _ in members:
                 if not _can_be_joined(kind):
                     raise UserError(f"dataset={kind} cannot be joined with others.")
                 yield Override(f"dataset@dataset.parts.{name}", kind, prefix="+")
-        elif len(rest) > 1:
+        elif len(rest) > 1:  # one member's setting
             yield replace(override, key=".".join(["dataset", "parts", *rest]))
-        elif rest[0] in shared_settings:
+        elif rest[0] in shared_settings:  # a setting of the joined data set
             yield override
         else:
             raise UserError(f"Say whose {rest[0]} it is, as in dataset.{names[0]}.{rest[0]}.")
 
 
 def _can_be_joined(dataset: str) -> bool:
-    """Returns whether a data set can be one part of a joined one.
+    """Returns whether a kind of data set can be a member of a joined one.
 
-    It cannot if it has parts itself, or if its YAML file chooses the whole run's scorers.
+    It cannot if its YAML file is empty, or is that of the joined data set itself. Nor can those of
+    our own files that have a Hydra ``defaults`` list, such as ``demo``: they use that list to
+    choose the scorers of the whole run. A user's file may have the list for other reasons, so it is
+    allowed.
     """
     entry = catalogue.load("dataset", dataset)
-    chooses_parts = "defaults" in entry and catalogue.is_packaged("dataset", dataset)
-    return bool(entry) and dataset != JOINED_DATASET and not chooses_parts
+    chooses_scorers = "defaults" in entry and catalogue.is_packaged("dataset", dataset)
+    return bool(entry) and dataset != JOINED_DATASET and not chooses_scorers
 
 
 def _gather_display_names(overrides: list[Override]) -> list[Override]:
@@ -128,9 +154,14 @@ def _gather_display_names(overrides: list[Override]) -> list[Override]:
 def _expand_named_scorers(
     overrides: Sequence[Override], scorers: list[Choice]
 ) -> Iterator[Override]:
-    """Yields the overrides, with ``scorer=[norm,small:sdd]`` written out for Hydra.
+    """Yields the overrides, with each named scorer loaded as a copy of its kind's YAML file.
 
-    The scorer ``small`` gets a copy of ``sdd``'s settings, under ``scorer.small``.
+    For instance, ``scorer=[norm,small:sdd]`` becomes these three, of which the last records the
+    file that ``small`` was made from::
+
+        scorer=[norm]
+        +scorer@scorer.small=sdd
+        ++scorer.small.variant_of=sdd
     """
     unnamed = [scorer.kind for scorer in scorers if not scorer.is_named]
     yield Override("scorer", f"[{','.join(unnamed)}]")
@@ -178,7 +209,7 @@ def _hydra_value(override: Override) -> str:
     if override.key in GROUPS:
         for name in override.items:
             catalogue.load(override.key, name)  # refuses a name that does not exist
-    if override.has_text_key or _is_path_for_a_plugin(override):
+    if override.takes_text or _is_path_for_a_plugin(override):
         return quoted(override.value)
     return override.value
 
@@ -188,12 +219,14 @@ def _quoted_list(items: Sequence[str]) -> str:
 
 
 def _is_path_for_a_plugin(override: Override) -> bool:
-    """Returns whether the override seems to give a path to a user's own class.
+    """Guesses whether the value is a path, for a key that is not one of our known path settings.
 
-    We do not know that class's keys. So a value counts as a path if it holds a slash or names an
-    existing file, and the setting's default is text or null.
+    A plug-in (a user's own class) may take a path under any key, as in
+    ``scorer.mine.table=a/b.csv``. The value counts as a path if it holds a slash or names an
+    existing file. The exception is a part's setting whose default in its YAML file is not text,
+    such as a number.
     """
-    group, *rest = override.key_parts
+    group, *rest = override.key_segments
     if group not in (*PARTS, "model", "dataset") or not rest:
         return False
     if override.value.startswith(("[", "{", "$")):  # a list, a dictionary or a reference
@@ -207,20 +240,26 @@ def _is_path_for_a_plugin(override: Override) -> bool:
 
 
 def _hydra_prefix(override: Override) -> str:
-    """Returns the prefix with which Hydra accepts a valid key, and refuses a mistyped one."""
-    parts = override.key_parts
+    """Returns the prefix with which Hydra accepts a valid key, and refuses a mistyped one.
+
+    Most keys get none, so that Hydra checks that they exist. A key that is valid, but may be
+    missing from the config, gets ``++``. A ``+`` that the user typed is kept only where some class
+    will check the new key.
+    """
+    segments = override.key_segments
     prefix = override.prefix
-    if not parts[0].startswith(OPEN_BRANCHES) and override.key not in GROUPS:
+    if not segments[0].startswith(OPEN_BRANCHES) and override.key not in GROUPS:
         prefix = prefix.lstrip("+")
     if prefix:
         return prefix
 
-    # A part can be in use without being chosen, as an aligner's detector is. Hydra then lacks its
-    # entry, so the key is checked here.
-    can_be_implied = parts[0] in ("recognizer", "aligner")
-    can_be_implied |= parts[:2] == ["scorer", COMPONENTS_SCORER]
-    if can_be_implied and len(parts) == 3:
-        group, name, setting = parts
+    # A recogniser or an aligner can be in use although the user did not choose it, because another
+    # part needs it. So can the scorer that components=true adds. The config then lacks that part's
+    # keys, so Hydra cannot check them, and they are checked here against its YAML file.
+    can_be_implied = segments[0] in ("recognizer", "aligner")
+    can_be_implied |= segments[:2] == ["scorer", COMPONENTS_SCORER]
+    if can_be_implied and len(segments) == 3:
+        group, name, setting = segments
         entry = catalogue.load(group, name)
         if setting not in entry:
             raise unknown_name_error(
@@ -228,8 +267,9 @@ def _hydra_prefix(override: Override) -> str:
             )
         return "++"
 
-    # These keys are not in the YAML file: a model's are inside its presets, or have defaults.
-    is_model_setting = parts[0] == "model" and len(parts) == 2
+    # Hydra would not find these either. A model's settings lie one level down, in named sets such
+    # as model.presets.paper, or are defaults of its class. A title is optional.
+    is_model_setting = segments[0] == "model" and len(segments) == 2
     if is_model_setting or override.key == "dataset.title":
         return "++"
     return ""

@@ -1,6 +1,10 @@
 """Refuses settings that are valid by themselves, but that this run would never read.
 
 Ignoring one in silence would let the user believe that a result was made with it.
+
+An *override* is a ``key=value`` word that the user typed. A *part* is a quality scorer, a face
+recogniser or a face aligner, and its *group* says which of the three. Only the config of ``train``
+has the key ``model``. A model may have *presets*, which are named sets of its settings.
 """
 
 from collections.abc import Iterator, Sequence
@@ -38,7 +42,11 @@ def refuse_unused_settings(command: str, cfg: DictConfig, overrides: Sequence[Ov
 
 
 def _refuse_settings_of_unused_parts(cfg: DictConfig) -> None:
-    """Raises if an aligner, a recogniser or a scorer has settings, and nothing uses it."""
+    """Raises if the user changed a setting of a part that nothing in the run uses.
+
+    A part is used if the user chose it, if a chosen scorer names it as its recogniser or aligner,
+    or if a used aligner names it as its face detector.
+    """
     scorers = [entries.entry(cfg, "scorer", name) for name in entries.selected(cfg, "scorer")]
     for group in PARTS:
         used = set(entries.selected(cfg, group))
@@ -46,7 +54,8 @@ def _refuse_settings_of_unused_parts(cfg: DictConfig) -> None:
         if group == "scorer" and cfg.get("components"):
             used.add(COMPONENTS_SCORER)
         used |= {entries.defaults(cfg, group, name).get("detector", name) for name in used}
-        # `native` means each network's own aligner, which is known only once they are loaded.
+        # aligner=native gives each network the aligner that it was trained with. Which ones those
+        # are is known only once the networks are loaded, so any aligner may be in use.
         if "native" in used:
             continue
         unused = set(cfg.get(group) or {}) - used
@@ -56,11 +65,14 @@ def _refuse_settings_of_unused_parts(cfg: DictConfig) -> None:
 
 
 def _refuse_joined_datasets_outside_training(cfg: DictConfig) -> None:
-    """Raises unless a data set of several parts has some, and is for training."""
-    parts = cfg.get("dataset", {}).get("parts")
-    if parts is None:
+    """Raises if the data set joins several others, as ``dataset=[lfw,cfp]``, outside ``train``.
+
+    It also raises for a joined data set that has no members.
+    """
+    members = cfg.get("dataset", {}).get("parts")
+    if members is None:
         return
-    if not parts or "model" not in cfg:
+    if not members or "model" not in cfg:
         raise UserError(
             "A list such as 'dataset=[lfw,cfp]' is for train, which joins them, and for eval, "
             "which runs each."
@@ -110,29 +122,35 @@ def _unused_in_training(cfg: DictConfig) -> Iterator[UnusedKey]:
 
 
 def _unused_by_the_teacher(cfg: DictConfig, model: Entry) -> Iterator[UnusedKey]:
-    """Yields the keys that a model holds for its teacher, if this teacher does not take them.
+    """Yields the model's settings that are meant for a teacher other than the chosen one.
 
-    The teacher is the scorer that labels the training faces. A model lists such keys under
-    ``for_teacher``, and a teacher takes one by referring to ``model.KEY`` in its YAML file.
+    The *teacher* is the scorer that labels the training faces. A model's YAML file lists, under
+    ``for_teacher``, the settings that it only passes on to the teacher. For instance,
+    ``model.repeats`` is read by the scorer ``diffiqa``, whose YAML file refers to it. It is unused
+    if another scorer is chosen, or if ``scorer.diffiqa.repeats`` is set directly.
     """
     for key in model.get("for_teacher", ()):
-        takers = [
+        readers = [
             name
             for name in catalogue.choices("scorer")
             if catalogue.is_packaged("scorer", name)
             and f"model.{key}" in str(catalogue.load("scorer", name).get(key))
         ]
-        if not takers:
+        if not readers:
             continue
         teachers = entries.selected(cfg, "scorer")
-        if len(teachers) != 1 or teachers[0] not in takers:
-            yield UnusedKey(f"model.{key}", f"only scorer={' or '.join(takers)} has {key}")
+        if len(teachers) != 1 or teachers[0] not in readers:
+            yield UnusedKey(f"model.{key}", f"only scorer={' or '.join(readers)} has {key}")
         elif cfg.scorer[teachers[0]][key] != model[key]:
             yield UnusedKey(f"model.{key}", f"scorer.{teachers[0]}.{key} is set too")
 
 
 def _unused_by_the_model(model: Entry) -> Iterator[UnusedKey]:
-    """Yields the model's settings that another of its settings makes pointless."""
+    """Yields the model's settings that another of its settings makes pointless.
+
+    For instance, ``gamma`` scales the learning rate at each of the ``milestones``, so it does
+    nothing without them. Each ``UnusedKey`` below states its own reason.
+    """
     if not model.get("milestones"):
         yield UnusedKey("model.gamma", "model.milestones names no epoch")
     if model.get("tune") == 0 and (model.get("head_lr") or model.get("head_lr_sum")):

@@ -1,5 +1,8 @@
-"""Starts a command that takes overrides: once, as a Hydra sweep, or as the jobs of a grid.
+"""Starts a command that takes ``key=value`` settings, in one of three ways.
 
-``command_line.py`` decides which of the three the user asked for. ``single.py``, ``sweeps.py`` and
-``grids.py`` each run one of them.
+- ``single.py`` runs it once.
+- ``sweeps.py`` has Hydra run it for each value in ``seed=0,1 --multirun``.
+- ``grids.py`` runs it for each value in ``seed=[0,1]``, in folders named after the values.
+
+``command_line.py`` decides which of the three the user asked for.
 """

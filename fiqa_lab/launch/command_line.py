@@ -1,4 +1,9 @@
-"""Reads the words after a command's name, and starts one run, a Hydra sweep or a grid."""
+"""Reads the words after a command's name, and starts one run, a Hydra sweep or a grid.
+
+An *override* is a ``key=value`` word that changes a setting. Sweeps and grids both run a command
+once for each of several values. A *sweep* is Hydra's way, written ``seed=0,1 --multirun``. A *grid*
+is ours, written ``seed=[0,1]``, and names each job's folder after its values.
+"""
 
 import re
 import shlex
@@ -64,14 +69,15 @@ def run_command(command: str, words: Sequence[str]) -> None:
     """Runs ``eval``, ``train`` or another command that takes overrides, from the words after it."""
     line = CommandLine.parse(_unpack_mlproject_overrides(words))
     all_overrides = [*line.overrides, *line.hydra_overrides]
-    # Lightning starts its other processes by repeating sys.argv, which so holds no password.
+    # For several GPUs, Lightning starts more processes by running sys.argv again. It is rebuilt
+    # from the parsed words, in which an MLflow address and its password are hidden.
     sys.argv = [sys.argv[0], command, *map(str, all_overrides), *line.flags]
 
-    settings = None
+    grid_settings = None
     if not line.other_flags:
-        settings = grid.settings_if_grid(command, line.overrides, line.is_sweep)
-    if settings:
-        run_grid(command, settings, line.hydra_overrides)
+        grid_settings = grid.settings_if_grid(command, line.overrides, line.is_sweep)
+    if grid_settings:
+        run_grid(command, grid_settings, line.hydra_overrides)
     elif line.is_sweep:
         run_sweep(command, all_overrides, line.flags)
     elif line.flags or line.hydra_overrides:

@@ -1,8 +1,12 @@
-"""Runs the jobs of a grid: a command with lists of values, or a file of several such steps.
+"""Runs the jobs of a grid, which is a command with lists of values, such as ``eval seed=[0,1]``.
 
-The jobs of one step are handed to Hydra as a sweep over their numbers, so that a Hydra launcher can
-send them to a cluster. A job that is finished already is left as it is, so the same command again
-runs only what is missing.
+A *job* is one run of the command, with one value from each list. Its settings are *overrides*
+(``key=value`` words), of which ``out`` names its folder. A *step* is a set of jobs that can run
+side by side. A command line makes one step, and a *grid file* lists several, to be run in order. A
+*study* is the result of one ``eval`` job, and the command ``compare`` makes a table of studies.
+
+Hydra starts the jobs, so that one of its *launchers* can send them to a cluster. A finished job is
+skipped, so the same command again runs only what is missing.
 """
 
 import os
@@ -41,7 +45,7 @@ REUSED = "done already"
 
 def run_grid(command: str, settings: GridSettings, hydra_overrides: list[Override]) -> None:
     """Runs the grid that one command line describes."""
-    # The grid's folder is the part of `out` that all jobs share: the one above any placeholder.
+    # The grid's folder is what all jobs' paths share: `runs/a` for out=runs/a/${seed}/b.
     before_placeholder = re.split(PLACEHOLDER, f"{grid.output_folder(settings)}/", maxsplit=1)[0]
     folder = Path(before_placeholder.rpartition("/")[0])
     jobs = grid.jobs(command, settings)
@@ -54,7 +58,7 @@ def run_grid_file(file: Path, overrides: list[Override], hydra_overrides: list[O
     """Runs the steps of a grid file, or those that ``steps=`` among the overrides chooses."""
 
     def mark_studies_of_every_step() -> None:
-        """Marks the studies of the whole file, since steps that are not run now still count."""
+        """Calls ``_mark_studies`` for all the file's steps, even those that are not run now."""
         without_choice = [override for override in overrides if override.signed_key != "steps"]
         with suppress(UserError):  # a step that is not run may lack its environment variables
             steps = read_steps(file, without_choice)
@@ -65,20 +69,27 @@ def run_grid_file(file: Path, overrides: list[Override], hydra_overrides: list[O
 
 
 def _mark_studies(root: Path, jobs: Sequence[Job], grid_name: str | None = None) -> None:
-    """Records which study folders below ``root`` are this grid's jobs today.
+    """Records on disk which studies below ``root`` belong to the grid as it is now.
 
-    ``compare`` then leaves out the studies of jobs that were taken out of the grid.
+    Suppose that the user ran ``seed=[0,1,2]``, and now runs ``seed=[0,1]``. The folder of seed 2 is
+    still there, but it is marked as dropped, so that ``compare`` leaves it out.
+
+    Args:
+        grid_name: The name of the grid file, if the grid came from one.
     """
     folders = []
     for job in jobs:
         if job.command == "eval":
             out = by_key(job.overrides)["out"].value
+            # A placeholder such as ${seed} is filled in only when the job's config is built.
             folders.append(_configure(job).options.out if "${" in out else Path(out))
+    # Under SLURM, several processes run this same code, and only the first may write.
     if (folders or grid_name) and machines.is_first_task():
         mark_jobs(root, folders, grid_name)
 
 
 def _configure(job: Job) -> config.CheckedConfig:
+    """Returns a job's config, or raises a ``UserError`` if one of its settings is wrong."""
     return config.configure(job.command, job.overrides)
 
 
@@ -115,7 +126,7 @@ def _run_steps(
 
 def _make_tables(step: Step) -> None:
     """Runs a step of ``compare`` in this process, as it is too quick to be worth a launcher."""
-    if machines.is_first_task():
+    if machines.is_first_task():  # of the processes that SLURM started, only one writes
         for job in step.jobs:
             run_checked(_configure(job))
 
@@ -130,7 +141,12 @@ def _stop_if_any_failed(outcomes: dict[str, str]) -> None:
 
 
 def _launch(step: Step, hydra_overrides: list[Override]) -> dict[str, str]:
-    """Runs a step's jobs through Hydra's launcher, and returns their outcomes by name."""
+    """Runs a step's jobs through Hydra's launcher, and returns their outcomes by name.
+
+    Hydra is asked only to count: it calls ``task`` with ``cfg.job`` set to 0, 1, 2 and so on,
+    perhaps on other machines. Each call runs that job and writes its outcome to a file, which is
+    read here afterwards.
+    """
     jobs = step.jobs
     logs = step.folder / ".jobs" / time.strftime("%Y-%m-%d_%H-%M-%S")
     for stale in logs.glob(f"*/{OUTCOME_FILE}"):  # left by a run within the same second
@@ -165,7 +181,8 @@ def _run_job(job: Job) -> str:
         trainer = checked.cfg.trainer
         if trainer.devices == trainer.num_nodes == 1 and not machines.is_one_of_several_tasks():
             return RAN if run_checked(checked) else REUSED
-        # Lightning can start further processes only once, and only by repeating a command line.
+        # This job needs several processes. Lightning starts them by running the process's command
+        # line again, and only once, so the job must be a command of its own.
         return _run_in_subprocess(job, checked.options.out)
     except (UserError, OSError) as error:
         message = redacted(str(error))
@@ -174,7 +191,10 @@ def _run_job(job: Job) -> str:
 
 
 def _run_in_subprocess(job: Job, out: Path) -> str:
-    """Runs a job as a command of its own, and returns its outcome."""
+    """Runs a job as a command of its own, and returns its outcome.
+
+    The job counts as ``REUSED`` if it left the earlier result in its folder ``out`` untouched.
+    """
     written_before = _last_written(out)
     words = [str(override) for override in job.overrides]
     status = subprocess.call([sys.executable, "-m", "fiqa_lab", job.command, *words])
@@ -186,5 +206,5 @@ def _run_in_subprocess(job: Job, out: Path) -> str:
 
 def _last_written(out: Path) -> int | None:
     """Returns when a result was last put into this folder, in nanoseconds, if one ever was."""
-    record = out / FILE_LIST
+    record = out / FILE_LIST  # this file is written anew with each result
     return record.stat().st_mtime_ns if record.exists() else None

@@ -12,16 +12,19 @@ from fiqa_lab.process.setup import prepare_process
 def run_checked(checked: config.CheckedConfig) -> bool:
     """Runs a command, and returns whether it did any work.
 
-    A command does none if ``reuse=true`` finds its result finished already.
+    A command does none if the user set ``reuse=true`` and its result is on disk already. Its
+    ``run`` function then returns ``False``.
     """
     prepare_process()
-    if isinstance(checked.options, Options):
+    if isinstance(checked.options, Options):  # every command but `compare` runs networks
+        # This changes the config's settings for Lightning, so the options need a fresh copy.
         machines.fit_trainer_to_machine(checked.cfg.trainer)
         checked.options.trainer = config.to_builtin(checked.cfg.trainer)
     # Only now is the command imported, and with it PyTorch, so that a typo is reported at once.
     command = import_module(f"fiqa_lab.commands.{checked.command}")
     did_work = command.run(checked.cfg, checked.options) is not False
     if checked.command == "eval":
-        # A study frees much memory. A grid's next job, or PyTorch's exit, would add to it.
+        # The allocator still holds the memory that `eval` freed. Unless that goes back to the
+        # system now, whatever runs next, such as a grid's next job, adds to the peak.
         release_freed_memory()
     return did_work

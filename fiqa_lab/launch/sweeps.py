@@ -1,7 +1,9 @@
-"""Runs a command through Hydra's own command line, for the features that only that offers.
+"""Runs a command through ``hydra.main``, for the features that only Hydra's command line offers.
 
-Those are sweeps, which run a job for each value in ``seed=0,1 --multirun``, flags such as
-``--help``, and Hydra's own settings.
+Those are sweeps, flags such as ``--help``, and Hydra's own settings. A *sweep* runs one *job* for
+each value in ``seed=0,1 --multirun``. An *override* is one ``key=value`` word. Here ``typed``
+always holds the overrides as the user typed them, and ``to_hydra`` adds the quotes and the ``+``
+signs that Hydra needs. The setting ``out`` is the file or folder that a command writes.
 """
 
 import sys
@@ -52,13 +54,17 @@ def run_through_hydra(command: str, typed: Sequence[Override], flags: Sequence[s
 
 
 def run_sweep(command: str, typed: Sequence[Override], flags: Sequence[str]) -> None:
-    """Runs a command once for each combination of the values in its ``key=a,b`` overrides."""
+    """Runs a command once for each combination of the values in its ``key=a,b`` overrides.
+
+    ``to_hydra`` takes the value of ``input=a.jpg,b.jpg`` for one path, and quotes it as
+    ``'a.jpg,b.jpg'``, which Hydra would not sweep. If both files exist, it is changed here to
+    ``'a.jpg','b.jpg'``.
+    """
     typed_by_key = by_key(typed)
     overrides = []
     for override in to_hydra(typed):
-        # A path is now in quotes as a whole. One that is really several paths is quoted anew.
-        original = typed_by_key.get(override.signed_key)
-        paths = grid.swept_values(original) if original and original.has_text_key else None
+        as_typed = typed_by_key.get(override.signed_key)
+        paths = grid.swept_values(as_typed) if as_typed and as_typed.takes_text else None
         overrides.append(override.with_value(",".join(map(quoted, paths))) if paths else override)
     call_hydra(command, overrides, flags, _task(command, typed))
 
@@ -68,7 +74,8 @@ def _task(command: str, typed: Sequence[Override]) -> Callable[[DictConfig], Non
     original_argv = sys.argv
 
     def task(cfg: DictConfig) -> None:
-        sys.argv = original_argv  # Lightning starts its other processes by repeating it
+        # `call_hydra` replaced sys.argv, which Lightning runs again to start more processes.
+        sys.argv = original_argv
         job = HydraConfig.get()
         if job.mode == RunMode.MULTIRUN:
             _give_job_its_own_output(command, cfg, typed, job.job.num)
@@ -84,16 +91,16 @@ def _give_job_its_own_output(
 ) -> None:
     """Changes ``cfg.out``, so that the jobs of a sweep do not write over each other.
 
-    Job 3 of ``eval`` or ``train`` writes to ``out/3``, unless placeholders in ``out`` already tell
-    the jobs apart. A finished job is left as it is. Job 3 of another command writes to
-    ``scores-3.csv`` in place of ``scores.csv``.
+    Job 3 of ``eval`` or ``train`` writes to the folder ``out/3``, unless ``out`` already differs
+    between jobs, as ``runs/${seed}`` does. Job 3 of another command writes to ``scores-3.csv`` in
+    place of ``scores.csv``.
     """
     out = Path(cfg.out)
     if command not in ("eval", "train"):
         suffix = "".join(out.suffixes[-2:]) if out.suffix in COMPRESSED_SUFFIXES else out.suffix
         cfg.out = str(out.with_name(f"{out.name.removesuffix(suffix)}-{number}{suffix}"))
         return
-    cfg.reuse = True
+    cfg.reuse = True  # so that running the sweep again skips the jobs that have finished
     if not _out_tells_jobs_apart(cfg, typed):
         cfg.out = str(out / str(number))
 

@@ -1,6 +1,7 @@
 """Studies: how much discarding low-quality face images helps a recogniser, and whom it affects.
 
-A study is one run of ``eval``. Start with ``study.py``, which runs these steps:
+A face *recogniser* turns each image into an embedding, and a *scorer* gives it a quality score. A
+study is one run of ``eval``. Start with ``study.py``, which runs these steps:
 
 1. ``protocol.py`` decides which images are counted and which pairs of them are compared.
 2. ``evidence.py`` collects every image's embeddings and quality scores.
@@ -8,5 +9,5 @@ A study is one run of ``eval``. Start with ``study.py``, which runs these steps:
 4. ``results.py`` stores the tables, whose columns ``schema.py`` declares.
 
 ``alignment.py`` is the study of how cropping changes scores. ``calibration.py`` chooses a quality
-threshold for ``calibrate``. ``privacy/`` makes the copies that may be shared.
+threshold for ``calibrate``. ``privacy/`` strips a study's results of what must not be shared.
 """

@@ -2,9 +2,12 @@
 
 It follows Onaran, Sarıtaş and Ekenel, "Impact of Face Alignment on Face Image Quality". To *align*
 a face is to turn and scale it so that its eyes, nose and mouth lie at standard places. To *crop* it
-is only to cut out the face detector's box. Each detector gives two aligners, such as ``mtcnn`` and
-``mtcnn_crop``, and every face is scored under both. A *system* holds the outputs of one recogniser
-and all the scorers under one aligner.
+is only to cut out the face detector's box. An *aligner* does one or the other, so each detector
+gives two, such as ``mtcnn`` and ``mtcnn_crop``. Every face is scored under both.
+
+A ``Combination`` is one face recogniser and all the quality scorers, under one aligner. A
+``System`` holds their outputs: the recogniser's embeddings, and one *rating* (the scores of all
+images) for each scorer. The *protocol* holds the images, their groups and the pairs to compare.
 """
 
 from collections.abc import Collection
@@ -73,7 +76,8 @@ class AlignmentStudy(Study):
         chosen = {}
         for combination in combinations:
             if combination.recognizer_and_aligner:
-                _, chosen[combination.aligner] = combination.recognizer_and_aligner
+                _, aligner = combination.recognizer_and_aligner
+                chosen[combination.aligner] = aligner
         self.aligners = {name: chosen[name] for name in aligners_with_crop(chosen)}
         for combination in combinations:
             if combination.aligner.removesuffix(CROP_SUFFIX) in self.aligners:
@@ -86,7 +90,11 @@ class AlignmentStudy(Study):
 
     @cached_property
     def sweep(self) -> pd.DataFrame:
-        """The scores under deliberate misalignment of the last aligner. The first use scores."""
+        """The table of the scores of faces that are shifted, turned or scaled on purpose.
+
+        Only the last of ``aligners`` is disturbed in this way. The scorers run when this property
+        is first read.
+        """
         aligner = list(self.aligners.values())[-1]
         has_face = has_face_in_all(self.systems)
         return sweep_table(self.systems, has_face, aligner, self.protocol.dataset, self.options)
@@ -94,10 +102,13 @@ class AlignmentStudy(Study):
     def infer(self) -> None:
         """Runs all the networks now, on the misaligned faces too, and keeps their outputs."""
         super().infer()
-        _ = self.sweep
+        _ = self.sweep  # reading the cached property computes it
 
     def measure(self) -> Tables:
-        """Computes the tables, on the images that every aligner could use."""
+        """Computes the tables of any study, and also ``alignment`` and ``sweep``.
+
+        To be fair to all aligners, it compares only images in which every one of them found a face.
+        """
         variants = pair_variants(self.systems, self.aligners)
         has_face = has_face_in_all(self.systems)
         tables = {"alignment": alignment_table(variants, has_face, self.protocol, self.options)}
@@ -107,16 +118,20 @@ class AlignmentStudy(Study):
         return tables | quality.measure(systems, self.protocol, self.options.audit)
 
     def cautions(self, tables: Tables) -> list[str]:
-        """Returns the notes of any study, except for warnings about the crop-only systems.
+        """Returns the notes of any study, but warns of poor recognition only for aligned faces.
 
-        That recognition suffers on cropped faces is what this study shows, and no cause for doubt.
+        Poor recognition usually hints at a mistake in the set-up. On merely cropped faces it is
+        expected.
         """
         aligned = [system for system in self.systems if not system.aligner.endswith(CROP_SUFFIX)]
         return [*undefined_figure_notes(self.protocol, tables), *quality.cautions(aligned, tables)]
 
 
 def _refuse_scorers_with_own_aligner(combination: Combination) -> None:
-    """Raises if a scorer would ignore the combination's aligner, and so never see it vary."""
+    """Raises if the user fixed a scorer's aligner, as in ``scorer.sdd.aligner=yunet``.
+
+    That scorer would see the same face in the aligned and in the cropped combination.
+    """
     for scorer, aligner in combination.scorers:
         if aligner and aligner.name != combination.aligner:
             raise UserError(
@@ -125,7 +140,7 @@ def _refuse_scorers_with_own_aligner(combination: Combination) -> None:
 
 
 def pair_variants(systems: list[System], aligners: Collection[str]) -> list[AlignedAndCropped]:
-    """Pairs each system that has one of these aligners with the system that only crops."""
+    """Pairs each system of one of ``aligners`` (``mtcnn``) with its twin (``mtcnn_crop``)."""
     by_names = {(system.recognizer, system.aligner): system for system in systems}
     return [
         AlignedAndCropped(system, by_names[system.recognizer, system.aligner + CROP_SUFFIX])
@@ -137,13 +152,15 @@ def pair_variants(systems: list[System], aligners: Collection[str]) -> list[Alig
 def has_face_in_all(systems: list[System]) -> np.ndarray:
     """Marks the images in which every aligner found a face, whether or not it got a score."""
     statuses = [rating.scores.status for system in systems for rating in system.ratings.values()]
+    # The status "undefined" means that a face was found, but the scorer gave it no number.
     return np.all([np.isin(status, ["ok", "undefined"]) for status in statuses], axis=0)
 
 
 def _with_crop_ratings(systems: list[System], variants: list[AlignedAndCropped]) -> list[System]:
-    """Returns the systems, with the cropped faces' scores added to each aligned one.
+    """Returns the systems, with the cropped faces' scores added to each aligned system.
 
-    The added ratings, titled ``NAME_on_crop``, show what cropping does to the scorer alone.
+    In the added ratings, such as ``sdd_on_crop``, the scorer saw the cropped face while the
+    recogniser saw the aligned one. So they show what cropping does to the scorer alone.
     """
     extended = {}
     for aligned, cropped in variants:
@@ -156,6 +173,6 @@ def _with_crop_ratings(systems: list[System], variants: list[AlignedAndCropped])
 
 
 def _on_common_samples(systems: list[System]) -> list[System]:
-    """Returns the systems, each restricted to the samples that all of them could embed."""
+    """Returns the systems, each restricted to the images that got an embedding in all of them."""
     usable = np.all([system.succeeded for system in systems], axis=0)
     return [replace(system, usable=usable) for system in systems]

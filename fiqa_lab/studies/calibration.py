@@ -1,12 +1,15 @@
 """Chooses a quality threshold on the user's data, and measures what it costs and gains, for whom.
 
-An image is accepted if its quality score is at least the threshold. The target is either a share of
-images to discard, or an FNMR (false non-match rate): the share of *mated* pairs, which show one
-person twice, that a face recogniser fails to match. The FMR (false match rate) is the share of
-pairs of different people that it does match.
+An image is accepted if a *scorer* gives it a score of at least the *quality threshold*. A face
+recogniser has a threshold of its own, the *match threshold*: two faces match if they are more
+similar than that. Its FNMR (false non-match rate) is the share of *mated* pairs, which show one
+person twice, that do not match. Its FMR (false match rate) is the share of pairs of different
+people that do. The user's target is either a share of images to discard, or an FNMR. A *sample* is
+an image or, in a few data sets, a set of images that is compared as one.
 
-A threshold that was chosen for its few errors looks better on this data than it is. So its errors
-are cross-fitted: each tenth of the people is judged at the threshold that the other nine choose.
+A threshold that was chosen for its few errors looks better on this data than it will on new data.
+So its errors are *cross-fitted*: the people are split into ten *folds*, and each fold's errors are
+counted at the threshold that the other nine would choose.
 """
 
 from collections.abc import Iterator
@@ -26,7 +29,7 @@ from fiqa_lab.studies.schema import Row
 
 FOLDS = 10  # the number of parts into which the people are split for cross-fitting
 LEAST_RESAMPLES = 20  # for estimating how much the recogniser's match threshold varies
-ONE_SIDED_LEVEL = 0.975  # of each end of a 95% confidence interval
+ONE_SIDED_LEVEL = 0.975  # a 95% confidence interval leaves out 2.5% at each end
 ACCEPT_EVERY_SCORE = -np.inf  # a quality threshold that rejects only the images without a score
 BACKWARDS_ADVICE = (
     "Most likely its lower scores are the better ones. Negate a file's column with "
@@ -40,8 +43,8 @@ class ThresholdChoice:
 
     Attributes:
         threshold: The lowest score that is accepted.
-        cross_fitted: For each sample, the threshold that was chosen without its person's fold.
-            It is ``None`` unless the target was an FNMR.
+        cross_fitted: For each sample, the threshold that would be chosen without the fold of that
+            sample's person. It is ``None`` unless the target was an FNMR.
     """
 
     threshold: float
@@ -115,9 +118,10 @@ class Calibrator:
         return ThresholdChoice(threshold)
 
     def by_fnmr(self, target: float) -> ThresholdChoice:
-        """Chooses the lowest threshold at which an upper bound on the FNMR meets the target.
+        """Chooses the lowest threshold at which the FNMR is confidently at most ``target``.
 
-        The bound, and not the FNMR itself, is used so that the target also holds for new people.
+        The FNMR of these people may be low by luck. So it is the upper end of the FNMR's confidence
+        interval that must meet the target, which then probably holds for new people too.
 
         Raises:
             UserError: If no threshold meets the target, or the one that does raises the FNMR.
@@ -128,6 +132,7 @@ class Calibrator:
             comparisons, self.trial.threshold, self._match_threshold_error()
         )
         candidates = targets.candidate_thresholds(self.scores)
+        # The upper ends: [candidates] from all people, and [folds, candidates] without each fold.
         bounds, bounds_without_fold = targets.fnmr_bounds(
             errors, self._mated_pair_quality(), candidates, self.fold_of_person
         )
@@ -142,13 +147,20 @@ class Calibrator:
         return ThresholdChoice(float(threshold), by_fold[fold_of_sample])
 
     def raises_fnmr(self, threshold: float) -> bool:
-        """Returns whether this quality threshold is known to give a higher FNMR than none."""
+        """Returns whether the FNMR is higher with this quality threshold than without any.
+
+        Without a recogniser the FNMR is unknown, and the answer is ``False``.
+        """
         if self.trial is None:
             return False
         return self._fnmr_at(threshold) > self._fnmr_at(ACCEPT_EVERY_SCORE)
 
     def effects(self, choice: ThresholdChoice) -> Iterator[Row]:
-        """Yields a row for everyone and for each group: its sizes, rejections and error rates."""
+        """Yields a row for everyone and for each group: its sizes, rejections and error rates.
+
+        Rejections are counted at the chosen threshold. Errors are counted at the cross-fitted
+        thresholds, if there are any.
+        """
         kept = self.quality >= choice.threshold
         kept_for_errors = kept
         if choice.cross_fitted is not None:
@@ -179,9 +191,13 @@ class Calibrator:
         return np.minimum(self.quality[mated.a], self.quality[mated.b])
 
     def _match_threshold_error(self) -> float:
-        """Returns the standard error of the recogniser's match threshold, by resampling people."""
+        """Returns the standard error of the recogniser's match threshold, by resampling people.
+
+        The match threshold is itself estimated from this data, which makes the FNMR less certain.
+        """
         assert self.trial
         operating_point = self.trial.operating_point
+        # A plain bootstrap overstates how much pairs of two people vary. Damping corrects that.
         damped = resampling.with_damping(self.trial.comparisons[EVERYONE], operating_point.fmr)
         match_thresholds = resampling.bootstrap(
             lambda weights: [operating_point.threshold(damped, weights)],
@@ -233,7 +249,11 @@ class Calibrator:
             )
 
     def _error_columns(self, group: Group, kept: np.ndarray) -> Row:
-        """Returns a group's FMR and FNMR before and after discarding, with the FNMR's intervals."""
+        """Returns a group's FMR and FNMR before and after discarding, with the FNMR's intervals.
+
+        Args:
+            kept: Marks the samples that pass the quality threshold.
+        """
         if not self.trial:
             return {}
         comparisons = self.trial.comparisons[group]
@@ -248,6 +268,7 @@ class Calibrator:
             columns[f"fnmr_{when}_low"] = np.nan
             columns[f"fnmr_{when}_high"] = np.nan
             if not np.isnan(fnmr):
+                # Sums over people of their pairs and errors, from which `rate` gets the interval.
                 moments = errors.moments(images[mated.a] & images[mated.b], people).sum(1)
                 _, low, high = errors.rate(moments, ONE_SIDED_LEVEL)
                 columns[f"fnmr_{when}_low"] = float(low)
@@ -256,10 +277,12 @@ class Calibrator:
 
 
 def calibration_for_sharing(calibration: Calibration, population: Population) -> Calibration:
-    """Returns a copy of a calibration whose ``effects`` reveal nothing about one or two people.
+    """Returns a copy of a calibration that reveals nothing about one or two people.
 
-    This is the copy that is saved, since the file may be handed on. A group is left out, or loses
-    its FNMR, where its figures would single someone out.
+    A calibration is the stored threshold, with the rows of ``Calibrator.effects``. Its file may be
+    handed on, so this copy is the one that is saved. A group's row is left out, or loses its FNMR,
+    where it would single someone out. For instance, if there is only one woman, the men's row is
+    left out too: subtracting it from everyone's row would give hers.
     """
     rows = {(row["attribute"], row["group"]): row for row in calibration.effects}
     labels = population.labels[population.counted]

@@ -1,8 +1,15 @@
 """Collects the embeddings and quality scores that a study measures.
 
-A recogniser turns a face into an embedding, and a scorer gives it a quality score. An aligner finds
-the face and crops it for either. A *sample* is what gets compared: an image or, in data sets such
-as IJB, a *template*, which is a set of images of one person.
+A *recogniser* turns a face into an embedding, and a *scorer* gives it a quality score. An *aligner*
+finds the face and crops it for either. A *sample* is what gets compared: an image or, in data sets
+such as IJB, a *template*, which is a set of images of one person. The *protocol* holds the samples
+and the pairs to compare. Some data sets have no images, and are only a table of similarities from
+another tool.
+
+A ``Combination`` says what to run, and a ``System`` holds what came out. The *pipeline* does the
+work in two phases: embeddings and scores are first *ordered* from it, and its ``run`` then computes
+them all in one pass over the images. A scorer may have several outputs, and each has a *title*, its
+name in the results.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,21 +33,21 @@ from fiqa_lab.studies.protocol import StudyProtocol
 
 #: The recogniser's name where the data set is a table of similarities from another tool.
 EXTERNAL_RECOGNIZER = "external"
-#: The recogniser's name where none ran, and only rejections are audited.
+#: The recogniser's name where none ran, as the study only counts whose images are rejected.
 NO_RECOGNIZER = "none"
 EMBEDDINGS_PER_BLOCK = 1_000  # how many are scaled to unit length at once
 
 
 @dataclass
 class Combination:
-    """A recogniser and the scorers that it judges, each with the aligner that crops its faces.
+    """One recogniser and the scorers to evaluate with it, each with its aligner.
 
     Attributes:
         aligner: The aligner's name as the user chose it. It may be ``native``, which gives each
             network the crop that it was trained on.
         scorers: Each scorer with its aligner, which is ``None`` if the data set has no images.
         recognizer_and_aligner: The recogniser with its aligner. It is ``None`` if the data set is a
-            table of similarities, or if only rejections are audited.
+            table of similarities, or if the study only counts whose images are rejected.
     """
 
     aligner: str
@@ -66,9 +73,9 @@ class Rating:
         scores: Each image's score and status.
         quality: Each sample's score, ``[samples]``, or NaN where it has none. Without templates,
             these are the images' scores.
-        reasons: Each image's faults, joined by semicolons, if the scorer names any.
-        calibrated_threshold: The stored quality threshold that is being audited, if it was chosen
-            for this scorer and aligner.
+        reasons: Each image's faults, such as ``"blur;dark"``, if the scorer names any.
+        calibrated_threshold: The quality threshold from the user's ``calibration=FILE``, if that
+            was chosen for this scorer and aligner.
     """
 
     scorer: Scorer
@@ -80,7 +87,11 @@ class Rating:
 
     @property
     def input_columns(self) -> dict[str, str]:
-        """The columns that name the scorer's inputs. ``probe`` is the recogniser that it reads."""
+        """The values of the two table columns that say what the scorer was given.
+
+        ``probe`` is the recogniser whose network or embeddings the scorer uses, if any.
+        ``scorer_aligner`` is the aligner that cropped its faces.
+        """
         recognizer = self.scorer.recognizer
         return {
             "probe": recognizer.name if recognizer else "",
@@ -127,7 +138,7 @@ class StoredEmbeddings:
 
 @dataclass
 class System:
-    """The outputs of one recogniser on one aligner's crops, and of the scorers that it judges.
+    """The outputs of one combination: the recogniser's embeddings, and each scorer's scores.
 
     Attributes:
         recognizer: The recogniser's name.
@@ -155,10 +166,11 @@ class System:
 def ratings_of(
     scorer: Scorer, aligner: Aligner | None, scores_by_title: dict[str, Scores]
 ) -> dict[str, Rating]:
-    """Returns a rating for each of a scorer's outputs that ranks faces, by the output's title.
+    """Returns a rating for each of a scorer's outputs by which faces can be ranked, by title.
 
-    Some scorers also output *costs*: how much each fault, such as blur, lowers the score. Those
-    become the ``reasons`` of the first rating.
+    Two kinds of output get none. One is what the scorer lists as ``unranked``, where higher does
+    not mean better. The other is *costs*, which say how much each fault, such as blur, lowers the
+    score. The costs are turned into the ``reasons`` of the first rating.
 
     Args:
         scores_by_title: All the scorer's outputs, in the order of its ``output_names``.
@@ -169,7 +181,7 @@ def ratings_of(
     for title, (output, scores) in zip(scores_by_title, scores_by_output.items(), strict=True):
         if output not in (*scorer.unranked, *scorer.cost_names):
             ratings[title] = Rating(scorer, aligner, scores, scores.values, reasons)
-            reasons = None
+            reasons = None  # only the first rating gets them
     return ratings
 
 
@@ -194,7 +206,8 @@ class _PendingScores(NamedTuple):
 class _PendingSystem:
     """Orders one combination's embeddings and scores from a pipeline that has yet to run.
 
-    It refuses any model that was trained on the images of this data set.
+    It raises if a recogniser or a scorer was trained on this data set's images, as it would look
+    better than it is.
     """
 
     def __init__(self, combination: Combination, pipeline: Pipeline) -> None:
@@ -217,7 +230,7 @@ class _PendingSystem:
             self.pending_scores.append(_PendingScores(scorer, aligner, collect))
 
     def collect(self, protocol: StudyProtocol, calibrated: CalibratedScorer | None) -> System:
-        """Returns the system, once the pipeline has run. It fails if every image failed."""
+        """Returns the system, once the pipeline has run. It raises if no image gave a result."""
         template_table = protocol.dataset.templates
         embeddings = None
         if self.embedding_stage:
@@ -269,18 +282,25 @@ def gather_systems(
     """
     pending = [_PendingSystem(combination, pipeline) for combination in combinations]
     dataset = protocol.dataset
-    seeks_copies = dataset.read is not None and dataset.templates is None and not dataset.simulated
-    if seeks_copies:
+    # Duplicates are sought only among single, real images.
+    seeks_duplicates = (
+        dataset.read is not None and dataset.templates is None and not dataset.simulated
+    )
+    if seeks_duplicates:
         pipeline.pixel_hashes()  # orders them, so that the pass computes them too
     pipeline.run()
     systems = [system.collect(protocol, calibrated) for system in pending]
-    if seeks_copies:
-        _count_copies_once(pipeline, protocol, systems[0])
+    if seeks_duplicates:
+        _count_duplicates_once(pipeline, protocol, systems[0])
     return systems
 
 
-def _count_copies_once(pipeline: Pipeline, protocol: StudyProtocol, system: System) -> None:
-    """Drops duplicate images from the protocol, and notes near-duplicates by their embeddings."""
+def _count_duplicates_once(pipeline: Pipeline, protocol: StudyProtocol, system: System) -> None:
+    """Has the protocol count identical images once, and adds notes on duplicates to it.
+
+    Images that are only nearly identical are found by ``system``'s embeddings. They get a note, but
+    still count.
+    """
     counted, notes = distinct_images(pipeline)
     if notes and protocol.mode == "official":
         notes.append("The set's own list of pairs is used whole, with any copies in it.")

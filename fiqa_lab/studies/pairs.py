@@ -1,9 +1,12 @@
 """Stores which images and pairs a study used, and gives the pairs back on request.
 
-With ``pairs=sampled``, each group of people (women, say) has its own random draw of pairs, by
-default up to 400,000. With many groups, they would fill gigabytes. A large study therefore lists
-only the whole set's pairs. Of each group's draw it stores the sizes and a checksum, and
-``drawn_pairs`` repeats the draw. A pair is *mated* if both its images show the same person.
+A study compares pairs of face images, and a pair is *mated* if both show the same person. Its
+*protocol* holds the images, their groups (women, say) and the rule for the pairs.
+
+With ``pairs=sampled``, each group has its own random *draw* of pairs, by default up to 400,000.
+With many groups, these would fill gigabytes. A large study therefore lists only the pairs that were
+drawn from the whole data set. Of each group's draw it stores the sizes and a checksum, and
+``drawn_pairs`` repeats the draw from the same seed.
 """
 
 from pathlib import Path
@@ -22,9 +25,11 @@ from fiqa_lab.studies.schema import Row, Tables, table_from_rows
 MOST_LISTED = 1_000_000  # pairs; with more, those of the groups are not listed
 #: The tables that only a study with drawn pairs can have.
 PAIR_TABLES = ("pairs", "draws")
-#: The columns that every study adds to the data set's own in ``images.csv``.
+#: The columns that every study adds to the data set's own in ``images.csv``. They say whether an
+#: image is in any comparison, and whether it counts in the rates of discarded images.
 ADDED_COLUMNS = ("paired", "counted")
-#: The added columns of a large study, which include what is needed to repeat a draw.
+#: A large study adds what is needed to repeat a draw. The gallery is a data set's reference images,
+#: such as mugshots, with which the other images are compared.
 ADDED_COLUMNS_WITH_DRAWS = (*ADDED_COLUMNS, "person_number", "in_gallery")
 NOT_LISTED_NOTE = (
     "pairs.csv lists only the whole set's pairs, as there are too many with the groups'. "
@@ -78,6 +83,7 @@ def drawn_pairs(folder: str | Path, attribute: str = "all", group: str = "all") 
         draw = results.where("draws", attribute=attribute, group=group)
         if len(draw):
             return _draw_again(draw.iloc[0], results.tables["images"], results.about["seed"])
+    # No draw of this group is stored, so its pairs are listed in full, if the group exists.
     results = Results.load(Path(folder), only=["pairs", "verification"])
     if results.where("verification", attribute=attribute, group=group).empty:
         raise UserError(f"The study in {folder} has no group '{group}' by '{attribute}'.")

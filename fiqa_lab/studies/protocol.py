@@ -3,6 +3,11 @@
 A *mated* pair shows one person twice, and a *non-mated* pair shows two people. A *group* is an
 attribute with one of its labels, such as ``("sex", "female")``. A *sample* is an image or, in data
 sets that compare whole sets of images (*templates*), one such set.
+
+A face recogniser says that a pair matches if its similarity is above the *match threshold*. That is
+usually set to give a target FMR (false match rate: the share of non-mated pairs that match). Some
+data sets come with an *official* list of pairs, or with a *gallery* of reference images, such as
+mugshots, with which the other images are compared.
 """
 
 from collections.abc import Sequence
@@ -33,6 +38,10 @@ MOST_KEPT_PAIRS = 2e7
 class StudyProtocol(Population):
     """A data set's samples and groups, with the rule for which pairs of samples are compared.
 
+    From ``Population`` it inherits ``person`` (each sample's person, as a number), ``groups`` (a
+    mask of each group's samples), ``counted`` (a mask of the samples that count at all, which
+    leaves out duplicates) and ``notes`` (remarks for the reader of the results).
+
     Args:
         whole_set: Whether to count every image, even those that the data set's own list of pairs
             leaves out.
@@ -43,7 +52,8 @@ class StudyProtocol(Population):
             comes with the data set.
         dataset: The images that must be read. The inherited ``samples`` holds the same images, or
             their templates.
-        paired: Marks the samples that are compared.
+        paired: Marks the samples that are compared. Unless the pairs are official, it holds at most
+            ``pairs.max_per_identity`` images of each person.
         has_mates: Whether there is any mated pair.
         pairs: A function that returns a group's list of pairs, unless the mode is ``all``.
         count_mated_pairs: A function that counts a group's mated pairs, failed images included.
@@ -74,7 +84,11 @@ class StudyProtocol(Population):
         self._review_pair_settings(options.pairs)
 
     def _review_pair_settings(self, pairing: PairOptions) -> None:
-        """Notes where the pairs are not what a user might expect, and refuses ignored settings."""
+        """Adds a note if the pairs are not what the user may expect, and refuses ignored settings.
+
+        The settings ``pairs.mated`` and ``pairs.non_mated`` say how many pairs to draw. They would
+        be ignored if ``pairs=auto`` turned out to mean all pairs, or the official ones.
+        """
         if self.mode == "official" and pairing.name in ("all", "sampled"):
             self.notes.append(f"pairs={pairing.name} does not apply: the set's own list is used.")
         elif self.mode != "official" and not self.paired.all():
@@ -82,8 +96,8 @@ class StudyProtocol(Population):
                 f"Pairs use up to {pairing.max_per_identity} images of each person, drawn by "
                 "the seed. Discard rates count every image."
             )
-        differs_from_default = pairing != PairOptions("auto", pairing.max_per_identity)
-        if self.mode != "sampled" and pairing.name == "auto" and differs_from_default:
+        has_own_counts = pairing != PairOptions("auto", pairing.max_per_identity)
+        if self.mode != "sampled" and pairing.name == "auto" and has_own_counts:
             raise UserError(
                 f"pairs=auto means pairs={self.mode} here, so pairs.mated and pairs.non_mated "
                 "would have no effect. Add pairs=sampled."
@@ -102,7 +116,8 @@ class StudyProtocol(Population):
             self.paired[counted] = draw_per_person(
                 self.person[counted], self.options.pairs.max_per_identity, self.options.seed
             )
-        # New caches forget the earlier pairs. A list takes megabytes, so only one is held.
+        # The two methods get new caches, which forget the earlier pairs. A list of pairs takes
+        # megabytes, so only the latest is held.
         self.pairs = lru_cache(maxsize=1)(self._list_pairs)
         self.count_mated_pairs = cache(self._count_mated_pairs)
         self.has_mates, has_non_mated = self._has_mated_and_non_mated()
@@ -125,14 +140,15 @@ class StudyProtocol(Population):
 
     @property
     def operating_point(self) -> OperatingPoint:
-        """The error rate by which the recogniser's match threshold is set."""
+        """What sets the match threshold: a target FMR, or a share of failed mated pairs."""
         return OperatingPoint(self.options.erc.fmr, self.options.erc.starting_fnmr)
 
     def compared_samples(self, group: Group) -> np.ndarray:
         """Marks the samples among which a group's pairs are formed.
 
-        These are the group's own paired samples. If the data set has a gallery of reference images,
-        those that have no label for the group's attribute are included too.
+        These are the group's own paired samples, and any gallery images that have no label for the
+        group's attribute. For instance, one camera's images are compared with the mugshots, which
+        belong to no camera.
         """
         if group == EVERYONE:
             return self.paired
@@ -160,6 +176,7 @@ class StudyProtocol(Population):
         """Returns the number of a group's mated pairs, including those whose images failed."""
         if self.mode != "all" and self.has_mates:
             return int(self.pairs(group)["mated"].sum())
+        # A person with n images has n * (n - 1) / 2 pairs.
         images_per_person = np.bincount(self.person[self.compared_samples(group)])
         return int(images_per_person @ (images_per_person - 1)) // 2
 
@@ -171,7 +188,8 @@ class StudyProtocol(Population):
         Args:
             embeddings: ``[samples, dimensions]``, at unit length. With ``None``, the similarities
                 come from the data set's own list of pairs, or else there are no pairs.
-            usable: Marks the samples that can be compared. A pair with any other counts as lost.
+            usable: Marks the samples that can be compared. Pairs with any other sample are left
+                out, and counted in the result's ``failed_pairs``.
         """
         if embeddings is None and self.mode != "official":  # no recogniser ran
             no_pairs = Pairs(np.zeros(0, int), np.zeros(0, int), np.zeros(0))
@@ -184,6 +202,10 @@ class StudyProtocol(Population):
     def _compare_all_pairs(
         self, embeddings: np.ndarray, usable: np.ndarray, group: Group
     ) -> Comparisons:
+        """Compares every two of a group's samples, and keeps the pairs that can be errors.
+
+        Those are all the mated pairs, and the most similar non-mated ones.
+        """
         members = self.compared_samples(group)
         planned = _count_pairs_among(members)
         possible = _count_pairs_among(members & usable)
@@ -195,6 +217,7 @@ class StudyProtocol(Population):
     def _compare_listed_pairs(
         self, embeddings: np.ndarray | None, usable: np.ndarray, group: Group
     ) -> Comparisons:
+        """Compares the pairs in a group's drawn or official list, if both samples are usable."""
         planned = self.pairs(group)
         both_usable = usable[planned["a"]] & usable[planned["b"]]
         pairs = planned if both_usable.all() else planned[both_usable]  # spares a copy
@@ -214,14 +237,18 @@ class StudyProtocol(Population):
         return np.select(members, range(len(groups)), -1)
 
     def counted_group_numbers(self, attribute: str) -> np.ndarray:
-        """Returns the index of each sample's label, or -1 if it has none or is not counted."""
+        """Returns each sample's group as a number, such as 0 for female and 1 for male.
+
+        It is -1 for a sample that has no label for this attribute, or is not counted.
+        """
         return np.where(self.counted, self.group_numbers(attribute), -1)
 
 
 def _choose_mode(dataset: Dataset, requested: str) -> str:
     """Returns ``all``, ``sampled`` or ``official``, given the user's setting ``pairs``."""
     if not dataset.has_identities or dataset.read is None or dataset.templates is not None:
-        return "official"  # such a data set allows no pairs but its own
+        # It has no person labels, or no images, or compares templates. No new pairs can be formed.
+        return "official"
     if requested == "official" and dataset.pairs is None:
         raise UserError("This data set has no pair list of its own. Use pairs=all or sampled.")
     if requested != "auto":

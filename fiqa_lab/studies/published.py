@@ -6,6 +6,9 @@
 - Onaran, Sarıtaş and Ekenel, "Impact of Face Alignment on Face Image Quality", compared the scores
   of aligned and of merely cropped faces. ``published_alignment.csv`` is their Table 1, with the
   rough means that their text gives for Figures 4 and 5.
+
+A *study* is one run of ``eval``, which evaluates quality *scorers* with face *recognisers*. The
+*true accept rate* is the share of same-person pairs that a recogniser matches.
 """
 
 from pathlib import Path
@@ -18,7 +21,8 @@ from fiqa_lab.studies.schema import Tables
 
 #: Babnik and Štruc's Table I: the true accept rate on IJB-C at a false accept rate of 1e-4.
 TAR_ON_IJBC = {"arcface_r100": 0.953, "vggface2": 0.862, "facenet": 0.753}
-# The paper does not say how it drew its curves, or how far. This is our reading of it.
+# Babnik and Štruc do not say how they drew their curves, or how far. We take it that they set the
+# recogniser's threshold again after each step of discarding, which we call "refit".
 BIAS_PAPER_CONVENTION = "refit"
 BIAS_PAPER_LIMIT = 0.8  # the discarded share up to which the area is taken
 
@@ -65,10 +69,11 @@ def _beside_ijbc_accept_rates(verification: pd.DataFrame) -> pd.DataFrame:
 
 
 def _beside_alignment_paper(dataset: str, alignment: pd.DataFrame) -> pd.DataFrame:
-    """Joins our mean scores to the paper's, and says whether they move in the same direction.
+    """Joins our mean scores to the paper's, and says whether cropping lowers ours too.
 
     The values themselves cannot be compared, as the paper rescales the scores of the methods
-    SER-FIQ and SDD-FIQA.
+    SER-FIQ and SDD-FIQA. For the data set SCface, it also says whether each camera distance has the
+    same rank by our mean as by the paper's.
     """
     published = pd.read_csv(Path(__file__).with_name("published_alignment.csv"))
     published = published[published["dataset"] == dataset].drop(columns="dataset")

@@ -1,8 +1,13 @@
 """Computes the tables that every study has, from recognisers' embeddings and scorers' scores.
 
-``measure`` runs the measurements in ``measures/`` and ``audit/``, and assembles their rows.
-``schema.py`` says what each table and column means. A *system* is a face recogniser with one way of
-cropping faces, together with the quality scores of the same images.
+A *study* measures how a face recogniser's errors fall as the images with the lowest quality scores
+are discarded. That gives a *curve* for each scorer, on the whole data set and in each group of
+people, such as women. The area under a curve sums it up.
+
+A *system* is one recogniser with one way of cropping faces. It holds the embeddings, and a *rating*
+(the scores of all images) for each scorer. The *protocol* holds the images, their groups and the
+pairs to compare. A *trial* is a system with those pairs compared. ``schema.py`` says what each
+column of the tables means.
 """
 
 from dataclasses import dataclass, field
@@ -51,7 +56,14 @@ THINNED_NOTE = (
 
 @dataclass
 class _Measurements:
-    """What has been measured on the systems' pairs, before the tests that span all systems."""
+    """What has been measured on the systems' pairs, before the tests that span all systems.
+
+    Attributes:
+        verification: Each group's error rates before any image is discarded.
+        curves: Each scorer's curves in each group, with their areas.
+        fairness: Each scorer's measures of unequal treatment, with the data for testing them.
+        fmr_ratios: How discarding changes the rate at which different people are matched.
+    """
 
     verification: list[Row] = field(default_factory=list)
     curves: list[GroupCurves] = field(default_factory=list)
@@ -62,7 +74,17 @@ class _Measurements:
 def measure(systems: list[System], protocol: StudyProtocol, audit: AuditOptions) -> Tables:
     """Returns the tables that every study has, apart from ``scores``.
 
-    Where a large study stores less of a table, a note that says so is added to ``protocol``.
+    - ``verification``: the recognisers' errors before any image is discarded.
+    - ``erc``, ``summary`` and ``resamples``: the curves, their areas, and the areas in each
+      bootstrap resample.
+    - ``differences``: which scorers' or groups' areas differ significantly.
+    - ``gaps`` and ``trends``: whether some groups' images are discarded more often than others'.
+    - ``fairness``: each group's rates as images are discarded, and measures of their inequality.
+    - ``reasons``: the faults, such as blur, for which each group's images are discarded.
+    - ``remedies``: what it would cost to discard equal shares of all groups.
+    - ``images``, and any ``pairs`` and ``draws``: what was compared.
+
+    If a table would be too large and is shortened, a note that says so is added to ``protocol``.
 
     Args:
         protocol: The images' groups, and the pairs to compare.
@@ -71,15 +93,18 @@ def measure(systems: list[System], protocol: StudyProtocol, audit: AuditOptions)
     settings = CurveSettings.from_protocol(protocol, _has_too_many_points(systems, protocol))
     if settings.thin_group_curves:
         protocol.notes.append(THINNED_NOTE)
+    # Groups are compared at a few quality thresholds, such as the one that discards 10%.
     thresholds_by_system = [audited_thresholds(system, protocol) for system in systems]
     measured = _Measurements()
     for system, thresholds in zip(systems, thresholds_by_system, strict=True):
         _measure_system(measured, system, protocol, thresholds, settings)
 
+    # Test the differences between areas. Each estimate is one area with its row of `summary`.
     estimates = [estimate for curves in measured.curves for estimate in curves.estimates]
     differences, test_columns = compare_areas(estimates, audit.auc_margin)
     summary = [estimate.row | test_columns.get(estimate, {}) for estimate in estimates]
 
+    # Test all claims of unequal treatment together: those on discard rates and those on curves.
     gap_tests = GapTests(
         protocol,
         [threshold for thresholds in thresholds_by_system for threshold in thresholds],
@@ -90,6 +115,7 @@ def measure(systems: list[System], protocol: StudyProtocol, audit: AuditOptions)
     fairness = _with_test_columns(measured.fairness, gap_tests.curve_test_columns())
     fairness += tested_fmr_rows(measured.fmr_ratios, settings, audit.margin)
 
+    # Explain the discards, and try a remedy wherever a gap between groups is significant.
     reasons: list[Row] = []
     remedies: list[Row] = []
     for system, thresholds in zip(systems, thresholds_by_system, strict=True):
@@ -97,8 +123,8 @@ def measure(systems: list[System], protocol: StudyProtocol, audit: AuditOptions)
         remedies += remedy_rows(system, protocol, gap_tables, settings)
     points = [frame for curves in measured.curves for frame in curves.points]
     resamples = [frame for curves in measured.curves for frame in curves.resamples]
-    # Unlike int, the type Int64 lets a count be undefined.
     verification = pd.DataFrame(measured.verification)
+    # Unlike int, the type Int64 lets a count be undefined.
     return {
         "verification": verification.astype({"errors": "Int64", "false_matches": "Int64"}),
         "summary": table_from_rows("summary", summary).astype({"errors": "Int64"}),
@@ -124,18 +150,23 @@ def _measure_system(
 
     Only one group's pairs are in memory at a time, besides the whole set's. The embeddings and
     pairs are freed on return, before the next system's are loaded.
+
+    Args:
+        thresholds: The quality thresholds at which to check the rate of false matches.
     """
     trial = Trial.run(system, protocol)
     scorers = [ScorerCurves(trial, name, settings) for name in system.ratings]
     figures: dict[ScorerCurves, dict[Group, GroupFigures]] = {scorer: {} for scorer in scorers}
     title = f"Curves of {system.recognizer}, {system.aligner}"
     for group in progress_bar(protocol.groups, title, " groups", delay=PROGRESS_DELAY):
-        # This row comes first because it compares the group's pairs, which the workers inherit.
+        # Making this row computes the similarities of the group's pairs, and `trial` caches them.
+        # `run_jobs` then forks its workers, which all find them in that cache.
         measured.verification.append(verification_row(trial, group))
         results = run_jobs([partial(scorer.measure_group, group) for scorer in scorers])
         for scorer, result in zip(scorers, results, strict=True):
             figures[scorer][group] = result
 
+    # With all groups measured, each scorer's groups can be compared with each other.
     for scorer, by_group in figures.items():
         scorer.add_relative_bias(by_group)
         measured.curves += [group_figures.curves for group_figures in by_group.values()]
@@ -167,12 +198,14 @@ def _with_test_columns(
 def _has_too_many_points(systems: list[System], protocol: StudyProtocol) -> bool:
     """Returns whether the groups' curves would make ``erc.csv`` too large if stored whole.
 
-    Only a curve of the ``fixed`` convention is long, as it has a point for each image.
+    Of the ways to draw a curve, only the one called ``fixed`` is long: it has up to one point for
+    each compared image. An image is in one group for each attribute (sex, age), and each group has
+    a curve for each scorer. Without same-person pairs (*mates*), there are no curves.
     """
     if not protocol.has_mates or "fixed" not in protocol.options.erc.convention:
         return False
-    curves_per_image = len(protocol.attributes) * sum(len(system.ratings) for system in systems)
-    return curves_per_image * int(protocol.paired.sum()) > MOST_GROUP_POINTS
+    points_per_image = len(protocol.attributes) * sum(len(system.ratings) for system in systems)
+    return points_per_image * int(protocol.paired.sum()) > MOST_GROUP_POINTS
 
 
 def cautions(systems: list[System], tables: Tables) -> list[str]:

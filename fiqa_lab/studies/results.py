@@ -2,6 +2,9 @@
 
 The folder holds a CSV file for each table, and ``study.json`` for everything else. ``schema.py``
 says what each table and column means.
+
+A study evaluates quality *scorers* by how much they help face *recognisers*. Its *audit* asks
+whether a scorer rejects some groups of people more often than others.
 """
 
 import json
@@ -36,29 +39,30 @@ class Results:
 
     Attributes:
         study: The kind of study: ``quality``, ``bias`` or ``alignment``.
-        dataset: The data set's name, split and degradation, as titles show them.
+        dataset: The data set's title, such as ``lfw`` or ``lfw (test)``.
         pairs: Which pairs of images were compared: ``all``, ``sampled``, or the data set's
             ``official`` list.
         notes: Cautions and explanations for the reader, as whole sentences.
-        kinds: What each scorer rates, such as utility for recognition or perceptual quality.
+        kinds: What each scorer rates, such as ``utility`` (usefulness for recognition).
         trained_by: The MLflow run behind each recogniser or scorer that fiqa_lab trained.
         about: Plain values that describe the run, under these keys:
 
             - ``record``: everything that decided the results, as a ``RunRecord`` in JSON form;
             - ``settings``: the run's settings for people to read, with the paths of files;
-            - ``data``: three hashes, of the data (``hash``), of the data before a seed drew from
-              it (``source``), and of its images' names (``names``);
+            - ``data``: three hashes, of the data as used (``hash``), of the data before any random
+              subset was taken (``source``), and of its images' names (``names``);
             - ``scorers``: for each scorer's title, its ``name`` in the settings, the settings that
               the user ``changed``, how it was trained (``recipe`` and ``train_seed``), and those
-              of its paths that hold placeholders (``templates``);
+              of its paths that hold a placeholder such as ``${seed}`` (``templates``);
             - ``seed``, ``date``, fiqa_lab's ``version``, the user's ``title``, the MLflow
-              ``run_id``, and the cache's version as ``arithmetic``;
+              ``run_id``, and ``arithmetic``, the version number of the cache of embeddings and
+              scores;
             - ``margin`` and ``auc_margin``: the ratio of rates and the difference in a curve's
               area that are too small to matter;
-            - ``training_data``: the overrides with which a scorer could be retrained on this data;
+            - ``training_data``: the ``key=value`` words with which ``train`` would get this data;
             - ``tested``: whether the tables hold the verdicts of statistical tests;
             - ``stand_in_resamples``: whether the table ``resamples`` was simulated from the
-              confidence intervals, because the study's format did not store it.
+              confidence intervals, because the release that wrote the study did not store it.
         tables: Each table by its name in ``schema.SCHEMA``.
     """
 
@@ -94,7 +98,8 @@ class Results:
         """Writes a CSV file for each table, and then ``study.json``, into an existing folder."""
         for name, table in self.tables.items():
             write_table(table, folder / f"{name}.csv")
-        # With these, a label such as "007" is read back as text, and a figure as a number.
+        # A CSV file does not say which columns are numbers, so study.json does. Otherwise a label
+        # such as "007" would be read back as 7.
         layouts = {
             name: {"rows": len(table), "numbers": list(table.select_dtypes("number"))}
             for name, table in self.tables.items()
@@ -104,7 +109,10 @@ class Results:
 
     @classmethod
     def load(cls, folder: Path, only: Collection[str] | None = None) -> "Results":
-        """Reads a stored study of any format, and brings it to the current one in memory.
+        """Reads a stored study from its folder.
+
+        A study that an earlier release wrote is converted to today's tables. Its files are not
+        changed.
 
         Args:
             only: The tables that are needed, to save the time of reading the others.
@@ -122,6 +130,7 @@ class Results:
             if content["format"] > study_format.FORMAT:
                 raise ValueError(f"format {content['format']}")
             layouts = content["tables"]
+            # Converting some early studies takes all their tables, whichever were asked for.
             if only is None or study_format.needs_every_table(layouts):
                 only = layouts
             tables = {

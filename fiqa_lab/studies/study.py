@@ -2,6 +2,9 @@
 
 A scorer gives each face image a quality score. A study measures how much a face recogniser's errors
 fall when the images with the lowest scores are discarded.
+
+A *combination* is one recogniser and the scorers, with one way of cropping faces. A *system* holds
+a combination's outputs: the embeddings, and a *rating* (the scores of all images) for each scorer.
 """
 
 from datetime import date
@@ -35,9 +38,11 @@ class Study:
     Making one is cheap: no network runs until its results are needed, or ``infer`` is called.
 
     Args:
-        combinations: The recognisers, each with its way of cropping faces and the scorers to judge.
+        combinations: The recognisers and scorers to run.
         protocol: The images, their groups, and the pairs to compare.
-        calibrated: A scorer with a stored quality threshold, which is then audited too.
+        options: The settings of ``eval``.
+        calibrated: A scorer with a stored quality threshold. The study then also tests whether that
+            threshold treats groups of people equally.
 
     Raises:
         UserError: If this is the bias study, and the data set has no groups.
@@ -82,7 +87,7 @@ class Study:
 
         When several processes share the work, as on several GPUs, each of them must call this.
         """
-        _ = self.systems
+        _ = self.systems  # reading the cached property computes it
 
     def measure(self) -> Tables:
         """Computes the tables from the embeddings and scores."""
@@ -100,9 +105,10 @@ class Study:
 
         Args:
             title: The data set's title, as reports show it.
-            whole_set: The data set's name, if it is used whole and undegraded as a paper would use
-                it. Any published figures for it are then set beside ours.
-            about: Further entries for ``Results.about``.
+            whole_set: The data set's name, such as ``bfw``, if all its images are used unaltered,
+                and otherwise ``None``. With a name, any published figures for that data set are
+                added as the table ``published``.
+            about: Further facts about the run, to store in ``Results.about``.
         """
         tables = {"scores": scores_table(self.systems, self.protocol)} | self.measure()
         published = published_table(whole_set, tables) if whole_set else None

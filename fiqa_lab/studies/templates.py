@@ -27,9 +27,10 @@ def template_dataset(dataset: Dataset) -> Dataset:
 def pool_embeddings(embeddings: np.ndarray, templates: pd.DataFrame) -> np.ndarray:
     """Combines the images' embeddings ``[images, D]`` into the templates' ``[templates, D]``.
 
-    Each raw embedding is weighted by the detector's confidence. The frames of one video are
-    averaged, so that a video counts as much as a photograph, and the results are summed. Images
-    that failed (NaN) are left out. A template whose images all failed is NaN.
+    A template's embedding is a weighted sum of its images' embeddings. An image's weight is the
+    detector's confidence, divided by the number of frames from the same video, so that a whole
+    video counts as much as one photograph. Images that failed (NaN) are left out. A template whose
+    images all failed is NaN.
     """
     succeeded = np.flatnonzero(np.isfinite(embeddings).all(1))
     rows = templates.iloc[succeeded]

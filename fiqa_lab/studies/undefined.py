@@ -1,8 +1,13 @@
 """Writes the notes that tell a reader why some of a study's figures are undefined (NaN).
 
 The cause is always too little data. Each private function looks for one kind of undefined figure in
-the tables, and yields a note if it finds any. A mated pair shows one person twice, and a non-mated
-pair shows two people. The FMR is the false match rate, and the FNMR the false non-match rate.
+the study's tables, and yields a note if it finds any. Rows whose ``attribute`` is ``all`` are about
+the whole data set. The *protocol* holds the study's images, pairs and settings.
+
+A *mated* pair shows one person twice, and a *non-mated* pair shows two people. A face recogniser
+matches a pair whose similarity is above the *match threshold*. The FMR (false match rate) is the
+share of non-mated pairs that match, and the FNMR (false non-match rate) is the share of mated pairs
+that do not.
 """
 
 from collections.abc import Iterator
@@ -18,7 +23,10 @@ from fiqa_lab.studies.schema import Tables
 
 
 def undefined_figure_notes(protocol: StudyProtocol, tables: Tables) -> Iterator[str]:
-    """Yields a note for each kind of figure that is undefined. None names a group or a person."""
+    """Yields a note for each kind of figure that is undefined.
+
+    No note names a group or a person, so the notes are safe to share.
+    """
     if protocol.has_mates:
         yield from _accuracy_notes(protocol, tables["verification"])
         yield from _rank_one_notes(tables["verification"])
@@ -29,7 +37,10 @@ def undefined_figure_notes(protocol: StudyProtocol, tables: Tables) -> Iterator[
 
 
 def no_threshold_note(non_mated: int, fmr: float) -> str:
-    """Returns a note that so few non-mated pairs set no match threshold for this target FMR."""
+    """Returns the note for too few non-mated pairs to set a match threshold at the target FMR.
+
+    For instance, an FMR of 0.001 takes at least 500 pairs.
+    """
     return (
         f"The match threshold is undefined, and with it every error rate: an FMR of {fmr:g} takes "
         f"at least {pairs_to_resolve(fmr):,} non-mated pairs, and this sample has {non_mated:,}. "
@@ -53,18 +64,23 @@ def _accuracy_notes(protocol: StudyProtocol, verification: pd.DataFrame) -> Iter
 
 
 def _rank_one_notes(verification: pd.DataFrame) -> Iterator[str]:
-    """Explains an undefined rank-1 rate, the share of searches that find the right person first."""
+    """Explains an undefined rank-1 rate.
+
+    That is the share of query images (*probes*) whose nearest reference image (in the *gallery*)
+    shows the right person.
+    """
     if "rank1" in verification and verification["rank1"].isna().any():
         yield "Rank 1 is undefined without two people in the gallery, and a probe of one of them."
 
 
 def _error_rate_notes(protocol: StudyProtocol, tables: Tables) -> Iterator[str]:
-    """Explains an undefined match threshold, and any FMR or FNMR that is undefined despite one."""
+    """Explains an undefined match threshold, and the error rates that have too few pairs."""
     operating_point = protocol.operating_point
     overall = where(tables["verification"], attribute="all")
     lacks_threshold = overall["threshold"].isna()
     if lacks_threshold.any():
         yield no_threshold_note(overall["non_mated"][lacks_threshold].min(), operating_point.fmr)
+    # Without a threshold every rate is undefined, which the note above has explained already.
     systems_with_threshold = overall.loc[~lacks_threshold, ["recognizer", "aligner"]]
     rows = tables["fairness"].merge(systems_with_threshold)
     if where(rows, measure="fmr")["value"].isna().any():
@@ -93,7 +109,10 @@ def _area_interval_notes(protocol: StudyProtocol, summary: pd.DataFrame) -> Iter
 
 
 def _discard_ratio_notes(gaps: pd.DataFrame) -> Iterator[str]:
-    """Explains a ratio of discard rates that is undefined although its divisor is above zero."""
+    """Explains an undefined ratio of a group's discard rate to that of the other groups.
+
+    A ratio that is undefined only because the others' rate is 0 needs no note.
+    """
     if (gaps["ratio"].isna() & (gaps["rate_others"] > 0)).any():
         yield (
             "A ratio of discard rates is undefined where the group, or all the others together, "
@@ -102,7 +121,7 @@ def _discard_ratio_notes(gaps: pd.DataFrame) -> Iterator[str]:
 
 
 def _alignment_notes(tables: Tables) -> Iterator[str]:
-    """Explains the figures that the alignment study leaves undefined for very few images."""
+    """Explains what is undefined when very few faces were scored both aligned and misaligned."""
     image_counts = [tables[name]["images"] for name in ("alignment", "sweep") if name in tables]
     if any((counts < support.MIN_IMAGES).any() for counts in image_counts):
         yield (

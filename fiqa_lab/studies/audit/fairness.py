@@ -1,9 +1,15 @@
 """Measures whose images a scorer discards, and what then becomes of each group's error rates.
 
-One quality threshold serves all groups of people, and so does the recogniser's match threshold. The
-FMR (false match rate) is the share of pairs of different people that match. The FNMR (false
-non-match rate) is the share of *mated* pairs, which show one person, that do not. Each row of the
-table ``fairness`` holds one ``measure``.
+A *scorer* gives each face image a quality score, and images below a *quality threshold* are
+discarded. That threshold is raised in *steps*, to discard 0%, 5%, 10% and so on of all images. An
+*attribute* (sex) divides the images into *groups* (female), which all share the threshold. A
+*sample* is an image or, in a few data sets, a set of images that is compared as one.
+
+A ``Trial`` holds a face recogniser's compared pairs, and the similarity above which a pair matches.
+The FMR (false match rate) is the share of pairs of different people that match. The FNMR (false
+non-match rate) is the share of *mated* pairs, which show one person, that do not. The trial's
+``protocol`` has each sample's person and groups, and a ``Rating`` is one scorer's scores. Each row
+of the table ``fairness`` gives the value of one ``measure``.
 """
 
 from collections.abc import Iterator, Mapping
@@ -30,8 +36,10 @@ SCORE_MEASURES = ("sqfr", "sqfr_median", "sqfr_lwm", "csqfr", "mdg")
 def group_outcomes(trial: Trial, group: Group, kept: np.ndarray) -> dict[str, float]:
     """Returns a group's rates when only the samples that ``kept`` marks remain.
 
-    They are the share of its samples ``discarded``, its ``fmr`` and ``fnmr``, and its
-    ``total_failure``: the share of its mated pairs that lose an image or else fail to match.
+    Returns:
+        The share of the group's samples that is ``discarded``, the ``fmr`` and ``fnmr`` of what
+        remains, and ``total_failure``. That is the share of all the group's mated pairs that end
+        without a match, whether an image was discarded, had no face, or was not recognised.
     """
     mated = trial.comparisons[group].mated
     fmr, fnmr = trial.error_rates(group, kept)
@@ -49,11 +57,11 @@ def group_outcomes(trial: Trial, group: Group, kept: np.ndarray) -> dict[str, fl
 def discard_steps(rating: Rating, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the shares of images to discard, ``[steps]``, and what is kept, ``[steps, samples]``.
 
-    The shares are ``DISCARD_STEPS``, and that of any calibrated threshold. A sample without a score
-    is never kept, as in the command ``score``.
+    The shares are ``DISCARD_STEPS``. If the user gave a stored quality threshold (a calibration),
+    the share that it discards is one more step. A sample without a score is never kept.
 
     Args:
-        counted: Marks the samples of which the shares are taken.
+        counted: Marks the samples that count towards a share. Duplicates, for instance, do not.
     """
     shares = DISCARD_STEPS
     calibrated_share = rating.calibrated_share(counted)
@@ -65,10 +73,14 @@ def discard_steps(rating: Rating, counted: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def fairness_rows(trial: Trial, scorer: str, outcomes: Mapping[Group, pd.DataFrame]) -> list[Row]:
-    """Returns a scorer's rows of the table ``fairness``, apart from those that need a test.
+    """Returns one scorer's rows of the table ``fairness``.
+
+    The rows that have a p-value are made elsewhere.
 
     Args:
-        outcomes: For each group, its ``group_outcomes`` with a row for each of ``discard_steps``.
+        scorer: The scorer's name.
+        outcomes: For each group, a table with one row for each step of discarding, as
+            ``group_outcomes`` gives it.
     """
     maker = _FairnessRowMaker(trial, scorer, outcomes)
     rows: list[Row] = []
@@ -83,7 +95,14 @@ def fairness_rows(trial: Trial, scorer: str, outcomes: Mapping[Group, pd.DataFra
 
 
 class _FairnessRowMaker:
-    """Holds what one scorer's rows have in common. The arguments are those of ``fairness_rows``."""
+    """Makes one scorer's rows of the table. It takes the arguments of ``fairness_rows``.
+
+    Attributes:
+        target_shares: The share of all images that each step is meant to discard, ``[steps]``.
+        achieved_shares: The share that it does discard, ``[steps]``.
+        kept: Marks the samples that each step keeps, ``[steps, samples]``.
+        percentile: Each sample's score as a percentile, from 0 to 100.
+    """
 
     def __init__(self, trial: Trial, scorer: str, outcomes: Mapping[Group, pd.DataFrame]) -> None:
         self.trial = trial
@@ -95,7 +114,8 @@ class _FairnessRowMaker:
         self.target_shares, self.kept = discard_steps(rating, counted)
         # Tied scores and failed images can make the share achieved differ from the target.
         self.achieved_shares = np.mean(~self.kept[:, counted], axis=1)
-        # Percentiles stand in for the scores, which can be negative. A failed image ranks lowest.
+        # The measures of `_score_fairness` need scores that are not negative, so they get
+        # percentiles. An image without a score ranks lowest.
         ranks = rankdata(np.nan_to_num(rating.quality[counted], nan=-np.inf))
         self.percentile = np.zeros(len(counted))
         self.percentile[counted] = 100 * ranks / counted.sum()
@@ -114,7 +134,10 @@ class _FairnessRowMaker:
             yield from self._step_rows(group, measure, value=values)
 
     def share_rows(self, groups: list[Group]) -> Iterator[Row]:
-        """Yields each group's share of the images that are kept, among an attribute's groups."""
+        """Yields each group's share of the images that are kept, at each step.
+
+        For instance, women may make up 50% of the images at first, and 45% after discarding.
+        """
         members = [self.protocol.groups[group] for group in groups]
         for group, shares in zip(groups, bias.group_proportions(self.kept, members), strict=True):
             yield from self._step_rows(group, "share", value=shares)
@@ -129,7 +152,7 @@ class _FairnessRowMaker:
         large = [group for group in groups if people[group] >= bias.MIN_PEOPLE]
         small = ", ".join(group[1] for group in groups if people[group] < bias.MIN_PEOPLE)
         reason = f"leaves out groups of under {bias.MIN_PEOPLE} people: {small}" if small else ""
-        all_groups = (attribute, EVERYONE[1])
+        all_groups = (attribute, EVERYONE[1])  # such as ("sex", "all")
 
         percentiles = [self.percentile[members[group]] for group in large]
         for measure, value in _score_fairness(percentiles).items():
@@ -138,7 +161,8 @@ class _FairnessRowMaker:
         rates = np.array([self.outcomes[group][["discarded", "fmr", "fnmr"]] for group in large])
         # The result is [steps, 3 rates, groups], even if there are no large groups.
         rates_by_step = rates.reshape(-1, len(self.target_shares), 3).transpose(1, 2, 0)
-        # fta_dd is the Gini coefficient of the discard rates, from the draft of ISO/IEC 29794-1.
+        # fta_dd is the name in the draft of ISO/IEC 29794-1 for the Gini coefficient of the groups'
+        # discard rates (0 is equal). `error_inequity` gives like measures for their error rates.
         inequalities = pd.DataFrame(
             {"fta_dd": bias.gini(discarded)} | bias.error_inequity(fmr, fnmr)
             for discarded, fmr, fnmr in rates_by_step
@@ -159,11 +183,15 @@ class _FairnessRowMaker:
 
 
 def _score_fairness(scores_by_group: list[np.ndarray]) -> dict[str, float]:
-    """Returns Dörsch et al.'s measures of how far the groups' scores differ.
+    """Returns five measures of how far the groups' quality scores differ, from Dörsch et al.
 
-    The sample quality fairness rate (SQFR, 1 is fair) compares the groups' means, their medians,
-    or their means with more weight on low scores. CSQFR is the first of these cubed. The mean
-    discard gap (MDG, 0 is fair) averages the largest gap in discard rates over all thresholds.
+    - ``sqfr``, the sample quality fairness rate, is 1 less the Gini coefficient of the groups' mean
+      scores. It is 1 if all the means are equal, and lower the more they differ.
+    - ``sqfr_median`` takes medians in place of means.
+    - ``sqfr_lwm`` takes means that give low scores more weight.
+    - ``csqfr`` is ``sqfr`` cubed, which makes small differences easier to see.
+    - ``mdg``, the mean discard gap, is the highest group's discard rate less the lowest group's,
+      averaged over all quality thresholds. Here 0 is fair.
     """
     if len(scores_by_group) < 2:
         return dict.fromkeys(SCORE_MEASURES, np.nan)

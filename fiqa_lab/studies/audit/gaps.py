@@ -1,13 +1,20 @@
 """Tests every claim that a quality scorer treats groups of people unequally.
 
-An *attribute*, such as sex, divides the images into *groups*. There are three kinds of claim:
+Images whose score is below a *quality threshold* are discarded. An *attribute*, such as sex,
+divides the images into *groups*. There are three kinds of claim:
 
 - a *gap*: one group's images are discarded more or less often than those of the others;
 - a *trend*: the discard rate rises or falls along an ordered attribute, such as age;
-- a difference between *curves*: discarding lowers the recogniser's errors more in some groups.
+- a difference between *curves*: discarding lowers a face recogniser's errors more in some groups.
 
-Each is tested by shuffling the group labels among people. All are corrected together, so that the
-chance of any false claim in a study is 5%.
+Each claim has a *statistic*, which is the size of the effect in standard errors. To see how large
+that gets by chance, the group labels are shuffled among people many times. With many claims, one
+would look significant by luck, so all p-values are *corrected* together. The chance of any false
+claim in a study is then at most 5%.
+
+A *system* holds one recogniser's outputs, with a *rating* (the scores of all images) for each
+scorer. The *protocol* holds each image's person and groups. A ratio of two rates between
+``1 / margin`` and ``margin``, such as 0.8 and 1.25, is too small to matter.
 """
 
 from collections.abc import Sequence
@@ -31,11 +38,11 @@ from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.schema import Row, Tables, table_from_rows
 
-#: The shares of all images at which every scorer is audited, in rising order.
+#: Groups are compared at the thresholds that discard these shares of all images, in rising order.
 AUDITED_SHARES = (0.05, 0.1, 0.2)
 #: The value of the column ``set_by`` for a stored quality threshold that ``calibrate`` chose.
 SET_BY_CALIBRATION = "calibration"
-#: Shuffling is far cheaper for discard rates than for curves, so they get this many times as many.
+#: Tests of discard rates get this many times more shuffles than tests of curves, which cost more.
 SHUFFLE_FACTOR = 10
 
 
@@ -53,7 +60,11 @@ class AuditedThreshold:
 
 
 def audited_thresholds(system: System, protocol: StudyProtocol) -> list[AuditedThreshold]:
-    """Returns each scorer's thresholds: those for ``AUDITED_SHARES``, and any calibrated one."""
+    """Returns the quality thresholds at which the groups are compared, for all a system's scorers.
+
+    Each scorer has one for each of ``AUDITED_SHARES``. It has one more if the user gave a stored
+    threshold for it with ``calibration=FILE``.
+    """
     thresholds = []
     for scorer, rating in system.ratings.items():
         scores = rating.quality[protocol.counted]
@@ -108,9 +119,11 @@ class _AttributeCounts:
 
     Attributes:
         attribute: The attribute's name.
-        labels: The attribute's labels, which ``cells.groups`` indexes.
-        cells: The images and discards of each person in each group.
-        sums: Their totals by group, ``[groups, columns]``. The first column counts images.
+        labels: The groups' names, such as ``female``. ``cells.groups`` holds indexes into them.
+        cells: The counts of images and of discarded images, in one *cell* for each person in each
+            group. A shuffle moves whole cells between groups.
+        sums: The cells' totals by group, ``[groups, columns]``. Column 0 counts images, and the
+            last columns count the discards at each threshold.
         shuffled_sums: The totals after each shuffle of the labels, ``[shuffles, groups, columns]``.
     """
 
@@ -141,7 +154,11 @@ class _GapTest:
     def rows(
         self, result: _Significance, thresholds: Sequence[AuditedThreshold], margin: float
     ) -> list[Row]:
-        """Returns a row of the table ``gaps`` for each threshold and group."""
+        """Returns a row of the table ``gaps`` for each threshold and group.
+
+        Args:
+            result: The corrected results for this test's ``statistics``.
+        """
         counts = self.counts
         rates = self.rates
         p_value = result.p_value.reshape(rates.group_rate.shape)
@@ -188,11 +205,18 @@ class _TrendTest:
     def rows(
         self, result: _Significance, thresholds: Sequence[AuditedThreshold], margin: float
     ) -> list[Row]:
-        """Returns a row of the table ``trends`` for each threshold."""
+        """Returns a row of the table ``trends`` for each threshold.
+
+        Args:
+            result: The corrected results for this test's ``statistics``.
+        """
         cells = self.counts.cells
         low = self.slope - result.critical * self.standard_error
         high = self.slope + result.critical * self.standard_error
-        # At this slope, the ratio between the first and the last group's rates is the margin.
+        # A trend is too small to matter if the last group's rate is under `margin` times the
+        # first's. A line through the overall rate has the ends rate - d and rate + d, whose ratio
+        # is `margin` at d = rate * (margin - 1) / (margin + 1). The slope is then 2 * d over the
+        # number of steps from the first group to the last.
         margin_slope = 2 * cells.rate * (margin - 1) / (margin + 1) / np.ptp(cells.groups)
         with np.errstate(all="ignore"):
             verdict = verdicts(result.p_value, low / margin_slope, high / margin_slope, (-1, 1))
@@ -217,8 +241,9 @@ class GapTests:
         protocol: The images with their people and groups.
         thresholds: The quality thresholds at which discard rates are compared.
         margin: A ratio of rates between this and its inverse is too small to matter.
-        curve_statistics: For each test of a difference between groups' curves, its statistic under
-            the true labels and then under shuffled ones, ``[1 + erc.shuffles]``.
+        curve_statistics: One array for each test of a difference between groups' curves,
+            ``[1 + erc.shuffles]``. It holds the statistic under the true labels, and then under
+            each shuffle. The caller computes these, and they are only corrected here.
     """
 
     def __init__(
@@ -231,7 +256,8 @@ class GapTests:
         self._thresholds = thresholds
         self._margin = margin
         curve_shuffles = protocol.options.erc.shuffles
-        # The true labels count as one draw, so 199 shuffles of curves become 1,999 of rates.
+        # A p-value counts the true labels as one more shuffle. So for 199 shuffles of curves, the
+        # rates get 10 * 200 - 1 = 1,999.
         shuffles = SHUFFLE_FACTOR * (curve_shuffles + 1) - 1 if curve_shuffles else 0
         self._rate_tests = _rate_tests(protocol, thresholds, shuffles)
         statistics = [test.statistics for test in self._rate_tests]
@@ -262,7 +288,10 @@ class GapTests:
 def _rate_tests(
     protocol: StudyProtocol, thresholds: Sequence[AuditedThreshold], shuffles: int
 ) -> list[_GapTest | _TrendTest]:
-    """Prepares a test of gaps for each attribute, and one of a trend where that makes sense."""
+    """Prepares a test of gaps for each attribute, and for some also a test of a trend.
+
+    A trend needs an ordered attribute with at least three groups, of which two have enough people.
+    """
     discarded = np.column_stack([threshold.discarded for threshold in thresholds])
     tests: list[_GapTest | _TrendTest] = []
     for attribute in protocol.attributes:
@@ -282,10 +311,12 @@ def _rate_tests(
 
 
 def _repeat_shuffles(curve_statistics: np.ndarray, shuffles: int) -> _Statistics:
-    """Repeats a curve test's few shuffles until it has as many as the tests of rates.
+    """Stretches a curve test's statistics to the number of shuffles that the tests of rates have.
 
-    The observed value is repeated along with them. Otherwise the p-value could fall lower than the
-    true number of shuffles can justify.
+    The joint correction needs the same number from every test. So the whole array is repeated ten
+    times, the observed value included, and one copy of that value is taken off the front. The
+    test's own p-value thus stays as it was: at best 1/200 after 199 shuffles. Repeating only the
+    shuffled values would let it fall to 1/2,000, on no more evidence.
     """
     repeated = np.tile(curve_statistics, SHUFFLE_FACTOR)[1:, None]
     return _Statistics(curve_statistics[:1], repeated[:shuffles])
@@ -297,6 +328,8 @@ def _correct_together(tests: list[_Statistics]) -> list[_Significance]:
         return []
     observed = np.concatenate([test.observed for test in tests])
     shuffled = np.hstack([test.shuffled for test in tests])
+    # Romano and Wolf's step-down test: a claim must stand out against the largest statistic that
+    # each shuffle gives for it or for any weaker claim.
     p_values, critical = step_down(observed, shuffled)
     boundaries = np.cumsum([len(test.observed) for test in tests])[:-1]
     return list(map(_Significance, np.split(p_values, boundaries), np.split(critical, boundaries)))

@@ -2,6 +2,9 @@
 
 If one group of people is rejected more often, this shows whether the cause lies in how their
 photographs were taken.
+
+A *scorer* gives each image a quality score, and those below a threshold are rejected. Some scorers
+also name each image's faults, its *reasons*, worst first.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,12 +31,14 @@ def reason_rows(
 ) -> Iterator[Row]:
     """Yields the rows of the table ``reasons``, for each quality threshold, group and reason.
 
-    An image counts under its worst fault only. A scorer that names no faults borrows them from the
-    first one that does. There are no rows if none does, or if the data set compares sets of images
-    (templates), since a reason belongs to a single image.
+    An image counts under its worst fault only. For a scorer that names no faults, the faults come
+    from the first scorer that does. There are no rows if no scorer names faults. Nor are there any
+    if the data set compares sets of images (templates), since a fault belongs to a single image.
 
     Args:
-        system: Holds the scorers' scores and reasons.
+        system: Holds each scorer's scores and reasons, in its ``ratings``.
+        protocol: Holds the data set, and a mask of each group's images.
+        thresholds: Each says which images one scorer rejects at one quality threshold.
     """
     reasons_by_scorer = {
         name: rating.reasons
@@ -63,6 +68,9 @@ def reason_rows(
 
 
 def _worst_reasons(reasons: np.ndarray, quality: np.ndarray) -> np.ndarray:
-    """Returns one reason for each image: the first of those joined by semicolons in ``reasons``."""
+    """Returns each image's worst fault: ``"blur"`` for ``"blur;dark"``.
+
+    An image without a score gets ``FAILED``, and one without a fault gets ``NO_REASON``.
+    """
     first = pd.Series(reasons).str.partition(";")[0].replace("", NO_REASON).to_numpy()
     return np.where(np.isnan(quality), FAILED, first)

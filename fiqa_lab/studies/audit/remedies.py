@@ -1,8 +1,13 @@
 """Measures what it would cost to discard equal shares of all groups of people.
 
-It does so wherever a scorer discards some group significantly more often. The remedy shifts each
-group's quality scores onto one common distribution. The cost is the change in AUC_N, the normalised
-area under the curve of the recogniser's errors as images are discarded, where lower is better.
+A *scorer* gives each face image a quality score, and the lowest are discarded. An *attribute* (sex)
+divides the images into *groups* (female). Where a scorer discards some group significantly more
+often, a *remedy* is tried: each group's scores are shifted onto one common distribution.
+
+The cost is the change in AUC_N. That is the area under the curve of a face recogniser's errors as
+images are discarded, where 1 means no help and lower is better. A *system* holds one recogniser's
+embeddings and all the scores, the *protocol* holds the groups and the pairs to compare, and a
+*trial* is a system with those pairs compared.
 """
 
 from collections.abc import Iterator
@@ -34,9 +39,9 @@ def equalised_scores(
 ) -> np.ndarray:
     """Returns the scores, shifted so that all groups have about the same distribution.
 
-    The people are split into folds, and each fold's shifts are fitted on the others. So nobody is
-    judged by a remedy that saw them. Images without a label, or of a group too small to fit, keep
-    their scores.
+    Shifts would look too good on the people that they were fitted on. So the people are split into
+    folds, and each fold gets the shifts that were fitted on the other folds. Images without a
+    label, or of a group too small to fit, keep their scores.
 
     Args:
         quality: Each image's score, or NaN.
@@ -64,8 +69,9 @@ def remedy_rows(
     """Yields the rows of the table ``remedies`` for one recogniser and aligner.
 
     Args:
-        gap_tables: The tables ``gaps`` and ``trends``. Each scorer and attribute that has a
-            significant row in either gets a remedy.
+        gap_tables: The tables ``gaps`` and ``trends``, which test whether groups are discarded at
+            different rates. A remedy is tried for each scorer and attribute that has a significant
+            row in either.
     """
     scorers_and_attributes: list[tuple[str, str]] = []
     for table in gap_tables.values():
@@ -78,7 +84,8 @@ def remedy_rows(
         _Remedy(trial, scorer, attribute, settings)
         for scorer, attribute in dict.fromkeys(scorers_and_attributes)  # each once, in order
     ]
-    for group in protocol.groups:  # the outer loop, so that a group's pairs are compared once
+    # `trial` caches the pairs of only one group at a time, so groups are the outer loop.
+    for group in protocol.groups:
         for remedy in remedies:
             if remedy.attribute == group[0]:
                 remedy.add_group(group)
@@ -89,8 +96,9 @@ def remedy_rows(
 class _Remedy:
     """Collects one scorer's figures before and after its scores are equalised over one attribute.
 
-    The groups' rates are taken at the share that a calibrated threshold discards or, without one,
-    at the largest audited share.
+    Before and after, the same share of all images is discarded. That is 20%, the last of
+    ``AUDITED_SHARES``. If the user gave a stored quality threshold for this scorer, it is the share
+    that this threshold discards.
 
     Attributes:
         rows: The row of the whole set's AUC_N, followed by those that ``add_group`` adds.
@@ -126,27 +134,30 @@ def _auc_n_change(
 ) -> Row:
     """Returns the whole set's AUC_N under both sets of scores, with an interval for its change.
 
-    It is the first of the kinds of area that ``settings`` lists. Both values are taken in the same
-    bootstrap resamples. Without same-person pairs or a match threshold, the row has no values.
+    A study may draw its curves in several ways, and up to several discarded shares. Only the first
+    of each is used here. Both AUC_N values are computed in each bootstrap resample, and the
+    interval is that of their difference. Without same-person pairs or a match threshold, the row
+    has no values.
     """
     comparisons = trial.comparisons[EVERYONE]
     if not len(comparisons.mated) or np.isnan(trial.threshold):
         return {"measure": "auc_n"}
+    # A plain bootstrap overstates how much pairs of two people vary. Damping corrects that.
     damped = resampling.with_damping(comparisons, settings.operating_point.fmr)
-    rejections = [CurveCalculator(damped, scores_before), CurveCalculator(damped, scores_after)]
+    calculators = [CurveCalculator(damped, scores_before), CurveCalculator(damped, scores_after)]
     convention, limit = settings.areas[0]
 
     def auc_n_before_and_after(weights: np.ndarray | None) -> list[float]:
         return [
-            rejection.curve(convention, settings.operating_point, weights, limit).auc_n(limit)
-            for rejection in rejections
+            calculator.curve(convention, settings.operating_point, weights, limit).auc_n(limit)
+            for calculator in calculators
         ]
 
     before, after = auc_n_before_and_after(None)
     draws = resampling.bootstrap(
         auc_n_before_and_after, damped.person, settings.resamples, settings.seed
     ).reshape(-1, 2)
-    if not supports_interval(comparisons, trial.threshold):
+    if not supports_interval(comparisons, trial.threshold):  # too few people have an error
         draws[:] = np.nan
     low, high = resampling.percentile_interval(draws[:, 1] - draws[:, 0], after - before)
     return {

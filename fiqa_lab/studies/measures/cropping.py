@@ -3,6 +3,11 @@
 An aligned face is turned and scaled so that its eyes, nose and mouth lie at standard places. A
 cropped face is only cut out by the detector's box. The *steadiest* scorer is the one whose ranking
 of the faces changes least between the two, by Spearman's rank correlation.
+
+Each face detector gives two *aligners*, such as ``mtcnn``, which aligns, and ``mtcnn_crop``, which
+only crops. The table names both by the first, in its column ``detector``. A ``System`` holds the
+outputs under one aligner: a face recogniser's embeddings, and a *rating* (the scores of all images)
+for each scorer. The *protocol* holds the data set, with each image's person and groups.
 """
 
 import warnings
@@ -27,7 +32,7 @@ from fiqa_lab.studies.schema import Row
 
 
 class AlignedAndCropped(NamedTuple):
-    """The outputs of one recogniser and its scorers on one detector's faces, in both forms."""
+    """Two systems that differ only in whether the faces were aligned or merely cropped."""
 
     aligned: System
     cropped: System
@@ -59,8 +64,14 @@ def alignment_table(
 ) -> pd.DataFrame:
     """Returns the table ``alignment``, with a row for each recogniser, detector, scorer and group.
 
+    Each row has the columns of ``score_changes``. The rows for the whole data set also name the
+    steadiest scorer, with the p-value of the difference from it.
+
     Args:
+        variants: The aligned and the cropped outputs, for each recogniser and detector.
         has_face: Marks the images in which every detector found a face. Only those are compared.
+        options: The settings of ``eval``. Decisions are compared at the quality threshold that
+            rejects the share ``alignment.discard`` of the aligned faces.
     """
     assert options.alignment
     person, groups = _people_and_groups_of_images(protocol, options)
@@ -104,20 +115,27 @@ def alignment_table(
 def _people_and_groups_of_images(
     protocol: StudyProtocol, options: EvalOptions
 ) -> tuple[np.ndarray, dict[Group, np.ndarray]]:
-    """Returns each image's person, and for each group the marks of its images.
+    """Returns each image's person as a number, and a mask of each group's images.
 
-    Where a data set compares sets of images (templates), the protocol has these for the sets. But
-    scores belong to single images, so they are worked out anew.
+    Usually the protocol has both. But some data sets compare *templates*, which are sets of images
+    of one person, and the protocol then has one entry for each template. Scores belong to single
+    images, so each image takes its template's person, and the groups are formed anew from the
+    images' labels.
     """
     templates = protocol.dataset.templates
     if templates is None:
         return protocol.person, protocol.groups
+    # The data set's pairs refer to templates, so they do not belong in a data set of images.
     images = Population(replace(protocol.dataset, pairs=None), options)
     return protocol.person[templates["template"]], images.groups
 
 
 def _depends_on_crop(scorer: Scorer) -> bool:
-    """Returns whether a scorer looks at the face. Stored or random scores would seem steadiest."""
+    """Returns whether a scorer's scores depend on how the face is cut out.
+
+    Scores that are read from a file do not, and nor do those of a baseline such as ``random``. They
+    are the same for both crops, so such a scorer would always win as the steadiest.
+    """
     return scorer.needs_pixels and scorer.kind_of_quality != "baseline"
 
 
@@ -162,7 +180,12 @@ def score_changes(
 def _steadiness_columns(
     contenders: list[_Contender], person: np.ndarray, options: EvalOptions
 ) -> dict[int, Row]:
-    """Returns, by row number, the ``steadiest`` scorer and the ``p_value`` of lagging behind it."""
+    """Returns two more columns for each contender's row, by the row's number.
+
+    ``steadiest`` names the scorer with the highest rank correlation under the same recogniser and
+    detector. ``p_value`` tests whether this contender's correlation differs from that highest one.
+    It is NaN for the steadiest scorer itself.
+    """
     p_values = _correlation_p_values(contenders, person, options)
     columns = {}
     for i, contender in enumerate(contenders):
@@ -180,8 +203,9 @@ def _correlation_p_values(
 ) -> dict[frozenset[int], float]:
     """Tests whether two contenders' rank correlations differ, for every two of one setting.
 
-    The correction counts all these pairs, and not only those with the best scorer, because the data
-    choose the best. A contender with too few people is not tested.
+    The test resamples people, and the p-values are corrected for the number of tests. Only the
+    tests against the best scorer are reported. But any scorer might have come out best by luck, so
+    the correction must count every pair. A contender with too few people is not tested.
 
     Returns:
         Each corrected p-value, by the two contenders' indexes.

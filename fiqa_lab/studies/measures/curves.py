@@ -1,16 +1,21 @@
 """Measures each scorer's error-versus-reject curves and their areas, overall and for each group.
 
-The curve gives a face recogniser's FNMR (false non-match rate: the share of same-person, or
-*mated*, pairs that it fails to match) as the images with the lowest quality scores are discarded.
+A face recogniser matches two images if their similarity is above the *match threshold*. Its FNMR
+(false non-match rate) is the share of same-person, or *mated*, pairs that do not match. The curve
+gives the FNMR as the images with the lowest quality scores are discarded. A *trial* holds one
+recogniser's compared pairs, for the whole data set and for each *group* (female) of each
+*attribute* (sex). A *rating* is one scorer's scores.
 
-- A *convention* is a rule for drawing the curve. ``fixed`` sets the recogniser's match threshold
-  once, and ``refit`` and ``images`` set it again after each step of discarding.
+- A *convention* is a rule for drawing the curve. ``fixed`` sets the match threshold once, and
+  ``refit`` and ``images`` set it again after each step of discarding.
 - *pAUC* is the area under the curve up to a *limit* on the discarded share.
 - *AUC_N* is that area, scaled so that 1 means no help. Lower is better.
-- *R_B*, the relative bias, is a group's AUC_N over the best group's, less one.
+- *R_B*, the relative bias, is a group's AUC_N over the best group's, less one. With AUC_N values of
+  0.5 and 0.6, the two groups' R_B are 0 and 0.2.
 
 A group that starts with more errors gets a higher R_B for that reason alone. So R_B is also
-measured *at an equal start*, with each group's threshold set to give the whole set's FNMR.
+measured *at an equal start*: each group's match threshold is set so that its curve starts at the
+whole set's FNMR.
 """
 
 from dataclasses import dataclass, field, replace
@@ -42,13 +47,15 @@ class CurveSettings:
     """How a study draws its curves and judges their uncertainty.
 
     Attributes:
-        operating_point: The error rate by which the match threshold is set.
+        operating_point: The rule that sets the match threshold: a target for the FMR (the share of
+            different-person pairs that match), or for the starting FNMR.
         conventions: The rules by which the curves are drawn.
         limits: The discarded shares, from 0 to 1, up to which areas are taken.
         resamples: The number of bootstrap resamples of people, for confidence intervals.
         shuffles: The number of times that group labels are shuffled, for p-values.
         seed: Seeds the resamples and the shuffles.
-        thin_group_curves: Whether to store a group's ``fixed`` curve only at each thousandth.
+        thin_group_curves: Whether to save space by storing a group's ``fixed`` curve only at the
+            discarded shares 0, 0.001, 0.002 and so on.
     """
 
     operating_point: OperatingPoint
@@ -78,19 +85,23 @@ class CurveSettings:
         """The areas to measure, as every combination of a convention and a limit."""
         return list(product(self.conventions, self.limits))
 
-    def auc_n(self, rejection: CurveCalculator, weights: np.ndarray | None = None) -> list[float]:
+    def auc_n(self, calculator: CurveCalculator, weights: np.ndarray | None = None) -> list[float]:
         """Returns the AUC_N for each of ``areas``.
 
         Args:
-            rejection: One scorer's scores on one set of pairs, from which curves are drawn.
+            calculator: Draws the curves of one scorer on one set of pairs.
             weights: How many times each image counts, as in a resample. By default, once.
         """
-        curves = rejection.curves(self.conventions, self.operating_point, weights, max(self.limits))
+        curves = calculator.curves(
+            self.conventions, self.operating_point, weights, max(self.limits)
+        )
         return [curves[convention].auc_n(limit) for convention, limit in self.areas]
 
-    def auc_n_and_pauc(self, rejection: CurveCalculator, weights: np.ndarray) -> np.ndarray:
+    def auc_n_and_pauc(self, calculator: CurveCalculator, weights: np.ndarray) -> np.ndarray:
         """Returns AUC_N and pAUC as ``[areas, 2]``. The arguments are those of ``auc_n``."""
-        curves = rejection.curves(self.conventions, self.operating_point, weights, max(self.limits))
+        curves = calculator.curves(
+            self.conventions, self.operating_point, weights, max(self.limits)
+        )
         return np.array(
             [
                 (curves[convention].auc_n(limit), curves[convention].pauc(limit))
@@ -116,11 +127,14 @@ class GroupCurves:
 
 @dataclass
 class GroupFigures:
-    """Everything that one scorer's tables need from one group's pairs, so that those can be freed.
+    """Everything that is measured on one group's pairs for one scorer.
+
+    The pairs take much memory, and can be freed once these figures exist.
 
     Attributes:
         curves: The group's curves and their areas.
-        outcomes: Its rates at the shared match threshold, with a row for each share discarded.
+        outcomes: Its discard rate and error rates, with a row for each step of discarding. They are
+            taken at the whole set's match threshold.
         auc_n_at_equal_start: Its AUC_N for each limit, when it starts at the whole set's FNMR.
         why_no_equal_start: Why it has no such AUC_N, or an empty text if it has.
     """
@@ -137,8 +151,9 @@ class ShuffleTest:
 
     Attributes:
         row_numbers: The rows that the test is about, as indexes into ``FairnessRows.rows``.
-        statistics: The largest R_B at an equal start, standardised, ``[1 + shuffles]``. The first
-            is for the true group labels, and the others are for shuffled ones.
+        statistics: The largest of the groups' R_B at an equal start, ``[1 + shuffles]``. The first
+            value is for the true group labels, and the others are for labels shuffled among people.
+            All are rescaled to be comparable with other tests' z-scores.
     """
 
     row_numbers: list[int]
@@ -147,7 +162,10 @@ class ShuffleTest:
 
 @dataclass
 class FairnessRows:
-    """One scorer's rows of the table ``fairness``, and the tests that some of them await."""
+    """One scorer's rows of the table ``fairness``, with the data for testing some of them.
+
+    The p-values are added later, when all scorers' tests are corrected together for their number.
+    """
 
     rows: list[Row] = field(default_factory=list)
     tests: list[ShuffleTest] = field(default_factory=list)
@@ -158,7 +176,7 @@ class ScorerCurves:
 
     Args:
         trial: The recogniser's compared pairs, with the scores of the same images.
-        scorer: The scorer's title among the trial's ratings.
+        scorer: The scorer's name in the results.
     """
 
     def __init__(self, trial: Trial, scorer: str, settings: CurveSettings) -> None:
@@ -174,7 +192,10 @@ class ScorerCurves:
         )
 
     def measure_group(self, group: Group) -> GroupFigures:
-        """Measures one group. This is the only step that reads that group's pairs."""
+        """Returns one group's curves, its rates while discarding, and its equal-start AUC_N.
+
+        No other method needs that group's pairs.
+        """
         comparisons = self.trial.comparisons[group]
         _, kept_by_step = discard_steps(self.rating, self.trial.protocol.counted)
         outcomes = pd.DataFrame([group_outcomes(self.trial, group, kept) for kept in kept_by_step])
@@ -186,12 +207,12 @@ class ScorerCurves:
             )
         at_equal_start = []
         if group != EVERYONE and not reason:
-            rejection = CurveCalculator(comparisons, self.rating.quality)
-            at_equal_start = self.equal_start_settings.auc_n(rejection)
+            calculator = CurveCalculator(comparisons, self.rating.quality)
+            at_equal_start = self.equal_start_settings.auc_n(calculator)
         return GroupFigures(self._measure_curves(group), outcomes, at_equal_start, reason)
 
     def add_relative_bias(self, figures: dict[Group, GroupFigures]) -> None:
-        """Fills in the column ``r_b`` of the groups' summary rows, which needs all the groups."""
+        """Adds R_B to each group's summary rows, by comparing the groups of each attribute."""
         for attribute in self.trial.protocol.attributes:
             groups = self.trial.groups_of(attribute)
             by_group = [figures[group].curves.estimates for group in groups]
@@ -219,20 +240,21 @@ class ScorerCurves:
         if not has_curves:
             return GroupCurves([AreaEstimate(row, None) for row in rows])
 
-        # Damping keeps the resamples of non-mated pairs from making the intervals too wide.
+        # A plain bootstrap overstates how much pairs of two different people vary, which would make
+        # the intervals too wide. Damping corrects that.
         damped = resampling.with_damping(comparisons, settings.operating_point.fmr)
-        rejection = CurveCalculator(damped, self.rating.quality)
-        curves = rejection.curves(settings.conventions, settings.operating_point)
+        calculator = CurveCalculator(damped, self.rating.quality)
+        curves = calculator.curves(settings.conventions, settings.operating_point)
         measured = GroupCurves()
         for convention, curve in curves.items():
             measured.points.append(self._curve_points(group, convention, curve))
         draws = resampling.bootstrap(
-            lambda weights: settings.auc_n_and_pauc(rejection, weights),
+            lambda weights: settings.auc_n_and_pauc(calculator, weights),
             comparisons.person,
             settings.resamples,
             settings.seed,
         ).reshape(-1, len(rows), 2)  # [resamples, areas, AUC_N and pAUC]
-        if not bias.supports_interval(comparisons, threshold):
+        if not bias.supports_interval(comparisons, threshold):  # too few people have an error
             draws[:] = np.nan
         for row, (auc_n_draws, pauc_draws) in zip(rows, draws.transpose(1, 2, 0), strict=True):
             row |= self._area_columns(curves[row["convention"]], row, auc_n_draws, pauc_draws)
@@ -257,11 +279,14 @@ class ScorerCurves:
         rates = support.whole_set_rates if group == EVERYONE else support.supported_rates
         _, starting_fnmr = rates(comparisons, threshold, operating_point)
         reason = bias.why_auc_n_is_unsupported(comparisons, operating_point)
-        # The whole set gets its curves from a single error, with the reason as a caution.
+        # A group with too little data gets no curves. The whole set gets them if it has any error
+        # at all, and `reason` then stays in its rows as a warning.
         has_curves = not reason or (group == EVERYONE and errors > 0)
         if has_curves and not np.isfinite(self.rating.quality[comparisons.members]).any():
             has_curves = False
             reason = "no image has a score"
+        # Only the whole set is tested against random discarding. That test replaces this verdict.
+        gain_verdict = NOT_SIGNIFICANT if group == EVERYONE else ""
         rows = [
             {
                 **self.trial.key_columns(group, scorer=self.scorer, convention=convention),
@@ -273,9 +298,7 @@ class ScorerCurves:
                 "fnmr0": starting_fnmr,
                 "auc_n": np.nan,
                 "reason": reason,
-                "gain_verdict": NOT_SIGNIFICANT
-                if group == EVERYONE
-                else "",  # unless a test decides
+                "gain_verdict": gain_verdict,
             }
             for convention, limit in self.settings.areas
         ]
@@ -313,12 +336,18 @@ class ScorerCurves:
             auc_n_draws, auc_n
         )
         columns["pauc_low"], columns["pauc_high"] = resampling.percentile_interval(pauc_draws, pauc)
-        if curve.steps:  # the bound assumes the fixed convention, which alone is drawn in steps
+        # The best AUC_N that any scorer could reach is known only for the `fixed` convention,
+        # which is the only one whose curve is drawn in steps.
+        if curve.steps:
             columns["auc_n_best"] = best_pauc(row["fnmr0"], limit) / (row["fnmr0"] * limit)
         return columns
 
     def _add_equal_start(self, fairness: FairnessRows, figures: dict[Group, GroupFigures]) -> None:
-        """Adds the rows and tests of R_B at an equal start, for the groups of one attribute."""
+        """Adds to ``fairness`` the R_B at an equal start of one attribute's groups.
+
+        Each group gets a row for each limit, with either the value or the reason why it has none.
+        If at least two groups have an AUC_N to compare, each limit also gets a ``ShuffleTest``.
+        """
         limits = self.settings.limits
         rows = {
             (group, limit): {
@@ -346,15 +375,20 @@ class ScorerCurves:
             fairness.tests.append(ShuffleTest(row_numbers, statistics[:, column]))
 
     def _shuffle_statistics(self, groups: list[Group]) -> np.ndarray:
-        """Returns ``ShuffleTest.statistics`` for every limit, ``[1 + shuffles, limits]``."""
+        """Returns the largest R_B among these groups, under the true and under shuffled labels.
+
+        The shuffles show how large R_B gets by chance. The result is ``[1 + shuffles, limits]``,
+        rescaled as in ``ShuffleTest``.
+        """
         protocol = self.trial.protocol
         settings = self.equal_start_settings
         group_numbers = protocol.paired_group_numbers(groups)
-        # True and shuffled labels must draw on the same pairs, so the test uses the whole set's.
+        # A shuffled group has no pairs of its own. So every group, true or shuffled, takes its
+        # pairs from the whole set's, through weights that are 1 for its images and 0 for others.
         comparisons = _without_mates_across_groups(self.trial.comparisons[EVERYONE], group_numbers)
-        rejection = CurveCalculator(comparisons, self.rating.quality)
+        calculator = CurveCalculator(comparisons, self.rating.quality)
         return resampling.shuffled_bias_statistics(
-            lambda weights: settings.auc_n(rejection, weights),
+            lambda weights: settings.auc_n(calculator, weights),
             protocol.person,
             group_numbers,
             settings.shuffles,
@@ -372,6 +406,9 @@ def _resample_rows(row: Row, auc_n_draws: np.ndarray, pauc_draws: np.ndarray) ->
 def _without_mates_across_groups(
     comparisons: Comparisons, group_numbers: np.ndarray
 ) -> Comparisons:
-    """Drops the mated pairs whose two images are in different groups, as they belong to neither."""
+    """Drops the mated pairs whose two images are in different groups, as they belong to neither.
+
+    That happens if one person's images have different labels, such as two age bands.
+    """
     mated = comparisons.mated
     return replace(comparisons, mated=mated[group_numbers[mated.a] == group_numbers[mated.b]])

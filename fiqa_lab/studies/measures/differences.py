@@ -1,12 +1,16 @@
 """Tests which differences in AUC_N are significant: between scorers, groups, and against chance.
 
-AUC_N is the normalised area under the curve of a face recogniser's errors as a scorer discards
-images. Lower is better, and discarding at random gives 1. It depends on a *convention* for drawing
-the curve, and on a *limit* to the discarded share.
+AUC_N is the normalised area under the curve of a face recogniser's errors as a quality scorer
+discards images. Lower is better, and discarding at random (*chance*) gives 1. It is measured on the
+whole data set, and in each *group* (female) of each *attribute* (sex). It depends on a *convention*
+for drawing the curve, and on a *limit* to the discarded share.
 
-Tests are corrected for their number within a *family*. Each convention and limit has three: the
-scorers on the whole set, with chance among them; the scorers within groups of people; and the
-groups under each scorer.
+Among many tests, some would look significant by luck. So the p-values are corrected for the number
+of tests in their *family*. Each convention and limit has three families:
+
+- two scorers, or a scorer and chance, on the whole data set;
+- two scorers within one group;
+- two groups under one scorer.
 """
 
 from collections import defaultdict
@@ -24,8 +28,9 @@ from fiqa_lab.metrics.multiple_testing import Claims, verdicts
 from fiqa_lab.studies.schema import Row, table_from_rows
 
 CHANCE_AUC_N = 1
-#: The least standard error that a difference in AUC_N is given. Two nearly equal scorers differ
-#: only in rare jumps, which would otherwise set the bar for every other test in their family.
+#: The least standard error that a difference in AUC_N is given. Two nearly equal scorers differ in
+#: only a few resamples, but then by many times their tiny standard error. The correction compares
+#: every test with the largest such value, so the whole family would lose its power.
 LEAST_STANDARD_ERROR = 0.005
 #: The columns that identify an area.
 AREA_KEYS = ("recognizer", "aligner", "scorer", "convention", "attribute", "group", "limit")
@@ -76,9 +81,10 @@ def compare_areas(
         margin: A difference in AUC_N below this is too small to matter.
 
     Returns:
-        The table ``differences``, and the columns that the tests give to each defined estimate's
-        row of the table ``summary``. Those are ``p_value``, the least p-value of any difference
-        between groups of its attribute, and for the whole set the ``gain_*`` over chance.
+        The table ``differences``, and further columns for each defined estimate's row of the table
+        ``summary``. One is ``p_value``: the least p-value between any two groups of the estimate's
+        attribute. An estimate on the whole data set also gets the ``gain_*`` columns, which test it
+        against chance.
     """
     defined = [estimate for estimate in estimates if estimate.draws is not None]
     summary_columns: dict[AreaEstimate, Row] = {estimate: {} for estimate in defined}
@@ -103,12 +109,13 @@ def compare_areas(
 
 
 def _key_without_group(row: Row) -> tuple[object, ...]:
-    """Returns a key that is the same for all groups of one attribute, scorer and kind of area."""
+    """Returns the row's ``AREA_KEYS`` without ``group``, so that women and men share one key."""
     return tuple(row[key] for key in AREA_KEYS if key != "group")
 
 
 def _families(estimates: list[AreaEstimate]) -> list[list[_Contrast]]:
     """Lists every difference to test, sorted into the families that are corrected together."""
+    # Two areas can be compared only if they differ in nothing but their scorer or their group.
     comparable: dict[tuple[object, ...], list[AreaEstimate]] = defaultdict(list)
     shared_keys = ("recognizer", "aligner", "convention", "limit", "attribute")
     for estimate in estimates:
@@ -131,7 +138,10 @@ def _families(estimates: list[AreaEstimate]) -> list[list[_Contrast]]:
 
 
 def _test_family(contrasts: list[_Contrast], margin: float) -> list[Row]:
-    """Returns each difference with its interval, corrected p-value and verdict."""
+    """Returns each difference with its confidence interval, corrected p-value and verdict.
+
+    The verdict says whether the difference is significant, smaller than ``margin``, or neither.
+    """
     values = np.array([contrast.value() for contrast in contrasts])
     draws = np.column_stack([contrast.draws() for contrast in contrasts])
     # Resampling a handful of errors says little of how they vary, so those are not tested.
@@ -152,7 +162,10 @@ def _test_family(contrasts: list[_Contrast], margin: float) -> list[Row]:
 
 
 def _gain_columns(result: Row) -> Row:
-    """Restates a test of ``AUC_N - 1`` as one of the gain over chance, ``1 - AUC_N``."""
+    """Restates a test of ``AUC_N - 1`` as one of the gain over chance, ``1 - AUC_N``.
+
+    The sign flips, so the interval's ends change places.
+    """
     return {
         "gain_low": -result["high"],
         "gain_high": -result["low"],

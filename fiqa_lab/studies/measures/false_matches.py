@@ -1,11 +1,14 @@
 """Tests whether discarding low-quality images changes a face recogniser's false match rate.
 
 The false match rate (FMR) is the share of *non-mated* pairs, which show two different people, that
-the recogniser takes for one person. It rises if the images that stay look the more alike.
+the recogniser takes for one person. It rises if the images that are kept look more alike than those
+that are discarded. The figure that is tested is the FMR after discarding, divided by the FMR
+before. A *trial* holds one recogniser's compared pairs and its match threshold.
 
-The figure is the ratio of the FMR after discarding to the FMR before. Counting the pairs again in
-every bootstrap resample would be slow. So the ratio's logarithm is approximated as linear in the
-people's weights, and each person's slope is called their *influence*.
+The test is a bootstrap, in which each person gets a weight: the number of times that they were
+drawn. Counting millions of pairs again for every resample would be slow. So each person's
+*influence* is computed once: how much the ratio's logarithm changes for each unit of their weight.
+A resample's value is then about ``log(ratio) + sum(influence * (weight - 1))``.
 """
 
 from collections.abc import Iterator, Sequence
@@ -37,10 +40,12 @@ class FmrRatio(NamedTuple):
 
 
 def fmr_ratios(trial: Trial, thresholds: list[AuditedThreshold]) -> Iterator[FmrRatio]:
-    """Yields the ratio at each quality threshold, except at the smaller standard discard shares.
+    """Yields the ratio for each scorer when 20% of the images are discarded.
 
-    That leaves each scorer's largest share, and any calibrated threshold. A ratio is left out if
-    there are too few false matches before discarding, or none after.
+    ``thresholds`` also holds the quality thresholds that discard 5% and 10% (see
+    ``AUDITED_SHARES``), and those are skipped. A stored threshold that the user gave gets a ratio
+    too, unless it discards just such a share. A ratio is left out if there are too few false
+    matches before discarding, or none after.
     """
     comparisons = trial.comparisons[EVERYONE]
     fmr_before, _ = comparisons.rates(trial.threshold)
@@ -59,8 +64,9 @@ def fmr_ratios(trial: Trial, thresholds: list[AuditedThreshold]) -> Iterator[Fmr
 def fmr_influence(comparisons: Comparisons, threshold: float, kept: np.ndarray) -> np.ndarray:
     """Returns each person's influence on the logarithm of the FMR ratio, ``[people]``.
 
-    The ratio equals the share of false matches that is kept, over the share of all non-mated pairs
-    that is kept. So the influence is the difference of the influences on those two shares.
+    The ratio equals ``(share of false matches kept) / (share of non-mated pairs kept)``. Its
+    logarithm is the difference of those two shares' logarithms, and so its influence is the
+    difference of their influences. A person's influence is the sum over their images.
 
     Args:
         threshold: The match threshold, on similarity.
@@ -71,8 +77,9 @@ def fmr_influence(comparisons: Comparisons, threshold: float, kept: np.ndarray) 
     if comparisons.holds_every_pair:
         on_all_pairs = _influence_on_kept_share(non_mated.a, non_mated.b, kept)
     else:
-        # Only the most similar pairs are listed, but every image is paired with every other. The
-        # share of pairs that is kept is then about the square of the share of images.
+        # Every image was compared with every other, but only the most similar pairs were stored.
+        # The share of pairs kept is then about the square of the share of images kept, so its
+        # logarithm, and each influence, is twice that for the images.
         members = comparisons.members
         on_all_pairs = 2 * ((members & kept) / np.sum(members & kept) - members / members.sum())
     on_false_matches = _influence_on_kept_share(false_matches.a, false_matches.b, kept)
@@ -82,7 +89,10 @@ def fmr_influence(comparisons: Comparisons, threshold: float, kept: np.ndarray) 
 def _influence_on_kept_share(a: np.ndarray, b: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """Returns each image's influence on the logarithm of the share of pairs that is kept.
 
-    The pairs are those of the images ``a[i]`` and ``b[i]``. One is kept if both its images are.
+    Pair ``i`` has the images ``a[i]`` and ``b[i]``, and is kept if both are. With ``K`` of ``N``
+    pairs kept, the logarithm is ``log K - log N``. More weight on a pair changes it at the rate
+    ``1/K - 1/N`` if the pair is kept, and ``-1/N`` if not. An image's influence is the sum over its
+    pairs.
     """
     pair_is_kept = kept[a] & kept[b]
     by_pair = pair_is_kept / pair_is_kept.sum() - 1 / len(pair_is_kept)
@@ -95,6 +105,7 @@ def tested_fmr_rows(
     """Tests whether each ratio differs from 1, with a correction for the number of tests.
 
     Args:
+        settings: Gives the number of bootstrap resamples, and their seed.
         margin: A ratio between this and its inverse is too small to matter.
 
     Returns:

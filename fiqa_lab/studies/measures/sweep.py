@@ -1,8 +1,9 @@
 """Measures how quality scores change as faces are misaligned on purpose, by growing amounts.
 
-An aligner turns and scales a face so that its landmarks (eyes, nose and mouth) lie at standard
+An *aligner* turns and scales a face so that its landmarks (eyes, nose and mouth) lie at standard
 places. A *fault* disturbs that: it shifts, turns or scales the result, or adds noise to the
-landmarks.
+landmarks. A *scorer* then gives the face a quality score. Some scorers use a face recogniser to do
+so, which is why each is listed once for each recogniser.
 """
 
 from collections.abc import Iterator
@@ -32,10 +33,12 @@ def sweep_table(
 ) -> pd.DataFrame:
     """Scores a sample of faces under every fault and amount, and returns the table ``sweep``.
 
-    The table is empty if ``alignment.sweep_images`` is 0.
+    Each row compares one scorer's scores under one fault with its scores of the well-aligned faces.
+    The table is empty if the setting ``alignment.sweep_images`` is 0.
 
     Args:
-        systems: Give the scorers. Those that do not look at the pixels are left out.
+        systems: The study's outputs for each recogniser. Only their scorers are used here, except
+            those that do not look at the image, such as scores from a file.
         has_face: Marks the data set's images from which the sample may be drawn.
         aligner: The aligner whose work is disturbed.
     """
@@ -51,7 +54,8 @@ def sweep_table(
             if rating.scorer.needs_pixels:
                 scorers[system.recognizer, name] = rating.scorer
 
-    # Each order is a function that gives the scores once the pipeline has run.
+    # `pipeline.score` only places an order, and `pipeline.run` computes all orders in one pass.
+    # Each order is a function, which afterwards returns the scores by the scorer's name.
     pipeline = Pipeline(sample, options)
     clean_orders = {}
     faulty_orders = {}
@@ -68,6 +72,7 @@ def sweep_table(
         clean = clean_orders[recognizer, name]()[name].values
         faulty = faulty_order()[name].values
         used = np.isfinite(clean) & np.isfinite(faulty)
+        # This function calls its second scores "cropped". No threshold is needed, so it gets NaN.
         changes = score_changes(clean[used], faulty[used], person[used], np.nan, options)
         rows.append(
             {

@@ -1,9 +1,12 @@
 """Measures a face recogniser's errors before any image is discarded, overall and for each group.
 
 A *mated* pair shows one person twice, and a *non-mated* pair shows two people. A pair matches if
-its similarity is above the match threshold. The FMR (false match rate) is the share of non-mated
-pairs that match, and the FNMR (false non-match rate) is the share of mated pairs that do not. A
-*system* is a recogniser with one way of cropping faces.
+its similarity is above the *match threshold*. The FMR (false match rate) is the share of non-mated
+pairs that match, and the FNMR (false non-match rate) is the share of mated pairs that do not.
+
+A *system* holds the embeddings of one recogniser, with one way of cropping faces. The *protocol*
+holds the samples, their groups, such as ``("sex", "female")``, and the rule for which pairs are
+compared. A *sample* is an image or, in a few data sets, a set of images that is compared as one.
 """
 
 from collections.abc import Iterator, Mapping
@@ -72,7 +75,7 @@ class Trial:
     Attributes:
         system: The recogniser's outputs, with the quality scores of the same images.
         protocol: The groups, and the rule for their pairs.
-        operating_point: The error rate by which the match threshold is set.
+        operating_point: The rule that sets the match threshold: a target FMR, or a target FNMR.
         comparisons: Each group's pairs with their similarities.
         embeddings: The system's embeddings, which stay in memory for as long as the trial does.
         threshold: The match threshold, set on the whole data set. It is NaN if there are too few
@@ -98,7 +101,8 @@ class Trial:
         operating_point = protocol.operating_point
         everyone = comparisons[EVERYONE]
         threshold = operating_point.threshold(everyone)
-        # A sample that is merely too small for the target FMR is no error: a note explains it.
+        # A data set that is merely too small for the target FMR is no error. Its threshold stays
+        # NaN, and a note in the results explains why.
         merely_small = 0 < everyone.non_mated_count < pairs_to_resolve(operating_point.fmr)
         lacks_pairs = not len(everyone.mated) or (np.isnan(threshold) and not merely_small)
         if protocol.has_mates and lacks_pairs:
@@ -115,6 +119,7 @@ class Trial:
             kept: Marks the samples that are left after discarding. By default, all are.
         """
         comparisons = self.comparisons[group]
+        # The threshold was set on these very pairs, so they have passed a check of their number.
         if group == EVERYONE and (kept is None or kept[comparisons.members].all()):
             return whole_set_rates(comparisons, self.threshold, self.operating_point)
         return supported_rates(comparisons, self.threshold, self.operating_point, kept)
@@ -136,7 +141,7 @@ def verification_row(trial: Trial, group: Group) -> Row:
     members = protocol.groups[group]
     set_by_fmr = trial.operating_point.starting_fnmr is None
     fmr, fnmr = trial.error_rates(group)
-    # A count is a fact about these pairs, even where they are too few for a rate.
+    # Counts of errors are given even for a group that has too few pairs for its rates.
     false_matches, errors = np.multiply(comparisons.rates(trial.threshold), comparisons.counts())
     row = trial.key_columns(group) | {
         "images": members.sum(),
@@ -160,16 +165,20 @@ def verification_row(trial: Trial, group: Group) -> Row:
         row[f"tar_at_{target}"] = rate if len(comparisons.mated) >= MIN_PAIRS else np.nan
     gallery = protocol.samples.gallery
     if gallery is not None and trial.embeddings is not None:
+        # The gallery is the data set's reference images. rank1 is the share of the other images
+        # whose most similar gallery image shows the right person.
         queries = members & ~gallery
         row["rank1"] = rank_one(trial.embeddings, protocol.person, gallery, queries)
     return row
 
 
 def _accuracy_columns(trial: Trial) -> Row:
-    """Returns the accuracy, cross-validated on the folds of the data set's own list of pairs.
+    """Returns the share of pairs that are decided correctly, as benchmarks such as LFW report it.
 
-    Some data sets have several lists, named in the column ``protocol``. Each then gets a column of
-    its own, and ``accuracy`` repeats the first. Without folds, there are no columns.
+    Such a data set has its own list of pairs, split into folds, and each fold is judged at the
+    threshold that is best on the others. Without folds, the result is empty. Some data sets have
+    several lists, which their table of pairs names in a column ``protocol``. Each list then gets a
+    column ``accuracy_NAME``, and ``accuracy`` repeats the first.
     """
     pairs = trial.protocol.samples.pairs
     embeddings = trial.embeddings
@@ -182,7 +191,7 @@ def _accuracy_columns(trial: Trial) -> Row:
 
     if "protocol" not in pairs:
         return {"accuracy": accuracy(pairs)}
-    by_protocol = {
+    by_list = {
         f"accuracy_{name}": accuracy(rows) for name, rows in pairs.groupby("protocol", sort=False)
     }
-    return {"accuracy": next(iter(by_protocol.values()), np.nan)} | by_protocol
+    return {"accuracy": next(iter(by_list.values()), np.nan)} | by_list

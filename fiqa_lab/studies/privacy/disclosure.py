@@ -5,7 +5,8 @@ rejected images is a sum over its images, and such sums can be subtracted. If ev
 the men's are shown, the women's follows, even if there is only one woman. So a group is shown only
 if no combination of it, everyone, and the groups shown already leaves just one or two people.
 
-A *cell* is the set of images that have the same label for every attribute.
+A *cell* is the set of images that have the same label for every attribute, such as all those of
+women aged 20 to 29. Every group is made of whole cells.
 """
 
 from collections.abc import Iterable, Mapping
@@ -17,23 +18,26 @@ import pandas as pd
 from fiqa_lab.data.groups import MIN_SHARED_PEOPLE, crossed_attributes
 from fiqa_lab.data.population import EVERYONE, Group
 
-#: No figure tells apart the people of one cell, so this many can stand for them all.
+#: To save time, only this many people of each cell are looked at. That changes nothing, since no
+#: group separates the people within a cell.
 PEOPLE_PER_CELL = 20
 TOLERANCE = 1e-8  # for rounding errors
-#: The label of an image that has none. As a group, it is everyone less all labelled images.
+#: The label of an image that has none. The unlabelled images are checked like a group, because
+#: their figures follow from everyone's less those of all the labelled groups.
 UNLABELLED = ""
 
 
 @dataclass
 class Disclosure:
-    """What a copy for sharing may show.
+    """What a copy of a study's results may show, if it is to be handed to others.
 
     Attributes:
         groups: The groups that it may show.
-        with_errors: The groups whose recognition errors it may show too. Errors need a check of
-            their own, as only the people with several images can have any.
-        compared_attributes: The attributes for which it may compare a group with the others. Such
-            a comparison gives away the total of all labelled images, and so of the unlabelled.
+        with_errors: The groups whose failures to match two images of one person it may show too.
+            These need a check of their own, since only people with several images can have any.
+        compared_attributes: The attributes for which it may compare a group with all the other
+            groups. The two sides add up to all labelled images. Subtracting that from everyone
+            gives the unlabelled images, which may be those of one person.
     """
 
     groups: set[Group]
@@ -53,7 +57,7 @@ def choose_disclosure(
         labels: Each image's labels, with a column for each attribute.
         person: A number for each image's person, or ``None`` if that is unknown.
         people: The number of people in each group, and in ``EVERYONE``.
-        preferred: Groups to keep rather than larger ones.
+        preferred: Groups to show even at the cost of hiding a larger one.
     """
     if labels.columns.empty:
         return Disclosure({EVERYONE}, {EVERYONE}, set())
@@ -97,10 +101,13 @@ def _cell_numbers(labels: pd.DataFrame) -> np.ndarray:
 
 
 def _safe_groups(labels: pd.DataFrame, person: np.ndarray, candidates: list[Group]) -> list[Group]:
-    """Takes the candidates in order, and keeps each that singles nobody out beside those before it.
+    """Returns the candidates that can be shown together. Earlier candidates take precedence.
 
-    A group is treated as a vector of 0s and 1s, with an entry for each person in each cell. Adding
-    and subtracting the groups that are shown then gives just the vectors in their span.
+    A group is treated as a vector with an entry for each person in each cell: 1 for a member, and 0
+    otherwise. Whatever a reader can work out, by adding and subtracting the figures of the groups
+    shown, is a linear combination of their vectors. So each candidate in turn is added to the span
+    of those accepted so far. It is refused if the span then holds a vector that is zero for all but
+    one or two people.
     """
     if labels.empty:
         return candidates
@@ -117,6 +124,7 @@ def _safe_groups(labels: pd.DataFrame, person: np.ndarray, candidates: list[Grou
     safe = []
     for attribute, label in candidates:
         members = (labels[attribute] == label).to_numpy(float)
+        # One step of Gram-Schmidt: what is left of the group after projecting onto the basis.
         outside_span = members - basis @ (basis.T @ members)
         length = np.linalg.norm(outside_span)
         if length > TOLERANCE:  # otherwise, the group tells nothing new
@@ -129,14 +137,17 @@ def _safe_groups(labels: pd.DataFrame, person: np.ndarray, candidates: list[Grou
 
 
 def _singles_out(basis_rows: np.ndarray, person: np.ndarray) -> bool:
-    """Returns whether some combination of a basis is zero for all but one or two people.
+    """Returns whether some combination of the basis vectors is zero for all but one or two people.
 
-    Such a combination, scaled to length 1, has all its length in those people's rows. That is so
-    just when the largest singular value of their rows is 1. Their squares must then sum to at least
-    1, with at least half from one of them, and this cheap test rules out most people first.
+    Take a combination of length 1, and keep only the rows of two people. What is left still has
+    length 1 only if all the other rows were zero. The greatest length that can be left is the
+    largest singular value of those people's rows, so the test is whether that value is 1.
+
+    Trying every two people would be slow. But a singular value of 1 needs the squares of their rows
+    to sum to at least 1, of which one person must give at least half. Only such people are tried.
 
     Args:
-        basis_rows: Some rows of a matrix whose columns are orthonormal.
+        basis_rows: The rows of the people at risk, from a matrix whose columns are orthonormal.
         person: The person to whom each of these rows belongs, numbered from 0.
     """
     squares = np.bincount(person, (basis_rows**2).sum(axis=1))
@@ -149,10 +160,12 @@ def _singles_out(basis_rows: np.ndarray, person: np.ndarray) -> bool:
 
 
 def _estimate_person_of_each_image(labels: pd.DataFrame, people: Mapping[Group, int]) -> np.ndarray:
-    """Invents a person for each image, where a study stored only each group's number of people.
+    """Returns a made-up person number for each image, for a study that did not store the real ones.
 
-    Each cell gets the number of people that best fits the groups' sizes, by least squares. That is
-    exact wherever subtraction would give the number. The cell's images are dealt out among them.
+    The check for privacy needs to know how many people each cell has, but only each group's number
+    of people is known. So the cells' numbers are fitted to the groups' by least squares. Where
+    subtraction gives a cell's number, as 50 people less 49 men gives one woman, the fit is exact.
+    Each cell's images are then dealt out in turn among that many made-up people.
     """
     # Groups' sizes add up only if each person has one label. That holds for sex, but not for the
     # camera, so attributes whose sizes sum to more than everyone are left out.

@@ -1,9 +1,14 @@
 """Makes the copy of a study's results that may be handed on, as to a shared MLflow server.
 
-The copy names no folder of this machine, and its summary tables hold no figure from which those of
-one or two people could be worked out. A *group* is an attribute with one of its labels, such as
-``("sex", "female")``. ``disclosure.py`` decides which groups must be *hidden*, and this module
-takes them out of each table. ``schema.py`` explains the tables' columns.
+A study measures how often a quality scorer discards each group's face images, and how often a face
+recogniser then fails to match a person (its *errors*). A *group* is an attribute with one of its
+labels, such as ``("sex", "female")``. A row about all of an attribute's groups has the label
+``all``. ``schema.py`` explains the tables' columns.
+
+The copy names no folder of this machine. Its tables about groups hold no figure from which those of
+one or two people could be worked out. For instance, if there is only one woman, the men are
+*hidden* too, since everyone's figures less the men's would be hers. ``disclosure.py`` decides which
+groups must be hidden, and this module takes them out of each table.
 """
 
 import re
@@ -40,20 +45,23 @@ DIRECTION_COLUMN = "direction"
 
 
 def stand_in_title(title: str) -> str:
-    """Returns a stand-in such as ``own data 3fa9c1`` for a title that is the end of a path.
+    """Returns a stand-in such as ``own data 3fa9c1`` for a title such as ``clients/acme``.
 
-    Different titles get different stand-ins.
+    A user's own data set is titled by the end of its path, which may be private. Different titles
+    get different stand-ins.
     """
     return f"{OWN_DATA_TITLE} {short_code(title)}"
 
 
 def title_for_sharing(title: str, about: dict[str, Any]) -> str:
-    """Returns a data set's title with any part that came from a path replaced by a stand-in.
+    """Returns a data set's title, with anything that came from a path replaced by a stand-in.
 
-    A title that the user chose is kept, and so is an ending such as ``(test, simulated faults)``.
+    For instance, ``clients/acme (test)`` becomes ``own data 3fa9c1 (test)``. The ending in brackets
+    is kept, as it only names the split, or says that the images were degraded. A title that the
+    user chose is kept too, and so is a public name such as ``lfw``.
 
     Args:
-        about: The study's ``Results.about``.
+        about: The study's ``Results.about``, which holds its settings and any title from the user.
     """
     settings = about["settings"]
     from_path = "/" in title or settings.get("dataset.name") in OWN_DATA_KINDS
@@ -77,14 +85,15 @@ def without_local_paths(results: Results) -> Results:
 
 
 def for_sharing(results: Results) -> Results:
-    """Returns a copy without paths, whose notes and ``AGGREGATE_TABLES`` tables single nobody out.
+    """Returns a copy of the results without paths, and without figures that single anyone out.
 
-    The other tables, which list images, are unchanged: the caller decides whether to send them.
-    Notes, and two keys of ``about``, say what was left out.
+    Only the notes and the ``AGGREGATE_TABLES`` are made safe. The other tables, which list images,
+    are unchanged: the caller decides whether to send them. New notes say what was left out, and so
+    do the keys ``with_hidden_groups`` and ``without_comparisons`` of ``about``.
     """
     notes_without_names = [without_names(note) for note in results.notes]
     results = without_local_paths(replace(results, notes=notes_without_names))
-    if "without_comparisons" in results.about:  # it is such a copy, downloaded from a server
+    if "without_comparisons" in results.about:  # only this function adds that key: it ran before
         return results
     plan = _SharingPlan.for_results(results)
     tables = dict(results.tables)
@@ -104,8 +113,8 @@ class _SharingPlan:
     Attributes:
         people: The number of people in each group.
         allowed: The groups, errors and comparisons that may be shown.
-        names: Each group's label in the copy. A bin such as ``17 to 22`` is renamed if one of its
-            ends is the value of only one or two people.
+        names: Each group's label in the copy. An age band such as ``17 to 22`` is renamed if only
+            one or two people are 17, or 22, since the label would reveal their age.
     """
 
     people: dict[Group, int]
@@ -167,7 +176,10 @@ def _is_about(table: pd.DataFrame, groups: set[Group], label_column: str = "grou
 
 
 def _groups_rejected_more_often(results: Results) -> list[Group]:
-    """Returns the groups that are rejected significantly more often, which an audit must report."""
+    """Returns the groups whose images are discarded significantly more often than the others'.
+
+    These are the study's main findings, so other groups are hidden in their place if possible.
+    """
     significant = results.where("gaps", verdict=SIGNIFICANT)
     return _group_of_each_row(significant[significant["rate"] > significant["rate_others"]])
 
@@ -183,7 +195,7 @@ def _shared_table(name: str, table: pd.DataFrame, plan: _SharingPlan) -> pd.Data
         return table
     if name in _WITHHOLD_BY_TABLE:
         table = _WITHHOLD_BY_TABLE[name](table, plan)
-    # A row about all of an attribute's groups has the label "all", but so might a hidden group.
+    # Rows such as ("sex", "all") stay, unless a user's hidden group happens to be called "all".
     whole_attributes = {(attribute, EVERYONE[1]) for attribute in plan.attributes}
     visible = plan.allowed.groups | (whole_attributes - plan.hidden_groups)
     for column in table.columns.intersection(["group", "other_group"]):
@@ -206,7 +218,11 @@ def _blank_cells(
 def _with_direction(
     table: pd.DataFrame, difference: pd.Series, withheld: pd.Series
 ) -> pd.DataFrame:
-    """Adds the sign of each significant difference, if any row's difference is to be withheld."""
+    """Returns the table with a column that holds the sign of each significant ``difference``.
+
+    A reader then still learns which way a difference goes when its size is blanked. The column is
+    added only if ``withheld`` marks some row.
+    """
     if not withheld.any():
         return table
     return table.assign(
@@ -217,7 +233,8 @@ def _with_direction(
 def _withhold_from_gaps(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
     """Blanks the other groups' discard rate, and the ratios to it, where they must not be shown.
 
-    With the group's own rate, they give the total of all labelled images, and so of the unlabelled.
+    A group's rate and the other groups' rate together give that of all labelled images. Subtracting
+    this from everyone's gives the rate of the unlabelled images, which may be one person's.
     """
     withheld = ~table["attribute"].isin(plan.allowed.compared_attributes)
     table = _with_direction(table, table["rate"] - table["rate_others"], withheld)
@@ -225,9 +242,10 @@ def _withhold_from_gaps(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame
 
 
 def _withhold_from_trends(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
-    """Blanks the slopes of attributes with a hidden group.
+    """Blanks the slope of the discard rate along an attribute, such as age, if a group is hidden.
 
-    A slope is a weighted sum of every group's discard rate, and so would give the hidden one's.
+    A slope is a weighted sum of all the groups' rates. With the rates that are shown, it would give
+    the hidden group's rate.
     """
     withheld = table["attribute"].isin(plan.attributes_with_hidden_groups)
     table = _with_direction(table, table["slope"], withheld)
@@ -235,21 +253,27 @@ def _withhold_from_trends(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFra
 
 
 def _withhold_from_fairness(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
-    """Drops the measures that depend on something hidden, and the reasons that would reveal it."""
+    """Returns the table ``fairness`` without the rows and texts that would reveal a hidden figure.
+
+    A measure across groups, such as the Gini coefficient of their discard rates, is dropped if a
+    *concealed* group went into it: one that is hidden, or whose errors are. The column ``reason``,
+    which explains a value in words, loses any names of groups and counts of hidden errors.
+    """
     reason = table["reason"].fillna("").astype(str)
     concealed = plan.hidden_groups | plan.groups_with_hidden_errors
     with_large_concealed = [group[0] for group in concealed if plan.people[group] >= MIN_PEOPLE]
     with_small_concealed = [group[0] for group in concealed if plan.people[group] < MIN_PEOPLE]
-    # A measure across groups counts every large group. Its reason says if it leaves out the small
-    # ones, and r_b_equal_start never counts them.
+    # Large groups go into every measure across groups. Small ones do too, unless the row's reason
+    # starts with "leaves out", or the measure is r_b_equal_start.
     counts_small = ~reason.str.startswith("leaves out") & (table["measure"] != "r_b_equal_start")
     counts_concealed = table["attribute"].isin(with_large_concealed)
     counts_concealed |= table["attribute"].isin(with_small_concealed) & counts_small
     dropped = table["measure"].isin(ACROSS_GROUPS) & counts_concealed
-    # A group's share is a share of all labelled images, and so gives their total.
+    # The measure "share" is a group's part of all labelled images that are kept. It gives away
+    # their total, as a comparison with the other groups does.
     may_compare = table["attribute"].isin(plan.allowed.compared_attributes)
     dropped |= (table["measure"] == "share") & ~may_compare
-    # A reason names small groups after its colon, and may also count a group's errors.
+    # A reason may read "leaves out groups of under 10 people: NAMES", or "only 3 errors".
     table = table.assign(reason=reason.str.replace(":.*", "", regex=True))
     table = _blank_cells(table, _is_about(table, plan.groups_with_hidden_errors), ["reason"])
     return _withhold_error_measures(table[~dropped], plan)
@@ -268,10 +292,11 @@ def _withhold_from_verification(table: pd.DataFrame, plan: _SharingPlan) -> pd.D
 
 
 def _withhold_from_summary(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
-    """Blanks the error counts of the groups whose errors are hidden, unless they have an area.
+    """Blanks the error counts in the table ``summary``, for the groups whose errors are hidden.
 
-    An area (``auc_n``) needs errors of many people, and is taken at the group's own match
-    threshold. Such a row therefore reveals nobody.
+    A row that has a value in ``auc_n``, the area under the group's curve of errors, is left whole.
+    That area exists only if many people have errors. And they are counted at the group's own match
+    threshold, so they cannot be subtracted from everyone's.
     """
     rows = _is_about(table, plan.groups_with_hidden_errors) & table["auc_n"].isna()
     table = table.assign(reason=table["reason"].astype(object).mask(rows, "too little data"))
