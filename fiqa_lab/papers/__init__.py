@@ -1,14 +1,24 @@
 """Combines finished studies into the results table and figures of a paper, for ``compare``.
 
-A study is one run of ``eval``, and judges scorers (quality methods) with recognisers on one data
-set. The table has a row for each scorer, and a column for each data set and recogniser. A cell is
-the mean of the results that differ in nothing but a random seed.
+A study is one run of the command ``eval`` on one data set. It measures how far the errors of a
+recogniser (a face recognition network) fall when a scorer (a quality method) discards the images
+that it rates worst. The table has a row for each scorer, and a column for each data set and
+recogniser. Lower is better::
+
+    Scorer            lfw, arcface    cfp, arcface
+    norm              0.71            0.52
+    mine (rate=0.1)   0.64 ± 0.02     0.47 ± 0.01
+    mine (rate=0.4)   0.69            0.50
+
+Here the scorer ``mine`` was run with two values of its setting ``rate``, so it has two rows. With
+``rate=0.1`` it was run with several random seeds, so each cell of that row is a mean over the
+seeds, with their standard deviation.
 
 Start with ``comparison``, which runs these steps:
 
-1. ``collect`` finds the studies, and reads each scorer's result from them.
-2. ``arrange`` sorts the results into cells, by ``rows`` and ``columns``.
-3. ``leaderboard`` averages, ranks and tests them.
+1. ``collect`` finds the studies, and reads each scorer's results from them.
+2. ``arrange`` sorts the results into cells. ``rows`` and ``columns`` decide where each belongs.
+3. ``leaderboard`` averages the results in each cell, and ranks and tests the cells.
 4. ``layout`` turns the numbers into text, and ``typeset`` writes that as LaTeX and Markdown.
 5. ``figures`` draws the error curves and the ranking.
 """

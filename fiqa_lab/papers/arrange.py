@@ -1,7 +1,16 @@
 """Sorts scorers' results into the cells of a paper's table.
 
-A row is a scorer (quality method), and a column is a data set with a recogniser. The results in one
-cell differ in their random seeds and in nothing else, so they can be averaged.
+A row is a scorer (a face quality method), and a column is a data set with a recogniser (a face
+recognition network)::
+
+    Scorer            lfw, arcface    cfp, arcface
+    norm              0.71            0.52
+    mine (rate=0.1)   0.64 ± 0.02     0.47 ± 0.01
+    mine (rate=0.4)   0.69            0.50
+
+A result is one scorer's value in one column, from one study (one run of ``eval``). It has two
+random seeds: the study's, and that of the scorer's training. The results in one cell differ in
+those seeds and in nothing else, so they can be averaged.
 """
 
 import numpy as np
@@ -28,6 +37,7 @@ def arrange_in_cells(results: list[ScorerResult]) -> ResultsByCell:
     for same_name in group_by(results, lambda result: (result.scorer, result.is_third_party)):
         name = same_name[0].scorer
         if same_name[0].is_third_party and name in computed_scorers:
+            # Scores imported from a file must not be mixed with those of our scorer of that name.
             name += " (file)"
         for label, row in assign_rows(name, same_name, column_of).items():
             for cell in group_by(row, column_of.get):
@@ -38,13 +48,15 @@ def arrange_in_cells(results: list[ScorerResult]) -> ResultsByCell:
 
 
 def _without_repeats(label: str, results: list[ScorerResult]) -> list[ScorerResult]:
-    """Returns one of a cell's results for each combination of seeds.
+    """Returns a cell's results, keeping only one where several have the same seeds.
 
-    Repeats are usual: an untrained scorer may be run again in the study of each of another scorer's
-    checkpoints. The repeat with the most stored resamples is kept, as it gives the best test.
+    Such repeats are usual. For example, three studies of three trainings of ``mine`` may each
+    include ``norm``, which needs no training, and so give the same result for ``norm`` three times.
+    The repeat with the most stored bootstrap resamples is kept, as it gives the most precise
+    statistical test.
 
     Raises:
-        UserError: If the repeats disagree.
+        UserError: If the repeats differ by more than rounding.
     """
     kept = []
     for repeats in group_by(results, lambda result: result.seeds):
@@ -59,8 +71,9 @@ def _without_repeats(label: str, results: list[ScorerResult]) -> list[ScorerResu
 
 
 def _require_same_arithmetic(label: str, results: list[ScorerResult]) -> None:
-    """Raises ``UserError`` if a cell's results are from releases that compute differently."""
-    # "arithmetic" is a number that is raised whenever a release changes a computation.
+    """Raises ``UserError`` if a cell's results come from releases that compute them differently."""
+    # "arithmetic" is a version number, which goes up when a release of fiqa_lab changes a
+    # computation.
     folders = {result.study.results.about["arithmetic"]: result.study.folder for result in results}
     folders.pop(None, None)  # old studies did not record it
     if len(folders) > 1:

@@ -1,15 +1,22 @@
-"""Finds the studies below a folder, and reads each scorer's result from them.
+"""Finds the studies below a folder, and reads each scorer's results from them.
 
-A study is one run of ``eval``. In it, a scorer (quality method) discards the worst images, and a
-recogniser's false non-match rate (FNMR) falls. The terms are:
+A study is one run of ``eval``. In it, a scorer (a face quality method) discards the images that it
+rates worst, and the errors of a recogniser (a face recognition network) are measured on the rest.
+An aligner finds and crops the faces for both. The other terms are:
 
-- The error curve is the FNMR against the share discarded. A convention is one way to compute it.
-- pAUC is the area under that curve up to a limit on the share. AUC_N is the same area, normalised
-  so that 1 is no help.
-- The operating point is the rule that sets the recogniser's match threshold: a false match rate
-  (FMR), or a starting FNMR.
+- The recogniser accepts two faces as one person if their similarity reaches its match threshold.
+  FNMR is the share of pairs of one person that it rejects, and FMR is the share of pairs of two
+  people that it accepts.
+- The operating point is the rule that sets the match threshold: either to give a chosen FMR, or to
+  give a chosen FNMR before any discarding (the starting FNMR).
+- The error curve is the FNMR against the share discarded. Its ``convention`` is one of three ways
+  to compute it: ``fixed``, ``refit`` or ``images``.
+- pAUC is the area under that curve up to a ``limit`` on the share, such as 0.2. AUC_N is the same
+  area, scaled so that 1 means no help. For both, lower is better.
 - A resample is a bootstrap draw of the people, from which confidence intervals and tests are made.
 - A fingerprint records the settings and files that decide a scorer's or recogniser's results.
+
+``Results.about`` is a dictionary of facts on a study, such as its settings and its seed.
 """
 
 from collections.abc import Mapping
@@ -65,6 +72,7 @@ class StoredStudy:
     @property
     def fmr(self) -> float:
         """The FMR at which the match threshold was set, or NaN if an FNMR set it."""
+        # The table "verification" describes the recogniser before any image is discarded.
         return self.results.tables["verification"]["target_fmr"].iloc[0]
 
     @property
@@ -72,6 +80,7 @@ class StoredStudy:
         """The operating point in words, as in "an FMR of 0.001"."""
         if np.isfinite(self.fmr):
             return f"an FMR of {self.fmr:g}"
+        # "fnmr0" is the measured starting FNMR, for a study whose settings are lost.
         start = self.settings.get("erc.starting_fnmr") or self.results.tables["summary"]["fnmr0"][0]
         return f"a starting FNMR of {start:g}"
 
@@ -90,14 +99,15 @@ class ResultSeeds(NamedTuple):
 
 @dataclass(eq=False)
 class ScorerResult:
-    """The result of one scorer, judged by one recogniser and aligner in one study.
+    """How much one scorer helped one recogniser, with one aligner, in one study.
 
     Attributes:
-        row: Its row about everyone in the study's table ``summary``.
-        curve: Its error curve, if the study has one.
-        auc_n_deviations: ``[resamples]``: its AUC_N in each resample, less its AUC_N on all the
+        row: The row of the study's table ``summary`` that holds this result for all the people, as
+            opposed to one group of them. Its columns include ``auc_n`` and ``pauc``.
+        curve: The error curve, if the study has one.
+        auc_n_deviations: ``[resamples]``: the AUC_N in each resample, minus the AUC_N on all the
             people. It is empty if the study has no resamples.
-        pauc_deviations: The same for its pAUC. It holds NaN where the study did not keep those.
+        pauc_deviations: The same for pAUC. It holds NaN if the study did not store those values.
     """
 
     study: StoredStudy
@@ -113,9 +123,10 @@ class ScorerResult:
 
     @cached_property
     def about(self) -> dict[str, Any]:
-        """The scorer's entry under ``scorers`` in the study's ``Results.about``."""
+        """What the study noted of this scorer, such as its ``name`` and its ``train_seed``."""
         scorers = self.study.results.about["scorers"]
-        # The alignment study adds a variant of each scorer, which has no entry of its own.
+        # The alignment study also runs "mine" on unaligned crops, as "mine_on_crop". That title is
+        # not listed, and shares what is noted of "mine".
         return scorers.get(self.scorer) or scorers[self.scorer.removesuffix(ON_CROP_SUFFIX)]
 
     @property
@@ -141,24 +152,30 @@ class ScorerResult:
 
     @property
     def path_templates(self) -> dict[str, str]:
-        """The scorer's paths that were typed with a placeholder such as ``${seed}``, by setting."""
+        """The scorer's paths that hold a placeholder, as the user typed them, by setting.
+
+        An example is ``{"weights": "runs/seed_${seed}/model.ckpt"}``.
+        """
         return self.about["templates"]
 
     @cached_property
-    def recognizer_read(self) -> str:
-        """The name of the recogniser from which the scorer computed its scores, or ``""``."""
+    def input_recognizer(self) -> str:
+        """The name of the recogniser from whose output the scorer computed its scores, or ``""``.
+
+        Only some scorers need one. It may differ from the recogniser whose errors were measured.
+        """
         return self.row.fillna("")["probe"]
 
     @cached_property
-    def aligner_read(self) -> str:
-        """The name of the aligner whose crops the scorer rated, or ``""``."""
+    def input_aligner(self) -> str:
+        """The name of the aligner that cropped the faces for the scorer, or ``""``."""
         return self.row.fillna("")["scorer_aligner"]
 
     @property
     def crop_settings(self) -> Mapping[str, Any] | None:
-        """The settings ``box`` and ``square`` of ``aligner_read``, if the study recorded them."""
+        """The size and shape of the scorer's crops (``box`` and ``square``), if recorded."""
         crops = self.study.record.settings.get(f"{self.settings_prefix}.crops", {})
-        return crops.get(self.aligner_read)
+        return crops.get(self.input_aligner)
 
     @property
     def is_third_party(self) -> bool:
@@ -172,7 +189,7 @@ class ScorerResult:
 
 
 def short_path(path: str | None) -> str | None:
-    """Returns the end of a path, for a label. A checkpoint of ours is named by its folder.
+    """Returns the end of a path, for a label. ``model.ckpt`` is dropped, as it tells nothing.
 
     Example:
         >>> short_path("/home/me/runs/mine/seed_0/model.ckpt")
@@ -186,8 +203,9 @@ def short_path(path: str | None) -> str | None:
 def find_studies(root: Path) -> tuple[list[StoredStudy], list[Path]]:
     """Returns the studies at or below ``root``, and the folders of the studies that are left out.
 
-    A study is left out if the grid (batch of jobs) that ran it no longer lists it, unless that is
-    true of all of them.
+    A grid is a batch of studies, one for each combination of some settings. If the user removes a
+    combination and runs the grid again, that study stays on disk but is marked as no longer listed.
+    Such studies are left out, unless there are no others.
 
     Raises:
         UserError: If there is no such folder, or no study in it.
@@ -205,11 +223,11 @@ def find_studies(root: Path) -> tuple[list[StoredStudy], list[Path]]:
 def comparable_studies(
     studies: list[StoredStudy], convention: str, limit: float, fmr: float | None
 ) -> list[StoredStudy]:
-    """Returns the studies that have an AUC_N and, if ``fmr`` is given, are at that FMR.
+    """Returns the studies that have an AUC_N and, if ``fmr`` is given, were run at that FMR.
 
     Raises:
-        UserError: If none is left, if they differ in their operating point, or if one lacks this
-            convention and limit. Such results must never be averaged.
+        UserError: If no study is left, if the studies differ in their operating point, or if one
+            has no results for this convention and limit. Such studies must not share a table.
     """
     studies = [study for study in studies if study.results.tables["summary"]["auc_n"].notna().any()]
     if not studies:
@@ -229,7 +247,10 @@ def comparable_studies(
 
 
 def _at_one_operating_point(studies: list[StoredStudy], fmr: float | None) -> list[StoredStudy]:
-    """Returns the studies at ``fmr``, or without it all, provided they share an operating point."""
+    """Returns the studies that were run at the FMR ``fmr``.
+
+    Without ``fmr``, all the studies are returned, and must have the same operating point.
+    """
     folder_at = {study.operating_point: study.folder for study in studies}
     examples = "; ".join(f"{folder} is at {point}" for point, folder in folder_at.items())
     if fmr:
@@ -245,7 +266,7 @@ def _at_one_operating_point(studies: list[StoredStudy], fmr: float | None) -> li
 
 
 def _summary_rows(study: StoredStudy, convention: str, limit: float) -> pd.DataFrame:
-    """Returns the study's results about everyone, at this convention and limit."""
+    """Returns the study's rows of ``summary`` for all the people, at this convention and limit."""
     return study.results.where("summary", convention=convention, limit=limit, attribute="all")
 
 

@@ -1,13 +1,25 @@
 """Decides in which column of a paper's table each scorer's result stands.
 
-A column is one data set, judged by one recogniser with one aligner (which crops the faces). Within
-a column, all scorers must have been judged on the same pairs of images in the same way. Names do
-not guarantee that, so this module compares what the studies recorded. Data sets or recognisers
-that differ under one name get labels that tell them apart, and other conflicts are refused.
+A row is a scorer (a face quality method), and a column is a data set with a recogniser (a face
+recognition network) and its aligner (which finds and crops the faces)::
 
-A study's ``about["data"]`` has three hashes, of which old studies may lack the first two: ``hash``
-of the data as it was used, ``source`` of the data before a seed drew a subset or simulated faults,
-and ``names`` of the images' names alone.
+    Scorer            lfw, arcface    cfp, arcface
+    norm              0.71            0.52
+    mine (rate=0.1)   0.64 ± 0.02     0.47 ± 0.01
+    mine (rate=0.4)   0.69            0.50
+
+A result is one scorer's value in one column, from one study (one run of ``eval``). The value comes
+from the recogniser's errors on pairs of images. So a column is fair only if all its studies
+compared the same pairs in the same way. Names do not guarantee that, so this module checks what the
+studies recorded. Two data sets or recognisers that share a name get separate columns, such as
+``lfw (split=train)`` and ``lfw (split=test)``. Other conflicts are refused.
+
+A study may use a random subset of a data set, or add simulated faults such as blur. Its
+``about["data"]`` has three hashes, of which old studies may lack the first two:
+
+- ``hash``: of the data as it was used.
+- ``source``: of the data before the study's seed drew a subset or faults.
+- ``names``: of the images' names alone.
 """
 
 from pathlib import PurePath
@@ -29,11 +41,11 @@ from fiqa_lab.papers.grouping import Settings, distinct_labels, group_by, group_
 SIMULATED = "simulated faults"
 #: The settings that choose the pairs of images to compare.
 PAIRING_SETTINGS = ("pairs.max_per_identity", "pairs.mated", "pairs.non_mated")
-#: The columns of a study's summary that do not depend on the scorer: the match threshold, the
-#: number of pairs of one person, and the error rate before any discarding.
+#: The numbers in a result that do not depend on the scorer: the similarity at which the recogniser
+#: accepts a pair, the number of pairs of one person, and the error rate with all images kept.
 STARTING_POINT = ["threshold", "mated", "fnmr0"]
-#: The relative difference that two runs may have in those. On another processor, rounding moves a
-#: pair or two across the match threshold.
+#: The share by which those numbers may differ between two studies. On another processor, rounding
+#: changes the recogniser's decision on a pair or two.
 STARTING_POINT_TOLERANCE = 0.01
 
 
@@ -59,6 +71,7 @@ def assign_columns(results: list[ScorerResult]) -> dict[ScorerResult, TableColum
     }
     for column_results in group_by(results, column_of.get):
         _require_same_comparisons(column_of[column_results[0]], column_results)
+    # Different recognisers may have the same name in different columns. Relabel those.
     for same_name in group_by(results, lambda result: result.row["recognizer"]):
         for result, label in _recognizer_labels(group_by(same_name, column_of.get)).items():
             column_of[result] = column_of[result]._replace(recognizer=label)
@@ -66,7 +79,10 @@ def assign_columns(results: list[ScorerResult]) -> dict[ScorerResult, TableColum
 
 
 def _dataset_labels(studies: list[StoredStudy]) -> dict[StoredStudy, str]:
-    """Returns a label for each study's data set. Data sets that differ never share a label."""
+    """Returns a label for each study's data set. Data sets that differ never share a label.
+
+    The label is the data set's title, followed by details if another data set has that title too.
+    """
     labels: dict[StoredStudy, str] = {}
     titles = _dataset_titles(studies)
     for same_title in group_by(studies, titles.get):
@@ -74,7 +90,7 @@ def _dataset_labels(studies: list[StoredStudy]) -> dict[StoredStudy, str]:
         for same_selection in group_by(same_title, _image_selection):
             datasets += _split_by_content(same_selection)
         details = [[_dataset_details(dataset[0])] for dataset in datasets]
-        folders = [str(dataset[0].folder) for dataset in datasets]
+        folders = [str(dataset[0].folder) for dataset in datasets]  # shown if no detail differs
         distinct = distinct_labels(titles[same_title[0]], details, folders)
         for label, dataset in zip(distinct, datasets, strict=True):
             labels |= dict.fromkeys(dataset, label)
@@ -84,8 +100,9 @@ def _dataset_labels(studies: list[StoredStudy]) -> dict[StoredStudy, str]:
 def _dataset_titles(studies: list[StoredStudy]) -> dict[StoredStudy, str]:
     """Returns the title of each study's data set.
 
-    A title that the user did not set comes from a path, and changes when the folder moves. So such
-    studies take the title of the first one that has the same data.
+    If the user set no title, one is made from the data's path, and so changes when the data is
+    moved. To keep them in one column, all untitled studies of the same data take the first one's
+    title.
     """
 
     def source_hash(study: StoredStudy) -> str | None:
@@ -101,7 +118,10 @@ def _dataset_titles(studies: list[StoredStudy]) -> dict[StoredStudy, str]:
 
 
 def _dataset_title(study: StoredStudy) -> str:
-    """Returns the user's title for the data set, or else ours, always naming simulated faults."""
+    """Returns the user's title for the data set, or else the automatic one.
+
+    If faults were simulated, the title always says so, as in ``My photos (simulated faults)``.
+    """
     users_title = study.results.about["title"]
     full_title = study.results.dataset
     if not users_title:
@@ -121,7 +141,7 @@ def _dataset_details(study: StoredStudy) -> Settings:
         "folder": "/".join(PurePath(path).parts[-2:]) if path else None,
         "split": dataset.get("split"),
         "max_images": dataset.get("max_images"),
-        "faults": first_few(faults, 2).replace(", ", "+") or None,
+        "faults": first_few(faults, 2).replace(", ", "+") or None,  # as in "blur+noise"
         "strength": degradation.get("strength"),
     }
 
@@ -129,8 +149,9 @@ def _dataset_details(study: StoredStudy) -> Settings:
 def _image_selection(study: StoredStudy) -> str:
     """Returns a key that is equal for studies that chose the same images and simulated faults.
 
-    Images are known by their names. If a seed draws them, the names differ from seed to seed, so
-    the settings that choose them count instead.
+    The key normally holds the hash of the images' names. But if the seed draws the images, as with
+    ``max_images=1000``, each seed gets other names and should still share the column. The key then
+    holds the data set's folder and settings instead.
     """
     dataset = study.settings_of("dataset")
     is_drawn = dataset.get("max_images") or "seed" in dataset
@@ -139,14 +160,15 @@ def _image_selection(study: StoredStudy) -> str:
 
 
 def _split_by_content(studies: list[StoredStudy]) -> list[list[StoredStudy]]:
-    """Splits studies whose images have the same names into groups that have the same images.
+    """Splits studies that chose the same image names into groups whose pixels are the same too.
 
-    For example, a folder and its retouched copy hold the same names.
+    For example, a folder and a retouched copy of it hold the same names, but are two data sets.
     """
     groups = group_matching(studies, _may_share_data)
     if len(groups) == 1 or all(s.results.about["data"]["source"] is not None for s in studies):
         return groups
-    # A study without a hash would match any group, so the paths have to decide first.
+    # There are several versions of the data, and an old study without a hash would match any of
+    # them. So the studies are first split by their data's folder and settings.
     groups = []
     for same_path in group_by(studies, lambda study: repr(_dataset_details(study))):
         groups += group_matching(same_path, _may_share_data)
@@ -154,10 +176,10 @@ def _split_by_content(studies: list[StoredStudy]) -> list[list[StoredStudy]]:
 
 
 def _may_share_data(first: StoredStudy, second: StoredStudy) -> bool:
-    """Returns whether no hash that both studies have shows their data to differ."""
+    """Returns whether two studies may have the same data. A missing hash counts as a match."""
     keys = ["source"]
     if first.results.about["seed"] == second.results.about["seed"]:
-        keys.append("hash")  # another seed may draw other images from the same source
+        keys.append("hash")  # only equal seeds must draw the same images from the source
     for key in keys:
         hashes = {study.results.about["data"][key] for study in (first, second)} - {None}
         if len(hashes) > 1:
@@ -166,7 +188,7 @@ def _may_share_data(first: StoredStudy, second: StoredStudy) -> bool:
 
 
 def _require_same_comparisons(column: TableColumn, results: list[ScorerResult]) -> None:
-    """Raises ``UserError`` unless the studies in one column compared the same pairs alike."""
+    """Raises ``UserError`` unless a column's studies compared the same pairs in the same way."""
     one_per_study = [group[0] for group in group_by(results, lambda result: result.study)]
     for position, result in enumerate(one_per_study):
         for earlier in one_per_study[:position]:
@@ -182,23 +204,28 @@ def _require_same_comparisons(column: TableColumn, results: list[ScorerResult]) 
 
 def _conflict(first: ScorerResult, second: ScorerResult) -> str:
     """Returns, in words, what keeps two results out of one column, or ``""`` if nothing does."""
-    recorded = difference_names(certain_differences(_differences_in_judging(first, second)))
+    # A difference is "certain" if both studies recorded the setting. Old ones recorded less.
+    recorded = difference_names(certain_differences(_differences_in_recognition(first, second)))
     if recorded:
         return recorded
     if first.seeds.evaluation != second.seeds.evaluation:
         return ""
-    # With the same seed, the numbers before any discarding must agree too.
+    # The same seed draws the same pairs, so the numbers that no scorer affects must agree too.
     starts = [list(result.row[STARTING_POINT]) for result in (first, second)]
     if np.allclose(starts[0], starts[1], rtol=STARTING_POINT_TOLERANCE, atol=0):
         return ""
     return "their pairs or errors"
 
 
-def _differences_in_judging(first: ScorerResult, second: ScorerResult) -> list[Difference]:
-    """Returns how two studies differ in their pairs, recogniser, its crop, or a shared aligner."""
+def _differences_in_recognition(first: ScorerResult, second: ScorerResult) -> list[Difference]:
+    """Returns how two results' studies differ in the way that they measured recognition errors.
+
+    This covers the choice of pairs, the recogniser's settings, files and crop, and any aligner that
+    both studies used.
+    """
     recognizer_key = f"recognizer.{first.row['recognizer']}"
 
-    def judging_settings(result: ScorerResult) -> dict[str, Any]:
+    def recognition_settings(result: ScorerResult) -> dict[str, Any]:
         recorded = result.study.record.settings
         settings = {key: recorded[key] for key in PAIRING_SETTINGS if key in recorded}
         settings["pairs"] = result.study.results.pairs
@@ -207,10 +234,12 @@ def _differences_in_judging(first: ScorerResult, second: ScorerResult) -> list[D
             settings["the recogniser's crop"] = crop
         return settings
 
+    # A "partial" record is from an old release, and may lack some settings.
     is_partial = first.study.record.partial or second.study.record.partial
     differences = setting_differences(
-        judging_settings(first), judging_settings(second), partial=is_partial
+        recognition_settings(first), recognition_settings(second), partial=is_partial
     )
+    # "parts" holds a fingerprint (settings and file hashes) of each scorer, recogniser and aligner.
     second_parts = second.study.record.parts
     for key, fingerprint in first.study.record.parts.items():
         if key in second_parts and (key == recognizer_key or fingerprint.kind == "aligner"):
@@ -219,12 +248,13 @@ def _differences_in_judging(first: ScorerResult, second: ScorerResult) -> list[D
 
 
 def _recognizer_labels(columns: list[list[ScorerResult]]) -> dict[ScorerResult, str]:
-    """Returns a label for each result's recogniser, which tells apart those that share a name.
+    """Returns a label for each result's recogniser, to tell apart recognisers that share a name.
 
-    For example, two data sets may each be judged by a different file under the name ``onnx``.
+    For example, two studies may each load another file under the name ``onnx``. The labels are then
+    ``onnx (from=a.onnx)`` and ``onnx (from=b.onnx)``.
 
     Args:
-        columns: The results in each column whose recogniser has this one name.
+        columns: A list of results for each column. All these columns' recognisers have one name.
     """
     name = columns[0][0].row["recognizer"]
     key = f"recognizer.{name}"
@@ -236,7 +266,7 @@ def _recognizer_labels(columns: list[list[ScorerResult]]) -> dict[ScorerResult, 
             return True
         return not certain_differences(first.differences(second))
 
-    recognizers = []  # each is the list of the results that one recogniser judged
+    recognizers = []  # for each distinct recogniser, the results in its columns
     for matching_columns in group_matching(columns, have_same_recognizer):
         recognizers.append([result for column in matching_columns for result in column])
     studies = [results[0].study for results in recognizers]

@@ -1,8 +1,16 @@
 """Compares the studies below a folder, and writes the table, figures and page of ``compare``.
 
-A study is one run of ``eval``. The table has a row for each scorer (quality method), and a column
-for each data set and recogniser. Where one scorer was run with different settings, it has several
-rows, called variants, with labels such as ``mine (rate=0.1)``.
+A study is one run of ``eval``. It measures how far the errors of a recogniser (a face recognition
+network) fall as a scorer (a face quality method) discards the worst images. The error curve plots
+the error rate against the share discarded, and the table gives the area under that curve::
+
+    Scorer            lfw, arcface    cfp, arcface
+    norm              0.71            0.52
+    mine (rate=0.1)   0.64 ± 0.02     0.47 ± 0.01
+    mine (rate=0.4)   0.69            0.50
+
+A row is a scorer, and a column is a data set with a recogniser. A scorer that was run with
+different settings, like ``mine``, has several rows, called its variants.
 """
 
 import os
@@ -35,14 +43,21 @@ class _StudyLink(NamedTuple):
 
 
 class StudyComparison:
-    """The studies below ``options.input``, combined into one table.
+    """The studies below the folder ``options.input``, combined into one table.
+
+    Three options choose which numbers are compared. ``convention`` names the way in which the error
+    curve was computed, ``limit`` is the share discarded up to which its area is taken, and ``fmr``
+    keeps only the studies whose recogniser was set to that false match rate. The options
+    ``scorers`` and ``names`` choose and rename the rows.
 
     Attributes:
         all_studies: The studies that were loaded.
         studies: The studies that are in the table.
-        unlisted_folders: The studies that were not loaded, because the grid (batch of jobs) that
-            ran them no longer lists them.
-        curve_scorers: The rows whose curves the user asked for. It is empty for the default.
+        unlisted_folders: The studies that were not loaded, because they have since been removed
+            from the grid (batch of studies) that ran them.
+        layout: The table, as text.
+        curve_scorers: The rows whose error curves are to be plotted, from ``options.curves``. If it
+            is empty, the first few rows are plotted.
 
     Raises:
         UserError: If there are no studies, if they cannot share a table, or if an option names a
@@ -83,7 +98,9 @@ class StudyComparison:
         return markdown_table(self.layout, self._prints_intervals)
 
     def notes(self) -> Iterator[str]:
-        """Yields remarks on the studies that were left out, or whose tests are approximate."""
+        """Yields remarks on the studies that were left out, or are too old for exact tests."""
+        # These ran at another false match rate than ``options.fmr``, or have no recognition errors,
+        # so that there is nothing for a scorer to lower.
         unused = [study.folder for study in self.all_studies if study not in self.studies]
         if unused:
             yield f"Left out, for another FMR or for having no error: {first_few(unused)}."
@@ -93,6 +110,9 @@ class StudyComparison:
                 f"{first_few(self.unlisted_folders)}. To have them back, list them and run the "
                 "grid again."
             )
+        # Tests between scorers need a study's bootstrap resamples, which old releases did not
+        # store. For those studies, stand-ins are drawn from a normal distribution, fitted to the
+        # stored confidence intervals of each scorer and of the difference between each two.
         approximate = [
             study.folder for study in self.studies if study.results.about["stand_in_resamples"]
         ]

@@ -1,8 +1,20 @@
 """Draws the figures of a paper, at the size at which they are printed.
 
-An error-versus-reject curve (ERC) plots a recogniser's false non-match rate (FNMR) against the
-share that a scorer (quality method) has discarded, worst first. Each column of the paper's table,
-which is a data set with a recogniser, gets a panel of such curves. Sizes are in inches.
+They go with a table whose rows are scorers (face quality methods), and whose columns are data sets
+with a recogniser (a face recognition network)::
+
+    Scorer            lfw, arcface    cfp, arcface
+    norm              0.71            0.52
+    mine (rate=0.1)   0.64 ± 0.02     0.47 ± 0.01
+    mine (rate=0.4)   0.69            0.50
+
+An error-versus-reject curve (ERC) plots the recogniser's FNMR, the share of pairs of one person
+that it fails to match, against the share that a scorer has discarded, worst first. The table's
+values are areas under such curves, up to a share called the limit. Each column of the table gets a
+panel of curves.
+
+A block is a set of columns that the table averages. If several recognisers were each run on the
+same several data sets, there is a block for each recogniser. Otherwise all columns form one block.
 """
 
 import math
@@ -70,7 +82,8 @@ MAX_TITLE_LINE = 46
 MAX_DEFAULT_CURVES = 8
 MAX_PANELS_ACROSS = 4
 CURVE_POINTS = 201
-#: A curve is drawn to this multiple of the table's limit, but not past ``MAX_DISCARD``.
+#: A curve is drawn to this multiple of the limit, so to 50% discarded for a limit of 20%, but not
+#: past ``MAX_DISCARD``.
 LIMIT_MULTIPLE = 2.5
 MAX_DISCARD = 0.9
 
@@ -79,8 +92,9 @@ class PaperFigures:
     """The figures that go with a paper's table: the error curves, and the ranking of the scorers.
 
     Args:
-        curve_scorers: The scorers whose curves are drawn. If there are none, the table's first few
-            are drawn, with the random baseline if the table has it.
+        layout: The table. Its ``board`` holds the numbers.
+        curve_scorers: The scorers whose curves are drawn. By default they are the table's first few
+            rows, and the scorer ``random`` if the table has it.
     """
 
     def __init__(self, layout: TableLayout, curve_scorers: Sequence[str] | None) -> None:
@@ -95,12 +109,13 @@ class PaperFigures:
         """Saves every figure into the folder, as PDF and as SVG.
 
         Returns:
-            The name and the ``data:`` address of each of the ``FIGURES_ON_PAGE``.
+            For each of the ``FIGURES_ON_PAGE``, its name and its picture as a ``data:`` URI.
         """
         folder.mkdir(exist_ok=True)
         texts = [self._scorer_label(scorer) for scorer in self.board.scorers]
         texts += [self._panel_title(column) for column in self.board.columns]
         on_page = []
+        # The style is given the texts so that it can find fonts for their characters.
         with figure_style("".join(texts)), rc_context(PRINT_SETTINGS):
             for name, figure in self._named_figures():
                 save_vector(figure, folder / f"{name}.pdf", ("pdf", "svg"))
@@ -109,7 +124,7 @@ class PaperFigures:
         return on_page
 
     def _named_figures(self) -> Iterator[tuple[str, Figure]]:
-        """Yields each figure with its file name: the grids, the ranking, and the single panels."""
+        """Yields each figure with its file name: all curves, the ranking, and each panel alone."""
         yield "erc", self._curves_figure(self._panel_grid(), normalised=False)
         yield "erc_normalised", self._curves_figure(self._panel_grid(), normalised=True)
         yield "ranking", self._ranking_figure()
@@ -121,7 +136,11 @@ class PaperFigures:
                 yield name, self._curves_figure([[column]], normalised=False)
 
     def _panel_grid(self) -> PanelGrid:
-        """Returns a row of panels for each block of the table, or for one block, even rows."""
+        """Returns the table's columns, arranged as rows of panels.
+
+        With several blocks, each block is a row. Otherwise the columns are spread over rows of
+        equal length, so that five columns give two rows of three places, the last of them empty.
+        """
         if len(self.board.blocks) > 1:
             return [list(block.columns) for block in self.board.blocks]
         columns = self.board.columns
@@ -132,11 +151,12 @@ class PaperFigures:
         return [padded[start : start + across] for start in range(0, len(padded), across)]
 
     def _scorer_label(self, scorer: str) -> str:
+        """Returns a scorer's shortened name, with a mark if another tool computed its scores."""
         label = shorten_middle(self.layout.display_name(scorer), MAX_SCORER_LABEL)
         return f"{label} {THIRD_PARTY_MARK}" if self.board.is_third_party(scorer) else label
 
     def _panel_title(self, column: TableColumn, panels_across: int = 1) -> str:
-        """Returns a column's data set, on about two lines at most, above its recogniser."""
+        """Returns a panel's title: the data set on about two lines, and then the recogniser."""
         width = max(MIN_TITLE_LINE, min(MAX_TITLE_LINE, TITLE_CHARACTERS_PER_PAGE // panels_across))
         dataset = shorten_middle(self.layout.display_name(column.dataset), 2 * width)
         system = shorten_middle(self.layout.system_name(column), width)
@@ -193,7 +213,8 @@ class PaperFigures:
     def _ranking_figure(self) -> Figure:
         """Returns a plot of each scorer's value with its interval, one scorer to a row.
 
-        It has a panel for each block's mean, or if there is only one block, for each column.
+        There is a panel for each column of the table. If the table has several blocks, there is
+        instead a panel for each block, which shows the mean over that block's columns.
         """
         scorers = self.board.scorers
         columns = self.board.columns
@@ -224,7 +245,7 @@ class PaperFigures:
 
 
 def _default_curve_scorers(scorers: list[str]) -> list[str]:
-    """Returns the first few scorers, and last the random baseline if it is among ``scorers``."""
+    """Returns the first few scorers, followed by ``random`` (the baseline) if it is in the list."""
     baseline = known_scorers().baseline
     others = [scorer for scorer in scorers if scorer != baseline]
     if baseline in scorers:

@@ -1,8 +1,21 @@
 """Lays a paper's table out as text, ready to be written as LaTeX, Markdown or a web page.
 
-A row is a scorer (quality method), and a column is a data set with a recogniser. The metric is
-pAUC, the area under the curve of the recogniser's error rate against the share discarded, or AUC_N,
-which is that area normalised so that 1 is no help.
+A row is a scorer (a face quality method), and a column is a data set with a recogniser (a face
+recognition network) and its aligner (which finds and crops the faces)::
+
+    Scorer            lfw, arcface    cfp, arcface
+    norm              0.71            0.52
+    mine (rate=0.1)   0.64 ± 0.02     0.47 ± 0.01
+    mine (rate=0.4)   0.69            0.50
+
+The error curve plots the recogniser's error rate against the share that a scorer has discarded. The
+table's metric is either pAUC, the area under that curve, or AUC_N, which is that area scaled so
+that 1 is no help.
+
+A block is a set of columns that are averaged into the extra columns "Mean" and "Mean rank". If
+several recognisers were each run on the same several data sets, each recogniser has a block, titled
+with its name. Otherwise all columns form one block without a title. Each block is printed as a
+section of the table.
 """
 
 from collections.abc import Iterator, Mapping
@@ -28,7 +41,7 @@ from fiqa_lab.report.wording import MISSING, join_names
 METRIC_TITLES = {"auc_n": "AUC_N", "pauc": "pAUC"}
 #: Papers give pAUC multiplied by this.
 PAUC_SCALE = 1000
-#: Follows a value that is not significantly worse than the best in its column.
+#: Follows a value that is not significantly worse than its column's best, or could not be tested.
 TIE_MARK = "†"
 #: Follows a scorer whose scores were read from a file.
 THIRD_PARTY_MARK = "‡"
@@ -83,16 +96,18 @@ class TableSection:
 
 
 class TableLayout:
-    """A leaderboard as text: its sections of rows, and its caption.
+    """The table's numbers as text: its sections of rows, and its caption.
 
     Args:
-        board: The numbers.
+        board: The numbers, with their ranks and statistical tests.
         new_names: What to call some scorers, recognisers or data sets, by their present names.
 
     Attributes:
-        convention: The way in which the error curves were computed.
+        convention: How the error curves count the share discarded: in pairs of images (``fixed``
+            and ``refit``), or in images (``images``).
         limit: The share discarded, from 0 to 1, up to which the area is taken.
-        operating_point: How the recognisers' match thresholds were set, in words.
+        operating_point: How strict the recognisers were set to be, in words for the caption. An
+            example is "an FMR of 0.001": one in 1,000 pairs of different people is accepted.
         scale: The factor by which the values are multiplied for display.
     """
 
@@ -111,7 +126,12 @@ class TableLayout:
         return self.new_names.get(name, name)
 
     def system_name(self, column: TableColumn) -> str:
-        """Returns what the table calls a column's recogniser, with its aligner where needed."""
+        """Returns what the table calls a column's recogniser, such as ``arcface``.
+
+        If the table has that recogniser with several aligners, the column's aligner is added, as in
+        ``arcface, mtcnn``.
+        """
+        # This is ", mtcnn" or "". It is split off because the user may have renamed the recogniser.
         aligner_suffix = system_title(column, self.board.columns).removeprefix(column.recognizer)
         return self.display_name(column.recognizer) + aligner_suffix
 
@@ -123,9 +143,11 @@ class TableLayout:
 
     def _section(self, block: ColumnBlock) -> TableSection:
         """Returns the text of one block of columns. A scorer without a value in it has no row."""
+        # A block of one recogniser names it once, in the title, and not above each column.
+        is_of_one_recognizer = bool(block.title)
         headings = []
         for column in block.columns:
-            system = "" if block.title else self.system_name(column)
+            system = "" if is_of_one_recognizer else self.system_name(column)
             headings.append(ColumnHeading(self.display_name(column.dataset), system))
         has_means = len(block.columns) > 1
         if has_means:
@@ -140,11 +162,11 @@ class TableLayout:
             if any(text.value != MISSING for text in texts):
                 is_third_party = self.board.is_third_party(scorer)
                 rows.append(RowText(self.display_name(scorer), is_third_party, texts))
-        title = self.system_name(block.columns[0]) if block.title else ""
+        title = self.system_name(block.columns[0]) if is_of_one_recognizer else ""
         return TableSection(title, headings, rows)
 
     def _mean_and_rank_texts(self, scorer: str, block: ColumnBlock) -> list[CellText]:
-        """Returns the last two cells of a row, which are empty unless it has all its values."""
+        """Returns a row's cells "Mean" and "Mean rank", which are empty if it lacks any value."""
         means = self.board.cells_in(block.mean_column)
         if scorer not in means:
             return [CellText(), CellText()]
@@ -174,12 +196,15 @@ class TableLayout:
         return " ".join(self._caption_sentences())
 
     def _caption_sentences(self) -> Iterator[str]:
+        """Yields what was measured, and then a sentence on each mark or omission in the table."""
         board = self.board
         discarded = "images" if self.convention == "images" else "pairs"
         yield (
             f"{self.metric_title} up to {100 * self.limit:g}% of {discarded} discarded, at "
             f"{self.operating_point} (convention: {self.convention}). Lower is better."
         )
+        # This describes the test between two scorers. Both are measured on the same bootstrap
+        # resamples of the people, and the p-value allows for testing every pair of scorers.
         yield (
             f"The best is in bold, and {TIE_MARK} marks those that cannot be told from it (paired "
             "resampling of people, corrected for all pairs, at the 5% level)."
@@ -192,6 +217,7 @@ class TableLayout:
         if any(board.is_third_party(scorer) for scorer in board.scorers):
             yield f"{THIRD_PARTY_MARK} marks a third party's scores, read from a file."
         mean_columns = [block.mean_column for block in board.blocks if len(block.columns) > 1]
+        # A scorer that lacks a value in some column has no mean.
         if any(len(board.cells_in(column)) < len(board.scorers) for column in mean_columns):
             yield "Means and mean ranks are among the scorers that stand in every column."
         untested = [
@@ -217,8 +243,10 @@ class TableLayout:
         """Returns one cell's row of ``table.csv``."""
         cell = self.board.cells[scorer, column]
         results = self.board.results.get((scorer, column), [])  # a column of means has none
+        # "fnmr0" is the recogniser's error rate before anything is discarded.
         starting_error_rates = pd.Series([result.row["fnmr0"] for result in results], dtype=float)
-        # A mean over one recogniser's data sets takes that recogniser and its aligner.
+        # A column of means has no recogniser or aligner of its own. If it averages the columns of
+        # one recogniser, those two names are copied from the first of these columns.
         system = block.columns[0] if column.dataset == MEAN and block.title else column
         return {
             "scorer": self.display_name(scorer),

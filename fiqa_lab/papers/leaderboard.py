@@ -1,13 +1,21 @@
 """Computes the numbers of a paper's table: means over seeds and data sets, ranks, and tests.
 
-A row is a scorer (quality method), and a column is a data set with a recogniser. The table shows
-one of two metrics, for both of which lower is better. pAUC is the area under the curve of the
-recogniser's error rate against the share of images discarded. AUC_N is that area normalised by the
-starting error rate, so that 1 is no better than chance.
+A row is a scorer (a face quality method), and a column is a data set with a recogniser (a face
+recognition network). A cell is the mean of results that differ only in a random seed::
 
-Uncertainty comes from bootstrap resamples of the people. A deviation is a metric's value in one
-resample, less its value on all the people. Scorers in one column share their resamples, so the
-tests between them are paired.
+    Scorer            lfw, arcface    cfp, arcface
+    norm              0.71            0.52
+    mine (rate=0.1)   0.64 ± 0.02     0.47 ± 0.01
+    mine (rate=0.4)   0.69            0.50
+
+The table shows one of two metrics, and for both lower is better. pAUC is the area under the curve
+of the recogniser's error rate against the share that the scorer has discarded. AUC_N is that area
+divided by the area that a constant error rate would give, so 1 is no better than chance.
+
+Uncertainty is measured by the bootstrap: a resample draws the data set's people with replacement,
+and the metric is computed again. A deviation is the value in one resample, minus the value on all
+the people. The scorers in a column share their resamples. So subtracting two scorers' deviations
+shows how much the difference between those scorers varies by chance.
 """
 
 from collections.abc import Sequence
@@ -44,16 +52,17 @@ class LeaderboardCell:
     Attributes:
         value: The mean of the table's metric.
         value_deviations: ``[resamples]``: the deviations of ``value``.
-        auc_n: The mean AUC_N. Every test is of AUC_N, since on the same pairs of images, scorers
-            differ in pAUC exactly when they differ in AUC_N.
+        auc_n: The mean AUC_N. The tests always use it, even in a table of pAUC: within a column,
+            pAUC is AUC_N times a factor that all scorers share, so one test serves for both.
         auc_n_deviations: The deviations of ``auc_n``. It is empty if the cell cannot be tested.
         seeds: The number of results in the mean.
-        sd: Their standard deviation, or NaN for one result and for a mean over columns.
+        sd: The standard deviation of those results. NaN for one result, or in a column of means.
         low: The low end of the 95% confidence interval of ``value``.
         high: The high end of that interval.
         rank: The position in the column, from 1. In a column of means, it is the mean rank.
         verdict: ``BEST``, ``TIED``, ``WORSE`` (significantly) or ``UNTESTED``.
-        p_value: Of the test against the column's best cell, corrected for the number of tests.
+        p_value: The p-value of the difference from the column's best cell, corrected for the
+            number of tests.
     """
 
     value: float
@@ -71,7 +80,9 @@ class LeaderboardCell:
 
 @dataclass
 class ColumnBlock:
-    """Columns that are averaged together: one recogniser's data sets, or else all the columns.
+    """A set of columns that are averaged into an extra column of means.
+
+    It holds either the columns of one recogniser, or all the table's columns.
 
     Attributes:
         title: The recogniser's name, or ``""`` for the block of all the columns.
@@ -90,7 +101,7 @@ class Leaderboard:
     """The numbers of the whole table, ranked and tested.
 
     Args:
-        results: The results in each cell.
+        results: The results in each cell, one for each seed, by scorer and column.
         metric: ``auc_n`` or ``pauc``.
         scorers: The order of the rows. By default the best comes first.
 
@@ -113,7 +124,8 @@ class Leaderboard:
             (scorer, column): _mean_over_seeds(scorer, cell_results, metric)
             for (scorer, column), cell_results in results.items()
         }
-        # All the tests on one data set are corrected together, as in a study's own report.
+        # Many tests make a false finding likelier, so p-values are corrected for their number. The
+        # correction counts all the tests on one data set, as the report of ``eval`` does.
         for same_dataset in group_by(self.columns, lambda column: column.dataset):
             self._set_verdicts(same_dataset)
         for column in self.columns:
@@ -148,7 +160,8 @@ class Leaderboard:
     def _mean_relative_rank(self, scorer: str) -> float:
         """Returns a scorer's mean rank, with each rank scaled to between 0 and 1.
 
-        The scaling keeps it fair where columns hold different numbers of scorers.
+        Columns may hold different numbers of scorers, and second of 3 is worse than second of 20.
+        So a rank r among n scorers counts as (r - 0.5) / n.
         """
         relative_ranks = [
             (self.cells[scorer, column].rank - 0.5) / len(self.cells_in(column))
@@ -158,14 +171,16 @@ class Leaderboard:
         return float(np.mean(relative_ranks))
 
     def _set_ranks(self, column: TableColumn) -> None:
+        """Ranks a column's cells. The lowest value gets 1, and ties get their mean rank."""
         ranks = self._values_in(column).rank()
         for cell, rank in zip(self.cells_in(column).values(), ranks, strict=True):
             cell.rank = rank
 
     def _add_mean_column(self, block: ColumnBlock) -> None:
-        """Adds a block's means and mean ranks, among the scorers that stand in all its columns."""
+        """Adds a block's means and mean ranks, for the scorers with a value in all its columns."""
         values = pd.concat([self._values_in(column) for column in block.columns], axis=1).dropna()
-        # Tests are of AUC_N. To stand for a mean of pAUC, each column is weighted by its scale.
+        # The tests use AUC_N, but in a mean of pAUC a column with twice the error rate counts twice
+        # as much. So the AUC_N are weighted to match. In a table of AUC_N, all weights are equal.
         scales = [self._metric_per_auc_n(column) for column in block.columns]
         weights = np.array(scales) / np.sum(scales)
         for scorer, mean_rank in values.rank().mean(axis=1).items():
@@ -176,15 +191,19 @@ class Leaderboard:
         self._set_verdicts([block.mean_column])
 
     def _metric_per_auc_n(self, column: TableColumn) -> float:
-        """Returns the factor from AUC_N to the table's metric in a column.
+        """Returns the factor that turns a column's AUC_N into the table's metric.
 
-        For pAUC, that factor grows with the column's starting error rate.
+        It is 1 in a table of AUC_N. For pAUC, it is proportional to the recogniser's error rate
+        before anything is discarded.
         """
         ratios = [cell.value / cell.auc_n for cell in self.cells_in(column).values() if cell.auc_n]
         return float(np.mean(ratios)) if ratios else 1.0
 
     def _set_verdicts(self, columns: list[TableColumn]) -> None:
-        """Tests each cell against its column's best, correcting for all these columns' tests."""
+        """Sets each cell's p-value and verdict, by testing it against the best cell of its column.
+
+        The p-values are corrected for the number of tests in all these columns together.
+        """
         cells_by_column = [list(self.cells_in(column).values()) for column in columns]
         p_values = _pairwise_p_values(cells_by_column)
         for cells in cells_by_column:
@@ -202,10 +221,12 @@ class Leaderboard:
 def _pairwise_p_values(
     cells_by_column: list[list[LeaderboardCell]],
 ) -> dict[frozenset[LeaderboardCell | None], float]:
-    """Returns a p-value for each two cells in a column, and for each against chance (``None``).
+    """Returns a p-value for each two cells of a column, and for each cell against chance.
 
-    Only the tests against the best are shown. But the best is chosen on the same data, so the
-    correction for the number of tests has to count every pair.
+    The keys are ``{cell, other_cell}``, and ``{cell, None}`` for a test against chance.
+
+    The table shows only the tests against the best cell. But any cell might have come out best by
+    luck, so the correction for the number of tests has to count every pair.
     """
     pairs: list[tuple[LeaderboardCell, LeaderboardCell | None]] = []
     for cells in cells_by_column:
@@ -227,6 +248,7 @@ def _pairwise_p_values(
                 cell.auc_n_deviations[:resamples] - other.auc_n_deviations[:resamples]
             )
     estimates = np.array(differences)
+    # ``Claims`` tests each difference against zero, given its value in each resample.
     claims = Claims.from_resamples(
         estimates, estimates + np.column_stack(deviations), LEAST_STANDARD_ERROR
     )
@@ -234,7 +256,12 @@ def _pairwise_p_values(
 
 
 def _column_blocks(columns: list[TableColumn]) -> list[ColumnBlock]:
-    """Returns a block for each recogniser if each has the same several data sets, or else one."""
+    """Returns the blocks in which the columns are averaged.
+
+    If several recognisers were each run on the same several data sets, each recogniser gets a
+    block. One that was run with two aligners (ways to crop the faces) counts as two recognisers. In
+    any other case, all the columns form one block.
+    """
     systems = group_by(columns, lambda column: (column.recognizer, column.aligner))
     datasets = list(dict.fromkeys(column.dataset for column in columns))
     has_gaps = len(columns) < len(systems) * len(datasets)
@@ -248,7 +275,11 @@ def _column_blocks(columns: list[TableColumn]) -> list[ColumnBlock]:
 
 
 def system_title(column: TableColumn, all_columns: list[TableColumn]) -> str:
-    """Returns a column's recogniser, and its aligner too if that recogniser has several."""
+    """Returns the name of a column's recogniser, such as ``arcface``.
+
+    If the table has that recogniser with several aligners (ways to crop the faces), the column's
+    aligner is added, as in ``arcface, mtcnn``.
+    """
     aligners = {other.aligner for other in all_columns if other.recognizer == column.recognizer}
     return f"{column.recognizer}, {column.aligner}" if len(aligners) > 1 else column.recognizer
 
@@ -262,7 +293,13 @@ def _stack_to_shortest(arrays: list[np.ndarray]) -> np.ndarray:
 def _mean_over_columns(
     cells: list[LeaderboardCell], weights: np.ndarray, mean_rank: float
 ) -> LeaderboardCell:
-    """Returns the mean of one scorer's cells. ``weights`` apply only to the tested AUC_N."""
+    """Returns the cell that averages one scorer's cells in several columns.
+
+    Args:
+        weights: Each column's weight in the mean AUC_N, which the tests use. They sum to 1. The
+            value that the table shows is a plain mean.
+        mean_rank: The scorer's mean rank in these columns.
+    """
     value = float(np.mean([cell.value for cell in cells]))
     value_deviations = _stack_to_shortest([cell.value_deviations for cell in cells]).mean(0)
     low, high = percentile_interval(value + value_deviations, value)
@@ -286,8 +323,8 @@ def _mean_over_seeds(scorer: str, results: list[ScorerResult], metric: str) -> L
     value_deviations = _deviations_of_mean(scorer, results, metric)
     auc_n_deviations = _deviations_of_mean(scorer, results, "auc_n")
     if min(result.row["errors"] for result in results) < MIN_ERRORS:
-        auc_n_deviations = np.empty(0)  # too few false rejections to test, as in a study's report
-    if len(results) == 1:  # the interval is then exactly the study's own
+        auc_n_deviations = np.empty(0)  # the recogniser makes too few errors for a test
+    if len(results) == 1:  # a single result keeps the interval that ``eval`` reported
         sd = np.nan
         low, high = results[0].row[[f"{metric}_low", f"{metric}_high"]]
     else:
@@ -306,26 +343,35 @@ def _mean_over_seeds(scorer: str, results: list[ScorerResult], metric: str) -> L
 
 
 def _deviations_of_mean(scorer: str, results: list[ScorerResult], metric: str) -> np.ndarray:
-    """Returns ``[resamples]`` deviations of the results' mean, due to people and to training."""
+    """Returns ``[resamples]`` deviations that show how uncertain the mean of these results is.
+
+    They add up two sources of chance: which people are in the data set, and which seeds the scorer
+    was trained with. Each result comes from a study (one run of ``eval``), whose own seed drew the
+    resamples of the people.
+    """
 
     def deviations_of(result: ScorerResult) -> np.ndarray:
         return result.auc_n_deviations if metric == "auc_n" else result.pauc_deviations
 
-    # Studies with the same seed draw the same resamples, so their deviations are averaged.
+    # 1. The people. Studies with the same seed drew the same resamples, so their deviations can be
+    # averaged resample by resample.
     by_study_seed = group_by(results, lambda result: result.seeds.evaluation)
     by_study_seed.sort(key=lambda group: str(group[0].seeds.evaluation))
     per_seed = [
         _stack_to_shortest(list(map(deviations_of, group))).mean(0) for group in by_study_seed
     ]
-    # Another seed resamples the same people afresh. An average over seeds would shrink the
-    # deviations as if there were more people, so the sum is scaled to keep one seed's variance.
+    # Studies with different seeds drew independent resamples, but of the same people. Averaging k
+    # of them would divide the variance by k, as if there were k times as many people. Dividing
+    # their sum by sqrt(k) keeps the variance of one.
     deviations = _stack_to_shortest(per_seed).sum(0) / np.sqrt(len(per_seed))
 
+    # 2. The training. The mean of n trainings has the standard error std / sqrt(n), so normal noise
+    # of that size is added.
     trainings = group_by(results, lambda result: result.seeds.training)
     if len(trainings) > 1:
         means = [np.mean([result.row[metric] for result in training]) for training in trainings]
-        # Normal noise adds the standard error over trainings. The same trainings stand in every
-        # column, so the noise is seeded by the scorer's name alone.
+        # A lucky training is lucky in every column. Seeding by the scorer's name alone gives all
+        # columns the same noise, so that it does not cancel in a mean over columns.
         noise = seeded_generator(scorer).normal(size=len(deviations))
         deviations = deviations + noise * np.std(means, ddof=1) / np.sqrt(len(trainings))
     return deviations

@@ -1,11 +1,23 @@
 """Decides in which row of a paper's table each scorer's result stands.
 
-A row is one scorer (quality method), and its cells are averaged over random seeds. So results may
-share a row only if they differ in nothing but a seed, or in the data set and recogniser that make
-the column. Any other difference under one name gives rows such as ``mine (rate=0.1)``.
+A row is a scorer (a face quality method), and a column is a data set with a recogniser (a face
+recognition network). The lower a value, the more the scorer cuts that recogniser's errors::
 
-Results are compared by their fingerprints, which record a scorer's settings and the hashes of its
-files, and by their recipes, which record how a checkpoint was trained apart from the seed.
+    Scorer            lfw, arcface    cfp, arcface
+    norm              0.71            0.52
+    mine (rate=0.1)   0.64 ± 0.02     0.47 ± 0.01
+    mine (rate=0.4)   0.69            0.50
+
+A result is one scorer's value in one column, from one study (one run of ``eval``). The results in a
+cell are averaged, so they may differ only in a random seed. Above, several trainings of ``mine``
+with ``rate=0.1`` share a row, but ``rate=0.4`` is another method and gets another row.
+
+Names and paths do not prove that two scorers are the same, so results are compared by:
+
+- their fingerprints, which record the scorer's settings and the hashes of its files;
+- their recipes, which record how fiqa_lab trained the scorer, apart from the seed;
+- their path templates, which are paths as the user typed them, with a placeholder. An example is
+  ``{"weights": "runs/seed_${seed}/model.ckpt"}``.
 """
 
 import re
@@ -25,15 +37,16 @@ RowResults = list[ScorerResult]
 #: The column of each result.
 ColumnOf = Mapping[ScorerResult, TableColumn]
 
-#: The settings whose file may differ within a row: a checkpoint, or another tool's scores.
+#: The settings that name a scorer's main file: ``weights`` for a trained network, and ``path`` for
+#: a file of scores that another tool computed.
 MAIN_FILE_SETTINGS = ("weights", "path")
 SEED_PLACEHOLDER = re.compile(r"\$\{(train_)?seed\}")
 DATASET_PLACEHOLDER = "${dataset.name}"
-#: What a label says of a scorer that reads whichever recogniser judges it.
-JUDGING_RECOGNIZER = "its judge"
-#: What a label says of a scorer that rates the crops that it would get by default.
-USUAL_ALIGNER = "usual"
-#: Two runs of one scorer on different processors give an AUC_N that differs by less than this.
+# What a row's label says of an input that was left at its default (see ``_NonDefaultInputs``).
+DEFAULT_RECOGNIZER_LABEL = "its judge"
+DEFAULT_ALIGNER_LABEL = "usual"
+#: The most by which rounding on another processor may change a result. It is in units of AUC_N, the
+#: normalised form of the table's values, in which 1 means that the scorer is no help.
 ROUNDING_TOLERANCE = 2e-3
 #: How many characters of a hash a label shows.
 HASH_LENGTH_IN_LABEL = 8
@@ -42,83 +55,115 @@ HASH_LENGTH_IN_LABEL = 8
 def assign_rows(
     name: str, results: list[ScorerResult], column_of: ColumnOf
 ) -> dict[str, RowResults]:
-    """Splits the results of scorers with one name into rows, and returns the rows by label."""
-    inputs = _ChosenInputs.among(results, column_of)
+    """Splits the results of the scorers that are called ``name`` into rows.
+
+    Returns:
+        Each row's results by its label. A single row is labelled ``mine``, and several get labels
+        such as ``mine (rate=0.1)``.
+    """
+    inputs = _NonDefaultInputs.among(results, column_of)
     rows = []
+    # 1. Separate the results whose settings or inputs differ.
     for same_method in group_matching(results, inputs.are_same_method):
+        # 2. Separate those whose files differ, unless only the seed of a training does.
         method_rows = []
-        for seeds in group_matching(same_method, _files_differ_only_by_seed):
-            method_rows += _split_conflicting_files(seeds, column_of)
+        for same_training in group_matching(same_method, _files_differ_only_by_seed):
+            method_rows += _split_conflicting_files(same_training, column_of)
+        # 3. Step 2 also split any scorer that has a file for each data set. Join its rows again,
+        # first by their path templates and then, for files of scores, by the scorer's name.
         method_rows = _join_across_datasets(method_rows, _per_dataset_path_key, column_of)
         rows += _join_across_datasets(method_rows, _score_file_key, column_of)
+    # 4. Label each row with what sets it apart from the others.
     details = [_label_details(row[0], inputs) for row in rows]
     labels = distinct_labels(name, details, [str(row[0].study.folder) for row in rows])
     return dict(zip(labels, rows, strict=True))
 
 
 def agree_within_rounding(results: list[ScorerResult]) -> bool:
-    """Returns whether the results' AUC_N, which rates the scorer, differs only by rounding."""
+    """Returns whether the results' values of AUC_N differ by less than ``ROUNDING_TOLERANCE``."""
     return bool(np.ptp([result.row["auc_n"] for result in results]) < ROUNDING_TOLERANCE)
 
 
 @dataclass
-class _ChosenInputs:
-    """The recognisers and aligners that the user chose as a scorer's input, each making a row.
+class _NonDefaultInputs:
+    """The recognisers and aligners that a scorer was given in place of its default ones.
 
-    Many scorers read a recogniser, and by default that is the one that judges them. Such a scorer
-    keeps one row across all recognisers. Likewise, a scorer keeps one row if it rates the crops of
-    whichever aligner the study gives it. Only an input that departs from these makes another row.
+    A scorer has up to two inputs besides the image. An aligner finds the face and crops it. And
+    some scorers, such as ``norm``, compute their score from the output of a recogniser.
+
+    By default that recogniser is the column's, so ``norm`` uses arcface in arcface's columns and
+    facenet in facenet's. This is one method, and gets one row. But if the user makes ``norm`` use
+    arcface in a column of facenet, that is another method. All the results in which ``norm`` used
+    arcface then get a row of their own, ``norm (recognizer=arcface)``.
+
+    Aligners are treated alike: the default may vary from column to column within one row, and only
+    an aligner that the user set in its place gives another row.
 
     Attributes:
-        recognizers: Those that the scorer read in some result while another recogniser judged it.
-        aligners: Those that it was told to use in some result, in place of its usual one.
+        recognizers: The recognisers that the scorer used in another recogniser's column.
+        aligners: The aligners that the user set for the scorer, where they were not the default.
     """
 
     recognizers: set[str]
     aligners: set[str]
 
     @classmethod
-    def among(cls, results: list[ScorerResult], column_of: ColumnOf) -> "_ChosenInputs":
-        """Returns the inputs that were chosen in any of these results of one scorer."""
+    def among(cls, results: list[ScorerResult], column_of: ColumnOf) -> "_NonDefaultInputs":
+        """Returns the non-default inputs that occur in any of these results of one scorer."""
         recognizers = {
-            result.recognizer_read
+            result.input_recognizer
             for result in results
-            if result.recognizer_read and result.recognizer_read != result.row["recognizer"]
+            if result.input_recognizer and result.input_recognizer != result.row["recognizer"]
         }
-        # In a column, the usual aligners are its own, and any that the scorer gets by default.
-        usual = {(column, column.aligner) for column in column_of.values()}
-        requested = set()
+        # Setting an aligner changes nothing if it is a default in that column anyway. The defaults
+        # are the aligner that crops the faces for the column's recogniser, and any aligner that the
+        # scorer got in that column without the setting.
+        defaults = {(column, column.aligner) for column in column_of.values()}
+        set_by_user = set()
         for result in results:
-            column_and_aligner = (column_of[result], result.aligner_read)
+            column_and_aligner = (column_of[result], result.input_aligner)
             if result.settings.get("aligner"):
-                requested.add(column_and_aligner)
+                set_by_user.add(column_and_aligner)
             else:
-                usual.add(column_and_aligner)
-        return cls(recognizers, {aligner for _, aligner in requested - usual})
+                defaults.add(column_and_aligner)
+        return cls(recognizers, {aligner for _, aligner in set_by_user - defaults})
 
-    def recognizer(self, result: ScorerResult) -> str:
-        """Returns the recogniser that was read if it was chosen, or ``JUDGING_RECOGNIZER``."""
-        if result.recognizer_read in self.recognizers:
-            return result.recognizer_read
-        return JUDGING_RECOGNIZER
+    def recognizer_label(self, result: ScorerResult) -> str:
+        """Returns the name of the scorer's recogniser if non-default, or else a fixed label."""
+        if result.input_recognizer in self.recognizers:
+            return result.input_recognizer
+        return DEFAULT_RECOGNIZER_LABEL
 
-    def aligner(self, result: ScorerResult) -> str:
-        """Returns the aligner that the scorer used if it was chosen, or ``USUAL_ALIGNER``."""
-        return result.aligner_read if result.aligner_read in self.aligners else USUAL_ALIGNER
+    def aligner_label(self, result: ScorerResult) -> str:
+        """Returns the name of the scorer's aligner if non-default, or else a fixed label."""
+        if result.input_aligner in self.aligners:
+            return result.input_aligner
+        return DEFAULT_ALIGNER_LABEL
 
     def are_same_method(self, a: ScorerResult, b: ScorerResult) -> bool:
-        """Returns whether two scorers differ at most in a seed, a checkpoint or a score file."""
-        if self.recognizer(a) != self.recognizer(b) or self.aligner(a) != self.aligner(b):
+        """Returns whether two results' scorers have the same inputs and settings.
+
+        Their seeds and their main files may differ. ``assign_rows`` compares the files next.
+        """
+        if self.recognizer_label(a) != self.recognizer_label(b):
             return False
-        crops_are_known = a.aligner_read == b.aligner_read and a.crop_settings and b.crop_settings
-        if crops_are_known and a.crop_settings != b.crop_settings:
+        if self.aligner_label(a) != self.aligner_label(b):
             return False
+
+        # One aligner can be set to cut crops of different sizes or shapes.
+        both_record_crop = a.crop_settings and b.crop_settings
+        same_aligner = a.input_aligner == b.input_aligner
+        if same_aligner and both_record_crop and a.crop_settings != b.crop_settings:
+            return False
+
+        # A difference is "certain" if both studies recorded the setting. Old ones recorded less.
         ignored = ["seed", *_variable_file_settings(a, b)]
-        if certain_differences(
-            a.fingerprint.without(*ignored).differences(b.fingerprint.without(*ignored))
-        ):
+        differences = a.fingerprint.without(*ignored).differences(b.fingerprint.without(*ignored))
+        if certain_differences(differences):
             return False
-        if a.recognizer_read in self.recognizers:
+
+        # A non-default recogniser must be the same network in both, and not just have one name.
+        if a.input_recognizer in self.recognizers:
             return not certain_differences(
                 _recognizer_fingerprint(a).differences(_recognizer_fingerprint(b))
             )
@@ -126,14 +171,17 @@ class _ChosenInputs:
 
 
 def _variable_file_settings(a: ScorerResult, b: ScorerResult) -> list[str]:
-    """Returns the settings that may name a different file in two results of one row."""
+    """Returns the names of the settings whose file may differ between two results of one row.
+
+    These are the main files, and any setting whose path was typed with a placeholder.
+    """
     return [*MAIN_FILE_SETTINGS, *a.path_templates, *b.path_templates]
 
 
 def _recognizer_fingerprint(result: ScorerResult) -> Fingerprint:
-    """Returns the fingerprint of the recogniser that the scorer read, or a blank one."""
-    blank = Fingerprint("recognizer", result.recognizer_read, partial=True)
-    return result.study.record.parts.get(f"recognizer.{result.recognizer_read}", blank)
+    """Returns the fingerprint of the recogniser that the scorer used, or a blank one."""
+    blank = Fingerprint("recognizer", result.input_recognizer, partial=True)
+    return result.study.record.parts.get(f"recognizer.{result.input_recognizer}", blank)
 
 
 def _files_differ_only_by_seed(a: ScorerResult, b: ScorerResult) -> bool:
@@ -142,25 +190,32 @@ def _files_differ_only_by_seed(a: ScorerResult, b: ScorerResult) -> bool:
 
 
 def _file_differs_only_by_seed(a: ScorerResult, b: ScorerResult, setting: str) -> bool:
-    """Returns whether a setting names one file in both results, or two seeds of one training."""
+    """Returns whether two results' files for a setting are equal, or differ only by a seed.
+
+    Two files differ only by a seed if they come from the same training, run with two seeds.
+    """
     hash_a = a.fingerprint.files.get(setting)
     hash_b = b.fingerprint.files.get(setting)
     if hash_a == hash_b:
         return True
     if hash_a is None or hash_b is None:
-        # An old study has no hash. If neither names a file, both read the published one.
+        # An old study stored no hash. If the user gave a path in neither study, then both used the
+        # scorer's default file, such as its authors' weights.
         return not (a.settings.get(setting) or b.settings.get(setting))
     if setting == "weights" and (a.recipe or b.recipe):
         return a.recipe is not None and b.recipe is not None and a.recipe.matches(b.recipe)
-    # If a file was made elsewhere, only a seed in its path can say that it is one of several.
+    # A file that fiqa_lab did not train has no recipe. The only evidence is then that both paths
+    # come from one template with a seed in it, such as "theirs/seed_${seed}.pt".
     template = a.path_templates.get(setting, "")
     return template == b.path_templates.get(setting) and bool(SEED_PLACEHOLDER.search(template))
 
 
 def _split_conflicting_files(results: RowResults, column_of: ColumnOf) -> list[RowResults]:
-    """Returns the results as one row, or as a row for each file if they cannot all be seeds.
+    """Returns the results as one row or, if two of their files conflict, as a row for each file.
 
-    They cannot if two files have the same seeds, and yet give different results in one column.
+    The results appear to come from one training with different seeds, so equal seeds should give
+    equal values. Two files conflict if they have the same seeds and yet give different values in
+    one column. The files then differ in something that was not recorded.
     """
 
     def file_hashes(result: ScorerResult) -> str:
@@ -176,10 +231,13 @@ def _split_conflicting_files(results: RowResults, column_of: ColumnOf) -> list[R
 def _join_across_datasets(
     rows: list[RowResults], key: Callable[[RowResults], Hashable], column_of: ColumnOf
 ) -> list[RowResults]:
-    """Joins the rows that share a key, since they are one scorer with a file for each data set.
+    """Joins the rows that belong to one scorer with a separate file for each data set.
 
-    If two of those rows have results on the same data set, they are different scorers, and none of
-    the rows with that key are joined.
+    For example, a row from ``scores/lfw.csv`` and a row from ``scores/cfp.csv`` become one row.
+
+    Args:
+        key: Gives equal values for the rows that may be joined. If two such rows have results on
+            the same data set, they are different scorers, and no row with that key is joined.
     """
     joined = []
     for candidates in group_by(rows, key):
@@ -194,31 +252,41 @@ def _join_across_datasets(
 
 
 def _per_dataset_path_key(row: RowResults) -> Hashable:
-    """Returns a key that rows share only if their files have one path with ``${dataset.name}``."""
+    """Returns a key for joining rows whose files come from one template with ``${dataset.name}``.
+
+    An example of such a template is ``runs/${dataset.name}/model.ckpt``.
+    """
     templates = list(row[0].path_templates.values())
     if any(DATASET_PLACEHOLDER in template for template in templates):
         return (row[0].about["name"], *templates)
-    return id(row)
+    return id(row)  # a unique key, so this row is joined to no other
 
 
 def _score_file_key(row: RowResults) -> Hashable:
-    """Returns a key that rows share only if they are files of scores under one scorer's name."""
-    return row[0].about["name"] if row[0].is_third_party else id(row)
+    """Returns a key for joining rows whose scores were imported from files under the same name."""
+    if row[0].is_third_party:  # another tool computed its scores
+        return row[0].about["name"]
+    return id(row)  # a unique key, so this row is joined to no other
 
 
-def _label_details(result: ScorerResult, inputs: _ChosenInputs) -> list[Settings]:
-    """Returns the facts by which a label can tell a row from others, the most informative first."""
+def _label_details(result: ScorerResult, inputs: _NonDefaultInputs) -> list[Settings]:
+    """Returns the facts that a row's label may show, as dictionaries in order of preference.
+
+    A label shows only the facts in which the rows differ. It draws on a later dictionary only if
+    the earlier ones leave two rows with the same label.
+    """
     paths = [result.settings.get(setting) for setting in MAIN_FILE_SETTINGS]
     path = next((path for path in paths if path), None)
     template = next(iter(result.path_templates.values()), None)
     scorer_settings = {
-        "variant_of": result.fingerprint.name,
+        "variant_of": result.fingerprint.name,  # the scorer's own name, if the user renamed it
         **result.fingerprint.without("seed").settings,
-        "recognizer": inputs.recognizer(result),
-        "aligner": inputs.aligner(result),
+        "recognizer": inputs.recognizer_label(result),
+        "aligner": inputs.aligner_label(result),
         "from": short_path(template or path),
     }
 
+    # A recipe from an old release has no record of its settings, and at most a hash of its data.
     training_settings = {}
     data_hash = None
     if result.recipe and result.recipe.record:
@@ -228,7 +296,8 @@ def _label_details(result: ScorerResult, inputs: _ChosenInputs) -> list[Settings
     elif result.recipe:
         data_hash = result.recipe.data
 
-    recognizer_settings = result.study.settings_of(f"recognizer.{inputs.recognizer(result)}")
+    # This is empty for the default recogniser, whose label is no recogniser's name.
+    recognizer_settings = result.study.settings_of(f"recognizer.{inputs.recognizer_label(result)}")
     input_settings = dict(result.crop_settings or {}) | recognizer_settings
 
     fingerprints = result.fingerprint.flat() | _recognizer_fingerprint(result).flat()
@@ -242,6 +311,6 @@ def _label_details(result: ScorerResult, inputs: _ChosenInputs) -> list[Settings
         training_settings,
         input_settings,
         {"training data": data_hash[:HASH_LENGTH_IN_LABEL] if data_hash else None},
-        {"from": short_path(path)},
+        {"from": short_path(path)},  # the actual path, for rows that share a template
         file_hashes,
     ]

@@ -1,7 +1,12 @@
-"""Writes a paper's table as LaTeX and as Markdown.
+"""Writes a paper's table of results as LaTeX and as Markdown.
 
-The names in the table come from users, so they are escaped: whatever a name holds, it is printed
-as text and never run as a command.
+A row is a scorer (a face quality method), and a column is a data set with a recogniser (a face
+recognition network). The ``TableLayout`` holds the text of every cell. It has either one section of
+rows, or a titled section for each recogniser. A "third party" row holds scores that another tool
+computed. ``with_intervals`` says whether each cell also gives its confidence interval.
+
+The names in the table come from users, so they are escaped: whatever a name holds, it is printed as
+text and never run as a command.
 """
 
 import re
@@ -49,7 +54,7 @@ GREEK_WITH_CAPITALS = "γδθλξπσυφψω"
 #: The LaTeX for each character that pdfLaTeX would run, misprint or refuse in its default font.
 LATEX_ESCAPES = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
-    # These have a meaning after a line break or beside each other, which braces prevent.
+    # Braces keep these from joining what comes before: "\\[" starts an option, and "--" is a dash.
     **{character: f"{{{character}}}" for character in "[]*-`"},
     **{letter: f"$\\{name}$" for letter, name in GREEK_NAMES.items()},
     **{letter.upper(): f"$\\{GREEK_NAMES[letter].title()}$" for letter in GREEK_WITH_CAPITALS},
@@ -95,6 +100,7 @@ def escape_latex(text: str) -> str:
 
 
 def _escape_latex_character(character: str) -> str:
+    """Returns the LaTeX for one character: its escape, itself, or the macro for a missing one."""
     if character.isspace():
         return " "
     if character in LATEX_ESCAPES:
@@ -167,7 +173,10 @@ def _latex_row(cells: list[str]) -> str:
 
 
 def _latex_headings(headings: list[ColumnHeading]) -> list[str]:
-    """Returns the lines of the headings. A data set spans its recognisers, with a rule between."""
+    """Returns the LaTeX lines of the headings: the data sets, and below them any recognisers.
+
+    A data set with several recognisers is written once, across their columns, above a short rule.
+    """
     upper_cells = ["Scorer"]
     rules = []
     first_column = 2  # LaTeX counts from 1, and the scorers stand in the first column
@@ -188,6 +197,7 @@ def _latex_headings(headings: list[ColumnHeading]) -> list[str]:
 
 
 def _latex_cell(cell: CellText, with_interval: bool) -> str:
+    """Returns a cell's value (bold if best, with a dagger if tied), spread and interval."""
     text = "--" if cell.value == MISSING else cell.value
     if cell.is_best:
         text = f"\\textbf{{{text}}}"
@@ -230,6 +240,7 @@ def markdown_table(layout: TableLayout, with_intervals: bool) -> str:
 
 
 def _markdown_cell(cell: CellText, with_interval: bool) -> str:
+    """Returns a cell's value (bold if best, with a dagger if tied), spread and interval."""
     text = f"**{cell.value}**" if cell.is_best else cell.value
     if cell.is_tied:
         text += TIE_MARK
