@@ -1,17 +1,23 @@
 """The sentences, tables, charts and MLflow metrics that only the alignment study has.
 
-That study (after Onaran et al.) scores each face twice with each detector: aligned, which means
-warped so that the eyes, nose and mouth lie at standard positions, and merely cropped. Its table
-``alignment`` has a row for each recogniser, detector, scorer (quality method) and group of people:
+That study (after Onaran et al.) asks how much a scorer (a face quality method) depends on the way
+that a face is cut out. A detector finds each face, which is then scored twice: aligned, which means
+warped so that the eyes, nose and mouth lie at standard positions, and merely cropped. This is
+repeated for each recogniser (face recognition network), as some scorers use its output.
 
-- ``difference`` is the mean aligned score less the mean cropped score, so a positive value is a
-  fall. ``shift_sd`` is the same in standard deviations.
-- ``spearman`` is the rank correlation of the two scores, which is 1 if the faces keep their order.
-- ``flipped`` is the share of the decisions to accept or reject that change.
-- ``steadiest`` names the scorer with the highest rank correlation, and ``p_value`` tests this row's
-  scorer against that one. ``steadiest`` is empty in the rows that take no part in this ranking.
+The study's table ``alignment`` has a row for each recogniser, detector, scorer and group of people.
+The rows about everyone have ``attribute == "all"``. Its main columns are:
 
-Its table ``sweep`` has ``shift_sd`` and ``spearman`` for faces that were misaligned on purpose.
+- ``difference``: the mean aligned score minus the mean cropped score, so a positive value is a
+  fall. ``shift_sd`` is that fall in standard deviations.
+- ``spearman``: the rank correlation of the two scores, which is 1 if the faces keep their order.
+- ``flipped``: the share of faces that pass a quality threshold in one form, but not in the other.
+- ``steadiest``: the name of the scorer with the highest rank correlation. It is empty for scorers
+  that do not compete for this, such as random scores, which never look at the face.
+- ``p_value``: tests whether this row's rank correlation differs from the steadiest scorer's.
+
+For the table ``sweep``, aligned faces are shifted, turned or otherwise misaligned on purpose, by
+growing amounts. It gives ``shift_sd`` and ``spearman`` for each kind (``fault``) and ``amount``.
 """
 
 from collections.abc import Iterable, Iterator
@@ -48,7 +54,7 @@ MAX_DENSITY_SAMPLE = 20_000
 
 
 def _ranked_rows(rows: pd.DataFrame) -> pd.DataFrame:
-    """Returns the first recogniser's rows that take part in the ranking by rank correlation."""
+    """Returns the rows of the scorers that compete to be steadiest, for the first recogniser."""
     rows = where(rows, recognizer=rows["recognizer"].iloc[0])
     return rows[rows["steadiest"].fillna("") != ""]
 
@@ -66,7 +72,11 @@ def cropping_sentences(results: Results) -> Iterator[str]:
 
 
 def _steadiest_scorer_text(detector: str, rows: pd.DataFrame) -> str:
-    """Returns how cropping affects the steadiest scorer, and which others it affects more."""
+    """Returns how cropping affects the steadiest scorer, and which others it affects more.
+
+    Args:
+        rows: This detector's rows of the table ``alignment``, one for each scorer.
+    """
     best = where(rows, scorer=rows["steadiest"].iloc[0]).iloc[0]
     direction = "falls" if best["shift_sd"] > 0 else "rises"
     text = (
@@ -136,14 +146,18 @@ def mean_scores_table(alignment: pd.DataFrame, groups: Iterable[str]) -> pd.Data
 
 def alignment_tables(results: Results) -> Iterator[DisplayTable]:
     """Yields two tables for each recogniser: the changes that cropping makes, and mean scores."""
-    system = SystemResults.all_of(results)[0]  # any system knows the groups' sizes
+    # The groups' sizes are the same with any recogniser and detector, so the first will do. They
+    # are in the table "verification".
+    system = SystemResults.all_of(results)[0]
     counted = system.rows("verification")
     counted_groups = set(zip(counted["attribute"], counted["group"], strict=True))
+    # For each attribute, such as sex, the note says how many images have no label.
     note = " ".join(
         system.coverage_note(attribute, list(counted["group"])) for attribute in system.attributes
     )
 
     def label(attribute: str, group: str) -> str:
+        """Returns a group's name, with its number of people if that is known."""
         has_size = (attribute, group) in counted_groups
         return system.group_label(attribute, group) if has_size else group
 
@@ -178,6 +192,7 @@ def rank_correlation_chart(results: Results) -> Iterator[Chart]:
 
 def _draw_rank_correlations(rows: pd.DataFrame, ax: Axes) -> None:
     """Draws each scorer's rank correlation as a dot at the end of a line from zero."""
+    # The dot plot takes (value, low, high), so an "interval" from 0 to the value draws the line.
     stems = np.column_stack([rows["spearman"], np.zeros(len(rows)), rows["spearman"]])
     draw_dot_plot(ax, scorer_tick_labels(rows["scorer"]), stems)
     ax.set_xlabel("Rank correlation")
@@ -187,9 +202,9 @@ def _draw_rank_correlations(rows: pd.DataFrame, ax: Axes) -> None:
 def density_charts(results: Results) -> Iterator[Chart]:
     """Yields, for each recogniser, the distributions of the aligned and the cropped scores.
 
-    Only the images whose face every aligner found are counted.
+    Only the images in which every detector found a face are counted.
     """
-    if "scores" not in results.tables:  # a copy for sharing has no row for each image
+    if "scores" not in results.tables:  # removed from results that are meant for sharing
         return
     for recognizer, rows in results.tables["alignment"].groupby("recognizer", sort=False):
         scores = results.where("scores", recognizer=recognizer)
@@ -213,7 +228,11 @@ def density_charts(results: Results) -> Iterator[Chart]:
 
 
 def _draw_densities(rows: pd.DataFrame, styles: dict[str, LineStyle], ax: Axes) -> None:
-    """Draws the distribution of one scorer's scores under each aligner in ``styles``."""
+    """Draws the distribution of one scorer's scores for each way of cutting out the face.
+
+    Args:
+        styles: A line style by the name of each such way, such as ``mtcnn`` and ``mtcnn_crop``.
+    """
     for aligner, style in styles.items():
         scores = where(rows, aligner=aligner)["score"]
         if scores.nunique() > 1:

@@ -1,4 +1,8 @@
-"""Keeps the best frames of the faces in videos, for a contact sheet and for ``save_frames``."""
+"""Keeps the best frames that the command ``score`` finds in videos.
+
+They are needed for the contact sheet (one picture of many faces, in order of quality), and for the
+option ``save_frames``, which saves each as an image file.
+"""
 
 from pathlib import Path
 
@@ -18,16 +22,17 @@ from fiqa_lab.store.outputs import MARKERS
 class KeptFrames:
     """The best frames of each track, which is one face followed through a video.
 
-    A video is read only once. So as each best frame passes, its face is cropped for the contact
-    sheet, and the whole frame is saved.
+    A video is decoded only once, and whole frames are too large to hold on to. So each best frame
+    is passed to ``keep`` while its pixels are at hand. Its face is cropped for the contact sheet,
+    and the frame is saved.
 
     Args:
-        assessor: Crops the faces.
+        assessor: The object that scores the faces. Its ``aligner`` crops them.
         inputs: The images and videos that are being scored.
         folder: Where to save the frames, if anywhere.
 
     Attributes:
-        results: The assessment of each frame that was kept.
+        results: The score and the face's position for each frame that was kept.
     """
 
     def __init__(self, assessor: BaseAssessor, inputs: ScoreInputs, folder: Path | None) -> None:
@@ -47,7 +52,11 @@ class KeptFrames:
             Image.fromarray(pixels).save(path, compress_level=1)
 
     def crop(self, result: Assessment, size: int) -> np.ndarray:
-        """Returns the face of a kept frame, or of a still image, which is read again for it."""
+        """Returns a result's face as RGB pixels, for the contact sheet.
+
+        A video frame's face was cropped by ``keep``, at ``FACE_SIZE``. For a still image, the file
+        is read again, and the face is cropped to ``size`` pixels a side.
+        """
         if id(result) in self._crops:
             return self._crops[id(result)]
         assert self.inputs.dataset.read
@@ -63,10 +72,10 @@ class KeptFrames:
 
 
 def _file_name(result: Assessment) -> str:
-    """Returns the relative path under which a frame is saved, which begins with its video's.
+    """Returns the relative path for a saved frame, as in ``clips/a.mp4_track0_frame12.png``.
 
-    A video's path may be absolute, or hold ``..``. Its root is dropped and each ``..`` becomes
-    ``up``, so that the frame cannot land outside the folder.
+    It begins with the video's path, which may be absolute, or hold ``..``. The root is dropped and
+    each ``..`` becomes ``up``, so that the frame cannot land outside the folder.
     """
     video = Path(result.image)
     parts = video.relative_to(video.anchor).parts

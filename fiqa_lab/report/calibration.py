@@ -1,7 +1,13 @@
 """Prints what the command ``calibrate`` found: a quality threshold, and its effect on each group.
 
-A calibration is a quality threshold that is stored with its scorer (quality method). The FNMR is
-the share of mated pairs, which are two images of one person, that the recogniser fails to match.
+A scorer (a face quality method) rates each image, and the images below the threshold are discarded.
+The user gives a ``target``: either a share of images to ``discard``, or an ``fnmr`` to reach. FNMR
+is the share of mated pairs (two images of one person) that the recogniser (the face recognition
+network) fails to match.
+
+A ``Calibration`` holds the threshold that was chosen, and its ``effects``: a first row about
+everyone, and then a row for each group of people, such as women. An image has "failed" if it has no
+face or no score.
 """
 
 import pandas as pd
@@ -31,14 +37,15 @@ def print_calibration(calibration: Calibration) -> None:
 
 
 def _threshold_summary(calibration: Calibration, everyone: pd.Series) -> str:
-    """Returns the threshold and the share that it discards, given its effects on everyone."""
+    """Returns a few sentences on the threshold, and on the share of all images that it discards."""
     text = (
         f"Accept a face when {calibration.scorer.name} is at least {calibration.threshold:.6g}. "
         f"That discards {everyone['discard']:.1%} of these {everyone['images']:,} images"
     )
     if everyone["failed"]:
         text += f", including the {everyone['failed_share']:.1%} without a face or a score"
-    # If the threshold falls short of its target by a whole image or more, tied scores are why.
+    # A threshold cannot separate images with equal scores. If it discards at least one image fewer
+    # than the target asks for, such a tie is the reason.
     target_share = calibration.target.get("discard", 0)
     if target_share - everyone["discard"] >= 1 / everyone["images"]:
         text += f". Equal scores leave together, and the next step would pass {target_share:.1%}"
@@ -48,6 +55,8 @@ def _threshold_summary(calibration: Calibration, everyone: pd.Series) -> str:
 def _print_fnmr(calibration: Calibration, effects: pd.DataFrame) -> None:
     """Prints each group's FNMR before and after the images below the threshold are discarded."""
     text = f"The FNMR of {calibration.recognizer}, at similarity {calibration.match_threshold:.3f}"
+    # A threshold that was tuned for an FNMR would look too good on the people it was tuned on, so
+    # the FNMR was then measured by ten-fold cross-validation.
     if "fnmr" in calibration.target:
         text += ", with each tenth of the people judged at the threshold that the others chose"
     print_wrapped(f"{text}:")

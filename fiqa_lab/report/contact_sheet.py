@@ -31,7 +31,8 @@ def draw_contact_sheet(
 ) -> None:
     """Saves a picture of the faces from best to worst, each with its score, name and faults.
 
-    Faces without a score are left out. At most ``MAX_FACES`` are shown, evenly spaced in rank.
+    Faults are the reasons for a low score, such as blur. Faces without a score are left out. At
+    most ``MAX_FACES`` are shown, evenly spaced in rank.
 
     Args:
         crop_of: Given a result and a side in pixels, returns its face as ``[side, side, 3]`` RGB.

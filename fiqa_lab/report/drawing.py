@@ -72,12 +72,12 @@ HISTOGRAM_BINS = 40
 def label_as_percent(*axes: Axis) -> None:
     """Labels the ticks of each axis as percentages, so that 0.2 reads "20%"."""
     for axis in axes:
-        # Rounding removes floating-point noise, and adding 0 turns -0.0 into 0.0.
+        # Rounding removes floating-point noise. Adding 0 turns -0.0 into 0.0, to avoid "-0%".
         axis.set_major_formatter(lambda value, _: f"{round(100 * value, 9) + 0:g}%")
 
 
 def scorer_tick_labels(names: Iterable[str]) -> list[str]:
-    """Returns the names of scorers, shortened to fit beside an axis."""
+    """Returns the names of scorers (face quality methods), shortened to fit beside an axis."""
     return [shorten_middle(name, MAX_SCORER_NAME) for name in names]
 
 
@@ -177,7 +177,7 @@ def saved_figure(
         path.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path, dpi=PNG_DPI)
         if also_as_vector:
-            figure.set_layout_engine("none")  # keeps the layout, which took most of the time
+            figure.set_layout_engine("none")  # reuses the PNG's layout, which is slow to compute
             save_vector(figure, path, VECTOR_FORMATS)
 
 
@@ -190,7 +190,7 @@ def add_legend(figure: Figure, legend: dict[str, LineStyle], **settings: object)
 
 
 def save_vector(figure: Figure, path: Path, suffixes: Iterable[str]) -> None:
-    """Saves the figure once for each of the suffixes (``pdf``, ``svg``), in place of the path's.
+    """Saves the figure once for each suffix (``pdf``, ``svg``), which replaces that of ``path``.
 
     The files hold no date, so the same figure always gives the same bytes.
     """
@@ -212,8 +212,11 @@ def svg_data_uri(figure: Figure) -> str:
 
 @cache
 def _legend_sample(style_items: tuple[tuple[str, object], ...]) -> str:
-    """Returns the ``data:`` address of a short line in the given style, with one marker."""
-    style = dict(style_items) | {"markevery": [1]}
+    """Returns the ``data:`` address of a short line in the given style, with one marker.
+
+    The style comes as ``tuple(style.items())``, because the cache cannot hash a dictionary.
+    """
+    style = dict(style_items) | {"markevery": [1]}  # only the middle point gets a marker
     with figure_style():
         figure = Figure(LEGEND_SAMPLE_SIZE)
         figure.add_artist(Line2D([0, 0.5, 1], [0.5, 0.5, 0.5], **style))
@@ -251,7 +254,8 @@ class Chart:
         legend: The style of each line, by its name.
         columns: The most panels side by side in the files.
         height: The height of one panel, in inches.
-        tick_text: Any names along the panels' axes, joined. They need a wider margin, and a font.
+        tick_text: If the panels have names as tick labels, all those names in one string. It is
+            not drawn. It serves to find fonts for the names, and to make the margins fit them.
     """
 
     name: str
@@ -266,7 +270,7 @@ class Chart:
     def save(self, folder: Path) -> None:
         """Saves the whole chart into the folder, as PNG and in the vector formats."""
         rows = math.ceil(len(self.panels) / self.columns)
-        columns = math.ceil(len(self.panels) / rows)
+        columns = math.ceil(len(self.panels) / rows)  # so 5 panels make 3 + 2, and not 4 + 1
         panel_titles = "".join(panel.title for panel in self.panels)
         with saved_figure(
             folder / f"{self.name}.png",
@@ -295,7 +299,7 @@ class Chart:
         with figure_style(self.tick_text + panel.title):
             if self.tick_text:
                 figure = Figure(size, layout="tight")
-            else:  # fixed margins take half the time
+            else:  # numeric ticks fit fixed margins, which halve the time to draw
                 figure = Figure(size)
                 figure.subplots_adjust(left=0.2, bottom=0.18, right=0.95, top=0.89)
             self._draw_panel(figure.subplots(), panel)
@@ -303,12 +307,13 @@ class Chart:
 
     def _draw_panel(self, ax: Axes, panel: Panel) -> None:
         panel.draw(ax)
+        # Names push the axes to the right, where a centred title could run off the picture.
         position = "right" if self.tick_text else "center"
         ax.set_title(shorten_middle(panel.title, MAX_PANEL_TITLE), loc=position)
 
 
 def save_label_histogram(values: np.ndarray, title: str, path: Path) -> None:
-    """Saves a histogram of training labels, one for each image. Undefined labels are left out."""
+    """Saves a histogram of the quality values that a model is trained to predict, without NaNs."""
     with saved_figure(path, title, rows=1, columns=1) as axes:
         ax = axes[0, 0]
         ax.hist(values[np.isfinite(values)], HISTOGRAM_BINS, color=COLOURS[0])

@@ -1,8 +1,13 @@
 """The parts of a study's report that show faces. A report for sharing goes without them.
 
-They need the images, so unlike the rest of a report they are made from the running study, and not
-from its stored tables. An aligner finds a face and crops it, and a scorer rates its quality. A
-system is a recogniser with an aligner, and holds each scorer's ``Rating`` of all the images.
+They need the images, so unlike the rest of a report they are made from the running study (one run
+of ``eval``), and not from its stored tables.
+
+An aligner finds a face and crops it, and a scorer rates its quality. Some scorers compute their
+score from the output of a recogniser (a face recognition network). A ``System`` is one recogniser
+with one aligner. Its ``ratings`` hold, for each scorer, the score of every image, and perhaps its
+``reasons``: the faults, such as blur, that the scorer found. The ``Pipeline`` loads the
+photographs.
 """
 
 import io
@@ -51,17 +56,18 @@ class Portrait:
 
 
 class BestAndWorst(NamedTuple):
-    """The faces that one scorer rates highest and lowest, each led by the most extreme."""
+    """One scorer's best faces, from the highest score down, and its worst, from the lowest up."""
 
     best: list[Portrait]
     worst: list[Portrait]
 
 
 def best_and_worst_faces(study: Study) -> dict[str, BestAndWorst]:
-    """Returns each scorer's best and worst faces under the study's first aligner, by a title.
+    """Returns each scorer's best and worst faces, with the study's first aligner, by a title.
 
-    A scorer that reads a recogniser has an entry for each one. A scorer that names no faults is
-    shown with those of the first scorer that does.
+    The title is the scorer's name. A scorer that uses a recogniser's output is listed once for each
+    recogniser, as in ``norm, probing arcface``. Most scorers name no faults, so their faces are
+    captioned with the faults from the first scorer that does.
     """
     pipeline = study.pipeline
     first_aligner = study.systems[0].aligner
@@ -71,10 +77,10 @@ def best_and_worst_faces(study: Study) -> dict[str, BestAndWorst]:
             continue
         fallback_reasons = _first_reasons(system, len(pipeline.photos.names))
         for scorer, rating in system.ratings.items():
-            recognizer = rating.input_columns[
-                "probe"
-            ]  # the recogniser that the scorer reads, if any
+            # "probe" names the recogniser whose output the scorer uses, if any.
+            recognizer = rating.input_columns["probe"]
             title = f"{scorer}, probing {recognizer}" if recognizer else scorer
+            # A scorer without an aligner never saw a crop, so there is no face to show.
             if rating.aligner and title not in faces_by_title:
                 reasons = fallback_reasons if rating.reasons is None else rating.reasons
                 scores = rating.scores.values
@@ -93,7 +99,12 @@ def _first_reasons(system: System, image_count: int) -> np.ndarray:
 def _best_and_worst(
     pipeline: Pipeline, aligner: Aligner, scores: np.ndarray, reasons: np.ndarray
 ) -> BestAndWorst:
-    """Returns the extreme faces, given each image's score and its faults joined by semicolons."""
+    """Returns the faces with the highest and the lowest scores.
+
+    Args:
+        scores: Each image's score, or NaN.
+        reasons: Each image's faults as one string, such as ``"blur;low_resolution"``.
+    """
 
     def portrait(row: int) -> Portrait:
         file = io.BytesIO()
@@ -112,7 +123,7 @@ def _best_and_worst(
 
 
 def _face_crop(pipeline: Pipeline, aligner: Aligner, row: int) -> np.ndarray:
-    """Returns the main face of the photograph with this index, as ``[SIZE, SIZE, 3]`` RGB."""
+    """Returns the main face of photograph number ``row``, as ``[FACE_SIZE, FACE_SIZE, 3]`` RGB."""
     photo = pipeline.photos.load(row)
     face = pipeline.detect(aligner).faces(row)[0]
     return aligner.crop(photo, face, FACE_SIZE)
@@ -121,7 +132,7 @@ def _face_crop(pipeline: Pipeline, aligner: Aligner, row: int) -> np.ndarray:
 def save_gallery(study: Study, title: str, out: Path) -> Path | None:
     """Saves a figure of a few random photographs, each beside its crops and their scores.
 
-    The figure follows one in the paper behind the alignment study (Onaran et al.).
+    It shows how the aligners differ, like a figure in Onaran et al.'s paper on alignment.
 
     Returns:
         The path of the PNG file below ``out``. ``None`` if this kind of study has no gallery, or if
@@ -154,6 +165,7 @@ def _draw_gallery_row(
     """Draws one photograph on the first axes, and each system's crop and scores on the others."""
     axes[0].imshow(pipeline.photos.load(row))
     for ax, system in zip(axes[1:], systems, strict=True):
+        # ``system.aligner`` is only a name, so the object is taken from one of the ratings.
         aligner = next(rating.aligner for rating in system.ratings.values() if rating.aligner)
         ax.imshow(_face_crop(pipeline, aligner, row))
         scores = [

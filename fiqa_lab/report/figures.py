@@ -1,16 +1,23 @@
-"""The charts that every study's report has.
+"""The charts that the report on every study (one run of ``eval``) has.
 
-Each public ``*_chart`` function yields nothing when it has nothing to draw. The terms are:
+A study tests scorers (face quality methods) by discarding, or rejecting, the images that each rates
+worst. It measures how far recognition errors fall, and whose images are discarded. The terms are:
 
-- A system is a recogniser with an aligner, and a scorer is a quality method.
-- FNMR is the share of pairs of one person that the recogniser rejects, and FMR is the share of
-  pairs of two people that it accepts.
-- An error-versus-reject curve (ERC) plots the FNMR against the share that a scorer has discarded,
-  worst first. A convention is one way to compute that curve.
-- AUC_N is the curve's mean height up to a limit, over its height at the start. So 1 is no help, and
-  1 - AUC_N is the scorer's gain.
+- A system is a recogniser (a face recognition network) with an aligner (which crops the faces).
+  ``system.rows(NAME)`` gives its rows of one of the study's tables.
+- The recogniser accepts two faces as one person if their similarity reaches its match threshold.
+  FNMR is the share of pairs of one person that it fails to accept, and FMR is the share of pairs of
+  two people that it accepts.
+- An error curve (ERC) plots the FNMR against the share that a scorer has discarded. Its convention
+  (``fixed``, ``refit`` or ``images``) is the way in which it was computed.
+- AUC_N is the curve's mean height up to a limit on that share, divided by its height at the start.
+  So 1 is no help, and 1 - AUC_N is the scorer's gain.
 - An attribute (sex) divides people into groups (female). The attribute ``all`` means everyone.
-- The verdict ``SIGNIFICANT`` means statistically significant.
+- A gap is a difference in how often groups are rejected. Its ``ratio`` is one group's share of
+  rejected images divided by the other groups' share. Its verdict is ``SIGNIFICANT`` if chance does
+  not explain it.
+
+The public chart functions are generators, so that they can yield nothing if there is no data.
 """
 
 from collections.abc import Iterator
@@ -57,6 +64,7 @@ RATE_WITHOUT_ERRORS = 0.01
 
 def curve_of(points: pd.DataFrame) -> Curve:
     """Returns the error curve that these rows of a study's table ``erc`` describe."""
+    # Under the convention "fixed" the curve is a staircase. Otherwise lines join its points.
     has_steps = points["convention"].iloc[0] == "fixed"
     return Curve(points["discard"].to_numpy(float), points["fnmr"].to_numpy(float), has_steps)
 
@@ -72,7 +80,7 @@ def _chart_title(system: SystemResults) -> str:
 
 
 def overview_chart(system: SystemResults) -> Iterator[Chart]:
-    """Yields the chart under the answer: how much each scorer helps, and whom it rejects most."""
+    """Yields the report's first chart: how much each scorer helps, and whom it rejects most."""
     panels = []
     captions = ["A line is the range that the data allow; a full dot is a shown result."]
     tick_labels = list(system.ranking["scorer"])
@@ -85,7 +93,7 @@ def overview_chart(system: SystemResults) -> Iterator[Chart]:
     if not tested_gaps.empty:
         gaps = _clearest_gap_of_each_scorer(system, tested_gaps)
         labels = _gap_labels(gaps)
-        margin = system.results.about["margin"]
+        margin = system.results.about["margin"]  # ratios up to this, such as 1.25, count as equal
         panels.append(Panel("Whom each rejects most", partial(_draw_ratios, labels, gaps, margin)))
         captions += _ratio_captions(system, margin)
         tick_labels += labels
@@ -103,7 +111,11 @@ def overview_chart(system: SystemResults) -> Iterator[Chart]:
 
 
 def _clearest_gap_of_each_scorer(system: SystemResults, gaps: pd.DataFrame) -> pd.DataFrame:
-    """Returns each scorer's row of ``gaps`` with the highest lower bound, the best scorer first."""
+    """Returns each scorer's row of ``gaps`` for the group that it most surely rejects too often.
+
+    That is the row in which the ratio's confidence interval starts highest. The rows are returned
+    in order of the scorers' AUC_N, the best first.
+    """
     gaps = gaps.assign(is_significant=gaps["verdict"] == SIGNIFICANT)
     gaps = gaps.sort_values(["ratio_low", "is_significant"], ascending=False)
     gaps = gaps.drop_duplicates("scorer").set_index("scorer")
@@ -112,7 +124,7 @@ def _clearest_gap_of_each_scorer(system: SystemResults, gaps: pd.DataFrame) -> p
 
 
 def _gap_labels(gaps: pd.DataFrame) -> list[str]:
-    """Returns each row's scorer, above its group and the group's number of people."""
+    """Returns a two-line label for each gap: the scorer, and then a group, as "female (120)"."""
     scorers = scorer_tick_labels(gaps["scorer"])
     return [
         f"{scorer}\n{shorten_middle(str(gap.group), MAX_GROUP_NAME)} ({gap.people:,})"
@@ -129,7 +141,7 @@ def _ratio_captions(system: SystemResults, margin: float) -> Iterator[str]:
     )
     for attribute in system.attributes:
         yield system.coverage_note(attribute, system.large_groups(attribute))
-    # A copy for sharing may hide groups, or withhold their ratios.
+    # Results that were anonymised for sharing may lack some groups, or their ratios.
     if system.attributes_with_hidden_groups or system.results.about.get("without_comparisons"):
         yield "Only groups whose ratio this copy gives are considered."
 
@@ -151,6 +163,7 @@ def _draw_ratios(labels: list[str], gaps: pd.DataFrame, margin: float, ax: Axes)
     Args:
         margin: The greatest ratio that counts as equal treatment. It is drawn as a grey band.
     """
+    # A missing value is unbounded, as when the other groups have no rejections.
     ratios = gaps[["ratio", "ratio_low", "ratio_high"]].fillna(np.inf).to_numpy(float)
     ratios = ratios.clip(1 / MAX_RATIO, MAX_RATIO)
     ax.axvspan(1 / margin, margin, color="#e9edf0", zorder=0)
@@ -201,6 +214,7 @@ class _DrawnGroup(NamedTuple):
 
 def _groups_to_draw(system: SystemResults, rows: pd.DataFrame) -> list[_DrawnGroup]:
     """Splits the rows by group, and returns the largest groups in the study's order."""
+    # The table "verification" has each group's number of people.
     sizes = system.rows("verification").merge(rows[["attribute", "group"]].drop_duplicates())
     largest = sizes.nlargest(MAX_GROUPS_DRAWN, "people").sort_index()
     groups = []
@@ -217,6 +231,7 @@ def _undrawn_groups_note(
     system: SystemResults, attributes: list[str], drawn: list[_DrawnGroup]
 ) -> str:
     """Returns a note on which groups of these attributes have no panel, and why."""
+    # The note reads "Left out, for REASON". A full chart may have had no room for more groups.
     reason = "too little data" if len(drawn) < MAX_GROUPS_DRAWN else "room, or for too little data"
     notes = []
     for attribute in attributes:
@@ -275,9 +290,10 @@ def _highest_drawn_fnmr(points: pd.DataFrame) -> float:
 
 
 def discarded_chart(system: SystemResults, attribute: str) -> Iterator[Chart]:
-    """Yields the chart of each group's share of discarded images against everyone's share.
+    """Yields the chart that plots each group's share of discarded images against the overall share.
 
-    It has a panel for each scorer, and a line for each large group of the attribute.
+    It has a panel for each scorer, and a line for each of the attribute's groups that has enough
+    people. A group above the diagonal loses more of its images than the average.
     """
     groups = system.large_groups(attribute)
     styles = styles_in_order(groups)
@@ -311,9 +327,10 @@ def discarded_chart(system: SystemResults, attribute: str) -> Iterator[Chart]:
 
 
 def common_threshold_chart(system: SystemResults, attribute: str) -> Iterator[Chart]:
-    """Yields the chart of each group's FNMR and FMR when all groups share the same thresholds.
+    """Yields the chart of each group's FNMR and FMR as more and more images are discarded.
 
-    That is what a deployment would see, whereas an error curve gives each group its own thresholds.
+    Here all groups share one match threshold and one quality threshold, as they would in real use.
+    The error curves differ in that they set both thresholds for each group separately.
     """
     rows = system.rows("fairness").dropna(subset=["discard", "value"])
     is_large = rows["group"].isin(system.large_groups(attribute))
@@ -327,6 +344,7 @@ def common_threshold_chart(system: SystemResults, attribute: str) -> Iterator[Ch
 
     def draw(group_rows: pd.DataFrame, measure: str, ax: Axes) -> None:
         for scorer, points in where(group_rows, measure=measure).groupby("scorer", sort=False):
+            # "achieved" is the share of all images that the quality threshold discards.
             ax.plot(points["achieved"], points["value"], **styles[str(scorer)])
         highest = where(rows, measure=measure)["value"].max()
         top = HEADROOM * highest if highest else RATE_WITHOUT_ERRORS

@@ -1,8 +1,17 @@
 """Works out how much of a gap between groups is explained by faults in the photographs.
 
-A gap is the amount by which one group's share of rejected images exceeds the other groups'. A
-study's table ``reasons`` counts the rejected images by their first fault, such as blur, or under
-``NO_REASON`` if no fault was found. So a gap can be split into one excess for each reason.
+A scorer (a face quality method) rejects the images that it rates below a threshold. A gap is the
+amount by which one group's share of rejected images exceeds the other groups' share. The table
+``reasons`` counts the rejected images by their worst fault, such as blur, or under ``NO_REASON`` if
+no fault was found. So a gap can be split into an excess for each reason::
+
+    Rejected    in all    blur    NO_REASON
+    the group   30%       20%     10%
+    the others  10%        5%      5%
+    excess      20%       15%      5%
+
+Here faults explain 15 of the gap's 20 points, which is a share of 0.75. ``system.rows(NAME)`` gives
+the rows of such a table, for one face recognition network.
 """
 
 from typing import NamedTuple
@@ -15,10 +24,10 @@ from fiqa_lab.studies.audit.reasons import FAILED, NO_REASON
 
 
 class GapCause(NamedTuple):
-    """The part of a gap that lies in photographs with a fault.
+    """How much of a gap is explained by faults in the photographs.
 
     Attributes:
-        share: That part, from 0 to 1.
+        share: The share of the gap that is explained, from 0 to 1.
         main_fault: The fault with the greatest excess, in words. Empty if nothing is known.
     """
 
@@ -38,10 +47,12 @@ def gap_cause(system: SystemResults, gap: GapRow) -> GapCause:
     reasons = system.rows("reasons", **keys)
     if reasons.empty or not is_rejected_more(gap):
         return UNKNOWN_CAUSE
+    # The attribute is the label that defines the groups, such as sex.
     if gap.attribute in system.attributes_with_hidden_groups or np.isnan(gap.rate_others):
         return _cause_against_everyone_else(system, gap)
     other_images = system.rows("gaps", **keys)["images"].sum() - gap.images
-    # With these weights, a sum of counts is the group's rate less the other groups' rate.
+    # A reason's excess is (the group's count / its images) - (the others' count / their images).
+    # These weights turn that into a sum over the rows, of which there is one for each group.
     weights = np.where(reasons["group"] == gap.group, 1 / gap.images, -1 / other_images)
     weighted = (reasons["rejected"] * weights).where(reasons["reason"] != NO_REASON, 0)
     excess = weighted.groupby(reasons["reason"]).sum()
@@ -49,14 +60,18 @@ def gap_cause(system: SystemResults, gap: GapRow) -> GapCause:
 
 
 def _threshold_keys(gap: GapRow) -> dict[str, object]:
-    """Returns the column values that select the rows at this gap's scorer and quality threshold."""
+    """Returns the column values that select the rows at this gap's scorer and quality threshold.
+
+    A threshold is known by the share that it is meant to ``discard``, and by what it was
+    ``set_by``.
+    """
     return {"scorer": gap.scorer, "discard": gap.discard, "set_by": gap.set_by}
 
 
 def _cause_against_everyone_else(system: SystemResults, gap: GapRow) -> GapCause:
-    """Returns a gap's cause in a copy for sharing, which hides some of the other groups.
+    """Returns a gap's cause from results that were anonymised by hiding some of the other groups.
 
-    The others' counts are then taken as everyone's counts less the group's.
+    The others' counts are then worked out as everyone's counts minus this group's counts.
     """
 
     def counts_by_reason(**values: object) -> pd.Series:
@@ -74,6 +89,12 @@ def _cause_against_everyone_else(system: SystemResults, gap: GapRow) -> GapCause
 
 
 def _cause_from_excess(excess: pd.Series, gap_size: float) -> GapCause:
-    """Returns the cause, given the group's excess rate of rejection by fault, and in total."""
+    """Returns the share of a gap that faults explain, and the main fault.
+
+    Args:
+        excess: For each reason, the group's rate of rejection minus the others' rate. The value for
+            ``NO_REASON`` must be 0.
+        gap_size: The same difference for all rejections together.
+    """
     main_fault = str(excess.idxmax()).replace(FAILED, "no face found").replace("_", " ")
     return GapCause(float(np.clip(excess.sum() / gap_size, 0, 1)), main_fault)

@@ -1,16 +1,23 @@
-"""The report's tables on how each scorer (quality method) treats groups of people.
+"""The report's tables on how each scorer (a face quality method) treats groups of people.
 
-An attribute is a column of labels, such as sex, and a group is one of its values. A system is a
-recogniser with an aligner. A function yields no table when it has nothing to show. The terms are:
+A scorer rejects, or discards, the images that it rates below a quality threshold. A function here
+yields no table when it has nothing to show. The terms are:
 
-- A gap is a difference between one group's share of rejected images and the other groups'. A trend
-  is a steady change of that share along ordered groups, such as age bands.
-- The audited threshold is the quality threshold of the scorer's calibration if the study was given
-  one, and otherwise the threshold that rejects ``DEFAULT_DISCARD`` of all images.
-- FNMR is the share of pairs of one person that the recogniser rejects, and FMR is the share of
-  pairs of two people that it accepts. Total failure is the share of pairs of one person that are
-  either discarded or rejected by the recogniser.
-- AUC_N is the mean FNMR while the worst images are discarded, over the FNMR before.
+- An attribute is a column of labels, such as sex, and a group is one of its values. A large group
+  has enough people to be compared.
+- A system is a recogniser (a face recognition network) with an aligner (which crops the faces).
+  ``system.rows(NAME)`` gives its rows of a stored table. In the table ``fairness``, each row holds
+  the ``value`` of one ``measure``, for one scorer, group and share to ``discard``.
+- A gap is a difference between one group's share of rejected images and the other groups' share. A
+  trend is a steady change of that share along ordered groups, such as age bands.
+- The audited threshold is the one quality threshold at which a scorer is reported. It is the user's
+  own stored threshold (a calibration) if there is one, and otherwise the threshold that rejects
+  ``DEFAULT_DISCARD`` (20%) of all images.
+- FNMR is the share of pairs of one person that the recogniser fails to match, and FMR is the share
+  of pairs of two people that it matches. Total failure is the share of pairs of one person that are
+  either discarded or not matched.
+- AUC_N is the mean FNMR while the worst images are being discarded, divided by the FNMR before any
+  are. Lower is better, and 1 is no help.
 """
 
 from collections.abc import Iterator
@@ -44,7 +51,8 @@ ERROR_COLUMNS = {
     "total_failure": ("Total failure", ".1%"),
 }
 #: The headings of the published fairness measures, each of which sums up all of an attribute's
-#: groups in one number. The page defines them.
+#: groups in one number. FTA-DD compares the groups' rates of rejection, SQFR and MDG compare their
+#: quality scores, and the other three compare their FMR and FNMR.
 STANDARD_MEASURES = {
     "fta_dd": "FTA-DD",
     "fdr": "FDR",
@@ -87,7 +95,7 @@ def gap_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
 
 
 def _scorers_with_thresholds(rows: pd.DataFrame) -> list[str]:
-    """Returns each row's scorer, above the share of all images that its threshold rejects."""
+    """Returns a two-line cell for each row: its scorer, and then as in "rejecting 20%"."""
     labels = []
     for scorer, achieved, set_by in rows[["scorer", "achieved", "set_by"]].to_numpy():
         calibrated = ", calibrated" if set_by == SET_BY_CALIBRATION else ""
@@ -125,8 +133,13 @@ def reasons_table(system: SystemResults, attribute: str) -> Iterator[DisplayTabl
 
 
 def remaining_error_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
-    """Yields each group's error rates at the audited threshold, then the standard measures."""
+    """Yields two tables on the images that pass the audited threshold.
+
+    The first has each group's error rates, and the second has the ``STANDARD_MEASURES``.
+    """
     rows = system.rows("fairness", attribute=attribute)
+    # The table of gaps tells which share each scorer's audited threshold discards. That share then
+    # selects the rows of "fairness".
     gaps = system.rows_at_audited_threshold("gaps", attribute=attribute)
     discard_of_scorer = dict(gaps[["scorer", "discard"]].to_numpy())
     audited_discards = [discard_of_scorer.get(name, DEFAULT_DISCARD) for name in rows["scorer"]]
@@ -147,6 +160,7 @@ def _error_rate_table(
 ) -> Iterator[DisplayTable]:
     """Yields the error rates of the large groups, from rows of the table ``fairness``."""
     rates = rows.pivot_table("value", ["scorer", "group"], "measure", sort=False).reset_index()
+    # ``pivot_table`` drops a measure that is NaN throughout, so its column is put back.
     rates = rates.reindex(columns=["scorer", "group", *rows["measure"].unique()])
     rates = rates[rates["group"].isin(system.large_groups(attribute))]
     rate_columns = {}
@@ -172,14 +186,15 @@ def _standard_measures_table(rows: pd.DataFrame, note: str) -> Iterator[DisplayT
 
 
 def unequal_help_table(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
-    """Yields the table of the group whose errors each scorer lowers least.
+    """Yields the table that names, for each scorer, the group whose errors it lowers least.
 
-    The measure is R_B, a group's AUC_N over the best group's, less one. "At equal start" means that
-    every group's match threshold is set to give the same FNMR before any discarding.
+    The measure is R_B = (the group's AUC_N / the best group's AUC_N) - 1. So AUC_N of 0.6 against
+    0.5 gives 20%. "At equal start" means that the recogniser is first tuned for each group to give
+    all the same FNMR, so that a group's higher error rate does not count against the scorer.
     """
-    if not system.results.about["tested"]:
+    if not system.results.about["tested"]:  # results of early releases have no tests
         return
-    limit = headline_area(system.results).limit
+    limit = headline_area(system.results).limit  # the share discarded up to which AUC_N is taken
     rows = system.rows("fairness", attribute=attribute, measure="r_b_equal_start", limit=limit)
     rows = rows.dropna(subset="value")
     if rows.empty:
@@ -197,9 +212,10 @@ def unequal_help_table(system: SystemResults, attribute: str) -> Iterator[Displa
 
 
 def remedy_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
-    """Yields, for each scorer with a significant gap or trend, what equal rejections would change.
+    """Yields a table for each scorer with a significant gap or trend, on how a repair would work.
 
-    Each table comes with the command that trains such a scorer.
+    The repair is to adjust the scores so that every group is rejected equally often. The table
+    gives each group's rates before and after that, and the command that trains such a scorer.
     """
     remedies = system.rows("remedies", attribute=attribute)
     large_groups = system.large_groups(attribute)
@@ -223,7 +239,11 @@ def remedy_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTabl
 
 
 def _auc_n_change_note(row: pd.Series) -> str:
-    """Returns a remedy's threshold and its effect on AUC_N in words, ending with a space."""
+    """Returns the note below a table of ``remedy_tables``, ending with a space.
+
+    It gives the share of images rejected and, if it is known, the AUC_N before and after the
+    repair.
+    """
     note = f"Now, and with equal rejections, at {row['discard']:.0%} of all images. "
     if pd.notna(row["before"]):
         difference = row["after"] - row["before"]

@@ -9,14 +9,18 @@ import yaml
 
 @dataclass(frozen=True)
 class KnownScorers:
-    """Facts about the built-in scorers (quality methods) that a study's tables do not hold.
+    """Facts about the built-in scorers (face quality methods) that stored results do not hold.
+
+    The last four decide what a report advises if a scorer rejects some groups of people more often
+    than others. The advice is a command that trains a fairer model.
 
     Attributes:
-        baseline: The scorer that stands for chance.
-        style_order: The scorers that have a fixed look in figures. The position decides the look.
-        student_model: The trainable model that learns to copy another scorer, its teacher.
-        never_teachers: The scorers that a report never proposes as that model's teacher.
-        retrainable: The scorers that the model of the same name can train again.
+        baseline: The scorer that gives random scores, and so stands for chance.
+        style_order: The scorers that have a fixed line style in figures, decided by their position.
+        student_model: The model to train in place of a scorer that needs a face recognition
+            network. It learns to copy that scorer, which is called its teacher.
+        never_teachers: The scorers that are never proposed as that model's teacher.
+        retrainable: The scorers that can be trained again, with ``train model=NAME``.
         replacement_model: The model to train in place of any other scorer.
     """
 

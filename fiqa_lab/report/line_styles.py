@@ -19,8 +19,9 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6
 #: The grey dotted line that stands for chance, for no change, or for everyone.
 REFERENCE_STYLE: LineStyle = {"color": "#777777", "linestyle": ":"}
 
-# In each set, the numbers of dashes and of markers share no factor. So as both are cycled, every
-# combination comes up before one repeats.
+# The dashes and markers for groups of people, and for scorers (face quality methods). Their counts
+# (3 and 7, 5 and 11) share no factor, so as both are cycled, every combination comes up once before
+# any repeats.
 GROUP_DASHES = ("-", "--", "-.")
 GROUP_MARKERS = "os^Dvx+"
 SCORER_DASHES: tuple[Dash, ...] = (
@@ -40,11 +41,11 @@ MARKER_SPACING = 0.2
 
 
 def scorer_styles(names: Iterable[str]) -> dict[str, LineStyle]:
-    """Returns a style for each scorer (quality method), which is the same in every figure.
+    """Returns a style for each scorer, chosen by its name so that it is the same in every figure.
 
-    A built-in scorer's style follows from its position in ``known_scorers.yaml``, and any other's
-    from a hash of its name. If two such names get the same style, the one that is later in the
-    alphabet takes the next free style.
+    A built-in scorer's style follows from its position in ``known_scorers.yaml``. A user's own
+    scorer gets its style from a hash of its name. If two of those names hash to the same style, the
+    one that is later in the alphabet takes the next free style.
     """
     names = list(names)
     known = known_scorers()

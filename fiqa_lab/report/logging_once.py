@@ -29,8 +29,8 @@ def log_into_run(parent: MlflowRun, results: Results, folder: Path) -> None:
 def log_stored_study(tracker: MlflowTracker, results: Results, folder: Path) -> MlflowRun:
     """Logs the study that is stored in ``folder``, and returns its parent run.
 
-    If the run in which the study was computed did not finish, that run is reused, and its children
-    are replaced. Otherwise a new run is made.
+    A study remembers the MLflow run in which it was computed. If that run was interrupted, it is
+    reopened, and its children are deleted and logged again. Otherwise a new run is made.
     """
     original_id = results.about["run_id"]
     resumed_id = None
@@ -46,8 +46,11 @@ def log_stored_study(tracker: MlflowTracker, results: Results, folder: Path) -> 
 
 
 def is_logged(tracker: MlflowTracker, folder: Path) -> bool:
-    """Returns whether the experiment has a finished run of this study, even a deleted one."""
-    about = Results.load(folder, only=()).about
+    """Returns whether the tracker's experiment has a finished run of the study in ``folder``.
+
+    A run that the user deleted counts too, so that it is not logged again against their wish.
+    """
+    about = Results.load(folder, only=()).about  # the study's description, without any table
     checksum = sha256(folder / MANIFEST)
     query = f"attributes.status = 'FINISHED' and params.dataset_hash = '{about['data']['hash']}'"
     candidates = _search_runs(tracker, query, ViewType.ALL)

@@ -1,16 +1,21 @@
-"""Turns a study's tables into the MLflow metrics of one recogniser, aligner and scorer.
+"""Turns the tables of a study (one run of ``eval``) into the MLflow metrics of one scorer.
 
-Only the few numbers that people compare between runs become metrics. The rest stay in the study's
-files. The terms are:
+A scorer (a face quality method) discards the images that it rates worst. The study measures the
+errors that remain for a system: a recogniser (a face recognition network) with an aligner (which
+crops the faces). Only the few numbers that people compare between runs become metrics. The terms
+are:
 
-- FNMR is the share of pairs of one person that the recogniser rejects, and FMR is the share of
-  pairs of two people that it accepts.
-- The error-versus-reject curve (ERC) is the FNMR against the share discarded by the scorer (quality
-  method). A convention is one way to compute it.
-- pAUC is the area under that curve up to a limit, and AUC_N is that area normalised so that 1 is no
-  help. R_B is a group's AUC_N over the best group's, less one.
+- FNMR is the share of pairs of one person that the recogniser fails to match, and FMR is the share
+  of pairs of two people that it matches.
+- The error curve (``erc``) is the FNMR against the share discarded. Its convention (``fixed``,
+  ``refit`` or ``images``) is the way in which it was computed.
+- pAUC is the area under that curve up to a limit on the share, and AUC_N is that area scaled so
+  that 1 is no help. The headline AUC_N is everyone's, for the study's first convention and limit.
+- An attribute (sex) divides people into groups (female), and the attribute ``all`` means everyone.
+  R_B is a group's AUC_N divided by the best group's, minus 1.
 
-MLflow's steps are integers, so the step of a curve's point is the share discarded in thousandths.
+A curve is logged as a metric with many steps. MLflow's steps are integers, so the step is the share
+discarded in thousandths: step 200 means 20%.
 """
 
 from collections.abc import Iterator
@@ -37,8 +42,8 @@ NORMALISED_STEP = 5
 #: The columns of the table ``summary`` that are logged for each group, and for everyone.
 GROUP_AREA_COLUMNS = ("auc_n", "auc_n_low", "auc_n_high", "pauc", "r_b")
 OVERALL_AREA_COLUMNS = (*GROUP_AREA_COLUMNS, "pauc_low", "pauc_high")
-#: The measures in the table ``fairness`` that a deployment would see, where all groups share one
-#: quality threshold and one match threshold.
+#: The measures in the table ``fairness`` that show each group's lot in real use, where the same
+#: thresholds apply to everyone: its share of discarded images, and its error rates.
 DEPLOYED_MEASURES = ("discarded", "fmr", "fnmr")
 GROUP_PREFIX = "by_"
 
@@ -52,10 +57,13 @@ class MetricPoint(NamedTuple):
 
 
 def log_metrics(run: MlflowRun, report: StudyReport, system: SystemResults, scorer: str) -> None:
-    """Logs the metrics of one scorer, as judged by one recogniser and aligner, into a run.
+    """Logs the metrics of one scorer, tested with one recogniser and aligner, into a run.
 
     MLflow lists metrics in the order of logging. So the headline AUC_N comes first, then its curve,
     then the other numbers about everyone, and then those about groups.
+
+    Args:
+        report: Supplies any metrics that only this kind of study has.
     """
     headline, *others = _single_values(system, scorer)
     for name, value in report.extra_metrics(system.recognizer, system.aligner, scorer):
@@ -77,7 +85,12 @@ def _name_for_group(row: pd.Series, *words: object) -> str:
 
 
 def _single_values(system: SystemResults, scorer: str) -> Iterator[MetricPoint]:
-    """Yields the metrics that are not curves, starting with the headline AUC_N."""
+    """Yields the metrics that are not curves, starting with the headline AUC_N.
+
+    They are the areas under the error curves, the system's errors before any discarding, the
+    ``DEPLOYED_MEASURES`` at 20% discarded, and how many times as often each group is discarded as
+    the other groups.
+    """
     for _, row in system.rows("summary", scorer=scorer).iterrows():
         columns = OVERALL_AREA_COLUMNS if row["attribute"] == "all" else GROUP_AREA_COLUMNS
         for column in columns:
@@ -89,6 +102,8 @@ def _single_values(system: SystemResults, scorer: str) -> Iterator[MetricPoint]:
         name = _name_for_group(row, "at_discard", f"{DEFAULT_DISCARD:g}", row["measure"])
         yield MetricPoint(name, row["value"])
     for _, row in system.rows("gaps", scorer=scorer).iterrows():
+        # A calibration is a quality threshold that the user stored. Any other is named by its
+        # share.
         threshold = "calibration" if row["set_by"] == SET_BY_CALIBRATION else f"{row['discard']:g}"
         yield MetricPoint(_name_for_group(row, "discard_ratio", threshold), row["ratio"])
 
@@ -99,12 +114,14 @@ def _deployed_rows(system: SystemResults, scorer: str) -> pd.DataFrame:
 
 
 def _normalised_curves(system: SystemResults, scorer: str) -> Iterator[MetricPoint]:
-    """Yields everyone's FNMR divided by its starting value, for each convention.
+    """Yields the points of everyone's error curve, divided by its starting value, by convention.
 
-    MLflow shows a curve's last point as its value, so each curve ends at the limit in its name.
+    MLflow's tables show a curve's last point as its value. So the curve stops at the limit, and
+    ``erc_normalised/fixed/0.2`` shows the value at 20% discarded, as its name suggests.
     """
     limit = system.rows("summary", scorer=scorer)["limit"].iloc[0]
     last_step = FULL_STEP * limit
+    # These are evenly spaced, and end exactly at the limit.
     steps = np.unique(np.append(np.arange(0, last_step, NORMALISED_STEP), last_step).round())
     points = system.rows("erc", scorer=scorer, attribute="all")
     for convention, rows in points.groupby("convention", sort=False):

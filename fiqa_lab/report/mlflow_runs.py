@@ -1,12 +1,17 @@
 """Logs a study (one run of ``eval``) to MLflow, as a parent run with children.
 
-The parent run holds the study's conclusions, settings and files. Each combination of a recogniser,
-an aligner and a scorer is a child run with its own metrics, so that MLflow can compare them.
+A study tests scorers (face quality methods) with recognisers (face recognition networks) and
+aligners (which crop the faces). The parent run holds the study's conclusions, settings and files.
+Each combination of a recogniser, an aligner and a scorer is a child run with its own metrics, so
+that MLflow can compare them.
 
-A local store gets everything. A server gets no local paths, and gets rows about single images, or
-faces, only if the user allowed it: see ``takes_rows`` and ``takes_faces`` of ``MlflowRun``.
+What is logged depends on where it goes. MLflow's store on this machine (``run.local``) gets
+everything. A server gets no paths of local files. It gets table rows about single images or people
+only if the user allowed that (``run.takes_rows``), and pictures of faces likewise
+(``run.takes_faces``).
 
-Wherever a function takes ``about``, that is the study's ``Results.about``.
+``about`` is always the study's ``Results.about``: a dictionary with its settings, its seed, and
+facts on each scorer, such as the settings that the user ``changed``.
 """
 
 import re
@@ -52,7 +57,7 @@ METRICS_HELP = (
 
 
 def parent_run_name(study: str, dataset: str, about: dict[str, Any]) -> RunName:
-    """Returns the name of a study's parent run, for a local store and, without paths, for a server.
+    """Returns two names for a study's parent run: one for local use, and one without file paths.
 
     Args:
         study: The kind of study: ``quality``, ``bias`` or ``alignment``.
@@ -64,7 +69,7 @@ def parent_run_name(study: str, dataset: str, about: dict[str, Any]) -> RunName:
 
 
 def _study_name(study: str, dataset: str, about: dict[str, Any]) -> str:
-    """Returns a name that gives the study, its data, any changed scorer settings, and the seed."""
+    """Returns a name such as ``Quality study: lfw | mine (rate=0.1) | seed 2``."""
     changed_settings = {
         scorer["name"]: scorer["changed"]
         for scorer in about["scorers"].values()
@@ -83,7 +88,7 @@ def _with_seed(name: str, about: dict[str, Any]) -> str:
 def log_study(results: Results, folder: Path, parent: MlflowRun) -> None:
     """Logs the study stored in ``folder`` into an open parent run, and adds the children."""
     if not parent.takes_rows:
-        results = for_sharing(results)
+        results = for_sharing(results)  # removes all that could identify a person
     elif not parent.local:
         results = without_local_paths(results)
     report = report_for(results)
@@ -92,6 +97,7 @@ def log_study(results: Results, folder: Path, parent: MlflowRun) -> None:
     paragraphs = [link]
     for question, sentences in report.answer().items():
         paragraphs.append(f"**{question}.** {_escape_markdown(' '.join(sentences))}")
+    # For each network that fiqa_lab trained, a parameter gives the MLflow run of that training.
     trainings = {f"trained_by.{name}": run_id for name, run_id in results.trained_by.items()}
     _log_overview(parent, results, results.about["settings"] | trainings, "\n\n".join(paragraphs))
     _log_files(results, folder, parent)
@@ -108,7 +114,7 @@ def _escape_markdown(text: str) -> str:
 def _log_overview(
     run: MlflowRun, results: Results, params: dict[str, Any], description: str
 ) -> None:
-    """Logs a run's data set, its description, and its parameters with those of the whole study."""
+    """Logs a run's description, data set and ``params``, and the parameters that all runs share."""
     study_params = {"study": results.study, "dataset": results.dataset, "pairs": results.pairs}
     data_hash = results.about["data"]["hash"]
     if data_hash:
@@ -119,7 +125,7 @@ def _log_overview(
 
 
 def _log_child(parent: MlflowRun, report: StudyReport, row: pd.Series, description: str) -> None:
-    """Logs the child run for the recogniser, aligner and scorer in a row of ``summary``."""
+    """Logs the child run for one recogniser, aligner and scorer, which ``row`` names."""
     results = report.results
     recognizer, aligner, scorer = row[CHILD_COLUMNS]
     changed_settings = results.about["scorers"].get(scorer, {}).get("changed", {})
@@ -127,10 +133,11 @@ def _log_child(parent: MlflowRun, report: StudyReport, row: pd.Series, descripti
     name = " | ".join([scorer_name, recognizer, aligner, results.dataset])
 
     params = _child_settings(row, results.about)
+    # "probe" is the recogniser whose output the scorer uses, and "scorer_aligner" made its crops.
     for column in ("probe", "scorer_aligner", *CHILD_COLUMNS):
         params[column] = row[column]
     for column in CHILD_COLUMNS:
-        if row[column] in results.trained_by:  # the id of the run that trained this part
+        if row[column] in results.trained_by:  # fiqa_lab trained it, in this MLflow run
             params[f"{column}_run"] = results.trained_by[row[column]]
 
     with parent.tracker.run(_with_seed(name, results.about), parent=parent) as child:
@@ -139,13 +146,13 @@ def _log_child(parent: MlflowRun, report: StudyReport, row: pd.Series, descripti
 
 
 def _child_settings(row: pd.Series, about: dict[str, Any]) -> dict[str, Any]:
-    """Returns the study's settings, without those of scorers and recognisers not in this row."""
+    """Returns the study's settings, without those of the scorers and recognisers of other rows."""
     scorer = about["scorers"].get(row["scorer"], {})
-    # The column "probe" names the recogniser that the scorer reads, if any.
+    # The column "probe" names the recogniser whose output the scorer uses, if any.
     names_in_use = {"scorer": {scorer.get("name")}, "recognizer": {row["recognizer"], row["probe"]}}
     settings = {}
     for key, value in about["settings"].items():
-        # A part's keys have the form KIND.NAME.SETTING, as in "scorer.mine.rate".
+        # A scorer's or recogniser's keys have the form KIND.NAME.SETTING, as in "scorer.mine.rate".
         part_kind, _, rest = key.partition(".")
         part_name = rest.partition(".")[0]
         is_of_other_part = part_kind in names_in_use and part_name not in names_in_use[part_kind]
@@ -157,10 +164,9 @@ def _child_settings(row: pd.Series, about: dict[str, Any]) -> dict[str, Any]:
 
 
 def _log_files(results: Results, folder: Path, parent: MlflowRun) -> None:
-    """Uploads the study's files or, to a server, a copy with only what the server may have."""
-    record = load_verified_record(
-        folder
-    )  # lists the files that fiqa_lab wrote, and none of the user's
+    """Uploads the study's files. A server gets a copy with only what it is allowed to have."""
+    # The record lists the files that fiqa_lab wrote, so none of the user's own is uploaded.
+    record = load_verified_record(folder)
     study_files = {name: folder / name for name in record.files} if record else {}
     if parent.local:
         _upload(study_files, parent)
@@ -175,7 +181,7 @@ def _log_files(results: Results, folder: Path, parent: MlflowRun) -> None:
                 name: path for name, path in study_files.items() if name.endswith(REPORT_SUFFIXES)
             }
             _upload(report_files, parent)
-        else:
+        else:  # the stored report shows faces, so a new one is written without them
             write_report(results, copy, extremes={}, gallery=None)
         copied_files = [path for path in copy.rglob("*") if path.is_file()]
         _upload({path.relative_to(copy).as_posix(): path for path in copied_files}, parent)
@@ -193,15 +199,15 @@ def _tables_for_server(results: Results, takes_rows: bool) -> dict[str, pd.DataF
         used = [
             "image",
             "identity",
-            *tables["verification"]["attribute"],
-            *ADDED_COLUMNS_WITH_DRAWS,
+            *tables["verification"]["attribute"],  # the labels that define groups, such as sex
+            *ADDED_COLUMNS_WITH_DRAWS,  # the columns that the study itself added
         ]
         return tables | {"images": tables["images"].filter(dict.fromkeys(used))}
     return {name: table for name, table in tables.items() if name in AGGREGATE_TABLES}
 
 
 def _upload(files: dict[str, Path], run: MlflowRun) -> None:
-    """Uploads files, given by their relative names, each into the subfolder in its name."""
+    """Uploads files by their relative names, so ``figures/a.png`` goes into ``figures``."""
     for name, path in files.items():
         subfolder = name.rpartition("/")[0]
         run.log_file(path, subfolder or None)

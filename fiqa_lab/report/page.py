@@ -1,5 +1,8 @@
 """Writes ``report.html``: one self-contained page that opens with a study's conclusions.
 
+A study is one run of ``eval``. It tests scorers (face quality methods) with one or more systems. A
+system is a recogniser (a face recognition network) with an aligner (which crops the faces).
+
 ``study_report`` decides what the page says, and the template ``report.html`` beside this file lays
 it out. Every picture is embedded, so the page can be sent or viewed alone.
 """
@@ -55,7 +58,8 @@ def write_report(
         (section.title, _save_and_embed(section.contents, figures_folder))
         for section in report.sections()
     ]
-    # The page lists its charts' hashes, by which their files can later be recognised as ours.
+    # The page lists the hashes of the chart files, so that a later run can tell them from a user's
+    # own pictures before it replaces them.
     chart_hashes = sorted(sha256(path) for path in figures_folder.glob("*.png"))
     # The page's content security policy allows only the script with this hash.
     script_hash = base64.b64encode(hashlib.sha256(SCROLL_SCRIPT.encode()).digest()).decode()
@@ -69,6 +73,7 @@ def write_report(
         cautions=report.cautions(),
         extra_definition=report.extra_definition,
         sections=sections,
+        # Some notes end with a list of the people or images that they concern.
         notes_with_names=[note for note in results.notes if note != without_names(note)],
         chart_hashes=chart_hashes,
         extremes=extremes,
@@ -110,12 +115,15 @@ def _header_lines(results: Results) -> dict[str, str]:
 
 
 def _scorer_with_details(results: Results, scorer: str) -> str:
-    """Returns a scorer's name, with its kind and the recognisers that it reads in brackets."""
+    """Returns a scorer's name with details, as in ``norm (utility, reads arcface)``.
+
+    The details are what the scorer rates, and any recognisers from whose output it does so.
+    """
     details = []
     if scorer in results.kinds:
         details.append(results.kinds[scorer])
     summary = results.tables["summary"]
-    # The column "probe" names the recogniser that a scorer reads, if any.
+    # The column "probe" names the recogniser whose output a scorer uses, if any.
     recognizers = set(summary["probe"][summary["scorer"] == scorer].dropna()) - {""}
     if recognizers:
         details.append(f"reads {join_names(recognizers)}")

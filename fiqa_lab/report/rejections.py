@@ -1,15 +1,21 @@
-"""The sentences that answer the question "Who is rejected most".
+"""The sentences in a report that answer the question "Who is rejected most".
 
-A scorer (quality method) rejects the images that it rates below a quality threshold. An attribute
-is a column of labels, such as sex, and a group is one of its values. A gap is a difference between
-one group's share of rejected images and the other groups'. A trend is a steady rise or fall of that
-share along ordered groups, such as age bands.
+A scorer (a face quality method) rejects the images that it rates below a quality threshold. That
+threshold is set to reject a given share of all images, or is one that the user stored (a
+calibration). The terms are:
 
-The verdict ``SIGNIFICANT`` means statistically significant, and ``WITHIN_MARGIN`` means that a gap
-is too small to matter. A copy for sharing hides the groups and numbers that could identify a
-person.
+- An attribute is a column of labels, such as sex, and a group is one of its values.
+- A gap is a difference between one group's share of rejected images (``rate``) and the other
+  groups' share (``rate_others``). Their ``ratio`` has a confidence interval, and the clearest gap
+  is the one whose interval starts highest (``ratio_low``).
+- A trend is a steady rise or fall of that share along ordered groups, such as age bands.
+- The verdict ``SIGNIFICANT`` means statistically significant, which the sentences call "shown".
+  ``WITHIN_MARGIN`` means that a gap is known to be too small to matter.
+- A copy for sharing is a version of the results without the groups and numbers that could identify
+  a person.
 
-Wherever a function takes ``scorer``, that is the scorer to speak of, and ``None`` means any scorer.
+``system`` holds the result tables for one face recognition network. ``scorer`` is the scorer to
+speak of, and ``None`` means any scorer.
 """
 
 from collections.abc import Iterator
@@ -41,9 +47,10 @@ MIN_EXPLAINED_SHARE = 0.05
 
 
 def significant_gaps(system: SystemResults) -> pd.DataFrame:
-    """Returns the significant gaps, led by the one whose ratio has the highest lower bound.
+    """Returns the rows of the significant gaps, the clearest first.
 
-    A group that is rejected less often than the others is included only if, for that scorer and
+    If women are rejected more often than men, then men are rejected less often, which is the same
+    finding twice. So a group that is rejected less often is included only if, for that scorer and
     attribute, no group is rejected significantly more often.
     """
     gaps = where(system.rows_to_report("gaps"), verdict=SIGNIFICANT)
@@ -55,7 +62,10 @@ def significant_gaps(system: SystemResults) -> pd.DataFrame:
 
 
 def rejection_sentences(system: SystemResults, scorer: str | None) -> Iterator[str]:
-    """Yields the scorer's clearest gap or that it has none, and then the lesser findings."""
+    """Yields the whole answer, starting with the scorer's clearest gap, or that it has none.
+
+    Then come any hidden groups, the other scorers' gaps, trends, and unequal help in recognition.
+    """
     if not system.attributes and not system.attributes_with_hidden_groups:
         yield "No groups were compared. Name columns of labels, as in 'groups=[sex,age]'."
         return
@@ -116,7 +126,7 @@ def _gap_sentence(system: SystemResults, gap: GapRow) -> str:
 
 
 def _cause_sentences(system: SystemResults, gap: GapRow) -> Iterator[str]:
-    """Yields how much of a gap comes from images without a score, and from visible faults."""
+    """Yields how much of a gap is due to images without a score, and to faults such as blur."""
     rows = system.rows("fairness", scorer=gap.scorer, attribute=gap.attribute, group=gap.group)
     failed_share = where(rows, measure="failed_share")["value"].max()
     if failed_share >= SMALLEST_SHARE:
@@ -132,7 +142,7 @@ def _cause_sentences(system: SystemResults, gap: GapRow) -> Iterator[str]:
 
 
 def _further_gaps_sentence(gaps: pd.DataFrame) -> Iterator[str]:
-    """Yields a list of one scorer's significant gaps after the first, if there are any."""
+    """Yields a sentence that lists one scorer's gaps apart from the first, if it has more."""
     further = gap_rows(gaps.drop_duplicates(["attribute", "group"]))[1:]
     if further:
         clauses = [f"{gap.group} ({gap.attribute}, {_ratio_phrase(gap)})" for gap in further]
@@ -140,7 +150,7 @@ def _further_gaps_sentence(gaps: pd.DataFrame) -> Iterator[str]:
 
 
 def _other_scorers_sentence(gaps: pd.DataFrame) -> Iterator[str]:
-    """Yields a list of each scorer's first gap among these significant gaps, if there are any."""
+    """Yields a sentence that lists each scorer with its clearest gap, unless ``gaps`` is empty."""
     firsts = gap_rows(gaps.drop_duplicates("scorer"))
     if firsts:
         clauses = [f"{gap.scorer} ({gap.group}, {_ratio_phrase(gap)})" for gap in firsts]
@@ -151,8 +161,9 @@ def _other_scorers_sentence(gaps: pd.DataFrame) -> Iterator[str]:
 def _no_gap_sentence(system: SystemResults, scorer: str | None) -> str:
     """Returns what can be said when no gap is significant.
 
-    Either the groups are too small to test, or they are treated equally within the study's margin,
-    or the question is open, in which case the likeliest gap is described.
+    There are three cases. The groups may be too small to test. Or every tested ratio is known to
+    lie within the margin that counts as equal, such as 0.8 to 1.25. Otherwise the question is open,
+    and the clearest gap is described.
     """
     rows = of_scorer(system.rows_at_audited_threshold("gaps"), scorer)
     tested = rows.dropna(subset="p_value")
@@ -207,10 +218,11 @@ def _trend_sentences(system: SystemResults, scorer: str | None) -> Iterator[str]
 def _unequal_help_sentence(system: SystemResults) -> Iterator[str]:
     """Yields which scorers lower one group's recognition errors significantly less than another's.
 
-    The measure ``r_b_equal_start`` is higher for a group that is helped less, when every group
-    starts from the same error rate.
+    The measure ``r_b_equal_start`` is 0 for the group whose errors fall most as poor images are
+    discarded, and higher for a group that is helped less. "Equal start" means that the recognition
+    network was first tuned to give every group the same error rate.
     """
-    limit = headline_area(system.results).limit
+    limit = headline_area(system.results).limit  # the greatest share discarded, such as 0.2
     rows = system.rows("fairness", measure="r_b_equal_start", limit=limit, verdict=SIGNIFICANT)
     clauses = []
     for (scorer, _), groups in rows.groupby(["scorer", "attribute"], sort=False):

@@ -1,10 +1,16 @@
-"""The sentences that answer the question "What to do", and the command that retrains a scorer.
+"""The sentences that answer a report's question "What to do", and the command to retrain a scorer.
 
-A scorer (quality method) has a gap if it rejects one group's images more often than the other
-groups', and a trend if its rejections follow ordered groups, such as age bands. For each one that
-is statistically significant (the verdict ``SIGNIFICANT``), a study's table ``remedies`` gives
-measures ``before`` and ``after`` the scores are equalised, so that every group is rejected equally
-often.
+A scorer (a face quality method) rejects the images that it rates worst, so that a recogniser (a
+face recognition network) makes fewer errors. ``system`` holds the result tables for one recogniser.
+
+An attribute (sex) divides people into groups (female). A scorer has a gap if it rejects one group's
+images more often than the others', and a trend if its rejections follow ordered groups, such as age
+bands. The remedy is to equalise: to adjust the scores so that every group is rejected equally
+often. For each gap or trend that is statistically significant (the verdict ``SIGNIFICANT``), the
+table ``remedies`` gives several measures ``before`` and ``after`` equalising.
+
+The leading scorers are the one that lowers the errors most, and the other helpful ones that are not
+significantly worse.
 """
 
 import shlex
@@ -26,13 +32,17 @@ MIN_SHARE_TO_BLAME_PHOTOGRAPHS = 0.5
 
 
 def train_command(system: SystemResults, scorer: str, attributes: list[str]) -> str:
-    """Returns the shell command that trains a scorer which rejects these attributes' groups alike.
+    """Returns the shell command that trains a scorer to reject the attributes' groups equally.
 
-    A scorer that reads a recogniser becomes the teacher of a new model. Any other is trained again
-    if it can be, and is otherwise replaced. ``known_scorers.yaml`` names the models.
+    The model to train depends on ``scorer``, and ``known_scorers.yaml`` has the names:
+
+    - If the scorer computes its score from a recogniser's output, a student model learns to copy
+      it.
+    - Otherwise, if the scorer is itself trainable, it is trained again.
+    - Otherwise a default model takes its place.
     """
     known = known_scorers()
-    # The column "probe" names the recogniser that a scorer reads, if any.
+    # The column "probe" names the recogniser whose output a scorer uses, if any.
     reads_recognizer = bool(system.rows("summary", scorer=scorer)["probe"].fillna("").iloc[0])
     if reads_recognizer and scorer not in known.never_teachers:
         overrides = [f"model={known.student_model}", f"scorer={scorer}"]
@@ -41,6 +51,7 @@ def train_command(system: SystemResults, scorer: str, attributes: list[str]) -> 
     else:
         overrides = [f"model={known.replacement_model}"]
     overrides.append(f"model.equalize=[{','.join(attributes)}]")
+    # The settings that choose the training data are already quoted for the shell.
     quoted_data = system.results.about["training_data"] or PLACEHOLDER_DATA
     return f"python -m fiqa_lab train {shlex.join(overrides)} {quoted_data}"
 
@@ -48,7 +59,7 @@ def train_command(system: SystemResults, scorer: str, attributes: list[str]) -> 
 def advice_sentences(system: SystemResults, scorer: str | None) -> Iterator[str]:
     """Yields what to do about the clearest gap or trend, or else which scorer to rely on.
 
-    A warning follows if the scorer that was advised on raises the rate of false matches.
+    A warning follows if discarding by that scorer makes the recogniser confuse more people.
 
     Args:
         scorer: The scorer to advise on, or ``None`` for whichever has the clearest gap.
@@ -70,7 +81,7 @@ def advice_sentences(system: SystemResults, scorer: str | None) -> Iterator[str]
     elif trends:
         scorer = trends[0].scorer
         yield from _replace_or_retrain_sentences(system, scorer, trends[0].attribute)
-    elif hidden_gaps:  # this is a copy for sharing, which hides the groups concerned
+    elif hidden_gaps:  # these results were anonymised, and lack the groups concerned
         scorer, attribute = hidden_gaps[0]
         yield (
             f"Before relying on {scorer}, ask for the full results, which say whom it rejects "
@@ -84,7 +95,7 @@ def advice_sentences(system: SystemResults, scorer: str | None) -> Iterator[str]
 def _replace_or_retrain_sentences(
     system: SystemResults, scorer: str, attribute: str
 ) -> Iterator[str]:
-    """Yields the advice to retrain, after naming any top scorer that has no gap or trend."""
+    """Yields the advice to retrain, after naming any leading scorer with no gap or trend."""
     unequal_scorers = set(system.rows("remedies")["scorer"])
     alternatives = [name for name in leading_scorers(system) if name not in unequal_scorers]
     retraining = _retraining_effects(system, scorer, attribute)
@@ -96,7 +107,10 @@ def _replace_or_retrain_sentences(
 
 
 def _retraining_effects(system: SystemResults, scorer: str, attribute: str) -> str:
-    """Returns the text after "Retrain": what equalising would do to the most rejected group."""
+    """Returns the rest of a sentence that starts with "Retrain": what equalising would change.
+
+    It speaks of the group that is now rejected most, among those with enough people to compare.
+    """
     rows = system.rows("remedies", scorer=scorer, attribute=attribute)
     text = f"{scorer} for equal rejections by {attribute}"
     rejected = where(rows, measure="discarded").set_index("group")
@@ -107,7 +121,9 @@ def _retraining_effects(system: SystemResults, scorer: str, attribute: str) -> s
     before, after = rejected.loc[group, ["before", "after"]]
     text += f": those of {group} would go from {before:.0%} to {after:.0%}"
 
-    # FNMR is the rate of false rejections, and 1 - AUC_N is its mean fall through discarding.
+    # "fnmr" is the rate of false rejections: pairs of one person that the recogniser fails to
+    # match. "auc_n" is the share of that rate which remains, on average, as poor images are
+    # discarded. So 1 - auc_n is the fall.
     fnmr = where(rows, measure="fnmr", group=group).iloc[0][["before", "after"]]
     auc_n = where(rows, measure="auc_n").iloc[0][["before", "after"]]
     if fnmr.notna().all() and auc_n.notna().all():
@@ -122,11 +138,12 @@ def _retraining_effects(system: SystemResults, scorer: str, attribute: str) -> s
 
 
 def _advice_without_gap(system: SystemResults, scorer: str | None) -> str:
-    """Returns which scorer to use, or which data to gather if none is known to help."""
+    """Returns which scorer to use, or what data to gather if no scorer is known to help."""
     leaders = leading_scorers(system)
     if scorer and scorer in leaders:
         text = f"Use {scorer}, with a threshold that 'calibrate' sets on your own images."
         gaps = system.rows_at_audited_threshold("gaps", scorer=scorer)
+        # "Within the margin" means that a gap is known to be too small to matter.
         all_within_margin = (gaps["verdict"] == WITHIN_MARGIN).all()
         if not all_within_margin or system.attributes_with_hidden_groups:
             text += " To settle whether it treats groups equally, audit more people."
@@ -139,7 +156,11 @@ def _advice_without_gap(system: SystemResults, scorer: str | None) -> str:
 
 
 def _false_match_warning(system: SystemResults, scorer: str | None) -> Iterator[str]:
-    """Yields a warning if discarding significantly raises the false match rate (FMR)."""
+    """Yields a warning if discarding significantly raises the rate of false matches.
+
+    A false match takes two people for one. ``fmr_ratio`` is that rate after discarding, divided by
+    the rate before.
+    """
     changes = of_scorer(system.rows("fairness", measure="fmr_ratio", verdict=SIGNIFICANT), scorer)
     rises = changes[changes["value"] > 1]
     if not rises.empty:

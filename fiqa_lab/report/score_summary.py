@@ -15,7 +15,8 @@ class ScoreSummary:
 
     Attributes:
         statuses: The number of results with each status, such as ``ok`` or ``no_face``.
-        first_reasons: How often each fault is the main one, among the results not accepted.
+        first_reasons: For each fault, such as blur, the number of results that were not accepted
+            and have it as their worst fault.
         accepted: The number of faces that passed the quality threshold.
         turned: The number of faces that were sideways or upside down.
     """

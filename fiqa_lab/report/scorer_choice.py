@@ -1,12 +1,16 @@
-"""The sentences that answer the question "Which scorer to use".
+"""The sentences in a report that answer the question "Which scorer to use".
 
-A scorer (quality method) helps if discarding the images that it rates worst lowers the recogniser's
-false rejections. AUC_N measures that: it is the mean error rate during the discarding, over the
-rate before. So 1 is no help, and 1 - AUC_N is the scorer's gain. The verdict ``SIGNIFICANT`` means
-statistically significant, and ``WITHIN_MARGIN`` means that a difference is too small to matter.
+A scorer (a face quality method) helps if discarding the images that it rates worst lowers the false
+rejections: the pairs of one person (mated pairs) that a recogniser (a face recognition network)
+fails to match. AUC_N measures that. It is the mean error rate during the discarding, divided by the
+rate before. So 1 is no help, and 1 - AUC_N is the scorer's gain.
 
-A scorer whose name ends in ``ON_CROP_SUFFIX`` is an experimental variant in the alignment study,
-and is never recommended. A system is a recogniser with an aligner.
+A system is a recogniser with an aligner (which crops the faces), and ``system.ranking`` has a row
+for each scorer, the lowest AUC_N first. A test's verdict ``SIGNIFICANT`` means statistically
+significant, and ``WITHIN_MARGIN`` means that a difference is known to be too small to matter.
+
+A name that ends in ``ON_CROP_SUFFIX`` is a scorer that was given unaligned faces as an experiment.
+It is never recommended.
 """
 
 from collections.abc import Iterator
@@ -35,10 +39,10 @@ def leading_scorers(system: SystemResults) -> list[str]:
 
 
 def main_scorer(system: SystemResults) -> str | None:
-    """Returns the scorer that the answer is about, or ``None`` if no scorer stands out.
+    """Returns the scorer that the report's conclusions are about, or ``None`` if none stands out.
 
-    That is the scorer whose calibration (stored quality threshold) is audited, or else the best
-    helpful scorer, or else the only one.
+    If the user gave a calibration (a stored quality threshold) to be checked, it is that
+    calibration's scorer. Otherwise it is the best helpful scorer, or else the only scorer.
     """
     calibrated = system.rows("gaps", set_by=SET_BY_CALIBRATION)
     if not calibrated.empty:
@@ -50,7 +54,7 @@ def main_scorer(system: SystemResults) -> str | None:
 
 
 def choice_sentences(lead: SystemResults, others: list[SystemResults]) -> Iterator[str]:
-    """Yields which scorer is best with the lead system, and which other systems disagree."""
+    """Yields which scorer is best with the system ``lead``, and where ``others`` prefer another."""
     yield from _ranking_sentences(lead)
     leaders = leading_scorers(lead)
     if not leaders:

@@ -1,7 +1,9 @@
-"""Arranges the detailed tables and charts that every study's report has into titled sections.
+"""Arranges the detailed tables and charts of the report on a study into titled sections.
 
-Each system (a recogniser with an aligner) gets one section about everyone, and one for each
-attribute, which is a column of labels such as sex.
+A study (one run of ``eval``) tests how far scorers (face quality methods) lower the errors of a
+system: a face recognition network with an aligner, which crops the faces. Each system gets one
+section about everyone, and one for each attribute, which is a label such as sex that divides people
+into groups. The attribute ``all`` stands for everyone.
 """
 
 from collections.abc import Iterator

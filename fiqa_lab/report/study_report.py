@@ -1,12 +1,16 @@
-"""What each kind of study reports: its answer, cautions, charts, tables and MLflow metrics.
+"""Decides what the report on each kind of study says: its answer, cautions, charts and tables.
 
-``StudyReport`` is the interface through which the page, the terminal and MLflow learn what to
-present, so none of them asks which kind of study it has. ``report_for`` chooses the class. A study
-with tables of its own needs a subclass here, and a line in ``report_class``.
+A study is one run of ``eval``, and its answer is its conclusions in plain words. The web page, the
+terminal and MLflow all get their content from a ``StudyReport``, so none of them needs to know the
+kind of study. A new kind with tables of its own needs a subclass here, and a line in
+``report_class``. The terms are:
 
-A scorer is a quality method. A system is a recogniser (the face recognition network) with an
-aligner (which finds and crops the faces). A gap is a difference in how often a scorer rejects the
-images of two groups of people. A calibration is a stored quality threshold that a study can audit.
+- A scorer is a face quality method. It is helpful if discarding the images that it rates worst
+  significantly lowers the errors of a system.
+- A system is a recogniser (a face recognition network) with an aligner (which crops the faces).
+- A gap is a difference in how often a scorer rejects the images of two groups of people. A trend is
+  such a difference along ordered groups, such as age bands.
+- A calibration is a quality threshold that the user stored, and asked the study to check for gaps.
 """
 
 from collections.abc import Collection, Iterator
@@ -28,7 +32,7 @@ Answer = dict[str, list[str]]
 
 
 class StudyPurpose(NamedTuple):
-    """What follows from a study's setting ``study``.
+    """How the report differs for each value of the setting ``study``.
 
     Attributes:
         title: The heading of its report.
@@ -48,7 +52,7 @@ PURPOSES = {
 
 
 class StudyReport:
-    """The content of the report on a quality or bias study. Other studies add to it.
+    """The content of the report on a quality or bias study. Subclasses add to it for other kinds.
 
     Attributes:
         extra_definition: A sentence that the page adds to its definitions of terms.
@@ -85,7 +89,7 @@ class StudyReport:
         return figures.overview_chart(self._audited_system())
 
     def cautions(self) -> list[str]:
-        """Returns the study's notes without personal names, and where it has too little data."""
+        """Returns warnings: the study's notes, without people's names, and any lack of data."""
         cautions = [without_names(note) for note in self.results.notes]
         for system in self._systems_by_relevance():
             if system.overall["mated"]:  # without two images of one person, there are no errors
@@ -101,11 +105,15 @@ class StudyReport:
         return []
 
     def judging_systems(self) -> list[SystemResults]:
-        """Returns the systems whose errors are a fair test of the scorers."""
+        """Returns the systems on which the answer may be based. By default, these are all."""
         return SystemResults.all_of(self.results)
 
     def _systems_by_relevance(self) -> list[SystemResults]:
-        """Returns the judging systems, led by those with a calibration, then a helpful scorer."""
+        """Returns the ``judging_systems``, with the most informative first.
+
+        Those with a calibration come first. After that, a system for which some scorer is helpful
+        comes before one for which none is.
+        """
 
         def sort_key(system: SystemResults) -> tuple[bool, bool]:
             return not _has_calibration(system), not scorer_choice.helpful_scorers(system)
@@ -113,22 +121,26 @@ class StudyReport:
         return sorted(self.judging_systems(), key=sort_key)
 
     def _audited_system(self) -> SystemResults:
-        """Returns the system whose gaps the answer describes.
+        """Returns the one system for which the answer says who is rejected.
 
-        That is the one with the calibration, or else the first with a significant gap or trend,
-        or else the most relevant.
+        That is the system with the calibration, or else the first with a significant gap or trend,
+        or else the first of ``_systems_by_relevance``.
         """
         systems = self._systems_by_relevance()
         if _has_calibration(systems[0]):
             return systems[0]
         for system in systems:
-            if not system.rows("remedies").empty:  # only a significant gap or trend has a remedy
+            # The table "remedies" has rows only where a gap or trend is significant.
+            if not system.rows("remedies").empty:
                 return system
         return systems[0]
 
 
 class AlignmentReport(StudyReport):
-    """The report on a study that scores each face twice: aligned, and merely cropped."""
+    """The report on a study that scores each face twice: aligned, and merely cropped.
+
+    An aligned face is warped so that its eyes, nose and mouth lie at standard positions.
+    """
 
     extra_definition = "NAME_on_crop rates the crop while the recogniser sees the aligned face."
     has_gallery = True
@@ -155,7 +167,11 @@ class AlignmentReport(StudyReport):
         return list(alignment.cropping_metrics(self.results, recognizer, aligner, scorer))
 
     def judging_systems(self) -> list[SystemResults]:
-        """Returns the systems that align faces, as a recogniser fed mere crops is no fair judge."""
+        """Returns only the systems that align the faces.
+
+        Recognisers are trained on aligned faces, so their errors on mere crops are no fair test of
+        a scorer.
+        """
         return [
             system
             for system in super().judging_systems()
@@ -183,7 +199,11 @@ def _has_calibration(system: SystemResults) -> bool:
 
 
 def _small_sample_cautions(system: SystemResults) -> Iterator[str]:
-    """Yields cautions where AUC_N, the measure of how much a scorer helps, has too little data."""
+    """Yields cautions where AUC_N, the measure of how much a scorer helps, has too little data.
+
+    Such rows of the table ``summary`` have a ``reason``. The row about everyone (the attribute
+    ``all``) gets its own caution, and the groups are listed together in another.
+    """
     rows = system.rows("summary", convention=headline_area(system.results).convention)
     rows = rows[rows["reason"].fillna("") != ""].drop_duplicates(["attribute", "group"])
     for reason in rows[rows["attribute"] == "all"]["reason"]:

@@ -1,21 +1,26 @@
-"""A view of a study's tables that is restricted to one system.
+"""Gives access to the rows of a study's tables that belong to one system.
 
-A system is a recogniser (the face recognition network) together with an aligner (which finds and
-crops the faces). A study judges each scorer (quality method) with each system, in these tables:
+A system is a recogniser (a face recognition network) together with an aligner (which finds and
+crops the faces). A study (one run of ``eval``) tests scorers (face quality methods), which reject,
+or discard, the images that they rate below a quality threshold. Its tables are:
 
 - ``verification``: the recogniser's errors before any image is discarded, for each group.
 - ``summary``: each scorer's AUC_N. That is the mean error rate while the worst images are being
   discarded, divided by the rate at the start, so 1 is no help and lower is better.
 - ``differences``: statistical tests between two scorers' AUC_N.
-- ``gaps``: whether a scorer rejects one group's images more often than the other groups'.
+- ``gaps``: whether a scorer rejects one group's images more often than the other groups' images.
 - ``trends``: whether rejections rise or fall along ordered groups, such as age bands.
 - ``reasons``: the faults, such as blur, that the rejected images have.
 - ``remedies``: what would change if a scorer with a significant gap or trend rejected equally.
-- ``fairness``: further measures for each group, one a row.
+- ``fairness``: further measures for each group, one in each row.
+
+Gaps, trends and reasons are given at several quality thresholds: those that reject 5%, 10% and 20%
+of all images, and any that the user stored with ``calibrate`` (a calibration).
 
 An attribute is a column of labels, such as sex, and a group is one of its values, such as female.
 The rows about everyone have the attribute ``all``. The verdict ``SIGNIFICANT`` means statistically
-significant. A copy for sharing hides the groups and numbers that could identify a person.
+significant. A copy for sharing is a version of the tables without the groups and numbers that could
+identify a person.
 """
 
 from dataclasses import dataclass
@@ -32,8 +37,7 @@ from fiqa_lab.studies.evidence import NO_RECOGNIZER
 from fiqa_lab.studies.privacy.sharing import DIRECTION_COLUMN
 from fiqa_lab.studies.results import Results, where
 
-#: The share of all images discarded at which a scorer is reported, unless it has a calibration (a
-#: stored quality threshold).
+#: A scorer without a calibration is reported at the threshold that rejects this share: 20%.
 DEFAULT_DISCARD = AUDITED_SHARES[-1]
 
 
@@ -43,12 +47,12 @@ class GapRow(Protocol):
     Attributes:
         discard: The share of all images that the threshold was meant to reject.
         achieved: The share of all images that it did reject.
-        set_by: How the threshold was chosen. It is ``SET_BY_CALIBRATION`` for a calibration's.
+        set_by: How the threshold was set: by that share, or ``SET_BY_CALIBRATION``.
         people: The number of people in the group.
         images: The number of images in the group.
         rate: The share of the group's images that are rejected.
         rate_others: That share for the attribute's other groups. A copy for sharing may hold NaN.
-        ratio: ``rate`` over ``rate_others``, with the interval ``ratio_low`` to ``ratio_high``.
+        ratio: ``rate / rate_others``. Its confidence interval is ``ratio_low`` to ``ratio_high``.
     """
 
     scorer: str
@@ -110,10 +114,12 @@ def of_scorer(rows: pd.DataFrame, scorer: str | None) -> pd.DataFrame:
 
 
 class AreaSettings(NamedTuple):
-    """The two settings that define an AUC_N.
+    """The two settings that define an AUC_N, which is an area under the curve of error rates.
 
     Attributes:
-        convention: How the error curve is computed: ``fixed``, ``refit`` or ``images``.
+        convention: How that curve is computed. With ``fixed``, the recogniser's threshold for a
+            match is set once. With ``refit`` and ``images``, it is set again as data is discarded.
+            ``images`` counts the share discarded in images, and the other two in pairs of images.
         limit: The share discarded, from 0 to 1, up to which the error is averaged.
     """
 
@@ -122,7 +128,7 @@ class AreaSettings(NamedTuple):
 
 
 def headline_area(results: Results) -> AreaSettings:
-    """Returns the settings of the AUC_N that the report leads with: the study's first."""
+    """Returns the settings of the report's main AUC_N: the first, if the study has several."""
     first = results.tables["summary"].iloc[0]
     return AreaSettings(first["convention"], first["limit"])
 
@@ -158,12 +164,12 @@ class SystemResults:
 
     @cached_property
     def scorers(self) -> list[str]:
-        """The names of the scorers that this system judges."""
+        """The names of the scorers that were tested with this system."""
         return list(self.rows("summary")["scorer"].unique())
 
     @cached_property
     def attributes(self) -> list[str]:
-        """The attributes whose groups are compared, without the leading ``all``."""
+        """The attributes whose groups are compared. ``all``, which comes first, is left out."""
         return list(self.rows("verification")["attribute"].unique()[1:])
 
     @property
@@ -172,13 +178,14 @@ class SystemResults:
         return list(self.results.about.get("with_hidden_groups", ()))
 
     def hidden_gaps(self, scorer: str | None) -> list[tuple[str, str]]:
-        """Returns each (scorer, attribute) whose significant gaps are all in hidden groups.
+        """Returns each (scorer, attribute) whose significant gaps this copy for sharing hides.
 
         Args:
             scorer: The only scorer to consider, or ``None`` for all.
         """
-        # Every significant gap or trend has a remedy, and a copy for sharing keeps the remedy's
-        # row for AUC_N. So a remedy without a visible gap or trend reveals a hidden one.
+        # The table "remedies" has rows exactly where a gap or trend is significant. Its rows for
+        # AUC_N are about everyone, so a copy for sharing keeps them. If such a row has no
+        # significant gap or trend to go with it, that gap must be in a hidden group.
         remedies = of_scorer(self.rows("remedies", measure="auc_n"), scorer)
         hidden = []
         for row in remedies.itertuples():
@@ -189,7 +196,7 @@ class SystemResults:
 
     @cached_property
     def ranking(self) -> pd.DataFrame:
-        """The ``summary`` row about everyone of each scorer that has an AUC_N, the best first."""
+        """The scorers' ``summary`` rows about everyone, from the lowest AUC_N up, without NaNs."""
         rows = self._headline_rows("summary")
         return rows.dropna(subset="auc_n").sort_values("auc_n", kind="stable")
 
@@ -247,8 +254,8 @@ class SystemResults:
     def rows_at_audited_threshold(self, table: str, **values: object) -> pd.DataFrame:
         """Returns the rows of ``gaps``, ``trends`` or ``reasons`` at one threshold for each scorer.
 
-        That quality threshold is the scorer's calibration's, or else the one that rejects
-        ``DEFAULT_DISCARD`` of all images.
+        That is the audited threshold: the one from the scorer's calibration if it has one, and
+        otherwise the one that rejects ``DEFAULT_DISCARD`` of all images.
         """
         rows = self.rows(table, **values)
         if rows.empty:
@@ -261,8 +268,9 @@ class SystemResults:
     def rows_to_report(self, table: str, **values: object) -> pd.DataFrame:
         """Returns the rows of ``gaps`` or ``trends`` that a reader should see.
 
-        These are the rows at the audited threshold. Where a gap or trend is significant only at
-        other thresholds, the row with the smallest p-value among those is added.
+        These are the ``rows_at_audited_threshold``, and any finding that they would miss. For
+        example, a group's gap may be significant at 5% and 10% rejected, but not at the audited
+        20%. Of those two rows, the one with the smaller p-value is then added.
         """
         audited = self.rows_at_audited_threshold(table, **values)
         if audited.empty:

@@ -1,15 +1,19 @@
 """The report's tables of recognition errors, and of how much each scorer lowers them.
 
-They are rounded, labelled, and narrow enough to print. A function that yields tables yields none
-when it has nothing to show. The terms are:
+A scorer (a face quality method) discards the images that it rates worst. The tables are rounded,
+labelled, and narrow enough to print. A function that yields tables yields none when it has nothing
+to show. The terms are:
 
-- A mated pair is two images of one person, and a non-mated pair shows two people.
-- FNMR, the false non-match rate, is the share of mated pairs that the recogniser rejects.
-- FMR, the false match rate, is the share of non-mated pairs that it accepts.
-- AUC_N is the mean FNMR while a scorer (quality method) discards the worst images, over the FNMR
-  before. So 1 is no help, and 1 - AUC_N is the scorer's gain.
-- A system is a recogniser with an aligner. An attribute (sex) divides people into groups (female),
-  and the attribute ``all`` stands for everyone.
+- A system is a recogniser (a face recognition network) with an aligner (which crops the faces).
+  ``system.rows(NAME)`` gives its rows of a stored table. A "failed" image has no usable face.
+- The recogniser matches two faces if their similarity reaches its match threshold. A mated pair is
+  two images of one person, and a non-mated pair shows two people.
+- FNMR, the false non-match rate, is the share of mated pairs that are not matched.
+- FMR, the false match rate, is the share of non-mated pairs that are matched.
+- AUC_N is the mean FNMR while the worst images are being discarded, divided by the FNMR before. So
+  1 is no help, and 1 - AUC_N is the scorer's gain. It depends on a limit (the greatest share
+  discarded) and on a convention (one of three ways to compute the FNMR along the way).
+- An attribute (sex) divides people into groups (female). The attribute ``all`` means everyone.
 """
 
 from collections.abc import Iterator
@@ -58,16 +62,22 @@ def group_labels(system: SystemResults, rows: pd.DataFrame) -> list[str]:
 
 
 def verdict_cells(rows: pd.DataFrame, prefix: str = "") -> list[str]:
-    """Returns each row's test result, from the columns ``PREFIXverdict`` and ``PREFIXp_value``."""
+    """Returns the outcome of each row's statistical test, as the text of a cell.
+
+    Args:
+        prefix: Starts the names of the two columns to use. ``gain_`` selects ``gain_verdict`` and
+            ``gain_p_value``.
+    """
     tests = rows[[f"{prefix}verdict", f"{prefix}p_value"]].to_numpy()
     return [format_verdict(verdict, p_value) for verdict, p_value in tests]
 
 
 def pivot_cells(rows: pd.DataFrame, index: list[str], headings: str) -> pd.DataFrame:
-    """Spreads the text in the column ``cell`` over one column for each value of ``headings``.
+    """Turns a long table, whose column ``cell`` holds the text of each cell, into a wide one.
 
     Args:
-        index: The columns that identify a row of the result.
+        index: The columns that identify a row of the result, such as the scorer and the group.
+        headings: The column whose values become the result's other columns.
     """
     cells = rows.pivot_table(
         values="cell",
@@ -102,7 +112,7 @@ def verification_table(system: SystemResults) -> DisplayTable:
 
 
 def _rate_cells(rates: pd.Series, spec: str, errors: pd.Series, pairs: pd.Series) -> pd.Series:
-    """Returns each error rate in the format ``spec``, above "ERRORS of PAIRS"."""
+    """Returns a two-line cell for each error rate, such as "1.20%" above "36 of 3,000"."""
     counts = format_column(errors, ",.0f") + " of " + format_column(pairs, ",.0f")
     return format_column(rates, spec) + "\n" + counts
 
@@ -110,8 +120,9 @@ def _rate_cells(rates: pd.Series, spec: str, errors: pd.Series, pairs: pd.Series
 def baseline_summary(system: SystemResults) -> str:
     """Returns a few sentences on how well the system recognises before any image is discarded.
 
-    Fold accuracy is the share of pairs judged correctly, cross-validated over a benchmark's folds.
-    TAR at FAR 1e-4 is 1 - FNMR at an FMR of 1e-4. Whatever is undefined is left out.
+    Two of the numbers are those that papers quote. Fold accuracy is the share of pairs that are
+    decided correctly, with the match threshold chosen by cross-validation. "TAR at FAR 1e-4" is the
+    share of mated pairs that are matched when the FMR is 1e-4. Undefined numbers are left out.
     """
     row = system.overall
     sentences = []
@@ -170,7 +181,7 @@ def _ranking_table(system: SystemResults) -> DisplayTable:
 
 
 def _false_match_table(rows: pd.DataFrame) -> DisplayTable:
-    """Returns the table of each scorer's FMR after discarding, over the FMR before."""
+    """Returns the table of each scorer's FMR after discarding, divided by the FMR before."""
     ratios = rows[["value", "low", "high"]].to_numpy()
     columns = {
         "Scorer": rows["scorer"],
@@ -182,10 +193,11 @@ def _false_match_table(rows: pd.DataFrame) -> DisplayTable:
 
 
 def auc_n_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
-    """Yields the AUC_N of each scorer and group, as in Table II of the paper behind the bias study.
+    """Yields tables of the AUC_N of each scorer and group: one table for each convention.
 
-    There is one table for each convention (way of computing the error curve), with a column for
-    each limit on the share discarded. R_B is a group's AUC_N over the best group's, less one.
+    A table has a column for each limit. Below an AUC_N stands R_B, which says how much worse it is
+    than the best group's: 0.6 against 0.5 gives 20%. The layout is that of Table II in the paper
+    that the bias study follows.
     """
     rows = system.rows("summary", attribute=attribute).dropna(subset="auc_n")
     if rows.empty:

@@ -1,7 +1,9 @@
 """Prints to the terminal: wrapped text, the summary of a study, and where to find it in MLflow.
 
-The summary ends with each scorer's AUC_N: the mean error rate while the scorer's worst images are
-discarded, over the rate before. A system is a recogniser with an aligner.
+A study (one run of ``eval``) tests scorers (face quality methods) with systems. A system is a
+recogniser (a face recognition network) with an aligner (which crops the faces). The summary ends
+with each scorer's AUC_N: the system's mean error rate while the lowest-scoring images are being
+discarded, divided by its rate before.
 """
 
 import shlex
@@ -66,15 +68,17 @@ def _with_fewer_names(note: str) -> str:
     """Returns a note, with any list of people or images at its end cut short."""
     message = without_names(note)
     names = note[len(message) :]
-    # The temporary full stop keeps the space before the names, which ``shorten`` would strip.
+    # ``names`` starts with a space, which ``shorten`` would strip. So a "." is put in front, and
+    # taken off again below.
     shortened = textwrap.shorten(f".{names}", MAX_NAMES_IN_NOTE_WIDTH, placeholder=" …")
     return message + shortened[1:]
 
 
 def _fitted_auc_n_table(systems: list[SystemResults], width: int) -> str:
-    """Returns the table of AUC_N, with a column for each system, in lines of ``width`` characters.
+    """Returns the table of AUC_N, with a column for each system, at most ``width`` characters wide.
 
-    If the table is too wide, it loses its confidence intervals, and then its last systems.
+    If the table is too wide, the confidence intervals are dropped. If it is still too wide, columns
+    are dropped from the right, down to one.
     """
     ranked = (scorer for system in systems for scorer in system.ranking["scorer"])
     scorers = list(dict.fromkeys(ranked))
@@ -93,7 +97,7 @@ def _fitted_auc_n_table(systems: list[SystemResults], width: int) -> str:
 def _auc_n_lines(
     systems: list[SystemResults], scorers: list[str], width: int, with_intervals: bool
 ) -> list[str]:
-    """Returns the lines of the table: the recognisers, the aligners, and one for each scorer."""
+    """Returns the table's lines: the recognisers, the aligners, and then a line for each scorer."""
     room_for_scorers = width - MAX_HEADING_WIDTH - len(COLUMN_SEPARATOR)
     scorer_width = max(MIN_SCORER_WIDTH, room_for_scorers)
     columns = [["", "", *(shorten_middle(scorer, scorer_width) for scorer in scorers)]]
@@ -114,9 +118,10 @@ def _auc_n_lines(
 
 
 def print_mlflow_link(run: MlflowRun) -> None:
-    """Prints the link to a run's experiment, and for a local store the command that serves it.
+    """Prints a link to a run's experiment, and for a local store the command that serves it.
 
-    The link leads to the experiment's list of runs, because MLflow's front page is about tracing.
+    The link goes straight to the list of runs, because MLflow's front page shows traces
+    instead.
     """
     address = run.tracker.address
     if address.startswith(("http://", "https://")):

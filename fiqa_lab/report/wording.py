@@ -21,7 +21,7 @@ def join_names(names: Iterable[object], at_most: int = 6) -> str:
     """Returns one or more names as an English list, without repeats.
 
     Args:
-        at_most: The greatest number of items. In a longer list, the last item counts the rest.
+        at_most: The greatest number of items. A longer list is cut, and ends as in "and 2 more".
 
     Example:
         >>> join_names(["a", "b", "a", "c"])
@@ -106,8 +106,8 @@ def column_with_intervals(rows: pd.DataFrame, column: str, spec: str = ".2f") ->
 def format_verdict(verdict: str, p_value: float) -> str:
     """Returns the outcome of a statistical test as a table cell, with the p-value on a second line.
 
-    The verdict that a difference lies within the allowed margin gets no p-value, because
-    ``p_value`` belongs to another test: of whether there is any difference at all.
+    ``p_value`` tests whether there is any difference at all. The verdict ``WITHIN_MARGIN`` makes
+    another claim, that the difference is too small to matter, so it is shown without the p-value.
     """
     if pd.isna(p_value):
         return f"{NOT_SIGNIFICANT}\ntoo little data to test"
