@@ -1,15 +1,21 @@
-"""Reads and writes a bundle: one zip file with all that is needed to score and accept photographs.
+"""Reads and writes a bundle: one zip file with all that is needed to rate face photographs.
+
+A bundle stores an assessor, which is an object with three parts. Its aligner finds a face with a
+detector, and crops it. Its scorer gives the crop a quality score. Its calibration, if it has one,
+is the quality threshold from which a face is accepted.
 
 A bundle holds ONNX graphs and JSON, and never Python code, so loading one runs nothing else. Its
 only format so far is 1, whose members are:
 
-- ``scorer.onnx``: the scorer (quality method), as a network from face crops to scores.
+- ``scorer.onnx``: the scorer, as a network from face crops to scores.
 - ``detector/NAME.onnx``: each of the face detector's networks.
-- ``gate.json``: the manifest, with the settings of the detector and the crop, the quality threshold
-  if there is one, reference scores for percentiles, licence terms, and each graph's hash.
+- ``gate.json``: the manifest. It has the settings of the detector and the crop, any quality
+  threshold, the licence ``terms``, and each graph's hash. Its ``reference`` holds the quantiles of
+  the scores of a set of faces, by which a new score is turned into a percentile.
 
 A bundle may come from anyone, so its sizes and settings are checked before they are used. This
-module is part of the light install, and must not import PyTorch, pandas, Hydra or pydantic.
+module must work in the minimal installation, and so must not import PyTorch, pandas, Hydra or
+pydantic.
 """
 
 import hashlib
@@ -48,7 +54,8 @@ MAX_MANIFEST_BYTES = 1 << 20
 MAX_COMPRESSION_RATIO = 50
 #: A member may exceed that ratio by this much, as small files can compress very well.
 COMPRESSION_ALLOWANCE_BYTES = 1 << 20
-#: How far a score may differ from the original scorer's. Above 1, it is a share of the score.
+#: How far a score may differ from the original scorer's. For a score larger than 1, this is
+#: multiplied by the score.
 SCORE_TOLERANCE = 1e-3
 #: How many characters of another library's error go into our message.
 MAX_ERROR_LENGTH = 200
@@ -61,7 +68,7 @@ DETECTORS: dict[str, Callable[..., Detector]] = {
     for detector in (MTCNN, YuNet, RetinaFace, SCRFD, CenterFace, WholeImage)
 }
 #: The lowest and highest value of each numeric setting of the detector, the crop and the scorer.
-#: Without these, a large side or a tiny face could cost memory without bound.
+#: Without these limits, a bundle could ask for images so large that they exhaust the memory.
 SETTING_RANGES = {
     "threshold": (0, 1),  # the detector's confidence threshold
     "max_side": (32, 8192),  # pixels
@@ -102,7 +109,11 @@ class GraphScorer:
     def outputs_for_crops(
         self, crops: np.ndarray, shots: Sequence[FaceInPhoto]
     ) -> dict[str, np.ndarray]:
-        """Returns each output's ``[N]`` values by its name. Only the crops are looked at."""
+        """Returns each output's ``[N]`` values by its name.
+
+        ``shots``, the faces in their whole photographs, is passed to every scorer. It is not needed
+        here.
+        """
         (table,) = self.network(crops)
         return dict(zip(self.output_names, table.T, strict=True))
 
@@ -120,8 +131,8 @@ class GraphScorer:
 def save(assessor: BaseAssessor, path: Path) -> None:
     """Writes an assessor, whose scorer must be a ``GraphScorer``, as a bundle.
 
-    Of its calibration (a stored quality threshold), only the threshold and its target are kept. The
-    results for groups of people, and all paths, are left out.
+    Of its calibration, only the threshold and its target (such as the share of images to discard)
+    are kept. Its statistics on groups of people, and all file paths, are left out.
     """
     aligner = assessor.aligner
     scorer = assessor.scorer
@@ -211,8 +222,9 @@ def _checksum(content: bytes) -> str:
 def _refuse_oversized(archive: zipfile.ZipFile, path: Path) -> None:
     """Raises an error if unpacking the archive could exhaust memory.
 
-    The sizes that the archive declares can be trusted, as ``zipfile`` reads nothing beyond them.
-    That does not hold for unusual methods of compression, so those are refused too.
+    For a stored or deflated member, ``zipfile`` unpacks no more than the size that the archive
+    declares, so checking those sizes is enough. With other methods of compression it may unpack
+    more, so those are refused.
     """
     members = archive.infolist()
     total = sum(member.file_size for member in members)
@@ -263,9 +275,8 @@ def _build_assessor(
     if networks:  # shows that the detector runs, and warms it up
         detector.find([np.zeros(TRIAL_IMAGE_SHAPE, np.uint8)], "cpu")
     expected = manifest["score_of_pattern"]
-    score_agrees = abs(scorer.score_of_pattern() - expected) <= SCORE_TOLERANCE * max(
-        1, abs(expected)
-    )
+    tolerance = SCORE_TOLERANCE * max(1, abs(expected))
+    score_agrees = abs(scorer.score_of_pattern() - expected) <= tolerance  # false for NaN
     if not score_agrees:
         raise ValueError("its scorer gives another score here than where it was exported")
 
@@ -283,7 +294,7 @@ def _check_ranges(settings: dict[str, Any]) -> None:
 
 
 def _check_reference(reference: dict[str, Any]) -> None:
-    """Raises ``ValueError`` unless the reference set has a name and a score for each percentile."""
+    """Raises ``ValueError`` unless the reference has a name and all its quantiles, in order."""
     steps = np.diff(np.array(reference["quantiles"], float))
     if steps.shape != QUANTILES[1:].shape or not (steps >= 0).all() or not reference["name"]:
         raise ValueError("its percentiles are not in order")

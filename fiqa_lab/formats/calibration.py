@@ -1,17 +1,21 @@
 """Reads and writes a calibration: a JSON file with a quality threshold and the scorer it is for.
 
-A threshold means something only for one scorer (quality method) and one aligner (which finds and
-crops the face). So the file describes both, and ``check`` refuses any others. The formats are:
+A threshold means something only for one scorer (a face quality method) and one aligner (which finds
+a face with a detector, and crops it). Some scorers also depend on a recogniser (a face recognition
+network), whose output they use: the scorer ``reads`` it. These three are called parts. The file
+describes its parts, and ``check`` refuses any others. The formats are:
 
-- Format 3 (release 0.4.0) holds their fingerprints: their settings with all defaults filled in, and
-  the hashes of their files.
-- Format 2 (0.3.0) holds a dictionary of each one's class, settings as written, and hashes.
-- Format 1 (0.1.0 and 0.2.0) is like format 2, with fewer hashes. In its ``effects``, ``images`` and
-  ``discard`` leave out the images that ``failed``, and the error rates are measured on the same
-  people from whom the threshold was chosen.
+- Format 3 (release 0.4.0) holds each part's fingerprint: its settings with all defaults filled in,
+  and the hashes of its files.
+- Format 2 (0.3.0) holds each part's description: one dictionary of its class, its settings as the
+  config gave them, and its hashes.
+- Format 1 (0.1.0 and 0.2.0) is like format 2, with fewer hashes. Its statistics (``effects``) also
+  differ: the counts leave out images without a score, and the error rates were measured on the same
+  people on whom the threshold was chosen.
 
-Loading format 1 or 2 turns each dictionary into a fingerprint, but cannot fill in the defaults. So
-to be checked against it, today's scorer and aligner are first described as 0.3.0 would have.
+Loading format 1 or 2 turns each description into a fingerprint, but one that lacks the defaults,
+and so would never equal today's. For a fair check, today's parts are therefore described as 0.3.0
+would have described them, and converted in the same way.
 """
 
 import json
@@ -36,9 +40,10 @@ SETTINGS_ADDED_LATER: dict[str, dict[str, Any]] = {
     released.ONNX_RECOGNIZER: {"output": None},
     "fiqa_lab.scorers.file.File": {"components": False},
 }
-#: The path that the scorer of the quality components of ISO/IEC 29794-5 had.
+#: The old import path of the components scorer, which measures sharpness, exposure and the like.
 COMPONENTS_SCORER = "fiqa_lab.scorers.components.Components"
-#: The key of the list of hashes of the files that the settings of a plug-in (a user's class) name.
+#: A plug-in (a user's own class) may have settings that are paths. Its description lists the hashes
+#: of those files under this key.
 NAMED_FILES = "files"
 
 
@@ -73,7 +78,9 @@ def load(path: Path) -> Calibration:
 
 
 def check(calibration: Calibration, scorer: BuiltPart, aligner: BuiltPart | None) -> None:
-    """Checks that a scorer and an aligner are the calibration's, as far as its format records them.
+    """Checks that a scorer and an aligner are those that the calibration was made with.
+
+    Whatever an old format did not record is not compared.
 
     Raises:
         UserError: If either differs.
@@ -95,15 +102,18 @@ def check(calibration: Calibration, scorer: BuiltPart, aligner: BuiltPart | None
 
 @dataclass
 class _EarlierCalibration(Calibration):
-    """A calibration from format ``version``, whose fingerprints hold the settings as written."""
+    """A calibration that was loaded from format 1 or 2, as ``version`` says.
+
+    Its fingerprints lack the defaults, so ``check`` has to treat it differently.
+    """
 
     version: int = 2
 
 
 def _from_format_1_or_2(content: dict[str, Any], version: int) -> Calibration:
-    """Returns the calibration in the parsed content of an old file, which is changed on the way."""
-    # "probe" is the recogniser that the scorer reads. Format 1 names only the recogniser whose
-    # errors were measured, which is taken to be the same.
+    """Returns the calibration in the parsed JSON of an old file. ``content`` is modified."""
+    # "probe" names the recogniser whose output the scorer uses. Format 1 lacks it, so the
+    # recogniser whose errors were measured is assumed to be that one.
     recognizer = content.pop("probe", None) or content["recognizer"]
     scorer = content["scorer"]
     aligner = content["aligner"]
@@ -113,15 +123,17 @@ def _from_format_1_or_2(content: dict[str, Any], version: int) -> Calibration:
 
 
 def _aligner_fingerprint(name: str, description: dict[str, Any]) -> Fingerprint:
-    """Returns an aligner's fingerprint from its old dictionary, which mixes crop and detector.
+    """Returns an aligner's fingerprint from its old description, which is modified.
 
-    The crop's keys are removed from ``description``.
+    The description mixed the crop's settings (``box`` and ``square``) with those of the detector.
+    Today the detector has a fingerprint of its own, under ``reads``.
     """
     if not description:
         return NO_ALIGNER
     crop = {key: description.pop(key) for key in ("box", "square")}
-    del description["fault"]
-    # The detector's name was not stored, but a built-in detector's is the start of the aligner's.
+    del description["fault"]  # a deliberate misalignment, which a calibration never has
+    # The detector's name was not stored. For a built-in aligner it follows from the aligner's name:
+    # "mtcnn_crop" uses "mtcnn". ``wiring`` lists the parts that were built in.
     detector = name.removesuffix("_crop").removesuffix("_square")
     if f"aligner.{detector}" not in released.wiring():
         detector = name
@@ -133,23 +145,24 @@ def _aligner_fingerprint(name: str, description: dict[str, Any]) -> Fingerprint:
 def _to_fingerprint(
     kind: str, name: str, description: dict[str, Any], recognizer: str | None = None
 ) -> Fingerprint:
-    """Returns a part's fingerprint from its old dictionary, without what cannot change a score.
+    """Returns a part's fingerprint from its old description, without what cannot change a score.
 
     Args:
         kind: ``scorer``, ``recognizer`` or ``aligner``.
-        recognizer: The name of the recogniser that the part reads, which the dictionary lacks.
+        recognizer: The name of the recogniser whose output the part uses. The description holds
+            that recogniser's settings, but not its name.
     """
     settings = dict(description)
     class_path = settings.pop("class")
     settings = SETTINGS_ADDED_LATER.get(class_path, {}) | settings
     files = _pop_file_hashes(settings, is_plug_in=OWN_CODE in description)
-    if not class_path.startswith("fiqa_lab."):
+    if not class_path.startswith("fiqa_lab."):  # only a plug-in is known by its import path
         settings["_target_"] = class_path
     if class_path == released.ONNX_RECOGNIZER:
         settings.pop("embedding", None)  # it follows from the file and the setting "output"
     if class_path == COMPONENTS_SCORER:
         settings |= _resolve_auto_models(settings, len(description.get(FOUND_FILES, ())))
-        del settings["sources"]
+        del settings["sources"]  # where its networks are downloaded from
     if _are_built_in_layouts(settings.get("layouts"), f"{kind}.{name}"):
         del settings["layouts"]
     reads = None
@@ -159,7 +172,10 @@ def _to_fingerprint(
 
 
 def _pop_file_hashes(settings: dict[str, Any], is_plug_in: bool) -> dict[str, str]:
-    """Removes the hashes of files from an old dictionary, and returns them with lists joined."""
+    """Removes the hashes of files from an old description, and returns them by their keys.
+
+    A list of hashes becomes one string, with spaces between them.
+    """
     keys = ["weights", OWN_CODE, IMPORTED_CODE, FOUND_FILES]
     if is_plug_in:  # in any other part, this key would be an ordinary setting
         keys.append(NAMED_FILES)
@@ -172,10 +188,12 @@ def _pop_file_hashes(settings: dict[str, Any], is_plug_in: bool) -> dict[str, st
 
 
 def _resolve_auto_models(settings: dict[str, Any], files_read: int) -> dict[str, bool]:
-    """Returns whether the components scorer used each optional network that was set to ``auto``.
+    """Returns true or false for each of the components scorer's settings that was ``auto``.
 
-    The segmenter ran only if its one component was asked for. Any further file that the scorer read
-    was the face mesh.
+    That scorer has two optional networks, ``segmenter`` and ``mesh``, and ``auto`` means "use it if
+    it is installed". Old files do not say whether they were used, so that is deduced. The segmenter
+    was used only if the setting ``only`` asked for the uniformity of the background. Each network
+    is one file, so if ``files_read`` counts a further file, the mesh was used.
     """
     components = settings["only"] if isinstance(settings["only"], list) else [settings["only"]]
     used_segmenter = "backgrounduniformity" in [str(name).lower() for name in components]
@@ -185,10 +203,11 @@ def _resolve_auto_models(settings: dict[str, Any], files_read: int) -> dict[str,
 
 
 def _are_built_in_layouts(layouts: list[dict[str, Any]] | None, part: str) -> bool:
-    """Returns whether a part has network layouts, and all are among those it had in 0.3.0.
+    """Returns whether ``layouts`` is not empty, and holds only layouts that 0.3.0 had for the part.
 
-    A layout is an architecture to try on a file of weights. Releases have added layouts, and new
-    spellings of the weights' ``keys``, and neither changes a score.
+    A layout is a network architecture that the part tries when it loads a file of weights, with
+    rules for renaming the weights' ``keys``. Releases have added layouts and rules. Neither changes
+    a score, so the built-in ones must not count as a difference.
     """
 
     def without_keys(layout: dict[str, Any]) -> dict[str, Any]:

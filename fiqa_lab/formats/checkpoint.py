@@ -3,11 +3,12 @@
 Format 1 was written by releases up to 0.3.0. It describes its training in one loose dictionary,
 ``provenance``. Format 2, since 0.4.0, adds four fields, which are filled in where possible:
 
-- ``record``: all that decided the training. This cannot be recovered.
-- ``recipe``: the same without the seed, which tells whether two models differ only by their seeds.
-  Release 0.3.0 stored a hash of it, and earlier releases nothing.
-- ``held_out``: the results on the people who were not trained on. These cannot be recovered.
-- ``terms``: the licence terms of all that the model learnt from. Only the names can be recovered.
+- ``record``: all the settings, files and data that decided the training. It cannot be recovered.
+- ``recipe``: the record without the random seed. Two models with the same recipe are repeats of one
+  experiment. Release 0.3.0 stored a hash of the recipe, and earlier releases stored nothing.
+- ``held_out``: the results on the people who were not trained on. They cannot be recovered.
+- ``terms``: the licence of each network and data set that the model learnt from. The names of those
+  can be recovered, but not their licences.
 """
 
 from collections.abc import Mapping
@@ -41,7 +42,8 @@ def upgrade_content(content: Mapping[str, Any], path: Path) -> dict[str, Any]:
     provenance = {"crop": {}, "seed": None} | content.get("provenance", {})
     recipe = None
     if "recipe" in provenance:  # since 0.3.0
-        # A recipe must not depend on the seed, so it cannot hold the hash of data that a seed drew.
+        # A recipe must be the same for every seed. If the seed chose the data, then the data's hash
+        # differs from seed to seed, and has to be left out.
         data_hash = None if _seed_drew_the_data(path) else provenance["dataset_hash"]
         recipe = Recipe(record=None, summary=provenance["recipe"], data=data_hash).to_json()
     added = {"record": None, "recipe": recipe, "held_out": {}, "terms": _unknown_terms(provenance)}
@@ -49,7 +51,11 @@ def upgrade_content(content: Mapping[str, Any], path: Path) -> dict[str, Any]:
 
 
 def _seed_drew_the_data(checkpoint: Path) -> bool:
-    """Returns whether the config beside a checkpoint lets the seed choose its images or faults."""
+    """Returns whether the training data depended on the seed, going by the config beside it.
+
+    It did if a random subset was taken (``max_images``), if the data set has a seed of its own, or
+    if images were damaged at random (``degradation``).
+    """
     try:
         config = yaml.safe_load(checkpoint.with_name("config.yaml").read_bytes())
         dataset = flatten_settings(config["dataset"])
@@ -60,7 +66,11 @@ def _seed_drew_the_data(checkpoint: Path) -> bool:
 
 
 def _unknown_terms(provenance: Mapping[str, Any]) -> dict[str, None]:
-    """Returns ``terms``: the name of each network and data set learnt from, with no licence."""
+    """Returns the field ``terms`` with every licence unknown, as in ``{"dataset lfw": None}``.
+
+    It names the face recognition networks, the teachers (quality methods whose scores the model
+    learnt to copy) and the data sets.
+    """
     if "recognizer" not in provenance:
         return {}
     recognizers = [provenance["recognizer"], *provenance.get("further_recognizers", ())]

@@ -1,7 +1,8 @@
 """Where to find the classes and functions that earlier releases named by other import paths.
 
-A YAML file names what builds its part under the key ``_target_``. Users copy our YAML files, and
-stored results record them, so every path that was ever released must keep working.
+A YAML config file gives the import path of the class or function to call under Hydra's key
+``_target_``. Users copy our YAML files, and stored results record them, so every path that was ever
+released must keep working.
 """
 
 #: Each released import path that no longer exists, with the path that takes its place.

@@ -23,7 +23,7 @@ from fiqa_lab.errors import UserError
 FORMAT = 1
 #: Each ``report.html`` of ours holds one of these texts, depending on its release.
 REPORT_MARKERS = (b'<h2 id="reading">How to read this</h2>', b'<meta name="figures" content=')
-#: The sample pictures that the training of a diffusion model saved.
+#: The pictures of sample faces that ``train`` saved beside a diffusion model.
 SAMPLE_PICTURES = ("faces/clean_input_restored_t4.png", "faces/clean_input_restored_t50.png")
 LABELS_HEADER = ["image", "view", "split", "label"]
 
@@ -35,7 +35,9 @@ def save(folder: Path, kind: str, files: dict[str, str]) -> None:
 
 
 def load(folder: Path) -> tuple[str, dict[str, str]] | None:
-    """Returns the kind of a folder and the hashes of our files in it, or ``None`` if it has none.
+    """Returns a folder's kind, and the hash of each file that fiqa_lab wrote into it, by name.
+
+    Returns ``None`` if the folder has neither a record nor any file that can be recognised.
 
     Raises:
         UserError: If the record is damaged, or is from a newer release.
@@ -60,7 +62,10 @@ def file_passes(test: Callable[..., object], path: Path, *arguments: object) -> 
 
 
 def _recognise_by_content(folder: Path) -> tuple[str, dict[str, str]] | None:
-    """Returns what ``load`` returns, for a folder without a record. Links are never ours."""
+    """Returns the kind and the files' hashes of a folder that has no record, or else ``None``.
+
+    A symbolic link is always taken for the user's, as fiqa_lab writes none.
+    """
     for kind, find_files in (("study", _study_files), ("model", _model_files)):
         names = [name for name in find_files(folder) if not (folder / name).is_symlink()]
         if names:
@@ -119,7 +124,10 @@ def _contains(path: Path, text: bytes) -> bool:
 
 
 def _has_layout(path: Path, layout: dict[str, Any]) -> bool:
-    """Returns whether a CSV file has the rows and numeric columns that ``study.json`` lists."""
+    """Returns whether a CSV file matches ``layout``, its description in ``study.json``.
+
+    The file must have that number of ``rows``, and every column that is listed under ``numbers``.
+    """
     with path.open(encoding="utf-8", newline="") as file:
         rows = sum(1 for _ in csv.reader(file)) - 1
     return rows == layout["rows"] and set(layout["numbers"]) <= set(_csv_header(path))

@@ -1,8 +1,11 @@
 """Reads and writes ``.grid.json``, which marks a study's folder as one job of a grid.
 
 A grid is a command that runs a study (one run of ``eval``) for each combination of some settings.
-The mark lets ``compare`` leave out a study that its grid no longer lists. Marks exist since release
-0.4.0, in format 1. The jobs of a grid of 0.3.0 have none, and are recognised by their other files.
+If the user removes a combination and runs the grid again, the old study stays on disk, and its mark
+says that it is no longer ``listed``. The command ``compare`` then leaves it out.
+
+Marks exist since release 0.4.0, in format 1. The jobs of a grid of 0.3.0 have none, and are
+recognised by their other files.
 """
 
 import json
@@ -55,7 +58,10 @@ def load(folder: Path) -> GridMark | None:
 
 
 def _ran_in_grid_of_0_3_0(folder: Path) -> bool:
-    """Returns whether the study is from 0.3.0 and has ``reuse=true``, which grids then set."""
+    """Returns whether the study seems to be a job of a grid of release 0.3.0.
+
+    Those grids left no mark, but they set ``reuse=true`` in the config of every job.
+    """
     try:
         study = json.loads((folder / "study.json").read_bytes())
         if study.get("format") != STUDY_FORMAT_OF_0_3_0:

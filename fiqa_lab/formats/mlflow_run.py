@@ -22,12 +22,14 @@ def is_of_study(
 
     Args:
         checksum: The hash of the study's ``study.json``.
-        about: The study's ``Results.about``.
+        about: The study's description (``Results.about``), which holds its ``settings``.
     """
     if STUDY_TAG in tags:
         return tags[STUDY_TAG] == checksum
     is_child_run = "mlflow.parentRunId" in tags
-    is_old_study = about["record"]["partial"]  # only an old study can have a run without the tag
+    # A study from before 0.4.0 has a "partial" record of its settings. Only such a study can have
+    # been logged without the tag.
+    is_old_study = about["record"]["partial"]
     if is_child_run or not is_old_study:
         return False
     return all(params.get(key) == str(value) for key, value in about["settings"].items())

@@ -1,12 +1,17 @@
 """Describes today's parts and settings as fiqa_lab 0.3.0 and earlier would have described them.
 
-A part is a scorer, a recogniser or an aligner. Today each has a fingerprint, which records the
-settings and files that decide its results. Those releases kept no fingerprints, and mostly stored
-only a hash of what they knew. To tell whether one of their results came from the same run as
-today's, today's run is described in their terms, and the two descriptions or hashes are compared.
-What these functions return must therefore never change.
+A part is a scorer (a face quality method), a recogniser (a face recognition network) or an aligner
+(a face detector with a way to crop). Today each part has a fingerprint, which records the settings
+and files that decide its results.
 
-A plug-in is a user's own class. ``_target_`` is the config key that names a part's class.
+The old releases kept no fingerprints, and mostly stored only a hash of their own description of a
+run. To tell whether an old result can be reused, today's run is described in the old way, and the
+two descriptions or hashes are compared. What these functions return must therefore never change.
+
+A ``BuiltPart`` holds a ``part``, its ``fingerprint``, the settings that the config has ``given``
+it, and the part that it ``reads``: a scorer's recogniser, or an aligner's detector. The config key
+``_target_`` is the import path of a part's class. A plug-in is a part whose class is the user's
+own.
 """
 
 import json
@@ -32,16 +37,16 @@ if TYPE_CHECKING:
 
 #: The version of the cache in 0.3.0, which that release put into every hash.
 CACHE_VERSION = 4
-#: The top-level keys that those releases did not record, as they do not change results.
+#: The top-level config keys that the old releases did not record, as they do not change results.
 RUNTIME_KEYS = {
     *("out", "overwrite", "reuse", "mlflow", "cache", "cache_features_gb"),
     *("batch_size", "workers", "memory_gb", "trainer", "usual_groups"),
 }
-#: The keys that they left out at any depth, taking them for mere descriptions.
+#: The config keys that the old releases left out at any depth, taking them for documentation.
 DESCRIPTIVE_KEYS = {
     *("about", "kind", "range", "licence", "source", "layouts", "downloads", "usual_fmr"),
 }
-#: The path that the class for a user's ONNX recogniser had.
+#: The old import path of the class that runs a user's ONNX file as a recogniser.
 ONNX_RECOGNIZER = "fiqa_lab.recognizers.onnx_file.OnnxRecognizer"
 #: How many of an ONNX graph's first operators 0.1.0 searched for a built-in scaling of pixels.
 OPERATORS_SEARCHED = 8
@@ -49,25 +54,29 @@ OPERATORS_SEARCHED = 8
 
 @cache
 def wiring() -> dict[str, dict[str, Any]]:
-    """Returns, by ``KIND.NAME``, the keys of 0.3.0's YAML files that wired up each built-in part.
+    """Returns how 0.3.0's YAML files built each built-in part, by keys such as ``scorer.swift``.
 
-    These are its class, the network layouts that it tried on a file of weights, and its sources.
+    Each value has the part's class and, where it had them, the network architectures that it tried
+    on a file of weights (``layouts``) and the places to download from.
     """
     return json.loads(Path(__file__).with_name("wiring_0.3.0.json").read_bytes())
 
 
 def versioned_hash(*values: object, version: int = CACHE_VERSION) -> str:
-    """Returns the hash that those releases made of these values, given their cache's version."""
+    """Returns the hash that an old release made of these values and of its cache's version."""
     return stable_hash(version, *values)
 
 
 def recorded_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the settings that those releases recorded of a whole config, under dotted keys."""
+    """Returns the settings that the old releases recorded of a whole config, under dotted keys."""
     return _recorded_branch({key: config[key] for key in config if key not in RUNTIME_KEYS})
 
 
 def _recorded_branch(branch: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Returns what they recorded of a branch of a config, under dotted keys after ``prefix``."""
+    """Returns the settings that the old releases recorded of one nested dictionary in a config.
+
+    The keys are joined by dots, after ``prefix``. Passwords are removed from any URLs.
+    """
     settings: dict[str, Any] = {}
     for key, value in branch.items():
         names_built_in_class = key == "_target_" and value.startswith("fiqa_lab.")
@@ -81,9 +90,11 @@ def _recorded_branch(branch: Mapping[str, Any], prefix: str = "") -> dict[str, A
 
 
 def unrecorded_settings(built: BuiltPart, config: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the part's settings in ``config`` that those releases did not record, by dotted key.
+    """Returns the part's settings in ``config`` that the old releases failed to record.
 
-    A plug-in may have a real setting whose name is in ``DESCRIPTIVE_KEYS``, such as ``kind``.
+    For example, a plug-in may take an argument called ``kind``, which changes its results. The old
+    releases left it out, because ``kind`` is in ``DESCRIPTIVE_KEYS``. The result would then hold
+    ``scorer.mine.kind``.
     """
     part_kind = built.fingerprint.kind
     name = built.part.name
@@ -111,30 +122,33 @@ def files_named_in(node: object) -> Iterator[Path]:
 
 
 def part_description(built: BuiltPart) -> dict[str, Any]:
-    """Returns the dictionary by which those releases knew a part.
+    """Returns the dictionary by which the old releases described a part.
 
     It holds the part's class, its settings as the config gives them, the hashes of its files, and
-    the description of any recogniser that it reads.
+    the description of any recogniser whose output it uses.
     """
     fingerprint = built.fingerprint
     files = fingerprint.files
-    if fingerprint.kind == "aligner" and built.reads:  # it was known as its detector, plus a crop
+    if fingerprint.kind == "aligner" and built.reads:
+        # An aligner's description was that of its detector, plus the settings of the crop.
         settings = fingerprint.settings
         crop = {"box": settings["box"], "square": settings["square"], "fault": None}
         return part_description(built.reads) | crop
 
     description = dict(built.given)
-    # The wiring is 0.3.0's, except what the user changed. Only that appears in a fingerprint.
+    # The class's path and the like may have changed since 0.3.0, so the old values are put back.
+    # Such a key is in the fingerprint only if the user overrode it, and the user's value then
+    # stays.
     for key, value in wiring().get(f"{fingerprint.kind}.{fingerprint.name}", {}).items():
         if key not in fingerprint.settings:
             description[key] = value
     description["class"] = description.pop("_target_")
-    if OWN_CODE in files:  # a plug-in
+    if OWN_CODE in files:  # only a plug-in's source code is hashed
         description |= plug_in_hashes(files)
         description["files"] = [sha256(path) for path in files_named_in(built.given)]
     if "weights" in files:
         description["weights"] = files["weights"]
-    if FOUND_FILES in files:
+    if FOUND_FILES in files:  # files that no setting names, such as an ONNX graph's external data
         description[FOUND_FILES] = files[FOUND_FILES].split()
     if built.reads:
         description["recognizer"] = part_description(built.reads)
@@ -154,12 +168,14 @@ def plug_in_hashes(files: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _inferred_onnx_settings(built: BuiltPart) -> dict[str, Any]:
-    """Returns the settings that an ONNX recogniser worked out for itself, as they were recorded.
+    """Returns the settings that an ONNX recogniser works out for itself, as 0.3.0 recorded them.
 
-    The output that holds the embedding was recorded if there was a choice. The scaling of the
-    pixels, which is found by trial, was recorded only where it differs from 0.1.0's guess.
+    There are two. The name of the output that holds the face's embedding was recorded if the graph
+    has several outputs, or the user named one. The input's channel ``order``, ``mean`` and ``std``
+    are found by trying candidates, unless the user gives them. They were recorded only if they
+    differ from what release 0.1.0 would have guessed.
     """
-    import onnx  # which the light install lacks
+    import onnx  # imported here, as the minimal installation lacks it
 
     graph = onnx.load(built.part.path, load_external_data=False).graph
     inferred: dict[str, Any] = {}
@@ -177,7 +193,8 @@ def _inferred_onnx_settings(built: BuiltPart) -> dict[str, Any]:
 def _guessed_scaling(graph: "GraphProto") -> dict[str, Any]:
     """Returns the channel order and scaling of pixels that 0.1.0 guessed for an ONNX graph.
 
-    A graph that begins by subtracting and scaling got raw pixels. Any other got -1 to 1.
+    A graph that begins by subtracting and multiplying was taken to normalise its own input, and so
+    was given pixels from 0 to 255. Any other graph was given pixels scaled to between -1 and 1.
     """
     early_operators = {node.op_type for node in graph.node[:OPERATORS_SEARCHED]}
     first_operator = next(node.op_type for node in graph.node if node.op_type != "Constant")

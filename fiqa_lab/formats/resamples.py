@@ -1,9 +1,13 @@
-"""Makes up the table ``resamples`` for studies of formats 1 to 3, which did not store it.
+"""Simulates the table ``resamples`` for stored studies of formats 1 to 3, which lack it.
 
-That table holds each scorer's AUC_N (the measure of how much a quality method helps) in each
-bootstrap resample of the people, and ``compare`` needs it for its tests. The old studies do hold
-the 95% confidence interval of each scorer's AUC_N, and of the difference between each two scorers.
-Those give the scorers' covariance, and the stand-ins are normal draws with that covariance.
+A study (one run of ``eval``) rates each scorer (a face quality method) by a number called AUC_N.
+The table ``resamples`` holds each scorer's AUC_N in each bootstrap resample of the people. The
+command ``compare`` needs it to test whether two scorers differ by more than chance.
+
+The old studies kept only 95% confidence intervals: of each scorer's AUC_N (in the table
+``summary``), and of the difference between each two scorers (in ``differences``). An interval's
+width gives a variance, and these variances give the scorers' covariance. The simulated resamples
+are draws from a normal distribution with that covariance.
 """
 
 from collections.abc import Mapping
@@ -15,7 +19,8 @@ import pandas as pd
 
 from fiqa_lab.core.seeding import seeded_generator
 
-#: Scorers were resampled together if their rows agree in these columns.
+#: The columns that say how an AUC_N was measured: with which face recognition network and crop, and
+#: by which definition. Scorers whose rows agree in all of them shared their resamples.
 SHARED_COLUMNS = ["recognizer", "aligner", "convention", "limit"]
 #: The columns of the table ``resamples``.
 COLUMNS = ["recognizer", "aligner", "scorer", "convention", "limit", "resample", "auc_n", "pauc"]
@@ -29,12 +34,13 @@ def stand_in_resamples(
 ) -> pd.DataFrame:
     """Returns a table ``resamples`` whose spread matches the intervals in a study's tables.
 
-    Its column ``pauc`` is NaN, as that measure had no interval. Where an interval is missing, the
-    scorers that were resampled together get no rows.
+    Its column ``pauc``, for a second measure, is NaN, as that had no interval. If any interval is
+    missing in a set of scorers that shared their resamples, that whole set gets no rows.
 
     Args:
         data_hashes: The hashes of the study's data. They seed the draws.
     """
+    # The attribute "all" marks the rows about everyone, as opposed to one group of people.
     summary = tables["summary"].query("attribute == 'all'").dropna(subset="auc_n")
     differences = tables["differences"].query("attribute == 'all'")
     pieces = []
@@ -44,10 +50,11 @@ def stand_in_resamples(
         if not np.isfinite(covariance).all():
             continue
         recognizer_and_aligner = values[:2]
-        normal = seeded_generator(data_hashes, recognizer_and_aligner).normal(
-            size=(DRAWS, len(rows))
-        )
-        # Intervals only approximate a covariance, so an eigenvalue may be negative.
+        generator = seeded_generator(data_hashes, recognizer_and_aligner)
+        normal = generator.normal(size=(DRAWS, len(rows)))
+        # Independent draws get this covariance when they are scaled by the roots of its eigenvalues
+        # and rotated by its eigenvectors. The covariance is only approximate, so an eigenvalue may
+        # be negative, and then counts as 0.
         eigenvalues, eigenvectors = np.linalg.eigh(covariance)
         deviations = (normal * np.sqrt(eigenvalues.clip(0))) @ eigenvectors.T
         auc_n = deviations + rows["auc_n"].to_numpy(float)

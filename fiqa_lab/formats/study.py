@@ -1,20 +1,24 @@
-"""Converts a stored study to the current format, and tells whether it is the study about to run.
+"""Converts a stored study to the current format, and tells whether it equals the one about to run.
 
-A study is one run of ``eval``. Its folder holds ``study.json``, ``config.yaml``, and a CSV file for
-each table. Each format added something:
+A study is one run of ``eval``. It tests how far scorers (face quality methods) lower the errors of
+recognisers (face recognition networks) by discarding the images below a quality threshold. Its
+folder holds ``study.json``, ``config.yaml``, and a CSV file for each table. Each format added
+something:
 
 - Format 1 is that of releases 0.1.0 and 0.2.0.
-- Format 2 added the share that each threshold really discarded, counting the images that failed.
-- Format 3 added tests that are corrected for their number, and the tables of an audit of which
-  groups are rejected. Formats 2 and 3 were written only between 0.2.0 and 0.3.0.
-- Format 4 (0.3.0) added the study's settings and hashes, its bootstrap resamples, and the interval
-  of pAUC, the area under the error curve.
-- Format 5 (0.4.0) added the ``RunRecord`` of all that decided the results, and the recipe by which
-  each trained scorer was made.
+- Format 2 added the share that each threshold really discarded, counting images without a score.
+- Format 3 added statistical tests that are corrected for their number, and the audit: four tables
+  on which groups of people are rejected. Formats 2 and 3 were written only between 0.2.0 and 0.3.0.
+- Format 4 (0.3.0) added the study's settings and hashes, its bootstrap resamples, and the
+  confidence interval of pAUC, the area under the curve of the error rate.
+- Format 5 (0.4.0) added the ``RunRecord`` of all that decided the results, and each trained
+  scorer's recipe, which says how it was trained.
 
 The conversion happens in memory, and fills in what can be recovered. Other values are left empty.
-Where an earlier release sent a copy of an older study to a server, the copy has that release's
-format number but the original's tables. So several steps go by which tables a study lacks.
+
+The format number can overstate what a study holds. When 0.3.0 uploaded an older study to an MLflow
+server, for example, it labelled the copy as format 4 but added no tables. So some steps check which
+tables are stored, and not the number.
 """
 
 import csv
@@ -64,7 +68,11 @@ NOTE_WITH_NAMES = r"^((?:Rows of|Without a row in|Images without a score in) .*?
 
 
 def needs_every_table(stored: Collection[str]) -> bool:
-    """Returns whether ``upgrade`` needs every table loaded, given the stored tables' names."""
+    """Returns whether all of a study's tables must be loaded for ``upgrade``, and not just some.
+
+    That is so for old studies, which are known by the lack of ``resamples`` among the names of
+    their ``stored`` tables. What they lack is rebuilt from the other tables.
+    """
     return "resamples" not in stored
 
 
@@ -76,7 +84,8 @@ def upgrade(
     Args:
         content: The parsed ``study.json``.
         tables: Those of the study's tables that were loaded.
-        read_recipe: Returns how the checkpoint in a file was trained, if it says.
+        folder: The study's folder.
+        read_recipe: Given the path of a scorer's checkpoint, returns the recipe in it, if any.
     """
     version = content["format"]
     stored_tables = content["tables"]
@@ -90,7 +99,7 @@ def upgrade(
             f"This study is of format {version}: its tests are not corrected for their number, "
             "so no claim is made from them. Run it again for verdicts."
         )
-    about["tested"] = "gaps" in stored_tables
+    about["tested"] = "gaps" in stored_tables  # this table of the audit came with the tests
     _add_empty_tests(tables, has_audit=about["tested"])
     if version < 4:
         _upgrade_from_format_3(content, tables, folder / "config.yaml")
@@ -101,11 +110,17 @@ def upgrade(
 
 
 def _upgrade_from_format_1(content: dict[str, Any], tables: Tables) -> None:
-    """Marks where notes start to name people, and adds the share that each threshold discarded."""
+    """Adds what format 2 introduced: a marker in the notes, and the share really discarded.
+
+    A note is a remark for the reader, and may end with a list of people or images. The marker
+    ``NAMES_FOLLOW`` goes before that list, so that the names can be cut off before sharing.
+    """
     notes = [re.sub(NOTE_WITH_NAMES, rf"\1.{NAMES_FOLLOW}", note) for note in content["notes"]]
     notes.append("This study is of format 1: its discard rates leave out the images that failed.")
     content["notes"] = notes
 
+    # "discard" is the share that a threshold was meant to discard. The share that it did discard is
+    # in the row about everyone, and is copied into a new column of every row, "achieved".
     fairness = tables["fairness"]
     keys = ["recognizer", "aligner", "scorer", "discard"]
     overall = fairness.query("attribute == 'all' and measure == 'discarded'")[[*keys, "value"]]
@@ -116,9 +131,9 @@ def _upgrade_from_format_1(content: dict[str, Any], tables: Tables) -> None:
 
 
 def _add_empty_tests(tables: Tables, has_audit: bool) -> None:
-    """Adds any of format 3's columns and tables that are missing, without values.
+    """Adds the columns and tables of format 3 that are missing, without any values.
 
-    Formats 3 and 4 can lack such a column too, if no row had a test.
+    Even a study of format 3 or 4 can lack such a column, if none of its rows was tested.
     """
     for name in TEST_COLUMNS.keys() & tables.keys():
         missing = [column for column in TEST_COLUMNS[name].split() if column not in tables[name]]
@@ -129,14 +144,18 @@ def _add_empty_tests(tables: Tables, has_audit: bool) -> None:
 
 
 def _upgrade_from_format_3(content: dict[str, Any], tables: Tables, config_file: Path) -> None:
-    """Adds the settings from the study's config. The data's hash and pAUC's interval stay empty."""
+    """Adds what format 4 introduced: the settings, taken from the study's config, and its scorers.
+
+    The data's hash and pAUC's confidence interval cannot be recovered, and stay empty.
+    """
     config = _read_config(config_file)
     settings = released.recorded_settings(config)
     configured_scorers = list(config.get("scorer", ()))
 
     def name_in_config(title: str) -> str:
-        # In the tables, scores from a file are titled by their column in that file, and a scorer's
-        # further outputs are titled "SCORER.OUTPUT".
+        # A scorer's title in the tables may differ from its name in the config. The scorer "file"
+        # imports scores, which are titled by their column in the imported file. And a scorer with
+        # several outputs has titles such as "components.sharpness".
         is_from_file = content["kinds"][title] == "external" and "file" in configured_scorers
         return "file" if is_from_file else title.partition(".")[0]
 
@@ -172,9 +191,12 @@ class StudyRun:
     """The study that is about to run, with all that is needed to compare it with a stored one.
 
     Attributes:
-        record: All that decides its results. Format 5 is compared by this alone.
-        config: Its whole config, resolved, including the parts that other settings only imply.
-        parts: Its scorers, recognisers and aligners, by ``KIND.NAME``.
+        record: All that decides its results. A stored study of format 5 is compared with this
+            alone, and the other fields serve only for format 4.
+        config: Its whole config, with placeholders filled in. It includes the parts that the user
+            did not name but that are needed, such as a recogniser's default aligner.
+        parts: Its scorers, recognisers and aligners (which crop the faces), by keys such as
+            ``scorer.swift``.
         has_image_rows: Whether the rows of its ``images.csv`` are single images, and not templates
             (sets of images that are compared as one).
     """
@@ -199,14 +221,17 @@ def study_differences(about: Mapping[str, Any], folder: Path, now: StudyRun) -> 
     if record.data is None:  # formats 1 to 3
         return [Difference("a release that did not record them", WEIGHTS)]
 
+    # The rest is for format 4. First come the settings and hashes that it recorded.
     changed_settings = setting_differences(about["settings"], _settings_as_in_format_4(now))
     changes = [_describe_changed_hash(difference) for difference in changed_settings]
+    # It failed to record a few settings, but those are in its config.
     stored_config = _read_config(folder / "config.yaml")
     for built in now.parts.values():
         before = released.unrecorded_settings(built, stored_config)
         changes += setting_differences(before, released.unrecorded_settings(built, now.config))
 
-    # Format 4 did not record the names of the data set's columns, but its images.csv has them.
+    # Last comes the data. Format 4 did not record the names of the data set's columns of labels.
+    # They are read from images.csv if possible, and otherwise assumed to be unchanged.
     stored_columns = now.record.columns
     if now.has_image_rows and (folder / "images.csv").exists():
         stored_columns = _column_names(folder / "images.csv")[: len(now.record.columns or ())]
@@ -227,6 +252,7 @@ def _settings_as_in_format_4(now: StudyRun) -> dict[str, Any]:
             code_and_data.append(files[FOUND_FILES].split())
         if code_and_data:
             settings[f"{prefix}.{OWN_CODE}{HASH_SUFFIX}"] = released.versioned_hash(code_and_data)
+    # Any other setting that is the path of a file got that file's hash, except in the data set.
     for key, value in list(settings.items()):
         if isinstance(value, str) and not key.startswith("dataset."):
             for path in released.files_named_in(value):
@@ -235,7 +261,10 @@ def _settings_as_in_format_4(now: StudyRun) -> dict[str, Any]:
 
 
 def _describe_changed_hash(difference: Difference) -> Difference:
-    """Rewords a difference in a hash as one in a file or in code. Any other stays as it is."""
+    """Rewords a changed hash for the user. Any other difference is returned as it is.
+
+    For example, ``scorer.mine.weights_sha256`` becomes "the file of scorer.mine.weights".
+    """
     if not difference.what.endswith(HASH_SUFFIX):
         return difference
     key = difference.what.removesuffix(HASH_SUFFIX)
@@ -248,8 +277,9 @@ def _describe_changed_hash(difference: Difference) -> Difference:
 def _column_names(path: Path) -> list[str]:
     """Returns the header of an ``images.csv``, which starts with the data set's own columns.
 
-    Those get their original names back: the suffix that avoided a clash with one of our columns,
-    and the apostrophe that kept a spreadsheet from running a name as a formula, are removed.
+    Two changes that were made on writing are undone. A name that clashed with one of our columns
+    got the suffix " (column)". A name that a spreadsheet would run as a formula got an apostrophe
+    in front.
     """
     with path.open(encoding="utf-8", newline="") as file:
         return [name.removesuffix(" (column)").removeprefix("'") for name in next(csv.reader(file))]

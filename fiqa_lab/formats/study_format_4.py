@@ -1,12 +1,18 @@
 """Converts the description of a study from format 4 (release 0.3.0) to format 5 (0.4.0).
 
-Format 4 described a study (one run of ``eval``) by one flat dictionary of settings. A part, which
-is a scorer, recogniser or aligner, has keys such as ``scorer.NAME.weights`` in it, and a file's
-hash stands under its setting's key followed by ``HASH_SUFFIX``.
+A study is one run of ``eval``. Its parts are scorers (face quality methods), recognisers (face
+recognition networks) and aligners (which crop the faces). Format 4 described them all in one flat
+dictionary of settings, in which the hash of a file stands beside its path::
 
-Format 5 has a fingerprint for each part, which keeps its settings apart from its files' hashes, and
-a recipe for each trained scorer, which says how it was trained apart from the seed. This module
-rebuilds those as far as the settings allow, and marks the fingerprints as ``partial``.
+    scorer.mine.rate: 0.1
+    scorer.mine.weights: runs/mine/model.ckpt
+    scorer.mine.weights_sha256: 3fa9...
+
+Here ``scorer.mine`` is the part's prefix, and ``_sha256`` is ``HASH_SUFFIX``.
+
+Format 5 has a fingerprint for each part, which keeps its settings apart from its files' hashes. It
+also has a recipe for each trained scorer, which says how it was trained apart from the seed. This
+module rebuilds both as far as the settings allow, and marks the fingerprints as ``partial``.
 """
 
 from collections.abc import Callable, Mapping
@@ -22,9 +28,11 @@ from fiqa_lab.core.provenance.run_record import Recipe, RunRecord
 RecipeReader = Callable[[Path], Recipe | None]
 
 PART_PREFIXES = ("aligner.", "recognizer.", "scorer.")
-#: A part's stored keys that say where it is used or found, and not what it does.
+#: The keys that do not belong among a fingerprint's settings, as they only name another part or a
+#: file.
 NOT_IN_FINGERPRINT = ("aligner", "recognizer", "native", "detector", "variant_of", "weights")
-#: The settings that a part works out for itself, so that a stored ``None`` does not give the value.
+#: The settings for which ``None`` means "work it out". Today's fingerprints hold the value that was
+#: worked out, so a stored ``None`` is dropped, or it would look like a difference.
 SELF_RESOLVED_SETTINGS = {
     "recognizer.onnx.size",
     "recognizer.onnx.order",
@@ -38,23 +46,25 @@ def upgrade_from_format_4(content: dict[str, Any], folder: Path, read_recipe: Re
     """Adds the fields of format 5 to a parsed ``study.json``, in place.
 
     Args:
-        folder: The study's folder, above which its scorers' checkpoints are looked for.
+        folder: The study's folder. The scorers' checkpoints are looked for from its parents.
+        read_recipe: Given the path of a checkpoint, returns the recipe in it, if any.
     """
     about = content["about"]
     settings = about["settings"]
     for key in ("date", "version", "margin", "auc_margin", "arithmetic", "run_id"):
         about.setdefault(key, None)
     about.setdefault("training_data", "")
-    # "source" is the hash of the data before a seed drew a subset or simulated faults.
+    # "source" is the hash of the data before the seed chose a subset or damaged any images.
     about["data"]["source"] = None if _seed_drew_the_data(settings) else about["data"]["hash"]
 
+    # Each part gets a fingerprint, and each scorer a recipe if it has one.
     prefixes = {".".join(key.split(".")[:2]) for key in settings if key.startswith(PART_PREFIXES)}
     prefixes |= {f"scorer.{scorer['name']}" for scorer in about["scorers"].values()}
     parts = {prefix: _partial_fingerprint(prefix, settings) for prefix in sorted(prefixes)}
     for title, scorer in about["scorers"].items():
         prefix = f"scorer.{scorer['name']}"
         checkpoint = None
-        if scorer["origin"]:
+        if scorer["origin"]:  # it may be one of several trainings: see ``_replace_origin``
             checkpoint = _find_unchanged_file(folder, f"{prefix}.weights", settings)
         _replace_origin(scorer, prefix, settings, read_recipe(checkpoint) if checkpoint else None)
         run_id = content["trained_by"].get(title)
@@ -66,20 +76,20 @@ def upgrade_from_format_4(content: dict[str, Any], folder: Path, read_recipe: Re
 
 
 def _seed_drew_the_data(settings: Mapping[str, Any]) -> bool:
-    """Returns whether the seed chose the study's images, or its simulated faults."""
+    """Returns whether the seed chose the study's images, or damage to add to them, such as blur."""
     is_seeded = any(key.startswith(("degradation.", "dataset.seed")) for key in settings)
     return is_seeded or bool(settings.get("dataset.max_images"))
 
 
 def _partial_fingerprint(prefix: str, study_settings: Mapping[str, Any]) -> Fingerprint:
-    """Returns the fingerprint of the part ``KIND.NAME``, as far as the study's settings give it."""
+    """Returns the fingerprint of the part with this prefix, as far as the settings give it."""
     kind, name = prefix.split(".")
     stored = {
         key.removeprefix(f"{prefix}."): value
         for key, value in study_settings.items()
         if key.startswith(f"{prefix}.")
     }
-    name = stored.get("variant_of", name)  # the built-in part behind a name of the user's
+    name = stored.get("variant_of", name)  # the part's original name, if the user renamed it
     files = {
         key.removesuffix(HASH_SUFFIX): value
         for key, value in stored.items()
@@ -87,6 +97,8 @@ def _partial_fingerprint(prefix: str, study_settings: Mapping[str, Any]) -> Fing
     }
 
     skipped = {*NOT_IN_FINGERPRINT, *files, *(key + HASH_SUFFIX for key in files)}
+    # Two built-in scorers have further settings that today's fingerprints hold in another form, or
+    # not at all. Kept as they were stored, these would look like differences.
     if name == "file":
         skipped.add("path")
     if name == "components":
@@ -108,10 +120,11 @@ def _partial_fingerprint(prefix: str, study_settings: Mapping[str, Any]) -> Fing
 def _with_stand_in_hashes(
     fingerprint: Fingerprint, prefix: str, settings: Mapping[str, Any], run_id: str | None
 ) -> Fingerprint:
-    """Returns a scorer's fingerprint with a stand-in for each file whose hash was not stored.
+    """Returns a scorer's fingerprint with a substitute for each hash that was not stored.
 
-    Studies before format 4 have no hashes. A checkpoint is then known by ``run_id``, the MLflow run
-    that trained it, and any other file by its path.
+    Studies from before format 4 pass through this module too, and they have no hashes. Their files
+    must still be told apart. So a checkpoint is identified by ``run_id``, the MLflow run that
+    trained it, and any other file by its path.
     """
     files = dict(fingerprint.files)
     for key in ("weights", "path"):
@@ -138,18 +151,25 @@ def _find_unchanged_file(folder: Path, key: str, settings: Mapping[str, Any]) ->
 def _replace_origin(
     scorer: dict[str, Any], prefix: str, settings: Mapping[str, Any], recipe: Recipe | None
 ) -> None:
-    """Replaces ``origin`` in a scorer's entry by format 5's ``templates`` and ``recipe``.
+    """Replaces the key ``origin`` in a scorer's description by ``templates`` and ``recipe``.
 
-    ``origin`` told which files are seeds of one training. It is either a path with a placeholder
-    such as ``${seed}``, or a hash of the training's settings, which does not cover its data.
+    Scorers with the same ``origin`` were repeats of one training with different seeds. It was one
+    of two things, which format 5 keeps apart:
+
+    - A path with a placeholder, such as ``runs/${seed}/model.ckpt``. This goes into ``templates``,
+      under the name of the setting that held it.
+    - A hash of the training's settings. This becomes a recipe whose training data is unknown.
 
     Args:
-        recipe: The recipe from the checkpoint itself, if that was found. It says more than either.
+        recipe: The recipe from the checkpoint itself, if that was found. It is preferred to the
+            hash.
     """
     origin = scorer.pop("origin")
     is_template = origin is not None and "${" in origin
     if origin and not is_template and not recipe:
         recipe = Recipe(record=None, summary=origin, data=None)
+    # The setting that held the path was not stored. It is taken to be the last one that the user
+    # changed and that names a file.
     file_settings = [key for key in scorer["changed"] if f"{prefix}.{key}{HASH_SUFFIX}" in settings]
     scorer["templates"] = {file_settings[-1]: origin} if is_template else {}
     scorer["recipe"] = recipe.to_json() if recipe else None

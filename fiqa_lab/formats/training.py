@@ -1,16 +1,21 @@
 """Tells whether a stored training, finished or killed, is the same as the one about to run.
 
-If it is, ``train`` resumes or reuses it. What the comparison can go by depends on the release.
+If it is, ``train`` reuses or resumes it. The model being trained rates the quality of faces. It may
+learn from recognisers (face recognition networks) and from teachers (other quality methods), which
+supply its training labels. An aligner crops the faces. All of these are called parts.
 
-A killed training leaves the file ``unfinished/run.json``, in one of three formats:
+What can be compared depends on the release that stored the training. A killed training leaves the
+file ``unfinished/run.json``, in one of three formats:
 
 - Format 3 (release 0.4.0) holds the run's record: all the settings, hashes and data that decide it.
-- Format 2 (0.3.0) holds its config, and four hashes: of its images, identities, weights and files.
+- Format 2 (0.3.0) holds its config and four hashes: of the images, of who is in each image, of the
+  other parts' weights, and of the model's own files.
 - Format 1 (0.2.0 and earlier) holds only its config. Its data is checked by its saved labels.
 
-A finished model of 0.4.0 holds the record too. One of 0.3.0 holds a single hash of everything, and
-an earlier one holds too little to tell. Old files are never converted. Instead, today's training is
-described as the old release would have, so those descriptions must never change.
+A finished model of 0.4.0 holds the record too. A finished model of 0.3.0 holds a single hash of
+everything, and an earlier one holds too little to tell. Old files are never converted. Instead,
+today's training (``now``) is described as the old release would have described it, so those
+descriptions must never change.
 """
 
 import json
@@ -54,13 +59,14 @@ class TrainingRun:
     """The training that is about to run, with all that is needed to compare it with a stored one.
 
     Attributes:
-        record: All that decides its result. The current formats are compared by this alone.
-        config: Its whole config, resolved.
+        record: All that decides its result. A training of 0.4.0 is compared with this alone, and
+            the other fields serve only for older ones.
+        config: Its whole config, with placeholders filled in.
         defaults: The default of each of the model's settings, as its classes define them.
         recognizers: The recognisers that it learns from, the main one first.
         aligner: What finds and crops its faces.
         teachers: The scorers that it learns from.
-        images: The hash of each image, with its simulated faults.
+        images: The hash of each image, which also covers any damage added to it on purpose.
         people: ``[images]``: each image's person, as a number.
     """
 
@@ -82,7 +88,7 @@ class KilledRun:
         run_id: The id of its MLflow run.
         store: The MLflow store that holds that run.
         differences: What has changed since it began. It may be resumed only if nothing has.
-        labels: For format 1, which says nothing of its data, the file of the labels that it saved.
+        labels: For format 1 only, the path of the training labels that the killed run saved.
     """
 
     run_id: str
@@ -91,9 +97,11 @@ class KilledRun:
     labels: Path | None = None
 
     def require_same_data(self, labels: pd.DataFrame | None) -> None:
-        """Checks that a run of format 1 had the same data, by the labels computed from today's.
+        """Checks that a killed run of format 1 was training on today's data.
 
-        Later formats always pass, as ``differences`` covers their data.
+        Format 1 has no hash of its data. But the same data gives the same training labels, so
+        today's ``labels`` are compared with the saved ones. Later formats always pass, as
+        ``differences`` covers their data.
 
         Raises:
             UserError: If these labels differ from the saved ones, or either is missing.
@@ -135,7 +143,7 @@ def load_killed(path: Path, now: TrainingRun) -> KilledRun:
         differences = _changed_settings(state["config"], now)
         if version == 1:
             labels = path.parents[1] / "labels.csv"
-        elif not differences:  # a changed setting would change the hashes too
+        elif not differences:  # otherwise the hashes differ anyway, and would add nothing
             differences = _changed_contents(state["contents"], now)
     return KilledRun(state["run_id"], state["store"], differences, labels)
 
@@ -161,8 +169,10 @@ def _differences_from_0_3_0(
 ) -> list[Difference]:
     """Returns what has changed since release 0.3.0 trained a model, as exactly as can be told.
 
-    ``provenance["key"]`` is one hash of the settings, the files and the data. If it differs, the
-    checkpoint's other fields and its config narrow down the cause.
+    ``provenance`` is the checkpoint's description of its training. Its ``key`` is one hash of the
+    settings, the files and the data, which tells whether anything changed, but not what. So the
+    settings and the data, which were also stored separately, are compared first. If only the key
+    differs, the cause is narrowed down as far as possible.
     """
     has_config = config_file.exists()
     config = yaml.safe_load(config_file.read_bytes()) if has_config else now.config
@@ -184,7 +194,8 @@ def _differences_from_0_3_0(
 def recipe_summary(now: TrainingRun) -> str:
     """Returns 0.3.0's hash of how a model is trained, which leaves out the seeds and the data.
 
-    New checkpoints store it too, so that an old and a new model can be seeds of one training.
+    Models with the same hash count as repeats of one experiment, whose results may be averaged. New
+    checkpoints store it too, so that they can be matched with those of 0.3.0.
     """
     settings = {
         key: value
@@ -200,8 +211,12 @@ def recipe_summary(now: TrainingRun) -> str:
 def _model_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the model's settings as 0.3.0 merged them.
 
-    The chosen preset gives the base, and the settings directly under ``model`` override it. If the
-    model is trained on human ``opinions``, the settings under ``fine_tuning`` come between the two.
+    There are three layers, of which a later one overrides an earlier one:
+
+    1. The chosen preset, which is a named set of values under ``model.presets``.
+    2. The values under ``fine_tuning``, but only if the model learns from human ratings
+       (``opinions``).
+    3. The settings directly under ``model``.
     """
     explicit = {
         key: value for key, value in config["model"].items() if key not in ("name", "about", "kind")
@@ -219,7 +234,8 @@ def _hashed_model_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the model's settings that 0.3.0 hashed.
 
     They include the model's name and the settings of its labeller, which computes its training
-    labels. They leave out the paths of classes, and a learning rate that another one overrides.
+    labels. They leave out the import paths of classes, and ``head_lr_sum`` if ``head_lr`` overrides
+    that learning rate.
     """
     settings = _model_settings(config) | {"name": config["model"]["name"]}
     if isinstance(settings.get("labeller"), dict):
@@ -243,7 +259,8 @@ def _hashed_settings(config: Mapping[str, Any]) -> dict[str, Any]:
 def _changed_settings(stored_config: Mapping[str, Any], now: TrainingRun) -> list[Difference]:
     """Returns the settings in which a stored config differs from today's.
 
-    A model's setting that a config lacks counts as its default, and ``None`` counts as absent.
+    If a config lacks one of the model's settings, the default is assumed. A setting whose value is
+    ``None`` is treated as missing.
     """
     configs = (stored_config, now.config)
 
@@ -263,7 +280,10 @@ def _changed_settings(stored_config: Mapping[str, Any], now: TrainingRun) -> lis
 
 
 def _content_hashes(now: TrainingRun, version: int = released.CACHE_VERSION) -> dict[str, str]:
-    """Returns 0.3.0's four hashes of the data and the files to which the settings point."""
+    """Returns 0.3.0's four hashes of what the settings only point to: the data and the files.
+
+    ``version`` is that of the cache, which went into every hash.
+    """
     main_recognizer, *other_recognizers = map(released.part_description, now.recognizers)
     teachers = [released.part_description(teacher) for teacher in now.teachers]
     aligner = released.part_description(now.aligner)
@@ -281,7 +301,10 @@ def _content_hashes(now: TrainingRun, version: int = released.CACHE_VERSION) -> 
 
 
 def _changed_contents(stored_hashes: Mapping[str, str], now: TrainingRun) -> list[Difference]:
-    """Returns a difference for each of format 2's four hashes that is not the same today."""
+    """Returns a difference for each of format 2's four hashes that is not the same today.
+
+    The file does not say which version of the cache went into its hashes, so both are tried.
+    """
     candidates = [_content_hashes(now, version) for version in CACHE_VERSIONS]
     other_parts = [key for key in now.record.parts if key != "model"]
     difference_of = {
@@ -298,9 +321,10 @@ def _changed_contents(stored_hashes: Mapping[str, str], now: TrainingRun) -> lis
 
 
 def _changed_file_or_code(now: TrainingRun, parts: list[str]) -> Difference:
-    """Returns the difference to report when one hash of these parts' files and code has changed.
+    """Returns the difference to report when a hash over several parts' files and code has changed.
 
-    The hash cannot tell which of them changed, so each part that is a user's own class is named.
+    The hash cannot tell what changed. Code is hashed only for a plug-in (a user's own class), so
+    any plug-ins among ``parts`` are named as suspects. Otherwise it must be a file.
     """
     plug_ins = [key for key in parts if OWN_CODE in now.record.parts[key].files]
     if plug_ins:
