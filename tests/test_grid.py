@@ -64,6 +64,14 @@ def test_commas_in_a_sweep_of_data_sets():
     assert [cfg.out for cfg in found.values()] == ["o/0/lfw", "o/1/lfw", "o/0/cfp", "o/1/cfp"]
 
 
+def test_a_sweep_over_a_recognisers_weights(run, people):
+    for name in ("a.ckpt", "b.ckpt"):
+        shutil.copy(Path(__file__).parents[1] / "checkpoints/tiny.ckpt", name)
+    words = "scorer=norm", "recognizer=tiny", "recognizer.tiny.weights=a.ckpt,b.ckpt"
+    run("score", f"input={people}/p0", *words, "--multirun")
+    assert sorted(path.name for path in Path().glob("*.csv")) == ["scores-0.csv", "scores-1.csv"]
+
+
 def test_only_the_named_placeholders_are_filled_in():
     cfg = config.compose("eval", ["seed=3", "out=${seed}/${oc.env:HOME}/${x}"])
     assert cfg.out == "3/${oc.env:HOME}/${x}"

@@ -60,10 +60,10 @@ def run_sweep(command: str, typed: Sequence[Override], flags: Sequence[str]) -> 
     ``'a.jpg,b.jpg'``, which Hydra would not sweep. If both files exist, it is changed here to
     ``'a.jpg','b.jpg'``.
     """
-    typed_by_key = by_key(typed)
+    typed_by_key = {override.key: override for override in typed}  # `to_hydra` may add a prefix
     overrides = []
     for override in to_hydra(typed):
-        as_typed = typed_by_key.get(override.signed_key)
+        as_typed = typed_by_key.get(override.key)
         paths = grid.swept_values(as_typed) if as_typed and as_typed.takes_text else None
         overrides.append(override.with_value(",".join(map(quoted, paths))) if paths else override)
     call_hydra(command, overrides, flags, _task(command, typed))
