@@ -68,7 +68,7 @@ def test_a_sweep_over_a_recognisers_weights(run, people):
     for name in ("a.ckpt", "b.ckpt"):
         shutil.copy(Path(__file__).parents[1] / "checkpoints/tiny.ckpt", name)
     words = "scorer=norm", "recognizer=tiny", "recognizer.tiny.weights=a.ckpt,b.ckpt"
-    run("score", f"input={people}/p0", *words, "--multirun")
+    run("score", f"input={people}/p0", *words, "aligner=mtcnn", "--multirun")
     assert sorted(path.name for path in Path().glob("*.csv")) == ["scores-0.csv", "scores-1.csv"]
 
 

@@ -14,11 +14,12 @@ FORMATS = PROJECT / "tests/formats"
 STORED = sorted(str(path.parent.relative_to(FORMATS)) for path in FORMATS.rglob("study.json"))
 
 
-def test_every_table_is_in_the_manual_and_every_column_has_a_meaning():
+def test_every_table_and_column_is_in_the_manual_and_has_a_meaning():
     manual = "".join(page.read_text() for page in (PROJECT / "docs").rglob("*.md"))
     assert set(COMMON_TABLES) <= set(SCHEMA)
     for name, schema in SCHEMA.items():
         assert f"{name}.csv" in manual
+        assert not [key for key in schema.columns | schema.optional if f"`{key}`" not in manual]
         assert not set(schema.columns) & set(schema.optional)
         for meaning in (schema.row, *(schema.columns | schema.optional | schema.prefixes).values()):
             assert meaning and "\n" not in meaning
