@@ -1,4 +1,4 @@
-"""``fiqa_lab.score``, and the building of an assessor from the ``score`` command's settings.
+"""Scores faces from Python: this holds ``fiqa_lab.score``, and builds the assessor behind it.
 
 An *assessor* finds a face with its *aligner* and gives it a quality score with its *scorer*. A
 *calibration* is a file with a quality threshold, by which the assessor accepts or rejects the face.
@@ -29,7 +29,8 @@ from fiqa_lab.pipeline.isolation import isolated
 from fiqa_lab.pipeline.score_run import is_one_cpu_process, score_inputs, scorers_notes
 from fiqa_lab.process.devices import choose_accelerator
 
-#: The settings of ``score`` that an assessor takes, by the first word of their dotted keys.
+#: The settings of the ``score`` command that an assessor takes. ``config.PARTS`` are the aligner,
+#: the recogniser and the scorer. ``scorer`` also covers longer keys such as ``scorer.sdd.weights``.
 ASSESSOR_SETTINGS = (*config.PARTS, "calibration", "components", "seed")
 WARM_UP_SIDE = 64  # pixels, of the blank image on which the face detector is first run
 
@@ -57,10 +58,12 @@ _LAST: dict[object, _LoadedAssessor] = {}
 def score(images: Any, *overrides: str, **settings: object) -> pd.DataFrame:
     """Scores the faces in some images, as the ``score`` command does.
 
-    The networks of the last call are kept, and used again if the settings and their files are the
-    same. They are always loaded anew if the environment variable ``FIQA_LAB_CONF`` names a folder
-    of your own YAML files. Notes, such as on files that were skipped, are logged as warnings of the
-    logger ``fiqa_lab``.
+    The networks stay in memory, and the next call reuses them if it has the same settings and the
+    networks' files have not changed. They are never reused if the environment variable
+    ``FIQA_LAB_CONF`` names a folder of your own YAML files. Unlike the command, this caches no
+    results on disk unless you pass ``cache=True``.
+
+    Notes, such as on files that were skipped, are logged as warnings of the logger ``fiqa_lab``.
 
     Args:
         images: A folder, a video, or one image: a path, bytes, a binary file, a PIL image or an RGB
@@ -68,11 +71,11 @@ def score(images: Any, *overrides: str, **settings: object) -> pd.DataFrame:
             them in a column ``image``.
         overrides: Any of the command's overrides, such as ``"scorer.sdd.weights=model.ckpt"``.
         settings: Overrides whose keys have no dot, such as ``scorer="norm"`` or ``faces="all"``.
-            Nothing is kept on disk unless ``cache=True``.
 
     Returns:
         A table with a row for each image, in order, or with ``faces="all"`` for each face. It has
-        the columns of the command's file, such as ``image``, ``status``, ``score`` and ``reasons``.
+        the same columns as the table that the command writes, such as ``image``, ``status``,
+        ``score`` and ``reasons``.
 
     Raises:
         UserError: If a setting is wrong, or a model's file is missing. An image that cannot be
@@ -95,6 +98,7 @@ def load_assessor(*words: str, **settings: object) -> BaseAssessor:
         words: Overrides. The first may instead be the path of a calibration's file.
         settings: Overrides whose keys have no dot.
     """
+    # A first word without "=" is a path. So is one with "=", if a file of that name exists.
     if words and ("=" not in words[0] or os.path.exists(words[0])):
         words = (f"calibration={words[0]}", *words[1:])
     overrides = _as_overrides(words, settings)
@@ -120,6 +124,7 @@ def _as_overrides(words: Sequence[str], settings: Mapping[str, object]) -> list[
 
 def _last_or_new(overrides: list[Override]) -> _LoadedAssessor:
     """Returns the last call's assessor, or a new one if a setting or a file has changed since."""
+    # The working folder and these two variables decide where the networks' files are looked for.
     key = (*overrides, os.getcwd(), os.getenv("FIQA_LAB_WEIGHTS"), os.getenv("FIQA_LAB_CACHE"))
     loaded = _LAST.get(key)
     # FIQA_LAB_CONF holds the user's own YAML files. Those, or the code that they name, may have
@@ -151,12 +156,14 @@ def _load(overrides: list[Override]) -> _LoadedAssessor:
 def _warm_up(assessor: BaseAssessor) -> None:
     """Runs the networks once, so that the first real call is as quick as the others.
 
-    A network is converted to ONNX on its first use. A scorer that is not thread-safe is skipped.
+    The first use is slow because it converts a network to the ONNX format. The face detector is
+    always run, and the scorer only if it is marked ``thread_safe``.
     """
-    assessor.aligner.detector([np.zeros((WARM_UP_SIDE, WARM_UP_SIDE, 3), "u1")])
+    assessor.aligner.detector([np.zeros((WARM_UP_SIDE, WARM_UP_SIDE, 3), np.uint8)])
     scorer = assessor.scorer
     if scorer.thread_safe:
-        crop = np.random.default_rng(0).integers(
-            256, size=(scorer.size, scorer.size, 3), dtype="u1"
+        noise = np.random.default_rng(0).integers(
+            256, size=(scorer.size, scorer.size, 3), dtype=np.uint8
         )
-        scorer.outputs_for_crops(crop[None], [FaceInPhoto("", b"")])
+        placeholder_face = FaceInPhoto(name="", digest=b"")
+        scorer.outputs_for_crops(noise[None], [placeholder_face])

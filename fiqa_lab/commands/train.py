@@ -1,9 +1,9 @@
 """The command ``train``: labels a data set's faces, trains a model on them, and saves it.
 
-A *method* is the quality method that ``model=`` names, and its *model* is the LightningModule that
-learns. A face's *label* is the quality that the model should predict, and the method's *labellers*
-compute it. Some people are held out for validation, and the model's results on them are its
-*figures*.
+The setting ``model=`` chooses a *method*, which is a way to train a face quality network. The
+method supplies the *model*, which is the LightningModule that learns. It also supplies any
+*labellers*, which compute each face's *label*: the quality that the model should predict. Some
+people are held out for validation. The numbers measured on them are called the model's *figures*.
 
 The output folder gets the config, any labels, and ``model.ckpt``, which the commands ``eval`` and
 ``score`` load. The run is logged to MLflow. If it is killed, the same command resumes it.
@@ -63,16 +63,17 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
     builder = Builder(cfg)
     dataset = builder.dataset()
     method = build_method(builder, dataset.aligner)
-    require_trainable(
-        dataset, method.sampling.views, method.with_equalized_groups(dataset, options)
-    )
-    # Both describe the run's settings. ``training`` tells whether ``out`` holds the same run, and
-    # ``recipe`` is stored so that models which were trained alike can be recognised later.
+    # Fail early if the data set does not suit the method. ``views`` is how many degraded copies of
+    # each image the method wants. To equalise its labels across, say, sex, it needs that column.
+    options_with_groups = method.with_equalized_groups(dataset, options)
+    require_trainable(dataset, method.sampling.views, options_with_groups)
+    # ``training`` identifies this very run. ``recipe`` leaves out the seed, so that models which
+    # differ only in their seed can later be recognised as repeats of one experiment.
     training, recipe = describe_training(builder, dataset, method)
     if options.reuse and holds_same_model(out, training, options.overwrite):
         return _finish_logging(cfg, options)
     if not is_main_process():  # with several GPUs, the other processes train but write nothing
-        train_model(method.model_for(dataset, options), out / WORK_FOLDER_NAME, None)
+        train_model(method.model_for(dataset, options), out / WORK_FOLDER_NAME, run=None)
         return True
 
     inputs = partial(input_files, cfg, dataset)  # lists the files that must not be overwritten
@@ -91,7 +92,8 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
         with tracker.run(_run_name(cfg, tracker.local), resume=work.run_id) as mlflow_run:
             work.write_state(mlflow_run)
             if not mlflow_run.takes_rows:
-                # This MLflow server must not get personal data, so tiny groups are not reported.
+                # This MLflow server must not get rows about single people or images. A figure for a
+                # tiny group of people would be as revealing, so it is not reported.
                 model.examples.least_reported_people = MIN_SHARED_PEOPLE
             _log_settings(mlflow_run, builder, training, method, provenance)
             _save_config_and_labels(cfg, labels, provenance, output.draft, mlflow_run)
@@ -135,6 +137,8 @@ def _label_table(model: Model) -> pd.DataFrame:
     ``view`` is 0 for an image, and k for the image's k-th copy.
     """
     examples = model.examples
+    # ``clean`` marks the original images. After them come all the first copies, then all the
+    # second copies, and so on, so each block of ``image_count`` rows is one view.
     image_count = examples.clean.sum()
     return pd.DataFrame(
         {
@@ -177,8 +181,8 @@ def _run_name(cfg: DictConfig, local: bool) -> str:
         local: Whether the MLflow store is the user's own. If not, the name holds no path.
     """
     yaml_keys = {"name", *config.load("model", cfg.model.name)}
-    # The model's YAML file nests its settings under the key ``presets``. A user's ``model.lr=0.01``
-    # adds ``lr`` at the top level, so any key that the file lacks there is a user's change.
+    # A user's ``model.lr=0.01`` adds the key ``lr`` to ``cfg.model``. The YAML file has no such key
+    # at its top level, as it keeps its own values under ``presets``. So the extra keys are changes.
     changes = {
         key: value for key, value in config.to_builtin(cfg.model).items() if key not in yaml_keys
     }
@@ -208,10 +212,13 @@ def _log_result(mlflow_run: MlflowRun, saved: dict[str, Any], out: Path) -> None
         saved: The content of the model's checkpoint.
         out: The folder that holds the model.
     """
-    mlflow_run.log_metrics((f"best/{name}", value, 0) for name, value in saved["held_out"].items())
+    step = 0  # MLflow wants a step with every metric
+    mlflow_run.log_metrics(
+        (f"best/{name}", value, step) for name, value in saved["held_out"].items()
+    )
     mlflow_run.log_file(out / "model.ckpt")
-    # Only a model that gives quality scores stores the held-out faces' scores, as ``reference``.
-    # Only such a model can be served by MLflow.
+    # MLflow can serve only a model that gives quality scores, and not, say, a trained recogniser.
+    # ``reference`` holds the held-out faces' scores, so it is empty for a model that gives none.
     is_scorer = bool(saved["reference"])
     if is_scorer:
         with mlflow_run.sendable_file(out / "model.ckpt") as weights:
@@ -227,7 +234,11 @@ def _log_result(mlflow_run: MlflowRun, saved: dict[str, Any], out: Path) -> None
 
 
 def _finish_logging(cfg: DictConfig, options: TrainOptions) -> bool:
-    """Completes a finished model's MLflow run if a kill cut it short. Returns whether it did."""
+    """Finishes logging a trained model to MLflow, if the process was killed while doing so.
+
+    Returns:
+        Whether there was anything left to log.
+    """
     out = options.out
     if is_main_process():
         saved = checkpoint.read(out / "model.ckpt")
@@ -272,6 +283,7 @@ def _print_figures(method: Method, model: Model, saved: dict[str, Any]) -> None:
             f"Only {people} people were held out. That can choose an epoch, but is too few to "
             "quote: measure the model on more with 'eval'."
         )
+    # These are held-out images that helped to train a network on which this model builds.
     leaked = count_leaked_images(method, model)
     if leaked:
         print_wrapped(
@@ -282,6 +294,8 @@ def _print_figures(method: Method, model: Model, saved: dict[str, Any]) -> None:
 
 def _print_how_to_use(method: Method, model: Model, saved: dict[str, Any], path: Path) -> None:
     """Prints the settings that load the checkpoint, and warns if it failed its validation."""
+    # Most models are loaded with scorer=NAME. The others set ``used_as``, to a pair such as
+    # ("recognizer", "checkpoint").
     group, name = model.used_as or ("scorer", method.name)
     overrides = shlex.join([f"{group}={name}", f"{group}.{name}.weights={path}"])
     caution = TrainingHistory.from_content(saved).caution

@@ -1,16 +1,16 @@
 """Turns the words that a user types into a checked config. Nothing here imports PyTorch.
 
-``configure`` takes these steps, each of them once::
+``configure`` passes words such as ``scorer=sdd`` through four steps:
 
-    "scorer=sdd"  --override.py-->  Override("scorer", "sdd")
-                  --translation.py-->  overrides in Hydra's syntax
-                  --composition.py-->  a config, merged with the YAML files of catalogue.py
-                  --checks.py, unused.py-->  CheckedConfig, with typed options (options.py)
+1. ``override.py`` parses each ``key=value`` word into an *override*: ``Override("scorer", "sdd")``.
+2. ``translation.py`` rewrites the overrides in the syntax of Hydra, the config library.
+3. ``composition.py`` merges them with the YAML files, which ``catalogue.py`` lists, into a config.
+4. ``checks.py`` refuses wrong settings, and ``unused.py`` refuses those that the run would never
+   read. The result is a ``CheckedConfig``, which holds the typed options of ``options.py``.
 
-An *override* is one ``key=value`` word. A *part* is a quality scorer, a face recogniser or a face
-aligner, and ``entries.py`` reads a part's settings out of the config. ``grid.py`` and
-``grid_file.py`` come before all this: they turn lists of values, such as ``seed=[0,1]``, into jobs
-that each have overrides of their own.
+Before these steps, ``grid.py`` and ``grid_file.py`` turn a list such as ``seed=[0,1]`` into one job
+for each value. After them, ``entries.py`` looks up in the config the settings of each *part*: a
+quality scorer, a face recogniser or a face aligner.
 """
 
 from fiqa_lab.config.catalogue import (

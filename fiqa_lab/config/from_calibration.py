@@ -6,8 +6,11 @@ with: the *scorer* that gave the scores, any face *recogniser* that the scorer u
 the part's name, its settings and its files' hashes. Here those become overrides such as
 ``scorer=sdd``, so that the user need not type them again.
 
-A fingerprint's ``reads`` is the fingerprint of what the part itself uses: a scorer's recogniser, or
-an aligner's face detector. Hydra's prefix ``++`` sets a key whether or not it exists.
+If a part uses another part, its fingerprint holds the other's fingerprint in the field ``reads``.
+So ``scorer.reads`` describes the scorer's recogniser, and ``aligner.reads`` the face detector.
+
+The overrides of single settings get the prefix ``++``. That tells Hydra, the config library, to set
+the key whether or not it exists yet.
 """
 
 import json
@@ -21,19 +24,21 @@ from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.formats.calibration import load
 
-#: The aligners that run no detector, because the data set came with crops or landmarks.
+#: The aligners that run no face detector. With ``none`` the images are cropped faces already, and
+#: with ``landmarks`` the data set lists where each face's eyes, nose and mouth are.
 READY_ALIGNERS = ("none", "landmarks")
 
 
 def with_calibrations_parts(overrides: Sequence[Override], path: Path) -> list[Override]:
     """Returns the overrides that the calibration in ``path`` implies, followed by the user's.
 
-    A setting that the user typed is kept. If it contradicts the calibration, the calibration
-    refuses it later, when the parts are built.
+    A setting that the user typed is kept. If it contradicts the calibration, that is reported as an
+    error later, when the parts are built.
     """
     calibration = load(path)
     overrides = _follow_renamed_scorer(calibration, overrides)
     typed = {key: override.text for key, override in by_key(overrides).items()}
+    # These are the keys that the user set. The prefix "~" deletes a key instead of setting it.
     typed_keys = {override.key for override in overrides if "~" not in override.prefix}
 
     implied = []
@@ -42,8 +47,8 @@ def with_calibrations_parts(overrides: Sequence[Override], path: Path) -> list[O
         implied.append(choice)
         parts += fingerprints
     for part in parts:
-        # A part's YAML file says `seed: ${seed}`. If the user typed a seed, the stored one is left
-        # out, as it would replace that reference.
+        # A part takes the run's seed, through `seed: ${seed}` in its YAML file. If the user typed
+        # a seed, the calibration's seed is left out, or the part would get that one instead.
         settings = _settings_of(part.without("seed") if "seed" in typed else part)
         files = _files_of(part, calibration, path.parent)
         implied += [override for override in (*settings, *files) if override.key not in typed_keys]
@@ -55,12 +60,13 @@ def _follow_renamed_scorer(
 ) -> list[Override]:
     """Renames the calibration's scorer in place, if its weights now ship under another name.
 
-    When a scorer that ships with fiqa_lab gets new weights, the old weights stay available under a
-    new name. An older calibration needs those, so they are looked up by their hash. Nothing is
-    renamed if the user gave a weights file.
+    Suppose that a release gives the built-in scorer ``x`` new weights, and keeps the old weights as
+    ``x_old``. A calibration made earlier says ``x``, but is valid only for ``x_old``. The right
+    name is found by the weights' hash. Nothing is renamed if the user gave a weights file.
 
     Returns:
-        The user's overrides, without a ``scorer=OLD_NAME`` that would choose the new weights.
+        The user's overrides. After a renaming, ``scorer=x`` is dropped from them, as it would now
+        choose the new weights.
     """
     typed = by_key(overrides)
     old_name = calibration.scorer.name
@@ -98,7 +104,8 @@ def _parts_to_restore(
     if detector is None or aligner.name in READY_ALIGNERS:
         return
     if typed.get("aligner", aligner.name) == aligner.name:
-        # A detector's settings live in an aligner's YAML file: mtcnn_crop uses those of mtcnn.
+        # A detector has no YAML file of its own. Its settings are in the file of the aligner that
+        # is named after it. Another aligner can share them by naming that one under "detector".
         detector_name = catalogue.load("aligner", aligner.name).get("detector", aligner.name)
         yield Override("aligner", aligner.name), [aligner, replace(detector, name=detector_name)]
 
@@ -107,10 +114,12 @@ def _settings_of(part: Fingerprint) -> Iterator[Override]:
     """Yields an override for each of a part's settings that differs from its YAML file's."""
     defaults = catalogue.load(part.kind, part.name)
     if part.kind == "aligner":
-        defaults.setdefault("square", False)  # the class's default, which most files leave out
+        # Most aligners' YAML files leave `square` out, and then the Python class's default applies.
+        defaults.setdefault("square", False)
     for key, value in part.settings.items():
         text = json.dumps(value, ensure_ascii=False)
-        # A calibration may come from anyone, so it must not bring in a ${...} or name a class.
+        # A calibration may come from anyone, so it must not make Hydra run anything. Hydra would
+        # evaluate a ${...} in a value, and would import and call whatever `_target_` names.
         is_safe = "{" not in text and key.isidentifier() and key != "_target_"
         if is_safe and value != defaults.get(key):
             yield Override(f"{part.kind}.{part.name}.{key}", text, prefix="++")

@@ -1,8 +1,9 @@
-"""Renames groups such as age bands, so that results can be shared without revealing anyone's value.
+"""Renames groups such as age bands, so that shared results do not reveal, say, one person's age.
 
-A column of numbers is cut into *bins*, each labelled by the lowest and the highest value in it, as
-in ``61 to 93``. But 93 may be one person's age. So a label keeps an end only if that is a *common*
-value: one that at least ``MIN_SHARED_PEOPLE`` people have. This bin might become ``61 or more``.
+A column of numbers is cut into *bins*, each labelled by its two *ends*: the lowest and the highest
+value in it, as in ``61 to 93``. But only one person may be 93. So a label may show an end only if
+that value is *common*, which means that at least ``MIN_SHARED_PEOPLE`` people have it. If 61 is
+common and 93 is not, the highest bin of ages might become ``61 or more``.
 
 An *attribute* is what the user groups by. It is a column (``age``), a column with *cuts* at which
 bins start (``age:18:40``), or a combination of those (``sex*age``). A combination has labels such
@@ -42,8 +43,8 @@ def shareable_labels(
         groups: Each group's attribute and label, such as ``("age", "61 to 93")``.
         table: One row for each image. A column that was cut into bins, such as ``age``, holds the
             bins' labels, and the original numbers are in ``age (value)``.
-        person: The number of each image's person. Without this and the table, no value is taken
-            to be common.
+        person: For each image, an integer that identifies its person. If this or ``table`` is
+            missing, no value counts as common.
     """
     columns = _Columns(pd.DataFrame() if table is None else table, person)
     pieces_by_group = {group: columns.split_label(*group) for group in groups}
@@ -75,7 +76,8 @@ class _Columns:
     def _texts(self, attribute: str) -> pd.Series:
         """Returns the attribute's column as the user wrote it, or no rows if it is unknown."""
         column = attribute.partition(":")[0]
-        # Where bin labels have replaced a column's values, those were moved to "NAME (value)".
+        # Where bin labels have replaced a column's values, those were moved to "NAME (value)", so
+        # that is tried first. For "age:18:40", the column is "age".
         for name in (f"{attribute} (value)", f"{column} (value)", column, attribute):
             if name in self.table:
                 return self.table[name].astype(str)
@@ -99,14 +101,14 @@ class _Columns:
             self._distinct_texts[attribute] = set(self._texts(attribute))
         return text in self._distinct_texts[attribute]
 
-    def _words_in_piece(self, attribute: str, words: list[str]) -> int:
-        """Returns how many of the leading ``words`` make up the attribute's piece of a label.
+    def _chunks_in_piece(self, attribute: str, chunks: list[str]) -> int:
+        """Returns how many of the leading ``chunks`` make up the attribute's piece of a label.
 
-        The words are the label, split at each ``&``. A piece is usually one word, but it is two if
-        the user wrote a value such as ``R & D``.
+        Splitting the label ``R & D & female`` at each ``&`` gives three chunks. If the attribute's
+        column holds the value ``R & D``, its piece takes two of them. Usually a piece takes one.
         """
-        for count in range(len(words), 0, -1):
-            if self._user_wrote(attribute, LABEL_SEPARATOR.join(words[:count])):
+        for count in range(len(chunks), 0, -1):
+            if self._user_wrote(attribute, LABEL_SEPARATOR.join(chunks[:count])):
                 return count
         return 1
 
@@ -114,35 +116,37 @@ class _Columns:
         """Splits a group's label into one piece for each column, such as ``female`` and a bin.
 
         For ``sex*age``, the label ``female & 61 to 93`` gives the text ``female`` and a ``_Bin``
-        from 61 to 93. But if the user's own table holds the text ``61 to 93``, that is no bin, and
-        stays text.
+        from 61 to 93. Only the bins that fiqa_lab made become a ``_Bin``. If the user typed
+        ``61 to 93`` into the table's cells, it stays text, and so is never renamed.
         """
-        words = label.split(LABEL_SEPARATOR)
+        chunks = label.split(LABEL_SEPARATOR)
         pieces: list[_Bin | str] = []
         for column in crossed_attributes(attribute):
-            count = self._words_in_piece(column, words)
-            piece = LABEL_SEPARATOR.join(words[:count])
-            words = words[count:]
+            count = self._chunks_in_piece(column, chunks)
+            piece = LABEL_SEPARATOR.join(chunks[:count])
+            chunks = chunks[count:]
             ends = BIN_LABEL.fullmatch(piece)
             if ends and not self._user_wrote(column, piece):
                 pieces.append(_Bin(column, float(ends[1]), float(ends[2])))
             elif piece:
                 pieces.append(piece)
-        for word in words:  # words are left over only if the table is unknown
-            ends = BIN_LABEL.fullmatch(word)
-            pieces.append(_Bin(attribute, float(ends[1]), float(ends[2])) if ends else word)
+        # Without a table, a value such as "R & D" is taken for two pieces, so chunks may be left.
+        for chunk in chunks:
+            ends = BIN_LABEL.fullmatch(chunk)
+            pieces.append(_Bin(attribute, float(ends[1]), float(ends[2])) if ends else chunk)
         return pieces
 
 
 def _rename_bins(bins: list[_Bin], values: pd.Series, common: set[float]) -> dict[_Bin, str]:
-    """Returns a name for each of one attribute's bins that shows no value of too few people.
+    """Returns a name for each of one attribute's bins. No name reveals a value that is not common.
 
     The bin from 61 to 93 gets the first of these names that applies:
 
     1. ``61 to 93``, if both ends are common.
     2. ``60 to under 100``, if the user cut the column at 60 and 100.
-    3. ``up to 93`` for the lowest bin, or ``61 or more`` for the highest, if that end is common.
-    4. ``age bin 4``, by its rank among the bins.
+    3. ``up to 93``, if it is the lowest bin and 93 is common.
+    4. ``61 or more``, if it is the highest bin and 61 is common.
+    5. ``age bin 4``, if it is the fourth bin from the bottom.
 
     Args:
         bins: The attribute's bins, in rising order.

@@ -1,14 +1,17 @@
 """Pairs of face images with their similarities, held without a full similarity matrix.
 
-A pair is *mated* if both images show one person. A recogniser accepts a pair whose similarity lies
-above the match threshold. The FMR (false match rate) is the share of non-mated pairs accepted, and
-the FNMR (false non-match rate) is the share of mated pairs rejected. Only the most similar
-non-mated pairs can be false matches at a useful threshold, so the others need only be counted.
+A recogniser (a face recognition network) computes a vector for each face, its *embedding*. A pair's
+*similarity* is the cosine of its two embeddings. The pair is accepted as showing one person if its
+similarity lies above the *match threshold*.
 
-An *embedding* is the vector that the recogniser computes for a face, and a pair's similarity is the
-cosine of its two embeddings. For confidence intervals, the rates are computed again on *bootstrap
-resamples*: random draws of people with replacement. In a resample, an image's *weight* is the
-number of times that its person was drawn.
+A pair is *mated* if both images really show one person. The FMR (false match rate) is the share of
+non-mated pairs accepted, and the FNMR (false non-match rate) is the share of mated pairs rejected.
+A useful threshold accepts very few non-mated pairs, such as one in a thousand. So only the most
+similar of them need to be stored, and the rest are just counted.
+
+For confidence intervals, the rates are computed again on *bootstrap resamples*: random draws of
+people with replacement. In a resample, an image's *weight* is the number of times that its person
+was drawn.
 """
 
 from dataclasses import dataclass
@@ -22,7 +25,8 @@ SIMILARITIES_PER_BLOCK = 8_000_000
 PAIRS_PER_BLOCK = 1024
 #: How many non-mated pairs are drawn to stand for all of them.
 SAMPLE_SIZE = 5_000
-#: Candidate pairs are pruned once there are this many times more than will be kept.
+#: ``compare_all_pairs`` lets its list of non-mated pairs grow to this multiple of the number to
+#: keep, and then cuts it back.
 PRUNE_FACTOR = 1.5
 
 
@@ -61,14 +65,14 @@ class Comparisons:
         mated: Every mated pair, by rising similarity.
         top_non_mated: Non-mated pairs, by falling similarity: all of them, or only the most
             similar.
-        non_mated_count: How many non-mated pairs there are, those left out of ``top_non_mated``
-            included.
-        person: The number of each image's person, ``[images]``.
+        non_mated_count: How many non-mated pairs there are in all, whether stored or not.
+        person: For each image, an integer that identifies its person, ``[images]``.
         members: Marks the *members*: the images that take part in these pairs, such as the women's
             images, ``[images]``.
-        damping: A factor from 0 to 1 that keeps the non-mated pairs' weights in a resample closer
-            to 1. Without it, confidence intervals are too wide. ``resampling.with_damping``
-            computes it.
+        damping: A factor from 0 to 1 for ``non_mated_weights``, where 1 changes nothing. A plain
+            bootstrap makes the number of false matches vary too much, and so gives confidence
+            intervals that are too wide. A lower factor corrects that.
+            ``resampling.with_damping`` computes it.
         failed_pairs: How many further pairs could not be compared, because an image gave no
             embedding.
 
@@ -116,10 +120,10 @@ class Comparisons:
         return len(self.top_non_mated) == self.non_mated_count
 
     def non_mated_at_or_above(self, level: np.ndarray, level_count: int) -> np.ndarray:
-        """Counts, for each level, the non-mated pairs whose two images are both at or above it.
+        """Counts the non-mated pairs that remain as images are discarded, one level after another.
 
-        If the levels rank the images by quality, entry ``k`` of the result is the number of
-        non-mated pairs that remain once all images below rank ``k`` are discarded.
+        Each image has a *level*, such as its rank by quality. Entry ``k`` of the result is the
+        number of non-mated pairs whose two images both have a level of ``k`` or more.
 
         Args:
             level: An integer from 0 for each image, such as its rank by quality, ``[images]``.
@@ -154,9 +158,10 @@ class Comparisons:
 
     @cached_property
     def mated_per_image(self) -> np.ndarray:
-        """For each image, the number of mated pairs that have it as ``a``, ``[images]``.
+        """For each image, the number of mated pairs in which it is the first image, ``[images]``.
 
-        So every mated pair is counted once, and not at both of its images.
+        Each pair is counted at only one of its images. So multiplying these counts by the images'
+        weights, and summing, gives the number of mated pairs in a resample.
         """
         return np.bincount(self.mated.a, minlength=len(self.person)).astype(float)
 
@@ -195,7 +200,9 @@ class Comparisons:
             kept = self.members
         threshold = np.float64(threshold)  # so that it is not rounded to the similarities' float32
 
+        # The stored pairs are sorted by falling similarity, so the accepted ones come first.
         accepted = self.top_non_mated[: np.count_nonzero(self.top_non_mated.similarity > threshold)]
+        # If every member is kept, the number of non-mated pairs is known already.
         non_mated = self.non_mated_count if kept is self.members else self._non_mated_among(kept)
         # If even the least similar stored pair is accepted, some that were not stored may be too.
         holds_all_false_matches = self.holds_every_pair or len(accepted) < len(self.top_non_mated)
@@ -209,8 +216,10 @@ class Comparisons:
 
     def _non_mated_among(self, kept: np.ndarray) -> int:
         """Counts the non-mated pairs whose two images are both marked in ``kept``."""
-        level = kept.view("i1")  # 1 for a kept image, and 0 for any other
-        return self.non_mated_at_or_above(level, level_count=2)[1]
+        # Read as integers, the mask puts the kept images at level 1, and the others at level 0.
+        level = kept.view(np.int8)
+        _, among_kept = self.non_mated_at_or_above(level, level_count=2)
+        return among_kept
 
 
 def suffix_sums(counts: np.ndarray) -> np.ndarray:
@@ -224,7 +233,7 @@ def suffix_sums(counts: np.ndarray) -> np.ndarray:
 
 
 def unit_length(embeddings: np.ndarray) -> np.ndarray:
-    """Returns the rows of ``[images, dimensions]`` scaled to length 1. A row of 0 becomes NaN."""
+    """Returns each row of ``[images, dimensions]`` at unit length. A row of zeros becomes NaN."""
     with np.errstate(all="ignore"):
         return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
 
@@ -233,7 +242,7 @@ def cosines(unit: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Returns the cosine similarity of each listed pair, ``[pairs]``.
 
     Args:
-        unit: Embeddings of length 1, ``[images, dimensions]``.
+        unit: Embeddings of unit length, ``[images, dimensions]``.
         a: The row of each pair's first image, ``[pairs]``.
         b: The row of each pair's second image, ``[pairs]``.
     """
@@ -253,7 +262,7 @@ def compare_all_pairs(
     Non-mated pairs that can no longer be among the ``keep`` most similar are dropped on the way.
 
     Args:
-        unit: Embeddings of length 1, ``[images, dimensions]``.
+        unit: Embeddings of unit length, ``[images, dimensions]``.
         person: The number of each image's person, ``[images]``.
         members: Marks the images to compare, ``[images]``.
         keep: How many of the most similar non-mated pairs to keep. All mated pairs are kept.
@@ -267,6 +276,8 @@ def compare_all_pairs(
     lowest_kept = -np.inf  # a non-mated pair that is less similar cannot be among the top
     block_rows = max(1, SIMILARITIES_PER_BLOCK // max(1, len(rows)))
     for start in range(0, len(rows), block_rows):
+        # block[i, j] is the similarity of the images rows[start + i] and rows[start + j]. The three
+        # masks below have the same shape.
         block = vectors[start : start + block_rows] @ vectors[start:].T
         above_diagonal = np.arange(block.shape[1]) > np.arange(len(block))[:, None]
         is_mated = row_person[start : start + block_rows, None] == row_person[start:]
@@ -274,6 +285,7 @@ def compare_all_pairs(
         for parts, selected in ((mated_parts, is_mated), (non_mated_parts, is_candidate)):
             i, j = np.nonzero(selected & above_diagonal)
             parts.append(Pairs(rows[start + i], rows[start + j], block[i, j]))
+        # Once too many non-mated pairs have piled up, keep only the most similar.
         if sum(map(len, non_mated_parts)) > PRUNE_FACTOR * keep:
             non_mated_parts = [_most_similar(_concatenate(non_mated_parts), keep)]
             lowest_kept = non_mated_parts[0].similarity.min()

@@ -1,12 +1,17 @@
 """Chooses a quality threshold that meets a target, and bounds its error rate on new people.
 
-An image is accepted if its quality score is at least the quality threshold. An image without a
-score (NaN) never is. The target is either a share of images to discard, or an FNMR (false non-match
-rate): the share of *mated* pairs, two accepted images of one person, that the recogniser rejects.
+Two different thresholds appear here:
 
-The recogniser rejects a pair if its similarity is at or below the *match threshold*, which is not
-the quality threshold. A rejected mated pair is a *false non-match*, or an *error*. A pair's quality
-is the lower of its two images' scores.
+- The *quality threshold* applies to images. An image is accepted if its quality score is at least
+  this threshold. An image without a score (NaN) never is.
+- The *match threshold* applies to pairs of images. A face recognition network gives each pair a
+  similarity, and the pair *matches* if that is above this threshold.
+
+A pair is *mated* if both images show one person. A mated pair that does not match is an *error*, or
+*false non-match*. The FNMR (false non-match rate) is the share of errors among the mated pairs
+whose images are both accepted. So a pair's quality is the lower of its two images' scores.
+
+The target is either a share of images to discard, or an FNMR.
 """
 
 from dataclasses import dataclass
@@ -17,16 +22,17 @@ from scipy import stats
 from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.verification import ROUNDING
 
-#: The one-sided confidence level of the FNMR's upper bound. A threshold chosen by that bound meets
-#: its target on new people only about nine times in ten, for two reasons: it is the first of many
-#: that were tried, and the new people's FNMR varies by chance too.
+#: The one-sided confidence level of the FNMR's upper bound. Even so, a threshold chosen by that
+#: bound meets its target on new people only about nine times in ten. That is because many
+#: thresholds are tried, so one may pass by luck. Also, the new people's FNMR varies by chance.
 CONFIDENCE = 0.975
 #: The largest share of the scored images that a candidate threshold discards.
 MAX_DISCARD = 0.9
-#: Candidate thresholds lie 1 / 400 of the scored images apart.
+#: Each candidate threshold discards a further 1 / 400 (0.25%) of the scored images.
 CANDIDATES_PER_WHOLE = 400
-#: The one-sided significance level, and the fewest people, for finding a scorer worse than chance.
+#: The one-sided significance level of the test in ``is_worse_than_chance``.
 WORSE_THAN_CHANCE_LEVEL = 0.005
+#: With fewer people than this, that test is not made.
 MIN_PEOPLE_FOR_CORRELATION = 3
 
 
@@ -44,30 +50,32 @@ def discard_threshold(quality: np.ndarray, share: float) -> float:
     if not len(scores):
         return np.nan
     unscored = len(quality) - len(scores)
+    # ROUNDING is a tiny number. It keeps int() from turning 0.29 * 100 = 28.999... into 28.
     scores_to_reject = int(share * len(quality) + ROUNDING) - unscored
     return float(scores[np.clip(scores_to_reject, 0, len(scores) - 1)])
 
 
 def candidate_thresholds(quality: np.ndarray) -> np.ndarray:
-    """Returns the quality thresholds to try: rising scores, 0.25% of the scored images apart."""
+    """Returns the quality thresholds to try: the scores' quantiles at 0%, 0.25%, ... up to 90%."""
     shares = np.linspace(0, MAX_DISCARD, round(CANDIDATES_PER_WHOLE * MAX_DISCARD) + 1)
     return np.unique(np.quantile(quality[np.isfinite(quality)], shares, method="lower"))
 
 
 @dataclass
 class MatedOutcomes:
-    """Which mated pairs are errors at one match threshold, for an FNMR with confidence bounds.
+    """Records which mated pairs are errors, and computes their FNMR with confidence bounds.
 
     Errors come in clusters, since one bad image fails in all of its pairs. So they are counted by
     person. To get an FNMR, call ``moments``, sum its result over the people of interest, and pass
     the sums to ``rate``.
 
     Attributes:
-        person: The number of each pair's person, ``[pairs]``.
+        person: For each pair, an integer that identifies its person, ``[pairs]``.
         is_error: Marks the false non-matches, ``[pairs]``.
         near_threshold: Marks the pairs whose similarity is within one standard error of the match
             threshold, ``[pairs]``. That threshold is only an estimate, so they could go either way.
-        pairs_per_image: How many pairs one image is typically in, and so can make fail.
+        pairs_per_image: How many pairs an image is typically in. One bad image can cause that many
+            errors.
         is_defined: False if the match threshold is NaN, which makes every rate NaN.
     """
 
@@ -90,9 +98,9 @@ class MatedOutcomes:
         """
         mated = comparisons.mated
         margin = mated.similarity - np.float64(threshold)
-        pair_counts = np.bincount(np.r_[mated.a, mated.b])
-        # The mean of `pair_counts`, weighted by itself, as an image in more pairs is met more
-        # often.
+        pair_counts = np.bincount(np.r_[mated.a, mated.b])  # how many pairs each image is in
+        # Pick a pair at random, and one of its images. This is the expected count of that image.
+        # An image is picked in proportion to its count, which gives sum(count ** 2) / sum(count).
         pairs_per_image = float(pair_counts @ pair_counts) / max(1, int(pair_counts.sum()))
         return cls(
             comparisons.person[mated.a],
@@ -122,7 +130,8 @@ class MatedOutcomes:
         """Returns the FNMR, its lower confidence bound, and its upper confidence bound.
 
         Binomial bounds would be too narrow, because errors come in clusters. So the bounds are
-        quantiles of a gamma distribution for the number of errors, as in Fay and Feuer's interval:
+        quantiles of a gamma distribution for the number of errors. (The method is Fay and Feuer's,
+        from the statistics of disease rates.) The distribution is chosen as follows:
 
         1. Its mean is the number of errors that were seen.
         2. Its ``variance`` is ``sum((e - fnmr * n) ** 2)`` over people with ``n`` pairs and ``e``
@@ -141,11 +150,13 @@ class MatedOutcomes:
             fnmr = errors / pairs
             between_people = sum_ee - 2 * fnmr * sum_en + fnmr**2 * sum_nn
             variance = np.maximum(between_people, errors * (1 - fnmr))  # at least the binomial's
-            # variance / errors estimates a cluster's size. One imagined bad image is added to both,
-            # so that with no errors the size is that image's number of pairs.
+            # variance / errors estimates how many errors come in one cluster, but is 0 / 0 if there
+            # are none. So one more bad image is imagined, which fails in all of its k pairs. It
+            # adds k ** 2 to the variance, and k to the errors.
             cluster_size = (variance + self.pairs_per_image**2) / (errors + self.pairs_per_image)
             # Moving the match threshold by one standard error flips about half of the near pairs.
             variance = variance + (near / 2) ** 2
+            # A gamma distribution has shape = mean ** 2 / variance, and scale = variance / mean.
             low = stats.gamma.ppf(1 - level, errors**2 / variance, scale=variance / errors)
 
             high_mean = errors + cluster_size
@@ -179,14 +190,18 @@ def fnmr_bounds(
         errors.moments(pair_quality >= threshold, len(fold)) @ in_fold for threshold in thresholds
     ]
     fold_sums = np.stack(by_threshold, axis=-1)  # [6, folds, thresholds]
-    total = fold_sums.sum(1, keepdims=True)
-    _, _, bounds = errors.rate(np.concatenate([total, total - fold_sums], axis=1), CONFIDENCE)
+    total = fold_sums.sum(1, keepdims=True)  # [6, 1, thresholds]
+    without_each_fold = total - fold_sums  # [6, folds, thresholds]
+    _, _, bounds = errors.rate(np.concatenate([total, without_each_fold], axis=1), CONFIDENCE)
     bounds = np.nan_to_num(bounds, nan=1)
     return bounds[0], bounds[1:]
 
 
 def first_meeting_target(bounds: np.ndarray, target: float) -> int:
-    """Returns the index of the first bound that is at most ``target``, or else of the lowest."""
+    """Returns the index of the first bound that is at most ``target``.
+
+    If no bound is that low, it returns the index of the lowest bound.
+    """
     # All bounds that meet the target tie at the target, and argmin takes the first of a tie.
     return int(np.maximum(bounds, target).argmin())
 
@@ -195,8 +210,9 @@ def is_worse_than_chance(quality: np.ndarray, similarity: np.ndarray, person: np
     """Returns whether mated pairs of higher quality are significantly *less* similar.
 
     Such a scorer would discard the good images, and so is worse than chance. The pairs are ranked
-    by quality and by similarity. Each person contributes a part of the covariance of the two
-    rankings, and a one-sided t-test asks whether the mean of those parts is below 0.
+    by quality and by similarity, and each ranking is centred on 0. The product of a pair's two
+    ranks is then negative if one is high and the other low. The products are summed for each
+    person, and a one-sided t-test asks whether the mean of those sums is below 0.
 
     Args:
         quality: Each mated pair's quality, or NaN to leave it out, ``[pairs]``.
@@ -210,7 +226,7 @@ def is_worse_than_chance(quality: np.ndarray, similarity: np.ndarray, person: np
     middle_rank = (len(person_index) + 1) / 2
     quality_rank = stats.rankdata(quality[scored]) - middle_rank
     similarity_rank = stats.rankdata(similarity[scored]) - middle_rank
-    # Each person's part of the covariance between the two rankings.
+    # For each person, the sum of the products over that person's pairs, [people].
     contributions = np.bincount(person_index, quality_rank * similarity_rank)
     critical_t = stats.t.ppf(WORSE_THAN_CHANCE_LEVEL, len(people) - 1)
     limit = critical_t * contributions.std(ddof=1) / np.sqrt(len(people))

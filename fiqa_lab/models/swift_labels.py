@@ -1,9 +1,11 @@
-"""Swift's training labels: how near each face lies to the centre of its person.
+"""Computes the training labels of Swift, the small face quality network that comes with fiqa_lab.
 
 A recogniser (a face recognition network) turns a face into a feature map, and that into a vector,
-the embedding. A person's centre is the direction around which their embeddings scatter, and a good
-face lies near it. A *row* is one of the N training faces. It is either an original image or a
-*view*, which is a copy of an image with simulated damage.
+the embedding. The embeddings of one person's images scatter around one direction, the person's
+*centre*. The nearer a face lies to that centre, the better it is, and the higher its label.
+
+A *row* is one of the N training faces. It is either an original image or a *view*, which is a copy
+of an image with simulated damage.
 
 The method is our own, and works with any number of recognisers. It has four steps.
 
@@ -12,12 +14,12 @@ The method is our own, and works with any number of recognisers. It has four ste
 2. The target is known only for people with several images, and is noisy even there. So a regression
    predicts it from the image alone, by the recognisers' feature maps and the lengths of their
    embeddings. This gives every image a label. Where the target is known, it corrects the prediction
-   a little::
+   a little, by the setting ``own_share``, which lies between 0 and 1::
 
        label = prediction + own_share * (target - prediction)
 
 3. A view gets its image's label, lowered by how far the damage moved the embeddings.
-4. The labels are standardised, and the very low ones are pressed closer together.
+4. The labels are standardised, and the very low ones are pulled up towards the rest.
 """
 
 import math
@@ -35,35 +37,41 @@ from fiqa_lab.models.examples import Examples
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.pipeline.photos import progress_bar
 
-MAX_FITTED_IMAGES = 8000  # in a ridge regression, whose memory grows with their square
-MAX_FITTED_PER_PERSON = 25  # images
+MAX_FITTED_IMAGES = 8000  # the ridge regression's memory grows with the square of this number
+MAX_FITTED_PER_PERSON = 25  # the most images of one person that the regression is fitted to
 FOLDS = 5  # into which the people are divided for cross-validation
 MIN_MEAN_SIMILARITY = 0.05  # keeps ``nearness`` from dividing by nearly 0
-COMPRESSION_SCALE = 5  # standard deviations below the mean, from where labels grow logarithmically
+COMPRESSION_SCALE = 5  # labels below about -5 are compressed logarithmically
 FEATURE_BATCH_SIZE = 32  # faces
 
 
 def nearness(unit: np.ndarray, person: np.ndarray, source: np.ndarray) -> np.ndarray:
     """Estimates each row's cosine with its person's true centre, ``[N]``.
 
-    The centre itself is unknown, so this assumes that two images' similarity (the cosine between
-    them) is the product of their cosines with the centre. If a person's images have a mean
-    similarity of 0.64, a typical one then has a cosine of 0.8, the square root. A row whose mean
-    similarity to the person's other images is 0.4 has a cosine of 0.4 / 0.8 = 0.5. The result is
-    NaN for a person with a single image.
+    The centre itself is unknown. So this assumes that the similarity (cosine) of two images of one
+    person is the product of their two nearnesses, and works backwards:
+
+    1. Say that a person's images have a mean similarity of 0.64 to each other. As 0.8 * 0.8 = 0.64,
+       a typical one of them has a nearness of 0.8.
+    2. Say that one row has a mean similarity of 0.4 to the person's other images. Its own nearness
+       is then 0.4 / 0.8 = 0.5.
+
+    The result is NaN for a person with a single image.
 
     Args:
-        unit: The embeddings at length 1, ``[N, D]``.
-        person: The number of each row's person, ``[N]``.
+        unit: The embeddings, scaled to unit length, ``[N, D]``.
+        person: For each row, an integer that identifies its person, ``[N]``.
         source: The row of the undegraded image that each row shows, ``[N]``.
     """
-    clean = source == np.arange(len(source))
-    sums = np.zeros((person.max() + 1, unit.shape[1]), np.float32)
+    clean = source == np.arange(len(source))  # an original image is its own source
+    sums = np.zeros((person.max() + 1, unit.shape[1]), np.float32)  # [people, D]
     np.add.at(sums, person[clean], unit[clean])
     image_counts = np.bincount(person[clean])
     other_counts = np.where(image_counts > 1, image_counts - 1, np.nan)[person]
-    sum_of_others = sums[person] - unit[source]
+    sum_of_others = sums[person] - unit[source]  # a view is not compared with its own original
+    # Each row's mean similarity to its person's other images, [N]: the 0.4 of the example.
     row_similarity = np.einsum("ij,ij->i", unit, sum_of_others) / other_counts
+    # The mean of that over each person's original images, [people]: the 0.64 of the example.
     person_similarity = np.bincount(person[clean], row_similarity[clean]) / image_counts
     return row_similarity / np.sqrt(person_similarity.clip(MIN_MEAN_SIMILARITY))[person]
 
@@ -79,7 +87,8 @@ def ridge_regression(
         features: The inputs with their mean subtracted, ``[N, F]``.
         labels: The targets with their mean subtracted, ``[N]``.
         fold: The number of each row's fold, ``[N]``.
-        strength: The penalty on the weights, as a multiple of the rows' mean squared length.
+        strength: The penalty on the weights. It is multiplied by the mean squared norm of the rows
+            of ``features``, so that it does not depend on their scale.
 
     Returns:
         The weights, ``[F]``, and each row's prediction by a fit to the other folds alone, ``[N]``.
@@ -91,9 +100,10 @@ def ridge_regression(
     cross_validated = labels.clone()
     for number in fold.unique():
         rows = fold == number
-        # By a standard identity of ridge regression, the solution of this system is the errors that
-        # a fit to the other folds would make on these rows. So no fold needs a new fit.
-        cross_validated[rows] -= torch.linalg.solve(inverse[rows][:, rows], dual_weights[rows])
+        # A standard identity of ridge regression gives the errors that a fit to the other folds
+        # would make on these rows. So no fold needs a new fit.
+        errors = torch.linalg.solve(inverse[rows][:, rows], dual_weights[rows])
+        cross_validated[rows] -= errors  # prediction = label - error
     return features.T @ dual_weights, cross_validated
 
 
@@ -135,21 +145,23 @@ class SwiftLabeller:
         nearnesses = np.array(
             [nearness(table.unit, table.person, table.source) for table in tables]
         )
+        # ``nearnesses`` is [recognisers, N]. Each recogniser's values are divided by their standard
+        # deviation over the original (``clean``) images, so that they can be added up.
         spreads = np.nanstd(nearnesses[:, examples.clean], axis=1, keepdims=True)
         target = recognizer_weights @ (nearnesses / spreads)
 
         # Step 2. The regression is fitted to original images, without the validation people.
         fit_on = examples.clean & ~examples.held_out & np.isfinite(target)
+        # Of those, only a random few of each person stay marked.
         fit_on[fit_on] = draw_per_person(
             examples.person[fit_on], MAX_FITTED_PER_PERSON, examples.options.seed
         )
+        # The fit is slow, so it is cached on disk under this name and these settings.
+        cache_key = ("swift fit", self.ridge, recognizer_weights.tolist())
         prediction = examples.cached(
-            lambda: self._predict_target(examples, target, fit_on),
-            "swift fit",
-            self.ridge,
-            recognizer_weights.tolist(),
+            lambda: self._predict_target(examples, target, fit_on), *cache_key
         )
-        residual = np.nan_to_num(target[examples.clean] - prediction)
+        residual = np.nan_to_num(target[examples.clean] - prediction)  # 0 if the target is unknown
         image_labels = prediction + self.own_share * residual
 
         # Step 3. ``source`` is the row of the original image that each row shows.
@@ -192,6 +204,7 @@ class SwiftLabeller:
             centred_length = length - length[fitted_rows].mean()
             predictors += [from_maps, centred_length]
             cross_validated += [from_other_folds, centred_length[fitted_rows]]
+        # nnls is least squares in which no weight may be negative.
         weights, _ = nnls(np.transpose(cross_validated), centred_target.numpy())
         return weights @ predictors + mean_target
 
@@ -226,8 +239,8 @@ def _drops_of_views(
 
     A view's movement is 1 minus the cosine between its embedding and its original image's
     embedding. The drop is a weighted sum of each recogniser's movement and of that movement
-    squared. The weights are fitted by least squares, so that the drop matches how far the view's
-    ``target`` lies below its image's.
+    squared. The weights are fitted by non-negative least squares, so that the drop matches how far
+    the view's ``target`` lies below its image's.
 
     Args:
         examples: The table of training faces.

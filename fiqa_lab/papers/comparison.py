@@ -9,8 +9,9 @@ the error rate against the share discarded, and the table gives the area under t
     mine (rate=0.1)   0.64 ± 0.02     0.47 ± 0.01
     mine (rate=0.4)   0.69            0.50
 
-A row is a scorer, and a column is a data set with a recogniser. A scorer that was run with
-different settings, like ``mine``, has several rows, called its variants.
+A row is a scorer, such as ``norm``. A column is a data set (``lfw``) with a recogniser
+(``arcface``). Lower is better, and ± gives the standard deviation over seeds. A scorer that was run
+with different settings, like ``mine``, has several rows, called its variants.
 """
 
 import os
@@ -45,16 +46,20 @@ class _StudyLink(NamedTuple):
 class StudyComparison:
     """The studies below the folder ``options.input``, combined into one table.
 
-    Three options choose which numbers are compared. ``convention`` names the way in which the error
-    curve was computed, ``limit`` is the share discarded up to which its area is taken, and ``fmr``
-    keeps only the studies whose recogniser was set to that false match rate. The options
-    ``scorers`` and ``names`` choose and rename the rows.
+    Three options choose which numbers are compared:
+
+    - ``convention`` names the way in which the error curve was computed.
+    - ``limit`` says where the area ends. With 0.2, it covers the curve up to 20% discarded.
+    - ``fmr`` keeps only the studies that were run at this false match rate. That is the share of
+      pairs of different people that the recogniser is allowed to take for one person.
+
+    The options ``scorers`` and ``names`` choose and rename the rows.
 
     Attributes:
         all_studies: The studies that were loaded.
         studies: The studies that are in the table.
-        unlisted_folders: The studies that were not loaded, because they have since been removed
-            from the grid (batch of studies) that ran them.
+        unlisted_folders: The folders of studies that were not loaded. A grid (a batch of studies)
+            once ran them, but no longer lists them among its jobs.
         layout: The table, as text.
         curve_scorers: The rows whose error curves are to be plotted, from ``options.curves``. If it
             is empty, the first few rows are plotted.
@@ -78,18 +83,24 @@ class StudyComparison:
         if not results:
             raise UserError(f"No scorer has a figure for convention={convention} limit={limit:g}.")
 
-        cells = arrange_in_cells(results)
+        cells = arrange_in_cells(results)  # maps each (row label, column) to its results
         new_names = _parse_new_names(options.names, cells)
         chosen_rows = _matching_rows("scorer", options.scorers, [scorer for scorer, _ in cells])
         if chosen_rows:
-            cells = {key: cells[key] for key in cells if key[0] in chosen_rows}
+            cells = {
+                (row, column): cells[row, column] for row, column in cells if row in chosen_rows
+            }
         board = Leaderboard(cells, options.metric, chosen_rows)
         self.layout = TableLayout(board, new_names)
         self.curve_scorers = _matching_rows("scorer of the table", options.curves, board.scorers)
 
     @property
     def _prints_intervals(self) -> bool:
-        """Whether the LaTeX and Markdown tables give each cell's confidence interval."""
+        """Whether the LaTeX and Markdown tables give each cell's confidence interval.
+
+        They do for the plain area (``pauc``, the partial area under the curve), but not for the
+        normalised area (``auc_n``).
+        """
         return self.options.metric == "pauc"
 
     @property
@@ -110,9 +121,9 @@ class StudyComparison:
                 f"{first_few(self.unlisted_folders)}. To have them back, list them and run the "
                 "grid again."
             )
-        # Tests between scorers need a study's bootstrap resamples, which old releases did not
-        # store. For those studies, stand-ins are drawn from a normal distribution, fitted to the
-        # stored confidence intervals of each scorer and of the difference between each two.
+        # A test of whether two scorers differ needs the study's bootstrap resamples. Old releases
+        # stored only confidence intervals. For their studies, imitation resamples are drawn from a
+        # normal distribution that is fitted to those intervals.
         approximate = [
             study.folder for study in self.studies if study.results.about["stand_in_resamples"]
         ]
@@ -155,10 +166,11 @@ def _matching_rows(noun: str, names: Sequence[str] | None, labels: Sequence[str]
     """Returns the row labels that the user's names select. A scorer's name selects its variants.
 
     Args:
-        noun: What an error message calls a name that selects nothing.
+        noun: The word for a name, such as "scorer", in the error about an unknown one.
     """
     selected = []
     for name in names or ():
+        # A variant is "mine (rate=0.1)", or "mine [FOLDER]" if no setting tells it from the others.
         variant_prefixes = (f"{name} (", f"{name} [")
         matches = [label for label in labels if label == name or label.startswith(variant_prefixes)]
         if not matches:
@@ -168,9 +180,10 @@ def _matching_rows(noun: str, names: Sequence[str] | None, labels: Sequence[str]
 
 
 def _parse_new_names(assignments: Sequence[str], cells: ResultsByCell) -> dict[str, str]:
-    """Returns each new name of a scorer, data set or recogniser by its old name, from ``OLD=NEW``.
+    """Turns the user's ``OLD=NEW`` words into a dictionary from old names to new names.
 
-    Renaming a scorer renames its variants too.
+    ``OLD`` may be a scorer, a data set or a recogniser. Renaming a scorer renames its variants too,
+    so ``mine=Ours`` turns ``mine (rate=0.1)`` into ``Ours (rate=0.1)``.
     """
     row_labels = {scorer for scorer, _ in cells}
     labels = set(row_labels)
@@ -186,6 +199,8 @@ def _parse_new_names(assignments: Sequence[str], cells: ResultsByCell) -> dict[s
             raise unknown_name_error("name", assignment.rpartition("=")[0], labels)
         old_name = max(candidates, key=len)
         new_names[old_name] = assignment.removeprefix(f"{old_name}=")
+
+    # The variants that were not renamed one by one take their scorer's new name.
     for label in row_labels - new_names.keys():
         scorer = _without_settings(label)
         if scorer in new_names:

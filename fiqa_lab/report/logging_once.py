@@ -1,8 +1,8 @@
 """Logs a finished study to MLflow, and tells whether MLflow holds it already.
 
-A study (one run of ``eval``) is logged as a parent run with several child runs. When all of it has
-been logged, the parent is tagged with the hash of the study's ``study.json``, by which it can be
-found again.
+A study is one run of the command ``eval``, which measures face quality methods on a data set. It is
+logged as a parent run with several child runs. When all of it has been logged, the parent is tagged
+with the hash of the study's ``study.json``. That tag is how the study is recognised later.
 """
 
 from collections.abc import Iterator
@@ -29,8 +29,9 @@ def log_into_run(parent: MlflowRun, results: Results, folder: Path) -> None:
 def log_stored_study(tracker: MlflowTracker, results: Results, folder: Path) -> MlflowRun:
     """Logs the study that is stored in ``folder``, and returns its parent run.
 
-    A study remembers the MLflow run in which it was computed. If that run was interrupted, it is
-    reopened, and its children are deleted and logged again. Otherwise a new run is made.
+    A study's description (``results.about``) names the MLflow run in which it was computed. If that
+    run was interrupted, it is reopened, and its children are deleted and logged again. Otherwise a
+    new run is made.
     """
     original_id = results.about["run_id"]
     resumed_id = None
@@ -52,6 +53,8 @@ def is_logged(tracker: MlflowTracker, folder: Path) -> bool:
     """
     about = Results.load(folder, only=()).about  # the study's description, without any table
     checksum = sha256(folder / MANIFEST)
+    # The query only narrows the search to runs on the same data. `is_of_study` then compares each
+    # run's tag with the checksum, or compares the settings if the study is too old to have the tag.
     query = f"attributes.status = 'FINISHED' and params.dataset_hash = '{about['data']['hash']}'"
     candidates = _search_runs(tracker, query, ViewType.ALL)
     return any(is_of_study(run.data.tags, run.data.params, checksum, about) for run in candidates)

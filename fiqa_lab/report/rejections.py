@@ -6,16 +6,16 @@ calibration). The terms are:
 
 - An attribute is a column of labels, such as sex, and a group is one of its values.
 - A gap is a difference between one group's share of rejected images (``rate``) and the other
-  groups' share (``rate_others``). Their ``ratio`` has a confidence interval, and the clearest gap
-  is the one whose interval starts highest (``ratio_low``).
+  groups' share (``rate_others``). Their ``ratio`` has a confidence interval, from ``ratio_low`` to
+  ``ratio_high``. The "clearest" gap is the one with the highest ``ratio_low``.
 - A trend is a steady rise or fall of that share along ordered groups, such as age bands.
 - The verdict ``SIGNIFICANT`` means statistically significant, which the sentences call "shown".
   ``WITHIN_MARGIN`` means that a gap is known to be too small to matter.
 - A copy for sharing is a version of the results without the groups and numbers that could identify
-  a person.
+  a person. The groups that it leaves out are called hidden.
 
-``system`` holds the result tables for one face recognition network. ``scorer`` is the scorer to
-speak of, and ``None`` means any scorer.
+Many functions here take the same two arguments. ``system`` holds the result tables for one face
+recognition network. ``scorer`` names the scorer to speak of, and ``None`` means any scorer.
 """
 
 from collections.abc import Iterator
@@ -57,14 +57,17 @@ def significant_gaps(system: SystemResults) -> pd.DataFrame:
     if gaps.empty:
         return gaps
     is_harmed = pd.Series([is_rejected_more(gap) for gap in gap_rows(gaps)], gaps.index)
+    # For each row, whether any row with the same scorer and attribute is rejected more often.
     any_is_harmed = is_harmed.groupby([gaps["scorer"], gaps["attribute"]]).transform("any")
     return gaps[is_harmed | ~any_is_harmed].sort_values("ratio_low", ascending=False)
 
 
 def rejection_sentences(system: SystemResults, scorer: str | None) -> Iterator[str]:
-    """Yields the whole answer, starting with the scorer's clearest gap, or that it has none.
+    """Yields the sentences of the whole answer.
 
-    Then come any hidden groups, the other scorers' gaps, trends, and unequal help in recognition.
+    The first describes the scorer's clearest gap, or says that no gap is significant. Later ones
+    cover the hidden groups, the other scorers' gaps, and the trends. The last names any scorer that
+    lowers the recognition errors of one group less than those of another.
     """
     if not system.attributes and not system.attributes_with_hidden_groups:
         yield "No groups were compared. Name columns of labels, as in 'groups=[sex,age]'."
@@ -87,7 +90,10 @@ def rejection_sentences(system: SystemResults, scorer: str | None) -> Iterator[s
 
 
 def _threshold_phrase(gap: GapRow) -> str:
-    """Returns the start of a sentence, which says at which quality threshold the gap is."""
+    """Returns the start of a sentence, which says at which quality threshold the gap was measured.
+
+    ``gap.achieved`` is the share of all images that this threshold really rejected.
+    """
     if gap.set_by == SET_BY_CALIBRATION:
         return f"At your calibration's threshold, which rejects {gap.achieved:.0%} of all images"
     return f"Set to reject {gap.achieved:.0%} of all images"
@@ -104,6 +110,8 @@ def _ratio_phrase(gap: GapRow) -> str:
 
 def _gap_sentence(system: SystemResults, gap: GapRow) -> str:
     """Returns the description of one significant gap, with both rates and their ratio."""
+    # If there is only one other group, the sentence names it. The table "verification" is read only
+    # for its list of the attribute's groups.
     groups = system.rows("verification", attribute=gap.attribute)["group"]
     other_groups = groups[groups != gap.group]
     others = f"the other groups by {gap.attribute}"
@@ -128,6 +136,7 @@ def _gap_sentence(system: SystemResults, gap: GapRow) -> str:
 def _cause_sentences(system: SystemResults, gap: GapRow) -> Iterator[str]:
     """Yields how much of a gap is due to images without a score, and to faults such as blur."""
     rows = system.rows("fairness", scorer=gap.scorer, attribute=gap.attribute, group=gap.group)
+    # This is the share of the group's images without a score. max() gives NaN if there is no row.
     failed_share = where(rows, measure="failed_share")["value"].max()
     if failed_share >= SMALLEST_SHARE:
         yield f"That includes the {failed_share:.0%} of their images without a face or a score."
@@ -137,7 +146,7 @@ def _cause_sentences(system: SystemResults, gap: GapRow) -> Iterator[str]:
             f"About {cause.share:.0%} of the gap is in photographs with a fault, "
             f"chiefly {cause.main_fault}."
         )
-    elif cause.main_fault:
+    elif cause.main_fault:  # this is empty if nothing is known about the cause
         yield "Hardly any of the gap is in photographs with a fault that can be named."
 
 
@@ -161,10 +170,14 @@ def _other_scorers_sentence(gaps: pd.DataFrame) -> Iterator[str]:
 def _no_gap_sentence(system: SystemResults, scorer: str | None) -> str:
     """Returns what can be said when no gap is significant.
 
-    There are three cases. The groups may be too small to test. Or every tested ratio is known to
-    lie within the margin that counts as equal, such as 0.8 to 1.25. Otherwise the question is open,
-    and the clearest gap is described.
+    There are three cases:
+
+    1. The groups are too small to test.
+    2. Every tested ratio is known to be so near 1, such as between 0.8 and 1.25, that the groups
+       count as treated equally.
+    3. The data cannot tell. The clearest gap is then described.
     """
+    # The table covers several quality thresholds. This keeps each scorer's main one.
     rows = of_scorer(system.rows_at_audited_threshold("gaps"), scorer)
     tested = rows.dropna(subset="p_value")
     who = scorer or "any scorer"
@@ -202,7 +215,8 @@ def _hidden_group_sentences(system: SystemResults) -> Iterator[str]:
     """Yields which attributes have groups that a copy for sharing hides, and any gaps in them."""
     if system.attributes_with_hidden_groups:
         yield f"This copy leaves out groups by {join_names(system.attributes_with_hidden_groups)}."
-    clauses = [f"{scorer} by {attribute}" for scorer, attribute in system.hidden_gaps(None)]
+    gaps_of_any_scorer = system.hidden_gaps(scorer=None)
+    clauses = [f"{scorer} by {attribute}" for scorer, attribute in gaps_of_any_scorer]
     if clauses:
         yield f"Among those, a gap is shown for {join_names(clauses, MAX_LISTED_GAPS)}."
 
@@ -216,13 +230,15 @@ def _trend_sentences(system: SystemResults, scorer: str | None) -> Iterator[str]
 
 
 def _unequal_help_sentence(system: SystemResults) -> Iterator[str]:
-    """Yields which scorers lower one group's recognition errors significantly less than another's.
+    """Yields a sentence on the scorers that help one group significantly less than another, if any.
 
-    The measure ``r_b_equal_start`` is 0 for the group whose errors fall most as poor images are
-    discarded, and higher for a group that is helped less. "Equal start" means that the recognition
-    network was first tuned to give every group the same error rate.
+    A scorer helps a group if discarding the images that it rates lowest reduces that group's
+    recognition errors. The measure ``r_b_equal_start`` (relative bias) is 0 for the group that is
+    helped most, and higher for a group that is helped less. "Equal start" means that all groups
+    begin at the same error rate, because each is given its own threshold for matching two faces.
     """
-    limit = headline_area(system.results).limit  # the greatest share discarded, such as 0.2
+    # The report's main results discard up to this share, such as 0.2.
+    limit = headline_area(system.results).limit
     rows = system.rows("fairness", measure="r_b_equal_start", limit=limit, verdict=SIGNIFICANT)
     clauses = []
     for (scorer, _), groups in rows.groupby(["scorer", "attribute"], sort=False):

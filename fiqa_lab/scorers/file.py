@@ -1,7 +1,11 @@
 """A scorer that computes nothing, but looks up the scores that another tool wrote into a file.
 
-The file's rows are matched to the images by their paths. One such tool is OFIQ, the reference
-implementation of ISO/IEC 29794-5, which writes a unified score and many components of it.
+A *scorer* gives each face image a quality score, where higher is better. This one matches the
+file's rows to the images by their paths.
+
+One such tool is OFIQ, the reference software for the standard on face image quality (ISO/IEC
+29794-5). OFIQ writes one overall score, called the *unified* score. It also writes *components*,
+which rate single properties such as sharpness.
 """
 
 import re
@@ -16,17 +20,19 @@ from fiqa_lab.data.score_files import read_scores
 from fiqa_lab.errors import UserError, unknown_name_error, with_names
 from fiqa_lab.scorers.scorer import Faces, Scorer
 
-#: A pattern for the methods whose original scores are positive, and lower for better images.
+#: A pattern for the names of quality methods that give better images lower scores. Their scores are
+#: positive, so a column of negative values has probably been negated already.
 LOWER_IS_BETTER_METHODS = "grafiqs|brisque|niqe|piqe"
 
 
 class File(Scorer):
-    """Looks each image up in a score file, and gives each of the file's score columns as an output.
+    """Looks each image up in a score file. Each column of scores becomes one output of the scorer.
 
     Args:
         path: The score file.
-        lower_is_better: The columns to negate, such as another tool's BRISQUE.
-        components: Whether to take every component from OFIQ's file, besides its unified score.
+        lower_is_better: The names of the columns in which a lower score means a better image. They
+            are negated.
+        components: Whether to take OFIQ's scores of single properties, besides its overall score.
 
     Attributes:
         table: The file's scores, indexed by its paths, and negated where that was asked for.
@@ -72,11 +78,13 @@ class File(Scorer):
     def __call__(self, faces: Faces) -> dict[str, np.ndarray]:
         """Returns each column's score for every image of the data set, or NaN if it has none.
 
-        ``faces.shots`` lists the whole data set, since this scorer needs no pixels. The call also
-        sets ``notes``, to tell the user of the rows and images that found no match.
+        A scorer with ``needs_pixels = False`` is called with the whole data set at once, and not in
+        batches. So ``faces.shots`` has an entry for every image. The call also sets ``notes``, to
+        tell the user of the rows and images that found no match.
         """
         names = pd.Series([shot.name for shot in faces.shots])
-        # The file may call an image by an alias. This series maps each alias to the image's name.
+        # If a data set holds one image under several names, we keep one name, but the file may use
+        # another (an alias). This series maps each alias to the name that we keep.
         aliases = pd.Series(faces.aliases, dtype=str)
         aliases = aliases[aliases.isin(names)]
         # Two parallel lists: every path that a row may give, and the image that each path means.

@@ -1,12 +1,14 @@
 """The one way in which results and downloads are put in place, replaced or deleted.
 
 A *run* is one execution of a command, and its *output* is the file or folder that it writes. A run
-locks its output, writes into a hidden *draft*, and *publishes* the draft by renaming. It never
-replaces a file that it reads. It replaces only files that are *ours*: those that fiqa_lab can show
-that it wrote. In a folder, the proof is the *record*, a hidden file (``FILE_LIST``) that lists the
-hash of each file written there.
+first locks its output. It then writes a *draft* inside a hidden *scratch* folder, and finally
+*publishes* the draft by moving it into place.
 
-While a folder is being published, the run's hidden *scratch* folder holds:
+A run never replaces a file that it reads. It replaces only files that are *ours*, which means that
+fiqa_lab provably wrote them. For the files of a folder, the proof is the folder's *record*. That is
+a hidden file (``FILE_LIST``) with the hash of each file that fiqa_lab wrote there.
+
+While a folder is being published, the scratch folder holds:
 
     new/      the draft's files that have not been moved into place yet
     old/      the earlier result's files, moved out of the way
@@ -68,7 +70,8 @@ class FileOutput:
         """Raises a ``UserError`` if there is a file at ``path`` that must not be replaced."""
         if not self.path.exists():
             return
-        empty = self.path.is_file() and not self.path.stat().st_size  # as mktemp leaves it
+        # An empty file, such as one made by the shell's `mktemp`, has no content to lose.
+        empty = self.path.is_file() and not self.path.stat().st_size
         if not (empty or file_passes(self._is_ours, self.path)):
             raise _not_ours_error(self.path)
         if not self._overwrite:
@@ -100,10 +103,10 @@ class FolderOutput:
         self.draft.mkdir()
 
     def earlier_files(self, names: Iterable[str] = ()) -> dict[str, str]:
-        """Checks that ``names`` may be written, and returns the files that an earlier run left.
+        """Returns the name and hash of each file that an earlier run left in the folder.
 
-        The result maps each such file's name to its hash. A file that was changed since is left
-        out, as it now belongs to the user.
+        A file that was changed since is left out, as it now belongs to the user. This also checks
+        that the files in ``names`` may be written.
 
         Args:
             names: The files that are about to be written, relative to the folder.
@@ -130,6 +133,7 @@ class FolderOutput:
         Args:
             keep_earlier: Whether to keep the earlier files that no new file replaces.
         """
+        # 1. Decide what comes and what goes. `new`, `old` and `kept` map file names to hashes.
         files = (path for path in self.draft.rglob("*") if path.is_file())
         new = {path.relative_to(self.draft).as_posix(): sha256(path) for path in files}
         old = self.earlier_files(new)
@@ -137,11 +141,14 @@ class FolderOutput:
         if keep_earlier:
             kept = {name: checksum for name, checksum in old.items() if name not in new}
         to_remove = [name for name in old if name not in kept]
+
+        # 2. Write the new record into the draft. It replaces the old record like any other file.
         FolderRecord(self.kind, kept | new).save(self.draft)
-        # The record is replaced along with the files that it lists.
         new[FILE_LIST] = sha256(self.draft / FILE_LIST)
         if (self.path / FILE_LIST).exists():
             to_remove.append(FILE_LIST)
+
+        # 3. Write the journal, and then move the files. In the sort keys, False comes before True.
         marker = MARKERS.get(self.kind)
         journal = self._scratch / "journal"
         journal.write_text(json.dumps(new))
@@ -160,7 +167,8 @@ def file_output(
     """Locks the path of one file for this run, and yields the output through which to write it.
 
     Args:
-        is_ours: Reads a file, and returns a true value if the same command wrote it.
+        is_ours: Is given the file that is already at ``path``. It returns a true value if that file
+            is a result of an earlier run of this command.
         overwrite: Whether such an earlier result may be replaced.
         inputs: Lists the files that the run reads.
 
@@ -200,7 +208,8 @@ def folder_output(
     """
     with _locked_scratch(path, FOLDER_SCRATCH_NAME, path) as scratch:
         output = FolderOutput(path, scratch, kind, inputs)
-        if MARKERS[kind] in output.earlier_files(list(names)) and not overwrite:
+        holds_finished_result = MARKERS[kind] in output.earlier_files(list(names))
+        if holds_finished_result and not overwrite:
             raise _exists_error(path / MARKERS[kind])
         yield output
 
@@ -211,8 +220,7 @@ def downloads_output(folder: Path) -> Iterator[FolderOutput]:
     with _locked_scratch(
         make_private_folder(folder), FOLDER_SCRATCH_NAME, folder, wait=True
     ) as scratch:
-        # A download reads no files, so its function for listing them is `list`, which gives [].
-        yield FolderOutput(folder, scratch, "downloads", inputs=list)
+        yield FolderOutput(folder, scratch, "downloads", inputs=lambda: ())  # it reads no files
 
 
 def remove(folder: Path, names: Iterable[str]) -> None:
@@ -263,13 +271,14 @@ def _locked_scratch(folder: Path, name: str, output: Path, wait: bool = False) -
     """
     scratch = folder / name
     lock_file = folder / f"{name}.lock"
-    with ExitStack() as cleanup:
+    with ExitStack() as cleanup:  # on leaving, this runs its callbacks in reverse order
         try:
             for parent in reversed((folder, *folder.parents)):
                 if not parent.exists():
                     parent.mkdir(exist_ok=True)
                     cleanup.callback(_remove_if_empty, parent)
-            cleanup.enter_context(FileLock(lock_file, timeout=-1 if wait else 0))
+            timeout = -1 if wait else 0  # -1 waits for ever, and 0 fails at once
+            cleanup.enter_context(FileLock(lock_file, timeout=timeout))
             cleanup.callback(_unlink_if_possible, lock_file)
             _discard_scratch(scratch, folder)  # in case a killed run left one behind
             scratch.mkdir(mode=0o700)
@@ -285,20 +294,21 @@ def _locked_scratch(folder: Path, name: str, output: Path, wait: bool = False) -
 
 def _discard_scratch(scratch: Path, folder: Path) -> None:
     """Deletes a scratch folder, after undoing any half-finished publication into ``folder``."""
-    with suppress(FileNotFoundError, json.JSONDecodeError):  # without a journal, nothing to undo
+    # If the journal is missing or only half written, there are no moves to undo.
+    with suppress(FileNotFoundError, json.JSONDecodeError):
         _undo_publication(scratch, folder)
     if scratch.exists():
         shutil.rmtree(scratch)
 
 
 def _undo_publication(scratch: Path, folder: Path) -> None:
-    """Moves the journal's new files back out of ``folder``, and the earlier ones back in.
+    """Takes the newly published files out of ``folder``, and puts the earlier result's files back.
 
     A file that the user has changed or put there since is left alone.
     """
     journal = scratch / "journal"
     new = json.loads(journal.read_bytes())
-    # A new file that has left the draft was moved into place.
+    # The journal lists all the new files. Those that are no longer in new/ have reached `folder`.
     moved = [name for name in new if not (scratch / "new" / name).exists()]
     for name in sorted(moved, key=lambda name: name not in MARKERS.values()):  # the marker first
         if is_unchanged(folder, name, new[name]):
@@ -320,6 +330,7 @@ def _move(source: Path, target: Path) -> None:
 
 def _remove_empty_parents(folder: Path, names: Iterable[str]) -> None:
     """Removes the subfolders of ``folder`` that held these files, if they are now empty."""
+    # For "a/b/c.png", the parents are "a/b", "a" and ".". The last is `folder` itself, which stays.
     parents = {parent for name in names for parent in Path(name).parents[:-1]}
     for parent in sorted(parents, reverse=True):  # the deepest first
         _remove_if_empty(folder / parent)

@@ -3,8 +3,8 @@
 The layout is::
 
     bfw-v0.1.5-datatable.csv        the pairs of images to compare
-    uncropped-face-samples/         or bfw-cropped-aligned/, the edition of ready-made crops
-        asian_females/              one of eight subgroups, each called RACE_SEXs
+    uncropped-face-samples/         whole photographs; or bfw-cropped-aligned/, with cropped faces
+        asian_females/              one of eight subgroups (four races, two sexes)
             n000009/                a person
                 0010_01.jpg
 
@@ -30,7 +30,8 @@ from fiqa_lab.errors import first_few
 
 PAGE = "https://github.com/visionjo/facerec-bias-bfw"
 PAIR_TABLE = "bfw*datatable.csv"
-#: How many folders above the root the table is sought. The ready-made crops unpack six below it.
+#: The table is also sought in this many folders above ``root``. In the download of cropped faces,
+#: the images unpack six folders deeper than the table, and ``root`` may point down there.
 PAIR_TABLE_LEVELS_ABOVE = 7
 SUBGROUPS = [
     f"{race}_{sex}"
@@ -57,12 +58,12 @@ def read(root: str | None, path: str | None = None) -> Dataset:
     """
     top = existing_path(root, "dataset.root", f"the unpacked BFW, from {PAGE}")
     uncropped = find_below(top, "uncropped-face-samples")
-    folder = require_below(uncropped or top, *SUBGROUPS, page=PAGE).parent
+    folder = require_below(uncropped or top, *SUBGROUPS, page=PAGE).parent  # holds the subgroups
     absent = [name for name in SUBGROUPS if not (folder / name).is_dir()]
     if absent:
         raise incomplete_error(f"the subgroups {first_few(absent, len(SUBGROUPS))}", folder, PAGE)
     listing = list_subfolders(folder, SUBGROUPS)
-    listing.keep_only(IMAGE_PATH, "in no person's folder")
+    listing.keep_only(IMAGE_PATH, reason="in no person's folder")  # why the other files are skipped
     names = pd.Series(listing.images, dtype=str)
     images = names.str.extract(IMAGE_PATH)
     images.insert(0, "image", names)
@@ -92,6 +93,8 @@ def read(root: str | None, path: str | None = None) -> Dataset:
         notes.append(
             f"No {PAIR_TABLE} was found, so there is no fold accuracy. Name it with dataset.path."
         )
+    # The aligner finds and crops faces. The one named "none" takes each image as the crop, whereas
+    # None means that this data set does not ask for any particular aligner.
     aligner = "none" if is_cropped else None
     return Dataset(images, FolderReader(folder), pairs, aligner=aligner, notes=notes, root=top)
 

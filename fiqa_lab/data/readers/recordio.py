@@ -1,14 +1,19 @@
-"""Reads training sets in MXNet's RecordIO format, such as MS1MV3, without needing MXNet.
+"""Reads face data sets, such as MS1MV3, that come in MXNet's RecordIO format. MXNet is not needed.
 
 The layout is::
 
-    train.rec       records one after another, each with a person's number and a ready-made crop
+    train.rec       records one after another, each with a person's number and a cropped face
     train.idx       a text file with a line "key offset" for each record, the offset in bytes
 
-A record is stored in one or more *pieces*. Each piece starts with the four ``MAGIC`` bytes. A
-32-bit number follows, with the piece's length and its *position*: first, middle, last, or the whole
-record. Then comes its data, padded to a multiple of four bytes. The pieces' data together hold a
-``HEADER``, perhaps a list of *labels* (numbers that describe the image), and the encoded image.
+A record is stored in one or more *pieces*. Each piece consists of:
+
+1. The four ``MAGIC`` bytes.
+2. A 32-bit number with the piece's length and its *position*. The position says whether the piece
+   is the record's first, a middle one, its last, or the whole record.
+3. The piece's data, padded to a multiple of four bytes.
+
+Joined together, the pieces' data hold a ``HEADER``, perhaps a list of *labels* (numbers that
+describe the image), and the encoded image.
 """
 
 import os
@@ -32,8 +37,8 @@ PIECE_START = struct.Struct("<4sI")
 LENGTH_BITS = 29
 #: A piece's position in its record.
 WHOLE, FIRST, MIDDLE, LAST = range(4)
-#: A record's header: the count of labels that follow it, the label to use if that count is 0, and
-#: two ids that we ignore.
+#: A record's header has four fields: a count of labels, a single label, and two ids that we ignore.
+#: If the count is 0, the single label is used. Otherwise, that many labels follow the header.
 HEADER = struct.Struct("<IfQQ")
 BYTES_PER_LABEL = 4
 
@@ -110,8 +115,8 @@ def _read_index(path: Path) -> dict[int, int]:
 def _image_keys(file: BinaryIO, offsets: dict[int, int]) -> list[int]:
     """Returns the keys of the records that hold images.
 
-    Record 0 may be a table of contents, with two labels and no image. The images then have the keys
-    from 1 to just below its first label. Otherwise, every record holds an image.
+    Record 0 may be a table of contents, with two labels and no image. If its first label is 101,
+    say, the images have the keys 1 to 100. Without such a record, every record holds an image.
     """
     if 0 in offsets:
         labels, image = read_record(file, offsets[0])

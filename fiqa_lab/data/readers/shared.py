@@ -1,7 +1,10 @@
-"""What several readers need: finding a data set's files, and working with its list of pairs.
+"""Helps the readers of data sets to find their files, and to work with their lists of pairs.
 
-Archives often unpack with extra levels of folders, so readers search for a file that marks their
-layout, and do not expect it directly in the folder that the user names.
+A *reader* loads one kind of face data set from disk. Many data sets come with a *list of pairs*,
+which says which images are to be compared with which.
+
+Archives often unpack with extra levels of folders. So a reader searches for a file that it knows,
+such as ``train.rec``, and does not expect it directly in the folder that the user names.
 """
 
 import os
@@ -13,7 +16,8 @@ import pandas as pd
 
 from fiqa_lab.errors import UserError
 
-#: Where the insightface project offers its training sets, which include its ``.bin`` packs.
+#: The download page of insightface, a face recognition project. Its training sets come with
+#: *packs*, which are ``.bin`` files that hold pairs of cropped faces for testing.
 INSIGHTFACE_DATA_PAGE = (
     "https://github.com/deepinsight/insightface/tree/master/recognition/_datasets_"
 )
@@ -22,7 +26,7 @@ PAIR_LIST_HINT = (
     "\nImages with a list of pairs, as in CALFW and CPLFW, are dataset=pairs dataset.path=LIST "
     "dataset.root=FOLDER. insightface's packs of them are dataset=bin."
 )
-#: Of a list's ten folds, numbered from 1, this one and the later ones make the ``test`` split.
+#: A list of pairs is divided into ten parts, called folds. Folds 5 to 10 make the ``test`` split.
 FIRST_TEST_FOLD = 5
 
 
@@ -94,7 +98,7 @@ def redundant_pairs(a: np.ndarray, b: np.ndarray) -> pd.Series:
 def split_by_fold(identities: pd.Series, pairs: pd.DataFrame) -> np.ndarray:
     """Returns ``test`` or ``train`` for each image, so that no person is in both.
 
-    A person is in ``test`` if any pair from ``FIRST_TEST_FOLD`` on shows them.
+    A person is in ``test`` if they appear in any pair whose fold is ``FIRST_TEST_FOLD`` or higher.
 
     Args:
         identities: Each image's person.
