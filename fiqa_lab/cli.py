@@ -1,6 +1,16 @@
 """The command line: ``python -m fiqa_lab COMMAND [key=value ...]``.
 
 Each command is imported only when it is run, so that ``--help`` and typos are answered at once.
+
+The commands' summaries below use these words:
+
+- A *recogniser* is a face recognition network. An *aligner* finds and crops a face, and a *scorer*
+  rates the face's quality. A *one-pass* scorer needs only one run of a network for each face.
+- A *study* is one run of ``eval``. It measures each combination of the chosen recognisers, aligners
+  and scorers.
+- A *gate* is an aligner and a scorer, with a quality threshold that accepts or rejects each face. A
+  *bundle* is a zip file that holds a gate, and runs without PyTorch.
+- The file of ``grid`` is a YAML file that lists ``train``, ``eval`` and ``compare`` commands.
 """
 
 import sys
@@ -11,7 +21,7 @@ from importlib.util import find_spec
 from fiqa_lab.errors import UserError, unknown_name_error
 from fiqa_lab.process.setup import plain_errors, prepare_process
 
-#: The commands that have a YAML file in ``conf/``, and take overrides of its settings.
+#: The commands that have a YAML file in ``conf/``, whose settings ``key=value`` words can change.
 CONFIGURED_COMMANDS = {
     "eval": "Run a study: recognisers x aligners x scorers on one data set",
     "train": "Train a quality model or a recogniser",

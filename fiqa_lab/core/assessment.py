@@ -1,7 +1,8 @@
 """The result of assessing one face, or one image in which no face could be assessed.
 
-An assessor produces it: a detector finds the face, a scorer (a quality method) rates it, and a
-calibration (a stored threshold on that score), if there is one, accepts or rejects it.
+It comes from an *assessor*, an object with up to three parts. A detector finds the face, and a
+scorer (a quality method) rates it. If the assessor has a calibration (a stored threshold on that
+score), the face is then accepted or rejected.
 """
 
 from dataclasses import dataclass, field
@@ -20,10 +21,11 @@ class Assessment:
 
     Attributes:
         image: The image's path, or ``<image n>`` for one in memory, or ``<stream>`` for a frame of
-            a live stream. An image that was found in a folder has its path from that folder.
+            a live stream. If the input was a folder, the path is relative to that folder.
         status: ``ok`` if the face has a score. Otherwise it is ``no_face``, ``unreadable``,
             ``too_large`` (over the assessor's ``max_pixels``), ``undefined`` (the scorer cannot
-            rate this face), or ``truncated`` (in one result after a damaged video's last frame).
+            rate this face), or ``truncated`` (a video is damaged, and this extra result follows the
+            results of its readable frames).
         score: The quality score, on the scorer's own scale. Higher is better for recognition,
             which need not mean prettier.
         percentile: The percentage of reference faces that score lower, from 0 to 100. Those are the
@@ -36,8 +38,9 @@ class Assessment:
             calibration.
         reasons: Why the face is poor, with the fault that costs the most score first: any of
             ``blur``, ``low_resolution``, ``noise``, ``compression``, ``dark``, ``bright``,
-            ``occlusion`` and ``pose``. A face can be poor with no reason, and can have one yet be
-            accepted. Some scorers give none. An image with no face can be ``dark`` or ``bright``.
+            ``occlusion`` and ``pose``. A rejected face may have no reasons listed, and an accepted
+            face may have some. Some scorers never give reasons. An image with no face can be
+            ``dark`` or ``bright``.
         outputs: The scorer's further outputs, by name. The default scorer's are ``cost_blur`` and
             so on: how much score each fault costs, in the score's unit.
         face: The face's number in its image, from 0 for the most prominent.
@@ -45,12 +48,12 @@ class Assessment:
         landmarks: The two eyes, the nose and the two corners of the mouth, each as (x, y).
             ``None`` with ``aligner=none``, which detects nothing.
         confidence: The detector's confidence that this is a face, from 0 to 1.
-        components: Measures of light, pose and framing after ISO/IEC 29794-5, if the assessor was
-            loaded with ``components=True``. Each is given twice: ``HeadPoseYaw``, for instance,
-            runs from 0 to 100 with higher better, and ``HeadPoseYaw.native`` is in degrees. They
-            do not affect ``accept``.
-        turned: 90, 180 or 270 if the face lay turned clockwise by that many degrees, and 0 if it
-            was upright. A turned face is scored upright.
+        components: Measures of light, pose and framing, if the assessor was loaded with
+            ``components=True``. They follow ISO/IEC 29794-5, the standard on face image quality.
+            Each is given twice: ``HeadPoseYaw``, for instance, runs from 0 to 100 with higher
+            better, and ``HeadPoseYaw.native`` is in degrees. They do not affect ``accept``.
+        turned: How far the face is rotated clockwise in the image: 0, 90, 180 or 270 degrees. It is
+            rotated back to upright before it is scored.
         frame: In a video, the frame's number, from 0.
         time: In a video, the frame's time, in seconds.
         track: In a video, the number that a face keeps from frame to frame, from 0.
@@ -75,7 +78,7 @@ class Assessment:
     track: int | None = None
 
     def as_face(self) -> Face:
-        """Returns the box, confidence and landmarks as a ``Face``, which an aligner can crop.
+        """Returns the box, confidence and landmarks as a ``Face``, which is needed to crop it.
 
         ``box`` must be set. Missing landmarks become zeros, and a missing confidence becomes 1.
         """

@@ -21,7 +21,7 @@ from fiqa_lab.errors import UserError
 
 #: A function that takes an image's name, and returns the bytes of its file, such as a JPEG.
 ImageReader = Callable[[str], bytes]
-#: The file of people's attributes that is read without being named, if it lies in the root folder.
+#: A table of people's attributes. If a data set's root folder has it, it is read automatically.
 IDENTITIES_FILE = "identities.csv"
 
 
@@ -38,12 +38,14 @@ class Dataset:
             ``images``, or template numbers if there are ``templates``), ``mated``, and perhaps
             ``fold`` (for cross-validation), ``protocol`` (which of several lists) and
             ``similarity``.
-        templates: One row for each image. The columns are ``template`` (its template's number,
-            from 0), ``media`` (the photograph or video that it is from) and ``weight`` (its weight
-            in pooling).
+        templates: A table that assigns the images to templates, with one row for each image. The
+            columns are ``template`` (a number from 0), ``weight`` (the image's weight in pooling)
+            and ``media`` (the photograph or video that it is from). Through ``media``, all frames
+            of a video together count as much as one photograph.
         faces: Each image's face, if faces were located in advance, ``[images, 15]``. A row holds
             the box (4 numbers), the detector's confidence, and ``x, y`` of five landmarks.
-        gallery: Marks the enrolled images, such as mugshots, that all others are matched against.
+        gallery: A mask of the reference images, such as mugshots, that all others are compared
+            with, ``[images]``.
         aligner: The name of the *aligner*, the way to find and crop faces, that these images need.
             For instance, it is ``none`` if they are crops already. It is ignored if the user
             chooses a particular aligner.
@@ -54,14 +56,14 @@ class Dataset:
             They resemble each other by design, so they are not searched for duplicates.
         allows_training_images: Whether a model may be measured on this data set although it was
             trained on it.
-        source_id: A fixed name by which runs with different seeds are known to have used the same
-            data, for a data set whose images depend on the seed. If it is ``None``, a hash serves
-            for that.
+        source_id: A fixed name, such as ``demo``, for a data set that is generated from a seed.
+            Runs are normally known to share a data set by its hash. But generated images change
+            with the seed, so this name is used in place of the hash.
         hashes: The hash of each image's file, if an earlier pass has read them.
         constituents: If several data sets were joined into this one, each of them by its name. The
             images' names then start with that name, as in ``lfw/Ann_Lee/Ann_Lee_0001.jpg``.
-        aliases: Further names under which other tools' score files may list an image, each with the
-            image's name here.
+        aliases: A dict from the name that another tool's score file may give an image to that
+            image's name in ``images``.
     """
 
     images: pd.DataFrame
@@ -95,7 +97,7 @@ class Dataset:
         return self.degradation is not None or self.simulated
 
     def files(self) -> Iterator[Path]:
-        """Yields the path where an ``identities.csv`` would lie, and those of the images.
+        """Yields the path of ``identities.csv``, whether or not it exists, and the images' paths.
 
         These are the files that a command must never overwrite. Images without a file of their own,
         such as those inside one large archive, are left out.
@@ -140,7 +142,8 @@ class Dataset:
         templates = self.templates
         is_kept = keep  # marks whatever the pairs refer to: images, or templates
         if templates is not None:
-            is_kept = np.bincount(templates["template"], keep) > 0
+            kept_images_by_template = np.bincount(templates["template"], keep)
+            is_kept = kept_images_by_template > 0
             templates = templates[keep].reset_index(drop=True)
             # A kept item's new number is the count of kept items before it.
             templates["template"] = (np.cumsum(is_kept) - 1)[templates["template"]]

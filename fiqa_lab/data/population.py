@@ -12,6 +12,7 @@ from fiqa_lab.data.groups import build_attribute
 
 #: A group is named by its attribute and its label, such as ``("sex", "female")``.
 Group = tuple[str, str]
+#: The group of all samples. Its attribute, ``EVERYONE[0]``, and its label are both ``all``.
 EVERYONE: Group = ("all", "all")
 #: In the results, the attribute ``all`` means everyone, so a user's column of that name is renamed.
 COLUMN_CALLED_ALL = "all (column)"
@@ -20,8 +21,9 @@ COLUMN_CALLED_ALL = "all (column)"
 class Population:
     """The samples of a data set, and the groups to which each belongs.
 
-    A *sample* is usually an image. In a data set that merges several images of a person into one
-    *template* before comparing them, a sample is a template.
+    A *sample* is usually an image. But some data sets compare *templates*, which are sets of images
+    of one person, and there a sample is a template. A *label* is the name of a group within its
+    attribute, such as ``female``.
 
     Args:
         samples: A data set with one row for each sample.
@@ -32,15 +34,16 @@ class Population:
     Attributes:
         notes: Remarks on the data that are shown with the results. Callers may add more.
         person: The number of each sample's person, ``[samples]``.
-        labels: The data set's table, with a column of group labels for each attribute. If the
-            column ``age`` now holds labels such as ``18 to 39``, the ages themselves are in
-            ``age (value)``.
+        labels: A copy of the data set's table, in which each attribute's column holds each sample's
+            label. Where labels replace other values, as ``18 to 39`` replaces an ``age`` of 25, the
+            original values move to a column such as ``age (value)``.
         attributes: The names of the attributes.
-        order: Each attribute's labels, sorted.
+        order: A dict from each attribute's name to the sorted list of its labels.
         ordered: The names of the attributes whose groups have a natural order, as age bands do.
         counted: Marks the samples that count, ``[samples]``.
-        groups: A mask of each group's counted samples, by the group. It has ``EVERYONE``, and no
-            empty groups. A sample counts even if no face is found in it.
+        groups: A dict from each group to a mask of its counted samples, ``[samples]``. It always
+            has ``EVERYONE``, and leaves out any other group that is empty. A sample counts even if
+            no face is found in it.
     """
 
     def __init__(
@@ -79,10 +82,10 @@ class Population:
 
 
 def _attribute_names(options: DataOptions, labels: pd.DataFrame) -> list[str]:
-    """Returns the attributes that the user lists in ``groups``.
+    """Returns the names of the attributes to compare, which the user lists in ``options.groups``.
 
-    If there is no list, they are those of ``usual_groups``, such as sex and race, that ``labels``
-    has.
+    If the user gave no list, it returns each of ``options.usual_groups``, such as sex and race,
+    that is a column of ``labels``.
     """
     if options.groups is None:
         return [name for name in options.usual_groups if name in labels]

@@ -1,11 +1,12 @@
 """Reads and writes ``.grid.json``, which marks a study's folder as one job of a grid.
 
 A grid is a command that runs a study (one run of ``eval``) for each combination of some settings.
-If the user removes a combination and runs the grid again, the old study stays on disk, and its mark
-says that it is no longer ``listed``. The command ``compare`` then leaves it out.
+Each such run is a *job*, and the file in its folder is its *mark*. If the user removes a
+combination and runs the grid again, the old study stays on disk, and its mark says that it is no
+longer ``listed``. The command ``compare`` then leaves it out.
 
-Marks exist since release 0.4.0, in format 1. The jobs of a grid of 0.3.0 have none, and are
-recognised by their other files.
+Marks exist since release 0.4.0 of fiqa_lab. Release 0.3.0 wrote none, so its jobs are recognised by
+the other files in their folders.
 """
 
 import json
@@ -16,9 +17,9 @@ import yaml
 
 from fiqa_lab.errors import UserError
 
-FORMAT = 1
+FORMAT = 1  # the version of the mark's file format
 MARK_FILE = ".grid.json"
-#: The format of the studies that release 0.3.0 wrote.
+#: The version number that release 0.3.0 wrote under ``format`` in each study's ``study.json``.
 STUDY_FORMAT_OF_0_3_0 = 4
 
 

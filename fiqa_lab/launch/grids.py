@@ -1,12 +1,13 @@
 """Runs the jobs of a grid, which is a command with lists of values, such as ``eval seed=[0,1]``.
 
-A *job* is one run of the command, with one value from each list. Its settings are *overrides*
-(``key=value`` words), of which ``out`` names its folder. A *step* is a set of jobs that can run
-side by side. A command line makes one step, and a *grid file* lists several, to be run in order. A
-*study* is the result of one ``eval`` job, and the command ``compare`` makes a table of studies.
+- A *job* is one run of the command, with one value from each list. The example has two jobs.
+- An *override* is one setting, written as ``key=value``. The override ``out`` names a job's folder.
+- A *step* is a set of jobs that can run side by side. A command line makes one step. A *grid file*
+  lists several steps, to be run in order.
+- A *study* is the result of one ``eval`` job. The command ``compare`` makes a table of studies.
 
-Hydra starts the jobs, so that one of its *launchers* can send them to a cluster. A finished job is
-skipped, so the same command again runs only what is missing.
+The library Hydra starts the jobs, so that one of its *launchers* can send them to a cluster. A
+finished job is skipped, so repeating the command runs only what is missing.
 """
 
 import os
@@ -45,7 +46,8 @@ REUSED = "done already"
 
 def run_grid(command: str, settings: GridSettings, hydra_overrides: list[Override]) -> None:
     """Runs the grid that one command line describes."""
-    # The grid's folder is what all jobs' paths share: `runs/a` for out=runs/a/${seed}/b.
+    # The grid's folder is the part of `out` up to the last "/" before any placeholder: `runs/a` for
+    # out=runs/a/${seed}/b. The added "/" keeps the whole path if there is no placeholder.
     before_placeholder = re.split(PLACEHOLDER, f"{grid.output_folder(settings)}/", maxsplit=1)[0]
     folder = Path(before_placeholder.rpartition("/")[0])
     jobs = grid.jobs(command, settings)
@@ -58,12 +60,15 @@ def run_grid_file(file: Path, overrides: list[Override], hydra_overrides: list[O
     """Runs the steps of a grid file, or those that ``steps=`` among the overrides chooses."""
 
     def mark_studies_of_every_step() -> None:
-        """Calls ``_mark_studies`` for all the file's steps, even those that are not run now."""
+        """Records which studies the file lists, even in steps that ``steps=`` leaves out."""
         without_choice = [override for override in overrides if override.signed_key != "steps"]
-        with suppress(UserError):  # a step that is not run may lack its environment variables
+        # A step that is left out may use an environment variable that is not set. Reading the whole
+        # file then fails, and nothing is recorded.
+        with suppress(UserError):
             steps = read_steps(file, without_choice)
             jobs = [job for step in steps for job in step.jobs]
-            _mark_studies(steps[0].folder.parent, jobs, grid_name=file.name)
+            grid_folder = steps[0].folder.parent  # each step's folder lies directly in it
+            _mark_studies(grid_folder, jobs, grid_name=file.name)
 
     _run_steps(read_steps(file, overrides), hydra_overrides, mark_studies_of_every_step)
 
@@ -110,7 +115,9 @@ def _run_steps(
                 _configure(job)
     problems.raise_if_any()
 
-    os.environ.pop("MLFLOW_RUN_ID", None)  # `mlflow run` made one run, but each job needs its own
+    # If the grid was started by the command `mlflow run`, this variable names one MLflow run to log
+    # to. It is removed, since each job needs an MLflow run of its own.
+    os.environ.pop("MLFLOW_RUN_ID", None)
     outcomes: dict[str, str] = {}
     mark_studies()
     for step in steps:
@@ -143,9 +150,9 @@ def _stop_if_any_failed(outcomes: dict[str, str]) -> None:
 def _launch(step: Step, hydra_overrides: list[Override]) -> dict[str, str]:
     """Runs a step's jobs through Hydra's launcher, and returns their outcomes by name.
 
-    Hydra is asked only to count: it calls ``task`` with ``cfg.job`` set to 0, 1, 2 and so on,
-    perhaps on other machines. Each call runs that job and writes its outcome to a file, which is
-    read here afterwards.
+    Hydra gets only the jobs' numbers, and not their settings. It calls ``task`` with ``cfg.job``
+    set to 0, 1, 2 and so on, perhaps on other machines. Each call runs that job and writes its
+    outcome to a file, which is read here afterwards.
     """
     jobs = step.jobs
     logs = step.folder / ".jobs" / time.strftime("%Y-%m-%d_%H-%M-%S")
@@ -181,8 +188,9 @@ def _run_job(job: Job) -> str:
         trainer = checked.cfg.trainer
         if trainer.devices == trainer.num_nodes == 1 and not machines.is_one_of_several_tasks():
             return RAN if run_checked(checked) else REUSED
-        # This job needs several processes. Lightning starts them by running the process's command
-        # line again, and only once, so the job must be a command of its own.
+        # This job needs several processes. Lightning starts each of them by repeating this
+        # process's command line, which here would be the whole grid. It also starts them only once
+        # in a process's life. So the job is run as a command of its own.
         return _run_in_subprocess(job, checked.options.out)
     except (UserError, OSError) as error:
         message = redacted(str(error))

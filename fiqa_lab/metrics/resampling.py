@@ -25,7 +25,8 @@ Statistic = Callable[[np.ndarray], Sequence[float] | np.ndarray]
 #: The quantiles that enclose a 95% confidence interval.
 LOW_QUANTILE = 0.025
 HIGH_QUANTILE = 0.975
-#: The median and the 90th percentile, by which ``_scale_to_half_normal`` sets its scale.
+#: The median and the 90th percentile. A permutation test's statistics are rescaled so that these
+#: two quantiles take standard values.
 SCALING_QUANTILES = (0.5, 0.9)
 
 
@@ -42,21 +43,20 @@ def resample_people(person: np.ndarray, resamples: int, seed: int) -> Iterator[n
 
 
 def with_damping(comparisons: Comparisons, fmr: float) -> Comparisons:
-    """Returns the comparisons with a ``damping`` that stops bootstrap intervals being too wide.
+    """Returns the comparisons with ``damping`` set, a factor that narrows bootstrap intervals.
 
     In a resample, a non-mated pair has the weight ``w_a * w_b``, the product of its two people's
     weights. That makes the number of false matches vary more than it would between real samples of
     people. So the pair's weight becomes ``1 + damping * (w_a * w_b - 1)``, which multiplies the
     variance by ``damping ** 2``. The damping, at most 1, is found in four steps:
 
-    1. Call two different people a *couple*. Count each couple's false matches. ``couple_part`` is
-       the sum of the squares of those counts.
-    2. Count each person's false matches, less the number expected from how many pairs the person is
-       in. ``person_part`` is the sum of the squares of those excesses. A couple's false matches
-       count for both its people, so ``person_part`` already holds ``couple_part`` twice.
-    3. The bootstrap's variance is ``person_part + couple_part``: the first term comes from each
-       person's weight, and the second from the products of weights. So it counts each couple three
-       times. The right variance counts each couple once, and is ``person_part - couple_part``.
+    1. A *couple* is two different people, such as Ann and Bob, whereas a pair is two images. Count
+       each couple's false matches. ``couple_part`` is the sum of the squares of those counts.
+    2. Count each person's false matches, and subtract the number expected for someone in that many
+       pairs. ``person_part`` is the sum of the squares of those differences.
+    3. The bootstrap's variance is ``person_part + couple_part``. This counts the false matches
+       between Ann and Bob three times: in Ann's term of ``person_part``, in Bob's term, and in
+       ``couple_part``. The right variance counts them once, so it is ``person_part - couple_part``.
     4. ``damping`` is the square root of the right variance over the bootstrap's.
 
     Statisticians know the right variance as the estimate for dyadic data, that is, data on pairs.
@@ -84,7 +84,8 @@ def with_damping(comparisons: Comparisons, fmr: float) -> Comparisons:
     excess = np.bincount(pair_people.ravel(), minlength=person_count) - expected
     person_part = excess @ excess
 
-    # Steps 3 and 4. The variance cannot be less than the couples' own part of it.
+    # Steps 3 and 4. Even if all couples were independent, the variance would be `couple_part`. So
+    # a lower estimate is raised to that.
     right_variance = max(person_part - couple_part, couple_part)
     bootstrap_variance = person_part + couple_part
     return replace(comparisons, damping=min(1, np.sqrt(right_variance / bootstrap_variance)))
@@ -98,12 +99,12 @@ def bootstrap(statistic: Statistic, person: np.ndarray, resamples: int, seed: in
 def percentile_interval(draws: np.ndarray, estimate: float = np.nan) -> tuple[float, float]:
     """Returns the low and the high end of a figure's 95% percentile confidence interval.
 
-    Both are NaN if the figure is defined in fewer than 20 resamples, or in under nine in ten.
+    Both are NaN if the figure is defined in fewer than 20 resamples, or in under 90% of them.
 
     Args:
         draws: The figure in each bootstrap resample, ``[resamples]``.
-        estimate: The figure on the data itself. With few errors, all resamples can fall to one
-            side of it, so the interval is widened to hold it.
+        estimate: The figure on the original data. The interval is widened, if need be, to contain
+            it. If a recogniser makes few errors, all the draws can lie on one side of this value.
     """
     defined = draws[np.isfinite(draws)]
     if len(defined) < max(MIN_DEFINED_RESAMPLES, MIN_DEFINED_SHARE * len(draws)):
@@ -135,8 +136,11 @@ def mean_interval(
     def means(person_weights: np.ndarray) -> np.ndarray:
         return person_weights @ sums / (person_weights @ sizes)
 
-    draws = bootstrap(means, np.arange(len(people)), resamples, seed)
-    low, high = np.array(list(map(percentile_interval, draws.T, values.mean(0)))).T
+    # Each row of `sums` is one person, so the bootstrap is asked for one weight for each person.
+    draws = bootstrap(means, np.arange(len(people)), resamples, seed)  # [resamples, columns]
+    column_means = values.mean(0)
+    intervals = list(map(percentile_interval, draws.T, column_means))  # (low, high) for each column
+    low, high = np.array(intervals).T
     return low, high
 
 
@@ -151,8 +155,9 @@ def share_interval(marks: np.ndarray, person: np.ndarray) -> tuple[np.ndarray, n
     1. Measure the share's ``variance`` by the jackknife, which leaves out one person at a time.
     2. A share of ``n`` independent images has the variance ``share * (1 - share) / n``. Solve that
        for ``n``, the effective size.
-    3. Reduce it by ``t_correction``, since a variance from few people is itself uncertain. This
-       widens the interval as Student's t distribution would, in place of the normal one.
+    3. Multiply ``n`` by ``t_correction``, which is below 1, since a variance from few people is
+       itself uncertain. This widens the interval as much as using Student's t distribution in place
+       of the normal one would.
 
     Fewer than ``MIN_PEOPLE`` people cannot show the variance. The worst case is then assumed, in
     which all images of a person are discarded together.
@@ -169,7 +174,8 @@ def share_interval(marks: np.ndarray, person: np.ndarray) -> tuple[np.ndarray, n
     sizes = np.bincount(person_index)[:, None]
     people = len(sizes)
     share = marks.mean(0)
-    # The worst case. It equals the number of people if each has equally many images.
+    # Start with the effective size of the worst case, which is also the lower bound below. If all
+    # people have equally many images, this size is the number of people.
     effective_size = np.full(len(share), len(marks) ** 2 / np.square(sizes).sum())
     if people >= MIN_PEOPLE:
         sums = _sums_by_person(marks, person_index)
@@ -193,12 +199,12 @@ def shuffled_bias_statistics(
     """Returns the statistics for a permutation test of whether a scorer helps groups unequally.
 
     AUC_N says how much a recogniser's errors fall when low-quality images are discarded, and lower
-    is better. The statistic is ``log(highest AUC_N of any group / lowest AUC_N of any group)``. It
-    is above 0 by chance alone. To show how far, it is computed again after each random shuffle of
-    the group labels among the people.
+    is better. The statistic is ``log(highest AUC_N of any group / lowest AUC_N of any group)``.
+    Chance puts it above 0 even if the scorer helps all groups equally. To see how large chance
+    makes it, it is computed again after each random shuffle of the group labels among the people.
 
-    Last, the statistics are brought to the scale of ``abs(z)``, for a standard normal ``z``. Other
-    tests use that scale too, so one correction for multiple testing can cover them all.
+    Last, the statistics are rescaled to resemble absolute z-scores. Tests can then be compared on
+    one scale, so that one correction for multiple testing can cover them all.
 
     Args:
         auc_n: Given a weight of 1 for a group's images and 0 for all others, returns that group's
@@ -206,8 +212,8 @@ def shuffled_bias_statistics(
         person: The number of each image's person, ``[images]``.
         group: The number of each image's group from 0, or -1 to leave it out, ``[images]``.
         shuffles: How many times the labels are shuffled. A person's images get a new label
-            together. If they have several labels, such as two age bands, each band's images do so
-            separately.
+            together. If a person's images are in two groups, such as two age bands, they form two
+            sets, and each set gets its own new label.
         seed: Seeds the shuffles.
 
     Returns:
@@ -237,8 +243,8 @@ def _scale_to_half_normal(statistics: np.ndarray) -> np.ndarray:
 
     Here ``z`` is standard normal. Row 0 comes from the true group labels, and the other rows from
     shuffled labels. A permutation test is valid only if it treats all rows alike, so row 0 is
-    included in the quantiles. If the groups really differ, row 0 is an outlier. It would inflate a
-    standard deviation, but hardly moves a quantile.
+    included in the quantiles. If the groups really differ, row 0 is an outlier. That is why the
+    scale comes from quantiles, which an outlier hardly moves, and not from a standard deviation.
     """
     with warnings.catch_warnings(action="ignore"):  # a column may be all NaN
         middle, high = np.nanquantile(statistics, SCALING_QUANTILES, axis=0)

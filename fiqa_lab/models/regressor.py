@@ -48,8 +48,8 @@ def min_max_scaled(values: np.ndarray) -> np.ndarray:
 class Regressor(Model):
     """The default ``Model``, whose network learns to predict the labeller's labels.
 
-    This class is used if a model's YAML file names no other class under ``_target_``. That file
-    must then name a ``labeller``. Faces whose label is NaN are left out.
+    A model's YAML file can name its class with the key ``_target_``. If it names none, this class
+    is used, and the file must name a ``labeller``. Faces whose label is NaN are left out.
 
     Args:
         inputs: The examples, labels, network and shared settings.
@@ -57,9 +57,9 @@ class Regressor(Model):
             scores and the labels, both ``[B]``. Its result is averaged. In YAML, give a function or
             a class by its import path, as in ``loss: mine.loss``, or with further arguments, as in
             ``loss: {_target_: mine.loss, weight: 3}``.
-        standardise: Whether to scale the network's output by the labels' standard deviation and
-            add their mean, so that no training steps are spent on learning those two. A new head
-            then starts by predicting the mean for every face.
+        standardise: Whether the score is ``head's output * std + mean``, with the standard
+            deviation and the mean of the training labels. Training then need not learn the labels'
+            scale. A new head starts with an output of 0, and so predicts the mean for every face.
 
     Raises:
         UserError: If the training labels do not take at least two different values.
@@ -70,14 +70,15 @@ class Regressor(Model):
     def __init__(self, inputs: ModelInputs, loss: Loss = "l2", standardise: bool = True) -> None:
         super().__init__(inputs)
         self.criterion = LOSSES[loss] if isinstance(loss, str) else loss
-        self.usable = np.isfinite(self.labels)
+        self.usable = np.isfinite(self.labels)  # a mask of the faces that the model can use
         training_labels = self.labels[self.usable & ~self.examples.held_out]
         if len(training_labels) < 2 or not np.ptp(training_labels):
             raise UserError("Fewer than two training images have labels that differ.")
         if standardise and self.network.head is not None:
             self.network.offset = float(training_labels.mean())
             self.network.scale = float(training_labels.std())
-            if not self.architecture.start:  # a head from a checkpoint keeps what it has learnt
+            # `start` names a checkpoint to continue from, whose head must keep what it has learnt.
+            if not self.architecture.start:
                 _zero_last_linear_layer(self.network.head)
 
     def loss(self, batch: Batch) -> Tensor:

@@ -1,9 +1,12 @@
 """The stages of a ``Pipeline``. Each computes one kind of result for every image of a data set.
 
-A stage is a callback of Lightning's predict loop, so all the stages work on a batch of images in
-turn, and a later one can read an earlier one's results. ``DetectionStage`` finds faces. An aligner
-then crops the most prominent face, ``EmbeddingStage`` has a recogniser (a face recognition network)
-turn that crop into a vector, and ``ScoringStage`` has a scorer rate its quality.
+A stage is a callback of PyTorch Lightning's predict loop. Each batch of images passes through the
+stages in order, so a later stage can read an earlier one's results.
+
+``DetectionStage`` finds faces. The *most prominent* face is chosen by its size, its closeness to
+the centre and the detector's confidence. An *aligner* cuts that face out as a standard crop.
+``EmbeddingStage`` has a recogniser (a face recognition network) turn the crop into a vector, and
+``ScoringStage`` has a scorer rate the crop's quality.
 
 An image's *row* is its index in the data set, and its *digest* is the hash under which its results
 are cached. A recogniser's vector is called an *embedding*, and its *feature map* is the layer
@@ -41,7 +44,7 @@ RowResults = Mapping[int, ArrayLike]
 
 
 class Stage(Callback):
-    """Computes one array for each image that lacks it. A subclass supplies ``compute``.
+    """Holds one array for each image, and computes the missing ones by a subclass's ``compute``.
 
     It starts with whatever its cache holds, and caches each batch's results at once, so a killed
     run loses little. ``stage[row]`` is one image's result, as a flat array.
@@ -52,9 +55,9 @@ class Stage(Callback):
         on_disk: Whether the results are kept in a temporary file, in place of memory.
 
     Attributes:
-        values: The bytes of each row's array. They are ``None`` until they are computed, and stay
-            so for an image that cannot be decoded. They are empty if the image has no result, for
-            example because it has no face.
+        values: One entry for each row, with its array as bytes. ``None`` means that the array is
+            not computed yet, or that the image cannot be decoded. ``b""`` means that the image has
+            no result, for example because it has no face.
         dtype: A class attribute with the type of the arrays' numbers.
     """
 
@@ -158,6 +161,7 @@ class DetectionStage(Stage):
         else:
             images = [batch.photos[row] for row in rows]
             faces_by_image = self.detector(images, str(device), self.thorough)
+        # `face.row` is not an index: it is the face's 15 numbers, as one array.
         return {
             row: [face.row for face in faces]
             for row, faces in zip(rows, faces_by_image, strict=True)
@@ -183,8 +187,8 @@ def nothing_scored_error(statuses: Iterable[str], notes: Sequence[str] = ()) -> 
     """Returns the error for a run in which no image could be scored.
 
     Args:
-        statuses: Each image's status, which the message counts. ``ok`` is shown as ``undefined``,
-            since such an image had a face and still got no score.
+        statuses: Each image's status, which the message counts. ``ok`` means only that a face was
+            found. Since that face got no score, the message calls its status ``undefined``.
         notes: Further lines for the message.
     """
     counts = Counter(statuses)
@@ -200,11 +204,12 @@ def nothing_scored_error(statuses: Iterable[str], notes: Sequence[str] = ()) -> 
 class ExposureStage(Stage):
     """Checks each image's brightness, to help explain why no face was found in it.
 
-    Each image's result is a list of flags. The first flag says whether the image has 16 bits a
-    value but leaves the top bits unused, and so looks nearly black. ``Photo`` calls that
-    ``underfilled``. Then comes one flag for each of ``REASONS``, the names of what can be wrong
-    with a photograph. Only the flags ``dark`` and ``bright`` are ever set, and only for an image
-    without a face.
+    Each image's result is a list of flags:
+
+    - The first flag, ``underfilled``, marks a 16-bit image that leaves its top bits unused, as when
+      it holds a camera's 12-bit values. Such an image looks nearly black.
+    - Then comes one flag for each name in ``REASONS``, the list of a photograph's possible faults.
+      This stage sets only ``dark`` and ``bright``, and only for an image without a face.
     """
 
     dtype = np.uint8
@@ -285,9 +290,9 @@ class _CropStage(Stage):
         images = [batch.photos[row] for row in rows]
         candidates = [self.detection.faces(row) for row in rows]
         prominent = [faces[0] for faces in candidates]
-        # A scorer may take into account that other faces compete with the prominent one, so it is
-        # given all the image's faces as ``candidates``. There was no such competition if the data
-        # set gave the face, or if every face is scored in its own right.
+        # A scorer may mark an image down for showing more than one face, so it is given all the
+        # image's faces as ``candidates``. It gets none if the data set said which face is meant, or
+        # if each face is scored separately, which is when detection is ``thorough``.
         if isinstance(self.detection.detector, GivenFaces) or self.detection.thorough:
             candidates = [[] for _ in rows]
         crops = crop_batch(device, self.aligner, images, prominent, size)
@@ -324,7 +329,7 @@ class EmbeddingStage(_CropStage):
         self.feature_maps = feature_maps
 
     def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> RowResults:
-        """Returns the embedding, not scaled to length 1, of each image that has a face."""
+        """Returns the embedding of each image that has a face. It is not scaled to unit length."""
         rows = self._rows_with_face(rows)
         if not rows:
             return {}

@@ -1,9 +1,9 @@
 """Scores the videos among the inputs of the command ``score``.
 
 An *assessor* finds faces and rates their quality, and gives one result, an ``Assessment``, for each
-face in each frame. A video runs on the CPU, frame after frame, and is not cached. Each face in it
-is followed from frame to frame as a *track*, and a track's *best frames* are those in which that
-face scores highest.
+face in each frame. A video is scored on the CPU, frame after frame, and its results are not cached.
+Each face in it is followed from frame to frame as a *track*, and a track's *best frames* are those
+in which that face scores highest.
 """
 
 import math
@@ -32,14 +32,15 @@ def with_videos(
     """Yields the results of all the inputs in order, scoring each video when its turn comes.
 
     Args:
-        still_results: The results of the inputs that are not videos, in order.
+        still_results: The results of the still images (all inputs but the videos), in order.
         inputs: All the inputs.
         assessor: Scores the videos.
-        options: With ``best``, only each track's best frames are yielded.
+        options: The user's settings. If ``options.best`` is true, a video yields only each track's
+            best frames.
         on_best_frame: If given, it is called for each track's best frames.
     """
     remaining = iter(still_results)
-    upcoming = next(remaining, None)
+    upcoming = next(remaining, None)  # the next result of a still image that is not yet yielded
     for name in inputs.dataset.images["image"]:
         if name in inputs.videos:
             frames = assessor.watch(inputs.videos[name], options.video.rate, name)
@@ -62,8 +63,12 @@ def _video_results(
     best_frames = BestFrames(options.video.best_frames, options.video.gap)
     best_results = []
 
-    def collect(of_ended_tracks: Iterable[AssessedFrame]) -> None:
-        for result, pixels in of_ended_tracks:
+    def collect(chosen_frames: Iterable[AssessedFrame]) -> None:
+        """Keeps these best frames' results, and passes each frame to ``on_best_frame``.
+
+        A result that only reports a failure, such as a truncated file, has no pixels to pass.
+        """
+        for result, pixels in chosen_frames:
             best_results.append(result)
             if on_best_frame and pixels is not None:
                 on_best_frame(result, pixels)

@@ -3,7 +3,8 @@
 A scorer (a face quality method) rates each image, and the images below the threshold are discarded.
 The user gives a ``target``: either a share of images to ``discard``, or an ``fnmr`` to reach. FNMR
 is the share of mated pairs (two images of one person) that the recogniser (the face recognition
-network) fails to match.
+network) fails to match. The recogniser has a threshold of its own, ``match_threshold``: it matches
+two images if their similarity is above that.
 
 A ``Calibration`` holds the threshold that was chosen, and its ``effects``: a first row about
 everyone, and then a row for each group of people, such as women. An image has "failed" if it has no
@@ -44,19 +45,22 @@ def _threshold_summary(calibration: Calibration, everyone: pd.Series) -> str:
     )
     if everyone["failed"]:
         text += f", including the {everyone['failed_share']:.1%} without a face or a score"
-    # A threshold cannot separate images with equal scores. If it discards at least one image fewer
-    # than the target asks for, such a tie is the reason.
+    # Images with equal scores are kept or discarded together. So a tie can leave the discarded
+    # share short of the target, if discarding the tied images too would exceed it. The text says so
+    # when the shortfall is one image or more.
     target_share = calibration.target.get("discard", 0)
     if target_share - everyone["discard"] >= 1 / everyone["images"]:
         text += f". Equal scores leave together, and the next step would pass {target_share:.1%}"
+    # The intervals say what to expect if the threshold is applied to other people than these.
     return f"{text}. Brackets are 95% intervals for new people."
 
 
 def _print_fnmr(calibration: Calibration, effects: pd.DataFrame) -> None:
     """Prints each group's FNMR before and after the images below the threshold are discarded."""
     text = f"The FNMR of {calibration.recognizer}, at similarity {calibration.match_threshold:.3f}"
-    # A threshold that was tuned for an FNMR would look too good on the people it was tuned on, so
-    # the FNMR was then measured by ten-fold cross-validation.
+    # A quality threshold that was tuned to reach an FNMR looks too good on the people it was tuned
+    # on. So for such a target, the FNMR comes from cross-validation: the threshold is chosen on
+    # nine tenths of the people, and is measured on the remaining tenth, for each tenth in turn.
     if "fnmr" in calibration.target:
         text += ", with each tenth of the people judged at the threshold that the others chose"
     print_wrapped(f"{text}:")

@@ -22,7 +22,7 @@ from fiqa_lab.store.outputs import FolderOutput, downloads_output
 
 @dataclass
 class WeightsSource:
-    """Where a set of weights comes from, as the ``source`` key of its YAML gives it.
+    """Where a network's weights come from: the ``source`` section of the network's YAML file.
 
     Attributes:
         files: The names that the file may have, with the publisher's own first.
@@ -45,10 +45,12 @@ class WeightsSource:
     member_sha256: str | None = None
 
     def find(self, thorough: bool = False) -> Path | None:
-        """Returns the file's path if it is on this machine already. A failed download is ignored.
+        """Returns the file's path if it is on this machine already, and otherwise ``None``.
+
+        A broken file that a failed download left in the cache counts as missing.
 
         Args:
-            thorough: Whether to read a downloaded file through, to see if it is cut short.
+            thorough: Whether to read a downloaded file to its end, to see if it is incomplete.
         """
         folders = [os.environ.get("FIQA_LAB_WEIGHTS"), cache_folder("weights")]
         if self.bundled:
@@ -61,7 +63,7 @@ class WeightsSource:
         return None
 
     def _is_usable(self, path: Path, thorough: bool) -> bool:
-        """Returns whether the file exists and is no failed download.
+        """Returns whether the file exists, and is not a broken file from a failed download.
 
         Only the cache's files are inspected, and only if a new download could replace them.
         """
@@ -87,8 +89,8 @@ class WeightsSource:
         self.check(user_path, key)
         if user_path:
             return Path(user_path)
-        # A download with a checksum was verified before it entered the cache. Any other may be cut
-        # short, so it is read through.
+        # A download with a checksum was verified before it entered the cache. Any other may be
+        # incomplete, so it is read to its end.
         return self.find(thorough=not self.sha256) or self._fetch(str(self.url))
 
     def _advice(self, key: str) -> str:
@@ -107,6 +109,8 @@ class WeightsSource:
     def _fetch(self, url: str) -> Path:
         """Downloads the file into the cache, and returns its path there."""
         name = self.files[0]
+        # This locks the folder against other runs. New files are written to the temporary folder
+        # `output.draft`, and `publish` moves them into the cache, beside the files already there.
         with downloads_output(cache_folder("weights")) as output:
             existing = self.find(thorough=True)
             if existing:  # another run fetched it while this one waited for the lock
@@ -119,7 +123,7 @@ class WeightsSource:
         return output.path / name
 
     def _fetch_from_archive(self, url: str, name: str, output: FolderOutput) -> None:
-        """Gets a zip archive, and unpacks its file ``name`` for ``output`` to publish."""
+        """Gets a zip archive, and unpacks its file ``name`` into the folder ``output.draft``."""
         archive = fetch(url, url.rsplit("/", 1)[1], output, self.sha256)
         path = output.draft / name
         try:
@@ -134,11 +138,15 @@ class WeightsSource:
             raise bad_archive_error(
                 archive, url, output, f"holds a {name} that does not match its checksum"
             )
-        (output.path / name).unlink(missing_ok=True)  # anything there is a failed download
+        # `find` accepted no file of this name in the cache, so any that lies there is broken.
+        (output.path / name).unlink(missing_ok=True)
 
 
 def _extract(archive_path: Path, path: Path) -> None:
-    """Unpacks to ``path`` the archive's file of the same name, from any folder, if it has one."""
+    """Writes the archive's file called ``path.name`` to ``path``, or does nothing if there is none.
+
+    The file may lie in any folder of the archive.
+    """
     with zipfile.ZipFile(archive_path) as archive:
         members = [name for name in archive.namelist() if Path(name).name == path.name]
         if members:

@@ -1,4 +1,4 @@
-"""Resizes many boxes of an image at once, as the MTCNN face detector needs.
+"""Resizes many boxes (rectangular parts) of an image at once, as the MTCNN face detector needs.
 
 Each output pixel is the mean of a rectangle of input pixels. The rectangles are those of PyTorch's
 ``interpolate(mode="area")``, which facenet-pytorch's MTCNN uses, so that the two agree.
@@ -20,12 +20,15 @@ def pixel_ranges(start: np.ndarray, stop: np.ndarray, count: int) -> np.ndarray:
 
     Returns:
         ``[2, N, count]``: the ranges' starts, and their stops. Neighbouring ranges may overlap.
-        In the example, 5 pixels become 2: the means of the slices ``0:3`` and ``2:5``.
+        In the example, 5 pixels become 2. The starts are 0 and 2, and the stops are 3 and 5, so the
+        slices are ``0:3`` and ``2:5``.
 
     Example:
         >>> pixel_ranges(np.array([0]), np.array([5]), 2).tolist()
         [[[0, 2]], [[3, 5]]]
     """
+    # Output pixel i runs from i * length / count to (i + 1) * length / count, and is widened to
+    # whole input pixels. `edges` holds the numerators, so that the arithmetic stays in integers.
     edges = (stop - start)[:, None] * np.arange(count + 1)
     rounded_down = edges[:, :-1] // count
     rounded_up = -(-edges[:, 1:] // count)
@@ -55,6 +58,7 @@ class AreaResizer:
         # The unused fourth channel makes each entry 16 bytes, which NumPy copies faster than 12.
         padded = (cv2.cvtColor(image, cv2.COLOR_RGB2RGBA) for image in images)
         sums = [cv2.integral(image, sdepth=cv2.CV_32S) for image in padded]
+        # `np.stack` copies, which a single image does not need.
         self.table = sums[0][None] if len(sums) == 1 else np.stack(sums)
 
     def resize_images(self, height: int, width: int) -> np.ndarray:
@@ -75,9 +79,10 @@ class AreaResizer:
         """
         x = pixel_ranges(boxes[:, 0], boxes[:, 2], side)
         y = pixel_ranges(boxes[:, 1], boxes[:, 3], side)
-        # Columns are [M, 1, side] and rows [M, side, 1], so row + column indexes every corner.
-        left, right = x[:, :, None]
-        upper, lower = self._row_offsets(image_indexes, y)[..., None]
+        # The table is flattened below, so an entry's index is its row's offset plus its column. A
+        # sum such as `lower + right` is [M, side, side]: one corner's index for each output pixel.
+        left, right = x[:, :, None]  # columns, each [M, 1, side]
+        upper, lower = self._row_offsets(image_indexes, y)[..., None]  # offsets, each [M, side, 1]
         table = self.table.reshape(-1, 4)
         sums = table.take(lower + right, 0)
         sums -= table.take(lower + left, 0)

@@ -29,5 +29,5 @@ def _cached_file_hash(path: Path, size: int, changed_at: int) -> str:
 
 
 def names_hash(names: Iterable[str]) -> str:
-    """Returns a short hash of images' names in their order, which tells most data sets apart."""
+    """Returns a short hash of a data set's image names, which also depends on their order."""
     return hashlib.sha256("\n".join(names).encode()).hexdigest()[:NAMES_HASH_DIGITS]

@@ -22,7 +22,7 @@ from fiqa_lab.models.start import embedding_network
 
 LOGIT_SCALE = 64  # turns a cosine into a logit
 RANDOM_CENTRE_STD = 0.01  # the standard deviation of each value of a new class centre
-COSINE_MARGIN = 1e-7  # keeps a cosine away from -1 and 1, where acos has an infinite slope
+_COSINE_EPSILON = 1e-7  # keeps a cosine away from -1 and 1, where acos has an infinite slope
 
 
 class Classification(NamedTuple):
@@ -46,7 +46,7 @@ def true_class_cosine(cosines: Tensor, true_class: Tensor) -> Tensor:
 
 def add_angle(cosine: Tensor, margin: Tensor | float) -> Tensor:
     """Returns ``cos(angle + margin)``, given ``cos(angle)`` and a margin in radians."""
-    angle = cosine.clamp(-1 + COSINE_MARGIN, 1 - COSINE_MARGIN).acos()
+    angle = cosine.clamp(-1 + _COSINE_EPSILON, 1 - _COSINE_EPSILON).acos()
     return (angle + margin).cos()
 
 
@@ -66,19 +66,20 @@ def margin_loss(cosines: Tensor, true_class: Tensor, with_margin: Tensor) -> Ten
 class Classifier(Model):
     """A model with a class centre for each training person. A subclass supplies ``loss``.
 
-    A network that is trained from scratch gets random centres. If the run's recogniser (an already
-    trained face recognition network) is fine-tuned, random centres would undo what it has learnt.
-    Each centre then starts in the direction of its person's mean embedding.
+    A network that is trained from scratch gets random centres. But the network may instead be a
+    copy of a recogniser (an already trained face recognition network) that is being fine-tuned.
+    Pulling its embeddings towards random centres would undo what it has learnt. So each centre then
+    starts in the direction of its person's mean embedding.
 
     Args:
         inputs: The examples, network and shared settings.
-        least_images: People with fewer images than this, artificially degraded copies included, are
-            left out.
+        least_images: People with fewer images than this are left out. An artificially degraded copy
+            counts as an image.
         train_centres: Whether the centres learn, or stay as they start.
         dropout: The probability of dropout on the feature map, from which the embedding is made.
 
     Attributes:
-        fine_tunes: Whether the backbone (the network up to the embedding) is the run's recogniser.
+        fine_tunes: Whether the backbone (the network up to the embedding) is such a copy.
         class_of_row: The class of each row of ``examples``, or -1 for a row that is left out.
         centres: The class centres, ``[classes, D]``. Only their directions matter to the cosines.
     """
@@ -101,8 +102,9 @@ class Classifier(Model):
         _, embedding_size = self.network.widths()
         centres = RANDOM_CENTRE_STD * torch.randn(len(people), embedding_size)
         if self.fine_tunes:
-            # Each centre is the sum of its person's embeddings at length 1. A centre that does not
-            # learn is left unscaled, so that ``classify`` can take one face out of the sum.
+            # Each embedding has unit length, and a centre is the sum of its person's embeddings,
+            # which points the same way as their mean. A centre that learns is then normalised. A
+            # fixed one stays a plain sum, so that ``classify`` can subtract one face from it.
             unit = torch.from_numpy(examples.unit[self.usable])
             centres = torch.zeros_like(centres).index_add(0, torch.from_numpy(classes), unit)
             if train_centres:
@@ -120,7 +122,7 @@ class Classifier(Model):
         features = self.apply_dropout(network.backbone.trunk(network.preprocess(batch.faces)))
         embedding = network.backbone.tail(features)
         cosines = F.normalize(embedding) @ F.normalize(self.centres).T
-        true_class = self.look_up(self.class_of_row, batch.row)
+        true_class = self.look_up(self.class_of_row, batch.row)  # class_of_row[row], as a tensor
         if self.fine_tunes and not self.centres.requires_grad:
             # If a person has two images, each makes up half of the centre, so even a poor one lies
             # near it. Each face is therefore compared with the sum of its person's other faces.
@@ -128,4 +130,5 @@ class Classifier(Model):
             other_faces = self.centres[true_class] - F.normalize(batch.embedding)
             own_cosine = F.cosine_similarity(embedding, other_faces)
             cosines = cosines.scatter(1, true_class[:, None], own_cosine[:, None])
-        return Classification(network.rate(features, embedding), cosines, true_class)
+        quality = network.rate(features, embedding)
+        return Classification(quality, cosines, true_class)

@@ -9,8 +9,11 @@ A network that gives quality scores is good if the FNMR falls fast as the pairs 
 lowest-scored images are discarded. The FNMR before any discarding is the *starting FNMR*. The
 network's figures are:
 
-- ``pauc``: the area under that curve of FNMR, up to a fifth discarded. Lower is better.
-- ``auc_n``: that area, scaled so that discarding at random gives 1. Lower is better.
+- ``auc_n``: Pairs are discarded one after another, the lowest-quality first, until a fifth of them
+  are gone. This is the average FNMR during that process, divided by the starting FNMR. So 1 means
+  that discarding did not help, and 0.6 that errors were 40% lower on average.
+- ``pauc``: the area under the curve of the FNMR against the discarded share, up to that fifth.
+  Lower is better.
 
 Three more figures compare the groups of an attribute, such as women and men for ``sex``:
 
@@ -18,9 +21,9 @@ Three more figures compare the groups of an attribute, such as women and men for
   Lower is better.
 - ``sex/sqfr``: the sample quality fairness rate, which is 1 if all groups score alike on average.
   Higher is better.
-- ``sex/mdg``: the mean discard gap. Discarding all faces below some score removes a different share
-  of each group. This is the largest gap between those shares, averaged over such scores. Lower is
-  better.
+- ``sex/mdg``: the mean discard gap. A threshold on the score may discard 25% of one group and 15%
+  of another, which is a gap of 0.1. This is the largest gap between any two groups, averaged over
+  thresholds from the lowest score to the highest. Lower is better.
 
 A network that gives embeddings is itself a recogniser, and its figures are ``fnmr`` and
 ``accuracy``.
@@ -39,9 +42,10 @@ from fiqa_lab.models.examples import Examples
 from fiqa_lab.store.tracking import safe_name
 
 DISCARD_LIMIT = 0.2  # the discarded share at which the area under the curve ends
-FMR = 1e-3  # at which a recogniser's FNMR is measured
+FMR = 1e-3  # a recogniser's FNMR is measured at the match threshold that gives this FMR
 ACCURACY_FOLDS = 5
-#: Every process validates on all the faces, so a metric must not gather from the other processes.
+#: In a training on several devices, each device's process validates on all the faces. So a metric
+#: must not merge the processes' data, as torchmetrics does by default.
 NO_SYNC = {"sync_on_compute": False}
 
 
@@ -49,7 +53,8 @@ def held_out_figures(examples: Examples, rows: np.ndarray, output: Tensor) -> di
     """Returns a network's validation figures by name. A figure that is undefined is NaN.
 
     Args:
-        examples: The table of faces, with the recogniser's embeddings.
+        examples: The table of faces. Its embeddings come from the recogniser whose errors the
+            scores should predict, and not from the network that is being measured.
         rows: The N rows to measure on, with each person's rows next to each other.
         output: The network's quality scores for those rows, ``[N]``, or its embeddings, ``[N, D]``.
     """
@@ -124,7 +129,10 @@ def _measure(metric: Metric, *inputs: Tensor) -> float:
 def _without_small_groups(
     examples: Examples, group_of_row: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-    """Returns the group of each of ``rows``, or -1 if too few of their people are in it."""
+    """Returns the group of each of ``rows``, or -1 if that group is too small to report.
+
+    A group's size is its number of people among ``rows``. The minimum is there for their privacy.
+    """
     group = group_of_row[rows]
     people_in_group = pd.Series(examples.person[rows]).groupby(group).transform("nunique")
     return np.where(people_in_group >= examples.least_reported_people, group, -1)

@@ -1,7 +1,9 @@
-"""Our own small backbone: the start of timm's MobileNetV3 (Howard et al., 2019) with a new end.
+"""Defines our small backbone: the first layers of MobileNetV3, followed by a few of our own.
 
 A backbone turns a face crop into a feature map, and that map into a vector, the embedding. The
 quality methods Swift and LightQNet use this one, and so does our small face recogniser, ``tiny``.
+The layers taken from MobileNetV3 (Howard et al., 2019) are called the *body*, and come from the
+library timm.
 """
 
 import math
@@ -21,7 +23,7 @@ class _Body(NamedTuple):
     Attributes:
         architecture: Its name in timm.
         channels: How many channels its last kept stage gives.
-        stride: How many times smaller that stage's side is than the image's.
+        stride: The image's width divided by the width of that stage's output.
     """
 
     architecture: str
@@ -66,7 +68,7 @@ class SmallBackbone(Backbone):
         self.end = nn.Sequential(pool, nn.Flatten(), nn.Linear(width, embedding))
 
     def load_body(self, state: StateDict) -> None:
-        """Loads MobileNetV3's own layers from ``state``, and leaves the layers that we added."""
+        """Loads MobileNetV3's own layers from ``state``. The layers that we added are unchanged."""
         current = self.state_dict()
         body_keys = [key for key in current if not key.startswith(("widen", "end"))]
         self.load_state_dict(current | {key: state[key] for key in body_keys})

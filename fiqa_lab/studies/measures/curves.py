@@ -1,21 +1,27 @@
 """Measures each scorer's error-versus-reject curves and their areas, overall and for each group.
 
 A face recogniser matches two images if their similarity is above the *match threshold*. Its FNMR
-(false non-match rate) is the share of same-person, or *mated*, pairs that do not match. The curve
-gives the FNMR as the images with the lowest quality scores are discarded. A *trial* holds one
-recogniser's compared pairs, for the whole data set and for each *group* (female) of each
-*attribute* (sex). A *rating* is one scorer's scores.
+(false non-match rate) is the share of same-person, or *mated*, pairs that do not match. A *scorer*
+gives each image a quality score. Its curve shows the FNMR as more and more of the lowest-scored
+images are discarded, with their pairs.
 
-- A *convention* is a rule for drawing the curve. ``fixed`` sets the match threshold once, and
-  ``refit`` and ``images`` set it again after each step of discarding.
-- *pAUC* is the area under the curve up to a *limit* on the discarded share.
-- *AUC_N* is that area, scaled so that 1 means no help. Lower is better.
+An *attribute*, such as sex, divides the images into *groups*, such as female. A *trial* holds one
+recogniser's compared pairs, for the whole data set and for each group. A *rating* is one scorer's
+scores. The results become rows in the tables of a *study*, which is one run of ``eval``.
+
+- A *convention* is a rule for drawing the curve. ``fixed`` sets the match threshold once. ``refit``
+  sets it again after every 5% of the pairs is discarded, and ``images`` after every 5% of the
+  images.
+- *pAUC* is the area under the curve up to a *limit* on the discarded share, such as a fifth.
+- *AUC_N* is the average FNMR while discarding up to that limit, divided by the FNMR at the start.
+  So 1 means that discarding did not help, and 0.6 that errors were 40% lower on average.
 - *R_B*, the relative bias, is a group's AUC_N over the best group's, less one. With AUC_N values of
   0.5 and 0.6, the two groups' R_B are 0 and 0.2.
 
-A group that starts with more errors gets a higher R_B for that reason alone. So R_B is also
-measured *at an equal start*: each group's match threshold is set so that its curve starts at the
-whole set's FNMR.
+A group that starts with more errors gets a higher R_B even from a perfect scorer. Discarding a
+fifth of the pairs can remove all the errors at an FNMR of 2%, but only half of them at 40%. So R_B
+is also measured *at an equal start*: each group's match threshold is set so that its curve starts
+at the whole set's FNMR.
 """
 
 from dataclasses import dataclass, field, replace
@@ -38,7 +44,7 @@ from fiqa_lab.studies.schema import Row
 
 #: The columns of the table ``resamples`` that say which area was resampled.
 RESAMPLE_KEYS = ("recognizer", "aligner", "scorer", "convention", "limit")
-#: The discarded shares at which a thinned curve is stored.
+#: To save space, a group's curve may be stored at only these discarded shares.
 THOUSANDTHS = np.arange(1001) / 1000
 
 
@@ -68,7 +74,11 @@ class CurveSettings:
 
     @classmethod
     def from_protocol(cls, protocol: StudyProtocol, thin_group_curves: bool) -> "CurveSettings":
-        """Returns the settings that the user gave under ``erc``, which the protocol holds."""
+        """Returns the user's ``erc.*`` (error-versus-reject curve) settings for a study.
+
+        Args:
+            protocol: The study's plan, which holds all the user's settings.
+        """
         erc = protocol.options.erc
         return cls(
             operating_point=protocol.operating_point,
@@ -115,9 +125,10 @@ class GroupCurves:
     """One scorer's curves in one group, as rows of the study's tables.
 
     Attributes:
-        estimates: The rows of the table ``summary``, one for each area, with their resamples.
-        points: The rows of the table ``erc``, with one frame for each convention.
-        resamples: The rows of the table ``resamples``, which only the whole set has.
+        estimates: For each area, its row of the table ``summary`` and its AUC_N in each resample.
+        points: The curves' points, for the table ``erc``, with one frame for each convention.
+        resamples: The areas in each bootstrap resample, for the table ``resamples``. It is empty
+            unless the group is the whole data set.
     """
 
     estimates: list[AreaEstimate] = field(default_factory=list)
@@ -133,8 +144,8 @@ class GroupFigures:
 
     Attributes:
         curves: The group's curves and their areas.
-        outcomes: Its discard rate and error rates, with a row for each step of discarding. They are
-            taken at the whole set's match threshold.
+        outcomes: Its discard rate and error rates, with a row for each share of all images that is
+            discarded (0%, 5% and so on). They are taken at the whole set's match threshold.
         auc_n_at_equal_start: Its AUC_N for each limit, when it starts at the whole set's FNMR.
         why_no_equal_start: Why it has no such AUC_N, or an empty text if it has.
     """
@@ -153,7 +164,7 @@ class ShuffleTest:
         row_numbers: The rows that the test is about, as indexes into ``FairnessRows.rows``.
         statistics: The largest of the groups' R_B at an equal start, ``[1 + shuffles]``. The first
             value is for the true group labels, and the others are for labels shuffled among people.
-            All are rescaled to be comparable with other tests' z-scores.
+            All are rescaled to resemble absolute z-scores, so that tests can be compared.
     """
 
     row_numbers: list[int]
@@ -164,7 +175,7 @@ class ShuffleTest:
 class FairnessRows:
     """One scorer's rows of the table ``fairness``, with the data for testing some of them.
 
-    The p-values are added later, when all scorers' tests are corrected together for their number.
+    The p-values are added later, since one correction for multiple testing covers all scorers.
     """
 
     rows: list[Row] = field(default_factory=list)
@@ -194,7 +205,7 @@ class ScorerCurves:
     def measure_group(self, group: Group) -> GroupFigures:
         """Returns one group's curves, its rates while discarding, and its equal-start AUC_N.
 
-        No other method needs that group's pairs.
+        The caller may then free this group's pairs, as the later steps use only these figures.
         """
         comparisons = self.trial.comparisons[group]
         _, kept_by_step = discard_steps(self.rating, self.trial.protocol.counted)
@@ -240,8 +251,8 @@ class ScorerCurves:
         if not has_curves:
             return GroupCurves([AreaEstimate(row, None) for row in rows])
 
-        # A plain bootstrap overstates how much pairs of two different people vary, which would make
-        # the intervals too wide. Damping corrects that.
+        # In a plain bootstrap, the number of wrong matches between different people varies too
+        # much, which makes the intervals too wide. Damping pulls those pairs' weights towards 1.
         damped = resampling.with_damping(comparisons, settings.operating_point.fmr)
         calculator = CurveCalculator(damped, self.rating.quality)
         curves = calculator.curves(settings.conventions, settings.operating_point)
@@ -270,12 +281,13 @@ class ScorerCurves:
         """Describes a group before any discarding, at its own match threshold.
 
         Returns:
-            A summary row for each area, in which the area itself is still undefined, and whether
-            the group has enough data for curves.
+            The group's rows of the table ``summary``, one for each area, with ``auc_n`` still NaN.
+            The second value says whether the group has enough data for curves.
         """
         operating_point = self.settings.operating_point
         comparisons = self.trial.comparisons[group]
         errors = np.count_nonzero(comparisons.mated.similarity <= np.float64(threshold))
+        # Both functions return the FMR and the FNMR. The one for groups demands more pairs.
         rates = support.whole_set_rates if group == EVERYONE else support.supported_rates
         _, starting_fnmr = rates(comparisons, threshold, operating_point)
         reason = bias.why_auc_n_is_unsupported(comparisons, operating_point)
@@ -285,7 +297,8 @@ class ScorerCurves:
         if has_curves and not np.isfinite(self.rating.quality[comparisons.members]).any():
             has_curves = False
             reason = "no image has a score"
-        # Only the whole set is tested against random discarding. That test replaces this verdict.
+        # `gain_verdict` says whether the scorer differs from discarding at random. That is tested
+        # later, and only for the whole set, so NOT_SIGNIFICANT is a default until then.
         gain_verdict = NOT_SIGNIFICANT if group == EVERYONE else ""
         rows = [
             {
@@ -329,6 +342,8 @@ class ScorerCurves:
         auc_n = curve.auc_n(limit)
         columns: Row = {"pauc": pauc, "auc_n": auc_n}
         if np.isnan(auc_n):
+            # `refit` and `images` set the match threshold again to hold a target FMR. There is no
+            # such target if the user gave a starting FNMR instead.
             lacks_fmr = self.settings.operating_point.starting_fnmr is not None
             reason = "refitting needs an FMR" if lacks_fmr else "too few pairs at this limit"
             return columns | {"reason": reason}
@@ -358,6 +373,7 @@ class ScorerCurves:
             }
             for group, limit in product(figures, limits)
         }
+        # The index that each new row will have in `fairness.rows`, by its group and limit.
         row_number = {key: number for number, key in enumerate(rows, start=len(fairness.rows))}
         fairness.rows += rows.values()
         defined = [group for group in figures if not figures[group].why_no_equal_start]
@@ -367,7 +383,8 @@ class ScorerCurves:
             return
         auc_n = np.array([figures[group].auc_n_at_equal_start for group in defined])
         r_b = np.apply_along_axis(bias.relative_bias, 0, auc_n)  # [groups, limits]
-        statistics = np.where(np.isfinite(r_b).any(0), self._shuffle_statistics(defined), np.nan)
+        limit_has_r_b = np.isfinite(r_b).any(0)  # a limit at which no group has one is not tested
+        statistics = np.where(limit_has_r_b, self._shuffle_statistics(defined), np.nan)
         for column, limit in enumerate(limits):
             for group, value in zip(defined, r_b[:, column], strict=True):
                 rows[group, limit]["value"] = value
@@ -383,8 +400,9 @@ class ScorerCurves:
         protocol = self.trial.protocol
         settings = self.equal_start_settings
         group_numbers = protocol.paired_group_numbers(groups)
-        # A shuffled group has no pairs of its own. So every group, true or shuffled, takes its
-        # pairs from the whole set's, through weights that are 1 for its images and 0 for others.
+        # The trial has lists of pairs for the true groups, but none for those that a shuffle makes.
+        # So every group, true or shuffled, picks its pairs out of the whole set's, through weights
+        # that are 1 for its images and 0 for others.
         comparisons = _without_mates_across_groups(self.trial.comparisons[EVERYONE], group_numbers)
         calculator = CurveCalculator(comparisons, self.rating.quality)
         return resampling.shuffled_bias_statistics(

@@ -3,12 +3,14 @@
 The false match rate (FMR) is the share of *non-mated* pairs, which show two different people, that
 the recogniser takes for one person. It rises if the images that are kept look more alike than those
 that are discarded. The figure that is tested is the FMR after discarding, divided by the FMR
-before. A *trial* holds one recogniser's compared pairs and its match threshold.
+before. A *trial* holds one recogniser's compared pairs and its *match threshold*, the similarity
+above which it takes two images for one person.
 
-The test is a bootstrap, in which each person gets a weight: the number of times that they were
-drawn. Counting millions of pairs again for every resample would be slow. So each person's
-*influence* is computed once: how much the ratio's logarithm changes for each unit of their weight.
-A resample's value is then about ``log(ratio) + sum(influence * (weight - 1))``.
+The test is a bootstrap. Each resample draws people at random, with replacement, and a person's
+*weight* is the number of times that they were drawn. Counting millions of pairs again for every
+resample would be slow. So each person's *influence* is computed once: how much the ratio's
+logarithm changes for each unit of their weight. A resample's value is then about
+``log(ratio) + sum(influence * (weight - 1))``.
 """
 
 from collections.abc import Iterator, Sequence
@@ -42,15 +44,15 @@ class FmrRatio(NamedTuple):
 def fmr_ratios(trial: Trial, thresholds: list[AuditedThreshold]) -> Iterator[FmrRatio]:
     """Yields the ratio for each scorer when 20% of the images are discarded.
 
-    ``thresholds`` also holds the quality thresholds that discard 5% and 10% (see
-    ``AUDITED_SHARES``), and those are skipped. A stored threshold that the user gave gets a ratio
-    too, unless it discards just such a share. A ratio is left out if there are too few false
-    matches before discarding, or none after.
+    For each scorer, ``thresholds`` holds the quality thresholds that discard 5%, 10% and 20%, and
+    perhaps one that the user supplied. Each gets a ratio, except those that discard exactly 5% or
+    10%. A ratio is also left out if there are too few false matches before discarding, or none
+    after.
     """
     comparisons = trial.comparisons[EVERYONE]
     fmr_before, _ = comparisons.rates(trial.threshold)
     for threshold in thresholds:
-        if threshold.columns["discard"] in AUDITED_SHARES[:-1]:
+        if threshold.columns["discard"] in AUDITED_SHARES[:-1]:  # 5% or 10%
             continue
         kept = ~threshold.discarded
         fmr_after, _ = comparisons.rates(trial.threshold, kept)
@@ -72,16 +74,19 @@ def fmr_influence(comparisons: Comparisons, threshold: float, kept: np.ndarray) 
         threshold: The match threshold, on similarity.
         kept: Marks the images that are not discarded.
     """
-    non_mated = comparisons.top_non_mated
+    non_mated = comparisons.top_non_mated  # all the non-mated pairs, or only the most similar
     false_matches = non_mated[non_mated.similarity > np.float64(threshold)]
     if comparisons.holds_every_pair:
         on_all_pairs = _influence_on_kept_share(non_mated.a, non_mated.b, kept)
     else:
         # Every image was compared with every other, but only the most similar pairs were stored.
-        # The share of pairs kept is then about the square of the share of images kept, so its
-        # logarithm, and each influence, is twice that for the images.
-        members = comparisons.members
-        on_all_pairs = 2 * ((members & kept) / np.sum(members & kept) - members / members.sum())
+        # If a share s of the images is kept, about s**2 of the pairs is. Since log(s**2) is
+        # 2 * log(s), an image has twice the influence that it has on log(s).
+        members = comparisons.members  # marks the images that take part in pairs
+        kept_members = members & kept
+        # With K of N images kept, the influence on log(s) is 1/K - 1/N if kept, and -1/N if not.
+        on_image_share = kept_members / np.sum(kept_members) - members / members.sum()
+        on_all_pairs = 2 * on_image_share
     on_false_matches = _influence_on_kept_share(false_matches.a, false_matches.b, kept)
     return np.bincount(comparisons.person, on_false_matches - on_all_pairs)
 
@@ -106,10 +111,12 @@ def tested_fmr_rows(
 
     Args:
         settings: Gives the number of bootstrap resamples, and their seed.
-        margin: A ratio between this and its inverse is too small to matter.
+        margin: How far from 1 a ratio must be to matter. With 1.25, a ratio from 1 / 1.25 to 1.25
+            counts as no real change.
 
     Returns:
-        A copy of each ratio's row, with its interval, p-value and verdict.
+        A copy of each ratio's row, with its interval, p-value and verdict. The verdict says whether
+        the change is within the margin, significant, or not significant.
     """
     if not ratios:
         return []
@@ -121,6 +128,7 @@ def tested_fmr_rows(
         settings.resamples,
         settings.seed,
     )
+    # This tests all the log ratios against 0 at once, and gives their intervals and p-values.
     claims = Claims.from_resamples(log_ratios, draws.reshape(-1, len(ratios)))
     low = np.exp(claims.low)
     high = np.exp(claims.high)
