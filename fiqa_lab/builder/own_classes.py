@@ -3,8 +3,9 @@
 A backbone is the body of a network, and a head is its last layers, which give the quality score.
 
 A checkpoint stores the import path of such a class, as in ``mine.Convolutions``. Importing whatever
-it names would let a file choose the code that runs. So a class is imported only if one of the
-user's own model files, in the folder ``FIQA_LAB_CONF``, names it too.
+it names would let a stranger's checkpoint run any code. So a class is imported only if the user
+also names it in the YAML file of one of their own models. Those files are in the folder that the
+environment variable ``FIQA_LAB_CONF`` gives.
 """
 
 from collections.abc import Callable, Iterator
@@ -21,7 +22,7 @@ def import_own_class(path: str) -> Callable[..., nn.Module]:
     """Returns the backbone or head class at an import path.
 
     Raises:
-        UserError: If none of the user's model files names that path.
+        UserError: If that path is not named in the YAML file of any of the user's models.
     """
     allowed: set[str] = set()
     for model in config.users_models():

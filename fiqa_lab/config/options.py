@@ -1,8 +1,8 @@
 """Each command's own settings, as typed objects.
 
 A field has the name of a key in the command's YAML file in ``conf/``, which gives its default. The
-types here say which values are allowed. Code that computes results may import this module, but no
-other of ``config/``.
+types here say which values are allowed. This is the only module in ``config/`` that the code which
+computes results may import. That code gets these objects, and never the whole tree of settings.
 
 A *scorer* gives a face image a quality score, and images below a *quality threshold* are discarded.
 A *recogniser* says that two faces match if their similarity is above a *match threshold*. The *FMR*
@@ -27,7 +27,7 @@ def _number(description: str, is_allowed: Callable[[float], bool]) -> BeforeVali
     """Returns a pydantic validator that accepts only the numbers for which ``is_allowed`` is true.
 
     Args:
-        description: Completes the error message "KEY must be ...", as "a number above 0" does.
+        description: The end of the error message "KEY must be ...", such as "a number above 0".
     """
 
     def check(value: object) -> object:
@@ -41,7 +41,7 @@ def _number(description: str, is_allowed: Callable[[float], bool]) -> BeforeVali
 def _as_list(value: object) -> list[object]:
     """Returns a list as it is, and a single value in a list.
 
-    An empty list is treated as a single value, so that the check of the items refuses it.
+    An empty list is not allowed. It becomes ``[[]]``, whose one item then fails the type check.
     """
     return value if isinstance(value, list) and value else [value]
 
@@ -112,8 +112,10 @@ class ScoreOptions(Options):
     Attributes:
         input: An image, a video, a folder, or a text file of paths.
         faces: Whether to score each image's most prominent face, or all its faces.
-        best: Whether to keep only each folder's best image, and each track's best frames.
-        components: Whether to add the quality components of ISO/IEC 29794-5, such as pose.
+        best: Whether to keep only each folder's best image, and each track's best frames. A track
+            is one face, followed through a video.
+        components: Whether to also rate single properties of each face, such as its pose. The
+            standard ISO/IEC 29794-5 defines these *quality components*.
         calibration: A file with a quality threshold, by which each face is accepted or rejected.
         contact_sheet: An image file in which to draw the faces, sorted by score.
         save_frames: A folder in which to save each track's best frames.
@@ -132,7 +134,11 @@ class ScoreOptions(Options):
 
 @dataclass(kw_only=True)
 class ExportOptions(Options):
-    """The settings of ``export``. ``calibration`` is the file of a quality threshold to include."""
+    """The settings of ``export``, which packs a scorer for use elsewhere.
+
+    Attributes:
+        calibration: A file with a quality threshold, which is then exported with the scorer.
+    """
 
     calibration: Path | None
 
@@ -163,7 +169,7 @@ class DataOptions(Options):
         pairs: Which pairs of images are compared.
         groups: The columns of labels, such as ``sex``, by which people are divided into groups that
             are compared with each other.
-        usual_groups: The columns to take if ``groups`` is not set, where the data set has them.
+        usual_groups: The default for ``groups``. Any column that the data set lacks is skipped.
     """
 
     pairs: PairOptions
@@ -182,10 +188,12 @@ class ErcOptions:
         starting_fnmr: If given, the match threshold is set to give this FNMR instead.
         resamples: The number of bootstrap resamples of people, for confidence intervals.
         convention: The ways to draw the curve. ``fixed`` sets the match threshold once. ``refit``
-            sets it again after each step of discarding pairs, and ``images`` does the same but
-            counts discarded images.
-        limits: For each area under the curve, the discarded share at which it ends, such as 0.2.
-        shuffles: How often group labels are shuffled among people, to test whether groups differ.
+            sets it again after each step of discarding. For both, the x axis is the share of pairs
+            discarded. ``images`` is like ``refit``, but its x axis is the share of images.
+        limits: A curve is summed up by the area under it, from 0 to a limit on the discarded share,
+            such as 0.2. One area is computed for each of these limits.
+        shuffles: The number of permutations in the test of whether groups differ. Each one
+            shuffles the group labels among the people.
     """
 
     fmr: Share
@@ -226,13 +234,13 @@ class CalibrateOptions(StudyOptions):
 
 @dataclass
 class MlflowOptions:
-    """Where results are logged in MLflow, and what a server may be sent.
+    """Where results are logged in MLflow, and which private files may go to an MLflow server.
 
     Attributes:
         uri: The address of the database or server, if not the default one.
         experiment: The name of the MLflow experiment.
-        upload_rows: Whether a server may get the tables that name images and people.
-        upload_faces: Whether a server may get the report that shows faces.
+        upload_rows: Whether to send a server the tables that name images and people.
+        upload_faces: Whether to send a server the report that shows faces.
     """
 
     uri: str | None
@@ -256,8 +264,8 @@ class AuditOptions:
         margin: Two groups' rates count as practically equal if their ratio lies between
             ``1 / margin`` and ``margin``, such as 0.8 and 1.25.
         auc_margin: Two scorers or groups count as practically equal if their AUC_N differs by less
-            than this. AUC_N is the area under the curve of the FNMR, where 1 means that discarding
-            does not help.
+            than this. AUC_N is the average FNMR while the lowest-quality pairs are discarded,
+            divided by the FNMR at the start. So 1 means that discarding did not help.
     """
 
     margin: Annotated[float, _number("a ratio above 1", lambda x: x > 1)]
@@ -271,7 +279,8 @@ class AlignmentOptions:
     An aligned face is turned and scaled so that its eyes, nose and mouth lie at standard places.
 
     Attributes:
-        discard: Decisions are compared at the threshold that rejects this share of aligned faces.
+        discard: The quality threshold is set to reject this share of the aligned faces. The study
+            then checks whether cropping changes which faces are rejected.
         sweep_images: The number of images that are also misaligned on purpose. 0 skips that.
         sweep: The amounts of each kind of misalignment to try.
     """
@@ -293,9 +302,10 @@ class EvalOptions(StudyOptions):
         calibration: A file with a quality threshold. The study then also tests whether that
             threshold treats groups of people equally.
         alignment: The settings of the alignment study, if this is one.
-        train_seed: The value of ``${train_seed}`` in a path such as
-            ``runs/${train_seed}/model.ckpt``, which picks one of several trainings of a scorer.
-        reuse: Whether to leave a finished study of the same settings and inputs as it is.
+        train_seed: Picks one model, if a scorer was trained with several seeds. It fills in
+            ``${train_seed}`` in a path such as ``runs/${train_seed}/model.ckpt``.
+        reuse: Whether to skip the work if ``out`` already holds a finished study with the same
+            settings and inputs.
     """
 
     mlflow: MlflowOptions
@@ -313,7 +323,7 @@ class ValidationOptions:
     """How a model is checked while it trains.
 
     Attributes:
-        people: The share of the people with two or more images who are held out of training.
+        people: The share of people to hold out of training. Only those with several images count.
         max_images: The most images to validate on.
         starting_fnmr: The false non-match rate at which the match threshold is set.
     """
@@ -330,7 +340,8 @@ class TrainOptions(DataOptions):
     Attributes:
         mlflow: Where the training is logged.
         preset: Which of the model's sets of settings to use, such as ``laptop`` or ``paper``.
-        reuse: Whether to leave a finished model of the same settings and inputs as it is.
+        reuse: Whether to skip the work if ``out`` already holds a finished model with the same
+            settings and inputs.
         validation: How the model is checked while it trains.
         workers: The number of processes or threads that load batches.
         memory_gb: The memory in which decoded images are kept between epochs.
@@ -352,14 +363,15 @@ class CompareOptions:
         input: The folder below which the studies lie.
         out: The folder to write.
         overwrite: Whether an earlier comparison in ``out`` may be replaced.
-        metric: The area under the curve of the FNMR: ``pauc`` is the plain area, and ``auc_n`` is
-            scaled so that 1 means no help.
+        metric: What the cells show. ``pauc`` is the area under the curve of the FNMR against the
+            share discarded. ``auc_n`` is the curve's average FNMR divided by its starting FNMR, so
+            1 means that discarding did not help.
         convention: How the curve is drawn, as in ``ErcOptions``.
         limit: The share discarded up to which the area is taken.
         fmr: If given, only the studies at this false match rate are taken.
-        scorers: The table's rows in order, if not all.
-        curves: The scorers that the figures show, if not the best few.
-        names: Other names to show, each as ``OLD=NEW``.
+        scorers: The scorers to list in the table, in order. By default, all are listed.
+        curves: The scorers whose curves are plotted. By default, the best few are.
+        names: New names to show for scorers, recognisers or data sets, each as ``OLD=NEW``.
     """
 
     input: Path | None

@@ -8,5 +8,6 @@ that are not. A quality scorer is good if discarding its lowest-scored images lo
 Start with ``comparisons`` (the compared pairs), ``verification`` (match thresholds) and ``erc``
 (error-versus-reject curves). ``validation`` offers the main measures as torchmetrics classes. The
 other modules compare groups of people, choose quality thresholds, and give confidence intervals and
-tests. Throughout, a figure that its sample cannot support is NaN, which is called *undefined*.
+tests. Throughout, a result is NaN if there is too little data to estimate it. We call such a result
+*undefined*.
 """

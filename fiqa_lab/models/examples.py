@@ -55,8 +55,8 @@ class Crops:
         faces: Where each row's face is in its photograph, ``[N, 15]``: a box, the detector's
             confidence and five landmarks.
         aligner: Decides how a face is cropped.
-        memory_gb: How many gigabytes of decoded photographs to keep. Once these are full, each
-            further photograph is decoded whenever it is needed.
+        memory_gb: How many gigabytes of decoded photographs to keep. A photograph that no longer
+            fits is decoded anew whenever it is needed.
     """
 
     def __init__(
@@ -101,13 +101,13 @@ class Examples:
     Attributes:
         names: The name of each row's image, ``[N]``. A view has the name of its image.
         person: The number of each row's person, from 0, ``[N]``.
-        source: The row of the undegraded image that each row shows, ``[N]``. For an image, that
-            is its own row.
+        source: The row of the image that each row was made from, ``[N]``. In the example above, it
+            is 7 for rows 7, 107 and 207.
         clean: Whether each row is an undegraded image, ``[N]``.
         has_mate: Whether each row's person has another image, not counting views, ``[N]``.
         held_out: Whether each row's person is kept out of training, for validation, ``[N]``.
         embeddings: The recogniser's embeddings as it gives them, ``[N, D]``.
-        unit: The embeddings scaled to length 1, ``[N, D]``. The dot product of two rows is their
+        unit: The embeddings scaled to unit length, ``[N, D]``. The dot product of two rows is their
             cosine similarity.
         groups: For each attribute of people, such as sex, the group of each row, ``[N]``.
             ``groups["sex"]`` holds indices into ``group_names["sex"]``, or -1 where the sex is
@@ -117,20 +117,22 @@ class Examples:
         crops: Gives pixels. ``crops(row, size)`` is a row's face as RGB bytes,
             ``[size, size, 3]``.
         fault_strengths: The strength of each kind of simulated damage in each row, from 0 to 1,
-            ``[N, kinds]``. The columns are in the order of ``TRAINING_FAULTS``.
+            ``[N, kinds]``. The columns are in the order of ``TRAINING_FAULTS``, which is in
+            ``data/faults/training_faults.py``.
         dataset_number: If the run trains on several data sets at once, the index of the one that
             each row is from, ``[N]``. With a single data set, all are 0.
         dataset_names: The names of those data sets. With a single data set, the list is empty.
-        dataset: A data set whose images are these rows.
+        dataset: The same N rows as one ``Dataset``, on which a scorer can be run.
         recognizer: The recogniser that gave ``embeddings``. If the run has several, the first.
         other_recognizers: The run's other recognisers, each with its own embeddings, ``[N, D]``.
         options: The settings of the ``train`` command, such as ``seed``.
         counts: How many images and people were used or left out, by name. They are stored in the
             checkpoint, and a labeller may add its own.
         notes: Sentences that are printed before training. A labeller or a model may add its own.
-        equalized: The setting ``model.equalize=sex`` adjusts the labels so that they are alike for
-            each sex. This records how many people the adjustment was fitted to, such as
-            ``{"sex": {"female": 120, "male": 310}}``. It is empty until the labels are made.
+        equalized: How many people of each group were used to equalise the labels, such as
+            ``{"sex": {"female": 120, "male": 310}}``. The setting ``model.equalize=sex`` shifts the
+            labels so that each sex has the same distribution of them. This dictionary is empty
+            until the labels are made.
         least_reported_people: When validation compares groups, it leaves out any group with fewer
             people than this, so as to reveal nothing about an individual. ``train`` increases this
             number if the results go to a shared MLflow server.
@@ -193,10 +195,11 @@ class Examples:
             rows = np.ones(len(self), bool)
         aligner = teacher.aligner
         if not self.clean.all():
-            # No face is detected in a view. The face's position in the undamaged image is reused.
+            # The detector is not run on views. Each face's position in the undamaged image is used.
             aligner = aligner.on_given_faces()
         pipeline = Pipeline(self.dataset.select(rows), self.options)
-        read_outputs = pipeline.score(teacher.scorer, aligner)  # call it after ``run``
+        # ``score`` only plans the work. It returns a function that gives the results after ``run``.
+        read_outputs = pipeline.score(teacher.scorer, aligner)
         pipeline.run()
         quality = next(iter(read_outputs().values()))  # a scorer's first output is its score
         scores = np.full(len(rows), np.nan)
@@ -241,8 +244,8 @@ class Examples:
 
         Two settings limit their number. First, at most ``pairs.max_per_identity`` images of each
         person are chosen at random. Then the images are listed person by person, with the people in
-        random order, and only the first ``validation.max_images`` are kept. Cutting the list in
-        this way keeps several images of each remaining person, which validation needs to compare.
+        random order, and only the first ``validation.max_images`` are kept. This keeps each
+        person's images together, because validation must compare images of the same person.
         """
         options = self.options
         images = np.flatnonzero(self.clean & self.held_out)

@@ -71,14 +71,15 @@ class Model(LightningModule):
     """A trainable method: a LightningModule that holds a ``network`` and the ``examples``.
 
     Subclass it when your loss needs more than a score and a label, and name the subclass as
-    ``_target_`` in the model's YAML. Otherwise the default, ``Regressor``, will do.
+    ``_target_`` in the model's YAML. A loss that only compares each face's score with its label
+    needs no subclass, as the default class, ``Regressor``, does that.
 
     - Supply ``loss(batch)``.
     - Let the constructor take ``inputs``, to pass on, and then your own settings. Each key of the
       YAML goes to the argument of its name, and is checked against that argument's type.
     - If the loss reads the embedding (the backbone's output vector), set
-      ``build_network = staticmethod(fiqa_lab.models.start.embedding_network)``, so that the layers
-      that make the embedding learn too.
+      ``build_network = staticmethod(fiqa_lab.models.start.embedding_network)``. By default, layers
+      that do not affect the score are frozen, and those may include the embedding's last layers.
 
     For example, this model learns to predict the length of the recogniser's embedding::
 
@@ -107,11 +108,11 @@ class Model(LightningModule):
         ignores: A class attribute with the shared settings that mean nothing to this model, such as
             ``("mirror",)``. A user who sets one gets an error.
         used_as: A class attribute that says how users load the trained weights, and must be set if
-            the network has no head. ``("recognizer", "checkpoint")`` stands for
-            ``recognizer=checkpoint``. ``None`` stands for ``scorer=NAME``, with the model's own
-            name.
-        build_network: A static method that makes ``network``. It is given the arguments that it
-            names. These may be ``architecture`` (the settings of the network), ``recognizer``,
+            the network has no head. With ``("recognizer", "checkpoint")``, they type
+            ``recognizer=checkpoint`` on the command line. With ``None``, they type ``scorer=NAME``,
+            where NAME is the model's own name.
+        build_network: A static method that makes ``network``. Its arguments are filled in by name.
+            It may ask for ``architecture`` (the settings of the network), ``recognizer``,
             ``own_classes`` (a function that returns a user's backbone or head class by name), and
             any settings of the YAML.
     """
@@ -140,7 +141,7 @@ class Model(LightningModule):
         raise NotImplementedError
 
     def sample(self, row: int, rng: np.random.Generator) -> Sample:
-        """Returns what a batch holds of one row. Override it for other crops or further data.
+        """Returns one row's data for a batch. Override it to crop differently or to add data.
 
         Args:
             row: A row of ``examples``.
@@ -227,7 +228,8 @@ class Model(LightningModule):
         schedule = self.schedule
         head_lr = schedule.head_lr
         if not head_lr and schedule.head_lr_sum:
-            # A head with more inputs needs a lower rate, so this setting is divided among them.
+            # A head with more inputs needs a lower rate. So ``head_lr_sum`` is divided by the
+            # number of values in the feature map.
             feature_map_size, _ = self.network.widths()
             head_lr = schedule.head_lr_sum / feature_map_size
         groups = [(backbone, schedule.lr), (rest, head_lr or schedule.lr)]
@@ -303,8 +305,8 @@ class Model(LightningModule):
         self.log_dict({f"val/{name}": float(value) for name, value in figures.items()})
 
         # The epoch with the lowest ``selection`` is kept. That is the figure named in the setting
-        # ``select``, or the loss if that figure is undefined. If the loss is undefined too, it is
-        # minus the epoch's number, so that the last epoch wins.
+        # ``select``, or the loss if that figure is undefined. If the loss is undefined too,
+        # ``selection`` is minus the epoch's number, so that the last epoch wins.
         fallback = figures.get("loss", -self.current_epoch)
         selection = figures.get(self.schedule.select, fallback)
         self.log(SELECTION_METRIC, float(selection), logger=False)
@@ -322,8 +324,8 @@ def warm_cosine(progress: float, steps: float) -> float:
 
     Args:
         progress: The share of the training steps that are done, from 0 to 1.
-        steps: The number of steps in the whole run. The rise is one step ahead, so that the first
-            step's rate is not 0.
+        steps: The number of steps in the whole run. During the rise, one step (``1 / steps``) is
+            added to ``progress``, so that the first step's rate is not 0.
 
     Example:
         >>> warm_cosine(0.5, steps=1000)

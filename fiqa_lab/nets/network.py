@@ -33,7 +33,8 @@ ModuleSpecification = dict[str, Any]
 #: ``mine.Convolutions``. It raises an error unless the user's config allows that class.
 OwnClassLookup = Callable[[str], Callable[..., nn.Module]]
 
-# Checkpoints store the names below. Import paths would let a file choose the code that runs.
+# A checkpoint names its backbone and head by the keys below. If it could name any import path,
+# loading a stranger's checkpoint could run any code.
 BACKBONES: dict[str, Callable[..., Backbone]] = {
     "adaface": AdaFaceIR,
     "edgeface": EdgeFace,
@@ -86,11 +87,11 @@ class Network(nn.Module):
     """A backbone with its preprocessing, and perhaps a quality head.
 
     It takes RGB images in 0..1, ``[N, 3, size, size]``. With a head it returns quality scores,
-    ``[N]``. Without one it returns raw embeddings, ``[N, D]``, which are not scaled to length 1.
+    ``[N]``. Without one it returns raw embeddings, ``[N, D]``, not scaled to unit length.
 
-    Some quality methods, such as SER-FIQ, need the layers of a face recogniser and not just its
-    output. To offer those from your own ``Recognizer`` subclass, call
-    ``super().__init__(Network(MyBackbone(), {"size": 112}))`` in its constructor.
+    Some quality methods, such as SER-FIQ, need the inner layers of a face recogniser, and so need
+    the recogniser as a ``Network``. To use them with your own ``Recognizer`` subclass, call
+    ``super().__init__(Network(MyBackbone(), {"size": 112}))`` in that subclass's constructor.
 
     Args:
         backbone: Your own ``Backbone``, or a dictionary that holds the ``name`` of one of
@@ -98,16 +99,16 @@ class Network(nn.Module):
         preprocess: The arguments of ``Preprocess``: ``size`` in pixels, the channel ``order``, and
             ``mean`` and ``std`` on the 0..255 scale. The default is 112 pixels of RGB in -1..1.
         head: A dictionary that holds the ``name`` of one of ``HEADS`` and that head's arguments.
-        scale: Multiplies the head's output. With ``offset``, it lets a head learn values of about
-            unit size, even if the scores are to run from 0 to 100.
-        offset: Is added to the head's output after ``scale``.
+        scale: The score is the head's output times ``scale``, plus ``offset``. So a head can learn
+            small values, such as -1 to 1, even if the scores are to run from 0 to 100.
+        offset: See ``scale``.
         own_classes: A function that returns the user's own class for an import path, such as
             ``mine.Convolutions``. It is needed only if a backbone's or head's ``name`` is such a
             path.
 
     Attributes:
         size: The side of the input, in pixels.
-        module_specs: The ``backbone``, ``preprocess`` and ``head`` arguments, by those names.
+        module_specs: A dictionary of the arguments ``backbone``, ``preprocess`` and ``head``.
 
     Example:
         >>> network = Network({"name": "mobilefacenet"}, {"size": 112}).eval()
@@ -192,7 +193,7 @@ class ScoreAndCosts(nn.Module):
     """A module that gives a network's scores together with the faults that explain them.
 
     The network's head must be a ``ReasonHead``, which predicts a cost for each fault, such as blur:
-    how much of the score that fault takes away.
+    how much higher the score would be without the fault.
     """
 
     def __init__(self, network: Network) -> None:
@@ -204,5 +205,5 @@ class ScoreAndCosts(nn.Module):
         features, embedding = self.network.embed(x)
         assert isinstance(self.network.head, heads.ReasonHead)
         scores = self.network.rate(features, embedding)
-        log_costs = self.network.head.costs(embedding)
+        log_costs = self.network.head.costs(embedding)  # The head predicts their logarithms.
         return scores, log_costs.exp()

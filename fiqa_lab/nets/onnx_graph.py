@@ -3,9 +3,9 @@
 A recogniser turns a face image into a vector, its embedding. Some quality methods apply dropout
 inside the recogniser, or take gradients through it, and onnxruntime can do neither.
 
-A ``Backbone`` is a network that is cut in two at its dropout point. That point is the feature map
-which the last linear layers turn into the embedding. An exported graph usually has no dropout layer
-any more, so the point must be found.
+The dropout is applied to the last feature map, which a few linear layers then turn into the
+embedding. We call that place the *dropout point*, and a ``Backbone`` is a network that is cut in
+two there. An exported graph usually has no dropout layer any more, so the point must be found.
 """
 
 import onnx
@@ -51,7 +51,7 @@ def dropout_point(model: onnx.ModelProto) -> str:
 
 
 def external_data_files(model: onnx.ModelProto) -> list[str]:
-    """Returns the names of the files beside a graph that hold its weights.
+    """Returns the names of any separate files in which an ONNX model keeps its weights.
 
     The model must have been loaded without those files, as loading them erases their names.
     """
@@ -74,8 +74,9 @@ def split_at_dropout_point(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onn
         # ONNX marks an unused optional input by an empty name, which onnx2torch cannot take.
         while node.input and not node.input[-1]:
             node.input.pop()
-        # An exporter stores two equal weights once, and makes the second an Identity of the first.
-        # onnx2torch cannot follow that, so replace the Identity node by a copy of the weight.
+        # If two weight tensors are equal, an exporter stores only one, and adds an Identity node
+        # that outputs it under the other's name. onnx2torch cannot take a weight from such a node,
+        # so replace the node by a copy of the tensor.
         if node.op_type == "Identity" and node.input[0] in weights:
             model.graph.initializer.append(weights[node.input[0]])
             model.graph.initializer[-1].name = node.output[0]

@@ -9,14 +9,17 @@ An aligner finds and crops the faces for both. The other terms are:
   people that it accepts.
 - The operating point is the rule that sets the match threshold: either to give a chosen FMR, or to
   give a chosen FNMR before any discarding (the starting FNMR).
-- The error curve is the FNMR against the share discarded. Its ``convention`` is one of three ways
-  to compute it: ``fixed``, ``refit`` or ``images``.
-- pAUC is the area under that curve up to a ``limit`` on the share, such as 0.2. AUC_N is the same
-  area, scaled so that 1 means no help. For both, lower is better.
+- The error curve is the FNMR against the share discarded. Its ``convention`` says how it is
+  computed. ``fixed`` sets the match threshold once, and ``refit`` sets it again as pairs are
+  discarded. ``images`` is like ``refit``, but its share counts images and not pairs.
+- pAUC is the area under that curve up to a ``limit`` on the share, such as 0.2. AUC_N is the
+  average FNMR up to that limit, divided by the starting FNMR. So an AUC_N of 1 means that
+  discarding did not help, and 0.6 that errors were 40% lower on average.
 - A resample is a bootstrap draw of the people, from which confidence intervals and tests are made.
 - A fingerprint records the settings and files that decide a scorer's or recogniser's results.
 
-``Results.about`` is a dictionary of facts on a study, such as its settings and its seed.
+A study is loaded as ``Results``. Its ``tables`` hold the measurements, and its dictionary ``about``
+holds facts such as the settings and the seed.
 """
 
 from collections.abc import Mapping
@@ -66,7 +69,7 @@ class StoredStudy:
 
     @cached_property
     def record(self) -> RunRecord:
-        """The record of all that decided the results: fingerprints, the data's hash, settings."""
+        """The study's record of its inputs: the fingerprints, the data's hash and the settings."""
         return self.results.record
 
     @property
@@ -80,7 +83,8 @@ class StoredStudy:
         """The operating point in words, as in "an FMR of 0.001"."""
         if np.isfinite(self.fmr):
             return f"an FMR of {self.fmr:g}"
-        # "fnmr0" is the measured starting FNMR, for a study whose settings are lost.
+        # An old study has no settings if its config.yaml is gone. Then take "fnmr0", the starting
+        # FNMR that it measured.
         start = self.settings.get("erc.starting_fnmr") or self.results.tables["summary"]["fnmr0"][0]
         return f"a starting FNMR of {start:g}"
 
@@ -125,8 +129,8 @@ class ScorerResult:
     def about(self) -> dict[str, Any]:
         """What the study noted of this scorer, such as its ``name`` and its ``train_seed``."""
         scorers = self.study.results.about["scorers"]
-        # The alignment study also runs "mine" on unaligned crops, as "mine_on_crop". That title is
-        # not listed, and shares what is noted of "mine".
+        # One kind of study runs each scorer a second time, on unaligned faces. For a scorer "sdd",
+        # that run is titled "sdd_on_crop". It has no entry in ``scorers``, so use that of "sdd".
         return scorers.get(self.scorer) or scorers[self.scorer.removesuffix(ON_CROP_SUFFIX)]
 
     @property
@@ -141,7 +145,7 @@ class ScorerResult:
 
     @property
     def fingerprint(self) -> Fingerprint:
-        """The scorer's fingerprint, which knows files by their hashes and not by their paths."""
+        """The scorer's fingerprint, which identifies files by their hashes, not by their paths."""
         return self.study.record.parts[self.settings_prefix]
 
     @cached_property
@@ -152,7 +156,7 @@ class ScorerResult:
 
     @property
     def path_templates(self) -> dict[str, str]:
-        """The scorer's paths that hold a placeholder, as the user typed them, by setting.
+        """The scorer's settings whose value is a path with a placeholder, not yet filled in.
 
         An example is ``{"weights": "runs/seed_${seed}/model.ckpt"}``.
         """
@@ -164,7 +168,7 @@ class ScorerResult:
 
         Only some scorers need one. It may differ from the recogniser whose errors were measured.
         """
-        return self.row.fillna("")["probe"]
+        return self.row.fillna("")["probe"]  # the tables' name for that recogniser
 
     @cached_property
     def input_aligner(self) -> str:
@@ -173,7 +177,11 @@ class ScorerResult:
 
     @property
     def crop_settings(self) -> Mapping[str, Any] | None:
-        """The size and shape of the scorer's crops (``box`` and ``square``), if recorded."""
+        """How the faces were cropped for the scorer, if the study recorded it.
+
+        ``box`` is the factor by which the face detector's box was enlarged, or ``None`` if faces
+        were aligned instead. ``square`` says whether that box was cut to a square, not stretched.
+        """
         crops = self.study.record.settings.get(f"{self.settings_prefix}.crops", {})
         return crops.get(self.input_aligner)
 

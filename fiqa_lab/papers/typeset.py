@@ -1,9 +1,13 @@
 """Writes a paper's table of results as LaTeX and as Markdown.
 
 A row is a scorer (a face quality method), and a column is a data set with a recogniser (a face
-recognition network). The ``TableLayout`` holds the text of every cell. It has either one section of
-rows, or a titled section for each recogniser. A "third party" row holds scores that another tool
-computed. ``with_intervals`` says whether each cell also gives its confidence interval.
+recognition network). The functions take a ``TableLayout``, which holds the text of every cell. It
+has either one section of rows, or a titled section for each recogniser. A "third party" row holds
+scores that another tool computed.
+
+A cell's value is *tied* if it is not significantly worse than the best in its column. Its *spread*
+is its standard deviation over random seeds. The argument ``with_intervals`` says whether each cell
+also gives its confidence interval.
 
 The names in the table come from users, so they are escaped: whatever a name holds, it is printed as
 text and never run as a command.
@@ -49,12 +53,14 @@ GREEK_NAMES = {
     "ψ": "psi",
     "ω": "omega",
 }
-#: The Greek letters whose capitals have a LaTeX command, as they are unlike any Latin capital.
+#: The Greek letters whose capitals have a LaTeX command. The other capitals look like Latin ones.
 GREEK_WITH_CAPITALS = "γδθλξπσυφψω"
-#: The LaTeX for each character that pdfLaTeX would run, misprint or refuse in its default font.
+#: The LaTeX to write for each character that cannot be written as it is. pdfLaTeX would take such a
+#: character as a command, print another in its place, or stop with an error.
 LATEX_ESCAPES = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
-    # Braces keep these from joining what comes before: "\\[" starts an option, and "--" is a dash.
+    # Braces keep these from combining with the text before them. For instance, a "[" after the "\\"
+    # that ends a row would open an optional argument, and two hyphens would become a dash.
     **{character: f"{{{character}}}" for character in "[]*-`"},
     **{letter: f"$\\{name}$" for letter, name in GREEK_NAMES.items()},
     **{letter.upper(): f"$\\{GREEK_NAMES[letter].title()}$" for letter in GREEK_WITH_CAPITALS},
@@ -87,8 +93,8 @@ PAGE_COLUMN_WIDTH = 60  # one column of a two-column page
 def escape_latex(text: str) -> str:
     r"""Returns LaTeX source that prints the text.
 
-    A character that pdfLaTeX cannot set would stop it. Such a character is wrapped in the macro
-    ``\fiqachar``, which by default prints its Unicode code point.
+    pdfLaTeX stops with an error at a character that it cannot print. So such a character is wrapped
+    in the macro ``\fiqachar``, which by default prints the character's Unicode code point.
 
     Example:
         >>> print(escape_latex("a_b & 5%"))
@@ -122,6 +128,8 @@ def latex_table(layout: TableLayout, with_intervals: bool) -> str:
     environment = "table" if _fits_one_page_column(layout, with_intervals) else "table*"
     lines = [r"% Needs \usepackage{booktabs}. With graphicx, it shrinks to fit the page."]
     if r"\fiqachar" in tabular + caption:
+        # The macro's arguments are the character (#1) and its code point (#2). A user whose font
+        # has the character can define the macro beforehand, so that it prints #1.
         lines += [
             "% Shows a character's code. With a font that has it, first define it as {#1}.",
             r"\providecommand{\fiqachar}[2]{[U+#2]}",

@@ -11,7 +11,7 @@ from fiqa_lab.core.aligner import TEMPLATE, similarity_transform
 from fiqa_lab.core.warp import warp
 from fiqa_lab.data.readers.demo import portraits
 
-#: The side, in pixels, of the crop on which ``TEMPLATE`` gives the landmarks' standard positions.
+#: ``TEMPLATE`` holds the landmarks' standard positions in a square crop of this many pixels a side.
 TEMPLATE_SIDE = 112
 #: For each portrait, the x and y in pixels of the eyes, the nose and the mouth corners, as the
 #: detector RetinaFace found them.
@@ -31,7 +31,8 @@ LANDMARKS = (
 
 def sample_faces(size: int) -> np.ndarray:
     """Returns the ten aligned crops as RGB bytes, ``[10, size, size, 3]``."""
-    landmarks = np.array(LANDMARKS, float).view(complex)  # Each point becomes x + iy.
+    # ``similarity_transform`` takes each point as a complex number, x + iy.
+    landmarks = np.array(LANDMARKS, float).view(complex)  # [10, 5]
     targets = TEMPLATE * size / TEMPLATE_SIDE
     crops = [
         warp(portrait, similarity_transform(points, targets), size)

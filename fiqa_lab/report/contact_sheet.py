@@ -14,9 +14,9 @@ FACE_SIZE = 112
 # The layout of the cell around each face, in pixels. Three lines of text stand below the face.
 MARGIN = 3
 CELL_WIDTH = FACE_SIZE + 2 * MARGIN
-CELL_HEIGHT = FACE_SIZE + 44
-SCORE_TOP = FACE_SIZE + 1
-REASONS_TOP = FACE_SIZE + 24
+CELL_HEIGHT = FACE_SIZE + 44  # the face, the text and the margins
+SCORE_TOP = FACE_SIZE + 1  # from the top of the face to the lines with the score and the name
+REASONS_TOP = FACE_SIZE + 24  # from the top of the face to the line with the faults
 
 MAX_FACES = 600
 MAX_COLUMNS = 12
@@ -35,7 +35,7 @@ def draw_contact_sheet(
     most ``MAX_FACES`` are shown, evenly spaced in rank.
 
     Args:
-        crop_of: Given a result and a side in pixels, returns its face as ``[side, side, 3]`` RGB.
+        crop_of: ``crop_of(result, size)`` returns a result's face in RGB, ``[size, size, 3]``.
     """
     scored = [result for result in results if result.score is not None]
     scored.sort(key=lambda result: result.score or 0, reverse=True)

@@ -1,4 +1,4 @@
-"""PreFIQs (Kolf et al., 2026), which rates a face by how little pruning a recogniser affects it.
+"""PreFIQs (Kolf et al., 2026), which rates a face by comparing a network with a pruned copy.
 
 It prunes a copy of a face recogniser, by setting the smallest weights to zero. A good face gets
 nearly the same embedding (the recogniser's output vector) from both networks.
@@ -27,8 +27,8 @@ from fiqa_lab.recognizers.samples import sample_faces
 from fiqa_lab.scorers.scorer import Faces, Probe
 
 #: The shares of the weights to try pruning, starting with the paper's. The largest share that
-#: leaves the network working is taken, as too small a share says nothing: pruning a tenth of the
-#: recogniser EdgeFace does not move its embeddings at all.
+#: leaves the network working is taken, because with too little pruning all faces score alike. For
+#: instance, pruning a tenth of the recogniser EdgeFace does not move its embeddings at all.
 CANDIDATE_SHARES = (0.4, 0.3, 0.2, 0.1)
 #: A pruned network still works if, on sample faces, its embeddings have at least this mean cosine
 #: with those of the original.
@@ -55,8 +55,8 @@ def pruned_copy(network: Network, share: float) -> Network:
 def embedding_agreement(embeddings: Tensor, others: Tensor) -> Tensor:
     """Returns how well each pair of embeddings agrees, from 0 (opposite) to 1 (same direction).
 
-    Both arguments are ``[N, D]``. Each row is scaled to length 1, so two rows are at most 2 apart,
-    and the result is ``1 - distance / 2``.
+    Both arguments are ``[N, D]``. Each row is scaled to unit length, so two rows are at most 2
+    apart, and the result is ``1 - distance / 2``.
 
     Example:
         >>> embedding_agreement(torch.tensor([[2.0], [2.0]]), torch.tensor([[5.0], [-5.0]]))
@@ -71,7 +71,7 @@ class PreFiqsNetwork(nn.Module):
     def __init__(self, whole: Network, pruned: Network) -> None:
         super().__init__()
         self.whole = whole
-        self.thinned = pruned  # An exported file's tensors are named after this attribute.
+        self.thinned = pruned  # Renaming this attribute would rename the tensors in exported files.
 
     def forward(self, x: Tensor) -> Tensor:
         """Returns the scores, ``[N]``, of RGB crops in 0..1, ``[N, 3, size, size]``."""
@@ -82,14 +82,14 @@ class PreFiqs(Probe):
     """Scores a face from 0 to 1, by how well its embedding survives the pruning of the recogniser.
 
     Args:
-        recognizer: The network to prune a copy of.
+        recognizer: The network to prune a copy of. (A ``Probe`` is a scorer that uses one.)
         share: The share of the weights to prune. By default, it is the largest of 0.4, 0.3, 0.2 and
             0.1 that leaves the network working, or 0.1 if none does. It counts as working if sample
             faces' embeddings keep a mean cosine of 0.9 with their embeddings before the pruning.
 
     Attributes:
-        resolved_settings: The share in use, for the fingerprint: the record of what decides the
-            results.
+        resolved_settings: ``{"share": ...}``, with the share that was chosen. It is recorded with
+            the scorer's other settings, since the scores depend on it.
     """
 
     thread_safe = True

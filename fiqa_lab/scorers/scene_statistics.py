@@ -1,16 +1,17 @@
 """The natural-scene statistics on which the image quality measures BRISQUE and NIQE both rest.
 
 Take each pixel of a grey image, subtract the local mean, and divide by the local contrast. In an
-undamaged photograph, the histogram of the results is a bell curve of a typical shape. So is the
-histogram of their products with their neighbours. Damage changes these shapes.
+undamaged photograph, the histogram of these normalised pixels is a bell curve of a typical shape.
+Multiplying each normalised pixel by its neighbour gives another histogram with a typical shape.
+Damage changes these shapes.
 
 We measure a shape by fitting a generalised Gaussian, ``exp(-|x / scale| ** shape)``. Its ``shape``
 is 2 for the normal distribution, and less for a sharper peak. Each shape has its own "moment
 ratio", ``mean(|x|)**2 / mean(x**2)``. So a fit computes that ratio for the data, and looks up the
 shape with the nearest ratio in a table.
 
-A fit takes the last two axes of an array as one sample of values. So an array ``[N, H, W]`` gives
-``N`` fits at once. All is in double precision.
+One distribution is fitted to all the values of one image or patch, ``[H, W]``, which we call a
+*sample*. So an array ``[N, H, W]`` gives ``N`` fits at once. All is in double precision.
 """
 
 from typing import NamedTuple
@@ -25,10 +26,13 @@ SHAPES = np.arange(200, 10001) / 1000
 #: For each of those shapes, the distribution's ``mean(|x|)**2 / mean(x**2)``. It rises with the
 #: shape.
 MOMENT_RATIOS = gamma(2 / SHAPES) ** 2 / (gamma(1 / SHAPES) * gamma(3 / SHAPES))
-#: One axis of the 7 x 7 Gaussian window that defines "local". The fits count negative and positive
-#: pixels, and in a flat area, a pixel minus its local mean would get its sign from rounding alone.
-#: So the window sums to 1 + 1.1e-8, which makes such a pixel negative. The implementations that we
-#: match have the same excess, because they keep the window in single precision.
+#: One axis of the 7 x 7 Gaussian window with which the local mean and contrast are computed.
+#:
+#: The window sums to 1 + 1.1e-8 on purpose. In a flat area, a pixel minus its local mean should be
+#: 0, but rounding would make it positive or negative by chance. That matters, as ``fit_asymmetric``
+#: counts the values of each sign. The excess raises the mean slightly, so that the difference is
+#: negative. The implementations whose scores we reproduce have the same excess, because they keep
+#: the window in single precision.
 WINDOW = cv2.getGaussianKernel(7, 7 / 6, cv2.CV_64F) * np.sqrt(1 + 1.1e-8)
 #: The filter with which MATLAB halves an image along one axis (bicubic, with antialiasing).
 HALVING_FILTER = np.array([-3, -9, 29, 111, 111, 29, -9, -3]) / 256
@@ -44,8 +48,8 @@ class AsymmetricFit(NamedTuple):
         mean: Its mean.
         left_deviation: The root mean square of the sample's negative values.
         right_deviation: The root mean square of the sample's positive values.
-        scale_per_deviation: The factor from either of those two deviations to that side's
-            ``scale``, in the formula at the top of this module.
+        scale_per_deviation: Multiply a side's deviation by this to get that side's ``scale``, as in
+            ``exp(-|x / scale| ** shape)``.
     """
 
     shape: np.ndarray
@@ -69,7 +73,10 @@ def halve(images: np.ndarray) -> np.ndarray:
 
 
 def normalise_contrast(image: np.ndarray, border: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns an image less its local mean and divided by its local contrast, and that contrast.
+    """Returns the normalised image and the local contrast, each ``[H, W]``.
+
+    The contrast is the standard deviation around each pixel. The normalised image is
+    ``(image - local mean) / (contrast + 1)``.
 
     Args:
         image: Grey levels in 0..255, ``[H, W]``.
@@ -91,8 +98,9 @@ def fit_symmetric(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     variance = (x**2).mean((-2, -1))
     with np.errstate(all="ignore"):
         inverse_ratio = variance / np.abs(x).mean((-2, -1)) ** 2
-        # BRISQUE looks up the nearest inverse of the moment ratio. The inverses fall as the shape
-        # grows, but ``_nearest_shape`` needs a rising table, so the table and value are negated.
+        # We follow BRISQUE, which finds the nearest shape by 1 / ratio and not by the ratio itself.
+        # 1 / ratio falls as the shape grows, but ``_nearest_shape`` needs a rising table. So both
+        # the table and the value are negated.
         return _nearest_shape(-1 / MOMENT_RATIOS, -inverse_ratio), variance
 
 

@@ -5,9 +5,12 @@ a face is to turn and scale it so that its eyes, nose and mouth lie at standard 
 is only to cut out the face detector's box. An *aligner* does one or the other, so each detector
 gives two, such as ``mtcnn`` and ``mtcnn_crop``. Every face is scored under both.
 
-A ``Combination`` is one face recogniser and all the quality scorers, under one aligner. A
-``System`` holds their outputs: the recogniser's embeddings, and one *rating* (the scores of all
-images) for each scorer. The *protocol* holds the images, their groups and the pairs to compare.
+The code uses these terms:
+
+- A ``Combination`` says what to run: one aligner, one face recogniser and all the quality scorers.
+- A *rating* is one scorer's scores for all the images.
+- A ``System`` holds the outputs of one combination: the recogniser's embeddings, and the ratings.
+- The *protocol* holds the images, their groups (such as the sexes) and the pairs to compare.
 """
 
 from collections.abc import Collection
@@ -35,7 +38,7 @@ ON_CROP_SUFFIX = "_on_crop"
 
 
 def aligners_with_crop(aligners: Collection[str]) -> list[str]:
-    """Returns the names of the aligners that were chosen together with their crop-only variant.
+    """Returns each name in ``aligners`` whose crop-only variant is in ``aligners`` too.
 
     Raises:
         UserError: If there is none.
@@ -62,7 +65,7 @@ class AlignmentStudy(Study):
         aligners: The aligners that have a crop-only variant in this study, by name.
 
     Raises:
-        UserError: If there is no such aligner, or a scorer is tied to an aligner of its own.
+        UserError: If there is no such aligner, or the user set a separate aligner for a scorer.
     """
 
     def __init__(
@@ -73,12 +76,13 @@ class AlignmentStudy(Study):
         calibrated: CalibratedScorer | None = None,
     ) -> None:
         super().__init__(combinations, protocol, options, calibrated)
-        chosen = {}
+        # ``combination.aligner`` is only a name. The aligner itself is kept beside the recogniser.
+        by_name = {}
         for combination in combinations:
             if combination.recognizer_and_aligner:
                 _, aligner = combination.recognizer_and_aligner
-                chosen[combination.aligner] = aligner
-        self.aligners = {name: chosen[name] for name in aligners_with_crop(chosen)}
+                by_name[combination.aligner] = aligner
+        self.aligners = {name: by_name[name] for name in aligners_with_crop(by_name)}
         for combination in combinations:
             if combination.aligner.removesuffix(CROP_SUFFIX) in self.aligners:
                 _refuse_scorers_with_own_aligner(combination)
@@ -105,7 +109,7 @@ class AlignmentStudy(Study):
         _ = self.sweep  # reading the cached property computes it
 
     def measure(self) -> Tables:
-        """Computes the tables of any study, and also ``alignment`` and ``sweep``.
+        """Computes the tables of an ordinary study, and also ``alignment`` and ``sweep``.
 
         To be fair to all aligners, it compares only images in which every one of them found a face.
         """
@@ -118,7 +122,7 @@ class AlignmentStudy(Study):
         return tables | quality.measure(systems, self.protocol, self.options.audit)
 
     def cautions(self, tables: Tables) -> list[str]:
-        """Returns the notes of any study, but warns of poor recognition only for aligned faces.
+        """Returns the usual warnings, but warns of poor recognition only for aligned faces.
 
         Poor recognition usually hints at a mistake in the set-up. On merely cropped faces it is
         expected.
@@ -140,7 +144,11 @@ def _refuse_scorers_with_own_aligner(combination: Combination) -> None:
 
 
 def pair_variants(systems: list[System], aligners: Collection[str]) -> list[AlignedAndCropped]:
-    """Pairs each system of one of ``aligners`` (``mtcnn``) with its twin (``mtcnn_crop``)."""
+    """Returns pairs of systems with the same recogniser and detector: one aligned, one cropped.
+
+    For instance, if ``aligners`` holds ``mtcnn``, each system that uses ``mtcnn`` is paired with
+    its counterpart that uses ``mtcnn_crop``.
+    """
     by_names = {(system.recognizer, system.aligner): system for system in systems}
     return [
         AlignedAndCropped(system, by_names[system.recognizer, system.aligner + CROP_SUFFIX])
@@ -164,6 +172,7 @@ def _with_crop_ratings(systems: list[System], variants: list[AlignedAndCropped])
     """
     extended = {}
     for aligned, cropped in variants:
+        # The added ratings take no part in the test of a user's stored quality threshold.
         crop_ratings = {
             name + ON_CROP_SUFFIX: replace(rating, calibrated_threshold=None)
             for name, rating in cropped.ratings.items()

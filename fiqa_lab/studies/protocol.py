@@ -1,8 +1,12 @@
 """Decides what a study compares: the images, their groups, and the pairs within each group.
 
-A *mated* pair shows one person twice, and a *non-mated* pair shows two people. A *group* is an
-attribute with one of its labels, such as ``("sex", "female")``. A *sample* is an image or, in data
-sets that compare whole sets of images (*templates*), one such set.
+A *study* measures a face recogniser's errors on pairs of images. A *mated* pair shows one person
+twice, and a *non-mated* pair shows two people. A *group*, such as the women, is written as an
+attribute and a label: ``("sex", "female")``. An image *fails* if it cannot be used, for instance
+because no face is found in it.
+
+Some data sets compare *templates*, which are sets of images of one person. A *sample* is whatever
+is compared: a template in those data sets, and an image in all others.
 
 A face recogniser says that a pair matches if its similarity is above the *match threshold*. That is
 usually set to give a target FMR (false match rate: the share of non-mated pairs that match). Some
@@ -29,7 +33,8 @@ from fiqa_lab.studies.templates import template_dataset
 ALL_PAIRS_UP_TO = 5_000  # images; for more, pairs=auto draws a sample of the pairs
 
 # When all pairs are compared, only the most similar non-mated pairs are kept in memory, as only
-# they can be false matches. This many are kept for each expected false match, within the bounds.
+# they can be false matches. The number kept is KEPT_PER_FALSE_MATCH times the expected number of
+# false matches, but at least FEWEST_KEPT_PAIRS and at most MOST_KEPT_PAIRS.
 KEPT_PER_FALSE_MATCH = 25
 FEWEST_KEPT_PAIRS = 2e6
 MOST_KEPT_PAIRS = 2e7
@@ -43,19 +48,19 @@ class StudyProtocol(Population):
     leaves out duplicates) and ``notes`` (remarks for the reader of the results).
 
     Args:
-        whole_set: Whether to count every image, even those that the data set's own list of pairs
-            leaves out.
+        whole_set: Whether to keep all the images. Otherwise, if the official list of pairs is used,
+            the images that are in none of its pairs are dropped.
         needs_mates: Whether to refuse a data set in which no two images show the same person.
 
     Attributes:
         mode: Which pairs are compared: ``all``, a ``sampled`` draw, or the ``official`` list that
             comes with the data set.
-        dataset: The images that must be read. The inherited ``samples`` holds the same images, or
-            their templates.
+        dataset: The images that must be read. The inherited ``samples`` is the same data set,
+            unless there are templates. Then ``samples`` has a row for each template.
         paired: Marks the samples that are compared. Unless the pairs are official, it holds at most
             ``pairs.max_per_identity`` images of each person.
         has_mates: Whether there is any mated pair.
-        pairs: A function that returns a group's list of pairs, unless the mode is ``all``.
+        pairs: A function that returns a group's list of pairs. The mode ``all`` has no such lists.
         count_mated_pairs: A function that counts a group's mated pairs, failed images included.
 
     Raises:
@@ -96,6 +101,7 @@ class StudyProtocol(Population):
                 f"Pairs use up to {pairing.max_per_identity} images of each person, drawn by "
                 "the seed. Discard rates count every image."
             )
+        # The right side has the default ``mated`` and ``non_mated``, so this detects a change.
         has_own_counts = pairing != PairOptions("auto", pairing.max_per_identity)
         if self.mode != "sampled" and pairing.name == "auto" and has_own_counts:
             raise UserError(
@@ -116,8 +122,8 @@ class StudyProtocol(Population):
             self.paired[counted] = draw_per_person(
                 self.person[counted], self.options.pairs.max_per_identity, self.options.seed
             )
-        # The two methods get new caches, which forget the earlier pairs. A list of pairs takes
-        # megabytes, so only the latest is held.
+        # ``pairs`` and ``count_mated_pairs`` cache their results. The pairs may have just changed,
+        # so both start with an empty cache. A list of pairs takes megabytes, so only one is cached.
         self.pairs = lru_cache(maxsize=1)(self._list_pairs)
         self.count_mated_pairs = cache(self._count_mated_pairs)
         self.has_mates, has_non_mated = self._has_mated_and_non_mated()
@@ -140,15 +146,15 @@ class StudyProtocol(Population):
 
     @property
     def operating_point(self) -> OperatingPoint:
-        """What sets the match threshold: a target FMR, or a share of failed mated pairs."""
+        """What sets the match threshold: a target FMR, or a share of mated pairs to reject."""
         return OperatingPoint(self.options.erc.fmr, self.options.erc.starting_fnmr)
 
     def compared_samples(self, group: Group) -> np.ndarray:
         """Marks the samples among which a group's pairs are formed.
 
-        These are the group's own paired samples, and any gallery images that have no label for the
-        group's attribute. For instance, one camera's images are compared with the mugshots, which
-        belong to no camera.
+        Usually these are the group's own samples, as far as ``paired`` marks them. But the group of
+        one camera's images must be compared with the mugshots, which belong to no camera. So any
+        gallery images that have no label for the group's attribute are marked too.
         """
         if group == EVERYONE:
             return self.paired
@@ -159,7 +165,7 @@ class StudyProtocol(Population):
     def _list_pairs(self, group: Group) -> pd.DataFrame:
         """Returns a group's pairs, as the row numbers ``a`` and ``b`` and the flag ``mated``.
 
-        The list ignores which images fail, so that every recogniser starts from the same pairs.
+        Pairs with a failed image stay in the list, so every recogniser starts from the same pairs.
         """
         members = self.compared_samples(group)
         if self.mode == "sampled":
@@ -186,8 +192,9 @@ class StudyProtocol(Population):
         """Returns a group's pairs with their similarities.
 
         Args:
-            embeddings: ``[samples, dimensions]``, at unit length. With ``None``, the similarities
-                come from the data set's own list of pairs, or else there are no pairs.
+            embeddings: ``[samples, dimensions]``, at unit length. It is ``None`` if no recogniser
+                ran. In the mode ``official``, the similarities are then read from the data set's
+                list of pairs. In the other modes, the result is then empty.
             usable: Marks the samples that can be compared. Pairs with any other sample are left
                 out, and counted in the result's ``failed_pairs``.
         """
@@ -247,7 +254,7 @@ class StudyProtocol(Population):
 def _choose_mode(dataset: Dataset, requested: str) -> str:
     """Returns ``all``, ``sampled`` or ``official``, given the user's setting ``pairs``."""
     if not dataset.has_identities or dataset.read is None or dataset.templates is not None:
-        # It has no person labels, or no images, or compares templates. No new pairs can be formed.
+        # Forming new pairs needs person labels and image files, and is not done for templates.
         return "official"
     if requested == "official" and dataset.pairs is None:
         raise UserError("This data set has no pair list of its own. Use pairs=all or sampled.")

@@ -1,9 +1,10 @@
 """Detections that may be faces, and how much each one stands out in its photograph.
 
 A face detector finds only upright faces of middling size. So the module ``search`` runs it on
-several *copies* of one photograph, each resized, and perhaps cut or rotated by some *quarter turns*
-(steps of 90 degrees anticlockwise). Whatever the detector reports in any copy is a *candidate*. A
-doubtful candidate is checked in a *close-up*: a further copy that shows only its surroundings.
+several resized *copies* of one photograph. A copy may show only a part of the photograph, and may
+be rotated by some *quarter turns* (steps of 90 degrees anticlockwise). Whatever the detector
+reports in any copy is a *candidate*. A doubtful candidate is checked in a *close-up*: a further
+copy that shows only the candidate and its surroundings.
 
 A detection is a row of 15 numbers, in the photograph's pixels: a box (x1, y1, x2, y2), the
 detector's confidence, and x and y of five landmarks (the eyes, the nose and the mouth's corners).
@@ -19,7 +20,8 @@ import numpy as np
 from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.detection.inputs import DetectorInput
 
-#: The standard deviation of the Gaussian that favours central faces, as a share of each side.
+#: A face's *centrality* is 1 at the photograph's centre, and falls off as a Gaussian. This is the
+#: Gaussian's standard deviation, as a share of the photograph's width or height.
 CENTRE_SPREAD = 0.22
 #: Two boxes are on the same spot if this share of the smaller one lies inside the larger one.
 SAME_SPOT_OVERLAP = 0.5
@@ -33,7 +35,8 @@ def prominence(faces: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         shape: The photograph's height and width, and perhaps its channels.
 
     Returns:
-        ``[N]``, in pixels. A face in the very centre with confidence 1 gets its own size.
+        ``[N]``, in pixels. For a face in the very centre with confidence 1, it is simply the size:
+        the square root of the box's area.
     """
     size = np.sqrt(np.abs((faces[:, 2:4] - faces[:, :2]).prod(1)))
     offset_from_centre = (faces[:, :2] + faces[:, 2:4]) / 2 / shape[1::-1] - 0.5
@@ -74,7 +77,8 @@ class Candidate:
     def is_upright(self) -> bool:
         """Returns whether the face stood upright in the (perhaps rotated) copy that showed it.
 
-        It did if the rotation that its landmarks call for is the rotation that the copy was given.
+        The landmarks show how many quarter turns of the photograph would make the face upright.
+        This checks whether the copy was rotated by just that many.
         """
         return Face(self.row).quarter_turns == self.seen_in.quarter_turns
 

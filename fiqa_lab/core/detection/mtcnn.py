@@ -2,7 +2,7 @@
 
 The first network proposes boxes in ever smaller copies of the image (a pyramid), and the other two
 weed them out and correct them. The module ``cascade`` holds that algorithm. With the weights of the
-library facenet-pytorch, it finds that library's faces to within a pixel.
+library facenet-pytorch, our detections agree with that library's to within a pixel.
 
 A face is a row of 15 numbers: a box, a confidence, and x and y of five landmarks such as the eyes.
 """
@@ -29,13 +29,15 @@ class MTCNN(Detector):
         refine: The network that rates and corrects them.
         output: The network that rates them again, and adds the landmarks.
         threshold: The confidence threshold, below which a detection is dropped.
-        min_face: The size of the smallest face to seek, in pixels after any shrinking.
+        min_face: The size of the smallest face to seek, in pixels of the image that is searched.
+            That image may have been shrunk to ``max_side``.
         max_side: A larger photograph is first shrunk to this many pixels on its longer side.
     """
 
     kind = "mtcnn"
-    # The base class ``Detector`` explains these.
+    #: An upright detection with this confidence is accepted at once.
     high_confidence = 0.998
+    #: A doubtful one is detected again in a close-up, and accepted if it reaches this confidence.
     confirming_confidence = 0.97
 
     def __init__(

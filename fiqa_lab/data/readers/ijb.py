@@ -1,8 +1,9 @@
 """Reads the IJB-B and IJB-C benchmarks, as the insightface project releases them.
 
 These compare *templates*: sets of images of one person. A face recogniser computes a vector for
-each image, and a template's vectors are *pooled* (averaged) into one. The images of a template are
-grouped by *medium*, the photograph or video that they come from.
+each image, and a template's vectors are *pooled* (averaged) into one. An image's *medium* is the
+photograph or video that it comes from. The frames of one video are averaged first, so that a video
+counts as much as one photograph.
 
 The layout is this, with ``ijbb`` in place of ``ijbc`` for IJB-B::
 
@@ -62,6 +63,7 @@ def read(root: str | None, edition: str) -> Dataset:
     if absent:
         raise incomplete_error(f"the crops {first_few(absent)}", crops, PAGE)
 
+    # Number the templates from 0. The column [7, 7, 3] gives the numbers [1, 1, 0] and ids [3, 7].
     template_numbers, template_ids = pd.factorize(members["template"], sort=True)
     return Dataset(
         pd.DataFrame({"image": faces["image"], "template": members["template"].astype(str)}),
@@ -71,9 +73,9 @@ def read(root: str | None, edition: str) -> Dataset:
             {"template": template_numbers, "media": members["media"], "weight": faces["confidence"]}
         ),
         faces=_as_detections(faces),
-        aligner="landmarks",
-        # insightface's own evaluation also pools the vector of each image flipped left to right,
-        # which we do not. We give a template the lowest quality score of any of its images.
+        aligner="landmarks",  # Crop each face by the given landmarks, and run no detector.
+        # insightface's own evaluation also mirrors each image, and adds the mirror image's vector.
+        # We do not. We give a template the lowest quality score of any of its images.
         notes=[
             "Templates are pooled without mirror images, and take their lowest image's quality."
         ],
