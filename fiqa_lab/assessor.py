@@ -29,10 +29,11 @@ class Assessor(BaseAssessor):
         """Returns an assessor that is ready to use. Without arguments, it has the default scorer.
 
         Args:
-            file_and_overrides: A bundle or a calibration's file, if there is one, and then any of
-                the ``score`` command's overrides, such as ``"scorer.sdd.weights=model.ckpt"``.
-            settings: Overrides whose keys have no dot, such as ``scorer="norm"``. A bundle takes
-                only ``threads``, the number of cores that one call may use.
+            file_and_overrides: The path of a bundle or a calibration, if you have one, comes first.
+                The rest are *overrides*: ``key=value`` strings that change a setting, as on the
+                command line of ``score``. An example is ``"scorer.sdd.weights=model.ckpt"``.
+            settings: Overrides as keyword arguments, such as ``scorer="norm"``, for keys without a
+                dot. A bundle takes only ``threads``, the number of cores that one call may use.
 
         Raises:
             UserError: If a file cannot be loaded, or a setting is wrong.
@@ -42,6 +43,7 @@ class Assessor(BaseAssessor):
             loaded = _from_bundle(words, settings)
         else:
             loaded = _from_settings(words, settings)
+        # ``loaded`` is a ``BaseAssessor``, so an instance of this class is made from its parts.
         return cls(
             loaded.aligner,
             loaded.scorer,
@@ -64,14 +66,14 @@ def _is_bundle(word: str) -> bool:
 
 
 def _from_bundle(words: list[str], settings: dict[str, object]) -> BaseAssessor:
-    """Loads the bundle whose path is the only word, and refuses any setting but ``threads``."""
+    """Loads the bundle at the path ``words[0]``, and refuses any setting but ``threads``."""
     if len(words) > 1 or settings.keys() - {"threads"}:
         raise UserError("A bundle takes no setting but threads. To change it, export again.")
     return bundle.load(Path(words[0]).expanduser(), cast(int | None, settings.get("threads")))
 
 
 def _from_settings(words: list[str], settings: dict[str, object]) -> BaseAssessor:
-    """Builds an assessor from ``key=value`` words and keywords, which needs the full install."""
+    """Builds an assessor from a calibration or overrides, if any. This needs the full install."""
     if not find_spec("hydra"):
         raise UserError(
             "The light install loads only bundles, as in Assessor.load('gate.zip').\n"

@@ -46,8 +46,8 @@ class _ScoredData(NamedTuple):
     """What the networks found in the data set.
 
     Attributes:
-        ratings: The scorer's results, by name. A scorer may have several outputs, of which the
-            quality score is the first.
+        ratings: The scores of all images, under the name of each of the scorer's outputs. If it has
+            several outputs, the quality score is the first.
         population: Who is in each image, their groups (such as their sex), and which images remain
             once duplicates are left out.
         trial: The recogniser's similarities for pairs of the images, with its match threshold. It
@@ -63,18 +63,20 @@ def run(cfg: DictConfig, options: CalibrateOptions) -> None:
     """Chooses the threshold, writes the calibration to ``out``, and prints its effects."""
     builder = Builder(cfg)
     target = _single_target(options)
-    for group in config.PARTS:
-        builder.only_name(group)  # refuses a list of several scorers, recognisers or aligners
+    for part in config.PARTS:
+        builder.only_name(part)  # refuses a list of several scorers, recognisers or aligners
     dataset = builder.dataset(with_recognizers=not options.input)
+    # There are mated pairs if the data set lists pairs, or if anyone has more than one image.
     has_mates = dataset.pairs is not None or np.bincount(dataset.person_numbers()).max() > 1
     measures_errors = "fnmr" in target or (has_mates and not options.input)
     run_networks = _score_and_compare if measures_errors else _score_only
-    if not is_main_process():  # with several GPUs, the other processes write nothing
+    if not is_main_process():
+        # With several GPUs, every process runs the networks, but only the main one writes.
         run_networks(dataset, builder, options)
         return
 
-    # The file is written as a draft, which ``publish`` moves to ``out``. That may replace an
-    # earlier calibration, but never one of this run's inputs.
+    # The calibration is written to a temporary file, ``output.draft``, which ``publish`` moves to
+    # ``out``. That may replace an earlier calibration, but never one of this run's input files.
     inputs = partial(input_files, cfg, dataset)
     with file_output(options.out, calibration_format.load, options.overwrite, inputs) as output:
         ratings, population, trial = run_networks(dataset, builder, options)
@@ -100,6 +102,7 @@ def run(cfg: DictConfig, options: CalibrateOptions) -> None:
             target=target,
             match_threshold=float(trial.threshold) if trial else None,
             effects=list(calibrator.effects(choice)),
+            # The distribution of these scores, against which a new score gets its percentile.
             reference=reference_set(f"the calibration set ({title})", calibrator.scores),
             files=builder.named_files(options.out.parent),
         )
@@ -128,11 +131,12 @@ def _score_and_compare(
 ) -> _ScoredData:
     """Scores the images, and compares their pairs with the recogniser to measure its errors.
 
-    The match threshold is set from pairs of different people, and there may be too few of those.
-    Then a target FNMR raises ``UserError``. With the other target, the user only gets a note.
+    Setting the match threshold takes many pairs of different people. If there are too few, errors
+    cannot be measured. With ``target.fnmr`` that raises ``UserError``. With ``target.discard`` it
+    only adds a note, and the result has no ``trial``.
     """
-    # The protocol is a ``Population`` that also says which pairs to compare. The system holds the
-    # outputs of the one recogniser and the one scorer for all the images.
+    # ``protocol`` is a ``Population`` that also says which pairs of images to compare. ``system``
+    # holds what the recogniser and the scorer gave for each image.
     protocol = StudyProtocol(dataset, options, whole_set=True)
     (system,) = gather_systems(builder.combinations(dataset), Pipeline(dataset, options), protocol)
     trial = Trial.run(system, protocol)
@@ -154,11 +158,13 @@ def _score_only(dataset: Dataset, builder: Builder, options: CalibrateOptions) -
     )
     builder.refuse_unused_aligner_settings()
     pipeline = Pipeline(dataset, options)
-    collect_scores = pipeline.score(scorer, aligner)  # a request, which ``run`` carries out
-    pipeline.pixel_hashes()  # another request, so that duplicate images can be found
+    # The next two calls only request work, which ``pipeline.run`` then carries out.
+    collect_scores = pipeline.score(scorer, aligner)
+    pipeline.pixel_hashes()  # so that duplicate images can be found
     pipeline.run()
     if not pipeline.has_face().any():
-        raise pipeline.detect(aligner).nothing_scored_error()
+        detections = pipeline.detect(aligner)
+        raise detections.nothing_scored_error()  # its message says why the images failed
     counted, notes = distinct_images(pipeline)
     population.count_only(counted)
     population.notes += [*notes, "Without mated pairs, no recogniser's errors are measured."]

@@ -1,9 +1,9 @@
 """The YAML files that a user can choose from: ours in ``conf/``, and theirs in ``FIQA_LAB_CONF``.
 
 A *group* is a folder of alternatives, such as ``scorer/``. An *entry* is one file's content, such
-as that of ``scorer/norm.yaml``, which ``scorer=norm`` chooses. A *part* is an aligner, a recogniser
-or a scorer: these crop a face, embed it, and rate its quality. A part's entry names a class in
-``_target_``, and most other keys are that class's arguments.
+as that of ``scorer/norm.yaml``, which ``scorer=norm`` chooses. A *part* is an aligner (which crops
+a face), a recogniser (which turns it into a vector) or a scorer (which rates its quality). A part's
+entry names a class in ``_target_``, and most other keys are that class's arguments.
 
 The group ``model`` holds the methods that ``train`` can train. A user's own model is offered as a
 scorer too, so that ``scorer=NAME`` runs what ``train model=NAME`` made.
@@ -40,7 +40,7 @@ def users_folder() -> Path | None:
 
 
 def users_models() -> dict[str, Path]:
-    """Returns the YAML files of the user's own trainable methods, by name."""
+    """Returns the user's files in ``model/`` by name, except any with the name of one of ours."""
     packaged_models = _packaged_files("model")
     return {
         name: file for name, file in _users_files("model").items() if name not in packaged_models
@@ -93,8 +93,8 @@ def is_packaged(group: str, name: str) -> bool:
 def weights_source(entry: Entry) -> Entry:
     """Returns the entry's ``source``, a dictionary that says where its weights file comes from.
 
-    The result is empty unless the entry also has the key ``weights``. That keeps out a user's class
-    which happens to take an argument called ``source``.
+    The result is empty unless the entry also has the key ``weights``. In an entry without weights,
+    ``source`` may mean something else, such as an argument of the user's own class.
     """
     source = entry.get("source")
     if "weights" in entry and isinstance(source, dict):
@@ -141,10 +141,10 @@ def _scorer_for_model(name: str, model: Entry) -> Entry:
     """Returns the entry of a scorer that runs the checkpoints of a user's trainable method."""
     return {
         "about": model.get("about", "A method of your own"),
-        "kind": model.get("kind", "utility"),
+        "kind": model.get("kind", "utility"),  # by default, it rates usefulness for recognition
         "_target_": "fiqa_lab.scorers.learned.Learned",
         "model": name,
-        "source": {"train": name},
+        "source": {"train": name},  # its weights come from ``train model=NAME``
         "aligner": None,
         "weights": None,
     }

@@ -1,4 +1,8 @@
-"""An override: one ``key=value`` word that changes a setting, parsed once into a typed value."""
+"""Parses overrides: the ``key=value`` arguments of a command line, each of which changes a setting.
+
+They are meant for Hydra, the library that assembles the settings from YAML files. Below, a *word*
+is one such argument, as a string.
+"""
 
 import os
 import re
@@ -6,8 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-#: The keys whose values are paths or free text. Hydra would misread a comma in one as a sweep,
-#: ``2024_01`` as a number, and a bracket as a syntax error.
+#: The keys whose values are paths or free text. Hydra would misread such a value: ``a,b`` as two
+#: values to run in turn, ``2024_01`` as a number, and a bracket as a syntax error.
 TEXT_KEYS = re.compile(
     r"input|out|calibration|contact_sheet|save_frames|mlflow\.experiment"
     r"|dataset(\.parts\.\w+)?\.(root|path|attributes|split|title)"
@@ -17,6 +21,9 @@ TEXT_KEYS = re.compile(
 
 class Choice(NamedTuple):
     """One item of a list such as ``scorer=[norm,small:sdd]``.
+
+    The item ``norm`` chooses the scorer in ``norm.yaml``. The item ``small:sdd`` chooses the one in
+    ``sdd.yaml``, and gives it the name ``small``.
 
     Attributes:
         name: What the item is called in results: ``norm`` or ``small``.
@@ -117,7 +124,7 @@ def parse_overrides(words: Iterable[str]) -> list[Override]:
 
 
 def by_key(overrides: Iterable[Override]) -> dict[str, Override]:
-    """Returns the last override of each key. A key with a prefix is filed with its prefix."""
+    """Returns the last override of each key. ``seed`` and ``+seed`` count as different keys."""
     return {override.signed_key: override for override in overrides}
 
 

@@ -1,4 +1,7 @@
-"""SDD-FIQA (Ou et al., 2021): a good face is far more like its own person than like other people.
+"""Computes the training labels of SDD-FIQA (Ou et al., 2021), a method that rates face images.
+
+Its idea is that a good image is far more similar to other images of the same person than to images
+of other people.
 
 SDD stands for similarity distribution distance. The similarity of two faces is the cosine between
 the embedding vectors that a face recognition network gives them. Each image is compared with some
@@ -8,12 +11,12 @@ other images of its person (mated) and with some images of other people (non-mat
     label    = the distance scaled to 0..100 over the data set, averaged over several draws
 
 The Wasserstein distance says how far apart two sets of numbers lie. A *draw* is one random choice
-of the images to compare with, which are called *partners*. This module only computes the labels.
-The model ``Regressor`` learns to predict them, by the smooth L1 loss.
+of the images to compare with, which are called *partners*. The model ``Regressor`` learns to
+predict the labels, by the smooth L1 loss.
 
-It is written from the authors' description. Their script stops at a person with a single image,
-whereas we leave that image unlabelled. The default settings (the preset ``laptop``) are a short run
-for a CPU, in which only the network's last layers learn.
+The code is written from the authors' description. Their script cannot handle a person with a single
+image, whereas we leave that image unlabelled. By default (the set of settings named ``laptop``),
+training is a short run for a CPU, in which only the network's last layers learn.
 """
 
 from dataclasses import dataclass
@@ -39,9 +42,13 @@ def wasserstein(u: np.ndarray, v: np.ndarray) -> np.ndarray:
     """
     m = u.shape[1]
     n = v.shape[1]
-    # Stretch both sorted samples over a line of length m * n, so that each value of u covers n
-    # units and each value of v covers m. Between two neighbouring edges, neither value changes. The
-    # result is the mean gap over these stretches, weighted by their lengths.
+    # Lay each sorted sample along a line of length m * n, so that each value of u covers n units
+    # and each value of v covers m. An edge is a point at which either value changes. For m = 2 and
+    # n = 3, the edges are 0, 2, 3, 4 and 6:
+    #     u0 u0 u0 u1 u1 u1
+    #     v0 v0 v1 v1 v2 v2
+    # The result is the mean gap between the two lines. Each stretch between two edges has one gap,
+    # which is weighted by the stretch's length.
     edges = np.union1d(np.arange(m + 1) * n, np.arange(n + 1) * m)
     gaps = np.sort(u)[:, edges[:-1] // n] - np.sort(v)[:, edges[:-1] // m]
     return np.abs(gaps) @ np.diff(edges) / (m * n)
@@ -55,9 +62,9 @@ def sdd_labels(
     A person's only image gets NaN, but is still drawn as a non-mated partner for others.
 
     Args:
-        unit: The embeddings at length 1, ``[N, D]``.
+        unit: The embeddings, scaled to unit length, ``[N, D]``.
         person: The number of each image's person, ``[N]``.
-        samples: The most mated partners, and the most non-mated ones, in each draw.
+        samples: Each draw takes up to this many mated partners, and up to this many non-mated ones.
         repeats: How many draws are averaged.
         rng: The source of the draws.
     """
@@ -67,11 +74,12 @@ def sdd_labels(
     _, starts, sizes = np.unique(person[order], return_index=True, return_counts=True)
     distances = np.full((repeats, len(person)), np.nan)
     for start, size in zip(starts[sizes > 1], sizes[sizes > 1], strict=True):
-        # There is one draw for each repeat of each of this person's images.
+        # Each of this person's images gets ``repeats`` draws. Below, each row is one draw.
         place_in_block = np.tile(np.arange(size), repeats)[:, None]
         draws = len(place_in_block)
         # An image must not be its own mate. So numbers are drawn below size - 1, and those at or
-        # above the image's own place get 1 added. For place 1 of 4, 0, 1, 2 become 0, 2, 3.
+        # above the image's own place get 1 added. In a block of four, the image at place 1 draws
+        # from [0, 1, 2], which becomes [0, 2, 3].
         mates = _draw_distinct(samples, size - 1, draws, rng)
         mate_places = start + np.where(mates >= place_in_block, mates + 1, mates)
         # Other people's images are drawn in the same way, skipping this person's whole block.
@@ -107,14 +115,15 @@ class SddLabeller:
     """A callable that gives each training face its SDD-FIQA label.
 
     Attributes:
-        samples: The most mated partners, and the most non-mated ones, in each draw.
+        samples: Each draw takes up to this many mated partners, and up to this many non-mated ones.
         repeats: How many draws are averaged.
     """
 
     samples: WholeFromOne = 24
     repeats: WholeFromOne = 12
-    # The setting ``model.views``, which adds degraded copies of the images, is refused. Such a copy
-    # would be compared with its own original, as if that were another image of the person.
+    # ``ignores`` lists the shared training settings that do not apply, and setting one is an error.
+    # ``model.views`` adds degraded copies of the images. Such a copy would be compared with its own
+    # original, as if that were another image of the person.
     ignores = ("views",)
 
     def __call__(self, examples: Examples) -> np.ndarray:

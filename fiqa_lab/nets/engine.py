@@ -1,4 +1,4 @@
-"""Runs a trained network in the fastest way that keeps its results, on a CPU or a GPU.
+"""Runs a trained network on a CPU or a GPU, as fast as it can go without changing its results.
 
 On a CPU that means exporting it to ONNX and running it in onnxruntime. ``Engine`` does all of this
 for a PyTorch module. The functions are its steps, for callers that have an ONNX graph of their own.
@@ -26,7 +26,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CPU = torch.device("cpu")
-#: The version of ONNX's operator set that we export: the last one that onnx2torch converts back.
+#: The version of ONNX's operator set that we export. It is the newest that works with onnx2torch,
+#: the library with which we turn ONNX graphs into PyTorch modules.
 OPSET = 17
 _EXPORT_LOCK = threading.Lock()  # PyTorch's exporter keeps global state.
 
@@ -41,9 +42,9 @@ def to_tensor(images: Sequence[np.ndarray] | np.ndarray, device: torch.device | 
 
 
 def images_per_heavy_pass(device: torch.device) -> int:
-    """Returns how many images to take at once in a pass that needs much memory, as gradients do.
+    """Returns the batch size for work that needs much memory, such as computing gradients.
 
-    On a CPU, they are few enough for the processor's cache.
+    On a CPU, the batch is small so that it fits into the processor's cache.
     """
     return 10 if device.type == "cpu" else 80
 
@@ -70,8 +71,7 @@ def session_on_device(
 
     Args:
         graph: The graph.
-        device: Where to run it. If the installed onnxruntime cannot use that device, the CPU
-            serves.
+        device: Where to run it. If the installed onnxruntime cannot use that GPU, the CPU is used.
         threads: How many cores one call may use. By default, as many as PyTorch uses.
     """
     providers: list[str | tuple[str, dict[str, int]]] = ["CPUExecutionProvider"]
@@ -81,7 +81,7 @@ def session_on_device(
     else:
         if device.type == "cuda":
             _warn_once_of_no_cuda()
-        graph = prelu.with_prelu_rewritten(graph)
+        graph = prelu.with_prelu_rewritten(graph)  # onnxruntime's PReLU is slow on a CPU
     return open_session(graph, threads or torch.get_num_threads(), providers)
 
 
@@ -112,7 +112,8 @@ def run_in_chunks(
     at once.
     """
     input_name = onnx_session.get_inputs()[0].name
-    # Copy once, up front: a copy between chunks would wake PyTorch's threads, which then spin.
+    # Convert all images to NumPy at once. Doing so for each chunk would wake PyTorch's threads,
+    # which then busy-wait and take the cores from onnxruntime.
     images = np.ascontiguousarray(x.cpu().numpy())
     chunks = ({input_name: images[i : i + chunk_size]} for i in range(0, len(x), chunk_size))
     run_chunk = partial(onnx_session.run, None)
@@ -158,6 +159,7 @@ class Engine:
         graph = to_onnx(
             self.module.cpu(), example, input_names=["x"], dynamic_axes={"x": free_axes}
         )
+        # A module whose input size varies may get large images, so it never counts as small.
         is_small = self.size and len(graph) < self.SMALL_GRAPH_BYTES
         return session_on_device(graph, threads=1 if is_small else None)
 
@@ -165,6 +167,7 @@ class Engine:
         """Returns the module's outputs for the images ``x``, as a tuple even if there is one."""
         if x.device.type == "cpu":
             parallel_calls = torch.get_num_threads() if _has_one_thread(self._session) else 1
+            # With few images, the chunks shrink, so that the images are spread over the threads.
             chunk_size = min(self.CHUNK_SIZE, math.ceil(len(x) / parallel_calls))
             return run_in_chunks(self._session, x, chunk_size)
         with torch.no_grad():

@@ -1,20 +1,21 @@
 """Draws the figures of a paper, at the size at which they are printed.
 
-They go with a table whose rows are scorers (face quality methods), and whose columns are data sets
-with a recogniser (a face recognition network)::
+They go with a table that has a row for each scorer (a face quality method). Each column stands for
+one data set, tested with one recogniser (a face recognition network)::
 
     Scorer            lfw, arcface    cfp, arcface
     norm              0.71            0.52
     mine (rate=0.1)   0.64 ± 0.02     0.47 ± 0.01
     mine (rate=0.4)   0.69            0.50
 
-An error-versus-reject curve (ERC) plots the recogniser's FNMR, the share of pairs of one person
-that it fails to match, against the share that a scorer has discarded, worst first. The table's
-values are areas under such curves, up to a share called the limit. Each column of the table gets a
-panel of curves.
+The recogniser's error rate, the FNMR, is the share of same-person pairs of images that it fails to
+match. An error-versus-reject curve (ERC) shows how the FNMR changes as more and more is discarded,
+the lowest scores first. The table's values are areas under such curves, up to a discarded share
+called the *limit*, such as 20%. Each column of the table gets a panel (one plot) of curves.
 
-A block is a set of columns that the table averages. If several recognisers were each run on the
-same several data sets, there is a block for each recogniser. Otherwise all columns form one block.
+A *block* is a set of the table's columns that are averaged together. If two recognisers were each
+run on the same three data sets, there are two blocks of three columns, one for each recogniser.
+Without such a full grid of several recognisers and data sets, all columns form one block.
 """
 
 import math
@@ -56,7 +57,7 @@ PRINT_SETTINGS = {
     "lines.markersize": 4,
     "lines.markeredgewidth": 0.6,
 }
-#: The figures that the comparison's web page shows.
+#: The figures that are also shown on the web page that the command ``compare`` writes.
 FIGURES_ON_PAGE = ("erc", "ranking")
 
 # Sizes in inches. The widths are those of a paper at the conference CVPR; IEEE's are a little more.
@@ -64,7 +65,7 @@ TEXT_COLUMN_WIDTH = 3.25
 PAGE_WIDTH = 6.875
 MAX_PLOT_HEIGHT = 1.8
 PLOT_LABELS_HEIGHT = 0.5
-LEGEND_SAMPLE_WIDTH = 0.5
+LEGEND_SAMPLE_WIDTH = 0.5  # the piece of line in front of a scorer's name
 LEGEND_CHARACTER_WIDTH = 0.06
 LEGEND_ROW_HEIGHT = 0.15
 LEGEND_PADDING = 0.1
@@ -75,15 +76,15 @@ PLOT_ASPECT = 0.8
 
 # Lengths in characters.
 MAX_SCORER_LABEL = 34
-TITLE_CHARACTERS_PER_PAGE = 100
+TITLE_CHARACTERS_PER_PAGE = 100  # how many fit across the page, shared among the panels' titles
 MIN_TITLE_LINE = 14
 MAX_TITLE_LINE = 46
 
 MAX_DEFAULT_CURVES = 8
 MAX_PANELS_ACROSS = 4
 CURVE_POINTS = 201
-#: A curve is drawn to this multiple of the limit, so to 50% discarded for a limit of 20%, but not
-#: past ``MAX_DISCARD``.
+#: The x axis ends at this multiple of the limit, or at ``MAX_DISCARD`` if that is less. With a
+#: limit of 20%, it ends at 50% discarded.
 LIMIT_MULTIPLE = 2.5
 MAX_DISCARD = 0.9
 
@@ -92,7 +93,8 @@ class PaperFigures:
     """The figures that go with a paper's table: the error curves, and the ranking of the scorers.
 
     Args:
-        layout: The table. Its ``board`` holds the numbers.
+        layout: How the table is shown, such as its titles and the names of its rows. Its attribute
+            ``board`` is the leaderboard, which holds the table's numbers and their curves.
         curve_scorers: The scorers whose curves are drawn. By default they are the table's first few
             rows, and the scorer ``random`` if the table has it.
     """
@@ -130,23 +132,24 @@ class PaperFigures:
         yield "ranking", self._ranking_figure()
         if len(self.board.columns) > 1:
             for column in self.board.columns:
-                system = system_title(column, self.board.columns)
-                name = f"erc_{safe_name(column.dataset)}_{safe_name(system)}"
+                recognizer = system_title(column, self.board.columns)
+                name = f"erc_{safe_name(column.dataset)}_{safe_name(recognizer)}"
                 name = name.replace(" ", "_").replace(".", "_")
                 yield name, self._curves_figure([[column]], normalised=False)
 
     def _panel_grid(self) -> PanelGrid:
-        """Returns the table's columns, arranged as rows of panels.
+        """Returns the grid of panels, in which each panel stands for one column of the table.
 
-        With several blocks, each block is a row. Otherwise the columns are spread over rows of
-        equal length, so that five columns give two rows of three places, the last of them empty.
+        If the table has several blocks (one for each recogniser), each gets a row of panels.
+        Otherwise the panels are spread over rows of equal length. Five panels give two rows of
+        three places, and the last place is empty.
         """
         if len(self.board.blocks) > 1:
             return [list(block.columns) for block in self.board.blocks]
         columns = self.board.columns
         row_count = math.ceil(len(columns) / MAX_PANELS_ACROSS)
         across = math.ceil(len(columns) / row_count)
-        empty_places = -len(columns) % across
+        empty_places = -len(columns) % across  # how many more would fill the last row
         padded = [*columns, *[None] * empty_places]
         return [padded[start : start + across] for start in range(0, len(padded), across)]
 
@@ -193,7 +196,10 @@ class PaperFigures:
         return figure
 
     def _draw_curves(self, ax: Axes, column: TableColumn, normalised: bool) -> None:
-        """Draws each scorer's mean curve over seeds, and a vertical line at the table's limit."""
+        """Draws a curve for each scorer, and a vertical line at the table's limit.
+
+        A scorer that was run with several random seeds gets the mean of those runs' curves.
+        """
         for scorer in self.curve_scorers:
             curves = []
             for result in self.board.results.get((scorer, column), ()):

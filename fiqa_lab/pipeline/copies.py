@@ -1,12 +1,12 @@
 """Finds photographs that occur more than once in a data set.
 
-A data set files each image under an *identity*, the name of the person in it. Copies distort any
-measurement of face recognition. Two copies under one identity pass for two photographs that are
-very easy to match. Two copies under different identities are matched too, and that counts as an
-error of the face recognition network.
+A data set files each image under an *identity*, the name of the person in it. A face recognition
+network is tested on pairs of images, and should *match* (call the same person) only those with one
+identity. Copies distort that test. Two copies under one identity are a pair that is far too easy to
+match. Two copies under different identities are matched too, and that counts as an error.
 
-Exact copies are left out. Near copies, such as a resized or re-saved image, are only reported. They
-are found by their *embeddings*, the vectors that the face recognition network gives them.
+Exact copies are left out of the test. Near copies, such as a resized or re-saved image, are only
+reported. They are found by their *embeddings*, the vectors that the network gives them.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from fiqa_lab.errors import with_names
 from fiqa_lab.pipeline.pipeline import Pipeline
 
 NEAR_COPY_SIMILARITY = 0.95  # two images are near copies if their embeddings' cosine is above this
-#: Up to this many images, each is compared with every other. The time grows with their square.
+#: Up to this many images, each is compared with every other, which takes quadratic time.
 MAX_IMAGES_FOR_FULL_SEARCH = 50_000
 SIMILARITIES_AT_ONCE = 2_000_000  # this bounds the search's memory
 EXAMPLES_IN_NOTE = 10
@@ -29,8 +29,8 @@ def distinct_images(pipeline: Pipeline) -> tuple[np.ndarray, list[str]]:
 
     Images are exact copies if they have the same file or the same pixels. If all the copies of a
     photograph have one identity, the first is kept. If they have several identities, none is kept.
-    An image without a face is always kept, so that it counts as a failure. For example, ten copies
-    of one blank placeholder are ten failures.
+    An image in which no face was found is always kept, because the results count each such failure.
+    For example, ten copies of one blank placeholder are ten failures to find a face.
 
     Args:
         pipeline: The object that has processed the images. Before its ``run``, it must have been
@@ -67,14 +67,18 @@ def _images_with_copies(pipeline: Pipeline) -> pd.DataFrame:
     table = pd.DataFrame({"image": images["image"], "person": images.get("identity", "")})
     table = table.assign(file=pipeline.photos.file_hashes, pixels=pipeline.pixel_hashes().values)
     table = table[pipeline.has_face()]
-    # If random damage is simulated, two copies of one file can get different pixels. They are still
-    # copies, so all the images of one file get the same hash of pixels.
+    # A run may degrade its images on purpose, as with random noise. Two copies of one file then get
+    # different pixels. They are still copies, so each gets the first one's hash of pixels.
     table["pixels"] = table.groupby("file")["pixels"].transform("first")
     return table[table.duplicated("pixels", keep=False)]
 
 
 def _conflict_note(conflicts: pd.DataFrame) -> str:
-    """Returns a note on copies under several identities, with an example for each set of people."""
+    """Returns a note on the photographs that are filed under several identities.
+
+    Its examples read ``Ann = Anna (a/1.jpg = b/7.jpg)``. If Ann and Anna share several photographs,
+    only the first is an example.
+    """
 
     def joined(names: pd.Series) -> str:
         return " = ".join(names.unique())
@@ -89,17 +93,17 @@ def _conflict_note(conflicts: pd.DataFrame) -> str:
     return with_names(note, cases["people"] + " (" + cases["files"] + ")", EXAMPLES_IN_NOTE)
 
 
-def near_copy_notes(unit: np.ndarray, person: np.ndarray, names: np.ndarray) -> list[str]:
-    """Returns notes on the images whose embeddings nearly coincide, as those of near copies do.
+def near_copy_notes(embeddings: np.ndarray, person: np.ndarray, names: np.ndarray) -> list[str]:
+    """Returns notes that list the near copies: images with almost the same embedding.
 
     Args:
-        unit: The vector that a face recognition network gives each image, at length 1, ``[N, D]``.
+        embeddings: Each image's embedding, scaled to unit length, ``[N, D]``.
         person: The number of each image's person, ``[N]``.
         names: The name of each image, ``[N]``.
     """
     notes = []
     if len(person) <= MAX_IMAGES_FOR_FULL_SEARCH:
-        pairs = list(_near_copy_pairs(unit))
+        pairs = list(_near_copy_pairs(embeddings))
     else:
         notes.append(
             f"Above {MAX_IMAGES_FOR_FULL_SEARCH:,} images, near copies are sought only within a "
@@ -107,7 +111,7 @@ def near_copy_notes(unit: np.ndarray, person: np.ndarray, names: np.ndarray) -> 
         )
         pairs = []
         for rows in pd.Series(person).groupby(person).indices.values():
-            pairs += [(rows[a], rows[b]) for a, b in _near_copy_pairs(unit[rows])]
+            pairs += [(rows[a], rows[b]) for a, b in _near_copy_pairs(embeddings[rows])]
 
     within_person = [f"{names[a]} ~ {names[b]}" for a, b in pairs if person[a] == person[b]]
     across_people = [f"{names[a]} ~ {names[b]}" for a, b in pairs if person[a] != person[b]]
@@ -120,12 +124,12 @@ def near_copy_notes(unit: np.ndarray, person: np.ndarray, names: np.ndarray) -> 
     return notes
 
 
-def _near_copy_pairs(unit: np.ndarray) -> Iterator[tuple[int, int]]:
+def _near_copy_pairs(embeddings: np.ndarray) -> Iterator[tuple[int, int]]:
     """Yields ``(earlier row, row)`` for each row whose most similar earlier row is a near copy."""
-    block_size = max(1, SIMILARITIES_AT_ONCE // max(1, len(unit)))
-    for start in range(0, len(unit), block_size):
+    block_size = max(1, SIMILARITIES_AT_ONCE // max(1, len(embeddings)))
+    for start in range(0, len(embeddings), block_size):
         end = start + block_size
-        similarities = unit[start:end] @ unit[:end].T
+        similarities = embeddings[start:end] @ embeddings[:end].T
         # Within the block, this clears each row's similarity to itself and to the later rows.
         similarities[:, start:] = np.tril(similarities[:, start:], -1)
         for offset in np.flatnonzero(similarities.max(1) > NEAR_COPY_SIMILARITY):

@@ -1,16 +1,19 @@
 """The sentences in a report that answer the question "Which scorer to use".
 
-A scorer (a face quality method) helps if discarding the images that it rates worst lowers the false
-rejections: the pairs of one person (mated pairs) that a recogniser (a face recognition network)
-fails to match. AUC_N measures that. It is the mean error rate during the discarding, divided by the
-rate before. So 1 is no help, and 1 - AUC_N is the scorer's gain.
+A *recogniser* is a face recognition network. It makes a *false rejection* when it fails to match a
+*mated* pair, that is, two images of one person. A *scorer* rates the quality of face images.
 
-A system is a recogniser with an aligner (which crops the faces), and ``system.ranking`` has a row
-for each scorer, the lowest AUC_N first. A test's verdict ``SIGNIFICANT`` means statistically
-significant, and ``WITHIN_MARGIN`` means that a difference is known to be too small to matter.
+To judge a scorer, pairs are discarded one after another, the lowest-quality first, until a limit (a
+fifth, by default). AUC_N is the average rate of false rejections during that process, divided by
+the rate at the start. So 1 means that discarding did not help, and 0.6 that errors were 40% lower
+on average. Those 40% are the scorer's *gain*.
 
-A name that ends in ``ON_CROP_SUFFIX`` is a scorer that was given unaligned faces as an experiment.
-It is never recommended.
+A *system* is a recogniser with one way of cropping faces. ``system.ranking`` has a row for each
+scorer, the lowest AUC_N first. A test's verdict ``SIGNIFICANT`` means statistically significant,
+and ``WITHIN_MARGIN`` means that a difference is known to be too small to matter.
+
+A name that ends in ``ON_CROP_SUFFIX`` is a scorer that was given unaligned faces as an experiment:
+they were cut out, but not turned and scaled to the usual position. It is never recommended.
 """
 
 from collections.abc import Iterator
@@ -44,6 +47,7 @@ def main_scorer(system: SystemResults) -> str | None:
     If the user gave a calibration (a stored quality threshold) to be checked, it is that
     calibration's scorer. Otherwise it is the best helpful scorer, or else the only scorer.
     """
+    # The table "gaps" has rows for each quality threshold that was checked, a calibration's too.
     calibrated = system.rows("gaps", set_by=SET_BY_CALIBRATION)
     if not calibrated.empty:
         return str(calibrated["scorer"].iloc[0])
@@ -54,7 +58,11 @@ def main_scorer(system: SystemResults) -> str | None:
 
 
 def choice_sentences(lead: SystemResults, others: list[SystemResults]) -> Iterator[str]:
-    """Yields which scorer is best with the system ``lead``, and where ``others`` prefer another."""
+    """Yields the sentences that say which scorer to use with the report's main system, ``lead``.
+
+    A further sentence follows for each system in ``others`` that is better served by another
+    scorer.
+    """
     yield from _ranking_sentences(lead)
     leaders = leading_scorers(lead)
     if not leaders:
@@ -68,7 +76,7 @@ def choice_sentences(lead: SystemResults, others: list[SystemResults]) -> Iterat
 def _ranking_sentences(system: SystemResults) -> Iterator[str]:
     """Yields which scorer helps most and which do harm, or why the study cannot say."""
     ranking = system.ranking
-    if not system.overall["mated"]:
+    if not system.overall["mated"]:  # the data set has no mated pair
         yield (
             "These images cannot tell. No person appears twice, so no error of recognition can be "
             "measured: only who is rejected."
@@ -77,12 +85,12 @@ def _ranking_sentences(system: SystemResults) -> Iterator[str]:
     if ranking.empty:
         yield f"No scorer can be judged: {system.rows('summary')['reason'].iloc[0]}."
         return
-    if not system.results.about["tested"]:
+    if not system.results.about["tested"]:  # early releases stored no statistical tests
         yield f"{ranking['scorer'].iloc[0]} has the lowest error, but this study holds no test."
         return
 
     helpful = helpful_scorers(system)
-    if ranking["auc_n_low"].isna().all():
+    if ranking["auc_n_low"].isna().all():  # no AUC_N has a confidence interval
         yield "Nothing was tested, as there are too few resamples or people for an interval."
     elif not helpful:
         errors = system.overall["errors"]

@@ -23,10 +23,12 @@ class RankIqa(Learned):
     Args:
         weights: A checkpoint from ``train model=rankiqa``, or one of the authors' Caffe files
             converted to a dictionary of ``<layer>.weight`` and ``<layer>.bias``.
-        layouts: The architecture of such a converted file, with its preprocessing and layer names.
+        layouts: Descriptions of the networks that a converted file may hold, since it has only
+            weights. Each gives an architecture, its preprocessing and the names of its layers.
         higher_is_better: Whether the network's own scores rise with quality. It must be given for a
             converted file. A checkpoint from ``train`` needs no value, as its scores always rise.
-        own_classes: As in ``Learned``.
+        own_classes: A function that returns the user's own network class for an import path. It is
+            called only if the checkpoint names such a class.
     """
 
     def __init__(
@@ -37,14 +39,15 @@ class RankIqa(Learned):
         own_classes: OwnClassLookup | None = None,
     ) -> None:
         super().__init__(weights, "rankiqa", layouts, own_classes)
-        was_trained_here = self.history.model is not None
+        was_trained_here = self.history.model is not None  # only ``train`` records a model's name
         if was_trained_here:
             if higher_is_better is False:
                 raise UserError(f"{weights} was trained here, so its higher scores are the better.")
         elif higher_is_better is None:
+            # FT_tid2013, FT_live and Rank_live are the names of the authors' weights files.
             raise UserError(
                 f"Say which way {weights} runs: scorer.rankiqa.higher_is_better=true for "
                 "FT_tid2013, and false for FT_live and Rank_live."
             )
         else:
-            self.network.scale = 1.0 if higher_is_better else -1.0
+            self.network.scale = 1.0 if higher_is_better else -1.0  # multiplies every score

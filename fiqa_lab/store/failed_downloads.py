@@ -13,7 +13,7 @@ from pathlib import Path
 
 BLOCK_BYTES = 1 << 20
 START_BYTES = 1024  # how much of a file is inspected, which is enough to tell text from binary data
-#: Files with these suffixes are never text. A plug-in's weights may be, as JSON or XML.
+#: Files with these suffixes are never text. Other weights files, such as JSON or XML, can be.
 BINARY_SUFFIXES = {
     *(".pt", ".pth", ".ckpt", ".safetensors", ".onnx", ".tflite", ".pb", ".mat", ".npy", ".npz"),
     *(".h5", ".bin", ".zip", ".tgz", ".gz", ".tar"),
@@ -29,12 +29,13 @@ ONNX_START = b"\x08"
 
 
 def download_defect(path: Path, thorough: bool = True) -> str | None:
-    """Returns what shows a file to be a failed download, or ``None`` if nothing does.
+    """Returns why the file must be a failed download, or ``None`` if it looks sound.
 
     The result is a phrase to put after the file's name in a message, such as ``"is cut short"``.
 
     Args:
-        thorough: Whether to read the whole file, if only that can show that it is cut short.
+        thorough: Whether to read a gzip, ONNX or old PyTorch file to its end. That is slow, but it
+            is the only way to see that such a file is cut short.
     """
     with path.open("rb") as file:
         start = file.read(START_BYTES)
@@ -43,6 +44,7 @@ def download_defect(path: Path, thorough: bool = True) -> str | None:
     if not CONTROL_BYTE.search(start):  # the file is text
         if WEB_PAGE.search(start):
             return "is a web page, perhaps a proxy's"
+        # A message has spaces or punctuation. An unbroken run of letters is not taken for one.
         if path.suffix.lower() in BINARY_SUFFIXES and SPACE_OR_PUNCTUATION.search(start):
             return "is a text message, perhaps a proxy's"
     if start.startswith(ZIP_START) and not zipfile.is_zipfile(path):

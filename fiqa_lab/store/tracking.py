@@ -1,9 +1,9 @@
 """Logs runs to MLflow, the experiment tracker, and keeps private data off shared servers.
 
 MLflow's *store* is where runs are kept. It is *local* if it is the user's own SQLite database, with
-its files on this machine. Any other store is treated as a shared server: it gets no paths of this
-machine, and gets pictures of faces, or *rows* (tables with a line for each person or image), only
-if the user allows it.
+its files on this machine. Any other store is treated as a shared server, and file paths are removed
+from what it gets. Two kinds of personal data go to a server only if the user allows it: pictures of
+faces, and *rows*, which is our word for tables with a row for each person or image.
 """
 
 import json
@@ -33,8 +33,8 @@ from fiqa_lab.store.paths import short_code, without_paths
 
 DEFAULT_EXPERIMENT = "fiqa_lab"
 SQLITE = "sqlite:///"
-# MLflow's UI opens on its view for language models' traces, unless an experiment's tags or a link's
-# query ask for the view of training runs.
+# MLflow's UI has one view for language-model applications, which is its default, and one for
+# training runs. These tags on an experiment, and this query in a link, choose the latter.
 TRAINING_VIEW_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 TRAINING_VIEW_QUERY = "workflowType=machine_learning"
 #: The errors by which a store shows that it cannot be reached or used.
@@ -160,8 +160,8 @@ class MlflowTracker:
     def _is_local(self, artifacts: str) -> bool:
         """Returns whether both the store and the files at the URI ``artifacts`` are local.
 
-        The URI alone proves nothing: a server may keep its files under a plain path such as
-        ``/data``, which looks local but is on the server.
+        Checking ``artifacts`` alone is not enough: a server may keep its files under a plain path
+        such as ``/data``, which looks local but is on the server.
         """
         return self.uri.startswith(SQLITE) and _on_this_machine(artifacts)
 
@@ -224,7 +224,7 @@ class MlflowTracker:
         """Reopens the run whose id is ``resume``, or else creates a new one."""
         info = None
         if resume:
-            with suppress(MlflowException):  # its store may have been replaced since
+            with suppress(MlflowException):  # the store may no longer have that run
                 self.client.update_run(resume, "RUNNING", name)
                 info = self.client.get_run(resume).info
         if info is None:
@@ -267,7 +267,7 @@ class MlflowRun:
         """Returns the link to this run's page, relative to the root of MLflow's UI.
 
         Args:
-            below: The path of a page within the run's, such as ``"artifacts"``.
+            below: What to open on that page, such as ``"artifacts/report.html"``.
         """
         return f"#/experiments/{self.experiment}/runs/{self.id}/{below}?{TRAINING_VIEW_QUERY}"
 
@@ -294,7 +294,7 @@ class MlflowRun:
         )
 
     def log_params(self, values: Mapping[str, object]) -> None:
-        """Logs parameters, except those that the run has already, which MLflow cannot change."""
+        """Logs parameters. Any that the run already has is skipped, as MLflow cannot change it."""
         logged = self.client.get_run(self.id).data.params
         batch = []
         for key, value in self._sendable(values).items():
@@ -356,6 +356,7 @@ def _copy_without_paths(path: Path, copy: Path) -> bool:
         content = checkpoint.read(path)
         settings = {key: content[key] for key in ("provenance", "record", "recipe")}
         if without_paths(settings) != settings:
+            # ``read`` gives the training images' hashes as a tensor, but ``save`` takes an array.
             content |= without_paths(settings) | {"trained_on": content["trained_on"].numpy()}
             checkpoint.save(copy, **content)
     elif path.suffix == ".json":

@@ -3,8 +3,9 @@
 A scorer gives each face image a quality score. A study measures how much a face recogniser's errors
 fall when the images with the lowest scores are discarded.
 
-A *combination* is one recogniser and the scorers, with one way of cropping faces. A *system* holds
-a combination's outputs: the embeddings, and a *rating* (the scores of all images) for each scorer.
+A *combination* says what to run: one recogniser, one way of cropping faces, and all the scorers. A
+*system* holds what came out of one combination. That is each image's *embedding* (the vector that
+the recogniser gives it) and, for each scorer, a *rating* (its scores of all the images).
 """
 
 from datetime import date
@@ -45,7 +46,8 @@ class Study:
             threshold treats groups of people equally.
 
     Raises:
-        UserError: If this is the bias study, and the data set has no groups.
+        UserError: If this is the bias study, which compares groups of people, and the data set has
+            no labels to group them by. That is allowed only if the user set ``groups`` explicitly.
     """
 
     def __init__(
@@ -68,7 +70,7 @@ class Study:
     @property
     def table_names(self) -> list[str]:
         """The tables that this study is expected to write, known before any work is done."""
-        if self.protocol.mode == "sampled":
+        if self.protocol.mode == "sampled":  # the pairs are drawn at random, so they are stored
             return [*COMMON_TABLES, *PAIR_TABLES]
         return list(COMMON_TABLES)
 
@@ -94,7 +96,7 @@ class Study:
         return quality.measure(self.systems, self.protocol, self.options.audit)
 
     def cautions(self, tables: Tables) -> list[str]:
-        """Returns notes on the figures that are undefined, or that may look right and be wrong."""
+        """Returns warnings about results that could not be computed, or that may mislead."""
         return [
             *undefined_figure_notes(self.protocol, tables),
             *quality.cautions(self.systems, tables),
@@ -105,9 +107,9 @@ class Study:
 
         Args:
             title: The data set's title, as reports show it.
-            whole_set: The data set's name, such as ``bfw``, if all its images are used unaltered,
-                and otherwise ``None``. With a name, any published figures for that data set are
-                added as the table ``published``.
+            whole_set: The name, such as ``bfw``, under which to look up the results that papers
+                report for this data set. Any that are found become the table ``published``. Pass
+                ``None`` unless all the images were used unaltered, as the papers used them.
             about: Further facts about the run, to store in ``Results.about``.
         """
         tables = {"scores": scores_table(self.systems, self.protocol)} | self.measure()
@@ -131,6 +133,8 @@ class Study:
                 "seed": self.options.seed,
                 "date": date.today().isoformat(),
                 "version": version("fiqa-lab"),
+                # Only a study that is loaded from an early release's folder can differ in these
+                # two. It may lack the statistical tests, or have a simulated table of resamples.
                 "tested": True,
                 "stand_in_resamples": False,
                 **vars(self.options.audit),

@@ -19,24 +19,25 @@ STRIDES = (8, 16, 32)  # the side of each grid's cells, in pixels
 class YuNet(OneStageDetector):
     """Decodes YuNet's twelve outputs into faces.
 
-    Each of four quantities has three outputs, one for each grid. In their order, they are:
+    The network predicts four things for each cell. Each takes three outputs, one for each grid:
 
-    - The probability that the cell shows a face.
-    - The *objectness*, a second such estimate. The confidence is the geometric mean of the two.
-    - The box: its centre's shift from the cell's corner, and the log of its size, both in strides.
-    - The landmarks' shifts from the cell's corner, in strides.
+    - Outputs 0 to 2: the probability that the cell shows a face.
+    - Outputs 3 to 5: the *objectness*, a second estimate of that probability. The confidence is the
+      geometric mean of the two estimates.
+    - Outputs 6 to 8: the box, as its centre's shift from the cell's corner and the log of its width
+      and height. Shifts and sizes are measured in strides.
+    - Outputs 9 to 11: the landmarks' shifts from the cell's corner, in strides.
     """
 
     kind = "yunet"
-    # The base classes ``OneStageDetector`` and ``Detector`` explain these.
-    max_overlap = 0.3
-    high_confidence = 0.915
-    confirming_confidence = 0.82
+    max_overlap = 0.3  # of two boxes that overlap by more, only the more confident is kept
+    high_confidence = 0.915  # an upright face with this confidence is accepted at once
+    confirming_confidence = 0.82  # any other needs this much when it is detected again, close up
 
     def candidates(self, image: np.ndarray, device: str) -> np.ndarray:
         """Returns a box, a confidence and five landmarks, ``[N, 15]``, for each likely cell."""
         batch = padded_batch(image[..., ::-1])  # the network takes BGR
-        outputs = [output[0] for output in self.network(batch, device)]
+        outputs = [output[0] for output in self.network(batch, device)]  # drop the batch axis
         probability = np.concatenate(outputs[:3])[:, 0]
         objectness = np.concatenate(outputs[3:6])[:, 0]
         squared_confidence = probability * objectness
@@ -44,12 +45,14 @@ class YuNet(OneStageDetector):
         boxes = np.concatenate(outputs[6:9])[cells]
         landmark_shifts = np.concatenate(outputs[9:])[cells]
 
-        layout = _cell_layout(*batch.shape[2:])[cells]
-        corner = layout[:, :2]
-        stride = layout[:, 2:]
+        height, width = batch.shape[2:]
+        layout = _cell_layout(height, width)[cells]
+        corner = layout[:, :2]  # [N, 2]
+        stride = layout[:, 2:]  # [N, 1]
         centre = corner + stride * boxes[:, :2]
         half_size = stride * np.exp(boxes[:, 2:]) / 2
-        landmarks = (corner[:, None] + (stride * landmark_shifts).reshape(-1, 5, 2)).reshape(-1, 10)
+        shifts_in_pixels = (stride * landmark_shifts).reshape(-1, 5, 2)
+        landmarks = (corner[:, None] + shifts_in_pixels).reshape(-1, 10)
         confidence = np.sqrt(squared_confidence[cells, None])
         return np.hstack([centre - half_size, centre + half_size, confidence, landmarks])
 
@@ -59,6 +62,8 @@ def _cell_layout(height: int, width: int) -> np.ndarray:
     """Returns each cell's corner (x, y) and stride, ``[N, 3]``, in the order of the outputs."""
     grids = []
     for stride in STRIDES:
-        positions = cell_positions(np.arange(height * width // stride**2), width // stride)
+        cell_count = height * width // stride**2
+        positions = cell_positions(np.arange(cell_count), width // stride)
+        # Each cell's (column, row, 1), times the stride, is its (x, y, stride).
         grids.append(stride * np.column_stack([positions, np.ones(len(positions), "f4")]))
     return np.concatenate(grids)

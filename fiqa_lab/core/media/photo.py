@@ -1,4 +1,4 @@
-"""A photograph that is decoded only as finely as each step needs.
+"""A photograph that is decoded only at the resolution that each step of the work needs.
 
 A JPEG decoder can produce an image at a half, a quarter or an eighth of its size far faster than
 at full size. That is enough to detect a face in a large photograph, and often to crop it too.
@@ -17,7 +17,9 @@ OVERVIEW_SIDE = 640
 
 
 class Photo:
-    """A photograph as a viewer shows it, whose pixels are decoded on demand and then kept.
+    """A photograph whose pixels are decoded on demand, and then kept.
+
+    Its size and its pixels are as an image viewer shows them, that is, after any EXIF rotation.
 
     Args:
         height: At full size, in pixels.
@@ -46,7 +48,7 @@ class Photo:
 
     @classmethod
     def of(cls, image: "np.ndarray | Photo", underfilled: bool = False) -> "Photo":
-        """Returns an array of RGB bytes as a ``Photo``, and a ``Photo`` as it is."""
+        """Wraps an array of RGB bytes in a ``Photo``. A ``Photo`` is returned unchanged."""
         if isinstance(image, Photo):
             return image
         return cls(image.shape[0], image.shape[1], lambda _: image, underfilled=underfilled)
@@ -65,15 +67,16 @@ class Photo:
         """Returns the smallest available copy whose sides are at least ``scale`` of the full ones.
 
         For a JPEG 4,000 pixels wide, a ``scale`` of 0.2 gives the quarter-size copy. The result is
-        never larger than the photograph. Nor is it smaller than the overview: that is decoded
-        anyway, and a smaller copy would cost another pass through the whole file.
+        never larger than the photograph. Nor is it smaller than the overview. Face detection has to
+        decode the overview anyway, and a smaller copy would cost another pass through the file.
         """
         scale = max(scale, OVERVIEW_SIDE / max(self.shape))
         for reduction in REDUCTIONS:
+            # This copy's sides are 1 / reduction of the full ones, which must be at least `scale`.
             if reduction <= self._max_reduction and reduction * scale <= 1:
                 return self._decode_reduced(reduction)
         return self.pixels
 
     def overview(self) -> np.ndarray:
-        """Returns the smallest copy that is ever decoded, which is where detectors begin."""
+        """Returns the smallest copy that is ever decoded. Face detectors search this copy first."""
         return self.pixels_for_scale(0)

@@ -23,9 +23,10 @@ FOLD_COUNT = 10
 def read(path: str | None) -> Dataset:
     """Returns the distinct images and the pairs of the pack at ``path``.
 
-    Tools that unpack a pack name each image by its position. We keep a repeated image only once. If
-    it stands at the positions 12 and 40, it is called ``00012.jpg``. ``00040.jpg`` becomes an alias
-    for it, so that those tools' files of quality scores still match.
+    An image is named after its position in the pack, as it is by other tools that unpack such
+    files. We keep a repeated image only once. If it stands at the positions 12 and 40, it is called
+    ``00012.jpg``, and ``00040.jpg`` becomes an alias for it. So quality scores that another tool
+    stored under either name can still be found.
 
     Raises:
         UserError: If the file is missing, or is not such a pack.
@@ -46,7 +47,7 @@ def read(path: str | None) -> Dataset:
             f"{file} has {len(images):,} images for {len(mated):,} pairs, not two for each."
         )
 
-    name_by_image: dict[bytes, str] = {}
+    name_by_image: dict[bytes, str] = {}  # an image is its bytes, so repeats share one key
     aliases = {}
     for position, image in enumerate(images):
         position_name = f"{position:05}.jpg"
@@ -56,11 +57,15 @@ def read(path: str | None) -> Dataset:
             name_by_image[image] = position_name
     image_by_name = {name: image for image, name in name_by_image.items()}
 
+    # ``table`` has a row for each distinct image. ``rows`` gives that row for each of the pack's 2N
+    # positions.
+    table = pd.DataFrame({"image": list(image_by_name)})
     rows = pd.Index(image_by_name).get_indexer([name_by_image[image] for image in images])
     pairs = pd.DataFrame({"a": rows[::2], "b": rows[1::2], "mated": mated})
     pairs["fold"] = np.arange(len(pairs)) * FOLD_COUNT // len(pairs) + 1
-    table = pd.DataFrame({"image": list(image_by_name)})
-    return Dataset(table, image_by_name.__getitem__, pairs=pairs, aligner="none", aliases=aliases)
+    read_image = image_by_name.__getitem__
+    # The faces are already cropped, so no aligner is needed to find them and cut them out.
+    return Dataset(table, read_image, pairs=pairs, aligner="none", aliases=aliases)
 
 
 def _as_bytes(image: object) -> bytes:

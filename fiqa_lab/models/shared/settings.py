@@ -26,16 +26,17 @@ class Architecture:
     """The settings that describe the network: a backbone, and a head that gives the quality score.
 
     Attributes:
-        backbone: ``recognizer`` to fine-tune the run's face recognition network. Otherwise a
-            dictionary with ``backbone`` (an architecture's ``name`` and arguments), ``preprocess``
-            (the input's size and scaling) and perhaps ``source`` (a published file of weights).
-        head: The head's ``name`` and arguments, such as ``{name: map, dropout: 0.5}``. With
-            ``None``, the network gives the backbone's output vector, the embedding, in place of a
-            score.
+        backbone: The word ``recognizer``, to fine-tune the run's face recognition network. For any
+            other network it is a dictionary. That has its own key ``backbone`` (the architecture's
+            ``name`` and arguments), the key ``preprocess`` (the input's size and scaling), and
+            perhaps ``source`` (a published file of weights).
+        head: The head's ``name`` and arguments. For example, ``{name: map, dropout: 0.5}`` is a
+            head that reads the backbone's whole feature map. With ``None``, the network gives the
+            backbone's output vector, the embedding, in place of a score.
         start: The path of a checkpoint whose weights to start from.
-        imagenet: Applies only to the backbone named ``small``. It names the ImageNet weights to
-            start from by their tag in the library timm, such as ``ra_in1k``. With ``None``, the
-            weights start random.
+        imagenet: Which ImageNet weights to start from, such as ``ra_in1k``. That is the name by
+            which the library timm knows them. With ``None``, the weights start random. It applies
+            only to the backbone named ``small``.
         tune: How many of the backbone's last parameter tensors learn. With ``None``, all do.
         freeze_norm: Whether the backbone's batch norm layers keep their running statistics.
         output: A scale and an offset. The score is the head's output times the scale, plus the
@@ -59,8 +60,8 @@ class Sampling:
     """The settings that describe which faces are drawn into batches, and how they are augmented.
 
     Attributes:
-        views: How many copies with simulated damage to make of each image before training. Each
-            gets an embedding and a label of its own, as an image does.
+        views: How many damaged (for instance, blurred) copies of each image to make before
+            training. Each copy gets an embedding and a label of its own.
         mirror: Whether half of the faces, at random, are mirrored from left to right.
         degrade: The share of faces that get random damage as they are drawn. Unlike the copies that
             ``views`` makes, such a face keeps the label and the embedding of the undamaged one.
@@ -68,7 +69,7 @@ class Sampling:
             often as common ones.
         batch_size: The number of examples in a batch, over all processes together.
         epoch_size: The number of examples in an epoch. With ``None``, as many as there are.
-        validation_size: The most examples to compute the validation loss on, if there is a limit.
+        validation_size: The validation loss uses at most this many examples. ``None`` means all.
     """
 
     views: WholeFromZero = 0
@@ -87,12 +88,12 @@ class Schedule:
     Attributes:
         optimizer: ``name`` (``adam``, ``adamw`` or ``sgd``) and PyTorch's arguments for it.
         lr: The learning rate of the backbone.
-        head_lr: The learning rate of the head, and of all else outside the backbone. Without this
-            and ``head_lr_sum``, it is ``lr``.
-        head_lr_sum: Sets the head's rate if ``head_lr`` does not: it is this value divided by the
-            number of values in the backbone's feature map. A head with more inputs needs a lower
-            rate, so one value then suits backbones as different as EdgeFace (192 values) and
-            ArcFace (25,088).
+        head_lr: The learning rate of the head, and of all else outside the backbone. If neither
+            this nor ``head_lr_sum`` is set, the head's rate is ``lr``.
+        head_lr_sum: Another way to set the head's rate, used only if ``head_lr`` is not set. The
+            rate is then ``head_lr_sum / n``, where n is the size of the backbone's feature map. A
+            head with more inputs needs a lower rate, so one ``head_lr_sum`` suits backbones as
+            different as EdgeFace (n = 192) and ArcFace (n = 25,088).
         clip: The norm at which the gradients are clipped, if they are.
         accumulate: How many batches make one step of the optimiser.
         epochs: The number of epochs.

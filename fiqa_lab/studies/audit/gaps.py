@@ -1,20 +1,25 @@
-"""Tests every claim that a quality scorer treats groups of people unequally.
+"""Tests whether a scorer of face image quality treats groups of people unequally.
 
 Images whose score is below a *quality threshold* are discarded. An *attribute*, such as sex,
-divides the images into *groups*. There are three kinds of claim:
+divides the images into *groups*. Each possible finding is called a *claim*, and there are three
+kinds:
 
 - a *gap*: one group's images are discarded more or less often than those of the others;
 - a *trend*: the discard rate rises or falls along an ordered attribute, such as age;
 - a difference between *curves*: discarding lowers a face recogniser's errors more in some groups.
+  A group's curve is its error rate as more and more is discarded.
 
 Each claim has a *statistic*, which is the size of the effect in standard errors. To see how large
 that gets by chance, the group labels are shuffled among people many times. With many claims, one
 would look significant by luck, so all p-values are *corrected* together. The chance of any false
 claim in a study is then at most 5%.
 
-A *system* holds one recogniser's outputs, with a *rating* (the scores of all images) for each
-scorer. The *protocol* holds each image's person and groups. A ratio of two rates between
-``1 / margin`` and ``margin``, such as 0.8 and 1.25, is too small to matter.
+A test can also show that a difference is too small to matter. The setting ``margin`` says how small
+that is: with a margin of 1.25, one rate must lie between 0.8 (1 / 1.25) and 1.25 times the other.
+
+The data come in two objects. A *system* holds one recogniser's outputs, and for each scorer a
+*rating* (its scores of all images). The *protocol* holds each image's person and groups. Its mask
+``counted`` marks the images that count in a discard rate, which duplicates do not.
 """
 
 from collections.abc import Sequence
@@ -42,7 +47,7 @@ from fiqa_lab.studies.schema import Row, Tables, table_from_rows
 AUDITED_SHARES = (0.05, 0.1, 0.2)
 #: The value of the column ``set_by`` for a stored quality threshold that ``calibrate`` chose.
 SET_BY_CALIBRATION = "calibration"
-#: Tests of discard rates get this many times more shuffles than tests of curves, which cost more.
+#: Shuffles are cheap for discard rates and slow for curves, so rates get this many times as many.
 SHUFFLE_FACTOR = 10
 
 
@@ -52,7 +57,7 @@ class AuditedThreshold:
 
     Attributes:
         columns: The values that describe it in a table, such as ``scorer`` and ``discard``.
-        discarded: Marks the samples that it discards, including those without a score.
+        discarded: Marks the images that it discards, including those without a score.
     """
 
     columns: Row
@@ -83,6 +88,7 @@ def audited_thresholds(system: System, protocol: StudyProtocol) -> list[AuditedT
             )
         for target in targets:
             discarded = ~(rating.quality >= target["threshold"])  # so that NaN is discarded too
+            # Equal or missing scores can make the real share differ from the intended one.
             achieved = discarded[protocol.counted].mean()
             columns = {**system.key_columns, "scorer": scorer, **target, "achieved": achieved}
             thresholds.append(AuditedThreshold(columns, discarded))
@@ -120,10 +126,11 @@ class _AttributeCounts:
     Attributes:
         attribute: The attribute's name.
         labels: The groups' names, such as ``female``. ``cells.groups`` holds indexes into them.
-        cells: The counts of images and of discarded images, in one *cell* for each person in each
-            group. A shuffle moves whole cells between groups.
-        sums: The cells' totals by group, ``[groups, columns]``. Column 0 counts images, and the
-            last columns count the discards at each threshold.
+        cells: The counts of images and of discarded images in each *cell*, which is one person's
+            images in one group. A shuffle moves whole cells between groups.
+        sums: Those counts added up for each group, ``[groups, columns]``. The columns count
+            the group's images, then its ordered pairs of one person's images (which the standard
+            errors need), and then its discards at each threshold.
         shuffled_sums: The totals after each shuffle of the labels, ``[shuffles, groups, columns]``.
     """
 
@@ -213,12 +220,14 @@ class _TrendTest:
         cells = self.counts.cells
         low = self.slope - result.critical * self.standard_error
         high = self.slope + result.critical * self.standard_error
-        # A trend is too small to matter if the last group's rate is under `margin` times the
-        # first's. A line through the overall rate has the ends rate - d and rate + d, whose ratio
-        # is `margin` at d = rate * (margin - 1) / (margin + 1). The slope is then 2 * d over the
-        # number of steps from the first group to the last.
-        margin_slope = 2 * cells.rate * (margin - 1) / (margin + 1) / np.ptp(cells.groups)
+        # `margin_slope` is the slope at which the last group's rate is `margin` times the first's.
+        # A gentler trend is too small to matter. Take a line that runs from rate - d to rate + d,
+        # around the overall discard rate. Its ends have the ratio `margin` if
+        # d = rate * (margin - 1) / (margin + 1), and it rises by 2 * d in all.
+        steps = np.ptp(cells.groups)  # from the first group to the last
+        margin_slope = 2 * cells.rate * (margin - 1) / (margin + 1) / steps
         with np.errstate(all="ignore"):
+            # In units of `margin_slope`, the slopes that do not matter lie between -1 and 1.
             verdict = verdicts(result.p_value, low / margin_slope, high / margin_slope, (-1, 1))
         return [
             {
@@ -241,9 +250,10 @@ class GapTests:
         protocol: The images with their people and groups.
         thresholds: The quality thresholds at which discard rates are compared.
         margin: A ratio of rates between this and its inverse is too small to matter.
-        curve_statistics: One array for each test of a difference between groups' curves,
-            ``[1 + erc.shuffles]``. It holds the statistic under the true labels, and then under
-            each shuffle. The caller computes these, and they are only corrected here.
+        curve_statistics: One array for each test of a difference between groups' curves. It holds
+            the statistic under the true labels, and then one for each shuffle (the setting
+            ``erc.shuffles`` says how many). The caller computes these, and they are only corrected
+            here.
     """
 
     def __init__(
@@ -256,8 +266,8 @@ class GapTests:
         self._thresholds = thresholds
         self._margin = margin
         curve_shuffles = protocol.options.erc.shuffles
-        # A p-value counts the true labels as one more shuffle. So for 199 shuffles of curves, the
-        # rates get 10 * 200 - 1 = 1,999.
+        # A p-value is a share of all the labellings: the shuffles and the true one. It is their
+        # number that is multiplied. So 199 shuffles of curves give the rates 10 * 200 - 1 = 1,999.
         shuffles = SHUFFLE_FACTOR * (curve_shuffles + 1) - 1 if curve_shuffles else 0
         self._rate_tests = _rate_tests(protocol, thresholds, shuffles)
         statistics = [test.statistics for test in self._rate_tests]
@@ -311,12 +321,16 @@ def _rate_tests(
 
 
 def _repeat_shuffles(curve_statistics: np.ndarray, shuffles: int) -> _Statistics:
-    """Stretches a curve test's statistics to the number of shuffles that the tests of rates have.
+    """Returns a curve test's statistics, repeated until they fill ``shuffles`` shuffles.
 
-    The joint correction needs the same number from every test. So the whole array is repeated ten
-    times, the observed value included, and one copy of that value is taken off the front. The
-    test's own p-value thus stays as it was: at best 1/200 after 199 shuffles. Repeating only the
-    shuffled values would let it fall to 1/2,000, on no more evidence.
+    The joint correction needs equally many shuffles from every test, but a curve test has only a
+    tenth as many as a test of rates. Say that it has 200 values: the observed one, and 199 from
+    shuffles. All 200 are repeated ten times. The first of those 2,000 serves as the observed value,
+    and the other 1,999 as the shuffled ones.
+
+    Nine copies of the observed value thus count as shuffles. That keeps the test's own p-value as
+    it was, at best 10/2,000 = 1/200. Without those copies it could fall to about 1/2,000, although
+    repeating values adds no evidence.
     """
     repeated = np.tile(curve_statistics, SHUFFLE_FACTOR)[1:, None]
     return _Statistics(curve_statistics[:1], repeated[:shuffles])
@@ -328,8 +342,9 @@ def _correct_together(tests: list[_Statistics]) -> list[_Significance]:
         return []
     observed = np.concatenate([test.observed for test in tests])
     shuffled = np.hstack([test.shuffled for test in tests])
-    # Romano and Wolf's step-down test: a claim must stand out against the largest statistic that
-    # each shuffle gives for it or for any weaker claim.
+    # This is Romano and Wolf's step-down test. The claims are ranked by their observed statistics.
+    # For each claim, every shuffle gives one rival: its largest statistic among that claim and the
+    # lower-ranked ones. The claim is significant only if few of the rivals reach its statistic.
     p_values, critical = step_down(observed, shuffled)
     boundaries = np.cumsum([len(test.observed) for test in tests])[:-1]
     return list(map(_Significance, np.split(p_values, boundaries), np.split(critical, boundaries)))

@@ -1,13 +1,19 @@
 """Measures what it would cost to discard equal shares of all groups of people.
 
-A *scorer* gives each face image a quality score, and the lowest are discarded. An *attribute* (sex)
-divides the images into *groups* (female). Where a scorer discards some group significantly more
-often, a *remedy* is tried: each group's scores are shifted onto one common distribution.
+A *scorer* gives each face image a quality score, and the lowest are discarded. An *attribute*, such
+as sex, divides the images into *groups*, such as female and male. If a scorer discards some group
+significantly more often, a *remedy* is tried: each group's scores are shifted, so that all groups
+have the same distribution of scores.
 
-The cost is the change in AUC_N. That is the area under the curve of a face recogniser's errors as
-images are discarded, where 1 means no help and lower is better. A *system* holds one recogniser's
-embeddings and all the scores, the *protocol* holds the groups and the pairs to compare, and a
-*trial* is a system with those pairs compared.
+The cost is the change in AUC_N. Image pairs are discarded one after another, the lowest-quality
+first, until a limit (a fifth, by default). AUC_N is a face recogniser's average error rate during
+that process, divided by its error rate at the start. So 1 is no help, and lower is better.
+
+Three objects hold the data:
+
+- A *system* has what one recogniser and all the scorers gave for each image.
+- The *protocol* has each image's person and groups, and says which pairs of images to compare.
+- A *trial* has a system, the protocol, and the recogniser's similarity for those pairs.
 """
 
 from collections.abc import Iterator
@@ -39,9 +45,9 @@ def equalised_scores(
 ) -> np.ndarray:
     """Returns the scores, shifted so that all groups have about the same distribution.
 
-    Shifts would look too good on the people that they were fitted on. So the people are split into
-    folds, and each fold gets the shifts that were fitted on the other folds. Images without a
-    label, or of a group too small to fit, keep their scores.
+    Testing the shifts on the people that they were fitted on would overstate how well they work. So
+    the people are split into folds, and each fold gets the shifts that were fitted on the other
+    folds. An image keeps its score if it has no group, or if its group is too small to fit.
 
     Args:
         quality: Each image's score, or NaN.
@@ -86,8 +92,9 @@ def remedy_rows(
     ]
     # `trial` caches the pairs of only one group at a time, so groups are the outer loop.
     for group in protocol.groups:
+        attribute, _ = group  # a group is a pair such as ("sex", "female")
         for remedy in remedies:
-            if remedy.attribute == group[0]:
+            if remedy.attribute == attribute:
                 remedy.add_group(group)
     for remedy in remedies:
         yield from remedy.rows
@@ -96,9 +103,9 @@ def remedy_rows(
 class _Remedy:
     """Collects one scorer's figures before and after its scores are equalised over one attribute.
 
-    Before and after, the same share of all images is discarded. That is 20%, the last of
-    ``AUDITED_SHARES``. If the user gave a stored quality threshold for this scorer, it is the share
-    that this threshold discards.
+    The original and the equalised scores each discard the same share of all images. That is 20%,
+    the last of ``AUDITED_SHARES``. But if the user gave a stored quality threshold for this scorer,
+    it is the share that this threshold discards.
 
     Attributes:
         rows: The row of the whole set's AUC_N, followed by those that ``add_group`` adds.
@@ -109,6 +116,7 @@ class _Remedy:
         self.attribute = attribute
         protocol = trial.protocol
         rating = trial.system.ratings[scorer]
+        # The "counted" images are those that count in discard rates, which duplicates do not.
         group_numbers = protocol.counted_group_numbers(attribute)
         before = rating.quality
         after = equalised_scores(before, group_numbers, protocol.person, settings.seed)
@@ -117,16 +125,18 @@ class _Remedy:
             share = AUDITED_SHARES[-1]
         self.kept_before = before >= discard_threshold(before[protocol.counted], share)
         self.kept_after = after >= discard_threshold(after[protocol.counted], share)
-        self.keys = trial.key_columns((attribute, EVERYONE[1]), scorer=scorer) | {"discard": share}
+        all_groups = (attribute, EVERYONE[1])  # such as ("sex", "all")
+        self.keys = trial.key_columns(all_groups, scorer=scorer) | {"discard": share}
         self.rows = [self.keys | _auc_n_change(trial, before, after, settings)]
 
     def add_group(self, group: Group) -> None:
         """Adds the rows of one group's discard rate and error rates."""
         before = group_outcomes(self.trial, group, self.kept_before)
         after = group_outcomes(self.trial, group, self.kept_after)
+        _, group_name = group
         for measure in ("discarded", "fnmr", "total_failure"):
             values = {"measure": measure, "before": before[measure], "after": after[measure]}
-            self.rows.append(self.keys | {"group": group[1]} | values)
+            self.rows.append(self.keys | {"group": group_name} | values)
 
 
 def _auc_n_change(
@@ -134,15 +144,16 @@ def _auc_n_change(
 ) -> Row:
     """Returns the whole set's AUC_N under both sets of scores, with an interval for its change.
 
-    A study may draw its curves in several ways, and up to several discarded shares. Only the first
-    of each is used here. Both AUC_N values are computed in each bootstrap resample, and the
-    interval is that of their difference. Without same-person pairs or a match threshold, the row
-    has no values.
+    A study may compute AUC_N by several conventions, and up to several limits. Only its first
+    convention and limit are used here. The confidence interval comes from a bootstrap, which draws
+    the people again many times, and computes the change in each such resample. If there are no
+    same-person pairs, or no similarity threshold for a match could be set, the row has no values.
     """
     comparisons = trial.comparisons[EVERYONE]
     if not len(comparisons.mated) or np.isnan(trial.threshold):
         return {"measure": "auc_n"}
-    # A plain bootstrap overstates how much pairs of two people vary. Damping corrects that.
+    # A pair of two different people is weighted by how often each of them is drawn. Such weights
+    # vary too much, which would widen the interval. Damping pulls them towards 1.
     damped = resampling.with_damping(comparisons, settings.operating_point.fmr)
     calculators = [CurveCalculator(damped, scores_before), CurveCalculator(damped, scores_after)]
     convention, limit = settings.areas[0]
@@ -153,7 +164,7 @@ def _auc_n_change(
             for calculator in calculators
         ]
 
-    before, after = auc_n_before_and_after(None)
+    before, after = auc_n_before_and_after(None)  # no weights: the real data, not a resample
     draws = resampling.bootstrap(
         auc_n_before_and_after, damped.person, settings.resamples, settings.seed
     ).reshape(-1, 2)
