@@ -43,7 +43,7 @@ TEST_NOISE_SIDES = (4, 8, 16, 32, 64)
 
 
 class FromBytes(nn.Module):
-    """Lets a network for RGB in 0..1 take crops as image libraries hold them, as bytes."""
+    """Wraps a network that takes floats in 0..1, so that it takes ``uint8`` with channels last."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
@@ -83,11 +83,11 @@ def run(cfg: DictConfig, options: ExportOptions) -> None:
     wants_bundle = out.suffix.lower() == ".zip"
     if options.calibration and not wants_bundle:
         raise UserError("Only a bundle holds a threshold. Add out=gate.zip.")
-    # This test recognises an existing ``out`` as a file that this command wrote.
+    # An existing ``out`` may be replaced only if it is an earlier export, and not an input.
     is_earlier_export = bundle.is_bundle if wants_bundle else _is_exported_onnx
-    with file_output(
-        out, is_earlier_export, options.overwrite, partial(input_files, cfg)
-    ) as output:
+    list_inputs = partial(input_files, cfg)
+    # ``output.draft`` is a temporary path, from which ``publish`` moves the file to ``out``.
+    with file_output(out, is_earlier_export, options.overwrite, list_inputs) as output:
         if wants_bundle:
             description = _write_bundle(builder.assessor(options.calibration), output.draft)
         else:
@@ -117,7 +117,10 @@ def _to_onnx(module: nn.Module, size: int, output_name: str) -> bytes:
 
 
 def _is_within_tolerance(error: float, expected: np.ndarray) -> bool:
-    """Returns whether ``error`` is mere rounding. Outputs larger than 1 are allowed more error."""
+    """Returns whether ``error`` is small enough to be mere rounding.
+
+    The tolerance is relative to the largest ``expected`` value, or absolute if that is below 1.
+    """
     return error <= bundle.SCORE_TOLERANCE * max(1, np.abs(expected).max())
 
 
@@ -150,7 +153,9 @@ def _write_bundle(original: BaseAssessor, path: Path) -> str:
 def _as_graph_scorer(scorer: Scorer) -> bundle.GraphScorer:
     """Returns a scorer as a bundle holds it: an ONNX graph that gives the score and any costs."""
     network = _network_of(scorer)
-    output_names = scorer.output_names[:1]
+    output_names = scorer.output_names[:1]  # the first output is the score
+    # A ``ReasonHead`` also predicts what each fault costs, but its network returns only the score.
+    # Wrapping the network in ``ScoreAndCosts`` makes it return both.
     if isinstance(network, Network) and isinstance(network.head, ReasonHead) and scorer.cost_names:
         network = ScoreAndCosts(network)
         output_names = (*output_names, *scorer.cost_names)
@@ -189,9 +194,11 @@ def _largest_score_difference(
         if expected.score is None or actual.score is None:
             agree = expected.status == actual.status
         else:
-            further = [expected.outputs.get(name) for name in actual.outputs]
-            expected_outputs = np.array([expected.score, *further], float)
-            error = np.abs([actual.score, *actual.outputs.values()] - expected_outputs).max()
+            # Compare the score, and each other output that the bundle has, such as a fault's cost.
+            expected_others = [expected.outputs.get(name) for name in actual.outputs]
+            expected_outputs = np.array([expected.score, *expected_others], float)
+            actual_outputs = [actual.score, *actual.outputs.values()]
+            error = np.abs(actual_outputs - expected_outputs).max()
             is_borderline = abs(expected.score - threshold) <= error
             decisions_agree = expected.accept == actual.accept or is_borderline
             agree = _is_within_tolerance(error, expected_outputs) and decisions_agree
@@ -243,21 +250,20 @@ def _aligner_overrides(builder: Builder, scorer: Scorer) -> str:
     size, relative to the detected box. If the scorer was trained with an unusual ``box``, the
     result also sets that, as in ``mtcnn_crop aligner.mtcnn_crop.box=1.3``.
     """
-    # The user's choice comes first, whether made for this scorer or for the run. Otherwise the
-    # ``native`` aligner is taken: the one that the scorer was made for or, failing that, the one
-    # that its face recognition network was made for.
-    chosen = builder.only_name("aligner")
-    scorers_setting = builder.entry("scorer", scorer.name).get("aligner")
-    if scorers_setting:
-        name = scorers_setting
-    elif chosen != NATIVE:
-        name = chosen
+    # The user's choice comes first. A model's *native* aligner is the one that it was made for.
+    chosen_for_run = builder.only_name("aligner")
+    chosen_for_scorer = builder.entry("scorer", scorer.name).get("aligner")
+    if chosen_for_scorer:
+        name = chosen_for_scorer
+    elif chosen_for_run != NATIVE:  # ``aligner=native`` leaves the choice to each model
+        name = chosen_for_run
     elif scorer.native:
         name = scorer.native
-    elif scorer.recognizer and scorer.recognizer.native:
+    elif scorer.recognizer and scorer.recognizer.native:  # the face network that the scorer uses
         name = scorer.recognizer.native
     else:
         name = DEFAULT_ALIGNER
+    # ``scorer.history`` records the aligner and the crop's settings with which it was trained.
     if name == scorer.history.aligner and scorer.history.crop:
         box = scorer.history.crop["box"]
         if box != config.load("aligner", name).get("box"):

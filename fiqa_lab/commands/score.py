@@ -46,7 +46,7 @@ class _Outputs:
     Attributes:
         table: The table of scores.
         sheet: The contact sheet, which is one picture of all the faces, if it was asked for.
-        frames: The folder of videos' best frames, if it was asked for.
+        frames: The folder for the best-scoring frames of each face in a video, if it was asked for.
     """
 
     table: FileOutput
@@ -70,6 +70,7 @@ def run(cfg: DictConfig, options: ScoreOptions) -> None:
         summary, notes = _score_and_write(assessor, inputs, options, outputs)
 
     summary.show(options.out, has_threshold=assessor.calibration is not None)
+    # Tell a user who chose a recogniser if the scorer does not use one.
     chose_recognizer = builder.recognizer_names != [config.default_choice("score", "recognizer")]
     if chose_recognizer and not getattr(assessor.scorer, "recognizer", None):
         print(f"{builder.scorer_names[0]} reads no recogniser, so recognizer= has no part in this.")
@@ -104,7 +105,10 @@ def _claim_outputs(
     This comes before any work, so that an hour's scoring does not end in "the file exists".
     """
     overwrite = options.overwrite
-    list_inputs = partial(input_files, cfg, inputs.dataset)  # none of which may be replaced
+    # No output may replace a file that this run reads. ``list_inputs()`` lists those files.
+    list_inputs = partial(input_files, cfg, inputs.dataset)
+    # Even with ``overwrite``, a file is replaced only if this command wrote it. The functions
+    # ``_is_score_table`` and ``is_contact_sheet`` test that.
     table = stack.enter_context(file_output(options.out, _is_score_table, overwrite, list_inputs))
     sheet = None
     if options.contact_sheet:
@@ -112,9 +116,9 @@ def _claim_outputs(
         sheet = stack.enter_context(claim)
     frames = None
     if options.save_frames:
-        markers = [MARKERS["frames"]]
+        known_files = [MARKERS["frames"]]  # frames.csv, the only file whose name is known yet
         frames = stack.enter_context(
-            folder_output(options.save_frames, "frames", markers, overwrite, list_inputs)
+            folder_output(options.save_frames, "frames", known_files, overwrite, list_inputs)
         )
     return _Outputs(table, sheet, frames)
 
@@ -144,9 +148,9 @@ def _score_and_write(
 
     on_best_frame = kept_frames.keep if outputs.sheet or outputs.frames else None
     scored = score_inputs(assessor, inputs, options, on_best_frame=on_best_frame)
-    # The results can be read only once, and videos are scored as they are read. So writing the
-    # table also fills ``summary`` and ``stills_for_sheet`` through ``recorded``, and fills
-    # ``kept_frames`` through ``on_best_frame``.
+    # ``scored.results`` is a lazy iterator, which can be run through only once. ``write_chunks``
+    # does that, so everything else is collected on the way: ``recorded`` fills ``summary`` and
+    # ``stills_for_sheet``, and ``on_best_frame`` fills ``kept_frames`` as each video is scored.
     scored.results = recorded(scored.results)
     write_chunks(scored.table_in_parts(), outputs.table.draft)
     if not summary.statuses["ok"]:
@@ -164,13 +168,13 @@ def _score_and_write(
 
 
 def _is_score_table(path: Path) -> bool:
-    """Returns whether ``score`` wrote this file, in any release. Only then may it be replaced."""
+    """Returns whether the file is a table that this or an earlier version of ``score`` wrote."""
 
     def has_our_columns(file: Path, read_row: Callable[[Path], pd.DataFrame]) -> bool:
         return has_score_columns(read_row(file))
 
-    # There are two ways to read the first row: in the format of the file's suffix, and as CSV,
-    # which old releases wrote whatever the suffix. ``file_passes`` calls
-    # ``has_our_columns(path, reader)``, and gives False if that fails.
+    # Two readers are tried. One takes the format from the file's suffix. The other reads CSV,
+    # because old versions wrote CSV whatever the suffix.
     readers = row_readers(read_first_row)
+    # ``file_passes`` returns ``has_our_columns(path, reader)``, or False if that call raises.
     return any(file_passes(has_our_columns, path, reader) for reader in readers)

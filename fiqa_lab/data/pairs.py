@@ -11,7 +11,8 @@ from fiqa_lab.core.seeding import seeded_generator
 
 
 def draw_per_person(person: np.ndarray, most: int, seed: int) -> np.ndarray:
-    """Returns a mask of up to ``most`` images of each person, drawn at random by the seed."""
+    """Draws at most ``most`` images of each person at random, and returns a mask of those drawn."""
+    # Shuffle the images, number each person's images 0, 1, 2... in that order, and keep the first.
     order = np.random.default_rng(seed).permutation(len(person))
     rank_within_person = pd.Series(order).groupby(person[order]).cumcount().to_numpy()
     is_drawn = np.zeros(len(person), bool)
@@ -43,7 +44,8 @@ def seeded_pairs(
 ) -> pd.DataFrame:
     """Returns the pairs of ``sample_pairs``, with a generator seeded by ``seed`` and ``members``.
 
-    The same arguments always give the same pairs, whatever else has been drawn before.
+    The same arguments always give the same pairs, whatever else has been drawn before. Since
+    ``members`` is part of the seed, each set of images gets random numbers of its own.
     """
     return sample_pairs(person, members, mated, non_mated, seeded_generator(seed, members))
 
@@ -65,11 +67,13 @@ def sample_pairs(
     """
     rows = np.flatnonzero(members).astype(np.int32)
     rows = rows[np.argsort(person[rows], kind="stable")]
-    # Each image is paired only with later ones. Sorted by person, its mated partners run from the
-    # next position to the end of its person, and its non-mated partners from there to the last.
+    # The images are now sorted by person. Each is paired only with later ones, so that no pair
+    # comes twice. If the people are A A A B B, position 0 has the mated partners 1 and 2, and the
+    # non-mated partners 3 and 4. Its ``person_end`` is 3, where the next person starts.
     next_position = np.arange(len(rows)) + 1
     person_end = person[rows].searchsorted(person[rows], "right")
     tables = []
+    # For each kind of pair, an image's partners are the positions from ``start`` up to ``stop``.
     for is_mated, count, start, stop in (
         (True, mated, next_position, person_end),
         (False, non_mated, person_end, len(rows)),

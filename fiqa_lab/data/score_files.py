@@ -28,23 +28,26 @@ XQLFW_COLUMNS = ("id", "num", "score")
 NUMBER = r"[-+−]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|NaN"
 #: A number, perhaps wrapped as Python prints an array or a tensor: ``[0.5]`` or ``tensor(0.5)``.
 WRAPPED_NUMBER = re.compile(rf"^(?:[a-z][\w.]*\()?[\[\s\"]*({NUMBER})[\]\s\"]*\)?$")
-#: In a list, the suffix of the image's path, followed by a comma, a semicolon or a bar.
+#: Matches ``.jpg,`` in the line ``faces/a.jpg,0.5``: a file's suffix, and then a comma, a semicolon
+#: or a bar. No slash may follow on the line, or the match would be inside a folder's name.
 SEPARATOR_AFTER_PATH = r'(\.[A-Za-z]\w{1,3}"?)\s*[,;|](?=[^/\\]*$)'
 
-#: Scoring an image twice can give slightly different numbers, for instance in half precision. Two
-#: scores agree if they lie within
-#: ``ROUNDING_SHARE * (|score| + ROUNDING_DEVIATIONS * std(all scores))``. The second term keeps the
-#: tolerance from vanishing for a score near 0.
+#: Scoring an image twice can give slightly different numbers, for instance in half precision. So
+#: two scores of one image may differ by this share of the score.
 ROUNDING_SHARE = 1e-3
+#: That alone would allow almost no difference for a score near 0. So this many standard deviations
+#: of all the scores are added to the score's absolute value, before the share is taken.
 ROUNDING_DEVIATIONS = 10
 #: A line with several numbers must have at least this many to be an embedding.
 MIN_EMBEDDING_SIZE = 16
 
-#: The name that we use for each of OFIQ's measures, by its lower-case name in any version of OFIQ.
+#: Later versions of OFIQ renamed some measures. This maps every name, old or new and in lower case,
+#: to the old name, which we use. For example, ``headposeyawfrontal`` gives ``HeadPoseYaw``.
 OFIQ_NAMES = {
     name.lower(): LATER_OFIQ_NAMES.get(name, name) for name in (*OFIQ_MAPPINGS, *LATER_OFIQ_NAMES)
 }
-#: The scale of one of OFIQ's columns, by the ending that follows the measure's name.
+#: The ending of a column's name tells whether it holds native or mapped values. For example, the
+#: column ``Sharpness`` has no ending and is native, while ``Sharpness.scalar`` is mapped.
 OFIQ_SCALES = {"": "native", "native": "native", "scalar": "mapped", "mapped": "mapped"}
 UNIFIED = "UnifiedQualityScore"
 
@@ -70,15 +73,18 @@ def read_scores(path: Path, components: bool = False) -> pd.DataFrame:
     image_column = next((name for name in IMAGE_COLUMNS if name in table.cells), None)
     if image_column:
         images = table.paths(image_column)
-    else:  # XQLFW names an image by its person and its number
+    else:  # In XQLFW's table, the ID "Ann_Lee" and the Num 3 mean "Ann_Lee/Ann_Lee_0003.jpg".
         people = table.text("id")
         images = people + "/" + people + [f"_{number:04g}.jpg" for number in table.numbers("num")]
         table.cells = table.cells.drop(columns=["id", "num"])
 
+    # Any tool might call a column "sharpness". So the table is taken for OFIQ's only if it has the
+    # unified score or a mapped value.
     ofiq_columns = _find_ofiq_columns(table)
     if UNIFIED in ofiq_columns or any("mapped" in by_scale for by_scale in ofiq_columns.values()):
         return _one_row_per_image(table, images, _ofiq_scores(table, ofiq_columns, components))
 
+    # Unwrap the numbers, so that "tensor(0.5)" becomes "0.5".
     table.cells = table.cells.apply(
         lambda column: column.str.replace(WRAPPED_NUMBER.pattern, r"\1", regex=True)
     )
@@ -115,7 +121,8 @@ def _find_ofiq_columns(table: TextTable) -> dict[str, dict[str, str]]:
     """
     columns: dict[str, dict[str, str]] = {}
     for column in table.cells:
-        letters = re.sub(r"[\W_]", "", str(column))  # some programs rewrite a header's dots
+        # Ignore punctuation, as a program may have saved "sharpness.scalar" as "sharpness_scalar".
+        letters = re.sub(r"[\W_]", "", str(column))
         for ending, scale in OFIQ_SCALES.items():
             measure = OFIQ_NAMES.get(letters.removesuffix(ending))
             if measure and letters.endswith(ending):
@@ -199,8 +206,8 @@ def _from_list(path: Path, header_error: UserError) -> pd.DataFrame:
             raise header_error
         if not numbers:
             raise UserError(f"{path}, line {line_number}: expected a path and then its score.")
-        score = numbers[0]
-        if len(numbers) > 1:
+        score = numbers[0]  # kept as text, so that ``TextTable`` can check and convert it below
+        if len(numbers) > 1:  # The numbers are an embedding, and its norm is the score.
             embedding = [number.replace(",", ".").replace("−", "-") for number in numbers]
             score = str(np.linalg.norm(np.array(embedding, float)))
         image = line.rsplit(maxsplit=len(numbers))[0].strip('"')
@@ -218,6 +225,7 @@ def _from_list(path: Path, header_error: UserError) -> pd.DataFrame:
     is_neither = (counts > 1) & (counts < MIN_EMBEDDING_SIZE)
     table.refuse_rows(is_neither, "expected one score or a whole embedding")
     scores = table.numbers("score", required=False)
+    # If the embeddings were normalised before they were saved, every score is 1.
     if counts.iloc[0] > 1 and np.allclose(scores, 1, atol=1e-3):
         raise UserError(f"The embeddings in {path} have unit length, so their quality is lost.")
     return _one_row_per_image(table, table.paths("image"), {path.stem: scores})

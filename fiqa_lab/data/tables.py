@@ -21,18 +21,23 @@ SEPARATORS = ",;\t|"
 #: The header must be among this many lines at the start of the file.
 HEADER_SEARCH_LINES = 50
 #: A spreadsheet runs a cell that starts like this as a formula. We write an apostrophe before such
-#: a cell, which keeps it text, and take the apostrophe away again when we read it.
+#: a cell, which keeps it text, and take the apostrophe away again when we read it. Text such as
+#: ``'=1``, which has apostrophes of its own, gets one more, so that it is read back unchanged.
 FORMULA_START = r"'*[=+\-@\t\r]"
-NEEDS_ESCAPE = f"^({FORMULA_START})"
-ESCAPED = f"^'({FORMULA_START})"
-#: One cell of a list whose cells hold no spaces.
+NEEDS_ESCAPE = f"^({FORMULA_START})"  # a cell that gets an apostrophe when it is written
+ESCAPED = f"^'({FORMULA_START})"  # a cell that loses an apostrophe when it is read
+#: A run of characters without any space, comma, semicolon or quotation mark.
 WORD = r'[^\s,;"]+'
+#: A *flag* is a cell that says yes or no. These are its spellings, in lower case.
 FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
-#: The leading zeros of a flag such as ``00001``, and the tail of one such as ``1.0e+00``.
+#: What is removed from a flag that is written as a number, so that ``00001`` and ``1.0e+00`` both
+#: become ``1``.
 FLAG_PADDING = r"^0+(?=\d)|([.,]0+)?(e\+?0+)?$"
 #: The ways in which people and programs write that a value is missing, in lower case.
 MISSING_VALUES = ("", "nan", "-nan", "na", "n/a", "#n/a", "none", "null", "unknown", "?", "-")
+#: A loose test, which allows points and commas anywhere, for guessing what a column holds.
 LOOKS_LIKE_NUMBER = r"[-+−]?[\d.,]+([eE][-+]?\d+)?"
+#: The strict test that a cell must pass before it is converted to a float.
 PLAIN_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 #: A number such as ``1,234``, whose comma may separate thousands or decimals.
 AMBIGUOUS_COMMA = r"[-+]?[1-9]\d{0,2},\d{3}"
@@ -93,9 +98,11 @@ class TextTable:
     def numbers(self, column: str, required: bool = True) -> np.ndarray:
         """Returns a column as floats.
 
-        A decimal comma, as in ``0,5``, is accepted unless the column has decimal points too. If all
-        of its commas could separate thousands, as in ``1,234``, they are accepted only in a file
-        whose cells are separated by semicolons.
+        A comma is read as a decimal sign, so ``0,5`` is 0.5. But the column is refused in two
+        cases, where a comma might separate thousands instead:
+
+        - The column has decimal points too.
+        - Every number with a comma looks like ``1,234``, and the file's separator is not ``;``.
 
         Args:
             column: The column's name.
@@ -159,7 +166,8 @@ def _find_header(path: Path, required: Sequence[Sequence[str]]) -> _Header:
             names = [re.sub(ESCAPED, r"\1", cell.strip().lower()) for cell in cells]
             if has_required_columns(names):
                 return _Header(index, separator, names)
-    # Spaces are tried last, because the words of a title could pass for columns.
+    # Spaces are tried last as the separator. Otherwise a title above the real header, such as
+    # "Scores for each image", would be taken for a header with the column "image".
     for index, line in enumerate(lines):
         names = line.lower().split()
         all_are_words = all(re.match(r"[a-z]", name) and "/" not in name for name in names)
@@ -187,7 +195,8 @@ def read_table(path: str | Path, *required: Sequence[str]) -> TextTable:
     path = Path(path)
     try:
         lines_before, separator, names = _find_header(path, required)
-        spare_column = len(names)  # takes the empty cell after a separator that ends a row
+        # Read one more column than the header has, as a row such as "a,b," ends in an empty cell.
+        spare_column = len(names)
         cells = pd.read_csv(
             path,
             sep=separator,
@@ -205,7 +214,7 @@ def read_table(path: str | Path, *required: Sequence[str]) -> TextTable:
     except (OSError, csv.Error, pd.errors.ParserError) as error:
         raise UserError(f"Cannot read the table {path}: {error}".strip()) from error
     header_line = lines_before + 1
-    cells.index += header_line
+    cells.index += header_line  # Row 0 is the header, so the index now holds the line numbers.
     cells = cells.iloc[1:].fillna("").apply(lambda column: column.str.strip())
     table = TextTable(path, cells[(cells != "").any(axis=1)], separator)
     if table.cells.empty:

@@ -7,12 +7,13 @@ something:
 
 - Format 1 is that of releases 0.1.0 and 0.2.0.
 - Format 2 added the share that each threshold really discarded, counting images without a score.
-- Format 3 added statistical tests that are corrected for their number, and the audit: four tables
-  on which groups of people are rejected. Formats 2 and 3 were written only between 0.2.0 and 0.3.0.
+- Format 3 added statistical tests with a correction for multiple comparisons. It also added the
+  *audit*: four tables that show whether some groups of people are rejected more often than others.
+  Formats 2 and 3 were written only between releases 0.2.0 and 0.3.0.
 - Format 4 (0.3.0) added the study's settings and hashes, its bootstrap resamples, and the
   confidence interval of pAUC, the area under the curve of the error rate.
-- Format 5 (0.4.0) added the ``RunRecord`` of all that decided the results, and each trained
-  scorer's recipe, which says how it was trained.
+- Format 5 (0.4.0) added a ``RunRecord``, which lists the settings, files and data that the results
+  depend on. It also added each trained scorer's *recipe*, which says how it was trained.
 
 The conversion happens in memory, and fills in what can be recovered. Other values are left empty.
 
@@ -45,7 +46,7 @@ FORMAT = 5
 #: A study's tables, by name.
 Tables = dict[str, pd.DataFrame]
 
-#: The columns that format 3 added to each older table, as far as the report reads them.
+#: The columns that format 3 added to each older table. Only those that a report needs are listed.
 TEST_COLUMNS = {
     "summary": "gain_low gain_high gain_p_value gain_verdict",
     "differences": "p_value verdict",
@@ -63,15 +64,19 @@ AUDIT_COLUMNS = {
     "share_of_images",
     "remedies": f"{_AUDIT_KEYS} group discard measure before after change_low change_high",
 }
-#: Matches the start of a note of format 1 that goes on to name images or people.
+#: Some of format 1's notes (remarks for the reader) go on to name images or people. This matches
+#: such a note up to its first colon, as in "Rows of q.csv that match no image in use: ".
 NOTE_WITH_NAMES = r"^((?:Rows of|Without a row in|Images without a score in) .*?): "
 
 
 def needs_every_table(stored: Collection[str]) -> bool:
     """Returns whether all of a study's tables must be loaded for ``upgrade``, and not just some.
 
-    That is so for old studies, which are known by the lack of ``resamples`` among the names of
-    their ``stored`` tables. What they lack is rebuilt from the other tables.
+    An old study has no table ``resamples``. What it lacks is rebuilt from its other tables, so they
+    are all needed.
+
+    Args:
+        stored: The names of the tables that the study has.
     """
     return "resamples" not in stored
 
@@ -91,7 +96,7 @@ def upgrade(
     stored_tables = content["tables"]
     if version == FORMAT:
         return
-    about = content.setdefault("about", {})
+    about = content.setdefault("about", {})  # facts about the run, such as its settings and seed
     if version < 2:
         _upgrade_from_format_1(content, tables)
     if version < 3:
@@ -99,10 +104,13 @@ def upgrade(
             f"This study is of format {version}: its tests are not corrected for their number, "
             "so no claim is made from them. Run it again for verdicts."
         )
-    about["tested"] = "gaps" in stored_tables  # this table of the audit came with the tests
+    # Format 3 added the tests and the audit together. So a study holds the results of statistical
+    # tests exactly if it has the audit's table "gaps".
+    about["tested"] = "gaps" in stored_tables
     _add_empty_tests(tables, has_audit=about["tested"])
     if version < 4:
         _upgrade_from_format_3(content, tables, folder / "config.yaml")
+    # If the bootstrap resamples were not stored, stand-ins are simulated from the stored intervals.
     about["stand_in_resamples"] = "resamples" not in stored_tables
     if about["stand_in_resamples"]:
         tables["resamples"] = stand_in_resamples(tables, about["data"])
@@ -126,7 +134,9 @@ def _upgrade_from_format_1(content: dict[str, Any], tables: Tables) -> None:
     overall = fairness.query("attribute == 'all' and measure == 'discarded'")[[*keys, "value"]]
     achieved = overall.rename(columns={"value": "achieved"})
     tables["fairness"] = fairness.merge(achieved, how="left", on=keys)
-    if "images" in tables:  # format 1's rates counted only the images that are in a pair
+    # The column "counted" marks the images that count in discard rates. In format 1, those were
+    # the images that are in a pair, which the column "paired" marks.
+    if "images" in tables:
         tables["images"] = tables["images"].assign(counted=tables["images"]["paired"])
 
 
@@ -151,12 +161,13 @@ def _upgrade_from_format_3(content: dict[str, Any], tables: Tables, config_file:
     config = _read_config(config_file)
     settings = released.recorded_settings(config)
     configured_scorers = list(config.get("scorer", ()))
+    kind_by_title = content["kinds"]  # each scorer's kind, which is "external" for imported scores
 
     def name_in_config(title: str) -> str:
         # A scorer's title in the tables may differ from its name in the config. The scorer "file"
         # imports scores, which are titled by their column in the imported file. And a scorer with
         # several outputs has titles such as "components.sharpness".
-        is_from_file = content["kinds"][title] == "external" and "file" in configured_scorers
+        is_from_file = kind_by_title[title] == "external" and "file" in configured_scorers
         return "file" if is_from_file else title.partition(".")[0]
 
     image_names = tables["images"]["image"] if "images" in tables else []
@@ -167,11 +178,12 @@ def _upgrade_from_format_3(content: dict[str, Any], tables: Tables, config_file:
         "scorers": {
             title: {
                 "name": name_in_config(title),
-                "changed": {},
-                "origin": None,
+                # The older formats did not record the rest.
+                "changed": {},  # the scorer's settings that the user changed
+                "origin": None,  # which training its weights came from
                 "train_seed": None,
             }
-            for title in content["kinds"]
+            for title in kind_by_title
         },
     }
     content["about"].setdefault("seed", settings.get("seed"))
@@ -191,12 +203,11 @@ class StudyRun:
     """The study that is about to run, with all that is needed to compare it with a stored one.
 
     Attributes:
-        record: All that decides its results. A stored study of format 5 is compared with this
-            alone, and the other fields serve only for format 4.
-        config: Its whole config, with placeholders filled in. It includes the parts that the user
-            did not name but that are needed, such as a recogniser's default aligner.
-        parts: Its scorers, recognisers and aligners (which crop the faces), by keys such as
-            ``scorer.swift``.
+        record: The settings, files and data that its results depend on. A stored study of format 5
+            is compared with this alone. The other fields are needed only for format 4.
+        config: Its whole config, with placeholders such as ``${seed}`` filled in. It also covers
+            what the user did not name, such as a recogniser's default aligner (which crops faces).
+        parts: Its scorers, recognisers and aligners, by keys such as ``scorer.swift``.
         has_image_rows: Whether the rows of its ``images.csv`` are single images, and not templates
             (sets of images that are compared as one).
     """
@@ -216,9 +227,9 @@ def study_differences(about: Mapping[str, Any], folder: Path, now: StudyRun) -> 
         about: The stored study's ``Results.about``, converted to the current format.
     """
     record = RunRecord.from_json(about["record"])
-    if not record.partial:  # format 5
+    if not record.partial:  # Only format 5 stored a whole record. Older ones are partly rebuilt.
         return record.differences(now.record)
-    if record.data is None:  # formats 1 to 3
+    if record.data is None:  # Formats 1 to 3 recorded no hashes, of the data or of the weights.
         return [Difference("a release that did not record them", WEIGHTS)]
 
     # The rest is for format 4. First come the settings and hashes that it recorded.
@@ -234,9 +245,11 @@ def study_differences(about: Mapping[str, Any], folder: Path, now: StudyRun) -> 
     # They are read from images.csv if possible, and otherwise assumed to be unchanged.
     stored_columns = now.record.columns
     if now.has_image_rows and (folder / "images.csv").exists():
-        stored_columns = _column_names(folder / "images.csv")[: len(now.record.columns or ())]
-    stored_data = (record.data, stored_columns)
-    return changes + data_differences(stored_data, (now.record.data, now.record.columns))
+        header = _column_names(folder / "images.csv")
+        stored_columns = header[: len(now.record.columns or ())]  # our own columns follow these
+    stored_data = (record.data, stored_columns)  # the data's hash, and its columns' names
+    present_data = (now.record.data, now.record.columns)
+    return changes + data_differences(stored_data, present_data)
 
 
 def _settings_as_in_format_4(now: StudyRun) -> dict[str, Any]:
@@ -246,13 +259,14 @@ def _settings_as_in_format_4(now: StudyRun) -> dict[str, Any]:
         files = built.fingerprint.files
         if "weights" in files:
             settings[f"{prefix}.weights{HASH_SUFFIX}"] = files["weights"]
-        # One hash stood for a part's code and for the data files that it found for itself.
+        # Release 0.3.0 stored one joint hash of two things: the code of a user's plug-in, and any
+        # files that the part loads but no setting names, such as an ONNX model's separate data.
         code_and_data = list(released.plug_in_hashes(files).values())
         if FOUND_FILES in files:
             code_and_data.append(files[FOUND_FILES].split())
         if code_and_data:
             settings[f"{prefix}.{OWN_CODE}{HASH_SUFFIX}"] = released.versioned_hash(code_and_data)
-    # Any other setting that is the path of a file got that file's hash, except in the data set.
+    # It also stored the hash of the file that any other setting names, except for ``dataset.*``.
     for key, value in list(settings.items()):
         if isinstance(value, str) and not key.startswith("dataset."):
             for path in released.files_named_in(value):

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-#: One quantile is fitted for so many scores of the smallest group, within the limits below.
+#: The number of quantiles to fit is the smallest group's size divided by this, within the limits
+#: below. For example, if the smallest group has 200 scores, every group gets 20 quantiles.
 SCORES_PER_QUANTILE = 10
 MIN_QUANTILES = 3
 MAX_QUANTILES = 100
@@ -15,12 +16,14 @@ MAX_QUANTILES = 100
 
 @dataclass
 class QuantileRepair:
-    """A shift of each group's quantiles onto the mean of all groups' (Chzhen et al., 2020).
+    """A correction that gives all groups the same distribution of scores (Chzhen et al., 2020).
 
-    The mean weights each group by its size. Within a group, the shift keeps the scores' order.
+    Each group's median is moved to the mean of all the groups' medians, and likewise for the other
+    quantiles. That mean weights each group by its size. Within a group, scores keep their order.
 
     Attributes:
-        shifts: By group number, the group's distinct quantiles and how far each is moved.
+        shifts: Two arrays for each group's number: the scores at the group's quantiles, without
+            repeats, and the amount to add to each of those scores.
 
     Example:
         >>> scores = np.array([1.0, 2.0, 3.0, 5.0, 6.0, 7.0])
@@ -37,14 +40,16 @@ class QuantileRepair:
         """Learns the shifts from each image's score and group number, both ``[images]``."""
         groups, sizes = np.unique(group, return_counts=True)
         count = int(np.clip(sizes.min() // SCORES_PER_QUANTILE, MIN_QUANTILES, MAX_QUANTILES))
-        levels = (np.arange(count) + 0.5) / count
+        levels = (np.arange(count) + 0.5) / count  # for a count of 5: 0.1, 0.3, 0.5, 0.7 and 0.9
         by_group = np.array([np.quantile(values[group == number], levels) for number in groups])
-        common = np.average(by_group, axis=0, weights=sizes)
+        common = np.average(by_group, axis=0, weights=sizes)  # the target score at each level
         shifts = {}
         for number, quantiles in zip(groups.tolist(), by_group, strict=True):
-            # Equal quantiles cannot be moved apart, so they share the mean of their shifts.
+            # If many scores tie, several quantiles can be the same score. One score can have only
+            # one shift, so it gets the mean of those quantiles' shifts.
             distinct, index = np.unique(quantiles, return_inverse=True)
-            shifts[number] = distinct, np.bincount(index, common - quantiles) / np.bincount(index)
+            summed_shifts = np.bincount(index, weights=common - quantiles)
+            shifts[number] = distinct, summed_shifts / np.bincount(index)
         return cls(shifts)
 
     def shift(self, values: np.ndarray, group: np.ndarray) -> np.ndarray:

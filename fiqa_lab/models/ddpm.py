@@ -5,17 +5,19 @@ network, the better the face. This module trains the network that restores, a UN
 ``scorer=diffiqa`` then loads.
 
 The UNet learns to undo both noise and damage. Let x be a clean face with pixels in -1..1, and D(x)
-that face after random blur, shrinking, noise and JPEG compression (the recipe of BSRGAN). Let t be
-a random diffusion step from 0 to 99, where a later step has more noise::
+that face after random blur, shrinking, noise and JPEG compression. (This damage is taken from
+BSRGAN, a super-resolution method.) Let t be a random diffusion step from 0 to 99, where a later
+step has more noise::
 
-    w    = sin(pi * t / 200)
-    y    = (1 - w) * x + w * D(x), with the diffusion noise of step t added
-    loss = mean((UNet(y, t) - x)^2)
+    w     = sin(pi * t / 200)           the share of damage, which rises from 0 to almost 1
+    blend = (1 - w) * x + w * D(x)
+    y     = add_noise(blend, t)         the usual Gaussian noise of diffusion step t
+    loss  = mean((UNet(y, t) - x)^2)
 
 The loss is written from the authors' description. Where we depart from the authors:
 
 - D works at the face's own size. They first enlarge the face to 512 pixels.
-- We keep no moving average of the weights, since the authors do not use theirs.
+- We keep no moving average of the weights, which the authors compute but never use.
 - The default settings (the preset ``laptop``) are a short run for a CPU. They use a far smaller
   UNet, which predicts a correction to its input.
 """
@@ -70,8 +72,9 @@ class Ddpm(Model):
     """The model that trains DifFIQA's UNet. Its network restores faces, and gives no score.
 
     Args:
-        inputs: The examples, network and shared settings.
-        widths: The number of channels at each level of a small UNet, or ``None`` for the authors'.
+        inputs: The faces to learn from, the UNet to train, and the settings that every model has.
+        widths: The number of channels at each level of a small UNet. With ``None``, the UNet is the
+            large one that the authors use.
     """
 
     used_as = "scorer", "diffiqa"  # the trained weights are loaded with scorer=diffiqa
@@ -118,7 +121,9 @@ class Ddpm(Model):
         return mse_loss(self.network(corrupted, t), clean)
 
     def final_figures(self, folder: Path) -> dict[str, float]:
-        """Corrupts and restores some validation faces, and saves pictures in ``folder``.
+        """Measures how well the trained UNet restores some corrupted validation faces.
+
+        It also saves pictures of the clean, corrupted and restored faces in ``folder``.
 
         Returns:
             For each of ``CHECKED_STEPS``, how near the corrupted and the restored faces are to the

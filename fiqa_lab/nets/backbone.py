@@ -1,7 +1,7 @@
 """The two pieces that every face network here has: its preprocessing and its backbone.
 
 A backbone turns a face crop into an embedding: a vector that is similar for images of one person.
-A raw embedding is one that has not been scaled to length 1.
+A raw embedding is one that has not been scaled to unit length.
 """
 
 from collections.abc import Sequence
@@ -22,12 +22,15 @@ class Backbone(nn.Module):
 
     The cut lies where dropout would be applied. The quality method SER-FIQ embeds each face under
     many dropout masks, and the cut lets it run the costly trunk once, and only the cheap tail for
-    each mask. To use your own backbone for face recognition, put it into a ``Network``.
+    each mask.
+
+    To use your own backbone for face recognition, pass it to ``fiqa_lab.nets.network.Network``,
+    which joins it to its preprocessing.
 
     Attributes:
         stages: Optionally, the name of the last submodule of each of the network's four stages, as
-            in ``("layer1", "layer2", "layer3", "layer4")``. The quality method GraFIQs can take a
-            gradient at their outputs.
+            in ``("layer1", "layer2", "layer3", "layer4")``. The quality method GraFIQs rates a
+            face by the gradient of a loss, and can take that gradient at any stage's output.
     """
 
     stages: tuple[str, ...] = ()
@@ -55,7 +58,8 @@ class Backbone(nn.Module):
 
         Args:
             features: ``N`` feature maps from ``trunk``.
-            masks: ``T`` masks in the shape of one feature map, by which each map is multiplied.
+            masks: ``T`` masks, each in the shape of one feature map. Every feature map is
+                multiplied by every mask.
         """
         return torch.stack([self.tail(masks * feature_map) for feature_map in features])
 

@@ -1,7 +1,7 @@
 """Finds the embedding among the several outputs of a face recogniser's ONNX graph.
 
 The embedding is the vector by which faces are compared. We want it raw, that is, not scaled to
-length 1, as some quality scorers read its length.
+unit length, because some quality methods use its Euclidean norm.
 """
 
 from pathlib import Path
@@ -15,7 +15,7 @@ from fiqa_lab.nets import engine
 from fiqa_lab.nets.onnx_form import keep_output, nodes_needed_for
 from fiqa_lab.nets.onnx_graph import LINEAR_OPERATORS
 
-#: A vector whose length is within this of 1 is taken to have been scaled to length 1.
+#: A vector whose norm is within this of 1 is taken to have been scaled to unit length.
 UNIT_LENGTH_TOLERANCE = 1e-3
 #: Two vectors with at least this cosine are taken to be one embedding at two scales.
 PARALLEL_COSINE = 0.9999
@@ -25,10 +25,10 @@ def keep_embedding(model: onnx.ModelProto, x: Tensor, chosen: str | None, path: 
     """Changes a graph so that its only output is the embedding, raw if possible.
 
     The graph is run once, to see which outputs are vectors. If there are several, they must be one
-    embedding at different scales, or else the user must choose. A vector whose length is not 1 is
+    embedding at different scales, or else the user must choose. A vector whose norm is not 1 is
     the raw embedding, and is kept.
 
-    Some graphs, such as AdaFace's, give only the embedding at length 1, and its original length as
+    Some graphs, such as AdaFace's, give only the embedding at unit length, and its original norm as
     a second output. Those two are multiplied, to restore the raw embedding.
 
     Args:
@@ -58,14 +58,16 @@ def keep_embedding(model: onnx.ModelProto, x: Tensor, chosen: str | None, path: 
             keep_output(graph, name)
             return
 
-    # The embedding has length 1, so look for an output that holds its original length. That is a
-    # positive number which depends on exactly the same learnt layers as the embedding. (A number
-    # that depends on a further layer is something else, such as a quality score.)
+    # The embedding has unit length, so look for an output that holds its original norm. A norm is
+    # one positive number, and is computed without any weights of its own. So it comes from exactly
+    # the same convolutions and linear layers as the embedding. A number that needs a further layer
+    # is something else, such as a quality score.
     embedding = vectors[0]
     layers = _learnt_layers(graph, embedding)
     numbers = [name for name, values in outputs.items() if len(values) == 1 and values[0] > 0]
-    lengths = [name for name in numbers if _learnt_layers(graph, name) == layers]
-    keep_output(graph, embedding, lengths[0] if len(lengths) == 1 else None)
+    norms = [name for name in numbers if _learnt_layers(graph, name) == layers]
+    norm = norms[0] if len(norms) == 1 else None
+    keep_output(graph, embedding, norm)  # multiplies the embedding by the norm, if there is one
 
 
 def _numbers_and_vectors(model: onnx.ModelProto, x: Tensor) -> dict[str, np.ndarray]:
@@ -80,14 +82,15 @@ def _numbers_and_vectors(model: onnx.ModelProto, x: Tensor) -> dict[str, np.ndar
     outputs = {}
     for output, array in zip(graph.output, arrays, strict=True):
         values_per_image = array.size // len(x)
-        # A vector's values lie along one axis, as in [N, 512] or [N, 512, 1, 1]. A map's do not.
+        # In a vector, one axis holds all of an image's values, as in [N, 512] or [N, 512, 1, 1].
+        # In a feature map, such as [N, 512, 7, 7], no axis is that long.
         if values_per_image == 1 or values_per_image in array.shape:
             outputs[output.name] = array.reshape(len(x), -1)[0]
     return outputs
 
 
 def _learnt_layers(graph: onnx.GraphProto, tensor: str) -> set[str]:
-    """Returns a name for each convolution and linear layer that a tensor depends on."""
+    """Returns the convolutions and linear layers that lead to a tensor, by their outputs' names."""
     nodes = nodes_needed_for(graph, tensor)
     return {node.output[0] for node in nodes if node.op_type in LINEAR_OPERATORS}
 

@@ -7,9 +7,9 @@ take the preprocessing that tells the people apart best.
 There is only one photograph of each person, so we make three views of it: the original, its mirror
 image, and a coarse (low-resolution) mirror image.
 
-A trial tests one preprocessing, and its result is a margin. That is the mean cosine between an
-original and the same person's other views, minus the mean cosine between an original and other
-people's. For instance, cosines of 0.8 and 0.05 give a margin of 0.75.
+A *trial* tests one preprocessing. It compares every original with every mirror image, by the cosine
+of their embeddings. Its result is a *margin*: the mean cosine where both show the same person,
+minus the mean cosine where they do not. For instance, means of 0.8 and 0.05 give a margin of 0.75.
 """
 
 from collections.abc import Callable
@@ -52,7 +52,7 @@ class ScalingTrial:
 
     Attributes:
         preprocess: What was tried.
-        embeddings: The embedding of every view of every face, at length 1, ``[30, D]``.
+        embeddings: The embedding of every view of every face, at unit length, ``[30, D]``.
         margin: The mean cosine within a person, less the mean cosine between people.
     """
 
@@ -133,11 +133,12 @@ def _margin(embeddings: Tensor) -> float:
     """Returns the margin: how much more alike one person's views are than different people's.
 
     Args:
-        embeddings: ``[30, D]``, at length 1: ten originals, ten mirror images, and ten coarse ones.
+        embeddings: Unit vectors, ``[30, D]``: ten originals, ten mirror images, ten coarse ones.
     """
-    by_view = embeddings.view(3, len(embeddings) // 3, -1)
-    # Each original face against each mirror image, averaged over the sharp and the coarse one.
-    cosines = (by_view[0] @ by_view[1:].mT).mean(0)
+    by_view = embeddings.view(3, len(embeddings) // 3, -1)  # [3 views, 10 people, D]
+    originals, mirrored = by_view[0], by_view[1:]  # [10, D] and [2, 10, D]
+    # ``cosines[i, j]`` compares person i's original with person j's two mirror images, on average.
+    cosines = (originals @ mirrored.mT).mean(0)
     same_person = cosines.diag()
     different_people = cosines[~torch.eye(len(cosines), dtype=torch.bool)]
     return (same_person.mean() - different_people.mean()).nan_to_num().item()
@@ -146,7 +147,8 @@ def _margin(embeddings: Tensor) -> float:
 def _best_trial(trials: list[ScalingTrial]) -> ScalingTrial:
     """Returns the trial with the largest margin, or the earliest of those that tie for it.
 
-    After a tie we may be choosing the wrong preprocessing. So a tie is allowed in three cases only:
+    That trial is the *winner*, and any other trial in the tie is a *rival*. A rival might be the
+    right preprocessing, so a tie raises an error unless one of these holds:
 
     - The winner is ``trials[0]``, the commonest preprocessing, and so the likeliest.
     - The rival has the other channel order. The winner is then RGB, which is tried first.
@@ -157,6 +159,7 @@ def _best_trial(trials: list[ScalingTrial]) -> ScalingTrial:
     """
     best_margin = max(trial.margin for trial in trials)
     if best_margin < MIN_MARGIN:
+        # The caller puts "The preprocessing of FILE is unclear: " before this function's messages.
         raise UserError("it tells sample faces apart under none of the usual ones")
     winner, *rivals = (trial for trial in trials if trial.margin > best_margin - TIE_WIDTH)
     if winner is trials[0]:

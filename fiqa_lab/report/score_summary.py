@@ -15,8 +15,8 @@ class ScoreSummary:
 
     Attributes:
         statuses: The number of results with each status, such as ``ok`` or ``no_face``.
-        first_reasons: For each fault, such as blur, the number of results that were not accepted
-            and have it as their worst fault.
+        first_reasons: How often each fault, such as blur, was a result's worst fault. Results that
+            passed the quality threshold are not counted.
         accepted: The number of faces that passed the quality threshold.
         turned: The number of faces that were sideways or upside down.
     """
@@ -26,7 +26,8 @@ class ScoreSummary:
         self.first_reasons: Counter[str] = Counter()
         self.accepted = 0
         self.turned = 0
-        self._distinct_scores: set[float] = set()  # two are enough to show that scores differ
+        # ``show`` warns if all scores are equal. To tell that, at most two need to be kept.
+        self._distinct_scores: set[float] = set()
 
     def add(self, result: Assessment) -> None:
         """Counts one result."""

@@ -10,8 +10,10 @@ helps a face recogniser. The table ``NAME`` is stored as ``NAME.csv``. These ter
 - An *error-versus-reject curve* gives the FNMR as more and more images are discarded. *pAUC* is
   the area under it up to a limit. *AUC_N* is that area, scaled so that 1 means no help, and lower
   is better.
-- An *attribute* (sex) divides the images into *groups* (female). The whole set has ``all`` for
-  both.
+- An *attribute*, such as sex, divides the images into *groups*, such as female and male. In a row
+  about the whole data set, the attribute and the group are both ``all``.
+- An *aligner* finds a face and cuts it out. An *aligned* face is also turned and scaled, so that
+  its eyes, nose and mouth lie at standard places. A *cropped* face is only cut out.
 
 Rates and shares lie between 0 and 1. An undefined figure is NaN, which is stored as an empty cell.
 Confidence intervals are at 95%.
@@ -37,7 +39,8 @@ class TableSchema:
         row: What one row stands for.
         columns: The meaning of each column that a new study always writes, in stored order.
         optional: The meaning of each column that only some studies write.
-        prefixes: The meaning of the columns whose names depend on the data, by how the names start.
+        prefixes: The meaning of each family of columns whose names share a prefix. For example,
+            the prefix ``tar_at_`` declares ``tar_at_1e-4`` and every similar column.
     """
 
     row: str
@@ -56,7 +59,7 @@ _RECOGNIZER = {"recognizer": "The face recogniser whose errors are measured"}
 _SYSTEM = _RECOGNIZER | {"aligner": "How faces were found and cropped for the recogniser"}
 _SCORER = {"scorer": "The quality method, or one of its outputs"}
 _SCORER_INPUTS = {
-    "probe": "The recogniser that the scorer reads, if it reads one",
+    "probe": "The recogniser from which the scorer computes its scores, if it needs one",
     "scorer_aligner": "How faces were found and cropped for the scorer",
 }
 _ATTRIBUTE = {"attribute": "The label that divides the images into groups, or 'all'"}
@@ -64,7 +67,7 @@ _GROUP = _ATTRIBUTE | {"group": "The attribute's value, or 'all' for all of its 
 _CONVENTION = {"convention": "How the curve is drawn: 'fixed', 'refit' or 'images'"}
 _LIMIT = {"limit": "The discarded share up to which the area under the curve is taken"}
 _DISCARD = {"discard": "The share of all images that the quality threshold is meant to discard"}
-_ACHIEVED = {"achieved": "The share that it does discard, which ties and failures can change"}
+_ACHIEVED = {"achieved": "The share really discarded, which tied or missing scores can change"}
 _SET_BY = {"set_by": "What set the quality threshold: a 'share' to discard, or a 'calibration'"}
 _QUALITY_THRESHOLD = _ACHIEVED | {"threshold": "The lowest quality score that is kept"} | _SET_BY
 _INTERVAL = {
@@ -75,14 +78,18 @@ _P_VALUE = {"p_value": "The test's p-value, corrected for the number of tests"}
 _VERDICT = {
     "verdict": "'shown' (significant), 'within margin' (negligible) or 'not shown either way'"
 }
-_DIRECTION = {"direction": "In a copy for sharing, the sign of a significant, withheld difference"}
-_DETECTOR = {"detector": "The aligner, and so the face detector, that is examined"}
+_DIRECTION = {
+    "direction": "The sign of a significant difference. Only a study's copy for sharing has this "
+    "column, where the size of the difference is withheld for privacy"
+}
+_DETECTOR = {"detector": "The face detector, named by the aligner that uses it, such as 'mtcnn'"}
 _MEAN_SCORES = {
     "mean_aligned": "The mean score of the aligned faces",
     "mean_cropped": "The mean score of the same faces, cropped without alignment",
 }
 _SCORE_CHANGE = {
-    "shift_sd": "The mean fall from the aligned score, in standard deviations of that score",
+    "shift_sd": "How far the mean score falls when faces are not properly aligned, in standard "
+    "deviations of the aligned faces' scores",
     "spearman": "The rank correlation with the aligned scores",
 }
 
@@ -120,7 +127,7 @@ SCHEMA = {
             "mated": "The number of mated pairs that were compared",
             "non_mated": "The number of non-mated pairs that were compared",
             "threshold": "The match threshold, which is set on the whole set and serves all groups",
-            "target_fmr": "The FMR that set the match threshold, unless a starting FNMR did",
+            "target_fmr": "The FMR that the match threshold aims at, unless it aims at an FNMR",
             "fmr": "The FMR at the match threshold",
             "false_matches": "The number of non-mated pairs that match",
             "fnmr": "The FNMR at the match threshold",
@@ -129,8 +136,8 @@ SCHEMA = {
         },
         optional={"rank1": "The share of query images whose nearest gallery image is their person"},
         prefixes={
-            "tar_at_": "The true accept rate (1 - FNMR) at the FMR that ends the column's name",
-            "accuracy_": "The accuracy on the data set's protocol that ends the column's name",
+            "tar_at_": "The true accept rate (1 - FNMR) at one FMR, as in 'tar_at_1e-4'",
+            "accuracy_": "The accuracy on one of several lists of pairs, as in 'accuracy_LIST'",
         },
     ),
     "summary": TableSchema(
@@ -151,7 +158,8 @@ SCHEMA = {
             **_interval_of("auc_n"),
             "auc_n_best": "The lower bound on any scorer's AUC_N, for the 'fixed' convention",
             "r_b": "The relative bias R_B: this group's AUC_N over the best group's, less one",
-            "p_value": "The least p-value of a difference between two of the attribute's groups",
+            "p_value": "Every two of the attribute's groups are tested for a difference in AUC_N, "
+            "and this is the smallest of those p-values",
             "reason": "Why the AUC_N is undefined, or rests on too little data",
             "gain_low": "The lower end of the interval of 1 - AUC_N, the gain over chance",
             "gain_high": "The upper end of that interval",
@@ -167,7 +175,7 @@ SCHEMA = {
             **_SCORER,
             **_CONVENTION,
             **_GROUP,
-            "discard": "The share of pairs, or of images by that convention, discarded so far",
+            "discard": "The share of pairs discarded so far (of images, for convention 'images')",
             "fnmr": "The FNMR of the mated pairs that are left",
             "mated": "The number of mated pairs that are left",
         },
@@ -287,7 +295,7 @@ SCHEMA = {
             "counted": "1 if the image counts in discard rates, else 0, as for a duplicate",
         },
         optional={
-            "person_number": "The person's number, with which a draw of pairs can be repeated",
+            "person_number": "Who is in the image, as a number, for drawing the same pairs again",
             "in_gallery": "1 if the image is in the data set's gallery, else 0",
         },
         prefixes={"": "Any other column holds the data set's own labels"},
@@ -320,15 +328,18 @@ SCHEMA = {
             **_GROUP,
             "images": "The number of images that are compared",
             "left_out": "The number of images that lack a face or a score in some variant",
-            "steadiest": "The scorer with the highest rank correlation, on the whole set's rows",
-            "p_value": "The corrected p-value of this scorer's lag behind the steadiest",
+            "steadiest": "The scorer whose aligned and cropped scores have the highest rank "
+            "correlation. It is given only in rows about the whole set",
+            "p_value": "The corrected p-value of the difference between this scorer's rank "
+            "correlation and that of the steadiest scorer",
         },
         optional={  # absent if no image at all could be compared
             **_MEAN_SCORES,
             "difference": "mean_aligned less mean_cropped",
             **_interval_of("difference"),
             **_SCORE_CHANGE,
-            "threshold": "The quality threshold that rejects alignment.discard of aligned faces",
+            "threshold": "The quality threshold that rejects a given share of the aligned faces. "
+            "That share is the setting alignment.discard",
             "newly_rejected": "The number of faces that pass aligned, but not cropped",
             "newly_accepted": "The number of faces that pass cropped, but not aligned",
             "flipped": "The share of faces whose decision changes either way",
@@ -364,7 +375,8 @@ SCHEMA = {
             "mean_aligned_published": "The paper's mean score of aligned faces",
             "mean_cropped_published": "The paper's mean score of cropped faces",
             "same_direction": "'yes' if cropping lowers our mean score, as it does the paper's",
-            "same_order_of_distances": "'yes' if this camera distance ranks as in the paper",
+            "same_order_of_distances": "'yes' if this row's camera distance has the same rank as "
+            "in the paper, when the distances are sorted by mean aligned score",
         },
     ),
 }

@@ -37,8 +37,8 @@ class ImageSource:
         name: The image's name in the results: its path, or ``<image 3>`` if it has none.
         read: Returns the image file's bytes, or raises ``OSError``.
         path: Its file, if it has one. That file may turn out to be a video.
-        on_open: A function to call with the name and the photograph once that has been decoded. It
-            lets a caller inspect each photograph without decoding it again.
+        on_open: A function that is called as ``on_open(name, photo)`` once the image has been
+            decoded into a ``Photo``. It lets a caller inspect the image without decoding it again.
     """
 
     name: str
@@ -47,15 +47,17 @@ class ImageSource:
     on_open: Callable[[str, Photo], None] | None = None
 
 
-#: Several images: a folder's path, any iterable of images, a DataFrame or a dictionary with those
-#: under ``image``, or an array of shape ``[N, H, W, 3]``. One image alone is accepted too.
+#: Several images: a folder's path, any iterable of images, or an array of shape ``[N, H, W, 3]``.
+#: A DataFrame or a dictionary may hold the images in its column ``image``. One image alone is
+#: accepted too.
 ImagesLike = ImageLike | Iterable[ImageLike | ImageSource]
 
 
 def image_source(image: ImageLike | ImageSource, number: int = 0) -> ImageSource:
     """Returns one image as an ``ImageSource``.
 
-    A path is read later. Anything else is copied at once, since a camera may reuse its memory.
+    A path is read later. Anything else is copied at once, because the caller may overwrite it, as
+    a camera does when it puts each new frame into the same array.
 
     Args:
         image: The image.
@@ -77,14 +79,14 @@ def image_source(image: ImageLike | ImageSource, number: int = 0) -> ImageSource
             data = encode_image(to_rgb(as_pillow(image, number)))
         except OSError:  # a PIL image's file is decoded only now, and may be damaged
             data = b""  # which will be reported as unreadable
-    return ImageSource(f"<image {number}>", partial(bytes, data))
+    return ImageSource(f"<image {number}>", read=partial(bytes, data))  # ``read()`` gives ``data``
 
 
 def image_sources(images: object) -> Iterator[ImageSource]:
     """Returns a lazy iterator over the images of a folder tree, an iterable or a table.
 
     ``images`` is whatever the user passed, and should be an ``ImagesLike``. A folder is listed at
-    once, with its videos, and what it skips is logged as warnings.
+    once, and not lazily. Its videos are included, and warnings are logged about skipped files.
 
     Raises:
         UserError: If a folder holds no images, or a table has no column ``image``.
@@ -108,7 +110,10 @@ def _folder_sources(folder: Path) -> Iterator[ImageSource]:
 
 
 def _is_one_image(value: object) -> bool:
-    """Returns whether a value is to be taken as one image, although many images are iterable."""
+    """Returns whether a value is one image, and not a collection of images.
+
+    Being iterable does not tell them apart: a path, bytes, a file and an array are iterable too.
+    """
     if isinstance(value, str | bytes | bytearray | memoryview) or hasattr(value, "read"):
         return True
     if isinstance(value, np.ndarray):
@@ -117,7 +122,7 @@ def _is_one_image(value: object) -> bool:
 
 
 def _image_column(images: Any) -> Any:
-    """Returns the images from a table, and anything that is no table as it is.
+    """Returns a table's column of images. Most other inputs are returned unchanged.
 
     A DataFrame or a dictionary gives its column ``image``. A NumPy array of paths becomes a list,
     so that it is not mistaken for one image's pixels.

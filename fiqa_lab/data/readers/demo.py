@@ -45,10 +45,12 @@ SAMPLE_FACES = (
     _SampleFace("insightface", GROUP_PHOTO, (955, 135), 240),
     _SampleFace("insightface", GROUP_PHOTO, (108, 320), 250),
 )
-#: Each condition's name, and the fault that simulates it.
+#: For each condition, the kind of damage (the *fault*) that ``degrade`` applies. "clean" is none.
 CONDITIONS = {"clean": "clean", "blurred": "blur", "dark": "dark", "distant": "low_resolution"}
 SHOTS_PER_CONDITION = 4
 SIZE = 200  # the side of every image, in pixels
+#: Shown with the results. A model normally may not be tested on the images that it was trained on,
+#: but the demo allows that.
 NOTE = (
     "This is the demo: ten faces under simulated conditions, which prove nothing about any method. "
     "It is exempt from the check against measuring a model on its training images."

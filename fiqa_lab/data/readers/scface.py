@@ -27,12 +27,13 @@ PAGE = "https://www.scface.org"
 MUGSHOT_FOLDER = "mugshot_frontal_cropped_all"
 #: The label of each distance, by its number in the files' names. Number 1 is the farthest.
 DISTANCES = {1: "4.2m", 2: "2.6m", 3: "1.0m"}
-#: A mugshot's path, whose one group is the person.
+#: A regular expression for a mugshot's path. It captures the person's number.
 MUGSHOT_PATH = rf"{MUGSHOT_FOLDER}/(\d{{3}})_frontal.*"
-#: A surveillance image's path, whose groups are the person, the camera and the distance.
+#: The same for a surveillance image's path. It captures the person, the camera and the distance.
 SURVEILLANCE_PATH = r"surveillance.*(\d{3})_(?i:cam)([1-5])_([1-3])\.(?i:jpe?g)"
-#: The lines of explanation with which ``features.txt`` starts, and its codes for sex.
+#: ``features.txt`` starts with this many lines of explanation, which are skipped.
 FEATURES_PREAMBLE_LINES = 10
+#: What the codes for sex in ``features.txt`` mean.
 SEX_CODES = {"0": "male", "1": "female"}
 
 
@@ -50,6 +51,7 @@ def read(root: str | None) -> Dataset:
         UserError: If a folder is missing, or somebody has no mugshot.
     """
     top = existing_path(root, "dataset.root", f"the unpacked SCFace, from {PAGE}")
+    # The layout may start in a subfolder of ``top``, so it is found by its folder of mugshots.
     folder = require_below(top, MUGSHOT_FOLDER, page=PAGE).parent
     distance_folders = [f"surveillance_cameras_distance_{number}" for number in DISTANCES]
     absent = [name for name in distance_folders if not (folder / name).is_dir()]
@@ -58,7 +60,8 @@ def read(root: str | None) -> Dataset:
 
     listing = list_subfolders(folder, [MUGSHOT_FOLDER, *distance_folders])
     listing.keep_only(
-        f"{MUGSHOT_PATH}|{SURVEILLANCE_PATH}", "neither frontal mugshots nor from cameras 1 to 5"
+        pattern=f"{MUGSHOT_PATH}|{SURVEILLANCE_PATH}",
+        reason="neither frontal mugshots nor from cameras 1 to 5",  # why the others are skipped
     )
     rows = [(name, *_labels_in_path(name)) for name in listing.images]
     images = pd.DataFrame(rows, columns=["image", "identity", "distance", "camera"])
@@ -72,6 +75,7 @@ def read(root: str | None) -> Dataset:
     if features_file:
         images["sex"] = images["identity"].map(_read_sexes(features_file)).fillna("")
 
+    # Pair every mugshot (a) with every surveillance image (b), by their row numbers in ``images``.
     mugshot_grid, surveillance_grid = np.meshgrid(np.flatnonzero(gallery), np.flatnonzero(~gallery))
     a = mugshot_grid.ravel()
     b = surveillance_grid.ravel()
