@@ -1,4 +1,4 @@
-"""Makes one part of a run from the config, which holds the YAML files and the user's overrides.
+"""Makes the objects that a command works with, its *parts*, from the Hydra config.
 
 A part is a scorer (a method that rates a face's quality), a recogniser (a face recognition network)
 or a face detector. The config has a group for each: ``scorer``, ``recognizer`` and ``aligner``. An
@@ -8,8 +8,9 @@ A part's entry is its YAML file with the user's overrides applied. The entry nam
 in ``_target_``. It also holds that class's arguments, and a few keys that only describe the part,
 such as ``about`` and ``licence``.
 
-Some scorers "read" a recogniser, which means that they compute their score from that network. Each
-part gets a fingerprint: the record of the settings, files and code that decide its results.
+Some scorers need a recogniser to compute their score. Such a scorer is said to *read* it.
+
+Each part gets a fingerprint: the record of the settings, files and code that decide its results.
 """
 
 import copy
@@ -45,8 +46,8 @@ class PartFactory:
     """Makes the parts that a config names. Each is made once, however often it is asked for.
 
     A part's constructor gets only the part's own settings, so that a user's class can be as plain
-    as ``def __init__(self, size)``. Its name and fingerprint are attached afterwards, in three
-    steps:
+    as ``def __init__(self, size)``. Its name and fingerprint are attached afterwards. So a part is
+    made in three steps:
 
     1. The part's class is called with its settings.
     2. The fingerprint is computed. It includes two attributes that the constructor may have set:
@@ -67,7 +68,7 @@ class PartFactory:
         self.cfg = cfg
         self.loaded_files: list[Path] = []
         self.own_classes_used: list[Callable[..., nn.Module]] = []
-        # By group, name, and the name of the recogniser that the part reads.
+        # The parts made so far. A key is (group, name, name of the recogniser that the part reads).
         self._parts: dict[tuple[str, str, str | None], BuiltPart] = {}
 
     def entry(self, group: str, name: str) -> config.Entry:
@@ -110,9 +111,9 @@ class PartFactory:
         return next(built for built in self._parts.values() if built.part is part)
 
     def named_files(self, folder: Path) -> dict[str, str]:
-        """Returns the files that the user named for the parts made here, as paths from ``folder``.
+        """Returns the files that the user named in the settings of the parts made here.
 
-        Each is under the key of its override, such as ``scorer.sdd.weights``.
+        The paths are relative to ``folder``, as in ``{"scorer.sdd.weights": "../sdd/model.ckpt"}``.
         """
         files = {}
         for built in self._parts.values():
@@ -122,15 +123,15 @@ class PartFactory:
         return files
 
     def own_class(self, name: str) -> Callable[..., nn.Module]:
-        """Returns a function that makes a piece of a network whose class the user wrote.
+        """Returns a function that makes an instance of one of the user's own ``nn.Module`` classes.
 
         A checkpoint can name such a class as its backbone (the body of the network) or as its head
         (the last layers, which give the score). The returned function takes that class's arguments.
 
         Args:
-            name: The class's import path, such as ``mine.Convolutions``. Or it is
-                ``recognizer.NAME``, and the function then returns a copy of the backbone of the
-                recogniser ``NAME``.
+            name: The class's import path, such as ``mine.Convolutions``. The special form
+                ``recognizer.NAME`` stands for the backbone of the recogniser ``NAME``. The returned
+                function then takes no arguments, and makes a copy of that backbone.
 
         Raises:
             UserError: If the user's own YAML files do not name that class.
@@ -163,7 +164,7 @@ class PartFactory:
         settings = _constructor_settings(group, entry, part_class)
 
         # Step 1: call the class. Besides its checked settings, it may get the path of its weights,
-        # the recogniser that it reads, and the means to load the user's own classes.
+        # the recogniser that it reads, and the method ``own_class``.
         prefix = f"{group}.{name}"
         without_weights = {key: value for key, value in settings.items() if key != "weights"}
         arguments = checks.arguments(part_class, without_weights, prefix)
@@ -189,7 +190,8 @@ class PartFactory:
         if data_files:
             hashes[FOUND_FILES] = " ".join(map(sha256, data_files))
             self.loaded_files += data_files
-        # The user may have renamed the part: ``scorer=[small:sdd]`` has the YAML file ``sdd``.
+        # A part's name can differ from that of its YAML file. With ``scorer=[small:sdd]``, the user
+        # asks for the scorer in ``sdd.yaml`` under the name ``small``.
         yaml_name = config.method_of(self.cfg, group, name)
         given = {"_target_": entry["_target_"], **settings}
         packaged = _packaged_entry(group, yaml_name)
@@ -225,7 +227,8 @@ class PartFactory:
         if isinstance(part, Scorer | Recognizer):
             part.native = self._native_aligner(group, name, part.history.aligner)
         if isinstance(part, Scorer):
-            # If the class takes an argument called ``kind``, the entry's value is meant for that.
+            # If the class has an argument called ``kind``, then the entry's ``kind`` is that
+            # argument, and says nothing about what the scorer measures.
             if "kind" in checks.parameters(import_target(entry["_target_"])):
                 part.kind_of_quality = DEFAULT_SCORER_KIND
             else:
@@ -254,9 +257,10 @@ def _constructor_settings(
 ) -> config.Entry:
     """Returns the keys of an entry that are arguments of its class, with their values.
 
-    That is every key but those that only describe the part, such as ``about`` and ``kind``. Even
-    such a key is kept if the class has an argument of that name. ``recognizer`` is always left out:
-    the entry holds a recogniser's name, and the class is given the recogniser itself later.
+    The keys in ``config.DESCRIPTIONS``, such as ``about`` and ``kind``, only describe the part.
+    They are left out, unless the class has an argument of the same name. ``recognizer`` is one of
+    those keys, but is left out even then: the entry holds only a recogniser's name, and the class
+    is given the recogniser itself later.
     """
     descriptions = {"_target_", *config.DESCRIPTIONS}
     if group == "aligner":
@@ -273,8 +277,8 @@ def _packaged_entry(group: str, name: str) -> config.Entry:
     A fingerprint uses the result to tell fiqa_lab's own values from the user's.
 
     There is one special case. When users define a trainable model in ``model/NAME.yaml``, fiqa_lab
-    generates the entry of ``scorer=NAME`` from that file. The user did not write that entry, so it
-    is returned too.
+    generates the entry of ``scorer=NAME`` from that file. That entry counts as fiqa_lab's own, so
+    the result is the entry and not ``{}``.
     """
     if config.is_packaged(group, name):
         return config.load(group, name)

@@ -1,7 +1,7 @@
-"""Imports the class or function that a config names, and hashes the user's source code behind it.
+"""Imports the class or function that a config names, and hashes its source if the user wrote it.
 
-Those hashes join a fingerprint, the record of what decides a result. So once users edit a class of
-their own, or a module of their own that it imports, cached results from before are not reused.
+The hashes become part of the key under which results are cached (the *fingerprint*). So once users
+edit a class of their own, or a module of their own that it imports, the old results are not reused.
 """
 
 import ast
@@ -44,14 +44,16 @@ def import_target(target: str) -> Any:
 
 
 def code_hashes(*definitions: object) -> dict[str, str]:
-    """Returns the hashes of the user's source files behind some classes, functions or partials.
+    """Returns the hashes of the source files that the given classes or functions depend on.
 
-    Classes and functions of fiqa_lab and of PyTorch are skipped.
+    Args:
+        definitions: Classes, functions or ``functools.partial`` objects. Those of fiqa_lab and of
+            PyTorch are skipped.
 
     Returns:
-        Up to two items, each a text of hashes joined by spaces. ``OWN_CODE`` is the key for the
-        files that hold the definitions. ``IMPORTED_CODE`` is the key for the user's other files
-        that those files import. A key without any hash is left out.
+        A dictionary such as ``{OWN_CODE: "HASH", IMPORTED_CODE: "HASH HASH"}``, with one hash for
+        each file. ``OWN_CODE`` covers the files that hold the definitions. ``IMPORTED_CODE`` covers
+        the user's other files that they import. A key without any hash is left out.
     """
     # A ``functools.partial`` keeps the function that it wraps in ``func``.
     module_names = {getattr(item, "func", item).__module__ for item in definitions}
@@ -106,7 +108,7 @@ def _is_within(file: str | None, folders: list[Path]) -> bool:
 
 
 def _imported_names(file: Path, package: str | None) -> list[str]:
-    """Returns the absolute name of all that a source file imports, without running the file.
+    """Returns the full dotted name of each thing that a source file imports, without running it.
 
     ``from a import b`` gives both ``a`` and ``a.b``. A relative import is resolved from
     ``package``, the file's own package, and is skipped if the file is not in a package.

@@ -1,8 +1,9 @@
 """Prepares images for quality scoring: decodes them in batches, and picks the faces to score.
 
-Each item is one of two things. A ``FaceInPhoto`` is a photograph that is still to be scored, with
-its face once that has been detected. An ``Assessment`` is a finished result, for an image that
-cannot be read or shows no face. Both stay in one list, so that results keep the input's order.
+A batch holds two kinds of item, in one list so that the results keep the input's order. A
+``FaceInPhoto`` is a photograph that is still to be scored. Its field ``face`` is set once a face
+has been detected. An ``Assessment`` is a finished result, for an image that cannot be read or shows
+no face.
 """
 
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from fiqa_lab.core.media.sources import ImageSource
 from fiqa_lab.core.reasons import why_no_face
 from fiqa_lab.core.seeding import content_hash
 
-#: A face's number in its image, with the face to score or else the assessment of a failed image.
+#: Either (the face's index in its image, the face to score), or (0, the result of a failed image).
 FaceOrFailure = tuple[int, FaceInPhoto | Assessment]
 
 
@@ -64,15 +65,16 @@ def faces_to_score(photo: FaceInPhoto, faces: list[Face], every_face: bool) -> l
         return [(0, Assessment(photo.name, "no_face", reasons=why_no_face(photo.source)))]
     if every_face:
         return [(number, _with_face(photo, face, number)) for number, face in enumerate(faces)]
+    # ``all_faces`` lets a scorer judge whether the main face is the only one.
     return [(0, replace(photo, face=faces[0], all_faces=faces))]
 
 
 def _with_face(photo: FaceInPhoto, face: Face, number: int) -> FaceInPhoto:
-    """Returns a copy of the photograph's record that points to one of its faces.
+    """Returns a copy of ``photo`` with its field ``face`` set.
 
-    A scorer that draws random numbers seeds them with the record's ``digest``, a hash of the image.
-    Each further face gets a digest of its own, so that the faces do not share those numbers. Face 0
-    keeps the image's digest, so that it scores the same whether or not the others are scored.
+    A scorer that draws random numbers seeds them with ``photo.digest``, a hash of the image. Face 0
+    keeps that digest, so that it scores the same whether or not the others are scored. Every other
+    face's coordinates (``face.row``) are hashed in too, so that each gets its own random numbers.
     """
     if number == 0:
         return replace(photo, face=face)

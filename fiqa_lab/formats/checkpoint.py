@@ -1,14 +1,15 @@
 """Converts the content of a checkpoint that ``train`` wrote to the current format.
 
-Format 1 was written by releases up to 0.3.0. It describes its training in one loose dictionary,
-``provenance``. Format 2, since 0.4.0, adds four fields, which are filled in where possible:
+Format 1 was written by releases up to 0.3.0. It describes its training in one dictionary,
+``provenance``, whose keys vary with the release. Format 2, since 0.4.0, adds four fields. An old
+checkpoint lacks most of what they need, so they are filled in as follows:
 
-- ``record``: all the settings, files and data that decided the training. It cannot be recovered.
+- ``record``: all the settings, files and data that decided the training. It becomes ``None``.
 - ``recipe``: the record without the random seed. Two models with the same recipe are repeats of one
   experiment. Release 0.3.0 stored a hash of the recipe, and earlier releases stored nothing.
-- ``held_out``: the results on the people who were not trained on. They cannot be recovered.
-- ``terms``: the licence of each network and data set that the model learnt from. The names of those
-  can be recovered, but not their licences.
+- ``held_out``: the results on the people who were not trained on. It is left empty.
+- ``terms``: the licence of each network and data set that the model learnt from. The networks and
+  data sets are listed, each with ``None`` for its licence.
 """
 
 from collections.abc import Mapping
@@ -39,12 +40,14 @@ def upgrade_content(content: Mapping[str, Any], path: Path) -> dict[str, Any]:
         raise UserError(f"{path} was written by a newer fiqa_lab. Upgrade to read it.")
     if content[FORMAT_KEY] == FORMAT:
         return dict(content)
+    # Give defaults to two keys that an old checkpoint may lack. ``crop`` is how faces were cut out.
     provenance = {"crop": {}, "seed": None} | content.get("provenance", {})
     recipe = None
     if "recipe" in provenance:  # since 0.3.0
         # A recipe must be the same for every seed. If the seed chose the data, then the data's hash
         # differs from seed to seed, and has to be left out.
         data_hash = None if _seed_drew_the_data(path) else provenance["dataset_hash"]
+        # ``summary`` takes the hash of the recipe, which is all that 0.3.0 stored of it.
         recipe = Recipe(record=None, summary=provenance["recipe"], data=data_hash).to_json()
     added = {"record": None, "recipe": recipe, "held_out": {}, "terms": _unknown_terms(provenance)}
     return {**content, **added, "provenance": provenance}
@@ -74,7 +77,7 @@ def _unknown_terms(provenance: Mapping[str, Any]) -> dict[str, None]:
     if "recognizer" not in provenance:
         return {}
     recognizers = [provenance["recognizer"], *provenance.get("further_recognizers", ())]
-    datasets = provenance.get("dataset", "").split(" and ")
+    datasets = provenance.get("dataset", "").split(" and ")  # stored as in "lfw and bfw"
     names = [f"recognizer {name}" for name in recognizers]
     names += [f"scorer {name}" for name in provenance.get("teachers", ())]
     names += [f"dataset {name}" for name in datasets if name]

@@ -2,7 +2,7 @@
 
 A study is logged as a parent run with children. From format 3 (release 0.4.0), the parent has a tag
 with the hash of the study's ``study.json``. Runs of formats 1 and 2 lack that tag, and can be
-recognised only by their parameters. Runs are never converted.
+recognised only by their parameters. An old run is never rewritten in a newer format.
 """
 
 from collections.abc import Mapping
@@ -27,8 +27,8 @@ def is_of_study(
     if STUDY_TAG in tags:
         return tags[STUDY_TAG] == checksum
     is_child_run = "mlflow.parentRunId" in tags
-    # A study from before 0.4.0 has a "partial" record of its settings. Only such a study can have
-    # been logged without the tag.
+    # Only a study from before 0.4.0 can have been logged without the tag. Those releases recorded
+    # less about a study, so its record is marked "partial" when it is loaded.
     is_old_study = about["record"]["partial"]
     if is_child_run or not is_old_study:
         return False

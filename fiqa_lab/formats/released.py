@@ -8,10 +8,13 @@ The old releases kept no fingerprints, and mostly stored only a hash of their ow
 run. To tell whether an old result can be reused, today's run is described in the old way, and the
 two descriptions or hashes are compared. What these functions return must therefore never change.
 
-A ``BuiltPart`` holds a ``part``, its ``fingerprint``, the settings that the config has ``given``
-it, and the part that it ``reads``: a scorer's recogniser, or an aligner's detector. The config key
-``_target_`` is the import path of a part's class. A plug-in is a part whose class is the user's
-own.
+The functions take a part as a ``BuiltPart``, and use these fields of it:
+
+- ``part`` and ``fingerprint``: the object itself, and its fingerprint.
+- ``given``: its settings in the config. The key ``_target_`` is the import path of its class.
+- ``reads``: the part that it depends on, which is a scorer's recogniser or an aligner's detector.
+
+A plug-in is a part whose class is the user's own.
 """
 
 import json
@@ -42,7 +45,8 @@ RUNTIME_KEYS = {
     *("out", "overwrite", "reuse", "mlflow", "cache", "cache_features_gb"),
     *("batch_size", "workers", "memory_gb", "trainer", "usual_groups"),
 }
-#: The config keys that the old releases left out at any depth, taking them for documentation.
+#: The config keys that the old releases assumed to be mere documentation. They were never recorded,
+#: however deeply they were nested.
 DESCRIPTIVE_KEYS = {
     *("about", "kind", "range", "licence", "source", "layouts", "downloads", "usual_fmr"),
 }
@@ -54,10 +58,11 @@ OPERATORS_SEARCHED = 8
 
 @cache
 def wiring() -> dict[str, dict[str, Any]]:
-    """Returns how 0.3.0's YAML files built each built-in part, by keys such as ``scorer.swift``.
+    """Returns the class and the loading details that each built-in part had in 0.3.0.
 
-    Each value has the part's class and, where it had them, the network architectures that it tried
-    on a file of weights (``layouts``) and the places to download from.
+    The keys name the parts, as in ``scorer.swift``. Each value is an extract of the part's old YAML
+    file. It has ``_target_``, and may have the addresses to download from, and ``layouts``: the
+    network architectures that the part's file of weights may hold.
     """
     return json.loads(Path(__file__).with_name("wiring_0.3.0.json").read_bytes())
 
@@ -68,7 +73,7 @@ def versioned_hash(*values: object, version: int = CACHE_VERSION) -> str:
 
 
 def recorded_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the settings that the old releases recorded of a whole config, under dotted keys."""
+    """Returns the config's settings that the old releases recorded, under keys such as ``a.b``."""
     return _recorded_branch({key: config[key] for key in config if key not in RUNTIME_KEYS})
 
 
@@ -93,8 +98,8 @@ def unrecorded_settings(built: BuiltPart, config: Mapping[str, Any]) -> dict[str
     """Returns the part's settings in ``config`` that the old releases failed to record.
 
     For example, a plug-in may take an argument called ``kind``, which changes its results. The old
-    releases left it out, because ``kind`` is in ``DESCRIPTIVE_KEYS``. The result would then hold
-    ``scorer.mine.kind``.
+    releases left it out, because ``kind`` is in ``DESCRIPTIVE_KEYS``. For a scorer named ``mine``,
+    this function then returns ``{"scorer.mine.kind": VALUE}``.
     """
     part_kind = built.fingerprint.kind
     name = built.part.name
@@ -131,14 +136,15 @@ def part_description(built: BuiltPart) -> dict[str, Any]:
     files = fingerprint.files
     if fingerprint.kind == "aligner" and built.reads:
         # An aligner's description was that of its detector, plus the settings of the crop.
+        # ``box`` enlarges the face's box, and ``square`` makes it square. ``fault`` was a
+        # deliberate misalignment.
         settings = fingerprint.settings
         crop = {"box": settings["box"], "square": settings["square"], "fault": None}
         return part_description(built.reads) | crop
 
     description = dict(built.given)
-    # The class's path and the like may have changed since 0.3.0, so the old values are put back.
-    # Such a key is in the fingerprint only if the user overrode it, and the user's value then
-    # stays.
+    # Keys such as ``_target_`` may have changed since 0.3.0, so put their old values back. A value
+    # that the user overrode must stay. The fingerprint has these keys only if they were overridden.
     for key, value in wiring().get(f"{fingerprint.kind}.{fingerprint.name}", {}).items():
         if key not in fingerprint.settings:
             description[key] = value
@@ -170,22 +176,25 @@ def plug_in_hashes(files: Mapping[str, str]) -> dict[str, Any]:
 def _inferred_onnx_settings(built: BuiltPart) -> dict[str, Any]:
     """Returns the settings that an ONNX recogniser works out for itself, as 0.3.0 recorded them.
 
-    There are two. The name of the output that holds the face's embedding was recorded if the graph
-    has several outputs, or the user named one. The input's channel ``order``, ``mean`` and ``std``
-    are found by trying candidates, unless the user gives them. They were recorded only if they
-    differ from what release 0.1.0 would have guessed.
+    - ``embedding`` is the name of the graph's output that holds the face's vector. It was recorded
+      if the graph has several outputs, or the user named one.
+    - ``order`` (RGB or BGR), ``mean`` and ``std`` say how the input's pixels are prepared. The
+      recogniser finds them by trying candidates, unless the user gives ``mean`` and ``std``. They
+      were recorded only if they differ from what release 0.1.0 would have used.
     """
     import onnx  # imported here, as the minimal installation lacks it
 
     graph = onnx.load(built.part.path, load_external_data=False).graph
     inferred: dict[str, Any] = {}
     if len(graph.output) > 1 or built.given.get("output"):
+        # The recogniser's own copy of the graph has been cut down to that one output.
         inferred["embedding"] = built.part.model.graph.output[0].name
     given = {name: built.given.get(name) for name in ("order", "mean", "std")}
     if given["mean"] is None or given["std"] is None:
         stated = {name: value for name, value in given.items() if value is not None}
         in_use = {name: built.part.preprocess.settings[name] for name in given}
-        if in_use != _guessed_scaling(graph) | stated:
+        used_by_first_release = _guessed_scaling(graph) | stated
+        if in_use != used_by_first_release:
             inferred |= in_use
     return inferred
 

@@ -3,11 +3,13 @@
 A face recogniser accepts a pair of images if their similarity lies above the *match threshold*. A
 *false match* is an accepted pair of two different people, and the FMR is their rate. A *false
 non-match*, or just an *error*, is a rejected *mated* pair, which shows one person. The FNMR is
-their rate.
+their rate. The match threshold is usually set to give a chosen FMR, the *target FMR*.
 
 A scorer gives each image a quality score, and images below a *quality threshold* are discarded.
-AUC_N says how much that lowers the FNMR. It is the mean FNMR as more and more images are discarded,
-divided by the FNMR before any are. So 1 is no help, and lower is better.
+AUC_N says how much that helps. Image pairs are discarded one after another, the lowest-quality
+first, until (by default) a fifth of them are gone. AUC_N is the average FNMR during that process,
+divided by the FNMR at the start. So 1 means that discarding did not help, and 0.6 that errors were
+40% lower on average.
 """
 
 from collections.abc import Sequence
@@ -18,11 +20,12 @@ from fiqa_lab.metrics.comparisons import Comparisons
 from fiqa_lab.metrics.support import people_with_an_error
 from fiqa_lab.metrics.verification import ROUNDING, OperatingPoint
 
-#: The fewest false non-matches that support a group's AUC_N, or a test of an AUC_N.
+#: A group's AUC_N, or a significance test of any AUC_N, needs this many false non-matches.
 MIN_ERRORS = 20
-#: The fewest people who support a figure for a group, or a confidence interval.
+#: A result for a group, or a confidence interval, needs this many people.
 MIN_PEOPLE = 10
-#: The fewest false matches that a group must be expected to have at the target FMR.
+#: A result that rests on a group's FMR, such as its AUC_N, needs this many expected false matches.
+#: The expected number is the FMR times the number of pairs of different people.
 MIN_FALSE_MATCHES = 10
 
 
@@ -52,8 +55,8 @@ def why_auc_n_is_unsupported(comparisons: Comparisons, operating: OperatingPoint
 
     Args:
         comparisons: The compared pairs, with their similarities.
-        operating: The rule for the match threshold. If that is a target FMR, there must be enough
-            false matches to set the threshold by. If it is a ``starting_fnmr``, none are needed.
+        operating: How the match threshold is set. Setting it for a target FMR needs enough false
+            matches. It can instead be set for a target FNMR (``starting_fnmr``), which needs none.
     """
     if not len(comparisons.mated):
         return "no mated pairs"
@@ -152,7 +155,7 @@ def error_inequity(fmr: np.ndarray, fnmr: np.ndarray) -> dict[str, float]:
 def sqfr(values: Sequence[float] | np.ndarray) -> float:
     """Returns the sample quality fairness rate, ``1 - gini(values)`` (Dörsch et al., 2024).
 
-    It is 1 if all groups score alike, and lower the more they differ.
+    A sample is an image. The rate is 1 if all groups score alike, and lower the more they differ.
 
     Args:
         values: Each group's typical quality score, such as its mean. None may be negative.
@@ -183,9 +186,9 @@ def low_weighted_means(groups: Sequence[np.ndarray]) -> np.ndarray:
 def mean_discard_gap(groups: Sequence[np.ndarray]) -> float:
     """Returns the largest gap between the groups' discard rates, averaged over quality thresholds.
 
-    At one threshold, the gap is the highest share of any group's images that is discarded, less the
-    lowest share. The thresholds run evenly from the lowest score to the highest. On integer scores,
-    this average equals the one that Dörsch et al. (2024) define.
+    If one threshold discards 30%, 20% and 5% of three groups' images, its gap is 0.30 - 0.05. The
+    thresholds run evenly from the lowest score to the highest. On integer scores, this average
+    equals the one that Dörsch et al. (2024) define.
 
     Args:
         groups: Each group's quality scores.
@@ -202,8 +205,10 @@ def mean_discard_gap(groups: Sequence[np.ndarray]) -> float:
     distinct = np.unique(np.concatenate(groups))
     if len(distinct) < 2:
         return np.nan
+    # Each group's share of scores at or below each distinct score, [groups, len(distinct) - 1].
     discard_rates = [
         np.sort(scores).searchsorted(distinct[:-1], "right") / len(scores) for scores in groups
     ]
-    # The rates change only at a distinct score, so each gap is weighted by the step to the next.
-    return float(np.ptp(discard_rates, axis=0) @ np.diff(distinct) / np.ptp(distinct))
+    gaps = np.ptp(discard_rates, axis=0)  # the highest group's rate minus the lowest group's
+    # A gap holds for every threshold up to the next distinct score, so that distance is its weight.
+    return float(gaps @ np.diff(distinct) / np.ptp(distinct))

@@ -7,10 +7,10 @@ the training labels, and the model ``Regressor`` learns to predict them::
     label = (teacher's score - lowest score) / (highest score - lowest score)
     loss  = mean(|predicted score - label|)
 
-It is written from the authors' description. The default settings (the preset ``laptop``) are a
-short run for a CPU. They label only 2,000 images, and run DifFIQA once on each, where the authors
-average ten runs. They also predict the score from the network's last feature map, and not from its
-output vector.
+We wrote this module from the authors' description. Our default settings (the preset ``laptop``)
+give a short run for a CPU. We label only 2,000 images, and run DifFIQA once on each, whereas the
+authors average ten runs. By default we also predict the score from the network's last feature map,
+and not from its output vector.
 """
 
 import numpy as np

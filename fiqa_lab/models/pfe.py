@@ -2,16 +2,17 @@
 
 A frozen face recognition network gives each face an embedding vector, mu. PFE takes that as the
 mean of a Gaussian, and a new head learns its variance, sigma^2, in each dimension. The head learns
-from mated pairs, two images of one person, by making it likely that both show the same point::
+from mated pairs, which are two images of one person. Both should have the same true embedding, so
+the head learns to give large variances to a pair whose mu1 and mu2 lie far apart::
 
     loss = mean over pairs, of the sum over dimensions, of
            (mu1 - mu2)^2 / (sigma1^2 + sigma2^2) + log(sigma1^2 + sigma2^2)
 
 The quality score is the inverse of the harmonic mean of sigma.
 
-It is written from a brief, partly unconfirmed description of the method, not from its code, and the
-optimiser's settings are ours. The default settings (the preset ``laptop``) add artificially
-degraded copies of the images.
+We wrote this module from a brief description of the method, parts of which we could not confirm,
+and not from the authors' code. The optimiser's settings are ours. The default settings (the preset
+``laptop``) add artificially degraded copies of the images.
 """
 
 from typing import cast
@@ -25,8 +26,9 @@ from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.shared.pairwise import PairwiseModel
 from fiqa_lab.nets.heads import UncertaintyHead
 
-#: Before training, a face's variances add up to this. Two embeddings of length 1 with a cosine of
-#: 0.5, as a mated pair might have, lie a squared distance of 1 apart, which is 0.5 for each face.
+#: Before training, a face's variances add up to this. The loss is least when a pair's variances
+#: add up to its squared distance. For unit-length embeddings with a typical mated pair's cosine of
+#: 0.5, that is 2 - 2 * 0.5 = 1. Each of the two faces takes half.
 INITIAL_TOTAL_VARIANCE = 0.5
 
 
@@ -65,6 +67,7 @@ class Pfe(PairwiseModel):
     def loss(self, batch: Batch) -> Tensor:
         """Returns the ``mutual_likelihood_loss`` of a batch of mated pairs."""
         features, _ = self.network.embed(batch.faces)
+        # A pair's two faces are next to each other, so [2 * pairs, D] becomes [pairs, 2, D].
         log_variance = self._predict_log_variance(features).unflatten(0, (-1, 2))
         first, second = self.pair_embeddings(batch)
         return mutual_likelihood_loss(first, second, log_variance)

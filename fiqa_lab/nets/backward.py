@@ -1,8 +1,9 @@
 """Appends the backward pass to a network's ONNX graph, as onnxruntime cannot derive it.
 
-The network turns a face image into a vector, its embedding. ``gradient.CosineGradient`` needs the
-gradient, with respect to the image, of the cosine between that embedding and a target vector. This
-module writes that gradient as further nodes of the graph, so that onnxruntime can compute it.
+The network turns a face image into a vector, its embedding. ``gradient.CosineGradient`` takes the
+cosine between that embedding and a target vector, and needs ``d cosine / d image``. This module
+writes that gradient as further nodes of the graph, so that onnxruntime can compute it. Below, the
+gradient *at* a tensor means ``d cosine / d tensor``.
 
 Each supported operator has a rule: a function that appends the nodes which turn the gradient at the
 operator's output into the gradient at its input. The rules cover small networks like MobileFaceNet.
@@ -20,8 +21,9 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper
 
-#: HardSigmoid is ``clip(alpha * x + beta, 0, 1)``, so with this huge ``alpha`` it is a step from 0
-#: to 1. It is a power of two, so that multiplying by it causes no rounding.
+#: The rules for ReLU and Clip need masks such as ``x > 0``, and make them with HardSigmoid. That is
+#: ``clip(alpha * x + beta, 0, 1)``, so with this huge ``alpha`` it jumps from 0 to 1. The value is
+#: a power of two, so that multiplying by it causes no rounding.
 STEP_SLOPE = 2.0**100
 
 
@@ -36,7 +38,7 @@ def with_cosine_gradient(graph: bytes) -> bytes:
         graph: A serialised ONNX graph from one image to its embedding, with every shape fixed.
 
     Returns:
-        A serialised graph with a second input, ``target``, which is an embedding of length 1. Its
+        A serialised graph with a second input, ``target``, an embedding of unit length. Its
         outputs are the cosine between the two embeddings, and that cosine's gradient at the image.
 
     Raises:
@@ -144,6 +146,7 @@ class _Tape:
             node: A node of the forward pass.
             variables: The node's inputs that are not constants.
         """
+        # The distinct numbers of values in the variables and the output. 0 means an unknown shape.
         sizes = {self.shapes.get(name, np.zeros(1)).prod() for name in (*variables, *node.output)}
         broadcasts = node.op_type != "Conv" and len(sizes) > 1
         if 0 in sizes or broadcasts:
@@ -159,8 +162,8 @@ def _conv_rule(tape: _Tape, node: NodeProto, gradient: str) -> str:
 
     1. If the kernel covers the whole map, and each channel is filtered alone, a multiplication does
        it.
-    2. With a stride above 1, ONNX's ConvTranspose does it. Grouped convolutions avoid this if they
-       can.
+    2. With a stride above 1, ONNX's ConvTranspose does it. That is slow for a grouped convolution,
+       which therefore takes way 3, unless way 3 would need a negative padding.
     3. All others use a plain Conv, whose kernel is the original rotated by 180 degrees, with its
        input and output channels swapped.
     """
@@ -181,23 +184,28 @@ def _conv_rule(tape: _Tape, node: NodeProto, gradient: str) -> str:
         # Way 1. Each output is one channel's dot product with its kernel.
         return tape.append("Mul", gradient, weight[None, :, 0])
 
-    # The height and width of the input that the output covers, if each output pixel stands for
-    # ``strides`` input pixels and the padding at the top and left is not counted.
+    # Way 3 enlarges the gradient by the stride, and lays it over the padded input from the top left
+    # corner. ``reach`` is the row and column of the unpadded input at which it then ends. With 4
+    # output rows, a stride of 2 and a padding of 1, that is 4 * 2 - 1 = 7. Way 3 pads the rest of
+    # the input, ``input_size - reach``, which must not be negative.
     reach = output_shape[2:] * strides - pads[:2]
     if strides.max() > 1:
         if groups == 1 or (reach > input_size).any():
-            # Way 2. ``unread`` counts the last rows and columns, which the kernel never reached.
-            unread = input_size - (reach - strides + kernel - pads[2:])
+            # Way 2. The forward pass drops any last rows and columns that do not fill a stride. So
+            # ConvTranspose's result can be smaller than the input, and is padded to make up for it.
+            transposed_size = reach - strides + kernel - pads[2:]
+            shortfall = input_size - transposed_size
             return tape.append(
-                "ConvTranspose", gradient, weight, output_padding=unread, **attributes
+                "ConvTranspose", gradient, weight, output_padding=shortfall, **attributes
             )
-        # A grouped ConvTranspose is slow. Putting zeros between the pixels lets way 3 do the job.
+        # Way 3 has no stride, so it needs zeros between the gradient's pixels.
         gradient = _spread_out(tape, gradient, output_shape, strides)
 
     # Way 3. The padding is chosen so that the result has the input's size.
+    # ``swapped`` is [groups, input channels of a group, output channels of a group, height, width].
     swapped = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
     rotated = swapped[..., ::-1, ::-1].reshape(input_shape[1], -1, *kernel)
-    backward_pads = np.r_[kernel - 1 - pads[:2], input_size - reach]
+    backward_pads = np.r_[kernel - 1 - pads[:2], input_size - reach]  # top, left, bottom, right
     return tape.append("Conv", gradient, rotated, group=groups, pads=backward_pads)
 
 
@@ -210,6 +218,7 @@ def _spread_out(tape: _Tape, x: str, shape: np.ndarray, strides: np.ndarray) -> 
     grid = np.zeros((1, 1, *shape[2:] * strides), "f4")
     grid[..., :: strides[0], :: strides[1]] = 1
     nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    # ``nearest`` makes Resize repeat each pixel. The "" skips its optional second input.
     repeated = tape.append("Resize", x, "", np.array([1, 1, *strides], "f4"), **nearest)
     return tape.append("Mul", repeated, grid)
 

@@ -2,7 +2,7 @@
 
 onnxruntime's PReLU is slow for two reasons. It works on one number at a time, and it does not
 support the special memory layout that the convolutions use, so each feature map must be converted
-and converted back. ReLU, Add and depthwise convolutions have neither fault.
+and converted back. ReLU, Add and depthwise convolutions have neither problem.
 """
 
 import numpy as np
@@ -37,8 +37,8 @@ def with_prelu_rewritten(graph: bytes) -> bytes:
         a = numpy_helper.to_array(slope)
         nodes += [
             helper.make_node("Relu", [x], [f"{y}/relu"]),
-            scale_channels(f"{y}/relu", 1 - a, f"{y}/kink"),
-            scale_channels(x, a, f"{y}/leak"),
+            scale_channels(f"{y}/relu", 1 - a, f"{y}/kink"),  # (1 - a) * relu(x)
+            scale_channels(x, a, f"{y}/leak"),  # a * x
             helper.make_node("Add", [f"{y}/kink", f"{y}/leak"], [y]),
         ]
     if len(nodes) == len(model.graph.node):  # Nothing was replaced.

@@ -4,11 +4,15 @@ A study is one run of the command ``eval``, which tests scorers (face quality me
 is made from its stored tables alone, so it can be made again later, or from a copy of the tables
 that leaves out personal data. Only the module ``faces`` needs the images.
 
-Start with ``study_report``, which decides what each kind of study reports. Three modules present
-that content: ``page`` writes ``report.html``, ``terminal`` prints a summary, and ``mlflow_runs``
-logs to MLflow. The sentences come from ``scorer_choice``, ``rejections``, ``remedy`` and
-``alignment``, the tables from ``tables`` and ``group_tables``, and the charts from ``figures``.
-Most of these read the study's tables through ``system_results``.
+Start with the module ``study_report``, which decides what a report contains. The others share out
+the work:
+
+- Sentences: ``scorer_choice`` says which scorer to use, ``rejections`` who is rejected most, and
+  ``remedy`` what to do about it. ``alignment`` covers studies of how cropping changes scores.
+- Tables and charts: ``tables``, ``group_tables`` and ``figures``.
+- Input: most of the modules above read the study's stored tables through ``system_results``.
+- Output: ``page`` writes ``report.html``, ``terminal`` prints a summary, and ``mlflow_runs`` logs
+  to MLflow.
 
 ``score_summary``, ``contact_sheet`` and ``best_frames`` present the results of the command
 ``score``, and ``calibration`` presents those of the command ``calibrate``.

@@ -6,8 +6,8 @@ better.
 
 The formulas are in ``fiqa_lab.components``. They follow OFIQ, the standard's reference
 implementation, and match its numbers when given the same landmarks (points on the face, such as the
-eyes' corners). We find the landmarks with other models than OFIQ, so we do not claim to conform to
-the standard.
+eyes' corners). Our models for finding the landmarks differ from OFIQ's, so we do not claim to
+conform to the standard.
 
 Two of Google's MediaPipe models are optional, and each makes more components possible. The Face
 Mesh finds hundreds of landmarks, where a face detector finds five. The selfie segmenter tells the
@@ -35,10 +35,10 @@ from fiqa_lab.nets.engine import map_in_threads
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.weights import WeightsSource
 
-#: Follows a component's name, to name the output that holds its native value.
+#: Ends the name of an output that holds a native value, as in ``HeadPoseYaw.native``.
 NATIVE_SUFFIX = ".native"
 #: The components whose values depend on the colour of a person's skin.
-FOLLOW_SKIN_TONE = ("LuminanceMean", "LuminanceVariance", "UnderExposurePrevention", "DynamicRange")
+DEPEND_ON_SKIN = ("LuminanceMean", "LuminanceVariance", "UnderExposurePrevention", "DynamicRange")
 # The side of each optional model's input, in pixels.
 MESH_SIDE = 192
 SEGMENTER_SIDE = 256
@@ -89,16 +89,17 @@ class Components(Scorer):
         mesh: Whether to use the Face Mesh. ``true`` fetches it if need be, ``auto`` uses it if it
             is on this machine, ``false`` does without it, and a path names its file.
         segmenter: Whether to use the selfie segmenter, with the same values.
-        only: The components to give. By default, all that the models in use make possible.
+        only: The components to give. By default, it gives every one that it can compute.
         sources: Where to download the two models from, under the keys ``mesh`` and ``segmenter``.
 
     Attributes:
         names: The components that it gives.
+        unranked: The names of the native outputs, which an evaluation ignores.
         landmarks: Which landmarks are in use: ``mesh``, or ``five`` for the face detector's.
         data_files: The files of the models in use. Their hashes go into the scorer's fingerprint,
             the record by which cached results are matched to it.
-        resolved_settings: Whether each model is really in use, and the components that ``only``
-            chose. These go into the fingerprint too.
+        resolved_settings: What ``mesh``, ``segmenter`` and ``only`` came to on this machine. For
+            instance, ``auto`` becomes ``True`` or ``False``. These go into the fingerprint too.
     """
 
     thread_safe = True
@@ -154,7 +155,7 @@ class Components(Scorer):
         if left_out:
             overrides = dict.fromkeys(f"scorer.components.{key}=true" for key in left_out.values())
             note += f" For {len(left_out)} more, add {' '.join(overrides)}"
-        if len(self.names) == 1 and self.names[0] in FOLLOW_SKIN_TONE:
+        if len(self.names) == 1 and self.names[0] in DEPEND_ON_SKIN:
             warning = (
                 f"{self.names[0]} follows skin tone, so a threshold on it rejects people by their "
                 "skin. To judge exposure, use UnclippedFace or EyeWhiteLevel."
@@ -164,7 +165,10 @@ class Components(Scorer):
 
     @property
     def output_titles(self) -> list[str]:
-        """The name of each output in tables, ``SCORER.OUTPUT``, as none is the main score."""
+        """The name of each output in tables, such as ``components.HeadPoseYaw``.
+
+        No output is the main score, so none is titled by the scorer's name alone.
+        """
         return [f"{self.name}.{output}" for output in self.output_names]
 
     def require_one_score(self) -> None:
@@ -177,6 +181,7 @@ class Components(Scorer):
 
     def __call__(self, faces: Faces) -> dict[str, np.ndarray]:
         """Returns each output for each face, with NaN where a component could not be measured."""
+        # A shot is one detected face with its whole photograph. A single shot needs no threads.
         if len(faces.shots) > 1:
             measurements = map_in_threads(self._measure, faces.shots)
         else:

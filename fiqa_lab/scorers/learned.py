@@ -1,4 +1,4 @@
-"""The scorer for every quality method that is one pass through a trained network.
+"""The scorer for all face quality methods that simply run a trained network once on each face.
 
 Those methods differ only in their weights and in how they were trained. Each one's idea and paper
 are given in its module in ``fiqa_lab.models``.
@@ -21,16 +21,16 @@ from fiqa_lab.store.layouts import open_network
 class Learned(Scorer):
     """Scores a face by running a trained network on it.
 
-    Some networks also say why a face is poor, as they end in a ``ReasonHead``. The scorer then has
-    a further output for each fault. For instance, ``cost_blur`` is how much blur lowers the score.
+    A network whose last layers are a ``ReasonHead`` also says why a face is poor. The scorer then
+    has one more output per fault. For instance, ``cost_blur`` is how much blur lowers the score.
 
     Args:
         weights: A checkpoint from ``train model=MODEL``, or the file that the method's authors
             publish.
         model: The method's name. A checkpoint of any other method is refused.
-        layouts: Descriptions of the networks that the authors' file may hold, since such a file has
-            only weights. Each gives an architecture, its preprocessing and the names of its layers.
-            The first description that fits the file is used.
+        layouts: Candidate networks for the authors' file, which has only weights and does not say
+            what network they belong to. Each candidate gives an architecture, its preprocessing and
+            the names of its layers. The first candidate that fits the weights is used.
         own_classes: A function that returns the user's own network class for an import path. It is
             called only if the checkpoint names such a class.
     """

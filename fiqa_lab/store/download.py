@@ -1,7 +1,7 @@
 """Downloads files into the cache, with a progress bar. Only a file that passes its checks is kept.
 
-The caller passes an *output*, which stands for a folder of the cache. A download first goes into
-``output.draft``, a hidden folder. The caller then moves it into place with ``output.publish``.
+The argument ``output`` manages one folder of the cache, ``output.path``. A download first goes into
+a hidden folder, ``output.draft``. The caller then moves it into place with ``output.publish``.
 """
 
 from pathlib import Path
@@ -21,8 +21,9 @@ TIMEOUT = 30  # seconds without an answer from the server
 def fetch(url: str, name: str, output: FolderOutput, checksum: str | None = None) -> Path:
     """Returns the path of a file, after downloading it unless it is there already.
 
-    A sound file in the output's folder is used as it is. Otherwise, the file is downloaded into the
-    output's draft. A faulty file in the folder is deleted only once a sound one has arrived.
+    If ``output.path`` has an intact copy, that copy's path is returned. Otherwise, the file is
+    downloaded, and the returned path is in ``output.draft``. A faulty copy in ``output.path`` is
+    deleted only once an intact one has arrived.
 
     Args:
         name: The file's name in the output.

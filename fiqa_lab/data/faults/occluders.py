@@ -25,7 +25,7 @@ WHITE = [255]
 FILLED = -1  # OpenCV's line thickness for a filled shape
 
 SHAPES = ["box", "oval", "blob", "mask", "glasses", "band", "edge", "fingers"]
-#: A texture that is listed twice is drawn twice as often.
+#: A texture that is listed twice is chosen twice as often.
 TEXTURES = ["flat", "flat", "shaded", "clouds", "clouds", "pattern", "scene"]
 #: The standard deviation of the blur on a shape's outline is one of these, in pixels.
 OUTLINE_BLURS = [0.3, 0.3, 0.8, 1.5]
@@ -43,12 +43,13 @@ def _draw_blob(canvas: np.ndarray, centre: np.ndarray, radius: float, rng: Rng) 
     corner_count = rng.integers(5, 14)
     angles = np.sort(rng.uniform(0, 2 * np.pi, corner_count))
     distances = 1.3 * radius * rng.uniform(0.6, 1.4, corner_count)
-    offsets = distances * np.exp(1j * angles)  # as the complex numbers x + iy
-    _fill_polygon(canvas, centre + offsets.view(float).reshape(-1, 2))
+    offsets = distances * np.exp(1j * angles)  # from the centre, as the complex numbers x + iy
+    offsets_xy = np.column_stack([offsets.real, offsets.imag])  # [corners, 2]
+    _fill_polygon(canvas, centre + offsets_xy)
 
 
 def _draw_face_mask(canvas: np.ndarray, strength: float, rng: Rng) -> None:
-    """Draws a mask over the chin and the mouth, which reaches further up the nose with strength."""
+    """Draws a mask over the chin and the mouth. More strength takes it further up the nose."""
     top = 78 - 22 * strength
     upper_edge = [(FACE_LEFT, top + 8), (MIDDLE_X, top), (FACE_RIGHT, top + 8)]
     jaw_line = [(92, 100), (MIDDLE_X, 118), (20, 100)]
@@ -161,6 +162,7 @@ def _enlarged_corner(image: np.ndarray, rng: Rng) -> np.ndarray:
     A corner usually shows background, so this gives an object the texture of a real scene.
     """
     height, width = image.shape[:2]
+    # The corner is a third of the image each way. So it starts at 0, or two thirds of the way in.
     top, left = rng.integers(2, size=2) * (height * 2 // 3, width * 2 // 3)
     corner = image[top : top + height // 3 + 1, left : left + width // 3 + 1]
     quarter_turns = int(rng.integers(4))
@@ -174,7 +176,7 @@ def _random_texture(image: np.ndarray, skin: np.ndarray, rng: Rng) -> np.ndarray
         return _pattern(image, skin, rng)
     if texture == "scene":
         return _enlarged_corner(image, rng)
-    # The factors on the clouds below are standard deviations, in grey levels.
+    # ``_clouds`` has a standard deviation of about 1, so 18 times it varies by about 18 of 255.
     width = image.shape[1]
     if texture == "shaded":
         colour = _random_colour(skin, rng)
@@ -192,7 +194,7 @@ def _random_texture(image: np.ndarray, skin: np.ndarray, rng: Rng) -> np.ndarray
 def random_occluder(
     image: np.ndarray, strength: float, crop_to_image: np.ndarray, rng: Rng
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Draws a random object that covers part of the face in an image.
+    """Returns a random object to lay over part of a face. The image itself is not changed.
 
     Args:
         image: RGB floats from 0 to 255, ``[H, W, 3]``.
@@ -201,7 +203,7 @@ def random_occluder(
         rng: The source of all random choices.
 
     Returns:
-        How far the object covers each pixel, from 0 to 1, ``[H, W, 1]``, and the object's colours,
+        The object's opacity at each pixel, from 0 to 1, ``[H, W, 1]``, and the object's colours,
         ``[H, W, 3]`` or just ``[3]``.
     """
     height, width = image.shape[:2]
@@ -211,6 +213,7 @@ def random_occluder(
     cover = cv2.warpAffine(shape, crop_to_image, (width, height), borderMode=cv2.BORDER_REPLICATE)
     opacity = 1 if rng.random() < OPAQUE_CHANCE else rng.uniform(MIN_OPACITY, 1)
 
+    # Some objects are skin-coloured. Take that colour from the image's pixel on the nose.
     nose = crop_to_image @ [MIDDLE_X, MIDDLE_Y, 1]
     x, y = nose.clip(0, [width - 1, height - 1]).astype(int)
     return opacity * cover[..., None], _random_texture(image, skin=image[y, x], rng=rng)

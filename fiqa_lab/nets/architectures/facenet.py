@@ -1,7 +1,8 @@
-"""The face recogniser FaceNet (Schroff et al., 2015), as facenet-pytorch's Inception-ResNet-v1.
+"""The face recogniser FaceNet (Schroff et al., 2015), an Inception-ResNet-v1 network.
 
-We leave out its classifier and its dropout layer, and do not scale the embedding (its output
-vector) to length 1. With the CASIA-WebFace weights, it matches that package's numbers.
+The layers come from the package facenet-pytorch. We leave out the classifier and the dropout layer,
+and do not scale the embedding (the output vector) to unit length. With the weights that were
+trained on the data set CASIA-WebFace, our embeddings otherwise match that package's.
 """
 
 from torch import Tensor
@@ -12,6 +13,7 @@ from fiqa_lab.nets.backbone import Backbone
 class FaceNet(Backbone):
     """FaceNet, from preprocessed crops, ``[N, 3, 160, 160]``, to embeddings, ``[N, 512]``."""
 
+    #: The last layer of each of four sections. The quality method GraFIQs can take gradients there.
     stages = ("conv2d_4b", "repeat_1", "repeat_2", "block8")
 
     def __init__(self) -> None:

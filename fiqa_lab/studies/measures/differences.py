@@ -1,9 +1,14 @@
 """Tests which differences in AUC_N are significant: between scorers, groups, and against chance.
 
-AUC_N is the normalised area under the curve of a face recogniser's errors as a quality scorer
-discards images. Lower is better, and discarding at random (*chance*) gives 1. It is measured on the
-whole data set, and in each *group* (female) of each *attribute* (sex). It depends on a *convention*
-for drawing the curve, and on a *limit* to the discarded share.
+AUC_N rates a *scorer*, a method that gives face images a quality score. Image pairs are discarded
+one after another, the lowest-quality first, up to a *limit* such as a fifth of them. AUC_N is a
+face recogniser's average error rate during that process, divided by its error rate at the start.
+Lower is better, and discarding at random (*chance*) gives 1.
+
+AUC_N is an area under a curve, so the code also calls it an *area*. A *convention* fixes details of
+that curve, such as whether the recogniser's threshold is set again after each step. AUC_N is
+measured on the whole data set, and in each *group* (female) of each *attribute* (sex). To see how
+much it varies, it is computed again on random *resamples* of the people (the bootstrap).
 
 Among many tests, some would look significant by luck. So the p-values are corrected for the number
 of tests in their *family*. Each convention and limit has three families:
@@ -28,11 +33,12 @@ from fiqa_lab.metrics.multiple_testing import Claims, verdicts
 from fiqa_lab.studies.schema import Row, table_from_rows
 
 CHANCE_AUC_N = 1
-#: The least standard error that a difference in AUC_N is given. Two nearly equal scorers differ in
-#: only a few resamples, but then by many times their tiny standard error. The correction compares
-#: every test with the largest such value, so the whole family would lose its power.
+#: A lower limit on the standard error of a difference in AUC_N. The tests divide each difference by
+#: its standard error. Two nearly equal scorers tie in most resamples, so theirs is tiny, and in the
+#: other resamples the ratio would be huge. To be significant, a difference must beat the family's
+#: largest ratio in nearly all resamples. So one such pair could hide every real difference.
 LEAST_STANDARD_ERROR = 0.005
-#: The columns that identify an area.
+#: The columns that identify one AUC_N.
 AREA_KEYS = ("recognizer", "aligner", "scorer", "convention", "attribute", "group", "limit")
 
 
@@ -81,10 +87,13 @@ def compare_areas(
         margin: A difference in AUC_N below this is too small to matter.
 
     Returns:
-        The table ``differences``, and further columns for each defined estimate's row of the table
-        ``summary``. One is ``p_value``: the least p-value between any two groups of the estimate's
-        attribute. An estimate on the whole data set also gets the ``gain_*`` columns, which test it
-        against chance.
+        The table ``differences``, and a dictionary that gives each defined estimate these further
+        columns for its row of the table ``summary``:
+
+        - ``p_value`` says whether any groups of its attribute differ under its scorer. It is the
+          least p-value among all pairs of those groups, or NaN if no pair was tested.
+        - The ``gain_*`` columns test it against chance. Only an estimate on the whole data set has
+          them.
     """
     defined = [estimate for estimate in estimates if estimate.draws is not None]
     summary_columns: dict[AreaEstimate, Row] = {estimate: {} for estimate in defined}
@@ -98,6 +107,7 @@ def compare_areas(
             other = {"other_scorer": second.row["scorer"], "other_group": second.row["group"]}
             rows.append(keys | other | result)
 
+    # Find the least p-value between two groups, for each attribute under each scorer.
     least_p_value: dict[tuple[object, ...], float] = defaultdict(lambda: np.nan)
     for row in rows:
         if row["group"] != row["other_group"]:
@@ -144,7 +154,8 @@ def _test_family(contrasts: list[_Contrast], margin: float) -> list[Row]:
     """
     values = np.array([contrast.value() for contrast in contrasts])
     draws = np.column_stack([contrast.draws() for contrast in contrasts])
-    # Resampling a handful of errors says little of how they vary, so those are not tested.
+    # The bootstrap is unreliable if an AUC_N rests on only a handful of recognition errors. Such a
+    # difference gets NaN draws, so that it is not tested.
     has_few_errors = [contrast.first.row["errors"] < MIN_ERRORS for contrast in contrasts]
     draws[:, has_few_errors] = np.nan
     claims = Claims.from_resamples(values, draws, LEAST_STANDARD_ERROR)

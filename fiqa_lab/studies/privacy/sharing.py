@@ -5,10 +5,11 @@ recogniser then fails to match a person (its *errors*). A *group* is an attribut
 labels, such as ``("sex", "female")``. A row about all of an attribute's groups has the label
 ``all``. ``schema.py`` explains the tables' columns.
 
-The copy names no folder of this machine. Its tables about groups hold no figure from which those of
-one or two people could be worked out. For instance, if there is only one woman, the men are
-*hidden* too, since everyone's figures less the men's would be hers. ``disclosure.py`` decides which
-groups must be hidden, and this module takes them out of each table.
+The copy names no folder of this machine. Nor can a reader work out the results of just one or two
+people from its tables about groups. For instance, suppose that there is only one woman. Her group
+is left out, or *hidden*. The men must be hidden too, since everyone's count of discarded images
+minus the men's count would be hers. ``disclosure.py`` decides which groups must be hidden, and this
+module takes them out of each table.
 """
 
 import re
@@ -30,17 +31,18 @@ from fiqa_lab.studies.pairs import ADDED_COLUMNS, stored_heading
 from fiqa_lab.studies.privacy.disclosure import Disclosure, choose_disclosure
 from fiqa_lab.studies.results import AUDIT_TABLES, MEASURE_TABLES, Results
 
-#: The tables that hold no row about an image or a person. Only these are ever shared unasked.
+#: The tables that hold no row about an image or a person. Others are shared only on request.
 AGGREGATE_TABLES = (*MEASURE_TABLES, *AUDIT_TABLES, "alignment", "sweep", "published")
 #: The kinds of data set that hold a user's own data, and are titled by the end of their path.
 OWN_DATA_KINDS = ("pairs", "folder", "table", "comparisons", "bin", "recordio")
 OWN_DATA_TITLE = "own data"
-#: The measures in the table ``fairness`` that depend on all of an attribute's large groups.
+#: The measures in the table ``fairness`` that are computed from several groups together. They use
+#: all of an attribute's *large* groups, which are those of at least ``MIN_PEOPLE`` people.
 ACROSS_GROUPS = (*SCORE_MEASURES, "fta_dd", "fdr", "inequity_rate", "garbe", "r_b_equal_start")
 #: The measures in ``fairness`` and ``remedies`` that count failures to match a person to themself.
 ERROR_MEASURES = ("fnmr", "total_failure")
-#: The column that a copy adds to ``gaps`` and ``trends`` when it withholds a difference's size.
-#: It holds the sign of each significant difference.
+#: The tables ``gaps`` and ``trends`` say how much the groups' discard rates differ. If the copy
+#: must withhold how much, it adds this column, with just the sign of each significant difference.
 DIRECTION_COLUMN = "direction"
 
 
@@ -57,8 +59,8 @@ def title_for_sharing(title: str, about: dict[str, Any]) -> str:
     """Returns a data set's title, with anything that came from a path replaced by a stand-in.
 
     For instance, ``clients/acme (test)`` becomes ``own data 3fa9c1 (test)``. The ending in brackets
-    is kept, as it only names the split, or says that the images were degraded. A title that the
-    user chose is kept too, and so is a public name such as ``lfw``.
+    is kept, as it only names the split (train or test, say), or says that the images were degraded.
+    A title that the user chose is kept too, and so is a public name such as ``lfw``.
 
     Args:
         about: The study's ``Results.about``, which holds its settings and any title from the user.
@@ -69,13 +71,18 @@ def title_for_sharing(title: str, about: dict[str, Any]) -> str:
     if about.get("title") or replaced_already or not from_path:
         return without_paths(title)
     split = re.escape(str(settings.get("dataset.split") or ""))
+    # This matches " (test)", " (simulated faults)" or " (test, simulated faults)".
     ending = re.search(rf"( \(({split})?(, )?(simulated faults)?\))?$", title)
     assert ending  # the pattern also matches an empty ending
     return stand_in_title(title[: ending.start()]) + ending[0]
 
 
 def without_local_paths(results: Results) -> Results:
-    """Returns a copy whose title, notes and ``about`` name no folder of this machine."""
+    """Returns a copy whose title, notes and ``about`` name no folder of this machine.
+
+    ``about`` is the study's description. Its key ``training_data`` is emptied, as it holds the
+    command-line words that load the data set, paths included.
+    """
     return replace(
         results,
         dataset=title_for_sharing(results.dataset, results.about),
@@ -88,12 +95,15 @@ def for_sharing(results: Results) -> Results:
     """Returns a copy of the results without paths, and without figures that single anyone out.
 
     Only the notes and the ``AGGREGATE_TABLES`` are made safe. The other tables, which list images,
-    are unchanged: the caller decides whether to send them. New notes say what was left out, and so
-    do the keys ``with_hidden_groups`` and ``without_comparisons`` of ``about``.
+    are unchanged: the caller decides whether to send them. New notes say what was left out.
+
+    The copy's ``about`` gains two lists of attributes. ``with_hidden_groups`` lists those that lost
+    a group. ``without_comparisons`` lists those for which the copy does not say how far a group
+    differs from the rest.
     """
     notes_without_names = [without_names(note) for note in results.notes]
     results = without_local_paths(replace(results, notes=notes_without_names))
-    if "without_comparisons" in results.about:  # only this function adds that key: it ran before
+    if "without_comparisons" in results.about:  # these results are such a copy already
         return results
     plan = _SharingPlan.for_results(results)
     tables = dict(results.tables)
@@ -112,7 +122,8 @@ class _SharingPlan:
 
     Attributes:
         people: The number of people in each group.
-        allowed: The groups, errors and comparisons that may be shown.
+        allowed: Which groups may be shown, which of them with their recognition errors, and for
+            which attributes a group may be compared with the rest.
         names: Each group's label in the copy. An age band such as ``17 to 22`` is renamed if only
             one or two people are 17, or 22, since the label would reveal their age.
     """
@@ -129,7 +140,8 @@ class _SharingPlan:
         people = dict(zip(_group_of_each_row(verification), sizes, strict=True))
         images = results.tables.get("images", pd.DataFrame())
         if len(images):
-            images = images[images["counted"] == 1]
+            images = images[images["counted"] == 1]  # leaves out duplicates, for instance
+        # Give each image a number for its person, and its label for each attribute.
         person = pd.factorize(images["identity"])[0] if "identity" in images else None
         labels = {}
         for attribute, _ in people:
@@ -178,14 +190,14 @@ def _is_about(table: pd.DataFrame, groups: set[Group], label_column: str = "grou
 def _groups_rejected_more_often(results: Results) -> list[Group]:
     """Returns the groups whose images are discarded significantly more often than the others'.
 
-    These are the study's main findings, so other groups are hidden in their place if possible.
+    These are the study's main findings. So if only one of two groups can be shown, these win.
     """
     significant = results.where("gaps", verdict=SIGNIFICANT)
     return _group_of_each_row(significant[significant["rate"] > significant["rate_others"]])
 
 
 def _shared_table(name: str, table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
-    """Returns a table without what it must not show, and with the groups' shared labels."""
+    """Returns a table without what it must not show, and with its groups renamed for sharing."""
     if table.empty:
         return table
     table = table.reset_index(drop=True)
@@ -195,12 +207,13 @@ def _shared_table(name: str, table: pd.DataFrame, plan: _SharingPlan) -> pd.Data
         return table
     if name in _WITHHOLD_BY_TABLE:
         table = _WITHHOLD_BY_TABLE[name](table, plan)
-    # Rows such as ("sex", "all") stay, unless a user's hidden group happens to be called "all".
+    # Rows about a whole attribute, such as ("sex", "all"), stay. But the user's data may have a
+    # real group with the label "all". If that group is hidden, all rows with its label go.
     whole_attributes = {(attribute, EVERYONE[1]) for attribute in plan.attributes}
     visible = plan.allowed.groups | (whole_attributes - plan.hidden_groups)
     for column in table.columns.intersection(["group", "other_group"]):
         keep = _is_about(table, visible, column)
-        if name == "remedies":  # its rows of AUC_N are about everyone, whatever their label
+        if name == "remedies":  # its measure "auc_n" is of the whole data set, so it is always safe
             keep |= (table["measure"] == "auc_n").to_numpy()
         table = table[keep]
         labels = [plan.names.get(group, group[1]) for group in _group_of_each_row(table, column)]
@@ -211,7 +224,7 @@ def _shared_table(name: str, table: pd.DataFrame, plan: _SharingPlan) -> pd.Data
 def _blank_cells(
     table: pd.DataFrame, rows: pd.Series | np.ndarray, columns: list[str]
 ) -> pd.DataFrame:
-    """Returns the table with NaN in the marked rows of these columns, as far as it has them."""
+    """Returns the table with NaN in the marked rows of these columns. It may lack some columns."""
     return table.assign(**{name: table[name].mask(rows) for name in columns if name in table})
 
 
@@ -231,10 +244,12 @@ def _with_direction(
 
 
 def _withhold_from_gaps(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
-    """Blanks the other groups' discard rate, and the ratios to it, where they must not be shown.
+    """Blanks the comparisons in the table ``gaps``, for attributes where they are not safe.
 
-    A group's rate and the other groups' rate together give that of all labelled images. Subtracting
-    this from everyone's gives the rate of the unlabelled images, which may be one person's.
+    Each row compares a group's discard rate, ``rate``, with that of the attribute's other groups,
+    ``rate_others``. The two together give the discards among all images that have a label for the
+    attribute. Subtracting those from everyone's gives the discards among the images without a
+    label, which may be one person's. So ``rate_others`` goes, and so does the ratio of the rates.
     """
     withheld = ~table["attribute"].isin(plan.allowed.compared_attributes)
     table = _with_direction(table, table["rate"] - table["rate_others"], withheld)
@@ -261,16 +276,17 @@ def _withhold_from_fairness(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataF
     """
     reason = table["reason"].fillna("").astype(str)
     concealed = plan.hidden_groups | plan.groups_with_hidden_errors
+    # The attributes that have a large concealed group, and those that have a small one.
     with_large_concealed = [group[0] for group in concealed if plan.people[group] >= MIN_PEOPLE]
     with_small_concealed = [group[0] for group in concealed if plan.people[group] < MIN_PEOPLE]
-    # Large groups go into every measure across groups. Small ones do too, unless the row's reason
-    # starts with "leaves out", or the measure is r_b_equal_start.
-    counts_small = ~reason.str.startswith("leaves out") & (table["measure"] != "r_b_equal_start")
-    counts_concealed = table["attribute"].isin(with_large_concealed)
-    counts_concealed |= table["attribute"].isin(with_small_concealed) & counts_small
-    dropped = table["measure"].isin(ACROSS_GROUPS) & counts_concealed
-    # The measure "share" is a group's part of all labelled images that are kept. It gives away
-    # their total, as a comparison with the other groups does.
+    # Large groups go into every measure across groups. Small groups are taken to go in too, unless
+    # the row's reason starts with "leaves out". The measure r_b_equal_start never uses them.
+    uses_small = ~reason.str.startswith("leaves out") & (table["measure"] != "r_b_equal_start")
+    uses_concealed = table["attribute"].isin(with_large_concealed)
+    uses_concealed |= table["attribute"].isin(with_small_concealed) & uses_small
+    dropped = table["measure"].isin(ACROSS_GROUPS) & uses_concealed
+    # The measure "share" is a group's kept images divided by those of all the attribute's groups.
+    # It reveals that total, and so, by subtraction, the number of kept images without a label.
     may_compare = table["attribute"].isin(plan.allowed.compared_attributes)
     dropped |= (table["measure"] == "share") & ~may_compare
     # A reason may read "leaves out groups of under 10 people: NAMES", or "only 3 errors".
@@ -295,8 +311,9 @@ def _withhold_from_summary(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFr
     """Blanks the error counts in the table ``summary``, for the groups whose errors are hidden.
 
     A row that has a value in ``auc_n``, the area under the group's curve of errors, is left whole.
-    That area exists only if many people have errors. And they are counted at the group's own match
-    threshold, so they cannot be subtracted from everyone's.
+    It is safe for two reasons. That area exists only if many people have errors. And the row's
+    errors are counted at the group's own match threshold (the similarity that the recogniser
+    demands), so they are not a part of everyone's count, and cannot be subtracted from it.
     """
     rows = _is_about(table, plan.groups_with_hidden_errors) & table["auc_n"].isna()
     table = table.assign(reason=table["reason"].astype(object).mask(rows, "too little data"))
