@@ -1,14 +1,15 @@
 """Records everything that decides a trained model, so that two trainings can be compared.
 
 A training uses several parts: the model itself, recognisers (face recognition networks), teachers
-(existing quality scorers that give its labels) and aligners (face detectors with a way to crop).
+(existing quality scorers, whose scores the model learns from) and aligners (face detectors with a
+way to crop). A part's *fingerprint* is its own settings and the hashes of its files.
 
-Its record holds a hash of its data, its settings, and each part's fingerprint, which is the part's
-own settings and the hashes of its files. Trainings with equal records count as the same, so a
-finished training can be reused, and a killed training can be resumed.
+A training's *record* holds a hash of the data, the settings, and each part's fingerprint. Trainings
+with equal records count as the same, so a finished one can be reused, and a killed one resumed.
 
-Its recipe is its record without any seed. Two models with the same recipe, trained with ``seed=0``
-and ``seed=1``, say, are repeats of one experiment, and their results can be averaged.
+A training's *recipe* is its record without any seed. Two models with the same recipe, trained with
+``seed=0`` and ``seed=1``, say, are repeats of one experiment, and their results can be averaged.
+Checkpoints from release 0.3.0 have no record, so their recipe consists only of hashes.
 """
 
 from collections.abc import Mapping
@@ -39,7 +40,7 @@ SETTINGS_OUTSIDE_RECIPE = ("seed", "dataset.seed", "dataset.title")
 def describe_training(
     builder: Builder, dataset: Dataset, method: Method
 ) -> tuple[TrainingRun, Recipe]:
-    """Returns a description of the training that holds its record, and the training's recipe.
+    """Returns the training's description, which includes its record, and the training's recipe.
 
     It reads every image of the data set, in order to hash it.
     """
@@ -69,8 +70,8 @@ def _run_settings(cfg: DictConfig, method: Method) -> dict[str, Any]:
     """Returns the settings that affect the model but are in no part's fingerprint, by dotted key.
 
     They include the options of Lightning's trainer, apart from the choice of hardware, and how the
-    faces were cropped for the model and for each teacher. If a teacher computes its scores from
-    another recogniser than the training's first, that recogniser's name is included too.
+    faces were cropped for the model and for each teacher. A teacher may compute its scores with a
+    recogniser. If that is not the main one, ``method.recognizers[0]``, its name is included too.
     """
     settings = records.run_settings(cfg)
     for key, value in config.to_builtin(cfg.trainer).items():
@@ -95,11 +96,11 @@ def _recipe(
 
     Args:
         run: The training.
-        parts: Its recognisers, teachers and detectors, under the keys that its record uses.
+        parts: Its recognisers, teachers and aligners' detectors, by their keys in its record.
         method: The method that it trains.
-        hashes: The hashes of its data. ``content`` covers the data as it was used. ``source``
-            covers it before any random step, such as drawing a subset, so it does not depend on the
-            seed.
+        hashes: The hashes of its data. ``hashes.content`` is of the data as it was used.
+            ``hashes.source`` is of the data before any random step, such as drawing a subset, so it
+            does not depend on the seed.
     """
     fingerprints = dict(run.record.parts)
     for key, built in parts.items():
@@ -114,9 +115,9 @@ def _recipe(
     }
     record = RunRecord(fingerprints, hashes.source, hashes.columns, settings)
 
-    # An old checkpoint has no record, so recipes also carry two hashes to compare with it: one of
-    # the settings, and ``content``. If ``content`` differs from ``source``, though, it depends on
-    # the seed, and must be left out.
+    # A checkpoint from release 0.3.0 has only a hash of its settings and a hash of its data as
+    # used. To be comparable with it, a new recipe carries those two hashes as well. The data's
+    # hash is left out if a random step changed the data, since it then depends on the seed.
     comparable_hash = hashes.content if hashes.source == hashes.content else None
     return Recipe(record, training_format.recipe_summary(run), comparable_hash)
 
@@ -138,7 +139,7 @@ def _without_seed(
     fingerprint = fingerprint.without("seed")
     if not history.recipe:
         return fingerprint
-    # An old checkpoint's recipe has no record, so the recipe itself is hashed.
+    # A recipe from release 0.3.0 holds no record, only hashes. Then the whole recipe is hashed.
     recipe_hash = stable_hash(history.recipe.record or history.recipe)
     return replace(fingerprint, files={**fingerprint.files, file_setting: recipe_hash})
 
@@ -149,7 +150,9 @@ def settings_to_log(builder: Builder, run: TrainingRun) -> dict[str, Any]:
     The model's own settings are left out, since ``Method.settings`` has them.
     """
     keys = [key for key in run.record.parts if key != "model"]
+    # The record lists an aligner under its detector's name, so the aligner's own name is added.
     keys.append(f"aligner.{run.aligner.part.name}")
+    # For a key such as ``scorer.norm``, the entry is that part's YAML file with the user's changes.
     entries = {key: builder.entry(*key.split(".")) for key in keys}
     settings = records.readable_settings(builder.cfg, run.record, entries)
     return {key: value for key, value in settings.items() if not key.startswith("model.")}

@@ -20,8 +20,8 @@ def run(cfg: DictConfig, options: CompareOptions) -> None:
     with folder_output(
         options.out, "comparison", OUTPUT_FILES, options.overwrite, _no_input_files
     ) as output:
-        comparison.save(output.draft)
-        output.publish()
+        comparison.save(output.draft)  # a temporary folder
+        output.publish()  # moves its files into ``options.out``
     print(f"\n{comparison.markdown}")
     for note in comparison.notes():
         print_wrapped(note, "Note: ")
@@ -30,5 +30,5 @@ def run(cfg: DictConfig, options: CompareOptions) -> None:
 
 
 def _no_input_files() -> list[Path]:
-    """Returns no files. ``folder_output`` asks for the input files that it must not overwrite."""
+    """Returns an empty list, as the input files that ``folder_output`` must not overwrite."""
     return []

@@ -1,9 +1,10 @@
-"""The quality components that follow from landmarks alone: the head's pose, and the framing.
+"""Measures a head's pose, and its framing (its size and margins in the photograph), from landmarks.
 
-Results are native values (each in its own unit), under the names that OFIQ, the reference
-implementation of ISO/IEC 29794-5, gives them. The formulas for framing are OFIQ's. Those for the
-pose are ours, since OFIQ has a network for it. Yaw is a turn to the side, pitch a nod, and roll a
-tilt towards a shoulder.
+These measures are among the *quality components* of the standard ISO/IEC 29794-5. They are returned
+in their own units, such as degrees, and are turned into ratings from 0 to 100 elsewhere. Their
+names and the formulas for framing come from OFIQ, the standard's reference implementation. The
+formulas for the pose are ours, since OFIQ estimates it with a network that we lack. Yaw is a turn
+to the side, pitch a nod, and roll a tilt towards a shoulder.
 
 Landmarks are points on the face, from one of two sources. A face detector gives five: the eyes, the
 nose and the mouth's corners. Google's Face Mesh gives 468 *dense* ones in 3-D. The *aligned image*
@@ -19,7 +20,8 @@ from fiqa_lab.components.landmarks import MESH_CHIN, Landmarks, round_like_ofiq
 from fiqa_lab.core.aligner import as_complex
 from fiqa_lab.core.detection.face import Face
 
-# Indexes into ``Landmarks.features``: pairs of an upper point and the lower one that faces it.
+# Indexes into ``Landmarks.features``, the dense points that outline the eyes and the lips. Each
+# pair is a point on the upper lid or lip, and the point opposite it on the lower one.
 EYELID_PAIRS = np.array([[(1, 7), (2, 6), (3, 5)], [(9, 15), (10, 14), (11, 13)]])  # for each eye
 LIP_PAIRS = np.array([(29, 35), (30, 34), (31, 33)])
 
@@ -30,7 +32,7 @@ MESH_LEFT_EYE = 33  # the eye's outer corner
 MESH_RIGHT_EYE = 263
 MESH_FOREHEAD = 10
 
-#: In a typical head, the distance between the eyes over how far the nose's tip stands out.
+#: In a typical head, the distance between the eyes divided by how far the nose's tip stands out.
 EYE_DISTANCE_PER_NOSE_DEPTH = 1.3
 
 
@@ -39,12 +41,15 @@ def pose_of_five(five: np.ndarray) -> dict[str, float]:
 
     Roll is the slope of the line between the eyes. For the yaw, take a head whose nose stands out
     by D, and whose eyes are E apart. In the image, the nose then lies D sin(yaw) off the face's
-    midline, and the eyes lie E cos(yaw) apart. So tan(yaw) is E / D times the ratio of those two.
+    midline, and the eyes lie E cos(yaw) apart. So, with both distances measured in the image::
+
+        tan(yaw) = (E / D) * (the nose's distance from the midline) / (the eyes' distance)
     """
     left_eye, right_eye, nose, *mouth_corners = as_complex(five)
     eyes_midpoint = (left_eye + right_eye) / 2
-    # Points are complex numbers x + iy. Dividing by the midline turns it onto the real axis, so
-    # that the imaginary part is the distance off the midline, however the head is tilted.
+    # Points are complex numbers x + iy, and ``eyes_to_mouth`` runs along the midline. Dividing a
+    # vector by it gives the part along the midline as the real part, and the part across it as the
+    # imaginary part, however the head is tilted. Both are in units of ``eyes_to_mouth``'s length.
     eyes_to_mouth = np.mean(mouth_corners) - eyes_midpoint
     nose_aside = -((nose - eyes_midpoint) / eyes_to_mouth).imag
     eye_distance = abs((right_eye - left_eye) / eyes_to_mouth)
@@ -58,9 +63,9 @@ def pose_of_five(five: np.ndarray) -> dict[str, float]:
 def pose_of_mesh(mesh: np.ndarray) -> dict[str, float]:
     """Estimates the head's yaw, pitch and roll, in degrees, from the Face Mesh, ``[468, 3]``.
 
-    The head's own axes point across (cheek to cheek), up (chin to forehead) and forwards. As
-    columns they form the head's rotation matrix, whose Euler angles are the result. Yaw is positive
-    towards the image's right, and pitch downwards.
+    The head's own axes point across (cheek to cheek plus eye to eye), up (chin to forehead) and
+    forwards. As columns they form the head's rotation matrix, whose Euler angles are the result.
+    Yaw is positive towards the image's right, and pitch downwards.
     """
     points = mesh * (1, -1, -1)  # so that y points up, and z towards the camera
     between_cheeks = points[MESH_RIGHT_CHEEK] - points[MESH_LEFT_CHEEK]
@@ -101,23 +106,25 @@ def framing_components(
         yaw: The head's yaw in degrees, which the distance between the eyes is corrected for.
 
     Returns:
-        The measures by name. The distance between the eyes is in pixels, and the left and right
-        margins are multiples of the eyes' distance in the photograph.
+        The measures, by OFIQ's names. The last three items need dense landmarks.
 
-        Dense landmarks give five more, which use the length from the eyes to the chin. The head's
-        size is that length over the photograph's height. The margins above and below the eyes, and
-        the openings of the narrower eye and of the mouth, are multiples of that length.
+        - The distance between the eyes, in pixels, corrected for the yaw.
+        - The left and right margins, divided by the uncorrected distance between the eyes.
+        - The margins above and below the eyes, divided by the distance from the eyes to the chin.
+        - The openings of the less open eye and of the mouth, divided by that distance too.
+        - The head's size: the distance from the eyes to the chin, divided by the image's height.
     """
     height, width = shape[:2]
     left_eye, right_eye = points.eyes
     eye_distance = norm(left_eye - right_eye)
-    # As in OFIQ, each side margin reaches from the edge to the farther eye.
+    # As in OFIQ, the left margin runs from the image's left edge to the eye on the right, and the
+    # right margin from the right edge to the eye on the left.
     components = {
         "InterEyeDistance": eye_distance / np.cos(np.radians(yaw)),
         "LeftwardCropOfTheFaceImage": right_eye[0] / eye_distance,
         "RightwardCropOfTheFaceImage": (width - left_eye[0]) / eye_distance,
     }
-    if points.features is None or aligned.features is None:
+    if points.features is None or aligned.features is None:  # the landmarks are not dense
         return components
 
     eyes_midpoint = points.eyes.mean(0)

@@ -1,7 +1,7 @@
-"""What commands must know about a kind of data set before, or without, reading its files.
+"""Holds the facts about each kind of data set that commands need without reading its files.
 
-A kind is a name in ``conf/dataset/``, such as ``lfw`` or ``folder``. What is known only after
-reading is declared by the ``Dataset`` itself.
+A kind is a name in ``conf/dataset/``, such as ``lfw`` or ``folder``. Facts that depend on the files
+are attributes of the ``Dataset`` instead.
 """
 
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ class DatasetTraits:
         needs_recognizer: Whether a face recognition network must run to compare its images. It
             need not if the data set brings the similarities itself.
         preselects_scorers: Whether its YAML file selects several quality scorers by itself, as the
-            demo's does. Training can learn from the scorers that the user selects, and must not
-            mistake these for such a choice.
+            demo's does. A model can be trained to imitate the scorers that the user selects, so
+            ``train`` has to know when it was the data set that selected them.
     """
 
     needs_recognizer: bool = True

@@ -1,9 +1,12 @@
 """Runs a command through ``hydra.main``, for the features that only Hydra's command line offers.
 
-Those are sweeps, flags such as ``--help``, and Hydra's own settings. A *sweep* runs one *job* for
-each value in ``seed=0,1 --multirun``. An *override* is one ``key=value`` word. Here ``typed``
-always holds the overrides as the user typed them, and ``to_hydra`` adds the quotes and the ``+``
-signs that Hydra needs. The setting ``out`` is the file or folder that a command writes.
+Those are sweeps, flags such as ``--help``, and Hydra's own settings. A *sweep* runs a command
+several times, and each run is a *job*. For example, ``seed=0,1 --multirun`` makes two jobs. The
+setting ``out`` is the file or folder that a command writes.
+
+An *override* is one ``key=value`` word of the command line. The argument ``typed`` always holds the
+overrides as the user typed them. ``to_hydra`` rewrites them in Hydra's stricter syntax, which wants
+quotes around some values, and a ``+`` before a key that the config does not have yet.
 """
 
 import sys
@@ -56,14 +59,16 @@ def run_through_hydra(command: str, typed: Sequence[Override], flags: Sequence[s
 def run_sweep(command: str, typed: Sequence[Override], flags: Sequence[str]) -> None:
     """Runs a command once for each combination of the values in its ``key=a,b`` overrides.
 
-    ``to_hydra`` takes the value of ``input=a.jpg,b.jpg`` for one path, and quotes it as
-    ``'a.jpg,b.jpg'``, which Hydra would not sweep. If both files exist, it is changed here to
-    ``'a.jpg','b.jpg'``.
+    Paths need care, as they may contain commas. ``to_hydra`` treats ``input=a.jpg,b.jpg`` as a
+    single path and quotes it whole, so Hydra would run only one job. If both files exist, this
+    function quotes each by itself, as ``'a.jpg','b.jpg'``, which makes two jobs.
     """
-    typed_by_key = {override.key: override for override in typed}  # `to_hydra` may add a prefix
+    # Overrides are matched by their bare key, since `to_hydra` may put a `+` before it.
+    typed_by_key = {override.key: override for override in typed}
     overrides = []
     for override in to_hydra(typed):
         as_typed = typed_by_key.get(override.key)
+        # ``paths`` is None unless the setting takes a path or free text, and lists several values.
         paths = grid.swept_values(as_typed) if as_typed and as_typed.takes_text else None
         overrides.append(override.with_value(",".join(map(quoted, paths))) if paths else override)
     call_hydra(command, overrides, flags, _task(command, typed))
@@ -74,7 +79,8 @@ def _task(command: str, typed: Sequence[Override]) -> Callable[[DictConfig], Non
     original_argv = sys.argv
 
     def task(cfg: DictConfig) -> None:
-        # `call_hydra` replaced sys.argv, which Lightning runs again to start more processes.
+        # Undo `call_hydra`'s change to sys.argv. To train in several processes, Lightning starts
+        # each of them with the command line that it finds there.
         sys.argv = original_argv
         job = HydraConfig.get()
         if job.mode == RunMode.MULTIRUN:
@@ -91,9 +97,9 @@ def _give_job_its_own_output(
 ) -> None:
     """Changes ``cfg.out``, so that the jobs of a sweep do not write over each other.
 
-    Job 3 of ``eval`` or ``train`` writes to the folder ``out/3``, unless ``out`` already differs
-    between jobs, as ``runs/${seed}`` does. Job 3 of another command writes to ``scores-3.csv`` in
-    place of ``scores.csv``.
+    With ``out=runs``, job 3 of ``eval`` or ``train`` writes to the folder ``runs/3``. An ``out``
+    that already differs between jobs, such as ``runs/${seed}``, is kept. Other commands write a
+    file: with ``out=scores.csv``, job 3 writes to ``scores-3.csv``.
     """
     out = Path(cfg.out)
     if command not in ("eval", "train"):
@@ -111,7 +117,8 @@ def _out_tells_jobs_apart(cfg: DictConfig, typed: Sequence[Override]) -> bool:
     swept_keys = {
         key
         for key, override in typed_by_key.items()
-        if "(" in override.value or grid.swept_values(override)  # as in range(3), or 0,1,2
+        # A sweep is written as a function, seed=range(3), or as a list, seed=0,1,2.
+        if "(" in override.value or grid.swept_values(override)
     }
     if "out" not in typed_by_key or not swept_keys:
         return False

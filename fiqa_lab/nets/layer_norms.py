@@ -1,8 +1,8 @@
-"""The quality head of FROQ, which rates a face by how strongly a few inner layers respond to it.
+"""The head of the method FROQ, which rates a face by how strongly a few inner layers respond to it.
 
-A head is the piece of a network that gives the quality score. It follows the backbone, which here
-is a trained face recognition network. ``models/froq.py`` chooses the backbone's layers whose
-response best follows quality.
+A head is the piece of a network that gives the quality score. It comes after the backbone, which
+here is a trained face recognition network. ``models/froq.py`` chooses the backbone's layers whose
+norms correlate best with quality.
 
 A layer's norm is the Euclidean length of all that it outputs for one image. It has nothing to do
 with layer normalisation.
@@ -58,7 +58,8 @@ def observable_layers(backbone: nn.Module, size: int) -> list[str]:
         backbone: The network to look into.
         size: The side of its input, in pixels.
     """
-    x = torch.zeros(5, 3, size, size)  # An axis of length 5 is unlikely to be any but the batch's.
+    # With an unusual batch size, 5, an output of 5 rows almost surely has a row for each image.
+    x = torch.zeros(5, 3, size, size)
 
     def has_row_per_image(output: object) -> bool:
         if not isinstance(output, Tensor):

@@ -8,14 +8,18 @@ recognition network) and its aligner (which finds and crops the faces)::
     mine (rate=0.1)   0.64 ± 0.02     0.47 ± 0.01
     mine (rate=0.4)   0.69            0.50
 
-The error curve plots the recogniser's error rate against the share that a scorer has discarded. The
-table's metric is either pAUC, the area under that curve, or AUC_N, which is that area scaled so
-that 1 is no help.
+A recogniser compares pairs of images. To test a scorer, the pairs are discarded one after another,
+the lowest-quality first, by default until a fifth of them are gone. The *error curve* plots the
+recogniser's error rate against the share discarded. The table's metric is one of two:
 
-A block is a set of columns that are averaged into the extra columns "Mean" and "Mean rank". If
-several recognisers were each run on the same several data sets, each recogniser has a block, titled
-with its name. Otherwise all columns form one block without a title. Each block is printed as a
-section of the table.
+- pAUC is the area under that curve.
+- AUC_N is the curve's average error rate, divided by the error rate at the start. So 1 means that
+  discarding did not help, and 0.6 that errors were 40% lower on average.
+
+A *block* is a set of columns that are averaged into the extra columns "Mean" and "Mean rank". It is
+printed as one section of the table. Normally all columns form one block, without a title. But if
+several recognisers were all run on the same two or more data sets, each recogniser gets a block of
+its own, titled with its name.
 """
 
 from collections.abc import Iterator, Mapping
@@ -41,9 +45,9 @@ from fiqa_lab.report.wording import MISSING, join_names
 METRIC_TITLES = {"auc_n": "AUC_N", "pauc": "pAUC"}
 #: Papers give pAUC multiplied by this.
 PAUC_SCALE = 1000
-#: Follows a value that is not significantly worse than its column's best, or could not be tested.
+#: The mark for a value that is not significantly worse than its column's best, or is untested.
 TIE_MARK = "†"
-#: Follows a scorer whose scores were read from a file.
+#: The mark for a scorer whose scores were read from a file.
 THIRD_PARTY_MARK = "‡"
 #: The fields of a ``LeaderboardCell`` that go into ``table.csv``.
 CSV_STATISTICS = ("value", "sd", "seeds", "low", "high", "rank", "verdict", "p_value")
@@ -68,7 +72,12 @@ class CellText:
 
 
 class ColumnHeading(NamedTuple):
-    """The two lines above a column: a data set or "Mean", and a recogniser or ``""``."""
+    """The two lines of text above a column.
+
+    Attributes:
+        upper: The data set's name, or "Mean" or "Mean rank".
+        lower: The recogniser's name. It is empty for a mean, or if the section's title gives it.
+    """
 
     upper: str
     lower: str = ""
@@ -100,11 +109,11 @@ class TableLayout:
 
     Args:
         board: The numbers, with their ranks and statistical tests.
-        new_names: What to call some scorers, recognisers or data sets, by their present names.
+        new_names: Maps the name of a scorer, recogniser or data set to the name to show instead.
 
     Attributes:
-        convention: How the error curves count the share discarded: in pairs of images (``fixed``
-            and ``refit``), or in images (``images``).
+        convention: The name of the way in which the error curves were computed. ``fixed`` and
+            ``refit`` discard pairs of images, whereas ``images`` discards single images.
         limit: The share discarded, from 0 to 1, up to which the area is taken.
         operating_point: How strict the recognisers were set to be, in words for the caption. An
             example is "an FMR of 0.001": one in 1,000 pairs of different people is accepted.
@@ -131,7 +140,8 @@ class TableLayout:
         If the table has that recogniser with several aligners, the column's aligner is added, as in
         ``arcface, mtcnn``.
         """
-        # This is ", mtcnn" or "". It is split off because the user may have renamed the recogniser.
+        # The title is "arcface, mtcnn" or just "arcface". The user may have renamed "arcface", so
+        # only the rest of the title is kept.
         aligner_suffix = system_title(column, self.board.columns).removeprefix(column.recognizer)
         return self.display_name(column.recognizer) + aligner_suffix
 
@@ -203,8 +213,8 @@ class TableLayout:
             f"{self.metric_title} up to {100 * self.limit:g}% of {discarded} discarded, at "
             f"{self.operating_point} (convention: {self.convention}). Lower is better."
         )
-        # This describes the test between two scorers. Both are measured on the same bootstrap
-        # resamples of the people, and the p-value allows for testing every pair of scorers.
+        # "Paired resampling" means that two scorers are compared on the same bootstrap resamples of
+        # the people. "Corrected" means that p-values are adjusted for the number of such tests.
         yield (
             f"The best is in bold, and {TIE_MARK} marks those that cannot be told from it (paired "
             "resampling of people, corrected for all pairs, at the 5% level)."
@@ -246,7 +256,7 @@ class TableLayout:
         # "fnmr0" is the recogniser's error rate before anything is discarded.
         starting_error_rates = pd.Series([result.row["fnmr0"] for result in results], dtype=float)
         # A column of means has no recogniser or aligner of its own. If it averages the columns of
-        # one recogniser, those two names are copied from the first of these columns.
+        # one recogniser, it borrows the recogniser and the aligner of the block's first column.
         system = block.columns[0] if column.dataset == MEAN and block.title else column
         return {
             "scorer": self.display_name(scorer),

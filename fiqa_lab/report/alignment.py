@@ -8,16 +8,17 @@ repeated for each recogniser (face recognition network), as some scorers use its
 The study's table ``alignment`` has a row for each recogniser, detector, scorer and group of people.
 The rows about everyone have ``attribute == "all"``. Its main columns are:
 
-- ``difference``: the mean aligned score minus the mean cropped score, so a positive value is a
-  fall. ``shift_sd`` is that fall in standard deviations.
+- ``difference``: the mean aligned score minus the mean cropped score. It is positive if cropping
+  makes the scores fall. ``shift_sd`` is the same difference, in standard deviations.
 - ``spearman``: the rank correlation of the two scores, which is 1 if the faces keep their order.
 - ``flipped``: the share of faces that pass a quality threshold in one form, but not in the other.
-- ``steadiest``: the name of the scorer with the highest rank correlation. It is empty for scorers
-  that do not compete for this, such as random scores, which never look at the face.
+- ``steadiest``: the name of the scorer with the highest rank correlation for this recogniser and
+  detector, repeated in the row of each scorer that competes for that title. It is empty in the rows
+  of scorers that do not compete, such as random scores, which never look at the face.
 - ``p_value``: tests whether this row's rank correlation differs from the steadiest scorer's.
 
-For the table ``sweep``, aligned faces are shifted, turned or otherwise misaligned on purpose, by
-growing amounts. It gives ``shift_sd`` and ``spearman`` for each kind (``fault``) and ``amount``.
+The study can also misalign faces on purpose, by growing amounts. The table ``sweep`` then gives
+``shift_sd`` and ``spearman`` for each ``fault``, such as a rotation, and each ``amount`` of it.
 """
 
 from collections.abc import Iterable, Iterator
@@ -53,8 +54,8 @@ DENSITY_POINTS = 150
 MAX_DENSITY_SAMPLE = 20_000
 
 
-def _ranked_rows(rows: pd.DataFrame) -> pd.DataFrame:
-    """Returns the rows of the scorers that compete to be steadiest, for the first recogniser."""
+def _competing_rows(rows: pd.DataFrame) -> pd.DataFrame:
+    """Returns the first recogniser's rows, without the scorers whose ``steadiest`` is empty."""
     rows = where(rows, recognizer=rows["recognizer"].iloc[0])
     return rows[rows["steadiest"].fillna("") != ""]
 
@@ -65,7 +66,7 @@ def cropping_sentences(results: Results) -> Iterator[str]:
     if overall.empty:
         yield "Too few images have a score in every variant, or their scores do not vary."
         return
-    for detector, rows in _ranked_rows(overall).groupby("detector", sort=False):
+    for detector, rows in _competing_rows(overall).groupby("detector", sort=False):
         yield _steadiest_scorer_text(str(detector), rows)
     first = overall.iloc[0]
     yield f"{first['images']:,.0f} images are compared; {first['left_out']:,.0f} failed somewhere."
@@ -146,8 +147,8 @@ def mean_scores_table(alignment: pd.DataFrame, groups: Iterable[str]) -> pd.Data
 
 def alignment_tables(results: Results) -> Iterator[DisplayTable]:
     """Yields two tables for each recogniser: the changes that cropping makes, and mean scores."""
-    # The groups' sizes are the same with any recogniser and detector, so the first will do. They
-    # are in the table "verification".
+    # The table "verification" counts each group's people, for each system (a recogniser with one
+    # way of cutting out faces). The counts are the same for all systems, so the first is used.
     system = SystemResults.all_of(results)[0]
     counted = system.rows("verification")
     counted_groups = set(zip(counted["attribute"], counted["group"], strict=True))
@@ -172,7 +173,7 @@ def alignment_tables(results: Results) -> Iterator[DisplayTable]:
 
 def rank_correlation_chart(results: Results) -> Iterator[Chart]:
     """Yields the chart of each scorer's rank correlation, with a panel for each detector."""
-    rows = _ranked_rows(results.where("alignment", attribute="all"))
+    rows = _competing_rows(results.where("alignment", attribute="all"))
     rows = rows.sort_values("spearman", ascending=False)
     if rows.empty:
         return
@@ -192,7 +193,8 @@ def rank_correlation_chart(results: Results) -> Iterator[Chart]:
 
 def _draw_rank_correlations(rows: pd.DataFrame, ax: Axes) -> None:
     """Draws each scorer's rank correlation as a dot at the end of a line from zero."""
-    # The dot plot takes (value, low, high), so an "interval" from 0 to the value draws the line.
+    # ``draw_dot_plot`` takes rows of (value, low, high). It draws a dot at the value, and a line
+    # from low to high. Here that line runs from 0 to the dot.
     stems = np.column_stack([rows["spearman"], np.zeros(len(rows)), rows["spearman"]])
     draw_dot_plot(ax, scorer_tick_labels(rows["scorer"]), stems)
     ax.set_xlabel("Rank correlation")
@@ -208,8 +210,10 @@ def density_charts(results: Results) -> Iterator[Chart]:
         return
     for recognizer, rows in results.tables["alignment"].groupby("recognizer", sort=False):
         scores = results.where("scores", recognizer=recognizer)
+        # The status "undefined" means that a face was found, but the scorer gave it no number.
         failed_images = scores[~scores["status"].isin(["ok", "undefined"])]["image"]
         scores = scores[~scores["image"].isin(failed_images)].dropna(subset="score")
+        # In the caption, "scorers that probe" are those that use the recogniser's output.
         legend = {}
         for detector, style in styles_in_order(rows["detector"]).items():
             legend[detector] = style
@@ -231,7 +235,7 @@ def _draw_densities(rows: pd.DataFrame, styles: dict[str, LineStyle], ax: Axes) 
     """Draws the distribution of one scorer's scores for each way of cutting out the face.
 
     Args:
-        styles: A line style by the name of each such way, such as ``mtcnn`` and ``mtcnn_crop``.
+        styles: The line style for each way, such as ``mtcnn`` (aligned) and ``mtcnn_crop``.
     """
     for aligner, style in styles.items():
         scores = where(rows, aligner=aligner)["score"]

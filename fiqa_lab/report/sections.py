@@ -1,9 +1,11 @@
 """Arranges the detailed tables and charts of the report on a study into titled sections.
 
-A study (one run of ``eval``) tests how far scorers (face quality methods) lower the errors of a
-system: a face recognition network with an aligner, which crops the faces. Each system gets one
-section about everyone, and one for each attribute, which is a label such as sex that divides people
-into groups. The attribute ``all`` stands for everyone.
+A study (one run of ``eval``) tests scorers, which are face quality methods. It discards the images
+that a scorer rates worst, and measures how much that lowers the errors of a *system*: a face
+recognition network with an aligner, which crops the faces.
+
+Each system gets one section about all the people together. It also gets one for each *attribute*,
+which is a label such as sex that divides people into groups. The attribute ``all`` means everyone.
 """
 
 from collections.abc import Iterator
@@ -28,7 +30,7 @@ class ReportSection:
 
 
 def detail_sections(results: Results) -> Iterator[ReportSection]:
-    """Yields each system's sections, and last any comparison with a paper's published numbers."""
+    """Yields each system's sections, and then one on a paper's numbers if the study has any."""
     systems = SystemResults.all_of(results)
     for system in systems:
         yield ReportSection(system.title, list(_about_everyone(system)))

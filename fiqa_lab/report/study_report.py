@@ -1,16 +1,18 @@
 """Decides what the report on each kind of study says: its answer, cautions, charts and tables.
 
-A study is one run of ``eval``, and its answer is its conclusions in plain words. The web page, the
-terminal and MLflow all get their content from a ``StudyReport``, so none of them needs to know the
-kind of study. A new kind with tables of its own needs a subclass here, and a line in
-``report_class``. The terms are:
+A study is one run of ``eval``. The web page, the terminal and MLflow all get their content from a
+``StudyReport``, so none of them needs to know the kind of study. A new kind with tables of its own
+needs a subclass here, and a line in ``report_class``. The terms are:
 
+- The answer is the part of the report that gives the study's conclusions in plain words.
 - A scorer is a face quality method. It is helpful if discarding the images that it rates worst
   significantly lowers the errors of a system.
 - A system is a recogniser (a face recognition network) with an aligner (which crops the faces).
 - A gap is a difference in how often a scorer rejects the images of two groups of people. A trend is
   such a difference along ordered groups, such as age bands.
-- A calibration is a quality threshold that the user stored, and asked the study to check for gaps.
+- A calibration is a stored quality threshold, below which images are rejected. If the user gives
+  the study one, the study also looks for gaps at that threshold.
+- The audited system is the one system whose gaps the answer describes.
 """
 
 from collections.abc import Collection, Iterator
@@ -73,7 +75,7 @@ class StudyReport:
         """
         lead, *others = self._systems_by_relevance()
         sentences = {"Which scorer to use": list(scorer_choice.choice_sentences(lead, others))}
-        # Studies of early formats hold no tests.
+        # "tested" is false for studies saved by early releases, which made no statistical tests.
         if self.purpose.asks_who_is_rejected and self.results.about["tested"]:
             audited = self._audited_system()
             scorer = scorer_choice.main_scorer(audited)
@@ -92,7 +94,9 @@ class StudyReport:
         """Returns warnings: the study's notes, without people's names, and any lack of data."""
         cautions = [without_names(note) for note in self.results.notes]
         for system in self._systems_by_relevance():
-            if system.overall["mated"]:  # without two images of one person, there are no errors
+            # "mated" counts the pairs of images that show one person. The cautions are about the
+            # errors on such pairs, so they do not apply if there are none.
+            if system.overall["mated"]:
                 cautions += _small_sample_cautions(system)
         return cautions
 
@@ -123,8 +127,8 @@ class StudyReport:
     def _audited_system(self) -> SystemResults:
         """Returns the one system for which the answer says who is rejected.
 
-        That is the system with the calibration, or else the first with a significant gap or trend,
-        or else the first of ``_systems_by_relevance``.
+        That is the first system for which the user gave a calibration. Failing that, it is the
+        first with a significant gap or trend, or else the first of ``_systems_by_relevance``.
         """
         systems = self._systems_by_relevance()
         if _has_calibration(systems[0]):
@@ -142,6 +146,7 @@ class AlignmentReport(StudyReport):
     An aligned face is warped so that its eyes, nose and mouth lie at standard positions.
     """
 
+    # NAME stands for a scorer. The tables list ``sdd_on_crop`` beside ``sdd``, for example.
     extra_definition = "NAME_on_crop rates the crop while the recogniser sees the aligned face."
     has_gallery = True
 
@@ -151,11 +156,15 @@ class AlignmentReport(StudyReport):
         return {"Which scorer minds cropping least": sentences} | super().answer()
 
     def overview_charts(self) -> Iterator[Chart]:
-        """Yields the chart of how well each scorer keeps its order of the faces when cropped."""
+        """Yields the chart of how alike each scorer ranks the aligned and the cropped faces."""
         return alignment.rank_correlation_chart(self.results)
 
     def sections(self) -> Iterator[ReportSection]:
-        """Yields the section on alignment, followed by the usual sections."""
+        """Yields the section on alignment, followed by the usual sections.
+
+        Its charts show the distributions of the scores (``densities``), and how the scores change
+        as faces are misaligned on purpose by growing amounts (``sweeps``).
+        """
         tables = alignment.alignment_tables(self.results)
         densities = alignment.density_charts(self.results)
         sweeps = alignment.sweep_charts(self.results)
@@ -201,9 +210,11 @@ def _has_calibration(system: SystemResults) -> bool:
 def _small_sample_cautions(system: SystemResults) -> Iterator[str]:
     """Yields cautions where AUC_N, the measure of how much a scorer helps, has too little data.
 
-    Such rows of the table ``summary`` have a ``reason``. The row about everyone (the attribute
-    ``all``) gets its own caution, and the groups are listed together in another.
+    The table ``summary`` holds the AUC_N for everyone (the attribute ``all``) and for each group.
+    Where there is too little data, its column ``reason`` says what is lacking. The AUC_N for
+    everyone gets its own caution, and the groups are listed together in another.
     """
+    # A study can compute AUC_N in several ways, called conventions. Only the main one counts here.
     rows = system.rows("summary", convention=headline_area(system.results).convention)
     rows = rows[rows["reason"].fillna("") != ""].drop_duplicates(["attribute", "group"])
     for reason in rows[rows["attribute"] == "all"]["reason"]:

@@ -5,22 +5,29 @@ crops the faces). A study (one run of ``eval``) tests scorers (face quality meth
 or discard, the images that they rate below a quality threshold. Its tables are:
 
 - ``verification``: the recogniser's errors before any image is discarded, for each group.
-- ``summary``: each scorer's AUC_N. That is the mean error rate while the worst images are being
-  discarded, divided by the rate at the start, so 1 is no help and lower is better.
+- ``summary``: each scorer's AUC_N, which is explained below.
 - ``differences``: statistical tests between two scorers' AUC_N.
 - ``gaps``: whether a scorer rejects one group's images more often than the other groups' images.
 - ``trends``: whether rejections rise or fall along ordered groups, such as age bands.
 - ``reasons``: the faults, such as blur, that the rejected images have.
-- ``remedies``: what would change if a scorer with a significant gap or trend rejected equally.
-- ``fairness``: further measures for each group, one in each row.
+- ``remedies``: for a scorer with a significant gap or trend, what would change if its scores were
+  adjusted to reject the same share of every group.
+- ``fairness``: further measures of how a scorer treats the groups, with one value in each row.
+
+To find AUC_N, image pairs are discarded one after another, the lowest-quality first, by default
+until a fifth of them are gone. AUC_N is the average error rate during that process, divided by the
+error rate at the start. So 1 means that discarding did not help, and 0.6 that errors were 40% lower
+on average.
 
 Gaps, trends and reasons are given at several quality thresholds: those that reject 5%, 10% and 20%
 of all images, and any that the user stored with ``calibrate`` (a calibration).
 
 An attribute is a column of labels, such as sex, and a group is one of its values, such as female.
-The rows about everyone have the attribute ``all``. The verdict ``SIGNIFICANT`` means statistically
-significant. A copy for sharing is a version of the tables without the groups and numbers that could
-identify a person.
+The rows about everyone have the attribute ``all``. The column ``verdict`` holds the outcome of a
+statistical test, such as ``SIGNIFICANT``.
+
+The tables may come from a *copy for sharing*. That is a version of the study for other people to
+see, without the groups and numbers that could identify a person.
 """
 
 from dataclasses import dataclass
@@ -117,9 +124,10 @@ class AreaSettings(NamedTuple):
     """The two settings that define an AUC_N, which is an area under the curve of error rates.
 
     Attributes:
-        convention: How that curve is computed. With ``fixed``, the recogniser's threshold for a
-            match is set once. With ``refit`` and ``images``, it is set again as data is discarded.
-            ``images`` counts the share discarded in images, and the other two in pairs of images.
+        convention: How that curve is computed. A recogniser matches two faces if their similarity
+            is above a match threshold. ``fixed`` sets that threshold once. ``refit`` and ``images``
+            set it again as data is discarded, to keep the rate of false matches the same.
+            ``images`` discards single images, and the other two discard pairs of images.
         limit: The share discarded, from 0 to 1, up to which the error is averaged.
     """
 
@@ -174,7 +182,7 @@ class SystemResults:
 
     @property
     def attributes_with_hidden_groups(self) -> list[str]:
-        """The attributes of which a copy for sharing hides some or all groups."""
+        """The attributes that have hidden groups, if these results are a copy for sharing."""
         return list(self.results.about.get("with_hidden_groups", ()))
 
     def hidden_gaps(self, scorer: str | None) -> list[tuple[str, str]]:
@@ -183,9 +191,10 @@ class SystemResults:
         Args:
             scorer: The only scorer to consider, or ``None`` for all.
         """
-        # The table "remedies" has rows exactly where a gap or trend is significant. Its rows for
-        # AUC_N are about everyone, so a copy for sharing keeps them. If such a row has no
-        # significant gap or trend to go with it, that gap must be in a hidden group.
+        # A hidden gap leaves a trace in the table "remedies". That table has an AUC_N row for each
+        # scorer and attribute with a significant gap or trend. The row names no group, so a copy
+        # for sharing keeps it. If "gaps" and "trends" show nothing significant for that scorer and
+        # attribute, the finding must have been hidden.
         remedies = of_scorer(self.rows("remedies", measure="auc_n"), scorer)
         hidden = []
         for row in remedies.itertuples():
@@ -254,8 +263,8 @@ class SystemResults:
     def rows_at_audited_threshold(self, table: str, **values: object) -> pd.DataFrame:
         """Returns the rows of ``gaps``, ``trends`` or ``reasons`` at one threshold for each scorer.
 
-        That is the audited threshold: the one from the scorer's calibration if it has one, and
-        otherwise the one that rejects ``DEFAULT_DISCARD`` of all images.
+        That threshold, on which the report concentrates, is called the audited one. It comes from
+        the scorer's calibration if there is one. Otherwise it rejects 20% of all images.
         """
         rows = self.rows(table, **values)
         if rows.empty:
@@ -268,9 +277,10 @@ class SystemResults:
     def rows_to_report(self, table: str, **values: object) -> pd.DataFrame:
         """Returns the rows of ``gaps`` or ``trends`` that a reader should see.
 
-        These are the ``rows_at_audited_threshold``, and any finding that they would miss. For
-        example, a group's gap may be significant at 5% and 10% rejected, but not at the audited
-        20%. Of those two rows, the one with the smaller p-value is then added.
+        These are the ``rows_at_audited_threshold``, plus a row for each gap or trend that is
+        significant only at other thresholds. For example, a group's gap may be significant when 5%
+        or 10% of images are rejected, but not at the audited 20%. Of the rows for 5% and 10%, the
+        one with the smaller p-value is then added.
         """
         audited = self.rows_at_audited_threshold(table, **values)
         if audited.empty:

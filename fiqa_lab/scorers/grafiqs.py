@@ -1,10 +1,11 @@
 """GraFIQs (Kolf et al., 2024), which rates a face by how unfamiliar it is to a face recogniser.
 
-Each batch norm layer of the recogniser stores the mean and variance that it saw in training. A poor
-face gives that layer other statistics. GraFIQs takes the mismatch as a loss, and sums the absolute
-values of that loss's gradient at the image. The poorer the face, the larger that sum.
+Each batch norm layer of the recogniser stores the mean and variance that it saw in training. For a
+poor face, the layer's input has a different mean and variance. GraFIQs takes the mismatch as a
+loss, and sums the absolute values of that loss's gradient at the image. The poorer the face, the
+larger that sum.
 
-We negate the sum, so that higher is better. Otherwise it gives the outputs of the authors' code.
+We negate the sum, so that higher is better. Apart from the sign, it matches the authors' code.
 The statistics are taken for each image alone, so a score does not depend on the rest of its batch.
 """
 
@@ -21,10 +22,10 @@ class GraFiqs(Probe):
     """Scores a face by GraFIQs, negated, so that every score is below 0.
 
     Args:
-        recognizer: The network to read. It must still have its batch norm layers, which most ONNX
+        recognizer: The face recogniser. It must still have its batch norm layers, which most ONNX
             files have merged ("folded") into their convolutions.
         stage: Where the gradient is taken. 0 is the preprocessed image, and 1 to 4 are the outputs
-            of the network's stages.
+            of the network's four stages (groups of layers, such as a ResNet's ``layer1``).
     """
 
     def __init__(self, recognizer: Recognizer, stage: int = 0) -> None:
@@ -34,7 +35,8 @@ class GraFiqs(Probe):
         self.batch_norms = [layer for layer in layers if isinstance(layer, nn.BatchNorm2d)]
         convolutions = [layer for layer in layers if isinstance(layer, nn.Conv2d)]
         # Folding either removes a batch norm, or leaves it with a stored mean of zero. Normally
-        # almost every convolution has a batch norm, so fewer than half as many means folding.
+        # almost every convolution has a batch norm. So the network counts as folded if it has
+        # fewer than one intact batch norm for every two convolutions.
         unfolded = [norm for norm in self.batch_norms if norm.get_buffer("running_mean").any()]
         if not unfolded or len(unfolded) < len(convolutions) / 2:
             raise UserError(

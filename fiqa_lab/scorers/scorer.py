@@ -37,13 +37,12 @@ class Faces:
         crops: RGB bytes, ``[N, size, size, 3]``.
         recognizer: The recogniser that the scorer reads, if any.
         device: Where the scorer is to compute.
-        shots: The photograph and the detected face behind each crop.
-        aliases: Other tools' names for the data set's images, each mapped to our name for that
-            image.
+        shots: Where each crop came from.
+        aliases: Maps the name that another tool uses for an image to our name for that image.
 
     Attributes:
-        shots: For each crop, the ``name`` of its image, the whole ``photo`` as RGB bytes, and the
-            ``face`` that was detected in it.
+        shots: Where each crop came from. A shot has the ``name`` of the image, its hash
+            (``digest``), the whole ``photo`` as RGB bytes, and the ``face`` that was detected.
         device: The device of ``tensor``, and of the other tensors here.
         aliases: As given. Only a scorer that looks scores up in another tool's file needs them.
     """
@@ -71,9 +70,8 @@ class Faces:
 
         Args:
             embeddings: The raw embeddings, ``[N, D]``.
-            load_features: A function that fetches the feature maps from a cache, and returns
-                ``None`` if the cache has dropped them. Pass ``None`` itself if there is no such
-                cache.
+            load_features: A function that fetches the feature maps from a cache, or ``None`` if
+                they were never cached. The function returns ``None`` if the cache has dropped them.
         """
         self.embeddings = embeddings  # This fills the cached property, so its code never runs.
         self._load_features = load_features
@@ -115,8 +113,8 @@ class Faces:
         """Returns random numbers for each face, ``[N, ...]``, as floats on the run's device.
 
         Each face gets a generator of its own, seeded by ``seed`` and the hash of its image. So its
-        score does not depend on the rest of its batch. If there are no ``shots`` to give that hash,
-        the crop's pixels seed the generator instead.
+        score does not depend on the rest of its batch. The hashes come from ``shots``. If that is
+        empty, each crop's pixels are used in place of the hash.
 
         Args:
             seed: Any plain value, such as a number or a tuple of numbers.
@@ -145,21 +143,22 @@ class Scorer:
     A scorer can give further numbers besides its score, by listing them in ``output_names``. The
     ``score`` command writes each as a column, and a study evaluates each as if it were a scorer of
     its own, called ``SCORER.OUTPUT``. Outputs named ``cost_blur``, ``cost_pose`` and so on are
-    special. Each says how much of the score one fault takes away. A study does not evaluate those,
-    and a cost of 0.5 or more is reported as a reason why the face is poor.
+    special. Each says how much score the face loses through one defect, such as blur. A study does
+    not evaluate these costs. If a cost is 0.5 or more, its defect is reported as a reason why the
+    face is poor.
 
     Attributes:
         size: The side of the square crops that it wants, in pixels.
         output_names: The names of the numbers that it gives for each face. The first is the score.
         unranked: The names of any outputs that a study must not evaluate, because a higher value
             does not mean a better face. An angle is an example.
-        needs_pixels: Whether it looks at the images. If not, it is given no crops, but the
-            ``faces.shots`` of the whole data set at once.
+        needs_pixels: Whether it looks at the images. If not, it is called once for the whole data
+            set, without crops, and ``faces.shots`` gives only each image's name and hash.
         thread_safe: Whether several threads, such as a server's, may call it at once. If not, they
             take turns.
         notes: Sentences for the user, such as warnings, which the commands show with its results.
         recognizer: The recogniser that it reads, if any.
-        history: What its checkpoint says of its training. It is empty unless ``train`` made it.
+        history: How its weights were trained. This is empty unless the command ``train`` made them.
         name: Its name in the config, as in ``scorer=NAME``.
         kind_of_quality: What it measures, from ``kind`` in its YAML file. Two examples are
             ``utility`` (for recognition, which is the default) and ``perceptual``.
@@ -210,10 +209,11 @@ class Scorer:
         ]
 
     def require_one_score(self) -> None:
-        """Raises a ``UserError`` if none of this scorer's outputs is its main score.
+        """Raises a ``UserError`` if this scorer has several outputs, and none is the main one.
 
-        Commands that need one number for each face call this first. By default it does nothing, as
-        the first output is the score.
+        Commands that need one number for each face call this first. Here it does nothing, as the
+        first output is normally the main one. A scorer whose outputs are all equals, such as the
+        columns of a file of scores, overrides it.
         """
 
     def outputs_for_crops(
@@ -262,9 +262,9 @@ class Scorer:
 class Probe(Scorer):
     """A scorer that reads a recogniser, through ``faces.embeddings`` and ``faces.features``.
 
-    Put ``recognizer: null`` into its YAML file. The scorer is then given the run's recogniser,
-    unless the user names another with ``scorer.NAME.recognizer=``. A study computes that
-    recogniser's embeddings anyway, so the scorer gets them at no extra cost.
+    Put ``recognizer: null`` into its YAML file, where ``null`` stands for the recogniser that the
+    run uses. A study computes that recogniser's embeddings anyway, so the scorer gets them at no
+    extra cost. The user can name another recogniser with ``scorer.NAME.recognizer=``.
 
     The name means that it probes a network. It has nothing to do with a probe image, which in face
     recognition is the image that is being searched for.

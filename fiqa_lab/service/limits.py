@@ -1,7 +1,8 @@
-"""Keeps the HTTP service from being overloaded, by limiting uploads' size, time and number.
+"""Keeps the HTTP service from being overloaded, by limiting how large, slow and many uploads are.
 
-A request is read into memory, waits in a bounded queue, and is then assessed by one of a few worker
-threads. A request that exceeds a limit is refused at once, with a JSON answer that says why.
+Each request uploads one photograph. It is read into memory, and waits in a bounded queue. One of a
+few worker threads then assesses it, which means that it rates the quality of the face. A request
+that exceeds a limit is refused at once, with a JSON answer that says why.
 """
 
 import asyncio
@@ -142,7 +143,7 @@ class Intake:
         """Returns the request's body, or raises ``Refused`` as soon as it breaks a limit.
 
         Uploads that are still arriving have no place in the queue, so their memory has a limit of
-        its own: together, ``max_bytes`` for each worker and each place in the queue.
+        its own. All of them together may hold ``(workers + queue) * max_bytes`` bytes.
         """
         self._refuse_if_too_large(int(request.headers.get("content-length", 0)))
         body = bytearray()

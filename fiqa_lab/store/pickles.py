@@ -24,6 +24,7 @@ class _Dtype:
     """
 
     def __init__(self, code: str | bytes, *_flags: object) -> None:
+        # ``code`` is a type such as "f4". Python 2's pickles give it as bytes, which are decoded.
         self.dtype = np.dtype(os.fsdecode(code))
         if self.dtype.kind not in "biuf":  # boolean, integer, unsigned integer or float
             raise pickle.UnpicklingError(f"it holds an array of type {self.dtype}")
@@ -59,9 +60,12 @@ def _array_from_buffer(data: bytes, stand_in: _Dtype, *layout: object) -> np.nda
 
 #: Each name that a pickle may ask for, and what it gets instead.
 ALLOWED = {
+    # Pickle's protocols up to 2 store bytes as Latin-1 text, and call this to get them back.
     "_codecs.encode": lambda text, _encoding: codecs.encode(text, "latin1"),
-    "numpy.ndarray": None,  # only ever named, as _reconstruct's first argument
+    # A pickle never calls this class. It passes it to _reconstruct, whose stand-in ignores it.
+    "numpy.ndarray": None,
     "numpy.dtype": _Dtype,
+    # This makes an empty array, which pickle then fills through ``_Array.__setstate__``.
     "numpy.core.multiarray._reconstruct": lambda *_: _Array((0,), np.uint8),
     "numpy.core.multiarray.scalar": _scalar,
     "numpy.core.numeric._frombuffer": _array_from_buffer,

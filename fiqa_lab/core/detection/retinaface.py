@@ -15,11 +15,11 @@ import numpy as np
 
 from fiqa_lab.core.detection.one_stage import OneStageDetector, cell_positions
 
-#: The sides of a cell's anchors, by the side of the grid's cells (its stride). Both are in pixels.
+#: Maps each grid's stride (the width of its cells) to the widths of its two anchors, in pixels.
 ANCHOR_SIDES = {8: (16, 32), 16: (64, 128), 32: (256, 512)}
 ANCHORS_PER_CELL = 2
-#: The network was trained on scaled targets. A predicted shift of 1 means 0.1 of the anchor's side,
-#: and a predicted log size of 1 means a box that is exp(0.2) times as large as the anchor.
+#: The units of the network's predictions. A predicted shift s moves the box by 0.1 * s times the
+#: anchor's side. A predicted log size t makes the box's side exp(0.2 * t) times the anchor's.
 SHIFT_UNIT = 0.1
 LOG_SIZE_UNIT = 0.2
 #: Images in one call of the network. A CPU gets few enough to fit in its cache.
@@ -35,11 +35,10 @@ class RetinaFace(OneStageDetector):
     """
 
     kind = "retinaface"
-    # The base classes ``OneStageDetector`` and ``Detector`` explain these.
-    max_overlap = 0.4
-    end_pixel = 1
-    high_confidence = 0.999
-    confirming_confidence = 0.96
+    max_overlap = 0.4  # Two boxes with a larger intersection over union are one face.
+    end_pixel = 1  # For overlaps, the authors take a box's width to be x2 - x1 + 1.
+    high_confidence = 0.999  # An upright detection this confident needs no further check.
+    confirming_confidence = 0.96  # A doubtful one is accepted if a close-up of it reaches this.
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
         """Returns the faces, ``[N, 15]``, in each of several RGB images of one size."""
@@ -54,7 +53,7 @@ class RetinaFace(OneStageDetector):
         return faces_by_image
 
     def _decode(self, output: np.ndarray, height: int, width: int) -> np.ndarray:
-        """Returns a box, a confidence and landmarks in pixels for one image's likely anchors."""
+        """Returns one image's candidates, ``[N, 15]``: one for each anchor above ``threshold``."""
         candidates = []
         start = 0
         for stride, anchor_sides in ANCHOR_SIDES.items():

@@ -28,14 +28,15 @@ class RunRecord:
     """The parts, data and settings of one run. Two runs with equal records give equal results.
 
     Attributes:
-        parts: Each part's fingerprint, by the prefix of its settings, such as ``aligner.mtcnn`` or
-            ``model``. A recogniser that a scorer uses internally is listed as a part too.
+        parts: Each part's fingerprint, under the words that its settings start with, such as
+            ``model`` for ``model.lr``, or ``aligner.mtcnn``. A recogniser that a scorer uses
+            internally is listed as a part too.
         data: One hash of the data set: its images, any simulated damage to them, their labels,
             and the pairs of images to compare.
-        columns: The names of the labels' columns, in the order in which they were hashed.
+        columns: The names of the columns of labels, such as ``sex``, in the order of hashing.
         settings: All other settings that affect the result, by dotted key. They include how the
             faces were cropped for each part.
-        partial: Whether it was rebuilt from an older release's record, which lacks some of this.
+        partial: Whether some of the above is missing, because an older release did not store it.
     """
 
     parts: Mapping[str, Fingerprint]
@@ -85,7 +86,8 @@ class RunRecord:
 def data_differences(before: HashAndColumns, now: HashAndColumns) -> list[Difference]:
     """Returns at most one difference: that the data changed, or else that its columns' names did.
 
-    The difference is not certain if the value is unknown on one side.
+    If one of the two values is ``None`` (unknown), they may really be the same. The difference then
+    has ``certain=False``.
     """
     for what, old, new in zip(("the data", "the data's column names"), before, now, strict=True):
         if old != new:
@@ -100,12 +102,11 @@ class Recipe:
     Models with matching recipes are repeats of one experiment, so their results can be pooled.
 
     Attributes:
-        record: The training's record, with all that depends on the seed left out. So if the run
-            drew a random subset of a data set, this has the hash of the whole set. ``None`` for
-            an older checkpoint, which has no record.
-        summary: A hash of the settings, for comparing with a checkpoint that has no record.
-        data: The hash of the data, for the same purpose. ``None`` if it is unknown, or if it
-            depends on the seed.
+        record: The training's record, with all that depends on the seed left out. For example, if
+            the run drew a random subset of a data set, this holds the hash of the whole set.
+            ``None`` for a checkpoint from release 0.3.0, which stored only the two hashes below.
+        summary: A hash of the settings, as release 0.3.0 computed it.
+        data: The hash of the data. ``None`` if it is unknown, or if it depends on the seed.
     """
 
     record: RunRecord | None

@@ -52,7 +52,8 @@ def require_trainable(dataset: Dataset, views: int, options: TrainOptions) -> No
         views: How many degraded views of each image the model wants.
         options: The settings of the ``train`` command.
     """
-    # A data set may have no image files, or may compare whole sets of images, called templates.
+    # Two kinds of data set are refused: those without image files, and those that compare whole
+    # sets of images, called templates, instead of single images.
     if dataset.read is None or dataset.templates is not None:
         raise UserError("Training needs images labelled by person, as in dataset=folder.")
     if views and dataset.degradation:
@@ -84,9 +85,9 @@ def prepare_examples(
     Raises:
         UserError: If too few people have two usable images.
     """
-    population = Population(dataset, options)
-    # The pipeline takes requests, and computes them all in ``run``. Each stage then holds the
-    # results of one request.
+    population = Population(dataset, options)  # the groups, such as sexes, that the people are in
+    # ``embed`` and ``pixel_hashes`` only request work, and ``run`` then does all of it. ``embed``
+    # returns a *stage*, an object from which that request's results can be read afterwards.
     pipeline = Pipeline(dataset, options)
     stages = [pipeline.embed(recognizer, aligner) for recognizer in recognizers]
     pipeline.pixel_hashes()  # ``distinct_images`` finds duplicates by these
@@ -99,7 +100,9 @@ def prepare_examples(
     is_distinct, copy_notes = distinct_images(pipeline)
     usable = is_embedded & is_distinct
 
+    # Number the remaining people from 0, without gaps.
     person = pd.factorize(dataset.person_numbers()[usable])[0]
+    # Several data sets may have been joined into one. This says which each image came from.
     dataset_number = dataset.constituent_numbers()[usable]
     try:
         held_out = _draw_held_out(person, dataset_number, options)
@@ -109,17 +112,21 @@ def prepare_examples(
     file_hashes = list(compress(pipeline.photos.file_hashes, usable))
     images = _EmbeddedFaces(
         dataset=replace(dataset.select(usable), hashes=file_hashes),
+        # Each image's most prominent face, as its row of 15 numbers.
         faces=np.stack([detection.faces(row)[0].row for row in np.flatnonzero(usable).tolist()]),
         embeddings=[stage.array()[usable] for stage in stages],
         fault_strengths=np.zeros((len(person), len(TRAINING_FAULTS))),
     )
     names = images.dataset.images["image"].to_numpy()
     notes = [*dataset.notes, *copy_notes]
-    if not dataset.simulated:  # the demo's images are near copies by design
+    # Warn of images that are nearly the same, unless they are meant to be: a simulated data set,
+    # such as the demo's, consists of variations of a few photographs.
+    if not dataset.simulated:
         notes += near_copy_notes(unit_length(images.embeddings[0]), person, names)
 
     rows = _add_views(images, recognizers, aligner, views, options) if views else images
-    # The image behind each row. For three images with one view each, it is 0, 1, 2, 0, 1, 2.
+    # The table's rows are the images, followed by their views. ``source`` gives the image behind
+    # each row. For three images with one view each, it is 0, 1, 2, 0, 1, 2.
     source = np.tile(np.arange(len(names)), views + 1)
     return Examples(
         names=names[source],
@@ -184,8 +191,9 @@ def _draw_held_out(
 
     The setting ``validation.people`` says what share of the people with two or more images is
     drawn. If the run trains on several data sets, ``dataset_number`` says which one each image is
-    from. Only the first data set's people are drawn then, so that the validation figures, and the
-    percentiles that the model later reports, describe one kind of image.
+    from. Only the first data set's people are drawn then, so that the validation images are of one
+    kind. They give the validation figures, and the saved model also ranks new scores among theirs,
+    to report a percentile.
 
     Raises:
         UserError: If fewer than two such people would be left to train on.

@@ -1,9 +1,9 @@
 """Makes views of the training images: copies with simulated damage, such as blur or darkness.
 
-Each kind of damage is called a fault. A fault is sized by the face and not by the photograph, so
-the same blur does the same harm to a portrait and to a small face in a large scene. For that, sizes
-are measured in the pixels of the face's *standard crop*: the 112 x 112 image of the face that a
-face recognition network would be given. The object that makes such crops is the *aligner*.
+Each kind of damage is called a fault. A fault's size, such as a blur's radius, is proportional to
+the size of the face. So it does the same harm to a portrait and to a small face in a large scene.
+For that, sizes are measured in the pixels of the face's *standard crop*: the 112 x 112 image of the
+face that a face recognition network would be given. The *aligner* makes such crops.
 
 A view is never stored. It is made again whenever it is read, and comes out the same, as its random
 choices are seeded by the run's seed, the view's number and the image's hash.
@@ -24,10 +24,11 @@ from fiqa_lab.data.faults.degrade import Degradation
 from fiqa_lab.data.faults.training_faults import FacePosition, apply_faults, draw_strengths
 
 CROP_SIZE = 112  # pixels
-#: How far a view reaches from the crop's centre, in the crop's pixels. The crop itself reaches 56,
-#: and the rest leaves room for the randomly shifted crops that some models train on.
+#: Half the side of the square that a view shows, in the crop's pixels. Half the crop's side is 56,
+#: so this leaves a margin of 26 for the randomly shifted crops that some models train on.
 REACH = 82
-#: A large face is shrunk, so that its crop spans a random 1 to 1.5 times 112 of the view's pixels.
+#: A view of a large face is shrunk, until it has only 1 to 1.5 times the resolution of the standard
+#: crop. The factor is drawn at random from this range.
 OVERSAMPLING = (1, 1.5)
 
 
@@ -72,7 +73,10 @@ class ViewDegradation(Degradation):
         self._faces = dict(zip(names, faces, strict=True))
 
     def fault_settings(self, name: str) -> tuple[object, ...]:
-        """Returns what decides a view's pixels besides its photograph, for the cache's key."""
+        """Returns the values that, together with the photograph, decide a view's pixels.
+
+        Results for the view, such as its embedding, are cached under a key that includes them.
+        """
         view_number, _, _ = name.partition("/")
         return "face view", view_number, self.seed
 
@@ -84,20 +88,21 @@ class ViewDegradation(Degradation):
         """Returns the face's box, confidence and landmarks in the view's own pixels, ``[15]``."""
         plan = self._plan(name)
         values = plan.face.row.copy()
-        if not plan.strengths.any():
+        if not plan.strengths.any():  # view 0, the unchanged photograph
             return values
         top_left = plan.region[:2]
         values[:4] = (plan.face.box - np.tile(top_left, 2)) * plan.scale
-        if plan.face.landmarks.any():  # an image that came cropped has them all at 0
-            # A landmark at 0 lies at the first pixel's centre, but resizing scales about that
-            # pixel's corner. So half a pixel is added before scaling, and taken off after it.
+        # Images that were supplied already cropped have no landmarks, which is stored as all zeros.
+        if plan.face.landmarks.any():
+            # Landmarks are measured from the centre of the top left pixel, but resizing measures
+            # from its outer corner. So half a pixel is added before scaling, and taken off after.
             values[5:] = ((plan.face.landmarks - top_left + 0.5) * plan.scale - 0.5).ravel()
         return values
 
     def __call__(self, image: np.ndarray, name: str) -> np.ndarray:
         """Returns the named view, given its photograph. Both are RGB bytes, ``[H, W, 3]``."""
         plan = self._plan(name)
-        if not plan.strengths.any():
+        if not plan.strengths.any():  # view 0
             return image
         left, top, right, bottom = plan.region
         region = image[top:bottom, left:right]
@@ -112,7 +117,8 @@ class ViewDegradation(Degradation):
         view_number, _, image_name = name.partition("/")
         rng = seeded_generator(self.seed, view_number, self._file_hashes[image_name])
         face = Face(self._faces[image_name])
-        position = self._position(face)  # its ``scale`` is photograph pixels for each crop pixel
+        # One pixel of the standard crop is ``position.scale`` pixels wide in the photograph.
+        position = self._position(face)
         centre = position.matrix @ [CROP_SIZE // 2, CROP_SIZE // 2, 1]
         reach = REACH * position.scale  # in the photograph's pixels
         region = np.concatenate([centre - reach, centre + reach]).clip(0).round().astype(int)
@@ -146,8 +152,9 @@ def with_views(
         seed: The run's seed.
 
     Returns:
-        A data set that holds the N images and then ``count`` blocks of N views, with their faces
-        already located; and the strength of each fault in each of its rows, ``[rows, faults]``.
+        A data set, and the strength of each fault in each of its rows, ``[rows, faults]``. The rows
+        are the N images, then view 1 of every image, and so on up to view ``count``. The data set
+        includes the position of each row's face.
     """
     assert dataset.read and dataset.hashes
     degradation = ViewDegradation(dataset, faces, aligner, seed)

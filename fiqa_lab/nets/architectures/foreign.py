@@ -1,4 +1,4 @@
-"""Makes a ``Backbone`` of a network from elsewhere: a user's module, or any of the timm library's.
+"""Wraps a user's PyTorch module, or a network from the library timm, as a ``Backbone``.
 
 A backbone has a ``trunk``, which gives features, and a ``tail``, which turns them into one vector
 for each image, the embedding. Here the foreign network is the whole trunk.
@@ -33,7 +33,8 @@ class WrappedModule(Backbone):
 def is_timm_model(name: str) -> bool:
     """Returns whether ``name`` is one of the architectures that come with timm.
 
-    A name with a colon does not count, as timm would fetch its description from elsewhere.
+    A name with a colon, such as ``hf-hub:owner/model``, does not count. It tells timm to load the
+    model's configuration from an outside source.
     """
     import timm  # It takes seconds to import.
 
