@@ -18,7 +18,7 @@ import fiqa_lab
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.tracking import MlflowRun
 
-MODEL_NAME = "model"  # under which MLflow lists it in its run
+MODEL_NAME = "model"  # the name under which a run lists its logged model
 
 
 class LoggedScorer:
@@ -30,6 +30,7 @@ class LoggedScorer:
 
     def __init__(self, weights: Path) -> None:
         name = checkpoint.read(weights)["model"]
+        # These settings, written as on the command line, make `fiqa_lab.score` use this checkpoint.
         self.overrides = f"scorer={name}", f"scorer.{name}.weights={weights}"
 
     def predict(self, images: Any, params: object = None) -> pd.DataFrame:
@@ -70,8 +71,8 @@ def log_model(run: MlflowRun, weights: Path, method: str) -> None:
             loader_module=__name__,
             data_path=shutil.copy(weights, scratch),
             mlflow_model=Model(run_id=run.id, model_id=logged.model_id),
-            # If fiqa_lab were listed, MLflow would install whichever package has that name in a
-            # public index.
+            # fiqa_lab is left out on purpose. MLflow would fetch it by name from a public index
+            # such as PyPI, where a package of that name might be someone else's.
             pip_requirements=[],
         )
         run.client.log_model_artifacts(logged.model_id, str(folder))

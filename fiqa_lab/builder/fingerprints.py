@@ -5,8 +5,9 @@ while it is still right. It holds the part's settings, including those left at t
 the hashes of its files and of the user's code.
 
 It leaves out what can change without changing a result. A file is recorded by its hash, so the user
-can move it. The import paths in the YAML files that ship with fiqa_lab (the "packaged" files) are
-left out, so a release can move a class.
+can move it. Each built-in part is described by a YAML file that ships with fiqa_lab, its *packaged*
+file, which gives the import path of the part's class. That path is left out too, so a release can
+move the class.
 """
 
 import inspect
@@ -22,8 +23,11 @@ from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.formats.class_paths import current_path
 
-#: The YAML keys that say which class to build, or how to read a publisher's file. Their packaged
-#: values may change between releases, so a fingerprint holds one only if the user has changed it.
+#: The YAML keys that only say how a part is put together. They give its class (``_target_``), the
+#: architectures that its weights file may hold (``layouts``), where to download its files
+#: (``sources``), the function that computes its training labels (``labeller``), and which settings
+#: it passes on to the scorer that it learns from (``for_teacher``). A release may change their
+#: packaged values, so a fingerprint records such a key only if the user has changed its value.
 WIRING_KEYS = ("_target_", "layouts", "sources", "labeller", "for_teacher")
 
 
@@ -69,8 +73,10 @@ def fingerprint_of(
     """Returns a part's fingerprint.
 
     Its settings are ``defaults``, updated by ``given`` and then by ``resolved``. Two kinds of
-    setting are taken out: one of ``WIRING_KEYS`` that still has its packaged value, and the path of
-    a file, for which the file's hash is recorded.
+    setting are then taken out:
+
+    - any of ``WIRING_KEYS`` that the user has not changed;
+    - a file's path, since the file's hash is recorded instead.
 
     Args:
         kind: ``scorer``, ``recognizer``, ``aligner`` or ``model``.
@@ -79,8 +85,8 @@ def fingerprint_of(
         packaged: That YAML file without the overrides, which shows what the user changed. It is
             empty if the user wrote the file.
         defaults: The default arguments of the part's class.
-        resolved: The values that the part chose for settings that were left open. For instance, a
-            scorer that is given ``share: null`` may settle on ``{"share": 0.2}``.
+        resolved: The values that the part chose itself, where the config left the choice to it. For
+            instance, a scorer whose setting ``share`` is ``null`` may choose ``{"share": 0.2}``.
         files: The hashes that are known already, under keys such as ``weights`` and ``code``.
         reads: For a scorer that computes its score from a recogniser, that recogniser's
             fingerprint.
@@ -105,10 +111,12 @@ def fingerprint_of(
             continue
         paths = list(config.named_files(value))
         if paths:
-            # A setting called ``code``, say, must not overwrite the hash of that name in ``files``.
+            # The key may be taken: `files["code"]` is the hash of the user's code, and a setting
+            # that happens to be called "code" must not overwrite it.
             hash_key = f"{key} (setting)" if key in files else key
             hashes[hash_key] = " ".join(map(sha256, paths))
-            # A lone path is dropped. A list or a dictionary may hold other values too, so it stays.
+            # If the setting is just a path, the hash replaces it. A list or a dictionary may hold
+            # more than paths, so it stays among the settings.
             if isinstance(value, str):
                 del settings[key]
     return Fingerprint(kind, name, as_json_value(settings | dict(resolved)), hashes, reads)
@@ -126,7 +134,9 @@ def _is_as_packaged(key: str, value: object, packaged: Mapping[str, Any]) -> boo
 
 
 def named_paths(given: Mapping[str, Any], packaged: Mapping[str, Any]) -> dict[str, Path]:
-    """Returns the files that the user's own settings name, by setting. ``weights`` may be a folder.
+    """Returns the path in each setting that the user has pointed at a file, by the setting's name.
+
+    The setting ``weights`` is included even if its path is no file, since it may be a folder.
 
     Args:
         given: A part's settings in the config.

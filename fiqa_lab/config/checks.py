@@ -13,7 +13,8 @@ from fiqa_lab.config.entries import to_builtin
 from fiqa_lab.errors import UserError, unknown_name_error
 
 T = TypeVar("T")
-#: What a value must be, in plain words, by the first word of pydantic's type of error.
+#: What a value must be, in plain words. The key is the first word of pydantic's name for the error,
+#: such as ``int`` for ``int_parsing``.
 EXPECTED = {
     "int": "a whole number",
     "float": "a number",
@@ -36,7 +37,7 @@ def arguments(function: Callable[..., object], settings: Entry, where: str) -> E
         where: Their place in the config, such as ``scorer.serfiq``, for error messages.
 
     Raises:
-        UserError: If it has no such argument, or a value has the wrong type.
+        UserError: If a setting is not an argument of ``function``, or a value has the wrong type.
     """
     declared = parameters(function)
     takes_any_key = any(parameter.kind == parameter.VAR_KEYWORD for parameter in declared.values())
@@ -71,12 +72,13 @@ def parameters(function: Callable[..., object]) -> dict[str, inspect.Parameter]:
 
 
 def checked(annotation: Any, value: object, key: str = "") -> Any:
-    """Returns the value converted to the type ``annotation``, as from ``"no"`` to ``False``.
+    """Returns the value converted to the type ``annotation``. As a bool, ``"no"`` is ``False``.
 
-    A value is returned as it is if its type is a user's class that pydantic cannot check.
+    If ``annotation`` is a user's class that pydantic cannot check, the value is returned as it is.
 
     Raises:
-        UserError: If it cannot be converted. The message names the setting, starting from ``key``.
+        UserError: If the value cannot be converted. The message calls the setting ``key``, or
+            ``key.size`` if the value is a dictionary whose entry ``size`` is wrong.
     """
     try:
         return TypeAdapter(annotation).validate_python(value)
@@ -94,9 +96,11 @@ def _in_plain_words(errors: ValidationError, value: object, key: str) -> UserErr
             key = f"{key}.{name}".lstrip(".")
             value = value[name]
     if error["type"] == "literal_error":
+        # pydantic lists the choices of a Literal in one string, such as "'a', 'b' or 'c'".
         allowed = re.findall("'(.*?)'", error["ctx"]["expected"])
         return unknown_name_error(key, str(error["input"]), allowed)
-    # Our own validators raise an error whose text says what they expect.
+    # Our own validators raise an exception whose text says what they expect. pydantic keeps that
+    # exception under ["ctx"]["error"].
     expected = error.get("ctx", {}).get("error") or EXPECTED.get(error["type"].partition("_")[0])
     if expected:
         return UserError(f"{key} must be {expected}, not {value}.")

@@ -2,7 +2,7 @@
 
 An aligner finds each face and crops it, and a scorer gives the crop a quality score. A calibration,
 if there is one, holds the quality threshold that the score must reach. Users get an assessor from
-``fiqa_lab.Assessor.load``, and that class inherits all the methods here.
+``fiqa_lab.Assessor.load``. ``Assessor`` is a subclass of this module's ``BaseAssessor``.
 
 A *reference set* holds the scores of many faces, among which a new score gets its percentile. A
 *track* is one face's path through a video. *Terms* are the licences of the models in use.
@@ -42,7 +42,7 @@ from fiqa_lab.errors import UserError, unknown_name_error
 #: The key, in an assessor's ``terms``, of a warning against deploying its scorer or threshold.
 CAUTION = "caution"
 DEFAULT_RATE = 30  # frames a second
-DEFAULT_GAP = 0.5  # seconds between two best frames of a track
+DEFAULT_GAP = 0.5  # the least time, in seconds, between two frames that `best_frames` picks
 FRAME_HASH_STEP = 16  # pixels; a frame's hash reads only every 16th row and column, for speed
 
 
@@ -105,15 +105,15 @@ class BaseAssessor:
         calibration: Holds the quality threshold. Without one, no face is accepted or rejected.
         reference: The scores among which a new score is ranked, to give its percentile. If there
             is a calibration, the scores that its threshold was chosen on are used instead.
-        components: A second scorer, which measures light, pose and framing. Its outputs are
-            reported, but affect neither the score nor the decision.
+        components: A second scorer, which measures single aspects (components) of quality: light,
+            pose and framing. They are reported, but affect neither the score nor the decision.
         terms: The licence terms of its models.
 
     Attributes:
         max_pixels: An image with more pixels is not decoded, and gets the status ``too_large``.
             It is 120 million unless you set it.
-        terms: A sentence on the licence of each of its models, by the model's title. The key
-            ``caution``, if it is there, warns against deploying the scorer or the threshold.
+        terms: Maps the name of each of its models to a sentence on that model's licence. An extra
+            key, ``caution``, may hold a warning against deploying the scorer or the threshold.
     """
 
     max_pixels = MAX_PIXELS
@@ -176,7 +176,8 @@ class BaseAssessor:
         """Assesses every face of one image.
 
         Args:
-            image: Anything that ``assess`` takes. A video's path gives all that ``track`` gives.
+            image: Anything that ``assess`` takes. For the path of a video, the results are those of
+                the method ``track``: one for every face in every frame.
 
         Returns:
             One result for each face, the most prominent first. An image without a face, or one
@@ -201,7 +202,8 @@ class BaseAssessor:
                 the first result comes later.
 
         Returns:
-            An iterator over the results. A video among the images gives all that ``track`` gives.
+            An iterator over the results. A video among the images gives a result for every face in
+            every frame, as the method ``track`` does.
 
         Raises:
             UserError: If ``faces`` has another value, a folder holds no images, a table has no
@@ -214,8 +216,9 @@ class BaseAssessor:
     def track(self, video: VideoLike, rate: float = DEFAULT_RATE) -> Iterator[Assessment]:
         """Assesses every face in every frame of a video file or a live stream, as frames arrive.
 
-        A track is one face's path through the video. It follows a box and recognises nobody, so it
-        ends at a scene cut, or when its face has been gone for a second.
+        A track is one face's path through the video. Faces are followed by the position of their
+        boxes, and not by who they are. So a track ends at a scene cut, or when its face has been
+        gone for a second.
 
         Args:
             video: The path of a video or an animated GIF, or a live stream. A live stream is any
@@ -262,7 +265,7 @@ class BaseAssessor:
                 for result, track in self._assess_frame(name, frame, tracker):
                     in_video = replace(result, frame=frame.number, time=frame.time, track=track)
                     yield in_video, frame.pixels
-        except BadImage as error:
+        except BadImage as error:  # its message is a status, such as "truncated"
             yield self.decide(Assessment(name, str(error))), None
 
     def best_frames(
@@ -278,7 +281,8 @@ class BaseAssessor:
 
         Yields:
             Tuples of (result, frame) as ``watch`` gives them, the best of each track first. If the
-            file is damaged, or no frame shows a face, a last result has that status and no frame.
+            file is damaged, or no frame shows a face, one last tuple has ``None`` as its frame. Its
+            result's status says what is wrong, such as ``truncated`` or ``no_face``.
 
         Raises:
             UserError: During iteration, if ``count`` is below 1 or ``gap`` is negative, or as for
@@ -309,7 +313,7 @@ class BaseAssessor:
             face: The detected face, which must not be ``None``.
             outputs: The scorer's outputs by name, with the quality score first.
             components: The measures of light, pose and framing, by name.
-            number: The face's number in its image.
+            number: The face's position among its image's faces, from 0.
         """
         assert face
         other_outputs = {key: float(value) for key, value in outputs.items()}
@@ -356,7 +360,8 @@ class BaseAssessor:
     ) -> Iterator[Assessment]:
         """Decodes, detects and scores still images, one batch at a time."""
         for batch in decoded_batches(sources, batch_size, self.max_pixels):
-            # An image that could not be decoded is in the batch as a finished Assessment.
+            # A decoded image is in the batch as a FaceInPhoto whose face is still to be found. An
+            # image that could not be decoded is there as a finished Assessment.
             readable = [image for image in batch if isinstance(image, FaceInPhoto)]
             photos = [image.source for image in readable if image.source is not None]
             faces_by_photo = iter(self.aligner.detector(photos, thorough=every_face))
@@ -365,7 +370,7 @@ class BaseAssessor:
                 if isinstance(image, FaceInPhoto):
                     work += faces_to_score(image, next(faces_by_photo), every_face)
                 else:
-                    work.append((0, image))
+                    work.append((0, image))  # a failure counts as face number 0
             yield from self._assess_faces(work)
 
     def _assess_frame(

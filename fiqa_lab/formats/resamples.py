@@ -1,13 +1,14 @@
-"""Simulates the table ``resamples`` for stored studies of formats 1 to 3, which lack it.
+"""Simulates the table ``resamples`` for old studies, saved in versions 1 to 3 of our file format.
 
 A study (one run of ``eval``) rates each scorer (a face quality method) by a number called AUC_N.
-The table ``resamples`` holds each scorer's AUC_N in each bootstrap resample of the people. The
-command ``compare`` needs it to test whether two scorers differ by more than chance.
+That is the average error rate while the worst images are discarded, divided by the rate at the
+start. The table ``resamples`` holds each scorer's AUC_N in each bootstrap resample of the people.
+The command ``compare`` needs it to test whether two scorers differ by more than chance.
 
-The old studies kept only 95% confidence intervals: of each scorer's AUC_N (in the table
-``summary``), and of the difference between each two scorers (in ``differences``). An interval's
-width gives a variance, and these variances give the scorers' covariance. The simulated resamples
-are draws from a normal distribution with that covariance.
+The old studies lack that table, and kept only 95% confidence intervals. Their table ``summary`` has
+one for each scorer's AUC_N, and ``differences`` has one for the difference between any two scorers.
+An interval's width gives a variance, and these variances give the scorers' covariance. The
+simulated resamples are draws from a normal distribution with that covariance.
 """
 
 from collections.abc import Mapping
@@ -19,8 +20,9 @@ import pandas as pd
 
 from fiqa_lab.core.seeding import seeded_generator
 
-#: The columns that say how an AUC_N was measured: with which face recognition network and crop, and
-#: by which definition. Scorers whose rows agree in all of them shared their resamples.
+#: The columns that say how an AUC_N was measured: the face recognition network, the way of cropping
+#: faces, the way of computing the error rates, and the share at which discarding stopped. Scorers
+#: whose rows agree in all four were measured on the same resamples, so they are simulated together.
 SHARED_COLUMNS = ["recognizer", "aligner", "convention", "limit"]
 #: The columns of the table ``resamples``.
 COLUMNS = ["recognizer", "aligner", "scorer", "convention", "limit", "resample", "auc_n", "pauc"]
@@ -34,8 +36,9 @@ def stand_in_resamples(
 ) -> pd.DataFrame:
     """Returns a table ``resamples`` whose spread matches the intervals in a study's tables.
 
-    Its column ``pauc``, for a second measure, is NaN, as that had no interval. If any interval is
-    missing in a set of scorers that shared their resamples, that whole set gets no rows.
+    Only AUC_N is simulated. The column ``pauc`` (AUC_N before it is normalised) is NaN, because
+    the old studies kept no interval for it. If any interval is missing among the scorers that are
+    simulated together, none of them gets rows.
 
     Args:
         data_hashes: The hashes of the study's data. They seed the draws.

@@ -44,11 +44,12 @@ class CommandLine:
         hydra_overrides = []
         flags: list[str] = []
         for word in words:
-            if word.startswith("-") or (flags and "=" not in word):
+            belongs_to_flag = bool(flags) and "=" not in word  # such as "job" in "--cfg job"
+            if word.startswith("-") or belongs_to_flag:
                 flags.append(word)
             elif "=" not in word:
                 raise UserError(f"'{word}' is not of the form key=value, as in input=photos.")
-            elif re.match(r"[+~]*hydra[./]", word):
+            elif re.match(r"[+~]*hydra[./]", word):  # in Hydra, + adds a key and ~ removes one
                 hydra_overrides.append(Override.parse(word))
             else:
                 overrides.append(hide_mlflow_uri(Override.parse(word)))
@@ -69,12 +70,13 @@ def run_command(command: str, words: Sequence[str]) -> None:
     """Runs ``eval``, ``train`` or another command that takes overrides, from the words after it."""
     line = CommandLine.parse(_unpack_mlproject_overrides(words))
     all_overrides = [*line.overrides, *line.hydra_overrides]
-    # For several GPUs, Lightning starts more processes by running sys.argv again. It is rebuilt
-    # from the parsed words, in which an MLflow address and its password are hidden.
+    # For several GPUs, Lightning starts more processes by running sys.argv again. An MLflow
+    # address may hold a password, which Hydra would print and save. So parsing has moved the
+    # address into an environment variable, and the new sys.argv only refers to that variable.
     sys.argv = [sys.argv[0], command, *map(str, all_overrides), *line.flags]
 
     grid_settings = None
-    if not line.other_flags:
+    if not line.other_flags:  # a flag such as --help is for Hydra to handle, so no grid is run
         grid_settings = grid.settings_if_grid(command, line.overrides, line.is_sweep)
     if grid_settings:
         run_grid(command, grid_settings, line.hydra_overrides)

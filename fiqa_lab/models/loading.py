@@ -1,7 +1,8 @@
 """Turns the rows of ``Examples``, the table of training faces, into batches.
 
-A *sample* is what is loaded for one row: its pixels after random augmentation, and whatever else
-the model's method ``sample`` adds. A row's *label* is the quality that the model should predict.
+A *sample* is the dictionary that ``Model.sample`` returns for one row. It holds the face's pixels
+after random augmentation, and anything else that the model needs. A row's *label* is the quality
+that the model should predict.
 
 The order of the rows and every random augmentation follow from the seed and the epoch alone. Each
 sample gets a random generator of its own. So its augmentation differs from epoch to epoch, does not
@@ -41,7 +42,7 @@ SampleMaker = Callable[[int, np.random.Generator], Sample]
 
 @dataclass
 class Batch:
-    """B training examples, with all that is known of them. A model's ``loss`` is given one.
+    """A batch of B training examples, which is what a model's method ``loss`` receives.
 
     Pass ``faces`` to the network: it holds the pixels of ``image`` as RGB in 0..1.
 
@@ -53,8 +54,8 @@ class Batch:
         label: Each example's label, ``[B]``. Higher is better, and a missing label is NaN.
         person: The number of each example's person, ``[B]``.
         embedding: The vector by which the recogniser (the face recognition network) describes
-            each face, ``[B, D]``. It is not scaled to length 1, and is of the face before any
-            augmentation by ``sample``.
+            each face, ``[B, D]``. It is not scaled to unit length. It was computed in advance, so
+            the augmentation in ``sample`` does not affect it.
         groups: For each attribute of people, such as sex, the group of each example, ``[B]``.
             Groups are numbered in the order of their names, so ``groups["sex"]`` holds 0 for female
             and 1 for male, or -1 where the sex is unknown.
@@ -208,9 +209,9 @@ class FaceDataModule(LightningDataModule):
         usable: A mask of the rows that the model can learn from, ``[N]``.
         make_sample: Makes the sample of a row.
         sampling: The settings that describe the batches.
-        draw_weights: How often each row is drawn in relation to the others, ``[N]``, if not
-            equally. They are ignored if ``sampling.balanced`` asks to draw evenly across the
-            labels' range.
+        draw_weights: A weight for each row, ``[N]``. A row with twice the weight is drawn twice as
+            often, and ``None`` draws all rows equally. The weights are ignored if
+            ``sampling.balanced`` asks to draw evenly across the labels' range.
     """
 
     examples: Examples
@@ -242,7 +243,7 @@ class FaceDataModule(LightningDataModule):
             processes=processes,
             probabilities=self._draw_probabilities(rows),
         )
-        # The setting is the batch size over all processes.
+        # `sampling.batch_size` is the total over all processes.
         batch_size = max(1, self.sampling.batch_size // processes)
         # A last, smaller batch might hold a single sample, which batch norm cannot train on.
         return self._loader(order, min(batch_size, len(order)), drop_last=True)
@@ -299,6 +300,7 @@ class FaceDataModule(LightningDataModule):
             # Without a generator of its own, the loader would draw from PyTorch's global one, and
             # so change the random masks of dropout.
             generator=torch.Generator(),
-            # Forked workers inherit the decoded images and the networks, which cannot be pickled.
+            # The workers need the decoded images and the networks, which cannot be pickled. Forked
+            # workers inherit them without pickling.
             multiprocessing_context="fork" if processes else None,
         )

@@ -9,15 +9,15 @@ recognition network). The lower a value, the more the scorer cuts that recognise
     mine (rate=0.4)   0.69            0.50
 
 A result is one scorer's value in one column, from one study (one run of ``eval``). The results in a
-cell are averaged, so they may differ only in a random seed. Above, several trainings of ``mine``
-with ``rate=0.1`` share a row, but ``rate=0.4`` is another method and gets another row.
+cell are averaged, so they may differ only in a random seed. In the example, ``mine`` was trained
+with ``rate=0.1`` under several seeds, and these share a row. ``rate=0.4`` counts as another method.
 
-Names and paths do not prove that two scorers are the same, so results are compared by:
+Two scorers with the same name may still differ. So results are also compared by:
 
 - their fingerprints, which record the scorer's settings and the hashes of its files;
 - their recipes, which record how fiqa_lab trained the scorer, apart from the seed;
-- their path templates, which are paths as the user typed them, with a placeholder. An example is
-  ``{"weights": "runs/seed_${seed}/model.ckpt"}``.
+- their path templates, which are the paths of the scorer's files before a placeholder such as
+  ``${seed}`` was filled in. An example is ``{"weights": "runs/seed_${seed}/model.ckpt"}``.
 """
 
 import re
@@ -43,10 +43,10 @@ MAIN_FILE_SETTINGS = ("weights", "path")
 SEED_PLACEHOLDER = re.compile(r"\$\{(train_)?seed\}")
 DATASET_PLACEHOLDER = "${dataset.name}"
 # What a row's label says of an input that was left at its default (see ``_NonDefaultInputs``).
-DEFAULT_RECOGNIZER_LABEL = "its judge"
+DEFAULT_RECOGNIZER_LABEL = "its judge"  # the column's recogniser, whose errors judge the scorer
 DEFAULT_ALIGNER_LABEL = "usual"
-#: The most by which rounding on another processor may change a result. It is in units of AUC_N, the
-#: normalised form of the table's values, in which 1 means that the scorer is no help.
+#: The most by which rounding on another processor may change a result's AUC_N. AUC_N is the average
+#: error rate while the worst images are discarded, divided by the error rate at the start.
 ROUNDING_TOLERANCE = 2e-3
 #: How many characters of a hash a label shows.
 HASH_LENGTH_IN_LABEL = 8
@@ -65,12 +65,13 @@ def assign_rows(
     rows = []
     # 1. Separate the results whose settings or inputs differ.
     for same_method in group_matching(results, inputs.are_same_method):
-        # 2. Separate those whose files differ, unless only the seed of a training does.
+        # 2. Separate those whose files differ, unless they come from one training with two seeds.
         method_rows = []
         for same_training in group_matching(same_method, _files_differ_only_by_seed):
             method_rows += _split_conflicting_files(same_training, column_of)
-        # 3. Step 2 also split any scorer that has a file for each data set. Join its rows again,
-        # first by their path templates and then, for files of scores, by the scorer's name.
+        # 3. One scorer may have a file for each data set, such as lfw.csv and cfp.csv, which step 2
+        # has put into separate rows. Join these rows again: first those with the same path
+        # template, and then those whose scores were imported under the same name.
         method_rows = _join_across_datasets(method_rows, _per_dataset_path_key, column_of)
         rows += _join_across_datasets(method_rows, _score_file_key, column_of)
     # 4. Label each row with what sets it apart from the others.
@@ -93,8 +94,9 @@ class _NonDefaultInputs:
 
     By default that recogniser is the column's, so ``norm`` uses arcface in arcface's columns and
     facenet in facenet's. This is one method, and gets one row. But if the user makes ``norm`` use
-    arcface in a column of facenet, that is another method. All the results in which ``norm`` used
-    arcface then get a row of their own, ``norm (recognizer=arcface)``.
+    arcface in a column of facenet, that is another method. It gets the row
+    ``norm (recognizer=arcface)``, which then takes every result in which ``norm`` used arcface,
+    including those in arcface's own columns.
 
     Aligners are treated alike: the default may vary from column to column within one row, and only
     an aligner that the user set in its place gives another row.
@@ -115,9 +117,9 @@ class _NonDefaultInputs:
             for result in results
             if result.input_recognizer and result.input_recognizer != result.row["recognizer"]
         }
-        # Setting an aligner changes nothing if it is a default in that column anyway. The defaults
-        # are the aligner that crops the faces for the column's recogniser, and any aligner that the
-        # scorer got in that column without the setting.
+        # The user may have named an aligner that the scorer would have got anyway. So collect the
+        # (column, aligner) pairs that count as defaults. They are each column's own aligner, and
+        # any aligner that the scorer got in that column when the user named none.
         defaults = {(column, column.aligner) for column in column_of.values()}
         set_by_user = set()
         for result in results:
@@ -129,13 +131,13 @@ class _NonDefaultInputs:
         return cls(recognizers, {aligner for _, aligner in set_by_user - defaults})
 
     def recognizer_label(self, result: ScorerResult) -> str:
-        """Returns the name of the scorer's recogniser if non-default, or else a fixed label."""
+        """Returns the name of the scorer's recogniser, or "its judge" for the default one."""
         if result.input_recognizer in self.recognizers:
             return result.input_recognizer
         return DEFAULT_RECOGNIZER_LABEL
 
     def aligner_label(self, result: ScorerResult) -> str:
-        """Returns the name of the scorer's aligner if non-default, or else a fixed label."""
+        """Returns the name of the scorer's aligner, or "usual" for a default one."""
         if result.input_aligner in self.aligners:
             return result.input_aligner
         return DEFAULT_ALIGNER_LABEL
@@ -156,7 +158,8 @@ class _NonDefaultInputs:
         if same_aligner and both_record_crop and a.crop_settings != b.crop_settings:
             return False
 
-        # A difference is "certain" if both studies recorded the setting. Old ones recorded less.
+        # Old studies recorded fewer settings. So only "certain" differences count, which are those
+        # in a setting that both studies recorded.
         ignored = ["seed", *_variable_file_settings(a, b)]
         differences = a.fingerprint.without(*ignored).differences(b.fingerprint.without(*ignored))
         if certain_differences(differences):
@@ -173,7 +176,8 @@ class _NonDefaultInputs:
 def _variable_file_settings(a: ScorerResult, b: ScorerResult) -> list[str]:
     """Returns the names of the settings whose file may differ between two results of one row.
 
-    These are the main files, and any setting whose path was typed with a placeholder.
+    One row may have a file for each seed or data set. That is allowed for ``MAIN_FILE_SETTINGS``,
+    and for any setting whose path was typed with a placeholder.
     """
     return [*MAIN_FILE_SETTINGS, *a.path_templates, *b.path_templates]
 
@@ -213,9 +217,9 @@ def _file_differs_only_by_seed(a: ScorerResult, b: ScorerResult, setting: str) -
 def _split_conflicting_files(results: RowResults, column_of: ColumnOf) -> list[RowResults]:
     """Returns the results as one row or, if two of their files conflict, as a row for each file.
 
-    The results appear to come from one training with different seeds, so equal seeds should give
-    equal values. Two files conflict if they have the same seeds and yet give different values in
-    one column. The files then differ in something that was not recorded.
+    As far as the records show, these results differ in nothing but their seeds. So two of them with
+    the same seeds should have the same value in a column. If they have different files and
+    different values, the files conflict: they differ in something that was not recorded.
     """
 
     def file_hashes(result: ScorerResult) -> str:
@@ -243,8 +247,9 @@ def _join_across_datasets(
     for candidates in group_by(rows, key):
         datasets: list[str] = []
         for row in candidates:
-            datasets += {column_of[result].dataset for result in row}
-        if len(set(datasets)) == len(datasets):
+            datasets_of_row = {column_of[result].dataset for result in row}
+            datasets.extend(datasets_of_row)
+        if len(set(datasets)) == len(datasets):  # no data set occurs in two rows
             joined.append([result for row in candidates for result in row])
         else:
             joined += candidates
@@ -279,7 +284,7 @@ def _label_details(result: ScorerResult, inputs: _NonDefaultInputs) -> list[Sett
     path = next((path for path in paths if path), None)
     template = next(iter(result.path_templates.values()), None)
     scorer_settings = {
-        "variant_of": result.fingerprint.name,  # the scorer's own name, if the user renamed it
+        "variant_of": result.fingerprint.name,  # such as "norm", whatever the user called it
         **result.fingerprint.without("seed").settings,
         "recognizer": inputs.recognizer_label(result),
         "aligner": inputs.aligner_label(result),
@@ -296,7 +301,8 @@ def _label_details(result: ScorerResult, inputs: _NonDefaultInputs) -> list[Sett
     elif result.recipe:
         data_hash = result.recipe.data
 
-    # This is empty for the default recogniser, whose label is no recogniser's name.
+    # Only a non-default recogniser adds its settings. For the default one, this looks up
+    # "recognizer.its judge", and finds nothing.
     recognizer_settings = result.study.settings_of(f"recognizer.{inputs.recognizer_label(result)}")
     input_settings = dict(result.crop_settings or {}) | recognizer_settings
 

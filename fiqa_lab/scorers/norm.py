@@ -21,6 +21,8 @@ MIN_LENGTH_DEVIATION = 1e-5
 class Norm(Probe):
     """Scores a face by the length of its embedding, on a scale that depends on the recogniser.
 
+    Its base class, ``Probe``, is for scorers that compute their score from a recogniser's outputs.
+
     Raises:
         UserError: If the recogniser scales all its embeddings to one length.
     """
@@ -29,6 +31,7 @@ class Norm(Probe):
 
     def __init__(self, recognizer: Recognizer) -> None:
         super().__init__(recognizer)
+        # A network that we do not know, such as a user's ONNX file, may normalise its embeddings.
         if recognizer.may_normalize and _gives_one_length(recognizer):
             raise UserError(
                 f"scorer=norm needs raw embeddings, but {recognizer.name}'s all have one length."
@@ -39,7 +42,10 @@ class Norm(Probe):
         return faces.embeddings.norm(dim=1)
 
     def as_network(self) -> nn.Module:
-        """Returns the recogniser's network, with a head that takes the embedding's length."""
+        """Returns the whole scorer as one network from pixels to scores, for ``export``.
+
+        It is the recogniser's network, followed by a head that computes the embedding's length.
+        """
         network = self.recognizer.network
         return Network(network.backbone, network.module_specs["preprocess"], {"name": "norm"})
 

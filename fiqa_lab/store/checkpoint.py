@@ -1,4 +1,4 @@
-"""Reads PyTorch weight files safely and strictly, and writes those of the models trained here.
+"""Reads PyTorch weight files without running code from them, and writes those of our own models.
 
 A *state dict* maps the names of a network's tensors to their values. A checkpoint is *ours* if
 ``fiqa_lab train`` wrote it. It then also holds the network's architecture and how it was trained.
@@ -21,10 +21,11 @@ from fiqa_lab.nets.backbone import StateDict
 from fiqa_lab.nets.network import Network, OwnClassLookup
 
 SHORT_HASH_BYTES = 8
-#: Ends the key under which PyTorch packs the weight and bias of an 8-bit linear layer.
+#: PyTorch stores an 8-bit linear layer's weight and bias together, under a key with this ending.
 PACKED_SUFFIX = "._packed_params._packed_params"
-#: ``read`` asks PyTorch which classes a file names, to replace each with a placeholder. That works
-#: only for zip files. Of the published files in the older format, some name this one class.
+#: ``read`` asks PyTorch which classes a file names, to replace each with a placeholder. PyTorch can
+#: tell only for its newer, zip format. Some published files in the older format name the class
+#: below, so that class always gets a placeholder.
 OLD_FORMAT_CLASS = "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint"
 
 
@@ -48,7 +49,8 @@ def read(path: Path) -> Any:
         UserError: If the file is damaged, or holds any other Python object.
     """
     try:
-        # `weights_only` refuses a file that names any unknown class, so each gets a placeholder.
+        # `weights_only` refuses a file that so much as names an unknown class. So each such name is
+        # allowed, but stands for the harmless placeholder.
         classes = get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
         with safe_globals([(_ClassPlaceholder, name) for name in (*classes, OLD_FORMAT_CLASS)]):
             content = torch.load(path, map_location="cpu", weights_only=True)
@@ -73,7 +75,8 @@ def published_state_dict(content: object, inside: str = "state_dict") -> StateDi
 
     Args:
         content: The file's content, from ``read``.
-        inside: The key of the state dict. If it is absent, the content itself is the state dict.
+        inside: The key under which ``content`` holds the state dict. If there is no such key,
+            ``content`` itself is the state dict.
     """
     entries = content.get(inside, content) if isinstance(content, Mapping) else {}
     state = {key: value for key, value in entries.items() if torch.is_tensor(value)}
@@ -83,6 +86,7 @@ def published_state_dict(content: object, inside: str = "state_dict") -> StateDi
             weight, bias = entries[key]
             state[f"{layer}.weight"] = weight.dequantize()
             state[f"{layer}.bias"] = bias
+            # Only an 8-bit layer has these two entries.
             del state[f"{layer}.scale"]
             del state[f"{layer}.zero_point"]
     return {key.removeprefix("module."): value for key, value in state.items()}
@@ -153,8 +157,8 @@ def rebuild_network(
             the class for its name, such as ``mine.Convolutions``.
 
     Raises:
-        UserError: If the architecture has no ``backbone`` (feature extractor). That is so only for
-            the diffusion model of the DifFIQA scorer, which loads its file by itself.
+        UserError: If the architecture has no ``backbone`` (feature extractor). Only one kind of
+            checkpoint lacks it: the diffusion model that the scorer DifFIQA loads with other code.
     """
     if "backbone" not in content["architecture"]:
         raise UserError(f"{path} holds a {content['model']} model, which is for scorer=diffiqa.")

@@ -1,8 +1,11 @@
 """Templates: sets of images and video frames of one person that are compared as a whole.
 
-The IJB face benchmarks are built of them. A data set's table of templates has a row for each image,
-with the number of its ``template``, the photograph or video that it comes from (``media``), and a
-face detector's confidence (``weight``).
+Some public test sets for face recognition, such as IJB-C, compare templates instead of single
+images. Such a data set has a table ``templates``, with a row for each image and these columns:
+
+- ``template``: the number of the template that the image belongs to;
+- ``media``: the number of the photograph or video that it comes from;
+- ``weight``: a face detector's confidence that it shows a face.
 """
 
 import numpy as np
@@ -20,6 +23,8 @@ def template_dataset(dataset: Dataset) -> Dataset:
     assert dataset.templates is not None
     by_template = dataset.images.drop(columns="image").groupby(dataset.templates["template"])
     labels = by_template.first().where(by_template.nunique() == 1, "")
+    # The table of images gives each template's name in a column "template". In the new data set,
+    # that name takes the place of an image's name.
     names = labels.pop("template")
     return Dataset(labels.assign(image=names).reset_index(drop=True), pairs=dataset.pairs)
 
@@ -45,6 +50,6 @@ def pool_embeddings(embeddings: np.ndarray, templates: pd.DataFrame) -> np.ndarr
 def template_quality(quality: np.ndarray, templates: pd.DataFrame) -> np.ndarray:
     """Returns each template's quality score, which is the lowest score among its images.
 
-    This follows the evaluation of the quality method CR-FIQA.
+    The authors of the quality method CR-FIQA scored templates in this way when they evaluated it.
     """
     return pd.Series(quality).groupby(templates["template"]).min().to_numpy()

@@ -3,8 +3,9 @@
 Inside a detector, a face is a row of 15 numbers: a box (x1, y1, x2, y2), a confidence, and x and y
 of five landmarks (the eyes, the nose and the mouth's corners).
 
-The user chooses a detector by the setting ``aligner``, as in ``aligner=yunet``. A detector can be
-exported in a *bundle*: a zip file of networks (in ONNX) and settings, which runs without PyTorch.
+Detection is the first step of *aligning* a face, which is cutting it out in a standard position. So
+the setting that chooses a detector is called ``aligner``, as in ``aligner=yunet``. A detector can
+be exported in a *bundle*: a zip file of networks (in ONNX) and settings, which needs no PyTorch.
 """
 
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 
-#: A detector's networks and its settings, each by the name of its constructor's argument.
+#: A detector's networks and its settings, as two dictionaries of arguments for its constructor.
 NetworksAndSettings = tuple[dict[str, ArrayNetwork], dict[str, float]]
 
 
@@ -39,9 +40,10 @@ class Detector:
     """Finds faces in photographs of any size and orientation.
 
     A subclass supplies ``find``, which runs its networks once, and so finds only upright faces of
-    middling size. Calling the detector finds the others too. It runs ``find`` on a first copy of
-    each photograph, shrunk if need be, and then on other resized or rotated copies if the result is
-    in doubt. A doubtful detection is checked in a close-up, a copy of its surroundings alone.
+    middling size. Calling the detector, as ``detector(images)``, also finds very large, very small
+    and rotated faces. The call starts by running ``find`` on the *first copy*: the whole
+    photograph, shrunk if need be. If the result is in doubt, it tries other sizes and rotations.
+    To check a doubtful detection, it runs ``find`` on a *close-up*: a cut-out around that spot.
 
     Args:
         threshold: The confidence threshold, below which a detection is dropped.
@@ -49,12 +51,12 @@ class Detector:
 
     Attributes:
         name: Its name in the config, such as ``yunet``. The code that builds it sets this.
-        fingerprint: A record of its settings and its weights' hash, which is set in the same way.
+        fingerprint: A record of its settings and its weights' hash. That code sets this too.
         kind: The name by which a bundle says which class to rebuild.
-        high_confidence: An upright detection with this confidence is accepted without a check. The
-            detector hardly ever gives it to anything but a face.
-        confirming_confidence: A doubtful detection is accepted if its close-up reaches this lower
-            confidence. Most faces do, and little else does.
+        high_confidence: An upright detection that reaches this confidence needs no close-up. The
+            detector is hardly ever so confident about anything but a face.
+        confirming_confidence: The confidence that a doubtful detection must reach in its close-up.
+            It is below ``high_confidence``. Most real faces reach it, and few false detections do.
         min_face: The size of the smallest face that ``find`` detects reliably, in pixels.
         canvas: The first copy is padded with black to at least this many pixels a side.
     """
@@ -95,8 +97,9 @@ class Detector:
         Args:
             images: Photographs, or RGB bytes as ``[H, W, 3]``, of any sizes.
             device: A PyTorch device's name.
-            thorough: Whether to seek and check all the faces, which takes longer. Otherwise only
-                the first face is checked, and the rest are those that were seen along the way.
+            thorough: Whether to search for all the faces and check each, which takes longer.
+                Otherwise the search stops once it is sure of the most prominent face. Other faces
+                that it came across are listed too, but get no close-up.
         """
         photos = [Photo.of(image) for image in images]
         faces_by_photo = []
@@ -137,5 +140,5 @@ class GivenFaces(Detector):
     fingerprint = Fingerprint("aligner", "landmarks")
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
-        """Raises ``UserError``, since it is called only when the images have no landmarks."""
+        """Raises ``UserError``, as a call means that the data set did not list any landmarks."""
         raise UserError("aligner=landmarks needs a data set that lists them. Choose a detector.")

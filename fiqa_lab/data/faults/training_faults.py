@@ -1,10 +1,11 @@
 """The simulated image faults from which quality models learn.
 
-A *fault* is a kind of damage, such as blur. Each is made in several *ways*, drawn at random, so
-that a network learns the fault and not one way of faking it. A way that is listed twice is drawn
-twice as often. Evaluations use the module ``degrade`` instead, which shares no code with this one.
+A *fault* is a kind of damage, such as blur. Each fault has a function, which picks one of several
+*ways* to make it, so that a network learns the fault and not one way of faking it. Where the list
+in ``rng.choice`` repeats a way, that is on purpose, to draw it more often. Evaluations use the
+module ``degrade`` instead, which shares no code with this one.
 
-Every fault has the same arguments, and returns an image of the same shape, not yet clipped:
+Each fault's function returns an image of the same shape, not yet clipped. They all take:
 
 - ``image``: RGB floats on a scale of 0 to 255 *grey levels*, ``[H, W, 3]``.
 - ``strength``: from 0, the mildest form of the fault, to 1.
@@ -23,8 +24,8 @@ from fiqa_lab.data.faults.occluders import random_occluder
 
 Rng = np.random.Generator
 
-#: A spot of light or shadow is centred near this ``(x, y)``, with this standard deviation, in
-#: crop pixels.
+#: The centre of a spot of light or shadow is drawn from a normal distribution. These are its mean
+#: ``(x, y)`` and its standard deviation, in crop pixels.
 SPOT_CENTRE = (56, 64)
 SPOT_SCATTER = 15
 #: A motion blur follows a path of so many straight pieces.
@@ -76,7 +77,7 @@ def _to_uint8(image: np.ndarray) -> np.ndarray:
 
 
 def _compressed(image: np.ndarray, quality: float, suffix: str = ".jpg") -> np.ndarray:
-    """Returns the image as read back from a ``.jpg`` or ``.webp`` file of a quality up to 100."""
+    """Returns the image after JPEG or WebP compression, at a ``quality`` from 1 to 100 (best)."""
     setting = cv2.IMWRITE_JPEG_QUALITY if suffix == ".jpg" else cv2.IMWRITE_WEBP_QUALITY
     bgr = _to_uint8(image)[..., ::-1]
     _, encoded = cv2.imencode(suffix, bgr, [setting, max(1, round(quality))])
@@ -94,7 +95,7 @@ def _resized(image: np.ndarray, scale: float, method: int = cv2.INTER_AREA) -> n
 
 
 def _grain(image: np.ndarray, rng: Rng, colour: bool = True) -> np.ndarray:
-    """Returns standard normal noise for each pixel, and with ``colour`` for each channel."""
+    """Returns standard normal noise, ``[H, W, 3]`` with ``colour`` and ``[H, W, 1]`` without."""
     return rng.standard_normal((*image.shape[:2], 3 if colour else 1), "f4")
 
 
@@ -105,12 +106,12 @@ def _motion_path(radius: int, shaky: bool, rng: Rng) -> np.ndarray:
     equal length, and is centred in it. It is straight, unless ``shaky`` bends it at random after
     each piece.
     """
-    turns = rng.normal(0, 0.5 if shaky else 0, PATH_PIECES).cumsum()  # radians
-    # The direction is arbitrary, or sometimes exactly level or upright.
-    half_turns = rng.random() if rng.random() < 0.7 else rng.choice([0, 0.5])
-    direction = np.pi * half_turns
+    bends = rng.normal(0, 0.5 if shaky else 0, PATH_PIECES).cumsum()  # radians
+    # The direction is any angle from 0 to pi, or sometimes exactly horizontal or vertical.
+    share_of_pi = rng.random() if rng.random() < 0.7 else rng.choice([0, 0.5])
+    direction = np.pi * share_of_pi
     # The points are the complex numbers x + iy. A straight path is twice the radius long.
-    path = np.exp(1j * (direction + turns)).cumsum() * radius / (PATH_PIECES // 2)
+    path = np.exp(1j * (direction + bends)).cumsum() * radius / (PATH_PIECES // 2)
     points = (path - path.mean()).view(float).reshape(-1, 2) + radius
     return points.round().astype("i4")
 
@@ -140,7 +141,8 @@ def _low_resolution(image: np.ndarray, strength: float, face: FacePosition, rng:
     """Returns the image shrunk, sometimes saved as a JPEG, and enlarged to its old size again."""
     down = rng.choice([cv2.INTER_AREA] * 4 + [cv2.INTER_LINEAR, cv2.INTER_NEAREST])
     up = rng.choice([cv2.INTER_LINEAR, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4, cv2.INTER_NEAREST])
-    resolution = 0.55 * 0.2**strength  # the face shrinks to 55% down to 11% of 112 pixels
+    # The face's new size as a share of 112 pixels: 55% at strength 0, and 11% at strength 1.
+    resolution = 0.55 * 0.2**strength
     small = _resized(image, min(0.9, resolution / face.scale), int(down))
     if rng.random() < 0.35:
         small = _compressed(small, quality=rng.uniform(75, 98))
@@ -149,23 +151,24 @@ def _low_resolution(image: np.ndarray, strength: float, face: FacePosition, rng:
 
 def _noise(image: np.ndarray, strength: float, face: FacePosition, rng: Rng) -> np.ndarray:
     """Returns the image with grey or coloured noise of one of several kinds."""
-    # The standard deviation, in grey levels. A large face gets more, as cropping averages it out.
-    level = (5 + 55 * strength) * max(1, face.scale)
+    # The noise's standard deviation, in grey levels. A large face gets more, because it is later
+    # shrunk to the size of a crop, which averages some of the noise away.
+    sigma = (5 + 55 * strength) * max(1, face.scale)
     colour = rng.random() < 0.65
     way = rng.choice(["even", "even", "shot", "speckle", "coarse", "impulse"])
     grain = _grain(image, rng, colour)
-    if way == "shot":  # it grows with the root of the brightness, and is `level` at grey level 110
+    if way == "shot":  # grows with the root of the brightness, and is `sigma` at grey level 110
         grain = grain * np.sqrt(image.clip(0) / 110)
-    elif way == "speckle":  # it grows with the brightness, and is `level` at grey level 120
+    elif way == "speckle":  # grows with the brightness, and is `sigma` at grey level 120
         grain = grain * image / 120
-    elif way == "coarse":  # grains of more than a pixel, at 0.6 times `level`
+    elif way == "coarse":  # grains of more than a pixel, at 0.6 times `sigma`
         grain = cv2.GaussianBlur(grain, (0, 0), rng.uniform(0.5, 1.1)).reshape(grain.shape)
         grain *= 0.6 / grain.std()
     elif way == "impulse":  # a share of the values becomes 0 or 255
         is_replaced = rng.random(grain.shape, "f4") < 0.005 + 0.2 * strength**2
         black_or_white = np.where(grain > 0, np.float32(255), np.float32(0))
         return np.where(is_replaced, black_or_white, image)
-    return image + level * grain
+    return image + sigma * grain
 
 
 def _compression(image: np.ndarray, strength: float, face: FacePosition, rng: Rng) -> np.ndarray:
@@ -260,7 +263,7 @@ def draw_strengths(rng: Rng) -> np.ndarray:
 def apply_faults(
     image: np.ndarray, strengths: np.ndarray, face: FacePosition, rng: Rng
 ) -> np.ndarray:
-    """Returns the image under the given faults, and half of the time saved as a camera's JPEG.
+    """Returns the image with the given faults. Half of the time, it adds mild JPEG compression.
 
     Args:
         image: RGB ``uint8``, ``[H, W, 3]``. The result has the same shape and type.

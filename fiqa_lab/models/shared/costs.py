@@ -1,11 +1,13 @@
 """Estimates how much quality each training face loses to each cause, such as blur or pose.
 
-A model learns to predict these losses, called costs, so that it can say why a face is poor. They
-are derived from the faces' labels (the qualities that the model learns), and are in the same unit.
-A *row* is one of the N training faces, and is either an original image or a view.
+The quality that is lost to one cause is that cause's *cost*. A model learns to predict the costs,
+so that it can say why a face is poor. They are derived from the faces' labels (the qualities that
+the model learns), and are in the same unit.
 
-- A view is a copy of an image with one or two simulated faults of known strength. Its label is
-  lower than its image's, and that drop is shared among its faults.
+Each of the N training faces, or *rows*, is an original image or a *view*. A view is a copy of an
+image with one or two simulated faults of known strength.
+
+- A view's label is usually lower than its image's. That drop is divided among the view's faults.
 - Pose is not simulated. Its cost comes from fitting the images' labels to their heads' poses.
 """
 
@@ -16,12 +18,13 @@ from fiqa_lab.core.reasons import REASONS
 from fiqa_lab.data.faults.training_faults import TRAINING_FAULTS
 from fiqa_lab.models.examples import Examples
 
-# The cost of pose is a weighted sum of ramps. Each ramp is 0 up to its start, rises over its
-# length, and is then level.
+# A pose is a turn (left or right) and a nod (up or down). Its cost is a weighted sum of ramps, each
+# a function of the turn or of the nod. A ramp is 0 up to its start, rises over its length, and is
+# then level.
 TURN_RAMP_LENGTH = 0.2  # radians
 TURN_RAMP_STARTS = np.arange(0.3, 1.3, TURN_RAMP_LENGTH)  # radians
-NOD_RAMP_LENGTH = 0.1  # in distances from the eyes to the mouth
-NOD_RAMP_STARTS = (0.1, 0.2)  # in the same unit, away from the median nod
+NOD_RAMP_LENGTH = 0.1  # as a share of the distance from the eyes to the mouth
+NOD_RAMP_STARTS = (0.1, 0.2)  # in the same unit, up or down from the median face's nod
 #: The typical cost of a fault is a weighted sum of these powers of its strength.
 STRENGTH_POWERS = (0.5, 1, 2, 4)
 
@@ -47,9 +50,10 @@ def turn_and_nod(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # real part runs down the face, and the imaginary part across it.
         nose = (landmarks[:, 2] - between_eyes) / eyes_to_mouth
         eye_distance = abs((landmarks[:, 1] - landmarks[:, 0]) / eyes_to_mouth)
-    # As a head turns, the nose moves sideways with sin(turn), and the eyes' distance shrinks with
-    # cos(turn). The ratio of the two is tan(turn) / 2, if the nose sticks out by half the eyes'
-    # true distance. The nose alone would not do, as it hardly moves near a profile.
+    # Say the eyes are really d apart, and the nose sticks out by d / 2. In the picture of a turned
+    # head, the nose is then d / 2 * sin(turn) off centre, and the eyes are d * cos(turn) apart. So
+    # tan(turn) = 2 * the nose's offset / the eyes' distance. The offset alone would be a poor
+    # guide, since a sine hardly changes near 90 degrees.
     turn = np.arctan2(2 * abs(nose.imag), eye_distance)
     return turn, nose.real
 
@@ -74,6 +78,7 @@ def pose_costs(faces: np.ndarray, labels: np.ndarray, fit_on: np.ndarray) -> np.
     nod_ramps = [(nod - start).clip(0, NOD_RAMP_LENGTH) for start in NOD_RAMP_STARTS]
     ramps = np.nan_to_num(np.transpose(turn_ramps + nod_ramps))
 
+    # Subtracting the means on both sides has the effect of fitting an intercept too.
     centred_ramps = ramps[fit_on] - ramps[fit_on].mean(0)
     shortfall = labels[fit_on].mean() - labels[fit_on]
     weights, _ = nnls(centred_ramps, shortfall)  # least squares without negative weights
@@ -111,11 +116,14 @@ def reason_costs(examples: Examples, labels: np.ndarray) -> np.ndarray:
     estimated without the people who are held out for validation.
     """
     is_original = examples.clean
-    image_labels = labels[examples.source]  # ``source`` is the row of each row's original image
-    fit_on = ~examples.held_out & np.isfinite(labels + image_labels)
+    # For a view, `source` gives the row of its original image. For an image, it gives its own row.
+    image_labels = labels[examples.source]
+    has_both_labels = np.isfinite(labels + image_labels)
+    fit_on = ~examples.held_out & has_both_labels
     by_fault = fault_costs(examples.fault_strengths, np.nan_to_num(image_labels - labels), fit_on)
     faces = examples.crops.faces
     by_pose = pose_costs(faces[is_original], labels[is_original], fit_on[is_original])
     costs = dict(zip(TRAINING_FAULTS, by_fault.T, strict=True))
-    costs["pose"] = by_pose[examples.source]  # a view has the pose of its image
+    # A view has the pose of its image. Images are the first rows, so `source` indexes `by_pose`.
+    costs["pose"] = by_pose[examples.source]
     return np.transpose([costs[name] for name in REASONS])

@@ -46,8 +46,8 @@ class _MovableCheckpoint(ModelCheckpoint):
     def state_key(self) -> str:
         """The key under which a checkpoint stores this callback's state.
 
-        Lightning builds the key from the class's name. This puts ``ModelCheckpoint`` in place of
-        that name, so that runs which were killed under an earlier release can still be resumed.
+        Lightning builds the key from the class's name. Earlier releases of fiqa_lab used a plain
+        ``ModelCheckpoint``, so the key keeps that name, and their killed runs can still be resumed.
         """
         return super().state_key.replace(type(self).__qualname__, ModelCheckpoint.__name__)
 
@@ -74,12 +74,14 @@ class _MovableCheckpoint(ModelCheckpoint):
 def train_model(model: Model, work_folder: Path, run: MlflowRun | None) -> None:
     """Trains a model, and leaves it in evaluation mode with the weights of its best epoch.
 
+    With several GPUs, every process calls this function. Only the main process loads the best
+    epoch's weights, and the others keep those of the last epoch.
+
     Args:
         model: The model to train.
         work_folder: Where Lightning's checkpoints go. If it holds a ``last.ckpt``, training
             resumes from that.
-        run: The MLflow run to log to. With several GPUs, every process calls this function. All but
-            the main process pass ``None``, and keep the weights of the last epoch.
+        run: The MLflow run to log to, or ``None`` in any process but the main one.
     """
     trainer = _make_trainer(model, work_folder, run)
     data = FaceDataModule(
@@ -96,17 +98,22 @@ def train_model(model: Model, work_folder: Path, run: MlflowRun | None) -> None:
 
 
 def _make_trainer(model: Model, work_folder: Path, run: MlflowRun | None) -> Trainer:
-    """Returns Lightning's Trainer for the model. A user's ``trainer.KEY=VALUE`` has precedence."""
+    """Returns Lightning's Trainer for the model.
+
+    The user can replace the arguments that are chosen here, with ``trainer.KEY=VALUE`` on the
+    command line.
+    """
     shows_progress = sys.stdout.isatty()
     callbacks: list[Callback] = [_EpochPrinter()]
     if shows_progress:
         callbacks.append(TQDMProgressBar())
+    # With no metric to monitor, a checkpoint is overwritten after every epoch.
     for name, monitor in (("best", SELECTION_METRIC), ("last", None)):
         callbacks.append(
             _MovableCheckpoint(
-                work_folder,
-                name,
-                monitor,
+                dirpath=work_folder,
+                filename=name,
+                monitor=monitor,
                 enable_version_counter=False,
                 save_on_train_epoch_end=True,
             )

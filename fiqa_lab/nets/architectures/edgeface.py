@@ -1,8 +1,11 @@
 """EdgeFace-XS (George et al., 2024), a small face recogniser that mixes convolution and attention.
 
-It is timm's EdgeNeXt, whose classifier layer gives the embedding: the vector by which faces are
-compared. The published file's 8-bit layers are loaded as floats. The outputs have been checked
-against our own ONNX export only.
+It is the network EdgeNeXt from the library timm. Its last layer, which would normally give class
+scores, gives the embedding: the vector by which faces are compared.
+
+The published weights have some layers quantised to 8 bits, which are turned into floats on loading.
+The outputs have been checked only against an ONNX file that we exported ourselves, and not against
+an independent reference.
 """
 
 from typing import Any
@@ -22,7 +25,10 @@ class EdgeFace(Backbone):
         self.model: Any = timm.create_model("edgenext_x_small", num_classes=512)
 
     def trunk(self, x: Tensor) -> Tensor:
-        """Returns the pooled features that feed the last linear layer, where dropout applies."""
+        """Returns the pooled features that feed the last linear layer, ``[N, 192]``.
+
+        The network is split here so that a caller can apply dropout between ``trunk`` and ``tail``.
+        """
         return self.model.forward_head(self.model.forward_features(x), pre_logits=True)
 
     def tail(self, features: Tensor) -> Tensor:

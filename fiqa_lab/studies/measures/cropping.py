@@ -1,13 +1,16 @@
-"""Compares each scorer's quality scores of aligned faces with those of the same faces cropped.
+"""Measures how much quality scores change if faces are only cropped, instead of being aligned.
 
 An aligned face is turned and scaled so that its eyes, nose and mouth lie at standard places. A
 cropped face is only cut out by the detector's box. The *steadiest* scorer is the one whose ranking
 of the faces changes least between the two, by Spearman's rank correlation.
 
 Each face detector gives two *aligners*, such as ``mtcnn``, which aligns, and ``mtcnn_crop``, which
-only crops. The table names both by the first, in its column ``detector``. A ``System`` holds the
-outputs under one aligner: a face recogniser's embeddings, and a *rating* (the scores of all images)
-for each scorer. The *protocol* holds the data set, with each image's person and groups.
+only crops. The result is the table ``alignment``, which compares the two in one row. That row's
+column ``detector`` then says ``mtcnn``.
+
+- A ``System`` holds what was computed with one aligner and one face recogniser. That includes a
+  *rating* for each scorer, which is its scores of all the images.
+- The *protocol* holds the data set, with each image's person and groups.
 """
 
 import warnings
@@ -43,15 +46,15 @@ class _Contender(NamedTuple):
 
     Attributes:
         row_number: The index of its row for the whole set, in the table ``alignment``.
-        scorer: Its title.
-        setting: The recogniser and the detector. Only scorers of one setting compete.
+        scorer: The scorer's name in that table.
+        setup: The recogniser and the detector. Only scorers with the same setup compete.
         spearman: The rank correlation of its aligned and cropped scores.
         scores: Those scores, ``[2, images]``, with NaN for an image that is left out.
     """
 
     row_number: int
     scorer: str
-    setting: tuple[str, str]
+    setup: tuple[str, str]
     spearman: float
     scores: np.ndarray
 
@@ -65,13 +68,14 @@ def alignment_table(
     """Returns the table ``alignment``, with a row for each recogniser, detector, scorer and group.
 
     Each row has the columns of ``score_changes``. The rows for the whole data set also name the
-    steadiest scorer, with the p-value of the difference from it.
+    steadiest scorer, and give a p-value for whether the row's scorer differs from it in steadiness.
 
     Args:
         variants: The aligned and the cropped outputs, for each recogniser and detector.
         has_face: Marks the images in which every detector found a face. Only those are compared.
-        options: The settings of ``eval``. Decisions are compared at the quality threshold that
-            rejects the share ``alignment.discard`` of the aligned faces.
+        options: The settings of ``eval``. The table counts the faces that are accepted in one form
+            but rejected in the other. It uses the quality threshold that rejects the share
+            ``options.alignment.discard`` of the aligned faces.
     """
     assert options.alignment
     person, groups = _people_and_groups_of_images(protocol, options)
@@ -104,8 +108,8 @@ def alignment_table(
                 is_whole_set = (attribute, label) == EVERYONE
                 if is_whole_set and _depends_on_crop(rating.scorer) and np.isfinite(spearman):
                     scores = np.where(compared, [aligned, cropped], np.nan)
-                    setting = (recognizer, detector)
-                    contenders.append(_Contender(len(rows), scorer, setting, spearman, scores))
+                    setup = (recognizer, detector)
+                    contenders.append(_Contender(len(rows), scorer, setup, spearman, scores))
                 rows.append(row)
     steadiness = _steadiness_columns(contenders, person, options)
     untested = {"steadiest": "", "p_value": np.nan}
@@ -125,7 +129,7 @@ def _people_and_groups_of_images(
     templates = protocol.dataset.templates
     if templates is None:
         return protocol.person, protocol.groups
-    # The data set's pairs refer to templates, so they do not belong in a data set of images.
+    # Group the single images. The list of pairs is dropped for this, as it pairs up templates.
     images = Population(replace(protocol.dataset, pairs=None), options)
     return protocol.person[templates["template"]], images.groups
 
@@ -146,13 +150,17 @@ def score_changes(
     threshold: float,
     options: EvalOptions,
 ) -> Row:
-    """Returns the columns that say how two scores of the same faces differ, or none without faces.
+    """Returns the columns that say how the aligned and the cropped scores of the same faces differ.
+
+    If there are no faces, it returns no columns.
 
     Args:
         aligned: The score of each aligned face, ``[images]``.
-        cropped: The score of each face when it is cropped, or otherwise disturbed.
+        cropped: The score of each cropped face. ``sweep.py`` instead passes the scores of faces
+            that it has misaligned on purpose.
         person: Each image's person. The confidence interval resamples people.
         threshold: The quality threshold at which the decisions to accept a face are compared.
+        options: The settings of ``eval``, which give the number of resamples and their seed.
     """
     if not len(aligned):
         return {}
@@ -168,11 +176,13 @@ def score_changes(
         "difference": difference.mean(),
         "difference_low": low[0],
         "difference_high": high[0],
+        # The mean difference, in standard deviations of the aligned scores.
         "shift_sd": difference.mean() / aligned.std(ddof=1) if has_spread else np.nan,
         "spearman": spearmanr(aligned, cropped).statistic if has_spread else np.nan,
         "threshold": threshold,
         "newly_rejected": np.sum(passes_aligned & ~passes_cropped),
         "newly_accepted": np.sum(~passes_aligned & passes_cropped),
+        # The share of faces whose decision changes, in either direction.
         "flipped": np.mean(passes_aligned != passes_cropped) if has_enough_images else np.nan,
     }
 
@@ -189,7 +199,7 @@ def _steadiness_columns(
     p_values = _correlation_p_values(contenders, person, options)
     columns = {}
     for i, contender in enumerate(contenders):
-        rivals = [j for j, rival in enumerate(contenders) if rival.setting == contender.setting]
+        rivals = [j for j, rival in enumerate(contenders) if rival.setup == contender.setup]
         best = max(rivals, key=lambda j: contenders[j].spearman)
         columns[contender.row_number] = {
             "steadiest": contenders[best].scorer,
@@ -201,7 +211,7 @@ def _steadiness_columns(
 def _correlation_p_values(
     contenders: list[_Contender], person: np.ndarray, options: EvalOptions
 ) -> dict[frozenset[int], float]:
-    """Tests whether two contenders' rank correlations differ, for every two of one setting.
+    """Tests each pair of contenders with the same setup for a difference in rank correlation.
 
     The test resamples people, and the p-values are corrected for the number of tests. Only the
     tests against the best scorer are reported. But any scorer might have come out best by luck, so
@@ -214,13 +224,12 @@ def _correlation_p_values(
     pairs = [
         (i, j)
         for i, j in combinations(range(len(contenders)), 2)
-        if contenders[i].setting == contenders[j].setting
-        and min(people[i], people[j]) >= MIN_PEOPLE
+        if contenders[i].setup == contenders[j].setup and min(people[i], people[j]) >= MIN_PEOPLE
     ]
     if not pairs:
         return {}
     all_ranks = [rankdata(contender.scores, axis=1, nan_policy="omit") for contender in contenders]
-    with warnings.catch_warnings(action="ignore"):  # a resample may leave no spread
+    with warnings.catch_warnings(action="ignore"):  # in a resample, all ranks may be equal
         draws = bootstrap(
             lambda weights: [_weighted_correlation(ranks, weights) for ranks in all_ranks],
             person,
@@ -237,6 +246,11 @@ def _correlation_p_values(
 
 
 def _weighted_correlation(ranks: np.ndarray, weights: np.ndarray) -> float:
-    """Returns the correlation of the two rows of ``[2, images]``. Images with NaN do not count."""
+    """Returns the correlation of the aligned and the cropped ranks in one resample.
+
+    Args:
+        ranks: The two rankings, ``[2, images]``. Images with NaN do not count.
+        weights: How many times each image's person was drawn in the resample, ``[images]``.
+    """
     covariance = np.cov(np.nan_to_num(ranks), aweights=weights * np.isfinite(ranks[0]))
     return covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1])

@@ -1,12 +1,14 @@
 """Measures a face recogniser's errors before any image is discarded, overall and for each group.
 
-A *mated* pair shows one person twice, and a *non-mated* pair shows two people. A pair matches if
-its similarity is above the *match threshold*. The FMR (false match rate) is the share of non-mated
+A recogniser turns each face into a vector, its *embedding*. A pair of faces matches if the cosine
+similarity of their embeddings is above the *match threshold*. A *mated* pair shows one person
+twice, and a *non-mated* pair shows two people. The FMR (false match rate) is the share of non-mated
 pairs that match, and the FNMR (false non-match rate) is the share of mated pairs that do not.
 
-A *system* holds the embeddings of one recogniser, with one way of cropping faces. The *protocol*
-holds the samples, their groups, such as ``("sex", "female")``, and the rule for which pairs are
-compared. A *sample* is an image or, in a few data sets, a set of images that is compared as one.
+- A *sample* is an image or, in a few data sets, a set of images that is compared as one.
+- A *system* is one recogniser with one way of cropping faces. It holds the samples' embeddings.
+- The *protocol* says which samples each group has, and which pairs of them are compared. A group is
+  an attribute with a label, such as ``("sex", "female")``.
 """
 
 from collections.abc import Iterator, Mapping
@@ -31,7 +33,8 @@ from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.schema import Row
 
-#: The FMRs at which the true accept rate (1 - FNMR) is reported, as they stand in columns' names.
+#: The FMRs at which the true accept rate (1 - FNMR) is reported. They are strings because they go
+#: into the names of columns, such as ``tar_at_1e-3``.
 TRUE_ACCEPT_FMRS = ("1e-2", "1e-3", "1e-4", "1e-5")
 
 
@@ -57,7 +60,8 @@ class ComparisonsByGroup(Mapping[Group, Comparisons]):
         if group not in self._protocol.groups:
             raise KeyError(group)
         if group not in self._held:
-            self._held = {EVERYONE: self._held[EVERYONE]}  # frees the previous group's first
+            # Free the previous group's pairs before computing the new ones.
+            self._held = {EVERYONE: self._held[EVERYONE]}
             self._held[group] = self._compare(group)
         return self._held[group]
 
@@ -101,10 +105,11 @@ class Trial:
         operating_point = protocol.operating_point
         everyone = comparisons[EVERYONE]
         threshold = operating_point.threshold(everyone)
-        # A data set that is merely too small for the target FMR is no error. Its threshold stays
-        # NaN, and a note in the results explains why.
+        # A low FMR needs many non-mated pairs: 500 for an FMR of 0.001. A data set that has some,
+        # but too few, is no error. Its threshold stays NaN, and a note in the results explains why.
         merely_small = 0 < everyone.non_mated_count < pairs_to_resolve(operating_point.fmr)
         lacks_pairs = not len(everyone.mated) or (np.isnan(threshold) and not merely_small)
+        # If nobody in the data set has two images, no threshold is expected in the first place.
         if protocol.has_mates and lacks_pairs:
             raise UserError(
                 f"With aligner={system.aligner}, {np.sum(~system.usable):,} of "
@@ -119,7 +124,8 @@ class Trial:
             kept: Marks the samples that are left after discarding. By default, all are.
         """
         comparisons = self.comparisons[group]
-        # The threshold was set on these very pairs, so they have passed a check of their number.
+        # `supported_rates` gives NaN for a rate that rests on too few pairs. The whole set, with
+        # nothing discarded, can skip most of that check: too few pairs make its threshold NaN.
         if group == EVERYONE and (kept is None or kept[comparisons.members].all()):
             return whole_set_rates(comparisons, self.threshold, self.operating_point)
         return supported_rates(comparisons, self.threshold, self.operating_point, kept)
@@ -139,10 +145,12 @@ def verification_row(trial: Trial, group: Group) -> Row:
     protocol = trial.protocol
     comparisons = trial.comparisons[group]
     members = protocol.groups[group]
-    set_by_fmr = trial.operating_point.starting_fnmr is None
+    set_by_fmr = trial.operating_point.starting_fnmr is None  # and not by a target FNMR
     fmr, fnmr = trial.error_rates(group)
     # Counts of errors are given even for a group that has too few pairs for its rates.
-    false_matches, errors = np.multiply(comparisons.rates(trial.threshold), comparisons.counts())
+    rates = comparisons.rates(trial.threshold)  # FMR, FNMR
+    pair_counts = comparisons.counts()  # non-mated, mated
+    false_matches, false_non_matches = np.multiply(rates, pair_counts)
     row = trial.key_columns(group) | {
         "images": members.sum(),
         "people": len(np.unique(protocol.person[members])),
@@ -155,7 +163,7 @@ def verification_row(trial: Trial, group: Group) -> Row:
         "fmr": fmr,
         "false_matches": np.round(false_matches),
         "fnmr": fnmr,
-        "errors": np.round(errors),
+        "errors": np.round(false_non_matches),
         "accuracy": np.nan,
     }
     if group == EVERYONE:
@@ -175,10 +183,13 @@ def verification_row(trial: Trial, group: Group) -> Row:
 def _accuracy_columns(trial: Trial) -> Row:
     """Returns the share of pairs that are decided correctly, as benchmarks such as LFW report it.
 
-    Such a data set has its own list of pairs, split into folds, and each fold is judged at the
-    threshold that is best on the others. Without folds, the result is empty. Some data sets have
-    several lists, which their table of pairs names in a column ``protocol``. Each list then gets a
-    column ``accuracy_NAME``, and ``accuracy`` repeats the first.
+    A benchmark comes with its own list of pairs, split into folds. Each fold is judged at the
+    threshold that is best on the other folds. The result is the column ``accuracy``, or no column
+    if the data set has no folds.
+
+    Some data sets have several lists. Their table of pairs then gives each pair's list in a column
+    ``protocol`` (which is unrelated to ``trial.protocol``). Each list gets a column
+    ``accuracy_NAME``, and ``accuracy`` repeats the first list's value.
     """
     pairs = trial.protocol.samples.pairs
     embeddings = trial.embeddings
