@@ -4,7 +4,9 @@ A model's YAML file is one flat list of settings, but they are meant for several
 
 - the model's class, and its method ``build_network``;
 - its labeller, the function that computes the training labels;
-- the classes that all models share: ``Sampling``, ``Schedule``, ``Architecture`` and ``Equalizer``.
+- the classes that all models share: ``Sampling`` (how batches are drawn), ``Schedule`` (the
+  optimisation), ``Architecture`` (the network) and ``Equalizer`` (which can give groups of people,
+  such as men and women, the same distribution of labels).
 
 A setting goes to every receiver that has an argument of its name. For instance, ``epochs`` goes to
 ``Schedule``. A setting that no receiver takes is an error.
@@ -36,7 +38,8 @@ DEFAULT_MODEL = "fiqa_lab.models.regressor.Regressor"
 #: Arguments with these names are not settings: fiqa_lab supplies an object for each.
 SUPPLIED_ARGUMENTS = {"inputs", "examples", "teacher", "architecture", "recognizer", "own_classes"}
 DEFAULT_SIZE = 112  # pixels
-#: The input of a backbone whose YAML gives none: ImageNet's scaling, for pixels in 0..255.
+#: How images are prepared for a backbone if its YAML does not say. The mean and the standard
+#: deviation are ImageNet's, for pixels in 0..255.
 DEFAULT_PREPROCESS = {
     "size": DEFAULT_SIZE,
     "mean": [123.675, 116.28, 103.53],
@@ -70,9 +73,10 @@ class ModelSettings:
         self.as_written = config.model_settings(cfg)
         values = dict(self.as_written)
         self.model_class = _model_class(values.pop("_target_", DEFAULT_MODEL))
-        self.labeller, self.labeller_settings = _import_target(values.pop("labeller", None))
-        # ``for_teacher`` lists settings that are for no receiver, but for the teacher: the existing
-        # quality method whose scores become the labels. The teacher's own YAML file refers to them.
+        self.labeller, self.labeller_settings = _target_and_settings(values.pop("labeller", None))
+        # A model may learn from a teacher, an existing quality method whose scores become the
+        # labels. ``for_teacher: [repeats]`` says that the teacher's YAML file reads this model's
+        # setting ``repeats``. No receiver takes such a setting, so it is removed here.
         for key in values.pop("for_teacher", ()):
             del values[key]
         self.values = {
@@ -90,8 +94,8 @@ class ModelSettings:
             self.receivers += [self.labeller, Equalizer]
         if self.takes("architecture"):
             self.receivers.append(Architecture)
-        # ``kind`` normally just says what sort of quality the model measures, so it was left out
-        # above. Put it back if a receiver has an argument of that name.
+        # ``config.model_settings`` leaves out ``kind``, which normally just describes what sort of
+        # quality the model measures. Put it back if a receiver has an argument of that name.
         if self.takes("kind") and "kind" in cfg.model:
             self.values["kind"] = cfg.model.kind
             self.as_written["kind"] = cfg.model.kind
@@ -123,7 +127,7 @@ class ModelSettings:
         ]
         is_labelling_function = receiver is self.labeller and not inspect.isclass(receiver)
         if receiver is self.model_class or is_labelling_function:
-            # Their first argument is no setting: the training code passes its data there later.
+            # The first argument of these two is not a setting. Training passes its data there.
             required = required[1:]
         missing = set(required) - SUPPLIED_ARGUMENTS - given.keys()
         if missing:
@@ -144,11 +148,13 @@ class ModelSettings:
             ignored.update(getattr(receiver, "ignores", ()))
         known -= SUPPLIED_ARGUMENTS | ignored
         if self.labeller is None:
-            known.discard("balanced")  # That setting draws images by their labels.
+            # ``balanced`` puts rare labels into batches as often as common ones, so needs labels.
+            known.discard("balanced")
         for key, value in self.values.items():
-            # A preset (a named set of settings in the YAML) may serve two stages of training, and
-            # hold a null for a setting that only the other stage takes. That is no mistake. What
-            # the user typed stands directly in ``cfg.model``, and not in a preset.
+            # An unknown setting is allowed if it is null and comes from a preset (a named set of
+            # settings in the YAML). For example, RankIQA's presets serve both its first training
+            # and its fine-tuning, and ``margin`` is null in the fine-tuning, which does not take
+            # it. A preset's keys are nested, so ``key not in cfg.model`` tells them from a user's.
             is_placeholder = value is None and key not in cfg.model
             if key not in known and not is_placeholder:
                 raise unknown_name_error(f"setting of model {self.name}", key, known)
@@ -162,7 +168,7 @@ def _model_class(import_path: str) -> type[Model]:
     return model_class
 
 
-def _import_target(value: str | config.Entry | None) -> tuple[Receiver | None, config.Entry]:
+def _target_and_settings(value: str | config.Entry | None) -> tuple[Receiver | None, config.Entry]:
     """Imports the class or function that a setting names, and returns it with its own settings.
 
     Args:
@@ -180,9 +186,11 @@ def _import_target(value: str | config.Entry | None) -> tuple[Receiver | None, c
 def _resolved_value(key: str, value: Any) -> Any:
     """Returns a setting's value in the form that its receiver takes.
 
-    A backbone or a head becomes a dictionary. The exception is ``backbone: recognizer``, which
-    stays as it is, and means the face recogniser's backbone. A value that names a class or
-    function, such as ``loss: mine.Loss``, is imported. Any other value is returned unchanged.
+    - A backbone or a head becomes a dictionary that describes it, so ``head: linear`` gives
+      ``{"name": "linear"}``. But ``backbone: recognizer`` stays as it is, and means the face
+      recogniser's backbone.
+    - A value that names a class or function, such as ``loss: mine.Loss``, is imported.
+    - Any other value is returned unchanged.
     """
     if key == "backbone" and value != "recognizer":
         return _full_backbone(value)
@@ -203,7 +211,7 @@ def _make_object(key: str, value: str | config.Entry) -> object:
     Raises:
         UserError: If the object cannot be made, or is a loss that does not take two arguments.
     """
-    target, settings = _import_target(value)
+    target, settings = _target_and_settings(value)
     assert target is not None
     with_settings = partial(target, **checks.arguments(target, settings, f"model.{key}"))
     try:
@@ -232,9 +240,11 @@ def _named_spec(value: Any) -> config.Entry:
 def _full_backbone(value: Any) -> config.Entry:
     """Returns the setting ``backbone`` in its full form, ``{"backbone": ..., "preprocess": ...}``.
 
-    The user may give just the inner value, and then gets ``DEFAULT_PREPROCESS``. That value may be
-    a name: ``resnet18``, a network of the library timm, becomes
-    ``{"name": "timm", "model": "resnet18", "size": 112}``.
+    The user may give just the architecture, and then gets ``DEFAULT_PREPROCESS``. For example,
+    ``resnet18``, the name of a network in the library timm, gives::
+
+        {"backbone": {"name": "timm", "model": "resnet18", "size": 112},
+         "preprocess": DEFAULT_PREPROCESS}
     """
     is_full_form = isinstance(value, dict) and "backbone" in value
     layout = dict(value) if is_full_form else {"backbone": value}

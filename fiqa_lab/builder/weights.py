@@ -1,8 +1,9 @@
 """Finds out where the weights of a run's parts come from, and whether they can all be had.
 
 A part is a scorer (a quality method), a recogniser (a face recognition network) or an aligner (a
-face detector with a way to crop). Its entry is its YAML file with the user's overrides. In an
-entry, ``_target_`` names the part's class, and ``source`` says where its weights are published.
+face detector with a way to crop). A part's *entry* is the dictionary of its settings: those in its
+YAML file, as changed by the user. In an entry, ``_target_`` names the part's class, and ``source``
+says where its weights are published.
 """
 
 from collections.abc import Iterable

@@ -25,10 +25,11 @@ if TYPE_CHECKING:
     from fiqa_lab.core.assessor import BaseAssessor
 
 MAX_PORT = 65535
-MAX_LIMIT = 2**40  # the largest value of any other numeric setting
+MAX_LIMIT = 2**40  # the largest value of each numeric setting except the port
 SHUTDOWN_SECONDS = 10  # how long requests in progress may take to finish after Ctrl-C
 
-#: Each setting with its line of help, which begins with its default if that is a fixed value.
+#: Each setting with its line for ``--help``. A number or an address at the start of a line is the
+#: setting's default: ``queue`` is 16 unless the user sets it.
 SETTINGS = {
     "bundle": "From 'export out=gate.zip'. Without one, the default scorer and no decision.",
     "host": "127.0.0.1, which only this machine reaches; 0.0.0.0 listens everywhere",
@@ -90,7 +91,7 @@ def _parse_settings(words: list[str]) -> dict[str, str]:
         key, _, value = word.partition("=")
         if not value:
             raise UserError(f"Settings are written key=value, as in bundle=gate.zip, not '{key}'.")
-        if key == "calibration":
+        if key == "calibration":  # A file with a quality threshold must go into a bundle first.
             export = shlex.join(["export", f"calibration={value}", "out=gate.zip"])
             raise UserError(f"serve takes a bundle. Make one: python -m fiqa_lab {export}")
         if key not in SETTINGS:
@@ -133,9 +134,9 @@ def _listening_socket(host: str, port: int) -> socket.socket:
         addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, socket_type, protocol, _, address = addresses[0]
         server = socket.create_server(address[:2], family=family)
-        # ``create_server`` leaves the socket's protocol unstated, so the socket is wrapped again as
-        # TCP. Only then does asyncio turn off Nagle's algorithm, which can delay a small answer by
-        # 40 ms.
+        # Nagle's algorithm can delay a small answer by 40 ms. asyncio turns it off, but only if the
+        # socket's ``proto`` says TCP, and ``create_server`` leaves that at 0. So make a new socket
+        # object that does say TCP, around the same file descriptor.
         return socket.socket(family, socket_type, protocol, server.detach())
     except (OSError, UnicodeError) as error:
         raise UserError(
@@ -146,7 +147,8 @@ def _listening_socket(host: str, port: int) -> socket.socket:
 def _load_assessor(bundle_path: str | None, workers: int) -> "BaseAssessor":
     """Returns the assessor in a bundle or, without a bundle, the one with the default settings.
 
-    ``workers`` images are assessed at once, so a bundle gets that fraction of the cores for each.
+    ``workers`` images are assessed at once, and a bundle's networks share the cores among them.
+    With 8 cores and 4 workers, each image gets 2 threads.
     """
     from fiqa_lab.assessor import Assessor
     from fiqa_lab.core.graph import available_cores
@@ -156,7 +158,7 @@ def _load_assessor(bundle_path: str | None, workers: int) -> "BaseAssessor":
         return bundle.load(
             Path(bundle_path).expanduser(), threads=max(1, available_cores() // workers)
         )
-    if not find_spec("hydra"):
+    if not find_spec("hydra"):  # Only the full install can build the default assessor.
         raise UserError("The light install serves a bundle: serve bundle=gate.zip")
     return Assessor.load()
 
@@ -164,10 +166,11 @@ def _load_assessor(bundle_path: str | None, workers: int) -> "BaseAssessor":
 def _print_startup_message(
     assessor: "BaseAssessor", listener: socket.socket, uses_https: bool
 ) -> None:
-    """Prints what is served and where, after any warnings about the model or about exposure."""
+    """Prints what is served and where, after any warnings about the model or about open access."""
     from fiqa_lab.core.assessor import CAUTION
 
-    if CAUTION in assessor.terms:  # a warning against deploying this scorer or threshold
+    # Beside its licence terms, an assessor may carry a warning against deploying it.
+    if CAUTION in assessor.terms:
         print(assessor.terms[CAUTION])
     host, port, *_ = listener.getsockname()
     if not ip_address(host).is_loopback:

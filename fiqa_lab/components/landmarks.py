@@ -27,12 +27,14 @@ MEAN_OUTLINE = np.array([
 ]).reshape(-1, 2)  # fmt: skip
 
 # Indexes into the Face Mesh's points.
-#: Those that stand for OFIQ's points 60 to 95: 8 round each eye, 12 outer and 8 inner lip points.
+#: The facial features, which here means the eyes and the lips. There are 8 points around each eye,
+#: 12 on the lips' outer edge and 8 on their inner edge. They stand in for OFIQ's points 60 to 95.
 MESH_FEATURES = [
     33, 160, 159, 158, 133, 153, 145, 144, 362, 385, 386, 387, 263, 373, 374, 380,
     61, 40, 37, 0, 267, 270, 291, 321, 314, 17, 84, 91, 78, 81, 13, 311, 308, 402, 14, 178,
 ]  # fmt: skip
-#: The jaw and the brows. The outline of the whole mesh would take in the forehead.
+#: The jaw and the brows. The mesh's own edge is not used, because it includes the forehead, and the
+#: region that is measured ends at the brows.
 MESH_OUTLINE = [
     127, 234, 93, 132, 58, 172, 136, 150, 149, 176, 148, 152, 377, 400, 378, 379, 365,
     397, 288, 361, 323, 454, 356, 70, 63, 105, 66, 107, 336, 296, 334, 293, 300,
@@ -42,8 +44,8 @@ MESH_CHIN = 152
 
 # Indexes into ``Landmarks.features``. Left and right are the image's.
 EYE_OUTLINES = slice(16)
-LEFT_EYE_CORNERS = [0, 8]  # the left corner of each eye
-RIGHT_EYE_CORNERS = [4, 12]
+LEFT_CORNERS_OF_EYES = [0, 8]
+RIGHT_CORNERS_OF_EYES = [4, 12]
 MOUTH_CORNERS = [16, 22]
 INNER_LIP_MIDDLES = [30, 34]
 
@@ -65,6 +67,7 @@ def transform_points(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 def _least_squares_alignment(five: np.ndarray) -> np.ndarray:
     """Returns the affine matrix that brings five landmarks closest to OFIQ's template."""
+    # ``similarity_transform`` takes each point (x, y) as the complex number x + iy.
     return similarity_transform(as_complex(five), as_complex(OFIQ_TEMPLATE))
 
 
@@ -102,7 +105,9 @@ class Landmarks:
 
         The five landmarks are derived from them, with each eye's centre midway between its corners.
         """
-        eyes = round_like_ofiq((features[LEFT_EYE_CORNERS] + features[RIGHT_EYE_CORNERS]) / 2)
+        eyes = round_like_ofiq(
+            (features[LEFT_CORNERS_OF_EYES] + features[RIGHT_CORNERS_OF_EYES]) / 2
+        )
         five = np.vstack([eyes, nose, features[MOUTH_CORNERS]])
         return cls(five, np.vstack([outline, features, nose]), chin, features)
 
@@ -121,7 +126,11 @@ class Landmarks:
 
     @property
     def mouth(self) -> np.ndarray:
-        """Returns the point midway between the inner lips, or else between the mouth's corners."""
+        """Returns the mouth's centre.
+
+        With dense landmarks, it is midway between the inner edges of the two lips. With only five
+        landmarks, it is midway between the mouth's corners.
+        """
         ends = self.five[3:] if self.features is None else self.features[INNER_LIP_MIDDLES]
         return round_like_ofiq(ends.mean(0))
 

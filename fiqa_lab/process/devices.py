@@ -2,7 +2,8 @@
 
 With ``trainer.accelerator=auto``, a GPU that cannot be used is passed over for the CPU. That needs
 a check of our own, because Lightning takes any GPU that the driver lists, even one that PyTorch
-cannot use. Once Lightning is imported, ``torch.cuda.is_available()`` reads that same list.
+cannot use. ``torch.cuda.is_available()`` is no help: once Lightning is imported, it too only asks
+whether the driver lists a GPU.
 """
 
 import os
@@ -31,11 +32,11 @@ def choose_accelerator(trainer: TrainerSettings) -> str | None:
     """
     accelerator = trainer.get("accelerator", "auto")
     if accelerator in ("auto", "gpu", "mps") and MPSAccelerator.is_available():
-        return None
+        return None  # MPS is Apple's GPU, which needs none of the checks below.
     if accelerator == "mps":
         raise _refusal("trainer.accelerator", "PyTorch finds no Apple GPU")
     if accelerator not in ("auto", "gpu", "cuda"):
-        return None
+        return None  # The user chose other hardware, such as the CPU.
 
     request = _setting_that_asks_for_a_gpu(trainer)
     if not torch.cuda.device_count():
@@ -54,9 +55,10 @@ def choose_accelerator(trainer: TrainerSettings) -> str | None:
 def keep_off_a_broken_driver() -> None:
     """Makes ``torch.cuda.is_available()`` return ``False`` if the GPU's driver does not work.
 
-    On import, Lightning sets this variable to 1, with which that function only counts the cards. It
-    then says ``True`` despite a broken driver. Lightning's training loop and PyTorch's Adam would
-    believe it, start CUDA and crash, even in a run on the CPU.
+    Importing Lightning sets the environment variable ``PYTORCH_NVML_BASED_CUDA_CHECK`` to 1. With
+    that value, ``is_available()`` only counts the cards, and says ``True`` despite a broken driver.
+    Lightning's training loop and PyTorch's Adam would believe it, start CUDA and crash, even in a
+    run on the CPU. So the variable is set back to 0.
     """
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "0"
 

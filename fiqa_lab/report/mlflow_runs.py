@@ -5,13 +5,17 @@ aligners (which crop the faces). The parent run holds the study's conclusions, s
 Each combination of a recogniser, an aligner and a scorer is a child run with its own metrics, so
 that MLflow can compare them.
 
-What is logged depends on where it goes. MLflow's store on this machine (``run.local``) gets
-everything. A server gets no paths of local files. It gets table rows about single images or people
-only if the user allowed that (``run.takes_rows``), and pictures of faces likewise
-(``run.takes_faces``).
+What is logged depends on where it goes, which three attributes of an ``MlflowRun`` describe:
+
+- ``local``: MLflow's store is on this machine, and gets everything. Otherwise it is on a server,
+  which gets no paths of local files.
+- ``takes_rows``: It may get table rows about single images or people. A server needs the user's
+  permission for that.
+- ``takes_faces``: It may get pictures of faces. A server needs permission for that too.
 
 ``about`` is always the study's ``Results.about``: a dictionary with its settings, its seed, and
-facts on each scorer, such as the settings that the user ``changed``.
+facts on each scorer. For example, a scorer's entry ``changed`` holds the settings that the user
+changed.
 """
 
 import re
@@ -48,7 +52,10 @@ REPORT_SUFFIXES = (".html", ".png", ".pdf", ".svg")
 # Lengths in characters, beyond which a part of a run's name is shortened.
 MAX_STUDY_NAME = 200
 MAX_SCORER_NAME = 120
-#: Explains the metrics in the description of each child run.
+#: Explains the metrics in the description of each child run. The FNMR (false non-match rate) is the
+#: share of same-person pairs that the recogniser misses. The curve ``erc`` gives it as more and
+#: more is discarded, and MLflow's step 200 stands for 20% discarded. ``deployed`` gives the error
+#: rates and the share discarded at each of several quality thresholds.
 METRICS_HELP = (
     "A curve's step is a thousandth discarded. `erc_normalised` is the FNMR over the FNMR at the "
     "start, shown here at the limit in its name. The whole curves, `erc` and `deployed`, are under "
@@ -114,7 +121,7 @@ def _escape_markdown(text: str) -> str:
 def _log_overview(
     run: MlflowRun, results: Results, params: dict[str, Any], description: str
 ) -> None:
-    """Logs a run's description, data set and ``params``, and the parameters that all runs share."""
+    """Logs a parent's or child's description and ``params``, and the study's kind and data."""
     study_params = {"study": results.study, "dataset": results.dataset, "pairs": results.pairs}
     data_hash = results.about["data"]["hash"]
     if data_hash:
@@ -133,11 +140,13 @@ def _log_child(parent: MlflowRun, report: StudyReport, row: pd.Series, descripti
     name = " | ".join([scorer_name, recognizer, aligner, results.dataset])
 
     params = _child_settings(row, results.about)
-    # "probe" is the recogniser whose output the scorer uses, and "scorer_aligner" made its crops.
+    # "probe" is the recogniser whose output the scorer uses. "scorer_aligner" is the aligner that
+    # crops the faces for the scorer, which need not be the one that crops them for "recognizer".
     for column in ("probe", "scorer_aligner", *CHILD_COLUMNS):
         params[column] = row[column]
     for column in CHILD_COLUMNS:
-        if row[column] in results.trained_by:  # fiqa_lab trained it, in this MLflow run
+        # If fiqa_lab trained that network, give the ID of the training's MLflow run.
+        if row[column] in results.trained_by:
             params[f"{column}_run"] = results.trained_by[row[column]]
 
     with parent.tracker.run(_with_seed(name, results.about), parent=parent) as child:
@@ -146,7 +155,10 @@ def _log_child(parent: MlflowRun, report: StudyReport, row: pd.Series, descripti
 
 
 def _child_settings(row: pd.Series, about: dict[str, Any]) -> dict[str, Any]:
-    """Returns the study's settings, without those of the scorers and recognisers of other rows."""
+    """Returns the study's settings that apply to one child run.
+
+    ``row`` names the child's scorer and recogniser. The settings of any others are left out.
+    """
     scorer = about["scorers"].get(row["scorer"], {})
     # The column "probe" names the recogniser whose output the scorer uses, if any.
     names_in_use = {"scorer": {scorer.get("name")}, "recognizer": {row["recognizer"], row["probe"]}}
@@ -165,7 +177,8 @@ def _child_settings(row: pd.Series, about: dict[str, Any]) -> dict[str, Any]:
 
 def _log_files(results: Results, folder: Path, parent: MlflowRun) -> None:
     """Uploads the study's files. A server gets a copy with only what it is allowed to have."""
-    # The record lists the files that fiqa_lab wrote, so none of the user's own is uploaded.
+    # The folder holds a record of the files that fiqa_lab wrote into it. Only those are uploaded,
+    # and none of the user's own.
     record = load_verified_record(folder)
     study_files = {name: folder / name for name in record.files} if record else {}
     if parent.local:
@@ -175,7 +188,7 @@ def _log_files(results: Results, folder: Path, parent: MlflowRun) -> None:
         copy = Path(scratch)
         replace(results, tables=_tables_for_server(results, parent.takes_rows)).save(copy)
         if "config.yaml" in study_files:
-            parent.log_file(study_files["config.yaml"])
+            parent.log_file(study_files["config.yaml"])  # ``log_file`` takes the paths out of it.
         if parent.takes_faces:
             report_files = {
                 name: path for name, path in study_files.items() if name.endswith(REPORT_SUFFIXES)
@@ -191,8 +204,9 @@ def _tables_for_server(results: Results, takes_rows: bool) -> dict[str, pd.DataF
     """Returns the tables that a server may have.
 
     Args:
-        takes_rows: Whether it may have rows about single images. Even then, the table ``images``
-            keeps only the columns that the study used.
+        takes_rows: Whether it may have rows about single images. If so, it gets every table, but
+            of the table ``images`` only the columns that the study used. If not, it gets only the
+            tables that sum up many images.
     """
     tables = results.tables
     if takes_rows and "images" in tables:

@@ -58,8 +58,8 @@ def write_report(
         (section.title, _save_and_embed(section.contents, figures_folder))
         for section in report.sections()
     ]
-    # The page lists the hashes of the chart files, so that a later run can tell them from a user's
-    # own pictures before it replaces them.
+    # A later run may replace our charts, but must not touch a user's own pictures. So the page
+    # lists the hashes of the chart files, by which that run can recognise them.
     chart_hashes = sorted(sha256(path) for path in figures_folder.glob("*.png"))
     # The page's content security policy allows only the script with this hash.
     script_hash = base64.b64encode(hashlib.sha256(SCROLL_SCRIPT.encode()).digest()).decode()
@@ -117,7 +117,9 @@ def _header_lines(results: Results) -> dict[str, str]:
 def _scorer_with_details(results: Results, scorer: str) -> str:
     """Returns a scorer's name with details, as in ``norm (utility, reads arcface)``.
 
-    The details are what the scorer rates, and any recognisers from whose output it does so.
+    The first detail is the scorer's kind. For example, ``utility`` means that it rates how useful
+    an image is for recognition. "reads arcface" means that it computes its score from the output of
+    the recogniser arcface.
     """
     details = []
     if scorer in results.kinds:

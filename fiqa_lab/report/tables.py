@@ -1,8 +1,8 @@
 """The report's tables of recognition errors, and of how much each scorer lowers them.
 
 A scorer (a face quality method) discards the images that it rates worst. The tables are rounded,
-labelled, and narrow enough to print. A function that yields tables yields none when it has nothing
-to show. The terms are:
+labelled, and narrow enough to print. The functions named ``..._tables`` are generators, which yield
+nothing if there is nothing to show. The terms are:
 
 - A system is a recogniser (a face recognition network) with an aligner (which crops the faces).
   ``system.rows(NAME)`` gives its rows of a stored table. A "failed" image has no usable face.
@@ -10,10 +10,13 @@ to show. The terms are:
   two images of one person, and a non-mated pair shows two people.
 - FNMR, the false non-match rate, is the share of mated pairs that are not matched.
 - FMR, the false match rate, is the share of non-mated pairs that are matched.
-- AUC_N is the mean FNMR while the worst images are being discarded, divided by the FNMR before. So
-  1 is no help, and 1 - AUC_N is the scorer's gain. It depends on a limit (the greatest share
-  discarded) and on a convention (one of three ways to compute the FNMR along the way).
-- An attribute (sex) divides people into groups (female). The attribute ``all`` means everyone.
+- AUC_N measures a scorer. Pairs are discarded, the lowest-quality first, up to a limit such as 20%.
+  AUC_N is the average FNMR during that process, divided by the FNMR at the start. So 1 means that
+  discarding did not help, and 0.6 that errors were 40% lower. That 40% is the scorer's gain.
+- A convention is one of three ways to carry out that process. With ``fixed`` the match threshold is
+  set once, and with ``refit`` and ``images`` it is set again after each step.
+- An attribute, such as sex, divides people into groups, such as female and male. The attribute
+  ``all`` has one group, which is everyone.
 """
 
 from collections.abc import Iterator
@@ -91,7 +94,10 @@ def pivot_cells(rows: pd.DataFrame, index: list[str], headings: str) -> pd.DataF
 
 
 def verification_table(system: SystemResults) -> DisplayTable:
-    """Returns each group's size and error rates before any image is discarded."""
+    """Returns each group's size and error rates before any image is discarded.
+
+    Verification is the task of deciding whether two images show the same person.
+    """
     rows = system.rows("verification")
     failed = "\n" + format_column(rows["failed"] / rows["images"], ".1%") + " failed"
     columns = {
@@ -103,7 +109,9 @@ def verification_table(system: SystemResults) -> DisplayTable:
         columns["FNMR"] = _rate_cells(rows["fnmr"], ".2%", rows["errors"], rows["mated"])
     if rows["fmr"].notna().any():
         columns["FMR"] = _rate_cells(rows["fmr"], ".3%", rows["false_matches"], rows["non_mated"])
-    if "rank1" in rows:  # how often a search puts the right person first
+    # Some studies also look up each image among reference images of many people. "rank1" is how
+    # often the most similar reference image shows the right person.
+    if "rank1" in rows:
         columns["Rank 1"] = format_column(rows["rank1"], ".1%")
     notes = [baseline_summary(system)]
     for attribute in system.attributes:
@@ -120,9 +128,12 @@ def _rate_cells(rates: pd.Series, spec: str, errors: pd.Series, pairs: pd.Series
 def baseline_summary(system: SystemResults) -> str:
     """Returns a few sentences on how well the system recognises before any image is discarded.
 
-    Two of the numbers are those that papers quote. Fold accuracy is the share of pairs that are
-    decided correctly, with the match threshold chosen by cross-validation. "TAR at FAR 1e-4" is the
-    share of mated pairs that are matched when the FMR is 1e-4. Undefined numbers are left out.
+    Undefined numbers are left out. Beside the FMR and the FNMR, there are two that papers quote:
+
+    - Fold accuracy is the share of pairs that are decided correctly, with the match threshold
+      chosen by cross-validation.
+    - "TAR at FAR 1e-4" (true accept rate at that false accept rate) is the share of mated pairs
+      that are matched when the FMR is 1e-4.
     """
     row = system.overall
     sentences = []
@@ -147,7 +158,7 @@ def baseline_summary(system: SystemResults) -> str:
 
 
 def ranking_tables(system: SystemResults) -> Iterator[DisplayTable]:
-    """Yields the scorers in order of AUC_N, and then what discarding by each does to the FMR."""
+    """Yields a table that ranks the scorers by AUC_N, and one of how each changes the FMR."""
     if system.ranking.empty:
         return
     yield _ranking_table(system)
@@ -165,14 +176,14 @@ def _ranking_table(system: SystemResults) -> DisplayTable:
         "Scorer": rows["scorer"],
         "AUC_N": format_column(rows["auc_n"], ".3f"),
     }
-    if system.results.about["tested"]:
+    if system.results.about["tested"]:  # The results of early releases have no statistical tests.
         columns["Gain"] = column_with_intervals(rows.assign(gain=1 - rows["auc_n"]), "gain", ".0%")
         columns["Differs from chance"] = verdict_cells(rows, "gain_")
         columns[f"Differs from {best}"] = [
             format_verdict(tests[name]["verdict"], tests[name]["p_value"]) if name in tests else ""
             for name in rows["scorer"]
         ]
-    area = headline_area(system.results)
+    area = headline_area(system.results)  # the convention and the limit of these AUC_N
     note = (
         f"The {area.convention} convention, up to {area.limit:.0%} discarded. "
         f"{system.group_label('all', 'all')}."
@@ -185,7 +196,7 @@ def _false_match_table(rows: pd.DataFrame) -> DisplayTable:
     ratios = rows[["value", "low", "high"]].to_numpy()
     columns = {
         "Scorer": rows["scorer"],
-        "Discarded": format_column(rows["achieved"], ".0%"),
+        "Discarded": format_column(rows["achieved"], ".0%"),  # the actual share, not the target
         "FMR after, over before": [with_interval(*ratio) for ratio in ratios],
         "A change is": verdict_cells(rows),
     }
@@ -195,9 +206,10 @@ def _false_match_table(rows: pd.DataFrame) -> DisplayTable:
 def auc_n_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
     """Yields tables of the AUC_N of each scorer and group: one table for each convention.
 
-    A table has a column for each limit. Below an AUC_N stands R_B, which says how much worse it is
-    than the best group's: 0.6 against 0.5 gives 20%. The layout is that of Table II in the paper
-    that the bias study follows.
+    A table has a column for each limit. A cell's second line gives the relative bias R_B, which is
+    how much higher the group's AUC_N is than the best group's: 0.6 against 0.5 gives 20%. The
+    layout is that of Table II in Babnik and Štruc, "Assessing Bias in Face Image Quality
+    Assessment".
     """
     rows = system.rows("summary", attribute=attribute).dropna(subset="auc_n")
     if rows.empty:

@@ -2,8 +2,9 @@
 
 A study (one run of ``eval``) tests scorers (face quality methods) with systems. A system is a
 recogniser (a face recognition network) with an aligner (which crops the faces). The summary ends
-with each scorer's AUC_N: the system's mean error rate while the lowest-scoring images are being
-discarded, divided by its rate before.
+with each scorer's AUC_N. Image pairs are discarded, the lowest-quality first, and AUC_N is the
+system's average error rate during that process, divided by its rate at the start. So 1 means that
+discarding did not help, and 0.6 that errors were 40% lower on average.
 """
 
 import shlex
@@ -20,11 +21,12 @@ from fiqa_lab.studies.results import Results
 
 # Widths in characters.
 MAX_LINE_WIDTH = 110
-MAX_NAMES_IN_NOTE_WIDTH = 140
+MAX_NAMES_IN_NOTE_WIDTH = 140  # for the list of people or images at the end of a note
 MAX_HEADING_WIDTH = 16
 MIN_SCORER_WIDTH = 8
 COLUMN_SEPARATOR = "  "
-#: With more systems than this, their error rates before discarding are left to the report.
+#: A system's baseline is its error rates before any image is discarded. If a study has more systems
+#: than this, the baselines are not printed, and appear only in the HTML report.
 MAX_SYSTEMS_WITH_BASELINE = 2
 
 
@@ -68,8 +70,8 @@ def _with_fewer_names(note: str) -> str:
     """Returns a note, with any list of people or images at its end cut short."""
     message = without_names(note)
     names = note[len(message) :]
-    # ``names`` starts with a space, which ``shorten`` would strip. So a "." is put in front, and
-    # taken off again below.
+    # ``shorten`` would strip the space that ``names`` starts with. A temporary "." in front
+    # protects that space, and ``[1:]`` removes the "." again.
     shortened = textwrap.shorten(f".{names}", MAX_NAMES_IN_NOTE_WIDTH, placeholder=" …")
     return message + shortened[1:]
 
@@ -120,8 +122,8 @@ def _auc_n_lines(
 def print_mlflow_link(run: MlflowRun) -> None:
     """Prints a link to a run's experiment, and for a local store the command that serves it.
 
-    The link goes straight to the list of runs, because MLflow's front page shows traces
-    instead.
+    The link goes straight to the list of runs, because MLflow's front page shows "traces"
+    instead. Those are logs of calls to language models, which fiqa_lab does not make.
     """
     address = run.tracker.address
     if address.startswith(("http://", "https://")):

@@ -11,9 +11,9 @@ from fiqa_lab.metrics.multiple_testing import NOT_SIGNIFICANT, WITHIN_MARGIN
 
 #: Stands for a number that is undefined.
 MISSING = "–"
-#: A smaller share would be rounded to 0%.
+#: A share (a fraction from 0 to 1) below this would be rounded to 0%.
 SMALLEST_SHARE = 0.005
-#: A smaller p-value is written as "< 0.001".
+#: A p-value below this is written as "< 0.001".
 SMALLEST_P_VALUE = 0.001
 
 
@@ -81,7 +81,9 @@ def format_share(value: float) -> str:
 
 
 def with_interval(value: float, low: float, high: float, spec: str = ".2f") -> str:
-    """Returns a number followed by its confidence interval, as far as that is defined.
+    """Returns a number followed by its confidence interval.
+
+    If ``low`` is NaN, the interval is left out. If only ``high`` is NaN, the interval is open.
 
     Example:
         >>> with_interval(1.5, 1.2, 1.9)
@@ -106,8 +108,8 @@ def column_with_intervals(rows: pd.DataFrame, column: str, spec: str = ".2f") ->
 def format_verdict(verdict: str, p_value: float) -> str:
     """Returns the outcome of a statistical test as a table cell, with the p-value on a second line.
 
-    ``p_value`` tests whether there is any difference at all. The verdict ``WITHIN_MARGIN`` makes
-    another claim, that the difference is too small to matter, so it is shown without the p-value.
+    The verdict ``WITHIN_MARGIN`` means that a difference is known to be too small to matter. It is
+    shown without ``p_value``, which answers a different question: is there any difference at all?
     """
     if pd.isna(p_value):
         return f"{NOT_SIGNIFICANT}\ntoo little data to test"

@@ -5,7 +5,8 @@ step) restore it. A face recogniser then turns each version into a vector, its e
 face keeps nearly the same embedding when it is noisy, restored or mirrored.
 
 Our diffusion network, noising and restoration give the same outputs as the authors' own classes. We
-skip the passes that their code repeats to no effect, and we allow any recogniser.
+differ in two ways: we skip repeated runs of a network that cannot change the score, and we allow
+any recogniser.
 """
 
 from pathlib import Path
@@ -38,12 +39,12 @@ class DifFiqa(Probe):
 
     Args:
         recognizer: Gives the embeddings.
-        weights: The diffusion model: a checkpoint from ``train model=ddpm``, or the authors'
-            ``diff_pretrain.pt``.
+        weights: The diffusion model: a checkpoint from ``train model=ddpm`` (a denoising diffusion
+            probabilistic model), or the authors' ``diff_pretrain.pt``.
         repeats: How many draws of noise to average over.
         step: How much noise is added, as a step from 1 (hardly any) to 999 (only noise). As in the
-            authors' code, the restoration starts one step lower.
-        seed: Seeds the noise, together with each image.
+            authors' code, the restoration then treats the noisy face as being at ``step - 1``.
+        seed: Seeds the noise. Each image gets its own noise, from this seed and the image's hash.
     """
 
     def __init__(
@@ -62,9 +63,9 @@ class DifFiqa(Probe):
             state = content["state_dict"]
         elif self.history.model is None:  # It was not trained here, so it is the authors' file.
             self.unet = unet.OfficialUNet()
-            state = weights_under(
-                "model.", checkpoint.published_state_dict(content, inside="model")
-            )
+            # The file's entry "model" is a state dict, in which the UNet's keys start "model.".
+            published = checkpoint.published_state_dict(content, inside="model")
+            state = weights_under("model.", published)
         else:
             raise UserError(f"{weights} holds a {self.history.model} model, not ddpm.")
         checkpoint.load_strictly(self.unet, state, weights, "DifFIQA's diffusion model")
@@ -78,11 +79,12 @@ class DifFiqa(Probe):
     def __call__(self, faces: Faces) -> Tensor:
         """Returns each face's score, ``[N]``."""
         x = faces.tensor
-        # ``faces.embeddings`` passes the crops on as they are, so it needs the sizes to agree.
+        # ``clean`` holds the embeddings of the unaltered faces. ``faces.embeddings`` does not
+        # resize the crops, so it serves only if the recogniser takes the diffusion model's size.
         clean = faces.embeddings if self.recognizer.size == DIFFUSION_SIZE else self._embed(x)
-        # The faces and then their mirror images, in -1..1. Both are compared with the plain face.
+        # The N faces and then their N mirror images, with pixels in -1..1.
         images = torch.cat([x, x.flip(3)]) * 2 - 1
-        targets = clean.repeat(2, 1)
+        targets = clean.repeat(2, 1)  # A mirror image, too, is compared with the unaltered face.
         chunk_size = images_per_heavy_pass(faces.device)
         cosine_sums = torch.zeros_like(targets[:, 0])
         for repeat in range(self.repeats):
@@ -107,8 +109,12 @@ class DifFiqa(Probe):
         return embeddings
 
     def _draw_noise(self, faces: Faces, repeat: int) -> Tensor:
-        """Returns the noise for the faces and their mirror images, ``[step, 2N, 3, H, W]``."""
+        """Returns the noise for the faces and their mirror images, ``[step, 2N, 3, H, W]``.
+
+        Each image needs ``step`` draws: one to make it noisy, and the rest for its restoration.
+        """
         shape = (self.step, 2, *faces.tensor.shape[1:])
+        # ``draw`` calls the lambda once for each face, with that face's generator. "f4" is float32.
         by_face = faces.draw((self.seed, repeat), lambda rng: rng.standard_normal(shape, "f4"))
         # From [N, step, 2, ...] to [step, 2, N, ...], so that all faces precede all mirror images.
         return by_face.permute(1, 2, 0, 3, 4, 5).flatten(1, 2)

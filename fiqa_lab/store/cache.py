@@ -38,7 +38,7 @@ def cache_key(*inputs: object) -> str:
 
 
 def cache_files(folder: Path) -> list[Path]:
-    """Returns the cache's databases in a folder, and no file that a user may have put there.
+    """Returns the cache's databases in a folder. Any file that a user put there is left out.
 
     A database is ours if its name is a key, and the start of the file holds ``TABLE_DEFINITION``.
     """
@@ -68,7 +68,11 @@ class Cache:
         self.path = make_private_folder(cache_folder(folder)) / f"{key}.sqlite"
 
     def get(self, images: Sequence[bytes]) -> dict[bytes, bytes]:
-        """Returns the stored results for these image hashes, by hash. Others are left out."""
+        """Returns the stored results by image hash. An image without a stored result is left out.
+
+        Args:
+            images: The hashes of the images to look up.
+        """
         results: dict[bytes, bytes] = {}
         remaining = iter(images)
         with suppress(_DatabaseLost), self._transaction() as database:
@@ -93,7 +97,8 @@ class Cache:
         """Opens or creates the database, and commits when the block ends.
 
         Raises:
-            _DatabaseLost: If another run deleted the file, or it is damaged, and so is deleted now.
+            _DatabaseLost: If another run deleted the file, or the file is damaged. A damaged file
+                is deleted here.
             UserError: If it cannot be written for any other reason, such as a full disk.
         """
         if not self.path.exists():
@@ -101,7 +106,8 @@ class Cache:
         database = sqlite3.connect(self.path, timeout=LOCK_TIMEOUT)
         try:
             with database:
-                # Checksums catch what a power cut leaves behind, so no write waits for the disk.
+                # For speed, do not wait until each write has reached the disk. A power cut may then
+                # damage some entries, but their checksums will show that.
                 database.execute("PRAGMA synchronous = OFF")
                 database.execute(f"CREATE TABLE IF NOT EXISTS {TABLE_DEFINITION}")
                 yield database

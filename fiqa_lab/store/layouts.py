@@ -30,7 +30,7 @@ BLOCK_KEY = {
     "ir": ".res_layer.1.weight",
     "adaface": ".res_layer.1.weight",
 }
-#: The renaming for a layout that gives none: all the file's tensors are the backbone's.
+#: The rules for a layout without ``keys``. The one rule puts "backbone." before each tensor's name.
 DEFAULT_RENAMING = [["", "backbone."]]
 
 
@@ -43,14 +43,16 @@ class TrainingHistory:
         aligner: The name of the aligner (the way to find and crop faces) that it was trained with.
         trained_on: Short hashes of the images that it saw.
         run_id: The MLflow run that made it.
-        reference: The ``name`` of a set of images, and the ``quantiles`` of the model's scores on
-            it. With them, a new score can be given as a percentile.
-        crop: The aligner's settings, where the file has them: ``box``, the factor by which the
-            face's box is enlarged, and ``square``, whether the crop is made square.
+        reference: What is needed to turn a score into a percentile. The key ``quantiles`` holds the
+            quantiles of the model's scores on some set of images, and ``name`` names that set.
+        crop: The aligner's settings, if the checkpoint recorded them. ``box`` is the factor by
+            which the face's box is enlarged, and ``square`` is whether the crop is made square.
         recipe: The settings and the data of its training, apart from the seed.
         seed: The seed of its training.
-        auc_n: For a quality scorer, how much discarding its lowest-scored images reduced a
-            recogniser's errors, on people held out of training. 1 is no help, and lower is better.
+        auc_n: How well a quality scorer did on people held out of its training. Image pairs are
+            discarded, the lowest-quality first. AUC_N is a recogniser's average error rate during
+            that process, divided by its rate at the start. So 1 means that discarding did not help,
+            and 0.6 that errors were 40% lower. It is NaN if there was too little data to tell.
         terms: The licence terms of each data set and model that it learnt from, or ``None`` where
             they are unknown.
     """
@@ -89,7 +91,7 @@ class TrainingHistory:
         """A warning not to deploy the model, if its training failed to show that it helps."""
         if self.auc_n is None or self.auc_n < 1:
             return None
-        if np.isnan(self.auc_n):
+        if np.isnan(self.auc_n):  # NaN gets this far, because it is not less than 1.
             finding = "too few people were held out of its training to show that it beats chance"
         else:
             finding = (
@@ -135,8 +137,8 @@ def open_network(
     """Returns the network in a weights file, ready for inference, and the file's history.
 
     Args:
-        layouts: The layouts to try, in order, if the file is not one of our checkpoints. Every
-            tensor must fit. With none, only our checkpoints are accepted.
+        layouts: The layouts to try, in order, if the file is not one of our checkpoints. A layout
+            fits only if every tensor does. If the list is empty, only our checkpoints are accepted.
         description: What the file should hold, for error messages, such as ``"this recogniser"``.
         own_classes: For a checkpoint that uses a class of the user's, a function that returns the
             class for its name, such as ``mine.Convolutions``.

@@ -19,11 +19,15 @@ PATH_START = "|".join(
         r"\\\\",  # a Windows network share
     )
 )
-#: Finds such a path within a text. It begins the text, or follows a space, a quote or one of
-#: ``=([,``. As it may hold spaces, it lasts until the next ``, key=``, the next `` | `` (which
-#: separates the parts of a run's name), or the end of the line.
+#: Finds such a path within a text, such as ``mine (weights=/home/me/a.ckpt, rate=0.1) | seed 2``.
+#: A path may hold spaces, so a space does not end it.
 PATH_IN_TEXT = re.compile(
-    rf"(?<![^\s=(\[,'\"])(?:{PATH_START}).*?(?=, [\w.]+=|\)? \| |$)", re.MULTILINE
+    r"(?<![^\s=(\[,'\"])"  # It begins the text, or follows a space, a quote, =, (, [ or a comma.
+    rf"(?:{PATH_START}).*?"
+    r"(?=, [\w.]+="  # It ends before the next setting, such as ", rate=",
+    r"|\)? \| "  # or before " | " or ") | ", where the next part of a run's name begins,
+    r"|$)",  # or at the end of the line.
+    re.MULTILINE,
 )
 #: A path's last part is kept only if it has one of these endings. A dot alone does not show that it
 #: is a file: ``/home/j.smith`` is a folder, and would reveal a name.
@@ -56,9 +60,10 @@ def without_paths(value: Any) -> Any:
         return without_paths(str(value))
     if not isinstance(value, str):
         return value
-    if re.match(PATH_START, value):
+    if re.match(PATH_START, value):  # A text that starts like a path is taken for one whole path.
         return _stand_in(value)
-    return PATH_IN_TEXT.sub(lambda match: _stand_in(match[0]), redacted(value))
+    without_passwords = redacted(value)
+    return PATH_IN_TEXT.sub(lambda match: _stand_in(match[0]), without_passwords)
 
 
 def _stand_in(text: str) -> str:

@@ -11,29 +11,31 @@ The words used here:
   turned anticlockwise by 1 to 3 *quarter turns*.
 - A *close-up* is a copy of one candidate's surroundings, at the size at which detectors work best.
   Running the detector on it is a second opinion on a doubtful candidate.
-- A candidate is *confident* if it is upright in its copy, and has the detector's high_confidence.
+- A candidate is *upright* if its landmarks show the head the right way up in the copy that it was
+  found in. It is *confident* if it is upright and its confidence reaches the detector's setting
+  ``high_confidence``.
 - A *fragment* is a false detection on part of a very large face.
 
 One run of a detector misses faces that are very large, very small or turned. So further copies are
 searched, but only while they could change the answer::
 
-    1. First copy: the whole photograph, shrunk to the detector's max_side.
+    1. First copy: the whole photograph, shrunk to at most the detector's max_side pixels.
        |
-       |-- no confident face of a usual size? --> 2. Bordered copy: small, with a black border.
+       |-- no confident, mid-sized face? -------> 2. Bordered copy: small, with a black border.
        |                                             It shows a face that fills the frame.
        |-- no confident subject? ---------------> 3. Steps 1 and 2 in other quarter turns. A turned
        |                                             face must be clearly better to win.
-       |-- no subject, or one that hardly ------> 4. Detailed copy: several times larger. It shows
-       |   stands out?                               small faces, and is turned if a close-up of
-       |                                             its subject looks better turned.
+       |-- no subject, or one that a tiny ------> 4. Detailed copy: several times larger. It shows
+       |   face could outrank?                       small faces. If the subject seems to be turned,
+       |                                             this copy is searched again, turned to suit.
        |-- every face is wanted? ---------------> 5. The detailed copy, if step 4 was skipped.
        |                                             It never changes the subject.
        |-- face small in a shrunk copy? --------> 6. A closer copy of it, for exact landmarks.
        v
     The subject, and then the other faces.
 
-An ordinary photograph takes step 1 alone. A face keeps the landmarks from the first copy that
-showed it well.
+An ordinary photograph takes step 1 alone. If several copies show the same face, the earliest
+detection is kept, unless ``FaceSearch._replaces`` finds a reason to prefer a later one.
 """
 
 from collections.abc import Sequence
@@ -49,11 +51,11 @@ from fiqa_lab.core.detection.inputs import DetectorInput, detect_in
 from fiqa_lab.core.media.photo import Photo
 
 # The bordered copy (step 2).
-USUAL_FACES_ACROSS = 5  # a face has a usual size if at most this many fit across the shorter side
-LARGE_FACE = 320  # pixels of a copy; for a larger face, detectors give loose landmarks or fragments
+USUAL_FACES_ACROSS = 5  # a face of a usual size is at least 1/5 of the photograph's shorter side
+LARGE_FACE = 320  # pixels in a copy; a larger face gets inexact landmarks, or is found as fragments
 BORDERED_SIDE = 128  # pixels on the longer side, before the border is added
 BORDERED_BORDER = 64  # pixels
-BORDERED_MAX_SCALE = 4  # times the photograph's size
+BORDERED_MAX_SCALE = 4  # a tiny photograph is enlarged at most this many times
 
 # Turned photographs (step 3).
 UPSIDE_DOWN = 2  # quarter turns
@@ -62,32 +64,32 @@ TURN_MARGIN = 0.6  # by how much a turned face's ``_log_odds`` must exceed its r
 CONFIDENCE_LIMITS = (1e-4, 1 - 1e-5)  # confidences are clipped to these, to keep log odds finite
 
 # The detailed copy (steps 4 and 5).
-SMALLEST_FACE_SHARE = 60 / 4000  # of the longer side; faces of this size must show
-DETAILED_MIN_ZOOM = 3  # times the detector's max_side
-DETAILED_MAX_SCALE = 2  # times the photograph's size
+SMALLEST_FACE_SHARE = 60 / 4000  # it should show a face of 60 pixels in a photograph 4,000 long
+DETAILED_MIN_ZOOM = 3  # its longer side should be at least this many times the detector's max_side
+DETAILED_MAX_SCALE = 2  # but the photograph is enlarged at most this many times
 
 # Exact landmarks (step 6).
 SMALL_FACE = 80  # pixels of width in a shrunk copy; a narrower face gets coarse landmarks
 REFINED_FACE = 100  # pixels of width in the closer copy
-REFINED_REACH = 1.3  # face widths, from the face's centre to each edge of that copy
+REFINED_REACH = 1.3  # that copy extends this many face widths to each side of the face's centre
 
 # Close-ups of doubtful detections.
 DOMINANT_FACES_ACROSS = 4  # a central face of 1/4 of the shorter side or more needs no close-up
 CLOSE_UP_FACE = 72  # pixels; the face's size in a close-up
-CLOSE_UP_REACH = 0.9  # face sizes, from the face's centre to each edge of the close-up
-TIGHT_FACES_ACROSS = 1.8  # if fewer faces than this fit across, a close-up needs a border
+CLOSE_UP_REACH = 0.9  # a close-up extends this many face sizes to each side of the face's centre
+TIGHT_FACES_ACROSS = 1.8  # a face over 1/1.8 of the shorter side gets a border in its close-up
 CLOSE_UP_BORDER = 24  # pixels
 SAME_FACE_SHIFT_DIVISOR = 3  # a face that is found again has moved under 1/3 of its size
 
-# Two boxes on the same spot.
+# Two boxes "on the same spot": they overlap so much that they can be only one face.
 FRAGMENT_RATIO = 1.6  # a box that is this many times smaller may be a fragment of the other's face
 LANDMARK_SHIFT_DIVISOR = 25  # landmarks disagree if they differ by over 1/25 of the face's size
 
 # Following a face through a video.
 FOLLOWED_FACE = 88  # pixels; the face's size in the copy around its expected place
-FOLLOWED_MAX_SCALE = 2  # times the frame's size
-FOLLOWED_REACH = 0.95  # face sizes, from the expected centre to each edge of that copy
-FOLLOWED_MAX_SHIFT = 0.6  # face sizes, between the expected centre and the detected one
+FOLLOWED_MAX_SCALE = 2  # the frame is enlarged at most this many times
+FOLLOWED_REACH = 0.95  # that copy extends this many face sizes to each side of the expected centre
+FOLLOWED_MAX_SHIFT = 0.6  # the face must be found within this many face sizes of that centre
 
 
 class SearchableDetector(Protocol):
@@ -98,7 +100,8 @@ class SearchableDetector(Protocol):
         min_face: The size of the smallest face that it finds reliably, in a copy's pixels.
         canvas: The first copy is padded with black to at least this many pixels a side.
         high_confidence: An upright candidate with this confidence is accepted without a close-up.
-        confirming_confidence: A candidate is accepted if its close-up has this lower confidence.
+        confirming_confidence: A close-up confirms a candidate if the confidence there reaches this
+            threshold, which is lower than ``high_confidence``.
     """
 
     max_side: int
@@ -155,12 +158,13 @@ class FaceSearch:
             candidates = self._detect(self.first_input)
         else:
             candidates = ranked_candidates(first_rows, self.first_input)
-        candidates = self._add_frame_filling_face(candidates, 0)
-        quarter_turns, candidates = self._best_orientation(candidates)
+        candidates = self._add_frame_filling_face(candidates, quarter_turns=0)  # step 2
+        quarter_turns, candidates = self._best_orientation(candidates)  # step 3
         subject = self._subject(candidates)
 
-        # The first copy misses faces below this size. A face's prominence is at most its size, so
-        # a missed face can outrank the subject only if the subject's prominence is below it too.
+        # Step 4. Suppose that the first copy misses faces under 50 pixels of the photograph. A
+        # prominence never exceeds the face's size, so every missed face has a prominence under 50.
+        # Looking for those faces is then worthwhile only if the subject's prominence is under 50.
         smallest_visible_face = self.detector.min_face / self.first_input.scale
         needs_detail = subject is None or subject.prominence < smallest_visible_face
         if needs_detail:
@@ -170,9 +174,10 @@ class FaceSearch:
             return NO_FACES
         if needs_detail and quarter_turns == 0:
             subject, candidates = self._turn_small_subject(subject, candidates)
-        if thorough and not needs_detail:
+        if thorough and not needs_detail:  # step 5
             candidates = self._add_small_faces(candidates, quarter_turns)
 
+        # Step 6 is ``_refined_row``. A search that is not thorough applies it to the subject alone.
         others = [candidate for candidate in candidates if not candidate.overlaps(subject)]
         if thorough:
             faces = [subject, *filter(self._is_face, others)]
@@ -189,7 +194,7 @@ class FaceSearch:
             expected_rows: Where each face should be now, judging by earlier frames. The detector
                 runs only on a small copy around each of these places.
         """
-        rows = [NO_FACES]
+        rows = [NO_FACES]  # an empty array, [0, 15], so that there is always something to join
         for expected_row in expected_rows:
             expected = Candidate(expected_row, self.first_input, prominence=0)
             surroundings = self._close_up_input(
@@ -201,7 +206,7 @@ class FaceSearch:
             row = self._find_again(expected, surroundings, FOLLOWED_MAX_SHIFT * expected.size)
             if row is not None:
                 rows.append(row[None])
-        return self.union(NO_FACES, np.concatenate(rows))
+        return self.union(NO_FACES, np.concatenate(rows))  # drops any face that was found twice
 
     def new_faces(
         self, known_rows: np.ndarray, quarter_turns: int, seek_frame_filling: bool
@@ -248,7 +253,7 @@ class FaceSearch:
         self, candidates: list[Candidate], quarter_turns: int
     ) -> list[Candidate]:
         """Step 2: adds the bordered copy's candidates, unless the best so far is clearly a face."""
-        candidates = self._merge([], candidates)  # leaves one candidate on each spot
+        candidates = self._merge([], candidates)  # merging into an empty list drops the duplicates
         if candidates and self._is_clear_usual_face(candidates[0], quarter_turns):
             return candidates
         scale = min(BORDERED_MAX_SCALE, BORDERED_SIDE / self.long_side)
@@ -277,9 +282,9 @@ class FaceSearch:
     def _turns_to_try(self, subject: Candidate | None) -> list[int]:
         """Returns the quarter turns in which the whole photograph is worth searching again.
 
-        There are none if the subject is confident as it is. If a close-up confirms the subject,
-        only the rotation of its best close-up is worth trying, unless that is 0. Otherwise all
-        three are.
+        - If the subject is confident, or its best close-up is unturned and confirms it: none.
+        - If its best close-up is a turned one and confirms it: only that close-up's rotation.
+        - If there is no subject, or its best close-up does not confirm it: all three.
         """
         if subject is None:
             return [1, 2, 3]
@@ -292,6 +297,8 @@ class FaceSearch:
 
     def _add_small_faces(self, candidates: list[Candidate], quarter_turns: int) -> list[Candidate]:
         """Steps 4 and 5: adds the candidates of the detailed copy."""
+        # The wanted longer side of the copy. At the second of these lengths, the smallest face that
+        # should show is ``min_face`` pixels large, which is just enough for the detector.
         side = max(
             DETAILED_MIN_ZOOM * self.detector.max_side,
             self.detector.min_face / SMALLEST_FACE_SHARE,
@@ -309,7 +316,8 @@ class FaceSearch:
         detailed copy is searched again, turned that way.
 
         Returns:
-            The turned copy's subject and candidates if that subject wins, or else the arguments.
+            The turned copy's subject and candidates, if that subject beats the given one. Otherwise
+            ``subject`` and ``candidates`` are returned unchanged.
         """
         quarter_turns = self._best_close_up_turns(subject)
         if quarter_turns:
@@ -350,19 +358,22 @@ class FaceSearch:
         1. It is confident.
         2. It is large and central, however low its confidence, since a poor portrait must still get
            a quality score. This does not hold for candidates from the detailed copy.
-        3. A close-up confirms it.
+        3. A close-up confirms it. But a candidate from an enlarged detailed copy gets no close-up
+           if its confidence is below ``confirming_confidence``, and is rejected at once.
         """
         if self._is_confident(candidate):
             return True
         seen_in = candidate.seen_in
+        # Only the detailed and the bordered copy can have a larger scale than the first copy.
         from_detailed_copy = seen_in.scale > self.first_input.scale and not seen_in.border
         if from_detailed_copy:
-            # An enlarged copy is as good as a close-up, so a low confidence there settles it.
+            # A copy that is larger than the photograph itself is already as good as a close-up.
             is_enlarged = seen_in.scale > 1
             if is_enlarged and candidate.confidence < self.detector.confirming_confidence:
                 return False
         elif candidate.prominence >= candidate.confidence * self.short_side / DOMINANT_FACES_ACROSS:
-            # The confidence cancels: size x nearness to the centre is 1/4 of the side or more.
+            # Large and central. Prominence is size x confidence x nearness to the centre. Divided
+            # by the confidence, the test reads: size x nearness >= 1/4 of the shorter side.
             return True
         return self._is_confirmed(candidate, Face(candidate.row).quarter_turns)
 
@@ -376,9 +387,11 @@ class FaceSearch:
         return confidence >= self.detector.confirming_confidence
 
     def _is_clear_usual_face(self, candidate: Candidate, quarter_turns: int) -> bool:
-        """Returns whether a detection has a usual size, and a high confidence as it is or close up.
+        """Returns whether a detection is clearly a face, and of a usual size.
 
-        A smaller or a larger box could be a fragment of a face that fills the frame.
+        It is clearly a face if it is confident, or if a close-up of it reaches ``high_confidence``.
+        The size matters because a smaller or a larger box could be a fragment of a face that fills
+        the frame.
         """
         smallest = self.short_side / USUAL_FACES_ACROSS
         largest = LARGE_FACE / self.first_input.scale
@@ -391,10 +404,12 @@ class FaceSearch:
     def _is_listed_without_close_up(self, other: Candidate, subject: Candidate) -> bool:
         """Returns whether a search that is not ``thorough`` lists a candidate beside the subject.
 
-        Such a search scores only the subject and merely counts the other faces, so it spends no
-        close-ups on them. It lists those from the first copy, and confident ones from other copies.
-        A doubtful candidate that outranks the subject is left out: it must have failed
-        ``_is_face``, or it would be the subject.
+        After such a search the other faces are merely counted, so it spends no close-ups on them.
+        It lists two kinds of candidate:
+
+        - Any confident one.
+        - One from the first copy that is no more prominent than the subject. (A more prominent one
+          has already failed ``_is_face``, or it would be the subject.)
         """
         from_first_copy = other.seen_in.scale == self.first_input.scale
         if from_first_copy and other.prominence <= subject.prominence:
@@ -417,9 +432,11 @@ class FaceSearch:
         """Returns whether a new candidate should replace an old one on the same spot.
 
         - If the new box is much larger, the old one may be a fragment. The new one wins if it is
-          accepted as a face, and either is confident enough or the old one is not accepted.
-        - If the boxes are alike, but the old face was too large in its copy for good landmarks, a
-          new one from a smaller copy wins if it is more confident and its landmarks differ.
+          accepted as a face. But if the old one is accepted too, the new one's confidence must also
+          reach the old one's, or ``confirming_confidence`` if that is lower.
+        - If the boxes are of a similar size, the old face may have been too large in its copy to
+          get exact landmarks. A new one from a smaller copy then wins if it has a higher confidence
+          and clearly different landmarks. If the landmarks agree, there is nothing to correct.
         - Otherwise the new one wins only if it is accepted as a face and the old one is not.
         """
         if new.size > old.size * FRAGMENT_RATIO:
@@ -437,7 +454,9 @@ class FaceSearch:
     def _turned_face_wins(self, turned: Candidate, best: Candidate | None) -> bool:
         """Returns whether the subject of a turned copy should replace the best subject so far.
 
-        Most photographs are upright, so the turned face must be clearly the better one.
+        Most photographs are upright, so the turned face must be clearly the better one. It must be
+        upright in its copy, confirmed by a close-up, and at least half as prominent as ``best``. If
+        ``best`` is upright too, the turned face also needs clearly higher ``_log_odds``.
         """
         if not (turned.is_upright and self._is_confirmed(turned, turned.seen_in.quarter_turns)):
             return False
@@ -488,14 +507,15 @@ class FaceSearch:
             return 0
         orientations = [0, 1, 2, 3]
         if self._close_up_confidence(candidate, 0) >= self.detector.high_confidence:
-            # Detectors can be this sure of an upside-down face, but not of one on its side.
+            # A detector can give a high confidence to a face that is upside down, but not to one
+            # that lies on its side. So the two sideways close-ups can be skipped.
             orientations = [0, UPSIDE_DOWN]
         return max(orientations, key=lambda turns: self._close_up_confidence(candidate, turns))
 
     def _close_up_input(
         self, candidate: Candidate, reach: float, scale: float, quarter_turns: int
     ) -> DetectorInput:
-        """Describes a copy of a candidate's surroundings, padded if the photograph has too few.
+        """Describes a copy of a candidate's surroundings, with a border if it needs one.
 
         A face that nearly fills the photograph gets a black border, as detectors need room round
         it. The arguments are those of ``_input_around``.
@@ -523,6 +543,7 @@ class FaceSearch:
         in both x and y. ``max_shift`` is in the photograph's pixels.
         """
         (rows,) = detect_in([detector_input], self.find)
+        # A box's centre is the mean of its two corners. Each shift is a difference of two centres.
         centre_shifts = (rows[:, :2] + rows[:, 2:4] - candidate.row[:2] - candidate.row[2:4]) / 2
         distances = np.abs(centre_shifts).max(1)
         if not (distances < max_shift).any():

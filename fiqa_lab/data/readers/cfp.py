@@ -31,8 +31,8 @@ IMAGE_PATH = r"Data/Images/(?P<identity>\d+)/(?P<pose>frontal|profile)/[^/]+"
 def read(root: str | None) -> Dataset:
     """Returns CFP's images and the pairs of both protocols.
 
-    Each image is labelled by its ``pose``, frontal or profile, and by its ``split``. That is
-    ``test`` for the people of the later folds, and ``train`` for the others.
+    Each image is labelled by its ``pose``, frontal or profile, and by its ``split``. The split is
+    ``test`` if the image's person appears in any pair of folds 5 to 10, and ``train`` otherwise.
 
     Args:
         root: The unpacked data set.
@@ -44,7 +44,7 @@ def read(root: str | None) -> Dataset:
     protocol_folder = require_below(top, "Protocol/Pair_list_F.txt", page=PAGE).parent
     folder = protocol_folder.parent
     listing = list_subfolders(folder, ["Data/Images"])
-    listing.keep_only(IMAGE_PATH, "in no person's frontal or profile folder")
+    listing.keep_only(IMAGE_PATH, reason="in no person's frontal or profile folder")
     names = pd.Series(listing.images, dtype=str)
     images = names.str.extract(IMAGE_PATH)
     images.insert(0, "image", names)
@@ -54,14 +54,18 @@ def read(root: str | None) -> Dataset:
     if absent:
         what = f"images that its pairs name ({first_few(absent)})"
         raise incomplete_error(what, folder, PAGE, listing.notes)
-    for side in ("a", "b"):
+    for side in ("a", "b"):  # Replace each path by its image's row number in ``images``.
         pairs[side] = pd.Index(names).get_indexer(pairs[side])
     images["split"] = split_by_fold(images["identity"], pairs)
     return Dataset(images, FolderReader(folder), pairs=pairs, root=folder, notes=listing.notes)
 
 
 def _read_protocols(protocol_folder: Path) -> pd.DataFrame:
-    """Returns all pairs, as ``a`` and ``b`` (image paths), ``mated``, ``fold`` and ``protocol``."""
+    """Returns a table with a row for each pair of both protocols.
+
+    Its columns are ``a`` and ``b`` (the two images' paths), ``mated`` (whether they show the same
+    person), ``fold`` and ``protocol``.
+    """
     frontal = _read_image_numbers(protocol_folder / "Pair_list_F.txt")
     profile = _read_image_numbers(protocol_folder / "Pair_list_P.txt")
     rows = []

@@ -1,7 +1,7 @@
 """MobileFaceNet (Chen et al., 2018), a face recogniser that is small enough for a phone.
 
 It turns a face crop into an embedding, the vector by which faces are compared. This is the variant
-in the repository foamliu/MobileFaceNet, whose numbers it matches: it has ReLU6 in place of the
+in the repository foamliu/MobileFaceNet, whose outputs it matches: it has ReLU6 in place of the
 paper's PReLU, and no dropout.
 """
 
@@ -58,6 +58,7 @@ class InvertedResidual(nn.Module):
 class MobileFaceNet(Backbone):
     """MobileFaceNet, from preprocessed crops, ``[N, 3, 112, 112]``, to embeddings, ``[N, 128]``."""
 
+    #: The last submodule at each of the four sizes of feature map. A scorer can read their outputs.
     stages = ("dw_conv", "features.4", "features.11", "features.14")
 
     def __init__(self) -> None:
@@ -99,9 +100,9 @@ class MobileFaceNet(Backbone):
     def masked_tails(self, features: Tensor, masks: Tensor) -> Tensor:
         """Returns ``tail(mask * feature_map)`` for each feature map and mask, ``[N, T, 128]``.
 
-        There are ``N`` maps and ``T`` masks. The base class would make all ``N * T`` masked maps,
-        and run ``tail`` on them. But ``tail`` has no activation, so two matrix products give the
-        same result much faster.
+        The quality method SER-FIQ needs this, as it embeds each of ``N`` faces under ``T`` dropout
+        masks. The base class would make all ``N * T`` masked maps, and run ``tail`` on them. But
+        ``tail`` has no activation, so two matrix products give the same result much faster.
 
         Args:
             features: Feature maps from ``trunk``, ``[N, 512, 7, 7]``.
@@ -113,7 +114,9 @@ class MobileFaceNet(Backbone):
         masks_by_channel = masks.flatten(2).permute(1, 2, 0)  # [512, 49, T]
         pooled = maps_by_channel @ masks_by_channel  # [512, N, T]
 
-        # Batch norm, conv3 and batch norm follow. All are affine, so they merge into one matrix.
+        # Batch norm, conv3 and batch norm follow. All are affine, so they merge into one map:
+        #     last_scale * (weight @ (first_scale * pooled + first_shift) + bias) + last_shift
+        #     = (matrix * first_scale) @ pooled + offset
         first_scale, first_shift = _scale_and_shift(self.gdconv[1])
         last_scale, last_shift = _scale_and_shift(self.bn)
         matrix = self.conv3.weight.flatten(1) * last_scale[:, None]

@@ -95,6 +95,8 @@ _VARIANTS = {
 class ContextModule(nn.Module):
     """Gives each pixel a wider view, by joining what it sees in 3 x 3, 5 x 5 and 7 x 7 windows.
 
+    Every convolution is 3 x 3. Two in a row see a 5 x 5 window, and three see a 7 x 7 one.
+
     Args:
         width: The channels of its input and of its output.
         slope: The slope of its leaky ReLUs.
@@ -161,12 +163,15 @@ class RetinaFaceNet(nn.Module):
         self.LandmarkHead = _heads(width, LANDMARK_VALUES)
 
     def forward(self, x: Tensor) -> Tensor:
-        """Returns a row for each anchor, ``[N, anchors, 15]``, for RGB in 0..255, ``[N, 3, H, W]``.
+        """Returns a row for each anchor, ``[N, anchors, 15]``.
 
         A row holds the confidence in 0..1 that there is a face, four offsets of the box, and ten
         offsets of the landmarks.
+
+        Args:
+            x: RGB images in 0..255, ``[N, 3, H, W]``.
         """
-        x = x.flip(1) - x.new_tensor(BGR_MEAN).view(1, 3, 1, 1)
+        x = x.flip(1) - x.new_tensor(BGR_MEAN).view(1, 3, 1, 1)  # ``flip`` turns RGB into BGR.
         body_maps = []
         for layer in self.body.values():
             x = layer(x)
@@ -178,6 +183,7 @@ class RetinaFaceNet(nn.Module):
         fine = self.fpn["merge1"](fine + F.interpolate(middle, fine.shape[2:]))
         levels = [self.ssh1(fine), self.ssh2(middle), self.ssh3(coarse)]
 
+        # The softmax gives the probabilities of background and of face. Only the second is kept.
         confidence = _anchor_rows(self.ClassHead, levels, CLASS_VALUES).softmax(2)[..., 1:]
         boxes = _anchor_rows(self.BboxHead, levels, BOX_VALUES)
         landmarks = _anchor_rows(self.LandmarkHead, levels, LANDMARK_VALUES)
