@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
-#: A note is a remark for the user. In one, this comes before the names of any people or images.
+#: Separates a note (a remark for the user) from the names of the people or images that it is about.
 NAMES_FOLLOW = " By name: "
 
 
@@ -75,9 +75,10 @@ def without_password(uri: str) -> str:
 
 
 def redacted(text: str) -> str:
-    """Returns any text with the secrets taken out of the addresses in it.
+    """Returns any text with the secrets taken out of the URLs in it.
 
-    Each address loses its user and password, and also its options if those seem to hold a secret.
+    Each URL loses its ``user:password@``. It also loses its query, the part from ``?`` on, if that
+    contains "pass", "pwd", "token" or "secret".
     """
     text = re.sub(r"://(?!/)\S*@", "://", text)
     return re.sub(r"(://\S*?)\?\S*(?:pass|pwd|token|secret)\S*", r"\1", text, flags=re.IGNORECASE)

@@ -42,7 +42,8 @@ class Builder(PartFactory):
     """Builds the objects of one command from its config.
 
     From ``PartFactory`` it has the methods that make one scorer or recogniser by name. It adds the
-    aligners, the data set, an assessor, and the combinations of parts that a study compares.
+    aligners, the data set, the combinations of parts that a study compares, and an *assessor*,
+    which rates whole photographs with one aligner and one scorer.
 
     Attributes:
         scorer_names: The names of the scorers that the user chose.
@@ -80,7 +81,8 @@ class Builder(PartFactory):
             name: An aligner's name, or ``native`` for the one that the network was trained with.
             network: The scorer or recogniser that will see the crops.
             dataset_aligner: The aligner that the data set asks for, if any. Under ``native``, it is
-                usually preferred to the network's own.
+                preferred to the network's own. The exception is an aligner that only has the data
+                set's landmarks (eyes, nose and mouth), when the network needs a detector's box.
         """
         return self._aligner_chooser.choose(name, network, dataset_aligner)
 
@@ -94,9 +96,11 @@ class Builder(PartFactory):
         """Returns the aligner whose crops a scorer sees in a run with ``aligner=name``.
 
         If the scorer has a setting of its own, ``scorer.NAME.aligner``, that is used instead of
-        ``name``. ``native`` means the aligner that the scorer was trained with. A scorer without
-        such an aligner uses that of the recogniser that it reads, or if it reads none, that of the
-        judge.
+        ``name``. ``native`` means the aligner that was used in training one of these networks:
+
+        1. the scorer itself, if it names such an aligner;
+        2. otherwise the recogniser that the scorer reads;
+        3. or the judge, if the scorer reads no recogniser.
 
         Args:
             scorer: The scorer that will see the crops.
@@ -116,14 +120,14 @@ class Builder(PartFactory):
         self._aligner_chooser.refuse_unused_settings()
 
     def dataset(self, with_recognizers: bool = True, only_if_pairs: bool = False) -> Dataset:
-        """Returns the data set, and checks that all the run's weights are here or can be fetched.
+        """Returns the data set, and checks that the networks' weights are on disk or downloadable.
 
         The two are done together so that one error can tell the user of everything that is missing.
 
         Args:
             with_recognizers: Whether to check the weights of the chosen recognisers too.
-            only_if_pairs: Whether to skip the recognisers' weights if the data set gives them
-                nothing to compare: it has no list of pairs, and no two images of one person.
+            only_if_pairs: Whether to check the recognisers' weights only if the data set has pairs
+                to compare: either a list of pairs, or two images of one person.
 
         Raises:
             UserError: If the data or any weights are missing.
@@ -145,8 +149,8 @@ class Builder(PartFactory):
     def only_scorer(self) -> Scorer:
         """Returns the chosen scorer, for a command that needs exactly one score for each face.
 
-        It raises a ``UserError`` if the user chose several scorers, or a scorer without a single
-        main score. The chosen recogniser is loaded only if the scorer reads it.
+        It raises a ``UserError`` if the user chose several scorers, or a scorer that has several
+        outputs but no main one. The chosen recogniser is loaded only if the scorer reads it.
         """
         name = self.only_name("scorer")
         recognizer = self.only_name("recognizer") if self.reads_the_runs_recognizer(name) else None
@@ -195,18 +199,20 @@ class Builder(PartFactory):
         cautions = [scorer.history.caution, calibration.caution if calibration else None]
         if any(cautions):
             terms[CAUTION] = " ".join(caution for caution in cautions if caution)
-        return BaseAssessor(
-            aligner, scorer, calibration, scorer.history.reference, components, terms
-        )
+        # These scores from the checkpoint let the assessor give a new score as a percentile.
+        reference_scores = scorer.history.reference
+        return BaseAssessor(aligner, scorer, calibration, reference_scores, components, terms)
 
     def should_run_recognizers(self, has_mates: bool) -> bool:
         """Returns whether a study should run the chosen recognisers.
 
         A study needs them if a scorer reads them, or if the data set has two images of the same
-        person to compare (``has_mates``). Otherwise they add little, so they run only if all their
-        weights are on this machine already.
+        person to compare (``has_mates``). Otherwise they can only show how often different people
+        are taken for one. That is not worth a download, so they then run only if all their weights
+        are on this machine already.
         """
         entries = [self.entry("recognizer", name) for name in self.recognizer_names]
+        # Either the user named a file of weights, or ``find`` locates one without downloading.
         are_here = all(entry.get("weights") or source_of_weights(entry).find() for entry in entries)
         return has_mates or are_here or any(map(self.reads_the_runs_recognizer, self.scorer_names))
 
@@ -223,7 +229,7 @@ class Builder(PartFactory):
         """
         if not (self.scorer_names and self.recognizer_names and self.aligner_names):
             raise UserError("A study needs at least one recognizer, one aligner and one scorer.")
-        if dataset.read is None:
+        if dataset.read is None:  # it has no images to read
             combinations = [self._combination_without_images()]
         elif judged:
             combinations = [

@@ -3,8 +3,8 @@
 One run of it is a *study*. An *aligner* finds and crops faces, a *recogniser* (a face recognition
 network) compares them, and a *scorer* rates their quality. A scorer is good if the recogniser makes
 fewer errors once the lowest-scored faces are discarded. Every chosen recogniser is tried with every
-chosen aligner and every chosen scorer, and each recogniser with one aligner and its scorers is a
-*combination*.
+chosen aligner and every chosen scorer. A *combination* is one recogniser, one aligner and all the
+scorers.
 
 The tables and a report are written to the folder ``out``, and logged to MLflow. ``conf/eval.yaml``
 lists the settings.
@@ -49,13 +49,14 @@ def run(cfg: DictConfig, options: EvalOptions) -> bool:
     """
     builder = Builder(cfg)
     if options.alignment:
-        # This kind of study compares aligned faces with plain box crops. The call raises if the
-        # chosen aligners do not give both, before any weights are downloaded.
+        # This kind of study compares two ways to crop: moving the eyes, nose and mouth to fixed
+        # places, and just cutting out the detector's box. The call raises unless the chosen
+        # aligners cover both ways. It comes first, so that nothing is downloaded in vain.
         aligners_with_crop(builder.aligner_names)
     dataset = builder.dataset(only_if_pairs=True)
     study = _build_study(dataset, builder, options)
-    # Both describe the study's settings and files. ``this_run`` is compared with any earlier study
-    # in ``out``, and ``about`` is stored with the results.
+    # The study's settings and files are described in two forms. ``this_run`` is for comparing with
+    # any earlier study in ``out``, and ``about`` is a dictionary to store with the results.
     this_run, about = describe_study(builder, study)
     overwrite = options.overwrite
     if options.reuse and holds_study(options.out, this_run, overwrite):
@@ -81,6 +82,7 @@ def _build_study(dataset: Dataset, builder: Builder, options: EvalOptions) -> St
         calibration = calibration_format.load(options.calibration)
         calibrated = _find_calibrated_scorer(calibration, combinations, builder)
     if not runs_recognizers:
+        # With no mates, a recogniser could only show how often it matches two different people.
         protocol.notes.append(
             "No recogniser ran, as none is downloaded just for its false matches."
         )
@@ -104,8 +106,8 @@ def _run_and_publish(
     title = _title_with_details(cfg, dataset)
     files = [MANIFEST, "config.yaml", "report.html"]
     files += [f"{name}.csv" for name in study.table_names]
-    # The report quotes published results for the data set named in ``whole_set``. Those apply only
-    # if all of its images are used, without simulated damage.
+    # The report can quote published results for the data set, given its name. Those do not apply
+    # if the images have simulated damage or their number is limited, so the name is then withheld.
     whole_set = None if dataset.degradation or cfg.dataset.max_images else cfg.dataset.name
     inputs = partial(input_files, cfg, dataset)  # lists the files that must not be overwritten
     with folder_output(out, "study", files, overwrite, inputs) as output:
@@ -161,8 +163,8 @@ def _find_calibrated_scorer(
     other scorer or aligner, the threshold means nothing.
 
     Raises:
-        UserError: If the study lacks that scorer with that aligner. The message says how one of the
-            study's scorers differs, if possible one with the right name.
+        UserError: If the study lacks that scorer with that aligner. The message explains the
+            mismatch for one scorer: the one that the calibration names, or else the first.
     """
     candidates = [pair for combination in combinations for pair in combination.scorers]
     # Scorers of the right name come first, since the first mismatch is the one that is reported.

@@ -1,9 +1,10 @@
 """Measures every quality component of one face: its light, pose and framing.
 
-The components are those of OFIQ, the reference implementation of ISO/IEC 29794-5. Most need only a
-detector's five landmarks (the eyes, the nose and the mouth's corners). Two optional models from
-Google's MediaPipe allow more: the Face Mesh, which gives 468 points in 3-D, and the selfie
-segmenter, which tells a person from the background.
+A *component* is one measurable property of a face photograph, such as the head's angle. They are
+defined by ISO/IEC 29794-5, the standard for face image quality, and by its reference software,
+OFIQ. Most need only a detector's five landmarks (the eyes, the nose and the mouth's corners). Two
+optional models from Google's MediaPipe allow more: the Face Mesh, which gives 468 points in 3-D,
+and the selfie segmenter, which tells a person from the background.
 
 Results are *native values*: raw measurements, each in its own unit, such as degrees. The *aligned
 image* is the photograph warped so that the face lies at a fixed place in 616 x 616 pixels.
@@ -46,18 +47,20 @@ NOT_COMPUTED = (
     "ExpressionNeutrality",
     "NoHeadCoverings",
 )
-#: All the components that we can measure, in the order of their columns.
+#: All the components that we can measure, in the order of their columns. The two dictionaries hold
+#: each component's conversion to a rating from 0 to 100, and only their keys are used here.
 COMPONENT_NAMES = tuple(name for name in OFIQ_MAPPINGS | OUR_MAPPINGS if name not in NOT_COMPUTED)
 
 MESH_POINTS = 468
-MESH_CROP_SCALE = 1.35  # the side of the Face Mesh's input over the longer side of the face's box
+MESH_CROP_SCALE = 1.35  # the Face Mesh sees a square this many times the face box's longer side
 
 # The segmenter sees the aligned image with a margin, which takes in the shoulders.
-SEGMENTER_VIEW_SIDE = 800  # pixels of the aligned image
+SEGMENTER_VIEW_SIDE = 800  # pixels: the aligned image's 616, plus the margins on both sides
 SEGMENTER_LEFT_MARGIN = 92  # pixels
 SEGMENTER_TOP_MARGIN = 40  # pixels
 MAX_PERSON_PROBABILITY = 0.05  # a pixel below this counts as background
-#: The segmenter's map is coarse, so the background is eroded to keep clear of the head's edge.
+#: The segmenter's map is coarse, so the background's mask is shrunk (eroded) with this kernel, to
+#: keep it clear of the head's edge.
 HEAD_EDGE_EROSION = np.ones((21, 21), "u1")
 
 
@@ -179,7 +182,7 @@ def face_mesh(network: TfLiteModel, photo: np.ndarray, face: Face) -> np.ndarray
     to_crop = cv2.getRotationMatrix2D(centre.tolist(), degrees, network.side / float(side))
     to_crop[:, 2] += network.side / 2 - centre
     points = network.run_on_crop(photo, to_crop).reshape(MESH_POINTS, 3).astype(float)
-    # The model counts from a pixel's corner, and the matrix from its centre.
+    # The model puts (0, 0) at the first pixel's corner, and the matrix at its centre: hence -0.5.
     x_and_y = transform_points(points[:, :2] - 0.5, cv2.invertAffineTransform(to_crop))
     depth = points[:, 2] * side / network.side
     return np.c_[x_and_y, depth]
@@ -204,6 +207,7 @@ def _background_mask(
     person = cv2.warpAffine(person_in_view, view_to_aligned, aligned_size)
     is_background = person < MAX_PERSON_PROBABILITY
 
+    # Mark the area that the photograph covers. If the segmenter has failed, mark nothing.
     in_photo = np.zeros(aligned_size, "u1")
     missed_person = is_background[ALIGNED_SIDE // 2, ALIGNED_SIDE // 2]
     if not missed_person:

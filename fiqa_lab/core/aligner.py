@@ -98,7 +98,8 @@ class Misalignment:
         """
         rng = seeded_generator(self.seed, face.row.round())
         eye_distance = abs(points[1] - points[0])
-        noise = rng.normal(size=10).view(complex) * self.landmark_noise * eye_distance  # 5 points
+        unit_noise = rng.normal(size=10).view(complex)  # 10 numbers as five points x + iy
+        noise = unit_noise * self.landmark_noise * eye_distance
         turn_and_zoom = self.scale * np.exp(1j * np.radians(self.rotation) * rng.choice([-1, 1]))
         shift = TEMPLATE_SIDE * self.shift * np.exp(2j * np.pi * rng.random())
         template = (TEMPLATE - TEMPLATE_CENTRE) * turn_and_zoom + TEMPLATE_CENTRE + shift
@@ -112,8 +113,9 @@ class Aligner:
     Attributes:
         name: Its name in the config, such as ``mtcnn`` or ``yunet_crop``.
         detector: Finds the faces.
-        box: ``None`` aligns the landmarks with the template. A number instead enlarges the
-            detector's box by that factor, and the crop is that box, stretched to a square.
+        box: Chooses the way to crop. With ``None``, the landmarks are aligned with the template.
+            With a number, such as 1.2, the detector's box is enlarged by that factor, cut out, and
+            stretched to a square.
         square: Whether to take the central square of the enlarged box instead of stretching it.
         misalignment: A deliberate error in the alignment. It applies only if ``box`` is ``None``.
     """
@@ -141,7 +143,8 @@ class Aligner:
             return np.zeros((0, 0, 3), "u1")
         pixels, matrix = self.pixels_and_matrix(image, face, size)
         if self.crops_whole_image(image, face):
-            # A warp would blend the black outside the image into the crop's edge.
+            # ``warp``, which applies the matrix, takes all that is outside the image to be black,
+            # and would blend that into the crop's edge. A plain resize does not.
             interpolation = cv2.INTER_AREA if min(pixels.shape[:2]) > size else cv2.INTER_LINEAR
             return cv2.resize(pixels, (size, size), interpolation=interpolation)
         return warp(pixels, matrix, size)
@@ -168,10 +171,12 @@ class Aligner:
             sides[:] = sides.min()
         corner = (face.box[:2] + face.box[2:]) / 2 - sides / 2
         zoom = size / sides
-        # For a box, 0 is the first pixel's edge, but for the matrix it is that pixel's centre. So
+        # A box is measured from the first pixel's outer edge, but the matrix works from that
+        # pixel's centre. So 0.5 is added before cropping and zooming, and taken off afterwards:
         # x goes to (x + 0.5 - corner) * zoom - 0.5, and y likewise.
         matrix = np.column_stack([np.diag(zoom), (0.5 - corner) * zoom - 0.5])
-        for _ in range(face.quarter_turns):  # each quarter turn takes (x, y) to (y, size - 1 - x)
+        # Turn a sideways or upside-down face upright. Each turn takes (x, y) to (y, size - 1 - x).
+        for _ in range(face.quarter_turns):
             matrix = np.array([matrix[1], [0, 0, size - 1] - matrix[0]])
         return matrix
 
@@ -190,14 +195,19 @@ class Aligner:
         """
         matrix = self.matrix(face, size)
         photo = Photo.of(image)
-        crop_scale = np.hypot(*matrix[:, :2].T).max()  # the factor by which the matrix resizes
+        # Without the shift, the norms of the matrix's two rows are its zoom along x and along y.
+        crop_scale = np.hypot(*matrix[:, :2].T).max()
         pixels = photo.pixels_for_scale(SOURCE_PIXELS_PER_CROP_PIXEL * crop_scale)
         if pixels.shape != photo.shape:
-            # x and y are the reduction's factors. A reduced pixel stands for a block of x by y
-            # full-size pixels, and lies at that block's centre.
-            x, y = np.divide(photo.shape[1::-1], pixels.shape[1::-1])
-            copy_to_photo = [[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]
-            matrix = matrix @ copy_to_photo
+            # Each reduced pixel stands for a block of full-size pixels, and lies at that block's
+            # centre. ``shape[1::-1]`` is (width, height).
+            block_width, block_height = np.divide(photo.shape[1::-1], pixels.shape[1::-1])
+            reduced_to_full_size = [
+                [block_width, 0, (block_width - 1) / 2],
+                [0, block_height, (block_height - 1) / 2],
+                [0, 0, 1],
+            ]
+            matrix = matrix @ reduced_to_full_size
         return pixels, matrix
 
     def on_given_faces(self) -> "Aligner":

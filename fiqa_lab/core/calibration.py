@@ -21,11 +21,11 @@ from fiqa_lab.errors import UserError
 
 #: The aligner of a calibration whose scores came from a file, so that no image was cropped.
 NO_ALIGNER = Fingerprint("aligner", "none")
-#: The levels at which a reference set's scores are stored: every half a percentile.
+#: A reference set stores only these quantiles of its scores: 0, 0.005, 0.01, ..., 1.
 QUANTILES = np.linspace(0, 1, 201)
 
-#: The faces that percentiles refer to, as JSON holds them: the set's ``name``, and ``quantiles``,
-#: its scores at each of ``QUANTILES``.
+#: A reference set is a plain dictionary, so that it can be stored as JSON. It has the keys ``name``
+#: and ``quantiles``, which lists the score at each of ``QUANTILES``.
 ReferenceSet = dict[str, Any]
 
 
@@ -48,7 +48,7 @@ def percentile(score: float, reference: ReferenceSet | None) -> float | None:
 
 @dataclass
 class Calibration:
-    """A quality threshold, with what it was chosen for and what it did there.
+    """A quality threshold, with its purpose and its effect on the data that it was chosen on.
 
     Attributes:
         threshold: A face is accepted if its quality score is at least this.
@@ -60,7 +60,7 @@ class Calibration:
         match_threshold: The similarity that the recogniser needed for a match, if it was used.
         effects: What the threshold did on its own data, such as ``fnmr_before`` and ``fnmr_after``
             discarding. The first row is for all people, and the others for groups, such as women.
-        reference: The scores that it was chosen on, which percentiles refer to.
+        reference: A summary of that data's scores. A new score's percentile is its rank among them.
         files: The user's own files, such as the scorer's weights, so that they can be loaded again.
             Each key is a setting's name, and its value a path from the calibration's folder.
     """
@@ -78,8 +78,8 @@ class Calibration:
     @property
     def caution(self) -> str | None:
         """Returns a warning if the threshold raised the FNMR on its own data, or else ``None``."""
-        # A threshold for a target FNMR needs no check: it was chosen so that even the upper end of
-        # the FNMR's confidence interval meets the target. One for a share of discards was not.
+        # Only a threshold for a "discard" target is checked, since it was chosen without regard to
+        # errors. With an "fnmr" target, even the top of the FNMR's confidence interval meets it.
         if not self.effects or "discard" not in self.target:
             return None
         everyone = self.effects[0]
@@ -94,7 +94,11 @@ class Calibration:
         )
 
     def decide(self, assessment: Assessment) -> Assessment:
-        """Returns the assessment with ``accept`` and ``outside_calibration`` filled in."""
+        """Returns the assessment with ``accept`` and ``outside_calibration`` filled in.
+
+        An assessment is one face's result. ``outside_calibration`` says that its score is lower or
+        higher than every score that the threshold was chosen on.
+        """
         score = assessment.score
         lowest, *_, highest = self.reference["quantiles"]
         return replace(

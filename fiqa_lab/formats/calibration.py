@@ -1,21 +1,25 @@
 """Reads and writes a calibration: a JSON file with a quality threshold and the scorer it is for.
 
 A threshold means something only for one scorer (a face quality method) and one aligner (which finds
-a face with a detector, and crops it). Some scorers also depend on a recogniser (a face recognition
-network), whose output they use: the scorer ``reads`` it. These three are called parts. The file
-describes its parts, and ``check`` refuses any others. The formats are:
+a face with a detector, and crops it). Some scorers also use the output of a recogniser (a face
+recognition network). Scorers, aligners and recognisers are called *parts*. The file records the
+parts that the threshold was chosen with, and ``check`` refuses any others. The formats are:
 
-- Format 3 (release 0.4.0) holds each part's fingerprint: its settings with all defaults filled in,
-  and the hashes of its files.
-- Format 2 (0.3.0) holds each part's description: one dictionary of its class, its settings as the
-  config gave them, and its hashes.
+- Format 3 (release 0.4.0) holds a ``Fingerprint`` for each part. That has the part's settings,
+  including the defaults, and the hashes of its files. Under ``reads`` it has the fingerprint of any
+  part that this one depends on: a scorer's recogniser, or an aligner's detector.
+- Format 2 (0.3.0) holds a *description* of each part. That is one dictionary with the part's class,
+  the hashes of its files, and only those settings that the config gave.
 - Format 1 (0.1.0 and 0.2.0) is like format 2, with fewer hashes. Its statistics (``effects``) also
   differ: the counts leave out images without a score, and the error rates were measured on the same
   people on whom the threshold was chosen.
 
-Loading format 1 or 2 turns each description into a fingerprint, but one that lacks the defaults,
-and so would never equal today's. For a fair check, today's parts are therefore described as 0.3.0
-would have described them, and converted in the same way.
+``load`` converts each old description to a fingerprint. That fingerprint lacks the defaults, so it
+cannot be compared with the full fingerprint of a part in use today. Instead, ``check`` takes both
+sides through the same conversion::
+
+    the old file's description                        -> fingerprint
+    today's part -> its description in 0.3.0's format -> fingerprint
 """
 
 import json
@@ -35,7 +39,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.formats import released
 
 FORMAT = 3
-#: The settings that each class gained after format 1, with the values that change nothing.
+#: The settings that each class gained after format 1. With these values, it works as it did before.
 SETTINGS_ADDED_LATER: dict[str, dict[str, Any]] = {
     released.ONNX_RECOGNIZER: {"output": None},
     "fiqa_lab.scorers.file.File": {"components": False},
@@ -80,6 +84,7 @@ def load(path: Path) -> Calibration:
 def check(calibration: Calibration, scorer: BuiltPart, aligner: BuiltPart | None) -> None:
     """Checks that a scorer and an aligner are those that the calibration was made with.
 
+    Each is given as a ``BuiltPart``, which holds the object with its fingerprint and its config.
     Whatever an old format did not record is not compared.
 
     Raises:
@@ -88,6 +93,7 @@ def check(calibration: Calibration, scorer: BuiltPart, aligner: BuiltPart | None
     if not isinstance(calibration, _EarlierCalibration):
         calibration.check(scorer.fingerprint, aligner.fingerprint if aligner else NO_ALIGNER)
         return
+    # The file is old, so describe today's parts as 0.3.0 did, and convert those descriptions.
     recognizer = scorer.reads.fingerprint.name if scorer.reads else None
     description = released.part_description(scorer)
     todays_scorer = _to_fingerprint("scorer", scorer.fingerprint.name, description, recognizer)
@@ -112,8 +118,8 @@ class _EarlierCalibration(Calibration):
 
 def _from_format_1_or_2(content: dict[str, Any], version: int) -> Calibration:
     """Returns the calibration in the parsed JSON of an old file. ``content`` is modified."""
-    # "probe" names the recogniser whose output the scorer uses. Format 1 lacks it, so the
-    # recogniser whose errors were measured is assumed to be that one.
+    # A file can name two recognisers: "probe", whose output the scorer uses, and "recognizer",
+    # whose errors were measured. Format 1 has no "probe", so the two are taken to be the same.
     recognizer = content.pop("probe", None) or content["recognizer"]
     scorer = content["scorer"]
     aligner = content["aligner"]
@@ -133,7 +139,7 @@ def _aligner_fingerprint(name: str, description: dict[str, Any]) -> Fingerprint:
     crop = {key: description.pop(key) for key in ("box", "square")}
     del description["fault"]  # a deliberate misalignment, which a calibration never has
     # The detector's name was not stored. For a built-in aligner it follows from the aligner's name:
-    # "mtcnn_crop" uses "mtcnn". ``wiring`` lists the parts that were built in.
+    # "mtcnn_crop" uses "mtcnn". ``released.wiring()`` holds the built-in parts of 0.3.0.
     detector = name.removesuffix("_crop").removesuffix("_square")
     if f"aligner.{detector}" not in released.wiring():
         detector = name
@@ -145,7 +151,9 @@ def _aligner_fingerprint(name: str, description: dict[str, Any]) -> Fingerprint:
 def _to_fingerprint(
     kind: str, name: str, description: dict[str, Any], recognizer: str | None = None
 ) -> Fingerprint:
-    """Returns a part's fingerprint from its old description, without what cannot change a score.
+    """Returns a part's fingerprint from its old description.
+
+    Entries that cannot change a score, such as download addresses, are left out.
 
     Args:
         kind: ``scorer``, ``recognizer`` or ``aligner``.
@@ -155,7 +163,8 @@ def _to_fingerprint(
     settings = dict(description)
     class_path = settings.pop("class")
     settings = SETTINGS_ADDED_LATER.get(class_path, {}) | settings
-    files = _pop_file_hashes(settings, is_plug_in=OWN_CODE in description)
+    is_plug_in = OWN_CODE in description  # only a plug-in has a hash of its source code
+    files = _pop_file_hashes(settings, is_plug_in)
     if not class_path.startswith("fiqa_lab."):  # only a plug-in is known by its import path
         settings["_target_"] = class_path
     if class_path == released.ONNX_RECOGNIZER:
@@ -176,7 +185,12 @@ def _pop_file_hashes(settings: dict[str, Any], is_plug_in: bool) -> dict[str, st
 
     A list of hashes becomes one string, with spaces between them.
     """
-    keys = ["weights", OWN_CODE, IMPORTED_CODE, FOUND_FILES]
+    keys = [
+        "weights",
+        OWN_CODE,  # a plug-in's source code
+        IMPORTED_CODE,  # the user's other modules that the plug-in imports
+        FOUND_FILES,  # files that the part loaded although no setting names them
+    ]
     if is_plug_in:  # in any other part, this key would be an ordinary setting
         keys.append(NAMED_FILES)
     files = {}
@@ -191,9 +205,11 @@ def _resolve_auto_models(settings: dict[str, Any], files_read: int) -> dict[str,
     """Returns true or false for each of the components scorer's settings that was ``auto``.
 
     That scorer has two optional networks, ``segmenter`` and ``mesh``, and ``auto`` means "use it if
-    it is installed". Old files do not say whether they were used, so that is deduced. The segmenter
-    was used only if the setting ``only`` asked for the uniformity of the background. Each network
-    is one file, so if ``files_read`` counts a further file, the mesh was used.
+    it is installed". Old files do not say which networks were used, so that is deduced:
+
+    - The segmenter was used only if the setting ``only`` asked for ``BackgroundUniformity``.
+    - The scorer loaded ``files_read`` files, one for each network that it used. If the segmenter
+      does not account for all of them, the mesh was used.
     """
     components = settings["only"] if isinstance(settings["only"], list) else [settings["only"]]
     used_segmenter = "backgrounduniformity" in [str(name).lower() for name in components]
@@ -205,9 +221,10 @@ def _resolve_auto_models(settings: dict[str, Any], files_read: int) -> dict[str,
 def _are_built_in_layouts(layouts: list[dict[str, Any]] | None, part: str) -> bool:
     """Returns whether ``layouts`` is not empty, and holds only layouts that 0.3.0 had for the part.
 
-    A layout is a network architecture that the part tries when it loads a file of weights, with
-    rules for renaming the weights' ``keys``. Releases have added layouts and rules. Neither changes
-    a score, so the built-in ones must not count as a difference.
+    A file of weights does not say which architecture it is for, so the part tries several, its
+    *layouts*. A layout's entry ``keys`` holds rules for renaming the file's tensors. Built-in
+    layouts and their rules differ between releases, but that changes no score. So they must not
+    make ``check`` refuse a calibration.
     """
 
     def without_keys(layout: dict[str, Any]) -> dict[str, Any]:

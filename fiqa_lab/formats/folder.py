@@ -1,10 +1,11 @@
 """Reads and writes the record of which files fiqa_lab wrote into an output folder.
 
 A command may replace or delete only those files, and never a user's own. The record (format 1)
-gives the kind of folder, such as ``study`` or ``model``, and each file's SHA-256 hash by its name.
+gives each file's SHA-256 hash by its name. It also gives the kind of folder, such as ``study`` for
+the results of the command ``eval``, or ``model`` for those of ``train``.
 
 Releases up to 0.2.0 wrote no record. In their folders, each file has to be recognised by its
-content, and a file that cannot be is taken for the user's.
+content, such as by keys that those releases always wrote. Any other file is taken for the user's.
 """
 
 import base64
@@ -23,7 +24,7 @@ from fiqa_lab.errors import UserError
 FORMAT = 1
 #: Each ``report.html`` of ours holds one of these texts, depending on its release.
 REPORT_MARKERS = (b'<h2 id="reading">How to read this</h2>', b'<meta name="figures" content=')
-#: The pictures of sample faces that ``train`` saved beside a diffusion model.
+#: The pictures of sample faces that ``train`` saved if the model was a diffusion model.
 SAMPLE_PICTURES = ("faces/clean_input_restored_t4.png", "faces/clean_input_restored_t50.png")
 LABELS_HEADER = ["image", "view", "split", "label"]
 
@@ -79,6 +80,7 @@ def _study_files(folder: Path) -> Iterator[str]:
         return
     yield "study.json"
     for name, layout in json.loads((folder / "study.json").read_bytes())["tables"].items():
+        # A name of letters alone cannot be a path that leads out of the folder.
         if name.isalpha() and file_passes(_has_layout, folder / f"{name}.csv", layout):
             yield f"{name}.csv"
     if file_passes(_has_keys, folder / "config.yaml", "study", "erc", "usual_groups", "mlflow"):
@@ -89,7 +91,7 @@ def _study_files(folder: Path) -> Iterator[str]:
 
 
 def _pictures_in_report(folder: Path) -> Iterator[str]:
-    """Yields the names of the pictures of which ``report.html`` holds a copy or the hash."""
+    """Yields the name of each picture whose content, or whose hash, appears in ``report.html``."""
     page = (folder / "report.html").read_bytes()
     for path in (*folder.glob("figures/*.png"), *folder.glob("faces/gallery.png")):
         embedded_copy = b'base64,%b"' % base64.b64encode(path.read_bytes())
@@ -126,7 +128,8 @@ def _contains(path: Path, text: bytes) -> bool:
 def _has_layout(path: Path, layout: dict[str, Any]) -> bool:
     """Returns whether a CSV file matches ``layout``, its description in ``study.json``.
 
-    The file must have that number of ``rows``, and every column that is listed under ``numbers``.
+    ``layout["rows"]`` is the number of rows that the file must have below its header, and
+    ``layout["numbers"]`` names the numeric columns, which must all be present.
     """
     with path.open(encoding="utf-8", newline="") as file:
         rows = sum(1 for _ in csv.reader(file)) - 1

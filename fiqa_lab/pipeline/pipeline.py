@@ -1,4 +1,4 @@
-"""Collects everything that is wanted of a data set, and computes it in one pass over the images.
+"""Takes requests for faces, embeddings and scores, and meets them in one pass over the images.
 
 Three kinds of object do the work. An *aligner* finds a face with its detector, and crops it. A
 *recogniser* (a face recognition network) turns a crop into a vector, its embedding. A *scorer*
@@ -10,8 +10,8 @@ Each computation, such as one recogniser's embeddings of one aligner's crops, is
 made them. An image's *row* is its index in the data set, and its *digest* is the hash that
 identifies it in the cache.
 
-The pass is Lightning's predict loop, which chooses the device and can share the images among
-several processes.
+PyTorch Lightning's ``Trainer.predict`` runs the loop over the images. It chooses the device, and
+can run the loop in several processes, each with a share of the images.
 """
 
 import signal
@@ -113,8 +113,8 @@ class Pipeline:
     Args:
         dataset: The images.
         runtime: The settings that say how to run: the hardware, the batch size and the cache.
-        thorough: Whether detectors search for every face in an image. Even so, only the most
-            prominent one is embedded and scored.
+        thorough: Whether detectors search for every face in an image. The pipeline still embeds
+            and scores only the most prominent one. The caller can get the others from ``detect``.
         embeddings_on_disk: Whether embeddings wait in a temporary file, and so take no memory
             until they are read.
 
@@ -159,7 +159,7 @@ class Pipeline:
         return self._stage(make, "faces", detector.fingerprint)
 
     def exposure(self, aligner: Aligner) -> ExposureStage:
-        """Asks whether the images in which an aligner finds no face are too dark or too bright."""
+        """Asks whether each image without a detected face is too dark or too bright."""
         detection = self.detect(aligner)
         fingerprint = aligner.detector.fingerprint
         return self._stage(lambda cache: ExposureStage(detection, cache), "exposure", fingerprint)
@@ -174,7 +174,7 @@ class Pipeline:
         inputs = "embedding", recognizer.fingerprint, aligner.fingerprint
 
         def make(cache: Cache | None) -> EmbeddingStage:
-            feature_maps = None
+            feature_maps = None  # an optional cache of an inner layer's outputs, for some scorers
             gigabytes = self.runtime.cache_features_gb
             if cache and gigabytes:
                 feature_maps = FeatureMaps(cache_key(*inputs), gigabytes, self.stages)
@@ -203,7 +203,8 @@ class Pipeline:
             def read_columns() -> Iterable[np.ndarray]:
                 return stage.array(len(scorer.output_names)).T
         else:
-            read_columns = self._score_without_pixels(scorer).values  # the dictionary's method
+            columns_by_name = self._score_without_pixels(scorer)
+            read_columns = columns_by_name.values  # not called here, but in ``read_outputs``
 
         def read_outputs() -> dict[str, Scores]:
             if detection is None:
@@ -235,7 +236,7 @@ class Pipeline:
     def _score_without_pixels(self, scorer: Scorer) -> Mapping[str, np.ndarray]:
         """Returns a scorer's outputs by name, given only the names and hashes of all the images."""
         images = list(map(FaceInPhoto, self.photos.names, self.photos.digests))
-        # The array of crops is empty. The aliases are other names by which an image may be listed.
+        # There are no crops. Aliases are other names that a file of scores may give an image.
         faces = Faces(np.empty((len(images), 0)), shots=images, aliases=self.photos.dataset.aliases)
         return scorer.outputs_for(faces)
 
@@ -277,8 +278,9 @@ class Pipeline:
         first_rows: dict[bytes, int] = {}  # by digest, which identical images have in common
         for row, digest in enumerate(self.photos.digests):
             first_rows.setdefault(digest, row)
-        # Processes read the cache at different moments, and may disagree on what is missing. So
-        # the rows are divided first, and then each process looks at what its own rows lack.
+        # Divide all the rows among the processes, and only then skip the cached ones. Dividing just
+        # the uncached rows could miss some: each process reads the cache at a different moment, and
+        # so might start from a different list.
         own_rows = list(first_rows.values())[trainer.global_rank :: trainer.world_size]
         pending = [row for row in own_rows if any(stage.values[row] is None for stage in stages)]
 

@@ -18,4 +18,5 @@ class Random(Scorer):
 
     def __call__(self, faces: Faces) -> np.ndarray:
         """Returns each face's score, ``[N]``."""
+        # A "shot" says where a face came from, and its ``digest`` is a hash of that image.
         return np.array([seeded_generator(self.seed, shot.digest).random() for shot in faces.shots])

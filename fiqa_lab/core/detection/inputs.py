@@ -3,9 +3,9 @@
 A detector finds only upright faces within some range of sizes. So it is shown copies that are cut
 out, resized, rotated and padded, and the faces found in a copy are mapped back::
 
-    photograph -> cut out region -> resize -> turn -> pad with black -> detector
-                                                                           |
-    faces      <- add its corner <- rescale <- turn back <- remove the padding
+    photograph -> cut out a region        -> resize  -> turn      -> pad with black -> detector
+                                                                                          |
+    faces      <- add the region's offset <- rescale <- turn back <- remove padding <-----+
 
 A ``DetectorInput`` describes such a copy, and a ``RenderedInput`` holds its pixels. A face is a row
 of 15 numbers: a box, a confidence, and x and y of five landmarks such as the eyes.
@@ -22,9 +22,9 @@ import numpy as np
 from fiqa_lab.core.detection.face import NO_FACES, X_COLUMNS, Y_COLUMNS, turned_rows
 from fiqa_lab.core.media.photo import Photo
 
-#: In pixels. A narrower photograph has no room for a face, however long it is.
+#: A photograph whose shorter side has fewer pixels than this has no room for a face.
 MIN_PHOTO_SIDE = 8
-#: In pixels. No detector is run on a narrower copy.
+#: No detector is run on a copy whose shorter side has fewer pixels than this.
 MIN_COPY_SIDE = 24
 
 #: Runs a detector on RGB images of one size, and returns each image's faces as ``[N, 15]``.
@@ -72,12 +72,14 @@ class DetectorInput:
             return RenderedInput(self.photo.pixels, lambda faces: _finite(faces).astype("f4"))
 
         # To save time, a large JPEG may come back already shrunk, by the factor ``reduction`` (such
-        # as 4). The region is then divided by that factor too. Pairs of numbers below are (x, y).
+        # as 4). The region is then divided by that factor too. Pairs of numbers below are (x, y),
+        # and ``shape[1::-1]`` is (width, height).
         pixels = self.photo.pixels_for_scale(self.scale)
         reduction = np.divide(self.photo.shape[1::-1], pixels.shape[1::-1])
         corner = np.zeros(2, int)
         if self.region:
-            corner, (right, bottom) = (np.reshape(self.region, (2, 2)) / reduction).astype(int)
+            corners = np.reshape(self.region, (2, 2))  # [[x1, y1], [x2, y2]]
+            corner, (right, bottom) = (corners / reduction).astype(int)
             pixels = pixels[corner[1] : bottom, corner[0] : right]
         if not pixels.size:
             return _nothing_to_show()
@@ -94,7 +96,8 @@ class DetectorInput:
             ratios = size_in_photo / size
             starts = corner * reduction
             for columns, ratio, start in zip((X_COLUMNS, Y_COLUMNS), ratios, starts, strict=True):
-                # 0 is the first pixel's centre, but resizing keeps its corner, at -0.5, in place.
+                # Coordinates are measured from the first pixel's centre, but resizing scales about
+                # that pixel's outer corner. So 0.5 is added before scaling, and then taken off.
                 faces[:, columns] = (faces[:, columns] + 0.5) * float(ratio) - 0.5 + float(start)
             return _finite(faces)
 

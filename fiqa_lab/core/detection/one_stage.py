@@ -1,7 +1,7 @@
-"""The base class of the face detectors that have a single network, and helpers for decoding it.
+"""The base class of the face detectors that have a single network, and helpers for them.
 
-Such a network lays grids over the image. A grid's stride is the side of its cells, in pixels. For
-each cell the network predicts a confidence, a box and five landmarks, relative to that cell.
+Such a network divides the image into a grid of square cells, at each of several cell sizes. For
+each cell it predicts a confidence, a box and five landmarks, with positions relative to that cell.
 The landmarks are the eyes, the nose and the mouth's corners. *Decoding* turns the predictions into
 rows of 15 numbers, in pixels: x1, y1, x2, y2, the confidence, and the landmarks' x and y.
 """
@@ -28,8 +28,8 @@ class OneStageDetector(Detector):
 
     Attributes:
         max_overlap: The intersection over union above which two boxes are taken for one face.
-        end_pixel: Is added to each box's width and height when overlaps are computed. It is 1 if
-            the detector's authors take a width to be ``x2 - x1 + 1``, and otherwise 0.
+        end_pixel: 1 if the detector's authors count the pixel at ``x2`` as part of a box, so that
+            its width is ``x2 - x1 + 1``, and otherwise 0. It affects only the boxes' overlaps.
     """
 
     max_overlap: float
@@ -40,7 +40,7 @@ class OneStageDetector(Detector):
         self.network = network
 
     def networks_and_settings(self) -> NetworksAndSettings:
-        """Returns the constructor's arguments: the network, and the other settings."""
+        """Returns the constructor's arguments, so that the detector can be exported and rebuilt."""
         return {"network": self.network}, {"threshold": self.threshold, "max_side": self.max_side}
 
     def candidates(self, image: np.ndarray, device: str) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Follows faces from frame to frame of a video, and keeps the best frames of each.
 
-A track is one face's path through a video. It follows a box and recognises nobody: it ends at a
-scene cut or when its face has been gone for a second, and two faces that cross can swap tracks.
+A track is one face's path through a video. Faces are matched between frames by their boxes alone,
+not by who they are. So two faces that cross can swap tracks. A track ends at a scene cut, or when
+its face has been gone for a second.
 
 A face's size is the square root of its box's area. A face's ``row`` holds its box, confidence and
 landmarks as 15 numbers. An assessment is one face's result, with its quality score.
@@ -22,13 +23,15 @@ from fiqa_lab.core.media.photo import Photo
 
 TRACK_TIMEOUT = 1.0  # seconds for which a track waits for its face to return
 MAX_EXTRAPOLATION = 0.5  # seconds for which a missing face is assumed to keep moving
-VELOCITY_SMOOTHING = 0.1  # seconds in which a track's velocity adapts to a new one
-MAX_MATCH_DISTANCE = 1  # face sizes, between a track's expected face and one that continues it
+VELOCITY_SMOOTHING = 0.1  # seconds over which a track's measured velocity is roughly averaged
+#: A face can continue a track only if it is nearer than this to where the track expects it. The
+#: unit is that of ``_distance``, in which a shift by the face's own size is 1.
+MAX_MATCH_DISTANCE = 1
 QUICK_SEARCH_INTERVAL = 0.2  # seconds between searches for new faces of a usual size
 FULL_SEARCH_INTERVAL = 2.0  # seconds between searches that also find small and turned faces
 
 # Scene cuts are found by comparing grey thumbnails of successive frames.
-SAMPLED_SIDE = 64  # pixels; a frame is first thinned to about this on its shorter side
+SAMPLED_SIDE = 64  # pixels; a frame is first subsampled to about this on its shorter side
 THUMBNAIL_SIZE = (16, 16)  # pixels
 MIN_CONTRAST = 2  # grey levels; a thumbnail with a lower standard deviation is blank
 CUT_CORRELATION = 0.4  # thumbnails that correlate less than this show different scenes
@@ -145,7 +148,7 @@ class FaceTracker:
         if time - self._last_full_search_time >= FULL_SEARCH_INTERVAL:
             self._last_search_time = time
             self._last_full_search_time = time
-            all_rows = search.faces(None, thorough=True)
+            all_rows = search.faces(first_rows=None, thorough=True)  # a search from scratch
             if len(all_rows):
                 self.quarter_turns = Face(all_rows[0]).quarter_turns
             return usable_faces(search.union(rows, all_rows))
@@ -155,6 +158,8 @@ class FaceTracker:
             self._last_search_time = time
         is_face_missing = len(rows) == 0 or len(rows) < len(expected)
         if is_due or is_face_missing:
+            # A face that fills the whole frame takes extra work to find, so it is sought only in
+            # the regular searches. ``union`` drops any new face that overlaps a known one.
             new_rows = search.new_faces(rows, self.quarter_turns, seek_frame_filling=is_due)
             rows = search.union(rows, new_rows)
         return usable_faces(rows)
@@ -199,7 +204,8 @@ class BestFrames:
 
     Chosen frames must lie ``gap`` seconds apart, so that they are not near duplicates. To save
     memory, a track's time is divided into *slots* of half a ``gap``, and only the best frame of
-    each slot is kept. Only the best few slots are kept too: as many as ``count`` choices can need.
+    each slot is kept. Once a track has more slots than are needed to choose ``count`` frames, its
+    worst slot is dropped.
 
     Args:
         count: How many frames to choose from each track, at most.
@@ -209,8 +215,8 @@ class BestFrames:
     def __init__(self, count: int, gap: float) -> None:
         self.count = count
         self.gap = gap
-        # A chosen frame can rule out five slots: its own, and the two within a gap on either side.
-        # With this many slots, one is therefore still left for the last choice.
+        # A gap spans two slots, so a chosen frame rules out at most five: its own, two before it
+        # and two after it. After ``count - 1`` choices, one slot must be left for the last choice.
         self._max_slots = 5 * (count - 1) + 1
         self._slots_by_track: dict[int, dict[float, AssessedFrame]] = {}
         self._last_time_by_track: dict[int, float] = {}
@@ -229,7 +235,7 @@ class BestFrames:
         for track, last_time in list(self._last_time_by_track.items()):
             if result.time - last_time > TRACK_TIMEOUT:
                 yield from self._end_track(track)
-        if result.track is None:
+        if result.track is None:  # a frame without a face
             if self._first_without_face is None:
                 self._first_without_face = result
             return
@@ -241,14 +247,16 @@ class BestFrames:
         if slot not in slots or _score(frame) > _score(slots[slot]):
             slots[slot] = frame
         if len(slots) > self._max_slots:
+            # ``reversed`` makes the latest slot lose a tie.
             worst_slot = min(reversed(slots), key=lambda slot: _score(slots[slot]))
             del slots[worst_slot]
 
     def finish(self) -> Iterator[AssessedFrame]:
         """Yields the best frames of the remaining tracks, at the end of the video.
 
-        One result without a frame may follow: the status of a damaged file, or else the first
-        frame's status if no frame had a face.
+        If something went wrong, one last result says what, with ``None`` for its pixels. For a
+        damaged file, that is the file's result. Otherwise, if no frame had a face, it is the first
+        frame's result.
         """
         for track in list(self._last_time_by_track):
             yield from self._end_track(track)

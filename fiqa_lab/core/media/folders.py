@@ -13,7 +13,7 @@ from fiqa_lab import FILE_LIST
 from fiqa_lab.core.media.images import is_image
 from fiqa_lab.errors import UserError, with_names
 
-#: A file with one of these suffixes is listed even if it is damaged, so that it gets a status.
+#: A file with one of these suffixes is listed even if it is damaged, so that the results say so.
 #: A file with an unknown suffix is listed if its content begins like an image.
 IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".jpe", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
@@ -60,7 +60,7 @@ class Listing:
 
     @property
     def notes(self) -> list[str]:
-        """Returns a sentence for each reason, saying how much it skipped and naming examples."""
+        """Returns a note for each reason to skip, with the number of paths and a few examples."""
         return [
             with_names(f"Skipped {_count_in_words(names)}: {reason}.", sorted(names))
             for reason, names in sorted(self.skipped.items())
@@ -187,12 +187,13 @@ def _reason_to_skip(entry: os.DirEntry[str], is_folder: bool, videos: bool) -> s
 def _result_paths(folder: Path, is_root: bool) -> set[Path]:
     """Returns the paths in a folder that are fiqa_lab's own results, and so are not to be scored.
 
-    Wherever fiqa_lab writes files, it lists them in a hidden file (``FILE_LIST``), together with
-    their ``kind``. Listed files, such as a report's figures, are results. So is MLflow's folder
-    ``mlruns``. There are two exceptions, which may well be photographs to score:
+    In each folder that it writes to, fiqa_lab keeps a hidden list of its files (``FILE_LIST``).
+    Listed files, such as a report's figures, are results. So is MLflow's folder ``mlruns``. The
+    list also says what ``kind`` of folder this is, and two kinds may hold photographs to score:
 
-    - Files that fiqa_lab downloaded.
-    - Frames that it saved from a video, if the user named that very folder (``is_root``).
+    - ``downloads``: its files never count as results.
+    - ``frames``, saved from a video: its files do not count as results if ``is_root``, which means
+      that the user asked for this folder itself, and not for one above it.
     """
     paths = {folder / "mlruns"} if (folder / "mlflow.db").exists() else set()
     with suppress(OSError, ValueError, KeyError):

@@ -1,9 +1,13 @@
 """``Method``, which holds all that is needed to train a quality method, except the data.
 
-``builder/method.py`` makes a ``Method`` from a model's YAML. Given a data set, the method labels
-the faces and makes the ``Model`` that learns from them. A labeller is a function that computes a
-quality label for each face, and a teacher is an existing quality method whose scores it may use. A
-recogniser is a face recognition network, which *embeds* a face: it turns the face into a vector.
+A quality method rates how useful a face image is for recognition. ``builder/method.py`` makes a
+``Method`` from the YAML file that the user chooses with ``model=``. Given a data set, the
+``Method`` labels the faces, and makes a ``Model``: the object that trains the network on them.
+
+A *recogniser* is a face recognition network, which *embeds* a face: it turns the face into a
+vector. The *examples* are a table of the training faces and their vectors. A *labeller* is a
+function that computes a quality label for each row of that table. It may use the scores of an
+existing quality method, which is then called its *teacher*.
 """
 
 from collections.abc import Callable
@@ -33,9 +37,9 @@ from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import TrainingHistory
 
-#: Gives each row of the examples a label, higher being better, or NaN. If a run has several
-#: recognisers, it is called once for each, with that recogniser's vectors. It is called only once
-#: if it uses a teacher, or if it has the attribute ``combines_recognizers = True``.
+#: Returns a label for each example: higher is better, and NaN means no label. A labeller is
+#: normally called once for each recogniser, with that recogniser's vectors. But it is called once
+#: in all if it uses a teacher, or has the attribute ``combines_recognizers = True``.
 Labeller = Callable[[Examples], ArrayLike]
 
 
@@ -51,8 +55,8 @@ class Method:
             list has one copy of the labeller for each teacher. It is empty for a method that needs
             no labels.
         teachers: The quality methods that the labellers read.
-        recognizers: The face recognition networks that embed the faces. The first is the one that
-            may be fine-tuned, and that validation measures with.
+        recognizers: The face recognition networks that embed the faces. Only the first can be
+            fine-tuned, and validation measures the first one's errors.
         equalizer: Adjusts the labels so that groups of people, such as women and men, get the same
             distribution of them.
         aligner: Finds and crops the faces.
@@ -81,7 +85,10 @@ class Method:
 
     @cached_property
     def start_history(self) -> TrainingHistory:
-        """How the checkpoint in ``model.start`` was trained. It is empty if there is none."""
+        """The record of how the starting checkpoint was trained, or an empty one without it.
+
+        The user names a checkpoint to start training from with the setting ``model.start``.
+        """
         start = self.architecture.start
         return (
             TrainingHistory.from_content(checkpoint.read(Path(start)))
@@ -114,6 +121,7 @@ class Method:
         """
         if not self.equalizer.columns:
             return options
+        # ``options.groups`` may be None, for the usual attributes. ``Population`` spells them out.
         attributes = Population(dataset, options).attributes
         return replace(options, groups=[*attributes, *self.equalizer.columns])
 
@@ -121,8 +129,8 @@ class Method:
         """Returns one label for each row, averaged over the teachers or over the recognisers.
 
         Each teacher or recogniser gives one set of labels. Each set is standardised before the
-        average, so that all count equally. The average is then multiplied by the first set's
-        standard deviation, and the first set's mean is added.
+        average, so that all count equally. The average is then put back on the first set's scale,
+        by multiplying it by that set's standard deviation and adding that set's mean.
         """
         label_sets = []
         for labeller in self.labellers:

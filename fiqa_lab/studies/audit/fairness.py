@@ -2,14 +2,18 @@
 
 A *scorer* gives each face image a quality score, and images below a *quality threshold* are
 discarded. That threshold is raised in *steps*, to discard 0%, 5%, 10% and so on of all images. An
-*attribute* (sex) divides the images into *groups* (female), which all share the threshold. A
-*sample* is an image or, in a few data sets, a set of images that is compared as one.
+*attribute*, such as sex, divides the images into *groups*, such as women and men. The same
+threshold applies to every group. Each row of the table ``fairness`` gives one ``measure``, such as
+a group's discard rate at one step.
 
-A ``Trial`` holds a face recogniser's compared pairs, and the similarity above which a pair matches.
-The FMR (false match rate) is the share of pairs of different people that match. The FNMR (false
-non-match rate) is the share of *mated* pairs, which show one person, that do not. The trial's
-``protocol`` has each sample's person and groups, and a ``Rating`` is one scorer's scores. Each row
-of the table ``fairness`` gives the value of one ``measure``.
+A face recogniser compares pairs of *samples*. A sample is an image or, in a few data sets, a set of
+images. A pair *matches* if its similarity is above the *match threshold*. There are two errors:
+
+- The FMR (false match rate) is the share of pairs of different people that match.
+- The FNMR (false non-match rate) is the share of *mated* pairs, which show one person, that do not.
+
+A ``Trial`` holds one recogniser's pairs with their similarities, and its match ``threshold``. The
+trial's ``protocol`` has each sample's person and groups. A ``Rating`` holds one scorer's scores.
 """
 
 from collections.abc import Iterator, Mapping
@@ -43,8 +47,9 @@ def group_outcomes(trial: Trial, group: Group, kept: np.ndarray) -> dict[str, fl
     """
     mated = trial.comparisons[group].mated
     fmr, fnmr = trial.error_rates(group, kept)
+    # ``a`` and ``b`` are the indices of each pair's two samples.
     passed = kept[mated.a] & kept[mated.b] & (mated.similarity > np.float64(trial.threshold))
-    planned = trial.protocol.count_mated_pairs(group)  # with those that could not be compared
+    planned = trial.protocol.count_mated_pairs(group)  # includes pairs that could not be compared
     has_enough_pairs = planned >= MIN_PAIRS and not np.isnan(trial.threshold)
     return {
         "discarded": float(np.mean(~kept[trial.protocol.groups[group]])),
@@ -55,13 +60,15 @@ def group_outcomes(trial: Trial, group: Group, kept: np.ndarray) -> dict[str, fl
 
 
 def discard_steps(rating: Rating, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the shares of images to discard, ``[steps]``, and what is kept, ``[steps, samples]``.
+    """Returns each step's share of images to discard, and a mask of the samples that it keeps.
 
-    The shares are ``DISCARD_STEPS``. If the user gave a stored quality threshold (a calibration),
-    the share that it discards is one more step. A sample without a score is never kept.
+    The shares, ``[steps]``, are ``DISCARD_STEPS``. If the user gave a stored quality threshold (a
+    calibration), the share that it discards is one more step. The mask is ``[steps, samples]``. A
+    sample without a score is never kept.
 
     Args:
-        counted: Marks the samples that count towards a share. Duplicates, for instance, do not.
+        counted: Marks the samples from whose scores the thresholds are computed. It leaves out
+            duplicates, for instance.
     """
     shares = DISCARD_STEPS
     calibrated_share = rating.calibrated_share(counted)
@@ -75,7 +82,8 @@ def discard_steps(rating: Rating, counted: np.ndarray) -> tuple[np.ndarray, np.n
 def fairness_rows(trial: Trial, scorer: str, outcomes: Mapping[Group, pd.DataFrame]) -> list[Row]:
     """Returns one scorer's rows of the table ``fairness``.
 
-    The rows that have a p-value are made elsewhere.
+    The table also has rows with a test of significance. Those are not made here, but in
+    ``curves.py`` and ``false_matches.py`` of ``studies/measures``.
 
     Args:
         scorer: The scorer's name.
@@ -124,6 +132,7 @@ class _FairnessRowMaker:
         """Yields one group's discard rate, its share of failed images, and its error rates."""
         members = self.protocol.groups[group]
         discarded = ~self.kept[:, members].T  # [members, steps]
+        # The 95% confidence interval of the discard rate at each step.
         low, high = share_interval(discarded, self.protocol.person[members])
         yield from self._step_rows(group, "discarded", value=discarded.mean(0), low=low, high=high)
         # The first step aims to discard nothing, so it drops only the images that failed.
@@ -145,7 +154,7 @@ class _FairnessRowMaker:
     def across_group_rows(self, attribute: str, groups: list[Group]) -> Iterator[Row]:
         """Yields the measures that sum up, in one number, how unequal an attribute's groups are.
 
-        Small groups are left out, or one or two people would set the figure for a whole attribute.
+        Small groups are left out. Otherwise, one or two people could decide the whole figure.
         """
         members = self.protocol.groups
         people = {group: len(np.unique(self.protocol.person[members[group]])) for group in groups}
@@ -161,8 +170,9 @@ class _FairnessRowMaker:
         rates = np.array([self.outcomes[group][["discarded", "fmr", "fnmr"]] for group in large])
         # The result is [steps, 3 rates, groups], even if there are no large groups.
         rates_by_step = rates.reshape(-1, len(self.target_shares), 3).transpose(1, 2, 0)
-        # fta_dd is the name in the draft of ISO/IEC 29794-1 for the Gini coefficient of the groups'
-        # discard rates (0 is equal). `error_inequity` gives like measures for their error rates.
+        # The Gini coefficient is 0 if the groups' discard rates are equal, and grows as they
+        # differ. The draft of the standard ISO/IEC 29794-1 calls it fta_dd. `error_inequity` adds
+        # three measures of how much the groups' error rates differ.
         inequalities = pd.DataFrame(
             {"fta_dd": bias.gini(discarded)} | bias.error_inequity(fmr, fnmr)
             for discarded, fmr, fnmr in rates_by_step
@@ -185,12 +195,13 @@ class _FairnessRowMaker:
 def _score_fairness(scores_by_group: list[np.ndarray]) -> dict[str, float]:
     """Returns five measures of how far the groups' quality scores differ, from Dörsch et al.
 
-    - ``sqfr``, the sample quality fairness rate, is 1 less the Gini coefficient of the groups' mean
-      scores. It is 1 if all the means are equal, and lower the more they differ.
+    - ``sqfr``, the sample quality fairness rate, is 1 minus the Gini coefficient (a measure of
+      inequality) of the groups' mean scores. It is 1 if all the means are equal, and lower the more
+      they differ.
     - ``sqfr_median`` takes medians in place of means.
     - ``sqfr_lwm`` takes means that give low scores more weight.
     - ``csqfr`` is ``sqfr`` cubed, which makes small differences easier to see.
-    - ``mdg``, the mean discard gap, is the highest group's discard rate less the lowest group's,
+    - ``mdg``, the mean discard gap, is the highest of the groups' discard rates minus the lowest,
       averaged over all quality thresholds. Here 0 is fair.
     """
     if len(scores_by_group) < 2:

@@ -18,11 +18,13 @@ from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.schema import Row
 
-#: The reason of an image that has no score.
+#: Stands in place of a fault for an image that has no score.
 FAILED = "failed"
-#: The reason of an image in which the scorer names no fault.
+#: Stands in place of a fault for an image in which the scorer finds none.
 NO_REASON = "none"
-#: The columns that identify a quality threshold in the table ``reasons``.
+#: The columns that identify a quality threshold in the table ``reasons``. ``discard`` is the share
+#: of images that it is meant to reject. ``set_by`` says whether the threshold was chosen to reject
+#: that share, or was read from the user's calibration file.
 THRESHOLD_KEYS = ("recognizer", "aligner", "scorer", "discard", "set_by")
 
 
@@ -31,12 +33,14 @@ def reason_rows(
 ) -> Iterator[Row]:
     """Yields the rows of the table ``reasons``, for each quality threshold, group and reason.
 
-    An image counts under its worst fault only. For a scorer that names no faults, the faults come
-    from the first scorer that does. There are no rows if no scorer names faults. Nor are there any
-    if the data set compares sets of images (templates), since a fault belongs to a single image.
+    An image counts under its worst fault only. A scorer that cannot name faults borrows them from
+    the first scorer in ``system`` that can, and the column ``reasons_by`` says which that is.
+
+    There are no rows if no scorer names faults. Nor are there any if the data set compares sets of
+    images (templates), since a fault belongs to a single image.
 
     Args:
-        system: Holds each scorer's scores and reasons, in its ``ratings``.
+        system: The outputs of the models. Its ``ratings`` hold each scorer's scores and reasons.
         protocol: Holds the data set, and a mask of each group's images.
         thresholds: Each says which images one scorer rejects at one quality threshold.
     """
