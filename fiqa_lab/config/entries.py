@@ -1,10 +1,12 @@
 """Reads settings out of a composed config: the one that Hydra made from YAML files and overrides.
 
-A *part* is a face aligner, a face recogniser or a quality scorer, and its *group* says which of the
-three. Each chosen part has an *entry*, the dictionary of its settings, as in
-``cfg["scorer"]["sdd"]``. An entry starts as a copy of the part's YAML file, and the user's
-``key=value`` words (*overrides*) change it. With ``scorer=[small:sdd]``, the user makes a scorer
-called ``small`` from the file of ``sdd``.
+A *part* is an aligner (which crops faces), a recogniser (which compares them) or a scorer (which
+rates their quality). Its *group* is ``aligner``, ``recognizer`` or ``scorer``.
+
+Each chosen part has an *entry*, the dictionary of its settings. For the scorer called ``sdd``, that
+is ``cfg["scorer"]["sdd"]``. The entry starts as a copy of ``sdd.yaml``, and the user's
+``key=value`` arguments (*overrides*) change it. The user can also give a scorer a name of their
+own: ``scorer=[small:sdd]`` makes an entry called ``small`` from ``sdd.yaml``.
 """
 
 import os
@@ -17,7 +19,8 @@ from omegaconf import DictConfig, OmegaConf
 from fiqa_lab.config.catalogue import Entry, load
 from fiqa_lab.errors import unknown_name_error, without_password
 
-#: The key that holds ``sdd`` in the entry of a scorer that the user named, as in ``small:sdd``.
+#: A renamed scorer keeps its original name under this key. With ``scorer=[small:sdd]``, the entry
+#: ``small`` has ``variant_of: sdd``.
 METHOD = "variant_of"
 #: The keys of a model's entry that describe it, and are not settings.
 MODEL_DESCRIPTIONS = ("name", "about", "kind")
@@ -71,16 +74,20 @@ def model_settings(cfg: DictConfig | Entry) -> Entry:
     presets = outside_presets.pop("presets", {cfg["preset"]: {}})
     if cfg["preset"] not in presets:
         raise unknown_name_error("preset", cfg["preset"], presets)
-    settings = presets[cfg["preset"]] | outside_presets
+    settings = presets[cfg["preset"]] | outside_presets  # layers 1 and 3
     fine_tuning = settings.pop("fine_tuning", {})
     if not settings.get("opinions"):
         return settings
+    # Add layer 2, and then layer 3 again so that it wins. The key "fine_tuning" must not return.
     outside_presets.pop("fine_tuning", None)
     return settings | fine_tuning | outside_presets
 
 
 def uses_train_seed(cfg: DictConfig) -> bool:
-    """Returns whether any setting holds the placeholder ``${train_seed}``."""
+    """Returns whether any setting holds the placeholder ``${train_seed}``.
+
+    In a path such as ``runs/${train_seed}/model.ckpt``, it picks one of several trained models.
+    """
     return "${train_seed}" in str(OmegaConf.to_container(cfg))
 
 

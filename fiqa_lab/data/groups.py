@@ -1,6 +1,7 @@
-"""Turns an entry of the ``groups`` setting into a group label for each image.
+"""Divides the images into groups, such as women and men, so that their results can be compared.
 
-Each entry names an *attribute*, in one of these forms:
+The setting ``groups`` lists *attributes*, which are ways to divide the images. An attribute refers
+to columns of the table of images, in one of these forms:
 
 - ``sex``: a column of text, in which each distinct label is a group.
 - ``age``: a column of numbers, which is cut into four bins unless it has only a few values.
@@ -19,14 +20,15 @@ from fiqa_lab.data.tables import MISSING_VALUES
 from fiqa_lab.errors import UserError, first_few, unknown_name_error
 
 MAX_GROUPS = 50
-#: The fewest people behind a figure that is shared. With fewer, it would describe an individual.
+#: In results that are shared with others, a number must cover at least this many people. With
+#: fewer, it would describe an individual.
 MIN_SHARED_PEOPLE = 3
 #: Joins the labels of an intersection.
 LABEL_SEPARATOR = " & "
 #: A column with more than ``MAX_UNBINNED_VALUES`` distinct numbers is cut into ``BIN_COUNT`` bins.
 BIN_COUNT = 4
 MAX_UNBINNED_VALUES = 6
-#: A number, with a decimal point or comma. Leading zeros, as in 007, make it a code instead.
+#: A number, with a decimal point or comma. Text with leading zeros, such as 007, does not match.
 NUMBER = r"[-+]?(0|[1-9]\d*)([.,]\d+)?([eE][-+]\d+)?"
 #: What a spreadsheet writes for a formula that failed, such as ``#DIV/0!``.
 SPREADSHEET_ERROR = r"#[A-Z/0]+[!?]"
@@ -65,11 +67,12 @@ def build_attribute(name: str, table: pd.DataFrame, person: np.ndarray) -> Attri
     Args:
         name: An attribute in any of the forms above, such as ``sex*race`` or ``age:18:40:65``.
         table: One row for each image, with its labels as text.
-        person: The number of each image's person, ``[images]``.
+        person: For each image, an integer that identifies the person in it, ``[images]``.
 
     Raises:
         UserError: If a column is unknown or malformed, or there are over ``MAX_GROUPS`` groups.
     """
+    # A column's own name may contain "*", so the whole name is tried first.
     names = [name] if name in table else crossed_attributes(name)
     combined, *others = (_from_column(column, table, person) for column in names)
     for other in others:
@@ -94,9 +97,15 @@ def _intersection(first: Attribute, second: Attribute) -> Attribute:
 def _from_column(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribute:
     """Returns the groups of a single column, given as ``age``, ``age:18:40`` or ``age:each``.
 
-    Without cuts or ``:each``, the values decide. If at most half are numbers, each label is a
-    group. A few distinct numbers are one group each too, and more are cut at their quartiles. Text
-    among numbers that would be cut into bins is refused, as a likely typing mistake.
+    With ``age:each``, each label is a group. With ``age:18:40``, the numbers are put into bins at
+    the *cuts* 18 and 40. With plain ``age``, the first of these rules that fits is used:
+
+    1. If at most half of the filled cells are numbers, each label is a group.
+    2. If there are at most ``MAX_UNBINNED_VALUES`` distinct numbers, each value is a group.
+    3. Otherwise, the numbers are put into bins at their quartiles.
+
+    A column that is to be put into bins is refused if it also holds text, as that is probably a
+    typing mistake.
     """
     column, *cuts = [name] if name in table else name.split(":")
     known_columns = table.columns.difference(["image", "identity"])
@@ -105,19 +114,19 @@ def _from_column(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribut
         raise UserError(f"{error} Add columns with dataset.attributes=FILE.")
     labels = table[column]
     labels = labels.mask(labels.str.upper().str.fullmatch(SPREADSHEET_ERROR), "")
-    as_text = Attribute(labels, sorted(set(labels) - {""}))
+    one_group_per_label = Attribute(labels, sorted(set(labels) - {""}))
 
     plain_text = labels.str.normalize("NFKC")
     is_filled = ~labels.str.lower().isin(MISSING_VALUES)
     is_number = plain_text.str.fullmatch(NUMBER)
     mostly_numbers = is_number.sum() > is_filled.sum() / 2
-    if cuts == ["each"] or not (cuts or mostly_numbers):
-        return as_text
+    if cuts == ["each"] or (not cuts and not mostly_numbers):
+        return one_group_per_label
 
     non_numbers = labels[is_filled & ~is_number].unique()
     if non_numbers.size:
         if not cuts and labels[is_number].nunique() <= MAX_UNBINNED_VALUES:
-            return as_text
+            return one_group_per_label
         raise UserError(
             f"The column '{column}' holds numbers, but also {first_few(non_numbers)}. Correct "
             f"those, or take each value as a group with 'groups=[{column}:each]'."

@@ -24,15 +24,16 @@ from fiqa_lab.errors import UserError, first_few, unknown_name_error, with_names
 
 #: The columns that name an image or a person. All others are attributes.
 KEY_COLUMNS = ("image", "identity")
-#: A subset is lopsided if the share of mated or of non-mated pairs in its list falls below this
-#: fraction of their share in the whole list.
+#: A subset's pair list is *lopsided* if either kind of pair keeps less than this fraction of its
+#: share. If half of the whole list is non-mated, at least 0.75 * 50% of the subset's list must be.
 MIN_SHARE_RATIO = 0.75
 
 
 def with_attributes(dataset: Dataset, attributes: str | None) -> Dataset:
     """Returns the data set with the attributes from its ``identities.csv`` and the user's file.
 
-    Where both files have a column, the user's wins. Each label's spellings are then unified.
+    Where both files have a column, the user's wins. Labels such as ``Male`` and ``male`` are then
+    given one spelling.
 
     Args:
         dataset: A data set, in whose root folder an ``identities.csv`` may lie.
@@ -64,6 +65,7 @@ def _commonest_spelling(labels: pd.Series) -> pd.Series:
     replacements = {}
     for spelling in commonest_first:
         normal_form = normalize_label(spelling).removesuffix(".")
+        # The first spelling to arrive with this normal form is the commonest, and stays chosen.
         replacements[spelling] = chosen.setdefault(normal_form, spelling)
     return labels.map(replacements)
 
@@ -73,7 +75,7 @@ def _join_attributes(dataset: Dataset, path: Path) -> Dataset:
 
     An image without a row gets empty labels. Whatever is left unmatched goes into the notes.
     """
-    table = read_table(path, ["image"], ["identity"])
+    table = read_table(path, ["image"], ["identity"])  # it must have one of these two columns
     key = "image" if "image" in table.cells else "identity"
     if key not in dataset.images:
         raise UserError(
@@ -98,7 +100,8 @@ def _join_attributes(dataset: Dataset, path: Path) -> Dataset:
         note = f"Without a row in {path.name}, so in no group: {len(unlabelled):,}."
         notes.append(with_names(note, unlabelled))
 
-    columns = table.cells.drop(columns=key).set_index(file_keys).reindex(dataset_keys).fillna("")
+    labels_by_key = table.cells.drop(columns=key).set_index(file_keys)
+    columns = labels_by_key.reindex(dataset_keys).fillna("")  # a row for each image, in order
     if "identity" in columns and (columns["identity"] == "").any():
         raise UserError(f"{path} has an identity column, so it must name every image's person.")
     images = dataset.images.assign(**{name: columns[name].to_numpy() for name in columns})
@@ -123,8 +126,11 @@ def _match_identities(table: TextTable, identities: pd.Series) -> pd.Series:
     table.require_unique(written, "identity")
     by_normal_form = {normalize_label(identity): identity for identity in identities.unique()}
     respelt = written.map(normalize_label).map(by_normal_form)
+    # An exact match is kept. Failing that, the data set's spelling is used if it has the same
+    # normal form. A name that matches nobody stays as it was written.
     matched = written.where(written.isin(identities), respelt).fillna(written)
     table.require_unique(matched, "identity")
+    # Take the people who got no row, and strip their leading zeros: "007" becomes "7".
     unlabelled_without_zeros = set(identities[~identities.isin(matched)].str.lstrip("0"))
     table.refuse_rows(
         ~matched.isin(identities) & matched.isin(unlabelled_without_zeros),
@@ -160,16 +166,16 @@ def seeded_subset(
     Choosing by person can make the pair list lopsided. If one person in ten is kept, so is one
     mated pair in ten. But a non-mated pair needs both of its people, so only one in a hundred is
     kept. If that happens, and the pair list is what will be compared, the images are chosen pair by
-    pair instead. A list of templates is exempt, as its pairs do not name images.
+    pair instead. That is not done if the list pairs templates, as its pairs then name no images.
 
     Args:
         dataset: The whole data set.
         most: The most images to keep.
         per_person: The most images to keep of one person, when people are chosen.
         seed: Seeds the choice.
-        pairing: The value of the ``pairs`` setting, such as ``official``, which compares the pair
-            list, or ``all``, which compares all images. A data set without identities always uses
-            its list. Pass ``None`` if no list is compared, as in training.
+        pairing: The setting ``pairs``, which says which pairs will be compared. The pair list is
+            used if this is ``official``, or if the data set has no identities. ``None`` means that
+            the list is not used in any case, as in training.
     """
     chosen = dataset.select(_choose_by_person(dataset, most, per_person, seed))
     uses_list = pairing == "official" or (pairing is not None and not dataset.has_identities)
@@ -186,7 +192,9 @@ def _choose_by_person(dataset: Dataset, most: int, per_person: int, seed: int) -
     image_counts = np.bincount(person[is_candidate])
     sort_key = np.random.default_rng(seed).random(len(image_counts))
     sort_key[image_counts < 2] += 1  # people with a single image come last
-    order = np.flatnonzero(is_candidate)[np.argsort(sort_key[person[is_candidate]], kind="stable")]
+    # Each candidate image is sorted by its person's key, so a person's images stay together.
+    candidates = np.flatnonzero(is_candidate)
+    order = candidates[np.argsort(sort_key[person[is_candidate]], kind="stable")]
     return np.isin(np.arange(len(dataset)), order[:most])
 
 
@@ -208,9 +216,10 @@ def _choose_by_pair(dataset: Dataset, most: int, seed: int) -> np.ndarray:
     assert dataset.pairs is not None
     shuffled = dataset.pairs.sample(frac=1, random_state=np.random.default_rng(seed))
     strata = [column for column in ("protocol", "fold", "mated") if column in shuffled]
-    turn = shuffled.groupby(strata).cumcount().to_numpy()
+    turn = shuffled.groupby(strata).cumcount().to_numpy()  # each pair's place in its pile, from 0
     pair_rows = shuffled[["a", "b"]].to_numpy()[np.argsort(turn, kind="stable")]
-    return np.isin(np.arange(len(dataset)), pd.unique(pair_rows.ravel())[:most])
+    image_rows = pd.unique(pair_rows.ravel())  # each image once, in the order of its first pair
+    return np.isin(np.arange(len(dataset)), image_rows[:most])
 
 
 def with_degradation(dataset: Dataset, degradation: Degradation) -> Dataset:

@@ -24,8 +24,9 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.nets.architectures.retinaface import RetinaFaceNet
 from fiqa_lab.store import checkpoint
 
-#: The start of the SHA-256 of another project's file, Face-Detector-1MB's. It has the name and keys
-#: of RetinaFace's file and would load, but it was trained with other activations and anchors.
+#: The project Face-Detector-1MB publishes a weights file with the same file name and tensor names
+#: as RetinaFace's. It would load, but was trained with other activation functions and anchor boxes.
+#: So it is refused, and this is the start of its SHA-256.
 RETINAFACE_LOOKALIKE_HASH = "ed6fa7d45a5179f0"
 #: The shape of a blank image on which each ONNX detector is tested as it is loaded. The size is
 #: unusual on purpose, so that a network that takes only one size fails the test.
@@ -69,11 +70,12 @@ def load_centerface(weights: Path, threshold: float = 0.35, max_side: int = 640)
 def load_scrfd(weights: Path, threshold: float = 0.5) -> SCRFD:
     """Returns SCRFD from its ONNX file.
 
-    Some files take images of any size, and that is tried first. Others take only 640 x 640 pixels.
-    The detector then cuts a larger image into tiles of that size.
+    The networks in some SCRFD files can run on images of any size, so that is tried first. The
+    others take only 640 x 640 pixels, and the detector then cuts a larger image into such tiles.
 
     Raises:
-        UserError: If the file is not an SCRFD detector in ONNX, or gives no landmarks.
+        UserError: If the file is not an SCRFD detector in ONNX, or gives no landmarks (the
+            positions of the eyes, nose and mouth).
     """
     for tiled in (False, True):
         network = OnnxNetwork(weights, "an SCRFD detector with landmarks", any_size=not tiled)
@@ -103,7 +105,7 @@ def load_retinaface(weights: Path, threshold: float = 0.5, max_side: int = 640) 
 
 
 def _can_run(detector: Detector) -> bool:
-    """Returns whether the detector's network takes an image, and gives outputs that it decodes."""
+    """Returns whether the detector can search a blank image without raising an error."""
     try:
         detector.find([np.zeros(TRIAL_IMAGE_SHAPE, "u1")], "cpu")
     except Exception:  # onnxruntime's errors share no base class

@@ -1,6 +1,7 @@
 """Helps to recognise a table that the command ``score`` wrote, whichever release wrote it.
 
-Since 0.4.0, the suffix of the file decides its format. Releases up to 0.3.0 wrote CSV whatever the
+``score`` may replace an existing file only if it is such a table, which its columns reveal. Since
+0.4.0, the suffix of the file decides its format. Releases up to 0.3.0 wrote CSV whatever the
 suffix, so an old ``scores.json`` may hold CSV.
 """
 
@@ -14,5 +15,9 @@ RowReader = Callable[[Path], pd.DataFrame]
 
 
 def row_readers(by_suffix: RowReader) -> list[RowReader]:
-    """Returns the readers to try on a stored table: today's, which is given, and one for CSV."""
+    """Returns the two readers to try on a stored table: ``by_suffix``, and one that assumes CSV.
+
+    Args:
+        by_suffix: Reads a file in the format that its suffix names.
+    """
     return [by_suffix, lambda path: pd.read_csv(path, nrows=1, dtype=str)]

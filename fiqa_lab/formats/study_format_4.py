@@ -1,4 +1,4 @@
-"""Converts the description of a study from format 4 (release 0.3.0) to format 5 (0.4.0).
+"""Converts a study's ``study.json`` from format 4 (release 0.3.0) to format 5 (0.4.0).
 
 A study is one run of ``eval``. Its parts are scorers (face quality methods), recognisers (face
 recognition networks) and aligners (which crop the faces). Format 4 described them all in one flat
@@ -10,9 +10,15 @@ dictionary of settings, in which the hash of a file stands beside its path::
 
 Here ``scorer.mine`` is the part's prefix, and ``_sha256`` is ``HASH_SUFFIX``.
 
-Format 5 has a fingerprint for each part, which keeps its settings apart from its files' hashes. It
-also has a recipe for each trained scorer, which says how it was trained apart from the seed. This
-module rebuilds both as far as the settings allow, and marks the fingerprints as ``partial``.
+Format 5 adds two things:
+
+- A *fingerprint* for each part, by which a later run can tell whether the part has changed. It
+  holds the part's settings in one dictionary, and the hashes of its files in another.
+- A *recipe* for each trained scorer, which says how the scorer was trained. It leaves out the seed,
+  so that repeats of one training share a recipe.
+
+This module rebuilds both from the flat settings as far as it can, and marks the fingerprints as
+``partial``.
 """
 
 from collections.abc import Callable, Mapping
@@ -31,8 +37,8 @@ PART_PREFIXES = ("aligner.", "recognizer.", "scorer.")
 #: The keys that do not belong among a fingerprint's settings, as they only name another part or a
 #: file.
 NOT_IN_FINGERPRINT = ("aligner", "recognizer", "native", "detector", "variant_of", "weights")
-#: The settings for which ``None`` means "work it out". Today's fingerprints hold the value that was
-#: worked out, so a stored ``None`` is dropped, or it would look like a difference.
+#: If one of these settings is ``None``, the part chooses the value itself. Today's fingerprints
+#: hold the chosen value. A stored ``None`` would look like a change, so it is dropped.
 SELF_RESOLVED_SETTINGS = {
     "recognizer.onnx.size",
     "recognizer.onnx.order",
@@ -46,7 +52,8 @@ def upgrade_from_format_4(content: dict[str, Any], folder: Path, read_recipe: Re
     """Adds the fields of format 5 to a parsed ``study.json``, in place.
 
     Args:
-        folder: The study's folder. The scorers' checkpoints are looked for from its parents.
+        folder: The study's folder. A checkpoint's relative path is also tried from each folder
+            above this one.
         read_recipe: Given the path of a checkpoint, returns the recipe in it, if any.
     """
     about = content["about"]
@@ -61,22 +68,25 @@ def upgrade_from_format_4(content: dict[str, Any], folder: Path, read_recipe: Re
     prefixes = {".".join(key.split(".")[:2]) for key in settings if key.startswith(PART_PREFIXES)}
     prefixes |= {f"scorer.{scorer['name']}" for scorer in about["scorers"].values()}
     parts = {prefix: _partial_fingerprint(prefix, settings) for prefix in sorted(prefixes)}
+    # A scorer's title is what the tables call it, and its "name" is what the settings call it.
     for title, scorer in about["scorers"].items():
         prefix = f"scorer.{scorer['name']}"
         checkpoint = None
-        if scorer["origin"]:  # it may be one of several trainings: see ``_replace_origin``
+        if scorer["origin"]:  # only then is a recipe sought: see ``_replace_origin``
             checkpoint = _find_unchanged_file(folder, f"{prefix}.weights", settings)
         _replace_origin(scorer, prefix, settings, read_recipe(checkpoint) if checkpoint else None)
         run_id = content["trained_by"].get(title)
         parts[prefix] = _with_stand_in_hashes(parts[prefix], prefix, settings, run_id)
 
     run_settings = {key: settings[key] for key in settings if not key.startswith(PART_PREFIXES)}
-    record = RunRecord(parts, about["data"]["hash"], None, run_settings, partial=True)
+    record = RunRecord(
+        parts, data=about["data"]["hash"], columns=None, settings=run_settings, partial=True
+    )
     about["record"] = record.to_json()
 
 
 def _seed_drew_the_data(settings: Mapping[str, Any]) -> bool:
-    """Returns whether the seed chose the study's images, or damage to add to them, such as blur."""
+    """Returns whether the data depends on the seed, by a random subset or by simulated damage."""
     is_seeded = any(key.startswith(("degradation.", "dataset.seed")) for key in settings)
     return is_seeded or bool(settings.get("dataset.max_images"))
 
@@ -110,8 +120,8 @@ def _partial_fingerprint(prefix: str, study_settings: Mapping[str, Any]) -> Fing
         if key not in skipped and not is_unresolved:
             settings[key] = value
 
-    # One hash stood for both the code and the data files. It is renamed, because it cannot be
-    # compared with today's hash of either.
+    # Today, the key OWN_CODE holds the hash of a plug-in's code. In format 4, that hash covered its
+    # data files too. The two cannot be compared, so the old hash moves to a key of its own.
     if OWN_CODE in files:
         files["code and data"] = files.pop(OWN_CODE)
     return Fingerprint(kind, name, settings, files, partial=True)
@@ -131,7 +141,8 @@ def _with_stand_in_hashes(
         path = settings.get(f"{prefix}.{key}")
         if path:
             files.setdefault(key, run_id or path)
-    if run_id and not settings:  # the study's config.yaml is gone
+    # Those early studies kept their settings in config.yaml. If it is gone, no path is known.
+    if run_id and not settings:
         files["weights"] = run_id
     return replace(fingerprint, files=files)
 
@@ -153,8 +164,8 @@ def _replace_origin(
 ) -> None:
     """Replaces the key ``origin`` in a scorer's description by ``templates`` and ``recipe``.
 
-    Scorers with the same ``origin`` were repeats of one training with different seeds. It was one
-    of two things, which format 5 keeps apart:
+    In format 4, scorers with the same ``origin`` were repeats of one training with different seeds.
+    The value of ``origin`` was one of two things, which format 5 keeps apart:
 
     - A path with a placeholder, such as ``runs/${seed}/model.ckpt``. This goes into ``templates``,
       under the name of the setting that held it.
@@ -168,8 +179,8 @@ def _replace_origin(
     is_template = origin is not None and "${" in origin
     if origin and not is_template and not recipe:
         recipe = Recipe(record=None, summary=origin, data=None)
-    # The setting that held the path was not stored. It is taken to be the last one that the user
-    # changed and that names a file.
+    # Format 4 did not record which setting held the path with the placeholder. We assume that it is
+    # the last of the settings that the user changed and that name a file (and so have a hash).
     file_settings = [key for key in scorer["changed"] if f"{prefix}.{key}{HASH_SUFFIX}" in settings]
     scorer["templates"] = {file_settings[-1]: origin} if is_template else {}
     scorer["recipe"] = recipe.to_json() if recipe else None

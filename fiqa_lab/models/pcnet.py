@@ -1,15 +1,16 @@
-"""PCNet (Xie et al., 2020): two images of one person are only as similar as the worse one allows.
+"""PCNet (Xie et al., 2020): a face quality score that is learnt from the similarity of pairs.
 
 A network gives each face a score, which the paper calls its predictive confidence. It learns from
 mated pairs, which are two images of one person. A face recognition network turns each of the two
-into a vector, its embedding, and the pair's similarity is the cosine between those vectors::
+into a vector, its embedding, and the pair's similarity is the cosine between those vectors. A low
+similarity is blamed on the worse image, so the lower of the two scores is trained to equal it::
 
     loss = mean((min(score1, score2) - similarity)^2)
 
 It is written from a brief, partly unconfirmed description of the method, not from its code, and the
 optimiser's settings are ours. The paper trains a ResNet-18. With ``preset=paper`` we train
-iresnet18, a variant of it for faces. The default, ``preset=laptop``, fine-tunes the face
-recognition network itself.
+iresnet18, a variant of it for faces. The default, ``preset=laptop``, makes the scoring network
+by fine-tuning a face recognition network.
 """
 
 from torch import Tensor

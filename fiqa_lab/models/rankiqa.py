@@ -1,4 +1,4 @@
-"""RankIQA (Liu et al., 2017): learn to rank synthetic distortions, then fit people's opinions.
+"""RankIQA (Liu et al., 2017): a quality score that is learnt by ranking distorted images.
 
 It rates how good an image looks, not how useful it is for recognition. Training has two stages.
 
@@ -6,10 +6,13 @@ It rates how good an image looks, not how useful it is for recognition. Training
    worse. Each face is distorted at several levels. The loss sums over all pairs of a batch's images
    that have unequal levels of the same distortion::
 
-       loss = sum(max(0, margin - (milder image's score - harsher image's score))) / images
+       loss = sum(max(0, margin - (milder image's score - harsher image's score))) / n
 
-2. The model ``Regressor`` fine-tunes the result on the scores that people gave to images. This
-   stage runs if ``model.opinions`` names a file of such scores, which ``opinion_labels`` reads.
+   Here ``n`` is the number of images in the batch, counting every level of every distortion.
+
+2. The model ``Regressor``, in ``regressor.py``, fine-tunes the result on the scores that people
+   gave to images. This stage runs if the setting ``model.opinions`` names a file of such scores,
+   which ``opinion_labels`` reads.
 
 It is written from the authors' description. Where we depart from the authors:
 
@@ -34,7 +37,8 @@ from fiqa_lab.models.loading import Batch, Sample
 from fiqa_lab.models.model import Model, ModelInputs
 
 Distortion = Literal["blur", "noise", "jpeg", "jpeg2000"]
-#: For each distortion but JPEG 2000, the function that makes its transform for a given amount.
+#: ``TRANSFORMS["blur"](2.0)`` is an image transform that blurs by that amount. JPEG 2000 is not
+#: listed, as ``_distort`` applies it directly.
 TRANSFORMS: dict[str, Callable[[float], degrade.TransformStep]] = {
     "blur": degrade.blur_step,
     "noise": degrade.noise_step,
@@ -49,16 +53,17 @@ def ranking_loss(scores: Tensor, margin: float) -> Tensor:
     with harsh blur. The sum over the pairs is divided by the number of scores.
 
     Args:
-        scores: The predicted scores, ``[source images, distortions, levels]``. Level 0 is the
-            clean image, and each further level is harsher.
+        scores: The predicted scores, ``[faces, distortions, levels]``. Level 0 is the clean image,
+            and each further level is harsher.
         margin: How far the milder image's score should lie above the harsher one's.
     """
-    images, _, levels = scores.shape
-    by_distortion = scores.transpose(0, 1).flatten(1)  # [distortions, images * levels]
-    level = torch.arange(levels, device=scores.device).repeat(images)
+    faces, _, levels = scores.shape
+    # Each distortion has one image for each face and level: images = faces * levels.
+    by_distortion = scores.transpose(0, 1).flatten(1)  # [distortions, images]
+    level = torch.arange(levels, device=scores.device).repeat(faces)  # [images]
     # lead[d, i, j] is how far image i outscores image j under the distortion d.
     lead = by_distortion[:, :, None] - by_distortion[:, None, :]
-    first_is_milder = level[:, None] < level
+    first_is_milder = level[:, None] < level  # [i, j] is whether image i is milder than image j
     return (margin - lead[:, first_is_milder]).relu().sum() / scores.numel()
 
 
@@ -69,9 +74,14 @@ class Ranking(Model):
 
     Args:
         inputs: The examples, network and shared settings.
-        levels: The amounts of each distortion, from mild to harsh, and equally many for each. The
-            unit is a standard deviation in pixels for ``blur`` and in grey levels for ``noise``,
-            the quality setting for ``jpeg``, and bits per pixel for ``jpeg2000``.
+        levels: The amounts of each distortion, from mild to harsh, and equally many for each. An
+            amount is:
+
+            - for ``blur``, a standard deviation in pixels;
+            - for ``noise``, a standard deviation in grey levels;
+            - for ``jpeg``, the encoder's quality setting;
+            - for ``jpeg2000``, bits per pixel.
+
         margin: How far a milder image's score should lie above a harsher one's.
     """
 
@@ -116,11 +126,13 @@ def opinion_labels(examples: Examples, opinions: str) -> np.ndarray:
     Args:
         examples: The table of training faces.
         opinions: The path of a table with the column ``image``, and either ``score`` (higher is
-            better) or ``dmos``. That is a difference mean opinion score, for which lower is
-            better, so it is negated.
+            better) or ``dmos``. A DMOS (difference mean opinion score) says how much worse people
+            found an image than its undistorted original. Lower is better, so it is negated.
     """
     table = read_table(opinions, ["image", "score"], ["image", "dmos"])
-    rows = match_paths(table.paths("image"), examples.names[examples.clean], table.path)
+    # ``examples`` may also hold degraded copies of the faces. Only the originals get a label.
+    original_names = examples.names[examples.clean]
+    rows = match_paths(table.paths("image"), original_names, table.path)  # -1 if there is no match
     scores = table.numbers("score") if "score" in table.cells else -table.numbers("dmos")
     is_matched = rows >= 0
     examples.counts["unmatched_opinions"] = int(np.sum(~is_matched))

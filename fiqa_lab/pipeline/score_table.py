@@ -16,13 +16,18 @@ from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.scorers.components import Components
 from fiqa_lab.scorers.scorer import Scorer
 
+#: ``percentile`` is the percentage of a reference set of faces that score lower.
 RESULT_COLUMNS = ["image", "status", "score", "percentile"]
 VIDEO_COLUMNS = ["frame", "time", "track"]
 FACE_COLUMNS = ["face", "x1", "y1", "x2", "y2"]
+#: These need a *calibration*, which is a stored quality threshold. ``outside_calibration`` says
+#: whether the score lies outside the range of the scores on which that threshold was chosen.
 DECISION_COLUMNS = ["accept", "outside_calibration"]
 #: What made the scores. ``aligner`` found and cropped the faces. Some scorers compute their score
 #: from the output of a face recognition network, and ``probe`` names that network.
 ORIGIN_COLUMNS = ["scorer", "aligner", "probe"]
+#: The detector's confidence that this is a face, the face's faults (such as blur), and the degrees
+#: by which it lay turned in the image (0, 90, 180 or 270).
 DETAIL_COLUMNS = ["confidence", "reasons", "turned"]
 
 
@@ -32,7 +37,7 @@ def score_table(
     """Returns the results as a table.
 
     Args:
-        assessor: What made the results. If it has a quality threshold, the decision is included.
+        assessor: What made the results. If it has a calibration, ``DECISION_COLUMNS`` are included.
         results: One for each row.
         every_face: Whether to include each face's number and box.
         videos: Whether to include each face's number and box, and also its frame, its time and its
@@ -54,8 +59,8 @@ def score_table(
         if assessor.calibration:
             row += [result.accept, result.outside_calibration]
         row += [result.confidence, ";".join(result.reasons), result.turned]
-        row += map(result.outputs.get, outputs.values())
-        row += map(result.components.get, components.values())
+        row += [result.outputs.get(name) for name in outputs.values()]
+        row += [result.components.get(name) for name in components.values()]
         return tuple(row)
 
     first_columns = list(RESULT_COLUMNS)
@@ -79,7 +84,9 @@ def score_table(
         probe=scorer.recognizer.name if scorer.recognizer else "",
     )
     table = table[[*first_columns, *ORIGIN_COLUMNS, *last_columns]]
-    if isinstance(assessor.components, Components):  # say which landmarks they were measured on
+    if isinstance(assessor.components, Components):
+        # Components are measured from points on the face (landmarks). This column says whether
+        # those were the detector's "five", or a dense "mesh".
         table[f"{assessor.components.name}.landmarks"] = assessor.components.landmarks
     return table
 
@@ -102,17 +109,20 @@ def best_of_each_folder(table: pd.DataFrame, videos: Iterable[str] = ()) -> pd.D
 
 
 def has_score_columns(first_row: pd.DataFrame) -> bool:
-    """Returns whether a table has the columns that ``score_table`` makes, and no others."""
+    """Returns whether a table, given its first row, has just the columns of a ``score_table``."""
     # Further outputs and components have columns such as ``components.sharpness``. Any are allowed.
     output_prefixes = (f"{first_row['scorer'].item()}.", "components.")
     columns = {name for name in first_row if not name.startswith(output_prefixes)}
     required = {*RESULT_COLUMNS, *ORIGIN_COLUMNS}
     optional = {*VIDEO_COLUMNS, *FACE_COLUMNS, *DECISION_COLUMNS, *DETAIL_COLUMNS}
-    return required <= columns <= required | optional
+    allowed = required | optional
+    return required <= columns <= allowed
 
 
 def _further_outputs(scorer: Scorer) -> dict[str, str]:
-    """Maps a column's name to the output's name, for each of the scorer's further outputs.
+    """Returns the scorer's further outputs, as ``{column's name: output's name}``.
+
+    A column is usually named ``SCORER.OUTPUT``, after both the scorer and the output.
 
     The first output is left out, as it is the score. So are any *costs*, the outputs that say how
     much a fault such as blur lowers the score. The column ``reasons`` names the main faults
@@ -123,7 +133,7 @@ def _further_outputs(scorer: Scorer) -> dict[str, str]:
 
 
 def _component_outputs(assessor: BaseAssessor) -> dict[str, str]:
-    """Maps a column's name to the component's name, for each of the assessor's components."""
+    """Returns the assessor's components, as ``{column's name: component's name}``."""
     components = assessor.components
     if not isinstance(components, Components):
         return {}

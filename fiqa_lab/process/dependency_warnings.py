@@ -59,9 +59,9 @@ def silence_dependencies() -> None:
 def only_users_warnings() -> Iterator[None]:
     """Drops dependencies' warnings within the block. The user's own are issued when it ends.
 
-    Inside the block, the program's warning filters are suspended and all warnings are intercepted.
-    The filters see only the user's warnings, when those are issued again. So even under
-    ``-W error``, a dependency's warning cannot stop the block.
+    Inside the block, Python's warning filters are suspended, so even under ``-W error`` a warning
+    raises no exception. The user's warnings are held back. After the block they are issued again,
+    and the filters then apply to them as usual.
     """
     held: list[_HeldWarning] = []
 
@@ -97,10 +97,14 @@ def _show_if_the_users(
 def _is_the_users(filename: str) -> bool:
     """Returns whether the warning that is being shown concerns the user's own code.
 
-    It does if their code called ``warnings.warn``, or if ``filename``, the file that the warning
-    blames, is theirs. The file alone cannot tell: a warning with ``stacklevel=2`` blames the caller
-    of the user's function, which is our code. This function runs inside the call of ``warn``, so it
-    finds both on the current stack.
+    That is so in either of two cases:
+
+    - The user's code is *blamed*: ``filename``, the file that the warning names, is theirs.
+    - The user's code is the *issuer*: it called ``warnings.warn``. With ``stacklevel=2``, such a
+      warning blames the caller of the user's function, which may be fiqa_lab.
+
+    This function runs while ``warn`` is still running. So the issuer's frame and the blamed frames
+    are on the current stack.
     """
     stack = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
     issuer = next(frame for frame in stack if _module(frame) not in (__name__, "warnings"))

@@ -1,13 +1,13 @@
-"""The parts of a study's report that show faces. A report for sharing goes without them.
+"""The parts of a study's report that show faces. They are left out of a report that is shared.
 
-They need the images, so unlike the rest of a report they are made from the running study (one run
-of ``eval``), and not from its stored tables.
+A study is one run of the command ``eval``. Most of its report is made from its stored tables. These
+parts need the images, so they are made while the study runs.
 
 An aligner finds a face and crops it, and a scorer rates its quality. Some scorers compute their
 score from the output of a recogniser (a face recognition network). A ``System`` is one recogniser
-with one aligner. Its ``ratings`` hold, for each scorer, the score of every image, and perhaps its
-``reasons``: the faults, such as blur, that the scorer found. The ``Pipeline`` loads the
-photographs.
+with one aligner. It has a *rating* for each scorer, which holds the score of every image. If the
+scorer names faults, such as blur, the rating holds those too, as ``reasons``. The ``Pipeline``
+loads the photographs.
 """
 
 import io
@@ -32,7 +32,7 @@ EXTREME_FACES = 6
 JPEG_QUALITY = 90
 #: How many photographs the gallery shows.
 GALLERY_ROWS = 4
-# The size of each picture in the gallery, in inches. Each score below it adds a line.
+# The size of each picture in the gallery, and the height of each line of text below it, in inches.
 GALLERY_WIDTH = 1.9
 GALLERY_HEIGHT = 1.7
 GALLERY_LINE_HEIGHT = 0.16
@@ -45,7 +45,7 @@ class Portrait:
     Attributes:
         image: The name of its photograph.
         score: Its quality score.
-        source: The cropped face, as a ``data:`` address.
+        source: The cropped face, as a JPEG inside a ``data:`` URI, which HTML can show.
         reasons: Its faults, in words.
     """
 
@@ -63,11 +63,14 @@ class BestAndWorst(NamedTuple):
 
 
 def best_and_worst_faces(study: Study) -> dict[str, BestAndWorst]:
-    """Returns each scorer's best and worst faces, with the study's first aligner, by a title.
+    """Returns each scorer's best and worst faces. Only the study's first aligner is used.
 
-    The title is the scorer's name. A scorer that uses a recogniser's output is listed once for each
-    recogniser, as in ``norm, probing arcface``. Most scorers name no faults, so their faces are
-    captioned with the faults from the first scorer that does.
+    The keys are titles for the report, and are usually the scorers' names. A scorer that uses
+    ("probes") a recogniser's output is listed once for each recogniser. For the scorer ``norm`` and
+    the recogniser ``arcface``, the title is ``norm, probing arcface``.
+
+    Most scorers name no faults, so their faces are captioned with the faults from the first scorer
+    that does.
     """
     pipeline = study.pipeline
     first_aligner = study.systems[0].aligner
@@ -80,7 +83,7 @@ def best_and_worst_faces(study: Study) -> dict[str, BestAndWorst]:
             # "probe" names the recogniser whose output the scorer uses, if any.
             recognizer = rating.input_columns["probe"]
             title = f"{scorer}, probing {recognizer}" if recognizer else scorer
-            # A scorer without an aligner never saw a crop, so there is no face to show.
+            # A scorer that takes no cropped faces has no aligner, and so no face to show.
             if rating.aligner and title not in faces_by_title:
                 reasons = fallback_reasons if rating.reasons is None else rating.reasons
                 scores = rating.scores.values
@@ -130,9 +133,10 @@ def _face_crop(pipeline: Pipeline, aligner: Aligner, row: int) -> np.ndarray:
 
 
 def save_gallery(study: Study, title: str, out: Path) -> Path | None:
-    """Saves a figure of a few random photographs, each beside its crops and their scores.
+    """Saves the gallery, a figure with this title that shows how the aligners differ.
 
-    It shows how the aligners differ, like a figure in Onaran et al.'s paper on alignment.
+    Each row has a random photograph, and then each aligner's crop of it, with the crop's scores
+    below. It is like a figure in Onaran et al.'s paper on alignment.
 
     Returns:
         The path of the PNG file below ``out``. ``None`` if this kind of study has no gallery, or if

@@ -6,18 +6,20 @@ yields no table when it has nothing to show. The terms are:
 - An attribute is a column of labels, such as sex, and a group is one of its values. A large group
   has enough people to be compared.
 - A system is a recogniser (a face recognition network) with an aligner (which crops the faces).
-  ``system.rows(NAME)`` gives its rows of a stored table. In the table ``fairness``, each row holds
-  the ``value`` of one ``measure``, for one scorer, group and share to ``discard``.
+  ``system.rows(NAME)`` gives the system's rows of the stored table NAME. ``system.coverage_note``
+  gives a sentence on the images and groups that a table leaves out.
 - A gap is a difference between one group's share of rejected images and the other groups' share. A
   trend is a steady change of that share along ordered groups, such as age bands.
-- The audited threshold is the one quality threshold at which a scorer is reported. It is the user's
-  own stored threshold (a calibration) if there is one, and otherwise the threshold that rejects
-  ``DEFAULT_DISCARD`` (20%) of all images.
-- FNMR is the share of pairs of one person that the recogniser fails to match, and FMR is the share
-  of pairs of two people that it matches. Total failure is the share of pairs of one person that are
-  either discarded or not matched.
-- AUC_N is the mean FNMR while the worst images are being discarded, divided by the FNMR before any
-  are. Lower is better, and 1 is no help.
+- Results are stored for several quality thresholds. The column ``discard`` tells them apart, by
+  the share of all images that each is meant to reject.
+- The audited threshold is the one that the report shows. By default it rejects ``DEFAULT_DISCARD``
+  (20%) of all images. If the user gave a threshold of their own (a calibration), it is that one.
+- The recogniser compares pairs of images. FNMR is the share of same-person pairs that it fails to
+  match, and FMR is the share of different-person pairs that it matches. Total failure is the share
+  of same-person pairs that are either discarded or not matched.
+- Pairs are discarded one after another, the lowest-quality first, by default until a fifth of them
+  are gone. AUC_N is the average FNMR during that process, divided by the FNMR at the start. So 1
+  means that discarding did not help, and 0.6 that errors were 40% lower on average.
 """
 
 from collections.abc import Iterator
@@ -66,7 +68,11 @@ REMEDY_HEADINGS = {"discarded": "Rejected", "fnmr": "FNMR", "total_failure": "To
 
 
 def gap_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
-    """Yields the table of gaps between the attribute's groups, and then the table of trends."""
+    """Yields the table of gaps between the attribute's groups, and then the table of trends.
+
+    Both show the audited threshold, and also any finding that is significant only at another one.
+    Their last column holds the verdict of a statistical test, as in "A gap is: significant".
+    """
     gaps = system.rows_to_report("gaps", attribute=attribute)
     if gaps.empty:
         return
@@ -95,7 +101,10 @@ def gap_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
 
 
 def _scorers_with_thresholds(rows: pd.DataFrame) -> list[str]:
-    """Returns a two-line cell for each row: its scorer, and then as in "rejecting 20%"."""
+    """Returns a cell for each row, with the scorer's name above a line such as "rejecting 20%".
+
+    The column ``achieved`` is the share of all images that the row's threshold really rejects.
+    """
     labels = []
     for scorer, achieved, set_by in rows[["scorer", "achieved", "set_by"]].to_numpy():
         calibrated = ", calibrated" if set_by == SET_BY_CALIBRATION else ""
@@ -104,7 +113,11 @@ def _scorers_with_thresholds(rows: pd.DataFrame) -> list[str]:
 
 
 def reasons_table(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
-    """Yields the table of which faults, such as blur, each group's rejected images have."""
+    """Yields the table of which faults, such as blur, each group's rejected images have.
+
+    An image counts only under its worst fault, which the table's note calls its "first reason".
+    With the attribute ``all``, the whole data set is one group.
+    """
     rows = system.rows_at_audited_threshold("reasons", attribute=attribute)
     if rows.empty:
         return
@@ -137,9 +150,10 @@ def remaining_error_tables(system: SystemResults, attribute: str) -> Iterator[Di
 
     The first has each group's error rates, and the second has the ``STANDARD_MEASURES``.
     """
+    # Each row holds the ``value`` of one ``measure``, for one scorer, group and ``discard``.
     rows = system.rows("fairness", attribute=attribute)
-    # The table of gaps tells which share each scorer's audited threshold discards. That share then
-    # selects the rows of "fairness".
+    # These rows do not say which threshold is the audited one. So look up its ``discard`` for each
+    # scorer in the table "gaps", and pick the rows that have the same.
     gaps = system.rows_at_audited_threshold("gaps", attribute=attribute)
     discard_of_scorer = dict(gaps[["scorer", "discard"]].to_numpy())
     audited_discards = [discard_of_scorer.get(name, DEFAULT_DISCARD) for name in rows["scorer"]]
@@ -189,12 +203,13 @@ def unequal_help_table(system: SystemResults, attribute: str) -> Iterator[Displa
     """Yields the table that names, for each scorer, the group whose errors it lowers least.
 
     The measure is R_B = (the group's AUC_N / the best group's AUC_N) - 1. So AUC_N of 0.6 against
-    0.5 gives 20%. "At equal start" means that the recogniser is first tuned for each group to give
-    all the same FNMR, so that a group's higher error rate does not count against the scorer.
+    0.5 gives 20%. "At equal start" means that all groups have the same FNMR before anything is
+    discarded. For that, the similarity that counts as a match is set separately for each group. A
+    group's higher error rate then does not count against the scorer.
     """
     if not system.results.about["tested"]:  # results of early releases have no tests
         return
-    limit = headline_area(system.results).limit  # the share discarded up to which AUC_N is taken
+    limit = headline_area(system.results).limit  # AUC_N ends once this share is discarded
     rows = system.rows("fairness", attribute=attribute, measure="r_b_equal_start", limit=limit)
     rows = rows.dropna(subset="value")
     if rows.empty:
@@ -241,8 +256,11 @@ def remedy_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTabl
 def _auc_n_change_note(row: pd.Series) -> str:
     """Returns the note below a table of ``remedy_tables``, ending with a space.
 
-    It gives the share of images rejected and, if it is known, the AUC_N before and after the
-    repair.
+    The note says that the table shows the rates before and after the repair, and what share of all
+    images is rejected. It adds the AUC_N before and after, if that is known.
+
+    Args:
+        row: The scorer's row of the table ``remedies`` whose measure is ``auc_n``.
     """
     note = f"Now, and with equal rejections, at {row['discard']:.0%} of all images. "
     if pd.notna(row["before"]):

@@ -1,11 +1,11 @@
 """FaceQAN (Babnik et al., 2022), which rates a face by how well it resists an adversarial attack.
 
 The attack changes the pixels slightly, in the direction that most moves the face's embedding (the
-vector that a face recogniser gives it). A good face's embedding hardly moves. It is also close to
-the embedding of the mirror image, as happens when the face looks straight at the camera.
+vector that a face recogniser gives it). A good face's embedding hardly moves. The score also
+rewards a face that looks straight at the camera, by comparing it with its mirror image.
 
-This matches the numbers of the authors' code. It skips their last step of the attack, whose result
-they never use.
+This module gives the same scores as the authors' code. It skips their last step of the attack,
+whose result they never use.
 """
 
 import torch
@@ -32,13 +32,15 @@ class FaceQan(Probe):
     ``mean`` and ``deviation`` are the mean and the standard deviation of all the recorded cosines.
     ``mirror`` is the cosine between the embeddings of the face and of its mirror image.
 
+    The base class, ``Probe``, is for scorers that compute their score with a recogniser.
+
     Args:
         recognizer: The network to attack.
         epsilon: The size of the starting noise and of each step, on the pixels' 0..1 scale.
         iterations: How many cosines are recorded for each copy. The attack takes one step fewer.
         copies: How many noisy copies of each face are attacked.
         power: An exponent that spreads the scores out, and leaves their order alone.
-        seed: Seeds the noise, together with each image.
+        seed: A face's noise is seeded by this and by its image, so its batch makes no difference.
     """
 
     def __init__(
@@ -60,16 +62,18 @@ class FaceQan(Probe):
 
     def __call__(self, faces: Faces) -> Tensor:
         """Returns each face's score, ``[N]``."""
-        x = faces.tensor
+        x = faces.tensor  # [N, 3, H, W]
         clean = faces.embeddings
         shape = (self.copies, *x.shape[1:])
-        noise = faces.draw(self.seed, lambda rng: 2 * rng.random(shape, dtype="f4") - 1)  # -1..1
-        copies = (x[:, None] + self.epsilon * noise).flatten(0, 1)
-        targets = clean.repeat_interleave(self.copies, 0)
+        # Each face gets its own uniform noise in -1..1, which makes [N, copies, 3, H, W].
+        noise = faces.draw(self.seed, lambda rng: 2 * rng.random(shape, dtype="f4") - 1)
+        copies = (x[:, None] + self.epsilon * noise).flatten(0, 1)  # [N * copies, 3, H, W]
+        targets = clean.repeat_interleave(self.copies, 0)  # for each copy, its face's embedding
         batches = zip(copies.split(COPIES_PER_BATCH), targets.split(COPIES_PER_BATCH), strict=True)
-        cosines = torch.cat([self._attack(*batch) for batch in batches]).view(len(x), -1)
+        cosines = torch.cat([self._attack(*batch) for batch in batches])
+        cosines = cosines.view(len(x), -1)  # [N, copies * iterations]
         deviation, mean = torch.std_mean(cosines, 1, correction=0)
-        _, mirrored = self.recognizer.embed(x.flip(3))
+        _, mirrored = self.recognizer.embed(x.flip(3))  # the mirror images' embeddings
         mirror = cosine_similarity(clean, mirrored)
         return ((1 + mean) / 2 * (1 - deviation).clamp(0, 1) * mirror) ** self.power
 

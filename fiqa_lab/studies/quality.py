@@ -4,10 +4,15 @@ A *study* measures how a face recogniser's errors fall as the images with the lo
 are discarded. That gives a *curve* for each scorer, on the whole data set and in each group of
 people, such as women. The area under a curve sums it up.
 
-A *system* is one recogniser with one way of cropping faces. It holds the embeddings, and a *rating*
-(the scores of all images) for each scorer. The *protocol* holds the images, their groups and the
-pairs to compare. A *trial* is a system with those pairs compared. ``schema.py`` says what each
-column of the tables means.
+A recogniser turns each face into a vector, its *embedding*. It *matches* two faces, or takes them
+for one person, if their embeddings' similarity is above the *match threshold*.
+
+- The *protocol* holds the images, their groups and the pairs of images to compare.
+- A *system* is one recogniser with one way of cropping faces. It holds the embeddings, and a
+  *rating* (the scores of all images) for each scorer.
+- A *trial* holds the similarities that one system gives to the protocol's pairs.
+
+``schema.py`` says what each column of the tables means.
 """
 
 from dataclasses import dataclass, field
@@ -43,11 +48,15 @@ from fiqa_lab.studies.workers import run_jobs
 # A recogniser that does worse than either of these is probably given wrongly prepared faces.
 LEAST_PLAUSIBLE_ACCURACY = 0.9
 MOST_PLAUSIBLE_FNMR = 0.5  # the share of same-person pairs that it fails to match
-STEADY_FALSE_MATCHES = 30  # a match threshold that rests on fewer varies much between samples
+#: The match threshold is set so that a target share of different-person pairs match falsely. If
+#: that share is fewer pairs than this, the threshold varies much from one sample to another.
+STEADY_FALSE_MATCHES = 30
 #: Scores are nearly constant if their middle 90% spans at most this share of their mean.
 CONSTANT_SCORE_SPAN = 1e-4
 PROGRESS_DELAY = 2  # seconds before a progress bar appears
-MOST_GROUP_POINTS = 250_000  # rows of erc.csv, which take about 20 MB
+#: ``erc.csv`` has a row for each point of each curve, and this many rows take about 20 MB. If the
+#: groups' curves could have more, they are thinned to a point for every 0.1% that is discarded.
+MOST_GROUP_POINTS = 250_000
 THINNED_NOTE = (
     "erc.csv gives each group's fixed curve at every thousandth discarded, as there are too many "
     "points in all. Every area is from the whole curve."
@@ -56,7 +65,7 @@ THINNED_NOTE = (
 
 @dataclass
 class _Measurements:
-    """What has been measured on the systems' pairs, before the tests that span all systems.
+    """Collects the measurements of all systems, so that their significance is tested together.
 
     Attributes:
         verification: Each group's error rates before any image is discarded.
@@ -82,7 +91,8 @@ def measure(systems: list[System], protocol: StudyProtocol, audit: AuditOptions)
     - ``fairness``: each group's rates as images are discarded, and measures of their inequality.
     - ``reasons``: the faults, such as blur, for which each group's images are discarded.
     - ``remedies``: what it would cost to discard equal shares of all groups.
-    - ``images``, and any ``pairs`` and ``draws``: what was compared.
+    - ``images``, and perhaps ``pairs`` and ``draws``: the images and pairs that were compared.
+      ``draws`` describes the groups' random draws of pairs, if there are too many pairs to list.
 
     If a table would be too large and is shortened, a note that says so is added to ``protocol``.
 
@@ -99,12 +109,14 @@ def measure(systems: list[System], protocol: StudyProtocol, audit: AuditOptions)
     for system, thresholds in zip(systems, thresholds_by_system, strict=True):
         _measure_system(measured, system, protocol, thresholds, settings)
 
-    # Test the differences between areas. Each estimate is one area with its row of `summary`.
+    # Test the differences between areas. An "estimate" holds one area, and the row that reports it
+    # in the table `summary`. The tests add columns to those rows.
     estimates = [estimate for curves in measured.curves for estimate in curves.estimates]
     differences, test_columns = compare_areas(estimates, audit.auc_margin)
     summary = [estimate.row | test_columns.get(estimate, {}) for estimate in estimates]
 
-    # Test all claims of unequal treatment together: those on discard rates and those on curves.
+    # Test whether groups differ in how often they are discarded, and in their curves. Both kinds of
+    # test run together, so that their p-values are corrected for the total number of tests.
     gap_tests = GapTests(
         protocol,
         [threshold for thresholds in thresholds_by_system for threshold in thresholds],
@@ -148,8 +160,8 @@ def _measure_system(
 ) -> None:
     """Adds to ``measured`` everything that is measured on one system's pairs.
 
-    Only one group's pairs are in memory at a time, besides the whole set's. The embeddings and
-    pairs are freed on return, before the next system's are loaded.
+    To save memory, only the pairs of the whole data set and of one group are held at a time. The
+    embeddings and pairs are freed on return, before the next system's are loaded.
 
     Args:
         thresholds: The quality thresholds at which to check the rate of false matches.
@@ -168,7 +180,7 @@ def _measure_system(
 
     # With all groups measured, each scorer's groups can be compared with each other.
     for scorer, by_group in figures.items():
-        scorer.add_relative_bias(by_group)
+        scorer.add_relative_bias(by_group)  # how far each group's area exceeds the best group's
         measured.curves += [group_figures.curves for group_figures in by_group.values()]
     jobs = [partial(scorer.measure_fairness, by_group) for scorer, by_group in figures.items()]
     measured.fairness += progress_bar(run_jobs(jobs), title, " scorers", delay=PROGRESS_DELAY)
@@ -178,7 +190,9 @@ def _measure_system(
 def _with_test_columns(
     fairness_by_scorer: list[FairnessRows], test_columns: list[Row]
 ) -> list[Row]:
-    """Returns all scorers' rows of ``fairness``, with each test's result in the rows it is about.
+    """Returns all scorers' rows of the table ``fairness``, with the results of their tests added.
+
+    Each test lists some of its scorer's rows in ``row_numbers``. Those rows get its result.
 
     Args:
         test_columns: The p-value and verdict of each test, in the order of the scorers' tests.
@@ -198,9 +212,10 @@ def _with_test_columns(
 def _has_too_many_points(systems: list[System], protocol: StudyProtocol) -> bool:
     """Returns whether the groups' curves would make ``erc.csv`` too large if stored whole.
 
-    Of the ways to draw a curve, only the one called ``fixed`` is long: it has up to one point for
-    each compared image. An image is in one group for each attribute (sex, age), and each group has
-    a curve for each scorer. Without same-person pairs (*mates*), there are no curves.
+    The setting ``erc.convention`` chooses how curves are computed. Only the convention ``fixed``
+    gives long curves, with up to one point for each compared image. An image is in one group for
+    each attribute (sex, age), and each group has a curve for each scorer. Without same-person pairs
+    (*mates*), there are no curves.
     """
     if not protocol.has_mates or "fixed" not in protocol.options.erc.convention:
         return False
@@ -209,7 +224,7 @@ def _has_too_many_points(systems: list[System], protocol: StudyProtocol) -> bool
 
 
 def cautions(systems: list[System], tables: Tables) -> list[str]:
-    """Returns notes on any signs that these systems' figures may look right and be wrong."""
+    """Returns warnings for the reader, if there are signs that the results cannot be trusted."""
     notes = _verification_cautions(systems, tables["verification"])
     constant_scorers = []
     for system in systems:
@@ -230,7 +245,9 @@ def _verification_cautions(systems: list[System], verification: pd.DataFrame) ->
     names = overall["recognizer"] + " with " + overall["aligner"]
     poor = overall["accuracy"] < LEAST_PLAUSIBLE_ACCURACY
     poor |= overall["fnmr"] > MOST_PLAUSIBLE_FNMR
-    unsteady = overall["non_mated"] * overall["target_fmr"] < STEADY_FALSE_MATCHES
+    # This is the number of different-person pairs, times the share of them that may match.
+    false_matches = overall["non_mated"] * overall["target_fmr"]
+    unsteady = false_matches < STEADY_FALSE_MATCHES
     notes = []
     if poor.any():
         notes.append(

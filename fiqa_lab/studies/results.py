@@ -35,10 +35,11 @@ COMMON_TABLES = ("scores", *MEASURE_TABLES, *AUDIT_TABLES, "images")
 
 @dataclass
 class Results:
-    """A study's tables, and what a reader must know of them.
+    """A study's tables, with a description of the run that made them.
 
     Attributes:
-        study: The kind of study: ``quality``, ``bias`` or ``alignment``.
+        study: The kind of study: ``quality``, ``bias`` or ``alignment``. The last compares faces
+            that are turned and scaled to a standard position with faces that are only cut out.
         dataset: The data set's title, such as ``lfw`` or ``lfw (test)``.
         pairs: Which pairs of images were compared: ``all``, ``sampled``, or the data set's
             ``official`` list.
@@ -51,18 +52,23 @@ class Results:
             - ``settings``: the run's settings for people to read, with the paths of files;
             - ``data``: three hashes, of the data as used (``hash``), of the data before any random
               subset was taken (``source``), and of its images' names (``names``);
-            - ``scorers``: for each scorer's title, its ``name`` in the settings, the settings that
-              the user ``changed``, how it was trained (``recipe`` and ``train_seed``), and those
-              of its paths that hold a placeholder such as ``${seed}`` (``templates``);
-            - ``seed``, ``date``, fiqa_lab's ``version``, the user's ``title``, the MLflow
-              ``run_id``, and ``arithmetic``, the version number of the cache of embeddings and
-              scores;
-            - ``margin`` and ``auc_margin``: the ratio of rates and the difference in a curve's
-              area that are too small to matter;
-            - ``training_data``: the ``key=value`` words with which ``train`` would get this data;
+            - ``scorers``: a dictionary for each scorer, under the name that the tables give it.
+              ``name`` is the scorer's name in the settings, and ``changed`` has the settings that
+              the user changed. ``recipe`` and ``train_seed`` say how it was trained. ``templates``
+              has its paths that were written with a placeholder, as in ``runs/${seed}/model.ckpt``;
+            - ``seed``, ``date``, fiqa_lab's ``version``, and the MLflow ``run_id``;
+            - ``title``: the user's title for the data set, if any;
+            - ``arithmetic``: a version number (``cache.VERSION``) that rises whenever a release
+              computes its results differently;
+            - ``margin``: two groups' rates count as practically equal if their ratio lies between
+              ``1 / margin`` and ``margin``;
+            - ``auc_margin``: likewise, two areas under error curves count as practically equal if
+              they differ by less than this;
+            - ``training_data``: the command-line arguments that would give ``train`` this data;
             - ``tested``: whether the tables hold the verdicts of statistical tests;
-            - ``stand_in_resamples``: whether the table ``resamples`` was simulated from the
-              confidence intervals, because the release that wrote the study did not store it.
+            - ``stand_in_resamples``: whether the table of bootstrap results, ``resamples``, is a
+              stand-in. Early releases did not store that table, so for their studies it is
+              simulated from the confidence intervals.
         tables: Each table by its name in ``schema.SCHEMA``.
     """
 
@@ -104,6 +110,7 @@ class Results:
             name: {"rows": len(table), "numbers": list(table.select_dtypes("number"))}
             for name, table in self.tables.items()
         }
+        # study.json gets every field of this object, with the layouts in place of the tables.
         content = {"format": study_format.FORMAT} | vars(self) | {"tables": layouts}
         (folder / MANIFEST).write_text(json.dumps(content, indent=1))
 
@@ -132,7 +139,7 @@ class Results:
             layouts = content["tables"]
             # Converting some early studies takes all their tables, whichever were asked for.
             if only is None or study_format.needs_every_table(layouts):
-                only = layouts
+                only = list(layouts)  # the names of all the stored tables
             tables = {
                 name: _read_stored_table(folder / f"{name}.csv", **layouts[name])
                 for name in layouts
@@ -140,7 +147,8 @@ class Results:
             }
             study_format.upgrade(content, tables, folder, _read_recipe)
             del content["format"]
-            return cls(**content | {"tables": tables})
+            fields = content | {"tables": tables}  # the tables take the place of their layouts
+            return cls(**fields)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(
                 f"{folder / MANIFEST} is damaged, or from a newer fiqa_lab ({error})."
@@ -156,9 +164,9 @@ def _read_recipe(weights: Path) -> Recipe | None:
 
 def _read_stored_table(path: Path, rows: int, numbers: list[str]) -> pd.DataFrame:
     """Reads a table of ``rows`` rows. Only the columns named in ``numbers`` become numbers."""
-    if not rows:
+    if not rows:  # ``read_table`` refuses a table without rows
         return pd.read_csv(path)
-    table = read_table(path, numbers)
+    table = read_table(path, numbers)  # requires those columns, and reads every cell as text
     columns = {column: table.numbers(column, required=False) for column in numbers}
     return table.cells.assign(**columns).reset_index(drop=True)
 

@@ -1,8 +1,11 @@
-"""Writes the notes that tell a reader why some of a study's figures are undefined (NaN).
+"""Writes the notes that tell a reader why some numbers in a study's tables are undefined (NaN).
 
-The cause is always too little data. Each private function looks for one kind of undefined figure in
-the study's tables, and yields a note if it finds any. Rows whose ``attribute`` is ``all`` are about
-the whole data set. The *protocol* holds the study's images, pairs and settings.
+A *study* measures how a face recogniser's errors fall as low-quality images are discarded. Its
+*protocol* holds its images, pairs and settings. A table's row is about one group of people, such as
+women, or about the whole data set if its column ``attribute`` says ``all``.
+
+The cause of an undefined number is always too little data. Each private function looks for one kind
+of undefined number, and yields a note if it finds any.
 
 A *mated* pair shows one person twice, and a *non-mated* pair shows two people. A face recogniser
 matches a pair whose similarity is above the *match threshold*. The FMR (false match rate) is the
@@ -23,7 +26,7 @@ from fiqa_lab.studies.schema import Tables
 
 
 def undefined_figure_notes(protocol: StudyProtocol, tables: Tables) -> Iterator[str]:
-    """Yields a note for each kind of figure that is undefined.
+    """Yields a note for each kind of number that is undefined.
 
     No note names a group or a person, so the notes are safe to share.
     """
@@ -39,7 +42,8 @@ def undefined_figure_notes(protocol: StudyProtocol, tables: Tables) -> Iterator[
 def no_threshold_note(non_mated: int, fmr: float) -> str:
     """Returns the note for too few non-mated pairs to set a match threshold at the target FMR.
 
-    For instance, an FMR of 0.001 takes at least 500 pairs.
+    For instance, an FMR of 0.001 takes at least 500 pairs. With that many, the strictest threshold
+    that they can set gives about twice the target FMR, which is the most that is tolerated.
     """
     return (
         f"The match threshold is undefined, and with it every error rate: an FMR of {fmr:g} takes "
@@ -49,7 +53,11 @@ def no_threshold_note(non_mated: int, fmr: float) -> str:
 
 
 def _accuracy_notes(protocol: StudyProtocol, verification: pd.DataFrame) -> Iterator[str]:
-    """Explains an undefined accuracy, if the data set's pairs come in cross-validation folds."""
+    """Explains an undefined accuracy, which is the share of pairs that are decided correctly.
+
+    Accuracy is cross-validated. So the note is only for a data set that comes with its own list of
+    pairs, divided into folds.
+    """
     pairs = protocol.samples.pairs
     if pairs is None or "fold" not in pairs:
         return
@@ -97,7 +105,11 @@ def _error_rate_notes(protocol: StudyProtocol, tables: Tables) -> Iterator[str]:
 
 
 def _area_interval_notes(protocol: StudyProtocol, summary: pd.DataFrame) -> Iterator[str]:
-    """Explains an area under an error curve (AUC_N) that has no confidence interval."""
+    """Explains an AUC_N that has no confidence interval.
+
+    AUC_N is the average FNMR while the lowest-quality pairs are discarded, divided by the FNMR at
+    the start. The note's "false rejection" is a mated pair that does not match.
+    """
     if not protocol.options.erc.resamples:  # the user asked for no intervals
         return
     overall = where(summary, attribute="all").dropna(subset="threshold")
@@ -111,6 +123,7 @@ def _area_interval_notes(protocol: StudyProtocol, summary: pd.DataFrame) -> Iter
 def _discard_ratio_notes(gaps: pd.DataFrame) -> Iterator[str]:
     """Explains an undefined ratio of a group's discard rate to that of the other groups.
 
+    A group's discard rate is the share of its images that are discarded for their low quality.
     A ratio that is undefined only because the others' rate is 0 needs no note.
     """
     if (gaps["ratio"].isna() & (gaps["rate_others"] > 0)).any():
@@ -121,7 +134,11 @@ def _discard_ratio_notes(gaps: pd.DataFrame) -> Iterator[str]:
 
 
 def _alignment_notes(tables: Tables) -> Iterator[str]:
-    """Explains what is undefined when very few faces were scored both aligned and misaligned."""
+    """Explains what is undefined when an alignment study has too few faces.
+
+    That study scores a face once *aligned* (turned and scaled to a standard position), and again
+    when it is only cut out (the table ``alignment``) or deliberately misaligned (``sweep``).
+    """
     image_counts = [tables[name]["images"] for name in ("alignment", "sweep") if name in tables]
     if any((counts < support.MIN_IMAGES).any() for counts in image_counts):
         yield (

@@ -37,7 +37,8 @@ def run_jobs(jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
 
 def _start_worker(jobs: Sequence[Callable[[], object]]) -> None:
     """Prepares a freshly forked worker, and keeps the jobs where it can find them."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # on Ctrl-C, only the parent prints a message
+    # Ctrl-C then ends a worker silently, with no traceback, so only the parent prints a message.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     # A forked process shares each page of memory with its parent until it writes to it. The
     # garbage collector writes to every object that it visits, so it is kept off the inherited ones.
     gc.freeze()

@@ -1,8 +1,8 @@
-"""Decodes image files into RGB bytes. All photographs enter the package through this module.
+"""Decodes image files into RGB arrays. All photographs enter the package through this module.
 
 Every image comes out as a viewer shows it: turned by its EXIF orientation, with 8 bits a channel,
-and with any transparency laid over white. "RGB bytes" means an array of ``uint8``. A ``Photo``
-holds such pixels, but can put off decoding a large JPEG at full size until that is needed.
+and with any transparency laid over white. An RGB array is ``[H, W, 3]``, of ``uint8``. A ``Photo``
+holds such an array, but can put off decoding a large JPEG at full size until that is needed.
 """
 
 import io
@@ -21,15 +21,17 @@ from fiqa_lab.core.media.photo import OVERVIEW_SIDE, REDUCTIONS, Photo
 
 #: An image with more pixels is not decoded, unless the caller sets another limit.
 MAX_PIXELS = 120_000_000
-#: A batch ends early once it holds more pixels than this, so that large photographs fit in memory.
+#: Code that loads photographs in batches ends a batch once it holds more pixels than this, so that
+#: large photographs fit in memory.
 BATCH_PIXELS = 40_000_000
 #: The formats that are read, by Pillow's names.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
 #: The EXIF orientations that swap an image's width and height.
 SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 WHITE_16_BIT = 65535
-#: Some cameras store 10 to 14 bits in a 16-bit file, which then looks nearly black. A 16-bit file
-#: counts as *underfilled* in that way if its brightest value, on a scale to 255, is at most this.
+#: Some cameras store 10 to 14 bits in a 16-bit file, which then looks nearly black. We call such a
+#: file *underfilled*, and warn of it. A 16-bit file counts as one if, once it is converted to
+#: 8 bits, its brightest value is at most this.
 UNDERFILLED_MAX_LEVEL = 64
 
 pillow_heif.register_heif_opener()
@@ -48,15 +50,18 @@ def failure_status(error: BadImage | OSError) -> str:
 
 
 def open_photo(data: bytes, max_pixels: int = MAX_PIXELS) -> Photo:
-    """Returns an image file's bytes as a ``Photo``, decoded far enough to know that it is whole.
+    """Returns a ``Photo`` from the contents of an image file.
 
-    A large JPEG is decoded only at a reduced size for now, and any other image in full.
+    A large JPEG is decoded only at a reduced size for now, which is enough to reveal a damaged
+    file. Any other image is decoded in full.
 
     Raises:
         BadImage: If the image is unreadable, or has more than ``max_pixels`` pixels.
     """
     with _errors_as_bad_image():
         image = _open_header(data, max_pixels)
+        # A JPEG is large if half its size is still enough for the overview, the reduced copy in
+        # which faces are sought. MPO is a JPEG file that holds further pictures after the first.
         is_large_jpeg = image.format in ("JPEG", "MPO") and max(image.size) >= 2 * OVERVIEW_SIDE
         if not is_large_jpeg:
             # Pillow gives some 16-bit files an 8-bit mode. The file's own mode, such as "RGB;16B",
@@ -68,6 +73,7 @@ def open_photo(data: bytes, max_pixels: int = MAX_PIXELS) -> Photo:
         width, height = image.size
         if image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS_ORIENTATIONS:
             width, height = height, width
+        # The sides can be divided by up to 8, but neither may become less than one pixel.
         max_reduction = min(max(REDUCTIONS), width, height)
         photo = Photo(height, width, partial(_reduced_jpeg, data), max_reduction)
         photo.overview()  # a damaged file fails here, rather than in a later step
@@ -75,7 +81,7 @@ def open_photo(data: bytes, max_pixels: int = MAX_PIXELS) -> Photo:
 
 
 def decode_image(data: bytes) -> np.ndarray:
-    """Returns an image file's bytes as RGB bytes at full size, ``[H, W, 3]``.
+    """Returns a full-size RGB array, ``[H, W, 3]``, from the contents of an image file.
 
     Raises:
         BadImage: If the image is unreadable, or has more than ``MAX_PIXELS`` pixels.
@@ -111,12 +117,13 @@ def _reduced_jpeg(data: bytes, reduction: int) -> np.ndarray:
 
 
 def to_rgb(image: Image.Image) -> np.ndarray:
-    """Returns a PIL image of any mode as RGB bytes, ``[H, W, 3]``, as a viewer shows it."""
+    """Returns a PIL image of any mode as an RGB array, ``[H, W, 3]``, as a viewer shows it."""
     image.load()  # a PNG may have its EXIF tags after its pixels
     # exif_transpose would copy even an upright image.
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I") or image.mode == "F":  # convert() would clip these to white
+    # These modes hold 16- or 32-bit integers (I) or floats (F). convert() would clip them at 255.
+    if image.mode.startswith("I") or image.mode == "F":
         image = _scaled_to_8_bits(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -124,7 +131,7 @@ def to_rgb(image: Image.Image) -> np.ndarray:
 
 
 def _scaled_to_8_bits(image: Image.Image) -> Image.Image:
-    """Returns a grey image of wide integers or floats, scaled so that its white becomes 255."""
+    """Converts a 16- or 32-bit grey image to 8 bits, scaling it so that its white becomes 255."""
     values = np.asarray(image, dtype=np.float32)
     white = WHITE_16_BIT
     if not image.mode.startswith("I;16"):
@@ -138,7 +145,7 @@ def _scaled_to_8_bits(image: Image.Image) -> Image.Image:
 
 
 def encode_image(pixels: np.ndarray) -> bytes:
-    """Returns RGB bytes as a lossless image file's bytes, so that they can be treated as a file."""
+    """Encodes an RGB array losslessly, for code that expects the contents of an image file."""
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "PPM")
     return file.getvalue()
@@ -160,7 +167,7 @@ def read_file(root: Path, name: str) -> bytes:
 
 
 def is_image(path: Path) -> bool:
-    """Returns whether a file begins like an image in one of ``FORMATS``, however large."""
+    """Returns whether a file has the header of one of ``FORMATS``, even if too large to decode."""
     try:
         with _errors_as_bad_image(), Image.open(path, formats=FORMATS):
             return True

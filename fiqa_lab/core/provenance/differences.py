@@ -11,11 +11,11 @@ from typing import Any
 
 from fiqa_lab.errors import first_few
 
-# What a difference can lie in, in the words that messages use.
+# The four possible causes of a difference. Each value is the wording that messages use.
 SETTINGS = "settings"
 CODE = "code"
-WEIGHTS = "data or weights"  # a file that a network or method loads
-DATA = "data"  # the data set
+WEIGHTS = "data or weights"  # a file of weights or other data that a network or method loads
+DATA = "data"  # the data set of images
 #: A message about several differences names the first of these that is among them.
 CAUSES = (SETTINGS, CODE, WEIGHTS, DATA)
 
@@ -70,7 +70,9 @@ def flatten_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str,
 def setting_differences(
     before: Mapping[str, Any], now: Mapping[str, Any], prefix: str = "", partial: bool = False
 ) -> list[Difference]:
-    """Returns the differences between two sets of settings, counting a key that only one has.
+    """Returns the differences between two sets of settings.
+
+    A key that only one of the two has is a difference too.
 
     Args:
         before: The earlier settings, which may be nested.
@@ -87,7 +89,7 @@ def setting_differences(
         new = now.get(key, NOT_SET)
         if key not in before or key not in now:
             differences.append(Difference(key, SETTINGS, old, new, certain=not partial))
-        elif old != new and repr(old) != repr(new):  # by its repr, NaN equals NaN
+        elif old != new and repr(old) != repr(new):  # without repr, two NaNs would differ
             differences.append(Difference(key, SETTINGS, old, new))
     return differences
 
@@ -105,8 +107,8 @@ def difference_names(differences: Sequence[Difference]) -> str:
 def cause_and_names(differences: Sequence[Difference]) -> str:
     """Returns a phrase that sums up the differences, such as ``other settings (model.lr)``.
 
-    It completes a sentence like "The calibration was made with...". Of several causes, it names the
-    one that comes first in ``CAUSES``. The brackets list what differs, whatever its cause.
+    It completes a sentence like "This result was made with...". Of several causes, it names the one
+    that comes first in ``CAUSES``. The brackets list what differs, whatever its cause.
     """
     cause = min((difference.cause for difference in differences), key=CAUSES.index)
     return f"other {cause} ({difference_names(differences)})"

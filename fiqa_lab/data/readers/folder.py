@@ -3,7 +3,7 @@
 The layout is::
 
     root/
-        ann/                the folder's name is the person's identity
+        ann/                the folder's name is the person's name (their "identity")
             1.jpg
             holiday/2.jpg   images may lie at any depth within it
         bo/

@@ -1,6 +1,7 @@
-"""Reads any folder of images with a list of pairs, such as CALFW, CPLFW or the user's own.
+"""Reads a data set that is a folder of images, with a list of the pairs of images to compare.
 
-A pair is *mated* if both images show one person. The images may lie at any depth::
+The public face data sets CALFW and CPLFW are of this kind. A pair is *mated* if both images show
+one person, and the list marks that with 1, or else with 0. The images may lie at any depth::
 
     root/
         pairs.txt
@@ -11,13 +12,14 @@ The list may take any of these forms::
     a,b,mated           a table, with any of HEADERS and perhaps a column "fold"
     x.jpg,y.jpg,1
 
-    x.jpg y.jpg 1       one line for each pair, with its 1 or 0 last or first
+    x.jpg y.jpg 1       one line for each pair; the 1 or 0 may also come first
 
     x.jpg 1             two lines for each pair, as in CALFW and CPLFW
     y.jpg 1
 
-    10 300              the format of the LFW data set
-    Ann_Lee 1 4
+    10 300              as in the data set LFW: 10 folds, each with 300 pairs of each kind
+    Ann_Lee 1 4         the mated pair Ann_Lee_0001.jpg and Ann_Lee_0004.jpg
+    Ann_Lee 1 Bo_Wu 2   a pair of two people
 """
 
 import re
@@ -42,12 +44,13 @@ HEADERS = [
     for sides in (("a", "b"), ("p1", "p2"), ("image1", "image2"), ("img1", "img2"))
     for label in ("mated", "label", "same", "issame")
 ]
-#: A file's name may hold spaces, so its end is recognised by its suffix.
+#: A file's name, perhaps in quotes. It may hold spaces, so a suffix such as ".jpg" marks its end.
 FILE_NAME = r'"?([^"]+?\.[A-Za-z]\w{1,3})"?'
 SEPARATOR = r"[\s,;|]+"
 #: A label is a whole number, or a word such as "true".
 LABEL = rf'"?(-?\d+(?:\.0+)?|{"|".join(FLAGS)})"?'
-#: For a list without a header, the pattern of each form of line, by the names of its cells.
+#: The forms that a line may take in a list without a header. Each key names the values that its
+#: pattern captures, in order.
 LINE_PATTERNS = {
     ("a", "b", "label"): SEPARATOR.join([FILE_NAME, FILE_NAME, LABEL]),
     ("label", "a", "b"): SEPARATOR.join([LABEL, FILE_NAME, FILE_NAME]),
@@ -56,7 +59,7 @@ LINE_PATTERNS = {
 
 
 def read(path: str | None, root: str | None = None) -> Dataset:
-    """Returns the listed pairs and just the images that they name, without identities.
+    """Returns a data set of the listed pairs and their images. It does not say who is in an image.
 
     Args:
         path: The list of pairs. By default, it is the one file in ``root`` with "pair" in its name.
@@ -71,6 +74,8 @@ def read(path: str | None, root: str | None = None) -> Dataset:
     file = existing_path(path, "dataset.path", "the list of pairs")
     folder = existing_path(root, "dataset.root", "the images' folder") if root else file.parent
     pairs = _read_list(file)
+    # listed_names has each name once. name_numbers has an index into it for the first image of
+    # every pair, and then for the second image of every pair.
     name_numbers, listed_names = pd.factorize(pd.concat([pairs["a"], pairs["b"]]))
 
     listing = list_folder(folder, pair_list=file)
@@ -89,9 +94,9 @@ def read(path: str | None, root: str | None = None) -> Dataset:
 
     # The data set keeps only the listed images, in the folder's order. So each pair's two names are
     # turned into row numbers among those images.
-    used, row_of_name = np.unique(matches, return_inverse=True)
+    used, row_of_name = np.unique(matches, return_inverse=True)  # a row for each of listed_names
     images = pd.DataFrame({"image": folder_images[used]})
-    a, b = row_of_name[name_numbers].reshape(2, -1)
+    a, b = row_of_name[name_numbers].reshape(2, -1)  # [2 * pairs] becomes [2, pairs]
     notes = list(listing.notes)
     redundant = redundant_pairs(a, b)
     if redundant.any():
@@ -121,6 +126,7 @@ def _read_list_without_header(path: Path) -> pd.DataFrame:
     )
     if lines.empty:
         raise UserError(f"{path} is empty.")
+    # Only LFW's format starts with a line of nothing but numbers, such as "10 300".
     is_lfw_format = "".join(split_words(lines.iloc[0])).isdecimal()
     if is_lfw_format:
         pairs = parse_pairs(path)
@@ -146,8 +152,8 @@ def _pair_up_lines(table: TextTable) -> pd.DataFrame:
     """Returns the pairs of a list in which two lines, each an image and a number, make one pair.
 
     The number is 0 for a non-mated pair. For a mated pair, it is 1 in CPLFW, and from 1 to 10 in
-    CALFW. Both lists have ten equal *folds* for cross-validation, so any list with equally many
-    mated and non-mated pairs that divide by ten is given such folds.
+    CALFW. Both of those data sets have ten equal *folds* for cross-validation. So a list is given
+    such folds if exactly half of its pairs are mated, and that half is a multiple of ten.
     """
     names = table.paths("a")
     labels = table.numbers("label")

@@ -1,8 +1,9 @@
 """The face recogniser of the VGGFace2 paper (Cao et al., 2018), an SE-ResNet-50.
 
 That is a ResNet-50 with squeeze-and-excitation: each block weights its channels by a gate that it
-computes from their means. The layers have flat names, such as ``conv3_2_1x1_reduce``, as in Samuel
-Albanie's conversion of the weights to PyTorch, whose outputs this matches.
+computes from their means. The network gives the same outputs as Samuel Albanie's conversion of the
+weights to PyTorch. Its layers are named as they are there, and are not nested in submodules:
+``conv3_2_1x1_reduce`` is the first layer of stage 3, block 2.
 """
 
 from torch import Tensor, nn
@@ -27,12 +28,14 @@ class SENet50(Backbone):
             for block in range(1, block_count + 1):
                 prefix = f"conv{stage}_{block}_"
                 stride = 2 if block == 1 and stage > 2 else 1
+                # The three convolutions of an ordinary ResNet block.
                 self._add_with_norm(prefix + "1x1_reduce", conv(inputs, width, 1, stride))
                 self._add_with_norm(prefix + "3x3", conv(width, width, 3))
                 self._add_with_norm(prefix + "1x1_increase", conv(width, outputs, 1))
+                # The two layers that compute the gate.
                 self.add_module(prefix + "1x1_down", nn.Conv2d(outputs, width // 4, 1))
                 self.add_module(prefix + "1x1_up", nn.Conv2d(width // 4, outputs, 1))
-                if block == 1:
+                if block == 1:  # the shape changes here, so the shortcut needs a projection
                     self._add_with_norm(prefix + "1x1_proj", conv(inputs, outputs, 1, stride))
                 inputs = outputs
 
