@@ -19,7 +19,7 @@ class ArrayNetwork(Protocol):
 
     @property
     def graph(self) -> bytes:
-        """Returns the network as the bytes of an ONNX file, in the form that a CPU runs."""
+        """Returns the network as the bytes of an ONNX file, for running on a CPU."""
 
     def __call__(self, x: np.ndarray, device: str = "cpu") -> Sequence[np.ndarray]:
         """Returns the network's outputs for the batch ``x``. ``device`` is named as in PyTorch."""
@@ -28,7 +28,7 @@ class ArrayNetwork(Protocol):
 def open_session(
     graph: bytes, threads: int, providers: Sequence[Provider] = ("CPUExecutionProvider",)
 ) -> onnxruntime.InferenceSession:
-    """Returns an onnxruntime session for a graph, which is not allowed to read any other file.
+    """Returns an onnxruntime session for a graph. The graph cannot make it read other files.
 
     Args:
         graph: The bytes of an ONNX file.
@@ -39,7 +39,7 @@ def open_session(
     options.intra_op_num_threads = threads
     options.log_severity_level = LOG_FATAL_ONLY
     # By default, idle threads spin while they wait for work. That would take the cores from the
-    # other sessions and from PyTorch, which run in between.
+    # other sessions and from PyTorch, which need them between this session's runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # A graph may name other files as its weights, and a hostile one could read private files that
     # way. So such names are looked up under the null device, where nothing exists.

@@ -1,4 +1,4 @@
-"""Tells whether a stored training, finished or killed, is the same as the one about to run.
+"""Tells whether a training run on disk, finished or killed, is the same as the one about to start.
 
 If it is, ``train`` reuses or resumes it. The model being trained rates the quality of faces. It may
 learn from recognisers (face recognition networks) and from teachers (other quality methods), which
@@ -7,15 +7,18 @@ supply its training labels. An aligner crops the faces. All of these are called 
 What can be compared depends on the release that stored the training. A killed training leaves the
 file ``unfinished/run.json``, in one of three formats:
 
-- Format 3 (release 0.4.0) holds the run's record: all the settings, hashes and data that decide it.
+- Format 3 (release 0.4.0) holds the run's *record*: the settings, and the hashes of the files and
+  data, that determine its result.
 - Format 2 (0.3.0) holds its config and four hashes: of the images, of who is in each image, of the
   other parts' weights, and of the model's own files.
-- Format 1 (0.2.0 and earlier) holds only its config. Its data is checked by its saved labels.
+- Format 1 (0.2.0 and earlier) holds only its config. To tell whether the data is the same, the
+  training labels that it saved are compared with today's.
 
 A finished model of 0.4.0 holds the record too. A finished model of 0.3.0 holds a single hash of
 everything, and an earlier one holds too little to tell. Old files are never converted. Instead,
-today's training (``now``) is described as the old release would have described it, so those
-descriptions must never change.
+this module works out the settings and hashes that the old release would have stored for the
+training that is about to run (``now``), and compares those. So the way in which it works them out
+must never change.
 """
 
 import json
@@ -48,7 +51,8 @@ FORMAT = 3
 LABELS_FORMAT = 1
 #: The trainer's settings that 0.3.0 left out of its hashes.
 HARDWARE_SETTINGS = ("accelerator", "devices", "num_nodes", "strategy")
-#: The hashes of format 2 include the version of the cache, which may be either of these.
+#: Each hash of format 2 also covers the version number of fiqa_lab's cache of results. The file
+#: does not say what that number was, and it may be either of these.
 CACHE_VERSIONS = (released.CACHE_VERSION, 3)
 #: How far a recomputed label may lie from the saved one.
 LABEL_TOLERANCE = 1e-3
@@ -61,7 +65,7 @@ class TrainingRun:
     Attributes:
         record: All that decides its result. A training of 0.4.0 is compared with this alone, and
             the other fields serve only for older ones.
-        config: Its whole config, with placeholders filled in.
+        config: Its whole config, with references such as ``${seed}`` replaced by their values.
         defaults: The default of each of the model's settings, as its classes define them.
         recognizers: The recognisers that it learns from, the main one first.
         aligner: What finds and crops its faces.
@@ -160,6 +164,7 @@ def finished_differences(
     if checkpoint["record"]:
         return RunRecord.from_json(checkpoint["record"]).differences(now.record)
     if "key" not in checkpoint["provenance"]:  # before 0.3.0
+        # The user reads: "other data or weights (a release that did not record them)".
         return [Difference("a release that did not record them", WEIGHTS)]
     return _differences_from_0_3_0(checkpoint["provenance"], folder / "config.yaml", now)
 
@@ -186,7 +191,7 @@ def _differences_from_0_3_0(
         return []
     if provenance["recognizer_sha256"] != now.recognizers[0].fingerprint.files.get("weights"):
         return [Difference(f"the file of recognizer.{provenance['recognizer']}.weights", WEIGHTS)]
-    if not has_config:
+    if not has_config:  # so a changed setting cannot be told from a changed file
         return [Difference("its config.yaml is gone, and would tell which", WEIGHTS)]
     return [_changed_file_or_code(now, list(now.record.parts))]
 
@@ -223,6 +228,7 @@ def _model_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     }
     presets = explicit.pop("presets", {config["preset"]: {}})
     settings = presets[config["preset"]] | explicit
+    # ``fine_tuning`` is a layer and not a setting, so it must not reach the result by either route.
     explicit.pop("fine_tuning", None)
     fine_tuning = settings.pop("fine_tuning", {})
     if settings.get("opinions"):
@@ -234,8 +240,12 @@ def _hashed_model_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the model's settings that 0.3.0 hashed.
 
     They include the model's name and the settings of its labeller, which computes its training
-    labels. They leave out the import paths of classes, and ``head_lr_sum`` if ``head_lr`` overrides
-    that learning rate.
+    labels. They leave out:
+
+    - ``_target_`` and ``labeller``, which say what code to import;
+    - ``for_teacher``, which only lists the names of the settings that are passed on to the teacher;
+    - ``head_lr_sum``, if ``head_lr`` is set. Both set the learning rate of the network's output
+      layers, and ``head_lr`` wins.
     """
     settings = _model_settings(config) | {"name": config["model"]["name"]}
     if isinstance(settings.get("labeller"), dict):
@@ -267,7 +277,7 @@ def _changed_settings(stored_config: Mapping[str, Any], now: TrainingRun) -> lis
     def comparable_settings(config: Mapping[str, Any]) -> dict[str, Any]:
         model_with_defaults = {**now.defaults, **_hashed_model_settings(config)}
         settings = _hashed_settings(config) | flatten_settings(model_with_defaults, "model")
-        # The rest are settings that 0.3.0 did not hash, although they can change the result.
+        # Now add the settings that 0.3.0 did not hash, although they can change the result.
         if all("labeller" in _model_settings(either) for either in configs):
             settings["model.labeller"] = _model_settings(config)["labeller"]
         if "kind" in now.defaults:
@@ -280,9 +290,9 @@ def _changed_settings(stored_config: Mapping[str, Any], now: TrainingRun) -> lis
 
 
 def _content_hashes(now: TrainingRun, version: int = released.CACHE_VERSION) -> dict[str, str]:
-    """Returns 0.3.0's four hashes of what the settings only point to: the data and the files.
+    """Returns 0.3.0's hashes of the images, the identities, the weights and the model's files.
 
-    ``version`` is that of the cache, which went into every hash.
+    ``version`` is the version number of fiqa_lab's cache, which went into every hash.
     """
     main_recognizer, *other_recognizers = map(released.part_description, now.recognizers)
     teachers = [released.part_description(teacher) for teacher in now.teachers]

@@ -1,12 +1,14 @@
 """Tests of whether a quality threshold discards one group's images more often than the others'.
 
-An image is *discarded* if its quality score lies below the threshold. One person's images tend to
-be discarded together, so they are not independent. Each group therefore gets an *effective size*:
-the number of independent images that would give an equally precise discard rate. If a person's
-images always share their fate, 1,000 images of 100 people have an effective size of 100.
+A *group* is a set of people, such as women. An image is *discarded* if its quality score lies below
+the threshold. One person's images tend to be discarded together, so they are not independent. Each
+group therefore gets an *effective size*: the number of independent images that would give an
+equally precise discard rate. If a person's images always share their fate, 1,000 images of 100
+people have an effective size of 100.
 
 The effective size follows from the correlation between one person's images. That correlation is
-measured on all groups together, so that a small group's rate cannot look precise by chance.
+measured on all groups together. Measured on one small group, it could come out too low by chance,
+and make that group's rate look more precise than it is.
 """
 
 from collections.abc import Iterator
@@ -62,9 +64,10 @@ class DiscardRates:
         q = self.others_rate
         m = self.group_size
         n = self.others_size
-        # Find the most likely rates with fitted_p = ratio * fitted_q. Setting the likelihood's
-        # derivative to 0 gives square * x**2 - linear * x + constant = 0, with fitted_q as its
-        # smaller root.
+        # Find the most likely true rates, fitted_p and fitted_q, with fitted_p = ratio * fitted_q.
+        # Setting the likelihood's derivative to 0 gives a quadratic equation in x = fitted_q:
+        # square * x**2 - linear * x + constant = 0. Its three coefficients follow, and fitted_q is
+        # its smaller root.
         square = (m + n) * ratio
         linear = (m + n * q) * ratio + n + m * p
         constant = m * p + n * q
@@ -111,9 +114,9 @@ class DiscardRates:
 
 
 class _Totals(NamedTuple):
-    """Each group's number of images, its number of discards, and the variance of the latter.
+    """Holds each group's number of images, its number of discards, and that number's variance.
 
-    The variance is in units of ``rate * (1 - rate)``, which is that of a single image. So it equals
+    ``variance`` is divided by ``rate * (1 - rate)``, the variance for a single image. So it equals
     the number of images if they are independent, and is larger if they are correlated.
     """
 
@@ -147,27 +150,32 @@ class DiscardCounts:
     def __init__(self, discarded: np.ndarray, person: np.ndarray, group: np.ndarray) -> None:
         has_group = group >= 0
         person_count = person.max() + 1
+        # One number for each (group, person). Sorted by it, each group's cells lie side by side,
+        # and ``_group_starts`` is the index of each group's first cell.
         cell_keys = group[has_group] * person_count + person[has_group]
         cells, image_cell = np.unique(cell_keys, return_inverse=True)
         self.groups, self._group_starts = np.unique(cells // person_count, return_index=True)
         self.people = np.diff(self._group_starts, append=len(cells))
 
+        # Each cell's number of images, [cells, 1], and of discards, [cells, thresholds].
         size = np.bincount(image_cell)[:, None].astype(float)
         discards = np.stack([np.bincount(image_cell, marks) for marks in discarded[has_group].T], 1)
         rate = discards.sum(0) / size.sum()
         self.rate = rate
 
-        # An image deviates from the rate by 1 - rate if it is discarded, and else by -rate. For
-        # each cell, add up the product of two images' deviations over all ordered pairs of its
-        # images. That equals the square of the summed deviations, less the sum of their squares.
+        # The correlation is the mean product of the deviations of two images in one cell, divided
+        # by the variance rate * (1 - rate). An image's deviation is 1 - rate if it is discarded,
+        # and -rate if not. In each cell, the sum of the products over all ordered pairs of images
+        # is (sum of deviations)**2 - (sum of squared deviations).
         cross_products = (
             (discards - rate * size) ** 2 - discards * (1 - rate) ** 2 - (size - discards) * rate**2
         )
-        # Dividing by the size weights a person by their images. Weighted by their pairs, one
-        # person with many images could decide the correlation.
+        # A cell of n images has n * (n - 1) such pairs, so one person with many images could
+        # outweigh everyone else. Dividing by n cuts the cell's weight to n - 1.
         with np.errstate(all="ignore"):
             correlation = (cross_products / size).sum(0) / ((size - 1).sum() * rate * (1 - rate))
         self.correlation = np.nan_to_num(correlation).clip(0, 1)
+        # [cells, 2 + thresholds]: the images, their ordered pairs, and the discards.
         self._counts = np.hstack([size, size * (size - 1), discards])
 
     def sums(self) -> np.ndarray:
@@ -187,7 +195,8 @@ class DiscardCounts:
     def _totals(self, sums: np.ndarray) -> _Totals:
         """Unpacks the columns of ``sums``, and works out the variance of the number of discards.
 
-        Each image adds 1 to it, and each ordered pair of one person's images adds the correlation.
+        That variance is 1 for each image, plus ``correlation`` for each ordered pair of one
+        person's images.
         """
         images = sums[..., :1]
         same_person_pairs = sums[..., 1:2]

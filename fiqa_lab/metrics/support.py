@@ -1,11 +1,12 @@
-"""How large a sample must be to support a figure. A figure from a smaller one is NaN.
+"""Says how large a sample must be for a statistic to be reported. With less, the result is NaN.
 
 The FMR (false match rate) is the share of *non-mated* pairs, of two people, whose similarity lies
 above the match threshold. The FNMR (false non-match rate) is the share of *mated* pairs, of one
 person, whose similarity does not. Such a mated pair is a *false non-match*, or an error.
 
-An *operating point* is the rule that sets the match threshold. It aims either at a target FMR, such
-as 0.001, or at a *starting FNMR*: the FNMR before any image is discarded for low quality.
+An *operating point* is the rule that sets the match threshold. The threshold is chosen to give
+either a target FMR, such as 0.001, or a target *starting FNMR*, which is the FNMR before any image
+is discarded for low quality.
 """
 
 import numpy as np
@@ -15,15 +16,16 @@ from fiqa_lab.metrics.verification import OperatingPoint, pairs_to_resolve
 
 #: The fewest pairs for an error rate of a group, or of what is left after discarding.
 MIN_PAIRS = 10
-#: The fewest images for a figure on the ranks or the spread of scores. Two rankings of four images
-#: agree perfectly by chance one time in 24.
+#: The fewest images for a statistic of quality scores, such as a rank correlation or their spread.
+#: Two rankings of four images agree perfectly by chance one time in 24.
 MIN_IMAGES = 5
 
 
 def min_non_mated(operating: OperatingPoint) -> int:
     """Returns the fewest non-mated pairs from which an FMR is reported.
 
-    A lower target FMR needs more pairs: 500 for 0.001. Without a target, ``MIN_PAIRS`` are enough.
+    A target FMR needs ``1 / (2 * FMR)`` pairs, such as 500 for 0.001, and at least ``MIN_PAIRS``.
+    If the target is a starting FNMR, ``MIN_PAIRS`` are enough.
     """
     if operating.starting_fnmr is not None:
         return MIN_PAIRS
@@ -42,7 +44,8 @@ def supported_rates(
         comparisons: The compared pairs.
         threshold: The match threshold.
         operating: How the threshold was set, which decides how many pairs an FMR needs.
-        kept: Marks the images whose pairs count, ``[images]``. By default, all do.
+        kept: Marks the images that were not discarded, ``[images]``. A pair counts only if both its
+            images are kept. By default, all are.
     """
     fmr, fnmr = comparisons.rates(threshold, kept)
     non_mated, mated = comparisons.counts(kept)
@@ -67,9 +70,9 @@ def whole_set_rates(
 ) -> tuple[float, float]:
     """Returns the FMR and the FNMR of all pairs, at a threshold that was set on those same pairs.
 
-    Unlike ``supported_rates``, this needs few checks: too few pairs give a threshold of NaN, which
-    makes both rates NaN. But a threshold for a starting FNMR is set by the mated pairs alone, and
-    says nothing of the others. The FMR is then NaN with fewer than ``MIN_PAIRS`` non-mated pairs.
+    If there were too few pairs to set the threshold, it is NaN, and so are both rates. That leaves
+    one case to check here. A threshold for a starting FNMR is set from the mated pairs alone, so
+    there may still be too few non-mated pairs. With fewer than ``MIN_PAIRS``, the FMR is NaN.
     """
     fmr, fnmr = comparisons.rates(threshold)
     if operating.starting_fnmr is not None and comparisons.non_mated_count < MIN_PAIRS:

@@ -1,4 +1,4 @@
-"""eDifFIQA (Babnik et al., 2024): DifFIQA's scores, lowered for faces far from their own person.
+"""eDifFIQA (Babnik et al., 2024): learns DifFIQA's scores, lowered for hard-to-recognise faces.
 
 A recogniser (a face recognition network) turns a face into a vector, its embedding. Here a
 recogniser gets a head, a small network that outputs a quality score, and is fine-tuned to imitate
@@ -17,8 +17,9 @@ The second term keeps the embeddings where they were, so that the centres stay v
 
 It is written from the authors' description. The default settings (the preset ``laptop``) are a
 short run for a CPU. They label only 2,000 images, and run DifFIQA once on each, where the authors
-average ten runs. A centre is then the mean of all a person's labelled images, and the head reads
-the network's last feature map in place of the embedding.
+average ten runs. That leaves few images of each person, so a centre is the mean of all the person's
+labelled images, not only the best. Also, the head reads the network's last feature map in place of
+the embedding.
 """
 
 import numpy as np
@@ -36,6 +37,8 @@ def class_centres(
     embeddings: np.ndarray, person: np.ndarray, labels: np.ndarray, top: float, least_images: int
 ) -> np.ndarray:
     """Returns each person's mean embedding over their best images, ``[people, D]``.
+
+    In face recognition each person is a class, hence the name.
 
     Args:
         embeddings: The recogniser's embedding of each image, ``[N, D]``.
@@ -77,8 +80,8 @@ class EDifFiqa(Regressor):
 
     Args:
         inputs: The examples, labels, network and shared settings.
-        top: The centres are made from this share of all the labelled images, the highest labels
-            first.
+        top: The share of all the labelled images from which the centres are made. With 0.2, they
+            are made from the fifth that has the highest labels.
         least_images: How many of those images a person needs to get a centre.
         standardise: Whether to scale and shift the head's output to the labels' spread and mean.
 

@@ -7,16 +7,17 @@ recognition network gives for the face x::
     label = cos(f(x), f(reference)), scaled to 0..1 over the data set
 
 This module only computes these labels. The model ``Regressor`` learns to predict them, by the
-squared error. A *row* is one of the N training faces, which is either an image or an artificially
-degraded copy of one.
+squared error. The labels are for a table of N training faces. Each *row* of that table is either an
+original (*clean*) image or an artificially degraded copy of one.
 
 This is our variant. The authors pick each reference with software that checks the ICAO's rules for
 passport photographs. Here the references are listed in a file (``model.references``), or else each
 is the image that another quality method, the teacher, rates highest.
 
-The default settings (the preset ``laptop``) are a short run for a CPU. They add the degraded
-copies, let the network's last layers learn, and predict the score from the network's last feature
-map.
+The preset ``paper`` freezes the recognition network, and trains only new output layers on its
+embeddings. The default preset, ``laptop``, is a short run for a CPU. It adds the degraded copies,
+also trains the recognition network's last layers, and predicts the score from that network's last
+feature map.
 """
 
 import numpy as np
@@ -37,9 +38,9 @@ def similarity_to_best(
     degraded copies, which would be compared with themselves.
 
     Args:
-        unit: The embeddings at length 1, ``[N, D]``.
+        unit: The embeddings, scaled to unit length, ``[N, D]``.
         person: The number of each row's person, ``[N]``.
-        source: The row of the undegraded image that each row shows, ``[N]``.
+        source: For a degraded copy, the row of its original. For an original, its own row. ``[N]``.
         merit: A rating of each row, ``[N]``. A person's best image is their highest-rated row. A
             row that is rated NaN cannot be chosen.
     """
@@ -66,6 +67,7 @@ def faceqnet_labels(
         merit = np.where(_listed_references(examples, references), 1.0, np.nan)
     else:
         assert teacher
+        # Only an original image can be the reference, and only if its person has another image.
         merit = examples.scores(teacher, examples.clean & examples.has_mate)
     similarity = similarity_to_best(examples.unit, examples.person, examples.source, merit)
     return min_max_scaled(similarity)
@@ -81,6 +83,7 @@ def _listed_references(examples: Examples, path: str) -> np.ndarray:
     """
     table = read_table(path, ["image"])
     rows = match_paths(table.paths("image"), examples.names[examples.clean], path)  # -1: no match
+    # The person on each line of the file, leaving out the lines that match no image.
     person_of_line = pd.Series(examples.person[rows], table.cells.index).where(rows >= 0).dropna()
     table.refuse_rows(person_of_line.duplicated(), "is a second reference for its person", "image")
     examples.counts["unmatched_references"] = int(np.sum(rows < 0))

@@ -1,4 +1,4 @@
-"""Swift: a small network that rates a face even in a misplaced crop, and says why it is poor.
+"""Swift: a small network that rates a face, even if it is badly cropped, and says why it is poor.
 
 It is our own method, and has no paper. It learns to predict the quality labels of
 ``swift_labels.py``. A label of 0 is an average undamaged face, and -1 is one standard deviation
@@ -10,9 +10,11 @@ same label, so it learns to ignore both changes::
            + imitation * (1 - cos(predicted embedding, recognisers' embedding))
            + reasons * Poisson loss(predicted costs, costs)
 
+- ``imitation`` and ``reasons`` are settings that weight the last two terms.
 - A recogniser is a face recognition network, and an embedding is the vector that it gives a face.
-  Predicting the embeddings keeps Swift from memorising the labels of a small training set. The
-  layer that predicts them is dropped after training.
+  The embeddings from one or more recognisers are joined and reduced by PCA. Predicting the result
+  keeps Swift from memorising the labels of a small training set. The layer that predicts it is
+  dropped after training.
 - A face's *costs* say how much quality it loses to each *reason*, such as 1.2 to blur and 0.3 to
   pose. They come from ``shared/costs.py``.
 - A *row* is one of the N training faces. It is either an original image or a *view*, which is a
@@ -38,11 +40,13 @@ from fiqa_lab.nets.heads import ReasonHead
 
 MAX_IMAGES_PER_PERSON = 15  # a person with more is drawn only as often as one with this many
 POOR_LABEL = -1.5  # images with labels below about this are drawn more often
-UNEXPLAINED_LABEL = -1  # an image at or below this, even allowing for pose, has an unknown fault
-UNEXPLAINED_WEIGHT = 0.2  # the weight of a doubtful cost in the loss, where other costs weigh 1
-IMITATED_COMPONENTS = 128  # principal components of the recognisers' embeddings
+# An image whose label would be this low even in a frontal pose has some fault that was not
+# measured. Its costs of 0 may then be wrong, so they get this weight in the loss, in place of 1.
+UNEXPLAINED_LABEL = -1
+UNEXPLAINED_WEIGHT = 0.2
+IMITATED_COMPONENTS = 128  # PCA reduces the embedding that Swift predicts to this many dimensions
 
-# The standard deviations of the random changes of colour, each in the logarithm of a factor.
+# Saturation, brightness and tint are each multiplied by exp(STD * a standard normal number).
 SATURATION_STD = 0.25
 BRIGHTNESS_STD = 0.08
 TINT_STD = 0.04  # for each of red, green and blue
@@ -113,7 +117,8 @@ class Swift(Regressor):
         imitation: The weight of the loss on the predicted embeddings.
     """
 
-    ignores = ("mirror", "degrade")  # ``sample`` does its own augmentation
+    # These shared settings for augmentation do not apply, as the method ``sample`` does its own.
+    ignores = ("mirror", "degrade")
 
     def __init__(
         self,
@@ -158,7 +163,7 @@ class Swift(Regressor):
         return weights
 
     def on_train_epoch_start(self) -> None:
-        """Starts an epoch as ``Model`` does, and fixes frozen batch norm layers' statistics."""
+        """Starts an epoch as ``Model`` does, and puts frozen batch norm layers in eval mode."""
         super().on_train_epoch_start()
         for layer in self.network.modules():
             if isinstance(layer, nn.BatchNorm2d) and not layer.weight.requires_grad:
@@ -204,6 +209,7 @@ def _cost_weights(costs: np.ndarray, image_labels: np.ndarray) -> np.ndarray:
 
 def _principal_components(examples: Examples) -> np.ndarray:
     """Returns all the recognisers' embeddings, joined and reduced by PCA, ``[N, components]``."""
+    # Each recogniser's unit-length embeddings, side by side: [N, sum of their dimensions].
     joined = np.hstack([table.unit for table in examples.by_recognizer()])
     of_images = joined[examples.clean]
     _, axes = np.linalg.eigh(np.cov(of_images.T))  # in order of rising variance

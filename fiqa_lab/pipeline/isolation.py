@@ -30,7 +30,8 @@ def isolated() -> Iterator[None]:
         return record.thread != this_thread
 
     with _ONE_AT_A_TIME, only_users_warnings(), torch.random.fork_rng(devices=[]):
-        logger.addFilter(is_from_another_thread)  # so only other threads' messages pass
+        # Drop only this thread's messages. Other threads may be running the user's own Trainer.
+        logger.addFilter(is_from_another_thread)
         try:
             yield
         finally:

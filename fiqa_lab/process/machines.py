@@ -1,12 +1,13 @@
 """Finds this process's place in a run that uses several devices or several machines.
 
-Such a run has one process for each device, which Lightning joins by distributed data parallel
-(DDP). A process's *rank* is its number, and only rank 0 writes results. On a SLURM cluster, the
-program ``srun`` starts the processes, and calls each a *task*, and each machine a *node*.
+Such a run has one process for each device. PyTorch Lightning makes them work together, by
+distributed data parallel (DDP). A process's *rank* is its number, and only rank 0 writes results.
+On a SLURM cluster, the program ``srun`` starts the processes, and calls each a *task*, and each
+machine a *node*.
 
-``trainer`` is the dictionary of arguments for PyTorch Lightning's Trainer. Lightning learns each
-process's place from environment variables, such as ``NODE_RANK`` (the machine's number) and
-``LOCAL_RANK`` (the process's number on that machine).
+The argument ``trainer`` is always the dictionary of arguments for Lightning's Trainer. Lightning
+learns each process's place from environment variables, such as ``NODE_RANK`` (the machine's number)
+and ``LOCAL_RANK`` (the process's number on that machine).
 """
 
 import os
@@ -49,6 +50,7 @@ def _choose_device(trainer: MutableMapping[str, Any]) -> None:
     if note and os.environ.get("LOCAL_RANK", "0") == "0":
         print(note, file=sys.stderr)
     if trainer.get("accelerator") == "cpu":
+        # Even a run on the CPU would try to start CUDA, and crash if the GPU's driver is broken.
         devices.keep_off_a_broken_driver()
 
 
@@ -57,8 +59,8 @@ def _set_rank(trainer: MutableMapping[str, Any]) -> None:
 
     Otherwise every process would take itself for rank 0 until then, and write the same files.
 
-    Lightning's own support for SLURM is switched off and replaced by ``_join_tasks``. It would
-    refuse ``srun --ntasks``, and could not start further processes from within a single task.
+    Lightning's own support for SLURM refuses ``srun --ntasks``, and cannot start further processes
+    from within a single task. So it is switched off, and ``_join_tasks`` does that work.
     """
     if OTHER_LAUNCHERS & os.environ.keys():
         return
@@ -67,7 +69,9 @@ def _set_rank(trainer: MutableMapping[str, Any]) -> None:
         if is_one_of_several_tasks():
             _join_tasks(trainer)
     if trainer["num_nodes"] == 1:
-        os.environ.pop("NODE_RANK", None)  # left by a cluster that runs separate jobs
+        # A cluster may set NODE_RANK even if each machine runs a separate job. Here it must not
+        # count, as a run on one machine has only node 0.
+        os.environ.pop("NODE_RANK", None)
         return
     node = os.environ.get("NODE_RANK")
     if not node:
@@ -75,7 +79,7 @@ def _set_rank(trainer: MutableMapping[str, Any]) -> None:
             "With trainer.num_nodes, start the command by srun on that many nodes, or on each node "
             "with MASTER_ADDR, MASTER_PORT and NODE_RANK set."
         )
-    if int(node):
+    if int(node) != 0:
         from pytorch_lightning.utilities import rank_zero_only
 
         # The Trainer sets the exact rank. Until then, it matters only that it is not 0.
@@ -102,13 +106,14 @@ def _join_tasks(trainer: MutableMapping[str, Any]) -> None:
     if "," in spread:  # SLURM writes unequal counts as "3,1", and equal ones as "2(x2)"
         raise UserError(f"The nodes have unequal tasks ({spread}). Use --ntasks-per-node.")
     counts = {"num_nodes": nodes}
-    if tasks > nodes or trainer["devices"] == 1:
+    if tasks > nodes or trainer["devices"] == 1:  # each task drives one device
         counts["devices"] = tasks // nodes
         os.environ["LOCAL_RANK"] = os.environ["SLURM_LOCALID"]
     for key, count in counts.items():
         value = trainer[key]
         asked = value if isinstance(value, int | str) else len(value)
-        if asked not in (1, -1, "auto", count):  # the default, "all" and "any" fit every count
+        # 1 is the default, -1 means all devices, and "auto" means any. None contradicts ``count``.
+        if asked not in (1, -1, "auto", count):
             raise UserError(
                 f"trainer.{key} is {value}, but srun started {tasks} tasks on {nodes} node(s), one "
                 f"for each device. Leave trainer.{key} out."

@@ -1,7 +1,8 @@
 """Keeps the best frames that the command ``score`` finds in videos.
 
-They are needed for the contact sheet (one picture of many faces, in order of quality), and for the
-option ``save_frames``, which saves each as an image file.
+A face's best frames are those in which it gets the highest quality scores. They are needed for the
+contact sheet (one picture of many faces, in order of quality), and for the option ``save_frames``,
+which saves each as an image file.
 """
 
 from pathlib import Path
@@ -68,6 +69,7 @@ class KeptFrames:
         assert self.folder
         table = score_table(self.assessor, self.results, every_face=True, videos=True)
         table.insert(0, "file", [_file_name(result) for result in self.results])
+        # The table's file, frames.csv, also marks the folder as complete.
         write_table(table, self.folder / MARKERS["frames"])
 
 

@@ -1,18 +1,23 @@
-"""The charts that the report on every study (one run of ``eval``) has.
+"""Draws the standard charts for the report on a study, which is one run of ``eval``.
 
 A study tests scorers (face quality methods) by discarding, or rejecting, the images that each rates
 worst. It measures how far recognition errors fall, and whose images are discarded. The terms are:
 
 - A system is a recogniser (a face recognition network) with an aligner (which crops the faces).
   ``system.rows(NAME)`` gives its rows of one of the study's tables.
-- The recogniser accepts two faces as one person if their similarity reaches its match threshold.
+- The recogniser accepts two faces as one person if their similarity exceeds its match threshold.
   FNMR is the share of pairs of one person that it fails to accept, and FMR is the share of pairs of
   two people that it accepts.
-- An error curve (ERC) plots the FNMR against the share that a scorer has discarded. Its convention
-  (``fixed``, ``refit`` or ``images``) is the way in which it was computed.
-- AUC_N is the curve's mean height up to a limit on that share, divided by its height at the start.
-  So 1 is no help, and 1 - AUC_N is the scorer's gain.
-- An attribute (sex) divides people into groups (female). The attribute ``all`` means everyone.
+- An error curve (ERC) plots the FNMR against the share that a scorer has discarded.
+- A *convention* is a way to compute it. ``fixed`` sets the recogniser's match threshold once.
+  ``refit`` sets it again after each step of discarding, to hold the FMR steady. Both count the
+  share of pairs discarded. ``images`` is like ``refit``, but counts the share of images.
+- Image pairs are discarded one after another, the lowest-quality first, up to a *limit* (by default
+  a fifth of them). AUC_N is the average FNMR during that process, divided by the FNMR at the start.
+  So 1 means that discarding did not help, and 0.6 that errors were 40% lower on average.
+  The scorer's *gain* is 1 - AUC_N.
+- An attribute, such as sex, divides people into groups, such as women. The attribute ``all`` means
+  everyone.
 - A gap is a difference in how often groups are rejected. Its ``ratio`` is one group's share of
   rejected images divided by the other groups' share. Its verdict is ``SIGNIFICANT`` if chance does
   not explain it.
@@ -82,6 +87,7 @@ def _chart_title(system: SystemResults) -> str:
 def overview_chart(system: SystemResults) -> Iterator[Chart]:
     """Yields the report's first chart: how much each scorer helps, and whom it rejects most."""
     panels = []
+    # In this caption, the line is a confidence interval, and "shown" means significant.
     captions = ["A line is the range that the data allow; a full dot is a shown result."]
     tick_labels = list(system.ranking["scorer"])
     row_count = len(system.ranking)
@@ -111,14 +117,15 @@ def overview_chart(system: SystemResults) -> Iterator[Chart]:
 
 
 def _clearest_gap_of_each_scorer(system: SystemResults, gaps: pd.DataFrame) -> pd.DataFrame:
-    """Returns each scorer's row of ``gaps`` for the group that it most surely rejects too often.
+    """Returns one row of ``gaps`` for each scorer: its clearest case of rejecting a group more.
 
-    That is the row in which the ratio's confidence interval starts highest. The rows are returned
-    in order of the scorers' AUC_N, the best first.
+    That is the row in which the low end of the ratio's confidence interval is highest. The rows are
+    returned in order of the scorers' AUC_N, the best first.
     """
     gaps = gaps.assign(is_significant=gaps["verdict"] == SIGNIFICANT)
     gaps = gaps.sort_values(["ratio_low", "is_significant"], ascending=False)
     gaps = gaps.drop_duplicates("scorer").set_index("scorer")
+    # The ranked scorers and then any others, each once.
     best_first = dict.fromkeys([*system.ranking["scorer"], *system.scorers])
     return gaps.loc[[scorer for scorer in best_first if scorer in gaps.index]].reset_index()
 
@@ -141,7 +148,7 @@ def _ratio_captions(system: SystemResults, margin: float) -> Iterator[str]:
     )
     for attribute in system.attributes:
         yield system.coverage_note(attribute, system.large_groups(attribute))
-    # Results that were anonymised for sharing may lack some groups, or their ratios.
+    # A copy of the results that was anonymised for sharing may lack some groups, or their ratios.
     if system.attributes_with_hidden_groups or system.results.about.get("without_comparisons"):
         yield "Only groups whose ratio this copy gives are considered."
 
@@ -231,7 +238,8 @@ def _undrawn_groups_note(
     system: SystemResults, attributes: list[str], drawn: list[_DrawnGroup]
 ) -> str:
     """Returns a note on which groups of these attributes have no panel, and why."""
-    # The note reads "Left out, for REASON". A full chart may have had no room for more groups.
+    # ``reason`` completes the words "Left out, for ...". If the chart has as many groups as it can
+    # hold, then a group may also have been left out for lack of room.
     reason = "too little data" if len(drawn) < MAX_GROUPS_DRAWN else "room, or for too little data"
     notes = []
     for attribute in attributes:
@@ -243,7 +251,8 @@ def _undrawn_groups_note(
 def error_curve_charts(system: SystemResults) -> Iterator[Chart]:
     """Yields a chart for each convention, with a line for each scorer and a column for each group.
 
-    The upper panels show the error curves, and the lower ones AUC_N as its limit grows.
+    The upper panels show the error curves, and the lower ones AUC_N as its limit grows. Each
+    group's curves use a match threshold that was set on that group's own pairs.
     """
     styles = scorer_styles(system.results.tables["summary"]["scorer"])
 
@@ -293,7 +302,8 @@ def discarded_chart(system: SystemResults, attribute: str) -> Iterator[Chart]:
     """Yields the chart that plots each group's share of discarded images against the overall share.
 
     It has a panel for each scorer, and a line for each of the attribute's groups that has enough
-    people. A group above the diagonal loses more of its images than the average.
+    people. A group above the diagonal loses more of its images than the average. An image without a
+    score (a failure, as when no face is found) counts as discarded.
     """
     groups = system.large_groups(attribute)
     styles = styles_in_order(groups)
@@ -303,7 +313,7 @@ def discarded_chart(system: SystemResults, attribute: str) -> Iterator[Chart]:
     def draw(scorer: str, ax: Axes) -> None:
         for group, points in where(rows, scorer=scorer).groupby("group"):
             style = styles[str(group)]
-            overall_share = points["achieved"]
+            overall_share = points["achieved"]  # the share of all images that is discarded
             ax.plot(overall_share, points["value"], **style)
             ax.fill_between(
                 overall_share, points["low"], points["high"], color=style["color"], alpha=0.12, lw=0
@@ -330,7 +340,7 @@ def common_threshold_chart(system: SystemResults, attribute: str) -> Iterator[Ch
     """Yields the chart of each group's FNMR and FMR as more and more images are discarded.
 
     Here all groups share one match threshold and one quality threshold, as they would in real use.
-    The error curves differ in that they set both thresholds for each group separately.
+    In ``error_curve_charts``, by contrast, each group has thresholds of its own.
     """
     rows = system.rows("fairness").dropna(subset=["discard", "value"])
     is_large = rows["group"].isin(system.large_groups(attribute))

@@ -10,8 +10,11 @@ no fault was found. So a gap can be split into an excess for each reason::
     the others  10%        5%      5%
     excess      20%       15%      5%
 
-Here faults explain 15 of the gap's 20 points, which is a share of 0.75. ``system.rows(NAME)`` gives
-the rows of such a table, for one face recognition network.
+Here faults explain 15 of the gap's 20 points, which is a share of 0.75.
+
+The argument ``system`` holds the results for one face recognition network. Its
+``rows("reasons")`` has one row for each threshold, group and reason, with the count ``rejected``.
+An *attribute*, such as sex, defines the groups, and the attribute ``all`` means everyone.
 """
 
 from typing import NamedTuple
@@ -47,12 +50,13 @@ def gap_cause(system: SystemResults, gap: GapRow) -> GapCause:
     reasons = system.rows("reasons", **keys)
     if reasons.empty or not is_rejected_more(gap):
         return UNKNOWN_CAUSE
-    # The attribute is the label that defines the groups, such as sex.
+    # Results that were anonymised for sharing may lack some groups' rows, or the others' rate.
     if gap.attribute in system.attributes_with_hidden_groups or np.isnan(gap.rate_others):
         return _cause_against_everyone_else(system, gap)
     other_images = system.rows("gaps", **keys)["images"].sum() - gap.images
     # A reason's excess is (the group's count / its images) - (the others' count / their images).
-    # These weights turn that into a sum over the rows, of which there is one for each group.
+    # So divide this group's counts by its images, divide every other group's counts by minus the
+    # others' images, and add up the results for each reason.
     weights = np.where(reasons["group"] == gap.group, 1 / gap.images, -1 / other_images)
     weighted = (reasons["rejected"] * weights).where(reasons["reason"] != NO_REASON, 0)
     excess = weighted.groupby(reasons["reason"]).sum()
@@ -62,16 +66,17 @@ def gap_cause(system: SystemResults, gap: GapRow) -> GapCause:
 def _threshold_keys(gap: GapRow) -> dict[str, object]:
     """Returns the column values that select the rows at this gap's scorer and quality threshold.
 
-    A threshold is known by the share that it is meant to ``discard``, and by what it was
-    ``set_by``.
+    ``discard`` is the share of all images that the threshold is to reject. ``set_by`` is ``share``
+    if the threshold was computed from that share, or ``calibration`` if the user had stored it.
     """
     return {"scorer": gap.scorer, "discard": gap.discard, "set_by": gap.set_by}
 
 
 def _cause_against_everyone_else(system: SystemResults, gap: GapRow) -> GapCause:
-    """Returns a gap's cause from results that were anonymised by hiding some of the other groups.
+    """Returns a gap's cause without using the other groups' rows.
 
-    The others' counts are then worked out as everyone's counts minus this group's counts.
+    Results that were anonymised for sharing may lack those rows. The others' counts are then worked
+    out as everyone's counts minus this group's counts.
     """
 
     def counts_by_reason(**values: object) -> pd.Series:

@@ -7,12 +7,20 @@ are:
 
 - FNMR is the share of pairs of one person that the recogniser fails to match, and FMR is the share
   of pairs of two people that it matches.
-- The error curve (``erc``) is the FNMR against the share discarded. Its convention (``fixed``,
-  ``refit`` or ``images``) is the way in which it was computed.
-- pAUC is the area under that curve up to a limit on the share, and AUC_N is that area scaled so
-  that 1 is no help. The headline AUC_N is everyone's, for the study's first convention and limit.
-- An attribute (sex) divides people into groups (female), and the attribute ``all`` means everyone.
-  R_B is a group's AUC_N divided by the best group's, minus 1.
+- The error curve (``erc``) is the FNMR against the share discarded. A *normalised* curve is divided
+  by its starting value.
+- A *convention* is a way to compute it. ``fixed`` sets the recogniser's match threshold once.
+  ``refit`` sets it again after each step of discarding, to hold the FMR steady. Both count the
+  share of pairs discarded. ``images`` is like ``refit``, but counts the share of images.
+- Image pairs are discarded one after another, the lowest-quality first, up to a *limit* (by default
+  a fifth of them). AUC_N is the average FNMR during that process, divided by the FNMR at the start.
+  So 1 means that discarding did not help, and 0.6 that errors were 40% lower on average.
+  pAUC is the plain area under the error curve, up to the limit.
+- A study may use several conventions and limits. The *headline* AUC_N uses the first of each, and
+  covers all people.
+- An attribute, such as sex, divides people into groups, such as women. The attribute ``all`` means
+  everyone. R_B says how much less the scorer helps a group than the group that it helps most. It is
+  the group's AUC_N divided by the lowest AUC_N of any group, minus 1.
 
 A curve is logged as a metric with many steps. MLflow's steps are integers, so the step is the share
 discarded in thousandths: step 200 means 20%.
@@ -42,8 +50,8 @@ NORMALISED_STEP = 5
 #: The columns of the table ``summary`` that are logged for each group, and for everyone.
 GROUP_AREA_COLUMNS = ("auc_n", "auc_n_low", "auc_n_high", "pauc", "r_b")
 OVERALL_AREA_COLUMNS = (*GROUP_AREA_COLUMNS, "pauc_low", "pauc_high")
-#: The measures in the table ``fairness`` that show each group's lot in real use, where the same
-#: thresholds apply to everyone: its share of discarded images, and its error rates.
+#: The measures in the table ``fairness`` that show how each group would fare in real use, with the
+#: same thresholds for everyone: its share of discarded images, and its error rates.
 DEPLOYED_MEASURES = ("discarded", "fmr", "fnmr")
 GROUP_PREFIX = "by_"
 
@@ -87,9 +95,12 @@ def _name_for_group(row: pd.Series, *words: object) -> str:
 def _single_values(system: SystemResults, scorer: str) -> Iterator[MetricPoint]:
     """Yields the metrics that are not curves, starting with the headline AUC_N.
 
-    They are the areas under the error curves, the system's errors before any discarding, the
-    ``DEPLOYED_MEASURES`` at 20% discarded, and how many times as often each group is discarded as
-    the other groups.
+    They are, in order:
+
+    - the areas under the error curves;
+    - the system's errors before any discarding, and the number of unusable images;
+    - the ``DEPLOYED_MEASURES`` when 20% of the images are discarded;
+    - each group's share of discarded images, divided by the other groups' share.
     """
     for _, row in system.rows("summary", scorer=scorer).iterrows():
         columns = OVERALL_AREA_COLUMNS if row["attribute"] == "all" else GROUP_AREA_COLUMNS
@@ -102,8 +113,8 @@ def _single_values(system: SystemResults, scorer: str) -> Iterator[MetricPoint]:
         name = _name_for_group(row, "at_discard", f"{DEFAULT_DISCARD:g}", row["measure"])
         yield MetricPoint(name, row["value"])
     for _, row in system.rows("gaps", scorer=scorer).iterrows():
-        # A calibration is a quality threshold that the user stored. Any other is named by its
-        # share.
+        # The metric's name ends in "calibration" for a quality threshold that the user stored, and
+        # otherwise in the share that the threshold discards, such as "0.2".
         threshold = "calibration" if row["set_by"] == SET_BY_CALIBRATION else f"{row['discard']:g}"
         yield MetricPoint(_name_for_group(row, "discard_ratio", threshold), row["ratio"])
 
@@ -114,7 +125,7 @@ def _deployed_rows(system: SystemResults, scorer: str) -> pd.DataFrame:
 
 
 def _normalised_curves(system: SystemResults, scorer: str) -> Iterator[MetricPoint]:
-    """Yields the points of everyone's error curve, divided by its starting value, by convention.
+    """Yields the points of one normalised error curve for each convention, over all people.
 
     MLflow's tables show a curve's last point as its value. So the curve stops at the limit, and
     ``erc_normalised/fixed/0.2`` shows the value at 20% discarded, as its name suggests.

@@ -2,9 +2,9 @@
 
 Damage such as blur or compression changes the statistics of an image's local contrast. BRISQUE
 describes those by 36 features, from which a support vector regressor predicts how badly people
-would rate the image. The regressor is the authors' own, from their LIVE laboratory.
+would rate the image. We use the trained regressor that the authors published.
 
-We negate the result, so that higher is better. Otherwise it matches the numbers of the piq library.
+We negate the result, so that higher is better. Apart from the sign, it matches the piq library.
 """
 
 from pathlib import Path
@@ -19,13 +19,15 @@ from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store import checkpoint
 
 FEATURE_COUNT = 36
-#: The offsets, in rows and columns, of the four neighbours that each pixel is multiplied with.
+#: Some features describe the product of each pixel and a neighbour. These are the offsets of the
+#: four neighbours, in rows and columns.
 NEIGHBOUR_SHIFTS = ((0, 1), (1, 0), (1, 1), (-1, 1))
 # The regressor's two constants, which its file does not hold.
 KERNEL_GAMMA = 0.05
 INTERCEPT = 153.591
 
-# The lowest and highest value of each feature in the regressor's training set.
+# The lowest and highest value of each feature in the regressor's training set, in the order of
+# ``brisque_features``: lowest, highest, lowest, highest, and so on.
 # fmt: off
 FEATURE_RANGES = np.array([
     0.338, 10, 0.017204, 0.806612,

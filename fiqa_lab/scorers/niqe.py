@@ -27,9 +27,10 @@ from fiqa_lab.store.layouts import TrainingHistory
 
 BLOCK_SIDE = 96  # pixels
 FEATURE_COUNT = 36
-#: The offsets, in rows and columns, of the four neighbours that each pixel is multiplied with.
+#: Some features describe the product of each pixel and a neighbour. These are the offsets of the
+#: four neighbours, in rows and columns.
 NEIGHBOUR_SHIFTS = ((0, 1), (1, 0), (1, 1), (1, -1))
-#: A pristine block counts if its sharpness is above this share of its image's sharpest block's.
+#: A block of a pristine image is used only if it is over 75% as sharp as the image's sharpest one.
 MIN_RELATIVE_SHARPNESS = 0.75
 
 
@@ -62,6 +63,7 @@ def block_features(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     features = []
     sharpness_by_scale = []
     for scaled in (images, scene_statistics.halve(images)):
+        # [N, 2, H, W]: each image's normalised pixels, and its local contrast.
         maps = np.array(
             [scene_statistics.normalise_contrast(image, cv2.BORDER_REPLICATE) for image in scaled]
         )
@@ -69,6 +71,8 @@ def block_features(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         contrast = split_into_blocks(maps[:, 1])
         sharpness_by_scale.append(contrast.mean((2, 3)))
         fit = scene_statistics.fit_asymmetric(normalised)
+        # The fit gives a standard deviation for each side of zero. Times ``scale_per_deviation``,
+        # that is the bell curve's scale parameter on that side.
         mean_scale = (fit.left_deviation + fit.right_deviation) * fit.scale_per_deviation / 2
         features += [fit.shape, mean_scale]
         for shift in NEIGHBOUR_SHIFTS:
@@ -150,7 +154,8 @@ class Niqe(Scorer):
             self.history = TrainingHistory(trained_on=short_hashes(hashes))
         else:
             self.mean, self.covariance = _read_published_parameters(weights)
-        # What ``_distance`` needs for an image of one block, whose own covariance counts as zero.
+        # ``_distance`` inverts the average of the pristine covariance and the image's own. For an
+        # image of one block, its own is zero, so that inverse can be computed once, here.
         self._one_block_precision = np.linalg.pinv(self.covariance / 2)
 
     def __call__(self, faces: Faces) -> np.ndarray:

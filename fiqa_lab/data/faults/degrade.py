@@ -21,8 +21,9 @@ from fiqa_lab.errors import unknown_name_error
 TransformStep = tuple[str, dict[str, object]]
 
 RGB_BITS_PER_PIXEL = 24
-#: To place an occlusion, the face's size is guessed as this share of the image's shorter side, but
-#: at least ``CROP_SIZE`` pixels, the usual side of a ready-made face crop.
+#: An occlusion is a rectangle that hides part of the face. To place it, the face's size is guessed
+#: as this share of the image's shorter side, but at least ``CROP_SIZE`` pixels, the usual side of a
+#: ready-made face crop.
 FACE_SHARE = 0.45
 CROP_SIZE = 112
 #: The chance that augmentation applies a second fault.
@@ -140,7 +141,7 @@ AUGMENTATION_FAULTS = (
 )
 
 #: For a simulated surveillance camera at each distance: the factor on the image's size, the noise
-#: in grey levels, and the JPEG quality. A face 100 pixels wide is filmed 60, 35 or 20 pixels wide.
+#: in grey levels, and the JPEG quality. So a face of 100 pixels shrinks to 60, 35 or 20 pixels.
 DISTANCES = {"near": (0.6, 3, 70), "middle": (0.35, 4, 60), "far": (0.2, 5, 50)}
 
 
@@ -155,7 +156,7 @@ def _occlude(image: np.ndarray, strength: float, rng: np.random.Generator) -> np
     bottom, right = (centre + half_sides).astype(int)
     # The colour is 70% a random grey and 30% a random tint, in grey levels.
     grey = rng.integers(256) * 0.7
-    tint = rng.integers(77, size=3)
+    tint = rng.integers(77, size=3)  # 77 is 30% of 256
     covered = image.copy()
     covered[top:bottom, left:right] = grey + tint
     return covered
@@ -219,7 +220,8 @@ def bsrgan(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _draw_bsrgan_round(rng: np.random.Generator) -> list[TransformStep]:
     """Draws the steps of one round of ``bsrgan``, in random order but with JPEG at the end."""
     shrink_factor = rng.uniform(1, 8)
-    # The authors' factor is divided by four, so only a factor above 4 shrinks the face noticeably.
+    # The authors shrink a face that was enlarged 4 times. For our face, their factor of 8 is thus a
+    # scale of 1/2, and a factor of 4 or less means almost no shrinking.
     steps = [_downscale_step(scale=min(0.99, 4 / shrink_factor))]
     for _ in range(2):
         if rng.random() < 0.5:
@@ -254,11 +256,12 @@ def apply_step(image: np.ndarray, step: TransformStep, rng: np.random.Generator)
 
 @dataclass
 class Degradation:
-    """Applies a simulated fault to each image of a data set, the same fault in every run.
+    """Applies a random fault to each image of a data set. An image gets the same one in every run.
 
-    An image's *condition* is the name of its fault, or ``clean`` for none. The condition is drawn
-    from the image's name and the seed, so it is known without reading the image. The strength and
-    the other random details are drawn from the image's pixels and the seed.
+    An image's *condition* is the name of its fault, or ``clean`` for none. The random generator
+    that picks the condition is seeded by ``seed`` and the image's name, so the condition is known
+    without reading the image. The generator for the strength and the other random details is seeded
+    by ``seed`` and the image's pixels.
 
     Attributes:
         conditions: The faults to draw from, as ``degrade`` names them. One that is listed twice is
@@ -284,8 +287,8 @@ class Degradation:
     def fault_settings(self, name: str) -> tuple[object, ...]:
         """Returns the condition, the range of strengths and the seed for the named image.
 
-        With its pixels, these decide the degraded image, so they go into the key of its cached
-        results.
+        These three and the original pixels fully determine the degraded image. So they are part of
+        the key under which results for that image are cached.
         """
         return self.condition(name), tuple(self.strength), self.seed
 

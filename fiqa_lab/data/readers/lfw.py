@@ -8,7 +8,7 @@ Both have this layout::
 
 The list of pairs has folds for cross-validation, and looks like this::
 
-    10 300                  the number of folds, and of pairs of each kind in a fold
+    10 300                  10 folds, each with 300 mated and 300 non-mated pairs
     Ann_Lee 1 4             a mated pair: images 1 and 4 of one person
     Ann_Lee 2 Bo_Chen 1     a non-mated pair, of two people
 """
@@ -45,8 +45,8 @@ XQLFW_EDITIONS = ("lfw_original_imgs_min_qual*/", "xqlfw_aligned_112/")
 def read(root: str | None, downloads: dict[str, dict[str, str]]) -> Dataset:
     """Returns LFW's images and, if ``pairs.txt`` is found, its pairs.
 
-    With the pairs comes a ``split`` column. It is ``test`` for the people of the later folds, and
-    ``train`` for the others.
+    With the pairs comes a ``split`` column. It is ``test`` for the people who appear in fold 5 or
+    later, and ``train`` for the others.
 
     Args:
         root: The unpacked data set. Without it, LFW is downloaded into the cache, once.
@@ -68,7 +68,8 @@ def read_xqlfw(root: str | None, path: str | None = None) -> Dataset:
 
     Args:
         root: The unpacked data set.
-        path: The list of pairs. By default, it is sought below and above ``root``.
+        path: The list of pairs. By default, it is sought in ``root``, in its subfolders, and in the
+            three folders above it.
 
     Raises:
         UserError: If images or the list are missing, or the list is malformed.
@@ -100,7 +101,7 @@ def _download_lfw(downloads: dict[str, dict[str, str]]) -> Path:
                 raise bad_archive_error(archive, images["url"], output, problem) from error
             (output.draft / archive.name).unlink(missing_ok=True)
         if any(output.draft.iterdir()):
-            output.publish(keep_earlier=True)
+            output.publish(keep_earlier=True)  # files that are in the cache already stay there
     return output.path
 
 
@@ -129,6 +130,7 @@ def _read_layout(root: Path, search_folder: Path, pair_list: Path | None, page: 
     else:
         listed = parse_pairs(pair_list)
         stems = pd.Index([Path(name).stem for name in names])
+        # The row in ``images`` of each pair's two images, or -1 for an image that is missing.
         a = stems.get_indexer(listed["a"])
         b = stems.get_indexer(listed["b"])
         absent = sorted({*listed["a"][a < 0], *listed["b"][b < 0]})
@@ -138,6 +140,8 @@ def _read_layout(root: Path, search_folder: Path, pair_list: Path | None, page: 
         pairs = listed.assign(a=a, b=b)
         images["split"] = split_by_fold(images["identity"], pairs)
     is_cropped = "aligned_112" in folder.resolve().name
+    # The aligner "none" uses ready-made crops as they are. ``None`` leaves the choice of face
+    # detector to the run's settings.
     aligner = "none" if is_cropped else None
     return Dataset(images, FolderReader(folder), pairs, aligner=aligner, notes=notes, root=root)
 

@@ -1,12 +1,12 @@
 """Writes a trained model's checkpoint, with the facts about how it was made.
 
 Besides the weights, the checkpoint holds the model's validation results, measured on people who
-were held out from training, and short hashes of all the images that shaped it. By those hashes,
-``eval`` can refuse to measure the model on images that it has seen.
+were held out from training, and short hashes of all the images that it learnt from. By those
+hashes, ``eval`` can refuse to measure the model on images that it has seen.
 
-A model may also have been shaped by images that other networks were trained on. Those networks are
-its recognisers (the face recognition networks whose outputs it learnt from), its teachers (the
-quality methods that it imitates), and any checkpoint that gave its first weights.
+A model also learns indirectly from the images that other networks were trained on. Those networks
+are its recognisers (the face recognition networks whose outputs it learnt from), its teachers (the
+quality methods that it imitates), and any checkpoint from which its weights were initialised.
 """
 
 from pathlib import Path
@@ -33,20 +33,22 @@ def save_model(
     """Measures a trained model, and writes the checkpoint that ``eval`` and ``score`` load.
 
     Args:
-        method: The method that was trained.
+        method: The recipe that was followed, with its name, recognisers, teachers and aligner.
         model: The trained model, with the weights of its best epoch.
         provenance: The result of ``training_provenance``, and the data set's name as ``dataset``.
-        path: The file to write. Any pictures go into the folder ``faces`` beside it.
+        path: The file to write. If the model saves sample pictures of faces, they go into the
+            folder ``faces`` beside it.
         **fields: Further entries of the checkpoint.
     """
     examples = model.examples
-    figures = model.final_figures(path.parent / "faces")
+    metrics = model.final_figures(path.parent / "faces")  # numbers by name, for most models none
     # The held-out faces' scores are stored, so that a new face's score can be given a percentile.
     reference = None
     if model.is_scorer:
         scores, measured = model.evaluate_held_out()
-        # ``auc_n`` is below 1 if discarding the lowest-scored faces reduces recognition errors.
-        figures["auc_n"] = measured["auc_n"]
+        # ``auc_n`` is the average rate of recognition errors while the lowest-scored faces are
+        # discarded, divided by the rate at the start. Below 1, the scores help.
+        metrics["auc_n"] = measured["auc_n"]
         # If the run trained on several data sets, only the first has held-out people.
         dataset = examples.dataset_names[0] if examples.dataset_names else provenance["dataset"]
         description = f"{len(scores):,} faces of held-out people in {dataset}"
@@ -66,7 +68,7 @@ def save_model(
         aligner=aligner,
         reference=reference,
         provenance=provenance,
-        held_out={name: float(value) for name, value in figures.items()},
+        held_out={name: float(value) for name, value in metrics.items()},
         **fields,
     )
 
@@ -82,7 +84,7 @@ def _stored_weights(model: Model) -> dict[str, Tensor]:
 
 
 def _images_seen_indirectly(method: Method) -> np.ndarray:
-    """Returns the hashes of the images that trained the recognisers, teachers and first weights."""
+    """Returns the hashes of the images behind the recognisers, teachers and initial weights."""
     scorers = [teacher.scorer for teacher in method.teachers]
     their_recognizers = [scorer.recognizer for scorer in scorers if scorer.recognizer]
     histories = [recognizer.history for recognizer in method.recognizers]
@@ -93,9 +95,10 @@ def _images_seen_indirectly(method: Method) -> np.ndarray:
 
 
 def count_leaked_images(method: Method, model: Model) -> int:
-    """Counts the held-out images that trained the model's recogniser, teacher or first weights.
+    """Counts the held-out images that the model has learnt from indirectly.
 
-    Such images make the validation figures look better than they are.
+    They were used to train its recognisers, its teachers or its initial weights, and so make the
+    validation results look better than they are.
     """
     examples = model.examples
     hashes = checkpoint.short_hashes(examples.crops.photos.file_hashes)
@@ -104,14 +107,16 @@ def count_leaked_images(method: Method, model: Model) -> int:
 
 
 def training_provenance(method: Method, model: Model) -> dict[str, Any]:
-    """Returns the recogniser, crop, teachers, seed and counts behind a model and its labels.
+    """Returns the facts about how a model was trained, such as its recogniser, teachers and seed.
 
-    The result goes into files that are handed on, so it holds no person's name and no path.
+    The result goes into files that may be shared, so it holds no person's name and no path.
     """
     examples = model.examples
     aligner = method.aligner
     crop = {}
     if aligner.name not in DATASET_ALIGNERS:
+        # ``box`` is the factor that enlarges the detector's box, or None if the face is aligned by
+        # its landmarks. ``square`` cuts a square from that box in place of stretching it.
         crop = {"box": aligner.box, "square": aligner.square}
     return {
         "preset": examples.options.preset,
@@ -122,7 +127,10 @@ def training_provenance(method: Method, model: Model) -> dict[str, Any]:
         "crop": crop,
         "teachers": [teacher.scorer.name for teacher in method.teachers],
         "further_recognizers": [recognizer.name for recognizer, _ in examples.other_recognizers],
+        # If the training labels were adjusted to be alike across groups, such as the sexes: how
+        # many people of each group that adjustment was fitted to.
         "equalized": examples.equalized,
+        # ``clean`` marks the original images, as opposed to their degraded copies.
         "images_learnt_from": int(np.sum(model.usable & examples.clean & ~examples.held_out)),
         **examples.counts,
     }
