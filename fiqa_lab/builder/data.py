@@ -1,4 +1,4 @@
-"""Loads and titles the data set that a config names, and lists the files that a command reads.
+"""Loads a config's data set, gives it a title, and lists the files that a command reads.
 
 The config (``cfg``) is a command's settings: its YAML files, with the overrides that the user
 typed, such as ``dataset.split=test``. A data set's YAML file names a reader in ``_target_``, which
@@ -44,14 +44,14 @@ def load_dataset(cfg: DictConfig) -> Dataset:
     if settings.get("parts"):
         members = {}
         for name, member in settings["parts"].items():
-            # ``dataset.split``, say, applies to each member without a ``dataset.NAME.split``.
+            # A member's own setting, such as ``dataset.lfw.split``, wins over ``dataset.split``.
             common = {key: member[key] or settings[key] for key in COMMON_SETTINGS}
             members[name] = _read_dataset(cfg, member | common, f"dataset.{name}")
         dataset = join_datasets(members)
     else:
         dataset = _read_dataset(cfg, settings, "dataset")
     if cfg.get("degradation"):
-        if dataset.read is None:
+        if dataset.read is None:  # It is only a table of comparisons, with no images to read.
             raise UserError("A degradation needs images, and this data set has none.")
         faults = checks.arguments(Degradation, config.to_builtin(cfg.degradation), "degradation")
         dataset = preparation.with_degradation(dataset, Degradation(**faults, seed=cfg.seed))
@@ -67,7 +67,7 @@ def _read_dataset(cfg: DictConfig, settings: config.Entry, prefix: str) -> Datas
         cfg: The whole config.
         settings: This data set's settings.
         prefix: How the overrides of this data set's settings start, for error messages. It is
-            ``dataset``, or for one of several joined data sets, say, ``dataset.lfw``.
+            normally ``dataset``. If several data sets are joined, it is ``dataset.NAME``.
     """
     max_images = checks.checked(WholeFromOne | None, settings["max_images"], f"{prefix}.max_images")
     try:
@@ -82,7 +82,8 @@ def _read_dataset(cfg: DictConfig, settings: config.Entry, prefix: str) -> Datas
         raise
     if max_images and max_images < len(dataset):
         is_training = "model" in cfg
-        # An evaluation's subset must suit the way that it pairs images. A training has no pairs.
+        # An evaluation may compare a fixed list of pairs, and the subset must then keep enough of
+        # those pairs whole. A training uses no such list.
         pairing = None if is_training else cfg.pairs.name
         dataset = preparation.seeded_subset(
             dataset, max_images, cfg.pairs.max_per_identity, cfg.seed, pairing
@@ -135,8 +136,8 @@ def training_overrides(cfg: DictConfig, dataset: Dataset) -> str:
     the same data, with the evaluation's first face recogniser. An example is
     ``dataset=lfw dataset.root=/data/lfw dataset.split=train recognizer=arcface``.
 
-    The text is quoted for a shell. It is empty if the evaluation used another split, or had no
-    images.
+    The text is quoted for a shell. It is empty if the evaluation used another split, or if its data
+    is only a table of comparisons, without images.
     """
     if not dataset.read or str(cfg.dataset.split).lower() != "test":
         return ""

@@ -30,8 +30,7 @@ if TYPE_CHECKING:
 
 NOT_STATED = "Not stated: ask its publisher"
 OWN_DATA_TERMS = "Your own data, under the terms of its source"
-#: The terms of each public data set that has a reader of its own, by the name that checkpoints
-#: record.
+#: The terms of the public data sets that fiqa_lab knows. Checkpoints record data by these names.
 DATA_TERMS = {
     **dict.fromkeys(("lfw", "xqlfw"), "Research use only"),
     **dict.fromkeys(("bfw", "cfp", "ijbb", "ijbc", "scface"), "Its own research agreement"),
@@ -45,7 +44,8 @@ def terms_of_parts(cfg: DictConfig, parts: Iterable[BuiltPart]) -> dict[str, str
     They depend on where a part's weights come from:
 
     - A checkpoint from ``train`` has the terms of what it learnt from, unless it is bundled.
-    - Any other file that the user named has terms that we cannot know, and the sentence says so.
+    - Any other file that the user named has terms that we cannot know. It gets a note to that
+      effect.
     - The part's usual weights have the ``licence`` in its YAML file.
     """
     terms: dict[str, str] = {}
@@ -124,14 +124,17 @@ def terms_of_training(
         f"dataset {name}": _terms_by_name("dataset", settings.name)
         for name, settings in datasets.items()
     }
+    # `reads` is the recogniser from whose output a scorer computes its scores, if there is one.
     teachers_recognizers = [teacher.reads for teacher in run.teachers if teacher.reads]
     terms |= terms_of_parts(cfg, [*run.recognizers, *run.teachers, *teachers_recognizers])
 
     title = "its starting weights"
+    # The backbone is the network's body. Its setting is either the word "recognizer", or a layout:
+    # a dictionary that describes another network.
     layout = architecture.backbone if isinstance(architecture.backbone, dict) else {}
     if architecture.start:  # the path of a checkpoint from an earlier training
         terms |= _terms_of_checkpoint(title, start, sha256(Path(architecture.start)))
-    elif "source" in layout:  # The backbone's settings name a published file to start from.
+    elif "source" in layout:  # The layout names a published file of weights to start from.
         terms[title] = "Those of their publisher"
     elif architecture.imagenet or _names_timm_weights(layout):
         terms[title] = "timm's, as their model card gives them; trained on ImageNet"
@@ -139,9 +142,11 @@ def terms_of_training(
 
 
 def _names_timm_weights(layout: config.Entry) -> bool:
-    """Returns whether the settings of a backbone (a network's body) name pretrained timm weights.
+    """Returns whether a network's layout, such as the one below, names pretrained timm weights.
 
     In the library timm, ``resnet18`` is just an architecture, and a name with a dot, such as
-    ``resnet18.a1_in1k``, also picks a set of weights.
+    ``resnet18.a1_in1k``, also picks a set of weights::
+
+        {"backbone": {"model": "resnet18.a1_in1k", ...}, "preprocess": ...}
     """
     return "." in layout.get("backbone", {}).get("model", "")

@@ -1,8 +1,7 @@
 """The command ``cache``, which shows the cache's size or deletes what fiqa_lab put in it.
 
-``cache clear`` deletes computed results, and ``cache clear all`` deletes downloads too. Any other
-file that lies in the cache's folders is never deleted, and neither is a download that was changed
-since.
+``cache clear`` deletes computed results, and ``cache clear all`` deletes downloads too. Neither
+deletes other files in the cache's folders, or a file that was changed after it was downloaded.
 """
 
 from pathlib import Path
@@ -54,7 +53,7 @@ def _result_files(folder: Path) -> list[str]:
 
 def _downloaded_files(folder: Path) -> list[str]:
     """Returns the names of the unchanged downloads in a folder, and of the file that lists them."""
-    record = load_verified_record(folder)
+    record = load_verified_record(folder)  # the list in FILE_LIST, less any changed or missing file
     if record and record.kind == "downloads":
         return [*record.files, FILE_LIST]
     return []

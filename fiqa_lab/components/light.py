@@ -16,8 +16,8 @@ from fiqa_lab.components.landmarks import ALIGNED_SIDE, EYE_OUTLINES, Landmarks,
 
 #: The 256 values of a byte, scaled to 0..1.
 _LEVELS = np.arange(256) / 255
-#: The weights of red, green and blue in luminance. The 0.5 is added to their sum, so that cutting
-#: off the fraction rounds to the nearest level.
+#: The weights of red, green and blue in luminance. The fourth number is an offset: adding 0.5 to
+#: a pixel's luminance makes the conversion to bytes round to the nearest level.
 LUMINANCE_WEIGHTS = np.array([[0.2126, 0.7152, 0.0722, 0.5]], "f4")
 
 # Exposure. Levels are from 0 to 255, and each limit is included.
@@ -33,7 +33,7 @@ MASK_SIDE = 224  # pixels; OFIQ draws the face's mask at this size, and then enl
 CHEEK_SIDE = 0.3  # share of the distance between the eyes
 BACKGROUND_AREA = np.s_[:406, 62:554]  # rows and columns of the aligned image, around the head
 BACKGROUND_SIZE = (354, 292)  # width and height to which that area is resized, in pixels
-BACKGROUND_EROSION = np.ones((4, 4), "u1")
+BACKGROUND_EROSION = np.ones((4, 4), "u1")  # shrinks the background's mask away from the person
 
 # Skin colour is judged by a* (green to red) and b* (blue to yellow) of the CIELAB colour space.
 RGB_TO_XYZ = np.array(
@@ -64,9 +64,10 @@ def light_components(image: np.ndarray, points: Landmarks) -> dict[str, float]:
 
     Returns:
         Each component's raw measurement by name, or an empty dictionary if the landmarks enclose no
-        face. A name says what is wanted, so some measure its opposite. ``UnderExposurePrevention``
-        is the share of the face that is too dark, and ``UnclippedFace`` the share that is nearly
-        pure black or white. Another module maps them all to scales on which higher is better.
+        face. Some components are named after a virtue, but their raw value measures the fault.
+        ``UnderExposurePrevention`` is the share of the face that is too dark, and ``UnclippedFace``
+        the share that is nearly pure black or white. ``mappings.py`` turns all raw values into
+        scales on which higher is better.
     """
     mask = face_mask(points.outline)
     x, y, width, height = cv2.boundingRect(mask)
@@ -84,7 +85,8 @@ def light_components(image: np.ndarray, points: Landmarks) -> dict[str, float]:
     grey_shares = _histogram(grey, mask)
     clipped_black = grey_shares[: CLIPPED_BLACK_MAX_GREY + 1].sum()
     clipped_white = grey_shares[CLIPPED_WHITE_MIN_GREY:].sum()
-    # Blue needs no test: if red and green both equal the grey level, blue is within a few levels.
+    # An image has no colour if its channels equal its grey levels. If red and green do, then blue
+    # is within a few levels of them, so blue is not compared.
     red, green, _ = cv2.split(image)
     is_monochrome = np.array_equal(grey, red) and np.array_equal(grey, green)
 
@@ -131,7 +133,9 @@ def luminance(image: np.ndarray) -> np.ndarray:
 def face_mask(outline: np.ndarray) -> np.ndarray:
     """Returns a mask of the aligned image, ``[616, 616]``, that is 1 in the outline's convex hull.
 
-    To match OFIQ's values, the hull is drawn in a small square, which is then enlarged into place.
+    It takes OFIQ's steps, so as to match OFIQ's values. A square around the face is drawn at the
+    low resolution ``MASK_SIDE``, with the hull filled in. That drawing is then resized to the
+    square's true size, and shifted to the square's position in the image.
     """
     hull = cv2.convexHull(outline.astype("i4"))[:, 0]
     x, y, width, height = cv2.boundingRect(hull)
@@ -189,5 +193,7 @@ def _distance_from_skin_colours(cheeks: list[np.ndarray]) -> float:
 def _eye_white_level(grey: np.ndarray, features: np.ndarray) -> float:
     """Returns the grey level of the whites of the eyes: a high quantile inside their outlines."""
     eye_mask = np.zeros_like(grey)
-    cv2.fillPoly(eye_mask, list(features[EYE_OUTLINES].reshape(2, 8, 2).astype("i4")), [1])
+    # `features` holds the landmarks that outline the eyes and the lips.
+    outlines = features[EYE_OUTLINES].reshape(2, 8, 2)  # [eyes, points, x and y]
+    cv2.fillPoly(eye_mask, list(outlines.astype("i4")), [1])
     return float(np.searchsorted(_histogram(grey, eye_mask).cumsum(), EYE_WHITE_QUANTILE))

@@ -41,6 +41,8 @@ def _head_covering_scale(share: np.ndarray) -> np.ndarray:
 
 
 #: The mapping of each of OFIQ's components, in OFIQ's order and under the names of its version 1.0.
+#: ``x`` is the native value. Some components are named after a virtue, but their native value
+#: measures the fault. For ``EyesVisible``, it is the share of the eyes that is hidden.
 OFIQ_MAPPINGS: dict[str, ComponentMapping] = {
     "UnifiedQualityScore": _sigmoid(23, 2.6),
     "BackgroundUniformity": lambda x: 190 * expit((10 - x) / 100),
@@ -82,8 +84,8 @@ LATER_OFIQ_NAMES = {
     "HeadPosePitchFrontal": "HeadPosePitch",
     "HeadPoseRollFrontal": "HeadPoseRoll",
 }
-#: Our own measures of exposure. Unlike OFIQ's, they do not go by the brightness of the skin, which
-#: would count dark skin as poor light.
+#: Our own measures of exposure. OFIQ's measures use the brightness of the skin, and so can mistake
+#: dark skin for poor light. Ours use clipped pixels and the whites of the eyes instead.
 OUR_MAPPINGS: dict[str, ComponentMapping] = {
     "UnclippedFace": _complement,
     "EyeWhiteLevel": _sigmoid(50, 12),

@@ -16,13 +16,13 @@ def quoted(text: str) -> str:
 
     Hydra replaces ``${...}`` by a setting's value even inside quotes. That is wanted for a
     ``PLACEHOLDER`` such as ``${seed}``. Any other ``${`` gets a backslash before it, so that it
-    stays as typed. If the text is the path of an existing file, every ``${`` does.
+    stays as typed. If the text is the path of an existing file, its placeholders are escaped too.
     """
     text = os.path.expanduser(unquoted(text))
     is_a_file = os.path.exists(text)
 
     def escape(match: re.Match[str]) -> str:
-        backslashes = 2 * match[1]  # those before the ``$`` must be escaped themselves
+        backslashes = 2 * match[1]  # any backslashes before the ``$``, doubled to escape them
         is_placeholder = re.match(PLACEHOLDER, text[match.end(1) :])
         if is_placeholder and not is_a_file:
             return backslashes + "${"

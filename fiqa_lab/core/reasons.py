@@ -1,7 +1,7 @@
 """The reasons why a face's quality is poor, and the advice that goes with each.
 
 A reason is a fault, such as blur. Some scorers (quality methods) output a *cost* for each fault
-beside the quality score: how much of that score the face loses by the fault.
+beside the quality score. A cost of 0.7 for blur means that blur lowered the score by about 0.7.
 """
 
 from collections.abc import Mapping
@@ -29,9 +29,9 @@ MIN_REASON_COST = 0.5
 
 # Judging the exposure of a photograph without a face. Grey levels are from 0 to 255.
 SAMPLES_PER_SIDE = 100  # about this many pixels are read along each side
-DARK_QUANTILE = 0.9  # it is dark if this share of its pixels lies below DARK_LEVEL
+DARK_QUANTILE = 0.9  # it is dark if its 90th percentile is below DARK_LEVEL
 DARK_LEVEL = 45
-BRIGHT_QUANTILE = 0.4  # it is bright if the other 60% of its pixels lie above BRIGHT_LEVEL
+BRIGHT_QUANTILE = 0.4  # it is bright if its 40th percentile is above BRIGHT_LEVEL
 BRIGHT_LEVEL = 215
 
 
@@ -59,9 +59,9 @@ def why_no_face(photo: Photo | np.ndarray) -> tuple[str, ...]:
     pixels = Photo.of(photo).overview()
     row_step, column_step = (max(1, side // SAMPLES_PER_SIDE) for side in pixels.shape[:2])
     grey = pixels[::row_step, ::column_step].mean(2)
-    low_level, high_level = np.quantile(grey, [BRIGHT_QUANTILE, DARK_QUANTILE])
-    if high_level < DARK_LEVEL:
+    most_are_above, most_are_below = np.quantile(grey, [BRIGHT_QUANTILE, DARK_QUANTILE])
+    if most_are_below < DARK_LEVEL:
         return ("dark",)
-    if low_level > BRIGHT_LEVEL:
+    if most_are_above > BRIGHT_LEVEL:
         return ("bright",)
     return ()

@@ -11,11 +11,12 @@ discarded together, so no result depends on the order of the pairs.
 
 Papers draw the curve in different ways, which we call *conventions*:
 
-- ``fixed``: The match threshold is set once. The discarded share counts mated pairs, and the curve
-  has a step at each distinct quality. This follows the standard ISO/IEC 29794-1.
+- ``fixed``: The match threshold is set once. The x axis is the share of the mated pairs that is
+  discarded. The curve has a step at each distinct quality. This follows ISO/IEC 29794-1.
 - ``refit``: At each point of a grid of shares (0%, 5%, 10% and so on), the match threshold is set
-  again, to hold the FMR at a target. The share counts all pairs, and lines join the points.
-- ``images``: Like ``refit``, but the share counts images.
+  again, to hold the FMR at a target. The x axis is the share of all pairs, mated or not, that is
+  discarded. Straight lines join the points.
+- ``images``: Like ``refit``, but the x axis is the share of the images that is discarded.
 
 The code works with ranks. An image's *level* is its rank among the distinct quality scores, and a
 pair has the level of its worse image. A *cut* is a level below which everything is discarded. For
@@ -63,6 +64,7 @@ class Curve:
 
     def point_index_at(self, discard: np.ndarray) -> np.ndarray:
         """Returns the index of the last point at or before each of the discarded shares."""
+        # The tolerance absorbs floating-point error. ROUNDING suits counts, so shares get less.
         return self.discard.searchsorted(discard + ROUNDING**2, "right") - 1
 
     def fnmr_at(self, discard: np.ndarray) -> np.ndarray:
@@ -79,6 +81,7 @@ class Curve:
 
     def pauc(self, limit: float) -> float:
         """Returns the partial area under the curve, from no discards to the share ``limit``."""
+        # Add the whole strips up to the last point before `limit`, and the part strip after it.
         last = self.discard.searchsorted(limit) - 1
         height = (
             self.fnmr[last] if self.steps else (self.fnmr[last] + self.fnmr_at(np.array(limit))) / 2
@@ -88,8 +91,9 @@ class Curve:
     def auc_n(self, limit: float) -> float:
         """Returns the normalised area, ``AUC_N = pauc(limit) / (starting FNMR * limit)``.
 
-        1 means that discarding does not help, and lower is better. It is NaN if there is no error
-        before anything is discarded.
+        That is the average FNMR while the share ``limit`` is being discarded, divided by the FNMR
+        at the start. So 1 means that discarding did not help, and 0.6 that errors were 40% lower on
+        average. It is NaN if there is no error at the start.
         """
         return self.pauc(limit) / (self.fnmr[0] * limit) if self.fnmr[0] > 0 else np.nan
 
@@ -97,9 +101,10 @@ class Curve:
 def best_pauc(fnmr0: float, limit: float) -> float:
     """Returns a lower bound on any scorer's partial area under a ``fixed`` curve.
 
-    At best, a scorer discards the wrongly rejected pairs before all others. Its FNMR then still
-    cannot fall below the line ``max(fnmr0 - discard, 0)``, so the bound is the area under that
-    line. It comes from the code that the dasec research group published for ISO/IEC 29794-1.
+    At best, a scorer discards the wrongly rejected pairs before all others. If 40% of the mated
+    pairs are errors and 10% are discarded, the errors left are still 30% of the original pairs. So
+    the FNMR cannot fall below the line ``max(fnmr0 - discard, 0)``, and the bound is the area under
+    that line. It follows the code for ISO/IEC 29794-1 by the biometrics research group dasec.
 
     Args:
         fnmr0: The FNMR before anything is discarded.
@@ -109,6 +114,7 @@ def best_pauc(fnmr0: float, limit: float) -> float:
         >>> round(best_pauc(0.4, 0.3), 3)
         0.075
     """
+    # The triangle under the whole line, less the part of it that lies beyond `limit`.
     return (fnmr0**2 - max(fnmr0 - limit, 0) ** 2) / 2
 
 
@@ -172,7 +178,9 @@ class CurveCalculator:
         self._mated_similarity = mated.similarity.astype(float)
 
         # Two sparse matrices, [levels, images]. `matrix @ weights` gives a resample's number of
-        # mated pairs, or of images, at each level. A pair is counted at its worse image.
+        # mated pairs, or of images, at each level. Each image has one entry, in the row of its
+        # level. In `_image_counter` the entry is 1. In `_mated_counter` it is the number of mated
+        # pairs in which that image is the worse one.
         entries = (self._level[member_rows], member_rows)
         shape = (self._level_count, len(quality))
         pair_counts = np.bincount(self._worse_image, minlength=len(quality))[member_rows]
@@ -204,7 +212,7 @@ class CurveCalculator:
             conventions: Any of ``fixed``, ``refit`` and ``images``.
             operating: The rule for the match threshold: either a target FMR, or a
                 ``starting_fnmr``, the FNMR to have before anything is discarded. ``refit`` and
-                ``images`` need a target FMR, so under the other rule their curves are all NaN.
+                ``images`` need a target FMR, so with a ``starting_fnmr`` their curves are all NaN.
             weights: How many times each image counts, as in a bootstrap resample, ``[images]``.
                 The two images of a mated pair must have the same weight. By default, all are 1.
             upto: The discarded share that the grid of ``refit`` and ``images`` must reach.
@@ -213,7 +221,7 @@ class CurveCalculator:
         image_weights = np.ones(len(self._level)) if weights is None else weights
         mated_by_level = self._mated_counter @ image_weights
         curves = {}
-        first_threshold = None
+        first_threshold = None  # the match threshold before any discarding, which `fixed` reuses
         for convention in set(conventions) - {"fixed"}:
             grid = _grid(upto, step)
             if operating.starting_fnmr is not None:
@@ -225,8 +233,7 @@ class CurveCalculator:
             else:
                 counted_by_level = self._image_counter @ image_weights
             cuts = _cuts_for_shares(suffix_sums(counted_by_level), grid)
-            # The first point discards nothing, so `fixed` can reuse its match threshold below.
-            cuts[0] = 0
+            cuts[0] = 0  # the first point keeps every level
             thresholds = self._refit_thresholds(operating.fmr, cuts, non_mated_by_level, weights)
             first_threshold = thresholds[0]
 
@@ -255,8 +262,8 @@ class CurveCalculator:
             pair_level = np.minimum(self._level.take(pairs.a), self._level.take(pairs.b))
             return cuts[1:].searchsorted(pair_level, "right")
 
-        # `thresholds_for_fmr` reads only as many of the non-mated pairs as it needs. So it gets the
-        # function above, to find out for just those pairs when they are discarded.
+        # `thresholds_for_fmr` looks only at the most similar non-mated pairs. Passing it a function
+        # saves computing the last cut of all the other pairs.
         non_mated_left = _remaining_at_cuts(non_mated_by_level, cuts)
         return thresholds_for_fmr(self.comparisons, fmr, non_mated_left, weights, last_cut_survived)
 
@@ -264,7 +271,8 @@ class CurveCalculator:
         self, thresholds: np.ndarray, cuts: np.ndarray, image_weights: np.ndarray
     ) -> np.ndarray:
         """Counts, for each cut, the mated pairs that are left and fail its match threshold."""
-        # The pairs are sorted by rising similarity, so a threshold rejects the list's start.
+        # The mated pairs are sorted by rising similarity, so each threshold rejects the first k of
+        # them. `rejected_counts` holds each threshold's k.
         rejected_counts = self._mated_similarity.searchsorted(thresholds, "right")
         low = rejected_counts.min()
         high = rejected_counts.max()
@@ -313,7 +321,11 @@ class CurveCalculator:
         return np.minimum(self._level[a], self._level[b]).astype(np.intp)
 
     def _non_mated_by_level(self, weights: np.ndarray | None) -> np.ndarray:
-        """Counts the non-mated pairs at each level: exactly, or with weights from a sample."""
+        """Returns the number of non-mated pairs at each level.
+
+        Without ``weights``, the count is exact. For a bootstrap resample, it is estimated from a
+        random sample of the pairs, and scaled up to the number of all non-mated pairs.
+        """
         comparisons = self.comparisons
         if weights is None or not comparisons.non_mated_count:
             return self._unweighted_non_mated_by_level

@@ -30,9 +30,10 @@ from fiqa_lab.metrics.erc import Curve, CurveCalculator
 from fiqa_lab.metrics.support import MIN_IMAGES
 from fiqa_lab.metrics.verification import OperatingPoint, fold_accuracy
 
-#: Of the non-mated pairs, only the most similar are kept: this many times the false matches that
-#: the target FMR allows, so that enough are left after discarding, and at least this many pairs.
+#: Only the most similar non-mated pairs are stored: this many for each false match that the target
+#: FMR allows. The surplus leaves enough to set the match threshold again after discarding.
 KEPT_PER_FALSE_MATCH = 25
+#: However low the target FMR is, there is room for this many non-mated pairs.
 MIN_KEPT_PAIRS = 100_000
 
 
@@ -149,8 +150,8 @@ class FoldAccuracy(_BufferedMetric):
 class FNMRAtFMR(_AllPairsMetric):
     """Computes a recogniser's false non-match rate at a target false match rate.
 
-    The result lies from 0 to 1, and lower is better. It is NaN with fewer than ``1 / (2 * fmr)``
-    non-mated pairs, which cannot set the match threshold.
+    The result lies from 0 to 1, and lower is better. Setting the match threshold takes at least
+    ``1 / (2 * fmr)`` non-mated pairs, such as 500 for an FMR of 0.001. With fewer, it is NaN.
 
     Args:
         fmr: The target FMR. The match threshold is the lowest one whose FMR does not exceed it.
@@ -187,16 +188,18 @@ class FNMRAtFMR(_AllPairsMetric):
 class NormalizedAUC(_CurveMetric):
     """Computes AUC_N, the normalised area under a quality scorer's error-versus-reject curve.
 
-    ``AUC_N = area / (starting FNMR * limit)``, where the area runs from no discards to ``limit``.
-    1 means that discarding does not help, and lower is better. It is NaN if there is no error
-    before discarding, or if there are too few pairs to set the match threshold.
+    Image pairs are discarded one after another, the lowest-quality first, until the share ``limit``
+    is gone. AUC_N is the average FNMR during that process, divided by the FNMR at the start:
+    ``area / (starting FNMR * limit)``. So 1 means that discarding did not help, and 0.6 that errors
+    were 40% lower on average. It is NaN if there is no error before discarding, or if there are too
+    few pairs to set the match threshold.
 
     Args:
         limit: The discarded share at which the area ends.
-        convention: How the curve is drawn. With ``fixed``, the match threshold is set once, and the
-            discarded share counts mated pairs. With ``refit``, the share counts all pairs, and the
-            threshold is set again after each 5% of them. ``images`` is like ``refit``, but its
-            share counts images.
+        convention: How the curve is drawn. With ``fixed``, ``limit`` is a share of the mated pairs,
+            and the match threshold is set once. With ``refit``, it is a share of all pairs, and the
+            threshold is set again after each 5% of them. ``images`` is like ``refit``, but with a
+            share of the images.
         fmr: The target FMR that sets the match threshold.
         starting_fnmr: If given, the match threshold is set instead to give this FNMR before
             anything is discarded. Only ``fixed`` is defined then.
@@ -204,7 +207,7 @@ class NormalizedAUC(_CurveMetric):
 
     Example:
         Person 1's pair is the only error, and has the lowest quality. It is gone once half of the
-        mated pairs are discarded, so the area is half of what no help would give.
+        mated pairs are discarded, so the average FNMR is half of the starting FNMR.
 
         >>> embeddings = torch.tensor([[1.0, 0.0], [1.0, 0.1], [0.0, 1.0], [-1.0, -0.2]])
         >>> person = torch.tensor([0, 0, 1, 1])
@@ -254,7 +257,11 @@ class PartialAUC(NormalizedAUC):
 
 
 class RelativeBias(_CurveMetric):
-    """Computes R_B, which says how much less a quality scorer helps each group than the best one.
+    """Computes R_B, which compares how much one quality scorer helps different groups of people.
+
+    AUC_N (see ``NormalizedAUC``) is the average FNMR while poor images are being discarded, divided
+    by the FNMR at the start. An R_B of 0.2 means that a group's AUC_N is 20% above the best
+    group's.
 
     ``R_B = AUC_N / (the lowest AUC_N of any group) - 1``, where each group's AUC_N comes from its
     own pairs and its own match threshold. The measure is from Babnik and Štruc, "Assessing Bias in

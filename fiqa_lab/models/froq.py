@@ -1,9 +1,10 @@
-"""FROQ (Babnik et al., 2025): quality is the mean output norm of a few of a network's layers.
+"""FROQ (Babnik et al., 2025): a face's quality is how strongly it activates a few chosen layers.
 
-The network is a recogniser (a face recognition network), and none of its weights change. Fitting
-FROQ only chooses the layers: those whose output norms correlate best with a pseudo-label. The
-pseudo-label is a slow estimate of a face's quality. It measures how little the recogniser's output
-vector f(x), the embedding, moves when the face x is disturbed::
+The layers belong to a recogniser (a face recognition network). The score is the L2 norm of each
+chosen layer's output, averaged over those layers. No weights change. Fitting FROQ only chooses the
+layers: those whose norms correlate best with a pseudo-label. The pseudo-label is another estimate
+of a face's quality, which is slow to compute. It measures how little the recogniser's output vector
+f(x), the embedding, moves when the face x is disturbed::
 
     label = (cos(f(x), f(mirrored x))
              + mean cos(f(x), f(x with faint noise))       over 10 fixed draws of noise
@@ -13,8 +14,8 @@ vector f(x), the embedding, moves when the face x is disturbed::
 The layers are ranked by the Spearman correlation of their norm with the label, and the best are
 then combined greedily.
 
-It is written from the authors' description. The default settings (the preset ``laptop``) label only
-500 images, to suit a CPU.
+This module follows the authors' description. By default it labels only 500 images, to suit a CPU.
+With ``preset=paper``, it labels them all.
 """
 
 from dataclasses import fields
@@ -68,7 +69,9 @@ def pseudo_label(recognizer: Recognizer, face: Tensor, noise: Tensor) -> float:
 
 
 def robustness(examples: Examples, label_images: WholeFromOne | None = None) -> np.ndarray:
-    """Returns FROQ's pseudo-label for each of the N faces, and NaN for those kept for validation.
+    """Returns FROQ's pseudo-label for each face in ``examples``, or NaN for a validation face.
+
+    The label says how robust the face's embedding is to disturbances.
 
     Args:
         examples: The table of training faces.
@@ -119,8 +122,8 @@ def choose_layers(norms: np.ndarray, labels: np.ndarray, candidates: int) -> lis
         best = max(remaining, key=lambda column: correlation([*added, column]))
         added.append(best)
         remaining.remove(best)
-    sets_passed = [added[:count] for count in range(1, len(added) + 1)]
-    return max(sets_passed, key=correlation, default=[])
+    growing_sets = [added[:count] for count in range(1, len(added) + 1)]
+    return max(growing_sets, key=correlation, default=[])
 
 
 class Froq(Model):
@@ -135,7 +138,8 @@ class Froq(Model):
     """
 
     needs_labels = True
-    # Nothing is trained, so the settings for batches and for the optimiser are refused.
+    # Nothing is trained, so the settings for batches and for the optimiser mean nothing here. A
+    # user who gives one gets an error.
     ignores = tuple(field.name for field in fields(Sampling) + fields(Schedule))
 
     @staticmethod
@@ -160,13 +164,13 @@ class Froq(Model):
         network.module_specs["head"] = {"name": "layer_norms", "layers": layers}
         self.examples.notes.append(f"FROQ observes {', '.join(layers)}.")
 
-    def _norms(self, observer: LayerNorms, rows: np.ndarray) -> np.ndarray:
-        """Returns the norms of ``observer``'s layers for the given faces, ``[faces, layers]``."""
+    def _norms(self, layer_norms: LayerNorms, rows: np.ndarray) -> np.ndarray:
+        """Returns each layer's norm for the faces in these rows, ``[faces, layers]``."""
         network = self.network
         norms = []
         for batch_rows in np.split(rows, range(NORM_BATCH_SIZE, len(rows), NORM_BATCH_SIZE)):
             faces = to_tensor([self.examples.crops(row, network.size) for row in batch_rows], "cpu")
-            norms.append(observer.norms(network.backbone, network.preprocess(faces)).numpy())
+            norms.append(layer_norms.norms(network.backbone, network.preprocess(faces)).numpy())
         return np.concatenate(norms)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:

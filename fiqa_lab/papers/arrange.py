@@ -32,13 +32,15 @@ def arrange_in_cells(results: list[ScorerResult]) -> ResultsByCell:
         UserError: If results that claim the same cell cannot be compared or averaged.
     """
     column_of = assign_columns(results)
+    # A "third-party" result is for scores that were imported from a file, not computed by fiqa_lab.
     computed_scorers = {result.scorer for result in results if not result.is_third_party}
     cells: ResultsByCell = {}
     for same_name in group_by(results, lambda result: (result.scorer, result.is_third_party)):
         name = same_name[0].scorer
         if same_name[0].is_third_party and name in computed_scorers:
-            # Scores imported from a file must not be mixed with those of our scorer of that name.
+            # Keep the imported scores apart from those of our own scorer of that name.
             name += " (file)"
+        # One scorer gets a row for each variant of its settings, and each row is split by column.
         for label, row in assign_rows(name, same_name, column_of).items():
             for cell in group_by(row, column_of.get):
                 kept = _without_repeats(label, cell)
@@ -50,8 +52,8 @@ def arrange_in_cells(results: list[ScorerResult]) -> ResultsByCell:
 def _without_repeats(label: str, results: list[ScorerResult]) -> list[ScorerResult]:
     """Returns a cell's results, keeping only one where several have the same seeds.
 
-    Such repeats are usual. For example, three studies of three trainings of ``mine`` may each
-    include ``norm``, which needs no training, and so give the same result for ``norm`` three times.
+    Such repeats are usual. For example, a user trains a scorer three times, and compares each
+    training with the untrained scorer ``norm``. All three studies give ``norm`` the same result.
     The repeat with the most stored bootstrap resamples is kept, as it gives the most precise
     statistical test.
 
@@ -66,6 +68,7 @@ def _without_repeats(label: str, results: list[ScorerResult]) -> list[ScorerResu
                 "results with the same settings and seed, as two releases can. Move the older one "
                 "away."
             )
+        # `pauc_deviations` has a finite value for each bootstrap resample that the study stored.
         kept.append(max(repeats, key=lambda result: np.isfinite(result.pauc_deviations).sum()))
     return kept
 

@@ -14,8 +14,8 @@ compared the same pairs in the same way. Names do not guarantee that, so this mo
 studies recorded. Two data sets or recognisers that share a name get separate columns, such as
 ``lfw (split=train)`` and ``lfw (split=test)``. Other conflicts are refused.
 
-A study may use a random subset of a data set, or add simulated faults such as blur. Its
-``about["data"]`` has three hashes, of which old studies may lack the first two:
+A study may use a random subset of a data set, or add simulated faults such as blur. It records
+three hashes of its data in ``study.results.about["data"]``. Old studies may lack the first two:
 
 - ``hash``: of the data as it was used.
 - ``source``: of the data before the study's seed drew a subset or faults.
@@ -41,9 +41,12 @@ from fiqa_lab.papers.grouping import Settings, distinct_labels, group_by, group_
 SIMULATED = "simulated faults"
 #: The settings that choose the pairs of images to compare.
 PAIRING_SETTINGS = ("pairs.max_per_identity", "pairs.mated", "pairs.non_mated")
-#: The numbers in a result that do not depend on the scorer: the similarity at which the recogniser
-#: accepts a pair, the number of pairs of one person, and the error rate with all images kept.
-STARTING_POINT = ["threshold", "mated", "fnmr0"]
+#: The numbers in a result that do not depend on the scorer.
+STARTING_POINT = [
+    "threshold",  # the similarity above which the recogniser accepts a pair
+    "mated",  # the number of pairs that show one person twice
+    "fnmr0",  # the share of those pairs that is wrongly rejected, with all images kept
+]
 #: The share by which those numbers may differ between two studies. On another processor, rounding
 #: changes the recogniser's decision on a pair or two.
 STARTING_POINT_TOLERANCE = 0.01
@@ -89,6 +92,7 @@ def _dataset_labels(studies: list[StoredStudy]) -> dict[StoredStudy, str]:
         datasets = []  # each is the list of the studies of one data set
         for same_selection in group_by(same_title, _image_selection):
             datasets += _split_by_content(same_selection)
+        # `distinct_labels` takes a list of dictionaries for each data set. Here one is enough.
         details = [[_dataset_details(dataset[0])] for dataset in datasets]
         folders = [str(dataset[0].folder) for dataset in datasets]  # shown if no detail differs
         distinct = distinct_labels(titles[same_title[0]], details, folders)
@@ -101,8 +105,8 @@ def _dataset_titles(studies: list[StoredStudy]) -> dict[StoredStudy, str]:
     """Returns the title of each study's data set.
 
     If the user set no title, one is made from the data's path, and so changes when the data is
-    moved. To keep them in one column, all untitled studies of the same data take the first one's
-    title.
+    moved. Studies from before and after the move belong in one column. So all untitled studies of
+    the same data take the title of the first such study.
     """
 
     def source_hash(study: StoredStudy) -> str | None:
@@ -149,9 +153,9 @@ def _dataset_details(study: StoredStudy) -> Settings:
 def _image_selection(study: StoredStudy) -> str:
     """Returns a key that is equal for studies that chose the same images and simulated faults.
 
-    The key normally holds the hash of the images' names. But if the seed draws the images, as with
-    ``max_images=1000``, each seed gets other names and should still share the column. The key then
-    holds the data set's folder and settings instead.
+    The key normally holds the hash of the images' names. But a setting like ``max_images=1000``
+    picks images at random. Studies with different seeds then have different images, yet belong in
+    one column. For those, the key holds the data set's folder and settings instead.
     """
     dataset = study.settings_of("dataset")
     is_drawn = dataset.get("max_images") or "seed" in dataset
@@ -167,8 +171,8 @@ def _split_by_content(studies: list[StoredStudy]) -> list[list[StoredStudy]]:
     groups = group_matching(studies, _may_share_data)
     if len(groups) == 1 or all(s.results.about["data"]["source"] is not None for s in studies):
         return groups
-    # There are several versions of the data, and an old study without a hash would match any of
-    # them. So the studies are first split by their data's folder and settings.
+    # Here the data has several versions, and some old study lacks the hash that tells which version
+    # it used. So start again, and first split the studies by their data's folder and settings.
     groups = []
     for same_path in group_by(studies, lambda study: repr(_dataset_details(study))):
         groups += group_matching(same_path, _may_share_data)
@@ -179,7 +183,7 @@ def _may_share_data(first: StoredStudy, second: StoredStudy) -> bool:
     """Returns whether two studies may have the same data. A missing hash counts as a match."""
     keys = ["source"]
     if first.results.about["seed"] == second.results.about["seed"]:
-        keys.append("hash")  # only equal seeds must draw the same images from the source
+        keys.append("hash")  # the same seed on the same source must give the same images
     for key in keys:
         hashes = {study.results.about["data"][key] for study in (first, second)} - {None}
         if len(hashes) > 1:
@@ -205,11 +209,12 @@ def _require_same_comparisons(column: TableColumn, results: list[ScorerResult]) 
 def _conflict(first: ScorerResult, second: ScorerResult) -> str:
     """Returns, in words, what keeps two results out of one column, or ``""`` if nothing does."""
     # A difference is "certain" if both studies recorded the setting. Old ones recorded less.
-    recorded = difference_names(certain_differences(_differences_in_recognition(first, second)))
-    if recorded:
-        return recorded
+    differences = certain_differences(_differences_in_recognition(first, second))
+    what_differs = difference_names(differences)
+    if what_differs:
+        return what_differs
     if first.seeds.evaluation != second.seeds.evaluation:
-        return ""
+        return ""  # Different seeds may draw different pairs, so there is nothing more to check.
     # The same seed draws the same pairs, so the numbers that no scorer affects must agree too.
     starts = [list(result.row[STARTING_POINT]) for result in (first, second)]
     if np.allclose(starts[0], starts[1], rtol=STARTING_POINT_TOLERANCE, atol=0):
@@ -220,8 +225,8 @@ def _conflict(first: ScorerResult, second: ScorerResult) -> str:
 def _differences_in_recognition(first: ScorerResult, second: ScorerResult) -> list[Difference]:
     """Returns how two results' studies differ in the way that they measured recognition errors.
 
-    This covers the choice of pairs, the recogniser's settings, files and crop, and any aligner that
-    both studies used.
+    This covers the choice of pairs, the recogniser's settings and files, the way in which faces
+    were cropped for the recogniser, and any aligner that both studies used.
     """
     recognizer_key = f"recognizer.{first.row['recognizer']}"
 
@@ -273,6 +278,7 @@ def _recognizer_labels(columns: list[list[ScorerResult]]) -> dict[ScorerResult, 
     details = []
     for study in studies:
         settings = study.settings_of(key)
+        # Tell them apart by their weights file if that is enough, and else by other settings too.
         details.append([{"from": short_path(settings.get("weights"))}, settings])
     labels = distinct_labels(name, details, [str(study.folder) for study in studies])
     label_of: dict[ScorerResult, str] = {}

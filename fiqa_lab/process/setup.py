@@ -20,7 +20,7 @@ def plain_errors() -> Iterator[None]:
     """Ends the process with a short message, and no traceback, on a user's mistake or on Ctrl-C.
 
     ``HYDRA_FULL_ERROR=1`` in the environment shows a mistake's traceback after all. Any other error
-    is a fault in the code, and its traceback is printed without the passwords in any address.
+    is a fault in the code, and its traceback is printed, with passwords removed from any URLs.
     """
     try:
         yield
@@ -53,9 +53,10 @@ def _is_interrupt(stop: KeyboardInterrupt | SystemExit) -> bool:
 
 
 def prepare_process() -> None:
-    """Hides dependencies' warnings, and has the allocator keep freed memory for reuse.
+    """Hides dependencies' warnings, and tells the memory allocator to keep freed memory.
 
-    Both affect the whole process, so only commands call this, and the Python API never does.
+    Reusing that memory is faster than asking the operating system for more. Both changes affect the
+    whole process, so only commands call this, and the Python API never does.
     """
     silence_dependencies()
     keep_freed_memory()

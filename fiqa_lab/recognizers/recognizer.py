@@ -1,7 +1,7 @@
 """The base class of face recognisers, and the recogniser that loads a PyTorch weights file.
 
 A recogniser turns a face crop into an embedding: a vector whose cosine with another face's vector
-says how alike the two are. A raw embedding is one that has not been scaled to length 1.
+says how alike the two are. A raw embedding is one that has not been scaled to unit length.
 """
 
 from collections.abc import Sequence
@@ -27,14 +27,14 @@ class Recognizer:
 
     - Set ``self.size`` and supply ``embed``, without calling ``super().__init__``. That is enough
       to compare faces, and for the quality methods that only use embeddings, such as ``norm``.
-    - Write a ``Backbone``, and call ``super().__init__(Network(MyBackbone(), {"size": 112}))``.
-      That also serves the quality methods that need the network's layers, such as SER-FIQ, FaceQAN
-      and GraFIQs.
+    - Write your network as a subclass of ``fiqa_lab.nets.backbone.Backbone``, and call
+      ``super().__init__(Network(MyBackbone(), {"size": 112}))``. That also serves the quality
+      methods that need the network's layers, such as SER-FIQ, FaceQAN and GraFIQs.
 
     Then write a file ``recognizer/NAME.yaml`` in the folder that the environment variable
-    ``FIQA_LAB_CONF`` names, with the subclass's import path as its ``_target_``. The file's other
-    settings are the constructor's arguments, and are checked against their types. A setting called
-    ``weights`` arrives as a ``Path``. After the constructor has run, fiqa_lab sets ``name``,
+    ``FIQA_LAB_CONF`` names. Under the key ``_target_``, give the subclass's import path. The file's
+    other settings are the constructor's arguments, and are checked against their types. A setting
+    called ``weights`` arrives as a ``Path``. After the constructor has run, fiqa_lab sets ``name``,
     ``native`` and ``fingerprint``.
 
     Args:
@@ -47,8 +47,8 @@ class Recognizer:
             trained with, if that is known.
         fingerprint: The record of the settings, files and code that decide its results.
         history: What its checkpoint says of its training. It is empty unless ``train`` made it.
-        may_normalize: Whether the network might scale every embedding to the same length, as an
-            unknown ONNX file might. A quality method that uses the length then checks that first.
+        may_normalize: Whether the network might scale every embedding to the same norm, as an
+            unknown ONNX file might. If so, the scorer ``norm`` first checks that the norms vary.
     """
 
     size: int
@@ -75,7 +75,10 @@ class Recognizer:
 
     @cached_property
     def cosine_gradient(self) -> CosineGradient:
-        """A function from images and target embeddings to cosines and the cosines' gradients."""
+        """A function that compares each image's embedding with a given target embedding.
+
+        It returns their cosine, and the gradient of that cosine with respect to the image's pixels.
+        """
         return CosineGradient(self.network)
 
     @cached_property
@@ -101,9 +104,9 @@ class FromWeights(Recognizer):
 
     Args:
         weights: The file.
-        layouts: Descriptions of the networks that a publisher's file may hold, since such a file
-            has only weights. Each gives an architecture, its preprocessing and the names of its
-            layers. The first description that fits the file is used.
+        layouts: Descriptions of the networks to try for a publisher's file, which does not say what
+            network its weights belong to. Each gives an architecture, its preprocessing and the
+            names of its layers. The first description that fits the file is used.
         own_classes: A function that returns the user's own network class for an import path. It is
             called only if the checkpoint names such a class.
 
@@ -126,5 +129,5 @@ class FromWeights(Recognizer):
             )
         # Some recognisers rate quality too. Without its quality head, the network gives embeddings.
         network.head = None
-        network.module_specs["head"] = None
+        network.module_specs["head"] = None  # the description from which the head is rebuilt
         super().__init__(network)

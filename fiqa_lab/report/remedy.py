@@ -1,16 +1,17 @@
 """The sentences that answer a report's question "What to do", and the command to retrain a scorer.
 
 A scorer (a face quality method) rejects the images that it rates worst, so that a recogniser (a
-face recognition network) makes fewer errors. ``system`` holds the result tables for one recogniser.
+face recognition network) makes fewer errors. Every function here takes ``system``, which holds a
+study's result tables for one recogniser.
 
-An attribute (sex) divides people into groups (female). A scorer has a gap if it rejects one group's
-images more often than the others', and a trend if its rejections follow ordered groups, such as age
-bands. The remedy is to equalise: to adjust the scores so that every group is rejected equally
-often. For each gap or trend that is statistically significant (the verdict ``SIGNIFICANT``), the
-table ``remedies`` gives several measures ``before`` and ``after`` equalising.
+An *attribute*, such as sex, divides people into *groups*, such as women and men. A scorer has a
+*gap* if it rejects one group's images at a different rate from the others'. It has a *trend* if
+that rate rises or falls across ordered groups, such as age bands. The remedy is to *equalise*: to
+adjust the scores so that every group is rejected equally often. For each gap or trend that is
+statistically significant (the verdict ``SIGNIFICANT``), the table ``remedies`` gives several
+measures ``before`` and ``after`` equalising.
 
-The leading scorers are the one that lowers the errors most, and the other helpful ones that are not
-significantly worse.
+A scorer is *leading* if it lowers the errors, and is not significantly worse than the best scorer.
 """
 
 import shlex
@@ -25,7 +26,7 @@ from fiqa_lab.report.system_results import SystemResults, gap_rows, of_scorer, t
 from fiqa_lab.report.wording import format_number, join_names
 from fiqa_lab.studies.results import where
 
-#: Stands in a command for the training data, where the study cannot name any.
+#: The training data to show in a suggested command, if the study knows of no suitable data.
 PLACEHOLDER_DATA = "dataset=table dataset.path=OTHER_PEOPLE.csv"
 #: If faults in the photographs explain this share of a gap, the advice is to take better ones.
 MIN_SHARE_TO_BLAME_PHOTOGRAPHS = 0.5
@@ -36,8 +37,8 @@ def train_command(system: SystemResults, scorer: str, attributes: list[str]) -> 
 
     The model to train depends on ``scorer``, and ``known_scorers.yaml`` has the names:
 
-    - If the scorer computes its score from a recogniser's output, a student model learns to copy
-      it.
+    - If the scorer computes its score from a recogniser's output, a new network (the student)
+      learns to copy the scorer. The scorers in ``never_teachers`` are excepted.
     - Otherwise, if the scorer is itself trainable, it is trained again.
     - Otherwise a default model takes its place.
     """
@@ -59,7 +60,8 @@ def train_command(system: SystemResults, scorer: str, attributes: list[str]) -> 
 def advice_sentences(system: SystemResults, scorer: str | None) -> Iterator[str]:
     """Yields what to do about the clearest gap or trend, or else which scorer to rely on.
 
-    A warning follows if discarding by that scorer makes the recogniser confuse more people.
+    A significant gap takes priority over a trend. A warning follows if the recogniser takes two
+    people for one more often once the scorer's worst-rated images are discarded.
 
     Args:
         scorer: The scorer to advise on, or ``None`` for whichever has the clearest gap.
@@ -96,6 +98,7 @@ def _replace_or_retrain_sentences(
     system: SystemResults, scorer: str, attribute: str
 ) -> Iterator[str]:
     """Yields the advice to retrain, after naming any leading scorer with no gap or trend."""
+    # Only scorers with a significant gap or trend have rows in "remedies".
     unequal_scorers = set(system.rows("remedies")["scorer"])
     alternatives = [name for name in leading_scorers(system) if name not in unequal_scorers]
     retraining = _retraining_effects(system, scorer, attribute)
@@ -122,8 +125,8 @@ def _retraining_effects(system: SystemResults, scorer: str, attribute: str) -> s
     text += f": those of {group} would go from {before:.0%} to {after:.0%}"
 
     # "fnmr" is the rate of false rejections: pairs of one person that the recogniser fails to
-    # match. "auc_n" is the share of that rate which remains, on average, as poor images are
-    # discarded. So 1 - auc_n is the fall.
+    # match. "auc_n" is the average of that rate while the poorest pairs are being discarded,
+    # divided by the rate at the start. So 0.6 means that false rejections fell by 40% on average.
     fnmr = where(rows, measure="fnmr", group=group).iloc[0][["before", "after"]]
     auc_n = where(rows, measure="auc_n").iloc[0][["before", "after"]]
     if fnmr.notna().all() and auc_n.notna().all():
@@ -142,6 +145,7 @@ def _advice_without_gap(system: SystemResults, scorer: str | None) -> str:
     leaders = leading_scorers(system)
     if scorer and scorer in leaders:
         text = f"Use {scorer}, with a threshold that 'calibrate' sets on your own images."
+        # The gaps at the user's own quality threshold, or else at the default share of discards.
         gaps = system.rows_at_audited_threshold("gaps", scorer=scorer)
         # "Within the margin" means that a gap is known to be too small to matter.
         all_within_margin = (gaps["verdict"] == WITHIN_MARGIN).all()
@@ -164,7 +168,7 @@ def _false_match_warning(system: SystemResults, scorer: str | None) -> Iterator[
     changes = of_scorer(system.rows("fairness", measure="fmr_ratio", verdict=SIGNIFICANT), scorer)
     rises = changes[changes["value"] > 1]
     if not rises.empty:
-        row = rises.iloc[-1]
+        row = rises.iloc[-1]  # One warning is enough. "achieved" is the share of images discarded.
         yield (
             f"Discarding {row['achieved']:.0%} by {row['scorer']} raises false matches (two people "
             f"taken for one) by {row['value'] - 1:.0%}, so set the match threshold afterwards."

@@ -1,4 +1,4 @@
-"""Renders the HTTP service's OpenAPI description as the page ``/docs``, which needs no script."""
+"""Renders the HTTP service's OpenAPI description as the page ``/docs``, without JavaScript."""
 
 from collections.abc import Iterable
 from html import escape

@@ -1,15 +1,15 @@
-"""Chooses a quality threshold on the user's data, and measures what it costs and gains, for whom.
+"""Chooses a quality threshold on the user's data, and measures its effects on each group.
 
 An image is accepted if a *scorer* gives it a score of at least the *quality threshold*. A face
 recogniser has a threshold of its own, the *match threshold*: two faces match if they are more
 similar than that. Its FNMR (false non-match rate) is the share of *mated* pairs, which show one
 person twice, that do not match. Its FMR (false match rate) is the share of pairs of different
-people that do. The user's target is either a share of images to discard, or an FNMR. A *sample* is
-an image or, in a few data sets, a set of images that is compared as one.
+people that wrongly match. The user's target is either a share of images to discard, or an FNMR. A
+*sample* is an image or, in a few data sets, a set of images that is compared as one.
 
-A threshold that was chosen for its few errors looks better on this data than it will on new data.
-So its errors are *cross-fitted*: the people are split into ten *folds*, and each fold's errors are
-counted at the threshold that the other nine would choose.
+If a threshold is chosen to give a low FNMR on some data, its FNMR on that same data is optimistic.
+So the errors are *cross-fitted*, as in cross-validation: the people are split into ten *folds*, and
+each fold's errors are counted at the threshold that the other nine would choose.
 """
 
 from collections.abc import Iterator
@@ -43,8 +43,9 @@ class ThresholdChoice:
 
     Attributes:
         threshold: The lowest score that is accepted.
-        cross_fitted: For each sample, the threshold that would be chosen without the fold of that
-            sample's person. It is ``None`` unless the target was an FNMR.
+        cross_fitted: A threshold for each sample, ``[samples]``. The samples of one fold all have
+            the threshold that the other folds would choose. It is ``None`` for a target share to
+            discard.
     """
 
     threshold: float
@@ -57,13 +58,14 @@ class Calibrator:
     Args:
         scorer: The scorer's name, for messages.
         quality: Each sample's score, or NaN where it has none.
-        population: The samples' people and groups, and which samples count.
+        population: Each sample's person and groups. Its mask ``counted`` marks the samples to use,
+            and may leave out duplicates, for instance.
         trial: A recogniser's compared pairs and match threshold. Without one, errors are unknown.
         resamples: The number of bootstrap resamples of people.
         seed: Seeds the folds and the resamples.
 
     Attributes:
-        scores: The scores of the samples that count.
+        scores: The scores of the samples that ``population.counted`` marks.
 
     Raises:
         UserError: If no image has a score, or if the scorer prefers the images that match worse.
@@ -132,10 +134,12 @@ class Calibrator:
             comparisons, self.trial.threshold, self._match_threshold_error()
         )
         candidates = targets.candidate_thresholds(self.scores)
-        # The upper ends: [candidates] from all people, and [folds, candidates] without each fold.
+        # `bounds`, [candidates], is the upper end of the FNMR's interval at each candidate.
+        # `bounds_without_fold`, [folds, candidates], is the same with one fold left out at a time.
         bounds, bounds_without_fold = targets.fnmr_bounds(
             errors, self._mated_pair_quality(), candidates, self.fold_of_person
         )
+        # If no candidate meets the target, this is the closest one, for the error message.
         threshold = candidates[targets.first_meeting_target(bounds, target)]
         if bounds.min() > target:
             raise self._out_of_reach(target, threshold, bounds.min())
@@ -197,7 +201,8 @@ class Calibrator:
         """
         assert self.trial
         operating_point = self.trial.operating_point
-        # A plain bootstrap overstates how much pairs of two people vary. Damping corrects that.
+        # A resample weights a pair of different people by the product of their two weights, which
+        # overstates how much the FMR varies. Damping corrects that by pulling the product nearer 1.
         damped = resampling.with_damping(self.trial.comparisons[EVERYONE], operating_point.fmr)
         match_thresholds = resampling.bootstrap(
             lambda weights: [operating_point.threshold(damped, weights)],
@@ -268,8 +273,10 @@ class Calibrator:
             columns[f"fnmr_{when}_low"] = np.nan
             columns[f"fnmr_{when}_high"] = np.nan
             if not np.isnan(fnmr):
-                # Sums over people of their pairs and errors, from which `rate` gets the interval.
-                moments = errors.moments(images[mated.a] & images[mated.b], people).sum(1)
+                # The moments are each person's numbers of pairs and errors, and their products.
+                # Summed over the people, they give the FNMR's variance, and so its interval.
+                kept_pairs = images[mated.a] & images[mated.b]
+                moments = errors.moments(kept_pairs, people).sum(1)
                 _, low, high = errors.rate(moments, ONE_SIDED_LEVEL)
                 columns[f"fnmr_{when}_low"] = float(low)
                 columns[f"fnmr_{when}_high"] = float(high)
@@ -277,7 +284,7 @@ class Calibrator:
 
 
 def calibration_for_sharing(calibration: Calibration, population: Population) -> Calibration:
-    """Returns a copy of a calibration that reveals nothing about one or two people.
+    """Returns a copy of a calibration in which no rate can be traced to just one or two people.
 
     A calibration is the stored threshold, with the rows of ``Calibrator.effects``. Its file may be
     handed on, so this copy is the one that is saved. A group's row is left out, or loses its FNMR,

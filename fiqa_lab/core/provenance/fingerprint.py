@@ -5,7 +5,7 @@ A *part* is one of the things that a user chooses in the config, each by the nam
 - A scorer, which rates the quality of a face image.
 - A recogniser, which is a face recognition network. Some scorers compute their score from a
   recogniser's outputs, and are said to *read* it.
-- An aligner, which finds and crops faces. It *reads* its face detector in the same sense.
+- An aligner, which crops faces. It uses a face detector's outputs, and so *reads* that detector.
 - A model that is being trained.
 
 Fingerprints are the keys of the cache. They are also stored with results, so that a later change
@@ -32,7 +32,7 @@ HASH_SUFFIX = "_sha256"
 # Most keys of ``Fingerprint.files`` are the names of settings. These three are not.
 OWN_CODE = "code"  # the modules that define a plug-in
 IMPORTED_CODE = "imports"  # the user's other modules that those import
-FOUND_FILES = "weights_data"  # files that the part found for itself, such as an ONNX file's data
+FOUND_FILES = "weights_data"  # files that no setting names, such as an ONNX model's external data
 DIGEST_DIGITS = 32
 
 
@@ -46,8 +46,8 @@ def stable_hash(*values: object) -> str:
 class Fingerprint:
     """The settings and files of one part. Two parts with equal fingerprints give equal results.
 
-    It holds no file's path, no import path of one of our classes and no version of the cache, so
-    it stays the same when any of those changes.
+    A fingerprint stays the same if a file is moved, if one of our classes moves to another module,
+    or if the cache gets a new version number.
 
     Attributes:
         kind: ``scorer``, ``recognizer``, ``aligner`` or ``model``.
@@ -72,11 +72,11 @@ class Fingerprint:
     def differences(self, other: "Fingerprint", prefix: str | None = None) -> list[Difference]:
         """Returns all that changed from this part to ``other``, or an empty list if nothing did.
 
-        If the two have different names, that is reported as the only difference. The exception is
-        one file of weights under two names: the parts are then compared setting by setting.
+        If the two have different names, that is reported as the only difference. But if both load
+        the same weights, their names are ignored, and they are compared setting by setting.
 
         Args:
-            other: The present part.
+            other: The newer fingerprint.
             prefix: What to put before each setting's name, so that it reads as on the command line.
                 By default it is the part's kind and name, such as ``scorer.sdd``.
         """

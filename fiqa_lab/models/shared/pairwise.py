@@ -25,7 +25,7 @@ class PairwiseModel(Model):
     def __init__(self, inputs: ModelInputs) -> None:
         super().__init__(inputs)
         person = self.examples.person
-        self.usable = self.examples.has_mate
+        self.usable = self.examples.has_mate  # marks the rows that training may draw
         self._rows_of_person = pd.Series(person).groupby(person).indices
 
     def draw_mate(self, row: int, rng: np.random.Generator) -> int:
@@ -48,9 +48,9 @@ class PairwiseModel(Model):
     def pair_embeddings(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Returns the recogniser's embeddings of the first faces and of their mates.
 
-        Each is ``[B, D]``, with rows of length 1.
+        Both tensors are ``[B, D]``, and every embedding is scaled to unit length.
         """
-        unit = self.examples.unit
+        unit = self.examples.unit  # every training face's embedding, computed in advance
         return self.look_up(unit, batch.row), self.look_up(unit, batch.extra["mate"])
 
     def pair_similarity(self, batch: Batch) -> Tensor:
