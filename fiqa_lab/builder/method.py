@@ -1,15 +1,16 @@
 """Builds the quality method that the ``train`` command is to train, with all that it learns from.
 
-The user chooses the method with ``model=NAME``, so it is also called the model. It learns from:
+Here *method* and *model* mean the same, and the user chooses one with ``model=NAME``. It learns
+from:
 
 - recognisers, which are face recognition networks;
 - an aligner, which finds the faces in the training images and crops them;
 - perhaps a labeller, a function that computes the quality label of each training image;
 - perhaps teachers: existing scorers (quality methods), whose scores the labeller turns into labels.
 
-``model_settings.py`` reads the method's settings. Its ``settings.bind(f)`` returns ``f`` with the
-settings that match its arguments filled in, like ``functools.partial``. So
-``settings.bind(Schedule)()`` makes a ``Schedule`` from the settings.
+The method's settings are in a ``ModelSettings`` object. ``settings.bind(f)`` works like
+``functools.partial``: it fills in each argument of ``f`` for which there is a setting of that name.
+So ``settings.bind(Schedule)()`` makes a ``Schedule`` from the settings.
 """
 
 import inspect
@@ -54,12 +55,13 @@ def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
     sampling = settings.bind(Sampling)()
     schedule = settings.bind(Schedule)()
     architecture = settings.bind(Architecture)()
-    # The head is the layers that give the score. A model with ``used_as`` gives no score itself.
+    # The head is the network's last layers, which give the score. Only a network that is trained
+    # for another use, such as to be a recogniser, may lack one. ``used_as`` then names that use.
     if architecture.head is None and not model_class.used_as:
         raise UserError("A scorer needs a model.head. After one output, 'linear' only rescales it.")
 
-    # One method uses a teacher only to find each person's best image. It needs no teacher if the
-    # user lists those images in the setting ``references``.
+    # The method FaceQnet uses a teacher only to find each person's best image. It needs no teacher
+    # if the user lists those images in the setting ``references``.
     needs_teacher = settings.takes("teacher") and not settings.values.get("references")
     # Only a labeller that works from recognisers, and not from a teacher, can use more than one.
     labels_from_recognizers = bool(settings.labeller) and not needs_teacher
@@ -74,7 +76,7 @@ def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
         model_class.build_network,
         recognizer=recognizers[0],
         architecture=architecture,
-        own_classes=builder.own_class,
+        own_classes=builder.own_class,  # looks up a network class that the user wrote, by its name
     )
     network = build_network()
     defaults = _default_settings(settings)
@@ -102,9 +104,9 @@ def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
 def _scorers_are_preselected(builder: Builder) -> bool:
     """Returns whether the chosen scorers seem to come from the data set, and not from the user.
 
-    The demo data set's YAML file lists several scorers as an example, which must not be mistaken
-    for the user's choice of teachers. With such a data set, only a single scorer counts as a
-    choice.
+    The demo data set's YAML file lists several scorers as an example. They must not be mistaken for
+    the user's choice of teachers. So with such a data set, several scorers are taken to be that
+    example, and a single scorer is taken to be the user's choice.
     """
     traits = dataset_traits(builder.cfg.dataset.name)
     return traits.preselects_scorers and len(builder.scorer_names) > 1
@@ -188,6 +190,7 @@ def _labellers(settings: ModelSettings, teachers: list[Teacher]) -> list[Labelle
 
 def _default_settings(settings: ModelSettings) -> dict[str, Any]:
     """Returns the value that each of the model's settings takes if the YAML does not give it."""
+    # The receivers are the classes and functions that take the settings as their arguments.
     defaults = default_arguments(*settings.receivers)
     # A dataclass's signature does not show the value of a ``default_factory``, so read instances.
     for shared in (Sampling(), Schedule(), Architecture()):
@@ -204,10 +207,10 @@ def _fingerprint(
     return fingerprint_of(
         kind="model",
         name=settings.name,
-        given=settings.labeller_settings | settings.as_written,
-        packaged=_packaged_settings(builder.cfg),
+        given=settings.labeller_settings | settings.as_written,  # with the user's changes
+        packaged=_packaged_settings(builder.cfg),  # without them
         defaults=defaults,
-        resolved={},
+        resolved={},  # This is for values that a scorer or recogniser works out for itself.
         files=code_hashes(*filter(None, code)),
     )
 
@@ -222,8 +225,8 @@ def _packaged_settings(cfg: DictConfig) -> config.Entry:
         return {}
     model = config.load("model", cfg.model.name)
     model.pop("defaults", None)  # This key is Hydra's list of further files to load, not a setting.
-    # If the user gave ``opinions`` (people's ratings of images), the run uses the preset's
-    # ``fine_tuning`` settings. Setting that key here selects the same ones.
+    # A run with ``opinions`` (a file of people's ratings of images) also uses the settings under
+    # ``fine_tuning``. ``model_settings`` adds those whenever ``opinions`` is set, so set it here.
     if config.model_settings(cfg).get("opinions"):
         model["opinions"] = True
     return config.model_settings({"model": model, "preset": cfg.preset})

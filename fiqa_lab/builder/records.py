@@ -5,11 +5,12 @@ whether its work is done already. It has hashes of the data, the run's own setti
 fingerprint of each part.
 
 A part is a scorer (a quality method), a recogniser (a face recognition network) or a face detector.
-Its fingerprint is its settings and the hashes of its files. Its prefix, such as ``scorer.sdd``, is
-how its settings start on the command line, and is its key in the record.
+Its fingerprint is its settings and the hashes of its files. The record lists a part under its
+prefix, which is how the part's settings start: ``scorer.sdd`` for ``scorer.sdd.weights=FILE``.
 
-Some scorers compute their score from a recogniser, and an aligner (a way to crop faces) uses a
-detector. Their field ``reads`` holds that recogniser or detector.
+A ``BuiltPart`` holds the object itself in ``part``, its ``fingerprint``, and in ``reads`` any other
+part that it depends on. Some scorers depend on a recogniser, and an aligner (a way to crop faces)
+depends on a detector.
 """
 
 import hashlib
@@ -55,10 +56,11 @@ class DataHashes:
     """The hashes of a run's data set.
 
     Attributes:
-        images: A hash for each image. It changes if a fault, such as blur, is simulated on the
-            image.
+        images: A hash for each image. It covers the file, any fault (such as blur) that is
+            simulated on the image, and the face's position if the data set supplies that.
         content: One hash of all those images, their labels, and any list of pairs to compare.
-        columns: The names of the labels' columns, which ``content`` does not cover.
+        columns: The column names of the table of images, such as ``identity`` and ``sex``. They
+            are kept because ``content`` covers only the table's cells.
         source: A hash of the data before any random step: before a subset was drawn, and before
             faults were simulated. So two runs that differ only in their seed have the same
             ``source``, even if their ``content`` differs.
@@ -78,6 +80,8 @@ def hash_data(cfg: DictConfig, dataset: Dataset) -> DataHashes:
     """
     photos = Photos(dataset)
     dataset.hashes = photos.file_hashes
+    # ``digests`` are the hashes that ``DataHashes.images`` describes. ``templates`` says which
+    # images are pooled and compared as one, in the data sets that do so.
     content = _combined_hash(photos.digests, dataset.images, dataset.pairs, dataset.templates)
     if dataset.source_id:  # A generated data set, such as the demo, names its own source.
         source = dataset.source_id
@@ -115,6 +119,7 @@ def _hash_of_whole_set(cfg: DictConfig) -> str:
     whole_cfg = cfg.copy()
     with open_dict(whole_cfg):  # This allows keys to be removed from the config.
         whole_cfg.pop("degradation", None)
+        # A data set that is joined from several has their settings under the key ``parts``.
         for settings in (whole_cfg.dataset, *whole_cfg.dataset.get("parts", {}).values()):
             settings.max_images = None
     dataset = load_dataset(whole_cfg)
@@ -126,12 +131,12 @@ def _hash_of_whole_set(cfg: DictConfig) -> str:
 def run_settings(cfg: DictConfig) -> dict[str, Any]:
     """Returns the run's settings that can change a result, under keys such as ``dataset.split``.
 
-    The settings of the parts are left out, as their fingerprints hold those. So are the paths of
-    the data, as the data's hashes are recorded instead.
+    The settings of the parts, and of any model that is trained, are left out, as their fingerprints
+    hold those. So are the paths of the data, as the data's hashes are recorded instead.
     """
     skipped = {*RUNTIME_OPTIONS, *config.PARTS, "model"}
-    # Results can be split by groups of people, such as by sex. ``usual_groups`` is the default for
-    # that, so it has no effect once the user sets ``groups``.
+    # ``groups`` names the attributes, such as sex, by which results are broken down.
+    # ``usual_groups`` is only its default, and so has no effect once the user sets ``groups``.
     if cfg.groups is not None:
         skipped.add("usual_groups")
     settings = {key: value for key, value in config.to_builtin(cfg).items() if key not in skipped}
@@ -154,12 +159,16 @@ def _without_keys(dataset: Mapping[str, Any], keys: Collection[str]) -> dict[str
 
 
 def crop_settings(aligner: Aligner) -> dict[str, object]:
-    """Returns the settings by which an aligner crops a face. Its detector is recorded apart."""
+    """Returns the settings by which an aligner crops a face, without those of its detector.
+
+    ``box`` is the crop's size as a multiple of the detected box, or ``None`` if the face is aligned
+    by its landmarks. ``square`` says whether that box is cut to a square instead of stretched.
+    """
     return {"aligner": aligner.name, "box": aligner.box, "square": aligner.square}
 
 
 def parts_for_record(parts: Iterable[BuiltPart]) -> dict[str, BuiltPart]:
-    """Returns the parts that a record lists for some scorers, recognisers and aligners, by prefix.
+    """Returns the parts to list in a record, by prefix, given scorers, recognisers and aligners.
 
     A scorer's recogniser is listed besides the scorer, and an aligner's detector is listed instead
     of the aligner. For instance, the scorer ``norm`` alone might give the keys ``scorer.norm`` and
@@ -185,10 +194,10 @@ def fingerprints_for_record(parts: Mapping[str, BuiltPart]) -> dict[str, Fingerp
 def readable_settings(
     cfg: DictConfig, record: RunRecord, entries: Mapping[str, config.Entry]
 ) -> dict[str, Any]:
-    """Returns a run's settings for people to read, under the keys of their overrides.
+    """Returns a run's settings for people to read, under keys such as ``dataset.root``.
 
     They are the record's settings and hashes, plus what a record leaves out, such as the paths of
-    the data and of the weights. Passwords are taken out of any address.
+    the data and of the weights. Passwords are taken out of any URL.
 
     Args:
         cfg: The run's config.

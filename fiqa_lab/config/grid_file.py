@@ -1,10 +1,7 @@
 """Reads the YAML file of the ``grid`` command, which lists trainings, studies and tables to make.
 
 The file has *steps*, which run in order. Each step is one command with its settings: ``train``,
-``eval`` (whose result is a *study*), or ``compare``, which makes a table of studies. A list such as
-``seed: [0, 1]`` is an *axis*: the command is run once for each value, and each run is a *job*. A
-step may also have *cases*, which are named sets of further settings. Settings become *overrides*,
-the ``key=value`` words of a command line. Here the first step has four jobs::
+``eval`` (whose result is a *study*), or ``compare``, which makes a table of studies. For example::
 
     out: runs/paper
     steps:
@@ -16,6 +13,12 @@ the ``key=value`` words of a command line. Here the first step has four jobs::
           blurred: {dataset: lfw, degradation: mild}
       table:
         command: compare
+
+A list such as ``seed: [0, 1]`` is an *axis*: the command is run once for each value. The *cases*
+are named sets of further settings, and the command is run for each of those too. Each run is a
+*job*, so the step ``studies`` has four jobs: two seeds times two cases.
+
+A job gets its settings as *overrides*, the ``key=value`` words of a command line.
 """
 
 import os
@@ -52,7 +55,8 @@ class Step:
 class _TextLoader(yaml.SafeLoader):
     """A YAML loader that reads every value as text, as the command line does: 007 stays 007."""
 
-    # The one rule that is kept is that of `<<`, which merges another mapping in.
+    # These resolvers guess a value's type from its text. Only the one for YAML's key `<<` is kept,
+    # which merges another mapping in.
     yaml_implicit_resolvers = {"<": yaml.SafeLoader.yaml_implicit_resolvers["<"]}
 
 
@@ -65,19 +69,22 @@ def read_steps(path: Path, overrides: Sequence[Override]) -> list[Step]:
             some of its steps, and any other goes to every training and study.
     """
     content = _read(path)
-    typed = by_key(overrides)
-    out = typed.pop("out").value if "out" in typed else content.get("out", f"runs/{path.stem}")
-    out = os.path.expanduser(_fill_in(out, out=""))
+    command_line = by_key(overrides)
+    if "out" in command_line:
+        out = command_line.pop("out").value
+    else:
+        out = content.get("out", f"runs/{path.stem}")
+    out = os.path.expanduser(_fill_in(out, out=""))  # ``out`` cannot refer to itself
 
     written_steps = _require_mapping(content.get("steps"), f"{path}: steps")
     chosen = list(written_steps)
-    if "steps" in typed:
-        chosen = grid.split_values(typed.pop("steps").value.strip("[]"))
+    if "steps" in command_line:
+        chosen = grid.split_values(command_line.pop("steps").value.strip("[]"))
     missing = set(chosen) - written_steps.keys()
     if missing:
         raise unknown_name_error("step", min(missing), written_steps)
     return [
-        _read_step(path, name, written, out, typed)
+        _read_step(path, name, written, out, command_line)
         for name, written in written_steps.items()
         if name in chosen
     ]
@@ -96,7 +103,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _read_step(
-    path: Path, name: str, written: object, out: str, typed: dict[str, Override]
+    path: Path, name: str, written: object, out: str, command_line: dict[str, Override]
 ) -> Step:
     """Returns one step, with the jobs of all its cases.
 
@@ -105,19 +112,19 @@ def _read_step(
         name: The step's name.
         written: What the file has under that name.
         out: The folder of the whole grid.
-        typed: The overrides from the command line that go to trainings and studies.
+        command_line: The overrides from the command line that go to trainings and studies.
     """
-    shared = dict(_require_mapping(written, f"{path}: step {name}"))
-    command = shared.pop("command", "")
+    step_values = dict(_require_mapping(written, f"{path}: step {name}"))
+    command = step_values.pop("command", "")
     if command not in STEP_COMMANDS:
         raise unknown_name_error(f"command of step {name}", str(command), STEP_COMMANDS)
     folder = Path(out, _require_folder_name(name))
     # A step without cases is treated as having one, with no name and no further settings.
-    cases = _require_mapping(shared.pop("cases", {"": {}}), f"{path}: cases of step {name}")
+    cases = _require_mapping(step_values.pop("cases", {"": {}}), f"{path}: cases of step {name}")
 
     jobs = []
     for case, case_values in cases.items():
-        values = dict(shared)
+        values = dict(step_values)
         if case_values:
             values |= _require_mapping(case_values, f"{path}: case {case}")
         if "mlflow.uri" in values:
@@ -128,7 +135,7 @@ def _read_step(
         if command == "compare":
             jobs.append(_compare_job(settings, case_folder, out))
         else:
-            jobs += grid.jobs(command, settings | typed, case_folder)
+            jobs += grid.jobs(command, settings | command_line, case_folder)
     named_jobs = [replace(job, name=f"{name}/{job.name}" if job.name else name) for job in jobs]
     return Step(folder, named_jobs)
 
@@ -145,13 +152,17 @@ def _compare_job(settings: GridSettings, case: str, out: str) -> Job:
     """
     folder = Path(grid.output_folder(settings), case)
     defaults = [Override("input", out), Override("overwrite", "true")]
+    # ``compare`` has no axes, so this keeps every setting. Below, a later override of a key wins.
     written = [setting for setting in settings.values() if isinstance(setting, Override)]
     overrides = by_key([*defaults, *written, Override("out", str(folder))])
     return Job("compare", case, list(overrides.values()))
 
 
 def _grid_settings(command: str, values: dict[str, Any], out: str) -> GridSettings:
-    """Returns a step's YAML values as overrides, with each list that is an axis as an ``Axis``.
+    """Returns a step's YAML values as overrides and axes, by key.
+
+    Not every list is an axis. If a setting takes a list anyway, as in
+    ``model.milestones: [10, 20]``, the list is simply its value. An empty value becomes ``null``.
 
     Args:
         out: The folder of the whole grid, which replaces ``${out}`` in a value.

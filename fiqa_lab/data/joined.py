@@ -27,10 +27,10 @@ class JoinedReader:
 
 
 def join_datasets(datasets: dict[str, Dataset]) -> Dataset:
-    """Returns one data set with the images of all the given ones, and without their pairs.
+    """Returns one data set with the images of all the given ones.
 
     Images and people are renamed to ``DATASET/NAME``. So if two data sets each have a person
-    ``001``, those stay two people.
+    ``001``, those stay two people. Any lists of image pairs to compare are dropped.
 
     Args:
         datasets: The data sets, by the names that become those prefixes.
@@ -43,10 +43,12 @@ def join_datasets(datasets: dict[str, Dataset]) -> Dataset:
     tables = []
     notes = []
     for name, dataset in datasets.items():
+        # A data set with ``templates`` compares whole groups of images, and not single ones.
         if dataset.read is None or dataset.templates is not None:
             raise UserError(f"{name} has no images labelled by person, which training needs.")
         readers[name] = dataset.read
         images = dataset.images
+        # Without identities, ``person_numbers`` infers the people from the same-person pairs.
         people = (
             images["identity"] if dataset.has_identities else dataset.person_numbers().astype(str)
         )
@@ -60,6 +62,7 @@ def join_datasets(datasets: dict[str, Dataset]) -> Dataset:
     if len(aligners) > 1:
         name = next(name for name, dataset in datasets.items() if dataset.aligner)
         raise UserError(f"{name} brings its own crops, so it cannot be joined with the others.")
+    # The faces' known positions are kept only if every data set has them.
     faces = [dataset.faces for dataset in datasets.values() if dataset.faces is not None]
     return Dataset(
         unify_spellings(pd.concat(tables, ignore_index=True).fillna("")),

@@ -19,7 +19,7 @@ class AmbiguousPath(UserError):
 
 
 def normalize_label(label: str) -> str:
-    """Returns a label in a normal form, which ignores letter case, spacing and Unicode variants.
+    """Returns a name or other text in a form that ignores case, spacing and Unicode variants.
 
     Example:
         >>> normalize_label(" Mary  ANN ")
@@ -34,7 +34,10 @@ def _strict_form(path: str) -> str:
 
 
 def _loose_form(path: str) -> str:
-    """Returns a path in lower case and without its suffix, so that ``A.JPG`` matches ``a.png``."""
+    """Returns a path in lower case, with its suffix replaced by a dot.
+
+    So ``A.JPG`` and ``a.png`` both become ``a.``, and match.
+    """
     return re.sub(r"\.[a-z]\w{1,3}$", ".", normalize_label(_strict_form(path)))
 
 
@@ -76,10 +79,11 @@ def _match_by_ending(paths: Iterable[str], names: Iterable[str]) -> list[list[in
 def _match_flattened_copy(paths: list[str], names: list[str]) -> list[list[int]]:
     """Matches by file name alone, for a tool that copied all images into one folder.
 
-    For instance, the CR-FIQA tool turns ``Ann/Ann_0001.jpg`` into ``images/Ann_0001.jpg``. Nothing
-    matches unless all paths share one folder, and the matched images lie in several. Otherwise, an
-    unrelated folder with ``1.jpg`` and ``2.jpg`` could pass for one person's folder of the data
-    set.
+    For instance, the CR-FIQA tool turns ``Ann/Ann_0001.jpg`` into ``images/Ann_0001.jpg``.
+
+    The matches count only under two conditions: all the paths lie in one folder, and the matched
+    images lie in several folders of the data set. Without the second condition, an unrelated folder
+    with ``1.jpg`` and ``2.jpg`` could be mistaken for one person's folder.
     """
     split_paths = [_loose_form(path).rpartition("/") for path in paths]
     path_folders = {folder for folder, _, _ in split_paths}

@@ -104,6 +104,7 @@ def write_chunks(chunks: Iterable[pd.DataFrame], path: Path) -> None:
     opener = COMPRESSED_OPENERS.get(compression, open)
     with opener(path, "wt", encoding="utf-8", newline="") as file:
         for index, chunk in enumerate(chunks):
+            # Text such as ``=1+1`` is escaped, so that a spreadsheet will not run it as a formula.
             escape_formulas(chunk).to_csv(
                 file, sep=_separator(suffix), header=index == 0, index=False, lineterminator="\n"
             )

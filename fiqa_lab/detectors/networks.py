@@ -57,7 +57,7 @@ class TorchNetwork:
         """Returns the module's output for a batch, in a list of one array.
 
         Args:
-            x: The batch, ``[N, 3, H, W]``. It may be a tensor unless the device is the CPU.
+            x: The batch, ``[N, 3, H, W]``. On the CPU it must be a NumPy array.
             device: A PyTorch device's name.
             threads: How many threads the CPU may use, or ``None`` for the default.
         """
@@ -67,7 +67,7 @@ class TorchNetwork:
 
 
 class OnnxNetwork:
-    """A publisher's ONNX file, run by onnxruntime.
+    """A network that comes as a ready-made ONNX file, and is run by onnxruntime.
 
     Args:
         weights: The file.
@@ -111,7 +111,7 @@ def _remove_fixed_shapes(model: onnx.ModelProto) -> None:
     shape = ["n", 3, "h", "w"]
     free_input = onnx.helper.make_tensor_value_info(image.name, onnx.TensorProto.FLOAT, shape)
     # Only the image stays an input. Weights that are listed as inputs too could be replaced at run
-    # time, so onnxruntime would not fold them into the convolutions.
+    # time, so onnxruntime could not treat them as constants and merge layers for speed.
     del graph.input[:]
     del graph.value_info[:]
     graph.input.append(free_input)

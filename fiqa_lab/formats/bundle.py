@@ -2,16 +2,16 @@
 
 A bundle stores an assessor, which is an object with three parts. Its aligner finds a face with a
 detector, and crops it. Its scorer gives the crop a quality score. Its calibration, if it has one,
-is the quality threshold from which a face is accepted.
+holds the quality threshold: the lowest score at which a face is accepted.
 
-A bundle holds ONNX graphs and JSON, and never Python code, so loading one runs nothing else. Its
-only format so far is 1, whose members are:
+A bundle holds ONNX graphs and JSON, and never Python code, so loading one runs nothing but its
+networks. The format has the version number 1, and the zip file's members are:
 
 - ``scorer.onnx``: the scorer, as a network from face crops to scores.
 - ``detector/NAME.onnx``: each of the face detector's networks.
 - ``gate.json``: the manifest. It has the settings of the detector and the crop, any quality
   threshold, the licence ``terms``, and each graph's hash. Its ``reference`` holds the quantiles of
-  the scores of a set of faces, by which a new score is turned into a percentile.
+  the scores of a set of faces. They turn a new score into a percentile among those faces.
 
 A bundle may come from anyone, so its sizes and settings are checked before they are used. This
 module must work in the minimal installation, and so must not import PyTorch, pandas, Hydra or
@@ -50,12 +50,12 @@ SCORER_FILE = "scorer.onnx"
 #: The most that a whole bundle, and its manifest, may unpack to.
 MAX_BYTES = 1 << 30
 MAX_MANIFEST_BYTES = 1 << 20
-#: Weights hardly compress, so a member that unpacks to this many times its size is something else.
+#: A member may unpack to at most this many times its packed size. Real weights hardly compress.
 MAX_COMPRESSION_RATIO = 50
 #: A member may exceed that ratio by this much, as small files can compress very well.
 COMPRESSION_ALLOWANCE_BYTES = 1 << 20
-#: How far a score may differ from the original scorer's. For a score larger than 1, this is
-#: multiplied by the score.
+#: How far an exported scorer's score may differ from the expected score. If the expected score is
+#: beyond ±1, the tolerance is multiplied by its magnitude.
 SCORE_TOLERANCE = 1e-3
 #: How many characters of another library's error go into our message.
 MAX_ERROR_LENGTH = 200
@@ -111,8 +111,8 @@ class GraphScorer:
     ) -> dict[str, np.ndarray]:
         """Returns each output's ``[N]`` values by its name.
 
-        ``shots``, the faces in their whole photographs, is passed to every scorer. It is not needed
-        here.
+        Every scorer is also passed ``shots``, which holds each face with its whole photograph. This
+        scorer needs only the crops.
         """
         (table,) = self.network(crops)
         return dict(zip(self.output_names, table.T, strict=True))
@@ -272,7 +272,8 @@ def _build_assessor(
         aligner_entry["name"], detector, aligner_entry["box"], aligner_entry["square"]
     )
     scorer = GraphScorer(load_network(SCORER_FILE), **manifest["scorer"])
-    if networks:  # shows that the detector runs, and warms it up
+    # Check that the detector runs, and warm it up. The detector ``WholeImage`` has no networks.
+    if networks:
         detector.find([np.zeros(TRIAL_IMAGE_SHAPE, np.uint8)], "cpu")
     expected = manifest["score_of_pattern"]
     tolerance = SCORE_TOLERANCE * max(1, abs(expected))
@@ -296,7 +297,8 @@ def _check_ranges(settings: dict[str, Any]) -> None:
 def _check_reference(reference: dict[str, Any]) -> None:
     """Raises ``ValueError`` unless the reference has a name and all its quantiles, in order."""
     steps = np.diff(np.array(reference["quantiles"], float))
-    if steps.shape != QUANTILES[1:].shape or not (steps >= 0).all() or not reference["name"]:
+    is_complete = steps.shape == QUANTILES[1:].shape  # N quantiles have N - 1 steps between them
+    if not is_complete or not (steps >= 0).all() or not reference["name"]:
         raise ValueError("its percentiles are not in order")
 
 
@@ -307,6 +309,7 @@ def _calibration_of(
     threshold = manifest["threshold"]
     if threshold is None:
         return None
+    # A calibration needs both a number as its threshold and the reference quantiles.
     if math.isnan(threshold) or manifest["reference"] is None:
         raise ValueError("its threshold is not whole")
     return Calibration(

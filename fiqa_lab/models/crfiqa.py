@@ -1,10 +1,11 @@
-"""CR-FIQA (Boutros et al., 2023): a good face is much nearer its own person than any other.
+"""CR-FIQA (Boutros et al., 2023): scores a face by how clearly it is classed as the right person.
 
 A face recognition network turns a face into a vector, its embedding. The network is trained as a
 classifier, in which each person is a class with a vector of its own, its centre. A head (a small
 output layer) on the same network learns to predict each face's *certainty ratio*, and that
-prediction is the quality score. Let CCS be the cosine between the face's embedding and its own
-centre, and NNCCS the largest cosine with any other centre::
+prediction is the quality score. CCS (class centre similarity) is the cosine between the face's
+embedding and its own centre. NNCCS (nearest negative CCS) is the largest cosine with any other
+person's centre::
 
     ratio = CCS / (NNCCS + 1 + 1e-9)
     loss  = ArcFace loss + weight * SmoothL1(score, ratio)
@@ -20,8 +21,8 @@ The loss is written from the authors' description. Where we depart from the auth
 
 - The "+ 1" is in the paper but not in their code. ``shifted=false`` gives the code's ratio.
 - The default settings (the preset ``laptop``) are a short run for a CPU. They fine-tune an already
-  trained network with fixed centres, on faces of which some are artificially damaged. The head
-  reads the network's last feature map in place of the embedding, and ``weight`` is far higher.
+  trained network, keep the centres fixed, and artificially damage some of the faces. The head's
+  input is the network's last feature map, not the embedding. ``weight`` is far higher than theirs.
 """
 
 import torch
@@ -97,7 +98,7 @@ class RunningLabel(nn.Module):
 
     def update(self, rows: Tensor, ratios: Tensor) -> None:
         """Adds a batch's ``ratios`` to the means of its images, whose indices are in ``rows``."""
-        # The authors' code raises a negative mean to 0 between epochs.
+        # A negative mean is reset to 0 first, as the authors' code does between epochs.
         old_mean = self.mean[rows].clamp(min=0)
         draws = self.draws[rows]
         self.mean[rows] = (ratios + draws * old_mean) / (draws + 1)

@@ -2,10 +2,12 @@
 
 A recogniser (a face recognition network) matches two faces if their similarity is above a match
 threshold. Quality matters most where a mated pair, two images of one person, lies near that
-threshold. So the network scores both faces of a mated pair, and the lower score learns to be near 1
-if the pair matches and near 0 if it does not. Pairs near the threshold weigh most. The network also
-imitates a teacher, which is another quality method, whose scores are turned into ranks from 0 to
-1::
+threshold. So the network scores both faces of a mated pair. The lower of the two scores is trained
+towards 1 if the pair matches, and towards 0 if it does not. Pairs near the threshold weigh most.
+
+The network also imitates a teacher, which is another quality method. The teacher's scores are
+turned into ranks from 0 to 1. The setting ``distillation`` weights this second part of the loss,
+and the setting ``width`` says how far from the threshold a pair still counts as near::
 
     d      = (similarity - threshold) / width
     weight = 0.1 + exp(-d^2 / 2)
@@ -14,8 +16,8 @@ imitates a teacher, which is another quality method, whose scores are turned int
 
 It is written from a brief description of the method, not from its code, and the target and the
 weight above are our own reading. The authors' code differs: it uses a cross-entropy with a fixed
-threshold of 0.4, and its teacher is a head that is trained on the recogniser with the same loss.
-The network and the optimiser's settings are ours too.
+threshold of 0.4. Their teacher is a head (a small output layer) on top of the recogniser, trained
+with the same loss. The network and the optimiser's settings are ours too.
 """
 
 import numpy as np
@@ -52,7 +54,7 @@ def threshold_loss(quality: Tensor, similarity: Tensor, threshold: float, width:
 def teacher_ranks(examples: Examples, teacher: Teacher) -> np.ndarray:
     """Returns the rank of the teacher's score for each training face, from near 0 to 1 (the best).
 
-    The only image of a person can be in no mated pair, so it is not scored, and gets NaN.
+    A person with only one image has no mated pair, so that image is not scored, and gets NaN.
     """
     scores = examples.scores(teacher, examples.has_mate)
     return pd.Series(scores).rank(pct=True).to_numpy()
@@ -75,7 +77,9 @@ class LightQNet(PairwiseModel):
         super().__init__(inputs)
         self.width = width
         self.distillation = distillation
-        unit = self.examples.unit
+        # Estimate the threshold from training pairs. Each face whose person has another image
+        # (``usable``) is paired with a random one of those images, its mate.
+        unit = self.examples.unit  # [N, D] embeddings of unit length, so ``@`` gives a cosine
         rng = np.random.default_rng(self.seed)
         rows = np.flatnonzero(self.usable & ~self.examples.held_out)[:MAX_THRESHOLD_PAIRS]
         mated_similarities = [unit[row] @ unit[self.draw_mate(row, rng)] for row in rows]
@@ -84,7 +88,8 @@ class LightQNet(PairwiseModel):
     def loss(self, batch: Batch) -> Tensor:
         """Returns the batch's ``threshold_loss`` plus its weighted error against the teacher."""
         quality = self.network(batch.faces).view(-1, 2)  # a pair's two faces are adjacent
-        # ``batch.label`` is for each pair's first face. ``mate`` is the index of its second face.
+        # The labels are the teacher's ranks. ``batch.label`` has those of the pairs' first faces.
+        # Those of the second faces are looked up by their indices, which are in ``mate``.
         mate_labels = self.look_up(self.labels, batch.extra["mate"])
         labels = torch.stack([batch.label, mate_labels], dim=1)
         # A face that the teacher could not score is its own target, and so has no error.

@@ -2,7 +2,7 @@
 
 A recogniser turns a face image into a vector, its embedding. In our form, the graph has one input,
 of single-precision images ``[N, 3, H, W]``, and one output, the raw embedding (which is not scaled
-to length 1). The edits change the graph in place.
+to unit length). The edits change the graph in place.
 """
 
 from collections.abc import Iterable, Iterator
@@ -39,6 +39,7 @@ def to_single_precision(graph: GraphProto) -> None:
     Half precision is slow on a CPU, and too coarse for gradients.
     """
     attributes = [attribute for node in graph.node for attribute in node.attribute]
+    # The weights are in ``initializer``, and a node's constant tensor is in an attribute's ``t``.
     for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
         if tensor.data_type in OTHER_FLOATS:
             values = numpy_helper.to_array(tensor).astype("f4")
@@ -89,12 +90,14 @@ def keep_output(graph: GraphProto, embedding: str, length: str | None = None) ->
     Args:
         graph: The graph to change.
         embedding: The name of the output to keep.
-        length: Some graphs scale the embedding to length 1, and give its original length as a
+        length: Some graphs scale the embedding to unit length, and give its original norm as a
             second output. For such a graph, this is the name of that second output. The embedding
-            is multiplied by it, to restore the raw embedding.
+            is multiplied by the norm, to restore the raw embedding.
     """
     output = embedding
-    if length:  # Append ``output = embedding * length``, with the shapes [N, D] and [N, 1].
+    if length:
+        # Append nodes for ``output = rows * column``: the embeddings as [N, D], times their norms
+        # as [N, 1]. ONNX refers to tensors by name, so these four strings name the new tensors.
         output = f"{embedding}/raw"
         rows = f"{embedding}/row"
         column = f"{length}/column"

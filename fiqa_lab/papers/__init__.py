@@ -3,7 +3,8 @@
 A study is one run of the command ``eval`` on one data set. It measures how far the errors of a
 recogniser (a face recognition network) fall when a scorer (a quality method) discards the images
 that it rates worst. The table has a row for each scorer, and a column for each data set and
-recogniser. Lower is better::
+recogniser. In this example, a cell is the average error rate during the discarding, divided by the
+error rate before it. So 1 means that discarding did not help, and lower is better::
 
     Scorer            lfw, arcface    cfp, arcface
     norm              0.71            0.52
@@ -14,11 +15,12 @@ Here the scorer ``mine`` was run with two values of its setting ``rate``, so it 
 ``rate=0.1`` it was run with several random seeds, so each cell of that row is a mean over the
 seeds, with their standard deviation.
 
-Start with ``comparison``, which runs these steps:
+Start with the module ``comparison``, which calls the other modules in this order:
 
 1. ``collect`` finds the studies, and reads each scorer's results from them.
 2. ``arrange`` sorts the results into cells. ``rows`` and ``columns`` decide where each belongs.
-3. ``leaderboard`` averages the results in each cell, and ranks and tests the cells.
+3. ``leaderboard`` averages the results in each cell, ranks the scorers, and tests whether their
+   differences are statistically significant.
 4. ``layout`` turns the numbers into text, and ``typeset`` writes that as LaTeX and Markdown.
 5. ``figures`` draws the error curves and the ranking.
 """

@@ -21,7 +21,7 @@ from fiqa_lab.data.dataset import Dataset
 
 DECODING_THREADS = min(8, os.cpu_count() or 1)
 MIN_READ_AHEAD = 2  # images
-STDERR = 2  # its file descriptor
+STDERR = 2  # the file descriptor of standard error
 TERMINAL_REFRESH = 0.2  # seconds between two updates of a progress bar in a terminal
 LOG_FILE_REFRESH = 30  # seconds between them anywhere else
 
@@ -82,7 +82,7 @@ class Photos:
         return content_hash(self._read(name))
 
     def _digest(self, row: int) -> bytes:
-        """Returns a row's key in the cache. The class's docstring describes it as ``digests``."""
+        """Returns a row's cache key, a hash of its file and any damage or given face position."""
         dataset = self.dataset
         identifying = self.file_hashes[row]
         if dataset.degradation:
@@ -133,7 +133,7 @@ class Photos:
         """
         batch = PhotoBatch()
         batch_pixels = 0
-        read_ahead = MIN_READ_AHEAD
+        read_ahead = MIN_READ_AHEAD  # how many images to keep queued for the threads
         decoding: deque[Future[Photo]] = deque()
         submitted = 0
         with ThreadPoolExecutor(DECODING_THREADS) as pool:
@@ -149,11 +149,11 @@ class Photos:
                     continue
                 batch.photos[row] = image
                 batch_pixels += image.area
-                # Decode about one batch ahead, supposing that the next images are as large as this
-                # one. The number may at most double each time, since one small image does not mean
-                # that the next ones are small.
+                # Queue about as many images as would fill a batch if all were as large as this one.
+                # But at most double the queue, since large images may follow one small image.
+                images_that_fit = BATCH_PIXELS // image.area
                 most_ahead = min(size + 1, 2 * read_ahead)
-                read_ahead = int(np.clip(BATCH_PIXELS // image.area, MIN_READ_AHEAD, most_ahead))
+                read_ahead = int(np.clip(images_that_fit, MIN_READ_AHEAD, most_ahead))
                 if len(batch.photos) == size or batch_pixels > BATCH_PIXELS:
                     yield batch
                     batch = PhotoBatch()

@@ -8,7 +8,7 @@ import numpy as np
 
 from fiqa_lab.errors import UserError
 
-NOT_COMPUTED = -1  # stands in place of the length of an item that is ``None``
+NOT_COMPUTED = -1  # the length that is recorded for an item that is ``None``
 
 
 class RowFile:

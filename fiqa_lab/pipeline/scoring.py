@@ -5,9 +5,10 @@ quality. It may hold a second scorer for *components*, which are single aspects 
 result for one face is an ``Assessment``.
 
 This module gives the same results as the assessor, but runs its aligner and scorers through a
-``Pipeline``. That adds the cache, a progress bar, GPUs and several processes. A pipeline takes
-requests, and computes them all in ``run``. The results of each request are then held by a *stage*,
-by row: by the image's index in the data set.
+``Pipeline``. That adds the cache, a progress bar, GPUs and several processes. A pipeline first
+collects requests, such as to detect or to score, and then computes them all in ``run``. A *stage*
+is the object that does one such task and holds its results. They are looked up by *row*, which is
+an image's index in the data set.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,8 +28,8 @@ from fiqa_lab.scorers.scorer import Scorer
 class ScoringPass:
     """The assessments of a data set's images. Making this object runs the networks.
 
-    A first pass scores each image's subject, which is its most prominent face. With ``every_face``,
-    a second pass scores the other faces that the first one found.
+    One pipeline scores each image's subject, which is its most prominent face. With ``every_face``,
+    a second pipeline scores the other faces that the first one found.
 
     Args:
         assessor: Supplies the aligner, the scorers and any quality threshold.
@@ -37,7 +38,7 @@ class ScoringPass:
         every_face: Whether to score all the faces of each image.
 
     Attributes:
-        subjects: The results of the first pass.
+        subjects: The results for the images' subjects.
         detection: The pipeline's stage that holds the faces found in each image.
         photos: The images, with the hashes of their files.
         notes: Sentences for the user about the images, such as that some are nearly black.
@@ -46,13 +47,15 @@ class ScoringPass:
     def __init__(
         self, assessor: BaseAssessor, dataset: Dataset, runtime: RuntimeOptions, every_face: bool
     ) -> None:
+        # A ``thorough`` detector goes on searching after it has found the subject.
         pipeline = Pipeline(dataset, runtime, thorough=every_face)
-        self.subjects = _FirstFaces(assessor, pipeline, assessor.aligner)
+        self.subjects = _RowResults(assessor, pipeline, assessor.aligner)
         self.detection = self.subjects.detection
         self.photos = self.detection.photos
         self.notes = self.subjects.exposure.notes()
 
-        self._other_counts = np.zeros(len(dataset), int)  # of the other faces in each image
+        # How many faces to score in each image besides its subject.
+        self._other_counts = np.zeros(len(dataset), int)
         if every_face:
             self._other_counts[:] = [
                 len(self.detection.faces(row)[1:]) for row in range(len(dataset))
@@ -62,7 +65,7 @@ class ScoringPass:
             # A pipeline scores one face for each row, so each other face gets a row of its own.
             # Its position is known by now, and no detector runs again.
             pipeline = Pipeline(self._dataset_of_other_faces(dataset), runtime)
-            self._others = _FirstFaces(assessor, pipeline, assessor.aligner.on_given_faces())
+            self._others = _RowResults(assessor, pipeline, assessor.aligner.on_given_faces())
 
     def assessments(self) -> Iterator[Assessment]:
         """Yields each image's subject in the data set's order, followed by its other faces."""
@@ -86,14 +89,15 @@ class ScoringPass:
         )
 
 
-class _FirstFaces:
-    """The results for the first face of each of a pipeline's images. Making it runs the pipeline.
+class _RowResults:
+    """The results for one face in each row of a pipeline. Making this object runs the pipeline.
 
     Attributes:
         detection: The stage that holds the faces found in each image.
         exposure: The stage that knows whether an image without a face is too dark or too bright.
         outputs: The scorer's outputs for all images, by name.
-        components: The same for the quality components, such as pose, if the assessor has them.
+        components: The quality components, such as pose, by name. It is empty if the assessor
+            measures none.
         status: For each image, ``ok`` or why no face was scored.
     """
 
@@ -130,6 +134,6 @@ def _request_outputs(
         A function that gives the scorer's outputs by name, once the pipeline has run.
     """
     if not isinstance(scorer, Scorer):
-        return dict  # calling it gives no outputs
+        return dict  # as a function: ``dict()`` gives ``{}``, so no outputs
     read_scores = pipeline.score(scorer, aligner)
     return lambda: dict(zip(scorer.output_names, read_scores().values(), strict=True))

@@ -26,7 +26,7 @@ from fiqa_lab.recognizers.recognizer import Recognizer
 
 #: The side of the input, in pixels, if neither the graph nor the user gives one.
 DEFAULT_SIZE = 112
-#: How far an embedding may move with the batch's size, as a share of its largest value.
+#: How far embeddings may differ between two batch sizes, as a share of their largest value.
 BATCH_TOLERANCE = 1e-3
 #: How far, absolutely and relatively, the PyTorch conversion may be from onnxruntime's embeddings.
 CONVERSION_TOLERANCE = 1e-2
@@ -37,12 +37,12 @@ MAX_CAUSE_LENGTH = 400
 class OnnxRecognizer(Recognizer):
     """A recogniser that runs an ONNX file in onnxruntime.
 
-    onnxruntime cannot apply dropout, take gradients or train. Code that needs to uses the property
-    ``network``, which converts the graph to PyTorch.
+    onnxruntime cannot apply dropout, take gradients or train. For those tasks, the property
+    ``network`` converts the graph to PyTorch.
 
-    The preprocessing is ``order``, ``mean`` and ``std``. If ``mean`` or ``std`` is not given, the
-    usual values are tried on sample faces. Those that tell the faces apart best are used, and
-    printed.
+    The arguments ``order``, ``mean`` and ``std`` say how the pixels are preprocessed. If ``mean``
+    or ``std`` is not given, the usual values are tried on sample faces. The values that tell the
+    faces apart best are used, and printed.
 
     Args:
         weights: An ONNX file that maps square images to embeddings.
@@ -62,7 +62,7 @@ class OnnxRecognizer(Recognizer):
         resolved_settings: The size and preprocessing in use, which go into the fingerprint too.
     """
 
-    may_normalize = True  # The graph might scale every embedding to length 1.
+    may_normalize = True  # The graph might scale every embedding to unit length.
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class OnnxRecognizer(Recognizer):
         }
 
     def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the feature maps before the last linear layers, and the embeddings.
+        """Returns the feature maps (the input of the last linear layers) and the embeddings.
 
         Args:
             x: Face crops as RGB in 0..1, ``[N, 3, size, size]``.
@@ -109,6 +109,7 @@ class OnnxRecognizer(Recognizer):
         Raises:
             UserError: If the conversion fails, or changes the embeddings.
         """
+        # ``Network`` takes the graph's bytes as a tensor, so that a checkpoint can hold them.
         graph = torch.frombuffer(bytearray(self.model.SerializeToString()), dtype=torch.uint8)
         x = self._random_images(2)
         try:
@@ -241,7 +242,8 @@ class OnnxRecognizer(Recognizer):
     def _run_graph(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the feature maps and the embeddings of images that are preprocessed already."""
         count = len(x)
-        # Fill the last batch up with repeats. Five images in batches of four run as 0123 4012.
+        # If the batch size is fixed, fill the last batch up with repeats. With a size of four, the
+        # images 0 to 4 run as [0, 1, 2, 3] and [4, 0, 1, 2].
         if self._fixed_batch_size:
             padding = -count % self._fixed_batch_size
             x = x[torch.arange(count + padding) % count]

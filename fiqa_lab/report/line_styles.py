@@ -16,12 +16,13 @@ LineStyle = dict[str, Any]
 Dash = str | tuple[int, tuple[float, ...]]
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4e9c", "#7a5230")
-#: The grey dotted line that stands for chance, for no change, or for everyone.
+#: The grey dotted line with which the others are compared, such as that of random scores, of no
+#: change, or of all groups together.
 REFERENCE_STYLE: LineStyle = {"color": "#777777", "linestyle": ":"}
 
-# The dashes and markers for groups of people, and for scorers (face quality methods). Their counts
-# (3 and 7, 5 and 11) share no factor, so as both are cycled, every combination comes up once before
-# any repeats.
+# Successive lines take the next dash and the next marker, each in a cycle. Groups of people have 3
+# dashes and 7 markers. These counts share no factor, so all 21 combinations come up before any
+# repeats. The same holds for the 5 dashes and 11 markers of scorers (face quality methods).
 GROUP_DASHES = ("-", "--", "-.")
 GROUP_MARKERS = "os^Dvx+"
 SCORER_DASHES: tuple[Dash, ...] = (
@@ -33,9 +34,9 @@ SCORER_DASHES: tuple[Dash, ...] = (
 )
 SCORER_MARKERS = "os^DvP<X>*p"
 
-#: A scorer that is not built in has a broken line, and hollow markers.
+#: A scorer that is not built in never has a solid line, and its markers are hollow.
 CUSTOM_DASHES = (*SCORER_DASHES[1:], (0, (5, 1, 1, 1, 1, 1)), (0, (3, 3)))
-CUSTOM_LOOKS = list(product(CUSTOM_DASHES, SCORER_MARKERS))
+CUSTOM_LOOKS = list(product(CUSTOM_DASHES, SCORER_MARKERS))  # a look is a (dash, marker) pair
 #: The distance between the markers on a line, as a share of the axes' diagonal.
 MARKER_SPACING = 0.2
 
@@ -49,7 +50,7 @@ def scorer_styles(names: Iterable[str]) -> dict[str, LineStyle]:
     """
     names = list(names)
     known = known_scorers()
-    styles = {known.baseline: REFERENCE_STYLE}
+    styles = {known.baseline: REFERENCE_STYLE}  # the baseline is the scorer ``random``
     taken: set[int] = set()
     for name in sorted(set(names) - {known.baseline}):
         if name in known.style_order:

@@ -1,8 +1,8 @@
 """The HTTP service's routes, as a FastAPI application around an assessor of face image quality.
 
 ``POST /assess`` and ``/assess/all`` take an image, ``GET /health`` describes the model, and ``/``
-and ``/docs`` are pages for people. An image stays in memory until it is answered, and is never
-written or logged.
+and ``/docs`` are pages for people. An image is held only in memory, until its request is answered.
+It is never written to disk or logged.
 
 The assessor finds the faces in an image, scores their quality, and returns an ``Assessment`` for
 each. Raising ``Refused`` anywhere answers the request with an error in JSON.
@@ -159,7 +159,8 @@ def _uploaded_image(body: bytes, content_type: str) -> bytes:
     if not (boundary and content_type.lower().startswith("multipart/")):
         return body
     delimiter = b"\r\n--" + boundary[1].encode("latin-1")
-    # What comes before the first delimiter and after the last is no field.
+    # The body may open with a delimiter that lacks its line break, so add one. ``[1:-1]`` drops the
+    # text before the first delimiter and after the last, which belongs to no field.
     fields = (b"\r\n" + body).split(delimiter, MAX_FORM_FIELDS)[1:-1]
     uploads = []
     for field in fields:

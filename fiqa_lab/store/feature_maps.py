@@ -46,8 +46,8 @@ class FeatureMaps:
     def _make_room(self, new_bytes: int) -> bool:
         """Deletes other runs' maps, oldest first, and returns whether the new ones fit the budget.
 
-        It also returns false if the disk is nearly full: with a budget of 10 GB, at least 10 GB
-        must stay free after the new maps are written.
+        It also returns false if the new maps would leave less free disk space than the budget. So
+        with a budget of 10 GB, at least 10 GB of the disk must stay free.
         """
         folder = self.cache.path.parent
         if new_bytes > self.budget_bytes:
@@ -60,7 +60,7 @@ class FeatureMaps:
                 stats[path] = path.stat()
         excess = sum(stat.st_size for stat in stats.values()) + new_bytes - self.budget_bytes
         for path in sorted(stats, key=lambda path: stats[path].st_mtime):
-            if excess > 0 and path.stem not in self.in_use:
+            if excess > 0 and path.stem not in self.in_use:  # a file is named by its network's key
                 path.unlink(missing_ok=True)
                 excess -= stats[path].st_size
         return excess <= 0

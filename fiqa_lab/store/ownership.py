@@ -1,7 +1,7 @@
 """Tells which of a folder's files fiqa_lab wrote, and so may replace or delete.
 
 Whenever fiqa_lab writes into a folder, it leaves a *record* there: a hidden file with the hash of
-each file that it wrote. A file that no longer has its hash now belongs to the user.
+each file that it wrote. If a file has changed since then, it counts as the user's.
 """
 
 from dataclasses import dataclass

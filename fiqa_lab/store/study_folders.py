@@ -25,8 +25,9 @@ MLFLOW_FOLDERS = ("mlruns", "mlartifacts")
 
 
 def find_study_folders(root: Path) -> Iterator[Path]:
-    """Yields the folder of each finished study at or below ``root``, once even if it has links.
+    """Yields the folder of each finished study at or below ``root``.
 
+    Symbolic links are followed, but a study that several paths lead to is yielded only once.
     MLflow's copies are skipped, and so are hidden folders, which hold unfinished drafts.
     """
     visited = set()
@@ -47,8 +48,10 @@ def mark_jobs(root: Path, jobs: Collection[Path], name: str | None = None) -> No
     """Marks a grid's finished jobs as listed, and its earlier jobs below ``root`` as dropped.
 
     For instance, if a grid ran the seeds 0, 1 and 2, and is now run with 0 and 1, the study of seed
-    2 is marked as dropped. An earlier study belongs to this grid if its mark has this grid's name,
-    or the name in the mark of one of ``jobs``. Other grids' studies below ``root`` are left alone.
+    2 is marked as dropped. Other grids' studies below ``root`` are left alone.
+
+    A study belongs to this grid if its mark has the grid's name. The grid may have run under other
+    names before, so any name that the marks of its present ``jobs`` have counts too.
 
     Args:
         jobs: The folders of all the jobs that the grid has now.
@@ -58,7 +61,8 @@ def mark_jobs(root: Path, jobs: Collection[Path], name: str | None = None) -> No
     earlier_names = [mark.grid for mark in map(grid_job.load, finished_jobs) if mark]
     from_file = name is not None
     if not name:
-        # A typed grid takes over an earlier name, or else is named by a hash of its jobs.
+        # A typed grid has no name of its own. It keeps one that its jobs were marked with before,
+        # or else is named by a hash of its jobs.
         name = next(filter(None, earlier_names), None) or stable_hash(sorted(map(str, jobs)))
     job_paths = {os.path.realpath(job) for job in jobs}
     for folder in find_study_folders(root):
@@ -67,10 +71,10 @@ def mark_jobs(root: Path, jobs: Collection[Path], name: str | None = None) -> No
             continue
         if os.path.realpath(folder) in job_paths:
             continue
-        # The mark of a study from release 0.3.0 has the name "", which does not tell grids apart.
-        # To be safe, a typed grid drops such a study only if its path differs from a job's in
-        # nothing but the seed.
-        if mark.grid or from_file or _without_seeds(folder) in map(_without_seeds, job_paths):
+        # A study from release 0.3.0 has the name "" in its mark, so it may be another grid's. To be
+        # safe, a typed grid drops it only if its path differs from a job's in nothing but the seed.
+        needs_same_path = not mark.grid and not from_file
+        if not needs_same_path or _without_seeds(folder) in map(_without_seeds, job_paths):
             GridMark(name, listed=False).save(folder)
     for job in finished_jobs:
         GridMark(name).save(job)

@@ -28,9 +28,11 @@ if TYPE_CHECKING:
 #: The file formats that FFmpeg may open. Playlists are left out, as they would make it open other
 #: files or URLs.
 CONTAINERS = "mov,matroska,avi,asf,flv,mpeg,mpegts,ogg"
-MAX_MISSING_SECONDS = 0.25  # a file is truncated if it lacks more of its stated duration
-EARLY_FRAME_TOLERANCE = 0.25  # share of the time between two frames by which one may come early
-TIME_DECIMALS = 4  # of a second
+#: A file counts as truncated if it ends more than this long before the duration that it states.
+MAX_MISSING_SECONDS = 0.25
+#: How early a frame may come and still be taken, as a share of the wanted time between frames.
+EARLY_FRAME_TOLERANCE = 0.25
+TIME_DECIMALS = 4  # a frame's time, in seconds, is rounded to this many decimals
 FALLBACK_FRAME_RATE = 25  # frames a second, for a file that has neither time stamps nor a rate
 MAX_PIXEL_ASPECT = 4  # a frame is stretched to at most this many times its stored width
 FFMPEG_MAX_INT = 2**31 - 1
@@ -93,8 +95,8 @@ def video_frames(video: VideoLike, rate: float, max_pixels: int) -> Iterator[Vid
 def _file_frames(path: Path, rate: float, max_pixels: int) -> Iterator[VideoFrame]:
     """Yields a file's frames, skipping those that would exceed ``rate`` frames a second."""
     read_frames = _gif_frames if path.suffix.lower() == ".gif" else _ffmpeg_frames
-    # A frame is taken when it is due, which is 1 / rate seconds after the last one was. Time stamps
-    # are inexact, so one that is slightly early is taken too.
+    # A frame is due every 1 / rate seconds, and the first one at or after that time is taken. Time
+    # stamps are inexact, so a frame that is slightly early is taken too.
     tolerance = EARLY_FRAME_TOLERANCE / rate
     next_due = 0.0
     has_frames = False
@@ -102,7 +104,8 @@ def _file_frames(path: Path, rate: float, max_pixels: int) -> Iterator[VideoFram
         for number, (time, make_pixels) in enumerate(read_frames(path, max_pixels)):
             has_frames = True
             if time >= next_due - tolerance:
-                # After a gap in the video, the schedule restarts from this frame.
+                # If this frame is late, as after a gap in the video, count on from its own time.
+                # Otherwise the next frames would all be taken, to catch up.
                 next_due = max(next_due, time - tolerance) + 1 / rate
                 yield VideoFrame(number, round(time, TIME_DECIMALS), make_pixels())
     except (BadImage, UserError):
@@ -156,7 +159,7 @@ def _ffmpeg_frames(path: Path, max_pixels: int) -> LazyFrames:
 
     options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "none"}
     with path.open("rb") as file, av.open(file, options=options, metadata_errors="ignore") as media:
-        stream: Any = media.streams.best("video")  # PyAV's hints do not know that it is video
+        stream: Any = media.streams.best("video")  # av's type hints give a generic stream here
         if stream.width * stream.height > max_pixels:
             raise BadImage("too_large")
         stream.thread_type = "AUTO"
@@ -187,7 +190,11 @@ def _decode_stream(media: Any, stream: Any) -> Iterator["av.VideoFrame"]:
 
     is_damaged = False
     end_time = 0.0
-    for packet in media.demux():  # the sound counts towards the end, as it may outlast the pictures
+    # A packet is a piece of encoded video or sound. Both kinds count towards ``end_time``, because
+    # the sound may last longer than the pictures.
+    for packet in media.demux():
+        # ``pts`` says when to play the packet and ``dts`` when to decode it, both in units of
+        # ``time_base`` seconds.
         stamp = packet.dts if packet.pts is None else packet.pts
         if stamp is not None:
             end_time = max(end_time, float((stamp + (packet.duration or 0)) * packet.time_base))
@@ -215,8 +222,9 @@ def _display_converter(
             attach a *display matrix* that tells the player how to turn or mirror it.
         pixel_aspect: A stored pixel's width over its height. The result has square pixels.
     """
-    # The matrix takes (x, y) to (a x + c y, b x + d y). Only quarter turns and mirrors are applied:
-    # a swap of the axes if b outweighs a, and then a flip of each axis whose factor is negative.
+    # The matrix is 3 x 3, with the rows (a, b, _), (c, d, _) and one that is not needed here. It
+    # takes (x, y) to (a x + c y, b x + d y). Only quarter turns and mirrors are applied: a swap of
+    # the axes if |b| > |a|, and then a flip of each axis whose factor is negative.
     a = d = 1
     b = c = 0
     display_matrix: Any = first_picture.side_data.get("DISPLAYMATRIX")

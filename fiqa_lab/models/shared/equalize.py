@@ -4,10 +4,10 @@ A label is the quality that a model learns to predict for a face, and faces of l
 are rejected. An attribute, such as sex, divides people into groups, such as female and male. If one
 group's labels run lower, the model rejects that group's images more often.
 
-The *repair* moves each quantile of each group's labels to that quantile's mean over the groups. For
-example, if two equally large groups have median labels of 0.4 and 0.6, both medians become 0.5. The
-order within each group is kept. The model learns the repaired labels, so it need not be told a
-face's group when it scores.
+The *repair* gives every group the same distribution of labels. For example, if two equally large
+groups have median labels of 0.4 and 0.6, both medians become 0.5. Every other quantile is averaged
+over the groups in the same way, so the order within each group is kept. The model learns the
+repaired labels, so it need not be told a face's group when it scores.
 """
 
 from dataclasses import dataclass
@@ -62,14 +62,18 @@ class Equalizer:
         """
         if not self.columns:
             return labels
-        image_labels = labels[examples.source]  # for a damaged copy, its original's label
-        before = np.where(np.isfinite(image_labels), image_labels, labels)
+        # Every row starts from the label of its original image, so a copy gets its original's
+        # shift. If the original has no label (NaN), a copy starts from its own label.
+        original_labels = labels[examples.source]  # ``source`` is the row of each row's original
+        before = np.where(np.isfinite(original_labels), original_labels, labels)
         fit_on = {column: _rows_to_fit(examples, labels, column) for column in self.columns}
 
         after = before.copy()
         rounds = ROUNDS if len(fit_on) > 1 else 1
         datasets = np.unique(examples.dataset_number)
         for _, column, dataset in product(range(rounds), fit_on, datasets):
+            # Each row's group number. It is -1, which gets no shift, if the group is unknown or the
+            # row is from another data set.
             group = np.where(examples.dataset_number == dataset, examples.groups[column], -1)
             rows = fit_on[column] & (group >= 0)
             if rows.any():
@@ -81,15 +85,17 @@ class Equalizer:
 def _rows_to_fit(examples: Examples, labels: np.ndarray, column: str) -> np.ndarray:
     """Returns a mask of the images to fit one attribute's repair to, and notes the groups' sizes.
 
-    These are the original training images that have a label, and whose group is large enough. The
-    setting ``pairs.max_per_identity`` limits how many are taken of any one person. ``column`` names
-    the attribute.
+    These are the undamaged training images that have a label, and whose group is large enough. The
+    setting ``pairs.max_per_identity`` limits how many are taken of any one person. A data set with
+    fewer than two large groups is skipped. ``column`` names the attribute.
     """
     options = examples.options
-    candidates = examples.clean & ~examples.held_out & np.isfinite(labels)
-    candidates[candidates] = draw_per_person(
+    candidates = examples.clean & ~examples.held_out & np.isfinite(labels)  # clean: undamaged
+    # ``is_drawn`` has one flag for each candidate. Only the drawn ones stay candidates.
+    is_drawn = draw_per_person(
         examples.person[candidates], options.pairs.max_per_identity, options.seed
     )
+    candidates[candidates] = is_drawn
     fit_on = np.zeros(len(labels), bool)
     group_sizes: dict[str, int] = {}
     for dataset in np.unique(examples.dataset_number):
@@ -128,13 +134,14 @@ def _note_group_sizes(
     examples: Examples, column: str, group_sizes: dict[str, int], people_left_out: int
 ) -> None:
     """Records how many people each repaired group has, for the checkpoint and for the terminal."""
-    # A group may be named for a range, such as the ages 61 to 93, where 93 is one person's own age.
-    # The checkpoint is handed on to others, so it gets names that reveal no such value.
+    # A group's name can reveal personal data: the age group "61 to 93" gives away the oldest
+    # person's age. The checkpoint is handed on to others, so it gets names without such values.
     safe_names = shareable_labels((column, name) for name in examples.group_names[column])
     examples.equalized[column] = {
         safe_names[column, name]: size for name, size in group_sizes.items()
     }
     sizes = ", ".join(f"{size:,} {name}" for name, size in group_sizes.items())
+    # In this message, "no such label" means that the person's group is unknown.
     examples.notes.append(
         f"Labels are equalised by {column}, on {sizes} people; {people_left_out:,} have no such "
         "label or too small a group, and keep theirs."
