@@ -5,9 +5,10 @@ In ``eval 'dataset=[lfw,cfp]' 'seed=[0,1]'``, each of the two lists is an *axis*
 Not every list is an axis: ``scorer=[norm,serfiq]`` compares two scorers within one job.
 
 - An *override* is one ``key=value`` word.
-- A *sweep* is Hydra's own way to run many jobs, written as ``seed=0,1 --multirun``.
-- A *part* is a quality scorer, a face recogniser or a face aligner, and its *group* says which. Its
-  settings have keys such as ``scorer.sdd.weights``.
+- A *sweep* is how Hydra, the library that reads our settings, runs many jobs. It is written as
+  ``seed=0,1 --multirun``.
+- A *part* is a quality scorer, a face recogniser or a face aligner. Its settings have keys such as
+  ``scorer.sdd.weights``, whose first word is called the *group*.
 - A part or a data set can be given a name, as in ``small:sdd``. Its *kind*, here ``sdd``, is the
   YAML file that it is made from.
 - A *placeholder* is a setting's name within a path, as in ``runs/${seed}``.
@@ -31,7 +32,7 @@ from fiqa_lab.errors import UserError, unknown_name_error
 
 MOST_JOBS = 1000
 LONGEST_FOLDER_NAME = 100  # characters
-#: The values of ``degradation`` that leave the images as they are.
+#: The setting ``degradation`` damages the images on purpose, as by blur. These values turn it off.
 NO_DEGRADATION = ("null", "none")
 #: A list is always an axis for these keys. ``is_axis`` has the rules for the others.
 AXIS_KEYS = {
@@ -86,7 +87,8 @@ def settings_if_grid(
     Args:
         command: The command's name.
         overrides: The settings on the command line.
-        is_sweep: Whether ``--multirun`` was given. In a grid, ``key=a,b`` is then an axis too.
+        is_sweep: Whether ``--multirun`` was given. If so, and the command is a grid, a list without
+            brackets (``key=a,b``) is an axis too.
     """
     typed = by_key(overrides)
     settings: GridSettings = dict(typed)
@@ -139,7 +141,8 @@ def is_axis(command: str, override: Override, others: Iterable[Override]) -> boo
     Args:
         command: The command's name.
         override: The setting that is given a list.
-        others: The command's other overrides, which may name a part, as in ``scorer=[a:sdd]``.
+        others: The command's other overrides. They show the kind of a named part: after
+            ``scorer=[a:sdd]``, the key ``scorer.a.weights`` is a setting of ``sdd``.
     """
     if command not in ("train", "eval"):
         return False
@@ -150,7 +153,7 @@ def is_axis(command: str, override: Override, others: Iterable[Override]) -> boo
     group, *rest = override.key_segments
     if group in catalogue.PARTS and len(rest) == 2:
         name, setting = rest
-        if override.takes_text:
+        if override.takes_text:  # such a setting, like `weights`, takes a single path
             return True
         return _part_takes_one_value(group, _kind_of(group, name, others), setting)
     if group == "model" and len(rest) == 1 and command == "train":
@@ -164,8 +167,8 @@ def jobs(command: str, settings: GridSettings, case: str = "") -> list[Job]:
     Args:
         command: The command that each job runs.
         settings: The grid.
-        case: The name of a further folder between ``out`` and the jobs' folders. A grid file uses
-            it to keep the variants of one step apart.
+        case: The name of a further folder between ``out`` and the jobs' folders, if any. The module
+            ``grid_file`` uses it to keep apart several grids that have the same ``out``.
     """
     fixed = {key: setting for key, setting in settings.items() if isinstance(setting, Override)}
     axes = _ordered_axes(settings)
@@ -176,7 +179,8 @@ def jobs(command: str, settings: GridSettings, case: str = "") -> list[Job]:
     # Each axis adds a level of folders below `out`, unless `out` holds its placeholder already.
     keys_in_out = keys_in_placeholders(out)
     if "dataset" in axes and any(Choice.parse(value).is_named for value in axes["dataset"].values):
-        # For both of [old:folder,new:folder], ${dataset.name} is "folder", so the level is needed.
+        # Named data sets need their own level even so. With dataset=[old:folder,new:folder], the
+        # placeholder ${dataset.name} is "folder" in both jobs, which would then share one folder.
         keys_in_out.discard("dataset")
 
     all_jobs = []
@@ -186,6 +190,7 @@ def jobs(command: str, settings: GridSettings, case: str = "") -> list[Job]:
         folder = Path(out, case, *(name for key, name in names.items() if key not in keys_in_out))
 
         overrides = fixed | {key: axes[key].override.with_value(chosen[key]) for key in axes}
+        # With reuse=true, a job that an earlier run has finished is not run again.
         overrides |= by_key([Override("out", str(folder)), Override("reuse", "true")])
         if "dataset" in axes:
             overrides = _for_one_dataset(overrides, list(folder_names["dataset"].values()))
@@ -247,7 +252,7 @@ def _kind_of(group: str, name: str, overrides: Iterable[Override]) -> str:
 def _part_takes_one_value(group: str, kind: str, setting: str) -> bool:
     """Returns whether a part's setting takes one value, to judge by its default."""
     default = catalogue.load(group, kind).get(setting)
-    # These two name one other part. Their default may be null, which shows nothing.
+    # A part uses a single recogniser or aligner. A default of null would not show that.
     if setting in ("recognizer", "aligner"):
         return True
     return isinstance(default, str | int | float) and setting not in PER_CHANNEL
@@ -256,7 +261,8 @@ def _part_takes_one_value(group: str, kind: str, setting: str) -> bool:
 def _model_takes_one_value(setting: str) -> bool:
     """Returns whether ``model.SETTING`` takes one value.
 
-    It is taken to, unless some model's YAML file gives it a list, at the top or in a preset.
+    We assume that it does, unless it is in ``MODEL_LISTS`` or any model's YAML file gives it a
+    list. That includes the file's presets, which are named sets of settings.
     """
     if setting in MODEL_LISTS:
         return False
@@ -322,10 +328,10 @@ def _folder_name(override: Override) -> str:
 
 
 def _for_one_dataset(overrides: dict[str, Override], datasets: list[str]) -> dict[str, Override]:
-    """Returns a job's overrides, without those that are addressed to the grid's other data sets.
+    """Returns a job's overrides, without those that are meant for the grid's other data sets.
 
     In the job for ``lfw``, ``dataset.lfw.root`` becomes ``dataset.root``, and ``dataset.cfp.root``
-    is dropped. A setting without a name, such as ``dataset.split``, holds for every data set.
+    is dropped. A key that names no data set, such as ``dataset.split``, holds for all of them.
 
     Args:
         overrides: The job's overrides, of which ``dataset`` has this job's value.

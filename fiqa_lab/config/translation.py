@@ -1,12 +1,15 @@
 """Translates the overrides (``key=value`` words) that a user types into those that Hydra needs.
 
-Our command line is more forgiving than Hydra's. ``to_hydra`` first expands our shorthands, and then
-gives each override the quotes and the prefix that Hydra asks for.
+Hydra is the library that builds a run's config from YAML files. Our command line is more forgiving
+than Hydra's. ``to_hydra`` first expands our shorthands, and then gives each override the quotes and
+the prefix that Hydra asks for.
 
-A *group* is a folder of alternative YAML files, such as ``scorer/``. ``scorer=sdd`` chooses one
-file, whose content is called an *entry*. A *part* is a quality scorer, a face recogniser or a face
-aligner, and its settings have keys such as ``scorer.sdd.weights``. In a list, ``small:sdd`` is an
-item with the *name* ``small``, made from the file (the *kind*) ``sdd``.
+- A *group* is a folder of alternative YAML files, such as ``scorer/``. ``scorer=sdd`` chooses the
+  file ``sdd.yaml`` there. A file's content is called an *entry*.
+- A *part* is a quality scorer, a face recogniser or a face aligner. Its settings have keys such as
+  ``scorer.sdd.weights``.
+- To use one file twice with different settings, a user names each copy, as in
+  ``scorer=[small:sdd,large:sdd]``. Here ``small`` is a *name*, and the file ``sdd`` is its *kind*.
 
 In Hydra's syntax:
 
@@ -28,10 +31,11 @@ from fiqa_lab.config.override import Choice, Override, by_key
 from fiqa_lab.config.quoting import quoted
 from fiqa_lab.errors import UserError, unknown_name_error
 
-#: The branches of a config to which ``+`` may add a key. There a class receives the key, and
-#: refuses it if it is unknown. Anywhere else, nothing would read it.
+#: The top-level keys under which ``+`` may add a new key. Their settings are passed to a class,
+#: such as a scorer's, which refuses any unknown one. Elsewhere a new key would go unnoticed.
 OPEN_BRANCHES = (*PARTS, "dataset", "model", "trainer", "hydra")
-#: The keys that take a list of labels, which may hold any character.
+#: The keys that take a list of names, such as those of a table's columns or of scorers. A name may
+#: hold characters that are special to Hydra, so each is put in quotes.
 LABEL_LISTS = ("groups", "model.equalize", "scorers", "curves")
 #: The environment variable that carries ``mlflow.uri``, which may hold a password.
 URI_VARIABLE = "FIQA_LAB_URI_OVERRIDE"
@@ -42,11 +46,11 @@ JOINED_DATASET = "several"
 def to_hydra(overrides: Sequence[Override]) -> list[Override]:
     """Returns the overrides in Hydra's syntax, with these shorthands expanded.
 
-    - ``calibration=FILE``, a stored quality threshold, also chooses the parts that it was made
-      with.
+    - ``calibration=FILE`` loads a stored quality threshold. It also chooses the scorer and any
+      other parts with which that threshold was computed.
     - ``model=NAME``, for a user's own model, also sets ``model.name``.
     - ``dataset=[lfw,cfp]`` becomes one joined data set.
-    - Each ``names.OLD=NEW`` goes into one list.
+    - ``names.OLD=NEW`` renames something in a table of results. All of these become one list.
     - ``scorer=[small:sdd]`` becomes a copy of ``sdd`` under the name ``small``.
 
     Raises:
@@ -55,7 +59,7 @@ def to_hydra(overrides: Sequence[Override]) -> list[Override]:
     overrides = list(overrides)
     typed = by_key(overrides)
     if "calibration" in typed and typed["calibration"].text != "null":
-        # It imports NumPy, which would slow down every other start.
+        # This module is imported only when needed, because it loads NumPy, which is slow.
         from fiqa_lab.config.from_calibration import with_calibrations_parts
 
         path = Path(typed["calibration"].text).expanduser()
@@ -98,6 +102,8 @@ def _expand_joined_datasets(
         +dataset@dataset.parts.lfw=lfw
         +dataset@dataset.parts.mine=folder
         dataset.parts.mine.root=photos
+
+    Here ``dataset.parts`` holds the members, and has nothing to do with parts such as scorers.
     """
     names = [member.name for member in members]
     if len(set(names)) < len(names) or not all(name.isidentifier() for name in names):
@@ -124,10 +130,13 @@ def _expand_joined_datasets(
 def _can_be_joined(dataset: str) -> bool:
     """Returns whether a kind of data set can be a member of a joined one.
 
-    It cannot if its YAML file is empty, or is that of the joined data set itself. Nor can those of
-    our own files that have a Hydra ``defaults`` list, such as ``demo``: they use that list to
-    choose the scorers of the whole run. A user's file may have the list for other reasons, so it is
-    allowed.
+    These kinds cannot:
+
+    - one whose YAML file is empty;
+    - ``several``, the joined data set itself;
+    - one of our own whose file has a Hydra ``defaults`` list, such as ``demo``, because that list
+      chooses the scorers of the whole run. A user's file may have such a list for other reasons,
+      so it is allowed.
     """
     entry = catalogue.load("dataset", dataset)
     chooses_scorers = "defaults" in entry and catalogue.is_packaged("dataset", dataset)
@@ -135,9 +144,11 @@ def _can_be_joined(dataset: str) -> bool:
 
 
 def _gather_display_names(overrides: list[Override]) -> list[Override]:
-    """Returns the overrides, with each ``names.OLD=NEW`` of ``compare`` moved into one list.
+    """Returns the overrides, with all those of the form ``names.OLD=NEW`` moved into one list.
 
-    The names cannot stay keys, as they may hold characters that Hydra's keys may not.
+    They tell the command ``compare`` to show a scorer, recogniser or data set under another name.
+    ``OLD`` cannot stay in a key, as it may hold characters that Hydra does not allow there. So
+    ``names.a=A names.b=B`` becomes one override, ``names``, with the items ``a=A`` and ``b=B``.
     """
     others = []
     renamings = []
@@ -223,8 +234,8 @@ def _is_path_for_a_plugin(override: Override) -> bool:
 
     A plug-in (a user's own class) may take a path under any key, as in
     ``scorer.mine.table=a/b.csv``. The value counts as a path if it holds a slash or names an
-    existing file. The exception is a part's setting whose default in its YAML file is not text,
-    such as a number.
+    existing file. But if the part's YAML file gives the setting a default that is neither text nor
+    null, such as a number, the value never counts as a path.
     """
     group, *rest = override.key_segments
     if group not in (*PARTS, "model", "dataset") or not rest:
@@ -243,8 +254,8 @@ def _hydra_prefix(override: Override) -> str:
     """Returns the prefix with which Hydra accepts a valid key, and refuses a mistyped one.
 
     Most keys get none, so that Hydra checks that they exist. A key that is valid, but may be
-    missing from the config, gets ``++``. A ``+`` that the user typed is kept only where some class
-    will check the new key.
+    missing from the config, gets ``++``. A ``+`` that the user typed turns Hydra's check off, so it
+    is kept only for a group, or under ``OPEN_BRANCHES``, where a class checks the key instead.
     """
     segments = override.key_segments
     prefix = override.prefix
@@ -253,9 +264,9 @@ def _hydra_prefix(override: Override) -> str:
     if prefix:
         return prefix
 
-    # A recogniser or an aligner can be in use although the user did not choose it, because another
-    # part needs it. So can the scorer that components=true adds. The config then lacks that part's
-    # keys, so Hydra cannot check them, and they are checked here against its YAML file.
+    # Some parts can run although the user did not choose them: a recogniser or an aligner that
+    # another part needs, and the scorer that components=true adds. Such a part's keys are not in
+    # the config, where Hydra would look for them. So they are checked here, against its YAML file.
     can_be_implied = segments[0] in ("recognizer", "aligner")
     can_be_implied |= segments[:2] == ["scorer", COMPONENTS_SCORER]
     if can_be_implied and len(segments) == 3:
@@ -267,8 +278,9 @@ def _hydra_prefix(override: Override) -> str:
             )
         return "++"
 
-    # Hydra would not find these either. A model's settings lie one level down, in named sets such
-    # as model.presets.paper, or are defaults of its class. A title is optional.
+    # Two more kinds of valid key may be missing from the config. A key such as model.lr may appear
+    # only in a preset, as model.presets.paper.lr, or only as a default argument of the model's
+    # class. And dataset.title is optional.
     is_model_setting = segments[0] == "model" and len(segments) == 2
     if is_model_setting or override.key == "dataset.title":
         return "++"

@@ -22,12 +22,12 @@ LIST_SUFFIXES = (".txt", ".lst", ".list")
 
 
 def dataset_from_input(value: str | None, videos: bool = False) -> Dataset:
-    """Returns the data set, without labels, of what the ``input=`` setting names.
+    """Returns an unlabelled data set of the files that the ``input=`` setting names.
 
     Args:
         value: The path of one file, of a folder that is searched at every depth, or of a text file
-            with one path a line. Those paths start from the text file's folder or, if none of them
-            exists there, from the current folder.
+            with one path a line. The listed paths are taken as relative to the text file's folder.
+            If none of them exists there, they are taken as relative to the current folder.
         videos: Whether a folder's videos are listed along with its images.
 
     Raises:
@@ -41,11 +41,12 @@ def dataset_from_input(value: str | None, videos: bool = False) -> Dataset:
     root = path.parent
     names = [path.name]
     if path.suffix.lower() in LIST_SUFFIXES:
+        # A list made on Windows may have quotes around its paths, and backslashes in them.
         names = [line.strip('"').replace("\\", "/") for _, line in read_lines(path)]
         if not names:
             raise UserError(f"{path} lists no images.")
         if not any((root / name).exists() for name in names):
-            root = Path()  # as for a list made by `find > elsewhere/list.txt`
+            root = Path()  # the list may have been made in the current folder, and saved elsewhere
     return Dataset(pd.DataFrame({"image": names}), FolderReader(root))
 
 
@@ -55,7 +56,7 @@ class ScoreInputs:
 
     Attributes:
         dataset: One row for each image or video, in the order of the input.
-        videos: The file of each row that is a video, by the row's name.
+        videos: The path of each video, by its name in the data set's column ``image``.
     """
 
     dataset: Dataset

@@ -1,11 +1,12 @@
 """Cuts a batch of face crops out of their photographs, on a GPU if there is one.
 
-It does with PyTorch what ``fiqa_lab.core.warp`` does with OpenCV: a bilinear affine warp. A face
-that is far larger than the crop is oversampled, which means warped to a crop several times too
-large and then averaged down, so that it does not alias.
+A *crop* is a small square image of one face. An *aligner* supplies each face's affine matrix, which
+brings the eyes, nose and mouth to fixed places in the crop. This module applies the matrix with
+bilinear interpolation in PyTorch, as ``fiqa_lab.core.warp`` does in OpenCV.
 
-An aligner supplies each face's affine matrix, which brings the eyes, nose and mouth to fixed places
-in the crop.
+Shrinking a large face in one step would skip most of its pixels, and cause aliasing. Such a face is
+therefore *oversampled*: it is warped to several times the crop's size, and blocks of pixels are
+then averaged.
 """
 
 from collections import defaultdict
@@ -29,7 +30,7 @@ class _SourceRegion(NamedTuple):
 
     Attributes:
         pixels: RGB bytes, ``[H, W, 3]``.
-        from_crop: The affine matrix, ``[2, 3]``, from the crop's pixels to these.
+        from_crop: The affine matrix, ``[2, 3]``, from a position in the crop to one in ``pixels``.
     """
 
     pixels: np.ndarray
@@ -45,8 +46,12 @@ def crop_batch(
 ) -> np.ndarray | Tensor:
     """Returns the aligner's crop of one face in each image, as RGB bytes, ``[N, size, size, 3]``.
 
-    A GPU warps them itself, and the result is a tensor that stays there. The result is an array if
-    the device is the CPU, if ``size`` is 0, or if any crop is just a whole image resized.
+    If the device is a GPU, the warp runs there, and the result is a tensor on that GPU. In three
+    cases the aligner makes the crops on the CPU instead, and the result is a NumPy array:
+
+    - the device is the CPU;
+    - ``size`` is 0, which gives empty crops, for a quality method that needs none;
+    - any of the crops is just a whole image resized.
     """
     pairs = list(zip(images, faces, strict=True))
     if device.type == "cpu" or not size or any(map(aligner.crops_whole_image, images, faces)):
@@ -106,9 +111,10 @@ def _sample_crops(regions: Sequence[_SourceRegion], side: int, device: torch.dev
     # at (2 x + 1) / width - 1. That conversion is folded into the matrices.
     from_crops = np.stack([region.from_crop for region in regions])
     normalised = (2 * from_crops + [0, 0, 1]) / [[width], [height]] - [0, 0, 1]
+    # [N, 1, 1, 2, 3], so that each matrix is broadcast over its crop's rows and columns.
     matrices = torch.from_numpy(normalised.astype("f4")).to(device)[:, None, None]
-    x = torch.arange(float(side))[:, None].to(device)
-    y = x[:, None]
+    x = torch.arange(float(side))[:, None].to(device)  # [side, 1]: varies across the columns
+    y = x[:, None]  # [side, 1, 1]: varies down the rows
     # For every pixel (x, y) of every crop, the place in its canvas to read: [N, side, side, 2].
     grid = matrices[..., 0] * x + matrices[..., 1] * y + matrices[..., 2]
     batch = torch.from_numpy(canvases).to(device).permute(0, 3, 1, 2).float()

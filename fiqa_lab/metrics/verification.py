@@ -1,12 +1,16 @@
-"""Match thresholds, and the usual measures of a face recogniser by itself.
+"""Match thresholds, and the usual measures of a face recogniser's accuracy.
 
-A pair of images is *mated* if both show one person. It is accepted if its similarity lies above the
-match threshold. The FMR (false match rate) is the share of non-mated pairs accepted, and the FNMR
-(false non-match rate) is the share of mated pairs rejected.
+A recogniser gives each pair of images a *similarity*, and accepts the pair as one person if that
+lies above the *match threshold*. A pair is *mated* if it really shows one person. The FMR (false
+match rate) is the share of non-mated pairs accepted, and the FNMR (false non-match rate) is the
+share of mated pairs rejected.
 
-An image's *weight* is the number of times that it counts in a *bootstrap resample*: a random draw
-of people with replacement, from which confidence intervals are made. Some measures discard more and
-more low-quality images, in *steps* numbered from 0, and need a match threshold at each step.
+Confidence intervals come from *bootstrap resamples*, which draw the people at random, with
+replacement. In a resample, an image's *weight* is the number of times that its person was drawn. A
+pair's weight, which follows from its images', says how many times the pair counts.
+
+To measure a quality method, the lowest-quality images are discarded in *steps*, numbered from 0.
+``thresholds_for_fmr`` can set the match threshold again at each step.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,20 +24,22 @@ from fiqa_lab.metrics.comparisons import SIMILARITIES_PER_BLOCK, Comparisons, Pa
 ROUNDING = 1e-7
 #: How many pairs ``_first_excess`` adds up at once.
 CHUNK_SIZE = 64
-#: For an accuracy, mated and non-mated pairs must each be at least this share of every fold.
+#: ``fold_accuracy`` needs mated and non-mated pairs each to make up at least this share of a fold.
 MIN_SHARE_OF_FOLD = 0.2
-#: A pair that could not be compared gets this similarity. The lowest match threshold lies above
-#: it, and below any cosine, so that such a pair is always rejected.
+#: ``fold_accuracy`` gives this similarity to a pair that could not be compared.
 FAILED_SIMILARITY = -9
+#: ``fold_accuracy`` sets no threshold below this. It lies above ``FAILED_SIMILARITY``, so that such
+#: a pair is always rejected, and below any cosine, so that all other pairs can be accepted.
 LOWEST_THRESHOLD = -2
 
 
 def pairs_to_resolve(fmr: float) -> int:
     """Returns the fewest non-mated pairs that can set a match threshold for this FMR.
 
-    With few pairs, the best that can be done is a threshold at the highest of their ``n``
-    similarities. On new pairs, that gives an FMR of ``1 / (n + 1)`` on average. The result is the
-    ``n`` at which this is about twice the target. As many pairs are needed to measure such an FMR.
+    The strictest threshold that ``n`` pairs can give is the highest of their similarities. On new
+    pairs, that threshold has an FMR of ``1 / (n + 1)`` on average, so too few pairs overshoot the
+    target. We tolerate an FMR of up to about twice the target, which needs ``n = 1 / (2 * fmr)``.
+    The same minimum applies to measuring an FMR as low as ``fmr``.
 
     Example:
         >>> pairs_to_resolve(1e-3)
@@ -64,7 +70,8 @@ class OperatingPoint:
         """
         if self.starting_fnmr is not None:
             return threshold_for_fnmr(comparisons, self.starting_fnmr, weights)
-        # In a resample, the pairs' total weight is estimated from a random sample of the pairs.
+        # ``total`` is the number of non-mated pairs or, in a resample, the sum of their weights.
+        # For speed, their mean weight is estimated from a random sample of them.
         total = float(comparisons.non_mated_count)
         if weights is not None and total:
             total *= comparisons.non_mated_weights(weights, *comparisons.non_mated_sample).mean()
@@ -75,15 +82,18 @@ def threshold_for_fnmr(comparisons: Comparisons, fnmr: float, weights: np.ndarra
     """Returns the match threshold that rejects the share ``fnmr`` of the mated pairs.
 
     This is the ``fnmr`` quantile of their similarities, interpolated between two neighbours. The
-    dasec research group's code for ISO/IEC 29794-1 does the same, but accepts a pair that lies
-    exactly at the threshold, which we reject. To accept the same pairs, we return the next float
-    below the quantile. The result is NaN if there is no mated pair.
+    result is NaN if there is no mated pair.
+
+    The aim is to accept the same pairs as the research group dasec does, in its code for the
+    quality standard ISO/IEC 29794-1. That code accepts a pair that lies exactly at the threshold,
+    whereas ours rejects it. So we return the next float below the quantile.
 
     Args:
         comparisons: The compared pairs.
         fnmr: The target FNMR.
         weights: How many times each image counts, ``[images]``, or ``None`` for once.
     """
+    # The pairs are sorted by rising similarity. Each has the weight of its first image, ``a``.
     mated = comparisons.mated
     if weights is None:
         weights = np.ones(len(comparisons.person))
@@ -136,11 +146,12 @@ def thresholds_for_fmr(
             which it is not yet discarded. Without it, no pair is ever discarded.
 
     Returns:
-        One threshold for each step, or NaN where fewer pairs are left than ``pairs_to_resolve``
-        asks. That minimum does not apply to a resample, whose job is only to show how much a
-        threshold from the real data would vary.
+        One threshold for each step. It is NaN where fewer pairs are left than ``pairs_to_resolve``
+        asks for. That minimum is waived if ``weights`` is given, since a resample only shows how
+        much the real data's threshold would vary.
     """
-    # The second ROUNDING lets weights that add up to 10.0000000001 count as the 10 allowed.
+    # The inner ROUNDING keeps 9.9999999999 from being rounded down to 9. The outer one lets weights
+    # that add up to 10.0000000001 count as the 10 allowed.
     allowed_false_matches = np.floor(totals * fmr + ROUNDING) + ROUNDING
     thresholds = np.full(len(totals), np.nan)
     for length in _growing_lengths(
@@ -182,11 +193,14 @@ def _first_excess(weight: np.ndarray, last_step: np.ndarray, allowed: np.ndarray
     last_step = np.concatenate([last_step, padding]).reshape(chunk_count, CHUNK_SIZE)
 
     # sums[c + 1, k] is the weight of the pairs in chunk c whose last step is k. Row 0 stays 0.
+    # ``bins`` is each pair's index in the flattened ``sums``.
     bins = last_step + len(steps) * np.arange(1, chunk_count + 1)[:, None]
     sums = np.bincount(bins.ravel(), weight.ravel(), (chunk_count + 1) * len(steps))
     sums = sums.reshape(chunk_count + 1, -1)
+    # left[c + 1, k] is the weight of the pairs in chunk c whose last step is k or later.
+    left = sums[:-1, ::-1].cumsum(1)[:, ::-1]
     # before[c, k] is the weight of the pairs in the chunks before c that are left at step k.
-    before = sums[:-1, ::-1].cumsum(1)[:, ::-1].cumsum(0)
+    before = left.cumsum(0)
 
     # For each step: the chunk in which the limit is passed, and then the position within it.
     chunk = (before[1:] <= allowed).sum(0)
@@ -245,7 +259,8 @@ def fold_accuracy(similarity: np.ndarray, mated: np.ndarray, fold: np.ndarray) -
     for fold_number in np.unique(fold):
         held_out = fold == fold_number
         values, rank = np.unique(similarity[~held_out], return_inverse=True)
-        # Raising the threshold past a non-mated pair gains a right answer. A mated one loses one.
+        # gain[i] is how many more answers are right if all pairs up to values[i] are rejected than
+        # if none is. Each rejected non-mated pair adds one, and each rejected mated pair costs one.
         gain = np.bincount(rank, np.where(mated[~held_out], -1, 1)).cumsum()
         best = gain.argmax()
         # The threshold lies midway between the best similarity to reject and the next higher one.
@@ -265,10 +280,10 @@ def rank_one(
     two people, since no query could then pick the wrong one.
 
     Args:
-        unit: Embeddings of length 1, with a row of NaN for a failure, ``[images, dimensions]``.
+        unit: Unit-length embeddings, ``[images, dimensions]``. A missing one is a row of NaN.
         person: The number of each image's person, ``[images]``.
-        gallery: Marks the enrolled images, which are searched, ``[images]``.
-        probes: Marks the query images, ``[images]``.
+        gallery: Marks the gallery's images, ``[images]``.
+        probes: Marks the query images, which face recognition calls probes, ``[images]``.
     """
     queries = np.flatnonzero(probes & np.isin(person, person[gallery]))
     gallery = gallery & np.isfinite(unit).all(1)
@@ -279,5 +294,6 @@ def rank_one(
     for block in np.array_split(queries, block_count):
         similarity = unit[block] @ unit[gallery].T
         is_right = person[gallery][similarity.argmax(1)] == person[block]
-        hits += int(np.sum(is_right & np.isfinite(similarity[:, 0])))
+        has_embedding = np.isfinite(similarity[:, 0])
+        hits += int(np.sum(is_right & has_embedding))
     return hits / len(queries)

@@ -1,22 +1,24 @@
-"""MagFace (Meng et al., 2021): the length of a face's embedding vector becomes its quality.
+"""MagFace (Meng et al., 2021): the norm of a face's embedding vector becomes its quality.
 
 A face recognition network turns a face into a vector, its embedding. The network is trained as a
-classifier, in which each person is a class with a vector of its own, its centre. The loss is
-ArcFace's: a cross-entropy on the cosines between the embedding and the centres. It first widens the
-angle to the face's own centre by a margin, which makes the task harder.
+classifier, in which each person is a class with a vector of its own, its centre. The loss is that
+of the method ArcFace: a cross-entropy whose logits are the scaled cosines between the embedding and
+the centres. To make the task harder, a *margin* is first added to the angle between the embedding
+and its own person's centre.
 
-In MagFace the margin grows with the embedding's length, its norm, while a regulariser rewards a
-large norm. Only a face that is easy to recognise can afford the larger margin, so good faces get
-long embeddings. Let ``a`` be the norm, clamped to the bounds [low, high], and let m_low and m_high
-be the margins at those bounds::
+In MagFace the margin grows with the embedding's norm, while a regulariser rewards a large norm.
+Only a face that is easy to recognise can afford the larger margin, so good faces get large norms.
+Let ``a`` be the norm, clamped to the bounds [low, high], and let m_low and m_high be the margins at
+those bounds. The regulariser falls as ``a`` rises, and is lowest at ``high``::
 
     margin      = m_low + (m_high - m_low) * (a - low) / (high - low)
     regulariser = a / high^2 + 1 / a
     loss        = ArcFace loss with that margin + weight * mean(regulariser)
 
 The loss is written from the authors' description. The default settings (the preset ``laptop``) are
-a short run for a CPU. They fine-tune an already trained network with fixed centres, scale that
-network's norms to suit the bounds, and artificially damage some of the faces.
+a short run for a CPU. They fine-tune an already trained network with fixed centres, and
+artificially damage some of the faces. That network's norms may lie outside the bounds, so the loss
+first rescales them (see ``MagFace.norm_scale``).
 """
 
 import numpy as np
@@ -42,7 +44,7 @@ def magface_loss(
     """Returns the mean of the loss that the module's docstring gives.
 
     Args:
-        norm: The length of each face's embedding, ``[B]``.
+        norm: The norm of each face's embedding, ``[B]``.
         cosines: Each face's cosine with each class centre, ``[B, classes]``.
         true_class: The class of each face's own person, ``[B]``.
         bounds: The lowest and the highest norm. A norm outside them gets no gradient.
@@ -66,7 +68,7 @@ class MagFace(Classifier):
 
     Args:
         inputs: The examples, network and shared settings.
-        bounds: The lowest and the highest norm, on the scale of the authors' model.
+        bounds: The lowest and the highest norm, which apply after dividing by ``norm_scale``.
         margins: The margins at those two norms, in radians.
         weight: The weight of the regulariser in the loss.
         least_images: People with fewer images than this are left out.
@@ -74,9 +76,9 @@ class MagFace(Classifier):
         dropout: The probability of dropout on each channel of the feature map.
 
     Attributes:
-        norm_scale: The loss divides the network's norms by this. An already trained network may
-            have norms outside the bounds, where they would get no gradient, so its median norm is
-            brought to ``TYPICAL_NORM``. For a new network, the scale is 1.
+        norm_scale: The loss divides the network's norms by this. For a new network it is 1. An
+            already trained network may have norms outside the bounds, where they would get no
+            gradient. The scale is then chosen so that the median norm becomes ``TYPICAL_NORM``.
     """
 
     def __init__(

@@ -6,14 +6,15 @@ weights come from the first of these that applies:
 
 1. the checkpoint in ``model.start``;
 2. the run's recogniser (its face recognition network), if ``model.backbone`` is ``recognizer``;
-3. the published file that ``model.backbone`` names as its ``source``;
-4. the description in ``model.backbone``, with ImageNet weights from the library timm if the
-   settings name a tag, and else with random weights.
+3. the file of published weights in ``model.backbone.source``;
+4. the description in ``model.backbone``. The weights are then random, unless the settings name a
+   set of ImageNet weights in the library timm. timm calls such a name a *tag*, as in ``ra_in1k``.
 
-There is one exception, if ``model.backbone`` describes the backbone named ``small``. That is
-``SmallBackbone``: a standard MobileNetV3, its *body*, followed by a few layers of our own. Only the
-body is then loaded. The last layers follow the settings and start from random weights, so a small
-network can start from another that has, say, a shorter embedding.
+The backbone ``SmallBackbone``, which the settings call ``small``, is treated differently. It is a
+standard MobileNetV3, its *body*, followed by a few layers of our own. If ``model.backbone``
+describes it, only the body is taken from a checkpoint or from ImageNet. Our last layers are built
+as the settings say, with random weights. So such a network can start from a checkpoint that has,
+say, a shorter embedding.
 
 In the code, a *layout* is a dictionary that describes a network, such as
 ``{"backbone": {"name": "iresnet", "depth": 18}, "preprocess": {...}}``. The argument
@@ -37,11 +38,11 @@ from fiqa_lab.store.weights import WeightsSource
 def starting_network(
     architecture: Architecture, recognizer: Recognizer, own_classes: OwnClassLookup
 ) -> Network:
-    """Returns the network to train, for a loss that reads the network's output.
+    """Returns the network to train, for a loss that is computed from the network's final output.
 
     This is the default ``build_network`` of a ``Model``. The head always learns. In the backbone,
-    only the last ``architecture.tune`` parameter tensors learn, counting those that the output
-    depends on.
+    any parameter tensor that does not affect the output is frozen. Of the others, the last
+    ``architecture.tune`` learn, or all if that is ``None``.
 
     Args:
         architecture: The settings that describe the network.
@@ -88,7 +89,7 @@ def _trainable_network(
 
 
 def _asks_for_small(architecture: Architecture) -> bool:
-    """Whether the settings themselves describe a ``SmallBackbone`` backbone."""
+    """Whether ``model.backbone`` describes a ``SmallBackbone``, whatever any checkpoint holds."""
     layout = architecture.backbone
     return (
         isinstance(layout, dict)
@@ -99,12 +100,15 @@ def _asks_for_small(architecture: Architecture) -> bool:
 def _pretrained_network(
     architecture: Architecture, recognizer: Recognizer, own_classes: OwnClassLookup
 ) -> Network | None:
-    """Returns the network to copy weights from: a checkpoint's, the recogniser's, or none."""
+    """Returns the network to copy weights from, if there is one.
+
+    It is the checkpoint in ``model.start``, or else the recogniser, or else a published network.
+    """
     layout = architecture.backbone
     if architecture.start:
         path = WeightsSource().locate(architecture.start, "model.start")
         return open_network(path, [], "model.start", own_classes)[0]
-    if not isinstance(layout, dict):
+    if not isinstance(layout, dict):  # it is the word "recognizer"
         return recognizer.network
     if "source" in layout:
         path = WeightsSource(**layout["source"]).locate(None, "model.backbone")
@@ -131,14 +135,15 @@ def _new_network(
         and _asks_for_small(architecture)
         and isinstance(pretrained.backbone, SmallBackbone)
     ):
-        # The body must be the checkpoint's. A layout that names no body means MobileNetV3-Small.
+        # The body must be the same variant of MobileNetV3 as the checkpoint's, for its weights to
+        # fit. If the checkpoint names no variant, it has MobileNetV3-Small.
         backbone = backbone | {"body": pretrained.module_specs["backbone"].get("body", "small")}
     if not isinstance(backbone, dict):
-        # The backbone is the recogniser, and that is a user's own class with no layout. ``Network``
-        # passes this special name to ``own_classes``, which then supplies a copy.
+        # The backbone is the recogniser, and that is a user's own class, which no dictionary
+        # describes. ``Network`` looks this name up in ``own_classes``, and gets a copy of it.
         backbone = {"name": f"recognizer.{recognizer.name}"}
 
-    scale, offset = architecture.output
+    scale, offset = architecture.output  # the score is the head's output * scale + offset
     try:
         network = Network(
             backbone, layout["preprocess"], architecture.head, scale, offset, own_classes
@@ -162,8 +167,8 @@ def _load_first_weights(
         published = TimmBackbone(backbone["model"], backbone["size"], pretrained=True)
         network.backbone.load_state_dict(published.state_dict())
     if isinstance(network.head, MapHead):
-        # This head's last layer (number 3) has a weight for each value of the feature map. A short
-        # run could not unlearn so many random weights, so they start at 0.
+        # This head's linear layer (index 3) has a weight for each value of the feature map. So many
+        # random weights would add noise that a short run cannot train away, so they start at 0.
         torch.nn.init.zeros_(network.head.get_parameter("3.weight"))
 
     if isinstance(network.backbone, SmallBackbone) and _asks_for_small(architecture):

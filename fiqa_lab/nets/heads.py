@@ -1,15 +1,15 @@
 """Quality heads: the last layers of a network that gives one quality score for each face.
 
 A head follows a backbone, the body of the network. For each face, the backbone gives a feature map
-and an embedding (a vector, which has not been scaled to length 1). Most heads use only one of the
-two, but all have the same interface, so that they can be swapped:
+and an embedding (a vector, not yet scaled to unit length). Most heads use only one of the two, but
+all have the same interface, so that they can be swapped:
 
 - The constructor takes ``features``, the number of values in one face's feature map, and
   ``embedding``, the number of values in its embedding.
 - ``forward`` takes the feature maps, ``[N, ...]``, and the embeddings, ``[N, D]``, and returns the
   scores, ``[N]``.
 
-Each head's docstring names the quality methods that use it. Those are trained in ``models/``.
+Each head's docstring names the quality methods that use it. Their training code is in ``models/``.
 """
 
 from torch import Tensor, nn
@@ -53,14 +53,15 @@ class ReasonHead(nn.Module):
         score: Maps embeddings to scores, ``[N, 1]``.
     """
 
-    #: The logarithm of each cost before training. It is low, as most faces lack any given fault.
+    #: Each cost's logarithm starts near this. It is low, as each fault is absent from most faces.
     INITIAL_LOG_COST = -2
 
     def __init__(self, features: int, embedding: int) -> None:
         super().__init__()
         self.costs = nn.Sequential(nn.Hardswish(), nn.Linear(embedding, len(REASONS)))
         self.score = nn.Linear(embedding, 1)
-        nn.init.constant_(self.costs.get_parameter("1.bias"), self.INITIAL_LOG_COST)
+        linear_bias = self.costs.get_parameter("1.bias")
+        nn.init.constant_(linear_bias, self.INITIAL_LOG_COST)
 
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
         """Returns the scores of the embeddings. For the costs, call ``costs``."""
@@ -83,21 +84,22 @@ class MLPHead(nn.Module):
 
 
 class NormHead(nn.Module):
-    """A head without weights, which takes the embedding's length as the score, as in MagFace."""
+    """A head without weights, which takes the embedding's norm as the score, as in MagFace."""
 
     def __init__(self, features: int, embedding: int) -> None:
         super().__init__()
 
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
-        """Returns the length of each embedding."""
+        """Returns the norm of each embedding."""
         return embedding.norm(dim=1)
 
 
 class UncertaintyHead(nn.Module):
     """The head of PFE (probabilistic face embeddings), which predicts an embedding's uncertainty.
 
-    From the feature map, it predicts a variance for each dimension of the normalised embedding. The
-    smaller those variances are, the higher the score.
+    PFE treats a face's unit-length embedding as the mean of a Gaussian. From the feature map, this
+    head predicts that Gaussian's variance in each dimension. The smaller the variances are, the
+    higher the score.
     """
 
     def __init__(self, features: int, embedding: int, dropout: float = 0.0) -> None:

@@ -8,14 +8,19 @@ recognition network). A cell is the mean of results that differ only in a random
     mine (rate=0.1)   0.64 ± 0.02     0.47 ± 0.01
     mine (rate=0.4)   0.69            0.50
 
-The table shows one of two metrics, and for both lower is better. pAUC is the area under the curve
-of the recogniser's error rate against the share that the scorer has discarded. AUC_N is that area
-divided by the area that a constant error rate would give, so 1 is no better than chance.
+A scorer is measured by discarding image pairs one after another, the lowest-quality first, up to a
+limit (by default a fifth of them). The table shows one of two metrics, and lower is better:
 
-Uncertainty is measured by the bootstrap: a resample draws the data set's people with replacement,
-and the metric is computed again. A deviation is the value in one resample, minus the value on all
-the people. The scorers in a column share their resamples. So subtracting two scorers' deviations
-shows how much the difference between those scorers varies by chance.
+- AUC_N is the recogniser's average error rate during that process, divided by its error rate at the
+  start. So 1 means that discarding did not help, and 0.6 that errors were 40% lower on average.
+- pAUC, the partial area under the curve of the error rate, is AUC_N times the error rate at the
+  start, times the limit.
+
+Uncertainty is measured by the bootstrap: a *resample* draws the data set's people with replacement,
+and the metric is computed again. A *deviation* is the metric in one resample, minus the metric on
+all the people. The scorers in a column share their resamples. So subtracting two scorers'
+deviations shows how much the difference between those scorers varies by chance. The *tests* use
+this to decide whether a cell is significantly worse than the best in its column.
 """
 
 from collections.abc import Sequence
@@ -40,7 +45,7 @@ MEAN = "mean"
 
 # How a cell compares with the best one in its column. These words are written to table.csv.
 BEST = "best"
-TIED = "not told from the best"
+TIED = "not told from the best"  # that is, not significantly worse
 WORSE = "worse"
 UNTESTED = "untested"
 
@@ -51,9 +56,9 @@ class LeaderboardCell:
 
     Attributes:
         value: The mean of the table's metric.
-        value_deviations: ``[resamples]``: the deviations of ``value``.
-        auc_n: The mean AUC_N. The tests always use it, even in a table of pAUC: within a column,
-            pAUC is AUC_N times a factor that all scorers share, so one test serves for both.
+        value_deviations: How far ``value`` moves in each resample, ``[resamples]``.
+        auc_n: The mean AUC_N. The significance tests use it even in a table of pAUC. Within a
+            column, pAUC is AUC_N times a constant, so testing pAUC would give the same answer.
         auc_n_deviations: The deviations of ``auc_n``. It is empty if the cell cannot be tested.
         seeds: The number of results in the mean.
         sd: The standard deviation of those results. NaN for one result, or in a column of means.
@@ -179,8 +184,9 @@ class Leaderboard:
     def _add_mean_column(self, block: ColumnBlock) -> None:
         """Adds a block's means and mean ranks, for the scorers with a value in all its columns."""
         values = pd.concat([self._values_in(column) for column in block.columns], axis=1).dropna()
-        # The tests use AUC_N, but in a mean of pAUC a column with twice the error rate counts twice
-        # as much. So the AUC_N are weighted to match. In a table of AUC_N, all weights are equal.
+        # The table shows a plain mean, but the tests use AUC_N. A plain mean of pAUC is
+        # proportional to a weighted mean of AUC_N, in which a column with twice the error rate has
+        # twice the weight. The tests use those weights, which are all equal in a table of AUC_N.
         scales = [self._metric_per_auc_n(column) for column in block.columns]
         weights = np.array(scales) / np.sum(scales)
         for scorer, mean_rank in values.rank().mean(axis=1).items():
@@ -226,7 +232,8 @@ def _pairwise_p_values(
     The keys are ``{cell, other_cell}``, and ``{cell, None}`` for a test against chance.
 
     The table shows only the tests against the best cell. But any cell might have come out best by
-    luck, so the correction for the number of tests has to count every pair.
+    luck, so the correction for the number of tests has to count every pair. It also counts the
+    tests against chance (an AUC_N of 1), as the report of ``eval`` does.
     """
     pairs: list[tuple[LeaderboardCell, LeaderboardCell | None]] = []
     for cells in cells_by_column:
@@ -258,9 +265,11 @@ def _pairwise_p_values(
 def _column_blocks(columns: list[TableColumn]) -> list[ColumnBlock]:
     """Returns the blocks in which the columns are averaged.
 
-    If several recognisers were each run on the same several data sets, each recogniser gets a
-    block. One that was run with two aligners (ways to crop the faces) counts as two recognisers. In
-    any other case, all the columns form one block.
+    Each recogniser gets a block of its own if there are several recognisers and several data sets,
+    and every recogniser was run on every data set. Otherwise all the columns form one block.
+
+    A recogniser that was run with two aligners (ways to crop the faces) counts as two. In the code,
+    a *system* is one recogniser with one aligner.
     """
     systems = group_by(columns, lambda column: (column.recognizer, column.aligner))
     datasets = list(dict.fromkeys(column.dataset for column in columns))
@@ -296,8 +305,8 @@ def _mean_over_columns(
     """Returns the cell that averages one scorer's cells in several columns.
 
     Args:
-        weights: Each column's weight in the mean AUC_N, which the tests use. They sum to 1. The
-            value that the table shows is a plain mean.
+        weights: Each column's weight, where the weights sum to 1. They apply only to ``auc_n`` and
+            its deviations, which the tests use. ``value``, which the table shows, is a plain mean.
         mean_rank: The scorer's mean rank in these columns.
     """
     value = float(np.mean([cell.value for cell in cells]))
@@ -345,9 +354,9 @@ def _mean_over_seeds(scorer: str, results: list[ScorerResult], metric: str) -> L
 def _deviations_of_mean(scorer: str, results: list[ScorerResult], metric: str) -> np.ndarray:
     """Returns ``[resamples]`` deviations that show how uncertain the mean of these results is.
 
-    They add up two sources of chance: which people are in the data set, and which seeds the scorer
-    was trained with. Each result comes from a study (one run of ``eval``), whose own seed drew the
-    resamples of the people.
+    They add up two sources of chance: which people are in the data set, and how the scorer's
+    training happened to go. Each result therefore has two seeds. The seed of its study (one run of
+    ``eval``) drew the resamples of the people, and its training seed was used to train the scorer.
     """
 
     def deviations_of(result: ScorerResult) -> np.ndarray:
@@ -360,9 +369,9 @@ def _deviations_of_mean(scorer: str, results: list[ScorerResult], metric: str) -
     per_seed = [
         _stack_to_shortest(list(map(deviations_of, group))).mean(0) for group in by_study_seed
     ]
-    # Studies with different seeds drew independent resamples, but of the same people. Averaging k
-    # of them would divide the variance by k, as if there were k times as many people. Dividing
-    # their sum by sqrt(k) keeps the variance of one.
+    # Studies with k different seeds drew independent resamples of the same people. The mean of
+    # their deviations would have 1 / k of the variance, as if there were k times as many people.
+    # There are not, so the sum is divided by sqrt(k), which keeps the variance of a single study.
     deviations = _stack_to_shortest(per_seed).sum(0) / np.sqrt(len(per_seed))
 
     # 2. The training. The mean of n trainings has the standard error std / sqrt(n), so normal noise

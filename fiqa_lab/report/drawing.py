@@ -1,7 +1,7 @@
 """Draws and saves Matplotlib figures in the project's style.
 
 A ``Chart`` describes a figure as a list of panels. It can be saved whole, as image files, or drawn
-panel by panel for the report's page. Sizes are in inches.
+panel by panel for the report, which is a web page. Sizes are in inches.
 """
 
 import base64
@@ -29,7 +29,7 @@ from fiqa_lab.report.wording import shorten_middle
 
 MATPLOTLIB_SETTINGS = {
     "text.parse_math": False,  # a label with dollar signs is text
-    "svg.fonttype": "none",  # the browser sets the text, in any script that it has a font for
+    "svg.fonttype": "none",  # text stays text, so a browser can draw any alphabet in its own fonts
     "svg.hashsalt": "fiqa_lab",  # otherwise the ids in an SVG file are random
     "pdf.fonttype": 42,  # TrueType, as publishers refuse Type 3 fonts
     "font.size": 9,
@@ -84,7 +84,7 @@ def scorer_tick_labels(names: Iterable[str]) -> list[str]:
 def draw_dot_plot(
     ax: Axes, names: Sequence[str], estimates: np.ndarray, filled: Iterable[bool] | None = None
 ) -> None:
-    """Draws a row for each name, from the top down: a dot at its value, on a line for its interval.
+    """Draws a row for each name, from the top down: a dot for its value, a line for its interval.
 
     Args:
         estimates: ``[N, 3]``: each value, and the low and the high end of its interval.
@@ -125,8 +125,8 @@ def figure_style(text: str = "") -> Iterator[None]:
     """Applies the project's Matplotlib settings within a ``with`` block.
 
     Args:
-        text: The text that will be drawn, so that fonts can be found for its scripts. A character
-            that no installed font has causes no warning.
+        text: The text that will be drawn, so that fonts can be found for characters that the main
+            font lacks, such as Chinese ones. A character that no font has causes no warning.
     """
     needed_fonts = {_font_with(character) for character in set(text) if not character.isascii()}
     fallback_fonts = sorted(name for name in needed_fonts if name)
@@ -183,6 +183,7 @@ def saved_figure(
 
 def add_legend(figure: Figure, legend: dict[str, LineStyle], **settings: object) -> None:
     """Adds a legend of named line styles. ``settings`` go to Matplotlib's ``Figure.legend``."""
+    # A style's "markevery" spaces the markers along a real curve, so it is reset for the legend.
     samples = [Line2D([], [], **style | {"markevery": None}) for style in legend.values()]
     # Matplotlib hides a label that starts with an underscore, so a space goes before it.
     labels = [re.sub("^_", " _", name) for name in legend]
@@ -245,17 +246,20 @@ class EmbeddedChart(TypedDict):
 
 @dataclass
 class Chart:
-    """A figure whose panels can each stand alone, so that a page can wrap them to its width.
+    """A figure made of panels, which is saved as image files and also shown on the report's page.
+
+    The page gets each panel as a picture of its own, so a narrow screen can show fewer in a row.
 
     Attributes:
-        name: The name of its files, without a suffix.
-        title: Stands above the panels in the files.
+        name: The name of its image files, without a suffix.
+        title: Stands above the panels in the image files.
         caption: Stands below the panels on the page.
         legend: The style of each line, by its name.
-        columns: The most panels side by side in the files.
+        columns: The most panels side by side in the image files.
         height: The height of one panel, in inches.
-        tick_text: If the panels have names as tick labels, all those names in one string. It is
-            not drawn. It serves to find fonts for the names, and to make the margins fit them.
+        tick_text: If the tick labels are names and not numbers, all those names in one string. The
+            string is not drawn, but fonts are found for its characters. If it is not empty, each
+            panel's margins are also fitted to its tick labels.
     """
 
     name: str
@@ -299,7 +303,7 @@ class Chart:
         with figure_style(self.tick_text + panel.title):
             if self.tick_text:
                 figure = Figure(size, layout="tight")
-            else:  # numeric ticks fit fixed margins, which halve the time to draw
+            else:  # numbers always fit these margins, and not computing margins halves the time
                 figure = Figure(size)
                 figure.subplots_adjust(left=0.2, bottom=0.18, right=0.95, top=0.89)
             self._draw_panel(figure.subplots(), panel)
@@ -307,13 +311,13 @@ class Chart:
 
     def _draw_panel(self, ax: Axes, panel: Panel) -> None:
         panel.draw(ax)
-        # Names push the axes to the right, where a centred title could run off the picture.
+        # Long tick labels push the axes to the right, where a centred title could be cut off.
         position = "right" if self.tick_text else "center"
         ax.set_title(shorten_middle(panel.title, MAX_PANEL_TITLE), loc=position)
 
 
 def save_label_histogram(values: np.ndarray, title: str, path: Path) -> None:
-    """Saves a histogram of the quality values that a model is trained to predict, without NaNs."""
+    """Saves a histogram of the quality labels that a model learns to predict. NaNs are skipped."""
     with saved_figure(path, title, rows=1, columns=1) as axes:
         ax = axes[0, 0]
         ax.hist(values[np.isfinite(values)], HISTOGRAM_BINS, color=COLOURS[0])

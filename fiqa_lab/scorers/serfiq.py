@@ -4,12 +4,13 @@ The embedding is the vector that a face recogniser gives. With dropout switched 
 through the recogniser gives a slightly different embedding. The less those differ, the better the
 face. The authors recommend a recogniser that was trained with dropout.
 
-Only the layers after the dropout differ between passes, so we run the layers before it once. Every
-face gets the same seeded dropout masks, so that no face is luckier in its masks than another.
+Dropout is applied at one place: to the *feature map*, from which the recogniser's last layers
+compute the embedding. So we run the layers before that place only once. Every face gets the same
+seeded dropout masks, so that no face is luckier in its masks than another.
 
-We give the raw score. The authors' code later rescaled it by ``sigmoid(130 * (score - 0.88))``, but
-those numbers suit only their own recogniser. Our scores match an independent implementation, and
-have not been compared with the authors' code.
+A later version of the authors' code rescales each score by ``sigmoid(130 * (score - 0.88))``. We do
+not, as those numbers suit only their own recogniser. Our scores match an independent
+implementation, and have not been compared with the authors' code.
 """
 
 import torch
@@ -28,19 +29,19 @@ MIN_DISTANCE = 1e-3
 class SerFiq(Probe):
     """Scores a face by how close its embeddings stay to each other under different dropout masks.
 
-    The embeddings are scaled to length 1, and ``d`` is the mean distance between any two of them.
-    The score is ``2 / (1 + exp(d))``. As ``d`` lies between 0 and 2, the score lies between 1 and
-    0.24.
+    The embeddings are scaled to unit length, and ``d`` is the mean distance between any two of
+    them. The score is ``2 / (1 + exp(d))``. It falls from 1 to 0.24 as ``d`` rises from 0 to its
+    maximum of 2.
 
     Args:
         recognizer: The network to apply dropout to.
         passes: How many dropout masks each face is embedded under.
-        rate: The share of the feature map that each mask drops.
+        rate: The share of the feature map's values that each mask sets to 0.
         seed: Seeds the masks.
 
     Attributes:
-        masks: The dropout masks, ``[passes, ...]``. They are drawn at the first call, which shows
-            the shape of the feature map.
+        masks: The dropout masks, ``[passes, ...]``. They are drawn at the first call, because the
+            feature map's shape is not known until then.
     """
 
     def __init__(

@@ -1,12 +1,14 @@
 """Stores which images and pairs a study used, and gives the pairs back on request.
 
-A study compares pairs of face images, and a pair is *mated* if both show the same person. Its
-*protocol* holds the images, their groups (women, say) and the rule for the pairs.
+A study compares pairs of face images, and a pair is *mated* if both show the same person. The
+study's *protocol* holds the images, their groups (women, say) and the rule for choosing the pairs.
+The whole data set counts as a group too, ``EVERYONE``.
 
-With ``pairs=sampled``, each group has its own random *draw* of pairs, by default up to 400,000.
-With many groups, these would fill gigabytes. A large study therefore lists only the pairs that were
-drawn from the whole data set. Of each group's draw it stores the sizes and a checksum, and
-``drawn_pairs`` repeats the draw from the same seed.
+With the setting ``pairs=sampled``, each group gets its own random sample of pairs, called a *draw*,
+of up to 400,000 pairs by default. Normally ``pairs.csv`` lists them all, but with many groups that
+would fill gigabytes. So a *large* study, one with over ``MOST_LISTED`` pairs, lists only the whole
+data set's pairs there. In ``draws.csv`` it stores each draw's numbers of pairs and a checksum, so
+that ``drawn_pairs`` can repeat the draw from the same seed.
 """
 
 from pathlib import Path
@@ -22,14 +24,17 @@ from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.results import Results
 from fiqa_lab.studies.schema import Row, Tables, table_from_rows
 
-MOST_LISTED = 1_000_000  # pairs; with more, those of the groups are not listed
+#: If all the draws together have more pairs than this, only the whole data set's are listed.
+MOST_LISTED = 1_000_000
 #: The tables that only a study with drawn pairs can have.
 PAIR_TABLES = ("pairs", "draws")
-#: The columns that every study adds to the data set's own in ``images.csv``. They say whether an
-#: image is in any comparison, and whether it counts in the rates of discarded images.
+#: The columns that every study adds to the data set's own in ``images.csv``. ``paired`` says
+#: whether an image is in any comparison. ``counted`` says whether it is included when the study
+#: measures what share of the images a quality threshold discards. A duplicate, say, may not be.
 ADDED_COLUMNS = ("paired", "counted")
-#: A large study adds what is needed to repeat a draw. The gallery is a data set's reference images,
-#: such as mugshots, with which the other images are compared.
+#: A large study adds two more columns, which are needed to repeat a draw. ``person_number`` says
+#: whom an image shows. ``in_gallery`` marks the reference images, such as mugshots, with which some
+#: data sets compare all their other images.
 ADDED_COLUMNS_WITH_DRAWS = (*ADDED_COLUMNS, "person_number", "in_gallery")
 NOT_LISTED_NOTE = (
     "pairs.csv lists only the whole set's pairs, as there are too many with the groups'. "
@@ -40,14 +45,16 @@ NOT_LISTED_NOTE = (
 def protocol_tables(protocol: StudyProtocol) -> Tables:
     """Returns the tables with which the study can be repeated elsewhere.
 
-    ``images`` is always among them, and ``pairs`` if pairs were drawn. A large study also has
-    ``draws``, and a note that says so is added to ``protocol``.
+    ``images.csv`` is always among them, and ``pairs.csv`` if pairs were drawn. A large study also
+    gets ``draws.csv``, and ``NOT_LISTED_NOTE`` is then appended to ``protocol.notes``. The tables'
+    keys are these names without ``.csv``.
     """
     if protocol.mode != "sampled":
         return {"images": _images_table(protocol, ADDED_COLUMNS)}
     draws = table_from_rows("draws", [_draw_row(protocol, group) for group in protocol.groups])
     total_pairs = draws["mated"].sum() + draws["non_mated"].sum()
-    if total_pairs <= MOST_LISTED or len(draws) == 1:
+    has_only_everyone = len(draws) == 1
+    if total_pairs <= MOST_LISTED or has_only_everyone:
         listed_groups = list(protocol.groups)
         tables = {"images": _images_table(protocol, ADDED_COLUMNS)}
     else:
@@ -83,7 +90,8 @@ def drawn_pairs(folder: str | Path, attribute: str = "all", group: str = "all") 
         draw = results.where("draws", attribute=attribute, group=group)
         if len(draw):
             return _draw_again(draw.iloc[0], results.tables["images"], results.about["seed"])
-    # No draw of this group is stored, so its pairs are listed in full, if the group exists.
+    # The group has no row in draws.csv, so either pairs.csv lists its pairs or it does not exist.
+    # The table "verification", of each group's error rates, shows which groups exist.
     results = Results.load(Path(folder), only=["pairs", "verification"])
     if results.where("verification", attribute=attribute, group=group).empty:
         raise UserError(f"The study in {folder} has no group '{group}' by '{attribute}'.")
@@ -156,9 +164,10 @@ def _draw_again(draw: pd.Series, images: pd.DataFrame, seed: int) -> pd.DataFram
     label = draw["group"]
     members = images["paired"].to_numpy(bool)
     if (attribute, label) != EVERYONE:
-        labels = images[stored_heading(attribute, ADDED_COLUMNS_WITH_DRAWS)].to_numpy()
+        label_of_each_image = images[stored_heading(attribute, ADDED_COLUMNS_WITH_DRAWS)].to_numpy()
         gallery = images["in_gallery"].to_numpy(bool)
-        members = members & images_compared_for_group(label, labels, gallery)
+        # A group's pairs are drawn from its own images, and from any gallery images with no label.
+        members = members & images_compared_for_group(label, label_of_each_image, gallery)
     person = images["person_number"].to_numpy(int)
     pairs = seeded_pairs(person, members, int(draw["mated"]), int(draw["non_mated"]), seed)
     if _checksum(pairs) != draw["checksum"]:

@@ -8,12 +8,13 @@
    eyes, the nose and the mouth's corners).
 
 Each network also predicts *offsets*: how to move a box's four edges so that it fits the face
-better. After each stage, the boxes are moved so, and of several boxes that overlap, only the most
+better. After each stage, the offsets are applied. Also, where several boxes overlap, only the most
 confident is kept (non-maximum suppression).
 
 The thresholds and the arithmetic are those of the library facenet-pytorch, whose results this
-matches within a pixel. Its boxes count pixels from 1 and include their last pixel, which is the
-reason for each ``+ 1`` and ``- 1`` below.
+module matches within a pixel. That library numbers pixels from 1, and a box includes both its ends,
+so a box from 1 to 12 is 12 pixels wide. This is the reason for the ``+ 1`` and ``- 1`` on box
+coordinates below.
 
 A *candidate* is a box that may still be a face. The candidates of a whole batch are the rows of one
 array, with the columns named below.
@@ -31,7 +32,7 @@ PROPOSAL_SIDE = 12
 REFINEMENT_SIDE = 24
 OUTPUT_SIDE = 48
 PROPOSAL_STRIDE = 2  # pixels between two windows of the proposal network
-PYRAMID_STEP = 0.709  # each level's side over the last one's, which halves the area
+PYRAMID_STEP = 0.709  # the sides shrink by this from one level to the next, which halves the area
 
 PROPOSAL_THRESHOLD = 0.6  # the confidence that a window needs in stage 1
 RATING_THRESHOLD = 0.7  # the confidence that a box must exceed in stages 2 and 3
@@ -55,7 +56,7 @@ class Cascade:
     """One run of the three stages on a batch of images of one size.
 
     Args:
-        areas: Holds the images, and resizes them or any boxes in them.
+        areas: Holds the images, and resizes them or any boxes in them by averaging areas of pixels.
         stages: The proposal, refinement and output networks.
         boxes_at_once: How many boxes the later networks rate in one call.
     """
@@ -68,7 +69,9 @@ class Cascade:
         self.proposal_network, self.refinement_network, self.output_network = stages
 
     def faces(self, min_face: int, threshold: float) -> list[np.ndarray]:
-        """Returns each image's faces as ``[N, 15]``: a box, a confidence and five landmarks.
+        """Returns an array for each image, ``[faces, 15]``.
+
+        A row holds a face's box (4 values), its confidence, and the x and y of its five landmarks.
 
         Args:
             min_face: The size of the smallest face to seek, in pixels.
@@ -98,7 +101,8 @@ class Cascade:
     def _output_stage(self, candidates: np.ndarray) -> np.ndarray:
         """Stage 3: returns the final candidates, with their landmarks in pixels."""
         candidates = self._rate(candidates, self.output_network, OUTPUT_SIDE)
-        # The network gives five x and then five y, as shares of the box before its correction.
+        # The network gives the landmarks' five x and then their five y, as shares of the box's
+        # width and height before the offsets are applied. They become [candidates, 5, 2].
         shares = candidates[:, LANDMARKS].reshape(-1, 2, 5).swapaxes(1, 2)
         corner = candidates[:, None, :2]
         sides = candidates[:, None, 2:4] - corner + 1
@@ -123,8 +127,10 @@ class Cascade:
     def _rate(self, candidates: np.ndarray, network: StageNetwork, side: int) -> np.ndarray:
         """Runs a network on each box at ``side`` pixels, and returns the likely ones as candidates.
 
-        A box that crosses the image's edge is cut there, and what is left is stretched.
+        Only the part of a box that lies inside the image is used. That part is stretched to fill
+        the network's square input.
         """
+        # The boxes as bounds of Python slices, which count from 0 and exclude their end.
         from_zero = candidates[:, BOX].astype(int) - [1, 1, 0, 0]
         cut_boxes = from_zero.clip(0, [self.areas.width, self.areas.height] * 2)
         has_area = (cut_boxes[:, 2:] > cut_boxes[:, :2]).all(1)
@@ -149,8 +155,8 @@ def _as_candidates(boxes: np.ndarray, image_indexes: np.ndarray, outputs: np.nda
 def _apply_offsets(candidates: np.ndarray, end_pixel: int) -> np.ndarray:
     """Corrects the boxes in place by their offsets, and returns the candidates.
 
-    An offset is a share of the box's width or height. The width is ``x2 - x1 + end_pixel``, as
-    facenet-pytorch counts the last pixel in stages 2 and 3 (1), but not in stage 1 (0).
+    An offset is a share of the box's width or height. The width is ``x2 - x1 + end_pixel``. To
+    match facenet-pytorch, ``end_pixel`` is 0 in stage 1, and 1 in stages 2 and 3.
     """
     sides = candidates[:, 2:4] - candidates[:, :2] + end_pixel
     candidates[:, BOX] += candidates[:, OFFSETS] * np.tile(sides, 2)

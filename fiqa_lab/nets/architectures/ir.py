@@ -1,8 +1,12 @@
 """The IR ("improved residual") networks of AdaFace and SDD-FIQA.
 
 AdaFace (Kim et al., 2022) is a face recogniser, and SDD-FIQA (Ou et al., 2021) is a quality method.
-Their networks have the depths and widths of ``iresnet.py``, but other layer names and other
-shortcuts. Both give the outputs of the authors' own classes.
+Their networks have the same depths and widths as those in ``iresnet.py``, but differ in their
+layers' names and in their blocks' skip connections. Given the same weights, both networks here give
+the same outputs as their authors' code.
+
+Like every ``Backbone``, each is cut in two: ``trunk`` turns a face crop into a feature map, and
+``tail`` turns that map into a vector, the embedding.
 """
 
 from itertools import accumulate
@@ -21,7 +25,8 @@ class IRBlock(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, stride: int, middle_norm: bool) -> None:
         super().__init__()
-        self.shortcut_layer: nn.Module = nn.MaxPool2d(1, stride)  # It only subsamples.
+        # Pooling over a window of one pixel just keeps every ``stride``-th row and column.
+        self.shortcut_layer: nn.Module = nn.MaxPool2d(1, stride)
         if inputs != outputs:
             self.shortcut_layer = nn.Sequential(
                 conv(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs)
@@ -56,6 +61,7 @@ class IRTrunk(Backbone):
                 stride = 2 if index == 0 else 1
                 self.body.append(IRBlock(inputs, width, stride, middle_norm))
                 inputs = width
+        # The name of each stage's last block, where the scorer GraFIQs can take a gradient.
         self.stages = tuple(f"body.{end - 1}" for end in accumulate(BLOCKS_PER_STAGE[depth]))
 
     def trunk(self, x: Tensor) -> Tensor:
@@ -74,19 +80,25 @@ class AdaFaceIR(IRTrunk):
         super().__init__(depth, middle_norm=True)
         self.output_layer = nn.Sequential(
             nn.BatchNorm2d(512),
-            nn.Identity(),  # It stands for the dropout layer, to keep the published numbering.
+            # The authors have dropout here. This placeholder keeps the later layers' indexes, by
+            # which the published weights are named.
+            nn.Identity(),
             nn.Flatten(),
             nn.Linear(512 * 7 * 7, 512),
             nn.BatchNorm1d(512, affine=False),
         )
 
     def trunk(self, x: Tensor) -> Tensor:
-        """Returns the feature maps that the authors' dropout layer gets, ``[N, 512, 7, 7]``."""
+        """Returns the last feature maps after their batch norm, ``[N, 512, 7, 7]``.
+
+        The trunk ends where the authors apply dropout, so that the scorer SER-FIQ can apply its own
+        dropout at the same place.
+        """
         first_norm = self.output_layer[0]
         return first_norm(super().trunk(x))
 
     def tail(self, features: Tensor) -> Tensor:
-        """Returns the embeddings, ``[N, 512]``, which we do not scale to length 1."""
+        """Returns the embeddings, ``[N, 512]``, which we do not scale to unit length."""
         linear = self.output_layer[3]
         last_norm = self.output_layer[4]
         return last_norm(linear(features.flatten(1)))

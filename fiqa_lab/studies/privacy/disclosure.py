@@ -1,9 +1,10 @@
 """Decides which groups' figures can be shared without revealing those of one or two people.
 
-A *group* is an attribute with one of its labels, such as ``("sex", "female")``. Its count of
-rejected images is a sum over its images, and such sums can be subtracted. If everyone's count and
-the men's are shown, the women's follows, even if there is only one woman. So a group is shown only
-if no combination of it, everyone, and the groups shown already leaves just one or two people.
+A *group* is an attribute with one of its labels, such as ``("sex", "female")``. A study reports
+counts for each group, such as how many of its images were rejected for low quality. Counts can be
+added and subtracted. Everyone's count minus the men's gives the women's, even if there is only one
+woman. So the groups are checked one by one. A group is hidden if adding and subtracting its count,
+everyone's, and those of the groups already accepted could give a figure for just one or two people.
 
 A *cell* is the set of images that have the same label for every attribute, such as all those of
 women aged 20 to 29. Every group is made of whole cells.
@@ -18,12 +19,12 @@ import pandas as pd
 from fiqa_lab.data.groups import MIN_SHARED_PEOPLE, crossed_attributes
 from fiqa_lab.data.population import EVERYONE, Group
 
-#: To save time, only this many people of each cell are looked at. That changes nothing, since no
-#: group separates the people within a cell.
+#: To save time, only this many people of each cell are looked at. The result is the same, since a
+#: group holds all of a cell or none of it, and this many people are too many to single out.
 PEOPLE_PER_CELL = 20
 TOLERANCE = 1e-8  # for rounding errors
-#: The label of an image that has none. The unlabelled images are checked like a group, because
-#: their figures follow from everyone's less those of all the labelled groups.
+#: Stands for a missing label. The unlabelled images are checked like a group, because their figures
+#: can be worked out: they are everyone's, minus those of all the attribute's labelled groups.
 UNLABELLED = ""
 
 
@@ -33,11 +34,13 @@ class Disclosure:
 
     Attributes:
         groups: The groups that it may show.
-        with_errors: The groups whose failures to match two images of one person it may show too.
-            These need a check of their own, since only people with several images can have any.
-        compared_attributes: The attributes for which it may compare a group with all the other
-            groups. The two sides add up to all labelled images. Subtracting that from everyone
-            gives the unlabelled images, which may be those of one person.
+        with_errors: The groups whose recognition errors it may show too. An error is a failure to
+            match two images of one person, so only people with several images can have any. Those
+            may be very few even in a large group, so the check is repeated on them alone.
+        compared_attributes: The attributes for which it may show a group's figure beside that of
+            all the attribute's other groups together. Those two figures add up to that of all
+            labelled images. Subtracting the sum from everyone's figure gives that of the unlabelled
+            images, which may all be of one person.
     """
 
     groups: set[Group]
@@ -51,7 +54,9 @@ def choose_disclosure(
     people: Mapping[Group, int],
     preferred: Iterable[Group] = (),
 ) -> Disclosure:
-    """Chooses the groups to show. Where only one of two can be shown, the larger one is.
+    """Returns the groups to show. If two cannot both be shown, the larger usually wins.
+
+    The function ``priority`` below gives the exact order.
 
     Args:
         labels: Each image's labels, with a column for each attribute.
@@ -103,18 +108,20 @@ def _cell_numbers(labels: pd.DataFrame) -> np.ndarray:
 def _safe_groups(labels: pd.DataFrame, person: np.ndarray, candidates: list[Group]) -> list[Group]:
     """Returns the candidates that can be shown together. Earlier candidates take precedence.
 
-    A group is treated as a vector with an entry for each person in each cell: 1 for a member, and 0
-    otherwise. Whatever a reader can work out, by adding and subtracting the figures of the groups
-    shown, is a linear combination of their vectors. So each candidate in turn is added to the span
-    of those accepted so far. It is refused if the span then holds a vector that is zero for all but
-    one or two people.
+    An *entry* is one person in one cell, so a person with images in two cells has two entries. A
+    group is treated as a vector over the entries: 1 for those in the group, and 0 for the others.
+    Whatever a reader can work out, by adding and subtracting the figures of the groups shown, is a
+    linear combination of their vectors. So each candidate in turn is added to the span of those
+    accepted so far. It is refused if the span then holds a non-zero vector whose non-zero entries
+    all belong to one or two people.
     """
     if labels.empty:
         return candidates
     entries = pd.DataFrame({"cell": _cell_numbers(labels), "person": person}).drop_duplicates()
     entries = entries.groupby("cell").head(PEOPLE_PER_CELL)
     labels = labels.iloc[entries.index]
-    # No combination can split a cell, so only the people in small cells can be singled out.
+    # Every such vector has one value throughout a cell. So only the people in cells of one or two
+    # people can be singled out.
     people_in_cell = entries.groupby("cell")["person"].transform("size")
     at_risk = (people_in_cell < MIN_SHARED_PEOPLE).to_numpy()
     person_at_risk, _ = pd.factorize(entries["person"][at_risk])
@@ -139,12 +146,15 @@ def _safe_groups(labels: pd.DataFrame, person: np.ndarray, candidates: list[Grou
 def _singles_out(basis_rows: np.ndarray, person: np.ndarray) -> bool:
     """Returns whether some combination of the basis vectors is zero for all but one or two people.
 
-    Take a combination of length 1, and keep only the rows of two people. What is left still has
-    length 1 only if all the other rows were zero. The greatest length that can be left is the
-    largest singular value of those people's rows, so the test is whether that value is 1.
+    Such a combination is ``basis @ c``, where we can take ``c`` to be a unit vector. The basis is
+    orthonormal, so the combination has a norm of 1. Let ``R`` be the rows of the basis that belong
+    to two people. ``R @ c`` is their part of the combination, and has the full norm of 1 only if
+    everyone else's part is zero. The largest norm that ``R @ c`` can reach is the largest singular
+    value of ``R``. So the test is whether that value is 1.
 
-    Trying every two people would be slow. But a singular value of 1 needs the squares of their rows
-    to sum to at least 1, of which one person must give at least half. Only such people are tried.
+    Trying every two people would be slow. But a singular value of 1 needs the squared values in
+    ``R`` to sum to at least 1, so one of the two people must contribute at least 0.5. Only such
+    people are tried as ``first``. ``second`` may be the same person, which tests one person alone.
 
     Args:
         basis_rows: The rows of the people at risk, from a matrix whose columns are orthonormal.
@@ -162,13 +172,14 @@ def _singles_out(basis_rows: np.ndarray, person: np.ndarray) -> bool:
 def _estimate_person_of_each_image(labels: pd.DataFrame, people: Mapping[Group, int]) -> np.ndarray:
     """Returns a made-up person number for each image, for a study that did not store the real ones.
 
-    The check for privacy needs to know how many people each cell has, but only each group's number
-    of people is known. So the cells' numbers are fitted to the groups' by least squares. Where
-    subtraction gives a cell's number, as 50 people less 49 men gives one woman, the fit is exact.
-    Each cell's images are then dealt out in turn among that many made-up people.
+    The check for privacy needs to know how many people are in each cell, but we know only how many
+    are in each group. So the cells' head counts are estimated by least squares, to add up to the
+    groups' head counts. The estimate is exact wherever subtraction gives the answer, as 50 people
+    less 49 men gives one woman. Each cell's images are then dealt out in turn among that many
+    made-up people.
     """
-    # Groups' sizes add up only if each person has one label. That holds for sex, but not for the
-    # camera, so attributes whose sizes sum to more than everyone are left out.
+    # Head counts add up only if each person has one label. A person has one sex, but may appear
+    # under several cameras. So an attribute is left out if its counts sum to more than everyone.
     totals = {
         attribute: sum(size for group, size in people.items() if group[0] == attribute)
         for attribute in labels
