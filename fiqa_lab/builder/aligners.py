@@ -1,8 +1,9 @@
 """Chooses the aligner (a face detector and a way to crop) for each network that a run uses.
 
 A network here is a scorer, which rates a face's quality, or a recogniser, which compares faces. An
-aligner cuts a face out either along the detector's box, or by its landmarks (the positions of the
-eyes, nose and mouth). The user can name one for all networks, as in ``aligner=mtcnn``.
+aligner either cuts out the detector's box, or turns and scales the face to put its landmarks (the
+eyes, nose and mouth) at fixed places. The user can name one aligner for all networks, as in
+``aligner=mtcnn``.
 
 A network works best on the kind of crop that it was trained on, though. So the default,
 ``aligner=native``, gives each network the aligner that it was trained with.
@@ -42,9 +43,9 @@ class AlignerChooser:
         Any name but ``native`` means the aligner of that name. ``native`` means the first of these
         that there is:
 
-        1. ``dataset_aligner``, unless that uses the data set's landmarks and the network needs a
-           box;
-        2. the network's own aligner, with the crop settings that it had in the network's training;
+        1. ``dataset_aligner``. It is skipped if it is ``landmarks`` and the network was trained on
+           crops of the detector's box, because landmarks give no box.
+        2. The network's own aligner, with the crop settings that it had in the network's training.
         3. ``DEFAULT_ALIGNER``.
 
         Args:
@@ -57,8 +58,8 @@ class AlignerChooser:
             return self._make(name)
         native = network.native if network and network.native else DEFAULT_ALIGNER
         if dataset_aligner == GIVEN_LANDMARKS:
-            # Some networks were trained on a crop of the face's box, which landmarks cannot give.
-            if self._factory.entry("aligner", native).get("box") is None:
+            needs_box = self._factory.entry("aligner", native).get("box") is not None
+            if not needs_box:
                 return self._make(dataset_aligner)
         elif dataset_aligner:
             return self._make(dataset_aligner)

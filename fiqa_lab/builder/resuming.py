@@ -1,4 +1,4 @@
-"""Lets a killed training continue, provided that nothing that decides the model has changed.
+"""Lets a killed training continue, provided that its settings, data and weights are unchanged.
 
 While it runs, a training keeps a work folder inside its output folder. The work folder holds
 PyTorch Lightning's checkpoints and a state file, and is removed once the training has finished.
@@ -19,7 +19,8 @@ from fiqa_lab.store.files import make_private_folder
 from fiqa_lab.store.tracking import MlflowRun
 
 WORK_FOLDER_NAME = "unfinished"
-STATE_FILE = "run.json"  # it also proves that the other files are fiqa_lab's, and may be deleted
+#: A valid state file also proves that fiqa_lab made the folder, and so may delete its checkpoints.
+STATE_FILE = "run.json"
 WORK_FILES = ("best.ckpt", "last.ckpt", STATE_FILE)
 
 
@@ -43,8 +44,8 @@ class WorkFolder:
         path: The work folder.
 
     Raises:
-        UserError: If something that fiqa_lab did not write has the folder's name, or if the folder
-            holds a killed training with another record and ``overwrite`` is not set.
+        UserError: If someone else's file or folder is already at ``path``, or if the folder holds a
+            killed training with another record and ``overwrite`` is not set.
     """
 
     def __init__(
@@ -100,8 +101,8 @@ class WorkFolder:
         """Raises ``UserError`` if the training to resume may have used other data than this one.
 
         This matters only if an old release of fiqa_lab started that training, as its record then
-        has no hash of the data. The training labels that it saved are compared with ``labels``, the
-        new training's, instead.
+        has no hash of the data. In that case, the labels that it saved are compared with
+        ``labels``, which are those of the new training.
         """
         if self._killed:
             self._killed.require_same_data(labels)

@@ -2,8 +2,9 @@
 
 A study compares scorers, which are methods that rate a face's quality. It also uses recognisers
 (face recognition networks) and aligners (face detectors with a way to crop). All three are called
-parts. A part's prefix, such as ``scorer.sdd``, is how its settings start on the command line, and
-its entry is its YAML file with the user's overrides.
+*parts*. The keys of a part's settings share a *prefix*: for ``scorer.sdd.weights`` it is
+``scorer.sdd``. A part's *entry* is the dictionary of its settings: its YAML file, after the user's
+changes.
 
 The record holds all that decides the study's results: a hash of the data, the study's own settings,
 and each part's fingerprint (its settings, and the hashes of its files). If an output folder holds
@@ -50,13 +51,14 @@ def describe_study(builder: Builder, study: Study) -> tuple[StudyRun, dict[str, 
 
     Returns:
         Two things. The ``StudyRun`` holds the study's record, config and parts, for a comparison
-        with an earlier study. The dictionary is the start of ``Results.about``, the description
-        that is saved with the results.
+        with an earlier study. The dictionary holds the first keys of ``Results.about``, the
+        description that is saved with the results.
     """
     cfg = builder.cfg
     dataset = study.protocol.dataset
     hashes = records.hash_data(cfg, dataset)
     used = [builder.built_part(part) for part in _parts_of(study)]
+    # The record lists an aligner's detector in place of the aligner itself.
     parts = records.parts_for_record(used)
     fingerprints = records.fingerprints_for_record(parts)
     record = RunRecord(fingerprints, hashes.content, hashes.columns, _study_settings(cfg, study))
@@ -73,15 +75,16 @@ def describe_study(builder: Builder, study: Study) -> tuple[StudyRun, dict[str, 
         "title": cfg.dataset.get("title"),
         "data": {
             "hash": hashes.content,
-            "source": hashes.source,
+            "source": hashes.source,  # of the data before any random subset or simulated fault
             "names": names_hash(dataset.images["image"]),
         },
         "record": record.to_json(),
         "settings": settings | {"calibration": cfg.calibration},
-        "arithmetic": cache.VERSION,  # It rises when a release computes its figures differently.
+        "arithmetic": cache.VERSION,  # It rises when a release changes how results are computed.
         "scorers": scorers,
     }
-    # A template is a set of images that is compared as one. It then takes an image's row in tables.
+    # Some data sets compare templates, which are sets of images of one person. The study's
+    # images.csv then has a row for each template, and not for each image.
     has_image_rows = dataset.templates is None
     return StudyRun(record, _whole_config(cfg, entries), parts, has_image_rows), about
 
@@ -133,15 +136,14 @@ def _whole_config(cfg: DictConfig, entries: Mapping[str, config.Entry]) -> dict[
 def _study_settings(cfg: DictConfig, study: Study) -> dict[str, Any]:
     """Returns the settings for a study's record.
 
-    They are the run's own settings, with three additions:
+    They are the settings that can change a result and belong to no part, with three additions:
 
     - the hash of the calibration file (a stored quality threshold), in place of its path;
     - how the faces were cropped for each scorer and recogniser, under ``PREFIX.crops``;
-    - for a scorer that computes its score from another recogniser than the one under evaluation,
-      that recogniser's name.
+    - the name of the recogniser that a scorer uses, if it is not the one under evaluation.
     """
     settings = records.run_settings(cfg) | _chosen_names(cfg)
-    if not config.uses_train_seed(cfg):  # It only fills placeholders, so here it has no effect.
+    if not config.uses_train_seed(cfg):  # No setting holds ${train_seed}, so it has no effect.
         del settings["train_seed"]
     del settings["calibration"]  # The file's content counts, and its path does not.
     if cfg.calibration:
@@ -174,7 +176,8 @@ def _about_scorer(cfg: DictConfig, built: BuiltPart) -> dict[str, Any]:
         - ``changed``: its settings that differ from its YAML file, apart from ``seed``.
         - ``recipe``: how its weights were trained, leaving out the seed, if that is known.
         - ``train_seed``: the seed of that training, if that is known.
-        - ``templates``: its paths that hold a placeholder, with the placeholder not filled in.
+        - ``templates``: its paths that hold a placeholder, as they were typed, such as
+          ``runs/${train_seed}/model.ckpt``. They have nothing to do with a data set's templates.
     """
     name = built.part.name
     history = built.part.history
@@ -188,7 +191,8 @@ def _about_scorer(cfg: DictConfig, built: BuiltPart) -> dict[str, Any]:
             changed[key] = entry[key]
     paths = {key: str(as_typed[key]) for key in built.paths}
     templates = {key: path for key, path in paths.items() if re.search(config.PLACEHOLDER, path)}
-    # Trust the seed that the user's checkpoint records, and otherwise infer it from the paths.
+    # If the user gave a file of weights, take the training seed that is stored in that file.
+    # Failing that, take the seed that fills a placeholder in the paths.
     train_seed = history.seed if "weights" in paths else None
     if train_seed is None:
         train_seed = _seed_in_paths(cfg, templates)
@@ -202,7 +206,7 @@ def _about_scorer(cfg: DictConfig, built: BuiltPart) -> dict[str, Any]:
 
 
 def _seed_in_paths(cfg: DictConfig, paths: Mapping[str, str]) -> int | None:
-    """Returns the value of the seed that some paths have as a placeholder, or ``None``.
+    """Returns the seed that fills a placeholder in these paths, or ``None`` if no seed does.
 
     That is ``cfg.train_seed`` if a path holds ``${train_seed}``, and otherwise ``cfg.seed`` if a
     path holds ``${seed}``.
@@ -215,7 +219,9 @@ def _seed_in_paths(cfg: DictConfig, paths: Mapping[str, str]) -> int | None:
 
 
 def holds_study(out: Path, current: StudyRun, overwrite: bool) -> bool:
-    """Returns whether a folder holds the results of this very study, even with some files missing.
+    """Returns whether the results in a folder are from a study that equals ``current``.
+
+    It does not check that all their files are still there. ``is_folder_intact`` does that.
 
     Args:
         out: The output folder.
@@ -229,7 +235,8 @@ def holds_study(out: Path, current: StudyRun, overwrite: bool) -> bool:
         return False
     about = Results.load(out, only=()).about
     differences = study_format.study_differences(about, out, current)
-    if about["arithmetic"] != cache.VERSION:  # That release computed its figures differently.
+    if about["arithmetic"] != cache.VERSION:  # The stored results were computed in another way.
+        # ``WEIGHTS`` is the kind of difference that is reported without its old and new values.
         differences.append(Difference("fiqa_lab's version", WEIGHTS))
     if differences and not overwrite:
         raise records.outdated_result_error(

@@ -14,13 +14,13 @@ GROUPS = ("dataset", "recognizer", "aligner", "scorer", "model")
 
 
 def _state_of_weights(group: str, entry: config.Entry) -> str:
-    """Returns a word or two on the weights that a YAML file, read into ``entry``, asks for.
+    """Returns whether a choice's weights are ready, or how to get them. ``entry`` is its YAML.
 
     ``ready`` means that the weights are on this machine, or that none are needed. ``downloads``
     means that they are downloaded at first use. ``fetch`` means that the user must download them by
     hand, ``train`` that the user can train them, and ``your file`` that there is no known source.
     """
-    if "detector" in entry:  # It shares the face detector, and the weights, of another file.
+    if "detector" in entry:  # This aligner borrows another aligner's face detector and weights.
         entry = config.load(group, entry["detector"])
     if "weights" not in entry:
         return "ready"

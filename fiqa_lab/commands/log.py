@@ -1,4 +1,7 @@
-"""The command ``log``, which sends the stored results of ``eval`` to MLflow, as after an outage."""
+"""The command ``log``, which sends a study (the stored results of ``eval``) to MLflow.
+
+It is useful if the MLflow server was down while the study ran.
+"""
 
 from pathlib import Path
 

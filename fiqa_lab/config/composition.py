@@ -50,13 +50,15 @@ class CheckedConfig:
 
 
 def configure(command: str, overrides: Sequence[Override]) -> CheckedConfig:
-    """Returns a command's checked config, from the overrides as the user typed them.
+    """Composes a command's config from the user's overrides, checks it, and returns it.
+
+    ``compose`` and ``check`` each do one of those two steps alone.
 
     Raises:
         UserError: If a setting is unknown, has the wrong type, or would have no effect.
     """
-    translated = to_hydra(overrides)
-    return check(command, _compose(command, translated), translated)
+    in_hydras_syntax = to_hydra(overrides)
+    return check(command, _compose(command, in_hydras_syntax), in_hydras_syntax)
 
 
 def compose(command: str, words: Sequence[str]) -> DictConfig:
@@ -71,16 +73,17 @@ def check(command: str, cfg: DictConfig, overrides: Sequence[Override]) -> Check
     import, so it is done when the parts are built.
     """
     options = checks.options(OPTIONS[command], cfg)
-    if command != "compare":  # which runs no network
+    if command != "compare":  # ``compare`` runs no network, so it has no parts to check.
         refuse_unused_settings(command, cfg, overrides)
     return CheckedConfig(command, cfg, options)
 
 
 def register_users_configs() -> list[str]:
-    """Lets Hydra find the user's own YAML files, in the folder that ``FIQA_LAB_CONF`` names.
+    """Registers the user's own models with Hydra, and returns an override to find their files.
 
-    Each trainable method in the user's ``model/`` is also registered with Hydra as a scorer, so
-    that ``scorer=NAME`` can run it.
+    The user's YAML files are in the folder that ``FIQA_LAB_CONF`` names. A file ``model/NAME.yaml``
+    there describes a model to train. ``scorer=NAME`` should run the trained model without a second
+    file, so a scorer's entry is derived from the model's file and registered under that name.
 
     Returns:
         The override that adds the folder to Hydra's search path, in a list. The list is empty if
@@ -120,7 +123,9 @@ def _refuse_unknown_keys(command: str, overrides: Sequence[Override]) -> None:
 
     The keys that exist are found by composing again, with only the overrides that choose entries.
     """
-    # A key with @, as in +scorer@scorer.small=sdd, chooses an entry under another name.
+    # An override chooses an entry in two cases. Either its key, with any + or ~ in front
+    # (``signed_key``), is exactly a group's name. Or its key holds Hydra's @, which says where to
+    # put the entry: +scorer@scorer.small=sdd loads the scorer sdd as ``scorer.small``.
     choosing = [
         override for override in overrides if override.signed_key in GROUPS or "@" in override.key
     ]

@@ -3,8 +3,9 @@
 Ignoring one in silence would let the user believe that a result was made with it.
 
 An *override* is a ``key=value`` word that the user typed. A *part* is a quality scorer, a face
-recogniser or a face aligner, and its *group* says which of the three. Only the config of ``train``
-has the key ``model``. A model may have *presets*, which are named sets of its settings.
+recogniser or a face aligner, and its *group* says which of the three.
+
+The test ``"model" in cfg`` asks whether the command is ``train``, as no other config has that key.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,12 @@ from fiqa_lab.errors import UserError
 
 
 class UnusedKey(NamedTuple):
-    """A key that the run will not read, with all the keys below it, and the reason for the user."""
+    """A setting that the run will not read.
+
+    Attributes:
+        key: Its dotted key. ``pairs`` also covers the keys below it, such as ``pairs.mated``.
+        reason: Why it is not read, in words for the error message.
+    """
 
     key: str
     reason: str
@@ -28,12 +34,15 @@ class UnusedKey(NamedTuple):
 
 def refuse_unused_settings(command: str, cfg: DictConfig, overrides: Sequence[Override]) -> None:
     """Raises a ``UserError`` for the first of the user's settings that would have no effect."""
-    takes_named_scorers = command in ("eval", "train")  # as in scorer=[small:sdd]
+    # scorer=[small:sdd] runs the scorer sdd under the name small. The settings of such a renamed
+    # scorer have the extra key ``entries.METHOD``.
+    takes_named_scorers = command in ("eval", "train")
     if not takes_named_scorers and any(entries.METHOD in each for each in cfg.scorer.values()):
         raise UserError(f"{command} takes a scorer by its own name, as in scorer=sdd.")
     _refuse_settings_of_unused_parts(cfg)
     _refuse_joined_datasets_outside_training(cfg)
 
+    # An override that starts with ~ deletes its key, and so sets nothing.
     set_keys = [override.key for override in overrides if "~" not in override.prefix]
     for unused in list(_unused_keys(cfg)):
         for key in set_keys:
@@ -52,7 +61,7 @@ def _refuse_settings_of_unused_parts(cfg: DictConfig) -> None:
         used = set(entries.selected(cfg, group))
         used |= {scorer[group] for scorer in scorers if scorer.get(group)}
         if group == "scorer" and cfg.get("components"):
-            used.add(COMPONENTS_SCORER)
+            used.add(COMPONENTS_SCORER)  # components=true runs it beside the chosen scorer
         used |= {entries.defaults(cfg, group, name).get("detector", name) for name in used}
         # aligner=native gives each network the aligner that it was trained with. Which ones those
         # are is known only once the networks are loaded, so any aligner may be in use.
@@ -94,6 +103,8 @@ def _unused_keys(cfg: DictConfig) -> Iterator[UnusedKey]:
         if cfg.dataset.name != "folder":
             yield UnusedKey("dataset", reason)
     if "train_seed" in cfg and not entries.uses_train_seed(cfg):
+        # The seed only fills in paths such as 'runs/${train_seed}/model.ckpt'. Without the single
+        # quotes, the shell removes the placeholder before we see it.
         reason = "no path holds ${train_seed}, which a shell leaves in single quotes"
         yield UnusedKey("train_seed", reason)
     if cfg.get("alignment") and not cfg.alignment.sweep_images:
@@ -103,11 +114,13 @@ def _unused_keys(cfg: DictConfig) -> Iterator[UnusedKey]:
 def _unused_in_training(cfg: DictConfig) -> Iterator[UnusedKey]:
     """Yields the keys that a training with this config leaves unread."""
     model = entries.model_settings(cfg)
+    # A preset is a named set of the model's settings, and only the chosen one is read.
     for preset in set(cfg.model.get("presets", ())) - {cfg.preset}:
         yield UnusedKey(f"model.presets.{preset}", f"the preset is {cfg.preset}")
     if "presets" not in cfg.model:
         yield UnusedKey("preset", f"{cfg.model.name} has no presets")
 
+    # ``mated`` and ``non_mated`` limit the numbers of same-person and different-person pairs.
     reason = "training validates on all pairs"
     if cfg.pairs.name in ("auto", "all"):
         yield UnusedKey("pairs.mated", reason)
@@ -115,6 +128,7 @@ def _unused_in_training(cfg: DictConfig) -> Iterator[UnusedKey]:
     else:
         yield UnusedKey("pairs", reason)
 
+    # ``references`` is a table of each person's best image, which a scorer would otherwise pick.
     if model.get("references"):
         yield UnusedKey("scorer", "model.references names the best images")
     yield from _unused_by_the_teacher(cfg, model)
@@ -125,11 +139,12 @@ def _unused_by_the_teacher(cfg: DictConfig, model: Entry) -> Iterator[UnusedKey]
     """Yields the model's settings that are meant for a teacher other than the chosen one.
 
     The *teacher* is the scorer that labels the training faces. A model's YAML file lists, under
-    ``for_teacher``, the settings that it only passes on to the teacher. For instance,
-    ``model.repeats`` is read by the scorer ``diffiqa``, whose YAML file refers to it. It is unused
-    if another scorer is chosen, or if ``scorer.diffiqa.repeats`` is set directly.
+    ``for_teacher``, the settings that it only passes on to the teacher. For instance, the scorer
+    ``diffiqa`` takes its own ``repeats`` from ``model.repeats`` by default. So ``model.repeats`` is
+    unused if another scorer is chosen, or if ``scorer.diffiqa.repeats`` is given another value.
     """
     for key in model.get("for_teacher", ()):
+        # The built-in scorers whose YAML file takes this setting's value from ``model.KEY``.
         readers = [
             name
             for name in catalogue.choices("scorer")
@@ -149,7 +164,14 @@ def _unused_by_the_model(model: Entry) -> Iterator[UnusedKey]:
     """Yields the model's settings that another of its settings makes pointless.
 
     For instance, ``gamma`` scales the learning rate at each of the ``milestones``, so it does
-    nothing without them. Each ``UnusedKey`` below states its own reason.
+    nothing without them. The less obvious settings are:
+
+    - ``tune``: how many of the backbone's last parameter tensors learn.
+    - ``head_lr`` and ``head_lr_sum``: two ways to set the learning rate of the output layers.
+    - ``output``: a scale and an offset for the network's score.
+    - ``start``: a checkpoint to start from.
+    - ``imagenet``: the ImageNet weights to start from.
+    - ``opinions``: a table of images' scores to fine-tune on, with the settings in ``fine_tuning``.
     """
     if not model.get("milestones"):
         yield UnusedKey("model.gamma", "model.milestones names no epoch")

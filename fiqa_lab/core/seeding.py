@@ -1,6 +1,6 @@
 """Random generators that are seeded by data, such as an image's hash, and not by a global state.
 
-An image so gets the same random numbers whatever its batch, its process or the order of work.
+That way, an image gets the same random numbers whatever its batch, process or place in the queue.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ CONTENT_HASH_BYTES = 16
 def seeded_generator(*keys: object) -> np.random.Generator:
     """Returns a random generator that is seeded by ``keys`` and by nothing else.
 
-    An array counts by its bytes, and any other key by its ``repr``.
+    The seed is a hash of the keys: of an array's bytes, and of any other key's ``repr``.
 
     Example:
         >>> seeded_generator(0, "a.jpg").random() == seeded_generator(0, "a.jpg").random()

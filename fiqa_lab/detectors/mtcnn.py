@@ -1,8 +1,10 @@
 """The MTCNN face detector (Zhang et al., 2016) on batches of images, on a CPU or a GPU.
 
-MTCNN passes boxes through three small networks, which propose, refine and output faces. The
-algorithm is in ``fiqa_lab.core.detection.cascade``. This module supplies facenet-pytorch's three
-networks, whose results it matches within a pixel, and spreads the work over cores or a GPU.
+MTCNN is a cascade of three small networks. The proposal network suggests many boxes, the refinement
+network drops most of them, and the output network picks the faces among the rest. That algorithm is
+in ``fiqa_lab.core.detection.cascade``. This module takes the three networks from the library
+facenet-pytorch, and spreads the work over cores or a GPU. The faces that it finds match that
+library's to within a pixel.
 
 A face is a row of 15 numbers: a box, a confidence, and x and y of five landmarks such as the eyes.
 """
@@ -46,7 +48,7 @@ class BatchedMTCNN(mtcnn.MTCNN):
         """Returns each image's faces, ``[N, 15]``, searching the images in batches."""
         on_cpu = device == "cpu"
         batches = _stack_in_batches(images, CPU_BATCH_PIXELS if on_cpu else GPU_BATCH_PIXELS)
-        # On a CPU, several batches take one core each, and a lone batch takes all cores.
+        # On a CPU, the batches run in parallel, each on one core. A single batch uses all cores.
         one_core_each = on_cpu and len(batches) > 1
         if one_core_each:
             boxes_at_once = BOXES_ON_ONE_CORE
@@ -60,15 +62,15 @@ class BatchedMTCNN(mtcnn.MTCNN):
         ]
 
         def search(batch: np.ndarray) -> list[np.ndarray]:
-            areas = AreaResizer(batch) if on_cpu else _AreasOnDevice(batch, device)
-            return Cascade(areas, stages, boxes_at_once).faces(self.min_face, self.threshold)
+            resizer = AreaResizer(batch) if on_cpu else _AreasOnDevice(batch, device)
+            return Cascade(resizer, stages, boxes_at_once).faces(self.min_face, self.threshold)
 
         results = engine.map_in_threads(search, batches) if one_core_each else map(search, batches)
         return [faces for faces_by_image in results for faces in faces_by_image]
 
 
 def _stack_in_batches(images: Sequence[np.ndarray], max_pixels: int) -> list[np.ndarray]:
-    """Stacks images of one size into batches of at most ``max_pixels``, or of one image."""
+    """Stacks same-sized images into batches of up to ``max_pixels``. A larger image goes alone."""
     height, width, _ = images[0].shape
     size = max(1, max_pixels // (height * width))
     return [np.stack(list(images[start : start + size])) for start in range(0, len(images), size)]
@@ -105,7 +107,8 @@ def _pretrained_networks() -> tuple[TorchNetwork, TorchNetwork, TorchNetwork]:
             TorchNetwork(_Stage(ONet()), OUTPUT_SIDE),
         )
     for network in networks:
-        # The first session exports the network to ONNX, which is not thread-safe. So do it now.
+        # On a CPU, the network runs in an onnxruntime session. Making the first session exports the
+        # network to ONNX, which is not thread-safe, so do it before any threads start.
         network.session(None)
     return networks
 
@@ -131,7 +134,10 @@ class _AreasOnDevice(AreaResizer):
         return self._resize(np.arange(self.count), boxes, height, width)
 
     def resize_boxes(self, image_indexes: np.ndarray, boxes: np.ndarray, side: int) -> Any:
-        """Returns M boxes, each in the image with its index, as ``[M, 3, side, side]``."""
+        """Returns the pixels in M boxes, resized to ``[M, 3, side, side]``.
+
+        Box ``i`` is cut from the image with the index ``image_indexes[i]``.
+        """
         return self._resize(image_indexes, boxes, side, side)
 
     def _resize(
@@ -139,12 +145,15 @@ class _AreasOnDevice(AreaResizer):
     ) -> Tensor:
         """Returns M boxes (x1, y1, x2, y2) resized by averaging, ``[M, 3, height, width]``."""
         # For each output column and row, the start and stop of the input pixels that it averages.
-        x = pixel_ranges(boxes[:, 0], boxes[:, 2], width)
-        y = pixel_ranges(boxes[:, 1], boxes[:, 3], height)
+        x = pixel_ranges(boxes[:, 0], boxes[:, 2], width)  # [2, M, width]
+        y = pixel_ranges(boxes[:, 1], boxes[:, 3], height)  # [2, M, height]
         # The table is flattened, so a row's offset plus a column is the index of a corner.
-        edges = (*x[:, :, None], *self._row_offsets(image_indexes, y)[..., None])
+        columns = x[:, :, None]  # left and right, each [M, 1, width]
+        offsets = self._row_offsets(image_indexes, y)[..., None]  # upper and lower, [M, height, 1]
+        edges = (*columns, *offsets)
         left, right, upper, lower = (torch.from_numpy(edge).to(self.device) for edge in edges)
         sums = self.sums[lower + right] - self.sums[lower + left]
         sums -= self.sums[upper + right] - self.sums[upper + left]
-        pixel_counts = (right - left) * ((lower - upper) // (self.width + 1))
+        row_counts = (lower - upper) // (self.width + 1)  # a table row has width + 1 entries
+        pixel_counts = (right - left) * row_counts
         return sums.permute(0, 3, 1, 2) / pixel_counts[:, None]

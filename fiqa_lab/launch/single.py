@@ -17,7 +17,8 @@ def run_checked(checked: config.CheckedConfig) -> bool:
     """
     prepare_process()
     if isinstance(checked.options, Options):  # every command but `compare` runs networks
-        # This changes the config's settings for Lightning, so the options need a fresh copy.
+        # ``cfg.trainer`` holds the settings of PyTorch Lightning's Trainer. The next call edits
+        # them, for instance if the GPU is unusable, so their copy in ``options`` is then renewed.
         machines.fit_trainer_to_machine(checked.cfg.trainer)
         checked.options.trainer = config.to_builtin(checked.cfg.trainer)
     # Only now is the command imported, and with it PyTorch, so that a typo is reported at once.
@@ -25,6 +26,6 @@ def run_checked(checked: config.CheckedConfig) -> bool:
     did_work = command.run(checked.cfg, checked.options) is not False
     if checked.command == "eval":
         # The allocator still holds the memory that `eval` freed. Unless that goes back to the
-        # system now, whatever runs next, such as a grid's next job, adds to the peak.
+        # system now, the next job in this process would need its own memory on top of it.
         release_freed_memory()
     return did_work

@@ -7,8 +7,8 @@ max-T method corrects for that:
 1. Each claim has a *statistic*, such as its difference divided by its standard error.
 2. Many random *draws* show what all the statistics would be if no claim were true (the null
    hypothesis). They come from shuffling labels, or from the bootstrap, which resamples the people.
-3. The strongest claim's corrected p-value is the share of draws in which *any* claim's statistic is
-   as large as the one observed for it.
+3. Take the strongest claim, whose observed statistic is, say, 3.1. Its corrected p-value is the
+   share of draws in which *any* claim's statistic reaches 3.1.
 4. That claim is set aside, and step 3 is repeated with the rest.
 
 A claim's *critical value* is the size that its statistic must exceed to be significant. Confidence
@@ -27,7 +27,8 @@ SIGNIFICANT = "shown"  # statistically significant
 NOT_SIGNIFICANT = "not shown either way"  # not significant, and not known to be small
 WITHIN_MARGIN = "within margin"  # known to be too small to matter
 
-#: An estimate needs this many bootstrap resamples in which it is defined, and this share of all.
+#: An estimate can be NaN or infinite in some bootstrap resamples. It is tested only if it is finite
+#: in at least this many of them, and in at least this share of them.
 MIN_DEFINED_RESAMPLES = 20
 MIN_DEFINED_SHARE = 0.9
 
@@ -55,21 +56,23 @@ def step_down(observed: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, np.nd
     strongest_first = np.argsort(-observed)[: np.count_nonzero(~np.isnan(observed))]
     if not (len(strongest_first) and len(null)):
         return p_values, critical
-    # For each draw and step, the largest null statistic among this claim and the weaker ones.
-    weakest_first = np.nan_to_num(null[:, strongest_first[::-1]])
-    null_maxima = np.maximum.accumulate(weakest_first, axis=1)[:, ::-1]
+    # Step k tests the claim with the index strongest_first[k]. null_maxima[d, k] is the largest
+    # statistic in draw d among that claim and all weaker ones.
+    null_weakest_first = np.nan_to_num(null[:, strongest_first[::-1]])
+    null_maxima = np.maximum.accumulate(null_weakest_first, axis=1)[:, ::-1]
     draws_as_large = (null_maxima >= observed[strongest_first]).sum(0)
     # The observed data count as one more draw. No claim gets a lower p-value than a stronger one.
     p_values[strongest_first] = np.maximum.accumulate((1 + draws_as_large) / (len(null) + 1))
 
-    # With 99 draws, the critical value is the 5th largest maximum. 1e-9 stops 4.999... becoming 4.
+    # With 99 draws, a step's critical value is the 5th largest of its 99 maxima. The 1e-9 is there
+    # in case a rounding error makes the product 4.999..., which ``int`` would cut to 4.
     critical_rank = int(SIGNIFICANCE_LEVEL * (len(null) + 1) + 1e-9)
     if critical_rank:
         # Testing stops at the first claim that is not significant. All weaker claims get the same
         # critical value as that one.
-        steps = np.minimum(
-            np.arange(len(strongest_first)), np.count_nonzero(p_values <= SIGNIFICANCE_LEVEL)
-        )
+        all_steps = np.arange(len(strongest_first))
+        stopping_step = np.count_nonzero(p_values <= SIGNIFICANCE_LEVEL)
+        steps = np.minimum(all_steps, stopping_step)
         critical[strongest_first] = np.sort(null_maxima, axis=0)[-critical_rank, steps]
     return p_values, critical
 
@@ -113,7 +116,7 @@ class Claims:
     def from_resamples(
         cls, estimates: np.ndarray, draws: np.ndarray, least_spread: float = 1e-9
     ) -> "Claims":
-        """Tests the estimates against the way that they vary over bootstrap resamples.
+        """Tests whether each estimate differs from 0, using its spread over bootstrap resamples.
 
         Args:
             estimates: The observed values, such as differences between scorers, ``[claims]``.
@@ -130,6 +133,7 @@ class Claims:
         if testable.any():
             error[testable] = np.nanstd(draws[:, testable], axis=0, ddof=1)
         error = np.maximum(error, least_spread)
-        # A draw's distance from the estimate shows how far chance alone moves an estimate from 0.
+        # The draws scatter around the estimate. Subtracting the estimate centres them on 0, which
+        # is how estimates would scatter if the true value were 0.
         p_values, critical = step_down(abs(estimates) / error, abs(draws - estimates) / error)
         return cls(estimates - critical * error, estimates + critical * error, p_values)

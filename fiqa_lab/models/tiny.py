@@ -1,10 +1,11 @@
 """tiny: a small face recognition network that learns to imitate a larger one.
 
-It is our own, has no paper, and is not a quality method: it makes the recogniser (face recognition
-network) that comes with fiqa_lab, for the demo and the tests. The small network is the student, and
-the larger one, which ``recognizer=`` names, is its teacher. Each turns a face into a vector, its
-embedding. Let s_i and t_i be the student's and the teacher's embeddings of face i in a batch,
-scaled to length 1, and let a dot be the dot product::
+This module trains the recogniser (face recognition network) that comes with fiqa_lab, for the demo
+and the tests. It is our own design, has no paper, and does not score quality.
+
+The small network is the student, and the larger one, which ``recognizer=`` names, is its teacher.
+Each turns a face into a vector, its embedding. Let s_i and t_i be the student's and the teacher's
+embeddings of face i in a batch, scaled to unit length, and let a dot be the dot product::
 
     loss = mean(1 - s_i . t_i) + relations * mean((s_i . s_j - t_i . t_j)^2)
 
@@ -37,7 +38,7 @@ def imitation_loss(student: Tensor, teacher: Tensor, relations: float) -> Tensor
     """Returns the loss that the module's docstring gives.
 
     Args:
-        student: The small network's embeddings, of any length, ``[B, D]``.
+        student: The small network's embeddings, of any norm, ``[B, D]``.
         teacher: The larger network's embeddings of the same faces, ``[B, D]``.
         relations: The weight of the term on the similarities of pairs.
     """
@@ -49,15 +50,15 @@ def imitation_loss(student: Tensor, teacher: Tensor, relations: float) -> Tensor
 
 
 class Tiny(Model):
-    """The model that trains tiny. Its checkpoint is loaded as ``recognizer=checkpoint``.
+    """Trains the small network. Users load the result with the setting ``recognizer=checkpoint``.
 
     Args:
-        inputs: The examples, network and shared settings.
+        inputs: The training faces, the network to train, and the settings that all models have.
         jitter: How far each crop is randomly moved. At 1, it shifts by about 5% of its side.
         relations: The weight of the loss on the similarities of pairs.
     """
 
-    used_as = "recognizer", "checkpoint"
+    used_as = "recognizer", "checkpoint"  # stands for ``recognizer=checkpoint``
     ignores = ("mirror", "degrade")  # ``sample`` does its own augmentation
 
     @staticmethod
@@ -66,9 +67,15 @@ class Tiny(Model):
     ) -> Network:
         """Returns the student network, with as many values in its embedding as the teacher has.
 
+        Args:
+            architecture: The settings that describe the student.
+            recognizer: The teacher.
+            own_classes: Looks up any class of the user's own that those settings name.
+
         Raises:
             UserError: If the backbone is not the one named ``small``.
         """
+        # It looks like {"backbone": {"name": "small", ...}, "preprocess": {...}}.
         layout = architecture.backbone
         if not isinstance(layout, dict) or layout["backbone"]["name"] != "small":
             raise UserError("tiny's backbone must be the one named small.")

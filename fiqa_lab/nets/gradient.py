@@ -1,8 +1,8 @@
-"""Computes how the cosine between an image's embedding and a target changes with the image.
+"""Computes the gradient of a cosine similarity with respect to an image's pixels.
 
-An embedding is the vector that a face recognition network gives for an image. The quality method
-FaceQAN follows this gradient many times for each face, to see how easily the embedding can be
-moved.
+The cosine is between the image's embedding (the vector that a face recognition network gives for
+it) and a fixed embedding, the *target*. The quality method FaceQAN follows this gradient many times
+for each face, to see how easily small changes to the image can move its embedding.
 """
 
 import copy
@@ -18,9 +18,9 @@ from fiqa_lab.nets.network import Network
 
 
 def _was_converted_from_onnx(module: nn.Module) -> bool:
-    """Returns whether a module holds a converted ONNX graph.
+    """Returns whether a module, or a part of it, was converted to PyTorch from an ONNX file.
 
-    Such a module cannot be traced again, and exporting it again may fail.
+    ``torch.fx`` cannot trace such a module, and exporting it back to ONNX may fail.
     """
     return any(isinstance(layer, torch.fx.GraphModule) for layer in module.modules())
 
@@ -64,7 +64,7 @@ class CosineGradient:
 
     @cached_property
     def _session(self) -> onnxruntime.InferenceSession | None:
-        """The forward and backward pass of one image, or ``None`` if onnxruntime cannot do them."""
+        """A session that computes one image's cosine and gradient, or ``None`` if none can."""
         if _was_converted_from_onnx(self.network):
             return None
         example = torch.zeros(1, 3, self.network.size, self.network.size)

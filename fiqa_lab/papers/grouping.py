@@ -1,4 +1,4 @@
-"""Sorts items into groups, and gives things that share a name labels that tell them apart."""
+"""Sorts items into groups, and makes distinct labels for things that have the same name."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -24,7 +24,9 @@ def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 
 def group_matching(items: Iterable[T], match: Callable[[T, T], bool]) -> list[list[T]]:
-    """Returns groups in which all items match each other. Each item joins the first that it can.
+    """Returns groups in which all items match each other.
+
+    Each item joins the first group in which it matches every member, or else starts a new group.
 
     Example:
         >>> group_matching([1, 2, 3], lambda a, b: abs(a - b) <= 1)
@@ -61,12 +63,13 @@ def distinct_labels(
         return [name]
     label_settings: list[dict[str, object]] = [{} for _ in details]
     labels = [name] * len(details)
+    # The first round takes every thing's first dictionary, the next round its second, and so on.
     for settings_of_all in zip(*details, strict=True):
         keys = _differing_keys(settings_of_all)
-        for chosen, settings in zip(label_settings, settings_of_all, strict=True):
+        for shown, settings in zip(label_settings, settings_of_all, strict=True):
             # A dotted key such as "model.lr" is shown by its last word.
-            chosen |= {key.rpartition(".")[2]: settings[key] for key in keys}
-        labels = [with_settings(name, chosen) for chosen in label_settings]
+            shown |= {key.rpartition(".")[2]: settings[key] for key in keys}
+        labels = [with_settings(name, shown) for shown in label_settings]
         if len(set(labels)) == len(labels):
             return labels
     return [f"{label} [{text}]" for label, text in zip(labels, last_resort, strict=True)]

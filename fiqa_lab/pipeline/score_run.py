@@ -34,13 +34,14 @@ ROWS_IN_A_PART = 5000
 
 @dataclass
 class ScoreRun:
-    """The results of scoring some inputs. They can be read once, since videos are scored lazily.
+    """The results of scoring some inputs. They can be read only once, as videos are scored lazily.
 
     Attributes:
         assessor: What scores them.
         inputs: The images and videos.
         options: The settings of ``score``.
-        results: One for each face, or for each image that has none, in the inputs' order.
+        results: One assessment for each scored face, in the inputs' order. An image without a face
+            gets one too.
         image_notes: Sentences for the user about the still images.
     """
 
@@ -51,12 +52,15 @@ class ScoreRun:
     image_notes: list[str]
 
     def table(self) -> pd.DataFrame:
-        """Returns the whole table of results, or with ``options.best`` only the best rows."""
+        """Returns the table of results.
+
+        With ``options.best``, it has only each folder's best image and each video's best frames.
+        """
         table = self._tabulate(self.results)
         return best_of_each_folder(table, self.inputs.videos) if self.options.best else table
 
     def table_in_parts(self) -> Iterator[pd.DataFrame]:
-        """Yields the same table a few thousand rows at a time, in one part at least."""
+        """Yields the same table a few thousand rows at a time. An empty table is yielded too."""
         if self.options.best:  # the best of a folder is known only at the end
             yield self.table()
             return
@@ -90,9 +94,10 @@ def score_inputs(
         assessor: Finds, scores and judges the faces.
         inputs: The images and videos.
         options: The settings of ``score``.
-        in_users_program: Whether this is a call from Python, and not a command. Lightning's
-            Trainer is then left out unless the settings need it, as starting one takes longer than
-            scoring an image, and makes other threads wait. The results are the same.
+        in_users_program: Whether this is a call from Python, and not a command. A command runs the
+            networks through PyTorch Lightning's Trainer. A call from Python does so only if the
+            settings need it, because starting a Trainer takes longer than scoring an image, and
+            makes other threads wait. The results are the same.
         on_best_frame: If given, it is called for the best frames of each face in a video.
     """
     stills = inputs.stills
@@ -100,6 +105,7 @@ def score_inputs(
     if not len(stills) or (in_users_program and not _needs_trainer(assessor, options)):
         scored = _DirectPass(assessor, stills, options)
     else:
+        # ``isolated`` keeps the Trainer's warnings and random draws out of the user's program.
         with isolated() if in_users_program else nullcontext():
             scored = ScoringPass(assessor, stills, options, options.faces == "all")
     results = with_videos(scored.assessments(), inputs, assessor, options, on_best_frame)
@@ -137,13 +143,16 @@ class _DirectPass:
 
 
 def scorers_notes(assessor: BaseAssessor) -> list[str]:
-    """Returns the sentences that the assessor's scorers want to be shown with their results."""
+    """Returns the notes for the user from the assessor's main scorer and from ``components``.
+
+    ``components`` is an optional second scorer, which measures light, pose and framing.
+    """
     scorers = (assessor.scorer, assessor.components)
     return [note for scorer in scorers if isinstance(scorer, Scorer) for note in scorer.notes]
 
 
 def is_one_cpu_process(options: RuntimeOptions) -> bool:
-    """Returns whether the settings come to one process, on the CPU."""
+    """Returns whether a run with these settings would use a single process, and no GPU."""
     trainer = options.trainer
     has_gpu = torch.cuda.is_available() or torch.backends.mps.is_available()
     on_cpu = trainer["accelerator"] == "cpu" or (trainer["accelerator"] == "auto" and not has_gpu)

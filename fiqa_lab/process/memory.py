@@ -8,9 +8,9 @@ import gc
 import platform
 
 MEBIBYTE = 1 << 20
-#: The numbers by which glibc's ``mallopt`` knows two of its settings.
-TRIM_THRESHOLD = -1  # how much free memory it keeps
-MMAP_THRESHOLD = -3  # the size above which a block goes straight back to the system when freed
+#: Codes for the first argument of glibc's ``mallopt(setting, value)``. They are not sizes.
+TRIM_THRESHOLD = -1  # selects the limit on how much free memory the allocator keeps
+MMAP_THRESHOLD = -3  # selects the size above which a freed block goes straight back to the system
 
 
 def keep_freed_memory() -> None:

@@ -11,17 +11,22 @@ import yaml
 class KnownScorers:
     """Facts about the built-in scorers (face quality methods) that stored results do not hold.
 
-    The last four decide what a report advises if a scorer rejects some groups of people more often
-    than others. The advice is a command that trains a fairer model.
+    If a scorer rejects some groups of people more often than others, a report suggests a command
+    that trains a fairer model. The first of these rules that applies chooses the model:
+
+    1. For a scorer that uses a face recognition network, and is not in ``never_teachers``, it is
+       ``student_model``.
+    2. For a scorer in ``retrainable``, it is that same scorer.
+    3. Otherwise it is ``replacement_model``.
 
     Attributes:
         baseline: The scorer that gives random scores, and so stands for chance.
-        style_order: The scorers that have a fixed line style in figures, decided by their position.
-        student_model: The model to train in place of a scorer that needs a face recognition
-            network. It learns to copy that scorer, which is called its teacher.
-        never_teachers: The scorers that are never proposed as that model's teacher.
+        style_order: Scorers' names. A name's index in this list decides the colour, dash and marker
+            of that scorer's lines in every figure.
+        student_model: A model that learns to copy another scorer, which is called its teacher.
+        never_teachers: The scorers that are never proposed as a teacher.
         retrainable: The scorers that can be trained again, with ``train model=NAME``.
-        replacement_model: The model to train in place of any other scorer.
+        replacement_model: The model to train if neither rule 1 nor rule 2 applies.
     """
 
     baseline: str

@@ -1,15 +1,15 @@
 """Collects the embeddings and quality scores that a study measures.
 
 A *recogniser* turns a face into an embedding, and a *scorer* gives it a quality score. An *aligner*
-finds the face and crops it for either. A *sample* is what gets compared: an image or, in data sets
-such as IJB, a *template*, which is a set of images of one person. The *protocol* holds the samples
-and the pairs to compare. Some data sets have no images, and are only a table of similarities from
-another tool.
+finds the face and crops it for either.
 
-A ``Combination`` says what to run, and a ``System`` holds what came out. The *pipeline* does the
-work in two phases: embeddings and scores are first *ordered* from it, and its ``run`` then computes
-them all in one pass over the images. A scorer may have several outputs, and each has a *title*, its
-name in the results.
+A ``Combination`` says which of these to run, and a ``System`` holds what came out. We first request
+all embeddings and scores from a ``Pipeline``, whose ``run`` then computes them in one pass over the
+images.
+
+A study compares pairs of *samples*, and its ``StudyProtocol`` lists both. A sample is usually an
+image. In some data sets, such as IJB, it is a *template*: a set of images of one person. Other data
+sets have no images, and are only a table of similarities from another tool.
 """
 
 from collections.abc import Callable, Sequence
@@ -87,7 +87,7 @@ class Rating:
 
     @property
     def input_columns(self) -> dict[str, str]:
-        """The values of the two table columns that say what the scorer was given.
+        """The two columns that say, in a study's result tables, what this scorer was given.
 
         ``probe`` is the recogniser whose network or embeddings the scorer uses, if any.
         ``scorer_aligner`` is the aligner that cropped its faces.
@@ -102,7 +102,7 @@ class Rating:
         """Returns the share of samples that the calibrated threshold rejects, if there is one.
 
         Args:
-            counted: Marks the samples to count. One without a score counts as rejected.
+            counted: A mask of the samples to count. A sample with no score counts as rejected.
         """
         if self.calibrated_threshold is None:
             return None
@@ -144,10 +144,12 @@ class System:
         recognizer: The recogniser's name.
         aligner: The aligner's name.
         embeddings: Each sample's embedding at unit length, or ``None`` if no recogniser ran.
-        succeeded: Marks the samples that have an embedding or, without a recogniser, a face.
+        succeeded: Marks the samples that have an embedding. If no recogniser ran, it marks those in
+            which a face was found, or all of them if the data set has no images.
         usable: Marks the samples that may be compared. These are the ones that succeeded, unless
             the study keeps only those that succeeded in every system.
-        ratings: Each scorer's scores, by the scorer's title.
+        ratings: Each scorer's scores, by their *title*, which is their name in the results. A
+            scorer with several outputs has a title for each.
     """
 
     recognizer: str
@@ -166,11 +168,13 @@ class System:
 def ratings_of(
     scorer: Scorer, aligner: Aligner | None, scores_by_title: dict[str, Scores]
 ) -> dict[str, Rating]:
-    """Returns a rating for each of a scorer's outputs by which faces can be ranked, by title.
+    """Returns a ``Rating`` for each of a scorer's outputs, keyed by its title in the results.
 
-    Two kinds of output get none. One is what the scorer lists as ``unranked``, where higher does
-    not mean better. The other is *costs*, which say how much each fault, such as blur, lowers the
-    score. The costs are turned into the ``reasons`` of the first rating.
+    Two kinds of output cannot rank faces by quality, and so get no rating:
+
+    - Those that the scorer lists as ``unranked``, where higher does not mean better.
+    - *Costs*, which say how much each fault, such as blur, lowers the score. They are turned into
+      the ``reasons`` of the first rating.
 
     Args:
         scores_by_title: All the scorer's outputs, in the order of its ``output_names``.
@@ -196,7 +200,7 @@ def _joined_reasons(scorer: Scorer, scores_by_output: dict[str, Scores]) -> np.n
 
 
 class _PendingScores(NamedTuple):
-    """Scores that were ordered from the pipeline. ``collect`` returns them once it has run."""
+    """Scores that were requested from the pipeline. ``collect`` returns them once it has run."""
 
     scorer: Scorer
     aligner: Aligner | None
@@ -204,7 +208,7 @@ class _PendingScores(NamedTuple):
 
 
 class _PendingSystem:
-    """Orders one combination's embeddings and scores from a pipeline that has yet to run.
+    """Requests one combination's embeddings and scores from a pipeline that has yet to run.
 
     It raises if a recogniser or a scorer was trained on this data set's images, as it would look
     better than it is.
@@ -282,12 +286,13 @@ def gather_systems(
     """
     pending = [_PendingSystem(combination, pipeline) for combination in combinations]
     dataset = protocol.dataset
-    # Duplicates are sought only among single, real images.
+    # Duplicates are not sought in a data set that has no images, or has templates. Nor are they
+    # sought in a simulated one, such as the demo, whose images resemble each other by design.
     seeks_duplicates = (
         dataset.read is not None and dataset.templates is None and not dataset.simulated
     )
     if seeks_duplicates:
-        pipeline.pixel_hashes()  # orders them, so that the pass computes them too
+        pipeline.pixel_hashes()  # only requests the hashes, which ``run`` then computes
     pipeline.run()
     systems = [system.collect(protocol, calibrated) for system in pending]
     if seeks_duplicates:
@@ -296,13 +301,13 @@ def gather_systems(
 
 
 def _count_duplicates_once(pipeline: Pipeline, protocol: StudyProtocol, system: System) -> None:
-    """Has the protocol count identical images once, and adds notes on duplicates to it.
+    """Updates ``protocol`` to count identical images only once, and adds notes on duplicates.
 
     Images that are only nearly identical are found by ``system``'s embeddings. They get a note, but
     still count.
     """
     counted, notes = distinct_images(pipeline)
-    if notes and protocol.mode == "official":
+    if notes and protocol.mode == "official":  # The pairs are those that came with the data set.
         notes.append("The set's own list of pairs is used whole, with any copies in it.")
     try:
         protocol.count_only(counted)

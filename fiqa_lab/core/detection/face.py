@@ -27,7 +27,8 @@ ROW_LENGTH = 15
 #: The columns of a row that hold x and y coordinates: two of the box, then five of the landmarks.
 X_COLUMNS = [0, 2, 5, 7, 9, 11, 13]
 Y_COLUMNS = [1, 3, 6, 8, 10, 12, 14]
-#: In degrees. A smaller tilt is taken for a leaning head, a larger one for a turned photograph.
+#: In degrees. If a face is tilted by less than this, we assume that the head is leaning. Otherwise
+#: we assume that the whole photograph is sideways or upside down.
 MAX_HEAD_TILT = 60
 NO_FACES = np.zeros((0, ROW_LENGTH), np.float32)
 
@@ -65,9 +66,10 @@ class Face:
         than ``MAX_HEAD_TILT`` from that gives 0, and a larger one is rounded to quarter turns.
         """
         eye, other_eye, _, corner, other_corner = self.landmarks.tolist()
+        # (x, y) points from between the eyes to the middle of the mouth. y grows downwards.
         x = corner[0] + other_corner[0] - eye[0] - other_eye[0]
         y = corner[1] + other_corner[1] - eye[1] - other_eye[1]
-        degrees = math.degrees(math.atan2(-x, y))
+        degrees = math.degrees(math.atan2(-x, y))  # clockwise from straight down
         if abs(degrees) < MAX_HEAD_TILT:
             return 0
         return round(degrees / 90) % 4
@@ -88,7 +90,8 @@ class FaceInPhoto:
             do, as rounding errors can change the crop's pixels.
         source: The photograph, which may not be decoded yet.
         face: The face that is being scored.
-        all_faces: All the photograph's faces, if only the most prominent one is being scored.
+        all_faces: Every face in the photograph, so that a scorer can check for a second person.
+            It is left empty in a run that scores every face, and not just the most prominent.
     """
 
     name: str
@@ -115,9 +118,10 @@ def turned_rows(rows: np.ndarray, quarter_turns: int, shape: Sequence[int]) -> n
     for _ in range(quarter_turns % 4):
         before = rows
         rows = before.copy()
+        # One turn moves (x, y) to (y, width - x). So a box's right edge becomes its top edge.
         rows[:, X_COLUMNS] = before[:, Y_COLUMNS]
-        # A box is given by pixels' edges and a landmark by a pixel's centre, hence the - 1.
-        rows[:, [1, 3]] = width - before[:, [2, 0]]
+        rows[:, [1, 3]] = width - before[:, [2, 0]]  # y1 and y2, from the old x2 and x1
+        # A box's edges run from 0 to width, but a landmark's x only from 0 to width - 1.
         rows[:, Y_COLUMNS[2:]] = width - 1 - before[:, X_COLUMNS[2:]]
         height, width = width, height
     return rows
@@ -131,8 +135,8 @@ def usable_faces(rows: np.ndarray) -> list[Face]:
 def _can_be_cropped(row: list[float]) -> bool:
     """Returns whether a row is finite, its box has an area, and its landmarks are not on one spot.
 
-    Landmarks on one spot say nothing of the face's size or tilt. Those of a ready crop are all 0,
-    but are not used, so they pass.
+    Landmarks on one spot say nothing of the face's size or tilt. A ready crop is allowed all the
+    same, though its landmarks are all 0, because it is cropped without them.
     """
     left, top, right, bottom = row[:4]
     if not (math.isfinite(sum(row)) and right > left and bottom > top):

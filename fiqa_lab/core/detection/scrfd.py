@@ -1,10 +1,10 @@
-"""The SCRFD face detector (Guo et al., 2022), decoded as the insightface library does.
+"""The SCRFD face detector (Guo et al., 2022), which follows the insightface library's code.
 
 Several grids cover the image. A grid's *stride* is the side of its cells, in pixels. Each cell
-makes one or two predictions, called *anchors*, which both measure from the cell's top left corner.
-An anchor has a confidence, the distances to the four edges of a face's box, and the shifts to five
-landmarks (the eyes, the nose and the mouth's corners). The results match insightface's to within a
-pixel.
+makes one or two predictions, called *anchors*. An anchor has a confidence, the distances to the
+four edges of a face's box, and the shifts to five landmarks (the eyes, the nose and the mouth's
+corners). Distances and shifts start at the cell's top left corner. This module turns them into
+positions in the image, which match insightface's to within a pixel.
 
 Some ONNX files of SCRFD take only 640 x 640 pixels. For those, we cut a larger image into
 overlapping *tiles* of that size, which insightface does not do.
@@ -23,8 +23,9 @@ from fiqa_lab.core.graph import ArrayNetwork
 
 INPUT_SIDE = 640  # pixels; the network's usual input, and the side of a tile
 TILE_MARGIN = 80  # pixels; a face centred this near a tile's edge is left to the neighbouring tile
-MARGIN_TOLERANCE = 8  # pixels; a face this close to a margin's boundary is kept by both tiles
-#: The grids' strides in pixels, by how many outputs the network has: three for each grid.
+MARGIN_TOLERANCE = 8  # pixels; both tiles keep a face centred this near the middle of their overlap
+#: Maps the network's number of outputs to its grids' strides. Each grid has three outputs, so a
+#: network with 9 outputs has 3 grids.
 STRIDES = {9: (8, 16, 32), 15: (8, 16, 32, 64, 128)}
 
 
@@ -32,19 +33,20 @@ class SCRFD(OneStageDetector):
     """Decodes SCRFD's outputs into faces.
 
     The outputs are every grid's confidences, then every grid's distances to the box's edges, and
-    then every grid's landmarks. Distances and landmarks are in strides.
+    then every grid's landmarks. Their unit is the stride: with a stride of 8, a distance of 2 means
+    16 pixels.
 
     Args:
         tiled: Whether to search in overlapping tiles, for an ONNX file that takes only 640 x 640.
     """
 
     kind = "scrfd"
-    # The base classes ``OneStageDetector`` and ``Detector`` explain these.
-    max_overlap = 0.4
-    end_pixel = 1
-    high_confidence = 0.8
-    confirming_confidence = 0.6
-    canvas = INPUT_SIDE
+    # The base classes read these settings.
+    max_overlap = 0.4  # two boxes with a higher intersection over union count as one face
+    end_pixel = 1  # for that overlap, a box's width is x2 - x1 + 1, and likewise its height
+    high_confidence = 0.8  # an upright face with this confidence is accepted without a check
+    confirming_confidence = 0.6  # a doubtful face must reach this when it is checked in a close-up
+    canvas = INPUT_SIDE  # a smaller photograph is padded with black to this many pixels a side
 
     def __init__(
         self,
@@ -62,7 +64,7 @@ class SCRFD(OneStageDetector):
         return networks, settings | {"tiled": self.tiled}
 
     def candidates(self, image: np.ndarray, device: str) -> np.ndarray:
-        """Returns a box, a confidence and five landmarks, ``[N, 15]``, for each likely anchor."""
+        """Returns a face, ``[N, 15]``, for each anchor whose confidence reaches the threshold."""
         if not self.tiled:
             return self._run_and_decode(padded_batch(image), device)
         height, width = image.shape[:2]
@@ -74,11 +76,12 @@ class SCRFD(OneStageDetector):
         tile = image[y : y + INPUT_SIDE, x : x + INPUT_SIDE]
         faces = self._run_and_decode(padded_batch(tile, INPUT_SIDE), device)
         # A face near the tile's edge may be cut, so it is dropped if another tile lies on that
-        # side. The arrays below hold one value for x and one for y.
-        centre = (faces[:, :2] + faces[:, 2:4]) / 2
+        # side. Each test below is made for x and for y at once.
+        height, width = image.shape[:2]
+        centre = (faces[:, :2] + faces[:, 2:4]) / 2  # [N, 2]
         corner = np.array([x, y])
-        has_tile_before = corner > 0
-        has_tile_after = corner + INPUT_SIDE < image.shape[1::-1]
+        has_tile_before = corner > 0  # [to the left, above]
+        has_tile_after = corner + INPUT_SIDE < (width, height)  # [to the right, below]
         in_first_margin = (centre < TILE_MARGIN - MARGIN_TOLERANCE) & has_tile_before
         in_last_margin = (centre > INPUT_SIDE - TILE_MARGIN + MARGIN_TOLERANCE) & has_tile_after
         kept = faces[~(in_first_margin | in_last_margin).any(1)]
@@ -86,9 +89,10 @@ class SCRFD(OneStageDetector):
         return kept + tile_offset
 
     def _run_and_decode(self, batch: np.ndarray, device: str) -> np.ndarray:
-        """Runs the network on one image, ``[1, 3, H, W]``, and decodes its likely anchors."""
+        """Runs the network on one image, ``[1, 3, H, W]``, and returns its candidate faces."""
         outputs = self.network((batch - 127.5) / 128, device)  # from 0..255 to about -1..1
         strides = STRIDES[len(outputs)]
+        # The networks with three grids have two anchors in each cell, and those with five have one.
         anchors_per_cell = 2 if len(strides) == 3 else 1
         candidates = []
         for grid, stride in enumerate(strides):
@@ -98,9 +102,11 @@ class SCRFD(OneStageDetector):
             )
             anchors = np.flatnonzero(confidences >= self.threshold)
             columns = math.ceil(batch.shape[3] / stride)
-            anchor_points = stride * cell_positions(anchors // anchors_per_cell, columns)
-            boxes = np.tile(anchor_points, 2) + stride * distances[anchors] * [-1, -1, 1, 1]
-            landmarks = np.tile(anchor_points, 5) + stride * shifts[anchors]
+            cell_corners = stride * cell_positions(anchors // anchors_per_cell, columns)  # [N, 2]
+            # The distances go left, up, right and down from the corner, to x1, y1, x2 and y2.
+            to_edges = stride * distances[anchors] * [-1, -1, 1, 1]
+            boxes = np.tile(cell_corners, 2) + to_edges
+            landmarks = np.tile(cell_corners, 5) + stride * shifts[anchors]
             candidates.append(np.hstack([boxes, confidences[anchors], landmarks]))
         return np.concatenate(candidates)
 

@@ -28,8 +28,10 @@ def read(path: str | None) -> Dataset:
         path, "dataset.path", "a CSV file with the columns a, b, mated and similarity"
     )
     table = read_table(file, ["a", "b", "mated", "similarity"])
-    rows, names = pd.factorize(pd.concat([table.paths("a"), table.paths("b")]), sort=True)
-    a, b = rows.astype(np.int32).reshape(2, -1)
+    # ``names`` lists each image once. ``a`` and ``b`` give each pair's images as indexes into it.
+    both_columns = pd.concat([table.paths("a"), table.paths("b")])
+    indexes, names = pd.factorize(both_columns, sort=True)
+    a, b = indexes.astype(np.int32).reshape(2, -1)
 
     line_numbers = table.cells.index
     # Each pair gets one number, which is the same in either order of its images.

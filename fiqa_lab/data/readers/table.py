@@ -32,10 +32,11 @@ def read(path: str | None, root: str | None = None) -> Dataset:
 
     Raises:
         UserError: If the table is malformed, lists an image twice, spells an identity in two ways,
-            seems to have misnamed its identity column, or names no image that exists.
+            or seems to have misnamed its identity column. Also if none of its images exists.
     """
     file = existing_path(path, "dataset.path", "a CSV file with the columns image and identity")
     folder = existing_path(root, "dataset.root", "the images' folder") if root else file.parent
+    # The header must have either both columns, or at least ``image``.
     table = read_table(file, ["image", "identity"], ["image"])
     notes = []
     if "identity" in table.cells:

@@ -36,13 +36,14 @@ def jittered_crop(
         size: The side of the crop, in pixels.
         rng: The source of the random choices.
         amount: Multiplies the standard deviations of the movements. At 0, the face does not move.
-        from_box: Whether to start from a box crop of random size, in place of the usual crop.
+        from_box: Whether to start from a box crop of random size. Otherwise it starts from the
+            crop that ``crops.aligner`` makes, which is normally an aligned one.
 
     Returns:
         RGB bytes, ``[size, size, 3]``.
     """
     aligner = crops.aligner
-    if from_box:
+    if from_box:  # An aligner with ``box`` set cuts out the detector's box, scaled by that factor.
         aligner = replace(aligner, box=rng.uniform(*BOX_SCALES))
     shift_x, shift_y, rotation, zoom = amount * rng.standard_normal(4)
     centre = (size - 1) / 2
@@ -53,6 +54,6 @@ def jittered_crop(
     if rng.random() < 0.5:
         movement[0] = [0, 0, size - 1] - movement[0]  # mirrors: x becomes (size - 1) - x
 
-    # One matrix does both steps, so that the photograph is resampled only once.
+    # One matrix both crops and moves the face, so that the photograph is resampled only once.
     photo_to_crop = np.vstack([aligner.matrix(Face(crops.faces[row]), size), [0, 0, 1]])
     return warp(crops.photo(row), movement @ photo_to_crop, size)

@@ -1,8 +1,8 @@
-"""The backbone of eDifFIQA(T), the smallest model of that quality method (Babnik et al., 2024).
+"""The backbone of eDifFIQA(T), the tiny version of the face quality method eDifFIQA.
 
-It is a MobileFaceNet. Unlike the one in ``mobilefacenet.py``, it uses PReLU and scales its
-embedding (its output vector) to length 1. Its layers are named as in the authors' checkpoint, and
-it gives the outputs of the authors' own class.
+The method is by Babnik et al. (2024). The backbone is a MobileFaceNet. Unlike the one in
+``mobilefacenet.py``, it uses PReLU and scales its embedding (its output vector) to unit length. Its
+layers are named as in the authors' checkpoint, and it gives the same outputs as their code.
 """
 
 from collections import OrderedDict
@@ -74,6 +74,6 @@ class EDifFiqaTiny(Backbone):
         return self.conv_6_sep(x)
 
     def tail(self, features: Tensor) -> Tensor:
-        """Returns the embeddings of those feature maps, ``[N, 512]``, at length 1."""
+        """Returns the embeddings of those feature maps, ``[N, 512]``, at unit length."""
         pooled = self.conv_6_dw(features).flatten(1)
         return F.normalize(self.bn(self.linear(pooled)))

@@ -1,7 +1,7 @@
 """The "improved ResNet" of the insightface project, from ArcFace (Deng et al., 2019).
 
 It turns a face crop into an embedding, the vector by which faces are compared. The quality methods
-MagFace, CR-FIQA and DifFIQA(R) use it too. It gives the outputs of the authors' own classes.
+MagFace, CR-FIQA and DifFIQA(R) use it too. It gives the same outputs as the authors' own code.
 """
 
 from torch import Tensor, nn
@@ -19,7 +19,8 @@ def depth_from_weights(state: StateDict, block_key: str) -> int:
 
     Args:
         state: The weights, by name.
-        block_key: The end of a name that occurs once in each block, such as ``.bn3.weight``.
+        block_key: A suffix by which to count the blocks, such as ``.bn3.weight``. Each block must
+            have exactly one weight whose name ends with it.
     """
     block_count = sum(key.endswith(block_key) for key in state)
     return min(BLOCKS_PER_STAGE, key=lambda depth: abs(sum(BLOCKS_PER_STAGE[depth]) - block_count))

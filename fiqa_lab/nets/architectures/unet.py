@@ -4,9 +4,9 @@ A diffusion model adds noise to an image in numbered steps, and trains a network
 again. A higher step ``t`` means more noise. Both networks here are UNets that take a noisy image
 and its step, and predict the clean image rather than the noise. Images are RGB in -1..1.
 
-``OfficialUNet`` loads the authors' file and gives the outputs of their classes. ``SmallUNet`` is
-our own variant. ``noise_schedule`` gives the amount of noise at each step, and ``restore`` removes
-it.
+``OfficialUNet`` takes the authors' weights, and gives the same outputs as their code. ``SmallUNet``
+is our own variant. ``noise_schedule`` gives the amount of noise at each step, and ``restore``
+removes it.
 """
 
 import math
@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-#: The channels that each level of the official UNet takes and gives on the way down.
+#: (input channels, output channels) of each level in the official UNet's downsampling half.
 LEVEL_WIDTHS = ((128, 128), (128, 256), (256, 512), (512, 1024))
 ATTENTION_HEADS = 4
 HEAD_WIDTH = 32  # channels in each attention head
@@ -33,7 +33,7 @@ class StepEncoding(nn.Module):
     def forward(self, t: Tensor) -> Tensor:
         """Returns the encodings, ``[N, 128]``, of the steps ``t``, ``[N]``."""
         indices = torch.arange(STEP_FREQUENCIES, device=t.device)
-        # The frequencies fall geometrically, from 1 to 1 / 10,000 radians for each step.
+        # The frequencies fall geometrically, from 1 down to 0.0001.
         frequencies = torch.exp(indices * -math.log(10000) / (STEP_FREQUENCIES - 1))
         angles = t[:, None] * frequencies
         return torch.cat([angles.sin(), angles.cos()], 1)
@@ -75,7 +75,10 @@ class ConvGroupNorm(nn.Module):
 
 
 class TimedBlock(nn.Module):
-    """A residual block of two convolutions, whose channels the diffusion step scales and shifts."""
+    """A residual block of two convolutions, which also takes the diffusion step.
+
+    The step sets a scale and a shift for each channel between the two convolutions.
+    """
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -131,10 +134,11 @@ class Attention(nn.Module):
 
 
 class AttentionBlock(nn.Module):
-    """A ``ChannelNorm`` and an ``Attention`` with these arguments, inside a skip connection."""
+    """A residual block: ``x + attention(norm(x))``. Its arguments are those of ``Attention``."""
 
     def __init__(self, width: int, full: bool = False) -> None:
         super().__init__()
+        # The names ``fn.fn`` and ``fn.norm`` are those in the authors' file of weights.
         self.fn = nn.ModuleDict({"fn": Attention(width, full), "norm": ChannelNorm(width)})
 
     def forward(self, x: Tensor) -> Tensor:

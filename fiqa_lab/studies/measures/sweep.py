@@ -3,7 +3,7 @@
 An *aligner* turns and scales a face so that its landmarks (eyes, nose and mouth) lie at standard
 places. A *fault* disturbs that: it shifts, turns or scales the result, or adds noise to the
 landmarks. A *scorer* then gives the face a quality score. Some scorers use a face recogniser to do
-so, which is why each is listed once for each recogniser.
+so. The table of results therefore has separate rows for each recogniser.
 """
 
 from collections.abc import Iterator
@@ -37,8 +37,8 @@ def sweep_table(
     The table is empty if the setting ``alignment.sweep_images`` is 0.
 
     Args:
-        systems: The study's outputs for each recogniser. Only their scorers are used here, except
-            those that do not look at the image, such as scores from a file.
+        systems: The study's outputs for each recogniser, from which the scorers are taken. A scorer
+            is skipped if it never looks at the image, as when it reads its scores from a file.
         has_face: Marks the data set's images from which the sample may be drawn.
         aligner: The aligner whose work is disturbed.
     """
@@ -54,25 +54,25 @@ def sweep_table(
             if rating.scorer.needs_pixels:
                 scorers[system.recognizer, name] = rating.scorer
 
-    # `pipeline.score` only places an order, and `pipeline.run` computes all orders in one pass.
-    # Each order is a function, which afterwards returns the scores by the scorer's name.
+    # `pipeline.score` computes nothing yet, and returns a getter function. After `pipeline.run` has
+    # computed everything in one pass, calling a getter returns its scores, keyed by scorer name.
     pipeline = Pipeline(sample, options)
-    clean_orders = {}
-    faulty_orders = {}
+    clean_getters = {}
+    faulty_getters = {}
     for (recognizer, name), scorer in scorers.items():
-        clean_orders[recognizer, name] = pipeline.score(scorer, aligner)
+        clean_getters[recognizer, name] = pipeline.score(scorer, aligner)
         for fault, amount in _faults_and_amounts(options.alignment):
             misaligned = _misaligned(aligner, fault, amount, options.seed)
-            faulty_orders[recognizer, name, fault, amount] = pipeline.score(scorer, misaligned)
+            faulty_getters[recognizer, name, fault, amount] = pipeline.score(scorer, misaligned)
     pipeline.run()
 
     rows = []
     person = sample.person_numbers()
-    for (recognizer, name, fault, amount), faulty_order in faulty_orders.items():
-        clean = clean_orders[recognizer, name]()[name].values
-        faulty = faulty_order()[name].values
+    for (recognizer, name, fault, amount), faulty_getter in faulty_getters.items():
+        clean = clean_getters[recognizer, name]()[name].values
+        faulty = faulty_getter()[name].values
         used = np.isfinite(clean) & np.isfinite(faulty)
-        # This function calls its second scores "cropped". No threshold is needed, so it gets NaN.
+        # The NaN stands for a quality threshold, which none of the columns below depends on.
         changes = score_changes(clean[used], faulty[used], person[used], np.nan, options)
         rows.append(
             {
@@ -82,7 +82,8 @@ def sweep_table(
                 "fault": fault,
                 "amount": amount,
                 "images": used.sum(),
-                "mean": changes.get("mean_cropped", np.nan),
+                "mean": changes.get("mean_cropped", np.nan),  # the mean of `faulty`
+                # The mean drop in score, in standard deviations of `clean`.
                 "shift_sd": changes.get("shift_sd", np.nan),
                 "spearman": changes.get("spearman", np.nan),
             }
