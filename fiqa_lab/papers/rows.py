@@ -33,7 +33,7 @@ from fiqa_lab.papers.columns import TableColumn
 from fiqa_lab.papers.grouping import Settings, distinct_labels, group_by, group_matching
 
 #: The results that stand in one row of the table.
-RowResults = list[ScorerResult]
+ResultsInRow = list[ScorerResult]
 #: The column of each result.
 ColumnOf = Mapping[ScorerResult, TableColumn]
 
@@ -54,7 +54,7 @@ HASH_LENGTH_IN_LABEL = 8
 
 def assign_rows(
     name: str, results: list[ScorerResult], column_of: ColumnOf
-) -> dict[str, RowResults]:
+) -> dict[str, ResultsInRow]:
     """Splits the results of the scorers that are called ``name`` into rows.
 
     Returns:
@@ -214,7 +214,7 @@ def _file_differs_only_by_seed(a: ScorerResult, b: ScorerResult, setting: str) -
     return template == b.path_templates.get(setting) and bool(SEED_PLACEHOLDER.search(template))
 
 
-def _split_conflicting_files(results: RowResults, column_of: ColumnOf) -> list[RowResults]:
+def _split_conflicting_files(results: ResultsInRow, column_of: ColumnOf) -> list[ResultsInRow]:
     """Returns the results as one row or, if two of their files conflict, as a row for each file.
 
     As far as the records show, these results differ in nothing but their seeds. So two of them with
@@ -233,8 +233,8 @@ def _split_conflicting_files(results: RowResults, column_of: ColumnOf) -> list[R
 
 
 def _join_across_datasets(
-    rows: list[RowResults], key: Callable[[RowResults], Hashable], column_of: ColumnOf
-) -> list[RowResults]:
+    rows: list[ResultsInRow], key: Callable[[ResultsInRow], Hashable], column_of: ColumnOf
+) -> list[ResultsInRow]:
     """Joins the rows that belong to one scorer with a separate file for each data set.
 
     For example, a row from ``scores/lfw.csv`` and a row from ``scores/cfp.csv`` become one row.
@@ -256,7 +256,7 @@ def _join_across_datasets(
     return joined
 
 
-def _per_dataset_path_key(row: RowResults) -> Hashable:
+def _per_dataset_path_key(row: ResultsInRow) -> Hashable:
     """Returns a key for joining rows whose files come from one template with ``${dataset.name}``.
 
     An example of such a template is ``runs/${dataset.name}/model.ckpt``.
@@ -267,7 +267,7 @@ def _per_dataset_path_key(row: RowResults) -> Hashable:
     return id(row)  # a unique key, so this row is joined to no other
 
 
-def _score_file_key(row: RowResults) -> Hashable:
+def _score_file_key(row: ResultsInRow) -> Hashable:
     """Returns a key for joining rows whose scores were imported from files under the same name."""
     if row[0].is_third_party:  # another tool computed its scores
         return row[0].about["name"]

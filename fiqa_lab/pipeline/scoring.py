@@ -49,7 +49,7 @@ class ScoringPass:
     ) -> None:
         # A ``thorough`` detector goes on searching after it has found the subject.
         pipeline = Pipeline(dataset, runtime, thorough=every_face)
-        self.subjects = _RowResults(assessor, pipeline, assessor.aligner)
+        self.subjects = _FirstFaceResults(assessor, pipeline, assessor.aligner)
         self.detection = self.subjects.detection
         self.photos = self.detection.photos
         self.notes = self.subjects.exposure.notes()
@@ -65,7 +65,7 @@ class ScoringPass:
             # A pipeline scores one face for each row, so each other face gets a row of its own.
             # Its position is known by now, and no detector runs again.
             pipeline = Pipeline(self._dataset_of_other_faces(dataset), runtime)
-            self._others = _RowResults(assessor, pipeline, assessor.aligner.on_given_faces())
+            self._others = _FirstFaceResults(assessor, pipeline, assessor.aligner.on_given_faces())
 
     def assessments(self) -> Iterator[Assessment]:
         """Yields each image's subject in the data set's order, followed by its other faces."""
@@ -89,7 +89,7 @@ class ScoringPass:
         )
 
 
-class _RowResults:
+class _FirstFaceResults:
     """The results for one face in each row of a pipeline. Making this object runs the pipeline.
 
     Attributes:

@@ -40,7 +40,7 @@ from fiqa_lab.store.feature_maps import FeatureMaps
 CACHE_READ_SIZE = 5_000  # rows that are read from the cache at once
 
 #: What a stage has computed for some images, by their rows in the data set.
-RowResults = Mapping[int, ArrayLike]
+ResultsByRow = Mapping[int, ArrayLike]
 
 
 class Stage(Callback):
@@ -79,7 +79,7 @@ class Stage(Callback):
             for row, digest in enumerate(digests, start):
                 self.values[row] = cached.get(digest)
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> RowResults:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> ResultsByRow:
         """Returns the results for these rows of a batch. A row that is left out has no result."""
         raise NotImplementedError
 
@@ -126,7 +126,7 @@ class PixelHashStage(Stage):
 
     dtype = np.uint8
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> RowResults:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> ResultsByRow:
         """Returns the bytes of each image's hash."""
         hashes = {}
         for row in rows:
@@ -153,7 +153,7 @@ class DetectionStage(Stage):
         self.detector = detector
         self.thorough = thorough
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> RowResults:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> ResultsByRow:
         """Returns each image's faces, each as a box, a confidence and five landmarks."""
         given_faces = self.photos.dataset.faces
         if isinstance(self.detector, GivenFaces) and given_faces is not None:
@@ -218,7 +218,7 @@ class ExposureStage(Stage):
         super().__init__(detection.photos, cache)
         self.detection = detection
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> RowResults:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> ResultsByRow:
         """Returns each image's flags."""
         flags = {}
         for row in rows:
@@ -328,7 +328,7 @@ class EmbeddingStage(_CropStage):
         self.recognizer = recognizer
         self.feature_maps = feature_maps
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> RowResults:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> ResultsByRow:
         """Returns the embedding of each image that has a face. It is not scaled to unit length."""
         rows = self._rows_with_face(rows)
         if not rows:
@@ -376,7 +376,7 @@ class ScoringStage(_CropStage):
         self.scorer = scorer
         self.embedding = embedding
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> RowResults:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> ResultsByRow:
         """Returns all the scorer's outputs, the quality score first, for each image with a face."""
         rows = self._rows_with_face(rows)
         if not rows:

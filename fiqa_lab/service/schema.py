@@ -10,27 +10,41 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class Assessment(BaseModel):
-    """One face's result, or an image's without one. Whatever is unknown is null."""
+    """The result for one face, or for an image that has no face. An unknown value is null."""
 
     model_config = ConfigDict(from_attributes=True)
 
     status: str = Field(description="ok, no_face, or undefined if the face cannot be rated")
-    score: float | None = Field(description="Higher is better")
-    percentile: float | None = Field(description="From 0 to 100, among the reference set's faces")
-    accept: bool | None = Field(description="The decision; null if the model has no threshold")
-    outside_calibration: bool | None = Field(
-        description="Whether the score lies beyond all that the threshold was chosen on"
+    score: float | None = Field(description="The quality score, where higher is better")
+    percentile: float | None = Field(
+        description="The percentage of the reference set's faces that score lower"
     )
-    reasons: list[str] = Field(description="Why the face is poor, the costliest first")
+    accept: bool | None = Field(
+        description="Whether the face is accepted, or null if the model has no quality threshold"
+    )
+    outside_calibration: bool | None = Field(
+        description="Whether the score is outside the range of those that the threshold was set on"
+    )
+    reasons: list[str] = Field(
+        description="The face's faults, starting with the one that lowers the score most"
+    )
     advice: list[str] = Field(description="For each reason, a sentence to show the person")
-    face: int | None = Field(description="Its number in the image, from 0 for the most prominent")
+    face: int | None = Field(
+        description="The face's number in the image, where 0 is the most prominent"
+    )
     box: list[float] | None = Field(description="x1, y1, x2, y2 in pixels, after any EXIF rotation")
     landmarks: list[list[float]] | None = Field(
         description="x and y of the eyes, the nose and the mouth's corners"
     )
-    confidence: float | None = Field(description="The detector's")
-    turned: int | None = Field(description="By how many degrees clockwise the face lay")
-    outputs: dict[str, float | None] = Field(description="The scorer's further outputs")
+    confidence: float | None = Field(
+        description="How sure the face detector is that this is a face"
+    )
+    turned: int | None = Field(
+        description="How far the face was rotated in the image, in degrees clockwise"
+    )
+    outputs: dict[str, float | None] = Field(
+        description="Any other numbers that the scorer gives, by name"
+    )
 
 
 class Refusal(BaseModel):
@@ -38,18 +52,20 @@ class Refusal(BaseModel):
 
     status: Literal["unreadable", "too_large", "too_slow", "busy"] = Field(description="The cause")
     accept: bool = Field(description="Always false")
-    detail: str = Field(description="The same in a sentence")
+    detail: str = Field(description="The cause, in a sentence")
 
 
 class Model(BaseModel):
-    """What is being served."""
+    """The model that is being served."""
 
     scorer: str = Field(description="The quality method")
-    aligner: str = Field(description="The detector and its crop")
+    aligner: str = Field(description="The face detector, and the way that faces are cropped")
     weights: str | None = Field(description="The SHA-256 of the scorer's weights")
-    threshold: float | None = Field(description="A score from here up is accepted")
-    reference: str | None = Field(description="The set that percentiles refer to")
-    terms: dict[str, str] = Field(description="Under which each model may be used")
+    threshold: float | None = Field(description="The lowest score that is accepted")
+    reference: str | None = Field(
+        description="The name of the set of faces that percentiles refer to"
+    )
+    terms: dict[str, str] = Field(description="The terms under which each model may be used")
 
 
 class Health(BaseModel):
@@ -57,5 +73,7 @@ class Health(BaseModel):
 
     status: Literal["ok"] = Field(description="Always ok")
     model: Model = Field(description="What is being served")
-    limits: dict[str, int] = Field(description="The settings that bound requests")
-    in_progress: int = Field(description="Images that are being assessed or are waiting")
+    limits: dict[str, int] = Field(description="The limits on requests, by setting")
+    in_progress: int = Field(
+        description="The number of images that are being assessed or are waiting"
+    )

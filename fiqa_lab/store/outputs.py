@@ -35,7 +35,7 @@ from fiqa_lab.store.files import make_private_folder
 from fiqa_lab.store.ownership import FolderRecord, is_unchanged, load_verified_record
 
 #: A function that lists the files a run reads. It is called only if there is something to replace.
-Inputs = Callable[[], Iterable[Path]]
+InputLister = Callable[[], Iterable[Path]]
 #: For each kind of result, the *marker*: the file whose presence says that the folder is complete.
 #: It is always the first file to be taken away, and the last to be put in place.
 MARKERS = {
@@ -94,7 +94,7 @@ class FolderOutput:
         draft: The folder in which to write them first.
     """
 
-    def __init__(self, path: Path, scratch: Path, kind: str, inputs: Inputs) -> None:
+    def __init__(self, path: Path, scratch: Path, kind: str, inputs: InputLister) -> None:
         self.path = path
         self.kind = kind
         self.inputs = inputs
@@ -162,7 +162,7 @@ class FolderOutput:
 
 @contextmanager
 def file_output(
-    path: Path, is_ours: Callable[[Path], object], overwrite: bool, inputs: Inputs
+    path: Path, is_ours: Callable[[Path], object], overwrite: bool, inputs: InputLister
 ) -> Iterator[FileOutput]:
     """Locks the path of one file for this run, and yields the output through which to write it.
 
@@ -193,7 +193,7 @@ def file_output(
 
 @contextmanager
 def folder_output(
-    path: Path, kind: str, names: Iterable[str], overwrite: bool, inputs: Inputs
+    path: Path, kind: str, names: Iterable[str], overwrite: bool, inputs: InputLister
 ) -> Iterator[FolderOutput]:
     """Locks a folder for this run, and yields the output through which to write into it.
 
@@ -235,7 +235,7 @@ def remove(folder: Path, names: Iterable[str]) -> None:
     _remove_if_empty(folder)
 
 
-def refuse_inputs(paths: Iterable[Path], inputs: Inputs) -> None:
+def refuse_inputs(paths: Iterable[Path], inputs: InputLister) -> None:
     """Raises a ``UserError`` if any of ``paths`` is an input, under whatever name or link."""
     at_risk = {_file_identity(path): path for path in paths}
     at_risk.pop(None, None)  # a file that does not exist is not at risk

@@ -46,7 +46,7 @@ MAX_DESCRIPTION_LENGTH = 5000
 MAX_PARAM_LENGTH = 6000
 
 #: One value of a metric, as its name, the value, and the step at which it was measured.
-MetricPoint = tuple[str, float, int]
+MetricAtStep = tuple[str, float, int]
 
 # MLflow would otherwise retry a dead server for minutes, and print links for every child run.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
@@ -303,11 +303,11 @@ class MlflowRun:
                 batch.append(Param(name, self._sendable(str(value))[:MAX_PARAM_LENGTH]))
         self.client.log_batch(self.id, params=batch)
 
-    def log_metrics(self, points: Iterable[MetricPoint]) -> None:
+    def log_metrics(self, points: Iterable[MetricAtStep]) -> None:
         """Logs values of metrics. Those that are NaN or infinite are left out."""
         self._log_points(_finite_points(points))
 
-    def log_curves(self, points: Iterable[MetricPoint], end: int) -> None:
+    def log_curves(self, points: Iterable[MetricAtStep], end: int) -> None:
         """Logs each curve as a metric, with the curve's x axis as the step.
 
         MLflow shows a metric's last value on the run's page, where a curve's last point would look
@@ -317,7 +317,7 @@ class MlflowRun:
         names = sorted({name for name, _, _ in finite})
         self._log_points(finite + [(name, np.nan, end) for name in names])
 
-    def _log_points(self, points: list[MetricPoint]) -> None:
+    def _log_points(self, points: list[MetricAtStep]) -> None:
         # MLflow's charts plot against time by default. Adding a millisecond for each step to the
         # timestamp gives a curve the same shape there as against the step.
         now = int(time.time() * 1000)
@@ -342,7 +342,7 @@ class MlflowRun:
             yield copy if _copy_without_paths(path, copy) else path
 
 
-def _finite_points(points: Iterable[MetricPoint]) -> list[MetricPoint]:
+def _finite_points(points: Iterable[MetricAtStep]) -> list[MetricAtStep]:
     return [(name, value, step) for name, value, step in points if np.isfinite(value)]
 
 

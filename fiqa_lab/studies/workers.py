@@ -26,7 +26,7 @@ def run_jobs(jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
     core. Elsewhere they run one after another in this process.
     """
     workers = min(torch.get_num_threads(), len(jobs))
-    if workers == 1 or sys.platform != "linux":
+    if workers <= 1 or sys.platform != "linux":
         yield from (job() for job in jobs)
         return
     with ProcessPoolExecutor(
