@@ -74,9 +74,10 @@ class ModelSettings:
         values = dict(self.as_written)
         self.model_class = _model_class(values.pop("_target_", DEFAULT_MODEL))
         self.labeller, self.labeller_settings = _target_and_settings(values.pop("labeller", None))
-        # A model may learn from a teacher, an existing quality method whose scores become the
-        # labels. ``for_teacher: [repeats]`` says that the teacher's YAML file reads this model's
-        # setting ``repeats``. No receiver takes such a setting, so it is removed here.
+        # Some settings are meant for the model's teacher, an existing quality method whose scores
+        # become the labels. The model's YAML file lists their names, as in
+        # ``for_teacher: [repeats]``. The teacher reads them straight from the config, so they are
+        # removed here.
         for key in values.pop("for_teacher", ()):
             del values[key]
         self.values = {
@@ -94,8 +95,9 @@ class ModelSettings:
             self.receivers += [self.labeller, Equalizer]
         if self.takes("architecture"):
             self.receivers.append(Architecture)
-        # ``config.model_settings`` leaves out ``kind``, which normally just describes what sort of
-        # quality the model measures. Put it back if a receiver has an argument of that name.
+        # The keys ``name``, ``about`` and ``kind`` normally only describe a model, so they are not
+        # in ``values``. But if a receiver has an argument named ``kind``, that key is a real
+        # setting, and is added.
         if self.takes("kind") and "kind" in cfg.model:
             self.values["kind"] = cfg.model.kind
             self.as_written["kind"] = cfg.model.kind
@@ -151,10 +153,10 @@ class ModelSettings:
             # ``balanced`` puts rare labels into batches as often as common ones, so needs labels.
             known.discard("balanced")
         for key, value in self.values.items():
-            # An unknown setting is allowed if it is null and comes from a preset (a named set of
-            # settings in the YAML). For example, RankIQA's presets serve both its first training
-            # and its fine-tuning, and ``margin`` is null in the fine-tuning, which does not take
-            # it. A preset's keys are nested, so ``key not in cfg.model`` tells them from a user's.
+            # A preset (a named set of settings in the YAML file) cannot delete a setting, so it
+            # writes null, as in ``margin: null``, to switch one off. Such a null needs no receiver.
+            # This holds only for presets, whose keys lie under ``cfg.model.presets``. A key that
+            # the user gives lies directly in ``cfg.model``.
             is_placeholder = value is None and key not in cfg.model
             if key not in known and not is_placeholder:
                 raise unknown_name_error(f"setting of model {self.name}", key, known)

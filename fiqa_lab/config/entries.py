@@ -74,11 +74,13 @@ def model_settings(cfg: DictConfig | Entry) -> Entry:
     presets = outside_presets.pop("presets", {cfg["preset"]: {}})
     if cfg["preset"] not in presets:
         raise unknown_name_error("preset", cfg["preset"], presets)
-    settings = presets[cfg["preset"]] | outside_presets  # layers 1 and 3
+    # Merge layers 1 and 3 first, since either may hold ``opinions`` or ``fine_tuning``.
+    settings = presets[cfg["preset"]] | outside_presets
     fine_tuning = settings.pop("fine_tuning", {})
     if not settings.get("opinions"):
         return settings
-    # Add layer 2, and then layer 3 again so that it wins. The key "fine_tuning" must not return.
+    # Layer 3 must win over layer 2, so it is merged in once more, at the end. That would bring back
+    # its key ``fine_tuning``, if it has one, so the key is removed there too.
     outside_presets.pop("fine_tuning", None)
     return settings | fine_tuning | outside_presets
 

@@ -146,14 +146,16 @@ def _compare_job(settings: GridSettings, case: str, out: str) -> Job:
     The table is made anew each time, so it may overwrite the earlier one.
 
     Args:
-        settings: The step's settings, whose ``out`` is the step's folder.
+        settings: The step's settings. ``settings["out"]`` is the step's folder, such as
+            ``runs/paper/table``.
         case: The name of the job's folder within the step's, or an empty text.
-        out: The folder of the whole grid.
+        out: The folder of the whole grid, such as ``runs/paper``. It is the default ``input``.
     """
     folder = Path(grid.output_folder(settings), case)
     defaults = [Override("input", out), Override("overwrite", "true")]
-    # ``compare`` has no axes, so this keeps every setting. Below, a later override of a key wins.
+    # The ``isinstance`` is only for the type checker: ``compare`` has no axes to filter out.
     written = [setting for setting in settings.values() if isinstance(setting, Override)]
+    # If a key is given twice, the later override wins.
     overrides = by_key([*defaults, *written, Override("out", str(folder))])
     return Job("compare", case, list(overrides.values()))
 
@@ -168,10 +170,13 @@ def _grid_settings(command: str, values: dict[str, Any], out: str) -> GridSettin
         out: The folder of the whole grid, which replaces ``${out}`` in a value.
     """
     flat = dict(_with_dotted_keys(values))
+    # Each setting as a user would write it on the command line.
     as_typed = {key: _as_override(key, value) for key, value in flat.items()}
     settings: GridSettings = {}
     for key, value in flat.items():
         override = as_typed[key]
+        # ``is_axis`` needs the other settings to look up what this one takes. For example, only
+        # ``scorer=[a:sdd]`` shows that ``scorer.a.KEY`` is a setting of the scorer ``sdd``.
         if not isinstance(value, list):
             settings[key] = override.with_value(_fill_in(value, out) or "null")
         elif grid.is_axis(command, override, as_typed.values()):

@@ -85,7 +85,8 @@ def check(calibration: Calibration, scorer: BuiltPart, aligner: BuiltPart | None
     """Checks that a scorer and an aligner are those that the calibration was made with.
 
     Each is given as a ``BuiltPart``, which holds the object with its fingerprint and its config.
-    Whatever an old format did not record is not compared.
+    Like a fingerprint, it has the part that it depends on under ``reads``. Whatever an old format
+    did not record is not compared.
 
     Raises:
         UserError: If either differs.
@@ -93,7 +94,9 @@ def check(calibration: Calibration, scorer: BuiltPart, aligner: BuiltPart | None
     if not isinstance(calibration, _EarlierCalibration):
         calibration.check(scorer.fingerprint, aligner.fingerprint if aligner else NO_ALIGNER)
         return
-    # The file is old, so describe today's parts as 0.3.0 did, and convert those descriptions.
+    # The file is old, so its fingerprints were converted from descriptions, and lack the defaults.
+    # Today's parts must go the same way to be comparable. The module ``released``, which imitates
+    # earlier releases, describes each part as 0.3.0 did. That description is then converted.
     recognizer = scorer.reads.fingerprint.name if scorer.reads else None
     description = released.part_description(scorer)
     todays_scorer = _to_fingerprint("scorer", scorer.fingerprint.name, description, recognizer)
@@ -137,9 +140,11 @@ def _aligner_fingerprint(name: str, description: dict[str, Any]) -> Fingerprint:
     if not description:
         return NO_ALIGNER
     crop = {key: description.pop(key) for key in ("box", "square")}
-    del description["fault"]  # a deliberate misalignment, which a calibration never has
+    # "fault" was for experiments that crop faces badly on purpose. A calibration never uses it.
+    del description["fault"]
     # The detector's name was not stored. For a built-in aligner it follows from the aligner's name:
-    # "mtcnn_crop" uses "mtcnn". ``released.wiring()`` holds the built-in parts of 0.3.0.
+    # "mtcnn_crop" uses "mtcnn". ``released.wiring()`` is a table of the built-in parts of 0.3.0.
+    # Detectors count as aligners, both there ("aligner.mtcnn") and in a fingerprint.
     detector = name.removesuffix("_crop").removesuffix("_square")
     if f"aligner.{detector}" not in released.wiring():
         detector = name
@@ -163,15 +168,21 @@ def _to_fingerprint(
     settings = dict(description)
     class_path = settings.pop("class")
     settings = SETTINGS_ADDED_LATER.get(class_path, {}) | settings
-    is_plug_in = OWN_CODE in description  # only a plug-in has a hash of its source code
+    # A plug-in is a user's own class. Only its description has a hash of source code, OWN_CODE.
+    is_plug_in = OWN_CODE in description
     files = _pop_file_hashes(settings, is_plug_in)
-    if not class_path.startswith("fiqa_lab."):  # only a plug-in is known by its import path
+    # The import path is kept only for a class from outside fiqa_lab. For ours, ``name`` is enough.
+    if not class_path.startswith("fiqa_lab."):
         settings["_target_"] = class_path
     if class_path == released.ONNX_RECOGNIZER:
-        settings.pop("embedding", None)  # it follows from the file and the setting "output"
+        # "embedding" named the network's output that holds the face's vector. It adds nothing,
+        # since the ONNX file and the setting "output" decide which output that is.
+        settings.pop("embedding", None)
     if class_path == COMPONENTS_SCORER:
+        # FOUND_FILES lists a hash for each file that the scorer loaded but no setting names.
         settings |= _resolve_auto_models(settings, len(description.get(FOUND_FILES, ())))
         del settings["sources"]  # where its networks are downloaded from
+    # "layouts" lists the network architectures that the part's file of weights may hold.
     if _are_built_in_layouts(settings.get("layouts"), f"{kind}.{name}"):
         del settings["layouts"]
     reads = None
@@ -204,12 +215,15 @@ def _pop_file_hashes(settings: dict[str, Any], is_plug_in: bool) -> dict[str, st
 def _resolve_auto_models(settings: dict[str, Any], files_read: int) -> dict[str, bool]:
     """Returns true or false for each of the components scorer's settings that was ``auto``.
 
-    That scorer has two optional networks, ``segmenter`` and ``mesh``, and ``auto`` means "use it if
-    it is installed". Old files do not say which networks were used, so that is deduced:
+    That scorer has two optional networks, each with a setting of its name. The ``segmenter`` tells
+    the person from the background, and the ``mesh`` finds hundreds of points on the face. ``auto``
+    means "use it if it is installed". Old files do not say which networks were used, so that is
+    deduced:
 
-    - The segmenter was used only if the setting ``only`` asked for ``BackgroundUniformity``.
-    - The scorer loaded ``files_read`` files, one for each network that it used. If the segmenter
-      does not account for all of them, the mesh was used.
+    - The setting ``only`` lists the measures to compute. The segmenter counts as used if that list
+      has ``BackgroundUniformity``, the one measure that needs it.
+    - The scorer loaded ``files_read`` files, one for each network that it used. So the mesh was
+      used if there are two files, or if there is one and the segmenter was not used.
     """
     components = settings["only"] if isinstance(settings["only"], list) else [settings["only"]]
     used_segmenter = "backgrounduniformity" in [str(name).lower() for name in components]

@@ -44,10 +44,12 @@ def upgrade_content(content: Mapping[str, Any], path: Path) -> dict[str, Any]:
     provenance = {"crop": {}, "seed": None} | content.get("provenance", {})
     recipe = None
     if "recipe" in provenance:  # since 0.3.0
-        # A recipe must be the same for every seed. If the seed chose the data, then the data's hash
-        # differs from seed to seed, and has to be left out.
+        # Release 0.3.0 stored two hashes: "recipe" of the training's settings, and "dataset_hash"
+        # of its data. Repeats with other seeds must get the same recipe. So the data's hash is left
+        # out if the seed affected the data, for example by picking a random subset.
         data_hash = None if _seed_drew_the_data(path) else provenance["dataset_hash"]
-        # ``summary`` takes the hash of the recipe, which is all that 0.3.0 stored of it.
+        # ``summary`` is the field for the hash of the settings. The settings themselves, which
+        # ``record`` would hold, were not stored.
         recipe = Recipe(record=None, summary=provenance["recipe"], data=data_hash).to_json()
     added = {"record": None, "recipe": recipe, "held_out": {}, "terms": _unknown_terms(provenance)}
     return {**content, **added, "provenance": provenance}

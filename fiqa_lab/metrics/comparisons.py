@@ -69,9 +69,10 @@ class Comparisons:
         person: For each image, an integer that identifies its person, ``[images]``.
         members: Marks the *members*: the images that take part in these pairs, such as the women's
             images, ``[images]``.
-        damping: A factor from 0 to 1 for ``non_mated_weights``, where 1 changes nothing. A plain
-            bootstrap makes the number of false matches vary too much, and so gives confidence
-            intervals that are too wide. A lower factor corrects that.
+        damping: A factor from 0 to 1, where 1 changes nothing. In a resample, a non-mated pair's
+            weight is the product of two people's weights. Such products make the number of false
+            matches vary more than between real samples of people, so confidence intervals would be
+            too wide. A lower factor corrects that by pulling each product towards 1.
             ``resampling.with_damping`` computes it.
         failed_pairs: How many further pairs could not be compared, because an image gave no
             embedding.
@@ -160,8 +161,9 @@ class Comparisons:
     def mated_per_image(self) -> np.ndarray:
         """For each image, the number of mated pairs in which it is the first image, ``[images]``.
 
-        Each pair is counted at only one of its images. So multiplying these counts by the images'
-        weights, and summing, gives the number of mated pairs in a resample.
+        A mated pair shows one person, so a resample holds it as many times as that person was
+        drawn. That is the weight of its first image alone, and not a product of two weights. So
+        ``(weights * mated_per_image).sum()`` is the number of mated pairs in a resample.
         """
         return np.bincount(self.mated.a, minlength=len(self.person)).astype(float)
 

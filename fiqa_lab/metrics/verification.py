@@ -36,10 +36,12 @@ LOWEST_THRESHOLD = -2
 def pairs_to_resolve(fmr: float) -> int:
     """Returns the fewest non-mated pairs that can set a match threshold for this FMR.
 
-    The strictest threshold that ``n`` pairs can give is the highest of their similarities. On new
-    pairs, that threshold has an FMR of ``1 / (n + 1)`` on average, so too few pairs overshoot the
-    target. We tolerate an FMR of up to about twice the target, which needs ``n = 1 / (2 * fmr)``.
-    The same minimum applies to measuring an FMR as low as ``fmr``.
+    The strictest threshold that ``n`` pairs can give is the highest of their similarities. A new
+    non-mated pair is accepted if it is the most similar of all ``n + 1``, which has a chance of
+    ``1 / (n + 1)``. So 99 pairs cannot give an FMR below about 0.01, whatever the target.
+
+    We tolerate an FMR of up to about twice the target, which needs ``n = 1 / (2 * fmr)``. The same
+    minimum applies to measuring an FMR as low as ``fmr``.
 
     Example:
         >>> pairs_to_resolve(1e-3)
@@ -84,9 +86,9 @@ def threshold_for_fnmr(comparisons: Comparisons, fnmr: float, weights: np.ndarra
     This is the ``fnmr`` quantile of their similarities, interpolated between two neighbours. The
     result is NaN if there is no mated pair.
 
-    The aim is to accept the same pairs as the research group dasec does, in its code for the
-    quality standard ISO/IEC 29794-1. That code accepts a pair that lies exactly at the threshold,
-    whereas ours rejects it. So we return the next float below the quantile.
+    The aim is to accept the same pairs as the published code for the quality standard ISO/IEC
+    29794-1 (by dasec, a biometrics research group). That code accepts a pair that lies exactly at
+    the threshold, whereas ours rejects it. So we return the next float below the quantile.
 
     Args:
         comparisons: The compared pairs.
@@ -102,10 +104,13 @@ def threshold_for_fnmr(comparisons: Comparisons, fnmr: float, weights: np.ndarra
         return np.nan
     # The quantile's index in the sorted pairs, if each pair were repeated as often as its weight.
     position = fnmr * (total - 1)
+    # For speed, add up the weights of only as many pairs as it takes to get past that position.
     for length in _growing_lengths(fnmr * len(mated), len(mated)):
         running_weight = weights.take(mated.a[:length]).cumsum()
         if running_weight[-1] > np.ceil(position):
             break
+    # Find the pairs at the whole positions just below and above it. With the weights 2, 0 and 3,
+    # ``running_weight`` is 2, 2, 5: positions 0 and 1 are pair 0, and positions 2 to 4 are pair 2.
     neighbours = running_weight.searchsorted([np.floor(position), np.ceil(position)], "right")
     low, high = mated.similarity[neighbours].astype(float)
     return np.nextafter(low + (high - low) * (position % 1), -np.inf)
@@ -142,18 +147,21 @@ def thresholds_for_fmr(
         fmr: The target FMR.
         totals: The number, or the total weight, of the non-mated pairs left at each step.
         weights: How many times each image counts in a bootstrap resample, ``[images]``.
-        last_step: A function that takes non-mated pairs, and returns for each the last step at
-            which it is not yet discarded. Without it, no pair is ever discarded.
+        last_step: A function that says how long each of the given non-mated pairs is kept. It
+            returns 2 for a pair that is there at steps 0, 1 and 2, and gone from step 3. Without
+            it, no pair is ever discarded.
 
     Returns:
         One threshold for each step. It is NaN where fewer pairs are left than ``pairs_to_resolve``
         asks for. That minimum is waived if ``weights`` is given, since a resample only shows how
         much the real data's threshold would vary.
     """
-    # The inner ROUNDING keeps 9.9999999999 from being rounded down to 9. The outer one lets weights
-    # that add up to 10.0000000001 count as the 10 allowed.
+    # The number of false matches that each step allows, rounded down. ROUNDING is added twice
+    # against floating-point error: first so that 9.9999999999 gives 10, and then so that weights
+    # that add up to 10.0000000001 do not exceed that 10.
     allowed_false_matches = np.floor(totals * fmr + ROUNDING) + ROUNDING
     thresholds = np.full(len(totals), np.nan)
+    # For speed, search only the most similar pairs, and take more if a step still has no threshold.
     for length in _growing_lengths(
         fmr * comparisons.non_mated_count, len(comparisons.top_non_mated)
     ):
@@ -192,12 +200,15 @@ def _first_excess(weight: np.ndarray, last_step: np.ndarray, allowed: np.ndarray
     weight = np.concatenate([weight, padding]).reshape(chunk_count, CHUNK_SIZE)
     last_step = np.concatenate([last_step, padding]).reshape(chunk_count, CHUNK_SIZE)
 
-    # sums[c + 1, k] is the weight of the pairs in chunk c whose last step is k. Row 0 stays 0.
-    # ``bins`` is each pair's index in the flattened ``sums``.
+    # sums[c + 1, k] is the weight of the pairs in chunk c whose last step is k. Row 0 stays 0,
+    # because no weight comes before chunk 0. ``bincount`` fills only a flat array, so ``bins``
+    # gives each pair's place as row * (number of steps) + column, [chunks, CHUNK_SIZE].
     bins = last_step + len(steps) * np.arange(1, chunk_count + 1)[:, None]
     sums = np.bincount(bins.ravel(), weight.ravel(), (chunk_count + 1) * len(steps))
     sums = sums.reshape(chunk_count + 1, -1)
-    # left[c + 1, k] is the weight of the pairs in chunk c whose last step is k or later.
+    # left[c + 1, k] is the weight of the pairs in chunk c whose last step is k or later. So each
+    # row is summed from the right: reversed, accumulated, and reversed again. The last chunk's row
+    # is dropped, because that chunk comes before no other.
     left = sums[:-1, ::-1].cumsum(1)[:, ::-1]
     # before[c, k] is the weight of the pairs in the chunks before c that are left at step k.
     before = left.cumsum(0)

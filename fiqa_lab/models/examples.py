@@ -129,10 +129,10 @@ class Examples:
         counts: How many images and people were used or left out, by name. They are stored in the
             checkpoint, and a labeller may add its own.
         notes: Sentences that are printed before training. A labeller or a model may add its own.
-        equalized: How many people of each group were used to equalise the labels, such as
-            ``{"sex": {"female": 120, "male": 310}}``. The setting ``model.equalize=sex`` shifts the
-            labels so that each sex has the same distribution of them. This dictionary is empty
-            until the labels are made.
+        equalized: The setting ``model.equalize=sex`` shifts the labels so that each sex has the
+            same distribution of them. This dictionary records, for the checkpoint, how many people
+            of each group that shift was estimated from, as in
+            ``{"sex": {"female": 120, "male": 310}}``. It is empty until the labels are made.
         least_reported_people: When validation compares groups, it leaves out any group with fewer
             people than this, so as to reveal nothing about an individual. ``train`` increases this
             number if the results go to a shared MLflow server.
@@ -242,10 +242,14 @@ class Examples:
     def validation_rows(self) -> np.ndarray:
         """Returns the rows to validate on: held-out images, then the first view of each, if any.
 
-        Two settings limit their number. First, at most ``pairs.max_per_identity`` images of each
-        person are chosen at random. Then the images are listed person by person, with the people in
-        random order, and only the first ``validation.max_images`` are kept. This keeps each
-        person's images together, because validation must compare images of the same person.
+        The held-out images are chosen in three steps, and their views come on top of these limits:
+
+        1. Each person keeps at most ``pairs.max_per_identity`` images, drawn at random.
+        2. The images are listed person by person, with the people in random order.
+        3. The list is cut off after ``validation.max_images`` images.
+
+        Validation must compare images of the same person. Thanks to step 2, the cut splits at most
+        one person's images.
         """
         options = self.options
         images = np.flatnonzero(self.clean & self.held_out)

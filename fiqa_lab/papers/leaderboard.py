@@ -55,11 +55,14 @@ class LeaderboardCell:
     """One scorer's mean result in one column.
 
     Attributes:
-        value: The mean of the table's metric.
-        value_deviations: How far ``value`` moves in each resample, ``[resamples]``.
-        auc_n: The mean AUC_N. The significance tests use it even in a table of pAUC. Within a
-            column, pAUC is AUC_N times a constant, so testing pAUC would give the same answer.
-        auc_n_deviations: The deviations of ``auc_n``. It is empty if the cell cannot be tested.
+        value: The number that the table shows: the mean AUC_N or the mean pAUC.
+        value_deviations: How far ``value`` moves in each resample, ``[resamples]``. They give the
+            confidence interval.
+        auc_n: The number that the significance tests use: always the mean AUC_N. In a table of
+            AUC_N it equals ``value``. In a table of pAUC, ``value`` is this times a factor that the
+            whole column shares, so both put the scorers in the same order.
+        auc_n_deviations: How far ``auc_n`` moves in each resample, for the tests. It is empty if
+            the cell cannot be tested.
         seeds: The number of results in the mean.
         sd: The standard deviation of those results. NaN for one result, or in a column of means.
         low: The low end of the 95% confidence interval of ``value``.
@@ -184,9 +187,10 @@ class Leaderboard:
     def _add_mean_column(self, block: ColumnBlock) -> None:
         """Adds a block's means and mean ranks, for the scorers with a value in all its columns."""
         values = pd.concat([self._values_in(column) for column in block.columns], axis=1).dropna()
-        # The table shows a plain mean, but the tests use AUC_N. A plain mean of pAUC is
-        # proportional to a weighted mean of AUC_N, in which a column with twice the error rate has
-        # twice the weight. The tests use those weights, which are all equal in a table of AUC_N.
+        # The table shows a plain mean, and the tests must agree with it, although they use AUC_N.
+        # Say that pAUC is 0.01 * AUC_N in one column, and 0.03 * AUC_N in another. The second
+        # column's AUC_N then counts three times as much in the mean pAUC, so the tests weight the
+        # two by 1/4 and 3/4. In a table of AUC_N, the weights are equal.
         scales = [self._metric_per_auc_n(column) for column in block.columns]
         weights = np.array(scales) / np.sum(scales)
         for scorer, mean_rank in values.rank().mean(axis=1).items():
@@ -227,13 +231,14 @@ class Leaderboard:
 def _pairwise_p_values(
     cells_by_column: list[list[LeaderboardCell]],
 ) -> dict[frozenset[LeaderboardCell | None], float]:
-    """Returns a p-value for each two cells of a column, and for each cell against chance.
+    """Returns p-values for each two cells of a column, and for each cell against an AUC_N of 1.
 
-    The keys are ``{cell, other_cell}``, and ``{cell, None}`` for a test against chance.
+    An AUC_N of 1 is what discarding at random gives. The keys are ``{cell, other_cell}``, and
+    ``{cell, None}`` for a test against 1.
 
     The table shows only the tests against the best cell. But any cell might have come out best by
     luck, so the correction for the number of tests has to count every pair. It also counts the
-    tests against chance (an AUC_N of 1), as the report of ``eval`` does.
+    tests against 1, as the report of ``eval`` does.
     """
     pairs: list[tuple[LeaderboardCell, LeaderboardCell | None]] = []
     for cells in cells_by_column:
@@ -246,7 +251,7 @@ def _pairwise_p_values(
     differences = []
     deviations = []
     for cell, other in pairs:
-        if other is None:  # chance has an AUC_N of exactly 1
+        if other is None:  # the test against discarding at random
             differences.append(cell.auc_n - 1)
             deviations.append(cell.auc_n_deviations[:resamples])
         else:
@@ -255,7 +260,9 @@ def _pairwise_p_values(
                 cell.auc_n_deviations[:resamples] - other.auc_n_deviations[:resamples]
             )
     estimates = np.array(differences)
-    # ``Claims`` tests each difference against zero, given its value in each resample.
+    # ``Claims`` tests each difference against zero, given its value in each resample. It also
+    # corrects the p-values for the number of tests. LEAST_STANDARD_ERROR is a floor on each
+    # difference's standard error, so that two nearly equal scorers cannot distort that correction.
     claims = Claims.from_resamples(
         estimates, estimates + np.column_stack(deviations), LEAST_STANDARD_ERROR
     )
@@ -354,24 +361,27 @@ def _mean_over_seeds(scorer: str, results: list[ScorerResult], metric: str) -> L
 def _deviations_of_mean(scorer: str, results: list[ScorerResult], metric: str) -> np.ndarray:
     """Returns ``[resamples]`` deviations that show how uncertain the mean of these results is.
 
-    They add up two sources of chance: which people are in the data set, and how the scorer's
-    training happened to go. Each result therefore has two seeds. The seed of its study (one run of
-    ``eval``) drew the resamples of the people, and its training seed was used to train the scorer.
+    They add up two sources of chance, each of which has its own seed:
+
+    1. Which people are in the data set. The run of ``eval`` that gave a result drew resamples of
+       the people, using its *evaluation seed*.
+    2. How the scorer's training happened to go, which depends on its *training seed*.
     """
 
     def deviations_of(result: ScorerResult) -> np.ndarray:
         return result.auc_n_deviations if metric == "auc_n" else result.pauc_deviations
 
-    # 1. The people. Studies with the same seed drew the same resamples, so their deviations can be
-    # averaged resample by resample.
+    # 1. The people. Results with the same evaluation seed have the same resamples, so their
+    # deviations can be averaged resample by resample.
     by_study_seed = group_by(results, lambda result: result.seeds.evaluation)
     by_study_seed.sort(key=lambda group: str(group[0].seeds.evaluation))
     per_seed = [
         _stack_to_shortest(list(map(deviations_of, group))).mean(0) for group in by_study_seed
     ]
-    # Studies with k different seeds drew independent resamples of the same people. The mean of
-    # their deviations would have 1 / k of the variance, as if there were k times as many people.
-    # There are not, so the sum is divided by sqrt(k), which keeps the variance of a single study.
+    # Each of the k evaluation seeds drew other resamples, but of the same people, so more seeds
+    # must not make the result look more certain. Adding up k independent deviations makes their
+    # spread sqrt(k) times as wide. Dividing the sum by sqrt(k) restores the spread of one seed,
+    # whereas dividing by k would shrink it.
     deviations = _stack_to_shortest(per_seed).sum(0) / np.sqrt(len(per_seed))
 
     # 2. The training. The mean of n trainings has the standard error std / sqrt(n), so normal noise

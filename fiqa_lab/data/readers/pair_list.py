@@ -92,13 +92,16 @@ def read(path: str | None, root: str | None = None) -> Dataset:
         )
         raise UserError("\n".join([message, *listing.notes]))
 
-    # The data set keeps only the listed images, in the folder's order. So each pair's two names are
-    # turned into row numbers among those images.
-    used, row_of_name = np.unique(matches, return_inverse=True)  # a row for each of listed_names
+    # The data set keeps only the listed images, in the folder's order. ``matches`` holds each
+    # listed name's index in ``folder_images``. If it is [7, 2, 5], the images used are [2, 5, 7],
+    # and the three names have the rows [2, 0, 1] in the data set.
+    used, row_of_name = np.unique(matches, return_inverse=True)
     images = pd.DataFrame({"image": folder_images[used]})
-    a, b = row_of_name[name_numbers].reshape(2, -1)  # [2 * pairs] becomes [2, pairs]
+    # Look up the row of every name in the pairs. The first half of the result is the pairs' first
+    # images, and the second half is their second images.
+    a, b = row_of_name[name_numbers].reshape(2, -1)
     notes = list(listing.notes)
-    redundant = redundant_pairs(a, b)
+    redundant = redundant_pairs(a, b)  # a pair listed again, or an image paired with itself
     if redundant.any():
         notes.append(
             f"{redundant.sum():,} rows of {file.name} repeat a pair or an image. They all count."

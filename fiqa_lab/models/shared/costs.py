@@ -33,27 +33,31 @@ def turn_and_nod(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Estimates each head's pose from its five landmarks.
 
     Args:
-        faces: One row for each face, ``[N, 15]``. The last ten values are the x and y of the two
-            eyes, the nose and the two corners of the mouth.
+        faces: One row for each face, ``[N, 15]``: a box (four values), the detector's confidence,
+            and then the x and y of the two eyes, the nose and the two corners of the mouth.
 
     Returns:
         Two arrays of shape ``[N]``, with NaN for a face that has no landmarks. The turn is the
-        angle to the left or right in radians, with 0 for a frontal face. The nod is the height of
-        the nose, from 0 at the eyes to 1 at the mouth.
+        angle from frontal in radians. It is never negative, so left and right are alike. The nod is
+        how far down the face the nose lies, from 0 at the eyes to 1 at the mouth.
     """
-    landmarks = faces[:, 5:].astype(float).view(complex)  # each as x + iy
+    # Read each point (x, y) as the complex number x + iy, which gives [N, 5]. Columns 0 and 1 are
+    # the eyes, 2 is the nose, and 3 and 4 are the corners of the mouth.
+    landmarks = faces[:, 5:].astype(float).view(complex)
     between_eyes = landmarks[:, :2].mean(1)
     with np.errstate(all="ignore"):  # an image that came cropped has all its landmarks at 0
         eyes_to_mouth = landmarks[:, 3:].mean(1) - between_eyes
-        # Dividing by a complex number rotates and scales. Here it gives coordinates in which the
-        # point between the eyes is 0 and the mouth is 1, whatever the face's size and tilt. So the
-        # real part runs down the face, and the imaginary part across it.
+        # Dividing by a complex number rotates and scales. Here it puts the point between the eyes
+        # at 0 and the mouth at 1, whatever the face's size and tilt. So a nose at 0.6 + 0.1i is 0.6
+        # of the way down to the mouth, and 0.1 of that distance to one side.
         nose = (landmarks[:, 2] - between_eyes) / eyes_to_mouth
         eye_distance = abs((landmarks[:, 1] - landmarks[:, 0]) / eyes_to_mouth)
-    # Say the eyes are really d apart, and the nose sticks out by d / 2. In the picture of a turned
-    # head, the nose is then d / 2 * sin(turn) off centre, and the eyes are d * cos(turn) apart. So
-    # tan(turn) = 2 * the nose's offset / the eyes' distance. The offset alone would be a poor
-    # guide, since a sine hardly changes near 90 degrees.
+    # Say the eyes are really d apart, and the nose sticks out by d / 2. As the head turns, the nose
+    # swings sideways in the picture, and the eyes seem to move closer together:
+    #     the nose's offset  = d / 2 * sin(turn)
+    #     the eyes' distance = d * cos(turn)
+    # So tan(turn) = 2 * offset / distance. The offset alone would be a poor guide, since a sine
+    # hardly changes near 90 degrees.
     turn = np.arctan2(2 * abs(nose.imag), eye_distance)
     return turn, nose.real
 
@@ -74,14 +78,18 @@ def pose_costs(faces: np.ndarray, labels: np.ndarray, fit_on: np.ndarray) -> np.
     if not fit_on.any():
         return np.zeros(len(faces))
     nod = abs(nod - np.median(nod[fit_on]))
+    # A ramp is how far the turn or the nod goes past a start, up to a cap. For example, the ramp
+    # that starts at 0.3 is 0 for a turn up to 0.3, then rises, and stays at 0.2 from a turn of 0.5.
     turn_ramps = [(turn - start).clip(0, TURN_RAMP_LENGTH) for start in TURN_RAMP_STARTS]
     nod_ramps = [(nod - start).clip(0, NOD_RAMP_LENGTH) for start in NOD_RAMP_STARTS]
-    ramps = np.nan_to_num(np.transpose(turn_ramps + nod_ramps))
+    ramps = np.nan_to_num(np.transpose(turn_ramps + nod_ramps))  # [N, ramps]
 
-    # Subtracting the means on both sides has the effect of fitting an intercept too.
+    # Fit label = constant - ramps @ weights. Subtracting the means removes the constant. What is
+    # left to explain is ``shortfall``: how far each label lies below the mean label.
     centred_ramps = ramps[fit_on] - ramps[fit_on].mean(0)
     shortfall = labels[fit_on].mean() - labels[fit_on]
     weights, _ = nnls(centred_ramps, shortfall)  # least squares without negative weights
+    # The cost uses the ramps as they were before centring, so that a frontal face costs 0.
     return ramps @ weights
 
 
@@ -115,15 +123,16 @@ def reason_costs(examples: Examples, labels: np.ndarray) -> np.ndarray:
     The reasons are the simulated faults and pose, in the order of ``REASONS``. Their costs are
     estimated without the people who are held out for validation.
     """
-    is_original = examples.clean
+    is_original = examples.clean  # true for an image, and false for a view, [N]
     # For a view, `source` gives the row of its original image. For an image, it gives its own row.
     image_labels = labels[examples.source]
     has_both_labels = np.isfinite(labels + image_labels)
     fit_on = ~examples.held_out & has_both_labels
     by_fault = fault_costs(examples.fault_strengths, np.nan_to_num(image_labels - labels), fit_on)
-    faces = examples.crops.faces
+    faces = examples.crops.faces  # each row's box, confidence and landmarks, [N, 15]
     by_pose = pose_costs(faces[is_original], labels[is_original], fit_on[is_original])
     costs = dict(zip(TRAINING_FAULTS, by_fault.T, strict=True))
-    # A view has the pose of its image. Images are the first rows, so `source` indexes `by_pose`.
+    # `by_pose` has a cost for each original image only, and a view takes its image's. The images
+    # come first in the table, so the image in row 7 also has entry 7 of `by_pose`.
     costs["pose"] = by_pose[examples.source]
     return np.transpose([costs[name] for name in REASONS])

@@ -60,8 +60,9 @@ def require_trainable(dataset: Dataset, views: int, options: TrainOptions) -> No
         raise UserError(
             "This model degrades images itself: set model.views=0 or drop degradation=."
         )
-    # These two are called only for their errors. The first raises if the setting ``groups`` names
-    # a column that the data set lacks, and the second if there are too few people.
+    # These two are called only for their errors. The first raises if the setting ``groups`` names a
+    # column that the data set lacks, and the second if there are too few people. Several data sets
+    # may have been joined into one, and ``constituent_numbers`` says which each image is from.
     Population(dataset, options)
     _draw_held_out(dataset.person_numbers(), dataset.constituent_numbers(), options)
 
@@ -112,7 +113,8 @@ def prepare_examples(
     file_hashes = list(compress(pipeline.photos.file_hashes, usable))
     images = _EmbeddedFaces(
         dataset=replace(dataset.select(usable), hashes=file_hashes),
-        # Each image's most prominent face, as its row of 15 numbers.
+        # ``detection.faces(i)`` lists the faces in image i, the most prominent first. A face's
+        # attribute ``row`` is its 15 numbers: box, confidence and landmarks.
         faces=np.stack([detection.faces(row)[0].row for row in np.flatnonzero(usable).tolist()]),
         embeddings=[stage.array()[usable] for stage in stages],
         fault_strengths=np.zeros((len(person), len(TRAINING_FAULTS))),
@@ -124,9 +126,10 @@ def prepare_examples(
     if not dataset.simulated:
         notes += near_copy_notes(unit_length(images.embeddings[0]), person, names)
 
+    # ``rows`` holds the faces of the whole table: the images, followed by any views.
     rows = _add_views(images, recognizers, aligner, views, options) if views else images
-    # The table's rows are the images, followed by their views. ``source`` gives the image behind
-    # each row. For three images with one view each, it is 0, 1, 2, 0, 1, 2.
+    # ``source`` gives the image behind each of the table's rows. For three images with one view
+    # each, it is 0, 1, 2, 0, 1, 2.
     source = np.tile(np.arange(len(names)), views + 1)
     return Examples(
         names=names[source],
@@ -137,7 +140,7 @@ def prepare_examples(
         groups={
             name: population.group_numbers(name)[usable][source] for name in population.attributes
         },
-        group_names=population.order,
+        group_names=population.order,  # such as {"sex": ["female", "male"]}
         crops=Crops(Photos(rows.dataset), rows.faces, aligner, options.memory_gb),
         fault_strengths=rows.fault_strengths,
         dataset_number=dataset_number[source],
@@ -164,6 +167,7 @@ def _add_views(
     )
     is_view = np.arange(len(dataset)) >= len(images.dataset)
     pipeline = Pipeline(dataset.select(is_view), options)
+    # ``on_given_faces`` skips the detector: a view uses the face's position in its original image.
     stages = [pipeline.embed(recognizer, aligner.on_given_faces()) for recognizer in recognizers]
     pipeline.run()
     embeddings = [
@@ -190,10 +194,12 @@ def _draw_held_out(
     """Draws the validation people, and returns a mask of their images.
 
     The setting ``validation.people`` says what share of the people with two or more images is
-    drawn. If the run trains on several data sets, ``dataset_number`` says which one each image is
-    from. Only the first data set's people are drawn then, so that the validation images are of one
-    kind. They give the validation figures, and the saved model also ranks new scores among theirs,
-    to report a percentile.
+    drawn.
+
+    If the run trains on several data sets, ``dataset_number`` says which one each image is from.
+    Only the first data set's people are drawn then, so that the validation images are of one kind.
+    That matters for the validation results, and also for the saved model: it reports a new score as
+    a percentile of the validation images' scores.
 
     Raises:
         UserError: If fewer than two such people would be left to train on.

@@ -122,13 +122,18 @@ class CurveSettings:
 
 @dataclass
 class GroupCurves:
-    """One scorer's curves in one group, as rows of the study's tables.
+    """One scorer's curves in one group, as rows of three tables that the study stores.
+
+    The table ``erc`` has a row for each point of a curve. ``summary`` has a row for each *area*,
+    which is the area under one convention's curve up to one limit. ``resamples`` has a row for each
+    area in each bootstrap resample (a random draw of the people, with replacement).
 
     Attributes:
-        estimates: For each area, its row of the table ``summary`` and its AUC_N in each resample.
-        points: The curves' points, for the table ``erc``, with one frame for each convention.
-        resamples: The areas in each bootstrap resample, for the table ``resamples``. It is empty
-            unless the group is the whole data set.
+        estimates: For each area, its row of ``summary``. The AUC_N in each resample comes with it,
+            for the significance tests that follow.
+        points: The rows of ``erc``, with one frame for each convention.
+        resamples: The rows of ``resamples``, with one frame for each area. They are stored only for
+            the whole data set, so for any other group this is empty.
     """
 
     estimates: list[AreaEstimate] = field(default_factory=list)
@@ -138,14 +143,15 @@ class GroupCurves:
 
 @dataclass
 class GroupFigures:
-    """Everything that is measured on one group's pairs for one scorer.
+    """All the numbers that are measured on one group's pairs for one scorer.
 
-    The pairs take much memory, and can be freed once these figures exist.
+    The pairs take much memory, and can be freed once these numbers exist.
 
     Attributes:
         curves: The group's curves and their areas.
-        outcomes: Its discard rate and error rates, with a row for each share of all images that is
-            discarded (0%, 5% and so on). They are taken at the whole set's match threshold.
+        outcomes: What happens to the group as the whole data set loses its lowest-scored 0%, 5%,
+            10% and so on, with a row for each of those steps. A row has the share of the group's
+            own images that is lost, and the group's error rates at the whole set's match threshold.
         auc_n_at_equal_start: Its AUC_N for each limit, when it starts at the whole set's FNMR.
         why_no_equal_start: Why it has no such AUC_N, or an empty text if it has.
     """
@@ -162,9 +168,12 @@ class ShuffleTest:
 
     Attributes:
         row_numbers: The rows that the test is about, as indexes into ``FairnessRows.rows``.
-        statistics: The largest of the groups' R_B at an equal start, ``[1 + shuffles]``. The first
-            value is for the true group labels, and the others are for labels shuffled among people.
-            All are rescaled to resemble absolute z-scores, so that tests can be compared.
+        statistics: How unequal the groups are, ``[1 + shuffles]``. The first value is for the true
+            group labels. The others are for labels shuffled among people, and show what chance
+            alone gives. Each starts as ``log(1 + the largest R_B at an equal start)``. All are then
+            shifted and scaled alike, to have the median and 90th percentile of ``abs(z)`` for a
+            standard normal ``z``. The study corrects its p-values for the number of tests by taking
+            the largest statistic of many tests, so all need this common scale.
     """
 
     row_numbers: list[int]
@@ -186,7 +195,9 @@ class ScorerCurves:
     """Measures one scorer with one recogniser: first each group, and then the groups side by side.
 
     Args:
-        trial: The recogniser's compared pairs, with the scores of the same images.
+        trial: One recogniser's compared pairs. ``trial.system`` holds what was computed from the
+            images, including each scorer's quality scores (``ratings``). ``trial.protocol`` says
+            which person and which groups each image belongs to.
         scorer: The scorer's name in the results.
     """
 
@@ -203,11 +214,13 @@ class ScorerCurves:
         )
 
     def measure_group(self, group: Group) -> GroupFigures:
-        """Returns one group's curves, its rates while discarding, and its equal-start AUC_N.
+        """Returns one group's curves, its errors as images are discarded, and equal-start AUC_N.
 
-        The caller may then free this group's pairs, as the later steps use only these figures.
+        The caller may then free this group's pairs, as the later steps use only these numbers.
         """
         comparisons = self.trial.comparisons[group]
+        # A mask of the images that are kept at each step (0% discarded, 5% and so on). The shares
+        # are of the ``counted`` images, which leave out duplicates, for instance.
         _, kept_by_step = discard_steps(self.rating, self.trial.protocol.counted)
         outcomes = pd.DataFrame([group_outcomes(self.trial, group, kept) for kept in kept_by_step])
         if len(comparisons.mated) and np.isnan(self.overall_fnmr):
@@ -251,8 +264,12 @@ class ScorerCurves:
         if not has_curves:
             return GroupCurves([AreaEstimate(row, None) for row in rows])
 
-        # In a plain bootstrap, the number of wrong matches between different people varies too
-        # much, which makes the intervals too wide. Damping pulls those pairs' weights towards 1.
+        # The intervals come from bootstrap resamples, which draw the people with replacement. If
+        # Ann is drawn twice and Bob three times, a pair of their images counts 2 * 3 = 6 times.
+        # Such products make the number of false matches vary more than it would between real
+        # samples of people, so the intervals would be too wide. `with_damping` only stores a
+        # factor, which each resample later uses to pull the count of every different-person pair
+        # towards 1.
         damped = resampling.with_damping(comparisons, settings.operating_point.fmr)
         calculator = CurveCalculator(damped, self.rating.quality)
         curves = calculator.curves(settings.conventions, settings.operating_point)
@@ -278,7 +295,11 @@ class ScorerCurves:
         return measured
 
     def _starting_rows(self, group: Group, threshold: float) -> tuple[list[Row], bool]:
-        """Describes a group before any discarding, at its own match threshold.
+        """Describes a group before any discarding.
+
+        Args:
+            threshold: The match threshold at which the group's curves start. Each group has its
+                own, which is set on that group's pairs alone.
 
         Returns:
             The group's rows of the table ``summary``, one for each area, with ``auc_n`` still NaN.
@@ -287,12 +308,14 @@ class ScorerCurves:
         operating_point = self.settings.operating_point
         comparisons = self.trial.comparisons[group]
         errors = np.count_nonzero(comparisons.mated.similarity <= np.float64(threshold))
-        # Both functions return the FMR and the FNMR. The one for groups demands more pairs.
+        # `whole_set_rates` and `supported_rates` both return the FMR and the FNMR. The second needs
+        # more pairs, and gives NaN without them.
         rates = support.whole_set_rates if group == EVERYONE else support.supported_rates
         _, starting_fnmr = rates(comparisons, threshold, operating_point)
         reason = bias.why_auc_n_is_unsupported(comparisons, operating_point)
-        # A group with too little data gets no curves. The whole set gets them if it has any error
-        # at all, and `reason` then stays in its rows as a warning.
+        # `reason` is empty if there is enough data, and curves are then drawn. There are two
+        # exceptions. The whole set gets curves even with too little data, if it has any error at
+        # all, and `reason` stays in its rows as a warning. And there are no curves without scores.
         has_curves = not reason or (group == EVERYONE and errors > 0)
         if has_curves and not np.isfinite(self.rating.quality[comparisons.members]).any():
             has_curves = False
@@ -323,6 +346,7 @@ class ScorerCurves:
         points = pd.DataFrame(
             keys | {"discard": curve.discard, "fnmr": curve.fnmr, "mated": curve.mated}
         )
+        # `curve.steps` is true only for the `fixed` convention, whose curve is a staircase.
         if self.settings.thin_group_curves and curve.steps and group != EVERYONE:
             return points.iloc[np.unique(curve.point_index_at(THOUSANDTHS))]
         return points
@@ -351,8 +375,9 @@ class ScorerCurves:
             auc_n_draws, auc_n
         )
         columns["pauc_low"], columns["pauc_high"] = resampling.percentile_interval(pauc_draws, pauc)
-        # The best AUC_N that any scorer could reach is known only for the `fixed` convention,
-        # which is the only one whose curve is drawn in steps.
+        # A bound on the best AUC_N that any scorer could reach is known only for the `fixed`
+        # convention. `curve.steps` is true just for that one: its curve is a staircase, whereas the
+        # other conventions join their points by straight lines.
         if curve.steps:
             columns["auc_n_best"] = best_pauc(row["fnmr0"], limit) / (row["fnmr0"] * limit)
         return columns
@@ -375,7 +400,10 @@ class ScorerCurves:
         }
         # The index that each new row will have in `fairness.rows`, by its group and limit.
         row_number = {key: number for number, key in enumerate(rows, start=len(fairness.rows))}
+        # `fairness.rows` and `rows` will share the same dictionaries, so what is written into
+        # `rows` below also appears in `fairness.rows`.
         fairness.rows += rows.values()
+        # The groups that have an AUC_N at an equal start. R_B needs two of them to compare.
         defined = [group for group in figures if not figures[group].why_no_equal_start]
         if len(defined) < 2:
             for key in product(defined, limits):
@@ -395,10 +423,12 @@ class ScorerCurves:
         """Returns the largest R_B among these groups, under the true and under shuffled labels.
 
         The shuffles show how large R_B gets by chance. The result is ``[1 + shuffles, limits]``,
-        rescaled as in ``ShuffleTest``.
+        with the true labels in row 0. Its values are not R_B itself, but ``log(1 + R_B)``, shifted
+        and scaled so that the statistics of different tests have a common scale.
         """
         protocol = self.trial.protocol
         settings = self.equal_start_settings
+        # For each image, its group's index in `groups`, or -1 if it is in none or is not paired.
         group_numbers = protocol.paired_group_numbers(groups)
         # The trial has lists of pairs for the true groups, but none for those that a shuffle makes.
         # So every group, true or shuffled, picks its pairs out of the whole set's, through weights
