@@ -16,7 +16,6 @@ quality scorer, a face recogniser or a face aligner.
 from fiqa_lab.config.catalogue import (
     COMPONENTS_SCORER,
     DESCRIPTIONS,
-    GROUPS,
     PARTS,
     Entry,
     choices,
@@ -46,7 +45,6 @@ from fiqa_lab.config.quoting import PLACEHOLDER
 __all__ = [
     "COMPONENTS_SCORER",
     "DESCRIPTIONS",
-    "GROUPS",
     "METHOD",
     "PARTS",
     "PLACEHOLDER",

@@ -20,13 +20,10 @@ from pathlib import Path
 
 from fiqa_lab.config import catalogue
 from fiqa_lab.config.override import Override, by_key
+from fiqa_lab.core.aligner import DATASET_ALIGNERS
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.formats.calibration import load
-
-#: The aligners that run no face detector. With ``none`` the images are cropped faces already, and
-#: with ``landmarks`` the data set lists where each face's eyes, nose and mouth are.
-READY_ALIGNERS = ("none", "landmarks")
 
 
 def with_calibrations_parts(overrides: Sequence[Override], path: Path) -> list[Override]:
@@ -101,7 +98,7 @@ def _parts_to_restore(
     detector = aligner.reads
     # If the calibration's data set came with its faces located, there is no detector to restore.
     # The new images then get the default aligner.
-    if detector is None or aligner.name in READY_ALIGNERS:
+    if detector is None or aligner.name in DATASET_ALIGNERS:
         return
     if typed.get("aligner", aligner.name) == aligner.name:
         # A detector has no YAML file of its own. Its settings are in the file of the aligner that

@@ -20,6 +20,8 @@ from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.core.warp import warp
 
+#: The aligners that run no detector, because the data set brings its own crops or landmarks.
+DATASET_ALIGNERS = ("none", "landmarks")
 #: The side of the crop for which the template is given, in pixels.
 TEMPLATE_SIDE = 112
 TEMPLATE_CENTRE = 56 + 56j

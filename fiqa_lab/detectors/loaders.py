@@ -9,6 +9,7 @@ file in ``conf/aligner``, which names one of these functions and gives its argum
 """
 
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -31,6 +32,7 @@ RETINAFACE_LOOKALIKE_HASH = "ed6fa7d45a5179f0"
 #: The shape of a blank image on which each ONNX detector is tested as it is loaded. The size is
 #: unusual on purpose, so that a network that takes only one size fails the test.
 TRIAL_IMAGE_SHAPE = (96, 160, 3)
+SomeDetector = TypeVar("SomeDetector", bound=Detector)
 
 
 def load_mtcnn(threshold: float = 0.9, min_face: int = 40, max_side: int = 640) -> BatchedMTCNN:
@@ -48,10 +50,7 @@ def load_yunet(weights: Path, threshold: float = 0.7, max_side: int = 640) -> Yu
         UserError: If the file is not a YuNet detector in ONNX.
     """
     network = OnnxNetwork(weights, "a YuNet detector")
-    detector = YuNet(network, threshold, max_side)
-    if not _can_run(detector):
-        raise network.wrong_file_error
-    return detector
+    return _checked(YuNet(network, threshold, max_side), network)
 
 
 def load_centerface(weights: Path, threshold: float = 0.35, max_side: int = 640) -> CenterFace:
@@ -61,10 +60,7 @@ def load_centerface(weights: Path, threshold: float = 0.35, max_side: int = 640)
         UserError: If the file is not a CenterFace detector in ONNX.
     """
     network = OnnxNetwork(weights, "a CenterFace detector")
-    detector = CenterFace(network, threshold, max_side)
-    if not _can_run(detector):
-        raise network.wrong_file_error
-    return detector
+    return _checked(CenterFace(network, threshold, max_side), network)
 
 
 def load_scrfd(weights: Path, threshold: float = 0.5) -> SCRFD:
@@ -102,6 +98,13 @@ def load_retinaface(weights: Path, threshold: float = 0.5, max_side: int = 640) 
     module = RetinaFaceNet("resnet50" if "body.conv1.weight" in state else "mobilenet")
     checkpoint.load_strictly(module, state, weights, "RetinaFace")
     return RetinaFace(TorchNetwork(module), threshold, max_side)
+
+
+def _checked(detector: SomeDetector, network: OnnxNetwork) -> SomeDetector:
+    """Returns the detector, or raises a ``UserError`` if its network's file is of another kind."""
+    if not _can_run(detector):
+        raise network.wrong_file_error
+    return detector
 
 
 def _can_run(detector: Detector) -> bool:

@@ -16,14 +16,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fiqa_lab.core.aligner import DATASET_ALIGNERS
 from fiqa_lab.core.calibration import reference_set
 from fiqa_lab.models.model import Model
 from fiqa_lab.models.shared.method import Method
 from fiqa_lab.store import checkpoint
-
-#: An aligner finds and crops faces. These two detect nothing: they rely on crops or landmarks that
-#: came with the data set. So they say nothing of how to crop a new photograph for the model.
-DATASET_ALIGNERS = ("none", "landmarks")
 
 
 @torch.no_grad()
@@ -56,7 +53,7 @@ def save_model(
 
     # The checkpoint names the aligner with which new photographs should be cropped.
     aligner: str | None = method.aligner.name
-    if aligner in DATASET_ALIGNERS:
+    if aligner in DATASET_ALIGNERS:  # these say nothing of how to crop a new photograph
         aligner = examples.recognizer.native  # the aligner that the recogniser was made for
     own_images = checkpoint.short_hashes(examples.crops.photos.file_hashes)
     checkpoint.save(
