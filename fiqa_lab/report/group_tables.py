@@ -27,7 +27,6 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.report.remedy import train_command
 from fiqa_lab.report.system_results import DEFAULT_DISCARD, SystemResults, headline_area
 from fiqa_lab.report.tables import (
     DisplayColumns,
@@ -36,6 +35,7 @@ from fiqa_lab.report.tables import (
     pivot_cells,
     verdict_cells,
 )
+from fiqa_lab.report.train_command import train_command
 from fiqa_lab.report.wording import (
     column_with_intervals,
     format_column,

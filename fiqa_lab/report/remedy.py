@@ -1,4 +1,4 @@
-"""The sentences that answer a report's question "What to do", and the command to retrain a scorer.
+"""The sentences that answer a report's question "What to do".
 
 A scorer (a face quality method) rejects the images that it rates worst, so that a recogniser (a
 face recognition network) makes fewer errors. Every function here takes ``system``, which holds a
@@ -14,47 +14,18 @@ measures ``before`` and ``after`` equalising.
 A scorer is *leading* if it lowers the errors, and is not significantly worse than the best scorer.
 """
 
-import shlex
 from collections.abc import Iterator
 
 from fiqa_lab.metrics.multiple_testing import SIGNIFICANT, WITHIN_MARGIN
 from fiqa_lab.report.gap_causes import gap_cause
-from fiqa_lab.report.known_scorers import known_scorers
 from fiqa_lab.report.rejections import significant_gaps
 from fiqa_lab.report.scorer_choice import leading_scorers
 from fiqa_lab.report.system_results import SystemResults, gap_rows, of_scorer, trend_rows
 from fiqa_lab.report.wording import format_number, join_names
 from fiqa_lab.studies.results import where
 
-#: The training data to show in a suggested command, if the study knows of no suitable data.
-PLACEHOLDER_DATA = "dataset=table dataset.path=OTHER_PEOPLE.csv"
 #: If faults in the photographs explain this share of a gap, the advice is to take better ones.
 MIN_SHARE_TO_BLAME_PHOTOGRAPHS = 0.5
-
-
-def train_command(system: SystemResults, scorer: str, attributes: list[str]) -> str:
-    """Returns the shell command that trains a scorer to reject the attributes' groups equally.
-
-    The model to train depends on ``scorer``, and ``known_scorers.yaml`` has the names:
-
-    - If the scorer computes its score from a recogniser's output, a new network (the student)
-      learns to copy the scorer. The scorers in ``never_teachers`` are excepted.
-    - Otherwise, if the scorer is itself trainable, it is trained again.
-    - Otherwise a default model takes its place.
-    """
-    known = known_scorers()
-    # The column "probe" names the recogniser whose output a scorer uses, if any.
-    reads_recognizer = bool(system.rows("summary", scorer=scorer)["probe"].fillna("").iloc[0])
-    if reads_recognizer and scorer not in known.never_teachers:
-        overrides = [f"model={known.student_model}", f"scorer={scorer}"]
-    elif scorer in known.retrainable:
-        overrides = [f"model={scorer}"]
-    else:
-        overrides = [f"model={known.replacement_model}"]
-    overrides.append(f"model.equalize=[{','.join(attributes)}]")
-    # The settings that choose the training data are already quoted for the shell.
-    quoted_data = system.results.about["training_data"] or PLACEHOLDER_DATA
-    return f"python -m fiqa_lab train {shlex.join(overrides)} {quoted_data}"
 
 
 def advice_sentences(system: SystemResults, scorer: str | None) -> Iterator[str]:
