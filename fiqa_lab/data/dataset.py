@@ -56,6 +56,7 @@ class Dataset:
             They resemble each other by design, so they are not searched for duplicates.
         allows_training_images: Whether a model may be measured on this data set although it was
             trained on it.
+        is_demo: Whether it exists only to show how fiqa_lab works. Reports then open by saying so.
         source_id: A fixed name, such as ``demo``, for a data set that is generated from a seed.
             Runs are normally known to share a data set by its hash. But generated images change
             with the seed, so this name is used in place of the hash.
@@ -78,6 +79,7 @@ class Dataset:
     root: Path | None = None
     simulated: bool = False
     allows_training_images: bool = False
+    is_demo: bool = False
     source_id: str | None = None
     hashes: list[bytes] | None = None
     constituents: dict[str, "Dataset"] = field(default_factory=dict)

@@ -64,7 +64,8 @@ def write_report(
     # The page's content security policy allows only the script with this hash.
     script_hash = base64.b64encode(hashlib.sha256(SCROLL_SCRIPT.encode()).digest()).decode()
 
-    page = load_template(Path(__file__).with_name("report.html")).render(
+    template = "demo.html" if results.about.get("demo") else "report.html"
+    page = load_template(Path(__file__).with_name(template)).render(
         title=report.purpose.title,
         results=results,
         header=_header_lines(results),

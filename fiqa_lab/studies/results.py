@@ -57,6 +57,7 @@ class Results:
               the user changed. ``recipe`` and ``train_seed`` say how it was trained. ``templates``
               has its paths that were written with a placeholder, as in ``runs/${seed}/model.ckpt``;
             - ``seed``, ``date``, fiqa_lab's ``version``, and the MLflow ``run_id``;
+            - ``demo``: whether the data set exists only to show how fiqa_lab works;
             - ``title``: the user's title for the data set, if any;
             - ``arithmetic``: a version number (``cache.VERSION``) that rises whenever a release
               computes its results differently;

@@ -133,6 +133,7 @@ class Study:
                 "seed": self.options.seed,
                 "date": date.today().isoformat(),
                 "version": version("fiqa-lab"),
+                "demo": self.protocol.dataset.is_demo,
                 # Only a study that is loaded from an early release's folder can differ in these
                 # two. It may lack the statistical tests, or have a simulated table of resamples.
                 "tested": True,

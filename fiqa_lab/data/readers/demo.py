@@ -101,5 +101,6 @@ def read(seed: int = 0) -> Dataset:
         notes=[NOTE],
         simulated=True,
         allows_training_images=True,
+        is_demo=True,
         source_id="demo",
     )
