@@ -12,7 +12,7 @@ out: scores.csv
 faces: central  # or `all`: a row for every face
 best: false  # keep only the best image of each folder, and the best frames of each track
 components: false  # adds the components of ISO/IEC 29794-5, which decide nothing
-calibration: null  # a file from `calibrate`, which adds the column `accept`
+calibration: null  # a file from `calibrate` or a bundle from `export`, which adds the column `accept`
 contact_sheet: null  # an image file of the faces, sorted by score
 save_frames: null  # a folder for each track's best frames
 video:

@@ -7,7 +7,6 @@ bundles.
 """
 
 import os
-import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Self, cast
@@ -57,12 +56,10 @@ class Assessor(BaseAssessor):
 def _is_bundle(word: str) -> bool:
     """Returns whether this argument of ``Assessor.load`` is the path of a bundle.
 
-    A path that ends in ``.zip`` counts even if the file is missing, so that the error speaks of a
-    missing bundle. An override such as ``calibration=a.zip`` does not count.
+    An override such as ``calibration=a.zip`` does not count, unless a file has that very name.
     """
     path = Path(word).expanduser()
-    named_like_one = path.suffix.lower() == ".zip" and "=" not in word
-    return zipfile.is_zipfile(path) or named_like_one
+    return bundle.names_a_bundle(path) and ("=" not in word or os.path.exists(path))
 
 
 def _from_bundle(words: list[str], settings: dict[str, object]) -> BaseAssessor:

@@ -9,6 +9,8 @@ The config holds the command's YAML files and the user's overrides. It names thr
   each network was trained with. A data set may ask for an aligner too, for instance because its
   images are cropped already.
 
+A bundle is the zip file that ``export`` writes. It holds a scorer together with its aligner.
+
 A study is one run of ``eval``. It uses a recogniser as the judge of the scorers: a scorer is good
 if the recogniser makes fewer errors once the faces with the lowest scores are dropped.
 """
@@ -20,7 +22,7 @@ import numpy as np
 from omegaconf import DictConfig
 
 from fiqa_lab import config
-from fiqa_lab.builder.aligners import AlignerChooser
+from fiqa_lab.builder.aligners import NATIVE, AlignerChooser
 from fiqa_lab.builder.data import load_dataset
 from fiqa_lab.builder.factory import PartFactory
 from fiqa_lab.builder.source_code import import_target
@@ -29,13 +31,24 @@ from fiqa_lab.builder.weights import note_missing_weights, source_of_weights
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessor import CAUTION, BaseAssessor
 from fiqa_lab.core.calibration import Calibration
+from fiqa_lab.core.detection.detector import Detector
+from fiqa_lab.core.provenance.fingerprint import BuiltPart
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.traits import dataset_traits
 from fiqa_lab.errors import Problems, UserError
+from fiqa_lab.formats import bundle
 from fiqa_lab.formats import calibration as calibration_format
 from fiqa_lab.recognizers.recognizer import Recognizer
+from fiqa_lab.scorers.bundle import ScorerFromBundle
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.studies.evidence import Combination
+
+
+def load_calibration(path: Path) -> Calibration:
+    """Returns the quality threshold in a file from ``calibrate``, or in a bundle."""
+    if bundle.names_a_bundle(path):
+        return bundle.load_calibration(path)
+    return calibration_format.load(path)
 
 
 class Builder(PartFactory):
@@ -84,7 +97,31 @@ class Builder(PartFactory):
                 preferred to the network's own. The exception is an aligner that only has the data
                 set's landmarks (eyes, nose and mouth), when the network needs a detector's box.
         """
+        if name == config.FROM_BUNDLE:
+            return self._bundles_aligner()
         return self._aligner_chooser.choose(name, network, dataset_aligner)
+
+    def _bundles_aligner(self) -> Aligner:
+        """Returns the aligner of the chosen scorer that comes from a bundle."""
+        names = [
+            name
+            for name in self.scorer_names
+            if config.method_of(self.cfg, "scorer", name) == config.FROM_BUNDLE
+        ]
+        if len(names) != 1:
+            raise UserError(
+                "aligner=bundle needs exactly one bundle. Give it as calibration=gate.zip, or as "
+                "scorer=bundle scorer.bundle.path=gate.zip."
+            )
+        scorer = self.scorer(names[0], None)
+        assert isinstance(scorer, ScorerFromBundle)
+        return scorer.aligner
+
+    def built_part(self, part: Scorer | Recognizer | Aligner | Detector) -> BuiltPart:
+        """Returns a part that is in use, along with its fingerprint, settings and files."""
+        if isinstance(part, Detector) and part.name == config.FROM_BUNDLE:
+            return BuiltPart(part, part.fingerprint)  # It was made by its bundle, and not here.
+        return super().built_part(part)
 
     def scorer_aligner(
         self,
@@ -98,7 +135,7 @@ class Builder(PartFactory):
         If the scorer has a setting of its own, ``scorer.NAME.aligner``, that is used instead of
         ``name``. ``native`` means the aligner that was used in training one of these networks:
 
-        1. the scorer itself, if it names such an aligner;
+        1. the scorer itself, if it names such an aligner or brings one in its bundle;
         2. otherwise the recogniser that the scorer reads;
         3. or the judge, if the scorer reads no recogniser.
 
@@ -110,6 +147,8 @@ class Builder(PartFactory):
         """
         network = scorer if scorer.native else (scorer.recognizer or judge)
         chosen = self.entry("scorer", scorer.name).get("aligner") or name
+        if isinstance(scorer, ScorerFromBundle) and chosen == NATIVE:
+            return scorer.aligner
         return self.aligner(chosen, network, dataset_aligner)
 
     def refuse_unused_aligner_settings(self) -> None:
@@ -168,6 +207,15 @@ class Builder(PartFactory):
 
         A calibration is a stored quality threshold, below which faces are rejected.
         """
+        given = Path(self.cfg.calibration)
+        if bundle.names_a_bundle(given):  # Its threshold is for the parts inside it, and no others.
+            is_own = isinstance(scorer, ScorerFromBundle) and scorer.path.samefile(given)
+            if not (is_own and aligner is getattr(scorer, "aligner", None)):
+                raise UserError(
+                    f"The threshold in {given} is only for the scorer and the aligner inside that "
+                    "file. Leave out scorer= and aligner=."
+                )
+            return
         built_aligner = self.built_part(aligner) if aligner else None
         calibration_format.check(calibration, self.built_part(scorer), built_aligner)
 
@@ -177,8 +225,8 @@ class Builder(PartFactory):
         """Returns an assessor, which rates whole photographs with the chosen aligner and scorer.
 
         Args:
-            calibration_file: A file from ``calibrate``, whose quality threshold decides which faces
-                are accepted. Without one, the assessor makes no decisions.
+            calibration_file: A file from ``calibrate`` or a bundle, whose quality threshold decides
+                which faces are accepted. Without one, the assessor makes no decisions.
             with_components: Whether to report each face's sharpness, pose and so on as well.
         """
         scorer = self.only_scorer()
@@ -186,22 +234,30 @@ class Builder(PartFactory):
         self.refuse_unused_aligner_settings()
         calibration = None
         if calibration_file:
-            calibration = calibration_format.load(calibration_file)
+            calibration = load_calibration(calibration_file)
             self.check_calibration(calibration, scorer, aligner)
         components = None
         if with_components and scorer.name != config.COMPONENTS_SCORER:
             components = self.scorer(config.COMPONENTS_SCORER, None)
 
-        # The assessor shows the models' licences ("terms"), and any warning that was stored with
-        # the scorer's checkpoint or with the calibration.
-        models = (scorer, aligner.detector, scorer.recognizer)
-        terms = terms_of_parts(self.cfg, [self.built_part(model) for model in models if model])
-        cautions = [scorer.history.caution, calibration.caution if calibration else None]
-        if any(cautions):
-            terms[CAUTION] = " ".join(caution for caution in cautions if caution)
+        terms = self._terms(scorer, aligner, calibration)
         # These scores from the checkpoint let the assessor give a new score as a percentile.
         reference_scores = scorer.history.reference
         return BaseAssessor(aligner, scorer, calibration, reference_scores, components, terms)
+
+    def _terms(
+        self, scorer: Scorer, aligner: Aligner, calibration: Calibration | None
+    ) -> dict[str, str]:
+        """Returns the models' licences, and any warning from the checkpoint or the calibration."""
+        if isinstance(scorer, ScorerFromBundle):
+            terms = scorer.terms | terms_of_parts(self.cfg, [self.built_part(aligner.detector)])
+        else:
+            models = (scorer, aligner.detector, scorer.recognizer)
+            terms = terms_of_parts(self.cfg, [self.built_part(model) for model in models if model])
+        cautions = [terms.get(CAUTION), scorer.history.caution, calibration and calibration.caution]
+        if any(cautions):
+            terms[CAUTION] = " ".join(caution for caution in cautions if caution)
+        return terms
 
     def should_run_recognizers(self, has_mates: bool) -> bool:
         """Returns whether a study should run the chosen recognisers.
@@ -255,10 +311,12 @@ class Builder(PartFactory):
             (scorer, self.scorer_aligner(scorer, aligner, judge, dataset.aligner))
             for scorer in scorers
         ]
+        # The results call a bundle's aligner by the name that it was exported under.
+        title = self._bundles_aligner().name if aligner == config.FROM_BUNDLE else aligner
         if judge is None:
-            return Combination(aligner, scorers_with_aligners)
+            return Combination(title, scorers_with_aligners)
         judge_with_aligner = (judge, self.aligner(aligner, judge, dataset.aligner))
-        return Combination(aligner, scorers_with_aligners, judge_with_aligner)
+        return Combination(title, scorers_with_aligners, judge_with_aligner)
 
     def _combination_without_images(self) -> Combination:
         """Returns a combination of just the scorers, for a data set that has no images.

@@ -63,7 +63,12 @@ def describe_study(builder: Builder, study: Study) -> tuple[StudyRun, dict[str, 
     fingerprints = records.fingerprints_for_record(parts)
     record = RunRecord(fingerprints, hashes.content, hashes.columns, _study_settings(cfg, study))
 
-    aligners = [f"aligner.{built.part.name}" for built in used if isinstance(built.part, Aligner)]
+    # A bundle's aligner has no YAML file of its own. Its settings are inside the bundle.
+    aligners = [
+        f"aligner.{built.part.name}"
+        for built in used
+        if isinstance(built.part, Aligner) and built.part.detector.name != config.FROM_BUNDLE
+    ]
     entries = {prefix: _entry_of(cfg, prefix) for prefix in (*parts, *aligners)}
     settings = records.readable_settings(cfg, record, entries)
     scorers = {}

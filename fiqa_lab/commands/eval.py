@@ -19,13 +19,12 @@ from omegaconf import DictConfig
 
 from fiqa_lab import config
 from fiqa_lab.builder.data import dataset_title, input_files, training_overrides
-from fiqa_lab.builder.parts import Builder
+from fiqa_lab.builder.parts import Builder, load_calibration
 from fiqa_lab.builder.study_record import describe_study, holds_study, is_folder_intact
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
-from fiqa_lab.formats import calibration as calibration_format
 from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.report import faces, terminal
 from fiqa_lab.report.logging_once import is_logged, log_into_run, log_stored_study
@@ -79,12 +78,14 @@ def _build_study(dataset: Dataset, builder: Builder, options: EvalOptions) -> St
     combinations = builder.combinations(dataset, runs_recognizers)
     calibrated = None
     if options.calibration:
-        calibration = calibration_format.load(options.calibration)
+        calibration = load_calibration(options.calibration)
         calibrated = _find_calibrated_scorer(calibration, combinations, builder)
     if not runs_recognizers:
         # With no mates, a recogniser could only show how often it matches two different people.
         protocol.notes.append(
-            "No recogniser ran, as none is downloaded just for its false matches."
+            "Nobody has two images here, so only rejections were measured, and no recognition "
+            "errors. To also see how often different people are mistaken for one another, choose a "
+            "recognizer= whose weights are already on this machine."
         )
     study_class = AlignmentStudy if options.alignment else Study
     return study_class(combinations, protocol, options, calibrated)

@@ -34,6 +34,7 @@ from fiqa_lab.formats import bundle
 from fiqa_lab.nets import engine, prelu
 from fiqa_lab.nets.heads import ReasonHead
 from fiqa_lab.nets.network import Network, ScoreAndCosts
+from fiqa_lab.scorers.bundle import ScorerFromBundle
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.store.outputs import file_output
 
@@ -98,6 +99,8 @@ def run(cfg: DictConfig, options: ExportOptions) -> None:
 
 def _network_of(scorer: Scorer) -> nn.Module:
     """Returns the scorer as one network, or raises a ``UserError`` if it is not one."""
+    if isinstance(scorer, ScorerFromBundle):
+        raise UserError(f"{scorer.path} is exported already. Its scorer is the member scorer.onnx.")
     network = scorer.as_network()
     if network is None:
         raise UserError(
@@ -152,6 +155,8 @@ def _write_bundle(original: BaseAssessor, path: Path) -> str:
 
 def _as_graph_scorer(scorer: Scorer) -> bundle.GraphScorer:
     """Returns a scorer as a bundle holds it: an ONNX graph that gives the score and any costs."""
+    if isinstance(scorer, ScorerFromBundle):
+        return scorer.graph
     network = _network_of(scorer)
     output_names = scorer.output_names[:1]  # the first output is the score
     # A ``ReasonHead`` also predicts what each fault costs, but its network returns only the score.

@@ -91,6 +91,8 @@ def _parse_settings(words: list[str]) -> dict[str, str]:
         key, _, value = word.partition("=")
         if not value:
             raise UserError(f"Settings are written key=value, as in bundle=gate.zip, not '{key}'.")
+        if key == "calibration" and value.lower().endswith(".zip"):
+            key = "bundle"
         if key == "calibration":  # A file with a quality threshold must go into a bundle first.
             export = shlex.join(["export", f"calibration={value}", "out=gate.zip"])
             raise UserError(f"serve takes a bundle. Make one: python -m fiqa_lab {export}")

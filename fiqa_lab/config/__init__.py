@@ -16,6 +16,7 @@ quality scorer, a face recogniser or a face aligner.
 from fiqa_lab.config.catalogue import (
     COMPONENTS_SCORER,
     DESCRIPTIONS,
+    FROM_BUNDLE,
     PARTS,
     Entry,
     choices,
@@ -45,6 +46,7 @@ from fiqa_lab.config.quoting import PLACEHOLDER
 __all__ = [
     "COMPONENTS_SCORER",
     "DESCRIPTIONS",
+    "FROM_BUNDLE",
     "METHOD",
     "PARTS",
     "PLACEHOLDER",

@@ -31,6 +31,8 @@ DESCRIPTIONS = {"about", "kind", "range", "licence", "source", "native", "aligne
 #: The scorer that measures single aspects of quality, such as pose and sharpness. The setting
 #: ``components=true`` runs it beside the chosen scorer.
 COMPONENTS_SCORER = "components"
+#: The scorer, and the aligner, that are read from a bundle: a zip file from the command ``export``.
+FROM_BUNDLE = "bundle"
 
 
 def users_folder() -> Path | None:

@@ -6,6 +6,9 @@ with: the *scorer* that gave the scores, any face *recogniser* that the scorer u
 the part's name, its settings and its files' hashes. Here those become overrides such as
 ``scorer=sdd``, so that the user need not type them again.
 
+The file may instead be a *bundle*, the zip file that ``export`` writes. That holds the scorer and
+the aligner themselves, so the overrides then choose those, and no YAML file of theirs is needed.
+
 If a part uses another part, its fingerprint holds the other's fingerprint in the field ``reads``.
 So ``scorer.reads`` describes the scorer's recogniser, and ``aligner.reads`` the face detector.
 
@@ -19,10 +22,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from fiqa_lab.config import catalogue
-from fiqa_lab.config.override import Override, by_key
+from fiqa_lab.config.catalogue import FROM_BUNDLE
+from fiqa_lab.config.override import SCORER_NAME, Override, by_key
+from fiqa_lab.config.quoting import quoted
 from fiqa_lab.core.aligner import DATASET_ALIGNERS
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
+from fiqa_lab.errors import UserError
+from fiqa_lab.formats import bundle
 from fiqa_lab.formats.calibration import load
 
 
@@ -32,16 +39,19 @@ def with_calibrations_parts(overrides: Sequence[Override], path: Path) -> list[O
     A setting that the user typed is kept. If it contradicts the calibration, that is reported as an
     error later, when the parts are built.
     """
+    if bundle.names_a_bundle(path):
+        return _with_bundles_parts(overrides, path)
     calibration = load(path)
     overrides = _follow_renamed_scorer(calibration, overrides)
-    typed = {key: override.text for key, override in by_key(overrides).items()}
+    typed = by_key(overrides)
     # These are the keys that the user set. The prefix "~" deletes a key instead of setting it.
     typed_keys = {override.key for override in overrides if "~" not in override.prefix}
 
     implied = []
     parts = []
     for choice, fingerprints in _parts_to_restore(calibration, typed):
-        implied.append(choice)
+        if choice.key not in typed:
+            implied.append(choice)
         parts += fingerprints
     for part in parts:
         # A part takes the run's seed, through `seed: ${seed}` in its YAML file. If the user typed
@@ -50,6 +60,50 @@ def with_calibrations_parts(overrides: Sequence[Override], path: Path) -> list[O
         files = _files_of(part, calibration, path.parent)
         implied += [override for override in (*settings, *files) if override.key not in typed_keys]
     return [*implied, *overrides]
+
+
+def _with_bundles_parts(overrides: Sequence[Override], path: Path) -> list[Override]:
+    """Returns the user's overrides, with those that choose a bundle's own scorer and aligner.
+
+    For a bundle of ``swift`` and ``mtcnn``, these are ``scorer=[swift:bundle]``,
+    ``scorer.swift.path=PATH`` and ``aligner=[bundle]``. The user may name the two, alone or among
+    others, and ``swift`` and ``mtcnn`` then mean the bundle's.
+
+    Raises:
+        UserError: If the user chose only other scorers or aligners, or changed a setting of these.
+    """
+    calibration = bundle.load_calibration(path)
+    name = calibration.scorer.name
+    if not SCORER_NAME.fullmatch(name):  # A bundle may come from anyone, and Hydra reads this name.
+        name = "gate"
+    typed = by_key(overrides)
+    own_parts = [
+        ("scorer", name, f"{name}:{FROM_BUNDLE}"),
+        ("aligner", calibration.aligner.name, FROM_BUNDLE),
+    ]
+    implied = [Override(f"scorer.{name}.path", quoted(str(path)))]
+    for group, own_name, choice in own_parts:
+        for override in overrides:
+            if override.key.startswith(f"{group}.{own_name}."):
+                raise UserError(
+                    f"{override.key} cannot be set, as {path} holds that {group} with all its "
+                    "settings. Leave it out, or export another bundle."
+                )
+        chosen = typed[group].items if group in typed else [own_name]
+        items = [choice if item in (own_name, FROM_BUNDLE) else item for item in chosen]
+        # With aligner=native, each network gets its own aligner, and so this scorer the bundle's.
+        if choice not in items and "native" not in items:
+            with_others = ""
+            if group == "scorer":
+                listed = ",".join([own_name, *chosen])
+                with_others = f"\nThe command eval can study them together: 'scorer=[{listed}]'."
+            raise UserError(
+                f"{path} holds {group}={own_name}, and its threshold means nothing for "
+                f"{typed[group]}. Leave {group}= out.{with_others}"
+            )
+        implied.append(Override(group, f"[{','.join(items)}]"))
+    others = [each for each in overrides if each.signed_key not in ("scorer", "aligner")]
+    return [*implied, *others]
 
 
 def _follow_renamed_scorer(
@@ -77,21 +131,27 @@ def _follow_renamed_scorer(
 
 
 def _parts_to_restore(
-    calibration: Calibration, typed: dict[str, str]
+    calibration: Calibration, typed: dict[str, Override]
 ) -> Iterator[tuple[Override, list[Fingerprint]]]:
     """Yields the calibration's scorer, recogniser and aligner, unless the user chose others.
 
     Each comes as the override that chooses it, and the fingerprints that hold its settings.
 
     Args:
-        typed: The value of each override that the user typed, by its key.
+        typed: The overrides that the user typed, by their keys. A list of parts that includes the
+            calibration's, as ``scorer=[sdd,norm]`` may, does not count as choosing another.
     """
+
+    def allows(key: str, name: str) -> bool:
+        return key not in typed or name in typed[key].items
+
     scorer = calibration.scorer
-    if typed.get("scorer", scorer.name) == scorer.name:
+    if allows("scorer", scorer.name):
         yield Override("scorer", scorer.name), [scorer]
         recognizer = scorer.reads
-        chosen = typed.get(f"scorer.{scorer.name}.recognizer") or typed.get("recognizer")
-        if recognizer and recognizer.name and chosen in (None, recognizer.name):
+        own_setting = f"scorer.{scorer.name}.recognizer"
+        key = own_setting if own_setting in typed else "recognizer"
+        if recognizer and recognizer.name and allows(key, recognizer.name):
             yield Override("recognizer", recognizer.name), [recognizer]
 
     aligner = calibration.aligner
@@ -100,7 +160,7 @@ def _parts_to_restore(
     # The new images then get the default aligner.
     if detector is None or aligner.name in DATASET_ALIGNERS:
         return
-    if typed.get("aligner", aligner.name) == aligner.name:
+    if allows("aligner", aligner.name):
         # A detector has no YAML file of its own. Its settings are in the file of the aligner that
         # is named after it. Another aligner can share them by naming that one under "detector".
         detector_name = catalogue.load("aligner", aligner.name).get("detector", aligner.name)

@@ -15,8 +15,10 @@ from typing import NamedTuple
 TEXT_KEYS = re.compile(
     r"input|out|calibration|contact_sheet|save_frames|mlflow\.experiment"
     r"|dataset(\.parts\.\w+)?\.(root|path|attributes|split|title)"
-    r"|\w+\.[^.]+\.weights|scorer\.file\.path|model(\..+)?\.(opinions|references|start)"
+    r"|\w+\.[^.]+\.weights|scorer\.(file|bundle)\.path|model(\..+)?\.(opinions|references|start)"
 )
+#: The names that a user can give a scorer, as in ``scorer=[small:sdd]``.
+SCORER_NAME = re.compile(r"[A-Za-z][\w-]*", re.ASCII)
 
 
 class Choice(NamedTuple):

@@ -25,9 +25,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fiqa_lab.config import catalogue
-from fiqa_lab.config.catalogue import COMPONENTS_SCORER, DESCRIPTIONS, GROUPS, PARTS
+from fiqa_lab.config.catalogue import COMPONENTS_SCORER, DESCRIPTIONS, FROM_BUNDLE, GROUPS, PARTS
 from fiqa_lab.config.entries import METHOD
-from fiqa_lab.config.override import Choice, Override, by_key
+from fiqa_lab.config.override import SCORER_NAME, Choice, Override, by_key
 from fiqa_lab.config.quoting import quoted
 from fiqa_lab.errors import UserError, unknown_name_error
 
@@ -64,6 +64,7 @@ def to_hydra(overrides: Sequence[Override]) -> list[Override]:
 
         path = Path(typed["calibration"].text).expanduser()
         overrides = with_calibrations_parts(overrides, path)
+        typed = by_key(overrides)
     if "model" in typed and typed["model"].text in catalogue.users_models():
         overrides.insert(0, Override("model.name", typed["model"].text))
     if "dataset" in typed and typed["dataset"].text.startswith("["):
@@ -176,11 +177,13 @@ def _expand_named_scorers(
     """
     unnamed = [scorer.kind for scorer in scorers if not scorer.is_named]
     yield Override("scorer", f"[{','.join(unnamed)}]")
-    taken = set(catalogue.choices("scorer"))
+    taken = set(unnamed)
     for name, kind, is_named in scorers:
         if not is_named:
             continue
-        if name in taken or not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII):
+        # A bundle's scorer may keep the name that it was exported under, as in swift:bundle.
+        is_another_scorers = name in catalogue.choices("scorer") and kind != FROM_BUNDLE
+        if name in taken or is_another_scorers or not SCORER_NAME.fullmatch(name):
             raise UserError(
                 f"'{name}' cannot name a scorer: take an unused name of letters, digits, _ and -."
             )

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from omegaconf import DictConfig
 
 from fiqa_lab.config import catalogue, entries
-from fiqa_lab.config.catalogue import COMPONENTS_SCORER, PARTS, Entry
+from fiqa_lab.config.catalogue import COMPONENTS_SCORER, FROM_BUNDLE, PARTS, Entry
 from fiqa_lab.config.options import HARDWARE
 from fiqa_lab.config.override import Override
 from fiqa_lab.errors import UserError
@@ -35,9 +35,10 @@ class UnusedKey(NamedTuple):
 def refuse_unused_settings(command: str, cfg: DictConfig, overrides: Sequence[Override]) -> None:
     """Raises a ``UserError`` for the first of the user's settings that would have no effect."""
     # scorer=[small:sdd] runs the scorer sdd under the name small. The settings of such a renamed
-    # scorer have the extra key ``entries.METHOD``.
+    # scorer have the extra key ``entries.METHOD``. A bundle's scorer keeps its name in that way.
     takes_named_scorers = command in ("eval", "train")
-    if not takes_named_scorers and any(entries.METHOD in each for each in cfg.scorer.values()):
+    renamed = {settings.get(entries.METHOD) for settings in cfg.scorer.values()}
+    if not takes_named_scorers and renamed - {None, FROM_BUNDLE}:
         raise UserError(f"{command} takes a scorer by its own name, as in scorer=sdd.")
     _refuse_settings_of_unused_parts(cfg)
     _refuse_joined_datasets_outside_training(cfg)

@@ -23,7 +23,8 @@ import json
 import math
 import shlex
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -103,8 +104,7 @@ class GraphScorer:
         self.name = name
         self.size = size
         self.output_names = tuple(outputs)
-        files = {"weights": weights} if weights else {}
-        self.fingerprint = Fingerprint("scorer", name, files=files)
+        self.fingerprint = _scorer_fingerprint(name, weights)
 
     def outputs_for_crops(
         self, crops: np.ndarray, shots: Sequence[FaceInPhoto]
@@ -181,6 +181,15 @@ def is_bundle(path: Path) -> bool:
         return all(_checksum(archive.read(name)) == checksums[name] for name in checksums)
 
 
+def names_a_bundle(path: Path) -> bool:
+    """Returns whether a user's path is meant as a bundle, and not as a calibration's JSON file.
+
+    A path that ends in ``.zip`` counts even if the file is missing or damaged, so that the error
+    speaks of a bundle.
+    """
+    return path.suffix.lower() == ".zip" or zipfile.is_zipfile(path)
+
+
 def load(path: Path, threads: int | None = None) -> BaseAssessor:
     """Returns an assessor that runs the bundle on the CPU.
 
@@ -191,6 +200,30 @@ def load(path: Path, threads: int | None = None) -> BaseAssessor:
         UserError: If the file is missing, too large, damaged or from a newer release, or if its
             scorer gives other scores on this machine.
     """
+    with _opened(path) as (archive, manifest):
+        return _build_assessor(archive, manifest, threads or available_cores())
+
+
+def load_calibration(path: Path) -> Calibration:
+    """Returns a bundle's quality threshold as a calibration, without loading any network.
+
+    Raises:
+        UserError: If the bundle cannot be read, or holds no threshold.
+    """
+    with _opened(path) as (_, manifest):
+        calibration = _calibration_of(manifest)
+    if calibration is None:
+        setting = shlex.quote(f"scorer.bundle.path={path}")
+        raise UserError(
+            f"{path} holds no quality threshold, as it was exported without calibration=FILE.\n"
+            f"To use only its scores, replace calibration= by: scorer=bundle {setting}"
+        )
+    return calibration
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, dict[str, Any]]]:
+    """Yields a bundle's archive and manifest. An error in the block is reported as damage."""
     if not path.is_file():
         out = shlex.quote(f"out={path}")
         raise UserError(f"There is no bundle {path}. Make one with: export {out}")
@@ -200,7 +233,7 @@ def load(path: Path, threads: int | None = None) -> BaseAssessor:
             manifest = json.loads(archive.read(MANIFEST_FILE))
             if manifest["format"] > FORMAT:
                 raise UserError(f"{path} is from a newer fiqa_lab. Upgrade this one to load it.")
-            return _build_assessor(archive, manifest, threads or available_cores())
+            yield archive, manifest
     except (UserError, PermissionError):
         raise
     except Exception as error:  # the errors of zipfile, json and onnxruntime share no base class
@@ -245,7 +278,7 @@ def _refuse_oversized(archive: zipfile.ZipFile, path: Path) -> None:
         )
     usual_methods = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
     if any(member.compress_type not in usual_methods for member in members):
-        raise ValueError("an unusual compression")
+        raise ValueError("it is compressed by a method that export does not use")
 
 
 def _build_assessor(
@@ -256,7 +289,7 @@ def _build_assessor(
     def load_network(name: str) -> CpuNetwork:
         graph = archive.read(name)
         if _checksum(graph) != manifest["sha256"][name]:
-            raise ValueError(f"{name} has another checksum")
+            raise ValueError(f"{name} does not match its checksum")
         return CpuNetwork(graph, threads)
 
     detector_entry = manifest["detector"]
@@ -281,7 +314,7 @@ def _build_assessor(
     if not score_agrees:
         raise ValueError("its scorer gives another score here than where it was exported")
 
-    calibration = _calibration_of(manifest, scorer, aligner)
+    calibration = _calibration_of(manifest)
     return BaseAssessor(aligner, scorer, calibration, reference, terms=dict(manifest["terms"]))
 
 
@@ -291,7 +324,7 @@ def _check_ranges(settings: dict[str, Any]) -> None:
         if key in SETTING_RANGES and value is not None:
             lowest, highest = SETTING_RANGES[key]
             if not lowest <= value <= highest:
-                raise ValueError(f"{key} is {value}")
+                raise ValueError(f"{key} is {value}, but must be from {lowest} to {highest}")
 
 
 def _check_reference(reference: dict[str, Any]) -> None:
@@ -299,23 +332,28 @@ def _check_reference(reference: dict[str, Any]) -> None:
     steps = np.diff(np.array(reference["quantiles"], float))
     is_complete = steps.shape == QUANTILES[1:].shape  # N quantiles have N - 1 steps between them
     if not is_complete or not (steps >= 0).all() or not reference["name"]:
-        raise ValueError("its percentiles are not in order")
+        raise ValueError("its table of percentiles is incomplete or out of order")
 
 
-def _calibration_of(
-    manifest: dict[str, Any], scorer: GraphScorer, aligner: Aligner
-) -> Calibration | None:
+def _scorer_fingerprint(name: str, weights: str | None) -> Fingerprint:
+    """Returns all that a bundle records of its scorer's origin: its name, and its weights' hash."""
+    return Fingerprint("scorer", name, files={"weights": weights} if weights else {})
+
+
+def _calibration_of(manifest: dict[str, Any]) -> Calibration | None:
     """Returns the manifest's quality threshold as a calibration, or ``None`` if it has none."""
     threshold = manifest["threshold"]
     if threshold is None:
         return None
-    # A calibration needs both a number as its threshold and the reference quantiles.
-    if math.isnan(threshold) or manifest["reference"] is None:
-        raise ValueError("its threshold is not whole")
+    if not isinstance(threshold, int | float) or math.isnan(threshold):
+        raise ValueError("its threshold is not a number")
+    if manifest["reference"] is None:
+        raise ValueError("it has a threshold, but lacks the table of percentiles that goes with it")
+    _check_reference(manifest["reference"])
     return Calibration(
         threshold=threshold,
-        scorer=scorer.fingerprint,
-        aligner=Fingerprint("aligner", aligner.name),
+        scorer=_scorer_fingerprint(manifest["scorer"]["name"], manifest["scorer"]["weights"]),
+        aligner=Fingerprint("aligner", manifest["aligner"]["name"]),
         recognizer=None,
         target=manifest["target"],
         match_threshold=None,
