@@ -37,7 +37,7 @@ def refuse_unused_settings(command: str, cfg: DictConfig, overrides: Sequence[Ov
     # scorer=[small:sdd] runs the scorer sdd under the name small. The settings of such a renamed
     # scorer have the extra key ``entries.METHOD``. A bundle's scorer keeps its name in that way.
     takes_named_scorers = command in ("eval", "train")
-    renamed = {settings.get(entries.METHOD) for settings in cfg.scorer.values()}
+    renamed = {settings.get(entries.METHOD) for settings in cfg.get("scorer", {}).values()}
     if not takes_named_scorers and renamed - {None, FROM_BUNDLE}:
         raise UserError(f"{command} takes a scorer by its own name, as in scorer=sdd.")
     _refuse_settings_of_unused_parts(cfg)
