@@ -38,6 +38,7 @@ audit:
   margin: 1.25  # A ratio of two rates between this and its inverse is too small to matter.
   auc_margin: 0.02  # A smaller difference in the normalised area (AUC_N) is too small to matter.
 calibration: null  # Name a file from `calibrate`, or a bundle from `export`, to audit its threshold.
+threshold: null  # Or give just the number: the worst score that the gate in service accepts.
 report:
   faces: true  # With false, the report shows no face and names no person, so it can be shared.
 alignment: null  # The preset experiment=alignment fills this in.

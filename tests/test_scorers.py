@@ -25,7 +25,7 @@ from fiqa_lab.scorers.serfiq import SerFiq
 READY = [
     name
     for name in config.choices("scorer")
-    if name not in ("file", "bundle", "random")
+    if name not in ("file", "bundle", "logged", "random")
     and (
         "train" not in (source := config.load("scorer", name).get("source", {}))
         or source.get("bundled")

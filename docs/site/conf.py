@@ -29,6 +29,7 @@ NAVIGATION = {
     "How to measure and train": [
         "docs/studies",
         "docs/audits",
+        "docs/in_service",
         "docs/training",
         "docs/datasets",
         "docs/papers",

@@ -32,14 +32,18 @@ from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessor import CAUTION, BaseAssessor
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.core.detection.detector import Detector
-from fiqa_lab.core.provenance.fingerprint import BuiltPart
+from fiqa_lab.core.provenance.fingerprint import BuiltPart, Fingerprint
+from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.data.gate_log import GateLog
+from fiqa_lab.data.readers.scores import with_people
 from fiqa_lab.data.traits import dataset_traits
 from fiqa_lab.errors import Problems, UserError
 from fiqa_lab.formats import bundle
 from fiqa_lab.formats import calibration as calibration_format
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.bundle import ScorerFromBundle
+from fiqa_lab.scorers.logged import Logged
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.studies.evidence import Combination
 
@@ -183,7 +187,7 @@ class Builder(PartFactory):
                     needs_recognizers = False
         note_missing_weights(self.cfg, self.recognizer_names if needs_recognizers else [], problems)
         problems.raise_if_any()
-        return dataset
+        return with_people(dataset) if dataset.log else dataset
 
     def only_scorer(self) -> Scorer:
         """Returns the chosen scorer, for a command that needs exactly one score for each face.
@@ -285,7 +289,9 @@ class Builder(PartFactory):
         """
         if not (self.scorer_names and self.recognizer_names and self.aligner_names):
             raise UserError("A study needs at least one recognizer, one aligner and one scorer.")
-        if dataset.read is None:  # it has no images to read
+        if dataset.log:
+            combinations = [Combination("none", [(self._logged_scorer(dataset.log), None)])]
+        elif dataset.read is None:  # it has no images to read
             combinations = [self._combination_without_images()]
         elif judged:
             combinations = [
@@ -317,6 +323,18 @@ class Builder(PartFactory):
             return Combination(title, scorers_with_aligners)
         judge_with_aligner = (judge, self.aligner(aligner, judge, dataset.aligner))
         return Combination(title, scorers_with_aligners, judge_with_aligner)
+
+    def _logged_scorer(self, log: GateLog) -> Logged:
+        """Returns the scorer that gives a log's own scores. The log's hash is its fingerprint."""
+        name = config.LOGGED_SCORER
+        made_by = log.origin.get("scorer")
+        if not made_by and self.cfg.get("calibration"):
+            made_by = load_calibration(Path(self.cfg.calibration)).scorer.name
+        scorer = Logged(log, made_by)
+        fingerprint = Fingerprint("scorer", name, files={"log": sha256(log.path)})
+        self._complete(scorer, name, fingerprint)
+        self._parts["scorer", name, None] = BuiltPart(scorer, fingerprint)
+        return scorer
 
     def _combination_without_images(self) -> Combination:
         """Returns a combination of just the scorers, for a data set that has no images.

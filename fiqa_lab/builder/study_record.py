@@ -119,7 +119,10 @@ def _entry_of(cfg: DictConfig, prefix: str) -> config.Entry:
 
 def _chosen_names(cfg: DictConfig) -> dict[str, list[str]]:
     """Returns the user's choices, under the keys ``aligners``, ``recognizers`` and ``scorers``."""
-    return {f"{group}s": config.selected(cfg, group) for group in config.PARTS}
+    names = {f"{group}s": config.selected(cfg, group) for group in config.PARTS}
+    if names["scorers"] == [config.LOGGED_SCORER]:  # A log has no images to crop or to recognise.
+        return names | {"aligners": [], "recognizers": []}
+    return names
 
 
 def _whole_config(cfg: DictConfig, entries: Mapping[str, config.Entry]) -> dict[str, Any]:
@@ -127,7 +130,7 @@ def _whole_config(cfg: DictConfig, entries: Mapping[str, config.Entry]) -> dict[
 
     The sections come from ``entries``, which is keyed by prefix. They include parts that the user
     did not name, such as the aligner that a recogniser uses by default. ``train_seed`` is left out
-    if no setting refers to it.
+    if no setting refers to it, and ``threshold`` if it is not set.
     """
     whole = config.to_builtin(cfg) | {group: {} for group in config.PARTS} | _chosen_names(cfg)
     for prefix, entry in entries.items():
@@ -135,6 +138,8 @@ def _whole_config(cfg: DictConfig, entries: Mapping[str, config.Entry]) -> dict[
         whole[group][name] = entry
     if not config.uses_train_seed(cfg):
         del whole["train_seed"]
+    if cfg.threshold is None:
+        del whole["threshold"]
     return whole
 
 
@@ -150,6 +155,8 @@ def _study_settings(cfg: DictConfig, study: Study) -> dict[str, Any]:
     settings = records.run_settings(cfg) | _chosen_names(cfg)
     if not config.uses_train_seed(cfg):  # No setting holds ${train_seed}, so it has no effect.
         del settings["train_seed"]
+    if cfg.threshold is None:  # The records of studies from before that setting lack it too.
+        del settings["threshold"]
     del settings["calibration"]  # The file's content counts, and its path does not.
     if cfg.calibration:
         settings[f"calibration{HASH_SUFFIX}"] = sha256(Path(cfg.calibration))

@@ -19,10 +19,10 @@ from omegaconf import DictConfig
 
 from fiqa_lab import config
 from fiqa_lab.builder.data import dataset_title, input_files, training_overrides
-from fiqa_lab.builder.parts import Builder, load_calibration
+from fiqa_lab.builder.in_service import threshold_in_service
+from fiqa_lab.builder.parts import Builder
 from fiqa_lab.builder.study_record import describe_study, holds_study, is_folder_intact
 from fiqa_lab.config.options import EvalOptions
-from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.pipeline import is_main_process
@@ -34,7 +34,6 @@ from fiqa_lab.store.outputs import folder_output
 from fiqa_lab.store.study_folders import MANIFEST
 from fiqa_lab.store.tracking import MlflowOutage, MlflowTracker
 from fiqa_lab.studies.alignment import AlignmentStudy, aligners_with_crop
-from fiqa_lab.studies.evidence import CalibratedScorer, Combination
 from fiqa_lab.studies.privacy.sharing import for_sharing
 from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.results import Results
@@ -74,13 +73,11 @@ def _build_study(dataset: Dataset, builder: Builder, options: EvalOptions) -> St
     """Loads the chosen recognisers, aligners and scorers, and returns a study that has not run."""
     # The protocol says which pairs of images are compared. Mates are two images of one person.
     protocol = StudyProtocol(dataset, options, needs_mates=bool(options.alignment))
-    runs_recognizers = builder.should_run_recognizers(protocol.has_mates)
+    runs_recognizers = not dataset.log and builder.should_run_recognizers(protocol.has_mates)
     combinations = builder.combinations(dataset, runs_recognizers)
-    calibrated = None
-    if options.calibration:
-        calibration = load_calibration(options.calibration)
-        calibrated = _find_calibrated_scorer(calibration, combinations, builder)
-    if not runs_recognizers:
+    calibrated, notes = threshold_in_service(builder, combinations, options)
+    protocol.notes += notes
+    if not runs_recognizers and not dataset.log:
         # With no mates, a recogniser could only show how often it matches two different people.
         protocol.notes.append(
             "Nobody has two images here, so only rejections were measured, and no recognition "
@@ -153,32 +150,6 @@ def _log_if_missing(options: EvalOptions) -> bool:
             return True
     print(f"{options.out} is done already.")
     return False
-
-
-def _find_calibrated_scorer(
-    calibration: Calibration, combinations: list[Combination], builder: Builder
-) -> CalibratedScorer:
-    """Finds the scorer and aligner that a stored quality threshold was chosen for.
-
-    A calibration is the file in which the command ``calibrate`` stores such a threshold. For any
-    other scorer or aligner, the threshold means nothing.
-
-    Raises:
-        UserError: If the study lacks that scorer with that aligner. The message explains the
-            mismatch for one scorer: the one that the calibration names, or else the first.
-    """
-    candidates = [pair for combination in combinations for pair in combination.scorers]
-    # Scorers of the right name come first, since the first mismatch is the one that is reported.
-    candidates.sort(key=lambda pair: pair[0].name != calibration.scorer.name)
-    mismatches = []
-    for scorer, aligner in candidates:
-        try:
-            builder.check_calibration(calibration, scorer, aligner)
-            scorer.require_one_score()
-            return CalibratedScorer(scorer, aligner, calibration.threshold)
-        except UserError as error:
-            mismatches.append(error)
-    raise mismatches[0]
 
 
 def _write_report(results: Results, study: Study, folder: Path) -> None:

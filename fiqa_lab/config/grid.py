@@ -38,6 +38,7 @@ NO_DEGRADATION = ("null", "none")
 AXIS_KEYS = {
     *("seed", "train_seed", "model", "preset", "degradation", "pairs"),
     *("erc.fmr", "erc.starting_fnmr", "dataset.root", "dataset.path", "dataset.split"),
+    "threshold",
 }
 #: The keys whose values explain themselves, so that a folder is ``lfw`` and not ``dataset_lfw``.
 NAMED_BY_VALUE = ("dataset", "model", "preset", "degradation", "pairs")

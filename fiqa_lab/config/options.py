@@ -11,6 +11,7 @@ rate) is the share of pairs of one person that do not. A *study*, one run of ``e
 the FNMR falls as a scorer's worst images are discarded.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -301,6 +302,7 @@ class EvalOptions(StudyOptions):
         audit: How large a difference must be to matter.
         calibration: A file with a quality threshold. The study then also tests whether that
             threshold treats groups of people equally.
+        threshold: Such a threshold as a plain number, for a scorer that has no calibration.
         alignment: The settings of the alignment study, if this is one.
         train_seed: Picks one model, if a scorer was trained with several seeds. It fills in
             ``${train_seed}`` in a path such as ``runs/${train_seed}/model.ckpt``.
@@ -313,6 +315,7 @@ class EvalOptions(StudyOptions):
     report: ReportOptions
     audit: AuditOptions
     calibration: Path | None
+    threshold: Annotated[float, _number("a number", math.isfinite)] | None
     alignment: AlignmentOptions | None
     train_seed: WholeFromZero
     reuse: bool

@@ -14,7 +14,7 @@ from typing import NamedTuple
 #: values to run in turn, ``2024_01`` as a number, and a bracket as a syntax error.
 TEXT_KEYS = re.compile(
     r"input|out|calibration|contact_sheet|save_frames|mlflow\.experiment"
-    r"|dataset(\.parts\.\w+)?\.(root|path|attributes|split|title)"
+    r"|dataset(\.parts\.\w+)?\.(root|path|attributes|split|title|identity|decision)"
     r"|\w+\.[^.]+\.weights|scorer\.(file|bundle)\.path|model(\..+)?\.(opinions|references|start)"
 )
 #: The names that a user can give a scorer, as in ``scorer=[small:sdd]``.

@@ -25,7 +25,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from fiqa_lab.config import catalogue
-from fiqa_lab.config.catalogue import COMPONENTS_SCORER, DESCRIPTIONS, FROM_BUNDLE, GROUPS, PARTS
+from fiqa_lab.config.catalogue import (
+    COMPONENTS_SCORER,
+    DESCRIPTIONS,
+    FROM_BUNDLE,
+    GROUPS,
+    LOG_DATASET,
+    LOGGED_SCORER,
+    PARTS,
+)
 from fiqa_lab.config.entries import METHOD
 from fiqa_lab.config.override import SCORER_NAME, Choice, Override, by_key
 from fiqa_lab.config.quoting import quoted
@@ -36,7 +44,7 @@ from fiqa_lab.errors import UserError, unknown_name_error
 OPEN_BRANCHES = (*PARTS, "dataset", "model", "trainer", "hydra")
 #: The keys that take a list of names, such as those of a table's columns or of scorers. A name may
 #: hold characters that are special to Hydra, so each is put in quotes.
-LABEL_LISTS = ("groups", "model.equalize", "scorers", "curves")
+LABEL_LISTS = ("groups", "dataset.score", "model.equalize", "scorers", "curves")
 #: The environment variable that carries ``mlflow.uri``, which may hold a password.
 URI_VARIABLE = "FIQA_LAB_URI_OVERRIDE"
 #: The YAML file of a data set that joins others, its *members*, as in ``dataset=[lfw,cfp]``.
@@ -47,7 +55,7 @@ def to_hydra(overrides: Sequence[Override]) -> list[Override]:
     """Returns the overrides in Hydra's syntax, with these shorthands expanded.
 
     - ``calibration=FILE`` loads a stored quality threshold. It also chooses the scorer and any
-      other parts with which that threshold was computed.
+      other parts with which that threshold was computed, unless the data set is a log of scores.
     - ``model=NAME``, for a user's own model, also sets ``model.name``.
     - ``dataset=[lfw,cfp]`` becomes one joined data set.
     - ``names.OLD=NEW`` renames something in a table of results. All of these become one list.
@@ -58,7 +66,9 @@ def to_hydra(overrides: Sequence[Override]) -> list[Override]:
     """
     overrides = list(overrides)
     typed = by_key(overrides)
-    if "calibration" in typed and typed["calibration"].text != "null":
+    if "dataset" in typed and typed["dataset"].items == [LOG_DATASET]:
+        overrides = _with_logged_scorer(overrides)
+    elif "calibration" in typed and typed["calibration"].text != "null":
         # This module is imported only when needed, because it loads NumPy, which is slow.
         from fiqa_lab.config.from_calibration import with_calibrations_parts
 
@@ -89,6 +99,18 @@ def hide_mlflow_uri(override: Override) -> Override:
     if override.value != reference:
         os.environ[URI_VARIABLE] = override.text
     return override.with_value(reference)
+
+
+def _with_logged_scorer(overrides: list[Override]) -> list[Override]:
+    """Returns the overrides for a log of scores, on which no other scorer can run."""
+    for override in overrides:
+        if override.key_segments[0] == "scorer" and override.items != [LOGGED_SCORER]:
+            raise UserError(
+                f"dataset={LOG_DATASET} takes its scores from the log in dataset.path, and has no "
+                f"images to score. Leave out {override.key}=.\nChoose the log's column of scores "
+                "with dataset.score=, and add a file of labels with dataset.attributes=."
+            )
+    return [Override("scorer", LOGGED_SCORER), *overrides]
 
 
 def _expand_joined_datasets(
@@ -218,7 +240,8 @@ def _hydra_value(override: Override) -> str:
         return override.value
     if override.key == "mlflow.uri":
         return hide_mlflow_uri(override).value
-    if override.key in LABEL_LISTS:
+    is_flag = override.value.lower() in ("true", "false", "yes", "no")
+    if override.key in LABEL_LISTS or (override.key == "dataset.lower_is_better" and not is_flag):
         return _quoted_list(override.items)
     if override.key in GROUPS:
         for name in override.items:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from omegaconf import DictConfig
 
 from fiqa_lab.config import catalogue, entries
-from fiqa_lab.config.catalogue import COMPONENTS_SCORER, FROM_BUNDLE, PARTS, Entry
+from fiqa_lab.config.catalogue import COMPONENTS_SCORER, FROM_BUNDLE, LOG_DATASET, PARTS, Entry
 from fiqa_lab.config.options import HARDWARE
 from fiqa_lab.config.override import Override
 from fiqa_lab.errors import UserError
@@ -40,6 +40,12 @@ def refuse_unused_settings(command: str, cfg: DictConfig, overrides: Sequence[Ov
     renamed = {settings.get(entries.METHOD) for settings in cfg.get("scorer", {}).values()}
     if not takes_named_scorers and renamed - {None, FROM_BUNDLE}:
         raise UserError(f"{command} takes a scorer by its own name, as in scorer=sdd.")
+    is_log = cfg.get("dataset", {}).get("name") == LOG_DATASET
+    if is_log and (command != "eval" or cfg.get("alignment")):
+        raise UserError(
+            f"dataset={LOG_DATASET} is a log without images, so it can only be audited: "
+            f"eval dataset={LOG_DATASET} dataset.path=LOG 'groups=[sex]'"
+        )
     _refuse_settings_of_unused_parts(cfg)
     _refuse_joined_datasets_outside_training(cfg)
 
@@ -103,6 +109,9 @@ def _unused_keys(cfg: DictConfig) -> Iterator[UnusedKey]:
             yield UnusedKey(key, reason)
         if cfg.dataset.name != "folder":
             yield UnusedKey("dataset", reason)
+    if cfg.get("dataset", {}).get("name") == LOG_DATASET:
+        for key in ("aligner", "erc.fmr", "erc.starting_fnmr", "pairs.mated", "pairs.non_mated"):
+            yield UnusedKey(key, "a log of scores has no images to crop or to compare")
     if "train_seed" in cfg and not entries.uses_train_seed(cfg):
         # The seed only fills in paths such as 'runs/${train_seed}/model.ckpt'. Without the single
         # quotes, the shell removes the placeholder before we see it.

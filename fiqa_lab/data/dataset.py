@@ -17,6 +17,7 @@ from scipy.sparse.csgraph import connected_components
 
 from fiqa_lab.core.media.images import file_path, read_file
 from fiqa_lab.data.faults.degrade import Degradation
+from fiqa_lab.data.gate_log import GateLog
 from fiqa_lab.errors import UserError
 
 #: A function that takes an image's name, and returns the bytes of its file, such as a JPEG.
@@ -33,7 +34,7 @@ class Dataset:
         images: One row for each image, all text. The columns are ``image`` (a unique name),
             ``identity`` (the person) if that is known, and any attributes such as ``sex``.
         read: Returns an image's encoded bytes, given its name. It is ``None`` if the data set is
-            only a table of comparisons that were made elsewhere.
+            only a table of comparisons that were made elsewhere, or a log.
         pairs: The data set's own list of pairs. The columns are ``a`` and ``b`` (row numbers in
             ``images``, or template numbers if there are ``templates``), ``mated``, and perhaps
             ``fold`` (for cross-validation), ``protocol`` (which of several lists) and
@@ -65,6 +66,8 @@ class Dataset:
             images' names then start with that name, as in ``lfw/Ann_Lee/Ann_Lee_0001.jpg``.
         aliases: A dict from the name that another tool's score file may give an image to that
             image's name in ``images``.
+        log: The scores and decisions, if the data set is only a gate's log of them. Its images'
+            names need not be unique then.
     """
 
     images: pd.DataFrame
@@ -84,6 +87,7 @@ class Dataset:
     hashes: list[bytes] | None = None
     constituents: dict[str, "Dataset"] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
+    log: GateLog | None = None
 
     def __len__(self) -> int:
         return len(self.images)
@@ -161,6 +165,7 @@ class Dataset:
             faces=None if self.faces is None else self.faces[keep],
             gallery=None if self.gallery is None else self.gallery[keep],
             hashes=None if self.hashes is None else list(compress(self.hashes, keep)),
+            log=self.log.select(keep) if self.log else None,
         )
 
 

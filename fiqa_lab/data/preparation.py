@@ -77,6 +77,11 @@ def _join_attributes(dataset: Dataset, path: Path) -> Dataset:
     """
     table = read_table(path, ["image"], ["identity"])  # it must have one of these two columns
     key = "image" if "image" in table.cells else "identity"
+    if key not in dataset.images and dataset.log:
+        # As in dataset=folder, the log's image ``ann/1.jpg`` is taken to show the person ``ann``.
+        folders = dataset.images["image"].str.extract(r"([^/]+)/[^/]+$")[0]
+        if folders.notna().all():
+            dataset = replace(dataset, images=dataset.images.assign(identity=folders))
     if key not in dataset.images:
         raise UserError(
             f"{path} is keyed by identity, but this data set has none. Key it by image."
@@ -112,6 +117,9 @@ def _match_images(table: TextTable, names: pd.Series) -> pd.Series:
     """Returns the table's image paths, each replaced by the one of ``names`` that it matches."""
     paths = table.paths("image")
     table.require_unique(paths, "image")
+    if paths.isin(names).all():  # The usual case, which is quick even for a million names.
+        return paths
+    names = names.drop_duplicates()  # A log may repeat a name.
     rows = match_paths(paths, names, table.path)
     return pd.Series(np.where(rows >= 0, names.to_numpy()[rows], paths), paths.index)
 

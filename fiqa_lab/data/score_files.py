@@ -12,6 +12,7 @@ A *scorer* is a method that gives each image a quality score. These formats are 
 """
 
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,9 @@ from fiqa_lab.store.pickles import read_pickle
 #: The names that tools give the column of image paths.
 IMAGE_COLUMNS = ("image", "filename", "img", "path", "file", "image_path", "img_path", "image_name")
 XQLFW_COLUMNS = ("id", "num", "score")
+#: A pattern for the names of quality methods that give better images lower scores. Their scores are
+#: positive, so a column of negative values has probably been negated already.
+LOWER_IS_BETTER_METHODS = "grafiqs|brisque|niqe|piqe"
 NUMBER = r"[-+−]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|NaN"
 #: A number, perhaps wrapped as Python prints an array or a tensor: ``[0.5]`` or ``tensor(0.5)``.
 WRAPPED_NUMBER = re.compile(rf"^(?:[a-z][\w.]*\()?[\[\s\"]*({NUMBER})[\]\s\"]*\)?$")
@@ -78,11 +82,9 @@ def read_scores(path: Path, components: bool = False) -> pd.DataFrame:
         images = people + "/" + people + [f"_{number:04g}.jpg" for number in table.numbers("num")]
         table.cells = table.cells.drop(columns=["id", "num"])
 
-    # Any tool might call a column "sharpness". So the table is taken for OFIQ's only if it has the
-    # unified score or a mapped value.
-    ofiq_columns = _find_ofiq_columns(table)
-    if UNIFIED in ofiq_columns or any("mapped" in by_scale for by_scale in ofiq_columns.values()):
-        return _one_row_per_image(table, images, _ofiq_scores(table, ofiq_columns, components))
+    from_ofiq = ofiq_scores(table, components)
+    if from_ofiq:
+        return _one_row_per_image(table, images, from_ofiq)
 
     # Unwrap the numbers, so that "tensor(0.5)" becomes "0.5".
     table.cells = table.cells.apply(
@@ -93,6 +95,20 @@ def read_scores(path: Path, components: bool = False) -> pd.DataFrame:
         raise UserError(f"{path} has no column of numbers beside {image_column or 'ID and Num'}.")
     scores = {name: table.numbers(name, required=False) for name in scorers}
     return _one_row_per_image(table, images, scores)
+
+
+def direction_warnings(scores: pd.DataFrame, setting: str) -> list[str]:
+    """Returns a warning for each column that the user has probably forgotten to have negated.
+
+    That is one which is named after a method whose scores fall with quality, and is still mostly
+    positive. ``setting`` is the key that lists the columns to negate.
+    """
+    return [
+        f"{column} is taken as higher is better, but that method's own scores fall with "
+        f"quality. If these do, add {shlex.quote(f'{setting}=[{column}]')}."
+        for column in map(str, scores)
+        if re.search(LOWER_IS_BETTER_METHODS, column.lower()) and scores[column].median() > 0
+    ]
 
 
 def _one_row_per_image(
@@ -130,10 +146,16 @@ def _find_ofiq_columns(table: TextTable) -> dict[str, dict[str, str]]:
     return columns
 
 
-def _ofiq_scores(
-    table: TextTable, columns: dict[str, dict[str, str]], components: bool
-) -> dict[str, np.ndarray]:
-    """Returns OFIQ's unified score as ``ofiq``, and if asked each component as ``ofiq.NAME``."""
+def ofiq_scores(table: TextTable, components: bool = False) -> dict[str, np.ndarray]:
+    """Returns OFIQ's unified score as ``ofiq``, and if asked each component as ``ofiq.NAME``.
+
+    The result is empty if the table is not OFIQ's.
+    """
+    columns = _find_ofiq_columns(table)
+    # Any tool might call a column "sharpness". So the table is taken for OFIQ's only if it has the
+    # unified score or a mapped value.
+    if UNIFIED not in columns and not any("mapped" in by_scale for by_scale in columns.values()):
+        return {}
     if not components and UNIFIED not in columns:
         raise UserError(
             f"{table.path} has no {UNIFIED}. For its components, add scorer.file.components=true."

@@ -1,31 +1,26 @@
-"""Writes the result table of the ``score`` command, in the format that the file's suffix names.
+"""Writes and reads the table of the ``score`` command, in the format that its suffix names.
 
 The formats are CSV and TSV, which may be compressed, and Parquet, Feather, JSON and JSON Lines. A
 suffix that names no format, such as ``.txt``, gets CSV.
 """
 
-import bz2
-import gzip
 import json
-import lzma
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TextIO
 
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.tables import escape_formulas
+from fiqa_lab.data.tables import (
+    COMPRESSED_OPENERS,
+    TextTable,
+    escape_formulas,
+    read_table,
+)
 from fiqa_lab.errors import UserError
 
-#: The function that opens a compressed file, by the last suffix of its name.
-COMPRESSED_OPENERS: dict[str, Callable[..., TextIO]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-}
 #: The suffixes of well-known formats that we do not write. CSV under such a name would mislead.
 REFUSED_SUFFIXES = {
     *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers", ".html", ".htm", ".xml", ".md"),
@@ -68,8 +63,10 @@ def _write_json_lines(table: pd.DataFrame, path: Path) -> None:
 
 PARQUET = TableFormat(pd.DataFrame.to_parquet, pd.read_parquet)
 FEATHER = TableFormat(pd.DataFrame.to_feather, pd.read_feather)
-JSON = TableFormat(_write_json, pd.read_json)
-JSON_LINES = TableFormat(_write_json_lines, partial(pd.read_json, lines=True))
+# By default, pandas would round numbers, and turn a name such as "007" into a number.
+_read_json = partial(pd.read_json, precise_float=True, dtype=False, convert_dates=False)
+JSON = TableFormat(_write_json, _read_json)
+JSON_LINES = TableFormat(_write_json_lines, partial(_read_json, lines=True))
 #: The formats other than CSV and TSV, by suffix.
 FORMATS = {
     ".parquet": PARQUET,
@@ -116,6 +113,24 @@ def read_first_row(path: Path) -> pd.DataFrame:
     if suffix in FORMATS:
         return FORMATS[suffix].read(path).head(1)
     return pd.read_csv(path, sep=_separator(suffix), nrows=1, dtype=str)
+
+
+def read_any_table(path: Path) -> TextTable:
+    """Returns the cells, as text, of a table of scores in any format that we write."""
+    suffix, _ = _split_suffixes(path)
+    if suffix in REFUSED_SUFFIXES:
+        raise UserError(f"{path} is not a text table. Save it as 'CSV UTF-8'.")
+    if suffix not in FORMATS:
+        return read_table(path, ["score"], ["quality"], any_names=True)
+    try:
+        content = FORMATS[suffix].read(path)
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read the table {path}: {error}") from error
+    if content.empty:
+        raise UserError(f"{path} has no rows.")
+    cells = content.astype(str).fillna("").rename(columns=lambda name: str(name).strip().lower())
+    cells.index = pd.RangeIndex(1, len(cells) + 1)  # Messages name a row as they would a line.
+    return TextTable(path, cells)
 
 
 def _split_suffixes(path: Path) -> tuple[str, str]:

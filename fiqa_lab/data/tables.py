@@ -4,13 +4,16 @@ Tables come from people and from spreadsheets. So the reader finds the header an
 itself, keeps every cell as text until a type is asked for, and names the line of any mistake.
 """
 
+import bz2
 import csv
+import gzip
+import lzma
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
@@ -18,6 +21,12 @@ import pandas as pd
 from fiqa_lab.errors import UserError
 
 SEPARATORS = ",;\t|"
+#: The function that opens a compressed file, by the last suffix of its name.
+COMPRESSED_OPENERS: dict[str, Callable[..., TextIO]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
 #: The header must be among this many lines at the start of the file.
 HEADER_SEARCH_LINES = 50
 #: A spreadsheet runs a cell that starts like this as a formula. We write an apostrophe before such
@@ -151,21 +160,51 @@ class _Header(NamedTuple):
     names: list[str]
 
 
-def _find_header(path: Path, required: Sequence[Sequence[str]]) -> _Header:
-    """Finds the first line that names one of the ``required`` sets of columns."""
+def _first_lines(path: Path) -> list[str]:
+    """Returns the lines among which a table's header must be."""
+    opener = COMPRESSED_OPENERS.get(path.suffix.lower(), open)
+    with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+        return list(islice(file, HEADER_SEARCH_LINES))
+
+
+def _possible_headers(lines: list[str]) -> Iterator[_Header]:
+    """Yields each line as a header, once for each separator, with its commonest separator first."""
+    for index, line in enumerate(lines):
+        for separator in sorted(SEPARATORS, key=line.count, reverse=True):
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            names = [re.sub(ESCAPED, r"\1", cell.strip().lower()) for cell in cells]
+            yield _Header(index, separator, names)
+
+
+def _widest_header(lines: list[str]) -> _Header | None:
+    """Returns the first of the lines with the most filled cells, of which none is a number.
+
+    That is the header of a table whose columns' names are not known in advance. The result is
+    ``None`` if no such line has two cells.
+    """
+
+    def width(header: _Header) -> int:
+        names = [name for name in header.names if name]
+        has_number = any(re.fullmatch(LOOKS_LIKE_NUMBER, name) for name in names)
+        return 0 if has_number else len(names)
+
+    widest = max(_possible_headers(lines), key=width, default=None)
+    return widest if widest and width(widest) > 1 else None
+
+
+def _find_header(path: Path, required: Sequence[Sequence[str]], any_names: bool) -> _Header:
+    """Finds the header of a table. The arguments are those of ``read_table``."""
 
     def has_required_columns(names: list[str]) -> bool:
         return any(set(columns) <= set(names) for columns in required)
 
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = list(islice(file, HEADER_SEARCH_LINES))
-    for index, line in enumerate(lines):
-        commonest_first = sorted(SEPARATORS, key=line.count, reverse=True)
-        for separator in commonest_first:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = [re.sub(ESCAPED, r"\1", cell.strip().lower()) for cell in cells]
-            if has_required_columns(names):
-                return _Header(index, separator, names)
+    lines = _first_lines(path)
+    widest = _widest_header(lines) if any_names else None
+    if widest:
+        return widest
+    for header in _possible_headers(lines):
+        if has_required_columns(header.names):
+            return header
     # Spaces are tried last as the separator. Otherwise a title above the real header, such as
     # "Scores for each image", would be taken for a header with the column "image".
     for index, line in enumerate(lines):
@@ -178,7 +217,7 @@ def _find_header(path: Path, required: Sequence[Sequence[str]]) -> _Header:
     raise NoHeader(f"{path} has no header with the columns {wanted}.\n{start}")
 
 
-def read_table(path: str | Path, *required: Sequence[str]) -> TextTable:
+def read_table(path: str | Path, *required: Sequence[str], any_names: bool = False) -> TextTable:
     """Reads a UTF-8 table whose cells are separated by commas, semicolons, tabs, bars or spaces.
 
     Lines above the header, empty rows, and columns without a name are skipped.
@@ -187,6 +226,8 @@ def read_table(path: str | Path, *required: Sequence[str]) -> TextTable:
         path: The file.
         *required: Sets of column names, in lower case. The header must hold all of one set. With
             ``["image"], ["id", "num"]``, it needs ``image``, or else both ``id`` and ``num``.
+        any_names: Whether the columns may have any names. The header is then the widest line of
+            words, and ``required`` serves only for a table of one column or with spaces.
 
     Raises:
         NoHeader: If no line near the start is such a header.
@@ -194,7 +235,7 @@ def read_table(path: str | Path, *required: Sequence[str]) -> TextTable:
     """
     path = Path(path)
     try:
-        lines_before, separator, names = _find_header(path, required)
+        lines_before, separator, names = _find_header(path, required, any_names)
         # Read one more column than the header has, as a row such as "a,b," ends in an empty cell.
         spare_column = len(names)
         cells = pd.read_csv(
@@ -211,7 +252,7 @@ def read_table(path: str | Path, *required: Sequence[str]) -> TextTable:
         )
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    except (OSError, csv.Error, pd.errors.ParserError) as error:
+    except (OSError, EOFError, lzma.LZMAError, csv.Error, pd.errors.ParserError) as error:
         raise UserError(f"Cannot read the table {path}: {error}".strip()) from error
     header_line = lines_before + 1
     cells.index += header_line  # Row 0 is the header, so the index now holds the line numbers.

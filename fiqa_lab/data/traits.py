@@ -13,7 +13,7 @@ class DatasetTraits:
 
     Attributes:
         needs_recognizer: Whether a face recognition network must run to compare its images. It
-            need not if the data set brings the similarities itself.
+            need not if the data set brings the similarities itself, or has no images to compare.
         preselects_scorers: Whether its YAML file selects several quality scorers by itself, as the
             demo's does. A model can be trained to imitate the scorers that the user selects, so
             ``train`` has to know when it was the data set that selected them.
@@ -25,6 +25,7 @@ class DatasetTraits:
 
 _TRAITS = {
     "comparisons": DatasetTraits(needs_recognizer=False),
+    "scores": DatasetTraits(needs_recognizer=False),
     "demo": DatasetTraits(preselects_scorers=True),
 }
 

@@ -8,21 +8,14 @@ One such tool is OFIQ, the reference software for the standard on face image qua
 which rate single properties such as sharpness.
 """
 
-import re
-import shlex
-
 import numpy as np
 import pandas as pd
 
 from fiqa_lab.data.dataset import existing_path
 from fiqa_lab.data.matching import match_paths, normalize_label
-from fiqa_lab.data.score_files import read_scores
+from fiqa_lab.data.score_files import direction_warnings, read_scores
 from fiqa_lab.errors import UserError, unknown_name_error, with_names
 from fiqa_lab.scorers.scorer import Faces, Scorer
-
-#: A pattern for the names of quality methods that give better images lower scores. Their scores are
-#: positive, so a column of negative values has probably been negated already.
-LOWER_IS_BETTER_METHODS = "grafiqs|brisque|niqe|piqe"
 
 
 class File(Scorer):
@@ -55,14 +48,8 @@ class File(Scorer):
             if key not in columns:
                 raise unknown_name_error(f"column of {self.path.name}", name, self.table.columns)
             self.table[columns[key]] *= -1
-        # Warn of a column that is named after such a method and is still mostly positive, as the
-        # user has probably forgotten to have it negated.
-        self._direction_warnings = [
-            f"{column} is taken as higher is better, but that method's own scores fall with "
-            f"quality. If these do, add {shlex.quote(f'scorer.file.lower_is_better=[{column}]')}."
-            for key, column in columns.items()
-            if re.search(LOWER_IS_BETTER_METHODS, key) and self.table[column].median() > 0
-        ]
+        self._is_negated = bool(to_negate)
+        self._direction_warnings = direction_warnings(self.table, "scorer.file.lower_is_better")
         self.output_names = tuple(self.table.columns)
 
     @property
@@ -74,6 +61,10 @@ class File(Scorer):
         """Raises a ``UserError`` if the file has more than one column of scores."""
         if len(self.output_names) > 1:
             raise UserError(f"One scorer is needed here, but {self.path} has several columns.")
+
+    def oriented(self, threshold: float) -> float:
+        """Returns a threshold on the file's own scale as one on ours, where higher is better."""
+        return -threshold if self._is_negated else threshold
 
     def __call__(self, faces: Faces) -> dict[str, np.ndarray]:
         """Returns each column's score for every image of the data set, or NaN if it has none.

@@ -216,6 +216,13 @@ class Scorer:
         columns of a file of scores, overrides it.
         """
 
+    def oriented(self, threshold: float) -> float:
+        """Returns a threshold that the user typed as one on this scorer's scores.
+
+        It differs only for a scorer that negates another tool's scores, so that higher is better.
+        """
+        return threshold
+
     def outputs_for_crops(
         self, crops: np.ndarray, shots: Sequence[FaceInPhoto]
     ) -> dict[str, np.ndarray]:

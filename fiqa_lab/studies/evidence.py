@@ -9,7 +9,8 @@ images.
 
 A study compares pairs of *samples*, and its ``StudyProtocol`` lists both. A sample is usually an
 image. In some data sets, such as IJB, it is a *template*: a set of images of one person. Other data
-sets have no images, and are only a table of similarities from another tool.
+sets have no images, and are only a table of similarities from another tool, or a gate's log of the
+scores that it gave.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,6 +28,7 @@ from fiqa_lab.pipeline.copies import distinct_images, near_copy_notes
 from fiqa_lab.pipeline.pipeline import Pipeline, Scores
 from fiqa_lab.pipeline.stages import EmbeddingStage
 from fiqa_lab.recognizers.recognizer import Recognizer
+from fiqa_lab.scorers.logged import Logged
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.studies import templates
 from fiqa_lab.studies.protocol import StudyProtocol
@@ -56,7 +58,7 @@ class Combination:
 
 
 class CalibratedScorer(NamedTuple):
-    """A stored quality threshold, with the scorer and aligner that it was chosen for."""
+    """The quality threshold in service, with the scorer and aligner that it is for."""
 
     scorer: Scorer
     aligner: Aligner | None
@@ -74,8 +76,8 @@ class Rating:
         quality: Each sample's score, ``[samples]``, or NaN where it has none. Without templates,
             these are the images' scores.
         reasons: Each image's faults, such as ``"blur;dark"``, if the scorer names any.
-        calibrated_threshold: The quality threshold from the user's ``calibration=FILE``, if that
-            was chosen for this scorer and aligner.
+        calibrated_threshold: The quality threshold in service, if it is for this scorer and
+            aligner. It comes from ``calibration=``, from ``threshold=``, or from a log's decisions.
     """
 
     scorer: Scorer
@@ -145,7 +147,8 @@ class System:
         aligner: The aligner's name.
         embeddings: Each sample's embedding at unit length, or ``None`` if no recogniser ran.
         succeeded: Marks the samples that have an embedding. If no recogniser ran, it marks those in
-            which a face was found, or all of them if the data set has no images.
+            which a face was found. In a log it marks those with a score, and in a table of
+            similarities all of them.
         usable: Marks the samples that may be compared. These are the ones that succeeded, unless
             the study keeps only those that succeeded in every system.
         ratings: Each scorer's scores, by their *title*, which is their name in the results. A
@@ -298,6 +301,22 @@ def gather_systems(
     if seeks_duplicates:
         _count_duplicates_once(pipeline, protocol, systems[0])
     return systems
+
+
+def system_of_log(scorer: Logged, calibrated: CalibratedScorer | None) -> System:
+    """Returns the system of a gate's log, for which no network runs and no image is read."""
+    log = scorer.log
+    threshold = calibrated.threshold if calibrated else None
+    ratings = {}
+    reasons = log.reasons
+    for title, column in zip(scorer.output_titles, log.scores, strict=True):
+        values = log.scores[column].to_numpy(float)
+        status = np.where(np.isnan(values) & (log.status != ""), log.status, "ok")
+        scores = Scores.of(values, status)
+        ratings[title] = Rating(scorer, None, scores, scores.values, reasons, threshold)
+        reasons = None  # only the first rating gets them
+    succeeded = log.scores.notna().any(axis=1).to_numpy()
+    return System(NO_RECOGNIZER, "none", None, succeeded, succeeded, ratings)
 
 
 def _count_duplicates_once(pipeline: Pipeline, protocol: StudyProtocol, system: System) -> None:

@@ -54,7 +54,7 @@ class StudyProtocol(Population):
 
     Attributes:
         mode: Which pairs are compared: ``all``, a ``sampled`` draw, or the ``official`` list that
-            comes with the data set.
+            comes with the data set. It is ``none`` for a gate's log, which holds only scores.
         dataset: The images that must be read. The inherited ``samples`` is the same data set,
             unless there are templates. Then ``samples`` has a row for each template.
         paired: Marks the samples that are compared. Unless the pairs are official, it holds at most
@@ -86,7 +86,8 @@ class StudyProtocol(Population):
         else:
             templates = replace(template_dataset(dataset), notes=dataset.notes)
             super().__init__(templates, options, _in_official_pairs(templates))
-        self._review_pair_settings(options.pairs)
+        if self.mode != "none":
+            self._review_pair_settings(options.pairs)
 
     def _review_pair_settings(self, pairing: PairOptions) -> None:
         """Adds a note if the pairs are not what the user may expect, and refuses ignored settings.
@@ -117,6 +118,8 @@ class StudyProtocol(Population):
         super().count_only(counted)
         if self.mode == "official":
             self.paired = _in_official_pairs(self.samples)
+        elif self.mode == "none":
+            self.paired = np.zeros(len(counted), bool)
         else:
             self.paired = np.zeros(len(counted), bool)
             self.paired[counted] = draw_per_person(
@@ -128,7 +131,10 @@ class StudyProtocol(Population):
         self.count_mated_pairs = cache(self._count_mated_pairs)
         self.has_mates, has_non_mated = self._has_mated_and_non_mated()
         if not self.has_mates and self.needs_mates:
-            raise UserError("There are no mated pairs: a study needs people with several images.")
+            raise UserError(
+                "There are no mated pairs (two images of one person), so no recognition errors "
+                "can be measured. Add people with several images."
+            )
         if self.has_mates and not has_non_mated and self.options.erc.starting_fnmr is None:
             raise UserError(
                 "There are no non-mated pairs, so no FMR can set the threshold.\n"
@@ -252,7 +258,9 @@ class StudyProtocol(Population):
 
 
 def _choose_mode(dataset: Dataset, requested: str) -> str:
-    """Returns ``all``, ``sampled`` or ``official``, given the user's setting ``pairs``."""
+    """Returns ``all``, ``sampled``, ``official`` or ``none``, given the setting ``pairs``."""
+    if dataset.log:
+        return "none"
     if not dataset.has_identities or dataset.read is None or dataset.templates is not None:
         # Forming new pairs needs person labels and image files, and is not done for templates.
         return "official"

@@ -14,8 +14,9 @@ from importlib.metadata import version
 from typing import Any
 
 from fiqa_lab.config.options import EvalOptions
-from fiqa_lab.errors import UserError
+from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.pipeline.pipeline import Pipeline
+from fiqa_lab.scorers.logged import Logged
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.studies import quality
 from fiqa_lab.studies.evidence import (
@@ -24,6 +25,7 @@ from fiqa_lab.studies.evidence import (
     System,
     gather_systems,
     scores_table,
+    system_of_log,
 )
 from fiqa_lab.studies.pairs import PAIR_TABLES
 from fiqa_lab.studies.protocol import StudyProtocol
@@ -48,6 +50,7 @@ class Study:
     Raises:
         UserError: If this is the bias study, which compares groups of people, and the data set has
             no labels to group them by. That is allowed only if the user set ``groups`` explicitly.
+            Also if the data set is a gate's log and there are no groups, as nothing else is tested.
     """
 
     def __init__(
@@ -61,6 +64,13 @@ class Study:
         self.protocol = protocol
         self.options = options
         self.calibrated = calibrated
+        if protocol.dataset.log and not protocol.attributes:
+            columns = first_few(protocol.labels.columns.drop(["image", "identity"]), 12)
+            raise UserError(
+                "An audit of a log compares groups of people. Name the columns to compare by, as "
+                f"in 'groups=[sex]'.\nThe log's labels are: {columns or 'none'}. Add others with "
+                "dataset.attributes=FILE."
+            )
         if options.study == "bias" and not protocol.attributes and options.groups is None:
             raise UserError(
                 "The bias study needs groups, and this data set has no sex or race column.\n"
@@ -82,6 +92,9 @@ class Study:
     @cached_property
     def systems(self) -> list[System]:
         """The embeddings and scores of each combination. The first use runs the networks."""
+        scorer, _ = self.combinations[0].scorers[0]
+        if isinstance(scorer, Logged):
+            return [system_of_log(scorer, self.calibrated)]
         return gather_systems(self.combinations, self.pipeline, self.protocol, self.calibrated)
 
     def infer(self) -> None:

@@ -11,10 +11,14 @@ are attributes, by which groups of people can be compared.
 """
 
 import re
+import shlex
+from pathlib import Path
+
+import pandas as pd
 
 from fiqa_lab.data.dataset import Dataset, FolderReader, existing_path
 from fiqa_lab.data.matching import normalize_label
-from fiqa_lab.data.tables import read_table
+from fiqa_lab.data.tables import NoHeader, TextTable, read_table
 from fiqa_lab.errors import UserError
 
 #: A column with a name like this was probably meant to be ``identity``.
@@ -36,8 +40,16 @@ def read(path: str | None, root: str | None = None) -> Dataset:
     """
     file = existing_path(path, "dataset.path", "a CSV file with the columns image and identity")
     folder = existing_path(root, "dataset.root", "the images' folder") if root else file.parent
-    # The header must have either both columns, or at least ``image``.
-    table = read_table(file, ["image", "identity"], ["image"])
+    try:  # The header must have either both columns, or at least ``image``.
+        table = read_table(file, ["image", "identity"], ["image"])
+    except NoHeader as error:
+        raise UserError(f"{error}\n{log_hint(file)}") from error
+    names = table.paths("image")
+    if not any((folder / name).exists() for name in names):
+        raise UserError(
+            f"No image of {file} exists, such as {folder / names.iloc[0]}.\n"
+            f"Set dataset.root to the folder that its paths start from.\n{log_hint(file)}"
+        )
     notes = []
     if "identity" in table.cells:
         identities = table.text("identity")
@@ -46,19 +58,37 @@ def read(path: str | None, root: str | None = None) -> Dataset:
             if re.search(IDENTITY_LOOKALIKE, name):
                 raise UserError(f"{file} has no column identity. If '{name}' is that, rename it.")
         notes.append(f"{file.name} has no identity column, so each image is taken as one person.")
-        identities = table.paths("image")
-    images = table.cells.assign(image=table.paths("image"), identity=identities)
+        identities = names
+    images = table.cells.assign(image=names, identity=identities)
     table.require_unique(images["image"], "image")
-    first_spelling = identities.groupby(identities.map(normalize_label)).transform("first")
-    table.refuse_rows(
-        identities != first_spelling,
-        "differs from an earlier identity only in letter case or spacing: one person or two?",
-        "identity",
+    refuse_respelt_identities(
+        table, identities, "identity" if "identity" in table.cells else "image"
     )
-    if not any((folder / name).exists() for name in images["image"]):
-        raise UserError(
-            f"No image of {file} exists, such as {folder / images['image'].iloc[0]}.\n"
-            "Set dataset.root to the folder that its paths start from."
-        )
     images = images.sort_values("image").reset_index(drop=True)
     return Dataset(images, FolderReader(folder), root=folder, notes=notes)
+
+
+def log_hint(file: Path) -> str:
+    """Returns advice for a user whose table has scores and labels, but no images to go with it."""
+    path = shlex.quote(f"dataset.path={file}")
+    labels = shlex.quote(f"dataset.attributes={file}")
+    return (
+        f"To audit logged scores, which needs no images, use: dataset=scores {path}\n"
+        f"If the scores are in another file, use: dataset=scores dataset.path=SCORES {labels}\n"
+        "Leave out scorer= and its settings then."
+    )
+
+
+def refuse_respelt_identities(table: TextTable, identities: pd.Series, column: str) -> None:
+    """Refuses a table in which two identities differ only in letter case or spacing.
+
+    Args:
+        identities: Each row's person, indexed by line number.
+        column: The column whose cell the error message quotes.
+    """
+    spellings = identities.drop_duplicates()
+    table.refuse_rows(
+        spellings.map(normalize_label).duplicated(),
+        "differs from an earlier identity only in letter case or spacing: one person or two?",
+        column,
+    )

@@ -58,7 +58,9 @@ def reason_rows(
         worst = _worst_reasons(reasons_by_scorer[explainer], system.ratings[scorer].quality)
         for (attribute, label), members in protocol.groups.items():
             counts = pd.Series(worst[members & threshold.discarded]).value_counts()
-            for reason in (*REASONS, FAILED, NO_REASON):
+            # Another vendor's log has its own words for faults.
+            others = sorted(set(counts.index) - {*REASONS, FAILED, NO_REASON})
+            for reason in (*REASONS, *others, FAILED, NO_REASON):
                 if reason in counts.index:
                     yield keys | {
                         "attribute": attribute,

@@ -34,7 +34,7 @@ from fiqa_lab.studies.results import AUDIT_TABLES, MEASURE_TABLES, Results
 #: The tables that hold no row about an image or a person. Others are shared only on request.
 AGGREGATE_TABLES = (*MEASURE_TABLES, *AUDIT_TABLES, "alignment", "sweep", "published")
 #: The kinds of data set that hold a user's own data, and are titled by the end of their path.
-OWN_DATA_KINDS = ("pairs", "folder", "table", "comparisons", "bin", "recordio")
+OWN_DATA_KINDS = ("pairs", "folder", "table", "comparisons", "scores", "bin", "recordio")
 OWN_DATA_TITLE = "own data"
 #: The measures in the table ``fairness`` that are computed from several groups together. They use
 #: all of an attribute's *large* groups, which are those of at least ``MIN_PEOPLE`` people.

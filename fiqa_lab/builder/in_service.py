@@ -1,0 +1,186 @@
+"""Finds the quality threshold in service that a study is to audit, and the scorer that it is for.
+
+A *gate* rejects a photograph whose quality score is below its threshold. A study, which is one run
+of ``eval``, learns of that threshold in one of three ways:
+
+- ``calibration=FILE`` names a file from ``calibrate``, or a bundle (a zip file) from ``export``.
+- ``threshold=NUMBER`` gives just the number, as for another vendor's scorer.
+- The data set is the gate's *log*, and that records the gate's decision beside each score.
+
+A *combination* is a recogniser and an aligner (a way to crop faces), with the study's scorers.
+"""
+
+import numpy as np
+
+from fiqa_lab import config
+from fiqa_lab.builder.parts import Builder, load_calibration
+from fiqa_lab.config.options import EvalOptions
+from fiqa_lab.core.calibration import Calibration
+from fiqa_lab.data.gate_log import GateLog
+from fiqa_lab.errors import UserError
+from fiqa_lab.scorers.logged import Logged
+from fiqa_lab.studies.evidence import CalibratedScorer, Combination
+
+#: A log that does not name its scorer is taken for another scorer's if over this share of its
+#: scores lie outside the range of all the scores that the calibration was made on.
+MOST_OUTSIDE_CALIBRATION = 0.5
+
+
+def threshold_in_service(
+    builder: Builder, combinations: list[Combination], options: EvalOptions
+) -> tuple[CalibratedScorer | None, list[str]]:
+    """Returns the threshold to audit with its scorer, if there is one, and notes for the reader.
+
+    Raises:
+        UserError: If the threshold does not belong to exactly one of the study's scorers.
+    """
+    if options.calibration and options.threshold is not None:
+        raise UserError("Give either calibration= or threshold=. A calibration holds a threshold.")
+    calibration = load_calibration(options.calibration) if options.calibration else None
+    scorer, _ = combinations[0].scorers[0]
+    if isinstance(scorer, Logged):
+        return _for_log(scorer, calibration, options.threshold)
+    if calibration:
+        return _find_calibrated_scorer(calibration, combinations, builder), []
+    if options.threshold is not None:
+        return _with_only_scorer(options.threshold, combinations), []
+    return None, []
+
+
+def _find_calibrated_scorer(
+    calibration: Calibration, combinations: list[Combination], builder: Builder
+) -> CalibratedScorer:
+    """Finds the scorer and aligner that a stored threshold was chosen for.
+
+    Raises:
+        UserError: If the study lacks that scorer with that aligner. The message explains the
+            mismatch for one scorer: the one that the calibration names, or else the first.
+    """
+    candidates = [pair for combination in combinations for pair in combination.scorers]
+    # Scorers of the right name come first, since the first mismatch is the one that is reported.
+    candidates.sort(key=lambda pair: pair[0].name != calibration.scorer.name)
+    mismatches = []
+    for scorer, aligner in candidates:
+        try:
+            builder.check_calibration(calibration, scorer, aligner)
+            scorer.require_one_score()
+            return CalibratedScorer(scorer, aligner, calibration.threshold)
+        except UserError as error:
+            mismatches.append(error)
+    raise mismatches[0]
+
+
+def _with_only_scorer(threshold: float, combinations: list[Combination]) -> CalibratedScorer:
+    """Returns a typed threshold with the study's one scorer, and refuses a study of several."""
+    first, *others = [pair for combination in combinations for pair in combination.scorers]
+    if any(pair != first for pair in others):
+        raise UserError(
+            "threshold= is for one scorer on one kind of crop, but this study has several. Name "
+            "one scorer= and one aligner=, and one recognizer= if the scorer reads it."
+        )
+    scorer, aligner = first
+    scorer.require_one_score()
+    return CalibratedScorer(scorer, aligner, scorer.oriented(threshold))
+
+
+def _for_log(
+    scorer: Logged, calibration: Calibration | None, typed: float | None
+) -> tuple[CalibratedScorer | None, list[str]]:
+    """Returns the threshold to audit on a log, and notes. It raises if the two do not agree."""
+    log = scorer.log
+    notes = []
+    if calibration or typed is not None:
+        scorer.require_one_score()
+        if log.scores_are_decisions:
+            raise UserError(
+                f"The column '{log.decision_column}' of {log.path} holds decisions, to which no "
+                "threshold applies. Leave out calibration= and threshold=, or name the column of "
+                "scores with dataset.score=."
+            )
+    threshold: float | None
+    if calibration:
+        notes += _check_origin(log, calibration)
+        threshold = calibration.threshold
+    elif typed is not None:
+        threshold = scorer.oriented(typed)
+    else:
+        threshold = log.threshold_of_decisions()
+        notes += _notes_on_decisions(log, threshold)
+    if threshold is None:
+        return None, notes
+    return CalibratedScorer(scorer, None, threshold), notes + log.check_threshold(threshold)
+
+
+def _notes_on_decisions(log: GateLog, threshold: float | None) -> list[str]:
+    """Returns notes on what a log's own decisions say of the threshold, which is ``threshold``."""
+    column = log.decision_column
+    if threshold is None and log.scores_are_decisions:
+        raise UserError(
+            f"The column '{column}' of {log.path} has the same decision in every row, so it cannot "
+            "show whom the gate rejects. An audit needs both accepted and rejected photographs."
+        )
+    if log.scores_are_decisions:
+        return [
+            f"The decisions in the column '{column}' stand in for scores: 1 is accepted, and 0 is "
+            "rejected."
+        ]
+    if threshold is not None:
+        return [
+            f"No threshold was given, so it was worked out from the gate's decisions in the column "
+            f"'{column}'. It is {log.as_logged(threshold)}."
+        ]
+    if column and not (log.accepted == 0).any():
+        return [
+            "The log holds only accepted photographs, so it cannot show whom the gate rejects. "
+            "These results are about stricter thresholds, among those who passed the gate."
+        ]
+    return []
+
+
+def _check_origin(log: GateLog, calibration: Calibration) -> list[str]:
+    """Checks that a log's scores are of the kind that a calibration is for, and returns notes.
+
+    Raises:
+        UserError: If the log names another scorer, aligner or recogniser than the calibration does,
+            or if its scores are on another scale.
+    """
+    advice = "Use the calibration that goes with this log, or give its number with threshold=."
+    scorer = calibration.scorer
+    # A release may have renamed the weights that come with fiqa_lab, so either name is right.
+    renamed = config.name_of_bundled_weights("scorer", scorer.files.get("weights"))
+    # The name "bundle" does not say which scorer the bundle held.
+    expected = {
+        "scorer": [scorer.name, renamed or scorer.name, config.FROM_BUNDLE],
+        "aligner": [calibration.aligner.name],
+    }
+    if scorer.reads and scorer.reads.name:
+        expected["probe"] = [scorer.reads.name]
+    for column, names in expected.items():
+        logged = log.origin.get(column)
+        if logged and logged.lower() not in [name.lower() for name in names]:
+            what = "recognizer" if column == "probe" else column
+            raise UserError(
+                f"{log.path} was made by {what}={logged}, but the calibration is for "
+                f"{what}={names[0]}, so its threshold means nothing there.\n{advice}"
+            )
+    # A log that names its scorer is from ``score``, which has negated such scores already.
+    needs_negating = "scorer" not in log.origin and scorer.settings.get("lower_is_better")
+    if bool(log.negated) != bool(needs_negating):
+        direction, setting = ("higher", "false") if log.negated else ("lower", "true")
+        raise UserError(
+            f"The calibration is for scores of which {direction} is better. Set "
+            f"dataset.lower_is_better={setting}."
+        )
+    if log.origin.get("scorer") not in (None, config.FROM_BUNDLE):
+        return []
+    lowest, *_, highest = calibration.reference["quantiles"]
+    scores = log.only_scores[np.isfinite(log.only_scores)]
+    if np.mean((scores < lowest) | (scores > highest)) > MOST_OUTSIDE_CALIBRATION:
+        raise UserError(
+            f"Most scores in {log.path} lie outside the range that the calibration's scorer, "
+            f"{scorer.name}, gave when it was calibrated: {lowest:.4g} to {highest:.4g}. They seem "
+            f"to come from another scorer.\n{advice}"
+        )
+    return [
+        f"The log does not name its scorer. It is taken to be the calibration's, {scorer.name}."
+    ]

@@ -1,0 +1,246 @@
+"""Finds and reads the columns of a gate's log, whatever its maker has called them.
+
+A *gate* gives each photograph a quality score, and accepts or rejects it. Its *log* is a table with
+one row for each photograph. The command ``score`` writes one kind of log, and every vendor another.
+"""
+
+import re
+import shlex
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.core.reasons import REASONS
+from fiqa_lab.data.groups import MIN_SHARED_PEOPLE
+from fiqa_lab.data.matching import normalize_label
+from fiqa_lab.data.readers.table import IDENTITY_LOOKALIKE
+from fiqa_lab.data.score_files import IMAGE_COLUMNS
+from fiqa_lab.data.tables import FLAG_PADDING, FLAGS, MISSING_VALUES, TextTable
+from fiqa_lab.errors import UserError, first_few, unknown_name_error
+
+#: The value of a setting such as ``dataset.identity`` which says that the log has no such column.
+NO_COLUMN = "none"
+# The usual names of each kind of column, as patterns. Words are joined by "_" in them.
+SCORE_NAMES = r".*(score(?!r)|quality).*"
+IMAGE_NAMES = "|".join([*IMAGE_COLUMNS, "photo", "photograph", "file_name", "image_id", "photo_id"])
+PERSON_NAMES = r"(identity|person|subject|user|customer|applicant)(_?id)?"
+ACCEPTED_NAMES = r"(is_)?(accept|accepted|pass|passed|approved)"
+REJECTED_NAMES = r"(is_)?(reject|rejected)"
+#: A column with such a name holds the decisions only if its cells are words like ``accepted``.
+OUTCOME_NAMES = r"decision|result|outcome|verdict|status"
+REASON_NAMES = r"((reject|rejection|failure)_)?reasons?"
+
+#: The words for a decision, and whether each means that the photograph was accepted.
+DECISION_WORDS = {
+    **dict.fromkeys(("accept", "accepted", "pass", "passed", "approved"), True),
+    **dict.fromkeys(("reject", "rejected", "fail", "failed", "declined", "denied"), False),
+}
+#: The statuses which say that a photograph could not be scored, as a pattern.
+FAILURE_STATUS = r"no_?face|not_found|not_detected|error|unreadable|timeout|too_large|undefined"
+#: What many tools, OFIQ among them, write in place of a score that is otherwise never negative.
+FAILURE_SCORE = -1
+#: A reason that only repeats the decision, such as ``low_quality``, names no fault.
+NOT_A_FAULT = (
+    r"ok|(very_)?((low|poor|bad|insufficient)_)?(image_|face_)?(quality|score).*|.*threshold"
+)
+#: The most faults that are told apart. Free text could otherwise make a table of any size.
+MOST_FAULTS = 20
+OTHER_FAULTS = "other_faults"
+
+
+def as_word(text: str) -> str:
+    """Returns a text in lower case, with its words joined by ``_``.
+
+    Example:
+        >>> as_word("No face!")
+        'no_face'
+    """
+    return re.sub(r"[\W_]+", "_", normalize_label(text)).strip("_")
+
+
+def _as_words(cells: pd.Series) -> pd.Series:
+    """Returns ``as_word`` of each cell. It is quick for a column that repeats a few values."""
+    return cells.map({text: as_word(text) for text in cells.unique()})
+
+
+def columns_named(table: TextTable, pattern: str) -> list[str]:
+    """Returns the columns whose whole name fits a pattern, in any spelling of its spaces."""
+    return [str(name) for name in table.cells if re.fullmatch(pattern, as_word(str(name)))]
+
+
+def chosen_column(table: TextTable, name: str) -> str:
+    """Returns the column that the user named, in any letter case, or raises a ``UserError``."""
+    column = name.strip().lower()
+    if column not in table.cells:
+        raise unknown_name_error(f"column of {table.path.name}", name, table.cells.columns)
+    return column
+
+
+def _choose_error(table: TextTable, problem: str, key: str, columns: Iterable[str]) -> UserError:
+    """Returns the error that asks the user to name one of these columns in a setting."""
+    columns = list(columns)
+    example = shlex.quote(f"dataset.{key}={columns[0]}")
+    return UserError(
+        f"{table.path} {problem}: {first_few(columns, 8)}.\nName the right one, as in {example}."
+    )
+
+
+def score_columns(table: TextTable, decision_column: str | None) -> list[str]:
+    """Returns the one column that holds the quality scores, going by the columns' names.
+
+    In a log that has no scores, it is the column of decisions.
+
+    Raises:
+        UserError: If there is no such column, or there are several.
+    """
+    if {"score", "scorer"} <= set(table.cells):  # as in the table that ``score`` writes
+        return ["score"]
+    named = [name for name in columns_named(table, SCORE_NAMES) if table.is_numeric(name)]
+    if len(named) > 1:
+        error = _choose_error(table, "has several columns of scores", "score", named)
+        listed = shlex.quote(f"dataset.score=[{','.join(named)}]")
+        raise UserError(f"{error} To compare them all, give a list: {listed}.")
+    if named:
+        return named
+    if decision_column:
+        return [decision_column]
+    numeric = [str(name) for name in table.cells if table.is_numeric(str(name))]
+    if not numeric:
+        raise UserError(f"{table.path} has no column of numbers, and so no scores.")
+    raise _choose_error(table, "has no column called score. These hold numbers", "score", numeric)
+
+
+def identity_column(table: TextTable, setting: str | None) -> str | None:
+    """Returns the column that names each row's person, or ``None`` if there is none.
+
+    Raises:
+        UserError: If a column may be that one. To overlook it would make the tests count one
+            person's attempts as so many people.
+    """
+    if setting:
+        return None if setting.lower() == NO_COLUMN else chosen_column(table, setting)
+    if "identity" in table.cells:
+        return "identity"
+    named = columns_named(table, PERSON_NAMES)
+    if len(named) == 1:
+        return named[0]
+    images = columns_named(table, IMAGE_NAMES)
+    # A column in which no value is repeated makes no difference, even if it does name people.
+    doubtful = named or [
+        str(name)
+        for name, cells in table.cells.items()
+        if re.search(IDENTITY_LOOKALIKE, str(name))
+        and name not in images
+        and cells[cells != ""].duplicated().any()
+    ]
+    if doubtful:
+        problem = "has no column identity, but one of these may say who is in each photograph"
+        error = _choose_error(table, problem, "identity", doubtful)
+        raise UserError(f"{error} If none does, add dataset.identity={NO_COLUMN}.")
+    return None
+
+
+def decisions(table: TextTable, setting: str | None) -> tuple[str | None, np.ndarray]:
+    """Returns the column of the gate's decisions, and its cells: 1 for accepted, 0 for rejected.
+
+    An empty cell gives NaN. If there is no such column, its name is ``None`` and all are NaN.
+    """
+    if setting:
+        candidates = [] if setting.lower() == NO_COLUMN else [chosen_column(table, setting)]
+    else:
+        candidates = columns_named(table, f"{ACCEPTED_NAMES}|{REJECTED_NAMES}")
+        candidates += columns_named(table, OUTCOME_NAMES)
+    for column in candidates:
+        cells = table.cells[column].str.lower().str.replace(FLAG_PADDING, "", regex=True)
+        words = _as_words(cells)
+        is_filled = ~cells.isin(MISSING_VALUES)
+        is_guess = not setting and re.fullmatch(OUTCOME_NAMES, column)
+        accepted = words.map(DECISION_WORDS).astype(float)
+        if is_guess and not (accepted == 1).any():
+            continue
+        accepted = accepted.mask(words.str.contains(FAILURE_STATUS), 0)
+        flags = words.map(FLAGS).astype(float)
+        says_rejected = re.fullmatch(REJECTED_NAMES, as_word(column))
+        accepted = accepted.fillna(1 - flags if says_rejected else flags)
+        table.refuse_rows(
+            is_filled & accepted.isna(),
+            "is neither accepted nor rejected. Correct it, or add dataset.decision=none",
+            column,
+        )
+        if is_filled.any():
+            return column, accepted.to_numpy()
+    return None, np.full(len(table.cells), np.nan)
+
+
+def failure_statuses(table: TextTable) -> np.ndarray:
+    """Returns each row's status if that says it could not be scored, and else an empty text."""
+    if "status" not in table.cells:
+        return np.full(len(table.cells), "", object)
+    words = _as_words(table.cells["status"])
+    return words.where(words.str.contains(FAILURE_STATUS), "").to_numpy(object)
+
+
+def stand_in_scores(scores: np.ndarray, status: np.ndarray) -> np.ndarray:
+    """Marks the numbers that stand for a failure, and are no scores.
+
+    Those are the numbers in rows whose ``status`` names a failure, and -1 among scores that are
+    otherwise never negative.
+    """
+    is_marker = scores == FAILURE_SCORE
+    if (scores[~is_marker] < 0).any():
+        is_marker[:] = False
+    return is_marker | ((status != "") & ~np.isnan(scores))
+
+
+def reasons(table: TextTable) -> np.ndarray | None:
+    """Returns each row's faults as in ``"blur;too_dark"``, or ``None`` if the log names none.
+
+    A rare fault becomes ``OTHER_FAULTS``. It may be free text about one person, which must not
+    reach a report that is shared.
+    """
+    columns = columns_named(table, REASON_NAMES)
+    if not columns:
+        return None
+    cells = table.cells[columns[0]]
+    rows_by_text = cells.value_counts()
+    faults_by_text = {text: _faults_in(str(text)) for text in rows_by_text.index}
+    rows = pd.DataFrame({"fault": pd.Series(faults_by_text), "rows": rows_by_text}).explode("fault")
+    rows_by_fault = rows.groupby("fault")["rows"].sum()
+    if rows_by_fault.empty:
+        return None
+    common = rows_by_fault[rows_by_fault >= MIN_SHARED_PEOPLE].nlargest(MOST_FAULTS)
+    named = {*REASONS, *common.index}
+    joined = {
+        text: ";".join(dict.fromkeys(each if each in named else OTHER_FAULTS for each in faults))
+        for text, faults in faults_by_text.items()
+    }
+    return cells.map(joined).to_numpy(object)
+
+
+def _faults_in(text: str) -> list[str]:
+    """Returns the faults in a cell: ``["too_dark", "blur"]`` for ``Too dark, blur``."""
+    items = [item.strip() for item in re.split("[;,|]", text.lower())]
+    words = [as_word(item) for item in items if item not in MISSING_VALUES]
+    return [word for word in words if word and not re.fullmatch(NOT_A_FAULT, word)]
+
+
+def origin(table: TextTable) -> dict[str, str]:
+    """Returns the scorer, aligner and recogniser (``probe``) that the log says it was made by.
+
+    Raises:
+        UserError: If the log mixes several, since one threshold cannot suit them all.
+    """
+    if "scorer" not in table.cells:
+        return {}
+    found = {}
+    for column in table.cells.columns.intersection(["scorer", "aligner", "probe"]):
+        names = [name for name in table.cells[column].unique() if name]
+        if len(names) > 1:
+            raise UserError(
+                f"{table.path} mixes scores of different origins: its column {column} holds "
+                f"{first_few(names)}.\nThey are not on one scale, so audit each in its own file."
+            )
+        if names:
+            found[column] = names[0]
+    return found

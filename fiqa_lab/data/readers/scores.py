@@ -1,0 +1,187 @@
+"""Reads a gate's log of quality scores, so that the gate can be audited without any images.
+
+A *gate* gives each photograph a quality score, and accepts or rejects it. Its log has one row for
+each photograph::
+
+    image,identity,sex,score,accepted,reasons
+    1.jpg,ann,female,0.83,yes,
+    2.jpg,bo,male,0.12,no,blur
+    3.jpg,bo,male,,no,
+
+Only the scores are needed, and an empty one is a failure. Any other column is an attribute, by
+which groups of people can be compared. The table that the command ``score`` writes is such a log.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.data import log_columns
+from fiqa_lab.data.dataset import Dataset, existing_path
+from fiqa_lab.data.gate_log import GateLog
+from fiqa_lab.data.readers.table import refuse_respelt_identities
+from fiqa_lab.data.score_files import ofiq_scores
+from fiqa_lab.data.score_tables import read_any_table
+from fiqa_lab.data.tables import MISSING_VALUES, TextTable
+from fiqa_lab.errors import UserError, with_names
+
+
+def read(
+    path: str | None,
+    score: list[str] | None = None,
+    lower_is_better: bool | list[str] = False,
+    identity: str | None = None,
+    decision: str | None = None,
+) -> Dataset:
+    """Returns a data set with the log's rows, and no way to read an image.
+
+    Args:
+        path: The log: a text table, or any file that the command ``score`` writes.
+        score: The columns of scores. By default, the one is found by its name.
+        lower_is_better: Whether a lower score is better, or the columns in which it is.
+        identity: The column that names each row's person, or ``none``.
+        decision: The column that says whether the gate accepted each photograph, or ``none``.
+
+    Raises:
+        UserError: If the file is malformed, has no score, or leaves a column's meaning in doubt.
+    """
+    file = existing_path(path, "dataset.path", "a table with a score for each photograph")
+    table = read_any_table(file)
+    notes = _keep_one_face_of_each_photograph(table)
+    decision_column, accepted = log_columns.decisions(table, decision)
+    status = log_columns.failure_statuses(table)
+    scores = _read_scores(table, score, decision_column, accepted)
+    for column in scores.columns.drop(decision_column, errors="ignore"):
+        is_stand_in = log_columns.stand_in_scores(scores[column].to_numpy(), status)
+        if is_stand_in.any():
+            scores.loc[is_stand_in, column] = np.nan
+            notes.append(
+                f"Rows that count as failures, as their {column} is -1 or their status says that "
+                f"they could not be scored: {is_stand_in.sum():,}."
+            )
+    for column in scores.columns[scores.isna().all()]:
+        raise UserError(f"The column '{column}' of {file} holds no score.")
+    negated = _columns_to_negate(table, scores, lower_is_better)
+    scores[negated] *= -1
+    reasons = log_columns.reasons(table)
+    origin = log_columns.origin(table)
+    log = GateLog(file, scores, negated, status, reasons, decision_column, accepted, origin)
+
+    images = _labels(table, identity, not_labels=list(scores))
+    return _without_repeats(Dataset(images, notes=notes, log=log))
+
+
+def with_people(dataset: Dataset) -> Dataset:
+    """Returns a log's data set with an ``identity`` column, and a note if it had none.
+
+    Call it once any file of labels has been added, as that may name the people.
+    """
+    if dataset.has_identities:
+        return dataset
+    names = dataset.images["image"]
+    note = (
+        "Nothing says who is in each photograph, so each is taken as one person. If people made "
+        "several attempts, a gap can look more certain than it is: add a column identity."
+    )
+    if names.duplicated().any():
+        note += " Rows with the same image name are taken as attempts by one person."
+    images = dataset.images.assign(identity=names)
+    return replace(dataset, images=images, notes=[*dataset.notes, note])
+
+
+def _keep_one_face_of_each_photograph(table: TextTable) -> list[str]:
+    """Drops the rows that ``score`` writes for further faces and frames, and returns a note if so.
+
+    A gate judges a photograph by its most prominent face, and a video by its best face.
+    """
+    cells = table.cells
+    if not {"image", "score", "scorer", "face"} <= set(cells):
+        return []
+    is_kept = ~(table.numbers("face", required=False) > 0)
+    if "frame" in cells:
+        scores = pd.Series(table.numbers("score", required=False), cells.index).fillna(-np.inf)
+        is_video = (cells["frame"] != "").groupby(cells["image"]).transform("any")
+        is_best = cells.index.isin(scores.groupby(cells["image"]).idxmax())
+        is_kept = np.where(is_video, is_best, is_kept)
+    table.cells = cells[is_kept]
+    if is_kept.all():
+        return []
+    return [
+        "As in a gate, a photograph counts by its most prominent face, and a video by its best. "
+        f"Rows of other faces and frames, which are left out: {np.sum(~is_kept):,}."
+    ]
+
+
+def _read_scores(
+    table: TextTable, chosen: list[str] | None, decision_column: str | None, accepted: np.ndarray
+) -> pd.DataFrame:
+    """Returns the chosen columns of scores, or else the one that the log's header points to."""
+    if chosen:
+        columns = [log_columns.chosen_column(table, name) for name in chosen]
+    else:
+        from_ofiq = ofiq_scores(table)
+        if from_ofiq:
+            return pd.DataFrame(from_ofiq)
+        columns = log_columns.score_columns(table, decision_column)
+    return pd.DataFrame(
+        {
+            column: accepted if column == decision_column else table.numbers(column, required=False)
+            for column in columns
+        }
+    )
+
+
+def _columns_to_negate(
+    table: TextTable, scores: pd.DataFrame, lower_is_better: bool | list[str]
+) -> list[str]:
+    """Returns the columns of ``scores`` that the setting ``lower_is_better`` stands for."""
+    if isinstance(lower_is_better, bool):
+        return list(scores) if lower_is_better else []
+    named = {log_columns.chosen_column(table, name) for name in lower_is_better}
+    return [str(column) for column in scores if column in named]
+
+
+def _labels(table: TextTable, identity: str | None, not_labels: list[str]) -> pd.DataFrame:
+    """Returns each row's ``image``, its ``identity`` if that is known, and its attributes.
+
+    A row that does not name its image, or its person, is named after its line, as in ``line 7``.
+    """
+    cells = table.cells
+    lines = "line " + cells.index.to_series().astype(str)
+    image_columns = log_columns.columns_named(table, log_columns.IMAGE_NAMES)
+    image_column = "image" if "image" in cells else next(iter(image_columns), None)
+    keys = {"image": lines}
+    if image_column:
+        table.cells = cells.assign(**{image_column: cells[image_column].replace("", pd.NA)})
+        table.cells[image_column] = table.cells[image_column].fillna(lines)
+        keys["image"] = table.paths(image_column)
+    person_column = log_columns.identity_column(table, identity)
+    if person_column:
+        people = cells[person_column]
+        keys["identity"] = people.mask(people.str.lower().isin(MISSING_VALUES), lines)
+        refuse_respelt_identities(table, keys["identity"], person_column)
+    used = [*not_labels, image_column, person_column, "identity"]
+    attributes = cells.drop(columns=used, errors="ignore")
+    return pd.concat([pd.DataFrame(keys), attributes], axis=1).reset_index(drop=True)
+
+
+def _without_repeats(dataset: Dataset) -> Dataset:
+    """Returns the data set with one row for a photograph that was logged several times.
+
+    Rows are of one photograph if they have the same image name, person and scores. But a name that
+    also comes with other scores, as ``selfie.jpg`` might, tells nothing, and all its rows are kept.
+    """
+    assert dataset.log
+    keys = dataset.images.filter(["image", "identity"])
+    name_number = keys.groupby(list(keys), sort=False).ngroup()
+    score_count = dataset.log.scores.groupby(name_number).transform("nunique", dropna=False)
+    is_repeat = (name_number.duplicated() & (score_count == 1).all(axis=1)).to_numpy()
+    if not is_repeat.any():
+        return dataset
+    note = (
+        "A photograph counts once, however often it was logged. Rows that repeat an earlier "
+        f"image and score, and are left out: {is_repeat.sum():,}."
+    )
+    notes = [*dataset.notes, with_names(note, keys["image"][is_repeat].unique())]
+    return replace(dataset.select(~is_repeat), notes=notes)
