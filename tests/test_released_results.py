@@ -147,9 +147,12 @@ def test_a_calibration_refuses_a_setting_that_only_one_side_has():
 
 def test_every_table_opens_whole():
     folder = Path("studies/train_seed_0")
-    for name, loaded in Results.load(folder).tables.items():
-        stored = pd.read_csv(folder / f"{name}.csv")
-        assert loaded.shape == stored.shape
+    tables = Results.load(folder).tables
+    for path in folder.glob("*.csv"):
+        stored = pd.read_csv(path)
+        loaded = tables[path.stem]
+        assert len(loaded) == len(stored)
+        assert list(loaded) in (list(stored), [*stored, "set_by"])  # which format 6 added
         for column in stored.select_dtypes("number").dropna(axis=1, how="all"):
             assert list(loaded[column]) == pytest.approx(list(stored[column]), nan_ok=True)
 

@@ -19,6 +19,7 @@ from fiqa_lab.config import checks
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.studies.audit.gaps import AUDITED_SHARES, AuditedThreshold, GapTests
+from fiqa_lab.studies.audit.score_gaps import AuditedScores
 from fiqa_lab.studies.protocol import StudyProtocol
 
 PAGE = Path(__file__).parents[2] / "docs/audits.md"
@@ -28,8 +29,6 @@ SCORER_COUNT = 8
 MOST_IMAGES_PER_PERSON = 25
 #: The share of all images that is discarded where a true gap has its stated ratio.
 DISCARD_SHARE = 0.2
-#: A ratio of discard rates below this is too small to matter, as in a real audit.
-MARGIN = 1.25
 TRUE_RATIO = 1.5
 #: The numbers of simulated audits behind each false alarm rate, and behind each power.
 AUDITS_WITHOUT_GAP = 300
@@ -67,7 +66,7 @@ def simulated_gaps(seed: int, people: int, ratio: float = 1.0) -> dict[str, pd.D
     """Audits eight correlated scorers on simulated people, and returns its tables by name.
 
     Each person has 1 to 25 images, and a random label for each of three attributes. The tables
-    are ``gaps`` and ``trends``.
+    are ``gaps``, ``trends`` and ``score_gaps``.
 
     Args:
         seed: Decides the people, their labels and their scores.
@@ -95,7 +94,10 @@ def simulated_gaps(seed: int, people: int, ratio: float = 1.0) -> dict[str, pd.D
             thresholds.append(AuditedThreshold({"scorer": scorer, "discard": share}, discarded))
     images = pd.DataFrame({"image": np.arange(len(person)), "identity": person} | labels)
     protocol = StudyProtocol(Dataset(images.astype(str), read=bytes), _audit_options())
-    return GapTests(protocol, thresholds, MARGIN).tables()
+    by_scorer = [
+        AuditedScores({"scorer": number}, column) for number, column in enumerate(scores.T)
+    ]
+    return GapTests(protocol, thresholds, by_scorer, _audit_options().audit).tables()
 
 
 def _has_significant_row(table: pd.DataFrame) -> bool:

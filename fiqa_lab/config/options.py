@@ -267,10 +267,13 @@ class AuditOptions:
         auc_margin: Two scorers or groups count as practically equal if their AUC_N differs by less
             than this. AUC_N is the average FNMR while the lowest-quality pairs are discarded,
             divided by the FNMR at the start. So 1 means that discarding did not help.
+        score_margin: Two groups' mean scores count as practically equal if they differ by less than
+            this many standard deviations of the scores.
     """
 
     margin: Annotated[float, _number("a ratio above 1", lambda x: x > 1)]
     auc_margin: Share
+    score_margin: Annotated[float, _number("a number above 0", lambda x: x > 0)]
 
 
 @dataclass

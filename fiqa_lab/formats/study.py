@@ -14,6 +14,8 @@ something:
   confidence interval of pAUC, the area under the curve of the error rate.
 - Format 5 (0.4.0) added a ``RunRecord``, which lists the settings, files and data that the results
   depend on. It also added each trained scorer's *recipe*, which says how it was trained.
+- Format 6 added the tables ``score_gaps`` and ``thresholds``, and says in every row at a quality
+  threshold whether that threshold is a calibration's.
 
 The conversion happens in memory, and fills in what can be recovered. Other values are left empty.
 
@@ -25,7 +27,7 @@ tables are stored, and not the number.
 import csv
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import nan
 from pathlib import Path
 from typing import Any
@@ -41,8 +43,11 @@ from fiqa_lab.errors import NAMES_FOLLOW, UserError
 from fiqa_lab.formats import released
 from fiqa_lab.formats.resamples import stand_in_resamples
 from fiqa_lab.formats.study_format_4 import RecipeReader, upgrade_from_format_4
+from fiqa_lab.formats.study_format_5 import SOURCE_TABLES, UPGRADED_TABLES, upgrade_from_format_5
 
-FORMAT = 5
+FORMAT = 6
+#: The settings that format 6 added, with their defaults.
+FORMAT_6_SETTINGS = {"audit.score_margin": 0.2}
 #: A study's tables, by name.
 Tables = dict[str, pd.DataFrame]
 
@@ -69,16 +74,20 @@ AUDIT_COLUMNS = {
 NOTE_WITH_NAMES = r"^((?:Rows of|Without a row in|Images without a score in) .*?): "
 
 
-def needs_every_table(stored: Collection[str]) -> bool:
-    """Returns whether all of a study's tables must be loaded for ``upgrade``, and not just some.
-
-    An old study has no table ``resamples``. What it lacks is rebuilt from its other tables, so they
-    are all needed.
+def tables_to_read(content: Mapping[str, Any], wanted: Collection[str] | None) -> set[str]:
+    """Returns the tables to read, so that ``upgrade`` can give the wanted ones in today's format.
 
     Args:
-        stored: The names of the tables that the study has.
+        content: The parsed ``study.json``.
+        wanted: The tables that the caller needs, or ``None`` for all of them.
     """
-    return "resamples" not in stored
+    stored = set(content["tables"])
+    # A study without the table "resamples" is so old that what it lacks is rebuilt from all others.
+    if wanted is None or "resamples" not in stored:
+        return stored
+    if content["format"] < 6 and set(wanted) & UPGRADED_TABLES:
+        return {*wanted, *SOURCE_TABLES}
+    return set(wanted)
 
 
 def upgrade(
@@ -92,10 +101,18 @@ def upgrade(
         folder: The study's folder.
         read_recipe: Given the path of a scorer's checkpoint, returns the recipe in it, if any.
     """
+    if content["format"] < 5:
+        _upgrade_to_format_5(content, tables, folder, read_recipe)
+    if content["format"] < 6:
+        upgrade_from_format_5(content, tables)
+
+
+def _upgrade_to_format_5(
+    content: dict[str, Any], tables: Tables, folder: Path, read_recipe: RecipeReader
+) -> None:
+    """Converts a study of format 1 to 4 to format 5. It takes the arguments of ``upgrade``."""
     version = content["format"]
     stored_tables = content["tables"]
-    if version == FORMAT:
-        return
     about = content.setdefault("about", {})  # facts about the run, such as its settings and seed
     if version < 2:
         _upgrade_from_format_1(content, tables)
@@ -204,7 +221,7 @@ class StudyRun:
 
     Attributes:
         record: The settings, files and data that its results depend on. A stored study of format 5
-            is compared with this alone. The other fields are needed only for format 4.
+            or later is compared with this alone. The other fields are needed only for format 4.
         config: Its whole config, with placeholders such as ``${seed}`` filled in. It also covers
             what the user did not name, such as a recogniser's default aligner (which crops faces).
         parts: Its scorers, recognisers and aligners, by keys such as ``scorer.swift``.
@@ -227,13 +244,17 @@ def study_differences(about: Mapping[str, Any], folder: Path, now: StudyRun) -> 
         about: The stored study's ``Results.about``, converted to the current format.
     """
     record = RunRecord.from_json(about["record"])
-    if not record.partial:  # Only format 5 stored a whole record. Older ones are partly rebuilt.
+    # A finished study from before format 6 stays finished, unless the user changes a new setting.
+    record = replace(record, settings=FORMAT_6_SETTINGS | dict(record.settings))
+    if not record.partial:  # Whole records came with format 5. Older ones are partly rebuilt.
         return record.differences(now.record)
     if record.data is None:  # Formats 1 to 3 recorded no hashes, of the data or of the weights.
         return [Difference("a release that did not record them", WEIGHTS)]
 
     # The rest is for format 4. First come the settings and hashes that it recorded.
-    changed_settings = setting_differences(about["settings"], _settings_as_in_format_4(now))
+    changed_settings = setting_differences(
+        FORMAT_6_SETTINGS | about["settings"], _settings_as_in_format_4(now)
+    )
     changes = [_describe_changed_hash(difference) for difference in changed_settings]
     # It failed to record a few settings, but those are in its config.
     stored_config = _read_config(folder / "config.yaml")

@@ -18,6 +18,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
+from fiqa_lab.metrics.cells import Cells
+
 #: The ends of a ratio's confidence interval are sought between 1 / 10,000 and 10,000.
 MAX_LOG_RATIO = np.log(1e4)
 BISECTION_STEPS = 40
@@ -128,38 +130,26 @@ class _Totals(NamedTuple):
 class DiscardCounts:
     """Counts images and discards by person, so that groups' discard rates can be compared.
 
-    A *cell* is one person's images in one group. Most people have one cell, but somebody who was
-    photographed in two age bands has two. Cells are taken to be independent of each other.
+    A *cell* is one person's images in one group. Cells are taken to be independent of each other.
 
     ``rates(sums())`` gives the groups' real discard rates. For a permutation test, ``shuffled``
     deals the cells to the groups at random, which shows how far the rates differ by chance alone.
 
     Args:
         discarded: Marks the images that each quality threshold discards, ``[images, thresholds]``.
-        person: The number of each image's person, ``[images]``.
-        group: The number of each image's group from 0, or -1 to leave it out, ``[images]``.
+        cells: Each person's images in each group.
 
     Attributes:
-        groups: The numbers of the groups that have images, in rising order.
-        people: How many people each of ``groups`` has.
         rate: The discard rate of all groups together, ``[thresholds]``.
         correlation: The correlation between the discards of two images of one person, from 0 to 1,
             ``[thresholds]``.
     """
 
-    def __init__(self, discarded: np.ndarray, person: np.ndarray, group: np.ndarray) -> None:
-        has_group = group >= 0
-        person_count = person.max() + 1
-        # One number for each (group, person). Sorted by it, each group's cells lie side by side,
-        # and ``_group_starts`` is the index of each group's first cell.
-        cell_keys = group[has_group] * person_count + person[has_group]
-        cells, image_cell = np.unique(cell_keys, return_inverse=True)
-        self.groups, self._group_starts = np.unique(cells // person_count, return_index=True)
-        self.people = np.diff(self._group_starts, append=len(cells))
-
+    def __init__(self, discarded: np.ndarray, cells: Cells) -> None:
+        self.cells = cells
         # Each cell's number of images, [cells, 1], and of discards, [cells, thresholds].
-        size = np.bincount(image_cell)[:, None].astype(float)
-        discards = np.stack([np.bincount(image_cell, marks) for marks in discarded[has_group].T], 1)
+        size = cells.by_cell(np.ones((len(discarded), 1)))
+        discards = cells.by_cell(discarded)
         rate = discards.sum(0) / size.sum()
         self.rate = rate
 
@@ -184,13 +174,11 @@ class DiscardCounts:
         The columns are its images, its ordered pairs of one person's images, and then its discards
         at each quality threshold.
         """
-        return np.add.reduceat(self._counts, self._group_starts)
+        return self.cells.by_group(self._counts)
 
     def shuffled(self, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Yields ``count`` versions of ``sums``, each with the cells dealt at random to groups."""
-        for _ in range(count):
-            order = rng.permutation(len(self._counts))
-            yield np.add.reduceat(self._counts[order], self._group_starts)
+        return self.cells.by_shuffled_group(self._counts, count, rng)
 
     def _totals(self, sums: np.ndarray) -> _Totals:
         """Unpacks the columns of ``sums``, and works out the variance of the number of discards.
@@ -232,9 +220,22 @@ class DiscardCounts:
             A slope of 0.02 means that the rate rises by two percentage points from group to group.
         """
         images, discards, variance = self._totals(sums)
-        position = self.groups[:, None].astype(float)
+        weights = self._slope_weights(images)
+        error = np.sqrt(self.rate * (1 - self.rate) * (weights**2 * variance).sum(-2))
+        # If every image is discarded, the slope is 0, but the sum would leave a rounding error.
+        return np.where(error > 0, (weights * discards).sum(-2), 0), error
+
+    def steepest_slope(self) -> float:
+        """Returns the steepest ``trend`` that groups of these sizes can have, up or down.
+
+        It is reached if the groups on one side lose every image, and those on the other lose none.
+        """
+        images = self._totals(self.sums()).images
+        return float((self._slope_weights(images).clip(0) * images).sum())
+
+    def _slope_weights(self, images: np.ndarray) -> np.ndarray:
+        """Returns what one more discard in each group adds to the slope, ``[..., groups, 1]``."""
+        position = self.cells.groups[:, None].astype(float)
         mean_position = (position * images).sum(-2, keepdims=True) / images.sum(-2, keepdims=True)
         centred = position - mean_position
-        sum_of_squares = (centred**2 * images).sum(-2)
-        error = np.sqrt(self.rate * (1 - self.rate) * (centred**2 * variance).sum(-2))
-        return (centred * discards).sum(-2) / sum_of_squares, error / sum_of_squares
+        return centred / (centred**2 * images).sum(-2, keepdims=True)

@@ -15,7 +15,9 @@ A claim's *critical value* is the size that its statistic must exceed to be sign
 intervals are built from the critical values, and so agree with the p-values.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -77,6 +79,60 @@ def step_down(observed: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, np.nd
     return p_values, critical
 
 
+class Statistics(NamedTuple):
+    """The test statistics of some claims about groups, in standard errors.
+
+    Attributes:
+        observed: Under the true group labels, ``[claims]``. NaN marks a claim that is not tested.
+        shuffled: Under shuffled labels, ``[shuffles, claims]``.
+    """
+
+    observed: np.ndarray
+    shuffled: np.ndarray
+
+
+class Significance(NamedTuple):
+    """The corrected results of some claims, each ``[claims]``.
+
+    Attributes:
+        p_value: The p-value.
+        critical: How many standard errors a statistic must exceed to be significant.
+    """
+
+    p_value: np.ndarray
+    critical: np.ndarray
+
+
+def correct_together(tests: Sequence[Statistics]) -> list[Significance]:
+    """Returns each test's results, corrected for the number of claims in all the tests."""
+    if not tests:
+        return []
+    observed = np.concatenate([test.observed for test in tests])
+    shuffled = np.hstack([test.shuffled for test in tests])
+    p_values, critical = step_down(observed, shuffled)
+    boundaries = np.cumsum([len(test.observed) for test in tests])[:-1]
+    return list(map(Significance, np.split(p_values, boundaries), np.split(critical, boundaries)))
+
+
+def agreeing_interval(
+    p: np.ndarray, low: np.ndarray, high: np.ndarray, no_effect: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the intervals, so that each includes ``no_effect`` if its claim is not significant.
+
+    In a small sample, a statistic often equals its critical value. The interval then ends exactly
+    at ``no_effect``, and a rounding error could otherwise put that end on the wrong side.
+
+    Args:
+        p: The corrected p-values.
+        no_effect: The value that means no difference: 0 for a difference, and 1 for a ratio.
+    """
+    significant = p <= SIGNIFICANCE_LEVEL
+    return (
+        np.where(significant, low, np.minimum(low, no_effect)),
+        np.where(significant, high, np.maximum(high, no_effect)),
+    )
+
+
 def verdicts(
     p: np.ndarray, low: np.ndarray, high: np.ndarray, margin: tuple[float, float]
 ) -> np.ndarray:
@@ -136,4 +192,6 @@ class Claims:
         # The draws scatter around the estimate. Subtracting the estimate centres them on 0, which
         # is how estimates would scatter if the true value were 0.
         p_values, critical = step_down(abs(estimates) / error, abs(draws - estimates) / error)
-        return cls(estimates - critical * error, estimates + critical * error, p_values)
+        reach = critical * error
+        low, high = agreeing_interval(p_values, estimates - reach, estimates + reach, no_effect=0)
+        return cls(low, high, p_values)

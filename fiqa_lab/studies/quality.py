@@ -28,6 +28,8 @@ from fiqa_lab.pipeline.photos import progress_bar
 from fiqa_lab.studies.audit.gaps import AuditedThreshold, GapTests, audited_thresholds
 from fiqa_lab.studies.audit.reasons import reason_rows
 from fiqa_lab.studies.audit.remedies import remedy_rows
+from fiqa_lab.studies.audit.score_gaps import audited_scores
+from fiqa_lab.studies.audit.simulated import simulated_attributes
 from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.measures.curves import (
     CurveSettings,
@@ -87,7 +89,9 @@ def measure(systems: list[System], protocol: StudyProtocol, audit: AuditOptions)
     - ``erc``, ``summary`` and ``resamples``: the curves, their areas, and the areas in each
       bootstrap resample.
     - ``differences``: which scorers' or groups' areas differ significantly.
+    - ``thresholds``: the quality thresholds at which each scorer is audited.
     - ``gaps`` and ``trends``: whether some groups' images are discarded more often than others'.
+    - ``score_gaps``: whether some groups' images get lower scores than others'.
     - ``fairness``: each group's rates as images are discarded, and measures of their inequality.
     - ``reasons``: the faults, such as blur, for which each group's images are discarded.
     - ``remedies``: what it would cost to discard equal shares of all groups.
@@ -112,15 +116,19 @@ def measure(systems: list[System], protocol: StudyProtocol, audit: AuditOptions)
     # Test the differences between areas. An "estimate" holds one area, and the row that reports it
     # in the table `summary`. The tests add columns to those rows.
     estimates = [estimate for curves in measured.curves for estimate in curves.estimates]
-    differences, test_columns = compare_areas(estimates, audit.auc_margin)
+    differences, test_columns = compare_areas(
+        estimates, audit.auc_margin, simulated_attributes(protocol)
+    )
     summary = [estimate.row | test_columns.get(estimate, {}) for estimate in estimates]
 
-    # Test whether groups differ in how often they are discarded, and in their curves. Both kinds of
-    # test run together, so that their p-values are corrected for the total number of tests.
+    # Test whether groups differ in how often they are discarded, in their scores, and in their
+    # curves. These tests run together, so that their p-values are corrected for their total number.
+    all_thresholds = [threshold for thresholds in thresholds_by_system for threshold in thresholds]
     gap_tests = GapTests(
         protocol,
-        [threshold for thresholds in thresholds_by_system for threshold in thresholds],
-        audit.margin,
+        all_thresholds,
+        [scores for system in systems for scores in audited_scores(system, protocol)],
+        audit,
         [test.statistics for fairness in measured.fairness for test in fairness.tests],
     )
     gap_tables = gap_tests.tables()
@@ -132,7 +140,7 @@ def measure(systems: list[System], protocol: StudyProtocol, audit: AuditOptions)
     remedies: list[Row] = []
     for system, thresholds in zip(systems, thresholds_by_system, strict=True):
         reasons += reason_rows(system, protocol, thresholds)
-        remedies += remedy_rows(system, protocol, gap_tables, settings)
+        remedies += remedy_rows(system, protocol, thresholds, gap_tables, settings)
     points = [frame for curves in measured.curves for frame in curves.points]
     resamples = [frame for curves in measured.curves for frame in curves.resamples]
     verification = pd.DataFrame(measured.verification)
@@ -144,6 +152,7 @@ def measure(systems: list[System], protocol: StudyProtocol, audit: AuditOptions)
         "resamples": pd.concat(resamples) if resamples else table_from_rows("resamples", []),
         "differences": differences,
         "fairness": table_from_rows("fairness", fairness),
+        "thresholds": table_from_rows("thresholds", [each.columns for each in all_thresholds]),
         **gap_tables,
         "reasons": table_from_rows("reasons", reasons),
         "remedies": table_from_rows("remedies", remedies),
@@ -226,16 +235,33 @@ def _has_too_many_points(systems: list[System], protocol: StudyProtocol) -> bool
 def cautions(systems: list[System], tables: Tables) -> list[str]:
     """Returns warnings for the reader, if there are signs that the results cannot be trusted."""
     notes = _verification_cautions(systems, tables["verification"])
-    constant_scorers = []
     for system in systems:
-        for name, rating in system.ratings.items():
+        for rating in system.ratings.values():
             notes += rating.scorer.notes
-            if _is_nearly_constant(rating.scores.values) and name not in constant_scorers:
-                constant_scorers.append(name)
-    if constant_scorers:
-        verb = "give" if len(constant_scorers) > 1 else "gives"
-        notes.append(f"{', '.join(constant_scorers)} {verb} nearly every image the same score.")
+    constant = _constant_scorers(systems)
+    if constant:
+        verb = "give" if len(constant) > 1 else "gives"
+        notes.append(f"{', '.join(constant)} {verb} nearly every image the same score.")
     return list(dict.fromkeys(notes))  # each note once, in order
+
+
+def about_measurements(systems: list[System], protocol: StudyProtocol) -> dict[str, list[str]]:
+    """Returns the keys of ``Results.about`` that a reader of the tables needs to judge them."""
+    return {
+        "simulated_attributes": simulated_attributes(protocol),
+        "constant_scorers": _constant_scorers(systems),
+    }
+
+
+def _constant_scorers(systems: list[System]) -> list[str]:
+    """Returns the names of the scorers that give nearly every image the same score, each once."""
+    names = [
+        name
+        for system in systems
+        for name, rating in system.ratings.items()
+        if _is_nearly_constant(rating.scores.values)
+    ]
+    return list(dict.fromkeys(names))
 
 
 def _verification_cautions(systems: list[System], verification: pd.DataFrame) -> list[str]:

@@ -27,8 +27,8 @@ from fiqa_lab.studies.schema import Tables, schema_of
 
 #: The tables that measure the recognisers and the scorers.
 MEASURE_TABLES = ("verification", "summary", "erc", "differences", "fairness", "resamples")
-#: The tables that say whether a scorer rejects some groups of people more often than others.
-AUDIT_TABLES = ("gaps", "trends", "reasons", "remedies")
+#: The tables that say whether a scorer treats some groups of people worse than others.
+AUDIT_TABLES = ("thresholds", "gaps", "trends", "score_gaps", "reasons", "remedies")
 #: The tables of every study. Any others depend on its kind and its size.
 COMMON_TABLES = ("scores", *MEASURE_TABLES, *AUDIT_TABLES, "images")
 
@@ -65,6 +65,13 @@ class Results:
               ``1 / margin`` and ``margin``;
             - ``auc_margin``: likewise, two areas under error curves count as practically equal if
               they differ by less than this;
+            - ``score_margin``: likewise for two groups' mean scores, in standard deviations. It is
+              ``None`` for a study from before scores were tested;
+            - ``simulated_attributes``: the attributes whose groups are simulated image faults, and
+              not people. They are measured, but not audited;
+            - ``constant_scorers``: the scorers that give nearly every image the same score;
+            - ``hidden_gaps``: in a copy for sharing, the significant findings that it leaves out.
+              Each is a dictionary of ``recognizer``, ``aligner``, ``scorer`` and ``attribute``;
             - ``training_data``: the command-line arguments that would give ``train`` this data;
             - ``tested``: whether the tables hold the verdicts of statistical tests;
             - ``stand_in_resamples``: whether the table of bootstrap results, ``resamples``, is a
@@ -138,13 +145,11 @@ class Results:
             if content["format"] > study_format.FORMAT:
                 raise ValueError(f"format {content['format']}")
             layouts = content["tables"]
-            # Converting some early studies takes all their tables, whichever were asked for.
-            if only is None or study_format.needs_every_table(layouts):
-                only = list(layouts)  # the names of all the stored tables
+            wanted = study_format.tables_to_read(content, only)
             tables = {
                 name: _read_stored_table(folder / f"{name}.csv", **layouts[name])
                 for name in layouts
-                if name in only
+                if name in wanted
             }
             study_format.upgrade(content, tables, folder, _read_recipe)
             del content["format"]

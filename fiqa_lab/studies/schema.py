@@ -208,9 +208,10 @@ SCHEMA = {
             "value": "The measure's value",
             **_INTERVAL,
             **_P_VALUE,
-            "reason": "Why the value is undefined, or which small groups it leaves out",
+            "reason": "Why the value is undefined or untested, or which small groups it leaves out",
             **_ACHIEVED,
             **_VERDICT,
+            **_SET_BY,
         },
     ),
     "resamples": TableSchema(
@@ -224,6 +225,10 @@ SCHEMA = {
             "auc_n": "The AUC_N in this resample",
             "pauc": "The pAUC in this resample",
         },
+    ),
+    "thresholds": TableSchema(
+        "A quality threshold at which a scorer is audited",
+        {**_SYSTEM, **_SCORER, **_SET_BY, **_DISCARD, **_QUALITY_THRESHOLD},
     ),
     "gaps": TableSchema(
         "A group's discard rate against that of the other groups, at one quality threshold",
@@ -259,6 +264,23 @@ SCHEMA = {
         },
         optional=_DIRECTION,
     ),
+    "score_gaps": TableSchema(
+        "A group's mean quality score against that of the other groups",
+        {
+            **_SYSTEM,
+            **_SCORER,
+            **_GROUP,
+            "people": "The number of the group's people who have an image with a score",
+            "images": "The number of the group's images that have a score",
+            "mean": "The mean score of those images",
+            "mean_others": "The mean score of the other groups' images",
+            "shift_sd": "mean less mean_others, in standard deviations of all the study's scores",
+            **_interval_of("shift_sd"),
+            **_P_VALUE,
+            **_VERDICT,
+        },
+        optional=_DIRECTION,
+    ),
     "reasons": TableSchema(
         "One reason for rejecting a group's images, at one quality threshold",
         {
@@ -285,6 +307,7 @@ SCHEMA = {
             "before": "The measure with the scores as they are",
             "after": "The measure once all groups have the same distribution of scores",
             **_interval_of("change"),
+            **_SET_BY,
         },
     ),
     "images": TableSchema(

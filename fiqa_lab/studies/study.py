@@ -152,6 +152,7 @@ class Study:
                 "tested": True,
                 "stand_in_resamples": False,
                 **vars(self.options.audit),
+                **quality.about_measurements(self.systems, self.protocol),
                 **about,
             },
             tables=tables,

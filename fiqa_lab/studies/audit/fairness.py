@@ -26,7 +26,7 @@ from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics import bias
 from fiqa_lab.metrics.resampling import share_interval
 from fiqa_lab.metrics.support import MIN_PAIRS
-from fiqa_lab.metrics.targets import discard_threshold
+from fiqa_lab.studies.audit.gaps import AuditedThreshold, quality_thresholds
 from fiqa_lab.studies.evidence import Rating
 from fiqa_lab.studies.measures.verification import Trial
 from fiqa_lab.studies.schema import Row
@@ -59,24 +59,18 @@ def group_outcomes(trial: Trial, group: Group, kept: np.ndarray) -> dict[str, fl
     }
 
 
-def discard_steps(rating: Rating, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each step's share of images to discard, and a mask of the samples that it keeps.
+def discard_steps(rating: Rating, counted: np.ndarray) -> list[AuditedThreshold]:
+    """Returns each step's quality threshold, by rising share of images to discard.
 
-    The shares, ``[steps]``, are ``DISCARD_STEPS``. If the user gave a stored quality threshold (a
-    calibration), the share that it discards is one more step. The mask is ``[steps, samples]``. A
-    sample without a score is never kept.
+    The shares are ``DISCARD_STEPS``. If the user gave a stored quality threshold (a calibration),
+    it is one more step, even if it discards one of those shares exactly.
 
     Args:
         counted: Marks the samples from whose scores the thresholds are computed. It leaves out
             duplicates, for instance.
     """
-    shares = DISCARD_STEPS
-    calibrated_share = rating.calibrated_share(counted)
-    if calibrated_share is not None:
-        shares = np.union1d(shares, calibrated_share)
-    quality = rating.quality
-    kept = [quality >= discard_threshold(quality[counted], share) for share in shares]
-    return shares, np.array(kept)
+    steps = quality_thresholds(rating, counted, DISCARD_STEPS)
+    return sorted(steps, key=lambda step: step.columns["discard"])
 
 
 def fairness_rows(trial: Trial, scorer: str, outcomes: Mapping[Group, pd.DataFrame]) -> list[Row]:
@@ -106,8 +100,7 @@ class _FairnessRowMaker:
     """Makes one scorer's rows of the table. It takes the arguments of ``fairness_rows``.
 
     Attributes:
-        target_shares: The share of all images that each step is meant to discard, ``[steps]``.
-        achieved_shares: The share that it does discard, ``[steps]``.
+        steps: The quality threshold of each step.
         kept: Marks the samples that each step keeps, ``[steps, samples]``.
         percentile: Each sample's score as a percentile, from 0 to 100.
     """
@@ -119,9 +112,8 @@ class _FairnessRowMaker:
         self.outcomes = outcomes
         rating = trial.system.ratings[scorer]
         counted = self.protocol.counted
-        self.target_shares, self.kept = discard_steps(rating, counted)
-        # Tied scores and failed images can make the share achieved differ from the target.
-        self.achieved_shares = np.mean(~self.kept[:, counted], axis=1)
+        self.steps = discard_steps(rating, counted)
+        self.kept = ~np.array([step.discarded for step in self.steps])
         # The measures of `_score_fairness` need scores that are not negative, so they get
         # percentiles. An image without a score ranks lowest.
         ranks = rankdata(np.nan_to_num(rating.quality[counted], nan=-np.inf))
@@ -169,7 +161,7 @@ class _FairnessRowMaker:
 
         rates = np.array([self.outcomes[group][["discarded", "fmr", "fnmr"]] for group in large])
         # The result is [steps, 3 rates, groups], even if there are no large groups.
-        rates_by_step = rates.reshape(-1, len(self.target_shares), 3).transpose(1, 2, 0)
+        rates_by_step = rates.reshape(-1, len(self.steps), 3).transpose(1, 2, 0)
         # The Gini coefficient is 0 if the groups' discard rates are equal, and grows as they
         # differ. The draft of the standard ISO/IEC 29794-1 calls it fta_dd. `error_inequity` adds
         # three measures of how much the groups' error rates differ.
@@ -186,10 +178,9 @@ class _FairnessRowMaker:
 
     def _step_rows(self, group: Group, measure: str, **columns: np.ndarray) -> Iterator[Row]:
         """Yields a measure's row at each step of discarding. Each column is ``[steps]``."""
-        columns |= {"discard": self.target_shares, "achieved": self.achieved_shares}
         keys = self._key_columns(group, measure)
-        for step in range(len(self.target_shares)):
-            yield keys | {name: column[step] for name, column in columns.items()}
+        for number, step in enumerate(self.steps):
+            yield keys | step.share_columns | {name: columns[name][number] for name in columns}
 
 
 def _score_fairness(scores_by_group: list[np.ndarray]) -> dict[str, float]:

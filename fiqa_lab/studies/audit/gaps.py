@@ -1,11 +1,12 @@
 """Tests whether a scorer of face image quality treats groups of people unequally.
 
 Images whose score is below a *quality threshold* are discarded. An *attribute*, such as sex,
-divides the images into *groups*. Each possible finding is called a *claim*, and there are three
+divides the images into *groups*. Each possible finding is called a *claim*, and there are four
 kinds:
 
 - a *gap*: one group's images are discarded more or less often than those of the others;
 - a *trend*: the discard rate rises or falls along an ordered attribute, such as age;
+- a *score gap*: one group's mean score differs from the others' (see ``score_gaps.py``);
 - a difference between *curves*: discarding lowers a face recogniser's errors more in some groups.
   A group's curve is its error rate as more and more is discarded.
 
@@ -22,29 +23,38 @@ The data come in two objects. A *system* holds one recogniser's outputs, and for
 ``counted`` marks the images that count in a discard rate, which duplicates do not.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
+from fiqa_lab.config.options import AuditOptions
 from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.metrics.bias import MIN_PEOPLE
+from fiqa_lab.metrics.cells import Cells
 from fiqa_lab.metrics.discards import DiscardCounts
 from fiqa_lab.metrics.multiple_testing import (
     NOT_SIGNIFICANT,
     SIGNIFICANCE_LEVEL,
     SIGNIFICANT,
-    step_down,
+    Significance,
+    Statistics,
+    agreeing_interval,
+    correct_together,
     verdicts,
 )
 from fiqa_lab.metrics.targets import discard_threshold
-from fiqa_lab.studies.evidence import System
+from fiqa_lab.studies.audit.score_gaps import AuditedScores, ScoreGapTest
+from fiqa_lab.studies.audit.simulated import simulated_attributes
+from fiqa_lab.studies.evidence import Rating, System
 from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.schema import Row, Tables, table_from_rows
 
 #: Groups are compared at the thresholds that discard these shares of all images, in rising order.
 AUDITED_SHARES = (0.05, 0.1, 0.2)
+#: The value of the column ``set_by`` for a threshold that is chosen to discard a certain share.
+SET_BY_SHARE = "share"
 #: The value of the column ``set_by`` for a stored quality threshold that ``calibrate`` chose.
 SET_BY_CALIBRATION = "calibration"
 #: Shuffles are cheap for discard rates and slow for curves, so rates get this many times as many.
@@ -63,60 +73,60 @@ class AuditedThreshold:
     columns: Row
     discarded: np.ndarray
 
+    @property
+    def share_columns(self) -> Row:
+        """The columns that say what set the threshold, and which share of images it discards."""
+        return {key: self.columns[key] for key in ("set_by", "discard", "achieved")}
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether this is the threshold of the user's calibration."""
+        return bool(self.columns["set_by"] == SET_BY_CALIBRATION)
+
+    @property
+    def is_default(self) -> bool:
+        """Whether this is the threshold that stands in for a calibration's, and discards 20%."""
+        return not self.is_calibrated and self.columns["discard"] == AUDITED_SHARES[-1]
+
+
+def quality_thresholds(
+    rating: Rating, counted: np.ndarray, shares: Iterable[float]
+) -> list[AuditedThreshold]:
+    """Returns a scorer's threshold for each share to discard, and then its calibration's, if any.
+
+    Every table takes its thresholds from here, so that all agree on which images are discarded. The
+    thresholds' ``columns`` are ``set_by``, ``discard``, ``achieved`` and ``threshold``.
+
+    Args:
+        counted: Marks the images of which the shares are taken.
+    """
+    scores = rating.quality[counted]
+    targets = [(SET_BY_SHARE, share, discard_threshold(scores, share)) for share in shares]
+    calibrated_share = rating.calibrated_share(counted)
+    if calibrated_share is not None and rating.calibrated_threshold is not None:
+        targets.append((SET_BY_CALIBRATION, calibrated_share, rating.calibrated_threshold))
+    thresholds = []
+    for set_by, share, threshold in targets:
+        discarded = ~(rating.quality >= threshold)  # so that NaN is discarded too
+        # Equal or missing scores can make the real share differ from the intended one.
+        achieved = discarded[counted].mean()
+        columns = {"set_by": set_by, "discard": share, "achieved": achieved, "threshold": threshold}
+        thresholds.append(AuditedThreshold(columns, discarded))
+    return thresholds
+
 
 def audited_thresholds(system: System, protocol: StudyProtocol) -> list[AuditedThreshold]:
     """Returns the quality thresholds at which the groups are compared, for all a system's scorers.
 
     Each scorer has one for each of ``AUDITED_SHARES``. It has one more if the user gave a stored
-    threshold for it with ``calibration=FILE``.
+    threshold for it with ``calibration=FILE``. Their ``columns`` are the table ``thresholds``.
     """
     thresholds = []
     for scorer, rating in system.ratings.items():
-        scores = rating.quality[protocol.counted]
-        targets: list[Row] = [
-            {"set_by": "share", "discard": share, "threshold": discard_threshold(scores, share)}
-            for share in AUDITED_SHARES
-        ]
-        if rating.calibrated_threshold is not None:
-            share = rating.calibrated_share(protocol.counted)
-            targets.append(
-                {
-                    "set_by": SET_BY_CALIBRATION,
-                    "discard": share,
-                    "threshold": rating.calibrated_threshold,
-                }
-            )
-        for target in targets:
-            discarded = ~(rating.quality >= target["threshold"])  # so that NaN is discarded too
-            # Equal or missing scores can make the real share differ from the intended one.
-            achieved = discarded[protocol.counted].mean()
-            columns = {**system.key_columns, "scorer": scorer, **target, "achieved": achieved}
-            thresholds.append(AuditedThreshold(columns, discarded))
+        keys = system.key_columns | {"scorer": scorer}
+        for threshold in quality_thresholds(rating, protocol.counted, AUDITED_SHARES):
+            thresholds.append(AuditedThreshold(keys | threshold.columns, threshold.discarded))
     return thresholds
-
-
-class _Statistics(NamedTuple):
-    """The test statistics of some claims, in standard errors.
-
-    Attributes:
-        observed: Under the true group labels, ``[claims]``. NaN marks a claim that is not tested.
-        shuffled: Under shuffled labels, ``[shuffles, claims]``.
-    """
-
-    observed: np.ndarray
-    shuffled: np.ndarray
-
-
-class _Significance(NamedTuple):
-    """The corrected results of some claims, each ``[claims]``.
-
-    Attributes:
-        p_value: The p-value.
-        critical: How many standard errors a statistic must exceed to be significant.
-    """
-
-    p_value: np.ndarray
-    critical: np.ndarray
 
 
 @dataclass
@@ -126,8 +136,10 @@ class _AttributeCounts:
     Attributes:
         attribute: The attribute's name.
         labels: The groups' names, such as ``female``. ``cells.groups`` holds indexes into them.
-        cells: The counts of images and of discarded images in each *cell*, which is one person's
-            images in one group. A shuffle moves whole cells between groups.
+        thresholds: The quality thresholds.
+        cells: The *cells*, each of which is one person's images in one group. A shuffle moves whole
+            cells between groups.
+        discards: The counts of images and of discarded images in each cell.
         sums: Those counts added up for each group, ``[groups, columns]``. The columns count
             the group's images, then its ordered pairs of one person's images (which the standard
             errors need), and then its discards at each threshold.
@@ -136,7 +148,9 @@ class _AttributeCounts:
 
     attribute: str
     labels: Sequence[str]
-    cells: DiscardCounts
+    thresholds: Sequence[AuditedThreshold]
+    cells: Cells
+    discards: DiscardCounts
     sums: np.ndarray
     shuffled_sums: np.ndarray
 
@@ -148,19 +162,19 @@ class _GapTest:
 
     def __init__(self, counts: _AttributeCounts) -> None:
         self.counts = counts
-        self.rates = counts.cells.rates(counts.sums)  # each of its arrays is [groups, thresholds]
-        people = counts.cells.people
+        self.rates = counts.discards.rates(
+            counts.sums
+        )  # each of its arrays is [groups, thresholds]
+        cells = counts.cells
         # Both the group and the rest must have enough people.
-        self.is_tested = (np.minimum(people, people.sum() - people) >= MIN_PEOPLE)[:, None]
+        self.is_tested = (np.minimum(cells.people, cells.other_people) >= MIN_PEOPLE)[:, None]
         observed = np.where(self.is_tested, self.rates.z_score(), np.nan)
-        shuffled = counts.cells.rates(counts.shuffled_sums).z_score()
-        self.statistics = _Statistics(
+        shuffled = counts.discards.rates(counts.shuffled_sums).z_score()
+        self.statistics = Statistics(
             observed.ravel(), shuffled.reshape(len(counts.shuffled_sums), observed.size)
         )
 
-    def rows(
-        self, result: _Significance, thresholds: Sequence[AuditedThreshold], margin: float
-    ) -> list[Row]:
+    def rows(self, result: Significance, margin: float) -> list[Row]:
         """Returns a row of the table ``gaps`` for each threshold and group.
 
         Args:
@@ -170,6 +184,7 @@ class _GapTest:
         rates = self.rates
         p_value = result.p_value.reshape(rates.group_rate.shape)
         low, high = rates.interval(result.critical.reshape(rates.group_rate.shape))
+        low, high = agreeing_interval(p_value, low, high, no_effect=1)
         with np.errstate(all="ignore"):
             ratio = np.where(self.is_tested, rates.group_rate / rates.others_rate, np.nan)
         columns = {
@@ -190,7 +205,7 @@ class _GapTest:
                 "images": int(counts.sums[i, 0]),
                 **{name: values[i, j] for name, values in columns.items()},
             }
-            for j, threshold in enumerate(thresholds)
+            for j, threshold in enumerate(self.counts.thresholds)
             for i, label_number in enumerate(counts.cells.groups)
         ]
 
@@ -202,30 +217,32 @@ class _TrendTest:
 
     def __init__(self, counts: _AttributeCounts) -> None:
         self.counts = counts
-        self.slope, self.standard_error = counts.cells.trend(counts.sums)  # each [thresholds]
+        self.slope, self.standard_error = counts.discards.trend(counts.sums)  # each [thresholds]
         with np.errstate(all="ignore"):
-            shuffled_slope, shuffled_error = counts.cells.trend(counts.shuffled_sums)
-            self.statistics = _Statistics(
+            shuffled_slope, shuffled_error = counts.discards.trend(counts.shuffled_sums)
+            self.statistics = Statistics(
                 abs(self.slope / self.standard_error), abs(shuffled_slope / shuffled_error)
             )
 
-    def rows(
-        self, result: _Significance, thresholds: Sequence[AuditedThreshold], margin: float
-    ) -> list[Row]:
+    def rows(self, result: Significance, margin: float) -> list[Row]:
         """Returns a row of the table ``trends`` for each threshold.
 
         Args:
             result: The corrected results for this test's ``statistics``.
         """
-        cells = self.counts.cells
-        low = self.slope - result.critical * self.standard_error
-        high = self.slope + result.critical * self.standard_error
+        discards = self.counts.discards
+        reach = result.critical * self.standard_error
+        steepest = discards.steepest_slope()  # rates lie between 0 and 1, which limits their slope
+        low, high = np.clip([self.slope - reach, self.slope + reach], -steepest, steepest)
+        low, high = agreeing_interval(result.p_value, low, high, no_effect=0)
+        # At the steepest slope, a rounding error must not put the estimate outside its interval.
+        slope = self.slope.clip(-steepest, steepest)
         # `margin_slope` is the slope at which the last group's rate is `margin` times the first's.
         # A gentler trend is too small to matter. Take a line that runs from rate - d to rate + d,
         # around the overall discard rate. Its ends have the ratio `margin` if
         # d = rate * (margin - 1) / (margin + 1), and it rises by 2 * d in all.
-        steps = np.ptp(cells.groups)  # from the first group to the last
-        margin_slope = 2 * cells.rate * (margin - 1) / (margin + 1) / steps
+        steps = np.ptp(self.counts.cells.groups)  # from the first group to the last
+        margin_slope = 2 * discards.rate * (margin - 1) / (margin + 1) / steps
         with np.errstate(all="ignore"):
             # In units of `margin_slope`, the slopes that do not matter lie between -1 and 1.
             verdict = verdicts(result.p_value, low / margin_slope, high / margin_slope, (-1, 1))
@@ -233,13 +250,13 @@ class _TrendTest:
             {
                 **threshold.columns,
                 "attribute": self.counts.attribute,
-                "slope": self.slope[j],
+                "slope": slope[j],
                 "slope_low": low[j],
                 "slope_high": high[j],
                 "p_value": result.p_value[j],
                 "verdict": verdict[j],
             }
-            for j, threshold in enumerate(thresholds)
+            for j, threshold in enumerate(self.counts.thresholds)
         ]
 
 
@@ -249,7 +266,8 @@ class GapTests:
     Args:
         protocol: The images with their people and groups.
         thresholds: The quality thresholds at which discard rates are compared.
-        margin: A ratio of rates between this and its inverse is too small to matter.
+        scores: The scores whose means are compared.
+        margins: How large a difference must be to matter.
         curve_statistics: One array for each test of a difference between groups' curves. It holds
             the statistic under the true labels, and then one for each shuffle (the setting
             ``erc.shuffles`` says how many). The caller computes these, and they are only corrected
@@ -260,27 +278,51 @@ class GapTests:
         self,
         protocol: StudyProtocol,
         thresholds: Sequence[AuditedThreshold],
-        margin: float,
+        scores: Sequence[AuditedScores],
+        margins: AuditOptions,
         curve_statistics: Sequence[np.ndarray] = (),
     ) -> None:
-        self._thresholds = thresholds
-        self._margin = margin
+        self._margins = margins
         curve_shuffles = protocol.options.erc.shuffles
         # A p-value is a share of all the labellings: the shuffles and the true one. It is their
         # number that is multiplied. So 199 shuffles of curves give the rates 10 * 200 - 1 = 1,999.
         shuffles = SHUFFLE_FACTOR * (curve_shuffles + 1) - 1 if curve_shuffles else 0
-        self._rate_tests = _rate_tests(protocol, thresholds, shuffles)
+        self._rate_tests: list[_GapTest | _TrendTest] = []
+        self._score_tests: list[ScoreGapTest] = []
+        for attribute, cells in _audited_cells(protocol).items():
+            # The tests of rates and of scores get the same seed, and so the same shuffles. The
+            # correction then sees how much they overlap, and is no stricter than it has to be.
+            new_rng = partial(seeded_generator, protocol.options.seed, attribute)
+            labels = protocol.order[attribute]
+            discards = DiscardCounts(np.column_stack([t.discarded for t in thresholds]), cells)
+            sums = discards.sums()
+            shuffled = np.array(list(discards.shuffled(shuffles, new_rng())))
+            shuffled = shuffled.reshape(shuffles, *sums.shape)
+            counts = _AttributeCounts(
+                attribute, labels, thresholds, cells, discards, sums, shuffled
+            )
+            self._rate_tests.append(_GapTest(counts))
+            if attribute in protocol.ordered and _can_show_trend(cells):
+                self._rate_tests.append(_TrendTest(counts))
+            self._score_tests.append(
+                ScoreGapTest(attribute, labels, cells, scores, shuffles, new_rng())
+            )
+
         statistics = [test.statistics for test in self._rate_tests]
+        statistics += [test.statistics for test in self._score_tests]
         statistics += [_repeat_shuffles(values, shuffles) for values in curve_statistics]
-        results = _correct_together(statistics)
-        self._rate_results = results[: len(self._rate_tests)]
-        self._curve_results = results[len(self._rate_tests) :]
+        results = iter(correct_together(statistics))
+        self._rate_results = [next(results) for _ in self._rate_tests]
+        self._score_results = [next(results) for _ in self._score_tests]
+        self._curve_results = list(results)
 
     def tables(self) -> Tables:
-        """Returns the tables ``gaps`` and ``trends``."""
-        rows: dict[str, list[Row]] = {"gaps": [], "trends": []}
-        for test, result in zip(self._rate_tests, self._rate_results, strict=True):
-            rows[test.table] += test.rows(result, self._thresholds, self._margin)
+        """Returns the tables ``gaps``, ``trends`` and ``score_gaps``."""
+        rows: dict[str, list[Row]] = {"gaps": [], "trends": [], "score_gaps": []}
+        for rate_test, result in zip(self._rate_tests, self._rate_results, strict=True):
+            rows[rate_test.table] += rate_test.rows(result, self._margins.margin)
+        for score_test, result in zip(self._score_tests, self._score_results, strict=True):
+            rows["score_gaps"] += score_test.rows(result, self._margins.score_margin)
         return {name: table_from_rows(name, rows[name]) for name in rows}
 
     def curve_test_columns(self) -> list[Row]:
@@ -295,32 +337,23 @@ class GapTests:
         ]
 
 
-def _rate_tests(
-    protocol: StudyProtocol, thresholds: Sequence[AuditedThreshold], shuffles: int
-) -> list[_GapTest | _TrendTest]:
-    """Prepares a test of gaps for each attribute, and for some also a test of a trend.
-
-    A trend needs an ordered attribute with at least three groups, of which two have enough people.
-    """
-    discarded = np.column_stack([threshold.discarded for threshold in thresholds])
-    tests: list[_GapTest | _TrendTest] = []
+def _audited_cells(protocol: StudyProtocol) -> dict[str, Cells]:
+    """Returns the cells of each attribute that labels some image, and is not a simulated fault."""
+    simulated = simulated_attributes(protocol)
+    cells = {}
     for attribute in protocol.attributes:
         group_numbers = protocol.counted_group_numbers(attribute)
-        if not (group_numbers >= 0).any():
-            continue
-        cells = DiscardCounts(discarded, protocol.person, group_numbers)
-        sums = cells.sums()
-        rng = seeded_generator(protocol.options.seed, attribute)
-        shuffled_sums = np.array(list(cells.shuffled(shuffles, rng))).reshape(-1, *sums.shape)
-        counts = _AttributeCounts(attribute, protocol.order[attribute], cells, sums, shuffled_sums)
-        tests.append(_GapTest(counts))
-        large_groups = np.count_nonzero(cells.people >= MIN_PEOPLE)
-        if attribute in protocol.ordered and len(cells.groups) > 2 and large_groups > 1:
-            tests.append(_TrendTest(counts))
-    return tests
+        if attribute not in simulated and (group_numbers >= 0).any():
+            cells[attribute] = Cells(protocol.person, group_numbers)
+    return cells
 
 
-def _repeat_shuffles(curve_statistics: np.ndarray, shuffles: int) -> _Statistics:
+def _can_show_trend(cells: Cells) -> bool:
+    """Returns whether there are at least three groups, of which two have enough people."""
+    return len(cells.groups) > 2 and int(np.sum(cells.people >= MIN_PEOPLE)) > 1
+
+
+def _repeat_shuffles(curve_statistics: np.ndarray, shuffles: int) -> Statistics:
     """Returns a curve test's statistics, repeated until they fill ``shuffles`` shuffles.
 
     The joint correction needs equally many shuffles from every test, but a curve test has only a
@@ -333,21 +366,7 @@ def _repeat_shuffles(curve_statistics: np.ndarray, shuffles: int) -> _Statistics
     repeating values adds no evidence.
     """
     repeated = np.tile(curve_statistics, SHUFFLE_FACTOR)[1:, None]
-    return _Statistics(curve_statistics[:1], repeated[:shuffles])
-
-
-def _correct_together(tests: list[_Statistics]) -> list[_Significance]:
-    """Returns each test's results, corrected for the number of claims in all the tests."""
-    if not tests:
-        return []
-    observed = np.concatenate([test.observed for test in tests])
-    shuffled = np.hstack([test.shuffled for test in tests])
-    # This is Romano and Wolf's step-down test. The claims are ranked by their observed statistics.
-    # For each claim, every shuffle gives one rival: its largest statistic among that claim and the
-    # lower-ranked ones. The claim is significant only if few of the rivals reach its statistic.
-    p_values, critical = step_down(observed, shuffled)
-    boundaries = np.cumsum([len(test.observed) for test in tests])[:-1]
-    return list(map(_Significance, np.split(p_values, boundaries), np.split(critical, boundaries)))
+    return Statistics(curve_statistics[:1], repeated[:shuffles])
 
 
 def _finite_or_nan(values: np.ndarray) -> np.ndarray:

@@ -16,20 +16,20 @@ Three objects hold the data:
 - A *trial* has a system, the protocol, and the recogniser's similarity for those pairs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.metrics import resampling
-from fiqa_lab.metrics.bias import MIN_PEOPLE, supports_interval
+from fiqa_lab.metrics.bias import MIN_PEOPLE, why_auc_n_is_unsupported
 from fiqa_lab.metrics.erc import CurveCalculator
 from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
 from fiqa_lab.metrics.quantiles import QuantileRepair
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.studies.audit.fairness import group_outcomes
-from fiqa_lab.studies.audit.gaps import AUDITED_SHARES
+from fiqa_lab.studies.audit.gaps import AuditedThreshold
 from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.measures.curves import CurveSettings
 from fiqa_lab.studies.measures.verification import Trial
@@ -70,24 +70,36 @@ def equalised_scores(
 
 
 def remedy_rows(
-    system: System, protocol: StudyProtocol, gap_tables: Tables, settings: CurveSettings
+    system: System,
+    protocol: StudyProtocol,
+    thresholds: Sequence[AuditedThreshold],
+    gap_tables: Tables,
+    settings: CurveSettings,
 ) -> Iterator[Row]:
     """Yields the rows of the table ``remedies`` for one recogniser and aligner.
 
     Args:
-        gap_tables: The tables ``gaps`` and ``trends``, which test whether groups are discarded at
+        thresholds: The system's quality thresholds. A scorer's remedy is measured at the threshold
+            of its calibration or, if it has none, at the one that discards 20%.
+        gap_tables: Holds ``gaps`` and ``trends``, which test whether groups are discarded at
             different rates. A remedy is tried for each scorer and attribute that has a significant
             row in either.
     """
     scorers_and_attributes: list[tuple[str, str]] = []
-    for table in gap_tables.values():
-        significant = where(table, verdict=SIGNIFICANT, **system.key_columns)
+    for name in ("gaps", "trends"):
+        significant = where(gap_tables[name], verdict=SIGNIFICANT, **system.key_columns)
         scorers_and_attributes += zip(significant["scorer"], significant["attribute"], strict=True)
     if not scorers_and_attributes:
         return
     trial = Trial.run(system, protocol)
+    # A scorer's calibration comes after its other thresholds, and so replaces the default here.
+    by_scorer = {
+        threshold.columns["scorer"]: threshold
+        for threshold in thresholds
+        if threshold.is_default or threshold.is_calibrated
+    }
     remedies = [
-        _Remedy(trial, scorer, attribute, settings)
+        _Remedy(trial, by_scorer[scorer], attribute, settings)
         for scorer, attribute in dict.fromkeys(scorers_and_attributes)  # each once, in order
     ]
     # `trial` caches the pairs of only one group at a time, so groups are the outer loop.
@@ -103,30 +115,33 @@ def remedy_rows(
 class _Remedy:
     """Collects one scorer's figures before and after its scores are equalised over one attribute.
 
-    The original and the equalised scores each discard the same share of all images. That is 20%,
-    the last of ``AUDITED_SHARES``. But if the user gave a stored quality threshold for this scorer,
-    it is the share that this threshold discards.
+    Args:
+        threshold: The scorer's quality threshold. The equalised scores get a threshold of their
+            own, which discards the same share of all images as this one really does.
 
     Attributes:
         rows: The row of the whole set's AUC_N, followed by those that ``add_group`` adds.
     """
 
-    def __init__(self, trial: Trial, scorer: str, attribute: str, settings: CurveSettings) -> None:
+    def __init__(
+        self, trial: Trial, threshold: AuditedThreshold, attribute: str, settings: CurveSettings
+    ) -> None:
         self.trial = trial
         self.attribute = attribute
         protocol = trial.protocol
-        rating = trial.system.ratings[scorer]
+        scorer = threshold.columns["scorer"]
         # The "counted" images are those that count in discard rates, which duplicates do not.
         group_numbers = protocol.counted_group_numbers(attribute)
-        before = rating.quality
+        before = trial.system.ratings[scorer].quality
         after = equalised_scores(before, group_numbers, protocol.person, settings.seed)
-        share = rating.calibrated_share(protocol.counted)
-        if share is None:
-            share = AUDITED_SHARES[-1]
-        self.kept_before = before >= discard_threshold(before[protocol.counted], share)
-        self.kept_after = after >= discard_threshold(after[protocol.counted], share)
+        share = threshold.columns["achieved"]
+        # `discard_threshold` always keeps the best image, which a calibration need not do.
+        lowest_kept = discard_threshold(after[protocol.counted], share) if share < 1 else np.inf
+        self.kept_before = ~threshold.discarded
+        self.kept_after = after >= lowest_kept
         all_groups = (attribute, EVERYONE[1])  # such as ("sex", "all")
-        self.keys = trial.key_columns(all_groups, scorer=scorer) | {"discard": share}
+        self.keys = trial.key_columns(all_groups, scorer=scorer)
+        self.keys |= {key: threshold.columns[key] for key in ("set_by", "discard")}
         self.rows = [self.keys | _auc_n_change(trial, before, after, settings)]
 
     def add_group(self, group: Group) -> None:
@@ -165,11 +180,11 @@ def _auc_n_change(
         ]
 
     before, after = auc_n_before_and_after(None)  # no weights: the real data, not a resample
+    if why_auc_n_is_unsupported(comparisons, settings.operating_point):  # too little data to test
+        return {"measure": "auc_n", "before": before, "after": after}
     draws = resampling.bootstrap(
         auc_n_before_and_after, damped.person, settings.resamples, settings.seed
     ).reshape(-1, 2)
-    if not supports_interval(comparisons, trial.threshold):  # too few people have an error
-        draws[:] = np.nan
     low, high = resampling.percentile_interval(draws[:, 1] - draws[:, 0], after - before)
     return {
         "measure": "auc_n",

@@ -37,6 +37,7 @@ from fiqa_lab.metrics.erc import Curve, CurveCalculator, best_pauc
 from fiqa_lab.metrics.multiple_testing import NOT_SIGNIFICANT
 from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.audit.fairness import discard_steps, fairness_rows, group_outcomes
+from fiqa_lab.studies.audit.simulated import simulated_attributes
 from fiqa_lab.studies.measures.differences import AreaEstimate
 from fiqa_lab.studies.measures.verification import Trial
 from fiqa_lab.studies.protocol import StudyProtocol
@@ -219,10 +220,11 @@ class ScorerCurves:
         The caller may then free this group's pairs, as the later steps use only these numbers.
         """
         comparisons = self.trial.comparisons[group]
-        # A mask of the images that are kept at each step (0% discarded, 5% and so on). The shares
-        # are of the ``counted`` images, which leave out duplicates, for instance.
-        _, kept_by_step = discard_steps(self.rating, self.trial.protocol.counted)
-        outcomes = pd.DataFrame([group_outcomes(self.trial, group, kept) for kept in kept_by_step])
+        # The steps discard 0%, 5% and so on of the ``counted`` images, which leave out duplicates.
+        steps = discard_steps(self.rating, self.trial.protocol.counted)
+        outcomes = pd.DataFrame(
+            [group_outcomes(self.trial, group, ~step.discarded) for step in steps]
+        )
         if len(comparisons.mated) and np.isnan(self.overall_fnmr):
             reason = "there is no overall FNMR to start from"
         else:
@@ -248,9 +250,10 @@ class ScorerCurves:
     def measure_fairness(self, figures: dict[Group, GroupFigures]) -> FairnessRows:
         """Returns the scorer's rows of the table ``fairness``, given every group's figures."""
         fairness = FairnessRows()
+        simulated = simulated_attributes(self.trial.protocol)
         for attribute in self.trial.protocol.attributes:
             of_attribute = {group: figures[group] for group in self.trial.groups_of(attribute)}
-            self._add_equal_start(fairness, of_attribute)
+            self._add_equal_start(fairness, of_attribute, tested=attribute not in simulated)
         outcomes = {group: figures[group].outcomes for group in figures}
         fairness.rows += fairness_rows(self.trial, self.scorer, outcomes)
         return fairness
@@ -382,11 +385,16 @@ class ScorerCurves:
             columns["auc_n_best"] = best_pauc(row["fnmr0"], limit) / (row["fnmr0"] * limit)
         return columns
 
-    def _add_equal_start(self, fairness: FairnessRows, figures: dict[Group, GroupFigures]) -> None:
+    def _add_equal_start(
+        self, fairness: FairnessRows, figures: dict[Group, GroupFigures], tested: bool
+    ) -> None:
         """Adds to ``fairness`` the R_B at an equal start of one attribute's groups.
 
         Each group gets a row for each limit, with either the value or the reason why it has none.
-        If at least two groups have an AUC_N to compare, each limit also gets a ``ShuffleTest``.
+
+        Args:
+            tested: Whether each limit also gets a ``ShuffleTest``, provided that at least two
+                groups have an AUC_N to compare.
         """
         limits = self.settings.limits
         rows = {
@@ -411,11 +419,13 @@ class ScorerCurves:
             return
         auc_n = np.array([figures[group].auc_n_at_equal_start for group in defined])
         r_b = np.apply_along_axis(bias.relative_bias, 0, auc_n)  # [groups, limits]
+        for key, value in zip(product(defined, limits), r_b.ravel(), strict=True):
+            rows[key]["value"] = value
+        if not tested:
+            return
         limit_has_r_b = np.isfinite(r_b).any(0)  # a limit at which no group has one is not tested
         statistics = np.where(limit_has_r_b, self._shuffle_statistics(defined), np.nan)
         for column, limit in enumerate(limits):
-            for group, value in zip(defined, r_b[:, column], strict=True):
-                rows[group, limit]["value"] = value
             row_numbers = [row_number[group, limit] for group in defined]
             fairness.tests.append(ShuffleTest(row_numbers, statistics[:, column]))
 

@@ -19,7 +19,7 @@ of tests in their *family*. Each convention and limit has three families:
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
@@ -28,7 +28,6 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.data.population import EVERYONE, Group
-from fiqa_lab.metrics.bias import MIN_ERRORS
 from fiqa_lab.metrics.multiple_testing import Claims, verdicts
 from fiqa_lab.studies.schema import Row, table_from_rows
 
@@ -59,6 +58,16 @@ class AreaEstimate:
         """The attribute and label of the group that it was measured on."""
         return self.row["attribute"], self.row["group"]
 
+    @property
+    def is_testable(self) -> bool:
+        """Whether it has a confidence interval, and no ``reason`` warns of too little data."""
+        return not self.row["reason"] and bool(np.isfinite(self.row["auc_n_low"]))
+
+    @property
+    def highest_possible(self) -> float:
+        """The AUC_N if every pair that is left were an error. The lowest possible AUC_N is 0."""
+        return 1 / self.row["fnmr0"]
+
 
 class _Contrast(NamedTuple):
     """The difference of two AUC_N values. Where ``second`` is ``None``, it stands for chance."""
@@ -72,19 +81,33 @@ class _Contrast(NamedTuple):
         return self.first.row["auc_n"] - second
 
     def draws(self) -> np.ndarray:
-        """Returns the difference in each resample. Both sides have the same resamples."""
+        """Returns the difference in each resample. Both sides have the same resamples.
+
+        The bootstrap is unreliable on too little data. So if either side is not testable, the
+        result is all NaN, which keeps the difference out of its family's tests.
+        """
         second = self.second.draws if self.second else CHANCE_AUC_N
         assert self.first.draws is not None and second is not None
-        return self.first.draws - second
+        if all(side.is_testable for side in (self.first, self.second) if side):
+            return self.first.draws - second
+        return np.full(len(self.first.draws), np.nan)
+
+    def possible_range(self) -> tuple[float, float]:
+        """Returns the lowest and the highest value that the difference can have."""
+        if self.second is None:
+            return -CHANCE_AUC_N, self.first.highest_possible - CHANCE_AUC_N
+        return -self.second.highest_possible, self.first.highest_possible
 
 
 def compare_areas(
-    estimates: Sequence[AreaEstimate], margin: float
+    estimates: Sequence[AreaEstimate], margin: float, simulated: Collection[str] = ()
 ) -> tuple[pd.DataFrame, dict[AreaEstimate, Row]]:
     """Tests the differences among a study's AUC_N values. Undefined values take no part.
 
     Args:
         margin: A difference in AUC_N below this is too small to matter.
+        simulated: The attributes whose groups are simulated faults, and not people. Scorers are
+            compared within each such group, but the groups are not compared with each other.
 
     Returns:
         The table ``differences``, and a dictionary that gives each defined estimate these further
@@ -98,7 +121,7 @@ def compare_areas(
     defined = [estimate for estimate in estimates if estimate.draws is not None]
     summary_columns: dict[AreaEstimate, Row] = {estimate: {} for estimate in defined}
     rows = []
-    for family in _families(defined):
+    for family in _families(defined, simulated):
         for (first, second), result in zip(family, _test_family(family, margin), strict=True):
             if second is None:
                 summary_columns[first] |= _gain_columns(result)
@@ -123,7 +146,7 @@ def _key_without_group(row: Row) -> tuple[object, ...]:
     return tuple(row[key] for key in AREA_KEYS if key != "group")
 
 
-def _families(estimates: list[AreaEstimate]) -> list[list[_Contrast]]:
+def _families(estimates: list[AreaEstimate], simulated: Collection[str]) -> list[list[_Contrast]]:
     """Lists every difference to test, sorted into the families that are corrected together."""
     # Two areas can be compared only if they differ in nothing but their scorer or their group.
     comparable: dict[tuple[object, ...], list[AreaEstimate]] = defaultdict(list)
@@ -132,11 +155,11 @@ def _families(estimates: list[AreaEstimate]) -> list[list[_Contrast]]:
         comparable[tuple(estimate.row[key] for key in shared_keys)].append(estimate)
 
     families: dict[tuple[object, ...], list[_Contrast]] = defaultdict(list)
-    for (_, _, convention, limit, _), members in comparable.items():
+    for (_, _, convention, limit, attribute), members in comparable.items():
         for first, second in combinations(members, 2):
             if first.group == second.group:
                 family = "whole set" if first.group == EVERYONE else "within groups"
-            elif first.row["scorer"] == second.row["scorer"]:
+            elif first.row["scorer"] == second.row["scorer"] and attribute not in simulated:
                 family = "between groups"
             else:
                 continue
@@ -154,17 +177,17 @@ def _test_family(contrasts: list[_Contrast], margin: float) -> list[Row]:
     """
     values = np.array([contrast.value() for contrast in contrasts])
     draws = np.column_stack([contrast.draws() for contrast in contrasts])
-    # The bootstrap is unreliable if an AUC_N rests on only a handful of recognition errors. Such a
-    # difference gets NaN draws, so that it is not tested.
-    has_few_errors = [contrast.first.row["errors"] < MIN_ERRORS for contrast in contrasts]
-    draws[:, has_few_errors] = np.nan
     claims = Claims.from_resamples(values, draws, LEAST_STANDARD_ERROR)
-    verdict = verdicts(claims.p_value, claims.low, claims.high, (-margin, margin))
+    # An interval reaches equally far to both sides, so it can pass the end of the scale, as with a
+    # gain of over 100%. The true value is never there, so cutting that part off loses no coverage.
+    lowest, highest = np.transpose([contrast.possible_range() for contrast in contrasts])
+    low, high = np.clip([claims.low, claims.high], lowest, highest)
+    verdict = verdicts(claims.p_value, low, high, (-margin, margin))
     return [
         {
             "difference": values[i],
-            "low": claims.low[i],
-            "high": claims.high[i],
+            "low": low[i],
+            "high": high[i],
             "p_value": claims.p_value[i],
             "verdict": verdict[i],
         }

@@ -22,8 +22,9 @@ from fiqa_lab.data.population import EVERYONE
 from fiqa_lab.metrics import resampling
 from fiqa_lab.metrics.bias import MIN_FALSE_MATCHES
 from fiqa_lab.metrics.comparisons import Comparisons
-from fiqa_lab.metrics.multiple_testing import Claims, verdicts
-from fiqa_lab.studies.audit.gaps import AUDITED_SHARES, AuditedThreshold
+from fiqa_lab.metrics.multiple_testing import NOT_SIGNIFICANT, Claims, verdicts
+from fiqa_lab.metrics.verification import ROUNDING
+from fiqa_lab.studies.audit.gaps import AuditedThreshold
 from fiqa_lab.studies.measures.curves import CurveSettings
 from fiqa_lab.studies.measures.verification import Trial
 from fiqa_lab.studies.schema import Row
@@ -34,33 +35,57 @@ class FmrRatio(NamedTuple):
 
     Attributes:
         row: Its row of the table ``fairness``, still without an interval or a verdict.
-        influence: Each person's influence on the ratio's logarithm, ``[people]``.
+        influence: Each person's influence on the ratio's logarithm, ``[people]``. It is ``None`` if
+            the ratio cannot be tested, and the row's ``reason`` then says why.
     """
 
     row: Row
-    influence: np.ndarray
+    influence: np.ndarray | None
 
 
 def fmr_ratios(trial: Trial, thresholds: list[AuditedThreshold]) -> Iterator[FmrRatio]:
-    """Yields the ratio for each scorer when 20% of the images are discarded.
+    """Yields each scorer's ratio when 20% of the images are discarded, and at its calibration.
 
-    For each scorer, ``thresholds`` holds the quality thresholds that discard 5%, 10% and 20%, and
-    perhaps one that the user supplied. Each gets a ratio, except those that discard exactly 5% or
-    10%. A ratio is also left out if there are too few false matches before discarding, or none
-    after.
+    There is none if the recogniser makes no false match to begin with, or if no recogniser ran.
+
+    Args:
+        thresholds: The quality thresholds of all scorers, from which those two are picked.
     """
     comparisons = trial.comparisons[EVERYONE]
-    fmr_before, _ = comparisons.rates(trial.threshold)
+    fmr_before, _ = trial.error_rates(EVERYONE)
+    if not fmr_before > 0:
+        return
     for threshold in thresholds:
-        if threshold.columns["discard"] in AUDITED_SHARES[:-1]:  # 5% or 10%
+        if not (threshold.is_default or threshold.is_calibrated):
             continue
         kept = ~threshold.discarded
-        fmr_after, _ = comparisons.rates(trial.threshold, kept)
-        if fmr_after > 0 and fmr_before * comparisons.non_mated_count >= MIN_FALSE_MATCHES:
-            row = trial.key_columns(EVERYONE)
-            row |= {key: threshold.columns[key] for key in ("scorer", "discard", "achieved")}
-            row |= {"measure": "fmr_ratio", "value": fmr_after / fmr_before}
-            yield FmrRatio(row, fmr_influence(comparisons, trial.threshold, kept))
+        fmr_after, _ = trial.error_rates(EVERYONE, kept)
+        reason = _why_ratio_is_untested(comparisons, kept, fmr_before, fmr_after)
+        row = trial.key_columns(EVERYONE, scorer=threshold.columns["scorer"])
+        row |= threshold.share_columns
+        row |= {"measure": "fmr_ratio", "value": fmr_after / fmr_before, "reason": reason}
+        yield FmrRatio(row, None if reason else fmr_influence(comparisons, trial.threshold, kept))
+
+
+def _why_ratio_is_untested(
+    comparisons: Comparisons, kept: np.ndarray, fmr_before: float, fmr_after: float
+) -> str:
+    """Returns why there is too little data to test a change in the FMR, or "" if there is enough.
+
+    Args:
+        kept: Marks the images that are not discarded.
+    """
+    if np.isnan(fmr_after):
+        return "too few pairs of different people are left"
+    if fmr_after == 0:
+        return "no false match is left"
+    pairs_after, _ = comparisons.counts(kept)
+    before = fmr_before * comparisons.non_mated_count
+    # A fall shows in the false matches that were expected, and a rise in those that were found.
+    after = max(fmr_before, fmr_after) * pairs_after
+    if min(before, after) + ROUNDING < MIN_FALSE_MATCHES:
+        return f"a test needs {MIN_FALSE_MATCHES} false matches"
+    return ""
 
 
 def fmr_influence(comparisons: Comparisons, threshold: float, kept: np.ndarray) -> np.ndarray:
@@ -118,6 +143,16 @@ def tested_fmr_rows(
         A copy of each ratio's row, with its interval, p-value and verdict. The verdict says whether
         the change is within the margin, significant, or not significant.
     """
+    testable = [ratio for ratio in ratios if ratio.influence is not None]
+    results = iter(_test_columns(testable, settings, margin))
+    untested = {"verdict": NOT_SIGNIFICANT}
+    return [
+        ratio.row | (untested if ratio.influence is None else next(results)) for ratio in ratios
+    ]
+
+
+def _test_columns(ratios: list[FmrRatio], settings: CurveSettings, margin: float) -> list[Row]:
+    """Returns the interval, p-value and verdict of each ratio, all of which can be tested."""
     if not ratios:
         return []
     log_ratios = np.log([ratio.row["value"] for ratio in ratios])
@@ -134,7 +169,6 @@ def tested_fmr_rows(
     high = np.exp(claims.high)
     verdict = verdicts(claims.p_value, low, high, (1 / margin, margin))
     return [
-        ratio.row
-        | {"low": low[i], "high": high[i], "p_value": claims.p_value[i], "verdict": verdict[i]}
-        for i, ratio in enumerate(ratios)
+        {"low": low[i], "high": high[i], "p_value": claims.p_value[i], "verdict": verdict[i]}
+        for i in range(len(ratios))
     ]

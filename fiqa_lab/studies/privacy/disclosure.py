@@ -10,7 +10,7 @@ A *cell* is the set of images that have the same label for every attribute, such
 women aged 20 to 29. Every group is made of whole cells.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,11 +41,16 @@ class Disclosure:
             all the attribute's other groups together. Those two figures add up to that of all
             labelled images. Subtracting the sum from everyone's figure gives that of the unlabelled
             images, which may all be of one person.
+        among: A function that repeats the check for a figure that only some images count in, such
+            as the mean of those that have a score. Given a mask of these images, it returns the
+            groups that stay safe. They include ``(attribute, UNLABELLED)`` if the attribute's
+            groups may still be compared with each other.
     """
 
     groups: set[Group]
     with_errors: set[Group]
     compared_attributes: set[str]
+    among: Callable[[np.ndarray], set[Group]]
 
 
 def choose_disclosure(
@@ -56,7 +61,7 @@ def choose_disclosure(
 ) -> Disclosure:
     """Returns the groups to show. If two cannot both be shown, the larger usually wins.
 
-    The function ``priority`` below gives the exact order.
+    ``_by_priority`` gives the exact order.
 
     Args:
         labels: Each image's labels, with a column for each attribute.
@@ -65,17 +70,36 @@ def choose_disclosure(
         preferred: Groups to show even at the cost of hiding a larger one.
     """
     if labels.columns.empty:
-        return Disclosure({EVERYONE}, {EVERYONE}, set())
+        return Disclosure({EVERYONE}, {EVERYONE}, set(), among=lambda _: set())
     if person is None:
         person = _estimate_person_of_each_image(labels, people)
+    candidates = [(str(attribute), UNLABELLED) for attribute in labels]
+    candidates += [
+        group for group in people if group[0] in labels and people[group] >= MIN_SHARED_PEOPLE
+    ]
+    safe = _safe_groups(labels, person, _by_priority(candidates, people, preferred))
+    groups = [(attribute, label) for attribute, label in safe if label != UNLABELLED]
+    has_second_image = pd.Series(person).duplicated(keep=False).to_numpy()
+    with_errors = _safe_groups(labels[has_second_image], person[has_second_image], groups)
+    return Disclosure(
+        groups={EVERYONE, *groups},
+        with_errors={EVERYONE, *with_errors},
+        compared_attributes={attribute for attribute, label in safe if label == UNLABELLED},
+        among=lambda images: set(_safe_groups(labels[images], person[images], safe)),
+    )
+
+
+def _by_priority(
+    candidates: list[Group], people: Mapping[Group, int], preferred: Iterable[Group]
+) -> list[Group]:
+    """Returns the candidates, starting with those that should be kept first.
+
+    Preferred groups lead. Then plain attributes (sex) come before intersections (sex*race),
+    unlabelled images before labelled groups, and large groups before small ones.
+    """
     preferred = set(preferred)
 
     def priority(group: Group) -> tuple[bool, int, bool, int]:
-        """Returns a key that sorts first the groups that should be kept first.
-
-        Preferred groups lead. Then plain attributes (sex) come before intersections (sex*race),
-        unlabelled images before labelled groups, and large groups before small ones.
-        """
         attribute, label = group
         size = people.get(group, 0)
         return (
@@ -85,19 +109,7 @@ def choose_disclosure(
             -size,
         )
 
-    candidates = [(str(attribute), UNLABELLED) for attribute in labels]
-    candidates += [
-        group for group in people if group[0] in labels and people[group] >= MIN_SHARED_PEOPLE
-    ]
-    safe = _safe_groups(labels, person, sorted(candidates, key=priority))
-    groups = [(attribute, label) for attribute, label in safe if label != UNLABELLED]
-    has_second_image = pd.Series(person).duplicated(keep=False).to_numpy()
-    with_errors = _safe_groups(labels[has_second_image], person[has_second_image], groups)
-    return Disclosure(
-        groups={EVERYONE, *groups},
-        with_errors={EVERYONE, *with_errors},
-        compared_attributes={attribute for attribute, label in safe if label == UNLABELLED},
-    )
+    return sorted(candidates, key=priority)
 
 
 def _cell_numbers(labels: pd.DataFrame) -> np.ndarray:

@@ -13,6 +13,7 @@ module takes them out of each table.
 """
 
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,8 +29,9 @@ from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
 from fiqa_lab.store.paths import short_code, without_paths
 from fiqa_lab.studies.audit.fairness import SCORE_MEASURES
 from fiqa_lab.studies.pairs import ADDED_COLUMNS, stored_heading
-from fiqa_lab.studies.privacy.disclosure import Disclosure, choose_disclosure
-from fiqa_lab.studies.results import AUDIT_TABLES, MEASURE_TABLES, Results
+from fiqa_lab.studies.privacy.disclosure import UNLABELLED, Disclosure, choose_disclosure
+from fiqa_lab.studies.results import AUDIT_TABLES, MEASURE_TABLES, Results, where
+from fiqa_lab.studies.schema import Tables
 
 #: The tables that hold no row about an image or a person. Others are shared only on request.
 AGGREGATE_TABLES = (*MEASURE_TABLES, *AUDIT_TABLES, "alignment", "sweep", "published")
@@ -41,8 +43,12 @@ OWN_DATA_TITLE = "own data"
 ACROSS_GROUPS = (*SCORE_MEASURES, "fta_dd", "fdr", "inequity_rate", "garbe", "r_b_equal_start")
 #: The measures in ``fairness`` and ``remedies`` that count failures to match a person to themself.
 ERROR_MEASURES = ("fnmr", "total_failure")
-#: The tables ``gaps`` and ``trends`` say how much the groups' discard rates differ. If the copy
-#: must withhold how much, it adds this column, with just the sign of each significant difference.
+#: The tables that test whether groups differ in their discard rates or in their scores.
+GAP_TABLES = ("gaps", "trends", "score_gaps")
+#: The columns that say whose scores a row is about.
+SCORER_KEYS = ["recognizer", "aligner", "scorer"]
+#: If the copy must withhold the size of a difference from one of the ``GAP_TABLES``, it adds this
+#: column, with just the sign of each significant difference.
 DIRECTION_COLUMN = "direction"
 
 
@@ -99,7 +105,8 @@ def for_sharing(results: Results) -> Results:
 
     The copy's ``about`` gains two lists of attributes. ``with_hidden_groups`` lists those that lost
     a group. ``without_comparisons`` lists those for which the copy does not say how far a group
-    differs from the rest.
+    differs from the rest. It also gains ``hidden_gaps``, which names each scorer and attribute that
+    lost a significant row, so that the copy cannot be mistaken for a clean audit.
     """
     notes_without_names = [without_names(note) for note in results.notes]
     results = without_local_paths(replace(results, notes=notes_without_names))
@@ -112,8 +119,21 @@ def for_sharing(results: Results) -> Results:
     about = results.about | {
         "with_hidden_groups": sorted(plan.attributes_with_hidden_groups),
         "without_comparisons": sorted(plan.attributes_without_comparisons),
+        "hidden_gaps": _hidden_gaps(results.tables, tables),
     }
     return replace(results, notes=results.notes + _omission_notes(plan), about=about, tables=tables)
+
+
+def _hidden_gaps(full: Tables, shared: Tables) -> list[dict[str, str]]:
+    """Returns each system, scorer and attribute that has fewer significant rows in the copy."""
+    keys = [*SCORER_KEYS, "attribute"]
+
+    def significant_rows(tables: Tables) -> Counter[tuple[str, ...]]:
+        rows = [where(tables[name], verdict=SIGNIFICANT)[keys].to_numpy() for name in GAP_TABLES]
+        return Counter(map(tuple, np.concatenate(rows)))
+
+    left_out = significant_rows(full) - significant_rows(shared)
+    return [dict(zip(keys, values, strict=True)) for values in left_out]
 
 
 @dataclass
@@ -126,11 +146,14 @@ class _SharingPlan:
             which attributes a group may be compared with the rest.
         names: Each group's label in the copy. An age band such as ``17 to 22`` is renamed if only
             one or two people are 17, or 22, since the label would reveal their age.
+        with_means: The groups whose mean score may be shown, by the values of ``SCORER_KEYS``. They
+            include ``(attribute, UNLABELLED)`` if the mean of a group's others may be shown too.
     """
 
     people: dict[Group, int]
     allowed: Disclosure
     names: dict[Group, str]
+    with_means: dict[tuple[str, ...], set[Group]]
 
     @classmethod
     def for_results(cls, results: Results) -> "_SharingPlan":
@@ -148,9 +171,10 @@ class _SharingPlan:
             column = stored_heading(attribute, ADDED_COLUMNS)
             if column in images:
                 labels[attribute] = images[column]
-        preferred = _groups_rejected_more_often(results)
+        preferred = _disadvantaged_groups(results)
         allowed = choose_disclosure(pd.DataFrame(labels), person, people, preferred)
-        return cls(people, allowed, shareable_labels(people, images, person))
+        names = shareable_labels(people, images, person)
+        return cls(people, allowed, names, _groups_with_safe_means(results, images, allowed))
 
     @property
     def attributes(self) -> set[str]:
@@ -187,13 +211,60 @@ def _is_about(table: pd.DataFrame, groups: set[Group], label_column: str = "grou
     return pd.MultiIndex.from_frame(table[["attribute", label_column]]).isin(groups)
 
 
-def _groups_rejected_more_often(results: Results) -> list[Group]:
+def _disadvantaged_groups(results: Results) -> list[Group]:
     """Returns the groups whose images are discarded significantly more often than the others'.
 
-    These are the study's main findings. So if only one of two groups can be shown, these win.
+    These are the study's main findings. So if only one of two groups can be shown, these win. For
+    an attribute that has no such group, those with significantly lower scores take their place.
     """
-    significant = results.where("gaps", verdict=SIGNIFICANT)
-    return _group_of_each_row(significant[significant["rate"] > significant["rate_others"]])
+    gaps = results.where("gaps", verdict=SIGNIFICANT)
+    rejected = gaps[gaps["rate"] > gaps["rate_others"]]
+    shifts = results.where("score_gaps", verdict=SIGNIFICANT)
+    lower = shifts[(shifts["shift_sd"] < 0) & ~shifts["attribute"].isin(rejected["attribute"])]
+    return _group_of_each_row(rejected) + _group_of_each_row(lower)
+
+
+def _groups_with_safe_means(
+    results: Results, images: pd.DataFrame, allowed: Disclosure
+) -> dict[tuple[str, ...], set[Group]]:
+    """Returns the groups whose mean score may be shown, for each scorer in ``score_gaps``.
+
+    Only images with a score count in a mean. If all but one of a group's people have no score, the
+    group's mean is that person's. So the check is repeated on each scorer's scored images.
+
+    Args:
+        images: The rows of the table ``images`` on which ``allowed`` was decided.
+    """
+    safe_by_mask: dict[bytes, set[Group]] = {}  # most scorers fail on the same images
+    safe: dict[tuple[str, ...], set[Group]] = {}
+    for scorer in results.tables["score_gaps"][SCORER_KEYS].drop_duplicates().to_numpy():
+        has_score = _has_score(results, images, dict(zip(SCORER_KEYS, scorer, strict=True)))
+        if has_score is None:
+            safe[tuple(scorer)] = set()
+            continue
+        if has_score.tobytes() not in safe_by_mask:
+            safe_by_mask[has_score.tobytes()] = allowed.among(has_score)
+        safe[tuple(scorer)] = safe_by_mask[has_score.tobytes()]
+    return safe
+
+
+def _has_score(results: Results, images: pd.DataFrame, scorer: dict[str, str]) -> np.ndarray | None:
+    """Marks the rows of ``images`` that a scorer gave a score, or returns ``None`` if unknown.
+
+    Args:
+        scorer: The scorer's values of ``SCORER_KEYS``.
+    """
+    failed = results.where("fairness", attribute=EVERYONE[0], measure="failed_share", **scorer)
+    if (failed["value"] == 0).all():
+        return np.ones(len(images), bool)
+    # Without identities, nobody can tell how many people the images with a score show.
+    if "scores" not in results.tables or "identity" not in images:
+        return None
+    scores = results.where("scores", **scorer)
+    # The table "scores" lists single images, whereas "images" may list sets of them (templates).
+    if not images["image"].isin(scores["image"]).all():
+        return None
+    return images["image"].isin(scores["image"][scores["score"].notna()]).to_numpy()
 
 
 def _shared_table(name: str, table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
@@ -254,6 +325,28 @@ def _withhold_from_gaps(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame
     withheld = ~table["attribute"].isin(plan.allowed.compared_attributes)
     table = _with_direction(table, table["rate"] - table["rate_others"], withheld)
     return _blank_cells(table, withheld, ["rate_others", "ratio", "ratio_low", "ratio_high"])
+
+
+def _withhold_from_score_gaps(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
+    """Blanks the means in the table ``score_gaps`` that would give one or two people's scores.
+
+    A mean times its number of images is a sum of scores, and sums can be subtracted just as counts
+    can. So ``mean_others`` and the shift go in the same cases as ``rate_others`` in ``gaps``.
+    """
+    safe = [plan.with_means[tuple(scorer)] for scorer in table[SCORER_KEYS].to_numpy()]
+    rows = list(zip(_group_of_each_row(table), safe, strict=True))
+    shows_mean = pd.Series([group in groups for group, groups in rows])
+    shows_mean &= table["people"] >= MIN_SHARED_PEOPLE
+    shows_others = pd.Series([(group[0], UNLABELLED) in groups for group, groups in rows])
+    withheld = ~(shows_mean & shows_others)
+    # The rows of hidden groups are dropped later, so they need no direction.
+    table = _with_direction(
+        table, table["shift_sd"], withheld & _is_about(table, plan.allowed.groups)
+    )
+    table = _blank_cells(table, ~shows_mean, ["mean"])
+    return _blank_cells(
+        table, withheld, ["mean_others", "shift_sd", "shift_sd_low", "shift_sd_high"]
+    )
 
 
 def _withhold_from_trends(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
@@ -324,6 +417,7 @@ def _withhold_from_summary(table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFr
 _WITHHOLD_BY_TABLE = {
     "gaps": _withhold_from_gaps,
     "trends": _withhold_from_trends,
+    "score_gaps": _withhold_from_score_gaps,
     "fairness": _withhold_from_fairness,
     "remedies": _withhold_error_measures,
     "verification": _withhold_from_verification,

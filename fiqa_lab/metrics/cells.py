@@ -1,0 +1,63 @@
+"""Adds up figures for each group of people, under the true group labels and under shuffled ones.
+
+A *group* is a set of images, such as those of women, or those from one camera. A *cell* is one
+person's images in one group. Most people have one cell, but somebody who was photographed by two
+cameras has two. A permutation test deals whole cells to the groups at random, which shows how far
+the groups differ by chance alone.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+
+class Cells:
+    """The cells of one attribute's groups. Each group's cells lie side by side.
+
+    Args:
+        person: The number of each image's person, ``[images]``.
+        group: The number of each image's group from 0, or -1 to leave it out, ``[images]``.
+
+    Attributes:
+        groups: The numbers of the groups that have images, in rising order.
+        people: How many people, and so how many cells, each of ``groups`` has.
+        other_people: How many people have a cell in any other group, for each of ``groups``.
+        person: The number of each cell's person, ``[cells]``.
+        group: The number of each cell's group, ``[cells]``.
+    """
+
+    def __init__(self, person: np.ndarray, group: np.ndarray) -> None:
+        self._has_group = group >= 0
+        person_count = person.max() + 1
+        # One number for each (group, person), by which the cells are sorted.
+        image_keys = group[self._has_group] * person_count + person[self._has_group]
+        keys, self._cell_of_image = np.unique(image_keys, return_inverse=True)
+        self.group, self.person = np.divmod(keys, person_count)
+        self.groups, self._group_starts = np.unique(self.group, return_index=True)
+        self.people = np.diff(self._group_starts, append=len(keys))
+        cells_per_person = np.bincount(self.person)
+        is_only_cell = (cells_per_person[self.person] == 1).astype(int)
+        self.other_people = np.count_nonzero(cells_per_person) - self.by_group(is_only_cell)
+
+    def by_cell(self, values: np.ndarray) -> np.ndarray:
+        """Adds up ``[images, columns]`` in each cell, which gives ``[cells, columns]``."""
+        columns = values[self._has_group].T
+        return np.stack([np.bincount(self._cell_of_image, column) for column in columns], 1)
+
+    def by_person(self, values: np.ndarray) -> np.ndarray:
+        """Adds up ``[cells, columns]`` for each person, which gives ``[people, columns]``."""
+        return np.stack([np.bincount(self.person, column) for column in values.T], 1)
+
+    def by_group(self, values: np.ndarray) -> np.ndarray:
+        """Adds up ``[cells, ...]`` in each group, which gives ``[groups, ...]``."""
+        return np.add.reduceat(values, self._group_starts)
+
+    def by_shuffled_group(
+        self, values: np.ndarray, shuffles: int, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Yields ``by_group`` for each of several random deals of the cells to the groups.
+
+        The deals depend only on ``rng`` and the number of cells, and not on ``values``.
+        """
+        for _ in range(shuffles):
+            yield self.by_group(values.take(rng.permutation(len(values)), axis=0))
