@@ -125,7 +125,12 @@ def test_an_untidy_file_reads_as_a_clean_one(log):
     log = log.assign(face_quality=log["face_quality"] + 0.25)
     clean, _, _ = prepared(log)
     text = log.rename(columns=str.upper).to_csv(index=False, sep=";", decimal=",")
-    Path("untidy.csv").write_text("Quality log, March\n\n" + text + ";;;;;\n", "utf-8-sig")
+    header, _, rows = text.partition("\n")
+    text = f"Quality log, March\n\n{header}\n;;(years);(0-100);;\n{rows};;;;;\n{header}\n---\n"
+    Path("untidy.csv").write_text(text + "Total;;;31000;;\n")
+    with pytest.raises(UserError, match="line 608: this row sums up the others"):
+        scores.read("untidy.csv")
+    Path("untidy.csv").write_text(text, "utf-8-sig")
     untidy = scores.read("untidy.csv")
     pd.testing.assert_frame_equal(untidy.log.scores, clean.log.scores)
     assert untidy.images.drop(columns="image").equals(clean.images.drop(columns="image"))

@@ -26,6 +26,11 @@ from fiqa_lab.data.score_tables import read_any_table
 from fiqa_lab.data.tables import MISSING_VALUES, TextTable
 from fiqa_lab.errors import UserError, with_names
 
+#: The first cell of a row that a spreadsheet's user has added below the data, in lower case.
+SUMMARY_ROW = r"(grand )?(totals?|sum|average|mean):?"
+#: A cell that is empty, only draws a line, or gives a unit in brackets.
+NO_VALUE = r"[-=`_]*|\(.*\)|\[.*\]"
+
 
 def read(
     path: str | None,
@@ -48,6 +53,7 @@ def read(
     """
     file = existing_path(path, "dataset.path", "a table with a score for each photograph")
     table = read_any_table(file)
+    _keep_rows_of_photographs(table)
     notes = _keep_one_face_of_each_photograph(table)
     decision_column, accepted = log_columns.decisions(table, decision)
     status = log_columns.failure_statuses(table)
@@ -60,8 +66,9 @@ def read(
                 f"Rows that count as failures, as their {column} is -1 or their status says that "
                 f"they could not be scored: {is_stand_in.sum():,}."
             )
-    for column in scores.columns[scores.isna().all()]:
-        raise UserError(f"The column '{column}' of {file} holds no score.")
+    empty_columns = scores.columns[scores.isna().all()]
+    if len(empty_columns):
+        raise UserError(f"The column '{empty_columns[0]}' of {file} holds no score.")
     negated = _columns_to_negate(table, scores, lower_is_better)
     scores[negated] *= -1
     reasons = log_columns.reasons(table)
@@ -88,6 +95,22 @@ def with_people(dataset: Dataset) -> Dataset:
         note += " Rows with the same image name are taken as attempts by one person."
     images = dataset.images.assign(identity=names)
     return replace(dataset, images=images, notes=[*dataset.notes, note])
+
+
+def _keep_rows_of_photographs(table: TextTable) -> None:
+    """Drops the rows that would pass for failures, but are no photographs. Refuses a row of totals.
+
+    Those are rules such as ``---``, units such as ``(years)``, and the header again, as where
+    several days' logs were joined.
+    """
+    cells = table.cells
+    first_cells = cells.iloc[:, 0].str.lower()
+    table.refuse_rows(
+        first_cells.tail(3).str.fullmatch(SUMMARY_ROW), "this row sums up the others. Remove it"
+    )
+    is_dropped = first_cells == cells.columns[0]
+    is_dropped |= cells.apply(lambda column: column.str.fullmatch(NO_VALUE)).all(axis=1)
+    table.cells = cells[~is_dropped]
 
 
 def _keep_one_face_of_each_photograph(table: TextTable) -> list[str]:
@@ -153,9 +176,8 @@ def _labels(table: TextTable, identity: str | None, not_labels: list[str]) -> pd
     image_column = "image" if "image" in cells else next(iter(image_columns), None)
     keys = {"image": lines}
     if image_column:
-        table.cells = cells.assign(**{image_column: cells[image_column].replace("", pd.NA)})
-        table.cells[image_column] = table.cells[image_column].fillna(lines)
-        keys["image"] = table.paths(image_column)
+        names = cells[image_column].mask(cells[image_column] == "", lines)
+        keys["image"] = TextTable(table.path, names.to_frame()).paths(image_column)
     person_column = log_columns.identity_column(table, identity)
     if person_column:
         people = cells[person_column]
