@@ -13,6 +13,7 @@ from fiqa_lab.builder.in_service import threshold_in_service
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.data.readers import scores
 from fiqa_lab.data.score_tables import write_chunks
+from fiqa_lab.metrics.cells import Cells
 from fiqa_lab.studies.results import Results
 
 BUNDLE = Path(__file__).parent / "formats/bundle/1.zip"  # scorer grey, from 0 to 255; threshold 100
@@ -239,3 +240,18 @@ def test_a_typed_threshold_on_a_score_file(run, refused):
     run(*words, "scorer.file.lower_is_better=[blur]", "out=audit")
     assert list(Results.load(Path("audit")).where("gaps", set_by="calibration")["rate"]) == [0, 0.5]
     assert "one scorer" in refused(*words, "scorer=[file,random]")
+
+
+def test_a_large_logs_shuffles_vary_as_draws_without_replacement_do():
+    rng = np.random.default_rng(0)
+    sizes = np.array([7, 901, 12_000, 17_095])
+    count = sizes.sum()
+    cells = Cells(np.arange(count), np.repeat(range(4), sizes))
+    values = np.column_stack([np.ones(count), np.sort(rng.exponential(size=count))])
+    deals = np.array(list(cells.by_shuffled_group(values, 3_950, rng)))
+    assert len(deals) == 3_950 and (deals[:, :, 0] == sizes).all()
+    np.testing.assert_allclose(deals[:, :, 1].sum(1), values[:, 1].sum())
+    deviation = np.sqrt(sizes * (count - sizes) / (count - 1) * values[:, 1].var())
+    z_scores = (deals[:, :, 1] - sizes * values[:, 1].mean()) / deviation
+    np.testing.assert_allclose(z_scores.mean(0), 0, atol=0.06)
+    np.testing.assert_allclose(z_scores.std(0), 1, atol=0.05)

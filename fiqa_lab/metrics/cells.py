@@ -10,6 +10,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+#: Over this many cells are dealt in blocks. A million would otherwise take several minutes.
+MOST_CELLS_DEALT_SINGLY = 20_000
+BLOCKS = 2_000
+#: The blocks are formed anew after this many deals.
+DEALS_PER_SET_OF_BLOCKS = 100
+
 
 class Cells:
     """The cells of one attribute's groups. Each group's cells lie side by side.
@@ -59,5 +65,31 @@ class Cells:
 
         The deals depend only on ``rng`` and the number of cells, and not on ``values``.
         """
-        for _ in range(shuffles):
-            yield self.by_group(values.take(rng.permutation(len(values)), axis=0))
+        deals_per_order = 1 if len(values) <= MOST_CELLS_DEALT_SINGLY else DEALS_PER_SET_OF_BLOCKS
+        for done in range(0, shuffles, deals_per_order):
+            shuffled = values.take(rng.permutation(len(values)), axis=0)
+            if deals_per_order == 1:
+                yield self.by_group(shuffled)
+            else:
+                yield from self._deal_blocks(shuffled, min(deals_per_order, shuffles - done), rng)
+
+    def _deal_blocks(
+        self, shuffled: np.ndarray, deals: int, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Cuts shuffled cells into blocks, and yields ``by_group`` for random orders of the blocks.
+
+        Each order is still a fully random order of the cells, and each group keeps its exact size.
+        But a deal adds up only the blocks' totals, and so takes no longer for more cells.
+        """
+        edges = np.linspace(0, len(shuffled), BLOCKS + 1).astype(int)
+        running = np.insert(shuffled.cumsum(0), 0, 0, axis=0)  # the sum of the first n cells
+        block_totals = np.diff(running[edges], axis=0)
+        group_ends = self.people.cumsum()
+        for _ in range(deals):
+            order = rng.permutation(BLOCKS)
+            block_ends = np.diff(edges)[order].cumsum()
+            # A group usually ends inside a block, and the rest of that block is taken off again.
+            last = np.searchsorted(block_ends, group_ends)
+            edge = edges[order[last] + 1]
+            rest = running[edge] - running[edge - (block_ends[last] - group_ends)]
+            yield np.diff(block_totals[order].cumsum(0)[last] - rest, axis=0, prepend=0)
