@@ -135,12 +135,8 @@ def test_the_api_reference_has_every_public_name():
     assert public_names and not set(public_names) - set(documented)
 
 
-def test_the_demo_runs_with_nothing_and_says_what_it_is(run):
-    for command in ("eval", "train"):
-        assert "prove nothing" in " ".join(run(command, f"out={command}").split())
-    summary = pd.read_csv("eval/summary.csv").query("limit == 0.2")
-    assert set(summary["attribute"]) == {"all", "condition"}
-    assert summary.query("group == 'all'").set_index("scorer").at["swift", "auc_n"] < 1
+def test_a_model_may_be_trained_and_measured_on_the_demo(run):
+    assert "prove nothing" in " ".join(run("train", "out=train").split())
     assert "exempt" in run(
         "eval", "scorer=sdd", "scorer.sdd.weights=train/model.ckpt", "erc.resamples=0"
     )

@@ -146,6 +146,13 @@ def run_settings(cfg: DictConfig) -> dict[str, Any]:
     return flatten_settings(settings)
 
 
+def has_default_settings(command: str, cfg: DictConfig) -> bool:
+    """Returns whether a command's config is the default, but for its seed and how it runs."""
+    defaults = config.compose(command, [f"seed={cfg.seed}"])
+    chosen = _without_keys(config.to_builtin(cfg), RUNTIME_OPTIONS)
+    return chosen == _without_keys(config.to_builtin(defaults), RUNTIME_OPTIONS)
+
+
 def _without_keys(dataset: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
     """Returns a data set's settings without these keys.
 

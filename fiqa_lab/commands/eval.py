@@ -21,12 +21,13 @@ from fiqa_lab import config
 from fiqa_lab.builder.data import dataset_title, input_files, training_overrides
 from fiqa_lab.builder.in_service import threshold_in_service
 from fiqa_lab.builder.parts import Builder
+from fiqa_lab.builder.records import has_default_settings
 from fiqa_lab.builder.study_record import describe_study, holds_study, is_folder_intact
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.pipeline import is_main_process
-from fiqa_lab.report import faces, terminal
+from fiqa_lab.report import demo, faces, terminal
 from fiqa_lab.report.logging_once import is_logged, log_into_run, log_stored_study
 from fiqa_lab.report.mlflow_runs import parent_run_name
 from fiqa_lab.report.page import write_report
@@ -108,7 +109,10 @@ def _run_and_publish(
     # if the images have simulated damage or their number is limited, so the name is then withheld.
     whole_set = None if dataset.degradation or cfg.dataset.max_images else cfg.dataset.name
     inputs = partial(input_files, cfg, dataset)  # lists the files that must not be overwritten
+    # Whoever runs the demo as it comes has asked no question yet, and gets a tour.
+    is_first_look = dataset.is_demo and has_default_settings("eval", cfg)
     with folder_output(out, "study", files, overwrite, inputs) as output:
+        demo.print_notice(dataset)
         tracker = MlflowTracker(**vars(options.mlflow))
         run_name = parent_run_name(options.study, title, about | {"seed": options.seed})
         published = False
@@ -122,10 +126,14 @@ def _run_and_publish(
                 results = study.results(title, whole_set, about)
                 results.save(output.draft)
                 (output.draft / "config.yaml").write_text(config.as_text(cfg), encoding="utf-8")
-                _write_report(results, study, output.draft)
+                tour = demo.Tour.of(study, results) if is_first_look else None
+                _write_report(results, study, output.draft, tour)
                 output.publish()  # moves the files from the draft folder into ``out``
                 published = True
-                terminal.print_summary(results)
+                if tour:
+                    demo.print_tour(tour)
+                else:
+                    terminal.print_summary(results)
                 print(f"\nReport: {(out / 'report.html').resolve()}")
                 log_into_run(mlflow_run, results, out)
         except MlflowOutage as error:
@@ -135,7 +143,10 @@ def _run_and_publish(
                 f"{error}\nThe results are in {out}. "
                 f"Log them later with: python -m fiqa_lab log {shlex.quote(str(out))}"
             ) from error
-    terminal.print_mlflow_link(mlflow_run)
+    if not tour or not mlflow_run.local:  # a tour leaves the local MLflow for the tutorial
+        terminal.print_mlflow_link(mlflow_run)
+    if tour:
+        demo.print_next_step()
 
 
 def _log_if_missing(options: EvalOptions) -> bool:
@@ -152,12 +163,12 @@ def _log_if_missing(options: EvalOptions) -> bool:
     return False
 
 
-def _write_report(results: Results, study: Study, folder: Path) -> None:
+def _write_report(results: Results, study: Study, folder: Path, tour: demo.Tour | None) -> None:
     """Writes the HTML report. With ``report.faces=false`` it shows no faces, for sharing."""
     if study.options.report.faces:
         best_and_worst = faces.best_and_worst_faces(study)
         gallery = faces.save_gallery(study, results.dataset, folder)
-        write_report(results, folder, best_and_worst, gallery)
+        write_report(results, folder, best_and_worst, gallery, tour)
     else:
         write_report(for_sharing(results), folder, {}, None)
 

@@ -58,6 +58,7 @@ class Dataset:
         allows_training_images: Whether a model may be measured on this data set although it was
             trained on it.
         is_demo: Whether it exists only to show how fiqa_lab works. Reports then open by saying so.
+        demo_examples: The names of the images of a demo that a newcomer is shown first.
         source_id: A fixed name, such as ``demo``, for a data set that is generated from a seed.
             Runs are normally known to share a data set by its hash. But generated images change
             with the seed, so this name is used in place of the hash.
@@ -83,6 +84,7 @@ class Dataset:
     simulated: bool = False
     allows_training_images: bool = False
     is_demo: bool = False
+    demo_examples: list[str] = field(default_factory=list)
     source_id: str | None = None
     hashes: list[bytes] | None = None
     constituents: dict[str, "Dataset"] = field(default_factory=dict)

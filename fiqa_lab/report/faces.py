@@ -11,11 +11,14 @@ loads the photographs.
 """
 
 import io
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from fiqa_lab.core.aligner import Aligner
@@ -23,13 +26,30 @@ from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.report.contact_sheet import FACE_SIZE
 from fiqa_lab.report.drawing import data_uri, saved_figure
 from fiqa_lab.report.study_report import report_class
+from fiqa_lab.report.wording import format_number
 from fiqa_lab.studies.alignment import has_face_in_all
-from fiqa_lab.studies.evidence import System
+from fiqa_lab.studies.evidence import Rating, System
 from fiqa_lab.studies.study import Study
 
 #: How many of its best faces, and how many of its worst, are shown for each scorer.
 EXTREME_FACES = 6
 JPEG_QUALITY = 90
+#: Each reason for a low score, in plain words. Any other reason is shown under its own name.
+REASON_WORDS = {
+    "blur": "blurred",
+    "low_resolution": "little detail",
+    "noise": "grainy",
+    "compression": "compressed",
+    "dark": "too dark",
+    "bright": "too bright",
+    "occlusion": "face covered",
+    "pose": "head turned",
+}
+NO_FAULT = "no fault found"
+#: Scores get enough decimals to give this many digits of the range between the highest and lowest.
+RANGE_DIGITS = 3
+#: A score with more digits than this would not fit under its face, and is rounded.
+MAX_SCORE_DIGITS = 7
 #: How many photographs the gallery shows.
 GALLERY_ROWS = 4
 # The size of each picture in the gallery, and the height of each line of text below it, in inches.
@@ -44,85 +64,124 @@ class Portrait:
 
     Attributes:
         image: The name of its photograph.
-        score: Its quality score.
-        source: The cropped face, as a JPEG inside a ``data:`` URI, which HTML can show.
-        reasons: Its faults, in words.
+        score: Its quality score, as text.
+        source: The picture, as a JPEG inside a ``data:`` URI, which HTML can show.
+        reasons: Its faults in plain words, the worst first, or else that none was found. The list
+            is empty if no scorer looked for faults.
     """
 
     image: str
-    score: float
+    score: str
     source: str
-    reasons: str
+    reasons: list[str]
 
 
 class BestAndWorst(NamedTuple):
-    """One scorer's best faces, from the highest score down, and its worst, from the lowest up."""
+    """One scorer's best faces, from the highest score down, and its worst, from the lowest up.
+
+    Attributes:
+        reasons_by: The name of the scorer that gave the faces' reasons, if that is another one.
+    """
 
     best: list[Portrait]
     worst: list[Portrait]
+    reasons_by: str | None
+
+
+def portraits_of(rows: pd.DataFrame, pictures: Iterable[np.ndarray]) -> list[Portrait]:
+    """Returns faces for the page, with their scores all written to the same number of decimals.
+
+    Args:
+        rows: The columns ``image``, ``score`` and ``reasons``, with a row for each face. Its
+            reasons are one string, such as ``"blur;dark"``, or ``None`` if none were looked for.
+        pictures: Each face as RGB ``uint8``, ``[H, W, 3]``.
+    """
+    spec = _score_format(rows["score"].to_numpy())
+    portraits = []
+    for row, picture in zip(rows.to_dict("records"), pictures, strict=True):
+        file = io.BytesIO()
+        Image.fromarray(picture).save(file, "JPEG", quality=JPEG_QUALITY)
+        source = data_uri(file.getvalue(), "image/jpeg")
+        score = format_number(row["score"], spec)
+        portraits.append(Portrait(row["image"], score, source, _in_plain_words(row["reasons"])))
+    return portraits
+
+
+def _score_format(scores: np.ndarray) -> str:
+    """Returns a format, such as ``.2f``, that tells these scores apart whatever their scale."""
+    if len(set(scores)) > 1:
+        decimals = max(0, RANGE_DIGITS - 1 - math.floor(math.log10(np.ptp(scores))))
+        if len(f"{np.abs(scores).max():.0f}") + decimals <= MAX_SCORE_DIGITS:
+            return f".{decimals}f"
+    return f".{RANGE_DIGITS}g"
+
+
+def _in_plain_words(reasons: str | None) -> list[str]:
+    """Returns reasons such as ``"blur;pose"`` as ``["blurred", "head turned"]``."""
+    if reasons is None:
+        return []
+    if not reasons:
+        return [NO_FAULT]
+    return [REASON_WORDS.get(name, name.replace("_", " ")) for name in reasons.split(";")]
 
 
 def best_and_worst_faces(study: Study) -> dict[str, BestAndWorst]:
     """Returns each scorer's best and worst faces. Only the study's first aligner is used.
 
-    The keys are titles for the report, and are usually the scorers' names. A scorer that uses
-    ("probes") a recogniser's output is listed once for each recogniser. For the scorer ``norm`` and
-    the recogniser ``arcface``, the title is ``norm, probing arcface``.
-
-    Most scorers name no faults, so their faces are captioned with the faults from the first scorer
-    that does.
+    The keys are titles for the report, and are usually the scorers' names. A scorer that reads a
+    recogniser's output is listed once for each recogniser. For the scorer ``norm`` and the
+    recogniser ``arcface``, the title is ``norm, reading arcface``.
     """
-    pipeline = study.pipeline
     first_aligner = study.systems[0].aligner
     faces_by_title = {}
     for system in study.systems:
         if system.aligner != first_aligner:
             continue
-        fallback_reasons = _first_reasons(system, len(pipeline.photos.names))
         for scorer, rating in system.ratings.items():
             # "probe" names the recogniser whose output the scorer uses, if any.
             recognizer = rating.input_columns["probe"]
-            title = f"{scorer}, probing {recognizer}" if recognizer else scorer
+            title = f"{scorer}, reading {recognizer}" if recognizer else scorer
             # A scorer that takes no cropped faces has no aligner, and so no face to show.
             if rating.aligner and title not in faces_by_title:
-                reasons = fallback_reasons if rating.reasons is None else rating.reasons
-                scores = rating.scores.values
-                faces_by_title[title] = _best_and_worst(pipeline, rating.aligner, scores, reasons)
+                faces_by_title[title] = _best_and_worst(study.pipeline, system, rating)
     return faces_by_title
 
 
-def _first_reasons(system: System, image_count: int) -> np.ndarray:
-    """Returns each image's faults from the first scorer that names any, or else empty strings."""
-    for rating in system.ratings.values():
-        if rating.reasons is not None:
-            return rating.reasons
-    return np.full(image_count, "")
+def _best_and_worst(pipeline: Pipeline, system: System, rating: Rating) -> BestAndWorst:
+    """Returns the faces with the highest and the lowest scores in one of a system's ratings.
 
-
-def _best_and_worst(
-    pipeline: Pipeline, aligner: Aligner, scores: np.ndarray, reasons: np.ndarray
-) -> BestAndWorst:
-    """Returns the faces with the highest and the lowest scores.
-
-    Args:
-        scores: Each image's score, or NaN.
-        reasons: Each image's faults as one string, such as ``"blur;low_resolution"``.
+    Most scorers name no faults, so their faces get the reasons of the first scorer that does.
     """
-
-    def portrait(row: int) -> Portrait:
-        file = io.BytesIO()
-        Image.fromarray(_face_crop(pipeline, aligner, row)).save(file, "JPEG", quality=JPEG_QUALITY)
-        source = data_uri(file.getvalue(), "image/jpeg")
-        faults = reasons[row].replace(";", ", ").replace("_", " ")
-        return Portrait(pipeline.photos.names[row], scores[row], source, faults)
-
+    assert rating.aligner
+    explaining = rating
+    reasons_by = None
+    if rating.reasons is None:
+        for scorer, other in system.ratings.items():
+            if other.reasons is not None:
+                explaining = other
+                reasons_by = scorer
+                break
+    scores = rating.scores.values
     # Images without a score sort last, and are cut off.
     worst_first = np.argsort(scores)[: np.isfinite(scores).sum()]
-    best_first = worst_first[::-1]
-    return BestAndWorst(
-        best=[portrait(row) for row in best_first[:EXTREME_FACES]],
-        worst=[portrait(row) for row in worst_first[:EXTREME_FACES]],
+    best = worst_first[::-1][:EXTREME_FACES]
+    chosen = [*best, *worst_first[:EXTREME_FACES]]
+    rows = pd.DataFrame(
+        {
+            "image": [pipeline.photos.names[row] for row in chosen],
+            "score": scores[chosen],
+            "reasons": pd.Series([_reasons_of(explaining, row) for row in chosen], dtype=object),
+        }
     )
+    portraits = portraits_of(rows, [_face_crop(pipeline, rating.aligner, row) for row in chosen])
+    return BestAndWorst(portraits[: len(best)], portraits[len(best) :], reasons_by)
+
+
+def _reasons_of(rating: Rating, row: int) -> str | None:
+    """Returns one image's reasons, or ``None`` if the scorer gives none or could not score it."""
+    if rating.reasons is None or np.isnan(rating.scores.values[row]):
+        return None
+    return rating.reasons[row]
 
 
 def _face_crop(pipeline: Pipeline, aligner: Aligner, row: int) -> np.ndarray:

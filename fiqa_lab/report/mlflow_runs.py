@@ -26,6 +26,7 @@ from typing import Any
 
 import pandas as pd
 
+from fiqa_lab.report.demo import demo_notice
 from fiqa_lab.report.mlflow_metrics import log_metrics
 from fiqa_lab.report.page import write_report
 from fiqa_lab.report.study_report import PURPOSES, StudyReport, report_for
@@ -101,7 +102,8 @@ def log_study(results: Results, folder: Path, parent: MlflowRun) -> None:
     report = report_for(results)
 
     link = f"[Open the report]({parent.page_link('artifacts/report.html')})"
-    paragraphs = [link]
+    notice = demo_notice(results)
+    paragraphs = [notice, link] if notice else [link]
     for question, sentences in report.answer().items():
         paragraphs.append(f"**{question}.** {_escape_markdown(' '.join(sentences))}")
     # For each network that fiqa_lab trained, a parameter gives the MLflow run of that training.

@@ -16,6 +16,7 @@ import jinja2
 
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import without_names
+from fiqa_lab.report.demo import Tour, demo_notice
 from fiqa_lab.report.drawing import Chart, EmbeddedChart, data_uri
 from fiqa_lab.report.faces import BestAndWorst
 from fiqa_lab.report.figures import ranking_chart
@@ -40,13 +41,18 @@ def load_template(path: Path) -> jinja2.Template:
 
 
 def write_report(
-    results: Results, out: Path, extremes: dict[str, BestAndWorst], gallery: Path | None
+    results: Results,
+    out: Path,
+    extremes: dict[str, BestAndWorst],
+    gallery: Path | None,
+    tour: Tour | None = None,
 ) -> None:
     """Writes ``report.html`` into the folder ``out``, and each chart into ``out/figures``.
 
     Args:
         extremes: The faces that each scorer rates best and worst. Empty for a page without faces.
         gallery: A PNG file that shows a few faces as each aligner crops them, if there is one.
+        tour: What the page opens with, if this is the demo as a newcomer runs it.
     """
     report = report_for(results)
     figures_folder = out / "figures"
@@ -64,7 +70,8 @@ def write_report(
     # The page's content security policy allows only the script with this hash.
     script_hash = base64.b64encode(hashlib.sha256(SCROLL_SCRIPT.encode()).digest()).decode()
 
-    template = "demo.html" if results.about.get("demo") else "report.html"
+    notice = demo_notice(results)
+    template = "demo.html" if notice else "report.html"
     page = load_template(Path(__file__).with_name(template)).render(
         title=report.purpose.title,
         results=results,
@@ -77,6 +84,8 @@ def write_report(
         # Some notes end with a list of the people or images that they concern.
         notes_with_names=[note for note in results.notes if note != without_names(note)],
         chart_hashes=chart_hashes,
+        demo_notice=notice,
+        tour=tour,
         extremes=extremes,
         gallery=data_uri(gallery.read_bytes(), "image/png") if gallery else None,
         script=SCROLL_SCRIPT,

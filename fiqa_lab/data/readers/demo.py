@@ -48,12 +48,19 @@ SAMPLE_FACES = (
 #: For each condition, the kind of damage (the *fault*) that ``degrade`` applies. "clean" is none.
 CONDITIONS = {"clean": "clean", "blurred": "blur", "dark": "dark", "distant": "low_resolution"}
 SHOTS_PER_CONDITION = 4
+#: The people and conditions that a newcomer is shown first. Only the first three people are used,
+#: as their photographs are in the public domain. The third is seen from the side.
+EXAMPLES = {
+    0: ("clean", "dark", "blurred"),
+    1: ("clean", "dark", "distant"),
+    2: ("clean", "blurred"),
+}
 SIZE = 200  # the side of every image, in pixels
 #: Shown with the results. A model normally may not be tested on the images that it was trained on,
 #: but the demo allows that.
 NOTE = (
-    "This is the demo: ten faces under simulated conditions, which prove nothing about any method. "
-    "It is exempt from the check against measuring a model on its training images."
+    "The demo's simulated images prove nothing about any method. So the demo is exempt from the "
+    "check against measuring a model on its training images."
 )
 
 
@@ -69,8 +76,13 @@ def portraits() -> list[np.ndarray]:
     return images
 
 
-def _simulate_shot(portrait: np.ndarray, fault: str, rng: np.random.Generator) -> np.ndarray:
-    """Returns the portrait slightly turned, zoomed and relit, perhaps mirrored, and degraded."""
+def _simulate_shot(
+    portrait: np.ndarray, fault: str, rng: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """Returns a shot of the portrait, and the strength of its fault, from 0 to 1.
+
+    The portrait is slightly turned, zoomed and relit, perhaps mirrored, and then degraded.
+    """
     angle = rng.normal(0, 5)  # degrees
     zoom = rng.uniform(0.9, 1.1)
     matrix = cv2.getRotationMatrix2D((SIZE / 2, SIZE / 2), angle, zoom)
@@ -80,21 +92,28 @@ def _simulate_shot(portrait: np.ndarray, fault: str, rng: np.random.Generator) -
     is_mirrored = rng.choice([True, False])
     if is_mirrored:
         shot = shot[:, ::-1]
-    return degrade(shot, fault, strength=rng.uniform(0.2, 0.8), rng=rng)
+    strength = 0.0 if fault == "clean" else rng.uniform(0.2, 0.8)
+    return degrade(shot, fault, strength, rng), strength
 
 
 def read(seed: int = 0) -> Dataset:
     """Returns the 160 images, labelled by ``condition``. The seed decides how they vary."""
     files = {}
     rows = []
+    examples = []
     for person, portrait in enumerate(portraits()):
         for condition, fault in CONDITIONS.items():
+            strengths = {}
             for shot in range(SHOTS_PER_CONDITION):
                 name = f"person_{person}/{condition}_{shot}"
-                files[name] = encode_image(
-                    _simulate_shot(portrait, fault, seeded_generator(seed, name))
+                image, strengths[name] = _simulate_shot(
+                    portrait, fault, seeded_generator(seed, name)
                 )
+                files[name] = encode_image(image)
                 rows.append((name, f"person_{person}", f"simulated {condition}"))
+            if condition in EXAMPLES.get(person, ()):
+                # The strongest fault is the easiest to see. No score has a part in this choice.
+                examples.append(max(strengths, key=strengths.__getitem__))
     return Dataset(
         pd.DataFrame(rows, columns=["image", "identity", "condition"]),
         files.__getitem__,
@@ -102,5 +121,6 @@ def read(seed: int = 0) -> Dataset:
         simulated=True,
         allows_training_images=True,
         is_demo=True,
+        demo_examples=examples,
         source_id="demo",
     )
