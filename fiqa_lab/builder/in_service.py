@@ -34,8 +34,6 @@ def threshold_in_service(
     Raises:
         UserError: If the threshold does not belong to exactly one of the study's scorers.
     """
-    if options.calibration and options.threshold is not None:
-        raise UserError("Give either calibration= or threshold=. A calibration holds a threshold.")
     calibration = load_calibration(options.calibration) if options.calibration else None
     scorer, _ = combinations[0].scorers[0]
     if isinstance(scorer, Logged):
@@ -75,8 +73,8 @@ def _with_only_scorer(threshold: float, combinations: list[Combination]) -> Cali
     first, *others = [pair for combination in combinations for pair in combination.scorers]
     if any(pair != first for pair in others):
         raise UserError(
-            "threshold= is for one scorer on one kind of crop, but this study has several. Name "
-            "one scorer= and one aligner=, and one recognizer= if the scorer reads it."
+            "threshold= is for one kind of score, but this study's scorer runs in several ways. "
+            "Name one aligner=, and one recognizer= if the scorer reads it."
         )
     scorer, aligner = first
     scorer.require_one_score()

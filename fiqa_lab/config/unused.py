@@ -40,12 +40,12 @@ def refuse_unused_settings(command: str, cfg: DictConfig, overrides: Sequence[Ov
     renamed = {settings.get(entries.METHOD) for settings in cfg.get("scorer", {}).values()}
     if not takes_named_scorers and renamed - {None, FROM_BUNDLE}:
         raise UserError(f"{command} takes a scorer by its own name, as in scorer=sdd.")
-    is_log = cfg.get("dataset", {}).get("name") == LOG_DATASET
-    if is_log and (command != "eval" or cfg.get("alignment")):
+    if _is_log(cfg) and (command != "eval" or cfg.get("alignment")):
         raise UserError(
             f"dataset={LOG_DATASET} is a log without images, so it can only be audited: "
             f"eval dataset={LOG_DATASET} dataset.path=LOG 'groups=[sex]'"
         )
+    _refuse_ambiguous_threshold(cfg)
     _refuse_settings_of_unused_parts(cfg)
     _refuse_joined_datasets_outside_training(cfg)
 
@@ -55,6 +55,25 @@ def refuse_unused_settings(command: str, cfg: DictConfig, overrides: Sequence[Ov
         for key in set_keys:
             if key == unused.key or key.startswith(f"{unused.key}."):
                 raise UserError(f"{key} would have no effect: {unused.reason}.")
+
+
+def _is_log(cfg: DictConfig) -> bool:
+    """Returns whether the data set is only a gate's log of scores."""
+    return cfg.get("dataset", {}).get("name") == LOG_DATASET
+
+
+def _refuse_ambiguous_threshold(cfg: DictConfig) -> None:
+    """Raises if ``threshold=`` stands beside a calibration's own, or beside several scorers."""
+    if cfg.get("threshold") is None:
+        return
+    if cfg.calibration:
+        raise UserError("Give either calibration= or threshold=. A calibration holds a threshold.")
+    scorers = entries.selected(cfg, "scorer")
+    if len(scorers) > 1:
+        raise UserError(
+            f"threshold= is for one scorer, but this study has {', '.join(scorers)}. Name the "
+            "gate's scorer with scorer=."
+        )
 
 
 def _refuse_settings_of_unused_parts(cfg: DictConfig) -> None:
@@ -109,7 +128,7 @@ def _unused_keys(cfg: DictConfig) -> Iterator[UnusedKey]:
             yield UnusedKey(key, reason)
         if cfg.dataset.name != "folder":
             yield UnusedKey("dataset", reason)
-    if cfg.get("dataset", {}).get("name") == LOG_DATASET:
+    if _is_log(cfg):
         for key in ("aligner", "erc.fmr", "erc.starting_fnmr", "pairs.mated", "pairs.non_mated"):
             yield UnusedKey(key, "a log of scores has no images to crop or to compare")
     if "train_seed" in cfg and not entries.uses_train_seed(cfg):

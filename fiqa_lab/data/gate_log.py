@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.core.reasons import REASONS
 from fiqa_lab.errors import UserError
 
 #: A threshold may decide a few rows differently than the gate did, as when the scores were rounded
@@ -63,6 +64,17 @@ class GateLog:
     def scores_are_decisions(self) -> bool:
         """Whether the decisions stand in for scores: 1 for accepted, and 0 for rejected."""
         return list(self.scores) == [self.decision_column]
+
+    @property
+    def has_measured_faults(self) -> bool:
+        """Whether the reasons are from one of our scorers, which measure faults in every image.
+
+        Another gate may give a reason for each rejection, whatever its true cause. Such reasons
+        cannot show that a group's photographs are worse.
+        """
+        if self.reasons is None or "scorer" not in self.origin:
+            return False
+        return set(";".join(pd.unique(self.reasons)).split(";")) <= {*REASONS, ""}
 
     def as_logged(self, score: float) -> str:
         """Returns one of ``only_scores``, or a threshold on them, as the file would write it."""

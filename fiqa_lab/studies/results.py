@@ -73,6 +73,8 @@ class Results:
             - ``hidden_gaps``: in a copy for sharing, the significant findings that it leaves out.
               Each is a dictionary of ``recognizer``, ``aligner``, ``scorer`` and ``attribute``;
             - ``training_data``: the command-line arguments that would give ``train`` this data;
+            - ``reasons_are_unverified``, only for the log of another vendor's gate: the table
+              ``reasons`` then repeats that gate's words, and is no evidence of a gap's cause;
             - ``tested``: whether the tables hold the verdicts of statistical tests;
             - ``stand_in_resamples``: whether the table of bootstrap results, ``resamples``, is a
               stand-in. Early releases did not store that table, so for their studies it is

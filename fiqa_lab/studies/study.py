@@ -135,6 +135,9 @@ class Study:
             for system in self.systems
             for name, rating in system.ratings.items()
         }
+        log = self.protocol.dataset.log
+        if log and not log.has_measured_faults:
+            about = about | {"reasons_are_unverified": True}
         return Results(
             study=self.options.study,
             dataset=title,

@@ -26,6 +26,11 @@ from fiqa_lab.data.score_tables import read_any_table
 from fiqa_lab.data.tables import MISSING_VALUES, TextTable
 from fiqa_lab.errors import UserError, with_names
 
+#: The columns in which the command ``score`` describes its result. They label no group of people.
+RESULT_COLUMNS = (
+    *("status", "percentile", "outside_calibration", "scorer", "aligner", "probe", "confidence"),
+    *("turned", "face", "x1", "y1", "x2", "y2", "frame", "time", "track"),
+)
 #: The first cell of a row that a spreadsheet's user has added below the data, in lower case.
 SUMMARY_ROW = r"(grand )?(totals?|sum|average|mean):?"
 #: A cell that is empty, only draws a line, or gives a unit in brackets.
@@ -75,7 +80,14 @@ def read(
     origin = log_columns.origin(table)
     log = GateLog(file, scores, negated, status, reasons, decision_column, accepted, origin)
 
-    images = _labels(table, identity, not_labels=list(scores))
+    not_labels = [
+        *scores,
+        decision_column,
+        *log_columns.columns_named(table, log_columns.REASON_NAMES),
+    ]
+    if origin:
+        not_labels += RESULT_COLUMNS
+    images = _labels(table, identity, not_labels)
     return _without_repeats(Dataset(images, notes=notes, log=log))
 
 
@@ -165,7 +177,7 @@ def _columns_to_negate(
     return [str(column) for column in scores if column in named]
 
 
-def _labels(table: TextTable, identity: str | None, not_labels: list[str]) -> pd.DataFrame:
+def _labels(table: TextTable, identity: str | None, not_labels: list[object]) -> pd.DataFrame:
     """Returns each row's ``image``, its ``identity`` if that is known, and its attributes.
 
     A row that does not name its image, or its person, is named after its line, as in ``line 7``.
