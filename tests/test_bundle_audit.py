@@ -115,6 +115,12 @@ def test_a_bundle_without_a_threshold_is_only_a_scorer(samples, run, refused):
     run("score", "input=patterns", *message.strip().rpartition(": ")[2].split())
     expected = [result.score for result in Assessor.load("plain.zip").stream("patterns")]
     assert list(pd.read_csv("scores.csv")["score"]) == pytest.approx(expected, abs=1e-5)
+
+    # A threshold can be chosen for it, and exported with it, from the zip file alone.
+    parts = "scorer=bundle", "scorer.bundle.path=plain.zip"
+    run("calibrate", "input=patterns", *parts, "target.discard=0.3", "out=new.json")
+    run("export", "calibration=new.json", "out=new.zip")
+    assert sum(not result.accept for result in Assessor.load("new.zip").stream("patterns")) == 9
     assert "There is no bundle absent.zip" in refused("eval", "calibration=absent.zip")
 
 

@@ -151,6 +151,8 @@ def _check_origin(log: GateLog, calibration: Calibration) -> list[str]:
         "scorer": [scorer.name, renamed or scorer.name, config.FROM_BUNDLE],
         "aligner": [calibration.aligner.name],
     }
+    if scorer.name == config.FROM_BUNDLE:
+        del expected["scorer"]
     if scorer.reads and scorer.reads.name:
         expected["probe"] = [scorer.reads.name]
     for column, names in expected.items():

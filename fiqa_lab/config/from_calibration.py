@@ -160,7 +160,9 @@ def _parts_to_restore(
     # The new images then get the default aligner.
     if detector is None or aligner.name in DATASET_ALIGNERS:
         return
-    if allows("aligner", aligner.name):
+    if detector.name == FROM_BUNDLE:  # The threshold was chosen anew for a bundle's own parts.
+        yield Override("aligner", FROM_BUNDLE), []
+    elif allows("aligner", aligner.name):
         # A detector has no YAML file of its own. Its settings are in the file of the aligner that
         # is named after it. Another aligner can share them by naming that one under "detector".
         detector_name = catalogue.load("aligner", aligner.name).get("detector", aligner.name)

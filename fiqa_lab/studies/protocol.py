@@ -30,6 +30,8 @@ from fiqa_lab.metrics.comparisons import Comparisons, Pairs, compare_all_pairs, 
 from fiqa_lab.metrics.verification import OperatingPoint
 from fiqa_lab.studies.templates import template_dataset
 
+#: The mode of a study of a gate's log, which holds only scores, and so compares no pairs.
+NO_PAIRS = "none"
 ALL_PAIRS_UP_TO = 5_000  # images; for more, pairs=auto draws a sample of the pairs
 
 # When all pairs are compared, only the most similar non-mated pairs are kept in memory, as only
@@ -86,7 +88,7 @@ class StudyProtocol(Population):
         else:
             templates = replace(template_dataset(dataset), notes=dataset.notes)
             super().__init__(templates, options, _in_official_pairs(templates))
-        if self.mode != "none":
+        if self.mode != NO_PAIRS:
             self._review_pair_settings(options.pairs)
 
     def _review_pair_settings(self, pairing: PairOptions) -> None:
@@ -118,7 +120,7 @@ class StudyProtocol(Population):
         super().count_only(counted)
         if self.mode == "official":
             self.paired = _in_official_pairs(self.samples)
-        elif self.mode == "none":
+        elif self.mode == NO_PAIRS:
             self.paired = np.zeros(len(counted), bool)
         else:
             self.paired = np.zeros(len(counted), bool)
@@ -260,7 +262,7 @@ class StudyProtocol(Population):
 def _choose_mode(dataset: Dataset, requested: str) -> str:
     """Returns ``all``, ``sampled``, ``official`` or ``none``, given the setting ``pairs``."""
     if dataset.log:
-        return "none"
+        return NO_PAIRS
     if not dataset.has_identities or dataset.read is None or dataset.templates is not None:
         # Forming new pairs needs person labels and image files, and is not done for templates.
         return "official"

@@ -42,7 +42,7 @@ class Results:
             that are turned and scaled to a standard position with faces that are only cut out.
         dataset: The data set's title, such as ``lfw`` or ``lfw (test)``.
         pairs: Which pairs of images were compared: ``all``, ``sampled``, or the data set's
-            ``official`` list.
+            ``official`` list. It is ``none`` for a gate's log of scores.
         notes: Cautions and explanations for the reader, as whole sentences.
         kinds: What each scorer rates, such as ``utility`` (usefulness for recognition).
         trained_by: The MLflow run behind each recogniser or scorer that fiqa_lab trained.
