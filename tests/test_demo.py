@@ -1,5 +1,6 @@
 """Checks what a newcomer sees first: the demo's page, and what it prints."""
 
+import json
 import re
 import shlex
 import shutil
@@ -14,7 +15,7 @@ from fiqa_lab import config
 from fiqa_lab.builder.records import has_default_settings
 from fiqa_lab.core.reasons import REASONS
 from fiqa_lab.report import faces
-from fiqa_lab.report.demo import print_next_step
+from fiqa_lab.report.demo import demo_notice, print_next_step
 from fiqa_lab.report.page import write_report
 from fiqa_lab.report.study_report import study_answer
 from fiqa_lab.studies.privacy.sharing import for_sharing
@@ -114,6 +115,15 @@ def test_another_study_says_that_it_is_a_demo_and_gives_its_own_answer(run, mlfl
     assert all(question in printed for question in study_answer(results))
     (parent,) = [run for run in mlflow.runs() if "mlflow.parentRunId" not in run.data.tags]
     assert parent.data.tags["mlflow.note.content"].startswith(NOTICE)
+
+
+def test_a_demo_that_an_earlier_release_stored_is_known_as_one():
+    folder = Path(shutil.copytree(Path(__file__).parent / "formats/4/study", "stored"))
+    assert demo_notice(Results.load(folder)) == ""
+    content = json.loads((folder / "study.json").read_text())
+    content["about"]["settings"]["dataset.name"] = "demo"
+    (folder / "study.json").write_text(json.dumps(content))
+    assert demo_notice(Results.load(folder)).startswith("This is a demo")
 
 
 @pytest.mark.parametrize(

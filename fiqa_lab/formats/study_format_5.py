@@ -7,8 +7,8 @@ thresholds: those that discard 5%, 10% and 20% of the images, and any that the u
 - the table ``score_gaps``, which tests the groups' mean scores. It gets no rows here;
 - the table ``thresholds``, which lists the audited thresholds;
 - the column ``set_by`` in the tables ``fairness`` and ``remedies``;
-- four keys in ``about``, the study's description: ``score_margin``, ``simulated_attributes``,
-  ``constant_scorers`` and ``hidden_gaps``.
+- five keys in ``about``, the study's description: ``demo``, ``score_margin``,
+  ``simulated_attributes``, ``constant_scorers`` and ``hidden_gaps``.
 
 All stored rows stay, and so do their verdicts.
 """
@@ -43,6 +43,7 @@ CONDITION_ATTRIBUTE = r"(^|\*)\s*condition\s*($|[*:])"
 def upgrade_from_format_5(content: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
     """Adds what format 6 introduced to a parsed ``study.json`` and its tables, in place."""
     about = content["about"]
+    about["demo"] = about["settings"].get("dataset.name") == "demo"
     about["score_margin"] = None
     about["simulated_attributes"] = _simulated_attributes(content, tables)
     about["constant_scorers"] = _constant_scorers(content)
@@ -80,7 +81,7 @@ def _simulated_attributes(
     """Returns the attributes that name the simulated faults of the demo, or of ``degradation``."""
     settings = content["about"]["settings"]
     is_simulated = (
-        settings.get("dataset.name") == "demo"
+        content["about"]["demo"]
         or any(key.startswith("degradation.") for key in settings)
         or content["dataset"].endswith("simulated faults)")
     )
