@@ -21,6 +21,8 @@ are:
 - An attribute, such as sex, divides people into groups, such as women. The attribute ``all`` means
   everyone. R_B says how much less the scorer helps a group than the group that it helps most. It is
   the group's AUC_N divided by the lowest AUC_N of any group, minus 1.
+- A *calibration* is a quality threshold that the user brought. The study's own thresholds each
+  discard a round share of the images. A metric's name says which of these it holds for.
 
 A curve is logged as a metric with many steps. MLflow's steps are integers, so the step is the share
 discarded in thousandths: step 200 means 20%.
@@ -36,7 +38,7 @@ from fiqa_lab.report.figures import curve_of
 from fiqa_lab.report.study_report import StudyReport
 from fiqa_lab.report.system_results import DEFAULT_DISCARD, SystemResults
 from fiqa_lab.store.tracking import MlflowRun, metric_name
-from fiqa_lab.studies.audit.gaps import SET_BY_CALIBRATION
+from fiqa_lab.studies.audit.gaps import SET_BY_CALIBRATION, SET_BY_SHARE
 from fiqa_lab.studies.results import where
 
 #: The step at which everything is discarded.
@@ -53,6 +55,12 @@ OVERALL_AREA_COLUMNS = (*GROUP_AREA_COLUMNS, "pauc_low", "pauc_high")
 #: The measures in the table ``fairness`` that show how each group would fare in real use, with the
 #: same thresholds for everyone: its share of discarded images, and its error rates.
 DEPLOYED_MEASURES = ("discarded", "fmr", "fnmr")
+#: The quality thresholds at which those measures are logged as single numbers. Each has the words
+#: that name its metrics, and the values that select its rows.
+REPORTED_THRESHOLDS: dict[tuple[str, ...], dict[str, object]] = {
+    ("at_calibration",): {"set_by": SET_BY_CALIBRATION},
+    ("at_discard", f"{DEFAULT_DISCARD:g}"): {"set_by": SET_BY_SHARE, "discard": DEFAULT_DISCARD},
+}
 GROUP_PREFIX = "by_"
 
 
@@ -99,8 +107,10 @@ def _single_values(system: SystemResults, scorer: str) -> Iterator[MetricPoint]:
 
     - the areas under the error curves;
     - the system's errors before any discarding, and the number of unusable images;
-    - the ``DEPLOYED_MEASURES`` when 20% of the images are discarded;
-    - each group's share of discarded images, divided by the other groups' share.
+    - the quality threshold and the ``DEPLOYED_MEASURES``, when 20% of the images are discarded and
+      at any calibration;
+    - each group's share of discarded images, divided by the other groups' share;
+    - how far each group's mean score lies above the other groups', which needs no threshold.
     """
     for _, row in system.rows("summary", scorer=scorer).iterrows():
         columns = OVERALL_AREA_COLUMNS if row["attribute"] == "all" else GROUP_AREA_COLUMNS
@@ -109,14 +119,19 @@ def _single_values(system: SystemResults, scorer: str) -> Iterator[MetricPoint]:
             yield MetricPoint(name, row[column])
     for column in ("fmr", "fnmr", "accuracy", "failed"):
         yield MetricPoint(column, system.overall[column])
-    for _, row in where(_deployed_rows(system, scorer), discard=DEFAULT_DISCARD).iterrows():
-        name = _name_for_group(row, "at_discard", f"{DEFAULT_DISCARD:g}", row["measure"])
-        yield MetricPoint(name, row["value"])
+    thresholds = system.rows("thresholds", scorer=scorer)
+    for words, selection in REPORTED_THRESHOLDS.items():
+        for threshold in where(thresholds, **selection)["threshold"]:
+            yield MetricPoint(metric_name(*words, "quality_threshold"), threshold)
+        for _, row in where(_deployed_rows(system, scorer), **selection).iterrows():
+            yield MetricPoint(_name_for_group(row, *words, row["measure"]), row["value"])
     for _, row in system.rows("gaps", scorer=scorer).iterrows():
         # The metric's name ends in "calibration" for a quality threshold that the user stored, and
         # otherwise in the share that the threshold discards, such as "0.2".
         threshold = "calibration" if row["set_by"] == SET_BY_CALIBRATION else f"{row['discard']:g}"
         yield MetricPoint(_name_for_group(row, "discard_ratio", threshold), row["ratio"])
+    for _, row in system.rows("score_gaps", scorer=scorer).iterrows():
+        yield MetricPoint(_name_for_group(row, "score_shift_sd"), row["shift_sd"])
 
 
 def _deployed_rows(system: SystemResults, scorer: str) -> pd.DataFrame:
@@ -152,7 +167,7 @@ def _whole_curves(system: SystemResults, scorer: str) -> Iterator[MetricPoint]:
         steps = FINE_STEPS if convention == "fixed" else COARSE_STEPS
         name = _name_for_group(rows.iloc[0], "erc", convention)
         yield from _curve_points(name, curve_of(rows).fnmr_at(steps / FULL_STEP), steps)
-    for _, row in _deployed_rows(system, scorer).iterrows():
+    for _, row in where(_deployed_rows(system, scorer), set_by=SET_BY_SHARE).iterrows():
         name = _name_for_group(row, "deployed", row["measure"])
         yield MetricPoint(name, row["value"], round(FULL_STEP * row["discard"]))
 
