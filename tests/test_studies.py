@@ -81,6 +81,7 @@ def test_a_study_with_failures_odd_labels_and_another_tools_scores(run, mlflow, 
         assert (start.step, start.value) == (0, verification.at["all", "fnmr"])
     assert children["norm"].data.params["recognizer_run"]
 
+    mlflow.delete_run(parent.info.run_id)
     run("log", "study")
     again = next(r for r in mlflow.runs() if r.data.params.get("scorer") == "norm")
     assert again.info.run_id != children[

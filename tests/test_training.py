@@ -145,7 +145,7 @@ def test_a_killed_run_resumes_into_the_same_run_and_the_same_model(
     assert "Epoch 1/" not in printed and "Epoch 2/" in printed
     assert len(mlflow.runs()) == 2 and mlflow.get_run(killed.info.run_id).info.status == "FINISHED"
     losses = [
-        [m.value for m in mlflow.get_metric_history(r.info.run_id, "val/loss")]
+        [m.value for m in mlflow.get_metric_history(r.info.run_id, "val/loss") if m.step <= 3]
         for r in mlflow.runs()
     ]
     assert losses[0] == losses[1] and len(losses[0]) == 3
@@ -161,9 +161,8 @@ def test_the_best_epoch_is_kept_and_labels_are_saved(train, run, mlflow, people)
         *train("sdd", "model.epochs=4", "model.head_lr=0.01", "dataset.root=set")
     )
     (tracked,) = mlflow.runs()
-    history = [
-        metric.value for metric in mlflow.get_metric_history(tracked.info.run_id, "val/auc_n")
-    ]
+    points = mlflow.get_metric_history(tracked.info.run_id, "val/auc_n")
+    history = [point.value for point in points if point.step <= 4]
     assert len(history) == 4 and tracked.data.metrics["best/auc_n"] == pytest.approx(min(history))
     labels = pd.read_csv("sdd/labels.csv")
     assert list(labels["image"][labels["label"].isna()]) == ["p0/0.png"]

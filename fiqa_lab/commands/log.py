@@ -1,19 +1,20 @@
 """The command ``log``, which sends a study (the stored results of ``eval``) to MLflow.
 
-It is useful if the MLflow server was down while the study ran.
+It is useful if the MLflow server was down while the study ran, or to copy a study to another server
+or experiment. A study that the experiment holds already is not sent again.
 """
 
 from pathlib import Path
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.report.logging_once import log_stored_study
+from fiqa_lab.report.logging_once import log_unless_logged
 from fiqa_lab.report.terminal import print_mlflow_link
 from fiqa_lab.store.tracking import DEFAULT_EXPERIMENT, MlflowTracker
 from fiqa_lab.studies.results import Results
 
 
 def run(words: list[str]) -> None:
-    """Logs a finished study, and prints where to see it.
+    """Logs a finished study unless MLflow has it, and prints where to see it.
 
     Args:
         words: The arguments after ``log``: the study's folder, and optionally the name of an
@@ -24,5 +25,9 @@ def run(words: list[str]) -> None:
     folder = Path(words[0]).expanduser()
     experiment = words[1] if len(words) == 2 else DEFAULT_EXPERIMENT
     results = Results.load(folder)  # first, so that a wrong folder creates no database
-    tracker = MlflowTracker(experiment=experiment)
-    print_mlflow_link(log_stored_study(tracker, results, folder))
+    parent, is_new = log_unless_logged(MlflowTracker(experiment=experiment), results, folder)
+    if is_new:
+        print(f"Logged {folder} to the experiment '{experiment}'.")
+    else:
+        print(f"{folder} is already logged in the experiment '{experiment}', so nothing was added.")
+    print_mlflow_link(parent, parent.page_link())

@@ -43,8 +43,9 @@ from fiqa_lab.models.shared.training import train_model
 from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.report.drawing import save_label_histogram
 from fiqa_lab.report.logging_once import is_unfinished
+from fiqa_lab.report.mlflow_training import link_figures_to_model, log_best_figures, log_kept_epoch
+from fiqa_lab.report.run_names import mark_for_naming, name_runs
 from fiqa_lab.report.terminal import print_mlflow_link, print_wrapped
-from fiqa_lab.report.wording import with_settings
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import TrainingHistory
 from fiqa_lab.store.outputs import folder_output
@@ -97,7 +98,8 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
                 model.examples.least_reported_people = MIN_SHARED_PEOPLE
             _log_settings(mlflow_run, builder, training, method, provenance)
             _save_config_and_labels(cfg, labels, provenance, output.draft, mlflow_run)
-            train_model(model, work.path, mlflow_run)
+            kept = train_model(model, work.path, mlflow_run)
+            log_kept_epoch(mlflow_run, kept.number, kept.epochs, kept.figures)
             save_model(
                 method,
                 model,
@@ -111,8 +113,12 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
             output.publish()  # this moves the files from the draft folder into ``out``
             work.remove()
             saved = checkpoint.read(out / "model.ckpt")
-            _log_result(mlflow_run, saved, out)
+            model_uri = _log_result(mlflow_run, saved, out)
     print_mlflow_link(mlflow_run)
+    if model_uri:
+        print(f"Its MLflow model: {model_uri}")
+    if kept.number:
+        print(f"Kept epoch {kept.number} of {kept.epochs}.")
     _print_figures(method, model, saved)
     _print_how_to_use(method, model, saved, out / "model.ckpt")
     return True
@@ -174,20 +180,21 @@ def _save_config_and_labels(
 
 
 def _run_name(cfg: DictConfig, local: bool) -> str:
-    """Returns the MLflow run's name: the model, the user's changes to it, the data and the seed.
+    """Returns the name that the MLflow run has until its settings are logged.
 
     Args:
         cfg: The command's config.
         local: Whether the MLflow store is the user's own. If not, the name holds no path.
     """
-    yaml_keys = {"name", *config.load("model", cfg.model.name)}
+    return f"train {cfg.model.name} | {dataset_title(cfg, local)}"
+
+
+def _changed_settings(cfg: DictConfig) -> list[str]:
+    """Returns the names of the model's settings that the user changed."""
     # A user's ``model.lr=0.01`` adds the key ``lr`` to ``cfg.model``. The YAML file has no such key
     # at its top level, as it keeps its own values under ``presets``. So the extra keys are changes.
-    changes = {
-        key: value for key, value in config.to_builtin(cfg.model).items() if key not in yaml_keys
-    }
-    title = dataset_title(cfg, local)
-    return f"train {with_settings(cfg.model.name, changes)} | {title} | seed {cfg.seed}"
+    yaml_keys = {"name", *config.load("model", cfg.model.name)}
+    return [str(key) for key in cfg.model if key not in yaml_keys]
 
 
 def _log_settings(
@@ -197,32 +204,37 @@ def _log_settings(
     method: Method,
     provenance: dict[str, Any],
 ) -> None:
-    """Logs the training's settings, provenance and data set to MLflow."""
+    """Logs the training's settings, provenance and data set to MLflow, and names its run."""
     title = dataset_title(builder.cfg, mlflow_run.local)
     names = {"model": method.name, "dataset.title": title}
     mlflow_run.log_params(settings_to_log(builder, training) | names | method.settings | provenance)
     mlflow_run.log_dataset(title, provenance["dataset_hash"], "training")
+    mark_for_naming(mlflow_run, _changed_settings(builder.cfg))
+    name_runs(mlflow_run)
 
 
-def _log_result(mlflow_run: MlflowRun, saved: dict[str, Any], out: Path) -> None:
+def _log_result(mlflow_run: MlflowRun, saved: dict[str, Any], out: Path) -> str | None:
     """Logs a finished model to MLflow: its figures, its checkpoint and any pictures of faces.
 
     Args:
         mlflow_run: The run to log to.
         saved: The content of the model's checkpoint.
         out: The folder that holds the model.
+
+    Returns:
+        The address by which MLflow loads the model, or ``None`` if the model gives no scores.
     """
-    step = 0  # MLflow wants a step with every metric
-    mlflow_run.log_metrics(
-        (f"best/{name}", value, step) for name, value in saved["held_out"].items()
-    )
+    log_best_figures(mlflow_run, saved["held_out"])
     mlflow_run.log_file(out / "model.ckpt")
     # MLflow can serve only a model that gives quality scores, and not, say, a trained recogniser.
     # ``reference`` holds the held-out faces' scores, so it is empty for a model that gives none.
     is_scorer = bool(saved["reference"])
+    model_uri = None
     if is_scorer:
         with mlflow_run.sendable_file(out / "model.ckpt") as weights:
-            log_model(mlflow_run, weights, saved["model"])
+            logged = log_model(mlflow_run, weights, saved["model"], saved["provenance"]["seed"])
+        link_figures_to_model(mlflow_run, logged.model_id)
+        model_uri = logged.model_uri
 
     # Only the pictures that fiqa_lab wrote are sent, and nothing that the user has put there.
     # The folder's record lists each file that fiqa_lab wrote, with its checksum.
@@ -231,6 +243,7 @@ def _log_result(mlflow_run: MlflowRun, saved: dict[str, Any], out: Path) -> None
         for name, checksum in written.files.items():
             if name.startswith("faces/") and is_unchanged(out, name, checksum):
                 mlflow_run.log_file(out / name, "faces")
+    return model_uri
 
 
 def _finish_logging(cfg: DictConfig, options: TrainOptions) -> bool:
@@ -245,7 +258,8 @@ def _finish_logging(cfg: DictConfig, options: TrainOptions) -> bool:
         tracker = MlflowTracker(**vars(options.mlflow))
         if is_unfinished(tracker, saved["run_id"]):
             print(f"{out} is finished, but its MLflow run is not. Logging the rest.")
-            with tracker.run(_run_name(cfg, tracker.local), resume=saved["run_id"]) as mlflow_run:
+            name = tracker.client.get_run(saved["run_id"]).info.run_name
+            with tracker.run(name, resume=saved["run_id"]) as mlflow_run:
                 _log_result(mlflow_run, saved, out)
             return True
     print(f"{out} is done already.")

@@ -12,7 +12,7 @@ the work:
 - Tables and charts: ``tables``, ``group_tables`` and ``figures``.
 - Input: most of the modules above read the study's stored tables through ``system_results``.
 - Output: ``page`` writes ``report.html``, ``terminal`` prints a summary, and ``mlflow_runs`` logs
-  to MLflow.
+  to MLflow, under the names that ``run_names`` gives. ``mlflow_training`` logs a training.
 
 ``score_summary``, ``contact_sheet`` and ``best_frames`` present the results of the command
 ``score``, and ``calibration`` presents those of the command ``calibrate``.

@@ -29,9 +29,9 @@ import pandas as pd
 from fiqa_lab.report.demo import demo_notice
 from fiqa_lab.report.mlflow_metrics import log_metrics
 from fiqa_lab.report.page import write_report
-from fiqa_lab.report.study_report import PURPOSES, StudyReport, report_for
+from fiqa_lab.report.run_names import RunFacets, mark_for_naming, name_runs
+from fiqa_lab.report.study_report import StudyReport, report_for
 from fiqa_lab.report.system_results import SystemResults
-from fiqa_lab.report.wording import shorten_middle, with_settings
 from fiqa_lab.store.ownership import load_verified_record
 from fiqa_lab.store.paths import without_paths
 from fiqa_lab.store.tracking import MlflowRun, RunName
@@ -50,18 +50,16 @@ CHILD_COLUMNS = ["recognizer", "aligner", "scorer"]
 PARENT_ONLY_SETTINGS = ("scorers", "recognizers", "aligners", "train_seed")
 #: The suffixes of the report's page and its figures.
 REPORT_SUFFIXES = (".html", ".png", ".pdf", ".svg")
-# Lengths in characters, beyond which a part of a run's name is shortened.
-MAX_STUDY_NAME = 200
-MAX_SCORER_NAME = 120
-#: Explains the metrics in the description of each child run. The FNMR (false non-match rate) is the
-#: share of same-person pairs that the recogniser misses. The curve ``erc`` gives it as more and
-#: more is discarded, and MLflow's step 200 stands for 20% discarded. ``deployed`` gives the error
-#: rates and the share discarded at each of several quality thresholds.
-METRICS_HELP = (
-    "A curve's step is a thousandth discarded. `erc_normalised` is the FNMR over the FNMR at the "
-    "start, shown here at the limit in its name. The whole curves, `erc` and `deployed`, are under "
-    "Model metrics."
-)
+#: Explains the main metrics in the description of each child run.
+METRICS_HELP = """\
+This run measures one scorer. In a metric's name, `0.2` means that 20% is discarded, starting with \
+the lowest quality.
+
+- `auc_n`: how often the recogniser fails to match a person, on average while that share is \
+discarded, compared with discarding nothing. Lower is better, and 1 means that it does not help.
+- `erc_normalised`: the same comparison once all of that share is discarded.
+- `erc` and `deployed`: whole curves, drawn in the tab Model metrics, where step 200 means 20% \
+discarded. A curve has no single value, so tables show NaN for it."""
 
 
 def parent_run_name(study: str, dataset: str, about: dict[str, Any]) -> RunName:
@@ -71,26 +69,30 @@ def parent_run_name(study: str, dataset: str, about: dict[str, Any]) -> RunName:
         study: The kind of study: ``quality``, ``bias`` or ``alignment``.
         dataset: The title of the data set.
     """
-    local = _study_name(study, dataset, about)
-    shared = _study_name(study, title_for_sharing(dataset, about), without_paths(about))
-    return RunName(local, shared)
+    names = []
+    for title, its_about in (
+        (dataset, about),
+        (title_for_sharing(dataset, about), without_paths(about)),
+    ):
+        params = its_about["settings"] | {"study": study, "dataset": title}
+        names.append(_name_alone(params, its_about))
+    return RunName(*names)
 
 
-def _study_name(study: str, dataset: str, about: dict[str, Any]) -> str:
-    """Returns a name such as ``Quality study: lfw | mine (rate=0.1) | seed 2``."""
-    changed_settings = {
-        scorer["name"]: scorer["changed"]
+def _name_alone(params: dict[str, Any], about: dict[str, Any]) -> str:
+    """Returns the name that a run has until it is compared with the experiment's other runs."""
+    as_text = {key: str(value) for key, value in params.items()}
+    return RunFacets(as_text, _changed_settings(params, about)).name()
+
+
+def _changed_settings(params: dict[str, Any], about: dict[str, Any]) -> list[str]:
+    """Returns the keys of those scorers' settings among ``params`` that the user changed."""
+    keys = [
+        f"scorer.{scorer['name']}.{setting}"
         for scorer in about["scorers"].values()
-        if scorer["changed"]
-    }
-    parts = [f"{PURPOSES[study].title}: {dataset}"]
-    parts += [with_settings(scorer, settings) for scorer, settings in changed_settings.items()]
-    return _with_seed(shorten_middle(" | ".join(parts), MAX_STUDY_NAME), about)
-
-
-def _with_seed(name: str, about: dict[str, Any]) -> str:
-    """Returns a run's name followed by the study's seed, unless that is 0 or unknown."""
-    return f"{name} | seed {about['seed']}" if about.get("seed") else name
+        for setting in scorer["changed"]
+    ]
+    return [key for key in params if key in keys]
 
 
 def log_study(results: Results, folder: Path, parent: MlflowRun) -> None:
@@ -113,6 +115,7 @@ def log_study(results: Results, folder: Path, parent: MlflowRun) -> None:
 
     for _, row in results.tables["summary"].drop_duplicates(CHILD_COLUMNS).iterrows():
         _log_child(parent, report, row, f"{link}. {METRICS_HELP}")
+    name_runs(parent)
 
 
 def _escape_markdown(text: str) -> str:
@@ -131,16 +134,13 @@ def _log_overview(
         run.log_dataset(results.dataset, data_hash, "evaluation")
     run.log_params(params | study_params)
     run.set_description(description)
+    mark_for_naming(run, _changed_settings(params, results.about))
 
 
 def _log_child(parent: MlflowRun, report: StudyReport, row: pd.Series, description: str) -> None:
     """Logs the child run for one recogniser, aligner and scorer, which ``row`` names."""
     results = report.results
     recognizer, aligner, scorer = row[CHILD_COLUMNS]
-    changed_settings = results.about["scorers"].get(scorer, {}).get("changed", {})
-    scorer_name = shorten_middle(with_settings(scorer, changed_settings), MAX_SCORER_NAME)
-    name = " | ".join([scorer_name, recognizer, aligner, results.dataset])
-
     params = _child_settings(row, results.about)
     # "probe" is the recogniser whose output the scorer uses. "scorer_aligner" is the aligner that
     # crops the faces for the scorer, which need not be the one that crops them for "recognizer".
@@ -151,7 +151,8 @@ def _log_child(parent: MlflowRun, report: StudyReport, row: pd.Series, descripti
         if row[column] in results.trained_by:
             params[f"{column}_run"] = results.trained_by[row[column]]
 
-    with parent.tracker.run(_with_seed(name, results.about), parent=parent) as child:
+    name = _name_alone(params | {"study": results.study, "dataset": results.dataset}, results.about)
+    with parent.tracker.run(name, parent=parent) as child:
         _log_overview(child, results, params, description)
         log_metrics(child, report, SystemResults(results, recognizer, aligner), scorer)
 

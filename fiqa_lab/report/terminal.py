@@ -119,16 +119,20 @@ def _auc_n_lines(
     return [COLUMN_SEPARATOR.join(row).rstrip() for row in zip(*padded_columns, strict=True)]
 
 
-def print_mlflow_link(run: MlflowRun) -> None:
+def print_mlflow_link(run: MlflowRun, page: str | None = None) -> None:
     """Prints a link to a run's experiment, and for a local store the command that serves it.
 
     The link goes straight to the list of runs, because MLflow's front page shows "traces"
     instead. Those are logs of calls to language models, which fiqa_lab does not make.
+
+    Args:
+        page: Another of MLflow's pages to link to, such as ``run.page_link()``.
     """
+    page = page or run.experiment_link
     address = run.tracker.address
     if address.startswith(("http://", "https://")):
-        print(f"MLflow: {address.rstrip('/')}/{run.experiment_link}")
+        print(f"MLflow: {address.rstrip('/')}/{page}")
     else:
         store = f"--backend-store-uri {shlex.quote(address)}"
         print(f"MLflow: MLFLOW_DISABLE_TELEMETRY=true mlflow ui {store}")
-        print(f"  then open http://127.0.0.1:5000/{run.experiment_link}")
+        print(f"  then open http://127.0.0.1:5000/{page}")

@@ -27,12 +27,15 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from fiqa_lab.errors import UserError, without_password
-from fiqa_lab.formats.mlflow_run import FORMAT, FORMAT_TAG
+from fiqa_lab.formats.mlflow_run import FORMAT, FORMAT_TAG, NAME_TAG
 from fiqa_lab.store import checkpoint
+from fiqa_lab.store.files import cache_folder, make_private_folder
 from fiqa_lab.store.paths import short_code, without_paths
 
 DEFAULT_EXPERIMENT = "fiqa_lab"
 SQLITE = "sqlite:///"
+PARENT_TAG = "mlflow.parentRunId"
+DESCRIPTION_TAG = "mlflow.note.content"
 # MLflow's UI has one view for language-model applications, which is its default, and one for
 # training runs. These tags on an experiment, and this query in a link, choose the latter.
 TRAINING_VIEW_TAGS = {"mlflow.experimentKind": "custom_model_development"}
@@ -143,7 +146,7 @@ class MlflowTracker:
         self.address = without_password(self.uri)
         try:
             # Two processes that create a database together would break it.
-            with FileLock(f"{database}.lock") if database else nullcontext():
+            with self.turn() if database else nullcontext():
                 self.client = MlflowClient(self.uri)
                 artifacts = (database.parent / "mlruns").as_uri() if database else None
                 self.experiment = self._find_or_create_experiment(experiment, artifacts)
@@ -200,23 +203,43 @@ class MlflowTracker:
             resume = resume or os.environ.get("MLFLOW_RUN_ID")  # set if `mlflow run` started us
         names = name if isinstance(name, RunName) else RunName(name, name)
         name = names.local if self.local else without_paths(names.shared)
-        info = None
-        try:
+        with self.reporting_outages():
             info = self._resume_or_create_run(name, resume, parent)
-            local = self._is_local(info.artifact_uri)
-            yield MlflowRun(self, info.run_id, info.experiment_id, local)
-            self.client.set_terminated(info.run_id, "FINISHED")
-        except BaseException as error:
-            # Lightning turns an interrupt into SystemExit.
-            status = "FAILED" if isinstance(error, Exception) else "KILLED"
-            with suppress(*STORE_ERRORS):
-                if info:
+            try:
+                self.client.set_tag(info.run_id, FORMAT_TAG, FORMAT)
+                yield self.reopen(info)
+                self.client.set_terminated(info.run_id, "FINISHED")
+            except BaseException as error:
+                # Lightning turns an interrupt into SystemExit.
+                status = "FAILED" if isinstance(error, Exception) else "KILLED"
+                with suppress(*STORE_ERRORS):
                     self.client.set_terminated(info.run_id, status)
-            if isinstance(error, STORE_ERRORS):
-                raise MlflowOutage(
-                    f"Logging to MLflow at {self.address} failed ({_cause(error)})."
-                ) from None
-            raise
+                raise
+
+    def reopen(self, info: RunInfo) -> "MlflowRun":
+        """Returns a run that the store holds, without changing its status."""
+        return MlflowRun(self, info.run_id, info.experiment_id, self._is_local(info.artifact_uri))
+
+    @contextmanager
+    def reporting_outages(self) -> Iterator[None]:
+        """Turns the store's errors within the block into an ``MlflowOutage``."""
+        try:
+            yield
+        except STORE_ERRORS as error:
+            raise MlflowOutage(
+                f"Logging to MLflow at {self.address} failed ({_cause(error)})."
+            ) from None
+
+    def turn(self) -> FileLock:
+        """Returns the lock by which this machine's processes take turns to change the store's runs.
+
+        A process that holds it may take it again.
+        """
+        if self.uri.startswith(SQLITE):
+            path = Path(f"{self.uri.removeprefix(SQLITE)}.lock")
+        else:
+            path = make_private_folder(cache_folder("locks")) / f"{short_code(self.address)}.lock"
+        return FileLock(path, is_singleton=True)
 
     def _resume_or_create_run(
         self, name: str, resume: str | None, parent: "MlflowRun | None"
@@ -225,13 +248,14 @@ class MlflowTracker:
         info = None
         if resume:
             with suppress(MlflowException):  # the store may no longer have that run
-                self.client.update_run(resume, "RUNNING", name)
-                info = self.client.get_run(resume).info
+                stored = self.client.get_run(resume)
+                has_final_name = NAME_TAG in stored.data.tags
+                self.client.update_run(resume, "RUNNING", None if has_final_name else name)
+                info = stored.info
         if info is None:
-            tags = {"mlflow.parentRunId": parent.id} if parent else {}
+            tags = {PARENT_TAG: parent.id} if parent else {}
             experiment = parent.experiment if parent else self.experiment
             info = self.client.create_run(experiment, tags=tags, run_name=name).info
-        self.client.set_tag(info.run_id, FORMAT_TAG, FORMAT)
         return info
 
 
@@ -278,7 +302,7 @@ class MlflowRun:
     def set_description(self, markdown: str) -> None:
         """Sets the description at the top of the run's page."""
         text = self._sendable(markdown)[:MAX_DESCRIPTION_LENGTH]
-        self.client.set_tag(self.id, "mlflow.note.content", text)
+        self.client.set_tag(self.id, DESCRIPTION_TAG, text)
 
     def log_dataset(self, title: str, content_hash: str, use: str) -> None:
         """Logs a data set as an input of the run, without saying where it lies.
@@ -303,9 +327,41 @@ class MlflowRun:
                 batch.append(Param(name, self._sendable(str(value))[:MAX_PARAM_LENGTH]))
         self.client.log_batch(self.id, params=batch)
 
-    def log_metrics(self, points: Iterable[MetricAtStep]) -> None:
-        """Logs values of metrics. Those that are NaN or infinite are left out."""
-        self._log_points(_finite_points(points))
+    def log_metrics(
+        self,
+        points: Iterable[MetricAtStep],
+        model_id: str | None = None,
+        dataset: Dataset | None = None,
+    ) -> None:
+        """Logs values of metrics. Those that are NaN or infinite are left out.
+
+        Args:
+            model_id: A logged model that they measure, whose page then shows them too.
+            dataset: The data set on which they were measured.
+        """
+        links = {"model_id": model_id}
+        if dataset:
+            links |= {"dataset_name": dataset.name, "dataset_digest": dataset.digest}
+        self._log_points(_finite_points(points), **links)
+
+    def show_values(self, values: Mapping[str, float], keep: str) -> None:
+        """Makes MLflow's tables show these values for the run's curves, and NaN for other curves.
+
+        The tables show the point with the highest step. A curve that ends in another value gets a
+        NaN, which breaks its line, and then a point with the right value.
+
+        Args:
+            keep: Metrics whose names start with this are left alone.
+        """
+        points = []
+        for last in self.client.get_run(self.id).data.to_proto().metrics:
+            value = values.get(last.key, np.nan)
+            if last.key.startswith(keep) or np.array_equal(last.value, value, equal_nan=True):
+                continue
+            points.append((last.key, np.nan, last.step + 1))
+            if np.isfinite(value):
+                points.append((last.key, value, last.step + 2))
+        self._log_points(points)
 
     def log_curves(self, points: Iterable[MetricAtStep], end: int) -> None:
         """Logs each curve as a metric, with the curve's x axis as the step.
@@ -317,12 +373,13 @@ class MlflowRun:
         names = sorted({name for name, _, _ in finite})
         self._log_points(finite + [(name, np.nan, end) for name in names])
 
-    def _log_points(self, points: list[MetricAtStep]) -> None:
+    def _log_points(self, points: list[MetricAtStep], **links: str | None) -> None:
         # MLflow's charts plot against time by default. Adding a millisecond for each step to the
         # timestamp gives a curve the same shape there as against the step.
         now = int(time.time() * 1000)
         batch = [
-            Metric(name, float(value), now + int(step), int(step)) for name, value, step in points
+            Metric(name, float(value), now + int(step), int(step), **links)
+            for name, value, step in points
         ]
         self.client.log_batch(self.id, metrics=batch)
 

@@ -91,7 +91,7 @@ def image_sources(images: object) -> Iterator[ImageSource]:
     Raises:
         UserError: If a folder holds no images, or a table has no column ``image``.
     """
-    inputs = _image_column(images)
+    inputs = image_column(images)
     if isinstance(inputs, str | os.PathLike):
         folder = Path(inputs).expanduser()
         if folder.is_dir():
@@ -121,7 +121,7 @@ def _is_one_image(value: object) -> bool:
     return not isinstance(value, Iterable)
 
 
-def _image_column(images: Any) -> Any:
+def image_column(images: Any) -> Any:
     """Returns a table's column of images. Most other inputs are returned unchanged.
 
     A DataFrame or a dictionary gives its column ``image``. A NumPy array of paths becomes a list,
@@ -136,7 +136,7 @@ def _image_column(images: Any) -> Any:
             )
         return images["image"]
     if isinstance(images, Mapping) and "image" in images:
-        return _image_column(images["image"])
+        return image_column(images["image"])
     is_vector = isinstance(images, np.ndarray) and images.ndim == 1
     if is_vector and images.dtype.kind in PATH_DTYPE_KINDS:
         return images.tolist()

@@ -6,7 +6,7 @@ from, and ``best.ckpt``, the epoch that has done best in validation so far.
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
@@ -18,8 +18,69 @@ from fiqa_lab.models.model import SELECTION_METRIC, Model
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.tracking import MlflowRun
 
-PRINTED_FIGURES = ("train/loss", "val/loss", "val/auc_n", "val/accuracy")
+PRINTED_FIGURES = ("val/loss", "val/auc_n", "val/accuracy", "train/loss")
+STEP_LOSS = "train/step_loss"  # the loss of one batch, which says nothing of an epoch
 LOG_INTERVAL = 20  # training steps
+
+
+class KeptEpoch(NamedTuple):
+    """The epoch whose weights a training kept.
+
+    Attributes:
+        number: Its number, counted from 1. It is 0 for a method that has no epochs.
+        epochs: How many epochs ran.
+        figures: What was measured in that epoch, under names such as ``val/auc_n``.
+    """
+
+    number: int
+    epochs: int
+    figures: dict[str, float]
+
+
+class _EpochFigures(Callback):
+    """Logs each epoch's figures with the epoch as their step, and stores them in its checkpoints.
+
+    Attributes:
+        epoch: The number of the latest epoch, counted from 1.
+        figures: The figures that were measured in it.
+    """
+
+    def __init__(self) -> None:
+        self.epoch = 0
+        self.figures: dict[str, float] = {}
+
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        """Forgets the last validation, since this epoch may have none, or lack some figures."""
+        for name in list(trainer.callback_metrics):
+            if name.startswith("val/"):
+                del trainer.callback_metrics[name]
+
+    def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """Makes the epoch the step of the validation's figures."""
+        module.log("step", trainer.current_epoch + 1.0)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """Makes the epoch the step of the training's figures, and notes all of the epoch's."""
+        self.epoch = trainer.current_epoch + 1
+        module.log("step", float(self.epoch))
+        self.figures = {name: float(value) for name, value in trainer.callback_metrics.items()}
+        self.figures.pop(STEP_LOSS, None)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Returns what a checkpoint stores for this callback."""
+        return {"epoch": self.epoch, "figures": self.figures}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restores the latest epoch, for a resumed training that has none left to run."""
+        self.epoch = state_dict["epoch"]
+        self.figures = state_dict["figures"]
+
+
+class _OpenRunLogger(MLFlowLogger):
+    """Logs to a run and leaves it open. Lightning would mark it finished before it has a model."""
+
+    def finalize(self, status: str = "success") -> None:
+        """Does nothing: the command sets the run's status."""
 
 
 class _EpochPrinter(Callback):
@@ -28,9 +89,9 @@ class _EpochPrinter(Callback):
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         """Prints the epoch's number, and those of ``PRINTED_FIGURES`` that were logged."""
         figures = [
-            f"{name} {value:.4g}"
-            for name, value in trainer.callback_metrics.items()
-            if name in PRINTED_FIGURES
+            f"{name} {trainer.callback_metrics[name]:.4g}"
+            for name in PRINTED_FIGURES
+            if name in trainer.callback_metrics
         ]
         epoch = f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}:"
         module.print(epoch, ", ".join(figures), flush=True)
@@ -71,7 +132,7 @@ class _MovableCheckpoint(ModelCheckpoint):
         return str(Path(str(self.dirpath), Path(path).name))
 
 
-def train_model(model: Model, work_folder: Path, run: MlflowRun | None) -> None:
+def train_model(model: Model, work_folder: Path, run: MlflowRun | None) -> KeptEpoch:
     """Trains a model, and leaves it in evaluation mode with the weights of its best epoch.
 
     With several GPUs, every process calls this function. Only the main process loads the best
@@ -82,8 +143,12 @@ def train_model(model: Model, work_folder: Path, run: MlflowRun | None) -> None:
         work_folder: Where Lightning's checkpoints go. If it holds a ``last.ckpt``, training
             resumes from that.
         run: The MLflow run to log to, or ``None`` in any process but the main one.
+
+    Returns:
+        The epoch that was kept. That is the last one if no epoch was validated.
     """
-    trainer = _make_trainer(model, work_folder, run)
+    latest = _EpochFigures()
+    trainer = _make_trainer(model, work_folder, run, latest)
     data = FaceDataModule(
         model.examples, model.labels, model.usable, model.sample, model.sampling, model.draw_weights
     )
@@ -91,20 +156,29 @@ def train_model(model: Model, work_folder: Path, run: MlflowRun | None) -> None:
     resume_from = last if last.exists() else None
     trainer.fit(model.train(), datamodule=data, ckpt_path=resume_from, weights_only=True)
 
+    epochs = latest.epoch or trainer.current_epoch
+    kept = KeptEpoch(epochs, epochs, latest.figures)
     best = work_folder / "best.ckpt"
     if trainer.is_global_zero and best.exists():
-        model.load_state_dict(checkpoint.read(best)["state_dict"])
+        saved = checkpoint.read(best)
+        model.load_state_dict(saved["state_dict"])
+        # A killed training of an earlier release did not store its figures.
+        figures = saved["callbacks"].get(latest.state_key, {}).get("figures", {})
+        kept = KeptEpoch(saved["epoch"] + 1, epochs, figures)
     model.eval().to(trainer.strategy.root_device)
+    return kept
 
 
-def _make_trainer(model: Model, work_folder: Path, run: MlflowRun | None) -> Trainer:
+def _make_trainer(
+    model: Model, work_folder: Path, run: MlflowRun | None, figures: _EpochFigures
+) -> Trainer:
     """Returns Lightning's Trainer for the model.
 
     The user can replace the arguments that are chosen here, with ``trainer.KEY=VALUE`` on the
     command line.
     """
     shows_progress = sys.stdout.isatty()
-    callbacks: list[Callback] = [_EpochPrinter()]
+    callbacks: list[Callback] = [figures, _EpochPrinter()]
     if shows_progress:
         callbacks.append(TQDMProgressBar())
     # With no metric to monitor, a checkpoint is overwritten after every epoch.
@@ -123,7 +197,7 @@ def _make_trainer(model: Model, work_folder: Path, run: MlflowRun | None) -> Tra
         "max_epochs": schedule.epochs,
         "gradient_clip_val": schedule.clip,
         "accumulate_grad_batches": schedule.accumulate,
-        "logger": MLFlowLogger(tracking_uri=run.tracker.uri, run_id=run.id) if run else False,
+        "logger": _OpenRunLogger(tracking_uri=run.tracker.uri, run_id=run.id) if run else False,
         "callbacks": callbacks,
         "enable_progress_bar": shows_progress,
         "enable_model_summary": False,
