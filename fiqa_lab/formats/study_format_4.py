@@ -73,7 +73,7 @@ def upgrade_from_format_4(content: dict[str, Any], folder: Path, read_recipe: Re
         prefix = f"scorer.{scorer['name']}"
         checkpoint = None
         if scorer["origin"]:  # only then is a recipe sought: see ``_replace_origin``
-            checkpoint = _find_unchanged_file(folder, f"{prefix}.weights", settings)
+            checkpoint = find_unchanged_file(folder, f"{prefix}.weights", settings)
         _replace_origin(scorer, prefix, settings, read_recipe(checkpoint) if checkpoint else None)
         run_id = content["trained_by"].get(title)
         parts[prefix] = _with_stand_in_hashes(parts[prefix], prefix, settings, run_id)
@@ -147,7 +147,7 @@ def _with_stand_in_hashes(
     return replace(fingerprint, files=files)
 
 
-def _find_unchanged_file(folder: Path, key: str, settings: Mapping[str, Any]) -> Path | None:
+def find_unchanged_file(folder: Path, key: str, settings: Mapping[str, Any]) -> Path | None:
     """Returns the file that the setting ``key`` named, if it still exists with the stored hash.
 
     A relative path is tried from the current folder, and from each folder above ``folder``.
