@@ -13,6 +13,7 @@ fmr: null  # If this is set, only the studies at this false match rate are compa
 scorers: null  # The table's rows, in order. By default it has every scorer, the best first.
 curves: null  # The scorers whose curves are drawn. By default they are the best seven, and random.
 names: []  # New names for scorers, recognisers or data sets, as in 'names.sdd=SDD-FIQA'.
+text_width: 12  # The width of your paper's text, in cm. A wider LaTeX table is split into parts.
 
 hydra:
   output_subdir: null

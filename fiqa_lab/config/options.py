@@ -378,6 +378,7 @@ class CompareOptions:
         scorers: The scorers to list in the table, in order. By default, all are listed.
         curves: The scorers whose curves are plotted. By default, the best few are.
         names: New names to show for scorers, recognisers or data sets, each as ``OLD=NEW``.
+        text_width: The width in centimetres that the LaTeX table may take. A wider one is split.
     """
 
     input: Path | None
@@ -390,6 +391,7 @@ class CompareOptions:
     scorers: list[str] | None
     curves: list[str] | None
     names: list[str]
+    text_width: Positive
 
 
 #: The class of each command's settings.
