@@ -106,7 +106,7 @@ def test_cells_and_marks_are_the_studies_own(metric, studies, compare):
     best = values["east"].min() * (1000 if metric == "pauc" else 1)
     assert f"**{best:.3f}**" in text and "poor ‡" in text
     tied = table["verdict"] == "not told from the best"
-    assert text.partition("\n\n")[0].count("†") == tied.sum()
+    assert text.partition("Each value")[0].count("†") == tied.sum()
     # The two sets' people are independent, so the doubts about their mean add in squares.
     widths = (table["high"] - table["low"]).unstack("dataset")
     expected = np.hypot(widths["east"], widths["west"]) / 2
@@ -123,13 +123,14 @@ def test_seeds_of_evaluation_are_averaged_and_are_not_more_people(studies, run, 
     assert three["high"] - three["low"] == pytest.approx(one["high"] - one["low"], rel=0.2)
 
 
-def test_released_folders_keep_their_data_sets_apart_and_are_tested(studies, compare):
+def test_released_folders_keep_their_data_sets_apart_and_claim_no_test(studies, compare):
     for name in studies:
         as_format_1(Path("in", name))
         Path("in", name, "config.yaml").unlink()
     table = compare()
-    assert len(table) == 9 and set(table.xs("poor", level="scorer")["verdict"]) == {"worse"}
-    assert "worse" not in set(table.drop(index="poor", level="scorer")["verdict"])
+    assert len(table) == 9 and set(table["verdict"]) == {"untested"}
+    assert table["why_untested"].str.contains("early release").all()
+    assert ((table["low"] < table["value"]) & (table["value"] < table["high"])).all()
     assert compare("metric=pauc")["low"].isna().all()
 
 

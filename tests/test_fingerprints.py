@@ -313,7 +313,7 @@ def test_a_scorer_that_reads_one_recogniser_is_one_row(onnx_file, run, compare):
     assert set(table["scorer"]) == {"norm"} and "mean" in set(table["dataset"])
     run(*STUDY, *onnx_file, "scorer=norm", "out=s/third")
     table = compare().query("recognizer == 'onnx'")
-    assert set(table["scorer"]) == {"norm (recognizer=tiny)", "norm (recognizer=its judge)"}
+    assert set(table["scorer"]) == {"norm (recognizer=tiny)", "norm (recognizer=same as column)"}
 
 
 def test_a_scaling_that_was_found_equals_one_that_is_stated(

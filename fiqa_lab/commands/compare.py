@@ -4,6 +4,7 @@ A study is the stored result of one run of ``eval``, which measures quality meth
 The package ``fiqa_lab.papers`` does the work.
 """
 
+import shutil
 from pathlib import Path
 
 from omegaconf import DictConfig
@@ -22,7 +23,7 @@ def run(cfg: DictConfig, options: CompareOptions) -> None:
     ) as output:
         comparison.save(output.draft)  # a temporary folder
         output.publish()  # moves its files into ``options.out``
-    print(f"\n{comparison.markdown}")
+    print(f"\n{comparison.for_terminal(shutil.get_terminal_size().columns)}")
     for note in comparison.notes():
         print_wrapped(note, "Note: ")
     print(f"Wrote the tables and figures to {options.out}.")

@@ -3,7 +3,7 @@
 A study (one run of ``eval``) rates each scorer (a face quality method) by a number called AUC_N.
 That is the average error rate while the worst images are discarded, divided by the rate at the
 start. The table ``resamples`` holds each scorer's AUC_N in each bootstrap resample of the people.
-The command ``compare`` needs it to test whether two scorers differ by more than chance.
+The command ``compare`` needs it for the confidence interval of a mean over seeds or data sets.
 
 The old studies lack that table, and kept only 95% confidence intervals. Their table ``summary`` has
 one for each scorer's AUC_N, and ``differences`` has one for the difference between any two scorers.

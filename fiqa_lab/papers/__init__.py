@@ -20,7 +20,11 @@ Start with the module ``comparison``, which calls the other modules in this orde
 1. ``collect`` finds the studies, and reads each scorer's results from them.
 2. ``arrange`` sorts the results into cells. ``rows`` and ``columns`` decide where each belongs.
 3. ``leaderboard`` averages the results in each cell, ranks the scorers, and tests whether their
-   differences are statistically significant.
-4. ``layout`` turns the numbers into text, and ``typeset`` writes that as LaTeX and Markdown.
-5. ``figures`` draws the error curves and the ranking.
+   differences are statistically significant. ``verdicts`` says when no test is possible.
+4. ``layout`` turns the numbers into text. ``recognizer_use`` adds which recogniser each scorer
+   reads or was trained with, and ``legend`` explains the marks.
+5. ``typeset`` writes that text as LaTeX, ``plain_text`` as Markdown and for a terminal, and
+   ``page_table`` fits it to the web page. They divide a wide table into parts, with ``splitting``
+   and ``text_width``.
+6. ``figures`` draws the error curves and the ranking.
 """

@@ -64,9 +64,10 @@ def _without_repeats(label: str, results: list[ScorerResult]) -> list[ScorerResu
     for repeats in group_by(results, lambda result: result.seeds):
         if not agree_within_rounding(repeats):
             raise UserError(
-                f"{first_few(result.study.folder for result in repeats)} give {label} different "
-                "results with the same settings and seed, as two releases can. Move the older one "
-                "away."
+                f"The studies {first_few(result.study.folder for result in repeats)} have the same "
+                f"settings and seed, but different results for {label}. They may come from "
+                "different releases of fiqa_lab.\nKeep one of them in the folder that you compare, "
+                "and move the others out of it."
             )
         # `pauc_deviations` has a finite value for each bootstrap resample that the study stored.
         kept.append(max(repeats, key=lambda result: np.isfinite(result.pauc_deviations).sum()))
@@ -81,6 +82,7 @@ def _require_same_arithmetic(label: str, results: list[ScorerResult]) -> None:
     folders.pop(None, None)  # old studies did not record it
     if len(folders) > 1:
         raise UserError(
-            f"{first_few(folders.values())} come from releases that compute {label} differently, "
-            "so they are no seeds of each other. Run the older one again, or move it away."
+            f"The results for {label} in {first_few(folders.values())} cannot be averaged, because "
+            "they come from releases of fiqa_lab that compute them differently.\nRun the older "
+            "studies again, or move them out of the folder that you compare."
         )

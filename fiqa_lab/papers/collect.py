@@ -22,7 +22,7 @@ A study is loaded as ``Results``. Its ``tables`` hold the measurements, and its 
 holds facts such as the settings and the seed.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -71,6 +71,11 @@ class StoredStudy:
     def record(self) -> RunRecord:
         """The study's record of its inputs: the fingerprints, the data's hash and the settings."""
         return self.results.record
+
+    @property
+    def has_areas(self) -> bool:
+        """Whether any scorer has an AUC_N, for which the recogniser must have made errors."""
+        return bool(self.results.tables["summary"]["auc_n"].notna().any())
 
     @property
     def fmr(self) -> float:
@@ -219,10 +224,15 @@ def find_studies(root: Path) -> tuple[list[StoredStudy], list[Path]]:
         UserError: If there is no such folder, or no study in it.
     """
     if not root.is_dir():
-        raise UserError(f"There is no folder {root}. Set input= to one that holds studies.")
+        raise UserError(
+            f"There is no folder {root}. Set input= to the folder where eval wrote its studies."
+        )
     folders = list(find_study_folders(root))
     if not folders:
-        raise UserError(f"There is no finished study below {root}: none has a {MANIFEST}.")
+        raise UserError(
+            f"There is no finished study in {root} or in any folder below it. A study is a folder "
+            f"that eval wrote, with a file {MANIFEST}."
+        )
     listed = [folder for folder in folders if is_listed(folder)] or folders
     studies = [StoredStudy(folder, Results.load(folder, NEEDED_TABLES)) for folder in listed]
     return studies, [folder for folder in folders if folder not in listed]
@@ -237,19 +247,25 @@ def comparable_studies(
         UserError: If no study is left, if the studies differ in their operating point, or if one
             has no results for this convention and limit. Such studies must not share a table.
     """
-    studies = [study for study in studies if study.results.tables["summary"]["auc_n"].notna().any()]
+    studies = [study for study in studies if study.has_areas]
     if not studies:
-        raise UserError("None of these studies has an error of recognition to compare scorers by.")
+        raise UserError(
+            "None of these studies can compare scorers. That takes same-person pairs that the "
+            "recogniser misses, and these have none, or too few pairs to set a match threshold."
+            "\nRun eval on more people, or with erc.starting_fnmr=0.1."
+        )
     studies = _at_one_operating_point(studies, fmr)
     lacking = [study for study in studies if _summary_rows(study, convention, limit).empty]
     if lacking:
         areas = lacking[0].results.tables["summary"][["convention", "limit"]].drop_duplicates()
         available = ", ".join(f"convention={name} limit={end:g}" for name, end in areas.to_numpy())
         raise UserError(
-            f"Unlike conventions cannot share a table, and convention={convention} limit={limit:g} "
-            f"is missing from {first_few(study.folder for study in lacking)}.\n{lacking[0].folder} "
-            f"has {available}. Choose one that all have, or run eval again with erc.convention= "
-            "and erc.limits=."
+            "All the values in a table must be computed in one way, but there are no results for "
+            f"convention={convention} limit={limit:g} in "
+            f"{first_few(study.folder for study in lacking)}. (The convention is how the error "
+            "curve is drawn, and the limit is the share discarded at which it ends.)\n"
+            f"{lacking[0].folder} has {available}. Choose a convention and a limit that every "
+            "study has, or run eval again with erc.convention= and erc.limits=."
         )
     return studies
 
@@ -264,11 +280,13 @@ def _at_one_operating_point(studies: list[StoredStudy], fmr: float | None) -> li
     if fmr:
         studies = [study for study in studies if np.isclose(study.fmr, fmr, atol=0)]
         if not studies:
-            raise UserError(f"No study is at an FMR of {fmr:g}: {examples}.")
+            raise UserError(f"No study was run at a false match rate (FMR) of {fmr:g}: {examples}.")
     elif len(folder_at) > 1:
         raise UserError(
-            "These studies set their thresholds differently, and cannot share a table: "
-            f"{examples}.\nChoose some with fmr=, or with a narrower input=."
+            "These studies cannot share a table, because their recognisers were not equally "
+            f"strict: {examples}. (The FMR is the share of different-person pairs that match, and "
+            "the FNMR is the share of same-person pairs that do not.)\nChoose one FMR with fmr=, "
+            "or set input= to a folder that holds only studies of one kind."
         )
     return studies
 
@@ -276,6 +294,17 @@ def _at_one_operating_point(studies: list[StoredStudy], fmr: float | None) -> li
 def _summary_rows(study: StoredStudy, convention: str, limit: float) -> pd.DataFrame:
     """Returns the study's rows of ``summary`` for all the people, at this convention and limit."""
     return study.results.where("summary", convention=convention, limit=limit, attribute="all")
+
+
+def missing_results(study: StoredStudy, convention: str, limit: float) -> Iterator[str]:
+    """Yields a sentence on each recogniser for which some of the study's scorers have no AUC_N."""
+    rows = _summary_rows(study, convention, limit).fillna({"reason": ""})
+    for (recognizer, reason), lacking in rows[rows["auc_n"].isna()].groupby(
+        ["recognizer", "reason"]
+    ):
+        why = f" The study gives this reason: {reason}." if reason else ""
+        scorers = first_few(lacking["scorer"].unique())
+        yield f"{study.folder} has no result with the recogniser {recognizer} for {scorers}.{why}"
 
 
 def scorer_results(study: StoredStudy, convention: str, limit: float) -> list[ScorerResult]:

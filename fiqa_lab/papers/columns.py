@@ -199,10 +199,11 @@ def _require_same_comparisons(column: TableColumn, results: list[ScorerResult]) 
             conflict = _conflict(earlier, result)
             if conflict:
                 raise UserError(
-                    f"{earlier.study.folder} and {result.study.folder} both judge {column.dataset} "
-                    f"by {column.recognizer}, but differ in {conflict}, so they cannot share a "
-                    "column.\nCompare them apart, with a narrower input=, or give each its own "
-                    "dataset.title."
+                    f"The studies {earlier.study.folder} and {result.study.folder} both measure "
+                    f"the recogniser {column.recognizer} on {column.dataset}, so they belong in "
+                    f"one column. But they differ in {conflict}, so their scorers cannot be "
+                    "compared.\nSet input= to a folder that holds only one of them. Or, for two "
+                    "columns, run them again with a different dataset.title for each."
                 )
 
 
@@ -219,7 +220,7 @@ def _conflict(first: ScorerResult, second: ScorerResult) -> str:
     starts = [list(result.row[STARTING_POINT]) for result in (first, second)]
     if np.allclose(starts[0], starts[1], rtol=STARTING_POINT_TOLERANCE, atol=0):
         return ""
-    return "their pairs or errors"
+    return "the pairs of images that they compared, or the recogniser's errors on those"
 
 
 def _differences_in_recognition(first: ScorerResult, second: ScorerResult) -> list[Difference]:

@@ -24,11 +24,20 @@ from fiqa_lab.config.options import CompareOptions
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.errors import UserError, first_few, unknown_name_error
 from fiqa_lab.papers.arrange import ResultsByCell, arrange_in_cells
-from fiqa_lab.papers.collect import comparable_studies, find_studies, scorer_results
+from fiqa_lab.papers.collect import (
+    comparable_studies,
+    find_studies,
+    missing_results,
+    scorer_results,
+)
 from fiqa_lab.papers.figures import PaperFigures
 from fiqa_lab.papers.layout import TableLayout
 from fiqa_lab.papers.leaderboard import Leaderboard
-from fiqa_lab.papers.typeset import latex_table, markdown_table
+from fiqa_lab.papers.legend import caption, legend
+from fiqa_lab.papers.page_table import page_parts, unbreakable_pieces
+from fiqa_lab.papers.plain_text import markdown_table, terminal_table
+from fiqa_lab.papers.recognizer_use import recognizer_names
+from fiqa_lab.papers.typeset import latex_table
 from fiqa_lab.report.page import load_template
 
 #: The files that a comparison writes, beside its folder ``figures``.
@@ -71,7 +80,7 @@ class StudyComparison:
 
     def __init__(self, options: CompareOptions) -> None:
         if options.input is None:
-            raise UserError("Set input= to a folder that holds studies, such as a grid's out.")
+            raise UserError("Set input= to the folder where eval wrote the studies to compare.")
         self.options = options
         self.all_studies, self.unlisted_folders = find_studies(options.input)
         convention = options.convention
@@ -81,7 +90,10 @@ class StudyComparison:
         for study in self.studies:
             results += scorer_results(study, convention, limit)
         if not results:
-            raise UserError(f"No scorer has a figure for convention={convention} limit={limit:g}.")
+            raise UserError(
+                f"No scorer has a result for convention={convention} limit={limit:g}. "
+                + " ".join(missing_results(self.studies[0], convention, limit))
+            )
 
         cells = arrange_in_cells(results)  # maps each (row label, column) to its results
         new_names = _parse_new_names(options.names, cells)
@@ -92,61 +104,67 @@ class StudyComparison:
             }
         board = Leaderboard(cells, options.metric, chosen_rows)
         self.layout = TableLayout(board, new_names)
-        self.curve_scorers = _matching_rows("scorer of the table", options.curves, board.scorers)
+        self.curve_scorers = _matching_rows("scorer", options.curves, board.scorers)
 
     @property
     def _prints_intervals(self) -> bool:
-        """Whether the LaTeX and Markdown tables give each cell's confidence interval.
+        """Whether the LaTeX, Markdown and terminal tables give each cell's confidence interval.
 
         They do for the plain area (``pauc``, the partial area under the curve), but not for the
         normalised area (``auc_n``).
         """
         return self.options.metric == "pauc"
 
-    @property
-    def markdown(self) -> str:
-        """The table and its caption, as Markdown."""
-        return markdown_table(self.layout, self._prints_intervals)
+    def for_terminal(self, width: int) -> str:
+        """Returns the table, its caption and its legend, as lines of at most this width."""
+        return terminal_table(self.layout, self._prints_intervals, width)
 
     def notes(self) -> Iterator[str]:
-        """Yields remarks on the studies that were left out, or are too old for exact tests."""
-        # These ran at another false match rate than ``options.fmr``, or have no recognition errors,
-        # so that there is nothing for a scorer to lower.
-        unused = [study.folder for study in self.all_studies if study not in self.studies]
-        if unused:
-            yield f"Left out, for another FMR or for having no error: {first_few(unused)}."
+        """Yields remarks on what was left out of the table, and on how to get the missing tests."""
+        unused = [study for study in self.all_studies if study not in self.studies]
+        other_fmr = [study.folder for study in unused if study.has_areas]
+        if other_fmr:
+            yield (
+                "These studies were left out, because they were not run at a false match rate of "
+                f"{self.options.fmr:g}: {first_few(other_fmr)}."
+            )
+        without_areas = [study.folder for study in unused if not study.has_areas]
+        if without_areas:
+            yield (
+                "These studies were left out, because the recogniser missed no same-person pair, "
+                f"or there were too few pairs to count its errors: {first_few(without_areas)}."
+            )
         if self.unlisted_folders:
             yield (
-                "Left out, as their grid no longer lists them: "
-                f"{first_few(self.unlisted_folders)}. To have them back, list them and run the "
-                "grid again."
+                "These studies were left out, because the latest eval command for their folder no "
+                f"longer lists them: {first_few(self.unlisted_folders)}. To bring them back, run "
+                "that command again with their values in its lists."
             )
-        # A test of whether two scorers differ needs the study's bootstrap resamples. Old releases
-        # stored only confidence intervals. For their studies, imitation resamples are drawn from a
-        # normal distribution that is fitted to those intervals.
-        approximate = [
-            study.folder for study in self.studies if study.results.about["stand_in_resamples"]
-        ]
-        if approximate:
-            yield (
-                f"Some studies kept no resamples ({first_few(approximate)}). They have no interval "
-                "of pAUC, and are tested by a normal approximation of their paired intervals."
-            )
+        for study in self.studies:
+            yield from missing_results(study, self.options.convention, self.options.limit)
+        for why in self.layout.board.untested_columns():
+            if why.remedy:
+                yield f"Some values were not tested. {why.remedy}"
 
     def save(self, folder: Path) -> None:
         """Writes the ``OUTPUT_FILES`` and the figures into a folder.
 
         The page's links to the studies are relative to ``options.out``, where the files end up.
         """
-        latex = latex_table(self.layout, self._prints_intervals)
+        latex = latex_table(self.layout, self._prints_intervals, self.options.text_width)
         (folder / "table.tex").write_text(latex, encoding="utf-8")
-        (folder / "table.md").write_text(self.markdown, encoding="utf-8")
+        markdown = markdown_table(self.layout, self._prints_intervals)
+        (folder / "table.md").write_text(markdown, encoding="utf-8")
         write_table(self.layout.to_frame(), folder / "table.csv")
-        pictures = PaperFigures(self.layout, self.curve_scorers).save(folder / "figures")
+        figures = PaperFigures(self.layout, self.curve_scorers)
         page = load_template(Path(__file__).with_name("comparison.html")).render(
-            layout=self.layout,
+            caption=caption(self.layout),
+            parts=list(page_parts(self.layout)),
+            pieces=unbreakable_pieces,
+            legend=legend(self.layout, with_intervals=True),
             notes=list(self.notes()),
-            pictures=pictures,
+            figures=figures.save(folder / "figures"),
+            some_curves_omitted=len(figures.curve_scorers) < len(self.layout.board.scorers),
             studies=list(self._study_links()),
         )
         (folder / "report.html").write_text(page, encoding="utf-8")
@@ -159,6 +177,8 @@ class StudyComparison:
             if seed is not None:
                 description += f", seed {seed}"
             text = os.path.relpath(study.folder, self.options.input)
+            if text == os.curdir:  # ``input`` is the study itself
+                text = study.folder.resolve().name
             yield _StudyLink(text, quote(report.as_posix()), description)
 
 
@@ -186,7 +206,7 @@ def _parse_new_names(assignments: Sequence[str], cells: ResultsByCell) -> dict[s
     so ``mine=Ours`` turns ``mine (rate=0.1)`` into ``Ours (rate=0.1)``.
     """
     row_labels = {scorer for scorer, _ in cells}
-    labels = set(row_labels)
+    labels = row_labels | recognizer_names(cells)
     for _, column in cells:
         labels |= {column.dataset, column.recognizer}
     renameable = labels | {_without_settings(label) for label in row_labels}
@@ -196,7 +216,9 @@ def _parse_new_names(assignments: Sequence[str], cells: ResultsByCell) -> dict[s
         # A variant's label holds "=" too, so the old name is the longest one that fits.
         candidates = [name for name in renameable if assignment.startswith(f"{name}=")]
         if not candidates:
-            raise unknown_name_error("name", assignment.rpartition("=")[0], labels)
+            raise unknown_name_error(
+                "scorer, recogniser or data set", assignment.rpartition("=")[0], labels
+            )
         old_name = max(candidates, key=len)
         new_names[old_name] = assignment.removeprefix(f"{old_name}=")
 
@@ -206,7 +228,7 @@ def _parse_new_names(assignments: Sequence[str], cells: ResultsByCell) -> dict[s
         if scorer in new_names:
             new_names[label] = new_names[scorer] + label.removeprefix(scorer)
     if len({new_names.get(label, label) for label in row_labels}) < len(row_labels):
-        raise UserError("Two scorers would have the same name. Give each its own.")
+        raise UserError("With these names, two rows would be called the same. Change one of them.")
     return new_names
 
 

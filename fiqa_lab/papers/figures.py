@@ -16,12 +16,15 @@ called the *limit*, such as 20%. Each column of the table gets a panel (one plot
 A *block* is a set of the table's columns that are averaged together. If two recognisers were each
 run on the same three data sets, there are two blocks of three columns, one for each recogniser.
 Without such a full grid of several recognisers and data sets, all columns form one block.
+
+Names are wrapped and never shortened. A grid of panels that is too tall for a page is continued in
+further figures.
 """
 
 import math
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib import rc_context
@@ -29,8 +32,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fiqa_lab.papers.columns import TableColumn
-from fiqa_lab.papers.layout import THIRD_PARTY_MARK, TableLayout
-from fiqa_lab.papers.leaderboard import WORSE, system_title
+from fiqa_lab.papers.layout import TableLayout
+from fiqa_lab.papers.leaderboard import system_title
+from fiqa_lab.papers.text_width import sans_width, wrap
+from fiqa_lab.papers.verdicts import BEST, TIED, UNTESTED, WORSE
 from fiqa_lab.report.drawing import (
     add_legend,
     figure_style,
@@ -40,53 +45,92 @@ from fiqa_lab.report.drawing import (
 )
 from fiqa_lab.report.figures import discard_axis_label
 from fiqa_lab.report.known_scorers import known_scorers
-from fiqa_lab.report.line_styles import scorer_styles
-from fiqa_lab.report.wording import shorten_middle
+from fiqa_lab.report.line_styles import LineStyle, scorer_styles
 from fiqa_lab.store.tracking import safe_name
 
-#: The table's columns, arranged as the rows of a figure's panels. ``None`` is an empty place.
-PanelGrid = list[list[TableColumn | None]]
+#: The table's columns, arranged as the rows of a figure's panels. A row may be shorter than others.
+PanelGrid = list[list[TableColumn]]
 
+TEXT_SIZE = 7  # points
+TITLE_SIZE = 8
+POINTS_PER_INCH = 72
 #: Matplotlib's settings for print, in points.
 PRINT_SETTINGS = {
-    "font.size": 7,
-    "axes.titlesize": 8,
+    "font.size": TEXT_SIZE,
+    "axes.titlesize": TITLE_SIZE,
     "axes.linewidth": 0.6,
     "grid.linewidth": 0.5,
     "lines.linewidth": 1,
     "lines.markersize": 4,
     "lines.markeredgewidth": 0.6,
 }
-#: The figures that are also shown on the web page that the command ``compare`` writes.
-FIGURES_ON_PAGE = ("erc", "ranking")
+#: The words for each verdict in the ranking's legend, and the style of its dot.
+VERDICT_DOTS: dict[str, tuple[str, LineStyle]] = {
+    BEST: ("Lowest value", {"marker": "D"}),
+    TIED: ("No statistically significant difference from the lowest", {"marker": "o"}),
+    WORSE: (
+        "Worse than the lowest, by a statistically significant difference",
+        {"marker": "o", "markerfacecolor": "white"},
+    ),
+    UNTESTED: ("Not tested", {"marker": "x", "markeredgewidth": 0.9}),
+}
+DOT_STYLE: LineStyle = {"color": "black", "linestyle": "none"}
+INTERVAL_STYLE: LineStyle = {"color": "black", "linewidth": 0.7}
 
 # Sizes in inches. The widths are those of a paper at the conference CVPR; IEEE's are a little more.
 TEXT_COLUMN_WIDTH = 3.25
 PAGE_WIDTH = 6.875
+PAGE_HEIGHT = 8.5  # leaves room for a caption
 MAX_PLOT_HEIGHT = 1.8
-PLOT_LABELS_HEIGHT = 0.5
-LEGEND_SAMPLE_WIDTH = 0.5  # the piece of line in front of a scorer's name
-LEGEND_CHARACTER_WIDTH = 0.06
-LEGEND_ROW_HEIGHT = 0.15
+AXIS_LABELS_SIZE = 0.45  # the room that an axis's numbers and label take
+PANEL_GAP = 0.15
+LINE_HEIGHT = 0.125  # of a line of text
+LEGEND_SAMPLE_WIDTH = 0.6  # the piece of line in front of a scorer's name, with its margins
+LEGEND_ROW_GAP = 0.04
 LEGEND_PADDING = 0.1
-RANKING_ROW_HEIGHT = 0.13
-RANKING_LABELS_HEIGHT = 0.9
+RANKING_ROW_GAP = 0.4  # in lines of text
+#: The most of a ranking's width that the scorers' names take.
+RANKING_NAMES_SHARE = {TEXT_COLUMN_WIDTH: 0.5, PAGE_WIDTH: 0.3}
 #: A plot's height over its width.
 PLOT_ASPECT = 0.8
-
-# Lengths in characters.
-MAX_SCORER_LABEL = 34
-TITLE_CHARACTERS_PER_PAGE = 100  # how many fit across the page, shared among the panels' titles
-MIN_TITLE_LINE = 14
-MAX_TITLE_LINE = 46
 
 MAX_DEFAULT_CURVES = 8
 MAX_PANELS_ACROSS = 4
 CURVE_POINTS = 201
-#: The x axis ends at this multiple of the limit, or at ``MAX_DISCARD`` if that is less. With a
-#: limit of 20%, it ends at 50% discarded.
+#: The x axis ends at this multiple of the limit, or at ``MAX_DISCARD`` if that is less, but never
+#: before the limit. With a limit of 20%, it ends at 50% discarded.
 LIMIT_MULTIPLE = 2.5
 MAX_DISCARD = 0.9
+
+
+class PageFigure(NamedTuple):
+    """A figure as the web page shows it: panel by panel, so that a phone can show one at a time.
+
+    Attributes:
+        name: ``erc`` or ``ranking``.
+        panels: Each panel's title, and its picture as a ``data:`` address.
+        files: The names of the files that hold the whole figure, without their suffixes.
+    """
+
+    name: str
+    panels: list[tuple[str, str]]
+    files: list[str]
+
+
+class _Panel(NamedTuple):
+    """The axes on which a column of the table is drawn, and whether they are first in their row."""
+
+    ax: Axes
+    column: TableColumn
+    starts_row: bool
+
+
+class _Legend(NamedTuple):
+    """A figure's legend: its entries, its number of columns, and its height in inches."""
+
+    entries: dict[str, LineStyle]
+    columns: int
+    height: float
 
 
 class PaperFigures:
@@ -104,96 +148,121 @@ class PaperFigures:
         self.board = layout.board
         self.curve_scorers = list(curve_scorers or _default_curve_scorers(self.board.scorers))
         self.styles = scorer_styles(scorer for scorer, _ in self.board.results)
-        last_discard = min(MAX_DISCARD, LIMIT_MULTIPLE * layout.limit)
+        last_discard = max(layout.limit, min(MAX_DISCARD, LIMIT_MULTIPLE * layout.limit))
         self.discards = np.linspace(0, last_discard, CURVE_POINTS)
 
-    def save(self, folder: Path) -> list[tuple[str, str]]:
-        """Saves every figure into the folder, as PDF and as SVG.
-
-        Returns:
-            For each of the ``FIGURES_ON_PAGE``, its name and its picture as a ``data:`` URI.
-        """
+    def save(self, folder: Path) -> list[PageFigure]:
+        """Saves every figure into the folder, as PDF and as SVG, and returns those for the page."""
         folder.mkdir(exist_ok=True)
-        texts = [self._scorer_label(scorer) for scorer in self.board.scorers]
-        texts += [self._panel_title(column) for column in self.board.columns]
-        on_page = []
+        columns = self.board.columns
+        texts = [self._scorer_label(scorer, columns) for scorer in self.board.scorers]
+        texts += map(self.layout.column_title, columns)
+
+        def save_pages(name: str, figures: Iterable[Figure]) -> list[str]:
+            """Saves figures as NAME, NAME_2 and so on, and returns those names."""
+            names = []
+            for number, figure in enumerate(figures, start=1):
+                names.append(name if number == 1 else f"{name}_{number}")
+                save_vector(figure, folder / f"{names[-1]}.pdf", ("pdf", "svg"))
+            return names
+
         # The style is given the texts so that it can find fonts for their characters.
         with figure_style("".join(texts)), rc_context(PRINT_SETTINGS):
-            for name, figure in self._named_figures():
-                save_vector(figure, folder / f"{name}.pdf", ("pdf", "svg"))
-                if name in FIGURES_ON_PAGE:
-                    on_page.append((name, svg_data_uri(figure)))
-        return on_page
+            grid = self._panel_grid()
+            files = save_pages("erc", self._curves_figures(grid, normalised=False))
+            curves = PageFigure("erc", [], files)
+            save_pages("erc_normalised", self._curves_figures(grid, normalised=True))
+            for column, name in self._panel_file_names().items():
+                for figure in self._curves_figures([[column]], normalised=False):
+                    if len(columns) > 1:
+                        save_pages(name, [figure])
+                    curves.panels.append((self.layout.column_title(column), svg_data_uri(figure)))
 
-    def _named_figures(self) -> Iterator[tuple[str, Figure]]:
-        """Yields each figure with its file name: all curves, the ranking, and each panel alone."""
-        yield "erc", self._curves_figure(self._panel_grid(), normalised=False)
-        yield "erc_normalised", self._curves_figure(self._panel_grid(), normalised=True)
-        yield "ranking", self._ranking_figure()
-        if len(self.board.columns) > 1:
-            for column in self.board.columns:
-                recognizer = system_title(column, self.board.columns)
-                name = f"erc_{safe_name(column.dataset)}_{safe_name(recognizer)}"
-                name = name.replace(" ", "_").replace(".", "_")
-                yield name, self._curves_figure([[column]], normalised=False)
+            ranked = self._ranked_columns()
+            grid = _even_rows(ranked, self._most_across(ranked, _ranking_plot_width))
+            files = save_pages("ranking", self._ranking_figures(grid))
+            ranking = PageFigure("ranking", [], files)
+            for column in dict.fromkeys([*columns, *ranked]):
+                for figure in self._ranking_figures([[column]]):
+                    ranking.panels.append((self.layout.column_title(column), svg_data_uri(figure)))
+        return [figure for figure in (curves, ranking) if figure.panels]
+
+    def _panel_file_names(self) -> dict[TableColumn, str]:
+        """Returns a different file name for each column's curves."""
+        names: dict[TableColumn, str] = {}
+        for number, column in enumerate(self.board.columns, start=1):
+            recognizer = system_title(column, self.board.columns)
+            name = f"erc_{safe_name(column.dataset)}_{safe_name(recognizer)}"
+            name = name.replace(" ", "_").replace(".", "_")
+            is_taken = name.lower() in map(str.lower, names.values())  # some disks ignore case
+            names[column] = f"{name}_{number}" if is_taken else name
+        return names
 
     def _panel_grid(self) -> PanelGrid:
-        """Returns the grid of panels, in which each panel stands for one column of the table.
+        """Returns the grid of curves, in which each block of columns starts a new row of panels."""
+        most = self._most_across(self.board.columns, _curves_plot_width)
+        rows = [row for block in self.board.blocks for row in _even_rows(block.columns, most)]
+        drawn = [[column for column in row if self._scorers_drawn([column])] for row in rows]
+        return [row for row in drawn if row]
 
-        If the table has several blocks (one for each recogniser), each gets a row of panels.
-        Otherwise the panels are spread over rows of equal length. Five panels give two rows of
-        three places, and the last place is empty.
+    def _most_across(self, columns: list[TableColumn], plot_width: Callable[[int], float]) -> int:
+        """Returns how many panels can stand side by side, with no word of their titles broken.
+
+        Args:
+            plot_width: Returns a plot's width in inches, given the number of panels across.
         """
-        if len(self.board.blocks) > 1:
-            return [list(block.columns) for block in self.board.blocks]
-        columns = self.board.columns
-        row_count = math.ceil(len(columns) / MAX_PANELS_ACROSS)
-        across = math.ceil(len(columns) / row_count)
-        empty_places = -len(columns) % across  # how many more would fill the last row
-        padded = [*columns, *[None] * empty_places]
-        return [padded[start : start + across] for start in range(0, len(padded), across)]
+        words = " ".join(self._panel_title(column, math.inf) for column in columns).split()
+        needed = max(map(sans_width, words)) * TITLE_SIZE / POINTS_PER_INCH
+        counts = range(MAX_PANELS_ACROSS, 1, -1)
+        # A single panel is no wider than each of two, so two is the least.
+        return next((count for count in counts if plot_width(count) >= needed), 2)
 
-    def _scorer_label(self, scorer: str) -> str:
-        """Returns a scorer's shortened name, with a mark if another tool computed its scores."""
-        label = shorten_middle(self.layout.display_name(scorer), MAX_SCORER_LABEL)
-        return f"{label} {THIRD_PARTY_MARK}" if self.board.is_third_party(scorer) else label
+    def _scorers_drawn(self, columns: Sequence[TableColumn]) -> list[str]:
+        """Returns the scorers that have a curve in any of these columns."""
+        return [
+            scorer
+            for scorer in self.curve_scorers
+            if any((scorer, column) in self.board.results for column in columns)
+        ]
 
-    def _panel_title(self, column: TableColumn, panels_across: int = 1) -> str:
-        """Returns a panel's title: the data set on about two lines, and then the recogniser."""
-        width = max(MIN_TITLE_LINE, min(MAX_TITLE_LINE, TITLE_CHARACTERS_PER_PAGE // panels_across))
-        dataset = shorten_middle(self.layout.display_name(column.dataset), 2 * width)
-        system = shorten_middle(self.layout.system_name(column), width)
-        return "\n".join([*textwrap.wrap(dataset, width), system])
+    def _scorer_label(self, scorer: str, columns: Sequence[TableColumn]) -> str:
+        """Returns a scorer's name, with the recognisers behind it in these columns."""
+        row = self.layout.row_name(scorer, columns)
+        # A figure may be used without the table's legend, so it has words in place of a mark.
+        return f"{row.scorer}: another tool's scores" if row.is_third_party else row.label
 
-    def _curves_figure(self, grid: PanelGrid, normalised: bool) -> Figure:
-        """Returns a grid of error curves above their legend.
+    def _panel_title(self, column: TableColumn, width: float) -> str:
+        """Returns a panel's title for this width in inches: its data set, above its recogniser."""
+        averaged = self.board.columns_behind(column)
+        dataset = self.layout.display_name(column.dataset)
+        if len(averaged) > 1:
+            dataset = f"Mean over {len(averaged)} data sets"
+        texts = (dataset, self.layout.system_name(averaged[0]))
+        return "\n".join(_wrapped(text, width, TITLE_SIZE) for text in texts)
+
+    def _curves_figures(self, grid: PanelGrid, normalised: bool) -> Iterator[Figure]:
+        """Yields grids of error curves above their legend: one, or more if a page is too short.
 
         Args:
             normalised: Whether each curve is divided by its starting value.
         """
-        across = len(grid[0])
-        width = TEXT_COLUMN_WIDTH if across == 1 else PAGE_WIDTH
-        legend = {self._scorer_label(scorer): self.styles[scorer] for scorer in self.curve_scorers}
-        entry_width = LEGEND_SAMPLE_WIDTH + LEGEND_CHARACTER_WIDTH * max(map(len, legend))
-        legend_columns = int(np.clip(width // entry_width, 1, len(legend)))
-        legend_height = LEGEND_ROW_HEIGHT * math.ceil(len(legend) / legend_columns)
-        panel_height = PLOT_LABELS_HEIGHT + min(MAX_PLOT_HEIGHT, PLOT_ASPECT * width / across)
-        height = len(grid) * panel_height + legend_height + LEGEND_PADDING
-
-        figure = Figure((width, height), layout="constrained")
-        axes = figure.subplots(len(grid), across, squeeze=False)
-        for row_axes, columns in zip(axes, grid, strict=True):
-            row_axes[0].set_ylabel("FNMR over its start" if normalised else "FNMR")
-            for ax, column in zip(row_axes, columns, strict=True):
-                if column is None:
-                    ax.remove()
-                else:
-                    self._draw_curves(ax, column, normalised)
-                    ax.set_title(self._panel_title(column, across))
-        add_legend(
-            figure, legend, loc="outside lower center", ncols=legend_columns, columnspacing=1
-        )
-        return figure
+        columns = [column for row in grid for column in row]
+        scorers = self._scorers_drawn(columns)
+        if not scorers:
+            return
+        across = max(map(len, grid))
+        width = _figure_width(across)
+        styles = {self._scorer_label(scorer, columns): self.styles[scorer] for scorer in scorers}
+        legend = _fitted_legend(styles, width)
+        plot_width = _curves_plot_width(across)
+        titles = {column: self._panel_title(column, plot_width) for column in columns}
+        plot_height = min(MAX_PLOT_HEIGHT, PLOT_ASPECT * width / across)
+        for figure, panels in _pages(grid, width, plot_height, titles, legend):
+            for ax, column, starts_row in panels:
+                self._draw_curves(ax, column, normalised)
+                if starts_row:
+                    ax.set_ylabel("FNMR / starting FNMR" if normalised else "FNMR")
+            yield figure
 
     def _draw_curves(self, ax: Axes, column: TableColumn, normalised: bool) -> None:
         """Draws a curve for each scorer, and a vertical line at the table's limit.
@@ -211,43 +280,150 @@ class PaperFigures:
         ax.axvline(self.layout.limit, color="#aaaaaa", linewidth=0.6, zorder=1)
         xlabel = discard_axis_label(self.layout.convention)
         ax.set(xlabel=xlabel, xlim=(0, self.discards[-1]), ylim=(0, None))
-        ax.locator_params(nbins=5)
+        ax.locator_params(axis="x", nbins=4)
+        ax.locator_params(axis="y", nbins=5)
         label_as_percent(ax.xaxis)
         if not normalised:
             label_as_percent(ax.yaxis)
 
-    def _ranking_figure(self) -> Figure:
-        """Returns a plot of each scorer's value with its interval, one scorer to a row.
+    def _ranked_columns(self) -> list[TableColumn]:
+        """Returns the ranking's columns: the table's, or the blocks' means if it has several."""
+        means = [block.mean_column for block in self.board.blocks]
+        if len(means) > 1 and all(map(self.board.cells_in, means)):
+            return means
+        return self.board.columns
 
-        There is a panel for each column of the table. If the table has several blocks, there is
-        instead a panel for each block, which shows the mean over that block's columns.
+    def _ranking_figures(self, grid: PanelGrid) -> Iterator[Figure]:
+        """Yields plots of each scorer's value with its interval, one scorer to a row."""
+        columns = [column for row in grid for column in row]
+        cells = {column: self.board.cells_in(column) for column in columns}
+        across = max(map(len, grid))
+        width = _figure_width(across)
+
+        # A name may take several lines, so the rows differ in height. Positions count lines.
+        behind = [each for column in columns for each in self.board.columns_behind(column)]
+        names_width = RANKING_NAMES_SHARE[width] * width
+        labels = {
+            scorer: _wrapped(self._scorer_label(scorer, behind), names_width, TEXT_SIZE)
+            for scorer in self.board.scorers
+            if any(scorer in in_column for in_column in cells.values())
+        }
+        heights = np.array([_line_count(label) + RANKING_ROW_GAP for label in labels.values()])
+        positions = dict(zip(labels, heights.cumsum() - heights / 2, strict=True))
+
+        drawn = [cell for in_column in cells.values() for cell in in_column.values()]
+        styles = {
+            words: DOT_STYLE | style
+            for verdict, (words, style) in VERDICT_DOTS.items()
+            if any(cell.verdict == verdict for cell in drawn)
+        }
+        if any(np.isfinite(cell.low) for cell in drawn):
+            styles["95% confidence interval"] = INTERVAL_STYLE
+        # A single plot is narrow, so its title stands above the names too.
+        title_width = width - PANEL_GAP if len(columns) == 1 else _ranking_plot_width(across)
+        titles = {column: self._panel_title(column, title_width) for column in columns}
+        plot_height = LINE_HEIGHT * heights.sum()
+        legend = _fitted_legend(styles, width)
+        for figure, panels in _pages(grid, width, plot_height, titles, legend):
+            for ax, column, starts_row in panels:
+                self._draw_ranking(ax, column, positions)
+                ax.set_yticks(list(positions.values()), list(labels.values()))
+                ax.tick_params(axis="y", labelleft=starts_row)
+                ax.set(xlabel=self.layout.metric_title, ylim=(heights.sum(), 0))
+                ax.locator_params(axis="x", nbins=3)
+                if len(columns) == 1:
+                    figure.suptitle(titles[column], fontsize=TITLE_SIZE)
+                    ax.set_title("")
+            yield figure
+
+    def _draw_ranking(self, ax: Axes, column: TableColumn, positions: dict[str, float]) -> None:
+        """Draws a column's values with their intervals, as dots that show their verdicts.
+
+        Args:
+            positions: The height at which to draw each scorer.
         """
-        scorers = self.board.scorers
-        columns = self.board.columns
-        if len(self.board.blocks) > 1:
-            columns = [block.mean_column for block in self.board.blocks]
-        width = TEXT_COLUMN_WIDTH if len(columns) == 1 else PAGE_WIDTH
-        height = RANKING_LABELS_HEIGHT + RANKING_ROW_HEIGHT * len(scorers)
-        figure = Figure((width, height), layout="constrained")
-        axes = figure.subplots(1, len(columns), sharey=True, squeeze=False)[0]
-        for ax, column in zip(axes, columns, strict=True):
-            self._draw_ranking(ax, column)
-            # The scorers' names take about as much room as one more panel.
-            title = self._panel_title(column, len(columns) + 1)
-            ax.set(title=title, xlabel=self.layout.metric_title)
-            ax.locator_params(axis="x", nbins=4)
-        axes[0].set_yticks(range(len(scorers)), map(self._scorer_label, scorers))
-        axes[0].set_ylim(len(scorers) - 0.5, -0.5)
-        return figure
-
-    def _draw_ranking(self, ax: Axes, column: TableColumn) -> None:
-        """Draws a column's values as dots, hollow if significantly worse than the best."""
         for scorer, cell in self.board.cells_in(column).items():
             value, low, high = self.layout.scale * np.array([cell.value, cell.low, cell.high])
-            row = self.board.scorers.index(scorer)
-            fill = "white" if cell.verdict == WORSE else "black"
-            ax.plot([low, high], [row, row], color="black", linewidth=0.7)
-            ax.plot(value, row, "o", color="black", markerfacecolor=fill)
+            _, style = VERDICT_DOTS[cell.verdict]
+            ax.plot([low, high], [positions[scorer]] * 2, **INTERVAL_STYLE)
+            ax.plot(value, positions[scorer], **DOT_STYLE | style)
+        ax.margins(x=0.08)
+        if ax.get_xlim()[0] < 0:  # no area is negative
+            ax.set_xlim(left=0)
+            for dot in ax.lines:
+                dot.set(clip_on=False, in_layout=False)
+
+
+def _figure_width(panels_across: int) -> float:
+    return TEXT_COLUMN_WIDTH if panels_across == 1 else PAGE_WIDTH
+
+
+def _curves_plot_width(panels_across: int) -> float:
+    return (_figure_width(panels_across) - PANEL_GAP) / panels_across - AXIS_LABELS_SIZE
+
+
+def _ranking_plot_width(panels_across: int) -> float:
+    width = _figure_width(panels_across)
+    return (width * (1 - RANKING_NAMES_SHARE[width]) - PANEL_GAP) / panels_across - PANEL_GAP
+
+
+def _wrapped(text: str, inches: float, points: float) -> str:
+    """Returns the text with line breaks, so that it fits this width in type of this size."""
+    return "\n".join(wrap(text, inches * POINTS_PER_INCH / points, sans_width))
+
+
+def _line_count(text: str) -> int:
+    return text.count("\n") + 1
+
+
+def _even_rows(columns: list[TableColumn], most_across: int) -> PanelGrid:
+    """Spreads columns over rows of panels. Five give rows of three and two, not four and one."""
+    row_count = math.ceil(len(columns) / most_across)
+    across = math.ceil(len(columns) / row_count)
+    return [columns[start : start + across] for start in range(0, len(columns), across)]
+
+
+def _fitted_legend(styles: dict[str, LineStyle], width: float) -> _Legend:
+    """Returns a legend of these entries, in as many columns as fit this width in inches."""
+    text_width = width - LEGEND_SAMPLE_WIDTH
+    entries = {_wrapped(name, text_width, TEXT_SIZE): style for name, style in styles.items()}
+    lines = [line for name in entries for line in name.split("\n")]
+    widest = max(map(sans_width, lines)) * TEXT_SIZE / POINTS_PER_INCH
+    columns = int(np.clip(width // (LEGEND_SAMPLE_WIDTH + widest), 1, len(entries)))
+    heights = [LINE_HEIGHT * _line_count(name) + LEGEND_ROW_GAP for name in entries]
+    tallest_column = max(column.sum() for column in np.array_split(heights, columns))
+    return _Legend(entries, columns, tallest_column + LEGEND_PADDING)
+
+
+def _pages(
+    grid: PanelGrid,
+    width: float,
+    plot_height: float,
+    titles: dict[TableColumn, str],
+    legend: _Legend,
+) -> Iterator[tuple[Figure, list[_Panel]]]:
+    """Yields figures with titled, empty panels above the legend, each with as many rows as fit."""
+    title_height = LINE_HEIGHT * TITLE_SIZE / TEXT_SIZE * max(map(_line_count, titles.values()))
+    row_height = title_height + plot_height + AXIS_LABELS_SIZE
+    rows_per_page = max(1, int((PAGE_HEIGHT - legend.height) // row_height))
+    across = max(map(len, grid))
+    for start in range(0, len(grid), rows_per_page):
+        rows = grid[start : start + rows_per_page]
+        figure = Figure((width, len(rows) * row_height + legend.height), layout="constrained")
+        places = figure.add_gridspec(len(rows), across)
+        panels = []
+        for row, columns in enumerate(rows):
+            for place, column in enumerate(columns):
+                ax = figure.add_subplot(places[row, place], title=titles[column])
+                panels.append(_Panel(ax, column, starts_row=place == 0))
+        add_legend(
+            figure,
+            legend.entries,
+            loc="outside lower center",
+            ncols=legend.columns,
+            columnspacing=1,
+        )
+        yield figure, panels
 
 
 def _default_curve_scorers(scorers: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Lays a paper's table out as text, ready to be written as LaTeX, Markdown or a web page.
+"""Lays a paper's table out as text, ready for LaTeX, Markdown, a web page or a terminal.
 
 A row is a scorer (a face quality method), and a column is a data set with a recogniser (a face
 recognition network) and its aligner (which finds and crops the faces)::
@@ -17,12 +17,11 @@ recogniser's error rate against the share discarded. The table's metric is one o
   discarding did not help, and 0.6 that errors were 40% lower on average.
 
 A *block* is a set of columns that are averaged into the extra columns "Mean" and "Mean rank". It is
-printed as one section of the table. Normally all columns form one block, without a title. But if
-several recognisers were all run on the same two or more data sets, each recogniser gets a block of
-its own, titled with its name.
+printed as one section of the table. Normally all columns form one block. But if several
+recognisers were all run on the same two or more data sets, each recogniser gets a block of its own.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,22 +30,26 @@ import pandas as pd
 
 from fiqa_lab.papers.columns import TableColumn
 from fiqa_lab.papers.leaderboard import (
-    BEST,
     MEAN,
-    TIED,
-    UNTESTED,
     ColumnBlock,
     Leaderboard,
-    LeaderboardCell,
     system_title,
 )
-from fiqa_lab.report.wording import MISSING, join_names
+from fiqa_lab.papers.recognizer_use import recognizer_uses, row_description
+from fiqa_lab.papers.verdicts import BEST, TIED, UNTESTED
+from fiqa_lab.report.wording import MISSING
 
+SCORER_HEADING = "Scorer"
 METRIC_TITLES = {"auc_n": "AUC_N", "pauc": "pAUC"}
 #: Papers give pAUC multiplied by this.
 PAUC_SCALE = 1000
-#: The mark for a value that is not significantly worse than its column's best, or is untested.
+#: The mark for a value that was tested, and is not significantly worse than its column's lowest.
 TIE_MARK = "†"
+#: The mark for a value that could not be tested.
+UNTESTED_MARK = "?"
+VERDICT_MARKS = {TIED: TIE_MARK, UNTESTED: UNTESTED_MARK}
+#: The mark for a value whose scorer reads, or was trained with, the recogniser of its column.
+ADVANTAGE_MARK = "§"
 #: The mark for a scorer whose scores were read from a file.
 THIRD_PARTY_MARK = "‡"
 #: The fields of a ``LeaderboardCell`` that go into ``table.csv``.
@@ -61,14 +64,14 @@ class CellText:
         spread: The standard deviation over seeds.
         interval: The confidence interval, for the formats that have room for it.
         is_best: Whether the value is set in bold.
-        is_tied: Whether the value gets ``TIE_MARK``.
+        marks: What follows the value: the mark of its verdict, and ``ADVANTAGE_MARK``.
     """
 
     value: str = MISSING
     spread: str = ""
     interval: str = ""
     is_best: bool = False
-    is_tied: bool = False
+    marks: str = ""
 
 
 class ColumnHeading(NamedTuple):
@@ -82,13 +85,37 @@ class ColumnHeading(NamedTuple):
     upper: str
     lower: str = ""
 
+    def __str__(self) -> str:
+        """Returns the heading on one line."""
+        return ", ".join(filter(None, self))
+
+
+MEAN_HEADINGS = (ColumnHeading("Mean"), ColumnHeading("Mean rank"))
+
 
 class RowText(NamedTuple):
-    """One row: a scorer's name, whether it gets ``THIRD_PARTY_MARK``, and its cells."""
+    """One row of the table.
+
+    Attributes:
+        scorer: The scorer's name.
+        is_third_party: Whether the name gets ``THIRD_PARTY_MARK``.
+        use: Which recognisers the scorer reads or was trained with, in words, or ``""``.
+    """
 
     scorer: str
     is_third_party: bool
+    use: str
     cells: list[CellText]
+
+    @property
+    def marked_name(self) -> str:
+        """The scorer's name, with its mark if it has one."""
+        return f"{self.scorer} {THIRD_PARTY_MARK}" if self.is_third_party else self.scorer
+
+    @property
+    def label(self) -> str:
+        """The marked name with its recognisers, as in "norm: reads arcface"."""
+        return f"{self.marked_name}: {self.use}" if self.use else self.marked_name
 
 
 @dataclass
@@ -96,16 +123,21 @@ class TableSection:
     """The rows for one recogniser, or the whole table if it is not divided by recogniser.
 
     Attributes:
-        title: The recogniser's name, or ``""`` if this is the whole table.
+        title: Names the recogniser. It is ``""`` if the headings do that.
     """
 
     title: str
     headings: list[ColumnHeading]
     rows: list[RowText]
 
+    def with_columns(self, span: slice) -> "TableSection":
+        """Returns the section with only some of its columns of values."""
+        rows = [row._replace(cells=row.cells[span]) for row in self.rows]
+        return TableSection(self.title, self.headings[span], rows)
+
 
 class TableLayout:
-    """The table's numbers as text: its sections of rows, and its caption.
+    """The table's numbers as text, in sections of rows.
 
     Args:
         board: The numbers, with their ranks and statistical tests.
@@ -118,6 +150,7 @@ class TableLayout:
         operating_point: How strict the recognisers were set to be, in words for the caption. An
             example is "an FMR of 0.001": one in 1,000 pairs of different people is accepted.
         scale: The factor by which the values are multiplied for display.
+        uses: The recognisers behind each cell, by its scorer and its column.
     """
 
     def __init__(self, board: Leaderboard, new_names: Mapping[str, str]) -> None:
@@ -128,6 +161,7 @@ class TableLayout:
         self.limit = any_result.row["limit"]
         self.operating_point = any_result.study.operating_point
         self.scale = PAUC_SCALE if board.metric == "pauc" else 1
+        self.uses = recognizer_uses(board.results, new_names)
         self.sections = [self._section(block) for block in board.blocks]
 
     def display_name(self, name: str) -> str:
@@ -145,98 +179,85 @@ class TableLayout:
         aligner_suffix = system_title(column, self.board.columns).removeprefix(column.recognizer)
         return self.display_name(column.recognizer) + aligner_suffix
 
+    def column_title(self, column: TableColumn) -> str:
+        """Returns a column's name for a sentence, such as "lfw with arcface"."""
+        if column in self.board.columns:
+            return f"{self.display_name(column.dataset)} with {self.system_name(column)}"
+        if len(self.board.blocks) == 1:
+            return "the mean"
+        return f"the mean for {self.system_name(self.board.columns_behind(column)[0])}"
+
+    @property
+    def metric_name(self) -> str:
+        """The name of the metric."""
+        return METRIC_TITLES[self.board.metric]
+
     @property
     def metric_title(self) -> str:
         """The name of the metric, with the factor by which it is multiplied."""
-        title = METRIC_TITLES[self.board.metric]
-        return f"{title} × {self.scale}" if self.scale > 1 else title
+        return f"{self.metric_name} × {self.scale}" if self.scale > 1 else self.metric_name
+
+    def row_name(self, scorer: str, columns: Sequence[TableColumn]) -> RowText:
+        """Returns a row without cells: its name, and the recognisers behind it in these columns."""
+        uses = [self.uses[scorer, column] for column in columns if (scorer, column) in self.uses]
+        is_third_party = self.board.is_third_party(scorer)
+        return RowText(self.display_name(scorer), is_third_party, row_description(uses), [])
 
     def _section(self, block: ColumnBlock) -> TableSection:
         """Returns the text of one block of columns. A scorer without a value in it has no row."""
         # A block of one recogniser names it once, in the title, and not above each column.
-        is_of_one_recognizer = bool(block.title)
+        systems = set(map(self.system_name, block.columns))
+        is_of_one_recognizer = len(block.columns) > 1 and len(systems) == 1
         headings = []
         for column in block.columns:
             system = "" if is_of_one_recognizer else self.system_name(column)
             headings.append(ColumnHeading(self.display_name(column.dataset), system))
-        has_means = len(block.columns) > 1
+        has_means = any(self.board.cells_in(each.mean_column) for each in self.board.blocks)
         if has_means:
-            headings += [ColumnHeading("Mean"), ColumnHeading("Mean rank")]
+            headings += [*MEAN_HEADINGS]
 
         rows = []
         for scorer in self.board.scorers:
-            cells = [self.board.cells.get((scorer, column)) for column in block.columns]
-            texts = [self._cell_text(cell) for cell in cells]
+            texts = [self._cell_text(scorer, column) for column in block.columns]
             if has_means:
                 texts += self._mean_and_rank_texts(scorer, block)
             if any(text.value != MISSING for text in texts):
-                is_third_party = self.board.is_third_party(scorer)
-                rows.append(RowText(self.display_name(scorer), is_third_party, texts))
-        title = self.system_name(block.columns[0]) if is_of_one_recognizer else ""
+                rows.append(self.row_name(scorer, block.columns)._replace(cells=texts))
+        title = f"Recogniser: {systems.pop()}" if is_of_one_recognizer else ""
         return TableSection(title, headings, rows)
 
     def _mean_and_rank_texts(self, scorer: str, block: ColumnBlock) -> list[CellText]:
         """Returns a row's cells "Mean" and "Mean rank", which are empty if it lacks any value."""
-        means = self.board.cells_in(block.mean_column)
-        if scorer not in means:
+        mean = self.board.cells.get((scorer, block.mean_column))
+        if mean is None:
             return [CellText(), CellText()]
-        rank = means[scorer].rank
-        best_rank = min(cell.rank for cell in means.values())
-        return [self._cell_text(means[scorer]), CellText(f"{rank:.1f}", is_best=rank == best_rank)]
+        # No test is made of the ranks, so the lowest is not set in bold.
+        return [self._cell_text(scorer, block.mean_column), CellText(f"{mean.rank:.1f}")]
 
-    def _cell_text(self, cell: LeaderboardCell | None) -> CellText:
+    def _cell_text(self, scorer: str, column: TableColumn) -> CellText:
+        cell = self.board.cells.get((scorer, column))
         if cell is None:
             return CellText()
+        marks = VERDICT_MARKS.get(cell.verdict, "")
+        if self._knows_recognizer(scorer, column):
+            marks += ADVANTAGE_MARK
         low = self._format(cell.low)
         return CellText(
             value=self._format(cell.value),
             spread=self._format(cell.sd),
             interval=f"{low}–{self._format(cell.high)}" if low else "",
             is_best=cell.verdict == BEST,
-            is_tied=cell.verdict in (TIED, UNTESTED),
+            marks=marks,
         )
+
+    def _knows_recognizer(self, scorer: str, column: TableColumn) -> bool:
+        """Returns whether a scorer reads, or was trained with, a recogniser behind its value."""
+        behind = self.board.columns_behind(column)
+        return any(self.uses[scorer, each].knows_column for each in behind)
 
     def _format(self, value: float) -> str:
         """Returns a value of the metric, scaled and rounded, or ``""`` if it is undefined."""
         return f"{self.scale * value:.3f}" if np.isfinite(value) else ""
-
-    @property
-    def caption(self) -> str:
-        """The table's caption, which says what was measured and explains each mark."""
-        return " ".join(self._caption_sentences())
-
-    def _caption_sentences(self) -> Iterator[str]:
-        """Yields what was measured, and then a sentence on each mark or omission in the table."""
-        board = self.board
-        discarded = "images" if self.convention == "images" else "pairs"
-        yield (
-            f"{self.metric_title} up to {100 * self.limit:g}% of {discarded} discarded, at "
-            f"{self.operating_point} (convention: {self.convention}). Lower is better."
-        )
-        # "Paired resampling" means that two scorers are compared on the same bootstrap resamples of
-        # the people. "Corrected" means that p-values are adjusted for the number of such tests.
-        yield (
-            f"The best is in bold, and {TIE_MARK} marks those that cannot be told from it (paired "
-            "resampling of people, corrected for all pairs, at the 5% level)."
-        )
-        cells = [cell for (scorer, _), cell in board.cells.items() if scorer in board.scorers]
-        seed_counts = sorted({cell.seeds for cell in cells if np.isfinite(cell.sd)})
-        if seed_counts:
-            counts = join_names(seed_counts).replace(" and", " or")
-            yield f"± is the standard deviation over {counts} seeds."
-        if any(board.is_third_party(scorer) for scorer in board.scorers):
-            yield f"{THIRD_PARTY_MARK} marks a third party's scores, read from a file."
-        mean_columns = [block.mean_column for block in board.blocks if len(block.columns) > 1]
-        # A scorer that lacks a value in some column has no mean.
-        if any(len(board.cells_in(column)) < len(board.scorers) for column in mean_columns):
-            yield "Means and mean ranks are among the scorers that stand in every column."
-        untested = [
-            f"{self.display_name(column.dataset)} by {self.system_name(column)}"
-            for column in board.columns
-            if any(cell.verdict == UNTESTED for cell in board.cells_in(column).values())
-        ]
-        if untested:
-            yield f"Too few errors or resamples for a test: {join_names(untested)}."
 
     def to_frame(self) -> pd.DataFrame:
         """Returns the content of ``table.csv``: a row for each cell, neither rounded nor scaled."""
@@ -269,4 +290,7 @@ class TableLayout:
             **{name: getattr(cell, name) for name in CSV_STATISTICS},
             "third_party": self.board.is_third_party(scorer),
             "fnmr0": starting_error_rates.mean(),
+            "why_untested": cell.why_untested.cause if cell.why_untested else "",
+            "scorer_recognizer": self.row_name(scorer, self.board.columns_behind(column)).use,
+            "same_recognizer": self._knows_recognizer(scorer, column),
         }

@@ -20,7 +20,8 @@ Uncertainty is measured by the bootstrap: a *resample* draws the data set's peop
 and the metric is computed again. A *deviation* is the metric in one resample, minus the metric on
 all the people. The scorers in a column share their resamples. So subtracting two scorers'
 deviations shows how much the difference between those scorers varies by chance. The *tests* use
-this to decide whether a cell is significantly worse than the best in its column.
+this to decide whether a cell is significantly worse than the best in its column. The module
+``verdicts`` says when no test is possible.
 """
 
 from collections.abc import Sequence
@@ -31,23 +32,20 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.core.seeding import seeded_generator
-from fiqa_lab.metrics.bias import MIN_ERRORS
 from fiqa_lab.metrics.multiple_testing import SIGNIFICANCE_LEVEL, Claims
 from fiqa_lab.metrics.resampling import percentile_interval
 from fiqa_lab.papers.arrange import ResultsByCell
 from fiqa_lab.papers.collect import ScorerResult
 from fiqa_lab.papers.columns import TableColumn
 from fiqa_lab.papers.grouping import group_by
+from fiqa_lab.papers.verdicts import BEST, TIED, UNTESTED, WORSE, WhyUntested, why_untestable
 from fiqa_lab.studies.measures.differences import LEAST_STANDARD_ERROR
 
 #: Stands in place of the data set's name in a column of means.
 MEAN = "mean"
 
-# How a cell compares with the best one in its column. These words are written to table.csv.
-BEST = "best"
-TIED = "not told from the best"  # that is, not significantly worse
-WORSE = "worse"
-UNTESTED = "untested"
+#: The seeds of the studies that drew a cell's resamples: a set for each column that it covers.
+ResampleSeeds = tuple[frozenset[int | None], ...]
 
 
 @dataclass(eq=False)
@@ -61,22 +59,30 @@ class LeaderboardCell:
         auc_n: The number that the significance tests use: always the mean AUC_N. In a table of
             AUC_N it equals ``value``. In a table of pAUC, ``value`` is this times a factor that the
             whole column shares, so both put the scorers in the same order.
-        auc_n_deviations: How far ``auc_n`` moves in each resample, for the tests. It is empty if
-            the cell cannot be tested.
+        auc_n_deviations: How far ``auc_n`` moves in each resample, for the tests.
+        resample_seeds: Two cells have the same resamples only if these are equal.
+        obstacle: Why the cell cannot be tested against any other, or ``None`` if it can.
+        is_trained_once: Whether the value is that of one trained model, so that the tests cannot
+            allow for the luck of its training.
         seeds: The number of results in the mean.
         sd: The standard deviation of those results. NaN for one result, or in a column of means.
         low: The low end of the 95% confidence interval of ``value``.
         high: The high end of that interval.
         rank: The position in the column, from 1. In a column of means, it is the mean rank.
-        verdict: ``BEST``, ``TIED``, ``WORSE`` (significantly) or ``UNTESTED``.
+        verdict: ``BEST``, ``TIED``, ``WORSE`` (significantly) or ``UNTESTED``. Even the lowest
+            value is ``UNTESTED`` if no other cell could be tested against it.
         p_value: The p-value of the difference from the column's best cell, corrected for the
             number of tests.
+        why_untested: Why the verdict is ``UNTESTED``, or ``None`` if it is not.
     """
 
     value: float
     value_deviations: np.ndarray
     auc_n: float
     auc_n_deviations: np.ndarray
+    resample_seeds: ResampleSeeds
+    obstacle: WhyUntested | None
+    is_trained_once: bool
     seeds: int
     sd: float
     low: float
@@ -84,6 +90,7 @@ class LeaderboardCell:
     rank: float = np.nan
     verdict: str = UNTESTED
     p_value: float = np.nan
+    why_untested: WhyUntested | None = None
 
 
 @dataclass
@@ -152,6 +159,13 @@ class Leaderboard:
             if (scorer, column) in self.cells
         }
 
+    def columns_behind(self, column: TableColumn) -> list[TableColumn]:
+        """Returns the columns that a column of means averages. Any other stands for itself."""
+        for block in self.blocks:
+            if block.mean_column == column:
+                return block.columns
+        return [column]
+
     def is_third_party(self, scorer: str) -> bool:
         """Returns whether a row's scores were read from a file, and not computed by fiqa_lab."""
         return any(
@@ -159,6 +173,14 @@ class Leaderboard:
             for (name, _), cell_results in self.results.items()
             if name == scorer
         )
+
+    def untested_columns(self) -> dict[WhyUntested, list[TableColumn]]:
+        """Returns each reason why some cells were not tested, with the columns of those cells."""
+        columns: dict[WhyUntested, dict[TableColumn, None]] = {}
+        for (_, column), cell in self.cells.items():
+            if cell.why_untested:
+                columns.setdefault(cell.why_untested, {})[column] = None
+        return {why: list(its_columns) for why, its_columns in columns.items()}
 
     def _values_in(self, column: TableColumn) -> pd.Series:
         """Returns the values of a column's cells, indexed by scorer."""
@@ -195,10 +217,34 @@ class Leaderboard:
         weights = np.array(scales) / np.sum(scales)
         for scorer, mean_rank in values.rank().mean(axis=1).items():
             cells = [self.cells[str(scorer), column] for column in block.columns]
-            self.cells[str(scorer), block.mean_column] = _mean_over_columns(
-                cells, weights, mean_rank
-            )
+            mean = _mean_over_columns(cells, weights, mean_rank)
+            if self._resamples_same_people_apart(str(scorer), block):
+                mean.obstacle = mean.obstacle or WhyUntested.OTHER_SEEDS
+                mean.low = np.nan
+                mean.high = np.nan
+            self.cells[str(scorer), block.mean_column] = mean
         self._set_verdicts([block.mean_column])
+
+    def _resamples_same_people_apart(self, scorer: str, block: ColumnBlock) -> bool:
+        """Returns whether two of a row's cells are of the same images, but of other resamples.
+
+        Their values rise and fall together with the choice of people, but their resamples do not.
+        So the resamples would make their mean look more certain than it is.
+        """
+
+        about = {
+            column: self.results[scorer, column][0].study.results.about for column in block.columns
+        }
+
+        def images(column: TableColumn) -> object:
+            is_old = about[column]["stand_in_resamples"]  # it may have no hash of the names
+            return column.dataset if is_old else about[column]["data"]["names"]
+
+        def resamples(column: TableColumn) -> object:
+            is_old = about[column]["stand_in_resamples"]  # each column's are simulated separately
+            return column if is_old else self.cells[scorer, column].resample_seeds
+
+        return any(len(set(map(resamples, same))) > 1 for same in group_by(block.columns, images))
 
     def _metric_per_auc_n(self, column: TableColumn) -> float:
         """Returns the factor that turns a column's AUC_N into the table's metric.
@@ -217,24 +263,51 @@ class Leaderboard:
         cells_by_column = [list(self.cells_in(column).values()) for column in columns]
         p_values = _pairwise_p_values(cells_by_column)
         for cells in cells_by_column:
-            if not cells:
-                continue
-            best = min(cells, key=lambda cell: cell.value)
-            for cell in cells:
-                cell.p_value = p_values.get(frozenset((cell, best)), np.nan)
-                if cell.value == best.value:
-                    cell.verdict = BEST
-                elif np.isfinite(cell.p_value):
-                    cell.verdict = WORSE if cell.p_value <= SIGNIFICANCE_LEVEL else TIED
+            if cells:
+                _set_column_verdicts(cells, p_values)
 
 
-def _pairwise_p_values(
-    cells_by_column: list[list[LeaderboardCell]],
-) -> dict[frozenset[LeaderboardCell | None], float]:
+#: The p-value of each test. A key is two cells, or a cell and ``None`` for a test against chance.
+PValues = dict[frozenset[LeaderboardCell | None], float]
+
+
+def _why_incomparable(cell: LeaderboardCell, other: LeaderboardCell) -> WhyUntested | None:
+    """Returns why two cells of a column cannot be tested against each other, or ``None``."""
+    if cell.obstacle or other.obstacle:
+        return cell.obstacle or other.obstacle
+    # On different resamples, the doubt that two scorers share would not cancel. Their difference
+    # would look far less certain than it is, and they would pass for tied.
+    return WhyUntested.OTHER_SEEDS if cell.resample_seeds != other.resample_seeds else None
+
+
+def _set_column_verdicts(cells: list[LeaderboardCell], p_values: PValues) -> None:
+    """Gives each cell of a column its verdict, and either a p-value or the reason for no test."""
+
+    def p_values_against(cell: LeaderboardCell, others: list[LeaderboardCell]) -> list[float]:
+        found = [p_values.get(frozenset((cell, other)), np.nan) for other in others]
+        return [p_value for p_value in found if np.isfinite(p_value)]
+
+    lowest_value = min(cell.value for cell in cells)
+    lowest = [cell for cell in cells if cell.value == lowest_value]  # nearly always one cell
+    for cell in cells:
+        rivals = [other for other in cells if other is not cell] if cell in lowest else lowest
+        tested = p_values_against(cell, rivals)
+        if not rivals:
+            cell.why_untested = WhyUntested.ALONE
+        elif not tested:
+            # If nothing else stood in the way, the AUC_N was undefined in too many resamples.
+            cell.why_untested = _why_incomparable(cell, rivals[0]) or WhyUntested.TOO_LITTLE_DATA
+        elif cell in lowest:
+            cell.verdict = BEST
+        else:
+            cell.p_value = tested[0]
+            cell.verdict = WORSE if cell.p_value <= SIGNIFICANCE_LEVEL else TIED
+
+
+def _pairwise_p_values(cells_by_column: list[list[LeaderboardCell]]) -> PValues:
     """Returns p-values for each two cells of a column, and for each cell against an AUC_N of 1.
 
-    An AUC_N of 1 is what discarding at random gives. The keys are ``{cell, other_cell}``, and
-    ``{cell, None}`` for a test against 1.
+    An AUC_N of 1 is what discarding at random gives. Cells that cannot be compared are left out.
 
     The table shows only the tests against the best cell. But any cell might have come out best by
     luck, so the correction for the number of tests has to count every pair. It also counts the
@@ -242,8 +315,8 @@ def _pairwise_p_values(
     """
     pairs: list[tuple[LeaderboardCell, LeaderboardCell | None]] = []
     for cells in cells_by_column:
-        testable = [cell for cell in cells if len(cell.auc_n_deviations)]
-        pairs += combinations(testable, 2)
+        testable = [cell for cell in cells if not cell.obstacle]
+        pairs += [pair for pair in combinations(testable, 2) if not _why_incomparable(*pair)]
         pairs += [(cell, None) for cell in testable]
     if not pairs:
         return {}
@@ -306,6 +379,11 @@ def _stack_to_shortest(arrays: list[np.ndarray]) -> np.ndarray:
     return np.array([array[:length] for array in arrays])
 
 
+def _interval(value: float, deviations: np.ndarray) -> tuple[float, float]:
+    """Returns the 95% confidence interval of a mean. Like any area, it cannot go below 0."""
+    return percentile_interval(np.maximum(value + deviations, 0), value)
+
+
 def _mean_over_columns(
     cells: list[LeaderboardCell], weights: np.ndarray, mean_rank: float
 ) -> LeaderboardCell:
@@ -318,12 +396,15 @@ def _mean_over_columns(
     """
     value = float(np.mean([cell.value for cell in cells]))
     value_deviations = _stack_to_shortest([cell.value_deviations for cell in cells]).mean(0)
-    low, high = percentile_interval(value + value_deviations, value)
+    low, high = _interval(value, value_deviations)
     return LeaderboardCell(
         value=value,
         value_deviations=value_deviations,
         auc_n=float(weights @ [cell.auc_n for cell in cells]),
         auc_n_deviations=weights @ _stack_to_shortest([cell.auc_n_deviations for cell in cells]),
+        resample_seeds=tuple(seeds for cell in cells for seeds in cell.resample_seeds),
+        obstacle=next((cell.obstacle for cell in cells if cell.obstacle), None),
+        is_trained_once=any(cell.is_trained_once for cell in cells),
         seeds=min(cell.seeds for cell in cells),
         sd=np.nan,
         low=low,
@@ -338,19 +419,21 @@ def _mean_over_seeds(scorer: str, results: list[ScorerResult], metric: str) -> L
     value = float(values.mean())
     value_deviations = _deviations_of_mean(scorer, results, metric)
     auc_n_deviations = _deviations_of_mean(scorer, results, "auc_n")
-    if min(result.row["errors"] for result in results) < MIN_ERRORS:
-        auc_n_deviations = np.empty(0)  # the recogniser makes too few errors for a test
+    training_seeds = {result.seeds.training for result in results}
     if len(results) == 1:  # a single result keeps the interval that ``eval`` reported
         sd = np.nan
         low, high = results[0].row[[f"{metric}_low", f"{metric}_high"]]
     else:
         sd = float(values.std(ddof=1))
-        low, high = percentile_interval(value + value_deviations, value)
+        low, high = _interval(value, value_deviations)
     return LeaderboardCell(
         value=value,
         value_deviations=value_deviations,
         auc_n=float(np.mean([result.row["auc_n"] for result in results])),
         auc_n_deviations=auc_n_deviations,
+        resample_seeds=(frozenset(result.seeds.evaluation for result in results),),
+        obstacle=next(filter(None, map(why_untestable, results)), None),
+        is_trained_once=len(training_seeds) == 1 and None not in training_seeds,
         seeds=len(results),
         sd=sd,
         low=low,

@@ -43,8 +43,8 @@ MAIN_FILE_SETTINGS = ("weights", "path")
 SEED_PLACEHOLDER = re.compile(r"\$\{(train_)?seed\}")
 DATASET_PLACEHOLDER = "${dataset.name}"
 # What a row's label says of an input that was left at its default (see ``_NonDefaultInputs``).
-DEFAULT_RECOGNIZER_LABEL = "its judge"  # the column's recogniser, whose errors judge the scorer
-DEFAULT_ALIGNER_LABEL = "usual"
+DEFAULT_RECOGNIZER_LABEL = "same as column"
+DEFAULT_ALIGNER_LABEL = "default"
 #: The most by which rounding on another processor may change a result's AUC_N. AUC_N is the average
 #: error rate while the worst images are discarded, divided by the error rate at the start.
 ROUNDING_TOLERANCE = 2e-3
@@ -131,13 +131,13 @@ class _NonDefaultInputs:
         return cls(recognizers, {aligner for _, aligner in set_by_user - defaults})
 
     def recognizer_label(self, result: ScorerResult) -> str:
-        """Returns the name of the scorer's recogniser, or "its judge" for the default one."""
+        """Returns the name of the scorer's recogniser, or a label for the default one."""
         if result.input_recognizer in self.recognizers:
             return result.input_recognizer
         return DEFAULT_RECOGNIZER_LABEL
 
     def aligner_label(self, result: ScorerResult) -> str:
-        """Returns the name of the scorer's aligner, or "usual" for a default one."""
+        """Returns the name of the scorer's aligner, or a label for a default one."""
         if result.input_aligner in self.aligners:
             return result.input_aligner
         return DEFAULT_ALIGNER_LABEL
@@ -302,7 +302,7 @@ def _label_details(result: ScorerResult, inputs: _NonDefaultInputs) -> list[Sett
         data_hash = result.recipe.data
 
     # Only a non-default recogniser adds its settings. For the default one, this looks up
-    # "recognizer.its judge", and finds nothing.
+    # "recognizer.same as column", and finds nothing.
     recognizer_settings = result.study.settings_of(f"recognizer.{inputs.recognizer_label(result)}")
     input_settings = dict(result.crop_settings or {}) | recognizer_settings
 

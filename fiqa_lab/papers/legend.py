@@ -1,0 +1,147 @@
+"""Words the caption of a paper's table, and the legend that explains its marks.
+
+A row is a scorer (a face quality method), and a column is a data set with a recogniser (a face
+recognition network). The legend explains the marks that the table has, and no others.
+"""
+
+from collections.abc import Iterator
+from math import isfinite
+
+from fiqa_lab.metrics.multiple_testing import SIGNIFICANCE_LEVEL
+from fiqa_lab.papers.layout import (
+    ADVANTAGE_MARK,
+    PAUC_SCALE,
+    THIRD_PARTY_MARK,
+    TIE_MARK,
+    UNTESTED_MARK,
+    TableLayout,
+)
+from fiqa_lab.papers.verdicts import BEST, TIED, UNTESTED, WORSE
+from fiqa_lab.report.wording import MISSING, join_names
+
+#: The most columns that a sentence lists by name.
+MAX_COLUMNS_NAMED = 4
+
+
+def caption(layout: TableLayout) -> str:
+    """Returns the sentences that say what the table's values are."""
+    things = "images" if layout.convention == "images" else "pairs"
+    discarding = (
+        f"the {100 * layout.limit:g}% of {things} that the scorer rates worst are discarded"
+    )
+    error_rate = "false non-match rate (FNMR, the share of same-person pairs that it misses)"
+    if layout.board.metric == "pauc":
+        meaning = (
+            f"the area under the curve of the recogniser's {error_rate} while {discarding}, "
+            f"multiplied by {PAUC_SCALE:,}. Lower is better."
+        )
+    else:
+        meaning = (
+            f"the recogniser's average {error_rate} while {discarding}, divided by the FNMR at the "
+            "start. Lower is better, and 1 means that discarding did not help."
+        )
+    when = "once" if layout.convention == "fixed" else "again after each step of discarding"
+    target = layout.operating_point.replace("an FMR", "a false match rate (FMR)")
+    return (
+        f"Each value is {layout.metric_name}: {meaning} The match threshold is set {when}, for "
+        f"{target} (convention: {layout.convention})."
+    )
+
+
+def legend(layout: TableLayout, with_intervals: bool, best_mark: str = "Bold") -> list[str]:
+    """Returns an explanation of each mark and each kind of entry that the table has.
+
+    Args:
+        with_intervals: Whether the cells give their confidence intervals.
+        best_mark: The name of the way in which the lowest value is set apart.
+    """
+    return [
+        *_verdict_entries(layout, best_mark),
+        *_recognizer_entries(layout),
+        *_number_entries(layout, with_intervals),
+    ]
+
+
+def _verdict_entries(layout: TableLayout, best_mark: str) -> Iterator[str]:
+    """Yields what the marks of the statistical test mean, and how the test is made."""
+    cells = layout.board.cells.values()
+    verdicts = {cell.verdict for cell in cells}
+    if BEST in verdicts:
+        yield f"{best_mark} marks the lowest value in a column."
+    if TIED in verdicts:
+        yield (
+            f"{TIE_MARK} marks a value that was tested against the lowest, and whose difference "
+            "from it is not statistically significant."
+        )
+    if UNTESTED in verdicts:
+        yield (
+            f"A question mark ({UNTESTED_MARK}) means that a value was not tested, so its place in "
+            f"the order may be due to chance. {' '.join(_why_untested(layout))}"
+        )
+    if WORSE in verdicts:
+        marks = {BEST: best_mark.lower(), TIED: TIE_MARK, UNTESTED: UNTESTED_MARK}
+        others = join_names(mark for verdict, mark in marks.items() if verdict in verdicts)
+        yield (
+            f"A value without {others.replace(' and ', ' or ')} is worse than the lowest, by a "
+            "statistically significant difference."
+        )
+    if verdicts & {TIED, WORSE}:
+        test = (
+            f"The test is a paired bootstrap over people, at the {SIGNIFICANCE_LEVEL:.0%} level, "
+            "corrected for comparing every scorer with every other."
+        )
+        if any(cell.is_trained_once and cell.verdict != UNTESTED for cell in cells):
+            test += " Where a scorer was trained only once, the test is of that one model."
+        yield test
+
+
+def _why_untested(layout: TableLayout) -> Iterator[str]:
+    """Yields a sentence for each reason why cells are untested, with the columns that it is for."""
+    reasons = layout.board.untested_columns()
+    for why, columns in reasons.items():
+        where = ""
+        if len(reasons) > 1:
+            titles = map(layout.column_title, columns)
+            where = f" in {join_names(titles, MAX_COLUMNS_NAMED)}"
+        yield f"No test was possible{where}, because {why.cause}."
+
+
+def _recognizer_entries(layout: TableLayout) -> Iterator[str]:
+    """Yields what the rows' words and marks say of the recognisers behind the scorers."""
+    uses = layout.uses.values()
+    if any(use.knows_column for use in uses):
+        yield (
+            f"{ADVANTAGE_MARK} marks a value whose scorer may have an advantage: it reads, or was "
+            "trained with, a recogniser whose errors that value measures."
+        )
+    if any(use.reads for use in uses):
+        yield "A scorer that reads a recogniser computes its score from that recogniser's output."
+    if any(use.is_unknown for use in uses):
+        yield "Where the recogniser is unknown, no record says what the scorer was trained with."
+    if any(map(layout.board.is_third_party, layout.board.scorers)):
+        yield (
+            f"{THIRD_PARTY_MARK} marks another tool's scores, read from a file that does not say "
+            "which recogniser, if any, is behind them."
+        )
+
+
+def _number_entries(layout: TableLayout, with_intervals: bool) -> Iterator[str]:
+    """Yields what the further numbers in the cells and the columns of means are."""
+    board = layout.board
+    texts = [cell for section in layout.sections for row in section.rows for cell in row.cells]
+    seed_counts = sorted({cell.seeds for cell in board.cells.values() if isfinite(cell.sd)})
+    if seed_counts:
+        counts = join_names(seed_counts, len(seed_counts)).replace(" and", " or")
+        yield f"± gives the standard deviation over {counts} seeds, after their mean."
+    if with_intervals and any(text.interval for text in texts):
+        yield "Brackets hold the 95% confidence interval."
+    if any(text.value == MISSING for text in texts):
+        yield f"A dash ({MISSING}) means that there is no result."
+    averaged = [block for block in board.blocks if board.cells_in(block.mean_column)]
+    if averaged:
+        means = f"Mean and Mean rank are over the {len(averaged[0].columns)} columns"
+        if len(board.blocks) > 1:
+            means += " of a recogniser"
+        if any(len(board.cells_in(block.mean_column)) < len(board.scorers) for block in averaged):
+            means += ", among the scorers that have a result in each"
+        yield f"{means}. Rank 1 is the lowest value, and ranks are not tested."
