@@ -82,6 +82,9 @@ def compare(run, monkeypatch):
 def as_format_1(folder):
     manifest = json.loads((folder / "study.json").read_text())
     del manifest["about"], manifest["tables"]["resamples"]
+    manifest["tables"]["fairness"]["numbers"].remove("achieved")
+    fairness = pd.read_csv(folder / "fairness.csv").drop(columns="achieved")
+    fairness.to_csv(folder / "fairness.csv", index=False)
     (folder / "study.json").write_text(json.dumps(manifest | {"format": 1, "dataset": "folder"}))
 
 
