@@ -187,7 +187,8 @@ def test_the_words_are_the_tables(run, unequal, monkeypatch):
     words = html.unescape(re.sub("<[^>]+>", "", page))
     assert "<b>tiny" not in page and "Left out, for too little data: <b>tiny (2 people)" in words
     assert "Gate 2" in words and "3% of the images have no site label" in words
-    assert "'model.equalize=[site]'" in words and words.index("The answer") < words.index("AUC_N")
+    assert "fiqa_lab train" not in words  # Another system's scores cannot be trained again.
+    assert words.index("The answer") < words.index("AUC_N")
 
 
 def test_a_rise_in_false_matches_is_said(run, unequal):

@@ -6,7 +6,6 @@ is the function that lists the data set's images and their labels.
 """
 
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -127,45 +126,6 @@ def dataset_title(cfg: DictConfig, local: bool = True) -> str:
         path_end = "/".join(below_root[-2:])
         return path_end if local else stand_in_title(path_end)
     return dataset_name(cfg)
-
-
-def training_overrides(cfg: DictConfig, dataset: Dataset) -> str:
-    """Returns command-line arguments for training on the people that an evaluation left out.
-
-    After an evaluation on the ``test`` split, these let the user train on the ``train`` split of
-    the same data, with the evaluation's first face recogniser. An example is
-    ``dataset=lfw dataset.root=/data/lfw dataset.split=train recognizer=arcface``.
-
-    The text is quoted for a shell. It is empty if the evaluation used another split, or if its data
-    is only a table of comparisons, without images.
-    """
-    if not dataset.read or str(cfg.dataset.split).lower() != "test":
-        return ""
-    recognizer = config.selected(cfg, "recognizer")[0]
-    overrides = {"dataset": cfg.dataset.name}
-    overrides |= _changed_settings(
-        "dataset", config.to_builtin(cfg.dataset), config.load("dataset", cfg.dataset.name)
-    )
-    overrides["recognizer"] = recognizer
-    overrides |= _changed_settings(
-        f"recognizer.{recognizer}",
-        config.entry(cfg, "recognizer", recognizer),
-        config.load("recognizer", recognizer),
-    )
-    overrides["dataset.split"] = "train"
-    return shlex.join(f"{key}={value}" for key, value in overrides.items())
-
-
-def _changed_settings(prefix: str, settings: config.Entry, defaults: config.Entry) -> config.Entry:
-    """Returns the settings that differ from their defaults, each under the key ``PREFIX.KEY``.
-
-    The setting ``title`` is always left out.
-    """
-    return {
-        f"{prefix}.{key}": value
-        for key, value in settings.items()
-        if value != defaults.get(key) and key != "title"
-    }
 
 
 def input_files(cfg: DictConfig, dataset: Dataset | None = None) -> Iterator[Path]:

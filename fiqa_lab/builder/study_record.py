@@ -25,6 +25,7 @@ from omegaconf import DictConfig, OmegaConf
 from fiqa_lab import config
 from fiqa_lab.builder import records
 from fiqa_lab.builder.parts import Builder
+from fiqa_lab.builder.study_setup import describe_setup
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.provenance.differences import (
     WEIGHTS,
@@ -87,6 +88,7 @@ def describe_study(builder: Builder, study: Study) -> tuple[StudyRun, dict[str, 
         "settings": settings | {"calibration": cfg.calibration},
         "arithmetic": cache.VERSION,  # It rises when a release changes how results are computed.
         "scorers": scorers,
+        "setup": describe_setup(builder, study),
     }
     # Some data sets compare templates, which are sets of images of one person. The study's
     # images.csv then has a row for each template, and not for each image.

@@ -18,7 +18,7 @@ from typing import Any
 from omegaconf import DictConfig
 
 from fiqa_lab import config
-from fiqa_lab.builder.data import dataset_title, input_files, training_overrides
+from fiqa_lab.builder.data import dataset_title, input_files
 from fiqa_lab.builder.in_service import threshold_in_service
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.builder.records import has_default_settings
@@ -119,10 +119,7 @@ def _run_and_publish(
         try:
             with tracker.run(run_name) as mlflow_run:
                 study.infer()
-                about |= {
-                    "training_data": training_overrides(cfg, dataset),
-                    "run_id": mlflow_run.id,
-                }
+                about["run_id"] = mlflow_run.id
                 results = study.results(title, whole_set, about)
                 results.save(output.draft)
                 (output.draft / "config.yaml").write_text(config.as_text(cfg), encoding="utf-8")

@@ -19,6 +19,8 @@ TEXT_KEYS = re.compile(
 )
 #: The names that a user can give a scorer, as in ``scorer=[small:sdd]``.
 SCORER_NAME = re.compile(r"[A-Za-z][\w-]*", re.ASCII)
+#: One item between a list's brackets: either a text in quotes, or all up to the next comma.
+LIST_ITEM = re.compile(r"""\s*(['"])(?P<quoted>.*?)\1\s*(?=,|$)|[^,]+""")
 
 
 class Choice(NamedTuple):
@@ -93,7 +95,18 @@ class Override:
 
     @property
     def items(self) -> list[str]:
-        """The names in the value, whether it is one name, ``a,b`` or ``[a,b]``."""
+        """The names in the value, whether it is one name, ``a,b`` or ``[a,b]``.
+
+        A name in quotes within the brackets is taken whole, with any commas and brackets in it.
+
+        Example:
+            >>> Override("groups", "[sex, 'age [years], stated']").items
+            ['sex', 'age [years], stated']
+        """
+        if self.value.startswith("[") and self.value.endswith("]"):
+            matches = LIST_ITEM.finditer(self.value[1:-1])
+            names = [match["quoted"] or match[0].strip(" '\"[]") for match in matches]
+            return [name for name in names if name]
         cells = re.sub(r"[][]", "", self.value).split(",")
         return [cell.strip(" '\"") for cell in cells if cell.strip()]
 

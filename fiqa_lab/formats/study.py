@@ -15,7 +15,8 @@ something:
 - Format 5 (0.4.0) added a ``RunRecord``, which lists the settings, files and data that the results
   depend on. It also added each trained scorer's *recipe*, which says how it was trained.
 - Format 6 added the tables ``score_gaps`` and ``thresholds``, and says in every row at a quality
-  threshold whether that threshold is a calibration's.
+  threshold whether that threshold is a calibration's. It also added the *setup*, from which the
+  command to retrain a scorer is written.
 
 The conversion happens in memory, and fills in what can be recovered. Other values are left empty.
 
@@ -44,6 +45,7 @@ from fiqa_lab.formats import released
 from fiqa_lab.formats.resamples import stand_in_resamples
 from fiqa_lab.formats.study_format_4 import RecipeReader, upgrade_from_format_4
 from fiqa_lab.formats.study_format_5 import SOURCE_TABLES, UPGRADED_TABLES, upgrade_from_format_5
+from fiqa_lab.formats.study_setup import add_setup
 
 FORMAT = 6
 #: The settings that format 6 added, with their defaults.
@@ -105,6 +107,8 @@ def upgrade(
         _upgrade_to_format_5(content, tables, folder, read_recipe)
     if content["format"] < 6:
         upgrade_from_format_5(content, tables)
+    if content["format"] == 5:  # Earlier formats do not say how the faces were cropped.
+        add_setup(content["about"])
 
 
 def _upgrade_to_format_5(

@@ -60,7 +60,7 @@ def upgrade_from_format_4(content: dict[str, Any], folder: Path, read_recipe: Re
     settings = about["settings"]
     for key in ("date", "version", "margin", "auc_margin", "arithmetic", "run_id"):
         about.setdefault(key, None)
-    about.setdefault("training_data", "")
+    about.pop("training_data", None)  # words for a command, which lack the scorers' crops
     # "source" is the hash of the data before the seed chose a subset or damaged any images.
     about["data"]["source"] = None if _seed_drew_the_data(settings) else about["data"]["hash"]
 

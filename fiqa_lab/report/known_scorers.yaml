@@ -35,11 +35,12 @@ style_order:
 
 # The rest decides which training a report proposes when a scorer rejects groups unequally.
 
-# A scorer that reads a recogniser becomes the teacher of this model, which learns to copy it...
+# As a rule, the scorer becomes the teacher of this model, which learns to copy it.
 student_model: diffiqa_r
-# ...unless the scorer is one of these.
-never_teachers: [diffiqa]
-# These scorers are trained again, by the model of the same name.
-retrainable: [swift, sdd, faceqnet]
-# Every other scorer is replaced by this model.
+# That model fine-tunes the recogniser. If the recogniser gives only embeddings, it gets this network.
+student_backbone: resnet18.a1_in1k
+# These scorers are trained again by the model of the same name, as a copy would give no reasons.
+retrainable: [swift]
+# These scorers cannot rate the training images, so this model takes their place.
+never_teachers: [file]
 replacement_model: swift

@@ -32,6 +32,7 @@ from fiqa_lab.report.page import write_report
 from fiqa_lab.report.run_names import RunFacets, mark_for_naming, name_runs
 from fiqa_lab.report.study_report import StudyReport, report_for
 from fiqa_lab.report.system_results import SystemResults
+from fiqa_lab.report.train_command import page_without_paths
 from fiqa_lab.store.ownership import load_verified_record
 from fiqa_lab.store.paths import without_paths
 from fiqa_lab.store.tracking import MlflowRun, RunName
@@ -196,6 +197,11 @@ def _log_files(results: Results, folder: Path, parent: MlflowRun) -> None:
             report_files = {
                 name: path for name, path in study_files.items() if name.endswith(REPORT_SUFFIXES)
             }
+            if (
+                "report.html" in report_files
+            ):  # Its training commands may hold this machine's paths.
+                page = report_files.pop("report.html").read_text(encoding="utf-8")
+                (copy / "report.html").write_text(page_without_paths(page), encoding="utf-8")
             _upload(report_files, parent)
         else:  # the stored report shows faces, so a new one is written without them
             write_report(results, copy, extremes={}, gallery=None)

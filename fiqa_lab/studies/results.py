@@ -72,7 +72,8 @@ class Results:
             - ``constant_scorers``: the scorers that give nearly every image the same score;
             - ``hidden_gaps``: in a copy for sharing, the significant findings that it leaves out.
               Each is a dictionary of ``recognizer``, ``aligner``, ``scorer`` and ``attribute``;
-            - ``training_data``: the command-line arguments that would give ``train`` this data;
+            - ``setup``: a ``StudySetup``, from which the command to retrain a scorer is written.
+              Studies of early releases have none;
             - ``reasons_are_unverified``, only for the log of another vendor's gate: the table
               ``reasons`` then repeats that gate's words, and is no evidence of a gap's cause;
             - ``tested``: whether the tables hold the verdicts of statistical tests;

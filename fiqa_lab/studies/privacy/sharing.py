@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.core.provenance.study_setup import setup_without_paths
 from fiqa_lab.data.bin_names import shareable_labels
 from fiqa_lab.data.groups import MIN_SHARED_PEOPLE
 from fiqa_lab.data.population import EVERYONE, Group
@@ -86,14 +87,17 @@ def title_for_sharing(title: str, about: dict[str, Any]) -> str:
 def without_local_paths(results: Results) -> Results:
     """Returns a copy whose title, notes and ``about`` name no folder of this machine.
 
-    ``about`` is the study's description. Its key ``training_data`` is emptied, as it holds the
-    command-line words that load the data set, paths included.
+    ``about`` is the study's description. Its ``setup``, from which a command is written, loses
+    even its relative paths, so that the command gets a placeholder for each.
     """
+    about = dict(results.about)
+    if "setup" in about:
+        about["setup"] = setup_without_paths(about["setup"])
     return replace(
         results,
         dataset=title_for_sharing(results.dataset, results.about),
         notes=without_paths(results.notes),
-        about=without_paths(results.about | {"training_data": ""}),
+        about=without_paths(about),
     )
 
 
