@@ -3,7 +3,6 @@
 import html
 import json
 import re
-import shlex
 import shutil
 import zipfile
 from itertools import combinations
@@ -15,7 +14,6 @@ import pytest
 import torch
 from PIL import Image
 
-from fiqa_lab.builder.data import training_overrides
 from fiqa_lab.report.study_report import study_answer
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.tracking import MlflowTracker
@@ -369,11 +367,3 @@ def test_a_run_that_was_sent_a_path_before_can_be_resumed(as_server):
     with tracker.run("train", resume=earlier) as tracked:
         tracked.log_params({"dataset.title": "own data", "seed": 0})
     assert as_server.get_run(earlier).data.params["seed"] == "0"
-
-
-def test_the_retraining_command_survives_a_shell(people, parts):
-    shutil.copytree(people, root := Path("Jo's $faces; (new)").resolve())
-    builder = parts(
-        "dataset=folder", f"dataset.root={root}", "dataset.split=test", "recognizer=tiny"
-    )
-    assert f"dataset.root={root}" in shlex.split(training_overrides(builder.cfg, builder.dataset()))

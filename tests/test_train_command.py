@@ -6,6 +6,7 @@ import json
 import random
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -28,7 +29,7 @@ from fiqa_lab.studies.privacy.sharing import without_local_paths
 from fiqa_lab.studies.results import Results
 
 SAMPLES = Path(__file__).parent / "formats"
-FOLDER = "Ann's files, 2024 [new]"
+FOLDER = "Ann's $files, 2024; [new]"
 ODD_COLUMNS = ["site, as stated", 'the "old" desk', "owner's", "size [cm]"]
 PLUG_INS = """
 import numpy as np, torch
@@ -281,6 +282,18 @@ def test_scorers_that_cannot_teach_are_replaced_or_get_no_command(files, build, 
     component = retraining(system, "components.HeadPoseYaw", ["sex"])
     (teacher,) = as_printed(build, component.command)[2].teachers
     assert teacher.scorer.output_titles[0] == "components.HeadPoseYaw"
+
+
+@pytest.mark.parametrize("aligner", [(), ("aligner=native",)])
+def test_a_bundle_teaches_with_its_own_aligner(aligner, files, build, as_printed):
+    shutil.copy(SAMPLES / "bundle/1.zip", files / "gate.zip")
+    words = *DATA, "dataset.split=test", "recognizer=tiny", f"calibration={FOLDER}/gate.zip"
+    _, study, (_, about) = build("eval", *words, *aligner)
+    (combination,) = study.combinations
+    ((scorer, its_aligner),) = combination.scorers
+    system = SystemResults(stored(about | {"seed": 0}), "tiny", combination.aligner)
+    method = as_printed(build, retraining(system, scorer.name, ["sex"]).command)[2]
+    assert_reproduces(method, scorer, its_aligner, combination.recognizer_and_aligner[0])
 
 
 def test_a_recogniser_without_a_network_is_not_fine_tuned(files, build, as_printed):

@@ -81,6 +81,9 @@ def _parts_of(use: ScorerUse) -> Iterator[tuple[str, str]]:
 
 
 def _crop_of(aligner: Aligner) -> CropSetup:
+    if aligner.detector.name == config.FROM_BUNDLE:  # The bundle holds all of its settings.
+        name = config.FROM_BUNDLE
+        return CropSetup(aligner=name, detector=name, box=None, square=False)
     return CropSetup(
         aligner=aligner.name, detector=aligner.detector.name, box=aligner.box, square=aligner.square
     )

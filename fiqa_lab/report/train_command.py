@@ -132,6 +132,9 @@ def _add_model(words: CommandWords, use: ScorerUse, title: str) -> tuple[str, bo
     kind = entry["kind"]
     if kind == known.baseline:
         return None
+    crops = filter(None, (use["scorer_crop"], use["recognizer_crop"]))
+    if kind != config.FROM_BUNDLE and any(crop["aligner"] == config.FROM_BUNDLE for crop in crops):
+        return None  # A training can take a bundle's aligner only together with its scorer.
     is_component = kind == config.COMPONENTS_SCORER
     if kind in known.never_teachers or (title != name and not is_component):
         if use["recognizer_crop"] is None:  # Nothing says which recogniser the model should serve.
