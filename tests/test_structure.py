@@ -27,6 +27,9 @@ LAYERS = [
 ]
 # The layers that may see a config. The others get typed options, or plain arguments.
 SEE_A_CONFIG = {"config", "builder", "api", "commands", "launch"}
+# A report writes a command. For that it reads the YAML files' defaults, but never a run's config.
+WRITE_COMMANDS = {"fiqa_lab.report.command_words", "fiqa_lab.report.train_command"}
+FOR_WRITING_COMMANDS = {"fiqa_lab.config.catalogue", "fiqa_lab.config.writing"}
 
 
 def module_name(file):
@@ -68,7 +71,8 @@ def test_no_modules_import_each_other_in_a_circle():
 def test_a_config_goes_no_deeper_than_the_builder():
     for module in TREES.keys() - {"fiqa_lab"}:
         if layer(module) not in SEE_A_CONFIG:
-            for other in set(imported_by(module)) - {"fiqa_lab.config.options"}:
+            allowed = FOR_WRITING_COMMANDS if module in WRITE_COMMANDS else set()
+            for other in set(imported_by(module)) - {"fiqa_lab.config.options", *allowed}:
                 assert not other.startswith(("hydra", "omegaconf", "fiqa_lab.config")), module
 
 

@@ -24,7 +24,6 @@ from pathlib import Path
 from fiqa_lab.config import catalogue
 from fiqa_lab.config.catalogue import FROM_BUNDLE
 from fiqa_lab.config.override import SCORER_NAME, Override, by_key
-from fiqa_lab.config.quoting import quoted
 from fiqa_lab.core.aligner import DATASET_ALIGNERS
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
@@ -81,7 +80,8 @@ def _with_bundles_parts(overrides: Sequence[Override], path: Path) -> list[Overr
         ("scorer", name, f"{name}:{FROM_BUNDLE}"),
         ("aligner", calibration.aligner.name, FROM_BUNDLE),
     ]
-    implied = [Override(f"scorer.{name}.path", quoted(str(path)))]
+    # A path with a slash gets its quotes later, and must not have them twice.
+    implied = [Override(f"scorer.{name}.path", path.absolute().as_posix())]
     for group, own_name, choice in own_parts:
         for override in overrides:
             if override.key.startswith(f"{group}.{own_name}."):

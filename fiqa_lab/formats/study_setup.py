@@ -26,8 +26,6 @@ def add_setup(about: dict[str, Any]) -> None:
     """Puts the key ``setup`` into a study's description, in place of ``training_data``."""
     # These words for a command were stored only if the study ran on the ``test`` split of images.
     has_test_split = bool(about.pop("training_data", ""))
-    if "setup" in about:
-        return
     settings = about["settings"]
     changed = {
         f"scorer.{scorer['name']}": scorer["changed"] for scorer in about["scorers"].values()

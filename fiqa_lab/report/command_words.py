@@ -9,7 +9,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from fiqa_lab import config
+from fiqa_lab.config import catalogue
 from fiqa_lab.config.writing import written_override
 from fiqa_lab.core.provenance.study_setup import CropSetup, SetupEntry, StudySetup
 
@@ -130,10 +130,10 @@ class CommandWords:
         self, group: str, prefix: str, entry: SetupEntry, changes: Mapping[str, object]
     ) -> None:
         """Adds an entry's paths, and those of its settings that its YAML file does not give."""
-        is_ours = config.is_packaged(group, entry["kind"])
+        is_ours = catalogue.is_packaged(group, entry["kind"])
         self._uses_own_yaml |= not is_ours
         # The user's own file may be out of reach now, so its keys and values are taken as unknown.
-        in_yaml = config.load(group, entry["kind"]) if is_ours else {}
+        in_yaml = catalogue.load(group, entry["kind"]) if is_ours else {}
         defaults = DEFAULT_CROP | in_yaml if group == "aligner" else in_yaml
         for key, path in entry["paths"].items():
             self.add_path(f"{prefix}.{key}", path, is_new_key=key not in in_yaml)
@@ -147,9 +147,9 @@ class CommandWords:
     def _add_faults(self, faults: Mapping[str, object]) -> None:
         """Adds the built-in ``degradation`` that is nearest to these settings, and the changes."""
         changes_by_name = {}
-        for name in config.choices("degradation"):
-            if config.is_packaged("degradation", name):
-                preset = config.load("degradation", name)
+        for name in catalogue.choices("degradation"):
+            if catalogue.is_packaged("degradation", name):
+                preset = catalogue.load("degradation", name)
                 if preset.keys() <= faults.keys():
                     changes_by_name[name] = [
                         key for key in faults if faults[key] != preset.get(key)

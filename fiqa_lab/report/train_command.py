@@ -17,7 +17,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fiqa_lab import config
+from fiqa_lab.config import catalogue
 from fiqa_lab.config.writing import written_names
 from fiqa_lab.core.provenance.study_setup import ScorerUse
 from fiqa_lab.report.command_words import (
@@ -133,9 +133,11 @@ def _add_model(words: CommandWords, use: ScorerUse, title: str) -> tuple[str, bo
     if kind == known.baseline:
         return None
     crops = filter(None, (use["scorer_crop"], use["recognizer_crop"]))
-    if kind != config.FROM_BUNDLE and any(crop["aligner"] == config.FROM_BUNDLE for crop in crops):
+    if kind != catalogue.FROM_BUNDLE and any(
+        crop["aligner"] == catalogue.FROM_BUNDLE for crop in crops
+    ):
         return None  # A training can take a bundle's aligner only together with its scorer.
-    is_component = kind == config.COMPONENTS_SCORER
+    is_component = kind == catalogue.COMPONENTS_SCORER
     if kind in known.never_teachers or (title != name and not is_component):
         if use["recognizer_crop"] is None:  # Nothing says which recogniser the model should serve.
             return None
