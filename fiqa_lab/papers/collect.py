@@ -252,7 +252,7 @@ def comparable_studies(
         raise UserError(
             "None of these studies can compare scorers. That takes same-person pairs that the "
             "recogniser misses, and these have none, or too few pairs to set a match threshold."
-            "\nRun eval on more people, or with erc.starting_fnmr=0.1."
+            "\nRun eval on images of more people, or with erc.starting_fnmr=0.1."
         )
     studies = _at_one_operating_point(studies, fmr)
     lacking = [study for study in studies if _summary_rows(study, convention, limit).empty]

@@ -132,7 +132,8 @@ class StudyComparison:
         if without_areas:
             yield (
                 "These studies were left out, because the recogniser missed no same-person pair, "
-                f"or there were too few pairs to count its errors: {first_few(without_areas)}."
+                "or too few pairs of images were compared, or none (as in an audit of a log): "
+                f"{first_few(without_areas)}."
             )
         if self.unlisted_folders:
             yield (
