@@ -149,7 +149,7 @@ def test_the_words_are_the_tables(run, unequal, monkeypatch):
     printed = run(
         "eval", *unequal, "groups=[site,age]", "erc.shuffles=39", "dataset.title=Gate 2", "out=o"
     )
-    assert all(len(line) <= 60 for line in printed.splitlines() if "/" not in line)
+    assert all(len(line) <= 60 for line in printed.splitlines() if not re.search("/|-m fiq", line))
     gaps, trends, cures, fairness = (
         pd.read_csv(f"o/{n}.csv") for n in ("gaps", "trends", "remedies", "fairness")
     )
@@ -162,7 +162,9 @@ def test_the_words_are_the_tables(run, unequal, monkeypatch):
     assert row["ratio"] == pytest.approx(
         gone[labels["site"] == "南方"].mean() / gone[others].mean()
     )
-    assert f"{row['rate']:.0%} of the images of 南方 (435 people)" in " ".join(printed.split())
+    assert f"{row['rate']:.0%} of the images labelled “南方” (435 people)" in " ".join(
+        printed.split()
+    )
     assert row["verdict"] == "shown" and "shown" not in set(
         gaps.query("scorer == 'even'")["verdict"]
     )
@@ -197,7 +199,7 @@ def test_a_rise_in_false_matches_is_said(run, unequal):
     worse = np.minimum(quality[pairs["a"]], quality[pairs["b"]])
     pairs["similarity"] += 1.5 * (1 - pairs["mated"]) * (worse > np.quantile(quality, 0.2))
     pairs.to_csv("p.csv", index=False)
-    assert "by mine raises false matches" in " ".join(
+    assert "false matches (two people taken for one) rises" in " ".join(
         run("eval", *unequal, "erc.starting_fnmr=0.2").split()
     )
 
@@ -210,7 +212,7 @@ def test_one_photograph_a_person_and_a_calibration(run, refused, people):
     data = "dataset=table", "dataset.path=faces.csv", "groups=[team]"
     run("calibrate", f"input={people}", "target.discard=0.3", "out=gate.json")
     words = " ".join(run("eval", *data, "calibration=gate.json", "out=o").split())
-    assert "No person appears twice" in words and "each image is taken as one person" in words
+    assert "no two images of one person" in words and "each image is taken as one person" in words
     run("score", f"input={people}", "calibration=gate.json", "out=s.csv")
     rejected = ~pd.read_csv("s.csv")["accept"]
     rows = pd.read_csv("o/gaps.csv").query("set_by == 'calibration'")
@@ -247,4 +249,5 @@ def test_a_gap_that_lies_in_the_photographs_is_not_equalised_away(run, shots):
         "calibration=calibration.json",
     )
     printed = " ".join(run("eval", *words, "out=o").split())
-    assert "Mend how the photographs of dim are taken" in printed and "Retrain" not in printed
+    assert "chiefly darkness" in printed and "Start with those that got no score" in printed
+    assert "retrain" not in printed

@@ -172,7 +172,7 @@ def test_words_do_not_blame_a_scorer_for_the_recognisers_gap(run):
     assert (equal_start["value"] < 0.02).all() and (equal_start["p_value"] > 0.5).all()
     assert "Use mine" in words
     for text in (words, " ".join(Path("study/report.html").read_text().split())):
-        assert not re.search(r"mine helps \w+ less", text)
+        assert not re.search("worse at finding", text)
     rows = pd.read_csv("study/summary.csv").query("limit == 0.2").set_index("group")
     assert rows.at["south", "r_b"] == pytest.approx(
         rows.at["south", "auc_n"] / rows.at["north", "auc_n"] - 1
@@ -183,8 +183,9 @@ def test_words_do_not_blame_a_scorer_for_the_recognisers_gap(run):
 
 def test_words_name_a_scorer_that_fails_one_group(run):
     words = " ".join(run(*write_study(harder=0, worse_scorer=True)).split())
-    assert "mine helps south less than north" in words
-    assert "mine helps south less" in " ".join(Path("study/report.html").read_text().split())
+    claim = "worse at finding the images that cause errors among those labelled south than among"
+    assert f"{claim} those labelled north" in words
+    assert claim in " ".join(Path("study/report.html").read_text().split())
     between = pd.read_csv("study/differences.csv").query(
         "group == 'north' and other_group == 'south'"
     )

@@ -54,7 +54,7 @@ def test_every_value_on_a_page_is_as_labelled(run, mlflow, data, monkeypatch):
     assert [point.value for point in whole[:-1]] == list(rates)
 
     assert f"{parent.info.run_id}/artifacts/report.html" in child.data.tags["mlflow.note.content"]
-    assert "Which scorer to use" in parent.data.tags["mlflow.note.content"]
+    assert "Does it help recognition?" in parent.data.tags["mlflow.note.content"]
     assert f"/#/experiments/{parent.info.experiment_id}/runs" in printed
     figures = {path.name for path in Path("o/figures").glob("erc*")}
     assert figures == {f"erc_tiny_native_fixed.{kind}" for kind in ("png", "pdf", "svg")}

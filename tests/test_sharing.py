@@ -130,9 +130,11 @@ def test_no_subtraction_leaves_one_or_two_people(case, named, run):
     person = images["image"].astype(int) // 2
     assert isolated(known_sets(full, images), person)
     assert not isolated(known_sets(shared, images), person)
-    assert "of the images of south" in words and "This gap is shown" in words
+    assert (
+        re.search("images labelled “?south", words) and "gap is statistically significant" in words
+    )
     assert not re.search(r"\b(nan|lone)\b", words)
-    assert "far more often" not in words or (shared.tables["gaps"]["rate_others"] == 0).any()
+    assert "against 0% of" not in words or (shared.tables["gaps"]["rate_others"] == 0).any()
 
 
 def test_random_labels_against_brute_force():
@@ -173,7 +175,7 @@ def test_the_others_are_not_named_after_the_one_that_is_left(run):
     site = changed(HALVES, lone=[0], east=[2, 4, 6])
     full, shared, words = shared_study(run, "[site]", site=site)
     row = full.tables["gaps"].query("group == 'south' and discard == 0.2").iloc[0]
-    assert f"against {row['rate_others']:.0%} of the other groups by site" in words
+    assert f"against {row['rate_others']:.1%} of those with another label" in words
     assert set(shared.tables["verification"]["group"]) == {"all", "north", "south"}
 
 
@@ -182,18 +184,18 @@ def test_a_trend_does_not_give_a_hidden_groups_rate(run):
     full, shared, words = shared_study(run, "[level]", level=level, marked_down=PERSON / 60)
     assert full.tables["trends"]["slope"].notna().all()
     assert shared.tables["trends"].filter(like="slope").isna().all(axis=None)
-    assert "q is shown to reject more as level rises" in words
+    assert "trend by level: the higher the number, the more images q rejects" in words
 
 
 def test_a_gap_of_a_hidden_group_is_not_denied(run):
     run("eval", *data(site=HALVES), "groups=[site]", "out=o")
     results = Results.load(Path("o"))
     del results.tables["images"]  # so that no group can be shown to be safe
-    text = " ".join(
-        sentence for part in study_answer(for_sharing(results)).values() for sentence in part
-    )
-    assert "a gap is shown for q by site" in text and "ask for the full results" in text
-    assert "No groups were compared" not in text and "south" not in text
+    sections = study_answer(for_sharing(results)).sections
+    text = " ".join(paragraph for paragraphs in sections.values() for paragraph in paragraphs)
+    assert "q has a statistically significant gap by site" in text
+    assert "ask for the full results" in text
+    assert "No groups of people were compared" not in text and "south" not in text
 
 
 def test_a_gap_still_lies_in_the_photographs_when_groups_are_hidden(run, shots):
@@ -206,9 +208,11 @@ def test_a_gap_still_lies_in_the_photographs_when_groups_are_hidden(run, shots):
     run("calibrate", "input=.", "target.discard=0.45")
     words = "dataset=table", "dataset.path=faces.csv", "calibration=calibration.json"
     printed = run("eval", *words, "groups=[desk]", "report.faces=false", "out=o")
-    in_full = re.search(r"About \d+% of the gap .*?\.", " ".join(printed.split()))[0]
+    in_full = re.search(
+        r"[\w ]+ of the gap lies .*? chiefly darkness\.", " ".join(printed.split())
+    )[0]
     shared = words_of("o/report.html")
-    assert in_full in shared and "Mend how the photographs of dim" in shared
+    assert in_full in shared and "Start with those that got no score" in shared
     assert not re.search(r"\b(lit|lone)\b", shared)
 
 

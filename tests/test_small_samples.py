@@ -211,7 +211,7 @@ def test_many_errors_of_few_people_prove_nothing(people, interval, run):
     row = pd.read_csv("o/summary.csv").iloc[0]
     assert row["errors"] == 12 * people and pd.notna(row["auc_n"])
     assert list(row[["auc_n_low", "pauc_low", "gain_p_value"]].notna()) == [interval] * 3
-    assert ("does best" in printed) == interval
+    assert ("95% confidence interval" in one_line(printed)) == interval
     assert ("no interval and no test unless 10" in one_line(printed)) != interval
     assert_no_nan_is_shown(printed)
 

@@ -7,9 +7,12 @@ that leaves out personal data. Only the module ``faces`` needs the images.
 Start with the module ``study_report``, which decides what a report contains. The others share out
 the work:
 
-- Sentences: ``scorer_choice`` says which scorer to use, ``rejections`` who is rejected most, and
-  ``remedy`` what to do about it. ``alignment`` covers studies of how cropping changes scores.
-- Tables and charts: ``tables``, ``group_tables`` and ``figures``.
+- The answer at the top: ``findings`` reads single claims from the tables, ``conclusions`` chooses
+  the one scorer and threshold to speak of, and ``answer`` puts that into words. Its sentences come
+  from ``scorer_choice``, ``rejections``, ``remedy`` and ``elsewhere``, its large figures from
+  ``headlines``, and its chart from ``overview``.
+- The details below it: ``tables``, ``group_tables`` and ``figures``.
+- Studies of how cropping changes scores: ``cropping_answer`` and ``alignment``.
 - Input: most of the modules above read the study's stored tables through ``system_results``.
 - Output: ``page`` writes ``report.html``, ``terminal`` prints a summary, and ``mlflow_runs`` logs
   to MLflow, under the names that ``run_names`` gives. ``mlflow_training`` logs a training.

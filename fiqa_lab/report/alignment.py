@@ -1,4 +1,4 @@
-"""The sentences, tables, charts and MLflow metrics that only the alignment study has.
+"""The tables, charts and MLflow metrics that only the alignment study has.
 
 That study (after Onaran et al.) asks how much a scorer (a face quality method) depends on the way
 that a face is cut out. A detector finds each face, which is then scored twice: aligned, which means
@@ -29,12 +29,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.stats import gaussian_kde
 
-from fiqa_lab.metrics.multiple_testing import SIGNIFICANCE_LEVEL
 from fiqa_lab.report.drawing import Chart, Panel, dot_plot_height, draw_dot_plot, scorer_tick_labels
 from fiqa_lab.report.line_styles import LineStyle, scorer_styles, styles_in_order
 from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.tables import DisplayTable
-from fiqa_lab.report.wording import column_with_intervals, format_column, join_names
+from fiqa_lab.report.wording import column_with_intervals, format_column
 from fiqa_lab.store.tracking import metric_name, safe_name
 from fiqa_lab.studies.alignment import CROP_SUFFIX
 from fiqa_lab.studies.results import Results, where
@@ -54,46 +53,10 @@ DENSITY_POINTS = 150
 MAX_DENSITY_SAMPLE = 20_000
 
 
-def _competing_rows(rows: pd.DataFrame) -> pd.DataFrame:
+def competing_rows(rows: pd.DataFrame) -> pd.DataFrame:
     """Returns the first recogniser's rows, without the scorers whose ``steadiest`` is empty."""
     rows = where(rows, recognizer=rows["recognizer"].iloc[0])
     return rows[rows["steadiest"].fillna("") != ""]
-
-
-def cropping_sentences(results: Results) -> Iterator[str]:
-    """Yields, for each detector, which scorer is disturbed least by cropping without alignment."""
-    overall = results.where("alignment", attribute="all").dropna(subset="shift_sd")
-    if overall.empty:
-        yield "Too few images have a score in every variant, or their scores do not vary."
-        return
-    for detector, rows in _competing_rows(overall).groupby("detector", sort=False):
-        yield _steadiest_scorer_text(str(detector), rows)
-    first = overall.iloc[0]
-    yield f"{first['images']:,.0f} images are compared; {first['left_out']:,.0f} failed somewhere."
-
-
-def _steadiest_scorer_text(detector: str, rows: pd.DataFrame) -> str:
-    """Returns how cropping affects the steadiest scorer, and which others it affects more.
-
-    Args:
-        rows: This detector's rows of the table ``alignment``, one for each scorer.
-    """
-    best = where(rows, scorer=rows["steadiest"].iloc[0]).iloc[0]
-    direction = "falls" if best["shift_sd"] > 0 else "rises"
-    text = (
-        f"With {detector}, {best['scorer']} minds least. Without alignment it keeps the order of "
-        f"the faces with a rank correlation of {best['spearman']:.2f} (1 is unchanged), "
-        f"{best['flipped']:.0%} of its decisions flip, and its mean score {direction} by "
-        f"{abs(best['shift_sd']):.2f} standard deviations."
-    )
-    rivals = rows[rows["scorer"] != best["scorer"]].sort_values("spearman", ascending=False)
-    labels = rivals["scorer"] + rivals["spearman"].map(" ({:.2f})".format).astype(str)
-    is_less_steady = rivals["p_value"] <= SIGNIFICANCE_LEVEL
-    if is_less_steady.any():
-        text += f" Shown to mind more: {join_names(labels[is_less_steady])}."
-    if not is_less_steady.all():
-        text += f" It cannot be told apart from {join_names(labels[~is_less_steady])}."
-    return text
 
 
 def cropping_metrics(
@@ -173,7 +136,7 @@ def alignment_tables(results: Results) -> Iterator[DisplayTable]:
 
 def rank_correlation_chart(results: Results) -> Iterator[Chart]:
     """Yields the chart of each scorer's rank correlation, with a panel for each detector."""
-    rows = _competing_rows(results.where("alignment", attribute="all"))
+    rows = competing_rows(results.where("alignment", attribute="all"))
     rows = rows.sort_values("spearman", ascending=False)
     if rows.empty:
         return
@@ -213,7 +176,6 @@ def density_charts(results: Results) -> Iterator[Chart]:
         # The status "undefined" means that a face was found, but the scorer gave it no number.
         failed_images = scores[~scores["status"].isin(["ok", "undefined"])]["image"]
         scores = scores[~scores["image"].isin(failed_images)].dropna(subset="score")
-        # In the caption, "scorers that probe" are those that use the recogniser's output.
         legend = {}
         for detector, style in styles_in_order(rows["detector"]).items():
             legend[detector] = style
@@ -221,8 +183,8 @@ def density_charts(results: Results) -> Iterator[Chart]:
         yield Chart(
             name=f"densities_{safe_name(recognizer)}",
             title=f"Scores on {results.dataset}",
-            caption="Score distributions, dotted for cropped faces. Scorers that probe read "
-            f"{recognizer}.",
+            caption="The distributions of the scores, dotted for cropped faces. A scorer that "
+            f"needs a recogniser uses {recognizer}.",
             panels=[
                 Panel(scorer, partial(_draw_densities, where(scores, scorer=scorer), legend))
                 for scorer in rows["scorer"].unique()
@@ -260,8 +222,8 @@ def sweep_charts(results: Results) -> Iterator[Chart]:
         yield Chart(
             name=f"sweep_{safe_name(recognizer)}",
             title=f"Controlled misalignment of {image_count} images of {results.dataset}",
-            caption=f"How each score of {image_count} faces falls, and how well it keeps its "
-            "order, against the aligned face's.",
+            caption=f"{image_count} faces are misaligned on purpose. First, how far their mean "
+            "score falls, in standard deviations (SD). Then, how well they keep their order.",
             panels=[
                 Panel("", partial(_draw_sweep, rows, fault, measure, styles))
                 for measure in SWEEP_MEASURE_LABELS

@@ -15,12 +15,8 @@ worst. It measures how far recognition errors fall, and whose images are discard
 - Image pairs are discarded one after another, the lowest-quality first, up to a *limit* (by default
   a fifth of them). AUC_N is the average FNMR during that process, divided by the FNMR at the start.
   So 1 means that discarding did not help, and 0.6 that errors were 40% lower on average.
-  The scorer's *gain* is 1 - AUC_N.
 - An attribute, such as sex, divides people into groups, such as women. The attribute ``all`` means
   everyone.
-- A gap is a difference in how often groups are rejected. Its ``ratio`` is one group's share of
-  rejected images divided by the other groups' share. Its verdict is ``SIGNIFICANT`` if chance does
-  not explain it.
 
 The public chart functions are generators, so that they can yield nothing if there is no data.
 """
@@ -32,10 +28,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullLocator
 
 from fiqa_lab.metrics.erc import Curve
-from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
 from fiqa_lab.report.drawing import (
     Chart,
     Panel,
@@ -45,8 +39,7 @@ from fiqa_lab.report.drawing import (
     scorer_tick_labels,
 )
 from fiqa_lab.report.line_styles import REFERENCE_STYLE, scorer_styles, styles_in_order
-from fiqa_lab.report.system_results import SystemResults, gap_rows, headline_area
-from fiqa_lab.report.wording import shorten_middle
+from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.store.tracking import safe_name
 from fiqa_lab.studies.results import where
 
@@ -56,11 +49,6 @@ CURVE_DISCARDS = np.linspace(0, 0.8, 161)
 AUC_N_LIMITS = CURVE_DISCARDS[4::4]
 #: The most groups that get a panel each in one chart.
 MAX_GROUPS_DRAWN = 8
-#: A ratio of two groups' rejection rates is clipped to between 1/64 and 64.
-MAX_RATIO_POWER = 6
-MAX_RATIO = 2**MAX_RATIO_POWER
-#: The length in characters beyond which a group's name beside an axis is shortened.
-MAX_GROUP_NAME = 16
 #: An axis of error rates ends at this multiple of the highest rate...
 HEADROOM = 1.05
 #: ...or at this rate, if there are no errors.
@@ -82,110 +70,6 @@ def _file_name(prefix: str, system: SystemResults, *details: str) -> str:
 
 def _chart_title(system: SystemResults) -> str:
     return f"{system.title}, on {system.results.dataset}"
-
-
-def overview_chart(system: SystemResults) -> Iterator[Chart]:
-    """Yields the report's first chart: how much each scorer helps, and whom it rejects most."""
-    panels = []
-    # In this caption, the line is a confidence interval, and "shown" means significant.
-    captions = ["A line is the range that the data allow; a full dot is a shown result."]
-    tick_labels = list(system.ranking["scorer"])
-    row_count = len(system.ranking)
-    if not system.ranking.empty:
-        panels.append(Panel("How much each scorer helps", partial(_draw_gains, system.ranking)))
-        captions.append(f"The gain for {system.recognizer}. {system.group_label('all', 'all')}.")
-
-    tested_gaps = system.rows_to_report("gaps").dropna(subset=["p_value", "rate_others"])
-    if not tested_gaps.empty:
-        gaps = _clearest_gap_of_each_scorer(system, tested_gaps)
-        labels = _gap_labels(gaps)
-        margin = system.results.about["margin"]  # ratios up to this, such as 1.25, count as equal
-        panels.append(Panel("Whom each rejects most", partial(_draw_ratios, labels, gaps, margin)))
-        captions += _ratio_captions(system, margin)
-        tick_labels += labels
-        row_count = round(1.5 * len(gaps))  # these labels have two lines
-
-    if panels:
-        yield Chart(
-            name="answer",
-            title=_chart_title(system),
-            caption=" ".join(captions),
-            panels=panels,
-            height=dot_plot_height(row_count),
-            tick_text=" ".join(tick_labels),
-        )
-
-
-def _clearest_gap_of_each_scorer(system: SystemResults, gaps: pd.DataFrame) -> pd.DataFrame:
-    """Returns one row of ``gaps`` for each scorer: its clearest case of rejecting a group more.
-
-    That is the row in which the low end of the ratio's confidence interval is highest. The rows are
-    returned in order of the scorers' AUC_N, the best first.
-    """
-    gaps = gaps.assign(is_significant=gaps["verdict"] == SIGNIFICANT)
-    gaps = gaps.sort_values(["ratio_low", "is_significant"], ascending=False)
-    gaps = gaps.drop_duplicates("scorer").set_index("scorer")
-    # The ranked scorers and then any others, each once.
-    best_first = dict.fromkeys([*system.ranking["scorer"], *system.scorers])
-    return gaps.loc[[scorer for scorer in best_first if scorer in gaps.index]].reset_index()
-
-
-def _gap_labels(gaps: pd.DataFrame) -> list[str]:
-    """Returns a two-line label for each gap: the scorer, and then a group, as "female (120)"."""
-    scorers = scorer_tick_labels(gaps["scorer"])
-    return [
-        f"{scorer}\n{shorten_middle(str(gap.group), MAX_GROUP_NAME)} ({gap.people:,})"
-        for scorer, gap in zip(scorers, gap_rows(gaps), strict=True)
-    ]
-
-
-def _ratio_captions(system: SystemResults, margin: float) -> Iterator[str]:
-    """Yields the sentences that explain the panel of ratios, and say whom it leaves out."""
-    yield (
-        "For each scorer, the group (and its number of people) that it most surely rejects "
-        f"more often than the others. The grey band, from {1 / margin:.2f} to {margin:g}, is "
-        "the margin that this study allows."
-    )
-    for attribute in system.attributes:
-        yield system.coverage_note(attribute, system.large_groups(attribute))
-    # A copy of the results that was anonymised for sharing may lack some groups, or their ratios.
-    if system.attributes_with_hidden_groups or system.results.about.get("without_comparisons"):
-        yield "Only groups whose ratio this copy gives are considered."
-
-
-def _draw_gains(ranking: pd.DataFrame, ax: Axes) -> None:
-    """Draws each scorer's gain with its interval. A significant gain has a filled dot."""
-    gains = ranking.assign(gain=1 - ranking["auc_n"])[["gain", "gain_low", "gain_high"]]
-    names = scorer_tick_labels(ranking["scorer"])
-    draw_dot_plot(ax, names, gains.to_numpy(float), ranking["gain_verdict"] == SIGNIFICANT)
-    ax.axvline(0, **REFERENCE_STYLE)
-    ax.set_xlabel("Fall in false rejections")
-    ax.locator_params(axis="x", nbins=4)
-    label_as_percent(ax.xaxis)
-
-
-def _draw_ratios(labels: list[str], gaps: pd.DataFrame, margin: float, ax: Axes) -> None:
-    """Draws how many times as often each group is rejected as the others, on a logarithmic axis.
-
-    Args:
-        margin: The greatest ratio that counts as equal treatment. It is drawn as a grey band.
-    """
-    # A missing value is unbounded, as when the other groups have no rejections.
-    ratios = gaps[["ratio", "ratio_low", "ratio_high"]].fillna(np.inf).to_numpy(float)
-    ratios = ratios.clip(1 / MAX_RATIO, MAX_RATIO)
-    ax.axvspan(1 / margin, margin, color="#e9edf0", zorder=0)
-    draw_dot_plot(ax, labels, ratios, gaps["verdict"] == SIGNIFICANT)
-    ax.set(xscale="log", xlabel="Times as often")
-    ax.axvline(1, **REFERENCE_STYLE)
-
-    # There is a tick at every power of two, or at every second one if the range is wide.
-    step = 1 if ratios.max() / ratios.min() < MAX_RATIO else 2
-    powers = range(-MAX_RATIO_POWER, MAX_RATIO_POWER + 1, step)
-    tick_labels = [f"1/{2**-n}" if n < 0 else str(2**n) for n in powers]
-    ax.set_xticks([2.0**n for n in powers], tick_labels)
-    ax.xaxis.set_minor_locator(NullLocator())
-    # The axis always includes 1/2 and 2, and leaves a tenth of room around the data.
-    ax.set_xlim(min(0.48, ratios.min() / 1.1), max(2.1, ratios.max() * 1.1))
 
 
 def ranking_chart(system: SystemResults) -> Iterator[Chart]:
@@ -281,8 +165,9 @@ def error_curve_charts(system: SystemResults) -> Iterator[Chart]:
         yield Chart(
             name=_file_name("erc", system, str(convention)),
             title=f"{_chart_title(system)}: {convention}",
-            caption=f"Error against discard ({convention}), each group at its own threshold, and "
-            f"then the normalised area up to each share. {note}",
+            caption="First, how the FNMR falls as more and more is discarded, by the convention "
+            f"{convention}. Then, the AUC_N up to each share. Every group has a match threshold of "
+            f"its own here. {note}",
             panels=panels,
             legend={name: styles[name] for name in points["scorer"].unique()},
             columns=max(2, len(groups)),
@@ -325,12 +210,18 @@ def discarded_chart(system: SystemResults, attribute: str) -> Iterator[Chart]:
         ax.set(xlabel="All images discarded", ylabel="The group's discarded", ylim=(0, top))
         label_as_percent(ax.xaxis, ax.yaxis)
 
+    diagonal = "Equal treatment is the dotted line"
+    if attribute not in system.audited_attributes:
+        diagonal = (
+            "These conditions are simulated, and the harder ones belong above the dotted line"
+        )
     if groups:
         yield Chart(
             name=_file_name("discarded", system, attribute),
             title=f"{_chart_title(system)}: discarded, by {attribute}",
-            caption="Who is discarded, failures included. Equal treatment is the dotted line, and "
-            f"a band is one group's own 95% interval. {system.coverage_note(attribute, groups)}",
+            caption="The share of each group's images that is discarded, including those without "
+            f"a score. {diagonal}. A band is one group's 95% confidence interval. "
+            f"{system.coverage_note(attribute, groups)}",
             panels=[Panel(scorer, partial(draw, scorer)) for scorer in system.scorers],
             legend={system.group_label(attribute, group): styles[group] for group in groups},
         )
@@ -369,8 +260,8 @@ def common_threshold_chart(system: SystemResults, attribute: str) -> Iterator[Ch
     yield Chart(
         name=_file_name("deployed", system, attribute),
         title=f"{_chart_title(system)}: at the common threshold",
-        caption="What a deployment would see: one match threshold and one quality threshold for "
-        f"everyone. {note}",
+        caption="The errors that a system in service would make, with one match threshold and one "
+        f"quality threshold for everyone. {note}",
         panels=panels,
         legend={name: styles[name] for name in system.scorers},
         columns=max(2, len(groups)),

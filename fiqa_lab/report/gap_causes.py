@@ -12,9 +12,8 @@ no fault was found. So a gap can be split into an excess for each reason::
 
 Here faults explain 15 of the gap's 20 points, which is a share of 0.75.
 
-The argument ``system`` holds the results for one face recognition network. Its
-``rows("reasons")`` has one row for each threshold, group and reason, with the count ``rejected``.
-An *attribute*, such as sex, defines the groups, and the attribute ``all`` means everyone.
+The argument ``system`` holds the results for one face recognition network. An *attribute*, such as
+sex, defines the groups, and the attribute ``all`` means everyone.
 """
 
 from typing import NamedTuple
@@ -22,84 +21,77 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.report.system_results import GapRow, SystemResults, is_rejected_more
+from fiqa_lab.report.findings import Finding
+from fiqa_lab.report.system_results import SystemResults
+from fiqa_lab.report.wording import FAULT_NAMES
 from fiqa_lab.studies.audit.reasons import FAILED, NO_REASON
+from fiqa_lab.studies.results import where
+
+#: Images without a score are mentioned if they make up this share of a group's rejections.
+MIN_FAILED_PART = 0.1
 
 
 class GapCause(NamedTuple):
-    """How much of a gap is explained by faults in the photographs.
+    """Why a group is rejected more often than the others, as far as a study knows.
 
     Attributes:
-        share: The share of the gap that is explained, from 0 to 1.
+        failed_share: The share of the group's images that got no score, or 0 if they matter little.
+        share: The share of the gap that faults explain, from 0 to 1.
         main_fault: The fault with the greatest excess, in words. Empty if nothing is known.
+        found_by: The scorer that named the faults.
     """
 
-    share: float
-    main_fault: str
+    failed_share: float = 0
+    share: float = 0
+    main_fault: str = ""
+    found_by: str = ""
 
 
-UNKNOWN_CAUSE = GapCause(0, "")
+UNKNOWN_CAUSE = GapCause()
 
 
-def gap_cause(system: SystemResults, gap: GapRow) -> GapCause:
-    """Returns how far faults explain why a group is rejected more often than the others.
-
-    The cause is unknown if the study has no reasons, or if the group is not rejected more often.
-    """
-    keys = _threshold_keys(gap) | {"attribute": gap.attribute}
-    reasons = system.rows("reasons", **keys)
-    if reasons.empty or not is_rejected_more(gap):
+def gap_cause(system: SystemResults, gap: Finding) -> GapCause:
+    """Returns the cause of a gap, which is unknown unless the group is rejected more often."""
+    if gap.direction <= 0 or gap.threshold is None:
         return UNKNOWN_CAUSE
-    # Results that were anonymised for sharing may lack some groups' rows, or the others' rate.
-    if gap.attribute in system.attributes_with_hidden_groups or np.isnan(gap.rate_others):
-        return _cause_against_everyone_else(system, gap)
-    other_images = system.rows("gaps", **keys)["images"].sum() - gap.images
-    # A reason's excess is (the group's count / its images) - (the others' count / their images).
-    # So divide this group's counts by its images, divide every other group's counts by minus the
-    # others' images, and add up the results for each reason.
-    weights = np.where(reasons["group"] == gap.group, 1 / gap.images, -1 / other_images)
-    weighted = (reasons["rejected"] * weights).where(reasons["reason"] != NO_REASON, 0)
-    excess = weighted.groupby(reasons["reason"]).sum()
-    return _cause_from_excess(excess, gap.rate - gap.rate_others)
+    of_group = {"attribute": gap.attribute, "group": gap.group}
+    failed = system.rows("fairness", scorer=gap.scorer, measure="failed_share", **of_group)
+    failed_share = failed["value"].max()  # NaN if there is no row
+    cause = GapCause(failed_share if failed_share >= MIN_FAILED_PART * gap.value else 0)
+
+    reasons = system.rows("reasons", **gap.threshold.keys)
+    if reasons.empty:
+        return cause
+    excess = _excess_by_reason(system, gap, reasons)
+    if not excess.sum() > 0:
+        return cause
+    of_faults = excess.drop([NO_REASON, FAILED], errors="ignore")
+    main_fault = FAULT_NAMES[str(of_faults.idxmax())] if len(of_faults) else "a fault"
+    return cause._replace(
+        share=float(np.clip(of_faults.sum() / excess.sum(), 0, 1)),
+        main_fault=main_fault,
+        found_by=reasons["reasons_by"].iloc[0],
+    )
 
 
-def _threshold_keys(gap: GapRow) -> dict[str, object]:
-    """Returns the column values that select the rows at this gap's scorer and quality threshold.
-
-    ``discard`` is the share of all images that the threshold is to reject. ``set_by`` is ``share``
-    if the threshold was computed from that share, or ``calibration`` if the user had stored it.
-    """
-    return {"scorer": gap.scorer, "discard": gap.discard, "set_by": gap.set_by}
-
-
-def _cause_against_everyone_else(system: SystemResults, gap: GapRow) -> GapCause:
-    """Returns a gap's cause without using the other groups' rows.
-
-    Results that were anonymised for sharing may lack those rows. The others' counts are then worked
-    out as everyone's counts minus this group's counts.
-    """
-
-    def counts_by_reason(**values: object) -> pd.Series:
-        rows = system.rows("reasons", **values, **_threshold_keys(gap))
-        return rows.set_index("reason")["rejected"]
-
-    of_everyone = counts_by_reason(attribute="all")
-    of_group = counts_by_reason(attribute=gap.attribute, group=gap.group)
-    of_group = of_group.reindex(of_everyone.index, fill_value=0)
-    other_images = system.overall["images"] - gap.images
-    excess = of_group / gap.images - (of_everyone - of_group) / other_images
-    if excess.sum() > 0:
-        return _cause_from_excess(excess.where(excess.index != NO_REASON, 0), excess.sum())
-    return UNKNOWN_CAUSE
-
-
-def _cause_from_excess(excess: pd.Series, gap_size: float) -> GapCause:
-    """Returns the share of a gap that faults explain, and the main fault.
+def _excess_by_reason(system: SystemResults, gap: Finding, reasons: pd.DataFrame) -> pd.Series:
+    """Returns, for each reason, the group's rate of rejection minus the others' rate.
 
     Args:
-        excess: For each reason, the group's rate of rejection minus the others' rate. The value for
-            ``NO_REASON`` must be 0.
-        gap_size: The same difference for all rejections together.
+        reasons: The rows of the table ``reasons`` at the gap's threshold.
     """
-    main_fault = str(excess.idxmax()).replace(FAILED, "no face found").replace("_", " ")
-    return GapCause(float(np.clip(excess.sum() / gap_size, 0, 1)), main_fault)
+    # Results that were anonymised for sharing may lack some groups' rows, or the others' rate. The
+    # others are then taken to be everyone outside the group, with a label or not.
+    is_whole = gap.attribute not in system.attributes_with_hidden_groups and pd.notna(gap.reference)
+    attribute_of_all = gap.attribute if is_whole else "all"
+
+    def totals(**values: str) -> tuple[pd.Series, int]:
+        """Returns the rejections by reason, and the number of images, of the matching groups."""
+        rows = where(reasons, **values)
+        images = system.rows("verification", **values)["images"].sum()
+        return rows.groupby("reason")["rejected"].sum(), images
+
+    all_rejected, all_images = totals(attribute=attribute_of_all)
+    rejected, images = totals(attribute=gap.attribute, group=gap.group)
+    rejected = rejected.reindex(all_rejected.index, fill_value=0)
+    return rejected / images - (all_rejected - rejected) / (all_images - images)

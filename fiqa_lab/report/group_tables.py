@@ -12,8 +12,8 @@ yields no table when it has nothing to show. The terms are:
   trend is a steady change of that share along ordered groups, such as age bands.
 - Results are stored for several quality thresholds. The column ``discard`` tells them apart, by
   the share of all images that each is meant to reject.
-- The audited threshold is the one that the report shows. By default it rejects ``DEFAULT_DISCARD``
-  (20%) of all images. If the user gave a threshold of their own (a calibration), it is that one.
+- The audited threshold is the one that the report shows. By default it rejects 20% of all
+  images. If the user gave a threshold of their own (a calibration), it is that one.
 - The recogniser compares pairs of images. FNMR is the share of same-person pairs that it fails to
   match, and FMR is the share of different-person pairs that it matches. Total failure is the share
   of same-person pairs that are either discarded or not matched.
@@ -24,10 +24,12 @@ yields no table when it has nothing to show. The terms are:
 
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
-from fiqa_lab.report.system_results import DEFAULT_DISCARD, SystemResults, headline_area
+from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
+from fiqa_lab.report.phrases import percent
+from fiqa_lab.report.remedy import training_advice
+from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.tables import (
     DisplayColumns,
     DisplayTable,
@@ -35,8 +37,8 @@ from fiqa_lab.report.tables import (
     pivot_cells,
     verdict_cells,
 )
-from fiqa_lab.report.train_command import train_command
 from fiqa_lab.report.wording import (
+    FAULT_NAMES,
     column_with_intervals,
     format_column,
     format_share,
@@ -68,36 +70,70 @@ REMEDY_HEADINGS = {"discarded": "Rejected", "fnmr": "FNMR", "total_failure": "To
 
 
 def gap_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
-    """Yields the table of gaps between the attribute's groups, and then the table of trends.
+    """Yields the tables that test whether the attribute's groups are treated equally.
 
-    Both show the audited threshold, and also any finding that is significant only at another one.
-    Their last column holds the verdict of a statistical test, as in "A gap is: significant".
+    Gaps and trends are given at the audited threshold. Any that are significant only at another
+    threshold get a table of their own. The table on scores depends on no threshold.
     """
-    gaps = system.rows_to_report("gaps", attribute=attribute)
-    if gaps.empty:
-        return
-    gaps = gaps.sort_values(
-        "scorer", key=lambda names: names.map(system.scorers.index), kind="stable"
-    )
+    note = system.coverage_note(attribute, list(system.rows("verification")["group"]))
+    for table, title, make_cells in (
+        ("gaps", "Is any group rejected more often?", _gap_cells),
+        ("trends", f"Do rejections follow {attribute}?", _trend_cells),
+    ):
+        audited = system.rows_at_audited_threshold(table, attribute=attribute)
+        if not audited.empty:
+            yield DisplayTable(title, make_cells(system, audited), note)
+        elsewhere = system.rows_significant_elsewhere(table, attribute=attribute)
+        if not elsewhere.empty:
+            title = f"{table.capitalize()} that are significant only at another threshold"
+            yield DisplayTable(title, make_cells(system, elsewhere))
+    yield from _score_gap_table(system, attribute)
+
+
+def _gap_cells(system: SystemResults, gaps: pd.DataFrame) -> pd.DataFrame:
+    gaps = _in_order_of_scorers(system, gaps)
     rates = format_column(gaps["rate"], ".1%")
     columns: DisplayColumns = {
         "Scorer": _scorers_with_thresholds(gaps),
         "Group": group_labels(system, gaps),
         "Rejected": rates + "\nothers " + format_column(gaps["rate_others"], ".1%"),
         "Times as often": column_with_intervals(gaps, "ratio"),
-        "A gap is": verdict_cells(gaps),
+        "The gap is": verdict_cells(gaps),
     }
-    note = system.coverage_note(attribute, list(gaps["group"]))
-    yield DisplayTable("Is any group rejected more often?", pd.DataFrame(columns), note)
+    return pd.DataFrame(columns)
 
-    trends = system.rows_to_report("trends", attribute=attribute)
-    if not trends.empty:
-        columns = {
-            "Scorer": _scorers_with_thresholds(trends),
-            "From each group to the next": column_with_intervals(trends, "slope", "+.1%"),
-            "A trend is": verdict_cells(trends),
-        }
-        yield DisplayTable(f"Do rejections follow {attribute}?", pd.DataFrame(columns), note)
+
+def _trend_cells(system: SystemResults, trends: pd.DataFrame) -> pd.DataFrame:
+    trends = _in_order_of_scorers(system, trends)
+    columns: DisplayColumns = {
+        "Scorer": _scorers_with_thresholds(trends),
+        "From each group to the next": column_with_intervals(trends, "slope", "+.1%"),
+        "The trend is": verdict_cells(trends),
+    }
+    return pd.DataFrame(columns)
+
+
+def _score_gap_table(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
+    """Yields the table that compares each group's mean score with that of the other groups."""
+    rows = _in_order_of_scorers(system, system.rows("score_gaps", attribute=attribute))
+    if rows.empty:
+        return
+    others = "\nothers " + format_column(rows["mean_others"], ".4g")
+    columns: DisplayColumns = {
+        "Scorer": rows["scorer"],
+        "Group": group_labels(system, rows),
+        "Mean score": format_column(rows["mean"], ".4g") + others,
+        "Difference, in standard deviations": column_with_intervals(rows, "shift_sd", "+.2f"),
+        "The difference is": verdict_cells(rows),
+    }
+    note = "This holds whatever the threshold. Images without a score are left out."
+    yield DisplayTable("Does any group get lower scores?", pd.DataFrame(columns), note)
+
+
+def _in_order_of_scorers(system: SystemResults, rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.sort_values(
+        "scorer", key=lambda names: names.map(system.scorers.index), kind="stable"
+    )
 
 
 def _scorers_with_thresholds(rows: pd.DataFrame) -> list[str]:
@@ -107,38 +143,43 @@ def _scorers_with_thresholds(rows: pd.DataFrame) -> list[str]:
     """
     labels = []
     for scorer, achieved, set_by in rows[["scorer", "achieved", "set_by"]].to_numpy():
-        calibrated = ", calibrated" if set_by == SET_BY_CALIBRATION else ""
-        labels.append(f"{scorer}\nrejecting {achieved:.0%}{calibrated}")
+        whose = "your threshold, " if set_by == SET_BY_CALIBRATION else ""
+        labels.append(f"{scorer}\n{whose}rejecting {percent(achieved)}")
     return labels
+
+
+def _scorer_cells(system: SystemResults) -> dict[str, str]:
+    """Returns, by each scorer's name, the cell that gives it with its audited threshold."""
+    rows = system.rows_at_audited_threshold("thresholds")
+    cells = dict(zip(rows["scorer"], _scorers_with_thresholds(rows), strict=True))
+    return {scorer: cells.get(scorer, scorer) for scorer in system.scorers}
 
 
 def reasons_table(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
     """Yields the table of which faults, such as blur, each group's rejected images have.
 
-    An image counts only under its worst fault, which the table's note calls its "first reason".
-    With the attribute ``all``, the whole data set is one group.
+    An image counts only under its worst fault. With the attribute ``all``, the whole data set is
+    one group.
     """
     rows = system.rows_at_audited_threshold("reasons", attribute=attribute)
     if rows.empty:
         return
-    special_reasons = {NO_REASON: "no fault named", FAILED: "no face or score"}
+    reason_names = FAULT_NAMES | {NO_REASON: "no fault named", FAILED: "no face or score"}
+    scorer_cells = _scorer_cells(system)
     lines = []
     for (scorer, group), reasons in rows.groupby(["scorer", "group"], sort=False):
         reasons = reasons.sort_values("rejected", ascending=False)
         label = system.group_label(attribute, str(group))
-        names = reasons["reason"].replace(special_reasons).str.replace("_", " ")
+        names = reasons["reason"].replace(reason_names)
         shares = reasons["share_of_rejected"].map(format_share)
         lines.append(
             {
-                "Scorer": scorer,
-                "Rejected": f"{reasons['rejected'].sum():,.0f} images\n{label}",
-                "Of which": ", ".join(shares + " " + names),
+                "Scorer": scorer_cells[str(scorer)],
+                "Images rejected": f"{reasons['rejected'].sum():,.0f}\n{label}",
+                "Their worst faults": ", ".join(names + " (" + shares + ")"),
             }
         )
-    note = (
-        f"By each image's first reason, as {rows['reasons_by'].iloc[0]} estimates it. Where a "
-        "gap lies in those with no fault named, the photographs do not visibly explain it."
-    )
+    note = f"The faults are as {rows['reasons_by'].iloc[0]} estimates them."
     if attribute != "all":
         all_groups = list(system.rows("verification")["group"])
         note += f" {system.coverage_note(attribute, all_groups)}"
@@ -150,23 +191,15 @@ def remaining_error_tables(system: SystemResults, attribute: str) -> Iterator[Di
 
     The first has each group's error rates, and the second has the ``STANDARD_MEASURES``.
     """
-    # Each row holds the ``value`` of one ``measure``, for one scorer, group and ``discard``.
-    rows = system.rows("fairness", attribute=attribute)
-    # These rows do not say which threshold is the audited one. So look up its ``discard`` for each
-    # scorer in the table "gaps", and pick the rows that have the same.
-    gaps = system.rows_at_audited_threshold("gaps", attribute=attribute)
-    discard_of_scorer = dict(gaps[["scorer", "discard"]].to_numpy())
-    audited_discards = [discard_of_scorer.get(name, DEFAULT_DISCARD) for name in rows["scorer"]]
-    is_audited = np.isclose(rows["discard"].astype(float), audited_discards)
-
-    note = f"With {DEFAULT_DISCARD:.0%} of all images discarded"
-    if set(discard_of_scorer.values()) - {DEFAULT_DISCARD}:
-        note += ", or at a calibration's threshold"
-    note += f". {system.coverage_note(attribute, system.large_groups(attribute))}"
-
-    yield from _error_rate_table(system, attribute, rows[is_audited], note)
-    # The measures that compare scores do not depend on a threshold, and so have no "discard".
-    yield from _standard_measures_table(rows[is_audited | rows["discard"].isna()], note)
+    # Each row holds the ``value`` of one ``measure``, for one scorer and group.
+    audited = system.rows_at_audited_threshold("fairness", attribute=attribute)
+    note = system.coverage_note(attribute, system.large_groups(attribute))
+    yield from _error_rate_table(system, attribute, audited, note)
+    if attribute in system.audited_attributes:
+        # The measures that compare scores do not depend on a threshold, and so have no "discard".
+        rows = system.rows("fairness", attribute=attribute)
+        rows = rows[rows.index.isin(audited.index) | rows["discard"].isna()]
+        yield from _standard_measures_table(system, rows, note)
 
 
 def _error_rate_table(
@@ -183,19 +216,23 @@ def _error_rate_table(
             rate_columns[heading] = format_column(rates[measure], spec)
     if rate_columns:
         labels = group_labels(system, rates.assign(attribute=attribute))
-        columns = {"Scorer": rates["scorer"], "Group": labels, **rate_columns}
+        scorers = rates["scorer"].map(_scorer_cells(system))
+        columns = {"Scorer": scorers, "Group": labels, **rate_columns}
         yield DisplayTable("Which errors are left?", pd.DataFrame(columns), note)
 
 
-def _standard_measures_table(rows: pd.DataFrame, note: str) -> Iterator[DisplayTable]:
+def _standard_measures_table(
+    system: SystemResults, rows: pd.DataFrame, note: str
+) -> Iterator[DisplayTable]:
     """Yields each scorer's ``STANDARD_MEASURES``, from rows of the table ``fairness``."""
     rows = where(rows, group="all").dropna(subset="value")
-    rows = rows.assign(Scorer=rows["scorer"], heading=rows["measure"].map(STANDARD_MEASURES))
+    scorers = rows["scorer"].map(_scorer_cells(system))
+    rows = rows.assign(Scorer=scorers, heading=rows["measure"].map(STANDARD_MEASURES))
     rows = rows.dropna(subset="heading")
     if not rows.empty:
         values = rows.pivot_table("value", "Scorer", "heading", sort=False)
         cells = values.apply(format_column, spec=".3f").reset_index()
-        note = f"These describe, and test nothing. {note}"
+        note = f"No statistical test goes with these measures. {note}"
         yield DisplayTable("The standard measures", cells, note)
 
 
@@ -219,7 +256,7 @@ def unequal_help_table(system: SystemResults, attribute: str) -> Iterator[Displa
         "Scorer": helped_least["scorer"],
         "Helped least": group_labels(system, helped_least),
         "R_B at equal start": format_column(helped_least["value"], ".0%"),
-        "Unequal help is": verdict_cells(helped_least),
+        "The difference is": verdict_cells(helped_least),
     }
     note = "This is about recognition errors, and says nothing of who is rejected. "
     note += system.coverage_note(attribute, list(rows["group"]))
@@ -229,10 +266,16 @@ def unequal_help_table(system: SystemResults, attribute: str) -> Iterator[Displa
 def remedy_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
     """Yields a table for each scorer with a significant gap or trend, on how a repair would work.
 
+    Only a gap or trend at the audited threshold counts, since that is where the repair is measured.
     The repair is to adjust the scores so that every group is rejected equally often. The table
     gives each group's rates before and after that, and the command that trains such a scorer.
     """
+    unequal_scorers = set()
+    for table in ("gaps", "trends"):
+        audited = system.rows_at_audited_threshold(table, attribute=attribute)
+        unequal_scorers.update(where(audited, verdict=SIGNIFICANT)["scorer"])
     remedies = system.rows("remedies", attribute=attribute)
+    remedies = remedies[remedies["scorer"].isin(unequal_scorers)]
     large_groups = system.large_groups(attribute)
     for scorer, rows in remedies.groupby("scorer", sort=False):
         groups = rows[rows["group"].isin(large_groups)].dropna(subset="before")
@@ -245,11 +288,12 @@ def remedy_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTabl
         )
         note = _auc_n_change_note(where(rows, measure="auc_n").iloc[0])
         note += system.coverage_note(attribute, large_groups)
+        training = training_advice(system, str(scorer), attribute)
         yield DisplayTable(
             title=f"What would equal rejections cost {scorer}?",
             cells=pivot_cells(groups, ["Group"], "heading"),
-            note=f"{note} To train such a model, on other people:",
-            command=train_command(system, str(scorer), [attribute]),
+            note=f"{note} {training.sentences}",
+            command=training.command,
         )
 
 
@@ -262,9 +306,14 @@ def _auc_n_change_note(row: pd.Series) -> str:
     Args:
         row: The scorer's row of the table ``remedies`` whose measure is ``auc_n``.
     """
-    note = f"Now, and with equal rejections, at {row['discard']:.0%} of all images. "
+    note = (
+        "Each cell gives a rate now, and then with equal rejections. Both times, "
+        f"{percent(row['discard'])} of all images are rejected. "
+    )
     if pd.notna(row["before"]):
         difference = row["after"] - row["before"]
         change = with_interval(difference, row["change_low"], row["change_high"], "+.3f")
-        note += f"AUC_N would go from {row['before']:.3f} to {row['after']:.3f}: {change}. "
+        note += (
+            f"AUC_N would go from {row['before']:.3f} to {row['after']:.3f}, a change of {change}. "
+        )
     return note

@@ -19,6 +19,8 @@ changed.
 """
 
 import re
+import textwrap
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,9 +28,11 @@ from typing import Any
 
 import pandas as pd
 
+from fiqa_lab.report.answer import Answer
 from fiqa_lab.report.demo import demo_notice
 from fiqa_lab.report.mlflow_metrics import log_metrics
 from fiqa_lab.report.page import write_report
+from fiqa_lab.report.phrases import Command
 from fiqa_lab.report.run_names import RunFacets, mark_for_naming, name_runs
 from fiqa_lab.report.study_report import StudyReport, report_for
 from fiqa_lab.report.system_results import SystemResults
@@ -107,8 +111,7 @@ def log_study(results: Results, folder: Path, parent: MlflowRun) -> None:
     link = f"[Open the report]({parent.page_link('artifacts/report.html')})"
     notice = demo_notice(results)
     paragraphs = [notice, link] if notice else [link]
-    for question, sentences in report.answer().items():
-        paragraphs.append(f"**{question}.** {_escape_markdown(' '.join(sentences))}")
+    paragraphs += _markdown_paragraphs(report.answer())
     # For each network that fiqa_lab trained, a parameter gives the MLflow run of that training.
     trainings = {f"trained_by.{name}": run_id for name, run_id in results.trained_by.items()}
     _log_overview(parent, results, results.about["settings"] | trainings, "\n\n".join(paragraphs))
@@ -117,6 +120,18 @@ def log_study(results: Results, folder: Path, parent: MlflowRun) -> None:
     for _, row in results.tables["summary"].drop_duplicates(CHILD_COLUMNS).iterrows():
         _log_child(parent, report, row, f"{link}. {METRICS_HELP}")
     name_runs(parent)
+
+
+def _markdown_paragraphs(answer: Answer) -> Iterator[str]:
+    """Yields a study's conclusions as Markdown, in which an indented paragraph is code."""
+    yield _escape_markdown(answer.subject)
+    for heading, paragraphs in answer.sections.items():
+        yield f"**{heading}**"
+        for paragraph in paragraphs:
+            if isinstance(paragraph, Command):
+                yield textwrap.indent(paragraph, "    ")
+            else:
+                yield _escape_markdown(paragraph)
 
 
 def _escape_markdown(text: str) -> str:

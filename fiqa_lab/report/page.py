@@ -20,6 +20,7 @@ from fiqa_lab.report.demo import Tour, demo_notice
 from fiqa_lab.report.drawing import Chart, EmbeddedChart, data_uri
 from fiqa_lab.report.faces import BestAndWorst
 from fiqa_lab.report.figures import ranking_chart
+from fiqa_lab.report.phrases import Command
 from fiqa_lab.report.study_report import report_for
 from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.tables import DisplayTable
@@ -77,6 +78,7 @@ def write_report(
         results=results,
         header=_header_lines(results),
         answer=report.answer(),
+        is_command=lambda paragraph: isinstance(paragraph, Command),
         overview=overview,
         cautions=report.cautions(),
         extra_definition=report.extra_definition,

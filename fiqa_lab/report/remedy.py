@@ -1,146 +1,201 @@
-"""The sentences that answer a report's question "What to do".
+"""The sentences of a study's answer that say what to do. ``conclusions.py`` chooses the action.
 
-A scorer (a face quality method) rejects the images that it rates worst, so that a recogniser (a
-face recognition network) makes fewer errors. Every function here takes ``system``, which holds a
-study's result tables for one recogniser.
-
-An *attribute*, such as sex, divides people into *groups*, such as women and men. A scorer has a
-*gap* if it rejects one group's images at a different rate from the others'. It has a *trend* if
-that rate rises or falls across ordered groups, such as age bands. The remedy is to *equalise*: to
-adjust the scores so that every group is rejected equally often. For each gap or trend that is
-statistically significant (the verdict ``SIGNIFICANT``), the table ``remedies`` gives several
-measures ``before`` and ``after`` equalising.
-
-A scorer is *leading* if it lowers the errors, and is not significantly worse than the best scorer.
+A *scorer* (a face quality method) rejects the images that it rates below a quality threshold, so
+that a *recogniser* (a face recognition network) makes fewer errors. A *calibration* is such a
+threshold that the user has in service. An *attribute*, such as sex, divides people into *groups*.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from fiqa_lab.metrics.multiple_testing import SIGNIFICANT, WITHIN_MARGIN
-from fiqa_lab.report.gap_causes import gap_cause
-from fiqa_lab.report.rejections import significant_gaps
-from fiqa_lab.report.scorer_choice import leading_scorers
-from fiqa_lab.report.system_results import SystemResults, gap_rows, of_scorer, trend_rows
-from fiqa_lab.report.wording import format_number, join_names
-from fiqa_lab.studies.results import where
-
-#: If faults in the photographs explain this share of a gap, the advice is to take better ones.
-MIN_SHARE_TO_BLAME_PHOTOGRAPHS = 0.5
+from fiqa_lab.report import phrases
+from fiqa_lab.report.conclusions import Action, Conclusions
+from fiqa_lab.report.findings import Claim, Obstacle
+from fiqa_lab.report.known_scorers import known_scorers
+from fiqa_lab.report.phrases import Command, by_attributes, labelled
+from fiqa_lab.report.system_results import SystemResults
+from fiqa_lab.report.train_command import retraining
+from fiqa_lab.report.wording import join_names
 
 
-def advice_sentences(system: SystemResults, scorer: str | None) -> Iterator[str]:
-    """Yields what to do about the clearest gap or trend, or else which scorer to rely on.
-
-    A significant gap takes priority over a trend. A warning follows if the recogniser takes two
-    people for one more often once the scorer's worst-rated images are discarded.
-
-    Args:
-        scorer: The scorer to advise on, or ``None`` for whichever has the clearest gap.
-    """
-    gaps = gap_rows(of_scorer(significant_gaps(system), scorer))
-    trends = trend_rows(of_scorer(system.rows("trends", verdict=SIGNIFICANT), scorer))
-    hidden_gaps = system.hidden_gaps(scorer)
-    if gaps:
-        gap = gaps[0]
-        scorer = gap.scorer
-        cause = gap_cause(system, gap)
-        if cause.share >= MIN_SHARE_TO_BLAME_PHOTOGRAPHS:
-            yield (
-                f"Mend how the photographs of {gap.group} are taken, starting with "
-                f"'{cause.main_fault}'. Equalising the scores would only let the poor ones through."
-            )
-        else:
-            yield from _replace_or_retrain_sentences(system, scorer, gap.attribute)
-    elif trends:
-        scorer = trends[0].scorer
-        yield from _replace_or_retrain_sentences(system, scorer, trends[0].attribute)
-    elif hidden_gaps:  # these results were anonymised, and lack the groups concerned
-        scorer, attribute = hidden_gaps[0]
+def advice_paragraphs(conclusions: Conclusions) -> Iterator[str]:
+    """Yields the main advice, and then any on the recogniser and on what is still unknown."""
+    action = conclusions.action
+    if action is not Action.NONE:
+        yield from _ADVISERS[action](conclusions)
+    if conclusions.better_scorers and action is not Action.SWITCH:
+        yield f"Or try {conclusions.better_scorers[0]}, which helps more, and audit that."
+    if action is Action.STOP:
+        return
+    if action is Action.NONE or not (conclusions.helps or conclusions.better_scorers):
+        yield _advice_to_learn_more(conclusions)
+    false_matches = conclusions.one(Claim.FALSE_MATCHES)
+    if false_matches and false_matches.is_significant and false_matches.direction > 0:
         yield (
-            f"Before relying on {scorer}, ask for the full results, which say whom it rejects "
-            f"unequally by {attribute}, and what a repair would cost."
+            "Since false matches rise, set the recogniser's match threshold on the images that "
+            "are accepted, and not on all images."
+        )
+
+
+class TrainingAdvice(NamedTuple):
+    """How to train a scorer for equal rejections.
+
+    Attributes:
+        sentences: What the command does and how to use it, or why there is none.
+        command: The shell command, or an empty text.
+    """
+
+    sentences: str
+    command: str = ""
+
+
+def training_advice(system: SystemResults, scorer: str, attribute: str) -> TrainingAdvice:
+    """Returns how to train a scorer that rejects the attribute's groups equally often."""
+    training = retraining(system, scorer, [attribute])
+    if training is None:
+        return TrainingAdvice(
+            f"fiqa_lab cannot retrain {scorer} from what this study holds, so ask whoever made it."
+        )
+    what = f"a version of {scorer} for equal rejections"
+    if not training.keeps_scorer:
+        what = f"another method, {training.model}, for equal rejections, to replace {scorer}"
+    text = f"The command below trains {what}. It must learn from other people than these."
+    if training.placeholders:
+        text += f" Replace {join_names(training.placeholders)} with your own."
+    return TrainingAdvice(f"{text} Audit the result, as it may fall short.", training.command)
+
+
+def _stop(conclusions: Conclusions) -> Iterator[str]:
+    text = f"Do not reject images by {conclusions.scorer} as it is."
+    if conclusions.harms:
+        text += " Check whether its lower scores are meant to be the better ones."
+    yield text
+
+
+def _check_threshold(conclusions: Conclusions) -> Iterator[str]:
+    assert conclusions.threshold is not None
+    text = "Most of these images are rejected, so first find out why."
+    if conclusions.threshold.achieved == 0:
+        yield (
+            "This threshold rejects none of these images, so they cannot show what it does. Audit "
+            "a stricter one, or add the images that were turned away."
+        )
+    elif conclusions.is_calibrated:
+        yield (
+            f"{text} If they are like the images that you meet in service, and you do not mean to "
+            "be so strict, choose the threshold again on such images."
         )
     else:
-        yield _advice_without_gap(system, scorer)
-    yield from _false_match_warning(system, scorer)
+        yield f"{text} The column 'status' of scores.csv says why an image got no score."
 
 
-def _replace_or_retrain_sentences(
-    system: SystemResults, scorer: str, attribute: str
-) -> Iterator[str]:
-    """Yields the advice to retrain, after naming any leading scorer with no gap or trend."""
-    # Only scorers with a significant gap or trend have rows in "remedies".
-    unequal_scorers = set(system.rows("remedies")["scorer"])
-    alternatives = [name for name in leading_scorers(system) if name not in unequal_scorers]
-    retraining = _retraining_effects(system, scorer, attribute)
-    if alternatives:
-        yield f"Prefer {alternatives[0]}: it is not shown to help less, nor to reject unequally."
-        yield f"Or retrain {retraining}"
-    else:
-        yield f"Retrain {retraining}"
+def _improve_photographs(conclusions: Conclusions) -> Iterator[str]:
+    gap = conclusions.unequal.gaps[0]
+    yield (
+        f"Look at the rejected images {labelled(gap.group)}, and check them for "
+        f"{conclusions.cause.main_fault}. If the fault is real, improve how those photographs are "
+        "taken: raising their scores would only let poor ones through. If they look fine, the gap "
+        "comes from the software."
+    )
 
 
-def _retraining_effects(system: SystemResults, scorer: str, attribute: str) -> str:
-    """Returns the rest of a sentence that starts with "Retrain": what equalising would change.
-
-    It speaks of the group that is now rejected most, among those with enough people to compare.
-    """
-    rows = system.rows("remedies", scorer=scorer, attribute=attribute)
-    text = f"{scorer} for equal rejections by {attribute}"
-    rejected = where(rows, measure="discarded").set_index("group")
-    rejected = rejected[rejected.index.isin(system.large_groups(attribute))]
-    if rejected.empty:
-        return f"{text}."
-    group = rejected["before"].idxmax()
-    before, after = rejected.loc[group, ["before", "after"]]
-    text += f": those of {group} would go from {before:.0%} to {after:.0%}"
-
-    # "fnmr" is the rate of false rejections: pairs of one person that the recogniser fails to
-    # match. "auc_n" is the average of that rate while the poorest pairs are being discarded,
-    # divided by the rate at the start. So 0.6 means that false rejections fell by 40% on average.
-    fnmr = where(rows, measure="fnmr", group=group).iloc[0][["before", "after"]]
-    auc_n = where(rows, measure="auc_n").iloc[0][["before", "after"]]
-    if fnmr.notna().all() and auc_n.notna().all():
-        fall_before = format_number(1 - auc_n["before"], ".0%")
-        fall_after = format_number(1 - auc_n["after"], ".0%")
+def _retrain(conclusions: Conclusions) -> Iterator[str]:
+    remedy = conclusions.remedy
+    assert remedy is not None
+    text = (
+        "Compare the groups' photographs by eye. If they are equally good, retrain the scorer so "
+        f"that its scores no longer differ {by_attributes([remedy.attribute])}. With the same "
+        f"share of all images rejected, rejections of those {labelled(remedy.group)} "
+        f"{phrases.change('would', *remedy.rejected)}."
+    )
+    if remedy.fnmr:
         text += (
-            f", their false rejections among the images kept from {fnmr['before']:.1%} to "
-            f"{fnmr['after']:.1%}, and the overall fall in false rejections from "
-            f"{fall_before} to {fall_after}"
+            " Among that group's accepted images, false non-matches "
+            f"{phrases.change('would', *remedy.fnmr)}."
         )
-    return f"{text}. The report gives the command."
+    yield text
+    training = training_advice(conclusions.system, conclusions.scorer, remedy.attribute)
+    yield training.sentences
+    if training.command:
+        yield Command(training.command)
 
 
-def _advice_without_gap(system: SystemResults, scorer: str | None) -> str:
-    """Returns which scorer to use, or what data to gather if no scorer is known to help."""
-    leaders = leading_scorers(system)
-    if scorer and scorer in leaders:
-        text = f"Use {scorer}, with a threshold that 'calibrate' sets on your own images."
-        # The gaps at the user's own quality threshold, or else at the default share of discards.
-        gaps = system.rows_at_audited_threshold("gaps", scorer=scorer)
-        # "Within the margin" means that a gap is known to be too small to matter.
-        all_within_margin = (gaps["verdict"] == WITHIN_MARGIN).all()
-        if not all_within_margin or system.attributes_with_hidden_groups:
-            text += " To settle whether it treats groups equally, audit more people."
-        return text
-    if scorer and leaders:
-        return f"Consider {join_names(leaders, at_most=3)} in place of {scorer}."
-    if system.overall["mated"]:  # the number of pairs of images of one person
-        return "Measure on more people, with several images of each, before relying on a scorer."
-    return "To learn whether rejecting helps recognition, add a second image of many people."
+def _examine_rejections(conclusions: Conclusions) -> Iterator[str]:
+    main = [*conclusions.unequal.gaps, *conclusions.unequal.trends][0]
+    text = (
+        f"Compare the rejected images of the groups {by_attributes([main.attribute])}, to find "
+        "the cause."
+    )
+    if conclusions.cause.failed_share > 0:
+        text += " Start with those that got no score, as no change to the scores can help them."
+    yield text
 
 
-def _false_match_warning(system: SystemResults, scorer: str | None) -> Iterator[str]:
-    """Yields a warning if discarding significantly raises the rate of false matches.
+def _ask_for_results(conclusions: Conclusions) -> Iterator[str]:
+    yield (
+        f"Before relying on {conclusions.scorer}, ask for the full results, which say whom it "
+        f"treats unequally {by_attributes(conclusions.unequal.hidden)}."
+    )
 
-    A false match takes two people for one. ``fmr_ratio`` is that rate after discarding, divided by
-    the rate before.
-    """
-    changes = of_scorer(system.rows("fairness", measure="fmr_ratio", verdict=SIGNIFICANT), scorer)
-    rises = changes[changes["value"] > 1]
-    if not rises.empty:
-        row = rises.iloc[-1]  # One warning is enough. "achieved" is the share of images discarded.
-        yield (
-            f"Discarding {row['achieved']:.0%} by {row['scorer']} raises false matches (two people "
-            f"taken for one) by {row['value'] - 1:.0%}, so set the match threshold afterwards."
+
+def _examine_scores(conclusions: Conclusions) -> Iterator[str]:
+    gap = conclusions.unequal.score_gaps[0]
+    yield (
+        f"Find out how the images {labelled(gap.group)} differ from the others. A gap in scores "
+        "can become a gap in rejections, so audit again if you change the threshold, and when you "
+        "have more images."
+    )
+
+
+def _switch(conclusions: Conclusions) -> Iterator[str]:
+    yield (
+        f"Consider {conclusions.better_scorers[0]} in place of {conclusions.scorer}. Choose a "
+        "threshold for it with 'calibrate', and audit that before you switch."
+    )
+
+
+def _use(conclusions: Conclusions) -> Iterator[str]:
+    gaps = conclusions.all(Claim.GAP)
+    is_settled = bool(gaps) and all(gap.is_negligible for gap in gaps)
+    is_settled &= not conclusions.system.attributes_with_hidden_groups
+    if conclusions.is_calibrated:
+        text = "If you can afford to reject that share of images, keep this threshold."
+    else:
+        text = (
+            f"Use {conclusions.scorer}. Choose its threshold on your own images with 'calibrate', "
+            "and audit that threshold with 'calibration='."
         )
+    if gaps and not is_settled:
+        text += " To settle whether it rejects all groups equally, audit more people."
+    yield text
+
+
+def _advice_to_learn_more(conclusions: Conclusions) -> str:
+    """Returns what it would take to learn whether rejecting images helps recognition."""
+    goal = "To learn whether this threshold helps recognition"
+    if conclusions.obstacle is Obstacle.NO_MATED_PAIRS:
+        return f"{goal}, run a study on photographs, with several of each person."
+    if conclusions.obstacle is Obstacle.NO_TESTS:
+        return f"{goal}, run the study again."
+    if conclusions.obstacle is Obstacle.POOR_RECOGNITION:
+        return (
+            "Check the recogniser's preprocessing, the aligner and the labels of identity. If the "
+            "images really are that hard, the report's details still compare the scorers."
+        )
+    gain = conclusions.one(Claim.GAIN)
+    if conclusions.scorer == known_scorers().baseline or (gain and gain.is_negligible):
+        return "To lower the recogniser's errors, try other scorers."
+    return f"{goal}, measure more people, with several images of each."
+
+
+_ADVISERS = {
+    Action.STOP: _stop,
+    Action.CHECK_THRESHOLD: _check_threshold,
+    Action.IMPROVE_PHOTOGRAPHS: _improve_photographs,
+    Action.RETRAIN: _retrain,
+    Action.EXAMINE_REJECTIONS: _examine_rejections,
+    Action.ASK_FOR_RESULTS: _ask_for_results,
+    Action.EXAMINE_SCORES: _examine_scores,
+    Action.SWITCH: _switch,
+    Action.USE: _use,
+}

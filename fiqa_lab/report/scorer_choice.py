@@ -1,142 +1,153 @@
-"""The sentences in a report that answer the question "Which scorer to use".
+"""The sentences of a study's answer on whether its scorer helps recognition, and at what cost.
 
-A *recogniser* is a face recognition network. It makes a *false rejection* when it fails to match a
-*mated* pair, that is, two images of one person. A *scorer* rates the quality of face images.
+A *scorer* rates the quality of face images, and a *quality threshold* rejects the worst. A
+*recogniser* (a face recognition network) makes two kinds of error. A *false non-match* is a pair of
+images of one person that it fails to match, and a *false match* takes two people for one.
 
-To judge a scorer, pairs are discarded one after another, the lowest-quality first, until a limit (a
-fifth, by default). AUC_N is the average rate of false rejections during that process, divided by
-the rate at the start. So 1 means that discarding did not help, and 0.6 that errors were 40% lower
-on average. Those 40% are the scorer's *gain*.
-
-A *system* is a recogniser with one way of cropping faces. ``system.ranking`` has a row for each
-scorer, the lowest AUC_N first. A test's verdict ``SIGNIFICANT`` means statistically significant,
-and ``WITHIN_MARGIN`` means that a difference is known to be too small to matter.
-
-A name that ends in ``ON_CROP_SUFFIX`` is a scorer that was given unaligned faces as an experiment:
-they were cut out, but not turned and scaled to the usual position. It is never recommended.
+A scorer's *gain* is the share by which false non-matches fall, on average, as more and more of the
+worst pairs are discarded. It ranks the scorers, since it depends on no one threshold.
 """
 
 from collections.abc import Iterator
 
-from fiqa_lab.metrics.multiple_testing import SIGNIFICANT, WITHIN_MARGIN
-from fiqa_lab.report.system_results import SystemResults
-from fiqa_lab.report.wording import join_names, with_interval
-from fiqa_lab.studies.alignment import ON_CROP_SUFFIX
-from fiqa_lab.studies.audit.gaps import SET_BY_CALIBRATION
-from fiqa_lab.studies.results import where
+from fiqa_lab.metrics.multiple_testing import NOT_SIGNIFICANT
+from fiqa_lab.report import phrases
+from fiqa_lab.report.conclusions import Conclusions
+from fiqa_lab.report.findings import Claim, Finding, Obstacle
+from fiqa_lab.report.known_scorers import known_scorers
+from fiqa_lab.report.phrases import percent
+from fiqa_lab.report.system_results import SystemResults, headline_area
+from fiqa_lab.report.wording import join_names
+from fiqa_lab.studies.quality import MOST_PLAUSIBLE_FNMR
+
+FALSE_NON_MATCHES = "false non-matches (two images of one person that are not matched)"
+FALSE_MATCHES = "false matches (two people taken for one)"
 
 
-def helpful_scorers(system: SystemResults) -> list[str]:
-    """Returns the scorers that are significantly better than chance, the best first."""
-    rows = where(system.ranking, gain_verdict=SIGNIFICANT)
-    return [name for name in rows[rows["auc_n"] < 1]["scorer"] if not name.endswith(ON_CROP_SUFFIX)]
-
-
-def leading_scorers(system: SystemResults) -> list[str]:
-    """Returns the best helpful scorer, and the helpful ones that are not significantly worse."""
-    helpful = helpful_scorers(system)
-    if not helpful:
-        return []
-    tests = system.tests_against(helpful[0])
-    return [name for name in helpful if name not in tests or tests[name]["verdict"] != SIGNIFICANT]
-
-
-def main_scorer(system: SystemResults) -> str | None:
-    """Returns the scorer that the report's conclusions are about, or ``None`` if none stands out.
-
-    If the user gave a calibration (a stored quality threshold) to be checked, it is that
-    calibration's scorer. Otherwise it is the best helpful scorer, or else the only scorer.
-    """
-    # The table "gaps" has rows for each quality threshold that was checked, a calibration's too.
-    calibrated = system.rows("gaps", set_by=SET_BY_CALIBRATION)
-    if not calibrated.empty:
-        return str(calibrated["scorer"].iloc[0])
-    helpful = helpful_scorers(system)
-    if helpful:
-        return helpful[0]
-    return system.scorers[0] if len(system.scorers) == 1 else None
-
-
-def choice_sentences(lead: SystemResults, others: list[SystemResults]) -> Iterator[str]:
-    """Yields the sentences that say which scorer to use with the report's main system, ``lead``.
-
-    A further sentence follows for each system in ``others`` that is better served by another
-    scorer.
-    """
-    yield from _ranking_sentences(lead)
-    leaders = leading_scorers(lead)
-    if not leaders:
-        return
-    for system in others:
-        other_leaders = leading_scorers(system)
-        if other_leaders and leaders[0] not in other_leaders:
-            yield f"With {system.title}, {other_leaders[0]} does best instead."
-
-
-def _ranking_sentences(system: SystemResults) -> Iterator[str]:
-    """Yields which scorer helps most and which do harm, or why the study cannot say."""
-    ranking = system.ranking
-    if not system.overall["mated"]:  # the data set has no mated pair
-        yield (
-            "These images cannot tell. No person appears twice, so no error of recognition can be "
-            "measured: only who is rejected."
-        )
-        return
-    if ranking.empty:
-        yield f"No scorer can be judged: {system.rows('summary')['reason'].iloc[0]}."
-        return
-    if not system.results.about["tested"]:  # early releases stored no statistical tests
-        yield f"{ranking['scorer'].iloc[0]} has the lowest error, but this study holds no test."
-        return
-
-    helpful = helpful_scorers(system)
-    if ranking["auc_n_low"].isna().all():  # no AUC_N has a confidence interval
-        yield "Nothing was tested, as there are too few resamples or people for an interval."
-    elif not helpful:
-        errors = system.overall["errors"]
-        yield (
-            f"No scorer is shown to help {system.recognizer} here, which makes {errors:,.0f} false "
-            "rejections (failing to match two images of one person)."
-        )
+def help_paragraphs(conclusions: Conclusions) -> Iterator[str]:
+    """Yields whether the scorer helps and how it compares with the others, or why none can say."""
+    scorer = conclusions.scorer
+    gain = conclusions.one(Claim.GAIN)
+    if conclusions.obstacle:
+        yield _obstacle_sentences(conclusions.system, conclusions.obstacle)
+    elif conclusions.is_constant:
+        yield f"{scorer} gives nearly every image the same score, so it cannot pick out poor ones."
+    elif gain is None:
+        yield f"There is too little data to tell whether {scorer} helps."
+    elif scorer == known_scorers().baseline:
+        yield f"{scorer} gives its scores by chance. It is only a yardstick for other scorers."
     else:
-        yield _gain_sentence(system, helpful[0])
-        yield from _rival_sentence(system, helpful[0])
+        yield " ".join([_gain_sentences(conclusions, gain), *_rival_sentences(conclusions)])
 
-    harmful = where(ranking, gain_verdict=SIGNIFICANT).query("auc_n > 1")["scorer"]
-    if not harmful.empty:
+
+def cost_paragraphs(conclusions: Conclusions) -> Iterator[str]:
+    """Yields what the answer's threshold does to the recogniser's two kinds of error."""
+    fnmr = conclusions.one(Claim.FALSE_NON_MATCHES)
+    total_failure = conclusions.one(Claim.TOTAL_FAILURE)
+    if fnmr and total_failure:
+        text = (
+            "At this answer's threshold, false non-matches "
+            f"{phrases.change('', fnmr.reference, fnmr.value)} of the same-person pairs that are "
+            "compared."
+        )
+        if fnmr.direction and not (conclusions.helps or conclusions.harms):
+            text += " That may be chance."
         yield (
-            f"Worse than chance: {join_names(harmful)}. Discarding by such a score adds errors. "
-            "Most likely its lower values are the better ones."
+            f"{text} If a rejected image counts as a failure too, "
+            f"{percent(total_failure.estimate)} of all same-person pairs end without a match."
+        )
+    fmr = conclusions.one(Claim.FALSE_MATCHES)
+    if fmr and fmr.is_significant:
+        direction = "rises" if fmr.direction > 0 else "falls"
+        yield (
+            f"At this threshold, the rate of {FALSE_MATCHES} {direction} to "
+            f"{phrases.ratio(fmr.estimate)} times what it was{phrases.ratio_interval(fmr)}. That "
+            "is statistically significant."
         )
 
 
-def _gain_sentence(system: SystemResults, best: str) -> str:
-    """Returns by how much the best scorer lowers the false rejections."""
-    row = where(system.ranking, scorer=best).iloc[0]
-    gain = with_interval(1 - row["auc_n"], row["gain_low"], row["gain_high"], ".0%")
-    discarded = "images" if row["convention"] == "images" else "pairs"
+def _obstacle_sentences(system: SystemResults, obstacle: Obstacle) -> str:
+    """Returns why the study cannot say whether any scorer helps."""
+    if obstacle is Obstacle.NO_MATED_PAIRS:
+        return (
+            "This study cannot tell, as it compares no two images of one person. It can only say "
+            "whose images are rejected."
+        )
+    if obstacle is Obstacle.NO_TESTS:
+        return "This study cannot tell, as an early release stored it without statistical tests."
+    if obstacle is Obstacle.POOR_RECOGNITION:
+        overall = system.overall
+        if overall["fnmr"] > MOST_PLAUSIBLE_FNMR:
+            errors = f"fails to match {percent(overall['fnmr'])} of same-person pairs"
+        else:
+            errors = f"decides only {percent(overall['accuracy'])} of the pairs correctly"
+        return (
+            f"This study cannot tell. Before any image is rejected, {system.recognizer_name} "
+            f"{errors}. That is so poor that it may be set up wrongly."
+        )
+    summary = system.rows("summary", attribute="all")
+    reasons = [reason for reason in summary["reason"].dropna() if reason]
+    lack = reasons[0] if reasons else "there are too few resamples for a confidence interval"
+    return f"This study has too little data to tell: {lack}."
+
+
+def _gain_sentences(conclusions: Conclusions, gain: Finding) -> str:
+    """Returns by how much the scorer changes the false non-matches, and whether that is chance.
+
+    The answer on a calibration gives no size here, since a gain spans many other thresholds.
+    """
+    scorer = conclusions.scorer
+    errors = f"{conclusions.system.recognizer_name}'s {FALSE_NON_MATCHES}"
+    if conclusions.helps:
+        text = f"Rejecting the images that {scorer} rates worst lowers {errors}."
+        verdict = "That is statistically significant."
+    elif conclusions.harms:
+        text = f"Rejecting the images that {scorer} rates worst raises {errors}."
+        verdict = "That is statistically significant, so it does worse than chance."
+    else:
+        text = f"There is no evidence that rejecting the images that {scorer} rates worst lowers "
+        text += f"{errors}."
+        verdict = "The effect is not statistically significant."
+        if gain.is_negligible:
+            text = f"Rejecting the images that {scorer} rates worst hardly changes {errors}."
+            verdict = "Any effect is too small to matter."
+    if conclusions.is_calibrated:
+        return f"{text} {verdict}"
+    return f"{text} {_gain_size(conclusions.system, gain)} {verdict}"
+
+
+def _gain_size(system: SystemResults, gain: Finding) -> str:
+    """Returns the size of a gain, which is worded as a rise in errors if it is negative."""
+    area = headline_area(system.results)
+    unit = "images" if area.convention == "images" else "pairs"
+    if gain.direction < 0:
+        size = f"rise by {percent(-gain.estimate)}"
+        ends = phrases.interval(percent(-gain.high), percent(-gain.low))
+    else:
+        size = f"fall by {percent(gain.estimate)}"
+        ends = phrases.interval(percent(gain.low), percent(gain.high))
     return (
-        f"{best} does best. As it discards up to {row['limit']:.0%} of the worst {discarded}, "
-        f"{system.recognizer}'s false rejections (failing to match two images of one person) fall "
-        f"by {gain} on average. Brackets give the range that the data allow."
+        f"Averaged over all the thresholds that discard up to {percent(area.limit)} of the {unit}, "
+        f"they {size} {ends}."
     )
 
 
-def _rival_sentence(system: SystemResults, best: str) -> Iterator[str]:
-    """Yields how the best scorer compares with each of the others, if there are any."""
-    tests = system.tests_against(best)
-    rivals_by_verdict: dict[str, list[str]] = {}
-    for name in system.ranking["scorer"]:
-        if name in tests and not name.endswith(ON_CROP_SUFFIX):
-            rivals_by_verdict.setdefault(tests[name]["verdict"], []).append(name)
-    margin = system.results.about["auc_margin"]
-    phrases = {
-        SIGNIFICANT: "is shown to beat",
-        WITHIN_MARGIN: f"is within {100 * margin:g} points of",
-    }
-    clauses = [
-        f"{phrases.get(verdict, 'cannot be told apart from')} {join_names(rivals)}"
-        for verdict, rivals in rivals_by_verdict.items()
-    ]
-    if clauses:
-        yield f"It {'; it '.join(clauses)}."
+def _rival_sentences(conclusions: Conclusions) -> Iterator[str]:
+    """Yields how the scorer compares with each of the others, if there are any."""
+    if conclusions.better_scorers:
+        verb = "does" if len(conclusions.better_scorers) == 1 else "do"
+        yield f"{join_names(conclusions.better_scorers)} {verb} significantly better."
+    if not conclusions.helps:
+        if len(conclusions.all(Claim.GAIN)) > 1 and not conclusions.is_calibrated:
+            yield "No other scorer helps significantly."
+        return
+    leads = conclusions.all(Claim.LEAD)
+    beaten = [lead.other for lead in leads if lead.is_significant and lead.direction > 0]
+    equals = [lead.other for lead in leads if lead.is_negligible]
+    undecided = [lead.other for lead in leads if lead.verdict == NOT_SIGNIFICANT]
+    if beaten:
+        yield f"{conclusions.scorer} does significantly better than {join_names(beaten)}."
+    if equals:
+        yield f"Its difference from {join_names(equals)} is too small to matter."
+    if undecided:
+        yield f"Its difference from {join_names(undecided)} is not statistically significant."

@@ -56,13 +56,17 @@ def _about_everyone(system: SystemResults) -> Iterator[DisplayTable | Chart]:
 
 def _about_groups(system: SystemResults, attribute: str) -> Iterator[DisplayTable | Chart]:
     """Yields the tables and charts that compare the groups of one attribute."""
-    yield from group_tables.gap_tables(system, attribute)
+    is_audited = attribute in system.audited_attributes  # simulated conditions are not
+    if is_audited:
+        yield from group_tables.gap_tables(system, attribute)
     yield from figures.discarded_chart(system, attribute)
     yield from group_tables.reasons_table(system, attribute)
-    yield from group_tables.remedy_tables(system, attribute)
+    if is_audited:
+        yield from group_tables.remedy_tables(system, attribute)
     yield from group_tables.remaining_error_tables(system, attribute)
     yield from figures.common_threshold_chart(system, attribute)
-    yield from group_tables.unequal_help_table(system, attribute)
+    if is_audited:
+        yield from group_tables.unequal_help_table(system, attribute)
     yield from tables.auc_n_tables(system, attribute)
 
 

@@ -8,10 +8,12 @@ or discard, the images that they rate below a quality threshold. Its tables are:
 - ``summary``: each scorer's AUC_N, which is explained below.
 - ``differences``: statistical tests between two scorers' AUC_N.
 - ``gaps``: whether a scorer rejects one group's images more often than the other groups' images.
+- ``score_gaps``: whether a scorer gives one group lower or higher scores than the others.
 - ``trends``: whether rejections rise or fall along ordered groups, such as age bands.
 - ``reasons``: the faults, such as blur, that the rejected images have.
 - ``remedies``: for a scorer with a significant gap or trend, what would change if its scores were
   adjusted to reject the same share of every group.
+- ``thresholds``: the quality thresholds at which the groups were compared.
 - ``fairness``: further measures of how a scorer treats the groups, with one value in each row.
 
 To find AUC_N, image pairs are discarded one after another, the lowest-quality first, by default
@@ -32,7 +34,7 @@ see, without the groups and numbers that could identify a person.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -40,84 +42,11 @@ from fiqa_lab.metrics.bias import MIN_PEOPLE
 from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
 from fiqa_lab.report.wording import format_share, join_names
 from fiqa_lab.studies.audit.gaps import AUDITED_SHARES, SET_BY_CALIBRATION
-from fiqa_lab.studies.evidence import NO_RECOGNIZER
-from fiqa_lab.studies.privacy.sharing import DIRECTION_COLUMN
-from fiqa_lab.studies.results import Results, where
+from fiqa_lab.studies.evidence import EXTERNAL_RECOGNIZER, NO_RECOGNIZER
+from fiqa_lab.studies.results import Results
 
 #: A scorer without a calibration is reported at the threshold that rejects this share: 20%.
 DEFAULT_DISCARD = AUDITED_SHARES[-1]
-
-
-class GapRow(Protocol):
-    """A row of the table ``gaps``: one group's rejections at one quality threshold.
-
-    Attributes:
-        discard: The share of all images that the threshold was meant to reject.
-        achieved: The share of all images that it did reject.
-        set_by: How the threshold was set: by that share, or ``SET_BY_CALIBRATION``.
-        people: The number of people in the group.
-        images: The number of images in the group.
-        rate: The share of the group's images that are rejected.
-        rate_others: That share for the attribute's other groups. A copy for sharing may hold NaN.
-        ratio: ``rate / rate_others``. Its confidence interval is ``ratio_low`` to ``ratio_high``.
-    """
-
-    scorer: str
-    attribute: str
-    group: str
-    discard: float
-    achieved: float
-    set_by: str
-    people: int
-    images: int
-    rate: float
-    rate_others: float
-    ratio: float
-    ratio_low: float
-    ratio_high: float
-
-
-class TrendRow(Protocol):
-    """A row of the table ``trends``.
-
-    Attributes:
-        slope: The change in the share of rejected images from each group to the next.
-    """
-
-    scorer: str
-    attribute: str
-    slope: float
-
-
-def gap_rows(gaps: pd.DataFrame) -> list[GapRow]:
-    """Returns rows of the table ``gaps`` as objects."""
-    return cast(list[GapRow], list(gaps.itertuples()))
-
-
-def trend_rows(trends: pd.DataFrame) -> list[TrendRow]:
-    """Returns rows of the table ``trends`` as objects."""
-    return cast(list[TrendRow], list(trends.itertuples()))
-
-
-def is_rejected_more(gap: GapRow) -> bool:
-    """Returns whether the group is rejected more often than the others.
-
-    A copy for sharing may withhold the others' rate, and give only the sign of the difference.
-    """
-    return bool(gap.rate > gap.rate_others or getattr(gap, DIRECTION_COLUMN, 0) > 0)
-
-
-def is_rising(trend: TrendRow) -> bool:
-    """Returns whether rejections rise from each group to the next.
-
-    A copy for sharing may withhold the slope, and give only its sign.
-    """
-    return bool(trend.slope > 0 or getattr(trend, DIRECTION_COLUMN, 0) > 0)
-
-
-def of_scorer(rows: pd.DataFrame, scorer: str | None) -> pd.DataFrame:
-    """Returns one scorer's rows, or all the rows if ``scorer`` is ``None``."""
-    return where(rows, scorer=scorer) if scorer else rows
 
 
 class AreaSettings(NamedTuple):
@@ -165,6 +94,21 @@ class SystemResults:
         name = "No recogniser" if self.recognizer == NO_RECOGNIZER else self.recognizer
         return name if self.aligner == "none" else f"{name}, aligner {self.aligner}"
 
+    @property
+    def recognizer_name(self) -> str:
+        """The recogniser as a sentence names it. One that ran in another tool has no name."""
+        return "the recogniser" if self.recognizer == EXTERNAL_RECOGNIZER else self.recognizer
+
+    @property
+    def name_in_sentences(self) -> str:
+        """The system as a sentence names it. Its aligner is given if the study has several."""
+        has_one_aligner = self.results.tables["verification"]["aligner"].nunique() == 1
+        if self.recognizer == NO_RECOGNIZER:
+            return f"the aligner {self.aligner}"
+        if has_one_aligner:
+            return self.recognizer_name
+        return f"{self.recognizer_name} and the aligner {self.aligner}"
+
     @cached_property
     def overall(self) -> pd.Series:
         """The row of ``verification`` about everyone: counts of people, images and errors."""
@@ -181,27 +125,24 @@ class SystemResults:
         return list(self.rows("verification")["attribute"].unique()[1:])
 
     @property
+    def audited_attributes(self) -> list[str]:
+        """The attributes that describe people or their photographs, and not simulated faults."""
+        simulated = self.results.about["simulated_attributes"]
+        return [attribute for attribute in self.attributes if attribute not in simulated]
+
+    @property
     def attributes_with_hidden_groups(self) -> list[str]:
         """The attributes that have hidden groups, if these results are a copy for sharing."""
         return list(self.results.about.get("with_hidden_groups", ()))
 
-    def hidden_gaps(self, scorer: str | None) -> list[tuple[str, str]]:
-        """Returns each (scorer, attribute) whose significant gaps this copy for sharing hides.
-
-        Args:
-            scorer: The only scorer to consider, or ``None`` for all.
-        """
-        # A hidden gap leaves a trace in the table "remedies". That table has an AUC_N row for each
-        # scorer and attribute with a significant gap or trend. The row names no group, so a copy
-        # for sharing keeps it. If "gaps" and "trends" show nothing significant for that scorer and
-        # attribute, the finding must have been hidden.
-        remedies = of_scorer(self.rows("remedies", measure="auc_n"), scorer)
-        hidden = []
-        for row in remedies.itertuples():
-            significant = {"scorer": row.scorer, "attribute": row.attribute, "verdict": SIGNIFICANT}
-            if self.rows("gaps", **significant).empty and self.rows("trends", **significant).empty:
-                hidden.append((str(row.scorer), str(row.attribute)))
-        return hidden
+    def hidden_gaps(self, scorer: str) -> list[str]:
+        """Returns the attributes in which a copy for sharing hides a scorer's significant gap."""
+        return [
+            gap["attribute"]
+            for gap in self.results.about.get("hidden_gaps", ())
+            if (gap["recognizer"], gap["aligner"], gap["scorer"])
+            == (self.recognizer, self.aligner, scorer)
+        ]
 
     @cached_property
     def ranking(self) -> pd.DataFrame:
@@ -229,11 +170,15 @@ class SystemResults:
         rows = self.rows("verification", attribute=attribute)
         return list(rows["group"][rows["people"] >= MIN_PEOPLE])
 
+    def size_of(self, attribute: str, group: str) -> str:
+        """Returns a group's size in words, as in ``120 people``."""
+        people = self.rows("verification", attribute=attribute, group=group)["people"].iloc[0]
+        return f"{people:,.0f} {'person' if people == 1 else 'people'}"
+
     def group_label(self, attribute: str, group: str) -> str:
         """Returns a group's name with its size, as in ``female (120 people)``."""
-        people = self.rows("verification", attribute=attribute, group=group)["people"].iloc[0]
         name = "Everyone" if attribute == "all" else group
-        return f"{name} ({people:,.0f} {'person' if people == 1 else 'people'})"
+        return f"{name} ({self.size_of(attribute, group)})"
 
     def coverage_note(
         self, attribute: str, included: list[str], reason: str = "too little data"
@@ -261,7 +206,7 @@ class SystemResults:
         return f"{note}."
 
     def rows_at_audited_threshold(self, table: str, **values: object) -> pd.DataFrame:
-        """Returns the rows of ``gaps``, ``trends`` or ``reasons`` at one threshold for each scorer.
+        """Returns a table's rows at one quality threshold for each scorer.
 
         That threshold, on which the report concentrates, is called the audited one. It comes from
         the scorer's calibration if there is one. Otherwise it rejects 20% of all images.
@@ -274,20 +219,16 @@ class SystemResults:
         is_default = (rows["discard"] == DEFAULT_DISCARD) & ~has_calibration
         return rows[is_calibrated | is_default]
 
-    def rows_to_report(self, table: str, **values: object) -> pd.DataFrame:
-        """Returns the rows of ``gaps`` or ``trends`` that a reader should see.
+    def rows_significant_elsewhere(self, table: str, **values: object) -> pd.DataFrame:
+        """Returns the gaps or trends that are significant, but not at the audited threshold.
 
-        These are the ``rows_at_audited_threshold``, plus a row for each gap or trend that is
-        significant only at other thresholds. For example, a group's gap may be significant when 5%
-        or 10% of images are rejected, but not at the audited 20%. Of the rows for 5% and 10%, the
-        one with the smaller p-value is then added.
+        For example, a group's gap may be significant when 5% or 10% of images are rejected, but not
+        at the audited 20%. Of those two rows, the one with the smaller p-value is returned.
         """
         audited = self.rows_at_audited_threshold(table, **values)
-        if audited.empty:
-            return audited
-        keys = [key for key in ("scorer", "attribute", "group") if key in audited]
         significant = self.rows(table, verdict=SIGNIFICANT, **values)
-        significant = significant.sort_values("p_value", kind="stable")
+        keys = [key for key in ("scorer", "attribute", "group") if key in significant]
         # The audited rows come first, so that they win over a duplicate at another threshold.
-        chosen = pd.concat([where(audited, verdict=SIGNIFICANT), significant]).drop_duplicates(keys)
-        return self.rows(table).loc[audited.index.union(chosen.index)]
+        ranked = significant.assign(is_other=~significant.index.isin(audited.index))
+        ranked = ranked.sort_values(["is_other", "p_value"], kind="stable").drop_duplicates(keys)
+        return significant.loc[ranked.index[ranked["is_other"]].sort_values()]

@@ -24,9 +24,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from fiqa_lab.report.findings import GREATEST_GAIN, supported_ranking
+from fiqa_lab.report.phrases import percent
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.wording import (
     MISSING,
+    NOT_TESTED,
     column_with_intervals,
     format_column,
     format_verdict,
@@ -162,7 +165,7 @@ def ranking_tables(system: SystemResults) -> Iterator[DisplayTable]:
     if system.ranking.empty:
         return
     yield _ranking_table(system)
-    fmr_ratios = system.rows("fairness", measure="fmr_ratio")
+    fmr_ratios = system.rows_at_audited_threshold("fairness", measure="fmr_ratio")
     if not fmr_ratios.empty:
         yield _false_match_table(fmr_ratios)
 
@@ -177,12 +180,21 @@ def _ranking_table(system: SystemResults) -> DisplayTable:
         "AUC_N": format_column(rows["auc_n"], ".3f"),
     }
     if system.results.about["tested"]:  # The results of early releases have no statistical tests.
-        columns["Gain"] = column_with_intervals(rows.assign(gain=1 - rows["auc_n"]), "gain", ".0%")
-        columns["Differs from chance"] = verdict_cells(rows, "gain_")
-        columns[f"Differs from {best}"] = [
-            format_verdict(tests[name]["verdict"], tests[name]["p_value"]) if name in tests else ""
-            for name in rows["scorer"]
-        ]
+        # Older studies stored verdicts on too little data, and gains of over 100%.
+        is_supported = rows.index.isin(supported_ranking(system).index)
+        gains = rows.assign(
+            gain=1 - rows["auc_n"],
+            gain_low=rows["gain_low"].where(is_supported),
+            gain_high=rows["gain_high"].clip(upper=GREATEST_GAIN),
+            gain_p_value=rows["gain_p_value"].where(is_supported),
+        )
+        columns["Gain"] = column_with_intervals(gains, "gain", ".0%")
+        columns["Its difference from chance is"] = verdict_cells(gains, "gain_")
+        if len(rows) > 1 and is_supported[0]:
+            columns[f"Its difference from {best} is"] = [""] + [
+                format_verdict(tests[name]["verdict"], tests[name]["p_value"]) if ok else NOT_TESTED
+                for name, ok in zip(rows["scorer"][1:], is_supported[1:], strict=True)
+            ]
     area = headline_area(system.results)  # the convention and the limit of these AUC_N
     note = (
         f"The {area.convention} convention, up to {area.limit:.0%} discarded. "
@@ -196,9 +208,9 @@ def _false_match_table(rows: pd.DataFrame) -> DisplayTable:
     ratios = rows[["value", "low", "high"]].to_numpy()
     columns = {
         "Scorer": rows["scorer"],
-        "Discarded": format_column(rows["achieved"], ".0%"),  # the actual share, not the target
-        "FMR after, over before": [with_interval(*ratio) for ratio in ratios],
-        "A change is": verdict_cells(rows),
+        "Images rejected": rows["achieved"].map(percent),  # the actual share, not the target
+        "FMR after, divided by FMR before": [with_interval(*ratio) for ratio in ratios],
+        "The change is": verdict_cells(rows),
     }
     return DisplayTable("What discarding does to false matches", pd.DataFrame(columns))
 
@@ -221,7 +233,7 @@ def auc_n_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable
         heading="Up to " + format_column(rows["limit"], ".0%"),
         cell=column_with_intervals(rows, "auc_n") + r_b_lines,
     )
-    note = "Each interval is a 95% interval on its own, and no test."
+    note = "The 95% confidence intervals are not corrected for their number, so they test nothing."
     if attribute != "all":
         note += f" {system.coverage_note(attribute, list(rows['group']))}"
     for convention, convention_rows in rows.groupby("convention", sort=False):

@@ -12,6 +12,8 @@ import shutil
 import textwrap
 
 from fiqa_lab.errors import without_names
+from fiqa_lab.report.answer import Answer
+from fiqa_lab.report.phrases import Command
 from fiqa_lab.report.study_report import study_answer
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.tables import baseline_summary
@@ -38,16 +40,17 @@ def print_wrapped(text: str, bullet: str = "") -> None:
     """
     width = min(shutil.get_terminal_size().columns, MAX_LINE_WIDTH)
     indent = " " * len(bullet)
-    print(textwrap.fill(bullet + text, width, subsequent_indent=indent, break_long_words=False))
+    wrapper = textwrap.TextWrapper(
+        width, bullet, indent, break_long_words=False, break_on_hyphens=False
+    )
+    print(wrapper.fill(text))
 
 
 def print_summary(results: Results) -> None:
     """Prints a study's notes, its conclusions, its error rates and each scorer's AUC_N."""
     for note in results.notes:
         print_wrapped(_with_fewer_names(note), "Note: ")
-    for question, sentences in study_answer(results).items():
-        print(f"\n{question}")
-        print_wrapped(" ".join(sentences), "  ")
+    print_answer(study_answer(results))
 
     systems = SystemResults.all_of(results)
     if len(systems) <= MAX_SYSTEMS_WITH_BASELINE:
@@ -64,6 +67,19 @@ def print_summary(results: Results) -> None:
             f"AUC_N ({area.convention}, limit {area.limit:g}); lower is better, 1 is chance"
         )
         print(_fitted_auc_n_table(ranked_systems, shutil.get_terminal_size().columns))
+
+
+def print_answer(answer: Answer) -> None:
+    """Prints a study's conclusions. A command stays on one line, so that it can be copied."""
+    print()
+    print_wrapped(answer.subject)
+    for heading, paragraphs in answer.sections.items():
+        print(f"\n{heading}")
+        for paragraph in paragraphs:
+            if isinstance(paragraph, Command):
+                print(f"    {paragraph}")
+            else:
+                print_wrapped(paragraph, "  ")
 
 
 def _with_fewer_names(note: str) -> str:

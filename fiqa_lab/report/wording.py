@@ -7,12 +7,30 @@ from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
-from fiqa_lab.metrics.multiple_testing import NOT_SIGNIFICANT, WITHIN_MARGIN
+from fiqa_lab.metrics.multiple_testing import NOT_SIGNIFICANT, SIGNIFICANT, WITHIN_MARGIN
 
 #: Stands for a number that is undefined.
 MISSING = "–"
 #: A share (a fraction from 0 to 1) below this would be rounded to 0%.
 SMALLEST_SHARE = 0.005
+#: How a table's cell words each verdict of a statistical test, and a test that could not be made.
+VERDICT_WORDS = {
+    SIGNIFICANT: "significant",
+    NOT_SIGNIFICANT: "not significant",
+    WITHIN_MARGIN: "too small to matter",
+}
+NOT_TESTED = "not tested\ntoo little data"
+#: The noun for each fault that a scorer can name.
+FAULT_NAMES = {
+    "blur": "blur",
+    "low_resolution": "low resolution",
+    "noise": "noise",
+    "compression": "heavy compression",
+    "dark": "darkness",
+    "bright": "overexposure",
+    "occlusion": "a covered face",
+    "pose": "a turned head",
+}
 #: A p-value below this is written as "< 0.001".
 SMALLEST_P_VALUE = 0.001
 
@@ -112,9 +130,10 @@ def format_verdict(verdict: str, p_value: float) -> str:
     shown without ``p_value``, which answers a different question: is there any difference at all?
     """
     if pd.isna(p_value):
-        return f"{NOT_SIGNIFICANT}\ntoo little data to test"
+        return NOT_TESTED
+    words = VERDICT_WORDS[verdict]
     if verdict == WITHIN_MARGIN:
-        return "shown to be within the margin"
+        return words
     if p_value < SMALLEST_P_VALUE:
-        return f"{verdict}\np < {SMALLEST_P_VALUE}"
-    return f"{verdict}\np = {p_value:.3f}"
+        return f"{words}\np < {SMALLEST_P_VALUE}"
+    return f"{words}\np = {p_value:.3f}"

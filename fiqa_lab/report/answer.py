@@ -1,0 +1,87 @@
+"""Puts a study's conclusions into words: the *answer* that opens its report.
+
+An answer is about one scorer (a face quality method) at one quality threshold, and says which. The
+web page, the terminal and MLflow all show this same object.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fiqa_lab.report import phrases
+from fiqa_lab.report.conclusions import Conclusions
+from fiqa_lab.report.elsewhere import elsewhere_paragraphs
+from fiqa_lab.report.findings import Claim, Finding
+from fiqa_lab.report.headlines import headlines
+from fiqa_lab.report.phrases import Headline, percent
+from fiqa_lab.report.rejections import rejection_paragraphs
+from fiqa_lab.report.remedy import advice_paragraphs
+from fiqa_lab.report.scorer_choice import cost_paragraphs, help_paragraphs
+from fiqa_lab.report.system_results import SystemResults
+from fiqa_lab.studies.evidence import EXTERNAL_RECOGNIZER, NO_RECOGNIZER
+
+HELP_HEADING = "Does it help recognition?"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A study's conclusions, as data and in words.
+
+    Attributes:
+        findings: The claims that the words are made from.
+        subject: A sentence or two that say which scorer and threshold the answer is about.
+        headlines: The large figures.
+        sections: The paragraphs under each heading, in the order of reading. A paragraph that is a
+            ``phrases.Command`` is a shell command.
+    """
+
+    findings: list[Finding]
+    subject: str
+    headlines: list[Headline] = field(default_factory=list)
+    sections: dict[str, list[str]] = field(default_factory=dict)
+
+
+def answer_for(conclusions: Conclusions, systems: list[SystemResults]) -> Answer:
+    """Returns the whole answer of a study that asks whether a scorer helps, and whom it rejects.
+
+    Args:
+        systems: All the recognisers and aligners on which the answer could have been based.
+    """
+    sections = {HELP_HEADING: [*help_paragraphs(conclusions), *cost_paragraphs(conclusions)]}
+    if conclusions.threshold:
+        sections["Whose images does it reject?"] = list(rejection_paragraphs(conclusions))
+    sections["What to do"] = list(advice_paragraphs(conclusions))
+    sections["Elsewhere in this study"] = list(elsewhere_paragraphs(conclusions, systems))
+    return Answer(
+        conclusions.findings,
+        _subject(conclusions),
+        list(headlines(conclusions)),
+        {heading: paragraphs for heading, paragraphs in sections.items() if paragraphs},
+    )
+
+
+def _subject(conclusions: Conclusions) -> str:
+    """Returns the answer's scorer, recogniser and threshold, and the share that is rejected."""
+    system = conclusions.system
+    text = f"This answer is about the scorer {conclusions.scorer}"
+    ranked = [gain.scorer for gain in conclusions.all(Claim.GAIN)]
+    is_chosen = conclusions.helps and not conclusions.is_calibrated
+    if is_chosen and len(ranked) > 1 and ranked[0] == conclusions.scorer:
+        text += f", which did best of the {len(ranked)} tested"
+    if system.recognizer not in (NO_RECOGNIZER, EXTERNAL_RECOGNIZER):
+        text += f", with the recogniser {system.name_in_sentences}"
+    elif len(SystemResults.all_of(system.results)) > 1:
+        text += f", with {system.name_in_sentences}"
+    threshold = conclusions.threshold
+    if threshold is None:
+        return f"{text}."
+    rejects = f"rejects {percent(threshold.achieved)} of all images"
+    if not np.isfinite(threshold.threshold):
+        return f"{text}. The quality threshold {rejects}."
+    score = phrases.threshold_score(threshold.threshold)
+    if threshold.is_calibrated:
+        return f"{text}. Your quality threshold, {score}, {rejects}."
+    text += f". You gave no quality threshold, so the study chose {score}, which {rejects}."
+    if percent(threshold.achieved) != percent(threshold.discard):
+        text += f" It aimed at {percent(threshold.discard)}, but some scores are tied or missing."
+    return text

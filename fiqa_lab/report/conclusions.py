@@ -1,0 +1,326 @@
+"""Chooses the one scorer and the one threshold that a study's answer is about, and what to advise.
+
+A study (one run of ``eval``) may test several scorers (face quality methods), at several quality
+thresholds, with several systems (face recognisers, each with a way of cropping faces). Figures from
+different ones mislead if they stand side by side. So the answer is about only one of each:
+
+- If the user gave a threshold that is in service (a *calibration*), it is about that.
+- Otherwise it is about the scorer that lowers the recogniser's errors most, at the threshold that
+  rejects a fifth of the images.
+- If no scorer is known to lower them, it is about the first that treats groups of people unequally,
+  or else simply the first.
+
+This module only decides. ``findings.py`` reads the tables, and ``answer.py`` finds the words.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.report import findings
+from fiqa_lab.report.findings import Claim, Finding, Obstacle, QualityThreshold, significant
+from fiqa_lab.report.gap_causes import UNKNOWN_CAUSE, GapCause, gap_cause
+from fiqa_lab.report.known_scorers import known_scorers
+from fiqa_lab.report.system_results import DEFAULT_DISCARD, SystemResults
+from fiqa_lab.studies.alignment import ON_CROP_SUFFIX
+from fiqa_lab.studies.results import where
+
+#: If faults in the photographs explain this share of a gap, the advice is to take better ones.
+MIN_SHARE_TO_BLAME_PHOTOGRAPHS = 0.5
+#: Retraining is advised only if equal scores would close at least this share of a gap.
+MIN_SHARE_CLOSED = 0.5
+#: A threshold that rejects more than this share of all images is questioned.
+MOST_PLAUSIBLE_REJECTIONS = 0.5
+
+
+class Action(Enum):
+    """The main thing that an answer advises. The first that applies is chosen.
+
+    Attributes:
+        STOP: The scorer is significantly worse than chance, or gives all images the same score.
+        CHECK_THRESHOLD: The threshold rejects most of the images, or none.
+        IMPROVE_PHOTOGRAPHS: A group is rejected more often, mostly for faults in its photographs.
+        RETRAIN: Groups are rejected unequally, and equal scores would mend that.
+        EXAMINE_REJECTIONS: Groups are rejected unequally, and no remedy is known to mend that.
+        ASK_FOR_RESULTS: These results are a copy for sharing, which hides a significant gap.
+        EXAMINE_SCORES: Groups' scores differ, although no gap in rejections is significant.
+        SWITCH: Another scorer does significantly better than the calibration's.
+        USE: The scorer helps, at this threshold too, and nothing above speaks against it.
+        NONE: The study does not know whether the scorer helps at this threshold.
+    """
+
+    STOP = auto()
+    CHECK_THRESHOLD = auto()
+    IMPROVE_PHOTOGRAPHS = auto()
+    RETRAIN = auto()
+    EXAMINE_REJECTIONS = auto()
+    ASK_FOR_RESULTS = auto()
+    EXAMINE_SCORES = auto()
+    SWITCH = auto()
+    USE = auto()
+    NONE = auto()
+
+
+class Change(NamedTuple):
+    """A rate as it is now, and as it would be if all groups had the same distribution of scores."""
+
+    before: float
+    after: float
+
+
+class Remedy(NamedTuple):
+    """What equal scores for all of an attribute's groups would change for one of them.
+
+    Attributes:
+        rejected: The share of the group's images that is rejected.
+        fnmr: The share of its same-person pairs, among the accepted images, that are not matched.
+            It is ``None`` if there is too little data to say.
+    """
+
+    attribute: str
+    group: str
+    rejected: Change
+    fnmr: Change | None
+
+
+class UnequalTreatment(NamedTuple):
+    """The significant findings on how one scorer treats groups, each list with its main one first.
+
+    Attributes:
+        gaps: The groups that a threshold rejects more or less often than the others.
+        trends: The ordered attributes, such as age, along which its rejections rise or fall.
+        score_gaps: The groups whose scores are lower or higher than the others'.
+        hidden: The attributes with a significant finding that a copy for sharing leaves out.
+    """
+
+    gaps: list[Finding]
+    trends: list[Finding]
+    score_gaps: list[Finding]
+    hidden: list[str]
+
+    @property
+    def attributes(self) -> list[str]:
+        """The attributes of all these findings, each once. It is empty if there are no findings."""
+        visible = [finding.attribute for finding in self.gaps + self.trends + self.score_gaps]
+        return list(dict.fromkeys(visible + self.hidden))
+
+
+@dataclass(frozen=True)
+class Conclusions:
+    """All that an answer says about its one scorer and threshold.
+
+    Attributes:
+        system: The system whose results these are.
+        scorer: The scorer that the answer is about.
+        threshold: Its threshold. Studies from early releases have none.
+        obstacle: Why no scorer can be judged by the recogniser's errors, if none can.
+        findings: Every finding on that scorer, at that threshold or at none, and also the other
+            scorers' gains, among which it was chosen.
+        unequal: Those of the findings that show unequal treatment.
+        cause: How far faults in the photographs explain the main gap.
+        remedy: What equal scores would change, if they would mend the main gap or trend.
+    """
+
+    system: SystemResults
+    scorer: str
+    threshold: QualityThreshold | None
+    obstacle: Obstacle | None
+    findings: list[Finding]
+    unequal: UnequalTreatment
+    cause: GapCause
+    remedy: Remedy | None
+
+    def all(self, claim: Claim) -> list[Finding]:
+        """Returns the findings of one kind."""
+        return [finding for finding in self.findings if finding.claim is claim]
+
+    def one(self, claim: Claim) -> Finding | None:
+        """Returns the finding of one kind on the answer's scorer, if there is one."""
+        return next((found for found in self.all(claim) if found.scorer == self.scorer), None)
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether the answer is about a threshold that the user has in service."""
+        return self.threshold is not None and self.threshold.is_calibrated
+
+    @cached_property
+    def helpful_scorers(self) -> list[str]:
+        """All the scorers that lower the recogniser's errors significantly, the best first."""
+        return helpful_scorers(self.system)
+
+    @property
+    def helps(self) -> bool:
+        """Whether the scorer lowers the recogniser's errors significantly."""
+        return self.scorer in self.helpful_scorers
+
+    @property
+    def harms(self) -> bool:
+        """Whether the scorer raises the recogniser's errors significantly."""
+        gain = self.one(Claim.GAIN)
+        is_worse = gain is not None and gain.is_significant and gain.direction < 0
+        return is_worse and self.scorer != known_scorers().baseline
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether the scorer gives nearly every image the same score."""
+        return self.scorer in self.system.results.about["constant_scorers"]
+
+    @property
+    def better_scorers(self) -> list[str]:
+        """The helpful scorers that are significantly better than this one, the best first."""
+        behind = [lead for lead in significant(self.all(Claim.LEAD)) if lead.direction < 0]
+        return [lead.other for lead in behind if lead.other in self.helpful_scorers]
+
+    @property
+    def action(self) -> Action:
+        """The main thing to advise."""
+        if self.harms or self.is_constant:
+            return Action.STOP
+        if self.threshold and not 0 < self.threshold.achieved <= MOST_PLAUSIBLE_REJECTIONS:
+            return Action.CHECK_THRESHOLD
+        if self.cause.share >= MIN_SHARE_TO_BLAME_PHOTOGRAPHS:
+            return Action.IMPROVE_PHOTOGRAPHS
+        if self.remedy:
+            return Action.RETRAIN
+        if self.unequal.gaps or self.unequal.trends:
+            return Action.EXAMINE_REJECTIONS
+        if self.unequal.hidden:
+            return Action.ASK_FOR_RESULTS
+        if self.unequal.score_gaps:
+            return Action.EXAMINE_SCORES
+        if self.better_scorers:
+            return Action.SWITCH
+        fnmr = self.one(Claim.FALSE_NON_MATCHES)
+        lowers_errors_here = fnmr is not None and fnmr.direction < 0
+        return Action.USE if self.helps and lowers_errors_here else Action.NONE
+
+
+def conclude(systems: list[SystemResults]) -> Conclusions:
+    """Returns a study's conclusions, given the systems on which they may be based."""
+    system, scorer = _choose_subject(systems)
+    threshold = audited_threshold(system, scorer)
+    found = [
+        *(gain for gain in findings.gains(system) if is_candidate(gain.scorer)),
+        *(lead for lead in findings.leads(system, scorer) if is_candidate(lead.other)),
+        *findings.score_gaps(system, scorer),
+        *findings.unequal_help(system, scorer),
+    ]
+    if threshold:
+        found += findings.errors_left(system, threshold)
+        found += findings.false_match_change(system, threshold)
+        found += findings.gaps(system, threshold)
+        found += findings.trends(system, threshold)
+    unequal = unequal_treatment(system, scorer, threshold)
+    obstacle = findings.obstacle_to_judging(system)
+    cause = gap_cause(system, unequal.gaps[0]) if unequal.gaps else UNKNOWN_CAUSE
+    remedy = _remedy(system, unequal, with_errors=obstacle is None)
+    return Conclusions(system, scorer, threshold, obstacle, found, unequal, cause, remedy)
+
+
+def helpful_scorers(system: SystemResults) -> list[str]:
+    """Returns the scorers that lower the system's errors significantly, the best first."""
+    helpful = [gain.scorer for gain in significant(findings.gains(system)) if gain.direction > 0]
+    return [name for name in helpful if is_candidate(name) and name != known_scorers().baseline]
+
+
+def audited_threshold(system: SystemResults, scorer: str) -> QualityThreshold | None:
+    """Returns the user's own threshold for a scorer, or else the one that rejects a fifth."""
+    thresholds = findings.quality_thresholds(system, scorer)
+    calibrated = [threshold for threshold in thresholds if threshold.is_calibrated]
+    by_default = [threshold for threshold in thresholds if threshold.discard == DEFAULT_DISCARD]
+    return next(iter(calibrated + by_default), None)
+
+
+def unequal_treatment(
+    system: SystemResults, scorer: str, threshold: QualityThreshold | None
+) -> UnequalTreatment:
+    """Returns the significant findings on how a scorer, at a threshold, treats groups of people."""
+    gaps = findings.gaps(system, threshold) if threshold else []
+    trends = findings.trends(system, threshold) if threshold else []
+    # The group with the most rejections leads, and so does the one with the lowest scores.
+    gaps = _without_mirror_images(significant(gaps), harm=1)
+    gaps.sort(key=lambda gap: (-gap.direction, -gap.direction * gap.value))
+    score_gaps = _without_mirror_images(significant(findings.score_gaps(system, scorer)), harm=-1)
+    score_gaps.sort(key=lambda gap: (gap.direction, -abs(np.nan_to_num(gap.estimate))))
+    return UnequalTreatment(gaps, significant(trends), score_gaps, system.hidden_gaps(scorer))
+
+
+def _without_mirror_images(gaps: list[Finding], harm: int) -> list[Finding]:
+    """Drops the groups that fare better, wherever a group of the same attribute fares worse.
+
+    If women are rejected more often than men, then men are rejected less often, which is the same
+    finding twice.
+
+    Args:
+        harm: The ``direction`` of a finding on a group that fares worse.
+    """
+    harmed_attributes = {gap.attribute for gap in gaps if gap.direction == harm}
+    return [gap for gap in gaps if gap.direction == harm or gap.attribute not in harmed_attributes]
+
+
+def is_candidate(scorer: str) -> bool:
+    """Returns whether a scorer can be used, unlike one that was given crops as an experiment."""
+    return not scorer.endswith(ON_CROP_SUFFIX)
+
+
+def _choose_subject(systems: list[SystemResults]) -> tuple[SystemResults, str]:
+    """Returns the system and the scorer that the answer is about. See the module's description."""
+    # The systems whose errors can judge a scorer come first.
+    systems = sorted(systems, key=lambda system: findings.obstacle_to_judging(system) is not None)
+    subjects = [(system, name) for system in systems for name in system.scorers]
+    subjects = [(system, name) for system, name in subjects if is_candidate(name)]
+    for system, scorer in subjects:
+        threshold = audited_threshold(system, scorer)
+        if threshold and threshold.is_calibrated:
+            return system, scorer
+    for system in systems:
+        helpful = helpful_scorers(system)
+        if helpful:
+            return system, helpful[0]
+    # The scorer that stands for chance is the subject only if there is no other.
+    baseline = known_scorers().baseline
+    subjects = [(system, name) for system, name in subjects if name != baseline] or subjects
+    for system, scorer in subjects:
+        if unequal_treatment(system, scorer, audited_threshold(system, scorer)).attributes:
+            return system, scorer
+    return subjects[0]
+
+
+def _remedy(system: SystemResults, unequal: UnequalTreatment, with_errors: bool) -> Remedy | None:
+    """Returns what equal scores would change, or ``None`` if they would not mend the main finding.
+
+    They do not, for example, if a group is rejected because no face is found in its images.
+
+    Args:
+        with_errors: Whether the recogniser's errors can be trusted, and so may be given.
+    """
+    main = next(iter(unequal.gaps + unequal.trends), None)
+    if main is None or main.threshold is None:
+        return None
+    rows = system.rows("remedies", attribute=main.attribute, **main.threshold.keys)
+    rows = rows[rows["group"].isin(system.large_groups(main.attribute))]
+    rejected = where(rows, measure="discarded").set_index("group")
+    if rejected.empty:
+        return None
+    # A trend names no group, so the group with the most rejections stands for it.
+    group = main.group if main.group in rejected.index else str(rejected["before"].idxmax())
+    change = Change(*rejected.loc[group, ["before", "after"]])
+    # Equal treatment would give the group the same rate as all the labelled images together.
+    gaps = system.rows("gaps", attribute=main.attribute, **main.threshold.keys)
+    equal_rate = main.threshold.achieved
+    if main.attribute not in system.attributes_with_hidden_groups:
+        equal_rate = np.average(gaps["rate"], weights=gaps["images"])
+    if abs(change.after - equal_rate) >= (1 - MIN_SHARE_CLOSED) * abs(change.before - equal_rate):
+        return None
+    fnmr = _fnmr_change(where(rows, measure="fnmr", group=group)) if with_errors else None
+    return Remedy(main.attribute, group, change, fnmr)
+
+
+def _fnmr_change(rows: pd.DataFrame) -> Change | None:
+    """Returns the change in a group's row of the table ``remedies``, if both its ends are known."""
+    known = rows[["before", "after"]].dropna()
+    return None if known.empty else Change(*known.iloc[0])

@@ -1,0 +1,150 @@
+"""Draws the chart under a study's answer, from the same findings as the answer's sentences.
+
+The answer is about one scorer (a face quality method) at one quality threshold. The chart has a
+panel for each attribute, such as sex, with a bar for the share of each group's images that is
+rejected. A further panel ranks the scorers by their *gain*: how far the recogniser's failures to
+match two images of one person fall, on average, as the worst pairs are discarded.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from fiqa_lab.report.conclusions import Conclusions
+from fiqa_lab.report.drawing import (
+    HOLLOW_DOT_COLOUR,
+    Chart,
+    Panel,
+    dot_plot_height,
+    draw_dot_plot,
+    label_as_percent,
+    scorer_tick_labels,
+)
+from fiqa_lab.report.findings import UNTESTED, Claim, Finding
+from fiqa_lab.report.line_styles import REFERENCE_STYLE
+from fiqa_lab.report.phrases import by_attributes, percent
+from fiqa_lab.report.system_results import headline_area
+from fiqa_lab.report.wording import join_names, shorten_middle
+
+#: The most attributes that get a panel, and the most groups in one panel.
+MAX_ATTRIBUTES = 3
+MAX_GROUPS = 14
+#: The length in characters beyond which a group's name beside an axis is shortened.
+MAX_GROUP_NAME = 24
+#: An axis of rates ends at this multiple of the highest, which leaves room for that bar's label.
+ROOM_FOR_LABELS = 1.35
+#: The colour of the bar of a group that is rejected significantly more often, and of any other.
+WARNING_COLOUR = "#d55e00"
+PLAIN_COLOUR = "#aab4be"
+
+
+def overview_chart(conclusions: Conclusions) -> Iterator[Chart]:
+    """Yields the answer's chart, unless there is nothing to draw."""
+    system = conclusions.system
+    gaps_by_attribute = _gaps_to_draw(conclusions)
+    panels = [
+        Panel(f"Rejected, {by_attributes([attribute])}", partial(draw_rates, gaps))
+        for attribute, gaps in gaps_by_attribute.items()
+    ]
+    captions = list(_rate_captions(conclusions, gaps_by_attribute))
+    labels = [[gap.group for gap in gaps] for gaps in gaps_by_attribute.values()]
+
+    gains = conclusions.all(Claim.GAIN)
+    if len(gains) > 1:
+        panels.append(Panel("How much each scorer helps", partial(draw_gains, gains)))
+        labels.append([gain.scorer for gain in gains])
+        captions.append(_gain_caption(conclusions))
+    if panels:
+        yield Chart(
+            name="answer",
+            title=f"{conclusions.scorer}: {system.title}, on {system.results.dataset}",
+            caption=" ".join(captions),
+            panels=panels,
+            height=dot_plot_height(max(3, *map(len, labels))),
+            tick_text=" ".join(label for panel_labels in labels for label in panel_labels),
+        )
+
+
+def _gaps_to_draw(conclusions: Conclusions) -> dict[str, list[Finding]]:
+    """Returns the tested groups of the first few attributes, led by those that the answer names.
+
+    Where an attribute has too many groups, those with the most rejections are drawn.
+    """
+    tested = [gap for gap in conclusions.all(Claim.GAP) if gap.verdict != UNTESTED]
+    attributes = dict.fromkeys(
+        [*conclusions.unequal.attributes, *(gap.attribute for gap in tested)]
+    )
+    gaps_by_attribute: dict[str, list[Finding]] = {}
+    for attribute in attributes:
+        gaps = [gap for gap in tested if gap.attribute == attribute]
+        highest = sorted(gaps, key=lambda gap: (not _is_warning(gap), -gap.value))[:MAX_GROUPS]
+        if gaps and len(gaps_by_attribute) < MAX_ATTRIBUTES:
+            gaps_by_attribute[attribute] = [gap for gap in gaps if gap in highest]
+    return gaps_by_attribute
+
+
+def _is_warning(gap: Finding) -> bool:
+    return gap.is_significant and gap.direction > 0
+
+
+def _rate_captions(conclusions: Conclusions, drawn: dict[str, list[Finding]]) -> Iterator[str]:
+    """Yields the sentences that explain the panels of rejections, and say whom they leave out."""
+    if not drawn or conclusions.threshold is None:
+        return
+    yield (
+        f"A bar is the share of a group's images that {conclusions.scorer} rejects. The dotted "
+        f"line is the {percent(conclusions.threshold.achieved)} of all images."
+    )
+    if any(_is_warning(gap) for gaps in drawn.values() for gap in gaps):
+        yield "An orange bar with a star is significantly above the other groups' share."
+    for attribute, gaps in drawn.items():
+        groups = [gap.group for gap in gaps]
+        reason = "too little data" if len(gaps) < MAX_GROUPS else "room, or for too little data"
+        yield conclusions.system.coverage_note(attribute, groups, reason)
+    undrawn = [name for name in conclusions.system.audited_attributes if name not in drawn]
+    if undrawn:
+        yield f"For {join_names(undrawn)}, see the tables below."
+
+
+def _gain_caption(conclusions: Conclusions) -> str:
+    area = headline_area(conclusions.system.results)
+    unit = "images" if area.convention == "images" else "pairs"
+    return (
+        "A dot is the average fall in false non-matches over all the thresholds that discard up "
+        f"to {percent(area.limit)} of the {unit}. Its line is the 95% confidence interval, and it "
+        "is filled if the change is statistically significant."
+    )
+
+
+def draw_rates(gaps: list[Finding], ax: Axes) -> None:
+    """Draws a bar for each group's share of rejected images, with that share written beside it."""
+    threshold = gaps[0].threshold
+    assert threshold is not None
+    rates = [gap.value for gap in gaps]
+    colours = [WARNING_COLOUR if _is_warning(gap) else PLAIN_COLOUR for gap in gaps]
+    bars = ax.barh(range(len(gaps)), rates, height=0.65, color=colours)
+    labels = [percent(gap.value) + (" *" if _is_warning(gap) else "") for gap in gaps]
+    # A white ground keeps a label readable where it crosses the dotted line.
+    ax.bar_label(bars, labels, padding=3, bbox={"facecolor": "white", "pad": 0.6, "linewidth": 0})
+    ax.axvline(threshold.achieved, **REFERENCE_STYLE | {"color": HOLLOW_DOT_COLOUR})
+    ax.set_yticks(range(len(gaps)), [shorten_middle(gap.group, MAX_GROUP_NAME) for gap in gaps])
+    ax.set_ylim(len(gaps) - 0.4, -0.6)
+    ax.set_xlim(0, ROOM_FOR_LABELS * (max(*rates, threshold.achieved) or 0.1))
+    ax.locator_params(axis="x", nbins=3)
+    ax.set_xticks([tick for tick in ax.get_xticks() if tick <= min(1, ax.get_xlim()[1])])
+    ax.set_xlabel("Images rejected")
+    ax.grid(False)
+    label_as_percent(ax.xaxis)
+
+
+def draw_gains(gains: list[Finding], ax: Axes) -> None:
+    """Draws each scorer's gain with its interval. A significant gain has a filled dot."""
+    estimates = np.array([(gain.estimate, gain.low, gain.high) for gain in gains])
+    names = scorer_tick_labels(gain.scorer for gain in gains)
+    draw_dot_plot(ax, names, estimates, [gain.is_significant for gain in gains])
+    ax.axvline(0, **REFERENCE_STYLE)
+    ax.set_xlabel("Fall in false non-matches")
+    ax.locator_params(axis="x", nbins=4)
+    label_as_percent(ax.xaxis)

@@ -1,0 +1,156 @@
+"""The phrases and number formats from which the sentences of a study's answer are built.
+
+A user's labels can be anything, such as ``female``, ``1`` or ``30 to 54``, so a label is never made
+the noun of a sentence. Numbers are rounded, but never so far that two different rates look equal, a
+share looks like none or all, or a significant interval seems to include "no effect".
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fiqa_lab.report.findings import Finding
+from fiqa_lab.report.wording import format_number, join_names
+
+#: A label that is one word of at least this many letters needs no quotation marks.
+SHORTEST_PLAIN_LABEL = 4
+#: The most decimals with which a number is written.
+MOST_DECIMALS = 4
+#: The significant digits with which a quality threshold is written.
+THRESHOLD_DIGITS = 4
+
+
+class Command(str):
+    """A paragraph of an answer that is a shell command, and so must not be wrapped."""
+
+
+class Headline(NamedTuple):
+    """One of the large figures that lead an answer.
+
+    Attributes:
+        figure: A number or a few words, such as ``20%``.
+        caption: The words that follow the figure, and say what it is.
+        is_warning: Whether it is bad news.
+    """
+
+    figure: str
+    caption: str
+    is_warning: bool = False
+
+
+def labelled(group: str) -> str:
+    """Returns the words that name a group after "images" or "those".
+
+    Example:
+        >>> labelled("female"), labelled("30 to 54")
+        ('labelled female', 'labelled “30 to 54”')
+    """
+    is_plain = group.isalpha() and len(group) >= SHORTEST_PLAIN_LABEL
+    return f"labelled {group}" if is_plain else f"labelled “{group}”"
+
+
+def group_of(finding: Finding) -> str:
+    """Returns the words that name a finding's group and attribute, as ``labelled female (sex)``."""
+    return f"{labelled(finding.group)} ({_attribute_name(finding.attribute)})"
+
+
+def by_attributes(attributes: list[str]) -> str:
+    """Returns the words that say how images were grouped, from the entries of ``groups``.
+
+    Example:
+        >>> by_attributes(["age", "sex*race"])
+        'by age and by sex × race'
+    """
+    return join_names([f"by {_attribute_name(name)}" for name in attributes], len(attributes))
+
+
+def _attribute_name(attribute: str) -> str:
+    return attribute.replace("*", " × ")
+
+
+def percent(share: float, extra_decimals: int = 0) -> str:
+    """Returns a share as a percentage, with one decimal below 10%, and more near 0% or 100%.
+
+    Example:
+        >>> [percent(share) for share in (0.2, 0.049, 0.05, 0.0004, 0.997, 1, -0.25)]
+        ['20%', '4.9%', '5%', '0.04%', '99.7%', '100%', '−25%']
+    """
+    decimals = extra_decimals + (1 if abs(share) < 0.1 else 0)
+    text = _rounded(100 * share, decimals, unlike=(0, 100))
+    return f"{text if extra_decimals else text.removesuffix('.0')}%"
+
+
+def percents(first: float, second: float) -> tuple[str, str]:
+    """Returns two shares as percentages, with another decimal if they would otherwise look equal.
+
+    Example:
+        >>> percents(0.124, 0.116)
+        ('12.4%', '11.6%')
+    """
+    extra_decimals = 1 if percent(first) == percent(second) else 0
+    return percent(first, extra_decimals), percent(second, extra_decimals)
+
+
+def change(verb: str, before: float, after: float) -> str:
+    """Returns how a share changes, as words that follow its name.
+
+    Args:
+        verb: An auxiliary such as ``would``, or an empty text.
+
+    Example:
+        >>> change("would", 0.3, 0.2), change("", 0.12, 0.1201)
+        ('would fall from 30% to 20%', 'stay at about 12%')
+    """
+    first, second = percents(before, after)
+    if first == second:
+        return f"{verb} stay at about {percent(before)}".strip()
+    return f"{verb} {'rise' if after > before else 'fall'} from {first} to {second}".strip()
+
+
+def ratio(value: float) -> str:
+    """Returns a ratio of two rates with two or three significant digits.
+
+    Example:
+        >>> [ratio(value) for value in (1.954, 296.4, 12.34, 1.003, 0.004)]
+        ['1.95', '296', '12', '1.003', '0.004']
+    """
+    return _rounded(value, 2 if value < 10 else 0, unlike=(0, 1))
+
+
+def deviations(value: float) -> str:
+    """Returns a number of standard deviations."""
+    return _rounded(value, 2, unlike=(0,))
+
+
+def threshold_score(value: float) -> str:
+    """Returns a quality threshold to four significant digits, or as a whole number if it is large.
+
+    Example:
+        >>> threshold_score(-0.312345), threshold_score(12345.6), threshold_score(0.5)
+        ('−0.3123', '12346', '0.5')
+    """
+    digits = max(THRESHOLD_DIGITS, len(f"{abs(value):.0f}"))
+    text = np.format_float_positional(value, digits, fractional=False, trim="-")
+    return text.replace("-", "−")
+
+
+def interval(low: str, high: str | None) -> str:
+    """Returns a confidence interval in brackets. ``high`` is ``None`` if it has no upper bound."""
+    ends = f"{low} or more" if high is None else f"{low} to {high}"
+    return f"(95% confidence interval: {ends})"
+
+
+def ratio_interval(finding: Finding) -> str:
+    """Returns the confidence interval of a ratio after a space, or nothing if it has none."""
+    if pd.isna(finding.low):
+        return ""
+    high = None if pd.isna(finding.high) else ratio(finding.high)
+    return f" {interval(ratio(finding.low), high)}"
+
+
+def _rounded(value: float, decimals: int, unlike: tuple[float, ...]) -> str:
+    """Returns a rounded number, with further decimals if it would look like one in ``unlike``."""
+    while decimals < MOST_DECIMALS and value not in unlike and round(value, decimals) in unlike:
+        decimals += 1
+    return format_number(value, f".{decimals}f")
