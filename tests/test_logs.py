@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +79,13 @@ def test_a_vendors_log_from_the_command_to_mlflow(log, run, refused, mlflow, mon
     page = re.sub(r"data:[^\"']+", "", Path("audit/report.html").read_text())
     params = json.dumps([tracked.data.params for tracked in mlflow.runs()])
     assert "arcface" not in (printed + page + params).lower() and "image/jpeg" not in page
+    assert "too dark" in page and "too dark" not in printed  # listed, but not taken as the cause
+    run(*AUDIT, "dataset.score=result", "report.faces=false", "out=audits/decisions")
+    shutil.copytree("audit", "audits/scores")
+    assert f"rejects {rejected.mean():.1%} of all" in run("compare", "input=audits")
+    compared = pd.read_csv("comparison/table.csv")
+    assert list(compared["study"]) == ["decisions"] * 2 + ["scores"] * 2
+    assert list(compared["rate"]) == pytest.approx(2 * list(gaps["rate"]))
     assert "done already" in run(*AUDIT, "threshold=45", "out=audit", "reuse=true")
     log.assign(face_quality=log["face_quality"] + 0.5).to_csv("log.csv", index=False)
     assert "differs" in refused(*AUDIT, "threshold=45", "out=audit", "reuse=true")

@@ -60,7 +60,8 @@ def gap_cause(system: SystemResults, gap: Finding) -> GapCause:
     cause = GapCause(failed_share if failed_share >= MIN_FAILED_PART * gap.value else 0)
 
     reasons = system.rows("reasons", **gap.threshold.keys)
-    if reasons.empty:
+    # Another vendor's gate may name a fault for every rejection, whatever the true cause.
+    if reasons.empty or system.results.about.get("reasons_are_unverified"):
         return cause
     excess = _excess_by_reason(system, gap, reasons)
     if not excess.sum() > 0:

@@ -170,7 +170,7 @@ def reasons_table(system: SystemResults, attribute: str) -> Iterator[DisplayTabl
     for (scorer, group), reasons in rows.groupby(["scorer", "group"], sort=False):
         reasons = reasons.sort_values("rejected", ascending=False)
         label = system.group_label(attribute, str(group))
-        names = reasons["reason"].replace(reason_names)
+        names = reasons["reason"].replace(reason_names).str.replace("_", " ")
         shares = reasons["share_of_rejected"].map(format_share)
         lines.append(
             {
@@ -180,6 +180,8 @@ def reasons_table(system: SystemResults, attribute: str) -> Iterator[DisplayTabl
             }
         )
     note = f"The faults are as {rows['reasons_by'].iloc[0]} estimates them."
+    if system.results.about.get("reasons_are_unverified"):
+        note = "The faults are as the gate's log names them. They were not checked."
     if attribute != "all":
         all_groups = list(system.rows("verification")["group"])
         note += f" {system.coverage_note(attribute, all_groups)}"
