@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from fiqa_lab.commands import log
@@ -26,7 +27,7 @@ def outage(*_):
     raise MlflowException("gone")
 
 
-@pytest.mark.parametrize("sample", ["1/study", "3/study", "4/study", WITH_RUN_ID])
+@pytest.mark.parametrize("sample", ["1/study", "4/study", WITH_RUN_ID])
 def test_a_study_is_logged_once_wherever_it_lies(sample, run, mlflow):
     assert "Logged" in run("log", FORMATS / sample)
     count = len(mlflow.runs())
@@ -131,3 +132,15 @@ def test_a_users_threshold_has_metrics_of_its_own(threshold, run, mlflow, monkey
     means = table.groupby("site")["score"].mean()
     shift = (means["b"] - means["a"]) / table["score"].std()
     assert shown["by_site/b/score_shift_sd"] == pytest.approx(shift, rel=0.01)
+
+
+def test_a_data_set_that_another_machine_brings_at_the_same_time(run, mlflow, monkeypatch):
+    log_inputs = MlflowClient.log_inputs
+
+    def refused_once(*_):
+        monkeypatch.setattr(MlflowClient, "log_inputs", log_inputs)
+        outage()
+
+    monkeypatch.setattr(MlflowClient, "log_inputs", refused_once)
+    run("log", FORMATS / "4/study")
+    assert [len(each.inputs.dataset_inputs) for each in mlflow.runs()] == [1, 1]

@@ -294,15 +294,16 @@ def _print_figures(method: Method, model: Model, saved: dict[str, Any]) -> None:
     people = saved["provenance"]["validation_people"]
     if people < MIN_PEOPLE:
         print_wrapped(
-            f"Only {people} people were held out. That can choose an epoch, but is too few to "
-            "quote: measure the model on more with 'eval'."
+            f"Only {people} people were held out. That is enough to choose an epoch, but not to "
+            "trust these figures. Measure the model on more people with 'eval'."
         )
     # These are held-out images that helped to train a network on which this model builds.
     leaked = count_leaked_images(method, model)
     if leaked:
         print_wrapped(
-            f"Its teacher, recogniser or starting weights were trained on {leaked:,} of those "
-            "people's images, which flatters it. Measure it on others with 'eval'."
+            f"Its teacher, recogniser or starting weights were trained on {leaked:,} of the "
+            "held-out images, so these figures may be too good. Measure the model on other people "
+            "with 'eval'."
         )
 
 
@@ -315,8 +316,8 @@ def _print_how_to_use(method: Method, model: Model, saved: dict[str, Any], path:
     caution = TrainingHistory.from_content(saved).caution
     if caution:
         print_wrapped(
-            f"{caution} The likely causes are too few people or epochs, and labels or a teacher "
-            "for which lower is better."
+            f"{caution} It may need more people or more epochs. Or its labels or its teacher may "
+            "give better faces lower scores, where fiqa_lab expects higher ones."
         )
         print(f"To examine it: {overrides}")
     else:

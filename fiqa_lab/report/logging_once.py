@@ -6,7 +6,7 @@ with a checksum of the study's files. That tag is how the study is recognised la
 folder then lies.
 
 Processes on one machine take turns to log. Two machines may both log a study, and the later copy is
-then deleted.
+then deleted. Nothing guards against two machines that complete the same interrupted run at once.
 """
 
 import filecmp

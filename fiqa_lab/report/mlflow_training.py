@@ -70,6 +70,8 @@ def _summary(epoch: int, epochs: int, held_out: Mapping[str, float]) -> str:
         for name, words in DESCRIBED_FIGURES.items()
         if not isnan(held_out.get(name, nan))
     ]
-    if not figures:
+    if figures:
+        return f"{kept} On the people held out of training: {'; '.join(figures)}."
+    if epoch == epochs:
         return f"{kept} No validation figure could choose an epoch, so this is the last one."
-    return f"{kept} On the people held out of training: {'; '.join(figures)}."
+    return kept

@@ -204,9 +204,8 @@ def distinct_names(runs: Sequence[RunFacets]) -> list[str]:
     If the differences are too long for that, a name gives them in the opposite order. If that does
     not help either, it begins with a short code.
     """
-    peers = list(
-        {frozenset(run.labels.items()): run for run in runs}.values()
-    )  # repeats count once
+    without_repeats = {frozenset(run.labels.items()): run for run in runs}
+    peers = list(without_repeats.values())
     changed = sorted({facet for run in runs for facet in run.changed})
     others = sorted({facet for run in runs for facet in run.labels}, key=_rank)
     facets = list(dict.fromkeys([*runs[0].main, *changed, *others]))

@@ -33,6 +33,7 @@ from fiqa_lab.store.files import cache_folder, make_private_folder
 from fiqa_lab.store.paths import short_code, without_paths
 
 DEFAULT_EXPERIMENT = "fiqa_lab"
+HOW_TO_CHOOSE = "Add mlflow.experiment=NAME, or for 'log' add the name after the folder."
 SQLITE = "sqlite:///"
 PARENT_TAG = "mlflow.parentRunId"
 DESCRIPTION_TAG = "mlflow.note.content"
@@ -180,10 +181,12 @@ class MlflowTracker:
                 if not experiment:
                     raise UserError(
                         f"MLflow at {self.address} refused to create the experiment '{name}' "
-                        f"({_cause(error)}).\nSet mlflow.experiment= to one that you may write to."
+                        f"({_cause(error)}).\nChoose one that you may write to. {HOW_TO_CHOOSE}"
                     ) from None
         if experiment.lifecycle_stage != "active":
-            raise UserError(f"MLflow's experiment '{name}' is deleted. Set mlflow.experiment=NAME.")
+            raise UserError(
+                f"MLflow's experiment '{name}' is deleted. Choose another. {HOW_TO_CHOOSE}"
+            )
         return experiment.experiment_id
 
     @contextmanager
@@ -313,9 +316,12 @@ class MlflowRun:
         name = self._sendable(title)[:MAX_DATASET_NAME_LENGTH]
         # MLflow requires a source, so it gets an empty one.
         data = Dataset(name, content_hash, source_type="code", source='{"tags": {}}')
-        self.client.log_inputs(
-            self.id, [DatasetInput(data, [InputTag("mlflow.data.context", use)])]
-        )
+        inputs = [DatasetInput(data, [InputTag("mlflow.data.context", use)])]
+        try:
+            self.client.log_inputs(self.id, inputs)
+        except MlflowException:
+            # If two runs are the first to bring one data set at the same time, MLflow refuses one.
+            self.client.log_inputs(self.id, inputs)
 
     def log_params(self, values: Mapping[str, object]) -> None:
         """Logs parameters. Any that the run already has is skipped, as MLflow cannot change it."""
