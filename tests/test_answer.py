@@ -40,7 +40,7 @@ CONFLICTS = [
     ("significant trend", "No clear gap|About equal"),
     (
         "cannot tell|too little data to tell",
-        "did best of|rates worst|→|non-matches (fall|rise)",
+        "did best in|rates worst|→|non-matches (fall|rise)",
     ),
     ("retrain the scorer", f"^(?!.*({GAP}|significant trend))"),
     ("retrain the scorer", "check them for|Do not reject|rejections of [^.]* stay at"),
@@ -104,10 +104,8 @@ def check_the_subject(reading, images):
     rejected = ~(reading.rows("scores")["score"].to_numpy() >= threshold)
     assert rounds_to([rejected.mean()], share)
     assert (share == "0%", share == "100%") == (not rejected.any(), rejected.all())
-    for match in re.finditer(
-        rf"by (\w+), \w+ rejects ({NUMBER}) of the images {GROUP}", reading.text
-    ):
-        attribute, rate, quoted, plain = match.groups()
+    for match in re.finditer(rf"rejects ({NUMBER}) of the images {GROUP} \((\w+)", reading.text):
+        rate, quoted, plain, attribute = match.groups()
         if attribute != "age":
             assert rounds_to([rejected[images[attribute] == (quoted or plain)].mean()], rate)
 
@@ -134,7 +132,7 @@ def check_every_number(reading):
         *(reading.rows("fairness", measure="fmr_ratio")[name] for name in ("value", "low", "high")),
         *(abs(reading.rows("score_gaps")[f"shift_sd{end}"]) for end in ("", "_low", "_high")),
         reading.rows("thresholds")["threshold"],
-        [reading.results.about["margin"], reading.results.tables["summary"]["scorer"].nunique()],
+        [reading.results.about["margin"]],
     ]
     text = re.sub(r"“[^”]*”|95% confidence|least 10 people|of \d+ more groups", "", reading.text)
     for reason in summary["reason"].dropna():
@@ -174,7 +172,7 @@ def check_the_claims(reading):
     is_doubted = is_poor or bool(summary["reason"]) or reading.scorer in ("flat", "random")
     helps = summary["gain_verdict"] == "shown" and summary["auc_n"] < 1 and not is_doubted
     assert bool(re.search("Rejecting the images that \\w+ rates worst lowers", text)) == helps
-    assert helps or not re.search(f"{ENDORSES}|did best of", text)
+    assert helps or not re.search(f"{ENDORSES}|did best in", text)
     fmr = reading.rows("fairness", measure="fmr_ratio", verdict="shown")
     is_unsteady = any("false matches set the" in note for note in reading.results.notes)
     rises = (fmr["value"] > 1).any() and not is_poor and not is_unsteady

@@ -67,7 +67,7 @@ def _subject(conclusions: Conclusions) -> str:
     ranked = [gain.scorer for gain in conclusions.all(Claim.GAIN)]
     is_chosen = conclusions.helps and not conclusions.is_calibrated
     if is_chosen and len(ranked) > 1 and ranked[0] == conclusions.scorer:
-        text += f", which did best of the {len(ranked)} tested"
+        text += ", which did best in this study"
     if system.recognizer not in (NO_RECOGNIZER, EXTERNAL_RECOGNIZER):
         text += f", with the recogniser {system.name_in_sentences}"
     elif len(SystemResults.all_of(system.results)) > 1:

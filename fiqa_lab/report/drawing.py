@@ -225,10 +225,16 @@ def _legend_sample(style_items: tuple[tuple[str, object], ...]) -> str:
 
 
 class Panel(NamedTuple):
-    """One plot of a chart: its title, and the function that draws it on empty axes."""
+    """One plot of a chart.
+
+    Attributes:
+        draw: The function that draws it on empty axes.
+        height: Its height on the page in inches, if that is not the chart's.
+    """
 
     title: str
     draw: Callable[[Axes], None]
+    height: float | None = None
 
 
 class EmbeddedChart(TypedDict):
@@ -299,7 +305,7 @@ class Chart:
 
     def _panel_picture(self, panel: Panel) -> str:
         """Returns one panel, drawn alone, as a ``data:`` address."""
-        size = (PANEL_WIDTH, self.height)
+        size = (PANEL_WIDTH, panel.height or self.height)
         with figure_style(self.tick_text + panel.title):
             if self.tick_text:
                 figure = Figure(size, layout="tight")

@@ -21,7 +21,7 @@ from fiqa_lab.report.conclusions import (
 from fiqa_lab.report.findings import Claim, significant
 from fiqa_lab.report.known_scorers import known_scorers
 from fiqa_lab.report.phrases import by_attributes, percent
-from fiqa_lab.report.system_results import SystemResults
+from fiqa_lab.report.system_results import DEFAULT_DISCARD, SystemResults
 from fiqa_lab.report.wording import join_names
 
 
@@ -68,7 +68,10 @@ def _other_scorers(conclusions: Conclusions) -> Iterator[str]:
         )
     raising = [name for name in others if _raises_false_matches(system, name)]
     if raising:
-        yield f"False matches rise significantly when images are rejected by {join_names(raising)}."
+        yield (
+            f"False matches rise significantly with {join_names(raising)}, at a threshold that is "
+            f"set to reject {percent(DEFAULT_DISCARD)} of all images."
+        )
 
 
 def _other_system(conclusions: Conclusions, system: SystemResults) -> Iterator[str]:
@@ -97,8 +100,8 @@ def _gap_sentence(system: SystemResults, scorers: list[str], opening: str) -> It
     clauses = [f"{name} ({by_attributes(found)})" for name, found in attributes_of.items() if found]
     if clauses:
         yield (
-            f"{opening}, there is a significant gap in the scores or rejections of "
-            f"{join_names(clauses, len(clauses))}."
+            f"{opening}, there is a significant gap for {join_names(clauses, len(clauses))}, in "
+            "the scores or in the rejections at one of the thresholds tested."
         )
 
 

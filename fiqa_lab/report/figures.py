@@ -205,22 +205,21 @@ def discarded_chart(system: SystemResults, attribute: str) -> Iterator[Chart]:
             )
         # The diagonal is equal treatment. The vertical axis leaves a tenth of room above it, and
         # above the data.
-        ax.plot([0, 0.5], [0, 0.5], **REFERENCE_STYLE)
+        diagonal = [0, rows["achieved"].max()]
+        ax.plot(diagonal, diagonal, **REFERENCE_STYLE)
         top = min(1, max(0.55, 1.1 * rows["value"].max()))
-        ax.set(xlabel="All images discarded", ylabel="The group's discarded", ylim=(0, top))
+        ax.set(xlabel="All images discarded", ylabel="Discarded in the group", ylim=(0, top))
         label_as_percent(ax.xaxis, ax.yaxis)
 
-    diagonal = "Equal treatment is the dotted line"
+    meaning = "Equal treatment is the dotted line"
     if attribute not in system.audited_attributes:
-        diagonal = (
-            "These conditions are simulated, and the harder ones belong above the dotted line"
-        )
+        meaning = "These conditions are simulated, and the harder ones belong above the dotted line"
     if groups:
         yield Chart(
             name=_file_name("discarded", system, attribute),
             title=f"{_chart_title(system)}: discarded, by {attribute}",
             caption="The share of each group's images that is discarded, including those without "
-            f"a score. {diagonal}. A band is one group's 95% confidence interval. "
+            f"a score. {meaning}. A band is one group's 95% confidence interval. "
             f"{system.coverage_note(attribute, groups)}",
             panels=[Panel(scorer, partial(draw, scorer)) for scorer in system.scorers],
             legend={system.group_label(attribute, group): styles[group] for group in groups},

@@ -26,11 +26,13 @@ from fiqa_lab.report.findings import UNTESTED, Claim, Finding
 from fiqa_lab.report.line_styles import REFERENCE_STYLE
 from fiqa_lab.report.phrases import by_attributes, percent
 from fiqa_lab.report.system_results import headline_area
-from fiqa_lab.report.wording import join_names, shorten_middle
+from fiqa_lab.report.wording import shorten_middle
 
 #: The most attributes that get a panel, and the most groups in one panel.
 MAX_ATTRIBUTES = 3
 MAX_GROUPS = 14
+#: A panel is at least as high as this many rows.
+MIN_ROWS = 3
 #: The length in characters beyond which a group's name beside an axis is shortened.
 MAX_GROUP_NAME = 24
 #: An axis of rates ends at this multiple of the highest, which leaves room for that bar's label.
@@ -45,16 +47,18 @@ def overview_chart(conclusions: Conclusions) -> Iterator[Chart]:
     system = conclusions.system
     gaps_by_attribute = _gaps_to_draw(conclusions)
     panels = [
-        Panel(f"Rejected, {by_attributes([attribute])}", partial(draw_rates, gaps))
+        Panel(f"Rejected, {by_attributes([attribute])}", partial(draw_rates, gaps), _height(gaps))
         for attribute, gaps in gaps_by_attribute.items()
     ]
     captions = list(_rate_captions(conclusions, gaps_by_attribute))
-    labels = [[gap.group for gap in gaps] for gaps in gaps_by_attribute.values()]
+    labels = [gap.group for gaps in gaps_by_attribute.values() for gap in gaps]
 
     gains = conclusions.all(Claim.GAIN)
     if len(gains) > 1:
-        panels.append(Panel("How much each scorer helps", partial(draw_gains, gains)))
-        labels.append([gain.scorer for gain in gains])
+        panels.append(
+            Panel("How much each scorer helps", partial(draw_gains, gains), _height(gains))
+        )
+        labels += [gain.scorer for gain in gains]
         captions.append(_gain_caption(conclusions))
     if panels:
         yield Chart(
@@ -62,9 +66,13 @@ def overview_chart(conclusions: Conclusions) -> Iterator[Chart]:
             title=f"{conclusions.scorer}: {system.title}, on {system.results.dataset}",
             caption=" ".join(captions),
             panels=panels,
-            height=dot_plot_height(max(3, *map(len, labels))),
-            tick_text=" ".join(label for panel_labels in labels for label in panel_labels),
+            height=max(panel.height or 0 for panel in panels),
+            tick_text=" ".join(labels),
         )
+
+
+def _height(rows: list[Finding]) -> float:
+    return dot_plot_height(max(len(rows), MIN_ROWS))
 
 
 def _gaps_to_draw(conclusions: Conclusions) -> dict[str, list[Finding]]:
@@ -91,21 +99,24 @@ def _is_warning(gap: Finding) -> bool:
 
 def _rate_captions(conclusions: Conclusions, drawn: dict[str, list[Finding]]) -> Iterator[str]:
     """Yields the sentences that explain the panels of rejections, and say whom they leave out."""
+    system = conclusions.system
     if not drawn or conclusions.threshold is None:
         return
     yield (
         f"A bar is the share of a group's images that {conclusions.scorer} rejects. The dotted "
-        f"line is the {percent(conclusions.threshold.achieved)} of all images."
+        f"line marks that share for all images, {percent(conclusions.threshold.achieved)}."
     )
     if any(_is_warning(gap) for gaps in drawn.values() for gap in gaps):
         yield "An orange bar with a star is significantly above the other groups' share."
     for attribute, gaps in drawn.items():
         groups = [gap.group for gap in gaps]
         reason = "too little data" if len(gaps) < MAX_GROUPS else "room, or for too little data"
-        yield conclusions.system.coverage_note(attribute, groups, reason)
-    undrawn = [name for name in conclusions.system.audited_attributes if name not in drawn]
+        sizes = system.rows("verification", attribute=attribute)
+        if sizes["images"][sizes["group"].isin(groups)].sum() < system.overall["images"]:
+            yield system.coverage_note(attribute, groups, reason)
+    undrawn = [name for name in system.audited_attributes if name not in drawn]
     if undrawn:
-        yield f"For {join_names(undrawn)}, see the tables below."
+        yield f"The groups {by_attributes(undrawn)} are in the tables below."
 
 
 def _gain_caption(conclusions: Conclusions) -> str:

@@ -50,9 +50,10 @@ def labelled(group: str) -> str:
     return f"labelled {group}" if is_plain else f"labelled “{group}”"
 
 
-def group_of(finding: Finding) -> str:
-    """Returns the words that name a finding's group and attribute, as ``labelled female (sex)``."""
-    return f"{labelled(finding.group)} ({_attribute_name(finding.attribute)})"
+def group_of(finding: Finding, *details: str) -> str:
+    """Returns the words that name a finding's group, as in ``labelled female (sex, 90 people)``."""
+    in_brackets = ", ".join([_attribute_name(finding.attribute), *details])
+    return f"{labelled(finding.group)} ({in_brackets})"
 
 
 def by_attributes(attributes: list[str]) -> str:
@@ -108,14 +109,17 @@ def change(verb: str, before: float, after: float) -> str:
     return f"{verb} {'rise' if after > before else 'fall'} from {first} to {second}".strip()
 
 
-def ratio(value: float) -> str:
+def ratio(value: float, unlike: tuple[float, ...] = (0,)) -> str:
     """Returns a ratio of two rates with two or three significant digits.
 
+    Args:
+        unlike: The numbers that it must not be rounded to.
+
     Example:
-        >>> [ratio(value) for value in (1.954, 296.4, 12.34, 1.003, 0.004)]
-        ['1.95', '296', '12', '1.003', '0.004']
+        >>> ratio(1.954), ratio(296.4), ratio(0.004), ratio(1.003, unlike=(1,))
+        ('1.95', '296', '0.004', '1.003')
     """
-    return _rounded(value, 2 if value < 10 else 0, unlike=(0, 1))
+    return _rounded(value, 2 if value < 10 else 0, unlike)
 
 
 def deviations(value: float) -> str:
@@ -145,8 +149,8 @@ def ratio_interval(finding: Finding) -> str:
     """Returns the confidence interval of a ratio after a space, or nothing if it has none."""
     if pd.isna(finding.low):
         return ""
-    high = None if pd.isna(finding.high) else ratio(finding.high)
-    return f" {interval(ratio(finding.low), high)}"
+    high = None if pd.isna(finding.high) else ratio(finding.high, unlike=(0, 1))
+    return f" {interval(ratio(finding.low, unlike=(0, 1)), high)}"
 
 
 def _rounded(value: float, decimals: int, unlike: tuple[float, ...]) -> str:

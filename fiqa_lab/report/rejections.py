@@ -67,12 +67,18 @@ def _gap_sentences(conclusions: Conclusions) -> Iterator[str]:
                 f"The images {_join_groups(groups)} are also rejected significantly {how_often} "
                 "often than the others."
             )
+    tested = [gap for gap in conclusions.all(Claim.GAP) if gap.verdict != UNTESTED]
+    with_gap = {gap.attribute for gap in conclusions.unequal.gaps + conclusions.unequal.trends}
+    quiet = [gap for gap in tested if gap.attribute not in with_gap]
+    if quiet:
+        grouped = _by_attributes_of(quiet)
+        yield f"Grouped {grouped}, there is no significant gap{_large_enough(quiet)}."
 
 
 def _rates_sentences(system: SystemResults, gap: Finding) -> str:
     """Returns how often a group and the others are rejected, and the ratio of those rates."""
-    opening = f"Grouped {by_attributes([gap.attribute])}, {gap.scorer} rejects"
-    images = f"the images {labelled(gap.group)} ({system.size_of(gap.attribute, gap.group)})"
+    opening = f"{gap.scorer} rejects"
+    images = f"the images {phrases.group_of(gap, system.size_of(gap.attribute, gap.group))}"
     others = other_groups(system, gap)
     if pd.isna(gap.reference):  # a copy for sharing withholds it
         how_often = {1: "more often than", -1: "less often than"}.get(gap.direction)
@@ -147,7 +153,8 @@ def _no_gap_sentences(conclusions: Conclusions) -> Iterator[str]:
             f"in rejections{_large_enough(tested)}. But there is too little data to rule one out."
         )
         undecided = [gap for gap in tested if not gap.is_negligible]
-        yield _rates_sentences(conclusions.system, max(undecided, key=lambda gap: gap.value))
+        highest = max(undecided, key=lambda gap: gap.value)
+        yield f"For example, {_rates_sentences(conclusions.system, highest)}"
     if untested:
         names = [phrases.group_of(gap) for gap in untested]
         yield f"There was too little data to test the images {_join_groups(names)}."

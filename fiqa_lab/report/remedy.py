@@ -174,7 +174,7 @@ def _advice_to_learn_more(conclusions: Conclusions) -> str:
     """Returns what it would take to learn whether rejecting images helps recognition."""
     goal = "To learn whether this threshold helps recognition"
     if conclusions.obstacle is Obstacle.NO_MATED_PAIRS:
-        return f"{goal}, run a study on photographs, with several of each person."
+        return f"{goal}, run a study with several photographs of each person."
     if conclusions.obstacle is Obstacle.NO_TESTS:
         return f"{goal}, run the study again."
     if conclusions.obstacle is Obstacle.POOR_RECOGNITION:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from fiqa_lab.metrics.multiple_testing import NOT_SIGNIFICANT
 from fiqa_lab.report import phrases
 from fiqa_lab.report.conclusions import Conclusions
-from fiqa_lab.report.findings import Claim, Finding, Obstacle
+from fiqa_lab.report.findings import UNTESTED, Claim, Finding, Obstacle
 from fiqa_lab.report.known_scorers import known_scorers
 from fiqa_lab.report.phrases import percent
 from fiqa_lab.report.system_results import SystemResults, headline_area
@@ -57,21 +57,26 @@ def cost_paragraphs(conclusions: Conclusions) -> Iterator[str]:
             f"{percent(total_failure.estimate)} of all same-person pairs end without a match."
         )
     fmr = conclusions.one(Claim.FALSE_MATCHES)
-    if fmr and fmr.is_significant:
-        direction = "rises" if fmr.direction > 0 else "falls"
-        yield (
-            f"At this threshold, the rate of {FALSE_MATCHES} {direction} to "
-            f"{phrases.ratio(fmr.estimate)} times what it was{phrases.ratio_interval(fmr)}. That "
-            "is statistically significant."
-        )
+    if fmr is None or fmr.verdict == UNTESTED:
+        return
+    if fmr.is_significant:
+        verb = "rises to" if fmr.direction > 0 else "falls to"
+        verdict = "statistically significant"
+    else:
+        verb = "is"
+        verdict = "too small to matter" if fmr.is_negligible else "not statistically significant"
+    yield (
+        f"At this threshold, the rate of {FALSE_MATCHES} {verb} {phrases.ratio(fmr.estimate)} "
+        f"times what it was{phrases.ratio_interval(fmr)}. That change is {verdict}."
+    )
 
 
 def _obstacle_sentences(system: SystemResults, obstacle: Obstacle) -> str:
     """Returns why the study cannot say whether any scorer helps."""
     if obstacle is Obstacle.NO_MATED_PAIRS:
         return (
-            "This study cannot tell, as it compares no two images of one person. It can only say "
-            "whose images are rejected."
+            "This study compares no two images of one person. So it cannot tell whether rejecting "
+            "images makes a recogniser miss fewer matches."
         )
     if obstacle is Obstacle.NO_TESTS:
         return "This study cannot tell, as an early release stored it without statistical tests."
@@ -88,7 +93,7 @@ def _obstacle_sentences(system: SystemResults, obstacle: Obstacle) -> str:
     summary = system.rows("summary", attribute="all")
     reasons = [reason for reason in summary["reason"].dropna() if reason]
     lack = reasons[0] if reasons else "there are too few resamples for a confidence interval"
-    return f"This study has too little data to tell: {lack}."
+    return f"This study has too little data to tell whether fewer matches are missed: {lack}."
 
 
 def _gain_sentences(conclusions: Conclusions, gain: Finding) -> str:
