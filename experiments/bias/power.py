@@ -106,13 +106,13 @@ def _has_significant_row(table: pd.DataFrame) -> bool:
 
 
 def has_significant_gap(tables: dict[str, pd.DataFrame]) -> bool:
-    """Returns whether an audit's tables report any statistically significant gap or trend."""
+    """Returns whether an audit's tables report any statistically significant gap, of any kind."""
     return any(_has_significant_row(table) for table in tables.values())
 
 
-def rows_with_true_gap(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """Returns the rows about the scorer and group to which ``simulated_gaps`` gives a true gap."""
-    return tables["gaps"].query("scorer == 0 and attribute == 'a' and group == '0'")
+def rows_with_true_gap(tables: dict[str, pd.DataFrame], table: str = "gaps") -> pd.DataFrame:
+    """Returns a table's rows about the scorer and group that ``simulated_gaps`` marks down."""
+    return tables[table].query("scorer == 0 and attribute == 'a' and group == '0'")
 
 
 def main() -> None:
@@ -125,15 +125,17 @@ def main() -> None:
         false_alarms = [
             has_significant_gap(simulated_gaps(seed, people)) for seed in range(AUDITS_WITHOUT_GAP)
         ]
-        detections = [
-            _has_significant_row(rows_with_true_gap(simulated_gaps(seed, people, TRUE_RATIO)))
-            for seed in range(AUDITS_WITH_GAP)
-        ]
-        rows.append((f"{people:,}", f"{np.mean(false_alarms):.1%}", f"{np.mean(detections):.0%}"))
+        with_gap = [simulated_gaps(seed, people, TRUE_RATIO) for seed in range(AUDITS_WITH_GAP)]
+        row = [f"{people:,}", f"{np.mean(false_alarms):.1%}"]
+        for name in ("gaps", "score_gaps"):
+            found = [_has_significant_row(rows_with_true_gap(tables, name)) for tables in with_gap]
+            row.append(f"{np.mean(found):.0%}")
+        rows.append(row)
     headings = [
         "People in the audit",
         "Audits with a false alarm",
         f"Audits that find a true ratio of {TRUE_RATIO}",
+        "Audits that find the lower scores behind it",
     ]
     fill_blocks(PAGE, power=markdown_table(pd.DataFrame(rows, columns=headings)))
 

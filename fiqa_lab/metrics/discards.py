@@ -12,7 +12,7 @@ and make that group's rate look more precise than it is.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -130,9 +130,12 @@ class _Totals(NamedTuple):
 class DiscardCounts:
     """Counts images and discards by person, so that groups' discard rates can be compared.
 
-    A *cell* is one person's images in one group. Cells are taken to be independent of each other.
+    A *cell* is one person's images in one group. A person has several cells if the groups are
+    cameras, say. Cells are first taken to be independent. That overstates the variance of a
+    difference if people have images on both of its sides, which is safe. But it understates the
+    variance if people have several cells on one side, and ``_excess_variance`` then adds the rest.
 
-    ``rates(sums())`` gives the groups' real discard rates. For a permutation test, ``shuffled``
+    ``observed_rates`` gives the groups' real discard rates. For a permutation test, ``shuffled``
     deals the cells to the groups at random, which shows how far the rates differ by chance alone.
 
     Args:
@@ -165,8 +168,36 @@ class DiscardCounts:
         with np.errstate(all="ignore"):
             correlation = (cross_products / size).sum(0) / ((size - 1).sum() * rate * (1 - rate))
         self.correlation = np.nan_to_num(correlation).clip(0, 1)
+        # The same correlation, for two images of one person that lie in different cells.
+        people_size = cells.by_person(size).clip(1)
+        products = self._products_across_cells(discards - rate * size) / people_size
+        pairs = self._products_across_cells(size) / people_size
+        with np.errstate(all="ignore"):
+            across_cells = products.sum(0) / (pairs.sum() * rate * (1 - rate))
+        self._correlation_across_cells = np.nan_to_num(across_cells).clip(-1, 1)
         # [cells, 2 + thresholds]: the images, their ordered pairs, and the discards.
         self._counts = np.hstack([size, size * (size - 1), discards])
+
+    def _products_across_cells(self, values: np.ndarray) -> np.ndarray:
+        """Adds up the products of two cells' values, over all ordered pairs of a person's cells.
+
+        Args:
+            values: ``[cells, columns]``. The result is ``[people, columns]``.
+        """
+        return self.cells.by_person(values) ** 2 - self.cells.by_person(values**2)
+
+    def _excess_variance(self, weights: np.ndarray) -> np.ndarray:
+        """Returns what people with several cells add to the variance of a weighted sum of discards.
+
+        Like ``_Totals.variance``, it is divided by one image's variance. It is never negative.
+
+        Args:
+            weights: The weight of one discard in each group, ``[groups, sums]``. The result is
+                ``[sums, thresholds]``.
+        """
+        cell_weights = np.repeat(weights, self.cells.people, axis=0) * self._counts[:, :1]
+        products = self._products_across_cells(cell_weights).sum(0)
+        return np.outer(products, self._correlation_across_cells).clip(0)
 
     def sums(self) -> np.ndarray:
         """Returns each group's summed counts, ``[groups, 2 + thresholds]``.
@@ -206,6 +237,25 @@ class DiscardCounts:
                 group.images**2 / group.variance,
                 rest.images**2 / rest.variance,
             )
+
+    def observed_rates(self) -> DiscardRates:
+        """Returns ``rates`` under the true labels, allowing for people who have several cells."""
+        sums = self.sums()
+        rates = self.rates(sums)
+        images = sums[:, 0]
+        with np.errstate(all="ignore"):  # a lone group has no others
+            # Column g weights the discards so that they add up to g's rate less the others' rate.
+            weights = np.where(np.eye(len(images)), 1 / images, -1 / (images.sum() - images))
+            # Only the other groups together can hold several cells of one person.
+            shrinkage = 1 + rates.others_size * self._excess_variance(weights)
+            return replace(rates, others_size=rates.others_size / shrinkage)
+
+    def observed_trend(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns ``trend`` under the true labels, allowing for people who have several cells."""
+        sums = self.sums()
+        slope, error = self.trend(sums)
+        (excess,) = self._excess_variance(self._slope_weights(sums[:, :1]))
+        return slope, np.hypot(error, np.sqrt(self.rate * (1 - self.rate) * excess))
 
     def trend(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Fits a straight line to the discard rates of ordered groups, such as age bands.

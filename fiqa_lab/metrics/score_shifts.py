@@ -1,33 +1,35 @@
 """Tests whether one group's mean quality score differs from that of the other groups.
 
-The difference of the two means is called the *shift*. One person's images score alike, so the
-shift's standard error must count people, and not images. It is estimated in two ways, which fail in
-opposite cases, and the more cautious of the two decides:
+The difference of the two means is called the *shift*. The test is Welch's t-test, which lets the
+two sides have different variances, with three changes:
 
-- The *separate* standard error measures how much people differ within the group, and within the
-  others. This is Welch's t-test, with each person as a cluster. It holds if the two sides have
-  different variances. But if a few scores are far lower than the rest, a small group often has none
-  of those, and its mean then looks both high and precise.
-- The *pooled* standard error takes the variance of the scores, and the correlation between one
-  person's scores, from all groups together. It holds for skewed scores, but it is too small for a
-  small group whose scores vary more than the others'.
-
-A person may have images on both sides, as when the groups are cameras. Whatever makes that person
-score high or low then raises or lowers both means, and both standard errors allow for that.
+- One person's images score alike, so the standard error measures how much people differ, and not
+  images. A person may have images on both sides, as when the groups are cameras. Whatever makes
+  that person score high or low then moves both means, and the standard error allows for that.
+- Scores are often skewed, with a few far below the rest. A small group may have none of those, and
+  its mean then looks both high and precise. So chance gives a large t more often in one direction
+  than in the other. Shuffles of the group labels show by how much, and each direction is scaled
+  back by that factor.
+- If many scores tie, a small group may show no spread at all. So the standard error has a lower
+  limit, which is a share of what it would be if the group varied as much as everyone.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from fiqa_lab.metrics.cells import Cells
 
 #: A lower limit on a standard error, in standard deviations of the scores. Without it, two means
 #: that differ only by a rounding error could look significantly different.
 LEAST_SHIFT_ERROR = 1e-6
+#: A standard error is at least this share of the *pooled* one, which all groups' spread gives.
+LEAST_SHARE_OF_POOLED_ERROR = 0.25
+#: The shuffles' statistics are compared with a standard normal's at this quantile, on each side.
+TAIL_QUANTILE = 0.01
 #: Statistics are rounded to this many decimals, so that rounding errors do not break their ties.
 STATISTIC_DECIMALS = 9
 #: How many shuffles are turned into statistics at once, which bounds the memory in use.
@@ -43,45 +45,29 @@ def _wallace_factor(freedom: np.ndarray) -> np.ndarray:
     return (8 * freedom + 1) / (8 * freedom + 3)
 
 
-@dataclass
-class ScoreShifts:
-    """Each group's mean score less that of the other groups, with its two standard errors.
-
-    All arrays are ``[..., groups, scorers]``.
+class _Shifts(NamedTuple):
+    """Each group's mean score less that of the others. All arrays are ``[..., groups, scorers]``.
 
     Attributes:
         shift: The difference of the means.
-        separate_error: Its standard error, from each side's own spread.
-        freedom: The degrees of freedom of ``separate_error``.
-        pooled_error: Its standard error, from the spread of all groups together.
+        error: Its standard error.
+        freedom: The degrees of freedom of that standard error.
     """
 
     shift: np.ndarray
-    separate_error: np.ndarray
+    error: np.ndarray
     freedom: np.ndarray
-    pooled_error: np.ndarray
 
-    def z_score(self) -> np.ndarray:
-        """Returns the evidence against equal means, scaled like a standard normal ``abs(z)``."""
-        with np.errstate(all="ignore"):
-            t = self.shift / self.separate_error
-            separate = np.sqrt(self.freedom * np.log1p(t**2 / self.freedom))
-            separate *= _wallace_factor(self.freedom)
-            pooled = abs(self.shift) / self.pooled_error
-        return np.minimum(separate, pooled).round(STATISTIC_DECIMALS)
+    def signed_z(self) -> np.ndarray:
+        """Returns Welch's t as the standard normal z that has the same p-value."""
+        t = self.shift / self.error
+        size = np.sqrt(self.freedom * np.log1p(t**2 / self.freedom))
+        return np.sign(t) * _wallace_factor(self.freedom) * size
 
-    def interval(self, critical: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the low and high ends of the shift's confidence interval.
-
-        Args:
-            critical: The interval excludes 0 if ``z_score`` is above this, such as 1.96 for a
-                single 95% interval. Where it is NaN, so are both ends.
-        """
-        with np.errstate(all="ignore"):
-            z = critical / _wallace_factor(self.freedom)
-            t = np.sqrt(self.freedom * np.expm1(z**2 / self.freedom))
-            reach = np.maximum(t * self.separate_error, critical * self.pooled_error)
-        return self.shift - reach, self.shift + reach
+    def shift_at(self, z: np.ndarray) -> np.ndarray:
+        """Returns how large a shift would have to be for ``signed_z`` to reach a positive ``z``."""
+        size = z / _wallace_factor(self.freedom)
+        return self.error * np.sqrt(self.freedom * np.expm1(size**2 / self.freedom))
 
 
 class _Side(NamedTuple):
@@ -179,39 +165,41 @@ class ScoreSums:
             inside[cells.person[is_inside]] = values[is_inside]
             yield inside, in_all_groups - inside
 
-    def observed(self) -> ScoreShifts:
+    def observed(self) -> _Shifts:
         """Returns the shifts under the true group labels, ``[groups, scorers]``."""
+        # The shuffles part a person's cells. If the others are a few people with many cells each,
+        # no shuffle shows how unsteady their spread is, so the pooled error applies in full.
+        others_have_several_cells = self.other_people < self.people.sum(0) - self.people
+        least_shares = np.where(others_have_several_cells, 1, LEAST_SHARE_OF_POOLED_ERROR)
         by_group = []
-        splits = zip(
-            self._split_people(self._images), self._split_people(self._totals), strict=True
-        )
-        with np.errstate(all="ignore"):  # a lone group has no others
-            for (images, other_images), (total, other_total) in splits:
-                group = _Side.from_sums(_moments(images, total).sum(0))
-                others = _Side.from_sums(_moments(other_images, other_total).sum(0))
-                # Only the people who are on both sides add to these two sums.
-                weights = (images * other_images).sum(0)
-                pulls = (total - images * group.mean) * (other_total - other_images * others.mean)
-                scale = group.images * others.images
-                shifts = self._compare(group, others, weights / scale, pulls.sum(0) / scale)
-                by_group.append(list(vars(shifts).values()))
-        return ScoreShifts(*np.stack(by_group, 1))
+        for (images, other_images), (total, other_total), least_share in zip(
+            self._split_people(self._images),
+            self._split_people(self._totals),
+            least_shares,
+            strict=True,
+        ):
+            group = _Side.from_sums(_moments(images, total).sum(0))
+            others = _Side.from_sums(_moments(other_images, other_total).sum(0))
+            # Only the people who are on both sides add to these two sums.
+            weights = (images * other_images).sum(0)
+            pulls = (total - images * group.mean) * (other_total - other_images * others.mean)
+            scale = group.images * others.images
+            by_group.append(
+                self._compare(group, others, weights / scale, pulls.sum(0) / scale, least_share)
+            )
+        return _Shifts(*np.stack(by_group, 1))
 
-    def shuffled_z_scores(self, shuffles: int, rng: np.random.Generator) -> np.ndarray:
-        """Returns the z-scores in random deals of the cells, ``[shuffles, groups, scorers]``.
+    def shuffled(self, shuffles: int, rng: np.random.Generator) -> Iterator[_Shifts]:
+        """Yields the shifts in random deals of the cells, in blocks ``[deals, groups, scorers]``.
 
         A deal parts the cells of one person, so each cell counts as a person here.
         """
         moments = _moments(self._images, self._totals)
         everyone = moments.sum(0)
         deals = self._cells.by_shuffled_group(moments, shuffles, rng)
-        z_scores = np.empty((shuffles, *self.people.shape))
-        for start in range(0, shuffles, SHUFFLES_PER_BLOCK):
-            sums = np.array(list(islice(deals, SHUFFLES_PER_BLOCK)))
-            with np.errstate(all="ignore"):
-                shifts = self._compare(_Side.from_sums(sums), _Side.from_sums(everyone - sums))
-            z_scores[start : start + len(sums)] = shifts.z_score()
-        return z_scores
+        while block := list(islice(deals, SHUFFLES_PER_BLOCK)):
+            sums = np.array(block)
+            yield self._compare(_Side.from_sums(sums), _Side.from_sums(everyone - sums))
 
     def _compare(
         self,
@@ -219,12 +207,14 @@ class ScoreSums:
         others: _Side,
         shared_weights: np.ndarray | float = 0.0,
         shared_pulls: np.ndarray | float = 0.0,
-    ) -> ScoreShifts:
-        """Returns the shift between two sides, with its standard errors.
+        least_share: np.ndarray | float = LEAST_SHARE_OF_POOLED_ERROR,
+    ) -> _Shifts:
+        """Returns the shift between two sides, with its standard error.
 
         Args:
             shared_weights: The sum over people of their weight on one side times that on the other.
             shared_pulls: The same sum for their pulls.
+            least_share: The lower limit on the standard error, as a share of the pooled one.
         """
         # A side's people lie nearer to their own mean than to the true one. For k people with
         # equally many images, these are the usual corrections, k / (k - 1).
@@ -233,7 +223,7 @@ class ScoreSums:
         group_variance = group.squared_pulls * group_correction
         others_variance = others.squared_pulls * others_correction
         covariance = shared_pulls * np.sqrt(group_correction * others_correction)
-        separate_variance = group_variance + others_variance - 2 * covariance
+        variance = group_variance + others_variance - 2 * covariance
 
         # Welch and Satterthwaite's degrees of freedom count a person on both sides twice. So they
         # are limited to the effective number of people in the whole comparison, less one.
@@ -248,9 +238,50 @@ class ScoreSums:
         from_people = self._correlation * (squared_weights - 2 * shared_weights)
         from_images = (1 - self._correlation) * (1 / group.images + 1 / others.images)
         pooled_variance = self._variance * (from_people + from_images)
-        return ScoreShifts(
+        variance = np.maximum(variance, least_share**2 * pooled_variance)
+        return _Shifts(
             shift=group.mean - others.mean,
-            separate_error=np.sqrt(separate_variance.clip(LEAST_SHIFT_ERROR**2)),
+            error=np.sqrt(variance.clip(LEAST_SHIFT_ERROR**2)),
             freedom=np.fmin(welch_freedom, effective_people - 1),
-            pooled_error=np.sqrt(pooled_variance.clip(LEAST_SHIFT_ERROR**2)),
         )
+
+
+class ScoreShifts:
+    """Each group's mean score less that of the other groups, ready to be tested.
+
+    Args:
+        sums: The scores, added up by person and group.
+        shuffles: How many times the group labels are shuffled.
+        rng: Draws those shuffles.
+
+    Attributes:
+        shift: The difference of the means, ``[groups, scorers]``.
+        statistics: The evidence against equal means, scaled like a standard normal ``abs(z)``,
+            ``[1 + shuffles, groups, scorers]``. The first is for the true labels.
+    """
+
+    def __init__(self, sums: ScoreSums, shuffles: int, rng: np.random.Generator) -> None:
+        # A side may have no score or only one person, and its figures are then NaN.
+        with np.errstate(all="ignore"):
+            self._observed = sums.observed()
+            shuffled = [block.signed_z() for block in sums.shuffled(shuffles, rng)]
+            z = np.concatenate([self._observed.signed_z()[None], *shuffled])
+        self.shift = self._observed.shift
+        # How many times as far as a standard normal the statistics reach, downwards and upwards.
+        # A permutation test must treat all labellings alike, so the true one is among them.
+        tails = np.quantile(np.nan_to_num(z), [TAIL_QUANTILE, 1 - TAIL_QUANTILE], axis=0)
+        self._stretch_down, self._stretch_up = (abs(tails) / stats.norm.isf(TAIL_QUANTILE)).clip(1)
+        stretch = np.where(z < 0, self._stretch_down, self._stretch_up)
+        self.statistics = (abs(z) / stretch).round(STATISTIC_DECIMALS)
+
+    def interval(self, critical: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the low and high ends of the shift's confidence interval.
+
+        Args:
+            critical: The interval excludes 0 if the statistic is above this, such as 1.96 for a
+                single 95% interval. Where it is NaN, so are both ends.
+        """
+        with np.errstate(all="ignore"):
+            low = self.shift - self._observed.shift_at(critical * self._stretch_up)
+            high = self.shift + self._observed.shift_at(critical * self._stretch_down)
+        return low, high

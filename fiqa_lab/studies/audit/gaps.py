@@ -162,9 +162,7 @@ class _GapTest:
 
     def __init__(self, counts: _AttributeCounts) -> None:
         self.counts = counts
-        self.rates = counts.discards.rates(
-            counts.sums
-        )  # each of its arrays is [groups, thresholds]
+        self.rates = counts.discards.observed_rates()  # its arrays are [groups, thresholds]
         cells = counts.cells
         # Both the group and the rest must have enough people.
         self.is_tested = (np.minimum(cells.people, cells.other_people) >= MIN_PEOPLE)[:, None]
@@ -217,7 +215,7 @@ class _TrendTest:
 
     def __init__(self, counts: _AttributeCounts) -> None:
         self.counts = counts
-        self.slope, self.standard_error = counts.discards.trend(counts.sums)  # each [thresholds]
+        self.slope, self.standard_error = counts.discards.observed_trend()  # each [thresholds]
         with np.errstate(all="ignore"):
             shuffled_slope, shuffled_error = counts.discards.trend(counts.shuffled_sums)
             self.statistics = Statistics(

@@ -22,7 +22,7 @@ from fiqa_lab.metrics.multiple_testing import (
     agreeing_interval,
     verdicts,
 )
-from fiqa_lab.metrics.score_shifts import ScoreSums
+from fiqa_lab.metrics.score_shifts import ScoreShifts, ScoreSums
 from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.schema import Row
@@ -88,11 +88,11 @@ class ScoreGapTest:
         scores = np.column_stack([scorer.values for scorer in scorers]).astype(float)
         standardised = np.apply_along_axis(_standardised, 0, scores)
         sums = ScoreSums(standardised, cells)
-        self._shifts = sums.observed()  # each of its arrays is [groups, scorers]
+        self._shifts = ScoreShifts(sums, shuffles, rng)
         is_tested = np.minimum(sums.people, sums.other_people) >= MIN_PEOPLE
         is_tested &= np.nan_to_num(standardised).any(0)  # equal scores have no standard deviation
-        observed = np.where(is_tested, self._shifts.z_score(), np.nan)
-        shuffled = sums.shuffled_z_scores(shuffles, rng)
+        observed = np.where(is_tested, self._shifts.statistics[0], np.nan)  # [groups, scorers]
+        shuffled = self._shifts.statistics[1:]
         self.statistics = Statistics(observed.ravel(), shuffled.reshape(shuffles, observed.size))
 
         has_score = np.isfinite(scores)
