@@ -134,7 +134,9 @@ def test_a_subset_whose_list_is_lopsided_has_no_accuracy(run, tmp_path, monkeypa
     words += ["dataset=pairs", "dataset.path=list.csv", "dataset.attributes=people.csv"]
     printed = run("eval", *words, "scorer=random", "dataset.max_images=60", "out=o")
     assert np.isnan(pd.read_csv("o/verification.csv")["accuracy"].item())
-    assert "Fold accuracy is undefined" in printed and "list has 15 mated" in one_line(printed)
+    assert "Fold accuracy is undefined" in printed and "list has 15 of the first" in one_line(
+        printed
+    )
 
 
 def table_of_comparisons(mated, non_mated, site=None):
@@ -160,7 +162,7 @@ def test_one_non_mated_pair_sets_no_threshold(run):
     defined = set(tables["fairness"].dropna(subset="value")["measure"])
     assert "discarded" in defined
     assert not defined & {"fmr", "fnmr", "total_failure", "garbe", "r_b_equal_start"}
-    assert "at least 500 non-mated pairs, and this sample has 1." in one_line(printed)
+    assert "at least 500 pairs of different people, and this sample has 1." in one_line(printed)
     assert_no_nan_is_shown(printed)
 
 
@@ -193,7 +195,7 @@ def test_a_small_group_has_counts_but_no_rates(run):
     own = where(tables["fairness"], group="few").dropna(subset="value")
     assert set(own["measure"]) == {"discarded", "failed_share", "share"}
     assert tables["gaps"]["ratio"].isna().all() and tables["gaps"]["rate"].notna().all()
-    for note in ("under 50 non-mated", "under 10 mated", "ratio of discard rates is undefined"):
+    for note in ("needs 50 pairs of different", "needs 10 pairs that show one", "are not compared"):
         assert note in one_line(printed)
     assert_no_nan_is_shown(printed)
 
@@ -212,7 +214,7 @@ def test_many_errors_of_few_people_prove_nothing(people, interval, run):
     assert row["errors"] == 12 * people and pd.notna(row["auc_n"])
     assert list(row[["auc_n_low", "pauc_low", "gain_p_value"]].notna()) == [interval] * 3
     assert ("95% confidence interval" in one_line(printed)) == interval
-    assert ("no interval and no test unless 10" in one_line(printed)) != interval
+    assert ("too little data to judge its scorer" in one_line(printed)) != interval
     assert_no_nan_is_shown(printed)
 
 

@@ -60,8 +60,8 @@ PROGRESS_DELAY = 2  # seconds before a progress bar appears
 #: groups' curves could have more, they are thinned to a point for every 0.1% that is discarded.
 MOST_GROUP_POINTS = 250_000
 THINNED_NOTE = (
-    "erc.csv gives each group's fixed curve at every thousandth discarded, as there are too many "
-    "points in all. Every area is from the whole curve."
+    "The groups' error curves have too many points to store. So erc.csv gives each group's curve "
+    "only at every 0.1% of its pairs discarded. The areas under the curves use every point."
 )
 
 
@@ -241,7 +241,10 @@ def cautions(systems: list[System], tables: Tables) -> list[str]:
     constant = _constant_scorers(systems)
     if constant:
         verb = "give" if len(constant) > 1 else "gives"
-        notes.append(f"{', '.join(constant)} {verb} nearly every image the same score.")
+        notes.append(
+            f"{', '.join(constant)} {verb} nearly every image the same score, so a "
+            "quality threshold on that score cannot tell good images from poor ones."
+        )
     return list(dict.fromkeys(notes))  # each note once, in order
 
 
@@ -277,13 +280,18 @@ def _verification_cautions(systems: list[System], verification: pd.DataFrame) ->
     notes = []
     if poor.any():
         notes.append(
-            f"Verification is poor for {first_few(names[poor], 4)}. Unless the images are that "
-            "hard, check the preprocessing and the aligner before trusting any curve."
+            f"Verification is poor for {first_few(names[poor], 4)}: it fails to match over "
+            f"{MOST_PLAUSIBLE_FNMR:.0%} of the pairs that show one person, or decides under "
+            f"{LEAST_PLAUSIBLE_ACCURACY:.0%} of all pairs correctly. Unless the images are that "
+            "hard, the faces are probably cropped or scaled wrongly for the recogniser. Check that "
+            "before you trust any figure about its errors."
         )
     if unsteady.any():
         notes.append(
-            f"Under {STEADY_FALSE_MATCHES} false matches set the threshold, so it is unsteady. "
-            "Use more pairs, a larger erc.fmr, or erc.starting_fnmr."
+            "The match threshold, above which the recogniser takes two faces for one person, rests "
+            f"on under {STEADY_FALSE_MATCHES} false matches. Another sample could put it "
+            "elsewhere, and change the error rates. Use more images, allow more false matches with "
+            "a larger erc.fmr, or set the threshold with erc.starting_fnmr."
         )
     return notes
 

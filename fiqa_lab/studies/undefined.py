@@ -18,7 +18,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from fiqa_lab.metrics import support
-from fiqa_lab.metrics.bias import MIN_PEOPLE
+from fiqa_lab.metrics.bias import MIN_ERRORS, MIN_FALSE_MATCHES, MIN_PEOPLE
+from fiqa_lab.metrics.multiple_testing import MIN_DEFINED_RESAMPLES
 from fiqa_lab.metrics.verification import MIN_SHARE_OF_FOLD, pairs_to_resolve
 from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.results import where
@@ -34,7 +35,7 @@ def undefined_figure_notes(protocol: StudyProtocol, tables: Tables) -> Iterator[
         yield from _accuracy_notes(protocol, tables["verification"])
         yield from _rank_one_notes(tables["verification"])
         yield from _error_rate_notes(protocol, tables)
-        yield from _area_interval_notes(protocol, tables["summary"])
+        yield from _untested_area_notes(protocol, tables["summary"])
     yield from _discard_ratio_notes(tables["gaps"])
     yield from _alignment_notes(tables)
 
@@ -46,9 +47,10 @@ def no_threshold_note(non_mated: int, fmr: float) -> str:
     that they can set gives about twice the target FMR, which is the most that is tolerated.
     """
     return (
-        f"The match threshold is undefined, and with it every error rate: an FMR of {fmr:g} takes "
-        f"at least {pairs_to_resolve(fmr):,} non-mated pairs, and this sample has {non_mated:,}. "
-        "Use more pairs, a larger erc.fmr, or erc.starting_fnmr=0.05."
+        "The match threshold is undefined, and with it every error rate. Setting it for a false "
+        f"match rate of {fmr:g} takes at least {pairs_to_resolve(fmr):,} pairs of different "
+        f"people, and this sample has {non_mated:,}. Use more images, a larger erc.fmr, or "
+        "erc.starting_fnmr=0.05."
     )
 
 
@@ -65,9 +67,10 @@ def _accuracy_notes(protocol: StudyProtocol, verification: pd.DataFrame) -> Iter
     if accuracies.isna().any(axis=None):
         mated = int(pairs["mated"].sum())
         yield (
-            "Fold accuracy is undefined unless there are several folds, each with at least "
-            f"{MIN_SHARE_OF_FOLD:.0%} of both kinds of pairs. Among these images, the set's own "
-            f"list has {mated:,} mated and {len(pairs) - mated:,} non-mated."
+            "Fold accuracy is undefined. It needs the data set's own list of pairs to have several "
+            f"parts (folds), each with at least {MIN_SHARE_OF_FOLD:.0%} pairs of one person and "
+            f"{MIN_SHARE_OF_FOLD:.0%} pairs of different people. Among these images, the list has "
+            f"{mated:,} of the first kind and {len(pairs) - mated:,} of the second."
         )
 
 
@@ -78,7 +81,11 @@ def _rank_one_notes(verification: pd.DataFrame) -> Iterator[str]:
     shows the right person.
     """
     if "rank1" in verification and verification["rank1"].isna().any():
-        yield "Rank 1 is undefined without two people in the gallery, and a probe of one of them."
+        yield (
+            "Rank 1, the share of images whose most similar reference photograph shows the right "
+            "person, is undefined in places. It needs reference photographs of two people, and "
+            "another image of one of them."
+        )
 
 
 def _error_rate_notes(protocol: StudyProtocol, tables: Tables) -> Iterator[str]:
@@ -93,30 +100,33 @@ def _error_rate_notes(protocol: StudyProtocol, tables: Tables) -> Iterator[str]:
     rows = tables["fairness"].merge(systems_with_threshold)
     if where(rows, measure="fmr")["value"].isna().any():
         yield (
-            f"An FMR is undefined where under {support.min_non_mated(operating_point):,} "
-            "non-mated pairs are in a group or are left after discarding, and so is any measure "
-            "that needs it."
+            "Some false match rates (FMR) are left empty, with the measures that depend on them. "
+            f"Each needs {support.min_non_mated(operating_point):,} pairs of different people, and "
+            "a small group or a strict quality threshold can leave fewer."
         )
     if where(rows, measure="fnmr")["value"].isna().any():
         yield (
-            f"An FNMR is undefined where under {support.MIN_PAIRS} mated pairs are in a group "
-            "or are left after discarding, and so is any measure that needs it."
+            "Some false non-match rates (FNMR) are left empty, with the measures that depend on "
+            f"them. Each needs {support.MIN_PAIRS} pairs that show one person twice, and a small "
+            "group or a strict quality threshold can leave fewer."
         )
 
 
-def _area_interval_notes(protocol: StudyProtocol, summary: pd.DataFrame) -> Iterator[str]:
-    """Explains an AUC_N that has no confidence interval.
+def _untested_area_notes(protocol: StudyProtocol, summary: pd.DataFrame) -> Iterator[str]:
+    """Explains an AUC_N of the whole data set that rests on too little data to be tested.
 
     AUC_N is the average FNMR while the lowest-quality pairs are discarded, divided by the FNMR at
-    the start. The note's "false rejection" is a mated pair that does not match.
+    the start.
     """
-    if not protocol.options.erc.resamples:  # the user asked for no intervals
+    if protocol.options.erc.resamples < MIN_DEFINED_RESAMPLES:  # the user asked for no tests
         return
-    overall = where(summary, attribute="all").dropna(subset="threshold")
-    if (overall["auc_n"].notna() & overall["auc_n_low"].isna()).any():
+    overall = where(summary, attribute="all").dropna(subset=["threshold", "auc_n"])
+    if overall["gain_p_value"].isna().any():
         yield (
-            f"An AUC_N has no interval and no test unless {MIN_PEOPLE} people have a false "
-            "rejection. It then describes these pairs, and says little of any others."
+            "Where an AUC_N has no test, there is too little data to judge its scorer. "
+            f"A test needs {MIN_ERRORS} failed matches, spread over {MIN_PEOPLE} people, and "
+            f"enough pairs of different people for {MIN_FALSE_MATCHES} false matches. An untested "
+            "figure describes only these images, and says little about any others."
         )
 
 
@@ -128,8 +138,8 @@ def _discard_ratio_notes(gaps: pd.DataFrame) -> Iterator[str]:
     """
     if (gaps["ratio"].isna() & (gaps["rate_others"] > 0)).any():
         yield (
-            "A ratio of discard rates is undefined where the group, or all the others together, "
-            f"have under {MIN_PEOPLE} people."
+            "Some groups are not compared with the others. A comparison needs "
+            f"{MIN_PEOPLE} people in the group, and {MIN_PEOPLE} in the other groups together."
         )
 
 
@@ -142,6 +152,6 @@ def _alignment_notes(tables: Tables) -> Iterator[str]:
     image_counts = [tables[name]["images"] for name in ("alignment", "sweep") if name in tables]
     if any((counts < support.MIN_IMAGES).any() for counts in image_counts):
         yield (
-            "A rank correlation, a shift in standard deviations and a share of flipped decisions "
-            f"are undefined for under {support.MIN_IMAGES} images."
+            f"Where under {support.MIN_IMAGES} images could be compared, the tables do not say how "
+            "far the scores of well and poorly aligned faces agree, or how many decisions change."
         )
