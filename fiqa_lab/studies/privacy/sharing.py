@@ -123,12 +123,12 @@ def for_sharing(results: Results) -> Results:
     about = results.about | {
         "with_hidden_groups": sorted(plan.attributes_with_hidden_groups),
         "without_comparisons": sorted(plan.attributes_without_comparisons),
-        "hidden_gaps": _hidden_gaps(results.tables, tables),
+        "hidden_gaps": _hidden_gaps(results, tables),
     }
     return replace(results, notes=results.notes + _omission_notes(plan), about=about, tables=tables)
 
 
-def _hidden_gaps(full: Tables, shared: Tables) -> list[dict[str, str]]:
+def _hidden_gaps(full: Results, shared: Tables) -> list[dict[str, str]]:
     """Returns each system, scorer and attribute that has fewer significant rows in the copy."""
     keys = [*SCORER_KEYS, "attribute"]
 
@@ -136,7 +136,9 @@ def _hidden_gaps(full: Tables, shared: Tables) -> list[dict[str, str]]:
         rows = [where(tables[name], verdict=SIGNIFICANT)[keys].to_numpy() for name in GAP_TABLES]
         return Counter(map(tuple, np.concatenate(rows)))
 
-    left_out = significant_rows(full) - significant_rows(shared)
+    left_out = significant_rows(full.tables) - significant_rows(shared)
+    # The results may themselves be an early release's copy, which has lost some findings already.
+    left_out.update(tuple(gap[key] for key in keys) for gap in full.about.get("hidden_gaps", ()))
     return [dict(zip(keys, values, strict=True)) for values in left_out]
 
 
