@@ -228,5 +228,5 @@ def test_two_faces_have_no_rank_correlation(run, people):
     rows = pd.read_csv("o/alignment.csv").set_index("group")[["spearman", "shift_sd", "flipped"]]
     assert rows.loc["x"].isna().all() and rows.loc["all"].notna().all()
     assert pd.read_csv("o/sweep.csv")["spearman"].isna().all()
-    assert "undefined for under 5 images" in one_line(printed)
+    assert "Where under 5 images could be compared" in one_line(printed)
     assert_no_nan_is_shown(printed)

@@ -288,10 +288,10 @@ def _verification_cautions(systems: list[System], verification: pd.DataFrame) ->
         )
     if unsteady.any():
         notes.append(
-            "The match threshold, above which the recogniser takes two faces for one person, rests "
-            f"on under {STEADY_FALSE_MATCHES} false matches. Another sample could put it "
-            "elsewhere, and change the error rates. Use more images, allow more false matches with "
-            "a larger erc.fmr, or set the threshold with erc.starting_fnmr."
+            f"Fewer than {STEADY_FALSE_MATCHES} false matches set the match threshold, which is "
+            "the similarity above which two faces are taken for one person. Another sample could "
+            "put it elsewhere, and change the error rates. Use more images, allow more false "
+            "matches with a larger erc.fmr, or set the threshold with erc.starting_fnmr."
         )
     return notes
 
