@@ -81,6 +81,8 @@ def test_a_vendors_log_from_the_command_to_mlflow(log, run, refused, mlflow, mon
     assert "arcface" not in (printed + page + params).lower() and "image/jpeg" not in page
     assert "too dark" in page and "too dark" not in printed  # listed, but not taken as the cause
     run(*AUDIT, "dataset.score=result", "report.faces=false", "out=audits/decisions")
+    assert Results.load(Path("audits/decisions")).tables["score_gaps"].empty
+    assert "Recognisers" not in page and "No recogniser" not in printed + page
     shutil.copytree("audit", "audits/scores")
     assert f"rejects {rejected.mean():.1%} of all" in run("compare", "input=audits")
     compared = pd.read_csv("comparison/table.csv")

@@ -25,6 +25,7 @@ from fiqa_lab.report.study_report import report_for
 from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.tables import DisplayTable
 from fiqa_lab.report.wording import join_names
+from fiqa_lab.studies.protocol import NO_PAIRS
 from fiqa_lab.studies.results import Results
 
 #: JavaScript that scrolls to the target of a clicked link. MLflow shows the page in a frame that
@@ -115,9 +116,10 @@ def _header_lines(results: Results) -> dict[str, str]:
     systems = SystemResults.all_of(results)
     people, images = systems[0].overall[["people", "images"]]
     scorers = results.tables["summary"]["scorer"].unique()
+    source = "Source" if results.pairs == NO_PAIRS else "Recognisers"
     lines = {
         "Data": f"{results.dataset}: {images:,.0f} images of {people:,.0f} people",
-        "Recognisers": "; ".join(system.title for system in systems),
+        source: "; ".join(system.title for system in systems),
         "Scorers": ", ".join(_scorer_with_details(results, scorer) for scorer in scorers),
     }
     about = results.about

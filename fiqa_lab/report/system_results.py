@@ -43,6 +43,7 @@ from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
 from fiqa_lab.report.wording import format_share, join_names
 from fiqa_lab.studies.audit.gaps import AUDITED_SHARES, SET_BY_CALIBRATION
 from fiqa_lab.studies.evidence import EXTERNAL_RECOGNIZER, NO_RECOGNIZER
+from fiqa_lab.studies.protocol import NO_PAIRS
 from fiqa_lab.studies.results import Results
 
 #: A scorer without a calibration is reported at the threshold that rejects this share: 20%.
@@ -91,6 +92,8 @@ class SystemResults:
     @property
     def title(self) -> str:
         """The system's name for a reader: its recogniser, and its aligner if it has one."""
+        if self.results.pairs == NO_PAIRS:
+            return "The gate's log"
         name = "No recogniser" if self.recognizer == NO_RECOGNIZER else self.recognizer
         return name if self.aligner == "none" else f"{name}, aligner {self.aligner}"
 

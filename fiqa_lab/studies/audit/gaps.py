@@ -302,9 +302,10 @@ class GapTests:
             self._rate_tests.append(_GapTest(counts))
             if attribute in protocol.ordered and _can_show_trend(cells):
                 self._rate_tests.append(_TrendTest(counts))
-            self._score_tests.append(
-                ScoreGapTest(attribute, labels, cells, scores, shuffles, new_rng())
-            )
+            if scores:
+                self._score_tests.append(
+                    ScoreGapTest(attribute, labels, cells, scores, shuffles, new_rng())
+                )
 
         statistics = [test.statistics for test in self._rate_tests]
         statistics += [test.statistics for test in self._score_tests]

@@ -42,6 +42,9 @@ class AuditedScores(NamedTuple):
 
 def audited_scores(system: System, protocol: StudyProtocol) -> list[AuditedScores]:
     """Returns the scores of each of a system's scorers, without those of duplicate images."""
+    log = protocol.dataset.log
+    if log and log.scores_are_decisions:  # Their mean is the rate of acceptance, and no score.
+        return []
     return [
         AuditedScores(
             system.key_columns | {"scorer": scorer},
