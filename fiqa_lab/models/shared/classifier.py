@@ -121,8 +121,17 @@ class Classifier(Model):
         # The trunk gives the feature map, and the tail turns that into the embedding.
         features = self.apply_dropout(network.backbone.trunk(network.preprocess(batch.faces)))
         embedding = network.backbone.tail(features)
-        cosines = F.normalize(embedding) @ F.normalize(self.centres).T
         true_class = self.look_up(self.class_of_row, batch.row)  # class_of_row[row], as a tensor
+        # The cosines stay in 32 bits under mixed precision. In 16 bits, a cosine near 1 would round
+        # to 1, where the margin's slope is infinite, and a logit could be off by 0.1.
+        with torch.autocast(self.device.type, enabled=False):
+            cosines = self._cosines(embedding.float(), batch, true_class)
+        quality = network.rate(features, embedding)
+        return Classification(quality, cosines, true_class)
+
+    def _cosines(self, embedding: Tensor, batch: Batch, true_class: Tensor) -> Tensor:
+        """Returns each embedding's cosine with each class centre, ``[B, classes]``."""
+        cosines = F.normalize(embedding) @ F.normalize(self.centres).T
         if self.fine_tunes and not self.centres.requires_grad:
             # If a person has two images, each makes up half of the centre, so even a poor one lies
             # near it. Each face is therefore compared with the sum of its person's other faces.
@@ -130,5 +139,4 @@ class Classifier(Model):
             other_faces = self.centres[true_class] - F.normalize(batch.embedding)
             own_cosine = F.cosine_similarity(embedding, other_faces)
             cosines = cosines.scatter(1, true_class[:, None], own_cosine[:, None])
-        quality = network.rate(features, embedding)
-        return Classification(quality, cosines, true_class)
+        return cosines
