@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import fiqa_lab
-from fiqa_lab import api, cli
+from fiqa_lab import api, cli, config
 from fiqa_lab.errors import UserError
+from fiqa_lab.pipeline.pipeline import chosen_device
 
 pytestmark = pytest.mark.skipif(
     not torch.version.cuda or torch.cuda.is_available(),
@@ -54,6 +55,17 @@ def chosen(**settings):
     trainer = {"accelerator": "auto", "devices": 1} | settings
     choose_accelerator(trainer)
     return trainer["accelerator"]
+
+
+def test_work_outside_the_trainer_goes_to_the_chosen_card(cards):
+    cards((9, 0), (9, 0))
+
+    def device(*words):
+        return str(chosen_device(config.configure("train", config.parse_overrides(words)).options))
+
+    assert device() == "cuda:0"
+    assert device("trainer.devices=[1]") == "cuda:1"
+    assert device("trainer.accelerator=cpu") == "cpu"
 
 
 @pytest.mark.parametrize("nvml_check", ["0", "1"])  # is_available() is false, and true

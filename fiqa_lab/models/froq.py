@@ -37,6 +37,8 @@ from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.nets.layer_norms import LayerNorms, observable_layers
 from fiqa_lab.nets.network import Network, OwnClassLookup
+from fiqa_lab.pipeline.pipeline import chosen_device
+from fiqa_lab.process.arithmetic import full_precision
 from fiqa_lab.recognizers.recognizer import Recognizer
 
 NOISE_SHARE = 0.001  # a noisy copy is 0.999 * face + 0.001 * noise, with pixels in -1..1
@@ -85,9 +87,9 @@ def robustness(examples: Examples, label_images: WholeFromOne | None = None) -> 
     rows = rng.permutation(np.flatnonzero(~examples.held_out))[:label_images]
     noise = torch.from_numpy(rng.standard_normal((NOISE_DRAWS, 3, size, size), np.float32))
 
+    @full_precision()
     def compute_labels() -> np.ndarray:
-        on_gpu = torch.cuda.is_available() and examples.options.trainer["accelerator"] != "cpu"
-        device = "cuda" if on_gpu else "cpu"
+        device = chosen_device(examples.options)
         labels = np.full(len(examples), np.nan)
         for row in tqdm(rows, "Labelling", disable=None):
             face = to_tensor([examples.crops(row, size)], device)

@@ -36,6 +36,7 @@ from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.nets.network import Network
+from fiqa_lab.process.arithmetic import full_precision
 
 #: The name of the logged figure by which the best epoch is kept. Lower is better.
 SELECTION_METRIC = "selection"
@@ -275,10 +276,12 @@ class Model(LightningModule):
             loss = self.loss(batch.select(usable))
             self._validation_losses.append((loss.item(), int(usable.sum())))
 
+    @full_precision()
     def evaluate_held_out(self) -> tuple[Tensor, dict[str, float]]:
         """Runs the network on the held-out faces, and measures how well it does.
 
-        The faces are undegraded, and are cropped as the command ``score`` would crop them.
+        The faces are undegraded. They are cropped as the command ``score`` would crop them, and the
+        network runs in the same precision as there.
 
         Returns:
             The network's output for each face, on the CPU, and the figures by name.

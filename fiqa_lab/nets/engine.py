@@ -58,7 +58,8 @@ def to_onnx(module: nn.Module, example: Tensor, **options: Any) -> bytes:
         **options: Arguments of ``torch.onnx.export``, such as ``input_names`` and ``dynamic_axes``.
     """
     file = io.BytesIO()
-    with _EXPORT_LOCK, warnings.catch_warnings(action="ignore"):
+    in_32_bits = torch.autocast("cpu", enabled=False)  # even if the caller uses mixed precision
+    with _EXPORT_LOCK, in_32_bits, warnings.catch_warnings(action="ignore"):
         # The newer (dynamo) exporter needs onnxscript, and keeps the weights in a second file.
         torch.onnx.export(module, (example,), file, dynamo=False, opset_version=OPSET, **options)  # type: ignore[arg-type]
     return file.getvalue()

@@ -38,6 +38,7 @@ from fiqa_lab.pipeline.stages import (
     ScoringStage,
     Stage,
 )
+from fiqa_lab.process.arithmetic import full_precision
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.cache import Cache, cache_key
@@ -56,6 +57,25 @@ def is_main_process() -> bool:
     In a distributed run every process runs the whole command, but only the first may write files.
     """
     return rank_zero_only.rank == 0  # type: ignore[attr-defined]
+
+
+def chosen_device(runtime: RuntimeOptions) -> torch.device:
+    """Returns the device on which this process runs its networks, given these settings."""
+    return _predicting_trainer(runtime, stages=()).strategy.root_device
+
+
+def _predicting_trainer(runtime: RuntimeOptions, stages: Iterable[Stage]) -> Trainer:
+    """Returns a Trainer that runs the stages on the chosen hardware, and writes nothing."""
+    return Trainer(
+        **{key: runtime.trainer[key] for key in HARDWARE},
+        callbacks=list(stages),  # a copy, since Lightning adds its own callbacks to the list
+        inference_mode=False,  # some scorers take gradients
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        use_distributed_sampler=False,
+    )
 
 
 @dataclass
@@ -265,16 +285,7 @@ class Pipeline:
         each process ends up with all the results.
         """
         stages = list(self.stages.values())
-        trainer = Trainer(
-            **{key: self.runtime.trainer[key] for key in HARDWARE},
-            callbacks=list(stages),  # a copy, since Lightning adds its own callbacks to the list
-            inference_mode=False,  # some scorers take gradients
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            use_distributed_sampler=False,
-        )
+        trainer = _predicting_trainer(self.runtime, stages)
         first_rows: dict[bytes, int] = {}  # by digest, which identical images have in common
         for row, digest in enumerate(self.photos.digests):
             first_rows.setdefault(digest, row)
@@ -287,9 +298,7 @@ class Pipeline:
         is_distributed = trainer.world_size > 1
         if pending or is_distributed:  # a process with nothing to do must still join the others
             batches = self.photos.batches(pending, self.runtime.batch_size)
-            # A GPU would otherwise convolve with 10-bit mantissas (TF32), which are too coarse for
-            # scorers that measure tiny changes of an embedding.
-            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            with full_precision():
                 trainer.predict(_PlaceholderModule(), batches, return_predictions=False)
         if is_distributed:
             self._exchange_results(own_rows, trainer.world_size)
