@@ -9,6 +9,7 @@ therefore *oversampled*: it is warped to several times the crop's size, and bloc
 then averaged.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,6 +24,9 @@ from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.warp import oversampled_matrix
+
+#: A canvas's side is a multiple of this many pixels, so that most faces share a few sizes.
+CANVAS_STEP = 128
 
 
 class _SourceRegion(NamedTuple):
@@ -74,17 +78,18 @@ def warp_batch(
         size: The crops' side, in pixels.
         device: Where to warp them.
     """
-    # Crops that are oversampled by the same factor have the same size, and are warped together.
-    regions_by_factor: dict[int, dict[int, _SourceRegion]] = defaultdict(dict)
+    # Crops are warped together if they have the same oversampling factor and size of canvas.
+    groups: dict[tuple[int, int], dict[int, _SourceRegion]] = defaultdict(dict)
     for index, (image, matrix) in enumerate(zip(images, matrices, strict=True)):
         matrix, factor = oversampled_matrix(matrix)
         from_crop = cv2.invertAffineTransform(matrix)
-        regions_by_factor[factor][index] = _source_region(image, from_crop, size * factor)
+        region = _source_region(image, from_crop, size * factor)
+        groups[factor, _canvas_side(region)][index] = region
     indexes: list[int] = []
     crops = []
-    for factor, regions in regions_by_factor.items():
+    for (factor, canvas_side), regions in groups.items():
         indexes += regions.keys()
-        oversampled = _sample_crops(list(regions.values()), size * factor, device)
+        oversampled = _sample_crops(list(regions.values()), canvas_side, size * factor, device)
         crops.append(F.avg_pool2d(oversampled, factor))
     in_input_order = torch.cat(crops)[torch.from_numpy(np.argsort(indexes)).to(device)]
     return in_input_order.round().byte().permute(0, 2, 3, 1)
@@ -100,17 +105,28 @@ def _source_region(image: np.ndarray, from_crop: np.ndarray, side: int) -> _Sour
     return _SourceRegion(image[top:bottom, left:right], from_crop - [[0, 0, left], [0, 0, top]])
 
 
-def _sample_crops(regions: Sequence[_SourceRegion], side: int, device: torch.device) -> Tensor:
+def _canvas_side(region: _SourceRegion) -> int:
+    """Returns the side of the black square on which a region is sent to the device, in pixels.
+
+    Positions are rounded as shares of that side. So it must depend on this region alone, or a
+    face's crop, and with it the score, would change with the other faces of its batch.
+    """
+    longer_side = max(1, *region.pixels.shape[:2])
+    return math.ceil(longer_side / CANVAS_STEP) * CANVAS_STEP
+
+
+def _sample_crops(
+    regions: Sequence[_SourceRegion], canvas_side: int, side: int, device: torch.device
+) -> Tensor:
     """Warps each region to its crop, and returns floats from 0 to 255, ``[N, 3, side, side]``."""
     # The regions are padded with black to one size, so that they form a batch.
-    height, width = np.max([(1, 1), *(region.pixels.shape[:2] for region in regions)], 0)
-    canvases = np.zeros((len(regions), height, width, 3), np.uint8)
+    canvases = np.zeros((len(regions), canvas_side, canvas_side, 3), np.uint8)
     for canvas, (pixels, _) in zip(canvases, regions, strict=True):
         canvas[: pixels.shape[0], : pixels.shape[1]] = pixels
     # grid_sample's coordinates run from -1 to 1 between the canvas's outer edges, so pixel x lies
-    # at (2 x + 1) / width - 1. That conversion is folded into the matrices.
+    # at (2 x + 1) / canvas_side - 1. That conversion is folded into the matrices.
     from_crops = np.stack([region.from_crop for region in regions])
-    normalised = (2 * from_crops + [0, 0, 1]) / [[width], [height]] - [0, 0, 1]
+    normalised = (2 * from_crops + [0, 0, 1]) / canvas_side - [0, 0, 1]
     # [N, 1, 1, 2, 3], so that each matrix is broadcast over its crop's rows and columns.
     matrices = torch.from_numpy(normalised.astype("f4")).to(device)[:, None, None]
     x = torch.arange(float(side))[:, None].to(device)  # [side, 1]: varies across the columns
