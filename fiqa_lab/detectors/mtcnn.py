@@ -26,6 +26,9 @@ from fiqa_lab.nets import engine
 # How many pixels of images go into one batch. A batch has at least one image.
 CPU_BATCH_PIXELS = 250_000
 GPU_BATCH_PIXELS = 16_000_000
+#: A search of fewer pixels runs on the CPU even if there is a GPU, whose many small calls would
+#: take longer. Most such searches are a second look at one doubtful face.
+MIN_GPU_PIXELS = 250_000
 # How many boxes a network rates in one call.
 BOXES_ON_ONE_CORE = 16
 BOXES_ON_ALL_CORES = mtcnn.BOXES_AT_ONCE
@@ -46,6 +49,9 @@ class BatchedMTCNN(mtcnn.MTCNN):
 
     def _run_cascade(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
         """Returns each image's faces, ``[N, 15]``, searching the images in batches."""
+        height, width, _ = images[0].shape
+        if len(images) * height * width < MIN_GPU_PIXELS:
+            device = "cpu"
         on_cpu = device == "cpu"
         batches = _stack_in_batches(images, CPU_BATCH_PIXELS if on_cpu else GPU_BATCH_PIXELS)
         # On a CPU, the batches run in parallel, each on one core. A single batch uses all cores.

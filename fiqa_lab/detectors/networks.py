@@ -61,9 +61,13 @@ class TorchNetwork:
             device: A PyTorch device's name.
             threads: How many threads the CPU may use, or ``None`` for the default.
         """
-        if device != "cpu":
-            return [self.module.to(device)(torch.as_tensor(x).to(device)).cpu().numpy()]
-        return self.session(threads).run(None, {"x": x})
+        if device == "cpu":
+            return self.session(threads).run(None, {"x": x})
+        batch = torch.as_tensor(x).to(device)
+        # Moving a module that is there already would take about as long as running it.
+        if next(self.module.parameters()).device != batch.device:
+            self.module.to(device)
+        return [self.module(batch).cpu().numpy()]
 
 
 class OnnxNetwork:
