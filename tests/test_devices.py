@@ -5,16 +5,21 @@ refuses to mix its tensors with the CPU's.
 """
 
 import functools
+import logging
 
 import numpy as np
 import pytest
 import torch
 import torch._lazy.ts_backend
+from pytorch_lightning.accelerators import CUDAAccelerator
 
 import fiqa_lab
 from fiqa_lab.core.warp import warp
+from fiqa_lab.detectors import mtcnn
+from fiqa_lab.detectors.loaders import load_mtcnn
 from fiqa_lab.detectors.warp import warp_batch
 from fiqa_lab.pipeline import pipeline
+from fiqa_lab.pipeline.isolation import isolated
 
 start_lazy_device = functools.cache(torch._lazy.ts_backend.init)
 
@@ -49,6 +54,33 @@ def test_a_batched_warp_equals_opencvs(device, portraits):
     assert expected[:5].any((1, 2, 3)).all() and np.abs(found.astype(int) - expected).max() <= 1
 
 
+def test_a_crop_does_not_depend_on_the_other_faces_of_its_batch(device, portraits):
+    matrices = [np.array([[zoom, 0.1, -9.3], [-0.1, zoom, 4.7]]) for zoom in (0.8, 0.9, 1.1, 2.3)]
+    images = portraits[:4]
+    together = warp_batch(images, matrices, 112, device).cpu()
+    for image, matrix, crop in zip(images, matrices, together, strict=True):
+        assert torch.equal(warp_batch([image], [matrix], 112, device).cpu()[0], crop)
+
+
+def test_mtcnn_searches_one_small_image_on_the_cpu(portraits):
+    detector = load_mtcnn()
+    (expected,) = detector.find(portraits[:1], "cpu")
+    (found,) = detector.find(portraits[:1], "meta")  # This device cannot compute anything.
+    assert len(found) and np.array_equal(found, expected)
+
+
+def test_a_call_from_python_does_not_announce_the_gpus(monkeypatch, caplog):
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # Lightning sets it, so restore it after.
+    logger = logging.getLogger(CUDAAccelerator.__module__)
+    monkeypatch.setattr(logger, "handlers", [caplog.handler])
+    caplog.set_level(logging.INFO, logger.name)
+    with isolated():
+        CUDAAccelerator.set_nvidia_flags(local_rank=0)
+    assert not caplog.messages
+    CUDAAccelerator.set_nvidia_flags(local_rank=0)
+    assert "CUDA_VISIBLE_DEVICES" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("scorer", "aligner", "tolerance"),
     [
@@ -68,6 +100,7 @@ def test_scores_equal_the_cpus(scorer, aligner, tolerance, device, shared, portr
         )
 
     expected = scores()
+    monkeypatch.setattr(mtcnn, "MIN_GPU_PIXELS", 0)
     monkeypatch.setattr(pipeline._PlaceholderModule, "device", device)
     monkeypatch.setattr("fiqa_lab.pipeline.score_run.is_one_cpu_process", lambda options: False)
     assert scores() == pytest.approx(expected, rel=tolerance)

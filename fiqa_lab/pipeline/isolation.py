@@ -9,8 +9,11 @@ import torch
 
 from fiqa_lab.process.dependency_warnings import only_users_warnings
 
-#: The logger on which Lightning announces the devices that it has found.
-LIGHTNING_ANNOUNCEMENTS = "pytorch_lightning.utilities.rank_zero"
+#: The loggers on which Lightning announces the devices that it has found.
+LIGHTNING_ANNOUNCEMENTS = (
+    "pytorch_lightning.utilities.rank_zero",
+    "pytorch_lightning.accelerators.cuda",
+)
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -24,15 +27,17 @@ def isolated() -> Iterator[None]:
       devices that it found. Warnings from the user's own code still show.
     """
     this_thread = threading.get_ident()
-    logger = logging.getLogger(LIGHTNING_ANNOUNCEMENTS)
+    loggers = [logging.getLogger(name) for name in LIGHTNING_ANNOUNCEMENTS]
 
     def is_from_another_thread(record: logging.LogRecord) -> bool:
         return record.thread != this_thread
 
     with _ONE_AT_A_TIME, only_users_warnings(), torch.random.fork_rng(devices=[]):
         # Drop only this thread's messages. Other threads may be running the user's own Trainer.
-        logger.addFilter(is_from_another_thread)
+        for logger in loggers:
+            logger.addFilter(is_from_another_thread)
         try:
             yield
         finally:
-            logger.removeFilter(is_from_another_thread)
+            for logger in loggers:
+                logger.removeFilter(is_from_another_thread)
