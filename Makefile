@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install gate test lint docs demo bench check-install constraints
+.PHONY: install gate test test-gpu lint docs demo bench check-install constraints
 
 # Installs the whole framework and its development tools into .venv.
 install: $(INSTALLED)
@@ -22,8 +22,23 @@ gate:
 	.venv-gate/bin/pip install --quiet --no-deps --force-reinstall .
 
 # Tests that need real faces or weights read FIQA_LAB_TEST_DATA, and skip without it.
+# Any GPU is hidden, because many tests expect the CPU's results to the last digit.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
+# Compares a GPU with the CPU on generated data. The timings come last, with nothing beside them.
+test-gpu: install
+	@$(BIN)/python -c "$$NAME_THE_GPU"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 12 --dist worksteal tests/test_gpu.py -k 'not speed'
+	$(BIN)/pytest -q tests/test_gpu.py -k speed
+
+define NAME_THE_GPU
+import sys, torch
+if not torch.cuda.is_available():
+    sys.exit(f"Nothing was tested: PyTorch {torch.__version__} finds no GPU that it can use.")
+print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+endef
+export NAME_THE_GPU
 
 lint: install
 	$(BIN)/ruff check .
