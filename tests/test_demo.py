@@ -112,7 +112,8 @@ def test_another_study_says_that_it_is_a_demo_and_gives_its_own_answer(run, mlfl
         assert one_line(re.sub("<.*?>", "", body)).startswith(NOTICE)
         assert 'id="answer"' in body and "best to worst" not in body
         assert "no fault found" not in body  # no scorer looked for any
-    assert all(question in printed for question in study_answer(results))
+    answer = study_answer(results)
+    assert answer.subject in printed and all(heading in printed for heading in answer.sections)
     (parent,) = [run for run in mlflow.runs() if "mlflow.parentRunId" not in run.data.tags]
     assert parent.data.tags["mlflow.note.content"].startswith(NOTICE)
 
