@@ -5,6 +5,7 @@ An *assessor* finds a face with its *aligner* and gives it a quality score with 
 An *override* is a ``key=value`` word that changes a setting, as on the command line.
 """
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.isolation import isolated
 from fiqa_lab.pipeline.score_run import is_one_cpu_process, score_inputs, scorers_notes
 from fiqa_lab.process.devices import choose_accelerator
+from fiqa_lab.report.drift import DriftMonitor
 
 #: The settings of the ``score`` command that an assessor takes. ``config.PARTS`` are the aligner,
 #: the recogniser and the scorer. ``scorer`` also covers longer keys such as ``scorer.sdd.weights``.
@@ -64,6 +66,8 @@ def score(images: Any, *overrides: str, **settings: object) -> pd.DataFrame:
     results on disk unless you pass ``cache=True``.
 
     Notes, such as on files that were skipped, are logged as warnings of the logger ``fiqa_lab``.
+    With a ``calibration``, so is any drift of the images from those that it was made on. If there
+    is none, the share rejected is logged beside the calibration's at the level ``INFO``.
 
     Args:
         images: A folder, a video, or one image: a path, bytes, a binary file, a PIL image or an RGB
@@ -86,8 +90,14 @@ def score(images: Any, *overrides: str, **settings: object) -> pd.DataFrame:
     if loaded.options.save_frames:
         raise UserError("save_frames is the command's. In Python, use Assessor.best_frames.")
     run = score_inputs(loaded.assessor, inputs, loaded.options, in_users_program=True)
+    drift = DriftMonitor(loaded.assessor.calibration, loaded.options)
+    run.results = drift.watch(run.results)
     table = run.table()
     log_notes(run.notes())
+    message = drift.message()
+    if message.paragraphs:
+        level = logging.WARNING if message.has_drifted else logging.INFO
+        logging.getLogger("fiqa_lab").log(level, " ".join(message.paragraphs))
     return table
 
 

@@ -105,6 +105,7 @@ def run(cfg: DictConfig, options: CalibrateOptions) -> None:
             # The distribution of these scores, against which a new score gets its percentile.
             reference=reference_set(f"the calibration set ({title})", calibrator.scores),
             files=builder.named_files(options.out.parent),
+            baseline=calibrator.baseline(choice.threshold),
         )
         calibration_format.save(calibration_for_sharing(calibration, population), output.draft)
         output.publish()

@@ -3,7 +3,8 @@
 An *assessor* does the work. It finds each face, and has its *scorer* rate the face's quality. Some
 scorers compute that from the output of a *recogniser*, which is a face recognition network. Two
 settings add to the assessor. ``calibration`` names a stored quality threshold, by which faces are
-accepted or rejected. ``components`` adds measures of single aspects, such as sharpness.
+accepted or rejected. The command then also says whether the images have *drifted* from those that
+the threshold was chosen on. ``components`` adds measures of single aspects, such as sharpness.
 """
 
 from collections.abc import Callable, Iterator
@@ -32,6 +33,7 @@ from fiqa_lab.pipeline.score_table import has_score_columns
 from fiqa_lab.pipeline.stages import nothing_scored_error
 from fiqa_lab.report.best_frames import KeptFrames
 from fiqa_lab.report.contact_sheet import draw_contact_sheet, is_contact_sheet
+from fiqa_lab.report.drift import DriftMonitor
 from fiqa_lab.report.score_summary import ScoreSummary
 from fiqa_lab.report.terminal import print_wrapped
 from fiqa_lab.store.outputs import MARKERS, FileOutput, FolderOutput, file_output, folder_output
@@ -67,9 +69,12 @@ def run(cfg: DictConfig, options: ScoreOptions) -> None:
     with ExitStack() as stack:
         outputs = _claim_outputs(stack, cfg, inputs, options)
         assessor = builder.assessor(options.calibration, options.components)
-        summary, notes = _score_and_write(assessor, inputs, options, outputs)
+        drift = DriftMonitor(assessor.calibration, options)
+        summary, notes = _score_and_write(assessor, inputs, options, outputs, drift)
 
     summary.show(options.out, has_threshold=assessor.calibration is not None)
+    for paragraph in drift.message().paragraphs:
+        print_wrapped(paragraph)
     # Tell a user who chose a recogniser if the scorer does not use one.
     chose_recognizer = builder.recognizer_names != [config.default_choice("score", "recognizer")]
     if chose_recognizer and not getattr(assessor.scorer, "recognizer", None):
@@ -124,9 +129,13 @@ def _claim_outputs(
 
 
 def _score_and_write(
-    assessor: BaseAssessor, inputs: ScoreInputs, options: ScoreOptions, outputs: _Outputs
+    assessor: BaseAssessor,
+    inputs: ScoreInputs,
+    options: ScoreOptions,
+    outputs: _Outputs,
+    drift: DriftMonitor,
 ) -> tuple[ScoreSummary, list[str]]:
-    """Scores the inputs, and puts every output in place.
+    """Scores the inputs, shows each result to ``drift``, and puts every output in place.
 
     Returns:
         The counts of the results, and the notes to show the user.
@@ -151,7 +160,7 @@ def _score_and_write(
     # ``scored.results`` is a lazy iterator, which can be run through only once. ``write_chunks``
     # does that, so everything else is collected on the way: ``recorded`` fills ``summary`` and
     # ``stills_for_sheet``, and ``on_best_frame`` fills ``kept_frames`` as each video is scored.
-    scored.results = recorded(scored.results)
+    scored.results = drift.watch(recorded(scored.results))
     write_chunks(scored.table_in_parts(), outputs.table.draft)
     if not summary.statuses["ok"]:
         raise nothing_scored_error(summary.statuses.elements(), scored.notes())

@@ -23,6 +23,8 @@ from fiqa_lab.errors import UserError
 NO_ALIGNER = Fingerprint("aligner", "none")
 #: A reference set stores only these quantiles of its scores: 0, 0.005, 0.01, ..., 1.
 QUANTILES = np.linspace(0, 1, 201)
+#: No real calibration has more images than this.
+MAX_EFFECTIVE_SIZE = 1e9
 
 #: A reference set is a plain dictionary, so that it can be stored as JSON. It has the keys ``name``
 #: and ``quantiles``, which lists the score at each of ``QUANTILES``.
@@ -46,6 +48,64 @@ def percentile(score: float, reference: ReferenceSet | None) -> float | None:
     return float(np.interp(score, reference["quantiles"], 100 * QUANTILES))
 
 
+@dataclass(frozen=True)
+class Baseline:
+    """What a threshold did on the images that it was chosen on, to compare new images with.
+
+    Attributes:
+        rejected: The share of the images that it rejected, including those without a score.
+        failed: The share without a score. If that is unknown it is ``None``, and ``rejected`` is
+            then a share of the scored images alone.
+        effective_size: How many independent images would say as much as those did. Several images
+            of one person count for less than their number.
+        is_estimate: Whether the shares were not counted, but read from the scores' quantiles.
+
+    Raises:
+        ValueError: If a figure is impossible, as it may be in a damaged file.
+    """
+
+    rejected: float
+    failed: float | None
+    effective_size: float
+    is_estimate: bool = False
+
+    def __post_init__(self) -> None:
+        failed = self.failed or 0
+        is_possible = 0 <= failed <= self.rejected <= 1 and failed < 1
+        if not (is_possible and 1 <= self.effective_size <= MAX_EFFECTIVE_SIZE):
+            raise ValueError("its figures on the calibration's images are impossible")
+
+    @classmethod
+    def from_quantiles(
+        cls, threshold: float, target: dict[str, float], reference: ReferenceSet, size: float
+    ) -> "Baseline":
+        """Returns the estimate that a calibration's other fields give, with this effective size."""
+        rejected = _share_below(threshold, reference)
+        # A share to discard was met, unless equal scores stood in the way. What the scored images
+        # leave of that share had no score.
+        share = target.get("discard")
+        if share is None or reference["quantiles"].count(threshold) > 1:
+            return cls(rejected, None, size, is_estimate=True)
+        failed = (share - rejected) / (1 - rejected) if share > rejected else 0.0
+        return cls(share, failed, size, is_estimate=True)
+
+    def at_threshold(self, threshold: float, reference: ReferenceSet) -> "Baseline":
+        """Returns this baseline, or an estimate if someone has since edited the threshold."""
+        failed = self.failed or 0
+        rejected = failed + (1 - failed) * _share_below(threshold, reference)
+        # The quantiles give the share only to within one of their steps, and one image.
+        if abs(rejected - self.rejected) <= QUANTILES[1] + 1 / self.effective_size:
+            return self
+        return replace(self, rejected=rejected, is_estimate=True)
+
+
+def _share_below(threshold: float, reference: ReferenceSet) -> float:
+    """Returns about what share of a reference set's scores is below a threshold."""
+    below = int(np.searchsorted(reference["quantiles"], threshold))
+    around = slice(max(0, below - 1), below + 1)  # Further quantiles may equal the threshold.
+    return float(np.interp(threshold, reference["quantiles"][around], QUANTILES[around]))
+
+
 @dataclass
 class Calibration:
     """A quality threshold, with its purpose and its effect on the data that it was chosen on.
@@ -63,6 +123,7 @@ class Calibration:
         reference: A summary of that data's scores. A new score's percentile is its rank among them.
         files: The user's own files, such as the scorer's weights, so that they can be loaded again.
             Each key is a setting's name, and its value a path from the calibration's folder.
+        baseline: The figures by which ``score`` tells whether new images have drifted from these.
     """
 
     threshold: float
@@ -74,6 +135,7 @@ class Calibration:
     effects: list[dict[str, Any]]
     reference: ReferenceSet
     files: dict[str, str] = field(default_factory=dict)
+    baseline: Baseline | None = None
 
     @property
     def caution(self) -> str | None:

@@ -5,13 +5,14 @@ detector, and crops it. Its scorer gives the crop a quality score. Its calibrati
 holds the quality threshold: the lowest score at which a face is accepted.
 
 A bundle holds ONNX graphs and JSON, and never Python code, so loading one runs nothing but its
-networks. The format has the version number 1, and the zip file's members are:
+networks. The format has the version number 2, and the zip file's members are:
 
 - ``scorer.onnx``: the scorer, as a network from face crops to scores.
 - ``detector/NAME.onnx``: each of the face detector's networks.
 - ``gate.json``: the manifest. It has the settings of the detector and the crop, any quality
   threshold, the licence ``terms``, and each graph's hash. Its ``reference`` holds the quantiles of
-  the scores of a set of faces. They turn a new score into a percentile among those faces.
+  the scores of a set of faces. They turn a new score into a percentile among those faces. Its
+  ``baseline``, which format 1 lacks, says how many of them the threshold rejected.
 
 A bundle may come from anyone, so its sizes and settings are checked before they are used. This
 module must work in the minimal installation, and so must not import PyTorch, pandas, Hydra or
@@ -32,7 +33,7 @@ import numpy as np
 
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessor import BaseAssessor
-from fiqa_lab.core.calibration import QUANTILES, Calibration
+from fiqa_lab.core.calibration import QUANTILES, Baseline, Calibration
 from fiqa_lab.core.detection.centerface import CenterFace
 from fiqa_lab.core.detection.detector import Detector, WholeImage
 from fiqa_lab.core.detection.face import FaceInPhoto
@@ -43,8 +44,9 @@ from fiqa_lab.core.detection.yunet import YuNet
 from fiqa_lab.core.graph import ArrayNetwork, CpuNetwork, available_cores
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
+from fiqa_lab.formats.baseline import baseline_of_old_bundle
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST_FILE = "gate.json"
 SCORER_FILE = "scorer.onnx"
 
@@ -131,8 +133,8 @@ class GraphScorer:
 def save(assessor: BaseAssessor, path: Path) -> None:
     """Writes an assessor, whose scorer must be a ``GraphScorer``, as a bundle.
 
-    Of its calibration, only the threshold and its target (such as the share of images to discard)
-    are kept. Its statistics on groups of people, and all file paths, are left out.
+    Of its calibration, only the threshold, its target (such as the share of images to discard) and
+    its baseline are kept. Its statistics on groups of people, and all file paths, are left out.
     """
     aligner = assessor.aligner
     scorer = assessor.scorer
@@ -155,6 +157,7 @@ def save(assessor: BaseAssessor, path: Path) -> None:
         "detector": {"kind": aligner.detector.kind, "networks": [*networks], "settings": settings},
         "threshold": calibration.threshold if calibration else None,
         "target": calibration.target if calibration else None,
+        "baseline": vars(calibration.baseline) if calibration and calibration.baseline else None,
         "reference": assessor.reference,
         "sha256": {name: _checksum(graph) for name, graph in graphs.items()},
     }
@@ -350,6 +353,10 @@ def _calibration_of(manifest: dict[str, Any]) -> Calibration | None:
     if manifest["reference"] is None:
         raise ValueError("it has a threshold, but lacks the table of percentiles that goes with it")
     _check_reference(manifest["reference"])
+    if manifest["format"] < 2:
+        baseline = baseline_of_old_bundle(manifest)
+    else:
+        baseline = manifest["baseline"] and Baseline(**manifest["baseline"])
     return Calibration(
         threshold=threshold,
         scorer=_scorer_fingerprint(manifest["scorer"]["name"], manifest["scorer"]["weights"]),
@@ -359,4 +366,5 @@ def _calibration_of(manifest: dict[str, Any]) -> Calibration | None:
         match_threshold=None,
         effects=[],
         reference=manifest["reference"],
+        baseline=baseline,
     )

@@ -5,6 +5,8 @@ a face with a detector, and crops it). Some scorers also use the output of a rec
 recognition network). Scorers, aligners and recognisers are called *parts*. The file records the
 parts that the threshold was chosen with, and ``check`` refuses any others. The formats are:
 
+- Format 4 adds the ``baseline``, with which new images are compared. For an older file, that is
+  worked out from its statistics.
 - Format 3 (release 0.4.0) holds a ``Fingerprint`` for each part. That has the part's settings,
   including the defaults, and the hashes of its files. Under ``reads`` it has the fingerprint of any
   part that this one depends on: a scorer's recogniser, or an aligner's detector.
@@ -27,7 +29,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fiqa_lab.core.calibration import NO_ALIGNER, Calibration
+from fiqa_lab.core.calibration import NO_ALIGNER, Baseline, Calibration
 from fiqa_lab.core.provenance.fingerprint import (
     FOUND_FILES,
     IMPORTED_CODE,
@@ -37,8 +39,9 @@ from fiqa_lab.core.provenance.fingerprint import (
 )
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import released
+from fiqa_lab.formats.baseline import baseline_of_old_calibration
 
-FORMAT = 3
+FORMAT = 4
 #: The settings that each class gained after format 1. With these values, it works as it did before.
 SETTINGS_ADDED_LATER: dict[str, dict[str, Any]] = {
     released.ONNX_RECOGNIZER: {"output": None},
@@ -57,6 +60,7 @@ def save(calibration: Calibration, path: Path) -> None:
     # JSON has no NaN, so an undefined number becomes null.
     effects = json.loads(json.dumps(calibration.effects), parse_constant=lambda _: None)
     content = {"format": FORMAT} | vars(calibration) | parts | {"effects": effects}
+    content["baseline"] = vars(calibration.baseline) if calibration.baseline else None
     path.write_text(json.dumps(content, indent=2) + "\n")
 
 
@@ -71,6 +75,10 @@ def load(path: Path) -> Calibration:
         version = content.pop("format")
         if version > FORMAT:
             raise ValueError(f"format {version}")
+        if version < 4:
+            content["baseline"] = baseline_of_old_calibration(content, version)
+        elif content["baseline"]:
+            content["baseline"] = Baseline(**content["baseline"])
         if version < 3:
             return _from_format_1_or_2(content, version)
         parts = {key: Fingerprint.from_json(content[key]) for key in ("scorer", "aligner")}

@@ -212,9 +212,7 @@ def _log_files(results: Results, folder: Path, parent: MlflowRun) -> None:
             report_files = {
                 name: path for name, path in study_files.items() if name.endswith(REPORT_SUFFIXES)
             }
-            if (
-                "report.html" in report_files
-            ):  # Its training commands may hold this machine's paths.
+            if "report.html" in report_files:  # Its training commands may hold paths.
                 page = report_files.pop("report.html").read_text(encoding="utf-8")
                 (copy / "report.html").write_text(page_without_paths(page), encoding="utf-8")
             _upload(report_files, parent)

@@ -17,11 +17,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fiqa_lab.core.calibration import Calibration
+from fiqa_lab.core.calibration import Baseline, Calibration
 from fiqa_lab.data.bin_names import shareable_labels
+from fiqa_lab.data.groups import MIN_SHARED_PEOPLE
+from fiqa_lab.data.likely_people import likely_people
 from fiqa_lab.data.population import EVERYONE, Group, Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics import bias, resampling, targets
+from fiqa_lab.metrics.drift import effective_size
 from fiqa_lab.metrics.targets import MatedOutcomes
 from fiqa_lab.studies.measures.verification import Trial
 from fiqa_lab.studies.privacy.disclosure import choose_disclosure
@@ -188,6 +191,22 @@ class Calibrator:
                 **self._error_columns(group, kept_for_errors),
             }
 
+    def baseline(self, threshold: float) -> Baseline:
+        """Returns the figures with which new images are to be compared."""
+        samples = self.population.samples
+        counted = self.population.counted
+        if samples.has_identities or samples.pairs is not None:
+            person = np.unique(self.population.person[counted], return_inverse=True)[1]
+            size = effective_size(self.scores, threshold, [person])
+        else:
+            guesses = likely_people(samples.images["image"][counted])
+            size = effective_size(self.scores, threshold, guesses, float(np.nanvar(self.scores)))
+        return Baseline(
+            rejected=float(np.mean(~(self.scores >= threshold))),
+            failed=float(np.isnan(self.scores).mean()),
+            effective_size=size,
+        )
+
     def _mated_pair_quality(self) -> np.ndarray:
         """Returns each mated pair's quality, which is the lower of its two images' scores."""
         assert self.trial
@@ -305,4 +324,8 @@ def calibration_for_sharing(calibration: Calibration, population: Population) ->
         if group not in allowed.with_errors:
             shared_row |= {key: np.nan for key in row if key.startswith("fnmr")}
         effects.append(shared_row)
-    return replace(calibration, effects=effects)
+    baseline = calibration.baseline
+    if people[EVERYONE] < MIN_SHARED_PEOPLE:  # The counted shares would describe those people.
+        known = calibration.threshold, calibration.target, calibration.reference
+        baseline = Baseline.from_quantiles(*known, size=1)
+    return replace(calibration, effects=effects, baseline=baseline)
