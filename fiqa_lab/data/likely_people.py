@@ -1,7 +1,6 @@
 """Guesses from their paths which unlabelled images may show the same person.
 
-A wrong guess does little harm where it is used, for the size of a sampling error: images count as
-dependent only as far as their scores really are alike.
+The guess serves only to size a sampling error, for which one person's images count as dependent.
 """
 
 import re
@@ -15,8 +14,10 @@ NUMBER_AND_SUFFIX = re.compile(r"(?<=[^\d/ _(-])[ _(-]*\d+\)?\.\w+$|(?<=\d)[ _(-
 #: A group of more images than this is taken for a camera or a day, and not for a person...
 MOST_IMAGES_OF_A_PERSON = 50
 #: ...unless it is one of at least this many groups, and holds at most this share of all the images.
+#: The share is lower for a name, since a camera gives all its files one name, such as IMG_.
 MANY_GROUPS = 10
-LARGEST_SHARE = 0.25
+LARGEST_FOLDER_SHARE = 0.75
+LARGEST_NAME_SHARE = 0.25
 
 
 def likely_people(paths: Iterable[str]) -> Iterator[np.ndarray]:
@@ -32,12 +33,12 @@ def likely_people(paths: Iterable[str]) -> Iterator[np.ndarray]:
     paths = [path.replace("\\", "/") for path in paths]
     folders = [path.rpartition("/")[0] or path for path in paths]
     stems = [NUMBER_AND_SUFFIX.sub("", path) for path in paths]
-    for keys in (folders, stems):
+    for keys, largest_share in ((folders, LARGEST_FOLDER_SHARE), (stems, LARGEST_NAME_SHARE)):
         group = pd.factorize(np.array(keys, object))[0]
         sizes = np.bincount(group)
         if not 1 < len(sizes) < len(paths):  # One folder, or one name such as IMG_, says nothing.
             continue
-        is_one_of_many = (len(sizes) >= MANY_GROUPS) & (sizes <= LARGEST_SHARE * len(paths))
+        is_one_of_many = (len(sizes) >= MANY_GROUPS) & (sizes <= largest_share * len(paths))
         is_person = (sizes <= MOST_IMAGES_OF_A_PERSON) | is_one_of_many
         on_its_own = len(sizes) + np.arange(len(paths))
         yield pd.factorize(np.where(is_person[group], group, on_its_own))[0]

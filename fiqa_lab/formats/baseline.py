@@ -16,6 +16,8 @@ from fiqa_lab.core.calibration import Baseline
 INTERVAL_WIDTH = 3.92
 #: The correlation that is assumed between the scores of one person's images.
 CORRELATION_WITHIN_PERSON = 0.5
+#: How many images of each person are assumed among photographs that had no labels.
+UNLABELLED_IMAGES_PER_PERSON = 5
 #: Quantiles lie on one line if they bend by less than this share of the largest, in 32-bit floats.
 ROUNDING = 1e-6
 
@@ -35,6 +37,8 @@ def baseline_of_old_calibration(content: dict[str, Any], version: int) -> Baseli
         images += failed
         rejected += failed
     images_per_person = images / everyone.get("people", images)
+    if content["reference"]["name"].endswith("(unlabelled)"):  # Each image counted as a person.
+        images_per_person = UNLABELLED_IMAGES_PER_PERSON
     size = images / (1 + (images_per_person - 1) * CORRELATION_WITHIN_PERSON)
     # The share's interval allowed for each person's real number of images.
     width = (everyone["discard_high"] or 0) - (everyone["discard_low"] or 0)

@@ -197,9 +197,10 @@ def effective_size(
 def _inflation_by_groups(values: np.ndarray, group: np.ndarray) -> float:
     """Returns the factor by which dependence within groups raises the variance of a mean."""
     residuals = values - values.mean()
-    sums = np.bincount(group, residuals)
-    freedom = len(sums) - 1
-    inflation = len(sums) / freedom * np.square(sums).sum() / np.square(residuals).sum()
+    # The jackknife measures how far the mean moves when one group at a time is left out.
+    moves = np.bincount(group, residuals) / (len(group) - np.bincount(group))
+    freedom = len(moves) - 1
+    inflation = freedom * moves.var() / (values.var() / len(values))
     if inflation * freedom > stats.chi2.ppf(0.95, freedom):
         # The groups clearly differ, and a few of them do not show how much. So the factor grows as
         # much as Student's t distribution exceeds the normal one.
