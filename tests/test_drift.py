@@ -118,7 +118,10 @@ def test_each_kind_of_change_is_named_with_its_true_figures(rng):
     _, text = compare(calibration, results(lower, paths, reasons=("low_resolution", "blur")))
     assert f"rejected rose from 10.0% to {np.mean(lower < calibration.threshold):.1%}" in text
     assert f"median score fell from {np.median(before):.2f} to {np.median(lower):.2f}" in text
-    assert "wrong with the rejected images: low resolution (100%)." in text and "vary" not in text
+    assert (
+        "wrong with the rejected images: low resolution (100% of them)." in text
+        and "vary" not in text
+    )
     _, text = compare(calibration, results(before + 0.7, paths, reasons=("blur",)))
     assert "rejected fell" in text and "score rose" in text and "wrong with" not in text
     _, text = compare(calibration, results(before * 1.6, paths))
@@ -149,7 +152,7 @@ def test_a_handful_a_video_and_a_burst_say_nothing(rng):
         results(burst, [f"{n}.jpg" for n in range(400)]),
     ):
         has_drifted, text = compare(calibration, batch)
-        assert not has_drifted and "At calibration: 10.0%. That is too little" in text
+        assert not has_drifted and "At calibration: 10.0%. There are too few" in text
     crowd = [replace(frame, track=frame.frame // 10) for frame in frames]
     assert compare(calibration, crowd)[0] and not compare(calibration, crowd, best=True)[0]
 

@@ -104,7 +104,7 @@ class DriftMonitor:
             note = " The videos' best frames are not compared."
         elif self._tracks:
             note = " Each face in a video counts as one image."
-        too_few = f"{shares} That is too little to tell whether the images have drifted."
+        too_few = f"{shares} There are too few images to tell whether they have drifted."
         if len(sample) < MIN_IMAGES:
             return DriftMessage([too_few + note], has_drifted=False)
 
@@ -137,8 +137,10 @@ class DriftMonitor:
         rejected = self._counts["rejected"]
         failed = self._counts["failed"]
         things = "image" if total == 1 else "images"
-        if self._tracks:
-            things = "images and faces in video frames" if self._stills else "faces in video frames"
+        if self._tracks and self._stills:
+            things = "images and faces in video frames"
+        elif self._tracks:
+            things = "face in a video frame" if total == 1 else "faces in video frames"
         elif self._options.faces == "all":
             things += ", each judged by its most prominent face"
         text = f"Rejected now: {rejected / total:.1%} of {total:,} {things}."
@@ -202,7 +204,7 @@ def _fault_sentences(rejected: list[_Observation]) -> Iterator[str]:
     """Yields a sentence on the rejected images' commonest main faults, if they have any."""
     counts = Counter(each.fault for each in rejected if each.fault)
     common = [
-        f"{fault} ({count / len(rejected):.0%})"
+        f"{fault} ({count / len(rejected):.0%} of them)"
         for fault, count in counts.most_common(MOST_FAULTS_NAMED)
         if count >= COMMON_FAULT * len(rejected)
     ]

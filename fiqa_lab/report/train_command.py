@@ -84,12 +84,6 @@ def retraining(system: SystemResults, scorer: str, attributes: Sequence[str]) ->
     return Retraining(command, model, keeps_scorer, tuple(words.placeholders))
 
 
-def train_command(system: SystemResults, scorer: str, attributes: Sequence[str]) -> str:
-    """Returns the command of ``retraining``, or an empty text if there is none."""
-    training = retraining(system, scorer, attributes)
-    return training.command if training else ""
-
-
 def page_without_paths(page: str) -> str:
     """Returns a stored report's HTML, with a placeholder for each path in a training command."""
 
