@@ -117,7 +117,7 @@ def test_what_cannot_be_bundled_is_refused(gate, refused, monkeypatch):
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda m: m.update(format=2), "newer"),
+        (lambda m: m.update(format=99), "newer"),
         (lambda m: m.update(threshold="high"), "damaged"),
         (lambda m: m.update(threshold=float("nan")), "damaged"),
         (lambda m: m.update(score_of_pattern=99), "another score"),

@@ -356,3 +356,14 @@ def test_a_written_setting_is_read_back_the_same(value):
         config.entry(config.compose("train", ["scorer=norm", word]), "scorer", "norm")["extra"]
         == value
     )
+
+
+def test_a_server_that_takes_faces_gets_the_command_without_paths(files, run, mlflow, monkeypatch):
+    monkeypatch.setattr("fiqa_lab.store.tracking._on_this_machine", lambda _: False)
+    words = "scorer=bright", "recognizer=tiny", "aligner=none", "groups=[sex]", "erc.resamples=20"
+    run("eval", *DATA, *words, "mlflow.upload_faces=true", "out=study")
+    local = html.unescape(Path("study/report.html").read_text())
+    assert shlex.quote(str(files / "conf")) in local
+    (parent,) = [each for each in mlflow.runs() if "mlflow.parentRunId" not in each.data.tags]
+    sent = Path(mlflow.download_artifacts(parent.info.run_id, "report.html")).read_text()
+    assert "FIQA_LAB_CONF=PATH_TO_FIQA_LAB_CONF" in sent and "2024; [new]/conf" not in sent

@@ -42,7 +42,7 @@ MIN_GROUPS = 5
 VARIANCE_OF_COPIES = 0.01
 
 
-class Change(NamedTuple):
+class FigureChange(NamedTuple):
     """One figure in the calibration's images and in the new ones, and whether it has drifted."""
 
     before: float
@@ -62,10 +62,10 @@ class Drift:
         spread: The width of the middle 80% of the scores, or ``None`` likewise.
     """
 
-    rejected: Change
-    failed: Change | None
-    level: Change | None
-    spread: Change | None
+    rejected: FigureChange
+    failed: FigureChange | None
+    level: FigureChange | None
+    spread: FigureChange | None
 
     @property
     def is_found(self) -> bool:
@@ -108,7 +108,7 @@ def find_drift(
     return Drift(rejected, failed, level, _spread_change(quantiles, scored, error_scale))
 
 
-def _share_change(before: float, now: float, size_before: float, size_now: float) -> Change:
+def _share_change(before: float, now: float, size_before: float, size_now: float) -> FigureChange:
     """Compares two shares by Fisher's exact test, on counts scaled to the effective sizes."""
     samples = (before, size_before), (now, size_now)
     counts = [[round(share * size), round((1 - share) * size)] for share, size in samples]
@@ -117,10 +117,10 @@ def _share_change(before: float, now: float, size_before: float, size_now: float
     # Where most images are rejected, it is the share accepted whose change is felt.
     is_by_large_factor = high >= MIN_RATIO * low or 1 - low >= MIN_RATIO * (1 - high)
     matters = high - low >= MIN_SHARE_CHANGE and is_by_large_factor
-    return Change(before, now, bool(is_significant and matters))
+    return FigureChange(before, now, bool(is_significant and matters))
 
 
-def _level_change(quantiles: np.ndarray, scores: np.ndarray, error_scale: float) -> Change:
+def _level_change(quantiles: np.ndarray, scores: np.ndarray, error_scale: float) -> FigureChange:
     """Compares the level of the scores by Mann and Whitney's test, which uses only their ranks."""
     # The chance that a new score beats one of the calibration's, with a tie counting half.
     below = np.searchsorted(quantiles, scores, side="left")
@@ -132,16 +132,16 @@ def _level_change(quantiles: np.ndarray, scores: np.ndarray, error_scale: float)
     now = float(np.median(scores))
     has_median_followed = np.sign(now - before) == np.sign(shift)
     matters = abs(shift) >= MIN_SHIFT and has_median_followed
-    return Change(before, now, bool(is_significant and matters))
+    return FigureChange(before, now, bool(is_significant and matters))
 
 
-def _spread_change(quantiles: np.ndarray, scores: np.ndarray, error_scale: float) -> Change:
+def _spread_change(quantiles: np.ndarray, scores: np.ndarray, error_scale: float) -> FigureChange:
     """Compares the spread of the scores, by the large-sample error of two quantiles' distance."""
     before = float(np.ptp(np.interp(SPREAD_QUANTILES, QUANTILES, quantiles)))
     now = float(np.ptp(np.quantile(scores, SPREAD_QUANTILES)))
     # With few distinct scores, a quantile jumps from one to the next at the slightest change.
     if not before or not now or len(np.unique(quantiles)) < MIN_IMAGES:
-        return Change(before, now, has_drifted=False)
+        return FigureChange(before, now, has_drifted=False)
     above = np.interp(SPREAD_QUANTILES + SLOPE_WINDOW, QUANTILES, quantiles)
     below = np.interp(SPREAD_QUANTILES - SLOPE_WINDOW, QUANTILES, quantiles)
     low_slope, high_slope = (above - below) / (2 * SLOPE_WINDOW)
@@ -151,7 +151,7 @@ def _spread_change(quantiles: np.ndarray, scores: np.ndarray, error_scale: float
     error = max(np.sqrt(variance) / before, NORMAL_SPREAD_ERROR) * error_scale
     log_ratio = np.log(now / before)
     matters = abs(log_ratio) >= np.log(MIN_RATIO)
-    return Change(before, now, bool(_is_significant(log_ratio, error) and matters))
+    return FigureChange(before, now, bool(_is_significant(log_ratio, error) and matters))
 
 
 def _is_significant(difference: float, standard_error: float) -> bool:
