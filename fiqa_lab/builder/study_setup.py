@@ -20,6 +20,7 @@ from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.provenance.study_setup import CropSetup, ScorerUse, SetupEntry, StudySetup
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError, redacted
+from fiqa_lab.recognizers.onnx_file import OnnxRecognizer
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store.paths import without_paths
 from fiqa_lab.studies.evidence import Combination
@@ -91,9 +92,9 @@ def _crop_of(aligner: Aligner) -> CropSetup:
 
 def _offers_network(recognizer: Recognizer) -> bool:
     """Returns whether a recogniser has a network that a training can start from."""
-    # Ours all have one, and asking an ONNX file for it would start a slow conversion.
-    if config.is_packaged("recognizer", recognizer.name):
-        return True
+    # An ONNX file would have to be converted, which is slow and fails for some networks.
+    if isinstance(recognizer, OnnxRecognizer):
+        return False
     try:
         return recognizer.network is not None
     except UserError:

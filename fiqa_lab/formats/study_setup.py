@@ -99,7 +99,7 @@ def _uses(recorded: Mapping[str, Any]) -> Iterator[ScorerUse]:
             yield ScorerUse(
                 recognizer=recognizer,
                 recognizer_crop=_with_detector(recognizer_crop),
-                can_fine_tune=True,
+                can_fine_tune=recognizer != "onnx",
                 aligner=aligner,
                 scorer=scorer,
                 scorer_crop=_with_detector(scorer_crop),

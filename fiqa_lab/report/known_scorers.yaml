@@ -37,7 +37,8 @@ style_order:
 
 # As a rule, the scorer becomes the teacher of this model, which learns to copy it.
 student_model: diffiqa_r
-# That model fine-tunes the recogniser. If the recogniser gives only embeddings, it gets this network.
+# That model fine-tunes the recogniser. For an ONNX file, or a plug-in that gives only embeddings,
+# it fine-tunes this network instead.
 student_backbone: resnet18.a1_in1k
 # These scorers are trained again by the model of the same name, as a copy would give no reasons.
 retrainable: [swift]

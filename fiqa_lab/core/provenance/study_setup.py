@@ -45,7 +45,7 @@ class ScorerUse(TypedDict):
     Attributes:
         recognizer: The name of the recogniser. If none ran, it is the one that the user chose.
         recognizer_crop: That recogniser's crops, or ``None`` if it did not run.
-        can_fine_tune: Whether the recogniser offers its network, and not only its embeddings.
+        can_fine_tune: Whether the recogniser is a PyTorch network that a training can copy.
         aligner: The aligner's name as the user chose it, which may be ``native``.
         scorer: The scorer's name.
         scorer_crop: The scorer's crops.
