@@ -45,6 +45,7 @@ CONFLICTS = [
     ("retrain the scorer", f"^(?!.*({GAP}|significant trend))"),
     ("retrain the scorer", "check them for|Do not reject|rejections of [^.]* stay at"),
     ("Since false matches rise", "^(?!.*taken for one. rises)"),
+    ("Most of these images", "about as often|About equal|No clear gap"),
     ("No other scorer helps", "significantly better"),
 ]
 #: Each of these must occur in some answer, or the studies would not be varied enough to test it.
@@ -104,7 +105,7 @@ def check_the_subject(reading, images):
     rejected = ~(reading.rows("scores")["score"].to_numpy() >= threshold)
     assert rounds_to([rejected.mean()], share)
     assert (share == "0%", share == "100%") == (not rejected.any(), rejected.all())
-    for match in re.finditer(rf"rejects ({NUMBER}) of the images {GROUP} \((\w+)", reading.text):
+    for match in re.finditer(rf"rejects ({NUMBER}) of the images {GROUP} \(“?(\w+)", reading.text):
         rate, quoted, plain, attribute = match.groups()
         if attribute != "age":
             assert rounds_to([rejected[images[attribute] == (quoted or plain)].mean()], rate)
@@ -190,7 +191,7 @@ def check_the_claims(reading):
             if row.scorer not in ("random", reading.scorer):
                 assert re.search(rf"{row.scorer} \(by [^)]*{row.attribute}", reading.elsewhere)
             elif row.scorer == reading.scorer:
-                assert re.search(rf"(by |\(){row.attribute}", text + reading.elsewhere)
+                assert re.search(rf"(by |\()“?{row.attribute}", text + reading.elsewhere)
 
 
 def check_the_chart(reading):
@@ -202,7 +203,9 @@ def check_the_chart(reading):
             names = [label.get_text() for label in ax.get_yticklabels()]
             left, right = ax.get_xlim()
             if panel.title.startswith("Rejected"):
-                gaps = reading.rows("gaps", attribute=panel.title.split()[-1]).set_index("group")
+                gaps = reading.rows(
+                    "gaps", attribute=panel.title.split()[-1].strip("“”")
+                ).set_index("group")
                 for name, bar, label in zip(names, ax.patches, ax.texts, strict=True):
                     row = gaps.loc[name]
                     assert left <= bar.get_width() == row["rate"] <= right

@@ -188,7 +188,7 @@ def test_the_words_are_the_tables(run, unequal, monkeypatch):
     page = Path("o/report.html").read_text()
     words = html.unescape(re.sub("<[^>]+>", "", page))
     assert "<b>tiny" not in page and "Left out, for too little data: <b>tiny (2 people)" in words
-    assert "Gate 2" in words and "3% of the images have no site label" in words
+    assert "Gate 2" in words and "3% of the images have no label for site" in words
     assert "fiqa_lab train" not in words  # Another system's scores cannot be trained again.
     assert words.index("The answer") < words.index("AUC_N")
 

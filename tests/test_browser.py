@@ -10,6 +10,18 @@ from playwright.sync_api import sync_playwright
 from tests.test_audit import unequal  # noqa: F401
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+#: Lists the words whose letters lie on more than one line.
+BROKEN_WORDS = """() => {
+    const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), broken = [];
+    while (walker.nextNode())
+        for (const word of walker.currentNode.data.matchAll(/[A-Za-z0-9_]+/g)) {
+            const range = document.createRange();
+            range.setStart(walker.currentNode, word.index);
+            range.setEnd(walker.currentNode, word.index + word[0].length);
+            const lines = new Set([...range.getClientRects()].map(box => Math.round(box.top)));
+            if (lines.size > 1) broken.push(word[0]);
+        }
+    return broken }"""
 
 
 @pytest.fixture
@@ -23,11 +35,12 @@ def page():
 def test_on_a_phone_on_paper_and_in_mlflows_frame(run, unequal, page):  # noqa: F811
     run("eval", *unequal, "groups=[site,site*age]", "erc.shuffles=19", "out=o")
     report = Path("o/report.html").resolve()
-    page.set_viewport_size({"width": 390, "height": 800})
+    page.set_viewport_size({"width": 360, "height": 800})
     page.goto(report.as_uri())
     overflowing = """[...document.querySelectorAll('body *')].filter(
         e => e.getBoundingClientRect().right > document.documentElement.clientWidth + 1).length"""
     assert page.evaluate(overflowing) == 0
+    assert page.evaluate(BROKEN_WORDS) == []
     scales = page.evaluate(
         "[...document.querySelectorAll('.panels img')].map(i => i.width / i.naturalWidth)"
     )

@@ -45,7 +45,9 @@ def distinct_images(pipeline: Pipeline) -> tuple[np.ndarray, list[str]]:
 
     notes = []
     if len(repeats):
-        note = f"Copies of an image count once: {len(repeats):,} left out."
+        note = (
+            f"Exact copies of another image are left out, so that it counts once: {len(repeats):,}."
+        )
         notes.append(
             with_names(note, repeats["image"] + " = " + repeats["original"], EXAMPLES_IN_NOTE)
         )
@@ -87,8 +89,8 @@ def _conflict_note(conflicts: pd.DataFrame) -> str:
     cases = by_photograph.agg(people=("person", joined), files=("image", joined))
     cases = cases.drop_duplicates("people")
     note = (
-        f"{len(conflicts):,} images are left out, as each also stands under another identity. "
-        "If those identities are one person, merge them."
+        f"{len(conflicts):,} images are left out, as the same picture is listed for two "
+        "different people. If they are one person, give them one identity."
     )
     return with_names(note, cases["people"] + " (" + cases["files"] + ")", EXAMPLES_IN_NOTE)
 
@@ -116,7 +118,10 @@ def near_copy_notes(embeddings: np.ndarray, person: np.ndarray, names: np.ndarra
     within_person = [f"{names[a]} ~ {names[b]}" for a, b in pairs if person[a] == person[b]]
     across_people = [f"{names[a]} ~ {names[b]}" for a, b in pairs if person[a] != person[b]]
     for note, examples in (
-        ("Near copies within a person, which make recognition look easier", within_person),
+        (
+            "Nearly identical images of one person, which make recognition look easier",
+            within_person,
+        ),
         ("Near copies under two identities, which count as false matches", across_people),
     ):
         if examples:

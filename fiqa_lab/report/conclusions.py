@@ -22,7 +22,14 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.report import findings
-from fiqa_lab.report.findings import Claim, Finding, Obstacle, QualityThreshold, significant
+from fiqa_lab.report.findings import (
+    UNTESTED,
+    Claim,
+    Finding,
+    Obstacle,
+    QualityThreshold,
+    significant,
+)
 from fiqa_lab.report.gap_causes import UNKNOWN_CAUSE, GapCause, gap_cause
 from fiqa_lab.report.known_scorers import known_scorers
 from fiqa_lab.report.system_results import DEFAULT_DISCARD, SystemResults
@@ -147,6 +154,27 @@ class Conclusions:
         """Whether the answer is about a threshold that the user has in service."""
         return self.threshold is not None and self.threshold.is_calibrated
 
+    @property
+    def rejects_most(self) -> bool:
+        """Whether the threshold rejects so many images that every group's rate must be high."""
+        return self.threshold is not None and self.threshold.achieved > MOST_PLAUSIBLE_REJECTIONS
+
+    @property
+    def has_every_group(self) -> bool:
+        """Whether the rejections of all the study's groups were tested, and are given."""
+        is_tested = all(gap.verdict != UNTESTED for gap in self.all(Claim.GAP))
+        return is_tested and not self.system.attributes_with_hidden_groups
+
+    @property
+    def rejects_equally(self) -> bool:
+        """Whether all the tested groups are known to be rejected about equally often.
+
+        Two rates near 100% have a ratio near 1, even if one group is accepted twice as often. So
+        this is never claimed of a threshold that rejects most images.
+        """
+        tested = [gap for gap in self.all(Claim.GAP) if gap.verdict != UNTESTED]
+        return bool(tested) and all(gap.is_negligible for gap in tested) and not self.rejects_most
+
     @cached_property
     def helpful_scorers(self) -> list[str]:
         """All the scorers that lower the recogniser's errors significantly, the best first."""
@@ -180,7 +208,7 @@ class Conclusions:
         """The main thing to advise."""
         if self.harms or self.is_constant:
             return Action.STOP
-        if self.threshold and not 0 < self.threshold.achieved <= MOST_PLAUSIBLE_REJECTIONS:
+        if self.rejects_most or (self.threshold and self.threshold.achieved == 0):
             return Action.CHECK_THRESHOLD
         if self.cause.share >= MIN_SHARE_TO_BLAME_PHOTOGRAPHS:
             return Action.IMPROVE_PHOTOGRAPHS

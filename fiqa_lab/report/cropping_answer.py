@@ -35,9 +35,10 @@ def cropping_answer(results: Results, conclusions: Conclusions, usual: Answer) -
     overall = results.where("alignment", attribute="all").dropna(subset=["shift_sd", "spearman"])
     by_detector = _findings_by_detector(overall)
     found = [finding for of_detector in by_detector for finding in of_detector]
+    discard = results.about["settings"].get("alignment.discard")
     paragraphs = [" ".join(_detector_sentences(of_detector)) for of_detector in by_detector]
     if by_detector:
-        paragraphs.append(_count_sentence(overall.iloc[0]))
+        paragraphs.append(_basis_sentences(overall.iloc[0], discard))
     else:
         paragraphs.append("Too few images have a score in every form, or their scores do not vary.")
     if conclusions.is_calibrated:
@@ -112,10 +113,16 @@ def _detector_sentences(found: list[Finding]) -> Iterator[str]:
             yield f"{words} {join_names(names)}."
 
 
-def _count_sentence(row: pd.Series) -> str:
+def _basis_sentences(row: pd.Series, discard: float | None) -> str:
+    """Returns which images and which threshold the findings rest on."""
     text = f"This rests on {row['images']:,.0f} images."
     if row["left_out"]:
         text += f" It leaves out {row['left_out']:,.0f} without a face or a score in some form."
+    if discard is not None:
+        text += (
+            f" Decisions are made at the threshold that rejects {phrases.percent(discard)} of the "
+            "aligned faces."
+        )
     return text
 
 

@@ -39,6 +39,7 @@ from fiqa_lab.report.tables import (
 )
 from fiqa_lab.report.wording import (
     FAULT_NAMES,
+    attribute_name,
     column_with_intervals,
     format_column,
     format_share,
@@ -78,7 +79,7 @@ def gap_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
     note = system.coverage_note(attribute, list(system.rows("verification")["group"]))
     for table, title, make_cells in (
         ("gaps", "Is any group rejected more often?", _gap_cells),
-        ("trends", f"Do rejections follow {attribute}?", _trend_cells),
+        ("trends", f"Do rejections follow {attribute_name(attribute)}?", _trend_cells),
     ):
         audited = system.rows_at_audited_threshold(table, attribute=attribute)
         if not audited.empty:

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 import pandas as pd
 
 from fiqa_lab.report import phrases
-from fiqa_lab.report.conclusions import MOST_PLAUSIBLE_REJECTIONS, Conclusions
+from fiqa_lab.report.conclusions import Conclusions
 from fiqa_lab.report.findings import UNTESTED, Claim, Finding
 from fiqa_lab.report.phrases import Headline, by_attributes, percent
-from fiqa_lab.report.rejections import has_every_group, lower_or_higher, other_groups
+from fiqa_lab.report.rejections import lower_or_higher, other_groups
 
 
 def headlines(conclusions: Conclusions) -> Iterator[Headline]:
@@ -22,7 +22,7 @@ def headlines(conclusions: Conclusions) -> Iterator[Headline]:
         return
     share = conclusions.threshold.achieved
     caption = f"of all images are rejected by {conclusions.scorer}"
-    yield Headline(percent(share), caption, is_warning=share > MOST_PLAUSIBLE_REJECTIONS)
+    yield Headline(percent(share), caption, is_warning=conclusions.rejects_most)
     yield from _on_errors(conclusions)
     yield from _on_groups(conclusions)
 
@@ -61,9 +61,9 @@ def _on_groups(conclusions: Conclusions) -> Iterator[Headline]:
     elif unequal.hidden:
         caption = f"{by_attributes(unequal.hidden)}, among groups that this copy leaves out"
         yield Headline("A gap", caption, is_warning=True)
-    elif tested:
+    elif tested and not conclusions.rejects_most:
         grouped = by_attributes([gap.attribute for gap in tested])
-        if has_every_group(conclusions) and all(gap.is_negligible for gap in tested):
+        if conclusions.has_every_group and conclusions.rejects_equally:
             yield Headline("About equal", f"rejections {grouped}, at this threshold")
         else:
             caption = f"in rejections {grouped}, but too little data to rule one out"

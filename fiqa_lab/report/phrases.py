@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.report.findings import Finding
-from fiqa_lab.report.wording import format_number, join_names
+from fiqa_lab.report.wording import attribute_name, format_number, join_names
 
 #: A label that is one word of at least this many letters needs no quotation marks.
 SHORTEST_PLAIN_LABEL = 4
@@ -52,7 +52,7 @@ def labelled(group: str) -> str:
 
 def group_of(finding: Finding, *details: str) -> str:
     """Returns the words that name a finding's group, as in ``labelled female (sex, 90 people)``."""
-    in_brackets = ", ".join([_attribute_name(finding.attribute), *details])
+    in_brackets = ", ".join([attribute_name(finding.attribute), *details])
     return f"{labelled(finding.group)} ({in_brackets})"
 
 
@@ -63,11 +63,7 @@ def by_attributes(attributes: list[str]) -> str:
         >>> by_attributes(["age", "sex*race"])
         'by age and by sex × race'
     """
-    return join_names([f"by {_attribute_name(name)}" for name in attributes], len(attributes))
-
-
-def _attribute_name(attribute: str) -> str:
-    return attribute.replace("*", " × ")
+    return join_names([f"by {attribute_name(name)}" for name in attributes], len(attributes))
 
 
 def percent(share: float, extra_decimals: int = 0) -> str:

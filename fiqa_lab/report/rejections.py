@@ -112,7 +112,7 @@ def _cause_sentences(conclusions: Conclusions, gap: Finding) -> Iterator[str]:
     if not cause.main_fault:  # nothing is known about the cause
         return
     if cause.share < MIN_EXPLAINED_SHARE:
-        yield f"Faults that {cause.found_by} can name, such as blur, explain hardly any of the gap."
+        yield f"Faults that {cause.found_by} can name explain hardly any of the gap."
         return
     part = "Most" if cause.share >= MIN_SHARE_TO_BLAME_PHOTOGRAPHS else "Less than half"
     yield (
@@ -139,8 +139,14 @@ def _no_gap_sentences(conclusions: Conclusions) -> Iterator[str]:
             f"takes at least {MIN_PEOPLE} people on each side."
         )
         return
-    which = "group" if has_every_group(conclusions) else "tested group"
-    if all(gap.is_negligible for gap in tested):
+    which = "group" if conclusions.has_every_group else "tested group"
+    if conclusions.rejects_most:
+        yield (
+            f"Grouped {_by_attributes_of(tested)}, no {which} has a statistically significant gap "
+            f"in rejections{_large_enough(tested)}. But that is no sign of equal treatment, since "
+            "a threshold that rejects most images leaves little room for a gap."
+        )
+    elif conclusions.rejects_equally:
         margin = conclusions.system.results.about["margin"]
         yield (
             f"Grouped {_by_attributes_of(tested)}, each {which} is rejected about as often as the "
@@ -158,12 +164,6 @@ def _no_gap_sentences(conclusions: Conclusions) -> Iterator[str]:
     if untested:
         names = [phrases.group_of(gap) for gap in untested]
         yield f"There was too little data to test the images {_join_groups(names)}."
-
-
-def has_every_group(conclusions: Conclusions) -> bool:
-    """Returns whether the rejections of all the study's groups were tested, and are given."""
-    is_tested = all(gap.verdict != UNTESTED for gap in conclusions.all(Claim.GAP))
-    return is_tested and not conclusions.system.attributes_with_hidden_groups
 
 
 def _trend_sentences(conclusions: Conclusions) -> Iterator[str]:

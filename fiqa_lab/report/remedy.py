@@ -92,7 +92,7 @@ def _check_threshold(conclusions: Conclusions) -> Iterator[str]:
 def _improve_photographs(conclusions: Conclusions) -> Iterator[str]:
     gap = conclusions.unequal.gaps[0]
     yield (
-        f"Look at the rejected images {labelled(gap.group)}, and check them for "
+        f"Look at the rejected images {phrases.group_of(gap)}, and check them for "
         f"{conclusions.cause.main_fault}. If the fault is real, improve how those photographs are "
         "taken: raising their scores would only let poor ones through. If they look fine, the gap "
         "comes from the software."
@@ -141,7 +141,7 @@ def _ask_for_results(conclusions: Conclusions) -> Iterator[str]:
 def _examine_scores(conclusions: Conclusions) -> Iterator[str]:
     gap = conclusions.unequal.score_gaps[0]
     yield (
-        f"Find out how the images {labelled(gap.group)} differ from the others. A gap in scores "
+        f"Find out how the images {phrases.group_of(gap)} differ from the others. A gap in scores "
         "can become a gap in rejections, so audit again if you change the threshold, and when you "
         "have more images."
     )
@@ -155,9 +155,7 @@ def _switch(conclusions: Conclusions) -> Iterator[str]:
 
 
 def _use(conclusions: Conclusions) -> Iterator[str]:
-    gaps = conclusions.all(Claim.GAP)
-    is_settled = bool(gaps) and all(gap.is_negligible for gap in gaps)
-    is_settled &= not conclusions.system.attributes_with_hidden_groups
+    is_settled = conclusions.has_every_group and conclusions.rejects_equally
     if conclusions.is_calibrated:
         text = "If you can afford to reject that share of images, keep this threshold."
     else:
@@ -165,7 +163,7 @@ def _use(conclusions: Conclusions) -> Iterator[str]:
             f"Use {conclusions.scorer}. Choose its threshold on your own images with 'calibrate', "
             "and audit that threshold with 'calibration='."
         )
-    if gaps and not is_settled:
+    if conclusions.all(Claim.GAP) and not is_settled:
         text += " To settle whether it rejects all groups equally, audit more people."
     yield text
 

@@ -17,7 +17,7 @@ from fiqa_lab.report import figures, group_tables, tables
 from fiqa_lab.report.drawing import Chart
 from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.tables import DisplayTable
-from fiqa_lab.report.wording import format_column
+from fiqa_lab.report.wording import attribute_name, format_column
 from fiqa_lab.studies.results import Results
 
 
@@ -35,7 +35,7 @@ def detail_sections(results: Results) -> Iterator[ReportSection]:
     for system in systems:
         yield ReportSection(system.title, list(_about_everyone(system)))
         for attribute in system.attributes:
-            title = f"By {attribute}"
+            title = f"By {attribute_name(attribute)}"
             if len(systems) > 1:
                 title += f": {system.title}"
             yield ReportSection(title, list(_about_groups(system, attribute)))

@@ -21,10 +21,10 @@ from fiqa_lab.report.conclusions import Conclusions, conclude
 from fiqa_lab.report.cropping_answer import cropping_answer
 from fiqa_lab.report.drawing import Chart
 from fiqa_lab.report.overview import overview_chart
+from fiqa_lab.report.phrases import labelled
 from fiqa_lab.report.sections import ReportSection, detail_sections
 from fiqa_lab.report.system_results import SystemResults, headline_area
-from fiqa_lab.report.tables import group_names
-from fiqa_lab.report.wording import join_names
+from fiqa_lab.report.wording import attribute_name, join_names
 from fiqa_lab.studies.alignment import CROP_SUFFIX
 from fiqa_lab.studies.results import Results
 
@@ -178,8 +178,11 @@ def _small_sample_cautions(system: SystemResults) -> Iterator[str]:
         yield f"With {name}, there is too little data to test a scorer's help: {reason}."
     small_groups = rows[rows["attribute"] != "all"]
     if not small_groups.empty:
-        names = join_names(group_names(small_groups), len(small_groups))
+        groups = [
+            f"{labelled(group)} ({attribute_name(attribute)})"
+            for attribute, group in small_groups[["attribute", "group"]].to_numpy()
+        ]
         yield (
-            f"With {name}, these groups have too few pairs or errors to measure how much a scorer "
-            f"helps them: {names}."
+            f"With {name}, there are too few pairs or errors to measure how much a scorer helps "
+            f"among the images {join_names(groups, len(groups))}."
         )

@@ -40,7 +40,7 @@ import pandas as pd
 
 from fiqa_lab.metrics.bias import MIN_PEOPLE
 from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
-from fiqa_lab.report.wording import format_share, join_names
+from fiqa_lab.report.wording import attribute_name, format_share, join_names
 from fiqa_lab.studies.audit.gaps import AUDITED_SHARES, SET_BY_CALIBRATION
 from fiqa_lab.studies.evidence import EXTERNAL_RECOGNIZER, NO_RECOGNIZER
 from fiqa_lab.studies.protocol import NO_PAIRS
@@ -195,10 +195,10 @@ class SystemResults:
         rows = self.rows("verification", attribute=attribute)
         unlabelled = 1 - rows["images"].sum() / self.overall["images"]
         if unlabelled == 0:
-            note = f"Every image is labelled by {attribute}"
+            note = f"Every image has a label for {attribute_name(attribute)}"
         else:
             share = format_share(unlabelled).capitalize()
-            note = f"{share} of the images have no {attribute} label"
+            note = f"{share} of the images have no label for {attribute_name(attribute)}"
             if attribute in self.attributes_with_hidden_groups:
                 note += ", or are of a group that this copy leaves out"
         left_out = [

@@ -31,6 +31,8 @@ FAULT_NAMES = {
     "occlusion": "a covered face",
     "pose": "a turned head",
 }
+#: The names of columns that can stand in a sentence as they are, as in "grouped by sex".
+COMMON_ATTRIBUTES = ("age", "camera", "condition", "ethnicity", "gender", "race", "sex", "site")
 #: A p-value below this is written as "< 0.001".
 SMALLEST_P_VALUE = 0.001
 
@@ -53,6 +55,17 @@ def join_names(names: Iterable[object], at_most: int = 6) -> str:
     if len(items) > 1:
         return f"{', '.join(items[:-1])} and {items[-1]}"
     return items[0]
+
+
+def attribute_name(attribute: str) -> str:
+    """Returns an entry of ``groups`` as a sentence names it, in quotes unless it is a known noun.
+
+    Example:
+        >>> attribute_name("sex*race"), attribute_name("masked")
+        ('sex × race', '“masked”')
+    """
+    columns = attribute.split("*")
+    return " × ".join(name if name in COMMON_ATTRIBUTES else f"“{name}”" for name in columns)
 
 
 def with_settings(name: str, settings: Mapping[str, object]) -> str:
