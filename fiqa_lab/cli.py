@@ -13,6 +13,7 @@ The commands' summaries below use these words:
 - The file of ``grid`` is a YAML file that lists ``train``, ``eval`` and ``compare`` commands.
 """
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -57,6 +58,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(USAGE)
         return
     command, *words = arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may be in any script
+        sys.stdout.reconfigure(errors="backslashreplace")
     with plain_errors():
         _run(command, words)
 
