@@ -20,7 +20,8 @@ def run(words: list[str]) -> None:
         words: The arguments after ``log``: the study's folder, and optionally the name of an
             MLflow experiment.
     """
-    if len(words) not in (1, 2):
+    # This command has no settings, and "mlflow.experiment=x" must not become an experiment's name.
+    if len(words) not in (1, 2) or words[-1].startswith("mlflow."):
         raise UserError("usage: python -m fiqa_lab log FOLDER [EXPERIMENT]")
     folder = Path(words[0]).expanduser()
     experiment = words[1] if len(words) == 2 else DEFAULT_EXPERIMENT
