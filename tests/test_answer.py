@@ -18,7 +18,7 @@ from tests.simulated_studies import NOISE, simulated_study
 
 STUDIES = 240
 SCORERS = [*NOISE, "random", "flat"]
-NUMBER = r"−?\d[\d,]*(?:\.\d+)?%?"
+NUMBER = r"[−-]?\d[\d,]*(?:\.\d+)?%?"
 GROUP = r"labelled (?:“([^”]*)”|(\w+))"
 ELSEWHERE = "Elsewhere in this study"
 
@@ -135,7 +135,9 @@ def check_every_number(reading):
         reading.rows("thresholds")["threshold"],
         [reading.results.about["margin"]],
     ]
-    text = re.sub(r"“[^”]*”|95% confidence|least 10 people|of \d+ more groups", "", reading.text)
+    text = re.sub(
+        r"“[^”]*”|(?<=[a-z])-|95% confidence|least 10 people|of \d+ more groups", "", reading.text
+    )
     for reason in summary["reason"].dropna():
         text = text.replace(reason, "")
     for number in re.findall(NUMBER, text):
@@ -160,7 +162,8 @@ def check_the_claims(reading):
     more = gaps[gaps["rate"] > gaps["rate_others"]]
     if not more.empty:
         named = re.search(rf"rejects {NUMBER} of the images {GROUP}", text)
-        assert (named[1] or named[2]) in set(more["group"][more["rate"] == more["rate"].max()])
+        ratios = (more["rate"] / more["rate_others"]).fillna(1)
+        assert (named[1] or named[2]) in set(more["group"][ratios == ratios.max()])
     assert ("significant trend" in text) == (not reading.rows("trends", verdict="shown").empty)
     score_gaps = reading.rows("score_gaps", verdict="shown")
     assert ("Whatever the threshold" in text) == (not score_gaps.empty)

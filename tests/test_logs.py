@@ -247,7 +247,9 @@ def test_a_typed_threshold_on_a_score_file(run, refused):
     Path("labels.csv").write_text("image,sex\nx,f\ny,f\nz,m\nw,m\n")
     data = "dataset=comparisons", "dataset.path=pairs.csv", "dataset.attributes=labels.csv"
     words = "eval", *data, "groups=[sex]", "scorer.file.path=theirs.csv", "threshold=3"
-    run(*words, "scorer.file.lower_is_better=[blur]", "out=audit")
+    printed = run(*words, "scorer.file.lower_is_better=[blur]", "out=audit")
+    typed = next(word for word in words if word.startswith("threshold=")).partition("=")[2]
+    assert f"Your quality threshold, {typed}, rejects" in " ".join(printed.split())
     assert list(Results.load(Path("audit")).where("gaps", set_by="calibration")["rate"]) == [0, 0.5]
     assert "one scorer" in refused(*words, "scorer=[file,random]")
 

@@ -79,6 +79,12 @@ def _subject(conclusions: Conclusions) -> str:
     if not np.isfinite(threshold.threshold):
         return f"{text}. The quality threshold {rejects}."
     score = phrases.threshold_score(threshold.threshold)
+    if threshold.is_calibrated and system.results.about.get("threshold_is_negated"):
+        return (
+            f"{text}. Your quality threshold, {phrases.threshold_score(-threshold.threshold)}, "
+            f"{rejects}. Its lower scores are the better ones, so this report reverses their sign: "
+            "here, a lower score always means a worse one."
+        )
     if threshold.is_calibrated:
         return f"{text}. Your quality threshold, {score}, {rejects}."
     text += f". You gave no quality threshold, so the study chose {score}, which {rejects}."

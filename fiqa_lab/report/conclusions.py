@@ -269,12 +269,20 @@ def unequal_treatment(
     """Returns the significant findings on how a scorer, at a threshold, treats groups of people."""
     gaps = findings.gaps(system, threshold) if threshold else []
     trends = findings.trends(system, threshold) if threshold else []
-    # The group with the most rejections leads, and so does the one with the lowest scores.
+    # The groups that fare worse come first, and among them the one that differs most.
     gaps = _without_mirror_images(significant(gaps), harm=1)
-    gaps.sort(key=lambda gap: (-gap.direction, -gap.direction * gap.value))
+    gaps.sort(key=lambda gap: (-gap.direction, -_times_apart(gap), -gap.value))
     score_gaps = _without_mirror_images(significant(findings.score_gaps(system, scorer)), harm=-1)
     score_gaps.sort(key=lambda gap: (gap.direction, -abs(np.nan_to_num(gap.estimate))))
     return UnequalTreatment(gaps, significant(trends), score_gaps, system.hidden_gaps(scorer))
+
+
+def _times_apart(gap: Finding) -> float:
+    """Returns the higher of a gap's two rates over the lower, or 1 if one of them is withheld."""
+    if pd.isna(gap.reference):
+        return 1
+    lower, higher = sorted((gap.value, gap.reference))
+    return higher / lower if lower else np.inf
 
 
 def _without_mirror_images(gaps: list[Finding], harm: int) -> list[Finding]:

@@ -52,7 +52,7 @@ def labelled(group: str) -> str:
 
 def group_of(finding: Finding, *details: str) -> str:
     """Returns the words that name a finding's group, as in ``labelled female (sex, 90 people)``."""
-    in_brackets = ", ".join([attribute_name(finding.attribute), *details])
+    in_brackets = ", ".join([finding.attribute.replace("*", " × "), *details])
     return f"{labelled(finding.group)} ({in_brackets})"
 
 
@@ -126,13 +126,14 @@ def deviations(value: float) -> str:
 def threshold_score(value: float) -> str:
     """Returns a quality threshold to four significant digits, or as a whole number if it is large.
 
+    Its minus sign is a hyphen, so that it can be copied into a command.
+
     Example:
         >>> threshold_score(-0.312345), threshold_score(12345.6), threshold_score(0.5)
-        ('−0.3123', '12346', '0.5')
+        ('-0.3123', '12346', '0.5')
     """
     digits = max(THRESHOLD_DIGITS, len(f"{abs(value):.0f}"))
-    text = np.format_float_positional(value, digits, fractional=False, trim="-")
-    return text.replace("-", "−")
+    return np.format_float_positional(value, digits, fractional=False, trim="-")
 
 
 def interval(low: str, high: str | None) -> str:

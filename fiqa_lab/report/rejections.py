@@ -69,10 +69,11 @@ def _gap_sentences(conclusions: Conclusions) -> Iterator[str]:
             )
     tested = [gap for gap in conclusions.all(Claim.GAP) if gap.verdict != UNTESTED]
     with_gap = {gap.attribute for gap in conclusions.unequal.gaps + conclusions.unequal.trends}
-    quiet = [gap for gap in tested if gap.attribute not in with_gap]
+    excluded = with_gap.union(conclusions.system.attributes_with_hidden_groups)
+    quiet = [gap for gap in tested if gap.attribute not in excluded]
     if quiet:
         grouped = _by_attributes_of(quiet)
-        yield f"Grouped {grouped}, there is no significant gap{_large_enough(quiet)}."
+        yield f"Grouped {grouped}, the study finds no significant gap{_large_enough(quiet)}."
 
 
 def _rates_sentences(system: SystemResults, gap: Finding) -> str:

@@ -24,7 +24,7 @@ from fiqa_lab.report.overview import overview_chart
 from fiqa_lab.report.phrases import labelled
 from fiqa_lab.report.sections import ReportSection, detail_sections
 from fiqa_lab.report.system_results import SystemResults, headline_area
-from fiqa_lab.report.wording import attribute_name, join_names
+from fiqa_lab.report.wording import join_names
 from fiqa_lab.studies.alignment import CROP_SUFFIX
 from fiqa_lab.studies.results import Results
 
@@ -179,7 +179,7 @@ def _small_sample_cautions(system: SystemResults) -> Iterator[str]:
     small_groups = rows[rows["attribute"] != "all"]
     if not small_groups.empty:
         groups = [
-            f"{labelled(group)} ({attribute_name(attribute)})"
+            f"{labelled(group)} ({attribute})"
             for attribute, group in small_groups[["attribute", "group"]].to_numpy()
         ]
         yield (

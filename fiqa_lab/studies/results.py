@@ -76,6 +76,8 @@ class Results:
               Studies of early releases have none;
             - ``reasons_are_unverified``, only for the log of another vendor's gate: the table
               ``reasons`` then repeats that gate's words, and is no evidence of a gap's cause;
+            - ``threshold_is_negated``, only if the user's threshold is on another tool's scores in
+              which lower is better. The tables hold it, and those scores, with the opposite sign;
             - ``tested``: whether the tables hold the verdicts of statistical tests;
             - ``stand_in_resamples``: whether the table of bootstrap results, ``resamples``, is a
               stand-in. Early releases did not store that table, so for their studies it is

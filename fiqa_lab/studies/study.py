@@ -138,6 +138,8 @@ class Study:
         log = self.protocol.dataset.log
         if log and not log.has_measured_faults:
             about = about | {"reasons_are_unverified": True}
+        if self.calibrated and self.calibrated.scorer.oriented(1) < 0:
+            about = about | {"threshold_is_negated": True}
         return Results(
             study=self.options.study,
             dataset=title,
