@@ -17,7 +17,13 @@ from fiqa_lab.builder.parts import Builder
 from fiqa_lab.builder.records import DATASET_PATHS
 from fiqa_lab.config.catalogue import users_folder
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.provenance.study_setup import CropSetup, ScorerUse, SetupEntry, StudySetup
+from fiqa_lab.core.provenance.study_setup import (
+    STUDY_ONLY_SETTINGS,
+    CropSetup,
+    ScorerUse,
+    SetupEntry,
+    StudySetup,
+)
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError, redacted
 from fiqa_lab.recognizers.onnx_file import OnnxRecognizer
@@ -44,7 +50,7 @@ def describe_setup(builder: Builder, study: Study) -> StudySetup:
         entries["degradation"] = SetupEntry(kind="", settings=faults, paths={})
     if _has_training_split(cfg, study.protocol.dataset):
         settings = config.to_builtin(cfg.dataset)
-        settings = {key: settings[key] for key in settings if key not in ("name", "split", "title")}
+        settings = {key: settings[key] for key in settings if key not in STUDY_ONLY_SETTINGS}
         entries["dataset"] = _changes(cfg, "dataset", cfg.dataset.name, settings)
     folder = users_folder()
     return StudySetup(config_folder=str(folder) if folder else None, entries=entries, uses=uses)
@@ -140,6 +146,7 @@ def _has_training_split(cfg: DictConfig, audited: Dataset) -> bool:
         return False
     training_cfg = cfg.copy()
     training_cfg.dataset.split = "train"
+    training_cfg.dataset.max_images = None
     try:
         training = load_dataset(training_cfg)
     except UserError:

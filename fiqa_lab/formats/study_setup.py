@@ -12,7 +12,13 @@ from itertools import product
 from typing import Any
 
 from fiqa_lab.core.provenance.fingerprint import HASH_SUFFIX
-from fiqa_lab.core.provenance.study_setup import CropSetup, ScorerUse, SetupEntry, StudySetup
+from fiqa_lab.core.provenance.study_setup import (
+    STUDY_ONLY_SETTINGS,
+    CropSetup,
+    ScorerUse,
+    SetupEntry,
+    StudySetup,
+)
 
 #: The start of what replaced a path in the copy for an MLflow server.
 WITHHELD_PATH = r"folder-[0-9a-f]{6}"
@@ -49,7 +55,7 @@ def add_setup(about: dict[str, Any]) -> None:
                 entries[f"aligner.{crop['aligner']}"] = _entry(crop["aligner"], {}, path_keys=())
     if has_test_split and uses:
         values = _below("dataset", settings)
-        values = {key: values[key] for key in values if key not in ("name", "split", "title")}
+        values = {key: values[key] for key in values if key not in STUDY_ONLY_SETTINGS}
         path_keys = ("root", "path", "attributes")
         entries["dataset"] = _entry(settings["dataset.name"], values, path_keys)
     about["setup"] = StudySetup(config_folder=None, entries=entries, uses=uses)

@@ -161,7 +161,7 @@ def _add_student(words: CommandWords, use: ScorerUse, changes: dict[str, Any]) -
     words.add(f"model={known.student_model}")
     if not use["can_fine_tune"]:
         words.add(f"model.backbone={known.student_backbone}")
-    # The student is usually a copy of the recogniser, so it takes the recogniser's crops. But one command
+    # The student usually copies the recogniser, so it takes the recogniser's crops. But a command
     # cannot give one aligner two ways to crop, and the teacher's crops then come first.
     teachers_crop = use["scorer_crop"]
     students_crop = use["recognizer_crop"] or teachers_crop

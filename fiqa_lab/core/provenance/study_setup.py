@@ -8,6 +8,10 @@ from it. The setup is stored for that purpose, as plain JSON in ``Results.about[
 
 from typing import Any, TypedDict
 
+#: The data set's settings that a setup leaves out. A training takes another split, and a limit that
+#: made the study quick could leave too few people to train on.
+STUDY_ONLY_SETTINGS = ("name", "title", "split", "max_images")
+
 
 class SetupEntry(TypedDict):
     """How one part, or the data, was configured.
@@ -69,7 +73,7 @@ class StudySetup(TypedDict):
             it is unknown or withheld.
         entries: Each part, under a key such as ``scorer.small``. ``degradation`` holds all the
             settings of any simulated faults, and has no ``kind``. ``dataset`` is there only if the
-            data set has a ``train`` split of other people, and leaves out the setting ``split``.
+            data set has a ``train`` split of other people.
         uses: Every use of a scorer on images.
     """
 
