@@ -45,7 +45,9 @@ def test_with_everyone_on_both_sides_it_is_the_paired_test():
 
 @cache
 def options():
-    return checks.options(EvalOptions, config.compose("eval", ["groups=[g]", "erc.shuffles=19"]))
+    return checks.options(
+        EvalOptions, config.compose("eval", ["groups=[g:each]", "erc.shuffles=19"])
+    )
 
 
 def audit(scores, person, group):
@@ -116,6 +118,14 @@ def test_a_phone_that_lowers_the_scores_is_found_and_measured(noise):
         found.append(row["verdict"] == "shown" and row["shift_sd"] < 0)
         covered.append(row["shift_sd_low"] <= -drop / scores.std(ddof=1) <= row["shift_sd_high"])
     assert np.mean(found) >= 0.9 and np.mean(covered) >= 0.9
+
+
+def test_large_shifts_of_some_cameras_do_not_hide_a_small_one():
+    rng = np.random.default_rng(0)
+    person, camera = np.divmod(np.arange(200), 4)
+    scores = rng.normal(size=50)[person] + np.array([3, -3, 0.3, -0.3])[camera]
+    rows = audit(scores + 0.3 * rng.normal(size=200), person, camera)["score_gaps"]
+    assert (rows["p_value"] <= 0.05).all()
 
 
 def test_the_columns_by_hand():

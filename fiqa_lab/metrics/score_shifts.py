@@ -11,7 +11,7 @@ two sides have different variances, with three changes:
   than in the other. Shuffles of the group labels show by how much, and each direction is scaled
   back by that factor.
 - If many scores tie, a small group may show no spread at all. So the standard error has a lower
-  limit, which is a share of what it would be if the group varied as much as everyone.
+  limit, which is a share of what it would be if the group varied as much as all groups do.
 """
 
 from collections.abc import Iterator
@@ -112,8 +112,8 @@ class ScoreSums:
     """Adds up quality scores by person, so that groups' mean scores can be compared.
 
     Args:
-        scores: Each image's scores in standard deviations, ``[images, scorers]``. An image without
-            a score has NaN, and is left out.
+        scores: Each image's scores in standard deviations from their mean, ``[images, scorers]``.
+            An image without a score has NaN, and is left out.
         cells: Each person's images in each group.
 
     Attributes:
@@ -125,28 +125,32 @@ class ScoreSums:
         self._cells = cells
         has_score = np.isfinite(scores)
         self._images = cells.by_cell(has_score)
-        with np.errstate(all="ignore"):  # a scorer may have no score in any group
-            mean = cells.by_cell(np.where(has_score, scores, 0)).sum(0) / self._images.sum(0)
-            deviations = np.where(has_score, scores - mean, 0)
-            self._totals = cells.by_cell(deviations)
-            squares = cells.by_cell(deviations**2)
+        scores = np.where(has_score, scores, 0)
+        self._totals = cells.by_cell(scores)
+        with np.errstate(all="ignore"):  # a scorer may have no score in a group, or in any
+            group_means = np.nan_to_num(cells.by_group(self._totals) / cells.by_group(self._images))
+            means = np.repeat(group_means, cells.people, axis=0)
+            # Each cell's sum of deviations from its group's mean, and the sum of their squares.
+            deviations = self._totals - self._images * means
+            squares = cells.by_cell(scores**2) - means * (self._totals + deviations)
             self._variance = squares.sum(0) / self._images.sum(0)
-            self._correlation = self._correlation_within_people(squares)
+            self._correlation = self._correlation_within_people(deviations, squares)
         self.people = cells.by_group((self._images > 0).astype(int))
         self.other_people = np.array(
             [np.count_nonzero(images, axis=0) for _, images in self._split_people(self._images)]
         )
 
-    def _correlation_within_people(self, squares: np.ndarray) -> np.ndarray:
+    def _correlation_within_people(self, deviations: np.ndarray, squares: np.ndarray) -> np.ndarray:
         """Returns the correlation between two scores of one person, from 0 to 1, ``[scorers]``.
 
         Args:
-            squares: Each cell's sum of squared deviations from the mean, ``[cells, scorers]``.
+            deviations: Each cell's sum of deviations from its group's mean, ``[cells, scorers]``.
+            squares: The sum of their squares.
         """
         by_person = self._cells.by_person
         images = by_person(self._images).clip(1)
         # The sum of the products of two deviations, over all ordered pairs of a person's images.
-        products = by_person(self._totals) ** 2 - by_person(squares)
+        products = by_person(deviations) ** 2 - by_person(squares)
         # Dividing by the number of images keeps a person with very many from outweighing the rest.
         covariance = (products / images).sum(0) / (images - 1).sum(0)
         return np.nan_to_num(covariance / self._variance).clip(0, 1)
