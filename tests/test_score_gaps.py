@@ -154,7 +154,15 @@ def test_many_images_of_few_people_are_no_evidence():
         person = np.repeat(np.arange(24), copies)
         row = audit(means[person], person, person % 2)["score_gaps"].iloc[0]
         widths.append(row["shift_sd_high"] - row["shift_sd_low"])
-    assert widths[1] == pytest.approx(widths[0], rel=0.2)  # and not a seventh as wide
+    assert widths[1] > 0.9 * widths[0]  # counting images would make it a seventh as wide
+
+
+def test_a_group_that_is_mostly_one_person_gets_a_possible_interval():
+    person = np.r_[np.zeros(3000, int), np.arange(1, 60)]
+    scores = np.random.default_rng(0).normal(size=len(person))
+    rows = audit(scores, person, person % 2)["score_gaps"]
+    ends = rows[["shift_sd_low", "shift_sd_high"]].abs()
+    assert (ends <= np.ptp(scores) / scores.std()).all(axis=None)
 
 
 def test_equal_means_are_within_the_margin_and_equal_scores_are_not_tested():

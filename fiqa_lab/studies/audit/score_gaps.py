@@ -90,10 +90,11 @@ class ScoreGapTest:
         self._scorers = scorers
         scores = np.column_stack([scorer.values for scorer in scorers]).astype(float)
         standardised = np.apply_along_axis(_standardised, 0, scores)
+        self._score_range = np.ptp(np.nan_to_num(standardised), axis=0)  # [scorers]
         sums = ScoreSums(standardised, cells)
         self._shifts = ScoreShifts(sums, shuffles, rng)
         is_tested = np.minimum(sums.people, sums.other_people) >= MIN_PEOPLE
-        is_tested &= np.nan_to_num(standardised).any(0)  # equal scores have no standard deviation
+        is_tested &= self._score_range > 0  # equal scores have no standard deviation
         observed = np.where(is_tested, self._shifts.statistics[0], np.nan)  # [groups, scorers]
         shuffled = self._shifts.statistics[1:]
         self.statistics = Statistics(observed.ravel(), shuffled.reshape(shuffles, observed.size))
@@ -122,7 +123,10 @@ class ScoreGapTest:
         """
         shape = self._shifts.shift.shape
         p_value = result.p_value.reshape(shape)
-        low, high = self._shifts.interval(result.critical.reshape(shape))
+        interval = self._shifts.interval(result.critical.reshape(shape))
+        # If one person has most of a group's images, the interval can be vast. But two means cannot
+        # lie further apart than the lowest and the highest score.
+        low, high = np.clip(interval, -self._score_range, self._score_range)
         low, high = agreeing_interval(p_value, low, high, no_effect=0)
         columns = self._descriptive_columns | {
             "shift_sd_low": low,
