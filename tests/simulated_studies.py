@@ -84,7 +84,7 @@ def simulated_study(seed):
     protocol = StudyProtocol(Dataset(images, read=bytes), options, needs_mates=False)
     study = Study([], protocol, options)
     study.systems = systems
-    about = {"settings": {}, "title": "simulated", "scorers": {}, "training_data": ""}
+    about = {"settings": {}, "title": "simulated", "scorers": {}}
     return study.results("simulated", None, about), images
 
 

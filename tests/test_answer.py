@@ -10,8 +10,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from fiqa_lab.core.reasons import REASONS
+from fiqa_lab.report.faces import REASON_WORDS
 from fiqa_lab.report.phrases import Command
 from fiqa_lab.report.study_report import report_for
+from fiqa_lab.report.wording import FAULT_NAMES
 from fiqa_lab.studies.privacy.sharing import for_sharing
 from fiqa_lab.studies.results import where
 from tests.simulated_studies import NOISE, simulated_study
@@ -178,7 +181,7 @@ def check_the_claims(reading):
     assert bool(re.search("Rejecting the images that \\w+ rates worst lowers", text)) == helps
     assert helps or not re.search(f"{ENDORSES}|did best in", text)
     fmr = reading.rows("fairness", measure="fmr_ratio", verdict="shown")
-    is_unsteady = any("false matches set the" in note for note in reading.results.notes)
+    is_unsteady = reading.rows("verification", attribute="all")["non_mated"].item() * 0.05 < 30
     rises = (fmr["value"] > 1).any() and not is_poor and not is_unsteady
     assert ("taken for one) rises" in text) == rises
 
@@ -242,3 +245,7 @@ def test_answers_agree_with_their_tables_and_with_themselves():
                 raise
             seen.update(p for p in EXPECTED if re.search(p, reading.text + reading.elsewhere))
     assert [pattern for pattern in EXPECTED if not seen[pattern]] == []
+
+
+def test_every_reason_has_its_words():
+    assert set(FAULT_NAMES) == set(REASON_WORDS) == set(REASONS)

@@ -14,7 +14,7 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 BROKEN_WORDS = """() => {
     const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), broken = [];
     while (walker.nextNode())
-        for (const word of walker.currentNode.data.matchAll(/[A-Za-z0-9]+/g)) {
+        for (const word of walker.currentNode.data.matchAll(/[A-Za-z0-9_]+/g)) {
             const range = document.createRange();
             range.setStart(walker.currentNode, word.index);
             range.setEnd(walker.currentNode, word.index + word[0].length);

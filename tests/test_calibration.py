@@ -129,7 +129,7 @@ def test_a_scorer_that_runs_backwards_or_does_harm_is_refused(run, refused):
     words = write(pairs, person, -quality)
     for target in ("target.discard=0.1", "target.fnmr=0.01", "target.fnmr=0.5"):
         assert "lower_is_better" in refused("calibrate", *words, target)
-    assert "Worse than chance: q" in " ".join(
+    assert "Do not reject images by q as it is" in " ".join(
         run("eval", *words, "erc.resamples=40", "out=o").split()
     )
     assert not Path("calibration.json").exists()

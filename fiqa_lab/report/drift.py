@@ -17,7 +17,7 @@ from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.calibration import Baseline, Calibration
 from fiqa_lab.data.likely_people import likely_people
 from fiqa_lab.metrics.drift import MIN_IMAGES, NORMAL_SPREAD, Drift, effective_size, find_drift
-from fiqa_lab.report.wording import join_names
+from fiqa_lab.report.wording import FAULT_NAMES, join_names
 
 #: What is wrong with an image that has no score, by its status.
 FAILURES = {
@@ -156,7 +156,7 @@ class DriftMonitor:
 def _observe(result: Assessment) -> _Observation:
     if result.score is None:
         return _Observation(result.image, np.nan, FAILURES.get(result.status))
-    fault = result.reasons[0].replace("_", " ") if result.reasons else None
+    fault = FAULT_NAMES[result.reasons[0]] if result.reasons else None
     return _Observation(result.image, result.score, fault)
 
 
