@@ -13,8 +13,10 @@ from fiqa_lab import config
 from fiqa_lab.config import checks
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.data.preparation import with_degradation
 from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.studies import quality
+from fiqa_lab.studies.audit.gaps import AuditedThreshold, GapTests
 from fiqa_lab.studies.evidence import Rating, System, scores_table
 from fiqa_lab.studies.measures.differences import AREA_KEYS, AreaEstimate, compare_areas
 from fiqa_lab.studies.privacy.sharing import AGGREGATE_TABLES, for_sharing
@@ -249,3 +251,24 @@ def test_format_5_without_groups_and_as_a_copy_for_sharing():
 def test_format_5_knows_its_simulated_conditions(only):
     assert Results.load(FORMATS / "5/demo", only).about["simulated_attributes"] == ["condition"]
     assert Results.load(FORMATS / "5/study", only).about["simulated_attributes"] == []
+
+
+def test_a_strict_gate_that_accepts_one_group_twice_as_often_is_not_within_the_margin():
+    rng = np.random.default_rng(0)
+    site = np.arange(20_000) % 2
+    scores = rng.random(len(site)) - np.where(site, 0.9, 0.8)  # the shares that are rejected
+    images = pd.DataFrame({"image": range(len(site)), "identity": range(len(site)), "site": site})
+    settings = options("site")
+    protocol = StudyProtocol(Dataset(images.astype(str), read=bytes), settings, needs_mates=False)
+    thresholds = [AuditedThreshold({"scorer": "q"}, scores < 0)]
+    gaps = GapTests(protocol, thresholds, [], settings.audit).tables()["gaps"]
+    assert gaps["ratio_low"].min() > 0.8 and gaps["ratio_high"].max() < 1.25
+    assert list(gaps["verdict"]) == ["shown", "shown"]
+
+
+def test_simulated_faults_leave_a_users_own_conditions():
+    images = pd.DataFrame({"image": ["a", "b"], "condition": ["indoor", "outdoor"]})
+    faults = SimpleNamespace(conditions=["blur"], condition=lambda name: "blur")
+    degraded = with_degradation(Dataset(images), faults).images
+    assert list(degraded["original_condition"]) == ["indoor", "outdoor"]
+    assert set(degraded["condition"]) == {"simulated blur"}

@@ -239,9 +239,13 @@ def with_degradation(dataset: Dataset, degradation: Degradation) -> Dataset:
     conditions = [degradation.condition(name) for name in dataset.images["image"]]
     distinct_conditions = dict.fromkeys(degradation.conditions)
     note = f"The image faults are simulated ({', '.join(distinct_conditions)})."
+    images = dataset.images
+    if "condition" in images and not dataset.simulated:
+        images = images.rename(columns={"condition": "original_condition"})
+        note += " The data's own column 'condition' is called 'original_condition' here."
     return replace(
         dataset,
-        images=dataset.images.assign(condition=[f"simulated {name}" for name in conditions]),
+        images=images.assign(condition=[f"simulated {name}" for name in conditions]),
         degradation=degradation,
         notes=[*dataset.notes, note],
     )

@@ -62,14 +62,17 @@ def why_auc_n_is_unsupported(comparisons: Comparisons, operating: OperatingPoint
         return "no mated pairs"
     expected = comparisons.non_mated_count * operating.fmr
     if operating.starting_fnmr is None and expected + ROUNDING < MIN_FALSE_MATCHES:
-        return f"only {expected:.2g} false matches expected, and {MIN_FALSE_MATCHES} are needed"
+        return (
+            f"enough pairs of different people for {MIN_FALSE_MATCHES} false matches are needed, "
+            f"and this sample has enough for {expected:.2g}"
+        )
     threshold = operating.threshold(comparisons)
     errors = (comparisons.mated.similarity <= np.float64(threshold)).sum()
     if errors < MIN_ERRORS:
-        return f"only {errors} errors, and {MIN_ERRORS} are needed"
+        return f"{MIN_ERRORS} failed matches are needed, and this sample has {errors}"
     people = people_with_an_error(comparisons, threshold)
     if people < MIN_PEOPLE:
-        return f"only {people} people with an error, and {MIN_PEOPLE} are needed"
+        return f"{MIN_PEOPLE} people with a failed match are needed, and this sample has {people}"
     return ""
 
 

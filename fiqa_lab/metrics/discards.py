@@ -51,6 +51,10 @@ class DiscardRates:
     group_size: np.ndarray
     others_size: np.ndarray
 
+    def accepted(self) -> "DiscardRates":
+        """Returns the same comparison for the shares of the images that are kept."""
+        return replace(self, group_rate=1 - self.group_rate, others_rate=1 - self.others_rate)
+
     def z_score(self, ratio: np.ndarray | float = 1.0) -> np.ndarray:
         """Returns how many standard errors the observed rates lie from a supposed true ratio.
 

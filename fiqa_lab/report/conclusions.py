@@ -169,8 +169,8 @@ class Conclusions:
     def rejects_equally(self) -> bool:
         """Whether all the tested groups are known to be rejected about equally often.
 
-        Two rates near 100% have a ratio near 1, even if one group is accepted twice as often. So
-        this is never claimed of a threshold that rejects most images.
+        This is never claimed of a threshold that rejects most images. Two rates near 100% have a
+        ratio near 1 even if one group is accepted twice as often, which older studies overlooked.
         """
         tested = [gap for gap in self.all(Claim.GAP) if gap.verdict != UNTESTED]
         return bool(tested) and all(gap.is_negligible for gap in tested) and not self.rejects_most

@@ -23,6 +23,7 @@ import pandas as pd
 from fiqa_lab.metrics.multiple_testing import NOT_SIGNIFICANT, SIGNIFICANT, WITHIN_MARGIN
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.studies.audit.gaps import SET_BY_CALIBRATION
+from fiqa_lab.studies.measures.false_matches import MIN_PEOPLE_FOR_FMR_TEST
 from fiqa_lab.studies.privacy.sharing import DIRECTION_COLUMN
 from fiqa_lab.studies.quality import (
     LEAST_PLAUSIBLE_ACCURACY,
@@ -32,8 +33,6 @@ from fiqa_lab.studies.quality import (
 
 #: The verdict of a finding that was only measured, or that had too little data for a test.
 UNTESTED = "untested"
-#: No scorer can remove more than all the errors. Older studies stored intervals that went further.
-GREATEST_GAIN = 1.0
 
 
 class Claim(Enum):
@@ -215,7 +214,7 @@ def gains(system: SystemResults) -> list[Finding]:
             row,
             estimate=1 - row["auc_n"],
             low=row["gain_low"],
-            high=min(row["gain_high"], GREATEST_GAIN),
+            high=row["gain_high"],
             verdict=row["gain_verdict"],
             direction=_sign(1 - row["auc_n"]),
         )
@@ -288,11 +287,12 @@ def false_match_change(system: SystemResults, threshold: QualityThreshold) -> li
     """Returns what a threshold does to the false matches, as a list of one finding or none.
 
     There is none if the recogniser seems to be set up wrongly, or if the report warns that too few
-    false matches set the match threshold.
+    false matches set the match threshold. Older studies stored verdicts on too few people.
     """
     overall = system.overall
     is_unsteady = overall["non_mated"] * overall["target_fmr"] < STEADY_FALSE_MATCHES
-    if is_unsteady or obstacle_to_judging(system) is Obstacle.POOR_RECOGNITION:
+    has_too_little_data = is_unsteady or overall["people"] < MIN_PEOPLE_FOR_FMR_TEST
+    if has_too_little_data or obstacle_to_judging(system) is Obstacle.POOR_RECOGNITION:
         return []
     return [
         _finding(

@@ -144,8 +144,8 @@ def _no_gap_sentences(conclusions: Conclusions) -> Iterator[str]:
     if conclusions.rejects_most:
         yield (
             f"Grouped {_by_attributes_of(tested)}, no {which} has a statistically significant gap "
-            f"in rejections{_large_enough(tested)}. But that is no sign of equal treatment, since "
-            "a threshold that rejects most images leaves little room for a gap."
+            f"in rejections{_large_enough(tested)}. That says little about equal treatment, since "
+            "this threshold rejects most images of every group."
         )
     elif conclusions.rejects_equally:
         margin = conclusions.system.results.about["margin"]

@@ -24,7 +24,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fiqa_lab.report.findings import GREATEST_GAIN, supported_ranking
+from fiqa_lab.report.findings import supported_ranking
 from fiqa_lab.report.phrases import percent
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.wording import (
@@ -180,12 +180,11 @@ def _ranking_table(system: SystemResults) -> DisplayTable:
         "AUC_N": format_column(rows["auc_n"], ".3f"),
     }
     if system.results.about["tested"]:  # The results of early releases have no statistical tests.
-        # Older studies stored verdicts on too little data, and gains of over 100%.
+        # Older studies stored verdicts on too little data.
         is_supported = rows.index.isin(supported_ranking(system).index)
         gains = rows.assign(
             gain=1 - rows["auc_n"],
             gain_low=rows["gain_low"].where(is_supported),
-            gain_high=rows["gain_high"].clip(upper=GREATEST_GAIN),
             gain_p_value=rows["gain_p_value"].where(is_supported),
         )
         columns["Gain"] = column_with_intervals(gains, "gain", ".0%")

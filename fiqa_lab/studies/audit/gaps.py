@@ -181,8 +181,13 @@ class _GapTest:
         counts = self.counts
         rates = self.rates
         p_value = result.p_value.reshape(rates.group_rate.shape)
-        low, high = rates.interval(result.critical.reshape(rates.group_rate.shape))
-        low, high = agreeing_interval(p_value, low, high, no_effect=1)
+        critical = result.critical.reshape(rates.group_rate.shape)
+        low, high = agreeing_interval(p_value, *rates.interval(critical), no_effect=1)
+        # Rejecting 90% against 75% is a ratio of only 1.2, but accepts one group 2.5 times as
+        # often. So a gap is too small to matter only if both ratios lie within the margin.
+        accepted_low, accepted_high = rates.accepted().interval(critical)
+        lowest = np.minimum(low, accepted_low)
+        highest = np.maximum(high, accepted_high)
         with np.errstate(all="ignore"):
             ratio = np.where(self.is_tested, rates.group_rate / rates.others_rate, np.nan)
         columns = {
@@ -192,7 +197,7 @@ class _GapTest:
             "ratio_low": _finite_or_nan(low),
             "ratio_high": _finite_or_nan(high),
             "p_value": p_value,
-            "verdict": verdicts(p_value, low, high, (1 / margin, margin)),
+            "verdict": verdicts(p_value, lowest, highest, (1 / margin, margin)),
         }
         return [
             {
@@ -238,9 +243,11 @@ class _TrendTest:
         # `margin_slope` is the slope at which the last group's rate is `margin` times the first's.
         # A gentler trend is too small to matter. Take a line that runs from rate - d to rate + d,
         # around the overall discard rate. Its ends have the ratio `margin` if
-        # d = rate * (margin - 1) / (margin + 1), and it rises by 2 * d in all.
+        # d = rate * (margin - 1) / (margin + 1), and it rises by 2 * d in all. Where most images
+        # are discarded, it is the ratio of the shares accepted that sets the limit.
+        rate = np.minimum(discards.rate, 1 - discards.rate)
         steps = np.ptp(self.counts.cells.groups)  # from the first group to the last
-        margin_slope = 2 * discards.rate * (margin - 1) / (margin + 1) / steps
+        margin_slope = 2 * rate * (margin - 1) / (margin + 1) / steps
         with np.errstate(all="ignore"):
             # In units of `margin_slope`, the slopes that do not matter lie between -1 and 1.
             verdict = verdicts(result.p_value, low / margin_slope, high / margin_slope, (-1, 1))

@@ -29,6 +29,10 @@ from fiqa_lab.studies.measures.curves import CurveSettings
 from fiqa_lab.studies.measures.verification import Trial
 from fiqa_lab.studies.schema import Row
 
+#: The test draws people again and again. Among fewer than this, the false matches are those of a
+#: few pairs of look-alikes, however many images each has.
+MIN_PEOPLE_FOR_FMR_TEST = 30
+
 
 class FmrRatio(NamedTuple):
     """The FMR after discarding over the FMR before, at one quality threshold.
@@ -75,6 +79,8 @@ def _why_ratio_is_untested(
     Args:
         kept: Marks the images that are not discarded.
     """
+    if len(np.unique(comparisons.person[comparisons.members])) < MIN_PEOPLE_FOR_FMR_TEST:
+        return f"a test needs {MIN_PEOPLE_FOR_FMR_TEST} people"
     if np.isnan(fmr_after):
         return "too few pairs of different people are left"
     if fmr_after == 0:
