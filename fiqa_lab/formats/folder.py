@@ -80,8 +80,8 @@ def _study_files(folder: Path) -> Iterator[str]:
         return
     yield "study.json"
     for name, layout in json.loads((folder / "study.json").read_bytes())["tables"].items():
-        # A name of letters alone cannot be a path that leads out of the folder.
-        if name.isalpha() and file_passes(_has_layout, folder / f"{name}.csv", layout):
+        # A name of letters, digits and underscores cannot be a path that leads out of the folder.
+        if name.isidentifier() and file_passes(_has_layout, folder / f"{name}.csv", layout):
             yield f"{name}.csv"
     if file_passes(_has_keys, folder / "config.yaml", "study", "erc", "usual_groups", "mlflow"):
         yield "config.yaml"
