@@ -73,6 +73,8 @@ def test_a_call_from_python_does_not_announce_the_gpus(monkeypatch, caplog):
     monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # Lightning sets it, so restore it after.
     logger = logging.getLogger(CUDAAccelerator.__module__)
     monkeypatch.setattr(logger, "handlers", [caplog.handler])
+    # A command that an earlier test ran has silenced this logger for good, with a filter.
+    monkeypatch.setattr(logger, "filters", [])
     caplog.set_level(logging.INFO, logger.name)
     with isolated():
         CUDAAccelerator.set_nvidia_flags(local_rank=0)

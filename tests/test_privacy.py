@@ -60,7 +60,7 @@ def test_a_server_with_a_plain_folder_gets_only_what_is_asked_for(named, run, tm
         run("train", *named, "model.epochs=1", "model.epoch_size=8", there, "out=m")
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("MLFLOW_TRACKING_URI", address)
-            run("log", "o")
+            run("log", "o", "another_experiment")  # ``eval`` has put it into the usual one.
             run("log", Path(__file__).parent / "formats/1/named_study")
         sent = [path.name for path in store.rglob("*")]
         assert not found_in(*store.rglob("*")) and found_in(*Path("o").rglob("*")) == {*PERSONAL}
