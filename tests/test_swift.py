@@ -123,6 +123,27 @@ def crowd():
     return table.set_index("image")
 
 
+def test_each_group_that_is_left_unequalised_is_named(run, refused, crowd, mlflow):
+    crowd.loc[crowd["identity"] == 2, "site"] = "Atoll"
+    crowd.loc[crowd["identity"].between(3, 6), "site"] = "hills"
+    crowd["kind"] = np.where(crowd["identity"] < 5, "rare", "common")
+    crowd.to_csv("faces.csv")
+    words = "train", "dataset=table", "dataset.path=faces.csv", "aligner=none", *QUICK
+    words += "model=rankiqa", "model.opinions=faces.csv", "model.views=0"
+    printed = " ".join(run(*words, "model.equalize=[site]", "out=m").split())
+    labels = pd.read_csv("m/labels.csv", index_col="image").join(crowd)
+    people = labels.query("split == 'train'").groupby("site")["identity"].nunique()
+    assert f"only: “north” ({people['north']} people), “south” (" in printed
+    assert f"too few people to equalise “Atoll” (1 person), “hills” ({people['hills']} p" in printed
+    assert "site is unknown are not equalised. They show 2 people." in printed
+    (tracked,) = mlflow.runs()
+    made = checkpoint.read(Path("m/model.ckpt"))["provenance"]
+    assert "Atoll" not in f"{made} {tracked.data.params} {tracked.data.tags}"
+
+    message = " ".join(refused(*words, "model.equalize=[kind]", "out=n").split())
+    assert "to equalise “rare”" in message and "large enough to equalise “common”" in message
+
+
 def test_any_regressor_is_equalised(run, refused, crowd):
     words = "train", "dataset=table", "dataset.path=faces.csv", "aligner=none", *QUICK
     words += "model=rankiqa", "model.opinions=faces.csv"

@@ -10,6 +10,8 @@ over the groups in the same way, so the order within each group is kept. The mod
 repaired labels, so it need not be told a face's group when it scores.
 """
 
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 
@@ -97,32 +99,42 @@ def _rows_to_fit(examples: Examples, labels: np.ndarray, column: str) -> np.ndar
     )
     candidates[candidates] = is_drawn
     fit_on = np.zeros(len(labels), bool)
-    group_sizes: dict[str, int] = {}
+    repaired: Counter[str] = Counter()  # the number of people in each group
+    omissions: list[str] = []
     for dataset in np.unique(examples.dataset_number):
-        groups = _large_groups(examples, column, candidates & (examples.dataset_number == dataset))
-        if len(groups) < 2:
-            continue
-        for name, members in groups.items():
-            fit_on |= members
-            group_sizes[name] = group_sizes.get(name, 0) + _count_people(examples, members)
-    if not group_sizes:
-        raise UserError(
+        groups = _groups_among(examples, column, candidates, dataset)
+        sizes = {name: _count_people(examples, members) for name, members in groups.items()}
+        large = {name: size for name, size in sizes.items() if size >= FEWEST_PEOPLE_TO_REPAIR}
+        if len(large) >= 2:
+            repaired.update(large)
+            fit_on |= np.any([groups[name] for name in large], axis=0)
+        where = f" in {examples.dataset_names[dataset]}" if examples.dataset_names else ""
+        omissions += _omissions(sizes, large, where)
+    if not repaired:
+        problem = (
             f"model.equalize: '{column}' needs two groups of {FEWEST_PEOPLE_TO_REPAIR} or more "
             "people with labels, besides those held out."
         )
-    people_left_out = _count_people(examples, candidates) - _count_people(examples, fit_on)
-    _note_group_sizes(examples, column, group_sizes, people_left_out)
+        raise UserError(" ".join([problem, *omissions]))
+    _record_group_sizes(examples, column, repaired)
+    # The notes name small groups, so they are for the terminal alone.
+    examples.notes += _notes(examples, column, repaired, omissions)
     return fit_on
 
 
-def _large_groups(examples: Examples, column: str, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """Splits the mask ``rows`` into a mask for each group, and drops groups of too few people."""
-    groups = {}
-    for number, name in enumerate(examples.group_names[column]):
-        members = rows & (examples.groups[column] == number)
-        if _count_people(examples, members) >= FEWEST_PEOPLE_TO_REPAIR:
-            groups[name] = members
-    return groups
+def _groups_among(
+    examples: Examples, column: str, rows: np.ndarray, dataset: int
+) -> dict[str, np.ndarray]:
+    """Returns, for each group that a data set has, its part of the mask ``rows``.
+
+    That part may be empty, as when all the group's people are held out.
+    """
+    group = np.where(examples.dataset_number == dataset, examples.groups[column], -1)
+    return {
+        name: rows & (group == number)
+        for number, name in enumerate(examples.group_names[column])
+        if number in group
+    }
 
 
 def _count_people(examples: Examples, rows: np.ndarray) -> int:
@@ -130,19 +142,51 @@ def _count_people(examples: Examples, rows: np.ndarray) -> int:
     return len(set(examples.person[rows]))
 
 
-def _note_group_sizes(
-    examples: Examples, column: str, group_sizes: dict[str, int], people_left_out: int
-) -> None:
-    """Records how many people each repaired group has, for the checkpoint and for the terminal."""
+def _record_group_sizes(examples: Examples, column: str, sizes: Mapping[str, int]) -> None:
+    """Records how many people each repaired group has, for the checkpoint."""
     # A group's name can reveal personal data: the age group "61 to 93" gives away the oldest
     # person's age. The checkpoint is handed on to others, so it gets names without such values.
     safe_names = shareable_labels((column, name) for name in examples.group_names[column])
-    examples.equalized[column] = {
-        safe_names[column, name]: size for name, size in group_sizes.items()
-    }
-    sizes = ", ".join(f"{size:,} {name}" for name, size in group_sizes.items())
-    # In this message, "no such label" means that the person's group is unknown.
-    examples.notes.append(
-        f"Labels are equalised by {column}, on {sizes} people; {people_left_out:,} have no such "
-        "label or too small a group, and keep theirs."
-    )
+    examples.equalized[column] = {safe_names[column, name]: size for name, size in sizes.items()}
+
+
+def _omissions(sizes: Mapping[str, int], large: Mapping[str, int], where: str) -> Iterator[str]:
+    """Yields sentences that name the groups of a data set that are not repaired, and say why.
+
+    Args:
+        sizes: The number of people to learn from in each group.
+        large: Those of the groups that have enough people.
+        where: Words such as " in lfw", or "" if the run has one data set.
+    """
+    small = {name: size for name, size in sizes.items() if name not in large}
+    if small:
+        yield (
+            f"There are too few people{where} to equalise {_listed(small)}. A group needs "
+            f"{FEWEST_PEOPLE_TO_REPAIR} people to learn from, and those held out do not count."
+        )
+    if len(large) == 1:
+        yield f"No other group{where} is large enough to equalise {_listed(large)} with."
+
+
+def _notes(
+    examples: Examples, column: str, repaired: Mapping[str, int], omissions: list[str]
+) -> Iterator[str]:
+    """Yields the notes that tell the user which groups are repaired, and which are not."""
+    yield f"Labels are equalised by {column}, for these groups only: {_listed(repaired)}."
+    if omissions:
+        yield (
+            f"Some groups are NOT equalised by {column}, so the model may still reject their "
+            f"images more often. {' '.join(omissions)} To equalise them, train on more people."
+        )
+    unknown = _count_people(examples, examples.groups[column] < 0)
+    if unknown:
+        yield (f"Images whose {column} is unknown are not equalised. They show {_people(unknown)}.")
+
+
+def _listed(sizes: Mapping[str, int]) -> str:
+    """Lists groups with their sizes, as in ``“female” (12 people), “male” (1 person)``."""
+    return ", ".join(f"“{name}” ({_people(size)})" for name, size in sizes.items())
+
+
+def _people(count: int) -> str:
+    return "1 person" if count == 1 else f"{count:,} people"
