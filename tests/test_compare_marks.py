@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
+from fiqa_lab import config
 from fiqa_lab.papers.arrange import arrange_in_cells
 from fiqa_lab.papers.collect import scorer_results
 from fiqa_lab.papers.figures import PaperFigures
@@ -214,3 +215,39 @@ def test_no_interval_goes_below_zero(seed):
         studies[-1].results.about["scorers"]["a"]["train_seed"] = train_seed
     (cell,) = layout_of(studies).board.cells.values()
     assert cell.seeds == 2 and cell.low == 0 < cell.value < cell.high
+
+
+def clear_study(dataset="east", **options):
+    """A study in which one scorer is far better than the other."""
+    rng = np.random.default_rng(0)
+    values = {"good": 0.3, "bad": 0.9}
+    draws = {name: rng.normal(value, 0.01, RESAMPLES) for name, value in values.items()}
+    return study(dataset, "r", values, draws, **options)
+
+
+def test_the_demo_gets_no_marks(run, monkeypatch):
+    monkeypatch.setattr(PaperFigures, "save", lambda *_: [])
+    for name in ("demo", "real"):
+        results = clear_study(name).results
+        results.about["demo"] = name == "demo"
+        Path("in", name).mkdir(parents=True)
+        results.save(Path("in", name))
+    assert "studies are of the demo: in/demo." in " ".join(run("compare", "input=in").split())
+    table = pd.read_csv("comparison/table.csv", index_col="dataset")
+    assert set(table.loc["real", "verdict"]) == {"best", "worse"}
+    assert set(table.loc[["demo", "mean"], "verdict"]) == {"untested"}
+    assert table.loc[["demo", "mean"], "why_untested"].str.contains("the demo").all()
+    assert "the data is the demo" in Path("comparison/table.tex").read_text()
+
+
+def test_headings_name_the_faults_in_plain_words():
+    own = {"conditions": ["blur", "clean", "noise"], "strength": [0.3, 0.4]}
+    studies = []
+    for faults in ({}, config.load("degradation", "mild"), own):
+        studies.append(clear_study())
+        studies[-1].results.about["settings"] = {
+            f"degradation.{key}": list(value) for key, value in faults.items()
+        }
+    assert [column.dataset for column in layout_of(studies).board.columns] == [
+        *("east (clean)", "east (mild)", "east (blur+noise, strength 0.3 to 0.4)")
+    ]

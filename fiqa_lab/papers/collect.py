@@ -44,6 +44,10 @@ from fiqa_lab.studies.results import Results, where
 NEEDED_TABLES = ("summary", "verification", "erc", "resamples")
 #: How many of a path's last components a label shows.
 PATH_PARTS_IN_LABEL = 3
+HOW_TO_GET_MORE_ERRORS = (
+    "Run eval on more people. It may also help to make the recogniser stricter, by "
+    "setting erc.starting_fnmr above the share of same-person pairs that it misses now."
+)
 
 
 @dataclass(eq=False)
@@ -71,6 +75,11 @@ class StoredStudy:
     def record(self) -> RunRecord:
         """The study's record of its inputs: the fingerprints, the data's hash and the settings."""
         return self.results.record
+
+    @property
+    def is_demo(self) -> bool:
+        """Whether the data is the demo: a few faces that only show how fiqa_lab works."""
+        return bool(self.results.about.get("demo"))
 
     @property
     def has_areas(self) -> bool:
@@ -252,7 +261,7 @@ def comparable_studies(
         raise UserError(
             "None of these studies can compare scorers. That takes same-person pairs that the "
             "recogniser misses, and these have none, or too few pairs to set a match threshold."
-            "\nRun eval on images of more people, or with erc.starting_fnmr=0.1."
+            f"\n{HOW_TO_GET_MORE_ERRORS}"
         )
     studies = _at_one_operating_point(studies, fmr)
     lacking = [study for study in studies if _summary_rows(study, convention, limit).empty]

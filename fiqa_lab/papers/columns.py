@@ -36,9 +36,12 @@ from fiqa_lab.core.provenance.differences import (
 from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.papers.collect import ScorerResult, StoredStudy, short_path
 from fiqa_lab.papers.grouping import Settings, distinct_labels, group_by, group_matching
+from fiqa_lab.report.fault_names import CLEAN, degradation_name
 
 #: The words by which a data set's title says that its images were degraded on purpose.
 SIMULATED = "simulated faults"
+#: What a label says of a data set's setting that was not set. Others are left out.
+WORDS_FOR_UNSET = {"split": "all splits", "max_images": "all images"}
 #: The settings that choose the pairs of images to compare.
 PAIRING_SETTINGS = ("pairs.max_per_identity", "pairs.mated", "pairs.non_mated")
 #: The numbers in a result that do not depend on the scorer.
@@ -95,7 +98,7 @@ def _dataset_labels(studies: list[StoredStudy]) -> dict[StoredStudy, str]:
         # `distinct_labels` takes a list of dictionaries for each data set. Here one is enough.
         details = [[_dataset_details(dataset[0])] for dataset in datasets]
         folders = [str(dataset[0].folder) for dataset in datasets]  # shown if no detail differs
-        distinct = distinct_labels(titles[same_title[0]], details, folders)
+        distinct = distinct_labels(titles[same_title[0]], details, folders, _dataset_label)
         for label, dataset in zip(distinct, datasets, strict=True):
             labels |= dict.fromkeys(dataset, label)
     return labels
@@ -140,14 +143,37 @@ def _dataset_details(study: StoredStudy) -> Settings:
     dataset = study.settings_of("dataset")
     degradation = study.settings_of("degradation")
     path = dataset.get("path") or dataset.get("root")
-    faults = dict.fromkeys(name for name in degradation.get("conditions", ()) if name != "clean")
+    conditions = degradation.get("conditions", ())
+    strength = degradation.get("strength")
+    preset = degradation_name(conditions, strength)  # such as "mild", which implies the strength
+    faults = dict.fromkeys(name for name in conditions if name != CLEAN)
     return {
         "folder": "/".join(PurePath(path).parts[-2:]) if path else None,
         "split": dataset.get("split"),
         "max_images": dataset.get("max_images"),
-        "faults": first_few(faults, 2).replace(", ", "+") or None,  # as in "blur+noise"
-        "strength": degradation.get("strength"),
+        "faults": preset or first_few(faults, 2).replace(", ", "+") or CLEAN,  # as in "blur+noise"
+        "strength": None if preset else strength,
     }
+
+
+def _dataset_label(title: str, details: Settings) -> str:
+    """Returns a data set's title, followed by some of its ``_dataset_details`` in plain words.
+
+    Example:
+        >>> _dataset_label("lfw", {"split": None, "faults": "blur", "strength": [0.1, 0.6]})
+        'lfw (all splits, blur, strength 0.1 to 0.6)'
+    """
+    words = []
+    for key, value in details.items():
+        if value is None:
+            words.append(WORDS_FOR_UNSET.get(key, ""))
+        elif key == "faults":
+            words.append(str(value))
+        elif key == "strength":
+            words.append(f"strength {' to '.join(f'{end:g}' for end in np.unique([value]))}")
+        else:
+            words.append(f"{key}={value}")
+    return f"{title} ({', '.join(filter(None, words))})" if any(words) else title
 
 
 def _image_selection(study: StoredStudy) -> str:

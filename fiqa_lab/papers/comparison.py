@@ -121,6 +121,13 @@ class StudyComparison:
 
     def notes(self) -> Iterator[str]:
         """Yields remarks on what was left out of the table, and on how to get the missing tests."""
+        demos = [study.folder for study in self.studies if study.is_demo]
+        if demos:
+            yield (
+                f"These studies are of the demo: {first_few(demos)}. Its few faces show how "
+                "fiqa_lab works, and prove nothing about any method, so its values are not "
+                "tested. Run eval on a real data set, which you choose with dataset=."
+            )
         unused = [study for study in self.all_studies if study not in self.studies]
         other_fmr = [study.folder for study in unused if study.has_areas]
         if other_fmr:

@@ -44,7 +44,10 @@ def group_matching(items: Iterable[T], match: Callable[[T, T], bool]) -> list[li
 
 
 def distinct_labels(
-    name: str, details: Sequence[Sequence[Settings]], last_resort: Sequence[str]
+    name: str,
+    details: Sequence[Sequence[Settings]],
+    last_resort: Sequence[str],
+    write_label: Callable[[str, Settings], str] = with_settings,
 ) -> list[str]:
     """Returns a different label for each of several things that share a name.
 
@@ -54,6 +57,7 @@ def distinct_labels(
         details: For each thing, some dictionaries of settings, the most informative first. A later
             dictionary is used only if the earlier ones leave two labels equal.
         last_resort: For each thing, a text that no other has. It is added if no settings suffice.
+        write_label: Makes a label from the name and the settings that it is to give.
 
     Example:
         >>> distinct_labels("mine", [[{"rate": 0.1, "n": 5}], [{"rate": 0.4, "n": 5}]], ["a", "b"])
@@ -69,7 +73,7 @@ def distinct_labels(
         for shown, settings in zip(label_settings, settings_of_all, strict=True):
             # A dotted key such as "model.lr" is shown by its last word.
             shown |= {key.rpartition(".")[2]: settings[key] for key in keys}
-        labels = [with_settings(name, shown) for shown in label_settings]
+        labels = [write_label(name, shown) for shown in label_settings]
         if len(set(labels)) == len(labels):
             return labels
     return [f"{label} [{text}]" for label, text in zip(labels, last_resort, strict=True)]

@@ -15,7 +15,7 @@ import numpy as np
 
 from fiqa_lab.metrics.bias import MIN_ERRORS, MIN_FALSE_MATCHES, MIN_PEOPLE
 from fiqa_lab.metrics.multiple_testing import MIN_DEFINED_RESAMPLES
-from fiqa_lab.papers.collect import ScorerResult
+from fiqa_lab.papers.collect import HOW_TO_GET_MORE_ERRORS, ScorerResult
 
 # These words are written to table.csv, where users' programs read them.
 BEST = "best"  # the lowest value, if it was tested against any other
@@ -32,11 +32,12 @@ class WhyUntested(Enum):
         remedy: A sentence that says how to get a test, or ``""``.
     """
 
+    DEMO = ("the data is the demo, which has too few faces to judge any method", "")
     TOO_LITTLE_DATA = (
         "the data has too few pairs or errors",
         f"A test needs at least {MIN_ERRORS} missed same-person pairs, from at least {MIN_PEOPLE} "
         f"people. It also needs enough different-person pairs to expect {MIN_FALSE_MATCHES} false "
-        "matches. Run eval on more people, or with erc.starting_fnmr=0.1.",
+        f"matches. {HOW_TO_GET_MORE_ERRORS}",
     )
     NO_RESAMPLES = (
         "a study made too few bootstrap resamples",
@@ -64,6 +65,8 @@ def why_untestable(result: ScorerResult) -> WhyUntested | None:
 
     The study's own verdicts are not consulted, as earlier releases gave some without a test.
     """
+    if result.study.is_demo:
+        return WhyUntested.DEMO
     # The column "reason" says in words why the data is too little for an AUC_N to be trusted.
     if result.row.fillna("")["reason"] or result.row["errors"] < MIN_ERRORS:
         return WhyUntested.TOO_LITTLE_DATA
