@@ -182,8 +182,9 @@ def log_model(run: MlflowRun, weights: Path, method: str, seed: int) -> LoggedMo
     earlier = client.search_logged_models([run.experiment], f"name = '{name}'")
     logged = next((model for model in earlier if model.source_run_id == run.id), None)
     if logged is None:
-        kept_epoch = stored.data.tags.get(DESCRIPTION_TAG, "").partition("\n")[0]
-        tags = {"method": method, DESCRIPTION_TAG: f"{kept_epoch}\n\n{MODEL_HELP}".strip()}
+        # The first line of the run's description gives the kept epoch, its figures and any caution.
+        summary = stored.data.tags.get(DESCRIPTION_TAG, "").partition("\n")[0]
+        tags = {"method": method, DESCRIPTION_TAG: f"{summary}\n\n{MODEL_HELP}".strip()}
         logged = client.create_logged_model(run.experiment, name, run.id, tags, stored.data.params)
     with TemporaryDirectory() as scratch:
         folder = Path(scratch, MODEL_FOLDER)

@@ -76,6 +76,23 @@ def test_any_different_runs_can_be_told_apart_in_the_list():
         children = [study(each, scorer=name) for each in changes for name in ("sdd", "x" * 30)]
         for runs in ([study(each) for each in changes], children):
             assert len({name[:VISIBLE_LENGTH] for name in distinct_names(runs)}) == len(runs)
+        starts = ["sdd", "x" * 12] * len(changes)
+        assert all(map(str.startswith, distinct_names(children), starts))
+
+
+def test_what_a_scorer_reads_is_not_taken_for_what_was_measured():
+    own = {"scorer.mine.recognizer": "tiny", "scorer.mine.aligner": "mtcnn"}
+    params = {"study": "quality", "dataset": "lfw", "recognizer.edgeface.weights": "e.pt", **own}
+    child = RunFacets(params | {"scorer": "mine", "recognizer": "edgeface"}, own)
+    assert child.name() == "mine | reads tiny | reads crops by mtcnn | edgeface | lfw"
+    assert RunFacets(params, own).name().startswith("mine reads tiny | mine reads crops by mtcnn")
+
+
+def test_a_setting_that_leads_a_name_is_not_repeated():
+    key = "scorer.file.path"
+    params = {"study": "quality", "dataset": "lfw"}
+    runs = [RunFacets(params | {key: f"scores/{name}.csv"}, [key]) for name in "ab"]
+    assert distinct_names(runs) == [f"…{name}.csv (file) | Quality study: lfw" for name in "ab"]
 
 
 def test_earlier_runs_are_renamed_unless_a_user_named_them(run, mlflow, monkeypatch):

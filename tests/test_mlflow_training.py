@@ -86,6 +86,24 @@ def test_other_schedules(setting, words, val_auc_n, scripted, run, mlflow):
     assert tracked.data.metrics.get("val/auc_n") == val_auc_n
 
 
+@pytest.mark.parametrize(("auc_n", "leaked"), [(0.5, 0), (1.25, 7)])
+def test_descriptions_give_the_terminals_cautions(
+    auc_n, leaked, scripted, run, mlflow, monkeypatch
+):
+    scripted({"auc_n": auc_n})
+    monkeypatch.setattr("fiqa_lab.commands.train.count_leaked_images", lambda *_: leaked)
+    printed = " ".join(run(*TRAIN, "model.epochs=1").split())
+    (tracked,) = mlflow.runs()
+    logged = mlflow.get_logged_model(tracked.outputs.model_outputs[0].model_id)
+    for text in (
+        printed,
+        *(tags["mlflow.note.content"] for tags in (tracked.data.tags, logged.tags)),
+    ):
+        assert "held out. That is enough to choose an epoch, but not to trust" in text
+        assert ("trained on 7 of the held-out images" in text) == bool(leaked)
+        assert ("did not beat chance" in text) == (auc_n > 1)
+
+
 @pytest.fixture
 def model(monkeypatch):
     """The bundled scorer, saved just as every release has logged its models."""

@@ -14,6 +14,7 @@ recognition network and seed. It is stored in the checkpoint, in ``labels.json``
 
 import json
 import shlex
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -99,7 +100,6 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
             _log_settings(mlflow_run, builder, training, method, provenance)
             _save_config_and_labels(cfg, labels, provenance, output.draft, mlflow_run)
             kept = train_model(model, work.path, mlflow_run)
-            log_kept_epoch(mlflow_run, kept.number, kept.epochs, kept.figures)
             save_model(
                 method,
                 model,
@@ -110,16 +110,18 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
                 recipe=recipe.to_json(),
                 terms=terms_of_training(cfg, training, method.architecture, method.start_history),
             )
+            saved = checkpoint.read(output.draft / "model.ckpt")
+            cautions = list(_cautions(method, model, saved))
+            log_kept_epoch(mlflow_run, kept.number, kept.epochs, kept.figures, cautions)
             output.publish()  # this moves the files from the draft folder into ``out``
             work.remove()
-            saved = checkpoint.read(out / "model.ckpt")
             model_uri = _log_result(mlflow_run, saved, out)
     print_mlflow_link(mlflow_run)
     if model_uri:
         print(f"Its MLflow model: {model_uri}")
     if kept.number:
         print(f"Kept epoch {kept.number} of {kept.epochs}.")
-    _print_figures(method, model, saved)
+    _print_figures(saved["held_out"], cautions)
     _print_how_to_use(method, model, saved, out / "model.ckpt")
     return True
 
@@ -283,42 +285,47 @@ def _print_data_summary(model: Model, provenance: dict[str, Any]) -> None:
             print(f"{count:,} rows of your table match no usable image.")
 
 
-def _print_figures(method: Method, model: Model, saved: dict[str, Any]) -> None:
+def _print_figures(figures: dict[str, float], cautions: list[str]) -> None:
     """Prints the checkpoint's figures on the held-out people, and any reason to doubt them."""
-    figures = saved["held_out"]
-    if not figures:
-        return
     for name, value in figures.items():
         shown = "undefined" if np.isnan(value) else f"{value:.3f}"
         print(f"Held-out people, {name}: {shown}")
+    for caution in cautions:
+        print_wrapped(caution)
+
+
+def _cautions(method: Method, model: Model, saved: dict[str, Any]) -> Iterator[str]:
+    """Yields each reason to doubt a model or its figures, for the terminal and for MLflow."""
+    if not saved["held_out"]:
+        return
     people = saved["provenance"]["validation_people"]
     if people < MIN_PEOPLE:
-        print_wrapped(
-            f"Only {people} people were held out. That is enough to choose an epoch, but not to "
+        were = "person was" if people == 1 else "people were"
+        yield (
+            f"Only {people} {were} held out. That is enough to choose an epoch, but not to "
             "trust these figures. Measure the model on more people with 'eval'."
         )
     # These are held-out images that helped to train a network on which this model builds.
     leaked = count_leaked_images(method, model)
     if leaked:
-        print_wrapped(
+        yield (
             f"Its teacher, recogniser or starting weights were trained on {leaked:,} of the "
             "held-out images, so these figures may be too good. Measure the model on other people "
             "with 'eval'."
         )
+    failure = TrainingHistory.from_content(saved).caution
+    if failure:
+        yield (
+            f"{failure} It may need more people or more epochs. Or its labels or its teacher may "
+            "give better faces lower scores, where fiqa_lab expects higher ones."
+        )
 
 
 def _print_how_to_use(method: Method, model: Model, saved: dict[str, Any], path: Path) -> None:
-    """Prints the settings that load the checkpoint, and warns if it failed its validation."""
+    """Prints the settings that load the checkpoint."""
     # Most models are loaded with scorer=NAME. The others set ``used_as``, to a pair such as
     # ("recognizer", "checkpoint").
     group, name = model.used_as or ("scorer", method.name)
     overrides = shlex.join([f"{group}={name}", f"{group}.{name}.weights={path}"])
-    caution = TrainingHistory.from_content(saved).caution
-    if caution:
-        print_wrapped(
-            f"{caution} It may need more people or more epochs. Or its labels or its teacher may "
-            "give better faces lower scores, where fiqa_lab expects higher ones."
-        )
-        print(f"To examine it: {overrides}")
-    else:
-        print(f"Use it with: {overrides}")
+    has_failed = TrainingHistory.from_content(saved).caution
+    print(f"{'To examine it' if has_failed else 'Use it with'}: {overrides}")

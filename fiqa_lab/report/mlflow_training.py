@@ -6,7 +6,7 @@ a metric's last point, which would be that of a model that was thrown away. So e
 closing point with the kept epoch's value, and those values are also logged under ``best/``.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import isnan, nan
 
 from fiqa_lab.store.tracking import MlflowRun
@@ -25,22 +25,30 @@ CURVES_HELP = (
 )
 
 
-def log_kept_epoch(run: MlflowRun, epoch: int, epochs: int, figures: Mapping[str, float]) -> None:
+def log_kept_epoch(
+    run: MlflowRun, epoch: int, epochs: int, figures: Mapping[str, float], cautions: Sequence[str]
+) -> None:
     """Logs which epoch was kept, and makes its figures the ones that MLflow's tables show.
 
     Args:
         epoch: The kept epoch, counted from 1. It is 0 for a method that has no epochs.
         epochs: How many epochs ran.
         figures: What was measured in the kept epoch, under names such as ``val/auc_n``.
+        cautions: The reasons to doubt the model or its figures, for the run's description.
     """
+    # These belong in the description's first line, which the logged model repeats.
+    warnings = [f"**Caution:** {caution}" for caution in cautions]
     if not epoch:
+        if warnings:
+            run.set_description(" ".join(warnings))
         return
     held_out = {
         name.removeprefix(VALIDATION_PREFIX): value
         for name, value in figures.items()
         if name.startswith(VALIDATION_PREFIX)
     }
-    run.set_description(f"{_summary(epoch, epochs, held_out)}\n\n{CURVES_HELP}")
+    first_line = " ".join([_summary(epoch, epochs, held_out), *warnings])
+    run.set_description(f"{first_line}\n\n{CURVES_HELP}")
     run.show_values({**figures, "epoch": epoch}, keep=BEST_PREFIX)
     log_best_figures(run, {"epoch": epoch, **held_out})
 

@@ -19,10 +19,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import PureWindowsPath
 
-import yaml
 from mlflow import MlflowClient
 from mlflow.entities import Run as StoredRun
 from mlflow.entities import RunTag
@@ -30,8 +28,8 @@ from mlflow.exceptions import MlflowException
 
 from fiqa_lab.core.provenance.fingerprint import HASH_SUFFIX
 from fiqa_lab.formats.mlflow_run import CHANGED_TAG, NAME_TAG
+from fiqa_lab.report.fault_names import CLEAN, degradation_name
 from fiqa_lab.report.wording import shorten_middle
-from fiqa_lab.store.files import packaged_folder
 from fiqa_lab.store.paths import short_code
 from fiqa_lab.store.tracking import MlflowRun
 
@@ -44,13 +42,19 @@ MAX_LABEL_LENGTH = 80
 MAX_TITLE_LENGTH = 120
 CODE_LENGTH = 4  # hexadecimal digits
 #: Labels that are given only where other runs differ from them.
-USUAL_LABELS = ("clean", "native", "no aligner", "no calibration", "seed 0")
+USUAL_LABELS = (CLEAN, "native", "no aligner", "no calibration", "seed 0")
 #: Facets that the rest of a name does not list: its ending covers them, or its children do.
 LEAD_ONLY_FACETS = ("study", "data", "split", "scorers")
 #: Facets with long labels, which can be recognised when cut short. They stand last in a lead.
 LONG_FACETS = ("data", "recognizer", "scorers")
 #: The facet that leads the name of a child (its scorer) or of a training (its method).
 SUBJECT = "subject"
+#: The labels for a scorer's own recogniser and aligner, with and without a choice by the user. They
+#: must not be taken for the recogniser and aligner whose errors the run measures.
+SCORER_INPUTS = {
+    "recognizer": ("reads {}", "reads the measured recogniser"),
+    "aligner": ("reads crops by {}", "reads its usual crops"),
+}
 
 
 class RunFacets:
@@ -87,8 +91,10 @@ class RunFacets:
         parts = [", ".join(map(_shortened, lead.values()))]
         for facet in (*self.changed, *self.main):
             label = self.labels[facet]
-            is_said = lead.get(facet) == label or facet in LEAD_ONLY_FACETS
-            if not is_said and label not in USUAL_LABELS:
+            # A lead may give only a label's end. That is enough for a setting, such as a path, but
+            # not for a main facet, such as the list of recognisers.
+            is_said = lead.get(facet) == label if facet in self.main else facet in lead
+            if not is_said and facet not in LEAD_ONLY_FACETS and label not in USUAL_LABELS:
                 parts.append(_shortened(label))
         title = shorten_middle(self._title, MAX_TITLE_LENGTH)
         if self.kind == "study":
@@ -132,8 +138,13 @@ class RunFacets:
         *owners, setting = key.split(".")
         if key.endswith((HASH_SUFFIX, "_hash")):
             return f"{setting.rpartition('_')[0]} {value[:CODE_LENGTH]}"
+        is_scorers = owners[:1] == ["scorer"]
+        is_childs_own = self.kind == "child" and is_scorers
+        if is_scorers and len(owners) == 2 and setting in SCORER_INPUTS:
+            chosen, default = SCORER_INPUTS[setting]
+            label = default if value == "None" else chosen.format(value)
+            return label if is_childs_own else f"{owners[-1]} {label}"
         label = f"{setting}={'null' if value == 'None' else _joined(value)}"
-        is_childs_own = self.kind == "child" and owners[:1] == ["scorer"]
         return f"{label} ({owners[-1]})" if owners and not is_childs_own else label
 
 
@@ -180,29 +191,17 @@ def _calibration_label(params: Mapping[str, str]) -> str:
 
 def _faults_label(params: Mapping[str, str]) -> str:
     """Returns the name that ``degradation=`` has for the simulated faults, or else lists them."""
-    conditions = params.get("degradation.conditions")
-    if not conditions:
-        return "clean"
-    preset = _degradation_presets().get((conditions, params.get("degradation.strength")))
-    faults = dict.fromkeys(name for name in _joined(conditions).split("+") if name != "clean")
-    return preset or "+".join(faults) or "clean"
-
-
-@cache
-def _degradation_presets() -> dict[tuple[str, str | None], str]:
-    """Returns each choice of ``degradation=`` by its settings, since a study stores only those."""
-    presets = {}
-    for path in (packaged_folder("conf") / "degradation").glob("*.yaml"):
-        settings = {key: str(value) for key, value in yaml.safe_load(path.read_bytes()).items()}
-        presets[settings["conditions"], settings.get("strength")] = path.stem
-    return presets
+    conditions = params.get("degradation.conditions", "")
+    preset = degradation_name(conditions, params.get("degradation.strength"))
+    faults = dict.fromkeys(name for name in _joined(conditions).split("+") if name != CLEAN)
+    return preset or "+".join(faults) or CLEAN
 
 
 def distinct_names(runs: Sequence[RunFacets]) -> list[str]:
     """Returns the names of runs of one kind. Different names differ in their visible part.
 
     If the differences are too long for that, a name gives them in the opposite order. If that does
-    not help either, it begins with a short code.
+    not help either, it gets a short code. A run's subject, if it has one, always stays first.
     """
     without_repeats = {frozenset(run.labels.items()): run for run in runs}
     peers = list(without_repeats.values())
@@ -213,8 +212,9 @@ def distinct_names(runs: Sequence[RunFacets]) -> list[str]:
     for run in runs:
         lead = _lead(run, peers, facets)
         name = run.name(lead)
-        reversed_name = run.name(dict(reversed(lead.items())))
-        choices.append([name, reversed_name, f"{short_code(name)[:CODE_LENGTH]} {name}"])
+        subject = {SUBJECT: lead[SUBJECT]} if SUBJECT in lead else {}
+        reversed_name = run.name(subject | dict(reversed(lead.items())))
+        choices.append([name, reversed_name, _with_code(name, lead.get(SUBJECT, ""))])
 
     names = [first for first, *_ in choices]
     for attempt in (1, 2):
@@ -224,6 +224,17 @@ def distinct_names(runs: Sequence[RunFacets]) -> list[str]:
             for name, its_choices in zip(names, choices, strict=True)
         ]
     return names
+
+
+def _with_code(name: str, subject: str) -> str:
+    """Puts a code into the visible part of a name, after the ``subject`` with which it begins."""
+    code = f"#{short_code(name)[:CODE_LENGTH]}"
+    room = VISIBLE_LENGTH - len(f" {code}")
+    if not subject:
+        return f"{code} {name}"
+    if len(subject) > room:
+        return f"{subject[: room - 1]}… {code} | {name}"
+    return f"{subject} {code}{name.removeprefix(subject)}"
 
 
 def _lead(run: RunFacets, peers: list[RunFacets], facets: list[str]) -> dict[str, str]:
