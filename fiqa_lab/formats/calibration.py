@@ -5,9 +5,9 @@ a face with a detector, and crops it). Some scorers also use the output of a rec
 recognition network). Scorers, aligners and recognisers are called *parts*. The file records the
 parts that the threshold was chosen with, and ``check`` refuses any others. The formats are:
 
-- Format 4 adds the ``baseline``, with which new images are compared. For an older file, that is
-  worked out from its statistics.
-- Format 3 (release 0.4.0) holds a ``Fingerprint`` for each part. That has the part's settings,
+- Format 4 (release 0.4.0) adds the ``baseline``, with which new images are compared. For an older
+  file, that is worked out from its statistics.
+- Format 3 (never released) holds a ``Fingerprint`` for each part. That has the part's settings,
   including the defaults, and the hashes of its files. Under ``reads`` it has the fingerprint of any
   part that this one depends on: a scorer's recogniser, or an aligner's detector.
 - Format 2 (0.3.0) holds a *description* of each part. That is one dictionary with the part's class,

@@ -12,11 +12,12 @@ something:
   Formats 2 and 3 were written only between releases 0.2.0 and 0.3.0.
 - Format 4 (0.3.0) added the study's settings and hashes, its bootstrap resamples, and the
   confidence interval of pAUC, the area under the curve of the error rate.
-- Format 5 (0.4.0) added a ``RunRecord``, which lists the settings, files and data that the results
-  depend on. It also added each trained scorer's *recipe*, which says how it was trained.
-- Format 6 added the tables ``score_gaps`` and ``thresholds``, and says in every row at a quality
-  threshold whether that threshold is a calibration's. It also added the *setup*, from which the
-  command to retrain a scorer is written.
+- Format 5 added a ``RunRecord``, which lists the settings, files and data that the results
+  depend on. It also added each trained scorer's *recipe*, which says how it was trained. It was
+  written only between releases 0.3.0 and 0.4.0.
+- Format 6 (0.4.0) added the tables ``score_gaps`` and ``thresholds``, and says in every row at a
+  quality threshold whether that threshold is a calibration's. It also added the *setup*, from which
+  the command to retrain a scorer is written.
 
 The conversion happens in memory, and fills in what can be recovered. Other values are left empty.
 

@@ -1,4 +1,4 @@
-"""Converts a study's ``study.json`` from format 4 (release 0.3.0) to format 5 (0.4.0).
+"""Converts a study's ``study.json`` from format 4 (release 0.3.0) to format 5.
 
 A study is one run of ``eval``. Its parts are scorers (face quality methods), recognisers (face
 recognition networks) and aligners (which crop the faces). Format 4 described them all in one flat

@@ -1,4 +1,4 @@
-"""Converts a study from format 5 (release 0.4.0) to format 6.
+"""Converts a study from format 5, which no release wrote, to format 6 (release 0.4.0).
 
 A study is one run of ``eval``. It audits scorers (face quality methods) at several quality
 thresholds: those that discard 5%, 10% and 20% of the images, and any that the user stored in a

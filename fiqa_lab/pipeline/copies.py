@@ -92,7 +92,11 @@ def _conflict_note(conflicts: pd.DataFrame) -> str:
         f"{len(conflicts):,} images are left out, as the same picture is listed for two "
         "different people. If they are one person, give them one identity."
     )
-    return with_names(note, cases["people"] + " (" + cases["files"] + ")", EXAMPLES_IN_NOTE)
+    # In a data set without identities, each image is a person, who is named after the image.
+    examples = [
+        files if people == files else f"{people} ({files})" for people, files in cases.to_numpy()
+    ]
+    return with_names(note, examples, EXAMPLES_IN_NOTE)
 
 
 def near_copy_notes(embeddings: np.ndarray, person: np.ndarray, names: np.ndarray) -> list[str]:
