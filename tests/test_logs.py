@@ -167,6 +167,25 @@ def test_numbers_that_stand_for_failures_are_no_scores():
     assert list(dataset.log.only_scores) == [-2, -1, 0]
 
 
+def test_a_reason_keeps_its_name_only_if_three_people_have_it():
+    texts = ["Ticket for Jane Doe; blur"] * 3 + ["code 17"] * 3 + ["Eyes closed"] * 3 + [""]
+    table = pd.DataFrame({"image": list("abcdefghij"), "score": range(10), "reason": texts})
+    people = list("jjjklmnopq")
+
+    def names(table, *words):
+        return list(prepared(table, *words)[0].log.reasons[::3])
+
+    expected = ["other_faults;blur", "code_17", "eyes_closed", ""]
+    assert names(table.assign(user=people)) == expected
+    assert names(table.assign(user=["", "", "", *people[3:]])) == expected
+    table[["image"]].assign(identity=people).to_csv("labels.csv", index=False)
+    assert names(table, "dataset.attributes=labels.csv") == expected
+    assert names(table.assign(user=list("jjjklmnnoq")))[2] == "other_faults"
+    # Without people, any three rows may be one person's.
+    assert names(table) == ["other_faults;blur", "other_faults", "eyes_closed", ""]
+    assert "With a column identity" in prepared(table)[2]
+
+
 def test_doubtful_columns_are_asked_about(log):
     two = log.assign(match_score=0.5)
     assert "several columns of scores: face_quality, match_score" in refusal(two)

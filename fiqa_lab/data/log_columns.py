@@ -47,6 +47,16 @@ NOT_A_FAULT = (
 #: The most faults that are told apart. Free text could otherwise make a table of any size.
 MOST_FAULTS = 20
 OTHER_FAULTS = "other_faults"
+#: The words of which gates make up their reasons. A reason of only these words names nobody.
+FAULT_WORD = (
+    r"too|very|not?|non|of|out|in|is|or|and|low|high|poor|bad|small|large|big|far|close|closed|open"
+    r"|blur(red|ry)?|motion|focus|sharp(ness)?|nois[ey]|compress(ed|ion)|resolution|size|contrast"
+    r"|dark(ness)?|bright(ness)?|light(ing)?|illumination|glare|shadows?|uneven|background"
+    r"|over|under|(over|under)?expos(ed|ure)|occlu(ded|sion)|covered|cropped"
+    r"|off|cent(er|re|ered|red)"
+    r"|pose|yaw|pitch|roll|angle|turned|tilted|frontal|expression|neutral|(sun)?glasses|mask"
+    r"|image|photo|faces?|head|eyes?|mouth|multiple|found|detected|visible|error|timeout"
+)
 
 
 def as_word(text: str) -> str:
@@ -196,26 +206,40 @@ def stand_in_scores(scores: np.ndarray, status: np.ndarray) -> np.ndarray:
 def reasons(table: TextTable) -> np.ndarray | None:
     """Returns each row's faults as in ``"blur;too_dark"``, or ``None`` if the log names none.
 
-    A rare fault becomes ``OTHER_FAULTS``. It may be free text about one person, which must not
-    reach a report that is shared.
+    They may hold free text about a person, until ``without_rare_faults`` has removed it.
     """
     columns = columns_named(table, REASON_NAMES)
     if not columns:
         return None
     cells = table.cells[columns[0]]
-    rows_by_text = cells.value_counts()
-    faults_by_text = {text: _faults_in(str(text)) for text in rows_by_text.index}
-    rows = pd.DataFrame({"fault": pd.Series(faults_by_text), "rows": rows_by_text}).explode("fault")
-    rows_by_fault = rows.groupby("fault")["rows"].sum()
-    if rows_by_fault.empty:
-        return None
-    common = rows_by_fault[rows_by_fault >= MIN_SHARED_PEOPLE].nlargest(MOST_FAULTS)
-    named = {*REASONS, *common.index}
+    joined = {text: ";".join(_faults_in(str(text))) for text in cells.unique()}
+    return cells.map(joined).to_numpy(object) if any(joined.values()) else None
+
+
+def without_rare_faults(reasons: np.ndarray, people: np.ndarray) -> np.ndarray:
+    """Returns the reasons, with ``OTHER_FAULTS`` in place of each fault that few people have.
+
+    Such a fault may be free text about one person, which must not reach a report that is shared.
+
+    Args:
+        reasons: Each row's faults, as in ``"blur;too_dark"``.
+        people: Each row's person, or NaN if that is unknown. The unknown rows may all be attempts
+            by one person, so they count only for a fault that is made of ``FAULT_WORD``.
+    """
+    texts = pd.Series(reasons)
+    rows = pd.DataFrame({"fault": texts.str.split(";"), "person": people}).explode("fault")
+    person = rows[rows["fault"] != ""].groupby("fault")["person"]
+    unknown_rows = person.size() - person.count()
+    names_nobody = unknown_rows.index.str.fullmatch(f"(?:{FAULT_WORD})(?:_(?:{FAULT_WORD}))*")
+    counts = person.nunique() + unknown_rows.where(names_nobody, 0)
+    named = {"", *REASONS, *counts[counts >= MIN_SHARED_PEOPLE].nlargest(MOST_FAULTS).index}
     joined = {
-        text: ";".join(dict.fromkeys(each if each in named else OTHER_FAULTS for each in faults))
-        for text, faults in faults_by_text.items()
+        text: ";".join(
+            dict.fromkeys(each if each in named else OTHER_FAULTS for each in text.split(";"))
+        )
+        for text in texts.unique()
     }
-    return cells.map(joined).to_numpy(object)
+    return texts.map(joined).to_numpy(object)
 
 
 def _faults_in(text: str) -> list[str]:

@@ -35,6 +35,8 @@ RESULT_COLUMNS = (
 SUMMARY_ROW = r"(grand )?(totals?|sum|average|mean):?"
 #: A cell that is empty, only draws a line, or gives a unit in brackets.
 NO_VALUE = r"[-=`_]*|\(.*\)|\[.*\]"
+#: What stands for the image or the person in a row that does not name it.
+UNNAMED = r"line \d+"
 
 
 def read(
@@ -94,8 +96,10 @@ def read(
 def with_people(dataset: Dataset) -> Dataset:
     """Returns a log's data set with an ``identity`` column, and a note if it had none.
 
-    Call it once any file of labels has been added, as that may name the people.
+    It also takes the names from the faults that few people have. Call it once any file of labels
+    has been added, as that may name the people.
     """
+    dataset = _without_rare_faults(dataset)
     if dataset.has_identities:
         return dataset
     names = dataset.images["image"]
@@ -107,6 +111,27 @@ def with_people(dataset: Dataset) -> Dataset:
         note += " Rows with the same image name are taken as attempts by one person."
     images = dataset.images.assign(identity=names)
     return replace(dataset, images=images, notes=[*dataset.notes, note])
+
+
+def _without_rare_faults(dataset: Dataset) -> Dataset:
+    """Returns a log's data set without the reasons that may be free text about one person."""
+    log = dataset.log
+    assert log
+    if log.reasons is None:
+        return dataset
+    people = np.full(len(dataset), np.nan)
+    if dataset.has_identities:
+        identity = dataset.images["identity"]
+        is_unknown = identity.str.fullmatch(UNNAMED) | (identity == dataset.images["image"])
+        people = identity.mask(is_unknown).to_numpy()
+    reasons = log_columns.without_rare_faults(log.reasons, people)
+    notes = list(dataset.notes)
+    if not dataset.has_identities and any(log_columns.OTHER_FAULTS in text for text in reasons):
+        notes.append(
+            "A reason in unusual words may be about one person, so it is listed under other "
+            "faults. With a column identity, the reasons that several people have keep their names."
+        )
+    return replace(dataset, log=replace(log, reasons=reasons), notes=notes)
 
 
 def _keep_rows_of_photographs(table: TextTable) -> None:
