@@ -4,8 +4,10 @@ A *gate* gives each photograph a quality score, and rejects it if the score is b
 threshold*, or if there is no score. Its *log* is a table with one row for each photograph.
 """
 
+import math
 import shlex
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,8 @@ from fiqa_lab.errors import UserError
 #: A threshold may decide a few rows differently than the gate did, as when the scores were rounded
 #: for the log. This is the most that it may, as a share of the rows that either of them rejects.
 MOST_DISAGREEMENT = 0.05
+#: A threshold that needs this many decimals is left as the log has it.
+MOST_DECIMALS = 16
 
 
 @dataclass
@@ -78,12 +82,13 @@ class GateLog:
 
     def as_logged(self, score: float) -> str:
         """Returns one of ``only_scores``, or a threshold on them, as the file would write it."""
-        return f"{-score if self.negated else score:.10g}"
+        return f"{-score if self.negated else score:z.10g}"
 
     def threshold_of_decisions(self) -> float | None:
         """Returns the threshold that best repeats the gate's decisions, if the log shows one.
 
-        That takes one kind of score, and both accepted and rejected rows.
+        That takes one kind of score, and both accepted and rejected rows. Of the numbers that
+        decide every row alike, it is one with the fewest decimals.
 
         Raises:
             UserError: If the accepted rows have the worse scores.
@@ -105,7 +110,9 @@ class GateLog:
         # Raising the threshold past a score wrongly rejects the accepted rows that have this score,
         # and rightly rejects the others. The running total is lowest at the best threshold.
         cost_of_passing = (2 * rows["accepted"] - 1).groupby(rows["score"]).sum()
-        return float((cost_of_passing.cumsum() - cost_of_passing).idxmin())
+        lowest_accepted = float((cost_of_passing.cumsum() - cost_of_passing).idxmin())
+        rejected = self.only_scores[self.only_scores < lowest_accepted]
+        return _shortest_number(above=rejected.max(initial=-np.inf), at_most=lowest_accepted)
 
     def check_threshold(self, threshold: float) -> list[str]:
         """Checks that an audit at this threshold would be about the gate that wrote the log.
@@ -161,3 +168,18 @@ class GateLog:
             f"A threshold of {self.as_logged(threshold)} rejects {how_many} "
             f"row of {self.path}, whose scores run from {ends[0]} to {ends[1]}.\n{cause}"
         )
+
+
+def _shortest_number(above: float, at_most: float) -> float:
+    """Returns the highest of the numbers with the fewest decimals between two limits.
+
+    Example:
+        >>> _shortest_number(above=-5.6391, at_most=-5.624382973)
+        -5.63
+    """
+    exact = Decimal(str(at_most))
+    for decimals in range(MOST_DECIMALS):
+        number = math.floor(exact.scaleb(decimals)) / 10**decimals
+        if number > above:
+            return number
+    return at_most
