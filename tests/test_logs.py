@@ -167,6 +167,39 @@ def test_numbers_that_stand_for_failures_are_no_scores():
     assert list(dataset.log.only_scores) == [-2, -1, 0]
 
 
+def test_minus_one_among_other_negative_scores_is_never_taken_silently(log):
+    quality = log["face_quality"].fillna(-1)
+    for stray in ([-3.2], [-2] * 12):  # an odd score, and a second code for a failure
+        table = pd.DataFrame({"score": [*quality, *stray]})
+        assert "15 rows have a score of exactly -1" in refusal(table)
+    for setting, failures in (("true", 15), ("false", 0)):
+        dataset, _, _ = prepared(table, f"dataset.minus_one_is_failure={setting}")
+        assert np.isnan(dataset.log.only_scores).sum() == failures
+    dataset, _, _ = prepared(table.assign(status=np.where(table["score"] == -2, "error", "ok")))
+    assert np.isnan(dataset.log.only_scores).sum() == 27
+    signed = np.random.default_rng(0).normal(0, 2, 2000)
+    for decimals in (0, 1, 2):
+        dataset, _, notes = prepared(pd.DataFrame({"score": signed.round(decimals)}))
+        assert not np.isnan(dataset.log.only_scores).any() and "counts as a real score" in notes
+    assert "exactly -1" in refusal(pd.DataFrame({"score": [*signed, *[-1] * 20]}))
+
+
+@pytest.mark.parametrize(
+    ("rejected", "accepted", "expected"),
+    [
+        (-5.6391, -5.624382973, "-5.63"),
+        (0.2899, 0.29, "0.29"),
+        (55.37, 54.81, "55"),
+        (1, -0.4, "0"),
+    ],
+)
+def test_a_threshold_from_decisions_is_a_short_number(rejected, accepted, expected):
+    table = pd.DataFrame({"score": [rejected, accepted], "accepted": [0, 1]})
+    dataset, threshold, notes = prepared(table, f"dataset.lower_is_better={accepted < rejected}")
+    assert notes.endswith(f"It is {expected}.")
+    assert list(dataset.log.only_scores >= threshold) == [False, True]
+
+
 def test_a_reason_keeps_its_name_only_if_three_people_have_it():
     texts = ["Ticket for Jane Doe; blur"] * 3 + ["code 17"] * 3 + ["Eyes closed"] * 3 + [""]
     table = pd.DataFrame({"image": list("abcdefghij"), "score": range(10), "reason": texts})

@@ -10,6 +10,7 @@ score: null  # The column of scores, or a list of them. By default, it is found 
 lower_is_better: false  # Give true, or a list of the score columns in which lower is better.
 identity: null  # The column that names each row's person, or none. By default, it is found by its name.
 decision: null  # The column that says what the gate decided, or none. By default, it is found by its name.
+minus_one_is_failure: null  # Whether a score of -1 marks a failure. By default, it does if no other score is negative.
 attributes: null  # A CSV file of further labels, such as sex, with an identity or an image column.
 split: null  # Keeps only the rows with this value in the split column, such as test.
 max_images: null  # Keeps at most this many rows, chosen at random by the seed.

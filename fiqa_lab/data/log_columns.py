@@ -40,6 +40,8 @@ DECISION_WORDS = {
 FAILURE_STATUS = r"no_?face|not_found|not_detected|error|unreadable|timeout|too_large|undefined"
 #: What many tools, OFIQ among them, write in place of a score that is otherwise never negative.
 FAILURE_SCORE = -1
+#: Among other negative scores, -1 is in doubt if it is over this many times as common as they are.
+MOST_EXCESS = 3
 #: A reason that only repeats the decision, such as ``low_quality``, names no fault.
 NOT_A_FAULT = (
     r"ok|(very_)?((low|poor|bad|insufficient)_)?(image_|face_)?(quality|score).*|.*threshold"
@@ -191,16 +193,53 @@ def failure_statuses(table: TextTable) -> np.ndarray:
     return words.where(words.str.contains(FAILURE_STATUS), "").to_numpy(object)
 
 
-def stand_in_scores(scores: np.ndarray, status: np.ndarray) -> np.ndarray:
-    """Marks the numbers that stand for a failure, and are no scores.
+def stand_in_scores(
+    table: TextTable, scores: pd.Series, status: np.ndarray, minus_one_is_failure: bool | None
+) -> tuple[np.ndarray, list[str]]:
+    """Marks the numbers in a column that stand for a failure and are no scores, and gives notes.
 
-    Those are the numbers in rows whose ``status`` names a failure, and -1 among scores that are
-    otherwise never negative.
+    Those are the numbers in rows whose ``status`` names a failure, and -1 if
+    ``minus_one_is_failure``. By default, that holds if no other score is negative.
+
+    Raises:
+        UserError: If that is not given, other scores are negative, and -1 stands out among them.
     """
-    is_marker = scores == FAILURE_SCORE
-    if (scores[~is_marker] < 0).any():
-        is_marker[:] = False
-    return is_marker | ((status != "") & ~np.isnan(scores))
+    is_stand_in = (status != "") & scores.notna().to_numpy()
+    is_minus_one = (scores == FAILURE_SCORE).to_numpy() & ~is_stand_in
+    others = scores[~is_stand_in & ~is_minus_one]
+    count = int(is_minus_one.sum())
+    notes = []
+    if minus_one_is_failure is None and count and (others < 0).any():
+        if _stands_out(count, others):
+            raise UserError(
+                f"In {table.path}, {count:,} rows have a {scores.name} of exactly -1, which many "
+                "tools write when they cannot score a photograph. But it may be a real score here, "
+                f"since other scores are negative too: {np.sum(others < 0):,} of them, down to "
+                f"{others.min():g}.\nIf -1 marks a failure, add dataset.minus_one_is_failure=true. "
+                "If it is a score, add dataset.minus_one_is_failure=false."
+            )
+        notes.append(
+            f"Rows whose {scores.name} of -1 counts as a real score, as others are negative too: "
+            f"{count:,}. If -1 marks a failure, add dataset.minus_one_is_failure=true."
+        )
+    elif minus_one_is_failure is not False:
+        is_stand_in |= is_minus_one
+    if is_stand_in.any():
+        cause = f"their {scores.name} is -1 or " if (is_stand_in & is_minus_one).any() else ""
+        notes.append(
+            f"Rows that count as failures, as {cause}their status says that they could not be "
+            f"scored: {is_stand_in.sum():,}."
+        )
+    return is_stand_in, notes
+
+
+def _stands_out(count: int, others: pd.Series) -> bool:
+    """Returns whether ``count`` rows of -1 are far more than the scores beside -1 would suggest."""
+    sides = [others[others.between(FAILURE_SCORE, FAILURE_SCORE + 1)]]
+    if (others < FAILURE_SCORE).any():
+        sides.append(others[others.between(FAILURE_SCORE - 1, FAILURE_SCORE)])
+    usual = min(side.value_counts().to_numpy().max(initial=1) for side in sides)
+    return bool(count > MOST_EXCESS * usual)
 
 
 def reasons(table: TextTable) -> np.ndarray | None:

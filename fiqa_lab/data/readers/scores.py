@@ -45,6 +45,7 @@ def read(
     lower_is_better: bool | list[str] = False,
     identity: str | None = None,
     decision: str | None = None,
+    minus_one_is_failure: bool | None = None,
 ) -> Dataset:
     """Returns a data set with the log's rows, and no way to read an image.
 
@@ -54,6 +55,8 @@ def read(
         lower_is_better: Whether a lower score is better, or the columns in which it is.
         identity: The column that names each row's person, or ``none``.
         decision: The column that says whether the gate accepted each photograph, or ``none``.
+        minus_one_is_failure: Whether a score of -1 marks a photograph that could not be scored. By
+            default, it does if no other score is negative.
 
     Raises:
         UserError: If the file is malformed, has no score, or leaves a column's meaning in doubt.
@@ -66,13 +69,11 @@ def read(
     status = log_columns.failure_statuses(table)
     scores = _read_scores(table, score, decision_column, accepted)
     for column in scores.columns.drop(decision_column, errors="ignore"):
-        is_stand_in = log_columns.stand_in_scores(scores[column].to_numpy(), status)
-        if is_stand_in.any():
-            scores.loc[is_stand_in, column] = np.nan
-            notes.append(
-                f"Rows that count as failures, as their {column} is -1 or their status says that "
-                f"they could not be scored: {is_stand_in.sum():,}."
-            )
+        is_stand_in, found = log_columns.stand_in_scores(
+            table, scores[column], status, minus_one_is_failure
+        )
+        scores.loc[is_stand_in, column] = np.nan
+        notes += found
     empty_columns = scores.columns[scores.isna().all()]
     if len(empty_columns):
         raise UserError(f"The column '{empty_columns[0]}' of {file} holds no score.")
