@@ -163,6 +163,8 @@ def _use(conclusions: Conclusions) -> Iterator[str]:
             f"Use {conclusions.scorer}. Choose its threshold on your own images with 'calibrate', "
             "and audit that threshold with 'calibration='."
         )
+    for finding in conclusions.all(Claim.UNEQUAL_HELP):
+        text += f" Expect less benefit for the images {phrases.group_of(finding)}."
     if conclusions.all(Claim.GAP) and not is_settled:
         text += " To settle whether it rejects all groups equally, audit more people."
     yield text
