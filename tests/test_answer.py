@@ -49,15 +49,16 @@ CONFLICTS = [
     ("retrain the scorer", "check them for|Do not reject|rejections of [^.]* stay at"),
     ("Since false matches rise", "^(?!.*taken for one. rises)"),
     ("Most of these images", "about as often|About equal|No clear gap"),
+    ("Rejecting the images that \\w+ rates worst lowers", "threshold, false non-matches rise"),
     ("No other scorer helps", "significantly better"),
 ]
 #: Each of these must occur in some answer, or the studies would not be varied enough to test it.
 EXPECTED = [
     *(pattern for pair in CONFLICTS for pattern in pair),
     *("Your quality threshold", "tied or missing", "worse than chance", "may be set up wrongly"),
-    *("same score", "check them for darkness", "got no score", "At another threshold"),
+    *("may be chance", "check them for darkness", "got no score", "At another threshold"),
     *("Find out how", "this copy leaves out", "False matches rise significantly", "Consider"),
-    *("Or try", "rejects none of these"),
+    *("Or try", "rejects none of these", "from every group to the next"),
 ]
 
 
@@ -97,6 +98,10 @@ def rounds_to(values, text):
     scale = 100 if text.endswith("%") else 1
     tolerance = 0.5 * 10.0 ** -len(digits.partition(".")[2]) + 1e-9
     return bool((abs(scale * np.asarray(values, float) - float(digits)) <= tolerance).any())
+
+
+def first_number(labels):
+    return labels.str.extract(r"(\d+)")[0].astype(float)
 
 
 def check_the_subject(reading, images):
@@ -167,18 +172,34 @@ def check_the_claims(reading):
         named = re.search(rf"rejects {NUMBER} of the images {GROUP}", text)
         ratios = (more["rate"] / more["rate_others"]).fillna(1)
         assert (named[1] or named[2]) in set(more["group"][ratios == ratios.max()])
-    assert ("significant trend" in text) == (not reading.rows("trends", verdict="shown").empty)
+    trends = reading.rows("trends", verdict="shown")
+    assert ("significant trend" in text) == (not trends.empty)
+    for trend in trends.itertuples():
+        bands = reading.rows("gaps", attribute=trend.attribute).dropna(subset="p_value")
+        rates = trend.slope * bands.sort_values("group", key=first_number)["rate"]
+        if len(trends) == 1 and rates.notna().all():
+            assert ("every group to the next" in text) == (not rates.is_monotonic_increasing)
     score_gaps = reading.rows("score_gaps", verdict="shown")
     assert ("Whatever the threshold" in text) == (not score_gaps.empty)
     for quoted, plain, word in re.findall(rf"gives the images {GROUP} \([^)]*\) (\w+) sc", text):
         shifts = where(score_gaps, group=quoted or plain)["shift_sd"].dropna()
-        assert ((shifts < 0) == (word == "lower")).all()
+        assert ((shifts < 0) == (word == "worse")).all()
 
     summary = reading.rows("summary", attribute="all").iloc[0]
     is_poor = reading.rows("verification", attribute="all")["fnmr"].item() > 0.5
-    is_doubted = is_poor or bool(summary["reason"]) or reading.scorer in ("flat", "random")
-    helps = summary["gain_verdict"] == "shown" and summary["auc_n"] < 1 and not is_doubted
-    assert bool(re.search("Rejecting the images that \\w+ rates worst lowers", text)) == helps
+    is_doubted = is_poor or bool(summary["reason"]) or reading.scorer == "random"
+    change = reading.rows("fairness", measure="fnmr_ratio", verdict="shown")["value"]
+    if is_doubted:
+        helps = False
+    elif len(change):
+        helps = change.item() < 1
+        verb = "lowers" if helps else "raises"
+        assert re.search(f"Rejecting the images that \\w+ rates worst {verb}", text)
+        assert not re.search("no evidence|may be chance|hardly changes", text)
+    else:
+        helps = summary["gain_verdict"] == "shown" and summary["auc_n"] < 1
+        assert bool(re.search("thresholds, rejecting the [a-z ]+ worst lowers", text)) == helps
+        assert "→" not in text and "keep this threshold" not in text
     assert helps or not re.search(f"{ENDORSES}|did best in", text)
     fmr = reading.rows("fairness", measure="fmr_ratio", verdict="shown")
     is_unsteady = reading.rows("verification", attribute="all")["non_mated"].item() * 0.05 < 30

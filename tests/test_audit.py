@@ -162,7 +162,7 @@ def test_the_words_are_the_tables(run, unequal, monkeypatch):
     assert row["ratio"] == pytest.approx(
         gone[labels["site"] == "南方"].mean() / gone[others].mean()
     )
-    assert f"{row['rate']:.0%} of the images labelled “南方” (435 people)" in " ".join(
+    assert f"{row['rate']:.0%} of the images labelled “南方” (site, 435 people)" in " ".join(
         printed.split()
     )
     assert row["verdict"] == "shown" and "shown" not in set(

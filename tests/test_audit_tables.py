@@ -15,6 +15,7 @@ from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.preparation import with_degradation
 from fiqa_lab.metrics.comparisons import unit_length
+from fiqa_lab.report.study_report import report_for
 from fiqa_lab.studies import quality
 from fiqa_lab.studies.audit.gaps import AuditedThreshold, GapTests
 from fiqa_lab.studies.evidence import Rating, System, scores_table
@@ -56,7 +57,9 @@ def study(scores=SCORES, threshold=None, simulated=False, groups=None, recognize
     tables = quality.measure(systems, protocol, settings.audit)
     check_tables(tables)
     tables["scores"] = scores_table(systems, protocol)
-    about = {"settings": {}} | quality.about_measurements(systems, protocol)
+    about = {"settings": {}, "tested": True, "margin": 1.25} | quality.about_measurements(
+        systems, protocol
+    )
     return Results("quality", "test", "all", [], {}, {}, about, tables)
 
 
@@ -272,3 +275,38 @@ def test_simulated_faults_leave_a_users_own_conditions():
     degraded = with_degradation(Dataset(images), faults).images
     assert list(degraded["original_condition"]) == ["indoor", "outdoor"]
     assert set(degraded["condition"]) == {"simulated blur"}
+
+
+def fnmr_ratio(results):
+    return results.where("fairness", measure="fnmr_ratio", set_by="calibration").iloc[0]
+
+
+@pytest.mark.parametrize("threshold", [-1.5, -0.5, 0.5])
+def test_the_fnmr_ratio_is_that_of_the_two_rates(threshold):
+    results = study(MERIT, threshold)
+    after = results.where("fairness", attribute="all", measure="fnmr", set_by="calibration")
+    ratio = fnmr_ratio(results)
+    before = results.tables["verification"]["fnmr"][0]
+    assert ratio["value"] == pytest.approx(after["value"].item() / before)
+    assert ratio["low"] <= ratio["value"] <= ratio["high"]
+    assert (ratio["p_value"] <= 0.05) == (ratio["high"] < 1)
+
+
+def test_a_pass_or_fail_score_is_judged_at_its_threshold():
+    results = study((MERIT > -0.5).astype(float), threshold=1, groups="")
+    assert results.where("summary", attribute="all")["auc_n"].item() == pytest.approx(1)
+    report = report_for(results)
+    verdict = report.answer().sections["Does it help recognition?"][0]
+    assert "lowers" in verdict and "that is statistically significant" in verdict
+    assert any("AUC_N cannot judge q" in caution for caution in report.cautions())
+    assert "keep this threshold" in report.answer().sections["What to do"][0]
+
+
+def test_a_threshold_that_adds_errors_is_not_kept():
+    # The very worst images get the lowest scores, but the best images come next.
+    scores = np.where(MERIT > 0, -5 + 0.01 * MERIT, np.where(MERIT < -1.4, -9 + MERIT, MERIT))
+    results = study(scores, threshold=-4, groups="")
+    assert fnmr_ratio(results)["low"] > 1
+    sections = report_for(results).answer().sections
+    assert "raises" in sections["Does it help recognition?"][0]
+    assert sections["What to do"][0].startswith("Do not reject")

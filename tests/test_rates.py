@@ -71,15 +71,13 @@ def comparisons(quality, column="site"):
 def test_missing_scores_are_discards(run):
     words = comparisons(np.r_[[np.nan] * 52, range(148)])
     printed = one_line(run("eval", *words, "out=o"))
-    assert (
-        "26% of all images, q rejects 52% of the images of a" in printed
-        and "the 52% of their" in printed
-    )
+    assert "rejects 26% of all images" in printed and "the 52% of the group's images" in printed
+    assert "q rejects 52% of the images labelled “a”" in printed
 
 
 def test_ties_state_the_share_achieved(run):
     words = comparisons(np.r_[[0, 1] * 16, [1] * 84, [2] * 84])
-    assert "Set to reject 8% of all images" in " ".join(run("eval", *words, "out=o").split())
+    assert "rejects 8% of all images" in " ".join(run("eval", *words, "out=o").split())
     assert "rejecting 8%" in Path("o/report.html").read_text()
     printed = one_line(run("calibrate", *words, "target.discard=0.2"))
     assert "discards 8.0% of these 200 images. Equal scores" in printed

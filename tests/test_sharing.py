@@ -184,7 +184,7 @@ def test_a_trend_does_not_give_a_hidden_groups_rate(run):
     full, shared, words = shared_study(run, "[level]", level=level, marked_down=PERSON / 60)
     assert full.tables["trends"]["slope"].notna().all()
     assert shared.tables["trends"].filter(like="slope").isna().all(axis=None)
-    assert "trend by “level”: the higher the number, the more images q rejects" in words
+    assert "trend by “level”: on average, the higher the number, the more images q" in words
 
 
 def test_a_gap_of_a_hidden_group_is_not_denied(run):

@@ -21,6 +21,8 @@ from fiqa_lab.errors import UserError
 MOST_DISAGREEMENT = 0.05
 #: A threshold that needs this many decimals is left as the log has it.
 MOST_DECIMALS = 16
+#: What the results call the scorer, if a log has decisions and no scores.
+GATE_NAME = "the gate"
 
 
 @dataclass

@@ -13,6 +13,7 @@ divided by the FNMR at the start. So 1 means that discarding did not help, and 0
 """
 
 from collections.abc import Sequence
+from math import ceil
 
 import numpy as np
 
@@ -63,8 +64,8 @@ def why_auc_n_is_unsupported(comparisons: Comparisons, operating: OperatingPoint
     expected = comparisons.non_mated_count * operating.fmr
     if operating.starting_fnmr is None and expected + ROUNDING < MIN_FALSE_MATCHES:
         return (
-            f"enough pairs of different people for {MIN_FALSE_MATCHES} false matches are needed, "
-            f"and this sample has enough for {expected:.2g}"
+            f"{ceil(MIN_FALSE_MATCHES / operating.fmr - ROUNDING):,} pairs of different people are "
+            f"needed, and this sample has {comparisons.non_mated_count:,}"
         )
     threshold = operating.threshold(comparisons)
     errors = (comparisons.mated.similarity <= np.float64(threshold)).sum()

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fiqa_lab.data.gate_log import GATE_NAME
 from fiqa_lab.report import phrases
-from fiqa_lab.report.conclusions import Conclusions
+from fiqa_lab.report.conclusions import Conclusions, is_real
 from fiqa_lab.report.elsewhere import elsewhere_paragraphs
-from fiqa_lab.report.findings import Claim, Finding
+from fiqa_lab.report.findings import Claim, Finding, quality_thresholds, scorers_with_flat_curves
 from fiqa_lab.report.headlines import headlines
 from fiqa_lab.report.phrases import Headline, percent
 from fiqa_lab.report.rejections import rejection_paragraphs
@@ -63,27 +64,30 @@ def answer_for(conclusions: Conclusions, systems: list[SystemResults]) -> Answer
 def _subject(conclusions: Conclusions) -> str:
     """Returns the answer's scorer, recogniser and threshold, and the share that is rejected."""
     system = conclusions.system
+    threshold = conclusions.threshold
+    if conclusions.scorer == GATE_NAME and threshold:
+        share = percent(threshold.achieved)
+        return f"This answer is about the gate's decisions. It rejects {share} of all images."
     text = f"This answer is about the scorer {conclusions.scorer}"
-    ranked = [gain.scorer for gain in conclusions.all(Claim.GAIN)]
-    is_chosen = conclusions.helps and not conclusions.is_calibrated
-    if is_chosen and len(ranked) > 1 and ranked[0] == conclusions.scorer:
+    if _did_best(conclusions):
         text += ", which did best in this study"
     if system.recognizer not in (NO_RECOGNIZER, EXTERNAL_RECOGNIZER):
         text += f", with the recogniser {system.name_in_sentences}"
     elif len(SystemResults.all_of(system.results)) > 1:
         text += f", with {system.name_in_sentences}"
-    threshold = conclusions.threshold
     if threshold is None:
         return f"{text}."
     rejects = f"rejects {percent(threshold.achieved)} of all images"
     if not np.isfinite(threshold.threshold):
         return f"{text}. The quality threshold {rejects}."
-    score = phrases.threshold_score(threshold.threshold)
+    spread = _spread_of_thresholds(conclusions)
+    score = phrases.threshold_score(threshold.threshold, spread)
     if threshold.is_calibrated and system.results.about.get("threshold_is_negated"):
+        as_given = phrases.threshold_score(-threshold.threshold, spread)
         return (
-            f"{text}. Your quality threshold, {phrases.threshold_score(-threshold.threshold)}, "
-            f"{rejects}. Its lower scores are the better ones, so this report reverses their sign: "
-            "here, a lower score always means a worse one."
+            f"{text}. Your quality threshold, {as_given}, "
+            f"{rejects}. Its lower scores are the better ones, so the tables give its scores and "
+            "thresholds with the opposite sign."
         )
     if threshold.is_calibrated:
         return f"{text}. Your quality threshold, {score}, {rejects}."
@@ -91,3 +95,18 @@ def _subject(conclusions: Conclusions) -> str:
     if percent(threshold.achieved) != percent(threshold.discard):
         text += f" It aimed at {percent(threshold.discard)}, but some scores are tied or missing."
     return text
+
+
+def _did_best(conclusions: Conclusions) -> bool:
+    """Returns whether the scorer was chosen for its gain, which every rival's is known to trail."""
+    ranked = [gain.scorer for gain in conclusions.all(Claim.GAIN) if is_real(gain.scorer)]
+    is_chosen = conclusions.helps and not conclusions.is_calibrated
+    are_all_ranked = not scorers_with_flat_curves(conclusions.system)
+    return is_chosen and are_all_ranked and len(ranked) > 1 and ranked[0] == conclusions.scorer
+
+
+def _spread_of_thresholds(conclusions: Conclusions) -> float:
+    """Returns how far apart the scorer's thresholds lie, which shows how many digits matter."""
+    thresholds = quality_thresholds(conclusions.system, conclusions.scorer)
+    scores = [each.threshold for each in thresholds if np.isfinite(each.threshold)]
+    return max(scores) - min(scores)

@@ -21,6 +21,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
 from fiqa_lab.report import findings
 from fiqa_lab.report.findings import (
     UNTESTED,
@@ -40,6 +41,8 @@ from fiqa_lab.studies.results import where
 MIN_SHARE_TO_BLAME_PHOTOGRAPHS = 0.5
 #: Retraining is advised only if equal scores would close at least this share of a gap.
 MIN_SHARE_CLOSED = 0.5
+#: The error rate that retraining would give a group is quoted only if it rests on this many errors.
+MIN_ERRORS_TO_QUOTE = 10
 #: A threshold that rejects more than this share of all images is questioned.
 MOST_PLAUSIBLE_REJECTIONS = 0.5
 
@@ -48,7 +51,8 @@ class Action(Enum):
     """The main thing that an answer advises. The first that applies is chosen.
 
     Attributes:
-        STOP: The scorer is significantly worse than chance, or gives all images the same score.
+        STOP: The scorer adds errors, or its scores are so alike that it rejects nothing.
+        CHANGE_THRESHOLD: The threshold adds errors, although the scorer helps at other thresholds.
         CHECK_THRESHOLD: The threshold rejects most of the images, or none.
         IMPROVE_PHOTOGRAPHS: A group is rejected more often, mostly for faults in its photographs.
         RETRAIN: Groups are rejected unequally, and equal scores would mend that.
@@ -61,6 +65,7 @@ class Action(Enum):
     """
 
     STOP = auto()
+    CHANGE_THRESHOLD = auto()
     CHECK_THRESHOLD = auto()
     IMPROVE_PHOTOGRAPHS = auto()
     RETRAIN = auto()
@@ -160,6 +165,11 @@ class Conclusions:
         return self.threshold is not None and self.threshold.achieved > MOST_PLAUSIBLE_REJECTIONS
 
     @property
+    def rejects_none(self) -> bool:
+        """Whether the threshold rejects no image, so that groups' rejections cannot differ."""
+        return self.threshold is not None and self.threshold.achieved == 0
+
+    @property
     def has_every_group(self) -> bool:
         """Whether the rejections of all the study's groups were tested, and are given."""
         is_tested = all(gap.verdict != UNTESTED for gap in self.all(Claim.GAP))
@@ -188,9 +198,7 @@ class Conclusions:
     @property
     def harms(self) -> bool:
         """Whether the scorer raises the recogniser's errors significantly."""
-        gain = self.one(Claim.GAIN)
-        is_worse = gain is not None and gain.is_significant and gain.direction < 0
-        return is_worse and self.scorer != known_scorers().baseline
+        return _effect(self.system, self.scorer) < 0
 
     @property
     def is_constant(self) -> bool:
@@ -206,9 +214,12 @@ class Conclusions:
     @property
     def action(self) -> Action:
         """The main thing to advise."""
-        if self.harms or self.is_constant:
+        gain = self.one(Claim.GAIN)
+        if self.harms and gain and gain.is_significant and gain.direction > 0:
+            return Action.CHANGE_THRESHOLD
+        if self.harms or (self.is_constant and self.rejects_none and not self.is_calibrated):
             return Action.STOP
-        if self.rejects_most or (self.threshold and self.threshold.achieved == 0):
+        if self.rejects_most or self.rejects_none:
             return Action.CHECK_THRESHOLD
         if self.cause.share >= MIN_SHARE_TO_BLAME_PHOTOGRAPHS:
             return Action.IMPROVE_PHOTOGRAPHS
@@ -222,9 +233,15 @@ class Conclusions:
             return Action.EXAMINE_SCORES
         if self.better_scorers:
             return Action.SWITCH
+        return Action.USE if self.helps and self._lowers_errors_here else Action.NONE
+
+    @property
+    def _lowers_errors_here(self) -> bool:
+        """Whether errors fall at the threshold. At the user's own, chance must not explain it."""
         fnmr = self.one(Claim.FALSE_NON_MATCHES)
-        lowers_errors_here = fnmr is not None and fnmr.direction < 0
-        return Action.USE if self.helps and lowers_errors_here else Action.NONE
+        if fnmr is None or fnmr.direction >= 0:
+            return False
+        return fnmr.verdict in (SIGNIFICANT, UNTESTED) or not self.is_calibrated
 
 
 def conclude(systems: list[SystemResults]) -> Conclusions:
@@ -233,7 +250,7 @@ def conclude(systems: list[SystemResults]) -> Conclusions:
     threshold = audited_threshold(system, scorer)
     found = [
         *(gain for gain in findings.gains(system) if is_candidate(gain.scorer)),
-        *(lead for lead in findings.leads(system, scorer) if is_candidate(lead.other)),
+        *(lead for lead in findings.leads(system, scorer) if is_real(lead.other)),
         *findings.score_gaps(system, scorer),
         *findings.unequal_help(system, scorer),
     ]
@@ -245,14 +262,28 @@ def conclude(systems: list[SystemResults]) -> Conclusions:
     unequal = unequal_treatment(system, scorer, threshold)
     obstacle = findings.obstacle_to_judging(system)
     cause = gap_cause(system, unequal.gaps[0]) if unequal.gaps else UNKNOWN_CAUSE
-    remedy = _remedy(system, unequal, with_errors=obstacle is None)
+    remedy = _remedy(system, unequal.gaps + unequal.trends, with_errors=obstacle is None)
     return Conclusions(system, scorer, threshold, obstacle, found, unequal, cause, remedy)
 
 
 def helpful_scorers(system: SystemResults) -> list[str]:
     """Returns the scorers that lower the system's errors significantly, the best first."""
-    helpful = [gain.scorer for gain in significant(findings.gains(system)) if gain.direction > 0]
-    return [name for name in helpful if is_candidate(name) and name != known_scorers().baseline]
+    return [name for name in system.ranking["scorer"] if _effect(system, name) > 0]
+
+
+def _effect(system: SystemResults, scorer: str) -> int:
+    """Returns 1 if a scorer lowers the errors significantly, -1 if it raises them, or else 0.
+
+    A significant change at the scorer's own threshold decides. Failing that, its gain does, which
+    is an average over many thresholds.
+    """
+    if not is_real(scorer):
+        return 0
+    threshold = audited_threshold(system, scorer)
+    for change in significant(findings.errors_left(system, threshold) if threshold else []):
+        return -change.direction
+    gains = significant(findings.gains(system))
+    return next((gain.direction for gain in gains if gain.scorer == scorer), 0)
 
 
 def audited_threshold(system: SystemResults, scorer: str) -> QualityThreshold | None:
@@ -303,6 +334,11 @@ def is_candidate(scorer: str) -> bool:
     return not scorer.endswith(ON_CROP_SUFFIX)
 
 
+def is_real(scorer: str) -> bool:
+    """Returns whether a scorer can be used, and is not the one that gives its scores by chance."""
+    return is_candidate(scorer) and scorer != known_scorers().baseline
+
+
 def _choose_subject(systems: list[SystemResults]) -> tuple[SystemResults, str]:
     """Returns the system and the scorer that the answer is about. See the module's description."""
     # The systems whose errors can judge a scorer come first.
@@ -326,15 +362,23 @@ def _choose_subject(systems: list[SystemResults]) -> tuple[SystemResults, str]:
     return subjects[0]
 
 
-def _remedy(system: SystemResults, unequal: UnequalTreatment, with_errors: bool) -> Remedy | None:
+def has_remedy(system: SystemResults, scorer: str, attribute: str) -> bool:
+    """Returns whether equal scores would mend a scorer's main gap or trend in an attribute."""
+    unequal = unequal_treatment(system, scorer, audited_threshold(system, scorer))
+    found = [each for each in unequal.gaps + unequal.trends if each.attribute == attribute]
+    return _remedy(system, found, with_errors=False) is not None
+
+
+def _remedy(system: SystemResults, found: list[Finding], with_errors: bool) -> Remedy | None:
     """Returns what equal scores would change, or ``None`` if they would not mend the main finding.
 
     They do not, for example, if a group is rejected because no face is found in its images.
 
     Args:
+        found: The significant gaps and trends, the main one first.
         with_errors: Whether the recogniser's errors can be trusted, and so may be given.
     """
-    main = next(iter(unequal.gaps + unequal.trends), None)
+    main = next(iter(found), None)
     if main is None or main.threshold is None:
         return None
     rows = system.rows("remedies", attribute=main.attribute, **main.threshold.keys)
@@ -352,11 +396,25 @@ def _remedy(system: SystemResults, unequal: UnequalTreatment, with_errors: bool)
         equal_rate = np.average(gaps["rate"], weights=gaps["images"])
     if abs(change.after - equal_rate) >= (1 - MIN_SHARE_CLOSED) * abs(change.before - equal_rate):
         return None
-    fnmr = _fnmr_change(where(rows, measure="fnmr", group=group)) if with_errors else None
+    has_errors = group not in findings.groups_with_few_errors(system, main.attribute)
+    fnmr_rows = where(rows, measure="fnmr", group=group)
+    fnmr = _fnmr_change(system, fnmr_rows, change) if with_errors and has_errors else None
     return Remedy(main.attribute, group, change, fnmr)
 
 
-def _fnmr_change(rows: pd.DataFrame) -> Change | None:
-    """Returns the change in a group's row of the table ``remedies``, if both its ends are known."""
-    known = rows[["before", "after"]].dropna()
-    return None if known.empty else Change(*known.iloc[0])
+def _fnmr_change(system: SystemResults, rows: pd.DataFrame, rejected: Change) -> Change | None:
+    """Returns the change in a group's FNMR, unless either end rests on only a few errors.
+
+    Args:
+        rows: The group's row of the table ``remedies`` with that measure, if it has one.
+        rejected: The share of the group's images that is rejected.
+    """
+    for row in rows.itertuples():
+        fnmr = np.array([row.before, row.after])
+        pairs = system.rows("verification", attribute=row.attribute, group=row.group)[
+            "mated"
+        ].item()
+        pairs_left = pairs * (1 - np.array(rejected)) ** 2  # roughly, as a pair needs both images
+        if (fnmr * pairs_left >= MIN_ERRORS_TO_QUOTE).all():
+            return Change(*fnmr)
+    return None

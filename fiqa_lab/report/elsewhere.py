@@ -15,11 +15,10 @@ from fiqa_lab.report.conclusions import (
     Conclusions,
     audited_threshold,
     helpful_scorers,
-    is_candidate,
+    is_real,
     unequal_treatment,
 )
 from fiqa_lab.report.findings import Claim, significant
-from fiqa_lab.report.known_scorers import known_scorers
 from fiqa_lab.report.phrases import by_attributes, percent
 from fiqa_lab.report.system_results import DEFAULT_DISCARD, SystemResults
 from fiqa_lab.report.wording import join_names
@@ -121,5 +120,4 @@ def _raises_false_matches(system: SystemResults, scorer: str) -> bool:
 
 def _real_scorers(system: SystemResults) -> list[str]:
     """Returns the system's scorers that someone could use, which leaves out random scores."""
-    baseline = known_scorers().baseline
-    return [name for name in system.scorers if is_candidate(name) and name != baseline]
+    return [name for name in system.scorers if is_real(name)]

@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.metrics.multiple_testing import NOT_SIGNIFICANT, SIGNIFICANT, WITHIN_MARGIN
+from fiqa_lab.metrics.verification import ROUNDING
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.studies.audit.gaps import SET_BY_CALIBRATION
 from fiqa_lab.studies.measures.false_matches import MIN_PEOPLE_FOR_FMR_TEST
@@ -76,12 +77,14 @@ class Obstacle(Enum):
 
     Attributes:
         NO_MATED_PAIRS: No two images of one person were compared.
+        DEMO: The data set exists only to show how fiqa_lab works.
         NO_TESTS: The study was stored by an early release, which made no statistical tests.
         POOR_RECOGNITION: The recogniser errs so often that it is probably set up wrongly.
         TOO_LITTLE_DATA: There are too few pairs, errors or resamples for a test.
     """
 
     NO_MATED_PAIRS = auto()
+    DEMO = auto()
     NO_TESTS = auto()
     POOR_RECOGNITION = auto()
     TOO_LITTLE_DATA = auto()
@@ -181,16 +184,24 @@ def obstacle_to_judging(system: SystemResults) -> Obstacle | None:
     overall = system.overall
     if not overall["mated"]:
         return Obstacle.NO_MATED_PAIRS
+    if system.results.about.get("demo"):
+        return Obstacle.DEMO
     if not system.results.about["tested"]:
         return Obstacle.NO_TESTS
     if overall["accuracy"] < LEAST_PLAUSIBLE_ACCURACY or overall["fnmr"] > MOST_PLAUSIBLE_FNMR:
         return Obstacle.POOR_RECOGNITION
-    if supported_ranking(system).empty:
+    if _rows_with_enough_data(system).empty:
         return Obstacle.TOO_LITTLE_DATA
     return None
 
 
 def supported_ranking(system: SystemResults) -> pd.DataFrame:
+    """Returns the rows of ``system.ranking`` whose AUC_N can judge their scorer."""
+    rows = _rows_with_enough_data(system)
+    return rows[~rows["scorer"].isin(scorers_with_flat_curves(system))]
+
+
+def _rows_with_enough_data(system: SystemResults) -> pd.DataFrame:
     """Returns the rows of ``system.ranking`` that have enough data behind them for a test.
 
     A row's ``reason`` says what data it lacks, and is empty if it lacks none.
@@ -199,15 +210,20 @@ def supported_ranking(system: SystemResults) -> pd.DataFrame:
     return rows[rows["reason"].fillna("") == ""]
 
 
-def gains(system: SystemResults) -> list[Finding]:
-    """Returns how much each scorer lowers the system's false non-matches, the best first.
+def scorers_with_flat_curves(system: SystemResults) -> list[str]:
+    """Returns the scorers whose AUC_N is exactly 1, because their curve has no step to measure.
 
-    A scorer that gives nearly every image the same score is left out, as its ranking of the images
-    rests on rounding errors.
+    Images with equal scores, or with none, are discarded together. If the worst of them hold more
+    pairs than AUC_N covers, it sees nothing discarded, however much discarding them would help.
     """
+    rows = _rows_with_enough_data(system)
+    return list(rows["scorer"][np.isclose(rows["auc_n"], 1, rtol=0, atol=ROUNDING)])
+
+
+def gains(system: SystemResults) -> list[Finding]:
+    """Returns how much each scorer lowers the system's false non-matches, the best first."""
     if obstacle_to_judging(system):
         return []
-    constant_scorers = system.results.about["constant_scorers"]
     return [
         _finding(
             Claim.GAIN,
@@ -219,7 +235,6 @@ def gains(system: SystemResults) -> list[Finding]:
             direction=_sign(1 - row["auc_n"]),
         )
         for _, row in supported_ranking(system).iterrows()
-        if row["scorer"] not in constant_scorers
     ]
 
 
@@ -257,21 +272,23 @@ def leads(system: SystemResults, scorer: str) -> list[Finding]:
 def errors_left(system: SystemResults, threshold: QualityThreshold) -> list[Finding]:
     """Returns what a threshold does to the false non-matches, and the total failure that it leaves.
 
-    These are measured, and not tested. The list is empty if too few pairs are left.
+    The list is empty if too few pairs are left. Older studies did not test the change.
     """
     rows = system.rows("fairness", attribute="all", **threshold.keys).set_index("measure")
-    if threshold.scorer not in [gain.scorer for gain in gains(system)] or "fnmr" not in rows.index:
+    if obstacle_to_judging(system) or "fnmr" not in rows.index:
         return []
     fnmr = rows.loc["fnmr"]
     if pd.isna(fnmr["value"]):
         return []
     before = system.overall["fnmr"]
     total_failure = rows.loc["total_failure"]
+    verdict = _verdict(rows.loc["fnmr_ratio"]) if "fnmr_ratio" in rows.index else UNTESTED
     return [
         _finding(
             Claim.FALSE_NON_MATCHES,
             fnmr,
             estimate=fnmr["value"] / before,
+            verdict=verdict,
             direction=_sign(fnmr["value"] - before),
             threshold=threshold,
             value=fnmr["value"],
@@ -292,7 +309,8 @@ def false_match_change(system: SystemResults, threshold: QualityThreshold) -> li
     overall = system.overall
     is_unsteady = overall["non_mated"] * overall["target_fmr"] < STEADY_FALSE_MATCHES
     has_too_little_data = is_unsteady or overall["people"] < MIN_PEOPLE_FOR_FMR_TEST
-    if has_too_little_data or obstacle_to_judging(system) is Obstacle.POOR_RECOGNITION:
+    is_doubtful = obstacle_to_judging(system) in (Obstacle.POOR_RECOGNITION, Obstacle.DEMO)
+    if has_too_little_data or is_doubtful or threshold.achieved == 0:
         return []
     return [
         _finding(
@@ -369,18 +387,15 @@ def unequal_help(system: SystemResults, scorer: str) -> list[Finding]:
     """
     if scorer not in [gain.scorer for gain in gains(system)]:
         return []
-    area = headline_area(system.results)
-    measured = system.rows("summary", scorer=scorer, convention=area.convention, limit=area.limit)
-    # The report warns that these groups have too few pairs or errors, so no claim may name them.
-    too_small = measured[measured["reason"].fillna("") != ""]
+    limit = headline_area(system.results).limit
     rows = system.rows(
-        "fairness", scorer=scorer, measure="r_b_equal_start", limit=area.limit, verdict=SIGNIFICANT
+        "fairness", scorer=scorer, measure="r_b_equal_start", limit=limit, verdict=SIGNIFICANT
     )
     findings = []
     for attribute, groups in rows.dropna(subset="value").groupby("attribute", sort=False):
         least = groups.loc[groups["value"].idxmax()]
         most = groups.loc[groups["value"].idxmin()]
-        small_groups = set(too_small["group"][too_small["attribute"] == attribute])
+        small_groups = groups_with_few_errors(system, str(attribute))
         names = {least["group"], most["group"]}
         if attribute in system.audited_attributes and len(names - small_groups) == 2:
             findings.append(
@@ -394,6 +409,13 @@ def unequal_help(system: SystemResults, scorer: str) -> list[Finding]:
                 )
             )
     return findings
+
+
+def groups_with_few_errors(system: SystemResults, attribute: str) -> set[str]:
+    """Returns the groups that have too few pairs or errors for any claim about their errors."""
+    convention = headline_area(system.results).convention
+    rows = system.rows("summary", attribute=attribute, convention=convention)
+    return set(rows["group"][rows["reason"].fillna("") != ""])
 
 
 def _finding(claim: Claim, row: pd.Series, **fields: Any) -> Finding:

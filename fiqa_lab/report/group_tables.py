@@ -26,7 +26,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
+from fiqa_lab.data.gate_log import GATE_NAME
+from fiqa_lab.report.conclusions import has_remedy
 from fiqa_lab.report.phrases import percent
 from fiqa_lab.report.remedy import training_advice
 from fiqa_lab.report.system_results import SystemResults, headline_area
@@ -201,7 +202,8 @@ def remaining_error_tables(system: SystemResults, attribute: str) -> Iterator[Di
     if attribute in system.audited_attributes:
         # The measures that compare scores do not depend on a threshold, and so have no "discard".
         rows = system.rows("fairness", attribute=attribute)
-        rows = rows[rows.index.isin(audited.index) | rows["discard"].isna()]
+        compares_scores = rows["discard"].isna() & (rows["scorer"] != GATE_NAME)  # it has none
+        rows = rows[rows.index.isin(audited.index) | compares_scores]
         yield from _standard_measures_table(system, rows, note)
 
 
@@ -272,15 +274,13 @@ def remedy_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTabl
     Only a gap or trend at the audited threshold counts, since that is where the repair is measured.
     The repair is to adjust the scores so that every group is rejected equally often. The table
     gives each group's rates before and after that, and the command that trains such a scorer.
+    There is no table if the repair fails, as it does for tied or missing scores.
     """
-    unequal_scorers = set()
-    for table in ("gaps", "trends"):
-        audited = system.rows_at_audited_threshold(table, attribute=attribute)
-        unequal_scorers.update(where(audited, verdict=SIGNIFICANT)["scorer"])
     remedies = system.rows("remedies", attribute=attribute)
-    remedies = remedies[remedies["scorer"].isin(unequal_scorers)]
     large_groups = system.large_groups(attribute)
     for scorer, rows in remedies.groupby("scorer", sort=False):
+        if not has_remedy(system, str(scorer), attribute):
+            continue
         groups = rows[rows["group"].isin(large_groups)].dropna(subset="before")
         before = format_column(groups["before"], ".1%")
         after = format_column(groups["after"], ".1%")
@@ -310,7 +310,7 @@ def _auc_n_change_note(row: pd.Series) -> str:
         row: The scorer's row of the table ``remedies`` whose measure is ``auc_n``.
     """
     note = (
-        "Each cell gives a rate now, and then with equal rejections. Both times, "
+        "Each cell gives a rate now, and then with the groups' scores made equal. Both times, "
         f"{percent(row['discard'])} of all images are rejected. "
     )
     if pd.notna(row["before"]):

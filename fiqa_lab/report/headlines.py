@@ -13,7 +13,7 @@ from fiqa_lab.report import phrases
 from fiqa_lab.report.conclusions import Conclusions
 from fiqa_lab.report.findings import UNTESTED, Claim, Finding
 from fiqa_lab.report.phrases import Headline, by_attributes, percent
-from fiqa_lab.report.rejections import lower_or_higher, other_groups
+from fiqa_lab.report.rejections import other_groups, worse_or_better
 
 
 def headlines(conclusions: Conclusions) -> Iterator[Headline]:
@@ -30,7 +30,7 @@ def headlines(conclusions: Conclusions) -> Iterator[Headline]:
 def _on_errors(conclusions: Conclusions) -> Iterator[Headline]:
     """Yields the changes in the recogniser's errors, but none that may be chance."""
     fnmr = conclusions.one(Claim.FALSE_NON_MATCHES)
-    if fnmr and (conclusions.helps or conclusions.harms):
+    if fnmr and (fnmr.is_significant or (fnmr.verdict == UNTESTED and conclusions.helps)):
         before, after = phrases.percents(fnmr.reference, fnmr.value)
         if before != after:
             caption = "of same-person pairs are not matched, before and after rejecting"
@@ -50,18 +50,18 @@ def _on_groups(conclusions: Conclusions) -> Iterator[Headline]:
     elif unequal.trends:
         trend = unequal.trends[0]
         direction = "rise" if trend.direction > 0 else "fall"
-        caption = f"{by_attributes([trend.attribute])}: rejections {direction} as the number rises"
+        caption = f"{by_attributes([trend.attribute])}: on average, rejections {direction} with it"
         yield Headline("A trend", caption, is_warning=True)
     elif unequal.score_gaps:
         gap = unequal.score_gaps[0]
         caption = f"for the images {phrases.group_of(gap)}"
         if pd.notna(gap.estimate):
             caption += f", by {phrases.deviations(abs(gap.estimate))} standard deviations"
-        yield Headline(f"{lower_or_higher(gap).capitalize()} scores", caption, is_warning=True)
+        yield Headline(f"{worse_or_better(gap).capitalize()} scores", caption, is_warning=True)
     elif unequal.hidden:
         caption = f"{by_attributes(unequal.hidden)}, among groups that this copy leaves out"
         yield Headline("A gap", caption, is_warning=True)
-    elif tested and not conclusions.rejects_most:
+    elif tested and not (conclusions.rejects_most or conclusions.rejects_none):
         grouped = by_attributes([gap.attribute for gap in tested])
         if conclusions.has_every_group and conclusions.rejects_equally:
             yield Headline("About equal", f"rejections {grouped}, at this threshold")

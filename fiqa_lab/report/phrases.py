@@ -19,6 +19,8 @@ SHORTEST_PLAIN_LABEL = 4
 MOST_DECIMALS = 4
 #: The significant digits with which a quality threshold is written.
 THRESHOLD_DIGITS = 4
+#: A threshold with at most this many significant digits was typed by someone, and is not rounded.
+TYPED_DIGITS = 7
 
 
 class Command(str):
@@ -123,16 +125,24 @@ def deviations(value: float) -> str:
     return _rounded(value, 2, unlike=(0,))
 
 
-def threshold_score(value: float) -> str:
-    """Returns a quality threshold to four significant digits, or as a whole number if it is large.
+def threshold_score(value: float, spread: float = 0) -> str:
+    """Returns a quality threshold to four significant digits, or more if it takes more.
 
     Its minus sign is a hyphen, so that it can be copied into a command.
 
+    Args:
+        spread: How far apart the scores lie. If they share their first digits, more are given.
+
     Example:
-        >>> threshold_score(-0.312345), threshold_score(12345.6), threshold_score(0.5)
-        ('-0.3123', '12346', '0.5')
+        >>> threshold_score(-0.312345678), threshold_score(12345.6789), threshold_score(0.99945)
+        ('-0.3123', '12346', '0.99945')
+        >>> threshold_score(0.999951234, spread=2e-5)
+        '0.99995123'
     """
-    digits = max(THRESHOLD_DIGITS, len(f"{abs(value):.0f}"))
+    if float(f"{value:.{TYPED_DIGITS}g}") == value:
+        return np.format_float_positional(value, trim="-")
+    shared_digits = int(np.log10(max(abs(value) / spread, 1))) if spread else 0
+    digits = max(THRESHOLD_DIGITS + shared_digits, len(f"{abs(value):.0f}"))
     return np.format_float_positional(value, digits, fractional=False, trim="-")
 
 

@@ -4,7 +4,7 @@ A *scorer* (a face quality method) rejects the images that it rates below a qual
 
 - An *attribute* is a column of labels, such as sex, and a *group* is one of its values.
 - A *gap* is a difference between one group's share of rejected images and the other groups' share.
-- A *trend* is a steady rise or fall of that share along ordered groups, such as age bands.
+- A *trend* is an average rise or fall of that share along ordered groups, such as age bands.
 - A *score gap* is a difference between one group's mean score and that of the other groups.
 - A *copy for sharing* is a version of the results without the groups and numbers that could
   identify a person.
@@ -12,8 +12,10 @@ A *scorer* (a face quality method) rejects the images that it rates below a qual
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
+from fiqa_lab.data.gate_log import GATE_NAME
 from fiqa_lab.metrics.bias import MIN_PEOPLE
 from fiqa_lab.report import phrases
 from fiqa_lab.report.conclusions import MIN_SHARE_TO_BLAME_PHOTOGRAPHS, Conclusions
@@ -57,7 +59,8 @@ def _gap_sentences(conclusions: Conclusions) -> Iterator[str]:
         yield from _no_gap_sentences(conclusions)
         return
     main, *further = conclusions.unequal.gaps
-    yield _rates_sentences(conclusions.system, main)
+    rates = _rates_sentences(conclusions.system, main)
+    yield rates[0].upper() + rates[1:] if main.scorer == GATE_NAME else rates
     yield "This gap is statistically significant: chance is unlikely to explain it."
     yield from _cause_sentences(conclusions, main)
     for direction, how_often in ((1, "more"), (-1, "less")):
@@ -73,7 +76,7 @@ def _gap_sentences(conclusions: Conclusions) -> Iterator[str]:
     quiet = [gap for gap in tested if gap.attribute not in excluded]
     if quiet:
         grouped = _by_attributes_of(quiet)
-        yield f"Grouped {grouped}, the study finds no significant gap{_large_enough(quiet)}."
+        yield f"Grouped {grouped}, there is no significant gap in rejections{_large_enough(quiet)}."
 
 
 def _rates_sentences(system: SystemResults, gap: Finding) -> str:
@@ -145,7 +148,7 @@ def _no_gap_sentences(conclusions: Conclusions) -> Iterator[str]:
         yield (
             f"Grouped {_by_attributes_of(tested)}, no {which} has a statistically significant gap "
             f"in rejections{_large_enough(tested)}. That says little about equal treatment, since "
-            "this threshold rejects most images of every group."
+            "this threshold rejects most of the images."
         )
     elif conclusions.rejects_equally:
         margin = conclusions.system.results.about["margin"]
@@ -171,9 +174,13 @@ def _trend_sentences(conclusions: Conclusions) -> Iterator[str]:
     for trend in conclusions.unequal.trends:
         direction = "more" if trend.direction > 0 else "fewer"
         yield (
-            f"There is a statistically significant trend {by_attributes([trend.attribute])}: the "
-            f"higher the number, the {direction} images {trend.scorer} rejects."
+            f"There is a statistically significant trend {by_attributes([trend.attribute])}: on "
+            f"average, the higher the number, the {direction} images {trend.scorer} rejects."
         )
+        gaps = [gap for gap in conclusions.all(Claim.GAP) if gap.attribute == trend.attribute]
+        rates = [gap.value for gap in gaps if gap.verdict != UNTESTED]  # in the groups' order
+        if any(trend.direction * step < 0 for step in np.diff(rates)):
+            yield "That does not hold from every group to the next."
 
 
 def _score_sentences(conclusions: Conclusions) -> Iterator[str]:
@@ -188,7 +195,7 @@ def _score_sentences(conclusions: Conclusions) -> Iterator[str]:
     main, *further = conclusions.unequal.score_gaps
     text = (
         f"Whatever the threshold, {main.scorer} gives the images {phrases.group_of(main)} "
-        f"{lower_or_higher(main)} scores than {other_groups(conclusions.system, main)}"
+        f"{worse_or_better(main)} scores than {other_groups(conclusions.system, main)}"
     )
     if pd.notna(main.estimate):  # a copy for sharing may withhold it
         near, far = sorted((main.direction * main.low, main.direction * main.high))
@@ -196,10 +203,18 @@ def _score_sentences(conclusions: Conclusions) -> Iterator[str]:
         text += f", on average by {phrases.deviations(abs(main.estimate))} standard deviations "
         text += ends
     yield f"{text}. That is statistically significant."
-    for word in ("lower", "higher"):
-        groups = [phrases.group_of(gap) for gap in further if lower_or_higher(gap) == word]
+    if any(_seems_to_disagree(main, gap) for gap in conclusions.unequal.gaps[:1]):
+        yield "A mean score covers all of a group's images, but only the worst are rejected."
+    for word in ("worse", "better"):
+        groups = [phrases.group_of(gap) for gap in further if worse_or_better(gap) == word]
         if groups:
             yield f"The images {_join_groups(groups)} also get significantly {word} scores."
+
+
+def _seems_to_disagree(score_gap: Finding, gap: Finding) -> bool:
+    """Returns whether one group has the worse scores, but another has more rejections."""
+    both_fare_worse = score_gap.direction < 0 < gap.direction
+    return both_fare_worse and score_gap.attribute == gap.attribute and score_gap.group != gap.group
 
 
 def _large_enough(findings: list[Finding]) -> str:
@@ -208,9 +223,12 @@ def _large_enough(findings: list[Finding]) -> str:
     return " that is large enough to matter" if has_negligible else ""
 
 
-def lower_or_higher(score_gap: Finding) -> str:
-    """Returns the word for how a group's scores compare with the others'."""
-    return "lower" if score_gap.direction < 0 else "higher"
+def worse_or_better(score_gap: Finding) -> str:
+    """Returns the word for how a group's scores compare with the others'.
+
+    It is not "lower" or "higher", since in some tools' scores lower is better.
+    """
+    return "worse" if score_gap.direction < 0 else "better"
 
 
 def _unequal_help_sentences(conclusions: Conclusions) -> Iterator[str]:

@@ -16,6 +16,7 @@ from fiqa_lab.report.phrases import Command, by_attributes, labelled
 from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.train_command import retraining
 from fiqa_lab.report.wording import join_names
+from fiqa_lab.studies.protocol import NO_PAIRS
 
 
 def advice_paragraphs(conclusions: Conclusions) -> Iterator[str]:
@@ -25,7 +26,7 @@ def advice_paragraphs(conclusions: Conclusions) -> Iterator[str]:
         yield from _ADVISERS[action](conclusions)
     if conclusions.better_scorers and action is not Action.SWITCH:
         yield f"Or try {conclusions.better_scorers[0]}, which helps more, and audit that."
-    if action is Action.STOP:
+    if action in (Action.STOP, Action.CHANGE_THRESHOLD):
         return
     if action is Action.NONE or not (conclusions.helps or conclusions.better_scorers):
         yield _advice_to_learn_more(conclusions)
@@ -69,17 +70,26 @@ def _stop(conclusions: Conclusions) -> Iterator[str]:
     text = f"Do not reject images by {conclusions.scorer} as it is."
     if conclusions.harms:
         text += " Check whether its lower scores are meant to be the better ones."
+    else:
+        text += " Its scores are so alike that no poor image stands out."
     yield text
 
 
+def _change_threshold(conclusions: Conclusions) -> Iterator[str]:
+    yield (
+        f"Do not reject images by {conclusions.scorer} at this threshold, since it adds errors. "
+        "The error curve in the report's details shows which thresholds lower them."
+    )
+
+
 def _check_threshold(conclusions: Conclusions) -> Iterator[str]:
-    assert conclusions.threshold is not None
     text = "Most of these images are rejected, so first find out why."
-    if conclusions.threshold.achieved == 0:
-        yield (
-            "This threshold rejects none of these images, so they cannot show what it does. Audit "
-            "a stricter one, or add the images that were turned away."
-        )
+    if conclusions.rejects_none:
+        text = "This threshold rejects none of these images, so they cannot show what it does."
+        if conclusions.is_calibrated:
+            yield f"{text} Audit a stricter one, or add the images that were turned away."
+        else:
+            yield f"{text} Name a score above the lowest with 'threshold=', and audit that."
     elif conclusions.is_calibrated:
         yield (
             f"{text} If they are like the images that you meet in service, and you do not mean to "
@@ -173,8 +183,12 @@ def _use(conclusions: Conclusions) -> Iterator[str]:
 def _advice_to_learn_more(conclusions: Conclusions) -> str:
     """Returns what it would take to learn whether rejecting images helps recognition."""
     goal = "To learn whether this threshold helps recognition"
+    if conclusions.system.results.pairs == NO_PAIRS:  # a log, which has no images
+        return f"{goal}, run a study on the photographs themselves, with several of each person."
     if conclusions.obstacle is Obstacle.NO_MATED_PAIRS:
         return f"{goal}, run a study with several photographs of each person."
+    if conclusions.obstacle is Obstacle.DEMO:
+        return f"{goal}, run a study on your own photographs."
     if conclusions.obstacle is Obstacle.NO_TESTS:
         return f"{goal}, run the study again."
     if conclusions.obstacle is Obstacle.POOR_RECOGNITION:
@@ -183,6 +197,9 @@ def _advice_to_learn_more(conclusions: Conclusions) -> str:
             "images really are that hard, the report's details still compare the scorers."
         )
     gain = conclusions.one(Claim.GAIN)
+    fnmr = conclusions.one(Claim.FALSE_NON_MATCHES)
+    if fnmr and fnmr.is_negligible and conclusions.helps:
+        return "This threshold hardly changes the recogniser's errors, so audit a stricter one."
     if conclusions.scorer == known_scorers().baseline or (gain and gain.is_negligible):
         return "To lower the recogniser's errors, try other scorers."
     return f"{goal}, measure more people, with several images of each."
@@ -190,6 +207,7 @@ def _advice_to_learn_more(conclusions: Conclusions) -> str:
 
 _ADVISERS = {
     Action.STOP: _stop,
+    Action.CHANGE_THRESHOLD: _change_threshold,
     Action.CHECK_THRESHOLD: _check_threshold,
     Action.IMPROVE_PHOTOGRAPHS: _improve_photographs,
     Action.RETRAIN: _retrain,

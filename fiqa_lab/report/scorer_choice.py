@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from fiqa_lab.metrics.multiple_testing import NOT_SIGNIFICANT
 from fiqa_lab.report import phrases
-from fiqa_lab.report.conclusions import Conclusions
+from fiqa_lab.report.conclusions import Conclusions, is_real
 from fiqa_lab.report.findings import UNTESTED, Claim, Finding, Obstacle
 from fiqa_lab.report.known_scorers import known_scorers
 from fiqa_lab.report.phrases import percent
@@ -28,16 +28,17 @@ def help_paragraphs(conclusions: Conclusions) -> Iterator[str]:
     """Yields whether the scorer helps and how it compares with the others, or why none can say."""
     scorer = conclusions.scorer
     gain = conclusions.one(Claim.GAIN)
+    fnmr = conclusions.one(Claim.FALSE_NON_MATCHES)
     if conclusions.obstacle:
         yield _obstacle_sentences(conclusions.system, conclusions.obstacle)
-    elif conclusions.is_constant:
-        yield f"{scorer} gives nearly every image the same score, so it cannot pick out poor ones."
-    elif gain is None:
-        yield f"There is too little data to tell whether {scorer} helps."
     elif scorer == known_scorers().baseline:
         yield f"{scorer} gives its scores by chance. It is only a yardstick for other scorers."
-    else:
+    elif fnmr and fnmr.is_significant:
+        yield " ".join([*_threshold_sentences(conclusions, fnmr), *_rival_sentences(conclusions)])
+    elif gain:
         yield " ".join([_gain_sentences(conclusions, gain), *_rival_sentences(conclusions)])
+    else:
+        yield f"This study gives no evidence that rejecting images by {scorer} helps."
 
 
 def cost_paragraphs(conclusions: Conclusions) -> Iterator[str]:
@@ -50,8 +51,10 @@ def cost_paragraphs(conclusions: Conclusions) -> Iterator[str]:
             f"{phrases.change('', fnmr.reference, fnmr.value)} of the same-person pairs that are "
             "compared."
         )
-        if fnmr.direction and not (conclusions.helps or conclusions.harms):
-            text += " That may be chance."
+        if fnmr.direction and not fnmr.is_significant:
+            text += (
+                " That is too small to matter." if fnmr.is_negligible else " That may be chance."
+            )
         yield (
             f"{text} If a rejected image counts as a failure too, "
             f"{percent(total_failure.estimate)} of all same-person pairs end without a match."
@@ -78,6 +81,11 @@ def _obstacle_sentences(system: SystemResults, obstacle: Obstacle) -> str:
             "This study compares no two images of one person. So it cannot tell whether rejecting "
             "images makes a recogniser miss fewer matches."
         )
+    if obstacle is Obstacle.DEMO:
+        return (
+            "This study has too little data to tell whether fewer matches are missed: its images "
+            "are simulated from a few photographs."
+        )
     if obstacle is Obstacle.NO_TESTS:
         return "This study cannot tell, as an early release stored it without statistical tests."
     if obstacle is Obstacle.POOR_RECOGNITION:
@@ -96,29 +104,48 @@ def _obstacle_sentences(system: SystemResults, obstacle: Obstacle) -> str:
     return f"This study has too little data to tell whether fewer matches are missed: {lack}."
 
 
-def _gain_sentences(conclusions: Conclusions, gain: Finding) -> str:
-    """Returns by how much the scorer changes the false non-matches, and whether that is chance.
+def _threshold_sentences(conclusions: Conclusions, fnmr: Finding) -> Iterator[str]:
+    """Yields that the threshold changes the false non-matches significantly, and then the gain.
 
-    The answer on a calibration gives no size here, since a gain spans many other thresholds.
+    The answer on a calibration gives no size of a gain, since that spans many other thresholds.
     """
-    scorer = conclusions.scorer
-    errors = f"{conclusions.system.recognizer_name}'s {FALSE_NON_MATCHES}"
+    verb = "lowers" if fnmr.direction < 0 else "raises"
+    yield (
+        f"Rejecting the images that {fnmr.scorer} rates worst {verb} {_errors(conclusions)}. At "
+        "this answer's threshold, that is statistically significant."
+    )
+    gain = conclusions.one(Claim.GAIN)
+    if gain is None or not gain.is_significant:
+        return
+    if gain.direction == fnmr.direction:  # a positive gain is a fall in errors
+        yield "Other thresholds have the opposite effect."
+    if not conclusions.is_calibrated:
+        yield _gain_size(conclusions.system, gain)
+
+
+def _gain_sentences(conclusions: Conclusions, gain: Finding) -> str:
+    """Returns how the scorer changes the false non-matches over many thresholds, if it does."""
+    rejecting = f"rejecting the images that {conclusions.scorer} rates worst"
+    errors = _errors(conclusions)
     if conclusions.helps:
-        text = f"Rejecting the images that {scorer} rates worst lowers {errors}."
+        text = f"Over a range of thresholds, {rejecting} lowers {errors}."
         verdict = "That is statistically significant."
     elif conclusions.harms:
-        text = f"Rejecting the images that {scorer} rates worst raises {errors}."
+        text = f"Over a range of thresholds, {rejecting} raises {errors}."
         verdict = "That is statistically significant, so it does worse than chance."
+    elif gain.is_negligible:
+        text = f"Over a range of thresholds, {rejecting} hardly changes {errors}."
+        verdict = "That average effect is too small to matter."
     else:
-        text = f"There is no evidence that rejecting the images that {scorer} rates worst lowers "
-        text += f"{errors}."
+        text = f"There is no evidence that {rejecting} lowers {errors}."
         verdict = "The effect is not statistically significant."
-        if gain.is_negligible:
-            text = f"Rejecting the images that {scorer} rates worst hardly changes {errors}."
-            verdict = "Any effect is too small to matter."
     if conclusions.is_calibrated:
         return f"{text} {verdict}"
     return f"{text} {_gain_size(conclusions.system, gain)} {verdict}"
+
+
+def _errors(conclusions: Conclusions) -> str:
+    return f"{conclusions.system.recognizer_name}'s {FALSE_NON_MATCHES}"
 
 
 def _gain_size(system: SystemResults, gain: Finding) -> str:
@@ -143,7 +170,8 @@ def _rival_sentences(conclusions: Conclusions) -> Iterator[str]:
         verb = "does" if len(conclusions.better_scorers) == 1 else "do"
         yield f"{join_names(conclusions.better_scorers)} {verb} significantly better."
     if not conclusions.helps:
-        if len(conclusions.all(Claim.GAIN)) > 1 and not conclusions.is_calibrated:
+        has_rivals = sum(map(is_real, conclusions.system.scorers)) > 1
+        if has_rivals and not conclusions.helpful_scorers:
             yield "No other scorer helps significantly."
         return
     leads = conclusions.all(Claim.LEAD)

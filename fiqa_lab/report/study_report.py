@@ -20,8 +20,9 @@ from fiqa_lab.report.answer import Answer, answer_for
 from fiqa_lab.report.conclusions import Conclusions, conclude
 from fiqa_lab.report.cropping_answer import cropping_answer
 from fiqa_lab.report.drawing import Chart
+from fiqa_lab.report.findings import scorers_with_flat_curves
 from fiqa_lab.report.overview import overview_chart
-from fiqa_lab.report.phrases import labelled
+from fiqa_lab.report.phrases import labelled, percent
 from fiqa_lab.report.sections import ReportSection, detail_sections
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.wording import join_names
@@ -83,6 +84,7 @@ class StudyReport:
             # errors on such pairs, so they do not apply if there are none.
             if system.overall["mated"]:
                 cautions += _small_sample_cautions(system)
+                cautions += _flat_curve_cautions(system)
         return cautions
 
     def sections(self) -> Iterator[ReportSection]:
@@ -185,4 +187,16 @@ def _small_sample_cautions(system: SystemResults) -> Iterator[str]:
         yield (
             f"With {name}, there are too few pairs or errors to measure how much a scorer helps "
             f"among the images {join_names(groups, len(groups))}."
+        )
+
+
+def _flat_curve_cautions(system: SystemResults) -> Iterator[str]:
+    """Yields a caution if some scorers' AUC_N is 1 only because their worst scores are tied."""
+    scorers = scorers_with_flat_curves(system)
+    if scorers:
+        yield (
+            f"With {system.name_in_sentences}, AUC_N cannot judge {join_names(scorers)}. Images "
+            "with equal scores, or with none, are discarded together, and the first of them "
+            f"already take more than the {percent(headline_area(system.results).limit)} that "
+            "AUC_N covers. Set a larger erc.limits."
         )

@@ -161,13 +161,14 @@ def baseline_summary(system: SystemResults) -> str:
 
 
 def ranking_tables(system: SystemResults) -> Iterator[DisplayTable]:
-    """Yields a table that ranks the scorers by AUC_N, and one of how each changes the FMR."""
+    """Yields a table that ranks the scorers by AUC_N, and those of how each changes the errors."""
     if system.ranking.empty:
         return
     yield _ranking_table(system)
-    fmr_ratios = system.rows_at_audited_threshold("fairness", measure="fmr_ratio")
-    if not fmr_ratios.empty:
-        yield _false_match_table(fmr_ratios)
+    for rate, errors in (("FNMR", "false non-matches"), ("FMR", "false matches")):
+        rows = system.rows_at_audited_threshold("fairness", measure=f"{rate.lower()}_ratio")
+        if not rows.empty:
+            yield _error_ratio_table(rows, rate, errors)
 
 
 def _ranking_table(system: SystemResults) -> DisplayTable:
@@ -202,16 +203,16 @@ def _ranking_table(system: SystemResults) -> DisplayTable:
     return DisplayTable("How much each scorer helps", pd.DataFrame(columns), note)
 
 
-def _false_match_table(rows: pd.DataFrame) -> DisplayTable:
-    """Returns the table of each scorer's FMR after discarding, divided by the FMR before."""
+def _error_ratio_table(rows: pd.DataFrame, rate: str, errors: str) -> DisplayTable:
+    """Returns the table of each scorer's error rate after discarding, divided by that before."""
     ratios = rows[["value", "low", "high"]].to_numpy()
     columns = {
         "Scorer": rows["scorer"],
         "Images rejected": rows["achieved"].map(percent),  # the actual share, not the target
-        "FMR after, divided by FMR before": [with_interval(*ratio) for ratio in ratios],
+        f"{rate} after, divided by {rate} before": [with_interval(*ratio) for ratio in ratios],
         "The change is": verdict_cells(rows),
     }
-    return DisplayTable("What discarding does to false matches", pd.DataFrame(columns))
+    return DisplayTable(f"What discarding does to {errors}", pd.DataFrame(columns))
 
 
 def auc_n_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:

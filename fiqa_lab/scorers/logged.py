@@ -4,7 +4,7 @@ A *gate* gives each photograph a quality score, and accepts or rejects it. Its *
 one row for each photograph.
 """
 
-from fiqa_lab.data.gate_log import GateLog
+from fiqa_lab.data.gate_log import GATE_NAME, GateLog
 from fiqa_lab.data.score_files import direction_warnings
 from fiqa_lab.errors import UserError
 from fiqa_lab.scorers.scorer import Scorer
@@ -28,7 +28,9 @@ class Logged(Scorer):
             raise UserError("scorer=logged is only for a log: eval dataset=scores dataset.path=LOG")
         self.log = log
         self.output_names = tuple(log.scores)
-        if made_by and self.output_names == ("score",):
+        if log.scores_are_decisions:
+            self.output_names = (GATE_NAME,)
+        elif made_by and self.output_names == ("score",):
             self.output_names = (made_by,)
         notes = direction_warnings(log.scores, "dataset.lower_is_better")
         notes += [

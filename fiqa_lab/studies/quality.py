@@ -39,7 +39,9 @@ from fiqa_lab.studies.measures.curves import (
     ScorerCurves,
 )
 from fiqa_lab.studies.measures.differences import compare_areas
-from fiqa_lab.studies.measures.false_matches import FmrRatio, fmr_ratios, tested_fmr_rows
+from fiqa_lab.studies.measures.error_ratios import ErrorRatio, tested_rows
+from fiqa_lab.studies.measures.false_matches import fmr_ratios
+from fiqa_lab.studies.measures.false_non_matches import fnmr_ratios
 from fiqa_lab.studies.measures.verification import Trial, verification_row
 from fiqa_lab.studies.pairs import protocol_tables
 from fiqa_lab.studies.protocol import StudyProtocol
@@ -74,12 +76,14 @@ class _Measurements:
         curves: Each scorer's curves in each group, with their areas.
         fairness: Each scorer's measures of unequal treatment, with the data for testing them.
         fmr_ratios: How discarding changes the rate at which different people are matched.
+        fnmr_ratios: How it changes the rate at which two images of one person are not matched.
     """
 
     verification: list[Row] = field(default_factory=list)
     curves: list[GroupCurves] = field(default_factory=list)
     fairness: list[FairnessRows] = field(default_factory=list)
-    fmr_ratios: list[FmrRatio] = field(default_factory=list)
+    fmr_ratios: list[ErrorRatio] = field(default_factory=list)
+    fnmr_ratios: list[ErrorRatio] = field(default_factory=list)
 
 
 def measure(systems: list[System], protocol: StudyProtocol, audit: AuditOptions) -> Tables:
@@ -133,7 +137,9 @@ def measure(systems: list[System], protocol: StudyProtocol, audit: AuditOptions)
     )
     gap_tables = gap_tests.tables()
     fairness = _with_test_columns(measured.fairness, gap_tests.curve_test_columns())
-    fairness += tested_fmr_rows(measured.fmr_ratios, settings, audit.margin)
+    fairness += tested_rows(measured.fmr_ratios, settings, audit.margin)
+    # Lowering the FNMR is what a scorer is for, so it has the same small margin as AUC_N.
+    fairness += tested_rows(measured.fnmr_ratios, settings, 1 + audit.auc_margin)
 
     # Explain the discards, and try a remedy wherever a gap between groups is significant.
     reasons: list[Row] = []
@@ -173,7 +179,7 @@ def _measure_system(
     embeddings and pairs are freed on return, before the next system's are loaded.
 
     Args:
-        thresholds: The quality thresholds at which to check the rate of false matches.
+        thresholds: The quality thresholds at which to test the change in each kind of error.
     """
     trial = Trial.run(system, protocol)
     scorers = [ScorerCurves(trial, name, settings) for name in system.ratings]
@@ -194,6 +200,7 @@ def _measure_system(
     jobs = [partial(scorer.measure_fairness, by_group) for scorer, by_group in figures.items()]
     measured.fairness += progress_bar(run_jobs(jobs), title, " scorers", delay=PROGRESS_DELAY)
     measured.fmr_ratios += fmr_ratios(trial, thresholds)
+    measured.fnmr_ratios += fnmr_ratios(trial, thresholds)
 
 
 def _with_test_columns(
@@ -241,10 +248,7 @@ def cautions(systems: list[System], tables: Tables) -> list[str]:
     constant = _constant_scorers(systems)
     if constant:
         verb = "give" if len(constant) > 1 else "gives"
-        notes.append(
-            f"{', '.join(constant)} {verb} nearly every image the same score, so a "
-            "quality threshold on that score cannot tell good images from poor ones."
-        )
+        notes.append(f"{', '.join(constant)} {verb} nearly every image the same score.")
     return list(dict.fromkeys(notes))  # each note once, in order
 
 

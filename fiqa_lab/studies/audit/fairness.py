@@ -77,7 +77,7 @@ def fairness_rows(trial: Trial, scorer: str, outcomes: Mapping[Group, pd.DataFra
     """Returns one scorer's rows of the table ``fairness``.
 
     The table also has rows with a test of significance. Those are not made here, but in
-    ``curves.py`` and ``false_matches.py`` of ``studies/measures``.
+    ``curves.py`` and ``error_ratios.py`` of ``studies/measures``.
 
     Args:
         scorer: The scorer's name.

@@ -43,7 +43,7 @@ OWN_DATA_TITLE = "own data"
 #: all of an attribute's *large* groups, which are those of at least ``MIN_PEOPLE`` people.
 ACROSS_GROUPS = (*SCORE_MEASURES, "fta_dd", "fdr", "inequity_rate", "garbe", "r_b_equal_start")
 #: The measures in ``fairness`` and ``remedies`` that count failures to match a person to themself.
-ERROR_MEASURES = ("fnmr", "total_failure")
+ERROR_MEASURES = ("fnmr", "fnmr_ratio", "total_failure")
 #: The tables that test whether groups differ in their discard rates or in their scores.
 GAP_TABLES = ("gaps", "trends", "score_gaps")
 #: The columns that say whose scores a row is about.
