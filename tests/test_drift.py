@@ -99,6 +99,11 @@ def test_the_effective_size_is_that_of_the_textbook(rng):
         (["a/x.jpg", "a/y.jpg", "b/x.jpg"], [[0, 0, 1]]),
         (["101.jpg", "102.jpg", "201.jpg"], []),
         (["day/IMG_1.jpg", "day/IMG_2.jpg"], []),
+        (["april/x.jpg", "april/y.jpg", "bo/x.jpg", "cy/x.jpg"], [[0, 0, 1, 2]]),
+        (["2001/x.jpg", "2001/y.jpg", "2002/x.jpg"], [[0, 0, 1]]),
+        (["ann/2027-01-01/x.jpg", "ann/2027-01-02/x.jpg", "bo/2027-01-01/x.jpg"], [[0, 0, 1]]),
+        (["2027-01-01/ann/x.jpg", "2027-01-01/ann/y.jpg", "2027-01-01/bo/x.jpg"], [[0, 0, 1]]),
+        (["day1/ann_1.jpg", "day2/ann_2.jpg", "day2/bo_1.jpg"], [[0, 0, 1]]),
     ],
 )
 def test_people_are_guessed_from_paths(paths, expected):
@@ -140,6 +145,37 @@ def test_one_of_three_cameras_going_dark_is_found(rng):
     assert compare(calibration, results(scores, paths[:50]))[0]  # It fails halfway through a day.
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        "week/2027-01-0{day}/{n}z.jpg",
+        "2027/01/0{day}/IMG_{n}.jpg",
+        "C:\\in\\0{day}.01.2027\\{n}.jpg",
+        "in/{day} Jan 2027/visitor{n}x.jpg",
+        "in/Batch {day}/photo ({n}).jpg",
+        "in/IMG_2027010{day}_{n}.jpg",
+    ],
+)
+@pytest.mark.parametrize(("means", "each"), [((0, 0, 0, 0, -2, -2, -2), 40), ((0, -3, -3), 15)])
+def test_days_are_not_taken_for_people(path, means, each, rng):
+    calibration = calibrated(*simulated(rng, 300))
+    scores = np.concatenate([simulated(rng, each, mean=mean)[0] for mean in means])
+    paths = [path.format(day=1 + n // each, n=n) for n in range(len(scores))]
+    found = compare(calibration, results(scores, paths))
+    assert found[0] and found == compare(calibration, results(scores, map(str, range(len(paths)))))
+
+
+@pytest.mark.parametrize("folders", [3, 7, 20])
+def test_folders_that_hide_a_change_are_said_to_count_as_people(folders, rng):
+    calibration = calibrated(*simulated(rng, 300))
+    scores = rng.normal(np.repeat(np.where(np.arange(folders) < 3, -3, 0), 40))
+    paths = [f"town{n // 40}/{n}.jpg" for n in range(len(scores))]
+    has_drifted, text = compare(calibration, results(scores, paths))
+    assert not has_drifted and "counted the images in one folder" in text
+    assert "there is drift" in text and "batch_1" in text
+    assert compare(calibration, results(scores, [p.replace("town", "batch_") for p in paths]))[0]
+
+
 def test_a_handful_a_video_and_a_burst_say_nothing(rng):
     calibration = calibrated(*simulated(rng, 500))
     poor = rng.normal(-4, 1, 600)
@@ -152,7 +188,7 @@ def test_a_handful_a_video_and_a_burst_say_nothing(rng):
         results(burst, [f"{n}.jpg" for n in range(400)]),
     ):
         has_drifted, text = compare(calibration, batch)
-        assert not has_drifted and "At calibration: 10.0%. There are too few" in text
+        assert not has_drifted and "too few" in text and "folder" not in text
     crowd = [replace(frame, track=frame.frame // 10) for frame in frames]
     assert compare(calibration, crowd)[0] and not compare(calibration, crowd, best=True)[0]
 

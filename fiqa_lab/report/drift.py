@@ -16,7 +16,14 @@ from fiqa_lab.config.options import ScoreOptions
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.calibration import Baseline, Calibration
 from fiqa_lab.data.likely_people import likely_people
-from fiqa_lab.metrics.drift import MIN_IMAGES, NORMAL_SPREAD, Drift, effective_size, find_drift
+from fiqa_lab.metrics.drift import (
+    MIN_EFFECTIVE_SIZE,
+    MIN_IMAGES,
+    NORMAL_SPREAD,
+    Drift,
+    effective_size,
+    find_drift,
+)
 from fiqa_lab.report.wording import FAULT_NAMES, join_names
 
 #: What is wrong with an image that has no score, by its status.
@@ -29,6 +36,13 @@ FAILURES = {
 #: A fault is named only if it is the main one of this share of the rejected images.
 COMMON_FAULT = 0.1
 MOST_FAULTS_NAMED = 3
+TOO_FEW = "There are too few images to tell whether they have drifted."
+TOO_FEW_PEOPLE = "There may be too few people to tell whether the images have drifted."
+DEPENDS_ON_PEOPLE = "No drift was found, but that depends on how many people the images show."
+BURST = (
+    "Images that follow each other score nearly alike, so they were counted as bursts of pictures "
+    "of a few people. To get an answer, score more people's images together."
+)
 
 
 class DriftMessage(NamedTuple):
@@ -104,9 +118,8 @@ class DriftMonitor:
             note = " The videos' best frames are not compared."
         elif self._tracks:
             note = " Each face in a video counts as one image."
-        too_few = f"{shares} There are too few images to tell whether they have drifted."
         if len(sample) < MIN_IMAGES:
-            return DriftMessage([too_few + note], has_drifted=False)
+            return DriftMessage([f"{shares} {TOO_FEW}{note}"], has_drifted=False)
 
         scores = np.array([each.score for each in sample])
         # A video's faces are grouped like the files of a folder.
@@ -115,12 +128,19 @@ class DriftMonitor:
         quantiles = np.array(calibration.reference["quantiles"])
         size = effective_size(scores, threshold, likely_people(paths), quantiles.var())
         drift = find_drift(scores, size, threshold, baseline, quantiles)
-        if drift is None:
-            if size < MIN_IMAGES:
-                note += " Judging by their folders, names and scores, they show only a few people."
-            return DriftMessage([too_few + note], has_drifted=False)
-        if not drift.is_found:
+        if drift is None or not drift.is_found:
+            # What the tests would say if the paths did not point to people.
+            size_apart = effective_size(scores, threshold, [], quantiles.var())
+            apart = find_drift(scores, size_apart, threshold, baseline, quantiles)
             verdict = "No drift: no change is both statistically significant and large."
+            if drift is None:
+                verdict = TOO_FEW
+                if size_apart < MIN_EFFECTIVE_SIZE:
+                    verdict += f" {BURST}"
+            if apart and drift is None:
+                verdict = f"{TOO_FEW_PEOPLE} {self._assumption(apart)}"
+            elif apart and apart.is_found:
+                verdict = f"{DEPENDS_ON_PEOPLE} {self._assumption(apart)}"
             return DriftMessage([f"{shares} {verdict}{note}"], has_drifted=False)
         opening = (
             "Drift: these images differ from those that the threshold was chosen on, by an amount "
@@ -130,6 +150,30 @@ class DriftMonitor:
         if _is_worse(drift):
             sentences += _fault_sentences([each for each in sample if not each.score >= threshold])
         return DriftMessage([shares, " ".join(sentences), _advice(drift)], has_drifted=True)
+
+    def _assumption(self, apart: Drift) -> str:
+        """Returns which images were taken for one person's, and what to do if that is wrong.
+
+        Args:
+            apart: What the tests find if every image shows another person.
+        """
+        guesses = []
+        if self._stills:
+            guesses.append(
+                "the images in one folder, or with names such as ann_1.jpg and ann_2.jpg,"
+            )
+        if self._tracks and not self._options.best:
+            guesses.append("the faces in one video")
+        text = (
+            f"The tests counted {' and '.join(guesses)} as one person's. If each shows a different "
+            f"person, there is {'drift' if apart.is_found else 'no drift'}."
+        )
+        if not self._stills:
+            return f"{text} To get an answer, score more videos together."
+        return (
+            f"{text} To have them tested as different people, name the folders or files by date "
+            "or batch, such as 2027-01-05 or batch_1. Otherwise, score more people together."
+        )
 
     def _shares_sentence(self, baseline: Baseline) -> str:
         """Returns the sentence that sets the share rejected now beside the calibration's."""
