@@ -304,9 +304,9 @@ def test_a_pass_or_fail_score_is_judged_at_its_threshold():
 
 def test_a_threshold_that_adds_errors_is_not_kept():
     # The very worst images get the lowest scores, but the best images come next.
-    scores = np.where(MERIT > 0, -5 + 0.01 * MERIT, np.where(MERIT < -1.4, -9 + MERIT, MERIT))
+    scores = np.where(MERIT > 0, -5 + 0.01 * MERIT, np.where(MERIT < -2.2, -9 + MERIT, MERIT))
     results = study(scores, threshold=-4, groups="")
     assert fnmr_ratio(results)["low"] > 1
     sections = report_for(results).answer().sections
     assert "raises" in sections["Does it help recognition?"][0]
-    assert sections["What to do"][0].startswith("Do not reject")
+    assert sections["What to do"][0].startswith("Do not reject images by q at this threshold")

@@ -47,7 +47,7 @@ def cost_paragraphs(conclusions: Conclusions) -> Iterator[str]:
     total_failure = conclusions.one(Claim.TOTAL_FAILURE)
     if fnmr and total_failure:
         text = (
-            "At this answer's threshold, false non-matches "
+            "At this threshold, false non-matches "
             f"{phrases.change('', fnmr.reference, fnmr.value)} of the same-person pairs that are "
             "compared."
         )

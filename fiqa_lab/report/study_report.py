@@ -84,7 +84,7 @@ class StudyReport:
             # errors on such pairs, so they do not apply if there are none.
             if system.overall["mated"]:
                 cautions += _small_sample_cautions(system)
-                cautions += _flat_curve_cautions(system)
+                cautions += flat_curve_cautions(system)
         return cautions
 
     def sections(self) -> Iterator[ReportSection]:
@@ -190,7 +190,7 @@ def _small_sample_cautions(system: SystemResults) -> Iterator[str]:
         )
 
 
-def _flat_curve_cautions(system: SystemResults) -> Iterator[str]:
+def flat_curve_cautions(system: SystemResults) -> Iterator[str]:
     """Yields a caution if some scorers' AUC_N is 1 only because their worst scores are tied."""
     scorers = scorers_with_flat_curves(system)
     if scorers:

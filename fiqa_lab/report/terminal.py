@@ -14,7 +14,7 @@ import textwrap
 from fiqa_lab.errors import without_names
 from fiqa_lab.report.answer import Answer
 from fiqa_lab.report.phrases import Command
-from fiqa_lab.report.study_report import study_answer
+from fiqa_lab.report.study_report import flat_curve_cautions, study_answer
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.tables import baseline_summary
 from fiqa_lab.report.wording import column_with_intervals, format_column, shorten_middle
@@ -67,6 +67,9 @@ def print_summary(results: Results) -> None:
             f"AUC_N ({area.convention}, limit {area.limit:g}); lower is better, 1 is chance"
         )
         print(_fitted_auc_n_table(ranked_systems, shutil.get_terminal_size().columns))
+    for system in ranked_systems:
+        for caution in flat_curve_cautions(system):
+            print_wrapped(caution)
 
 
 def print_answer(answer: Answer) -> None:

@@ -66,4 +66,19 @@ def _ratio_and_influence(trial: Trial, kept: np.ndarray) -> tuple[float, np.ndar
     on_all_pairs = influence_on_kept_share(a, b, pair_is_kept, len(kept))
     # Both images of a mated pair are one person's, so that person's sum counts the pair twice.
     influence = np.bincount(comparisons.person, on_errors - on_all_pairs) / 2
-    return error_is_kept.mean() / pair_is_kept.mean(), influence
+    ratio = error_is_kept.mean() / pair_is_kept.mean()
+    if ratio > 1:
+        least = _chance_spread(comparisons.person[a], is_error, pair_is_kept.mean())
+        influence *= max(1, least / np.linalg.norm(influence))
+    return ratio, influence
+
+
+def _chance_spread(person_of_pair: np.ndarray, is_error: np.ndarray, kept_share: float) -> float:
+    """Returns the standard error of the log ratio if whole people were discarded at random.
+
+    A rise means that few errors were discarded. Resampling those few shows too little variation,
+    and chance would often pass for harm. So a rise is given at least this standard error.
+    """
+    # Each person's share of the errors, less their share of the pairs.
+    excess = np.bincount(person_of_pair, is_error / is_error.sum() - 1 / len(is_error))
+    return float(np.sqrt((1 - kept_share) / kept_share) * np.linalg.norm(excess))
