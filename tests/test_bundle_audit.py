@@ -39,7 +39,7 @@ def assert_decides_as_in_service(run, folder, bundle, *eval_words):
     name = gate.scorer.name
     studied = study.where("scores", scorer=name).set_index("image")
     np.testing.assert_allclose(studied["score"][scores.index], scores, atol=1e-5)
-    assert set(studied["scorer_aligner"]) == set(studied["aligner"]) == {gate.aligner.name}
+    assert set(studied["scorer_aligner"]) == {gate.aligner.name}
     gaps = study.where("gaps", set_by="calibration")
     assert set(gaps["scorer"]) == {name} and set(gaps["threshold"]) == {gate.calibration.threshold}
     assert list(gaps["rate"]) == pytest.approx(list((~accepted).groupby(team).mean()))

@@ -11,13 +11,12 @@ A network works best on the kind of crop that it was trained on, though. So the 
 
 from fiqa_lab import config
 from fiqa_lab.builder.factory import PartFactory
+from fiqa_lab.config.catalogue import NATIVE
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.errors import UserError
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
 
-#: The name that stands for each network's own aligner.
-NATIVE = "native"
 #: The aligner for a network that has none of its own. It needs no download.
 DEFAULT_ALIGNER = "mtcnn"
 #: The aligner that uses the landmarks that come with a data set, and runs no detector.

@@ -22,12 +22,13 @@ import numpy as np
 from omegaconf import DictConfig
 
 from fiqa_lab import config
-from fiqa_lab.builder.aligners import NATIVE, AlignerChooser
+from fiqa_lab.builder.aligners import AlignerChooser
 from fiqa_lab.builder.data import load_dataset
 from fiqa_lab.builder.factory import PartFactory
 from fiqa_lab.builder.source_code import import_target
 from fiqa_lab.builder.terms import terms_of_parts
 from fiqa_lab.builder.weights import note_missing_weights, source_of_weights
+from fiqa_lab.config.catalogue import NATIVE
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessor import CAUTION, BaseAssessor
 from fiqa_lab.core.calibration import Calibration

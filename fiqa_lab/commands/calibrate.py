@@ -106,6 +106,7 @@ def run(cfg: DictConfig, options: CalibrateOptions) -> None:
             reference=reference_set(f"the calibration set ({title})", calibrator.scores),
             files=builder.named_files(options.out.parent),
             baseline=calibrator.baseline(choice.threshold),
+            aligner_choice=builder.only_name("aligner"),
         )
         calibration_format.save(calibration_for_sharing(calibration, population), output.draft)
         output.publish()

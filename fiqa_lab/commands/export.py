@@ -22,9 +22,10 @@ from omegaconf import DictConfig
 from torch import Tensor, nn
 
 from fiqa_lab import config
-from fiqa_lab.builder.aligners import DEFAULT_ALIGNER, NATIVE
+from fiqa_lab.builder.aligners import DEFAULT_ALIGNER
 from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import Builder
+from fiqa_lab.config.catalogue import NATIVE
 from fiqa_lab.config.options import ExportOptions
 from fiqa_lab.core.assessor import CAUTION, BaseAssessor
 from fiqa_lab.core.graph import CpuNetwork

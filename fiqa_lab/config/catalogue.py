@@ -33,6 +33,8 @@ DESCRIPTIONS = {"about", "kind", "range", "licence", "source", "native", "aligne
 COMPONENTS_SCORER = "components"
 #: The scorer, and the aligner, that are read from a bundle: a zip file from the command ``export``.
 FROM_BUNDLE = "bundle"
+#: The name that stands for each network's own aligner.
+NATIVE = "native"
 #: The data set that is only a gate's log of scores, and the scorer that gives those scores.
 LOG_DATASET = "scores"
 LOGGED_SCORER = "logged"

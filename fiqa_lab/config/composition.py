@@ -57,13 +57,13 @@ def configure(command: str, overrides: Sequence[Override]) -> CheckedConfig:
     Raises:
         UserError: If a setting is unknown, has the wrong type, or would have no effect.
     """
-    in_hydras_syntax = to_hydra(overrides)
+    in_hydras_syntax = to_hydra(command, overrides)
     return check(command, _compose(command, in_hydras_syntax), in_hydras_syntax)
 
 
 def compose(command: str, words: Sequence[str]) -> DictConfig:
     """Returns a command's config, unchecked, from ``key=value`` words as a user types them."""
-    return _compose(command, to_hydra(parse_overrides(words)))
+    return _compose(command, to_hydra(command, parse_overrides(words)))
 
 
 def check(command: str, cfg: DictConfig, overrides: Sequence[Override]) -> CheckedConfig:

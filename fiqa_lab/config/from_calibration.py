@@ -9,6 +9,10 @@ the part's name, its settings and its files' hashes. Here those become overrides
 The file may instead be a *bundle*, the zip file that ``export`` writes. That holds the scorer and
 the aligner themselves, so the overrides then choose those, and no YAML file of theirs is needed.
 
+A *study*, which is a run of ``eval``, also has a recogniser that compares the faces. The
+calibration's aligner is for the scorer alone. That recogniser gets the crops that it got in
+``calibrate``, so that both commands count the same errors.
+
 If a part uses another part, its fingerprint holds the other's fingerprint in the field ``reads``.
 So ``scorer.reads`` describes the scorer's recogniser, and ``aligner.reads`` the face detector.
 
@@ -22,7 +26,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fiqa_lab.config import catalogue
-from fiqa_lab.config.catalogue import FROM_BUNDLE
+from fiqa_lab.config.catalogue import FROM_BUNDLE, NATIVE
 from fiqa_lab.config.override import SCORER_NAME, Override, by_key
 from fiqa_lab.core.aligner import DATASET_ALIGNERS
 from fiqa_lab.core.calibration import Calibration
@@ -32,24 +36,31 @@ from fiqa_lab.formats import bundle
 from fiqa_lab.formats.calibration import load
 
 
-def with_calibrations_parts(overrides: Sequence[Override], path: Path) -> list[Override]:
+def with_calibrations_parts(
+    overrides: Sequence[Override], path: Path, is_study: bool
+) -> list[Override]:
     """Returns the overrides that the calibration in ``path`` implies, followed by the user's.
 
     A setting that the user typed is kept. If it contradicts the calibration, that is reported as an
     error later, when the parts are built.
     """
     if bundle.names_a_bundle(path):
-        return _with_bundles_parts(overrides, path)
+        return _with_bundles_parts(overrides, path, is_study)
     calibration = load(path)
     overrides = _follow_renamed_scorer(calibration, overrides)
     typed = by_key(overrides)
+    recognizers_aligner = _recognizers_own_aligner(calibration, typed) if is_study else None
+    if recognizers_aligner:
+        typed.pop("aligner", None)  # It does not choose the scorer's aligner.
     # These are the keys that the user set. The prefix "~" deletes a key instead of setting it.
     typed_keys = {override.key for override in overrides if "~" not in override.prefix}
 
     implied = []
     parts = []
     for choice, fingerprints in _parts_to_restore(calibration, typed):
-        if choice.key not in typed:
+        if choice.key == "aligner" and recognizers_aligner:
+            implied += _separate_aligners(calibration, choice, recognizers_aligner, overrides)
+        elif choice.key not in typed:
             implied.append(choice)
         parts += fingerprints
     for part in parts:
@@ -61,12 +72,73 @@ def with_calibrations_parts(overrides: Sequence[Override], path: Path) -> list[O
     return [*implied, *overrides]
 
 
-def _with_bundles_parts(overrides: Sequence[Override], path: Path) -> list[Override]:
+def _recognizers_own_aligner(calibration: Calibration, typed: dict[str, Override]) -> str | None:
+    """Returns the aligner for a study's recogniser, or ``None`` if it shares the scorer's.
+
+    Args:
+        typed: The user's overrides, by their keys. An aligner that the user names is for every
+            network, except that ``native`` leaves the scorer its calibrated crops.
+    """
+    if "aligner" in typed:
+        return NATIVE if typed["aligner"].items == [NATIVE] else None
+    scorers_aligner = calibration.aligner.name
+    if scorers_aligner in DATASET_ALIGNERS:  # The faces come located, so nothing detects them.
+        return None
+    choice = calibration.aligner_choice or _likely_aligner_choice(calibration)
+    if choice in (scorers_aligner, FROM_BUNDLE):
+        return None
+    # The file may come from anyone, and may name an aligner whose YAML file only they have.
+    if not isinstance(choice, str) or choice not in catalogue.choices("aligner"):
+        raise UserError(
+            f"The calibration gave its recogniser aligner={choice}, which is not known here. Add "
+            "aligner=native to give the recogniser the crops that it was trained on."
+        )
+    return choice
+
+
+def _likely_aligner_choice(calibration: Calibration) -> str:
+    """Returns what ``aligner=`` probably was in ``calibrate``, for a file that does not say.
+
+    If a scorer that comes with fiqa_lab had another aligner than its own, the user named that one.
+    A scorer that only reads a recogniser had that recogniser's crops, whatever they were. Nothing
+    else gives a choice away, so the default is then assumed.
+    """
+    weights = calibration.scorer.files.get("weights")
+    used = calibration.aligner.name
+    if calibration.scorer.reads and not weights:
+        return used
+    scorer = catalogue.name_of_bundled_weights("scorer", weights)
+    was_named = scorer and catalogue.load("scorer", scorer).get("native", used) != used
+    return used if was_named else NATIVE
+
+
+def _separate_aligners(
+    calibration: Calibration, for_scorer: Override, for_others: str, overrides: Sequence[Override]
+) -> list[Override]:
+    """Returns the overrides that give the calibration's scorer one aligner, and the rest another.
+
+    Any that the user typed in ``overrides`` is left out.
+    """
+    typed = by_key(overrides)
+    name = calibration.scorer.name
+    implied = [Override("aligner", for_others)]
+    # The scorer may run under other names, as in scorer=[small:sdd].
+    scorers = [name]
+    if "scorer" in typed:
+        scorers = [each.name for each in typed["scorer"].choices if each.kind == name]
+    implied += [Override(f"scorer.{each}.aligner", for_scorer.value, "++") for each in scorers]
+    return [override for override in implied if override.key not in typed]
+
+
+def _with_bundles_parts(
+    overrides: Sequence[Override], path: Path, is_study: bool
+) -> list[Override]:
     """Returns the user's overrides, with those that choose a bundle's own scorer and aligner.
 
     For a bundle of ``swift`` and ``mtcnn``, these are ``scorer=[swift:bundle]``,
     ``scorer.swift.path=PATH`` and ``aligner=[bundle]``. The user may name the two, alone or among
-    others, and ``swift`` and ``mtcnn`` then mean the bundle's.
+    others, and ``swift`` and ``mtcnn`` then mean the bundle's. In a study whose recogniser has
+    crops of its own, ``aligner`` names those, and ``scorer.swift.aligner`` is the bundle's.
 
     Raises:
         UserError: If the user chose only other scorers or aligners, or changed a setting of these.
@@ -82,6 +154,7 @@ def _with_bundles_parts(overrides: Sequence[Override], path: Path) -> list[Overr
     ]
     # A path with a slash gets its quotes later, and must not have them twice.
     implied = [Override(f"scorer.{name}.path", path.absolute().as_posix())]
+    recognizers_aligner = _recognizers_own_aligner(calibration, typed) if is_study else None
     for group, own_name, choice in own_parts:
         for override in overrides:
             if override.key.startswith(f"{group}.{own_name}."):
@@ -89,10 +162,15 @@ def _with_bundles_parts(overrides: Sequence[Override], path: Path) -> list[Overr
                     f"{override.key} cannot be set, as {path} holds that {group} with all its "
                     "settings. Leave it out, or export another bundle."
                 )
+        if group == "aligner" and recognizers_aligner:
+            implied.append(Override(group, recognizers_aligner))
+            if recognizers_aligner != NATIVE:
+                implied.append(Override(f"scorer.{name}.aligner", FROM_BUNDLE, "++"))
+            continue
         chosen = typed[group].items if group in typed else [own_name]
         items = [choice if item in (own_name, FROM_BUNDLE) else item for item in chosen]
         # With aligner=native, each network gets its own aligner, and so this scorer the bundle's.
-        if choice not in items and "native" not in items:
+        if choice not in items and NATIVE not in items:
             with_others = ""
             if group == "scorer":
                 listed = ",".join([own_name, *chosen])

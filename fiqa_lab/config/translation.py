@@ -51,8 +51,8 @@ URI_VARIABLE = "FIQA_LAB_URI_OVERRIDE"
 JOINED_DATASET = "several"
 
 
-def to_hydra(overrides: Sequence[Override]) -> list[Override]:
-    """Returns the overrides in Hydra's syntax, with these shorthands expanded.
+def to_hydra(command: str, overrides: Sequence[Override]) -> list[Override]:
+    """Returns a command's overrides in Hydra's syntax, with these shorthands expanded.
 
     - ``calibration=FILE`` loads a stored quality threshold. It also chooses the scorer and any
       other parts with which that threshold was computed, unless the data set is a log of scores.
@@ -73,7 +73,7 @@ def to_hydra(overrides: Sequence[Override]) -> list[Override]:
         from fiqa_lab.config.from_calibration import with_calibrations_parts
 
         path = Path(typed["calibration"].text).expanduser()
-        overrides = with_calibrations_parts(overrides, path)
+        overrides = with_calibrations_parts(overrides, path, is_study=command == "eval")
         typed = by_key(overrides)
     if "model" in typed and typed["model"].text in catalogue.users_models():
         overrides.insert(0, Override("model.name", typed["model"].text))

@@ -124,6 +124,8 @@ class Calibration:
         files: The user's own files, such as the scorer's weights, so that they can be loaded again.
             Each key is a setting's name, and its value a path from the calibration's folder.
         baseline: The figures by which ``score`` tells whether new images have drifted from these.
+        aligner_choice: What ``aligner=`` was in ``calibrate``. It decides the recogniser's crops.
+            ``native`` gave each network its own. It is ``None`` if the file does not say.
     """
 
     threshold: float
@@ -136,6 +138,7 @@ class Calibration:
     reference: ReferenceSet
     files: dict[str, str] = field(default_factory=dict)
     baseline: Baseline | None = None
+    aligner_choice: str | None = None
 
     @property
     def caution(self) -> str | None:

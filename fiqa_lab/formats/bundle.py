@@ -5,7 +5,7 @@ detector, and crops it. Its scorer gives the crop a quality score. Its calibrati
 holds the quality threshold: the lowest score at which a face is accepted.
 
 A bundle holds ONNX graphs and JSON, and never Python code, so loading one runs nothing but its
-networks. The format has the version number 2, and the zip file's members are:
+networks. The format has the version number 3, and the zip file's members are:
 
 - ``scorer.onnx``: the scorer, as a network from face crops to scores.
 - ``detector/NAME.onnx``: each of the face detector's networks.
@@ -13,6 +13,7 @@ networks. The format has the version number 2, and the zip file's members are:
   threshold, the licence ``terms``, and each graph's hash. Its ``reference`` holds the quantiles of
   the scores of a set of faces. They turn a new score into a percentile among those faces. Its
   ``baseline``, which format 1 lacks, says how many of them the threshold rejected.
+  ``aligner_choice``, which formats 1 and 2 lack, is what ``aligner=`` was in ``calibrate``.
 
 A bundle may come from anyone, so its sizes and settings are checked before they are used. This
 module must work in the minimal installation, and so must not import PyTorch, pandas, Hydra or
@@ -46,7 +47,7 @@ from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats.baseline import baseline_of_old_bundle
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST_FILE = "gate.json"
 SCORER_FILE = "scorer.onnx"
 
@@ -133,8 +134,9 @@ class GraphScorer:
 def save(assessor: BaseAssessor, path: Path) -> None:
     """Writes an assessor, whose scorer must be a ``GraphScorer``, as a bundle.
 
-    Of its calibration, only the threshold, its target (such as the share of images to discard) and
-    its baseline are kept. Its statistics on groups of people, and all file paths, are left out.
+    Of its calibration, only the threshold, its target (such as the share of images to discard), its
+    baseline and its choice of aligner are kept. Its statistics on groups of people, and all file
+    paths, are left out.
     """
     aligner = assessor.aligner
     scorer = assessor.scorer
@@ -158,6 +160,7 @@ def save(assessor: BaseAssessor, path: Path) -> None:
         "threshold": calibration.threshold if calibration else None,
         "target": calibration.target if calibration else None,
         "baseline": vars(calibration.baseline) if calibration and calibration.baseline else None,
+        "aligner_choice": calibration.aligner_choice if calibration else None,
         "reference": assessor.reference,
         "sha256": {name: _checksum(graph) for name, graph in graphs.items()},
     }
@@ -367,4 +370,5 @@ def _calibration_of(manifest: dict[str, Any]) -> Calibration | None:
         effects=[],
         reference=manifest["reference"],
         baseline=baseline,
+        aligner_choice=manifest["aligner_choice"] if manifest["format"] >= 3 else None,
     )

@@ -5,7 +5,8 @@ a face with a detector, and crops it). Some scorers also use the output of a rec
 recognition network). Scorers, aligners and recognisers are called *parts*. The file records the
 parts that the threshold was chosen with, and ``check`` refuses any others. The formats are:
 
-- Format 4 (release 0.4.0) adds the ``baseline``, with which new images are compared. For an older
+- Format 5 (release 0.4.0) adds the ``aligner_choice``, which says what crops the recogniser got.
+- Format 4 (never released) adds the ``baseline``, with which new images are compared. For an older
   file, that is worked out from its statistics.
 - Format 3 (never released) holds a ``Fingerprint`` for each part. That has the part's settings,
   including the defaults, and the hashes of its files. Under ``reads`` it has the fingerprint of any
@@ -41,7 +42,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.formats import released
 from fiqa_lab.formats.baseline import baseline_of_old_calibration
 
-FORMAT = 4
+FORMAT = 5
 #: The settings that each class gained after format 1. With these values, it works as it did before.
 SETTINGS_ADDED_LATER: dict[str, dict[str, Any]] = {
     released.ONNX_RECOGNIZER: {"output": None},

@@ -53,7 +53,7 @@ def call_hydra(
 def run_through_hydra(command: str, typed: Sequence[Override], flags: Sequence[str]) -> None:
     """Runs a command that has one of Hydra's flags or settings, and is not a sweep."""
     config.configure(command, typed)  # reports a mistake in plainer words than Hydra would
-    call_hydra(command, to_hydra(typed), flags, _task(command, typed))
+    call_hydra(command, to_hydra(command, typed), flags, _task(command, typed))
 
 
 def run_sweep(command: str, typed: Sequence[Override], flags: Sequence[str]) -> None:
@@ -66,7 +66,7 @@ def run_sweep(command: str, typed: Sequence[Override], flags: Sequence[str]) -> 
     # Overrides are matched by their bare key, since `to_hydra` may put a `+` before it.
     typed_by_key = {override.key: override for override in typed}
     overrides = []
-    for override in to_hydra(typed):
+    for override in to_hydra(command, typed):
         as_typed = typed_by_key.get(override.key)
         # ``paths`` is None unless the setting takes a path or free text, and lists several values.
         paths = grid.swept_values(as_typed) if as_typed and as_typed.takes_text else None
