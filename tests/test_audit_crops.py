@@ -42,6 +42,20 @@ def test_calibrate_and_eval_count_the_same_errors(named, run, people):
         assert (scores >= calibration["threshold"]).to_dict() == accepted.to_dict()
 
 
+def test_a_scorers_trained_crop_is_not_the_recognisers(run, people):
+    folder = "dataset=folder", f"dataset.root={people}"
+    brief = "model.epochs=1", "model.epoch_size=8", "model.batch_size=4"
+    crop = "aligner=mtcnn_crop", "aligner.mtcnn_crop.box=1.6"
+    run("train", *folder, "dataset.split=train", "recognizer=tiny", *brief, *crop)
+    data = *folder, "dataset.split=test", *RECOGNIZER
+    scorer = "scorer=sdd", "scorer.sdd.weights=runs/sdd/model.ckpt"
+    run("calibrate", *data, *scorer, "target.discard=0.1", "out=gate.json")
+    run("eval", *data, *QUICK, "calibration=gate.json", "out=audit")
+    everyone = Results.load(Path("audit")).where("verification", attribute="all").iloc[0]
+    calibration = json.loads(Path("gate.json").read_text())
+    assert everyone["threshold"] == pytest.approx(calibration["match_threshold"])
+
+
 def aligners_in_study(changes, *words):
     """Returns a study's ``aligner=`` and its scorer's own, for a changed calibration of Swift."""
     content = json.loads((SAMPLES / "5/calibration.json").read_text())

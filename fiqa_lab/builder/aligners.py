@@ -12,7 +12,7 @@ A network works best on the kind of crop that it was trained on, though. So the 
 from fiqa_lab import config
 from fiqa_lab.builder.factory import PartFactory
 from fiqa_lab.config.catalogue import NATIVE
-from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.core.aligner import DATASET_ALIGNERS, Aligner
 from fiqa_lab.errors import UserError
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
@@ -66,7 +66,25 @@ class AlignerChooser:
             return self._make(native, network.history.crop)
         return self._make(native)
 
-    def _make(self, name: str, trained_crop: config.Entry | None = None) -> Aligner:
+    def without_scorers_crop(
+        self, aligner: Aligner, recognizer: Recognizer, scorer: Scorer
+    ) -> Aligner:
+        """Returns a recogniser's own aligner, less any crop settings that are only the scorer's.
+
+        A calibration restores its scorer's crop as overrides of the aligner's settings. If that
+        crop came from the scorer's training, the recogniser did not have it in ``calibrate``.
+        """
+        if scorer.history.aligner != aligner.name or aligner.name in DATASET_ALIGNERS:
+            return aligner
+        own_crop = recognizer.history.crop if recognizer.history.aligner == aligner.name else None
+        return self._make(aligner.name, own_crop, ignored=scorer.history.crop)
+
+    def _make(
+        self,
+        name: str,
+        trained_crop: config.Entry | None = None,
+        ignored: config.Entry | None = None,
+    ) -> Aligner:
         """Returns the named aligner.
 
         Args:
@@ -75,9 +93,11 @@ class AlignerChooser:
                 which the detector's box is enlarged, and ``square``, whether that box is made
                 square. They win over the aligner's YAML file, and the user's overrides win over
                 both.
+            ignored: Overrides with these keys and values are left out.
         """
         aligners = self._factory.cfg.get("aligner") or {}
         overrides = config.to_builtin(aligners.get(name, {}))
+        overrides = dict(item for item in overrides.items() if item not in (ignored or {}).items())
         entry = config.load("aligner", name) | (trained_crop or {}) | overrides
         detector_name = entry.get("detector", name)  # An aligner may borrow another's detector.
         self._used |= {name, detector_name}

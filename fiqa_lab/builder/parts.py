@@ -322,8 +322,13 @@ class Builder(PartFactory):
         title = self._bundles_aligner().name if aligner == config.FROM_BUNDLE else aligner
         if judge is None:
             return Combination(title, scorers_with_aligners)
-        judge_with_aligner = (judge, self.aligner(aligner, judge, dataset.aligner))
-        return Combination(title, scorers_with_aligners, judge_with_aligner)
+        judges_aligner = self.aligner(aligner, judge, dataset.aligner)
+        if aligner == NATIVE and self.cfg.get("calibration"):
+            calibrated = load_calibration(Path(self.cfg.calibration)).scorer.name
+            for scorer in [each for each in scorers if each.name == calibrated]:
+                chooser = self._aligner_chooser
+                judges_aligner = chooser.without_scorers_crop(judges_aligner, judge, scorer)
+        return Combination(title, scorers_with_aligners, (judge, judges_aligner))
 
     def _logged_scorer(self, log: GateLog) -> Logged:
         """Returns the scorer that gives a log's own scores. The log's hash is its fingerprint."""
