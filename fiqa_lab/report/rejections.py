@@ -28,6 +28,9 @@ from fiqa_lab.report.wording import join_names
 MAX_LISTED_GROUPS = 4
 #: If faults in the photographs explain a smaller share of a gap, they explain "hardly any" of it.
 MIN_EXPLAINED_SHARE = 0.05
+WHY_MEANS_CAN_DISAGREE = (
+    "A mean score covers all of a group's scored images, whereas only the worst are rejected."
+)
 
 
 def rejection_paragraphs(conclusions: Conclusions) -> Iterator[str]:
@@ -191,6 +194,8 @@ def _score_sentences(conclusions: Conclusions) -> Iterator[str]:
             yield "The differences between the tested groups' mean scores are too small to matter."
         elif tested:
             yield f"No tested group has a significant gap in its mean score{_large_enough(tested)}."
+        if tested and conclusions.unequal.gaps:
+            yield WHY_MEANS_CAN_DISAGREE
         return
     main, *further = conclusions.unequal.score_gaps
     text = (
@@ -204,7 +209,7 @@ def _score_sentences(conclusions: Conclusions) -> Iterator[str]:
         text += ends
     yield f"{text}. That is statistically significant."
     if any(_seems_to_disagree(main, gap) for gap in conclusions.unequal.gaps[:1]):
-        yield "A mean score covers all of a group's images, but only the worst are rejected."
+        yield WHY_MEANS_CAN_DISAGREE
     for word in ("worse", "better"):
         groups = [phrases.group_of(gap) for gap in further if worse_or_better(gap) == word]
         if groups:
