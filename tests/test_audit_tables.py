@@ -16,6 +16,7 @@ from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.preparation import with_degradation
 from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.report.study_report import report_for
+from fiqa_lab.report.tables import ranking_tables
 from fiqa_lab.studies import quality
 from fiqa_lab.studies.audit.gaps import AuditedThreshold, GapTests
 from fiqa_lab.studies.evidence import Rating, System, scores_table
@@ -299,6 +300,8 @@ def test_a_pass_or_fail_score_is_judged_at_its_threshold():
     verdict = report.answer().sections["Does it help recognition?"][0]
     assert "lowers" in verdict and "that is statistically significant" in verdict
     assert any("AUC_N cannot judge q" in caution for caution in report.cautions())
+    (ranking, *_) = ranking_tables(report.conclusions.system)
+    assert "tied or missing scores" in ranking.cells.iloc[0, -1]
     assert "keep this threshold" in report.answer().sections["What to do"][0]
 
 

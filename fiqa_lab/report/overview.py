@@ -121,11 +121,10 @@ def _rate_captions(conclusions: Conclusions, drawn: dict[str, list[Finding]]) ->
 
 def _gain_caption(conclusions: Conclusions) -> str:
     area = headline_area(conclusions.system.results)
-    unit = "images" if area.convention == "images" else "pairs"
     return (
         "A dot is the average fall in false non-matches over all the thresholds that discard up "
-        f"to {percent(area.limit)} of the {unit}. Its line is the 95% confidence interval, and it "
-        "is filled if the change is statistically significant."
+        f"to {percent(area.limit)} of the {area.unit}. Its line is the 95% confidence interval, "
+        "and it is filled if the change is statistically significant."
     )
 
 

@@ -151,7 +151,6 @@ def _errors(conclusions: Conclusions) -> str:
 def _gain_size(system: SystemResults, gain: Finding) -> str:
     """Returns the size of a gain, which is worded as a rise in errors if it is negative."""
     area = headline_area(system.results)
-    unit = "images" if area.convention == "images" else "pairs"
     if gain.direction < 0:
         size = f"rise by {percent(-gain.estimate)}"
         ends = phrases.interval(percent(-gain.high), percent(-gain.low))
@@ -159,8 +158,8 @@ def _gain_size(system: SystemResults, gain: Finding) -> str:
         size = f"fall by {percent(gain.estimate)}"
         ends = phrases.interval(percent(gain.low), percent(gain.high))
     return (
-        f"Averaged over all the thresholds that discard up to {percent(area.limit)} of the {unit}, "
-        f"they {size} {ends}."
+        f"Averaged over all the thresholds that discard up to {percent(area.limit)} of the "
+        f"{area.unit}, they {size} {ends}."
     )
 
 

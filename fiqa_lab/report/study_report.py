@@ -194,9 +194,10 @@ def flat_curve_cautions(system: SystemResults) -> Iterator[str]:
     """Yields a caution if some scorers' AUC_N is 1 only because their worst scores are tied."""
     scorers = scorers_with_flat_curves(system)
     if scorers:
+        area = headline_area(system.results)
         yield (
             f"With {system.name_in_sentences}, AUC_N cannot judge {join_names(scorers)}. Images "
-            "with equal scores, or with none, are discarded together, and the first of them "
-            f"already take more than the {percent(headline_area(system.results).limit)} that "
-            "AUC_N covers. Set a larger erc.limits."
+            "with equal scores, or with none, are discarded together. The worst of them already "
+            f"take over {percent(area.limit)} of the {area.unit} with them, which is as far as "
+            "AUC_N looks. Set a larger erc.limits."
         )

@@ -64,6 +64,11 @@ class AreaSettings(NamedTuple):
     convention: str
     limit: float
 
+    @property
+    def unit(self) -> str:
+        """What is discarded: ``images`` or ``pairs``."""
+        return "images" if self.convention == "images" else "pairs"
+
 
 def headline_area(results: Results) -> AreaSettings:
     """Returns the settings of the report's main AUC_N: the first, if the study has several."""

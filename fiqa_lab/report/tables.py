@@ -24,7 +24,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fiqa_lab.report.findings import supported_ranking
+from fiqa_lab.report.findings import scorers_with_flat_curves, supported_ranking
 from fiqa_lab.report.phrases import percent
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.wording import (
@@ -200,7 +200,10 @@ def _ranking_table(system: SystemResults) -> DisplayTable:
         f"The {area.convention} convention, up to {area.limit:.0%} discarded. "
         f"{system.group_label('all', 'all')}."
     )
-    return DisplayTable("How much each scorer helps", pd.DataFrame(columns), note)
+    cells = pd.DataFrame(columns)
+    is_flat = cells["Scorer"].isin(scorers_with_flat_curves(system))
+    cells[is_flat] = cells[is_flat].replace(NOT_TESTED, "not tested\ntied or missing scores")
+    return DisplayTable("How much each scorer helps", cells, note)
 
 
 def _error_ratio_table(rows: pd.DataFrame, rate: str, errors: str) -> DisplayTable:
