@@ -15,6 +15,7 @@ A study is one run of ``eval``. It uses a recogniser as the judge of the scorers
 if the recogniser makes fewer errors once the faces with the lowest scores are dropped.
 """
 
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 
@@ -323,20 +324,22 @@ class Builder(PartFactory):
         if judge is None:
             return Combination(title, scorers_with_aligners)
         judges_aligner = self.aligner(aligner, judge, dataset.aligner)
-        if aligner == NATIVE and self.cfg.get("calibration"):
-            calibrated = load_calibration(Path(self.cfg.calibration)).scorer.name
-            for scorer in [each for each in scorers if each.name == calibrated]:
+        for scorer in scorers:
+            if aligner == NATIVE and scorer.name == self._calibrated_scorer_name:
                 chooser = self._aligner_chooser
                 judges_aligner = chooser.without_scorers_crop(judges_aligner, judge, scorer)
         return Combination(title, scorers_with_aligners, (judge, judges_aligner))
 
+    @cached_property
+    def _calibrated_scorer_name(self) -> str | None:
+        """The name of the scorer in the file that ``calibration=`` gives, if it gives one."""
+        path = self.cfg.get("calibration")
+        return load_calibration(Path(path)).scorer.name if path else None
+
     def _logged_scorer(self, log: GateLog) -> Logged:
         """Returns the scorer that gives a log's own scores. The log's hash is its fingerprint."""
         name = config.LOGGED_SCORER
-        made_by = log.origin.get("scorer")
-        if not made_by and self.cfg.get("calibration"):
-            made_by = load_calibration(Path(self.cfg.calibration)).scorer.name
-        scorer = Logged(log, made_by)
+        scorer = Logged(log, log.origin.get("scorer") or self._calibrated_scorer_name)
         fingerprint = Fingerprint("scorer", name, files={"log": sha256(log.path)})
         self._complete(scorer, name, fingerprint)
         self._parts["scorer", name, None] = BuiltPart(scorer, fingerprint)

@@ -17,7 +17,7 @@ from fiqa_lab.papers.layout import (
     TableLayout,
 )
 from fiqa_lab.papers.verdicts import BEST, TIED, UNTESTED, WORSE
-from fiqa_lab.report.wording import MISSING, join_names
+from fiqa_lab.report.wording import MISSING, discard_unit, join_names
 
 #: The most columns that a sentence lists by name.
 MAX_COLUMNS_NAMED = 4
@@ -25,7 +25,7 @@ MAX_COLUMNS_NAMED = 4
 
 def caption(layout: TableLayout) -> str:
     """Returns the sentences that say what the table's values are."""
-    things = "images" if layout.convention == "images" else "pairs"
+    things = discard_unit(layout.convention)
     discarding = (
         f"the {100 * layout.limit:g}% of {things} that the scorer rates worst are discarded"
     )

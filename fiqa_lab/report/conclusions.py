@@ -195,10 +195,10 @@ class Conclusions:
         """Whether the scorer lowers the recogniser's errors significantly."""
         return self.scorer in self.helpful_scorers
 
-    @property
+    @cached_property
     def harms(self) -> bool:
         """Whether the scorer raises the recogniser's errors significantly."""
-        return _effect(self.system, self.scorer) < 0
+        return _effects(self.system).get(self.scorer, 0) < 0
 
     @property
     def is_constant(self) -> bool:
@@ -268,22 +268,22 @@ def conclude(systems: list[SystemResults]) -> Conclusions:
 
 def helpful_scorers(system: SystemResults) -> list[str]:
     """Returns the scorers that lower the system's errors significantly, the best first."""
-    return [name for name in system.ranking["scorer"] if _effect(system, name) > 0]
+    effects = _effects(system)
+    return [name for name in system.ranking["scorer"] if effects.get(name, 0) > 0]
 
 
-def _effect(system: SystemResults, scorer: str) -> int:
-    """Returns 1 if a scorer lowers the errors significantly, -1 if it raises them, or else 0.
+def _effects(system: SystemResults) -> dict[str, int]:
+    """Returns 1 for each scorer that lowers the errors significantly, and -1 if it raises them.
 
     A significant change at the scorer's own threshold decides. Failing that, its gain does, which
     is an average over many thresholds.
     """
-    if not is_real(scorer):
-        return 0
-    threshold = audited_threshold(system, scorer)
-    for change in significant(findings.errors_left(system, threshold) if threshold else []):
-        return -change.direction
-    gains = significant(findings.gains(system))
-    return next((gain.direction for gain in gains if gain.scorer == scorer), 0)
+    effects = {gain.scorer: gain.direction for gain in significant(findings.gains(system))}
+    for scorer in system.scorers:
+        threshold = audited_threshold(system, scorer)
+        for change in significant(findings.errors_left(system, threshold) if threshold else []):
+            effects[scorer] = -change.direction
+    return {scorer: effect for scorer, effect in effects.items() if is_real(scorer)}
 
 
 def audited_threshold(system: SystemResults, scorer: str) -> QualityThreshold | None:
@@ -411,9 +411,8 @@ def _fnmr_change(system: SystemResults, rows: pd.DataFrame, rejected: Change) ->
     """
     for row in rows.itertuples():
         fnmr = np.array([row.before, row.after])
-        pairs = system.rows("verification", attribute=row.attribute, group=row.group)[
-            "mated"
-        ].item()
+        counts = system.rows("verification", attribute=row.attribute, group=row.group)
+        pairs = counts["mated"].item()
         pairs_left = pairs * (1 - np.array(rejected)) ** 2  # roughly, as a pair needs both images
         if (fnmr * pairs_left >= MIN_ERRORS_TO_QUOTE).all():
             return Change(*fnmr)

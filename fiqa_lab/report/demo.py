@@ -28,6 +28,7 @@ from fiqa_lab.report.figures import curve_of
 from fiqa_lab.report.line_styles import COLOURS
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.terminal import print_wrapped
+from fiqa_lab.report.wording import count_of_people
 from fiqa_lab.studies.results import Results
 from fiqa_lab.studies.study import Study
 
@@ -61,8 +62,8 @@ def print_notice(dataset: Dataset) -> None:
 
 def _notice(images: int, people: int) -> str:
     return (
-        f"This is a demo on a few faces: {images:,.0f} images of {people:,.0f} "
-        f"{'person' if people == 1 else 'people'}, under simulated conditions. "
+        f"This is a demo on a few faces: {images:,.0f} images of {count_of_people(people)}, "
+        "under simulated conditions. "
         "That is enough to see how fiqa_lab works, and too few to judge any method."
     )
 

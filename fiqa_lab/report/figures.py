@@ -40,6 +40,7 @@ from fiqa_lab.report.drawing import (
 )
 from fiqa_lab.report.line_styles import REFERENCE_STYLE, scorer_styles, styles_in_order
 from fiqa_lab.report.system_results import SystemResults, headline_area
+from fiqa_lab.report.wording import discard_unit
 from fiqa_lab.store.tracking import safe_name
 from fiqa_lab.studies.results import where
 
@@ -176,7 +177,7 @@ def error_curve_charts(system: SystemResults) -> Iterator[Chart]:
 
 def discard_axis_label(convention: str) -> str:
     """Returns the label of an error curve's horizontal axis, which counts images or pairs."""
-    return "Images discarded" if convention == "images" else "Pairs discarded"
+    return f"{discard_unit(convention).capitalize()} discarded"
 
 
 def _highest_drawn_fnmr(points: pd.DataFrame) -> float:

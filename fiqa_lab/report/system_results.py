@@ -40,7 +40,13 @@ import pandas as pd
 
 from fiqa_lab.metrics.bias import MIN_PEOPLE
 from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
-from fiqa_lab.report.wording import attribute_name, format_share, join_names
+from fiqa_lab.report.wording import (
+    attribute_name,
+    count_of_people,
+    discard_unit,
+    format_share,
+    join_names,
+)
 from fiqa_lab.studies.audit.gaps import AUDITED_SHARES, SET_BY_CALIBRATION
 from fiqa_lab.studies.evidence import EXTERNAL_RECOGNIZER, NO_RECOGNIZER
 from fiqa_lab.studies.protocol import NO_PAIRS
@@ -67,7 +73,7 @@ class AreaSettings(NamedTuple):
     @property
     def unit(self) -> str:
         """What is discarded: ``images`` or ``pairs``."""
-        return "images" if self.convention == "images" else "pairs"
+        return discard_unit(self.convention)
 
 
 def headline_area(results: Results) -> AreaSettings:
@@ -181,7 +187,7 @@ class SystemResults:
     def size_of(self, attribute: str, group: str) -> str:
         """Returns a group's size in words, as in ``120 people``."""
         people = self.rows("verification", attribute=attribute, group=group)["people"].iloc[0]
-        return f"{people:,.0f} {'person' if people == 1 else 'people'}"
+        return count_of_people(people)
 
     def group_label(self, attribute: str, group: str) -> str:
         """Returns a group's name with its size, as in ``female (120 people)``."""

@@ -68,6 +68,16 @@ def attribute_name(attribute: str) -> str:
     return " × ".join(name if name in COMMON_ATTRIBUTES else f"“{name}”" for name in columns)
 
 
+def discard_unit(convention: str) -> str:
+    """Returns what an error curve of this convention discards: ``images`` or ``pairs``."""
+    return "images" if convention == "images" else "pairs"
+
+
+def count_of_people(count: float) -> str:
+    """Returns a number of people in words, as in ``1 person`` or ``1,200 people``."""
+    return f"{count:,.0f} {'person' if count == 1 else 'people'}"
+
+
 def with_settings(name: str, settings: Mapping[str, object]) -> str:
     """Returns a name followed by its settings in brackets, as in ``mine (rate=0.1)``."""
     details = ", ".join(f"{key}={value}" for key, value in settings.items())

@@ -84,9 +84,9 @@ class AuditedThreshold:
         return bool(self.columns["set_by"] == SET_BY_CALIBRATION)
 
     @property
-    def is_default(self) -> bool:
-        """Whether this is the threshold that stands in for a calibration's, and discards 20%."""
-        return not self.is_calibrated and self.columns["discard"] == AUDITED_SHARES[-1]
+    def is_main(self) -> bool:
+        """Whether this is a calibration's threshold, or the one for 20% that stands in for it."""
+        return self.is_calibrated or self.columns["discard"] == AUDITED_SHARES[-1]
 
 
 def quality_thresholds(

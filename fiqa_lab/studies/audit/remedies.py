@@ -94,9 +94,7 @@ def remedy_rows(
     trial = Trial.run(system, protocol)
     # A scorer's calibration comes after its other thresholds, and so replaces the default here.
     by_scorer = {
-        threshold.columns["scorer"]: threshold
-        for threshold in thresholds
-        if threshold.is_default or threshold.is_calibrated
+        threshold.columns["scorer"]: threshold for threshold in thresholds if threshold.is_main
     }
     remedies = [
         _Remedy(trial, by_scorer[scorer], attribute, settings)

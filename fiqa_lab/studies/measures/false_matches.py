@@ -39,7 +39,7 @@ def fmr_ratios(trial: Trial, thresholds: list[AuditedThreshold]) -> Iterator[Err
     if not fmr_before > 0:
         return
     for threshold in thresholds:
-        if not (threshold.is_default or threshold.is_calibrated):
+        if not threshold.is_main:
             continue
         kept = ~threshold.discarded
         fmr_after, _ = trial.error_rates(EVERYONE, kept)

@@ -34,7 +34,7 @@ def fnmr_ratios(trial: Trial, thresholds: list[AuditedThreshold]) -> Iterator[Er
     # This test needs as many errors as the test of AUC_N does.
     lack = why_auc_n_is_unsupported(trial.comparisons[EVERYONE], trial.operating_point)
     for threshold in thresholds:
-        if not (threshold.is_default or threshold.is_calibrated):
+        if not threshold.is_main:
             continue
         kept = ~threshold.discarded
         _, fnmr_after = trial.error_rates(EVERYONE, kept)
