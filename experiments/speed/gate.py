@@ -4,16 +4,17 @@ A bundle is one zip file that holds a face detector and a scorer (a model that r
 quality). Loading it gives an ``Assessor``, the object that finds and scores faces. The photographs
 are from LFW, a data set of news photographs of 250 by 250 pixels. Run this as::
 
-    FIQA_LAB_TEST_DATA=DATA python -m experiments.speed.gate [stills] [video] [hour]
+    FIQA_LAB_TEST_DATA=DATA python -m experiments.speed.gate [stills] [start] [video] [hour]
 
-The words choose what to measure, by default the first two. It runs on Linux only.
+The words choose what to measure, by default the first three. It runs on Linux only.
 
-- ``stills``: start-up and single photographs, beside baselines. It fills in ``docs/scale.md``.
+- ``stills``: single photographs, beside the pipeline of ``peer.py``. It fills in ``docs/scale.md``.
+- ``start``: the time until the first score. It fills in ``docs/scale.md``.
 - ``video``: following faces through a video. It fills in ``docs/video.md``.
 - ``hour``: the memory that the ``score`` command takes on a long video. It only prints.
 """
 
-import io
+import os
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
+from unittest.mock import patch
 
 import av
 import cv2
@@ -30,22 +32,14 @@ import pandas as pd
 from PIL import Image
 
 from experiments.common import DATA, fill_blocks, markdown_table, run_command
+from experiments.speed.peer import PeerPipeline
+from experiments.speed.photographs import kinds_of_photograph, lfw_paths
 from fiqa_lab import Assessor
-from fiqa_lab.core.media import images
-from fiqa_lab.core.media.photo import Photo
 
 DOCS = Path(__file__).parents[2] / "docs"
 DETECTORS = ("mtcnn", "yunet")  # a bundle is made with each
 FRAME_RATE = 30  # frames a second, in the simulated videos
 CLIP_SECONDS = 10
-PHOTO_TABLE_HEADINGS = [
-    "What is measured",
-    "Detector",
-    "Baseline",
-    "Baseline's figure",
-    "Bundle's figure",
-    "Speed-up",
-]
 
 # These programs run in a new process, so that their time and memory include the imports.
 # FIRST_SCORE takes a photograph's path, and then the arguments of Assessor.load.
@@ -101,109 +95,48 @@ def least_milliseconds(
     return milliseconds.min(0)
 
 
-def time_row(labels: Sequence[str], baseline: float, bundle: float) -> list[str]:
-    """Prints and returns a table's row with two times, and how many times faster the bundle is.
-
-    Args:
-        labels: The row's first three cells: what is measured, the detector, and the baseline.
-        baseline: The baseline's time.
-        bundle: The bundle's time, in the same unit.
-    """
-    row = [*labels, f"{baseline:,.3g}", f"{bundle:,.3g}", f"{baseline / bundle:.3g}"]
-    print(*row, sep=" | ", flush=True)
-    return row
-
-
-def start_up_rows(photo: Path, bundles: Mapping[str, Path]) -> list[list[str]]:
-    """Returns rows for the time and memory until the first score, with and without a bundle."""
-    rows = []
-    for name, bundle in bundles.items():
-        with_pytorch = measure_process(FIRST_SCORE, photo, f"aligner={name}", repeats=2)
-        bundled = measure_process(FIRST_SCORE, photo, bundle, repeats=5)
-        detector_and_baseline = (f"`{name}`", "fiqa_lab with PyTorch")
-        labels = ("Seconds from starting Python to the first score", *detector_and_baseline)
-        rows.append(time_row(labels, with_pytorch.seconds, bundled.seconds))
-        peaks = [f"{cost.peak_megabytes:,.0f}" for cost in (with_pytorch, bundled)]
-        rows.append(
-            ["Peak memory up to the first score, in MB", *detector_and_baseline, *peaks, ""]
-        )
-    return rows
-
-
-def small_photo_rows(photos: Sequence[Path], assessors: Mapping[str, Assessor]) -> list[list[str]]:
-    """Returns rows for assessing a small JPEG, beside OpenCV merely decoding it and detecting."""
-    yunet = cv2.FaceDetectorYN.create(DATA / "weights/yunet_n_dynamic.onnx", "", (250, 250))
-
-    def detect_with_opencv(jpeg: bytes) -> None:
-        yunet.detect(cv2.imdecode(np.frombuffer(jpeg, "u1"), cv2.IMREAD_COLOR))
-
-    functions = [detect_with_opencv, *(assessor.assess for assessor in assessors.values())]
-    jpegs = [path.read_bytes() for path in photos]
-    baseline, *times = least_milliseconds(functions, jpegs, rounds=9)
-    rows = []
-    for name, milliseconds in zip(assessors, times, strict=True):
-        measured = "Milliseconds for a JPEG of 250 by 250 pixels"
-        labels = (measured, f"`{name}`", "OpenCV, only finding the face")
-        rows.append(time_row(labels, baseline, milliseconds))
-    return rows
-
-
-def phone_photograph(path: Path, rng: np.random.Generator) -> bytes:
-    """Returns a JPEG of 12 megapixels, enlarged from one of LFW's 250-pixel images.
-
-    It is given a sensor's grain, without which it would decode faster than a real photograph.
-    """
-    portrait = Image.open(path).crop((31, 0, 219, 250))  # the middle, in a ratio of 3 to 4
-    pixels = np.array(portrait.resize((3000, 4000), Image.BICUBIC))
-    grain = 3 * rng.standard_normal((4000, 3000, 1), "f4")
-    grainy = (pixels + grain).clip(0, 255).astype("u1")
-    file = io.BytesIO()
-    Image.fromarray(grainy).save(file, "JPEG", quality=92)
-    return file.getvalue()
-
-
-def score_at_full_size(assessor: Assessor, jpeg: bytes) -> float:
-    """Returns a JPEG's score after decoding all its pixels, which ``assess`` avoids."""
-    photo = Photo.of(images.decode_image(jpeg))
-    face = assessor.aligner.detector([photo])[0][0]
-    crop = assessor.aligner.crop(photo, face, assessor.scorer.size)
-    return assessor.scorer.outputs_for_crops(crop[None], ())["score"][0]
-
-
-def large_photo_rows(jpegs: Sequence[bytes], assessors: Mapping[str, Assessor]) -> list[list[str]]:
-    """Returns rows for assessing a large JPEG, beside decoding it at full size first.
-
-    It also prints how far the reduced decoding moves the scores.
-    """
-    rows = []
-    for name, assessor in assessors.items():
-        at_full_size = partial(score_at_full_size, assessor)
-        times = least_milliseconds([at_full_size, assessor.assess], jpegs, rounds=3)
-        labels = ("Milliseconds for a JPEG of 12 megapixels", f"`{name}`", "Decoding at full size")
-        rows.append(time_row(labels, *times))
-        shifts = [abs(at_full_size(jpeg) - assessor.assess(jpeg).score) for jpeg in jpegs]
-        print(f"  scores move by {np.mean(shifts):.3f}, at most {max(shifts):.3f}")
-    return rows
-
-
 def measure_stills(photos: Sequence[Path], bundles: Mapping[str, Path]) -> None:
-    """Measures the bundles on photographs, and writes the table into ``docs/scale.md``."""
-    rows = start_up_rows(photos[0], bundles)
-    assessors = {name: Assessor.load(bundle) for name, bundle in bundles.items()}
-    rows += small_photo_rows(photos[:100], assessors)
+    """Writes into ``docs/scale.md`` the time from a JPEG's bytes to a result, beside the peer's."""
+    cv2.setNumThreads(1)
+    peer = PeerPipeline(DATA / "weights")
+    assessors = [Assessor.load(bundle, threads=1) for bundle in bundles.values()]
+    rows = []
+    for kind, jpegs in kinds_of_photograph().items():
+        functions = [peer, *(assessor.assess for assessor in assessors)]
+        peer_time, *times = least_milliseconds(functions, jpegs, rounds=5)
+        peer_found = np.mean([peer(jpeg) is not None for jpeg in jpegs])
+        row = [kind, f"{peer_time:.1f}", f"{peer_found:.0%}"]
+        for assessor, milliseconds in zip(assessors, times, strict=True):
+            found = np.mean([assessor.assess(jpeg).status == "ok" for jpeg in jpegs])
+            row += [f"{milliseconds:.1f} ({milliseconds / peer_time:.2f})", f"{found:.0%}"]
+        print(*row, sep=" | ", flush=True)
+        rows.append(row)
+    headings = ["Photographs", "Peer, ms", "Found"]
+    for name in bundles:
+        headings += [f"`{name}`, ms (over the peer's)", "Found"]
+    fill_blocks(DOCS / "scale.md", peer=markdown_table(pd.DataFrame(rows, columns=headings)))
 
-    rng = np.random.default_rng(0)
-    large_jpegs = [phone_photograph(path, rng) for path in photos[:6]]
-    rows += large_photo_rows(large_jpegs, assessors)
-    (decoding,) = least_milliseconds([images.open_photo], large_jpegs, rounds=3)
-    print(f"  of that, decoding: {decoding:.1f} ms")
-    large_file = bundles["mtcnn"].with_name("large.jpg")
-    large_file.write_bytes(large_jpegs[0])
-    cost = measure_process(FIRST_SCORE, large_file, bundles["mtcnn"])
-    print(f"  peak MB: {cost.peak_megabytes:.0f}")
 
-    table = pd.DataFrame(rows, columns=PHOTO_TABLE_HEADINGS)
-    fill_blocks(DOCS / "scale.md", bundle=markdown_table(table))
+def measure_start(photos: Sequence[Path], bundles: Mapping[str, Path]) -> None:
+    """Writes into ``docs/scale.md`` the time and memory from starting Python to the first score.
+
+    The first use starts with an empty cache, and the later ones with what it left there.
+    """
+    folder = bundles["mtcnn"].parent
+    score_words = f"input={photos[0]}", f"out={folder}/one.csv", "overwrite=true"
+    programs = {
+        "`score`, on one photograph": (SCORE_COMMAND, *score_words),
+        "`Assessor.load()`": (FIRST_SCORE, photos[0]),
+        '`Assessor.load("gate.zip")`': (FIRST_SCORE, photos[0], bundles["mtcnn"]),
+    }
+    rows = []
+    for name, words in programs.items():
+        with patch.dict(os.environ, FIQA_LAB_CACHE=tempfile.mkdtemp(dir=folder)):
+            costs = measure_process(*words), measure_process(*words, repeats=5)
+        rows.append([name, *(f"{seconds:.1f} s, {peak:,.0f} MB" for seconds, peak in costs)])
+        print(*rows[-1], sep=" | ", flush=True)
+    table = pd.DataFrame(rows, columns=["Until the first score", "First use", "Later uses"])
+    fill_blocks(DOCS / "scale.md", start=markdown_table(table))
 
 
 def write_clip(path: Path, photos: Sequence[Path], width: int, height: int) -> None:
@@ -286,15 +219,18 @@ def measure_hour(photos: Sequence[Path], bundles: Mapping[str, Path]) -> None:
 
 def main() -> None:
     """Exports a bundle with each detector, and takes the measurements that the arguments name."""
-    measurements = {"stills": measure_stills, "video": measure_video, "hour": measure_hour}
-    people = pd.read_csv(DATA / "data/lfw/identities.csv").query("split == 'test'")["identity"]
-    # The first photograph of each of 100 people.
-    photos = [min((DATA / "data/lfw/images" / name).iterdir()) for name in people[:700:7]]
+    measurements = {
+        "stills": measure_stills,
+        "start": measure_start,
+        "video": measure_video,
+        "hour": measure_hour,
+    }
+    photos = lfw_paths()
     with tempfile.TemporaryDirectory() as scratch:
         bundles = {name: Path(scratch, f"{name}.zip") for name in DETECTORS}
         for name, bundle in bundles.items():
             run_command("export", f"aligner={name}", f"out={bundle}")
-        for word in sys.argv[1:] or ("stills", "video"):
+        for word in sys.argv[1:] or ("stills", "start", "video"):
             measurements[word](photos, bundles)
 
 
