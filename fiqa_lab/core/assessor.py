@@ -44,6 +44,7 @@ CAUTION = "caution"
 DEFAULT_RATE = 30  # frames a second
 DEFAULT_GAP = 0.5  # the least time, in seconds, between two frames that `best_frames` picks
 FRAME_HASH_STEP = 16  # pixels; a frame's hash reads only every 16th row and column, for speed
+FACES_AT_ONCE = 32  # the most crops in one call of a scorer, so that a crowd needs no more memory
 
 
 class ScoringStep(Protocol):
@@ -389,7 +390,7 @@ class BaseAssessor:
         return zip(results, tracks or [None], strict=True)  # no face still gives one result
 
     def _assess_faces(self, work: list[FaceOrFailure]) -> Iterator[Assessment]:
-        """Scores the faces in ``work`` as one batch, and yields each item's result, in order.
+        """Scores the faces in ``work``, and yields each item's result, in order.
 
         Each item is a face's number in its image, with either the face to score or the finished
         assessment of an image that was unreadable or had no face.
@@ -408,18 +409,21 @@ class BaseAssessor:
     def _outputs_by_face(
         self, scorer: ScoringStep | None, faces: list[FaceInPhoto]
     ) -> list[dict[str, float]]:
-        """Crops and scores the faces, and returns a dictionary of outputs for each face.
+        """Crops and scores the faces, a few at a time, and returns each face's outputs by name.
 
         The dictionaries are empty if ``scorer`` is ``None``.
         """
-        outputs = {}
-        if scorer and faces:
-            crops = [self._crop(face, scorer.size) for face in faces]
+        if not scorer:
+            return [{} for _ in faces]
+        outputs_by_face = []
+        for start in range(0, len(faces), FACES_AT_ONCE):
+            batch = faces[start : start + FACES_AT_ONCE]
+            crops = [self._crop(face, scorer.size) for face in batch]
             with self._scoring_lock:
-                outputs = scorer.outputs_for_crops(np.stack(crops), faces)
-        return [
-            {name: values[row] for name, values in outputs.items()} for row in range(len(faces))
-        ]
+                outputs = scorer.outputs_for_crops(np.stack(crops), batch)
+            for row in range(len(batch)):
+                outputs_by_face.append({name: values[row] for name, values in outputs.items()})
+        return outputs_by_face
 
     def _crop(self, located: FaceInPhoto, size: int) -> np.ndarray:
         """Returns the aligner's crop of a detected face, ``[size, size, 3]``."""
