@@ -22,6 +22,7 @@ from fiqa_lab.config import Override
 from fiqa_lab.config.options import ScoreOptions
 from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.core.detection.face import FaceInPhoto
+from fiqa_lab.core.media.arrays import ChannelOrder, checked_order
 from fiqa_lab.core.media.sources import log_notes
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.data.inputs import ScoreInputs
@@ -57,7 +58,9 @@ class _LoadedAssessor:
 _LAST: dict[object, _LoadedAssessor] = {}
 
 
-def score(images: Any, *overrides: str, **settings: object) -> pd.DataFrame:
+def score(
+    images: Any, *overrides: str, order: ChannelOrder = "rgb", **settings: object
+) -> pd.DataFrame:
     """Scores the faces in some images, as the ``score`` command does.
 
     The networks stay in memory, and the next call reuses them if it has the same settings and the
@@ -70,10 +73,12 @@ def score(images: Any, *overrides: str, **settings: object) -> pd.DataFrame:
     is none, the share rejected is logged beside the calibration's at the level ``INFO``.
 
     Args:
-        images: A folder, a video, or one image: a path, bytes, a binary file, a PIL image or an RGB
+        images: A folder, a video, or one image: a path, bytes, a binary file, a PIL image or a
             ``uint8`` array. It may also be a list or a Series of those, or a DataFrame that has
             them in a column ``image``.
         overrides: Any of the command's overrides, such as ``"scorer.sdd.weights=model.ckpt"``.
+        order: The order of the arrays' channels: ``rgb``, or ``bgr`` for OpenCV's arrays. It has no
+            effect on files, bytes and PIL images.
         settings: Overrides whose keys have no dot, such as ``scorer="norm"`` or ``faces="all"``.
 
     Returns:
@@ -85,7 +90,7 @@ def score(images: Any, *overrides: str, **settings: object) -> pd.DataFrame:
         UserError: If a setting is wrong, or a model's file is missing. An image that cannot be
             read or has no face raises nothing, and its ``status`` says what happened.
     """
-    inputs = ScoreInputs.from_images(images)
+    inputs = ScoreInputs.from_images(images, checked_order(order))
     loaded = _last_or_new(_as_overrides(["cache=false", *overrides], settings))
     if loaded.options.save_frames:
         raise UserError("save_frames is the command's. In Python, use Assessor.best_frames.")

@@ -112,7 +112,7 @@ def test_paths_pil_images_and_arrays_agree(portraits):
         [fiqa_lab.score(portraits[1])["score"].item()] * 3, abs=1e-5
     )
     for wrong in (portraits[1] / 255, portraits[1].transpose(2, 0, 1), torch.zeros(1, 3, 9, 9)):
-        with pytest.raises(UserError, match="uint8 array of RGB"):
+        with pytest.raises(UserError, match="uint8 array with shape"):
             fiqa_lab.score(wrong)
 
 

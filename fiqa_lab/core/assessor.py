@@ -25,6 +25,7 @@ from fiqa_lab.core.batches import FaceOrFailure, decoded_batches, faces_to_score
 from fiqa_lab.core.calibration import Calibration, ReferenceSet, percentile
 from fiqa_lab.core.detection.face import Face, FaceInPhoto
 from fiqa_lab.core.detection.tracks import AssessedFrame, BestFrames, FaceTracker
+from fiqa_lab.core.media.arrays import ChannelOrder, checked_order, in_order
 from fiqa_lab.core.media.images import MAX_PIXELS, BadImage
 from fiqa_lab.core.media.sources import (
     ImageLike,
@@ -153,13 +154,16 @@ class BaseAssessor:
             "terms": self.terms,
         }
 
-    def assess(self, image: ImageLike) -> Assessment:
+    def assess(self, image: ImageLike, *, order: ChannelOrder = "rgb") -> Assessment:
         """Assesses the most prominent face of one image, by size, confidence and centrality.
 
         Args:
             image: A path, an encoded image's bytes, a binary file, a PIL image, or a ``uint8``
-                array of RGB, ``[H, W, 3]``. OpenCV's arrays are BGR, and must be converted first.
+                array, ``[H, W, 3]``. An array may also be grey, or have a fourth channel for
+                transparency. It is never changed.
                 For the path of a video, the result is the best face in any of its frames.
+            order: The order of an array's channels: ``rgb``, or ``bgr`` for OpenCV's arrays. It has
+                no effect on files, bytes and PIL images, whose order is known.
 
         Returns:
             The face's result, or one whose ``status`` says why there is no score.
@@ -167,18 +171,19 @@ class BaseAssessor:
         Raises:
             UserError: If ``image`` is none of those types, such as an array of floats.
         """
-        source = image_source(image)
+        source = image_source(image, order=checked_order(order))
         if _is_video_source(source):
             results = (result for result, _ in self.best_frames(source.name))
             return max(results, key=_score_or_lowest)
         return next(self._assess_stills(iter([source]), every_face=False, batch_size=1))
 
-    def assess_all(self, image: ImageLike) -> list[Assessment]:
+    def assess_all(self, image: ImageLike, *, order: ChannelOrder = "rgb") -> list[Assessment]:
         """Assesses every face of one image.
 
         Args:
             image: Anything that ``assess`` takes. For the path of a video, the results are those of
                 the method ``track``: one for every face in every frame.
+            order: The order of an array's channels, as for ``assess``.
 
         Returns:
             One result for each face, the most prominent first. An image without a face, or one
@@ -187,10 +192,15 @@ class BaseAssessor:
         Raises:
             UserError: If ``image`` is of a type that is not supported.
         """
-        return list(self.stream([image_source(image)], faces="all"))
+        return list(self.stream([image], faces="all", order=order))
 
     def stream(
-        self, images: ImagesLike, faces: str = "central", batch_size: int = 1
+        self,
+        images: ImagesLike,
+        faces: str = "central",
+        batch_size: int = 1,
+        *,
+        order: ChannelOrder = "rgb",
     ) -> Iterator[Assessment]:
         """Assesses many images lazily and in order, never reading more than one batch ahead.
 
@@ -201,6 +211,7 @@ class BaseAssessor:
             faces: ``central`` for each image's most prominent face, or ``all`` for every face.
             batch_size: How many images to read and score together. More is usually faster, but
                 the first result comes later.
+            order: The order of the arrays' channels, as for ``assess``.
 
         Returns:
             An iterator over the results. A video among the images gives a result for every face in
@@ -212,9 +223,12 @@ class BaseAssessor:
         """
         if faces not in ("central", "all"):
             raise unknown_name_error("value of faces", faces, ("central", "all"))
-        return self._assess_in_order(image_sources(images), faces == "all", max(1, batch_size))
+        sources = image_sources(images, checked_order(order))
+        return self._assess_in_order(sources, faces == "all", max(1, batch_size))
 
-    def track(self, video: VideoLike, rate: float = DEFAULT_RATE) -> Iterator[Assessment]:
+    def track(
+        self, video: VideoLike, rate: float = DEFAULT_RATE, *, order: ChannelOrder = "rgb"
+    ) -> Iterator[Assessment]:
         """Assesses every face in every frame of a video file or a live stream, as frames arrive.
 
         A track is one face's path through the video. Faces are followed by the position of their
@@ -223,9 +237,11 @@ class BaseAssessor:
 
         Args:
             video: The path of a video or an animated GIF, or a live stream. A live stream is any
-                iterable of images that ``assess`` takes, or of tuples of (seconds, image).
+                iterable of images that ``assess`` takes, of tuples of (seconds, image), or of the
+                pairs that OpenCV's ``VideoCapture.read`` returns.
             rate: For a file, the most frames a second to assess; the others are skipped. For a
                 live stream without times, how many frames a second it is taken to have.
+            order: The order of the channels of a live stream's arrays, as for ``assess``.
 
         Returns:
             An iterator over the results, each with its ``frame``, ``time`` and ``track``. A frame
@@ -236,10 +252,15 @@ class BaseAssessor:
             UserError: During iteration, if ``rate`` is not above 0, ``video`` is neither a path
                 nor an iterable of images, or a video file needs the missing package ``av``.
         """
-        return (result for result, _ in self.watch(video, rate))
+        return (result for result, _ in self.watch(video, rate, order=order))
 
     def watch(
-        self, video: VideoLike, rate: float = DEFAULT_RATE, name: str | None = None
+        self,
+        video: VideoLike,
+        rate: float = DEFAULT_RATE,
+        name: str | None = None,
+        *,
+        order: ChannelOrder = "rgb",
     ) -> Iterator[AssessedFrame]:
         """Assesses a video as ``track`` does, and gives each result together with its frame.
 
@@ -248,9 +269,11 @@ class BaseAssessor:
             rate: Frames a second, as for ``track``.
             name: What the results' ``image`` should say. By default it is the path, or
                 ``<stream>`` for a live stream.
+            order: The order of the channels of a live stream's arrays, and also of the frames that
+                this gives back, even if they come from a file.
 
         Yields:
-            Tuples of (result, frame). The frame is a ``uint8`` array of RGB, ``[H, W, 3]``, or
+            Tuples of (result, frame). The frame is a ``uint8`` array, ``[H, W, 3]``, or
             ``None`` if the result says that a frame or the file could not be read.
 
         Raises:
@@ -258,19 +281,27 @@ class BaseAssessor:
         """
         if not rate > 0:
             raise UserError("rate must be above 0.")
+        order = checked_order(order)
         if not name:
             name = os.fspath(video) if isinstance(video, str | os.PathLike) else "<stream>"
         tracker = FaceTracker(self.aligner.detector)
         try:
-            for frame in video_frames(video, rate, self.max_pixels):
+            for frame in video_frames(video, rate, self.max_pixels, order):
+                pixels = in_order(frame.pixels, order)
                 for result, track in self._assess_frame(name, frame, tracker):
                     in_video = replace(result, frame=frame.number, time=frame.time, track=track)
-                    yield in_video, frame.pixels
+                    yield in_video, pixels
         except BadImage as error:  # its message is a status, such as "truncated"
             yield self.decide(Assessment(name, str(error))), None
 
     def best_frames(
-        self, video: VideoLike, count: int = 1, gap: float = DEFAULT_GAP, rate: float = DEFAULT_RATE
+        self,
+        video: VideoLike,
+        count: int = 1,
+        gap: float = DEFAULT_GAP,
+        rate: float = DEFAULT_RATE,
+        *,
+        order: ChannelOrder = "rgb",
     ) -> Iterator[AssessedFrame]:
         """Gives the highest-scoring frames of each face in a video, as soon as its track ends.
 
@@ -279,6 +310,7 @@ class BaseAssessor:
             count: How many frames to give for each track, at most.
             gap: The least time between two of a track's frames, in seconds.
             rate: Frames a second, as for ``track``.
+            order: The order of the channels of the arrays that go in and out, as for ``watch``.
 
         Yields:
             Tuples of (result, frame) as ``watch`` gives them, the best of each track first. If the
@@ -292,7 +324,7 @@ class BaseAssessor:
         if count < 1 or gap < 0:
             raise UserError("count must be 1 or more, and gap 0 or more.")
         best = BestFrames(count, gap)
-        for result, pixels in self.watch(video, rate):
+        for result, pixels in self.watch(video, rate, order=order):
             yield from best.add(result, pixels)
         yield from best.finish()
 
@@ -383,7 +415,7 @@ class BaseAssessor:
         tracked_faces = tracker(frame.pixels, frame.time)
         # The hash seeds any random numbers that the scorer draws for this frame.
         digest = content_hash(frame.pixels[::FRAME_HASH_STEP, ::FRAME_HASH_STEP].tobytes())
-        photo = FaceInPhoto(name, digest, frame.pixels)
+        photo = FaceInPhoto(name, digest, frame.pixels, order=frame.order)
         faces = [face for _, face in tracked_faces]
         results = self._assess_faces(faces_to_score(photo, faces, every_face=True))
         tracks: list[int | None] = [track for track, _ in tracked_faces]

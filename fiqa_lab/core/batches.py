@@ -12,7 +12,7 @@ from itertools import islice
 
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.detection.face import Face, FaceInPhoto
-from fiqa_lab.core.media.images import BATCH_PIXELS, BadImage, failure_status, open_photo
+from fiqa_lab.core.media.images import BATCH_PIXELS, BadImage, failure_status
 from fiqa_lab.core.media.sources import ImageSource
 from fiqa_lab.core.reasons import why_no_face
 from fiqa_lab.core.seeding import content_hash
@@ -36,14 +36,13 @@ def decoded_batches(
         pixels_in_batch = 0
         for source in islice(sources, batch_size):
             try:
-                data = source.read()
-                photo = open_photo(data, max_pixels)
+                photo, data = source.open(max_pixels)
             except (BadImage, OSError) as error:
                 batch.append(Assessment(source.name, failure_status(error)))
                 continue
             if source.on_open:
                 source.on_open(source.name, photo)
-            batch.append(FaceInPhoto(source.name, content_hash(data), photo))
+            batch.append(FaceInPhoto(source.name, content_hash(data), photo, order=source.order))
             pixels_in_batch += photo.area
             if pixels_in_batch > BATCH_PIXELS:
                 break

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from fiqa_lab.core.media.arrays import ChannelOrder
 from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.core.media.images import file_path
 from fiqa_lab.core.media.sources import image_sources
@@ -72,17 +73,17 @@ class ScoreInputs:
         return cls(dataset, {name: path for name, path in paths if is_video(path)})
 
     @classmethod
-    def from_images(cls, images: object) -> "ScoreInputs":
+    def from_images(cls, images: object, order: ChannelOrder = "rgb") -> "ScoreInputs":
         """Returns the inputs that a Python caller passes: a path, an image, or many of either.
 
-        An image may be bytes, a file object, a PIL image or an array.
+        An image may be bytes, a file object, a PIL image, or an array with channels in ``order``.
 
         Raises:
             UserError: If there are no images.
         """
         if isinstance(images, str | os.PathLike):
             return cls.from_path(os.path.expanduser(images))
-        sources = list(image_sources(images))
+        sources = list(image_sources(images, order))
         if not sources:
             raise UserError("There are no images to score.")
         readers = {source.name: source.read for source in sources}

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fiqa_lab.core.media.arrays import ChannelOrder
 from fiqa_lab.core.media.photo import Photo
 
 #: How many numbers a face's row has.
@@ -92,6 +93,8 @@ class FaceInPhoto:
         face: The face that is being scored.
         all_faces: Every face in the photograph, so that a scorer can check for a second person.
             It is left empty in a run that scores every face, and not just the most prominent.
+        order: The channel order in which the user gave the photograph, or ``None`` for a file.
+            ``source`` is RGB either way.
     """
 
     name: str
@@ -99,6 +102,7 @@ class FaceInPhoto:
     source: Photo | np.ndarray | None = None
     face: Face | None = None
     all_faces: Sequence[Face] = ()
+    order: ChannelOrder | None = None
 
     @property
     def photo(self) -> np.ndarray | None:

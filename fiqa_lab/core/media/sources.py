@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeGuard
 
 import numpy as np
 from PIL import Image
 
+from fiqa_lab.core.media.arrays import ChannelOrder, array_as_rgb, is_image_array
 from fiqa_lab.core.media.folders import list_folder
-from fiqa_lab.core.media.images import encode_image, file_path, to_rgb
+from fiqa_lab.core.media.images import BadImage, encode_image, file_path, open_photo, to_rgb
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.errors import UserError, first_few
 
@@ -23,13 +24,13 @@ from fiqa_lab.errors import UserError, first_few
 PATH_DTYPE_KINDS = "OUST"
 
 #: One image: a path, an image file's bytes, an open binary file, a PIL image, or a ``uint8`` array
-#: of RGB with shape ``[H, W, 3]``. Grey (``[H, W]``) and RGBA arrays are accepted too.
+#: with shape ``[H, W, 3]``. Grey arrays (``[H, W]``) and those with transparency are accepted too.
 ImageLike = (
     str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | Image.Image | np.ndarray
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ImageSource:
     """An image that has not been decoded yet, and perhaps not read.
 
@@ -39,12 +40,28 @@ class ImageSource:
         path: Its file, if it has one. That file may turn out to be a video.
         on_open: A function that is called as ``on_open(name, photo)`` once the image has been
             decoded into a ``Photo``. It lets a caller inspect the image without decoding it again.
+        pixels: For an array or a PIL image, a copy of it as RGB bytes, ``[H, W, 3]``.
+        order: The channel order in which ``pixels`` were given, or ``None`` if there are none.
     """
 
     name: str
     read: Callable[[], bytes]
     path: Path | None = None
     on_open: Callable[[str, Photo], None] | None = None
+    pixels: np.ndarray | None = None
+    order: ChannelOrder | None = None
+
+    def open(self, max_pixels: int) -> tuple[Photo, bytes]:
+        """Returns the image as a ``Photo``, and its file's bytes.
+
+        Raises:
+            BadImage: If the image is unreadable, or has more than ``max_pixels`` pixels.
+            OSError: If its file cannot be read.
+        """
+        if self.pixels is None:
+            data = self.read()
+            return open_photo(data, max_pixels), data
+        return _photo_within_limit(self.pixels, max_pixels), self.read()
 
 
 #: Several images: a folder's path, any iterable of images, or an array of shape ``[N, H, W, 3]``.
@@ -53,7 +70,16 @@ class ImageSource:
 ImagesLike = ImageLike | Iterable[ImageLike | ImageSource]
 
 
-def image_source(image: ImageLike | ImageSource, number: int = 0) -> ImageSource:
+def _photo_within_limit(pixels: np.ndarray, max_pixels: int) -> Photo:
+    photo = Photo.of(pixels)
+    if photo.area > max_pixels:
+        raise BadImage("too_large")
+    return photo
+
+
+def image_source(
+    image: ImageLike | ImageSource, number: int = 0, order: ChannelOrder = "rgb"
+) -> ImageSource:
     """Returns one image as an ``ImageSource``.
 
     A path is read later. Anything else is copied at once, because the caller may overwrite it, as
@@ -62,6 +88,7 @@ def image_source(image: ImageLike | ImageSource, number: int = 0) -> ImageSource
     Args:
         image: The image.
         number: Its place among the inputs, which names an image that has no path.
+        order: The order of its channels, if it is an array.
 
     Raises:
         UserError: If the image is of a type that is not supported.
@@ -71,22 +98,30 @@ def image_source(image: ImageLike | ImageSource, number: int = 0) -> ImageSource
     if isinstance(image, str | os.PathLike):
         path = Path(image).expanduser()
         return ImageSource(os.fspath(image), path.read_bytes, path)
-    content = image.read() if hasattr(image, "read") else image
-    if isinstance(content, bytes | bytearray | memoryview):
-        data = bytes(content)
-    else:
+    name = f"<image {number}>"
+    if isinstance(image, np.ndarray) and is_image_array(image):
+        return _source_of_pixels(name, array_as_rgb(image, order), order)
+    if isinstance(image, Image.Image):
         try:
-            data = encode_image(to_rgb(as_pillow(image, number)))
+            return _source_of_pixels(name, to_rgb(image), "rgb")
         except OSError:  # a PIL image's file is decoded only now, and may be damaged
-            data = b""  # which will be reported as unreadable
-    return ImageSource(f"<image {number}>", read=partial(bytes, data))  # ``read()`` gives ``data``
+            return ImageSource(name, read=bytes)  # no bytes, which will be reported as unreadable
+    content = image.read() if hasattr(image, "read") else image
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise _unsupported_image_error(content, number)
+    return ImageSource(name, read=partial(bytes, bytes(content)))  # ``read()`` gives the content
 
 
-def image_sources(images: object) -> Iterator[ImageSource]:
+def _source_of_pixels(name: str, rgb: np.ndarray, given_order: ChannelOrder) -> ImageSource:
+    return ImageSource(name, partial(encode_image, rgb), pixels=rgb, order=given_order)
+
+
+def image_sources(images: object, order: ChannelOrder = "rgb") -> Iterator[ImageSource]:
     """Returns a lazy iterator over the images of a folder tree, an iterable or a table.
 
     ``images`` is whatever the user passed, and should be an ``ImagesLike``. A folder is listed at
     once, and not lazily. Its videos are included, and warnings are logged about skipped files.
+    ``order`` is the order of the channels of any arrays.
 
     Raises:
         UserError: If a folder holds no images, or a table has no column ``image``.
@@ -98,7 +133,7 @@ def image_sources(images: object) -> Iterator[ImageSource]:
             return _folder_sources(folder)
     if _is_one_image(inputs):
         inputs = [inputs]
-    return (image_source(image, number) for number, image in enumerate(inputs))
+    return (image_source(image, number, order) for number, image in enumerate(inputs))
 
 
 def _folder_sources(folder: Path) -> Iterator[ImageSource]:
@@ -118,6 +153,8 @@ def _is_one_image(value: object) -> bool:
         return True
     if isinstance(value, np.ndarray):
         return value.ndim < 4
+    if is_camera_reading(value):
+        return True
     return not isinstance(value, Iterable)
 
 
@@ -149,25 +186,29 @@ def log_notes(notes: Iterable[str]) -> None:
         logging.getLogger("fiqa_lab").warning(note)
 
 
-def as_pillow(image: object, number: int) -> Image.Image:
-    """Returns a PIL image as it is, and a ``uint8`` array of grey, RGB or RGBA as a PIL image.
+def _unsupported_image_error(image: object, number: int) -> UserError:
+    """Returns the error for an image of a type that is not supported.
 
-    Args:
-        image: The image.
-        number: Its place among the inputs, for the error message.
-
-    Raises:
-        UserError: For anything else. Arrays of floats or with channels first are refused, because
-            they would otherwise just get the status ``no_face``, with no hint of the cause.
+    Arrays of floats or with channels first are among those, because they would otherwise just get
+    the status ``no_face``, with no hint of the cause.
     """
-    if isinstance(image, Image.Image):
-        return image
-    if isinstance(image, np.ndarray):
-        has_image_shape = image.ndim > 1 and image.shape[2:] in ((), (3,), (4,))
-        if has_image_shape and image.dtype == np.uint8 and image.size:
-            return Image.fromarray(image)
+    if image is None:
+        return UserError(
+            f"Image {number} is None, which is what OpenCV gives for a file or a camera that it "
+            "cannot read."
+        )
+    if is_camera_reading(image):
+        return UserError(
+            f"Image {number} is the pair that OpenCV's VideoCapture.read() returns. Pass only its "
+            'second item, the frame, with order="bgr".'
+        )
     layout = f"{getattr(image, 'dtype', '')} {tuple(getattr(image, 'shape', ()))}"
-    raise UserError(
+    return UserError(
         f"Image {number} is a {type(image).__name__} ({layout.strip()}). Pass a path, bytes, a "
-        "binary file, a PIL image, or a NumPy uint8 array of RGB with shape (height, width, 3)."
+        "binary file, a PIL image, or a NumPy uint8 array with shape (height, width, 3)."
     )
+
+
+def is_camera_reading(value: object) -> TypeGuard[tuple[bool, Any]]:
+    """Returns whether a value is a pair (success, frame), as ``cv2.VideoCapture.read`` returns."""
+    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], bool | np.bool_)

@@ -17,9 +17,10 @@ import cv2
 import numpy as np
 from PIL import Image, ImageSequence
 
+from fiqa_lab.core.media.arrays import ChannelOrder
 from fiqa_lab.core.media.folders import VIDEO_SUFFIXES
 from fiqa_lab.core.media.images import BadImage, failure_status, open_photo, to_rgb
-from fiqa_lab.core.media.sources import ImageLike, as_pillow, image_source
+from fiqa_lab.core.media.sources import ImageLike, image_source, is_camera_reading
 from fiqa_lab.errors import UserError
 
 if TYPE_CHECKING:
@@ -55,12 +56,14 @@ class VideoFrame:
         time: In seconds since the first frame, or as a live stream gives it.
         pixels: RGB bytes, ``[H, W, 3]``, or ``None`` if the frame cannot be read.
         status: ``ok``, ``unreadable`` or ``too_large``.
+        order: The channel order in which the user gave the frame, or ``None`` if it is from a file.
     """
 
     number: int
     time: float
     pixels: np.ndarray | None
     status: str = "ok"
+    order: ChannelOrder | None = None
 
 
 def is_video(path: Path) -> bool:
@@ -73,7 +76,9 @@ def is_video(path: Path) -> bool:
     return False
 
 
-def video_frames(video: VideoLike, rate: float, max_pixels: int) -> Iterator[VideoFrame]:
+def video_frames(
+    video: VideoLike, rate: float, max_pixels: int, order: ChannelOrder = "rgb"
+) -> Iterator[VideoFrame]:
     """Yields the frames of a video file or a live stream.
 
     Args:
@@ -81,6 +86,7 @@ def video_frames(video: VideoLike, rate: float, max_pixels: int) -> Iterator[Vid
         rate: For a file, the most frames a second to yield. For a stream without times, how many
             frames a second it is taken to have.
         max_pixels: The most pixels that an encoded frame may have.
+        order: The channel order of a live stream's arrays. The frames are RGB either way.
 
     Raises:
         BadImage: If a file is unreadable or too large, or, after its last good frame, truncated.
@@ -89,7 +95,7 @@ def video_frames(video: VideoLike, rate: float, max_pixels: int) -> Iterator[Vid
     if isinstance(video, str | os.PathLike):
         yield from _file_frames(Path(video).expanduser(), rate, max_pixels)
     else:
-        yield from _live_frames(video, rate, max_pixels)
+        yield from _live_frames(video, rate, max_pixels, order)
 
 
 def _file_frames(path: Path, rate: float, max_pixels: int) -> Iterator[VideoFrame]:
@@ -117,25 +123,33 @@ def _file_frames(path: Path, rate: float, max_pixels: int) -> Iterator[VideoFram
 
 
 def _live_frames(
-    stream: Iterable[ImageLike | tuple[float, ImageLike]], rate: float, max_pixels: int
+    stream: Iterable[Any], rate: float, max_pixels: int, order: ChannelOrder
 ) -> Iterator[VideoFrame]:
-    """Yields every image of a live stream as a frame. One without a time gets it from ``rate``."""
+    """Yields every image of a live stream as a frame. One without a time gets it from ``rate``.
+
+    An item may also be the pair (success, image) that OpenCV's ``VideoCapture.read`` returns. The
+    first such pair without success ends the stream.
+    """
     if isinstance(stream, bytes) or hasattr(stream, "read") or not isinstance(stream, Iterable):
-        raise UserError("Pass a video's path, or an iterable of its frames.")
+        raise UserError(
+            "Pass a video's path, or an iterable of its frames. For one of OpenCV's cameras, that "
+            'is iter(camera.read, None), with order="bgr".'
+        )
     for number, item in enumerate(stream):
+        if is_camera_reading(item):
+            has_frame, item = item
+            if not has_frame:
+                return
         time, image = item if isinstance(item, tuple) else (number / rate, item)
+        source = image_source(image, number, order)  # a copy, as a camera may reuse its memory
         try:
-            frame = VideoFrame(number, time, _live_pixels(image, number, max_pixels))
+            pixels = source.pixels
+            if pixels is None:
+                pixels = open_photo(source.read(), max_pixels).pixels
+            frame = VideoFrame(number, time, pixels, order=source.order)
         except (BadImage, OSError) as error:
             frame = VideoFrame(number, time, None, failure_status(error))
         yield frame
-
-
-def _live_pixels(image: ImageLike, number: int, max_pixels: int) -> np.ndarray:
-    """Returns a live image as RGB bytes. An array is copied, as a camera may reuse its memory."""
-    if isinstance(image, np.ndarray):
-        return to_rgb(as_pillow(image, number))
-    return open_photo(image_source(image, number).read(), max_pixels).pixels
 
 
 def _gif_frames(path: Path, max_pixels: int) -> LazyFrames:
