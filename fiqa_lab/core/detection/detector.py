@@ -14,7 +14,8 @@ import cv2
 import numpy as np
 
 from fiqa_lab.core.detection.face import Face, usable_faces
-from fiqa_lab.core.detection.search import FaceSearch, first_detections
+from fiqa_lab.core.detection.poor_light import PoorLightSearch
+from fiqa_lab.core.detection.search import first_detections
 from fiqa_lab.core.graph import ArrayNetwork
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
@@ -104,7 +105,7 @@ class Detector:
         photos = [Photo.of(image) for image in images]
         faces_by_photo = []
         for photo, first_rows in zip(photos, first_detections(self, photos, device), strict=True):
-            rows = FaceSearch(self, photo, device).faces(first_rows, thorough)
+            rows = PoorLightSearch(self, photo, device).faces(first_rows, thorough)
             faces_by_photo.append(usable_faces(rows))
         return faces_by_photo
 

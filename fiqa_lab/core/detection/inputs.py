@@ -54,6 +54,7 @@ class DetectorInput:
         border: The width of a black border on every side, in the copy's pixels.
         canvas: The copy's least width and height. Black is added below and to the right to fill it.
         region: The part to copy as x1, y1, x2, y2 in the photograph's pixels, or ``None`` for all.
+        tone: A function that changes the copy's grey levels, such as one that brightens it.
     """
 
     photo: Photo
@@ -62,12 +63,13 @@ class DetectorInput:
     border: int = 0
     canvas: int = 0
     region: tuple[int, int, int, int] | None = None
+    tone: Callable[[np.ndarray], np.ndarray] | None = None
 
     def render(self) -> RenderedInput:
         """Makes the copy's pixels, and the function that maps its faces back to the photograph."""
         if min(self.photo.shape[:2]) < MIN_PHOTO_SIDE:
             return _nothing_to_show()
-        is_altered = self.quarter_turns or self.border or self.canvas or self.region
+        is_altered = self.quarter_turns or self.border or self.canvas or self.region or self.tone
         if self.scale == 1 and not is_altered:
             return RenderedInput(self.photo.pixels, lambda faces: _finite(faces).astype("f4"))
 
@@ -86,6 +88,8 @@ class DetectorInput:
         size_in_photo = reduction * pixels.shape[1::-1]
         size = np.maximum(1, (size_in_photo * self.scale).round()).astype(int)
         turned = np.ascontiguousarray(np.rot90(_resized(pixels, size), self.quarter_turns))
+        if self.tone:
+            turned = self.tone(turned)
         turned_shape = turned.shape
 
         def to_photo(faces: np.ndarray) -> np.ndarray:

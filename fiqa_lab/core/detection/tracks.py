@@ -18,7 +18,7 @@ import numpy as np
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.detection.detector import Detector, WholeImage
 from fiqa_lab.core.detection.face import X_COLUMNS, Y_COLUMNS, Face, usable_faces
-from fiqa_lab.core.detection.search import FaceSearch
+from fiqa_lab.core.detection.poor_light import PoorLightSearch
 from fiqa_lab.core.media.photo import Photo
 
 TRACK_TIMEOUT = 1.0  # seconds for which a track waits for its face to return
@@ -143,7 +143,7 @@ class FaceTracker:
 
     def _find_faces(self, pixels: np.ndarray, expected: list[Face], time: float) -> list[Face]:
         """Returns the faces near their expected places, and any others if a search is due."""
-        search = FaceSearch(self.detector, Photo.of(pixels), "cpu")
+        search = PoorLightSearch(self.detector, Photo.of(pixels), "cpu")
         rows = search.faces_near([face.row for face in expected])
         if time - self._last_full_search_time >= FULL_SEARCH_INTERVAL:
             self._last_search_time = time
