@@ -55,7 +55,7 @@ CONFLICTS = [
 #: Each of these must occur in some answer, or the studies would not be varied enough to test it.
 EXPECTED = [
     *(pattern for pair in CONFLICTS for pattern in pair),
-    *("Your quality threshold", "tied or missing", "worse than chance", "may be set up wrongly"),
+    *("The quality threshold, ", "tied or missing", "worse than chance", "may be set up wrongly"),
     *("may be chance", "check them for darkness", "got no score", "At another threshold"),
     *("Find out how", "this copy leaves out", "False matches rise significantly", "Consider"),
     *("Or try", "rejects none of these", "from every group to the next"),

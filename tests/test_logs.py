@@ -301,7 +301,7 @@ def test_a_typed_threshold_on_a_score_file(run, refused):
     words = "eval", *data, "groups=[sex]", "scorer.file.path=theirs.csv", "threshold=3"
     printed = run(*words, "scorer.file.lower_is_better=[blur]", "out=audit")
     typed = next(word for word in words if word.startswith("threshold=")).partition("=")[2]
-    assert f"Your quality threshold, {typed}, rejects" in " ".join(printed.split())
+    assert f"The quality threshold, {typed}, rejects" in " ".join(printed.split())
     assert list(Results.load(Path("audit")).where("gaps", set_by="calibration")["rate"]) == [0, 0.5]
     assert "one scorer" in refused(*words, "scorer=[file,random]")
 

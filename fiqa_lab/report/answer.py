@@ -85,12 +85,12 @@ def _subject(conclusions: Conclusions) -> str:
     if threshold.is_calibrated and system.results.about.get("threshold_is_negated"):
         as_given = phrases.threshold_score(-threshold.threshold, spread)
         return (
-            f"{text}. Your quality threshold, {as_given}, "
+            f"{text}. The quality threshold, {as_given}, "
             f"{rejects}. Its lower scores are the better ones, so the tables give its scores and "
             "thresholds with the opposite sign."
         )
     if threshold.is_calibrated:
-        return f"{text}. Your quality threshold, {score}, {rejects}."
+        return f"{text}. The quality threshold, {score}, {rejects}."
     text += f". You gave no quality threshold, so the study chose {score}, which {rejects}."
     if percent(threshold.achieved) != percent(threshold.discard):
         text += f" It aimed at {percent(threshold.discard)}, but some scores are tied or missing."
