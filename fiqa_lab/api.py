@@ -101,7 +101,8 @@ def score(
     log_notes(run.notes())
     message = drift.message()
     if message.paragraphs:
-        level = logging.WARNING if message.has_drifted else logging.INFO
+        needs_attention = message.has_drifted or message.may_have_drifted
+        level = logging.WARNING if needs_attention else logging.INFO
         logging.getLogger("fiqa_lab").log(level, " ".join(message.paragraphs))
     return table
 

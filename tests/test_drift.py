@@ -110,6 +110,28 @@ def test_people_are_guessed_from_paths(paths, expected):
     assert [guess.tolist() for guess in likely_people(paths)] == expected
 
 
+@pytest.mark.parametrize(
+    ("sizes", "people"),
+    [
+        ([236, 3, 1, 2], 4),  # one much photographed person among others
+        ([300] * 10, 10),
+        ([200, 200, 200], 600),  # three cameras
+        ([2000, 3, 1, 2], 2003),  # a main folder, and a few people's
+    ],
+)
+def test_a_large_folder_is_a_person_only_among_people(sizes, people):
+    paths = [f"f{folder}/{n}.jpg" for folder, size in enumerate(sizes) for n in range(size)]
+    (guess,) = likely_people(paths)
+    assert guess.max() + 1 == people
+
+
+def test_a_calibration_on_a_few_people_does_not_rule_out_drift(rng):
+    calibration = calibrated(*simulated(rng, 3, each=40))
+    same = rng.choice(calibration.reference["quantiles"], 200)
+    has_drifted, text = compare(calibration, results(same, map(str, range(200))))
+    assert not has_drifted and "chosen on too few people" in text and "No drift" not in text
+
+
 def test_a_significant_but_small_change_is_no_drift(rng):
     calibration = calibrated(*simulated(rng, 20000))
     has_drifted, text = compare(calibration, results(*simulated(rng, 20000, mean=-0.09)))
@@ -257,6 +279,12 @@ def test_the_command_a_bundle_and_python_agree(run, refused, rng, caplog):
         assert f"rose from 10.0% to {rejected:.1%}" in warning and warning in " ".join(
             printed.split()
         )
+    for number, path in enumerate(sorted(Path("dark").iterdir())):
+        Path("towns", "abcd"[number % 4]).mkdir(parents=True, exist_ok=True)
+        path.rename(Path("towns", "abcd"[number % 4], path.name))
+    with caplog.at_level(logging.WARNING, "fiqa_lab"):
+        fiqa_lab.score("towns", calibration="gate.json")
+    assert "If each shows a different person, there is drift" in caplog.messages[-1]
     with zipfile.ZipFile("gate.zip") as bundle:
         stored = json.loads(bundle.read("gate.json"))["baseline"]
     content = json.loads(Path("gate.json").read_text())

@@ -11,13 +11,15 @@ import pandas as pd
 
 #: The end of a path that tells one person's images apart, as in ``ann_02.jpg`` or ``ann (2).png``.
 NUMBER_AND_SUFFIX = re.compile(r"(?<=[^\d/ _(-])[ _(-]*\d+\)?\.\w+$|(?<=\d)[ _(-]+\d+\)?\.\w+$")
-#: A group of more images than this is taken for a camera or a day, and not for a person...
-MOST_IMAGES_OF_A_PERSON = 50
-#: ...unless it is one of at least this many groups, and holds at most this share of all the images.
-#: The share is lower for a name, since a camera gives all its files one name, such as IMG_.
-MANY_GROUPS = 10
-LARGEST_FOLDER_SHARE = 0.75
-LARGEST_NAME_SHARE = 0.25
+#: A group of up to this many images is taken for one person's. A larger one may be a camera's...
+FEW_IMAGES = 50
+#: ...and is taken for a person's only among at least this many small groups, or this many of any
+#: size...
+MIN_SMALL_GROUPS = 3
+MIN_GROUPS = 10
+#: ...and if it has at most this many images, or this share of all the images.
+MOST_IMAGES = 600
+LARGEST_SHARE = 0.25
 
 # A *batch* is a day, a camera or the like. Its name, as in the patterns below, is no person's.
 YEAR = r"20\d\d"
@@ -57,20 +59,24 @@ def likely_people(paths: Iterable[str]) -> Iterator[np.ndarray]:
     paths = [path.replace("\\", "/") for path in paths]
     folders = _without_batches([path.rpartition("/")[0] for path in paths], BATCH_FOLDERS)
     names = _without_batches([_name_before_number(path) for path in paths], BATCH_FILE_NAME)
-    stems = [
-        f"{folder}/{name}" if name else path
-        for path, folder, name in zip(paths, folders, names, strict=True)
-    ]
-    folders = [folder or path for folder, path in zip(folders, paths, strict=True)]
-    for keys, largest_share in ((folders, LARGEST_FOLDER_SHARE), (stems, LARGEST_NAME_SHARE)):
-        group = pd.factorize(np.array(keys, object))[0]
-        sizes = np.bincount(group)
-        if not 1 < len(sizes) < len(paths):  # One folder, or one name such as IMG_, says nothing.
+    stems = [name and f"{folder}/{name}" for folder, name in zip(folders, names, strict=True)]
+    for keys in (folders, stems):
+        group = pd.factorize(np.array([key or None for key in keys], object))[0]  # -1 for no name
+        sizes = np.bincount(group[group >= 0])
+        # One folder for all the images, or one name such as kiosk_, says nothing.
+        if not 1 < sizes.max(initial=0) < len(paths):
             continue
-        is_one_of_many = (len(sizes) >= MANY_GROUPS) & (sizes <= largest_share * len(paths))
-        is_person = (sizes <= MOST_IMAGES_OF_A_PERSON) | is_one_of_many
+        is_person = (group >= 0) & _are_people(sizes, len(paths))[group]
         on_its_own = len(sizes) + np.arange(len(paths))
-        yield pd.factorize(np.where(is_person[group], group, on_its_own))[0]
+        yield pd.factorize(np.where(is_person, group, on_its_own))[0]
+
+
+def _are_people(sizes: np.ndarray, images: int) -> np.ndarray:
+    """Returns which of the groups with these sizes are taken for people, among so many images."""
+    is_small = sizes <= FEW_IMAGES
+    are_among_people = is_small.sum() >= MIN_SMALL_GROUPS or len(sizes) >= MIN_GROUPS
+    is_possible = sizes <= max(MOST_IMAGES, LARGEST_SHARE * images)
+    return is_small | (are_among_people & is_possible)
 
 
 def _name_before_number(path: str) -> str:

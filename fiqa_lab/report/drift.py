@@ -39,6 +39,10 @@ MOST_FAULTS_NAMED = 3
 TOO_FEW = "There are too few images to tell whether they have drifted."
 TOO_FEW_PEOPLE = "There may be too few people to tell whether the images have drifted."
 DEPENDS_ON_PEOPLE = "No drift was found, but that depends on how many people the images show."
+SMALL_CALIBRATION = (
+    "The threshold was chosen on too few people to tell whether the images have drifted. To get an "
+    "answer, run 'calibrate' on more people."
+)
 BURST = (
     "Images that follow each other score nearly alike, so they were counted as bursts of pictures "
     "of a few people. To get an answer, score more people's images together."
@@ -46,10 +50,17 @@ BURST = (
 
 
 class DriftMessage(NamedTuple):
-    """The paragraphs to show, of which the first compares the shares that are rejected."""
+    """What to tell the user about drift.
+
+    Attributes:
+        paragraphs: The text. The first paragraph compares the shares that are rejected.
+        has_drifted: Whether the tests found drift.
+        may_have_drifted: Whether they would have, had every image counted as another person's.
+    """
 
     paragraphs: list[str]
     has_drifted: bool
+    may_have_drifted: bool = False
 
 
 class _Observation(NamedTuple):
@@ -141,7 +152,10 @@ class DriftMonitor:
                 verdict = f"{TOO_FEW_PEOPLE} {self._assumption(apart)}"
             elif apart and apart.is_found:
                 verdict = f"{DEPENDS_ON_PEOPLE} {self._assumption(apart)}"
-            return DriftMessage([f"{shares} {verdict}{note}"], has_drifted=False)
+            elif drift and baseline.effective_size < MIN_EFFECTIVE_SIZE:
+                verdict = SMALL_CALIBRATION
+            may_have_drifted = bool(apart and apart.is_found)
+            return DriftMessage([f"{shares} {verdict}{note}"], False, may_have_drifted)
         opening = (
             "Drift: these images differ from those that the threshold was chosen on, by an amount "
             f"that is statistically significant and large enough to matter.{note}"
