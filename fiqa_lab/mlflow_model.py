@@ -30,7 +30,8 @@ import fiqa_lab
 from fiqa_lab.core.media.sources import image_column
 from fiqa_lab.errors import UserError
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.tracking import DESCRIPTION_TAG, MlflowRun, safe_name
+from fiqa_lab.store.names import safe_name
+from fiqa_lab.store.tracking import DESCRIPTION_TAG, MlflowRun
 
 #: The folder of a run's files that holds its model, so that ``runs:/RUN_ID/model`` names it.
 MODEL_FOLDER = "model"

@@ -11,7 +11,7 @@ from fiqa_lab import config
 from fiqa_lab.config import checks
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.pipeline.pipeline import Scores
+from fiqa_lab.pipeline.scores import Scores
 from fiqa_lab.store.layouts import TrainingHistory
 from fiqa_lab.studies.evidence import NO_RECOGNIZER, Rating, System
 from fiqa_lab.studies.protocol import StudyProtocol

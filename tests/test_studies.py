@@ -12,7 +12,7 @@ from mlflow.artifacts import download_artifacts
 from PIL import Image
 from scipy.stats import spearmanr, ttest_ind, ttest_rel
 
-from fiqa_lab.store.tracking import safe_name
+from fiqa_lab.store.names import safe_name
 from fiqa_lab.studies import quality
 from fiqa_lab.studies.results import Results, where
 

@@ -10,7 +10,7 @@ import torch
 import fiqa_lab
 from fiqa_lab import api, cli, config
 from fiqa_lab.errors import UserError
-from fiqa_lab.pipeline.pipeline import chosen_device
+from fiqa_lab.pipeline.loop import chosen_device
 
 pytestmark = pytest.mark.skipif(
     not torch.version.cuda or torch.cuda.is_available(),

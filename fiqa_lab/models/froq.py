@@ -37,7 +37,7 @@ from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.nets.layer_norms import LayerNorms, observable_layers
 from fiqa_lab.nets.network import Network, OwnClassLookup
-from fiqa_lab.pipeline.pipeline import chosen_device
+from fiqa_lab.pipeline.loop import chosen_device
 from fiqa_lab.process.arithmetic import full_precision
 from fiqa_lab.recognizers.recognizer import Recognizer
 

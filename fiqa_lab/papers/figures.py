@@ -46,7 +46,7 @@ from fiqa_lab.report.drawing import (
 from fiqa_lab.report.figures import discard_axis_label
 from fiqa_lab.report.known_scorers import known_scorers
 from fiqa_lab.report.line_styles import LineStyle, scorer_styles
-from fiqa_lab.store.tracking import safe_name
+from fiqa_lab.store.names import safe_name
 
 #: The table's columns, arranged as the rows of a figure's panels. A row may be shorter than others.
 PanelGrid = list[list[TableColumn]]

@@ -26,8 +26,8 @@ from fiqa_lab.papers.arrange import ResultsByCell
 from fiqa_lab.papers.collect import ScorerResult
 from fiqa_lab.papers.columns import TableColumn
 from fiqa_lab.report.wording import join_names
-from fiqa_lab.store import checkpoint
 from fiqa_lab.store.files import packaged_folder
+from fiqa_lab.store.pickles import checkpoint_description
 
 SHA256_DIGITS = 64
 # The words in a row.
@@ -274,7 +274,7 @@ def _provenance_of(result: ScorerResult) -> Provenance | None:
         return None
     study = result.study
     path = find_unchanged_file(study.folder, f"{result.settings_prefix}.weights", study.settings)
-    provenance = checkpoint.read(path)["provenance"] if path else {}
+    provenance = checkpoint_description(path)["provenance"] if path else {}
     return provenance if "recognizer" in provenance else None
 
 
@@ -287,6 +287,6 @@ def _bundled_provenances() -> dict[str | None, Provenance]:
     """
     provenances: dict[str | None, Provenance] = {}
     for path in packaged_folder("checkpoints").glob("*.ckpt"):
-        content = checkpoint.read(path)
+        content = checkpoint_description(path)
         provenances |= dict.fromkeys((sha256(path), content["run_id"]), content["provenance"])
     return provenances

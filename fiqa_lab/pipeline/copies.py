@@ -9,13 +9,18 @@ Exact copies are left out of the test. Near copies, such as a resized or re-save
 reported. They are found by their *embeddings*, the vectors that the network gives them.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from fiqa_lab.errors import with_names
-from fiqa_lab.pipeline.pipeline import Pipeline
+
+if TYPE_CHECKING:  # Reading a stored study must not import PyTorch.
+    from fiqa_lab.pipeline.pipeline import Pipeline
 
 NEAR_COPY_SIMILARITY = 0.95  # two images are near copies if their embeddings' cosine is above this
 #: Up to this many images, each is compared with every other, which takes quadratic time.

@@ -10,26 +10,25 @@ Each computation, such as one recogniser's embeddings of one aligner's crops, is
 made them. An image's *row* is its index in the data set, and its *digest* is the hash that
 identifies it in the cache.
 
-PyTorch Lightning's ``Trainer.predict`` runs the loop over the images. It chooses the device, and
-can run the loop in several processes, each with a share of the images.
+PyTorch Lightning runs the loop over the images (see ``loop.py``). It chooses the device, and can
+run the loop in several processes, each with a share of the images.
 """
 
-import signal
+import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import TypeVar, cast
 
 import numpy as np
 import torch
-from pytorch_lightning import LightningModule, Trainer
-from pytorch_lightning.utilities import rank_zero_only
 
-from fiqa_lab.config.options import HARDWARE, RuntimeOptions
+from fiqa_lab.config.options import RuntimeOptions
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
-from fiqa_lab.pipeline.photos import PhotoBatch, Photos
+from fiqa_lab.pipeline.photos import Photos
+from fiqa_lab.pipeline.scores import Scores
 from fiqa_lab.pipeline.stages import (
     DetectionStage,
     EmbeddingStage,
@@ -38,7 +37,6 @@ from fiqa_lab.pipeline.stages import (
     ScoringStage,
     Stage,
 )
-from fiqa_lab.process.arithmetic import full_precision
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.cache import Cache, cache_key
@@ -48,7 +46,8 @@ from fiqa_lab.store.feature_maps import FeatureMaps
 StageT = TypeVar("StageT", bound=Stage)
 ValueT = TypeVar("ValueT")
 
-SIGTERM_EXIT_CODE = 128 + signal.SIGTERM  # as a shell reports a process that the signal ended
+#: The environment variables from which Lightning reads a process's rank, when it is imported.
+RANK_VARIABLES = {"RANK", "LOCAL_RANK", "SLURM_PROCID", "JSM_NAMESPACE_RANK"}
 
 
 def is_main_process() -> bool:
@@ -56,65 +55,11 @@ def is_main_process() -> bool:
 
     In a distributed run every process runs the whole command, but only the first may write files.
     """
+    if "pytorch_lightning" not in sys.modules and not RANK_VARIABLES & os.environ.keys():
+        return True  # Nothing can have given this process a rank, so Lightning need not be asked.
+    from pytorch_lightning.utilities import rank_zero_only
+
     return rank_zero_only.rank == 0  # type: ignore[attr-defined]
-
-
-def chosen_device(runtime: RuntimeOptions) -> torch.device:
-    """Returns the device on which this process runs its networks, given these settings."""
-    return _predicting_trainer(runtime, stages=()).strategy.root_device
-
-
-def _predicting_trainer(runtime: RuntimeOptions, stages: Iterable[Stage]) -> Trainer:
-    """Returns a Trainer that runs the stages on the chosen hardware, and writes nothing."""
-    return Trainer(
-        **{key: runtime.trainer[key] for key in HARDWARE},
-        callbacks=list(stages),  # a copy, since Lightning adds its own callbacks to the list
-        inference_mode=False,  # some scorers take gradients
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-        use_distributed_sampler=False,
-    )
-
-
-@dataclass
-class Scores:
-    """One output of a scorer, for each of N images.
-
-    Attributes:
-        values: The scores, ``[N]``. A score is NaN wherever the status is not ``ok``.
-        status: ``ok``, or why the image has no score, such as ``no_face``, ``[N]``.
-    """
-
-    values: np.ndarray
-    status: np.ndarray
-
-    @classmethod
-    def of(cls, values: np.ndarray, status: np.ndarray) -> "Scores":
-        """Returns scores whose values and statuses agree.
-
-        An ``ok`` image whose value is not finite becomes ``undefined``, and the value of every
-        image that is not ``ok`` becomes NaN.
-        """
-        status = np.where((status == "ok") & ~np.isfinite(values), "undefined", status)
-        return cls(np.where(status == "ok", values, np.nan), status)
-
-
-class _PlaceholderModule(LightningModule):
-    """A module that computes nothing, since the stages do the work as callbacks.
-
-    Lightning needs one to run its loop, and its device tells the stages where to compute.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.anchor = torch.nn.Parameter(torch.zeros(1))  # a distributed run needs a parameter
-
-    def predict_step(self, batch: PhotoBatch) -> None:
-        """Exits if the process got SIGTERM, which Lightning traps but acts on only in training."""
-        if self.trainer.received_sigterm:
-            raise SystemExit(SIGTERM_EXIT_CODE)
 
 
 class Pipeline:
@@ -284,25 +229,36 @@ class Pipeline:
         Identical images are computed once. Several processes divide the images among them, and
         each process ends up with all the results.
         """
-        stages = list(self.stages.values())
-        trainer = _predicting_trainer(self.runtime, stages)
         first_rows: dict[bytes, int] = {}  # by digest, which identical images have in common
         for row, digest in enumerate(self.photos.digests):
             first_rows.setdefault(digest, row)
+        rows = list(first_rows.values())
+        hardware = self.runtime.trainer
+        is_alone = hardware["devices"] == 1 and hardware["num_nodes"] == 1
+        if self._pending(rows) or not is_alone:
+            self._compute(rows)
+        self._copy_to_identical_images(first_rows)
+
+    def _pending(self, rows: list[int]) -> list[int]:
+        """Returns those of the rows for which any stage lacks a result."""
+        stages = self.stages.values()
+        return [row for row in rows if any(stage.values[row] is None for stage in stages)]
+
+    def _compute(self, rows: list[int]) -> None:
+        """Computes the results that these rows lack, together with any other processes."""
+        from fiqa_lab.pipeline import loop  # Lightning takes seconds to import.
+
+        trainer = loop.predicting_trainer(self.runtime, self.stages.values())
         # Divide all the rows among the processes, and only then skip the cached ones. Dividing just
         # the uncached rows could miss some: each process reads the cache at a different moment, and
         # so might start from a different list.
-        own_rows = list(first_rows.values())[trainer.global_rank :: trainer.world_size]
-        pending = [row for row in own_rows if any(stage.values[row] is None for stage in stages)]
-
+        own_rows = rows[trainer.global_rank :: trainer.world_size]
+        pending = self._pending(own_rows)
         is_distributed = trainer.world_size > 1
         if pending or is_distributed:  # a process with nothing to do must still join the others
-            batches = self.photos.batches(pending, self.runtime.batch_size)
-            with full_precision():
-                trainer.predict(_PlaceholderModule(), batches, return_predictions=False)
+            loop.predict(trainer, self.photos.batches(pending, self.runtime.batch_size))
         if is_distributed:
             self._exchange_results(own_rows, trainer.world_size)
-        self._copy_to_identical_images(first_rows)
 
     def _exchange_results(self, own_rows: list[int], processes: int) -> None:
         """Sends the results for this process's rows to the other processes, and receives theirs."""

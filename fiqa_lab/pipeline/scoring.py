@@ -21,7 +21,8 @@ from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor, ScoringStep
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.pipeline.pipeline import Pipeline, Scores
+from fiqa_lab.pipeline.pipeline import Pipeline
+from fiqa_lab.pipeline.scores import Scores
 from fiqa_lab.scorers.scorer import Scorer
 
 

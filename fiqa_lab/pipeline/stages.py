@@ -1,7 +1,7 @@
 """The stages of a ``Pipeline``. Each computes one kind of result for every image of a data set.
 
-A stage is a callback of PyTorch Lightning's predict loop. Each batch of images passes through the
-stages in order, so a later stage can read an earlier one's results.
+Each batch of images passes through the stages in order (see ``loop.py``), so a later stage can read
+an earlier one's results.
 
 ``DetectionStage`` finds faces. The *most prominent* face is chosen by its size, its closeness to
 the centre and the detector's confidence. An *aligner* cuts that face out as a standard crop.
@@ -21,7 +21,6 @@ from itertools import compress
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from pytorch_lightning import Callback, LightningModule, Trainer
 
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detection.detector import Detector, GivenFaces
@@ -43,7 +42,7 @@ CACHE_READ_SIZE = 5_000  # rows that are read from the cache at once
 ResultsByRow = Mapping[int, ArrayLike]
 
 
-class Stage(Callback):
+class Stage:
     """Holds one array for each image, and computes the missing ones by a subclass's ``compute``.
 
     It starts with whatever its cache holds, and caches each batch's results at once, so a killed
@@ -83,20 +82,12 @@ class Stage(Callback):
         """Returns the results for these rows of a batch. A row that is left out has no result."""
         raise NotImplementedError
 
-    def on_predict_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: object,
-        batch: PhotoBatch,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        """Computes and caches the results that a batch's images lack. Lightning calls this."""
+    def fill_in(self, batch: PhotoBatch, device: torch.device) -> None:
+        """Computes and caches the results that a batch's images lack."""
         rows = [row for row in batch.photos if self.values[row] is None]
         if not rows:
             return
-        results = self.compute(batch, rows, pl_module.device)
+        results = self.compute(batch, rows, device)
         encoded = {row: np.asarray(results.get(row, ()), self.dtype).tobytes() for row in rows}
         if self.cache:
             self.cache.put({self.photos.digests[row]: value for row, value in encoded.items()})

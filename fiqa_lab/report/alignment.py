@@ -34,7 +34,7 @@ from fiqa_lab.report.line_styles import LineStyle, scorer_styles, styles_in_orde
 from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.tables import DisplayTable
 from fiqa_lab.report.wording import column_with_intervals, format_column
-from fiqa_lab.store.tracking import metric_name, safe_name
+from fiqa_lab.store.names import metric_name, safe_name
 from fiqa_lab.studies.alignment import CROP_SUFFIX
 from fiqa_lab.studies.results import Results, where
 

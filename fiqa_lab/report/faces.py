@@ -10,19 +10,20 @@ scorer names faults, such as blur, the rating holds those too, as ``reasons``. T
 loads the photographs.
 """
 
+from __future__ import annotations
+
 import io
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.report.contact_sheet import FACE_SIZE
 from fiqa_lab.report.drawing import data_uri, saved_figure
 from fiqa_lab.report.study_report import report_class
@@ -30,6 +31,9 @@ from fiqa_lab.report.wording import format_number
 from fiqa_lab.studies.alignment import has_face_in_all
 from fiqa_lab.studies.evidence import Rating, System
 from fiqa_lab.studies.study import Study
+
+if TYPE_CHECKING:  # Reading a stored study must not import PyTorch.
+    from fiqa_lab.pipeline.pipeline import Pipeline
 
 #: How many of its best faces, and how many of its worst, are shown for each scorer.
 EXTREME_FACES = 6

@@ -41,7 +41,7 @@ from fiqa_lab.report.drawing import (
 from fiqa_lab.report.line_styles import REFERENCE_STYLE, scorer_styles, styles_in_order
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.wording import discard_unit
-from fiqa_lab.store.tracking import safe_name
+from fiqa_lab.store.names import safe_name
 from fiqa_lab.studies.results import where
 
 #: The shares discarded at which an error curve is drawn: 0 to 80%, in steps of 0.5%.

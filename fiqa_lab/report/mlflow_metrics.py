@@ -37,7 +37,8 @@ import pandas as pd
 from fiqa_lab.report.figures import curve_of
 from fiqa_lab.report.study_report import StudyReport
 from fiqa_lab.report.system_results import DEFAULT_DISCARD, SystemResults
-from fiqa_lab.store.tracking import MlflowRun, metric_name
+from fiqa_lab.store.names import metric_name
+from fiqa_lab.store.tracking import MlflowRun
 from fiqa_lab.studies.audit.gaps import SET_BY_CALIBRATION, SET_BY_SHARE
 from fiqa_lab.studies.results import where
 

@@ -7,9 +7,12 @@ system's average error rate during that process, divided by its rate at the star
 discarding did not help, and 0.6 that errors were 40% lower on average.
 """
 
+from __future__ import annotations
+
 import shlex
 import shutil
 import textwrap
+from typing import TYPE_CHECKING
 
 from fiqa_lab.errors import without_names
 from fiqa_lab.report.answer import Answer
@@ -18,8 +21,10 @@ from fiqa_lab.report.study_report import flat_curve_cautions, study_answer
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.tables import baseline_summary
 from fiqa_lab.report.wording import column_with_intervals, format_column, shorten_middle
-from fiqa_lab.store.tracking import MlflowRun
 from fiqa_lab.studies.results import Results
+
+if TYPE_CHECKING:  # Reading a stored study must not import MLflow.
+    from fiqa_lab.store.tracking import MlflowRun
 
 # Widths in characters.
 MAX_LINE_WIDTH = 110

@@ -1,4 +1,4 @@
-"""Reads other tools' pickles of plain values and NumPy arrays, without running their code.
+"""Reads pickles of plain values and NumPy arrays, without running their code.
 
 A pickle can name any function to be called as it loads. Here it may name only the few that are
 needed for bytes and for NumPy's values. Each gets a safe *stand-in*, which builds nothing but
@@ -8,6 +8,8 @@ bytes, numbers, or arrays of numbers.
 import codecs
 import os
 import pickle
+import zipfile
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ import numpy as np
 from numpy._core import multiarray, numeric
 
 from fiqa_lab.errors import UserError
+from fiqa_lab.formats.checkpoint import upgrade_content
 
 
 class _Dtype:
@@ -95,3 +98,33 @@ def read_pickle(path: Path) -> Any:
             return _RestrictedUnpickler(file, encoding="bytes").load()
         except Exception as error:  # a damaged pickle can raise nearly anything
             raise UserError(f"{path} is not a pickle of plain data: {error}.") from error
+
+
+class _TensorSkipper(pickle.Unpickler):
+    """An unpickler that keeps plain values, and gives an empty dictionary for any other object."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        """Returns the same harmless stand-in for every function or class that the pickle names."""
+        return lambda *_: OrderedDict()
+
+    def persistent_load(self, pid: Any) -> None:
+        """Skips a tensor's data, which PyTorch stores outside the pickle."""
+
+
+def checkpoint_description(path: Path) -> dict[str, Any]:
+    """Returns the fields of a checkpoint that ``train`` wrote, with its tensors left empty.
+
+    Unlike ``checkpoint.read``, it does not need PyTorch, which takes seconds to import.
+
+    Raises:
+        UserError: If the file is not such a checkpoint, or is from a newer release.
+    """
+    try:
+        with zipfile.ZipFile(path) as archive:
+            (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+            with archive.open(name) as file:
+                return upgrade_content(_TensorSkipper(file).load(), path)
+    except UserError:
+        raise
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise UserError(f"{path} is damaged, or was not made by 'fiqa_lab train'.") from error

@@ -28,7 +28,6 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from fiqa_lab.errors import UserError, without_password
 from fiqa_lab.formats.mlflow_run import FORMAT, FORMAT_TAG, NAME_TAG
-from fiqa_lab.store import checkpoint
 from fiqa_lab.store.files import cache_folder, make_private_folder
 from fiqa_lab.store.paths import short_code, without_paths
 
@@ -44,7 +43,6 @@ TRAINING_VIEW_QUERY = "workflowType=machine_learning"
 #: The errors by which a store shows that it cannot be reached or used.
 STORE_ERRORS = (MlflowException, SQLAlchemyError, requests.RequestException)
 # The lengths, in characters, to which texts are cut so that MLflow accepts them.
-MAX_NAME_PART_LENGTH = 60
 MAX_DATASET_NAME_LENGTH = 500
 MAX_DESCRIPTION_LENGTH = 5000
 MAX_PARAM_LENGTH = 6000
@@ -71,30 +69,6 @@ class RunName(NamedTuple):
 
     local: str
     shared: str
-
-
-def safe_name(text: object) -> str:
-    """Returns the text in a form that can be part of a metric's or a file's name.
-
-    If a character must be replaced or cut off, a short hash is added, so that different texts keep
-    different names.
-
-    Example:
-        >>> safe_name("female")
-        'female'
-        >>> safe_name("sex*race").startswith("sex_race-")
-        True
-    """
-    clean = re.sub(r"[^\w.\- ]|^[. ]|[. ]$", "_", str(text), flags=re.ASCII)
-    clean = clean[:MAX_NAME_PART_LENGTH]
-    if clean == str(text) and clean:
-        return clean
-    return f"{clean}-{short_code(str(text))}"
-
-
-def metric_name(*parts: object) -> str:
-    """Joins the parts into a valid metric name, such as ``auc_n/sex/female``."""
-    return "/".join(map(safe_name, parts))
 
 
 def _on_this_machine(uri: str) -> bool:
@@ -416,6 +390,8 @@ def _copy_without_paths(path: Path, copy: Path) -> bool:
     that could change its hash, and other files refer to a checkpoint by its hash.
     """
     if path.suffix == ".ckpt":
+        from fiqa_lab.store import checkpoint  # It imports PyTorch.
+
         content = checkpoint.read(path)
         settings = {key: content[key] for key in ("provenance", "record", "recipe")}
         if without_paths(settings) != settings:

@@ -13,25 +13,30 @@ sets have no images, and are only a table of similarities from another tool, or 
 scores that it gave.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.reasons import reasons_of
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.pipeline.copies import distinct_images, near_copy_notes
-from fiqa_lab.pipeline.pipeline import Pipeline, Scores
-from fiqa_lab.pipeline.stages import EmbeddingStage
-from fiqa_lab.recognizers.recognizer import Recognizer
-from fiqa_lab.scorers.logged import Logged
-from fiqa_lab.scorers.scorer import Scorer
+from fiqa_lab.pipeline.scores import Scores
 from fiqa_lab.studies import templates
 from fiqa_lab.studies.protocol import StudyProtocol
+
+if TYPE_CHECKING:  # Reading a stored study must not import PyTorch.
+    from fiqa_lab.core.aligner import Aligner
+    from fiqa_lab.pipeline.pipeline import Pipeline
+    from fiqa_lab.pipeline.stages import EmbeddingStage
+    from fiqa_lab.recognizers.recognizer import Recognizer
+    from fiqa_lab.scorers.logged import Logged
+    from fiqa_lab.scorers.scorer import Scorer
 
 #: The recogniser's name where the data set is a table of similarities from another tool.
 EXTERNAL_RECOGNIZER = "external"

@@ -20,8 +20,6 @@ from fiqa_lab.core.provenance.run_record import Recipe, RunRecord
 from fiqa_lab.data.tables import read_table, write_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import study as study_format
-from fiqa_lab.store import checkpoint
-from fiqa_lab.store.layouts import TrainingHistory
 from fiqa_lab.store.study_folders import MANIFEST
 from fiqa_lab.studies.schema import Tables, schema_of
 
@@ -170,6 +168,10 @@ def _read_recipe(weights: Path) -> Recipe | None:
     """Returns how the model in a weights file was trained, if fiqa_lab trained it."""
     if not zipfile.is_zipfile(weights):  # our checkpoints are zip archives
         return None
+    # These import PyTorch, which only the studies of early releases need.
+    from fiqa_lab.store import checkpoint
+    from fiqa_lab.store.layouts import TrainingHistory
+
     return TrainingHistory.from_content(checkpoint.read(weights)).recipe
 
 

@@ -8,16 +8,15 @@ A *combination* says what to run: one recogniser, one way of cropping faces, and
 the recogniser gives it) and, for each scorer, a *rating* (its scores of all the images).
 """
 
+from __future__ import annotations
+
 from datetime import date
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.errors import UserError, first_few
-from fiqa_lab.pipeline.pipeline import Pipeline
-from fiqa_lab.scorers.logged import Logged
-from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.studies import quality
 from fiqa_lab.studies.evidence import (
     CalibratedScorer,
@@ -33,6 +32,11 @@ from fiqa_lab.studies.published import published_table
 from fiqa_lab.studies.results import COMMON_TABLES, Results
 from fiqa_lab.studies.schema import Tables, check_tables
 from fiqa_lab.studies.undefined import undefined_figure_notes
+
+if TYPE_CHECKING:  # Reading a stored study must not import PyTorch.
+    from fiqa_lab.pipeline.pipeline import Pipeline
+    from fiqa_lab.scorers.logged import Logged
+    from fiqa_lab.scorers.scorer import Scorer
 
 
 class Study:
@@ -87,14 +91,16 @@ class Study:
     @cached_property
     def pipeline(self) -> Pipeline:
         """The pipeline that detects, embeds and scores this study's images."""
+        from fiqa_lab.pipeline.pipeline import Pipeline  # It imports PyTorch.
+
         return Pipeline(self.protocol.dataset, self.options, embeddings_on_disk=True)
 
     @cached_property
     def systems(self) -> list[System]:
         """The embeddings and scores of each combination. The first use runs the networks."""
-        scorer, _ = self.combinations[0].scorers[0]
-        if isinstance(scorer, Logged):
-            return [system_of_log(scorer, self.calibrated)]
+        if self.protocol.dataset.log:
+            scorer, _ = self.combinations[0].scorers[0]
+            return [system_of_log(cast("Logged", scorer), self.calibrated)]
         return gather_systems(self.combinations, self.pipeline, self.protocol, self.calibrated)
 
     def infer(self) -> None:

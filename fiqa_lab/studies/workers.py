@@ -12,8 +12,6 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any, TypeVar
 
-import torch
-
 Result = TypeVar("Result")
 
 _inherited_jobs: list[Callable[[], Any]] = []  # filled in workers only
@@ -25,6 +23,8 @@ def run_jobs(jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
     On Linux, they run in as many processes as PyTorch has threads, which is usually one for each
     core. Elsewhere they run one after another in this process.
     """
+    import torch  # not earlier, since reading a stored study needs no PyTorch
+
     workers = min(torch.get_num_threads(), len(jobs))
     if workers <= 1 or sys.platform != "linux":
         yield from (job() for job in jobs)

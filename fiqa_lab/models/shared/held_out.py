@@ -39,7 +39,7 @@ from torchmetrics import Metric
 
 from fiqa_lab.metrics import validation
 from fiqa_lab.models.examples import Examples
-from fiqa_lab.store.tracking import safe_name
+from fiqa_lab.store.names import safe_name
 
 DISCARD_LIMIT = 0.2  # the discarded share at which the area under the curve ends
 FMR = 1e-3  # a recogniser's FNMR is measured at the match threshold that gives this FMR

@@ -13,10 +13,12 @@ column ``detector`` then says ``mtcnn``.
 - The *protocol* holds the data set, with each image's person and groups.
 """
 
+from __future__ import annotations
+
 import warnings
 from dataclasses import replace
 from itertools import combinations
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,10 +30,12 @@ from fiqa_lab.metrics.bias import MIN_PEOPLE
 from fiqa_lab.metrics.multiple_testing import Claims
 from fiqa_lab.metrics.resampling import bootstrap, mean_interval
 from fiqa_lab.metrics.support import MIN_IMAGES
-from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.schema import Row
+
+if TYPE_CHECKING:  # Reading a stored study must not import PyTorch.
+    from fiqa_lab.scorers.scorer import Scorer
 
 
 class AlignedAndCropped(NamedTuple):

@@ -15,7 +15,6 @@ import pandas as pd
 from fiqa_lab.config.options import AlignmentOptions, EvalOptions
 from fiqa_lab.core.aligner import Aligner, Misalignment
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.studies.evidence import System
 from fiqa_lab.studies.measures.cropping import score_changes
 from fiqa_lab.studies.schema import table_from_rows
@@ -56,6 +55,8 @@ def sweep_table(
 
     # `pipeline.score` computes nothing yet, and returns a getter function. After `pipeline.run` has
     # computed everything in one pass, calling a getter returns its scores, keyed by scorer name.
+    from fiqa_lab.pipeline.pipeline import Pipeline  # It imports PyTorch.
+
     pipeline = Pipeline(sample, options)
     clean_getters = {}
     faulty_getters = {}
