@@ -31,7 +31,7 @@ from fiqa_lab.config.grid_file import Step, read_steps
 from fiqa_lab.config.override import by_key
 from fiqa_lab.config.quoting import PLACEHOLDER, quoted
 from fiqa_lab.errors import Problems, UserError, redacted
-from fiqa_lab.launch.single import run_checked
+from fiqa_lab.launch.single import run_as_job, run_checked
 from fiqa_lab.launch.sweeps import call_hydra
 from fiqa_lab.process import machines
 from fiqa_lab.store.study_folders import mark_jobs
@@ -187,7 +187,7 @@ def _run_job(job: Job) -> str:
         checked = _configure(job)
         trainer = checked.cfg.trainer
         if trainer.devices == trainer.num_nodes == 1 and not machines.is_one_of_several_tasks():
-            return RAN if run_checked(checked) else REUSED
+            return RAN if run_as_job(checked) else REUSED
         # This job needs several processes. Lightning starts each of them by repeating this
         # process's command line, which here would be the whole grid. It also starts them only once
         # in a process's life. So the job is run as a command of its own.

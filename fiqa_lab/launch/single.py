@@ -23,7 +23,12 @@ def run_checked(checked: config.CheckedConfig) -> bool:
         checked.options.trainer = config.to_builtin(checked.cfg.trainer)
     # Only now is the command imported, and with it PyTorch, so that a typo is reported at once.
     command = import_module(f"fiqa_lab.commands.{checked.command}")
-    did_work = command.run(checked.cfg, checked.options) is not False
+    return command.run(checked.cfg, checked.options) is not False
+
+
+def run_as_job(checked: config.CheckedConfig) -> bool:
+    """Runs a command like ``run_checked``, in a process that may run further jobs afterwards."""
+    did_work = run_checked(checked)
     if checked.command == "eval":
         # The allocator still holds the memory that `eval` freed. Unless that goes back to the
         # system now, the next job in this process would need its own memory on top of it.

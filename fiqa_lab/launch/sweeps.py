@@ -24,7 +24,7 @@ from fiqa_lab.config import Override, composition, grid
 from fiqa_lab.config.override import by_key
 from fiqa_lab.config.quoting import keys_in_placeholders, quoted
 from fiqa_lab.config.translation import to_hydra
-from fiqa_lab.launch.single import run_checked
+from fiqa_lab.launch.single import run_as_job
 from fiqa_lab.process.setup import plain_errors
 from fiqa_lab.store.files import packaged_folder
 
@@ -87,7 +87,7 @@ def _task(command: str, typed: Sequence[Override]) -> Callable[[DictConfig], Non
             _give_job_its_own_output(command, cfg, typed, job.job.num)
         with plain_errors():
             overrides = config.parse_overrides(job.overrides.task)
-            run_checked(composition.check(command, cfg, overrides))
+            run_as_job(composition.check(command, cfg, overrides))
 
     return task
 

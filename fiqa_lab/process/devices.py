@@ -4,6 +4,8 @@ With ``trainer.accelerator=auto``, a GPU that cannot be used is passed over for 
 a check of our own, because Lightning takes any GPU that the driver lists, even one that PyTorch
 cannot use. ``torch.cuda.is_available()`` is no help: once Lightning is imported, it too only asks
 whether the driver lists a GPU.
+
+Lightning takes seconds to import, so it is imported here only on a machine with a GPU.
 """
 
 import os
@@ -12,8 +14,6 @@ from collections.abc import MutableMapping
 from typing import Any
 
 import torch
-from pytorch_lightning.accelerators import CUDAAccelerator, MPSAccelerator
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from fiqa_lab.errors import UserError
 
@@ -31,7 +31,7 @@ def choose_accelerator(trainer: TrainerSettings) -> str | None:
         UserError: If the settings ask for a GPU, and it is missing or cannot be used.
     """
     accelerator = trainer.get("accelerator", "auto")
-    if accelerator in ("auto", "gpu", "mps") and MPSAccelerator.is_available():
+    if accelerator in ("auto", "gpu", "mps") and _has_apple_gpu():
         return None  # MPS is Apple's GPU, which needs none of the checks below.
     if accelerator == "mps":
         raise _refusal("trainer.accelerator", "PyTorch finds no Apple GPU")
@@ -60,7 +60,18 @@ def keep_off_a_broken_driver() -> None:
     Lightning's training loop and PyTorch's Adam would believe it, start CUDA and crash, even in a
     run on the CPU. So the variable is set back to 0.
     """
+    if torch.cuda.device_count():
+        import pytorch_lightning  # noqa: F401  (now, or a later import would set the variable again)
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "0"
+
+
+def _has_apple_gpu() -> bool:
+    """Returns whether Lightning would use Apple's GPU."""
+    if not torch.backends.mps.is_available():
+        return False
+    from pytorch_lightning.accelerators import MPSAccelerator
+
+    return MPSAccelerator.is_available()
 
 
 def _setting_that_asks_for_a_gpu(trainer: TrainerSettings) -> str | None:
@@ -93,6 +104,9 @@ def _driver_problem() -> str | None:
 
 def _card_problem(devices: int | str | list[int]) -> str | None:
     """Returns why one of the chosen cards cannot run PyTorch, or ``None`` if all of them can."""
+    from pytorch_lightning.accelerators import CUDAAccelerator
+    from pytorch_lightning.utilities.exceptions import MisconfigurationException
+
     try:
         cards = CUDAAccelerator.parse_devices(-1 if devices == "auto" else devices)
     except MisconfigurationException as error:

@@ -44,7 +44,9 @@ def fit_trainer_to_machine(trainer: MutableMapping[str, Any]) -> None:
 
 def _choose_device(trainer: MutableMapping[str, Any]) -> None:
     """Switches to the CPU if the GPU cannot be used. The first process of each node says why."""
-    from fiqa_lab.process import devices  # not earlier: it imports Lightning, which reads the rank
+    from fiqa_lab.process import (
+        devices,
+    )  # not earlier: it may import Lightning, which reads the rank
 
     note = devices.choose_accelerator(trainer)
     if note and os.environ.get("LOCAL_RANK", "0") == "0":

@@ -1,8 +1,9 @@
-"""Tells the C library's allocator whether to keep freed memory, or to return it to the system.
+"""Tells the C library's allocator and Python's garbage collector when to give up memory.
 
-Only glibc, the usual C library on Linux, takes such instructions. Elsewhere they are skipped.
+Of the C libraries only glibc, the usual one on Linux, takes such instructions.
 """
 
+import atexit
 import ctypes
 import gc
 import platform
@@ -11,6 +12,21 @@ MEBIBYTE = 1 << 20
 #: Codes for the first argument of glibc's ``mallopt(setting, value)``. They are not sizes.
 TRIM_THRESHOLD = -1  # selects the limit on how much free memory the allocator keeps
 MMAP_THRESHOLD = -3  # selects the size above which a freed block goes straight back to the system
+#: How many collections of recent objects pass between two of all objects. Python's default is 10.
+FULL_COLLECTION_INTERVAL = 200
+
+
+def collect_garbage_rarely() -> None:
+    """Makes the garbage collector seldom search all objects, and not at all on exit.
+
+    Importing the large libraries makes about a million objects, which all stay in use. Searching
+    them again and again takes a quarter of a short command's time. Recent objects, where nearly all
+    garbage is, are searched as often as before.
+    """
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, FULL_COLLECTION_INTERVAL)
+    atexit.unregister(gc.freeze)  # so that it is registered only once
+    atexit.register(gc.freeze)
 
 
 def keep_freed_memory() -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from fiqa_lab.errors import UserError, redacted
 from fiqa_lab.process.dependency_warnings import silence_dependencies
-from fiqa_lab.process.memory import keep_freed_memory
+from fiqa_lab.process.memory import collect_garbage_rarely, keep_freed_memory
 
 CRASH_STATUS = 1
 MISTAKE_STATUS = 2
@@ -53,10 +53,10 @@ def _is_interrupt(stop: KeyboardInterrupt | SystemExit) -> bool:
 
 
 def prepare_process() -> None:
-    """Hides dependencies' warnings, and tells the memory allocator to keep freed memory.
+    """Hides dependencies' warnings, and has memory reused and garbage collected for speed.
 
-    Reusing that memory is faster than asking the operating system for more. Both changes affect the
-    whole process, so only commands call this, and the Python API never does.
+    These changes affect the whole process, so only commands call this, and never the Python API.
     """
     silence_dependencies()
     keep_freed_memory()
+    collect_garbage_rarely()
