@@ -1,22 +1,27 @@
 """Decodes image files into RGB arrays. All photographs enter the package through this module.
 
-Every image comes out as a viewer shows it: turned by its EXIF orientation, with 8 bits a channel,
-and with any transparency laid over white. An RGB array is ``[H, W, 3]``, of ``uint8``. A ``Photo``
-holds such an array, but can put off decoding a large JPEG at full size until that is needed.
+Every image comes out as a viewer shows it: turned by its EXIF orientation, converted from its own
+colour space to sRGB, with 8 bits a channel, and with any transparency laid over white. An RGB array
+is ``[H, W, 3]``, of ``uint8``. A ``Photo`` holds such an array, but can put off decoding a large
+JPEG at full size until that is needed.
 """
 
 import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
+from fiqa_lab.core.media import bit_depth
+from fiqa_lab.core.media.colour_tags import conversion_of
+from fiqa_lab.core.media.headers import PNG_SIGNATURE, skipped_by_pillow, without_colour_chunks
 from fiqa_lab.core.media.photo import OVERVIEW_SIDE, REDUCTIONS, Photo
 
 #: An image with more pixels is not decoded, unless the caller sets another limit.
@@ -28,7 +33,12 @@ BATCH_PIXELS = 40_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
 #: The EXIF orientations that swap an image's width and height.
 SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
-WHITE_16_BIT = 65535
+#: How each EXIF orientation is undone once width and height are in place, as OpenCV's flip codes:
+#: 1 mirrors left and right, 0 top and bottom, and -1 both.
+FLIP_CODES = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
+#: The formats whose files can hold more than Pillow gives: over 8 bits, or their colour space.
+#: A TIFF can too, but Pillow says when it does.
+DEEP_FORMATS = ("PNG", "JPEG2000", "AVIF", "HEIF")
 #: Some cameras store 10 to 14 bits in a 16-bit file, which then looks nearly black. We call such a
 #: file *underfilled*, and warn of it. A 16-bit file counts as one if, once it is converted to
 #: 8 bits, its brightest value is at most this.
@@ -71,7 +81,7 @@ def open_photo(data: bytes, max_pixels: int = MAX_PIXELS) -> Photo:
             underfilled = has_16_bits and 0 < pixels.max() <= UNDERFILLED_MAX_LEVEL
             return Photo.of(pixels, underfilled)
         width, height = image.size
-        if image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS_ORIENTATIONS:
+        if _exif(image).get(ExifTags.Base.Orientation) in SIDEWAYS_ORIENTATIONS:
             width, height = height, width
         # The sides can be divided by up to 8, but neither may become less than one pixel.
         max_reduction = min(max(REDUCTIONS), width, height)
@@ -92,7 +102,13 @@ def decode_image(data: bytes) -> np.ndarray:
 
 def _open_header(data: bytes, max_pixels: int) -> Image.Image:
     """Opens an image without decoding its pixels, and refuses it if it has too many."""
-    image = Image.open(io.BytesIO(data), formats=FORMATS)
+    try:
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+    except (OSError, ValueError):
+        if not data.startswith(PNG_SIGNATURE):
+            raise
+        # Pillow refuses a PNG for a damaged colour profile, which viewers ignore.
+        image = Image.open(io.BytesIO(without_colour_chunks(data)), formats=["PNG"])
     if image.width * image.height > max_pixels:
         raise Image.DecompressionBombError
     return image
@@ -118,30 +134,85 @@ def _reduced_jpeg(data: bytes, reduction: int) -> np.ndarray:
 
 def to_rgb(image: Image.Image) -> np.ndarray:
     """Returns a PIL image of any mode as an RGB array, ``[H, W, 3]``, as a viewer shows it."""
+    data = _file_contents(image)
+    header = skipped_by_pillow(image.format, data)
     image.load()  # a PNG may have its EXIF tags after its pixels
-    # exif_transpose would copy even an upright image.
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        image = ImageOps.exif_transpose(image)
-    # These modes hold 16- or 32-bit integers (I) or floats (F). convert() would clip them at 255.
-    if image.mode.startswith("I") or image.mode == "F":
-        image = _scaled_to_8_bits(image)
+    exif = _exif(image)
+    conversion = conversion_of(image, header, exif)
+    alpha = _alpha(image)
+    values = _stored_values(image, keep_cmyk=conversion is not None)
+    if conversion:
+        pixels = conversion(bit_depth.with_all_bits(values, image, header, data))
+    else:
+        pixels = bit_depth.as_bytes(values)
+    if alpha is not None:
+        layer = Image.fromarray(np.dstack([pixels, alpha]))
+        over_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), layer)
+        pixels = np.array(over_white.convert("RGB"))
+    return _upright(pixels, exif.get(ExifTags.Base.Orientation))
+
+
+def _file_contents(image: Image.Image) -> bytes:
+    """Returns the bytes of an image's file if that can hold more than Pillow gives, or else none.
+
+    Pillow lets go of a file once it has decoded it. So the bytes are kept on the image, which then
+    gives the same pixels every time, and in every frame of an animation.
+    """
+    is_needed = image.format in DEEP_FORMATS or bit_depth.tiff_bits(image, default=8) > 8
+    if is_needed and not hasattr(image, "_file_contents"):
+        file = getattr(image, "fp", None)
+        data = b""
+        with suppress(OSError, ValueError):  # the file may be closed, or gone
+            if isinstance(file, io.BytesIO):
+                data = file.getvalue()
+            elif file:
+                position = file.tell()
+                file.seek(0)
+                data = file.read()
+                file.seek(position)
+            else:
+                data = Path(getattr(image, "filename", "")).read_bytes()
+        vars(image)["_file_contents"] = data
+    return getattr(image, "_file_contents", b"")
+
+
+def _exif(image: Image.Image) -> Image.Exif:
+    """Returns an image's EXIF tags, or none if they are too damaged to read."""
+    try:
+        return image.getexif()
+    except Exception:  # damaged tags fail in many ways
+        return Image.Exif()
+
+
+def _alpha(image: Image.Image) -> np.ndarray | None:
+    """Returns how opaque each pixel is, from 0 to 255, or ``None`` if all of them are opaque."""
+    if not image.has_transparency_data:
+        return None
+    if bit_depth.is_deep_grey(image):  # where one value stands for transparent
+        return np.where(np.asarray(image) == image.info["transparency"], 0, 255).astype(np.uint8)
+    return np.asarray(image.convert("RGBA").getchannel("A"))
+
+
+def _stored_values(image: Image.Image, keep_cmyk: bool) -> np.ndarray:
+    """Returns Pillow's values as ``[H, W, 3]``, or ``[H, W, 4]`` for CMYK that is to be kept.
+
+    They are ``uint16`` for a grey image of over 8 bits, and ``uint8`` for any other.
+    """
+    if bit_depth.is_deep_grey(image):  # which convert() would clip at 255
+        return cv2.cvtColor(bit_depth.grey_in_16_bits(image), cv2.COLOR_GRAY2RGB)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+        image = image.convert("RGBA")  # which also divides premultiplied colours by their alpha
+    is_ready = image.mode == "RGB" or (keep_cmyk and image.mode == "CMYK")
+    return np.array(image if is_ready else image.convert("RGB"))
 
 
-def _scaled_to_8_bits(image: Image.Image) -> Image.Image:
-    """Converts a 16- or 32-bit grey image to 8 bits, scaling it so that its white becomes 255."""
-    values = np.asarray(image, dtype=np.float32)
-    white = WHITE_16_BIT
-    if not image.mode.startswith("I;16"):
-        # 32-bit modes do not say which value is white. It is taken to be the first of 1, 255 and
-        # 65535 that no pixel exceeds, or else 65535.
-        if values.max() <= 1:
-            white = 1
-        elif values.max() <= 255:
-            white = 255
-    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+def _upright(pixels: np.ndarray, orientation: object) -> np.ndarray:
+    """Returns the pixels turned and mirrored as an EXIF orientation, from 1 to 8, asks."""
+    if orientation in SIDEWAYS_ORIENTATIONS:
+        pixels = cv2.transpose(pixels)
+    if orientation in FLIP_CODES:
+        pixels = cv2.flip(pixels, FLIP_CODES[orientation])
+    return pixels
 
 
 def encode_image(pixels: np.ndarray) -> bytes:
