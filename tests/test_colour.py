@@ -223,6 +223,30 @@ def test_linear_light_of_many_bits_has_no_bands(kind):
     assert difference(to_rgb(Image.open(io.BytesIO(data)))).max() <= 1
 
 
+def pq(pixels):
+    """The signal of BT.2100's PQ, with white at 203 cd/m²."""
+    y = (linear(pixels) @ TO_2020.T * 203 / 10000) ** 0.1593017578125
+    return ((0.8359375 + 18.8515625 * y) / (1 + 18.6875 * y)) ** 78.84375
+
+
+def hlg(pixels):
+    """The signal of BT.2100's HLG, likewise."""
+    shown = linear(pixels) @ TO_2020.T * 0.203
+    e = shown * (shown @ [0.2627, 0.6780, 0.0593])[..., None] ** (1 / 1.2 - 1)
+    upper = 0.17883277 * np.log((12 * e - 0.28466892).clip(1e-9)) + 0.55991073
+    return np.where(e <= 1 / 12, np.sqrt(3 * e), upper)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "AVIF", "HEIF", "TIFF"])
+@pytest.mark.parametrize(("signal", "transfer"), [(pq, 16), (hlg, 18)])
+def test_an_hdr_still_looks_like_the_ordinary_one(kind, signal, transfer):
+    tags = {"codes": (9, transfer)}
+    if kind == "TIFF":
+        codes = b"cicp" + bytes([0, 0, 0, 0, 9, transfer, 0, 1])
+        tags = {"icc": rgb_profile(SRGB, SRGB_CURVE, cicp=codes)}
+    assert difference(decode_image(deep_file(kind, signal(PICTURE), **tags))).max() <= 1
+
+
 def test_a_callers_edits_to_a_16_bit_image_are_kept():
     image = Image.open(io.BytesIO(deep_file("PNG", linear(PICTURE), LINEAR)))
     to_rgb(image)

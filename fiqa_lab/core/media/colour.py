@@ -13,6 +13,7 @@ applies the profiles that are made of tables, such as those of CMYK.
 import io
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache, partial
 from itertools import product
 
@@ -21,6 +22,7 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from fiqa_lab.core.media.bit_depth import WHITE_16_BIT, as_bytes
+from fiqa_lab.core.media.hdr import HDR_TRANSFERS, tone_mapped
 
 #: Takes stored values, ``[H, W, channels]`` of ``uint8`` or ``uint16``, and returns sRGB bytes,
 #: ``[H, W, 3]``. There are four channels for a CMYK profile, and three for any other.
@@ -46,6 +48,7 @@ CICP_PRIMARIES = {
 #: The gamma that each CICP code of a transfer curve stands for. Any other code gets sRGB's curve,
 #: which is also how browsers show the curves of television, such as BT.709.
 CICP_GAMMAS = {4: 2.2, 5: 2.8, 8: 1.0, 17: 2.6}
+UNSPECIFIED = 2  # the CICP code that names nothing
 #: Video's *narrow range* has its black and white at these shares of the largest value.
 NARROW_RANGE = (16 / 255, 235 / 255)
 #: The white in which ICC profiles state their colours, as X, Y and Z.
@@ -80,7 +83,7 @@ class MatrixConversion:
 
     def __init__(self, curves: Sequence[Curve], to_xyz: np.ndarray) -> None:
         self._to_linear = cache(partial(_linear_table, curves))
-        self._matrix = np.linalg.solve(_to_xyz(SRGB_PRIMARIES), to_xyz)
+        self._matrix = _to_srgb(to_xyz)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """Returns sRGB bytes, ``[H, W, 3]``, for ``uint8`` or ``uint16`` values of that shape."""
@@ -129,6 +132,11 @@ def _to_xyz(chromaticities: Chromaticities) -> np.ndarray:
     return np.linalg.solve(BRADFORD, cone_gains @ BRADFORD @ primaries)
 
 
+def _to_srgb(to_xyz: np.ndarray) -> np.ndarray:
+    """Returns the matrix that leads to linear sRGB, in place of one that leads to XYZ."""
+    return np.linalg.solve(_to_xyz(SRGB_PRIMARIES), to_xyz)
+
+
 def _unless_srgb_or_broken(make: Callable[[], Conversion], channels: int = 3) -> Conversion | None:
     """Makes a conversion and tries it. Returns ``None`` if it changes nothing, or is broken."""
     greys = np.arange(256).repeat(channels).reshape(-1, channels)
@@ -160,18 +168,25 @@ def from_cicp(primaries: int, transfer: int, full_range: bool = True) -> Convers
 
     Args:
         primaries: The code of the primaries, such as 12 for Display P3.
-        transfer: The code of the transfer curve, such as 13 for sRGB's.
+        transfer: The code of the transfer curve, such as 13 for sRGB's. HDR is tone-mapped.
         full_range: Whether black and white are the least and the largest value. Otherwise they are
             at ``NARROW_RANGE``.
     """
-    black_and_white = (0, 1) if full_range else NARROW_RANGE
-    full_range_curve = _gamma_curve(CICP_GAMMAS.get(transfer))
+    if not full_range:
+        return partial(_from_narrow_range, from_cicp(primaries, transfer) or as_bytes)
+    chromaticities = CICP_PRIMARIES.get(primaries, SRGB_PRIMARIES)
+    if transfer not in HDR_TRANSFERS:
+        return from_gamma(CICP_GAMMAS.get(transfer), chromaticities)
+    if primaries == UNSPECIFIED:
+        return partial(tone_mapped, transfer=transfer)
+    return partial(tone_mapped, transfer=transfer, to_srgb=_to_srgb(_to_xyz(chromaticities)))
 
-    def curve(values: np.ndarray) -> np.ndarray:
-        return full_range_curve(np.interp(values, black_and_white, (0, 1)))
 
-    to_xyz = _to_xyz(CICP_PRIMARIES.get(primaries, SRGB_PRIMARIES))
-    return _unless_srgb_or_broken(lambda: MatrixConversion([curve] * 3, to_xyz))
+def _from_narrow_range(conversion: Conversion, values: np.ndarray) -> np.ndarray:
+    """Stretches values from ``NARROW_RANGE`` to the full range, and then converts them."""
+    stored = np.linspace(0, 1, np.iinfo(values.dtype).max + 1)
+    stretched = np.interp(stored, NARROW_RANGE, (0, WHITE_16_BIT)).round().astype(np.uint16)
+    return conversion(cv2.LUT(values, stretched))
 
 
 def profile_space(profile: bytes) -> bytes:
@@ -188,6 +203,11 @@ def from_profile(profile: bytes) -> Conversion | None:
 
 @lru_cache(KEPT_CONVERSIONS)
 def _from_profile(profile: bytes) -> Conversion | None:
+    with suppress(struct.error, LookupError, ValueError):
+        # A profile cannot describe HDR, so it adds the CICP codes to a rendering of its own.
+        primaries, transfer = _profile_tags(profile)[b"cicp"][8:10]
+        if transfer in HDR_TRANSFERS and profile_space(profile) == b"RGB":
+            return from_cicp(primaries, transfer)
     channels = 4 if profile_space(profile) == b"CMYK" else 3
     return _unless_srgb_or_broken(partial(_profile_conversion, profile), channels)
 
