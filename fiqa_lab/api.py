@@ -28,8 +28,13 @@ from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.data.inputs import ScoreInputs
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.isolation import isolated
-from fiqa_lab.pipeline.score_run import is_one_cpu_process, score_inputs, scorers_notes
-from fiqa_lab.process.devices import choose_accelerator
+from fiqa_lab.pipeline.score_run import (
+    is_one_cpu_process,
+    is_small_job,
+    score_inputs,
+    scorers_notes,
+)
+from fiqa_lab.process.machines import may_stay_on_cpu
 from fiqa_lab.report.drift import DriftMonitor
 
 #: The settings of the ``score`` command that an assessor takes. ``config.PARTS`` are the aligner,
@@ -45,6 +50,7 @@ class _LoadedAssessor:
     assessor: BaseAssessor
     options: ScoreOptions
     file_hashes: dict[Path, str]
+    has_light_parts: bool  # whether its networks are quick on a CPU, and need no PyTorch there
 
     def is_up_to_date(self) -> bool:
         """Returns whether all its files still have the same content."""
@@ -94,7 +100,13 @@ def score(
     loaded = _last_or_new(_as_overrides(["cache=false", *overrides], settings))
     if loaded.options.save_frames:
         raise UserError("save_frames is the command's. In Python, use Assessor.best_frames.")
-    run = score_inputs(loaded.assessor, inputs, loaded.options, in_users_program=True)
+    is_small = is_small_job(inputs, loaded.options, loaded.has_light_parts)
+    if not is_small and loaded.has_light_parts:  # ``_load`` has left the device open.
+        with isolated():
+            _choose_device(loaded.options)
+    run = score_inputs(
+        loaded.assessor, inputs, loaded.options, is_small=is_small, in_users_program=True
+    )
     drift = DriftMonitor(loaded.assessor.calibration, loaded.options)
     run.results = drift.watch(run.results)
     table = run.table()
@@ -158,21 +170,35 @@ def _load(overrides: list[Override]) -> _LoadedAssessor:
         checked = config.configure("score", overrides)
         options = checked.options
         assert isinstance(options, ScoreOptions)
-        gpu_note = choose_accelerator(options.trainer)
-        if gpu_note:
-            log_notes([gpu_note])
+        is_cpu_allowed = may_stay_on_cpu(options.trainer)
+        if not is_cpu_allowed:  # A GPU that is missing is reported before any network is loaded.
+            _choose_device(options)
         builder = Builder(checked.cfg)
         assessor = builder.assessor(options.calibration, options.components)
-        if is_one_cpu_process(options):
+        has_light_parts = builder.has_only_light_parts()
+        if is_cpu_allowed and not has_light_parts:
+            _choose_device(options)
+        if (is_cpu_allowed and has_light_parts) or is_one_cpu_process(options):
             _warm_up(assessor)
     files = [*builder.loaded_files, *input_files(checked.cfg)]
-    return _LoadedAssessor(assessor, options, {path: sha256(path) for path in files})
+    file_hashes = {path: sha256(path) for path in files}
+    return _LoadedAssessor(assessor, options, file_hashes, has_light_parts)
+
+
+def _choose_device(options: ScoreOptions) -> None:
+    """Changes the options to the CPU, and logs why, if they would take a GPU that is unusable."""
+    from fiqa_lab.process.devices import choose_accelerator  # which imports PyTorch
+
+    gpu_note = choose_accelerator(options.trainer)
+    if gpu_note:
+        log_notes([gpu_note])
 
 
 def _warm_up(assessor: BaseAssessor) -> None:
     """Runs the networks once, so that the first real call is as quick as the others.
 
-    The first use is slow because it converts a network to the ONNX format. The face detector is
+    The first use is slow because it opens a network in onnxruntime, and may have to convert it.
+    The face detector is
     always run, and the scorer only if it is marked ``thread_safe``.
     """
     assessor.aligner.detector([np.zeros((WARM_UP_SIDE, WARM_UP_SIDE, 3), np.uint8)])

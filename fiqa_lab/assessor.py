@@ -19,8 +19,9 @@ from fiqa_lab.formats import bundle
 class Assessor(BaseAssessor):
     """Finds the face in an image, scores it, and says whether to accept it.
 
-    Make one with ``Assessor.load``. It runs on the CPU, writes nothing, and may be shared among
-    threads.
+    Make one with ``Assessor.load``. It runs on the CPU, and may be shared among threads. It writes
+    nothing about any image. Unless it comes from a bundle, loading it keeps its converted networks
+    in the cache, so that the next program starts quickly.
     """
 
     @classmethod
@@ -76,6 +77,6 @@ def _from_settings(words: list[str], settings: dict[str, object]) -> BaseAssesso
             "The light install loads only bundles, as in Assessor.load('gate.zip').\n"
             "Make one in the whole framework: export calibration=FILE out=gate.zip"
         )
-    from fiqa_lab.api import load_assessor  # which imports PyTorch and Hydra
+    from fiqa_lab.api import load_assessor  # which imports Hydra
 
     return load_assessor(*words, **settings)

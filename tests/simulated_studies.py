@@ -12,7 +12,7 @@ from fiqa_lab.config import checks
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.pipeline.scores import Scores
-from fiqa_lab.store.layouts import TrainingHistory
+from fiqa_lab.store.history import TrainingHistory
 from fiqa_lab.studies.evidence import NO_RECOGNIZER, Rating, System
 from fiqa_lab.studies.protocol import StudyProtocol
 from fiqa_lab.studies.study import Study

@@ -18,7 +18,7 @@ from fiqa_lab.core.warp import warp
 from fiqa_lab.detectors import mtcnn
 from fiqa_lab.detectors.loaders import load_mtcnn
 from fiqa_lab.detectors.warp import warp_batch
-from fiqa_lab.pipeline import pipeline
+from fiqa_lab.pipeline import loop
 from fiqa_lab.pipeline.isolation import isolated
 
 start_lazy_device = functools.cache(torch._lazy.ts_backend.init)
@@ -103,6 +103,7 @@ def test_scores_equal_the_cpus(scorer, aligner, tolerance, device, shared, portr
 
     expected = scores()
     monkeypatch.setattr(mtcnn, "MIN_GPU_PIXELS", 0)
-    monkeypatch.setattr(pipeline._PlaceholderModule, "device", device)
+    monkeypatch.setattr(loop._PlaceholderModule, "device", device)
+    monkeypatch.setattr("fiqa_lab.pipeline.score_run.SMALL_JOB_STILLS", 0)
     monkeypatch.setattr("fiqa_lab.pipeline.score_run.is_one_cpu_process", lambda options: False)
     assert scores() == pytest.approx(expected, rel=tolerance)

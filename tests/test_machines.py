@@ -12,8 +12,8 @@ from pytorch_lightning.utilities import rank_zero_only
 from test_processes import free_port
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.pipeline.pipeline import is_main_process
 from fiqa_lab.process import machines
+from fiqa_lab.process.machines import is_main_process
 
 
 @pytest.fixture

@@ -25,6 +25,8 @@ CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"
 def _as_in_a_new_process(monkeypatch):
     monkeypatch.setenv(NVML_CHECK, "1")  # as Lightning's import leaves it
     monkeypatch.setattr(api, "_LAST", {})
+    # A small job never looks for a GPU, so every job here counts as large.
+    monkeypatch.setattr("fiqa_lab.pipeline.score_run.SMALL_JOB_STILLS", 0)
 
 
 @pytest.fixture

@@ -9,13 +9,19 @@ A network works best on the kind of crop that it was trained on, though. So the 
 ``aligner=native``, gives each network the aligner that it was trained with.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from fiqa_lab import config
 from fiqa_lab.builder.factory import PartFactory
 from fiqa_lab.config.catalogue import NATIVE
 from fiqa_lab.core.aligner import DATASET_ALIGNERS, Aligner
 from fiqa_lab.errors import UserError
-from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
+
+if TYPE_CHECKING:  # It imports PyTorch, which scoring may not need.
+    from fiqa_lab.recognizers.recognizer import Recognizer
 
 #: The aligner for a network that has none of its own. It needs no download.
 DEFAULT_ALIGNER = "mtcnn"

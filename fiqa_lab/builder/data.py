@@ -21,7 +21,6 @@ from fiqa_lab.data.faults.degrade import Degradation
 from fiqa_lab.data.inputs import dataset_from_input
 from fiqa_lab.data.joined import join_datasets
 from fiqa_lab.errors import UserError
-from fiqa_lab.studies.privacy.sharing import OWN_DATA_KINDS, stand_in_title
 
 #: The settings that every data set has. They are applied here, after its reader has run.
 COMMON_SETTINGS = ("attributes", "split", "max_images")
@@ -120,6 +119,9 @@ def dataset_title(cfg: DictConfig, local: bool = True) -> str:
         local: Whether the title stays on this machine. If not, a stand-in such as
             ``own data 3fa9c1`` replaces the end of the path, which may be private.
     """
+    # This imports the statistics of studies, which scoring should not wait for.
+    from fiqa_lab.studies.privacy.sharing import OWN_DATA_KINDS, stand_in_title
+
     path = cfg.dataset.get("path") or cfg.dataset.get("root")
     if cfg.dataset.name in OWN_DATA_KINDS and path and not cfg.dataset.get("title"):
         below_root = Path(path).resolve().parts[1:]

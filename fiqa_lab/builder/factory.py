@@ -13,18 +13,18 @@ Some scorers need a recogniser to compute their score. Such a scorer is said to 
 Each part gets a fingerprint: the record of the settings, files and code that decide its results.
 """
 
+from __future__ import annotations
+
 import copy
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig
-from torch import nn
 
 from fiqa_lab import config
 from fiqa_lab.builder.fingerprints import default_arguments, fingerprint_of, named_paths
-from fiqa_lab.builder.own_classes import import_own_class
 from fiqa_lab.builder.source_code import code_hashes, import_target
 from fiqa_lab.builder.weights import source_of_weights
 from fiqa_lab.config import checks
@@ -32,8 +32,12 @@ from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detection.detector import Detector
 from fiqa_lab.core.provenance.fingerprint import FOUND_FILES, BuiltPart, Fingerprint
 from fiqa_lab.core.provenance.hashes import sha256
-from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
+
+if TYPE_CHECKING:  # Scoring may need no PyTorch, which takes seconds to import.
+    from torch import nn
+
+    from fiqa_lab.recognizers.recognizer import Recognizer
 
 #: What a scorer measures unless its entry says otherwise: how useful a face is for recognition.
 DEFAULT_SCORER_KIND = "utility"
@@ -136,6 +140,8 @@ class PartFactory:
         Raises:
             UserError: If the user's own YAML files do not name that class.
         """
+        from fiqa_lab.builder.own_classes import import_own_class  # which imports PyTorch
+
         group, _, recognizer = name.partition(".")
         if group == "recognizer" and recognizer in config.choices(group):
             backbone = self.recognizer(recognizer).network.backbone
@@ -224,7 +230,8 @@ class PartFactory:
         entry = self.entry(group, name)
         part.name = name
         part.fingerprint = fingerprint
-        if isinstance(part, Scorer | Recognizer):
+        if group != "aligner" and hasattr(part, "history"):
+            assert not isinstance(part, Detector)
             part.native = self._native_aligner(group, name, part.history.aligner)
         if isinstance(part, Scorer):
             # If the class has an argument called ``kind``, then the entry's ``kind`` is that

@@ -15,9 +15,12 @@ A study is one run of ``eval``. It uses a recogniser as the judge of the scorers
 if the recogniser makes fewer errors once the faces with the lowest scores are dropped.
 """
 
+from __future__ import annotations
+
 from functools import cached_property
 from itertools import product
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from omegaconf import DictConfig
@@ -34,7 +37,7 @@ from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessor import CAUTION, BaseAssessor
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.core.detection.detector import Detector
-from fiqa_lab.core.provenance.fingerprint import BuiltPart, Fingerprint
+from fiqa_lab.core.provenance.fingerprint import OWN_CODE, BuiltPart, Fingerprint
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.gate_log import GateLog
@@ -43,11 +46,16 @@ from fiqa_lab.data.traits import dataset_traits
 from fiqa_lab.errors import Problems, UserError
 from fiqa_lab.formats import bundle
 from fiqa_lab.formats import calibration as calibration_format
-from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.bundle import ScorerFromBundle
 from fiqa_lab.scorers.logged import Logged
 from fiqa_lab.scorers.scorer import Scorer
-from fiqa_lab.studies.evidence import Combination
+
+if TYPE_CHECKING:  # These import PyTorch, which scoring may not need.
+    from fiqa_lab.recognizers.recognizer import Recognizer
+    from fiqa_lab.studies.evidence import Combination
+
+#: Networks whose files have at most this many bytes together are quick on a CPU.
+LIGHT_WEIGHTS_BYTES = 10_000_000
 
 
 def load_calibration(path: Path) -> Calibration:
@@ -251,6 +259,18 @@ class Builder(PartFactory):
         reference_scores = scorer.history.reference
         return BaseAssessor(aligner, scorer, calibration, reference_scores, components, terms)
 
+    def has_only_light_parts(self) -> bool:
+        """Returns whether all the parts made so far are quick on a CPU, and need no PyTorch there.
+
+        A user's own class never counts, as nothing is known of what it needs.
+        """
+        for built in self._parts.values():
+            is_detector = isinstance(built.part, Detector)
+            needs_torch = not is_detector and getattr(built.part, "needs_torch", True)
+            if needs_torch or OWN_CODE in built.fingerprint.files:
+                return False
+        return sum(file.stat().st_size for file in self.loaded_files) <= LIGHT_WEIGHTS_BYTES
+
     def _terms(
         self, scorer: Scorer, aligner: Aligner, calibration: Calibration | None
     ) -> dict[str, str]:
@@ -289,6 +309,8 @@ class Builder(PartFactory):
             judged: Whether recognisers take part. If not, there is one combination for each
                 aligner.
         """
+        from fiqa_lab.studies.evidence import Combination
+
         if not (self.scorer_names and self.recognizer_names and self.aligner_names):
             raise UserError("A study needs at least one recognizer, one aligner and one scorer.")
         if dataset.log:
@@ -313,6 +335,8 @@ class Builder(PartFactory):
         Each scorer and the recogniser is paired with its own ``Aligner``, because the name
         ``native`` can mean a different aligner for each.
         """
+        from fiqa_lab.studies.evidence import Combination
+
         judge = self.recognizer(recognizer) if recognizer else None
         scorers = [self.scorer(name, recognizer) for name in self.scorer_names]
         scorers_with_aligners = [
@@ -351,6 +375,8 @@ class Builder(PartFactory):
         Such a data set is a table of similarities that another system computed, so no recogniser or
         aligner runs. Only scorers that need no pixels are allowed, such as one that reads a file.
         """
+        from fiqa_lab.studies.evidence import Combination
+
         for name in self.scorer_names:
             if import_target(self.entry("scorer", name)["_target_"]).needs_pixels:
                 raise UserError(

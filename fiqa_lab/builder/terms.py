@@ -22,7 +22,7 @@ from omegaconf import DictConfig
 from fiqa_lab import config
 from fiqa_lab.core.provenance.fingerprint import BuiltPart
 from fiqa_lab.core.provenance.hashes import sha256
-from fiqa_lab.store.layouts import TrainingHistory
+from fiqa_lab.store.history import TrainingHistory
 
 if TYPE_CHECKING:
     from fiqa_lab.formats.training import TrainingRun

@@ -31,7 +31,7 @@ from fiqa_lab.formats import training as training_format
 from fiqa_lab.formats.training import TrainingRun
 from fiqa_lab.models.shared.method import Method
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.layouts import TrainingHistory
+from fiqa_lab.store.history import TrainingHistory
 
 #: Trainings that differ only in these settings have the same recipe.
 SETTINGS_OUTSIDE_RECIPE = ("seed", "dataset.seed", "dataset.title")

@@ -17,6 +17,7 @@ from fiqa_lab.store.ownership import load_verified_record
 FOLDERS = {
     "results": "detections, embeddings, scores and labels",
     "features": "feature maps",
+    "networks": "networks converted for a quick start",
     "weights": "downloads",
     "lfw": "downloads",
 }

@@ -31,7 +31,8 @@ from fiqa_lab.data.population import EVERYONE, Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import calibration as calibration_format
 from fiqa_lab.pipeline.copies import distinct_images
-from fiqa_lab.pipeline.pipeline import Pipeline, is_main_process
+from fiqa_lab.pipeline.pipeline import Pipeline
+from fiqa_lab.process.machines import is_main_process
 from fiqa_lab.report import terminal
 from fiqa_lab.report.calibration import print_calibration
 from fiqa_lab.store.outputs import file_output

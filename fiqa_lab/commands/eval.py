@@ -26,7 +26,7 @@ from fiqa_lab.builder.study_record import describe_study, holds_study, is_folder
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
-from fiqa_lab.pipeline.pipeline import is_main_process
+from fiqa_lab.process.machines import is_main_process
 from fiqa_lab.report import demo, faces, terminal
 from fiqa_lab.report.logging_once import is_logged, log_into_run, log_stored_study
 from fiqa_lab.report.mlflow_runs import parent_run_name

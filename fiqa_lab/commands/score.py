@@ -27,15 +27,15 @@ from fiqa_lab.data.score_tables import check_suffix, read_first_row, write_chunk
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats.folder import file_passes
 from fiqa_lab.formats.score_table import row_readers
-from fiqa_lab.pipeline.pipeline import is_main_process
-from fiqa_lab.pipeline.score_run import score_inputs
+from fiqa_lab.pipeline.score_run import is_small_job, score_inputs
 from fiqa_lab.pipeline.score_table import has_score_columns
 from fiqa_lab.pipeline.stages import nothing_scored_error
+from fiqa_lab.process.machines import choose_device, is_main_process, may_stay_on_cpu
 from fiqa_lab.report.best_frames import KeptFrames
 from fiqa_lab.report.contact_sheet import draw_contact_sheet, is_contact_sheet
 from fiqa_lab.report.drift import DriftMonitor
 from fiqa_lab.report.score_summary import ScoreSummary
-from fiqa_lab.report.terminal import print_wrapped
+from fiqa_lab.report.wrapping import print_wrapped
 from fiqa_lab.store.outputs import MARKERS, FileOutput, FolderOutput, file_output, folder_output
 
 SHEET_SUFFIXES = (".jpg", ".jpeg", ".png")
@@ -69,8 +69,11 @@ def run(cfg: DictConfig, options: ScoreOptions) -> None:
     with ExitStack() as stack:
         outputs = _claim_outputs(stack, cfg, inputs, options)
         assessor = builder.assessor(options.calibration, options.components)
+        is_small = is_small_job(inputs, options, builder.has_only_light_parts())
+        if not is_small and may_stay_on_cpu(options.trainer):  # Otherwise it was chosen at launch.
+            choose_device(options.trainer)
         drift = DriftMonitor(assessor.calibration, options)
-        summary, notes = _score_and_write(assessor, inputs, options, outputs, drift)
+        summary, notes = _score_and_write(assessor, inputs, options, outputs, drift, is_small)
 
     summary.show(options.out, has_threshold=assessor.calibration is not None)
     for paragraph in drift.message().paragraphs:
@@ -134,6 +137,7 @@ def _score_and_write(
     options: ScoreOptions,
     outputs: _Outputs,
     drift: DriftMonitor,
+    is_small: bool,
 ) -> tuple[ScoreSummary, list[str]]:
     """Scores the inputs, shows each result to ``drift``, and puts every output in place.
 
@@ -156,7 +160,7 @@ def _score_and_write(
             yield result
 
     on_best_frame = kept_frames.keep if outputs.sheet or outputs.frames else None
-    scored = score_inputs(assessor, inputs, options, on_best_frame=on_best_frame)
+    scored = score_inputs(assessor, inputs, options, is_small=is_small, on_best_frame=on_best_frame)
     # ``scored.results`` is a lazy iterator, which can be run through only once. ``write_chunks``
     # does that, so everything else is collected on the way: ``recorded`` fills ``summary`` and
     # ``stills_for_sheet``, and ``on_best_frame`` fills ``kept_frames`` as each video is scored.

@@ -41,14 +41,14 @@ from fiqa_lab.models.shared.method import Method
 from fiqa_lab.models.shared.preparation import require_trainable
 from fiqa_lab.models.shared.saving import count_leaked_images, save_model, training_provenance
 from fiqa_lab.models.shared.training import train_model
-from fiqa_lab.pipeline.pipeline import is_main_process
+from fiqa_lab.process.machines import is_main_process
 from fiqa_lab.report.drawing import save_label_histogram
 from fiqa_lab.report.logging_once import is_unfinished
 from fiqa_lab.report.mlflow_training import link_figures_to_model, log_best_figures, log_kept_epoch
 from fiqa_lab.report.run_names import mark_for_naming, name_runs
 from fiqa_lab.report.terminal import print_mlflow_link, print_wrapped
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.layouts import TrainingHistory
+from fiqa_lab.store.history import TrainingHistory
 from fiqa_lab.store.outputs import folder_output
 from fiqa_lab.store.ownership import is_unchanged, load_record
 from fiqa_lab.store.tracking import MlflowRun, MlflowTracker

@@ -12,8 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from fiqa_lab.core.media.images import file_path, read_file
 from fiqa_lab.data.faults.degrade import Degradation
@@ -129,8 +127,10 @@ class Dataset:
         if self.pairs is None or self.templates is not None:
             return np.arange(len(self))
         mated = self.pairs[self.pairs["mated"]]
+        from scipy.sparse import coo_array, csgraph  # not earlier: scoring does without SciPy
+
         links = coo_array((np.ones(len(mated)), (mated["a"], mated["b"])), (len(self), len(self)))
-        return connected_components(links, directed=False)[1]
+        return csgraph.connected_components(links, directed=False)[1]
 
     def constituent_numbers(self) -> np.ndarray:
         """Returns each image's index in ``constituents``, or all 0 if no data sets were joined."""

@@ -22,8 +22,7 @@ from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.detectors.mtcnn import BatchedMTCNN
 from fiqa_lab.detectors.networks import OnnxNetwork, TorchNetwork
 from fiqa_lab.errors import UserError
-from fiqa_lab.nets.architectures.retinaface import RetinaFaceNet
-from fiqa_lab.store import checkpoint
+from fiqa_lab.store.conversions import LoadedModule, StoredEngine
 
 #: The project Face-Detector-1MB publishes a weights file with the same file name and tensor names
 #: as RetinaFace's. It would load, but was trained with other activation functions and anchor boxes.
@@ -94,10 +93,19 @@ def load_retinaface(weights: Path, threshold: float = 0.5, max_side: int = 640) 
             f"{weights} is Face-Detector-1MB's file, which needs another network.\n"
             "Replace it with biubug6/Pytorch_Retinaface's file of the same name."
         )
+    network = TorchNetwork(StoredEngine(_retinaface_module, weights, "retinaface"))
+    return RetinaFace(network, threshold, max_side)
+
+
+def _retinaface_module(weights: Path) -> LoadedModule:
+    """Builds RetinaFace's network in PyTorch, which is imported only now."""
+    from fiqa_lab.nets.architectures.retinaface import RetinaFaceNet
+    from fiqa_lab.store import checkpoint
+
     state = checkpoint.published_state_dict(checkpoint.read(weights))
     module = RetinaFaceNet("resnet50" if "body.conv1.weight" in state else "mobilenet")
     checkpoint.load_strictly(module, state, weights, "RetinaFace")
-    return RetinaFace(TorchNetwork(module), threshold, max_side)
+    return LoadedModule(module, size=None)
 
 
 def _checked(detector: SomeDetector, network: OnnxNetwork) -> SomeDetector:

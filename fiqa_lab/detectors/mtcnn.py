@@ -11,17 +11,21 @@ A face is a row of 15 numbers: a box, a confidence, and x and y of five landmark
 
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from fiqa_lab.core.detection import mtcnn
 from fiqa_lab.core.detection.areas import AreaResizer, pixel_ranges
 from fiqa_lab.core.detection.cascade import OUTPUT_SIDE, REFINEMENT_SIDE, Cascade
 from fiqa_lab.detectors.networks import TorchNetwork
 from fiqa_lab.nets import engine
+from fiqa_lab.store.conversions import LoadedModule, StoredEngine
+
+if TYPE_CHECKING:  # On a CPU, the networks run without PyTorch, which takes seconds to import.
+    from torch import Tensor
 
 # How many pixels of images go into one batch. A batch has at least one image.
 CPU_BATCH_PIXELS = 250_000
@@ -82,36 +86,28 @@ def _stack_in_batches(images: Sequence[np.ndarray], max_pixels: int) -> list[np.
     return [np.stack(list(images[start : start + size])) for start in range(0, len(images), size)]
 
 
-class _Stage(nn.Module):
-    """One of facenet-pytorch's networks, with the input and the output that the cascade expects."""
+def _pretrained_network(name: str, side: int | None) -> TorchNetwork:
+    """Returns facenet-pytorch's network of this name, whose input has ``side`` pixels or any."""
 
-    def __init__(self, net: nn.Module) -> None:
-        super().__init__()
-        self.net = net
+    def load(weights: Path) -> LoadedModule:
+        from fiqa_lab.nets.architectures.mtcnn import MtcnnStage  # which takes seconds to import
 
-    def forward(self, x: Tensor) -> Tensor:
-        """Takes RGB from 0 to 255, and returns the network's outputs joined along axis 1.
+        return LoadedModule(MtcnnStage(name).requires_grad_(False), side)
 
-        The probability of a face comes first. Then come four corrections to the box's edges, and,
-        from the last network only, the landmarks.
-        """
-        *regressions, class_probabilities = self.net((x - 127.5) / 128)
-        return torch.cat([class_probabilities[:, 1:], *regressions], 1)
+    package = find_spec("facenet_pytorch")  # This does not import it.
+    assert package and package.origin
+    weights = Path(package.origin).parent / "data" / f"{name.lower()}.pt"
+    return TorchNetwork(StoredEngine(load, weights, "mtcnn", name, side))
 
 
 @cache
 def _pretrained_networks() -> tuple[TorchNetwork, TorchNetwork, TorchNetwork]:
     """Returns the proposal, refinement and output networks, which are loaded only once."""
-    from facenet_pytorch import ONet, PNet, RNet  # which takes seconds to import
-
-    # Building a network draws random initial weights. fork_rng restores PyTorch's generator
-    # afterwards, so that loading the detector does not change anyone else's random numbers.
-    with torch.random.fork_rng(devices=[]):
-        networks = (
-            TorchNetwork(_Stage(PNet())),
-            TorchNetwork(_Stage(RNet()), REFINEMENT_SIDE),
-            TorchNetwork(_Stage(ONet()), OUTPUT_SIDE),
-        )
+    networks = (
+        _pretrained_network("PNet", None),
+        _pretrained_network("RNet", REFINEMENT_SIDE),
+        _pretrained_network("ONet", OUTPUT_SIDE),
+    )
     for network in networks:
         # On a CPU, the network runs in an onnxruntime session. Making the first session exports the
         # network to ONNX, which is not thread-safe, so do it before any threads start.
@@ -128,10 +124,12 @@ class _AreasOnDevice(AreaResizer):
     """
 
     def __init__(self, images: np.ndarray, device: str) -> None:
+        import torch
+
         self.count, self.height, self.width, _ = images.shape
         self.device = device
         # The table begins with a row and a column of zeros.
-        padded = nn.functional.pad(torch.from_numpy(images).to(device), (0, 0, 1, 0, 1, 0))
+        padded = torch.nn.functional.pad(torch.from_numpy(images).to(device), (0, 0, 1, 0, 1, 0))
         self.sums = padded.cumsum(1, dtype=torch.int32).cumsum(2, dtype=torch.int32).reshape(-1, 3)
 
     def resize_images(self, height: int, width: int) -> Any:
@@ -148,8 +146,10 @@ class _AreasOnDevice(AreaResizer):
 
     def _resize(
         self, image_indexes: np.ndarray, boxes: np.ndarray, height: int, width: int
-    ) -> Tensor:
+    ) -> "Tensor":
         """Returns M boxes (x1, y1, x2, y2) resized by averaging, ``[M, 3, height, width]``."""
+        import torch
+
         # For each output column and row, the start and stop of the input pixels that it averages.
         x = pixel_ranges(boxes[:, 0], boxes[:, 2], width)  # [2, M, width]
         y = pixel_ranges(boxes[:, 1], boxes[:, 3], height)  # [2, M, height]

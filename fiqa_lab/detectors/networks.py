@@ -2,23 +2,29 @@
 
 Both classes have the same interface. Calling one with a batch of images returns NumPy arrays, and
 its ``graph`` is the network as the bytes of an ONNX file, which is how a detector is exported.
+
+Both keep that graph in the cache. With it they run on a CPU without importing PyTorch or onnx.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx
 import onnxruntime
-import torch
-from torch import Tensor, nn
 
+from fiqa_lab.core.graph import open_session
 from fiqa_lab.errors import UserError
-from fiqa_lab.nets import engine, prelu
+from fiqa_lab.nets import engine
+from fiqa_lab.store.conversions import Conversion, ConversionFile
 
-#: The side, in pixels, of the example with which a network that takes any size is exported.
-EXAMPLE_SIDE = 128
+if TYPE_CHECKING:
+    import onnx
+    from torch import Tensor
+
 #: The first version of ONNX's format in which weights need not be listed as inputs.
 MIN_IR_VERSION = 4
 
@@ -27,29 +33,24 @@ class TorchNetwork:
     """A PyTorch module that runs in onnxruntime on a CPU, and in PyTorch on any other device.
 
     Args:
-        module: Takes ``[N, 3, H, W]`` floats, and returns one tensor.
-        side: The side of its square input in pixels, or ``None`` if it takes any size.
+        source: Holds the module and its ONNX graph. The module takes ``[N, 3, H, W]`` floats, needs
+            no gradients, and returns one tensor.
 
     Attributes:
         session: A function that takes a number of threads (or ``None`` for the default), and
             returns an onnxruntime session. Each session is made once, and then reused.
     """
 
-    def __init__(self, module: nn.Module, side: int | None = None) -> None:
-        self.module = module.eval().requires_grad_(False)
-        self.side = side
-        self.session = cache(lambda threads: engine.session_on_device(self.graph, threads=threads))
+    def __init__(self, source: engine.Engine) -> None:
+        self._source = source
+        self.session = cache(
+            lambda threads: open_session(self.graph, threads or engine.cpu_threads())
+        )
 
-    @cached_property
+    @property
     def graph(self) -> bytes:
         """Returns the module in ONNX, with its PReLU activations rewritten to be fast on a CPU."""
-        free_axes = {0: "n"} if self.side else {0: "n", 2: "h", 3: "w"}
-        side = self.side or EXAMPLE_SIDE
-        example = torch.zeros(2, 3, side, side)
-        graph = engine.to_onnx(
-            self.module.cpu(), example, input_names=["x"], dynamic_axes={"x": free_axes}
-        )
-        return prelu.with_prelu_rewritten(graph)
+        return self._source.graph
 
     def __call__(
         self, x: np.ndarray | Tensor, device: str = "cpu", threads: int | None = None
@@ -63,11 +64,14 @@ class TorchNetwork:
         """
         if device == "cpu":
             return self.session(threads).run(None, {"x": x})
+        import torch
+
+        module = self._source.module
         batch = torch.as_tensor(x).to(device)
         # Moving a module that is there already would take about as long as running it.
-        if next(self.module.parameters()).device != batch.device:
-            self.module.to(device)
-        return [self.module(batch).cpu().numpy()]
+        if next(module.parameters()).device != batch.device:
+            module.to(device)
+        return [module(batch).cpu().numpy()]
 
 
 class OnnxNetwork:
@@ -89,17 +93,14 @@ class OnnxNetwork:
     def __init__(self, weights: Path, description: str, any_size: bool = True) -> None:
         self.wrong_file_error = UserError(f"{weights} is not {description} in ONNX.")
         try:
-            model = onnx.load_from_string(weights.read_bytes())
-            if any_size:
-                _remove_fixed_shapes(model)
-            self.graph = model.SerializeToString()
+            self.graph = _graph_in(weights, any_size)
         except Exception as error:  # protobuf's errors share no base class with the others
             raise self.wrong_file_error from error
         self.session = cache(self._open_session)
 
     def _open_session(self, device: str) -> onnxruntime.InferenceSession:
         """Returns a new onnxruntime session for the graph on that device."""
-        return engine.session_on_device(self.graph, torch.device(device))
+        return engine.session_on_device(self.graph, device)
 
     def __call__(self, x: np.ndarray, device: str = "cpu") -> Sequence[np.ndarray]:
         """Returns the graph's outputs for a batch, ``[N, 3, H, W]``."""
@@ -107,8 +108,25 @@ class OnnxNetwork:
         return session.run(None, {session.get_inputs()[0].name: x})
 
 
+def _graph_in(weights: Path, any_size: bool) -> bytes:
+    """Returns an ONNX file's graph, which with ``any_size`` accepts images of any size."""
+    file = ConversionFile(weights, "onnx", any_size)
+    conversion = file.read()
+    if not conversion:
+        import onnx
+
+        model = onnx.load_from_string(weights.read_bytes())
+        if any_size:
+            _remove_fixed_shapes(model)
+        conversion = Conversion(model.SerializeToString(), {})
+        file.write(conversion)
+    return conversion.graph
+
+
 def _remove_fixed_shapes(model: onnx.ModelProto) -> None:
     """Changes a model in place, so that it accepts any number of images of any size."""
+    import onnx
+
     graph = model.graph
     weight_names = {tensor.name for tensor in graph.initializer}
     (image,) = (value for value in graph.input if value.name not in weight_names)

@@ -9,21 +9,24 @@ therefore *oversampled*: it is warped to several times the crop's size, and bloc
 then averaged.
 """
 
+from __future__ import annotations
+
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional as F
 
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.warp import oversampled_matrix
+
+if TYPE_CHECKING:  # Crops on the CPU need no PyTorch, which takes seconds to import.
+    import torch
+    from torch import Tensor
 
 #: A canvas's side is a multiple of this many pixels, so that most faces share a few sizes.
 CANVAS_STEP = 128
@@ -42,7 +45,7 @@ class _SourceRegion(NamedTuple):
 
 
 def crop_batch(
-    device: torch.device,
+    device: str,
     aligner: Aligner,
     images: Sequence[np.ndarray | Photo],
     faces: Sequence[Face],
@@ -58,7 +61,7 @@ def crop_batch(
     - any of the crops is just a whole image resized.
     """
     pairs = list(zip(images, faces, strict=True))
-    if device.type == "cpu" or not size or any(map(aligner.crops_whole_image, images, faces)):
+    if device == "cpu" or not size or any(map(aligner.crops_whole_image, images, faces)):
         return np.stack([aligner.crop(image, face, size) for image, face in pairs])
     sources = [aligner.pixels_and_matrix(image, face, size) for image, face in pairs]
     pixels, matrices = zip(*sources, strict=True)
@@ -66,7 +69,10 @@ def crop_batch(
 
 
 def warp_batch(
-    images: Sequence[np.ndarray], matrices: Sequence[np.ndarray], size: int, device: torch.device
+    images: Sequence[np.ndarray],
+    matrices: Sequence[np.ndarray],
+    size: int,
+    device: torch.device | str,
 ) -> Tensor:
     """Returns one crop of each image, as RGB bytes on the device, ``[N, size, size, 3]``.
 
@@ -78,6 +84,9 @@ def warp_batch(
         size: The crops' side, in pixels.
         device: Where to warp them.
     """
+    import torch
+    from torch.nn import functional as F
+
     # Crops are warped together if they have the same oversampling factor and size of canvas.
     groups: dict[tuple[int, int], dict[int, _SourceRegion]] = defaultdict(dict)
     for index, (image, matrix) in enumerate(zip(images, matrices, strict=True)):
@@ -116,9 +125,12 @@ def _canvas_side(region: _SourceRegion) -> int:
 
 
 def _sample_crops(
-    regions: Sequence[_SourceRegion], canvas_side: int, side: int, device: torch.device
+    regions: Sequence[_SourceRegion], canvas_side: int, side: int, device: torch.device | str
 ) -> Tensor:
     """Warps each region to its crop, and returns floats from 0 to 255, ``[N, 3, side, side]``."""
+    import torch
+    from torch.nn import functional as F
+
     # The regions are padded with black to one size, so that they form a batch.
     canvases = np.zeros((len(regions), canvas_side, canvas_side, 3), np.uint8)
     for canvas, (pixels, _) in zip(canvases, regions, strict=True):

@@ -27,6 +27,11 @@ FORMAT = 2
 FORMAT_KEY = "fiqa_lab_format"
 
 
+def is_ours(content: object) -> bool:
+    """Returns whether a file's content is that of a checkpoint that fiqa_lab wrote."""
+    return isinstance(content, Mapping) and FORMAT_KEY in content
+
+
 def upgrade_content(content: Mapping[str, Any], path: Path) -> dict[str, Any]:
     """Returns a checkpoint's content with every field of the current format.
 

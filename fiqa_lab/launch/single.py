@@ -19,9 +19,11 @@ def run_checked(checked: config.CheckedConfig) -> bool:
     if isinstance(checked.options, Options):  # every command but `compare` runs networks
         # ``cfg.trainer`` holds the settings of PyTorch Lightning's Trainer. The next call edits
         # them, for instance if the GPU is unusable, so their copy in ``options`` is then renewed.
-        machines.fit_trainer_to_machine(checked.cfg.trainer)
+        # ``score`` looks for a GPU only once it knows that its job is large enough to need one.
+        is_score = checked.command == "score"
+        machines.fit_trainer_to_machine(checked.cfg.trainer, lazily=is_score)
         checked.options.trainer = config.to_builtin(checked.cfg.trainer)
-    # Only now is the command imported, and with it PyTorch, so that a typo is reported at once.
+    # Only now is the command imported, with its libraries, so that a typo is reported at once.
     command = import_module(f"fiqa_lab.commands.{checked.command}")
     return command.run(checked.cfg, checked.options) is not False
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy  # Its subpackages are slow to import, and are imported when they are first used.
 
 from fiqa_lab.core.calibration import QUANTILES, Baseline
 
@@ -112,7 +112,7 @@ def _share_change(before: float, now: float, size_before: float, size_now: float
     """Compares two shares by Fisher's exact test, on counts scaled to the effective sizes."""
     samples = (before, size_before), (now, size_now)
     counts = [[round(share * size), round((1 - share) * size)] for share, size in samples]
-    is_significant = stats.fisher_exact(counts).pvalue < SIGNIFICANCE
+    is_significant = scipy.stats.fisher_exact(counts).pvalue < SIGNIFICANCE
     low, high = sorted((before, now))
     # Where most images are rejected, it is the share accepted whose change is felt.
     is_by_large_factor = high >= MIN_RATIO * low or 1 - low >= MIN_RATIO * (1 - high)
@@ -127,7 +127,9 @@ def _level_change(quantiles: np.ndarray, scores: np.ndarray, error_scale: float)
     not_above = np.searchsorted(quantiles, scores, side="right")
     chance = np.mean(below + not_above) / (2 * len(quantiles))
     is_significant = _is_significant(chance - 0.5, error_scale / np.sqrt(12))  # a rank's variance
-    shift = np.sqrt(2) * stats.norm.ppf(chance)  # what gives that chance between normal scores
+    shift = np.sqrt(2) * scipy.stats.norm.ppf(
+        chance
+    )  # what gives that chance between normal scores
     before = float(np.median(quantiles))
     now = float(np.median(scores))
     has_median_followed = np.sign(now - before) == np.sign(shift)
@@ -155,7 +157,7 @@ def _spread_change(quantiles: np.ndarray, scores: np.ndarray, error_scale: float
 
 
 def _is_significant(difference: float, standard_error: float) -> bool:
-    return 2 * stats.norm.sf(abs(difference) / standard_error) < SIGNIFICANCE
+    return 2 * scipy.stats.norm.sf(abs(difference) / standard_error) < SIGNIFICANCE
 
 
 def effective_size(
@@ -178,7 +180,7 @@ def effective_size(
             ``scores`` that differ less than that count as dependent too, as in a burst of pictures.
     """
     failed = np.isnan(scores)
-    ranks = stats.rankdata(np.where(failed, -np.inf, scores))
+    ranks = scipy.stats.rankdata(np.where(failed, -np.inf, scores))
     measures = [values for values in (ranks, scores >= threshold, failed) if np.ptp(1.0 * values)]
     sizes = [float(len(scores))]
     for group in groupings:
@@ -201,11 +203,11 @@ def _inflation_by_groups(values: np.ndarray, group: np.ndarray) -> float:
     moves = np.bincount(group, residuals) / (len(group) - np.bincount(group))
     freedom = len(moves) - 1
     inflation = freedom * moves.var() / (values.var() / len(values))
-    if inflation * freedom > stats.chi2.ppf(0.95, freedom):
+    if inflation * freedom > scipy.stats.chi2.ppf(0.95, freedom):
         # The groups clearly differ, and a few of them do not show how much. So the factor grows as
         # much as Student's t distribution exceeds the normal one.
         tail = SIGNIFICANCE / 2
-        inflation *= (stats.t.isf(tail, freedom) / stats.norm.isf(tail)) ** 2
+        inflation *= (scipy.stats.t.isf(tail, freedom) / scipy.stats.norm.isf(tail)) ** 2
     return inflation
 
 

@@ -2,42 +2,72 @@
 
 On a CPU that means exporting it to ONNX and running it in onnxruntime. ``Engine`` does all of this
 for a PyTorch module. The functions are its steps, for callers that have an ONNX graph of their own.
+
+A converted graph runs without PyTorch, so that library is imported only where it is used.
 """
+
+from __future__ import annotations
 
 import io
 import math
+import os
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property, partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import onnxruntime
-import torch
-from torch import Tensor, nn
 
-from fiqa_lab.core.graph import open_session
-from fiqa_lab.nets import prelu
+from fiqa_lab.core.graph import available_cores, open_session
+from fiqa_lab.process.libraries import is_torch_imported
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor, nn
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-CPU = torch.device("cpu")
 #: The version of ONNX's operator set that we export. It is the newest that works with onnx2torch,
 #: the library with which we turn ONNX graphs into PyTorch modules.
 OPSET = 17
 _EXPORT_LOCK = threading.Lock()  # PyTorch's exporter keeps global state.
 
 
+def cpu_threads() -> int:
+    """Returns how many threads the networks may use on the CPU.
+
+    That is PyTorch's number, if it is in use. Otherwise it is one for each core, unless the
+    environment variable ``OMP_NUM_THREADS``, which PyTorch obeys too, asks for fewer.
+    """
+    if is_torch_imported():
+        import torch
+
+        return torch.get_num_threads()
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if limit.isdecimal() and int(limit):
+        return min(int(limit), available_cores())
+    return available_cores()
+
+
+def to_floats(images: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+    """Returns RGB bytes, ``[N, H, W, 3]``, as floats in 0..1, ``[N, 3, H, W]``."""
+    pixels = np.stack(list(images)).transpose(0, 3, 1, 2)
+    return np.ascontiguousarray(pixels) / np.float32(255)
+
+
 def to_tensor(images: Sequence[np.ndarray] | np.ndarray, device: torch.device | str) -> Tensor:
     """Returns RGB bytes, ``[N, H, W, 3]``, as floats in 0..1, ``[N, 3, H, W]``, on ``device``."""
-    pixels = np.stack(list(images)).transpose(0, 3, 1, 2)
+    import torch
+
     if torch.device(device).type == "cpu":
         # Divide in NumPy. PyTorch's threads would busy-wait afterwards, and slow onnxruntime down.
-        return torch.from_numpy(np.ascontiguousarray(pixels) / np.float32(255))
+        return torch.from_numpy(to_floats(images))
+    pixels = np.stack(list(images)).transpose(0, 3, 1, 2)
     return torch.from_numpy(pixels).to(device) / 255
 
 
@@ -57,6 +87,8 @@ def to_onnx(module: nn.Module, example: Tensor, **options: Any) -> bytes:
         example: An input on which the module is traced.
         **options: Arguments of ``torch.onnx.export``, such as ``input_names`` and ``dynamic_axes``.
     """
+    import torch
+
     file = io.BytesIO()
     in_32_bits = torch.autocast("cpu", enabled=False)  # even if the caller uses mixed precision
     with _EXPORT_LOCK, in_32_bits, warnings.catch_warnings(action="ignore"):
@@ -65,25 +97,35 @@ def to_onnx(module: nn.Module, example: Tensor, **options: Any) -> bytes:
     return file.getvalue()
 
 
+def fast_on_cpu(graph: bytes) -> bytes:
+    """Returns an ONNX graph with its PReLU activations, which are slow on a CPU, rewritten."""
+    if b"PRelu" not in graph:
+        return graph
+    from fiqa_lab.nets import prelu  # which imports onnx, and that takes half a second
+
+    return prelu.with_prelu_rewritten(graph)
+
+
 def session_on_device(
-    graph: bytes, device: torch.device = CPU, threads: int | None = None
+    graph: bytes, device: torch.device | str = "cpu", threads: int | None = None
 ) -> onnxruntime.InferenceSession:
     """Returns an onnxruntime session that runs a serialised ONNX graph.
 
     Args:
         graph: The graph.
         device: Where to run it. If the installed onnxruntime cannot use that GPU, the CPU is used.
-        threads: How many cores one call may use. By default, as many as PyTorch uses.
+        threads: How many cores one call may use. By default, ``cpu_threads()``.
     """
     providers: list[str | tuple[str, dict[str, int]]] = ["CPUExecutionProvider"]
-    if device.type == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-        full_precision = {"device_id": device.index or 0, "use_tf32": 0}
+    kind, _, index = str(device).partition(":")
+    if kind == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        full_precision = {"device_id": int(index or 0), "use_tf32": 0}
         providers.insert(0, ("CUDAExecutionProvider", full_precision))
     else:
-        if device.type == "cuda":
+        if kind == "cuda":
             _warn_once_of_no_cuda()
-        graph = prelu.with_prelu_rewritten(graph)  # onnxruntime's PReLU is slow on a CPU
-    return open_session(graph, threads or torch.get_num_threads(), providers)
+        graph = fast_on_cpu(graph)
+    return open_session(graph, threads or cpu_threads(), providers)
 
 
 @cache
@@ -100,7 +142,7 @@ def map_in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> lis
 
     A small network runs faster with one call on each core than with each call spread over them all.
     """
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+    with ThreadPoolExecutor(cpu_threads()) as pool:
         return list(pool.map(work, items))
 
 
@@ -109,21 +151,33 @@ def run_in_chunks(
 ) -> tuple[Tensor, ...]:
     """Returns a session's outputs for the images ``x``, on the images' device.
 
+    See ``run_arrays_in_chunks``, which this calls.
+    """
+    import torch
+
+    # Convert all images to NumPy at once. Doing so for each chunk would wake PyTorch's threads,
+    # which then busy-wait and take the cores from onnxruntime.
+    outputs = run_arrays_in_chunks(onnx_session, x.cpu().numpy(), chunk_size)
+    return tuple(torch.from_numpy(output).to(x.device) for output in outputs)
+
+
+def run_arrays_in_chunks(
+    onnx_session: onnxruntime.InferenceSession, x: np.ndarray, chunk_size: int
+) -> tuple[np.ndarray, ...]:
+    """Returns a session's outputs for the images ``x``.
+
     The session gets ``chunk_size`` images at a time. If it uses only one thread, several chunks run
     at once.
     """
     input_name = onnx_session.get_inputs()[0].name
-    # Convert all images to NumPy at once. Doing so for each chunk would wake PyTorch's threads,
-    # which then busy-wait and take the cores from onnxruntime.
-    images = np.ascontiguousarray(x.cpu().numpy())
+    images = np.ascontiguousarray(x)
     chunks = ({input_name: images[i : i + chunk_size]} for i in range(0, len(x), chunk_size))
     run_chunk = partial(onnx_session.run, None)
     if _has_one_thread(onnx_session) and len(x) > chunk_size:
         results = map_in_threads(run_chunk, chunks)
     else:
         results = [run_chunk(chunk) for chunk in chunks]
-    outputs = (np.concatenate(pieces) for pieces in zip(*results, strict=True))
-    return tuple(torch.from_numpy(output).to(x.device) for output in outputs)
+    return tuple(np.concatenate(pieces) for pieces in zip(*results, strict=True))
 
 
 def _has_one_thread(onnx_session: onnxruntime.InferenceSession) -> bool:
@@ -152,25 +206,46 @@ class Engine:
         self.size = size
 
     @cached_property
-    def _session(self) -> onnxruntime.InferenceSession:
-        """The module, exported and opened in onnxruntime."""
+    def graph(self) -> bytes:
+        """The module as an ONNX graph that is fast on a CPU. Its input is called ``x``."""
+        return self._convert()
+
+    def _convert(self) -> bytes:
+        import torch
+
         free_axes = {0: "n"} if self.size else {0: "n", 2: "h", 3: "w"}
         side = self.size or self.EXAMPLE_SIDE
         example = torch.zeros(2, 3, side, side)
         graph = to_onnx(
             self.module.cpu(), example, input_names=["x"], dynamic_axes={"x": free_axes}
         )
+        return fast_on_cpu(graph)
+
+    @cached_property
+    def _session(self) -> onnxruntime.InferenceSession:
+        """The graph, opened in onnxruntime."""
         # A module whose input size varies may get large images, so it never counts as small.
-        is_small = self.size and len(graph) < self.SMALL_GRAPH_BYTES
-        return session_on_device(graph, threads=1 if is_small else None)
+        is_small = self.size and len(self.graph) < self.SMALL_GRAPH_BYTES
+        session = open_session(self.graph, 1 if is_small else cpu_threads())
+        if not is_small:
+            vars(self).pop("graph", None)  # The session has a copy of these many megabytes.
+        return session
+
+    def _chunk_size(self, image_count: int) -> int:
+        """Returns how many images go into one call. Few images are spread over the threads."""
+        parallel_calls = cpu_threads() if _has_one_thread(self._session) else 1
+        return min(self.CHUNK_SIZE, math.ceil(image_count / parallel_calls))
+
+    def on_cpu(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Returns what calling the engine does, but takes and gives NumPy arrays."""
+        return run_arrays_in_chunks(self._session, x, self._chunk_size(len(x)))
 
     def __call__(self, x: Tensor) -> tuple[Tensor, ...]:
         """Returns the module's outputs for the images ``x``, as a tuple even if there is one."""
+        import torch
+
         if x.device.type == "cpu":
-            parallel_calls = torch.get_num_threads() if _has_one_thread(self._session) else 1
-            # With few images, the chunks shrink, so that the images are spread over the threads.
-            chunk_size = min(self.CHUNK_SIZE, math.ceil(len(x) / parallel_calls))
-            return run_in_chunks(self._session, x, chunk_size)
+            return run_in_chunks(self._session, x, self._chunk_size(len(x)))
         with torch.no_grad():
             output = self.module.to(x.device)(x)
         return output if isinstance(output, tuple) else (output,)

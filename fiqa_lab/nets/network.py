@@ -6,7 +6,6 @@ those into a quality score.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,12 +25,7 @@ from fiqa_lab.nets.architectures.vgg import VGG16
 from fiqa_lab.nets.backbone import Backbone, Preprocess
 from fiqa_lab.nets.layer_norms import LayerNorms
 from fiqa_lab.nets.onnx_graph import OnnxBackbone
-
-#: A module described in plain values: its arguments and, for a backbone or a head, its ``name``.
-ModuleSpecification = dict[str, Any]
-#: A function that returns the user's own backbone or head class for a dotted name, such as
-#: ``mine.Convolutions``. It raises an error unless the user's config allows that class.
-OwnClassLookup = Callable[[str], Callable[..., nn.Module]]
+from fiqa_lab.nets.specification import ModuleSpecification, OwnClassLookup
 
 # A checkpoint names its backbone and head by the keys below. If it could name any import path,
 # loading a stranger's checkpoint could run any code.
@@ -148,6 +142,14 @@ class Network(nn.Module):
     def spec(self) -> ModuleSpecification:
         """The constructor's arguments that build this network again, without its weights."""
         return self.module_specs | {"scale": self.scale, "offset": self.offset}
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether its backbone and its head are both fiqa_lab's, and neither is a user's class."""
+        backbone = self.module_specs["backbone"]
+        head = self.module_specs["head"]
+        has_our_backbone = isinstance(backbone, dict) and backbone["name"] in BACKBONES
+        return has_our_backbone and (not head or head["name"] in HEADS)
 
     @torch.no_grad()
     def widths(self) -> tuple[int, int]:

@@ -3,11 +3,10 @@
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-
-import torch
+from contextlib import ExitStack, contextmanager
 
 from fiqa_lab.process.dependency_warnings import only_users_warnings
+from fiqa_lab.process.libraries import is_torch_imported
 
 #: The loggers on which Lightning announces the devices that it has found.
 LIGHTNING_ANNOUNCEMENTS = (
@@ -32,7 +31,11 @@ def isolated() -> Iterator[None]:
     def is_from_another_thread(record: logging.LogRecord) -> bool:
         return record.thread != this_thread
 
-    with _ONE_AT_A_TIME, only_users_warnings(), torch.random.fork_rng(devices=[]):
+    with _ONE_AT_A_TIME, only_users_warnings(), ExitStack() as undo:
+        if is_torch_imported():  # If it is not, the caller has no generator yet.
+            import torch
+
+            undo.enter_context(torch.random.fork_rng(devices=[]))
         # Drop only this thread's messages. Other threads may be running the user's own Trainer.
         for logger in loggers:
             logger.addFilter(is_from_another_thread)

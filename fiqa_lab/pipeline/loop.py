@@ -59,7 +59,7 @@ class _StageCallback(Callback):
         dataloader_idx: int = 0,
     ) -> None:
         """Has the stage work on the batch, on the run's device. Lightning calls this."""
-        self.stage.fill_in(batch, pl_module.device)
+        self.stage.fill_in(batch, str(pl_module.device))
 
 
 class _PlaceholderModule(LightningModule):

@@ -11,16 +11,14 @@ made them. An image's *row* is its index in the data set, and its *digest* is th
 identifies it in the cache.
 
 PyTorch Lightning runs the loop over the images (see ``loop.py``). It chooses the device, and can
-run the loop in several processes, each with a share of the images.
+run the loop in several processes, each with a share of the images. A small job on the CPU can do
+without it, and then runs the same stages in a plain loop.
 """
 
-import os
-import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
-import torch
 
 from fiqa_lab.config.options import RuntimeOptions
 from fiqa_lab.core.aligner import Aligner
@@ -37,29 +35,17 @@ from fiqa_lab.pipeline.stages import (
     ScoringStage,
     Stage,
 )
-from fiqa_lab.recognizers.recognizer import Recognizer
+from fiqa_lab.process.machines import is_single_process
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.cache import Cache, cache_key
-from fiqa_lab.store.checkpoint import short_hashes
 from fiqa_lab.store.feature_maps import FeatureMaps
+from fiqa_lab.store.history import short_hashes
+
+if TYPE_CHECKING:  # It imports PyTorch, which scoring may not need.
+    from fiqa_lab.recognizers.recognizer import Recognizer
 
 StageT = TypeVar("StageT", bound=Stage)
 ValueT = TypeVar("ValueT")
-
-#: The environment variables from which Lightning reads a process's rank, when it is imported.
-RANK_VARIABLES = {"RANK", "LOCAL_RANK", "SLURM_PROCID", "JSM_NAMESPACE_RANK"}
-
-
-def is_main_process() -> bool:
-    """Returns whether this is the only process, or the first of several.
-
-    In a distributed run every process runs the whole command, but only the first may write files.
-    """
-    if "pytorch_lightning" not in sys.modules and not RANK_VARIABLES & os.environ.keys():
-        return True  # Nothing can have given this process a rank, so Lightning need not be asked.
-    from pytorch_lightning.utilities import rank_zero_only
-
-    return rank_zero_only.rank == 0  # type: ignore[attr-defined]
 
 
 class Pipeline:
@@ -82,6 +68,9 @@ class Pipeline:
             and scores only the most prominent one. The caller can get the others from ``detect``.
         embeddings_on_disk: Whether embeddings wait in a temporary file, and so take no memory
             until they are read.
+        without_lightning: Whether to run in this process and on the CPU, whatever ``runtime``
+            says of the hardware. That saves the seconds in which Lightning is imported. It is only
+            for parts that need no PyTorch, as PyTorch's settings are left as they are.
 
     Attributes:
         photos: Reads the images, and holds their names and hashes.
@@ -94,11 +83,13 @@ class Pipeline:
         runtime: RuntimeOptions,
         thorough: bool = False,
         embeddings_on_disk: bool = False,
+        without_lightning: bool = False,
     ) -> None:
         self.runtime = runtime
         self.photos = Photos(dataset)
         self.thorough = thorough
         self.embeddings_on_disk = embeddings_on_disk
+        self.without_lightning = without_lightning
         self.stages: dict[str, Stage] = {}
 
     def _stage(self, make: Callable[[Cache | None], StageT], *inputs: object) -> StageT:
@@ -133,7 +124,7 @@ class Pipeline:
         """Asks for a hash of each image's decoded pixels, and returns their stage."""
         return self._stage(lambda cache: PixelHashStage(self.photos, cache), "pixels")
 
-    def embed(self, recognizer: Recognizer, aligner: Aligner) -> EmbeddingStage:
+    def embed(self, recognizer: "Recognizer", aligner: Aligner) -> EmbeddingStage:
         """Asks for a recogniser's embeddings of an aligner's crops, and returns their stage."""
         detection = self.detect(aligner)
         inputs = "embedding", recognizer.fingerprint, aligner.fingerprint
@@ -210,7 +201,7 @@ class Pipeline:
         detections = [stage for stage in self.stages.values() if isinstance(stage, DetectionStage)]
         return np.any([detection.status() == "ok" for detection in detections], axis=0)
 
-    def refuse_if_trained_on(self, part: Scorer | Recognizer) -> None:
+    def refuse_if_trained_on(self, part: "Scorer | Recognizer") -> None:
         """Raises ``UserError`` if a scorer or a recogniser was trained on any of these images.
 
         A model that is measured on its own training images looks better than it is.
@@ -233,9 +224,9 @@ class Pipeline:
         for row, digest in enumerate(self.photos.digests):
             first_rows.setdefault(digest, row)
         rows = list(first_rows.values())
-        hardware = self.runtime.trainer
-        is_alone = hardware["devices"] == 1 and hardware["num_nodes"] == 1
-        if self._pending(rows) or not is_alone:
+        if self.without_lightning:
+            self._compute_in_plain_loop(rows)
+        elif self._pending(rows) or not is_single_process(self.runtime.trainer):
             self._compute(rows)
         self._copy_to_identical_images(first_rows)
 
@@ -243,6 +234,12 @@ class Pipeline:
         """Returns those of the rows for which any stage lacks a result."""
         stages = self.stages.values()
         return [row for row in rows if any(stage.values[row] is None for stage in stages)]
+
+    def _compute_in_plain_loop(self, rows: list[int]) -> None:
+        """Computes the results that these rows lack, on the CPU."""
+        for batch in self.photos.batches(self._pending(rows), self.runtime.batch_size):
+            for stage in self.stages.values():
+                stage.fill_in(batch, "cpu")
 
     def _compute(self, rows: list[int]) -> None:
         """Computes the results that these rows lack, together with any other processes."""
@@ -283,6 +280,8 @@ class Pipeline:
 
 def _merge_across_processes(by_row: dict[int, ValueT], processes: int) -> dict[int, ValueT]:
     """Returns the union of every process's dictionary. All processes must call it together."""
+    import torch
+
     gathered: list[dict[int, ValueT]] = [{} for _ in range(processes)]
     torch.distributed.all_gather_object(gathered, by_row)
     return {row: value for of_process in gathered for row, value in of_process.items()}

@@ -12,7 +12,6 @@ from functools import partial
 from itertools import islice
 
 import pandas as pd
-import torch
 
 from fiqa_lab.config.options import RuntimeOptions, ScoreOptions
 from fiqa_lab.core.assessment import Assessment
@@ -26,10 +25,13 @@ from fiqa_lab.pipeline.score_table import best_of_each_folder, score_table
 from fiqa_lab.pipeline.scoring import ScoringPass
 from fiqa_lab.pipeline.stages import notes_on_unused_bits
 from fiqa_lab.pipeline.videos import BestFrameCallback, with_videos
+from fiqa_lab.process.machines import may_stay_on_cpu
 from fiqa_lab.scorers.scorer import Scorer
 
 #: A table is made in parts of this many rows, so that a long video takes no more memory.
 ROWS_IN_A_PART = 5000
+#: One core scores about this many stills in the time that PyTorch and Lightning take to start.
+SMALL_JOB_STILLS = 500
 
 
 @dataclass
@@ -80,11 +82,25 @@ class ScoreRun:
         return score_table(self.assessor, results, every_face, videos=bool(self.inputs.videos))
 
 
+def is_small_job(inputs: ScoreInputs, options: RuntimeOptions, has_light_parts: bool) -> bool:
+    """Returns whether to score on the CPU at once, without starting Lightning or seeking a GPU.
+
+    Videos do not count, as they are always scored on the CPU. The answer does not depend on what is
+    in the cache, so a command takes the same path each time that it is run.
+
+    Args:
+        has_light_parts: Whether the networks are quick on a CPU, and need no PyTorch there.
+    """
+    few_stills = len(inputs.dataset) - len(inputs.videos) <= SMALL_JOB_STILLS
+    return has_light_parts and few_stills and may_stay_on_cpu(options.trainer)
+
+
 def score_inputs(
     assessor: BaseAssessor,
     inputs: ScoreInputs,
     options: ScoreOptions,
     *,
+    is_small: bool = False,
     in_users_program: bool = False,
     on_best_frame: BestFrameCallback | None = None,
 ) -> ScoreRun:
@@ -94,20 +110,20 @@ def score_inputs(
         assessor: Finds, scores and judges the faces.
         inputs: The images and videos.
         options: The settings of ``score``.
+        is_small: The answer of ``is_small_job``. A small job runs without Lightning's Trainer.
         in_users_program: Whether this is a call from Python, and not a command. A command runs the
-            networks through PyTorch Lightning's Trainer. A call from Python does so only if the
-            settings need it, because starting a Trainer takes longer than scoring an image, and
-            makes other threads wait. The results are the same.
+            networks through a ``Pipeline``. A call from Python does so only if the settings need
+            it, because a pipeline makes other threads wait. The results are the same.
         on_best_frame: If given, it is called for the best frames of each face in a video.
     """
     stills = inputs.stills
     scored: ScoringPass | _DirectPass
-    if not len(stills) or (in_users_program and not _needs_trainer(assessor, options)):
+    if not len(stills) or (in_users_program and not _needs_pipeline(assessor, options, is_small)):
         scored = _DirectPass(assessor, stills, options)
     else:
         # ``isolated`` keeps the Trainer's warnings and random draws out of the user's program.
         with isolated() if in_users_program else nullcontext():
-            scored = ScoringPass(assessor, stills, options, options.faces == "all")
+            scored = ScoringPass(assessor, stills, options, options.faces == "all", is_small)
     results = with_videos(scored.assessments(), inputs, assessor, options, on_best_frame)
     return ScoreRun(assessor, inputs, options, results, scored.notes)
 
@@ -154,16 +170,24 @@ def scorers_notes(assessor: BaseAssessor) -> list[str]:
 def is_one_cpu_process(options: RuntimeOptions) -> bool:
     """Returns whether a run with these settings would use a single process, and no GPU."""
     trainer = options.trainer
-    has_gpu = torch.cuda.is_available() or torch.backends.mps.is_available()
-    on_cpu = trainer["accelerator"] == "cpu" or (trainer["accelerator"] == "auto" and not has_gpu)
+    on_cpu = trainer["accelerator"] == "cpu" or (
+        trainer["accelerator"] == "auto" and not _has_gpu()
+    )
     return on_cpu and trainer["devices"] == trainer["num_nodes"] == 1
 
 
-def _needs_trainer(assessor: BaseAssessor, options: ScoreOptions) -> bool:
-    """Returns whether the settings ask for something that only the Lightning pipeline offers.
+def _has_gpu() -> bool:
+    import torch  # not earlier: a small job does without it
+
+    return torch.cuda.is_available() or torch.backends.mps.is_available()
+
+
+def _needs_pipeline(assessor: BaseAssessor, options: ScoreOptions, is_small: bool) -> bool:
+    """Returns whether the settings ask for something that only a ``Pipeline`` offers.
 
     That is the cache, a GPU, several processes, or a scorer that needs no pixels, such as one that
     looks up each image's name in a file of ready-made scores.
     """
     assert isinstance(assessor.scorer, Scorer)
-    return options.cache or not is_one_cpu_process(options) or not assessor.scorer.needs_pixels
+    is_on_one_cpu = is_small or is_one_cpu_process(options)
+    return options.cache or not is_on_one_cpu or not assessor.scorer.needs_pixels

@@ -13,6 +13,7 @@ an image's index in the data set.
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -37,6 +38,7 @@ class ScoringPass:
         dataset: The images.
         runtime: The settings of the cache and the hardware.
         every_face: Whether to score all the faces of each image.
+        without_lightning: Whether to run in this process and on the CPU, and so start sooner.
 
     Attributes:
         subjects: The results for the images' subjects.
@@ -46,10 +48,16 @@ class ScoringPass:
     """
 
     def __init__(
-        self, assessor: BaseAssessor, dataset: Dataset, runtime: RuntimeOptions, every_face: bool
+        self,
+        assessor: BaseAssessor,
+        dataset: Dataset,
+        runtime: RuntimeOptions,
+        every_face: bool,
+        without_lightning: bool = False,
     ) -> None:
+        new_pipeline = partial(Pipeline, runtime=runtime, without_lightning=without_lightning)
         # A ``thorough`` detector goes on searching after it has found the subject.
-        pipeline = Pipeline(dataset, runtime, thorough=every_face)
+        pipeline = new_pipeline(dataset, thorough=every_face)
         self.subjects = _FirstFaceResults(assessor, pipeline, assessor.aligner)
         self.detection = self.subjects.detection
         self.photos = self.detection.photos
@@ -65,7 +73,7 @@ class ScoringPass:
         if self._other_counts.any():
             # A pipeline scores one face for each row, so each other face gets a row of its own.
             # Its position is known by now, and no detector runs again.
-            pipeline = Pipeline(self._dataset_of_other_faces(dataset), runtime)
+            pipeline = new_pipeline(self._dataset_of_other_faces(dataset))
             self._others = _FirstFaceResults(assessor, pipeline, assessor.aligner.on_given_faces())
 
     def assessments(self) -> Iterator[Assessment]:

@@ -1,7 +1,7 @@
 """The stages of a ``Pipeline``. Each computes one kind of result for every image of a data set.
 
 Each batch of images passes through the stages in order (see ``loop.py``), so a later stage can read
-an earlier one's results.
+an earlier one's results. A stage computes on a *device*, named as in PyTorch, such as ``cpu``.
 
 ``DetectionStage`` finds faces. The *most prominent* face is chosen by its size, its closeness to
 the centre and the detector's confidence. An *aligner* cuts that face out as a standard crop.
@@ -17,9 +17,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
 from fiqa_lab.core.aligner import Aligner
@@ -31,10 +31,12 @@ from fiqa_lab.detectors.warp import crop_batch
 from fiqa_lab.errors import UserError, with_names
 from fiqa_lab.pipeline.photos import PhotoBatch, Photos
 from fiqa_lab.pipeline.row_file import RowFile
-from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.cache import Cache
 from fiqa_lab.store.feature_maps import FeatureMaps
+
+if TYPE_CHECKING:
+    from fiqa_lab.recognizers.recognizer import Recognizer
 
 CACHE_READ_SIZE = 5_000  # rows that are read from the cache at once
 
@@ -78,11 +80,11 @@ class Stage:
             for row, digest in enumerate(digests, start):
                 self.values[row] = cached.get(digest)
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> ResultsByRow:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: str) -> ResultsByRow:
         """Returns the results for these rows of a batch. A row that is left out has no result."""
         raise NotImplementedError
 
-    def fill_in(self, batch: PhotoBatch, device: torch.device) -> None:
+    def fill_in(self, batch: PhotoBatch, device: str) -> None:
         """Computes and caches the results that a batch's images lack."""
         rows = [row for row in batch.photos if self.values[row] is None]
         if not rows:
@@ -117,7 +119,7 @@ class PixelHashStage(Stage):
 
     dtype = np.uint8
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> ResultsByRow:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: str) -> ResultsByRow:
         """Returns the bytes of each image's hash."""
         hashes = {}
         for row in rows:
@@ -144,14 +146,14 @@ class DetectionStage(Stage):
         self.detector = detector
         self.thorough = thorough
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> ResultsByRow:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: str) -> ResultsByRow:
         """Returns each image's faces, each as a box, a confidence and five landmarks."""
         given_faces = self.photos.dataset.faces
         if isinstance(self.detector, GivenFaces) and given_faces is not None:
             faces_by_image = [usable_faces(face[None]) for face in given_faces[rows]]
         else:
             images = [batch.photos[row] for row in rows]
-            faces_by_image = self.detector(images, str(device), self.thorough)
+            faces_by_image = self.detector(images, device, self.thorough)
         # `face.row` is not an index: it is the face's 15 numbers, as one array.
         return {
             row: [face.row for face in faces]
@@ -209,7 +211,7 @@ class ExposureStage(Stage):
         super().__init__(detection.photos, cache)
         self.detection = detection
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> ResultsByRow:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: str) -> ResultsByRow:
         """Returns each image's flags."""
         flags = {}
         for row in rows:
@@ -267,8 +269,8 @@ class _CropStage(Stage):
         batch: PhotoBatch,
         rows: Sequence[int],
         size: int,
-        recognizer: Recognizer | None,
-        device: torch.device,
+        recognizer: "Recognizer | None",
+        device: str,
     ) -> Faces:
         """Returns these rows' faces, cropped to ``size`` pixels on ``device``.
 
@@ -311,7 +313,7 @@ class EmbeddingStage(_CropStage):
         detection: DetectionStage,
         cache: Cache | None,
         aligner: Aligner,
-        recognizer: Recognizer,
+        recognizer: "Recognizer",
         feature_maps: FeatureMaps | None,
         on_disk: bool,
     ) -> None:
@@ -319,7 +321,7 @@ class EmbeddingStage(_CropStage):
         self.recognizer = recognizer
         self.feature_maps = feature_maps
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> ResultsByRow:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: str) -> ResultsByRow:
         """Returns the embedding of each image that has a face. It is not scaled to unit length."""
         rows = self._rows_with_face(rows)
         if not rows:
@@ -367,7 +369,7 @@ class ScoringStage(_CropStage):
         self.scorer = scorer
         self.embedding = embedding
 
-    def compute(self, batch: PhotoBatch, rows: list[int], device: torch.device) -> ResultsByRow:
+    def compute(self, batch: PhotoBatch, rows: list[int], device: str) -> ResultsByRow:
         """Returns all the scorer's outputs, the quality score first, for each image with a face."""
         rows = self._rows_with_face(rows)
         if not rows:
@@ -378,6 +380,6 @@ class ScoringStage(_CropStage):
             load_features = None
             if self.embedding.feature_maps:
                 load_features = partial(self.embedding.feature_maps.get, self._digests(rows))
-            faces.reuse_earlier_pass(torch.from_numpy(embeddings).to(device), load_features)
+            faces.reuse_earlier_pass(embeddings, load_features)
         outputs = np.column_stack(list(self.scorer.outputs_for(faces).values()))
         return dict(zip(rows, outputs, strict=True))

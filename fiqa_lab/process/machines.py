@@ -12,13 +12,16 @@ and ``LOCAL_RANK`` (the process's number on that machine).
 
 import os
 import sys
-from collections.abc import MutableMapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 from fiqa_lab.errors import UserError
+from fiqa_lab.process.libraries import is_lightning_imported
 
 #: Variables that show that torchrun, Kubeflow, LSF or MPI started us. Lightning handles those.
 OTHER_LAUNCHERS = {"RANK", "JSM_NAMESPACE_RANK", "OMPI_COMM_WORLD_RANK"}
+#: The variables from which Lightning reads a process's rank as it is imported.
+RANK_VARIABLES = ("RANK", "LOCAL_RANK", "SLURM_PROCID", "JSM_NAMESPACE_RANK")
 #: A SLURM job's processes meet on one of these ports.
 PORTS = range(15000, 30000)
 
@@ -33,16 +36,49 @@ def is_first_task() -> bool:
     return os.environ.get("SLURM_PROCID", "0") == "0"
 
 
-def fit_trainer_to_machine(trainer: MutableMapping[str, Any]) -> None:
+def is_main_process() -> bool:
+    """Returns whether this is the only process, or the first of several.
+
+    In a distributed run every process runs the whole command, but only the first may write files.
+    """
+    if not is_lightning_imported() and not _is_given_a_later_rank():
+        return True
+    from pytorch_lightning.utilities import rank_zero_only
+
+    return rank_zero_only.rank == 0  # type: ignore[attr-defined]
+
+
+def _is_given_a_later_rank() -> bool:
+    return any(os.environ.get(name, "0") != "0" for name in RANK_VARIABLES)
+
+
+def is_single_process(trainer: Mapping[str, Any]) -> bool:
+    """Returns whether the run is sure to have just this process, whichever device it uses."""
+    asks_for_one = trainer["devices"] == trainer["num_nodes"] == 1 and trainer["strategy"] == "auto"
+    was_launched = bool(OTHER_LAUNCHERS & os.environ.keys()) or _is_given_a_later_rank()
+    return asks_for_one and not was_launched
+
+
+def may_stay_on_cpu(trainer: Mapping[str, Any]) -> bool:
+    """Returns whether the settings ask for neither a GPU nor several processes."""
+    return is_single_process(trainer) and trainer["accelerator"] in ("auto", "cpu")
+
+
+def fit_trainer_to_machine(trainer: MutableMapping[str, Any], lazily: bool = False) -> None:
     """Tells Lightning this process's rank, and fits the Trainer's settings to this machine.
 
     It changes ``trainer`` and the environment, and must be called before Lightning is imported.
+
+    Args:
+        lazily: Whether to skip the search for a GPU, which takes seconds, unless the settings ask
+            for one. The caller must then call ``choose_device`` before it makes a Trainer.
     """
     _set_rank(trainer)
-    _choose_device(trainer)
+    if not (lazily and may_stay_on_cpu(trainer)):
+        choose_device(trainer)
 
 
-def _choose_device(trainer: MutableMapping[str, Any]) -> None:
+def choose_device(trainer: MutableMapping[str, Any]) -> None:
     """Switches to the CPU if the GPU cannot be used. The first process of each node says why."""
     from fiqa_lab.process import (
         devices,

@@ -184,7 +184,7 @@ class OnnxRecognizer(Recognizer):
         unless both give the same embeddings, the answer is 1. This raises an error if the graph
         does not run at all.
         """
-        session = self._session_on(engine.CPU)
+        session = self._session_on(torch.device("cpu"))
         declared = self._declared_batch_size()
         if declared:
             _run_session(session, self._random_images(declared), declared)  # to check that it runs

@@ -1,4 +1,4 @@
-"""Prints to the terminal: wrapped text, the summary of a study, and where to find it in MLflow.
+"""Prints to the terminal the summary of a study, and where to find it in MLflow.
 
 A study (one run of ``eval``) tests scorers (face quality methods) with systems. A system is a
 recogniser (a face recognition network) with an aligner (which crops the faces). The summary ends
@@ -21,13 +21,13 @@ from fiqa_lab.report.study_report import flat_curve_cautions, study_answer
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.tables import baseline_summary
 from fiqa_lab.report.wording import column_with_intervals, format_column, shorten_middle
+from fiqa_lab.report.wrapping import print_wrapped
 from fiqa_lab.studies.results import Results
 
 if TYPE_CHECKING:  # Reading a stored study must not import MLflow.
     from fiqa_lab.store.tracking import MlflowRun
 
 # Widths in characters.
-MAX_LINE_WIDTH = 110
 MAX_NAMES_IN_NOTE_WIDTH = 140  # for the list of people or images at the end of a note
 MAX_HEADING_WIDTH = 16
 MIN_SCORER_WIDTH = 8
@@ -35,20 +35,6 @@ COLUMN_SEPARATOR = "  "
 #: A system's baseline is its error rates before any image is discarded. If a study has more systems
 #: than this, the baselines are not printed, and appear only in the HTML report.
 MAX_SYSTEMS_WITH_BASELINE = 2
-
-
-def print_wrapped(text: str, bullet: str = "") -> None:
-    """Prints a paragraph, wrapped to the terminal's width.
-
-    Args:
-        bullet: Goes before the first line. The other lines are indented by its length.
-    """
-    width = min(shutil.get_terminal_size().columns, MAX_LINE_WIDTH)
-    indent = " " * len(bullet)
-    wrapper = textwrap.TextWrapper(
-        width, bullet, indent, break_long_words=False, break_on_hyphens=False
-    )
-    print(wrapper.fill(text))
 
 
 def print_summary(results: Results) -> None:

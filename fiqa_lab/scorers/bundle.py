@@ -5,6 +5,8 @@ face's quality, an aligner, which finds and crops the face, and perhaps a qualit
 commands run the very networks that a gate in service runs, and need no other file for that.
 """
 
+from functools import partial
+
 import numpy as np
 
 from fiqa_lab.core.assessor import CAUTION
@@ -13,9 +15,8 @@ from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.data.dataset import existing_path
 from fiqa_lab.formats import bundle
 from fiqa_lab.scorers.scorer import Faces, Scorer
-from fiqa_lab.store import checkpoint
 from fiqa_lab.store.files import packaged_folder
-from fiqa_lab.store.layouts import TrainingHistory
+from fiqa_lab.store.history import DeferredHistory, TrainingHistory
 
 
 class ScorerFromBundle(Scorer):
@@ -31,6 +32,7 @@ class ScorerFromBundle(Scorer):
     """
 
     thread_safe = True
+    needs_torch = False
 
     def __init__(self, path: str | None) -> None:
         self.path = existing_path(path, "scorer.bundle.path", "a zip file from the command export")
@@ -42,8 +44,8 @@ class ScorerFromBundle(Scorer):
         self.terms = assessor.terms
         if CAUTION in self.terms:
             self.notes = (self.terms[CAUTION],)
-        trained_on = _training_images(self.graph.fingerprint.files.get("weights"))
-        self.history = TrainingHistory(trained_on=trained_on, reference=assessor.reference)
+        read_history = partial(_training_images, self.graph.fingerprint.files.get("weights"))
+        self.history = DeferredHistory(read_history, reference=assessor.reference)
         self.aligner = assessor.aligner
         # Detections are cached under the detector's fingerprint, which the file's hash decides.
         self.aligner.detector.name = "bundle"
@@ -55,12 +57,15 @@ class ScorerFromBundle(Scorer):
         return self.graph.outputs_for_crops(np.ascontiguousarray(faces.pixels), faces.shots)
 
 
-def _training_images(weights_hash: str | None) -> np.ndarray:
-    """Returns the short hashes of the images that a scorer was trained on, if they are known.
+def _training_images(weights_hash: str | None) -> TrainingHistory:
+    """Returns a history with only the images that a scorer was trained on, if they are known.
 
     A bundle does not list them. So they are known only for weights that come with fiqa_lab.
     """
+    from fiqa_lab.store import checkpoint  # which imports PyTorch
+
     for file in packaged_folder("checkpoints").glob("*.ckpt"):
         if sha256(file) == weights_hash:
-            return TrainingHistory.from_content(checkpoint.read(file)).trained_on
-    return TrainingHistory().trained_on
+            history = TrainingHistory.from_content(checkpoint.read(file))
+            return TrainingHistory(trained_on=history.trained_on)
+    return TrainingHistory()

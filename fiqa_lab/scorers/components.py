@@ -103,6 +103,7 @@ class Components(Scorer):
     """
 
     thread_safe = True
+    needs_torch = False
     size = 0  # It reads the whole photograph, so it needs no crop.
 
     def __init__(

@@ -23,7 +23,7 @@ from fiqa_lab.nets.engine import images_per_heavy_pass
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.layouts import TrainingHistory
+from fiqa_lab.store.history import TrainingHistory
 
 #: The side of the images that the diffusion model works on, in pixels.
 DIFFUSION_SIZE = 112

@@ -2,20 +2,30 @@
 
 Those methods differ only in their weights and in how they were trained. Each one's idea and paper
 are given in its module in ``fiqa_lab.models``.
+
+On a CPU the network runs as an ONNX graph, which is kept in the cache. So from its second use, the
+scorer needs no PyTorch there.
 """
 
 from collections.abc import Sequence
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from torch import Tensor, nn
+import numpy as np
 
 from fiqa_lab.core.reasons import COST_PREFIX, REASONS
 from fiqa_lab.errors import UserError
-from fiqa_lab.nets.engine import Engine
-from fiqa_lab.nets.heads import ReasonHead
-from fiqa_lab.nets.network import ModuleSpecification, OwnClassLookup, ScoreAndCosts
+from fiqa_lab.nets.engine import Engine, to_floats
+from fiqa_lab.nets.specification import ModuleSpecification, OwnClassLookup
 from fiqa_lab.scorers.scorer import Faces, Scorer
-from fiqa_lab.store.layouts import open_network
+from fiqa_lab.store.conversions import LoadedModule, StoredEngine
+from fiqa_lab.store.history import SCORING_FIELDS, DeferredHistory, TrainingHistory
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from fiqa_lab.nets.network import Network
 
 
 class Learned(Scorer):
@@ -36,6 +46,7 @@ class Learned(Scorer):
     """
 
     thread_safe = True
+    needs_torch = False
 
     def __init__(
         self,
@@ -44,26 +55,65 @@ class Learned(Scorer):
         layouts: Sequence[ModuleSpecification] = (),
         own_classes: OwnClassLookup | None = None,
     ) -> None:
-        self.network, self.history = open_network(weights, layouts, model, own_classes)
-        if self.history.model not in (None, model):  # It is None for the authors' own file.
-            raise UserError(f"{weights} holds a {self.history.model} model, not {model}.")
-        self.size = self.network.size
+        load = partial(self._load, model=model, layouts=layouts, own_classes=own_classes)
+        self._stored_engine = StoredEngine(load, weights, "scorer", model, layouts)
+        self.engine: Engine = self._stored_engine
+        assert self._stored_engine.size
+        self.size = self._stored_engine.size
+        facts = self._stored_engine.facts
+        self.history = DeferredHistory(self._whole_history, **facts["history"])
         if self.history.caution:  # a warning that the training stored for the model's users
             self.notes = (self.history.caution,)
-        if isinstance(self.network.head, ReasonHead):
+        if facts["has_costs"]:
             self.output_names = ("score", *(COST_PREFIX + reason for reason in REASONS))
-            self.engine = Engine(ScoreAndCosts(self.network), self.size)
-        else:
-            self.engine = Engine(self.network, self.size)
 
-    def __call__(self, faces: Faces) -> dict[str, Tensor]:
+    def _load(
+        self,
+        weights: Path,
+        model: str,
+        layouts: Sequence[ModuleSpecification],
+        own_classes: OwnClassLookup | None,
+    ) -> LoadedModule:
+        """Builds the network in PyTorch. The engine calls this once, and only if it needs to."""
+        from fiqa_lab.nets.heads import ReasonHead
+        from fiqa_lab.nets.network import ScoreAndCosts
+        from fiqa_lab.store.layouts import open_network
+
+        network, history = open_network(weights, layouts, model, own_classes)
+        if history.model not in (None, model):  # It is None for the authors' own file.
+            raise UserError(f"{weights} holds a {history.model} model, not {model}.")
+        self._network = network
+        self._history = history
+        has_costs = isinstance(network.head, ReasonHead)
+        facts = {
+            "has_costs": has_costs,
+            "history": {name: getattr(history, name) for name in SCORING_FIELDS},
+        }
+        module = ScoreAndCosts(network) if has_costs else network
+        return LoadedModule(module, network.size, facts, may_be_stored=network.is_built_in)
+
+    @cached_property
+    def network(self) -> "Network":
+        """The trained network in PyTorch. On a CPU, a change counts only before the first call."""
+        self._stored_engine.module_to_change()
+        return self._network
+
+    def _whole_history(self) -> TrainingHistory:
+        self._stored_engine.load()
+        return self._history
+
+    def __call__(self, faces: Faces) -> "dict[str, Tensor | np.ndarray]":
         """Returns the scores, ``[N]``, and any costs, by their output names."""
-        outputs = self.engine(faces.tensor)
+        outputs: Sequence[Tensor | np.ndarray]
+        if faces.on_cpu:
+            outputs = self.engine.on_cpu(to_floats(faces.pixels))
+        else:
+            outputs = self.engine(faces.tensor)
         columns = [outputs[0]]
         if len(outputs) > 1:
             columns.extend(outputs[1].T)  # The costs come as one tensor, [N, faults].
         return dict(zip(self.output_names, columns, strict=True))
 
-    def as_network(self) -> nn.Module:
+    def as_network(self) -> "nn.Module":
         """Returns the trained network, from RGB in 0..1 to scores."""
         return self.network

@@ -22,8 +22,7 @@ from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.errors import UserError
 from fiqa_lab.scorers import scene_statistics
 from fiqa_lab.scorers.scorer import Faces, Scorer
-from fiqa_lab.store.checkpoint import short_hashes
-from fiqa_lab.store.layouts import TrainingHistory
+from fiqa_lab.store.history import TrainingHistory, short_hashes
 
 BLOCK_SIDE = 96  # pixels
 FEATURE_COUNT = 36

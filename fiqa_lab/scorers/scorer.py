@@ -9,12 +9,13 @@ A study is one run of the ``eval`` command. It ranks the faces by each scorer's 
 whether dropping the lowest-ranked faces removes recognition errors.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
@@ -22,8 +23,28 @@ from fiqa_lab.core.reasons import COST_PREFIX, REASONS
 from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import to_tensor
-from fiqa_lab.recognizers.recognizer import Recognizer
-from fiqa_lab.store.layouts import TrainingHistory
+from fiqa_lab.process.libraries import is_torch_imported
+from fiqa_lab.store.history import TrainingHistory
+
+if TYPE_CHECKING:  # Some scorers need no PyTorch, which takes seconds to import.
+    import torch
+    from torch import Tensor, nn
+
+    from fiqa_lab.recognizers.recognizer import Recognizer
+
+
+def _is_tensor(values: object) -> TypeGuard[Tensor]:
+    """Returns whether the values are a PyTorch tensor, without importing PyTorch to find out."""
+    if not is_torch_imported():
+        return False
+    import torch
+
+    return torch.is_tensor(values)
+
+
+def _as_numpy(values: np.ndarray | Tensor) -> np.ndarray:
+    """Returns an array as it is, and a tensor on any device as an array."""
+    return np.asarray(values.detach().cpu() if _is_tensor(values) else values)
 
 
 class Faces:
@@ -43,7 +64,7 @@ class Faces:
     Attributes:
         shots: Where each crop came from. A shot has the ``name`` of the image, its hash
             (``digest``), the whole ``photo`` as RGB bytes, and the ``face`` that was detected.
-        device: The device of ``tensor``, and of the other tensors here.
+        on_cpu: Whether the scorer is to compute on the CPU.
         aliases: As given. Only a scorer that looks scores up in another tool's file needs them.
     """
 
@@ -58,13 +79,27 @@ class Faces:
     ) -> None:
         self.crops = crops
         self.recognizer = recognizer
-        self.device = torch.device(device)
+        self.on_cpu = str(device) == "cpu"
+        self._device = device
         self.shots = shots
         self.aliases = aliases or {}
         self._load_features: Callable[[], np.ndarray | None] | None = None
 
+    @property
+    def device(self) -> torch.device:
+        """The device of ``tensor``, and of the other tensors here."""
+        import torch
+
+        return torch.device(self._device)
+
+    def _on_device(self, array: np.ndarray) -> Tensor:
+        """Returns an array as a tensor on the run's device."""
+        import torch
+
+        return torch.from_numpy(array).to(self.device)
+
     def reuse_earlier_pass(
-        self, embeddings: Tensor, load_features: Callable[[], np.ndarray | None] | None
+        self, embeddings: np.ndarray, load_features: Callable[[], np.ndarray | None] | None
     ) -> None:
         """Stores the recogniser's earlier results for these crops, so that it need not run again.
 
@@ -73,20 +108,21 @@ class Faces:
             load_features: A function that fetches the feature maps from a cache, or ``None`` if
                 they were never cached. The function returns ``None`` if the cache has dropped them.
         """
-        self.embeddings = embeddings  # This fills the cached property, so its code never runs.
+        # This fills the cached property, so its code never runs.
+        self.embeddings = self._on_device(embeddings)
         self._load_features = load_features
 
     @cached_property
     def pixels(self) -> np.ndarray:
         """The crops as RGB bytes, ``[N, size, size, 3]``."""
-        return self.crops.cpu().numpy() if isinstance(self.crops, Tensor) else self.crops
+        return _as_numpy(self.crops)
 
     @cached_property
     def tensor(self) -> Tensor:
         """The crops as RGB in 0..1, ``[N, 3, size, size]``, on the run's device."""
-        if isinstance(self.crops, Tensor):
+        if _is_tensor(self.crops):
             return self.crops.permute(0, 3, 1, 2) / 255
-        return to_tensor(self.crops, self.device)
+        return to_tensor(self.pixels, self.device)
 
     @cached_property
     def _features_and_embeddings(self) -> tuple[Tensor, Tensor]:
@@ -99,7 +135,7 @@ class Faces:
         """The recogniser's feature maps, ``[N, ...]``, from just before its last layers."""
         stored = self._load_features() if self._load_features else None
         if stored is not None:
-            return torch.from_numpy(stored).to(self.device)
+            return self._on_device(stored)
         features, _ = self._features_and_embeddings
         return features
 
@@ -122,7 +158,7 @@ class Faces:
         """
         images = [shot.digest for shot in self.shots] or list(self.pixels)
         draws = np.stack([sample(seeded_generator(seed, image)) for image in images])
-        return torch.from_numpy(draws).float().to(self.device)
+        return self._on_device(draws.astype(np.float32))
 
 
 class Scorer:
@@ -154,6 +190,8 @@ class Scorer:
             does not mean a better face. An angle is an example.
         needs_pixels: Whether it looks at the images. If not, it is called once for the whole data
             set, without crops, and ``faces.shots`` gives only each image's name and hash.
+        needs_torch: Whether it uses PyTorch on a CPU. If a built-in scorer does not, the command
+            ``score`` rates a few images without starting PyTorch or Lightning.
         thread_safe: Whether several threads, such as a server's, may call it at once. If not, they
             take turns.
         notes: Sentences for the user, such as warnings, which the commands show with its results.
@@ -179,6 +217,7 @@ class Scorer:
     output_names: tuple[str, ...] = ("score",)
     unranked: tuple[str, ...] = ()
     needs_pixels = True
+    needs_torch = True
     thread_safe = False
     notes: tuple[str, ...] = ()
     recognizer: Recognizer | None = None
@@ -249,10 +288,7 @@ class Scorer:
         count = len(faces.crops)
         arrays = {}
         for name in self.output_names:
-            values = outputs[name]
-            if isinstance(values, Tensor):
-                values = values.detach().cpu()
-            array = np.asarray(values, float)
+            array = np.asarray(_as_numpy(outputs[name]), float)
             if array.shape != (count,):
                 raise UserError(f"{self.name} gave {list(array.shape)} for {count} faces.")
             arrays[name] = array

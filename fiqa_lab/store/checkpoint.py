@@ -16,11 +16,10 @@ from torch import nn
 from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
 from fiqa_lab.errors import UserError, first_few
-from fiqa_lab.formats.checkpoint import FORMAT, FORMAT_KEY, upgrade_content
+from fiqa_lab.formats.checkpoint import FORMAT, FORMAT_KEY, is_ours, upgrade_content
 from fiqa_lab.nets.backbone import StateDict
 from fiqa_lab.nets.network import Network, OwnClassLookup
 
-SHORT_HASH_BYTES = 8
 #: PyTorch stores an 8-bit linear layer's weight and bias together, under a key with this ending.
 PACKED_SUFFIX = "._packed_params._packed_params"
 #: ``read`` asks PyTorch which classes a file names, to replace each with a placeholder. PyTorch can
@@ -60,11 +59,6 @@ def read(path: Path) -> Any:
             "kind, or holds Python objects besides tensors. Download or save it again."
         ) from error
     return upgrade_content(content, path) if is_ours(content) else content
-
-
-def is_ours(content: object) -> bool:
-    """Returns whether a file's content is that of a checkpoint that fiqa_lab wrote."""
-    return isinstance(content, Mapping) and FORMAT_KEY in content
 
 
 def published_state_dict(content: object, inside: str = "state_dict") -> StateDict:
@@ -121,15 +115,6 @@ def load_strictly(module: nn.Module, state: StateDict, path: Path, description: 
         raise UserError(f"{path} does not hold the weights of {description} ({details}).")
     module.load_state_dict(state)
     module.eval().requires_grad_(False)
-
-
-def short_hashes(digests: list[bytes]) -> np.ndarray:
-    """Cuts images' content hashes down to one 64-bit integer each.
-
-    That is enough to tell whether a model was trained on an image, and reveals nothing else of it.
-    """
-    shortened = b"".join(digest[:SHORT_HASH_BYTES] for digest in digests)
-    return np.frombuffer(shortened, dtype="<i8")
 
 
 def save(path: Path, *, trained_on: np.ndarray, **fields: object) -> None:

@@ -35,7 +35,7 @@ from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.nets.network import Network
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.layouts import TrainingHistory
+from fiqa_lab.store.history import TrainingHistory
 
 #: Returns a label for each example: higher is better, and NaN means no label. A labeller is
 #: normally called once for each recogniser, with that recogniser's vectors. But it is called once

@@ -21,6 +21,7 @@ from fiqa_lab.core.calibration import reference_set
 from fiqa_lab.models.model import Model
 from fiqa_lab.models.shared.method import Method
 from fiqa_lab.store import checkpoint
+from fiqa_lab.store.history import short_hashes
 
 
 @torch.no_grad()
@@ -55,7 +56,7 @@ def save_model(
     aligner: str | None = method.aligner.name
     if aligner in DATASET_ALIGNERS:  # these say nothing of how to crop a new photograph
         aligner = examples.recognizer.native  # the aligner that the recogniser was made for
-    own_images = checkpoint.short_hashes(examples.crops.photos.file_hashes)
+    own_images = short_hashes(examples.crops.photos.file_hashes)
     checkpoint.save(
         path,
         trained_on=np.concatenate([own_images, _images_seen_indirectly(method)]),
@@ -98,7 +99,7 @@ def count_leaked_images(method: Method, model: Model) -> int:
     validation results look better than they are.
     """
     examples = model.examples
-    hashes = checkpoint.short_hashes(examples.crops.photos.file_hashes)
+    hashes = short_hashes(examples.crops.photos.file_hashes)
     held_out = hashes[examples.clean & examples.held_out]
     return int(np.isin(held_out, _images_seen_indirectly(method)).sum())
 

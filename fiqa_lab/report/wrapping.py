@@ -1,0 +1,20 @@
+"""Prints a paragraph to the terminal, wrapped to its width."""
+
+import shutil
+import textwrap
+
+MAX_LINE_WIDTH = 110  # characters
+
+
+def print_wrapped(text: str, bullet: str = "") -> None:
+    """Prints a paragraph, wrapped to the terminal's width.
+
+    Args:
+        bullet: Goes before the first line. The other lines are indented by its length.
+    """
+    width = min(shutil.get_terminal_size().columns, MAX_LINE_WIDTH)
+    indent = " " * len(bullet)
+    wrapper = textwrap.TextWrapper(
+        width, bullet, indent, break_long_words=False, break_on_hyphens=False
+    )
+    print(wrapper.fill(text))
