@@ -34,6 +34,9 @@ MATPLOTLIB_SETTINGS = {
     "pdf.fonttype": 42,  # TrueType, as publishers refuse Type 3 fonts
     "font.size": 9,
     "axes.titlesize": 10,
+    "axes.titley": 1.0,  # nothing stands above the axes, and searching for that is slow
+    "figure.autolayout": False,  # with these two, `fix_layout` can leave a figure without an engine
+    "figure.constrained_layout.use": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -165,7 +168,7 @@ def saved_figure(
     width = max(panel_width * columns + legend_width, MIN_FIGURE_WIDTH)
     height = max(panel_height * rows + TITLE_HEIGHT, legend_height)
     with figure_style(title + other_text + "".join(legend)):
-        figure = Figure((width, height), layout="constrained")
+        figure = Figure((width, height), dpi=PNG_DPI, layout="constrained")
         axes = figure.subplots(rows, columns, squeeze=False)
         yield axes
         for ax in axes.flat:
@@ -175,10 +178,21 @@ def saved_figure(
         if legend:
             add_legend(figure, legend, loc="outside right center")
         path.parent.mkdir(parents=True, exist_ok=True)
+        fix_layout(figure)
         figure.savefig(path, dpi=PNG_DPI)
         if also_as_vector:
-            figure.set_layout_engine("none")  # reuses the PNG's layout, which is slow to compute
             save_vector(figure, path, VECTOR_FORMATS)
+
+
+def fix_layout(figure: Figure) -> None:
+    """Places a finished figure's parts for good. Call it within ``figure_style``.
+
+    Otherwise Matplotlib lays the figure out again, and draws it twice, for each file that it saves.
+    """
+    engine = figure.get_layout_engine()
+    if engine is not None:
+        engine.execute(figure)
+        figure.set_layout_engine(None)
 
 
 def add_legend(figure: Figure, legend: dict[str, LineStyle], **settings: object) -> None:
@@ -195,6 +209,7 @@ def save_vector(figure: Figure, path: Path, suffixes: Iterable[str]) -> None:
 
     The files hold no date, so the same figure always gives the same bytes.
     """
+    fix_layout(figure)
     for suffix in suffixes:
         figure.savefig(path.with_suffix(f".{suffix}"), metadata={DATE_KEYS[suffix]: None})
 
@@ -206,6 +221,7 @@ def data_uri(content: bytes, media_type: str) -> str:
 
 def svg_data_uri(figure: Figure) -> str:
     """Returns the figure as an SVG image in a ``data:`` address."""
+    fix_layout(figure)
     file = io.BytesIO()
     figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
     return data_uri(file.getvalue(), "image/svg+xml")
