@@ -285,8 +285,7 @@ def compare_all_pairs(
         is_mated = row_person[start : start + block_rows, None] == row_person[start:]
         is_candidate = ~is_mated & (block >= lowest_kept)
         for parts, selected in ((mated_parts, is_mated), (non_mated_parts, is_candidate)):
-            i, j = np.nonzero(selected & above_diagonal)
-            parts.append(Pairs(rows[start + i], rows[start + j], block[i, j]))
+            parts.append(_marked_pairs(block, selected & above_diagonal, rows[start:]))
         # Once too many non-mated pairs have piled up, keep only the most similar.
         if sum(map(len, non_mated_parts)) > PRUNE_FACTOR * keep:
             non_mated_parts = [_most_similar(_concatenate(non_mated_parts), keep)]
@@ -295,6 +294,16 @@ def compare_all_pairs(
     non_mated_count = len(rows) * (len(rows) - 1) // 2 - len(mated)
     top_non_mated = _most_similar(_concatenate(non_mated_parts), keep).ascending()[::-1]
     return Comparisons(mated, top_non_mated, non_mated_count, person, members)
+
+
+def _marked_pairs(block: np.ndarray, marks: np.ndarray, rows: np.ndarray) -> Pairs:
+    """Returns a block's marked pairs. ``block[i, j]`` compares ``rows[i]`` with ``rows[j]``.
+
+    It makes no arrays of indexes, which would take several times the memory of the pairs.
+    """
+    a = np.repeat(rows[: len(block)], np.count_nonzero(marks, axis=1))
+    b = np.broadcast_to(rows, block.shape)[marks]
+    return Pairs(a, b, block[marks])
 
 
 def _concatenate(parts: list[Pairs]) -> Pairs:
