@@ -29,25 +29,35 @@ DESCRIPTIVE_KEYS = ("name", "about", "title", "usual_fmr")
 #: The options that name where a command writes.
 OUTPUT_OPTIONS = ("out", "contact_sheet", "save_frames")
 
+#: The whole data sets that a command has read so far, by the settings that they were read with.
+DatasetsRead = dict[str, Dataset]
 
-def load_dataset(cfg: DictConfig) -> Dataset:
+
+def load_dataset(cfg: DictConfig, read_before: DatasetsRead | None = None) -> Dataset:
     """Returns the config's data set, prepared as its settings ask.
 
     The settings can add labels (``attributes``), keep one split, keep a random subset
     (``max_images``), and simulate faults such as blur (``degradation``). If the user names several
     data sets, as in ``dataset=[lfw,cfp]``, the config holds them under ``dataset.parts``, and they
     are joined into one.
+
+    Args:
+        cfg: The config.
+        read_before: Pass the same dictionary to several calls, such as one for each split, and the
+            data set's folders and tables are read only once.
     """
+    if read_before is None:
+        read_before = {}
     settings = config.to_builtin(cfg.dataset)
     if settings.get("parts"):
         members = {}
         for name, member in settings["parts"].items():
             # A member's own setting, such as ``dataset.lfw.split``, wins over ``dataset.split``.
             common = {key: member[key] or settings[key] for key in COMMON_SETTINGS}
-            members[name] = _read_dataset(cfg, member | common, f"dataset.{name}")
+            members[name] = _read_dataset(cfg, member | common, f"dataset.{name}", read_before)
         dataset = join_datasets(members)
     else:
-        dataset = _read_dataset(cfg, settings, "dataset")
+        dataset = _read_dataset(cfg, settings, "dataset", read_before)
     if cfg.get("degradation"):
         if dataset.read is None:  # It is only a table of comparisons, with no images to read.
             raise UserError("A degradation needs images, and this data set has none.")
@@ -56,7 +66,9 @@ def load_dataset(cfg: DictConfig) -> Dataset:
     return dataset
 
 
-def _read_dataset(cfg: DictConfig, settings: config.Entry, prefix: str) -> Dataset:
+def _read_dataset(
+    cfg: DictConfig, settings: config.Entry, prefix: str, read_before: DatasetsRead
+) -> Dataset:
     """Returns one data set, with its ``attributes``, ``split`` and ``max_images`` applied.
 
     If the user named images directly, as in ``input=photos``, those are read and no reader runs.
@@ -66,11 +78,15 @@ def _read_dataset(cfg: DictConfig, settings: config.Entry, prefix: str) -> Datas
         settings: This data set's settings.
         prefix: How the overrides of this data set's settings start, for error messages. It is
             normally ``dataset``. If several data sets are joined, it is ``dataset.NAME``.
+        read_before: As in ``load_dataset``.
     """
     max_images = checks.checked(WholeFromOne | None, settings["max_images"], f"{prefix}.max_images")
+    source = repr(settings | {"split": None, "max_images": None})
     try:
-        dataset = dataset_from_input(cfg.input) if cfg.get("input") else _run_reader(settings)
-        dataset = preparation.with_attributes(dataset, settings["attributes"])
+        if source not in read_before:
+            listed = dataset_from_input(cfg.input) if cfg.get("input") else _run_reader(settings)
+            read_before[source] = preparation.with_attributes(listed, settings["attributes"])
+        dataset = read_before[source]
         if settings["split"]:
             dataset = preparation.select_split(dataset, settings["split"])
     except UserError as error:

@@ -27,7 +27,7 @@ from omegaconf import DictConfig
 
 from fiqa_lab import config
 from fiqa_lab.builder.aligners import AlignerChooser
-from fiqa_lab.builder.data import load_dataset
+from fiqa_lab.builder.data import DatasetsRead, load_dataset
 from fiqa_lab.builder.factory import PartFactory
 from fiqa_lab.builder.source_code import import_target
 from fiqa_lab.builder.terms import terms_of_parts
@@ -76,6 +76,7 @@ class Builder(PartFactory):
         scorer_names: The names of the scorers that the user chose.
         recognizer_names: The names of the recognisers that the user chose.
         aligner_names: The names of the aligners that the user chose.
+        datasets_read: The whole data sets, before any split or subset was taken from them.
     """
 
     def __init__(self, cfg: DictConfig) -> None:
@@ -83,6 +84,7 @@ class Builder(PartFactory):
         self.scorer_names = config.selected(cfg, "scorer")
         self.recognizer_names = config.selected(cfg, "recognizer")
         self.aligner_names = config.selected(cfg, "aligner")
+        self.datasets_read: DatasetsRead = {}
         self._aligner_chooser = AlignerChooser(self)
 
     def only_name(self, group: str) -> str:
@@ -190,7 +192,7 @@ class Builder(PartFactory):
             with_recognizers and dataset_traits(self.cfg.dataset.name).needs_recognizer
         )
         with problems.collect():  # A UserError in here is kept, and raised with the others below.
-            dataset = load_dataset(self.cfg)
+            dataset = load_dataset(self.cfg, self.datasets_read)
             if only_if_pairs and dataset.pairs is None:
                 images_per_person = np.bincount(dataset.person_numbers())
                 if images_per_person.max() < 2:

@@ -25,7 +25,7 @@ from omegaconf import DictConfig, open_dict
 from pandas.util import hash_pandas_object
 
 from fiqa_lab import config
-from fiqa_lab.builder.data import load_dataset
+from fiqa_lab.builder.data import DatasetsRead, load_dataset
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.provenance.differences import flatten_settings
 from fiqa_lab.core.provenance.fingerprint import BuiltPart, Fingerprint
@@ -72,11 +72,11 @@ class DataHashes:
     source: str
 
 
-def hash_data(cfg: DictConfig, dataset: Dataset) -> DataHashes:
+def hash_data(cfg: DictConfig, dataset: Dataset, read_before: DatasetsRead) -> DataHashes:
     """Returns the hashes of a data set, for which it reads every image.
 
     It also stores each file's hash in ``dataset.hashes``, so that later steps need not hash it
-    again.
+    again. ``read_before`` is as in ``load_dataset``.
     """
     photos = Photos(dataset)
     dataset.hashes = photos.file_hashes
@@ -86,7 +86,7 @@ def hash_data(cfg: DictConfig, dataset: Dataset) -> DataHashes:
     if dataset.source_id:  # A generated data set, such as the demo, names its own source.
         source = dataset.source_id
     elif _is_subset(cfg):
-        source = _hash_of_whole_set(cfg)
+        source = _hash_of_whole_set(cfg, read_before)
     elif dataset.degradation:
         labels = dataset.images.drop(columns="condition")  # That column names each image's fault.
         source = _combined_hash(photos.file_hashes, labels, dataset.pairs)
@@ -110,7 +110,7 @@ def _is_subset(cfg: DictConfig) -> bool:
     return any(value for key, value in settings.items() if key.endswith("max_images"))
 
 
-def _hash_of_whole_set(cfg: DictConfig) -> str:
+def _hash_of_whole_set(cfg: DictConfig, read_before: DatasetsRead) -> str:
     """Returns a hash of the data set that a subset was drawn from, without any simulated faults.
 
     It covers all labels and pairs, but at most ``SAMPLED_IMAGES`` evenly spaced images. The user
@@ -122,7 +122,7 @@ def _hash_of_whole_set(cfg: DictConfig) -> str:
         # A data set that is joined from several has their settings under the key ``parts``.
         for settings in (whole_cfg.dataset, *whole_cfg.dataset.get("parts", {}).values()):
             settings.max_images = None
-    dataset = load_dataset(whole_cfg)
+    dataset = load_dataset(whole_cfg, read_before)
     spacing = math.ceil(len(dataset) / SAMPLED_IMAGES)
     sample = dataset.select(np.arange(len(dataset)) % spacing == 0)
     return _combined_hash(Photos(sample).file_hashes, dataset.images, dataset.pairs)

@@ -57,7 +57,7 @@ def describe_study(builder: Builder, study: Study) -> tuple[StudyRun, dict[str, 
     """
     cfg = builder.cfg
     dataset = study.protocol.dataset
-    hashes = records.hash_data(cfg, dataset)
+    hashes = records.hash_data(cfg, dataset, builder.datasets_read)
     used = [builder.built_part(part) for part in _parts_of(study)]
     # The record lists an aligner's detector in place of the aligner itself.
     parts = records.parts_for_record(used)

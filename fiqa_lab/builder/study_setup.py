@@ -48,7 +48,7 @@ def describe_setup(builder: Builder, study: Study) -> StudySetup:
     if cfg.get("degradation"):
         faults = config.to_builtin(cfg.degradation)
         entries["degradation"] = SetupEntry(kind="", settings=faults, paths={})
-    if _has_training_split(cfg, study.protocol.dataset):
+    if _has_training_split(builder, study.protocol.dataset):
         settings = config.to_builtin(cfg.dataset)
         settings = {key: settings[key] for key in settings if key not in STUDY_ONLY_SETTINGS}
         entries["dataset"] = _changes(cfg, "dataset", cfg.dataset.name, settings)
@@ -139,8 +139,9 @@ def _is_path(group: str, key: str, value: object) -> bool:
     return takes_path or os.path.isfile(value) or os.sep in value
 
 
-def _has_training_split(cfg: DictConfig, audited: Dataset) -> bool:
+def _has_training_split(builder: Builder, audited: Dataset) -> bool:
     """Returns whether the data set has a ``train`` split of other people, fit to train on."""
+    cfg = builder.cfg
     split = str(cfg.dataset.get("split") or "train").casefold()
     if split == "train" or audited.read is None or audited.templates is not None:
         return False
@@ -148,7 +149,7 @@ def _has_training_split(cfg: DictConfig, audited: Dataset) -> bool:
     training_cfg.dataset.split = "train"
     training_cfg.dataset.max_images = None
     try:
-        training = load_dataset(training_cfg)
+        training = load_dataset(training_cfg, builder.datasets_read)
     except UserError:
         return False
     if (

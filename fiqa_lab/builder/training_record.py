@@ -45,7 +45,7 @@ def describe_training(
     It reads every image of the data set, in order to hash it.
     """
     cfg = builder.cfg
-    hashes = records.hash_data(cfg, dataset)
+    hashes = records.hash_data(cfg, dataset, builder.datasets_read)
     recognizers = [builder.built_part(recognizer) for recognizer in method.recognizers]
     teachers = [builder.built_part(teacher.scorer) for teacher in method.teachers]
     aligner = builder.built_part(method.aligner)
