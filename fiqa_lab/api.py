@@ -108,7 +108,7 @@ def score(
         loaded.assessor, inputs, loaded.options, is_small=is_small, in_users_program=True
     )
     drift = DriftMonitor(loaded.assessor.calibration, loaded.options)
-    run.results = drift.watch(run.results)
+    run.results = drift.watch(loaded.assessor.blue_face_alarm.watch(run.results, inputs.sources))
     table = run.table()
     log_notes(run.notes())
     message = drift.message()

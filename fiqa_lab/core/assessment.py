@@ -44,7 +44,7 @@ class Assessment:
         outputs: The scorer's further outputs, by name. The default scorer's are ``cost_blur`` and
             so on: how much score each fault costs, in the score's unit.
         face: The face's number in its image, from 0 for the most prominent.
-        box: The face's box as x1, y1, x2, y2.
+        box: The face's box as x1, y1, x2, y2. If you passed only landmarks, it is estimated.
         landmarks: The two eyes, the nose and the two corners of the mouth, each as (x, y).
             ``None`` with ``aligner=none``, which detects nothing.
         confidence: The detector's confidence that this is a face, from 0 to 1.

@@ -22,8 +22,10 @@ import numpy as np
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.batches import FaceOrFailure, decoded_batches, faces_to_score
+from fiqa_lab.core.blue_faces import BlueFaceAlarm
 from fiqa_lab.core.calibration import Calibration, ReferenceSet, percentile
 from fiqa_lab.core.detection.face import Face, FaceInPhoto
+from fiqa_lab.core.detection.given import DetectionLike, GivenDetection
 from fiqa_lab.core.detection.tracks import AssessedFrame, BestFrames, FaceTracker
 from fiqa_lab.core.media.arrays import ChannelOrder, checked_order, in_order
 from fiqa_lab.core.media.images import MAX_PIXELS, BadImage
@@ -116,6 +118,7 @@ class BaseAssessor:
             It is 120 million unless you set it.
         terms: Maps the name of each of its models to a sentence on that model's licence. An extra
             key, ``caution``, may hold a warning against deploying the scorer or the threshold.
+        blue_face_alarm: Logs a warning, once, if arrays seem to have red and blue swapped.
     """
 
     max_pixels = MAX_PIXELS
@@ -135,6 +138,7 @@ class BaseAssessor:
         self.reference = calibration.reference if calibration else reference
         self.components = components
         self.terms = terms or {}
+        self.blue_face_alarm = BlueFaceAlarm()
         self._scoring_lock = nullcontext() if scorer.thread_safe else threading.Lock()
 
     def describe(self) -> AssessorDescription:
@@ -154,7 +158,9 @@ class BaseAssessor:
             "terms": self.terms,
         }
 
-    def assess(self, image: ImageLike, *, order: ChannelOrder = "rgb") -> Assessment:
+    def assess(
+        self, image: ImageLike, *, order: ChannelOrder = "rgb", face: DetectionLike | None = None
+    ) -> Assessment:
         """Assesses the most prominent face of one image, by size, confidence and centrality.
 
         Args:
@@ -164,14 +170,20 @@ class BaseAssessor:
                 For the path of a video, the result is the best face in any of its frames.
             order: The order of an array's channels: ``rgb``, or ``bgr`` for OpenCV's arrays. It has
                 no effect on files, bytes and PIL images, whose order is known.
+            face: The face to assess, if you have detected it already. Our detector is then skipped.
+                It is insightface's ``Face``, or five (x, y) points in pixels: the eyes, the nose
+                and the corners of the mouth, with the picture's left first in each pair.
 
         Returns:
             The face's result, or one whose ``status`` says why there is no score.
 
         Raises:
-            UserError: If ``image`` is none of those types, such as an array of floats.
+            UserError: If ``image`` is none of those types, such as an array of floats, or if
+                ``face`` cannot be a face in this image.
         """
         source = image_source(image, order=checked_order(order))
+        if face is not None:
+            return self._assess_given_face(image, source, GivenDetection.read(face))
         if _is_video_source(source):
             results = (result for result, _ in self.best_frames(source.name))
             return max(results, key=_score_or_lowest)
@@ -406,6 +418,21 @@ class BaseAssessor:
                     work.append((0, image))  # a failure counts as face number 0
             yield from self._assess_faces(work)
 
+    def _assess_given_face(
+        self, image: ImageLike, source: ImageSource, detection: GivenDetection
+    ) -> Assessment:
+        """Assesses a face that the user detected. ``source`` is made from ``image``."""
+        if _is_video_source(source):
+            raise UserError(f"face= is for one image, but {source.name} is a video. Pass a frame.")
+        detection.check_suits(self.aligner)
+        (photo,) = next(decoded_batches(iter([source]), 1, self.max_pixels))
+        if isinstance(photo, Assessment):  # the image could not be decoded
+            return self.decide(photo)
+        assert photo.source is not None
+        detection.check_lies_in(image, source, photo.source.shape)
+        (result,) = self._assess_faces([(0, replace(photo, face=detection.face))])
+        return replace(result, confidence=detection.confidence)
+
     def _assess_frame(
         self, name: str, frame: VideoFrame, tracker: FaceTracker
     ) -> Iterable[tuple[Assessment, int | None]]:
@@ -432,6 +459,8 @@ class BaseAssessor:
         components = iter(self._outputs_by_face(self.components, faces))
         for number, item in work:
             if isinstance(item, FaceInPhoto):
+                if number == 0:  # a crowd under one blue lamp counts only once
+                    self.blue_face_alarm.observe(item)
                 yield self.assessment_from_outputs(
                     item.name, item.face, next(outputs), next(components), number
                 )

@@ -4,7 +4,7 @@ This serves the ``input=`` setting and the ``fiqa_lab.score`` function.
 """
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +12,7 @@ import pandas as pd
 from fiqa_lab.core.media.arrays import ChannelOrder
 from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.core.media.images import file_path
-from fiqa_lab.core.media.sources import image_sources
+from fiqa_lab.core.media.sources import ImageSource, image_sources
 from fiqa_lab.core.media.video import is_video
 from fiqa_lab.data.dataset import Dataset, FolderReader, existing_path
 from fiqa_lab.data.tables import read_lines
@@ -58,10 +58,12 @@ class ScoreInputs:
     Attributes:
         dataset: One row for each image or video, in the order of the input.
         videos: The path of each video, by its name in the data set's column ``image``.
+        sources: The images that a Python caller passed, by name. It is empty for a path.
     """
 
     dataset: Dataset
     videos: dict[str, Path]
+    sources: dict[str, ImageSource] = field(default_factory=dict)
 
     @classmethod
     def from_path(cls, value: str | None) -> "ScoreInputs":
@@ -86,12 +88,12 @@ class ScoreInputs:
         sources = list(image_sources(images, order))
         if not sources:
             raise UserError("There are no images to score.")
-        readers = {source.name: source.read for source in sources}
+        by_name = {source.name: source for source in sources}
         names = pd.DataFrame({"image": [source.name for source in sources]})
         videos = {
             source.name: source.path for source in sources if source.path and is_video(source.path)
         }
-        return cls(Dataset(names, lambda name: readers[name]()), videos)
+        return cls(Dataset(names, lambda name: by_name[name].read()), videos, by_name)
 
     @property
     def stills(self) -> Dataset:
