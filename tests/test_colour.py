@@ -16,6 +16,8 @@ import tifffile
 from PIL import ExifTags, Image, ImageCms, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
+from fiqa_lab.core.aligner import TEMPLATE, Aligner
+from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.media.images import decode_image, open_photo, to_rgb
 
 # The primaries in XYZ under D50, as columns, from the published profiles.
@@ -213,6 +215,22 @@ def test_every_reduced_copy_of_a_large_jpeg_is_converted():
     photo = open_photo(saved(large, "JPEG", icc_profile=DISPLAY_P3))
     for pixels in (photo.overview(), photo.pixels_for_scale(0.5), photo.pixels):
         assert difference(pixels, cv2.resize(PICTURE, pixels.shape[1::-1])).mean() < 1
+
+
+def test_converting_only_a_faces_region_gives_the_same_crop():
+    rng = np.random.default_rng(0)
+    data = saved(rng.integers(99, 256, (701, 2563, 3), "u1"), "JPEG", icc_profile=DISPLAY_P3)
+    in_parts, whole = open_photo(data), open_photo(data)
+    for scale in (0.5, 1):
+        whole.pixels_for_scale(scale)
+    for _ in range(30):  # faces of any size and angle, some partly or wholly outside the picture
+        turn = rng.uniform(0.3, 6) * np.exp(2j * np.pi * rng.random())
+        points = TEMPLATE * turn + rng.uniform(-300, 2800) + 1j * rng.uniform(-300, 900)
+        landmarks = np.c_[points.real, points.imag]
+        face = Face(np.r_[landmarks.min(0), landmarks.max(0), 1, landmarks.ravel()])
+        for aligner in (Aligner("aligned", None), Aligner("cropped", None, box=2)):
+            crops = [aligner.crop(photo, face, 112) for photo in (in_parts, whole)]
+            assert np.array_equal(*crops)
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "JPEG2000", "AVIF", "HEIF"])

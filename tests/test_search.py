@@ -144,7 +144,7 @@ def test_a_large_jpeg_is_never_decoded_whole(orientation, portraits, monkeypatch
     reduced = images._reduced_jpeg
     tags[0x0112] = orientation
     data = jpeg(np.rot90(photo) if orientation == 6 else photo, exif=tags)
-    monkeypatch.setattr(images, "_reduced_jpeg", lambda d, n: reductions.append(n) or reduced(d, n))
+    monkeypatch.setattr(images, "_reduced_jpeg", lambda *a: reductions.append(a[-1]) or reduced(*a))
     assessor = _LOADED.get("mtcnn") or Assessor.load()
     quick = assessor.assess(data)
     whole = assessor.assess(images.decode_image(data))

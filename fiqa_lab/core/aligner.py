@@ -194,12 +194,20 @@ class Aligner:
 
         To save time, a large JPEG is decoded at a half, a quarter or an eighth of its size, if the
         face then is still twice as wide as in the crop. Any other image is returned at full size.
+        The pixels that the crop does not read may be black.
         """
         matrix = self.matrix(face, size)
         photo = Photo.of(image)
         # Without the shift, the norms of the matrix's two rows are its zoom along x and along y.
         crop_scale = np.hypot(*matrix[:, :2].T).max()
-        pixels = photo.pixels_for_scale(SOURCE_PIXELS_PER_CROP_PIXEL * crop_scale)
+        # The crop's corners, as columns of (x, y, 1), mapped into the image.
+        corners = cv2.invertAffineTransform(matrix) @ [
+            [-1, size, -1, size],
+            [-1, -1, size, size],
+            [1, 1, 1, 1],
+        ]
+        region = (*corners.min(1), *corners.max(1))
+        pixels = photo.pixels_for_scale(SOURCE_PIXELS_PER_CROP_PIXEL * crop_scale, region)
         if pixels.shape != photo.shape:
             # Each reduced pixel stands for a block of full-size pixels, and lies at that block's
             # centre. ``shape[1::-1]`` is (width, height).

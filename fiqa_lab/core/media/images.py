@@ -20,6 +20,7 @@ import pillow_heif
 from PIL import ExifTags, Image
 
 from fiqa_lab.core.media import bit_depth
+from fiqa_lab.core.media.colour import Conversion, MatrixConversion
 from fiqa_lab.core.media.colour_tags import conversion_of
 from fiqa_lab.core.media.headers import PNG_SIGNATURE, skipped_by_pillow, without_colour_chunks
 from fiqa_lab.core.media.photo import OVERVIEW_SIDE, REDUCTIONS, Photo
@@ -81,11 +82,16 @@ def open_photo(data: bytes, max_pixels: int = MAX_PIXELS) -> Photo:
             underfilled = has_16_bits and 0 < pixels.max() <= UNDERFILLED_MAX_LEVEL
             return Photo.of(pixels, underfilled)
         width, height = image.size
-        if _exif(image).get(ExifTags.Base.Orientation) in SIDEWAYS_ORIENTATIONS:
+        exif = _exif(image)
+        if exif.get(ExifTags.Base.Orientation) in SIDEWAYS_ORIENTATIONS:
             width, height = height, width
         # The sides can be divided by up to 8, but neither may become less than one pixel.
         max_reduction = min(max(REDUCTIONS), width, height)
-        photo = Photo(height, width, partial(_reduced_jpeg, data), max_reduction)
+        # The Photo converts to sRGB as little as it can, if each pixel can be converted by itself.
+        conversion = conversion_of(image, {}, exif)
+        deferred = conversion if isinstance(conversion, MatrixConversion) else None
+        decode = partial(_reduced_jpeg, data, None if deferred else conversion)
+        photo = Photo(height, width, decode, max_reduction, to_srgb=deferred)
         photo.overview()  # a damaged file fails here, rather than in a later step
         return photo
 
@@ -125,11 +131,12 @@ def _errors_as_bad_image() -> Iterator[None]:
         raise BadImage("unreadable") from error
 
 
-def _reduced_jpeg(data: bytes, reduction: int) -> np.ndarray:
+def _reduced_jpeg(data: bytes, conversion: Conversion | None, reduction: int) -> np.ndarray:
     """Decodes a JPEG with its sides divided by ``reduction``, which is 1, 2, 4 or 8."""
     image = Image.open(io.BytesIO(data), formats=["JPEG"])
     image.draft(None, (image.width // reduction, image.height // reduction))
-    return to_rgb(image)
+    values = _stored_values(image, keep_cmyk=conversion is not None)
+    return _upright(conversion(values) if conversion else values, _exif(image))
 
 
 def to_rgb(image: Image.Image) -> np.ndarray:
@@ -149,7 +156,7 @@ def to_rgb(image: Image.Image) -> np.ndarray:
         layer = Image.fromarray(np.dstack([pixels, alpha]))
         over_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), layer)
         pixels = np.array(over_white.convert("RGB"))
-    return _upright(pixels, exif.get(ExifTags.Base.Orientation))
+    return _upright(pixels, exif)
 
 
 def _file_contents(image: Image.Image) -> bytes:
@@ -206,8 +213,9 @@ def _stored_values(image: Image.Image, keep_cmyk: bool) -> np.ndarray:
     return np.array(image if is_ready else image.convert("RGB"))
 
 
-def _upright(pixels: np.ndarray, orientation: object) -> np.ndarray:
-    """Returns the pixels turned and mirrored as an EXIF orientation, from 1 to 8, asks."""
+def _upright(pixels: np.ndarray, exif: Image.Exif) -> np.ndarray:
+    """Returns the pixels turned and mirrored as their EXIF orientation asks."""
+    orientation = exif.get(ExifTags.Base.Orientation, 1)
     if orientation in SIDEWAYS_ORIENTATIONS:
         pixels = cv2.transpose(pixels)
     if orientation in FLIP_CODES:
