@@ -10,6 +10,7 @@ to columns of the table of images, in one of these forms:
 - ``sex*age:40``: an intersection, with labels such as ``female & 18 to 39``.
 """
 
+import re
 from dataclasses import dataclass
 from itertools import pairwise, product
 
@@ -30,6 +31,8 @@ BIN_COUNT = 4
 MAX_UNBINNED_VALUES = 6
 #: A number, with a decimal point or comma. Text with leading zeros, such as 007, does not match.
 NUMBER = r"[-+]?(0|[1-9]\d*)([.,]\d+)?([eE][-+]\d+)?"
+#: A label for a range of whole numbers, such as ``20-29``, ``under 18`` or ``70+``.
+BAND = r"\d+ ?(-|–|to) ?\d+|\d+\+|(?P<below>under|less than|<) ?\d+|(over|more than|>) ?\d+"
 #: What a spreadsheet writes for a formula that failed, such as ``#DIV/0!``.
 SPREADSHEET_ERROR = r"#[A-Z/0]+[!?]"
 
@@ -42,7 +45,7 @@ class Attribute:
         labels: Each image's group label, or "" if it is in no group.
         order: The distinct labels, sorted.
         ordered: Whether the groups have a natural order, as age bands do. ``order`` is then by
-            number, and otherwise alphabetical.
+            number. Otherwise it is alphabetical, unless all labels are ranges such as ``20-29``.
     """
 
     labels: pd.Series
@@ -114,7 +117,7 @@ def _from_column(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribut
         raise UserError(f"{error} Add columns with dataset.attributes=FILE.")
     labels = table[column]
     labels = labels.mask(labels.str.upper().str.fullmatch(SPREADSHEET_ERROR), "")
-    one_group_per_label = Attribute(labels, sorted(set(labels) - {""}))
+    one_group_per_label = Attribute(labels, _sorted_labels(set(labels) - {""}))
 
     plain_text = labels.str.normalize("NFKC")
     is_filled = ~labels.str.lower().isin(MISSING_VALUES)
@@ -137,6 +140,24 @@ def _from_column(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribut
     if values.nunique() > MAX_UNBINNED_VALUES:
         return _binned(values, _quartiles(values, person))
     return _one_group_per_number(values, plain_text)
+
+
+def _sorted_labels(labels: set[str]) -> list[str]:
+    """Returns bands such as ``3-9`` and ``10-19`` by their numbers, and other labels by alphabet.
+
+    Example:
+        >>> _sorted_labels({"10-19", "more than 70", "3-9", "under 3"})
+        ['under 3', '3-9', '10-19', 'more than 70']
+    """
+    bands = {label: re.fullmatch(BAND, label.lower()) for label in labels}
+    if not all(bands.values()):
+        return sorted(labels)
+    starts = {
+        label: 0 if band["below"] else int(re.findall(r"\d+", label)[0])
+        for label, band in bands.items()
+        if band
+    }
+    return sorted(labels, key=lambda label: (starts[label], label))
 
 
 def _one_group_per_number(values: pd.Series, spellings: pd.Series) -> Attribute:

@@ -13,9 +13,9 @@ import pandas as pd
 
 from fiqa_lab.core.reasons import REASONS
 from fiqa_lab.data.groups import MIN_SHARED_PEOPLE
+from fiqa_lab.data.label_tables import IMAGE_COLUMNS
 from fiqa_lab.data.matching import normalize_label
 from fiqa_lab.data.readers.table import IDENTITY_LOOKALIKE
-from fiqa_lab.data.score_files import IMAGE_COLUMNS
 from fiqa_lab.data.tables import FLAG_PADDING, FLAGS, MISSING_VALUES, TextTable
 from fiqa_lab.errors import UserError, first_few, unknown_name_error
 
@@ -23,7 +23,7 @@ from fiqa_lab.errors import UserError, first_few, unknown_name_error
 NO_COLUMN = "none"
 # The usual names of each kind of column, as patterns. Words are joined by "_" in them.
 SCORE_NAMES = r".*(score(?!r)|quality).*"
-IMAGE_NAMES = "|".join([*IMAGE_COLUMNS, "photo", "photograph", "file_name", "image_id", "photo_id"])
+IMAGE_NAMES = "|".join([*IMAGE_COLUMNS, "photo", "photograph", "photo_id"])
 PERSON_NAMES = r"(identity|person|subject|user|customer|applicant)(_?id)?"
 ACCEPTED_NAMES = r"(is_)?(accept|accepted|pass|passed|approved)"
 REJECTED_NAMES = r"(is_)?(reject|rejected)"

@@ -10,8 +10,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 
 from fiqa_lab.errors import UserError, first_few
+
+#: The usual names of the folders into which a data set is split, and whether each is for training.
+SPLIT_FOLDERS = {
+    **dict.fromkeys(("train", "training"), True),
+    **dict.fromkeys(("val", "valid", "validation", "test"), False),
+}
 
 
 class AmbiguousPath(UserError):
@@ -26,6 +33,12 @@ def normalize_label(label: str) -> str:
         'mary ann'
     """
     return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+
+
+def is_in_training_folder(paths: pd.Series) -> pd.Series:
+    """Returns 1 for a path whose last split folder is for training, 0 if not, and NaN for none."""
+    last_split_folder = f"^(?:.*/)?({'|'.join(SPLIT_FOLDERS)})/"
+    return paths.str.lower().str.extract(last_split_folder)[0].map(SPLIT_FOLDERS).astype(float)
 
 
 def _strict_form(path: str) -> str:

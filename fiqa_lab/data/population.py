@@ -16,6 +16,8 @@ Group = tuple[str, str]
 EVERYONE: Group = ("all", "all")
 #: In the results, the attribute ``all`` means everyone, so a user's column of that name is renamed.
 COLUMN_CALLED_ALL = "all (column)"
+#: What published tables call a usual attribute: FairFace and VGGFace2 the first, CelebA the second.
+OTHER_NAMES = {"sex": ("gender", "male")}
 
 
 class Population:
@@ -85,9 +87,11 @@ def _attribute_names(options: DataOptions, labels: pd.DataFrame) -> list[str]:
     """Returns the names of the attributes to compare, which the user lists in ``options.groups``.
 
     If the user gave no list, it returns each of ``options.usual_groups``, such as sex and race,
-    that is a column of ``labels``.
+    that is a column of ``labels``. In place of a missing one it takes any of its ``OTHER_NAMES``.
     """
     if options.groups is None:
-        return [name for name in options.usual_groups if name in labels]
+        choices = ([name, *OTHER_NAMES.get(name, ())] for name in options.usual_groups)
+        present = ([name for name in choice if name in labels] for choice in choices)
+        return list(dict.fromkeys(names[0] for names in present if names))
     names = [str(name).strip().lower() for name in options.groups]
     return [COLUMN_CALLED_ALL if name == EVERYONE[0] else name for name in names]

@@ -15,11 +15,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.dataset import IDENTITIES_FILE, Dataset
+from fiqa_lab.data.dataset import IDENTITIES_FILE, NO_IDENTITIES_NOTE, Dataset, FolderReader
 from fiqa_lab.data.faults.degrade import Degradation
-from fiqa_lab.data.matching import match_paths, normalize_label
+from fiqa_lab.data.label_tables import read_labels
+from fiqa_lab.data.matching import is_in_training_folder, match_paths, normalize_label
 from fiqa_lab.data.pairs import draw_per_person
-from fiqa_lab.data.tables import TextTable, read_table
+from fiqa_lab.data.tables import TextTable
 from fiqa_lab.errors import UserError, first_few, unknown_name_error, with_names
 
 #: The columns that name an image or a person. All others are attributes.
@@ -37,15 +38,15 @@ def with_attributes(dataset: Dataset, attributes: str | None) -> Dataset:
 
     Args:
         dataset: A data set, in whose root folder an ``identities.csv`` may lie.
-        attributes: The path of a table with an ``image`` or ``identity`` column, or ``None``.
+        attributes: The path of a table that ``read_labels`` can read, or ``None``.
 
     Raises:
         UserError: If a file is malformed, or matches nothing in the data set.
     """
     if dataset.root and (dataset.root / IDENTITIES_FILE).is_file():
-        dataset = _join_attributes(dataset, dataset.root / IDENTITIES_FILE)
+        dataset = join_attributes(dataset, dataset.root / IDENTITIES_FILE)
     if attributes:
-        dataset = _join_attributes(dataset, Path(attributes))
+        dataset = join_attributes(dataset, Path(attributes))
     return replace(dataset, images=unify_spellings(dataset.images))
 
 
@@ -70,12 +71,12 @@ def _commonest_spelling(labels: pd.Series) -> pd.Series:
     return labels.map(replacements)
 
 
-def _join_attributes(dataset: Dataset, path: Path) -> Dataset:
+def join_attributes(dataset: Dataset, path: Path) -> Dataset:
     """Adds a table's columns to the data set, matching its rows by image or else by identity.
 
     An image without a row gets empty labels. Whatever is left unmatched goes into the notes.
     """
-    table = read_table(path, ["image"], ["identity"])  # it must have one of these two columns
+    table = read_labels(path)
     key = "image" if "image" in table.cells else "identity"
     if key not in dataset.images and dataset.log:
         # As in dataset=folder, the log's image ``ann/1.jpg`` is taken to show the person ``ann``.
@@ -87,8 +88,12 @@ def _join_attributes(dataset: Dataset, path: Path) -> Dataset:
             f"{path} is keyed by identity, but this data set has none. Key it by image."
         )
     dataset_keys = dataset.images[key]
-    match_keys = _match_images if key == "image" else _match_identities
-    file_keys = match_keys(table, dataset_keys)
+    notes = list(dataset.notes)
+    if key == "image":
+        file_keys, doubts = _match_images(table, dataset)
+        notes += doubts
+    else:
+        file_keys = _match_identities(table, dataset_keys)
 
     unmatched = file_keys[~file_keys.isin(dataset_keys)]
     unlabelled = dataset_keys[~dataset_keys.isin(file_keys)].unique()
@@ -97,7 +102,6 @@ def _join_attributes(dataset: Dataset, path: Path) -> Dataset:
             f"No {key} of {path} is in the data set.\nIt has {first_few(file_keys, 2)}; "
             f"the data set has {first_few(dataset_keys.unique(), 2)}."
         )
-    notes = list(dataset.notes)
     if len(unmatched):
         note = f"Rows of {path.name} that match nothing: {len(unmatched):,}."
         notes.append(with_names(note, unmatched))
@@ -109,19 +113,46 @@ def _join_attributes(dataset: Dataset, path: Path) -> Dataset:
     columns = labels_by_key.reindex(dataset_keys).fillna("")  # a row for each image, in order
     if "identity" in columns and (columns["identity"] == "").any():
         raise UserError(f"{path} has an identity column, so it must name every image's person.")
-    images = dataset.images.assign(**{name: columns[name].to_numpy() for name in columns})
+    if "identity" in columns:
+        notes = [note for note in notes if not note.endswith(NO_IDENTITIES_NOTE)]
+    images = dataset.images.assign(**{name: columns[name].array for name in columns})
     return replace(dataset, images=images, notes=notes)
 
 
-def _match_images(table: TextTable, names: pd.Series) -> pd.Series:
-    """Returns the table's image paths, each replaced by the one of ``names`` that it matches."""
+def _match_images(table: TextTable, dataset: Dataset) -> tuple[pd.Series, list[str]]:
+    """Returns the table's image paths, each replaced by the name that it matches, and any notes.
+
+    FairFace has both ``train/1.jpg`` and ``val/1.jpg``, so a row about a training folder never
+    matches an image that is known to lie in a folder for testing, nor the other way round.
+    """
     paths = table.paths("image")
     table.require_unique(paths, "image")
+    names = dataset.images["image"].drop_duplicates()  # A log may repeat a name.
     if paths.isin(names).all():  # The usual case, which is quick even for a million names.
-        return paths
-    names = names.drop_duplicates()  # A log may repeat a name.
-    rows = match_paths(paths, names, table.path)
-    return pd.Series(np.where(rows >= 0, names.to_numpy()[rows], paths), paths.index)
+        return paths, []
+    folder = dataset.read.root.resolve().name if isinstance(dataset.read, FolderReader) else ""
+    image_splits = is_in_training_folder(f"{folder}/" + names)
+    path_splits = is_in_training_folder(paths)
+    in_other_split = path_splits.notna() & ~path_splits.isin(image_splits)
+    in_other_split &= image_splits.notna().all() & ~paths.isin(names)
+    if in_other_split.all():
+        raise UserError(
+            f"{table.path} is about another split's images. It has {first_few(paths, 2)}; the "
+            f"data set has {first_few((f'{folder}/' + names.head(2)).str.lstrip('/'))}."
+        )
+    rows = np.full(len(paths), -1)
+    rows[~in_other_split] = match_paths(paths[~in_other_split], names, table.path)
+    matched = pd.Series(np.where(rows >= 0, names.to_numpy()[rows], paths), paths.index)
+    # Only a bare file name is in doubt. A person's folder tells the images of two splits apart.
+    is_in_doubt = path_splits.notna() & (rows >= 0) & ~matched.str.contains("/")
+    if image_splits.notna().any() or not is_in_doubt.any():
+        return matched, []
+    note = (
+        f"The paths in {table.path.name} lead through a folder such as train or val, which the "
+        "images' names lack, so they were matched by file name alone. Check that the images come "
+        "from that folder, as another split may use the same file names."
+    )
+    return matched, [note]
 
 
 def _match_identities(table: TextTable, identities: pd.Series) -> pd.Series:

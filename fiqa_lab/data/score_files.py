@@ -19,12 +19,11 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.components.mappings import LATER_OFIQ_NAMES, OFIQ_MAPPINGS
+from fiqa_lab.data.label_tables import IMAGE_COLUMNS
 from fiqa_lab.data.tables import NoHeader, TextTable, read_lines, read_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.pickles import read_pickle
 
-#: The names that tools give the column of image paths.
-IMAGE_COLUMNS = ("image", "filename", "img", "path", "file", "image_path", "img_path", "image_name")
 XQLFW_COLUMNS = ("id", "num", "score")
 #: A pattern for the names of quality methods that give better images lower scores. Their scores are
 #: positive, so a column of negative values has probably been negated already.

@@ -21,6 +21,8 @@ import pandas as pd
 from fiqa_lab.errors import UserError
 
 SEPARATORS = ",;\t|"
+#: The separator of a table whose cells have one or more spaces between them, as a pattern.
+SPACES = r"\s+"
 #: The function that opens a compressed file, by the last suffix of its name.
 COMPRESSED_OPENERS: dict[str, Callable[..., TextIO]] = {
     ".gz": gzip.open,
@@ -35,6 +37,8 @@ HEADER_SEARCH_LINES = 50
 FORMULA_START = r"'*[=+\-@\t\r]"
 NEEDS_ESCAPE = f"^({FORMULA_START})"  # a cell that gets an apostrophe when it is written
 ESCAPED = f"^'({FORMULA_START})"  # a cell that loses an apostrophe when it is read
+#: How a column's name starts, in a table that spaces separate: as in ``age`` or ``5_o_clock``.
+COLUMN_NAME = r"(\d+_)?[a-z]"
 #: A run of characters without any space, comma, semicolon or quotation mark.
 WORD = r'[^\s,;"]+'
 #: A *flag* is a cell that says yes or no. These are its spellings, in lower case.
@@ -152,10 +156,17 @@ class TextTable:
         self.refuse_rows(keys.duplicated(), "stands on an earlier line too", column)
 
 
-class _Header(NamedTuple):
-    """A table's header: how many lines precede it, its separator, and its columns' names."""
+class Header(NamedTuple):
+    """A table's header.
 
-    lines_before: int
+    Attributes:
+        last_line: The number of its line, from 1. The rows begin on the next line. It is 0 if the
+            file begins with its rows.
+        separator: The character between the cells, or ``SPACES``.
+        names: The columns' names, in lower case.
+    """
+
+    last_line: int
     separator: str
     names: list[str]
 
@@ -167,23 +178,29 @@ def _first_lines(path: Path) -> list[str]:
         return list(islice(file, HEADER_SEARCH_LINES))
 
 
-def _possible_headers(lines: list[str]) -> Iterator[_Header]:
+def split_cells(line: str, separator: str) -> list[str]:
+    """Returns a line's cells in lower case. ``separator`` is a character, or ``SPACES``."""
+    if separator == SPACES:
+        return line.lower().split()
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return [re.sub(ESCAPED, r"\1", cell.strip().lower()) for cell in cells]
+
+
+def _possible_headers(lines: list[str]) -> Iterator[Header]:
     """Yields each line as a header, once for each separator, with its commonest separator first."""
-    for index, line in enumerate(lines):
+    for number, line in enumerate(lines, 1):
         for separator in sorted(SEPARATORS, key=line.count, reverse=True):
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = [re.sub(ESCAPED, r"\1", cell.strip().lower()) for cell in cells]
-            yield _Header(index, separator, names)
+            yield Header(number, separator, split_cells(line, separator))
 
 
-def _widest_header(lines: list[str]) -> _Header | None:
+def _widest_header(lines: list[str]) -> Header | None:
     """Returns the first of the lines with the most filled cells, of which none is a number.
 
     That is the header of a table whose columns' names are not known in advance. The result is
     ``None`` if no such line has two cells.
     """
 
-    def width(header: _Header) -> int:
+    def width(header: Header) -> int:
         names = [name for name in header.names if name]
         has_number = any(re.fullmatch(LOOKS_LIKE_NUMBER, name) for name in names)
         return 0 if has_number else len(names)
@@ -192,32 +209,39 @@ def _widest_header(lines: list[str]) -> _Header | None:
     return widest if widest and width(widest) > 1 else None
 
 
-def _find_header(path: Path, required: Sequence[Sequence[str]], any_names: bool) -> _Header:
-    """Finds the header of a table. The arguments are those of ``read_table``."""
+def _named_header(lines: list[str], required: Sequence[Sequence[str]]) -> Header | None:
+    """Returns the first of the lines that has all of one of the ``required`` sets of names."""
 
     def has_required_columns(names: list[str]) -> bool:
         return any(set(columns) <= set(names) for columns in required)
 
-    lines = _first_lines(path)
-    widest = _widest_header(lines) if any_names else None
-    if widest:
-        return widest
     for header in _possible_headers(lines):
         if has_required_columns(header.names):
             return header
     # Spaces are tried last as the separator. Otherwise a title above the real header, such as
     # "Scores for each image", would be taken for a header with the column "image".
-    for index, line in enumerate(lines):
-        names = line.lower().split()
-        all_are_words = all(re.match(r"[a-z]", name) and "/" not in name for name in names)
+    for number, line in enumerate(lines, 1):
+        names = split_cells(line, SPACES)
+        all_are_words = all(re.match(COLUMN_NAME, name) and "/" not in name for name in names)
         if all_are_words and has_required_columns(names):
-            return _Header(index, r"\s+", names)
+            return Header(number, SPACES, names)
+    return None
+
+
+def _no_header_error(path: Path, lines: list[str], required: Sequence[Sequence[str]]) -> NoHeader:
+    """Returns the error for a file whose first lines hold no header with the required columns."""
     wanted = " or ".join(", ".join(columns) for columns in required)
     start = f"It starts: {lines[0].strip()[:80]}" if lines else "It is empty."
-    raise NoHeader(f"{path} has no header with the columns {wanted}.\n{start}")
+    return NoHeader(f"{path} has no header with the columns {wanted}.\n{start}")
 
 
-def read_table(path: str | Path, *required: Sequence[str], any_names: bool = False) -> TextTable:
+def read_table(
+    path: str | Path,
+    *required: Sequence[str],
+    any_names: bool = False,
+    other_keys: Sequence[str] = (),
+    implied_header: Callable[[list[str]], Header | None] | None = None,
+) -> TextTable:
     """Reads a UTF-8 table whose cells are separated by commas, semicolons, tabs, bars or spaces.
 
     Lines above the header, empty rows, and columns without a name are skipped.
@@ -228,6 +252,9 @@ def read_table(path: str | Path, *required: Sequence[str], any_names: bool = Fal
             ``["image"], ["id", "num"]``, it needs ``image``, or else both ``id`` and ``num``.
         any_names: Whether the columns may have any names. The header is then the widest line of
             words, and ``required`` serves only for a table of one column or with spaces.
+        other_keys: Names of which any one will do in place of ``required``. Messages omit them.
+        implied_header: Is given the file's first lines if none of them is such a header, and may
+            work out a header from them.
 
     Raises:
         NoHeader: If no line near the start is such a header.
@@ -235,9 +262,19 @@ def read_table(path: str | Path, *required: Sequence[str], any_names: bool = Fal
     """
     path = Path(path)
     try:
-        lines_before, separator, names = _find_header(path, required, any_names)
+        lines = _first_lines(path)
+        header = _widest_header(lines) if any_names else None
+        header = header or _named_header(lines, [*required, *([key] for key in other_keys)])
+        if not header and implied_header:
+            header = implied_header(lines)
+        if not header:
+            raise _no_header_error(path, lines, required)
+        header_line, separator, names = header
         # Read one more column than the header has, as a row such as "a,b," ends in an empty cell.
         spare_column = len(names)
+        # The header's own line is read too. pandas would take a first row that is too long for one
+        # with an index.
+        lines_before = max(0, header_line - 1)
         cells = pd.read_csv(
             path,
             sep=separator,
@@ -254,9 +291,8 @@ def read_table(path: str | Path, *required: Sequence[str], any_names: bool = Fal
         raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     except (OSError, EOFError, lzma.LZMAError, csv.Error, pd.errors.ParserError) as error:
         raise UserError(f"Cannot read the table {path}: {error}".strip()) from error
-    header_line = lines_before + 1
-    cells.index += header_line  # Row 0 is the header, so the index now holds the line numbers.
-    cells = cells.iloc[1:].fillna("").apply(lambda column: column.str.strip())
+    cells.index += lines_before + 1  # The index now holds the line numbers.
+    cells = cells.loc[header_line + 1 :].fillna("").apply(lambda column: column.str.strip())
     table = TextTable(path, cells[(cells != "").any(axis=1)], separator)
     if table.cells.empty:
         raise UserError(f"{path} has a header but no rows.")

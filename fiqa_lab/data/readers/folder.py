@@ -14,6 +14,7 @@ import pandas as pd
 
 from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.data.dataset import Dataset, FolderReader, existing_path
+from fiqa_lab.data.matching import SPLIT_FOLDERS
 from fiqa_lab.data.readers.shared import PAIR_LIST_HINT
 from fiqa_lab.errors import UserError, first_few
 
@@ -22,7 +23,8 @@ def read(root: str | None) -> Dataset:
     """Returns the images below ``root``, each labelled with the name of its person's folder.
 
     Raises:
-        UserError: If an image lies directly in ``root``, or all images lie in one folder.
+        UserError: If an image lies directly in ``root``, all images lie in one folder, or the
+            folders are splits such as ``train`` and ``val``.
     """
     folder = existing_path(root, "dataset.root", "a folder that holds one folder per person")
     listing = list_folder(folder)
@@ -40,5 +42,12 @@ def read(root: str | None) -> Dataset:
             f"All images of {folder} lie in one folder, '{images['identity'][0]}', which would "
             "make them one person.\nPoint dataset.root at the folder of the people's folders."
             + PAIR_LIST_HINT
+        )
+    folders = images["identity"].unique()
+    if all(name.lower() in SPLIT_FOLDERS for name in folders):
+        raise UserError(
+            f"The folders in {folder} are splits, not people: {first_few(folders)}.\n"
+            "Point dataset.root at the folder of the people's folders. If there is none, as in "
+            "FairFace, give a table of the images: dataset=table dataset.path=FILE."
         )
     return Dataset(images, FolderReader(folder), root=folder, notes=listing.notes)

@@ -7,7 +7,8 @@ The layout is::
     photos/2.jpg,bo,male
 
 ``image`` is the path of the image's file, and ``identity`` names its person. Any further columns
-are attributes, by which groups of people can be compared.
+are attributes, by which groups of people can be compared. FairFace's and CelebA's tables are read
+as they are published.
 """
 
 import re
@@ -16,9 +17,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, FolderReader, existing_path
+from fiqa_lab.data.dataset import NO_IDENTITIES_NOTE, Dataset, FolderReader, existing_path
+from fiqa_lab.data.label_tables import read_labels
 from fiqa_lab.data.matching import normalize_label
-from fiqa_lab.data.tables import NoHeader, TextTable, read_table
+from fiqa_lab.data.tables import NoHeader, TextTable
 from fiqa_lab.errors import UserError
 
 #: A column with a name like this was probably meant to be ``identity``.
@@ -40,8 +42,8 @@ def read(path: str | None, root: str | None = None) -> Dataset:
     """
     file = existing_path(path, "dataset.path", "a CSV file with the columns image and identity")
     folder = existing_path(root, "dataset.root", "the images' folder") if root else file.parent
-    try:  # The header must have either both columns, or at least ``image``.
-        table = read_table(file, ["image", "identity"], ["image"])
+    try:
+        table = read_labels(file, by_person=False)
     except NoHeader as error:
         raise UserError(f"{error}\n{log_hint(file)}") from error
     names = table.paths("image")
@@ -57,7 +59,7 @@ def read(path: str | None, root: str | None = None) -> Dataset:
         for name in table.cells:
             if re.search(IDENTITY_LOOKALIKE, name):
                 raise UserError(f"{file} has no column identity. If '{name}' is that, rename it.")
-        notes.append(f"{file.name} has no identity column, so each image is taken as one person.")
+        notes.append(f"{file.name} {NO_IDENTITIES_NOTE}")
         identities = names
     images = table.cells.assign(image=names, identity=identities)
     table.require_unique(images["image"], "image")
