@@ -27,6 +27,7 @@ DATA = os.environ.get("FIQA_LAB_TEST_DATA") and Path(os.environ["FIQA_LAB_TEST_D
 def _own_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, socket.socket() as deaf:
         patch.setenv("FIQA_LAB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr("fiqa_lab.store.packs.PACKS_FOLDER", str(tmp_path_factory.mktemp("packs")))
         for name in ("FIQA_LAB_WEIGHTS", "FIQA_LAB_CONF", "MLFLOW_TRACKING_URI", "MLFLOW_RUN_ID"):
             patch.delenv(name, raising=False)
         # Subprocesses cannot be patched, so their downloads go to a port that never answers.

@@ -285,7 +285,7 @@ def _packaged_entry(group: str, name: str) -> config.Entry:
 
     There is one special case. When users define a trainable model in ``model/NAME.yaml``, fiqa_lab
     generates the entry of ``scorer=NAME`` from that file. That entry counts as fiqa_lab's own, so
-    the result is the entry and not ``{}``.
+    the result is the entry and not ``{}``. So does the generated entry of a user's own model pack.
     """
     if config.is_packaged(group, name):
         return config.load(group, name)

@@ -6,7 +6,9 @@ a face), a recogniser (which turns it into a vector) or a scorer (which rates it
 entry names a class in ``_target_``, and most other keys are that class's arguments.
 
 The group ``model`` holds the methods that ``train`` can train. A user's own model is offered as a
-scorer too, so that ``scorer=NAME`` runs what ``train model=NAME`` made.
+scorer too, so that ``scorer=NAME`` runs what ``train model=NAME`` made. A user's own *model pack*,
+a folder of networks where the library insightface keeps them, is offered as an aligner and as a
+recogniser.
 """
 
 import os
@@ -16,9 +18,11 @@ from typing import Any, cast
 import yaml
 from omegaconf import OmegaConf
 
+from fiqa_lab.config.override import SCORER_NAME
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError, unknown_name_error
 from fiqa_lab.store.files import packaged_folder
+from fiqa_lab.store.packs import installed_packs
 
 #: The keys and values of one YAML file.
 Entry = dict[str, Any]
@@ -38,6 +42,9 @@ NATIVE = "native"
 #: The data set that is only a gate's log of scores, and the scorer that gives those scores.
 LOG_DATASET = "scores"
 LOGGED_SCORER = "logged"
+#: The groups that offer the user's own model packs, and the entry that theirs are modelled on.
+PACK_GROUPS = ("aligner", "recognizer")
+EXAMPLE_PACK = "buffalo_l"
 
 
 def users_folder() -> Path | None:
@@ -54,13 +61,26 @@ def users_models() -> dict[str, Path]:
     }
 
 
+def users_packs(group: str) -> dict[str, Path]:
+    """Returns the folders of the user's own model packs by name, if the group offers those.
+
+    A pack is left out if a YAML file has its name, or if that name cannot be part of a key.
+    """
+    folders = installed_packs() if group in PACK_GROUPS else {}
+    return {
+        name: folder
+        for name, folder in folders.items()
+        if SCORER_NAME.fullmatch(name) and name not in _users_files(group) | _packaged_files(group)
+    }
+
+
 def choices(group: str) -> dict[str, Path]:
     """Returns a group's YAML files by name, in alphabetical order.
 
     Where a user's file has the name of one of ours, ours is taken. Each of the user's trainable
-    methods counts as a scorer too.
+    methods counts as a scorer too. For a user's own model pack, the path is that of its folder.
     """
-    files = users_models() if group == "scorer" else {}
+    files = users_models() if group == "scorer" else users_packs(group)
     files |= _users_files(group)
     files |= _packaged_files(group)
     return dict(sorted(files.items()))
@@ -75,6 +95,8 @@ def load(group: str, name: str) -> Entry:
     files = choices(group)
     if name not in files:
         raise unknown_name_error(group, name, files)
+    if files[name].is_dir():
+        return _entry_for_pack(group, name)
     content = _read_yaml(files[name])
     if files[name].parent.name != group:  # it is in the user's model/, but a scorer was asked for
         return _scorer_for_model(name, content)
@@ -142,6 +164,21 @@ def _read_yaml(file: Path) -> Entry:
         return cast(Entry, OmegaConf.to_container(OmegaConf.load(file)))
     except yaml.YAMLError as error:
         raise UserError(f"{file} is not valid YAML: {error}") from error
+
+
+def _entry_for_pack(group: str, name: str) -> Entry:
+    """Returns the entry of the detector or the recogniser in a user's own model pack."""
+    entry = load(group, EXAMPLE_PACK)
+    if "native" in entry:
+        entry["native"] = name
+    return entry | {
+        "about": f"From your own model pack {name}",
+        "licence": (
+            f"Your own model pack {name}, under the terms of its source and data. Any of "
+            "insightface's networks in it are for non-commercial research only."
+        ),
+        "source": {"pack": name, "task": entry["source"]["task"]},
+    }
 
 
 def _scorer_for_model(name: str, model: Entry) -> Entry:

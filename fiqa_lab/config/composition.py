@@ -84,14 +84,18 @@ def register_users_configs() -> list[str]:
     The user's YAML files are in the folder that ``FIQA_LAB_CONF`` names. A file ``model/NAME.yaml``
     there describes a model to train. ``scorer=NAME`` should run the trained model without a second
     file, so a scorer's entry is derived from the model's file and registered under that name.
+    So are the entries of the user's own model packs, which have no YAML file at all.
 
     Returns:
         The override that adds the folder to Hydra's search path, in a list. The list is empty if
         the environment variable is not set.
     """
-    for name in catalogue.users_models():
-        entry = catalogue.load("scorer", name)
-        ConfigStore.instance().store(name, entry, group="scorer", package=f"scorer.{name}")
+    derived = {group: catalogue.users_packs(group) for group in catalogue.PACK_GROUPS}
+    derived["scorer"] = catalogue.users_models()
+    for group, names in derived.items():
+        for name in names:
+            entry = catalogue.load(group, name)
+            ConfigStore.instance().store(name, entry, group=group, package=f"{group}.{name}")
     folder = catalogue.users_folder()
     return [f"hydra.searchpath=[{quoted(f'file://{folder}')}]"] if folder else []
 

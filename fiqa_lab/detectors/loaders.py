@@ -16,13 +16,15 @@ import numpy as np
 from fiqa_lab.core.detection.centerface import CenterFace
 from fiqa_lab.core.detection.detector import Detector
 from fiqa_lab.core.detection.retinaface import RetinaFace
-from fiqa_lab.core.detection.scrfd import SCRFD
+from fiqa_lab.core.detection.scrfd import PIXEL_MEAN, PIXEL_STD, SCRFD
 from fiqa_lab.core.detection.yunet import YuNet
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.detectors.mtcnn import BatchedMTCNN
 from fiqa_lab.detectors.networks import OnnxNetwork, TorchNetwork
+from fiqa_lab.detectors.rescaling import rescaled_graph
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.conversions import LoadedModule, StoredEngine
+from fiqa_lab.store.packs import PixelScaling, pixel_scaling
 
 #: The project Face-Detector-1MB publishes a weights file with the same file name and tensor names
 #: as RetinaFace's. It would load, but was trained with other activation functions and anchor boxes.
@@ -31,6 +33,7 @@ RETINAFACE_LOOKALIKE_HASH = "ed6fa7d45a5179f0"
 #: The shape of a blank image on which each ONNX detector is tested as it is loaded. The size is
 #: unusual on purpose, so that a network that takes only one size fails the test.
 TRIAL_IMAGE_SHAPE = (96, 160, 3)
+SCRFD_SCALING = PixelScaling(PIXEL_MEAN, PIXEL_STD)
 SomeDetector = TypeVar("SomeDetector", bound=Detector)
 
 
@@ -72,8 +75,33 @@ def load_scrfd(weights: Path, threshold: float = 0.5) -> SCRFD:
         UserError: If the file is not an SCRFD detector in ONNX, or gives no landmarks (the
             positions of the eyes, nose and mouth).
     """
+    return _scrfd(weights, threshold, SCRFD_SCALING)
+
+
+def load_pack_detector(
+    weights: Path, threshold: float = 0.5, mean: float | None = None, std: float | None = None
+) -> SCRFD:
+    """Returns the SCRFD detector of a model pack, which is a folder of insightface's networks.
+
+    The network gets ``(pixels - mean) / std``. insightface is asked for either that is ``None``.
+
+    Raises:
+        UserError: As for ``load_scrfd``.
+    """
+    if mean is None or std is None:
+        scaling = pixel_scaling(weights, "detection")
+        mean = scaling.mean if mean is None else mean
+        std = std or scaling.std
+    detector = _scrfd(weights, threshold, PixelScaling(mean, std))
+    detector.resolved_settings = {"mean": mean, "std": std}
+    return detector
+
+
+def _scrfd(weights: Path, threshold: float, scaling: PixelScaling) -> SCRFD:
+    """Returns SCRFD from a file whose network wants its pixels with this ``scaling``."""
     for tiled in (False, True):
         network = OnnxNetwork(weights, "an SCRFD detector with landmarks", any_size=not tiled)
+        network.graph = rescaled_graph(network.graph, SCRFD_SCALING, scaling)
         detector = SCRFD(network, threshold, tiled=tiled)
         if _can_run(detector):
             return detector

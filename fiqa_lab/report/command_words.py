@@ -130,7 +130,8 @@ class CommandWords:
         self, group: str, prefix: str, entry: SetupEntry, changes: Mapping[str, object]
     ) -> None:
         """Adds an entry's paths, and those of its settings that its YAML file does not give."""
-        is_ours = catalogue.is_packaged(group, entry["kind"])
+        is_pack = entry["kind"] in catalogue.users_packs(group)  # which needs no YAML file
+        is_ours = is_pack or catalogue.is_packaged(group, entry["kind"])
         self._uses_own_yaml |= not is_ours
         # The user's own file may be out of reach now, so its keys and values are taken as unknown.
         in_yaml = catalogue.load(group, entry["kind"]) if is_ours else {}

@@ -13,6 +13,7 @@ A face is returned as 15 numbers: its box (x1, y1, x2, y2), confidence, and land
 """
 
 import math
+from collections.abc import Mapping
 from itertools import product
 
 import numpy as np
@@ -22,6 +23,9 @@ from fiqa_lab.core.detection.one_stage import OneStageDetector, cell_positions, 
 from fiqa_lab.core.graph import ArrayNetwork
 
 INPUT_SIDE = 640  # pixels; the network's usual input, and the side of a tile
+# The network gets (pixels - mean) / std, which takes 0..255 to about -1..1.
+PIXEL_MEAN = 127.5
+PIXEL_STD = 128.0
 TILE_MARGIN = 80  # pixels; a face centred this near a tile's edge is left to the neighbouring tile
 MARGIN_TOLERANCE = 8  # pixels; both tiles keep a face centred this near the middle of their overlap
 #: Maps the network's number of outputs to its grids' strides. Each grid has three outputs, so a
@@ -38,9 +42,13 @@ class SCRFD(OneStageDetector):
 
     Args:
         tiled: Whether to search in overlapping tiles, for an ONNX file that takes only 640 x 640.
+
+    Attributes:
+        resolved_settings: Any settings that its loader found out for itself, for its fingerprint.
     """
 
     kind = "scrfd"
+    resolved_settings: Mapping[str, float] = {}
     # The base classes read these settings.
     max_overlap = 0.4  # two boxes with a higher intersection over union count as one face
     end_pixel = 1  # for that overlap, a box's width is x2 - x1 + 1, and likewise its height
@@ -90,7 +98,7 @@ class SCRFD(OneStageDetector):
 
     def _run_and_decode(self, batch: np.ndarray, device: str) -> np.ndarray:
         """Runs the network on one image, ``[1, 3, H, W]``, and returns its candidate faces."""
-        outputs = self.network((batch - 127.5) / 128, device)  # from 0..255 to about -1..1
+        outputs = self.network((batch - PIXEL_MEAN) / PIXEL_STD, device)
         strides = STRIDES[len(outputs)]
         # The networks with three grids have two anchors in each cell, and those with five have one.
         anchors_per_cell = 2 if len(strides) == 3 else 1
