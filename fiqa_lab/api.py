@@ -1,4 +1,4 @@
-"""Scores faces from Python: this holds ``fiqa_lab.score``, and builds the assessor behind it.
+"""Scores faces from Python: this holds ``fiqa_lab.score``.
 
 An *assessor* finds a face with its *aligner* and gives it a quality score with its *scorer*. A
 *calibration* is a file with a quality threshold, by which the assessor accepts or rejects the face.
@@ -7,21 +7,17 @@ An *override* is a ``key=value`` word that changes a setting, as on the command 
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from fiqa_lab import config
+from fiqa_lab.builder.assessors import as_overrides, build_assessor, choose_device_and_log
 from fiqa_lab.builder.data import input_files
-from fiqa_lab.builder.parts import Builder
 from fiqa_lab.config import Override
 from fiqa_lab.config.options import ScoreOptions
 from fiqa_lab.core.assessor import BaseAssessor
-from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.core.media.arrays import ChannelOrder, checked_order
 from fiqa_lab.core.media.sources import log_notes
 from fiqa_lab.core.provenance.hashes import sha256
@@ -29,18 +25,10 @@ from fiqa_lab.data.inputs import ScoreInputs
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.isolation import isolated
 from fiqa_lab.pipeline.score_run import (
-    is_one_cpu_process,
     is_small_job,
     score_inputs,
-    scorers_notes,
 )
-from fiqa_lab.process.machines import may_stay_on_cpu
 from fiqa_lab.report.drift import DriftMonitor
-
-#: The settings of the ``score`` command that an assessor takes. ``config.PARTS`` are the aligner,
-#: the recogniser and the scorer. ``scorer`` also covers longer keys such as ``scorer.sdd.weights``.
-ASSESSOR_SETTINGS = (*config.PARTS, "calibration", "components", "seed")
-WARM_UP_SIDE = 64  # pixels, of the blank image on which the face detector is first run
 
 
 @dataclass(frozen=True)
@@ -97,13 +85,13 @@ def score(
             read or has no face raises nothing, and its ``status`` says what happened.
     """
     inputs = ScoreInputs.from_images(images, checked_order(order))
-    loaded = _last_or_new(_as_overrides(["cache=false", *overrides], settings))
+    loaded = _last_or_new(as_overrides(["cache=false", *overrides], settings))
     if loaded.options.save_frames:
         raise UserError("save_frames is the command's. In Python, use Assessor.best_frames.")
     is_small = is_small_job(inputs, loaded.options, loaded.has_light_parts)
-    if not is_small and loaded.has_light_parts:  # ``_load`` has left the device open.
+    if not is_small and loaded.has_light_parts:  # No GPU was looked for yet.
         with isolated():
-            _choose_device(loaded.options)
+            choose_device_and_log(loaded.options)
     run = score_inputs(
         loaded.assessor, inputs, loaded.options, is_small=is_small, in_users_program=True
     )
@@ -119,37 +107,6 @@ def score(
     return table
 
 
-def load_assessor(*words: str, **settings: object) -> BaseAssessor:
-    """Returns an assessor on the CPU, built from the ``score`` command's settings.
-
-    Args:
-        words: Overrides. The first may instead be the path of a calibration's file.
-        settings: Overrides whose keys have no dot.
-    """
-    # A first word without "=" is a path. So is one with "=", if a file of that name exists.
-    if words and ("=" not in words[0] or os.path.exists(words[0])):
-        words = (f"calibration={words[0]}", *words[1:])
-    overrides = _as_overrides(words, settings)
-    for override in overrides:
-        if override.key_segments[0] not in ASSESSOR_SETTINGS:
-            raise UserError(
-                f"An Assessor takes no {override.signed_key}, only a calibration, scorer, "
-                "recognizer, aligner, components and seed. For faces and batch_size, see its "
-                "stream()."
-            )
-    assessor = _load([*overrides, Override("trainer.accelerator", "cpu")]).assessor
-    log_notes(scorers_notes(assessor))
-    return assessor
-
-
-def _as_overrides(words: Sequence[str], settings: Mapping[str, object]) -> list[Override]:
-    """Returns ``key=value`` words and keyword arguments as one list of overrides."""
-    keyword_words = [
-        f"{key}={'null' if value is None else value}" for key, value in settings.items()
-    ]
-    return config.parse_overrides([*words, *keyword_words])
-
-
 def _last_or_new(overrides: list[Override]) -> _LoadedAssessor:
     """Returns the last call's assessor, or a new one if a setting or a file has changed since."""
     # The working folder and these two variables decide where the networks' files are looked for.
@@ -159,53 +116,9 @@ def _last_or_new(overrides: list[Override]) -> _LoadedAssessor:
     # been edited, which no hash here would show.
     if loaded is None or os.getenv("FIQA_LAB_CONF") or not loaded.is_up_to_date():
         _LAST.clear()
-        loaded = _load(overrides)
+        assessor, options, builder, has_light_parts = build_assessor(overrides)
+        files = [*builder.loaded_files, *input_files(builder.cfg)]
+        file_hashes = {path: sha256(path) for path in files}
+        loaded = _LoadedAssessor(assessor, options, file_hashes, has_light_parts)
         _LAST[key] = loaded
     return loaded
-
-
-def _load(overrides: list[Override]) -> _LoadedAssessor:
-    """Builds the assessor that these overrides of ``score`` describe."""
-    with isolated():  # leaves the calling program's random state and logging as they were
-        checked = config.configure("score", overrides)
-        options = checked.options
-        assert isinstance(options, ScoreOptions)
-        is_cpu_allowed = may_stay_on_cpu(options.trainer)
-        if not is_cpu_allowed:  # A GPU that is missing is reported before any network is loaded.
-            _choose_device(options)
-        builder = Builder(checked.cfg)
-        assessor = builder.assessor(options.calibration, options.components)
-        has_light_parts = builder.has_only_light_parts()
-        if is_cpu_allowed and not has_light_parts:
-            _choose_device(options)
-        if (is_cpu_allowed and has_light_parts) or is_one_cpu_process(options):
-            _warm_up(assessor)
-    files = [*builder.loaded_files, *input_files(checked.cfg)]
-    file_hashes = {path: sha256(path) for path in files}
-    return _LoadedAssessor(assessor, options, file_hashes, has_light_parts)
-
-
-def _choose_device(options: ScoreOptions) -> None:
-    """Changes the options to the CPU, and logs why, if they would take a GPU that is unusable."""
-    from fiqa_lab.process.devices import choose_accelerator  # which imports PyTorch
-
-    gpu_note = choose_accelerator(options.trainer)
-    if gpu_note:
-        log_notes([gpu_note])
-
-
-def _warm_up(assessor: BaseAssessor) -> None:
-    """Runs the networks once, so that the first real call is as quick as the others.
-
-    The first use is slow because it opens a network in onnxruntime, and may have to convert it.
-    The face detector is
-    always run, and the scorer only if it is marked ``thread_safe``.
-    """
-    assessor.aligner.detector([np.zeros((WARM_UP_SIDE, WARM_UP_SIDE, 3), np.uint8)])
-    scorer = assessor.scorer
-    if scorer.thread_safe:
-        noise = np.random.default_rng(0).integers(
-            256, size=(scorer.size, scorer.size, 3), dtype=np.uint8
-        )
-        placeholder_face = FaceInPhoto(name="", digest=b"")
-        scorer.outputs_for_crops(noise[None], [placeholder_face])

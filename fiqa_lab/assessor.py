@@ -77,6 +77,6 @@ def _from_settings(words: list[str], settings: dict[str, object]) -> BaseAssesso
             "The light install loads only bundles, as in Assessor.load('gate.zip').\n"
             "Make one in the whole framework: export calibration=FILE out=gate.zip"
         )
-    from fiqa_lab.api import load_assessor  # which imports Hydra
+    from fiqa_lab.builder.assessors import load_assessor  # which imports Hydra
 
     return load_assessor(*words, **settings)

@@ -92,6 +92,12 @@ def difference(found, expected):
     return np.nanmax(np.abs(found - expected)) / np.nanstd(expected)
 
 
+@pytest.fixture(autouse=True)
+def _no_job_is_small(monkeypatch):
+    """A small job of ``score`` would stay on the CPU, and these tests have few images."""
+    monkeypatch.setattr("fiqa_lab.pipeline.score_run.SMALL_JOB_STILLS", 0)
+
+
 @pytest.fixture
 def score_photos(photos):
     """Scores the photos by a function such as ``on_gpu``, and returns the table."""

@@ -6,7 +6,7 @@ recogniser (a face recognition network) or an aligner (a face detector and a way
 
 Start reading at ``parts.py``, which has the class ``Builder`` that the commands use. A ``Builder``
 makes the parts with ``factory.py`` and ``aligners.py``, and reads the data set with ``data.py``.
-``method.py`` builds what is needed to train a scorer.
+``method.py`` builds what is needed to train a scorer, and ``assessors.py`` what Python callers get.
 
 Other modules record what decides a result, so that a rerun can tell whether anything has changed:
 ``fingerprints.py`` and ``source_code.py`` do so for one part, and ``records.py``,

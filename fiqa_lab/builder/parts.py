@@ -27,7 +27,6 @@ from omegaconf import DictConfig
 
 from fiqa_lab import config
 from fiqa_lab.builder.aligners import AlignerChooser
-from fiqa_lab.builder.data import DatasetsRead, load_dataset
 from fiqa_lab.builder.factory import PartFactory
 from fiqa_lab.builder.source_code import import_target
 from fiqa_lab.builder.terms import terms_of_parts
@@ -39,19 +38,21 @@ from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.core.detection.detector import Detector
 from fiqa_lab.core.provenance.fingerprint import OWN_CODE, BuiltPart, Fingerprint
 from fiqa_lab.core.provenance.hashes import sha256
-from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.data.gate_log import GateLog
-from fiqa_lab.data.readers.scores import with_people
 from fiqa_lab.data.traits import dataset_traits
 from fiqa_lab.errors import Problems, UserError
 from fiqa_lab.formats import bundle
 from fiqa_lab.formats import calibration as calibration_format
 from fiqa_lab.scorers.bundle import ScorerFromBundle
-from fiqa_lab.scorers.logged import Logged
 from fiqa_lab.scorers.scorer import Scorer
 
-if TYPE_CHECKING:  # These import PyTorch, which scoring may not need.
+# These modules import pandas or PyTorch, which an assessor may not need. So they are imported only
+# in the methods that use them.
+if TYPE_CHECKING:
+    from fiqa_lab.builder.data import DatasetsRead
+    from fiqa_lab.data.dataset import Dataset
+    from fiqa_lab.data.gate_log import GateLog
     from fiqa_lab.recognizers.recognizer import Recognizer
+    from fiqa_lab.scorers.logged import Logged
     from fiqa_lab.studies.evidence import Combination
 
 #: Networks whose files have at most this many bytes together are quick on a CPU.
@@ -187,6 +188,9 @@ class Builder(PartFactory):
         Raises:
             UserError: If the data or any weights are missing.
         """
+        from fiqa_lab.builder.data import load_dataset
+        from fiqa_lab.data.readers.scores import with_people
+
         problems = Problems()
         needs_recognizers = (
             with_recognizers and dataset_traits(self.cfg.dataset.name).needs_recognizer
@@ -364,6 +368,8 @@ class Builder(PartFactory):
 
     def _logged_scorer(self, log: GateLog) -> Logged:
         """Returns the scorer that gives a log's own scores. The log's hash is its fingerprint."""
+        from fiqa_lab.scorers.logged import Logged
+
         name = config.LOGGED_SCORER
         scorer = Logged(log, log.origin.get("scorer") or self._calibrated_scorer_name)
         fingerprint = Fingerprint("scorer", name, files={"log": sha256(log.path)})

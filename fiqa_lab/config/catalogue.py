@@ -11,7 +11,9 @@ a folder of networks where the library insightface keeps them, is offered as an 
 recogniser.
 """
 
+import copy
 import os
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -160,6 +162,13 @@ def _yaml_files(folder: Path) -> dict[str, Path]:
 
 
 def _read_yaml(file: Path) -> Entry:
+    """Returns a YAML file's content, which the caller may change."""
+    return copy.deepcopy(_parsed_yaml(file, file.read_bytes()))
+
+
+@cache
+def _parsed_yaml(file: Path, content: bytes) -> Entry:
+    """Parses a file, which is slow. ``content`` serves only as a key of the cache."""
     try:
         return cast(Entry, OmegaConf.to_container(OmegaConf.load(file)))
     except yaml.YAMLError as error:

@@ -142,7 +142,10 @@ def map_in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> lis
 
     A small network runs faster with one call on each core than with each call spread over them all.
     """
-    with ThreadPoolExecutor(cpu_threads()) as pool:
+    threads = cpu_threads()
+    if threads == 1:
+        return list(map(work, items))
+    with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(work, items))
 
 

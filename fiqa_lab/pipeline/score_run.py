@@ -25,8 +25,8 @@ from fiqa_lab.pipeline.score_table import best_of_each_folder, score_table
 from fiqa_lab.pipeline.scoring import ScoringPass
 from fiqa_lab.pipeline.stages import notes_on_unused_bits
 from fiqa_lab.pipeline.videos import BestFrameCallback, with_videos
-from fiqa_lab.process.machines import may_stay_on_cpu
-from fiqa_lab.scorers.scorer import Scorer
+from fiqa_lab.process.machines import is_one_cpu_process, may_stay_on_cpu
+from fiqa_lab.scorers.scorer import Scorer, notes_of
 
 #: A table is made in parts of this many rows, so that a long video takes no more memory.
 ROWS_IN_A_PART = 5000
@@ -75,7 +75,8 @@ class ScoreRun:
 
         Call it after the results are read, as a scorer may add notes while it scores.
         """
-        return [*self.inputs.dataset.notes, *self.image_notes, *scorers_notes(self.assessor)]
+        scorers_notes = notes_of(self.assessor.scorer, self.assessor.components)
+        return [*self.inputs.dataset.notes, *self.image_notes, *scorers_notes]
 
     def _tabulate(self, results: Iterable[Assessment]) -> pd.DataFrame:
         every_face = self.options.faces == "all"
@@ -158,30 +159,6 @@ class _DirectPass:
         return iter(self._results)
 
 
-def scorers_notes(assessor: BaseAssessor) -> list[str]:
-    """Returns the notes for the user from the assessor's main scorer and from ``components``.
-
-    ``components`` is an optional second scorer, which measures light, pose and framing.
-    """
-    scorers = (assessor.scorer, assessor.components)
-    return [note for scorer in scorers if isinstance(scorer, Scorer) for note in scorer.notes]
-
-
-def is_one_cpu_process(options: RuntimeOptions) -> bool:
-    """Returns whether a run with these settings would use a single process, and no GPU."""
-    trainer = options.trainer
-    on_cpu = trainer["accelerator"] == "cpu" or (
-        trainer["accelerator"] == "auto" and not _has_gpu()
-    )
-    return on_cpu and trainer["devices"] == trainer["num_nodes"] == 1
-
-
-def _has_gpu() -> bool:
-    import torch  # not earlier: a small job does without it
-
-    return torch.cuda.is_available() or torch.backends.mps.is_available()
-
-
 def _needs_pipeline(assessor: BaseAssessor, options: ScoreOptions, is_small: bool) -> bool:
     """Returns whether the settings ask for something that only a ``Pipeline`` offers.
 
@@ -189,5 +166,5 @@ def _needs_pipeline(assessor: BaseAssessor, options: ScoreOptions, is_small: boo
     looks up each image's name in a file of ready-made scores.
     """
     assert isinstance(assessor.scorer, Scorer)
-    is_on_one_cpu = is_small or is_one_cpu_process(options)
+    is_on_one_cpu = is_small or is_one_cpu_process(options.trainer)
     return options.cache or not is_on_one_cpu or not assessor.scorer.needs_pixels

@@ -64,6 +64,20 @@ def may_stay_on_cpu(trainer: Mapping[str, Any]) -> bool:
     return is_single_process(trainer) and trainer["accelerator"] in ("auto", "cpu")
 
 
+def is_one_cpu_process(trainer: Mapping[str, Any]) -> bool:
+    """Returns whether a run with these settings would use a single process, and no GPU."""
+    on_cpu = trainer["accelerator"] == "cpu" or (
+        trainer["accelerator"] == "auto" and not _has_gpu()
+    )
+    return on_cpu and trainer["devices"] == trainer["num_nodes"] == 1
+
+
+def _has_gpu() -> bool:
+    import torch  # not earlier: a small job does without it
+
+    return torch.cuda.is_available() or torch.backends.mps.is_available()
+
+
 def fit_trainer_to_machine(trainer: MutableMapping[str, Any], lazily: bool = False) -> None:
     """Tells Lightning this process's rank, and fits the Trainer's settings to this machine.
 
@@ -80,9 +94,8 @@ def fit_trainer_to_machine(trainer: MutableMapping[str, Any], lazily: bool = Fal
 
 def choose_device(trainer: MutableMapping[str, Any]) -> None:
     """Switches to the CPU if the GPU cannot be used. The first process of each node says why."""
-    from fiqa_lab.process import (
-        devices,
-    )  # not earlier: it may import Lightning, which reads the rank
+    # Not earlier: this imports PyTorch, and may import Lightning, which reads the rank.
+    from fiqa_lab.process import devices
 
     note = devices.choose_accelerator(trainer)
     if note and os.environ.get("LOCAL_RANK", "0") == "0":

@@ -12,7 +12,6 @@ import numpy as np
 from fiqa_lab.core.assessor import CAUTION
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.provenance.hashes import sha256
-from fiqa_lab.data.dataset import existing_path
 from fiqa_lab.formats import bundle
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.files import packaged_folder
@@ -35,6 +34,8 @@ class ScorerFromBundle(Scorer):
     needs_torch = False
 
     def __init__(self, path: str | None) -> None:
+        from fiqa_lab.data.dataset import existing_path  # which imports pandas
+
         self.path = existing_path(path, "scorer.bundle.path", "a zip file from the command export")
         assessor = bundle.load(self.path)
         assert isinstance(assessor.scorer, bundle.GraphScorer)

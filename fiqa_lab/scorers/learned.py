@@ -56,7 +56,7 @@ class Learned(Scorer):
         own_classes: OwnClassLookup | None = None,
     ) -> None:
         load = partial(self._load, model=model, layouts=layouts, own_classes=own_classes)
-        self._stored_engine = StoredEngine(load, weights, "scorer", model, layouts)
+        self._stored_engine = StoredEngine(load, Path(weights), "scorer", model, layouts)
         self.engine: Engine = self._stored_engine
         assert self._stored_engine.size
         self.size = self._stored_engine.size

@@ -302,6 +302,11 @@ class Scorer:
         return None
 
 
+def notes_of(*scorers: object) -> list[str]:
+    """Returns these scorers' notes for the user. Anything that is no ``Scorer`` has none."""
+    return [note for scorer in scorers if isinstance(scorer, Scorer) for note in scorer.notes]
+
+
 class Probe(Scorer):
     """A scorer that reads a recogniser, through ``faces.embeddings`` and ``faces.features``.
 

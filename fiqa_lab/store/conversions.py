@@ -10,6 +10,7 @@ Only networks are kept. Settings, fingerprints and checks are worked out afresh 
 from __future__ import annotations
 
 import json
+import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import metadata
@@ -34,6 +35,8 @@ LIBRARIES = ("facenet-pytorch", "numpy", "onnx", "onnx2torch", "timm", "torch", 
 MAX_GRAPH_BYTES = 30_000_000
 #: Beyond this many conversions, the oldest are deleted. Every upgrade leaves some behind.
 MAX_CONVERSIONS = 40
+#: What a cache raises if it is read-only, full or damaged. The run then goes on without it.
+CACHE_ERRORS = (OSError, UserError, ValueError, sqlite3.Error)
 GRAPH_ENTRY = b"graph"
 FACTS_ENTRY = b"facts"
 
@@ -79,7 +82,7 @@ class ConversionFile:
 
     def read(self) -> Conversion | None:
         """Returns the conversion, or ``None`` if there is no whole one."""
-        with suppress(OSError, UserError):
+        with suppress(*CACHE_ERRORS):
             database = Cache(self._key, FOLDER)
             entries = database.get([GRAPH_ENTRY, FACTS_ENTRY]) if database.path.exists() else {}
             if entries.keys() == {GRAPH_ENTRY, FACTS_ENTRY}:
@@ -90,10 +93,13 @@ class ConversionFile:
         """Stores the conversion, unless it is large or one of its sources has changed meanwhile."""
         if len(conversion.graph) > MAX_GRAPH_BYTES:
             return
-        with suppress(OSError, UserError):
+        with suppress(*CACHE_ERRORS):
             if self.weights_have_changed() or _installation_hash() != _INSTALLATION:
                 return
             database = Cache(self._key, FOLDER)
+            if self.read():  # Another process was quicker.
+                return
+            database.path.unlink(missing_ok=True)  # A damaged file might refuse the new entries.
             facts = json.dumps(conversion.facts).encode()
             database.put({GRAPH_ENTRY: conversion.graph, FACTS_ENTRY: facts})
             files = cache_files(database.path.parent)
