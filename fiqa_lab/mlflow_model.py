@@ -27,7 +27,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 import fiqa_lab
-from fiqa_lab.core.media.sources import image_column
+from fiqa_lab.core.media.sources import StillBytes, image_column
 from fiqa_lab.errors import UserError
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.names import safe_name
@@ -82,7 +82,7 @@ class LoggedScorer:
         if not _is_web_request():
             return self._score(_with_base64_decoded(_images_of(images)))
         try:
-            table = self._score(_uploaded_files(_images_of(images)))
+            table = self._score(list(map(StillBytes, _uploaded_files(_images_of(images)))))
         except UserError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         return table.astype(object).where(table.notna(), None)  # JSON has null, but no NaN

@@ -159,7 +159,7 @@ def _score_and_write(
                 stills_for_sheet.append(result)
             yield result
 
-    on_best_frame = kept_frames.keep if outputs.sheet or outputs.frames else None
+    on_best_frame = kept_frames if outputs.sheet or outputs.frames else None
     scored = score_inputs(assessor, inputs, options, is_small=is_small, on_best_frame=on_best_frame)
     # ``scored.results`` is a lazy iterator, which can be run through only once. ``write_chunks``
     # does that, so everything else is collected on the way: ``recorded`` fills ``summary`` and

@@ -26,7 +26,7 @@ from fiqa_lab.core.blue_faces import BlueFaceAlarm
 from fiqa_lab.core.calibration import Calibration, ReferenceSet, percentile
 from fiqa_lab.core.detection.face import Face, FaceInPhoto
 from fiqa_lab.core.detection.given import DetectionLike, GivenDetection
-from fiqa_lab.core.detection.tracks import AssessedFrame, BestFrames, FaceTracker
+from fiqa_lab.core.detection.tracks import AssessedFrame, BestFrames, FaceTracker, best_of_subject
 from fiqa_lab.core.media.arrays import ChannelOrder, checked_order, in_order
 from fiqa_lab.core.media.images import MAX_PIXELS, BadImage
 from fiqa_lab.core.media.sources import (
@@ -36,7 +36,7 @@ from fiqa_lab.core.media.sources import (
     image_source,
     image_sources,
 )
-from fiqa_lab.core.media.video import VideoFrame, VideoLike, is_video, video_frames
+from fiqa_lab.core.media.video import VideoFrame, VideoLike, video_frames
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.reasons import reasons_of
 from fiqa_lab.core.seeding import content_hash
@@ -99,7 +99,7 @@ class AssessorDescription(TypedDict):
 class BaseAssessor:
     """Finds the faces in images and videos, scores them, and decides whether to accept them.
 
-    It gives the same scores as the commands ``score`` and ``eval``. It runs on the CPU, writes
+    It gives the same scores as the commands ``score`` and ``eval``. It runs on the CPU, saves
     nothing, and may be shared among threads. A bad image raises no error: it gets a result whose
     ``status`` says what is wrong.
 
@@ -159,7 +159,11 @@ class BaseAssessor:
         }
 
     def assess(
-        self, image: ImageLike, *, order: ChannelOrder = "rgb", face: DetectionLike | None = None
+        self,
+        image: ImageLike,
+        *,
+        order: ChannelOrder = "rgb",
+        face: DetectionLike | None = None,
     ) -> Assessment:
         """Assesses the most prominent face of one image, by size, confidence and centrality.
 
@@ -167,7 +171,7 @@ class BaseAssessor:
             image: A path, an encoded image's bytes, a binary file, a PIL image, or a ``uint8``
                 array, ``[H, W, 3]``. An array may also be grey, or have a fourth channel for
                 transparency. It is never changed.
-                For the path of a video, the result is the best face in any of its frames.
+                For a video, the result is the best frame of its most prominent face.
             order: The order of an array's channels: ``rgb``, or ``bgr`` for OpenCV's arrays. It has
                 no effect on files, bytes and PIL images, whose order is known.
             face: The face to assess, if you have detected it already. Our detector is then skipped.
@@ -184,16 +188,15 @@ class BaseAssessor:
         source = image_source(image, order=checked_order(order))
         if face is not None:
             return self._assess_given_face(image, source, GivenDetection.read(face))
-        if _is_video_source(source):
-            results = (result for result, _ in self.best_frames(source.name))
-            return max(results, key=_score_or_lowest)
+        if source.video:
+            return best_of_subject(self.watch(source.video, name=source.name))
         return next(self._assess_stills(iter([source]), every_face=False, batch_size=1))
 
     def assess_all(self, image: ImageLike, *, order: ChannelOrder = "rgb") -> list[Assessment]:
         """Assesses every face of one image.
 
         Args:
-            image: Anything that ``assess`` takes. For the path of a video, the results are those of
+            image: Anything that ``assess`` takes. For a video, the results are those of
                 the method ``track``: one for every face in every frame.
             order: The order of an array's channels, as for ``assess``.
 
@@ -248,7 +251,7 @@ class BaseAssessor:
         gone for a second.
 
         Args:
-            video: The path of a video or an animated GIF, or a live stream. A live stream is any
+            video: A video or an animation, as its path, bytes or binary file. Or a live stream: any
                 iterable of images that ``assess`` takes, of tuples of (seconds, image), or of the
                 pairs that OpenCV's ``VideoCapture.read`` returns.
             rate: For a file, the most frames a second to assess; the others are skipped. For a
@@ -261,7 +264,7 @@ class BaseAssessor:
             gives the frames that it has, and then one result with the status ``truncated``.
 
         Raises:
-            UserError: During iteration, if ``rate`` is not above 0, ``video`` is neither a path
+            UserError: During iteration, if ``rate`` is not above 0, ``video`` is neither a file
                 nor an iterable of images, or a video file needs the missing package ``av``.
         """
         return (result for result, _ in self.watch(video, rate, order=order))
@@ -277,10 +280,10 @@ class BaseAssessor:
         """Assesses a video as ``track`` does, and gives each result together with its frame.
 
         Args:
-            video: A video's path or a live stream, as for ``track``.
+            video: A video file or a live stream, as for ``track``.
             rate: Frames a second, as for ``track``.
             name: What the results' ``image`` should say. By default it is the path, or
-                ``<stream>`` for a live stream.
+                ``<stream>`` if there is none.
             order: The order of the channels of a live stream's arrays, and also of the frames that
                 this gives back, even if they come from a file.
 
@@ -317,8 +320,11 @@ class BaseAssessor:
     ) -> Iterator[AssessedFrame]:
         """Gives the highest-scoring frames of each face in a video, as soon as its track ends.
 
+        Frames that may yet be chosen take at most 256 MB of memory. Any more wait in a temporary
+        file without a name.
+
         Args:
-            video: A video's path or a live stream, as for ``track``.
+            video: A video file or a live stream, as for ``track``.
             count: How many frames to give for each track, at most.
             gap: The least time between two of a track's frames, in seconds.
             rate: Frames a second, as for ``track``.
@@ -392,13 +398,13 @@ class BaseAssessor:
         self, sources: Iterator[ImageSource], every_face: bool, batch_size: int
     ) -> Iterator[Assessment]:
         """Assesses a mix of images and videos in order, batching consecutive still images."""
-        for are_videos, run in groupby(sources, _is_video_source):
+        for are_videos, run in groupby(sources, lambda source: bool(source.video)):
             if not are_videos:
                 yield from self._assess_stills(run, every_face, batch_size)
                 continue
-            for video in run:
-                assert video.path
-                yield from (result for result, _ in self.watch(video.path, name=video.name))
+            for source in run:
+                assert source.video
+                yield from (result for result, _ in self.watch(source.video, name=source.name))
 
     def _assess_stills(
         self, sources: Iterator[ImageSource], every_face: bool, batch_size: int
@@ -422,7 +428,7 @@ class BaseAssessor:
         self, image: ImageLike, source: ImageSource, detection: GivenDetection
     ) -> Assessment:
         """Assesses a face that the user detected. ``source`` is made from ``image``."""
-        if _is_video_source(source):
+        if source.video:
             raise UserError(f"face= is for one image, but {source.name} is a video. Pass a frame.")
         detection.check_suits(self.aligner)
         (photo,) = next(decoded_batches(iter([source]), 1, self.max_pixels))
@@ -490,13 +496,3 @@ class BaseAssessor:
         """Returns the aligner's crop of a detected face, ``[size, size, 3]``."""
         assert located.source is not None and located.face is not None
         return self.aligner.crop(located.source, located.face, size)
-
-
-def _is_video_source(source: ImageSource) -> bool:
-    """Returns whether an input is the file of a video or of an animated GIF."""
-    return source.path is not None and is_video(source.path)
-
-
-def _score_or_lowest(result: Assessment) -> float:
-    """Returns a result's score, or minus infinity if it has none."""
-    return -math.inf if result.score is None else result.score

@@ -10,10 +10,10 @@ from pathlib import Path
 import pandas as pd
 
 from fiqa_lab.core.media.arrays import ChannelOrder
+from fiqa_lab.core.media.containers import is_video
 from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.core.media.images import file_path
 from fiqa_lab.core.media.sources import ImageSource, image_sources
-from fiqa_lab.core.media.video import is_video
 from fiqa_lab.data.dataset import Dataset, FolderReader, existing_path
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import UserError
@@ -57,12 +57,12 @@ class ScoreInputs:
 
     Attributes:
         dataset: One row for each image or video, in the order of the input.
-        videos: The path of each video, by its name in the data set's column ``image``.
+        videos: The path or the bytes of each video, by its name in the data set's column ``image``.
         sources: The images that a Python caller passed, by name. It is empty for a path.
     """
 
     dataset: Dataset
-    videos: dict[str, Path]
+    videos: dict[str, Path | bytes]
     sources: dict[str, ImageSource] = field(default_factory=dict)
 
     @classmethod
@@ -90,9 +90,7 @@ class ScoreInputs:
             raise UserError("There are no images to score.")
         by_name = {source.name: source for source in sources}
         names = pd.DataFrame({"image": [source.name for source in sources]})
-        videos = {
-            source.name: source.path for source in sources if source.path and is_video(source.path)
-        }
+        videos = {source.name: source.video for source in sources if source.video}
         return cls(Dataset(names, lambda name: by_name[name].read()), videos, by_name)
 
     @property

@@ -7,7 +7,8 @@ in which that face scores highest.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from typing import Protocol
 
 import numpy as np
 
@@ -18,8 +19,15 @@ from fiqa_lab.core.detection.tracks import AssessedFrame, BestFrames
 from fiqa_lab.data.inputs import ScoreInputs
 from fiqa_lab.pipeline.photos import progress_bar
 
-#: A function that is called with each of a track's best results, and that frame's RGB pixels.
-BestFrameCallback = Callable[[Assessment, np.ndarray], None]
+
+class BestFrameCallback(Protocol):
+    """Takes each track's best frames, or as much of them as it needs."""
+
+    def part(self, result: Assessment, pixels: np.ndarray) -> np.ndarray:
+        """Returns what is to be kept of a frame, as RGB bytes, until its track has ended."""
+
+    def __call__(self, result: Assessment, part: np.ndarray) -> None:
+        """Takes one of a track's best results, and that part of its frame."""
 
 
 def with_videos(
@@ -60,7 +68,8 @@ def _video_results(
     frames: Iterable[AssessedFrame], options: ScoreOptions, on_best_frame: BestFrameCallback | None
 ) -> Iterator[Assessment]:
     """Yields one video's results: all of them, or with ``options.best`` each track's best."""
-    best_frames = BestFrames(options.video.best_frames, options.video.gap)
+    part = on_best_frame.part if on_best_frame else None
+    best_frames = BestFrames(options.video.best_frames, options.video.gap, part)
     best_results = []
 
     def collect(chosen_frames: Iterable[AssessedFrame]) -> None:
@@ -76,7 +85,7 @@ def _video_results(
     for result, pixels in frames:
         if options.best or on_best_frame:
             # ``add`` returns the best frames of any tracks that have just ended.
-            collect(best_frames.add(result, pixels))
+            collect(best_frames.add(result, pixels if on_best_frame else None))
         if not options.best:
             yield result
     collect(best_frames.finish())

@@ -5,6 +5,7 @@ contact sheet (one picture of many faces, in order of quality), and for the opti
 which saves each as an image file.
 """
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +25,8 @@ class KeptFrames:
     """The best frames of each track, which is one face followed through a video.
 
     A video is decoded only once, and whole frames are too large to hold on to. So each best frame
-    is passed to ``keep`` while its pixels are at hand. Its face is cropped for the contact sheet,
-    and the frame is saved.
+    is passed to this object while its pixels are at hand. Its face is cropped for the contact
+    sheet, and the frame is saved.
 
     Args:
         assessor: The object that scores the faces. Its ``aligner`` crops them.
@@ -42,21 +43,35 @@ class KeptFrames:
         self.folder = folder
         self.results: list[Assessment] = []
         self._crops: dict[int, np.ndarray] = {}  # by the id() of their results
+        self._saved: dict[tuple[str, int | None], Path] = {}  # by their video and frame number
 
-    def keep(self, result: Assessment, pixels: np.ndarray) -> None:
-        """Keeps one best frame, whose ``pixels`` are RGB bytes of shape ``[H, W, 3]``."""
+    def part(self, result: Assessment, pixels: np.ndarray) -> np.ndarray:
+        """Returns a whole frame if frames are saved, and otherwise just the face's crop."""
+        return pixels if self.folder else self._cropped(result, pixels)
+
+    def __call__(self, result: Assessment, part: np.ndarray) -> None:
+        """Keeps one best frame, given what the method ``part`` returned for it."""
         self.results.append(result)
-        self._crops[id(result)] = self.assessor.aligner.crop(pixels, result.as_face(), FACE_SIZE)
-        if self.folder:
-            path = self.folder / _file_name(result)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(pixels).save(path, compress_level=1)
+        if not self.folder:
+            self._crops[id(result)] = part
+            return
+        self._crops[id(result)] = self._cropped(result, part)
+        path = self.folder / _file_name(result)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        first_path = self._saved.setdefault((result.image, result.frame), path)
+        if path == first_path:
+            Image.fromarray(part).save(path, compress_level=1)
+        else:  # another face's best frame too, and copying is far quicker than encoding
+            shutil.copyfile(first_path, path)
+
+    def _cropped(self, result: Assessment, pixels: np.ndarray) -> np.ndarray:
+        return self.assessor.aligner.crop(pixels, result.as_face(), FACE_SIZE)
 
     def crop(self, result: Assessment, size: int) -> np.ndarray:
         """Returns a result's face as RGB pixels, for the contact sheet.
 
-        A video frame's face was cropped by ``keep``, at ``FACE_SIZE``. For a still image, the file
-        is read again, and the face is cropped to ``size`` pixels a side.
+        A video frame's face was cropped when it was kept, at ``FACE_SIZE``. For a still image, the
+        file is read again, and the face is cropped to ``size`` pixels a side.
         """
         if id(result) in self._crops:
             return self._crops[id(result)]

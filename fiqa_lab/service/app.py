@@ -21,6 +21,7 @@ from starlette.requests import ClientDisconnect
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.core.media.images import FORMATS
+from fiqa_lab.core.media.sources import StillBytes
 from fiqa_lab.service import schema
 from fiqa_lab.service.limits import Intake, Limits, RefusalResponse, Refused
 from fiqa_lab.service.reference import reference_page
@@ -181,7 +182,7 @@ def _assess_or_refuse(
         Refused: If the image is too large or unreadable, or if assessing it raises any error.
     """
     try:
-        results = assess_image(image)
+        results = assess_image(StillBytes(image))
     except Exception as error:  # a decoder or a network may fail on an odd image in any way
         logging.getLogger("fiqa_lab").error("An image could not be assessed: %s", type(error))
         raise Refused(400, "unreadable", "This image could not be assessed.") from error

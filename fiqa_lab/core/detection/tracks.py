@@ -8,27 +8,32 @@ A face's size is the square root of its box's area. A face's ``row`` holds its b
 landmarks as 15 numbers. An assessment is one face's result, with its quality score.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from fiqa_lab.core.assessment import Assessment
+from fiqa_lab.core.detection.candidates import prominence
 from fiqa_lab.core.detection.detector import Detector, WholeImage
 from fiqa_lab.core.detection.face import X_COLUMNS, Y_COLUMNS, Face, usable_faces
 from fiqa_lab.core.detection.poor_light import PoorLightSearch
 from fiqa_lab.core.media.photo import Photo
+from fiqa_lab.core.media.shelf import FrameShelf, HeldFrame
 
 TRACK_TIMEOUT = 1.0  # seconds for which a track waits for its face to return
 MAX_EXTRAPOLATION = 0.5  # seconds for which a missing face is assumed to keep moving
 VELOCITY_SMOOTHING = 0.1  # seconds over which a track's measured velocity is roughly averaged
 #: A face can continue a track only if it is nearer than this to where the track expects it. The
-#: unit is that of ``_distance``, in which a shift by the face's own size is 1.
+#: unit is that of ``_distances``, in which a shift by the face's own size is 1.
 MAX_MATCH_DISTANCE = 1
 QUICK_SEARCH_INTERVAL = 0.2  # seconds between searches for new faces of a usual size
 FULL_SEARCH_INTERVAL = 2.0  # seconds between searches that also find small and turned faces
+GAP_TOLERANCE = 1e-6  # seconds; in floats, 0.7 - 0.2 is less than a gap of 0.5
 
 # Scene cuts are found by comparing grey thumbnails of successive frames.
 SAMPLED_SIDE = 64  # pixels; a frame is first subsampled to about this on its shorter side
@@ -38,6 +43,8 @@ CUT_CORRELATION = 0.4  # thumbnails that correlate less than this show different
 
 #: A face's assessment, and its frame as RGB bytes, ``[H, W, 3]``, or ``None`` if there is none.
 AssessedFrame = tuple[Assessment, np.ndarray | None]
+#: Given a face's assessment and its frame, returns the pixels that are worth keeping.
+FramePart = Callable[[Assessment, np.ndarray], np.ndarray]
 
 
 @dataclass
@@ -79,16 +86,19 @@ def _centre(face: Face) -> np.ndarray:
     return (face.box[:2] + face.box[2:]) / 2
 
 
-def _distance(face: Face, other: Face) -> float:
-    """Returns how unlike two faces' boxes are, in place and in size. Equal boxes give 0.
+def _distances(faces: list[Face], others: list[Face]) -> np.ndarray:
+    """Returns how unlike each face's box is to each other's, ``[N, M]``. Equal boxes give 0.
 
     It is the distance between their centres over the larger face's size, plus the logarithm of the
     ratio of their sizes. So a shift by half a face gives 0.5, and twice the size gives 0.7.
     """
-    size = np.sqrt(np.prod(face.box[2:] - face.box[:2]))
-    other_size = np.sqrt(np.prod(other.box[2:] - other.box[:2]))
-    shift = np.hypot(*(_centre(face) - _centre(other))) / max(size, other_size)
-    return float(shift + abs(np.log(size / other_size)))
+    boxes = np.reshape([face.box for face in faces], (-1, 1, 4))
+    other_boxes = np.reshape([face.box for face in others], (1, -1, 4))
+    size = np.sqrt((boxes[..., 2:] - boxes[..., :2]).prod(-1))
+    other_size = np.sqrt((other_boxes[..., 2:] - other_boxes[..., :2]).prod(-1))
+    corner_shifts = boxes - other_boxes
+    shift = np.linalg.norm(corner_shifts[..., :2] + corner_shifts[..., 2:], axis=-1) / 2
+    return shift / np.maximum(size, other_size) + abs(np.log(size / other_size))
 
 
 class FaceTracker:
@@ -110,6 +120,7 @@ class FaceTracker:
         self.tracks: list[Track] = []
         self.quarter_turns = 0
         self._track_numbers = count()
+        self._last_size: tuple[int, int] | None = None
         self._last_thumbnail: np.ndarray | None = None
         self._last_search_time = -np.inf
         self._last_full_search_time = -np.inf
@@ -124,6 +135,7 @@ class FaceTracker:
         if isinstance(self.detector, WholeImage):  # it takes each whole frame for one face
             ((whole_frame,),) = self.detector([pixels])
             return [(0, whole_frame)]
+        self._follow_change_of_size(pixels)
         if self._starts_new_scene(pixels):
             self.tracks = []
         self.tracks = [track for track in self.tracks if time - track.time <= TRACK_TIMEOUT]
@@ -164,6 +176,19 @@ class FaceTracker:
             rows = search.union(rows, new_rows)
         return usable_faces(rows)
 
+    def _follow_change_of_size(self, pixels: np.ndarray) -> None:
+        """Moves the tracks to suit a frame of a new size, as a video call sends on a slow line."""
+        height, width = pixels.shape[:2]
+        if self._last_size and self._last_size != (width, height):
+            zoom = np.divide((width, height), self._last_size)
+            for track in self.tracks:
+                row = track.face.row.copy()
+                row[X_COLUMNS] *= zoom[0]
+                row[Y_COLUMNS] *= zoom[1]
+                track.face = Face(row)
+                track.velocity *= zoom
+        self._last_size = (width, height)
+
     def _starts_new_scene(self, pixels: np.ndarray) -> bool:
         """Returns whether a frame follows a scene cut, and remembers it for the next call."""
         step = max(1, min(pixels.shape[:2]) // SAMPLED_SIDE)
@@ -186,17 +211,21 @@ def _match_nearest(expected: list[Face], faces: list[Face]) -> dict[int, int]:
     Returns:
         For the index of each face that has a match, the index of its expected face.
     """
-    pairs = sorted(
-        (_distance(expected_face, face), expected_index, face_index)
-        for expected_index, expected_face in enumerate(expected)
-        for face_index, face in enumerate(faces)
-    )
+    distances = _distances(expected, faces)
+    is_near = distances < MAX_MATCH_DISTANCE
+    closest_first = np.argsort(distances[is_near], kind="stable")
     matches: dict[int, int] = {}
-    for distance, expected_index, face_index in pairs:
-        both_free = face_index not in matches and expected_index not in matches.values()
-        if distance < MAX_MATCH_DISTANCE and both_free:
+    for expected_index, face_index in np.argwhere(is_near)[closest_first].tolist():
+        if face_index not in matches and expected_index not in matches.values():
             matches[face_index] = expected_index
     return matches
+
+
+class _KeptFrame(NamedTuple):
+    """A face's result in a frame that may yet be chosen, and that frame's pixels, if any."""
+
+    result: Assessment
+    pixels: HeldFrame | None
 
 
 class BestFrames:
@@ -210,15 +239,20 @@ class BestFrames:
     Args:
         count: How many frames to choose from each track, at most.
         gap: The least time between two chosen frames of a track, in seconds.
+        part: Given a result and its frame, returns the part that is wanted, such as the face's
+            crop. By default whole frames are kept, and those that do not fit in memory are put in
+            a temporary file.
     """
 
-    def __init__(self, count: int, gap: float) -> None:
+    def __init__(self, count: int, gap: float, part: FramePart | None = None) -> None:
         self.count = count
         self.gap = gap
+        self._part = part
+        self._shelf = FrameShelf()
         # A gap spans two slots, so a chosen frame rules out at most five: its own, two before it
         # and two after it. After ``count - 1`` choices, one slot must be left for the last choice.
         self._max_slots = 5 * (count - 1) + 1
-        self._slots_by_track: dict[int, dict[float, AssessedFrame]] = {}
+        self._slots_by_track: dict[int, dict[float, _KeptFrame]] = {}
         self._last_time_by_track: dict[int, float] = {}
         self._first_without_face: Assessment | None = None
         self._file_failure: Assessment | None = None
@@ -243,13 +277,16 @@ class BestFrames:
         self._last_time_by_track[result.track] = result.time
         slots = self._slots_by_track.setdefault(result.track, {})
         slot = result.time // (self.gap / 2) if self.gap else result.time
-        frame = (result, pixels)
-        if slot not in slots or _score(frame) > _score(slots[slot]):
-            slots[slot] = frame
+        if slot in slots and _score(result) <= _score(slots[slot].result):
+            return
+        slots[slot] = _KeptFrame(result, None)
         if len(slots) > self._max_slots:
             # ``reversed`` makes the latest slot lose a tie.
-            worst_slot = min(reversed(slots), key=lambda slot: _score(slots[slot]))
+            worst_slot = min(reversed(slots), key=lambda slot: _score(slots[slot].result))
             del slots[worst_slot]
+        if slot in slots and pixels is not None:
+            wanted = self._part(result, pixels) if self._part else pixels
+            slots[slot] = _KeptFrame(result, self._shelf.hold(wanted))
 
     def finish(self) -> Iterator[AssessedFrame]:
         """Yields the best frames of the remaining tracks, at the end of the video.
@@ -265,25 +302,46 @@ class BestFrames:
         elif self._first_without_face and not self._had_face:
             yield self._first_without_face, None
 
-    def _end_track(self, track: int) -> list[AssessedFrame]:
-        """Forgets a track, and returns its chosen frames, the best first."""
+    def _end_track(self, track: int) -> Iterator[AssessedFrame]:
+        """Forgets a track, and yields its chosen frames, the best first."""
         del self._last_time_by_track[track]
-        slots = self._slots_by_track.pop(track)
-        chosen: list[AssessedFrame] = []
-        for frame in sorted(slots.values(), key=_score, reverse=True):
-            is_apart = all(abs(_time(frame) - _time(other)) >= self.gap for other in chosen)
-            if is_apart and len(chosen) < self.count:
-                chosen.append(frame)
-        return chosen
+        slots = self._slots_by_track.pop(track).values()
+        chosen_times: list[float] = []
+        for result, pixels in sorted(slots, key=lambda frame: -_score(frame.result)):
+            time = result.time or 0
+            is_apart = all(abs(time - other) >= self.gap - GAP_TOLERANCE for other in chosen_times)
+            if is_apart and len(chosen_times) < self.count:
+                chosen_times.append(time)
+                yield result, pixels() if pixels else None
 
 
-def _score(frame: AssessedFrame) -> float:
-    """Returns a frame's quality score, or minus infinity if it has none."""
-    result, _ = frame
+def best_of_subject(frames: Iterable[AssessedFrame]) -> Assessment:
+    """Returns the best result of a video's subject, or else the one that says why there is none.
+
+    The subject of a frame is its most prominent face, as in a photograph. The subject of the video
+    is the track that is so for longest, with each frame weighted by the square of the prominence.
+    That grows with the face's area, so a small face does not win by being there while the subject
+    is away, nor a large one by crossing the picture.
+
+    Args:
+        frames: Every face in every frame of one video.
+    """
+    weights: dict[int, float] = defaultdict(float)
+    best: dict[int, Assessment] = {}
+    failure = None
+    for result, pixels in frames:
+        if result.track is None or pixels is None:
+            if failure is None or result.time is None:  # the file's status outranks a frame's
+                failure = result
+        elif result.face == 0:
+            weights[result.track] += prominence(result.as_face().row[None], pixels.shape)[0] ** 2
+            best[result.track] = max(best.get(result.track, result), result, key=_score)
+    if weights:
+        return best[max(weights, key=weights.__getitem__)]
+    assert failure
+    return failure
+
+
+def _score(result: Assessment) -> float:
+    """Returns a result's quality score, or minus infinity if it has none."""
     return -np.inf if result.score is None else result.score
-
-
-def _time(frame: AssessedFrame) -> float:
-    """Returns a frame's time, in seconds."""
-    result, _ = frame
-    return result.time or 0

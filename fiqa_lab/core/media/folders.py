@@ -10,18 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fiqa_lab import FILE_LIST
-from fiqa_lab.core.media.images import is_image
+from fiqa_lab.core.media.containers import Content, content_of
 from fiqa_lab.errors import UserError, with_names
 
 #: A file with one of these suffixes is listed even if it is damaged, so that the results say so.
-#: A file with an unknown suffix is listed if its content begins like an image.
+#: A file with an unknown suffix is listed if its content is an image's or a video's.
 IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".jpe", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     *(".ppm", ".pgm", ".jp2", ".j2k", ".avif", ".heic", ".heif", ".hif"),
-}
-VIDEO_SUFFIXES = {
-    *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".flv"),
-    *(".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".ogv"),
 }
 # The patterns below match the whole name of a file or a folder, in lower case.
 #: Cameras' raw files. Most of them open as a TIFF, but that gives only a small preview.
@@ -177,11 +173,14 @@ def _reason_to_skip(entry: os.DirEntry[str], is_folder: bool, videos: bool) -> s
     suffix = os.path.splitext(name)[1]
     if suffix in IMAGE_SUFFIXES:
         return None
-    if suffix in VIDEO_SUFFIXES:
-        return None if videos else "videos, which only score takes"
     if CAMERA_RAW.fullmatch(name):
         return "camera raw files, which must be developed first"
-    return None if is_image(Path(entry)) else "not images"
+    content = content_of(Path(entry))
+    if content is Content.OTHER:
+        return "not images"
+    if content in (Content.STILL, Content.ANIMATION) or videos:
+        return None
+    return "videos, which only score takes"
 
 
 def _result_paths(folder: Path, is_root: bool) -> set[Path]:

@@ -243,12 +243,3 @@ def file_path(root: Path, name: str) -> Path:
 def read_file(root: Path, name: str) -> bytes:
     """Returns the bytes of the file that ``file_path`` finds for these arguments."""
     return file_path(root, name).read_bytes()
-
-
-def is_image(path: Path) -> bool:
-    """Returns whether a file has the header of one of ``FORMATS``, even if too large to decode."""
-    try:
-        with _errors_as_bad_image(), Image.open(path, formats=FORMATS):
-            return True
-    except BadImage as error:
-        return str(error) == "too_large"

@@ -7,7 +7,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeGuard
 
@@ -15,6 +15,7 @@ import numpy as np
 from PIL import Image
 
 from fiqa_lab.core.media.arrays import ChannelOrder, array_as_rgb, is_image_array
+from fiqa_lab.core.media.containers import is_video
 from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.core.media.images import BadImage, encode_image, file_path, open_photo, to_rgb
 from fiqa_lab.core.media.photo import Photo
@@ -30,6 +31,13 @@ ImageLike = (
 )
 
 
+class StillBytes(bytes):
+    """A file's contents that are read as one image, and never as a video.
+
+    A server takes uploads so, since a small video file can hold hours of work.
+    """
+
+
 @dataclass(frozen=True, eq=False)
 class ImageSource:
     """An image that has not been decoded yet, and perhaps not read.
@@ -42,6 +50,7 @@ class ImageSource:
             decoded into a ``Photo``. It lets a caller inspect the image without decoding it again.
         pixels: For an array or a PIL image, a copy of it as RGB bytes, ``[H, W, 3]``.
         order: The channel order in which ``pixels`` were given, or ``None`` if there are none.
+        content: For bytes or an open file, those bytes. They too may turn out to be a video.
     """
 
     name: str
@@ -50,6 +59,13 @@ class ImageSource:
     on_open: Callable[[str, Photo], None] | None = None
     pixels: np.ndarray | None = None
     order: ChannelOrder | None = None
+    content: bytes | None = None
+
+    @cached_property
+    def video(self) -> Path | bytes | None:
+        """Returns its path or its bytes if it is a video or an animation, or else ``None``."""
+        file = self.path or self.content
+        return file if file and is_video(file) else None
 
     def open(self, max_pixels: int) -> tuple[Photo, bytes]:
         """Returns the image as a ``Photo``, and its file's bytes.
@@ -109,7 +125,9 @@ def image_source(
     content = image.read() if hasattr(image, "read") else image
     if not isinstance(content, bytes | bytearray | memoryview):
         raise _unsupported_image_error(content, number)
-    return ImageSource(name, read=partial(bytes, bytes(content)))  # ``read()`` gives the content
+    data = bytes(content)
+    may_be_video = not isinstance(content, StillBytes)
+    return ImageSource(name, read=partial(bytes, data), content=data if may_be_video else None)
 
 
 def _source_of_pixels(name: str, rgb: np.ndarray, given_order: ChannelOrder) -> ImageSource:
