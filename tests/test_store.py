@@ -165,9 +165,9 @@ def test_damage_is_recomputed_and_the_cache_is_private(people, fresh_cache, run)
     assert "deleted" in run("cache", "clear") and not folder.exists()
 
 
-def test_python_scoring_leaves_nothing_on_disk(people, fresh_cache):
+def test_python_scoring_leaves_only_networks_on_disk(people, fresh_cache):
     fiqa_lab.score(people / "p0")
-    assert not fresh_cache.exists()
+    assert [folder.name for folder in fresh_cache.iterdir()] == ["networks"]
 
 
 def test_a_full_disk_gives_a_clear_error(monkeypatch, fresh_cache):
