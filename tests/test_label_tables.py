@@ -114,9 +114,10 @@ def test_vggface2_gives_genders_and_splits_but_no_names():
         ATTRIBUTES.replace("5_o", "file 5_o"),
         ATTRIBUTES.replace("\r\n", "\n\n").replace("  ", "\t"),
         KAGGLE.removeprefix("image_id"),  # as pandas saves it
+        KAGGLE.replace("image_id", "Image Id").replace("1\n", "1.0e+00\n"),
         KAGGLE.replace(",", ";").replace("1;", "1,0;"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_celebas_attributes_become_yes_and_no(text):
     images = images_in("faces", CELEBA_IMAGES)

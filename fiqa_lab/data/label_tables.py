@@ -23,7 +23,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from fiqa_lab.data.tables import SEPARATORS, SPACES, Header, TextTable, read_table, split_cells
+from fiqa_lab.data.tables import (
+    FLAG_PADDING,
+    MISSING_VALUES,
+    SEPARATORS,
+    SPACES,
+    Header,
+    TextTable,
+    read_table,
+    split_cells,
+)
 
 #: The names that tools give the column of image paths, the likeliest first.
 IMAGE_COLUMNS = (
@@ -66,10 +75,11 @@ def read_labels(path: Path, by_person: bool = True) -> TextTable:
     """
     keys = ["image", "identity"] if by_person else ["image"]
     other_keys = [*IMAGE_COLUMNS, "class_id"] if by_person else IMAGE_COLUMNS
+    with_underscores = {key.replace("_", " "): key for key in other_keys}
     table = read_table(
         path,
         *([key] for key in keys),
-        other_keys=other_keys,
+        other_keys=[*other_keys, *with_underscores],
         implied_header=partial(_implied_header, path),
     )
     cells = table.cells
@@ -77,6 +87,9 @@ def read_labels(path: Path, by_person: bool = True) -> TextTable:
     is_by_person = by_person and "identity" in cells and cells["identity"].is_unique
     if "image" in cells or (is_by_person and UNNAMED_IMAGE_COLUMN not in cells):
         return table
+    cells = cells.rename(
+        columns={old: new for old, new in with_underscores.items() if new not in cells}
+    )
     image_column = next(
         (name for name in (UNNAMED_IMAGE_COLUMN, *IMAGE_COLUMNS) if name in cells), None
     )
@@ -140,10 +153,10 @@ def _vggface2_in_words(cells: pd.DataFrame) -> pd.DataFrame:
 
 def _decoded(codes: pd.Series, words: dict[str, str]) -> pd.Series:
     """Returns the word for each code. A column with any other value is returned as it is."""
+    distinct = pd.Series(codes.unique())
     # A spreadsheet may have written 1 as 1.0, or f as F.
-    plain = {
-        code: re.sub(r"^\+|[.,]0+$", "", code.lower()).replace("−", "-") for code in codes.unique()
-    }
-    if not set(plain.values()) <= {"", *words}:
+    plain = distinct.str.normalize("NFKC").str.lower().str.replace("−", "-")
+    plain = plain.str.replace(FLAG_PADDING, "", regex=True)
+    if not plain.isin([*words, *MISSING_VALUES]).all():
         return codes
-    return codes.map({code: words.get(plain[code], "") for code in plain})
+    return codes.map(dict(zip(distinct, plain.map(words).fillna(""), strict=True)))
