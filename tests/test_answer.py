@@ -22,7 +22,7 @@ from tests.simulated_studies import NOISE, simulated_study
 STUDIES = 240
 SCORERS = [*NOISE, "random", "flat"]
 NUMBER = r"[−-]?\d[\d,]*(?:\.\d+)?%?"
-GROUP = r"labelled (?:“([^”]*)”|(\w+))"
+GROUP = r"labelled (?:“(?:\w+: )?([^”]*)”|(\w+))"  # a label such as 1 follows its column's name
 ELSEWHERE = "Elsewhere in this study"
 
 ENDORSES = r"\bUse \w+\.|keep this threshold"
@@ -114,7 +114,9 @@ def check_the_subject(reading, images):
     assert rounds_to([rejected.mean()], share)
     assert (share == "0%", share == "100%") == (not rejected.any(), rejected.all())
     for match in re.finditer(rf"rejects ({NUMBER}) of the images {GROUP} \(“?(\w+)", reading.text):
-        rate, quoted, plain, attribute = match.groups()
+        rate, quoted, plain, in_brackets = match.groups()
+        in_label = re.search(r"“(\w+): ", match[0])
+        attribute = in_label[1] if in_label else in_brackets
         if attribute != "age":
             assert rounds_to([rejected[images[attribute] == (quoted or plain)].mean()], rate)
 
@@ -181,7 +183,9 @@ def check_the_claims(reading):
             assert ("every group to the next" in text) == (not rates.is_monotonic_increasing)
     score_gaps = reading.rows("score_gaps", verdict="shown")
     assert ("Whatever the threshold" in text) == (not score_gaps.empty)
-    for quoted, plain, word in re.findall(rf"gives the images {GROUP} \([^)]*\) (\w+) sc", text):
+    for quoted, plain, word in re.findall(
+        rf"gives the images {GROUP}(?: \([^)]*\))? (\w+) sc", text
+    ):
         shifts = where(score_gaps, group=quoted or plain)["shift_sd"].dropna()
         assert ((shifts < 0) == (word == "worse")).all()
 
@@ -218,7 +222,7 @@ def check_the_claims(reading):
             if row.scorer not in ("random", reading.scorer):
                 assert re.search(rf"{row.scorer} \(by [^)]*{row.attribute}", reading.elsewhere)
             elif row.scorer == reading.scorer:
-                assert re.search(rf"(by |\()“?{row.attribute}", text + reading.elsewhere)
+                assert re.search(rf"(by |\(|labelled )“?{row.attribute}", text + reading.elsewhere)
 
 
 def check_the_chart(reading):

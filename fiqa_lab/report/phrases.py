@@ -10,11 +10,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.data.groups import LABEL_SEPARATOR, crossed_attributes
+from fiqa_lab.data.tables import FLAGS
 from fiqa_lab.report.findings import Finding
 from fiqa_lab.report.wording import attribute_name, format_number, join_names
 
 #: A label that is one word of at least this many letters needs no quotation marks.
 SHORTEST_PLAIN_LABEL = 4
+#: Labels that mean nothing without their column's name, in lower case.
+ANSWERS = {*FLAGS, "-1"}
 #: The most decimals with which a number is written.
 MOST_DECIMALS = 4
 #: The significant digits with which a quality threshold is written.
@@ -41,21 +45,40 @@ class Headline(NamedTuple):
     is_warning: bool = False
 
 
-def labelled(group: str) -> str:
-    """Returns the words that name a group after "images" or "those".
+def labelled(group: str, attribute: str) -> str:
+    """Returns the words that name a group of an attribute after "images" or "those".
 
     Example:
-        >>> labelled("female"), labelled("30 to 54")
+        >>> labelled("female", "sex"), labelled("30 to 54", "age")
         ('labelled female', 'labelled “30 to 54”')
+        >>> labelled("no", "male"), labelled("female & 1", "sex*glasses")
+        ('labelled “male: no”', 'labelled “sex: female & glasses: 1”')
     """
-    is_plain = group.isalpha() and len(group) >= SHORTEST_PLAIN_LABEL
-    return f"labelled {group}" if is_plain else f"labelled “{group}”"
+    name = _with_columns(group, attribute)
+    is_plain = name.isalpha() and len(name) >= SHORTEST_PLAIN_LABEL
+    return f"labelled {name}" if is_plain else f"labelled “{name}”"
+
+
+def _with_columns(group: str, attribute: str) -> str:
+    """Returns a group's label, with its columns' names if it is an answer such as ``no``."""
+    labels = group.split(LABEL_SEPARATOR)
+    columns = crossed_attributes(attribute)
+    if len(labels) != len(columns) or not ANSWERS.intersection(map(str.lower, labels)):
+        return group
+    return LABEL_SEPARATOR.join(map("{}: {}".format, columns, labels))
+
+
+def group_named(group: str, attribute: str, *details: str) -> str:
+    """Returns the words that name a group in full, as in ``labelled female (sex, 90 people)``."""
+    if _with_columns(group, attribute) == group:
+        details = (attribute.replace("*", " × "), *details)
+    in_brackets = f" ({', '.join(details)})" if details else ""
+    return labelled(group, attribute) + in_brackets
 
 
 def group_of(finding: Finding, *details: str) -> str:
-    """Returns the words that name a finding's group, as in ``labelled female (sex, 90 people)``."""
-    in_brackets = ", ".join([finding.attribute.replace("*", " × "), *details])
-    return f"{labelled(finding.group)} ({in_brackets})"
+    """Returns ``group_named`` for a finding's group."""
+    return group_named(finding.group, finding.attribute, *details)
 
 
 def by_attributes(attributes: list[str]) -> str:

@@ -104,7 +104,7 @@ def other_groups(system: SystemResults, finding: Finding) -> str:
     groups = system.rows("verification", attribute=finding.attribute)["group"]
     others = groups[groups != finding.group]
     if len(others) == 1 and finding.attribute not in system.attributes_with_hidden_groups:
-        return f"those {labelled(others.iloc[0])}"
+        return f"those {labelled(others.iloc[0], finding.attribute)}"
     return "those with another label"
 
 
@@ -240,8 +240,9 @@ def _unequal_help_sentences(conclusions: Conclusions) -> Iterator[str]:
     for finding in conclusions.all(Claim.UNEQUAL_HELP):
         yield (
             f"Grouped {by_attributes([finding.attribute])}, {finding.scorer} is significantly "
-            f"worse at finding the images that cause errors among those {labelled(finding.group)} "
-            f"than among those {labelled(finding.other)}."
+            "worse at finding the images that cause errors among those "
+            f"{labelled(finding.group, finding.attribute)} than among those "
+            f"{labelled(finding.other, finding.attribute)}."
         )
 
 

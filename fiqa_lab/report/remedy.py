@@ -115,8 +115,8 @@ def _retrain(conclusions: Conclusions) -> Iterator[str]:
     text = (
         "Compare the groups' photographs by eye. If they are equally good, retrain the scorer so "
         f"that its scores no longer differ {by_attributes([remedy.attribute])}. With the same "
-        f"share of all images rejected, rejections of those {labelled(remedy.group)} "
-        f"{phrases.change('would', *remedy.rejected)}."
+        "share of all images rejected, rejections of those "
+        f"{labelled(remedy.group, remedy.attribute)} {phrases.change('would', *remedy.rejected)}."
     )
     if remedy.fnmr:
         text += (

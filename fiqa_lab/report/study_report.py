@@ -22,7 +22,7 @@ from fiqa_lab.report.cropping_answer import cropping_answer
 from fiqa_lab.report.drawing import Chart
 from fiqa_lab.report.findings import scorers_with_flat_curves
 from fiqa_lab.report.overview import overview_chart
-from fiqa_lab.report.phrases import labelled, percent
+from fiqa_lab.report.phrases import group_named, percent
 from fiqa_lab.report.sections import ReportSection, detail_sections
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.wording import join_names
@@ -181,7 +181,7 @@ def _small_sample_cautions(system: SystemResults) -> Iterator[str]:
     small_groups = rows[rows["attribute"] != "all"]
     if not small_groups.empty:
         groups = [
-            f"{labelled(group)} ({attribute})"
+            group_named(group, attribute)
             for attribute, group in small_groups[["attribute", "group"]].to_numpy()
         ]
         yield (
