@@ -13,6 +13,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import cv2
 import pandas as pd
 import pytest
 import torch
@@ -27,6 +28,7 @@ PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *PROJECT.glob("docs/*.md"), *PROJECT.glob("checkpoints/*.md")]
 LINKED_PAGES = [*PAGES, PROJECT / "CHANGELOG.md", *PROJECT.glob("experiments/**/*.md")]
 
+OPEN_VIDEO = cv2.VideoCapture
 BLOCK = re.compile(r"```(?P<language>\w+) ?(?P<mark>.*)\n(?P<text>(?s:.*?))```")
 #: Each command prints one of these when it succeeds.
 SUCCESS = "Report: |Wrote |Use it with|To examine it|Apply it with| MB |scorer=|Jobs: "
@@ -79,6 +81,8 @@ def wording(text):
 @pytest.mark.parametrize("page", sorted(PAGES), ids=page_name)
 def test_commands(page, users_files, run, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
+    # The manual's camera plays the numbered photographs, and never opens this machine's.
+    monkeypatch.setattr(cv2, "VideoCapture", lambda _: OPEN_VIDEO("photos/%d.png", cv2.CAP_IMAGES))
     printed = ""
     for language, mark, text in BLOCK.findall(page.read_text()):
         if mark == "output":

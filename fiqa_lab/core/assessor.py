@@ -170,8 +170,8 @@ class BaseAssessor:
         Args:
             image: A path, an encoded image's bytes, a binary file, a PIL image, or a ``uint8``
                 array, ``[H, W, 3]``. An array may also be grey, or have a fourth channel for
-                transparency. It is never changed.
-                For a video, the result is the best frame of its most prominent face.
+                transparency. It is never changed. For a video, the result is the best frame of its
+                most prominent face.
             order: The order of an array's channels: ``rgb``, or ``bgr`` for OpenCV's arrays. It has
                 no effect on files, bytes and PIL images, whose order is known.
             face: The face to assess, if you have detected it already. Our detector is then skipped.

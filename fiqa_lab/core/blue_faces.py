@@ -41,9 +41,9 @@ GRID_SIDE = 16
 #: The warning, by the channel order in which the images were given.
 WARNINGS = {
     "rgb": (
-        "Several faces in a row are blue, so the red and blue channels are probably swapped, which "
-        'makes scores too low. OpenCV\'s arrays are BGR: pass them with order="bgr", and do not '
-        "make PIL images of them."
+        "Several faces in a row are blue, so the red and blue channels are probably swapped. That "
+        "lowers scores, and hides faces from the detector. OpenCV's arrays are BGR: pass them with "
+        'order="bgr", and not as PIL images.'
     ),
     "bgr": (
         'Several faces in a row are blue with order="bgr", so the arrays are probably RGB already, '
