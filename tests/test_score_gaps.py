@@ -21,7 +21,7 @@ from fiqa_lab.studies.protocol import StudyProtocol
 def observed(scores, person, group):
     """Returns the t and its degrees of freedom for group 0, and its z-score."""
     shifts = ScoreSums(scores[:, None], Cells(person, group)).observed()
-    return (shifts.shift / shifts.error)[0, 0], shifts.freedom[0, 0], shifts.signed_z()[0, 0]
+    return (shifts.shift / shifts.error)[0, 0], shifts.freedom[0, 0], shifts.welch_z()[0, 0]
 
 
 def test_with_equally_many_images_it_is_welchs_test_of_the_peoples_means():

@@ -15,6 +15,23 @@ MOST_CELLS_DEALT_SINGLY = 20_000
 BLOCKS = 2_000
 #: The blocks are formed anew after this many deals.
 DEALS_PER_SET_OF_BLOCKS = 100
+#: Groups are lopsided if one has at least this many times as many images of a person as the rest.
+LOPSIDED_RATIO = 2
+
+
+def variance_within(images: np.ndarray, totals: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """Returns the variance of a value among one person's images, ``[columns]``.
+
+    It is the mean square within people of an analysis of variance, or NaN if none has two images.
+
+    Args:
+        images: Each person's number of images, ``[people, columns]`` or ``[people, 1]``.
+        totals: The sum of those images' values, ``[people, columns]``.
+        squares: The sum of the squares of those values.
+    """
+    squared_deviations = (squares - totals**2 / images.clip(1)).sum(0).clip(0)
+    freedom = (images - 1).clip(0).sum(0)
+    return squared_deviations / np.where(freedom > 0, freedom, np.nan)
 
 
 class Cells:
@@ -44,6 +61,17 @@ class Cells:
         cells_per_person = np.bincount(self.person)
         is_only_cell = (cells_per_person[self.person] == 1).astype(int)
         self.other_people = np.count_nonzero(cells_per_person) - self.by_group(is_only_cell)
+
+    @property
+    def is_lopsided(self) -> bool:
+        """Whether some group has far more, or far fewer, images of each person than the others."""
+        if len(self.groups) < 2:
+            return False
+        images = self.by_group(np.bincount(self._cell_of_image))
+        per_person = images / self.people
+        per_other_person = (images.sum() - images) / (self.people.sum() - self.people)
+        ratio = np.maximum(per_person / per_other_person, per_other_person / per_person)
+        return bool(ratio.max() >= LOPSIDED_RATIO)
 
     def by_cell(self, values: np.ndarray) -> np.ndarray:
         """Adds up ``[images, columns]`` in each cell, which gives ``[cells, columns]``."""

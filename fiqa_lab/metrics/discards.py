@@ -9,6 +9,10 @@ people have an effective size of 100.
 The effective size follows from the correlation between one person's images. That correlation is
 measured on all groups together. Measured on one small group, it could come out too low by chance,
 and make that group's rate look more precise than it is.
+
+The same can happen if only one group has several images of each person. So the correlation is
+estimated in two standard ways, and the higher result counts. One is too low if that group happens
+to have few discards, and the other if it has many. With equally many images of all, they agree.
 """
 
 from collections.abc import Iterator
@@ -18,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
-from fiqa_lab.metrics.cells import Cells
+from fiqa_lab.metrics.cells import Cells, variance_within
 
 #: The ends of a ratio's confidence interval are sought between 1 / 10,000 and 10,000.
 MAX_LOG_RATIO = np.log(1e4)
@@ -171,7 +175,10 @@ class DiscardCounts:
         # outweigh everyone else. Dividing by n cuts the cell's weight to n - 1.
         with np.errstate(all="ignore"):
             correlation = (cross_products / size).sum(0) / ((size - 1).sum() * rate * (1 - rate))
-        self.correlation = np.nan_to_num(correlation).clip(0, 1)
+            # The second estimate is the share of the variance that does not lie within cells. A
+            # discard is 0 or 1, and so is its own square.
+            between_cells = 1 - variance_within(size, discards, discards) / (rate * (1 - rate))
+        self.correlation = np.nan_to_num(np.fmax(correlation, between_cells)).clip(0, 1)
         # The same correlation, for two images of one person that lie in different cells.
         people_size = cells.by_person(size).clip(1)
         products = self._products_across_cells(discards - rate * size) / people_size

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 #: A claim is statistically significant if its corrected p-value is at most this.
 SIGNIFICANCE_LEVEL = 0.05
@@ -33,6 +34,8 @@ WITHIN_MARGIN = "within margin"  # known to be too small to matter
 #: in at least this many of them, and in at least this share of them.
 MIN_DEFINED_RESAMPLES = 20
 MIN_DEFINED_SHARE = 0.9
+#: Shuffled statistics that spread less than this differ from 0 only by rounding errors.
+LEAST_SHUFFLED_SPREAD = 1e-3
 
 
 def step_down(observed: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -90,6 +93,19 @@ class Statistics(NamedTuple):
     observed: np.ndarray
     shuffled: np.ndarray
 
+    def widened(self) -> "Statistics":
+        """Returns these statistics, with shuffles that vary at least as much as a standard normal.
+
+        Shuffles are an exact picture of chance only if people are interchangeable. They are not if
+        one group has more images of each person, and the shuffles can then vary too little. So a
+        claim's shuffled values are scaled up if their mean square is below 1.
+        """
+        shuffled = np.nan_to_num(self.shuffled)
+        if not len(shuffled):
+            return self
+        spread = np.sqrt((shuffled**2).mean(0))
+        return self._replace(shuffled=shuffled / spread.clip(LEAST_SHUFFLED_SPREAD, 1))
+
 
 class Significance(NamedTuple):
     """The corrected results of some claims, each ``[claims]``.
@@ -101,6 +117,17 @@ class Significance(NamedTuple):
 
     p_value: np.ndarray
     critical: np.ndarray
+
+    def at_least_normal(self, observed: np.ndarray) -> "Significance":
+        """Returns these results, made at least as strict as a single two-sided z-test.
+
+        If only one image is discarded, all shuffles give nearly the same statistic. A weak observed
+        one, ``[claims]``, could then exceed them all, just because its group has few images.
+        """
+        return Significance(
+            np.maximum(self.p_value, 2 * stats.norm.sf(observed)),
+            np.maximum(self.critical, stats.norm.isf(SIGNIFICANCE_LEVEL / 2)),
+        )
 
 
 def correct_together(tests: Sequence[Statistics]) -> list[Significance]:

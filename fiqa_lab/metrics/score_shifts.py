@@ -1,17 +1,17 @@
 """Tests whether one group's mean quality score differs from that of the other groups.
 
-The difference of the two means is called the *shift*. The test is Welch's t-test, which lets the
-two sides have different variances, with three changes:
+The difference of the two means is called the *shift*. There are two standard tests of it, and each
+is safe where the other fails:
 
-- One person's images score alike, so the standard error measures how much people differ, and not
-  images. A person may have images on both sides, as when the groups are cameras. Whatever makes
-  that person score high or low then moves both means, and the standard error allows for that.
-- Scores are often skewed, with a few far below the rest. A small group may have none of those, and
-  its mean then looks both high and precise. So chance gives a large t more often in one direction
-  than in the other. Shuffles of the group labels show by how much, and each direction is scaled
-  back by that factor.
-- If many scores tie, a small group may show no spread at all. So the standard error has a lower
-  limit, which is a share of what it would be if the group varied as much as all groups do.
+- *Welch's t-test* takes each side's spread from that side alone. It raises false alarms if a small
+  group happens to have none of the rare scores that lie far from the rest.
+- The *pooled* test takes the spread from all groups together. It raises false alarms if a small
+  group does have such scores, or if it varies more than the others.
+
+So a shift must pass both. That is an *intersection-union test*, which raises no more false alarms
+than the safer of the two. Both allow for one person's images scoring alike. A person may also have
+images on both sides, as when the groups are cameras. Whatever makes that person score high or low
+then moves both means, and cancels out.
 """
 
 from collections.abc import Iterator
@@ -19,17 +19,12 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
-from fiqa_lab.metrics.cells import Cells
+from fiqa_lab.metrics.cells import Cells, variance_within
 
 #: A lower limit on a standard error, in standard deviations of the scores. Without it, two means
 #: that differ only by a rounding error could look significantly different.
 LEAST_SHIFT_ERROR = 1e-6
-#: A standard error is at least this share of the *pooled* one, which all groups' spread gives.
-LEAST_SHARE_OF_POOLED_ERROR = 0.25
-#: The shuffles' statistics are compared with a standard normal's at this quantile, on each side.
-TAIL_QUANTILE = 0.01
 #: Statistics are rounded to this many decimals, so that rounding errors do not break their ties.
 STATISTIC_DECIMALS = 9
 #: How many shuffles are turned into statistics at once, which bounds the memory in use.
@@ -50,24 +45,30 @@ class _Shifts(NamedTuple):
 
     Attributes:
         shift: The difference of the means.
-        error: Its standard error.
+        error: Welch's standard error.
         freedom: The degrees of freedom of that standard error.
+        pooled_error: The pooled standard error.
     """
 
     shift: np.ndarray
     error: np.ndarray
     freedom: np.ndarray
+    pooled_error: np.ndarray
 
-    def signed_z(self) -> np.ndarray:
-        """Returns Welch's t as the standard normal z that has the same p-value."""
+    def welch_z(self) -> np.ndarray:
+        """Returns Welch's t as the standard normal ``abs(z)`` that has the same p-value."""
         t = self.shift / self.error
-        size = np.sqrt(self.freedom * np.log1p(t**2 / self.freedom))
-        return np.sign(t) * _wallace_factor(self.freedom) * size
+        return _wallace_factor(self.freedom) * np.sqrt(self.freedom * np.log1p(t**2 / self.freedom))
+
+    def statistic(self) -> np.ndarray:
+        """Returns the weaker of the two tests' evidence, as a standard normal ``abs(z)``."""
+        return np.minimum(self.welch_z(), abs(self.shift) / self.pooled_error)
 
     def shift_at(self, z: np.ndarray) -> np.ndarray:
-        """Returns how large a shift would have to be for ``signed_z`` to reach a positive ``z``."""
+        """Returns how large a shift would have to be for ``statistic`` to reach ``z``."""
         size = z / _wallace_factor(self.freedom)
-        return self.error * np.sqrt(self.freedom * np.expm1(size**2 / self.freedom))
+        welch_t = np.sqrt(self.freedom * np.expm1(size**2 / self.freedom))
+        return np.maximum(welch_t * self.error, z * self.pooled_error)
 
 
 class _Side(NamedTuple):
@@ -134,26 +135,12 @@ class ScoreSums:
             deviations = self._totals - self._images * means
             squares = cells.by_cell(scores**2) - means * (self._totals + deviations)
             self._variance = squares.sum(0) / self._images.sum(0)
-            self._correlation = self._correlation_within_people(deviations, squares)
+            within = variance_within(*map(cells.by_person, (self._images, deviations, squares)))
+        self._variance_within_people = np.fmin(within, self._variance)
         self.people = cells.by_group((self._images > 0).astype(int))
         self.other_people = np.array(
             [np.count_nonzero(images, axis=0) for _, images in self._split_people(self._images)]
         )
-
-    def _correlation_within_people(self, deviations: np.ndarray, squares: np.ndarray) -> np.ndarray:
-        """Returns the correlation between two scores of one person, from 0 to 1, ``[scorers]``.
-
-        Args:
-            deviations: Each cell's sum of deviations from its group's mean, ``[cells, scorers]``.
-            squares: The sum of their squares.
-        """
-        by_person = self._cells.by_person
-        images = by_person(self._images).clip(1)
-        # The sum of the products of two deviations, over all ordered pairs of a person's images.
-        products = by_person(deviations) ** 2 - by_person(squares)
-        # Dividing by the number of images keeps a person with very many from outweighing the rest.
-        covariance = (products / images).sum(0) / (images - 1).sum(0)
-        return np.nan_to_num(covariance / self._variance).clip(0, 1)
 
     def _split_people(self, values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yields, for each group, every person's sum inside that group and their sum outside it.
@@ -171,16 +158,9 @@ class ScoreSums:
 
     def observed(self) -> _Shifts:
         """Returns the shifts under the true group labels, ``[groups, scorers]``."""
-        # The shuffles part a person's cells. If the others are a few people with many cells each,
-        # no shuffle shows how unsteady their spread is, so the pooled error applies in full.
-        others_have_several_cells = self.other_people < self.people.sum(0) - self.people
-        least_shares = np.where(others_have_several_cells, 1, LEAST_SHARE_OF_POOLED_ERROR)
         by_group = []
-        for (images, other_images), (total, other_total), least_share in zip(
-            self._split_people(self._images),
-            self._split_people(self._totals),
-            least_shares,
-            strict=True,
+        for (images, other_images), (total, other_total) in zip(
+            self._split_people(self._images), self._split_people(self._totals), strict=True
         ):
             group = _Side.from_sums(_moments(images, total).sum(0))
             others = _Side.from_sums(_moments(other_images, other_total).sum(0))
@@ -188,9 +168,7 @@ class ScoreSums:
             weights = (images * other_images).sum(0)
             pulls = (total - images * group.mean) * (other_total - other_images * others.mean)
             scale = group.images * others.images
-            by_group.append(
-                self._compare(group, others, weights / scale, pulls.sum(0) / scale, least_share)
-            )
+            by_group.append(self._compare(group, others, weights / scale, pulls.sum(0) / scale))
         return _Shifts(*np.stack(by_group, 1))
 
     def shuffled(self, shuffles: int, rng: np.random.Generator) -> Iterator[_Shifts]:
@@ -211,14 +189,12 @@ class ScoreSums:
         others: _Side,
         shared_weights: np.ndarray | float = 0.0,
         shared_pulls: np.ndarray | float = 0.0,
-        least_share: np.ndarray | float = LEAST_SHARE_OF_POOLED_ERROR,
     ) -> _Shifts:
-        """Returns the shift between two sides, with its standard error.
+        """Returns the shift between two sides, with its standard errors.
 
         Args:
             shared_weights: The sum over people of their weight on one side times that on the other.
             shared_pulls: The same sum for their pulls.
-            least_share: The lower limit on the standard error, as a share of the pooled one.
         """
         # A side's people lie nearer to their own mean than to the true one. For k people with
         # equally many images, these are the usual corrections, k / (k - 1).
@@ -227,7 +203,7 @@ class ScoreSums:
         group_variance = group.squared_pulls * group_correction
         others_variance = others.squared_pulls * others_correction
         covariance = shared_pulls * np.sqrt(group_correction * others_correction)
-        variance = group_variance + others_variance - 2 * covariance
+        welch_variance = group_variance + others_variance - 2 * covariance
 
         # Welch and Satterthwaite's degrees of freedom count a person on both sides twice. So they
         # are limited to the effective number of people in the whole comparison, less one.
@@ -239,14 +215,14 @@ class ScoreSums:
         effective_people = 4 / (squared_weights + 2 * shared_weights)
 
         # A score is the sum of a part that all the person's images share, and a part of its own.
-        from_people = self._correlation * (squared_weights - 2 * shared_weights)
-        from_images = (1 - self._correlation) * (1 / group.images + 1 / others.images)
-        pooled_variance = self._variance * (from_people + from_images)
-        variance = np.maximum(variance, least_share**2 * pooled_variance)
+        within = self._variance_within_people
+        from_people = (self._variance - within) * (squared_weights - 2 * shared_weights)
+        from_images = within * (1 / group.images + 1 / others.images)
         return _Shifts(
             shift=group.mean - others.mean,
-            error=np.sqrt(variance.clip(LEAST_SHIFT_ERROR**2)),
+            error=np.sqrt(welch_variance.clip(LEAST_SHIFT_ERROR**2)),
             freedom=np.fmin(welch_freedom, effective_people - 1),
+            pooled_error=np.sqrt((from_people + from_images).clip(LEAST_SHIFT_ERROR**2)),
         )
 
 
@@ -268,15 +244,10 @@ class ScoreShifts:
         # A side may have no score or only one person, and its figures are then NaN.
         with np.errstate(all="ignore"):
             self._observed = sums.observed()
-            shuffled = [block.signed_z() for block in sums.shuffled(shuffles, rng)]
-            z = np.concatenate([self._observed.signed_z()[None], *shuffled])
+            shuffled = [block.statistic() for block in sums.shuffled(shuffles, rng)]
+            z = np.concatenate([self._observed.statistic()[None], *shuffled])
         self.shift = self._observed.shift
-        # How many times as far as a standard normal the statistics reach, downwards and upwards.
-        # A permutation test must treat all labellings alike, so the true one is among them.
-        tails = np.quantile(np.nan_to_num(z), [TAIL_QUANTILE, 1 - TAIL_QUANTILE], axis=0)
-        self._stretch_down, self._stretch_up = (abs(tails) / stats.norm.isf(TAIL_QUANTILE)).clip(1)
-        stretch = np.where(z < 0, self._stretch_down, self._stretch_up)
-        self.statistics = (abs(z) / stretch).round(STATISTIC_DECIMALS)
+        self.statistics = z.round(STATISTIC_DECIMALS)
 
     def interval(self, critical: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the low and high ends of the shift's confidence interval.
@@ -286,6 +257,5 @@ class ScoreShifts:
                 single 95% interval. Where it is NaN, so are both ends.
         """
         with np.errstate(all="ignore"):
-            low = self.shift - self._observed.shift_at(critical * self._stretch_up)
-            high = self.shift + self._observed.shift_at(critical * self._stretch_down)
-        return low, high
+            reach = self._observed.shift_at(critical)
+        return self.shift - reach, self.shift + reach

@@ -55,6 +55,28 @@ def discard_threshold(quality: np.ndarray, share: float) -> float:
     return float(scores[np.clip(scores_to_reject, 0, len(scores) - 1)])
 
 
+def nearest_threshold(quality: np.ndarray, share: float) -> float:
+    """Returns the quality threshold that comes nearest to rejecting ``share`` of the images.
+
+    This is ``discard_threshold``, unless tied scores make that fall short of the share, perhaps so
+    far that it rejects nothing. The choice is then among the thresholds that reject some images but
+    not all, if there are any. Of two that are equally near, it is the lower.
+
+    Example:
+        >>> nearest_threshold(np.array([1.0, 1, 1, 2, 2, 2, 3, 3, 4, 5]), share=0.1)
+        2.0
+    """
+    scores, counts = np.unique(quality[np.isfinite(quality)], return_counts=True)
+    # How many images each score rejects as a threshold, including the images without a score.
+    rejected = len(quality) - counts[::-1].cumsum()[::-1]
+    wanted = share * len(quality)
+    is_useful = rejected > 0
+    if int(wanted + ROUNDING) in rejected or not is_useful.any():
+        return discard_threshold(quality, share)
+    distance = abs(rejected[is_useful] - wanted)
+    return float(scores[is_useful][np.argmax(distance <= distance.min() + ROUNDING)])
+
+
 def candidate_thresholds(quality: np.ndarray) -> np.ndarray:
     """Returns the quality thresholds to try: the scores' quantiles at 0%, 0.25%, ... up to 90%."""
     shares = np.linspace(0, MAX_DISCARD, round(CANDIDATES_PER_WHOLE * MAX_DISCARD) + 1)

@@ -44,7 +44,7 @@ from fiqa_lab.metrics.multiple_testing import (
     correct_together,
     verdicts,
 )
-from fiqa_lab.metrics.targets import discard_threshold
+from fiqa_lab.metrics.targets import nearest_threshold
 from fiqa_lab.studies.audit.score_gaps import AuditedScores, ScoreGapTest
 from fiqa_lab.studies.audit.simulated import simulated_attributes
 from fiqa_lab.studies.evidence import Rating, System
@@ -95,13 +95,14 @@ def quality_thresholds(
     """Returns a scorer's threshold for each share to discard, and then its calibration's, if any.
 
     Every table takes its thresholds from here, so that all agree on which images are discarded. The
-    thresholds' ``columns`` are ``set_by``, ``discard``, ``achieved`` and ``threshold``.
+    thresholds' ``columns`` are ``set_by``, ``discard``, ``achieved`` and ``threshold``. If scores
+    tie, a share gets the threshold that comes nearest to it, so several shares may get the same.
 
     Args:
         counted: Marks the images of which the shares are taken.
     """
     scores = rating.quality[counted]
-    targets = [(SET_BY_SHARE, share, discard_threshold(scores, share)) for share in shares]
+    targets = [(SET_BY_SHARE, share, nearest_threshold(scores, share)) for share in shares]
     calibrated_share = rating.calibrated_share(counted)
     if calibrated_share is not None and rating.calibrated_threshold is not None:
         targets.append((SET_BY_CALIBRATION, calibrated_share, rating.calibrated_threshold))
@@ -171,6 +172,8 @@ class _GapTest:
         self.statistics = Statistics(
             observed.ravel(), shuffled.reshape(len(counts.shuffled_sums), observed.size)
         )
+        if cells.is_lopsided:
+            self.statistics = self.statistics.widened()
 
     def rows(self, result: Significance, margin: float) -> list[Row]:
         """Returns a row of the table ``gaps`` for each threshold and group.
@@ -226,6 +229,8 @@ class _TrendTest:
             self.statistics = Statistics(
                 abs(self.slope / self.standard_error), abs(shuffled_slope / shuffled_error)
             )
+        if counts.cells.is_lopsided:
+            self.statistics = self.statistics.widened()
 
     def rows(self, result: Significance, margin: float) -> list[Row]:
         """Returns a row of the table ``trends`` for each threshold.
@@ -318,8 +323,12 @@ class GapTests:
         statistics += [test.statistics for test in self._score_tests]
         statistics += [_repeat_shuffles(values, shuffles) for values in curve_statistics]
         results = iter(correct_together(statistics))
-        self._rate_results = [next(results) for _ in self._rate_tests]
-        self._score_results = [next(results) for _ in self._score_tests]
+        self._rate_results = [
+            next(results).at_least_normal(test.statistics.observed) for test in self._rate_tests
+        ]
+        self._score_results = [
+            next(results).at_least_normal(test.statistics.observed) for test in self._score_tests
+        ]
         self._curve_results = list(results)
 
     def tables(self) -> Tables:

@@ -27,7 +27,7 @@ from fiqa_lab.metrics.bias import MIN_PEOPLE, why_auc_n_is_unsupported
 from fiqa_lab.metrics.erc import CurveCalculator
 from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
 from fiqa_lab.metrics.quantiles import QuantileRepair
-from fiqa_lab.metrics.targets import discard_threshold
+from fiqa_lab.metrics.targets import nearest_threshold
 from fiqa_lab.studies.audit.fairness import group_outcomes
 from fiqa_lab.studies.audit.gaps import AuditedThreshold
 from fiqa_lab.studies.evidence import System
@@ -115,7 +115,8 @@ class _Remedy:
 
     Args:
         threshold: The scorer's quality threshold. The equalised scores get a threshold of their
-            own, which discards the same share of all images as this one really does.
+            own, which discards the same share of all images as this one really does, or as nearly
+            as tied scores allow.
 
     Attributes:
         rows: The row of the whole set's AUC_N, followed by those that ``add_group`` adds.
@@ -133,8 +134,8 @@ class _Remedy:
         before = trial.system.ratings[scorer].quality
         after = equalised_scores(before, group_numbers, protocol.person, settings.seed)
         share = threshold.columns["achieved"]
-        # `discard_threshold` always keeps the best image, which a calibration need not do.
-        lowest_kept = discard_threshold(after[protocol.counted], share) if share < 1 else np.inf
+        # `nearest_threshold` always keeps the best image, which a calibration need not do.
+        lowest_kept = nearest_threshold(after[protocol.counted], share) if share < 1 else np.inf
         self.kept_before = ~threshold.discarded
         self.kept_after = after >= lowest_kept
         all_groups = (attribute, EVERYONE[1])  # such as ("sex", "all")

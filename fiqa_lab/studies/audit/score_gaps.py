@@ -97,7 +97,9 @@ class ScoreGapTest:
         is_tested &= self._score_range > 0  # equal scores have no standard deviation
         observed = np.where(is_tested, self._shifts.statistics[0], np.nan)  # [groups, scorers]
         shuffled = self._shifts.statistics[1:]
-        self.statistics = Statistics(observed.ravel(), shuffled.reshape(shuffles, observed.size))
+        statistics = Statistics(observed.ravel(), shuffled.reshape(shuffles, observed.size))
+        # Groups with equal means may still differ in spread, which no shuffle would show.
+        self.statistics = statistics.widened()
 
         has_score = np.isfinite(scores)
         images = cells.by_group(cells.by_cell(has_score))
