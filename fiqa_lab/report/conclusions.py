@@ -51,7 +51,7 @@ class Action(Enum):
     """The main thing that an answer advises. The first that applies is chosen.
 
     Attributes:
-        STOP: The scorer adds errors, or its scores are so alike that it rejects nothing.
+        STOP: The scorer adds errors, or its scores are so alike that it rejects none or most.
         CHANGE_THRESHOLD: The threshold adds errors, although the scorer helps at other thresholds.
         CHECK_THRESHOLD: The threshold rejects most of the images, or none.
         IMPROVE_PHOTOGRAPHS: A group is rejected more often, mostly for faults in its photographs.
@@ -217,9 +217,10 @@ class Conclusions:
         gain = self.one(Claim.GAIN)
         if self.harms and gain and gain.is_significant and gain.direction > 0:
             return Action.CHANGE_THRESHOLD
-        if self.harms or (self.is_constant and self.rejects_none and not self.is_calibrated):
+        is_extreme = self.rejects_most or self.rejects_none
+        if self.harms or (self.is_constant and is_extreme and not self.is_calibrated):
             return Action.STOP
-        if self.rejects_most or self.rejects_none:
+        if is_extreme:
             return Action.CHECK_THRESHOLD
         if self.cause.share >= MIN_SHARE_TO_BLAME_PHOTOGRAPHS:
             return Action.IMPROVE_PHOTOGRAPHS

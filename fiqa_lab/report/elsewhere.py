@@ -68,8 +68,8 @@ def _other_scorers(conclusions: Conclusions) -> Iterator[str]:
     raising = [name for name in others if _raises_false_matches(system, name)]
     if raising:
         yield (
-            f"False matches rise significantly with {join_names(raising)}, at a threshold that is "
-            f"set to reject {percent(DEFAULT_DISCARD)} of all images."
+            f"False matches rise significantly with {join_names(raising)}, at the threshold that "
+            f"comes nearest to rejecting {percent(DEFAULT_DISCARD)} of all images."
         )
 
 

@@ -96,7 +96,11 @@ def _check_threshold(conclusions: Conclusions) -> Iterator[str]:
             "be so strict, choose the threshold again on such images."
         )
     else:
-        yield f"{text} The column 'status' of scores.csv says why an image got no score."
+        yield (
+            "Most of these images are rejected, because many share a low score or have none. So no "
+            "threshold can pick out only the worst. Use finer scores if you can, and see in "
+            "scores.csv which images got no score, and why."
+        )
 
 
 def _improve_photographs(conclusions: Conclusions) -> Iterator[str]:
