@@ -33,7 +33,9 @@ OWN_DATA_TERMS = "Your own data, under the terms of its source"
 #: The terms of the public data sets that fiqa_lab knows. Checkpoints record data by these names.
 DATA_TERMS = {
     **dict.fromkeys(("lfw", "xqlfw"), "Research use only"),
-    **dict.fromkeys(("bfw", "cfp", "ijbb", "ijbc", "scface"), "Its own research agreement"),
+    **dict.fromkeys(
+        ("bfw", "celeba", "cfp", "ijbb", "ijbc", "scface"), "Its own research agreement"
+    ),
     "demo": "Sample photographs from other packages, some with no stated terms",
 }
 

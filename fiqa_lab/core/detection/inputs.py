@@ -76,7 +76,7 @@ class DetectorInput:
         # To save time, a large JPEG may come back already shrunk, by the factor ``reduction`` (such
         # as 4). The region is then divided by that factor too. Pairs of numbers below are (x, y),
         # and ``shape[1::-1]`` is (width, height).
-        pixels = self.photo.pixels_for_scale(self.scale)
+        pixels = self.photo.pixels_for_scale(self.scale, self.region)
         reduction = np.divide(self.photo.shape[1::-1], pixels.shape[1::-1])
         corner = np.zeros(2, int)
         if self.region:
