@@ -46,14 +46,16 @@ def test_a_nas_adds_no_photographs_to_a_person():
 def test_unused_bits_and_skipped_files_are_told_also_from_the_cache(run, portraits, monkeypatch):
     Path("in").mkdir()
     grey = np.array(Image.fromarray(portraits[0]).convert("L"), "u2")
-    for bits, factor in ((16, 257), (14, 64), (10, 4)):
+    for bits, factor in ((16, 257), (14, 64), (10, 4), (8, 1)):
         Image.fromarray(grey * factor).save(f"in/{bits}.png")
     Image.fromarray((grey // 8).astype("u1")).save("in/dim.png")
     Path("in/notes.txt").touch()
     first = run("score", "input=in")
-    assert "2 images are nearly black" in first and "Skipped 1 file: not images" in first
+    assert "3 images are nearly black" in first and "Skipped 1 file: not images" in first
     table = pd.read_csv("scores.csv")
-    assert list(table.loc[0, ["status", "reasons"]]) == ["no_face", "dark"]
+    results = table.set_index("image")
+    assert list(results.loc["8.png", ["status", "reasons"]]) == ["no_face", "dark"]
+    assert results.loc["10.png", "reasons"].startswith("dark")
     monkeypatch.delattr(Photos, "_read_unchanged")
     assert run("score", "input=in", "overwrite=true") == first
     pd.testing.assert_frame_equal(pd.read_csv("scores.csv"), table)

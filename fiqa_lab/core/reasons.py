@@ -6,8 +6,10 @@ beside the quality score. A cost of 0.7 for blur means that blur lowered the sco
 
 from collections.abc import Mapping
 
+import cv2
 import numpy as np
 
+from fiqa_lab.core.detection.shadows import centralities, patch_radii, thumbnail
 from fiqa_lab.core.media.photo import Photo
 
 #: For each reason, a sentence that tells the person in the photograph what to do.
@@ -28,11 +30,16 @@ COST_PREFIX = "cost_"
 MIN_REASON_COST = 0.5
 
 # Judging the exposure of a photograph without a face. Grey levels are from 0 to 255.
-SAMPLES_PER_SIDE = 100  # about this many pixels are read along each side
-DARK_QUANTILE = 0.9  # it is dark if its 90th percentile is below DARK_LEVEL
+DARK_QUANTILE = 0.9  # it is nearly black if its 90th percentile is below DARK_LEVEL
 DARK_LEVEL = 45
-BRIGHT_QUANTILE = 0.4  # it is bright if its 40th percentile is above BRIGHT_LEVEL
+BRIGHT_QUANTILE = 0.4  # it is nearly white if its 40th percentile is above BRIGHT_LEVEL
 BRIGHT_LEVEL = 215
+LIT_LEVEL = 80  # a patch above this could be a face with enough light
+UNBURNT_LEVEL = 180  # a patch below this could be a face without too much light
+BACKLIGHT_LEVEL = 180  # a figure is against the light if most of the frame's edge is above this
+BACKLIGHT_SPREAD = 30  # a level this far below the edge's is no longer part of that light
+SILHOUETTE_RADIUS = 0.08  # the figure holds a dark patch of this radius, in shorter sides
+SILHOUETTE_CENTRALITY = 0.5  # that patch is at least this near the centre, from 0 to 1
 
 
 def reasons_of(outputs: Mapping[str, float]) -> tuple[str, ...]:
@@ -54,14 +61,43 @@ def reasons_of(outputs: Mapping[str, float]) -> tuple[str, ...]:
 def why_no_face(photo: Photo | np.ndarray) -> tuple[str, ...]:
     """Returns the reasons for a photograph in which no face was found.
 
-    A nearly black one is ``dark`` and a nearly white one ``bright``. Any other gets no reason.
+    The reason must be true of the face that was missed, whatever its background is like:
+
+    - ``dark``, if the photograph is nearly black, and has no lit patch that could be a face.
+    - ``bright``, if it is nearly white, and has no darker patch that could be a face.
+    - ``dark`` too, if it shows a dark figure against the light.
+
+    Any other photograph gets no reason. That includes a bright patch on a dark ground, which may be
+    a face in a flash, but may as well be a window behind a dark face.
     """
-    pixels = Photo.of(photo).overview()
-    row_step, column_step = (max(1, side // SAMPLES_PER_SIDE) for side in pixels.shape[:2])
-    grey = pixels[::row_step, ::column_step].mean(2)
+    grey = thumbnail(Photo.of(photo)).mean(2)
     most_are_above, most_are_below = np.quantile(grey, [BRIGHT_QUANTILE, DARK_QUANTILE])
     if most_are_below < DARK_LEVEL:
-        return ("dark",)
-    if most_are_above > BRIGHT_LEVEL:
+        return () if patch_radii(grey > LIT_LEVEL).any() else ("dark",)
+    if most_are_above > BRIGHT_LEVEL and not patch_radii(grey < UNBURNT_LEVEL).any():
         return ("bright",)
-    return ()
+    return ("dark",) if _shows_silhouette(grey) else ()
+
+
+def _shows_silhouette(grey: np.ndarray) -> bool:
+    """Returns whether a thumbnail's levels show a dark figure, near the centre, against the light.
+
+    It must not be dark clothes or hair with a well-lit face. So the picture may hold no patch of a
+    middling level, and the figure's outline no large patch of light.
+    """
+    edges = np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])
+    backlight = np.median(edges)
+    is_middling = (grey > LIT_LEVEL) & (grey < backlight - BACKLIGHT_SPREAD)
+    if backlight <= BACKLIGHT_LEVEL or patch_radii(is_middling).any():
+        return False
+    is_dark = grey < DARK_LEVEL
+    radii = patch_radii(is_dark) * (centralities(grey.shape) > SILHOUETTE_CENTRALITY)
+    if radii.max() < SILHOUETTE_RADIUS * min(grey.shape):
+        return False
+    # The figure is the connected dark area round its largest patch, with its hollows filled in.
+    _, areas = cv2.connectedComponents(is_dark.view("u1"))
+    cells = cv2.findNonZero((areas == areas.flat[radii.argmax()]).view("u1"))
+    outline = np.zeros(grey.shape, "u1")
+    cv2.fillConvexPoly(outline, cv2.convexHull(cells), (1,))
+    lit_radii = patch_radii(outline.view(bool) & (grey > LIT_LEVEL))
+    return bool(lit_radii.max() < radii.max() / 2)

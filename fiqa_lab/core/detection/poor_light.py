@@ -1,11 +1,235 @@
-"""The place for finding faces that are too dark for a detector, in brightened copies.
+"""Finds faces that are too dark for a face detector, by searching brightened copies.
 
-It builds on ``FaceSearch``'s public methods (``faces``, ``faces_near``, ``new_faces`` and
-``union``), on its close-ups, and on the field ``tone`` of a ``DetectorInput``.
+Detectors miss faces in shadow, against the light or in a dark frame, and they miss dark skin
+first. So once the ordinary search is done, the photograph's dark parts are searched again. The
+module ``search`` explains the words used here, and ``shadows`` finds and brightens those parts::
+
+    The ordinary search's subject, if it found one.
+       |
+       |-- dark and doubtful? ------------------> A brightened close-up checks its landmarks.
+       |-- could a shadow hide a more ----------> A small brightened copy of that shadow.
+       |   prominent face?
+       |-- no sure subject, and a large, -------> A larger copy of it, for small faces, and then
+       |   deep shadow?                           small copies in the other three quarter turns.
+       v
+    The subject, and then the other faces.
+
+A face counts only if a brightened close-up finds it again, because a brightened shadow is full of
+noise. The ordinary search's subject keeps its exact landmarks unless they are far off. Only the
+detector sees brightened pixels: faces are cropped and scored from the photograph itself.
 """
 
-from fiqa_lab.core.detection.search import FaceSearch
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from fiqa_lab.core.detection.candidates import Candidate, ranked_candidates
+from fiqa_lab.core.detection.face import Face
+from fiqa_lab.core.detection.inputs import DetectorInput
+from fiqa_lab.core.detection.search import SAME_FACE_SHIFT_DIVISOR, FaceSearch
+from fiqa_lab.core.detection.shadows import Shadow, ShadowMap, face_levels
+
+# What counts as dark, in grey levels above the photograph's black.
+DARK_FACE = 60
+SHADOW = 50
+DEEP_SHADOW = 32
+# The least prominence of a face that is sought, as a share of the photograph's shorter side.
+MIN_PROMINENCE = 0.02
+MIN_DEEP_PROMINENCE = 0.15  # a deep shadow must have room for this, though the face may be smaller
+#: A rough box gives a rough prominence. So one with this share of the subject's gets a close-up.
+RIVAL_PROMINENCE = 0.7
+
+# The brightened copies of a shadow.
+SMALL_SIDE = 224  # pixels on the longer side
+TURNED_SIDE = 128  # pixels on the longer side
+BORDER = 16  # pixels of black, which give room round a face that fills the copy
+MAX_SCALE = 2  # the photograph is enlarged at most this many times
+
+# Brightened close-ups.
+CLOSE_UP_FACES = (72, 48)  # pixels; the face's size in a first try, and in a less noisy second
+CLOSE_UP_REACH = 1.1  # a close-up extends this many face sizes to each side of the face's centre
+FAR_OFF_DIVISOR = 7  # landmarks are far off if they are wrong by over 1/7 of the face's size
 
 
 class PoorLightSearch(FaceSearch):
-    """The search that detectors and the face tracker run on a photograph or a video frame."""
+    """A ``FaceSearch`` that also finds dark faces, by the steps in the module's diagram."""
+
+    @cached_property
+    def _shadows(self) -> ShadowMap:
+        return ShadowMap(self.photo)
+
+    def faces(self, first_rows: np.ndarray | None, thorough: bool) -> np.ndarray:
+        """Returns the subject and then the other faces, ``[N, 15]``, dark ones included."""
+        rows = self._with_dark_subject(super().faces(first_rows, thorough))
+        if not (thorough and len(rows)):
+            return rows
+        quarter_turns = Face(rows[0]).quarter_turns
+        dark_rows = self._further_dark_faces(rows, self.detector.max_side, quarter_turns)
+        return np.vstack([rows[:1], self.union(rows[1:], dark_rows)]) if len(dark_rows) else rows
+
+    def faces_near(self, expected_rows: Sequence[np.ndarray]) -> np.ndarray:
+        """Finds a video's known faces again in this frame, even if they are dark now."""
+        rows = super().faces_near(expected_rows)
+        found = ranked_candidates(rows, self.first_input)
+        for expected in map(self._as_candidate, expected_rows):
+            seen = next(filter(expected.overlaps, found), None)
+            if (seen and self._is_confident(seen)) or not self._is_dark(seen or expected):
+                continue
+            face = self._in_brightened_close_up(seen or expected)
+            if face and (seen is None or self._corrects(face, seen)):
+                rows = self.union(face.row[None], rows)
+        return rows
+
+    def new_faces(
+        self, known_rows: np.ndarray, quarter_turns: int, seek_frame_filling: bool
+    ) -> np.ndarray:
+        """Returns the faces, ``[N, 15]``, that overlap none of ``known_rows``, dark ones too."""
+        rows = super().new_faces(known_rows, quarter_turns, seek_frame_filling)
+        taken_rows = np.vstack([known_rows, rows])
+        return np.vstack([rows, self._further_dark_faces(taken_rows, SMALL_SIDE, quarter_turns)])
+
+    # The steps of the search.
+
+    def _with_dark_subject(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the ordinary search's rows, headed by a dark face if that is the true subject."""
+        subject = self._as_candidate(rows[0]) if len(rows) else None
+        face = self._best_dark_face(subject)
+        if face is None or (subject and not self._displaces(face, subject)):
+            return rows
+        others = [row for row in rows if not face.overlaps(self._as_candidate(row))]
+        return np.stack([face.row, *others])
+
+    def _best_dark_face(self, subject: Candidate | None) -> Candidate | None:
+        """Returns the best face of the brightened copies, which may be the subject found again."""
+        best = None
+        is_sure = subject is not None
+        if subject and not self._is_confident(subject) and self._is_dark(subject):
+            best = self._confirmed_when_brightened(subject)
+            is_sure = best is not None and self._is_confident(best)
+
+        to_beat = subject.prominence if subject else MIN_PROMINENCE * self.short_side
+        taken_boxes = [subject.row[:4]] if subject and is_sure else []
+        shadow = self._shadows.shadow(SHADOW, to_beat, taken_boxes)
+        if shadow is None:
+            return best
+        copies = [self._copy_of(shadow, SMALL_SIDE)]
+        if not is_sure:
+            copies += self._deep_shadow_copies(seek_small_faces=subject is None)
+        for copy in copies:
+            face = next(self._dark_faces(copy, RIVAL_PROMINENCE * to_beat), None)
+            if face and (best is None or _is_better(face, best)):
+                best = face
+            if best and self._is_confident(best):
+                break
+        return best
+
+    def _deep_shadow_copies(self, seek_small_faces: bool) -> list[DetectorInput]:
+        """Describes the copies that show small or turned faces, if there is a large deep shadow.
+
+        The ordinary search is left to find such faces in a lighter shadow.
+        """
+        shadow = self._shadows.shadow(DEEP_SHADOW, MIN_DEEP_PROMINENCE * self.short_side)
+        if shadow is None:
+            return []
+        copies = [self._copy_of(shadow, TURNED_SIDE, quarter_turns) for quarter_turns in (1, 3, 2)]
+        if seek_small_faces:
+            copies.insert(0, self._copy_of(shadow, self.detector.max_side))
+        return copies
+
+    def _further_dark_faces(self, rows: np.ndarray, side: int, quarter_turns: int) -> np.ndarray:
+        """Returns the dark faces, ``[N, 15]``, that one copy shows besides those of ``rows``."""
+        shadow = self._shadows.shadow(SHADOW, min_prominence=0, taken_boxes=rows[:, :4])
+        if shadow is None:
+            return rows[:0]
+        known = ranked_candidates(rows, self.first_input)
+        faces = self._dark_faces(self._copy_of(shadow, side, quarter_turns), 0, known)
+        return np.vstack([rows[:0], *(face.row for face in faces)])
+
+    def _copy_of(self, shadow: Shadow, side: int, quarter_turns: int = 0) -> DetectorInput:
+        """Describes a brightened copy of a shadow, ``side`` pixels long without its border."""
+        left, top, right, bottom = shadow.region
+        return DetectorInput(
+            self.photo,
+            scale=min(MAX_SCALE, side / max(right - left, bottom - top)),
+            quarter_turns=quarter_turns,
+            border=BORDER,
+            region=shadow.region,
+            tone=shadow.levels.brighten,
+        )
+
+    def _dark_faces(
+        self, copy: DetectorInput, min_prominence: float, known: Sequence[Candidate] = ()
+    ) -> Iterator[Candidate]:
+        """Yields a copy's confirmed dark faces but the ``known`` ones, the most prominent first."""
+        taken = list(known)
+        for candidate in self._detect(copy):
+            if candidate.prominence <= min_prominence or any(map(candidate.overlaps, taken)):
+                continue
+            face = self._is_dark(candidate) and self._confirmed_when_brightened(candidate)
+            if face and not any(map(face.overlaps, taken)):
+                taken.append(face)
+                yield face
+
+    # Judging one candidate.
+
+    def _as_candidate(self, row: np.ndarray) -> Candidate:
+        """Returns a row that was found elsewhere as a candidate of the first copy."""
+        return ranked_candidates(row[None], self.first_input)[0]
+
+    def _is_dark(self, candidate: Candidate) -> bool:
+        """Returns whether a candidate is dark enough for brightening to help the detector."""
+        return face_levels(self.photo, candidate.row[:4]).skin < self._shadows.black + DARK_FACE
+
+    def _confirmed_when_brightened(self, candidate: Candidate) -> Candidate | None:
+        """Returns the candidate as a brightened close-up finds it, if it is clearly a face.
+
+        That takes both detections, and one of them must reach ``confirming_confidence``.
+        """
+        face = self._in_brightened_close_up(candidate)
+        if face is None:
+            return None
+        confidence = max(face.confidence, candidate.confidence)
+        return face if confidence >= self.detector.confirming_confidence else None
+
+    def _in_brightened_close_up(self, candidate: Candidate) -> Candidate | None:
+        """Returns the candidate as it is found, upright, in a close-up that is exposed for it."""
+        quarter_turns = Face(candidate.row).quarter_turns
+        best = None
+        for face_side in CLOSE_UP_FACES:
+            place = best or candidate
+            size = max(1, place.size)
+            close_up = replace(
+                self._close_up_input(place, CLOSE_UP_REACH * size, face_side / size, quarter_turns),
+                tone=face_levels(self.photo, place.row[:4]).brighten,
+            )
+            row = self._find_again(place, close_up, size / SAME_FACE_SHIFT_DIVISOR)
+            if row is None:
+                continue
+            (face,) = ranked_candidates(row[None], close_up)
+            if face.is_upright and (best is None or face.confidence > best.confidence):
+                best = face
+            if best and best.confidence >= self.detector.confirming_confidence:
+                break
+        return best
+
+    def _displaces(self, face: Candidate, subject: Candidate) -> bool:
+        """Returns whether a dark face should become the subject, in place of the ordinary one."""
+        if face.overlaps(subject):
+            return self._corrects(face, subject)
+        return face.prominence > subject.prominence
+
+    def _corrects(self, face: Candidate, seen: Candidate) -> bool:
+        """Returns whether a brightened detection shows that a doubtful one's landmarks are off."""
+        if self._is_confident(seen) or face.confidence <= seen.confidence:
+            return False
+        shifts = np.linalg.norm(Face(face.row).landmarks - Face(seen.row).landmarks, axis=1)
+        return bool(shifts.mean() > face.size / FAR_OFF_DIVISOR)
+
+
+def _is_better(face: Candidate, rival: Candidate) -> bool:
+    """Returns whether a face is more prominent than another, or more confident on the same spot."""
+    if face.overlaps(rival):
+        return face.confidence > rival.confidence
+    return face.prominence > rival.prominence
