@@ -4,6 +4,9 @@ Every image comes out as a viewer shows it: turned by its EXIF orientation, conv
 colour space to sRGB, with 8 bits a channel, and with any transparency laid over white. An RGB array
 is ``[H, W, 3]``, of ``uint8``. A ``Photo`` holds such an array, but can put off decoding a large
 JPEG at full size until that is needed.
+
+``colour_tags`` finds a file's colour space, and ``colour`` converts from it. ``headers`` and
+``bit_depth`` fetch what Pillow leaves out: some statements of colour, and the bits beyond 8.
 """
 
 import io
