@@ -67,6 +67,23 @@ def test_a_track_outlasts_a_change_of_size_and_a_restart_of_the_clock(portraits,
     assert [(result.frame, result.track) for result in results] == list(np.ndindex(4, 2))
 
 
+def test_an_empty_room_is_searched_seldom_but_a_newcomer_is_seen_at_once(
+    portraits, assessor, monkeypatch
+):
+    detector = assessor.aligner.detector
+    find = detector.find
+    searches = []
+    monkeypatch.setattr(detector, "find", lambda *a, **k: searches.append(1) or find(*a, **k))
+    occupied = scene(None, portraits[1])
+    empty = np.tile(occupied[:1], (240, 1, 1))
+    grain = np.random.default_rng(0).integers(5, size=(4, *empty.shape), dtype="u1")
+    results = assessor.track([*(empty + grain), occupied])
+    next(results)
+    searches.clear()
+    assert [next(results).status for _ in range(3)] == ["no_face"] * 3 and not searches
+    assert next(results).status == "ok"
+
+
 @pytest.mark.parametrize("part", [None, lambda result, pixels: pixels[:8, :8].copy()])
 def test_a_crowds_best_frames_come_back_whole_from_bounded_memory(part, monkeypatch):
     monkeypatch.setattr("fiqa_lab.core.media.shelf.MEMORY_BYTES", 10**6)

@@ -41,6 +41,11 @@ THUMBNAIL_SIZE = (16, 16)  # pixels
 MIN_CONTRAST = 2  # grey levels; a thumbnail with a lower standard deviation is blank
 CUT_CORRELATION = 0.4  # thumbnails that correlate less than this show different scenes
 
+# Motion is found by comparing the mean green of each cell of a grid.
+MOTION_SIZE = (160, 90)  # cells across and down
+MOTION_SAMPLES = 4  # at least this many pixels along each side of a cell are read, if it has them
+MAX_STILL_CHANGE = 6  # grey levels; a smaller change in every cell is taken for noise
+
 #: A face's assessment, and its frame as RGB bytes, ``[H, W, 3]``, or ``None`` if there is none.
 AssessedFrame = tuple[Assessment, np.ndarray | None]
 #: Given a face's assessment and its frame, returns the pixels that are worth keeping.
@@ -106,8 +111,8 @@ class FaceTracker:
 
     A known face is sought only near its expected place, which costs far less than a whole frame.
     New faces are found in two ways. A *quick search* runs the detector on the whole frame, five
-    times a second and whenever a face is missing. A *full search*, every two seconds, also tries
-    the frame enlarged and rotated.
+    times a second, whenever a face is missing, and whenever something moves in a frame without
+    faces. A *full search*, every two seconds, also tries the frame enlarged and rotated.
 
     Attributes:
         tracks: The tracks that have not ended.
@@ -122,6 +127,7 @@ class FaceTracker:
         self._track_numbers = count()
         self._last_size: tuple[int, int] | None = None
         self._last_thumbnail: np.ndarray | None = None
+        self._searched_cells: np.ndarray | None = None
         self._last_search_time = -np.inf
         self._last_full_search_time = -np.inf
 
@@ -157,6 +163,12 @@ class FaceTracker:
         """Returns the faces near their expected places, and any others if a search is due."""
         search = PoorLightSearch(self.detector, Photo.of(pixels), "cpu")
         rows = search.faces_near([face.row for face in expected])
+        is_due = time - self._last_search_time >= QUICK_SEARCH_INTERVAL
+        if expected:
+            self._searched_cells = None
+            may_be_missing = len(rows) < len(expected)
+        else:  # most of a security camera's frames show the empty room that was just searched
+            may_be_missing = self._differs_from_searched(pixels, is_due)
         if time - self._last_full_search_time >= FULL_SEARCH_INTERVAL:
             self._last_search_time = time
             self._last_full_search_time = time
@@ -165,16 +177,24 @@ class FaceTracker:
                 self.quarter_turns = Face(all_rows[0]).quarter_turns
             return usable_faces(search.union(rows, all_rows))
 
-        is_due = time - self._last_search_time >= QUICK_SEARCH_INTERVAL
         if is_due:
             self._last_search_time = time
-        is_face_missing = len(rows) == 0 or len(rows) < len(expected)
-        if is_due or is_face_missing:
+        if is_due or may_be_missing:
             # A face that fills the whole frame takes extra work to find, so it is sought only in
             # the regular searches. ``union`` drops any new face that overlaps a known one.
             new_rows = search.new_faces(rows, self.quarter_turns, seek_frame_filling=is_due)
             rows = search.union(rows, new_rows)
         return usable_faces(rows)
+
+    def _differs_from_searched(self, pixels: np.ndarray, is_searched_anyway: bool) -> bool:
+        """Returns whether anything has moved since the last empty frame that was searched."""
+        step = max(1, min(pixels.shape[:2]) // (MOTION_SAMPLES * MOTION_SIZE[1]))
+        cells = cv2.resize(pixels[::step, ::step, 1], MOTION_SIZE, interpolation=cv2.INTER_AREA)
+        searched = self._searched_cells
+        differs = searched is None or cv2.norm(cells, searched, cv2.NORM_INF) > MAX_STILL_CHANGE
+        if differs or is_searched_anyway:
+            self._searched_cells = cells
+        return differs
 
     def _follow_change_of_size(self, pixels: np.ndarray) -> None:
         """Moves the tracks to suit a frame of a new size, as a video call sends on a slow line."""
