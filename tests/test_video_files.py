@@ -184,6 +184,9 @@ def test_a_bare_stream_has_the_rate_that_it_states(container, codec):
 def test_a_recording_may_begin_between_key_frames():
     video = encoded(noise(COUNT), "mpegts", codec_options={"sc_threshold": "0"}, gop_size=8)
     assert times_of(video[188 * 30 :]) == pytest.approx(STEADY[:16])
+    bare = encoded(noise(COUNT), "h264", codec_options={"sc_threshold": "0"}, gop_size=8)
+    bare = bare[bare.index(b"\0\0\0\1", 2000) :]
+    assert is_video(bare) and times_of(bare) == pytest.approx(STEADY[:16])
 
 
 def test_a_recorder_that_stops_after_a_whole_packet_leaves_a_truncated_file():

@@ -3,4 +3,8 @@
 Start with ``sources``, which accepts images in every form that users pass. ``folders`` lists a
 folder tree, ``images`` decodes one image, ``photo`` puts off decoding a large one, and ``video``
 reads frames.
+
+For a video file, ``containers`` recognises and opens it, ``decoding`` decodes its pictures,
+``clock`` gives them times, ``display`` makes their pixels, and ``endings`` notices a cut.
+``shelf`` holds frames that may yet be wanted.
 """

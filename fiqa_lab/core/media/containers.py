@@ -39,8 +39,10 @@ VIDEO_SUFFIXES = {
 }
 TYPESCRIPT_SUFFIXES = (".ts", ".mts")  # text is no damaged video if it has one of these
 JPEG_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".jpe", ".mpo")
+MOTION_JPEG_SUFFIXES = (".mjpg", ".mjpeg")
 HEAD_BYTES = 4096  # this much of a file is read first
-PROBE_BYTES = 2**16  # FFmpeg looks this far into a file without a video's suffix to find its format
+PROBE_BYTES = 2**13  # FFmpeg looks only this far to tell whether a file is a video at all
+START_CODES = (b"\0\0\1", b"\0\0\0\1")  # each unit of most bare streams begins with one
 #: A Motion JPEG stream is one JPEG after another. The second must begin within this many bytes,
 #: and as the first does for ``JPEG_START_BYTES``.
 MOTION_JPEG_BYTES = 2**20
@@ -49,6 +51,7 @@ JPEG_START = b"\xff\xd8\xff"
 JPEG_END = b"\xff\xd9"
 WEBP_ANIMATION_FLAG = 2
 #: HEIF, AVIF and Canon's raw photographs are built like MP4, but name one of these *brands*.
+#: A HEIF file whose main brand is ``msf1`` is a sequence all the same.
 PHOTOGRAPH_BRANDS = (b"heic", b"heix", b"mif1", b"mif2", b"avif", b"crx ")
 #: Eight packets of MPEG-TS in a row. Each begins with a G, and takes 188, 192 or 204 bytes.
 TS_PACKETS = re.compile(rb"(G.{187}){8}|(G.{191}){8}|(G.{203}){8}", re.DOTALL)
@@ -113,10 +116,13 @@ def _other_content(file: BinaryIO, suffix: str) -> Content:
     file.seek(0)
     head = file.read(HEAD_BYTES)
     is_text = head and not CONTROL_BYTE.search(head) and not head.startswith(b"YUV4MPEG")
+    # A recorder's bare stream may begin between key frames, and is then recognised only later.
+    probe_bytes = None if head.startswith(START_CODES) else PROBE_BYTES
     if suffix in VIDEO_SUFFIXES:
         is_program = is_text and suffix in TYPESCRIPT_SUFFIXES
-        return Content.OTHER if is_program or _has_pictures(file) is False else Content.VIDEO
-    return Content.VIDEO if not is_text and _has_pictures(file) else Content.OTHER
+        is_other = is_program or _has_pictures(file, probe_bytes) is False
+        return Content.OTHER if is_other else Content.VIDEO
+    return Content.VIDEO if not is_text and _has_pictures(file, probe_bytes) else Content.OTHER
 
 
 def image_content(file: BinaryIO, suffix: str) -> Content | None:
@@ -126,6 +132,8 @@ def image_content(file: BinaryIO, suffix: str) -> Content | None:
     """
     head = file.read(HEAD_BYTES)
     if head.startswith(JPEG_START):
+        if suffix in MOTION_JPEG_SUFFIXES:
+            return Content.MOTION_JPEG
         is_photograph = suffix in JPEG_SUFFIXES or b"Exif\0" in head or b"MPF\0" in head
         next_frame = JPEG_END + head[:JPEG_START_BYTES]
         if not is_photograph and next_frame in head + file.read(MOTION_JPEG_BYTES):
@@ -140,7 +148,8 @@ def image_content(file: BinaryIO, suffix: str) -> Content | None:
     if head[4:8] == b"ftyp":
         brands = head[8 : int.from_bytes(head[:4])]
         if b"avis" not in brands:  # an AVIF sequence
-            return Content.STILL if brands[:4] in PHOTOGRAPH_BRANDS else None
+            is_photograph = any(brand in brands for brand in PHOTOGRAPH_BRANDS)
+            return Content.STILL if is_photograph and not brands.startswith(b"msf1") else None
     try:
         with Image.open(file, formats=FORMATS) as image:
             can_move = image.format in ("GIF", "WEBP", "PNG", "AVIF")
@@ -152,10 +161,10 @@ def image_content(file: BinaryIO, suffix: str) -> Content | None:
     return Content.ANIMATION if is_animated else Content.STILL
 
 
-def _has_pictures(file: BinaryIO) -> bool | None:
+def _has_pictures(file: BinaryIO, probe_bytes: int | None) -> bool | None:
     """Returns whether FFmpeg finds video in a file, False for sound alone, or else ``None``."""
     if find_spec("av"):
-        with suppress(BadImage), open_container(file, probe_bytes=PROBE_BYTES) as container:
+        with suppress(BadImage), open_container(file, probe_bytes=probe_bytes) as container:
             stream = video_stream(container)
             if stream is None and container.streams.audio:
                 return False

@@ -83,8 +83,8 @@ class _Decoder:
             raise BadImage("unreadable")
         if stream.codec_context is None:
             logging.getLogger("fiqa_lab").warning(
-                "A video is unreadable because this version of the package av has no decoder for "
-                "its codec. Convert it to a common codec, such as H.264."
+                "A video is unreadable because this version of the package av does not know its "
+                "codec. If a player can show it, convert it to a common codec, such as H.264."
             )
             raise BadImage("unreadable")
         self._container = container
