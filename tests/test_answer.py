@@ -82,7 +82,8 @@ class Reading:
         calibrated = results.where("thresholds", set_by="calibration")
         self.at = {"set_by": "calibration"} if len(calibrated) else {"discard": 0.2}
         if len(calibrated):
-            assert self.scorer == calibrated["scorer"].iloc[0] and "Your" in answer.subject
+            assert self.scorer == calibrated["scorer"].iloc[0]
+            assert "the study chose" not in answer.subject
         self.subject = answer.subject
 
     def rows(self, table, **values):

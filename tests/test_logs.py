@@ -60,7 +60,7 @@ def refusal(table, *words):
 
 
 def test_a_vendors_log_from_the_command_to_mlflow(log, run, refused, mlflow, monkeypatch):
-    monkeypatch.setattr("fiqa_lab.studies.study.Pipeline.run", None)  # no network may run
+    monkeypatch.setattr("fiqa_lab.pipeline.pipeline.Pipeline.run", None)  # no network may run
     log.to_csv("log.csv", index=False)
     printed = run(*AUDIT, "threshold=45", "out=audit")
     study = Results.load(Path("audit"))

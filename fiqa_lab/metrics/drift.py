@@ -127,9 +127,8 @@ def _level_change(quantiles: np.ndarray, scores: np.ndarray, error_scale: float)
     not_above = np.searchsorted(quantiles, scores, side="right")
     chance = np.mean(below + not_above) / (2 * len(quantiles))
     is_significant = _is_significant(chance - 0.5, error_scale / np.sqrt(12))  # a rank's variance
-    shift = np.sqrt(2) * scipy.stats.norm.ppf(
-        chance
-    )  # what gives that chance between normal scores
+    # The shift, in standard deviations, that gives this chance between normal scores.
+    shift = np.sqrt(2) * scipy.stats.norm.ppf(chance)
     before = float(np.median(quantiles))
     now = float(np.median(scores))
     has_median_followed = np.sign(now - before) == np.sign(shift)
