@@ -111,6 +111,15 @@ def test_joined_recordings_play_one_after_the_other(container, codec, second):
     assert times_of(b"".join(parts)) == pytest.approx(np.arange(2 * COUNT) / 25)
 
 
+def test_a_stream_may_begin_late_and_a_lost_one_is_reported():
+    video = encoded(noise(COUNT), "mpegts")
+    with_sound = encoded(noise(COUNT), "mpegts", sound=("aac", 1))
+    assert times_of(video * 8 + with_sound) == pytest.approx(np.arange(9 * COUNT) / 25)
+    channel = {"mpegts_start_pid": "999", "mpegts_pmt_start_pid": "555", "mpegts_service_id": "7"}
+    frames, status = read(video * 8 + encoded(noise(COUNT), "mpegts", options=channel))
+    assert (len(frames), status) == (8 * COUNT, "truncated")
+
+
 def test_a_live_streams_clock_may_restart():
     stamps = [100, 100.1, 0, 0.1, float("nan"), 0.3]
     frames, _ = read(zip(stamps, noise(6), strict=True), rate=10)
@@ -194,6 +203,8 @@ def test_a_recorder_that_stops_after_a_whole_packet_leaves_a_truncated_file():
     with av.open(io.BytesIO(video)) as media:
         positions = [packet.pos for packet in media.demux()]
     assert {read(video[: position + 188 * 9])[1] for position in positions[10:16]} == {"truncated"}
+    with_a_hole = video[: positions[5] + 188 * 9] + video[positions[6] :]
+    assert read(with_a_hole)[1] == "truncated"
 
 
 def test_an_edit_list_shows_only_its_part():

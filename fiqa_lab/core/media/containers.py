@@ -198,9 +198,8 @@ def open_container(
     if head.startswith(b"FLV"):
         options["flv_full_metadata"] = "1"  # which includes the size of the whole file
     elif TS_PACKETS.search(head):
-        options["merge_pmt_versions"] = (
-            "1"  # joined recordings may number their streams differently
-        )
+        # Recordings that were joined may number their streams differently.
+        options["merge_pmt_versions"] = "1"
     if probe_bytes:
         options["formatprobesize"] = str(probe_bytes)
     # PyAV 18 fails on a tag that is not UTF-8 unless it is told otherwise. Later versions do not

@@ -6,10 +6,12 @@ file states for a picture, which the module ``clock`` checks.
 This module imports the package ``av``, and so is itself imported only when a video is decoded.
 """
 
+import io
 import logging
 import math
-from collections import deque
+import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -19,7 +21,7 @@ from av.container import InputContainer
 from av.format import Flags
 
 from fiqa_lab.core.media.clock import timed
-from fiqa_lab.core.media.containers import video_stream
+from fiqa_lab.core.media.containers import open_container, video_stream
 from fiqa_lab.core.media.display import Display, Picture, deinterlaced
 from fiqa_lab.core.media.endings import breaks_off
 from fiqa_lab.core.media.images import BadImage
@@ -31,10 +33,9 @@ MAX_FRAME_RATE = 1000  # from this up, a stated rate is taken to be that of the 
 MAX_PAUSE = 3600
 #: The decoder pads each picture, so its own limit is this many pixels above twice ours.
 PADDING_PIXELS = 2**16
-#: The picture that a file ends in may be shown up to this many pictures before the last.
-REORDERED_PICTURES = 8
 #: Where Ogg files are joined, FFmpeg passes on the second one's headers, which begin so for VP8.
 OGG_HEADER = b"OVP80"
+END_BYTES = 2**22  # this much of an MPEG-TS file's end is searched for a stream that began late
 FFMPEG_MAX_INT = 2**31 - 1
 
 #: Each frame's time in seconds, and a function that makes its RGB pixels if they are wanted.
@@ -56,8 +57,24 @@ def decoded_frames(file: BinaryIO, container: InputContainer, max_pixels: int) -
         yield time, partial(display.pixels, picture)
     if decoder.is_too_large:
         raise BadImage("too_large")
-    if decoder.has_lost_pictures or breaks_off(file, container):
+    is_lost = decoder.has_lost_pictures or _has_unseen_video(file, container, decoder.last_position)
+    if is_lost or breaks_off(file, container):
         raise BadImage("truncated")
+
+
+def _has_unseen_video(file: BinaryIO, container: InputContainer, position: int) -> bool:
+    """Returns whether an MPEG-TS file goes on after ``position`` with another channel's video.
+
+    That happens if recordings of unlike devices are joined. PyAV passes over such a late stream.
+    """
+    if container.format.name != "mpegts":
+        return False
+    seen = {stream.id for stream in container.streams}
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(position, size - END_BYTES))
+    with suppress(BadImage), open_container(io.BytesIO(file.read()), "mpegts") as end:
+        return any(stream.id not in seen for stream in end.streams.video)
+    return False
 
 
 def _has_flag(container: InputContainer, flags: Flags) -> bool:
@@ -72,9 +89,10 @@ class _Decoder:
     Attributes:
         codec_name: FFmpeg's name for the codec.
         step: The time between pictures that the file states, in seconds.
+        last_position: Where in the file the latest packet began, in bytes.
         is_too_large: Whether decoding stopped at a picture of more than ``max_pixels`` pixels.
-        has_lost_pictures: Whether a picture after the first could not be decoded, or one of the
-            last only in part. A recording may well begin with pictures that need earlier ones.
+        has_lost_pictures: Whether a picture after the first could not be decoded, or only in part.
+            A recording may well begin with pictures that need earlier ones.
     """
 
     def __init__(self, container: InputContainer, max_pixels: int) -> None:
@@ -93,9 +111,10 @@ class _Decoder:
         self._max_pixels = max_pixels
         if self._codec.width * self._codec.height > max_pixels:
             raise BadImage("too_large")
-        if _has_flag(container, Flags.ts_discont | Flags.no_timestamps):
-            # In MPEG-TS and in bare streams, a damaged picture may be the only sign of a cut. A
-            # decoder with several threads reports that damage only now and then.
+        # In MPEG-TS and in bare streams, a damaged picture may be the only sign of a cut. A decoder
+        # with several threads reports that damage only now and then, so these get one thread.
+        self._reports_damage = _has_flag(container, Flags.ts_discont | Flags.no_timestamps)
+        if self._reports_damage:
             self._codec.thread_count = 1
         else:
             self._codec.thread_type = "AUTO"
@@ -104,6 +123,7 @@ class _Decoder:
         rates = (stream.guessed_rate, stream.average_rate, FALLBACK_FRAME_RATE)
         self.step = 1 / next(float(rate) for rate in rates if rate and rate < MAX_FRAME_RATE)
         self.codec_name = self._codec.name
+        self.last_position = 0
         self.is_too_large = False
         self.has_lost_pictures = False
 
@@ -115,19 +135,20 @@ class _Decoder:
         pixel_aspect = float(stated_aspect or 1)
         # AVI stores only the times of decoding, from which FFmpeg guesses those of showing badly.
         is_avi = self._container.format.name == "avi"
-        last_are_damaged: deque[bool] = deque(maxlen=REORDERED_PICTURES)
+        has_had_whole_key_frame = False
         for frame in self._frames():
             if frame.width * frame.height > self._max_pixels:
                 self.is_too_large = True
                 return
             if follows_codec and frame.key_frame:
                 pixel_aspect = float(self._codec.sample_aspect_ratio or 1)
-            if last_are_damaged or not frame.is_corrupt:
-                last_are_damaged.append(frame.is_corrupt)
+            if frame.is_corrupt:
+                self.has_lost_pictures |= has_had_whole_key_frame and self._reports_damage
+            elif frame.key_frame:
+                has_had_whole_key_frame = True
             ticks = frame.dts if is_avi else frame.pts
             stamp = None if ticks is None else ticks * float(self._stream.time_base or 0)
             yield stamp, Picture(frame, pixel_aspect)
-        self.has_lost_pictures |= any(last_are_damaged)
 
     def _frames(self) -> Iterator[av.VideoFrame]:
         """Yields all that the decoder gives, going on past any packet that it refuses."""
@@ -150,10 +171,15 @@ class _Decoder:
         is_last_damaged = False
         try:
             for packet in self._container.demux(self._stream):
+                # PyAV ends with a blank packet for each stream. Version 18 then fails if a stream
+                # has begun in the middle of the file, so it is not asked for more.
+                if not packet.size and packet.pts is None and packet.dts is None:
+                    break
                 # An empty packet would tell the decoder that the stream has ended.
                 if packet.size and memoryview(packet)[: len(OGG_HEADER)] != OGG_HEADER:
                     # A joint between recordings also marks a packet so, though nothing is lost.
                     is_last_damaged = packet.is_corrupt
+                    self.last_position = max(self.last_position, packet.pos or 0)
                     yield packet
         except av.FFmpegError:
             # A web camera's stream of JPEGs always ends so, with a boundary that nothing follows.

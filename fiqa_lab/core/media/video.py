@@ -189,9 +189,10 @@ def _live_frames(
             has_frame, item = item
             if not has_frame:
                 return
-        stamp, image = (
-            _stamp_and_image(item, number) if isinstance(item, tuple) else (number / rate, item)
-        )
+        stamp: float | None = number / rate
+        image = item
+        if isinstance(item, tuple):
+            stamp, image = _stamp_and_image(item, number)
         time = clock.advance(stamp)
         source = image_source(image, number, order)  # a copy, as a camera may reuse its memory
         try:
