@@ -68,9 +68,14 @@ class Candidate:
         return float(self.row[4])
 
     @cached_property
+    def box(self) -> list[float]:
+        """Returns x1, y1, x2 and y2 as plain numbers, which are quicker to compare than arrays."""
+        return self.row[:4].tolist()
+
+    @cached_property
     def size(self) -> float:
         """Returns the square root of the box's area, in the photograph's pixels."""
-        left, top, right, bottom = self.row[:4].tolist()
+        left, top, right, bottom = self.box
         return math.sqrt(abs((right - left) * (bottom - top)))
 
     @cached_property
@@ -84,14 +89,21 @@ class Candidate:
 
     def overlaps(self, other: "Candidate") -> bool:
         """Returns whether the two boxes are on the same spot, and so can be only one face."""
-        sides = np.minimum(self.row[2:4], other.row[2:4]) - np.maximum(self.row[:2], other.row[:2])
-        shared_area = float(sides.clip(0).prod())
+        left, top, right, bottom = self.box
+        other_left, other_top, other_right, other_bottom = other.box
+        if right < other_left or other_right < left or bottom < other_top or other_bottom < top:
+            return False
+        shared_width = min(right, other_right) - max(left, other_left)
+        shared_height = min(bottom, other_bottom) - max(top, other_top)
+        shared_area = max(0, shared_width) * max(0, shared_height)
         smaller_area = max(1, min(self.size, other.size) ** 2)
         return shared_area / smaller_area >= SAME_SPOT_OVERLAP
 
 
 def ranked_candidates(rows: np.ndarray, seen_in: DetectorInput) -> list[Candidate]:
     """Returns the detections of one copy, ``[N, 15]``, as candidates, the most prominent first."""
+    if not len(rows):
+        return []
     prominences = prominence(rows, seen_in.photo.shape)
     order = np.argsort(-prominences, kind="stable")
     return [Candidate(rows[i], seen_in, prominences[i]) for i in order]

@@ -33,7 +33,10 @@ def non_max_suppression(
     A box is dropped if its intersection over union with a more confident box that is kept exceeds
     ``max_overlap``. ``boxes`` is ``[N, 4]``, as x1, y1, x2, y2.
     """
-    rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(float)
+    if len(boxes) < 2:
+        return np.flatnonzero(confidences > 0)
+    rectangles = np.array(boxes, float)
+    rectangles[:, 2:] = boxes[:, 2:] - boxes[:, :2]  # OpenCV takes x1, y1, width and height
     return np.asarray(cv2.dnn.NMSBoxes(rectangles, confidences.astype("f4"), 0, max_overlap), int)
 
 

@@ -19,13 +19,15 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from fiqa_lab.core.detection.face import NO_FACES, X_COLUMNS, Y_COLUMNS, turned_rows
+from fiqa_lab.core.detection.face import NO_FACES, turned_rows
 from fiqa_lab.core.media.photo import Photo
 
 #: A photograph whose shorter side has fewer pixels than this has no room for a face.
 MIN_PHOTO_SIDE = 8
 #: No detector is run on a copy whose shorter side has fewer pixels than this.
 MIN_COPY_SIDE = 24
+#: OpenCV's code for each number of anticlockwise quarter turns.
+ROTATIONS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 #: Runs a detector on RGB images of one size, and returns each image's faces as ``[N, 15]``.
 FindFaces = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
@@ -73,37 +75,40 @@ class DetectorInput:
         if self.scale == 1 and not is_altered:
             return RenderedInput(self.photo.pixels, lambda faces: _finite(faces).astype("f4"))
 
-        # To save time, a large JPEG may come back already shrunk, by the factor ``reduction`` (such
-        # as 4). The region is then divided by that factor too. Pairs of numbers below are (x, y),
-        # and ``shape[1::-1]`` is (width, height).
+        # To save time, a large JPEG may come back already shrunk, by a factor such as 4. The region
+        # is then divided by that factor too.
         pixels = self.photo.pixels_for_scale(self.scale, self.region)
-        reduction = np.divide(self.photo.shape[1::-1], pixels.shape[1::-1])
-        corner = np.zeros(2, int)
+        x_reduction = self.photo.shape[1] / pixels.shape[1]
+        y_reduction = self.photo.shape[0] / pixels.shape[0]
+        left = top = 0
         if self.region:
-            corners = np.reshape(self.region, (2, 2))  # [[x1, y1], [x2, y2]]
-            corner, (right, bottom) = (corners / reduction).astype(int)
-            pixels = pixels[corner[1] : bottom, corner[0] : right]
+            left, right = (int(x / x_reduction) for x in self.region[::2])
+            top, bottom = (int(y / y_reduction) for y in self.region[1::2])
+            pixels = pixels[top:bottom, left:right]
         if not pixels.size:
             return _nothing_to_show()
-        size_in_photo = reduction * pixels.shape[1::-1]
-        size = np.maximum(1, (size_in_photo * self.scale).round()).astype(int)
-        turned = np.ascontiguousarray(np.rot90(_resized(pixels, size), self.quarter_turns))
+        width_in_photo = x_reduction * pixels.shape[1]
+        height_in_photo = y_reduction * pixels.shape[0]
+        width = max(1, round(width_in_photo * float(self.scale)))
+        height = max(1, round(height_in_photo * float(self.scale)))
+        turned = _turned(_resized(pixels, width, height), self.quarter_turns)
         if self.tone:
             turned = self.tone(turned)
         turned_shape = turned.shape
 
         def to_photo(faces: np.ndarray) -> np.ndarray:
             """Undoes the padding, the turn, the resizing and the cut, in that order."""
-            faces = faces.astype(np.float32)
-            faces[:, X_COLUMNS + Y_COLUMNS] -= self.border
-            faces = turned_rows(faces, -self.quarter_turns, turned_shape)
-            ratios = size_in_photo / size
-            starts = corner * reduction
-            for columns, ratio, start in zip((X_COLUMNS, Y_COLUMNS), ratios, starts, strict=True):
-                # Coordinates are measured from the first pixel's centre, but resizing scales about
-                # that pixel's outer corner. So 0.5 is added before scaling, and then taken off.
-                faces[:, columns] = (faces[:, columns] + 0.5) * float(ratio) - 0.5 + float(start)
-            return _finite(faces)
+            if not len(faces):
+                return NO_FACES
+            rows = faces.astype(np.float32) - self.border
+            rows = turned_rows(rows, -self.quarter_turns, turned_shape)
+            ratios = _for_each_column(width_in_photo / width, height_in_photo / height)
+            starts = _for_each_column(left * x_reduction, top * y_reduction)
+            # Coordinates are measured from the first pixel's centre, but resizing scales about
+            # that pixel's outer corner. So 0.5 is added before scaling, and then taken off.
+            rows = (rows + 0.5) * ratios - 0.5 + starts
+            rows[:, 4] = faces[:, 4]  # the confidence, which is no coordinate
+            return _finite(rows)
 
         return RenderedInput(self._padded(turned), to_photo)
 
@@ -141,12 +146,24 @@ def _nothing_to_show() -> RenderedInput:
     return RenderedInput(np.zeros((0, 0, 3), "u1"), lambda faces: faces)
 
 
-def _resized(pixels: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """Returns the pixels at ``size`` (width, height), averaging them when it shrinks them."""
-    if tuple(size) == pixels.shape[1::-1]:
+def _resized(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Returns the pixels at another size, averaging them when it shrinks them."""
+    if (height, width) == pixels.shape[:2]:
         return pixels
-    interpolation = cv2.INTER_AREA if size[0] < pixels.shape[1] else cv2.INTER_LINEAR
-    return cv2.resize(pixels, size.tolist(), interpolation=interpolation)
+    interpolation = cv2.INTER_AREA if width < pixels.shape[1] else cv2.INTER_LINEAR
+    return cv2.resize(pixels, (width, height), interpolation=interpolation)
+
+
+def _turned(pixels: np.ndarray, quarter_turns: int) -> np.ndarray:
+    """Returns the pixels turned anticlockwise, as ``np.rot90`` does but far faster."""
+    if not quarter_turns:
+        return np.ascontiguousarray(pixels)
+    return cv2.rotate(pixels, ROTATIONS[quarter_turns])
+
+
+def _for_each_column(x: float, y: float) -> np.ndarray:
+    """Returns ``[15]``, with ``x`` and ``y`` in the columns where a face's row has its x and y."""
+    return np.array([x, y, x, y, 0] + [x, y] * 5, np.float32)
 
 
 def _finite(faces: np.ndarray) -> np.ndarray:

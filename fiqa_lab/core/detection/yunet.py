@@ -11,6 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from fiqa_lab.core.detection.face import NO_FACES
 from fiqa_lab.core.detection.one_stage import OneStageDetector, cell_positions, padded_batch
 
 STRIDES = (8, 16, 32)  # the side of each grid's cells, in pixels
@@ -37,13 +38,15 @@ class YuNet(OneStageDetector):
     def candidates(self, image: np.ndarray, device: str) -> np.ndarray:
         """Returns a box, a confidence and five landmarks, ``[N, 15]``, for each likely cell."""
         batch = padded_batch(image[..., ::-1])  # the network takes BGR
-        outputs = [output[0] for output in self.network(batch, device)]  # drop the batch axis
-        probability = np.concatenate(outputs[:3])[:, 0]
-        objectness = np.concatenate(outputs[3:6])[:, 0]
+        outputs = self.network(batch, device)  # each is [1, cells, values]
+        probability = np.concatenate(outputs[:3], 1).ravel()
+        objectness = np.concatenate(outputs[3:6], 1).ravel()
         squared_confidence = probability * objectness
-        cells = np.flatnonzero(squared_confidence >= self.threshold**2)
-        boxes = np.concatenate(outputs[6:9])[cells]
-        landmark_shifts = np.concatenate(outputs[9:])[cells]
+        (cells,) = (squared_confidence >= self.threshold**2).nonzero()
+        if not len(cells):
+            return NO_FACES
+        boxes = np.concatenate(outputs[6:9], 1)[0, cells]
+        landmark_shifts = np.concatenate(outputs[9:], 1)[0, cells]
 
         height, width = batch.shape[2:]
         layout = _cell_layout(height, width)[cells]
@@ -54,7 +57,7 @@ class YuNet(OneStageDetector):
         shifts_in_pixels = (stride * landmark_shifts).reshape(-1, 5, 2)
         landmarks = (corner[:, None] + shifts_in_pixels).reshape(-1, 10)
         confidence = np.sqrt(squared_confidence[cells, None])
-        return np.hstack([centre - half_size, centre + half_size, confidence, landmarks])
+        return np.concatenate([centre - half_size, centre + half_size, confidence, landmarks], 1)
 
 
 @lru_cache(maxsize=16)
