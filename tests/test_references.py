@@ -21,7 +21,7 @@ def test_detections(name, like, pixels, shared, parts):
     images = [
         np.array(Image.open(shared / "data/lfw/images" / image)) for image in expected["image"]
     ]
-    aligner = parts().aligner(name)
+    aligner = parts(*["aligner.mtcnn.quick=false"] * (name == "mtcnn")).aligner(name)
     faces = np.stack([found[0].row for found in aligner.detector(images)])
     assert np.abs(np.delete(faces, 4, 1) - expected.iloc[:, 2:].to_numpy()).max() < pixels
     if name == "retinaface":

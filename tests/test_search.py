@@ -97,13 +97,20 @@ def test_things_are_no_faces(assessor):
         assert assessor.assess(photo).status == "no_face"
 
 
-def test_an_ordinary_photograph_takes_one_whole_look(assessor, portraits, monkeypatch):
+def test_an_ordinary_photograph_takes_at_most_one_whole_look(assessor, portraits, monkeypatch):
     detector = assessor.aligner.detector
     looks = []
-    find = detector.find
-    monkeypatch.setattr(detector, "find", lambda x, device: looks.extend(x) or find(x, device))
-    assert assessor.assess(scene((640, 480), (portraits[0], 320, 240, 130))).status == "ok"
-    assert sum(look.size for look in looks[1:]) < looks[0].size / 8
+
+    def recorded(run):
+        return lambda copies, **options: looks.extend(copies) or run(copies, **options)
+
+    monkeypatch.setattr(detector, "find", recorded(detector.find))
+    monkeypatch.setattr(detector, "scan", recorded(detector.scan))
+    photo = scene((640, 480), (portraits[0], 320, 240, 130))
+    assert assessor.assess(photo).status == "ok"
+    whole_looks = 0 if detector.quick else 1
+    budget = photo.size / 3 if detector.quick else looks[0].size / 8
+    assert sum(look.size for look in looks[whole_looks:]) < budget
 
 
 def test_all_faces_leaves_a_random_scorers_draws_alone(portraits):

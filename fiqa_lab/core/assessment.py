@@ -23,8 +23,9 @@ class Assessment:
         image: The image's path, or ``<image n>`` for one in memory, or ``<stream>`` for a frame of
             a live stream. If the input was a folder, the path is relative to that folder.
         status: ``ok`` if the face has a score. Otherwise it is ``no_face``, ``unreadable``,
-            ``too_large`` (over the assessor's ``max_pixels``), ``undefined`` (the scorer cannot
-            rate this face), or ``truncated`` (a video is damaged, and this extra result follows the
+            ``too_large`` (over the assessor's ``max_pixels``), ``too_many_faces`` (every face is
+            wanted, and there are over 1,000), ``undefined`` (the scorer cannot rate this face),
+            or ``truncated`` (a video is damaged, and this extra result follows the
             results of its readable frames).
         score: The quality score, on the scorer's own scale. Higher is better for recognition,
             which need not mean prettier.

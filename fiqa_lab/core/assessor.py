@@ -202,7 +202,8 @@ class BaseAssessor:
 
         Returns:
             One result for each face, the most prominent first. An image without a face, or one
-            that cannot be read, gives a list of one result with that ``status``.
+            that cannot be read, gives a list of one result with that ``status``. So does one with
+            over 1,000 faces, whose status is ``too_many_faces``.
 
         Raises:
             UserError: If ``image`` is of a type that is not supported.
@@ -419,7 +420,8 @@ class BaseAssessor:
             work: list[FaceOrFailure] = []
             for image in batch:
                 if isinstance(image, FaceInPhoto):
-                    work += faces_to_score(image, next(faces_by_photo), every_face)
+                    faces = next(faces_by_photo)
+                    work += faces_to_score(image, faces, every_face, self.aligner.detector)
                 else:
                     work.append((0, image))  # a failure counts as face number 0
             yield from self._assess_faces(work)
@@ -450,9 +452,11 @@ class BaseAssessor:
         digest = content_hash(frame.pixels[::FRAME_HASH_STEP, ::FRAME_HASH_STEP].tobytes())
         photo = FaceInPhoto(name, digest, frame.pixels, order=frame.order)
         faces = [face for _, face in tracked_faces]
-        results = self._assess_faces(faces_to_score(photo, faces, every_face=True))
+        work = faces_to_score(photo, faces, every_face=True, detector=self.aligner.detector)
         tracks: list[int | None] = [track for track, _ in tracked_faces]
-        return zip(results, tracks or [None], strict=True)  # no face still gives one result
+        if len(work) != len(tracks):  # no face, or too many, gives one result without a track
+            tracks = [None]
+        return zip(self._assess_faces(work), tracks, strict=True)
 
     def _assess_faces(self, work: list[FaceOrFailure]) -> Iterator[Assessment]:
         """Scores the faces in ``work``, and yields each item's result, in order.

@@ -11,7 +11,8 @@ from dataclasses import replace
 from itertools import islice
 
 from fiqa_lab.core.assessment import Assessment
-from fiqa_lab.core.detection.face import Face, FaceInPhoto
+from fiqa_lab.core.detection.detector import Detector
+from fiqa_lab.core.detection.face import MAX_FACES, TOO_MANY_FACES, Face, FaceInPhoto
 from fiqa_lab.core.media.images import BATCH_PIXELS, BadImage, failure_status
 from fiqa_lab.core.media.sources import ImageSource
 from fiqa_lab.core.reasons import why_no_face
@@ -51,21 +52,27 @@ def decoded_batches(
         yield batch
 
 
-def faces_to_score(photo: FaceInPhoto, faces: list[Face], every_face: bool) -> list[FaceOrFailure]:
-    """Returns the faces of one photograph that are to be scored, or its ``no_face`` assessment.
+def faces_to_score(
+    photo: FaceInPhoto, faces: list[Face], every_face: bool, detector: Detector
+) -> list[FaceOrFailure]:
+    """Returns the faces of one photograph that are to be scored, or one result that says why not.
 
     Args:
         photo: The photograph, with no face set yet.
         faces: The faces that were detected in it, the most prominent first.
         every_face: Whether to score them all, instead of only the most prominent.
+        detector: The detector that found them.
     """
+    assert photo.source is not None
     if not faces:
-        assert photo.source is not None
         return [(0, Assessment(photo.name, "no_face", reasons=why_no_face(photo.source)))]
+    if every_face and len(faces) > MAX_FACES:
+        return [(0, Assessment(photo.name, TOO_MANY_FACES))]
     if every_face:
         return [(number, _with_face(photo, face, number)) for number, face in enumerate(faces)]
     # ``all_faces`` lets a scorer judge whether the main face is the only one.
-    return [(0, replace(photo, face=faces[0], all_faces=faces))]
+    all_faces = detector.with_other_faces(photo.source, faces)
+    return [(0, replace(photo, face=faces[0], all_faces=all_faces))]
 
 
 def _with_face(photo: FaceInPhoto, face: Face, number: int) -> FaceInPhoto:

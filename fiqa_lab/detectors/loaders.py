@@ -6,6 +6,8 @@ file in ``conf/aligner``, which names one of these functions and gives its argum
 - ``weights``: the publisher's file.
 - ``threshold``: the confidence threshold, from 0 to 1, below which a detection is dropped.
 - ``max_side``: a larger photograph is first shrunk to this many pixels on its longer side.
+- ``quick``: whether the search may take shortcuts. It is off unless the YAML file says otherwise,
+  so a user's copy of an older file keeps its detections.
 """
 
 from pathlib import Path
@@ -37,22 +39,26 @@ SCRFD_SCALING = PixelScaling(PIXEL_MEAN, PIXEL_STD)
 SomeDetector = TypeVar("SomeDetector", bound=Detector)
 
 
-def load_mtcnn(threshold: float = 0.9, min_face: int = 40, max_side: int = 640) -> BatchedMTCNN:
+def load_mtcnn(
+    threshold: float = 0.9, min_face: int = 40, max_side: int = 640, quick: bool = False
+) -> BatchedMTCNN:
     """Returns MTCNN with the weights that come inside the package facenet-pytorch.
 
     ``min_face`` is the size of the smallest face to seek, in pixels after any shrinking.
     """
-    return BatchedMTCNN(threshold, min_face, max_side)
+    return BatchedMTCNN(threshold, min_face, max_side, quick)
 
 
-def load_yunet(weights: Path, threshold: float = 0.7, max_side: int = 640) -> YuNet:
+def load_yunet(
+    weights: Path, threshold: float = 0.7, max_side: int = 640, quick: bool = False
+) -> YuNet:
     """Returns YuNet from its ONNX file.
 
     Raises:
         UserError: If the file is not a YuNet detector in ONNX.
     """
     network = OnnxNetwork(weights, "a YuNet detector")
-    return _checked(YuNet(network, threshold, max_side), network)
+    return _checked(YuNet(network, threshold, max_side, quick), network)
 
 
 def load_centerface(weights: Path, threshold: float = 0.35, max_side: int = 640) -> CenterFace:

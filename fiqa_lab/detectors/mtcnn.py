@@ -19,7 +19,14 @@ import numpy as np
 
 from fiqa_lab.core.detection import mtcnn
 from fiqa_lab.core.detection.areas import AreaResizer, pixel_ranges
-from fiqa_lab.core.detection.cascade import OUTPUT_SIDE, REFINEMENT_SIDE, Cascade
+from fiqa_lab.core.detection.cascade import (
+    OUTPUT_SIDE,
+    REFINEMENT_SIDE,
+    Cascade,
+    CascadeTask,
+    StageNetwork,
+    in_strips,
+)
 from fiqa_lab.detectors.networks import TorchNetwork
 from fiqa_lab.nets import engine
 from fiqa_lab.store.conversions import LoadedModule, StoredEngine
@@ -46,12 +53,16 @@ class BatchedMTCNN(mtcnn.MTCNN):
         threshold: The confidence threshold, below which a detection is dropped.
         min_face: The size of the smallest face to seek, in pixels after any shrinking.
         max_side: A larger photograph is first shrunk to this many pixels on its longer side.
+        quick: Whether the search may take shortcuts, and the networks are streamlined.
     """
 
-    def __init__(self, threshold: float, min_face: int, max_side: int) -> None:
-        super().__init__(*_pretrained_networks(), threshold, min_face, max_side)
+    def __init__(self, threshold: float, min_face: int, max_side: int, quick: bool) -> None:
+        self._networks = _pretrained_networks(streamlined=quick)
+        super().__init__(*self._networks, threshold, min_face, max_side, quick)
 
-    def _run_cascade(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
+    def _run_cascade(
+        self, images: Sequence[np.ndarray], device: str, task: CascadeTask
+    ) -> list[np.ndarray]:
         """Returns each image's faces, ``[N, 15]``, searching the images in batches."""
         height, width, _ = images[0].shape
         if len(images) * height * width < MIN_GPU_PIXELS:
@@ -67,13 +78,15 @@ class BatchedMTCNN(mtcnn.MTCNN):
         else:
             boxes_at_once = BOXES_ON_GPU
         threads = 1 if one_core_each else None
-        stages = [
-            partial(network, device=device, threads=threads) for network in _pretrained_networks()
+        stages: list[StageNetwork] = [
+            partial(network, device=device, threads=threads) for network in self._networks
         ]
+        if on_cpu:
+            stages[0] = in_strips(stages[0])
+        resizer = AreaResizer if on_cpu else partial(_AreasOnDevice, device=device)
 
         def search(batch: np.ndarray) -> list[np.ndarray]:
-            resizer = AreaResizer(batch) if on_cpu else _AreasOnDevice(batch, device)
-            return Cascade(resizer, stages, boxes_at_once).faces(self.min_face, self.threshold)
+            return Cascade(batch, stages, boxes_at_once, task, resizer).faces()
 
         results = engine.map_in_threads(search, batches) if one_core_each else map(search, batches)
         return [faces for faces_by_image in results for faces in faces_by_image]
@@ -86,27 +99,27 @@ def _stack_in_batches(images: Sequence[np.ndarray], max_pixels: int) -> list[np.
     return [np.stack(list(images[start : start + size])) for start in range(0, len(images), size)]
 
 
-def _pretrained_network(name: str, side: int | None) -> TorchNetwork:
+def _pretrained_network(name: str, side: int | None, streamlined: bool) -> TorchNetwork:
     """Returns facenet-pytorch's network of this name, whose input has ``side`` pixels or any."""
 
     def load(weights: Path) -> LoadedModule:
         from fiqa_lab.nets.architectures.mtcnn import MtcnnStage  # which takes seconds to import
 
-        return LoadedModule(MtcnnStage(name).requires_grad_(False), side)
+        return LoadedModule(MtcnnStage(name, streamlined).requires_grad_(False), side)
 
     package = find_spec("facenet_pytorch")  # This does not import it.
     assert package and package.origin
     weights = Path(package.origin).parent / "data" / f"{name.lower()}.pt"
-    return TorchNetwork(StoredEngine(load, weights, "mtcnn", name, side))
+    return TorchNetwork(StoredEngine(load, weights, "mtcnn", name, side, streamlined))
 
 
 @cache
-def _pretrained_networks() -> tuple[TorchNetwork, TorchNetwork, TorchNetwork]:
+def _pretrained_networks(streamlined: bool) -> tuple[TorchNetwork, TorchNetwork, TorchNetwork]:
     """Returns the proposal, refinement and output networks, which are loaded only once."""
     networks = (
-        _pretrained_network("PNet", None),
-        _pretrained_network("RNet", REFINEMENT_SIDE),
-        _pretrained_network("ONet", OUTPUT_SIDE),
+        _pretrained_network("PNet", None, streamlined),
+        _pretrained_network("RNet", REFINEMENT_SIDE, streamlined),
+        _pretrained_network("ONet", OUTPUT_SIDE, streamlined),
     )
     for network in networks:
         # On a CPU, the network runs in an onnxruntime session. Making the first session exports the

@@ -5,7 +5,7 @@ detector, and crops it. Its scorer gives the crop a quality score. Its calibrati
 holds the quality threshold: the lowest score at which a face is accepted.
 
 A bundle holds ONNX graphs and JSON, and never Python code, so loading one runs nothing but its
-networks. The format has the version number 3, and the zip file's members are:
+networks. The format has the version number 4, and the zip file's members are:
 
 - ``scorer.onnx``: the scorer, as a network from face crops to scores.
 - ``detector/NAME.onnx``: each of the face detector's networks.
@@ -14,6 +14,7 @@ networks. The format has the version number 3, and the zip file's members are:
   the scores of a set of faces. They turn a new score into a percentile among those faces. Its
   ``baseline``, which format 1 lacks, says how many of them the threshold rejected.
   ``aligner_choice``, which formats 1 and 2 lack, is what ``aligner=`` was in ``calibrate``.
+  Format 4 adds the detector's setting ``quick``, which is false in any older bundle.
 
 A bundle may come from anyone, so its sizes and settings are checked before they are used. This
 module must work in the minimal installation, and so must not import PyTorch, pandas, Hydra or
@@ -47,7 +48,7 @@ from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats.baseline import baseline_of_old_bundle
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST_FILE = "gate.json"
 SCORER_FILE = "scorer.onnx"
 
@@ -78,6 +79,7 @@ SETTING_RANGES = {
     "max_side": (32, 8192),  # pixels
     "min_face": (6, 8192),  # pixels
     "tiled": (0, 1),  # false or true
+    "quick": (0, 1),  # false or true
     "size": (1, 1024),  # the side of the scorer's crops, in pixels
     "box": (0.01, 100),  # the crop's size, as a multiple of the detected box
 }

@@ -5,7 +5,8 @@ a face with a detector, and crops it). Some scorers also use the output of a rec
 recognition network). Scorers, aligners and recognisers are called *parts*. The file records the
 parts that the threshold was chosen with, and ``check`` refuses any others. The formats are:
 
-- Format 5 (release 0.4.0) adds the ``aligner_choice``, which says what crops the recogniser got.
+- Format 6 (release 0.4.0) records whether the detector was ``quick``. In older files it was not.
+- Format 5 (never released) adds the ``aligner_choice``, which says what crops the recogniser got.
 - Format 4 (never released) adds the ``baseline``, with which new images are compared. For an older
   file, that is worked out from its statistics.
 - Format 3 (never released) holds a ``Fingerprint`` for each part. That has the part's settings,
@@ -41,8 +42,12 @@ from fiqa_lab.core.provenance.fingerprint import (
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import released
 from fiqa_lab.formats.baseline import baseline_of_old_calibration
+from fiqa_lab.formats.detector_settings import (
+    added_settings,
+    fill_in_added_settings,
+)
 
-FORMAT = 5
+FORMAT = 6
 #: The settings that each class gained after format 1. With these values, it works as it did before.
 SETTINGS_ADDED_LATER: dict[str, dict[str, Any]] = {
     released.ONNX_RECOGNIZER: {"output": None},
@@ -82,6 +87,7 @@ def load(path: Path) -> Calibration:
             content["baseline"] = Baseline(**content["baseline"])
         if version < 3:
             return _from_format_1_or_2(content, version)
+        fill_in_added_settings(content["aligner"])
         parts = {key: Fingerprint.from_json(content[key]) for key in ("scorer", "aligner")}
         return Calibration(**content | parts)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -176,7 +182,7 @@ def _to_fingerprint(
     """
     settings = dict(description)
     class_path = settings.pop("class")
-    settings = SETTINGS_ADDED_LATER.get(class_path, {}) | settings
+    settings = SETTINGS_ADDED_LATER.get(class_path, {}) | added_settings(class_path) | settings
     # A plug-in is a user's own class. Only its description has a hash of source code, OWN_CODE.
     is_plug_in = OWN_CODE in description
     files = _pop_file_hashes(settings, is_plug_in)

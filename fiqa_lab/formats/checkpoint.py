@@ -21,6 +21,7 @@ import yaml
 from fiqa_lab.core.provenance.differences import flatten_settings
 from fiqa_lab.core.provenance.run_record import Recipe
 from fiqa_lab.errors import UserError
+from fiqa_lab.formats.detector_settings import fill_in_added_settings
 
 FORMAT = 2
 #: The field of a checkpoint that holds its format.
@@ -44,6 +45,7 @@ def upgrade_content(content: Mapping[str, Any], path: Path) -> dict[str, Any]:
     if content[FORMAT_KEY] > FORMAT:
         raise UserError(f"{path} was written by a newer fiqa_lab. Upgrade to read it.")
     if content[FORMAT_KEY] == FORMAT:
+        fill_in_added_settings(content.get("recipe"))
         return dict(content)
     # Give defaults to two keys that an old checkpoint may lack. ``crop`` is how faces were cut out.
     provenance = {"crop": {}, "seed": None} | content.get("provenance", {})

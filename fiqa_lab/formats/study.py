@@ -43,6 +43,7 @@ from fiqa_lab.core.provenance.hashes import names_hash, sha256
 from fiqa_lab.core.provenance.run_record import RunRecord, data_differences
 from fiqa_lab.errors import NAMES_FOLLOW, UserError
 from fiqa_lab.formats import released
+from fiqa_lab.formats.detector_settings import fill_in_added_settings
 from fiqa_lab.formats.resamples import stand_in_resamples
 from fiqa_lab.formats.study_format_4 import RecipeReader, upgrade_from_format_4
 from fiqa_lab.formats.study_format_5 import SOURCE_TABLES, UPGRADED_TABLES, upgrade_from_format_5
@@ -104,6 +105,7 @@ def upgrade(
         folder: The study's folder.
         read_recipe: Given the path of a scorer's checkpoint, returns the recipe in it, if any.
     """
+    fill_in_added_settings(content.get("about"))
     if content["format"] < 5:
         _upgrade_to_format_5(content, tables, folder, read_recipe)
     if content["format"] < 6:

@@ -44,6 +44,11 @@ from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.core.provenance.run_record import RunRecord
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import released
+from fiqa_lab.formats.detector_settings import (
+    added_settings,
+    is_added_key,
+    with_todays_added_settings,
+)
 
 #: The format of ``run.json``.
 FORMAT = 3
@@ -142,7 +147,7 @@ def load_killed(path: Path, now: TrainingRun) -> KilledRun:
         raise UserError(f"{path.parent} was written by a newer fiqa_lab. Upgrade to resume it.")
     labels = None
     if version == FORMAT:
-        differences = RunRecord.from_json(state["record"]).differences(now.record)
+        differences = _record_differences(state["record"], now)
     else:
         differences = _changed_settings(state["config"], now)
         if version == 1:
@@ -162,11 +167,17 @@ def finished_differences(
         folder: The finished training's folder.
     """
     if checkpoint["record"]:
-        return RunRecord.from_json(checkpoint["record"]).differences(now.record)
+        return _record_differences(checkpoint["record"], now)
     if "key" not in checkpoint["provenance"]:  # before 0.3.0
         # The user reads: "other data or weights (a release that did not record them)".
         return [Difference("a release that did not record them", WEIGHTS)]
     return _differences_from_0_3_0(checkpoint["provenance"], folder / "config.yaml", now)
+
+
+def _record_differences(stored: Mapping[str, Any], now: TrainingRun) -> list[Difference]:
+    """Returns how the training about to run differs from a stored record, given as JSON."""
+    record = with_todays_added_settings(RunRecord.from_json(stored), now.record)
+    return record.differences(now.record)
 
 
 def _differences_from_0_3_0(
@@ -263,7 +274,8 @@ def _hashed_settings(config: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in config["trainer"].items()
         if key not in HARDWARE_SETTINGS
     }
-    return released.recorded_settings({**config, "model": _hashed_model_settings(config)}) | trainer
+    settings = released.recorded_settings({**config, "model": _hashed_model_settings(config)})
+    return {key: value for key, value in settings.items() if not is_added_key(key)} | trainer
 
 
 def _changed_settings(stored_config: Mapping[str, Any], now: TrainingRun) -> list[Difference]:
@@ -297,6 +309,8 @@ def _content_hashes(now: TrainingRun, version: int = released.CACHE_VERSION) -> 
     main_recognizer, *other_recognizers = map(released.part_description, now.recognizers)
     teachers = [released.part_description(teacher) for teacher in now.teachers]
     aligner = released.part_description(now.aligner)
+    for setting in added_settings(aligner["class"]):
+        aligner.pop(setting, None)
     named_files = released.files_named_in([_model_settings(now.config), now.config.get("scorer")])
     model_code = released.plug_in_hashes(now.record.parts["model"].files)
     contents = {

@@ -121,6 +121,10 @@ class Photos:
             return Photo.of(self.load(row))
         return open_photo(self._read_unchanged(row))
 
+    def _share_pixels(self, row: int, other_row: int) -> bool:
+        """Returns whether two rows are the same image, as the rows of a crowd's faces are."""
+        return self.file_hashes[row] == self.file_hashes[other_row] and not self.dataset.degradation
+
     def batches(self, rows: Sequence[int], size: int) -> Iterator[PhotoBatch]:
         """Yields these rows' images in order and in batches, while threads decode the next ones.
 
@@ -139,7 +143,9 @@ class Photos:
         with ThreadPoolExecutor(DECODING_THREADS) as pool:
             for row in progress_bar(rows, "Faces", delay=1):
                 while len(decoding) < read_ahead and submitted < len(rows):
-                    decoding.append(pool.submit(self.open, rows[submitted]))
+                    if not (submitted and self._share_pixels(rows[submitted - 1], rows[submitted])):
+                        latest = pool.submit(self.open, rows[submitted])
+                    decoding.append(latest)
                     submitted += 1
                 future = decoding.popleft()
                 try:

@@ -21,6 +21,7 @@ from fiqa_lab.config.options import RuntimeOptions
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor, ScoringStep
+from fiqa_lab.core.detection.face import Face
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.pipeline.scores import Scores
@@ -66,9 +67,7 @@ class ScoringPass:
         # How many faces to score in each image besides its subject.
         self._other_counts = np.zeros(len(dataset), int)
         if every_face:
-            self._other_counts[:] = [
-                len(self.detection.faces(row)[1:]) for row in range(len(dataset))
-            ]
+            self._other_counts[:] = [len(self._other_faces(row)) for row in range(len(dataset))]
         self._others = None
         if self._other_counts.any():
             # A pipeline scores one face for each row, so each other face gets a row of its own.
@@ -86,10 +85,14 @@ class ScoringPass:
                 yield self._others.assessment(other_row, face_number)
                 other_row += 1
 
+    def _other_faces(self, row: int) -> list[Face]:
+        """Returns the faces to score in an image besides its subject, of which a crowd has none."""
+        return [] if self.detection.is_crowd(row) else self.detection.faces(row)[1:]
+
     def _dataset_of_other_faces(self, dataset: Dataset) -> Dataset:
         """Returns a data set with a row for each face that is not its image's subject."""
         rows = np.repeat(range(len(dataset)), self._other_counts)
-        faces = [face for row in range(len(dataset)) for face in self.detection.faces(row)[1:]]
+        faces = [face for row in range(len(dataset)) for face in self._other_faces(row)]
         return replace(
             dataset,
             images=dataset.images.iloc[rows].reset_index(drop=True),

@@ -24,7 +24,15 @@ from numpy.typing import ArrayLike
 
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detection.detector import Detector, GivenFaces
-from fiqa_lab.core.detection.face import ROW_LENGTH, Face, FaceInPhoto, usable_faces
+from fiqa_lab.core.detection.face import (
+    CROWD_ADVICE,
+    MAX_FACES,
+    ROW_LENGTH,
+    TOO_MANY_FACES,
+    Face,
+    FaceInPhoto,
+    usable_faces,
+)
 from fiqa_lab.core.reasons import REASONS, why_no_face
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.detectors.warp import crop_batch
@@ -164,9 +172,14 @@ class DetectionStage(Stage):
         """Returns the faces of one image, with the most prominent one first."""
         return [Face(numbers) for numbers in self[row].reshape(-1, ROW_LENGTH)]
 
+    def is_crowd(self, row: int) -> bool:
+        """Returns whether every face is wanted, and an image has too many for that."""
+        return self.thorough and self[row].size > MAX_FACES * ROW_LENGTH
+
     def status(self) -> np.ndarray:
-        """Returns each image's status: ``ok``, ``no_face``, or why it could not be decoded."""
+        """Returns each image's status: ``ok``, or why it has no face to score."""
         status = np.array(["ok" if value else "no_face" for value in self.values], object)
+        status[[row for row in range(len(status)) if self.is_crowd(row)]] = TOO_MANY_FACES
         failed = self.photos.failed
         status[list(failed)] = list(failed.values())
         return status
@@ -191,6 +204,8 @@ def nothing_scored_error(statuses: Iterable[str], notes: Sequence[str] = ()) -> 
     lines = [f"No image could be scored ({summary})."]
     if "no_face" in counts:
         lines.append("If the images are ready crops of faces, use aligner=none.")
+    if TOO_MANY_FACES in counts:
+        lines.append(CROWD_ADVICE)
     return UserError("\n".join([*lines, *notes]))
 
 
@@ -284,13 +299,15 @@ class _CropStage(Stage):
         candidates = [self.detection.faces(row) for row in rows]
         prominent = [faces[0] for faces in candidates]
         # A scorer may mark an image down for showing more than one face, so it is given all the
-        # image's faces as ``candidates``. It gets none if the data set said which face is meant, or
+        # image's faces as ``all_faces``. It gets none if the data set said which face is meant, or
         # if each face is scored separately, which is when detection is ``thorough``.
         if isinstance(self.detection.detector, GivenFaces) or self.detection.thorough:
-            candidates = [[] for _ in rows]
+            all_faces: list[Sequence[Face]] = [[] for _ in rows]
+        else:
+            all_faces = list(map(self.detection.detector.with_other_faces, images, candidates))
         crops = crop_batch(device, self.aligner, images, prominent, size)
         names = [self.photos.names[row] for row in rows]
-        origins = list(map(FaceInPhoto, names, self._digests(rows), images, prominent, candidates))
+        origins = list(map(FaceInPhoto, names, self._digests(rows), images, prominent, all_faces))
         batch.shared[key] = Faces(crops, recognizer, device, origins)
         return batch.shared[key]
 

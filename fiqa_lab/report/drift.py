@@ -31,6 +31,7 @@ FAILURES = {
     "no_face": "no face found",
     "unreadable": "an unreadable file",
     "too_large": "too large a file",
+    "too_many_faces": "too many faces",
     "undefined": "a face that cannot be rated",
 }
 #: A fault is named only if it is the main one of this share of the rejected images.

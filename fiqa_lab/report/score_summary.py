@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from fiqa_lab.core.assessment import Assessment
+from fiqa_lab.core.detection.face import CROWD_ADVICE, TOO_MANY_FACES
 from fiqa_lab.core.reasons import ADVICE
 
 #: With this many faces or more, it is suspicious if they all have the same score.
@@ -52,6 +53,8 @@ class ScoreSummary:
         print(f"Wrote {out}: {counts}. Higher is better.")
         if self.statuses["ok"] >= MANY_FACES and len(self._distinct_scores) == 1:
             print("Every face has the same score: check the images and the scorer's weights.")
+        if self.statuses[TOO_MANY_FACES]:
+            print(CROWD_ADVICE)
         if self.turned:
             print(f"Sideways or upside down, and scored upright: {self.turned:,}.")
         if has_threshold:

@@ -14,7 +14,9 @@ class Assessment(BaseModel):
 
     model_config = ConfigDict(from_attributes=True)
 
-    status: str = Field(description="ok, no_face, or undefined if the face cannot be rated")
+    status: str = Field(
+        description="ok, no_face, too_many_faces, or undefined if the face cannot be rated"
+    )
     score: float | None = Field(description="The quality score, where higher is better")
     percentile: float | None = Field(
         description="The percentage of the reference set's faces that score lower"

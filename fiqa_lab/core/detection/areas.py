@@ -1,13 +1,17 @@
 """Resizes many boxes (rectangular parts) of an image at once, as the MTCNN face detector needs.
 
-Each output pixel is the mean of a rectangle of input pixels. The rectangles are those of PyTorch's
-``interpolate(mode="area")``, which facenet-pytorch's MTCNN uses, so that the two agree.
+In ``AreaResizer``, each output pixel is the mean of a rectangle of input pixels. The rectangles are
+those of PyTorch's ``interpolate(mode="area")``, which facenet-pytorch's MTCNN uses, so that the two
+agree. ``RoughResizer`` is for scans, which need not agree with that library.
 """
 
 from functools import lru_cache
+from typing import Protocol
 
 import cv2
 import numpy as np
+
+from fiqa_lab.core.detection.inputs import resized_roughly
 
 
 def pixel_ranges(start: np.ndarray, stop: np.ndarray, count: int) -> np.ndarray:
@@ -41,8 +45,56 @@ def _ranges_of_whole_side(length: int, count: int) -> np.ndarray:
     return pixel_ranges(np.zeros(1, int), np.array([length]), count)[:, 0]
 
 
+class Resizer(Protocol):
+    """Holds a batch of ``count`` images of one size, and resizes them or boxes in them."""
+
+    count: int
+    height: int
+    width: int
+
+    def resize_images(self, height: int, width: int) -> np.ndarray:
+        """Returns every image resized, as floats from 0 to 255, ``[N, 3, height, width]``."""
+
+    def resize_boxes(self, image_indexes: np.ndarray, boxes: np.ndarray, side: int) -> np.ndarray:
+        """Returns M boxes resized to squares, as floats from 0 to 255, ``[M, 3, side, side]``.
+
+        Args:
+            image_indexes: The image that each box is in, ``[M]``.
+            boxes: Whole pixels as x1, y1, x2, y2, with x2 and y2 excluded, ``[M, 4]``.
+            side: The squares' side, in pixels.
+        """
+
+
+class RoughResizer:
+    """A ``Resizer`` that interpolates, which is quicker than averaging if there are few boxes.
+
+    Args:
+        images: RGB bytes, ``[N, H, W, 3]``.
+    """
+
+    def __init__(self, images: np.ndarray) -> None:
+        self.count, self.height, self.width, _ = images.shape
+        self.images = images
+
+    def resize_images(self, height: int, width: int) -> np.ndarray:
+        """Returns every image resized, as floats from 0 to 255, ``[N, 3, height, width]``."""
+        return _as_batch([resized_roughly(image, width, height) for image in self.images])
+
+    def resize_boxes(self, image_indexes: np.ndarray, boxes: np.ndarray, side: int) -> np.ndarray:
+        """Returns M boxes resized to squares, as floats from 0 to 255, ``[M, 3, side, side]``."""
+        squares = []
+        for index, (left, top, right, bottom) in zip(image_indexes, boxes.tolist(), strict=True):
+            squares.append(resized_roughly(self.images[index, top:bottom, left:right], side, side))
+        return _as_batch(squares)
+
+
+def _as_batch(images: list[np.ndarray]) -> np.ndarray:
+    """Turns N images of RGB bytes, ``[H, W, 3]``, into floats, ``[N, 3, H, W]``."""
+    return np.array(images).transpose(0, 3, 1, 2).astype("f4", order="C")
+
+
 class AreaResizer:
-    """Resizes a batch of images, or boxes in them, by means of a summed-area table.
+    """A ``Resizer`` that averages exactly, by means of a summed-area table.
 
     Each entry of the table is the sum of all pixels above and to the left of it. The sum of any
     rectangle then takes only the entries at its four corners: lower right - lower left - upper
@@ -70,13 +122,7 @@ class AreaResizer:
         return _means(sums, (bottom - top)[:, None] * (right - left))
 
     def resize_boxes(self, image_indexes: np.ndarray, boxes: np.ndarray, side: int) -> np.ndarray:
-        """Returns M boxes resized to squares, as floats from 0 to 255, ``[M, 3, side, side]``.
-
-        Args:
-            image_indexes: The image that each box is in, ``[M]``.
-            boxes: Whole pixels as x1, y1, x2, y2, with x2 and y2 excluded, ``[M, 4]``.
-            side: The squares' side, in pixels.
-        """
+        """Returns M boxes resized to squares, as floats from 0 to 255, ``[M, 3, side, side]``."""
         x = pixel_ranges(boxes[:, 0], boxes[:, 2], side)
         y = pixel_ranges(boxes[:, 1], boxes[:, 3], side)
         # The table is flattened below, so an entry's index is its row's offset plus its column. A

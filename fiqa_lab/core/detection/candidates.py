@@ -72,6 +72,11 @@ class Candidate:
         """Returns x1, y1, x2 and y2 as plain numbers, which are quicker to compare than arrays."""
         return self.row[:4].tolist()
 
+    @property
+    def centre(self) -> np.ndarray:
+        """Returns the x and y of the box's centre."""
+        return (self.row[:2] + self.row[2:4]) / 2
+
     @cached_property
     def size(self) -> float:
         """Returns the square root of the box's area, in the photograph's pixels."""

@@ -11,7 +11,8 @@ Each network also predicts *offsets*: how to move a box's four edges so that it 
 better. After each stage, the offsets are applied. Also, where several boxes overlap, only the most
 confident is kept (non-maximum suppression).
 
-The thresholds and the arithmetic are those of the library facenet-pytorch, whose results this
+A *scan* is our own rough run of the stages, for the search's shortcuts. In any other run, the
+thresholds and the arithmetic are those of the library facenet-pytorch, whose results this
 module matches within a pixel. That library numbers pixels from 1, and a box includes both its ends,
 so a box from 1 to 12 is 12 pixels wide. This is the reason for the ``+ 1`` and ``- 1`` on box
 coordinates below.
@@ -21,24 +22,26 @@ array, with the columns named below.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from fiqa_lab.core.detection.areas import AreaResizer
+from fiqa_lab.core.detection.areas import AreaResizer, Resizer, RoughResizer
 from fiqa_lab.core.detection.detector import non_max_suppression
+from fiqa_lab.core.detection.face import NO_FACES
 
 # The side of each network's input, in pixels.
 PROPOSAL_SIDE = 12
 REFINEMENT_SIDE = 24
 OUTPUT_SIDE = 48
 PROPOSAL_STRIDE = 2  # pixels between two windows of the proposal network
-PYRAMID_STEP = 0.709  # the sides shrink by this from one level to the next, which halves the area
+STRIP_PIXELS = 60_000  # about the most that the proposal network is given at once on a CPU
+MIN_STRIP_ROWS = 40
 
-PROPOSAL_THRESHOLD = 0.6  # the confidence that a window needs in stage 1
 RATING_THRESHOLD = 0.7  # the confidence that a box must exceed in stages 2 and 3
 # Of two boxes that overlap by more than this, the less confident one is dropped.
 LEVEL_MAX_OVERLAP = 0.5  # among the proposals of one level of the pyramid
-MAX_OVERLAP = 0.7  # at the end of each stage
+FINAL_MAX_OVERLAP = 0.7  # at the end of stage 3
 
 # The columns of a candidate.
 BOX = slice(4)  # x1, y1, x2, y2
@@ -46,56 +49,103 @@ CONFIDENCE = 4
 IMAGE = 5  # the index of its image in the batch
 OFFSETS = slice(6, 10)  # the correction of each edge, as a share of the box's width or height
 LANDMARKS = slice(10, 20)  # only after stage 3
+FACE_COLUMNS = np.r_[:IMAGE, LANDMARKS]  # those that a finished face keeps
 
 #: One of the three networks. It takes RGB from 0 to 255 as ``[N, 3, H, W]``. Its one output holds
 #: the confidence, the four offsets and any landmarks along the second axis.
 StageNetwork = Callable[[np.ndarray], Sequence[np.ndarray]]
 
 
+class Effort(NamedTuple):
+    """The settings that decide how many boxes the cascade rates.
+
+    Attributes:
+        pyramid_step: The sides shrink by this factor from one level of the pyramid to the next.
+        proposal_threshold: The confidence that a window needs in stage 1.
+        proposed_overlap: At the end of stage 1, a box is dropped if it overlaps a more confident
+            one by more than this.
+        refined_overlap: The same at the end of stage 2.
+    """
+
+    pyramid_step: float
+    proposal_threshold: float
+    proposed_overlap: float
+    refined_overlap: float
+
+
+#: The settings of facenet-pytorch. Each level has half the area of the one before.
+FULL_EFFORT = Effort(0.709, proposal_threshold=0.6, proposed_overlap=0.7, refined_overlap=0.7)
+#: Our own settings for a scan, with which the last network rates about one box for each face.
+SCAN_EFFORT = Effort(0.6, proposal_threshold=0.7, proposed_overlap=0.45, refined_overlap=0.4)
+
+
+class CascadeTask(NamedTuple):
+    """What one run of the cascade seeks, and how hard.
+
+    Attributes:
+        min_face: The size of the smallest face to seek, in pixels.
+        threshold: The confidence threshold, below which a face is dropped.
+        is_scan: Whether to run with ``SCAN_EFFORT`` and rough resizing.
+    """
+
+    min_face: float
+    threshold: float
+    is_scan: bool
+
+
 class Cascade:
     """One run of the three stages on a batch of images of one size.
 
     Args:
-        areas: Holds the images, and resizes them or any boxes in them by averaging areas of pixels.
+        images: RGB bytes, ``[N, H, W, 3]``.
         stages: The proposal, refinement and output networks.
         boxes_at_once: How many boxes the later networks rate in one call.
+        task: What to seek.
+        exact_resizer: Makes the resizer for a run that is no scan.
     """
 
     def __init__(
-        self, areas: AreaResizer, stages: Sequence[StageNetwork], boxes_at_once: int
+        self,
+        images: np.ndarray,
+        stages: Sequence[StageNetwork],
+        boxes_at_once: int,
+        task: CascadeTask,
+        exact_resizer: Callable[[np.ndarray], Resizer] = AreaResizer,
     ) -> None:
-        self.areas = areas
+        self.task = task
+        self.effort = SCAN_EFFORT if task.is_scan else FULL_EFFORT
+        self.areas = RoughResizer(images) if task.is_scan else exact_resizer(images)
         self.boxes_at_once = boxes_at_once
         self.proposal_network, self.refinement_network, self.output_network = stages
 
-    def faces(self, min_face: int, threshold: float) -> list[np.ndarray]:
+    def faces(self) -> list[np.ndarray]:
         """Returns an array for each image, ``[faces, 15]``.
 
         A row holds a face's box (4 values), its confidence, and the x and y of its five landmarks.
-
-        Args:
-            min_face: The size of the smallest face to seek, in pixels.
-            threshold: The confidence threshold, below which a face is dropped.
         """
-        candidates = self._output_stage(self._refinement_stage(self._proposal_stage(min_face)))
-        candidates = candidates[candidates[:, CONFIDENCE] >= threshold]
-        rows = np.delete(candidates, np.r_[IMAGE, OFFSETS], 1)
+        candidates = self._proposal_stage()
+        for stage in (self._refinement_stage, self._output_stage):
+            if not len(candidates):
+                return [NO_FACES] * self.areas.count
+            candidates = stage(candidates)
+        candidates = candidates[candidates[:, CONFIDENCE] >= self.task.threshold]
+        rows = candidates[:, FACE_COLUMNS]
         return [rows[candidates[:, IMAGE] == index] for index in range(self.areas.count)]
 
-    def _proposal_stage(self, min_face: int) -> np.ndarray:
+    def _proposal_stage(self) -> np.ndarray:
         """Stage 1: returns square candidates from all levels of the pyramid."""
-        scale = PROPOSAL_SIDE / min_face  # at which the smallest face just fills a window
+        scale = PROPOSAL_SIDE / self.task.min_face  # at which the smallest face fills a window
         levels = []
         while min(self.areas.height, self.areas.width) * scale >= PROPOSAL_SIDE:
             levels.append(_drop_overlapping(self._propose(scale), LEVEL_MAX_OVERLAP))
-            scale *= PYRAMID_STEP
-        candidates = _drop_overlapping(np.concatenate(levels), MAX_OVERLAP)
+            scale *= self.effort.pyramid_step
+        candidates = _drop_overlapping(np.concatenate(levels), self.effort.proposed_overlap)
         return _make_square(_apply_offsets(candidates, end_pixel=0))
 
     def _refinement_stage(self, candidates: np.ndarray) -> np.ndarray:
         """Stage 2: returns the candidates that the refinement network keeps, as squares."""
         candidates = self._rate(candidates, self.refinement_network, REFINEMENT_SIDE)
-        candidates = _drop_overlapping(candidates, MAX_OVERLAP)
+        candidates = _drop_overlapping(candidates, self.effort.refined_overlap)
         return _make_square(_apply_offsets(candidates, end_pixel=1))
 
     def _output_stage(self, candidates: np.ndarray) -> np.ndarray:
@@ -107,7 +157,7 @@ class Cascade:
         corner = candidates[:, None, :2]
         sides = candidates[:, None, 2:4] - corner + 1
         candidates[:, LANDMARKS] = (sides * shares + corner - 1).reshape(-1, 10)
-        return _drop_nested(_apply_offsets(candidates, end_pixel=1), MAX_OVERLAP)
+        return _drop_nested(_apply_offsets(candidates, end_pixel=1), FINAL_MAX_OVERLAP)
 
     def _propose(self, scale: float) -> np.ndarray:
         """Runs the proposal network on the images shrunk by ``scale``, and returns likely windows.
@@ -118,9 +168,11 @@ class Cascade:
         width = int(self.areas.width * scale + 1)
         # [N, 5, rows, columns]: a confidence and four offsets for each place of the window.
         (windows,) = self.proposal_network(self.areas.resize_images(height, width))
-        image_indexes, y, x = np.nonzero(windows[:, 0] >= PROPOSAL_THRESHOLD)
+        image_indexes, y, x = np.nonzero(windows[:, 0] >= self.effort.proposal_threshold)
+        if not len(x):
+            return np.zeros((0, OFFSETS.stop), "f4")
         first_window = [1, 1, PROPOSAL_SIDE, PROPOSAL_SIDE]
-        boxes = (PROPOSAL_STRIDE * np.column_stack([x, y, x, y]) + first_window).astype("f4")
+        boxes = (PROPOSAL_STRIDE * np.array([x, y, x, y]).T + first_window).astype("f4")
         outputs = windows[image_indexes, :, y, x]
         return _as_candidates(np.floor(boxes / scale), image_indexes, outputs)
 
@@ -147,9 +199,31 @@ class Cascade:
         return rated[rated[:, CONFIDENCE] > RATING_THRESHOLD]
 
 
+def in_strips(proposal_network: StageNetwork) -> StageNetwork:
+    """Returns a proposal network that gives the same results, but works on strips of a large image.
+
+    That is nearly twice as fast on a CPU, as a strip fits into its cache, and takes less memory.
+    """
+
+    def propose(images: np.ndarray) -> Sequence[np.ndarray]:
+        height, width = images.shape[2:]
+        overlap = PROPOSAL_SIDE - PROPOSAL_STRIDE  # so that every window lies whole in one strip
+        step = max(MIN_STRIP_ROWS, STRIP_PIXELS // width) // PROPOSAL_STRIDE * PROPOSAL_STRIDE
+        if height <= step + overlap:
+            return proposal_network(images)
+        outputs = []
+        for top in range(0, height - overlap, step):
+            strip = np.ascontiguousarray(images[:, :, top : top + step + overlap])
+            outputs.append(proposal_network(strip)[0])
+        return [np.concatenate(outputs, 2)]
+
+    return propose
+
+
 def _as_candidates(boxes: np.ndarray, image_indexes: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     """Joins boxes and a network's outputs for them into rows of candidates."""
-    return np.column_stack([boxes, outputs[:, 0], image_indexes, outputs[:, 1:]]).astype("f4")
+    columns = [boxes, outputs[:, :1], image_indexes[:, None], outputs[:, 1:]]
+    return np.concatenate(columns, 1, dtype="f4")
 
 
 def _apply_offsets(candidates: np.ndarray, end_pixel: int) -> np.ndarray:
@@ -159,7 +233,7 @@ def _apply_offsets(candidates: np.ndarray, end_pixel: int) -> np.ndarray:
     match facenet-pytorch, ``end_pixel`` is 0 in stage 1, and 1 in stages 2 and 3.
     """
     sides = candidates[:, 2:4] - candidates[:, :2] + end_pixel
-    candidates[:, BOX] += candidates[:, OFFSETS] * np.tile(sides, 2)
+    candidates[:, BOX] += candidates[:, OFFSETS] * np.concatenate([sides, sides], 1)
     return candidates
 
 
@@ -177,7 +251,9 @@ def _drop_overlapping(candidates: np.ndarray, max_overlap: float) -> np.ndarray:
 
     The overlap is measured as intersection over union.
     """
-    kept = [candidates[:0]]
+    if len(candidates) < 2:
+        return candidates
+    kept = []
     for index in sorted(set(candidates[:, IMAGE].tolist())):
         in_image = candidates[candidates[:, IMAGE] == index]
         keep = non_max_suppression(in_image[:, BOX], in_image[:, CONFIDENCE], max_overlap)
@@ -191,6 +267,8 @@ def _drop_nested(candidates: np.ndarray, max_overlap: float) -> np.ndarray:
     Unlike in ``_drop_overlapping``, the overlap is the intersection over the smaller box's area. So
     a small box inside a large one overlaps it fully. Only boxes of the same image are compared.
     """
+    if len(candidates) < 2:
+        return candidates
     remaining = candidates[np.argsort(candidates[:, CONFIDENCE], kind="stable")[::-1]]
     kept = [candidates[:0]]
     while len(remaining):

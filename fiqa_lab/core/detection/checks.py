@@ -16,6 +16,13 @@ from fiqa_lab.core.detection.inputs import DetectorInput, detect_in
 from fiqa_lab.core.media.photo import Photo
 
 UPSIDE_DOWN = 2  # quarter turns
+
+# The bordered copy.
+BORDERED_SIDE = 128  # pixels on the longer side, before the border is added
+BORDERED_BORDER = 64  # pixels
+BORDERED_MAX_SCALE = 4  # a tiny photograph is enlarged at most this many times
+
+# Close-ups of doubtful detections.
 DOMINANT_FACES_ACROSS = 4  # a central face of 1/4 of the shorter side or more needs no close-up
 CLOSE_UP_FACE = 72  # pixels; the face's size in a close-up
 CLOSE_UP_REACH = 0.9  # a close-up extends this many face sizes to each side of the face's centre
@@ -25,25 +32,26 @@ SAME_FACE_SHIFT_DIVISOR = 3  # a face that is found again has moved under 1/3 of
 
 
 class SearchableDetector(Protocol):
-    """What the search needs of a ``Detector``.
+    """What the search needs of a ``Detector``, which explains each attribute."""
 
-    Attributes:
-        max_side: The longer side of the first copy is at most this many pixels.
-        min_face: The size of the smallest face that it finds reliably, in a copy's pixels.
-        canvas: The first copy is padded with black to at least this many pixels a side.
-        high_confidence: An upright candidate with this confidence is accepted without a close-up.
-        confirming_confidence: A close-up confirms a candidate if the confidence there reaches this
-            threshold, which is lower than ``high_confidence``.
-    """
-
+    threshold: float
     max_side: int
     min_face: int
     canvas: int
     high_confidence: float
     confirming_confidence: float
+    quick: bool
+    glance_side: int
+    scan_zoom: float
+    turned_zoom: float
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
         """Returns the faces, ``[N, 15]``, in each of several RGB images of one size."""
+
+    def scan(
+        self, images: Sequence[np.ndarray], device: str, min_face: float | None = None
+    ) -> list[np.ndarray]:
+        """Returns hints of faces, ``[N, 15]``, from a rough run on each of those images."""
 
 
 def first_input_of(
@@ -66,6 +74,7 @@ class CandidateChecks:
     def __init__(self, detector: SearchableDetector, photo: Photo, device: str) -> None:
         self.detector = detector
         self.photo = photo
+        self.device = device
         self.find = partial(detector.find, device=device)
         self.first_input = first_input_of(detector, photo)
         self.short_side, self.long_side = sorted(photo.shape[:2])
@@ -74,6 +83,11 @@ class CandidateChecks:
         """Runs the detector on one copy, and returns its candidates, the most prominent first."""
         (rows,) = detect_in([detector_input], self.find)
         return ranked_candidates(rows, detector_input)
+
+    def _bordered_input(self, quarter_turns: int) -> DetectorInput:
+        """Describes the bordered copy, which shows a face that fills the frame."""
+        scale = min(BORDERED_MAX_SCALE, BORDERED_SIDE / self.long_side)
+        return DetectorInput(self.photo, scale, quarter_turns, border=BORDERED_BORDER)
 
     def _subject(self, candidates: list[Candidate]) -> Candidate | None:
         """Returns the first, and so the most prominent, candidate that is accepted as a face."""
@@ -100,11 +114,18 @@ class CandidateChecks:
             is_enlarged = seen_in.scale > 1
             if is_enlarged and candidate.confidence < self.detector.confirming_confidence:
                 return False
-        elif candidate.prominence >= candidate.confidence * self.short_side / DOMINANT_FACES_ACROSS:
-            # Large and central. Prominence is size x confidence x nearness to the centre. Divided
-            # by the confidence, the test reads: size x nearness >= 1/4 of the shorter side.
+        elif self._is_dominant(candidate):
             return True
         return self._is_confirmed(candidate, Face(candidate.row).quarter_turns)
+
+    def _is_dominant(self, candidate: Candidate) -> bool:
+        """Returns whether a candidate is large and central.
+
+        Prominence is size x confidence x nearness to the centre. Divided by the confidence, the
+        test reads: size x nearness >= 1/4 of the shorter side.
+        """
+        least = candidate.confidence * self.short_side / DOMINANT_FACES_ACROSS
+        return bool(candidate.prominence >= least)
 
     def _is_confident(self, candidate: Candidate) -> bool:
         """Returns whether a detection is upright in its copy and has a high confidence."""
@@ -163,7 +184,7 @@ class CandidateChecks:
         self, candidate: Candidate, reach: float, scale: float, quarter_turns: int
     ) -> DetectorInput:
         """Describes a copy of the square within ``reach`` pixels of a detection's centre."""
-        centre = (candidate.row[:2] + candidate.row[2:4]) / 2
+        centre = candidate.centre
         left, top = (centre - reach).clip(0).astype(int)
         right, bottom = (centre + reach).clip(0).astype(int)
         return DetectorInput(self.photo, scale, quarter_turns, region=(left, top, right, bottom))

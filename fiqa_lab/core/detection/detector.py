@@ -8,7 +8,10 @@ the setting that chooses a detector is called ``aligner``, as in ``aligner=yunet
 be exported in a *bundle*: a zip file of networks (in ONNX) and settings, which needs no PyTorch.
 """
 
+import copy
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 import cv2
 import numpy as np
@@ -63,6 +66,12 @@ class Detector:
             It is below ``high_confidence``. Most real faces reach it, and few false detections do.
         min_face: The size of the smallest face that ``find`` detects reliably, in pixels.
         canvas: The first copy is padded with black to at least this many pixels a side.
+        quick: Whether the search takes the shortcuts of the module ``shortcuts``. A subclass that
+            offers this setting supplies ``scan`` and the three attributes below.
+        glance_side: The shorter side of the small copy that a quick search scans first, in pixels.
+        scan_zoom: A scan finds small faces as well as ``find`` does, in a copy that is only this
+            many times as long.
+        turned_zoom: The same for faces that are sideways or upside down, in the first copy.
     """
 
     name: str
@@ -72,6 +81,10 @@ class Detector:
     confirming_confidence = 0.0
     min_face = 24
     canvas = 0
+    quick = False
+    glance_side: int
+    scan_zoom: float
+    turned_zoom: float
 
     def __init__(self, threshold: float = 0, max_side: int = 640) -> None:
         self.threshold = threshold
@@ -83,6 +96,20 @@ class Detector:
         Args:
             images: RGB bytes, ``[H, W, 3]``, all of one size.
             device: A PyTorch device's name, such as ``cpu`` or ``cuda:0``.
+        """
+        raise NotImplementedError
+
+    def scan(
+        self, images: Sequence[np.ndarray], device: str, min_face: float | None = None
+    ) -> list[np.ndarray]:
+        """Returns hints of faces, ``[N, 15]``, from a rough run on each image.
+
+        Unlike ``find``, it also reports detections that are far below the confidence threshold.
+
+        Args:
+            images: As for ``find``.
+            device: As for ``find``.
+            min_face: The size of the smallest face to seek, if that is not the attribute's.
         """
         raise NotImplementedError
 
@@ -104,6 +131,10 @@ class Detector:
             thorough: Whether to search for all the faces and check each, which takes longer.
                 Otherwise the search stops once it is sure of the most prominent face. Other faces
                 that it came across are listed too, but get no close-up.
+
+        Returns:
+            A list for each image. If a thorough search lists more than ``MAX_FACES``, it has not
+            checked them, and the image must be refused.
         """
         photos = [Photo.of(image) for image in images]
         faces_by_photo = []
@@ -111,6 +142,42 @@ class Detector:
             rows = PoorLightSearch(self, photo, device).faces(first_rows, thorough)
             faces_by_photo.append(usable_faces(rows))
         return faces_by_photo
+
+    def with_other_faces(self, image: np.ndarray | Photo, faces: list[Face]) -> Sequence[Face]:
+        """Returns an image's subject and its other faces, for a scorer that counts them.
+
+        A quick search overlooks the smaller faces beside a clear subject. They are then sought by
+        the full search, but only if the result is read.
+
+        Args:
+            image: The photograph.
+            faces: What a call that was not ``thorough`` found in it, which is at least one face.
+        """
+        return _FacesOnDemand(self, Photo.of(image), faces[0]) if self.quick else faces
+
+
+class _FacesOnDemand(Sequence[Face]):
+    """A photograph's subject, and the other faces that a search without shortcuts comes across."""
+
+    def __init__(self, detector: Detector, photo: Photo, subject: Face) -> None:
+        self._detector = detector
+        self._photo = photo
+        self._subject = subject
+
+    @cached_property
+    def _faces(self) -> list[Face]:
+        """The faces, with the subject first."""
+        detector = copy.copy(self._detector)
+        detector.quick = False
+        search = PoorLightSearch(detector, self._photo, "cpu")
+        rows = search.others(self._subject.row, search.faces(None, thorough=False))
+        return [self._subject, *usable_faces(rows)]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._faces[index]
+
+    def __len__(self) -> int:
+        return len(self._faces)
 
 
 class WholeImage(Detector):

@@ -31,6 +31,13 @@ Y_COLUMNS = [1, 3, 6, 8, 10, 12, 14]
 #: In degrees. If a face is tilted by less than this, we assume that the head is leaning. Otherwise
 #: we assume that the whole photograph is sideways or upside down.
 MAX_HEAD_TILT = 60
+#: If every face is wanted, a photograph with more detections gets the status ``TOO_MANY_FACES``.
+MAX_FACES = 1000
+TOO_MANY_FACES = "too_many_faces"
+CROWD_ADVICE = (
+    f"faces=all scores at most {MAX_FACES:,} faces in an image. Cut a larger crowd into parts, or "
+    "leave out faces=all to score its most prominent face."
+)
 NO_FACES = np.zeros((0, ROW_LENGTH), np.float32)
 
 

@@ -56,6 +56,7 @@ class DetectorInput:
         border: The width of a black border on every side, in the copy's pixels.
         canvas: The copy's least width and height. Black is added below and to the right to fill it.
         region: The part to copy as x1, y1, x2, y2 in the photograph's pixels, or ``None`` for all.
+        rough: Whether to resize by ``resized_roughly``, which is quicker.
         tone: A function that changes the copy's grey levels, such as one that brightens it.
     """
 
@@ -66,6 +67,7 @@ class DetectorInput:
     canvas: int = 0
     region: tuple[int, int, int, int] | None = None
     tone: Callable[[np.ndarray], np.ndarray] | None = None
+    rough: bool = False
 
     def render(self) -> RenderedInput:
         """Makes the copy's pixels, and the function that maps its faces back to the photograph."""
@@ -91,7 +93,7 @@ class DetectorInput:
         height_in_photo = y_reduction * pixels.shape[0]
         width = max(1, round(width_in_photo * float(self.scale)))
         height = max(1, round(height_in_photo * float(self.scale)))
-        turned = _turned(_resized(pixels, width, height), self.quarter_turns)
+        turned = self._resized_and_turned(pixels, width, height)
         if self.tone:
             turned = self.tone(turned)
         turned_shape = turned.shape
@@ -111,6 +113,17 @@ class DetectorInput:
             return _finite(rows)
 
         return RenderedInput(self._padded(turned), to_photo)
+
+    def _resized_and_turned(self, pixels: np.ndarray, width: int, height: int) -> np.ndarray:
+        """Returns the pixels resized to this size, and then turned."""
+        if not self.rough:
+            return _turned(_resized(pixels, width, height), self.quarter_turns)
+        # Interpolation rounds differently along x and y. If its last step follows the turn, a
+        # turned photograph gives the very pixels that the upright one would.
+        turned = _turned(_halved(pixels, width, height), self.quarter_turns)
+        if self.quarter_turns % 2:
+            width, height = height, width
+        return resized_roughly(turned, width, height)
 
     def _padded(self, pixels: np.ndarray) -> np.ndarray:
         """Returns the pixels with the black ``border``, and filled up to the ``canvas``."""
@@ -152,6 +165,20 @@ def _resized(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
         return pixels
     interpolation = cv2.INTER_AREA if width < pixels.shape[1] else cv2.INTER_LINEAR
     return cv2.resize(pixels, (width, height), interpolation=interpolation)
+
+
+def resized_roughly(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Returns the pixels at another size, several times as fast as exact averaging would."""
+    if (height, width) == pixels.shape[:2]:
+        return pixels
+    return cv2.resize(_halved(pixels, width, height), (width, height))
+
+
+def _halved(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Halves the pixels until they are at most twice this size, so that no resizing skips any."""
+    while pixels.shape[1] > 2 * width and pixels.shape[0] > 2 * height:
+        pixels = cv2.resize(pixels, (pixels.shape[1] // 2, pixels.shape[0] // 2))
+    return pixels
 
 
 def _turned(pixels: np.ndarray, quarter_turns: int) -> np.ndarray:

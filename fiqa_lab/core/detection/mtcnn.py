@@ -11,8 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fiqa_lab.core.detection.areas import AreaResizer
-from fiqa_lab.core.detection.cascade import Cascade
+from fiqa_lab.core.detection.cascade import Cascade, CascadeTask, in_strips
 from fiqa_lab.core.detection.detector import Detector, NetworksAndSettings
 from fiqa_lab.core.detection.face import NO_FACES
 from fiqa_lab.core.graph import ArrayNetwork
@@ -32,6 +31,7 @@ class MTCNN(Detector):
         min_face: The size of the smallest face to seek, in pixels of the image that is searched.
             That image may have been shrunk to ``max_side``.
         max_side: A larger photograph is first shrunk to this many pixels on its longer side.
+        quick: Whether the search may take shortcuts.
     """
 
     kind = "mtcnn"
@@ -39,6 +39,9 @@ class MTCNN(Detector):
     high_confidence = 0.998
     #: A doubtful one is detected again in a close-up, and accepted if it reaches this confidence.
     confirming_confidence = 0.97
+    glance_side = 160
+    scan_zoom = 1 / 2
+    turned_zoom = 1
 
     def __init__(
         self,
@@ -48,10 +51,12 @@ class MTCNN(Detector):
         threshold: float,
         min_face: int,
         max_side: int,
+        quick: bool = False,
     ) -> None:
         super().__init__(threshold, max_side)
         self.stages = (propose, refine, output)
         self.min_face = min_face
+        self.quick = quick
 
     def networks_and_settings(self) -> NetworksAndSettings:
         """Returns the constructor's arguments: the three networks, and the other settings."""
@@ -60,18 +65,35 @@ class MTCNN(Detector):
             "threshold": self.threshold,
             "min_face": self.min_face,
             "max_side": self.max_side,
+            "quick": self.quick,
         }
         return networks, settings
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
         """Returns the faces, ``[N, 15]``, in each of several RGB images of one size."""
-        if min(images[0].shape[:2]) <= self.min_face:  # too small to hold such a face
-            return [NO_FACES] * len(images)
-        return self._run_cascade(images, device)
-
-    def _run_cascade(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
-        """Runs the three stages on each image in turn. A subclass may batch them instead."""
-        cascades = (
-            Cascade(AreaResizer(image[None]), self.stages, BOXES_AT_ONCE) for image in images
+        return self._detect(
+            images, device, CascadeTask(self.min_face, self.threshold, is_scan=False)
         )
-        return [cascade.faces(self.min_face, self.threshold)[0] for cascade in cascades]
+
+    def scan(
+        self, images: Sequence[np.ndarray], device: str, min_face: float | None = None
+    ) -> list[np.ndarray]:
+        """Returns the detections, ``[N, 15]``, of a run that rates far fewer boxes."""
+        task = CascadeTask(min_face or self.min_face, threshold=0, is_scan=True)
+        return self._detect(images, device, task)
+
+    def _detect(
+        self, images: Sequence[np.ndarray], device: str, task: CascadeTask
+    ) -> list[np.ndarray]:
+        """Returns each image's detections, ``[N, 15]``."""
+        if min(images[0].shape[:2]) <= task.min_face:  # too small to hold such a face
+            return [NO_FACES] * len(images)
+        return self._run_cascade(images, device, task)
+
+    def _run_cascade(
+        self, images: Sequence[np.ndarray], device: str, task: CascadeTask
+    ) -> list[np.ndarray]:
+        """Runs the three stages on each image in turn. A subclass may batch them instead."""
+        propose, refine, output = self.stages
+        stages = (in_strips(propose), refine, output)
+        return [Cascade(image[None], stages, BOXES_AT_ONCE, task).faces()[0] for image in images]

@@ -26,9 +26,10 @@ from functools import cached_property
 import numpy as np
 
 from fiqa_lab.core.detection.candidates import Candidate, ranked_candidates
+from fiqa_lab.core.detection.checks import SAME_FACE_SHIFT_DIVISOR
 from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.detection.inputs import DetectorInput
-from fiqa_lab.core.detection.search import SAME_FACE_SHIFT_DIVISOR, FaceSearch
+from fiqa_lab.core.detection.search import FaceSearch
 from fiqa_lab.core.detection.shadows import Shadow, ShadowMap, face_levels
 
 # What counts as dark, in grey levels above the photograph's black.

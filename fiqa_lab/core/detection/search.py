@@ -36,10 +36,19 @@ searched, but only while they could change the answer::
 
 An ordinary photograph takes step 1 alone. If several copies show the same face, the earliest
 detection is kept, unless ``FaceSearch._replaces`` finds a reason to prefer a later one.
+
+A detector with the setting ``quick`` takes three shortcuts, which are in the module ``shortcuts``:
+
+- Step 0 is a glance at a very small copy. If that shows a clear portrait, steps 1 to 4 are skipped.
+- If there is no subject yet, step 3 searches only those turns in which a rough scan finds a face.
+- Step 4 scans a smaller copy in place of the detailed one.
+
+The module ``checks`` decides whether a single candidate is a face.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -50,16 +59,14 @@ from fiqa_lab.core.detection.checks import (
     SearchableDetector,
     first_input_of,
 )
-from fiqa_lab.core.detection.face import NO_FACES, Face
+from fiqa_lab.core.detection.face import MAX_FACES, NO_FACES, Face
 from fiqa_lab.core.detection.inputs import DetectorInput, detect_in
+from fiqa_lab.core.detection.shortcuts import Shortcuts, glance_input
 from fiqa_lab.core.media.photo import Photo
 
 # The bordered copy (step 2).
 USUAL_FACES_ACROSS = 5  # a face of a usual size is at least 1/5 of the photograph's shorter side
 LARGE_FACE = 320  # pixels in a copy; a larger face gets inexact landmarks, or is found as fragments
-BORDERED_SIDE = 128  # pixels on the longer side, before the border is added
-BORDERED_BORDER = 64  # pixels
-BORDERED_MAX_SCALE = 4  # a tiny photograph is enlarged at most this many times
 
 # Turned photographs (step 3).
 TURN_PROMINENCE_RATIO = 2  # a turned face loses to one that is over this many times as prominent
@@ -73,6 +80,7 @@ DETAILED_MAX_SCALE = 2  # but the photograph is enlarged at most this many times
 
 # Exact landmarks (step 6).
 SMALL_FACE = 80  # pixels of width in a shrunk copy; a narrower face gets coarse landmarks
+SMALL_GLANCED_FACE = 40  # the same for the subject of a glance, which is a clear face
 REFINED_FACE = 100  # pixels of width in the closer copy
 REFINED_REACH = 1.3  # that copy extends this many face widths to each side of the face's centre
 
@@ -90,7 +98,13 @@ FOLLOWED_MAX_SHIFT = 0.6  # the face must be found within this many face sizes o
 def first_detections(
     detector: SearchableDetector, photos: Sequence[Photo], device: str
 ) -> list[np.ndarray]:
-    """Runs step 1 on several photographs in batches, and returns each one's faces."""
+    """Runs the search's opening step on several photographs in batches, and returns its rows.
+
+    That is step 0 for a quick detector, and step 1 for any other.
+    """
+    if detector.quick:
+        glances = [glance_input(detector, photo) for photo in photos]
+        return detect_in(glances, partial(detector.scan, device=device))
     inputs = [first_input_of(detector, photo) for photo in photos]
     return detect_in(inputs, partial(detector.find, device=device))
 
@@ -104,21 +118,34 @@ class FaceSearch(CandidateChecks):
         device: Where the detector runs, such as ``cpu`` or ``cuda:0``.
     """
 
+    def __init__(self, detector: SearchableDetector, photo: Photo, device: str) -> None:
+        super().__init__(detector, photo, device)
+        self.shortcuts = Shortcuts(detector, photo, device) if detector.quick else None
+
     def faces(self, first_rows: np.ndarray | None, thorough: bool) -> np.ndarray:
         """Returns the subject and then the other faces, ``[N, 15]``.
 
         Args:
-            first_rows: The detections in the first copy, or ``None`` if step 1 is still to run.
+            first_rows: What ``first_detections`` gave for this photograph, or ``None``.
             thorough: Whether to seek and check all the other faces too. Otherwise they are only
                 those that were seen along the way. The subject is the same in both cases.
         """
-        if first_rows is None:
+        if self.shortcuts:  # step 0
+            subject = self.shortcuts.subject_at_a_glance(0, first_rows)
+            if subject:
+                return self._faces_after_glance(subject, thorough)
+        if first_rows is None or self.shortcuts:
             candidates = self._detect(self.first_input)
         else:
             candidates = ranked_candidates(first_rows, self.first_input)
         candidates = self._add_frame_filling_face(candidates, quarter_turns=0)  # step 2
         quarter_turns, candidates = self._best_orientation(candidates)  # step 3
         subject = self._subject(candidates)
+        if self.shortcuts and subject and quarter_turns:
+            # A turned portrait must get the landmarks that it would have got if it were upright.
+            glanced = self.shortcuts.subject_at_a_glance(quarter_turns)
+            if glanced and glanced.overlaps(subject):
+                return self._faces_after_glance(glanced, thorough)
 
         # Step 4. Suppose that the first copy misses faces under 50 pixels of the photograph. A
         # prominence never exceeds the face's size, so every missed face has a prominence under 50.
@@ -132,14 +159,15 @@ class FaceSearch(CandidateChecks):
             return NO_FACES
         if needs_detail and quarter_turns == 0:
             subject, candidates = self._turn_small_subject(subject, candidates)
-        if thorough and not needs_detail:  # step 5
-            candidates = self._add_small_faces(candidates, quarter_turns)
+        has_every_face = needs_detail and not self.shortcuts
+        if thorough and not has_every_face:  # step 5
+            detailed = self._detailed_input(subject.seen_in.quarter_turns)
+            candidates = self._merge(candidates, self._detect(detailed))
 
         # Step 6 is ``_refined_row``. A search that is not thorough applies it to the subject alone.
         others = [candidate for candidate in candidates if not candidate.overlaps(subject)]
         if thorough:
-            faces = [subject, *filter(self._is_face, others)]
-            return np.stack([self._refined_row(face) for face in faces])
+            return np.stack([self._refined_row(subject), *self._checked_rows(others)])
         other_rows = [
             other.row for other in others if self._is_listed_without_close_up(other, subject)
         ]
@@ -200,7 +228,25 @@ class FaceSearch(CandidateChecks):
                 kept.append(candidate)
         return np.vstack([NO_FACES, *(face.row for face in by_prominence(kept))])
 
+    def others(self, subject_row: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Returns those of the faces, ``[N, 15]``, that are not on the subject's spot."""
+        subject = Candidate(subject_row, self.first_input, prominence=0)
+        faces = ranked_candidates(rows, self.first_input)
+        return np.vstack([NO_FACES, *(face.row for face in faces if not face.overlaps(subject))])
+
     # The steps of the search.
+
+    def _faces_after_glance(self, subject: Candidate, thorough: bool) -> np.ndarray:
+        """Step 0: returns the subject that a glance found, and then any other faces."""
+        rows = [self._refined_row(subject, SMALL_GLANCED_FACE)]
+        if thorough:
+            quarter_turns = subject.seen_in.quarter_turns
+            large = self._detect(first_input_of(self.detector, self.photo, quarter_turns))
+            small = self._detect(self._detailed_input(quarter_turns))
+            candidates = self._merge([], large + small)
+            others = [candidate for candidate in candidates if not candidate.overlaps(subject)]
+            rows += self._checked_rows(others)
+        return np.array(rows)
 
     def _add_frame_filling_face(
         self, candidates: list[Candidate], quarter_turns: int
@@ -209,9 +255,7 @@ class FaceSearch(CandidateChecks):
         candidates = self._merge([], candidates)  # merging into an empty list drops the duplicates
         if candidates and self._is_clear_usual_face(candidates[0], quarter_turns):
             return candidates
-        scale = min(BORDERED_MAX_SCALE, BORDERED_SIDE / self.long_side)
-        bordered = DetectorInput(self.photo, scale, quarter_turns, border=BORDERED_BORDER)
-        return self._merge(candidates, self._detect(bordered))
+        return self._merge(candidates, self._detect(self._bordered_input(quarter_turns)))
 
     def _best_orientation(self, candidates: list[Candidate]) -> tuple[int, list[Candidate]]:
         """Step 3: returns the quarter turns that make the photograph upright, and its candidates.
@@ -232,7 +276,7 @@ class FaceSearch(CandidateChecks):
                     break
         return best_orientation
 
-    def _turns_to_try(self, subject: Candidate | None) -> list[int]:
+    def _turns_to_try(self, subject: Candidate | None) -> Iterable[int]:
         """Returns the quarter turns in which the whole photograph is worth searching again.
 
         - If the subject is confident, or its best close-up is unturned and confirms it: none.
@@ -240,6 +284,8 @@ class FaceSearch(CandidateChecks):
         - If there is no subject, or its best close-up does not confirm it: all three.
         """
         if subject is None:
+            if self.shortcuts:
+                return filter(self.shortcuts.shows_face_when_turned, [1, 2, 3])
             return [1, 2, 3]
         if self._is_confident(subject):
             return []
@@ -249,7 +295,14 @@ class FaceSearch(CandidateChecks):
         return [1, 2, 3]
 
     def _add_small_faces(self, candidates: list[Candidate], quarter_turns: int) -> list[Candidate]:
-        """Steps 4 and 5: adds the candidates of the detailed copy."""
+        """Step 4: adds the candidates of the detailed copy, or the faces that a scan finds."""
+        detailed = self._detailed_input(quarter_turns)
+        if self.shortcuts:
+            return self._merge(candidates, self.shortcuts.small_faces(detailed))
+        return self._merge(candidates, self._detect(detailed))
+
+    def _detailed_input(self, quarter_turns: int) -> DetectorInput:
+        """Describes the detailed copy, of steps 4 and 5."""
         # The wanted longer side of the copy. At the second of these lengths, the smallest face that
         # should show is ``min_face`` pixels large, which is just enough for the detector.
         side = max(
@@ -257,8 +310,7 @@ class FaceSearch(CandidateChecks):
             self.detector.min_face / SMALLEST_FACE_SHARE,
         )
         scale = min(DETAILED_MAX_SCALE, side / self.long_side)
-        detailed = DetectorInput(self.photo, scale, quarter_turns)
-        return self._merge(candidates, self._detect(detailed))
+        return DetectorInput(self.photo, scale, quarter_turns)
 
     def _turn_small_subject(
         self, subject: Candidate, candidates: list[Candidate]
@@ -280,19 +332,30 @@ class FaceSearch(CandidateChecks):
                 return turned_subject, turned
         return subject, candidates
 
-    def _refined_row(self, face: Candidate) -> np.ndarray:
+    def _checked_rows(self, others: list[Candidate]) -> list[np.ndarray]:
+        """Step 5: returns the rows of those candidates beside the subject that are faces.
+
+        If there are too many to be scored, they are all returned at once, without any check.
+        """
+        if 1 + len(others) > MAX_FACES:
+            return [other.row for other in others]
+        return [self._refined_row(other) for other in others if self._is_face(other)]
+
+    def _refined_row(self, face: Candidate, least_width: int = SMALL_FACE) -> np.ndarray:
         """Step 6: returns the face's row, detected again at a larger scale if it was seen small.
 
-        Landmarks are coarse if shrinking left the face under ``SMALL_FACE`` pixels wide. Any other
+        Landmarks are coarse if shrinking left the face under ``least_width`` pixels wide. Any other
         face keeps its row, and so does one that is not found again.
         """
         seen_in = face.seen_in
         left, top, right, bottom = face.row[:4]
         lies_sideways = seen_in.quarter_turns % 2 == 1
         width = float(bottom - top if lies_sideways else right - left)
-        if seen_in.scale >= 1 or not 0 < width * seen_in.scale < SMALL_FACE:
+        # A scan's copy stands in for a larger one, so its faces may be enlarged to make up for it.
+        max_scale = DETAILED_MAX_SCALE if seen_in.rough else 1
+        if seen_in.scale >= max_scale or not 0 < width * seen_in.scale < least_width:
             return face.row
-        scale = min(1, REFINED_FACE / width)
+        scale = min(max_scale, REFINED_FACE / width)
         closer = self._input_around(face, REFINED_REACH * width, scale, seen_in.quarter_turns)
         row = self._find_again(face, closer, width / SAME_FACE_SHIFT_DIVISOR)
         return face.row if row is None else row
@@ -333,13 +396,20 @@ class FaceSearch(CandidateChecks):
 
     def _merge(self, known: list[Candidate], new: list[Candidate]) -> list[Candidate]:
         """Returns both lists as one, the most prominent first, with one candidate on each spot."""
-        kept = list(known)
-        for candidate in new:
-            rivals = [other for other in kept if candidate.overlaps(other)]
-            if all(self._replaces(candidate, rival) for rival in rivals):
-                kept = [other for other in kept if other not in rivals]
-                kept.append(candidate)
-        return by_prominence(kept)
+        candidates = known + new
+        boxes = np.array([candidate.box for candidate in candidates]).reshape(-1, 4)
+        left, top, right, bottom = boxes.T
+        is_kept = np.arange(len(candidates)) < len(known)
+        for index, candidate in enumerate(new, len(known)):
+            # Only boxes that touch are compared one by one, or a crowd would take minutes.
+            touches = (left <= right[index]) & (right >= left[index])
+            touches &= (top <= bottom[index]) & (bottom >= top[index])
+            near = np.flatnonzero(touches & is_kept)
+            rivals = [other for other in near if candidate.overlaps(candidates[other])]
+            if all(self._replaces(candidate, candidates[rival]) for rival in rivals):
+                is_kept[rivals] = False
+                is_kept[index] = True
+        return by_prominence(compress(candidates, is_kept))
 
     def _replaces(self, new: Candidate, old: Candidate) -> bool:
         """Returns whether a new candidate should replace an old one on the same spot.

@@ -7,14 +7,23 @@ A face is returned as 15 numbers: its box (x1, y1, x2, y2), its confidence, and 
 landmarks (the eyes, the nose and the mouth's corners).
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
-from fiqa_lab.core.detection.face import NO_FACES
+from fiqa_lab.core.detection.detector import NetworksAndSettings
+from fiqa_lab.core.detection.face import NO_FACES, X_COLUMNS
 from fiqa_lab.core.detection.one_stage import OneStageDetector, cell_positions, padded_batch
+from fiqa_lab.core.graph import ArrayNetwork
 
 STRIDES = (8, 16, 32)  # the side of each grid's cells, in pixels
+HINT_CONFIDENCE = 0.15  # the confidence threshold of a scan
+# A scan cuts a large image into overlapping strips, which fit into a CPU's cache.
+MAX_UNCUT_PIXELS = 400_000
+STRIP_WIDTH = 352  # pixels
+STRIP_OVERLAP = 40  # pixels
+STRIP_MARGIN = 16  # pixels; a face that is centred this near a strip's inner edge is dropped
 
 
 class YuNet(OneStageDetector):
@@ -34,15 +43,56 @@ class YuNet(OneStageDetector):
     max_overlap = 0.3  # of two boxes that overlap by more, only the more confident is kept
     high_confidence = 0.915  # an upright face with this confidence is accepted at once
     confirming_confidence = 0.82  # any other needs this much when it is detected again, close up
+    glance_side = 128
+    scan_zoom = 2 / 3
+    turned_zoom = 2 / 3
+
+    def __init__(
+        self, network: ArrayNetwork, threshold: float, max_side: int = 640, quick: bool = False
+    ) -> None:
+        super().__init__(network, threshold, max_side)
+        self.quick = quick
+
+    def networks_and_settings(self) -> NetworksAndSettings:
+        """Returns the constructor's arguments: the network, and the other settings."""
+        networks, settings = super().networks_and_settings()
+        return networks, settings | {"quick": self.quick}
 
     def candidates(self, image: np.ndarray, device: str) -> np.ndarray:
         """Returns a box, a confidence and five landmarks, ``[N, 15]``, for each likely cell."""
+        return self._cells_above(self.threshold, image, device)
+
+    def scan(
+        self, images: Sequence[np.ndarray], device: str, min_face: float | None = None
+    ) -> list[np.ndarray]:
+        """Returns even the faintest detections, ``[N, 15]``, in each image, whatever their size."""
+        return [self.without_duplicates(self._hints(image, device)) for image in images]
+
+    def _hints(self, image: np.ndarray, device: str) -> np.ndarray:
+        """Decodes the faint cells of an image too, in upright strips if the image is large."""
+        height, width = image.shape[:2]
+        if height * width <= MAX_UNCUT_PIXELS:
+            return self._cells_above(HINT_CONFIDENCE, image, device)
+        hints = []
+        for left in range(0, max(1, width - STRIP_OVERLAP), STRIP_WIDTH - STRIP_OVERLAP):
+            rows = self._cells_above(HINT_CONFIDENCE, image[:, left : left + STRIP_WIDTH], device)
+            # A face that a strip's edge cuts is left to the neighbouring strip.
+            centre = (rows[:, 0] + rows[:, 2]) / 2
+            is_cut_left = (centre < STRIP_MARGIN) & (left > 0)
+            is_cut_right = (centre > STRIP_WIDTH - STRIP_MARGIN) & (left + STRIP_WIDTH < width)
+            rows = rows[~(is_cut_left | is_cut_right)]
+            rows[:, X_COLUMNS] += left
+            hints.append(rows)
+        return np.concatenate(hints)
+
+    def _cells_above(self, threshold: float, image: np.ndarray, device: str) -> np.ndarray:
+        """Runs the network, and decodes each cell whose confidence reaches the threshold."""
         batch = padded_batch(image[..., ::-1])  # the network takes BGR
         outputs = self.network(batch, device)  # each is [1, cells, values]
         probability = np.concatenate(outputs[:3], 1).ravel()
         objectness = np.concatenate(outputs[3:6], 1).ravel()
         squared_confidence = probability * objectness
-        (cells,) = (squared_confidence >= self.threshold**2).nonzero()
+        (cells,) = (squared_confidence >= threshold**2).nonzero()
         if not len(cells):
             return NO_FACES
         boxes = np.concatenate(outputs[6:9], 1)[0, cells]
