@@ -31,7 +31,7 @@ SWIFT = packaged_folder("checkpoints") / "swift.ckpt"
 HEAVY = {"torch", "pytorch_lightning", "mlflow", "onnx", "matplotlib"}
 CROPS = np.random.default_rng(0).integers(256, size=(3, 96, 96, 3), dtype="u1")
 CONVERSION = Conversion(bytes(range(256)) * 40, {"size": 3})
-#: Runs statements in turn, and saves what each printed and which packages were imported by then.
+#: Runs statements in turn, and saves what each printed and which modules were imported by then.
 RUNNER = """
 import contextlib, io, json, sys
 import fiqa_lab
@@ -40,13 +40,13 @@ steps = []
 for statement in sys.argv[1:]:
     with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(SystemExit):
         exec(statement)
-    steps.append([printed.getvalue(), [name.partition(".")[0] for name in sys.modules]])
+    steps.append([printed.getvalue(), list(sys.modules)])
 print(json.dumps(steps))
 """
 
 
 def in_new_process(*statements):
-    """Returns what each statement printed, and the packages that were imported after it."""
+    """Returns what each statement printed, and the modules that were imported after it."""
     done = subprocess.run(
         [sys.executable, "-c", RUNNER, *statements],
         env=os.environ | {"PYTHONPATH": str(PROJECT)},
@@ -54,7 +54,7 @@ def in_new_process(*statements):
         text=True,
     )
     assert done.returncode == 0 and "Error" not in done.stderr, done.stderr
-    return [(printed, set(packages)) for printed, packages in json.loads(done.stdout)]
+    return [(printed, set(modules)) for printed, modules in json.loads(done.stdout)]
 
 
 @pytest.fixture
@@ -128,6 +128,9 @@ def test_a_second_use_needs_no_torch_and_equals_the_first_through_lightning(
         *(f"main({words(number, 'later')})" for number in range(len(commands))),
     )
     assert not later[-1][1] & HEAVY and "pandas" not in gate[1]
+    assert (
+        "scipy.stats" not in later[1][1]
+    )  # Only the next command, which tests for drift, needs it.
     assert load[0] == f"{assessor.scorer.fingerprint}\n"
     assert gate[0] == f"{assessor.describe()} {assessor.assess('two.png')}\n"
     assert float(table[0]) == assessor.assess("two.png").score

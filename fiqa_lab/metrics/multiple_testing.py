@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy  # Its subpackages are slow to import, and are imported when they are first used.
 
 #: A claim is statistically significant if its corrected p-value is at most this.
 SIGNIFICANCE_LEVEL = 0.05
@@ -125,8 +125,8 @@ class Significance(NamedTuple):
         one, ``[claims]``, could then exceed them all, just because its group has few images.
         """
         return Significance(
-            np.maximum(self.p_value, 2 * stats.norm.sf(observed)),
-            np.maximum(self.critical, stats.norm.isf(SIGNIFICANCE_LEVEL / 2)),
+            np.maximum(self.p_value, 2 * scipy.stats.norm.sf(observed)),
+            np.maximum(self.critical, scipy.stats.norm.isf(SIGNIFICANCE_LEVEL / 2)),
         )
 
 
