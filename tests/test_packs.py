@@ -53,6 +53,7 @@ def save_network(path, seed=0, side=112, width=16, scales_pixels=False):
 
 def save_pack(folder, **recognizer):
     """Saves a recogniser, and the kinds of network that come before it in a real pack."""
+    save_network(folder / "1k3d68.onnx", side=192, width=3309)
     save_network(folder / "2d106det.onnx", side=192, width=212)
     save_network(folder / "genderage.onnx", side=96, width=3)
     return save_network(folder / "w600k.onnx", **recognizer)
@@ -188,6 +189,8 @@ def test_a_pack_is_downloaded_once_into_our_cache(models, fresh_cache, server, i
     assert path.is_relative_to(fresh_cache) and sha256(path) == sha256(recognizer)
     (folder / "antelopev2.zip").unlink()
     assert source.locate(None, "key") == path and not list(models.glob("*/*"))
+    shutil.rmtree(fresh_cache / "weights/antelopev2")  # It is unpacked again from the kept archive.
+    assert source.locate(None, "key") == path and path.is_file()
 
 
 def test_a_bad_download_leaves_no_pack(models, server):

@@ -118,7 +118,7 @@ def pixel_scaling(file: Path, task: Task) -> PixelScaling:
 
 @cache
 def _inspect(file: Path, checksum: str) -> tuple[str | None, PixelScaling | None]:
-    """Returns a file's task and scaling, from memory if its ``checksum`` is as it was before."""
+    """Returns a file's task and scaling, and loads it again only if its ``checksum`` is new."""
     return _ask_insightface(file)
 
 
