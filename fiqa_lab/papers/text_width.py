@@ -11,7 +11,7 @@ from functools import cache
 
 from matplotlib import font_manager
 
-from fiqa_lab.report.drawing import MAIN_FONT
+from fiqa_lab.report.pdf_fonts import MAIN_FONT
 
 Measure = Callable[[str], float]
 

@@ -10,7 +10,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -25,6 +25,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fiqa_lab.report.line_styles import COLOURS, LineStyle
+from fiqa_lab.report.pdf_fonts import MAIN_FONT, with_small_fonts
 from fiqa_lab.report.wording import shorten_middle
 
 MATPLOTLIB_SETTINGS = {
@@ -46,7 +47,6 @@ MATPLOTLIB_SETTINGS = {
     "legend.handlelength": 3.5,
     "lines.markersize": 4,
 }
-MAIN_FONT = "DejaVu Sans"
 #: The vector formats in which a chart is saved, beside PNG.
 VECTOR_FORMATS = ("pdf", "svg")
 #: The key of the date in each vector format's metadata.
@@ -211,7 +211,8 @@ def save_vector(figure: Figure, path: Path, suffixes: Iterable[str]) -> None:
     """
     fix_layout(figure)
     for suffix in suffixes:
-        figure.savefig(path.with_suffix(f".{suffix}"), metadata={DATE_KEYS[suffix]: None})
+        with with_small_fonts(figure) if suffix == "pdf" else nullcontext():
+            figure.savefig(path.with_suffix(f".{suffix}"), metadata={DATE_KEYS[suffix]: None})
 
 
 def data_uri(content: bytes, media_type: str) -> str:
