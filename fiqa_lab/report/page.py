@@ -9,8 +9,11 @@ it out. Every picture is embedded, so the page can be sent or viewed alone.
 
 import base64
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -20,6 +23,7 @@ from fiqa_lab.report.demo import Tour, demo_notice
 from fiqa_lab.report.drawing import Chart, EmbeddedChart, data_uri
 from fiqa_lab.report.faces import BestAndWorst
 from fiqa_lab.report.figures import ranking_chart
+from fiqa_lab.report.pdf_fonts import small_fonts
 from fiqa_lab.report.phrases import Command
 from fiqa_lab.report.study_report import report_for
 from fiqa_lab.report.system_results import SystemResults
@@ -27,6 +31,7 @@ from fiqa_lab.report.tables import DisplayTable
 from fiqa_lab.report.wording import join_names
 from fiqa_lab.studies.protocol import NO_PAIRS
 from fiqa_lab.studies.results import Results
+from fiqa_lab.studies.workers import run_jobs
 
 #: JavaScript that scrolls to the target of a clicked link. MLflow shows the page in a frame that
 #: may not follow links, not even to the page's own sections.
@@ -58,14 +63,16 @@ def write_report(
     """
     report = report_for(results)
     figures_folder = out / "figures"
-    for system in SystemResults.all_of(results):
-        for chart in ranking_chart(system):  # saved as files, but not shown on the page
-            chart.save(figures_folder)
-    overview = _save_and_embed(report.overview_charts(), figures_folder)
-    sections = [
-        (section.title, _save_and_embed(section.contents, figures_folder))
-        for section in report.sections()
+    # The rankings are saved as files, but not shown on the page.
+    rankings = [
+        chart for system in SystemResults.all_of(results) for chart in ranking_chart(system)
     ]
+    overview_charts = list(report.overview_charts())
+    contents_by_section = [(section.title, list(section.contents)) for section in report.sections()]
+    on_page = [*overview_charts, *(item for _, items in contents_by_section for item in items)]
+    embedded = _draw_charts(on_page, rankings, figures_folder)  # in the order of ``on_page``
+    overview = list(islice(embedded, len(overview_charts)))
+    sections = [(title, list(islice(embedded, len(items)))) for title, items in contents_by_section]
     # A later run may replace our charts, but must not touch a user's own pictures. So the page
     # lists the hashes of the chart files, by which that run can recognise them.
     chart_hashes = sorted(sha256(path) for path in figures_folder.glob("*.png"))
@@ -97,18 +104,20 @@ def write_report(
     (out / "report.html").write_text(page, encoding="utf-8")
 
 
-def _save_and_embed(
-    contents: Iterable[DisplayTable | Chart], folder: Path
-) -> list[DisplayTable | EmbeddedChart]:
-    """Saves each chart into the folder, and returns the contents as the template takes them."""
-    embedded: list[DisplayTable | EmbeddedChart] = []
-    for item in contents:
-        if isinstance(item, Chart):
-            item.save(folder)
-            embedded.append(item.for_page())
-        else:
-            embedded.append(item)
-    return embedded
+def _draw_charts(
+    on_page: list[DisplayTable | Chart], others: list[Chart], folder: Path
+) -> Iterator[DisplayTable | EmbeddedChart]:
+    """Saves every chart into the folder, and returns ``on_page`` as the template takes it.
+
+    Drawing takes most of a report's time, so the charts are spread over the cores.
+    """
+    charts = [item for item in on_page if isinstance(item, Chart)]
+    jobs: list[Callable[[], Any]] = [partial(chart.save, folder) for chart in charts + others]
+    first_picture = len(jobs)
+    jobs += [chart.for_page for chart in charts]
+    small_fonts()  # made here, once for all the processes
+    pictures = iter(list(run_jobs(jobs))[first_picture:])
+    return (next(pictures) if isinstance(item, Chart) else item for item in on_page)
 
 
 def _header_lines(results: Results) -> dict[str, str]:

@@ -12,6 +12,8 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any, TypeVar
 
+from fiqa_lab.nets.engine import cpu_threads
+
 Result = TypeVar("Result")
 
 _inherited_jobs: list[Callable[[], Any]] = []  # filled in workers only
@@ -20,12 +22,10 @@ _inherited_jobs: list[Callable[[], Any]] = []  # filled in workers only
 def run_jobs(jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
     """Yields each job's result, in the order of the jobs.
 
-    On Linux, they run in as many processes as PyTorch has threads, which is usually one for each
+    On Linux, they run in as many processes as ``cpu_threads`` says, which is usually one for each
     core. Elsewhere they run one after another in this process.
     """
-    import torch  # not earlier, since reading a stored study needs no PyTorch
-
-    workers = min(torch.get_num_threads(), len(jobs))
+    workers = min(cpu_threads(), len(jobs))
     if workers <= 1 or sys.platform != "linux":
         yield from (job() for job in jobs)
         return
