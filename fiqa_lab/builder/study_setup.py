@@ -7,6 +7,7 @@ groups of people more often than others, the report writes a training command fr
 
 import os
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 from omegaconf import DictConfig
@@ -26,11 +27,12 @@ from fiqa_lab.core.provenance.study_setup import (
 )
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError, redacted
-from fiqa_lab.recognizers.onnx_file import OnnxRecognizer
-from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store.paths import without_paths
 from fiqa_lab.studies.evidence import Combination
 from fiqa_lab.studies.study import Study
+
+if TYPE_CHECKING:  # A study of a log or of score files needs no PyTorch.
+    from fiqa_lab.recognizers.recognizer import Recognizer
 
 #: A training needs this many people with several images: two to learn from, and one to validate on.
 FEWEST_TRAINING_PEOPLE = 3
@@ -96,10 +98,9 @@ def _crop_of(aligner: Aligner) -> CropSetup:
     )
 
 
-def _offers_network(recognizer: Recognizer) -> bool:
+def _offers_network(recognizer: "Recognizer") -> bool:
     """Returns whether a recogniser has a network that a training can start from."""
-    # An ONNX file would have to be converted, which is slow and fails for some networks.
-    if isinstance(recognizer, OnnxRecognizer):
+    if recognizer.converts_network:
         return False
     try:
         return recognizer.network is not None

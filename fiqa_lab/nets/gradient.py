@@ -13,7 +13,7 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from fiqa_lab.nets import backward, engine
+from fiqa_lab.nets import engine
 from fiqa_lab.nets.network import Network
 
 
@@ -67,6 +67,8 @@ class CosineGradient:
         """A session that computes one image's cosine and gradient, or ``None`` if none can."""
         if _was_converted_from_onnx(self.network):
             return None
+        from fiqa_lab.nets import backward  # It imports onnx, which is slow.
+
         example = torch.zeros(1, 3, self.network.size, self.network.size)
         graph = engine.to_onnx(self.network.cpu(), example, input_names=["x"])
         try:

@@ -8,12 +8,18 @@ embedding. We call that place the *dropout point*, and a ``Backbone`` is a netwo
 two there. An exported graph usually has no dropout layer any more, so the point must be found.
 """
 
-import onnx
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 
 from fiqa_lab.nets.backbone import Backbone
 from fiqa_lab.nets.engine import OPSET
+
+if TYPE_CHECKING:  # It is slow to import, and most networks do not come from an ONNX file.
+    import onnx
 
 #: The ONNX operators that apply learnt weights.
 LINEAR_OPERATORS = {"Conv", "Gemm", "MatMul"}
@@ -55,6 +61,8 @@ def external_data_files(model: onnx.ModelProto) -> list[str]:
 
     The model must have been loaded without those files, as loading them erases their names.
     """
+    import onnx
+
     tensors = onnx.external_data_helper._get_all_tensors(model)
     entries = (entry for tensor in tensors for entry in tensor.external_data)
     return sorted({entry.value for entry in entries if entry.key == "location"})
@@ -66,6 +74,8 @@ def split_at_dropout_point(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onn
     The graph is first tidied so that the converter onnx2torch accepts it. That may change
     ``model``.
     """
+    import onnx
+
     versions = [opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
     if max(versions) > OPSET:  # onnx2torch does not know the newer versions of the operators.
         model = onnx.version_converter.convert_version(model, OPSET)
@@ -98,6 +108,7 @@ class OnnxBackbone(Backbone):
     """
 
     def __init__(self, graph: Tensor) -> None:
+        import onnx
         from onnx2torch import convert  # It takes seconds to import.
 
         super().__init__()

@@ -63,6 +63,7 @@ class OnnxRecognizer(Recognizer):
     """
 
     may_normalize = True  # The graph might scale every embedding to unit length.
+    converts_network = True
 
     def __init__(
         self,

@@ -49,6 +49,8 @@ class Recognizer:
         history: What its checkpoint says of its training. It is empty unless ``train`` made it.
         may_normalize: Whether the network might scale every embedding to the same norm, as an
             unknown ONNX file might. If so, the scorer ``norm`` first checks that the norms vary.
+        converts_network: Whether ``network`` must first be converted from an ONNX file, which is
+            slow and fails for some networks.
     """
 
     size: int
@@ -57,6 +59,7 @@ class Recognizer:
     fingerprint: Fingerprint
     history = TrainingHistory()
     may_normalize = False
+    converts_network = False
 
     def __init__(self, network: Network) -> None:
         self._network = network.eval()
