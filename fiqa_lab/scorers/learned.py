@@ -55,6 +55,7 @@ class Learned(Scorer):
         layouts: Sequence[ModuleSpecification] = (),
         own_classes: OwnClassLookup | None = None,
     ) -> None:
+        self._history: TrainingHistory | None = None  # known once the network is built
         load = partial(self._load, model=model, layouts=layouts, own_classes=own_classes)
         self._stored_engine = StoredEngine(load, Path(weights), "scorer", model, layouts)
         self.engine: Engine = self._stored_engine
@@ -99,8 +100,13 @@ class Learned(Scorer):
         return self._network
 
     def _whole_history(self) -> TrainingHistory:
-        self._stored_engine.load()
-        return self._history
+        """Returns the history, without building the network if that has not been needed."""
+        from fiqa_lab.store import checkpoint
+
+        if self._history:
+            return self._history
+        content = checkpoint.read(self._stored_engine.unchanged_weights())
+        return TrainingHistory.from_content(content)
 
     def __call__(self, faces: Faces) -> "dict[str, Tensor | np.ndarray]":
         """Returns the scores, ``[N]``, and any costs, by their output names."""

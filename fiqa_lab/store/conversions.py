@@ -159,6 +159,12 @@ class StoredEngine(Engine):
             self.size = self.load().size
             self.facts = self.load().facts or {}
 
+    def unchanged_weights(self) -> Path:
+        """Returns the weights' file, or raises ``UserError`` if its content has changed."""
+        if self._file.weights_have_changed():
+            raise UserError(f"{self._weights} changed while it was in use. Run this again.")
+        return self._weights
+
     def load(self) -> LoadedModule:
         """Returns the module, and builds it first if that has not been done.
 
@@ -169,12 +175,11 @@ class StoredEngine(Engine):
 
         if self._loaded:
             return self._loaded
-        if self._file.weights_have_changed():
-            raise UserError(f"{self._weights} changed while it was in use. Run this again.")
+        weights = self.unchanged_weights()
         # Building a module draws random weights. Whether and when that happens depends on the
         # cache, so it must not change anyone else's random numbers.
         with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-            self._loaded = self._load(self._weights)
+            self._loaded = self._load(weights)
         self._loaded.module.eval()
         return self._loaded
 
