@@ -26,6 +26,7 @@ from fiqa_lab.core.provenance.study_setup import (
     StudySetup,
 )
 from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.data.matching import is_among
 from fiqa_lab.errors import UserError, redacted
 from fiqa_lab.store.paths import without_paths
 from fiqa_lab.studies.evidence import Combination
@@ -155,7 +156,7 @@ def _has_training_split(builder: Builder, audited: Dataset) -> bool:
         return False
     if (
         training.has_identities
-        and training.images["identity"].isin(audited.images["identity"]).any()
+        and is_among(training.images["identity"], audited.images["identity"]).any()
     ):
         return False
     images_per_person = np.bincount(training.person_numbers())

@@ -153,3 +153,11 @@ def match_paths(paths: Iterable[str], names: Iterable[str], source: object) -> n
         rivals = first_few(path for path, row in zip(paths, rows, strict=True) if row == repeated)
         raise UserError(f"{source} has several rows for {names[repeated]}: {rivals}.")
     return rows
+
+
+def is_among(texts: pd.Series, others: pd.Series | pd.Index) -> pd.Series:
+    """Returns ``texts.isin(others)``, but many times faster if there are many ``others``.
+
+    For its own type of text, pandas converts each of the ``others`` by a separate call in Python.
+    """
+    return texts.astype(object).isin(others.to_numpy(dtype=object))

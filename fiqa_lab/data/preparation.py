@@ -18,7 +18,7 @@ import pandas as pd
 from fiqa_lab.data.dataset import IDENTITIES_FILE, NO_IDENTITIES_NOTE, Dataset, FolderReader
 from fiqa_lab.data.faults.degrade import Degradation
 from fiqa_lab.data.label_tables import read_labels
-from fiqa_lab.data.matching import is_in_training_folder, match_paths, normalize_label
+from fiqa_lab.data.matching import is_among, is_in_training_folder, match_paths, normalize_label
 from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.data.tables import TextTable
 from fiqa_lab.errors import UserError, first_few, unknown_name_error, with_names
@@ -95,8 +95,8 @@ def join_attributes(dataset: Dataset, path: Path) -> Dataset:
     else:
         file_keys = _match_identities(table, dataset_keys)
 
-    unmatched = file_keys[~file_keys.isin(dataset_keys)]
-    unlabelled = dataset_keys[~dataset_keys.isin(file_keys)].unique()
+    unmatched = file_keys[~is_among(file_keys, dataset_keys)]
+    unlabelled = dataset_keys[~is_among(dataset_keys, file_keys)].unique()
     if len(unmatched) == len(file_keys):
         raise UserError(
             f"No {key} of {path} is in the data set.\nIt has {first_few(file_keys, 2)}; "
@@ -128,13 +128,13 @@ def _match_images(table: TextTable, dataset: Dataset) -> tuple[pd.Series, list[s
     paths = table.paths("image")
     table.require_unique(paths, "image")
     names = dataset.images["image"].drop_duplicates()  # A log may repeat a name.
-    if paths.isin(names).all():  # The usual case, which is quick even for a million names.
+    if is_among(paths, names).all():  # The usual case, which is quick even for a million names.
         return paths, []
     folder = dataset.read.root.resolve().name if isinstance(dataset.read, FolderReader) else ""
     image_splits = is_in_training_folder(f"{folder}/" + names)
     path_splits = is_in_training_folder(paths)
     in_other_split = path_splits.notna() & ~path_splits.isin(image_splits)
-    in_other_split &= image_splits.notna().all() & ~paths.isin(names)
+    in_other_split &= image_splits.notna().all() & ~is_among(paths, names)
     if in_other_split.all():
         raise UserError(
             f"{table.path} is about another split's images. It has {first_few(paths, 2)}; the "
@@ -167,12 +167,12 @@ def _match_identities(table: TextTable, identities: pd.Series) -> pd.Series:
     respelt = written.map(normalize_label).map(by_normal_form)
     # An exact match is kept. Failing that, the data set's spelling is used if it has the same
     # normal form. A name that matches nobody stays as it was written.
-    matched = written.where(written.isin(identities), respelt).fillna(written)
+    matched = written.where(is_among(written, identities), respelt).fillna(written)
     table.require_unique(matched, "identity")
     # Take the people who got no row, and strip their leading zeros: "007" becomes "7".
-    unlabelled_without_zeros = set(identities[~identities.isin(matched)].str.lstrip("0"))
+    unlabelled_without_zeros = identities[~is_among(identities, matched)].str.lstrip("0")
     table.refuse_rows(
-        ~matched.isin(identities) & matched.isin(unlabelled_without_zeros),
+        ~is_among(matched, identities) & is_among(matched, unlabelled_without_zeros),
         "matches nobody, but would with leading zeros, which spreadsheets drop",
         "identity",
     )

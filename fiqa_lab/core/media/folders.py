@@ -116,28 +116,33 @@ def list_folder(root: Path, videos: bool = False, pair_list: Path | None = None)
     listing = Listing()
     result_paths: set[Path] = set()
     real_pair_list = pair_list.resolve() if pair_list else None
+    pair_lists_folder = real_pair_list.parent if real_pair_list else None
 
-    def walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> None:
+    def walk(folder: Path, real_folder: Path, prefix: str, ancestors: frozenset[Path]) -> None:
         """Adds a folder and its subfolders to the listing.
 
-        ``prefix`` is its path from the root, such as ``a/b/``. ``ancestors`` are the real paths of
-        the folders above it, so that a symbolic link back to one of them is not followed for ever.
+        ``real_folder`` is its path without symbolic links, and ``prefix`` its path from the root,
+        such as ``a/b/``. ``ancestors`` are the real paths of the folders above it, so that a link
+        back to one of them is not followed for ever.
         """
-        real_folder = folder.resolve()
         if real_folder in ancestors:
             listing.skipped["a link to a folder above"].append(prefix)
             return
-        result_paths.update(_result_paths(folder, is_root=not prefix))
-        for entry in os.scandir(folder):
+        entries = list(os.scandir(folder))
+        if any(entry.name in (FILE_LIST, "mlflow.db") for entry in entries):
+            result_paths.update(_result_paths(folder, is_root=not prefix))
+        holds_pair_list = real_folder == pair_lists_folder
+        for entry in entries:
             name = prefix + os.fsencode(entry.name).decode(errors="backslashreplace")
-            is_folder = os.path.isdir(entry)
+            # An entry knows its own kind, so the disk is asked only about a link's target.
+            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
             if is_folder:
                 name += "/"
             # Other code reads these, so they are not reported as skipped: fiqa_lab's list of the
             # files that it wrote here, the table of who is in each image, and the pair list.
             if entry.name == FILE_LIST or name == "identities.csv":
                 continue
-            if real_pair_list and real_folder / entry.name == real_pair_list:
+            if holds_pair_list and real_folder / entry.name == real_pair_list:
                 continue
             if result_paths and Path(entry) in result_paths:
                 listing.skipped["fiqa_lab's own results"].append(name)
@@ -146,11 +151,13 @@ def list_folder(root: Path, videos: bool = False, pair_list: Path | None = None)
             if reason:
                 listing.skipped[reason].append(name)
             elif is_folder:
-                walk(Path(entry), name, ancestors | {real_folder})
+                path = folder / entry.name
+                real_path = path.resolve() if entry.is_symlink() else real_folder / entry.name
+                walk(path, real_path, name, ancestors | {real_folder})
             else:
                 listing.images.append(name)
 
-    walk(root, "", frozenset())
+    walk(root, root.resolve(), "", frozenset())
     if not listing.images:
         raise UserError("\n".join([f"There are no images in {root}.", *listing.notes]))
     listing.images.sort()
@@ -168,7 +175,8 @@ def _reason_to_skip(entry: os.DirEntry[str], is_folder: bool, videos: bool) -> s
         return "hidden, or the system's"
     if is_folder:
         return None if os.access(entry, os.R_OK | os.X_OK) else "no permission to read"
-    if os.path.exists(entry) and not entry.is_file():
+    is_plain_file = entry.is_file(follow_symlinks=False)
+    if not is_plain_file and os.path.exists(entry) and not entry.is_file():
         return "not images"  # such as a pipe, whose reading would never end
     suffix = os.path.splitext(name)[1]
     if suffix in IMAGE_SUFFIXES:

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.data.matching import is_among
 from fiqa_lab.errors import UserError
 
 #: The download page of insightface, a face recognition project. Its training sets come with
@@ -106,4 +107,4 @@ def split_by_fold(identities: pd.Series, pairs: pd.DataFrame) -> np.ndarray:
     """
     test_pairs = pairs[pairs["fold"] >= FIRST_TEST_FOLD]
     test_people = identities.iloc[np.r_[test_pairs["a"], test_pairs["b"]]]
-    return np.where(identities.isin(test_people), "test", "train")
+    return np.where(is_among(identities, test_people), "test", "train")

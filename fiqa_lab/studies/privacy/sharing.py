@@ -23,6 +23,7 @@ import pandas as pd
 from fiqa_lab.core.provenance.study_setup import setup_without_paths
 from fiqa_lab.data.bin_names import shareable_labels
 from fiqa_lab.data.groups import MIN_SHARED_PEOPLE
+from fiqa_lab.data.matching import is_among
 from fiqa_lab.data.population import EVERYONE, Group
 from fiqa_lab.errors import without_names
 from fiqa_lab.metrics.bias import MIN_PEOPLE
@@ -268,9 +269,9 @@ def _has_score(results: Results, images: pd.DataFrame, scorer: dict[str, str]) -
         return None
     scores = results.where("scores", **scorer)
     # The table "scores" lists single images, whereas "images" may list sets of them (templates).
-    if not images["image"].isin(scores["image"]).all():
+    if not is_among(images["image"], scores["image"]).all():
         return None
-    return images["image"].isin(scores["image"][scores["score"].notna()]).to_numpy()
+    return is_among(images["image"], scores["image"][scores["score"].notna()]).to_numpy()
 
 
 def _shared_table(name: str, table: pd.DataFrame, plan: _SharingPlan) -> pd.DataFrame:
