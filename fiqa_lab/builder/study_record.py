@@ -18,7 +18,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
@@ -38,15 +38,13 @@ from fiqa_lab.core.provenance.hashes import names_hash, sha256
 from fiqa_lab.core.provenance.run_record import RunRecord
 from fiqa_lab.formats import study as study_format
 from fiqa_lab.formats.study import StudyRun
+from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.store import cache
 from fiqa_lab.store.ownership import is_unchanged, load_record
 from fiqa_lab.store.study_folders import MANIFEST
 from fiqa_lab.studies.results import Results
 from fiqa_lab.studies.study import Study
-
-if TYPE_CHECKING:  # A study of a log or of score files needs no PyTorch.
-    from fiqa_lab.recognizers.recognizer import Recognizer
 
 
 def describe_study(builder: Builder, study: Study) -> tuple[StudyRun, dict[str, Any]]:
@@ -98,7 +96,7 @@ def describe_study(builder: Builder, study: Study) -> tuple[StudyRun, dict[str, 
     return StudyRun(record, _whole_config(cfg, entries), parts, has_image_rows), about
 
 
-def _parts_of(study: Study) -> Iterator["Scorer | Recognizer | Aligner"]:
+def _parts_of(study: Study) -> Iterator[Scorer | Recognizer | Aligner]:
     """Yields each scorer, recogniser and aligner of a study, once for each time that it is used."""
     for combination in study.combinations:
         for scorer, aligner in combination.scorers:

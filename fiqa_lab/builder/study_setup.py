@@ -7,7 +7,6 @@ groups of people more often than others, the report writes a training command fr
 
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 from omegaconf import DictConfig
@@ -31,9 +30,6 @@ from fiqa_lab.errors import UserError, redacted
 from fiqa_lab.store.paths import without_paths
 from fiqa_lab.studies.evidence import Combination
 from fiqa_lab.studies.study import Study
-
-if TYPE_CHECKING:  # A study of a log or of score files needs no PyTorch.
-    from fiqa_lab.recognizers.recognizer import Recognizer
 
 #: A training needs this many people with several images: two to learn from, and one to validate on.
 FEWEST_TRAINING_PEOPLE = 3
@@ -70,7 +66,7 @@ def _uses(builder: Builder, combination: Combination) -> Iterator[ScorerUse]:
         yield ScorerUse(
             recognizer=recognizer,
             recognizer_crop=_crop_of(judges_aligner) if judges_aligner else None,
-            can_fine_tune=judge is None or _offers_network(judge),
+            can_fine_tune=judge is None or judge.has_own_network,
             aligner=combination.aligner,
             scorer=scorer.name,
             scorer_crop=_crop_of(aligner),
@@ -97,16 +93,6 @@ def _crop_of(aligner: Aligner) -> CropSetup:
     return CropSetup(
         aligner=aligner.name, detector=aligner.detector.name, box=aligner.box, square=aligner.square
     )
-
-
-def _offers_network(recognizer: "Recognizer") -> bool:
-    """Returns whether a recogniser has a network that a training can start from."""
-    if recognizer.converts_network:
-        return False
-    try:
-        return recognizer.network is not None
-    except UserError:
-        return False
 
 
 def _changes(cfg: DictConfig, group: str, kind: str, settings: config.Entry) -> SetupEntry:

@@ -74,11 +74,12 @@ def _build_study(dataset: Dataset, builder: Builder, options: EvalOptions) -> St
     """Loads the chosen recognisers, aligners and scorers, and returns a study that has not run."""
     # The protocol says which pairs of images are compared. Mates are two images of one person.
     protocol = StudyProtocol(dataset, options, needs_mates=bool(options.alignment))
-    runs_recognizers = not dataset.log and builder.should_run_recognizers(protocol.has_mates)
+    has_images = not dataset.log and dataset.read is not None
+    runs_recognizers = has_images and builder.should_run_recognizers(protocol.has_mates)
     combinations = builder.combinations(dataset, runs_recognizers)
     calibrated, notes = threshold_in_service(builder, combinations, options)
     protocol.notes += notes
-    if not runs_recognizers and not dataset.log:
+    if has_images and not runs_recognizers:
         # With no mates, a recogniser could only show how often it matches two different people.
         protocol.notes.append(
             "Nobody has two images here, so only rejections were measured, and no recognition "

@@ -4,7 +4,6 @@ from importlib import import_module
 
 from fiqa_lab import config
 from fiqa_lab.config.options import Options
-from fiqa_lab.data.traits import dataset_traits
 from fiqa_lab.process import machines
 from fiqa_lab.process.memory import release_freed_memory
 from fiqa_lab.process.setup import prepare_process
@@ -21,19 +20,12 @@ def run_checked(checked: config.CheckedConfig) -> bool:
         # ``cfg.trainer`` holds the settings of PyTorch Lightning's Trainer. The next call edits
         # them, for instance if the GPU is unusable, so their copy in ``options`` is then renewed.
         # ``score`` looks for a GPU only once it knows that its job is large enough to need one.
-        lazily = checked.command == "score" or _is_study_of_tables(checked)
-        machines.fit_trainer_to_machine(checked.cfg.trainer, lazily)
+        is_score = checked.command == "score"
+        machines.fit_trainer_to_machine(checked.cfg.trainer, lazily=is_score)
         checked.options.trainer = config.to_builtin(checked.cfg.trainer)
     # Only now is the command imported, with its libraries, so that a typo is reported at once.
     command = import_module(f"fiqa_lab.commands.{checked.command}")
     return command.run(checked.cfg, checked.options) is not False
-
-
-def _is_study_of_tables(checked: config.CheckedConfig) -> bool:
-    """Returns whether this is a study of a log or of another tool's scores, which needs no GPU."""
-    return (
-        checked.command == "eval" and not dataset_traits(checked.cfg.dataset.name).needs_recognizer
-    )
 
 
 def run_as_job(checked: config.CheckedConfig) -> bool:

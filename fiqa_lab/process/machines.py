@@ -10,18 +10,23 @@ learns each process's place from environment variables, such as ``NODE_RANK`` (t
 and ``LOCAL_RANK`` (the process's number on that machine).
 """
 
+import ctypes
 import os
 import sys
 from collections.abc import Mapping, MutableMapping
+from contextlib import suppress
 from typing import Any
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.process.libraries import is_lightning_imported
+from fiqa_lab.process.libraries import is_lightning_imported, is_torch_imported
 
 #: Variables that show that torchrun, Kubeflow, LSF or MPI started us. Lightning handles those.
 OTHER_LAUNCHERS = {"RANK", "JSM_NAMESPACE_RANK", "OMPI_COMM_WORLD_RANK"}
 #: The variables from which Lightning reads a process's rank as it is imported.
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "SLURM_PROCID", "JSM_NAMESPACE_RANK")
+#: The files through which PyTorch finds and uses a GPU on Linux.
+NVIDIA_LIBRARIES = ("libnvidia-ml.so.1", "libcuda.so.1")
+AMD_DRIVER = "/dev/kfd"
 #: A SLURM job's processes meet on one of these ports.
 PORTS = range(15000, 30000)
 
@@ -95,6 +100,8 @@ def fit_trainer_to_machine(trainer: MutableMapping[str, Any], lazily: bool = Fal
 def choose_device(trainer: MutableMapping[str, Any]) -> None:
     """Switches to the CPU if the GPU cannot be used. The first process of each node says why."""
     # Not earlier: this imports PyTorch, and may import Lightning, which reads the rank.
+    if not is_torch_imported() and may_stay_on_cpu(trainer) and not _may_have_a_gpu():
+        return  # There is nothing to choose, and a run that computes nothing needs no PyTorch.
     from fiqa_lab.process import devices
 
     note = devices.choose_accelerator(trainer)
@@ -103,6 +110,17 @@ def choose_device(trainer: MutableMapping[str, Any]) -> None:
     if trainer.get("accelerator") == "cpu":
         # Even a run on the CPU would try to start CUDA, and crash if the GPU's driver is broken.
         devices.keep_off_a_broken_driver()
+
+
+def _may_have_a_gpu() -> bool:
+    """Returns ``False`` only on Linux without the driver of NVIDIA's or AMD's cards."""
+    if sys.platform != "linux" or os.path.exists(AMD_DRIVER):
+        return True
+    for library in NVIDIA_LIBRARIES:
+        with suppress(OSError):
+            ctypes.CDLL(library)
+            return True
+    return False
 
 
 def _set_rank(trainer: MutableMapping[str, Any]) -> None:

@@ -63,7 +63,6 @@ class OnnxRecognizer(Recognizer):
     """
 
     may_normalize = True  # The graph might scale every embedding to unit length.
-    converts_network = True
 
     def __init__(
         self,
@@ -94,6 +93,11 @@ class OnnxRecognizer(Recognizer):
             "mean": _one_number_if_equal(self.preprocess.settings["mean"]),
             "std": _one_number_if_equal(self.preprocess.settings["std"]),
         }
+
+    @property
+    def has_own_network(self) -> bool:
+        """Always false, as converting the file is slow and fails for some networks."""
+        return False
 
     def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the feature maps (the input of the last linear layers) and the embeddings.

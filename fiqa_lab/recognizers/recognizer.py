@@ -4,19 +4,26 @@ A recogniser turns a face crop into an embedding: a vector whose cosine with ano
 says how alike the two are. A raw embedding is one that has not been scaled to unit length.
 """
 
-from collections.abc import Sequence
-from functools import cached_property
-from pathlib import Path
+from __future__ import annotations
 
-from torch import Tensor
+from collections.abc import Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats.trained_recognizers import was_trained_to_recognize
 from fiqa_lab.nets.engine import Engine
-from fiqa_lab.nets.gradient import CosineGradient
-from fiqa_lab.nets.network import FeaturesAndEmbedding, ModuleSpecification, Network, OwnClassLookup
-from fiqa_lab.store.layouts import TrainingHistory, open_network
+from fiqa_lab.nets.specification import ModuleSpecification, OwnClassLookup
+from fiqa_lab.store.conversions import LoadedModule, StoredEngine
+from fiqa_lab.store.history import TrainingHistory, deferred_history, scoring_fields
+
+if TYPE_CHECKING:  # A study whose results are all cached needs no PyTorch.
+    from torch import Tensor
+
+    from fiqa_lab.nets.gradient import CosineGradient
+    from fiqa_lab.nets.network import Network
 
 
 class Recognizer:
@@ -49,8 +56,6 @@ class Recognizer:
         history: What its checkpoint says of its training. It is empty unless ``train`` made it.
         may_normalize: Whether the network might scale every embedding to the same norm, as an
             unknown ONNX file might. If so, the scorer ``norm`` first checks that the norms vary.
-        converts_network: Whether ``network`` must first be converted from an ONNX file, which is
-            slow and fails for some networks.
     """
 
     size: int
@@ -59,7 +64,6 @@ class Recognizer:
     fingerprint: Fingerprint
     history = TrainingHistory()
     may_normalize = False
-    converts_network = False
 
     def __init__(self, network: Network) -> None:
         self._network = network.eval()
@@ -76,17 +80,29 @@ class Recognizer:
             raise UserError(f"{self.name} gives embeddings only, and this needs its network.")
         return self._network
 
+    @property
+    def has_own_network(self) -> bool:
+        """Whether it has a ``network`` that need not first be converted from an ONNX file."""
+        try:
+            return self.network is not None
+        except UserError:
+            return False
+
     @cached_property
     def cosine_gradient(self) -> CosineGradient:
         """A function that compares each image's embedding with a given target embedding.
 
         It returns their cosine, and the gradient of that cosine with respect to the image's pixels.
         """
+        from fiqa_lab.nets.gradient import CosineGradient
+
         return CosineGradient(self.network)
 
     @cached_property
     def _engine(self) -> Engine:
         """The fast way to run the network when no gradient is needed."""
+        from fiqa_lab.nets.network import FeaturesAndEmbedding
+
         return Engine(FeaturesAndEmbedding(self.network), self.size)
 
     def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -123,8 +139,37 @@ class FromWeights(Recognizer):
         layouts: Sequence[ModuleSpecification] = (),
         own_classes: OwnClassLookup | None = None,
     ) -> None:
-        network, self.history = open_network(weights, layouts, "this recogniser", own_classes)
-        model = self.history.model  # the NAME in ``train model=NAME``, or None for a published file
+        load = partial(self._load, layouts=layouts, own_classes=own_classes)
+        self._stored_engine = StoredEngine(load, Path(weights), "recognizer", layouts)
+        self._engine = self._stored_engine
+        assert self._stored_engine.size
+        self.size = self._stored_engine.size
+        facts = self._stored_engine.facts
+        self.history = deferred_history(facts["history"], self._stored_engine.unchanged_weights)
+
+    @property
+    def network(self) -> Network:
+        """The PyTorch network. On a CPU, a change to it counts only before the first ``embed``."""
+        self._stored_engine.module_to_change()
+        return self._network
+
+    @property
+    def has_own_network(self) -> bool:
+        """Always true, which is known without building the network."""
+        return True
+
+    def _load(
+        self,
+        weights: Path,
+        layouts: Sequence[ModuleSpecification],
+        own_classes: OwnClassLookup | None,
+    ) -> LoadedModule:
+        """Builds the network in PyTorch. The engine calls this once, and only if it needs to."""
+        from fiqa_lab.nets.network import FeaturesAndEmbedding
+        from fiqa_lab.store.layouts import open_network
+
+        network, history = open_network(weights, layouts, "this recogniser", own_classes)
+        model = history.model  # the NAME in ``train model=NAME``, or None for a published file
         if model is not None and not was_trained_to_recognize(model):
             raise UserError(
                 f"{weights} holds a {model} model, which rates faces but was not "
@@ -133,4 +178,7 @@ class FromWeights(Recognizer):
         # Some recognisers rate quality too. Without its quality head, the network gives embeddings.
         network.head = None
         network.module_specs["head"] = None  # the description from which the head is rebuilt
-        super().__init__(network)
+        self._network = network
+        facts = {"history": scoring_fields(history)}
+        module = FeaturesAndEmbedding(network)
+        return LoadedModule(module, network.size, facts, may_be_stored=network.is_built_in)

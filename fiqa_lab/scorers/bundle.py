@@ -16,6 +16,7 @@ from fiqa_lab.formats import bundle
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.files import packaged_folder
 from fiqa_lab.store.history import DeferredHistory, TrainingHistory
+from fiqa_lab.store.pickles import checkpoint_description
 
 
 class ScorerFromBundle(Scorer):
@@ -63,10 +64,8 @@ def _training_images(weights_hash: str | None) -> TrainingHistory:
 
     A bundle does not list them. So they are known only for weights that come with fiqa_lab.
     """
-    from fiqa_lab.store import checkpoint  # which imports PyTorch
-
     for file in packaged_folder("checkpoints").glob("*.ckpt"):
         if sha256(file) == weights_hash:
-            history = TrainingHistory.from_content(checkpoint.read(file))
+            history = TrainingHistory.from_content(checkpoint_description(file))
             return TrainingHistory(trained_on=history.trained_on)
     return TrainingHistory()

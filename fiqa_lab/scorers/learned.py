@@ -20,7 +20,10 @@ from fiqa_lab.nets.engine import Engine, to_floats
 from fiqa_lab.nets.specification import ModuleSpecification, OwnClassLookup
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.conversions import LoadedModule, StoredEngine
-from fiqa_lab.store.history import SCORING_FIELDS, DeferredHistory, TrainingHistory
+from fiqa_lab.store.history import (
+    deferred_history,
+    scoring_fields,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -55,14 +58,13 @@ class Learned(Scorer):
         layouts: Sequence[ModuleSpecification] = (),
         own_classes: OwnClassLookup | None = None,
     ) -> None:
-        self._history: TrainingHistory | None = None  # known once the network is built
         load = partial(self._load, model=model, layouts=layouts, own_classes=own_classes)
         self._stored_engine = StoredEngine(load, Path(weights), "scorer", model, layouts)
         self.engine: Engine = self._stored_engine
         assert self._stored_engine.size
         self.size = self._stored_engine.size
         facts = self._stored_engine.facts
-        self.history = DeferredHistory(self._whole_history, **facts["history"])
+        self.history = deferred_history(facts["history"], self._stored_engine.unchanged_weights)
         if self.history.caution:  # a warning that the training stored for the model's users
             self.notes = (self.history.caution,)
         if facts["has_costs"]:
@@ -84,12 +86,8 @@ class Learned(Scorer):
         if history.model not in (None, model):  # It is None for the authors' own file.
             raise UserError(f"{weights} holds a {history.model} model, not {model}.")
         self._network = network
-        self._history = history
         has_costs = isinstance(network.head, ReasonHead)
-        facts = {
-            "has_costs": has_costs,
-            "history": {name: getattr(history, name) for name in SCORING_FIELDS},
-        }
+        facts = {"has_costs": has_costs, "history": scoring_fields(history)}
         module = ScoreAndCosts(network) if has_costs else network
         return LoadedModule(module, network.size, facts, may_be_stored=network.is_built_in)
 
@@ -98,15 +96,6 @@ class Learned(Scorer):
         """The trained network in PyTorch. On a CPU, a change counts only before the first call."""
         self._stored_engine.module_to_change()
         return self._network
-
-    def _whole_history(self) -> TrainingHistory:
-        """Returns the history, without building the network if that has not been needed."""
-        from fiqa_lab.store import checkpoint
-
-        if self._history:
-            return self._history
-        content = checkpoint.read(self._stored_engine.unchanged_weights())
-        return TrainingHistory.from_content(content)
 
     def __call__(self, faces: Faces) -> "dict[str, Tensor | np.ndarray]":
         """Returns the scores, ``[N]``, and any costs, by their output names."""

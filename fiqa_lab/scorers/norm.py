@@ -6,13 +6,16 @@ although their training looks only at the direction. The score costs nothing bey
 so it is a common baseline.
 """
 
-import torch
-from torch import Tensor, nn
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from fiqa_lab.errors import UserError
-from fiqa_lab.nets.network import Network
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Faces, Probe
+
+if TYPE_CHECKING:  # A study whose results are all cached needs no PyTorch.
+    from torch import Tensor, nn
 
 #: Lengths with a smaller standard deviation than this count as all the same.
 MIN_LENGTH_DEVIATION = 1e-5
@@ -46,6 +49,8 @@ class Norm(Probe):
 
         It is the recogniser's network, followed by a head that computes the embedding's length.
         """
+        from fiqa_lab.nets.network import Network
+
         network = self.recognizer.network
         return Network(network.backbone, network.module_specs["preprocess"], {"name": "norm"})
 
@@ -55,6 +60,8 @@ def _gives_one_length(recognizer: Recognizer) -> bool:
 
     If two such different images do, the recogniser must be scaling every embedding to one length.
     """
+    import torch
+
     size = recognizer.size
     greys = torch.tensor([0.2, 0.8]).view(2, 1, 1, 1).expand(2, 3, size, size)
     _, embeddings = recognizer.embed(greys)

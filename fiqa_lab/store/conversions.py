@@ -37,6 +37,8 @@ MAX_GRAPH_BYTES = 30_000_000
 MAX_CONVERSIONS = 40
 #: What a cache raises if it is read-only, full or damaged. The run then goes on without it.
 CACHE_ERRORS = (OSError, UserError, ValueError, sqlite3.Error)
+#: Stands for the graph of a network that has been built, but not yet converted or is too large.
+NO_GRAPH = b""
 GRAPH_ENTRY = b"graph"
 FACTS_ENTRY = b"facts"
 
@@ -97,7 +99,8 @@ class ConversionFile:
             if self.weights_have_changed() or _installation_hash() != _INSTALLATION:
                 return
             database = Cache(self._key, FOLDER)
-            if self.read():  # Another process was quicker.
+            earlier = self.read()
+            if earlier and earlier.graph != NO_GRAPH:  # Another process was quicker.
                 return
             database.path.unlink(missing_ok=True)  # A damaged file might refuse the new entries.
             facts = json.dumps(conversion.facts).encode()
@@ -131,7 +134,8 @@ class LoadedModule(NamedTuple):
 class StoredEngine(Engine):
     """An engine that takes its graph from the cache, and builds its module only if it must.
 
-    Without a stored graph, the module is built at once, so that a wrong file is reported at once.
+    The first time, the module is built at once, so that a wrong file is reported at once. Its facts
+    are stored even if its graph is not, so that a run whose results are cached builds nothing.
 
     Args:
         load: Builds the module from ``weights``.
@@ -158,6 +162,7 @@ class StoredEngine(Engine):
             self._weights = weights
             self.size = self.load().size
             self.facts = self.load().facts or {}
+            self._store(NO_GRAPH)
 
     def unchanged_weights(self) -> Path:
         """Returns the weights' file, or raises ``UserError`` if its content has changed."""
@@ -194,9 +199,12 @@ class StoredEngine(Engine):
         return self.module
 
     def _convert(self) -> bytes:
-        if self._stored and self._is_as_loaded:
+        if self._stored and self._stored.graph != NO_GRAPH and self._is_as_loaded:
             return self._stored.graph
         graph = super()._convert()
+        self._store(graph)
+        return graph
+
+    def _store(self, graph: bytes) -> None:
         if self._is_as_loaded and self.load().may_be_stored:
             self._file.write(Conversion(graph, {"size": self.size, "others": self.facts}))
-        return graph

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fiqa_lab.core.provenance.run_record import Recipe
 from fiqa_lab.formats.checkpoint import is_ours
+from fiqa_lab.store.pickles import checkpoint_description
 
 SHORT_HASH_BYTES = 8
 #: The fields of a history that scoring needs. None of them concerns an image or a person.
@@ -66,7 +68,7 @@ class TrainingHistory:
         return cls(
             model=content["model"],
             aligner=content["aligner"],
-            trained_on=content["trained_on"].numpy(),
+            trained_on=np.asarray(content["trained_on"]),
             run_id=content["run_id"],
             reference=content["reference"],
             crop=content["provenance"]["crop"],
@@ -92,7 +94,7 @@ class TrainingHistory:
 
 
 class DeferredHistory(TrainingHistory):
-    """A history that reads its checkpoint, and so imports PyTorch, only if that cannot be avoided.
+    """A history that reads its checkpoint only if that cannot be avoided.
 
     Args:
         read: Returns the whole history. It is called once, when a field that is not among
@@ -110,3 +112,21 @@ class DeferredHistory(TrainingHistory):
     run_id = property(lambda self: self._read().run_id)
     recipe = property(lambda self: self._read().recipe)
     seed = property(lambda self: self._read().seed)
+
+
+def scoring_fields(history: TrainingHistory) -> dict[str, Any]:
+    """Returns a history's ``SCORING_FIELDS``, which may be kept in the cache."""
+    return {name: getattr(history, name) for name in SCORING_FIELDS}
+
+
+def deferred_history(known: dict[str, Any], weights: Callable[[], Path]) -> TrainingHistory:
+    """Returns a file's history from its ``scoring_fields``. The rest is read when it is needed.
+
+    Args:
+        weights: Returns the file.
+    """
+    if known["model"] is None:  # a publisher's file
+        return TrainingHistory()
+    return DeferredHistory(
+        lambda: TrainingHistory.from_content(checkpoint_description(weights())), **known
+    )

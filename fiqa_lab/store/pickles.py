@@ -6,6 +6,7 @@ bytes, numbers, or arrays of numbers.
 """
 
 import codecs
+import io
 import os
 import pickle
 import zipfile
@@ -100,19 +101,49 @@ def read_pickle(path: Path) -> Any:
             raise UserError(f"{path} is not a pickle of plain data: {error}.") from error
 
 
-class _TensorSkipper(pickle.Unpickler):
-    """An unpickler that keeps plain values, and gives an empty dictionary for any other object."""
+class _CheckpointUnpickler(pickle.Unpickler):
+    """Reads the plain values in a file of ``torch.save``, and its flat tensors of 64-bit integers.
+
+    Those tensors become arrays, and other tensors ``None``. Nothing that the file names is run.
+    """
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+        super().__init__(io.BytesIO(archive.read(name)))
+        self._archive = archive
+        self._folder = name.removesuffix("data.pkl")
 
     def find_class(self, module: str, name: str) -> Any:
-        """Returns the same harmless stand-in for every function or class that the pickle names."""
+        """Returns a harmless stand-in for a function or class that the pickle names."""
+        if name == "_rebuild_tensor_v2":
+            return _flat_array
+        if name.endswith("Storage"):  # It is only passed to ``persistent_load``.
+            return name
         return lambda *_: OrderedDict()
 
-    def persistent_load(self, pid: Any) -> None:
-        """Skips a tensor's data, which PyTorch stores outside the pickle."""
+    def persistent_load(self, pid: Any) -> np.ndarray | None:
+        """Returns the integers behind a tensor, which PyTorch stores outside the pickle."""
+        _, storage_class, key, *_ = pid
+        if storage_class != "LongStorage":
+            return None
+        return np.frombuffer(self._archive.read(f"{self._folder}data/{key}"), "<i8")
+
+
+def _flat_array(
+    data: np.ndarray | None,
+    offset: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    *_: object,
+) -> np.ndarray | None:
+    """Stands in for the function by which PyTorch rebuilds a tensor."""
+    if data is None or len(shape) != 1:
+        return None
+    return data[offset :: strides[0] or 1][: shape[0]]
 
 
 def checkpoint_description(path: Path) -> dict[str, Any]:
-    """Returns the fields of a checkpoint that ``train`` wrote, with its tensors left empty.
+    """Returns the fields of a checkpoint that ``train`` wrote, but not its network's weights.
 
     Unlike ``checkpoint.read``, it does not need PyTorch, which takes seconds to import.
 
@@ -121,9 +152,7 @@ def checkpoint_description(path: Path) -> dict[str, Any]:
     """
     try:
         with zipfile.ZipFile(path) as archive:
-            (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
-            with archive.open(name) as file:
-                return upgrade_content(_TensorSkipper(file).load(), path)
+            return upgrade_content(_CheckpointUnpickler(archive).load(), path)
     except UserError:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
