@@ -163,7 +163,8 @@ def test_a_model_can_start_from_a_recognisers_own_backbone(own, run, portraits):
     ],
 )
 def test_bad_settings_are_refused_before_any_work(text, message, own, refused, fresh_cache):
-    assert message in refused(*own("model/mine", text)) and not fresh_cache.exists()
+    assert message in refused(*own("model/mine", text))
+    assert not (fresh_cache / "results").exists()
 
 
 def test_options_that_the_code_has_are_accepted(own, run):

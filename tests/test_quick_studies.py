@@ -90,6 +90,7 @@ def test_a_recogniser_is_built_again_only_when_it_must_run(largest_graph, fresh_
 
 def test_a_recogniser_whose_file_is_replaced_before_it_is_built_is_refused(fresh_cache):
     weights = Path(shutil.copy(TINY, "mine.ckpt"))
+    (fresh_cache / "results").mkdir(parents=True)
     FromWeights(weights)
     recognizer = FromWeights(weights)
     shutil.copy(TINY.with_name("swift.ckpt"), weights)

@@ -23,6 +23,7 @@ from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import Engine
 from fiqa_lab.store.cache import Cache, cache_files, cache_key
+from fiqa_lab.store.files import cache_folder
 
 if TYPE_CHECKING:
     from torch import nn
@@ -85,6 +86,8 @@ class ConversionFile:
     def read(self) -> Conversion | None:
         """Returns the conversion, or ``None`` if there is no whole one."""
         with suppress(*CACHE_ERRORS):
+            if not cache_folder(FOLDER).exists():  # Opening a database would create it.
+                return None
             database = Cache(self._key, FOLDER)
             entries = database.get([GRAPH_ENTRY, FACTS_ENTRY]) if database.path.exists() else {}
             if entries.keys() == {GRAPH_ENTRY, FACTS_ENTRY}:
@@ -100,7 +103,7 @@ class ConversionFile:
                 return
             database = Cache(self._key, FOLDER)
             earlier = self.read()
-            if earlier and earlier.graph != NO_GRAPH:  # Another process was quicker.
+            if earlier and len(earlier.graph) >= len(conversion.graph):  # It has as much to offer.
                 return
             database.path.unlink(missing_ok=True)  # A damaged file might refuse the new entries.
             facts = json.dumps(conversion.facts).encode()
@@ -162,7 +165,8 @@ class StoredEngine(Engine):
             self._weights = weights
             self.size = self.load().size
             self.facts = self.load().facts or {}
-            self._store(NO_GRAPH)
+            if cache_folder("results").exists():  # A refused first command makes no cache.
+                self._store(NO_GRAPH)
 
     def unchanged_weights(self) -> Path:
         """Returns the weights' file, or raises ``UserError`` if its content has changed."""
@@ -202,9 +206,10 @@ class StoredEngine(Engine):
         if self._stored and self._stored.graph != NO_GRAPH and self._is_as_loaded:
             return self._stored.graph
         graph = super()._convert()
-        self._store(graph)
+        fits = self._is_as_loaded and len(graph) <= MAX_GRAPH_BYTES
+        self._store(graph if fits else NO_GRAPH)
         return graph
 
     def _store(self, graph: bytes) -> None:
-        if self._is_as_loaded and self.load().may_be_stored:
+        if self.load().may_be_stored:
             self._file.write(Conversion(graph, {"size": self.size, "others": self.facts}))
