@@ -104,11 +104,23 @@ def test_a_file_with_a_late_stamp_or_a_restart_keeps_every_frame(container):
         ("vob", "mpeg2video", {}),
         ("ogg", "libvpx", {}),
         ("h264", "libx264", {}),
+        ("mp4", "libx264", {}),
+        ("mp4", "libx264", {"options": FRAGMENTED}),
+        ("matroska", "libx264", {}),
+        ("avi", "mpeg4", {}),
+        ("asf", "wmv2", {}),
+        ("flv", "libx264", {"sound": ("aac", 1)}),
     ],
 )
 def test_joined_recordings_play_one_after_the_other(container, codec, second):
     parts = [encoded(noise(COUNT), container, codec, **settings) for settings in ({}, second)]
     assert times_of(b"".join(parts)) == pytest.approx(np.arange(2 * COUNT) / 25)
+
+
+def test_a_cut_recording_after_whole_ones_is_reported():
+    video = encoded(noise(COUNT), options=FRAGMENTED)
+    frames, status = read(video * 2 + encoded(noise(COUNT))[:2000])
+    assert (len(frames), status) == (2 * COUNT, "truncated")
 
 
 def test_a_stream_may_begin_late_and_a_lost_one_is_reported():

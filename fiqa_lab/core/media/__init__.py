@@ -5,6 +5,7 @@ folder tree, ``images`` decodes one image, ``photo`` puts off decoding a large o
 reads frames.
 
 For a video file, ``containers`` recognises and opens it, ``decoding`` decodes its pictures,
-``clock`` gives them times, ``display`` makes their pixels, and ``endings`` notices a cut.
+``clock`` gives them times, ``display`` makes their pixels, ``endings`` notices a cut, and ``joined``
+splits recordings that were appended to each other.
 ``shelf`` holds frames that may yet be wanted.
 """

@@ -173,6 +173,12 @@ def _has_pictures(file: BinaryIO, probe_bytes: int | None) -> bool | None:
     return None
 
 
+def require_decoder() -> None:
+    """Raises a ``UserError`` if the package ``av``, which opening a video needs, is missing."""
+    if not find_spec("av"):
+        raise UserError("A video needs a decoder, which is not installed: pip install av")
+
+
 def open_container(
     file: BinaryIO, format_name: str | None = None, probe_bytes: int | None = None
 ) -> "InputContainer":
@@ -185,10 +191,7 @@ def open_container(
 
     Raises:
         BadImage: If FFmpeg cannot read the file.
-        UserError: If the package ``av`` is missing.
     """
-    if not find_spec("av"):
-        raise UserError("A video needs a decoder, which is not installed: pip install av")
     import av
 
     options = {"format_whitelist": ",".join(FFMPEG_FORMATS), "protocol_whitelist": "none"}

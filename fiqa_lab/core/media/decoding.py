@@ -25,6 +25,7 @@ from fiqa_lab.core.media.containers import open_container, video_stream
 from fiqa_lab.core.media.display import Display, Picture, deinterlaced
 from fiqa_lab.core.media.endings import breaks_off
 from fiqa_lab.core.media.images import BadImage
+from fiqa_lab.core.media.joined import recordings
 
 FALLBACK_FRAME_RATE = 25  # frames a second, for a file that states no believable rate
 MAX_FRAME_RATE = 1000  # from this up, a stated rate is taken to be that of the file's clock
@@ -42,14 +43,38 @@ FFMPEG_MAX_INT = 2**31 - 1
 LazyFrames = Iterator[tuple[float, Callable[[], np.ndarray]]]
 
 
-def decoded_frames(file: BinaryIO, container: InputContainer, max_pixels: int) -> LazyFrames:
-    """Yields the frames of a file that FFmpeg has opened as ``container``.
+def decoded_frames(file: BinaryIO, format_name: str | None, max_pixels: int) -> LazyFrames:
+    """Yields a video file's frames. Recordings that were joined play one after the other.
+
+    Args:
+        format_name: FFmpeg's name for the file's format, or ``None`` to have FFmpeg find it.
 
     Raises:
         BadImage: If the file has no video that can be decoded, or is too large. Or, after the last
             frame, if it is truncated.
     """
-    decoder = _Decoder(container, max_pixels)
+    next_time = 0.0
+    is_truncated = False
+    for recording in recordings(file):
+        start = next_time
+        try:
+            with open_container(recording, format_name) as container:
+                decoder = _Decoder(container, max_pixels)
+                for time, make_pixels in _frames_of_recording(recording, container, decoder):
+                    yield start + time, make_pixels
+                    next_time = start + time + decoder.step
+        except BadImage as error:
+            if str(error) == "too_large" or recording is file:
+                raise
+            is_truncated = True  # the other recordings may be whole
+    if is_truncated:
+        raise BadImage("truncated")
+
+
+def _frames_of_recording(
+    file: BinaryIO, container: InputContainer, decoder: "_Decoder"
+) -> LazyFrames:
+    """Yields the frames of one recording, timed from 0, and raises as ``decoded_frames`` does."""
     may_be_reset = _has_flag(container, Flags.ts_discont)
     pictures = timed(decoder.pictures(), decoder.step, MAX_PAUSE if may_be_reset else math.inf)
     display = Display(decoder.codec_name)

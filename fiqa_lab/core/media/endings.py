@@ -7,8 +7,8 @@ file breaks off if its last chunk is longer than what is left of the file.
 """
 
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, BinaryIO
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 if TYPE_CHECKING:
     from av.container import InputContainer
@@ -21,10 +21,10 @@ TS_PACKET_SPACINGS = (188, 192, 204)  # camcorders and broadcasts put more bytes
 TS_PACKETS_CHECKED = 8
 PS_PACK_START = b"\0\0\1\xba"  # MPEG-PS is a row of packs, each with a header and some packets
 OGG_LAST_PAGE_FLAG = 4
-#: How the identifiers of an ASF file's header and data begin.
-ASF_OBJECTS = (b"\x30\x26\xb2\x75", b"\x36\x26\xb2\x75")
+#: How the identifiers of an ASF file's header, data and two kinds of index begin.
+ASF_OBJECTS = (b"\x30\x26\xb2\x75", b"\x36\x26\xb2\x75", b"\x90\x08\x00\x33", b"\xd3\x29\xe2\xd6")
 #: The names of the boxes that an MP4 file is a row of. Whatever a phone appends has another.
-MP4_BOXES = b"ftyp styp moov moof mdat sidx free skip wide uuid prft emsg pnot".split()
+MP4_BOXES = b"ftyp styp moov moof mdat mfra sidx free skip wide uuid prft emsg pnot".split()
 #: The identifiers of Matroska's header and segment, of a segment's parts, and of a cluster's.
 MATROSKA_ELEMENTS = (
     *(0x1A45DFA3, 0x18538067),
@@ -35,6 +35,14 @@ MATROSKA_ELEMENTS = (
 #: Takes the first bytes of a chunk, and returns how many bytes later the next one begins. It
 #: returns 0 if the length is not stated, or this is no chunk, as with padding after the last one.
 ChunkLength = Callable[[bytes], int]
+
+
+class Chunk(NamedTuple):
+    """Where a chunk starts in its file, where it says that it ends, and its first bytes."""
+
+    start: int
+    end: int
+    header: bytes
 
 
 def breaks_off(file: BinaryIO, container: "InputContainer") -> bool:
@@ -49,17 +57,25 @@ def breaks_off(file: BinaryIO, container: "InputContainer") -> bool:
         return True
     if size < _stated_size(container, format_name):
         return True
-    chunk_length = CHUNK_LENGTHS.get(format_name)
-    position = 0
+    if format_name not in CHUNK_LENGTHS:
+        return False
+    start = 0
     if format_name == "mpeg":  # each pack can be found by its start, so only the last is followed
-        position = size - len(tail) + max(0, tail.rfind(PS_PACK_START))
-    while chunk_length and position < size:
-        file.seek(position)
-        length = chunk_length(file.read(HEADER_BYTES).ljust(HEADER_BYTES, b"\0"))
+        start = size - len(tail) + max(0, tail.rfind(PS_PACK_START))
+    return any(chunk.end > size for chunk in chunks(file, CHUNK_LENGTHS[format_name], start))
+
+
+def chunks(file: BinaryIO, chunk_length: ChunkLength, start: int = 0) -> Iterator[Chunk]:
+    """Yields a file's chunks from the position ``start``, up to the first that states no length."""
+    size = file.seek(0, os.SEEK_END)
+    while start < size:
+        file.seek(start)
+        header = file.read(HEADER_BYTES).ljust(HEADER_BYTES, b"\0")
+        length = chunk_length(header)
         if not length:
-            break
-        position += length
-    return position > size
+            return
+        yield Chunk(start, start + length, header)
+        start += length
 
 
 def _stated_size(container: "InputContainer", format_name: str) -> int:

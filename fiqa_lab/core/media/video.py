@@ -24,8 +24,8 @@ from fiqa_lab.core.media.containers import (
     Content,
     MediaFile,
     image_content,
-    open_container,
     opened,
+    require_decoder,
     suffix_of,
 )
 from fiqa_lab.core.media.images import FORMATS, BadImage, failure_status, open_photo, to_rgb
@@ -138,10 +138,10 @@ def _lazy_frames(source: MediaFile, max_pixels: int) -> "LazyFrames":
             yield from _animation_frames(file, max_pixels)
         else:
             format_name = "mjpeg" if content is Content.MOTION_JPEG else None
-            container = stack.enter_context(open_container(file, format_name))
+            require_decoder()
             from fiqa_lab.core.media.decoding import decoded_frames
 
-            yield from decoded_frames(file, container, max_pixels)
+            yield from decoded_frames(file, format_name, max_pixels)
 
 
 def _animation_frames(file: BinaryIO, max_pixels: int) -> "LazyFrames":
