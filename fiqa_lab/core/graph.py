@@ -38,6 +38,9 @@ def open_session(
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = LOG_FATAL_ONLY
+    # By default, a further block of memory is planned for each shape of input. Shapes vary here, so
+    # that takes tens of megabytes and saves no time.
+    options.enable_mem_pattern = False
     # By default, idle threads spin while they wait for work. That would take the cores from the
     # other sessions and from PyTorch, which need them between this session's runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -35,17 +35,15 @@ class TorchNetwork:
     Args:
         source: Holds the module and its ONNX graph. The module takes ``[N, 3, H, W]`` floats, needs
             no gradients, and returns one tensor.
-
-    Attributes:
-        session: A function that takes a number of threads (or ``None`` for the default), and
-            returns an onnxruntime session. Each session is made once, and then reused.
     """
 
     def __init__(self, source: engine.Engine) -> None:
         self._source = source
-        self.session = cache(
-            lambda threads: open_session(self.graph, threads or engine.cpu_threads())
-        )
+        self._session_with = cache(lambda threads: open_session(self.graph, threads))
+
+    def session(self, threads: int | None) -> onnxruntime.InferenceSession:
+        """Returns a session with this many threads, or the default number. Each is made once."""
+        return self._session_with(threads or engine.cpu_threads())
 
     @property
     def graph(self) -> bytes:
