@@ -227,3 +227,11 @@ def test_the_links_are_insightfaces_own(name):
         source = config.load(group, name)["source"]
         assert (source["pack"], source["task"]) == (name, task)
         assert source["url"] == model_zoo_download_url(f"{name}.zip")
+
+
+def test_a_users_file_is_not_silently_hidden_by_a_pack_of_its_name(refused, monkeypatch):
+    own = Path("own/aligner/buffalo_s.yaml")
+    own.parent.mkdir(parents=True)
+    own.write_text("# @package aligner.buffalo_s\nabout: Mine\ndetector: mtcnn\nbox: 1.5\n")
+    monkeypatch.setenv("FIQA_LAB_CONF", "own")
+    assert str(own) in refused("score", "input=own", "aligner=buffalo_s")

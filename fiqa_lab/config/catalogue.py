@@ -88,6 +88,18 @@ def choices(group: str) -> dict[str, Path]:
     return dict(sorted(files.items()))
 
 
+def refuse_hidden_file(group: str, name: str) -> None:
+    """Raises a ``UserError`` if the user has another entry of this name, which ours would hide."""
+    theirs = _users_files(group).get(name)
+    ours = _packaged_files(group).get(name)
+    if theirs and ours and _read_yaml(theirs) != _read_yaml(ours):
+        raise UserError(
+            f"{group}={name} could mean {theirs}, or fiqa_lab's own {group} of that name.\n"
+            "To use yours, rename the file, and change the name in its first line. To use "
+            "fiqa_lab's, remove the file."
+        )
+
+
 def load(group: str, name: str) -> Entry:
     """Returns one entry of a group as its file has it, with no ``${...}`` filled in.
 

@@ -19,7 +19,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from fiqa_lab.config import catalogue, checks
+from fiqa_lab.config import catalogue, checks, entries
 from fiqa_lab.config.catalogue import GROUPS, PARTS
 from fiqa_lab.config.options import OPTIONS, CompareOptions, Options
 from fiqa_lab.config.override import Override, parse_overrides
@@ -75,6 +75,9 @@ def check(command: str, cfg: DictConfig, overrides: Sequence[Override]) -> Check
     options = checks.options(OPTIONS[command], cfg)
     if command != "compare":  # ``compare`` runs no network, so it has no parts to check.
         refuse_unused_settings(command, cfg, overrides)
+        for group in PARTS:
+            for name in entries.selected(cfg, group):
+                catalogue.refuse_hidden_file(group, entries.method_of(cfg, group, name))
     return CheckedConfig(command, cfg, options)
 
 
