@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.stats import fisher_exact
 
 import fiqa_lab
 from fiqa_lab.builder.parts import load_calibration
@@ -18,7 +19,7 @@ from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.calibration import NO_ALIGNER, Baseline, Calibration, reference_set
 from fiqa_lab.data.likely_people import likely_people
 from fiqa_lab.formats.baseline import baseline_of_old_bundle
-from fiqa_lab.metrics.drift import effective_size
+from fiqa_lab.metrics.drift import effective_size, fisher_p_value
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.report.drift import DriftMonitor
 
@@ -83,6 +84,13 @@ def test_the_same_population_seldom_raises_an_alarm(before, now, rng):
         for _ in range(40)
     ]
     assert sum(alarms) <= 1
+
+
+def test_fishers_test_is_scipys(rng):
+    for most in (3, 12, 100, 5000):
+        for counts in rng.integers(most, size=(40, 2, 2)).tolist():
+            expected = fisher_exact(counts).pvalue
+            assert fisher_p_value(counts) == pytest.approx(expected, rel=1e-6, abs=1e-200)
 
 
 def test_the_effective_size_is_that_of_the_textbook(rng):

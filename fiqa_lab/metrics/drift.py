@@ -7,6 +7,9 @@ sampling error of both.
 
 Images of one person tend to score alike, so 1,000 images may say no more than 200 independent ones
 would. That smaller number is a set's *effective size*, and the tests use it as the sample's size.
+
+The distributions come from ``scipy.special``, where ``ndtr`` is the normal one and a name that ends
+in ``i`` or ``it`` gives quantiles. Importing ``scipy.stats`` would slow the start of ``score``.
 """
 
 from collections.abc import Iterable
@@ -14,6 +17,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy  # Its subpackages are slow to import, and are imported when they are first used.
 
 from fiqa_lab.core.calibration import QUANTILES, Baseline
@@ -40,6 +44,8 @@ SLOPE_WINDOW = 0.05
 MIN_GROUPS = 5
 #: Scores with less than this share of the usual variance are taken for copies of one picture.
 VARIANCE_OF_COPIES = 0.01
+#: Logarithms that differ by less than this are equal but for rounding.
+ROUNDING = 1e-7
 
 
 class FigureChange(NamedTuple):
@@ -112,12 +118,25 @@ def _share_change(before: float, now: float, size_before: float, size_now: float
     """Compares two shares by Fisher's exact test, on counts scaled to the effective sizes."""
     samples = (before, size_before), (now, size_now)
     counts = [[round(share * size), round((1 - share) * size)] for share, size in samples]
-    is_significant = scipy.stats.fisher_exact(counts).pvalue < SIGNIFICANCE
+    is_significant = fisher_p_value(counts) < SIGNIFICANCE
     low, high = sorted((before, now))
     # Where most images are rejected, it is the share accepted whose change is felt.
     is_by_large_factor = high >= MIN_RATIO * low or 1 - low >= MIN_RATIO * (1 - high)
     matters = high - low >= MIN_SHARE_CHANGE and is_by_large_factor
     return FigureChange(before, now, bool(is_significant and matters))
+
+
+def fisher_p_value(counts: list[list[int]]) -> float:
+    """Returns the two-sided p-value of Fisher's exact test on a table of two rows and two columns.
+
+    It is the chance of all the tables with the same totals that are no likelier than this one.
+    """
+    (a, b), (c, d) = counts
+    moves = np.arange(-min(a, d), min(b, c) + 1)
+    tables = np.array([a + moves, b - moves, c - moves, d + moves])
+    log_chances = scipy.special.log_softmax(-scipy.special.gammaln(tables + 1).sum(0))
+    is_as_unlikely = log_chances <= log_chances[moves == 0] + ROUNDING
+    return float(np.exp(log_chances[is_as_unlikely]).sum())
 
 
 def _level_change(quantiles: np.ndarray, scores: np.ndarray, error_scale: float) -> FigureChange:
@@ -128,7 +147,7 @@ def _level_change(quantiles: np.ndarray, scores: np.ndarray, error_scale: float)
     chance = np.mean(below + not_above) / (2 * len(quantiles))
     is_significant = _is_significant(chance - 0.5, error_scale / np.sqrt(12))  # a rank's variance
     # The shift, in standard deviations, that gives this chance between normal scores.
-    shift = np.sqrt(2) * scipy.stats.norm.ppf(chance)
+    shift = np.sqrt(2) * scipy.special.ndtri(chance)
     before = float(np.median(quantiles))
     now = float(np.median(scores))
     has_median_followed = np.sign(now - before) == np.sign(shift)
@@ -156,7 +175,7 @@ def _spread_change(quantiles: np.ndarray, scores: np.ndarray, error_scale: float
 
 
 def _is_significant(difference: float, standard_error: float) -> bool:
-    return 2 * scipy.stats.norm.sf(abs(difference) / standard_error) < SIGNIFICANCE
+    return 2 * scipy.special.ndtr(-abs(difference) / standard_error) < SIGNIFICANCE
 
 
 def effective_size(
@@ -179,7 +198,7 @@ def effective_size(
             ``scores`` that differ less than that count as dependent too, as in a burst of pictures.
     """
     failed = np.isnan(scores)
-    ranks = scipy.stats.rankdata(np.where(failed, -np.inf, scores))
+    ranks = pd.Series(scores).rank(na_option="top").to_numpy()
     measures = [values for values in (ranks, scores >= threshold, failed) if np.ptp(1.0 * values)]
     sizes = [float(len(scores))]
     for group in groupings:
@@ -202,11 +221,11 @@ def _inflation_by_groups(values: np.ndarray, group: np.ndarray) -> float:
     moves = np.bincount(group, residuals) / (len(group) - np.bincount(group))
     freedom = len(moves) - 1
     inflation = freedom * moves.var() / (values.var() / len(values))
-    if inflation * freedom > scipy.stats.chi2.ppf(0.95, freedom):
+    if inflation * freedom > scipy.special.chdtri(freedom, 0.05):
         # The groups clearly differ, and a few of them do not show how much. So the factor grows as
         # much as Student's t distribution exceeds the normal one.
         tail = SIGNIFICANCE / 2
-        inflation *= (scipy.stats.t.isf(tail, freedom) / scipy.stats.norm.isf(tail)) ** 2
+        inflation *= (scipy.special.stdtrit(freedom, tail) / scipy.special.ndtri(tail)) ** 2
     return inflation
 
 
