@@ -43,7 +43,7 @@ class SearchableDetector(Protocol):
     quick: bool
     glance_side: int
     scan_zoom: float
-    turned_zoom: float
+    scans_are_quicker: bool
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
         """Returns the faces, ``[N, 15]``, in each of several RGB images of one size."""

@@ -71,7 +71,7 @@ class Detector:
         glance_side: The shorter side of the small copy that a quick search scans first, in pixels.
         scan_zoom: A scan finds small faces as well as ``find`` does, in a copy that is only this
             many times as long.
-        turned_zoom: The same for faces that are sideways or upside down, in the first copy.
+        scans_are_quicker: Whether ``scan`` takes less time than ``find`` on the same image.
     """
 
     name: str
@@ -84,7 +84,7 @@ class Detector:
     quick = False
     glance_side: int
     scan_zoom: float
-    turned_zoom: float
+    scans_are_quicker: bool
 
     def __init__(self, threshold: float = 0, max_side: int = 640) -> None:
         self.threshold = threshold

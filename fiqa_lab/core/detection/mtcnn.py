@@ -41,7 +41,7 @@ class MTCNN(Detector):
     confirming_confidence = 0.97
     glance_side = 160
     scan_zoom = 1 / 2
-    turned_zoom = 1
+    scans_are_quicker = True
 
     def __init__(
         self,

@@ -40,7 +40,7 @@ detection is kept, unless ``FaceSearch._replaces`` finds a reason to prefer a la
 A detector with the setting ``quick`` takes three shortcuts, which are in the module ``shortcuts``:
 
 - Step 0 is a glance at a very small copy. If that shows a clear portrait, steps 1 to 4 are skipped.
-- If there is no subject yet, step 3 searches only those turns in which a rough scan finds a face.
+- If there is no subject yet, step 3 may skip the turns in which a rough scan finds no face.
 - Step 4 scans a smaller copy in place of the detailed one.
 
 The module ``checks`` decides whether a single candidate is a face.
@@ -285,7 +285,7 @@ class FaceSearch(CandidateChecks):
         """
         if subject is None:
             if self.shortcuts:
-                return filter(self.shortcuts.shows_face_when_turned, [1, 2, 3])
+                return filter(self.shortcuts.may_show_face_when_turned, [1, 2, 3])
             return [1, 2, 3]
         if self._is_confident(subject):
             return []

@@ -5,7 +5,7 @@ shortcut rests on a *scan*: a rough run of the detector, on a smaller copy than 
 would use. What a scan reports is a *hint*. It may be a face, and may have a very low confidence.
 
 - A *glance* is a scan of a very small copy. It settles a portrait, whose subject is large.
-- Turned and small faces are sought by scans too. A hint of one is *followed up* in a close-up.
+- Turned and small faces are sought by scans too. A faint hint is *followed up* in a close-up.
 """
 
 from dataclasses import replace
@@ -72,17 +72,18 @@ class Shortcuts(CandidateChecks):
                 return None
         return subject if self._is_confident(subject) or self._is_best_turn(subject) else None
 
-    def shows_face_when_turned(self, quarter_turns: int) -> bool:
-        """Returns whether scans of the turned first and bordered copies lead to a face."""
+    def may_show_face_when_turned(self, quarter_turns: int) -> bool:
+        """Returns whether the turned photograph is worth searching, going by scans of it.
+
+        It always is if scanning would save little: in a small photograph, or with a detector whose
+        scans are no quicker than its other runs.
+        """
+        if not self.detector.scans_are_quicker or self.long_side < self.detector.max_side:
+            return True
         first = first_input_of(self.detector, self.photo, quarter_turns)
-        glance = glance_input(self.detector, self.photo)
-        shrunk = replace(first, scale=max(glance.scale, first.scale * self.detector.turned_zoom))
-        for copy in (shrunk, self._bordered_input(quarter_turns)):
-            hints = self._scan(replace(copy, rough=True))
-            for hint in _most_confident([hint for hint in hints if hint.is_upright]):
-                is_detection = hint.confidence >= self.detector.threshold
-                if is_detection or self._follow_up(hint, quarter_turns):
-                    return True
+        for copy in (first, self._bordered_input(quarter_turns)):
+            if any(hint.is_upright for hint in self._scan(replace(copy, rough=True))):
+                return True
         return False
 
     def small_faces(self, detailed: DetectorInput) -> list[Candidate]:
@@ -101,7 +102,8 @@ class Shortcuts(CandidateChecks):
         if self._subject(candidates):
             return candidates
         small_hints = [hint for hint in hints if hint.size * copy.scale < SMALL_HINT]
-        faces = map(self._follow_up_in_any_turn, _most_confident(small_hints))
+        small_hints.sort(key=lambda hint: -hint.confidence)
+        faces = map(self._follow_up_in_any_turn, small_hints[:FOLLOWED_HINTS])
         return candidates + [face for face in faces if face]
 
     def _scan(self, copy: DetectorInput, min_face: float | None = None) -> list[Candidate]:
@@ -144,8 +146,3 @@ class Shortcuts(CandidateChecks):
                 if self._is_confident(face):
                     break
         return best
-
-
-def _most_confident(hints: list[Candidate]) -> list[Candidate]:
-    """Returns the hints that are worth following up, the most confident first."""
-    return sorted(hints, key=lambda hint: -hint.confidence)[:FOLLOWED_HINTS]

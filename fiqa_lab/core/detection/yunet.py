@@ -45,7 +45,7 @@ class YuNet(OneStageDetector):
     confirming_confidence = 0.82  # any other needs this much when it is detected again, close up
     glance_side = 128
     scan_zoom = 2 / 3
-    turned_zoom = 2 / 3
+    scans_are_quicker = False
 
     def __init__(
         self, network: ArrayNetwork, threshold: float, max_side: int = 640, quick: bool = False
