@@ -269,16 +269,17 @@ def _drop_nested(candidates: np.ndarray, max_overlap: float) -> np.ndarray:
     """
     if len(candidates) < 2:
         return candidates
-    remaining = candidates[np.argsort(candidates[:, CONFIDENCE], kind="stable")[::-1]]
-    kept = [candidates[:0]]
-    while len(remaining):
-        # The first is the most confident. It is kept, and each of the others is compared with it.
-        starts = remaining[:, :2]
-        stops = remaining[:, 2:4] + 1
-        shared = (np.minimum(stops, stops[0]) - np.maximum(starts, starts[0])).clip(0).prod(1)
-        areas = (stops - starts).prod(1)
-        overlaps_little = shared <= max_overlap * np.minimum(areas, areas[0])
-        in_other_image = remaining[:, IMAGE] != remaining[0, IMAGE]
-        kept.append(remaining[:1])
-        remaining = remaining[1:][(overlaps_little | in_other_image)[1:]]
-    return np.concatenate(kept)
+    ranked = candidates[np.argsort(candidates[:, CONFIDENCE], kind="stable")[::-1]]
+    left, top, right, bottom = (ranked[:, BOX] + np.array([0, 0, 1, 1], "f4")).T.copy()
+    areas = (right - left) * (bottom - top)
+    is_kept = np.ones(len(ranked), bool)
+    for index in range(len(ranked) - 1):
+        if not is_kept[index]:
+            continue
+        later = slice(index + 1, None)  # the less confident ones, which are compared with this one
+        widths = np.minimum(right[later], right[index]) - np.maximum(left[later], left[index])
+        heights = np.minimum(bottom[later], bottom[index]) - np.maximum(top[later], top[index])
+        shared = np.maximum(widths, 0) * np.maximum(heights, 0)
+        overlaps_little = shared <= max_overlap * np.minimum(areas[later], areas[index])
+        is_kept[later] &= overlaps_little | (ranked[later, IMAGE] != ranked[index, IMAGE])
+    return ranked[is_kept]
