@@ -39,7 +39,7 @@ def pixel_ranges(start: np.ndarray, stop: np.ndarray, count: int) -> np.ndarray:
     return start[:, None] + np.array([rounded_down, rounded_up])
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=64)
 def _ranges_of_whole_side(length: int, count: int) -> np.ndarray:
     """Returns ``pixel_ranges`` for a whole side of ``length`` pixels, as ``[2, count]``."""
     return pixel_ranges(np.zeros(1, int), np.array([length]), count)[:, 0]
