@@ -163,7 +163,8 @@ def test_each_kind_of_change_is_named_with_its_true_figures(rng):
     assert "vary more" in text and "median" not in text
     _, text = compare(calibration, results(np.where(np.arange(800) % 10, before, np.nan), paths))
     assert "without a face or a score rose from 0.0% to 10.0%" in text and "no face found" in text
-    assert compare(calibration, results(before * np.nan, paths))[0]
+    black = [Assessment(path, "no_face", reasons=("dark",)) for path in paths]
+    assert "darkness (100% of them)" in compare(calibration, black)[1]
 
 
 def test_one_of_three_cameras_going_dark_is_found(rng):

@@ -213,10 +213,9 @@ class DriftMonitor:
 
 
 def _observe(result: Assessment) -> _Observation:
-    if result.score is None:
-        return _Observation(result.image, np.nan, FAILURES.get(result.status))
-    fault = FAULT_NAMES[result.reasons[0]] if result.reasons else None
-    return _Observation(result.image, result.score, fault)
+    # A photograph may be too dark to show its face. Its fault is then the darkness.
+    fault = FAULT_NAMES[result.reasons[0]] if result.reasons else FAILURES.get(result.status)
+    return _Observation(result.image, np.nan if result.score is None else result.score, fault)
 
 
 def _change_sentences(drift: Drift) -> Iterator[str]:
