@@ -12,7 +12,7 @@ from fiqa_lab.core.detection.search import FaceSearch
 from fiqa_lab.core.detection.tracks import FaceTracker
 from fiqa_lab.core.media.images import decode_image
 from fiqa_lab.core.media.photo import Photo
-from fiqa_lab.core.reasons import why_no_face
+from fiqa_lab.core.reasons import judged_by_face, why_no_face
 
 _LOADED = {}
 
@@ -191,3 +191,21 @@ def disc(ground, level, centre=(160, 110), radius=50):
 )
 def test_a_missed_face_is_not_judged_by_its_background(photo, reasons):
     assert why_no_face(photo) == reasons
+
+
+def test_a_dark_face_behind_glare_is_not_told_to_turn_off_the_flash(run, head):
+    run("export", "out=gate.zip")
+    photo = scene(160, (exposed(head, -5), 200, 170, 150)) + np.uint8(80)
+    for assessor in (loaded("mtcnn"), Assessor.load("gate.zip")):
+        result = assessor.assess(photo)
+        assert result.status == "ok" and "bright" not in result.reasons
+
+
+def test_only_the_cost_of_exposure_that_the_face_belies_is_dropped():
+    dark_on_white = disc(255, 60, (120, 120), 80)
+    bright_on_black = disc(0, 240, (120, 120), 80)
+    dark_with_glare_spot = disc(60, 255, (120, 120), 30)
+    crops = np.stack([dark_on_white, bright_on_black, dark_with_glare_spot])[:, :, :240]
+    outputs = dict.fromkeys(("score", "cost_dark", "cost_bright"), np.ones(3))
+    judged = {name: list(values) for name, values in judged_by_face(outputs, crops).items()}
+    assert judged == {"score": [1, 1, 1], "cost_dark": [1, 0, 1], "cost_bright": [0, 1, 1]}

@@ -29,7 +29,14 @@ COST_PREFIX = "cost_"
 #: The least cost that makes a fault a reason, in standard deviations of undamaged faces' scores.
 MIN_REASON_COST = 0.5
 
-# Judging the exposure of a photograph without a face. Grey levels are from 0 to 255.
+# Judging the exposure of a face, by the grey levels (0 to 255) in the middle of its crop.
+MIDDLE_MARGIN = 0.3  # the share of the crop that is left out on each side
+MIDDLE_STEP = 3  # pixels between two that are read
+HIGHLIGHT_QUANTILE = 0.85
+MAX_DIM_HIGHLIGHT = 128  # a face with its highlights below this cannot have too much light
+MIN_LIT_MEDIAN = 128  # a face with its median above this cannot have too little
+
+# Judging the exposure of a photograph without a face.
 DARK_QUANTILE = 0.9  # it is nearly black if its 90th percentile is below DARK_LEVEL
 DARK_LEVEL = 45
 BRIGHT_QUANTILE = 0.4  # it is nearly white if its 40th percentile is above BRIGHT_LEVEL
@@ -56,6 +63,33 @@ def reasons_of(outputs: Mapping[str, float]) -> tuple[str, ...]:
     }
     noticeable = [reason for reason, cost in costs.items() if cost >= MIN_REASON_COST]
     return tuple(sorted(noticeable, key=lambda reason: -costs[reason]))
+
+
+def judged_by_face(outputs: dict[str, np.ndarray], crops: np.ndarray) -> dict[str, np.ndarray]:
+    """Returns a scorer's outputs, with 0 for any cost of exposure that the face itself belies.
+
+    A network can take a dark face for an overexposed one, if it is behind glare or has much white
+    around it. It can take a bright face on a dark ground for a dark one too. The advice would then
+    make the photograph worse. The quality score is never changed.
+
+    Args:
+        outputs: Each output's ``[N]`` values, by its name.
+        crops: The faces that were scored, as RGB bytes, ``[N, size, size, 3]``.
+    """
+    bright_cost = COST_PREFIX + "bright"
+    dark_cost = COST_PREFIX + "dark"
+    if bright_cost not in outputs or dark_cost not in outputs:
+        return outputs
+    margin = int(MIDDLE_MARGIN * crops.shape[1])
+    middle = slice(margin, crops.shape[1] - margin, MIDDLE_STEP)
+    levels = np.sort(crops[:, middle, middle].mean(3).reshape(len(crops), -1))
+    count = levels.shape[1]
+    is_dim = levels[:, int(HIGHLIGHT_QUANTILE * count)] < MAX_DIM_HIGHLIGHT
+    is_lit = levels[:, count // 2] > MIN_LIT_MEDIAN
+    return outputs | {
+        bright_cost: np.where(is_dim, 0, outputs[bright_cost]),
+        dark_cost: np.where(is_lit, 0, outputs[dark_cost]),
+    }
 
 
 def why_no_face(photo: Photo | np.ndarray) -> tuple[str, ...]:

@@ -45,6 +45,7 @@ from fiqa_lab.core.detection.scrfd import SCRFD
 from fiqa_lab.core.detection.yunet import YuNet
 from fiqa_lab.core.graph import ArrayNetwork, CpuNetwork, available_cores
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
+from fiqa_lab.core.reasons import judged_by_face
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats.baseline import baseline_of_old_bundle
 
@@ -120,7 +121,7 @@ class GraphScorer:
         scorer needs only the crops.
         """
         (table,) = self.network(crops)
-        return dict(zip(self.output_names, table.T, strict=True))
+        return judged_by_face(dict(zip(self.output_names, table.T, strict=True)), crops)
 
     def score_of_pattern(self) -> float:
         """Returns the score of a fixed test image, by which two machines can compare their results.

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fiqa_lab.core.reasons import COST_PREFIX, REASONS
+from fiqa_lab.core.reasons import COST_PREFIX, REASONS, judged_by_face
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import Engine, to_floats
 from fiqa_lab.nets.specification import ModuleSpecification, OwnClassLookup
@@ -108,6 +108,11 @@ class Learned(Scorer):
         if len(outputs) > 1:
             columns.extend(outputs[1].T)  # The costs come as one tensor, [N, faults].
         return dict(zip(self.output_names, columns, strict=True))
+
+    def outputs_for(self, faces: Faces) -> dict[str, np.ndarray]:
+        """Returns each output as floats, ``[N]``, with the costs of exposure judged by the face."""
+        outputs = super().outputs_for(faces)
+        return judged_by_face(outputs, faces.pixels) if self.cost_names else outputs
 
     def as_network(self) -> "nn.Module":
         """Returns the trained network, from RGB in 0..1 to scores."""
