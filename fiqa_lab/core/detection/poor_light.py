@@ -19,15 +19,16 @@ noise. The ordinary search's subject keeps its exact landmarks unless they are f
 detector sees brightened pixels: faces are cropped and scored from the photograph itself.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from fiqa_lab.core.detection.candidates import Candidate, ranked_candidates
 from fiqa_lab.core.detection.checks import SAME_FACE_SHIFT_DIVISOR
-from fiqa_lab.core.detection.face import Face
+from fiqa_lab.core.detection.face import MAX_FACES, Face
 from fiqa_lab.core.detection.inputs import DetectorInput
 from fiqa_lab.core.detection.search import FaceSearch
 from fiqa_lab.core.detection.shadows import Shadow, ShadowMap, face_levels
@@ -64,11 +65,14 @@ class PoorLightSearch(FaceSearch):
     def faces(self, first_rows: np.ndarray | None, thorough: bool) -> np.ndarray:
         """Returns the subject and then the other faces, ``[N, 15]``, dark ones included."""
         rows = self._with_dark_subject(super().faces(first_rows, thorough))
-        if not (thorough and len(rows)):
+        if not (thorough and 0 < len(rows) <= MAX_FACES):
             return rows
         quarter_turns = Face(rows[0]).quarter_turns
         dark_rows = self._further_dark_faces(rows, self.detector.max_side, quarter_turns)
-        return np.vstack([rows[:1], self.union(rows[1:], dark_rows)]) if len(dark_rows) else rows
+        if not len(dark_rows):
+            return rows
+        others = ranked_candidates(np.vstack([rows[1:], dark_rows]), self.first_input)
+        return np.stack([rows[0], *(other.row for other in others)])
 
     def faces_near(self, expected_rows: Sequence[np.ndarray]) -> np.ndarray:
         """Finds a video's known faces again in this frame, even if they are dark now."""
@@ -115,29 +119,43 @@ class PoorLightSearch(FaceSearch):
         shadow = self._shadows.shadow(SHADOW, to_beat, taken_boxes)
         if shadow is None:
             return best
-        copies = [self._copy_of(shadow, SMALL_SIDE)]
+        candidates_by_copy: Iterable[list[Candidate]]
+        candidates_by_copy = [self._detect(self._copy_of(shadow, SMALL_SIDE))]
         if not is_sure:
-            copies += self._deep_shadow_copies(seek_small_faces=subject is None)
-        for copy in copies:
-            face = next(self._dark_faces(copy, RIVAL_PROMINENCE * to_beat), None)
+            candidates_by_copy = chain(candidates_by_copy, self._in_deep_shadow(subject))
+        for candidates in candidates_by_copy:
+            face = next(self._dark_faces(candidates, RIVAL_PROMINENCE * to_beat), None)
             if face and (best is None or _is_better(face, best)):
                 best = face
             if best and self._is_confident(best):
                 break
         return best
 
-    def _deep_shadow_copies(self, seek_small_faces: bool) -> list[DetectorInput]:
-        """Describes the copies that show small or turned faces, if there is a large deep shadow.
+    def _in_deep_shadow(self, subject: Candidate | None) -> Iterator[list[Candidate]]:
+        """Yields the candidates of each copy that shows small or turned faces in a deep shadow.
 
         The ordinary search is left to find such faces in a lighter shadow.
         """
         shadow = self._shadows.shadow(DEEP_SHADOW, MIN_DEEP_PROMINENCE * self.short_side)
         if shadow is None:
-            return []
-        copies = [self._copy_of(shadow, TURNED_SIDE, quarter_turns) for quarter_turns in (1, 3, 2)]
-        if seek_small_faces:
-            copies.insert(0, self._copy_of(shadow, self.detector.max_side))
-        return copies
+            return
+        if subject is None:
+            yield self._detect_quickly(self._copy_of(shadow, self.detector.max_side))
+        for quarter_turns in (1, 3, 2):  # sideways is more common than upside down
+            yield self._detect_quickly(self._copy_of(shadow, TURNED_SIDE, quarter_turns))
+
+    def _detect_quickly(self, copy: DetectorInput) -> list[Candidate]:
+        """Returns a copy's candidates, from a scan if the detector takes shortcuts.
+
+        A hint below the confidence threshold counts only if it is large and central.
+        """
+        if self.shortcuts is None:
+            return self._detect(copy)
+        return [
+            hint
+            for hint in self.shortcuts._scan(copy)
+            if hint.confidence >= self.detector.threshold or self._is_dominant(hint)
+        ]
 
     def _further_dark_faces(self, rows: np.ndarray, side: int, quarter_turns: int) -> np.ndarray:
         """Returns the dark faces, ``[N, 15]``, that one copy shows besides those of ``rows``."""
@@ -145,7 +163,8 @@ class PoorLightSearch(FaceSearch):
         if shadow is None:
             return rows[:0]
         known = ranked_candidates(rows, self.first_input)
-        faces = self._dark_faces(self._copy_of(shadow, side, quarter_turns), 0, known)
+        candidates = self._detect(self._copy_of(shadow, side, quarter_turns))
+        faces = self._dark_faces(candidates, min_prominence=0, known=known)
         return np.vstack([rows[:0], *(face.row for face in faces)])
 
     def _copy_of(self, shadow: Shadow, side: int, quarter_turns: int = 0) -> DetectorInput:
@@ -158,14 +177,15 @@ class PoorLightSearch(FaceSearch):
             border=BORDER,
             region=shadow.region,
             tone=shadow.levels.brighten,
+            rough=True,
         )
 
     def _dark_faces(
-        self, copy: DetectorInput, min_prominence: float, known: Sequence[Candidate] = ()
+        self, candidates: list[Candidate], min_prominence: float, known: Sequence[Candidate] = ()
     ) -> Iterator[Candidate]:
-        """Yields a copy's confirmed dark faces but the ``known`` ones, the most prominent first."""
+        """Yields the candidates that prove to be dark faces, but not the ``known`` ones."""
         taken = list(known)
-        for candidate in self._detect(copy):
+        for candidate in candidates:
             if candidate.prominence <= min_prominence or any(map(candidate.overlaps, taken)):
                 continue
             face = self._is_dark(candidate) and self._confirmed_when_brightened(candidate)
