@@ -19,6 +19,7 @@ from fiqa_lab import UserError
 from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.data.matching import is_among
 from fiqa_lab.data.readers import folder as folder_reader
+from fiqa_lab.detectors import mtcnn
 from fiqa_lab.metrics import comparisons
 from fiqa_lab.process import machines
 from fiqa_lab.recognizers.recognizer import FromWeights
@@ -45,6 +46,7 @@ STUDY = [
 
 @pytest.mark.skipif(machines._may_have_a_gpu(), reason="PyTorch is imported to look for a GPU")
 def test_what_is_cached_or_stored_needs_no_network_library(people, run, fresh_cache):
+    mtcnn._pretrained_networks.cache_clear()  # so that MTCNN too is converted into the new cache
     study = [*STUDY, f"dataset.root={people}", "erc.resamples=20"]
     run(*study, "out=first")
     commands = (
