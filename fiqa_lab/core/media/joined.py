@@ -8,12 +8,9 @@ import io
 import os
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING, BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 from fiqa_lab.core.media.endings import ASF_OBJECTS, CHUNK_LENGTHS, HEADER_BYTES, chunks
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
 
 #: By FFmpeg's name of a container: the bytes that mark its first chunk, and where in that they lie.
 FIRST_CHUNKS = {
@@ -58,7 +55,7 @@ class _FilePart(io.RawIOBase):
         self._position = origin + offset
         return self._position
 
-    def readinto(self, buffer: "WriteableBuffer") -> int:
+    def readinto(self, buffer: Any) -> int:
         """Fills the buffer as far as the part reaches, and returns how many bytes it got."""
         target = memoryview(buffer)
         self._file.seek(self._start + self._position)
