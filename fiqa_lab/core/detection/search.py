@@ -160,7 +160,8 @@ class FaceSearch(CandidateChecks):
         if needs_detail and quarter_turns == 0:
             subject, candidates = self._turn_small_subject(subject, candidates)
         has_every_face = needs_detail and not self.shortcuts
-        if thorough and not has_every_face:  # step 5
+        is_crowd = len(candidates) > MAX_FACES  # which is refused, so further faces are of no use
+        if thorough and not (has_every_face or is_crowd):  # step 5
             detailed = self._detailed_input(subject.seen_in.quarter_turns)
             candidates = self._merge(candidates, self._detect(detailed))
 
