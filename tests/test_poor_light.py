@@ -30,10 +30,10 @@ def assessor(request):
     return loaded(request.param)
 
 
-def exposed(pixels, stops):
+def exposed(pixels, stops, glare=0):
     """Changes the light by some stops, with the sRGB curve as scikit-image has it."""
     xyz = skimage.color.rgb2xyz(pixels)
-    return (255 * skimage.color.xyz2rgb(xyz * 2.0**stops)).round().astype("u1")
+    return (255 * skimage.color.xyz2rgb(xyz * 2.0**stops + glare)).round().astype("u1")
 
 
 def scene(ground, *people, size=(480, 360)):
@@ -97,6 +97,12 @@ def test_a_dark_subject_outranks_a_lit_bystander(assessor, head, portraits):
     assert subject.box[0] < 210 < subject.box[2] < bystander.box[0] < 395
 
 
+def test_a_small_subject_at_night_outranks_a_lit_bystander(head, portraits):
+    people = (exposed(head, -8), 640, 360, 190), (portraits[0], 1000, 300, 260)
+    subject = loaded("mtcnn").assess(scene(1, *people, size=(1280, 720)))
+    assert subject.box[0] < 640 < subject.box[2]
+
+
 def test_a_dark_bystander_is_listed_and_leaves_the_subject_alone(assessor, head, portraits):
     photo = scene(200, (portraits[0], 190, 180, 280), (exposed(head, -8), 405, 150, 120))
     subject, bystander = assessor.assess_all(photo)
@@ -154,7 +160,7 @@ def test_backlit_studio_portraits_of_black_people_are_found(shared, name):
     found = 0
     for image in table["image"]:
         portrait = decode_image((shared / "data/frll" / image).read_bytes())[80:320, 80:320]
-        result = loaded(name).assess(scene(255, (exposed(portrait, -4), 240, 180, 200)))
+        result = loaded(name).assess(scene(255, (exposed(portrait, -6), 240, 180, 200)))
         found += result.status == "ok"
         assert "bright" not in result.reasons
     assert found >= 0.95 * len(table)
@@ -195,7 +201,7 @@ def test_a_missed_face_is_not_judged_by_its_background(photo, reasons):
 
 def test_a_dark_face_behind_glare_is_not_told_to_turn_off_the_flash(run, head):
     run("export", "out=gate.zip")
-    photo = scene(160, (exposed(head, -5), 200, 170, 150)) + np.uint8(80)
+    photo = scene(255, (exposed(head, -5, glare=0.08), 200, 170, 150))
     for assessor in (loaded("mtcnn"), Assessor.load("gate.zip")):
         result = assessor.assess(photo)
         assert result.status == "ok" and "bright" not in result.reasons

@@ -9,8 +9,8 @@ module ``search`` explains the words used here, and ``shadows`` finds and bright
        |-- dark and doubtful? ------------------> A brightened close-up checks its landmarks.
        |-- could a shadow hide a more ----------> A small brightened copy of that shadow.
        |   prominent face?
-       |-- no sure subject, and a large, -------> A larger copy of it, for small faces, and then
-       |   deep shadow?                           small copies in the other three quarter turns.
+       |-- a large, deep shadow? ---------------> A larger copy of it, if a small face could be the
+       |                                          subject. Turned copies, if no subject is sure.
        v
     The subject, and then the other faces.
 
@@ -19,7 +19,7 @@ noise. The ordinary search's subject keeps its exact landmarks unless they are f
 detector sees brightened pixels: faces are cropped and scored from the photograph itself.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -119,11 +119,11 @@ class PoorLightSearch(FaceSearch):
         shadow = self._shadows.shadow(SHADOW, to_beat, taken_boxes)
         if shadow is None:
             return best
-        candidates_by_copy: Iterable[list[Candidate]]
-        candidates_by_copy = [self._detect(self._copy_of(shadow, SMALL_SIDE))]
-        if not is_sure:
-            candidates_by_copy = chain(candidates_by_copy, self._in_deep_shadow(subject))
-        for candidates in candidates_by_copy:
+        small_copy = self._copy_of(shadow, SMALL_SIDE)
+        smallest_visible_face = self.detector.min_face / small_copy.scale
+        seek_small = subject is None or to_beat < smallest_visible_face
+        further_copies = self._in_deep_shadow(to_beat, seek_small, seek_turned=not is_sure)
+        for candidates in chain([self._detect(small_copy)], further_copies):
             face = next(self._dark_faces(candidates, RIVAL_PROMINENCE * to_beat), None)
             if face and (best is None or _is_better(face, best)):
                 best = face
@@ -131,18 +131,23 @@ class PoorLightSearch(FaceSearch):
                 break
         return best
 
-    def _in_deep_shadow(self, subject: Candidate | None) -> Iterator[list[Candidate]]:
+    def _in_deep_shadow(
+        self, to_beat: float, seek_small: bool, seek_turned: bool
+    ) -> Iterator[list[Candidate]]:
         """Yields the candidates of each copy that shows small or turned faces in a deep shadow.
 
-        The ordinary search is left to find such faces in a lighter shadow.
+        The ordinary search is left to find such faces in a lighter shadow. ``to_beat`` is the
+        prominence that a face needs to become the subject.
         """
-        shadow = self._shadows.shadow(DEEP_SHADOW, MIN_DEEP_PROMINENCE * self.short_side)
+        min_prominence = max(RIVAL_PROMINENCE * to_beat, MIN_DEEP_PROMINENCE * self.short_side)
+        shadow = self._shadows.shadow(DEEP_SHADOW, min_prominence)
         if shadow is None:
             return
-        if subject is None:
+        if seek_small:
             yield self._detect_quickly(self._copy_of(shadow, self.detector.max_side))
-        for quarter_turns in (1, 3, 2):  # sideways is more common than upside down
-            yield self._detect_quickly(self._copy_of(shadow, TURNED_SIDE, quarter_turns))
+        if seek_turned:
+            for quarter_turns in (1, 3, 2):  # sideways is more common than upside down
+                yield self._detect_quickly(self._copy_of(shadow, TURNED_SIDE, quarter_turns))
 
     def _detect_quickly(self, copy: DetectorInput) -> list[Candidate]:
         """Returns a copy's candidates, from a scan if the detector takes shortcuts.
@@ -153,7 +158,7 @@ class PoorLightSearch(FaceSearch):
             return self._detect(copy)
         return [
             hint
-            for hint in self.shortcuts._scan(copy)
+            for hint in self.shortcuts.scan(copy)
             if hint.confidence >= self.detector.threshold or self._is_dominant(hint)
         ]
 

@@ -57,10 +57,7 @@ class Shortcuts(CandidateChecks):
             glance_rows: The hints of the glance, or ``None`` if it is still to run.
         """
         glance = glance_input(self.detector, self.photo, quarter_turns)
-        if glance_rows is None:
-            hints = self._scan(glance)
-        else:
-            hints = ranked_candidates(glance_rows, glance)
+        hints = self.scan(glance) if glance_rows is None else ranked_candidates(glance_rows, glance)
         if not hints:
             return None
         subject, *others = hints
@@ -82,7 +79,7 @@ class Shortcuts(CandidateChecks):
             return True
         first = first_input_of(self.detector, self.photo, quarter_turns)
         for copy in (first, self._bordered_input(quarter_turns)):
-            if any(hint.is_upright for hint in self._scan(replace(copy, rough=True))):
+            if any(hint.is_upright for hint in self.scan(replace(copy, rough=True))):
                 return True
         return False
 
@@ -97,7 +94,7 @@ class Shortcuts(CandidateChecks):
         """
         zoom = self.detector.scan_zoom
         copy = replace(detailed, scale=detailed.scale * zoom, rough=True)
-        hints = self._scan(copy, self.detector.min_face * zoom)
+        hints = self.scan(copy, self.detector.min_face * zoom)
         candidates = [hint for hint in hints if hint.confidence >= self.detector.threshold]
         if self._subject(candidates):
             return candidates
@@ -106,7 +103,7 @@ class Shortcuts(CandidateChecks):
         faces = map(self._follow_up_in_any_turn, small_hints[:FOLLOWED_HINTS])
         return candidates + [face for face in faces if face]
 
-    def _scan(self, copy: DetectorInput, min_face: float | None = None) -> list[Candidate]:
+    def scan(self, copy: DetectorInput, min_face: float | None = None) -> list[Candidate]:
         """Returns the hints in one copy, by prominence. ``min_face`` is in the copy's pixels."""
         scan = partial(self.detector.scan, device=self.device, min_face=min_face)
         (rows,) = detect_in([copy], scan)
@@ -121,7 +118,7 @@ class Shortcuts(CandidateChecks):
         """Returns whether a glance in each other turn is clearly less confident of a face."""
         for further_turns in (1, 2, 3):
             quarter_turns = (subject.seen_in.quarter_turns + further_turns) % 4
-            for hint in self._scan(glance_input(self.detector, self.photo, quarter_turns)):
+            for hint in self.scan(glance_input(self.detector, self.photo, quarter_turns)):
                 if hint.is_upright and hint.confidence > subject.confidence - TURNED_GLANCE_MARGIN:
                     return False
         return True
@@ -130,7 +127,7 @@ class Shortcuts(CandidateChecks):
         """Returns the likely face in a hint's close-up that is turned this way, if there is one."""
         size = max(1, hint.size)
         close_up = self._close_up_input(hint, HINT_REACH * size, HINT_FACE / size, quarter_turns)
-        for found in self._scan(replace(close_up, rough=True)):
+        for found in self.scan(replace(close_up, rough=True)):
             shift = np.abs(found.centre - hint.centre).max()
             if shift < HINT_MAX_SHIFT * size and self._is_likely_face(found):
                 return found
