@@ -28,13 +28,13 @@ BACKGROUNDS = (
 )
 #: The kinds of scene, and their descriptions.
 SCENES = {
-    "white": "Dark person on white",
-    "window": "Dark person before a window",
-    "shadow": "Dark person in a lit scene",
-    "night": "Whole frame dark",
-    "bystander": "Dark subject beside a lit bystander",
-    "turned": "Dark person on white, turned",
-    "glare": "Dark person on white, behind glare",
+    "white": "dark person on white",
+    "window": "dark person before a window",
+    "shadow": "dark person in a lit scene",
+    "night": "whole frame dark",
+    "bystander": "dark subject beside a lit bystander",
+    "turned": "dark person on white, turned",
+    "glare": "dark person on white, behind glare",
 }
 FRAMES = ((640, 480), (480, 640), (854, 480), (400, 400))  # width and height, in pixels
 HEAD_SHARES = (0.3, 0.75)  # the portrait's side, as a share of the frame's shorter side
