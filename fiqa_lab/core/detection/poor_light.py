@@ -152,14 +152,14 @@ class PoorLightSearch(FaceSearch):
     def _detect_quickly(self, copy: DetectorInput) -> list[Candidate]:
         """Returns a copy's candidates, from a scan if the detector takes shortcuts.
 
-        A hint below the confidence threshold counts only if it is large and central.
+        A doubtful hint counts only if it is large and central, as textures give many small ones.
         """
         if self.shortcuts is None:
             return self._detect(copy)
         return [
             hint
             for hint in self.shortcuts.scan(copy)
-            if hint.confidence >= self.detector.threshold or self._is_dominant(hint)
+            if hint.confidence >= self.detector.confirming_confidence or self._is_dominant(hint)
         ]
 
     def _further_dark_faces(self, rows: np.ndarray, side: int, quarter_turns: int) -> np.ndarray:
