@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from matplotlib.text import Text
 
-from fiqa_lab.papers.text_width import terminal_width, wrap
+from fiqa_lab.report.text_width import terminal_width, wrap
 from tests.made_up_studies import save_wide
 from tests.test_browser import page  # noqa: F401
 

@@ -25,6 +25,6 @@ Start with the module ``comparison``, which calls the other modules in this orde
    reads or was trained with, and ``legend`` explains the marks.
 5. ``typeset`` writes that text as LaTeX, ``plain_text`` as Markdown and for a terminal, and
    ``page_table`` fits it to the web page. They divide a wide table into parts, with ``splitting``
-   and ``text_width``.
+   and ``report.text_width``.
 6. ``figures`` draws the error curves and the ranking.
 """

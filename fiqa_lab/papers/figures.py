@@ -34,7 +34,6 @@ from matplotlib.figure import Figure
 from fiqa_lab.papers.columns import TableColumn
 from fiqa_lab.papers.layout import TableLayout
 from fiqa_lab.papers.leaderboard import system_title
-from fiqa_lab.papers.text_width import sans_width, wrap
 from fiqa_lab.papers.verdicts import BEST, TIED, UNTESTED, WORSE
 from fiqa_lab.report.drawing import (
     add_legend,
@@ -46,6 +45,7 @@ from fiqa_lab.report.drawing import (
 from fiqa_lab.report.figures import discard_axis_label
 from fiqa_lab.report.known_scorers import known_scorers
 from fiqa_lab.report.line_styles import LineStyle, scorer_styles
+from fiqa_lab.report.text_width import sans_width, wrap
 from fiqa_lab.store.names import safe_name
 
 #: The table's columns, arranged as the rows of a figure's panels. A row may be shorter than others.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fiqa_lab.papers.layout import CellText, TableLayout
 from fiqa_lab.papers.splitting import Medium, TablePart, titled_parts
-from fiqa_lab.papers.text_width import AFTER_SEPARATOR, sans_width
+from fiqa_lab.report.text_width import AFTER_SEPARATOR, sans_width
 
 # The page's table, in ems of its type. comparison.html must agree with these.
 PAGE_TABLE_WIDTH = 56  # what an A4 page holds

@@ -12,7 +12,7 @@ from itertools import zip_longest
 from fiqa_lab.papers.layout import SCORER_HEADING, CellText, TableLayout
 from fiqa_lab.papers.legend import caption, legend
 from fiqa_lab.papers.splitting import Medium, TablePart, titled_parts
-from fiqa_lab.papers.text_width import terminal_width, wrap
+from fiqa_lab.report.text_width import terminal_width, wrap
 
 #: The heading of the Markdown column that says which recogniser each scorer reads or learnt from.
 USE_HEADING = "Its recogniser"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fiqa_lab.papers.layout import MEAN_HEADINGS, SCORER_HEADING, CellText, TableSection
-from fiqa_lab.papers.text_width import Measure
+from fiqa_lab.report.text_width import Measure
 
 #: A long heading widens its column, so that it takes about this many lines and no more.
 HEADING_LINES = 3

@@ -30,7 +30,7 @@ from fiqa_lab.papers.layout import (
 )
 from fiqa_lab.papers.legend import caption, legend
 from fiqa_lab.papers.splitting import Medium, TablePart, split_table
-from fiqa_lab.papers.text_width import character_width, wrap
+from fiqa_lab.report.text_width import character_width, wrap
 from fiqa_lab.report.wording import MISSING
 
 #: LaTeX's name for each small Greek letter. It has none for omicron.
