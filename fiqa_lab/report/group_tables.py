@@ -40,6 +40,8 @@ from fiqa_lab.report.tables import (
 )
 from fiqa_lab.report.wording import (
     FAULT_NAMES,
+    NO_SHUFFLES,
+    NOT_TESTED,
     attribute_name,
     column_with_intervals,
     format_column,
@@ -92,6 +94,11 @@ def gap_tables(system: SystemResults, attribute: str) -> Iterator[DisplayTable]:
     yield from _score_gap_table(system, attribute)
 
 
+def _verdicts(system: SystemResults, rows: pd.DataFrame) -> list[str]:
+    """Returns the outcome of each row's test between groups, or why there was no test."""
+    return verdict_cells(rows, NOT_TESTED if system.has_group_tests else NO_SHUFFLES)
+
+
 def _gap_cells(system: SystemResults, gaps: pd.DataFrame) -> pd.DataFrame:
     gaps = _in_order_of_scorers(system, gaps)
     rates = format_column(gaps["rate"], ".1%")
@@ -100,7 +107,7 @@ def _gap_cells(system: SystemResults, gaps: pd.DataFrame) -> pd.DataFrame:
         "Group": group_labels(system, gaps),
         "Rejected": rates + "\nothers " + format_column(gaps["rate_others"], ".1%"),
         "Times as often": column_with_intervals(gaps, "ratio"),
-        "The gap is": verdict_cells(gaps),
+        "The gap is": _verdicts(system, gaps),
     }
     return pd.DataFrame(columns)
 
@@ -110,7 +117,7 @@ def _trend_cells(system: SystemResults, trends: pd.DataFrame) -> pd.DataFrame:
     columns: DisplayColumns = {
         "Scorer": _scorers_with_thresholds(trends),
         "From each group to the next": column_with_intervals(trends, "slope", "+.1%"),
-        "The trend is": verdict_cells(trends),
+        "The trend is": _verdicts(system, trends),
     }
     return pd.DataFrame(columns)
 
@@ -126,7 +133,7 @@ def _score_gap_table(system: SystemResults, attribute: str) -> Iterator[DisplayT
         "Group": group_labels(system, rows),
         "Mean score": format_column(rows["mean"], ".4g") + others,
         "Difference, in standard deviations": column_with_intervals(rows, "shift_sd", "+.2f"),
-        "The difference is": verdict_cells(rows),
+        "The difference is": _verdicts(system, rows),
     }
     note = "This holds whatever the threshold. Images without a score are left out."
     yield DisplayTable("Does any group get lower scores?", pd.DataFrame(columns), note)
@@ -261,7 +268,7 @@ def unequal_help_table(system: SystemResults, attribute: str) -> Iterator[Displa
         "Scorer": helped_least["scorer"],
         "Helped least": group_labels(system, helped_least),
         "R_B at equal start": format_column(helped_least["value"], ".0%"),
-        "The difference is": verdict_cells(helped_least),
+        "The difference is": _verdicts(system, helped_least),
     }
     note = "This is about recognition errors, and says nothing of who is rejected. "
     note += system.coverage_note(attribute, list(rows["group"]))

@@ -138,14 +138,37 @@ def _no_gap_sentences(conclusions: Conclusions) -> Iterator[str]:
         share = "none" if threshold.achieved == 0 else "all"
         yield f"This threshold rejects {share} of the images, so groups' rejections cannot differ."
         return
-    tested = [gap for gap in gaps if gap.verdict != UNTESTED]
-    untested = [gap for gap in gaps if gap.verdict == UNTESTED]
-    if not tested:
+    if not conclusions.system.has_group_tests:
         yield (
-            f"There is too little data to compare the groups {_by_attributes_of(gaps)}. A test "
-            f"takes at least {MIN_PEOPLE} people on each side."
+            f"The groups {_by_attributes_of(gaps)} were not tested, because erc.shuffles=0 "
+            "switches those tests off. So this study does not say whether they are treated equally."
         )
         return
+    tested = [gap for gap in gaps if gap.verdict != UNTESTED]
+    alone = [gap for gap in gaps if _is_only_group(conclusions.system, gap)]
+    too_small = [gap for gap in gaps if gap.verdict == UNTESTED and gap not in alone]
+    if tested:
+        yield from _tested_sentences(conclusions, tested)
+    if too_small and tested:
+        names = [phrases.group_of(gap) for gap in too_small]
+        yield f"There was too little data to test the images {_join_groups(names)}."
+    elif too_small:
+        yield (
+            f"There is too little data to compare the groups {_by_attributes_of(too_small)}. A "
+            f"test takes at least {MIN_PEOPLE} people on each side."
+        )
+    if alone:
+        yield f"There is only one group {_by_attributes_of(alone)}, and so nothing to compare."
+
+
+def _is_only_group(system: SystemResults, gap: Finding) -> bool:
+    """Returns whether all the images that have a label for a gap's attribute have the same one."""
+    groups = system.rows("verification", attribute=gap.attribute)
+    return len(groups) == 1 and gap.attribute not in system.attributes_with_hidden_groups
+
+
+def _tested_sentences(conclusions: Conclusions, tested: list[Finding]) -> Iterator[str]:
+    """Yields how far these tests, of which none is significant, rule out a gap."""
     which = "group" if conclusions.has_every_group else "tested group"
     if conclusions.rejects_most:
         yield (
@@ -168,9 +191,6 @@ def _no_gap_sentences(conclusions: Conclusions) -> Iterator[str]:
         undecided = [gap for gap in tested if not gap.is_negligible]
         highest = max(undecided, key=lambda gap: gap.value)
         yield f"For example, {_rates_sentences(conclusions.system, highest)}"
-    if untested:
-        names = [phrases.group_of(gap) for gap in untested]
-        yield f"There was too little data to test the images {_join_groups(names)}."
 
 
 def _trend_sentences(conclusions: Conclusions) -> Iterator[str]:

@@ -28,6 +28,8 @@ def advice_paragraphs(conclusions: Conclusions) -> Iterator[str]:
         yield f"Or try {conclusions.better_scorers[0]}, which helps more, and audit that."
     if action in (Action.STOP, Action.CHANGE_THRESHOLD):
         return
+    if conclusions.all(Claim.GAP) and not conclusions.system.has_group_tests:
+        yield "To test whether all groups are treated equally, run again without erc.shuffles=0."
     if action is Action.NONE or not (conclusions.helps or conclusions.better_scorers):
         yield _advice_to_learn_more(conclusions)
     false_matches = conclusions.one(Claim.FALSE_MATCHES)
@@ -179,7 +181,7 @@ def _use(conclusions: Conclusions) -> Iterator[str]:
         )
     for finding in conclusions.all(Claim.UNEQUAL_HELP):
         text += f" Expect less benefit for the images {phrases.group_of(finding)}."
-    if conclusions.all(Claim.GAP) and not is_settled:
+    if conclusions.all(Claim.GAP) and conclusions.system.has_group_tests and not is_settled:
         text += " To settle whether it rejects all groups equally, audit more people."
     yield text
 
@@ -200,6 +202,8 @@ def _advice_to_learn_more(conclusions: Conclusions) -> str:
             "Check the recogniser's preprocessing, the aligner and the labels of identity. If the "
             "images really are that hard, the report's details still compare the scorers."
         )
+    if not conclusions.system.has_enough_resamples:
+        return f"{goal}, run the study again with a larger erc.resamples, such as 400."
     gain = conclusions.one(Claim.GAIN)
     fnmr = conclusions.one(Claim.FALSE_NON_MATCHES)
     if fnmr and fnmr.is_negligible and conclusions.helps:

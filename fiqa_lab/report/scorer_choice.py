@@ -10,7 +10,7 @@ worst pairs are discarded. It ranks the scorers, since it depends on no one thre
 
 from collections.abc import Iterator
 
-from fiqa_lab.metrics.multiple_testing import NOT_SIGNIFICANT
+from fiqa_lab.metrics.multiple_testing import MIN_DEFINED_RESAMPLES, NOT_SIGNIFICANT
 from fiqa_lab.report import phrases
 from fiqa_lab.report.conclusions import Conclusions, is_real
 from fiqa_lab.report.findings import UNTESTED, Claim, Finding, Obstacle
@@ -100,6 +100,11 @@ def _obstacle_sentences(system: SystemResults, obstacle: Obstacle) -> str:
         )
     summary = system.rows("summary", attribute="all")
     reasons = [reason for reason in summary["reason"].dropna() if reason]
+    if not reasons and not system.has_enough_resamples:
+        return (
+            "This study cannot tell, because its tests were switched off: they need erc.resamples "
+            f"to be at least {MIN_DEFINED_RESAMPLES}."
+        )
     lack = reasons[0] if reasons else "there are too few resamples for a confidence interval"
     return f"This study has too little data to tell whether fewer matches are missed: {lack}."
 

@@ -39,7 +39,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from fiqa_lab.metrics.bias import MIN_PEOPLE
-from fiqa_lab.metrics.multiple_testing import SIGNIFICANT
+from fiqa_lab.metrics.multiple_testing import MIN_DEFINED_RESAMPLES, SIGNIFICANT
 from fiqa_lab.report.wording import (
     attribute_name,
     count_of_people,
@@ -143,6 +143,17 @@ class SystemResults:
         """The attributes that describe people or their photographs, and not simulated faults."""
         simulated = self.results.about["simulated_attributes"]
         return [attribute for attribute in self.attributes if attribute not in simulated]
+
+    @property
+    def has_group_tests(self) -> bool:
+        """Whether groups were tested at all. The setting ``erc.shuffles=0`` switches that off."""
+        return self.results.about["settings"].get("erc.shuffles") != 0
+
+    @property
+    def has_enough_resamples(self) -> bool:
+        """Whether the setting ``erc.resamples`` allowed the tests of how much a scorer helps."""
+        resamples = self.results.about["settings"].get("erc.resamples")
+        return resamples is None or resamples >= MIN_DEFINED_RESAMPLES
 
     @property
     def attributes_with_hidden_groups(self) -> list[str]:

@@ -30,6 +30,7 @@ from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.wording import (
     MISSING,
     NOT_TESTED,
+    TOO_FEW_RESAMPLES,
     column_with_intervals,
     format_column,
     format_verdict,
@@ -67,15 +68,16 @@ def group_labels(system: SystemResults, rows: pd.DataFrame) -> list[str]:
     return [system.group_label(attribute, group) for attribute, group in groups]
 
 
-def verdict_cells(rows: pd.DataFrame, prefix: str = "") -> list[str]:
+def verdict_cells(rows: pd.DataFrame, untested: str, prefix: str = "") -> list[str]:
     """Returns the outcome of each row's statistical test, as the text of a cell.
 
     Args:
+        untested: The cell of a row without a test, which says why there is none.
         prefix: Starts the names of the two columns to use. ``gain_`` selects ``gain_verdict`` and
             ``gain_p_value``.
     """
     tests = rows[[f"{prefix}verdict", f"{prefix}p_value"]].to_numpy()
-    return [format_verdict(verdict, p_value) for verdict, p_value in tests]
+    return [format_verdict(verdict, p_value, untested) for verdict, p_value in tests]
 
 
 def pivot_cells(rows: pd.DataFrame, index: list[str], headings: str) -> pd.DataFrame:
@@ -168,7 +170,12 @@ def ranking_tables(system: SystemResults) -> Iterator[DisplayTable]:
     for rate, errors in (("FNMR", "false non-matches"), ("FMR", "false matches")):
         rows = system.rows_at_audited_threshold("fairness", measure=f"{rate.lower()}_ratio")
         if not rows.empty:
-            yield _error_ratio_table(rows, rate, errors)
+            yield _error_ratio_table(rows, rate, errors, _untested_cell(system))
+
+
+def _untested_cell(system: SystemResults) -> str:
+    """Returns the cell for a change in errors that has no test, with the reason."""
+    return NOT_TESTED if system.has_enough_resamples else TOO_FEW_RESAMPLES
 
 
 def _ranking_table(system: SystemResults) -> DisplayTable:
@@ -176,6 +183,7 @@ def _ranking_table(system: SystemResults) -> DisplayTable:
     rows = system.ranking
     best = rows["scorer"].iloc[0]
     tests = system.tests_against(best)
+    untested = _untested_cell(system)
     columns: DisplayColumns = {
         "Scorer": rows["scorer"],
         "AUC_N": format_column(rows["auc_n"], ".3f"),
@@ -189,7 +197,7 @@ def _ranking_table(system: SystemResults) -> DisplayTable:
             gain_p_value=rows["gain_p_value"].where(is_supported),
         )
         columns["Gain"] = column_with_intervals(gains, "gain", ".0%")
-        columns["Its difference from chance is"] = verdict_cells(gains, "gain_")
+        columns["Its difference from chance is"] = verdict_cells(gains, untested, "gain_")
         if len(rows) > 1 and is_supported[0]:
             columns[f"Its difference from {best} is"] = [""] + [
                 format_verdict(tests[name]["verdict"], tests[name]["p_value"]) if ok else NOT_TESTED
@@ -206,14 +214,14 @@ def _ranking_table(system: SystemResults) -> DisplayTable:
     return DisplayTable("How much each scorer helps", cells, note)
 
 
-def _error_ratio_table(rows: pd.DataFrame, rate: str, errors: str) -> DisplayTable:
+def _error_ratio_table(rows: pd.DataFrame, rate: str, errors: str, untested: str) -> DisplayTable:
     """Returns the table of each scorer's error rate after discarding, divided by that before."""
     ratios = rows[["value", "low", "high"]].to_numpy()
     columns = {
         "Scorer": rows["scorer"],
         "Images rejected": rows["achieved"].map(percent),  # the actual share, not the target
         f"{rate} after, divided by {rate} before": [with_interval(*ratio) for ratio in ratios],
-        "The change is": verdict_cells(rows),
+        "The change is": verdict_cells(rows, untested),
     }
     return DisplayTable(f"What discarding does to {errors}", pd.DataFrame(columns))
 

@@ -20,6 +20,9 @@ VERDICT_WORDS = {
     WITHIN_MARGIN: "too small to matter",
 }
 NOT_TESTED = "not tested\ntoo little data"
+#: How a cell words a test that the study's settings ruled out.
+NO_SHUFFLES = "not tested\nerc.shuffles is 0"
+TOO_FEW_RESAMPLES = "not tested\nerc.resamples is too low"
 #: The noun for each fault that a scorer can name.
 FAULT_NAMES = {
     "blur": "blur",
@@ -146,14 +149,17 @@ def column_with_intervals(rows: pd.DataFrame, column: str, spec: str = ".2f") ->
     return [with_interval(value, low, high, spec) for value, low, high in estimates]
 
 
-def format_verdict(verdict: str, p_value: float) -> str:
+def format_verdict(verdict: str, p_value: float, untested: str = NOT_TESTED) -> str:
     """Returns the outcome of a statistical test as a table cell, with the p-value on a second line.
 
     The verdict ``WITHIN_MARGIN`` means that a difference is known to be too small to matter. It is
     shown without ``p_value``, which answers a different question: is there any difference at all?
+
+    Args:
+        untested: The cell for a test that was not made, whose ``p_value`` is NaN.
     """
     if pd.isna(p_value):
-        return NOT_TESTED
+        return untested
     words = VERDICT_WORDS[verdict]
     if verdict == WITHIN_MARGIN:
         return words
