@@ -31,6 +31,7 @@ from fiqa_lab.studies.quality import (
     MOST_PLAUSIBLE_FNMR,
     STEADY_FALSE_MATCHES,
 )
+from fiqa_lab.studies.results import where
 
 #: The verdict of a finding that was only measured, or that had too little data for a test.
 UNTESTED = "untested"
@@ -383,21 +384,20 @@ def unequal_help(system: SystemResults, scorer: str) -> list[Finding]:
     """Returns the attributes in which a scorer helps one group significantly less than another.
 
     A scorer helps a group if discarding its worst images lowers the group's FNMR. The measure
-    ``r_b_equal_start`` is 0 for the group that is helped most, and higher for the others.
+    ``r_b_equal_start`` is 0 for the group that is helped most, and higher for the others. A group
+    has it only if it has enough errors. It may still have no AUC_N of its own, which also takes
+    many pairs of different people.
     """
     if scorer not in [gain.scorer for gain in gains(system)]:
         return []
-    limit = headline_area(system.results).limit
-    rows = system.rows(
-        "fairness", scorer=scorer, measure="r_b_equal_start", limit=limit, verdict=SIGNIFICANT
-    )
     findings = []
-    for attribute, groups in rows.dropna(subset="value").groupby("attribute", sort=False):
+    for attribute in system.audited_attributes:
+        groups = where(unequal_help_rows(system, attribute), scorer=scorer, verdict=SIGNIFICANT)
+        if groups.empty:
+            continue
         least = groups.loc[groups["value"].idxmax()]
         most = groups.loc[groups["value"].idxmin()]
-        small_groups = groups_with_few_errors(system, str(attribute))
-        names = {least["group"], most["group"]}
-        if attribute in system.audited_attributes and len(names - small_groups) == 2:
+        if least["group"] != most["group"]:
             findings.append(
                 _finding(
                     Claim.UNEQUAL_HELP,
@@ -411,8 +411,19 @@ def unequal_help(system: SystemResults, scorer: str) -> list[Finding]:
     return findings
 
 
+def unequal_help_rows(system: SystemResults, attribute: str) -> pd.DataFrame:
+    """Returns the rows of ``fairness`` that compare how much each scorer helps these groups.
+
+    There are none for simulated conditions, or in an early release's study, which had no tests.
+    """
+    limit = headline_area(system.results).limit  # AUC_N ends once this share is discarded
+    rows = system.rows("fairness", attribute=attribute, measure="r_b_equal_start", limit=limit)
+    is_compared = system.results.about["tested"] and attribute in system.audited_attributes
+    return rows.dropna(subset="value") if is_compared else rows.iloc[:0]
+
+
 def groups_with_few_errors(system: SystemResults, attribute: str) -> set[str]:
-    """Returns the groups that have too few pairs or errors for any claim about their errors."""
+    """Returns the groups that have too few pairs or errors for an AUC_N of their own."""
     convention = headline_area(system.results).convention
     rows = system.rows("summary", attribute=attribute, convention=convention)
     return set(rows["group"][rows["reason"].fillna("") != ""])

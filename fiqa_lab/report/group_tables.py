@@ -28,9 +28,10 @@ import pandas as pd
 
 from fiqa_lab.data.gate_log import GATE_NAME
 from fiqa_lab.report.conclusions import has_remedy
-from fiqa_lab.report.phrases import percent
+from fiqa_lab.report.findings import groups_with_few_errors, unequal_help_rows
+from fiqa_lab.report.phrases import labelled, percent
 from fiqa_lab.report.remedy import training_advice
-from fiqa_lab.report.system_results import SystemResults, headline_area
+from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.tables import (
     DisplayColumns,
     DisplayTable,
@@ -46,6 +47,7 @@ from fiqa_lab.report.wording import (
     column_with_intervals,
     format_column,
     format_share,
+    join_names,
     with_interval,
 )
 from fiqa_lab.studies.audit.gaps import SET_BY_CALIBRATION
@@ -256,11 +258,7 @@ def unequal_help_table(system: SystemResults, attribute: str) -> Iterator[Displa
     discarded. For that, the similarity that counts as a match is set separately for each group. A
     group's higher error rate then does not count against the scorer.
     """
-    if not system.results.about["tested"]:  # results of early releases have no tests
-        return
-    limit = headline_area(system.results).limit  # AUC_N ends once this share is discarded
-    rows = system.rows("fairness", attribute=attribute, measure="r_b_equal_start", limit=limit)
-    rows = rows.dropna(subset="value")
+    rows = unequal_help_rows(system, attribute)
     if rows.empty:
         return
     helped_least = rows.loc[rows.groupby("scorer", sort=False)["value"].idxmax()]
@@ -272,6 +270,15 @@ def unequal_help_table(system: SystemResults, attribute: str) -> Iterator[Displa
     }
     note = "This is about recognition errors, and says nothing of who is rejected. "
     note += system.coverage_note(attribute, list(rows["group"]))
+    without_auc_n = rows["group"][rows["group"].isin(groups_with_few_errors(system, attribute))]
+    if not without_auc_n.empty:
+        names = [labelled(group, attribute) for group in without_auc_n.unique()]
+        note += (
+            f" The images {join_names(names, len(names))} have enough errors for this comparison, "
+            "which starts every group at the same FNMR. They have too little data for the table "
+            "of AUC_N, in which each group's match threshold is set on its own pairs of different "
+            "people."
+        )
     yield DisplayTable("Does a scorer help one group less?", pd.DataFrame(columns), note)
 
 

@@ -20,7 +20,7 @@ from fiqa_lab.report.answer import Answer, answer_for
 from fiqa_lab.report.conclusions import Conclusions, conclude
 from fiqa_lab.report.cropping_answer import cropping_answer
 from fiqa_lab.report.drawing import Chart
-from fiqa_lab.report.findings import scorers_with_flat_curves
+from fiqa_lab.report.findings import scorers_with_flat_curves, unequal_help_rows
 from fiqa_lab.report.overview import overview_chart
 from fiqa_lab.report.phrases import group_named, percent
 from fiqa_lab.report.sections import ReportSection, detail_sections
@@ -170,7 +170,8 @@ def _small_sample_cautions(system: SystemResults) -> Iterator[str]:
 
     The table ``summary`` holds the AUC_N for everyone (the attribute ``all``) and for each group.
     Where there is too little data, its column ``reason`` says what is lacking. The AUC_N for
-    everyone gets its own caution, and the groups are listed together in another.
+    everyone gets its own caution, and the groups are listed together in another. That leaves out a
+    group whose help was measured in the other way, at an equal start, which needs fewer pairs.
     """
     # A study can compute AUC_N in several ways, called conventions. Only the main one counts here.
     rows = system.rows("summary", convention=headline_area(system.results).convention)
@@ -178,12 +179,12 @@ def _small_sample_cautions(system: SystemResults) -> Iterator[str]:
     name = system.name_in_sentences
     for reason in rows[rows["attribute"] == "all"]["reason"]:
         yield f"With {name}, there is too little data to test a scorer's help: {reason}."
-    small_groups = rows[rows["attribute"] != "all"]
-    if not small_groups.empty:
-        groups = [
-            group_named(group, attribute)
-            for attribute, group in small_groups[["attribute", "group"]].to_numpy()
-        ]
+    groups = [
+        group_named(group, attribute)
+        for attribute, group in rows[["attribute", "group"]].to_numpy()
+        if attribute != "all" and group not in set(unequal_help_rows(system, attribute)["group"])
+    ]
+    if groups:
         yield (
             f"With {name}, there are too few pairs or errors to measure how much a scorer helps "
             f"among the images {join_names(groups, len(groups))}."
