@@ -269,8 +269,15 @@ def _unequal_help_sentences(conclusions: Conclusions) -> Iterator[str]:
 def _hidden_group_sentences(conclusions: Conclusions) -> Iterator[str]:
     """Yields which attributes have groups that a copy for sharing hides, and any gaps in them."""
     attributes = conclusions.system.attributes_with_hidden_groups
-    if attributes:
-        yield f"To protect individuals, this copy leaves out groups {by_attributes(attributes)}."
+    partly = [name for name in attributes if name in conclusions.system.attributes]
+    wholly = [name for name in attributes if name not in partly]
+    clauses = [
+        f"{how_many} groups {by_attributes(names)}"
+        for how_many, names in (("some", partly), ("all", wholly))
+        if names
+    ]
+    if clauses:
+        yield f"To protect individuals, this copy leaves out {', and '.join(clauses)}."
     if conclusions.unequal.hidden:
         yield (
             f"Among those left out, {conclusions.scorer} has a statistically significant gap "

@@ -13,7 +13,6 @@ module takes them out of each table.
 """
 
 import re
-from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,8 +31,7 @@ from fiqa_lab.store.paths import short_code, without_paths
 from fiqa_lab.studies.audit.fairness import SCORE_MEASURES
 from fiqa_lab.studies.pairs import ADDED_COLUMNS, stored_heading
 from fiqa_lab.studies.privacy.disclosure import UNLABELLED, Disclosure, choose_disclosure
-from fiqa_lab.studies.results import AUDIT_TABLES, MEASURE_TABLES, Results, where
-from fiqa_lab.studies.schema import Tables
+from fiqa_lab.studies.results import AUDIT_TABLES, MEASURE_TABLES, Results
 
 #: The tables that hold no row about an image or a person. Others are shared only on request.
 AGGREGATE_TABLES = (*MEASURE_TABLES, *AUDIT_TABLES, "alignment", "sweep", "published")
@@ -111,7 +109,7 @@ def for_sharing(results: Results) -> Results:
     The copy's ``about`` gains two lists of attributes. ``with_hidden_groups`` lists those that lost
     a group. ``without_comparisons`` lists those for which the copy does not say how far a group
     differs from the rest. It also gains ``hidden_gaps``, which names each scorer and attribute that
-    lost a significant row, so that the copy cannot be mistaken for a clean audit.
+    lost a significant finding, so that the copy cannot be mistaken for a clean audit.
     """
     notes_without_names = [without_names(note) for note in results.notes]
     results = without_local_paths(replace(results, notes=notes_without_names))
@@ -124,23 +122,33 @@ def for_sharing(results: Results) -> Results:
     about = results.about | {
         "with_hidden_groups": sorted(plan.attributes_with_hidden_groups),
         "without_comparisons": sorted(plan.attributes_without_comparisons),
-        "hidden_gaps": _hidden_gaps(results, tables),
+        "hidden_gaps": _hidden_gaps(results, plan),
     }
     return replace(results, notes=results.notes + _omission_notes(plan), about=about, tables=tables)
 
 
-def _hidden_gaps(full: Results, shared: Tables) -> list[dict[str, str]]:
-    """Returns each system, scorer and attribute that has fewer significant rows in the copy."""
+def _hidden_gaps(full: Results, plan: "_SharingPlan") -> list[dict[str, str]]:
+    """Returns each system, scorer and attribute with a significant finding on a hidden group.
+
+    A hidden group that fares better does not count if the copy shows one that fares worse: that is
+    the same finding, seen from the other side. Trends name no group, and so are never hidden.
+    """
     keys = [*SCORER_KEYS, "attribute"]
-
-    def significant_rows(tables: Tables) -> Counter[tuple[str, ...]]:
-        rows = [where(tables[name], verdict=SIGNIFICANT)[keys].to_numpy() for name in GAP_TABLES]
-        return Counter(map(tuple, np.concatenate(rows)))
-
-    left_out = significant_rows(full.tables) - significant_rows(shared)
+    gaps = full.where("gaps", verdict=SIGNIFICANT)
+    shifts = full.where("score_gaps", verdict=SIGNIFICANT)
+    # "harm" is above 0 for a group that is rejected more often, or gets lower scores.
+    gaps = gaps.assign(harm=gaps["rate"] - gaps["rate_others"])
+    shifts = shifts.assign(harm=-shifts["shift_sd"])
+    findings = pd.concat([rows[[*keys, "group", "harm"]] for rows in (gaps, shifts)])
     # The results may themselves be an early release's copy, which has lost some findings already.
-    left_out.update(tuple(gap[key] for key in keys) for gap in full.about.get("hidden_gaps", ()))
-    return [dict(zip(keys, values, strict=True)) for values in left_out]
+    left_out = [tuple(gap[key] for key in keys) for gap in full.about.get("hidden_gaps", ())]
+    for subject, rows in findings.groupby(keys, sort=False):
+        is_hidden = ~_is_about(rows, plan.allowed.groups)
+        shows_harm = (rows["harm"][~is_hidden] > 0).any()
+        is_mirror_image = (rows["harm"] < 0) & shows_harm
+        if (is_hidden & ~is_mirror_image).any():
+            left_out.append(subject)
+    return [dict(zip(keys, values, strict=True)) for values in dict.fromkeys(left_out)]
 
 
 @dataclass
