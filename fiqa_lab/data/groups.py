@@ -3,7 +3,8 @@
 The setting ``groups`` lists *attributes*, which are ways to divide the images. An attribute refers
 to columns of the table of images, in one of these forms:
 
-- ``sex``: a column of text, in which each distinct label is a group.
+- ``sex``: a column of text, in which each distinct label is a group. ``N/A`` and the like are no
+  labels.
 - ``age``: a column of numbers, which is cut into four bins unless it has only a few values.
 - ``age:18:40:65``: a column of numbers, cut into bins at the given numbers.
 - ``camera:each``: a column in which each value is a group, even if the values are numbers.
@@ -35,6 +36,11 @@ NUMBER = r"[-+]?(0|[1-9]\d*)([.,]\d+)?([eE][-+]\d+)?"
 BAND = r"\d+ ?(-|–|to) ?\d+|\d+\+|(?P<below>under|less than|<) ?\d+|(over|more than|>) ?\d+"
 #: What a spreadsheet writes for a formula that failed, such as ``#DIV/0!``.
 SPREADSHEET_ERROR = r"#[A-Z/0]+[!?]"
+#: Among numbers these mean "missing", but among words they may be real labels: NA for North
+#: America, "none" for no glasses, and "unknown" for people who did not say.
+MAYBE_LABELS = ("na", "none", "unknown")
+#: The spellings, in lower case, that mean "missing" in any column. MySQL writes ``\N``.
+NO_LABEL = {*MISSING_VALUES, "n.a.", "<na>", "\\n", "--", "–", "—"} - {*MAYBE_LABELS}
 
 
 @dataclass
@@ -115,8 +121,7 @@ def _from_column(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribut
     if column not in known_columns:
         error = unknown_name_error("group column", column, known_columns)
         raise UserError(f"{error} Add columns with dataset.attributes=FILE.")
-    labels = table[column]
-    labels = labels.mask(labels.str.upper().str.fullmatch(SPREADSHEET_ERROR), "")
+    labels = _without_missing(table[column])
     one_group_per_label = Attribute(labels, _sorted_labels(set(labels) - {""}))
 
     plain_text = labels.str.normalize("NFKC")
@@ -140,6 +145,20 @@ def _from_column(name: str, table: pd.DataFrame, person: np.ndarray) -> Attribut
     if values.nunique() > MAX_UNBINNED_VALUES:
         return _binned(values, _quartiles(values, person))
     return _one_group_per_number(values, plain_text)
+
+
+def _without_missing(labels: pd.Series) -> pd.Series:
+    """Returns the labels with "" in place of each that only says that the label is missing.
+
+    Example:
+        >>> _without_missing(pd.Series(["N/A", "NA", "#REF!", "-", "none"])).tolist()
+        ['', 'NA', '', '', 'none']
+    """
+    plain = labels.str.lower()
+    is_missing = plain.isin(NO_LABEL) | labels.str.upper().str.fullmatch(SPREADSHEET_ERROR)
+    if (plain == "+").any():  # "-" is then the opposite of "+"
+        is_missing &= ~plain.isin(["-", "--", "–"])
+    return labels.mask(is_missing, "")
 
 
 def _sorted_labels(labels: set[str]) -> list[str]:
