@@ -305,7 +305,8 @@ SCHEMA = {
             **_DISCARD,
             "measure": "'auc_n' for everyone; 'discarded', 'fnmr' or 'total_failure' for a group",
             "before": "The measure with the scores as they are",
-            "after": "The measure once all groups have the same distribution of scores",
+            "after": "The measure once all groups' scores are shifted towards one distribution. "
+            "Tied or missing scores can leave it as it was",
             **_interval_of("change"),
             **_SET_BY,
         },
