@@ -232,7 +232,7 @@ def check_the_chart(reading):
         for panel in chart.panels:
             ax = Figure().subplots()
             panel.draw(ax)
-            names = [label.get_text() for label in ax.get_yticklabels()]
+            names = [label.get_text().replace("\n", " ") for label in ax.get_yticklabels()]
             left, right = ax.get_xlim()
             if panel.title.startswith("Rejected"):
                 gaps = reading.rows(

@@ -41,11 +41,12 @@ from fiqa_lab.report.drawing import (
     label_as_percent,
     save_vector,
     svg_data_uri,
+    wrapped,
 )
 from fiqa_lab.report.figures import discard_axis_label
 from fiqa_lab.report.known_scorers import known_scorers
 from fiqa_lab.report.line_styles import LineStyle, scorer_styles
-from fiqa_lab.report.text_width import sans_width, wrap
+from fiqa_lab.report.text_width import sans_width
 from fiqa_lab.store.names import safe_name
 
 #: The table's columns, arranged as the rows of a figure's panels. A row may be shorter than others.
@@ -369,7 +370,7 @@ def _ranking_plot_width(panels_across: int) -> float:
 
 def _wrapped(text: str, inches: float, points: float) -> str:
     """Returns the text with line breaks, so that it fits this width in type of this size."""
-    return "\n".join(wrap(text, inches * POINTS_PER_INCH / points, sans_width))
+    return wrapped(text, inches * POINTS_PER_INCH / points)
 
 
 def _line_count(text: str) -> int:

@@ -26,6 +26,7 @@ from matplotlib.lines import Line2D
 
 from fiqa_lab.report.line_styles import COLOURS, LineStyle
 from fiqa_lab.report.pdf_fonts import MAIN_FONT, with_small_fonts
+from fiqa_lab.report.text_width import sans_width, wrap
 from fiqa_lab.report.wording import shorten_middle
 
 MATPLOTLIB_SETTINGS = {
@@ -63,9 +64,14 @@ LEGEND_ROW_HEIGHT = 0.2
 LEGEND_PADDING = 0.8
 LEGEND_SAMPLE_SIZE = (0.5, 0.14)
 DOT_PLOT_ROW_HEIGHT = 0.23
+LINE_HEIGHT = 0.17  # what each further line of a wrapped text adds
+#: The margins below and above a panel's axes, if its tick labels are numbers and its title is short.
+PANEL_MARGINS = (0.45, 0.275)
 
-# Lengths in characters, beyond which a text is shortened.
-MAX_PANEL_TITLE = 38
+# Widths in ems (multiples of the type's size), beyond which a text is wrapped.
+PANEL_TITLE_WIDTH = 20
+LEGEND_NAME_WIDTH = 14
+#: The length in characters beyond which a scorer's name beside an axis is shortened.
 MAX_SCORER_NAME = 20
 
 HOLLOW_DOT_COLOUR = "#59636e"
@@ -77,6 +83,16 @@ def label_as_percent(*axes: Axis) -> None:
     for axis in axes:
         # Rounding removes floating-point noise. Adding 0 turns -0.0 into 0.0, to avoid "-0%".
         axis.set_major_formatter(lambda value, _: f"{round(100 * value, 9) + 0:g}%")
+
+
+def wrapped(text: str, ems: float) -> str:
+    """Returns the text with line breaks at its spaces, so that it fits this width."""
+    return "\n".join(wrap(text, ems, sans_width))
+
+
+def extra_height(*texts: str) -> float:
+    """Returns the inches by which these texts are higher than as many single lines."""
+    return LINE_HEIGHT * sum(text.count("\n") for text in texts)
 
 
 def scorer_tick_labels(names: Iterable[str]) -> list[str]:
@@ -164,7 +180,8 @@ def saved_figure(
     legend = legend or {}
     panel_width, panel_height = panel_size
     legend_width = LEGEND_WIDTH if legend else 0
-    legend_height = LEGEND_ROW_HEIGHT * len(legend) + LEGEND_PADDING
+    names = [wrapped(name, LEGEND_NAME_WIDTH) for name in legend]
+    legend_height = LEGEND_ROW_HEIGHT * len(legend) + extra_height(*names) + LEGEND_PADDING
     width = max(panel_width * columns + legend_width, MIN_FIGURE_WIDTH)
     height = max(panel_height * rows + TITLE_HEIGHT, legend_height)
     with figure_style(title + other_text + "".join(legend)):
@@ -176,7 +193,9 @@ def saved_figure(
                 ax.remove()
         figure.suptitle(title, x=0.01, ha="left", fontweight="bold", wrap=True)
         if legend:
-            add_legend(figure, legend, loc="outside right center")
+            add_legend(
+                figure, dict(zip(names, legend.values(), strict=True)), loc="outside right center"
+            )
         path.parent.mkdir(parents=True, exist_ok=True)
         fix_layout(figure)
         figure.savefig(path, dpi=PNG_DPI)
@@ -253,6 +272,11 @@ class Panel(NamedTuple):
     draw: Callable[[Axes], None]
     height: float | None = None
 
+    @property
+    def wrapped_title(self) -> str:
+        """The title, in as many lines as it needs."""
+        return wrapped(self.title, PANEL_TITLE_WIDTH)
+
 
 class EmbeddedChart(TypedDict):
     """A chart as the page's template takes it.
@@ -279,7 +303,7 @@ class Chart:
         caption: Stands below the panels on the page.
         legend: The style of each line, by its name.
         columns: The most panels side by side in the image files.
-        height: The height of one panel, in inches.
+        height: The height of one panel, in inches. A title of several lines adds to it.
         tick_text: If the tick labels are names and not numbers, all those names in one string. The
             string is not drawn, but fonts are found for its characters. If it is not empty, each
             panel's margins are also fitted to its tick labels.
@@ -299,13 +323,14 @@ class Chart:
         rows = math.ceil(len(self.panels) / self.columns)
         columns = math.ceil(len(self.panels) / rows)  # so 5 panels make 3 + 2, and not 4 + 1
         panel_titles = "".join(panel.title for panel in self.panels)
+        title_height = max(extra_height(panel.wrapped_title) for panel in self.panels)
         with saved_figure(
             folder / f"{self.name}.png",
             self.title,
             rows,
             columns,
             legend=self.legend,
-            panel_size=(PANEL_WIDTH, self.height),
+            panel_size=(PANEL_WIDTH, self.height + title_height),
             other_text=self.tick_text + self.caption + panel_titles,
             also_as_vector=True,
         ) as axes:
@@ -322,13 +347,18 @@ class Chart:
 
     def _panel_picture(self, panel: Panel) -> str:
         """Returns one panel, drawn alone, as a ``data:`` address."""
-        size = (PANEL_WIDTH, panel.height or self.height)
+        # Panels may stand side by side, so all get the same room for their titles.
+        title_height = max(extra_height(each.wrapped_title) for each in self.panels)
+        height = (panel.height or self.height) + title_height
+        size = (PANEL_WIDTH, height)
         with figure_style(self.tick_text + panel.title):
             if self.tick_text:
                 figure = Figure(size, layout="tight")
             else:  # numbers always fit these margins, and not computing margins halves the time
                 figure = Figure(size)
-                figure.subplots_adjust(left=0.2, bottom=0.18, right=0.95, top=0.89)
+                below, above = PANEL_MARGINS
+                top = 1 - (above + title_height) / height
+                figure.subplots_adjust(left=0.2, bottom=below / height, right=0.95, top=top)
             self._draw_panel(figure.subplots(), panel)
             return svg_data_uri(figure)
 
@@ -336,7 +366,7 @@ class Chart:
         panel.draw(ax)
         # Long tick labels push the axes to the right, where a centred title could be cut off.
         position = "right" if self.tick_text else "center"
-        ax.set_title(shorten_middle(panel.title, MAX_PANEL_TITLE), loc=position)
+        ax.set_title(panel.wrapped_title, loc=position)
 
 
 def save_label_histogram(values: np.ndarray, title: str, path: Path) -> None:

@@ -14,29 +14,31 @@ from matplotlib.axes import Axes
 
 from fiqa_lab.report.conclusions import Conclusions
 from fiqa_lab.report.drawing import (
+    DOT_PLOT_ROW_HEIGHT,
     HOLLOW_DOT_COLOUR,
     Chart,
     Panel,
     dot_plot_height,
     draw_dot_plot,
+    extra_height,
     label_as_percent,
     scorer_tick_labels,
+    wrapped,
 )
 from fiqa_lab.report.findings import UNTESTED, Claim, Finding
 from fiqa_lab.report.line_styles import REFERENCE_STYLE
 from fiqa_lab.report.phrases import by_attributes, percent
 from fiqa_lab.report.system_results import headline_area
-from fiqa_lab.report.wording import shorten_middle
 
 #: The most attributes that get a panel, and the most groups in one panel.
 MAX_ATTRIBUTES = 3
 MAX_GROUPS = 14
 #: A panel is at least as high as this many rows.
 MIN_ROWS = 3
-#: The length in characters beyond which a group's name beside an axis is shortened.
-MAX_GROUP_NAME = 24
-#: An axis of rates ends at this multiple of the highest, which leaves room for that bar's label.
-ROOM_FOR_LABELS = 1.35
+#: The width beyond which a group's name beside an axis is wrapped, in multiples of the type's size.
+GROUP_NAME_WIDTH = 12
+#: An axis of rates ends at this multiple of the highest.
+HEADROOM = 1.05
 #: The colour of the bar of a group that is rejected significantly more often, and of any other.
 WARNING_COLOUR = "#d55e00"
 PLAIN_COLOUR = "#aab4be"
@@ -72,7 +74,12 @@ def overview_chart(conclusions: Conclusions) -> Iterator[Chart]:
 
 
 def _height(rows: list[Finding]) -> float:
-    return dot_plot_height(max(len(rows), MIN_ROWS))
+    """Returns the height in inches of a panel with a row for each finding."""
+    return dot_plot_height(max(len(rows), MIN_ROWS)) + extra_height(*_group_names(rows))
+
+
+def _group_names(rows: list[Finding]) -> list[str]:
+    return [wrapped(row.group, GROUP_NAME_WIDTH) for row in rows]
 
 
 def _gaps_to_draw(conclusions: Conclusions) -> dict[str, list[Finding]]:
@@ -134,14 +141,19 @@ def draw_rates(gaps: list[Finding], ax: Axes) -> None:
     assert threshold is not None
     rates = [gap.value for gap in gaps]
     colours = [WARNING_COLOUR if _is_warning(gap) else PLAIN_COLOUR for gap in gaps]
-    bars = ax.barh(range(len(gaps)), rates, height=0.65, color=colours)
-    labels = [percent(gap.value) + (" *" if _is_warning(gap) else "") for gap in gaps]
-    # A white ground keeps a label readable where it crosses the dotted line.
-    ax.bar_label(bars, labels, padding=3, bbox={"facecolor": "white", "pad": 0.6, "linewidth": 0})
+    # A row is 1 high, or more if its name takes several lines.
+    names = _group_names(gaps)
+    heights = np.array([1 + extra_height(name) / DOT_PLOT_ROW_HEIGHT for name in names])
+    positions = heights.cumsum() - heights / 2
+    ax.barh(positions, rates, height=0.65, color=colours)
+    # The figures stand in a column right of the axes, where neither a bar nor the line can reach.
+    for gap, position in zip(gaps, positions, strict=True):
+        label = percent(gap.value) + (" *" if _is_warning(gap) else "")
+        ax.text(1.03, position, label, transform=ax.get_yaxis_transform(), va="center")
     ax.axvline(threshold.achieved, **REFERENCE_STYLE | {"color": HOLLOW_DOT_COLOUR})
-    ax.set_yticks(range(len(gaps)), [shorten_middle(gap.group, MAX_GROUP_NAME) for gap in gaps])
-    ax.set_ylim(len(gaps) - 0.4, -0.6)
-    ax.set_xlim(0, ROOM_FOR_LABELS * (max(*rates, threshold.achieved) or 0.1))
+    ax.set_yticks(positions, names)
+    ax.set_ylim(heights.sum() + 0.1, -0.1)
+    ax.set_xlim(0, HEADROOM * (max(*rates, threshold.achieved) or 0.1))
     ax.locator_params(axis="x", nbins=3)
     ax.set_xticks([tick for tick in ax.get_xticks() if tick <= min(1, ax.get_xlim()[1])])
     ax.set_xlabel("Images rejected")
