@@ -13,7 +13,7 @@ from fiqa_lab.studies.results import Results
 FNMR = 0.1
 
 
-def study(dataset, recognizer, values, draws=None, *, seed=0, reason="", stand_in=False):
+def study(dataset, recognizer, values, draws=None, *, seed=0, reason="", stand_in=False, fnmr=FNMR):
     """A study in which each scorer has the AUC_N in ``values``, and the resamples in ``draws``."""
     keys = {"recognizer": recognizer, "aligner": "none", "convention": "fixed"}
     summary = []
@@ -46,9 +46,10 @@ def study(dataset, recognizer, values, draws=None, *, seed=0, reason="", stand_i
         "stand_in_resamples": stand_in,
         "scorers": {scorer: untrained | {"name": scorer} for scorer in values},
     }
+    overall = {"attribute": "all", "target_fmr": 0.001, "fnmr": fnmr, "accuracy": np.nan}
     tables = {
         "summary": pd.DataFrame(summary),
-        "verification": pd.DataFrame({"target_fmr": [0.001]}),
+        "verification": pd.DataFrame([{"recognizer": recognizer, "aligner": "none"} | overall]),
         "erc": pd.concat(curves).assign(mated=1000),
         "resamples": pd.concat(resamples),
     }

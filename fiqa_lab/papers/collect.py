@@ -38,6 +38,7 @@ from fiqa_lab.metrics.erc import Curve
 from fiqa_lab.report.figures import curve_of
 from fiqa_lab.store.study_folders import MANIFEST, find_study_folders, is_listed
 from fiqa_lab.studies.alignment import ON_CROP_SUFFIX
+from fiqa_lab.studies.quality import has_poor_verification
 from fiqa_lab.studies.results import Results, where
 
 #: The only tables of a study that a comparison loads.
@@ -203,6 +204,13 @@ class ScorerResult:
     def is_third_party(self) -> bool:
         """Whether the scores were read from a file, and not computed by fiqa_lab."""
         return self.study.results.kinds.get(self.scorer) == "external"
+
+    @cached_property
+    def has_poor_verification(self) -> bool:
+        """Whether the recogniser errs so often in this study that it may be set up wrongly."""
+        system = {key: self.row[key] for key in ("recognizer", "aligner")}
+        overall = self.study.results.where("verification", attribute="all", **system)
+        return bool(has_poor_verification(overall).any())
 
     @property
     def seeds(self) -> ResultSeeds:

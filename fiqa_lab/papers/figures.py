@@ -148,7 +148,7 @@ class PaperFigures:
         self.layout = layout
         self.board = layout.board
         self.curve_scorers = list(curve_scorers or _default_curve_scorers(self.board.scorers))
-        self.styles = scorer_styles(scorer for scorer, _ in self.board.results)
+        self.styles = scorer_styles(self.curve_scorers)
         last_discard = max(layout.limit, min(MAX_DISCARD, LIMIT_MULTIPLE * layout.limit))
         self.discards = np.linspace(0, last_discard, CURVE_POINTS)
 
@@ -238,7 +238,9 @@ class PaperFigures:
         dataset = self.layout.display_name(column.dataset)
         if len(averaged) > 1:
             dataset = f"Mean over {len(averaged)} data sets"
-        texts = (dataset, self.layout.system_name(averaged[0]))
+        texts = [dataset, self.layout.system_name(averaged[0])]
+        if column in self.board.poor_columns:  # a figure may be used without the table's legend
+            texts.append("(verification is poor)")
         return "\n".join(_wrapped(text, width, TITLE_SIZE) for text in texts)
 
     def _curves_figures(self, grid: PanelGrid, normalised: bool) -> Iterator[Figure]:

@@ -19,6 +19,7 @@ recogniser's error rate against the share discarded. The table's metric is one o
 A *block* is a set of columns that are averaged into the extra columns "Mean" and "Mean rank". It is
 printed as one section of the table. Normally all columns form one block. But if several
 recognisers were all run on the same two or more data sets, each recogniser gets a block of its own.
+A column whose recogniser may be set up wrongly is printed, but not averaged.
 """
 
 from collections.abc import Mapping, Sequence

@@ -22,6 +22,9 @@ all the people. The scorers in a column share their resamples. So subtracting tw
 deviations shows how much the difference between those scorers varies by chance. The *tests* use
 this to decide whether a cell is significantly worse than the best in its column. The module
 ``verdicts`` says when no test is possible.
+
+A column has *poor verification* if its recogniser errs so often that it may be set up wrongly. Its
+values are shown, but they are not tested, and count neither in a mean nor in the order of the rows.
 """
 
 from collections.abc import Sequence
@@ -101,10 +104,12 @@ class ColumnBlock:
 
     Attributes:
         title: The recogniser's name, or ``""`` for the block of all the columns.
+        averaged: Those of the columns that count in the means. It takes two to make a mean.
     """
 
     title: str
     columns: list[TableColumn]
+    averaged: list[TableColumn]
 
     @property
     def mean_column(self) -> TableColumn:
@@ -122,9 +127,10 @@ class Leaderboard:
 
     Attributes:
         columns: The columns, without those of means.
+        poor_columns: The columns with poor verification, in any of their studies.
         blocks: The columns, grouped for averaging.
         cells: Each cell by its scorer and column, including the ``mean_column`` of every block that
-            has several columns.
+            averages several columns.
     """
 
     def __init__(
@@ -134,11 +140,20 @@ class Leaderboard:
         self.metric = metric
         self.columns = list(dict.fromkeys(column for _, column in results))
         self.scorers = list(scorers or dict.fromkeys(scorer for scorer, _ in results))
-        self.blocks = _column_blocks(self.columns)
+        poor = {
+            column
+            for (_, column), cell_results in results.items()
+            if WhyUntested.POOR_VERIFICATION in map(why_untestable, cell_results)
+        }
+        self.poor_columns = [column for column in self.columns if column in poor]
+        self.blocks = _column_blocks(self.columns, self.poor_columns)
         self.cells = {
             (scorer, column): _mean_over_seeds(scorer, cell_results, metric)
             for (scorer, column), cell_results in results.items()
         }
+        for column in self.poor_columns:  # its other studies may have only just passed
+            for cell in self.cells_in(column).values():
+                cell.obstacle = WhyUntested.POOR_VERIFICATION
         # Many tests make a false finding likelier, so p-values are corrected for their number. The
         # correction counts all the tests on one data set, as the report of ``eval`` does.
         for same_dataset in group_by(self.columns, lambda column: column.dataset):
@@ -146,7 +161,7 @@ class Leaderboard:
         for column in self.columns:
             self._set_ranks(column)
         for block in self.blocks:
-            if len(block.columns) > 1:
+            if len(block.averaged) > 1:
                 self._add_mean_column(block)
         if not scorers:
             self.scorers = sorted(self.scorers, key=self._mean_relative_rank)
@@ -163,7 +178,7 @@ class Leaderboard:
         """Returns the columns that a column of means averages. Any other stands for itself."""
         for block in self.blocks:
             if block.mean_column == column:
-                return block.columns
+                return block.averaged
         return [column]
 
     def is_third_party(self, scorer: str) -> bool:
@@ -191,14 +206,15 @@ class Leaderboard:
         """Returns a scorer's mean rank, with each rank scaled to between 0 and 1.
 
         Columns may hold different numbers of scorers, and second of 3 is worse than second of 20.
-        So a rank r among n scorers counts as (r - 0.5) / n.
+        So a rank r among n scorers counts as (r - 0.5) / n. A scorer that is only in columns with
+        poor verification gets 1, which puts it last.
         """
         relative_ranks = [
             (self.cells[scorer, column].rank - 0.5) / len(self.cells_in(column))
             for column in self.columns
-            if (scorer, column) in self.cells
+            if (scorer, column) in self.cells and column not in self.poor_columns
         ]
-        return float(np.mean(relative_ranks))
+        return float(np.mean(relative_ranks)) if relative_ranks else 1.0
 
     def _set_ranks(self, column: TableColumn) -> None:
         """Ranks a column's cells. The lowest value gets 1, and ties get their mean rank."""
@@ -208,33 +224,31 @@ class Leaderboard:
 
     def _add_mean_column(self, block: ColumnBlock) -> None:
         """Adds a block's means and mean ranks, for the scorers with a value in all its columns."""
-        values = pd.concat([self._values_in(column) for column in block.columns], axis=1).dropna()
+        columns = block.averaged
+        values = pd.concat([self._values_in(column) for column in columns], axis=1).dropna()
         # The table shows a plain mean, and the tests must agree with it, although they use AUC_N.
         # Say that pAUC is 0.01 * AUC_N in one column, and 0.03 * AUC_N in another. The second
         # column's AUC_N then counts three times as much in the mean pAUC, so the tests weight the
         # two by 1/4 and 3/4. In a table of AUC_N, the weights are equal.
-        scales = [self._metric_per_auc_n(column) for column in block.columns]
+        scales = [self._metric_per_auc_n(column) for column in columns]
         weights = np.array(scales) / np.sum(scales)
         for scorer, mean_rank in values.rank().mean(axis=1).items():
-            cells = [self.cells[str(scorer), column] for column in block.columns]
+            cells = [self.cells[str(scorer), column] for column in columns]
             mean = _mean_over_columns(cells, weights, mean_rank)
-            if self._resamples_same_people_apart(str(scorer), block):
+            if self._resamples_same_people_apart(str(scorer), columns):
                 mean.obstacle = mean.obstacle or WhyUntested.OTHER_SEEDS
                 mean.low = np.nan
                 mean.high = np.nan
             self.cells[str(scorer), block.mean_column] = mean
         self._set_verdicts([block.mean_column])
 
-    def _resamples_same_people_apart(self, scorer: str, block: ColumnBlock) -> bool:
+    def _resamples_same_people_apart(self, scorer: str, columns: list[TableColumn]) -> bool:
         """Returns whether two of a row's cells are of the same images, but of other resamples.
 
         Their values rise and fall together with the choice of people, but their resamples do not.
         So the resamples would make their mean look more certain than it is.
         """
-
-        about = {
-            column: self.results[scorer, column][0].study.results.about for column in block.columns
-        }
+        about = {column: self.results[scorer, column][0].study.results.about for column in columns}
 
         def images(column: TableColumn) -> object:
             is_old = about[column]["stand_in_resamples"]  # it may have no hash of the names
@@ -244,7 +258,7 @@ class Leaderboard:
             is_old = about[column]["stand_in_resamples"]  # each column's are simulated separately
             return column if is_old else self.cells[scorer, column].resample_seeds
 
-        return any(len(set(map(resamples, same))) > 1 for same in group_by(block.columns, images))
+        return any(len(set(map(resamples, same))) > 1 for same in group_by(columns, images))
 
     def _metric_per_auc_n(self, column: TableColumn) -> float:
         """Returns the factor that turns a column's AUC_N into the table's metric.
@@ -292,7 +306,9 @@ def _set_column_verdicts(cells: list[LeaderboardCell], p_values: PValues) -> Non
     for cell in cells:
         rivals = [other for other in cells if other is not cell] if cell in lowest else lowest
         tested = p_values_against(cell, rivals)
-        if not rivals:
+        if cell.obstacle is WhyUntested.POOR_VERIFICATION:
+            cell.why_untested = cell.obstacle
+        elif not rivals:
             cell.why_untested = WhyUntested.ALONE
         elif not tested:
             # If nothing else stood in the way, the AUC_N was undefined in too many resamples.
@@ -342,8 +358,8 @@ def _pairwise_p_values(cells_by_column: list[list[LeaderboardCell]]) -> PValues:
     return dict(zip(map(frozenset, pairs), claims.p_value, strict=True))
 
 
-def _column_blocks(columns: list[TableColumn]) -> list[ColumnBlock]:
-    """Returns the blocks in which the columns are averaged.
+def _column_blocks(columns: list[TableColumn], poor: list[TableColumn]) -> list[ColumnBlock]:
+    """Returns the blocks in which the columns, apart from the ``poor`` ones, are averaged.
 
     Each recogniser gets a block of its own if there are several recognisers and several data sets,
     and every recogniser was run on every data set. Otherwise all the columns form one block.
@@ -351,15 +367,19 @@ def _column_blocks(columns: list[TableColumn]) -> list[ColumnBlock]:
     A recogniser that was run with two aligners (ways to crop the faces) counts as two. In the code,
     a *system* is one recogniser with one aligner.
     """
+
+    def block(title: str, members: list[TableColumn]) -> ColumnBlock:
+        return ColumnBlock(title, members, [column for column in members if column not in poor])
+
     systems = group_by(columns, lambda column: (column.recognizer, column.aligner))
     datasets = list(dict.fromkeys(column.dataset for column in columns))
     has_gaps = len(columns) < len(systems) * len(datasets)
     if len(systems) == 1 or len(datasets) == 1 or has_gaps:
-        return [ColumnBlock("", columns)]
+        return [block("", columns)]
     blocks = []
     for system_columns in systems:
         ordered = sorted(system_columns, key=lambda column: datasets.index(column.dataset))
-        blocks.append(ColumnBlock(system_title(system_columns[0], columns), ordered))
+        blocks.append(block(system_title(system_columns[0], columns), ordered))
     return blocks
 
 

@@ -18,6 +18,7 @@ from fiqa_lab.papers.layout import (
 )
 from fiqa_lab.papers.verdicts import BEST, TIED, UNTESTED, WORSE
 from fiqa_lab.report.wording import MISSING, discard_unit, join_names
+from fiqa_lab.studies.quality import POOR_VERIFICATION
 
 #: The most columns that a sentence lists by name.
 MAX_COLUMNS_NAMED = 4
@@ -56,10 +57,22 @@ def legend(layout: TableLayout, with_intervals: bool, best_mark: str = "Bold") -
         best_mark: The name of the way in which the lowest value is set apart.
     """
     return [
+        *_poor_verification_entries(layout),
         *_verdict_entries(layout, best_mark),
         *_recognizer_entries(layout),
         *_number_entries(layout, with_intervals),
     ]
+
+
+def _poor_verification_entries(layout: TableLayout) -> Iterator[str]:
+    """Yields the caution on the columns whose recogniser may be set up wrongly, if there are any."""
+    titles = [layout.column_title(column) for column in layout.board.poor_columns]
+    if titles:
+        yield (
+            f"Caution: verification is poor in {join_names(titles, len(titles))}. Before anything "
+            f"is discarded, the recogniser {POOR_VERIFICATION}, so it may be set up wrongly. The "
+            "values there are not tested, and count in no mean and not in the order of the rows."
+        )
 
 
 def _verdict_entries(layout: TableLayout, best_mark: str) -> Iterator[str]:
@@ -139,9 +152,12 @@ def _number_entries(layout: TableLayout, with_intervals: bool) -> Iterator[str]:
         yield f"A dash ({MISSING}) means that there is no result."
     averaged = [block for block in board.blocks if board.cells_in(block.mean_column)]
     if averaged:
-        means = f"Mean and Mean rank are over the {len(averaged[0].columns)} columns"
+        counts = join_names(sorted(len(block.averaged) for block in averaged))
+        means = f"Mean and Mean rank are over the {counts.replace(' and', ' or')} columns"
         if len(board.blocks) > 1:
             means += " of a recogniser"
+        if board.poor_columns:
+            means += " in which verification is not poor"
         if any(len(board.cells_in(block.mean_column)) < len(board.scorers) for block in averaged):
             means += ", among the scorers that have a result in each"
         yield f"{means}. Rank 1 is the lowest value, and ranks are not tested."

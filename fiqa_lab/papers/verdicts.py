@@ -16,6 +16,7 @@ import numpy as np
 from fiqa_lab.metrics.bias import MIN_ERRORS, MIN_FALSE_MATCHES, MIN_PEOPLE
 from fiqa_lab.metrics.multiple_testing import MIN_DEFINED_RESAMPLES
 from fiqa_lab.papers.collect import HOW_TO_GET_MORE_ERRORS, ScorerResult
+from fiqa_lab.report.findings import is_flat
 
 # These words are written to table.csv, where users' programs read them.
 BEST = "best"  # the lowest value, if it was tested against any other
@@ -33,6 +34,17 @@ class WhyUntested(Enum):
     """
 
     DEMO = ("the data is the demo, which has too few faces to judge any method", "")
+    POOR_VERIFICATION = (
+        "verification is poor",
+        "Where verification is poor, check the recogniser's preprocessing, the aligner and the "
+        "labels of identity. If the images really are that hard, the details of the study's own "
+        "report still compare the scorers.",
+    )
+    TIED_SCORES = (
+        "a scorer gives so many of the worst images the same score, or none, that nothing is "
+        "discarded within the limit",
+        "Images with equal scores are discarded together, so such a scorer needs a larger limit.",
+    )
     TOO_LITTLE_DATA = (
         "the data has too few pairs or errors",
         f"A test needs at least {MIN_ERRORS} missed same-person pairs, from at least {MIN_PEOPLE} "
@@ -67,6 +79,8 @@ def why_untestable(result: ScorerResult) -> WhyUntested | None:
     """
     if result.study.is_demo:
         return WhyUntested.DEMO
+    if result.has_poor_verification:
+        return WhyUntested.POOR_VERIFICATION
     # The column "reason" says in words why the data is too little for an AUC_N to be trusted.
     if result.row.fillna("")["reason"] or result.row["errors"] < MIN_ERRORS:
         return WhyUntested.TOO_LITTLE_DATA
@@ -78,4 +92,6 @@ def why_untestable(result: ScorerResult) -> WhyUntested | None:
         return WhyUntested.NO_RESAMPLES
     if np.isnan(result.row["auc_n_low"]):
         return WhyUntested.TOO_LITTLE_DATA
+    if is_flat(result.row["auc_n"]):
+        return WhyUntested.TIED_SCORES
     return None

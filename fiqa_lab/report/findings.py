@@ -26,11 +26,7 @@ from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.studies.audit.gaps import SET_BY_CALIBRATION
 from fiqa_lab.studies.measures.false_matches import MIN_PEOPLE_FOR_FMR_TEST
 from fiqa_lab.studies.privacy.sharing import DIRECTION_COLUMN
-from fiqa_lab.studies.quality import (
-    LEAST_PLAUSIBLE_ACCURACY,
-    MOST_PLAUSIBLE_FNMR,
-    STEADY_FALSE_MATCHES,
-)
+from fiqa_lab.studies.quality import STEADY_FALSE_MATCHES, has_poor_verification
 from fiqa_lab.studies.results import where
 
 #: The verdict of a finding that was only measured, or that had too little data for a test.
@@ -189,7 +185,7 @@ def obstacle_to_judging(system: SystemResults) -> Obstacle | None:
         return Obstacle.DEMO
     if not system.results.about["tested"]:
         return Obstacle.NO_TESTS
-    if overall["accuracy"] < LEAST_PLAUSIBLE_ACCURACY or overall["fnmr"] > MOST_PLAUSIBLE_FNMR:
+    if has_poor_verification(system.rows("verification", attribute="all")).any():
         return Obstacle.POOR_RECOGNITION
     if _rows_with_enough_data(system).empty:
         return Obstacle.TOO_LITTLE_DATA
@@ -218,7 +214,12 @@ def scorers_with_flat_curves(system: SystemResults) -> list[str]:
     pairs than AUC_N covers, it sees nothing discarded, however much discarding them would help.
     """
     rows = _rows_with_enough_data(system)
-    return list(rows["scorer"][np.isclose(rows["auc_n"], 1, rtol=0, atol=ROUNDING)])
+    return [row["scorer"] for _, row in rows.iterrows() if is_flat(row["auc_n"])]
+
+
+def is_flat(auc_n: float) -> bool:
+    """Returns whether an AUC_N is exactly 1, as it is if nothing was discarded within its limit."""
+    return bool(abs(auc_n - 1) <= ROUNDING)
 
 
 def gains(system: SystemResults) -> list[Finding]:

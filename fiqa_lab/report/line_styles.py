@@ -46,7 +46,8 @@ def scorer_styles(names: Iterable[str]) -> dict[str, LineStyle]:
 
     A built-in scorer's style follows from its position in ``known_scorers.yaml``. A user's own
     scorer gets its style from a hash of its name. If two of those names hash to the same style, the
-    one that is later in the alphabet takes the next free style.
+    one that is later in the alphabet takes the next free style. There are more scorers than
+    colours, so a scorer may also give way to another in its colour, but keeps its dash and marker.
     """
     names = list(names)
     known = known_scorers()
@@ -72,7 +73,19 @@ def scorer_styles(names: Iterable[str]) -> dict[str, LineStyle]:
             "markerfacecolor": fill,
             "markevery": (first_marker, MARKER_SPACING),
         }
+    # Built-in scorers have the first claim to a colour, in the order of their list.
+    claimants = dict.fromkeys(name for name in [*known.style_order, *styles] if name in styles)
+    _separate_colours([styles[name] for name in claimants if name != known.baseline])
     return {name: styles[name] for name in names}
+
+
+def _separate_colours(styles: list[LineStyle]) -> None:
+    """Gives an unused colour to each style that repeats an earlier one's, while any is left."""
+    wanted = [style["color"] for style in styles]
+    unused = [colour for colour in COLOURS if colour not in wanted]
+    for number, style in enumerate(styles):
+        if unused and style["color"] in wanted[:number]:
+            style["color"] = unused.pop(0)
 
 
 def _free_custom_look(name: str, taken: set[int]) -> int:

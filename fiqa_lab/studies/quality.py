@@ -52,6 +52,11 @@ from fiqa_lab.studies.workers import run_jobs
 # A recogniser that does worse than either of these is probably given wrongly prepared faces.
 LEAST_PLAUSIBLE_ACCURACY = 0.9
 MOST_PLAUSIBLE_FNMR = 0.5  # the share of same-person pairs that it fails to match
+#: What such a recogniser does, in words that can follow its name.
+POOR_VERIFICATION = (
+    f"fails to match over {MOST_PLAUSIBLE_FNMR:.0%} of the pairs that show one person, or decides "
+    f"under {LEAST_PLAUSIBLE_ACCURACY:.0%} of all pairs correctly"
+)
 #: The match threshold is set so that a target share of different-person pairs match falsely. If
 #: that share is fewer pairs than this, the threshold varies much from one sample to another.
 STEADY_FALSE_MATCHES = 30
@@ -271,24 +276,27 @@ def _constant_scorers(systems: list[System]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def has_poor_verification(verification: pd.DataFrame) -> pd.Series:
+    """Marks the rows of ``verification`` whose recogniser errs too often to judge any scorer."""
+    is_inaccurate = verification["accuracy"] < LEAST_PLAUSIBLE_ACCURACY
+    return is_inaccurate | (verification["fnmr"] > MOST_PLAUSIBLE_FNMR)
+
+
 def _verification_cautions(systems: list[System], verification: pd.DataFrame) -> list[str]:
     """Returns notes on recognisers that do implausibly badly, and on unsteady match thresholds."""
     overall = where(verification, attribute="all").dropna(subset="threshold")
     overall = overall[overall["aligner"].isin([system.aligner for system in systems])]
     names = overall["recognizer"] + " with " + overall["aligner"]
-    poor = overall["accuracy"] < LEAST_PLAUSIBLE_ACCURACY
-    poor |= overall["fnmr"] > MOST_PLAUSIBLE_FNMR
+    poor = has_poor_verification(overall)
     # This is the number of different-person pairs, times the share of them that may match.
     false_matches = overall["non_mated"] * overall["target_fmr"]
     unsteady = false_matches < STEADY_FALSE_MATCHES
     notes = []
     if poor.any():
         notes.append(
-            f"Verification is poor for {first_few(names[poor], 4)}: it fails to match over "
-            f"{MOST_PLAUSIBLE_FNMR:.0%} of the pairs that show one person, or decides under "
-            f"{LEAST_PLAUSIBLE_ACCURACY:.0%} of all pairs correctly. Unless the images are that "
-            "hard, the faces are probably cropped or scaled wrongly for the recogniser. Check that "
-            "before you trust any figure about its errors."
+            f"Verification is poor for {first_few(names[poor], 4)}: it {POOR_VERIFICATION}. Unless "
+            "the images are that hard, the faces are probably cropped or scaled wrongly for the "
+            "recogniser. Check that before you trust any figure about its errors."
         )
     if unsteady.any():
         notes.append(
