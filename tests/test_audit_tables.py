@@ -212,11 +212,14 @@ def test_a_copy_counts_only_the_people_who_have_a_score(scored):
 def test_a_copy_records_the_findings_that_it_hides():
     assert for_sharing(study(recognizes=False, site=SITE)).about["hidden_gaps"] == []
     results = study(recognizes=False, site=np.where(PERSON == 0, "lone", SITE))
+    assert for_sharing(results).about["hidden_gaps"] == []  # the north only mirrors the south
+    only_scores = replace(results, tables=results.tables | {"gaps": results.tables["gaps"][:0]})
+    assert list(shared_means(only_scores).index) == ["south"]  # the lower scores are preferred
+    for each in (results, only_scores):
+        del each.tables["images"]  # so that no group can be shown to be safe
     hidden = [{"recognizer": "r", "aligner": "a", "scorer": "q", "attribute": "site"}]
     assert for_sharing(for_sharing(results)).about["hidden_gaps"] == hidden
-    only_scores = replace(results, tables=results.tables | {"gaps": results.tables["gaps"][:0]})
     assert for_sharing(only_scores).about["hidden_gaps"] == hidden
-    assert list(shared_means(only_scores).index) == ["south"]  # the lower scores are preferred
 
 
 @pytest.mark.parametrize("only", [None, ["thresholds"], ["fairness", "remedies"]])

@@ -65,7 +65,7 @@ def legend(layout: TableLayout, with_intervals: bool, best_mark: str = "Bold") -
 
 
 def _poor_verification_entries(layout: TableLayout) -> Iterator[str]:
-    """Yields the caution on the columns whose recogniser may be set up wrongly, if there are any."""
+    """Yields the caution on the columns whose recogniser may be set up wrongly, if any."""
     titles = [layout.column_title(column) for column in layout.board.poor_columns]
     if titles:
         yield (

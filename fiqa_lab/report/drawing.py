@@ -65,7 +65,7 @@ LEGEND_PADDING = 0.8
 LEGEND_SAMPLE_SIZE = (0.5, 0.14)
 DOT_PLOT_ROW_HEIGHT = 0.23
 LINE_HEIGHT = 0.17  # what each further line of a wrapped text adds
-#: The margins below and above a panel's axes, if its tick labels are numbers and its title is short.
+#: The margins below and above a panel's axes, with numbers as tick labels and a short title.
 PANEL_MARGINS = (0.45, 0.275)
 
 # Widths in ems (multiples of the type's size), beyond which a text is wrapped.
