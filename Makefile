@@ -59,6 +59,7 @@ demo: install
 bench: install
 	$(BIN)/python -m experiments.speed.bench
 	$(BIN)/python -m experiments.speed.gate
+	$(BIN)/python -m experiments.speed.commands
 
 # Checks each way to install the project, in a new environment.
 check-install: install

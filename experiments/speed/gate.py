@@ -9,7 +9,7 @@ are from LFW, a data set of news photographs of 250 by 250 pixels. Run this as::
 The words choose what to measure, by default the first three. It runs on Linux only.
 
 - ``stills``: single photographs, beside the pipeline of ``peer.py``. It fills in ``docs/scale.md``.
-- ``start``: the time until the first score. It fills in ``docs/scale.md``.
+- ``start``: the time until the first score. It fills in ``docs/scoring.md``.
 - ``video``: following faces through a video. It fills in ``docs/video.md``.
 - ``hour``: the memory that the ``score`` command takes on a long video. It only prints.
 """
@@ -118,12 +118,12 @@ def measure_stills(photos: Sequence[Path], bundles: Mapping[str, Path]) -> None:
 
 
 def measure_start(photos: Sequence[Path], bundles: Mapping[str, Path]) -> None:
-    """Writes into ``docs/scale.md`` the time and memory from starting Python to the first score.
+    """Writes into ``docs/scoring.md`` the time and memory from starting Python to a first score.
 
     The first use starts with an empty cache, and the later ones with what it left there.
     """
     folder = bundles["mtcnn"].parent
-    score_words = f"input={photos[0]}", f"out={folder}/one.csv", "overwrite=true"
+    score_words = f"input={photos[0]}", f"out={folder}/one.csv", "overwrite=true", "cache=false"
     programs = {
         "`score`, on one photograph": (SCORE_COMMAND, *score_words),
         "`Assessor.load()`": (FIRST_SCORE, photos[0]),
@@ -136,7 +136,7 @@ def measure_start(photos: Sequence[Path], bundles: Mapping[str, Path]) -> None:
         rows.append([name, *(f"{seconds:.1f} s, {peak:,.0f} MB" for seconds, peak in costs)])
         print(*rows[-1], sep=" | ", flush=True)
     table = pd.DataFrame(rows, columns=["Until the first score", "First use", "Later uses"])
-    fill_blocks(DOCS / "scale.md", start=markdown_table(table))
+    fill_blocks(DOCS / "scoring.md", start=markdown_table(table))
 
 
 def write_clip(path: Path, photos: Sequence[Path], width: int, height: int) -> None:
