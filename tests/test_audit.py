@@ -238,7 +238,7 @@ def test_an_estimate_lies_inside_its_interval():
 def test_a_gap_that_lies_in_the_photographs_is_not_equalised_away(run, shots):
     for number in range(36):
         photo = shots[number % 9][0][number // 9 :]
-        Image.fromarray(photo // 8 if number % 2 else photo).save(f"{number}.png")
+        Image.fromarray(photo // 128 if number % 2 else photo).save(f"{number}.png")
     table = pd.DataFrame({"image": [f"{n}.png" for n in range(36)], "desk": ["lit", "dim"] * 18})
     table.to_csv("faces.csv", index=False)
     run("calibrate", "input=.", "target.discard=0.45")

@@ -201,7 +201,7 @@ def test_a_gap_of_a_hidden_group_is_not_denied(run):
 def test_a_gap_still_lies_in_the_photographs_when_groups_are_hidden(run, shots):
     for number in range(36):
         photo = shots[number % 9][0][number // 9 :]
-        Image.fromarray(photo // 8 if number % 2 else photo).save(f"{number}.png")
+        Image.fromarray(photo // 128 if number % 2 else photo).save(f"{number}.png")
     desks = ["lone", *["dim", "lit"] * 17, "dim"]
     table = pd.DataFrame({"image": [f"{n}.png" for n in range(36)], "desk": desks})
     table.to_csv("faces.csv", index=False)
