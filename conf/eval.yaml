@@ -33,7 +33,7 @@ erc:
   limits: [0.2, 0.3]  # The area under the curve is taken up to each of these discarded shares.
   starting_fnmr: null  # If given, the match threshold is set for this FNMR, and fmr is not used.
   resamples: 400  # Confidence intervals come from this many bootstrap resamples of the people.
-  shuffles: 199  # The p-values of gaps between groups come from this many shuffles of their labels.
+  shuffles: 199  # The p-values of gaps between groups come from this many shuffles of their labels. R_B needs 99.
 audit:
   margin: 1.25  # A ratio of two rates between this and its inverse is too small to matter.
   auc_margin: 0.02  # A smaller difference in the normalised area (AUC_N) is too small to matter.

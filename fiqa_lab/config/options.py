@@ -194,7 +194,8 @@ class ErcOptions:
         limits: A curve is summed up by the area under it, from 0 to a limit on the discarded share,
             such as 0.2. One area is computed for each of these limits.
         shuffles: The number of permutations in the test of whether groups differ. Each one
-            shuffles the group labels among the people.
+            shuffles the group labels among the people. Whether a scorer helps one group less is
+            tested only with 99 or more.
     """
 
     fmr: Share

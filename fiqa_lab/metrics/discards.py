@@ -13,6 +13,10 @@ and make that group's rate look more precise than it is.
 The same can happen if only one group has several images of each person. So the correlation is
 estimated in two standard ways, and the higher result counts. One is too low if that group happens
 to have few discards, and the other if it has many. With equally many images of all, they agree.
+
+If the groups' rates really differ, one person's images are alike just because they lie in one
+group. That is the gap itself, and must not count as correlation. So the correlation is measured
+again around each group's own rate. Shuffled labels leave no gap, and need only the first measure.
 """
 
 from collections.abc import Iterator
@@ -22,11 +26,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
-from fiqa_lab.metrics.cells import Cells, variance_within
+from fiqa_lab.metrics.bias import MIN_PEOPLE
+from fiqa_lab.metrics.cells import Cells
 
 #: The ends of a ratio's confidence interval are sought between 1 / 10,000 and 10,000.
 MAX_LOG_RATIO = np.log(1e4)
 BISECTION_STEPS = 40
+#: A few discards cannot show that a person's images are independent. So the correlation within
+#: groups is measured as if there were about this many more discards, all perfectly correlated.
+CAUTIOUS_DISCARDS = 2
 
 
 def _log_likelihood(observed: np.ndarray, size: np.ndarray, true_rate: np.ndarray) -> np.ndarray:
@@ -35,6 +43,35 @@ def _log_likelihood(observed: np.ndarray, size: np.ndarray, true_rate: np.ndarra
     This is the binomial log-likelihood, if each image is discarded with the chance ``true_rate``.
     """
     return size * (xlogy(observed, true_rate) + xlogy(1 - observed, 1 - true_rate))
+
+
+def _correlation(
+    size: np.ndarray, discards: np.ndarray, rate: np.ndarray, extra_discards: float = 0
+) -> np.ndarray:
+    """Returns the correlation between the discards of two images in one cell, ``[thresholds]``.
+
+    Args:
+        size: Each cell's number of images, ``[cells, 1]``.
+        discards: Each cell's number of discards, ``[cells, thresholds]``.
+        rate: The discard rate that is expected, ``[thresholds]`` or ``[cells, thresholds]``.
+        extra_discards: The weight with which the result is drawn towards 1.
+    """
+    # The correlation is the mean product of the deviations of two images in one cell, divided by
+    # the variance rate * (1 - rate). An image's deviation is 1 - rate if it is discarded, and -rate
+    # if not. In each cell, the sum of the products over all ordered pairs of images is
+    # (sum of deviations)**2 - (sum of squared deviations).
+    products = (
+        (discards - rate * size) ** 2 - discards * (1 - rate) ** 2 - (size - discards) * rate**2
+    )
+    # A cell of n images has n * (n - 1) such pairs, so one person with many images could outweigh
+    # everyone else. Dividing by n cuts the cell's weight to n - 1.
+    from_pairs = (products / size).sum(0)
+    variance = ((size - 1) * rate * (1 - rate)).sum(0)
+    # The second estimate is the part of the variance that does not lie within cells.
+    between_cells = variance - (discards * (size - discards) / size).sum(0)
+    shared = np.maximum(from_pairs, between_cells).clip(0, variance)
+    with np.errstate(all="ignore"):
+        return np.nan_to_num((shared + extra_discards) / (variance + extra_discards))
 
 
 @dataclass
@@ -152,8 +189,6 @@ class DiscardCounts:
 
     Attributes:
         rate: The discard rate of all groups together, ``[thresholds]``.
-        correlation: The correlation between the discards of two images of one person, from 0 to 1,
-            ``[thresholds]``.
     """
 
     def __init__(self, discarded: np.ndarray, cells: Cells) -> None:
@@ -164,27 +199,24 @@ class DiscardCounts:
         rate = discards.sum(0) / size.sum()
         self.rate = rate
 
-        # The correlation is the mean product of the deviations of two images in one cell, divided
-        # by the variance rate * (1 - rate). An image's deviation is 1 - rate if it is discarded,
-        # and -rate if not. In each cell, the sum of the products over all ordered pairs of images
-        # is (sum of deviations)**2 - (sum of squared deviations).
-        cross_products = (
-            (discards - rate * size) ** 2 - discards * (1 - rate) ** 2 - (size - discards) * rate**2
+        # A small group's own rate would absorb what is peculiar to its few people.
+        group_rates = cells.by_group(discards) / cells.by_group(size)
+        group_rates = np.where(cells.people[:, None] >= MIN_PEOPLE, group_rates, rate)
+        cell_rates = np.repeat(group_rates, cells.people, axis=0)
+
+        self._correlation_without_gaps = _correlation(size, discards, rate)
+        # A gap only adds to the first measure, so this one need never be higher.
+        self._correlation_within_groups = np.minimum(
+            _correlation(size, discards, cell_rates, CAUTIOUS_DISCARDS),
+            self._correlation_without_gaps,
         )
-        # A cell of n images has n * (n - 1) such pairs, so one person with many images could
-        # outweigh everyone else. Dividing by n cuts the cell's weight to n - 1.
-        with np.errstate(all="ignore"):
-            correlation = (cross_products / size).sum(0) / ((size - 1).sum() * rate * (1 - rate))
-            # The second estimate is the share of the variance that does not lie within cells. A
-            # discard is 0 or 1, and so is its own square.
-            between_cells = 1 - variance_within(size, discards, discards) / (rate * (1 - rate))
-        self.correlation = np.nan_to_num(np.fmax(correlation, between_cells)).clip(0, 1)
-        # The same correlation, for two images of one person that lie in different cells.
+        # The correlation of two images of one person that lie in different cells.
         people_size = cells.by_person(size).clip(1)
-        products = self._products_across_cells(discards - rate * size) / people_size
-        pairs = self._products_across_cells(size) / people_size
+        products = self._products_across_cells(discards - cell_rates * size) / people_size
+        spread = size * np.sqrt(cell_rates * (1 - cell_rates))
+        greatest_products = self._products_across_cells(spread) / people_size
         with np.errstate(all="ignore"):
-            across_cells = products.sum(0) / (pairs.sum() * rate * (1 - rate))
+            across_cells = products.sum(0) / greatest_products.sum(0)
         self._correlation_across_cells = np.nan_to_num(across_cells).clip(-1, 1)
         # [cells, 2 + thresholds]: the images, their ordered pairs, and the discards.
         self._counts = np.hstack([size, size * (size - 1), discards])
@@ -222,7 +254,7 @@ class DiscardCounts:
         """Yields ``count`` versions of ``sums``, each with the cells dealt at random to groups."""
         return self.cells.by_shuffled_group(self._counts, count, rng)
 
-    def _totals(self, sums: np.ndarray) -> _Totals:
+    def _totals(self, sums: np.ndarray, correlation: np.ndarray) -> _Totals:
         """Unpacks the columns of ``sums``, and works out the variance of the number of discards.
 
         That variance is 1 for each image, plus ``correlation`` for each ordered pair of one
@@ -230,16 +262,16 @@ class DiscardCounts:
         """
         images = sums[..., :1]
         same_person_pairs = sums[..., 1:2]
-        return _Totals(images, sums[..., 2:], images + self.correlation * same_person_pairs)
+        return _Totals(images, sums[..., 2:], images + correlation * same_person_pairs)
 
-    def rates(self, sums: np.ndarray) -> DiscardRates:
-        """Returns each group's discard rate and the other groups', with their effective sizes.
+    def shuffled_rates(self, sums: np.ndarray) -> DiscardRates:
+        """Returns the groups' discard rates for a stack of the results of ``shuffled``."""
+        return self._rates(sums, self._correlation_without_gaps)
 
-        Args:
-            sums: The result of ``sums``, or a stack of those of ``shuffled``.
-        """
-        group = self._totals(sums)
-        rest = self._totals(self._counts.sum(0) - sums)
+    def _rates(self, sums: np.ndarray, correlation: np.ndarray) -> DiscardRates:
+        """Returns each group's discard rate and the other groups', with their effective sizes."""
+        group = self._totals(sums, correlation)
+        rest = self._totals(self._counts.sum(0) - sums, correlation)
         # The effective size is images**2 / variance, which is `images` if they are independent.
         with np.errstate(all="ignore"):  # a lone group has no others
             return DiscardRates(
@@ -250,25 +282,38 @@ class DiscardCounts:
             )
 
     def observed_rates(self) -> DiscardRates:
-        """Returns ``rates`` under the true labels, allowing for people who have several cells."""
+        """Returns the groups' real discard rates, allowing for people who have several cells."""
         sums = self.sums()
-        rates = self.rates(sums)
+        rates = self._rates(sums, self._correlation_within_groups)
         images = sums[:, 0]
         with np.errstate(all="ignore"):  # a lone group has no others
             # Column g weights the discards so that they add up to g's rate less the others' rate.
             weights = np.where(np.eye(len(images)), 1 / images, -1 / (images.sum() - images))
-            # Only the other groups together can hold several cells of one person.
-            shrinkage = 1 + rates.others_size * self._excess_variance(weights)
-            return replace(rates, others_size=rates.others_size / shrinkage)
+            excess = self._excess_variance(weights)
+            # With a positive correlation, the excess comes from people who have several cells among
+            # the other groups. With a negative one it comes from people on both sides, and both
+            # sides bear it alike. Two groups thus get the same sizes, whichever is "the others".
+            on_others = 1 + excess * rates.others_size
+            on_both = 1 + excess / (1 / rates.group_size + 1 / rates.others_size)
+        is_negative = self._correlation_across_cells < 0
+        return replace(
+            rates,
+            group_size=rates.group_size / np.where(is_negative, on_both, 1),
+            others_size=rates.others_size / np.where(is_negative, on_both, on_others),
+        )
 
     def observed_trend(self) -> tuple[np.ndarray, np.ndarray]:
-        """Returns ``trend`` under the true labels, allowing for people who have several cells."""
+        """Returns the real slope and its standard error, allowing for people with several cells."""
         sums = self.sums()
-        slope, error = self.trend(sums)
+        slope, error = self._trend(sums, self._correlation_within_groups)
         (excess,) = self._excess_variance(self._slope_weights(sums[:, :1]))
         return slope, np.hypot(error, np.sqrt(self.rate * (1 - self.rate) * excess))
 
-    def trend(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def shuffled_trend(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the slope and its standard error for a stack of the results of ``shuffled``."""
+        return self._trend(sums, self._correlation_without_gaps)
+
+    def _trend(self, sums: np.ndarray, correlation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Fits a straight line to the discard rates of ordered groups, such as age bands.
 
         The line is a least-squares fit of discards against the group's number, over all images.
@@ -277,21 +322,27 @@ class DiscardCounts:
             sums: The result of ``sums``, or a stack of those of ``shuffled``.
 
         Returns:
-            The slope, and its standard error if there is no true trend, both ``[..., thresholds]``.
+            The slope, and its standard error, both ``[..., thresholds]``.
             A slope of 0.02 means that the rate rises by two percentage points from group to group.
         """
-        images, discards, variance = self._totals(sums)
+        images, discards, variance = self._totals(sums, correlation)
         weights = self._slope_weights(images)
-        error = np.sqrt(self.rate * (1 - self.rate) * (weights**2 * variance).sum(-2))
+        # The overall rate gives too small an error if a small group at one end really has many
+        # discards. The groups' own rates do if it happens to have none. So the larger one counts.
+        by_overall_rate, by_own_rates = (
+            (rate * (1 - rate) * weights**2 * variance).sum(-2)
+            for rate in (self.rate, discards / images)
+        )
+        error = np.sqrt(np.maximum(by_overall_rate, by_own_rates))
         # If every image is discarded, the slope is 0, but the sum would leave a rounding error.
         return np.where(error > 0, (weights * discards).sum(-2), 0), error
 
     def steepest_slope(self) -> float:
-        """Returns the steepest ``trend`` that groups of these sizes can have, up or down.
+        """Returns the steepest trend that groups of these sizes can have, up or down.
 
         It is reached if the groups on one side lose every image, and those on the other lose none.
         """
-        images = self._totals(self.sums()).images
+        images = self.sums()[:, :1]
         return float((self._slope_weights(images).clip(0) * images).sum())
 
     def _slope_weights(self, images: np.ndarray) -> np.ndarray:

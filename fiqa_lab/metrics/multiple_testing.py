@@ -38,7 +38,9 @@ MIN_DEFINED_SHARE = 0.9
 LEAST_SHUFFLED_SPREAD = 1e-3
 
 
-def step_down(observed: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def step_down(
+    observed: np.ndarray, null: np.ndarray, share: float = 1
+) -> tuple[np.ndarray, np.ndarray]:
     """Returns each claim's corrected p-value and its critical value, both ``[claims]``.
 
     A statistic exceeds its critical value exactly when its p-value is at most
@@ -49,6 +51,8 @@ def step_down(observed: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, np.nd
         observed: Each claim's test statistic, where larger is stronger evidence, ``[claims]``. A
             claim whose statistic is NaN takes no part, and both its results are NaN.
         null: The same statistics as drawn under the null hypothesis, ``[draws, claims]``.
+        share: The share of ``SIGNIFICANCE_LEVEL`` that these claims may use, if others use the
+            rest. The p-values are divided by it.
 
     Example:
         >>> null = np.tile(np.linspace(0, 2, 99)[:, None], 2)
@@ -67,15 +71,17 @@ def step_down(observed: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, np.nd
     null_maxima = np.maximum.accumulate(null_weakest_first, axis=1)[:, ::-1]
     draws_as_large = (null_maxima >= observed[strongest_first]).sum(0)
     # The observed data count as one more draw. No claim gets a lower p-value than a stronger one.
-    p_values[strongest_first] = np.maximum.accumulate((1 + draws_as_large) / (len(null) + 1))
+    draws = round(share * (len(null) + 1), 9)  # so that a p-value of just 0.05 is not 0.0500...1
+    p_values[strongest_first] = np.maximum.accumulate((1 + draws_as_large) / draws).clip(max=1)
 
     # With 99 draws, a step's critical value is the 5th largest of its 99 maxima. The 1e-9 is there
     # in case a rounding error makes the product 4.999..., which ``int`` would cut to 4.
-    critical_rank = int(SIGNIFICANCE_LEVEL * (len(null) + 1) + 1e-9)
+    critical_rank = int(SIGNIFICANCE_LEVEL * draws + 1e-9)
     if critical_rank:
         # Testing stops at the first claim that is not significant. All weaker claims get the same
-        # critical value as that one.
-        all_steps = np.arange(len(strongest_first))
+        # critical value as that one. Equally strong claims are tested in the same step.
+        rising = -observed[strongest_first]
+        all_steps = np.searchsorted(rising, rising)
         stopping_step = np.count_nonzero(p_values <= SIGNIFICANCE_LEVEL)
         steps = np.minimum(all_steps, stopping_step)
         critical[strongest_first] = np.sort(null_maxima, axis=0)[-critical_rank, steps]
@@ -130,13 +136,17 @@ class Significance(NamedTuple):
         )
 
 
-def correct_together(tests: Sequence[Statistics]) -> list[Significance]:
-    """Returns each test's results, corrected for the number of claims in all the tests."""
+def correct_together(tests: Sequence[Statistics], share: float = 1) -> list[Significance]:
+    """Returns each test's results, corrected for the number of claims in all the tests.
+
+    Args:
+        share: The share of ``SIGNIFICANCE_LEVEL`` that these tests may use.
+    """
     if not tests:
         return []
     observed = np.concatenate([test.observed for test in tests])
     shuffled = np.hstack([test.shuffled for test in tests])
-    p_values, critical = step_down(observed, shuffled)
+    p_values, critical = step_down(observed, shuffled, share)
     boundaries = np.cumsum([len(test.observed) for test in tests])[:-1]
     return list(map(Significance, np.split(p_values, boundaries), np.split(critical, boundaries)))
 

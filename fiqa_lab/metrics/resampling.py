@@ -25,9 +25,10 @@ Statistic = Callable[[np.ndarray], Sequence[float] | np.ndarray]
 #: The quantiles that enclose a 95% confidence interval.
 LOW_QUANTILE = 0.025
 HIGH_QUANTILE = 0.975
-#: The median and the 90th percentile. A permutation test's statistics are rescaled so that these
-#: two quantiles take standard values.
-SCALING_QUANTILES = (0.5, 0.9)
+#: A permutation test's statistics are rescaled so that these two quantiles take standard values.
+#: The second lies far out, at about the second largest of 200. A test whose shuffles now and then
+#: give huge values is thus scaled down, and does not raise the bar for the other tests.
+SCALING_QUANTILES = (0.5, 0.995)
 
 
 def resample_people(person: np.ndarray, resamples: int, seed: int) -> Iterator[np.ndarray]:
@@ -239,7 +240,7 @@ def shuffled_bias_statistics(
 
 
 def _scale_to_half_normal(statistics: np.ndarray) -> np.ndarray:
-    """Shifts and scales each column to have the median and 90th percentile of ``abs(z)``.
+    """Shifts and scales each column to have the same ``SCALING_QUANTILES`` as ``abs(z)``.
 
     Here ``z`` is standard normal. Row 0 comes from the true group labels, and the other rows from
     shuffled labels. A permutation test is valid only if it treats all rows alike, so row 0 is

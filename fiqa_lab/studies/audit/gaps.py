@@ -13,7 +13,8 @@ kinds:
 Each claim has a *statistic*, which is the size of the effect in standard errors. To see how large
 that gets by chance, the group labels are shuffled among people many times. With many claims, one
 would look significant by luck, so all p-values are *corrected* together. The chance of any false
-claim in a study is then at most 5%.
+claim in a study is then at most 5%. The curves are corrected apart, and get a fifth of that 5%.
+Chance now and then makes their statistics huge, which would otherwise hide real gaps.
 
 A test can also show that a difference is too small to matter. The setting ``margin`` says how small
 that is: with a margin of 1.25, one rate must lie between 0.8 (1 / 1.25) and 1.25 times the other.
@@ -33,7 +34,7 @@ from fiqa_lab.config.options import AuditOptions
 from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.metrics.bias import MIN_PEOPLE
 from fiqa_lab.metrics.cells import Cells
-from fiqa_lab.metrics.discards import DiscardCounts
+from fiqa_lab.metrics.discards import DiscardCounts, DiscardRates
 from fiqa_lab.metrics.multiple_testing import (
     NOT_SIGNIFICANT,
     SIGNIFICANCE_LEVEL,
@@ -59,6 +60,10 @@ SET_BY_SHARE = "share"
 SET_BY_CALIBRATION = "calibration"
 #: Shuffles are cheap for discard rates and slow for curves, so rates get this many times as many.
 SHUFFLE_FACTOR = 10
+#: The share of the 5% chance of a false claim that goes to the curves, if any is tested.
+CURVES_SHARE = 0.2
+#: With fewer shuffles than this, 99, no difference between curves could be significant.
+LEAST_CURVE_SHUFFLES = round(1 / (CURVES_SHARE * SIGNIFICANCE_LEVEL)) - 1
 
 
 @dataclass
@@ -156,6 +161,14 @@ class _AttributeCounts:
     shuffled_sums: np.ndarray
 
 
+def _gap_statistics(rates: DiscardRates) -> np.ndarray:
+    """Returns the evidence that each group's rate differs, ``[..., groups, thresholds]``."""
+    z = rates.z_score()
+    if z.shape[-2] == 2:  # Two groups make one comparison, which rounding errors must not split.
+        z[..., 1, :] = z[..., 0, :]
+    return z
+
+
 class _GapTest:
     """Tests each group's discard rate against that of the attribute's other groups together."""
 
@@ -167,8 +180,8 @@ class _GapTest:
         cells = counts.cells
         # Both the group and the rest must have enough people.
         self.is_tested = (np.minimum(cells.people, cells.other_people) >= MIN_PEOPLE)[:, None]
-        observed = np.where(self.is_tested, self.rates.z_score(), np.nan)
-        shuffled = counts.discards.rates(counts.shuffled_sums).z_score()
+        observed = np.where(self.is_tested, _gap_statistics(self.rates), np.nan)
+        shuffled = _gap_statistics(counts.discards.shuffled_rates(counts.shuffled_sums))
         self.statistics = Statistics(
             observed.ravel(), shuffled.reshape(len(counts.shuffled_sums), observed.size)
         )
@@ -225,7 +238,7 @@ class _TrendTest:
         self.counts = counts
         self.slope, self.standard_error = counts.discards.observed_trend()  # each [thresholds]
         with np.errstate(all="ignore"):
-            shuffled_slope, shuffled_error = counts.discards.trend(counts.shuffled_sums)
+            shuffled_slope, shuffled_error = counts.discards.shuffled_trend(counts.shuffled_sums)
             self.statistics = Statistics(
                 abs(self.slope / self.standard_error), abs(shuffled_slope / shuffled_error)
             )
@@ -271,7 +284,7 @@ class _TrendTest:
 
 
 class GapTests:
-    """Runs all of a study's tests of unequal treatment, with one correction for their number.
+    """Runs all of a study's tests of unequal treatment, and corrects them for their number.
 
     Args:
         protocol: The images with their people and groups.
@@ -321,15 +334,18 @@ class GapTests:
 
         statistics = [test.statistics for test in self._rate_tests]
         statistics += [test.statistics for test in self._score_tests]
-        statistics += [_repeat_shuffles(values, shuffles) for values in curve_statistics]
-        results = iter(correct_together(statistics))
+        curves = [Statistics(values[:1], values[1:, None]) for values in curve_statistics]
+        if curve_shuffles < LEAST_CURVE_SHUFFLES:
+            curves = [curve._replace(observed=np.array([np.nan])) for curve in curves]
+        self._curve_results = correct_together(curves, CURVES_SHARE)
+        tests_curves = any(np.isfinite(result.p_value[0]) for result in self._curve_results)
+        results = iter(correct_together(statistics, 1 - CURVES_SHARE if tests_curves else 1))
         self._rate_results = [
             next(results).at_least_normal(test.statistics.observed) for test in self._rate_tests
         ]
         self._score_results = [
             next(results).at_least_normal(test.statistics.observed) for test in self._score_tests
         ]
-        self._curve_results = list(results)
 
     def tables(self) -> Tables:
         """Returns the tables ``gaps``, ``trends`` and ``score_gaps``."""
@@ -366,22 +382,6 @@ def _audited_cells(protocol: StudyProtocol) -> dict[str, Cells]:
 def _can_show_trend(cells: Cells) -> bool:
     """Returns whether there are at least three groups, of which two have enough people."""
     return len(cells.groups) > 2 and int(np.sum(cells.people >= MIN_PEOPLE)) > 1
-
-
-def _repeat_shuffles(curve_statistics: np.ndarray, shuffles: int) -> Statistics:
-    """Returns a curve test's statistics, repeated until they fill ``shuffles`` shuffles.
-
-    The joint correction needs equally many shuffles from every test, but a curve test has only a
-    tenth as many as a test of rates. Say that it has 200 values: the observed one, and 199 from
-    shuffles. All 200 are repeated ten times. The first of those 2,000 serves as the observed value,
-    and the other 1,999 as the shuffled ones.
-
-    Nine copies of the observed value thus count as shuffles. That keeps the test's own p-value as
-    it was, at best 10/2,000 = 1/200. Without those copies it could fall to about 1/2,000, although
-    repeating values adds no evidence.
-    """
-    repeated = np.tile(curve_statistics, SHUFFLE_FACTOR)[1:, None]
-    return Statistics(curve_statistics[:1], repeated[:shuffles])
 
 
 def _finite_or_nan(values: np.ndarray) -> np.ndarray:

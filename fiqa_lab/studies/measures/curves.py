@@ -172,7 +172,7 @@ class ShuffleTest:
         statistics: How unequal the groups are, ``[1 + shuffles]``. The first value is for the true
             group labels. The others are for labels shuffled among people, and show what chance
             alone gives. Each starts as ``log(1 + the largest R_B at an equal start)``. All are then
-            shifted and scaled alike, to have the median and 90th percentile of ``abs(z)`` for a
+            shifted and scaled alike, to have the median and the far tail of ``abs(z)`` for a
             standard normal ``z``. The study corrects its p-values for the number of tests by taking
             the largest statistic of many tests, so all need this common scale.
     """
