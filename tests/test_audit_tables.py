@@ -34,26 +34,18 @@ SCORES = MERIT - 1.5 * (SITE == "south")
 
 
 @cache
-def options(groups, shuffles=19):
-    words = "erc.fmr=0.01", "erc.resamples=20", f"erc.shuffles={shuffles}", "erc.limits=[0.2]"
+def options(groups):
+    words = "erc.fmr=0.01", "erc.resamples=20", "erc.shuffles=19", "erc.limits=[0.2]"
     return checks.options(EvalOptions, config.compose("eval", [f"groups=[{groups}]", *words]))
 
 
-def study(
-    scores=SCORES,
-    threshold=None,
-    simulated=False,
-    groups=None,
-    recognizes=True,
-    shuffles=19,
-    **labels,
-):
+def study(scores=SCORES, threshold=None, simulated=False, groups=None, recognizes=True, **labels):
     """Returns a study of 100 simulated people, whose embeddings are noisier at a lower merit."""
     rng = np.random.default_rng(1)
     noise = np.exp(-MERIT / 3)[:, None] * rng.normal(size=(300, 16))
     embeddings = unit_length(rng.normal(size=(100, 16))[PERSON] + 0.7 * noise)
     images = pd.DataFrame({"image": np.arange(300), "identity": PERSON} | labels).astype(str)
-    settings = options(groups or ",".join(labels), shuffles)
+    settings = options(groups or ",".join(labels))
     protocol = StudyProtocol(Dataset(images, read=bytes, simulated=simulated), settings)
     protocol.has_mates = recognizes  # without a recogniser, the study is far quicker
     has_face = np.isfinite(scores)
@@ -168,14 +160,11 @@ def test_an_area_with_too_little_data_takes_part_in_no_test(order):
 
 
 @pytest.mark.parametrize("simulated", [True, False])
-def test_only_a_real_column_called_condition_is_audited(simulated):
+def test_only_a_real_column_called_condition_is_audited(simulated, monkeypatch):
     groups = "condition,half,condition*half"
+    monkeypatch.setattr(options(groups).erc, "shuffles", 99)  # the fewest for a test of R_B
     results = study(
-        simulated=simulated,
-        groups=groups,
-        shuffles=99,
-        condition=SITE,
-        half=np.where(PERSON < 50, "a", "b"),
+        simulated=simulated, groups=groups, condition=SITE, half=np.where(PERSON < 50, "a", "b")
     )
     names = ["condition", "condition*half"]
     assert results.about["simulated_attributes"] == (names if simulated else [])

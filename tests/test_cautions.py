@@ -176,3 +176,9 @@ def test_the_scorers_in_a_figure_differ_in_colour():
     styles = PaperFigures(layout, ["brisque", "swift"]).styles
     assert styles["swift"] == scorer_styles(["swift"])["swift"]
     assert styles["brisque"]["color"] != styles["swift"]["color"]
+
+
+def test_too_few_shuffles_for_r_b_are_not_blamed_on_the_data(monkeypatch):
+    (system,) = SystemResults.all_of(study_with(monkeypatch, {"shuffles": 19}, site=SITE))
+    (table,) = group_tables.unequal_help_table(system, "site")
+    assert list(table.cells["The difference is"]) == ["not tested\nerc.shuffles is under 99"]

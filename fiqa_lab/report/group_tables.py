@@ -50,7 +50,7 @@ from fiqa_lab.report.wording import (
     join_names,
     with_interval,
 )
-from fiqa_lab.studies.audit.gaps import SET_BY_CALIBRATION
+from fiqa_lab.studies.audit.gaps import LEAST_CURVE_SHUFFLES, SET_BY_CALIBRATION
 from fiqa_lab.studies.audit.reasons import FAILED, NO_REASON
 from fiqa_lab.studies.results import where
 
@@ -262,11 +262,14 @@ def unequal_help_table(system: SystemResults, attribute: str) -> Iterator[Displa
     if rows.empty:
         return
     helped_least = rows.loc[rows.groupby("scorer", sort=False)["value"].idxmax()]
+    shuffles = system.results.about["settings"].get("erc.shuffles", LEAST_CURVE_SHUFFLES)
+    too_few_shuffles = f"not tested\nerc.shuffles is under {LEAST_CURVE_SHUFFLES}"
+    untested = too_few_shuffles if shuffles < LEAST_CURVE_SHUFFLES else NOT_TESTED
     columns = {
         "Scorer": helped_least["scorer"],
         "Helped least": group_labels(system, helped_least),
         "R_B at equal start": format_column(helped_least["value"], ".0%"),
-        "The difference is": _verdicts(system, helped_least),
+        "The difference is": verdict_cells(helped_least, untested),
     }
     note = "This is about recognition errors, and says nothing of who is rejected. "
     note += system.coverage_note(attribute, list(rows["group"]))
