@@ -216,6 +216,7 @@ def test_a_server_gets_no_figure_of_one_held_out_person(local, run, mlflow, monk
 def test_a_calibration_keeps_its_landmarks_on_another_machine(shared, run, people, monkeypatch):
     words = "calibrate", f"input={people}", "scorer=components", "target.discard=0.3"
     words += ("scorer.components.only=HeadPoseYaw", "aligner.mtcnn.quick=false")  # as in format 2
+    words += ("aligner.mtcnn.poor_light=false",)
     run(*words, "out=mesh.json")
     with monkeypatch.context() as patch:
         patch.delenv("FIQA_LAB_WEIGHTS")

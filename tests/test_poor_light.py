@@ -1,5 +1,7 @@
 """Faces in simulated poor light are found, and their exposure is judged by the face."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pandas as pd
@@ -215,3 +217,12 @@ def test_only_the_cost_of_exposure_that_the_face_belies_is_dropped():
     outputs = dict.fromkeys(("score", "cost_dark", "cost_bright"), np.ones(3))
     judged = {name: list(values) for name, values in judged_by_face(outputs, crops).items()}
     assert judged == {"score": [1, 1, 1], "cost_dark": [1, 0, 1], "cost_bright": [0, 1, 1]}
+
+
+def test_only_a_calibration_that_was_made_with_it_seeks_dark_faces(run, head):
+    photo = scene(250, (exposed(head, -8), 200, 170, 150))
+    old = Path(__file__).parent / "formats/1/swift_calibration.json"  # made with MTCNN
+    run("export", f"calibration={old}", "out=old.zip")
+    run("export", "out=new.zip")
+    statuses = [Assessor.load(gate).assess(photo).status for gate in (old, "old.zip", "new.zip")]
+    assert statuses == ["no_face", "no_face", "ok"]

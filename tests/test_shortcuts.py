@@ -119,7 +119,7 @@ def test_a_stored_study_gets_the_old_value_and_a_training_stays_current():
 
     stored = record(min_face=40).to_json()
     detector_settings.fill_in_added_settings({"about": [stored]})
-    assert RunRecord.from_json(stored) == record(min_face=40, quick=False)
+    assert RunRecord.from_json(stored) == record(min_face=40, quick=False, poor_light=False)
 
     now = record(min_face=40, quick=True)
     assert detector_settings.with_todays_added_settings(record(min_face=40), now) == now

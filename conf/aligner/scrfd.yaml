@@ -3,6 +3,7 @@ about: SCRFD from insightface's buffalo_l pack, then five-point alignment
 licence: Non-commercial research only
 _target_: fiqa_lab.detectors.loaders.load_scrfd
 threshold: 0.5  # Detections with a lower confidence are dropped.
+poor_light: true  # Shadows are brightened and searched again, to find dark faces.
 weights: null  # Set this to use a file of your own, in place of the one that source describes.
 source:
   files: [det_10g.onnx, scrfd_10g_bnkps.onnx, scrfd_500m_kps.onnx]

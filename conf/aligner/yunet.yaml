@@ -3,6 +3,7 @@ about: YuNet, then five-point alignment
 licence: Apache-2.0; trained on research-only data
 _target_: fiqa_lab.detectors.loaders.load_yunet
 threshold: 0.7  # Detections with a lower confidence are dropped.
+poor_light: true  # Shadows are brightened and searched again, to find dark faces.
 max_side: 640  # A larger photograph is first searched at this many pixels on its longer side.
 quick: true  # The search takes shortcuts. With false, it is slower and gives the landmarks of release 0.3.0.
 weights: null  # Set this to use a file of your own, in place of the one that source describes.

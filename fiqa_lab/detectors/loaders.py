@@ -6,8 +6,11 @@ file in ``conf/aligner``, which names one of these functions and gives its argum
 - ``weights``: the publisher's file.
 - ``threshold``: the confidence threshold, from 0 to 1, below which a detection is dropped.
 - ``max_side``: a larger photograph is first shrunk to this many pixels on its longer side.
-- ``quick``: whether the search may take shortcuts. It is off unless the YAML file says otherwise,
-  so a user's copy of an older file keeps its detections.
+- ``quick``: whether the search may take shortcuts.
+- ``poor_light``: whether the search also brightens shadows, to find dark faces.
+
+The last two are off unless the YAML file says otherwise, so a user's copy of an older file keeps
+its detections.
 """
 
 from pathlib import Path
@@ -40,17 +43,25 @@ SomeDetector = TypeVar("SomeDetector", bound=Detector)
 
 
 def load_mtcnn(
-    threshold: float = 0.9, min_face: int = 40, max_side: int = 640, quick: bool = False
+    threshold: float = 0.9,
+    min_face: int = 40,
+    max_side: int = 640,
+    quick: bool = False,
+    poor_light: bool = False,
 ) -> BatchedMTCNN:
     """Returns MTCNN with the weights that come inside the package facenet-pytorch.
 
     ``min_face`` is the size of the smallest face to seek, in pixels after any shrinking.
     """
-    return BatchedMTCNN(threshold, min_face, max_side, quick)
+    return _with_poor_light(BatchedMTCNN(threshold, min_face, max_side, quick), poor_light)
 
 
 def load_yunet(
-    weights: Path, threshold: float = 0.7, max_side: int = 640, quick: bool = False
+    weights: Path,
+    threshold: float = 0.7,
+    max_side: int = 640,
+    quick: bool = False,
+    poor_light: bool = False,
 ) -> YuNet:
     """Returns YuNet from its ONNX file.
 
@@ -58,20 +69,24 @@ def load_yunet(
         UserError: If the file is not a YuNet detector in ONNX.
     """
     network = OnnxNetwork(weights, "a YuNet detector")
-    return _checked(YuNet(network, threshold, max_side, quick), network)
+    detector = _checked(YuNet(network, threshold, max_side, quick), network)
+    return _with_poor_light(detector, poor_light)
 
 
-def load_centerface(weights: Path, threshold: float = 0.35, max_side: int = 640) -> CenterFace:
+def load_centerface(
+    weights: Path, threshold: float = 0.35, max_side: int = 640, poor_light: bool = False
+) -> CenterFace:
     """Returns CenterFace from its ONNX file.
 
     Raises:
         UserError: If the file is not a CenterFace detector in ONNX.
     """
     network = OnnxNetwork(weights, "a CenterFace detector")
-    return _checked(CenterFace(network, threshold, max_side), network)
+    detector = _checked(CenterFace(network, threshold, max_side), network)
+    return _with_poor_light(detector, poor_light)
 
 
-def load_scrfd(weights: Path, threshold: float = 0.5) -> SCRFD:
+def load_scrfd(weights: Path, threshold: float = 0.5, poor_light: bool = False) -> SCRFD:
     """Returns SCRFD from its ONNX file.
 
     The networks in some SCRFD files can run on images of any size, so that is tried first. The
@@ -81,7 +96,7 @@ def load_scrfd(weights: Path, threshold: float = 0.5) -> SCRFD:
         UserError: If the file is not an SCRFD detector in ONNX, or gives no landmarks (the
             positions of the eyes, nose and mouth).
     """
-    return _scrfd(weights, threshold, SCRFD_SCALING)
+    return _with_poor_light(_scrfd(weights, threshold, SCRFD_SCALING), poor_light)
 
 
 def load_pack_detector(
@@ -100,7 +115,7 @@ def load_pack_detector(
         std = std or scaling.std
     detector = _scrfd(weights, threshold, PixelScaling(mean, std))
     detector.resolved_settings = {"mean": mean, "std": std}
-    return detector
+    return _with_poor_light(detector, poor_light=True)
 
 
 def _scrfd(weights: Path, threshold: float, scaling: PixelScaling) -> SCRFD:
@@ -114,7 +129,9 @@ def _scrfd(weights: Path, threshold: float, scaling: PixelScaling) -> SCRFD:
     raise network.wrong_file_error
 
 
-def load_retinaface(weights: Path, threshold: float = 0.5, max_side: int = 640) -> RetinaFace:
+def load_retinaface(
+    weights: Path, threshold: float = 0.5, max_side: int = 640, poor_light: bool = False
+) -> RetinaFace:
     """Returns RetinaFace from a weights file of GitHub's biubug6/Pytorch_Retinaface.
 
     The names of the file's tensors tell whether its backbone is MobileNet or ResNet-50.
@@ -128,7 +145,7 @@ def load_retinaface(weights: Path, threshold: float = 0.5, max_side: int = 640) 
             "Replace it with biubug6/Pytorch_Retinaface's file of the same name."
         )
     network = TorchNetwork(StoredEngine(_retinaface_module, weights, "retinaface"))
-    return RetinaFace(network, threshold, max_side)
+    return _with_poor_light(RetinaFace(network, threshold, max_side), poor_light)
 
 
 def _retinaface_module(weights: Path) -> LoadedModule:
@@ -140,6 +157,12 @@ def _retinaface_module(weights: Path) -> LoadedModule:
     module = RetinaFaceNet("resnet50" if "body.conv1.weight" in state else "mobilenet")
     checkpoint.load_strictly(module, state, weights, "RetinaFace")
     return LoadedModule(module, size=None)
+
+
+def _with_poor_light(detector: SomeDetector, poor_light: bool) -> SomeDetector:
+    """Sets whether the detector's search seeks dark faces, and returns the detector."""
+    detector.poor_light = poor_light
+    return detector
 
 
 def _checked(detector: SomeDetector, network: OnnxNetwork) -> SomeDetector:

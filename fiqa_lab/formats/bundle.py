@@ -14,7 +14,7 @@ networks. The format has the version number 4, and the zip file's members are:
   the scores of a set of faces. They turn a new score into a percentile among those faces. Its
   ``baseline``, which format 1 lacks, says how many of them the threshold rejected.
   ``aligner_choice``, which formats 1 and 2 lack, is what ``aligner=`` was in ``calibrate``.
-  Format 4 adds the detector's setting ``quick``, which is false in any older bundle.
+  Format 4 adds the detector's ``quick`` and ``poor_light``, which are false in any older bundle.
 
 A bundle may come from anyone, so its sizes and settings are checked before they are used. This
 module must work in the minimal installation, and so must not import PyTorch, pandas, Hydra or
@@ -159,7 +159,12 @@ def save(assessor: BaseAssessor, path: Path) -> None:
         },
         "score_of_pattern": scorer.score_of_pattern(),
         "aligner": {"name": aligner.name, "box": aligner.box, "square": aligner.square},
-        "detector": {"kind": aligner.detector.kind, "networks": [*networks], "settings": settings},
+        "detector": {
+            "kind": aligner.detector.kind,
+            "networks": [*networks],
+            "settings": settings,
+            "poor_light": aligner.detector.poor_light,
+        },
         "threshold": calibration.threshold if calibration else None,
         "target": calibration.target if calibration else None,
         "baseline": vars(calibration.baseline) if calibration and calibration.baseline else None,
@@ -310,6 +315,7 @@ def _build_assessor(
 
     networks = {name: load_network(_detector_file(name)) for name in detector_entry["networks"]}
     detector = DETECTORS[detector_entry["kind"]](**networks, **detector_entry["settings"])
+    detector.poor_light = detector_entry.get("poor_light") is True
     aligner = Aligner(
         aligner_entry["name"], detector, aligner_entry["box"], aligner_entry["square"]
     )

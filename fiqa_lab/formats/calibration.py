@@ -5,7 +5,8 @@ a face with a detector, and crops it). Some scorers also use the output of a rec
 recognition network). Scorers, aligners and recognisers are called *parts*. The file records the
 parts that the threshold was chosen with, and ``check`` refuses any others. The formats are:
 
-- Format 6 (release 0.4.0) records whether the detector was ``quick``. In older files it was not.
+- Format 6 (release 0.4.0) records the detector's settings ``quick`` and ``poor_light``. For older
+  files, both are false.
 - Format 5 (never released) adds the ``aligner_choice``, which says what crops the recogniser got.
 - Format 4 (never released) adds the ``baseline``, with which new images are compared. For an older
   file, that is worked out from its statistics.

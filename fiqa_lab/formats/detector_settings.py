@@ -18,8 +18,11 @@ from fiqa_lab.formats.class_paths import current_path
 
 #: The settings that each built-in detector has gained, with the values that change nothing.
 ADDED_SETTINGS: dict[str, dict[str, Any]] = {
-    "mtcnn": {"quick": False},
-    "yunet": {"quick": False},
+    **{name: {"quick": False, "poor_light": False} for name in ("mtcnn", "yunet")},
+    **{
+        name: {"poor_light": False}
+        for name in ("centerface", "retinaface", "retinaface_r50", "scrfd")
+    },
 }
 #: The import path of the function that builds a built-in detector, up to the detector's name.
 LOADER_PREFIX = "fiqa_lab.detectors.loaders.load_"

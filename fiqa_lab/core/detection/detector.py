@@ -18,7 +18,7 @@ import numpy as np
 
 from fiqa_lab.core.detection.face import Face, usable_faces
 from fiqa_lab.core.detection.poor_light import PoorLightSearch
-from fiqa_lab.core.detection.search import first_detections
+from fiqa_lab.core.detection.search import FaceSearch, first_detections
 from fiqa_lab.core.graph import ArrayNetwork
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
@@ -66,6 +66,7 @@ class Detector:
             It is below ``high_confidence``. Most real faces reach it, and few false detections do.
         min_face: The size of the smallest face that ``find`` detects reliably, in pixels.
         canvas: The first copy is padded with black to at least this many pixels a side.
+        poor_light: Whether the search also brightens shadows, to find dark faces.
         quick: Whether the search takes the shortcuts of the module ``shortcuts``. A subclass that
             offers this setting supplies ``scan`` and the three attributes below.
         glance_side: The shorter side of the small copy that a quick search scans first, in pixels.
@@ -81,6 +82,7 @@ class Detector:
     confirming_confidence = 0.0
     min_face = 24
     canvas = 0
+    poor_light = False
     quick = False
     glance_side: int
     scan_zoom: float
@@ -139,9 +141,13 @@ class Detector:
         photos = [Photo.of(image) for image in images]
         faces_by_photo = []
         for photo, first_rows in zip(photos, first_detections(self, photos, device), strict=True):
-            rows = PoorLightSearch(self, photo, device).faces(first_rows, thorough)
+            rows = self.search_of(photo, device).faces(first_rows, thorough)
             faces_by_photo.append(usable_faces(rows))
         return faces_by_photo
+
+    def search_of(self, photo: Photo, device: str) -> FaceSearch:
+        """Returns the search that this detector's settings ask for, on one photograph or frame."""
+        return (PoorLightSearch if self.poor_light else FaceSearch)(self, photo, device)
 
     def with_other_faces(self, image: np.ndarray | Photo, faces: list[Face]) -> Sequence[Face]:
         """Returns an image's subject and its other faces, for a scorer that counts them.
@@ -169,7 +175,7 @@ class _FacesOnDemand(Sequence[Face]):
         """The faces, with the subject first."""
         detector = copy.copy(self._detector)
         detector.quick = False
-        search = PoorLightSearch(detector, self._photo, "cpu")
+        search = detector.search_of(self._photo, "cpu")
         rows = search.others(self._subject.row, search.faces(None, thorough=False))
         return [self._subject, *usable_faces(rows)]
 

@@ -21,7 +21,6 @@ from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.detection.candidates import prominence
 from fiqa_lab.core.detection.detector import Detector, WholeImage
 from fiqa_lab.core.detection.face import X_COLUMNS, Y_COLUMNS, Face, usable_faces
-from fiqa_lab.core.detection.poor_light import PoorLightSearch
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.media.shelf import FrameShelf, HeldFrame
 
@@ -161,7 +160,7 @@ class FaceTracker:
 
     def _find_faces(self, pixels: np.ndarray, expected: list[Face], time: float) -> list[Face]:
         """Returns the faces near their expected places, and any others if a search is due."""
-        search = PoorLightSearch(self.detector, Photo.of(pixels), "cpu")
+        search = self.detector.search_of(Photo.of(pixels), "cpu")
         rows = search.faces_near([face.row for face in expected])
         is_due = time - self._last_search_time >= QUICK_SEARCH_INTERVAL
         if expected:
