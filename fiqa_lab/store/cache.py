@@ -18,7 +18,7 @@ from fiqa_lab.store.files import cache_folder, make_private_folder
 
 #: Part of every key. Raise it with any change to decoding, detection, cropping or a method's
 #: arithmetic, so that earlier results are no longer found.
-VERSION = 5
+VERSION = 4
 TABLE_DEFINITION = "entry (image BLOB PRIMARY KEY, value BLOB, crc INT)"
 KEY_LENGTH = 32  # hexadecimal digits
 FIRST_PAGE_BYTES = 1 << 16  # the largest size of an SQLite file's first page, which lists tables
