@@ -1,7 +1,6 @@
 """Checks the benchmark's set-up, which no other test runs."""
 
 import os
-from pathlib import Path
 
 import cv2
 import pandas as pd
@@ -23,14 +22,12 @@ def test_the_benchmarks_untrained_diffusion_model_can_be_loaded(monkeypatch, tmp
     assert scorer.history.caution is None
 
 
-@pytest.mark.skipif("FIQA_LAB_TEST_DATA" not in os.environ, reason="needs FIQA_LAB_TEST_DATA")
-def test_the_peer_gives_lightqnets_reference_scores():
+def test_the_peer_gives_lightqnets_reference_scores(shared):
     from experiments.speed.peer import PeerPipeline
 
-    data = Path(os.environ["FIQA_LAB_TEST_DATA"])
-    peer = PeerPipeline(data / "weights")
-    for name, expected in pd.read_csv(data / "expected/lightqnet.csv").to_numpy():
-        crop = cv2.resize(cv2.imread(str(data / "expected/crops" / name)), (96, 96))
+    peer = PeerPipeline(shared / "weights")
+    for name, expected in pd.read_csv(shared / "expected/lightqnet.csv").to_numpy():
+        crop = cv2.resize(cv2.imread(str(shared / "expected/crops" / name)), (96, 96))
         assert peer.score_crop(crop) == pytest.approx(expected, abs=0.01)
-        photo = data / "data/lfw/images" / name[:-9] / name.replace(".png", ".jpg")
+        photo = shared / "data/lfw/images" / name[:-9] / name.replace(".png", ".jpg")
         assert peer(photo.read_bytes()) == pytest.approx(expected, abs=0.1)
