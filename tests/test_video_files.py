@@ -19,6 +19,7 @@ from videos import encoded, noise, read, write_silence
 from fiqa_lab.core.media.clock import timed
 from fiqa_lab.core.media.containers import is_video
 from fiqa_lab.core.media.folders import list_folder
+from fiqa_lab.core.media.thinning import thinned
 from fiqa_lab.errors import UserError
 
 COUNT = 24
@@ -139,6 +140,47 @@ def test_a_live_streams_clock_may_restart():
     for wrong in (noise(1)[0], (True, noise(1)[0]), [(noise(1)[0], 0.5)], io.StringIO("a.mp4")):
         with pytest.raises(UserError):
             read(wrong)
+
+
+# The rate.
+
+LONG = np.arange(300)
+UNEVEN_TIMES = {
+    "bunches of five": LONG // 5 * 0.5 + LONG % 5 * 0.002,
+    "bunches at the full rate": LONG // 5 / 6 + LONG % 5 * 0.002,
+    "a bunch each second": LONG // 25 + LONG % 25 * 0.003,
+    "bunches far apart": LONG // 10 * 3 + LONG % 10 * 0.01,
+    "pauses": LONG / 30 + LONG // 70 * 60,
+    "jitter": LONG / 30 + np.random.default_rng(0).uniform(0, 0.03, 300),
+}
+
+
+def taken(times, rate):
+    return np.array([n for _, n in thinned(zip(times, range(len(times)), strict=True), rate)])
+
+
+@pytest.mark.parametrize("name", UNEVEN_TIMES)
+def test_uneven_frames_that_keep_within_the_rate_are_all_taken(name):
+    assert list(taken(UNEVEN_TIMES[name], 30)) == list(LONG)
+
+
+def test_a_file_with_bunched_stamps_keeps_every_frame():
+    stamps = UNEVEN_TIMES["bunches of five"][:COUNT]
+    video = encoded(noise(COUNT), "matroska", rate=10, stamps=stamps)
+    assert times_of(video) == pytest.approx(stamps)
+
+
+def test_too_many_frames_are_thinned_evenly():
+    assert list(taken((LONG / 60).round(3), 30)) == list(LONG[::2])
+    assert set(np.diff(taken(LONG / 240, 30))[1:]) == {8}
+    assert set(np.diff(taken(LONG / 25, 0.5))[1:]) == {50}
+    assert list(taken(LONG * 5.0, 0.1)) == list(LONG[::2])
+    assert 0.95 * 288 < len(taken(LONG / 25, 24)) <= 289
+    assert len(taken(UNEVEN_TIMES["bunches of five"], 6)) == pytest.approx(180, rel=0.1)
+    for pause, rate in [(0.5, 30), (60, 30), (0.5, 5), (60, 1)]:
+        times = LONG / 60 + pause * (LONG >= 150)
+        chosen = times[taken(times, rate)]
+        assert max(((chosen >= t) & (chosen < t + 1)).sum() for t in chosen) <= rate + 1
 
 
 # Whole files, and those that break off.

@@ -30,13 +30,12 @@ from fiqa_lab.core.media.containers import (
 )
 from fiqa_lab.core.media.images import FORMATS, BadImage, failure_status, open_photo, to_rgb
 from fiqa_lab.core.media.sources import ImageLike, image_source, is_camera_reading
+from fiqa_lab.core.media.thinning import thinned
 from fiqa_lab.errors import UserError
 
 if TYPE_CHECKING:
     from fiqa_lab.core.media.decoding import LazyFrames
 
-#: How early a frame may come and still be taken, as a share of the wanted time between frames.
-EARLY_FRAME_TOLERANCE = 0.25
 TIME_DECIMALS = 4  # a frame's time, in seconds, is rounded to this many decimals
 # Browsers play an animation's frame for a default time if its own is very short, and so do we.
 SHORT_DELAY = 10  # milliseconds
@@ -102,19 +101,13 @@ def _is_binary_file(value: Any) -> TypeGuard[BinaryIO]:
 
 def _file_frames(source: MediaFile, rate: float, max_pixels: int) -> Iterator[VideoFrame]:
     """Yields a file's frames, skipping those that would exceed ``rate`` frames a second."""
-    # A frame is due every 1 / rate seconds, and the first one at or after that time is taken. Time
-    # stamps are inexact, so a frame that is slightly early is taken too.
-    tolerance = EARLY_FRAME_TOLERANCE / rate
-    next_due = 0.0
+    frames = enumerate(_lazy_frames(source, max_pixels))
+    numbered = ((time, (number, make_pixels)) for number, (time, make_pixels) in frames)
     has_frames = False
     try:
-        for number, (time, make_pixels) in enumerate(_lazy_frames(source, max_pixels)):
+        for time, (number, make_pixels) in thinned(numbered, rate):
             has_frames = True
-            if time >= next_due - tolerance:
-                # If this frame is late, as after a gap in the video, count on from its own time.
-                # Otherwise the next frames would all be taken, to catch up.
-                next_due = max(next_due, time - tolerance) + 1 / rate
-                yield VideoFrame(number, round(time, TIME_DECIMALS), make_pixels())
+            yield VideoFrame(number, round(time, TIME_DECIMALS), make_pixels())
     except BadImage as error:
         if has_frames or str(error) != "truncated":
             raise
@@ -163,7 +156,8 @@ def _animation_frames(file: BinaryIO, max_pixels: int) -> "LazyFrames":
                 raise
             except Exception as error:  # each decoder has its own ways to fail
                 raise BadImage("truncated") from error
-            yield milliseconds / 1000, partial(to_rgb, animation)
+            # The pixels are made now, as the animation moves on before they are asked for.
+            yield milliseconds / 1000, partial(np.asarray, to_rgb(animation))
             delay = animation.info.get("duration", 0)
             milliseconds += delay if delay > SHORT_DELAY else DEFAULT_DELAY
 
