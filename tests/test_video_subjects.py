@@ -67,6 +67,17 @@ def test_a_track_outlasts_a_change_of_size_and_a_restart_of_the_clock(portraits,
     assert [(result.frame, result.track) for result in results] == list(np.ndindex(4, 2))
 
 
+def test_a_track_outlasts_the_steps_of_a_time_lapse_but_not_a_pause(portraits, assessor):
+    sharp = scene(portraits[0], portraits[1])
+    blurred = scene(cv2.GaussianBlur(portraits[0], (0, 0), 4), portraits[1])
+    lapse = encoded([blurred, blurred, sharp, blurred], stamps=[0, 2, 5, 7])
+    assert assessor.assess(lapse).frame == 2
+    assert [result.track for result, _ in assessor.best_frames(lapse)] == [0, 1]
+    alone = scene(None, portraits[1])
+    live = [(0, sharp), (2, b"junk"), (4, sharp), (6, alone), (8, sharp), (90, alone)]
+    assert sorted(result.track for result, _ in assessor.best_frames(live)) == [0, 1, 2, 3]
+
+
 def test_an_empty_room_is_searched_seldom_but_a_newcomer_is_seen_at_once(
     portraits, assessor, monkeypatch
 ):

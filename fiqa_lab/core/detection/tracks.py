@@ -1,17 +1,18 @@
 """Follows faces from frame to frame of a video, and keeps the best frames of each.
 
 A track is one face's path through a video. Faces are matched between frames by their boxes alone,
-not by who they are. So two faces that cross can swap tracks. A track ends at a scene cut, or when
-its face has been gone for a second.
+not by who they are. So two faces that cross can swap tracks. A track ends at a scene cut, at a
+pause in the recording, or when its face has been gone for a second.
 
 A face's size is the square root of its box's area. A face's ``row`` holds its box, confidence and
 landmarks as 15 numbers. An assessment is one face's result, with its quality score.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
+from statistics import median_low
 from typing import NamedTuple
 
 import cv2
@@ -21,10 +22,13 @@ from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.detection.candidates import prominence
 from fiqa_lab.core.detection.detector import Detector, WholeImage
 from fiqa_lab.core.detection.face import X_COLUMNS, Y_COLUMNS, Face, usable_faces
+from fiqa_lab.core.media.clock import STEPS_REMEMBERED
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.media.shelf import FrameShelf, HeldFrame
 
 TRACK_TIMEOUT = 1.0  # seconds for which a track waits for its face to return
+#: A step between two frames is a pause in the recording if it is over this many usual steps.
+PAUSE_STEPS = 4
 MAX_EXTRAPOLATION = 0.5  # seconds for which a missing face is assumed to keep moving
 VELOCITY_SMOOTHING = 0.1  # seconds over which a track's measured velocity is roughly averaged
 #: A face can continue a track only if it is nearer than this to where the track expects it. The
@@ -105,6 +109,35 @@ def _distances(faces: list[Face], others: list[Face]) -> np.ndarray:
     return shift / np.maximum(size, other_size) + abs(np.log(size / other_size))
 
 
+class _TrackTimer:
+    """Tells from the times of a video's frames when a face has been gone too long.
+
+    A face that was in the last frame has not been gone at all, even in a time-lapse, whose frames
+    are many seconds apart. Only a pause, a step far longer than the usual one, then ends its track.
+    """
+
+    def __init__(self) -> None:
+        self._time: float | None = None
+        self._previous_time = -np.inf
+        self._steps: deque[float] = deque(maxlen=STEPS_REMEMBERED)
+        self._is_after_pause = False
+
+    def advance(self, time: float) -> None:
+        """Moves on to the frame at ``time``, unless that is the present frame."""
+        if self._time is not None and time > self._time:
+            step = time - self._time
+            self._is_after_pause = step > PAUSE_STEPS * median_low(self._steps or [step])
+            self._steps.append(step)
+            self._previous_time = self._time
+        self._time = time
+
+    def has_ended(self, last_seen: float) -> bool:
+        """Returns whether a track has ended by now, if its face was last seen at that time."""
+        assert self._time is not None
+        was_missed = last_seen < self._previous_time
+        return (was_missed or self._is_after_pause) and self._time - last_seen > TRACK_TIMEOUT
+
+
 class FaceTracker:
     """Finds the faces in the frames of one video, and gives each the number of its track.
 
@@ -124,6 +157,7 @@ class FaceTracker:
         self.tracks: list[Track] = []
         self.quarter_turns = 0
         self._track_numbers = count()
+        self._timer = _TrackTimer()
         self._last_size: tuple[int, int] | None = None
         self._last_thumbnail: np.ndarray | None = None
         self._searched_cells: np.ndarray | None = None
@@ -143,7 +177,8 @@ class FaceTracker:
         self._follow_change_of_size(pixels)
         if self._starts_new_scene(pixels):
             self.tracks = []
-        self.tracks = [track for track in self.tracks if time - track.time <= TRACK_TIMEOUT]
+        self._timer.advance(time)
+        self.tracks = [track for track in self.tracks if not self._timer.has_ended(track.time)]
         expected = [track.expected_face(time) for track in self.tracks]
         faces = self._find_faces(pixels, expected, time)
         track_of_face = _match_nearest(expected, faces)
@@ -268,6 +303,7 @@ class BestFrames:
         self.gap = gap
         self._part = part
         self._shelf = FrameShelf()
+        self._timer = _TrackTimer()
         # A gap spans two slots, so a chosen frame rules out at most five: its own, two before it
         # and two after it. After ``count - 1`` choices, one slot must be left for the last choice.
         self._max_slots = 5 * (count - 1) + 1
@@ -285,8 +321,10 @@ class BestFrames:
         if result.time is None:  # the status of the file as a whole, such as truncated
             self._file_failure = result
             return
+        if result.status not in ("unreadable", "too_large"):  # the tracker never saw such a frame
+            self._timer.advance(result.time)
         for track, last_time in list(self._last_time_by_track.items()):
-            if result.time - last_time > TRACK_TIMEOUT:
+            if self._timer.has_ended(last_time):
                 yield from self._end_track(track)
         if result.track is None:  # a frame without a face
             if self._first_without_face is None:
