@@ -424,12 +424,40 @@ def bar_at(x):
     return picture
 
 
-@pytest.mark.parametrize("field_order", ["tff", "bff"])
-def test_an_interlaced_frame_shows_its_first_moment(field_order):
+def woven_bars(field_order):
     woven = [bar_at(16 * n) for n in range(6)]
     second_field = slice(1 if field_order == "tff" else 0, None, 2)
     for n, picture in enumerate(woven):
         picture[second_field] = bar_at(16 * n + 8)[second_field]
+    return woven
+
+
+@pytest.mark.parametrize(("field_order", "code"), [("tff", 2), ("bff", 3), ("tff", 4), ("bff", 5)])
+@pytest.mark.parametrize(
+    ("container", "codec", "pix_fmt"),
+    [("mov", "mjpeg", "yuvj422p"), ("matroska", "libx264", "yuv420p")],
+)
+def test_interlacing_may_be_stated_by_the_container(container, codec, pix_fmt, field_order, code):
+    video = encoded(woven_bars(field_order), container, codec, pix_fmt=pix_fmt, field_order=code)
+    for n, frame in zip(range(6), read(video)[0], strict=True):
+        assert np.abs(frame.pixels - bar_at(16 * n).astype(int)).mean() < 3
+
+
+def test_a_stream_that_tags_its_frames_outranks_the_container():
+    stripes = bar_at(0)
+    stripes[::2] = 130
+    tagged = encoded([bar_at(0)] * 3, "h264", codec_options={"x264-params": "tff=1"})
+    plain = encoded([stripes, 255 - stripes] * 2, "h264")
+    joined = restamped(tagged + plain, "matroska", STEADY[:7])
+    with av.open(io.BytesIO(joined)) as media:
+        assert media.streams.video[0].codec_context.field_order > 1
+    for frame, alone in zip(read(joined)[0][3:], read(plain)[0], strict=True):
+        assert np.array_equal(frame.pixels, alone.pixels)
+
+
+@pytest.mark.parametrize("field_order", ["tff", "bff"])
+def test_an_interlaced_frame_shows_its_first_moment(field_order):
+    woven = woven_bars(field_order)
     graph = av.filter.Graph()
     source = graph.add_buffer(width=128, height=64, format="rgb24", time_base=Fraction(1, 25))
     graph.link_nodes(source, graph.add("setfield", field_order), graph.add("buffersink"))

@@ -38,6 +38,8 @@ PADDING_PIXELS = 2**16
 OGG_HEADER = b"OVP80"
 END_BYTES = 2**22  # this much of an MPEG-TS file's end is searched for a stream that began late
 FFMPEG_MAX_INT = 2**31 - 1
+#: In these codecs, every picture says whether it is interlaced, which outranks the container.
+SELF_TAGGING_CODECS = ("mpeg2video", "prores", "dvvideo", "dnxhd", "vc1")
 
 #: Each frame's time in seconds, and a function that makes its RGB pixels if they are wanted.
 LazyFrames = Iterator[tuple[float, Callable[[], np.ndarray]]]
@@ -78,7 +80,7 @@ def _frames_of_recording(
     may_be_reset = _has_flag(container, Flags.ts_discont)
     pictures = timed(decoder.pictures(), decoder.step, MAX_PAUSE if may_be_reset else math.inf)
     display = Display(decoder.codec_name)
-    for time, picture in deinterlaced(pictures):
+    for time, picture in deinterlaced(pictures, decoder.field_order):
         yield time, partial(display.pixels, picture)
     if decoder.is_too_large:
         raise BadImage("too_large")
@@ -114,6 +116,7 @@ class _Decoder:
     Attributes:
         codec_name: FFmpeg's name for the codec.
         step: The time between pictures that the file states, in seconds.
+        field_order: FFmpeg's code for the interlacing that the container states, or 0.
         last_position: Where in the file the latest packet began, in bytes.
         is_too_large: Whether decoding stopped at a picture of more than ``max_pixels`` pixels.
         has_lost_pictures: Whether a picture after the first could not be decoded, or only in part.
@@ -138,7 +141,8 @@ class _Decoder:
             raise BadImage("too_large")
         # In MPEG-TS and in bare streams, a damaged picture may be the only sign of a cut. A decoder
         # with several threads reports that damage only now and then, so these get one thread.
-        self._reports_damage = _has_flag(container, Flags.ts_discont | Flags.no_timestamps)
+        is_headerless = _has_flag(container, Flags.ts_discont | Flags.no_timestamps)
+        self._reports_damage = is_headerless
         if self._reports_damage:
             self._codec.thread_count = 1
         else:
@@ -148,6 +152,9 @@ class _Decoder:
         rates = (stream.guessed_rate, stream.average_rate, FALLBACK_FRAME_RATE)
         self.step = 1 / next(float(rate) for rate in rates if rate and rate < MAX_FRAME_RATE)
         self.codec_name = self._codec.name
+        # Without a header to state a field order, FFmpeg gives that of some early picture.
+        follows_tags = is_headerless or self.codec_name in SELF_TAGGING_CODECS
+        self.field_order = 0 if follows_tags else self._codec.field_order
         self.last_position = 0
         self.is_too_large = False
         self.has_lost_pictures = False

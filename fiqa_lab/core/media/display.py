@@ -34,6 +34,8 @@ SD_HEIGHT = 576
 #: stated by habit alone that players leave them unconverted.
 SD_PRIMARIES = (5, 6, 7)
 SD_TRANSFERS = (4, 5)
+#: Which field comes first, top or bottom, by FFmpeg's code for the field order of a stream.
+FIRST_FIELDS = {2: "tff", 3: "bff", 4: "tff", 5: "bff"}
 UNSPECIFIED = 2  # the code of primaries or a curve that are not stated
 
 
@@ -52,15 +54,23 @@ class Picture(NamedTuple):
 TimedPictures = Iterable[tuple[float, Picture]]
 
 
-def deinterlaced(pictures: TimedPictures) -> TimedPictures:
-    """Yields each picture with its time, and makes those that are tagged as interlaced whole.
+def deinterlaced(pictures: TimedPictures, field_order: int) -> TimedPictures:
+    """Yields each picture with its time, and makes those that are interlaced whole.
 
-    An interlaced picture weaves together two moments, one on its even lines and one on the odd.
-    FFmpeg's filter ``bwdif`` keeps the first, and fills in the rest from the pictures around it.
+    An interlaced picture weaves together two moments, or *fields*, one on its even lines and one on
+    the odd. FFmpeg's filter ``bwdif`` keeps the first, and fills in the rest from the pictures
+    around it.
+
+    Args:
+        field_order: FFmpeg's code for what the container says of all the pictures, or 0. It counts
+            only until a picture is tagged as interlaced. From then on, each one's own tag does.
     """
-    for (is_interlaced, *_), run in groupby(pictures, lambda timed: _layout(timed[1].frame)):
-        if is_interlaced:
-            yield from _through_bwdif(run)
+    first_field = FIRST_FIELDS.get(field_order)
+    for (is_tagged, *_), run in groupby(pictures, lambda timed: _layout(timed[1].frame)):
+        if is_tagged:
+            first_field = None
+        if is_tagged or first_field:
+            yield from _through_bwdif(run, first_field or "auto")
         else:
             yield from run
 
@@ -71,7 +81,7 @@ def _layout(frame: av.VideoFrame) -> tuple[object, ...]:
     return frame.interlaced_frame, size, frame.format.name, frame.colorspace, frame.color_range
 
 
-def _through_bwdif(pictures: TimedPictures) -> TimedPictures:
+def _through_bwdif(pictures: TimedPictures, first_field: str) -> TimedPictures:
     """Deinterlaces pictures of one layout. The filter gives each once it has seen the next."""
     graph = av.filter.Graph()
     waiting: deque[tuple[float, float]] = deque()
@@ -93,7 +103,7 @@ def _through_bwdif(pictures: TimedPictures) -> TimedPictures:
                 range=str(frame.color_range),
                 time_base="1",
             )
-            bwdif = graph.add("bwdif", mode="send_frame")
+            bwdif = graph.add("bwdif", mode="send_frame", parity=first_field)
             graph.link_nodes(source, bwdif, graph.add("buffersink")).configure()
         frame.pts = number
         waiting.append((time, pixel_aspect))
