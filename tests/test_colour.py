@@ -18,7 +18,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from fiqa_lab.core.aligner import TEMPLATE, Aligner
 from fiqa_lab.core.detection.face import Face
-from fiqa_lab.core.media.images import decode_image, open_photo, to_rgb
+from fiqa_lab.core.media.images import BadImage, decode_image, open_photo, to_rgb
 
 # The primaries in XYZ under D50, as columns, from the published profiles.
 SRGB = [[0.43607, 0.38515, 0.14307], [0.22249, 0.71687, 0.06061], [0.01392, 0.09708, 0.71410]]
@@ -393,6 +393,29 @@ def test_every_orientation_in_every_format(kind):
             tifffile.imwrite(file, light, iccprofile=LINEAR, extratags=[tag])
             data = file.getvalue()
         assert difference(decode_image(data), np.array(ImageOps.exif_transpose(image))).max() <= 4
+
+
+@pytest.mark.parametrize("icc", [None, DISPLAY_P3], ids=["sRGB", "P3"])
+@pytest.mark.parametrize("layout", [{}, {"byteorder": ">"}, {"tile": (64, 64)}, {"compression": 8}])
+def test_a_16_bit_tiff_may_store_each_colour_apart(layout, icc, capfd):
+    values = np.asarray(stored_in(icc) if icc else PICTURE).astype("u2") * 257
+    settings = {"photometric": "rgb", "planarconfig": "separate", "iccprofile": icc}
+    tifffile.imwrite(file := io.BytesIO(), np.moveaxis(values, 2, 0), **settings, **layout)
+    assert difference(decode_image(file.getvalue())).mean() < 1
+    assert not capfd.readouterr().err
+
+
+def test_16_bit_cmyk_is_read_quietly_or_refused(capfd):
+    inks = Image.fromarray(PICTURE).convert("CMYK")
+    values = np.asarray(inks).astype("u2") * 257
+    settings = {"photometric": "separated", "iccprofile": cmyk_profile()}
+    tifffile.imwrite(file := io.BytesIO(), values, **settings)
+    assert difference(decode_image(file.getvalue()), by_littlecms(inks, cmyk_profile())).mean() < 1
+    planes = np.moveaxis(values, 2, 0)
+    tifffile.imwrite(file := io.BytesIO(), planes, planarconfig="separate", **settings)
+    with pytest.raises(BadImage, match="unreadable"):
+        decode_image(file.getvalue())
+    assert not capfd.readouterr().err
 
 
 def test_a_16_bit_tiff_may_store_white_as_zero():

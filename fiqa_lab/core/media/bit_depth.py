@@ -12,12 +12,15 @@ import cv2
 import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image
+from PIL.TiffImagePlugin import TiffImageFile
 
 WHITE_16_BIT = 65535
 #: Two decoders agree on a value if they differ by at most this many levels of 255.
 MAX_DECODER_DIFFERENCE = 2
 #: A TIFF with this photometric interpretation stores white as 0.
 WHITE_IS_ZERO = 0
+#: A TIFF with this planar configuration stores each colour apart.
+SEPARATE_PLANES = 2
 
 
 def as_bytes(values: np.ndarray) -> np.ndarray:
@@ -35,6 +38,23 @@ def is_deep_grey(image: Image.Image) -> bool:
 def tiff_bits(image: Image.Image, default: int) -> int:
     """Returns how many bits a TIFF has for each value, or ``default`` for any other image."""
     return max(getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, [default]))
+
+
+def correct_planes(image: Image.Image) -> None:
+    """Makes Pillow read 16 bits a value from an uncompressed TIFF that stores each colour apart.
+
+    By itself it takes such *planes* to have 8 bits, and gives noise. It has no way to read 16-bit
+    planes of CMYK, so loading those then fails.
+    """
+    if not isinstance(image, TiffImageFile) or tiff_bits(image, default=8) != 16:
+        return
+    layout = ";16B" if image.tag_v2.prefix == b"MM" else ";16L"
+    # A tile is Pillow's instruction for decoding a part. Its first argument names what that holds.
+    for number, tile in enumerate(image.tile):
+        if tile.codec_name == "raw" and isinstance(tile.args, tuple):
+            content, *others = tile.args
+            if content in tuple("RGBACMYK"):
+                image.tile[number] = tile._replace(args=(content + layout, *others))
 
 
 def grey_in_16_bits(image: Image.Image) -> np.ndarray:
@@ -90,6 +110,9 @@ def _decoded_in_16_bits(image: Image.Image, bits: int, data: bytes) -> np.ndarra
         return np.asarray(pictures[image.tell()])[..., :3].astype(np.uint16)
     if image.tell():
         raise ValueError("OpenCV decodes only the first frame.")
+    layout = getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration)
+    if image.mode == "CMYK" or layout == SEPARATE_PLANES:
+        raise ValueError("OpenCV prints errors for CMYK, and misreads planes.")
     stored = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     # OpenCV does not scale up the values of 10 or 12 bits.
     scale = WHITE_16_BIT / (2**bits - 1)

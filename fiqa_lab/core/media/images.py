@@ -81,6 +81,7 @@ def open_photo(data: bytes, max_pixels: int = MAX_PIXELS) -> Photo:
             # Pillow gives some 16-bit files an 8-bit mode. The file's own mode, such as "RGB;16B",
             # then shows only in ``tile``, which holds Pillow's instructions for decoding it.
             has_16_bits = ";16" in f"{image.mode} {getattr(image, 'tile', '')}"
+            has_16_bits |= bit_depth.tiff_bits(image, default=8) == 16
             pixels = to_rgb(image)
             underfilled = has_16_bits and 0 < pixels.max() <= UNDERFILLED_MAX_LEVEL
             return Photo.of(pixels, underfilled)
@@ -146,6 +147,7 @@ def to_rgb(image: Image.Image) -> np.ndarray:
     """Returns a PIL image of any mode as an RGB array, ``[H, W, 3]``, as a viewer shows it."""
     data = _file_contents(image)
     header = skipped_by_pillow(image.format, data)
+    bit_depth.correct_planes(image)
     image.load()  # a PNG may have its EXIF tags after its pixels
     exif = _exif(image)
     conversion = conversion_of(image, header, exif)
