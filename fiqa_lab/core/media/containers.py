@@ -43,9 +43,11 @@ MOTION_JPEG_SUFFIXES = (".mjpg", ".mjpeg")
 HEAD_BYTES = 4096  # this much of a file is read first
 PROBE_BYTES = 2**13  # FFmpeg looks only this far to tell whether a file is a video at all
 START_CODES = (b"\0\0\1", b"\0\0\0\1")  # each unit of most bare streams begins with one
-#: A Motion JPEG stream is one JPEG after another. The second must begin within this many bytes,
-#: and as the first does for ``JPEG_START_BYTES``.
-MOTION_JPEG_BYTES = 2**20
+#: A Motion JPEG stream is one JPEG after another. A photograph may have a second JPEG after it too,
+#: such as a depth map. So a stream must have ``MOTION_JPEG_FRAMES`` of one size and kind within
+#: ``MOTION_JPEG_BYTES``, which all begin alike for ``JPEG_START_BYTES``.
+MOTION_JPEG_FRAMES = 3
+MOTION_JPEG_BYTES = 2**22
 JPEG_START_BYTES = 12
 JPEG_START = b"\xff\xd8\xff"
 JPEG_END = b"\xff\xd9"
@@ -135,8 +137,7 @@ def image_content(file: BinaryIO, suffix: str) -> Content | None:
         if suffix in MOTION_JPEG_SUFFIXES:
             return Content.MOTION_JPEG
         is_photograph = suffix in JPEG_SUFFIXES or b"Exif\0" in head or b"MPF\0" in head
-        next_frame = JPEG_END + head[:JPEG_START_BYTES]
-        if not is_photograph and next_frame in head + file.read(MOTION_JPEG_BYTES):
+        if not is_photograph and _is_motion_jpeg(head + file.read(MOTION_JPEG_BYTES)):
             return Content.MOTION_JPEG
         return Content.STILL
     if head.startswith(b"\x89PNG") and b"IDAT" in head and b"acTL" not in head:
@@ -159,6 +160,19 @@ def image_content(file: BinaryIO, suffix: str) -> Content | None:
     except Exception:  # each decoder has its own ways to fail
         return None
     return Content.ANIMATION if is_animated else Content.STILL
+
+
+def _is_motion_jpeg(data: bytes) -> bool:
+    """Returns whether a file's first bytes are several JPEGs of one size and kind."""
+    start = data[:JPEG_START_BYTES]
+    frames = data[JPEG_START_BYTES:].split(JPEG_END + start, MOTION_JPEG_FRAMES - 1)
+    if len(frames) < MOTION_JPEG_FRAMES:
+        return False
+    try:
+        images = [Image.open(io.BytesIO(start + frame), formats=["JPEG"]) for frame in frames]
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
+    return len({(image.size, image.mode) for image in images}) == 1
 
 
 def _has_pictures(file: BinaryIO, probe_bytes: int | None) -> bool | None:
