@@ -212,10 +212,28 @@ def test_a_whole_file_is_whole_and_a_cut_one_is_truncated(name):
     container, codec, settings = FILES[name]
     video = encoded(noise(COUNT, 128, 96), container, codec, **settings)
     assert is_video(video) and times_of(video) == pytest.approx(STEADY)
-    assert times_of(video + bytes(1000)) == pytest.approx(STEADY)  # as a recorder pads its files
+    for padding in (1000, 70_000):  # as a recorder pads its files
+        assert times_of(video + bytes(padding)) == pytest.approx(STEADY)
     for share in (0.41, 0.67):
         frames, status = read(video[: int(len(video) * share)])
         assert frames and status == "truncated"
+
+
+@pytest.mark.parametrize("name", ["mkv", "live webm", "avi", "wmv", "flv", "mxf", "ogv"])
+def test_a_file_with_zeros_for_its_last_frames_is_truncated(name):
+    container, codec, settings = FILES[name]
+    video = encoded(noise(COUNT, 128, 96), container, codec, **settings)
+    for share in (0.41, 0.67):
+        frames, status = read(video[: int(len(video) * share)].ljust(len(video), b"\0"))
+        assert frames and status == "truncated"
+
+
+@pytest.mark.parametrize("container", ["mov", "matroska", "avi", "nut"])
+def test_a_file_that_ends_in_silence_and_padding_is_whole(container):
+    video = encoded(
+        noise(COUNT), container, sound=("pcm_s16le", 3), seekable=container != "matroska"
+    )
+    assert times_of(video + bytes(70_000)) == pytest.approx(STEADY)
 
 
 @pytest.mark.parametrize("container", ["mp4", "flv", "matroska", "avi"])
@@ -515,6 +533,7 @@ def song(container, codec):
 
 def test_files_are_known_by_their_content(tmp_path):
     mp4 = encoded(noise(3))
+    Image.new("L", (64, 48)).save(depth_map := io.BytesIO(), "JPEG")
     videos = {
         "upload": mp4,
         "video.jpg": mp4,
@@ -532,6 +551,8 @@ def test_files_are_known_by_their_content(tmp_path):
         "photo.mp4": saved("JPEG", 1),
         "motion photo": saved("JPEG", 1) + mp4,
         "motion.heic": saved("HEIF", 1) + mp4,
+        "two JPEGs": saved("JPEG", 1) * 2,
+        "depth maps": saved("JPEG", 1) + depth_map.getvalue() * 3,
         "mpo": saved("MPO", 3),
         "pages": saved("TIFF", 3),
         **{f"still {name}": saved(name, 1) for name in ("GIF", "WEBP", "PNG", "AVIF", "HEIF")},

@@ -25,7 +25,7 @@ from fiqa_lab.core.media.containers import open_container, video_stream
 from fiqa_lab.core.media.display import Display, Picture, deinterlaced
 from fiqa_lab.core.media.endings import breaks_off
 from fiqa_lab.core.media.images import BadImage
-from fiqa_lab.core.media.joined import recordings
+from fiqa_lab.core.media.joined import recordings, without_long_padding
 
 FALLBACK_FRAME_RATE = 25  # frames a second, for a file that states no believable rate
 MAX_FRAME_RATE = 1000  # from this up, a stated rate is taken to be that of the file's clock
@@ -55,6 +55,7 @@ def decoded_frames(file: BinaryIO, format_name: str | None, max_pixels: int) -> 
         BadImage: If the file has no video that can be decoded, or is too large. Or, after the last
             frame, if it is truncated.
     """
+    file = without_long_padding(file)
     next_time = 0.0
     is_truncated = False
     for recording in recordings(file):
@@ -215,6 +216,7 @@ class _Decoder:
                     yield packet
         except av.FFmpegError:
             # A web camera's stream of JPEGs always ends so, with a boundary that nothing follows.
-            is_last_damaged |= self._container.format.name != "mpjpeg"
+            # So does a NUT file that is padded.
+            is_last_damaged |= self._container.format.name not in ("mpjpeg", "nut")
         self.has_lost_pictures |= is_last_damaged
         yield None
