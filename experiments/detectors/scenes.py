@@ -35,11 +35,14 @@ SCENES = {
     "bystander": "dark subject beside a lit bystander",
     "turned": "dark person on white, turned",
     "glare": "dark person on white, behind glare",
+    "flare": "dark person on white, behind uneven flare",
 }
 FRAMES = ((640, 480), (480, 640), (854, 480), (400, 400))  # width and height, in pixels
 HEAD_SHARES = (0.3, 0.75)  # the portrait's side, as a share of the frame's shorter side
 MAX_OFFSET = 0.15  # the subject's distance from the centre, as a share of the frame's sides
 GLARE_SHARES = (0.005, 0.08)  # the light that glare adds, as a share of white's
+FLARE_SHARES = (0.04, 0.16)  # the light that flare adds where all around is white, likewise
+FLARE_SPREADS = (0.1, 0.4)  # the flare's standard deviation, as a share of the portrait's side
 NOISE_LEVELS = (0.5, 2.5)  # the noise's standard deviation, in grey levels
 JPEG_QUALITIES = (75, 95)
 
@@ -99,7 +102,7 @@ def background(size: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
 def _ground(kind: str, size: tuple[int, int], stops: float, rng: np.random.Generator) -> np.ndarray:
     """Returns what lies behind the people of a scene, as floats from 0 to 255."""
     width, height = size
-    if kind in ("white", "turned", "glare"):
+    if kind in ("white", "turned", "glare", "flare"):
         return np.full((height, width, 3), rng.uniform(235, 255), "f4")
     if kind == "bystander" and rng.random() < 0.5:
         return np.full((height, width, 3), rng.uniform(110, 200), "f4")
@@ -162,6 +165,10 @@ def simulate(
     corner = _add_person(ground, portrait, centre, side, stops)
     if kind == "glare":  # the lens scatters a little of the background's light over everything
         ground = _to_levels(_to_light(ground) + rng.uniform(*GLARE_SHARES))
+    if kind == "flare":  # it scatters more, but not far, so the head's rim gets the most
+        light = _to_light(ground)
+        spilt = cv2.GaussianBlur(light, (0, 0), side * rng.uniform(*FLARE_SPREADS))
+        ground = _to_levels(light + rng.uniform(*FLARE_SHARES) * spilt)
     landmarks = corner + landmarks * side / len(portrait)
     for _ in range(rng.integers(1, 4) if kind == "turned" else 0):
         landmarks = np.column_stack([landmarks[:, 1], ground.shape[1] - 1 - landmarks[:, 0]])
