@@ -43,6 +43,9 @@ A detector with the setting ``quick`` takes three shortcuts, which are in the mo
 - If there is no subject yet, step 3 may skip the turns in which a rough scan finds no face.
 - Step 4 scans a smaller copy in place of the detailed one.
 
+Glances cost so little that such a detector also takes turned ones in step 3 if its subject is small
+or near the edge, however confident. They may show a large, turned face, which is then the subject.
+
 The module ``checks`` decides whether a single candidate is a face.
 """
 
@@ -146,6 +149,10 @@ class FaceSearch(CandidateChecks):
             glanced = self.shortcuts.subject_at_a_glance(quarter_turns)
             if glanced and glanced.overlaps(subject):
                 return self._faces_after_glance(glanced, thorough)
+        elif self.shortcuts and subject:
+            turned_subject = self.shortcuts.larger_turned_subject(subject)
+            if turned_subject:
+                return self._faces_after_glance(turned_subject, thorough, bystanders=candidates)
 
         # Step 4. Suppose that the first copy misses faces under 50 pixels of the photograph. A
         # prominence never exceeds the face's size, so every missed face has a prominence under 50.
@@ -237,17 +244,23 @@ class FaceSearch(CandidateChecks):
 
     # The steps of the search.
 
-    def _faces_after_glance(self, subject: Candidate, thorough: bool) -> np.ndarray:
-        """Step 0: returns the subject that a glance found, and then any other faces."""
-        rows = [self._refined_row(subject, SMALL_GLANCED_FACE)]
+    def _faces_after_glance(
+        self, subject: Candidate, thorough: bool, bystanders: Sequence[Candidate] = ()
+    ) -> np.ndarray:
+        """Step 0: returns the subject that a glance found, and then any other faces.
+
+        ``bystanders`` are candidates that were found already, with the photograph in another turn.
+        """
+        candidates = list(bystanders)
         if thorough:
             quarter_turns = subject.seen_in.quarter_turns
             large = self._detect(first_input_of(self.detector, self.photo, quarter_turns))
             small = self._detect(self._detailed_input(quarter_turns))
-            candidates = self._merge([], large + small)
-            others = [candidate for candidate in candidates if not candidate.overlaps(subject)]
-            rows += self._checked_rows(others)
-        return np.array(rows)
+            candidates = self._merge(candidates, large + small)
+        others = [candidate for candidate in candidates if not candidate.overlaps(subject)]
+        return np.array(
+            [self._refined_row(subject, SMALL_GLANCED_FACE), *self._checked_rows(others)]
+        )
 
     def _add_frame_filling_face(
         self, candidates: list[Candidate], quarter_turns: int

@@ -27,6 +27,8 @@ from fiqa_lab.core.media.photo import Photo
 RIVAL_SHARE = 0.7
 #: By how much the confidence of a doubtful subject must fall in each turned glance.
 TURNED_GLANCE_MARGIN = 0.02
+#: A subject is minor if its prominence is under this share of the photograph's shorter side.
+MINOR_PROMINENCE = 0.1
 SMALL_HINT = 80  # pixels in a scan; a larger face would have shown in an earlier copy
 FOLLOWED_HINTS = 3  # the most hints of one scan that are followed up
 HINT_FACE = 60  # pixels; a hint's size in its close-up
@@ -68,6 +70,17 @@ class Shortcuts(CandidateChecks):
             if is_rival and not other.overlaps(subject):
                 return None
         return subject if self._is_confident(subject) or self._is_best_turn(subject) else None
+
+    def larger_turned_subject(self, subject: Candidate) -> Candidate | None:
+        """Returns a large, central face that turned glances find beside a minor subject, if any.
+
+        A small upright face may be a bystander, or a picture, beside someone who is lying down.
+        """
+        if subject.prominence >= MINOR_PROMINENCE * self.short_side:
+            return None
+        glanced = filter(None, map(self.subject_at_a_glance, (1, 2, 3)))
+        faces = [face for face in glanced if self._is_confirmed(face, face.seen_in.quarter_turns)]
+        return max(faces, key=lambda face: face.confidence, default=None)
 
     def may_show_face_when_turned(self, quarter_turns: int) -> bool:
         """Returns whether the turned photograph is worth searching, going by scans of it.
