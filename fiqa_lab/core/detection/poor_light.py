@@ -11,6 +11,8 @@ module ``search`` explains the words used here, and ``shadows`` finds and bright
        |   prominent face?
        |-- a large, deep shadow? ---------------> A larger copy of it, if a small face could be the
        |                                          subject. Turned copies, if no subject is sure.
+       |-- no clear portrait, and a lens's -----> The same steps, once the module ``flare`` has
+       |   flare over a dim figure?               taken the flare off the photograph.
        v
     The subject, and then the other faces.
 
@@ -29,6 +31,7 @@ import numpy as np
 from fiqa_lab.core.detection.candidates import Candidate, ranked_candidates
 from fiqa_lab.core.detection.checks import SAME_FACE_SHIFT_DIVISOR
 from fiqa_lab.core.detection.face import MAX_FACES, Face
+from fiqa_lab.core.detection.flare import Flare
 from fiqa_lab.core.detection.inputs import DetectorInput
 from fiqa_lab.core.detection.search import FaceSearch
 from fiqa_lab.core.detection.shadows import Shadow, ShadowMap, face_levels
@@ -62,13 +65,22 @@ class PoorLightSearch(FaceSearch):
     def _shadows(self) -> ShadowMap:
         return ShadowMap(self.photo)
 
+    @cached_property
+    def _flare(self) -> Flare:
+        return Flare(self._shadows)
+
+    @cached_property
+    def _without_flare(self) -> "PoorLightSearch":
+        return PoorLightSearch(self.detector, self._flare.unveiled(), self.device)
+
     def faces(self, first_rows: np.ndarray | None, thorough: bool) -> np.ndarray:
         """Returns the subject and then the other faces, ``[N, 15]``, dark ones included."""
         rows = self._with_dark_subject(super().faces(first_rows, thorough))
+        rows = self._with_veiled_subject(rows)
         if not (thorough and 0 < len(rows) <= MAX_FACES):
             return rows
         quarter_turns = Face(rows[0]).quarter_turns
-        dark_rows = self._further_dark_faces(rows, self.detector.max_side, quarter_turns)
+        dark_rows = self._further_faces(rows, self.detector.max_side, quarter_turns)
         if not len(dark_rows):
             return rows
         others = ranked_candidates(np.vstack([rows[1:], dark_rows]), self.first_input)
@@ -80,9 +92,11 @@ class PoorLightSearch(FaceSearch):
         found = ranked_candidates(rows, self.first_input)
         for expected in map(self._as_candidate, expected_rows):
             seen = next(filter(expected.overlaps, found), None)
-            if (seen and self._is_confident(seen)) or not self._is_dark(seen or expected):
+            if seen and self._is_confident(seen):
                 continue
-            face = self._in_brightened_close_up(seen or expected)
+            face = self._as_dark_face(seen or expected)
+            if face is None and self._flare.could_hide_face(min_prominence=0):
+                face = self._without_flare._as_dark_face(seen or expected)
             if face and (seen is None or self._corrects(face, seen)):
                 rows = self.union(face.row[None], rows)
         return rows
@@ -93,7 +107,7 @@ class PoorLightSearch(FaceSearch):
         """Returns the faces, ``[N, 15]``, that overlap none of ``known_rows``, dark ones too."""
         rows = super().new_faces(known_rows, quarter_turns, seek_frame_filling)
         taken_rows = np.vstack([known_rows, rows])
-        return np.vstack([rows, self._further_dark_faces(taken_rows, SMALL_SIDE, quarter_turns)])
+        return np.vstack([rows, self._further_faces(taken_rows, SMALL_SIDE, quarter_turns)])
 
     # The steps of the search.
 
@@ -105,6 +119,17 @@ class PoorLightSearch(FaceSearch):
             return rows
         others = [row for row in rows if not face.overlaps(self._as_candidate(row))]
         return np.stack([face.row, *others])
+
+    def _with_veiled_subject(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the rows, headed by a face behind flare if that is the true subject."""
+        subject = self._as_candidate(rows[0]) if len(rows) else None
+        if subject is None or not self._is_confident(subject):
+            may_be_veiled = self._flare.could_hide_face(MIN_PROMINENCE * self.short_side)
+        elif self._is_dominant(subject):  # a clear portrait, whose clothes need no search
+            may_be_veiled = False
+        else:
+            may_be_veiled = self._flare.could_hide_face(subject.prominence, [subject.row[:4]])
+        return self._without_flare._with_dark_subject(rows) if may_be_veiled else rows
 
     def _best_dark_face(self, subject: Candidate | None) -> Candidate | None:
         """Returns the best face of the brightened copies, which may be the subject found again."""
@@ -162,6 +187,15 @@ class PoorLightSearch(FaceSearch):
             if hint.confidence >= self.detector.confirming_confidence or self._is_dominant(hint)
         ]
 
+    def _further_faces(self, rows: np.ndarray, side: int, quarter_turns: int) -> np.ndarray:
+        """Returns the faces, ``[N, 15]``, in shadow or behind flare, besides those of ``rows``."""
+        dark_rows = self._further_dark_faces(rows, side, quarter_turns)
+        taken_rows = np.vstack([rows, dark_rows])
+        if not self._flare.could_hide_face(min_prominence=0, taken_boxes=taken_rows[:, :4]):
+            return dark_rows
+        veiled_rows = self._without_flare._further_dark_faces(taken_rows, side, quarter_turns)
+        return np.vstack([dark_rows, veiled_rows])
+
     def _further_dark_faces(self, rows: np.ndarray, side: int, quarter_turns: int) -> np.ndarray:
         """Returns the dark faces, ``[N, 15]``, that one copy shows besides those of ``rows``."""
         shadow = self._shadows.shadow(SHADOW, min_prominence=0, taken_boxes=rows[:, :4])
@@ -207,6 +241,10 @@ class PoorLightSearch(FaceSearch):
     def _is_dark(self, candidate: Candidate) -> bool:
         """Returns whether a candidate is dark enough for brightening to help the detector."""
         return face_levels(self.photo, candidate.row[:4]).skin < self._shadows.black + DARK_FACE
+
+    def _as_dark_face(self, candidate: Candidate) -> Candidate | None:
+        """Returns the candidate as a brightened close-up finds it, if it is dark."""
+        return self._in_brightened_close_up(candidate) if self._is_dark(candidate) else None
 
     def _confirmed_when_brightened(self, candidate: Candidate) -> Candidate | None:
         """Returns the candidate as a brightened close-up finds it, if it is clearly a face.
