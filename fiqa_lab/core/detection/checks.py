@@ -131,6 +131,11 @@ class CandidateChecks:
         """Returns whether a detection is upright in its copy and has a high confidence."""
         return candidate.confidence >= self.detector.high_confidence and candidate.is_upright
 
+    def _is_likely_face(self, candidate: Candidate) -> bool:
+        """Returns whether a detection is upright, and as confident as a confirming close-up."""
+        enough = max(self.detector.confirming_confidence, self.detector.threshold)
+        return candidate.confidence >= enough and candidate.is_upright
+
     def _is_confirmed(self, candidate: Candidate, quarter_turns: int) -> bool:
         """Returns whether a close-up, turned this way, shows the detection as an upright face."""
         confidence = self._close_up_confidence(candidate, quarter_turns)

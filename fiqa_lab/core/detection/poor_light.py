@@ -123,13 +123,19 @@ class PoorLightSearch(FaceSearch):
     def _with_veiled_subject(self, rows: np.ndarray) -> np.ndarray:
         """Returns the rows, headed by a face behind flare if that is the true subject."""
         subject = self._as_candidate(rows[0]) if len(rows) else None
-        if subject is None or not self._is_confident(subject):
+        if subject is None or not self._is_likely_face(subject):
             may_be_veiled = self._flare.could_hide_face(MIN_PROMINENCE * self.short_side)
         elif self._is_dominant(subject):  # a clear portrait, whose clothes need no search
             may_be_veiled = False
         else:
             may_be_veiled = self._flare.could_hide_face(subject.prominence, [subject.row[:4]])
-        return self._without_flare._with_dark_subject(rows) if may_be_veiled else rows
+        if not may_be_veiled:
+            return rows
+        found = self._without_flare._with_dark_subject(rows)
+        # What a veil leaves of a face is so faint that a doubtful turn is more likely a mistake.
+        if len(found) and Face(found[0]).quarter_turns:
+            return found if Face(found[0]).confidence >= self.detector.high_confidence else rows
+        return found
 
     def _best_dark_face(self, subject: Candidate | None) -> Candidate | None:
         """Returns the best face of the brightened copies, which may be the subject found again."""

@@ -122,11 +122,6 @@ class Shortcuts(CandidateChecks):
         (rows,) = detect_in([copy], scan)
         return ranked_candidates(rows, copy)
 
-    def _is_likely_face(self, hint: Candidate) -> bool:
-        """Returns whether a hint is upright, and as confident as a close-up must be to confirm."""
-        enough = max(self.detector.confirming_confidence, self.detector.threshold)
-        return hint.confidence >= enough and hint.is_upright
-
     def _is_best_turn(self, subject: Candidate) -> bool:
         """Returns whether a glance in each other turn is clearly less confident of a face."""
         for further_turns in (1, 2, 3):
