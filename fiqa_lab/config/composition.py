@@ -32,6 +32,8 @@ from fiqa_lab.store.files import packaged_folder
 COMPOSITION_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError)
 #: The keys of an entry that are not suggested in place of a mistyped one.
 NOT_SUGGESTED = {"_target_", "about", "range", "licence"}
+#: Marks our entries in Hydra's store, which the calling program may be using too.
+PROVIDER = "fiqa_lab"
 
 
 @dataclass(frozen=True)
@@ -95,10 +97,16 @@ def register_users_configs() -> list[str]:
     """
     derived = {group: catalogue.users_packs(group) for group in catalogue.PACK_GROUPS}
     derived["scorer"] = catalogue.users_models()
+    store = ConfigStore.instance()
     for group, names in derived.items():
+        # An entry from an earlier call would hide a YAML file that has taken its name since.
+        for key, stored in list(store.repo.get(group, {}).items()):
+            is_ours = getattr(stored, "provider", None) == PROVIDER
+            if is_ours and key.removesuffix(".yaml") not in names:
+                del store.repo[group][key]
         for name in names:
             entry = catalogue.load(group, name)
-            ConfigStore.instance().store(name, entry, group=group, package=f"{group}.{name}")
+            store.store(name, entry, group=group, package=f"{group}.{name}", provider=PROVIDER)
     folder = catalogue.users_folder()
     return [f"hydra.searchpath=[{quoted(f'file://{folder}')}]"] if folder else []
 
