@@ -216,7 +216,9 @@ def test_only_the_cost_of_exposure_that_the_face_belies_is_dropped():
     crops = np.stack([dark_on_white, bright_on_black, dark_with_glare_spot])[:, :, :240]
     outputs = dict.fromkeys(("score", "cost_dark", "cost_bright"), np.ones(3))
     judged = {name: list(values) for name, values in judged_by_face(outputs, crops).items()}
-    assert judged == {"score": [1, 1, 1], "cost_dark": [1, 0, 1], "cost_bright": [0, 1, 1]}
+    assert judged == {"score": [1, 1, 1], "cost_dark": [1, 0, 1], "cost_bright": [0, 1, 0]}
+    not_dark = outputs | {"cost_dark": np.zeros(3)}
+    assert list(judged_by_face(not_dark, crops)["cost_bright"]) == [0, 1, 1]
 
 
 def test_only_a_calibration_that_was_made_with_it_seeks_dark_faces(run, head):

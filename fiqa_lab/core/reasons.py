@@ -86,8 +86,10 @@ def judged_by_face(outputs: dict[str, np.ndarray], crops: np.ndarray) -> dict[st
     count = levels.shape[1]
     is_dim = levels[:, int(HIGHLIGHT_QUANTILE * count)] < MAX_DIM_HIGHLIGHT
     is_lit = levels[:, count // 2] > MIN_LIT_MEDIAN
+    # A dark face with bright edges, as behind flare, must not be told to use less light as well.
+    is_dark = ~is_lit & (outputs[dark_cost] >= MIN_REASON_COST)
     return outputs | {
-        bright_cost: np.where(is_dim, 0, outputs[bright_cost]),
+        bright_cost: np.where(is_dim | is_dark, 0, outputs[bright_cost]),
         dark_cost: np.where(is_lit, 0, outputs[dark_cost]),
     }
 
