@@ -168,9 +168,9 @@ def _read_recipe(weights: Path) -> Recipe | None:
     """Returns how the model in a weights file was trained, if fiqa_lab trained it."""
     if not zipfile.is_zipfile(weights):  # our checkpoints are zip archives
         return None
-    # These import PyTorch, which only the studies of early releases need.
+    # The first imports PyTorch, which only the studies of early releases need.
     from fiqa_lab.store import checkpoint
-    from fiqa_lab.store.layouts import TrainingHistory
+    from fiqa_lab.store.history import TrainingHistory
 
     return TrainingHistory.from_content(checkpoint.read(weights)).recipe
 

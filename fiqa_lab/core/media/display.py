@@ -20,6 +20,7 @@ from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import Colorspace, VideoReformatter
 
 from fiqa_lab.core.media import colour
+from fiqa_lab.core.media.colour import UNSPECIFIED
 from fiqa_lab.core.media.hdr import HDR_TRANSFERS
 
 MAX_PIXEL_ASPECT = 4  # a frame's width is stretched or squeezed by at most this factor
@@ -36,7 +37,6 @@ SD_PRIMARIES = (5, 6, 7)
 SD_TRANSFERS = (4, 5)
 #: Which field comes first, top or bottom, by FFmpeg's code for the field order of a stream.
 FIRST_FIELDS = {2: "tff", 3: "bff", 4: "tff", 5: "bff"}
-UNSPECIFIED = 2  # the code of primaries or a curve that are not stated
 
 
 class Picture(NamedTuple):
