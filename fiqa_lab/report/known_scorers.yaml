@@ -32,6 +32,7 @@ style_order:
   - froq
   - carpm
   - components
+  - mirror
 
 # The rest decides which training a report proposes when a scorer rejects groups unequally.
 
