@@ -190,3 +190,18 @@ def server(tmp_path):
         threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
         yield folder, f"http://127.0.0.1:{web.server_port}"
         web.shutdown()
+
+
+@pytest.fixture(scope="session")
+def _planted(tmp_path_factory):
+    from planted import PlantedFault
+
+    return PlantedFault(tmp_path_factory.mktemp("planted"))
+
+
+@pytest.fixture
+def planted(_planted, mlflow, monkeypatch):
+    """Generated people with a planted fault, and ``recognizer=planted``. See ``planted.py``."""
+    monkeypatch.setenv("FIQA_LAB_CONF", str(_planted.conf))
+    monkeypatch.setattr(sys, "argv", ["fiqa-lab"])
+    return _planted
