@@ -67,7 +67,7 @@ def test_train_save_load_and_score(model, train, run, mlflow, people, parts):
     with _NoDoublesOnDevices():
         printed = run(*train(model, *teacher))
     saved = torch.load(f"{model}/model.ckpt", weights_only=True)
-    assert saved["fiqa_lab_format"] == 2 and saved["provenance"]["validation_people"] == 2
+    assert saved["fiqa_lab_format"] == 3 and saved["provenance"]["validation_people"] == 2
     assert (
         b".png" not in Path(f"{model}/model.ckpt").read_bytes()
         and not Path(model, "unfinished").exists()

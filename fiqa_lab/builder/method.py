@@ -32,6 +32,7 @@ from fiqa_lab.models.examples import Teacher
 from fiqa_lab.models.shared.equalize import Equalizer
 from fiqa_lab.models.shared.method import Labeller, Method
 from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
+from fiqa_lab.nets.network import Network
 from fiqa_lab.recognizers.recognizer import Recognizer
 
 
@@ -82,7 +83,7 @@ def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
     defaults = _default_settings(settings)
     # This must follow ``build_network``, during which the builder notes which of the user's own
     # classes the network uses. The fingerprint holds the hashes of their code.
-    fingerprint = _fingerprint(builder, settings, defaults)
+    fingerprint = _fingerprint(builder, settings, defaults, network)
     return Method(
         name=settings.name,
         make_model=make_model,
@@ -199,18 +200,20 @@ def _default_settings(settings: ModelSettings) -> dict[str, Any]:
 
 
 def _fingerprint(
-    builder: Builder, settings: ModelSettings, defaults: dict[str, Any]
+    builder: Builder, settings: ModelSettings, defaults: dict[str, Any], network: torch.nn.Module
 ) -> Fingerprint:
     """Returns the model's fingerprint: its settings, and the hashes of the user's code in it."""
     code = [settings.model_class, settings.labeller, *builder.own_classes_used]
     code += [value for value in settings.values.values() if callable(value)]  # such as a loss
+    # Only a cut that was moved is recorded, so other backbones' trainings keep their fingerprints.
+    is_cut_moved = isinstance(network, Network) and network.backbone.before_pooling
     return fingerprint_of(
         kind="model",
         name=settings.name,
         given=settings.labeller_settings | settings.as_written,  # with the user's changes
         packaged=_packaged_settings(builder.cfg),  # without them
         defaults=defaults,
-        resolved={},  # This is for values that a scorer or recogniser works out for itself.
+        resolved={"before_pooling": True} if is_cut_moved else {},
         files=code_hashes(*filter(None, code)),
     )
 

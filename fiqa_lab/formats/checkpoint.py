@@ -10,6 +10,9 @@ checkpoint lacks most of what they need, so they are filled in as follows:
 - ``held_out``: the results on the people who were not trained on. It is left empty.
 - ``terms``: the licence of each network and data set that the model learnt from. The networks and
   data sets are listed, each with ``None`` for its licence.
+
+Format 3 says where a backbone that ends in a pooling is cut, as its argument ``before_pooling``.
+In the older formats, a head always read the pooled vector, so the argument is filled in as false.
 """
 
 from collections.abc import Mapping
@@ -23,9 +26,11 @@ from fiqa_lab.core.provenance.run_record import Recipe
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats.detector_settings import fill_in_added_settings
 
-FORMAT = 2
+FORMAT = 3
 #: The field of a checkpoint that holds its format.
 FORMAT_KEY = "fiqa_lab_format"
+#: The backbones that gained the argument ``before_pooling`` in format 3.
+POOLING_BACKBONES = ("edgeface", "facenet", "timm")
 
 
 def is_ours(content: object) -> bool:
@@ -44,9 +49,27 @@ def upgrade_content(content: Mapping[str, Any], path: Path) -> dict[str, Any]:
     """
     if content[FORMAT_KEY] > FORMAT:
         raise UserError(f"{path} was written by a newer fiqa_lab. Upgrade to read it.")
-    if content[FORMAT_KEY] == FORMAT:
-        fill_in_added_settings(content.get("recipe"))
-        return dict(content)
+    upgraded = dict(content)
+    if content[FORMAT_KEY] < 2:
+        upgraded = _from_format_1(upgraded, path)
+    if content[FORMAT_KEY] < 3:
+        upgraded = _from_format_2(upgraded)
+    fill_in_added_settings(upgraded.get("recipe"))
+    return upgraded
+
+
+def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
+    """Returns the content with the cut that its head was trained on."""
+    architecture = content.get("architecture", {})
+    backbone = architecture.get("backbone", {})  # A diffusion model has none.
+    if backbone.get("name") not in POOLING_BACKBONES:
+        return content
+    pooled_backbone = backbone | {"before_pooling": False}
+    return content | {"architecture": architecture | {"backbone": pooled_backbone}}
+
+
+def _from_format_1(content: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Returns the content with the four fields that format 2 added."""
     # Give defaults to two keys that an old checkpoint may lack. ``crop`` is how faces were cut out.
     provenance = {"crop": {}, "seed": None} | content.get("provenance", {})
     recipe = None

@@ -215,7 +215,7 @@ def recipe_summary(now: TrainingRun) -> str:
     """
     settings = {
         key: value
-        for key, value in _hashed_settings(now.config).items()
+        for key, value in (_hashed_settings(now.config) | _moved_cut(now)).items()
         if key.rpartition(".")[2] != "seed"
     }
     recognizers = [released.part_description(recognizer) for recognizer in now.recognizers]
@@ -298,7 +298,15 @@ def _changed_settings(stored_config: Mapping[str, Any], now: TrainingRun) -> lis
             settings |= released.unrecorded_settings(built, config)
         return {key: value for key, value in settings.items() if value is not None}
 
-    return setting_differences(comparable_settings(stored_config), comparable_settings(now.config))
+    # The releases that stored a config never cut a backbone before its pooling.
+    todays_settings = comparable_settings(now.config) | _moved_cut(now)
+    return setting_differences(comparable_settings(stored_config), todays_settings)
+
+
+def _moved_cut(now: TrainingRun) -> dict[str, bool]:
+    """Returns the setting that says that the backbone is cut before its pooling, if it is."""
+    is_moved = now.record.parts["model"].settings.get("before_pooling")
+    return {"model.before_pooling": True} if is_moved else {}
 
 
 def _content_hashes(now: TrainingRun, version: int = released.CACHE_VERSION) -> dict[str, str]:

@@ -29,7 +29,14 @@ from fiqa_lab.nets.architectures.foreign import TimmBackbone
 from fiqa_lab.nets.architectures.small import SmallBackbone, imagenet_weights
 from fiqa_lab.nets.engine import Engine
 from fiqa_lab.nets.heads import MapHead
-from fiqa_lab.nets.network import BACKBONES, HEADS, ModuleSpecification, Network, OwnClassLookup
+from fiqa_lab.nets.network import (
+    BACKBONES,
+    HEADS,
+    ModuleSpecification,
+    Network,
+    OwnClassLookup,
+    cut_before_pooling,
+)
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store.layouts import open_network
 from fiqa_lab.store.weights import WeightsSource
@@ -142,6 +149,8 @@ def _new_network(
         # The backbone is the recogniser, and that is a user's own class, which no dictionary
         # describes. ``Network`` looks this name up in ``own_classes``, and gets a copy of it.
         backbone = {"name": f"recognizer.{recognizer.name}"}
+    if architecture.head and not _continues_head(pretrained, architecture):
+        backbone = cut_before_pooling(backbone)  # A trained head keeps the input that it knows.
 
     scale, offset = architecture.output  # the score is the head's output * scale + offset
     try:
@@ -175,12 +184,13 @@ def _load_first_weights(
         _load_mobilenet_body(network.backbone, pretrained, architecture.imagenet)
     elif pretrained:
         network.backbone.load_state_dict(pretrained.backbone.state_dict())
-        if (
-            pretrained.head
-            and network.head
-            and pretrained.module_specs["head"] == architecture.head
-        ):
+        if pretrained.head and network.head and _continues_head(pretrained, architecture):
             network.head.load_state_dict(pretrained.head.state_dict())
+
+
+def _continues_head(pretrained: Network | None, architecture: Architecture) -> bool:
+    """Whether ``pretrained`` has the head that the settings ask for, which then trains on."""
+    return pretrained is not None and pretrained.module_specs["head"] == architecture.head
 
 
 def _load_mobilenet_body(

@@ -24,6 +24,11 @@ class Backbone(nn.Module):
     many dropout masks, and the cut lets it run the costly trunk once, and only the cheap tail for
     each mask.
 
+    Some networks, such as EdgeFace, average their last feature map into a vector before that point.
+    Little but the person's identity is left in that vector, so a quality head learns badly from it.
+    Such a backbone takes the argument ``before_pooling``, which moves the cut back to the map. Its
+    weights and its embeddings are the same with either cut.
+
     To use your own backbone for face recognition, pass it to ``fiqa_lab.nets.network.Network``,
     which joins it to its preprocessing.
 
@@ -31,12 +36,14 @@ class Backbone(nn.Module):
         stages: Optionally, the name of the last submodule of each of the network's four stages, as
             in ``("layer1", "layer2", "layer3", "layer4")``. The quality method GraFIQs rates a
             face by the gradient of a loss, and can take that gradient at any stage's output.
+        before_pooling: Whether the cut has been moved back in that way.
     """
 
     stages: tuple[str, ...] = ()
+    before_pooling = False
 
     def trunk(self, x: Tensor) -> Tensor:
-        """Returns the feature maps that dropout acts on, ``[N, ...]``.
+        """Returns the feature maps, ``[N, ...]``, which a head reads and dropout acts on.
 
         Args:
             x: Preprocessed images, ``[N, 3, H, W]``.

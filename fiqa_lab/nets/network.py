@@ -5,6 +5,7 @@ an embedding, which is a vector that is similar for images of one person. An opt
 those into a quality score.
 """
 
+import inspect
 from collections.abc import Callable, Mapping
 
 import torch
@@ -52,6 +53,21 @@ HEADS: dict[str, Callable[..., nn.Module]] = {
     "reasons": heads.ReasonHead,
     "uncertainty": heads.UncertaintyHead,
 }
+
+
+def cut_before_pooling(backbone: ModuleSpecification) -> ModuleSpecification:
+    """Returns a backbone's description, changed so that a head gets the map before any pooling.
+
+    Example:
+        >>> cut_before_pooling({"name": "edgeface"})
+        {'name': 'edgeface', 'before_pooling': True}
+        >>> cut_before_pooling({"name": "mobilefacenet"})  # It gives its map anyway.
+        {'name': 'mobilefacenet'}
+    """
+    architecture = BACKBONES.get(backbone["name"])
+    if architecture and "before_pooling" in inspect.signature(architecture).parameters:
+        return backbone | {"before_pooling": True}
+    return backbone
 
 
 def _module_from_spec(

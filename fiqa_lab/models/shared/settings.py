@@ -93,7 +93,7 @@ class Schedule:
         head_lr_sum: Another way to set the head's rate, used only if ``head_lr`` is not set. The
             rate is then ``head_lr_sum / n``, where n is the size of the backbone's feature map. A
             head with more inputs needs a lower rate, so one ``head_lr_sum`` suits backbones as
-            different as EdgeFace (n = 192) and ArcFace (n = 25,088).
+            different as EdgeFace (n = 1,728) and ArcFace (n = 25,088).
         clip: The norm at which the gradients are clipped, if they are.
         accumulate: How many batches make one step of the optimiser.
         epochs: The number of epochs.

@@ -1,11 +1,13 @@
 """Wraps a user's PyTorch module, or a network from the library timm, as a ``Backbone``.
 
 A backbone has a ``trunk``, which gives features, and a ``tail``, which turns them into one vector
-for each image, the embedding. Here the foreign network is the whole trunk.
+for each image, the embedding. A user's module is the whole trunk, and a timm network
+can also be cut before its pooling.
 """
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from fiqa_lab.errors import UserError
@@ -48,9 +50,16 @@ class TimmBackbone(WrappedModule):
         model: Its name in timm, such as ``resnet18`` or ``resnet18.a1_in1k``.
         size: The side of the input, in pixels. Only networks with a fixed input size need it.
         pretrained: Whether to fetch its published weights.
+        before_pooling: Whether ``trunk`` gives the last feature maps in place of the pooled vector.
+            For a vision transformer, those are its tokens, ``[N, tokens, channels]``. It has no
+            effect on the few networks, such as CrossViT, that end in several maps.
     """
 
-    def __init__(self, model: str, size: int, pretrained: bool = False) -> None:
+    module: Any
+
+    def __init__(
+        self, model: str, size: int, pretrained: bool = False, before_pooling: bool = False
+    ) -> None:
         import timm
 
         if not is_timm_model(model):
@@ -61,3 +70,20 @@ class TimmBackbone(WrappedModule):
             super().__init__(timm.create_model(model, pretrained, num_classes=0, **options))
         except Exception as error:  # The model hub's errors share no base class.
             raise UserError(f"timm cannot make or fetch '{model}' ({error!r:.200}).") from error
+        self.before_pooling = before_pooling and self._ends_in_one_map(size)
+
+    @torch.no_grad()
+    def _ends_in_one_map(self, size: int) -> bool:
+        """Returns whether a single tensor leads into the pooling, by running a blank image."""
+        features = self.module.eval().forward_features(torch.zeros(1, 3, size, size))
+        self.module.train()
+        return isinstance(features, Tensor)
+
+    def trunk(self, x: Tensor) -> Tensor:
+        """Returns the last feature maps, pooled unless ``before_pooling`` is set."""
+        return self.module.forward_features(x) if self.before_pooling else self.module(x)
+
+    def tail(self, features: Tensor) -> Tensor:
+        """Returns the embeddings of the features that ``trunk`` gave."""
+        pooled = self.module.forward_head(features) if self.before_pooling else features
+        return super().tail(pooled)
