@@ -16,6 +16,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -36,6 +37,9 @@ Result = TypeVar("Result")
 #: the library with which we turn ONNX graphs into PyTorch modules.
 OPSET = 17
 _EXPORT_LOCK = threading.Lock()  # PyTorch's exporter keeps global state.
+#: While this is true, networks run in PyTorch, layer by layer as they were defined, even on a CPU.
+#: ``counting.py`` sets it, as the faster forms have other layers and other numbers of weights.
+RUNS_AS_DEFINED = ContextVar("runs_as_defined", default=False)
 
 
 def cpu_threads() -> int:
@@ -241,13 +245,17 @@ class Engine:
 
     def on_cpu(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
         """Returns what calling the engine does, but takes and gives NumPy arrays."""
+        if RUNS_AS_DEFINED.get():
+            import torch
+
+            return tuple(output.numpy() for output in self(torch.from_numpy(x)))
         return run_arrays_in_chunks(self._session, x, self._chunk_size(len(x)))
 
     def __call__(self, x: Tensor) -> tuple[Tensor, ...]:
         """Returns the module's outputs for the images ``x``, as a tuple even if there is one."""
         import torch
 
-        if x.device.type == "cpu":
+        if x.device.type == "cpu" and not RUNS_AS_DEFINED.get():
             return run_in_chunks(self._session, x, self._chunk_size(len(x)))
         with torch.no_grad():
             output = self.module.to(x.device)(x)

@@ -58,7 +58,7 @@ class CosineGradient:
             x: RGB images in 0..1, ``[N, 3, H, W]``.
             target: The embedding to compare each image with, ``[N, D]``.
         """
-        if x.device.type == "cpu" and self._session:
+        if x.device.type == "cpu" and not engine.RUNS_AS_DEFINED.get() and self._session:
             return self._in_onnxruntime(self._session, x, target)
         return self._in_pytorch(x, target)
 
@@ -100,7 +100,8 @@ class CosineGradient:
 
     def _in_pytorch(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the cosines and gradients, computed by autograd on a few images at a time."""
-        network = self._folded_network.to(x.device)
+        network = self.network if engine.RUNS_AS_DEFINED.get() else self._folded_network
+        network = network.to(x.device)
         chunk_size = engine.images_per_heavy_pass(x.device)
         cosines = []
         gradients: list[Tensor] = []
