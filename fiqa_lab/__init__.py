@@ -29,7 +29,7 @@ PUBLIC = {
     "Assessor": "assessor",
     "Assessment": "core.assessment",
     "UserError": "errors",
-    "score": "api",
+    "score": "api.scoring",
 }
 
 

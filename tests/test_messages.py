@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import fiqa_lab
-from fiqa_lab import api
+from fiqa_lab.api import scoring
 from fiqa_lab.errors import UserError
 from fiqa_lab.store.weights import WeightsSource
 
@@ -81,7 +81,7 @@ def test_an_assessor_gives_its_scorers_notes(talker, caplog):
 
 
 def test_a_program_that_makes_errors_of_warnings_gets_none_from_dependencies(portraits):
-    api._LAST.clear()
+    scoring._LAST.clear()
     with warnings.catch_warnings(action="error"):
         assert fiqa_lab.score(portraits[1], cache=True)["status"].item() == "ok"
 
