@@ -6,7 +6,9 @@ YAML file (an *entry*) from a folder of alternatives (a *group*), as ``scorer=no
 into one tree of settings. A *part* is a quality scorer, a face recogniser or a face aligner.
 """
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import yaml
@@ -34,6 +36,9 @@ COMPOSITION_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError)
 NOT_SUGGESTED = {"_target_", "about", "range", "licence"}
 #: Marks our entries in Hydra's store, which the calling program may be using too.
 PROVIDER = "fiqa_lab"
+#: What Hydra itself keeps in that store.
+HYDRAS_ENTRIES = ("hydra", "_dummy_empty_config_.yaml")
+_STORE_IN_USE = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -128,9 +133,27 @@ def _run_hydras_loader(command: str, overrides: Sequence[Override]) -> DictConfi
     # hydra.compose would take over the one global Hydra, which the calling program may be using.
     setup_globals()
     loader = ConfigLoaderImpl(create_config_search_path(str(packaged_folder("conf"))))
-    words = [*map(str, overrides), *register_users_configs()]
-    cfg = loader.load_configuration(command, words, RunMode.RUN, from_shell=False)
+    with _own_config_store():
+        words = [*map(str, overrides), *register_users_configs()]
+        cfg = loader.load_configuration(command, words, RunMode.RUN, from_shell=False)
     return OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
+
+
+@contextmanager
+def _own_config_store() -> Iterator[None]:
+    """Sets aside the entries that the calling program has put into Hydra's one global store.
+
+    Hydra would merge an entry called ``train`` or ``model/sdd`` into our file of that name. Our own
+    entries are gone after the block, so the program never sees them either.
+    """
+    store = ConfigStore.instance()
+    with _STORE_IN_USE:
+        programs_entries = store.repo
+        store.repo = {name: programs_entries[name] for name in HYDRAS_ENTRIES}
+        try:
+            yield
+        finally:
+            store.repo = programs_entries
 
 
 def _refuse_unknown_keys(command: str, overrides: Sequence[Override]) -> None:
