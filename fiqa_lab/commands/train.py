@@ -282,7 +282,7 @@ def _print_data_summary(model: Model, provenance: dict[str, Any]) -> None:
     # A labeller that reads a user's table counts the rows that it could not use.
     for name, count in model.examples.counts.items():
         if name.startswith("unmatched_") and count:
-            print(f"{count:,} rows of your table match no usable image.")
+            print_wrapped(f"{count:,} rows of your table match no usable image.", "Note: ")
 
 
 def _print_figures(figures: dict[str, float], cautions: list[str]) -> None:
@@ -291,7 +291,7 @@ def _print_figures(figures: dict[str, float], cautions: list[str]) -> None:
         shown = "undefined" if np.isnan(value) else f"{value:.3f}"
         print(f"Held-out people, {name}: {shown}")
     for caution in cautions:
-        print_wrapped(caution)
+        print_wrapped(caution, "Caution: ")
 
 
 def _cautions(method: Method, model: Model, saved: dict[str, Any]) -> Iterator[str]:
@@ -323,9 +323,14 @@ def _cautions(method: Method, model: Model, saved: dict[str, Any]) -> Iterator[s
 
 def _print_how_to_use(method: Method, model: Model, saved: dict[str, Any], path: Path) -> None:
     """Prints the settings that load the checkpoint."""
-    # Most models are loaded with scorer=NAME. The others set ``used_as``, to a pair such as
-    # ("recognizer", "checkpoint").
-    group, name = model.used_as or ("scorer", method.name)
-    overrides = shlex.join([f"{group}={name}", f"{group}.{name}.weights={path}"])
+    overrides = shlex.join(overrides_to_load(type(model), method.name, path))
     has_failed = TrainingHistory.from_content(saved).caution
     print(f"{'To examine it' if has_failed else 'Use it with'}: {overrides}")
+
+
+def overrides_to_load(model_class: type[Model], method_name: str, path: Path) -> tuple[str, str]:
+    """Returns the two ``key=value`` words that load the checkpoint of a method from ``path``."""
+    # Most models are loaded with scorer=NAME. The others set ``used_as``, to a pair such as
+    # ("recognizer", "checkpoint").
+    group, name = model_class.used_as or ("scorer", method_name)
+    return f"{group}={name}", f"{group}.{name}.weights={path}"

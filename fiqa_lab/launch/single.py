@@ -10,12 +10,17 @@ from fiqa_lab.process.setup import prepare_process
 
 
 def run_checked(checked: config.CheckedConfig) -> bool:
-    """Runs a command, and returns whether it did any work.
+    """Sets this process up for a command, and then runs the command with ``carry_out``."""
+    prepare_process()
+    return carry_out(checked)
+
+
+def carry_out(checked: config.CheckedConfig) -> bool:
+    """Runs a command, and returns whether it did any work. Python callers come here too.
 
     A command does none if the user set ``reuse=true`` and its result is on disk already. Its
     ``run`` function then returns ``False``.
     """
-    prepare_process()
     if isinstance(checked.options, Options):  # every command but `compare` runs networks
         # ``cfg.trainer`` holds the settings of PyTorch Lightning's Trainer. The next call edits
         # them, for instance if the GPU is unusable, so their copy in ``options`` is then renewed.

@@ -28,6 +28,8 @@ DEPENDENCIES = {
     *("sklearn", "submitit", "sympy", "triton", "typing_extensions", "urllib3"),
 }
 NOT_THE_USERS = {*DEPENDENCIES, *sys.stdlib_module_names, "fiqa_lab"}
+#: This logger logs errors that MLflow also raises, so all its messages are dropped.
+MLFLOW_STORE_LOGGER = "mlflow.store"
 
 
 class _HeldWarning(NamedTuple):
@@ -46,13 +48,40 @@ def silence_dependencies() -> None:
     """
     if not sys.warnoptions:
         warnings.showwarning = _show_if_the_users
+    _filter_loggers()
+
+
+def all_loggers() -> list[logging.Logger]:
+    """Returns every logger that exists, apart from the root."""
+    loggers = list(logging.root.manager.loggerDict.values())
+    return [logger for logger in loggers if isinstance(logger, logging.Logger)]
+
+
+def _filter_loggers() -> None:
+    """Drops dependencies' log messages below errors."""
     # Setting the loggers' levels would not last, as several dependencies set their own on import.
     # So every logger, present or future, gets a filter.
     logging.setLoggerClass(_FilteredLogger)
-    for logger in list(logging.root.manager.loggerDict.values()):
-        if isinstance(logger, logging.Logger):
-            logger.addFilter(_is_worth_logging)
-    logging.getLogger("mlflow.store").setLevel(logging.CRITICAL)  # it logs errors it also raises
+    for logger in all_loggers():
+        logger.addFilter(_is_worth_logging)
+    logging.getLogger(MLFLOW_STORE_LOGGER).setLevel(logging.CRITICAL)
+
+
+@contextmanager
+def only_users_logs() -> Iterator[None]:
+    """Drops dependencies' log messages below errors, within the block only."""
+    logger_class = logging.getLoggerClass()
+    store_logger = logging.getLogger(MLFLOW_STORE_LOGGER)
+    store_level = store_logger.level
+    filtered_already = {logger for logger in all_loggers() if _is_worth_logging in logger.filters}
+    _filter_loggers()
+    try:
+        yield
+    finally:
+        logging.setLoggerClass(logger_class)
+        store_logger.setLevel(store_level)
+        for logger in set(all_loggers()) - filtered_already:
+            logger.removeFilter(_is_worth_logging)
 
 
 @contextmanager

@@ -50,9 +50,11 @@ MAX_PARAM_LENGTH = 6000
 #: One value of a metric, as its name, the value, and the step at which it was measured.
 MetricAtStep = tuple[str, float, int]
 
-# MLflow would otherwise retry a dead server for minutes, and print links for every child run.
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
-os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+#: Without these, MLflow would retry a dead server for minutes, and print links for every child run.
+ENVIRONMENT_DEFAULTS = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
 
 
 class MlflowOutage(UserError):
@@ -110,6 +112,8 @@ class MlflowTracker:
         upload_faces: bool = False,
         upload_rows: bool = False,
     ) -> None:
+        for name, value in ENVIRONMENT_DEFAULTS.items():
+            os.environ.setdefault(name, value)
         self.uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}mlflow.db"
         self.upload_faces = upload_faces
         self.upload_rows = upload_rows

@@ -120,6 +120,22 @@ class CurveSettings:
             ]
         )
 
+    def resampled_areas(self, calculator: CurveCalculator, threshold: float) -> np.ndarray:
+        """Returns AUC_N and pAUC in each bootstrap resample of people, ``[resamples, areas, 2]``.
+
+        All are NaN if too few people have an error at the match threshold ``threshold``.
+        """
+        comparisons = calculator.comparisons
+        shape = (self.resamples, len(self.areas), 2)
+        if not bias.supports_interval(comparisons, threshold):
+            return np.full(shape, np.nan)
+        return resampling.bootstrap(
+            lambda weights: self.auc_n_and_pauc(calculator, weights),
+            comparisons.person,
+            self.resamples,
+            self.seed,
+        ).reshape(shape)
+
 
 @dataclass
 class GroupCurves:
@@ -279,14 +295,7 @@ class ScorerCurves:
         measured = GroupCurves()
         for convention, curve in curves.items():
             measured.points.append(self._curve_points(group, convention, curve))
-        draws = resampling.bootstrap(
-            lambda weights: settings.auc_n_and_pauc(calculator, weights),
-            comparisons.person,
-            settings.resamples,
-            settings.seed,
-        ).reshape(-1, len(rows), 2)  # [resamples, areas, AUC_N and pAUC]
-        if not bias.supports_interval(comparisons, threshold):  # too few people have an error
-            draws[:] = np.nan
+        draws = settings.resampled_areas(calculator, threshold)
         for row, (auc_n_draws, pauc_draws) in zip(rows, draws.transpose(1, 2, 0), strict=True):
             row |= self._area_columns(curves[row["convention"]], row, auc_n_draws, pauc_draws)
             if np.isnan(row["auc_n"]):
