@@ -1,5 +1,5 @@
 # @package recognizer.checkpoint
-about: A crfiqa, magface or tiny model trained here, or the official file of CR-FIQA or MagFace
+about: A crfiqa, magface, tiny or own classifier trained here, or the official file of CR-FIQA or MagFace
 _target_: fiqa_lab.recognizers.recognizer.FromWeights
 native: retinaface
 weights: null

@@ -43,7 +43,7 @@ if TYPE_CHECKING:  # Scoring may need no PyTorch, which takes seconds to import.
 DEFAULT_SCORER_KIND = "utility"
 #: The arguments that fiqa_lab fills in itself. A user does not set them, so their default values
 #: stay out of a fingerprint.
-SUPPLIED_ARGUMENTS = ("recognizer", "own_classes", "layouts")
+SUPPLIED_ARGUMENTS = ("recognizer", "own_classes", "own_model_recognizes", "layouts")
 
 
 class PartFactory:
@@ -186,6 +186,8 @@ class PartFactory:
             arguments["recognizer"] = reads.part
         if "own_classes" in checks.parameters(part_class):
             arguments["own_classes"] = self.own_class
+        if "own_model_recognizes" in checks.parameters(part_class):
+            arguments["own_model_recognizes"] = _own_model_recognizes
         classes_before = len(self.own_classes_used)
         part = part_class(**arguments)
 
@@ -257,6 +259,13 @@ class PartFactory:
         if trained_with and not uses_bundled_weights and not user_chose:
             return trained_with
         return entry.get("native")
+
+
+def _own_model_recognizes(name: str) -> bool | None:
+    """Calls ``own_model_recognizes``, whose module imports PyTorch, only once it is needed."""
+    from fiqa_lab.builder.own_classes import own_model_recognizes
+
+    return own_model_recognizes(name)
 
 
 def _constructor_settings(

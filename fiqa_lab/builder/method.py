@@ -14,6 +14,7 @@ So ``settings.bind(Schedule)()`` makes a ``Schedule`` from the settings.
 """
 
 import inspect
+from functools import partial
 from typing import Any
 
 import torch
@@ -28,11 +29,15 @@ from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.data.traits import dataset_traits
 from fiqa_lab.errors import UserError
+from fiqa_lab.models.checks.loss import require_working_criterion
+from fiqa_lab.models.checks.setup import make_checked_model, require_loss_method
 from fiqa_lab.models.examples import Teacher
+from fiqa_lab.models.regressor import Regressor
 from fiqa_lab.models.shared.equalize import Equalizer
 from fiqa_lab.models.shared.method import Labeller, Method
 from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.nets.network import Network
+from fiqa_lab.process.users_code import running_users_code
 from fiqa_lab.recognizers.recognizer import Recognizer
 
 
@@ -52,14 +57,22 @@ def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
     _refuse_unused_scorers(builder, settings)
     if model_class.needs_labels and not settings.labeller:
         raise UserError(f"model={settings.name} needs a labeller, as in 'labeller: mine.labels'.")
-    make_model = settings.bind(model_class)
+    require_loss_method(model_class)
+    make_model = partial(make_checked_model, settings.bind(model_class))
     sampling = settings.bind(Sampling)()
     schedule = settings.bind(Schedule)()
     architecture = settings.bind(Architecture)()
     # The head is the network's last layers, which give the score. Only a network that is trained
-    # for another use, such as to be a recogniser, may lack one. ``used_as`` then names that use.
-    if architecture.head is None and not model_class.used_as:
-        raise UserError("A scorer needs a model.head. After one output, 'linear' only rescales it.")
+    # for another use, such as to be a recogniser, may lack one.
+    if architecture.head is None and not (model_class.used_as or model_class.makes_recognizer()):
+        raise UserError(
+            "A scorer needs a model.head. After one output, 'linear' only rescales it. If your "
+            "model trains only a recogniser, set learns_to_recognize = True in its class."
+        )
+    criterion = settings.values.get("loss")
+    # Any other ``loss`` method may hand the function something else than scores and labels.
+    if callable(criterion) and model_class.loss is Regressor.loss:
+        require_working_criterion(criterion, sampling.batch_size)
 
     # The method FaceQnet uses a teacher only to find each person's best image. It needs no teacher
     # if the user lists those images in the setting ``references``.
@@ -79,7 +92,8 @@ def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
         architecture=architecture,
         own_classes=builder.own_class,  # looks up a network class that the user wrote, by its name
     )
-    network = build_network()
+    with running_users_code("The model's method build_network"):
+        network = build_network()
     defaults = _default_settings(settings)
     # This must follow ``build_network``, during which the builder notes which of the user's own
     # classes the network uses. The fingerprint holds the hashes of their code.
@@ -185,7 +199,15 @@ def _labellers(settings: ModelSettings, teachers: list[Teacher]) -> list[Labelle
     else:
         bound = [settings.bind(labeller, teacher=None)]
     if inspect.isclass(labeller):  # Its instances are the functions, so make them.
-        return [make_labeller() for make_labeller in bound]
+        with running_users_code("The labeller's constructor"):
+            bound = [make_labeller() for make_labeller in bound]
+    for function in bound:
+        try:
+            inspect.signature(function).bind("examples")
+        except TypeError as error:
+            raise UserError(
+                f"The labeller must take the examples as its first argument: {error}."
+            ) from error
     return bound
 
 

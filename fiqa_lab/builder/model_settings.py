@@ -30,6 +30,7 @@ from fiqa_lab.models.model import Model
 from fiqa_lab.models.shared.equalize import Equalizer
 from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.nets.architectures.foreign import is_timm_model
+from fiqa_lab.process.users_code import running_users_code
 
 #: A class or function whose arguments are filled from the settings.
 Receiver = Callable[..., Any]
@@ -72,7 +73,7 @@ class ModelSettings:
         self.name: str = cfg.model.name
         self.as_written = config.model_settings(cfg)
         values = dict(self.as_written)
-        self.model_class = _model_class(values.pop("_target_", DEFAULT_MODEL))
+        self.model_class = import_model_class(values.pop("_target_", DEFAULT_MODEL))
         self.labeller, self.labeller_settings = _target_and_settings(values.pop("labeller", None))
         # Some settings are meant for the model's teacher, an existing quality method whose scores
         # become the labels. The model's YAML file lists their names, as in
@@ -162,11 +163,11 @@ class ModelSettings:
                 raise unknown_name_error(f"setting of model {self.name}", key, known)
 
 
-def _model_class(import_path: str) -> type[Model]:
+def import_model_class(import_path: str) -> type[Model]:
     """Imports a model's class, and raises ``UserError`` unless it is a subclass of ``Model``."""
     model_class = import_target(import_path)
     if not (inspect.isclass(model_class) and issubclass(model_class, Model)):
-        raise UserError("model._target_ must be a subclass of fiqa_lab.models.model.Model.")
+        raise UserError("model._target_ must be a subclass of fiqa_lab.models.Model.")
     return model_class
 
 
@@ -217,7 +218,8 @@ def _make_object(key: str, value: str | config.Entry) -> object:
     assert target is not None
     with_settings = partial(target, **checks.arguments(target, settings, f"model.{key}"))
     try:
-        made = with_settings() if inspect.isclass(target) else with_settings
+        with running_users_code(f"model.{key}"):
+            made = with_settings() if inspect.isclass(target) else with_settings
         if key == "loss":
             inspect.signature(made).bind("scores", "labels")  # It fails unless two arguments fit.
     except TypeError as error:

@@ -1,4 +1,4 @@
-"""Decides which of a user's own backbone and head classes a checkpoint may load.
+"""Decides which of a user's own classes a checkpoint may load, and what it may be used as.
 
 A backbone is the body of a network, and a head is its last layers, which give the quality score.
 
@@ -30,9 +30,29 @@ def import_own_class(path: str) -> Callable[..., nn.Module]:
     if path not in allowed:
         error = unknown_name_error("backbone or head", path, {*allowed, *BACKBONES, *HEADS})
         raise UserError(
-            f"{error}\nA class of your own must be named in a model's YAML in FIQA_LAB_CONF."
+            f"{error}\nA class of your own must be named in a model's YAML in FIQA_LAB_CONF, so "
+            "that a checkpoint cannot choose what code runs. If you wrote this class or trust it, "
+            "give it as 'backbone' or 'head' in a file model/NAME.yaml in that folder."
         )
     return import_target(path)
+
+
+def own_model_recognizes(name: str) -> bool | None:
+    """Returns whether one of the user's own models trains a recogniser.
+
+    The model's class says so. Its import path is taken from the user's YAML file, and never from
+    the checkpoint, which only gives the ``name``.
+
+    Returns:
+        ``None`` if the user has no model of that name.
+    """
+    if name not in config.users_models():
+        return None
+    from fiqa_lab.builder.model_settings import DEFAULT_MODEL, import_model_class  # needs Lightning
+
+    # Composing the config also reads any file of ours that the user's file builds on.
+    model = config.to_builtin(config.compose("train", [f"model={name}"]).model)
+    return import_model_class(model.get("_target_", DEFAULT_MODEL)).makes_recognizer()
 
 
 def _backbones_and_heads(settings: object) -> Iterator[str]:

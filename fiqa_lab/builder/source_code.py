@@ -6,9 +6,7 @@ edit a class of their own, or a module of their own that it imports, the old res
 
 import ast
 import inspect
-import site
 import sys
-import sysconfig
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, resolve_name
@@ -18,11 +16,11 @@ from typing import Any
 
 from hydra.utils import get_object
 
-import fiqa_lab
 from fiqa_lab.core.provenance.fingerprint import IMPORTED_CODE, OWN_CODE
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats.class_paths import current_path
+from fiqa_lab.process.users_code import arose_in_users_code, describe_error, is_library_file
 
 #: The packages whose classes are not taken for the user's own code.
 TRUSTED_PACKAGES = ("fiqa_lab", "torch")
@@ -34,12 +32,14 @@ def import_target(target: str) -> Any:
     If one of fiqa_lab's classes has moved since an earlier release, its old path still works.
 
     Raises:
-        UserError: If there is nothing at that path.
+        UserError: If there is nothing at that path, or if its module fails as it is imported.
     """
     try:
         return get_object(current_path(target))
     except (ImportError, ValueError) as error:
         cause = error.__cause__ or error
+        if isinstance(cause, SyntaxError) or arose_in_users_code(cause):
+            raise UserError(f"Cannot import {target}:\n{describe_error(cause)}") from error
         raise UserError(f"Cannot import {target}: {cause}. Is it on PYTHONPATH?") from error
 
 
@@ -72,15 +72,13 @@ def code_hashes(*definitions: object) -> dict[str, str]:
 
 def _user_files_imported_by(module: ModuleType) -> list[Path]:
     """Returns the user's own source files that a module imports, directly or through each other."""
-    installed = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
-    library_folders = [*map(Path, installed), Path(fiqa_lab.__file__).parent]
     start = Path(inspect.getfile(module))
     seen = {start}
     to_read = [(start, module.__package__)]
     while to_read:
         file, package = to_read.pop()
         for name in _imported_names(file, package):
-            spec = _find_user_module(name, library_folders)
+            spec = _find_user_module(name)
             if not (spec and spec.origin and spec.origin.endswith(".py")):
                 continue
             imported_file = Path(spec.origin)
@@ -90,21 +88,17 @@ def _user_files_imported_by(module: ModuleType) -> list[Path]:
     return sorted(seen - {start})
 
 
-def _find_user_module(name: str, library_folders: list[Path]) -> ModuleSpec | None:
+def _find_user_module(name: str) -> ModuleSpec | None:
     """Returns the import spec of the named module, if it is one of the user's own.
 
-    The result is ``None`` for a module in ``library_folders``, and for a name that is no module.
+    The result is ``None`` for a library's module, and for a name that is no module.
     """
     with suppress(ImportError, ValueError):  # In ``from a import b``, ``a.b`` need not be a module.
         # The top-level package is checked first, as looking inside a package imports it.
         top = find_spec(name.partition(".")[0])
-        if top and not _is_within(top.origin, library_folders):
+        if top and not is_library_file(top.origin):
             return find_spec(name)
     return None
-
-
-def _is_within(file: str | None, folders: list[Path]) -> bool:
-    return file is not None and any(Path(file).is_relative_to(folder) for folder in folders)
 
 
 def _imported_names(file: Path, package: str | None) -> list[str]:

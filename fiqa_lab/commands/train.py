@@ -36,7 +36,7 @@ from fiqa_lab.data.tables import write_table
 from fiqa_lab.formats.training import LABELS_FORMAT, TrainingRun
 from fiqa_lab.metrics.bias import MIN_PEOPLE
 from fiqa_lab.mlflow_model import log_model
-from fiqa_lab.models.model import Model
+from fiqa_lab.models.model import AS_RECOGNIZER, Model
 from fiqa_lab.models.shared.method import Method
 from fiqa_lab.models.shared.preparation import require_trainable
 from fiqa_lab.models.shared.saving import count_leaked_images, save_model, training_provenance
@@ -323,14 +323,20 @@ def _cautions(method: Method, model: Model, saved: dict[str, Any]) -> Iterator[s
 
 def _print_how_to_use(method: Method, model: Model, saved: dict[str, Any], path: Path) -> None:
     """Prints the settings that load the checkpoint."""
-    overrides = shlex.join(overrides_to_load(type(model), method.name, path))
+    overrides = overrides_to_load(type(model), method.name, path, model.is_scorer)
     has_failed = TrainingHistory.from_content(saved).caution
-    print(f"{'To examine it' if has_failed else 'Use it with'}: {overrides}")
+    print(f"{'To examine it' if has_failed else 'Use it with'}: {shlex.join(overrides)}")
+    as_recognizer = overrides_to_load(Model, method.name, path, is_scorer=False)
+    if model.makes_recognizer() and as_recognizer != overrides:
+        print(f"As a recogniser: {shlex.join(as_recognizer)}")
 
 
-def overrides_to_load(model_class: type[Model], method_name: str, path: Path) -> tuple[str, str]:
+def overrides_to_load(
+    model_class: type[Model], method_name: str, path: Path, is_scorer: bool = True
+) -> tuple[str, str]:
     """Returns the two ``key=value`` words that load the checkpoint of a method from ``path``."""
-    # Most models are loaded with scorer=NAME. The others set ``used_as``, to a pair such as
-    # ("recognizer", "checkpoint").
-    group, name = model_class.used_as or ("scorer", method_name)
+    # Most models are loaded with scorer=NAME, and one that gives no scores as a recogniser. The
+    # others set ``used_as``, to a pair such as ("scorer", "diffiqa").
+    usual = ("scorer", method_name) if is_scorer else AS_RECOGNIZER
+    group, name = model_class.used_as or usual
     return f"{group}={name}", f"{group}.{name}.weights={path}"

@@ -15,7 +15,8 @@ These terms are used:
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ from torch.optim import lr_scheduler
 from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.data.faults.degrade import degrade_at_random
 from fiqa_lab.errors import UserError
+from fiqa_lab.models.checks import loss as loss_checks
+from fiqa_lab.models.checks.samples import checked_sample
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.loading import Batch, Sample
 from fiqa_lab.models.shared.held_out import held_out_figures
@@ -37,11 +40,14 @@ from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.nets.network import Network
 from fiqa_lab.process.arithmetic import full_precision
+from fiqa_lab.process.users_code import is_fiqa_labs, running_users_code
 
 #: The name of the logged figure by which the best epoch is kept. Lower is better.
 SELECTION_METRIC = "selection"
 HELD_OUT_BATCH_SIZE = 32  # faces
 WARM_UP_SHARE = 0.05  # of all training steps
+#: Stands for the setting ``recognizer=checkpoint``, which loads a trained network as a recogniser.
+AS_RECOGNIZER = ("recognizer", "checkpoint")
 
 
 @dataclass
@@ -79,8 +85,11 @@ class Model(LightningModule):
     - Let the constructor take ``inputs``, to pass on, and then your own settings. Each key of the
       YAML goes to the argument of its name, and is checked against that argument's type.
     - If the loss reads the embedding (the backbone's output vector), set
-      ``build_network = staticmethod(fiqa_lab.models.start.embedding_network)``. By default, layers
-      that do not affect the score are frozen, and those may include the embedding's last layers.
+      ``build_network = staticmethod(embedding_network)``. By default, layers that do not affect
+      the score are frozen, and those may include the embedding's last layers.
+    - For an augmentation of your own, override ``augmented_crop`` or ``sample``.
+    - Any module that the constructor assigns to an attribute, such as a second head, learns at the
+      rate ``head_lr``. A killed run resumes with it, but the checkpoint holds only ``network``.
 
     For example, this model learns to predict the length of the recogniser's embedding::
 
@@ -102,16 +111,20 @@ class Model(LightningModule):
         examples: The table of faces, with N rows.
         labels: Each row's label, ``[N]``, or NaN where it has none.
         seed: The run's random seed.
-        usable: A mask of the rows that the loss can be computed on, ``[N]``. By default, all.
+        usable: A mask of the rows that the loss can be computed on, ``[N]``. By default those
+            are all rows, or with ``needs_labels`` all that have a label.
         draw_weights: How often each row is drawn in relation to the others, ``[N]``. With
             ``None``, all are drawn equally often.
-        needs_labels: A class attribute that says whether the YAML must name a labeller.
+        needs_labels: A class attribute that says whether the loss needs a label for every example.
+            The YAML must then name a labeller, and the rows without a label are left out.
+        learns_to_recognize: A class attribute that says whether the loss teaches the network's
+            embedding to tell people apart. The checkpoint then loads as ``recognizer=checkpoint``.
         ignores: A class attribute with the shared settings that mean nothing to this model, such as
             ``("mirror",)``. A user who sets one gets an error.
-        used_as: A class attribute that says how users load the trained weights, and must be set if
-            the network has no head. With ``("recognizer", "checkpoint")``, they type
-            ``recognizer=checkpoint`` on the command line. With ``None``, they type ``scorer=NAME``,
-            where NAME is the model's own name.
+        used_as: A class attribute that says how users load the trained weights, if they serve
+            another scorer. With ``("scorer", "diffiqa")``, they type ``scorer=diffiqa``. With
+            ``None``, they type ``scorer=NAME``, where NAME is the model's own name, or
+            ``recognizer=checkpoint`` if the network has no head.
         build_network: A static method that makes ``network``. Its arguments are filled in by name.
             It may ask for ``architecture`` (the settings of the network), ``recognizer``,
             ``own_classes`` (a function that returns a user's backbone or head class by name), and
@@ -119,6 +132,7 @@ class Model(LightningModule):
     """
 
     needs_labels = False
+    learns_to_recognize = False
     draw_weights: np.ndarray | None = None
     ignores: tuple[str, ...] = ()
     used_as: tuple[str, str] | None = None
@@ -134,11 +148,21 @@ class Model(LightningModule):
         self.schedule = inputs.schedule
         self.seed = inputs.examples.options.seed
         self.usable = np.ones(len(self.examples), bool)
+        if self.needs_labels:
+            self.usable = ~np.isnan(self.labels)
         # Each validation batch of the current epoch adds its loss and its number of rows.
         self._validation_losses: list[tuple[float, int]] = []
 
+    @classmethod
+    def makes_recognizer(cls) -> bool:
+        """Returns whether the class declares, in either way, that it trains a recogniser."""
+        return cls.learns_to_recognize or cls.used_as == AS_RECOGNIZER
+
     def loss(self, batch: Batch) -> Tensor:
-        """Returns the mean loss of a batch as a scalar. Every subclass that learns supplies it."""
+        """Returns the mean loss of a batch as a scalar. Every subclass that learns supplies it.
+
+        It is called for validation too, with ``self.training`` false, on batches of any size.
+        """
         raise NotImplementedError
 
     def sample(self, row: int, rng: np.random.Generator) -> Sample:
@@ -149,10 +173,24 @@ class Model(LightningModule):
             rng: The source of every random choice, which makes the sample repeatable.
 
         Returns:
-            A dictionary whose ``image`` is RGB bytes, ``[..., size, size, 3]``. The values of any
-            other key are stacked into the batch's ``extra``.
+            A dictionary whose ``image`` is RGB bytes, ``[size, size, 3]``, where ``size`` is
+            ``crop_size``. For K faces it is ``[K, size, size, 3]``. Any other key holds a number or
+            an array of numbers, and those are stacked into the batch's ``extra``.
         """
         return {"image": self.augmented_crop(row, rng)}
+
+    @property
+    def has_own_samples(self) -> bool:
+        """Whether the user wrote ``sample`` or ``augmented_crop``."""
+        return not (is_fiqa_labs(self.sample) and is_fiqa_labs(self.augmented_crop))
+
+    def checked_sample(self, row: int, rng: np.random.Generator) -> Sample:
+        """Returns ``sample(row, rng)``, or raises ``UserError`` if a user's own is wrong."""
+        if not self.has_own_samples:
+            return self.sample(row, rng)
+        with running_users_code("The model's method sample"):
+            sample = self.sample(row, rng)
+        return checked_sample(sample, self.crop_size)
 
     def augmented_crop(self, row: int, rng: np.random.Generator) -> np.ndarray:
         """Returns a row's face as RGB bytes, ``[size, size, 3]``, perhaps degraded and mirrored.
@@ -253,17 +291,95 @@ class Model(LightningModule):
         """Returns the loss of a batch, and logs it.
 
         Raises:
-            UserError: If the loss is NaN or infinite.
+            UserError: If the loss fails, is NaN or infinite, or is not one number with a gradient.
         """
-        loss = self.loss(batch)
+        if index == 0 and self.global_step == 0:
+            loss = self._first_loss(batch)
+        else:
+            loss = self._checked_loss(batch)
         if not loss.isfinite():
-            raise UserError(
-                f"The loss became {loss.item()} in epoch {self.current_epoch + 1}.\n"
-                "Lower model.lr and model.head_lr, and start again with overwrite=true."
-            )
+            self._refuse_missing_labels(batch)
+            raise self._not_finite_error(loss)
         self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(batch.row))
         self.log("train/step_loss", loss, batch_size=len(batch.row))
         return loss
+
+    def _checked_loss(self, batch: Batch) -> Tensor:
+        """Returns ``loss(batch)``, or raises ``UserError`` if that fails or is not one number."""
+        with running_users_code("The loss"):
+            loss = self.loss(batch)
+        loss_checks.require_scalar(loss)
+        return loss
+
+    def _first_loss(self, batch: Batch) -> Tensor:
+        """Returns the loss of the run's first batch, with checks that are too slow for them all."""
+        if np.isnan(self.labels[self.usable & ~self.examples.held_out]).any():
+            # The first missing label might come up only hours later, so one is tried now.
+            labels = batch.label.clone()
+            labels[0] = torch.nan
+            self._refuse_missing_labels(replace(batch, label=labels))
+        with loss_checks.BroadcastWatch():
+            loss = self._checked_loss(batch)
+        loss_checks.require_gradient(loss)
+        return loss
+
+    def _refuse_missing_labels(self, batch: Batch) -> None:
+        """Raises ``UserError`` if a user's loss fails on a batch only because labels are NaN."""
+        if is_fiqa_labs(self.loss):
+            return
+        if loss_checks.is_learnable(self, partial(self._checked_loss, batch)):
+            return
+        labels = self.labels
+        known = labels[~np.isnan(labels)]
+        stand_in = float(known[0]) if len(known) else 1.0
+        self.labels = np.nan_to_num(labels, nan=stand_in)  # the loss may look labels up itself
+        complete = replace(batch, label=batch.label.nan_to_num(stand_in))
+        works_with_labels = loss_checks.is_learnable(self, partial(self._checked_loss, complete))
+        self.labels = labels
+        if works_with_labels and len(known) < len(labels):
+            raise loss_checks.missing_labels_error(labels)
+
+    def _not_finite_error(self, loss: Tensor) -> UserError:
+        """Returns the error for a loss that is NaN or infinite, though not for lack of labels."""
+        if self.global_step == 0:
+            return UserError(
+                f"The loss is {loss.item()} before any weight has changed, so the learning rate is "
+                f"not the cause. {loss_checks.NAN_ADVICE}"
+            )
+        other_cause = "" if is_fiqa_labs(self.loss) else f"\nOr: {loss_checks.NAN_ADVICE}"
+        return UserError(
+            f"The loss became {loss.item()} in epoch {self.current_epoch + 1}.\n"
+            f"Lower model.lr and model.head_lr, and start again with overwrite=true.{other_cause}"
+        )
+
+    def on_after_backward(self) -> None:
+        """Checks the gradients of the run's first batch.
+
+        Raises:
+            UserError: If one is NaN or infinite.
+        """
+        if self.global_step or self.trainer.fit_loop.epoch_loop.batch_idx:
+            return
+        # Under ``16-mixed``, the first steps overflow on purpose, to find the scale of the loss.
+        scales_loss = getattr(self.trainer.precision_plugin, "scaler", None) is not None
+        gradients = (parameter.grad for parameter in self.parameters())
+        if not scales_loss and not loss_checks.all_finite(gradients):
+            raise UserError(
+                "The first batch's loss is finite, but its gradient is not, so the learning rate "
+                f"is not the cause. {loss_checks.NAN_ADVICE} torch.where does not hide such a "
+                "value from the gradient."
+            )
+        is_unused = [
+            parameter.grad is None
+            for name, parameter in self.named_parameters()
+            if name.startswith("network.head.") and parameter.requires_grad
+        ]
+        if is_unused and all(is_unused):
+            self.print(
+                "Note: The first batch's loss does not depend on the network's score. If no later "
+                "one does, the head never learns, and the scores will mean nothing. To train only "
+                "a recogniser, set 'head: null' in the model's YAML file."
+            )
 
     def on_validation_epoch_start(self) -> None:
         """Forgets the validation losses of the previous epoch."""
@@ -273,7 +389,7 @@ class Model(LightningModule):
         """Records the loss on the ``usable`` rows of a batch of held-out faces."""
         usable = self.look_up(self.usable, batch.row)
         if usable.any():
-            loss = self.loss(batch.select(usable))
+            loss = self._checked_loss(batch.select(usable))
             self._validation_losses.append((loss.item(), int(usable.sum())))
 
     @full_precision()

@@ -21,13 +21,20 @@ In the code, a *layout* is a dictionary that describes a network, such as
 ``architecture`` holds the settings, so ``architecture.start`` is ``model.start``.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from fiqa_lab.errors import UserError
+from fiqa_lab.models.checks.network import (
+    require_exportable,
+    require_working_backbone,
+    require_working_head,
+)
 from fiqa_lab.models.shared.settings import Architecture
 from fiqa_lab.nets.architectures.foreign import TimmBackbone
 from fiqa_lab.nets.architectures.small import SmallBackbone, imagenet_weights
-from fiqa_lab.nets.engine import Engine
 from fiqa_lab.nets.heads import MapHead
 from fiqa_lab.nets.network import (
     BACKBONES,
@@ -37,9 +44,15 @@ from fiqa_lab.nets.network import (
     OwnClassLookup,
     cut_before_pooling,
 )
+from fiqa_lab.process.users_code import describe_error
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store.layouts import open_network
 from fiqa_lab.store.weights import WeightsSource
+
+HEAD_CONSTRUCTOR = (
+    "\nA head's constructor is given two sizes, that of one face's feature map and that of its "
+    "embedding, and then its own settings."
+)
 
 
 def starting_network(
@@ -57,8 +70,8 @@ def starting_network(
         own_classes: Returns a user's own backbone or head class by its name.
 
     Raises:
-        UserError: If the settings do not make a network, its weights cannot be fetched, or it
-            cannot be exported to ONNX.
+        UserError: If the settings do not make a working network, its weights cannot be fetched, or
+            it cannot be exported to ONNX.
     """
     return _trainable_network(architecture, recognizer, own_classes, loss_reads_embedding=False)
 
@@ -85,8 +98,8 @@ def _trainable_network(
     pretrained = _pretrained_network(architecture, recognizer, own_classes)
     network = _new_network(architecture, pretrained, recognizer, own_classes)
     _load_first_weights(network, architecture, pretrained)
-    if _has_foreign_code(network):
-        _require_exportable(network)
+    if _is_foreign_backbone(network.module_specs["backbone"]) or _is_own_head(architecture.head):
+        require_exportable(network)
 
     tuned_tensors = architecture.tune
     if _asks_for_small(architecture) and not (pretrained or architecture.imagenet):
@@ -152,17 +165,36 @@ def _new_network(
     if architecture.head and not _continues_head(pretrained, architecture):
         backbone = cut_before_pooling(backbone)  # A trained head keeps the input that it knows.
 
+    if _is_foreign_backbone(backbone):
+        # Building a head runs the backbone, so the backbone is first tried alone. This extra copy
+        # must not change the random weights of the real one.
+        with torch.random.fork_rng(devices=[]), _building("model.backbone"):
+            require_working_backbone(
+                Network(backbone, layout["preprocess"], own_classes=own_classes)
+            )
+
     scale, offset = architecture.output  # the score is the head's output * scale + offset
-    try:
+    has_own_head = _is_own_head(architecture.head)
+    advice = HEAD_CONSTRUCTOR if has_own_head else ""
+    with _building("model.head" if has_own_head else "model.backbone and model.head", advice):
         network = Network(
             backbone, layout["preprocess"], architecture.head, scale, offset, own_classes
         )
-        network.widths()  # this runs the backbone once, so that a wrong shape fails here
-    except (TypeError, KeyError, RuntimeError) as error:
-        raise UserError(
-            f"model.backbone and model.head do not make a network: {error!r}"
-        ) from error
+        network.widths()  # this runs the backbone once, so that a wrong size fails here
+    if has_own_head:
+        require_working_head(network)
     return network
+
+
+@contextmanager
+def _building(setting: str, advice: str = "") -> Iterator[None]:
+    """Turns an exception into a ``UserError`` that names the setting and the user's lines."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"Cannot build {setting}: {describe_error(error)}{advice}") from error
 
 
 def _load_first_weights(
@@ -213,32 +245,14 @@ def _load_mobilenet_body(
             ) from error
 
 
-def _has_foreign_code(network: Network) -> bool:
-    """Whether the backbone or the head is timm's or a user's, and so may not export to ONNX."""
-    head = network.module_specs["head"]
-    if head and head["name"] not in HEADS:
-        return True
-    return network.module_specs["backbone"]["name"] not in BACKBONES or isinstance(
-        network.backbone, TimmBackbone
-    )
+def _is_foreign_backbone(backbone: ModuleSpecification) -> bool:
+    """Whether a description is of timm's or a user's backbone, which may fail or not export."""
+    return BACKBONES.get(str(backbone.get("name")), TimmBackbone) is TimmBackbone
 
 
-def _require_exportable(network: Network) -> None:
-    """Raises ``UserError`` unless the network gives the same output once exported to ONNX.
-
-    A trained network is run through ONNX to score faces. If that cannot work, the user should be
-    told before the training, not after it.
-    """
-    rng = torch.Generator().manual_seed(0)
-    faces = torch.rand(3, 3, network.size, network.size, generator=rng)
-    try:
-        (exported,) = Engine(network, network.size)(faces)
-        torch.testing.assert_close(exported, network(faces).detach(), atol=1e-3, rtol=1e-2)
-    except Exception as error:  # the exporter and onnxruntime fail in many ways
-        raise UserError(
-            "This network does not export to ONNX with a free batch size, which scoring needs: "
-            f"{str(error).strip().splitlines()[0]}"
-        ) from error
+def _is_own_head(head: ModuleSpecification | None) -> bool:
+    """Whether a description is of a head that the user wrote."""
+    return head is not None and head.get("name") not in HEADS
 
 
 def _freeze_all_but_last(network: Network, count: int | None, loss_reads_embedding: bool) -> None:
@@ -255,7 +269,8 @@ def _freeze_all_but_last(network: Network, count: int | None, loss_reads_embeddi
         _, output = network.embed(faces)
     else:
         output = network(faces)
-    output.sum().backward()
+    if output.requires_grad:  # a backbone may have no parameters
+        output.sum().backward()
     trainable = [tensor for tensor in network.backbone.parameters() if tensor.grad is not None]
     network.zero_grad()
 

@@ -84,6 +84,7 @@ class Classifier(Model):
         centres: The class centres, ``[classes, D]``. Only their directions matter to the cosines.
     """
 
+    learns_to_recognize = True
     build_network = staticmethod(embedding_network)
 
     def __init__(

@@ -26,13 +26,14 @@ from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.population import Population
-from fiqa_lab.errors import UserError
+from fiqa_lab.models.checks.labels import checked_labels
 from fiqa_lab.models.examples import Examples, Teacher
 from fiqa_lab.models.model import Model, ModelInputs
 from fiqa_lab.models.shared.equalize import Equalizer
 from fiqa_lab.models.shared.preparation import prepare_examples
 from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.nets.network import Network
+from fiqa_lab.process.users_code import running_users_code
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.history import TrainingHistory
@@ -145,8 +146,7 @@ class Method:
 
 
 def _run_labeller(labeller: Labeller, examples: Examples) -> np.ndarray:
-    """Returns a labeller's labels as floats, or raises ``UserError`` unless each row has one."""
-    labels = np.asarray(labeller(examples), float)
-    if labels.shape != (len(examples),):
-        raise UserError(f"The labeller gave {list(labels.shape)} for {len(examples)} examples.")
-    return labels
+    """Returns a labeller's labels as floats, or raises ``UserError`` if they are not usable."""
+    with running_users_code("The labeller"):
+        labels = labeller(examples)
+    return checked_labels(labels, examples.held_out)

@@ -25,7 +25,7 @@ class PairwiseModel(Model):
     def __init__(self, inputs: ModelInputs) -> None:
         super().__init__(inputs)
         person = self.examples.person
-        self.usable = self.examples.has_mate  # marks the rows that training may draw
+        self.usable &= self.examples.has_mate  # marks the rows that training may draw
         self._rows_of_person = pd.Series(person).groupby(person).indices
 
     def draw_mate(self, row: int, rng: np.random.Generator) -> int:

@@ -150,7 +150,12 @@ def train_model(model: Model, work_folder: Path, run: MlflowRun | None) -> KeptE
     latest = _EpochFigures()
     trainer = _make_trainer(model, work_folder, run, latest)
     data = FaceDataModule(
-        model.examples, model.labels, model.usable, model.sample, model.sampling, model.draw_weights
+        model.examples,
+        model.labels,
+        model.usable,
+        model.checked_sample,
+        model.sampling,
+        model.draw_weights,
     )
     last = work_folder / "last.ckpt"
     resume_from = last if last.exists() else None
