@@ -25,7 +25,7 @@ CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"
 @pytest.fixture(autouse=True)
 def _as_in_a_new_process(monkeypatch):
     monkeypatch.setenv(NVML_CHECK, "1")  # as Lightning's import leaves it
-    monkeypatch.setattr(scoring, "_LAST", {})
+    monkeypatch.setattr(scoring._LAST, "_kept", None)
     # A small job never looks for a GPU, so every job here counts as large.
     monkeypatch.setattr("fiqa_lab.pipeline.score_run.SMALL_JOB_STILLS", 0)
 

@@ -6,21 +6,17 @@ An *override* is a ``key=value`` word that changes a setting, as on the command 
 """
 
 import logging
-import os
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from fiqa_lab.builder.assessors import as_overrides, build_assessor, choose_device_and_log
-from fiqa_lab.builder.data import input_files
+from fiqa_lab.api.last_built import LastBuilt
+from fiqa_lab.builder.assessors import BuiltAssessor, build_assessor, choose_device_and_log
+from fiqa_lab.builder.parts import Builder
 from fiqa_lab.config import Override
-from fiqa_lab.config.options import ScoreOptions
-from fiqa_lab.core.assessor import BaseAssessor
+from fiqa_lab.config.keywords import as_overrides
 from fiqa_lab.core.media.arrays import ChannelOrder, checked_order
 from fiqa_lab.core.media.sources import log_notes
-from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.data.inputs import ScoreInputs
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.isolation import isolated
@@ -31,29 +27,8 @@ from fiqa_lab.pipeline.score_run import (
 from fiqa_lab.report.drift import DriftMonitor
 
 
-@dataclass(frozen=True)
-class _LoadedAssessor:
-    """An assessor, with the settings and the hashes of the files that it was built from."""
-
-    assessor: BaseAssessor
-    options: ScoreOptions
-    file_hashes: dict[Path, str]
-    has_light_parts: bool  # whether its networks are quick on a CPU, and need no PyTorch there
-
-    def is_up_to_date(self) -> bool:
-        """Returns whether all its files still have the same content."""
-        return all(
-            path.exists() and sha256(path) == checksum
-            for path, checksum in self.file_hashes.items()
-        )
-
-
-#: A cache of one item: the last call's assessor, keyed by the settings that it was built from.
-_LAST: dict[object, _LoadedAssessor] = {}
-
-
 def score(
-    images: Any, *overrides: str, order: ChannelOrder = "rgb", **settings: object
+    images: Any, *overrides: object, order: ChannelOrder = "rgb", **settings: object
 ) -> pd.DataFrame:
     """Scores the faces in some images, as the ``score`` command does.
 
@@ -73,7 +48,8 @@ def score(
         overrides: Any of the command's overrides, such as ``"scorer.sdd.weights=model.ckpt"``.
         order: The order of the arrays' channels: ``rgb``, or ``bgr`` for OpenCV's arrays. It has no
             effect on files, bytes and PIL images.
-        settings: Overrides whose keys have no dot, such as ``scorer="norm"`` or ``faces="all"``.
+        settings: Overrides as keywords, such as ``scorer="norm"`` or ``faces="all"``. A dictionary
+            sets the keys below its own, as in ``video={"rate": 5}``.
 
     Returns:
         A table with a row for each image, in order, or with ``faces="all"`` for each face. It has
@@ -85,7 +61,7 @@ def score(
             read or has no face raises nothing, and its ``status`` says what happened.
     """
     inputs = ScoreInputs.from_images(images, checked_order(order))
-    loaded = _last_or_new(as_overrides(["cache=false", *overrides], settings))
+    loaded = _LAST.get(as_overrides(["cache=false", *overrides], settings))
     if loaded.options.save_frames:
         raise UserError("save_frames is the command's. In Python, use Assessor.best_frames.")
     is_small = is_small_job(inputs, loaded.options, loaded.has_light_parts)
@@ -107,18 +83,10 @@ def score(
     return table
 
 
-def _last_or_new(overrides: list[Override]) -> _LoadedAssessor:
-    """Returns the last call's assessor, or a new one if a setting or a file has changed since."""
-    # The working folder and these two variables decide where the networks' files are looked for.
-    key = (*overrides, os.getcwd(), os.getenv("FIQA_LAB_WEIGHTS"), os.getenv("FIQA_LAB_CACHE"))
-    loaded = _LAST.get(key)
-    # FIQA_LAB_CONF holds the user's own YAML files. Those, or the code that they name, may have
-    # been edited, which no hash here would show.
-    if loaded is None or os.getenv("FIQA_LAB_CONF") or not loaded.is_up_to_date():
-        _LAST.clear()
-        assessor, options, builder, has_light_parts = build_assessor(overrides)
-        files = [*builder.loaded_files, *input_files(builder.cfg)]
-        file_hashes = {path: sha256(path) for path in files}
-        loaded = _LoadedAssessor(assessor, options, file_hashes, has_light_parts)
-        _LAST[key] = loaded
-    return loaded
+def _build(overrides: list[Override]) -> tuple[BuiltAssessor, Builder]:
+    """Builds the assessor that these overrides describe."""
+    built = build_assessor(overrides)
+    return built, built.builder
+
+
+_LAST = LastBuilt(_build)

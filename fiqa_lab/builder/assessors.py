@@ -8,7 +8,6 @@ With the default scorer, and its networks in the cache, this imports neither PyT
 """
 
 import os
-from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ import numpy as np
 from fiqa_lab import config
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.config import Override
+from fiqa_lab.config.keywords import as_overrides
 from fiqa_lab.config.options import ScoreOptions
 from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.core.detection.face import FaceInPhoto
@@ -68,14 +68,6 @@ def load_assessor(*words: str, **settings: object) -> BaseAssessor:
     assessor = build_assessor([*overrides, Override("trainer.accelerator", "cpu")]).assessor
     log_notes(notes_of(assessor.scorer, assessor.components))
     return assessor
-
-
-def as_overrides(words: Sequence[str], settings: Mapping[str, object]) -> list[Override]:
-    """Returns ``key=value`` words and keyword arguments as one list of overrides."""
-    keyword_words = [
-        f"{key}={'null' if value is None else value}" for key, value in settings.items()
-    ]
-    return config.parse_overrides([*words, *keyword_words])
 
 
 def build_assessor(overrides: list[Override]) -> BuiltAssessor:

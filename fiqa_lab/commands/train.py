@@ -111,7 +111,7 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
                 terms=terms_of_training(cfg, training, method.architecture, method.start_history),
             )
             saved = checkpoint.read(output.draft / "model.ckpt")
-            cautions = list(_cautions(method, model, saved))
+            cautions = list(model_cautions(saved, count_leaked_images(method, model)))
             log_kept_epoch(mlflow_run, kept.number, kept.epochs, kept.figures, cautions)
             output.publish()  # this moves the files from the draft folder into ``out``
             work.remove()
@@ -294,8 +294,13 @@ def _print_figures(figures: dict[str, float], cautions: list[str]) -> None:
         print_wrapped(caution, "Caution: ")
 
 
-def _cautions(method: Method, model: Model, saved: dict[str, Any]) -> Iterator[str]:
-    """Yields each reason to doubt a model or its figures, for the terminal and for MLflow."""
+def model_cautions(saved: dict[str, Any], leaked: int = 0) -> Iterator[str]:
+    """Yields each reason to doubt a model or its figures.
+
+    Args:
+        saved: The content of the model's checkpoint.
+        leaked: How many held-out images helped to train a network on which this model builds.
+    """
     if not saved["held_out"]:
         return
     people = saved["provenance"]["validation_people"]
@@ -305,8 +310,6 @@ def _cautions(method: Method, model: Model, saved: dict[str, Any]) -> Iterator[s
             f"Only {people} {were} held out. That is enough to choose an epoch, but not to "
             "trust these figures. Measure the model on more people with 'eval'."
         )
-    # These are held-out images that helped to train a network on which this model builds.
-    leaked = count_leaked_images(method, model)
     if leaked:
         yield (
             f"Its teacher, recogniser or starting weights were trained on {leaked:,} of the "

@@ -2,8 +2,12 @@
 
 Each metric keeps the batches that ``update`` is given, and ``compute`` measures them all together.
 It returns a float32 tensor, which is NaN if the data are too few to support the figure. No metric
-is differentiable. Some take *embeddings*, the vectors that a face recogniser computes for images.
-These compare all pairs by cosine similarity, so their time grows with the square of the images.
+is differentiable. A batch may be a tensor, a NumPy array, a list or a pandas column, and people,
+groups and folds may be named by text.
+
+Some metrics take *embeddings*, the vectors that a face recogniser computes for images. These
+compare all pairs by cosine similarity, so their time grows with the square of the images. An
+embedding that holds NaN is left out, as in a study.
 
 A pair of images is *mated* if both show one person, and is accepted if its similarity lies above
 the match threshold. The FMR (false match rate) is the share of non-mated pairs accepted, and the
@@ -19,12 +23,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
+from fiqa_lab.errors import UserError
 from fiqa_lab.metrics import bias
+from fiqa_lab.metrics.arrays import as_array, as_flags, as_labels, as_numbers, require_same_length
 from fiqa_lab.metrics.comparisons import Comparisons, compare_all_pairs, unit_length
 from fiqa_lab.metrics.erc import Curve, CurveCalculator
 from fiqa_lab.metrics.support import MIN_IMAGES
@@ -35,6 +42,13 @@ from fiqa_lab.metrics.verification import OperatingPoint, fold_accuracy
 KEPT_PER_FALSE_MATCH = 25
 #: However low the target FMR is, there is room for this many non-mated pairs.
 MIN_KEPT_PAIRS = 100_000
+#: The inputs that name something, and so may be text.
+LABEL_FIELDS = ("person", "group", "fold")
+#: A metric's state must be tensors, so a label of text is kept as a row of this many bytes.
+LABEL_BYTES = 256
+
+#: One batch of an input: a tensor, or anything that NumPy can make an array of.
+Values = Tensor | ArrayLike
 
 
 class _BufferedMetric(Metric):
@@ -52,18 +66,50 @@ class _BufferedMetric(Metric):
 
     def compute(self) -> Tensor:
         """Returns the measure of all batches since the last reset, as a float32 tensor."""
-        inputs = [dim_zero_cat(getattr(self, name)).cpu().numpy() for name in self.fields]
+        inputs = [self._all_batches(name) for name in self.fields]
         # Apple's GPUs have no float64.
         return torch.tensor(self._measure(inputs), dtype=torch.float32, device=self.device)
 
-    def _keep(self, *batches: Tensor) -> None:
+    def _keep(self, *batches: Values) -> None:
         """Stores one batch of each of ``fields``."""
-        for name, batch in zip(self.fields, batches, strict=True):
-            getattr(self, name).append(batch.detach())
+        tensors = {
+            name: batch.detach() if isinstance(batch, Tensor) else self._as_tensor(batch, name)
+            for name, batch in zip(self.fields, batches, strict=True)
+        }
+        require_same_length(**{name: torch.atleast_1d(each) for name, each in tensors.items()})
+        for name, tensor in tensors.items():
+            getattr(self, name).append(tensor)
+
+    def _as_tensor(self, batch: Values, name: str) -> Tensor:
+        """Returns a copy of a batch of the input ``name``, as a tensor on the metric's device."""
+        if name in LABEL_FIELDS:
+            array = as_labels(batch, name)
+            if array.dtype.kind in "OUS":
+                array = _text_as_bytes(array, name)
+        elif name == "mated":
+            array = as_flags(batch, name)
+        else:
+            array = as_numbers(batch, name)
+        return torch.from_numpy(array.copy()).to(self.device)
+
+    def _all_batches(self, name: str) -> np.ndarray:
+        """Returns all the batches of an input. Labels of text become numbers, in sorted order."""
+        array = as_array(dim_zero_cat(getattr(self, name)), name)
+        if name in LABEL_FIELDS and array.ndim == 2:
+            return np.unique(array, axis=0, return_inverse=True)[1]
+        return array
 
     def _measure(self, inputs: list[np.ndarray]) -> float | np.ndarray:
         """Returns the measure, given one array with all the batches of each of ``fields``."""
         raise NotImplementedError
+
+
+def _text_as_bytes(labels: np.ndarray, name: str) -> np.ndarray:
+    """Returns each label in UTF-8 and padded with zeros, ``[labels, LABEL_BYTES]``."""
+    encoded = np.strings.encode(labels.astype(str))
+    if encoded.itemsize > LABEL_BYTES:
+        raise UserError(f"A value of {name} is longer than {LABEL_BYTES} bytes. Use numbers.")
+    return encoded.astype(f"S{LABEL_BYTES}").view(np.uint8).reshape(-1, LABEL_BYTES)
 
 
 class _AllPairsMetric(_BufferedMetric):
@@ -81,12 +127,13 @@ class _AllPairsMetric(_BufferedMetric):
         self, embeddings: np.ndarray, person: np.ndarray, members: np.ndarray | None = None
     ) -> Comparisons:
         """Compares all pairs of the images marked in ``members``, or by default of all images."""
-        if members is None:
-            members = np.ones(len(person), bool)
+        unit = unit_length(embeddings)
+        usable = np.isfinite(unit).all(1)
+        members = usable if members is None else members & usable
         # n images make about n**2 / 2 pairs, of which the share `fmr` are false matches.
         needed = int(KEPT_PER_FALSE_MATCH * self.operating.fmr * members.sum() ** 2 / 2)
         keep = max(MIN_KEPT_PAIRS, needed)
-        return compare_all_pairs(unit_length(embeddings), pd.factorize(person)[0], members, keep)
+        return compare_all_pairs(unit, pd.factorize(person)[0], members, keep)
 
 
 class _CurveMetric(_AllPairsMetric):
@@ -132,7 +179,7 @@ class FoldAccuracy(_BufferedMetric):
     fields = ("similarity", "mated", "fold")
     higher_is_better = True
 
-    def update(self, similarity: Tensor, mated: Tensor, fold: Tensor) -> None:
+    def update(self, similarity: Values, mated: Values, fold: Values) -> None:
         """Adds a batch of ``N`` pairs.
 
         Args:
@@ -168,13 +215,13 @@ class FNMRAtFMR(_AllPairsMetric):
 
     fields = ("embeddings", "person")
 
-    def update(self, embeddings: Tensor, person: Tensor) -> None:
+    def update(self, embeddings: Values, person: Values) -> None:
         """Adds a batch of ``N`` images.
 
         Args:
             embeddings: The recogniser's embeddings, ``[N, dimensions]``. They need not be
                 normalised.
-            person: A number that identifies each image's person, ``[N]``.
+            person: The name or number of each image's person, ``[N]``.
         """
         self._keep(embeddings, person)
 
@@ -219,13 +266,13 @@ class NormalizedAUC(_CurveMetric):
 
     fields = ("embeddings", "person", "quality")
 
-    def update(self, embeddings: Tensor, person: Tensor, quality: Tensor) -> None:
+    def update(self, embeddings: Values, person: Values, quality: Values) -> None:
         """Adds a batch of ``N`` images.
 
         Args:
             embeddings: The recogniser's embeddings, ``[N, dimensions]``. They need not be
                 normalised.
-            person: A number that identifies each image's person, ``[N]``.
+            person: The name or number of each image's person, ``[N]``.
             quality: Each image's quality score, where higher is better, ``[N]``. An image with
                 NaN is discarded first.
         """
@@ -267,7 +314,7 @@ class RelativeBias(_CurveMetric):
     own pairs and its own match threshold. The measure is from Babnik and Štruc, "Assessing Bias in
     Face Image Quality Assessment". The constructor's arguments are those of ``NormalizedAUC``.
 
-    The result has one value for each group, by rising group number, and is 0 for the group that is
+    The result has one value for each group, in sorted order, and is 0 for the group that is
     served best. A group needs 20 wrongly rejected mated pairs, from at least 10 people. At a target
     FMR, it also needs enough non-mated pairs to expect 10 false matches. A group with less gets
     NaN, and all groups get NaN unless at least two have enough.
@@ -275,15 +322,15 @@ class RelativeBias(_CurveMetric):
 
     fields = ("embeddings", "person", "quality", "group")
 
-    def update(self, embeddings: Tensor, person: Tensor, quality: Tensor, group: Tensor) -> None:
+    def update(self, embeddings: Values, person: Values, quality: Values, group: Values) -> None:
         """Adds a batch of ``N`` images.
 
         Args:
             embeddings: The recogniser's embeddings, ``[N, dimensions]``. They need not be
                 normalised.
-            person: A number that identifies each image's person, ``[N]``.
+            person: The name or number of each image's person, ``[N]``.
             quality: Each image's quality score, where higher is better, ``[N]``.
-            group: A number that identifies each image's group, such as its person's sex, ``[N]``.
+            group: The name or number of each image's group, such as its sex, ``[N]``.
         """
         self._keep(embeddings, person, quality, group)
 
@@ -304,12 +351,12 @@ class _GroupRankMetric(_BufferedMetric):
 
     fields = ("quality", "group")
 
-    def update(self, quality: Tensor, group: Tensor) -> None:
+    def update(self, quality: Values, group: Values) -> None:
         """Adds a batch of ``N`` images.
 
         Args:
             quality: Each image's quality score, where higher is better, ``[N]``.
-            group: A number that identifies each image's group, such as its person's sex, ``[N]``.
+            group: The name or number of each image's group, such as its sex, ``[N]``.
         """
         self._keep(quality, group)
 

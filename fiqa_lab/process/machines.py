@@ -64,6 +64,13 @@ def is_single_process(trainer: Mapping[str, Any]) -> bool:
     return asks_for_one and not was_launched
 
 
+def asks_for_one_device(trainer: Mapping[str, Any]) -> bool:
+    """Returns whether the settings ask for one process on one device, which may be a named GPU."""
+    devices = trainer["devices"]
+    count = len(devices) if isinstance(devices, list) else devices
+    return count == trainer["num_nodes"] == 1 and trainer["strategy"] == "auto"
+
+
 def may_stay_on_cpu(trainer: Mapping[str, Any]) -> bool:
     """Returns whether the settings ask for neither a GPU nor several processes."""
     return is_single_process(trainer) and trainer["accelerator"] in ("auto", "cpu")

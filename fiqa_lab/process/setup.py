@@ -30,7 +30,7 @@ def plain_errors() -> Iterator[None]:
         print(f"Error: {redacted(str(error))}", file=sys.stderr)
         sys.exit(MISTAKE_STATUS)
     except (KeyboardInterrupt, SystemExit) as stop:
-        if not _is_interrupt(stop):
+        if not is_interrupt(stop):
             raise
         print("\nStopped. Run the same command again to resume.", file=sys.stderr)
         sys.exit(INTERRUPTED_STATUS)
@@ -41,7 +41,7 @@ def plain_errors() -> Iterator[None]:
         sys.exit(CRASH_STATUS)
 
 
-def _is_interrupt(stop: KeyboardInterrupt | SystemExit) -> bool:
+def is_interrupt(stop: KeyboardInterrupt | SystemExit) -> bool:
     """Returns whether the process is stopping because the user pressed Ctrl-C.
 
     During training, PyTorch Lightning catches the ``KeyboardInterrupt`` and calls ``exit(1)``. The

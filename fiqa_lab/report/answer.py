@@ -19,12 +19,13 @@ from fiqa_lab.report.rejections import rejection_paragraphs
 from fiqa_lab.report.remedy import advice_paragraphs
 from fiqa_lab.report.scorer_choice import cost_paragraphs, help_paragraphs
 from fiqa_lab.report.system_results import SystemResults
+from fiqa_lab.report.wrapping import wrapped_paragraph
 from fiqa_lab.studies.evidence import EXTERNAL_RECOGNIZER, NO_RECOGNIZER
 
 HELP_HEADING = "Does it help recognition?"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Answer:
     """A study's conclusions, as data and in words.
 
@@ -40,6 +41,18 @@ class Answer:
     subject: str
     headlines: list[Headline] = field(default_factory=list)
     sections: dict[str, list[str]] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        """Returns the words, wrapped for a terminal. A command stays on one line, to be copied."""
+        lines = [wrapped_paragraph(self.subject)]
+        for heading, paragraphs in self.sections.items():
+            lines += ["", heading]
+            for paragraph in paragraphs:
+                is_command = isinstance(paragraph, phrases.Command)
+                lines.append(
+                    f"    {paragraph}" if is_command else wrapped_paragraph(paragraph, "  ")
+                )
+        return "\n".join(lines)
 
 
 def answer_for(conclusions: Conclusions, systems: list[SystemResults]) -> Answer:

@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING
 
 from fiqa_lab.errors import without_names
 from fiqa_lab.report.answer import Answer
-from fiqa_lab.report.phrases import Command
 from fiqa_lab.report.study_report import flat_curve_cautions, study_answer
 from fiqa_lab.report.system_results import SystemResults, headline_area
 from fiqa_lab.report.tables import baseline_summary
@@ -65,15 +64,7 @@ def print_summary(results: Results) -> None:
 
 def print_answer(answer: Answer) -> None:
     """Prints a study's conclusions. A command stays on one line, so that it can be copied."""
-    print()
-    print_wrapped(answer.subject)
-    for heading, paragraphs in answer.sections.items():
-        print(f"\n{heading}")
-        for paragraph in paragraphs:
-            if isinstance(paragraph, Command):
-                print(f"    {paragraph}")
-            else:
-                print_wrapped(paragraph, "  ")
+    print(f"\n{answer}")
 
 
 def _with_fewer_names(note: str) -> str:

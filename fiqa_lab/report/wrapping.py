@@ -7,7 +7,12 @@ MAX_LINE_WIDTH = 110  # characters
 
 
 def print_wrapped(text: str, bullet: str = "") -> None:
-    """Prints a paragraph, wrapped to the terminal's width.
+    """Prints a paragraph as ``wrapped_paragraph`` lays it out."""
+    print(wrapped_paragraph(text, bullet))
+
+
+def wrapped_paragraph(text: str, bullet: str = "") -> str:
+    """Returns a paragraph, wrapped to the terminal's width.
 
     Args:
         bullet: Goes before the first line. The other lines are indented by its length.
@@ -17,4 +22,4 @@ def print_wrapped(text: str, bullet: str = "") -> None:
     wrapper = textwrap.TextWrapper(
         width, bullet, indent, break_long_words=False, break_on_hyphens=False
     )
-    print(wrapper.fill(text))
+    return wrapper.fill(text)
